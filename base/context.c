@@ -1,0 +1,134 @@
+#include "base/context.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ALIGNMENT = 16, BLOCK_BYTES = 64 << 10 };
+
+struct tx_block {
+  struct tx_block *next;
+  size_t used, capacity;
+  _Alignas(ALIGNMENT) char bytes[];
+};
+
+struct tx_cleanup {
+  struct tx_cleanup *next;
+  void (*release)(void *);
+  void *resource;
+};
+
+static _Noreturn void unwind(tx_context *context, tx_status status, const char *message) {
+  context->status = status;
+  context->message = message;
+  longjmp(*context->escape, 1);
+}
+
+static _Noreturn void out_of_memory(tx_context *context) {
+  unwind(context, TX_ERROR_MEMORY, "out of memory");
+}
+
+void tx_context_release(tx_context *context) {
+  for (const struct tx_cleanup *cleanup = context->cleanups; cleanup; cleanup = cleanup->next)
+    cleanup->release(cleanup->resource);
+  for (struct tx_block *block = context->blocks, *next; block; block = next) {
+    next = block->next;
+    free(block);
+  }
+  *context = (tx_context){.escape = context->escape};
+}
+
+tx_status tx_protect(tx_context *context, void (*body)(void *), void *argument) {
+  jmp_buf escape;
+  jmp_buf *outer = context->escape;
+  context->escape = &escape;
+  if (setjmp(escape)) {
+    context->escape = outer;
+    return context->status;
+  }
+  body(argument);
+  context->escape = outer;
+  return TX_OK;
+}
+
+void tx_fail(tx_context *context, tx_status status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = tx_format_list(context, format, arguments);
+  va_end(arguments);
+  unwind(context, status, message);
+}
+
+// A large request gets a block of its own behind the current one, whose free space stays in use.
+static struct tx_block *add_block(tx_context *context, size_t bytes) {
+  bool large = bytes > BLOCK_BYTES / 4;
+  size_t capacity = large ? bytes : BLOCK_BYTES;
+  struct tx_block *block = calloc(1, sizeof *block + capacity);
+  if (!block)
+    return NULL;
+  struct tx_block **link = large && context->blocks ? &context->blocks->next : &context->blocks;
+  block->capacity = capacity;
+  block->next = *link;
+  *link = block;
+  return block;
+}
+
+static void *try_allocate(tx_context *context, size_t count, size_t size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
+    return NULL;
+  bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+  struct tx_block *block = context->blocks;
+  if (!block || block->capacity - block->used < bytes)
+    block = add_block(context, bytes);
+  if (!block)
+    return NULL;
+  block->used += bytes;
+  return block->bytes + block->used - bytes;
+}
+
+void *tx_allocate(tx_context *context, size_t count, size_t size) {
+  void *memory = try_allocate(context, count, size);
+  if (!memory)
+    out_of_memory(context);
+  return memory;
+}
+
+void *tx_duplicate(tx_context *context, const void *items, size_t count, size_t size) {
+  void *copy = tx_allocate(context, count, size);
+  return count ? memcpy(copy, items, count * size) : copy;
+}
+
+char *tx_copy_text(tx_context *context, const char *text, size_t length) {
+  char *copy = tx_allocate(context, length + 1, 1);
+  return length ? memcpy(copy, text, length) : copy;
+}
+
+char *tx_format_list(tx_context *context, const char *format, va_list arguments) {
+  va_list again;
+  va_copy(again, arguments);
+  int length = vsnprintf(NULL, 0, format, again);
+  va_end(again);
+  if (length < 0)
+    out_of_memory(context);
+  char *text = tx_allocate(context, (size_t)length + 1, 1);
+  vsnprintf(text, (size_t)length + 1, format, arguments);
+  return text;
+}
+
+char *tx_format(tx_context *context, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  char *text = tx_format_list(context, format, arguments);
+  va_end(arguments);
+  return text;
+}
+
+void tx_defer(tx_context *context, void (*release)(void *), void *resource) {
+  struct tx_cleanup *cleanup = try_allocate(context, 1, sizeof *cleanup);
+  if (!cleanup) {
+    release(resource);
+    out_of_memory(context);
+  }
+  *cleanup = (struct tx_cleanup){context->cleanups, release, resource};
+  context->cleanups = cleanup;
+}

@@ -1,0 +1,47 @@
+// From the plan to CUDA C. Nothing is decided here.
+#pragma once
+
+#include "ir/plan.h"
+
+typedef enum {
+  TX_ARGUMENT_BUFFER,    // a pointer to `buffer`
+  TX_ARGUMENT_SIZE,      // the bounded size `number`, as int64_t
+  TX_ARGUMENT_WORKSPACE, // a pointer to `workspace_bytes` that the kernel may use as it likes
+  TX_ARGUMENT_COUNTERS,  // a pointer to `counter_bytes` of zeros, which the kernel leaves zero
+  TX_ARGUMENT_FAULT,     // a pointer to a tx_fault
+} tx_argument_kind;
+
+// Every argument is 8 bytes.
+typedef struct {
+  tx_argument_kind kind;
+  const tx_buffer *buffer;
+  bool read, written;
+  int number;
+} tx_argument;
+
+// Zeros until a check fails; then `site` is its number plus one. Kernels write it only with plain stores, so
+// it may be in mapped host memory. Where several checks fail, it is any one of them.
+typedef struct {
+  int32_t site;
+  int32_t subscript; // saturated
+} tx_fault;
+
+// A kernel under one schedule, and how to launch it.
+typedef struct {
+  const char *name;
+  const char *head, *tail; // its text before and after the name; kernels with equal text are one kernel
+  TX_VECTOR(tx_argument) arguments;
+  tx_expr blocks;      // along x; for tx_evaluate_size; zero means that there is nothing to launch
+  int threads;         // along x
+  int cluster;         // blocks in a cluster, which the text declares too; 1 for none
+  size_t shared_bytes; // all dynamic
+  size_t workspace_bytes, counter_bytes;
+} tx_code;
+
+// Works in the plan's context.
+const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule);
+
+// One translation unit, with no #include, that holds each distinct kernel once and the building blocks that
+// they use. entries[k] becomes the name of the function for codes[k]. Compile it as C++17 with --fmad=false:
+// the passes have already fused what may be fused.
+const char *tx_emit_module(tx_context *context, const tx_code *const *codes, int count, const char **entries);

@@ -1,0 +1,81 @@
+// The building blocks that need PTX. The simulator has a host version of each.
+//
+// In every file here, a block is a paragraph that starts with the names that it defines. A module carries
+// only the blocks that it mentions.
+
+// shared_memory: the block's dynamic shared memory, aligned to 16 bytes.
+__device__ inline char *shared_memory() {
+  extern __shared__ __align__(16) char bytes[];
+  return bytes;
+}
+
+// cluster_arrive, cluster_wait: the two halves of a barrier for all threads of a cluster.
+__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// in_block: the same place in the shared memory of another block of the cluster.
+template <class T> __device__ inline T *in_block(T *place, int rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(place) : "r"(rank));
+  return place;
+}
+
+// f16_bits: rounds to nearest even.
+__device__ inline unsigned short f16_bits(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+// f16_value: exact.
+__device__ inline float f16_value(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+// bf16_pair_bits: rounds both to nearest even.
+__device__ inline unsigned bf16_pair_bits(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#else
+  const auto nearest = [](float value) {
+    const unsigned bits = __float_as_uint(value);
+    return value != value ? 0x7fffu : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return nearest(low) | nearest(high) << 16;
+#endif
+}
+
+// max_or_nan: NaN if either is.
+__device__ inline float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+
+// min_or_nan: NaN if either is.
+__device__ inline float min_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a < b || a != a ? a : b;
+#endif
+}
+
+// fast_exp2: within two units in the last place; a subnormal result becomes zero.
+__device__ inline float fast_exp2(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// fast_divide: within two units in the last place, over the whole range.
+__device__ inline float fast_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}

@@ -1,0 +1,61 @@
+// From text to IR, in two steps, since shapes depend on what the caller binds in between.
+#pragma once
+
+#include "ir/graph.h"
+
+// A parsed file with its imports. It is not changed by lowering, and may be lowered many times.
+typedef struct tx_module tx_module;
+
+// `path` names the text in messages and anchors its imports. The text is copied.
+const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length);
+
+typedef enum {
+  TX_DECLARED_SIZE, // also one that only a declared shape names
+  TX_DECLARED_BOUNDED_SIZE,
+  TX_DECLARED_TYPE,
+  TX_DECLARED_INPUT,
+  TX_DECLARED_WEIGHTS,
+  TX_DECLARED_STATE,
+  TX_DECLARED_GROUP,
+} tx_declared_kind;
+
+typedef struct {
+  const char *name;
+  tx_declared_kind kind;
+  bool has_default;
+  int rank; // of a tensor
+  tx_span span;
+} tx_declaration;
+
+// All that a caller can set or bind, in the order declared.
+const tx_declaration *tx_module_declarations(const tx_module *module, int *count);
+
+// `-D name=value`
+typedef struct {
+  const char *name, *value;
+} tx_definition;
+
+// A tensor that the caller has. Its type matters only in a group.
+typedef struct {
+  const char *group; // NULL for a declared tensor
+  const char *name;  // in a group, the name in the checkpoint
+  tx_dtype type;
+  int rank;
+  const int64_t *shape;
+} tx_known_tensor;
+
+typedef struct {
+  const tx_definition *definitions;
+  int definition_count;
+  const tx_known_tensor *tensors;
+  int tensor_count;
+} tx_bindings;
+
+// The type of a declared tensor, after any definitions of type names.
+tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx_bindings *bindings,
+                          const char *name);
+
+// Checks the program and lowers it. The graph's parameters are the declared tensors in order, used or not,
+// then the members of groups that the program names. Its results are the outputs in order, then the states.
+// Warnings and notes become remarks of `context`, which may differ from the module's but must not outlive it.
+tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings);

@@ -1,0 +1,144 @@
+// A program is a DAG of stages. A stage has a domain of indices, and a scalar expression over reads of
+// earlier stages. `@`, reshape, broadcasting, functions and loops do not exist here.
+#pragma once
+
+#include "base/diagnostic.h"
+#include "ir/expression.h"
+
+typedef enum {
+  TX_STAGE_PARAMETER, // an input, a weight or the old value of a state
+  TX_STAGE_TABLE,     // numbers written out in the program
+  TX_STAGE_MAP,       // stage[domain] = body
+  TX_STAGE_REDUCE,    // stage[first `rank` of the domain] = combine(body) over the rest
+  TX_STAGE_SCAN,      // stage[domain] = combine(body) over positions 0 to its own along `axis`
+  TX_STAGE_UPDATE,    // stage = base, then stage[target] combined with body over the domain
+} tx_stage_kind;
+
+// On bools, MAX is `any` and MIN is `all`. ARGMAX and ARGMIN give the row-major position among the reduced
+// indices. An update is by SUM or REPLACE, and drops a write that is out of range.
+typedef enum {
+  TX_COMBINE_SUM,
+  TX_COMBINE_PRODUCT,
+  TX_COMBINE_MAX,
+  TX_COMBINE_MIN,
+  TX_COMBINE_ARGMAX,
+  TX_COMBINE_ARGMIN,
+  TX_COMBINE_REPLACE,
+} tx_combine;
+
+// How a sum can be carried along with the earlier reduction that it reads (see passes/chain.c).
+typedef enum { TX_CHAIN_NONE, TX_CHAIN_RESCALE, TX_CHAIN_DEVIATION } tx_chain;
+
+// The body's type is tx_compute_type(type), except under ARGMAX and ARGMIN, whose stage is i64. A narrow
+// float `type` allows rounding to it, where the value is stored; only TX_OP_CONVERT and being a result demand
+// it.
+struct tx_stage {
+  tx_stage_kind kind;
+  int id; // its position in the graph
+  tx_dtype type;
+  const char *name; // the user's, or NULL
+  tx_span span;
+
+  int rank;
+  const tx_expr *shape;
+  int depth;
+  const tx_expr *domain; // index k is tx_index(k, its extent)
+  tx_expr body;
+  tx_combine combine;
+
+  int parameter;          // PARAMETER: its position among the graph's
+  const tx_scalar *table; // TABLE: row-major
+  int axis;               // SCAN
+  tx_stage *base;         // UPDATE: of the same shape and type
+  tx_expr *target;        // UPDATE: `rank` subscripts
+
+  tx_chain chain; // a hint from the passes, which does not change the value
+  tx_stage *leader;
+};
+
+typedef TX_VECTOR(tx_stage *) tx_stages;
+
+typedef enum { TX_PARAMETER_INPUT, TX_PARAMETER_WEIGHTS, TX_PARAMETER_STATE } tx_parameter_kind;
+
+typedef struct {
+  const char *name;           // for a member of a group, `group.member`
+  const char *group, *member; // NULL otherwise
+  tx_parameter_kind kind;
+  tx_stage *stage; // has its type, shape and place in the source
+  bool has_default;
+  tx_scalar default_value;
+} tx_parameter;
+
+// An output, or the new value of a state. It has its stage's type and shape, and is rounded to that type.
+typedef struct {
+  const char *name;
+  tx_stage *stage;
+  int state; // the parameter that it is written back to, or -1
+} tx_result;
+
+typedef struct {
+  const char *name;
+  tx_expr value;   // the TX_OP_SIZE; its range ends at the bound
+  int64_t initial; // what the bindings or the default make it
+} tx_bounded_size;
+
+// Where a TX_OP_CHECK came from. With no `tensor`, `message` is the whole complaint.
+typedef struct {
+  tx_span span;
+  const char *tensor, *message;
+  int dimension;
+} tx_site;
+
+struct tx_graph {
+  tx_context *context;
+  tx_stages stages; // a stage reads only those before it
+  TX_VECTOR(tx_parameter) parameters;
+  TX_VECTOR(tx_result) results;
+  TX_VECTOR(tx_bounded_size) sizes;
+  TX_VECTOR(tx_site) sites;
+  tx_map nodes;
+  int node_count, fresh_count;
+};
+
+tx_graph *tx_graph_new(tx_context *context);
+
+// These append a stage. `indices` are any distinct indices, among them all that the expressions use; they are
+// renumbered to become its domain. The caller sets `name` and `span`.
+tx_stage *tx_stage_parameter(tx_graph *graph, tx_parameter parameter, tx_dtype type, const tx_expr *shape,
+                             int rank);
+tx_stage *tx_stage_table(tx_graph *graph, tx_dtype type, const tx_expr *shape, int rank,
+                         const tx_scalar *values);
+tx_stage *tx_stage_map(tx_graph *graph, tx_dtype type, const tx_expr *indices, int rank, tx_expr body);
+tx_stage *tx_stage_reduce(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices,
+                          int rank, int depth, tx_expr body);
+tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
+                        int axis, tx_expr body);
+tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
+                          int depth, const tx_expr *target, tx_expr body);
+
+// The number of an equal site, which is added if there is none.
+int tx_site_add(tx_graph *graph, tx_site site);
+// Fails with TX_ERROR_PROGRAM and the message for a check that did not hold.
+_Noreturn void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, int64_t extent);
+
+static inline tx_expr tx_extent(tx_expr index) { return index->operands[0]; }
+
+// Every node of a stage's body and target, operands first.
+tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage);
+// The distinct stages that it reads, with an update's base.
+tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);
+// Its elements, with every bounded size at its largest.
+int64_t tx_stage_elements(const tx_stage *stage);
+
+// What a reduction of nothing gives, for a body of this type; under ARGMAX and ARGMIN, the value to beat.
+tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type);
+// The operation that joins two values; under ARGMAX and ARGMIN, MAX and MIN.
+tx_op tx_combine_op(tx_combine combine);
+const char *tx_combine_name(tx_combine combine);
+
+// A copy that the passes may change, with each bounded size narrowed to `sizes[k]` (NULL keeps them). It
+// borrows names, sources and tables from the original.
+tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes);
+
+// Drops the stages that no result needs, parameters aside, and renumbers the rest.
+void tx_graph_prune(tx_graph *graph);

@@ -1,0 +1,75 @@
+#include "ir/op.h"
+
+#define AS_INFO(tag, name, arity, operands, cost, on_reals, on_integers, cuda_float, cuda_integer) \
+  [TX_OP_##tag] = {name, arity, TX_ON_##operands, cost, cuda_float, cuda_integer},
+#define AS_REAL_CASE(tag, name, arity, operands, cost, on_reals, ...) \
+  case TX_OP_##tag:                                                   \
+    return on_reals;
+#define AS_INTEGER_CASE(tag, name, arity, operands, cost, on_reals, on_integers, ...) \
+  case TX_OP_##tag: return on_integers;
+
+const tx_op_info tx_ops[TX_OP_CONSTANT] = {TX_ARITHMETIC_OPS(AS_INFO) TX_PREDICATE_OPS(AS_INFO)};
+
+static double on_reals(tx_op op, double a, double b, double c) {
+  switch (op) {
+    TX_ARITHMETIC_OPS(AS_REAL_CASE)
+    TX_PREDICATE_OPS(AS_REAL_CASE)
+  default: return 0;
+  }
+}
+
+static int64_t on_integers(tx_op op, tx_dtype type, int64_t a, int64_t b) {
+  switch (op) {
+    TX_ARITHMETIC_OPS(AS_INTEGER_CASE)
+    TX_PREDICATE_OPS(AS_INTEGER_CASE)
+  default: return 0;
+  }
+}
+
+tx_scalar tx_op_evaluate(tx_op op, tx_dtype type, const tx_scalar *operands) {
+  int arity = tx_ops[op].arity;
+  tx_scalar a = operands[0], b = operands[arity > 1], c = operands[arity - 1];
+  if (!tx_is_float(type))
+    return (tx_scalar){.integer = tx_wrap(type, on_integers(op, type, a.integer, b.integer))};
+  double result = on_reals(op, a.real, b.real, c.real);
+  return tx_is_predicate(op) ? (tx_scalar){.integer = result != 0} : (tx_scalar){.real = result};
+}
+
+int64_t tx_floor_divide(tx_dtype type, int64_t a, int64_t b) {
+  if (b == 0)
+    return 0;
+  if (type == TX_U64)
+    return (int64_t)((uint64_t)a / (uint64_t)b);
+  if (b == -1)
+    return tx_wrapping_subtract(0, a);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+int64_t tx_modulo(tx_dtype type, int64_t a, int64_t b) {
+  return b == 0 ? 0 : tx_wrapping_subtract(a, tx_wrapping_multiply(tx_floor_divide(type, a, b), b));
+}
+
+int64_t tx_integer_power(tx_dtype type, int64_t base, int64_t exponent) {
+  if (tx_less(type, exponent, 0) && base != 1 && base != -1)
+    return 0;
+  int64_t result = 1;
+  for (uint64_t bits = (uint64_t)exponent; bits; bits >>= 1) {
+    result = bits & 1 ? tx_wrapping_multiply(result, base) : result;
+    base = tx_wrapping_multiply(base, base);
+  }
+  return result;
+}
+
+double tx_real_modulo(double a, double b) {
+  double rest = fmod(a, b);
+  return rest == 0 ? copysign(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Goes through the remainder, as NumPy does: floor(1 / 0.1) is 10, but 1 // 0.1 is 9.
+double tx_real_floor_divide(double a, double b) {
+  if (b == 0)
+    return a / b;
+  double rest = fmod(a, b);
+  double quotient = nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+  return quotient == 0 ? copysign(0, a / b) : quotient;
+}

@@ -1,0 +1,83 @@
+// The plan: a program as kernels to launch in order, and the memory that they use.
+#pragma once
+
+#include "base/writer.h"
+#include "ir/graph.h"
+
+typedef struct {
+  int arch; // 90 for sm_90
+  int multiprocessors;
+  int threads_per_multiprocessor;
+  int shared_bytes; // the most that one block may ask for
+} tx_target;
+
+// A typical GPU of an architecture from sm_75 on. Where one is present, its own figures should replace these.
+tx_target tx_target_for(int arch);
+
+// All that a plan assumes beyond the program.
+typedef struct {
+  tx_target target;
+  const tx_interval *sizes; // what each bounded size may be; NULL for all up to its bound
+  bool unaligned;           // some parameter or output is not on a 16-byte boundary
+  bool tf32;
+} tx_variant;
+
+typedef enum {
+  TX_HOME_PARAMETER, // the memory of the graph's parameter `number`; a state's is also written
+  TX_HOME_OUTPUT,    // that of its result `number`
+  TX_HOME_SCRATCH,   // at `offset` in the plan's scratch
+  TX_HOME_CONSTANTS, // at `offset` in the plan's constants
+} tx_home;
+
+// Where a stage is stored. A tensor that a bounded size makes empty is never touched.
+typedef struct {
+  tx_home home;
+  int number;
+  size_t offset, bytes; // with every bounded size at its largest
+  tx_dtype type;
+} tx_buffer;
+
+typedef enum {
+  TX_SKELETON_MAP,
+  TX_SKELETON_ROW,
+  TX_SKELETON_COLUMN,
+  TX_SKELETON_SCAN,
+  TX_SKELETON_GENERIC
+} tx_skeleton;
+
+// One way to run a kernel.
+typedef struct {
+  int threads; // in a block
+  int vector;  // neighbouring elements that a thread takes at once
+  int unroll;  // vectors that a thread has in flight
+  int team;    // threads of a block that share a row
+  int split;   // blocks that share a row
+} tx_schedule;
+
+typedef struct {
+  const char *name; // from the user's names; not unique
+  tx_skeleton skeleton;
+  const char *reason; // why this skeleton, and why no more was fused
+  tx_span span;
+  tx_stages stages;
+  double flops, bytes;              // with each tensor read or written once
+  TX_VECTOR(tx_schedule) schedules; // ranked; the first is good without tuning
+  int quick_schedules;              // how many of the first a quick search tries
+} tx_kernel;
+
+typedef struct {
+  tx_graph *graph; // after the passes; parameters, results, sizes and sites are numbered as in the original
+  tx_variant variant;
+  TX_VECTOR(tx_kernel *) kernels;
+  tx_buffer **buffers; // by stage id; NULL for a stage that never reaches memory
+  size_t scratch_bytes;
+  const void *constants; // to be copied to the device once
+  size_t constant_bytes;
+} tx_plan;
+
+const char *tx_skeleton_name(tx_skeleton skeleton);
+const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule);
+
+void tx_print_plan(tx_writer *writer, const tx_plan *plan);
+// The stages as a Graphviz graph, with a box around each kernel.
+void tx_print_plan_dot(tx_writer *writer, const tx_plan *plan);

@@ -1,0 +1,18 @@
+// Visiting and rewriting expressions. Nothing here recurses, and a shared node is seen once.
+#pragma once
+
+#include "ir/expression.h"
+
+// Every node under the roots, operands before their users. NULL roots are skipped.
+tx_exprs tx_nodes(tx_graph *graph, const tx_expr *roots, int count);
+
+// Is given each node, already rebuilt over its rewritten operands, and returns what stands for it.
+typedef tx_expr tx_rule(void *state, tx_expr original, tx_expr rebuilt);
+
+// Rewrites the roots in place, from the leaves up.
+void tx_rewrite(tx_graph *graph, tx_expr *roots, int count, tx_rule *rule, void *state);
+
+// Replaces each `from[k]` by `to[k]`, all at once.
+tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const tx_expr *to, int count);
+
+bool tx_mentions(tx_graph *graph, tx_expr root, tx_expr part);
