@@ -1,0 +1,65 @@
+// Tensor files: .npy, .npz and .safetensors, the last also in shards. Opening maps a file and lists what it
+// holds; a tensor's data is touched only when it is read.
+//
+// A file that cannot be opened or written fails with TX_ERROR_USAGE; one that is malformed, or that holds the
+// wrong type, with TX_ERROR_PROGRAM. Every message starts with `error: ` and names the file.
+#pragma once
+
+#include "base/vector.h"
+
+typedef struct {
+  const char *name; // "" in a .npy file, which names nothing
+  const char *path; // of the file or shard that holds it
+  tx_dtype type;    // a stand-in if the file's type is one that we lack: then reading fails
+  int rank;         // at most TX_MAX_RANK
+  const int64_t *shape;
+  size_t elements;
+  const struct tx_storage *storage;
+} tx_file_tensor;
+
+typedef struct {
+  bool bare; // a .npy file: one tensor with no name
+  TX_VECTOR(tx_file_tensor) tensors;
+} tx_file;
+
+// `path` is a file of any of the three formats, which is told by its content; an index of shards; or a folder
+// with one index or one .safetensors file. The file stays mapped until the context is released.
+const tx_file *tx_file_open(tx_context *context, const char *path);
+
+// NULL if there is none.
+const tx_file_tensor *tx_file_find(const tx_file *file, const char *name);
+
+// The elements as `type`, row-major and aligned to their size. They are read-only, may be the mapping itself,
+// and last while both `context` and the file's own context do. `name` is what messages call the tensor.
+// Floats convert to any float, and integers and bools to any type that holds all their values (a float may
+// round them). A conversion leaves a `note: ` among the context's remarks, unless `quietly`.
+const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
+                         bool quietly);
+
+typedef enum { TX_FORMAT_NONE, TX_FORMAT_NPY, TX_FORMAT_NPZ, TX_FORMAT_SAFETENSORS } tx_file_format;
+
+// By the end of the name.
+tx_file_format tx_file_format_of(const char *path);
+
+typedef struct {
+  const char *name;
+  tx_dtype type;
+  int rank;
+  const int64_t *shape;
+  const void *data;
+} tx_saved_tensor;
+
+// Files that appear together and whole, or not at all: until it is committed a draft has no name that a user
+// gave, and releasing the context discards it. Start as `{.context = context}`.
+typedef struct {
+  tx_context *context;
+  TX_VECTOR(struct tx_draft *) drafts;
+} tx_drafts;
+
+// Fails at once if `path` could not be written, so it is worth calling before the work is done.
+struct tx_draft *tx_draft_open(tx_drafts *drafts, const char *path);
+void tx_draft_write(struct tx_draft *draft, const void *bytes, size_t length);
+// A .npy file takes exactly one tensor. NumPy's formats get bf16 and 8-bit floats as f32.
+void tx_draft_write_tensors(struct tx_draft *draft, tx_file_format format, const tx_saved_tensor *tensors,
+                            int count);
+void tx_drafts_commit(tx_drafts *drafts);
