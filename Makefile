@@ -1,26 +1,170 @@
+# make           the command and the libraries
+# make run       installs what is missing, then runs an example
+# make test      installs what is missing, then runs test-c, test-python, test-cases, test-examples and test-gpu
+# make bench     the workloads beside their peers; WORKLOADS='softmax rope' picks some
+# make lint, make format, make clean
+#
+# INSTALL=no installs nothing. BUILD names the output folder. New source and test files are found by wildcard.
+
 BUILD ?= build
 CFLAGS ?= -O2 -g
-FLAGS := -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror -fPIC -fvisibility=hidden -pthread -I. -Iinclude -I$(BUILD) -MMD
-LIBRARIES := -ljansson -lz -lxxhash -ldl -lm -pthread
-SOURCES := $(shell find base ir frontend passes codegen runtime -name '*.c')
-GENERATED := $(if $(wildcard frontend/parser.y),$(BUILD)/frontend/parser.c $(BUILD)/frontend/lexer.c)
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(GENERATED:.c=.o)
+PYTHON ?= python3
+INSTALL ?= yes
+OBJCOPY ?= objcopy
+JOBS ?= $(shell nproc)
+SONAME := libtx.so.1
 
-$(BUILD)/tcc: $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c)) $(BUILD)/libtx.a
-	$(CC) $(CFLAGS) -o $@ $^ $(LIBRARIES)
-$(BUILD)/libtx.a: $(OBJECTS)
-	rm -f $@ && $(AR) rcs $@ $^
-$(BUILD)/%.o: %.c | $(GENERATED)
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.PHONY: all run test test-c test-python test-cases test-examples test-gpu bench lint format clean
+
+all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
+
+# ---- What there is
+
+files = $(sort $(foreach folder,$(1),$(wildcard $(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2))))
+objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
+
+LIBRARY_FOLDERS := base ir frontend passes codegen runtime
+LIBRARY_SOURCES := $(call files,$(LIBRARY_FOLDERS),*.c)
+GENERATED := $(patsubst %,$(BUILD)/%.c,$(basename $(wildcard frontend/*.[yl])))
+COMMAND_SOURCES := $(call files,cli,*.c)
+SIMULATOR_SOURCES := $(filter-out %_test.c,$(wildcard tests/sim/*.c))
+# Each of these is a program of its own over the shared library.
+CLIENT_SOURCES := $(wildcard examples/*.c bench/*.c tests/gpu/*.c)
+TEST_SOURCES := $(filter-out $(CLIENT_SOURCES),$(call files,tests,*.c))
+SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES)
+
+LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:.c=.o)
+CLIENTS := $(CLIENT_SOURCES:%.c=$(BUILD)/%)
+
+# ---- Compiling
+
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -I$(BUILD)
+WARNINGS := -Wall -Wextra
+# The evaluator is the judge of rounding, so nothing may be contracted, and its strips are plain loops.
+CODE := -fPIC -fvisibility=hidden -pthread -ffp-contract=off -ftree-vectorize
+LIBRARIES := -ljansson -lz -lxxhash -ldl -lm -pthread
+# A warning from some newer compiler must not stop a user's build; CI sets this to -Werror.
+WERROR ?=
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CODE) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -o $@
+
+$(BUILD)/tests/%.o: override WERROR :=
+
+$(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(FLAGS) $(CFLAGS) -c -o $@ $<
-$(BUILD)/%.o: $(BUILD)/%.c | $(GENERATED)
-	$(CC) $(FLAGS) $(CFLAGS) -c -o $@ $<
-$(BUILD)/%.c: %.y
+	$(COMPILE)
+$(GENERATED:.c=.o): %.o: %.c
+	$(COMPILE)
+$(BUILD)/%.c $(BUILD)/%.h: %.y
 	@mkdir -p $(@D)
-	bison -Wall -Werror -d -o $@ $<
-$(BUILD)/%.c: %.l
+	bison -Wall $(WERROR) --defines=$(BUILD)/$*.h -o $(BUILD)/$*.c $<
+$(BUILD)/%.c $(BUILD)/%.h: %.l
 	@mkdir -p $(@D)
-	flex --header-file=$(@:.c=.h) -o $@ $<
-$(filter $(BUILD)/frontend/%,$(OBJECTS)): $(wildcard frontend/*.tx)
-$(filter $(BUILD)/codegen/%,$(OBJECTS)): $(wildcard codegen/device/*.cuh)
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+	flex --header-file=$(BUILD)/$*.h -o $(BUILD)/$*.c $<
+
+# The compiler lists neither a generated header before it exists nor the files that TX_EMBED reads.
+$(filter $(BUILD)/frontend/%,$(LIBRARY_OBJECTS)): | $(GENERATED) $(GENERATED:.c=.h)
+$(call objects,$(shell grep -l TX_EMBED $(SOURCES))): $(wildcard frontend/*.tx codegen/device/* tests/sim/device/*)
+-include $(patsubst %.o,%.d,$(call objects,$(SOURCES)) $(GENERATED:.c=.o))
+
+# ---- Linking
+
+$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS) scripts/exports.map
+	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script,scripts/exports.map $(LIBRARY_OBJECTS) $(LIBRARIES)
+$(BUILD)/libtx.so: $(BUILD)/$(SONAME)
+	ln -sf $(SONAME) $@
+
+# One object in which all but tx.h is local, so that no name of ours can clash with a user's.
+$(BUILD)/libtx.a: $(LIBRARY_OBJECTS)
+	$(CC) -r -nostdlib -o $(BUILD)/libtx.o $^
+	$(OBJCOPY) --localize-hidden $(BUILD)/libtx.o
+	rm -f $@ && $(AR) qcs $@ $(BUILD)/libtx.o
+
+# The command and the tests use the internals too. Linked before this archive, the simulator takes the place
+# of runtime/cuda_load.c.
+$(BUILD)/internals.a: $(LIBRARY_OBJECTS) $(call objects,$(filter-out cli/main.c,$(COMMAND_SOURCES)))
+	rm -f $@ && $(AR) qcs $@ $^
+$(BUILD)/tcc: $(BUILD)/cli/main.o $(BUILD)/internals.a
+	$(LINK) $^ $(LIBRARIES)
+$(BUILD)/tcc-sim: $(BUILD)/cli/main.o $(call objects,$(SIMULATOR_SOURCES)) $(BUILD)/internals.a
+	$(LINK) $^ $(LIBRARIES)
+$(BUILD)/tx-tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/internals.a
+	$(LINK) $^ -lcriterion $(LIBRARIES)
+
+$(CLIENTS): %: %.o $(BUILD)/libtx.so
+	$(LINK) $< -L$(BUILD) -ltx -Wl,-rpath,$(abspath $(BUILD)) -ldl -lm -pthread
+
+# ---- Running
+
+PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' PYTHON='$(PYTHON)' scripts/install $(BUILD)
+PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+# Packages that PYTHON lacks are installed into an environment of our own.
+TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
+BUILT := TX_BUILD=$(abspath $(BUILD)) TX_LIBRARY=$(abspath $(BUILD))/libtx.so PYTHONPATH=$(CURDIR)/python
+TESTING := $(BUILT) TX_CACHE_DIR=$(abspath $(BUILD))/cache
+CASES = $(TESTING) $(PYTHON) tests/cases/run --jobs $(JOBS) \
+  $(filter-out grad,$(basename $(notdir $(wildcard tests/cases/*.tx)))) --
+
+run:
+	@$(PROVIDE) build
+	@$(MAKE) $(PARALLEL) $(BUILD)/tcc
+	$(BUILD)/tcc examples/softmax.tx
+
+test:
+	@$(PROVIDE) build test
+	@$(MAKE) $(PARALLEL) all $(BUILD)/tcc-sim $(BUILD)/tx-tests $(CLIENTS)
+	@rm -rf $(BUILD)/cache
+	@$(MAKE) -j1 --keep-going test-c test-python test-cases test-examples test-gpu
+
+test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
+	$(TESTING) $< --jobs $(JOBS) $(if $(FILTER),--filter '$(FILTER)')
+
+test-python: all $(BUILD)/tcc-sim
+	$(TESTING) $(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
+
+test-cases: $(BUILD)/tcc $(BUILD)/tcc-sim
+	$(CASES) $(BUILD)/tcc --device cpu
+	$(CASES) $(BUILD)/tcc-sim --device cuda --tune off
+
+test-examples: $(filter $(BUILD)/examples/%,$(CLIENTS))
+	for example in $^; do $(TESTING) $$example || exit; done
+
+ifeq ($(and $(filter test-gpu,$(MAKECMDGOALS)),$(shell $(PYTHON) scripts/driver_major.py 2>/dev/null)),)
+test-gpu:
+	@echo 'SKIPPED: the GPU tests, since there is no GPU'
+else
+test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
+	$(CASES) $(BUILD)/tcc --device cuda --tune off
+	for program in $(filter $(BUILD)/tests/gpu/%,$^); do $(TESTING) $$program || exit; done
+	$(TESTING) $(TOOL_PYTHON) tests/gpu/accept.py
+endif
+
+bench: all $(filter $(BUILD)/bench/%,$(CLIENTS))
+	$(BUILT) $(PYTHON) bench/run.py $(WORKLOADS)
+
+# ---- Keeping tidy
+
+FORMATTED := $(SOURCES) $(foreach kind,*.h *.cuh,$(call files,include $(LIBRARY_FOLDERS) cli bench tests,$(kind)))
+
+lint:
+	@$(PROVIDE) build test lint
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python $(SOURCES:%=lint/%)
+
+.PHONY: lint-format lint-python $(SOURCES:%=lint/%)
+lint-format:
+	@clang-format --dry-run -Werror $(FORMATTED)
+lint-python:
+	$(TOOL_PYTHON) -m ruff check
+	$(TOOL_PYTHON) -m ruff format --check
+	$(TOOL_PYTHON) -m mypy
+$(SOURCES:%=lint/%): lint/%: % $(GENERATED)
+	@clang-tidy --quiet $< -- $(LANGUAGE) -fno-caret-diagnostics
+
+format:
+	clang-format -i $(FORMATTED)
+	$(TOOL_PYTHON) -m ruff format
+
+clean:
+	rm -rf $(BUILD)
