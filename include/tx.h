@@ -1,6 +1,30 @@
-// libtx: compiles .tx programs to GPU kernels and runs them.
+// libtx: compiles .tx programs to GPU kernels and runs them. docs/c-api.md is the guide.
+//
+// Errors     A call returns TX_OK or a status, and tx_message then says what went wrong. A program stays
+//            usable after an error. The library never prints, exits or aborts.
+// Ownership  Strings, shapes and options are copied. Tensor memory is borrowed: it must stay valid until its
+//            name is bound again or the program is freed, and until the runs that use it have finished.
+// Layout     Tensors are dense and row-major, and aligned to their element. Device memory is fastest on a
+//            16-byte boundary. A tensor with a bounded size is dense at its actual size.
+// Overlap    Inputs and weights may overlap each other. An output or a state may overlap nothing.
+// Threads    A program belongs to one thread at a time, and its runs must not overlap in time. Different
+//            programs are independent. Callbacks come on the calling thread and must not call the program.
+// CUDA       The library works in the GPU's primary context, as the CUDA runtime and PyTorch do, and leaves
+//            the thread's current context as it found it. CUDA does not survive fork().
+// Growth     A struct starts with its own size, which the caller sets. Later releases only append fields.
 #ifndef TX_H
 #define TX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TX_API __attribute__((visibility("default")))
+
+#define TX_VERSION "0.1.0"
 
 typedef enum tx_status {
   TX_OK = 0,
@@ -28,5 +52,135 @@ typedef enum tx_dtype {
   TX_F32 = 13,
   TX_F64 = 14
 } tx_dtype;
+
+// The version of the library in use, which may be later than TX_VERSION.
+TX_API const char *tx_version(void);
+
+// As the language spells it, or NULL for a value that is no type.
+TX_API const char *tx_dtype_name(tx_dtype dtype);
+
+// ---- Programs ----
+
+typedef struct tx_program tx_program;
+
+typedef enum tx_tune { TX_TUNE_QUICK = 0, TX_TUNE_OFF = 1, TX_TUNE_FULL = 2 } tx_tune;
+
+// Zero is the default of every field but `size`.
+typedef struct tx_options {
+  size_t size; // sizeof(tx_options)
+  // "auto", the default: the first GPU, or else the CPU and a note that says why. "cuda" and "cuda:N" never
+  // fall back. "cpu" is the reference evaluator.
+  const char *device;
+  tx_tune tune;
+  int tf32;                    // non-zero lets f32 products use TF32
+  const char *path;            // for tx_compile: names the source in messages and anchors its imports
+  const char *cache_directory; // "" for none; by default $TX_CACHE_DIR, $XDG_CACHE_HOME/tx or ~/.cache/tx
+  // Gets each note and warning once, as whole text with no final newline.
+  void (*note)(void *user, const char *text);
+  // Is told how far a long activity, such as "tuning", has come. The last call has `done` equal to `total`.
+  void (*progress)(void *user, const char *activity, int64_t done, int64_t total);
+  void *user;
+} tx_options;
+
+// These parse a program. What depends on sizes and bindings is checked later, by the first call that needs
+// it. `options` may be NULL. Even on failure *program holds the message and must be freed.
+TX_API tx_status tx_compile(const char *source, size_t length, const tx_options *options,
+                            tx_program **program);
+TX_API tx_status tx_compile_file(const char *path, const tx_options *options, tx_program **program);
+
+// Waits for any run that is still under way. NULL is allowed.
+TX_API void tx_free(tx_program *program);
+
+// Why the last call failed, or "". It is valid until the next call on the program. NULL is allowed.
+TX_API const char *tx_message(const tx_program *program);
+
+// Sets a size or a type name, like `-D name=value`.
+TX_API tx_status tx_define(tx_program *program, const char *name, const char *value);
+
+// ---- Inputs and outputs ----
+
+typedef enum tx_role {
+  TX_ROLE_INPUT = 0,
+  TX_ROLE_WEIGHTS = 1,
+  TX_ROLE_STATE = 2,
+  TX_ROLE_GROUP = 3, // has only a name
+  TX_ROLE_OUTPUT = 4
+} tx_role;
+
+// `name` lasts as long as the program, and `shape` until the next call on it.
+typedef struct tx_info {
+  size_t size; // sizeof(tx_info)
+  const char *name;
+  tx_role role;
+  tx_dtype dtype;
+  int rank;
+  int optional;         // non-zero if it need not be bound
+  const int64_t *shape; // under the present bindings; NULL for an input while they do not settle all shapes
+  size_t bytes;         // 0 if `shape` is NULL
+} tx_info;
+
+// The inputs, weights, states and groups, in the order declared. These need nothing to be bound.
+TX_API tx_status tx_input_count(tx_program *program, int *count);
+TX_API tx_status tx_input_info(tx_program *program, int index, tx_info *info);
+
+// The outputs in order, then the states. These check the program under the present bindings.
+TX_API tx_status tx_output_count(tx_program *program, int *count);
+TX_API tx_status tx_output_info(tx_program *program, int index, tx_info *info);
+
+typedef enum tx_memory { TX_HOST = 0, TX_DEVICE = 1 } tx_memory;
+
+// Binds an input, a weight, a state, or a member of a group as "group.member". The type must be the declared
+// one, and the shape sets the sizes that stand alone in the declared shape.
+//
+//            host memory                                      device memory
+//   input    read by each run, before its call returns        read by each run
+//   weights  read once; bind again after changing it          must not change; bind again after changing it
+//   state    its first value, read once; see tx_read          read and written by each run
+//
+// A state that is not bound starts as zeros, and does so again if its shape or type changes.
+TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory, tx_dtype dtype, int rank,
+                         const int64_t *shape, const void *data);
+
+// Binds from a .npy, .npz or .safetensors file, or a folder of shards. `name` is a group, or one declared
+// tensor, or NULL for every declared tensor that the file has. Another type is converted, with a note, where
+// no value is lost but by rounding. The file must not change while it is bound.
+TX_API tx_status tx_bind_file(tx_program *program, const char *name, const char *path);
+
+// Has an output written to `data`, which has room for `capacity` bytes: device memory by each run, host
+// memory by tx_wait. An output that is not bound is kept by the program, for tx_read.
+TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory, void *data,
+                                size_t capacity);
+
+// ---- Running ----
+
+// Checks, compiles, tunes, allocates and uploads weights, for the present bindings. A run does this itself if
+// need be. It is needed again after a change of a definition or a shape, but for a bounded size only once for
+// each power of two, and once when a device pointer is first off a 16-byte boundary.
+TX_API tx_status tx_prepare(tx_program *program);
+
+// Where the program runs, "cpu" or "cuda:N", once it has been prepared; before that, NULL.
+TX_API const char *tx_device(const tx_program *program);
+
+// Starts a run on `stream`, a CUstream or cudaStream_t; NULL is the default stream. Once the program is
+// prepared and if no input is in host memory, this does not allocate, compile or synchronise, and can be
+// captured in a CUDA graph. The graph is valid until a definition or a size that is not bounded changes, a
+// weight or state is bound again, or the program is freed. On the CPU the run is over when this returns.
+TX_API tx_status tx_launch(tx_program *program, void *stream);
+
+// Waits for `stream`. A subscript that was out of range in any run since the last wait, replays of a graph
+// included, surfaces here as TX_ERROR_PROGRAM. Outputs and states then hold unspecified values; no other
+// memory was touched, and the program can run again.
+TX_API tx_status tx_wait(tx_program *program, void *stream);
+
+// tx_launch and tx_wait on the default stream.
+TX_API tx_status tx_run(tx_program *program);
+
+// Copies an output of the last run, or a state, to host memory with room for `capacity` bytes. If a run has
+// not been waited for, this waits for the whole GPU and reports as tx_wait does.
+TX_API tx_status tx_read(tx_program *program, const char *name, void *data, size_t capacity);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif
