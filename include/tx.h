@@ -135,7 +135,7 @@ typedef enum tx_memory { TX_HOST = 0, TX_DEVICE = 1 } tx_memory;
 //            host memory                                      device memory
 //   input    read by each run, before its call returns        read by each run
 //   weights  read once; bind again after changing it          must not change; bind again after changing it
-//   state    its first value, read once; see tx_read          read and written by each run
+//   state    its first value, read once; see tx_fetch          read and written by each run
 //
 // A state that is not bound starts as zeros, and does so again if its shape or type changes.
 TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory, tx_dtype dtype, int rank,
@@ -147,7 +147,7 @@ TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory
 TX_API tx_status tx_bind_file(tx_program *program, const char *name, const char *path);
 
 // Has an output written to `data`, which has room for `capacity` bytes: device memory by each run, host
-// memory by tx_wait. An output that is not bound is kept by the program, for tx_read.
+// memory by tx_wait. An output that is not bound is kept by the program, for tx_fetch.
 TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory, void *data,
                                 size_t capacity);
 
@@ -177,7 +177,7 @@ TX_API tx_status tx_run(tx_program *program);
 
 // Copies an output of the last run, or a state, to host memory with room for `capacity` bytes. If a run has
 // not been waited for, this waits for the whole GPU and reports as tx_wait does.
-TX_API tx_status tx_read(tx_program *program, const char *name, void *data, size_t capacity);
+TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, size_t capacity);
 
 #ifdef __cplusplus
 }
