@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/diagnostic.h"
-#include "ir/expression.h"
+#include "ir/walk.h"
 
 typedef enum {
   TX_STAGE_PARAMETER, // an input, a weight or the old value of a state
@@ -97,10 +97,15 @@ struct tx_graph {
   TX_VECTOR(tx_bounded_size) sizes;
   TX_VECTOR(tx_site) sites;
   tx_map nodes;
+  const tx_graph *under; // see tx_graph_layer
   int node_count, fresh_count;
 };
 
 tx_graph *tx_graph_new(tx_context *context);
+
+// A view of the graph whose new expressions are its own, in `context`. What is built in one layer, and in
+// which order, does not depend on what was built in another.
+tx_graph *tx_graph_layer(tx_context *context, const tx_graph *graph);
 
 // These append a stage. `indices` are any distinct indices, among them all that the expressions use; they are
 // renumbered to become its domain. The caller sets `name` and `span`.
@@ -125,6 +130,8 @@ static inline tx_expr tx_extent(tx_expr index) { return index->operands[0]; }
 
 // Every node of a stage's body and target, operands first.
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage);
+// Rewrites those.
+void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state);
 // The distinct stages that it reads, with an update's base.
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);
 // Its elements, with every bounded size at its largest.

@@ -1,0 +1,319 @@
+// Sums and multiples may wrap, since their rules hold modulo 2^64. The rules for division and comparison do
+// not, so they apply only where the intervals are far from wrapping.
+#include "ir/affine.h"
+#include "ir/walk.h"
+#include <stdlib.h>
+
+// Sums longer than this stay as they are written, which keeps building one linear.
+enum { LONGEST_SUM = TX_MAX_TERMS / 2 };
+
+static bool is_tame(tx_interval range) { return range.low > INT64_MIN / 8 && range.high < INT64_MAX / 8; }
+
+static uint64_t magnitude(int64_t value) { return value < 0 ? -(uint64_t)value : (uint64_t)value; }
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+  uint64_t x = magnitude(a), y = magnitude(b);
+  while (y) {
+    uint64_t rest = x % y;
+    x = y;
+    y = rest;
+  }
+  return x > INT64_MAX ? 1 : (int64_t)x;
+}
+
+static int64_t factor_of(const tx_affine *sum, tx_expr atom) {
+  for (int k = 0; k < sum->count; k++)
+    if (sum->terms[k].atom == atom)
+      return sum->terms[k].factor;
+  return 0;
+}
+
+// Terms are kept with the largest factor first, as offsets are written.
+static bool precedes(tx_term a, tx_term b) {
+  return magnitude(a.factor) != magnitude(b.factor) ? magnitude(a.factor) > magnitude(b.factor)
+                                                    : a.atom->id < b.atom->id;
+}
+
+static void add_term(tx_affine *sum, tx_expr atom, int64_t factor) {
+  tx_term term = {atom, tx_wrapping_add(factor, factor_of(sum, atom))};
+  int kept = 0;
+  for (int k = 0; k < sum->count; k++)
+    if (sum->terms[k].atom != atom)
+      sum->terms[kept++] = sum->terms[k];
+  sum->count = kept;
+  if (term.factor == 0)
+    return;
+  int at = sum->count++;
+  for (; at > 0 && precedes(term, sum->terms[at - 1]); at--)
+    sum->terms[at] = sum->terms[at - 1];
+  sum->terms[at] = term;
+}
+
+static void add_scaled(tx_affine *sum, const tx_affine *other, int64_t scale) {
+  for (int k = 0; k < other->count; k++)
+    add_term(sum, other->terms[k].atom, tx_wrapping_multiply(other->terms[k].factor, scale));
+  sum->constant = tx_wrapping_add(sum->constant, tx_wrapping_multiply(other->constant, scale));
+}
+
+static void add_leaf(tx_affine *sum, tx_expr leaf) {
+  if (leaf->range.low == leaf->range.high)
+    sum->constant = tx_wrapping_add(sum->constant, leaf->range.low);
+  else if (leaf->op == TX_OP_MULTIPLY && tx_is_constant(leaf->operands[1]))
+    add_term(sum, leaf->operands[0], leaf->operands[1]->value.integer);
+  else
+    add_term(sum, leaf, 1);
+}
+
+tx_affine tx_affine_of(tx_expr expr) {
+  tx_affine sum = {0};
+  tx_expr rest = expr;
+  for (int length = 1; rest->op == TX_OP_ADD; rest = rest->operands[0], length++) {
+    if (length == LONGEST_SUM)
+      return (tx_affine){.count = 1, .terms = {{expr, 1}}};
+    add_leaf(&sum, rest->operands[1]);
+  }
+  add_leaf(&sum, rest);
+  return sum;
+}
+
+tx_expr tx_affine_expr(tx_graph *graph, const tx_affine *sum) {
+  tx_expr result = NULL;
+  for (int k = 0; k < sum->count; k++) {
+    tx_term term = sum->terms[k];
+    tx_expr multiple = term.factor == 1
+                           ? term.atom
+                           : tx_verbatim(graph, TX_OP_MULTIPLY, term.atom, tx_integer(graph, term.factor));
+    result = result ? tx_verbatim(graph, TX_OP_ADD, result, multiple) : multiple;
+  }
+  if (!result)
+    return tx_integer(graph, sum->constant);
+  return sum->constant ? tx_verbatim(graph, TX_OP_ADD, result, tx_integer(graph, sum->constant)) : result;
+}
+
+static bool by_constant(tx_expr atom, tx_op op) {
+  return atom->op == op && tx_is_constant(atom->operands[1]) && atom->operands[1]->value.integer > 0 &&
+         is_tame(atom->operands[0]->range);
+}
+
+static bool holds_multiple(const tx_affine *sum, const tx_affine *part, int64_t scale) {
+  for (int k = 0; k < part->count; k++)
+    if (factor_of(sum, part->terms[k].atom) != tx_wrapping_multiply(part->terms[k].factor, scale))
+      return false;
+  return part->count > 0;
+}
+
+// c * (x // c) + x % c => x, and c * (x // c % d) + x % c => x % (c * d)
+static bool rejoin(tx_graph *graph, tx_affine *sum, tx_term low) {
+  tx_expr x = low.atom->operands[0], c = low.atom->operands[1];
+  tx_expr quotient = tx_binary(graph, TX_OP_FLOOR_DIVIDE, x, c), high = quotient, whole = x;
+  int64_t scale = tx_wrapping_multiply(low.factor, c->value.integer), period;
+  for (int k = 0; k < sum->count; k++) {
+    tx_expr atom = sum->terms[k].atom;
+    if (sum->terms[k].factor == scale && by_constant(atom, TX_OP_MODULO) && atom->operands[0] == quotient &&
+        !__builtin_mul_overflow(c->value.integer, atom->operands[1]->value.integer, &period)) {
+      high = atom;
+      whole = tx_binary(graph, TX_OP_MODULO, x, tx_integer(graph, period));
+    }
+  }
+  tx_affine removed = tx_affine_of(high), added = tx_affine_of(whole);
+  if (!holds_multiple(sum, &removed, scale) || sum->count + added.count > TX_MAX_TERMS)
+    return false;
+  add_term(sum, low.atom, tx_wrapping_subtract(0, low.factor));
+  add_scaled(sum, &removed, tx_wrapping_subtract(0, scale));
+  add_scaled(sum, &added, low.factor);
+  return true;
+}
+
+static tx_expr add(tx_graph *graph, tx_expr a, tx_expr b, int64_t scale) {
+  tx_affine sum = tx_affine_of(a), other = tx_affine_of(b);
+  add_scaled(&sum, &other, scale);
+  for (int k = 0; k < sum.count && sum.count > 1; k++)
+    if (by_constant(sum.terms[k].atom, TX_OP_MODULO) && rejoin(graph, &sum, sum.terms[k]))
+      k = -1;
+  return tx_affine_expr(graph, &sum);
+}
+
+static int64_t divisor_of(const tx_affine *sum) {
+  int64_t divisor = common_divisor(sum->constant, 0);
+  for (int k = 0; k < sum->count; k++)
+    divisor = common_divisor(divisor, sum->terms[k].factor);
+  return divisor;
+}
+
+int64_t tx_known_divisor(tx_expr expr) {
+  tx_affine sum = tx_affine_of(expr);
+  return divisor_of(&sum);
+}
+
+static tx_expr divide_exactly(tx_graph *graph, tx_expr expr, int64_t divisor) {
+  tx_affine sum = tx_affine_of(expr);
+  for (int k = 0; k < sum.count; k++)
+    sum.terms[k].factor /= divisor;
+  sum.constant /= divisor;
+  return tx_affine_expr(graph, &sum);
+}
+
+// Constant factors come out of a product, so that they show in its alignment.
+static tx_expr multiply(tx_graph *graph, tx_expr a, tx_expr b) {
+  tx_expr zero = tx_integer(graph, 0);
+  if (a->range.low == a->range.high)
+    return add(graph, zero, b, a->range.low);
+  if (b->range.low == b->range.high)
+    return add(graph, zero, a, b->range.low);
+  int64_t a_factor = TX_MAX(tx_known_divisor(a), 1), b_factor = TX_MAX(tx_known_divisor(b), 1);
+  a = divide_exactly(graph, a, a_factor);
+  b = divide_exactly(graph, b, b_factor);
+  tx_expr product =
+      a->id < b->id ? tx_verbatim(graph, TX_OP_MULTIPLY, a, b) : tx_verbatim(graph, TX_OP_MULTIPLY, b, a);
+  return add(graph, zero, product, tx_wrapping_multiply(a_factor, b_factor));
+}
+
+// x = unit * high + low
+typedef struct {
+  int64_t unit;
+  tx_expr high, low;
+} digits;
+
+static digits split(tx_graph *graph, tx_expr x, int64_t unit) {
+  tx_affine sum = tx_affine_of(x), high = {0}, low = {0};
+  for (int k = 0; k < sum.count; k++) {
+    tx_term term = sum.terms[k];
+    if (term.factor % unit == 0)
+      add_term(&high, term.atom, term.factor / unit);
+    else
+      add_term(&low, term.atom, term.factor);
+  }
+  // The constant is shared out so that `low` starts within the unit.
+  low.constant = sum.constant;
+  high.constant = tx_floor_divide(TX_I64, tx_affine_expr(graph, &low)->range.low, unit);
+  low.constant = tx_wrapping_subtract(low.constant, tx_wrapping_multiply(high.constant, unit));
+  return (digits){unit, tx_affine_expr(graph, &high), tx_affine_expr(graph, &low)};
+}
+
+static bool is_digit(const digits *parts) {
+  return parts->low->range.low >= 0 && parts->low->range.high < parts->unit && is_tame(parts->high->range);
+}
+
+// Looks for a unit above 1 that divides `period`, below which x has only a digit that never carries. That is
+// how a vector's lane drops out of a quotient or a comparison.
+static bool find_digit(tx_graph *graph, tx_expr x, int64_t period, digits *parts) {
+  tx_affine sum = tx_affine_of(x);
+  for (int k = 0; k < sum.count; k++) {
+    period = common_divisor(period, sum.terms[k].factor);
+    if (period <= 1)
+      return false;
+    *parts = split(graph, x, period);
+    if (is_digit(parts))
+      return true;
+  }
+  return false;
+}
+
+// With multiples of c taken out, what is left is x = c * high + low, and its constant is below c.
+static digits reduce_by(tx_graph *graph, tx_expr x, int64_t c) {
+  digits parts = split(graph, x, c);
+  if (is_digit(&parts))
+    return parts;
+  tx_expr carry = tx_integer(graph, tx_floor_divide(TX_I64, tx_affine_of(parts.low).constant, c));
+  return (digits){c, add(graph, parts.high, carry, 1), add(graph, parts.low, carry, -c)};
+}
+
+static tx_expr divide(tx_graph *graph, tx_expr x, int64_t c) {
+  digits parts = reduce_by(graph, x, c), finer;
+  tx_expr low = parts.low, quotient;
+  int64_t product;
+  if (!is_tame(low->range))
+    return NULL;
+  if (is_digit(&parts))
+    return parts.high;
+  if (find_digit(graph, low, c, &finer))
+    quotient = tx_binary(graph, TX_OP_FLOOR_DIVIDE, finer.high, tx_integer(graph, c / finer.unit));
+  else if (by_constant(low, TX_OP_FLOOR_DIVIDE) &&
+           !__builtin_mul_overflow(low->operands[1]->value.integer, c, &product))
+    quotient = tx_binary(graph, TX_OP_FLOOR_DIVIDE, low->operands[0], tx_integer(graph, product));
+  else
+    quotient = tx_verbatim(graph, TX_OP_FLOOR_DIVIDE, low, tx_integer(graph, c));
+  return add(graph, parts.high, quotient, 1);
+}
+
+static tx_expr modulo(tx_graph *graph, tx_expr x, int64_t c) {
+  digits parts = reduce_by(graph, x, c), finer;
+  tx_expr low = parts.low;
+  if (!is_tame(low->range))
+    return NULL;
+  if (is_digit(&parts))
+    return low;
+  if (find_digit(graph, low, c, &finer))
+    return add(graph, finer.low,
+               tx_binary(graph, TX_OP_MODULO, finer.high, tx_integer(graph, c / finer.unit)), finer.unit);
+  if (by_constant(low, TX_OP_MODULO) && low->operands[1]->value.integer % c == 0)
+    return tx_binary(graph, TX_OP_MODULO, low->operands[0], tx_integer(graph, c));
+  return tx_verbatim(graph, TX_OP_MODULO, low, tx_integer(graph, c));
+}
+
+// An upper bound of sign * x that knows an index to be below its extent, even a bounded size.
+static int64_t upper_bound(tx_graph *graph, tx_expr x, int64_t sign) {
+  tx_affine sum = tx_affine_of(x);
+  tx_expr bound = tx_integer(graph, sign * sum.constant);
+  for (int k = 0; k < sum.count; k++) {
+    tx_term term = sum.terms[k];
+    if (term.atom->op == TX_OP_INDEX && sign * term.factor > 0)
+      term.atom = add(graph, term.atom->operands[0], tx_integer(graph, 1), -1);
+    bound = add(graph, bound, term.atom, sign * term.factor);
+  }
+  return bound->range.high;
+}
+
+// x < 0, written with positive factors on both sides.
+static tx_expr is_negative(tx_graph *graph, tx_expr x) {
+  if (x->range.high < 0 || x->range.low >= 0)
+    return tx_boolean(graph, x->range.high < 0);
+  if (x->contents & TX_HAS_SIZE && upper_bound(graph, x, 1) < 0)
+    return tx_boolean(graph, true);
+  if (x->contents & TX_HAS_SIZE && upper_bound(graph, x, -1) <= 0)
+    return tx_boolean(graph, false);
+  digits parts;
+  if (find_digit(graph, x, 0, &parts))
+    return is_negative(graph, parts.high);
+  tx_affine sum = tx_affine_of(x), left = {0}, right = {0};
+  for (int k = 0; k < sum.count; k++) {
+    tx_term term = sum.terms[k];
+    add_term(term.factor > 0 ? &left : &right, term.atom, llabs(term.factor));
+  }
+  if (left.count)
+    right.constant = -sum.constant;
+  else
+    left.constant = sum.constant;
+  return tx_verbatim(graph, TX_OP_LESS, tx_affine_expr(graph, &left), tx_affine_expr(graph, &right));
+}
+
+static tx_expr compare(tx_graph *graph, tx_expr a, tx_expr b, bool or_equal) {
+  if (!is_tame(a->range) || !is_tame(b->range))
+    return NULL;
+  tx_expr difference = add(graph, add(graph, a, b, -1), tx_integer(graph, or_equal), -1);
+  return is_tame(difference->range) ? is_negative(graph, difference) : NULL;
+}
+
+tx_expr tx_affine_apply(tx_graph *graph, tx_op op, tx_expr a, tx_expr b) {
+  int64_t c = tx_is_constant(b) && is_tame(a->range) && is_tame(b->range) ? b->value.integer : 0;
+  switch (op) {
+  case TX_OP_ADD: return add(graph, a, b, 1);
+  case TX_OP_SUBTRACT: return add(graph, a, b, -1);
+  case TX_OP_NEGATE: return add(graph, tx_integer(graph, 0), a, -1);
+  case TX_OP_MULTIPLY: return multiply(graph, a, b);
+  case TX_OP_FLOOR_DIVIDE: return c > 0 ? divide(graph, a, c) : NULL;
+  case TX_OP_MODULO: return c > 0 ? modulo(graph, a, c) : NULL;
+  case TX_OP_LESS: return compare(graph, a, b, false);
+  case TX_OP_LESS_EQUAL: return compare(graph, a, b, true);
+  default: return NULL;
+  }
+}
+
+bool tx_stride_along(tx_graph *graph, tx_expr expr, tx_expr index, int64_t *stride) {
+  tx_affine sum = tx_affine_of(expr);
+  for (int k = 0; k < sum.count; k++)
+    if (sum.terms[k].atom != index && tx_mentions(graph, sum.terms[k].atom, index))
+      return false;
+  *stride = factor_of(&sum, index);
+  return true;
+}

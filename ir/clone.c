@@ -1,0 +1,64 @@
+// Copies a graph into another context, narrowing its bounded sizes on the way.
+#include "ir/graph.h"
+
+typedef struct {
+  tx_graph *graph;
+  const tx_interval *sizes;
+  tx_map copies; // of nodes and of stages
+} cloner;
+
+static tx_expr copy_node(cloner *cloner, tx_expr node) {
+  tx_expr operands[TX_MAX_RANK];
+  for (int k = 0; k < node->count; k++)
+    operands[k] = tx_map_get(&cloner->copies, node->operands[k]);
+  if (node->op == TX_OP_READ)
+    return tx_read(cloner->graph, tx_map_get(&cloner->copies, node->stage), operands);
+  if (node->op == TX_OP_SIZE && cloner->sizes)
+    return tx_size(cloner->graph, (int)node->number, cloner->sizes[node->number]);
+  return tx_rebuild(cloner->graph, node, operands);
+}
+
+static tx_expr *copy_all(cloner *cloner, const tx_expr *roots, int count) {
+  tx_context *context = cloner->graph->context;
+  tx_exprs nodes = tx_nodes(cloner->graph, roots, count);
+  TX_EACH (node, nodes)
+    if (!tx_map_get(&cloner->copies, *node))
+      tx_map_put(context, &cloner->copies, *node, copy_node(cloner, *node));
+  tx_expr *copies = TX_NEW_ARRAY(context, tx_expr, count);
+  for (int k = 0; k < count; k++)
+    copies[k] = tx_map_get(&cloner->copies, roots[k]);
+  return copies;
+}
+
+static void copy_stage(cloner *cloner, const tx_stage *original) {
+  tx_context *context = cloner->graph->context;
+  tx_stage *stage = tx_duplicate(context, original, 1, sizeof *original);
+  stage->shape = copy_all(cloner, stage->shape, stage->rank);
+  stage->domain = copy_all(cloner, stage->domain, stage->depth);
+  stage->body = stage->body ? *copy_all(cloner, &stage->body, 1) : NULL;
+  stage->target = stage->target ? copy_all(cloner, stage->target, stage->rank) : NULL;
+  stage->base = tx_map_get(&cloner->copies, stage->base);
+  stage->leader = tx_map_get(&cloner->copies, stage->leader);
+  tx_map_put(context, &cloner->copies, original, stage);
+  TX_PUSH(context, cloner->graph->stages, stage);
+}
+
+tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes) {
+  tx_graph *copy = tx_graph_new(context);
+  cloner cloner = {.graph = copy, .sizes = sizes};
+  TX_EACH (stage, graph->stages)
+    copy_stage(&cloner, *stage);
+  TX_EACH (parameter, graph->parameters) {
+    TX_PUSH(context, copy->parameters, *parameter);
+    copy->parameters.items[copy->parameters.count - 1].stage = tx_map_get(&cloner.copies, parameter->stage);
+  }
+  TX_EACH (result, graph->results)
+    TX_PUSH(context, copy->results,
+            (tx_result){result->name, tx_map_get(&cloner.copies, result->stage), result->state});
+  TX_EACH (size, graph->sizes)
+    TX_PUSH(context, copy->sizes,
+            (tx_bounded_size){size->name, *copy_all(&cloner, &size->value, 1), size->initial});
+  TX_EACH (site, graph->sites)
+    TX_PUSH(context, copy->sites, *site);
+  return copy;
+}

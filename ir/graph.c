@@ -1,0 +1,202 @@
+#include "ir/graph.h"
+#include <inttypes.h>
+#include <string.h>
+
+tx_graph *tx_graph_new(tx_context *context) {
+  tx_graph *graph = TX_NEW(context, tx_graph);
+  graph->context = context;
+  return graph;
+}
+
+tx_graph *tx_graph_layer(tx_context *context, const tx_graph *graph) {
+  tx_graph *layer = tx_duplicate(context, graph, 1, sizeof *graph);
+  layer->context = context;
+  layer->nodes = (tx_map){0};
+  layer->under = graph;
+  return layer;
+}
+
+static tx_stage *append(tx_graph *graph, tx_stage stage) {
+  stage.id = graph->stages.count;
+  stage.shape = tx_duplicate(graph->context, stage.shape, (size_t)stage.rank, sizeof(tx_expr));
+  tx_stage *made = tx_duplicate(graph->context, &stage, 1, sizeof stage);
+  TX_PUSH(graph->context, graph->stages, made);
+  return made;
+}
+
+tx_stage *tx_stage_parameter(tx_graph *graph, tx_parameter parameter, tx_dtype type, const tx_expr *shape,
+                             int rank) {
+  parameter.stage = append(graph, (tx_stage){.kind = TX_STAGE_PARAMETER,
+                                             .type = type,
+                                             .name = parameter.name,
+                                             .rank = rank,
+                                             .shape = shape,
+                                             .parameter = graph->parameters.count});
+  TX_PUSH(graph->context, graph->parameters, parameter);
+  return parameter.stage;
+}
+
+tx_stage *tx_stage_table(tx_graph *graph, tx_dtype type, const tx_expr *shape, int rank,
+                         const tx_scalar *values) {
+  tx_stage *stage =
+      append(graph, (tx_stage){.kind = TX_STAGE_TABLE, .type = type, .rank = rank, .shape = shape});
+  stage->table = tx_duplicate(graph->context, values, (size_t)tx_stage_elements(stage), sizeof *values);
+  return stage;
+}
+
+// With no shape given, it is that of the first indices.
+static tx_stage *append_computed(tx_graph *graph, tx_stage stage, const tx_expr *indices, tx_expr body) {
+  if (stage.rank > TX_MAX_RANK || stage.depth > TX_MAX_DOMAIN)
+    TX_BUG(graph->context, "a stage of rank %d over %d indices", stage.rank, stage.depth);
+  tx_expr extents[TX_MAX_DOMAIN], *domain = TX_NEW_ARRAY(graph->context, tx_expr, stage.depth);
+  for (int k = 0; k < stage.depth; k++) {
+    extents[k] = tx_extent(indices[k]);
+    domain[k] = tx_index(graph, k, extents[k]);
+  }
+  stage.shape = stage.base ? stage.base->shape : extents;
+  stage.domain = domain;
+  stage.body = tx_substitute(graph, body, indices, domain, stage.depth);
+  return append(graph, stage);
+}
+
+tx_stage *tx_stage_map(tx_graph *graph, tx_dtype type, const tx_expr *indices, int rank, tx_expr body) {
+  return append_computed(graph, (tx_stage){.kind = TX_STAGE_MAP, .type = type, .rank = rank, .depth = rank},
+                         indices, body);
+}
+
+tx_stage *tx_stage_reduce(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices,
+                          int rank, int depth, tx_expr body) {
+  tx_stage stage = {.kind = TX_STAGE_REDUCE, .type = type, .combine = combine, .rank = rank, .depth = depth};
+  return append_computed(graph, stage, indices, body);
+}
+
+tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
+                        int axis, tx_expr body) {
+  tx_stage stage = {
+      .kind = TX_STAGE_SCAN, .type = type, .combine = combine, .rank = rank, .depth = rank, .axis = axis};
+  return append_computed(graph, stage, indices, body);
+}
+
+tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
+                          int depth, const tx_expr *target, tx_expr body) {
+  tx_stage fields = {.kind = TX_STAGE_UPDATE,
+                     .type = base->type,
+                     .combine = combine,
+                     .rank = base->rank,
+                     .depth = depth,
+                     .base = base};
+  tx_stage *stage = append_computed(graph, fields, indices, body);
+  stage->target = TX_NEW_ARRAY(graph->context, tx_expr, stage->rank);
+  for (int k = 0; k < stage->rank; k++)
+    stage->target[k] = tx_substitute(graph, target[k], indices, stage->domain, depth);
+  return stage;
+}
+
+static bool same_text(const char *a, const char *b) { return a == b || (a && b && strcmp(a, b) == 0); }
+
+int tx_site_add(tx_graph *graph, tx_site site) {
+  TX_EACH (old, graph->sites)
+    if (old->span.source == site.span.source && old->span.offset == site.span.offset &&
+        old->dimension == site.dimension && same_text(old->tensor, site.tensor) &&
+        same_text(old->message, site.message))
+      return (int)(old - graph->sites.items);
+  TX_PUSH(graph->context, graph->sites, site);
+  return graph->sites.count - 1;
+}
+
+void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, int64_t extent) {
+  if (!site->tensor)
+    tx_fail_at(context, site->span, NULL, "%s", site->message);
+  // A kernel reports a subscript in 32 bits.
+  const char *value = subscript == INT32_MAX   ? tx_format(context, "%d or more", INT32_MAX)
+                      : subscript == INT32_MIN ? tx_format(context, "%d or less", INT32_MIN)
+                                               : tx_format(context, "%" PRId64, subscript);
+  const char *limit = extent < 0 ? "" : tx_format(context, ", which has %" PRId64 " elements", extent);
+  tx_fail_at(context, site->span, site->message, "subscript %s is out of range in dimension %d of `%s`%s",
+             value, site->dimension, site->tensor, limit);
+}
+
+static int gather_roots(const tx_stage *stage, tx_expr *roots) {
+  roots[0] = stage->body;
+  for (int k = 0; stage->target && k < stage->rank; k++)
+    roots[1 + k] = stage->target[k];
+  return 1 + (stage->target ? stage->rank : 0);
+}
+
+tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage) {
+  tx_expr roots[1 + TX_MAX_RANK];
+  return tx_nodes(graph, roots, gather_roots(stage, roots));
+}
+
+void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state) {
+  tx_expr roots[1 + TX_MAX_RANK];
+  int count = gather_roots(stage, roots);
+  tx_rewrite(graph, roots, count, rule, state);
+  stage->body = roots[0];
+  if (stage->target)
+    stage->target = tx_duplicate(graph->context, roots + 1, (size_t)stage->rank, sizeof(tx_expr));
+}
+
+tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage) {
+  tx_stages inputs = {0};
+  tx_map seen = {0};
+  if (stage->base)
+    TX_PUSH(graph->context, inputs, stage->base);
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_READ && (*node)->stage != stage->base && !tx_map_get(&seen, (*node)->stage)) {
+      tx_map_put(graph->context, &seen, (*node)->stage, *node);
+      TX_PUSH(graph->context, inputs, (*node)->stage);
+    }
+  return inputs;
+}
+
+int64_t tx_stage_elements(const tx_stage *stage) {
+  int64_t elements = 1;
+  for (int k = 0; k < stage->rank; k++)
+    if (__builtin_mul_overflow(elements, TX_MAX(stage->shape[k]->range.high, 0), &elements))
+      elements = INT64_MAX;
+  return elements;
+}
+
+tx_op tx_combine_op(tx_combine combine) {
+  static const tx_op ops[] = {[TX_COMBINE_SUM] = TX_OP_ADD,       [TX_COMBINE_PRODUCT] = TX_OP_MULTIPLY,
+                              [TX_COMBINE_MAX] = TX_OP_MAX,       [TX_COMBINE_MIN] = TX_OP_MIN,
+                              [TX_COMBINE_ARGMAX] = TX_OP_MAX,    [TX_COMBINE_ARGMIN] = TX_OP_MIN,
+                              [TX_COMBINE_REPLACE] = TX_OP_SELECT};
+  return ops[combine];
+}
+
+tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type) {
+  switch (tx_combine_op(combine)) {
+  case TX_OP_MULTIPLY: return tx_convert_scalar((tx_scalar){.integer = 1}, TX_I64, type);
+  case TX_OP_MAX: return tx_type_lowest(type);
+  case TX_OP_MIN: return tx_type_highest(type);
+  default: return (tx_scalar){0};
+  }
+}
+
+const char *tx_combine_name(tx_combine combine) {
+  static const char *const names[] = {"sum", "prod", "max", "min", "argmax", "argmin", "replace"};
+  return names[combine];
+}
+
+void tx_graph_prune(tx_graph *graph) {
+  tx_map live = {0};
+  TX_EACH (result, graph->results)
+    tx_map_put(graph->context, &live, result->stage, result);
+  for (int k = graph->stages.count - 1; k >= 0; k--) {
+    if (!tx_map_get(&live, graph->stages.items[k]))
+      continue;
+    tx_stages inputs = tx_stage_inputs(graph, graph->stages.items[k]);
+    TX_EACH (input, inputs)
+      tx_map_put(graph->context, &live, *input, *input);
+  }
+  int kept = 0;
+  TX_EACH (stage, graph->stages)
+    if ((*stage)->kind == TX_STAGE_PARAMETER || tx_map_get(&live, *stage)) {
+      (*stage)->id = kept;
+      graph->stages.items[kept++] = *stage;
+    }
+  graph->stages.count = kept;
+}

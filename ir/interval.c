@@ -1,0 +1,138 @@
+// Interval arithmetic on integers. Whatever might wrap may be anything that its type holds.
+#include "ir/expression.h"
+
+static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
+
+static tx_interval whole_type(tx_dtype type) {
+  if (tx_is_float(type) || type == TX_U64)
+    return ANYTHING;
+  return (tx_interval){tx_type_lowest(type).integer, tx_type_highest(type).integer};
+}
+
+static tx_interval hull(tx_interval a, tx_interval b) {
+  return (tx_interval){TX_MIN(a.low, b.low), TX_MAX(a.high, b.high)};
+}
+
+static bool overflows(tx_op op, int64_t a, int64_t b, int64_t *result) {
+  switch (op) {
+  case TX_OP_ADD: return __builtin_add_overflow(a, b, result);
+  case TX_OP_SUBTRACT: return __builtin_sub_overflow(a, b, result);
+  case TX_OP_MULTIPLY: return __builtin_mul_overflow(a, b, result);
+  case TX_OP_SHIFT_LEFT: return b < 0 || b > 62 || __builtin_mul_overflow(a, (int64_t)1 << b, result);
+  case TX_OP_SHIFT_RIGHT: *result = tx_shift_right(TX_I64, a, b); return b < 0;
+  case TX_OP_FLOOR_DIVIDE: *result = tx_floor_divide(TX_I64, a, b); return a == INT64_MIN;
+  case TX_OP_MIN: *result = TX_MIN(a, b); return false;
+  case TX_OP_MAX: *result = TX_MAX(a, b); return false;
+  default: return true;
+  }
+}
+
+// For an operation that is monotonic in each operand, the extremes are at the corners.
+static tx_interval corners(tx_op op, tx_interval a, tx_interval b) {
+  tx_interval result = {INT64_MAX, INT64_MIN};
+  for (int corner = 0; corner < 4; corner++) {
+    int64_t value = 0;
+    if (overflows(op, corner & 1 ? a.high : a.low, corner & 2 ? b.high : b.low, &value))
+      return ANYTHING;
+    result = hull(result, (tx_interval){value, value});
+  }
+  return result;
+}
+
+static tx_interval quotient(tx_interval a, tx_interval b) {
+  tx_interval result = b.low <= 0 && b.high >= 0 ? (tx_interval){0, 0} : (tx_interval){INT64_MAX, INT64_MIN};
+  if (b.high > 0)
+    result = hull(result, corners(TX_OP_FLOOR_DIVIDE, a, (tx_interval){TX_MAX(b.low, 1), b.high}));
+  if (b.low < 0)
+    result = hull(result, corners(TX_OP_FLOOR_DIVIDE, a, (tx_interval){b.low, TX_MIN(b.high, -1)}));
+  return result;
+}
+
+static tx_interval rest(tx_interval a, tx_interval b) {
+  if (b.low == b.high && b.low > 0 &&
+      tx_floor_divide(TX_I64, a.low, b.low) == tx_floor_divide(TX_I64, a.high, b.low))
+    return (tx_interval){tx_modulo(TX_I64, a.low, b.low), tx_modulo(TX_I64, a.high, b.low)};
+  tx_interval result = {b.low < 0 ? b.low + 1 : 0, b.high > 0 ? b.high - 1 : 0};
+  if (a.low >= 0)
+    result.high = TX_MIN(result.high, a.high);
+  return result;
+}
+
+static tx_interval bitwise(tx_op op, tx_dtype type, tx_interval a, tx_interval b) {
+  if (type == TX_BOOL && op != TX_OP_XOR)
+    return corners(op == TX_OP_AND ? TX_OP_MIN : TX_OP_MAX, a, b);
+  if (op == TX_OP_AND && (a.low >= 0 || b.low >= 0))
+    return (tx_interval){0, TX_MIN(a.low >= 0 ? a.high : INT64_MAX, b.low >= 0 ? b.high : INT64_MAX)};
+  if (a.low < 0 || b.low < 0)
+    return ANYTHING;
+  return (tx_interval){0, (int64_t)(UINT64_MAX >> __builtin_clzll((uint64_t)(a.high | b.high | 1)))};
+}
+
+static tx_interval compare(tx_op op, tx_interval a, tx_interval b) {
+  bool may_equal = a.low <= b.high && b.low <= a.high, must_equal = a.low == b.high && b.low == a.high;
+  switch (op) {
+  case TX_OP_LESS: return (tx_interval){a.high < b.low, a.low < b.high};
+  case TX_OP_LESS_EQUAL: return (tx_interval){a.high <= b.low, a.low <= b.high};
+  case TX_OP_EQUAL: return (tx_interval){must_equal, may_equal};
+  default: return (tx_interval){!may_equal, !must_equal};
+  }
+}
+
+static tx_interval of_table_op(tx_op op, tx_dtype type, tx_interval a, tx_interval b) {
+  if (tx_is_float(type))
+    return ANYTHING;
+  if (a.low == a.high && b.low == b.high) {
+    tx_scalar operands[] = {{.integer = a.low}, {.integer = b.low}};
+    int64_t value = tx_op_evaluate(op, type, operands).integer;
+    return (tx_interval){value, value};
+  }
+  if (type == TX_U64 && (a.low < 0 || b.low < 0))
+    return ANYTHING;
+  if (tx_is_predicate(op))
+    return compare(op, a, b);
+  tx_interval negated = corners(TX_OP_SUBTRACT, (tx_interval){0, 0}, a);
+  switch (op) {
+  case TX_OP_NEGATE: return negated;
+  case TX_OP_ABS:
+    return a.low == INT64_MIN
+               ? ANYTHING
+               : (tx_interval){TX_MAX(0, TX_MAX(a.low, negated.low)), TX_MAX(a.high, negated.high)};
+  case TX_OP_SIGN: return (tx_interval){(a.low > 0) - (a.low < 0), (a.high > 0) - (a.high < 0)};
+  case TX_OP_FLOOR_DIVIDE: return quotient(a, b);
+  case TX_OP_MODULO: return rest(a, b);
+  case TX_OP_AND:
+  case TX_OP_OR:
+  case TX_OP_XOR: return bitwise(op, type, a, b);
+  default: return corners(op, a, b);
+  }
+}
+
+static tx_interval of_conversion(tx_dtype from, tx_dtype to, tx_interval a) {
+  if (tx_is_float(from) || (from == TX_U64 && a.low < 0))
+    return ANYTHING;
+  return to == TX_BOOL ? compare(TX_OP_NOT_EQUAL, a, (tx_interval){0, 0}) : a;
+}
+
+static tx_interval unwrapped(tx_expr node, const tx_interval *operands) {
+  switch (node->op) {
+  case TX_OP_CONSTANT: return (tx_interval){node->value.integer, node->value.integer};
+  case TX_OP_INDEX: return (tx_interval){0, TX_MAX(operands[0].high, 1) - 1};
+  case TX_OP_SIZE: return node->range;
+  case TX_OP_SELECT:
+    return operands[0].low ? operands[1] : operands[0].high ? hull(operands[1], operands[2]) : operands[2];
+  case TX_OP_CONVERT: return of_conversion(node->operands[0]->type, node->type, operands[0]);
+  case TX_OP_CHECK: return operands[0];
+  default:
+    if (!tx_is_table_op(node->op))
+      return ANYTHING;
+    return of_table_op(node->op, node->operands[0]->type, operands[0], operands[node->count - 1]);
+  }
+}
+
+tx_interval tx_interval_of(tx_expr node, const tx_interval *operands) {
+  if (tx_is_float(node->type))
+    return ANYTHING;
+  tx_interval range = unwrapped(node, operands), whole = whole_type(node->type);
+  bool fits = range.low >= whole.low && range.high <= whole.high && (node->type != TX_U64 || range.low >= 0);
+  return fits ? range : whole;
+}
