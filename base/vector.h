@@ -16,8 +16,8 @@
    (vector).items[(vector).count] = (__VA_ARGS__), (void)(vector).count++)
 
 // Declares `item` as a pointer to each element in turn. The loop must not push onto the vector.
-#define TX_EACH(item, vector)                                                                            \
-  for (__typeof__((vector).items) item = (vector).items; item && item < (vector).items + (vector).count; \
+#define TX_EACH(item, vector)                                                                                \
+  for (__typeof__((vector).items + 0) item = (vector).items; item && item < (vector).items + (vector).count; \
        item++)
 
 void *tx_make_room(tx_context *context, void *items, int count, int *capacity, size_t size)
