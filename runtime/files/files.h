@@ -31,8 +31,9 @@ const tx_file_tensor *tx_file_find(const tx_file *file, const char *name);
 
 // The elements as `type`, row-major and aligned to their size. They are read-only, may be the mapping itself,
 // and last while both `context` and the file's own context do. `name` is what messages call the tensor.
-// Floats convert to any float, and integers and bools to any type that holds all their values (a float may
-// round them). A conversion leaves a `note: ` among the context's remarks, unless `quietly`.
+// Floats convert to any float, and integers and bools to any type that holds all their values exactly. A
+// conversion leaves a `note: ` among the context's remarks unless `quietly`, and a `warning: ` if it
+// overflows.
 const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                          bool quietly);
 
@@ -49,17 +50,20 @@ typedef struct {
   const void *data;
 } tx_saved_tensor;
 
-// Files that appear together and whole, or not at all: until it is committed a draft has no name that a user
-// gave, and releasing the context discards it. Start as `{.context = context}`.
+// Files that appear together and whole, or not at all: a draft is written under a temporary name until it is
+// committed, and releasing the context discards it. Start as `{.context = context}`.
 typedef struct {
   tx_context *context;
-  TX_VECTOR(struct tx_draft *) drafts;
+  struct tx_draft *_Atomic first;
 } tx_drafts;
 
-// Fails at once if `path` could not be written, so it is worth calling before the work is done.
+// Fails at once if `path` could not be written, and leaves nothing on disk until the first write, so it is
+// worth calling before the work is done.
 struct tx_draft *tx_draft_open(tx_drafts *drafts, const char *path);
 void tx_draft_write(struct tx_draft *draft, const void *bytes, size_t length);
 // A .npy file takes exactly one tensor. NumPy's formats get bf16 and 8-bit floats as f32.
 void tx_draft_write_tensors(struct tx_draft *draft, tx_file_format format, const tx_saved_tensor *tensors,
                             int count);
 void tx_drafts_commit(tx_drafts *drafts);
+// For the handler of a signal that ends the process.
+void tx_drafts_abandon(const tx_drafts *drafts);

@@ -1,0 +1,60 @@
+// Complaints and checks that every format needs.
+#include "runtime/files/formats.h"
+#include <jansson.h>
+#include <string.h>
+
+enum { LONGEST_QUOTE = 200 };
+
+void tx_file_fail(tx_context *context, const char *path, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *cause = tx_format_list(context, format, arguments);
+  va_end(arguments);
+  tx_fail(context, TX_ERROR_PROGRAM, "error: %s: %s", path, cause);
+}
+
+const char *tx_file_quote(tx_context *context, const char *text) {
+  size_t length = strnlen(text, LONGEST_QUOTE);
+  char *quote = tx_copy_text(context, text, length);
+  for (size_t at = 0; at < length; at++)
+    if ((unsigned char)quote[at] < ' ' || quote[at] == 0x7f)
+      quote[at] = '?';
+  return quote;
+}
+
+static void release_json(void *value) { json_decref(value); }
+
+json_t *tx_json_keep(tx_context *context, json_t *value) {
+  if (!value)
+    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+  tx_defer(context, release_json, value);
+  return value;
+}
+
+json_t *tx_file_parse_json(const tx_mapping *text, const char *what) {
+  json_error_t error;
+  json_t *value = json_loadb((const char *)text->bytes, text->length, JSON_REJECT_DUPLICATES, &error);
+  if (!value)
+    tx_file_fail(text->context, text->path, "%s is not valid JSON: %s", what,
+                 tx_file_quote(text->context, error.text));
+  return tx_json_keep(text->context, value);
+}
+
+size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_storage *storage,
+                         const int64_t *shape, int rank) {
+  // With a zero among them the other dimensions must still have a product, as strides are made of them.
+  int64_t most_bytes = sizeof(double), elements = 1;
+  for (int k = 0; k < rank; k++) {
+    if (__builtin_mul_overflow(most_bytes, TX_MAX(shape[k], 1), &most_bytes))
+      tx_file_fail(context, tensor->path, "a tensor's shape is impossibly large");
+    elements *= shape[k];
+  }
+  if (rank > TX_MAX_RANK)
+    storage->obstacle =
+        tx_format(context, "has %d dimensions, and at most %d are supported", rank, TX_MAX_RANK);
+  tensor->rank = TX_MIN(rank, TX_MAX_RANK);
+  tensor->shape = shape;
+  tensor->elements = (size_t)elements;
+  tensor->storage = storage;
+  return tensor->elements * (size_t)tx_type_bytes(tensor->type);
+}

@@ -1,0 +1,83 @@
+// What the formats share. Each lists its tensors with a description of where and how they are stored, so that
+// one reader serves them all.
+#pragma once
+
+#include "base/writer.h"
+#include "ir/expression.h"
+#include "runtime/files/files.h"
+
+typedef struct {
+  tx_context *context;
+  const char *path;
+  const unsigned char *bytes;
+  size_t length;
+} tx_mapping;
+
+typedef struct tx_storage {
+  const unsigned char *bytes; // for a member of a .npz, all of it as it is in the archive
+  size_t length;
+  bool archived, deflated;
+  size_t unpacked_length;
+  uint32_t checksum;
+  size_t offset; // of the elements, within the unpacked bytes
+
+  const char *type_name; // as the file spells it
+  bool opaque;           // NumPy's void: only the size is known
+  bool big_endian, column_major;
+  const char *obstacle; // why it cannot be read, to follow its name; or NULL
+} tx_storage;
+
+// `error: PATH: ` and the rest, with TX_ERROR_PROGRAM.
+_Noreturn void tx_file_fail(tx_context *context, const char *path, const char *format, ...) TX_PRINTF(3);
+// Text from a file, made fit for a message: short, and without control characters.
+const char *tx_file_quote(tx_context *context, const char *text);
+
+// Hands the value to the context, and returns it. NULL means that memory ran out.
+struct json_t *tx_json_keep(tx_context *context, struct json_t *value);
+// The value lasts as long as the context. `what` is what a message calls the text.
+struct json_t *tx_file_parse_json(const tx_mapping *text, const char *what);
+
+// Gives the tensor its shape, and returns its size in bytes. The type or the obstacle must be set.
+size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_storage *storage,
+                         const int64_t *shape, int rank);
+
+static inline uint64_t tx_little_endian(const unsigned char *bytes, int count) {
+  uint64_t value = 0;
+  while (count--)
+    value = value << 8 | bytes[count];
+  return value;
+}
+
+static inline void tx_write_little_endian(tx_writer *writer, uint64_t value, int count) {
+  for (int k = 0; k < count; k++)
+    tx_write_bytes(writer, &(unsigned char){(unsigned char)(value >> 8 * k)}, 1);
+}
+
+#define TX_NPY_MAGIC "\x93NUMPY"
+
+// The bytes before the elements, judged from the first TX_NPY_PREFIX_BYTES of a .npy file.
+enum { TX_NPY_PREFIX_BYTES = 12 };
+size_t tx_npy_header_bytes(const tx_mapping *start);
+// Describes the tensor of a .npy file of `length` bytes, of which `start` has at least the header.
+tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_storage *storage);
+
+void tx_npz_list(const tx_mapping *mapping, tx_file *file);
+// The whole .npy file that a member holds, checked against its checksum.
+const unsigned char *tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
+
+void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
+
+// Is given a file's bytes piece by piece.
+typedef void tx_sink(void *state, const void *bytes, size_t length);
+void tx_npy_produce(tx_context *context, const tx_saved_tensor *tensor, tx_sink *sink, void *state);
+void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
+                    void *state);
+void tx_safetensors_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
+                            void *state);
+
+static inline size_t tx_saved_elements(const tx_saved_tensor *tensor) {
+  size_t elements = 1;
+  for (int k = 0; k < tensor->rank; k++)
+    elements *= (size_t)tensor->shape[k];
+  return elements;
+}

@@ -1,0 +1,202 @@
+// From a path to a list of tensors: maps the file, tells its format, and follows an index to its shards.
+#include "runtime/files/formats.h"
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool ends_with(const char *text, const char *end) {
+  size_t length = strlen(text), end_length = strlen(end);
+  return length >= end_length && strcasecmp(text + length - end_length, end) == 0;
+}
+
+tx_file_format tx_file_format_of(const char *path) {
+  return ends_with(path, ".npy")           ? TX_FORMAT_NPY
+         : ends_with(path, ".npz")         ? TX_FORMAT_NPZ
+         : ends_with(path, ".safetensors") ? TX_FORMAT_SAFETENSORS
+                                           : TX_FORMAT_NONE;
+}
+
+static _Noreturn void cannot_open(tx_context *context, const char *path) {
+  tx_fail(context, TX_ERROR_USAGE, "error: cannot open %s: %s", path, strerror(errno));
+}
+
+typedef struct {
+  int descriptor;
+  void *mapped;
+  size_t length;
+} open_file;
+
+static void release_file(void *resource) {
+  const open_file *file = resource;
+  if (file->descriptor >= 0)
+    close(file->descriptor);
+  if (file->mapped != MAP_FAILED)
+    munmap(file->mapped, file->length);
+}
+
+static tx_mapping read_to_end(tx_context *context, const char *path, int descriptor) {
+  tx_writer writer = {.context = context};
+  char piece[1 << 14];
+  for (ssize_t length; (length = read(descriptor, piece, sizeof piece)) != 0;)
+    if (length > 0)
+      tx_write_bytes(&writer, piece, (size_t)length);
+    else if (errno != EINTR)
+      cannot_open(context, path);
+  return (tx_mapping){context, path, (const unsigned char *)tx_written(&writer), writer.length};
+}
+
+// What cannot be mapped, such as a pipe, is copied.
+static tx_mapping map_file(tx_context *context, const char *path) {
+  open_file *file = TX_NEW(context, open_file);
+  *file = (open_file){.descriptor = open(path, O_RDONLY | O_CLOEXEC), .mapped = MAP_FAILED};
+  tx_defer(context, release_file, file);
+  struct stat status;
+  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
+    cannot_open(context, path);
+  file->length = (size_t)status.st_size;
+  if (S_ISREG(status.st_mode))
+    file->mapped = mmap(NULL, file->length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+  tx_mapping mapping = file->mapped == MAP_FAILED ? read_to_end(context, path, file->descriptor)
+                                                  : (tx_mapping){context, path, file->mapped, file->length};
+  close(file->descriptor);
+  file->descriptor = -1;
+  return mapping;
+}
+
+static bool starts_with(const tx_mapping *mapping, const char *start) {
+  return mapping->length >= strlen(start) && memcmp(mapping->bytes, start, strlen(start)) == 0;
+}
+
+// A .safetensors file starts with any length at all, so it is recognised first, by what follows that.
+static tx_file_format format_within(const tx_mapping *mapping) {
+  if (mapping->length > 8 && tx_little_endian(mapping->bytes + 4, 4) == 0 && mapping->bytes[8] == '{')
+    return TX_FORMAT_SAFETENSORS;
+  if (starts_with(mapping, TX_NPY_MAGIC))
+    return TX_FORMAT_NPY;
+  if (starts_with(mapping, "PK\3\4") || starts_with(mapping, "PK\5\6"))
+    return TX_FORMAT_NPZ;
+  return TX_FORMAT_NONE;
+}
+
+static _Noreturn void not_recognised(const tx_mapping *mapping) {
+  const char *cause = "this is not a .npy, .npz or .safetensors file";
+  if (mapping->length == 0)
+    cause = "the file is empty";
+  else if (starts_with(mapping, "version https://git-lfs"))
+    cause = "this is a Git LFS pointer, not the tensors\nhint: fetch them with `git lfs pull`";
+  else if (mapping->length <= 8 && tx_file_format_of(mapping->path) != TX_FORMAT_NONE)
+    cause = "the file is truncated within its header";
+  tx_file_fail(mapping->context, mapping->path, "%s", cause);
+}
+
+static tx_file *list_tensors(const tx_mapping *mapping) {
+  tx_context *context = mapping->context;
+  tx_file *file = TX_NEW(context, tx_file);
+  switch (format_within(mapping)) {
+  case TX_FORMAT_NONE: not_recognised(mapping);
+  case TX_FORMAT_NPZ: tx_npz_list(mapping, file); break;
+  case TX_FORMAT_SAFETENSORS: tx_safetensors_list(mapping, file); break;
+  case TX_FORMAT_NPY: {
+    tx_storage *storage = TX_NEW(context, tx_storage);
+    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length};
+    file->bare = true;
+    TX_PUSH(context, file->tensors, tx_npy_describe(mapping, mapping->length, storage));
+  }
+  }
+  return file;
+}
+
+static bool leaves_folder(const char *name) {
+  return name[0] == '/' || strncmp(name, "../", 3) == 0 || strstr(name, "/../");
+}
+
+// The tensors of a shard, by name. `shards` has those that are open already.
+static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const char *name) {
+  tx_context *context = index->context;
+  tx_map *tensors = tx_map_get_text(shards, name);
+  if (tensors)
+    return tensors;
+  if (leaves_folder(name))
+    tx_file_fail(context, index->path, "the shard `%s` is outside the index's folder",
+                 tx_file_quote(context, name));
+  const char *slash = strrchr(index->path, '/');
+  int folder_length = slash ? (int)(slash + 1 - index->path) : 0;
+  tx_mapping mapping = map_file(context, tx_format(context, "%.*s%s", folder_length, index->path, name));
+  const tx_file *shard = list_tensors(&mapping);
+  tensors = TX_NEW(context, tx_map);
+  TX_EACH (tensor, shard->tensors)
+    tx_map_put_text(context, tensors, tensor->name, tensor);
+  tx_map_put_text(context, shards, name, tensors);
+  return tensors;
+}
+
+static tx_file *list_shards(const tx_mapping *index) {
+  tx_context *context = index->context;
+  json_t *weight_map = json_object_get(tx_file_parse_json(index, "the index"), "weight_map");
+  if (!json_is_object(weight_map))
+    tx_file_fail(context, index->path, "this is not an index of shards: it has no `weight_map`");
+  tx_file *file = TX_NEW(context, tx_file);
+  tx_map shards = {0};
+  for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
+    const char *name = json_object_iter_key(at), *shard = json_string_value(json_object_iter_value(at));
+    if (!shard)
+      tx_file_fail(context, index->path, "the index names no file for `%s`", tx_file_quote(context, name));
+    const tx_file_tensor *tensor = tx_map_get_text(open_shard(index, &shards, shard), name);
+    if (!tensor)
+      tx_file_fail(context, index->path, "`%s` is not in %s, where the index puts it",
+                   tx_file_quote(context, name), tx_file_quote(context, shard));
+    TX_PUSH(context, file->tensors, *tensor);
+  }
+  return file;
+}
+
+static void close_folder(void *folder) { closedir(folder); }
+
+// The path of the one file whose name has this end, or NULL if there is none.
+static const char *only_file(tx_context *context, DIR *folder, const char *path, const char *end) {
+  const char *found = NULL;
+  rewinddir(folder);
+  for (const struct dirent *entry; (entry = readdir(folder));) {
+    if (entry->d_name[0] == '.' || !ends_with(entry->d_name, end))
+      continue;
+    if (found)
+      tx_fail(context, TX_ERROR_USAGE,
+              "error: %s has several %s files\nhint: name one of them, or add the index if they are shards",
+              path, end);
+    found = tx_format(context, "%s%s%s", path, ends_with(path, "/") ? "" : "/", entry->d_name);
+  }
+  return found;
+}
+
+static const char *file_of_folder(tx_context *context, const char *path) {
+  DIR *folder = opendir(path);
+  if (!folder)
+    cannot_open(context, path);
+  tx_defer(context, close_folder, folder);
+  const char *found = only_file(context, folder, path, ".safetensors.index.json");
+  if (!found)
+    found = only_file(context, folder, path, ".safetensors");
+  if (!found)
+    tx_fail(context, TX_ERROR_USAGE, "error: the folder %s has no .safetensors file or index", path);
+  return found;
+}
+
+const tx_file *tx_file_open(tx_context *context, const char *path) {
+  struct stat status;
+  bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+  tx_mapping mapping =
+      map_file(context, is_folder ? file_of_folder(context, path) : tx_format(context, "%s", path));
+  return ends_with(mapping.path, ".json") ? list_shards(&mapping) : list_tensors(&mapping);
+}
+
+const tx_file_tensor *tx_file_find(const tx_file *file, const char *name) {
+  TX_EACH (tensor, file->tensors)
+    if (strcmp(tensor->name, name) == 0)
+      return tensor;
+  return NULL;
+}

@@ -1,0 +1,136 @@
+// From stored bytes to the elements that a program wants. Each step copies only if it has something to
+// change.
+#include "base/diagnostic.h"
+#include "runtime/files/elements.h"
+#include "runtime/files/formats.h"
+#include <string.h>
+
+enum { TILE = 32 };
+
+typedef struct {
+  tx_context *context;
+  const tx_file_tensor *tensor;
+  const char *name;
+  tx_dtype stored, wanted;
+  size_t size; // of a stored element
+} reading;
+
+static const char *swap_bytes(const reading *job, const char *data) {
+  char *swapped = tx_allocate(job->context, job->tensor->elements, job->size);
+  for (size_t at = 0; at < job->tensor->elements * job->size; at++)
+    swapped[at] = data[at ^ (job->size - 1)];
+  return swapped;
+}
+
+// Strides are in elements. The tiles keep both sides in the cache.
+static void transpose(char *to, size_t to_stride, const char *from, size_t from_stride, size_t rows,
+                      size_t columns, size_t size) {
+  for (size_t top = 0; top < rows; top += TILE)
+    for (size_t left = 0; left < columns; left += TILE)
+      for (size_t row = top; row < TX_MIN(top + TILE, rows); row++)
+        for (size_t column = left; column < TX_MIN(left + TILE, columns); column++)
+          memcpy(to + (row * to_stride + column) * size, from + (column * from_stride + row) * size, size);
+}
+
+// The first and last dimensions are transposed, once for each position in those between.
+static const char *to_row_major(const reading *job, const char *data) {
+  const tx_file_tensor *tensor = job->tensor;
+  size_t rows = (size_t)tensor->shape[0], columns = (size_t)tensor->shape[tensor->rank - 1];
+  size_t planes = tensor->elements / rows / columns;
+  char *ordered = tx_allocate(job->context, tensor->elements, job->size);
+  for (size_t plane = 0; plane < planes; plane++) {
+    size_t stored_plane = 0, rest = plane;
+    for (int k = tensor->rank - 2; k > 0; rest /= (size_t)tensor->shape[k--])
+      stored_plane = stored_plane * (size_t)tensor->shape[k] + rest % (size_t)tensor->shape[k];
+    transpose(ordered + plane * columns * job->size, planes * columns, data + stored_plane * rows * job->size,
+              planes * rows, rows, columns, job->size);
+  }
+  return ordered;
+}
+
+static _Noreturn void refuse(const reading *job, const char *stored, const char *reason) {
+  tx_file_fail(job->context, job->tensor->path, "`%s` is %s in the file but %s in the program%s", job->name,
+               stored, tx_type_name(job->wanted), reason);
+}
+
+static tx_dtype stored_type(const reading *job) {
+  const tx_storage *storage = job->tensor->storage;
+  if (!storage->opaque)
+    return job->tensor->type;
+  if (!tx_is_narrow_float(job->wanted) || job->wanted == TX_F16 ||
+      (size_t)tx_type_bytes(job->wanted) != job->size)
+    refuse(job, tx_format(job->context, "void (`%s`)", storage->type_name),
+           tx_format(job->context, "\nhint: the file does not name its type, so it can be read only as %s",
+                     job->size == 1 ? "f8e4m3 or f8e5m2" : "bf16"));
+  return job->wanted;
+}
+
+static bool fits(tx_scalar value, tx_dtype from, tx_scalar converted, tx_dtype to) {
+  if (tx_is_float(to))
+    return converted.real ==
+           (from == TX_U64 ? (long double)(uint64_t)value.integer : (long double)value.integer);
+  return converted.integer == value.integer && (value.integer >= 0 || (from == TX_U64) == (to == TX_U64));
+}
+
+static const void *convert_integers(const reading *job, const char *data) {
+  void *result = tx_allocate(job->context, job->tensor->elements, (size_t)tx_type_bytes(job->wanted));
+  for (size_t at = 0; at < job->tensor->elements; at++) {
+    tx_scalar value = tx_load_scalar(job->stored, data, at);
+    tx_scalar converted = tx_convert_scalar(value, job->stored, job->wanted);
+    if (!fits(value, job->stored, converted, job->wanted)) {
+      bool negative = value.integer < 0 && job->stored != TX_U64;
+      unsigned long long bits = (unsigned long long)value.integer;
+      refuse(job, tx_type_name(job->stored),
+             tx_format(job->context, ", which cannot hold its value %s%llu (element %zu)",
+                       negative ? "-" : "", negative ? -bits : bits, at));
+    }
+    tx_store_scalar(job->wanted, result, at, converted);
+  }
+  return result;
+}
+
+static const void *convert_floats(const reading *job, const char *data) {
+  if (!tx_is_float(job->wanted))
+    refuse(job, tx_type_name(job->stored), "\nhint: floats are not converted to integers or bools");
+  void *result = tx_allocate(job->context, job->tensor->elements, (size_t)tx_type_bytes(job->wanted));
+  size_t overflows = tx_convert_floats(job->wanted, result, job->stored, data, job->tensor->elements);
+  if (overflows)
+    tx_remark_add(job->context, tx_format(job->context, "warning: %s: `%s` has %zu value%s too large for %s",
+                                          job->tensor->path, job->name, overflows, overflows == 1 ? "" : "s",
+                                          tx_type_name(job->wanted)));
+  return result;
+}
+
+// Kernels take a bool to be 0 or 1, and a file may have any byte.
+static bool has_odd_bools(const reading *job, const char *data) {
+  for (size_t at = 0; job->stored == TX_BOOL && at < job->tensor->elements; at++)
+    if ((unsigned char)data[at] > 1)
+      return true;
+  return false;
+}
+
+const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
+                         bool quietly) {
+  const tx_storage *storage = tensor->storage;
+  if (storage->obstacle)
+    tx_file_fail(context, tensor->path, "`%s` %s", name, storage->obstacle);
+  reading job = {context, tensor, name, .wanted = type, .size = (size_t)tx_type_bytes(tensor->type)};
+  job.stored = stored_type(&job);
+  if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
+    return TX_NEW(context, tx_scalar);
+
+  const char *data =
+      (const char *)(storage->archived ? tx_npz_unpack(context, tensor) : storage->bytes) + storage->offset;
+  if (storage->big_endian)
+    data = swap_bytes(&job, data);
+  if (storage->column_major && tensor->rank > 1)
+    data = to_row_major(&job, data);
+  if (job.stored == type && !has_odd_bools(&job, data))
+    return (uintptr_t)data % job.size ? tx_duplicate(context, data, tensor->elements, job.size) : data;
+
+  const void *converted = tx_is_float(job.stored) ? convert_floats(&job, data) : convert_integers(&job, data);
+  if (job.stored != type && !quietly)
+    tx_remark_add(context, tx_format(context, "note: %s: converted `%s` from %s to %s", tensor->path, name,
+                                     tx_type_name(job.stored), tx_type_name(type)));
+  return converted;
+}
