@@ -1,0 +1,288 @@
+// The axes of a domain make two nests of loops: the outer over what the stage keeps, and the inner over what
+// it combines. Along the strip's axis, in whichever nest, a loop goes a strip at a time. A task is one trip
+// of the outer nest. A reduction with few of those cuts its inner nest into pieces too, and merges them in
+// order.
+#include "ir/evaluate/sweep.h"
+#include "ir/evaluate/lanes.h"
+#include "ir/evaluate/machine.h"
+
+enum { ENOUGH_TASKS = 2 * TX_MAX_WORKERS, SHORTEST_PIECE = 16, CACHE_LINE = 64 };
+
+// The least work that pays for starting a thread.
+static const double WORKER_NANOSECONDS = 200e3;
+
+typedef struct {
+  int depth;
+  int axes[TX_MAX_DOMAIN]; // outermost first
+  int64_t trips;           // of the whole nest
+} nest;
+
+// A reduction under way in each lane. Under ARGMAX and ARGMIN it also has the positions of its values.
+typedef struct {
+  tx_scalar values[TX_MAX_STRIP], positions[TX_MAX_STRIP];
+} accumulator;
+
+typedef struct {
+  const tx_routine *routine;
+  const tx_stage *stage;
+  const tx_storage *out;
+  nest outer, inner;
+  bool along_inner; // the strip's axis is in the inner nest
+  int64_t pieces;
+  accumulator *partials; // by task, if there are several pieces
+  tx_strip *strips[TX_MAX_WORKERS];
+} sweep;
+
+static int64_t pace(const tx_routine *routine, int axis) {
+  return axis == routine->axis ? routine->width : 1;
+}
+
+static int64_t trips_along(const tx_routine *routine, int axis) {
+  return routine->extents[axis] ? (routine->extents[axis] - 1) / pace(routine, axis) + 1 : 0;
+}
+
+static void add_loop(const tx_routine *routine, nest *loops, int axis) {
+  loops->axes[loops->depth++] = axis;
+  loops->trips = tx_wrapping_multiply(loops->trips, trips_along(routine, axis));
+}
+
+static void seek(const tx_routine *routine, const nest *loops, int64_t trip, int64_t *position) {
+  for (int k = loops->depth - 1; k >= 0; k--) {
+    int axis = loops->axes[k];
+    int64_t trips = trips_along(routine, axis);
+    position[axis] = trip ? trip % trips * pace(routine, axis) : 0;
+    trip = trip ? trip / trips : 0;
+  }
+}
+
+// After the last trip comes the first.
+static void advance(const tx_routine *routine, const nest *loops, int64_t *position) {
+  for (int k = loops->depth - 1; k >= 0; k--) {
+    int axis = loops->axes[k];
+    position[axis] += pace(routine, axis);
+    if (position[axis] < routine->extents[axis])
+      return;
+    position[axis] = 0;
+  }
+}
+
+static sweep arrange(const tx_routine *routine) {
+  const tx_stage *stage = routine->stage;
+  sweep plan = {.routine = routine,
+                .stage = stage,
+                .out = &routine->storage[stage->id],
+                .outer.trips = 1,
+                .inner.trips = 1,
+                .along_inner = tx_has_axis(routine->combined, routine->axis),
+                .pieces = 1};
+  // In x @ w, one band of w then serves every row of x while it is in the cache.
+  bool strips_outermost = stage->kind == TX_STAGE_REDUCE && !plan.along_inner;
+  if (strips_outermost)
+    add_loop(routine, &plan.outer, routine->axis);
+  for (int axis = 0; axis < routine->depth; axis++)
+    if (!strips_outermost || axis != routine->axis)
+      add_loop(routine, tx_has_axis(routine->combined, axis) ? &plan.inner : &plan.outer, axis);
+  if (stage->kind == TX_STAGE_REDUCE && plan.outer.trips > 0)
+    plan.pieces = TX_MAX(1, TX_MIN(ENOUGH_TASKS / plan.outer.trips, plan.inner.trips / SHORTEST_PIECE));
+  return plan;
+}
+
+static void store(const sweep *plan, const int64_t *position, const tx_scalar *lanes, int count) {
+  const tx_storage *out = plan->out;
+  int64_t first = 0;
+  for (int k = 0; k < out->rank; k++)
+    first += position[k] * out->strides[k];
+  int axis = plan->routine->axis;
+  tx_lanes_store(out->type, out->data, first, axis < out->rank ? out->strides[axis] : 0, lanes, count);
+}
+
+static tx_scalar combine(const sweep *plan, tx_scalar a, tx_scalar b) {
+  return tx_op_evaluate(tx_combine_op(plan->stage->combine), plan->stage->body->type, (tx_scalar[]){a, b});
+}
+
+static void combine_lanes(const sweep *plan, tx_scalar *into, const tx_scalar *lanes, int count) {
+  tx_lanes_apply(tx_combine_op(plan->stage->combine), plan->stage->body->type,
+                 (const tx_scalar *[]){into, lanes}, into, count);
+}
+
+static void fill_with_identity(const sweep *plan, tx_scalar *lanes) {
+  tx_lanes_ramp(tx_combine_identity(plan->stage->combine, plan->stage->body->type), 0, lanes,
+                plan->routine->width);
+}
+
+static bool finds_position(const sweep *plan) {
+  return plan->stage->combine == TX_COMBINE_ARGMAX || plan->stage->combine == TX_COMBINE_ARGMIN;
+}
+
+// Positive if `a` wins, and zero for a tie. A NaN beats every number.
+static int rank_against(const sweep *plan, tx_scalar a, tx_scalar b) {
+  tx_dtype type = plan->stage->body->type;
+  if (tx_is_float(type) && (isnan(a.real) || isnan(b.real)))
+    return !isnan(b.real) - !isnan(a.real);
+  int order = tx_is_float(type) ? (a.real > b.real) - (a.real < b.real)
+                                : tx_less(type, b.integer, a.integer) - tx_less(type, a.integer, b.integer);
+  return plan->stage->combine == TX_COMBINE_ARGMAX ? order : -order;
+}
+
+static void merge(const sweep *plan, accumulator *into, const tx_scalar *values, const tx_scalar *positions,
+                  int count) {
+  if (!finds_position(plan)) {
+    combine_lanes(plan, into->values, values, count);
+    return;
+  }
+  for (int lane = 0; lane < count; lane++) {
+    int order = rank_against(plan, values[lane], into->values[lane]);
+    if (order > 0 || (order == 0 && positions[lane].integer < into->positions[lane].integer)) {
+      into->values[lane] = values[lane];
+      into->positions[lane] = positions[lane];
+    }
+  }
+}
+
+// Each lane's row-major position among the reduced indices.
+static void number_lanes(const sweep *plan, const tx_strip *strip, tx_scalar *positions) {
+  int64_t first = 0, slope = 0;
+  for (int axis = plan->stage->rank; axis < plan->stage->depth; axis++) {
+    first = first * plan->routine->extents[axis] + strip->position[axis];
+    slope = slope * plan->routine->extents[axis] + (axis == plan->routine->axis);
+  }
+  tx_lanes_ramp((tx_scalar){.integer = first}, slope, positions, strip->length);
+}
+
+static void reduce_piece(const sweep *plan, tx_strip *strip, int64_t *position, int64_t piece,
+                         accumulator *total) {
+  int64_t begin = plan->inner.trips * piece / plan->pieces,
+          end = plan->inner.trips * (piece + 1) / plan->pieces;
+  tx_scalar positions[TX_MAX_STRIP];
+  fill_with_identity(plan, total->values);
+  if (finds_position(plan)) // the identity must lose even a tie, unless there is nothing else
+    tx_lanes_ramp((tx_scalar){.integer = begin < end ? INT64_MAX : 0}, 0, total->positions,
+                  plan->routine->width);
+  seek(plan->routine, &plan->inner, begin, position);
+  for (int64_t trip = begin; trip < end; trip++, advance(plan->routine, &plan->inner, position)) {
+    const tx_scalar *values = tx_strip_run(strip, position);
+    if (finds_position(plan))
+      number_lanes(plan, strip, positions);
+    merge(plan, total, values, positions, strip->length);
+  }
+}
+
+// Lanes that lie along a reduced axis are merged in pairs, which keeps a sum accurate.
+static void finish_reduction(const sweep *plan, const int64_t *position, accumulator *total) {
+  const tx_routine *routine = plan->routine;
+  int count = routine->width;
+  if (plan->along_inner)
+    for (; count > 1; count -= count / 2)
+      merge(plan, total, total->values + count - count / 2, total->positions + count - count / 2, count / 2);
+  else
+    count = (int)TX_MIN(count, routine->extents[routine->axis] - position[routine->axis]);
+  store(plan, position, finds_position(plan) ? total->positions : total->values, count);
+}
+
+static void reduce(const sweep *plan, tx_strip *strip, int64_t *position) {
+  accumulator total;
+  reduce_piece(plan, strip, position, 0, &total);
+  finish_reduction(plan, position, &total);
+}
+
+static void scan(const sweep *plan, tx_strip *strip, int64_t *position) {
+  tx_scalar running[TX_MAX_STRIP];
+  fill_with_identity(plan, running);
+  tx_scalar carry = running[0];
+  for (int64_t trip = 0; trip < plan->inner.trips; trip++, advance(plan->routine, &plan->inner, position)) {
+    const tx_scalar *values = tx_strip_run(strip, position);
+    if (plan->along_inner)
+      for (int lane = 0; lane < strip->length; lane++)
+        running[lane] = carry = combine(plan, carry, values[lane]);
+    else
+      combine_lanes(plan, running, values, strip->length);
+    store(plan, position, running, strip->length);
+  }
+}
+
+static void map(const sweep *plan, tx_strip *strip, int64_t *position) {
+  const tx_scalar *values = tx_strip_run(strip, position);
+  store(plan, position, values, strip->length);
+}
+
+static void update(const sweep *plan, tx_strip *strip, int64_t *position) {
+  const tx_storage *out = plan->out;
+  const tx_scalar *values = tx_strip_run(strip, position);
+  tx_scalar offsets[TX_MAX_STRIP];
+  tx_strip_locate(strip, out, plan->routine->target, offsets);
+  for (int lane = 0; lane < strip->length; lane++) {
+    if (offsets[lane].integer < 0)
+      continue;
+    size_t offset = (size_t)offsets[lane].integer;
+    tx_scalar value = values[lane];
+    if (plan->stage->combine != TX_COMBINE_REPLACE)
+      value = combine(plan, tx_load_scalar(out->type, out->data, offset), value);
+    tx_store_scalar(out->type, out->data, offset, value);
+  }
+}
+
+static void do_trips(void *state, int worker, int64_t begin, int64_t end) {
+  static void (*const by_kind[])(const sweep *, tx_strip *, int64_t *) = {
+      [TX_STAGE_MAP] = map, [TX_STAGE_REDUCE] = reduce, [TX_STAGE_SCAN] = scan, [TX_STAGE_UPDATE] = update};
+  const sweep *plan = state;
+  int64_t position[TX_MAX_DOMAIN] = {0};
+  seek(plan->routine, &plan->outer, begin, position);
+  for (int64_t trip = begin; trip < end; trip++, advance(plan->routine, &plan->outer, position))
+    by_kind[plan->stage->kind](plan, plan->strips[worker], position);
+}
+
+static void do_pieces(void *state, int worker, int64_t begin, int64_t end) {
+  const sweep *plan = state;
+  int64_t position[TX_MAX_DOMAIN] = {0};
+  for (int64_t task = begin; task < end; task++) {
+    seek(plan->routine, &plan->outer, task / plan->pieces, position);
+    reduce_piece(plan, plan->strips[worker], position, task % plan->pieces, &plan->partials[task]);
+  }
+}
+
+static void merge_pieces(const sweep *plan) {
+  int64_t position[TX_MAX_DOMAIN] = {0};
+  for (int64_t trip = 0; trip < plan->outer.trips; trip++, advance(plan->routine, &plan->outer, position)) {
+    accumulator *total = &plan->partials[trip * plan->pieces];
+    for (int64_t piece = 1; piece < plan->pieces; piece++)
+      merge(plan, total, total[piece].values, total[piece].positions, plan->routine->width);
+    finish_reduction(plan, position, total);
+  }
+}
+
+// The writes of an update may collide. One thread makes them, so that they come in one order.
+int tx_sweep_workers(const tx_routine *routine, int available) {
+  if (routine->stage->kind == TX_STAGE_UPDATE)
+    return 1;
+  return (int)fmax(1, fmin(available, routine->nanoseconds / WORKER_NANOSECONDS));
+}
+
+// The padding keeps two workers off one cache line.
+static size_t worker_bytes(const tx_routine *routine) {
+  return (sizeof(tx_strip) + tx_strip_bytes(routine)) / CACHE_LINE * CACHE_LINE + 2 * (size_t)CACHE_LINE;
+}
+
+size_t tx_sweep_bytes(const tx_routine *routine, int workers) {
+  size_t partials = arrange(routine).pieces > 1 ? ENOUGH_TASKS : 0;
+  return (size_t)workers * worker_bytes(routine) + partials * sizeof(accumulator);
+}
+
+tx_fault tx_sweep(const tx_routine *routine, int workers, void *memory) {
+  sweep plan = arrange(routine);
+  for (int worker = 0; worker < workers; worker++) {
+    plan.strips[worker] = memory;
+    *plan.strips[worker] = tx_strip_start(routine, plan.strips[worker] + 1);
+    memory = (char *)memory + worker_bytes(routine);
+  }
+  plan.partials = memory;
+  if (plan.pieces > 1) {
+    tx_share_out(do_pieces, &plan, plan.outer.trips * plan.pieces, workers);
+    merge_pieces(&plan);
+  } else if (plan.out->elements > 0 || plan.stage->kind == TX_STAGE_UPDATE) {
+    tx_share_out(do_trips, &plan, plan.outer.trips, workers);
+  }
+  tx_fault first = {0};
+  for (int worker = 0; worker < workers; worker++)
+    tx_fault_keep_first(&first, plan.strips[worker]->fault);
+  return first;
+}

@@ -1,0 +1,185 @@
+// Checks the rules that ir/graph.h and ir/expression.h state, so that a fault is blamed on the step that made
+// it.
+#include "ir/verify.h"
+
+typedef struct {
+  tx_graph *graph;
+  const char *after;
+  const tx_stage *stage; // under examination
+} verifier;
+
+static void require(const verifier *v, bool holds, const char *rule) {
+  if (!holds)
+    tx_fail(v->graph->context, TX_ERROR_INTERNAL, "internal error after %s: in stage %d (%s), %s", v->after,
+            v->stage->id, v->stage->name ? v->stage->name : "unnamed", rule);
+}
+
+static bool is_in_graph(const tx_graph *graph, const tx_stage *stage) {
+  return stage && stage->id >= 0 && stage->id < graph->stages.count &&
+         graph->stages.items[stage->id] == stage;
+}
+
+static bool is_earlier(const verifier *v, const tx_stage *other) {
+  return is_in_graph(v->graph, other) && other->id < v->stage->id;
+}
+
+static bool all_of_type(const tx_expr *nodes, int count, tx_dtype type) {
+  for (int k = 0; k < count; k++)
+    if (!nodes[k] || nodes[k]->type != type)
+      return false;
+  return true;
+}
+
+static bool is_extent(tx_expr node) {
+  return node && node->type == TX_I64 && !(node->contents & (TX_HAS_INDEX | TX_HAS_DATA));
+}
+
+static bool same_layout(const tx_stage *a, const tx_stage *b) {
+  if (a->type != b->type || a->rank != b->rank)
+    return false;
+  for (int k = 0; k < a->rank; k++)
+    if (a->shape[k] != b->shape[k])
+      return false;
+  return true;
+}
+
+static void verify_table_op(const verifier *v, tx_expr node) {
+  const tx_op_info *info = &tx_ops[node->op];
+  require(v, node->count == info->arity, "an operation has the wrong number of operands");
+  tx_dtype type = node->operands[0]->type;
+  require(v, all_of_type(node->operands, node->count, type), "an operation's operands differ in type");
+  require(v, info->operands == TX_ON_ANY || (info->operands == TX_ON_FLOATS) == tx_is_float(type),
+          "an operation is not defined on its operands' type");
+  require(v, node->type == (tx_is_predicate(node->op) ? TX_BOOL : type), "an operation has the wrong type");
+}
+
+static void verify_read(const verifier *v, tx_expr node) {
+  require(v, is_earlier(v, node->stage), "a read is not of an earlier stage");
+  require(v, node->count == node->stage->rank && all_of_type(node->operands, node->count, TX_I64),
+          "a read lacks one i64 subscript for each dimension");
+  require(v, node->type == tx_compute_type(node->stage->type), "a read has another type than its stage");
+}
+
+static void verify_check(const verifier *v, tx_expr node) {
+  require(v, node->number >= 0 && node->number < v->graph->sites.count, "a check has no site");
+  require(v,
+          node->count == 4 && node->operands[0]->type == node->type && node->operands[1]->type == TX_BOOL &&
+              all_of_type(node->operands + 2, 2, TX_I64),
+          "a check's operands have the wrong types");
+}
+
+static void verify_node(const verifier *v, tx_expr node) {
+  require(v, !tx_is_narrow_float(node->type), "an expression has a float type narrower than f32");
+  switch (node->op) {
+  case TX_OP_CONSTANT: break;
+  case TX_OP_INDEX:
+    require(v, node->number >= 0 && node->number < v->stage->depth && v->stage->domain[node->number] == node,
+            "an index is not of the domain");
+    break;
+  case TX_OP_SIZE:
+    require(v, node->number >= 0 && node->number < v->graph->sizes.count, "a bounded size is unknown");
+    break;
+  case TX_OP_READ: verify_read(v, node); break;
+  case TX_OP_SELECT:
+    require(v,
+            node->count == 3 && node->operands[0]->type == TX_BOOL &&
+                all_of_type(node->operands + 1, 2, node->type),
+            "a selection's operands have the wrong types");
+    break;
+  case TX_OP_CONVERT:
+    require(v, node->count == 1 && node->type == tx_compute_type(node->target),
+            "a conversion has the wrong type");
+    break;
+  case TX_OP_CHECK: verify_check(v, node); break;
+  default:
+    require(v, tx_is_table_op(node->op), "an expression belongs only in a kernel");
+    verify_table_op(v, node);
+  }
+}
+
+static void verify_domain(const verifier *v) {
+  const tx_stage *stage = v->stage;
+  bool depth_fits = stage->kind == TX_STAGE_UPDATE   ? stage->depth >= 0
+                    : stage->kind == TX_STAGE_REDUCE ? stage->depth >= stage->rank
+                                                     : stage->depth == stage->rank;
+  require(v, depth_fits && stage->depth <= TX_MAX_DOMAIN, "the domain has the wrong number of indices");
+  for (int k = 0; k < stage->depth; k++) {
+    tx_expr index = stage->domain[k];
+    require(v, index->op == TX_OP_INDEX && index->number == k,
+            "the domain's indices are not numbered in order");
+    require(v, is_extent(tx_extent(index)), "an index's extent is not an i64 of numbers and sizes");
+    require(v, stage->kind == TX_STAGE_UPDATE || k >= stage->rank || tx_extent(index) == stage->shape[k],
+            "the shape differs from the domain");
+  }
+}
+
+static void verify_computed(const verifier *v) {
+  const tx_stage *stage = v->stage;
+  bool finds_position = stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN;
+  verify_domain(v);
+  require(v, stage->body, "there is no body");
+  if (stage->kind == TX_STAGE_REDUCE && finds_position)
+    require(v, stage->type == TX_I64, "a position is not i64");
+  else
+    require(v, stage->body->type == tx_compute_type(stage->type), "the body has another type than the stage");
+  if (stage->kind == TX_STAGE_REDUCE)
+    require(v, stage->combine != TX_COMBINE_REPLACE, "a reduction replaces");
+  if (stage->kind == TX_STAGE_SCAN) {
+    require(v, !finds_position && stage->combine != TX_COMBINE_REPLACE, "a scan cannot combine that way");
+    require(v, stage->axis >= 0 && stage->axis < stage->rank, "a scan's axis is not of the domain");
+  }
+  if (stage->kind == TX_STAGE_UPDATE) {
+    require(v, stage->combine == TX_COMBINE_SUM || stage->combine == TX_COMBINE_REPLACE,
+            "an update neither adds nor replaces");
+    require(v, is_earlier(v, stage->base) && same_layout(stage, stage->base),
+            "the base is not an earlier stage of the same type and shape");
+    require(v, all_of_type(stage->target, stage->rank, TX_I64), "a target's subscript is not i64");
+  }
+  require(v, stage->chain == TX_CHAIN_NONE || is_earlier(v, stage->leader),
+          "the leader is not an earlier stage");
+  tx_exprs nodes = tx_stage_nodes(v->graph, stage);
+  TX_EACH (node, nodes)
+    verify_node(v, *node);
+}
+
+static void verify_stage(const verifier *v) {
+  const tx_stage *stage = v->stage;
+  require(v, stage->rank >= 0 && stage->rank <= TX_MAX_RANK, "the rank is out of range");
+  for (int k = 0; k < stage->rank; k++)
+    require(v, is_extent(stage->shape[k]), "a dimension is not an i64 of numbers and sizes");
+  if (stage->kind == TX_STAGE_PARAMETER)
+    require(v,
+            stage->parameter >= 0 && stage->parameter < v->graph->parameters.count &&
+                v->graph->parameters.items[stage->parameter].stage == stage,
+            "the graph does not list the parameter");
+  else if (stage->kind == TX_STAGE_TABLE)
+    require(v, stage->table, "the table has no values");
+  else
+    verify_computed(v);
+}
+
+static void verify_result(const verifier *v, const tx_result *result) {
+  require(v, is_in_graph(v->graph, result->stage), "a result is not in the graph");
+  if (result->state < 0)
+    return;
+  require(v,
+          result->state < v->graph->parameters.count &&
+              v->graph->parameters.items[result->state].kind == TX_PARAMETER_STATE,
+          "a result is written back to what is no state");
+  require(v, same_layout(result->stage, v->graph->parameters.items[result->state].stage),
+          "a state's new value has another type or shape");
+}
+
+void tx_verify(tx_graph *graph, const char *after) {
+  for (int id = 0; id < graph->stages.count; id++) {
+    verifier v = {graph, after, graph->stages.items[id]};
+    require(&v, v.stage->id == id, "the id is not the stage's position");
+    verify_stage(&v);
+  }
+  TX_EACH (parameter, graph->parameters)
+    require(&(verifier){graph, after, parameter->stage},
+            is_in_graph(graph, parameter->stage) && parameter->stage->kind == TX_STAGE_PARAMETER,
+            "a parameter is not in the graph");
+  TX_EACH (result, graph->results)
+    verify_result(&(verifier){graph, after, result->stage}, result);
+}
