@@ -1,0 +1,54 @@
+// A host version of each block in codegen/device/hardware.cuh, in the same order.
+
+inline char *shared_memory() { return tx_sim.shared; }
+
+inline void cluster_arrive(TX_SIM_LINE) { tx_sim.cluster_arrive(line); }
+inline void cluster_wait(TX_SIM_LINE) { tx_sim.cluster_wait(line); }
+
+template <class T> inline T *in_block(T *place, int rank, TX_SIM_LINE) {
+  return (T *)tx_sim.in_block((const void *)place, rank, line);
+}
+
+inline unsigned short f16_bits(float value) {
+  const unsigned sign = __float_as_uint(value) >> 16 & 0x8000, bits = __float_as_uint(fabsf(value));
+  if (value != value)
+    return 0x7fff;
+  if (fabsf(value) >= 65520)
+    return sign | 0x7c00;
+  if (fabsf(value) < 0x1p-14f)
+    return sign | unsigned(rintf(fabsf(value) * 0x1p24f));
+  return sign | (bits - (112 << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+}
+
+inline float f16_value(unsigned short bits) {
+  const unsigned sign = (bits & 0x8000u) << 16, rest = (bits & 0x7fffu) << 13;
+  if ((bits & 0x7c00) == 0x7c00)
+    return __uint_as_float(sign | 0x7f800000 | rest);
+  return __uint_as_float(sign | rest) * 0x1p112f;
+}
+
+inline unsigned bf16_pair_bits(float low, float high) {
+  const auto nearest = [](float value) {
+    const unsigned bits = __float_as_uint(value);
+    return value != value ? 0x7fffu : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return nearest(low) | nearest(high) << 16;
+}
+
+// The hardware puts -0 below +0.
+inline float max_or_nan(float a, float b) {
+  return a > b || a != a || (a == b && __float_as_int(b) < 0) ? a : b;
+}
+inline float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
+
+// The approximate ones use up their allowance, so that code which needs more than they promise fails here.
+inline double tx_sim_truncated(double value, int kept_bits) {
+  return __longlong_as_double(__double_as_longlong(value) & -(1ll << (53 - kept_bits)));
+}
+
+inline float fast_exp2(float value) {
+  const float result = tx_sim_truncated(exp2(value), 23);
+  return result < 0x1p-126f ? 0 : result;
+}
+
+inline float fast_divide(float a, float b) { return a * tx_sim_truncated(1 / double(b), 25); }

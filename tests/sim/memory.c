@@ -1,0 +1,106 @@
+// Each region is a mapping of its own: guard pages, slack, the region, up to 15 bytes of slack, guard pages.
+#include "tests/sim/memory.h"
+
+#include "tests/sim/control.h"
+#include "tests/sim/device/machine.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { ALIGNMENT = 16, GUARD_BYTES = 1 << 20, SLACK_BEFORE = 64 };
+
+static tx_sim_region *regions;
+
+static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+char *tx_sim_map(size_t bytes) {
+  char *guard =
+      mmap(NULL, bytes + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  tx_sim_require(guard != MAP_FAILED && !mprotect(guard + GUARD_BYTES, bytes, PROT_READ | PROT_WRITE),
+                 "map memory");
+  return guard + GUARD_BYTES;
+}
+
+static size_t mapped_bytes(size_t bytes) { return round_up(SLACK_BEFORE + bytes, getpagesize()); }
+static char *end_of_slack(const tx_sim_region *region) {
+  return region->start + round_up(region->bytes, ALIGNMENT);
+}
+static char *first_page(const tx_sim_region *region) {
+  return end_of_slack(region) - mapped_bytes(region->bytes);
+}
+
+// NaN as f32 like poison, but different for each region, so that a copy from slack to slack shows.
+static char slack_at(const tx_sim_region *region, const char *place) {
+  return (char)((uintptr_t)place % 4 >= 2 ? TX_SIM_POISON : 0x80 | region->serial % 0x7f);
+}
+
+static char *next_slack(const tx_sim_region *region, char *place) {
+  place = place ? place + 1 : region->start - SLACK_BEFORE;
+  if (place == region->start)
+    place += region->bytes;
+  return place < end_of_slack(region) ? place : NULL;
+}
+
+tx_sim_region *tx_sim_create_region(tx_sim_space space, size_t bytes) {
+  static unsigned serial;
+  char *end = tx_sim_map(mapped_bytes(bytes)) + mapped_bytes(bytes);
+  tx_sim_region *region = tx_sim_zeros(sizeof *region);
+  *region = (tx_sim_region){regions, space, end - round_up(bytes, ALIGNMENT), bytes, serial++};
+  memset(first_page(region), TX_SIM_POISON, mapped_bytes(bytes));
+  for (char *place = NULL; (place = next_slack(region, place));)
+    *place = slack_at(region, place);
+  return regions = region;
+}
+
+void tx_sim_destroy_region(tx_sim_region *region) {
+  tx_sim_region **link = &regions;
+  while (*link != region)
+    link = &(*link)->next;
+  *link = region->next;
+  munmap(first_page(region) - GUARD_BYTES, mapped_bytes(region->bytes) + 2 * GUARD_BYTES);
+  free(region);
+}
+
+void tx_sim_set_accessible(const tx_sim_region *region, bool accessible) {
+  const int access = accessible ? PROT_READ | PROT_WRITE : PROT_NONE;
+  tx_sim_require(!mprotect(first_page(region), mapped_bytes(region->bytes), access), "protect memory");
+}
+
+tx_sim_region *tx_sim_region_holding(const void *start, size_t bytes) {
+  for (tx_sim_region *region = regions; region; region = region->next)
+    if (bytes <= region->bytes && (uintptr_t)start - (uintptr_t)region->start <= region->bytes - bytes)
+      return region;
+  return NULL;
+}
+
+size_t tx_sim_bytes_in(tx_sim_space space) {
+  size_t bytes = 0;
+  for (const tx_sim_region *region = regions; region; region = region->next)
+    bytes += region->space == space ? region->bytes : 0;
+  return bytes;
+}
+
+const void *tx_sim_stray_write(void) {
+  for (const tx_sim_region *region = regions; region; region = region->next)
+    for (char *place = NULL; (place = next_slack(region, place));)
+      if (*place != slack_at(region, place))
+        return place;
+  return NULL;
+}
+
+const char *tx_sim_describe_address(const void *address) {
+  static const char *const names[] = {"a device buffer", "a pinned buffer", "shared memory"};
+  static char text[160];
+  snprintf(text, sizeof text, "address %p, which is near no buffer", address);
+  for (const tx_sim_region *region = regions; region; region = region->next) {
+    const intptr_t offset = (intptr_t)address - (intptr_t)region->start, bytes = (intptr_t)region->bytes;
+    if (offset < -GUARD_BYTES || offset >= bytes + GUARD_BYTES)
+      continue;
+    const bool closed = region->space == TX_SIM_SHARED && offset >= 0 && offset < bytes;
+    snprintf(text, sizeof text, "byte %td of %s of %td bytes%s", offset, names[region->space], bytes,
+             closed ? ", whose block has not started or has ended" : "");
+  }
+  return text;
+}

@@ -1,0 +1,96 @@
+// One order for all streams is one of those that a GPU may choose.
+#include "tests/sim/queue.h"
+
+#include "tests/sim/control.h"
+#include <stdlib.h>
+#include <string.h>
+
+static const double MILLISECONDS_EACH = 0.01, MILLISECONDS_A_THREAD = 1e-5;
+
+static tx_sim_work *first, **last_link = &first;
+static double clock_milliseconds;
+static int fault;
+
+static struct capture_state {
+  CUstream stream;
+  int count;
+  bool spoiled;
+} capture;
+
+static void **copy_arguments(const tx_sim_launch *launch) {
+  const tx_sim_parameter *parameters = launch->kernel->parameters;
+  int count = 0;
+  while (parameters[count].size)
+    count++;
+  void **copies = tx_sim_zeros((count + 1) * sizeof *copies);
+  for (int k = 0; k < count; k++)
+    copies[k] = memcpy(tx_sim_zeros(parameters[k].size), launch->arguments[k], parameters[k].size);
+  return copies;
+}
+
+static void free_arguments(void **arguments) {
+  for (void **argument = arguments; *argument; argument++)
+    free(*argument);
+  free(arguments);
+}
+
+void tx_sim_enqueue(CUstream stream, tx_sim_work work) {
+  if (tx_sim_is_capturing(stream)) {
+    capture.count++;
+    return;
+  }
+  if (work.kind == TX_SIM_LAUNCH)
+    work.launch.arguments = copy_arguments(&work.launch);
+  if (work.kind == TX_SIM_RECORD)
+    work.event->pending++;
+  *last_link = memcpy(tx_sim_zeros(sizeof work), &work, sizeof work);
+  last_link = &(*last_link)->next;
+}
+
+static void perform(const tx_sim_work *work) {
+  clock_milliseconds += MILLISECONDS_EACH;
+  switch (work->kind) {
+  case TX_SIM_COPY: memmove(work->to, work->from, work->bytes); break;
+  case TX_SIM_FILL: memset(work->to, work->value, work->bytes); break;
+  case TX_SIM_LAUNCH:
+    fault = fault ? fault : tx_sim_run(&work->launch);
+    clock_milliseconds += MILLISECONDS_A_THREAD * work->launch.blocks * work->launch.threads;
+    free_arguments(work->launch.arguments);
+    break;
+  case TX_SIM_RECORD:
+    work->event->pending--;
+    work->event->recorded = true;
+    work->event->milliseconds = clock_milliseconds;
+    break;
+  }
+}
+
+int tx_sim_wait(CUevent event) {
+  while (first && (!event || event->pending)) {
+    tx_sim_work *work = first;
+    first = work->next;
+    perform(work);
+    free(work);
+  }
+  if (!first)
+    last_link = &first;
+  return fault;
+}
+
+int tx_sim_fault(void) { return fault; }
+
+void tx_sim_begin_capture(CUstream stream) { capture = (struct capture_state){.stream = stream}; }
+
+int tx_sim_end_capture(void) {
+  capture.stream = NULL;
+  return capture.spoiled ? -1 : capture.count;
+}
+
+bool tx_sim_is_capturing(CUstream stream) { return stream && stream == capture.stream; }
+
+int tx_sim_refuse_in_capture(const char *function) {
+  if (!capture.stream)
+    return 0;
+  capture.spoiled = true;
+  return tx_sim_complain(TX_SIM_CAPTURE_UNSUPPORTED, "%s while a stream is being captured", function);
+}
