@@ -9,7 +9,7 @@
 
 static const int architectures[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
-struct _nvrtcProgram { // NOLINT(bugprone-reserved-identifier): NVRTC's own name
+struct _nvrtcProgram {
   tx_context context;
   const char *source;
   tx_writer log, cubin, ptx;
