@@ -1,0 +1,187 @@
+// Results are first compared with no regard for near ties. Only if that finds a fault is the reference run
+// again with the stages that measure slack, which cost several times as much.
+#include "cli/check.h"
+#include "cli/slack.h"
+#include "ir/evaluate.h"
+#include "runtime/files/elements.h"
+#include <string.h>
+
+// The graph's results after all the steps. A state that has no first value starts as zeros.
+static const tx_tensor *evaluate(tx_context *context, const tx_reference *reference, const tx_graph *graph,
+                                 const void **parameters) {
+  tx_tensor *results = TX_NEW_ARRAY(context, tx_tensor, graph->results.count);
+  void **memory = TX_NEW_ARRAY(context, void *, graph->results.count);
+  for (int k = 0; k < graph->results.count; k++) {
+    const tx_result *result = &graph->results.items[k];
+    results[k] = tx_tensor_for(context, result->name, result->stage, reference->sizes);
+    memory[k] = results[k].data;
+    if (result->state < 0)
+      continue;
+    if (parameters[result->state])
+      memcpy(memory[k], parameters[result->state], tx_tensor_bytes(&results[k]));
+    parameters[result->state] = memory[k];
+  }
+  for (int64_t step = 0; step < reference->steps; step++)
+    tx_evaluate(context, graph, &(tx_evaluation){reference->sizes, parameters, memory});
+  return results;
+}
+
+typedef struct {
+  const tx_tensor *actual, *expected;
+  const double *slack; // or NULL
+  double tolerance, root_mean_square;
+  double norms[TX_SHARES]; // of the finite elements
+  size_t finite[TX_SHARES];
+  tx_comparison shares[TX_SHARES];
+} comparing;
+
+// Scaled, since the squares of an f64 tensor may overflow.
+static void measure_piece(void *state, int share, size_t first, size_t count) {
+  comparing *job = state;
+  double reals[TX_RUN], largest = 0, squares = 0;
+  size_t finite = 0;
+  tx_tensor_reals(job->expected, first, count, reals);
+  for (size_t at = 0; at < count; at++) {
+    finite += isfinite(reals[at]);
+    reals[at] = isfinite(reals[at]) ? fabs(reals[at]) : 0;
+    largest = TX_MAX(largest, reals[at]);
+  }
+  for (size_t at = 0; largest > 0 && at < count; at++)
+    squares += (reals[at] / largest) * (reals[at] / largest);
+  job->finite[share] += finite;
+  job->norms[share] = hypot(job->norms[share], largest * sqrt(squares / (double)job->expected->elements));
+}
+
+static double root_mean_square(comparing *job) {
+  tx_for_pieces(job->expected->elements, measure_piece, job);
+  double norm = 0, finite = 0;
+  for (int share = 0; share < TX_SHARES; share++) {
+    norm = hypot(norm, job->norms[share]);
+    finite += (double)job->finite[share];
+  }
+  return finite > 0 ? norm * sqrt((double)job->expected->elements / finite) : 0;
+}
+
+// Among subnormal numbers, one step of an 8-bit float is more than its tolerance.
+static bool one_step_apart(const comparing *job, size_t at) {
+  const unsigned char *actual = job->actual->data, *expected = job->expected->data;
+  return tx_type_bytes(job->actual->type) == 1 &&
+         (actual[at] + 1 == expected[at] || actual[at] == expected[at] + 1);
+}
+
+// For an element that is not the same in both.
+static void judge(const comparing *job, tx_comparison *found, size_t at, double actual, double expected) {
+  double gap = fabs(actual - expected), scale = 1;
+  if (!tx_is_float(job->actual->type)) {
+    gap = fmax(gap, 1); // an f64 may not tell large integers apart
+  } else if (isfinite(actual) && isfinite(expected)) {
+    scale = fmax(fabs(expected), job->root_mean_square);
+    if (one_step_apart(job, at))
+      scale = fmax(scale, gap / job->tolerance);
+  } else {
+    gap = INFINITY;
+  }
+  bool beyond = gap > job->tolerance * scale;
+  if (beyond && job->slack && job->slack[at] > 0 &&
+      gap <= job->slack[at] + job->tolerance * (scale + job->slack[at])) {
+    found->near_ties++;
+    return;
+  }
+  found->wrong += beyond;
+  if (gap / scale > found->error) {
+    found->error = gap / scale;
+    found->worst = at;
+  }
+}
+
+static void compare_piece(void *state, int share, size_t first, size_t count) {
+  comparing *job = state;
+  size_t size = (size_t)tx_type_bytes(job->actual->type);
+  const char *actual_bytes = job->actual->data, *expected_bytes = job->expected->data;
+  double actual[TX_RUN], expected[TX_RUN];
+  tx_tensor_reals(job->actual, first, count, actual);
+  tx_tensor_reals(job->expected, first, count, expected);
+  tx_comparison found = job->shares[share];
+  for (size_t k = 0, at = first; k < count; k++, at++) {
+    bool same = tx_is_float(job->actual->type)
+                    ? actual[k] == expected[k] || (isnan(actual[k]) && isnan(expected[k]))
+                    : memcmp(actual_bytes + at * size, expected_bytes + at * size, size) == 0;
+    if (!same)
+      judge(job, &found, at, actual[k], expected[k]);
+  }
+  job->shares[share] = found;
+}
+
+static tx_comparison compare(const tx_tensor *actual, const tx_tensor *expected, tx_dtype narrowest,
+                             const double *slack) {
+  comparing job = {.actual = actual, .expected = expected, .slack = slack};
+  if (tx_is_float(actual->type)) {
+    job.tolerance = tx_tolerance(narrowest);
+    job.root_mean_square = root_mean_square(&job);
+  }
+  tx_for_pieces(actual->elements, compare_piece, &job);
+  tx_comparison whole = {.narrowest = narrowest, .tolerance = job.tolerance};
+  for (const tx_comparison *part = job.shares; part < job.shares + TX_SHARES; part++) {
+    whole.wrong += part->wrong;
+    whole.near_ties += part->near_ties;
+    if (part->error > whole.error) {
+      whole.error = part->error;
+      whole.worst = part->worst;
+      whole.expected = tx_load_scalar(expected->type, expected->data, part->worst);
+    }
+  }
+  return whole;
+}
+
+// The reference's, and for any that the graph has gained, zeros or the result of that name.
+static const void **parameters_for(tx_context *context, const tx_reference *reference, const tx_graph *graph,
+                                   const tx_tensor *results) {
+  const void **parameters = TX_NEW_ARRAY(context, const void *, graph->parameters.count);
+  for (int k = 0; k < graph->parameters.count; k++) {
+    const tx_parameter *parameter = &graph->parameters.items[k];
+    if (k < reference->graph->parameters.count)
+      parameters[k] = reference->parameters[k];
+    else if (parameter->kind == TX_PARAMETER_STATE)
+      parameters[k] = tx_tensor_for(context, parameter->name, parameter->stage, reference->sizes).data;
+    else
+      for (int other = 0; other < reference->graph->results.count; other++)
+        if (strcmp(results[other].name, parameter->name) == 0)
+          parameters[k] = results[other].data;
+  }
+  return parameters;
+}
+
+static void allow_near_ties(tx_context *context, const tx_reference *reference, tx_graph *graph,
+                            const tx_precisions *precisions, const tx_tensor *results, tx_comparison *found) {
+  int count = graph->results.count;
+  const int *slack_at = tx_add_slack(graph, precisions);
+  bool may_help = false;
+  for (int k = 0; k < count; k++)
+    may_help |= found[k].wrong && slack_at[k] >= 0;
+  if (!may_help)
+    return;
+  tx_graph_prune(graph);
+  const tx_tensor *expected =
+      evaluate(context, reference, graph, parameters_for(context, reference, graph, results));
+  for (int k = 0; k < count; k++)
+    if (found[k].wrong && slack_at[k] >= 0)
+      found[k] = compare(&results[k], &expected[k], found[k].narrowest, expected[slack_at[k]].data);
+}
+
+const tx_comparison *tx_check_results(tx_context *context, const tx_reference *reference,
+                                      const tx_tensor *results) {
+  tx_graph *graph = tx_graph_clone(context, reference->graph, NULL);
+  tx_precisions precisions = tx_find_precisions(graph, reference->tf32, reference->steps > 1);
+  const tx_tensor *expected =
+      evaluate(context, reference, graph, parameters_for(context, reference, graph, results));
+  tx_comparison *found = TX_NEW_ARRAY(context, tx_comparison, graph->results.count);
+  bool any_wrong = false;
+  for (int k = 0; k < graph->results.count; k++) {
+    found[k] = compare(&results[k], &expected[k],
+                       precisions.of_stage[graph->results.items[k].stage->id].narrowest, NULL);
+    any_wrong |= found[k].wrong > 0;
+  }
+  if (any_wrong)
+    allow_near_ties(context, reference, graph, &precisions, results, found);
+  return found;
+}

@@ -1,0 +1,25 @@
+// --check: a run's results against the reference evaluator's.
+#pragma once
+
+#include "cli/tensor.h"
+
+typedef struct {
+  tx_dtype narrowest; // the float that sets the tolerance
+  double tolerance;   // 0 for integers
+  double error;       // the largest, near ties aside; for integers a plain difference
+  size_t wrong, near_ties;
+  size_t worst;       // the element with that error
+  tx_scalar expected; // its value in the reference
+} tx_comparison;
+
+typedef struct {
+  const tx_graph *graph;
+  const int64_t *sizes;
+  const void *const *parameters; // as they were before the first step
+  int64_t steps;
+  bool tf32;
+} tx_reference;
+
+// One comparison for each of the graph's results.
+const tx_comparison *tx_check_results(tx_context *context, const tx_reference *reference,
+                                      const tx_tensor *results);

@@ -1,0 +1,154 @@
+// From the arguments to a program with all its inputs bound.
+#include "cli/command.h"
+#include "cli/ranges.h"
+#include "cli/tensor.h"
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+void tx_command_require(const tx_command *command, tx_status status) {
+  if (status != TX_OK)
+    tx_fail(command->context, status, "%s", tx_message(command->program));
+}
+
+static tx_status compile_standard_input(tx_command *command, tx_options options) {
+  tx_writer source = {.context = command->context};
+  char piece[BUFSIZ];
+  while (!feof(stdin) && !ferror(stdin))
+    tx_write_bytes(&source, piece, fread(piece, 1, sizeof piece, stdin));
+  if (ferror(stdin))
+    tx_fail_usage(command->context, "cannot read standard input: %s", strerror(errno));
+  options.path = "<stdin>";
+  return tx_compile(tx_written(&source), source.length, &options, &command->program);
+}
+
+static void compile(tx_command *command) {
+  const tx_arguments *arguments = &command->arguments;
+  if (tx_file_format_of(arguments->path) != TX_FORMAT_NONE)
+    tx_fail_usage(command->context, "%s is data, not a program\nhint: -i binds data", arguments->path);
+  tx_options options = {.size = sizeof options,
+                        .device = arguments->device,
+                        .tune = arguments->tune,
+                        .tf32 = arguments->tf32,
+                        .note = tx_show_note,
+                        .progress = tx_show_progress};
+  tx_command_require(command, strcmp(arguments->path, "-") == 0
+                                  ? compile_standard_input(command, options)
+                                  : tx_compile_file(arguments->path, &options, &command->program));
+}
+
+static tx_info find_input(const tx_command *command, const char *name) {
+  int count;
+  tx_names names = {0};
+  tx_command_require(command, tx_input_count(command->program, &count));
+  for (int k = 0; k < count; k++) {
+    tx_info info = {.size = sizeof info};
+    tx_command_require(command, tx_input_info(command->program, k, &info));
+    if (strcmp(info.name, name) == 0)
+      return info;
+    TX_PUSH(command->context, names, info.name);
+  }
+  const tx_declaration *declarations = tx_module_declarations(tx_inspect_module(command->program), &count);
+  for (int k = 0; k < count; k++)
+    if (strcmp(declarations[k].name, name) == 0)
+      tx_fail_usage(command->context, "`%s` is not an input\nhint: -D sets sizes and types", name);
+  tx_fail_usage(command->context, "the program has no input `%s`%s", name,
+                tx_name_hint(command->context, name, names));
+}
+
+static void bind_tensor(const tx_command *command, const tx_tensor *tensor) {
+  tx_command_require(command, tx_bind(command->program, tensor->name, TX_HOST, tensor->type, tensor->rank,
+                                      tensor->shape, tensor->data));
+}
+
+static bool is_file(const tx_assignment *input) { return !input->name || !tx_looks_literal(input->value); }
+
+static void bind_named(const tx_command *command, const tx_assignment *input) {
+  if (is_file(input)) {
+    tx_command_require(command, tx_bind_file(command->program, input->name, input->value));
+    return;
+  }
+  tx_info info = find_input(command, input->name);
+  if (info.role == TX_ROLE_GROUP)
+    tx_fail_usage(command->context, "`%s` is a group, which takes a file or a folder of shards, not `%s`",
+                  info.name, input->value);
+  tx_tensor tensor = tx_parse_literal(command->context, info.name, info.dtype, input->value);
+  bind_tensor(command, &tensor);
+}
+
+// What is bound by name overrides what a file binds wholesale, whichever comes first.
+void tx_command_load(tx_command *command) {
+  const tx_arguments *arguments = &command->arguments;
+  compile(command);
+  TX_EACH (definition, arguments->definitions)
+    tx_command_require(command, tx_define(command->program, definition->name, definition->value));
+  TX_EACH (input, arguments->inputs)
+    if (!input->name)
+      tx_command_require(command, tx_bind_file(command->program, NULL, input->value));
+  TX_EACH (input, arguments->inputs)
+    if (input->name)
+      bind_named(command, input);
+  if (arguments->schedule >= 0)
+    tx_inspect_force_schedule(command->program, arguments->schedule);
+}
+
+const void *tx_command_first_value(const tx_command *command, const tx_parameter *parameter) {
+  const tx_stage *stage = parameter->stage;
+  const void *bound = tx_inspect_host_value(command->context, command->program, parameter);
+  if (bound)
+    return bound;
+  void *data =
+      tx_allocate(command->context, (size_t)tx_stage_elements(stage), (size_t)tx_type_bytes(stage->type));
+  if (parameter->has_default)
+    tx_store_scalar(stage->type, data, 0, parameter->default_value);
+  return data;
+}
+
+static bool needs_value(const tx_command *command, const tx_parameter *parameter) {
+  return !parameter->group && parameter->kind != TX_PARAMETER_STATE && !parameter->has_default &&
+         !tx_inspect_is_bound(command->program, parameter->name);
+}
+
+// Someone who gives real data and forgets a part of it does not want an answer made of noise.
+static void announce_random(const tx_command *command, tx_names names) {
+  const tx_arguments *arguments = &command->arguments;
+  const char *list = tx_name_list(command->context, names), *verb = names.count == 1 ? "is" : "are";
+  TX_EACH (input, arguments->inputs)
+    if (is_file(input) && !arguments->seeded)
+      tx_fail_usage(command->context,
+                    "%s %s not bound\nhint: add `-i %s=FILE`, or `--seed 0` for random values", list, verb,
+                    names.items[0]);
+  tx_say(tx_format(command->context, "note: %s %s random (--seed %" PRIu64 ")", list, verb, arguments->seed));
+}
+
+void tx_command_bind_rest(tx_command *command) {
+  tx_context *context = command->context;
+  const int64_t *sizes;
+  const tx_graph *graph = tx_inspect_graph(context, command->program, &sizes);
+  const tx_parameter *parameters = graph->parameters.items;
+  int count = graph->parameters.count;
+  bool *random = TX_NEW_ARRAY(context, bool, count);
+  tx_names names = {0};
+  for (int k = 0; k < count; k++)
+    if ((random[k] = needs_value(command, &parameters[k])))
+      TX_PUSH(context, names, parameters[k].name);
+  if (names.count == 0)
+    return;
+  announce_random(command, names);
+
+  const void **integers = TX_NEW_ARRAY(context, const void *, count);
+  for (int k = 0; k < count; k++)
+    if (!random[k] && !parameters[k].group && !tx_is_float(parameters[k].stage->type))
+      integers[k] = tx_command_first_value(command, &parameters[k]);
+  const tx_interval *ranges = tx_random_ranges(context, graph, sizes, random, integers);
+  // Binding may replace the graph, so all is made before any is bound.
+  TX_VECTOR(tx_tensor) tensors = {0};
+  for (int k = 0; k < count; k++)
+    if (random[k]) {
+      TX_PUSH(context, tensors, tx_tensor_for(context, parameters[k].name, parameters[k].stage, sizes));
+      tx_fill_random(&tensors.items[tensors.count - 1], command->arguments.seed, ranges[k]);
+    }
+  TX_EACH (tensor, tensors)
+    bind_tensor(command, tensor);
+}

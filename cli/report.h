@@ -1,0 +1,40 @@
+// What a run found, and its two forms.
+#pragma once
+
+#include "cli/check.h"
+#include "runtime/inspect.h"
+
+typedef struct {
+  const char *device;
+  int result_count;
+  const tx_tensor *results;
+  const tx_summary *summaries;
+  const tx_comparison *comparisons; // NULL without --check
+  tx_prepared prepared;
+  tx_costs costs;
+  const tx_timings *timings; // NULL without --bench
+  const tx_trial *trials;    // NULL without --schedules
+  int trial_count;
+} tx_report;
+
+void tx_report_text(tx_writer *out, const tx_report *report);
+void tx_report_json(tx_writer *out, const tx_report *report);
+void tx_plan_json(tx_writer *out, const tx_plan *plan);
+
+// How fast a kernel ran, or the whole program. `roofline` is the share that it reached of what this GPU's
+// memory or arithmetic allows, whichever is the tighter limit.
+typedef struct {
+  double bytes, flops, microseconds, gigabytes_per_second, teraflops, roofline;
+} tx_speed;
+
+// A `kernel` of -1 is the whole program. Without timings there are only bytes and flops.
+tx_speed tx_report_speed(const tx_report *report, int kernel);
+tx_speed tx_trial_speed(const tx_report *report, const tx_trial *trial);
+
+static inline int tx_report_kernel_count(const tx_report *report) {
+  return report->prepared.plan ? report->prepared.plan->kernels.count : 0;
+}
+
+// The schedule that a kernel ran with.
+const char *tx_report_schedule(tx_context *context, const tx_report *report, int kernel);
+const char *tx_verdict_name(tx_verdict verdict);

@@ -1,0 +1,164 @@
+// A run's report, and a plan, for programs. Fields are only ever added.
+#include "cli/report.h"
+#include "codegen/codegen.h"
+#include "runtime/files/formats.h"
+#include <jansson.h>
+
+enum { FIRST_VALUES = 8, DIGITS = 16 };
+
+// Jansson takes NULL for a value that could not be made, and then fails the call that it is given to.
+static void require(tx_context *context, int status) {
+  if (status != 0)
+    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+}
+
+static void put(tx_context *context, json_t *object, const char *key, json_t *value) {
+  require(context, json_object_set_new(object, key, value));
+}
+
+static json_t *put_list(tx_context *context, json_t *object, const char *key) {
+  json_t *list = json_array();
+  put(context, object, key, list);
+  return list;
+}
+
+static json_t *append(tx_context *context, json_t *list, json_t *value) {
+  require(context, json_array_append_new(list, value));
+  return value;
+}
+
+// JSON has no infinities and no NaN, so those are strings.
+static json_t *real(tx_context *context, double value) {
+  return isfinite(value) ? json_real(value) : json_string(tx_format_real(context, value, false));
+}
+
+static json_t *amount(double value) {
+  return value < 0x1p63 ? json_integer((json_int_t)value) : json_real(value);
+}
+
+static json_t *scalar(tx_context *context, tx_dtype type, tx_scalar value) {
+  if (tx_is_float(type))
+    return real(context, value.real);
+  if (type == TX_BOOL)
+    return json_boolean(value.integer);
+  return type == TX_U64 && value.integer < 0 ? json_real((double)(uint64_t)value.integer)
+                                             : json_integer(value.integer);
+}
+
+static int write_piece(const char *bytes, size_t length, void *out) {
+  tx_write_bytes(out, bytes, length);
+  return 0;
+}
+
+static void print(tx_writer *out, const json_t *object) {
+  require(out->context,
+          json_dump_callback(object, write_piece, out, JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS)));
+  tx_write(out, "\n");
+}
+
+static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel *kernel) {
+  return append(context, list,
+                json_pack("{ss ss so so so}", "name", kernel->name, "kind",
+                          tx_skeleton_name(kernel->skeleton), "line",
+                          kernel->span.source ? json_integer(tx_span_line(kernel->span)) : json_null(),
+                          "flops", amount(kernel->flops), "bytes", amount(kernel->bytes)));
+}
+
+// Kernels run one after another, so they share one workspace and one set of counters.
+static size_t extra_bytes(const tx_plan *plan) {
+  size_t workspace = 0, counters = 0;
+  TX_EACH (kernel, plan->kernels) {
+    const tx_code *code = tx_emit_kernel(plan, *kernel, (*kernel)->schedules.items);
+    workspace = TX_MAX(workspace, code->workspace_bytes);
+    counters = TX_MAX(counters, code->counter_bytes);
+  }
+  return plan->scratch_bytes + plan->constant_bytes + workspace + counters;
+}
+
+void tx_plan_json(tx_writer *out, const tx_plan *plan) {
+  tx_context *context = out->context;
+  json_t *object = tx_json_keep(
+      context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->variant.target.arch),
+                         "launches", plan->kernels.count, "scratch_bytes", (json_int_t)extra_bytes(plan)));
+  json_t *kernels = put_list(context, object, "kernels");
+  TX_EACH (kernel, plan->kernels) {
+    json_t *entry = append_kernel(context, kernels, *kernel);
+    put(context, entry, "reason", json_string((*kernel)->reason ? (*kernel)->reason : ""));
+    json_t *schedules = put_list(context, entry, "schedules");
+    TX_EACH (schedule, (*kernel)->schedules)
+      append(context, schedules, json_string(tx_schedule_text(context, *kernel, schedule)));
+  }
+  print(out, object);
+}
+
+static void append_result(tx_context *context, json_t *list, const tx_report *report, int k) {
+  const tx_tensor *tensor = &report->results[k];
+  const tx_summary *summary = &report->summaries[k];
+  json_t *entry =
+      append(context, list, json_pack("{ss ss}", "name", tensor->name, "type", tx_type_name(tensor->type)));
+  json_t *shape = put_list(context, entry, "shape"), *values = put_list(context, entry, "first_values");
+  for (int axis = 0; axis < tensor->rank; axis++)
+    append(context, shape, json_integer(tensor->shape[axis]));
+  for (size_t at = 0; at < TX_MIN(tensor->elements, FIRST_VALUES); at++)
+    append(context, values, scalar(context, tensor->type, tx_load_scalar(tensor->type, tensor->data, at)));
+  put(context, entry, "min",
+      tensor->elements ? scalar(context, tensor->type, summary->minimum) : json_null());
+  put(context, entry, "mean", tensor->elements ? real(context, summary->mean) : json_null());
+  put(context, entry, "max",
+      tensor->elements ? scalar(context, tensor->type, summary->maximum) : json_null());
+  if (!report->comparisons)
+    return;
+  const tx_comparison *found = &report->comparisons[k];
+  put(context, entry, "check",
+      json_pack("{sb so sf sI sI}", "passed", found->wrong == 0, "error", real(context, found->error),
+                "tolerance", found->tolerance, "wrong", (json_int_t)found->wrong, "near_ties",
+                (json_int_t)found->near_ties));
+}
+
+static void put_speed(tx_context *context, json_t *object, tx_speed speed) {
+  put(context, object, "run_us", real(context, speed.microseconds));
+  put(context, object, "gb_per_s", real(context, speed.gigabytes_per_second));
+  put(context, object, "tflop_per_s", real(context, speed.teraflops));
+  put(context, object, "roofline", real(context, speed.roofline));
+}
+
+static void append_trials(tx_context *context, json_t *list, const tx_report *report, int kernel) {
+  for (const tx_trial *trial = report->trials; trial < report->trials + report->trial_count; trial++) {
+    if (trial->kernel != kernel)
+      continue;
+    json_t *entry = append(context, list,
+                           json_pack("{si ss ss}", "number", trial->schedule, "schedule", trial->text,
+                                     "verdict", tx_verdict_name(trial->verdict)));
+    if (trial->verdict == TX_TRIAL_TIMED)
+      put_speed(context, entry, tx_trial_speed(report, trial));
+    else
+      put(context, entry, "problem", json_string(trial->problem));
+  }
+}
+
+void tx_report_json(tx_writer *out, const tx_report *report) {
+  tx_context *context = out->context;
+  const tx_gpu_facts *gpu = report->prepared.gpu;
+  json_t *object =
+      tx_json_keep(context, json_pack("{ss ss? ss?}", "device", report->device, "gpu", gpu ? gpu->name : NULL,
+                                      "arch", gpu ? tx_format(context, "sm_%d", gpu->target.arch) : NULL));
+  json_t *outputs = put_list(context, object, "outputs"), *kernels = put_list(context, object, "kernels");
+  for (int k = 0; k < report->result_count; k++)
+    append_result(context, outputs, report, k);
+  for (int k = 0; k < tx_report_kernel_count(report); k++) {
+    json_t *entry = append_kernel(context, kernels, report->prepared.plan->kernels.items[k]);
+    put(context, entry, "schedule", json_string(tx_report_schedule(context, report, k)));
+    put(context, entry, "schedule_number", json_integer(report->prepared.schedules[k]));
+    if (report->timings)
+      put_speed(context, entry, tx_report_speed(report, k));
+    if (report->trials)
+      append_trials(context, put_list(context, entry, "trials"), report, k);
+  }
+  put(context, object, "compile_ms", real(context, report->costs.compile_ms));
+  put(context, object, "tune_ms", real(context, report->costs.tune_ms));
+  if (report->timings && gpu)
+    put_speed(context, object, tx_report_speed(report, -1));
+  else if (report->timings)
+    put(context, object, "run_us", real(context, report->timings->run_us));
+  print(out, object);
+}

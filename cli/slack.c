@@ -1,0 +1,315 @@
+// Slack is computed by more stages beside the program's own, so the reference evaluator does the work. NULL
+// stands for a slack that is zero everywhere.
+//
+// An integer whose slack cannot be bounded gets an infinite one. A float gets none in that case, and none
+// through a reduction, or else one `where(x > 0, ...)` in a network would excuse all that follows it.
+#include "cli/slack.h"
+
+typedef struct {
+  tx_graph *graph;
+  const tx_precisions *precisions;
+  tx_stage **of_stage; // by id
+  tx_expr *of_node;    // by id, within `stage`
+  tx_stage *stage;
+} tracer;
+
+static tx_expr number(const tracer *trace, double value) { return tx_real(trace->graph, TX_F64, value); }
+static tx_expr real(const tracer *trace, tx_expr value) { return tx_convert(trace->graph, value, TX_F64); }
+static tx_expr slack_of(const tracer *trace, tx_expr node) { return trace->of_node[node->id]; }
+static tx_expr or_zero(const tracer *trace, tx_expr slack) { return slack ? slack : number(trace, 0); }
+
+static tx_expr magnitude(const tracer *trace, tx_expr value) {
+  return tx_unary(trace->graph, TX_OP_ABS, real(trace, value));
+}
+
+static tx_expr distance(const tracer *trace, tx_expr a, tx_expr b) {
+  return magnitude(trace, tx_subtract(trace->graph, real(trace, a), real(trace, b)));
+}
+
+static tx_expr both(const tracer *trace, tx_op op, tx_expr a, tx_expr b) {
+  return a && b ? tx_binary(trace->graph, op, a, b) : a ? a : b;
+}
+
+static tx_expr only_if(const tracer *trace, tx_expr condition, tx_expr amount) {
+  return tx_select(trace->graph, condition, amount, number(trace, 0));
+}
+
+// `amount` wherever there is any `doubt`.
+static tx_expr if_doubtful(const tracer *trace, tx_expr doubt, tx_expr amount) {
+  return doubt ? only_if(trace, tx_below(trace->graph, number(trace, 0), doubt), amount) : NULL;
+}
+
+static tx_expr any_slack(const tracer *trace, const tx_expr *nodes, int count) {
+  tx_expr slack = NULL;
+  for (int k = 0; k < count; k++)
+    slack = both(trace, TX_OP_MAX, slack, slack_of(trace, nodes[k]));
+  return slack;
+}
+
+// A read, within the present stage, of `body` combined over all but its first `rank` indices.
+static tx_expr reduced(const tracer *trace, tx_combine combine, int rank, tx_expr body) {
+  const tx_stage *stage = trace->stage;
+  return tx_read(trace->graph,
+                 tx_stage_reduce(trace->graph, TX_F64, combine, stage->domain, rank, stage->depth, body),
+                 stage->domain);
+}
+
+// The error that a float may have, measured as an output's is: against itself or its root mean square.
+static tx_expr rounding_error(const tracer *trace, tx_expr value, tx_dtype narrowest) {
+  tx_graph *graph = trace->graph;
+  tx_expr size = magnitude(trace, value), finite = tx_below(graph, size, number(trace, INFINITY));
+  size = only_if(trace, finite, size);
+  tx_expr mean_square =
+      tx_binary(graph, TX_OP_DIVIDE, reduced(trace, TX_COMBINE_SUM, 0, tx_multiply(graph, size, size)),
+                reduced(trace, TX_COMBINE_SUM, 0, real(trace, finite)));
+  tx_expr scale = tx_binary(graph, TX_OP_MAX, size, tx_unary(graph, TX_OP_SQRT, mean_square));
+  return only_if(trace, finite, tx_multiply(graph, scale, number(trace, tx_tolerance(narrowest))));
+}
+
+// How far the operand of a decision may be off.
+static tx_expr margin(const tracer *trace, tx_expr node) {
+  tx_precision precision = trace->precisions->of_node[node->id];
+  return both(trace, TX_OP_ADD, slack_of(trace, node),
+              precision.exact ? NULL : rounding_error(trace, node, precision.narrowest));
+}
+
+static tx_expr of_comparison(const tracer *trace, tx_expr gap, tx_expr reach) {
+  return reach ? if_doubtful(trace, reach, real(trace, tx_binary(trace->graph, TX_OP_LESS_EQUAL, gap, reach)))
+               : NULL;
+}
+
+// For a rounding `op`, which never falls as its operand rises.
+static tx_expr of_rounding(const tracer *trace, tx_op op, tx_expr operand, tx_expr reach) {
+  if (!reach)
+    return NULL;
+  tx_graph *graph = trace->graph;
+  tx_expr x = real(trace, operand), middle = tx_unary(graph, op, x);
+  return if_doubtful(trace, reach,
+                     both(trace, TX_OP_MAX,
+                          distance(trace, tx_unary(graph, op, tx_add(graph, x, reach)), middle),
+                          distance(trace, tx_unary(graph, op, tx_subtract(graph, x, reach)), middle)));
+}
+
+static tx_expr of_conversion(const tracer *trace, tx_expr node) {
+  tx_expr operand = node->operands[0];
+  if (node->type == TX_BOOL)
+    return of_comparison(trace, magnitude(trace, operand), margin(trace, operand));
+  if (tx_is_float(operand->type) && !tx_is_float(node->type))
+    return of_rounding(trace, TX_OP_TRUNC, operand, margin(trace, operand));
+  return slack_of(trace, operand);
+}
+
+// (|a| + slack a) * slack b + |b| * slack a
+static tx_expr of_product(const tracer *trace, tx_expr a, tx_expr b) {
+  tx_expr a_slack = slack_of(trace, a), b_slack = slack_of(trace, b);
+  tx_expr largest_a = both(trace, TX_OP_ADD, magnitude(trace, a), a_slack);
+  return both(trace, TX_OP_ADD, if_doubtful(trace, b_slack, both(trace, TX_OP_MULTIPLY, largest_a, b_slack)),
+              if_doubtful(trace, a_slack, both(trace, TX_OP_MULTIPLY, magnitude(trace, b), a_slack)));
+}
+
+static tx_expr of_selection(const tracer *trace, tx_expr condition, tx_expr a, tx_expr b) {
+  tx_expr either = both(trace, TX_OP_MAX, slack_of(trace, a), slack_of(trace, b));
+  tx_expr chosen = either ? tx_select(trace->graph, condition, or_zero(trace, slack_of(trace, a)),
+                                      or_zero(trace, slack_of(trace, b)))
+                          : NULL;
+  return both(
+      trace, TX_OP_MAX, chosen,
+      if_doubtful(trace, slack_of(trace, condition), both(trace, TX_OP_ADD, distance(trace, a, b), either)));
+}
+
+static tx_expr of_operation(const tracer *trace, tx_expr node) {
+  tx_expr a = node->operands[0], b = node->operands[node->count - 1];
+  switch (node->op) {
+  case TX_OP_CHECK:
+  case TX_OP_NEGATE:
+  case TX_OP_ABS: return slack_of(trace, a);
+  case TX_OP_ADD:
+  case TX_OP_SUBTRACT: return both(trace, TX_OP_ADD, slack_of(trace, a), slack_of(trace, b));
+  case TX_OP_MIN:
+  case TX_OP_MAX: return any_slack(trace, node->operands, node->count);
+  case TX_OP_MULTIPLY: return of_product(trace, a, b);
+  case TX_OP_SELECT: return of_selection(trace, a, node->operands[1], b);
+  case TX_OP_CONVERT: return of_conversion(trace, node);
+  case TX_OP_FLOOR:
+  case TX_OP_CEIL:
+  case TX_OP_ROUND:
+  case TX_OP_TRUNC:
+  case TX_OP_SIGN: return of_rounding(trace, node->op, a, margin(trace, a));
+  case TX_OP_LESS:
+  case TX_OP_LESS_EQUAL:
+  case TX_OP_EQUAL:
+  case TX_OP_NOT_EQUAL:
+    return of_comparison(trace, distance(trace, a, b),
+                         both(trace, TX_OP_ADD, margin(trace, a), margin(trace, b)));
+  default: break;
+  }
+  if (!tx_is_float(node->type))
+    return if_doubtful(trace, any_slack(trace, node->operands, node->count),
+                       number(trace, node->type == TX_BOOL ? 1 : INFINITY));
+  if (node->op != TX_OP_FLOOR_DIVIDE)
+    return NULL;
+  tx_expr quotient = tx_binary(trace->graph, TX_OP_DIVIDE, a, b);
+  return of_rounding(trace, TX_OP_FLOOR, quotient,
+                     rounding_error(trace, quotient, trace->precisions->of_node[node->id].narrowest));
+}
+
+static tx_expr of_node(const tracer *trace, tx_expr node) {
+  if (node->op != TX_OP_READ)
+    return node->count && node->op != TX_OP_INDEX ? of_operation(trace, node) : NULL;
+  tx_stage *slack = trace->of_stage[node->stage->id];
+  return both(trace, TX_OP_MAX, slack ? tx_read(trace->graph, slack, node->operands) : NULL,
+              if_doubtful(trace, any_slack(trace, node->operands, node->count), number(trace, INFINITY)));
+}
+
+static bool finds_position(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_REDUCE &&
+         (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN);
+}
+
+// A rival is a position that could win if each value moved within its margin. The slack is the distance to
+// the farthest rival, or with `claims`, to the one that is claimed.
+static tx_expr of_position(const tracer *trace, tx_stage *claims) {
+  tx_graph *graph = trace->graph;
+  tx_stage *stage = trace->stage;
+  tx_expr reach = margin(trace, stage->body), extents[TX_MAX_DOMAIN];
+  if (!reach)
+    return NULL;
+  for (int k = 0; k < stage->depth; k++)
+    extents[k] = tx_extent(stage->domain[k]);
+  tx_expr position =
+      tx_flatten(graph, stage->domain + stage->rank, extents + stage->rank, stage->depth - stage->rank);
+  tx_expr score = tx_multiply(graph, real(trace, stage->body),
+                              number(trace, stage->combine == TX_COMBINE_ARGMAX ? 1 : -1));
+  tx_expr to_beat = reduced(trace, TX_COMBINE_MAX, stage->rank, tx_subtract(graph, score, reach));
+  tx_expr rival = tx_below(graph, to_beat, tx_add(graph, score, reach));
+  if (claims)
+    rival =
+        tx_and(graph, rival, tx_binary(graph, TX_OP_EQUAL, position, tx_read(graph, claims, stage->domain)));
+  return reduced(trace, TX_COMBINE_MAX, stage->rank,
+                 only_if(trace, rival, distance(trace, position, tx_read(graph, stage, stage->domain))));
+}
+
+// A read of `body` reduced or scanned as the present stage's own body is.
+static tx_expr combined(const tracer *trace, tx_combine combine, tx_expr body) {
+  const tx_stage *stage = trace->stage;
+  if (stage->kind == TX_STAGE_REDUCE)
+    return reduced(trace, combine, stage->rank, body);
+  return tx_read(trace->graph,
+                 tx_stage_scan(trace->graph, TX_F64, combine, stage->domain, stage->rank, stage->axis, body),
+                 stage->domain);
+}
+
+static tx_expr of_combination(const tracer *trace) {
+  tx_stage *stage = trace->stage;
+  tx_expr slack = slack_of(trace, stage->body);
+  if (finds_position(stage))
+    return of_position(trace, NULL);
+  if (!slack || tx_is_float(stage->type))
+    return NULL;
+  if (stage->combine == TX_COMBINE_SUM)
+    return combined(trace, TX_COMBINE_SUM, slack);
+  if (stage->combine == TX_COMBINE_PRODUCT)
+    return if_doubtful(trace, combined(trace, TX_COMBINE_MAX, slack), number(trace, INFINITY));
+  tx_graph *graph = trace->graph;
+  tx_expr value = tx_read(graph, stage, stage->domain), body = real(trace, stage->body);
+  tx_expr low = tx_subtract(graph, body, slack), high = tx_add(graph, body, slack);
+  if (stage->type == TX_BOOL) {
+    low = tx_binary(graph, TX_OP_MAX, low, number(trace, 0));
+    high = tx_binary(graph, TX_OP_MIN, high, number(trace, 1));
+  }
+  return both(trace, TX_OP_MAX, distance(trace, combined(trace, stage->combine, low), value),
+              distance(trace, combined(trace, stage->combine, high), value));
+}
+
+// A write whose place is in doubt might have gone to any element.
+static tx_stage *of_update(const tracer *trace) {
+  tx_graph *graph = trace->graph;
+  const tx_stage *stage = trace->stage;
+  tx_stage *base = trace->of_stage[stage->base->id];
+  tx_expr written = slack_of(trace, stage->body), indices[TX_MAX_RANK];
+  tx_expr effect = stage->combine == TX_COMBINE_SUM ? magnitude(trace, stage->body) : number(trace, INFINITY);
+  tx_expr astray = if_doubtful(trace, any_slack(trace, stage->target, stage->rank), effect);
+  if (tx_is_float(stage->type) && stage->combine == TX_COMBINE_SUM)
+    written = astray = NULL;
+  if (!written && !astray)
+    return base;
+  for (int k = 0; k < stage->rank; k++)
+    indices[k] = tx_index(graph, k, stage->shape[k]);
+  tx_expr start = both(trace, TX_OP_ADD, base ? tx_read(graph, base, indices) : NULL,
+                       astray ? reduced(trace, TX_COMBINE_SUM, 0, astray) : NULL);
+  base = tx_stage_map(graph, TX_F64, indices, stage->rank, or_zero(trace, start));
+  return written ? tx_stage_update(graph, base, TX_COMBINE_SUM, stage->domain, stage->depth, stage->target,
+                                   written)
+                 : base;
+}
+
+static tx_stage *as_stage(const tracer *trace, tx_expr slack) {
+  return slack ? tx_stage_map(trace->graph, TX_F64, trace->stage->domain, trace->stage->rank, slack) : NULL;
+}
+
+static void enter(tracer *trace, tx_stage *stage) {
+  trace->stage = stage;
+  tx_exprs nodes = tx_stage_nodes(trace->graph, stage);
+  TX_EACH (node, nodes)
+    trace->of_node[(*node)->id] = of_node(trace, *node);
+}
+
+static tx_stage *of_stage(tracer *trace, tx_stage *stage) {
+  enter(trace, stage);
+  if (stage->kind == TX_STAGE_UPDATE)
+    return of_update(trace);
+  return as_stage(trace, stage->kind == TX_STAGE_MAP ? slack_of(trace, stage->body) : of_combination(trace));
+}
+
+static tx_stage *parameter_like(tx_graph *graph, tx_result result, tx_parameter_kind kind, tx_dtype type) {
+  return tx_stage_parameter(graph, (tx_parameter){.name = result.name, .kind = kind}, type,
+                            result.stage->shape, result.stage->rank);
+}
+
+// Through copies, to the stage that computes the values.
+static tx_stage *source_of(tx_stage *stage) {
+  if (stage->kind != TX_STAGE_MAP || stage->body->op != TX_OP_READ || stage->body->count != stage->rank)
+    return stage;
+  for (int k = 0; k < stage->rank; k++)
+    if (stage->body->operands[k] != stage->domain[k] || stage->body->stage->shape[k] != stage->shape[k])
+      return stage;
+  return source_of(stage->body->stage);
+}
+
+// A position that is an output can be judged by itself, and not just by how far off it is.
+static tx_stage *of_result(tracer *trace, tx_result result) {
+  tx_stage *source = source_of(result.stage);
+  if (result.state >= 0 || !finds_position(source) || !trace->of_stage[source->id])
+    return trace->of_stage[result.stage->id];
+  enter(trace, source);
+  return as_stage(trace,
+                  of_position(trace, parameter_like(trace->graph, result, TX_PARAMETER_INPUT, source->type)));
+}
+
+const int *tx_add_slack(tx_graph *graph, const tx_precisions *precisions) {
+  tx_context *context = graph->context;
+  int stage_count = graph->stages.count, result_count = graph->results.count;
+  tracer trace = {.graph = graph,
+                  .precisions = precisions,
+                  .of_stage = TX_NEW_ARRAY(context, tx_stage *, stage_count),
+                  .of_node = TX_NEW_ARRAY(context, tx_expr, graph->node_count)};
+  TX_EACH (result, graph->results)
+    if (result->state >= 0 && !tx_is_float(result->stage->type))
+      trace.of_stage[graph->parameters.items[result->state].stage->id] =
+          parameter_like(graph, *result, TX_PARAMETER_STATE, TX_F64);
+  for (int k = 0; k < stage_count; k++)
+    if (graph->stages.items[k]->body)
+      trace.of_stage[k] = of_stage(&trace, graph->stages.items[k]);
+
+  int *positions = TX_NEW_ARRAY(context, int, result_count);
+  for (int k = 0; k < result_count; k++) {
+    tx_result result = graph->results.items[k];
+    tx_stage *slack = of_result(&trace, result);
+    const tx_stage *old =
+        result.state < 0 ? NULL : trace.of_stage[graph->parameters.items[result.state].stage->id];
+    positions[k] = slack ? graph->results.count : -1;
+    if (slack)
+      TX_PUSH(context, graph->results, (tx_result){result.name, slack, old ? old->parameter : -1});
+  }
+  return positions;
+}

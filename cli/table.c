@@ -1,0 +1,51 @@
+#include "cli/table.h"
+#include <string.h>
+
+enum { GAP = 2 };
+
+void tx_table_add(tx_table *table, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  char *rest = tx_format_list(table->context, format, arguments);
+  va_end(arguments);
+  for (const char *cell; (cell = strsep(&rest, "\t"));)
+    TX_PUSH(table->context, table->cells, cell);
+}
+
+// Names may have letters of several bytes.
+static int width_of(const char *text) {
+  int width = 0;
+  for (; *text; text++)
+    width += ((unsigned char)*text & 0xc0) != 0x80;
+  return width;
+}
+
+void tx_table_print(tx_writer *out, const tx_table *table) {
+  int columns = (int)strlen(table->alignment), *widths = TX_NEW_ARRAY(table->context, int, columns);
+  for (int k = 0; k < table->cells.count; k++)
+    widths[k % columns] = TX_MAX(widths[k % columns], width_of(table->cells.items[k]));
+  // Spaces are owed until there is text to follow them, so that no line ends in any.
+  for (int k = 0, owed = 0; k < table->cells.count; k++) {
+    const char *cell = table->cells.items[k];
+    int column = k % columns, padding = widths[column] - width_of(cell);
+    int before = table->alignment[column] == '>' ? padding : 0;
+    owed += before;
+    if (*cell) {
+      tx_write(out, "%*s%s", owed, "", cell);
+      owed = 0;
+    }
+    owed += padding - before + GAP;
+    if (column == columns - 1) {
+      tx_write(out, "\n");
+      owed = 0;
+    }
+  }
+}
+
+const char *tx_quantity_text(tx_context *context, double amount, const char *unit) {
+  static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
+  int prefix = 0;
+  for (; amount >= 999.5 && prefix + 1 < TX_COUNT(prefixes); prefix++)
+    amount /= 1000;
+  return tx_format(context, "%.3g %s%s", amount, prefixes[prefix], unit);
+}

@@ -1,0 +1,109 @@
+// Going through large tensors on every processor.
+#include "cli/tensor.h"
+#include "ir/evaluate/machine.h"
+#include "runtime/files/elements.h"
+
+enum {
+  PIECES_PER_WORKER = 64, // fewer are not worth a thread
+  SURELY_FITS = 1 << 26,
+};
+
+tx_tensor tx_tensor_new(tx_context *context, const char *name, tx_dtype type, int rank,
+                        const int64_t *shape) {
+  tx_tensor tensor = {.name = name, .type = type, .rank = rank, .elements = 1};
+  for (int k = 0; k < rank; k++) {
+    tensor.shape[k] = shape[k];
+    tensor.elements *= (size_t)shape[k];
+  }
+  double bytes = (double)tensor.elements * tx_type_bytes(type);
+  if (bytes > SURELY_FITS && bytes > tx_machine_memory())
+    tx_fail(
+        context, TX_ERROR_MEMORY,
+        "error: `%s` is %s, %.1f GB, which is more than this machine's memory\nhint: -D makes a size smaller",
+        name, tx_tensor_type_text(context, &tensor), bytes / 1e9);
+  tensor.data = tx_allocate(context, tensor.elements, (size_t)tx_type_bytes(type));
+  return tensor;
+}
+
+tx_tensor tx_tensor_for(tx_context *context, const char *name, const tx_stage *stage, const int64_t *sizes) {
+  int64_t shape[TX_MAX_RANK];
+  for (int k = 0; k < stage->rank; k++)
+    shape[k] = tx_evaluate_size(stage->shape[k], sizes);
+  return tx_tensor_new(context, tx_format(context, "%s", name), stage->type, stage->rank, shape);
+}
+
+typedef struct {
+  size_t elements, per_share;
+  tx_piece_work *work;
+  void *state;
+} sharing;
+
+static void do_shares(void *state, int worker, int64_t begin, int64_t end) {
+  (void)worker;
+  const sharing *job = state;
+  for (int64_t share = begin; share < end; share++) {
+    size_t first = (size_t)share * job->per_share, stop = TX_MIN(first + job->per_share, job->elements);
+    for (; first < stop; first += TX_RUN)
+      job->work(job->state, (int)share, first, TX_MIN(stop - first, TX_RUN));
+  }
+}
+
+void tx_for_pieces(size_t elements, tx_piece_work *work, void *state) {
+  size_t pieces = elements / TX_RUN + 1;
+  sharing job = {elements, (pieces / TX_SHARES + 1) * TX_RUN, work, state};
+  size_t workers = TX_MIN((size_t)tx_machine_workers(), pieces / PIECES_PER_WORKER + 1);
+  tx_share_out(do_shares, &job, TX_SHARES, (int)workers);
+}
+
+void tx_tensor_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals) {
+  tx_load_reals(tensor->type, (const char *)tensor->data + first * (size_t)tx_type_bytes(tensor->type), count,
+                reals);
+}
+
+typedef struct {
+  const tx_tensor *tensor;
+  tx_summary shares[TX_SHARES]; // each mean is that share's part of the whole one
+} summing;
+
+static void merge(tx_dtype type, tx_summary *summary, tx_summary part) {
+  summary->minimum = tx_op_evaluate(TX_OP_MIN, type, (tx_scalar[]){summary->minimum, part.minimum});
+  summary->maximum = tx_op_evaluate(TX_OP_MAX, type, (tx_scalar[]){summary->maximum, part.maximum});
+  summary->mean += part.mean;
+}
+
+static void summarise_piece(void *state, int share, size_t first, size_t count) {
+  summing *job = state;
+  const tx_tensor *tensor = job->tensor;
+  double reals[TX_RUN], low = INFINITY, high = -INFINITY, mean = 0, weight = 1 / (double)tensor->elements;
+  bool has_nan = false;
+  tx_tensor_reals(tensor, first, count, reals);
+  for (size_t at = 0; at < count; at++) {
+    low = TX_MIN(low, reals[at]);
+    high = TX_MAX(high, reals[at]);
+    has_nan |= isnan(reals[at]);
+    mean += reals[at] * weight;
+  }
+  tx_summary part = {
+      .minimum = tx_convert_scalar((tx_scalar){.real = has_nan ? NAN : low}, TX_F64, tensor->type),
+      .maximum = tx_convert_scalar((tx_scalar){.real = has_nan ? NAN : high}, TX_F64, tensor->type),
+      .mean = mean};
+  if (!tx_is_float(tensor->type) && TX_MAX(high, -low) >= 0x1p53) { // beyond what an f64 holds exactly
+    part.minimum = part.maximum = tx_load_scalar(tensor->type, tensor->data, first);
+    for (size_t at = first; at < first + count; at++) {
+      tx_scalar value = tx_load_scalar(tensor->type, tensor->data, at);
+      merge(tensor->type, &part, (tx_summary){value, value, 0});
+    }
+  }
+  merge(tensor->type, &job->shares[share], part);
+}
+
+tx_summary tx_summarise(const tx_tensor *tensor) {
+  tx_summary summary = {tx_type_highest(tensor->type), tx_type_lowest(tensor->type), 0};
+  summing job = {.tensor = tensor};
+  for (int share = 0; share < TX_SHARES; share++)
+    job.shares[share] = summary;
+  tx_for_pieces(tensor->elements, summarise_piece, &job);
+  for (int share = 0; share < TX_SHARES; share++)
+    merge(tensor->type, &summary, job.shares[share]);
+  return summary;
+}
