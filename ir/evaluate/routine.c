@@ -24,15 +24,16 @@ static void list_steps(tx_graph *graph, tx_routine *routine) {
   const tx_stage *stage = routine->stage;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   tx_map places = {0};
+  tx_step *steps = routine->steps.items = TX_NEW_ARRAY(context, tx_step, nodes.count);
   TX_EACH (node, nodes) {
     int *operands = TX_NEW_ARRAY(context, int, (*node)->count);
     uint32_t axes = (*node)->op == TX_OP_INDEX ? 1U << (*node)->number : 0;
     for (int k = 0; k < (*node)->count; k++) {
       operands[k] = (int)((tx_expr *)tx_map_get(&places, (*node)->operands[k]) - nodes.items);
-      axes |= routine->steps.items[operands[k]].axes;
+      axes |= steps[operands[k]].axes;
     }
     tx_map_put(context, &places, *node, node);
-    TX_PUSH(context, routine->steps, (tx_step){.node = *node, .operands = operands, .axes = axes});
+    steps[routine->steps.count++] = (tx_step){.node = *node, .operands = operands, .axes = axes};
   }
   routine->body = (int)((tx_expr *)tx_map_get(&places, stage->body) - nodes.items);
   for (int k = 0; stage->kind == TX_STAGE_UPDATE && k < stage->rank; k++)
@@ -104,7 +105,7 @@ static void lay_out_step(const tx_routine *routine, tx_step *step) {
 }
 
 static void lay_out(tx_routine *routine, int axis) {
-  int64_t widest = TX_MIN(TX_MAX_STRIP, LANE_BUDGET / routine->steps.count);
+  int64_t widest = TX_MIN(TX_MAX_STRIP, LANE_BUDGET / TX_MAX(routine->steps.count, 1));
   routine->axis = axis;
   routine->width = (int)TX_MAX(1, TX_MIN(widest, routine->extents[axis]));
   TX_EACH (step, routine->steps)

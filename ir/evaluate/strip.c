@@ -92,8 +92,13 @@ static int64_t place_in_domain(const tx_strip *strip, const tx_step *step, int l
   return place;
 }
 
-static void check(tx_strip *strip, const tx_step *step, const tx_scalar *const *operands) {
-  const tx_scalar *needed = operands[1], *subscript = operands[2], *extent = operands[3];
+static const tx_scalar *operand(const tx_strip *strip, const tx_step *step, int k) {
+  return strip->values[step->operands[k]];
+}
+
+static void check(tx_strip *strip, const tx_step *step) {
+  const tx_scalar *needed = operand(strip, step, 1), *subscript = operand(strip, step, 2);
+  const tx_scalar *extent = operand(strip, step, 3);
   int count = 1;
   for (int k = 1; k < step->node->count; k++)
     count = tx_is_uniform(&strip->routine->steps.items[step->operands[k]]) ? count : strip->length;
@@ -109,9 +114,9 @@ static void check(tx_strip *strip, const tx_step *step, const tx_scalar *const *
 static const tx_scalar *compute(tx_strip *strip, const tx_step *step, tx_scalar *out) {
   tx_expr node = step->node;
   int count = step->by_lane ? strip->length : 1;
-  const tx_scalar *operands[TX_MAX_RANK];
-  for (int k = 0; k < node->count; k++)
-    operands[k] = strip->values[step->operands[k]];
+  const tx_scalar *operands[3] = {0};
+  for (int k = 0; k < TX_MIN(node->count, TX_COUNT(operands)); k++)
+    operands[k] = operand(strip, step, k);
   switch (node->op) {
   case TX_OP_CONSTANT: return &node->value;
   case TX_OP_INDEX: out->integer = strip->position[node->number]; break;
@@ -119,7 +124,7 @@ static const tx_scalar *compute(tx_strip *strip, const tx_step *step, tx_scalar 
   case TX_OP_READ: return read_stage(strip, step, out, count);
   case TX_OP_SELECT: tx_lanes_select(operands, out, count); break;
   case TX_OP_CONVERT: tx_lanes_convert(node->operands[0]->type, node->target, operands[0], out, count); break;
-  case TX_OP_CHECK: check(strip, step, operands); return operands[0];
+  case TX_OP_CHECK: check(strip, step); return operands[0];
   default: tx_lanes_apply(node->op, node->operands[0]->type, operands, out, count);
   }
   return out;

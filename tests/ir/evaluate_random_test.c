@@ -127,7 +127,7 @@ static tx_scalar combined(const tx_stage *stage, tx_scalar a, tx_scalar b) {
 }
 
 static void interpret(const tx_stage *stage) {
-  tx_expr extents[DEEPEST];
+  tx_expr extents[DEEPEST] = {0};
   int64_t position[DEEPEST], count = volume(stage->shape, stage->rank);
   for (int k = 0; k < stage->depth; k++)
     extents[k] = tx_extent(stage->domain[k]);
