@@ -1,0 +1,79 @@
+"""tx.h, declared for ctypes."""
+
+import ctypes
+import functools
+import os
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+# Each of these is in the order of its enum.
+TUNE_LEVELS = ("quick", "off", "full")
+ROLES = ("input", "weights", "state", "group", "output")
+HOST, DEVICE = range(2)
+
+NoteCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("tune", c_int),
+        ("tf32", c_int),
+        ("path", c_char_p),
+        ("cache_directory", c_char_p),
+        ("note", NoteCallback),
+        ("progress", c_void_p),
+        ("user", c_void_p),
+    )
+
+
+class Info(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("role", c_int),
+        ("dtype", c_int),
+        ("rank", c_int),
+        ("optional", c_int),
+        ("shape", POINTER(c_int64)),
+        ("bytes", c_size_t),
+    )
+
+
+# The result, then the arguments.
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "tx_version": (c_char_p,),
+    "tx_compile": (c_int, c_char_p, c_size_t, POINTER(Options), POINTER(c_void_p)),
+    "tx_compile_file": (c_int, c_char_p, POINTER(Options), POINTER(c_void_p)),
+    "tx_free": (None, c_void_p),
+    "tx_message": (c_char_p, c_void_p),
+    "tx_define": (c_int, c_void_p, c_char_p, c_char_p),
+    "tx_input_count": (c_int, c_void_p, POINTER(c_int)),
+    "tx_input_info": (c_int, c_void_p, c_int, POINTER(Info)),
+    "tx_output_count": (c_int, c_void_p, POINTER(c_int)),
+    "tx_output_info": (c_int, c_void_p, c_int, POINTER(Info)),
+    "tx_bind": (c_int, c_void_p, c_char_p, c_int, c_int, c_int, POINTER(c_int64), c_void_p),
+    "tx_bind_file": (c_int, c_void_p, c_char_p, c_char_p),
+    "tx_bind_output": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_size_t),
+    "tx_prepare": (c_int, c_void_p),
+    "tx_device": (c_char_p, c_void_p),
+    "tx_launch": (c_int, c_void_p, c_void_p),
+    "tx_wait": (c_int, c_void_p, c_void_p),
+    "tx_fetch": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
+}
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    built = Path(__file__).resolve().parent.parent.parent / "build" / "libtx.so"
+    path = os.environ.get("TX_LIBRARY") or (str(built) if built.exists() else "libtx.so.1")
+    try:
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        raise OSError(f"cannot load libtx: {error}; run `make`, or set TX_LIBRARY to its path") from None
+    for name, (result, *arguments) in _PROTOTYPES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library

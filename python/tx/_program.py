@@ -1,0 +1,255 @@
+"""A program, as an object over its handle."""
+
+import ctypes
+import os
+import warnings
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _library, _memory
+from ._errors import BY_STATUS, Error, Note, UsageError
+
+PathLike = str | os.PathLike[str]
+Tune = Literal["off", "quick", "full"]
+
+
+class HasStream(Protocol):
+    @property
+    def cuda_stream(self) -> int: ...
+
+
+Stream = int | HasStream | None
+
+
+@dataclass(frozen=True)
+class Info:
+    """An input or an output. A group has no `dtype`, and `shape` is None while it is not settled."""
+
+    name: str
+    role: str
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    optional: bool
+
+
+def _encode(text: PathLike | None) -> bytes | None:
+    if text is None:
+        return None
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise UsageError(f"{text!r} holds a null character")
+    return encoded
+
+
+def _stream_handle(stream: Stream) -> int | None:
+    return stream if stream is None or isinstance(stream, int) else stream.cuda_stream
+
+
+def _free(handle: ctypes.c_void_p, borrowed: dict[object, object]) -> None:
+    _library.load().tx_free(handle)
+    handle.value = None
+    borrowed.clear()
+
+
+class Program:
+    """Made by `compile` or `compile_file`. It belongs to one thread at a time."""
+
+    def __init__(self) -> None:
+        self._handle = ctypes.c_void_p()
+        self._notes: list[bytes] = []
+        self._borrowed: dict[object, object] = {}  # all that the library points to
+        self._finalizer = weakref.finalize(self, _free, self._handle, self._borrowed)
+
+    def _open(
+        self,
+        parse: Callable[[_library.Options, ctypes.c_void_p], int],
+        device: str,
+        tune: Tune,
+        tf32: bool,
+        cache_directory: PathLike | None,
+        path: PathLike | None,
+    ) -> "Program":
+        if tune not in _library.TUNE_LEVELS:
+            raise UsageError(f"tune must be 'off', 'quick' or 'full', not {tune!r}")
+        notes = self._notes  # a callback that held `self` would keep it alive
+        self._borrowed["note"] = note = _library.NoteCallback(lambda _, text: notes.append(text))
+        options = _library.Options(
+            size=ctypes.sizeof(_library.Options),
+            device=_encode(device),
+            tune=_library.TUNE_LEVELS.index(tune),
+            tf32=tf32,
+            path=_encode(path),
+            cache_directory=_encode(cache_directory),
+            note=note,
+        )
+        self._report(parse(options, self._handle))
+        return self
+
+    def _report(self, status: int) -> None:
+        # A warning may be set to raise, which it could not do from inside the callback.
+        while self._notes:
+            warnings.warn(self._notes.pop(0).decode(errors="replace"), Note, stacklevel=4)
+        if status:
+            message = _library.load().tx_message(self._handle).decode(errors="replace")
+            raise BY_STATUS.get(status, Error)(message or "out of memory")
+
+    def _live_handle(self) -> ctypes.c_void_p:
+        if not self._handle:
+            raise UsageError("the program is closed")
+        return self._handle
+
+    def _call(self, function: str, *arguments: object) -> None:
+        self._report(getattr(_library.load(), function)(self._live_handle(), *arguments))
+
+    def _list(self, side: str) -> dict[str, Info]:
+        count, found = ctypes.c_int(), {}
+        self._call(f"tx_{side}_count", count)
+        for index in range(count.value):
+            info = _library.Info(size=ctypes.sizeof(_library.Info))
+            self._call(f"tx_{side}_info", index, info)
+            name, role = info.name.decode(), _library.ROLES[info.role]
+            dtype = None if role == "group" else _memory.TYPES[info.dtype].name
+            shape = tuple(info.shape[: info.rank]) if dtype and (info.shape or info.rank == 0) else None
+            found[name] = Info(name, role, dtype, shape, bool(info.optional))
+        return found
+
+    def _output(self, name: str) -> tuple[str, tuple[int, ...]]:
+        outputs = self.outputs
+        info = outputs.get(name)
+        if info is None or info.dtype is None or info.shape is None:
+            raise UsageError(f"the program has no output or state `{name}`; it has {', '.join(outputs)}")
+        return info.dtype, info.shape
+
+    @property
+    def inputs(self) -> dict[str, Info]:
+        """The inputs, weights, states and groups, in the order declared."""
+        return self._list("input")
+
+    @property
+    def outputs(self) -> dict[str, Info]:
+        """The outputs in order, then the states. This checks the program under the present bindings."""
+        return self._list("output")
+
+    @property
+    def device(self) -> str | None:
+        """Where the program runs, `cpu` or `cuda:N`, once it has been prepared."""
+        name: bytes | None = _library.load().tx_device(self._live_handle())
+        return name.decode() if name else None
+
+    def define(self, /, **values: int | str) -> None:
+        """Sets sizes and type names, like `-D name=value`."""
+        for name, value in values.items():
+            self._call("tx_define", _encode(name), _encode(str(value)))
+
+    def bind(self, name: str, value: object) -> None:
+        """Binds an input, a weight, a state or `group.member` to an array, a tensor, or numbers."""
+        if not _memory.is_tensor(value):
+            declared = self.inputs.get(name)
+            if declared is None or declared.dtype is None:
+                raise UsageError(f"the program declares no tensor `{name}`; it has {', '.join(self.inputs)}")
+            value = _memory.literal(name, value, declared.dtype)
+        view = _memory.view(name, value)
+        shape = (ctypes.c_int64 * len(view.shape))(*view.shape)
+        dtype = _memory.TYPES.index(view.type)
+        status = _library.load().tx_bind(
+            self._live_handle(), _encode(name), view.memory, dtype, len(shape), shape, view.address
+        )
+        self._borrow(("input", name), view, status)
+
+    def _borrow(self, key: object, view: _memory.View, status: int) -> None:
+        if status == 0:
+            self._borrowed[key] = view
+        self._report(status)
+
+    def bind_file(self, path: PathLike, name: str | None = None) -> None:
+        """Binds a group or one tensor from a file; with no name, every declared tensor that the file has."""
+        self._call("tx_bind_file", _encode(name), _encode(path))
+
+    def bind_output(self, name: str, value: object) -> None:
+        """Has an output written to an array or tensor of its type: of its shape, or flat and long enough."""
+        view = _memory.view(name, value, writable=True)
+        dtype, shape = self._output(name)
+        if view.type.name != dtype or (view.shape != shape and len(view.shape) != 1):
+            raise UsageError(f"`{name}` is {dtype}{list(shape)}, not {view.type.name}{list(view.shape)}")
+        status = _library.load().tx_bind_output(
+            self._handle, _encode(name), view.memory, view.address, view.bytes
+        )
+        self._borrow(("output", name), view, status)
+
+    def prepare(self) -> None:
+        """Compiles, tunes and allocates for the present bindings. A run does this itself if need be."""
+        self._call("tx_prepare")
+
+    def launch(self, stream: Stream = None) -> None:
+        """Starts a run. With all tensors on the device, a prepared run can be captured in a CUDA graph."""
+        self._call("tx_launch", _stream_handle(stream))
+
+    def wait(self, stream: Stream = None) -> None:
+        """Waits for the stream, and raises the range error of any run since the last wait."""
+        self._call("tx_wait", _stream_handle(stream))
+
+    def run(self, stream: Stream = None) -> None:
+        """Launches, then waits."""
+        self.launch(stream)
+        self.wait(stream)
+
+    def fetch(self, name: str) -> NDArray[Any]:
+        """A copy of an output of the last run, or of a state."""
+        dtype, shape = self._output(name)
+        array = np.empty(shape, _memory.numpy_type(dtype))
+        self._call("tx_fetch", _encode(name), array.ctypes.data, array.nbytes)
+        return array
+
+    def close(self) -> None:
+        """Frees the program now, and not when it is collected."""
+        self._finalizer()
+
+    def __enter__(self) -> "Program":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def compile(
+    source: str,
+    *,
+    device: str = "auto",
+    tune: Tune = "quick",
+    tf32: bool = False,
+    cache_directory: PathLike | None = None,
+    path: PathLike | None = None,
+) -> Program:
+    """Parses a program. `path` names the source in messages and anchors its imports."""
+    text = source.encode()
+
+    def parse(options: _library.Options, handle: ctypes.c_void_p) -> int:
+        return int(_library.load().tx_compile(text, len(text), options, handle))
+
+    return Program()._open(parse, device, tune, tf32, cache_directory, path)
+
+
+def compile_file(
+    path: PathLike,
+    *,
+    device: str = "auto",
+    tune: Tune = "quick",
+    tf32: bool = False,
+    cache_directory: PathLike | None = None,
+) -> Program:
+    """Parses the program in a file."""
+
+    def parse(options: _library.Options, handle: ctypes.c_void_p) -> int:
+        return int(_library.load().tx_compile_file(_encode(path), options, handle))
+
+    return Program()._open(parse, device, tune, tf32, cache_directory, None)
+
+
+def version() -> str:
+    """The version of the library in use."""
+    return str(_library.load().tx_version().decode())
