@@ -1,0 +1,70 @@
+#!/usr/bin/env python3
+"""Times the way from source to loaded kernels, without CUDA's own start-up, as `tcc --json` reports it.
+
+Each figure comes from a fresh process: with a cold cache and no tuning, with a cold cache and quick tuning,
+and with the cache that the last left behind. The status is 1 if a workload fails.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import suite
+
+GOALS_MS = {"cold": 300, "quick": 2000, "warm": 10}
+
+
+def milliseconds(tcc: Path, name: str, tune: str, cache: str) -> float:
+    command = [str(tcc), str(suite.WORKLOADS / f"{name}.tx"), "--device", "cuda", "--tune", tune, "--json"]
+    done = subprocess.run(command, env=os.environ | {"TX_CACHE_DIR": cache}, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"status {done.returncode}: {done.stderr.strip()}")
+    report = json.loads(done.stdout)
+    return float(report["compile_ms"] + report["tune_ms"])
+
+
+def measure(tcc: Path, name: str) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as untuned, tempfile.TemporaryDirectory() as tuned:
+        return {
+            "cold": milliseconds(tcc, name, "off", untuned),
+            "quick": milliseconds(tcc, name, "quick", tuned),
+            "warm": milliseconds(tcc, name, "quick", tuned),
+        }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", type=suite.named, metavar="NAME", help="default: the 14 memory-bound workloads")
+    add(
+        "--json", type=Path, default=suite.BUILD / "latency.json", metavar="FILE", help="default: %(default)s"
+    )
+    add("--tcc", type=Path, default=suite.BUILD / "tcc", help="default: %(default)s")
+    options = parser.parse_args()
+
+    report: dict[str, object] = {}
+    failed = False
+    print(
+        f"{'ms (goal; * is over)':20}"
+        + "".join(f"{f'{kind} ({goal})':>14} " for kind, goal in GOALS_MS.items())
+    )
+    for name in [name for group in options.names for name in group] or suite.MEMORY_BOUND:
+        try:
+            times = measure(options.tcc, name)
+        except (OSError, RuntimeError) as error:
+            report[name], failed = {"error": str(error)}, True
+            print(f"{name:20} FAILED: {error}", flush=True)
+        else:
+            report[name] = {f"{kind}_ms": ms for kind, ms in times.items()}
+            cells = (f"{ms:14.1f}{'*' if ms > GOALS_MS[kind] else ' '}" for kind, ms in times.items())
+            print(f"{name:20}{''.join(cells)}", flush=True)
+        suite.save(options.json, report)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,167 @@
+#!/usr/bin/env python3
+"""Times the workloads beside their PyTorch peers, after checking our outputs against the peer's.
+
+Ours and the peers take turns in one process, as CUDA graphs. The share of the copy rate counts each input
+as read once and each output as written once, and a state as both. The status is 1 if a workload fails.
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import statistics
+import sys
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import suite
+
+sys.path.insert(0, str(suite.TOP / "python"))
+
+Record = dict[str, Any]
+
+LEVELS = ("off", "quick", "full")
+ROW_WORKLOADS = {"softmax": "softmax bf16", "softmax_long": "softmax f32", "layer_norm": "layer_norm bf16"}
+ROW_LENGTHS = (33, 1000, 4097, 32000, 100003)
+ROW_ELEMENTS = 1 << 26
+COLUMNS = "{:23} {:5} {:>10} {:>12} {:>9} {:>8} {:>8} {:>8}  {}"
+
+
+@dataclass
+class Case:
+    label: str
+    workload: str
+    sizes: dict[str, int] = field(default_factory=dict)
+
+
+def measure_in_worker(case: Case, levels: list[str], with_peers: bool) -> tuple[Record, Record]:
+    import measure  # PyTorch takes seconds to load, and only the worker needs it
+
+    return measure.measure(case.workload, case.sizes, levels, with_peers), measure.machine()
+
+
+def measurements(cases: list[Case], levels: list[str], with_peers: bool) -> Iterator[tuple[Record, Record]]:
+    """A crash or an illegal address ends a process's use of CUDA, so a new worker takes over after one."""
+    waiting = list(cases)
+    while waiting:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+            healthy = True
+            while waiting and healthy:
+                case = waiting.pop(0)
+                try:
+                    row, machine = worker.submit(measure_in_worker, case, levels, with_peers).result()
+                except Exception as error:
+                    traceback.print_exception(error)
+                    row, machine, healthy = {"error": f"{type(error).__name__}: {error}"}, {}, False
+                yield {"name": case.label, "workload": case.workload} | row, machine
+
+
+def print_row(row: Record) -> None:
+    if "error" in row:
+        print(f"{row['name']:23} FAILED: {row['error']}", flush=True)
+        return
+    best = row["best_peer"]
+    for level, ours in row["ours"].items():
+        peer = (best, f"{row['peers_us'][best]:.1f}", f"{ours['speedup']:.2f}x") if best else ("-", "-", "-")
+        rest = (f"{ours['copy_share']:.1%}", row["launches"] or "?")
+        verdict = "WRONG: " + "; ".join(ours["wrong"]) if ours["wrong"] else "ok"
+        print(COLUMNS.format(row["name"], level, f"{ours['us']:.1f}", *peer, *rest, verdict), flush=True)
+
+
+def passed(row: Record) -> bool:
+    return "error" not in row and not any(ours["wrong"] for ours in row["ours"].values())
+
+
+def summarise(rows: list[Record], levels: list[str]) -> Record:
+    """Means over the memory-bound workloads that passed. Those of ratios are geometric."""
+    counted = [row["ours"] for row in rows if row["workload"] in suite.MEMORY_BOUND and passed(row)]
+    summary: Record = {"count": len(counted), "speedup": {}, "copy_share": {}, "time_ratio": {}}
+    if not counted:
+        return summary
+    for level in levels:
+        summary["copy_share"][level] = statistics.mean(ours[level]["copy_share"] for ours in counted)
+        if counted[0][level]["speedup"]:
+            summary["speedup"][level] = statistics.geometric_mean(ours[level]["speedup"] for ours in counted)
+    for lower, higher in pairwise(levels):
+        ratios = (ours[lower]["us"] / ours[higher]["us"] for ours in counted)
+        summary["time_ratio"][f"{lower}/{higher}"] = statistics.geometric_mean(ratios)
+    return summary
+
+
+def print_summary(summary: Record) -> None:
+    if summary["count"]:
+        print(f"\nOver the {summary['count']} memory-bound cases that passed:")
+    for level, share in summary["copy_share"].items():
+        speedup = summary["speedup"].get(level)
+        against_peers = f", geometric mean {speedup:.3f}x the best peer" if speedup else ""
+        print(f"  {level}: mean {share:.1%} of the copy rate{against_peers}")
+    for pair, ratio in summary["time_ratio"].items():
+        print(f"  time of {pair}: geometric mean {ratio:.3f}")
+
+
+def tune_levels(text: str) -> list[str]:
+    if not set(text.split(",")) <= set(LEVELS):
+        raise argparse.ArgumentTypeError(f"the levels are {', '.join(LEVELS)}")
+    return [level for level in LEVELS if level in text.split(",")]
+
+
+def choose_cases(names: list[str], rows: bool) -> list[Case]:
+    if not rows:
+        return [Case(name, name) for name in names]
+    return [
+        Case(f"{label} {length}", name, {"M": round(ROW_ELEMENTS / length), "N": length})
+        for name, label in ROW_WORKLOADS.items()
+        if name in names
+        for length in ROW_LENGTHS
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "names",
+        nargs="*",
+        type=suite.named,
+        metavar="NAME",
+        help="workloads, or `memory` for the 14 memory-bound",
+    )
+    add("--json", type=Path, default=suite.BUILD / "bench.json", metavar="FILE", help="default: %(default)s")
+    add("--tune", type=tune_levels, default=["quick"], metavar="LEVELS", help="such as off,quick,full")
+    add("--no-peers", action="store_true", help="check against the first peer, but time only ours")
+    add("--rows", action="store_true", help="softmax and layer norm over several row lengths, with no peers")
+    options = parser.parse_args()
+    names = [name for group in options.names for name in group] or list(suite.NAMES)
+    cases = choose_cases(names, options.rows)
+    if not cases:
+        parser.error(f"--rows covers only {', '.join(ROW_WORKLOADS)}")
+    if not importlib.util.find_spec("torch"):
+        sys.exit("The benchmark needs a GPU, and PyTorch with CUDA: pip install torch")
+
+    rows: list[Record] = []
+    report: Record = {}
+    print(
+        COLUMNS.format(
+            "workload", "tune", "us", "best peer", "us", "speedup", "of copy", "launches", "check"
+        ),
+        flush=True,
+    )
+    for row, machine in measurements(cases, options.tune, not (options.no_peers or options.rows)):
+        rows.append(row)
+        print_row(row)
+        report |= machine | {"workloads": rows, "summary": summarise(rows, options.tune)}
+        suite.save(options.json, report)
+    print_summary(report["summary"])
+    if "gpu" in report:
+        print(f"{report['gpu']}, PyTorch {report['torch']}, copy rate {report['copy_GBps']:.0f} GB/s")
+    good = sum(map(passed, rows))
+    print(f"{good} passed, {len(rows) - good} failed; the figures are in {options.json}")
+    return int(good < len(rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
