@@ -1,0 +1,273 @@
+#!/usr/bin/env python3
+"""Acceptance tests of the command.
+
+    accept.py [SUITE] [options] [-- COMMAND...]
+    accept.py workloads -- build/tcc --tune off
+    accept.py workloads --tiny -- build/tcc-sim --tune off
+
+workloads  runs each workload with --check, at reduced and at odd sizes
+emit       compiles each workload to a cubin for each architecture; needs no GPU
+files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
+all        the default
+
+The command is build/tcc unless one is given, and runs with `--device cuda` unless it names a device.
+"""
+
+import argparse
+import fnmatch
+import functools
+import importlib.util
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parents[2]
+WORKLOADS = sorted((TOP / "bench" / "workloads").glob("*.tx"))
+ARCHITECTURES = (75, 80, 89, 90, 100, 120)
+
+# Reduced sizes keep the alignment and, where the reference allows, the row lengths of the real ones, so they
+# take the same paths. Odd ones keep only the divisibility that a program needs. Tiny ones suit the simulator.
+SIZES = {  # name: (reduced, odd, tiny)
+    "adamw": ("N=1048576", "N=1000003", "N=1031"),
+    "add_rms_norm": ("M=512", "M=301 N=4097", "M=5 N=264"),
+    "attention": ("B=2 H=2 S=256", "B=1 H=3 S=131 D=67", "B=1 H=2 S=9 D=8"),
+    "attention_causal": ("B=2 H=2 S=256", "B=3 H=1 S=257 D=33", "B=2 H=1 S=11 D=8"),
+    "attention_decode": ("B=2 H=8 G=2 S=2048", "B=3 H=9 G=3 S=1031 D=65", "B=1 H=4 G=2 S=37 D=8"),
+    "attention_window": (
+        "B=1 H=4 G=2 S=384 W=128",
+        "B=1 H=9 G=3 S=199 D=35 W=61",
+        "B=1 H=2 G=1 S=13 D=8 W=5",
+    ),
+    "bias_gelu": ("M=512", "M=301 N=4097", "M=5 N=136"),
+    "black_scholes": ("N=1048576", "N=1000003", "N=1031"),
+    "column_stats": ("M=4096", "M=4099 N=1021", "M=131 N=36"),
+    "conv": ("B=2 H=14 W=14", "B=3 H=13 W=11 C=19 O=37", "B=1 H=5 W=4 C=3 O=5"),
+    "cosine": ("N=4194304", "N=4000037", "N=5003"),
+    "cross_entropy": ("M=128 V=32768", "M=67 V=50257", "M=3 V=1031"),
+    "cumsum": ("M=128", "M=67 N=32771", "M=3 N=1100"),
+    "gemv_int4": ("N=512", "N=301 K=1408", "N=5 K=256"),
+    "heat": ("H=1024 W=2048", "H=1021 W=1531", "H=19 W=36"),
+    "layer_norm": ("M=4096", "M=2053 N=771", "M=9 N=72"),
+    "linear_gelu": ("M=256 N=512", "M=131 N=259 K=193", "M=9 N=16 K=24"),
+    "lm_head": ("M=128 V=2048", "M=67 V=1031 K=193", "M=5 V=37 K=16"),
+    "matmul": ("M=512 N=512 K=512", "M=257 N=131 K=389", "M=9 N=16 K=24"),
+    "matmul_f32": ("M=512 N=512 K=512", "M=131 N=389 K=257", "M=17 N=9 K=13"),
+    "matmul_fp8": ("M=256 N=256 K=512", "M=257 N=131 K=389", "M=9 N=8 K=32"),
+    "matmul_int8": ("M=256 N=256 K=512", "M=389 N=257 K=131", "M=9 N=8 K=32"),
+    "nbody": ("N=2048", "N=1031", "N=37"),
+    "nearest": ("N=4096 K=256", "N=2053 K=131 D=17", "N=37 K=11 D=4"),
+    "rope": ("B=2 T=256 H=8", "B=3 T=131 H=5 D=66", "B=2 T=5 H=3 D=16"),
+    "skinny": ("N=256", "M=7 N=131 K=4099", "M=3 N=9 K=136"),
+    "softmax": ("M=512", "M=301 N=4097", "M=5 N=264"),
+    "softmax_long": ("M=32", "M=19 N=131075", "M=2 N=9001"),
+    "swiglu": ("M=256 N=256 K=512", "M=131 N=259 K=193", "M=9 N=8 K=24"),
+    "transpose_add": ("N=2048", "N=1531", "N=67"),
+}
+
+
+class Skipped(Exception):
+    pass
+
+
+def need(*packages):
+    for package in packages:
+        if not importlib.util.find_spec(package):
+            raise Skipped(f"{package} is not installed")
+
+
+def check_workload(path, sizes, tcc, folder):
+    definitions = [word for size in sizes.split() for word in ("-D", size)]
+    tcc(path, *definitions, "--check", "--seed", "1")
+
+
+def check_cubin(path, architecture, tcc, folder):
+    tcc(path, "--emit", "cubin", "--arch", f"sm_{architecture}", "-o", folder / "out.cubin")
+    assert (folder / "out.cubin").read_bytes().startswith(b"\x7fELF"), "the cubin is not an ELF file"
+
+
+def write_program(folder, text):
+    (folder / "program.tx").write_text(text)
+    return folder / "program.tx"
+
+
+def check_npy(layout, tcc, folder):
+    need("numpy")
+    import numpy as np
+
+    x = np.random.default_rng(0).normal(size=(67, 1031)).astype(np.float32)
+    saved = {
+        "plain": x,
+        "fortran": np.asfortranarray(x),
+        "float64": x.astype("f8"),
+        "big_endian": x.astype(">f4"),
+    }
+    np.save(folder / "x.npy", saved[layout])
+    program = write_program(folder, "input x: f32[M, N]\noutput y = softmax(x)")
+    tcc(program, "-i", f"x={folder}/x.npy", "-o", f"y={folder}/y.npy")
+    y = np.load(folder / "y.npy")
+    assert y.dtype == np.float32, f"y is {y.dtype}"
+    np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-4)
+
+
+def check_archive(kind, tcc, folder):
+    """Tensors of several types, among them a scalar, an empty one and a state, all in one file."""
+    need("numpy", "safetensors")
+    import numpy as np
+    from safetensors.numpy import load_file, save_file
+
+    random = np.random.default_rng(1)
+    given = {
+        "table": random.normal(size=(50, 33)).astype(np.float16),
+        "ids": random.integers(0, 50, 129),
+        "keep": random.random(129) < 0.5,
+        "step": np.array(3, np.int32),
+        "count": random.integers(0, 9, 50).astype(np.int32),
+        "nothing": np.zeros((0, 3)),
+    }
+    program = write_program(
+        folder,
+        """input table: f16[V, D]; input ids: i64[T]; input keep: bool[T]; input step: i32
+        input nothing: f64[Z, 3]; state count: i32[V]
+        output rows[t, d] = where(keep[t], table[ids[t], d], 0)
+        output dropped = not keep
+        output zeros[c] = sum[z](nothing[z, c])
+        count[ids[t]] += step""",
+    )
+    suffix = "safetensors" if kind == "safetensors" else "npz"
+    source, target = folder / f"in.{suffix}", folder / f"out.{suffix}"
+    if kind == "safetensors":
+        save_file(given, source, metadata={"format": "np"})
+    else:
+        (np.savez if kind == "npz" else np.savez_compressed)(source, **given)
+    tcc(program, "-i", source, "-o", target)
+    written = load_file(target) if kind == "safetensors" else dict(np.load(target))
+    expected = {
+        "rows": np.where(given["keep"][:, None], given["table"][given["ids"]], 0),
+        "dropped": ~given["keep"],
+        "zeros": np.zeros(3),
+        "count": given["count"] + 3 * np.bincount(given["ids"], minlength=50).astype(np.int32),
+    }
+    assert written.keys() == expected.keys(), f"the file has {list(written)}"
+    for name, array in expected.items():
+        np.testing.assert_array_equal(written[name], array, name, strict=True)
+
+
+def check_shards(tcc, folder):
+    need("numpy", "safetensors")
+    import numpy as np
+    from safetensors.numpy import save_file
+
+    layers = np.random.default_rng(2).normal(size=(2, 33, 33)).astype(np.float32)
+    shards = {f"h.{k}.weight": f"model-{k + 1:05}-of-00002.safetensors" for k in range(2)}
+    for (name, shard), layer in zip(shards.items(), layers, strict=True):
+        save_file({name: layer}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": shards}))
+    program = write_program(folder, "weights model.*\noutput y = model.h[0].weight @ model.h[1].weight")
+    tcc(program, "-i", f"model={folder}", "-o", f"y={folder}/y.npy")
+    np.testing.assert_allclose(np.load(folder / "y.npy"), layers[0] @ layers[1], atol=1e-4)
+
+
+def check_bf16(tcc, folder):
+    need("torch", "safetensors")
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    a, b = torch.randn(2, 67, 129, generator=torch.Generator().manual_seed(3)).bfloat16()
+    save_file({"a": a.clone(), "b": b.clone()}, folder / "in.safetensors")
+    program = write_program(folder, "input a, b: bf16[M, N]\noutput y = a * b")
+    tcc(program, "-i", folder / "in.safetensors", "-o", folder / "out.safetensors")
+    torch.testing.assert_close(load_file(folder / "out.safetensors")["y"], a * b, rtol=0, atol=0)
+
+
+def workload_tests(options):
+    for path in WORKLOADS:
+        for kind, sizes in zip(("reduced", "odd", "tiny"), SIZES[path.stem], strict=True):
+            if (kind == "tiny") == options.tiny:
+                yield f"{path.stem}/{kind}", functools.partial(check_workload, path, sizes)
+
+
+def emit_tests(options):
+    for path in WORKLOADS:
+        for architecture in ARCHITECTURES:
+            yield f"{path.stem}/sm_{architecture}", functools.partial(check_cubin, path, architecture)
+
+
+def file_tests(options):
+    for layout in ("plain", "fortran", "float64", "big_endian"):
+        yield f"npy/{layout}", functools.partial(check_npy, layout)
+    for kind in ("npz", "compressed", "safetensors"):
+        yield f"archive/{kind}", functools.partial(check_archive, kind)
+    yield "safetensors/shards", check_shards
+    yield "safetensors/bf16", check_bf16
+
+
+SUITES = {"workloads": workload_tests, "emit": emit_tests, "files": file_tests}
+
+
+def run_test(name, test, command, timeout):
+    def tcc(*arguments):
+        words = [*command, *map(str, arguments)]
+        done = subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=timeout)
+        said = (done.stdout[-1000:] + done.stderr[-2000:]).strip()
+        assert done.returncode == 0, f"status {done.returncode} from {shlex.join(words)}\n{said}"
+
+    began = time.perf_counter()
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            test(tcc, Path(folder))
+        verdict, detail = "passed", f"{time.perf_counter() - began:.1f} s"
+    except Skipped as reason:
+        verdict, detail = "skipped", reason
+    except Exception as error:
+        verdict, detail = "failed", f"{type(error).__name__}: {error}"
+    print(f"{verdict if verdict == 'passed' else verdict.upper()} {name}: {detail}\n", end="", flush=True)
+    return verdict
+
+
+def is_chosen(name, patterns):
+    parts = (name, *name.split("/"))
+    return not patterns or any(fnmatch.fnmatch(part, pattern) for part in parts for pattern in patterns)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("suite", nargs="?", choices=[*SUITES, "all"], default="all")
+    add("command", nargs="*", help="after `--` if it has options")
+    add("--tiny", action="store_true", help="sizes for the simulator")
+    add(
+        "--only",
+        action="append",
+        metavar="PATTERN",
+        help="such as 'softmax*', odd or rope/sm_75; may be repeated",
+    )
+    add("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0))))
+    add("--timeout", type=float, default=120, metavar="SECONDS", help="for each test")
+    end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    options = parser.parse_intermixed_args(sys.argv[1:end])
+    built = Path(os.environ.get("TX_BUILD", TOP / "build")) / "tcc"
+    command = [*options.command, *sys.argv[end + 1 :]] or [str(built)]
+    if not any(word.startswith("--device") for word in command):
+        command += ["--device", "cuda"]
+
+    tests = [
+        test for name, suite in SUITES.items() if options.suite in (name, "all") for test in suite(options)
+    ]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        chosen = [test for test in tests if is_chosen(test[0], options.only)]
+        verdicts = list(pool.map(lambda test: run_test(*test, command, options.timeout), chosen))
+    skipped = f", {verdicts.count('skipped')} skipped" if "skipped" in verdicts else ""
+    print(f"{verdicts.count('passed')} passed, {verdicts.count('failed')} failed{skipped}")
+    return int("failed" in verdicts or "passed" not in verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
