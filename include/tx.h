@@ -147,7 +147,8 @@ TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory
 TX_API tx_status tx_bind_file(tx_program *program, const char *name, const char *path);
 
 // Has an output written to `data`, which has room for `capacity` bytes: device memory by each run, host
-// memory by tx_wait. An output that is not bound is kept by the program, for tx_fetch.
+// memory by tx_wait. An output that is not bound is kept by the program, for tx_fetch; NULL makes it so
+// again.
 TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory, void *data,
                                 size_t capacity);
 
@@ -155,7 +156,7 @@ TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory
 
 // Checks, compiles, tunes, allocates and uploads weights, for the present bindings. A run does this itself if
 // need be. It is needed again after a change of a definition or a shape, but for a bounded size only once for
-// each power of two, and once when a device pointer is first off a 16-byte boundary.
+// each power of two, with device pointers that are all on 16-byte boundaries and with some that are not.
 TX_API tx_status tx_prepare(tx_program *program);
 
 // Where the program runs, "cpu" or "cuda:N", once it has been prepared; before that, NULL.
@@ -164,12 +165,13 @@ TX_API const char *tx_device(const tx_program *program);
 // Starts a run on `stream`, a CUstream or cudaStream_t; NULL is the default stream. Once the program is
 // prepared and if no input is in host memory, this does not allocate, compile or synchronise, and can be
 // captured in a CUDA graph. The graph is valid until a definition or a size that is not bounded changes, a
-// weight or state is bound again, or the program is freed. On the CPU the run is over when this returns.
+// weight or state is bound again, or the program is freed. On the CPU the run is over when this returns, and
+// a range error surfaces here.
 TX_API tx_status tx_launch(tx_program *program, void *stream);
 
 // Waits for `stream`. A subscript that was out of range in any run since the last wait, replays of a graph
-// included, surfaces here as TX_ERROR_PROGRAM. Outputs and states then hold unspecified values; no other
-// memory was touched, and the program can run again.
+// included, surfaces here as TX_ERROR_PROGRAM, or from an earlier call that had to wait. Outputs and states
+// then hold unspecified values; no other memory was touched, and the program can run again.
 TX_API tx_status tx_wait(tx_program *program, void *stream);
 
 // tx_launch and tx_wait on the default stream.

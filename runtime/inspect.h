@@ -13,7 +13,7 @@ bool tx_inspect_is_bound(const tx_program *program, const char *name);
 // The graph under the present bindings, and the value of each of its bounded sizes. `sizes` may be NULL.
 tx_graph *tx_inspect_graph(tx_context *context, tx_program *program, const int64_t **sizes);
 
-// The host memory that a parameter of that graph is bound to, in its type; NULL if there is none.
+// What a parameter of that graph is bound to on the host, or its default, in its type; else NULL.
 const void *tx_inspect_host_value(tx_context *context, tx_program *program, const tx_parameter *parameter);
 
 // ---- Without running ----

@@ -1,0 +1,34 @@
+// A loaded kernel with its arguments packed, so that launching it is one call of the driver.
+#pragma once
+
+#include "codegen/codegen.h"
+#include "runtime/cache.h"
+#include "runtime/gpu.h"
+
+typedef struct {
+  const tx_code *code;
+  CUfunction function;
+  unsigned blocks;
+  uint64_t *values;
+  void **arguments; // point to the values
+} tx_launcher;
+
+// What a kernel's arguments stand for.
+typedef struct {
+  CUdeviceptr (*locate)(const void *buffers, const tx_buffer *buffer);
+  const void *buffers;
+  const int64_t *sizes;
+  CUdeviceptr workspace, counters, fault;
+} tx_places;
+
+// Equal for kernels with equal text.
+tx_key tx_code_key(const tx_code *code);
+// For each key, the position of the first that equals it.
+const int *tx_first_equals(tx_context *context, const tx_key *keys, int count);
+
+tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code);
+tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule module, const char *entry,
+                             const tx_code *code);
+void tx_launcher_pack(tx_context *context, tx_launcher *launcher, const tx_places *places);
+void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
+                   CUstream stream);

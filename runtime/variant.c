@@ -1,0 +1,181 @@
+// Variants: the kernels of a graph for one bucket of each bounded size, and for aligned pointers or any.
+#include "passes/passes.h"
+#include "runtime/program.h"
+#include <math.h>
+#include <string.h>
+
+enum { VECTOR_BYTES = 16 };
+
+// [0, 1], [2, 2], [3, 4], [5, 8] and so on, within what the size may be.
+static tx_interval bucket_of(int64_t size, tx_interval range) {
+  uint64_t high = 1;
+  while (high < (uint64_t)size)
+    high *= 2;
+  int64_t low = high == 1 ? 0 : (int64_t)(high / 2 + 1);
+  return (tx_interval){TX_MAX(low, range.low), (int64_t)TX_MIN(high, (uint64_t)range.high)};
+}
+
+static bool any_unaligned(tx_binding *const *bindings, int count) {
+  for (int k = 0; k < count; k++)
+    if (bindings[k]->origin == TX_FROM_DEVICE && (uintptr_t)bindings[k]->data % VECTOR_BYTES != 0)
+      return true;
+  return false;
+}
+
+static tx_variant wanted_variant(const tx_program *program, tx_target target) {
+  const tx_lowered *lowered = program->lowered;
+  const tx_graph *graph = lowered->graph;
+  for (int k = 0; k < graph->sizes.count; k++)
+    lowered->buckets[k] = bucket_of(lowered->sizes[k], graph->sizes.items[k].value->range);
+  return (tx_variant){.target = target,
+                      .sizes = lowered->buckets,
+                      .unaligned = any_unaligned(lowered->parameters, graph->parameters.count) ||
+                                   any_unaligned(lowered->results, graph->results.count),
+                      .tf32 = program->options.tf32 != 0};
+}
+
+tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target target) {
+  const tx_graph *graph = program->lowered->graph;
+  tx_variant variant = wanted_variant(program, target);
+  variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);
+  return tx_plan_graph(context, graph, &variant);
+}
+
+static void plan_kernels(tx_context *context, void *argument) {
+  tx_program *program = argument;
+  tx_lowered *lowered = program->lowered;
+  tx_kernels *kernels = TX_NEW(context, tx_kernels);
+  *kernels = (tx_kernels){.next = lowered->variants,
+                          .context = context,
+                          .plan = tx_plan_for(context, program, program->gpu.facts.target),
+                          .forced = program->forced};
+  lowered->variants = kernels;
+}
+
+tx_kernels *tx_find_kernels(tx_program *program) {
+  const tx_lowered *lowered = program->lowered;
+  tx_variant wanted = wanted_variant(program, program->gpu.facts.target);
+  size_t bytes = (size_t)lowered->graph->sizes.count * sizeof *wanted.sizes;
+  for (tx_kernels *kernels = lowered->variants; kernels; kernels = kernels->next) {
+    const tx_variant *variant = &kernels->plan->variant;
+    if (variant->unaligned == wanted.unaligned && kernels->forced == program->forced &&
+        (bytes == 0 || memcmp(variant->sizes, wanted.sizes, bytes) == 0))
+      return kernels;
+  }
+  double *account = tx_charge(program, &program->costs.compile_ms);
+  tx_pass_remarks(program, tx_build(program->context, plan_kernels, program));
+  tx_charge(program, account);
+  return lowered->variants;
+}
+
+int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced) {
+  int *schedules = TX_NEW_ARRAY(context, int, plan->kernels.count);
+  for (int k = 0; forced > 0 && k < plan->kernels.count; k++)
+    schedules[k] = forced % plan->kernels.items[k]->schedules.count;
+  return schedules;
+}
+
+const tx_code **tx_emit_plan(tx_context *context, const tx_plan *plan, const int *schedules) {
+  const tx_code **codes = TX_NEW_ARRAY(context, const tx_code *, plan->kernels.count);
+  for (int k = 0; k < plan->kernels.count; k++) {
+    const tx_kernel *kernel = plan->kernels.items[k];
+    codes[k] = tx_emit_kernel(plan, kernel, &kernel->schedules.items[schedules[k]]);
+  }
+  return codes;
+}
+
+tx_tuner tx_tuner_for(tx_program *program, const tx_plan *plan) {
+  return (tx_tuner){&program->gpu, &program->compiler, plan, &program->options};
+}
+
+typedef struct {
+  tx_program *program;
+  tx_kernels *kernels;
+} loading;
+
+static void tune(tx_context *context, void *argument) {
+  const loading *loading = argument;
+  tx_program *program = loading->program;
+  tx_tuner tuner = tx_tuner_for(program, loading->kernels->plan);
+  if (tx_recall_schedules(context, &tuner, loading->kernels->schedules))
+    return;
+  double *account = tx_charge(program, &program->costs.tune_ms);
+  tx_tune_schedules(context, &tuner, loading->kernels->schedules);
+  tx_pass_remarks(program, context);
+  tx_charge(program, account);
+}
+
+// A module costs as much to compile as a dozen small kernels, so there are only as many as there are threads.
+// The distinct kernels are dealt out among them. One alone in its module is as the tuner compiled it, and so
+// is in the cache.
+static void load_modules(tx_context *context, void *argument) {
+  const loading *loading = argument;
+  tx_program *program = loading->program;
+  tx_kernels *kernels = loading->kernels;
+  int count = kernels->plan->kernels.count, distinct = 0, threads = tx_compiler_threads();
+  const tx_code **codes = tx_emit_plan(context, kernels->plan, kernels->schedules);
+  tx_key *keys = TX_NEW_ARRAY(context, tx_key, count);
+  for (int k = 0; k < count; k++)
+    keys[k] = tx_code_key(codes[k]);
+  const int *firsts = tx_first_equals(context, keys, count);
+  struct {
+    TX_VECTOR(const tx_code *) codes;
+    const char **entries;
+    CUmodule module;
+  } *hands = tx_allocate(context, (size_t)threads, sizeof *hands);
+  int *turns = TX_NEW_ARRAY(context, int, count);
+  for (int k = 0; k < count; k++) {
+    turns[k] = firsts[k] == k ? distinct++ : turns[firsts[k]];
+    if (firsts[k] == k)
+      TX_PUSH(context, hands[turns[k] % threads].codes, codes[k]);
+  }
+  int modules = TX_MIN(distinct, threads);
+  tx_unit *units = TX_NEW_ARRAY(context, tx_unit, modules);
+  for (int m = 0; m < modules; m++) {
+    hands[m].entries = TX_NEW_ARRAY(context, const char *, hands[m].codes.count);
+    units[m].source = tx_emit_module(context, hands[m].codes.items, hands[m].codes.count, hands[m].entries);
+  }
+  tx_compile_units(context, &program->compiler, units, modules, INFINITY, &program->options);
+  for (int m = 0; m < modules; m++)
+    hands[m].module = tx_gpu_load_module(kernels->context, &program->gpu, tx_unit_image(context, &units[m]));
+  for (int k = 0; k < count; k++) {
+    int m = turns[k] % threads;
+    kernels->launchers[k] = tx_launcher_load(kernels->context, &program->gpu, hands[m].module,
+                                             hands[m].entries[turns[k] / threads], codes[k]);
+  }
+}
+
+static void allocate_own_memory(tx_context *context, tx_gpu *gpu, tx_kernels *kernels) {
+  const tx_plan *plan = kernels->plan;
+  size_t counter_bytes = 0;
+  for (int k = 0; k < plan->kernels.count; k++) {
+    kernels->workspace_bytes = TX_MAX(kernels->workspace_bytes, kernels->launchers[k].code->workspace_bytes);
+    counter_bytes = TX_MAX(counter_bytes, kernels->launchers[k].code->counter_bytes);
+  }
+  kernels->counters = tx_gpu_allocate(context, gpu, counter_bytes);
+  tx_gpu_fill(context, gpu, kernels->counters, 0, counter_bytes);
+  kernels->constants = tx_gpu_allocate(context, gpu, plan->constant_bytes);
+  tx_gpu_upload(context, gpu, kernels->constants, plan->constants, plan->constant_bytes, gpu->stream);
+  tx_gpu_finish(context, gpu);
+}
+
+static void load(tx_context *context, void *argument) {
+  const loading *loading = argument;
+  tx_program *program = loading->program;
+  tx_kernels *kernels = loading->kernels;
+  kernels->schedules = tx_forced_schedules(context, kernels->plan, program->forced);
+  kernels->launchers = TX_NEW_ARRAY(context, tx_launcher, kernels->plan->kernels.count);
+  if (program->forced < 0 && program->options.tune != TX_TUNE_OFF)
+    tx_scoped(context, tune, argument);
+  tx_scoped(context, load_modules, argument);
+  tx_charge(program, &program->costs.allocate_ms);
+  allocate_own_memory(context, &program->gpu, kernels);
+}
+
+void tx_load_kernels(tx_program *program, tx_kernels *kernels) {
+  double *account = tx_charge(program, &program->costs.compile_ms);
+  tx_delegate(program->context, kernels->context, load, &(loading){program, kernels});
+  kernels->loaded = true;
+  program->costs.variants++;
+  tx_charge(program, account);
+}

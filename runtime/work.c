@@ -1,0 +1,97 @@
+#include "runtime/work.h"
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+typedef struct {
+  tx_context *outer, *inner;
+  tx_work *work;
+  void *argument;
+} task;
+
+static void in_inner(void *argument) {
+  const task *task = argument;
+  task->work(task->inner, task->argument);
+}
+
+static void in_outer(void *argument) {
+  const task *task = argument;
+  tx_status status = tx_protect(task->inner, in_inner, argument);
+  if (status != TX_OK)
+    tx_fail(task->outer, status, "%s", task->inner->message);
+}
+
+tx_status tx_attempt(tx_context *outer, tx_context *inner, tx_work *work, void *argument) {
+  return tx_protect(outer, in_outer, &(task){outer, inner, work, argument});
+}
+
+void tx_fail_again(tx_context *context) { tx_fail(context, context->status, "%s", context->message); }
+
+void tx_delegate(tx_context *outer, tx_context *inner, tx_work *work, void *argument) {
+  if (tx_attempt(outer, inner, work, argument) != TX_OK)
+    tx_fail_again(outer);
+}
+
+tx_context *tx_try_build(tx_context *outer, tx_work *work, void *argument) {
+  tx_context *context = calloc(1, sizeof *context);
+  if (!context)
+    tx_fail(outer, TX_ERROR_MEMORY, "out of memory");
+  if (tx_attempt(outer, context, work, argument) == TX_OK)
+    return context;
+  tx_discard(context);
+  return NULL;
+}
+
+tx_context *tx_build(tx_context *outer, tx_work *work, void *argument) {
+  tx_context *context = tx_try_build(outer, work, argument);
+  if (!context)
+    tx_fail_again(outer);
+  return context;
+}
+
+void tx_discard(void *context) {
+  if (context)
+    tx_context_release(context);
+  free(context);
+}
+
+void tx_scoped(tx_context *outer, tx_work *work, void *argument) {
+  tx_discard(tx_build(outer, work, argument));
+}
+
+bool tx_try_scoped(tx_context *outer, tx_work *work, void *argument) {
+  tx_context *context = tx_try_build(outer, work, argument);
+  bool done = context != NULL;
+  tx_discard(context);
+  return done;
+}
+
+static void release_child(void *child) { tx_context_release(child); }
+
+tx_context *tx_child(tx_context *parent) {
+  tx_context *child = TX_NEW(parent, tx_context);
+  tx_defer(parent, release_child, child);
+  return child;
+}
+
+const char *tx_reason(const tx_context *context) {
+  static const char prefix[] = "error: ";
+  return context->message + (strncmp(context->message, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0);
+}
+
+const char *tx_bytes_text(tx_context *context, size_t bytes) {
+  static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  if (bytes < 1024)
+    return tx_format(context, "%zu bytes", bytes);
+  int unit = 0;
+  for (; bytes >= 1 << 20; unit++)
+    bytes >>= 10;
+  size_t tenths = (bytes * 10 + 512) >> 10;
+  return tx_format(context, "%zu.%zu %s", tenths / 10, tenths % 10, units[unit]);
+}
+
+double tx_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+}
