@@ -1,6 +1,6 @@
 # make           the command and the libraries
 # make run       installs what is missing, then runs an example
-# make test      installs what is missing, then runs test-c, test-python, test-cases, test-examples and test-gpu
+# make test      installs what is missing, then runs each of TESTS, which are targets too
 # make bench     the workloads beside their peers; WORKLOADS='softmax rope' picks some
 # make lint, make format, make clean
 #
@@ -13,10 +13,11 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
+TESTS := test-c test-python test-cases test-workloads test-examples test-gpu
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test test-c test-python test-cases test-examples test-gpu bench lint format clean
+.PHONY: all run test $(TESTS) bench lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -106,17 +107,18 @@ BUILT := TX_BUILD=$(abspath $(BUILD)) TX_LIBRARY=$(abspath $(BUILD))/libtx.so PY
 TESTING := $(BUILT) TX_CACHE_DIR=$(abspath $(BUILD))/cache
 CASES = $(TESTING) $(PYTHON) tests/cases/run --jobs $(JOBS) \
   $(filter-out grad,$(basename $(notdir $(wildcard tests/cases/*.tx)))) --
+ACCEPT = $(TESTING) $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
 
 run:
 	@$(PROVIDE) build
-	@$(MAKE) $(PARALLEL) $(BUILD)/tcc
+	@echo Building && $(MAKE) $(PARALLEL) --silent $(BUILD)/tcc
 	$(BUILD)/tcc examples/softmax.tx
 
 test:
 	@$(PROVIDE) build test
-	@$(MAKE) $(PARALLEL) all $(BUILD)/tcc-sim $(BUILD)/tx-tests $(CLIENTS)
+	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(BUILD)/tx-tests $(CLIENTS)
 	@rm -rf $(BUILD)/cache
-	@$(MAKE) -j1 --keep-going test-c test-python test-cases test-examples test-gpu
+	@$(MAKE) -j1 --keep-going $(TESTS)
 
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
 	$(TESTING) $< --jobs $(JOBS) $(if $(FILTER),--filter '$(FILTER)')
@@ -128,6 +130,11 @@ test-cases: $(BUILD)/tcc $(BUILD)/tcc-sim
 	$(CASES) $(BUILD)/tcc --device cpu
 	$(CASES) $(BUILD)/tcc-sim --device cuda --tune off
 
+test-workloads: $(BUILD)/tcc $(BUILD)/tcc-sim
+	$(ACCEPT) workloads --tiny -- $(BUILD)/tcc-sim --tune off
+	$(ACCEPT) files --tiny -- $(BUILD)/tcc-sim --tune off
+	$(ACCEPT) emit
+
 test-examples: $(filter $(BUILD)/examples/%,$(CLIENTS))
 	for example in $^; do $(TESTING) $$example || exit; done
 
@@ -138,7 +145,8 @@ else
 test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(CASES) $(BUILD)/tcc --device cuda --tune off
 	for program in $(filter $(BUILD)/tests/gpu/%,$^); do $(TESTING) $$program || exit; done
-	$(TESTING) $(TOOL_PYTHON) tests/gpu/accept.py
+	$(ACCEPT) workloads
+	$(ACCEPT) files
 endif
 
 bench: all $(filter $(BUILD)/bench/%,$(CLIENTS))

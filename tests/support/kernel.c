@@ -23,6 +23,8 @@ void test_open_gpu_quietly(void) {
   test_open_gpu();
 }
 
+static void unload(void *module) { test_driver.cuModuleUnload(module); }
+
 CUmodule test_module(const char *source) {
   const char *option = tx_format(&test_context, "-arch=sm_%d", tx_sim_configuration()->architecture);
   nvrtcProgram program;
@@ -41,6 +43,7 @@ CUmodule test_module(const char *source) {
   test_nvrtc.nvrtcDestroyProgram(&program);
   CUmodule module;
   cr_assert_eq(test_driver.cuModuleLoadData(&module, image), CUDA_SUCCESS, "%s", tx_sim_last_complaint());
+  tx_defer(&test_context, unload, module);
   return module;
 }
 

@@ -14,7 +14,7 @@ void test_open_gpu_quietly(void);
 
 #define TEST_KERNEL "extern \"C\" __global__ void "
 
-// Compiles `source` for the simulator's architecture and loads it.
+// Compiles `source` for the simulator's architecture and loads it, until test_release.
 CUmodule test_module(const char *source);
 CUfunction test_function(CUmodule module, const char *name);
 
