@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "base/diagnostic.h"
 #include "base/writer.h"
+#include "runtime/files/files.h"
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
@@ -177,6 +178,8 @@ static tx_assignment parse_assignment(tx_context *context, option which, const c
   bool named = text[length] == '=';
   if (named ? length == 0 || !text[length + 1] : which == DEFINE || !text[0])
     tx_fail_usage(context, "%s takes %s, not `%s`", options[which].name, options[which].value, text);
+  if (!named && which == INPUT && tx_file_format_of(text) == TX_FORMAT_NPY)
+    tx_fail_usage(context, "a .npy file does not name its tensor\nhint: write `-i NAME=%s`", text);
   return named ? (tx_assignment){tx_copy_text(context, text, length), text + length + 1}
                : (tx_assignment){NULL, text};
 }

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
   const tx_graph *graph;
   const int64_t *sizes;
-  const void *const *parameters; // as they were before the first step
+  const void *const *parameters; // as they were before the first step; NULL for a state of zeros
   int64_t steps;
   bool tf32;
 } tx_reference;

@@ -20,8 +20,6 @@ typedef struct {
 void tx_command_load(tx_command *command);
 // Gives random values to the inputs that need one.
 void tx_command_bind_rest(tx_command *command);
-// What a parameter of the graph holds before the first run, in host memory.
-const void *tx_command_first_value(const tx_command *command, const tx_parameter *parameter);
 
 void tx_command_run(tx_command *command);
 void tx_command_emit(tx_command *command);

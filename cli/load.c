@@ -93,18 +93,6 @@ void tx_command_load(tx_command *command) {
     tx_inspect_force_schedule(command->program, arguments->schedule);
 }
 
-const void *tx_command_first_value(const tx_command *command, const tx_parameter *parameter) {
-  const tx_stage *stage = parameter->stage;
-  const void *bound = tx_inspect_host_value(command->context, command->program, parameter);
-  if (bound)
-    return bound;
-  void *data =
-      tx_allocate(command->context, (size_t)tx_stage_elements(stage), (size_t)tx_type_bytes(stage->type));
-  if (parameter->has_default)
-    tx_store_scalar(stage->type, data, 0, parameter->default_value);
-  return data;
-}
-
 static bool needs_value(const tx_command *command, const tx_parameter *parameter) {
   return !parameter->group && parameter->kind != TX_PARAMETER_STATE && !parameter->has_default &&
          !tx_inspect_is_bound(command->program, parameter->name);
@@ -140,7 +128,7 @@ void tx_command_bind_rest(tx_command *command) {
   const void **integers = TX_NEW_ARRAY(context, const void *, count);
   for (int k = 0; k < count; k++)
     if (!random[k] && !parameters[k].group && !tx_is_float(parameters[k].stage->type))
-      integers[k] = tx_command_first_value(command, &parameters[k]);
+      integers[k] = tx_inspect_host_value(context, command->program, &parameters[k]);
   const tx_interval *ranges = tx_random_ranges(context, graph, sizes, random, integers);
   // Binding may replace the graph, so all is made before any is bound.
   TX_VECTOR(tx_tensor) tensors = {0};

@@ -58,19 +58,20 @@ static tx_interval of_stage(const survey *all, const tx_stage *stage) {
     return all->parameters[stage->parameter];
   if (stage->kind == TX_STAGE_TABLE)
     return of_table(stage);
-  tx_interval body = all->of_node[stage->body->id], zero = {0, 0};
+  tx_interval body = all->of_node[stage->body->id], start = {0, 0};
+  if (stage->base)
+    start = all->of_stage[stage->base->id];
   if (stage->kind == TX_STAGE_MAP)
     return body;
   double count = stage->kind == TX_STAGE_SCAN ? (double)stage->shape[stage->axis]->range.high
                                               : terms(stage, stage->base ? 0 : stage->rank);
   switch (stage->combine) {
-  case TX_COMBINE_SUM:
-    return sum_of(stage->base ? all->of_stage[stage->base->id] : zero, body, count, stage->type);
-  case TX_COMBINE_REPLACE: return hull(all->of_stage[stage->base->id], body);
+  case TX_COMBINE_SUM: return sum_of(start, body, count, stage->type);
+  case TX_COMBINE_REPLACE: return hull(start, body);
   case TX_COMBINE_MAX:
   case TX_COMBINE_MIN: return body;
   case TX_COMBINE_ARGMAX:
-  case TX_COMBINE_ARGMIN: return sum_of(zero, (tx_interval){0, 1}, count - 1, stage->type);
+  case TX_COMBINE_ARGMIN: return sum_of(start, (tx_interval){0, 1}, count - 1, stage->type);
   default: return whole_type(stage->type);
   }
 }

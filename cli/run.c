@@ -84,7 +84,7 @@ static tx_reference reference_of(const tx_command *command) {
   const tx_graph *graph = tx_inspect_graph(command->context, command->program, &reference.sizes);
   const void **parameters = TX_NEW_ARRAY(command->context, const void *, graph->parameters.count);
   for (int k = 0; k < graph->parameters.count; k++)
-    parameters[k] = tx_command_first_value(command, &graph->parameters.items[k]);
+    parameters[k] = tx_inspect_host_value(command->context, command->program, &graph->parameters.items[k]);
   reference.graph = graph;
   reference.parameters = parameters;
   return reference;

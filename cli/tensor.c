@@ -3,10 +3,7 @@
 #include "ir/evaluate/machine.h"
 #include "runtime/files/elements.h"
 
-enum {
-  PIECES_PER_WORKER = 64, // fewer are not worth a thread
-  SURELY_FITS = 1 << 26,
-};
+enum { SURELY_FITS = 1 << 26 }; // bytes for which the machine need not be asked
 
 tx_tensor tx_tensor_new(tx_context *context, const char *name, tx_dtype type, int rank,
                         const int64_t *shape) {
@@ -21,7 +18,7 @@ tx_tensor tx_tensor_new(tx_context *context, const char *name, tx_dtype type, in
         context, TX_ERROR_MEMORY,
         "error: `%s` is %s, %.1f GB, which is more than this machine's memory\nhint: -D makes a size smaller",
         name, tx_tensor_type_text(context, &tensor), bytes / 1e9);
-  tensor.data = tx_allocate(context, tensor.elements, (size_t)tx_type_bytes(type));
+  tensor.data = tx_allocate_elements(context, type, tensor.elements);
   return tensor;
 }
 
@@ -51,8 +48,7 @@ static void do_shares(void *state, int worker, int64_t begin, int64_t end) {
 void tx_for_pieces(size_t elements, tx_piece_work *work, void *state) {
   size_t pieces = elements / TX_RUN + 1;
   sharing job = {elements, (pieces / TX_SHARES + 1) * TX_RUN, work, state};
-  size_t workers = TX_MIN((size_t)tx_machine_workers(), pieces / PIECES_PER_WORKER + 1);
-  tx_share_out(do_shares, &job, TX_SHARES, (int)workers);
+  tx_share_out(do_shares, &job, TX_SHARES, tx_workers_for(elements));
 }
 
 void tx_tensor_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals) {

@@ -1,10 +1,13 @@
 // A normal number moves between float types by shifting its bits. All else is rare, and left to ir/type.h.
 #include "runtime/files/elements.h"
+#include "ir/evaluate/machine.h"
 #include <float.h>
 #include <math.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { REAL_FRACTION_BITS = DBL_MANT_DIG - 1, REAL_BIAS = DBL_MAX_EXP - 1 };
+enum { ELEMENTS_PER_WORKER = 1 << 18, HUGE_PAGE_BYTES = 2 << 20 };
 
 // Inlined, so that each type gets a loop of its own with these as constants.
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -98,17 +101,46 @@ static double largest_finite(tx_dtype type) {
   return tx_load_scalar(type, &below, 0).real;
 }
 
-size_t tx_convert_floats(tx_dtype to_type, void *to, tx_dtype from_type, const void *from, size_t count) {
-  double reals[TX_RUN], largest = largest_finite(to_type);
-  size_t to_bytes = (size_t)tx_type_bytes(to_type), from_bytes = (size_t)tx_type_bytes(from_type),
-         overflows = 0;
-  for (size_t first = 0; first < count; first += TX_RUN) {
-    size_t length = TX_MIN(count - first, TX_RUN);
-    tx_load_reals(from_type, (const char *)from + first * from_bytes, length, reals);
-    tx_store_reals(to_type, (char *)to + first * to_bytes, length, reals);
+typedef struct {
+  tx_dtype to_type, from_type;
+  char *to;
+  const char *from;
+  size_t count;
+  _Atomic size_t overflows;
+} conversion;
+
+static void convert_runs(void *state, int worker, int64_t begin, int64_t end) {
+  (void)worker;
+  conversion *job = state;
+  double reals[TX_RUN], largest = largest_finite(job->to_type);
+  size_t to_bytes = (size_t)tx_type_bytes(job->to_type), from_bytes = (size_t)tx_type_bytes(job->from_type);
+  size_t overflows = 0;
+  for (size_t first = (size_t)begin * TX_RUN; first < (size_t)end * TX_RUN; first += TX_RUN) {
+    size_t length = TX_MIN(job->count - first, TX_RUN);
+    tx_load_reals(job->from_type, job->from + first * from_bytes, length, reals);
+    tx_store_reals(job->to_type, job->to + first * to_bytes, length, reals);
     for (size_t at = 0; at < length; at++)
       if (fabs(reals[at]) > largest)
-        overflows += isfinite(reals[at]) && (to_bytes == 1 || isinf(tx_round_to(to_type, reals[at])));
+        overflows += isfinite(reals[at]) && (to_bytes == 1 || isinf(tx_round_to(job->to_type, reals[at])));
   }
-  return overflows;
+  job->overflows += overflows;
+}
+
+size_t tx_convert_floats(tx_dtype to_type, void *to, tx_dtype from_type, const void *from, size_t count) {
+  conversion job = {to_type, from_type, to, from, count, 0};
+  tx_share_out(convert_runs, &job, (int64_t)((count + TX_RUN - 1) / TX_RUN), tx_workers_for(count));
+  return job.overflows;
+}
+
+int tx_workers_for(size_t elements) {
+  return (int)TX_MIN((size_t)tx_machine_workers(), elements / ELEMENTS_PER_WORKER + 1);
+}
+
+// With small pages, touching the memory for the first time costs more than converting into it.
+void *tx_allocate_elements(tx_context *context, tx_dtype type, size_t count) {
+  char *data = tx_allocate(context, count, (size_t)tx_type_bytes(type));
+  size_t bytes = count * (size_t)tx_type_bytes(type), skipped = -(uintptr_t)data % HUGE_PAGE_BYTES;
+  if (bytes >= skipped + HUGE_PAGE_BYTES)
+    madvise(data + skipped, (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+  return data;
 }

@@ -61,7 +61,7 @@ size_t tx_npy_header_bytes(const tx_mapping *start);
 // Describes the tensor of a .npy file of `length` bytes, of which `start` has at least the header.
 tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_storage *storage);
 
-void tx_npz_list(const tx_mapping *mapping, tx_file *file);
+void tx_npz_list(const tx_mapping *archive, tx_file *file);
 // The whole .npy file that a member holds, checked against its checksum.
 const unsigned char *tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
 

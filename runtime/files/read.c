@@ -16,7 +16,7 @@ typedef struct {
 } reading;
 
 static const char *swap_bytes(const reading *job, const char *data) {
-  char *swapped = tx_allocate(job->context, job->tensor->elements, job->size);
+  char *swapped = tx_allocate_elements(job->context, job->stored, job->tensor->elements);
   for (size_t at = 0; at < job->tensor->elements * job->size; at++)
     swapped[at] = data[at ^ (job->size - 1)];
   return swapped;
@@ -37,7 +37,7 @@ static const char *to_row_major(const reading *job, const char *data) {
   const tx_file_tensor *tensor = job->tensor;
   size_t rows = (size_t)tensor->shape[0], columns = (size_t)tensor->shape[tensor->rank - 1];
   size_t planes = tensor->elements / rows / columns;
-  char *ordered = tx_allocate(job->context, tensor->elements, job->size);
+  char *ordered = tx_allocate_elements(job->context, job->stored, tensor->elements);
   for (size_t plane = 0; plane < planes; plane++) {
     size_t stored_plane = 0, rest = plane;
     for (int k = tensor->rank - 2; k > 0; rest /= (size_t)tensor->shape[k--])
@@ -73,7 +73,7 @@ static bool fits(tx_scalar value, tx_dtype from, tx_scalar converted, tx_dtype t
 }
 
 static const void *convert_integers(const reading *job, const char *data) {
-  void *result = tx_allocate(job->context, job->tensor->elements, (size_t)tx_type_bytes(job->wanted));
+  void *result = tx_allocate_elements(job->context, job->wanted, job->tensor->elements);
   for (size_t at = 0; at < job->tensor->elements; at++) {
     tx_scalar value = tx_load_scalar(job->stored, data, at);
     tx_scalar converted = tx_convert_scalar(value, job->stored, job->wanted);
@@ -92,7 +92,7 @@ static const void *convert_integers(const reading *job, const char *data) {
 static const void *convert_floats(const reading *job, const char *data) {
   if (!tx_is_float(job->wanted))
     refuse(job, tx_type_name(job->stored), "\nhint: floats are not converted to integers or bools");
-  void *result = tx_allocate(job->context, job->tensor->elements, (size_t)tx_type_bytes(job->wanted));
+  void *result = tx_allocate_elements(job->context, job->wanted, job->tensor->elements);
   size_t overflows = tx_convert_floats(job->wanted, result, job->stored, data, job->tensor->elements);
   if (overflows)
     tx_remark_add(job->context, tx_format(job->context, "warning: %s: `%s` has %zu value%s too large for %s",

@@ -108,7 +108,7 @@ static json_t *header_entry(const tx_saved_tensor *tensor, size_t offset) {
   for (int k = 0; k < tensor->rank; k++)
     json_array_append_new(shape, json_integer(tensor->shape[k]));
   return json_pack("{ss so s[II]}", "dtype", tags[tensor->type], "shape", shape, "data_offsets",
-                   (json_int_t)offset, (json_int_t)(offset + saved_bytes(tensor)));
+                   (json_int_t)offset, (json_int_t)offset + (json_int_t)saved_bytes(tensor));
 }
 
 // Wide elements first, which leaves every tensor aligned.
