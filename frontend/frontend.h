@@ -59,3 +59,7 @@ tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx
 // then the members of groups that the program names. Its results are the outputs in order, then the states.
 // Warnings and notes become remarks of `context`, which may differ from the module's but must not outlive it.
 tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings);
+
+// Fails with TX_ERROR_PROGRAM if these values of a lowered graph's bounded sizes make an extent negative. No
+// check inside the graph can see that, since nothing is computed over such a range.
+void tx_check_extents(tx_context *context, const tx_graph *graph, const int64_t *sizes);

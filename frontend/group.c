@@ -1,0 +1,114 @@
+// A group is the tree that a checkpoint's dotted names spell. A tensor in it becomes a parameter when the
+// program first names it.
+#include "base/writer.h"
+#include "frontend/lowering.h"
+#include <ctype.h>
+#include <string.h>
+
+enum { MEMBERS_LISTED = 8 };
+
+typedef struct tx_part {
+  const tx_statement *group;
+  const struct tx_part *parent;
+  const char *name;
+  tx_map by_name;
+  TX_VECTOR(struct tx_part *) members;
+  const tx_known_tensor *tensor;
+  tx_stage *stage;
+} tx_part;
+
+static tx_part *add_member(tx_lowering *l, tx_part *part, const char *name) {
+  tx_part *member = tx_map_get_text(&part->by_name, name);
+  if (member)
+    return member;
+  member = TX_NEW(l->context, tx_part);
+  *member = (tx_part){.group = part->group, .parent = part, .name = name};
+  tx_map_put_text(l->context, &part->by_name, name, member);
+  TX_PUSH(l->context, part->members, member);
+  return member;
+}
+
+tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration) {
+  tx_part *root = TX_NEW(l->context, tx_part);
+  *root = (tx_part){.group = declaration, .name = declaration->name};
+  for (int k = 0; k < l->bindings->tensor_count; k++) {
+    const tx_known_tensor *tensor = &l->bindings->tensors[k];
+    if (!tensor->group || strcmp(tensor->group, declaration->name) != 0)
+      continue;
+    tx_part *part = root;
+    for (char *rest = tx_copy_text(l->context, tensor->name, strlen(tensor->name)); rest;)
+      part = add_member(l, part, strsep(&rest, "."));
+    part->tensor = tensor;
+  }
+  return (tx_value){.part = root};
+}
+
+static bool is_numbered(const char *name) { return isdigit((unsigned char)name[0]) || name[0] == '-'; }
+
+// As a program would write it.
+static const char *path_of(const tx_lowering *l, const tx_part *part) {
+  const char *path = "";
+  for (; part->parent; part = part->parent)
+    path = is_numbered(part->name) ? tx_format(l->context, "[%s]%s", part->name, path)
+                                   : tx_format(l->context, ".%s%s", part->name, path);
+  return tx_format(l->context, "%s%s", part->name, path);
+}
+
+const char *tx_part_hint(const tx_lowering *l, const tx_part *part) {
+  if (part->members.count == 0)
+    return tx_format(l->context, "bind a checkpoint to it, as with `-i %s=PATH`", part->name);
+  tx_writer text = {.context = l->context};
+  tx_write(&text, "`%s` has", path_of(l, part));
+  for (int k = 0; k < part->members.count && k < MEMBERS_LISTED; k++)
+    tx_write(&text, "%s `%s`", k ? "," : "", part->members.items[k]->name);
+  if (part->members.count > MEMBERS_LISTED)
+    tx_write(&text, " and %d more", part->members.count - MEMBERS_LISTED);
+  return tx_written(&text);
+}
+
+// Checkpoints of one model often differ by a prefix, such as `transformer.`, so look one level down too.
+static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx_part *part,
+                                    const char *name) {
+  tx_speller speller = {.wanted = name};
+  const tx_part *nearest = NULL;
+  TX_EACH (member, part->members) {
+    tx_speller_offer(&speller, (*member)->name);
+    if (!nearest)
+      nearest = tx_map_get_text(&(*member)->by_name, name);
+  }
+  if (speller.best && !is_numbered(name))
+    nearest = tx_map_get_text(&part->by_name, speller.best);
+  tx_reject(
+      l, span,
+      nearest ? tx_format(l->context, "did you mean `%s`?", path_of(l, nearest)) : tx_part_hint(l, part),
+      part->members.count ? "`%s` has no member `%s`" : "the group `%s` is empty, so it has no member `%s`",
+      path_of(l, part), name);
+}
+
+static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_part *member) {
+  const tx_known_tensor *tensor = member->tensor;
+  const tx_statement *group = member->group;
+  tx_expr *shape = TX_NEW_ARRAY(l->context, tx_expr, tensor->rank);
+  for (int k = 0; k < tensor->rank; k++)
+    shape[k] = tx_integer(l->graph, tensor->shape[k]);
+  tx_set_shape(l, span, &(tx_value){0}, shape, tensor->rank);
+  tx_parameter parameter = {.name = tx_format(l->context, "%s.%s", group->name, tensor->name),
+                            .group = group->name,
+                            .member = tx_copy_text(l->context, tensor->name, strlen(tensor->name)),
+                            .kind = TX_PARAMETER_WEIGHTS};
+  tx_dtype type = group->type && tx_is_float(tensor->type) ? tx_type_of(l, group) : tensor->type;
+  tx_stage *stage = tx_stage_parameter(l->graph, parameter, type, shape, tensor->rank);
+  stage->span = span;
+  return stage;
+}
+
+tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char *name) {
+  tx_part *member = tx_map_get_text(&part->by_name, name);
+  if (!member)
+    reject_member(l, span, part, name);
+  if (member->tensor && !member->stage)
+    member->stage = add_parameter(l, span, member);
+  tx_value value = member->stage ? tx_stage_value(l, member->stage) : (tx_value){0};
+  value.part = member->members.count ? member : NULL;
+  return value;
+}

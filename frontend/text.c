@@ -1,0 +1,112 @@
+// Characters and literals: all that the lexer needs to know about UTF-8 and about numbers.
+#include "frontend/text.h"
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+
+// The length of the character at `text`, which ends with a zero byte; 0 if it is malformed.
+static int decode(const char *text, uint32_t *character) {
+  static const uint32_t least[] = {0, 1, 0x80, 0x800, 0x10000};
+  const unsigned char *bytes = (const unsigned char *)text;
+  int length = bytes[0] < 0x80 ? 1 : bytes[0] < 0xc0 ? 0 : bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
+  *character = length > 1 ? bytes[0] & (0xffU >> length) : bytes[0];
+  for (int k = 1; k < length; k++) {
+    if ((bytes[k] & 0xc0) != 0x80)
+      return 0;
+    *character = *character << 6 | (bytes[k] & 0x3f);
+  }
+  bool surrogate = *character >= 0xd800 && *character <= 0xdfff;
+  return *character < least[length] || *character > 0x10ffff || surrogate ? 0 : length;
+}
+
+static void check_encoding(tx_context *context, tx_source *source) {
+  uint32_t character;
+  for (size_t at = 0, length; at < source->length; at += length) {
+    length = (size_t)decode(source->text + at, &character);
+    if (length)
+      continue;
+    source->length = at; // so that the message quotes only what is text
+    tx_fail_at(context, (tx_span){source, (uint32_t)at, 1}, "a program is text in UTF-8",
+               "the byte 0x%02x is not valid here", (unsigned char)source->text[at]);
+  }
+}
+
+const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length) {
+  if (length > TX_LONGEST_SOURCE)
+    tx_fail(context, TX_ERROR_PROGRAM, "%s: error: a program may have at most %d MiB of text", path,
+            TX_LONGEST_SOURCE >> 20);
+  char *copy = tx_allocate(context, length + 1, 1);
+  tx_source *source = TX_NEW(context, tx_source);
+  *source = (tx_source){.path = tx_copy_text(context, path, strlen(path)), .text = copy};
+  for (size_t at = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < length; at++) {
+    if (text[at] != '\r')
+      copy[source->length++] = text[at];
+    else if (at + 1 == length || text[at + 1] != '\n')
+      copy[source->length++] = '\n';
+  }
+  check_encoding(context, source);
+  return source;
+}
+
+// Rules out the blocks of spaces, punctuation and symbols, which is where pasted text goes wrong.
+static bool is_letter(uint32_t character) {
+  static const uint32_t others[][2] = {
+      {0x01, 0x2f},     {0x3a, 0x40},     {0x5b, 0x5e},       {0x60, 0x60},        {0x7b, 0xa9},
+      {0xab, 0xb4},     {0xb6, 0xb9},     {0xbb, 0xbf},       {0xd7, 0xd7},        {0xf7, 0xf7},
+      {0x37e, 0x37e},   {0x61c, 0x61c},   {0x1680, 0x1680},   {0x2000, 0x2070},    {0x2074, 0x207e},
+      {0x208a, 0x208e}, {0x20a0, 0x20cf}, {0x2190, 0x2bff},   {0x2e00, 0x2e7f},    {0x3000, 0x3004},
+      {0x3008, 0x3020}, {0xe000, 0xf8ff}, {0xfe00, 0xfe6f},   {0xfeff, 0xff20},    {0xff3b, 0xff40},
+      {0xff5b, 0xff65}, {0xffe0, 0xffff}, {0x1f000, 0x1fbff}, {0xe0000, 0x10ffff},
+  };
+  for (int k = 0; k < TX_COUNT(others) && character >= others[k][0]; k++)
+    if (character <= others[k][1])
+      return false;
+  return true;
+}
+
+void tx_check_letters(tx_context *context, tx_span span) {
+  uint32_t character;
+  for (uint32_t at = span.offset, length; at < span.offset + span.length; at += length) {
+    const char *text = span.source->text + at;
+    length = (uint32_t)decode(text, &character);
+    if (is_letter(character))
+      continue;
+    tx_span place = {span.source, at, length};
+    if (character > ' ' && character < 0x7f)
+      tx_fail_at(context, place, NULL, "unexpected character `%c`", *text);
+    tx_fail_at(context, place, "outside names and comments, a program is plain ASCII",
+               "unexpected character U+%04X", character);
+  }
+}
+
+bool tx_read_integer(const char *text, uint64_t *value) {
+  static const char digits[] = "0123456789abcdefABCDEF";
+  bool hexadecimal = text[0] == '0' && (text[1] == 'x' || text[1] == 'X'), any = false;
+  *value = 0;
+  for (const char *at = hexadecimal ? text + 2 : text; *at; at++) {
+    if (*at == '_' && any)
+      continue;
+    const char *found = memchr(digits, *at, hexadecimal ? sizeof digits - 1 : 10);
+    if (!found)
+      return false;
+    ptrdiff_t digit = found - digits < 16 ? found - digits : found - digits - 6;
+    if (__builtin_mul_overflow(*value, hexadecimal ? 16 : 10, value) ||
+        __builtin_add_overflow(*value, digit, value))
+      return false;
+    any = true;
+  }
+  return any;
+}
+
+double tx_read_real(tx_context *context, const char *text) {
+  char *plain = tx_allocate(context, strlen(text) + 1, 1);
+  for (char *end = plain; *text; text++)
+    if (*text != '_')
+      *end++ = *text;
+  locale_t neutral = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
+  if (!neutral)
+    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+  double value = strtod_l(plain, NULL, neutral);
+  freelocale(neutral);
+  return value;
+}

@@ -1,0 +1,18 @@
+// Characters and literals.
+#pragma once
+
+#include "base/diagnostic.h"
+
+enum { TX_LONGEST_SOURCE = 16 << 20 };
+
+// A copy of the text with no byte-order mark and with '\n' for every line ending. It must be UTF-8.
+const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length);
+
+// Fails, naming the first character of the span that cannot be in a name, if there is one.
+void tx_check_letters(tx_context *context, tx_span span);
+
+// Reads `3`, `1_000` or `0xff`. False if the text is no such number, or needs more than 64 bits.
+bool tx_read_integer(const char *text, uint64_t *value);
+
+// Reads a float that the lexer has matched, whatever the locale is.
+double tx_read_real(tx_context *context, const char *text);

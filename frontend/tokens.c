@@ -1,0 +1,69 @@
+// Stands between the lexer and the parser: decides where a line goes on, and words syntax errors.
+#include "frontend/tokens.h"
+#include "base/writer.h"
+#include "frontend/parser.h"
+
+// parser.y declares the operators in runs, so that these are ranges.
+static bool is_binary(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_POWER; }
+static bool continues_line(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_ADD_TO; }
+
+static void track_brackets(tx_reader *reader, tx_token token) {
+  if (token.kind == TX_TOKEN_OPEN_ROUND || token.kind == TX_TOKEN_OPEN_SQUARE)
+    TX_PUSH(reader->context, reader->brackets, token.span);
+  if ((token.kind == TX_TOKEN_CLOSE_ROUND || token.kind == TX_TOKEN_CLOSE_SQUARE) && reader->brackets.count)
+    reader->brackets.count--;
+}
+
+tx_token tx_next_token(tx_reader *reader) {
+  if (!reader->holding)
+    tx_lexer_scan(reader);
+  tx_token token = reader->scanned;
+  while (reader->scanned.kind == TX_TOKEN_NEWLINE)
+    tx_lexer_scan(reader);
+  int next = reader->scanned.kind;
+  bool goes_on = reader->brackets.count || continues_line(reader->previous) || is_binary(next) ||
+                 next == TX_TOKEN_OPEN_BLOCK;
+  reader->holding = token.kind == TX_TOKEN_NEWLINE && !goes_on;
+  if (!reader->holding && next != TX_TOKEN_YYEOF)
+    token = reader->scanned;
+  else if (!reader->holding) // it keeps the place of the line's end, which says more than the file's
+    token.kind = TX_TOKEN_YYEOF;
+  track_brackets(reader, token);
+  reader->previous = token.kind;
+  return token;
+}
+
+static const char *hint_for(const tx_reader *reader, tx_span span) {
+  if (reader->brackets.count) {
+    tx_span open = reader->brackets.items[reader->brackets.count - 1];
+    if (reader->previous == TX_TOKEN_YYEOF || tx_span_line(open) < tx_span_line(span))
+      return tx_format(reader->context, "the `%s` on line %d is still open",
+                       tx_span_text(reader->context, open), tx_span_line(open));
+    if (reader->previous == TX_TOKEN_COLON)
+      return "there are no slices with `:`; write `y[i < n] = x[start + i]`";
+  }
+  if (reader->previous == TX_TOKEN_REAL && span.source->text[span.offset] == '.')
+    return "a numbered member of a group is written `model.h[0]`";
+  if (reader->previous >= TX_TOKEN_SIZE && reader->previous <= TX_TOKEN_FOR)
+    return tx_format(reader->context, "`%s` is a reserved word", tx_span_text(reader->context, span));
+  return NULL;
+}
+
+void tx_reject_token(const tx_reader *reader, tx_span span, const char *const *expected, int count) {
+  tx_writer message = {.context = reader->context};
+  for (int k = 0; k < count; k++)
+    tx_write(&message, "%s%s", k == 0 ? "expected " : k == count - 1 ? " or " : ", ", expected[k]);
+  tx_write(&message, "%s", count ? ", not " : "did not expect ");
+  if (reader->previous == TX_TOKEN_YYEOF || reader->previous == TX_TOKEN_NEWLINE)
+    tx_write(&message, "the end of the %s", reader->previous == TX_TOKEN_NEWLINE ? "line" : "file");
+  else
+    tx_write(&message, "`%s`", tx_span_text(reader->context, span));
+  tx_fail_at(reader->context, span, hint_for(reader, span), "%s", tx_written(&message));
+}
+
+tx_statements tx_parse_source(tx_context *context, const tx_source *source) {
+  tx_reader reader = {.context = context, .source = source};
+  tx_lexer_start(&reader);
+  tx_yyparse(&reader, context);
+  return reader.program;
+}
