@@ -34,7 +34,8 @@ static tx_expr intern(tx_graph *graph, struct tx_node node) {
     hash = tx_hash_mix(hash, (uint64_t)node.operands[k]->id);
   }
   node.range = tx_interval_of(&node, node.count ? ranges : NULL);
-  if (node.range.low == node.range.high && node.count > 0 && node.op != TX_OP_INDEX)
+  if (node.range.low == node.range.high && node.count > 0 && node.op != TX_OP_INDEX &&
+      !(node.contents & TX_HAS_CHECK))
     return tx_constant(graph, node.type, (tx_scalar){.integer = node.range.low});
 
   for (const tx_graph *layer = graph; layer; layer = layer->under) {
