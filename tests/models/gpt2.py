@@ -57,11 +57,8 @@ def main():
         seconds = time.perf_counter() - began
         good = ours == theirs and seconds < LONGEST_SECONDS
         passed += good
-        print(
-            f"{'passed' if good else 'FAILED'} {prompt!r} ({len(tokens)} tokens): "
-            f"{tokenizer.decode([ours])!r} in {seconds:.1f} s; transformers gives {tokenizer.decode([theirs])!r}",
-            flush=True,
-        )
+        words = f"{tokenizer.decode([ours])!r}, where transformers gives {tokenizer.decode([theirs])!r}"
+        print(f"{'passed' if good else 'FAILED'} {prompt!r}: {words}; {len(tokens)} tokens, {seconds:.1f} s")
     print(f"{passed} passed, {len(PROMPTS) - passed} failed")
     return int(passed < len(PROMPTS))
 
