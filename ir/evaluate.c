@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_MINUTES = 10, STRIPS_PER_COPIER = 256, UNTIL_THE_END = INT_MAX };
+enum { LONGEST_MINUTES = 5, STRIPS_PER_COPIER = 256, UNTIL_THE_END = INT_MAX };
 
 static const char SMALLER_SIZES[] = "make the sizes smaller with -D NAME=VALUE";
 
