@@ -1,0 +1,177 @@
+// What the runtime asks of the driver, and what it does when the driver says no.
+#include "tests/api/client.h"
+#include "tests/support/kernel.h"
+#include <string.h>
+
+TestSuite(runtime_gpu, .fini = client_finish);
+
+static const char scale[] = "size T <= 6\ninput x: f32[T]\nweights w: f32[1]\noutput y = x * w[0]";
+static const float ramp[] = {1, 2, 3, 4, 5, 6, 7, 8}, tripled[] = {3, 6, 9, 12, 15, 18, 21, 24},
+                   three[] = {3};
+
+static void compile_scale(void) {
+  client_compile(scale);
+  OK(client_bind("w", TX_HOST, three, 1));
+}
+
+static CUstream new_stream(void) {
+  CUstream stream;
+  cr_assert_eq(test_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), CUDA_SUCCESS);
+  return stream;
+}
+
+Test(runtime_gpu, one_variant_for_each_power_of_two) {
+  compile_scale();
+  static const int sizes[] = {1, 0, 3, 4, 6, 5, 1, 3}, variants[] = {1, 1, 2, 2, 3, 3, 3, 3};
+  for (int k = 0; k < TX_COUNT(sizes); k++) {
+    OK(client_bind("x", TX_HOST, ramp, sizes[k]));
+    OK(tx_run(program));
+    client_expect("y", tripled, sizes[k]);
+    cr_assert_eq(tx_inspect_costs(program).variants, variants[k]);
+  }
+  cr_assert_leq(tx_sim_call_count("nvrtcCompileProgram"), 3);
+  // One for each run that has any x, and one for the weight.
+  cr_assert_eq(tx_sim_call_count("cuMemcpyHtoDAsync"), 7 + 1);
+}
+
+Test(runtime_gpu, unaligned_pointers_get_a_variant_of_their_own) {
+  float *x = client_device_copy(ramp, 8), *y = client_device_copy(ramp, 8);
+  client_compile("input x: f32[4]\noutput y = 3 * x");
+  static const int offsets[][2] = {{0, 0}, {1, 0}, {4, 3}, {4, 4}}, variants[] = {1, 2, 2, 2};
+  for (int k = 0; k < TX_COUNT(offsets); k++) {
+    OK(client_bind("x", TX_DEVICE, x + offsets[k][0], 4));
+    OK(tx_bind_output(program, "y", TX_DEVICE, y + offsets[k][1], 4 * sizeof(float)));
+    OK(tx_run(program));
+    cr_assert_arr_eq(y + offsets[k][1], tripled + offsets[k][0], 4 * sizeof(float));
+    cr_assert_eq(tx_inspect_costs(program).variants, variants[k]);
+  }
+  OK(tx_bind_output(program, "y", TX_DEVICE, x + 1, 4 * sizeof(float)));
+  REFUSED(tx_run(program), TX_ERROR_USAGE, "may not overlap");
+}
+
+Test(runtime_gpu, a_ready_launch_is_only_the_launch) {
+  compile_scale();
+  OK(client_bind("x", TX_DEVICE, client_device_copy(ramp, 4), 4));
+  CUstream stream = new_stream();
+  OK(tx_prepare(program));
+  int calls = tx_sim_call_count("*"), launches = tx_sim_call_count("cuLaunchKernel");
+  OK(tx_launch(program, stream));
+  cr_assert_eq(tx_sim_call_count("cuLaunchKernel") - launches, 1);
+  cr_assert_eq(tx_sim_call_count("*") - calls, 2, "only cuCtxGetCurrent may come with it");
+  client_expect("y", tripled, 4);
+}
+
+Test(runtime_gpu, only_what_is_prepared_can_be_captured) {
+  float *x = client_device_copy(ramp, 8), *y = client_device_copy(ramp, 8);
+  CUstream stream = new_stream();
+  compile_scale();
+  OK(client_bind("x", TX_DEVICE, x, 3));
+  tx_sim_begin_capture(stream);
+  REFUSED(tx_launch(program, stream), TX_ERROR_USAGE, "tx_prepare must come first");
+  cr_assert_eq(tx_sim_end_capture(), 0);
+  OK(tx_prepare(program));
+  tx_sim_begin_capture(stream);
+  OK(tx_launch(program, stream));
+  OK(client_bind("x", TX_DEVICE, x + 4, 4));
+  OK(tx_launch(program, stream));
+  OK(tx_bind_output(program, "y", TX_DEVICE, y, 4 * sizeof(float)));
+  OK(tx_launch(program, stream));
+  cr_assert_eq(tx_sim_end_capture(), 3);
+  OK(client_bind("x", TX_HOST, ramp, 4));
+  OK(tx_prepare(program));
+  tx_sim_begin_capture(stream);
+  REFUSED(tx_launch(program, stream), TX_ERROR_USAGE, "`x` is in host memory");
+  cr_assert_eq(tx_sim_end_capture(), 0);
+}
+
+Test(runtime_gpu, a_range_error_waits_for_the_wait) {
+  client_compile("input table: f32[3]\ninput at: i32[2]\noutput y[i] = table[at[i]]");
+  int32_t at[] = {0, -1};
+  OK(client_bind("table", TX_HOST, ramp, 3));
+  OK(tx_bind(program, "at", TX_HOST, TX_I32, 1, (int64_t[]){2}, at));
+  OK(tx_launch(program, NULL));
+  at[1] = 1;
+  OK(tx_launch(program, NULL));
+  REFUSED(tx_wait(program, NULL), TX_ERROR_PROGRAM, "subscript -1");
+  OK(tx_wait(program, NULL));
+  at[1] = 3;
+  OK(tx_launch(program, NULL));
+  REFUSED(tx_fetch(program, "y", at, sizeof at), TX_ERROR_PROGRAM, "subscript 3");
+}
+
+Test(runtime_gpu, transfers_larger_than_the_staging) {
+  enum { COUNT = 1700003 };
+  static float x[COUNT];
+  for (int i = 0; i < COUNT; i++)
+    x[i] = (float)i;
+  client_compile("state x: f32[N]\nx[0] := 0");
+  OK(client_bind("x", TX_HOST, x, COUNT));
+  OK(tx_run(program));
+  client_expect("x", x, COUNT);
+  cr_assert_gt(tx_sim_call_count("cuMemcpyHtoDAsync"), 3);
+}
+
+Test(runtime_gpu, too_little_memory_gives_the_amounts_before_compiling) {
+  tx_sim_configuration()->memory_bytes = 3 << 20;
+  client_compile("size N = 524288\nstate a, b: f32[N]\na = a + 1\nb = b + 2");
+  REFUSED(tx_run(program), TX_ERROR_DEVICE, "out of memory: 4.0 MiB is needed");
+  cr_assert(strstr(tx_message(program), "3.0 MiB free of 3.0 MiB"), "%s", tx_message(program));
+  cr_assert_eq(tx_sim_call_count("nvrtcCompileProgram"), 0);
+  OK(tx_define(program, "N", "2"));
+  OK(tx_run(program));
+  client_expect("b", FLOATS(2, 2));
+}
+
+static tx_status run_scale(float *y) {
+  OK(client_bind("x", TX_HOST, ramp, 4));
+  tx_status status = tx_run(program);
+  return status ? status : tx_fetch(program, "y", y, 4 * sizeof(float));
+}
+
+// Closing is left out, since a context that cannot be entered cannot be cleared.
+Test(runtime_gpu, any_driver_call_may_fail) {
+  float y[4];
+  client_use_new_cache();
+  compile_scale();
+  OK(run_scale(y));
+  compile_scale();
+  int before = tx_sim_call_count("*"), failures = 0;
+  OK(run_scale(y));
+  for (int nth = tx_sim_call_count("*") - before; nth > 0; nth--) {
+    compile_scale();
+    cr_assert_eq(tx_sim_live_resources(), 0, "after failing call %d", nth + 1);
+    memset(y, 0, sizeof y);
+    tx_sim_fail_call("*", nth, 0);
+    tx_status status = run_scale(y);
+    tx_sim_fail_call("*", 0, 0);
+    failures += status != TX_OK;
+    cr_assert(status == TX_OK || status == TX_ERROR_DEVICE, "call %d: %s", nth, tx_message(program));
+    if (status != TX_OK)
+      OK(run_scale(y));
+    cr_assert_arr_eq(y, tripled, sizeof y, "call %d", nth);
+  }
+  cr_assert_gt(failures, 30);
+}
+
+Test(runtime_gpu, the_current_context_is_left_as_it_was) {
+  float y[4];
+  compile_scale();
+  OK(run_scale(y));
+  cr_assert_eq(tx_run(program), TX_OK);
+  REFUSED(tx_fetch(program, "y", y, 1), TX_ERROR_USAGE, "room");
+  cr_assert_gt(tx_sim_call_count("cuCtxPushCurrent"), 0);
+  cr_assert_eq(tx_sim_call_count("cuCtxPushCurrent"), tx_sim_call_count("cuCtxPopCurrent"));
+}
+
+Test(runtime_gpu, a_gpu_newer_than_nvrtc_still_runs) {
+  static const int architectures[] = {122, 130};
+  for (int k = 0; k < TX_COUNT(architectures); k++) {
+    float y[4];
+    tx_sim_configuration()->architecture = architectures[k];
+    client_use_new_cache();
+    compile_scale();
+    OK(run_scale(y));
+    cr_assert_arr_eq(y, tripled, sizeof y);
+    cr_assert_eq(tx_sim_call_count("nvrtcGetPTX"), k);
+  }
+}
