@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/report.h"
 #include "ir/print.h"
+#include <string.h>
 #include <unistd.h>
 
 static void write_code(tx_command *command, tx_writer *out, const tx_plan *plan, tx_form form) {
@@ -29,6 +30,8 @@ static void write_stage(tx_command *command, tx_writer *out) {
 void tx_command_emit(tx_command *command) {
   tx_context *context = command->context;
   const tx_assignment *output = command->arguments.outputs.items;
+  if (output && !output->name && strcmp(output->value, "-") == 0)
+    output = NULL;
   if (!output && command->arguments.emit == TX_EMIT_CUBIN && isatty(STDOUT_FILENO))
     tx_fail_usage(context, "a cubin is binary, and would garble this terminal\nhint: write it with -o FILE");
   if (output && output->name)

@@ -70,8 +70,13 @@ static void start(tx_draft *draft) {
     return;
   if (draft->destination)
     create_temporary(draft);
-  else if ((draft->descriptor = open(draft->path, O_WRONLY | O_CLOEXEC)) < 0)
+  else if ((draft->descriptor = open(draft->path, O_WRONLY | O_APPEND | O_CLOEXEC)) < 0)
     cannot_write(draft);
+}
+
+// Such a name may lead to a regular file that a shell is appending to.
+static bool names_descriptor(const char *path) {
+  return strncmp(path, "/dev/std", 8) == 0 || strncmp(path, "/dev/fd/", 8) == 0;
 }
 
 tx_draft *tx_draft_open(tx_drafts *drafts, const char *path) {
@@ -86,7 +91,7 @@ tx_draft *tx_draft_open(tx_drafts *drafts, const char *path) {
     errno = EISDIR;
     if (S_ISDIR(old.st_mode) || access(path, W_OK) != 0)
       cannot_write(draft);
-    if (!S_ISREG(old.st_mode))
+    if (!S_ISREG(old.st_mode) || names_descriptor(path))
       return draft;
   }
   draft->destination = resolve(draft);
