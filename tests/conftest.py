@@ -1,0 +1,61 @@
+"""Fixtures that run the command in a folder of the test's own."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).parent.parent / "build")).resolve()
+
+
+class Command:
+    def __init__(self, folder, *words):
+        self.folder, self.words = folder, [str(word) for word in words]
+
+    def argv(self, source, *arguments):
+        """`source` is the text of a program, or None for a call with no program."""
+        if source is None:
+            return [*self.words, *map(str, arguments)]
+        (self.folder / "program.tx").write_text(source)
+        return [*self.words, "program.tx", *map(str, arguments)]
+
+    def run(self, source, *arguments, status=0, env=None, **options):
+        done = subprocess.run(
+            self.argv(source, *arguments),
+            cwd=self.folder,
+            env={"TX_CACHE_DIR": str(BUILD / "cache"), **os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=120,
+            **options,
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, source, *arguments, **options):
+        return json.loads(self.run(source, *arguments, "--json", **options).stdout)
+
+    def error(self, status, source, *arguments, **options):
+        """The one message of a call that must fail and leave nothing behind."""
+        before = {*self.folder.iterdir(), self.folder / "program.tx"}
+        done = self.run(source, *arguments, status=status, **options)
+        assert done.stdout == ""
+        assert done.stderr.count("error: ") == 1, done.stderr
+        assert set(self.folder.iterdir()) <= before
+        return done.stderr
+
+
+@pytest.fixture
+def tcc(tmp_path, monkeypatch):
+    """The command on the CPU. The test works in the same folder."""
+    monkeypatch.chdir(tmp_path)
+    return Command(tmp_path, BUILD / "tcc", "--device", "cpu")
+
+
+@pytest.fixture
+def sim(tcc):
+    """The command on the simulated GPU."""
+    return Command(tcc.folder, BUILD / "tcc-sim", "--device", "cuda", "--tune", "off")
