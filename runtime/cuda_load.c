@@ -33,7 +33,8 @@ static void *driver_function(tx_context *context, void *library, const char *nam
 void tx_load_driver(tx_context *context, tx_driver *driver) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library)
-    TX_REFUSE(context, TX_ERROR_DEVICE, "no NVIDIA driver was found (%s)", dlerror());
+    TX_REFUSE(context, TX_ERROR_DEVICE, "no NVIDIA driver was found (%s); a GPU needs version 525 or later",
+              dlerror());
 #define LOAD(name, ...) driver->name = (int (*)(__VA_ARGS__))driver_function(context, library, #name);
   TX_DRIVER_FUNCTIONS(LOAD)
 #undef LOAD

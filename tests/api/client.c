@@ -39,7 +39,7 @@ void client_finish(void) {
     nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-void client_expect_refusal(tx_status actual, tx_status expected, const char *part, int line) {
+void client_expect_status(tx_status actual, tx_status expected, const char *part, int line) {
   cr_assert(actual == expected && strstr(tx_message(program), part), "line %d: status %d, \"%s\"", line,
             actual, tx_message(program));
 }

@@ -16,9 +16,10 @@ extern char client_notes[4096];
 void client_compile(const char *source);
 void client_finish(void);
 
-#define OK(call) cr_assert_eq(call, TX_OK, "%s", tx_message(program))
-#define REFUSED(call, status, part) client_expect_refusal(call, status, part, __LINE__)
-void client_expect_refusal(tx_status actual, tx_status expected, const char *part, int line);
+// These open no block, so a compound literal that is bound within one outlives it.
+#define OK(call) client_expect_status(call, TX_OK, "", __LINE__)
+#define REFUSED(call, status, part) client_expect_status(call, status, part, __LINE__)
+void client_expect_status(tx_status actual, tx_status expected, const char *part, int line);
 
 // Binds a vector of f32.
 tx_status client_bind(const char *name, tx_memory memory, const float *data, int64_t count);

@@ -173,6 +173,6 @@ Test(api_program, wrong_bindings_are_refused_and_can_be_mended) {
 
 Test(api_program, an_output_too_large_for_the_host_suggests_smaller_sizes) {
   client_options.device = "cpu";
-  client_compile("size N = 1000000000\noutput y[i < N, j < N] = 1.0");
+  client_compile("size N = 100000000\noutput y[i < N, j < N] = 1.0");
   REFUSED(tx_run(program), TX_ERROR_PROGRAM, "-D");
 }
