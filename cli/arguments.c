@@ -223,11 +223,7 @@ static option take_option(tx_context *context, tx_arguments *parsed, int count, 
   return which;
 }
 
-static void check_emitting(tx_context *context, const tx_arguments *parsed, const bool *given) {
-  static const option need_a_run[] = {CHECK, BENCH, SCHEDULES};
-  for (int k = 0; k < TX_COUNT(need_a_run); k++)
-    if (given[need_a_run[k]])
-      tx_fail_usage(context, "%s needs a run, and --emit does not run", options[need_a_run[k]].name);
+static void check_emitting(tx_context *context, const tx_arguments *parsed) {
   if (parsed->json && parsed->emit != TX_EMIT_PLAN)
     tx_fail_usage(context, "of what --emit prints, only the plan has a form for --json");
   if (parsed->outputs.count > 1)
@@ -258,7 +254,7 @@ tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *wor
   if (!parsed.path && (parsed.action == TX_ACTION_RUN || parsed.action == TX_ACTION_EMIT))
     tx_fail_usage(context, "no program was given\nhint: `tcc model.tx` runs one, and `tcc --help` says more");
   if (parsed.action == TX_ACTION_EMIT)
-    check_emitting(context, &parsed, given);
+    check_emitting(context, &parsed);
   if (parsed.action == TX_ACTION_RUN && given[ARCH])
     tx_fail_usage(context, "--arch is the target of --emit; a run is compiled for its own GPU");
   return parsed;

@@ -39,6 +39,8 @@ void tx_command_emit(tx_command *command) {
         context,
         "--emit writes no tensors, so -o takes just a file\nhint: for a file of that name, `-o ./%s=%s`",
         output->name, output->value);
+  if (command->arguments.check || command->arguments.bench || command->arguments.schedules)
+    tx_say("warning: --emit does not run, so nothing is checked or timed");
   tx_command_load(command);
   if (!output) {
     write_stage(command, &command->out);

@@ -44,7 +44,7 @@ def test_help_and_manual_name_the_same_options(tcc):
         ("--json=yes", "takes no value"),
         ("--device tpu", "tpu"),
         ("--emit cuda --arch sm_70", "too old"),
-        ("--emit cuda --check", "does not run"),
+        ("--emit cuda --json", "only the plan"),
         ("other.tx", "two programs"),
         ("-D N", "NAME=VALUE"),
         ("-D M=3", "`M`"),
@@ -298,6 +298,7 @@ def test_progress_shows_only_on_a_terminal(tcc):
 
 
 def test_emit(tcc):
+    assert "nothing is checked" in tcc.run(SOFTMAX, "--emit", "ir", "--check").stderr
     plan = tcc.json(SOFTMAX, "--emit", "plan", "--arch", "sm_80")
     assert (plan["launches"], plan["scratch_bytes"], plan["arch"]) == (1, 0, "sm_80")
     assert {"name", "kind", "flops", "bytes"} <= set(plan["kernels"][0])
