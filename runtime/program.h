@@ -178,7 +178,7 @@ const void *tx_host_value(tx_context *context, tx_program *program, const tx_sta
 size_t tx_missing_bytes(tx_program *program, const tx_kernels *kernels);
 void tx_place_tensors(tx_program *program, const tx_kernels *kernels); // `kernels` is NULL on the CPU
 size_t tx_workspace_offset(const tx_kernels *kernels);                 // in the scratch
-void tx_release_storage(tx_store *storage);
+void tx_release_storage(tx_store *store);
 
 // ---- prepare.c
 

@@ -3,6 +3,7 @@
 // defaults), or by each run (inputs in host memory, on the GPU), or by the kernels (outputs).
 #include "runtime/program.h"
 #include <string.h>
+#include <unistd.h>
 
 void tx_release_storage(tx_store *store) {
   tx_context_release(&store->owner);
@@ -96,19 +97,17 @@ static void make_room(need *need) {
   tx_context *context = program->context;
   if (!shortfall(need))
     return;
+  if (!tx_on_gpu(program) && need->bytes / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES))
+    TX_REFUSE(context, TX_ERROR_PROGRAM,
+              "`%s` takes %s, which is too large for the CPU; set smaller sizes with -D", need->binding->name,
+              tx_bytes_text(context, need->bytes));
   tx_require_idle(program);
   tx_charge(program, &program->costs.allocate_ms);
   // The CPU has no graphs, and binding a weight or a state anew has ended those of the GPU.
   if (!tx_on_gpu(program) ||
       (need->binding && need->binding->role != TX_ROLE_INPUT && filled_once(need->binding)))
     tx_release_storage(need->store);
-  tx_status status = tx_attempt(context, &need->store->owner, grow, need);
-  if (status == TX_ERROR_MEMORY && !tx_on_gpu(program) && need->binding)
-    TX_REFUSE(context, TX_ERROR_PROGRAM,
-              "`%s` takes %s, which is too large for the CPU; set smaller sizes with -D", need->binding->name,
-              tx_bytes_text(context, need->bytes));
-  if (status != TX_OK)
-    tx_fail_again(context);
+  tx_delegate(context, &need->store->owner, grow, need);
 }
 
 const void *tx_host_value(tx_context *context, tx_program *program, const tx_stage *stage) {
