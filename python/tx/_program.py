@@ -50,8 +50,8 @@ def _stream_handle(stream: Stream) -> int | None:
     return stream if stream is None or isinstance(stream, int) else stream.cuda_stream
 
 
-def _free(handle: ctypes.c_void_p, borrowed: dict[object, object]) -> None:
-    _library.load().tx_free(handle)
+def _free(library: ctypes.CDLL, handle: ctypes.c_void_p, borrowed: dict[object, object]) -> None:
+    library.tx_free(handle)
     handle.value = None
     borrowed.clear()
 
@@ -63,7 +63,7 @@ class Program:
         self._handle = ctypes.c_void_p()
         self._notes: list[bytes] = []
         self._borrowed: dict[object, object] = {}  # all that the library points to
-        self._finalizer = weakref.finalize(self, _free, self._handle, self._borrowed)
+        self._finalizer = weakref.finalize(self, _free, _library.load(), self._handle, self._borrowed)
 
     def _open(
         self,

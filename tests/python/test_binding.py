@@ -44,8 +44,8 @@ def test_the_first_example_of_the_guide_runs():
 
 
 def test_a_missing_library_says_what_to_do(tmp_path):
-    done = python("import tx; tx.version()", TX_LIBRARY=str(tmp_path / "none.so"))
-    assert "cannot load libtx" in done.stderr and "TX_LIBRARY" in done.stderr
+    done = python("import tx; tx.compile('')", TX_LIBRARY=str(tmp_path / "none.so"))
+    assert done.stderr.count("OSError: cannot load libtx") == 1 and "TX_LIBRARY" in done.stderr
 
 
 def test_the_version_is_the_headers():
@@ -92,7 +92,7 @@ def test_arrays_are_borrowed_and_kept_alive():
     alive = weakref.ref(x)
     del x
     with pytest.raises(tx.Error):
-        program.bind("x", np.ones((1, 2), np.int8))
+        program.bind("x", np.ones((1,) * 13, np.float32))
     program.run()
     assert y.tolist() == [[2, 10]] and alive() is not None and program.device == "cpu"
     del program

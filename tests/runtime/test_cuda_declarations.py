@@ -14,7 +14,9 @@ ABI = 12000
 
 @pytest.mark.skipif(not (INCLUDE / "cudaTypedefs.h").exists(), reason="no CUDA toolkit")
 def test_prototypes_and_constants_are_nvidias():
-    dump = subprocess.check_output([*CC.split(), "-I.", "-Iinclude", "-dM", "-E", "runtime/cuda.h"], text=True)
+    dump = subprocess.check_output(
+        [*CC.split(), "-I.", "-Iinclude", "-dM", "-E", "runtime/cuda.h"], text=True
+    )
     lists = dict(re.findall(r"#define (TX_(?:CUDA_CONSTANTS|\w+_FUNCTIONS))\(X\) (.*)", dump))
     entries = {name: re.findall(r"X\((\w+), ([^()]*)\)", text) for name, text in lists.items()}
     assert len(entries) == 3 and all(entries.values())
