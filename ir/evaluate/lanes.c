@@ -1,3 +1,4 @@
+// Each loop is expanded from a table, with its operation or type fixed, so that it has no branch inside.
 #include "ir/evaluate/lanes.h"
 #include <string.h>
 
@@ -18,8 +19,12 @@
   X(TX_U32, uint32_t, integer, bits)       \
   X(TX_U64, int64_t, integer, bits)
 #define NATIVE_TYPES(X) INTEGER_TYPES(X) X(TX_F32, float, real, bits) X(TX_F64, double, real, bits)
-#define QUICKLY_READ_TYPES(X) \
-  NATIVE_TYPES(X) X(TX_BF16, uint16_t, real, from_bf16(bits)) X(TX_F16, uint16_t, real, from_f16(bits))
+#define ALL_TYPES(X)                                         \
+  NATIVE_TYPES(X)                                            \
+  X(TX_BF16, uint16_t, real, from_bf16(bits))                \
+  X(TX_F16, uint16_t, real, from_f16(bits))                  \
+  X(TX_F8E5M2, uint8_t, real, from_f16((uint32_t)bits << 8)) \
+  X(TX_F8E4M3, uint8_t, real, from_f8e4m3(bits))
 
 static inline float float_with_bits(uint32_t bits) {
   float value;
@@ -33,6 +38,11 @@ static inline float from_bf16(uint32_t bits) { return float_with_bits(bits << 16
 static inline float from_f16(uint32_t bits) {
   uint32_t special = (bits & 0x7c00) == 0x7c00 ? 0x7f800000 : 0;
   return float_with_bits((bits & 0x8000) << 16 | (bits & 0x7fff) << 13 | special) * 0x1p112F;
+}
+
+static inline float from_f8e4m3(uint32_t bits) {
+  uint32_t special = (bits & 0x7f) == 0x7f ? 0x7c00 : 0;
+  return from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7 | special) * 0x1p8F;
 }
 
 #define ON_REALS(tag, member, result)                                                        \
@@ -124,10 +134,7 @@ void tx_lanes_ramp(tx_scalar first, int64_t slope, tx_scalar *out, int count) {
 
 void tx_lanes_load(tx_dtype type, const void *data, int64_t first, int64_t stride, tx_scalar *out,
                    int count) {
-  switch (type) {
-    QUICKLY_READ_TYPES(AS_LOAD_LOOP)
-  default: EACH_LANE(out[lane] = tx_load_scalar(type, data, (size_t)(first + lane * stride)))
-  }
+  switch (type) { ALL_TYPES(AS_LOAD_LOOP) }
 }
 
 void tx_lanes_gather(tx_dtype type, const void *data, tx_scalar *lanes, int count) {
