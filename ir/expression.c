@@ -190,9 +190,9 @@ tx_expr tx_check(tx_graph *graph, int site, tx_expr value, tx_expr needed, tx_ex
   return intern(graph, node);
 }
 
-tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted, int width) {
+tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted, int width, tx_expr limit) {
   struct tx_node node = over(TX_OP_LOAD, tx_compute_type(stage->type),
-                             (tx_expr[]){offset, wanted, tx_integer(graph, width)}, 3);
+                             (tx_expr[]){offset, wanted, tx_integer(graph, width), limit}, 4);
   node.stage = stage;
   return tx_equals(wanted, 0) ? tx_zero(graph, stage->type) : intern(graph, node);
 }
@@ -215,7 +215,7 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
   case TX_OP_CHECK:
     return tx_check(graph, (int)node->number, operands[0], operands[1], operands[2], operands[3]);
   case TX_OP_LOAD:
-    return tx_load(graph, node->stage, operands[0], operands[1], (int)operands[2]->value.integer);
+    return tx_load(graph, node->stage, operands[0], operands[1], tx_load_width(node), operands[3]);
   case TX_OP_ELEMENT: return tx_element(graph, operands[0], operands[1]);
   default: return tx_apply(graph, node->op, operands);
   }

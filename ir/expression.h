@@ -42,7 +42,8 @@ typedef enum { TX_HAS_INDEX = 1, TX_HAS_SIZE = 2, TX_HAS_DATA = 4, TX_HAS_CHECK 
 //                             site `number` if `needed` and the subscript is outside the extent.
 // These appear only in kernels:
 // TX_OP_VARIABLE   number     none. A value that the kernel's code has under a name.
-// TX_OP_LOAD       stage      offset, wanted, width (a constant). That many elements from memory, or zeros.
+// TX_OP_LOAD       stage      offset, wanted, width (a constant), limit. That many elements from memory, or
+//                             zeros. Unless `limit` is 0, those outside 0 to limit - 1 are zero and untouched.
 // TX_OP_ELEMENT               load, position
 struct tx_node {
   tx_op op;
@@ -80,8 +81,10 @@ tx_expr tx_select(tx_graph *graph, tx_expr condition, tx_expr if_true, tx_expr i
 tx_expr tx_convert(tx_graph *graph, tx_expr value, tx_dtype target);
 tx_expr tx_read(tx_graph *graph, tx_stage *stage, const tx_expr *subscripts);
 tx_expr tx_check(tx_graph *graph, int site, tx_expr value, tx_expr needed, tx_expr subscript, tx_expr extent);
-tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted, int width);
+tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted, int width, tx_expr limit);
 tx_expr tx_element(tx_graph *graph, tx_expr load, tx_expr position);
+
+static inline int tx_load_width(tx_expr load) { return (int)load->operands[2]->value.integer; }
 
 // The same kind of node over other operands.
 tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands);
@@ -101,6 +104,12 @@ static inline tx_expr tx_and(tx_graph *graph, tx_expr a, tx_expr b) {
 static inline tx_expr tx_below(tx_graph *graph, tx_expr a, tx_expr b) {
   return tx_binary(graph, TX_OP_LESS, a, b);
 }
+
+static inline tx_expr tx_times(tx_graph *graph, tx_expr a, int64_t b) { return tx_multiply(graph, a, tx_integer(graph, b)); }
+static inline tx_expr tx_plus(tx_graph *graph, tx_expr a, int64_t b) { return tx_add(graph, a, tx_integer(graph, b)); }
+static inline tx_expr tx_quotient(tx_graph *graph, tx_expr a, int64_t b) { return tx_binary(graph, TX_OP_FLOOR_DIVIDE, a, tx_integer(graph, b)); }
+static inline tx_expr tx_remainder(tx_graph *graph, tx_expr a, int64_t b) { return tx_binary(graph, TX_OP_MODULO, a, tx_integer(graph, b)); }
+static inline tx_expr tx_quotient_up(tx_graph *graph, tx_expr a, int64_t b) { return tx_quotient(graph, tx_plus(graph, a, b - 1), b); }
 
 static inline bool tx_is_constant(tx_expr node) { return node->op == TX_OP_CONSTANT; }
 // For integers and bools.

@@ -159,6 +159,20 @@ int64_t tx_stage_elements(const tx_stage *stage) {
   return elements;
 }
 
+double tx_stage_points(const tx_stage *stage) {
+  double points = 1;
+  for (int k = 0; k < stage->depth; k++)
+    points *= (double)TX_MAX(tx_extent(stage->domain[k])->range.high, 0);
+  return points;
+}
+
+tx_expr tx_stage_has(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts) {
+  tx_expr inside = tx_boolean(graph, true);
+  for (int k = 0; k < stage->rank; k++)
+    inside = tx_and(graph, inside, tx_within(graph, subscripts[k], stage->shape[k]));
+  return inside;
+}
+
 tx_op tx_combine_op(tx_combine combine) {
   static const tx_op ops[] = {[TX_COMBINE_SUM] = TX_OP_ADD,       [TX_COMBINE_PRODUCT] = TX_OP_MULTIPLY,
                               [TX_COMBINE_MAX] = TX_OP_MAX,       [TX_COMBINE_MIN] = TX_OP_MIN,

@@ -137,6 +137,12 @@ tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);
 // Its elements, with every bounded size at its largest.
 int64_t tx_stage_elements(const tx_stage *stage);
 
+// The points of its domain, likewise.
+double tx_stage_points(const tx_stage *stage);
+static inline double tx_stage_bytes(const tx_stage *stage) { return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type); }
+// The condition that subscripts are all within its shape.
+tx_expr tx_stage_has(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts);
+
 // What a reduction of nothing gives, for a body of this type; under ARGMAX and ARGMIN, the value to beat.
 tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type);
 // The operation that joins two values; under ARGMAX and ARGMIN, MAX and MIN.

@@ -47,13 +47,41 @@ typedef enum {
 
 // One way to run a kernel.
 typedef struct {
-  int threads; // in a block
-  int vector;  // neighbouring elements that a thread takes at once
-  int unroll;  // vectors that a thread has in flight
-  int team;    // threads of a block that share a row
-  int split;   // blocks that share a row
+  int threads;  // in a block
+  int vector;   // neighbouring elements that a thread takes at once
+  int unroll;   // vectors that a thread has in flight
+  int team;     // threads of a block that share a row; 0 in a map that ignores rows
+  int split;    // blocks that share a row
+  bool cluster; // those blocks form a cluster; otherwise they meet in global memory
+  bool chained; // a chained sum is carried along with its leader, in one sweep
+  bool staged;  // a block's rows pass through shared memory as one slab
 } tx_schedule;
 
+// A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is chained
+// to that reduction and the schedule makes use of that.
+typedef struct {
+  int plain, chained;
+} tx_sweep_number;
+
+// A reduction or a scan along the row.
+typedef struct {
+  tx_stage *stage;
+  tx_expr term;
+  tx_expr result; // a variable
+  tx_sweep_number sweep;
+  int leader;     // the reduction that it is chained to, or -1
+  tx_expr center; // if chained, all that `term` knows of the leader
+} tx_reduction;
+
+typedef struct {
+  tx_stage *stage;
+  tx_expr offset, wanted, value;
+  bool per_row; // made after the last sweep
+  tx_sweep_number sweep;
+} tx_store;
+
+// Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
+// Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
 typedef struct {
   const char *name; // from the user's names; not unique
   tx_skeleton skeleton;
@@ -63,7 +91,18 @@ typedef struct {
   double flops, bytes;              // with each tensor read or written once
   TX_VECTOR(tx_schedule) schedules; // ranked; the first is good without tuning
   int quick_schedules;              // how many of the first a quick search tries
+
+  tx_expr row, column;
+  TX_VECTOR(tx_reduction) reductions;
+  TX_VECTOR(tx_store) stores;
+  tx_sweep_number sweeps; // how many
+  tx_expr row_start;      // the offset of a row in the tensor that vectors are aligned to
+  tx_map names;           // the user's, for expressions that are whole stages
 } tx_kernel;
+
+static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *schedule) {
+  return schedule->chained ? number.chained : number.plain;
+}
 
 typedef struct {
   tx_graph *graph; // after the passes; parameters, results, sizes and sites are numbered as in the original
@@ -74,6 +113,13 @@ typedef struct {
   const void *constants; // to be copied to the device once
   size_t constant_bytes;
 } tx_plan;
+
+// Every node of a kernel's terms and stores, operands first.
+tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);
+// Rewrites those. The kernel gets lists of its own, so a copy of the struct leaves the original as it was.
+void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *state);
+// Whether an access at this offset runs through whole rows, one after another.
+bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted);
 
 const char *tx_skeleton_name(tx_skeleton skeleton);
 const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule);

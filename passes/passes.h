@@ -4,3 +4,18 @@
 
 // Optimises a copy of the graph, which must outlive the plan, and turns it into kernels.
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant);
+
+// The steps of that, each in the file of its name. These go from graph to graph:
+void tx_simplify(tx_graph *graph);
+void tx_inline_single(tx_graph *graph);
+void tx_approximate(tx_graph *graph);
+void tx_contract(tx_graph *graph);
+void tx_inline(tx_graph *graph);
+void tx_chain_reductions(tx_graph *graph);
+void tx_tabulate(tx_graph *graph);
+void tx_choose_storage(tx_graph *graph);
+
+// And these fill in the plan:
+void tx_fuse(tx_plan *plan);
+void tx_plan_memory(tx_plan *plan);
+void tx_tile(tx_plan *plan);

@@ -1,0 +1,120 @@
+// Loads and stores. A vector stays packed in 32-bit words until an element of it is used.
+
+// Vector: aligned to its size, or to 16 bytes if it is larger.
+template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Vector {
+  static constexpr int WORDS = N * sizeof(T) / 4;
+  u32 words[WORDS];
+  __device__ T operator[](int at) const {
+    if constexpr (sizeof(T) == 8)
+      return same_bits<T>(u64(words[2 * at + 1]) << 32 | words[2 * at]);
+    else if constexpr (sizeof(T) == 4)
+      return same_bits<T>(words[at]);
+    else if constexpr (sizeof(T) == 2)
+      return same_bits<T>(u16(words[at / 2] >> at % 2 * 16));
+    else
+      return same_bits<T>(u8(words[at / 4] >> at % 4 * 8));
+  }
+  __device__ void fill(int at, T element) {
+    if constexpr (sizeof(T) == 8) {
+      words[2 * at] = u32(same_bits<u64>(element));
+      words[2 * at + 1] = u32(same_bits<u64>(element) >> 32);
+    } else if constexpr (sizeof(T) == 4) {
+      words[at] = same_bits<u32>(element);
+    } else if constexpr (sizeof(T) == 2) {
+      words[at / 2] |= u32(same_bits<u16>(element)) << at % 2 * 16;
+    } else {
+      words[at / 4] |= u32(same_bits<u8>(element)) << at % 4 * 8;
+    }
+  }
+};
+
+// load_if: one element, or zero.
+template <class T, class Offset> __device__ inline T load_if(const T *data, Offset at, bool wanted) {
+  T element{};
+  if (wanted)
+    element = data[at];
+  return element;
+}
+
+// load: an aligned vector, or zeros.
+template <int N, class T, class Offset> __device__ inline Vector<T, N> load(const T *data, Offset at, bool wanted = true) {
+  Vector<T, N> vector{};
+  if (wanted)
+    vector = *reinterpret_cast<const Vector<T, N> *>(data + at);
+  return vector;
+}
+
+// load_each: element by element, with zeros outside the tensor.
+template <int N, class T, class Offset, class Size> __device__ inline Vector<T, N> load_each(const T *data, Offset at, Size size) {
+  Vector<T, N> vector{};
+  UNROLL for (int k = 0; k < N; k++) vector.fill(k, load_if(data, at + k, at + k >= 0 && at + k < size));
+  return vector;
+}
+
+// load_clipped: an aligned vector that may reach past an end of its tensor.
+template <int N, class T, class Offset, class Size>
+__device__ inline Vector<T, N> load_clipped(const T *data, Offset at, Size size, bool wanted = true) {
+  return wanted && (at < 0 || at > size - N) ? load_each<N>(data, at, size) : load<N>(data, at, wanted);
+}
+
+// load_shifted: a vector from anywhere, cut out of the two aligned ones that it straddles.
+template <int N, class T, class Offset, class Size>
+__device__ inline Vector<T, N> load_shifted(const T *data, Offset at, Size size, bool wanted = true) {
+  constexpr int WORDS = Vector<T, N>::WORDS;
+  const int bytes = int(at & (N - 1)) * sizeof(T);
+  const Offset first = at & ~Offset(N - 1);
+  if (wanted && (first < 0 || first > size - 2 * N))
+    return load_each<N>(data, at, size);
+  Vector<T, 2 * N> both;
+  UNROLL for (int half = 0; half < 2; half++) {
+    const Vector<T, N> part = load<N>(data, first + half * N, wanted);
+    UNROLL for (int k = 0; k < WORDS; k++) both.words[half * WORDS + k] = part.words[k];
+  }
+  UNROLL for (int distance = WORDS / 2; distance > 0; distance /= 2) {
+    UNROLL for (int k = 0; k < WORDS + distance; k++) both.words[k] = bytes & 4 * distance ? both.words[k + distance] : both.words[k];
+  }
+  Vector<T, N> vector;
+  UNROLL for (int k = 0; k < WORDS; k++) vector.words[k] = __funnelshift_r(both.words[k], both.words[k + 1], bytes % 4 * 8);
+  return vector;
+}
+
+// store: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a word.
+template <class T, class Value> __device__ inline u32 packed_word(T *, const Value *values) {
+  Vector<T, 4 / sizeof(T)> word{};
+  UNROLL for (int k = 0; k < int(4 / sizeof(T)); k++) word.fill(k, T(values[k]));
+  return word.words[0];
+}
+template <class T, class Offset, class Value, int N> __device__ inline void store(T *data, Offset at, const Value (&values)[N]) {
+  Vector<T, N> vector;
+  if constexpr (sizeof(T) < 4) {
+    UNROLL for (int k = 0; k < vector.WORDS; k++) vector.words[k] = packed_word(data, values + k * (4 / sizeof(T)));
+  } else {
+    UNROLL for (int k = 0; k < N; k++) vector.fill(k, values[k]);
+  }
+  *reinterpret_cast<Vector<T, N> *>(data + at) = vector;
+}
+
+// atomic_add: for the types of 32 bits and more.
+template <class T, class Value> __device__ inline void atomic_add(T *place, Value value) { atomicAdd(place, T(value)); }
+template <class Value> __device__ inline void atomic_add(i64 *place, Value value) {
+  atomicAdd(reinterpret_cast<u64 *>(place), u64(i64(value)));
+}
+
+// shared_array: a part of the block's shared memory.
+template <class T> __device__ inline T *shared_array(int offset) { return reinterpret_cast<T *>(shared_memory() + offset); }
+
+// copy_slab: all threads of a block copy COUNT elements, or fewer at the end of a tensor.
+template <int THREADS, int COUNT, class T> __device__ inline void copy_slab(T *to, const T *from, int count) {
+  constexpr int N = 16 / sizeof(T), STEPS = (COUNT + N * THREADS - 1) / (N * THREADS);
+  if (count < COUNT) {
+    ROLLED for (int at = threadIdx.x; at < count; at += THREADS) to[at] = from[at];
+    return;
+  }
+  const int first = threadIdx.x * N;
+  Vector<T, N> held[STEPS];
+  UNROLL for (int step = 0; step < STEPS; step++) held[step] = load<N>(from, first + step * N * THREADS, first + step * N * THREADS < COUNT);
+  UNROLL for (int step = 0; step < STEPS; step++) {
+    if (first + step * N * THREADS < COUNT)
+      *reinterpret_cast<Vector<T, N> *>(to + first + step * N * THREADS) = held[step];
+  }
+}

@@ -1,0 +1,127 @@
+// Merging partial results. P is a struct that starts as the identity and has `merge`. Every order here is fixed, so a
+// kernel gives the same bits each time, and all threads that share a row get the same ones.
+
+// Ranked: the best value so far, and its position. NaN beats all, and the first of equals wins.
+template <class T, class Position> struct Ranked {
+  T value;
+  Position at = Position(~0ULL >> (65 - 8 * sizeof(Position)));
+  __device__ void keep(bool beats, T rival, Position place) {
+    const bool ties = rival == value || (rival != rival && value != value);
+    if (ties ? place < at : beats || rival != rival) {
+      value = rival;
+      at = place;
+    }
+  }
+  __device__ void keep_highest(T rival, Position place) { keep(rival > value, rival, place); }
+  __device__ void keep_lowest(T rival, Position place) { keep(rival < value, rival, place); }
+};
+
+// finite_or_zero, merge_rescaled: for sums of exp(x - finite_or_zero(peak)), each beside its own peak.
+template <class T> __device__ inline T finite_or_zero(T peak) { return is_inf(peak) ? T(0) : peak; }
+__device__ inline float rescaled(float sum, float by) { return sum * fast_exp(by); }
+__device__ inline double rescaled(double sum, double by) { return sum * exp(by); }
+template <class T> __device__ inline T merge_rescaled(T a, T a_peak, T b, T b_peak) {
+  const T center = finite_or_zero(maximum(a_peak, b_peak));
+  return rescaled(a, a_peak - center) + rescaled(b, b_peak - center);
+}
+
+// mean_of, merge_deviations: for sums of squared deviations, each from its own mean.
+__device__ inline float mean_of(float sum, float count) { return fast_divide(sum, count); }
+__device__ inline double mean_of(double sum, double count) { return sum / count; }
+__device__ inline float mean_of(float sum, double count) { return fast_divide(sum, float(count)); }
+template <class T, class Count> __device__ inline T merge_deviations(T a, T a_sum, Count a_count, T b, T b_sum, Count b_count) {
+  const T gap = mean_of(a_sum, a_count) - mean_of(b_sum, b_count), weight = T(a_count * b_count);
+  return a + b + (weight > 0 ? gap * gap * mean_of(weight, a_count + b_count) : T(0));
+}
+
+// Lanes: a partial result for each of N neighbouring rows.
+template <class P, int N> struct Lanes {
+  P parts[N];
+  __device__ P &operator[](int lane) { return parts[lane]; }
+  __device__ void merge(const Lanes &other) { UNROLL for (int lane = 0; lane < N; lane++) parts[lane].merge(other.parts[lane]); }
+};
+
+// shuffled: moves a struct between lanes, a word at a time.
+template <class P, class Shuffle> __device__ inline P shuffled(const P &value, Shuffle shuffle) {
+  struct Words {
+    u32 at[sizeof(P) / 4];
+  };
+  Words words = same_bits<Words>(value);
+  UNROLL for (u32 &word : words.at) word = shuffle(word);
+  return same_bits<P>(words);
+}
+
+// merge_lanes: over each group of LANES in a warp.
+template <int LANES, class P> __device__ inline void merge_lanes(P &total) {
+  UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
+    total.merge(shuffled(total, [=](u32 word) { return __shfl_xor_sync(~0u, word, distance); }));
+  }
+}
+
+// merge_warps: over each group of WARPS in a block. It needs a slot for each warp of the block.
+template <int WARPS, class P> __device__ inline void merge_warps(P &total, P *slots) {
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  merge_lanes<32>(total);
+  if (lane == 0)
+    slots[warp] = total;
+  __syncthreads();
+  total = slots[warp / WARPS * WARPS + lane % WARPS];
+  merge_lanes<WARPS>(total);
+}
+
+// merge_cluster: each warp sends its result to all blocks, so one barrier is enough, and no block is read after it.
+template <int WARPS, int BLOCKS, class P> __device__ inline void merge_cluster(P &total, P *slots) {
+  constexpr int SLOTS = WARPS * BLOCKS;
+  const int lane = threadIdx.x % 32;
+  merge_lanes<32>(total);
+  if (lane < BLOCKS)
+    *in_block(slots + blockIdx.x % BLOCKS * WARPS + threadIdx.x / 32, lane) = total;
+  cluster_arrive();
+  cluster_wait();
+  total = slots[lane % SLOTS];
+  UNROLL for (int first = 32; first < SLOTS; first += 32) total.merge(slots[first + lane]);
+  merge_lanes<(SLOTS < 32 ? SLOTS : 32)>(total);
+}
+
+// merge_down: over the TEAM threads that are a multiple of ACROSS apart. It needs a slot for each thread.
+template <int TEAM, int ACROSS, class P> __device__ inline void merge_down(P &total, P *slots) {
+  if constexpr (TEAM > 1) {
+    const int thread = threadIdx.x;
+    ROLLED for (int half = TEAM / 2 * ACROSS; half >= ACROSS; half /= 2) {
+      if (thread >= half && thread < 2 * half)
+        slots[thread] = total;
+      __syncthreads();
+      if (thread < half)
+        total.merge(slots[thread + half]);
+    }
+    if (thread < ACROSS)
+      slots[thread] = total;
+    __syncthreads();
+    total = slots[thread % ACROSS];
+  }
+}
+
+// is_last_of: whether all other blocks that count here are done, with their writes visible. The counter wraps to 0.
+__device__ inline bool is_last_of(u32 blocks, u32 *counter) {
+  __threadfence();
+  __syncthreads();
+  const bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(counter, blocks - 1) == blocks - 1);
+  if (is_last)
+    __threadfence();
+  return is_last;
+}
+
+// merge_parts: over the PARTS blocks that share a group of rows. True in the last of them to finish, which has the result.
+template <int TEAM, int ACROSS, int PARTS, class P>
+__device__ inline bool merge_parts(P &total, int group, int part, void *workspace, u32 *counters, P *slots) {
+  P *const parts = static_cast<P *>(workspace) + i64(group) * PARTS * ACROSS;
+  if (threadIdx.x < ACROSS)
+    parts[part * ACROSS + threadIdx.x] = total;
+  if (!is_last_of(PARTS, counters + group))
+    return false;
+  total = P();
+  for (int at = threadIdx.x; at < PARTS * ACROSS; at += TEAM * ACROSS)
+    total.merge(parts[at]);
+  merge_down<TEAM, ACROSS>(total, slots);
+  return true;
+}

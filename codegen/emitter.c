@@ -1,0 +1,172 @@
+#include "codegen/emitter.h"
+#include <inttypes.h>
+#include <string.h>
+
+// Unrolled loops' indices are numbered from here, clear of all others.
+enum { LOOP_NUMBER = 200, LONGEST_NAME = 40 };
+
+struct tx_scope {
+  struct tx_scope *outer;
+  unsigned loops;
+  bool has_braces, closed;
+};
+
+void tx_open(tx_emitter *emitter, const char *head) {
+  struct tx_scope *scope = TX_NEW(emitter->context, struct tx_scope);
+  *scope = (struct tx_scope){emitter->scope, tx_open_loops(emitter), head != NULL, false};
+  emitter->scope = scope;
+  if (head)
+    tx_write_open(&emitter->writer, "%s", head);
+}
+
+void tx_close(tx_emitter *emitter) {
+  if (emitter->scope->has_braces)
+    tx_write_close(&emitter->writer, "");
+  emitter->scope->closed = true;
+  emitter->scope = emitter->scope->outer;
+}
+
+void tx_open_if(tx_emitter *emitter, tx_expr condition) {
+  tx_open(emitter, tx_equals(condition, 1) ? NULL : tx_format(emitter->context, "if (%s)", tx_text(emitter, condition)));
+}
+
+tx_expr tx_loop_index(tx_emitter *emitter, tx_loops loop, int extent) {
+  tx_graph *graph = emitter->graph;
+  return extent == 1 ? tx_integer(graph, 0) : tx_index(graph, LOOP_NUMBER + (int)loop, tx_integer(graph, extent));
+}
+
+unsigned tx_loop_of(tx_expr node) {
+  bool is_loop = node->op == TX_OP_INDEX && node->number > LOOP_NUMBER && node->number <= LOOP_NUMBER + TX_LOOP_LANE;
+  return is_loop ? (unsigned)(node->number - LOOP_NUMBER) : 0;
+}
+
+unsigned tx_open_loops(const tx_emitter *emitter) { return emitter->scope ? emitter->scope->loops : 0; }
+
+void tx_open_loop(tx_emitter *emitter, tx_expr index) {
+  unsigned loop = tx_loop_of(index);
+  const char *name = loop == TX_LOOP_STEP ? "step" : "lane";
+  tx_open(emitter, loop ? tx_format(emitter->context, "UNROLL for (int %s = 0; %s < %" PRId64 "; %s++)", name, name, index->range.high + 1, name) : NULL);
+  emitter->scope->loops |= loop;
+  if (loop)
+    tx_bind(emitter, index, name, loop);
+}
+
+tx_expr tx_open_range(tx_emitter *emitter, const char *name, tx_expr first, tx_expr end, int64_t stride) {
+  tx_graph *graph = emitter->graph;
+  // Its type must hold the value that ends the loop as well.
+  tx_expr index = tx_fresh_index(graph, tx_integer(graph, TX_MAX(end->range.high, first->range.high) + stride + 1));
+  name = tx_unique_name(emitter, name);
+  const char *from = tx_text(emitter, first), *to = tx_text(emitter, end);
+  tx_open(emitter, tx_format(emitter->context, "ROLLED for (%s %s = %s; %s < (%s); %s += %" PRId64 ")", tx_cuda_type(tx_emitted_type(index)), name, from, name, to, name, stride));
+  tx_bind(emitter, index, name, 0);
+  return index;
+}
+
+void tx_bind(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops) {
+  tx_binding *binding = TX_NEW(emitter->context, tx_binding);
+  *binding = (tx_binding){{text, tx_emitted_type(node), TX_PRECEDENCE_ATOM}, loops, emitter->scope, tx_binding_of(emitter, node)};
+  tx_map_put(emitter->context, &emitter->bindings, node, binding);
+}
+
+const tx_binding *tx_binding_of(const tx_emitter *emitter, tx_expr node) {
+  const tx_binding *binding = tx_map_get(&emitter->bindings, node);
+  while (binding && binding->scope && binding->scope->closed)
+    binding = binding->hidden;
+  return binding;
+}
+
+tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text) {
+  tx_expr variable = tx_variable(emitter->graph, type);
+  tx_bind(emitter, variable, text, 0);
+  return variable;
+}
+
+tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value) {
+  if (tx_is_constant(value))
+    return value;
+  tx_expr index = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, value->range.high + 1));
+  const char *text = tx_text(emitter, value);
+  name = tx_unique_name(emitter, name);
+  TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(tx_emitted_type(index)), name, text);
+  tx_bind(emitter, index, name, 0);
+  return index;
+}
+
+void tx_set_blocks(tx_emitter *emitter, tx_expr blocks) {
+  if (blocks->range.high > INT32_MAX)
+    tx_fail_at(emitter->context, emitter->kernel->span, "use smaller sizes", "this has more elements than a GPU can launch threads for");
+  emitter->code->blocks = blocks;
+  emitter->block = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, blocks->range.high));
+  tx_bind(emitter, emitter->block, "block", 0);
+  if (blocks->range.high > 1)
+    TX_LINE(emitter, "const int block = blockIdx.x;");
+}
+
+const char *tx_unique_name(tx_emitter *emitter, const char *stem) {
+  uintptr_t taken = (uintptr_t)tx_map_get_text(&emitter->names_taken, stem);
+  tx_map_put_text(emitter->context, &emitter->names_taken, stem, (void *)(taken + 1));
+  return taken ? tx_format(emitter->context, "%s%d", stem, (int)taken + 1) : stem;
+}
+
+static bool is_letter(char byte) { return (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z'); }
+
+// Of a checkpoint's `h.3.attn.weight` only the last word stays, so that all layers get the same code.
+const char *tx_users_name(tx_emitter *emitter, const char *name, const char *suffix) {
+  name = !name ? "partial" : strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+  tx_writer safe = {.context = emitter->context};
+  for (; *name && safe.length < LONGEST_NAME; name++)
+    if (is_letter(*name) || (safe.length > 0 && ((*name >= '0' && *name <= '9') || *name == '_')))
+      tx_write(&safe, "%c", *name);
+    else
+      tx_write(&safe, "x%02x", (unsigned char)*name);
+  tx_write(&safe, "%s_%s", safe.length ? "" : "x", suffix);
+  return tx_unique_name(emitter, tx_written(&safe));
+}
+
+static int find_argument(const tx_emitter *emitter, tx_argument wanted) {
+  TX_EACH (argument, emitter->code->arguments)
+    if (argument->kind == wanted.kind && argument->buffer == wanted.buffer && argument->number == wanted.number)
+      return (int)(argument - emitter->code->arguments.items);
+  return -1;
+}
+
+static int add_argument(tx_emitter *emitter, tx_argument argument, const char *name) {
+  TX_PUSH(emitter->context, emitter->code->arguments, argument);
+  TX_PUSH(emitter->context, emitter->parameters, name);
+  return emitter->parameters.count - 1;
+}
+
+const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_write) {
+  const char *shared = tx_map_get(&emitter->pointers, stage);
+  if (shared)
+    return shared;
+  tx_argument argument = {.kind = TX_ARGUMENT_BUFFER, .buffer = emitter->plan->buffers[stage->id]};
+  int at = find_argument(emitter, argument);
+  if (at < 0)
+    at = add_argument(emitter, argument, tx_users_name(emitter, stage->name, "data"));
+  tx_argument *known = &emitter->code->arguments.items[at];
+  known->written |= to_write;
+  known->read |= !to_write || stage->kind == TX_STAGE_UPDATE;
+  return emitter->parameters.items[at];
+}
+
+const char *tx_size_argument(tx_emitter *emitter, int number) {
+  tx_argument argument = {.kind = TX_ARGUMENT_SIZE, .number = number};
+  int at = find_argument(emitter, argument);
+  if (at < 0)
+    at = add_argument(emitter, argument, tx_users_name(emitter, emitter->graph->sizes.items[number].name, "size"));
+  return emitter->parameters.items[at];
+}
+
+const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind) {
+  const char *name = kind == TX_ARGUMENT_WORKSPACE ? "workspace" : kind == TX_ARGUMENT_COUNTERS ? "counters" : "fault";
+  if (find_argument(emitter, (tx_argument){.kind = kind}) < 0)
+    add_argument(emitter, (tx_argument){.kind = kind}, name);
+  return name;
+}
+
+const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, int64_t count) {
+  size_t offset = emitter->code->shared_bytes;
+  emitter->code->shared_bytes += (size * (size_t)count + 15) / 16 * 16;
+  return tx_format(emitter->context, "shared_array<%s>(%zu)", type, offset);
+}

@@ -1,0 +1,96 @@
+// The state of one kernel being written: its scopes, the names that expressions have in them, and its arguments.
+#pragma once
+
+#include "codegen/codegen.h"
+
+// A thread's elements are numbered by two loops that the CUDA compiler unrolls: steps, and lanes within a vector.
+// What depends on them can still be kept outside them, in an array of registers.
+typedef enum { TX_LOOP_STEP = 1, TX_LOOP_LANE = 2, TX_LOOP_UNKNOWN = 4 } tx_loops;
+
+// A piece of C with what is needed to nest it in another.
+typedef struct {
+  const char *text;
+  tx_dtype type; // an i64 that fits is an i32 here
+  int precedence;
+} tx_phrase;
+
+enum { TX_PRECEDENCE_ATOM = 15 };
+
+typedef struct tx_binding {
+  tx_phrase phrase;
+  unsigned loops; // that its text mentions
+  const struct tx_scope *scope;
+  const struct tx_binding *hidden;
+} tx_binding;
+
+typedef struct {
+  tx_context *context;
+  tx_graph *graph;
+  const tx_plan *plan;
+  const tx_kernel *kernel;
+  const tx_schedule *schedule;
+  tx_code *code;
+  tx_writer writer;
+  tx_expr block, thread; // indices; `block` is there once tx_set_blocks has been called
+
+  struct tx_scope *scope;
+  tx_map bindings;      // by expression
+  tx_map user_names;    // by expression
+  tx_map names_taken;   // how often, by stem
+  tx_map pointers;      // names, by the stages that stand for shared memory
+  TX_VECTOR(const char *) parameters; // names, one for each of the code's arguments
+} tx_emitter;
+
+#define TX_LINE(emitter, ...) tx_write_line(&(emitter)->writer, __VA_ARGS__)
+
+// Starts a block of C, whose head may be NULL for no braces at all, and ends the latest.
+void tx_open(tx_emitter *emitter, const char *head);
+void tx_close(tx_emitter *emitter);
+void tx_open_if(tx_emitter *emitter, tx_expr condition);
+
+// The index of an unrolled loop; 0 if it would run only once. Opening it then writes nothing.
+tx_expr tx_loop_index(tx_emitter *emitter, tx_loops loop, int extent);
+void tx_open_loop(tx_emitter *emitter, tx_expr index);
+unsigned tx_loop_of(tx_expr node);
+unsigned tx_open_loops(const tx_emitter *emitter);
+
+// Opens a loop from `first` while below `end`, and returns its index.
+tx_expr tx_open_range(tx_emitter *emitter, const char *name, tx_expr first, tx_expr end, int64_t stride);
+
+// Until the scope ends, `node` is written as `text`.
+void tx_bind(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops);
+const tx_binding *tx_binding_of(const tx_emitter *emitter, tx_expr node);
+// A variable that is written as `text`.
+tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text);
+// Declares a number that is not negative, and returns an index for it that no later arithmetic looks into.
+tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value);
+void tx_set_blocks(tx_emitter *emitter, tx_expr blocks);
+
+// A name unlike all others in the kernel. The user's are made safe, and get a suffix, which no keyword has.
+const char *tx_unique_name(tx_emitter *emitter, const char *stem);
+const char *tx_users_name(tx_emitter *emitter, const char *name, const char *suffix);
+
+// These name an argument of the kernel, which is added on first use.
+const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_write);
+const char *tx_size_argument(tx_emitter *emitter, int number);
+const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind);
+
+// A pointer to shared memory of its own for `count` of a type.
+const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, int64_t count);
+
+// ---- Expressions (codegen/expression.c) ----
+
+// The name of a type in the emitted code, and the type that an expression has there.
+const char *tx_cuda_type(tx_dtype type);
+const char *tx_stored_type(tx_dtype type); // any byte but 0 is a true bool
+tx_dtype tx_emitted_type(tx_expr node);
+
+// C for an expression, after declaring the parts that are shared or long.
+const char *tx_text(tx_emitter *emitter, tx_expr node);
+// Declares the parts that several expressions share.
+void tx_declare_shared(tx_emitter *emitter, tx_exprs roots);
+// Declares the parts that can be computed here, outside the loops that the rest depends on.
+void tx_declare_invariant(tx_emitter *emitter, tx_exprs roots);
+// By node, the loops that it depends on. TX_LOOP_UNKNOWN stands for anything that has no name yet.
+tx_map tx_find_loops(tx_emitter *emitter, tx_exprs nodes);
+static inline unsigned tx_loops_at(const tx_map *loops, tx_expr node) { return (unsigned)(uintptr_t)tx_map_get(loops, node); }

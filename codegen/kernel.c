@@ -1,0 +1,66 @@
+// What surrounds a skeleton's body: the comment, the attributes and the parameters.
+#include "codegen/skeletons.h"
+#include <string.h>
+
+static void (*const skeletons[])(tx_emitter *) = {
+    [TX_SKELETON_MAP] = tx_emit_map,   [TX_SKELETON_ROW] = tx_emit_row,         [TX_SKELETON_COLUMN] = tx_emit_column,
+    [TX_SKELETON_SCAN] = tx_emit_scan, [TX_SKELETON_GENERIC] = tx_emit_generic,
+};
+
+// The quotation is closed so that a backslash in it cannot continue the comment.
+static void write_source_lines(tx_writer *writer, const tx_kernel *kernel) {
+  const char *last = "";
+  TX_EACH (stage, kernel->stages) {
+    const char *line = (*stage)->span.source ? tx_span_line_text(writer->context, (*stage)->span) : last;
+    if (strcmp(line, last) != 0)
+      tx_write_line(writer, "// `%s`", line + strspn(line, " "));
+    last = line;
+  }
+}
+
+static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel) {
+  tx_writer writer = {.context = emitter->context};
+  write_source_lines(&writer, kernel);
+  tx_write_line(&writer, "// %s", tx_schedule_text(emitter->context, kernel, emitter->schedule));
+  tx_write(&writer, "extern \"C\" __global__ void __launch_bounds__(%d)", emitter->code->threads);
+  if (emitter->code->cluster > 1)
+    tx_write(&writer, " __cluster_dims__(%d, 1, 1)", emitter->code->cluster);
+  tx_write(&writer, "\n");
+  return tx_written(&writer);
+}
+
+static const char *parameter_type(tx_context *context, const tx_argument *argument) {
+  switch (argument->kind) {
+  case TX_ARGUMENT_SIZE: return "i64 ";
+  case TX_ARGUMENT_WORKSPACE: return "void *";
+  case TX_ARGUMENT_COUNTERS: return "u32 *";
+  case TX_ARGUMENT_FAULT: return "u64 *";
+  default: return tx_format(context, "%s%s *__restrict__ ", argument->written ? "" : "const ", tx_stored_type(argument->buffer->type));
+  }
+}
+
+static const char *write_tail(const tx_emitter *emitter) {
+  tx_writer writer = {.context = emitter->context};
+  tx_write(&writer, "(");
+  for (int k = 0; k < emitter->parameters.count; k++)
+    tx_write(&writer, "%s%s%s", k == 0 ? "" : k % 3 ? ", " : ",\n    ", parameter_type(emitter->context, &emitter->code->arguments.items[k]), emitter->parameters.items[k]);
+  tx_write(&writer, ") {\n%s}\n", tx_written(&emitter->writer));
+  return tx_written(&writer);
+}
+
+const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule) {
+  tx_context *context = plan->graph->context;
+  tx_code *code = TX_NEW(context, tx_code);
+  *code = (tx_code){.threads = schedule->threads, .cluster = schedule->cluster ? schedule->split : 1};
+  // A layer of its own makes the text the same whatever else has been emitted, as the cache needs.
+  tx_emitter emitter = {.context = context, .graph = tx_graph_layer(context, plan->graph), .plan = plan, .kernel = kernel, .schedule = schedule,
+                        .code = code, .writer = {.context = context, .depth = 1}};
+  code->name = tx_users_name(&emitter, kernel->name, tx_skeleton_name(kernel->skeleton));
+  emitter.thread = tx_fresh_index(emitter.graph, tx_integer(emitter.graph, schedule->threads));
+  tx_bind(&emitter, emitter.thread, "thread", 0);
+  TX_LINE(&emitter, "const int thread = threadIdx.x;");
+  skeletons[kernel->skeleton](&emitter);
+  code->head = write_head(&emitter, kernel);
+  code->tail = write_tail(&emitter);
+  return code;
+}

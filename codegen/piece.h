@@ -1,0 +1,45 @@
+// A piece is some elements of one thread: a few steps, each of a vector of lanes. Skeletons differ in how they deal
+// pieces out; what is done with one is the same in all.
+#pragma once
+
+#include "codegen/emitter.h"
+
+typedef struct {
+  tx_expr step, lane;       // from tx_loop_index
+  tx_expr row, column;      // in terms of those, and of the thread's place
+  tx_expr row_valid, valid; // whether the row, and the element, exists; neither may use `lane`
+  bool steps_are_vectors;   // a load may be a vector along the steps instead
+} tx_piece;
+
+// The kernel in terms of the piece, with loads merged into vectors, and with nothing loaded or checked for
+// elements that do not exist.
+tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_piece *piece);
+
+// Turns a load of one element into a part of a vector, if the lanes of `index` allow it (codegen/vectors.c).
+// `valid` is added to what it is wanted for.
+tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr index);
+// Where the lanes of a store make one aligned vector, its offset; otherwise NULL.
+tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_store *store, tx_expr lane);
+
+// Issues all loads under the roots into registers, so that they are in flight together. They keep their names
+// until the scope ends.
+void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots);
+
+// Between these two, the code is that of one element. The stores are made at its end.
+typedef struct {
+  const tx_piece *piece;
+  tx_exprs values; // what the caller will ask for
+  TX_VECTOR(tx_store) stores;
+  const char **vectors; // set by tx_begin_elements
+} tx_elements;
+
+// Adds those of a placed kernel's stores that are made in a sweep, or per row if that is negative.
+void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int sweep);
+tx_exprs tx_element_roots(tx_emitter *emitter, const tx_elements *elements);
+void tx_begin_elements(tx_emitter *emitter, tx_elements *elements);
+void tx_end_elements(tx_emitter *emitter, const tx_elements *elements);
+
+// All of that for a piece that only stores.
+void tx_emit_stores(tx_emitter *emitter, const tx_piece *piece, int sweep);
+// The stores that are made once for a row, by the threads for which `leads` holds.
+void tx_emit_row_stores(tx_emitter *emitter, const tx_piece *piece, tx_expr leads);

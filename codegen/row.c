@@ -1,0 +1,132 @@
+// row: a team of neighbouring threads takes a row, in aligned vectors. Where a row starts or ends within a vector,
+// those few elements are a piece of their own. If the team can take the row in one round, what it has loaded stays in
+// its registers for all sweeps.
+#include "codegen/partial.h"
+#include "codegen/skeletons.h"
+#include "codegen/slab.h"
+#include "ir/affine.h"
+
+typedef struct {
+  tx_emitter *emitter;
+  tx_expr row, row_valid;
+  tx_expr member, part; // the thread within its team, and the block among those that split the row
+  tx_expr head;         // the elements before the first whole vector
+  tx_expr vectors;      // how many are whole
+  int most_loose;       // elements outside them
+} layout;
+
+static void find_vectors(layout *layout) {
+  tx_graph *graph = layout->emitter->graph;
+  const tx_kernel *kernel = layout->emitter->kernel;
+  int width = layout->emitter->schedule->vector;
+  tx_expr columns = tx_extent(kernel->column), start = tx_substitute(graph, kernel->row_start, &kernel->row, &layout->row, 1);
+  tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width);
+  // Written so that it cancels in an offset, which then shows that it is aligned.
+  layout->head = tx_is_constant(head) ? head : tx_subtract(graph, tx_times(graph, tx_quotient_up(graph, start, width), width), start);
+  tx_expr whole = tx_quotient(graph, tx_subtract(graph, columns, head), width);
+  layout->vectors = tx_define_index(layout->emitter, "vectors", tx_binary(graph, TX_OP_MAX, whole, tx_integer(graph, 0)));
+  layout->most_loose = (int)(head->range.high + tx_remainder(graph, tx_subtract(graph, columns, head), width)->range.high);
+}
+
+static tx_piece vector_piece(const layout *layout, tx_expr first) {
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+                    .row = layout->row, .row_valid = layout->row_valid};
+  tx_expr vector = tx_add(graph, first, tx_times(graph, piece.step, schedule->team));
+  piece.column = tx_add(graph, layout->head, tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane));
+  piece.valid = tx_and(graph, layout->row_valid, tx_below(graph, vector, layout->vectors));
+  return piece;
+}
+
+static tx_piece loose_piece(const layout *layout) {
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  int team = emitter->schedule->team;
+  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, (layout->most_loose + team - 1) / team), .lane = tx_integer(graph, 0),
+                    .row = layout->row, .row_valid = layout->row_valid};
+  tx_expr number = tx_add(graph, layout->member, tx_times(graph, piece.step, team));
+  piece.column = tx_select(graph, tx_below(graph, number, layout->head), number, tx_add(graph, number, tx_times(graph, layout->vectors, emitter->schedule->vector)));
+  piece.valid = tx_and(graph, tx_and(graph, layout->row_valid, tx_below(graph, layout->part, tx_integer(graph, 1))),
+                       tx_below(graph, piece.column, tx_extent(emitter->kernel->column)));
+  return piece;
+}
+
+static void sweep_row(const layout *layout, const tx_partial *partial) {
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  int64_t per_block = (int64_t)schedule->team * schedule->unroll, per_round = per_block * schedule->split;
+  tx_expr first = tx_add(graph, tx_times(graph, layout->part, per_block), layout->member);
+  if (layout->vectors->range.high <= per_round) {
+    tx_piece pieces[2] = {vector_piece(layout, first)};
+    if (layout->most_loose > 0)
+      pieces[1] = loose_piece(layout);
+    tx_sweep_pieces(emitter, partial, pieces, layout->most_loose > 0 ? 2 : 1);
+    return;
+  }
+  tx_piece piece = vector_piece(layout, tx_open_range(emitter, "first", first, layout->vectors, per_round));
+  tx_sweep_pieces(emitter, partial, &piece, 1);
+  tx_close(emitter);
+  if (layout->most_loose > 0) {
+    piece = loose_piece(layout);
+    tx_sweep_pieces(emitter, partial, &piece, 1);
+  }
+}
+
+static void merge_total(const layout *layout, const tx_partial *partial) {
+  tx_emitter *emitter = layout->emitter;
+  const tx_schedule *schedule = emitter->schedule;
+  int warps = schedule->threads / 32;
+  if (schedule->cluster) {
+    if (partial->sweep == 0)
+      TX_LINE(emitter, "cluster_wait(); // all blocks have started, so their shared memory may be written");
+    TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s);", warps, schedule->split, partial->total,
+            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * schedule->split));
+  } else if (schedule->team > 32) {
+    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", schedule->team / 32, partial->total, tx_shared_array(emitter, partial->type, partial->size, warps));
+  } else if (schedule->team > 1) {
+    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->team, partial->total);
+  }
+  if (schedule->split > 1 && !schedule->cluster)
+    tx_merge_split(emitter, partial, layout->row, layout->part, tx_extent(emitter->kernel->row)->range.high,
+                   tx_shared_array(emitter, partial->type, partial->size, schedule->threads));
+  tx_finish_total(emitter, partial);
+}
+
+static layout deal_rows(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  int teams = schedule->threads / schedule->team;
+  tx_expr rows = tx_extent(emitter->kernel->row);
+  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, rows, teams), schedule->split));
+  tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, schedule->split), teams), tx_quotient(graph, emitter->thread, schedule->team));
+  layout layout = {.emitter = emitter, .row = schedule->staged ? row : tx_define_index(emitter, "row", row),
+                   .member = tx_remainder(graph, emitter->thread, schedule->team), .part = tx_remainder(graph, emitter->block, schedule->split)};
+  layout.row_valid = teams == 1 ? tx_boolean(graph, true) : tx_below(graph, layout.row, rows);
+  find_vectors(&layout);
+  return layout;
+}
+
+void tx_emit_row(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  layout layout = deal_rows(emitter);
+  if (schedule->cluster)
+    TX_LINE(emitter, "cluster_arrive();");
+  tx_slabs slabs = schedule->staged ? tx_load_slabs(emitter) : (tx_slabs){0};
+  for (int sweep = 0; sweep < tx_sweep_under(emitter->kernel->sweeps, schedule); sweep++) {
+    TX_LINE(emitter, "%s", "");
+    tx_partial partial = tx_declare_partial(emitter, sweep);
+    tx_declare_total(emitter, &partial, 1);
+    sweep_row(&layout, &partial);
+    if (partial.type)
+      merge_total(&layout, &partial);
+  }
+  tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
+  tx_piece row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};
+  tx_emit_row_stores(emitter, &row, schedule->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
+  if (schedule->staged)
+    tx_store_slabs(emitter, &slabs);
+}

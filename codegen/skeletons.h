@@ -1,0 +1,10 @@
+// Each writes the body of a kernel, and sets how many blocks it needs.
+#pragma once
+
+#include "codegen/emitter.h"
+
+void tx_emit_map(tx_emitter *emitter);
+void tx_emit_row(tx_emitter *emitter);
+void tx_emit_column(tx_emitter *emitter);
+void tx_emit_scan(tx_emitter *emitter);
+void tx_emit_generic(tx_emitter *emitter);

@@ -1,0 +1,121 @@
+// Finds vectors by the algebra of offsets. An offset splits into a base that no lane changes and a part that only the
+// lane does. If the base is aligned, the lanes' elements lie in a few aligned chunks: one for a plain run, a reversed
+// one or `k // 2`; two for a stencil's neighbour or a stride of two.
+#include "codegen/piece.h"
+#include "ir/affine.h"
+
+enum { MOST_LANES = 16, WORD_BYTES = 4, MOST_BYTES = 64 };
+
+typedef struct {
+  tx_graph *graph;
+  tx_stage *stage;
+  tx_expr base, moving;
+  int lanes;
+  int64_t places[MOST_LANES]; // the values of `moving`
+  tx_expr wanted_by_all, wanted_by_lane;
+} spread;
+
+static bool split_offset(spread *spread, tx_expr offset, tx_expr lane) {
+  tx_graph *graph = spread->graph;
+  tx_affine sum = tx_affine_of(offset), moving = {.constant = sum.constant};
+  for (int k = 0; k < sum.count; k++)
+    if (tx_mentions(graph, sum.terms[k].atom, lane))
+      moving.terms[moving.count++] = sum.terms[k];
+  spread->moving = tx_affine_expr(graph, &moving);
+  spread->base = tx_subtract(graph, offset, spread->moving);
+  spread->lanes = (int)lane->range.high + 1;
+  for (int k = 0; k < spread->lanes; k++) {
+    tx_expr place = tx_substitute(graph, spread->moving, &lane, (tx_expr[]){tx_integer(graph, k)}, 1);
+    if (!tx_is_constant(place) || place->value.integer < -INT64_MAX / 8 || place->value.integer > INT64_MAX / 8)
+      return false;
+    spread->places[k] = place->value.integer;
+  }
+  return moving.count > 0;
+}
+
+static void split_condition(spread *spread, tx_expr condition, tx_expr lane) {
+  for (; condition->op == TX_OP_AND; condition = condition->operands[0])
+    split_condition(spread, condition->operands[1], lane);
+  tx_expr *part = tx_mentions(spread->graph, condition, lane) ? &spread->wanted_by_lane : &spread->wanted_by_all;
+  *part = tx_and(spread->graph, condition, *part);
+}
+
+// The distinct values of place // width, in rising order.
+static int list_chunks(const spread *spread, int width, int64_t *chunks) {
+  int count = 0;
+  for (int64_t last = INT64_MIN;; last = chunks[count++]) {
+    int64_t next = INT64_MAX;
+    for (int k = 0; k < spread->lanes; k++) {
+      int64_t chunk = tx_floor_divide(TX_I64, spread->places[k], width);
+      next = chunk > last ? TX_MIN(next, chunk) : next;
+    }
+    if (next == INT64_MAX)
+      return count;
+    chunks[count] = next;
+  }
+}
+
+// A chunk that has elements which no lane wants might reach outside the tensor.
+static tx_expr load_chunk(const spread *spread, tx_expr offset, int width, bool all_wanted) {
+  tx_graph *graph = spread->graph;
+  tx_expr size = tx_product(graph, spread->stage->shape, spread->stage->rank), wanted = spread->wanted_by_all, limit = tx_integer(graph, 0);
+  bool aligned = tx_known_divisor(offset) % width == 0;
+  if (!aligned || (!all_wanted && tx_known_divisor(size) % width != 0))
+    limit = size;
+  else if (!all_wanted)
+    wanted = tx_and(graph, wanted, tx_within(graph, offset, size));
+  return tx_load(graph, spread->stage, offset, wanted, width, limit);
+}
+
+static tx_expr load_aligned(const spread *spread, int width) {
+  tx_graph *graph = spread->graph;
+  int64_t chunks[MOST_LANES], distinct[MOST_LANES];
+  int count = list_chunks(spread, width, chunks), elements = list_chunks(spread, 1, distinct);
+  if (tx_known_divisor(spread->base) % width != 0 || width > elements || count * width > 2 * elements)
+    return NULL;
+  bool all_wanted = count * width == elements && tx_equals(spread->wanted_by_lane, 1);
+  tx_expr value = NULL;
+  for (int k = count - 1; k >= 0; k--) {
+    tx_expr chunk = load_chunk(spread, tx_plus(graph, spread->base, chunks[k] * width), width, all_wanted);
+    tx_expr element = tx_element(graph, chunk, tx_remainder(graph, spread->moving, width));
+    value = value ? tx_select(graph, tx_below(graph, spread->moving, tx_integer(graph, (chunks[k] + 1) * width)), element, value) : element;
+  }
+  return value;
+}
+
+// A plain run that may start anywhere is put together from the two vectors that it straddles.
+static tx_expr load_shifted(const spread *spread) {
+  tx_graph *graph = spread->graph;
+  int bytes = spread->lanes * tx_type_bytes(spread->stage->type);
+  for (int k = 1; k < spread->lanes; k++)
+    if (spread->places[k] != spread->places[0] + k)
+      return NULL;
+  if (spread->lanes < 4 || bytes > 16 || (spread->lanes & (spread->lanes - 1)))
+    return NULL;
+  tx_expr run = load_chunk(spread, tx_plus(graph, spread->base, spread->places[0]), spread->lanes, false);
+  return tx_element(graph, run, tx_plus(graph, spread->moving, -spread->places[0]));
+}
+
+tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr index) {
+  tx_graph *graph = emitter->graph;
+  spread spread = {.graph = graph, .stage = load->stage, .wanted_by_all = tx_boolean(graph, true), .wanted_by_lane = tx_boolean(graph, true)};
+  if (tx_is_constant(index) || index->range.high >= MOST_LANES || emitter->plan->variant.unaligned || !split_offset(&spread, load->operands[0], index))
+    return NULL;
+  split_condition(&spread, tx_and(graph, valid, load->operands[1]), index);
+  int bytes = tx_type_bytes(load->stage->type);
+  tx_expr value = NULL;
+  for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES; width /= 2)
+    value = load_aligned(&spread, width);
+  value = value ? value : load_shifted(&spread);
+  return value ? tx_select(graph, spread.wanted_by_lane, value, tx_zero(graph, load->type)) : NULL;
+}
+
+tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_store *store, tx_expr lane) {
+  tx_graph *graph = emitter->graph;
+  int64_t stride = 0, lanes = lane->range.high + 1;
+  if (lanes == 1 || lanes * tx_type_bytes(store->stage->type) < WORD_BYTES || (store->stage->target && store->stage->combine == TX_COMBINE_SUM) ||
+      tx_mentions(graph, store->wanted, lane) || !tx_stride_along(graph, store->offset, lane, &stride) || stride != 1)
+    return NULL;
+  tx_expr first = tx_subtract(graph, store->offset, lane);
+  return tx_known_divisor(first) % lanes == 0 ? first : NULL;
+}

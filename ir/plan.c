@@ -1,0 +1,74 @@
+#include "ir/plan.h"
+
+tx_target tx_target_for(int arch) {
+  static const tx_target known[] = {
+      {75, 40, 1024, 64 << 10},   {80, 108, 2048, 163 << 10}, {86, 82, 1536, 99 << 10},   {87, 16, 1536, 163 << 10},
+      {88, 128, 1536, 99 << 10},  {90, 132, 2048, 227 << 10}, {100, 148, 2048, 227 << 10}, {110, 20, 1536, 227 << 10},
+      {120, 170, 1536, 99 << 10},
+  };
+  int at = TX_COUNT(known) - 1;
+  while (at > 0 && known[at].arch > arch)
+    at--;
+  tx_target target = known[at];
+  target.arch = arch;
+  return target;
+}
+
+typedef TX_VECTOR(tx_expr *) places;
+
+static places places_of_roots(tx_context *context, const tx_kernel *kernel) {
+  places found = {0};
+  TX_EACH (reduction, kernel->reductions)
+    TX_PUSH(context, found, &reduction->term);
+  TX_EACH (store, kernel->stores) {
+    TX_PUSH(context, found, &store->value);
+    TX_PUSH(context, found, &store->offset);
+    TX_PUSH(context, found, &store->wanted);
+  }
+  return found;
+}
+
+static tx_expr *roots_at(tx_context *context, places found) {
+  tx_expr *roots = TX_NEW_ARRAY(context, tx_expr, found.count);
+  for (int k = 0; k < found.count; k++)
+    roots[k] = *found.items[k];
+  return roots;
+}
+
+tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel) {
+  places found = places_of_roots(graph->context, kernel);
+  return tx_nodes(graph, roots_at(graph->context, found), found.count);
+}
+
+typedef struct {
+  tx_context *context;
+  tx_map old_names, *names;
+  tx_rule *rule;
+  void *state;
+} renaming;
+
+static tx_expr keep_name(void *state, tx_expr original, tx_expr rebuilt) {
+  renaming *renaming = state;
+  tx_expr result = renaming->rule(renaming->state, original, rebuilt);
+  const char *name = tx_map_get(&renaming->old_names, original);
+  if (name)
+    tx_map_put(renaming->context, renaming->names, result, name);
+  return result;
+}
+
+void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *state) {
+  tx_context *context = graph->context;
+  TX_UNSHARE(context, kernel->reductions);
+  TX_UNSHARE(context, kernel->stores);
+  places found = places_of_roots(context, kernel);
+  tx_expr *roots = roots_at(context, found);
+  renaming renaming = {context, kernel->names, &kernel->names, rule, state};
+  kernel->names = (tx_map){0};
+  tx_rewrite(graph, roots, found.count, keep_name, &renaming);
+  for (int k = 0; k < found.count; k++)
+    *found.items[k] = roots[k];
+}
+
+bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted) {
+  return tx_equals(wanted, 1) && offset == tx_add(graph, tx_multiply(graph, kernel->row, tx_extent(kernel->column)), kernel->column);
+}

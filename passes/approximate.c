@@ -1,0 +1,66 @@
+// exp and division may be approximated where all that they feed is next rounded to 16 bits or fewer. The demand
+// for an exact value flows backwards, from wide results and from whatever has a step in it, such as a comparison
+// or `floor`, where the last bit can decide.
+#include "passes/passes.h"
+
+typedef struct {
+  tx_graph *graph;
+  tx_map exact; // nodes of the stage at hand
+} approximator;
+
+static bool has_step(tx_expr node) {
+  switch (node->op) {
+  case TX_OP_FLOOR_DIVIDE:
+  case TX_OP_MODULO:
+  case TX_OP_SIGN:
+  case TX_OP_FLOOR:
+  case TX_OP_CEIL:
+  case TX_OP_ROUND:
+  case TX_OP_TRUNC: return true;
+  default: return node->type != TX_F32;
+  }
+}
+
+static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
+  const approximator *approximator = state;
+  tx_graph *graph = approximator->graph;
+  if (node->type != TX_F32 || node->op != original->op || tx_map_get(&approximator->exact, original))
+    return node;
+  if (node->op == TX_OP_EXP)
+    return tx_apply(graph, TX_OP_FAST_EXP, node->operands);
+  if (node->op != TX_OP_DIVIDE)
+    return node;
+  tx_expr divisor = node->operands[1];
+  if (tx_is_constant(divisor) && isnormal((float)divisor->value.real) && isnormal((float)(1 / divisor->value.real)))
+    return tx_multiply(graph, node->operands[0], tx_real(graph, TX_F32, 1 / divisor->value.real));
+  return tx_apply(graph, TX_OP_FAST_DIVIDE, node->operands);
+}
+
+static void approximate_stage(tx_graph *graph, tx_stage *stage, bool *exact_stages) {
+  approximator approximator = {.graph = graph};
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  if (exact_stages[stage->id] || tx_compute_type(stage->type) != TX_F32)
+    tx_map_put(graph->context, &approximator.exact, stage->body, stage);
+  if (stage->base)
+    exact_stages[stage->base->id] |= exact_stages[stage->id];
+  for (int at = nodes.count - 1; at >= 0; at--) {
+    tx_expr node = nodes.items[at];
+    bool rounds = node->op == TX_OP_CONVERT && tx_is_narrow_float(node->target);
+    if (rounds || !(has_step(node) || tx_map_get(&approximator.exact, node)))
+      continue;
+    if (node->op == TX_OP_READ)
+      exact_stages[node->stage->id] = true;
+    for (int k = 0; k < node->count; k++)
+      tx_map_put(graph->context, &approximator.exact, node->operands[k], stage);
+  }
+  tx_stage_rewrite(graph, stage, approximate_node, &approximator);
+}
+
+void tx_approximate(tx_graph *graph) {
+  bool *exact_stages = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  TX_EACH (result, graph->results)
+    exact_stages[result->stage->id] = !tx_is_narrow_float(result->stage->type);
+  for (int k = graph->stages.count - 1; k >= 0; k--)
+    if (graph->stages.items[k]->body)
+      approximate_stage(graph, graph->stages.items[k], exact_stages);
+}

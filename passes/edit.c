@@ -1,0 +1,108 @@
+#include "passes/edit.h"
+#include "ir/affine.h"
+
+tx_usage *tx_find_uses(tx_graph *graph) {
+  tx_usage *usage = TX_NEW_ARRAY(graph->context, tx_usage, graph->stages.count);
+  TX_EACH (stage, graph->stages) {
+    if ((*stage)->base)
+      TX_PUSH(graph->context, usage[(*stage)->base->id].uses, (tx_use){*stage, NULL});
+    tx_exprs nodes = tx_stage_nodes(graph, *stage);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_READ)
+        TX_PUSH(graph->context, usage[(*node)->stage->id].uses, (tx_use){*stage, *node});
+  }
+  TX_EACH (result, graph->results)
+    usage[result->stage->id].is_result = true;
+  return usage;
+}
+
+tx_stages tx_take_stages(tx_graph *graph) {
+  tx_stages stages = graph->stages;
+  graph->stages = (tx_stages){0};
+  return stages;
+}
+
+void tx_put_stage(tx_graph *graph, tx_stage *stage) {
+  stage->id = graph->stages.count;
+  TX_PUSH(graph->context, graph->stages, stage);
+}
+
+tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
+  stage->span = model->span;
+  return stage;
+}
+
+static tx_expr *indices_of_shape(tx_graph *graph, const tx_stage *stage) {
+  tx_expr *indices = TX_NEW_ARRAY(graph->context, tx_expr, stage->rank);
+  for (int k = 0; k < stage->rank; k++)
+    indices[k] = tx_index(graph, k, stage->shape[k]);
+  return indices;
+}
+
+tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type) {
+  const tx_expr *indices = indices_of_shape(graph, source);
+  tx_expr value = tx_read(graph, source, indices);
+  if (value->type != tx_compute_type(type))
+    value = tx_convert(graph, value, type);
+  tx_stage *copy = tx_placed_like(tx_stage_map(graph, type, indices, source->rank, value), source);
+  copy->name = source->name;
+  return copy;
+}
+
+void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
+  *stage = (tx_stage){.kind = TX_STAGE_MAP, .id = stage->id, .type = stage->type, .name = stage->name, .span = stage->span,
+                      .rank = stage->rank, .shape = stage->shape, .depth = stage->rank, .domain = indices_of_shape(graph, stage), .body = body};
+}
+
+typedef struct {
+  tx_graph *graph;
+  tx_expr read, inside;
+} expansion;
+
+// An element that does not exist cannot fail a check.
+static tx_expr expand(void *state, tx_expr original, tx_expr rebuilt) {
+  const expansion *at = state;
+  if (original->op == TX_OP_INDEX)
+    return at->read->operands[original->number];
+  if (original->op != TX_OP_CHECK || rebuilt->op != TX_OP_CHECK)
+    return rebuilt;
+  const tx_expr *operands = rebuilt->operands;
+  return tx_rebuild(at->graph, rebuilt, (tx_expr[]){operands[0], tx_and(at->graph, at->inside, operands[1]), operands[2], operands[3]});
+}
+
+tx_expr tx_expand_read(tx_graph *graph, tx_expr read) {
+  expansion at = {graph, read, tx_stage_has(graph, read->stage, read->operands)};
+  tx_expr body = read->stage->body;
+  if (tx_equals(at.inside, 1))
+    return tx_substitute(graph, body, read->stage->domain, read->operands, read->count);
+  tx_rewrite(graph, &body, 1, expand, &at);
+  return tx_select(graph, at.inside, body, tx_zero(graph, body->type));
+}
+
+tx_map tx_indices_used(tx_graph *graph, const tx_stage *stage) {
+  tx_map used = {0};
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes) {
+    unsigned bits = (*node)->op == TX_OP_INDEX ? 1U << (*node)->number : 0;
+    for (int k = 0; k < (*node)->count; k++)
+      bits |= tx_bits_at(&used, (*node)->operands[k]);
+    tx_set_bits(graph->context, &used, *node, bits);
+  }
+  return used;
+}
+
+// It is enough that each index alone moves some subscript.
+bool tx_writes_once(tx_graph *graph, const tx_stage *update) {
+  tx_map used = tx_indices_used(graph, update);
+  for (int index = 0; index < update->depth; index++) {
+    bool told_apart = tx_extent(update->domain[index])->range.high <= 1;
+    for (int k = 0; k < update->rank && !told_apart; k++) {
+      int64_t stride = 0;
+      told_apart = tx_bits_at(&used, update->target[k]) == 1U << index &&
+                   tx_stride_along(graph, update->target[k], update->domain[index], &stride) && stride != 0;
+    }
+    if (!told_apart)
+      return false;
+  }
+  return true;
+}

@@ -1,0 +1,44 @@
+// What passes share to look at a graph and to change it.
+#pragma once
+
+#include "ir/graph.h"
+
+// One distinct read of a stage. Being an update's base is a use with no `read`.
+typedef struct {
+  tx_stage *reader;
+  tx_expr read;
+} tx_use;
+
+typedef struct {
+  TX_VECTOR(tx_use) uses; // in the order of their readers
+  bool is_result;
+} tx_usage;
+
+// By stage id.
+tx_usage *tx_find_uses(tx_graph *graph);
+
+// Takes the stages out of the graph, so that a pass can put them back one by one with new ones between.
+tx_stages tx_take_stages(tx_graph *graph);
+void tx_put_stage(tx_graph *graph, tx_stage *stage);
+
+// Gives a new stage the place in the source of the one that it serves.
+tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model);
+
+// Appends a map that holds `source` in another type, or in the same.
+tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type);
+
+// Makes a stage the map of `body`, which is over the indices of its shape, and keeps its readers.
+void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body);
+
+// What a read of a map gives, as an expression in the reader's indices.
+tx_expr tx_expand_read(tx_graph *graph, tx_expr read);
+
+// For each node under a stage's body and target, the set of its domain's indices that it uses, as bits.
+tx_map tx_indices_used(tx_graph *graph, const tx_stage *stage);
+static inline unsigned tx_bits_at(const tx_map *map, const void *key) { return (unsigned)(uintptr_t)tx_map_get(map, key); }
+static inline void tx_set_bits(tx_context *context, tx_map *map, const void *key, unsigned bits) {
+  tx_map_put(context, map, key, (void *)(uintptr_t)bits);
+}
+
+// Whether an update writes no element twice.
+bool tx_writes_once(tx_graph *graph, const tx_stage *update);

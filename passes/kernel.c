@@ -1,0 +1,156 @@
+#include "passes/kernel.h"
+#include "passes/chain.h"
+#include "passes/placement.h"
+
+typedef struct {
+  tx_graph *graph;
+  tx_kernel *kernel;
+  const tx_placement *placements, *current;
+  tx_expr *values; // for each stage, what the kernel's other stages see of it
+} builder;
+
+// Whether a subscript needs a test shows best before it is put in terms of the kernel's row and column.
+static tx_expr is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before, const tx_expr *after) {
+  tx_expr inside = tx_boolean(graph, true);
+  for (int k = 0; k < stage->rank; k++)
+    if (!tx_equals(tx_within(graph, before[k], stage->shape[k]), 1))
+      inside = tx_and(graph, inside, tx_within(graph, after[k], stage->shape[k]));
+  return inside;
+}
+
+static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
+  const builder *builder = state;
+  tx_graph *graph = builder->graph;
+  if (original->op == TX_OP_INDEX)
+    return builder->current->point[original->number];
+  if (original->op != TX_OP_READ)
+    return node;
+  tx_stage *stage = original->stage;
+  int position = tx_kernel_position(builder->kernel, stage);
+  if (position >= 0)
+    return builder->values[position];
+  return tx_load(graph, stage, tx_flatten(graph, node->operands, stage->shape, stage->rank),
+                 is_inside(graph, stage, original->operands, node->operands), 1, tx_integer(graph, 0));
+}
+
+static tx_expr translate(builder *builder, tx_expr expr) {
+  tx_rewrite(builder->graph, &expr, 1, translate_node, builder);
+  return expr;
+}
+
+// The first sweep in which all that `expr` needs is there. A chained term does not wait for its leader.
+static tx_sweep_number earliest_sweep(const builder *builder, tx_expr expr, int leader) {
+  tx_sweep_number sweep = {0, 0};
+  const tx_kernel *kernel = builder->kernel;
+  for (int k = 0; k < kernel->reductions.count; k++) {
+    const tx_reduction *earlier = &kernel->reductions.items[k];
+    if (earlier->stage->kind == TX_STAGE_REDUCE && tx_mentions(builder->graph, expr, earlier->result)) {
+      sweep.plain = TX_MAX(sweep.plain, earlier->sweep.plain + 1);
+      sweep.chained = TX_MAX(sweep.chained, earlier->sweep.chained + (k != leader));
+    }
+  }
+  return sweep;
+}
+
+static void count_sweep(tx_kernel *kernel, tx_sweep_number sweep) {
+  kernel->sweeps.plain = TX_MAX(kernel->sweeps.plain, sweep.plain + 1);
+  kernel->sweeps.chained = TX_MAX(kernel->sweeps.chained, sweep.chained + 1);
+}
+
+// A sum is carried along only if it sees its leader through the center alone, and can start as early.
+static void try_chain(const builder *builder, tx_reduction *sum, int position) {
+  tx_graph *graph = builder->graph;
+  const tx_reduction *leader = &builder->kernel->reductions.items[position];
+  tx_expr center = tx_chain_center(graph, sum->stage->chain, leader->result, tx_extent(builder->kernel->column));
+  tx_expr rest = tx_substitute(graph, sum->term, &center, (tx_expr[]){tx_variable(graph, center->type)}, 1);
+  if (rest == sum->term || tx_mentions(graph, rest, leader->result) || earliest_sweep(builder, sum->term, position).chained != leader->sweep.chained)
+    return;
+  sum->leader = position;
+  sum->center = center;
+}
+
+static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr term) {
+  tx_kernel *kernel = builder->kernel;
+  tx_reduction reduction = {.stage = stage, .term = term, .result = tx_variable(builder->graph, tx_compute_type(stage->type)), .leader = -1};
+  for (int k = 0; k < kernel->reductions.count; k++)
+    if (kernel->reductions.items[k].stage == stage->leader)
+      try_chain(builder, &reduction, k);
+  reduction.sweep = earliest_sweep(builder, term, reduction.leader);
+  count_sweep(kernel, reduction.sweep);
+  TX_PUSH(builder->graph->context, kernel->reductions, reduction);
+  return reduction.result;
+}
+
+static void add_store(builder *builder, tx_expr value) {
+  tx_graph *graph = builder->graph;
+  tx_stage *stage = builder->current->stage;
+  tx_store store = {stage, builder->current->offset, tx_boolean(graph, true), value, builder->current->per_row, earliest_sweep(builder, value, -1)};
+  if (stage->target) {
+    tx_expr target[TX_MAX_RANK];
+    for (int k = 0; k < stage->rank; k++)
+      target[k] = translate(builder, stage->target[k]);
+    store.offset = tx_flatten(graph, target, stage->shape, stage->rank);
+    store.wanted = is_inside(graph, stage, stage->target, target);
+  }
+  if (!store.per_row)
+    count_sweep(builder->kernel, store.sweep);
+  TX_PUSH(graph->context, builder->kernel->stores, store);
+}
+
+static bool is_used_outside(const tx_kernel *kernel, const tx_usage *usage) {
+  TX_EACH (use, usage->uses)
+    if (tx_kernel_position(kernel, use->reader) < 0)
+      return true;
+  return false;
+}
+
+static double count_flops(tx_graph *graph, const tx_stage *stage) {
+  int flops = stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    if (tx_is_table_op((*node)->op) && (*node)->type != TX_BOOL && ((*node)->contents & TX_HAS_DATA || tx_is_float((*node)->type)))
+      flops += (*node)->op == TX_OP_FMA ? 2 : 1;
+  return flops * tx_stage_points(stage);
+}
+
+static void add_stage(builder *builder, int position, const tx_usage *usage) {
+  tx_kernel *kernel = builder->kernel;
+  builder->current = &builder->placements[position];
+  tx_stage *stage = builder->current->stage;
+  tx_expr value = translate(builder, stage->body);
+  if (stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN)
+    value = add_reduction(builder, stage, value);
+  bool used_outside = usage && is_used_outside(kernel, &usage[stage->id]);
+  if (!usage || used_outside || usage[stage->id].is_result)
+    add_store(builder, value);
+  if (stage->name && value->op != TX_OP_LOAD)
+    tx_map_put(builder->graph->context, &kernel->names, value, stage->name);
+  // If other kernels will see it rounded, so must this one.
+  builder->values[position] = used_outside && tx_is_narrow_float(stage->type) ? tx_convert(builder->graph, value, stage->type) : value;
+  kernel->flops += count_flops(builder->graph, stage);
+  kernel->name = stage->name ? stage->name : kernel->name;
+  kernel->span = stage->span.source ? stage->span : kernel->span;
+}
+
+static bool scans_a_scan(tx_graph *graph, const tx_kernel *kernel) {
+  TX_EACH (scan, kernel->reductions)
+    TX_EACH (other, kernel->reductions)
+      if (scan->stage->kind == TX_STAGE_SCAN && tx_mentions(graph, scan->term, other->result))
+        return true;
+  return false;
+}
+
+tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *usage, const char **refusal) {
+  tx_kernel *kernel = TX_NEW(graph->context, tx_kernel);
+  kernel->stages = stages;
+  builder builder = {.graph = graph, .kernel = kernel, .placements = tx_place_stages(graph, kernel, refusal)};
+  if (!builder.placements)
+    return NULL;
+  builder.values = TX_NEW_ARRAY(graph->context, tx_expr, stages.count);
+  for (int k = 0; k < stages.count; k++)
+    add_stage(&builder, k, usage);
+  if (!kernel->name)
+    kernel->name = kernel->reductions.count ? tx_combine_name(kernel->reductions.items[0].stage->combine) : "table";
+  *refusal = scans_a_scan(graph, kernel) ? "one scan needs the other's result" : NULL;
+  return *refusal ? NULL : kernel;
+}

@@ -1,0 +1,155 @@
+// A reduction or scan fixes the kernel's rows and columns. A map then either has an element for each row, or some
+// of its dimensions make up the column and the others the row; its neighbours decide which.
+#include "passes/placement.h"
+
+enum { ROW_NUMBER = 100, COLUMN_NUMBER };
+
+typedef struct {
+  tx_graph *graph;
+  tx_kernel *kernel;
+  tx_placement *placements;
+} placer;
+
+int tx_kernel_position(const tx_kernel *kernel, const tx_stage *stage) {
+  for (int k = 0; k < kernel->stages.count; k++)
+    if (kernel->stages.items[k] == stage)
+      return k;
+  return -1;
+}
+
+static unsigned all_indices(const tx_stage *stage) { return (1U << stage->depth) - 1; }
+
+// As bits, the indices that a stage itself puts along a row.
+static unsigned own_columns(const tx_stage *stage) {
+  if (stage->kind == TX_STAGE_REDUCE)
+    return all_indices(stage) >> stage->rank << stage->rank;
+  return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : all_indices(stage);
+}
+
+static int extents_of(const tx_stage *stage, unsigned indices, tx_expr *extents) {
+  int count = 0;
+  for (int k = 0; k < stage->depth; k++)
+    if (indices >> k & 1)
+      extents[count++] = tx_extent(stage->domain[k]);
+  return count;
+}
+
+static tx_expr size_of(tx_graph *graph, const tx_stage *stage, unsigned indices) {
+  tx_expr extents[TX_MAX_DOMAIN];
+  return tx_product(graph, extents, extents_of(stage, indices, extents));
+}
+
+static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, tx_expr flat) {
+  tx_expr extents[TX_MAX_DOMAIN], digits[TX_MAX_DOMAIN];
+  tx_unflatten(graph, flat, extents, extents_of(placement->stage, indices, extents), digits);
+  for (int k = 0, next = 0; k < placement->stage->depth; k++)
+    if (indices >> k & 1)
+      placement->point[k] = digits[next++];
+}
+
+static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
+  tx_graph *graph = placer->graph;
+  const tx_stage *stage = writer->stage;
+  TX_EACH (read, reader->inner_reads) {
+    if ((*read)->stage != stage)
+      continue;
+    tx_expr subscripts[TX_MAX_RANK];
+    for (int k = 0; k < stage->rank; k++)
+      subscripts[k] = tx_substitute(graph, (*read)->operands[k], reader->stage->domain, reader->point, reader->stage->depth);
+    if (!tx_equals(tx_stage_has(graph, stage, (*read)->operands), 1) || tx_flatten(graph, subscripts, stage->shape, stage->rank) != writer->offset)
+      return false;
+  }
+  return true;
+}
+
+static bool try_place(const placer *placer, tx_placement *placement, unsigned columns, bool per_row) {
+  tx_graph *graph = placer->graph;
+  const tx_kernel *kernel = placer->kernel;
+  const tx_stage *stage = placement->stage;
+  if (size_of(graph, stage, ~columns) != tx_extent(kernel->row) || (!per_row && size_of(graph, stage, columns) != tx_extent(kernel->column)))
+    return false;
+  spread(graph, placement, ~columns, kernel->row);
+  spread(graph, placement, columns, kernel->column);
+  placement->per_row = per_row || stage->kind == TX_STAGE_REDUCE;
+  placement->offset = stage->target ? NULL : tx_flatten(graph, placement->point, stage->shape, stage->rank);
+  for (int k = 0; k < kernel->stages.count; k++) {
+    const tx_placement *other = &placer->placements[k];
+    if (other->placed && !(reads_line_up(placer, placement, other) && reads_line_up(placer, other, placement)))
+      return false;
+  }
+  return placement->placed = true;
+}
+
+// Where nothing decides, the last dimensions make up the column.
+static bool place_map(const placer *placer, tx_placement *placement, bool reduces) {
+  if (reduces && try_place(placer, placement, 0, true))
+    return true;
+  for (unsigned columns = all_indices(placement->stage) + 1; columns-- > 0;)
+    if (try_place(placer, placement, columns, false))
+      return true;
+  return false;
+}
+
+static bool reads(const tx_placement *reader, const tx_placement *writer) {
+  TX_EACH (read, reader->inner_reads)
+    if ((*read)->stage == writer->stage)
+      return true;
+  return false;
+}
+
+// A map beside a placed stage goes before one that is still free to choose.
+static tx_placement *next_to_place(const placer *placer) {
+  tx_placement *all = placer->placements, *unbound = NULL;
+  for (int k = placer->kernel->stages.count - 1; k >= 0; k--) {
+    if (all[k].placed)
+      continue;
+    unbound = &all[k];
+    for (int other = 0; other < placer->kernel->stages.count; other++)
+      if (all[other].placed && (reads(&all[k], &all[other]) || reads(&all[other], &all[k])))
+        return unbound;
+  }
+  return unbound;
+}
+
+static const tx_stage *describe_stages(const placer *placer) {
+  const tx_kernel *kernel = placer->kernel;
+  const tx_stage *anchor = kernel->stages.items[0];
+  for (int k = 0; k < kernel->stages.count; k++) {
+    tx_placement *placement = &placer->placements[k];
+    placement->stage = kernel->stages.items[k];
+    anchor = anchor->kind == TX_STAGE_MAP && placement->stage->kind != TX_STAGE_MAP ? placement->stage : anchor;
+    tx_exprs nodes = tx_stage_nodes(placer->graph, placement->stage);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_READ && tx_kernel_position(kernel, (*node)->stage) >= 0)
+        TX_PUSH(placer->graph->context, placement->inner_reads, *node);
+  }
+  return anchor;
+}
+
+static const char *place_all(const placer *placer, const tx_stage *anchor) {
+  int count = placer->kernel->stages.count;
+  if (anchor->kind == TX_STAGE_UPDATE && count > 1)
+    return "an update runs alone";
+  for (int k = 0; k < count; k++) {
+    tx_placement *placement = &placer->placements[k];
+    if (placement->stage->kind == TX_STAGE_MAP)
+      continue;
+    if (placement->stage->kind != anchor->kind)
+      return "reductions, scans and updates do not mix";
+    if (!try_place(placer, placement, own_columns(placement->stage), false))
+      return "they run along different rows";
+  }
+  for (tx_placement *placement; (placement = next_to_place(placer));)
+    if (!place_map(placer, placement, anchor->kind == TX_STAGE_REDUCE))
+      return "one needs elements that another thread would compute";
+  return NULL;
+}
+
+tx_placement *tx_place_stages(tx_graph *graph, tx_kernel *kernel, const char **refusal) {
+  placer placer = {graph, kernel, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
+  const tx_stage *anchor = describe_stages(&placer);
+  kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
+  kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
+  *refusal = place_all(&placer, anchor);
+  return *refusal ? NULL : placer.placements;
+}

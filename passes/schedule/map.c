@@ -1,0 +1,126 @@
+// A map is one flat run of elements, unless it reads across the rows of its result: a transposed operand, or the
+// neighbours of a stencil. Then its blocks are tiles, and a thread takes the same columns of several rows.
+#include "ir/affine.h"
+#include "passes/schedule/schedule.h"
+#include <stdlib.h>
+
+// Beyond this many instructions for a thread, more elements only make the kernel slow to compile.
+enum { MOST_INSTRUCTIONS = 1500, SMALLEST_TILED = 1 << 14 };
+
+typedef struct {
+  int axis; // the dimension that a tile runs down, or -1
+  bool transposes;
+} tiling;
+
+static double estimate(const tx_survey *survey) {
+  return survey->kernel->reductions.count ? INFINITY : tx_estimate(survey, NULL, (double)survey->columns, 1);
+}
+
+static int64_t stride_or_far(tx_graph *graph, tx_expr offset, tx_expr index) {
+  int64_t stride = 0;
+  return tx_stride_along(graph, offset, index, &stride) ? llabs(stride) : INT64_MAX;
+}
+
+static bool has_neighbour_in_other_row(const tx_survey *survey, const tx_access *access, int64_t width) {
+  TX_EACH (other, survey->accesses) {
+    tx_expr gap = other->stage == access->stage ? tx_subtract(survey->graph, other->offset, access->offset) : NULL;
+    if (gap && !(gap->contents & TX_HAS_INDEX) && gap->range.high >= width - 1 && width > 2)
+      return true;
+  }
+  return false;
+}
+
+static tiling find_tiling(const tx_survey *survey, const tx_stage *stage) {
+  tx_graph *graph = survey->graph;
+  tiling found = {.axis = -1};
+  int last = stage->rank - 1;
+  if (stage->target || last < 1 || survey->columns < SMALLEST_TILED)
+    return found;
+  tx_expr flat = tx_flatten(graph, stage->domain, stage->shape, stage->rank);
+  TX_EACH (access, survey->accesses) {
+    if (!tx_is_major(survey, access))
+      continue;
+    tx_expr offset = tx_substitute(graph, access->offset, &survey->kernel->column, &flat, 1);
+    bool scattered = stride_or_far(graph, offset, stage->domain[last]) > 2;
+    for (int axis = 0; scattered && axis < last; axis++)
+      if (stride_or_far(graph, offset, stage->domain[axis]) == 1)
+        return (tiling){axis, true};
+    if (stage->shape[last]->range.high >= 64 && tx_known_divisor(stage->shape[last]) % 4 == 0 && has_neighbour_in_other_row(survey, access, stage->shape[last]->range.high))
+      found.axis = last - 1;
+  }
+  return found;
+}
+
+typedef struct {
+  tx_expr column, flat;
+} reshaping;
+
+static tx_expr reshape_node(void *state, tx_expr original, tx_expr node) {
+  const reshaping *reshaping = state;
+  return original == reshaping->column ? reshaping->flat : node;
+}
+
+// The last dimension becomes the column, and all others the row, with `axis` running fastest.
+static void give_rows(tx_graph *graph, tx_kernel *kernel, const tx_stage *stage, int axis) {
+  int last = stage->rank - 1;
+  tx_expr extents[TX_MAX_RANK], digits[TX_MAX_RANK], point[TX_MAX_RANK];
+  for (int k = 0; k < last; k++)
+    extents[k == axis ? last - 1 : k - (k > axis)] = stage->shape[k];
+  reshaping reshaping = {.column = kernel->column};
+  kernel->row = tx_fresh_index(graph, tx_product(graph, extents, last));
+  kernel->column = point[last] = tx_fresh_index(graph, stage->shape[last]);
+  tx_unflatten(graph, kernel->row, extents, last, digits);
+  for (int k = 0; k < last; k++)
+    point[k] = digits[k == axis ? last - 1 : k - (k > axis)];
+  reshaping.flat = tx_flatten(graph, point, stage->shape, stage->rank);
+  tx_kernel_rewrite(graph, kernel, reshape_node, &reshaping);
+}
+
+static double excess(const tx_survey *survey, int elements) {
+  double instructions = elements * survey->instructions;
+  return instructions > MOST_INSTRUCTIONS ? 3 * tx_distance(instructions, MOST_INSTRUCTIONS) : 0;
+}
+
+static void offer_flat(const tx_survey *survey, tx_offers *offers, int natural) {
+  int elements = TX_MAX(natural, 4) * (tx_count_major_loads(survey) > 1 ? 1 : 2);
+  for (int vector = natural > 1 ? TX_MIN(2 * natural, 16) : 1; vector >= 1; vector /= 2)
+    for (int unroll = 1; unroll <= 8; unroll *= 2)
+      for (int threads = 128; threads <= 512; threads *= 2) {
+        double working = (double)survey->columns / (vector * unroll);
+        double penalty = 1.5 * tx_distance(vector, natural) + 0.6 * tx_distance(vector * unroll, elements) + 0.4 * tx_distance(threads, 256) +
+                         tx_shortfall(survey, working) + excess(survey, vector * unroll);
+        tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll}, penalty);
+      }
+}
+
+// A transposed operand is read in vectors down the tile, so there a warp is best about as tall as it is wide.
+static void offer_tiles(const tx_survey *survey, tx_offers *offers, int vector, bool transposes) {
+  int64_t rows = tx_extent(survey->kernel->row)->range.high, columns = tx_extent(survey->kernel->column)->range.high;
+  while (tx_known_divisor(tx_extent(survey->kernel->column)) % vector != 0)
+    vector /= 2;
+  int height = transposes ? TX_MAX(vector, 4) : 2;
+  for (int team = 1; team <= 128; team *= 2)
+    for (int unroll = TX_MAX(height / 2, 1); unroll <= 2 * height && unroll * vector <= 64; unroll *= 2)
+      for (int threads = 128; threads <= 512; threads *= 2) {
+        int64_t tall = threads / team * unroll, wide = team * vector;
+        double padding = (double)(tx_divide_up(rows, tall) * tall) / (double)rows * (double)(tx_divide_up(columns, wide) * wide) / (double)columns;
+        double penalty = 0.7 * tx_distance(team, transposes ? 8 : 32) + 0.8 * tx_distance(unroll, height) + 0.5 * tx_distance(threads, transposes ? 128 : 256) +
+                         4 * log2(padding) + excess(survey, vector * unroll);
+        tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .team = team}, penalty);
+      }
+}
+
+static void offer(const tx_survey *survey, tx_offers *offers) {
+  tx_kernel *kernel = survey->kernel;
+  const tx_stage *stage = kernel->stores.count ? kernel->stores.items[0].stage : kernel->stages.items[0];
+  int vector = tx_natural_vector(survey, kernel->column);
+  tiling tiling = find_tiling(survey, stage);
+  if (tiling.axis >= 0) {
+    give_rows(survey->graph, kernel, stage, tiling.axis);
+    offer_tiles(survey, offers, vector, tiling.transposes);
+  }
+  if (!tiling.transposes)
+    offer_flat(survey, offers, vector);
+}
+
+const tx_skeleton_rules tx_map_rules = {"each element is computed on its own", estimate, offer};

@@ -1,0 +1,141 @@
+// A team of threads takes a row. If the kernel sweeps the row more than once, they should hold it in their
+// registers, as a cluster if need be. If it sweeps only once, the row may stream, and be split over any number of
+// blocks.
+#include "ir/affine.h"
+#include "passes/schedule/schedule.h"
+
+enum {
+  MOST_HELD = 64,     // elements in one thread's registers
+  IDEAL_HELD = 32,    // leaves room for enough warps to overlap one's loads with another's arithmetic
+  LARGEST_CLUSTER = 8, // the portable limit
+  LONGEST_STAGED = 256,
+  MOST_STAGED_BYTES = 40 << 10,
+};
+
+typedef struct {
+  const tx_survey *survey;
+  tx_offers *offers;
+  int vector, loads;
+  int64_t vectors; // in a row
+  double penalty;  // of this choice of vector
+} shape;
+
+static int largest_cluster(const tx_survey *survey) {
+  int arch = survey->variant->target.arch;
+  return arch >= 90 ? LARGEST_CLUSTER : 1;
+}
+
+static double estimate(const tx_survey *survey) {
+  if (!survey->reduces)
+    return INFINITY;
+  int sweeps = survey->kernel->sweeps.chained;
+  double team = TX_MAX((double)survey->columns / 4, 1), largest_team = 1024.0 * largest_cluster(survey);
+  bool held = (double)survey->columns * tx_count_major_loads(survey) <= largest_team * IDEAL_HELD;
+  return tx_estimate(survey, survey->kernel->column, (double)survey->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team), held ? 1 : sweeps);
+}
+
+// Neighbours in a small team share only part of a line, and idle threads take room from busy ones.
+static double team_penalty(const shape *shape, const tx_schedule *schedule) {
+  const tx_survey *survey = shape->survey;
+  int64_t step = (int64_t)schedule->team * schedule->split * schedule->unroll;
+  double idle = (double)(tx_divide_up(shape->vectors, step) * step) / (double)shape->vectors;
+  double narrow = schedule->staged || schedule->team >= 8 ? 0 : tx_distance(schedule->team, TX_MIN((double)shape->vectors, 8));
+  return shape->penalty + 2 * log2(idle) + 1.5 * narrow + 0.3 * tx_distance(schedule->threads, 128) +
+         1.2 * tx_shortfall(survey, (double)survey->rows * schedule->team * schedule->split);
+}
+
+static void offer_held(const shape *shape, tx_schedule schedule) {
+  int64_t unroll = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split);
+  int64_t held = unroll * shape->vector * shape->loads;
+  if (held > (schedule.threads > 512 ? MOST_HELD / 2 : MOST_HELD) && (unroll > 1 || schedule.threads > 512))
+    return;
+  schedule.unroll = (int)unroll;
+  schedule.cluster = schedule.chained = schedule.split > 1;
+  double penalty = team_penalty(shape, &schedule) + 0.6 * tx_distance((double)held, IDEAL_HELD) + (schedule.threads > 512);
+  tx_make_offer(shape->survey, shape->offers, schedule, penalty + (schedule.cluster ? 0.8 + 0.1 * log2(schedule.split) : 0));
+}
+
+static void offer_streamed(const shape *shape, tx_schedule schedule) {
+  bool rereads = shape->survey->kernel->sweeps.chained > 1;
+  int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / shape->loads, 1);
+  schedule.chained = true;
+  schedule.cluster = rereads && schedule.split > 1;
+  for (schedule.unroll = 1; schedule.unroll <= 4 * ideal && schedule.unroll * shape->vector <= MOST_HELD; schedule.unroll *= 2) {
+    int64_t rounds = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split * schedule.unroll);
+    if (rounds == 1 && (schedule.split == 1 || rereads))
+      return;
+    double penalty = team_penalty(shape, &schedule) + 0.5 * tx_distance(schedule.unroll, ideal) + 0.3 * tx_distance(schedule.team, 256);
+    tx_make_offer(shape->survey, shape->offers, schedule, penalty + (rereads ? 4 : 0) + (schedule.split > 1 ? 0.5 : 0));
+  }
+}
+
+static void offer_splits(const shape *shape, int threads) {
+  const tx_survey *survey = shape->survey;
+  for (int waves = 1; waves <= 4; waves *= 2) {
+    int64_t split = (int64_t)(waves * tx_threads_to_fill(survey)) / threads / survey->rows;
+    split = TX_MIN(split, shape->vectors / (4 * threads));
+    if (split > 1)
+      offer_streamed(shape, (tx_schedule){.threads = threads, .vector = shape->vector, .team = threads, .split = (int)split});
+  }
+}
+
+static void offer_teams(const shape *shape) {
+  const tx_survey *survey = shape->survey;
+  bool rereads = survey->kernel->sweeps.chained > 1;
+  for (int threads = 128; threads <= 1024; threads *= 2) {
+    for (int team = threads > 256 ? threads : 1; team <= threads && team < 2 * shape->vectors; team *= 2)
+      for (int split = 1; split <= (team == threads && rereads ? largest_cluster(survey) : 1); split *= 2) {
+        tx_schedule schedule = {.threads = threads, .vector = shape->vector, .team = team, .split = split};
+        offer_held(shape, schedule);
+        offer_streamed(shape, schedule);
+      }
+    if (!rereads)
+      offer_splits(shape, threads);
+  }
+}
+
+// Short rows that start anywhere have no whole vectors to speak of, but a block's rows together do.
+static void offer_staged(const tx_survey *survey, tx_offers *offers) {
+  int64_t row_bytes = 0;
+  TX_EACH (access, survey->accesses)
+    if (tx_is_dense(survey->graph, survey->kernel, access->offset, access->wanted))
+      row_bytes += survey->columns * tx_type_bytes(access->stage->type);
+  shape shape = {survey, offers, 1, tx_count_major_loads(survey), survey->columns, 0};
+  for (int threads = 64; threads <= 256; threads *= 2)
+    for (int team = 1; threads / team >= 16; team *= 2)
+      if (row_bytes > 0 && row_bytes * threads / team <= MOST_STAGED_BYTES)
+        offer_held(&shape, (tx_schedule){.threads = threads, .vector = 1, .team = team, .split = 1, .staged = true});
+}
+
+static tx_expr find_row_start(const tx_survey *survey) {
+  tx_graph *graph = survey->graph;
+  tx_expr start = tx_integer(graph, 0);
+  double most = 0;
+  TX_EACH (access, survey->accesses) {
+    int64_t stride = 0;
+    double weight = access->bytes * (access->is_store ? 1.5 : 1); // a load can be realigned, a store cannot
+    if (weight > most && !(access->offset->contents & TX_HAS_DATA) && tx_stride_along(graph, access->offset, survey->kernel->column, &stride) && stride == 1) {
+      most = weight;
+      start = tx_subtract(graph, access->offset, survey->kernel->column);
+    }
+  }
+  return start;
+}
+
+static void offer(const tx_survey *survey, tx_offers *offers) {
+  tx_kernel *kernel = survey->kernel;
+  kernel->row_start = find_row_start(survey);
+  int natural = tx_natural_vector(survey, kernel->column), loads = tx_count_major_loads(survey);
+  bool short_rows = survey->columns <= LONGEST_STAGED;
+  for (int vector = natural; vector >= 1; vector /= 2) {
+    bool ragged = tx_known_divisor(kernel->row_start) % vector != 0 || tx_known_divisor(tx_extent(kernel->column)) % vector != 0;
+    if (vector == natural && ragged && short_rows && tx_is_constant(tx_extent(kernel->column)))
+      offer_staged(survey, offers);
+    // Beyond a row's whole vectors, each of its few other elements costs as much as a vector.
+    double penalty = 1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)survey->columns : 0);
+    if (vector <= survey->columns)
+      offer_teams(&(shape){survey, offers, vector, loads, survey->columns / vector, penalty});
+  }
+}
+
+const tx_skeleton_rules tx_row_rules = {"it reduces along contiguous data", estimate, offer};

@@ -1,0 +1,57 @@
+#include "passes/schedule/schedule.h"
+#include "passes/passes.h"
+
+enum { QUICK_SCHEDULES = 8, MOST_SCHEDULES = 40 };
+
+// Of equally fast skeletons, the earlier is taken.
+static const tx_skeleton_rules *const skeletons[] = {
+    [TX_SKELETON_MAP] = &tx_map_rules,   [TX_SKELETON_ROW] = &tx_row_rules,         [TX_SKELETON_COLUMN] = &tx_column_rules,
+    [TX_SKELETON_SCAN] = &tx_scan_rules, [TX_SKELETON_GENERIC] = &tx_generic_rules,
+};
+
+double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
+  tx_survey survey = tx_survey_kernel(plan, kernel);
+  double best = INFINITY;
+  for (int k = 0; k < TX_COUNT(skeletons); k++) {
+    double time = skeletons[k]->estimate(&survey);
+    if (time < best) {
+      best = time;
+      kernel->skeleton = (tx_skeleton)k;
+      kernel->reason = skeletons[k]->reason;
+    }
+  }
+  kernel->bytes = survey.read_bytes + survey.written_bytes;
+  return best;
+}
+
+static bool same_schedule(const tx_schedule *a, const tx_schedule *b) {
+  return a->threads == b->threads && a->vector == b->vector && a->unroll == b->unroll && a->team == b->team &&
+         a->split == b->split && a->cluster == b->cluster && a->chained == b->chained && a->staged == b->staged;
+}
+
+void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {
+  schedule.split = TX_MAX(schedule.split, 1);
+  int at = 0;
+  while (at < offers->count && !same_schedule(&offers->items[at].schedule, &schedule))
+    at++;
+  if (at == offers->count)
+    TX_PUSH(survey->graph->context, *offers, (tx_offer){schedule, penalty});
+  else if (offers->items[at].penalty <= penalty)
+    return;
+  for (; at > 0 && offers->items[at - 1].penalty > penalty; at--)
+    offers->items[at] = offers->items[at - 1];
+  offers->items[at] = (tx_offer){schedule, penalty};
+}
+
+void tx_tile(tx_plan *plan) {
+  TX_EACH (kernel, plan->kernels) {
+    tx_survey survey = tx_survey_kernel(plan, *kernel);
+    tx_offers offers = {0};
+    skeletons[(*kernel)->skeleton]->offer(&survey, &offers);
+    if (offers.count == 0)
+      TX_BUG(plan->graph->context, "the %s skeleton has no schedule for %s", tx_skeleton_name((*kernel)->skeleton), (*kernel)->name);
+    for (int k = 0; k < TX_MIN(offers.count, MOST_SCHEDULES); k++)
+      TX_PUSH(plan->graph->context, (*kernel)->schedules, offers.items[k].schedule);
+    (*kernel)->quick_schedules = TX_MIN(offers.count, QUICK_SCHEDULES);
+  }
+}

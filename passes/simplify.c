@@ -1,0 +1,154 @@
+// Rewrites that keep every value: local algebra, short reductions written out, updates that are less than they
+// seem, and equal stages shared. Never `x * 0` or `x - x`, which infinities and NaN would notice.
+#include "passes/edit.h"
+#include "passes/passes.h"
+#include <string.h>
+
+enum { HIGHEST_EXPANDED_POWER = 8, LONGEST_UNROLLED = 9, MOST_UNROLLED_NODES = 256 };
+
+typedef struct {
+  tx_graph *graph;
+  tx_map distinct;     // stages by content
+  tx_map replacements; // from a stage to the earlier one that equals it
+} simplifier;
+
+static bool is_real(tx_expr node, double value) {
+  return tx_is_constant(node) && tx_is_float(node->type) && node->value.real == value;
+}
+
+static tx_expr repeat_factor(tx_graph *graph, tx_expr base, int times) {
+  if (times == 1)
+    return base;
+  tx_expr half = repeat_factor(graph, base, times / 2), square = tx_multiply(graph, half, half);
+  return times % 2 ? tx_multiply(graph, square, base) : square;
+}
+
+static tx_expr simplify_power(tx_graph *graph, tx_expr node) {
+  tx_expr base = node->operands[0], exponent = node->operands[1];
+  if (!tx_is_constant(exponent))
+    return is_real(base, 2) ? tx_unary(graph, TX_OP_EXP2, exponent) : node;
+  if (is_real(exponent, 0.5)) // as NumPy does
+    return tx_unary(graph, TX_OP_SQRT, base);
+  if (is_real(exponent, -1))
+    return tx_binary(graph, TX_OP_DIVIDE, tx_real(graph, node->type, 1), base);
+  for (int times = 1; times <= HIGHEST_EXPANDED_POWER; times++)
+    if (is_real(exponent, times) || tx_equals(exponent, times))
+      return repeat_factor(graph, base, times);
+  return node;
+}
+
+static tx_expr simplify_division(tx_graph *graph, tx_expr node) {
+  tx_expr divisor = node->operands[1];
+  int exponent = 0;
+  bool exact = tx_is_constant(divisor) && fabs(frexp(divisor->value.real, &exponent)) == 0.5 && exponent > -100 && exponent < 100;
+  return exact ? tx_multiply(graph, node->operands[0], tx_real(graph, node->type, 1 / divisor->value.real)) : node;
+}
+
+static tx_expr simplify_read(simplifier *simplifier, tx_expr read) {
+  tx_graph *graph = simplifier->graph;
+  tx_stage *stage = read->stage, *earlier = tx_map_get(&simplifier->replacements, stage);
+  if (earlier)
+    return tx_read(graph, earlier, read->operands);
+  tx_expr inside = tx_stage_has(graph, stage, read->operands);
+  if (tx_equals(inside, 0))
+    return tx_zero(graph, read->type);
+  tx_expr offset = stage->table && tx_equals(inside, 1) ? tx_flatten(graph, read->operands, stage->shape, stage->rank) : read;
+  return tx_is_constant(offset) ? tx_constant(graph, read->type, stage->table[offset->value.integer]) : read;
+}
+
+// `read ?? 0` is the read alone.
+static tx_expr simplify_select(tx_graph *graph, tx_expr node) {
+  tx_expr read = node->operands[1];
+  bool pads = read->op == TX_OP_READ && node->operands[2] == tx_zero(graph, node->type) &&
+              node->operands[0] == tx_stage_has(graph, read->stage, read->operands);
+  return pads ? read : node;
+}
+
+static tx_expr simplify_node(void *state, tx_expr original, tx_expr node) {
+  (void)original;
+  simplifier *simplifier = state;
+  const tx_expr *operands = node->operands;
+  switch (node->op) {
+  case TX_OP_POWER: return simplify_power(simplifier->graph, node);
+  case TX_OP_DIVIDE: return simplify_division(simplifier->graph, node);
+  case TX_OP_MULTIPLY: return is_real(operands[0], 1) ? operands[1] : is_real(operands[1], 1) ? operands[0] : node;
+  case TX_OP_CONVERT: return node->target == operands[0]->type && !tx_is_constant(operands[0]) ? operands[0] : node;
+  case TX_OP_READ: return simplify_read(simplifier, node);
+  case TX_OP_SELECT: return simplify_select(simplifier->graph, node);
+  default: return node;
+  }
+}
+
+static void unroll_reduction(tx_graph *graph, tx_stage *stage) {
+  int count = stage->depth - stage->rank;
+  tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
+  for (int k = 0; k < count; k++)
+    extents[k] = tx_extent(stage->domain[stage->rank + k]);
+  tx_expr terms = tx_product(graph, extents, count);
+  if (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN || !tx_is_constant(terms) ||
+      terms->value.integer > LONGEST_UNROLLED || terms->value.integer * tx_stage_nodes(graph, stage).count > MOST_UNROLLED_NODES)
+    return;
+  tx_expr total = tx_constant(graph, stage->type, tx_combine_identity(stage->combine, stage->body->type));
+  for (int64_t at = 0; at < terms->value.integer; at++) {
+    tx_unflatten(graph, tx_integer(graph, at), extents, count, point);
+    tx_expr term = tx_substitute(graph, stage->body, stage->domain + stage->rank, point, count);
+    total = at ? tx_binary(graph, tx_combine_op(stage->combine), total, term) : term;
+  }
+  tx_become_map(graph, stage, total);
+}
+
+// An add that meets no other needs no atomics, and an update of every element is a map.
+static void simplify_update(tx_graph *graph, tx_stage *stage) {
+  if (stage->combine == TX_COMBINE_SUM && stage->type != TX_BOOL && tx_writes_once(graph, stage)) {
+    stage->body = tx_add(graph, tx_read(graph, stage->base, stage->target), stage->body);
+    stage->combine = TX_COMBINE_REPLACE;
+  }
+  bool covers = stage->combine == TX_COMBINE_REPLACE && stage->depth == stage->rank;
+  for (int k = 0; covers && k < stage->rank; k++)
+    covers = stage->target[k] == stage->domain[k] && tx_extent(stage->domain[k]) == stage->shape[k];
+  if (covers)
+    tx_become_map(graph, stage, stage->body);
+}
+
+static bool same_stage(const void *first, const void *second) {
+  const tx_stage *a = first, *b = second;
+  return a->kind == b->kind && a->type == b->type && a->body == b->body && a->combine == b->combine && a->rank == b->rank &&
+         a->depth == b->depth && a->axis == b->axis && memcmp(a->domain, b->domain, (size_t)a->depth * sizeof(tx_expr)) == 0;
+}
+
+static void share(simplifier *simplifier, tx_stage *stage) {
+  tx_context *context = simplifier->graph->context;
+  uint64_t hash = tx_hash_mix(stage->combine, (uint64_t)stage->body->id << 8);
+  tx_stage *earlier = tx_map_get_hashed(&simplifier->distinct, stage, hash, same_stage);
+  if (earlier)
+    tx_map_put(context, &simplifier->replacements, stage, earlier);
+  else
+    tx_map_put_hashed(context, &simplifier->distinct, stage, hash, same_stage, stage);
+}
+
+static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
+  tx_stage *earlier = tx_map_get(&simplifier->replacements, stage);
+  return earlier ? earlier : stage;
+}
+
+static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
+  tx_graph *graph = simplifier->graph;
+  if (stage->kind == TX_STAGE_REDUCE)
+    unroll_reduction(graph, stage);
+  if (stage->kind == TX_STAGE_UPDATE) {
+    stage->base = survivor(simplifier, stage->base);
+    simplify_update(graph, stage);
+  }
+  tx_stage_rewrite(graph, stage, simplify_node, simplifier);
+  if (stage->kind != TX_STAGE_UPDATE)
+    share(simplifier, stage);
+}
+
+void tx_simplify(tx_graph *graph) {
+  simplifier simplifier = {.graph = graph};
+  TX_EACH (stage, graph->stages)
+    if ((*stage)->body)
+      simplify_stage(&simplifier, *stage);
+  TX_EACH (result, graph->results)
+    result->stage = survivor(&simplifier, result->stage);
+}

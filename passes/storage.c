@@ -1,0 +1,67 @@
+// Settles what each stage is stored as, should it reach memory: from here on that is its type. And gives every
+// result a computed stage of its own.
+#include "passes/edit.h"
+#include "passes/passes.h"
+
+// Below this many elements, keeping a narrow float in f32 costs no time to speak of.
+enum { SMALLEST_ROUNDED = 1 << 20 };
+
+// A maximum is never rounded, since it must go on equalling one of its elements.
+static bool is_worth_rounding(const tx_stage *stage) {
+  if (stage->kind == TX_STAGE_PARAMETER || stage->kind == TX_STAGE_UPDATE)
+    return true;
+  return stage->kind != TX_STAGE_TABLE && (stage->kind == TX_STAGE_MAP || stage->combine == TX_COMBINE_SUM) &&
+         tx_stage_elements(stage) >= SMALLEST_ROUNDED;
+}
+
+static void widen(tx_graph *graph, tx_stage *stage) {
+  tx_dtype narrow = stage->type;
+  stage->type = TX_F32;
+  TX_EACH (result, graph->results)
+    if (result->stage == stage)
+      result->stage = tx_copy_stage(graph, stage, narrow);
+}
+
+static bool is_base(const tx_usage *usage) {
+  TX_EACH (use, usage->uses)
+    if (!use->read)
+      return true;
+  return false;
+}
+
+// There are atomic adds only from 32 bits up, and narrow floats are summed in f32 anyway.
+static void add_in_wider_type(tx_graph *graph, tx_stage *update) {
+  tx_dtype wide = tx_is_float(update->type) ? TX_F32 : TX_I32;
+  tx_expr body = update->body->type == wide ? update->body : tx_convert(graph, update->body, wide);
+  tx_stage *base = tx_copy_stage(graph, update->base, wide);
+  tx_stage *sum = tx_stage_update(graph, base, TX_COMBINE_SUM, update->domain, update->depth, update->target, body);
+  tx_become_map(graph, update, tx_copy_stage(graph, tx_placed_like(sum, update), update->type)->body);
+}
+
+// States choose first, since they may be updated in place.
+static void separate_results(tx_graph *graph) {
+  tx_map taken = {0};
+  for (int states = 1; states >= 0; states--)
+    TX_EACH (result, graph->results) {
+      if ((result->state >= 0) != states || (states && result->stage == graph->parameters.items[result->state].stage))
+        continue;
+      if (!result->stage->body || tx_map_get(&taken, result->stage))
+        result->stage = tx_copy_stage(graph, result->stage, result->stage->type);
+      result->stage->name = result->name;
+      tx_map_put(graph->context, &taken, result->stage, result);
+    }
+}
+
+void tx_choose_storage(tx_graph *graph) {
+  const tx_usage *usage = tx_find_uses(graph);
+  tx_stages stages = tx_take_stages(graph);
+  for (int k = 0; k < stages.count; k++) {
+    tx_stage *stage = stages.items[k];
+    if (stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_type_bytes(stage->type) < 4)
+      add_in_wider_type(graph, stage);
+    tx_put_stage(graph, stage);
+    if (tx_is_narrow_float(stage->type) && usage[k].uses.count > 0 && !is_base(&usage[k]) && !is_worth_rounding(stage))
+      widen(graph, stage);
+  }
+  separate_results(graph);
+}

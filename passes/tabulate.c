@@ -1,0 +1,60 @@
+// A costly part of an expression that uses only some of its stage's indices becomes a small table, computed once:
+// the `cos(angle[t, d])` of a stage over b, t, h and d.
+#include "passes/cost.h"
+#include "passes/edit.h"
+#include "passes/passes.h"
+
+// A table is read through the cache, which is not free either.
+enum { LOOKUP_COST = 6, LARGEST_TABLE = 1 << 22 };
+
+typedef struct {
+  tx_graph *graph;
+  const tx_stage *stage;
+  tx_map indices;
+  tx_map widest; // nodes with a user that uses more indices, so that no larger part could be taken
+} tabulator;
+
+static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
+  const tabulator *tabulator = state;
+  tx_graph *graph = tabulator->graph;
+  const tx_stage *stage = tabulator->stage;
+  if (!tx_map_get(&tabulator->widest, original) || !tx_is_float(node->type))
+    return node;
+  unsigned used = tx_bits_at(&tabulator->indices, original);
+  tx_expr indices[TX_MAX_DOMAIN];
+  int rank = 0;
+  double size = 1;
+  for (int k = 0; k < stage->depth; k++)
+    if (used >> k & 1) {
+      indices[rank++] = stage->domain[k];
+      size *= (double)tx_extent(stage->domain[k])->range.high;
+    }
+  double cost = tx_nodes_cost(tx_nodes(graph, &node, 1));
+  double saved = tx_compute_time(tx_evaluations(stage, used) * (cost - LOOKUP_COST) - size * cost);
+  if (rank > TX_MAX_RANK || size > LARGEST_TABLE || saved <= 2 * TX_LAUNCH_TIME + tx_memory_time(2 * size * tx_type_bytes(node->type)))
+    return node;
+  return tx_read(graph, tx_placed_like(tx_stage_map(graph, node->type, indices, rank, node), stage), indices);
+}
+
+// A chained sum must go on reading its leader itself.
+static bool is_center(const tx_stage *stage, unsigned used) { return stage->chain && used >> stage->rank == 0; }
+
+static void tabulate_stage(tx_graph *graph, tx_stage *stage) {
+  tabulator tabulator = {.graph = graph, .stage = stage, .indices = tx_indices_used(graph, stage)};
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    for (int k = 0; k < (*node)->count; k++) {
+      unsigned used = tx_bits_at(&tabulator.indices, (*node)->operands[k]);
+      if (used != tx_bits_at(&tabulator.indices, *node) && !is_center(stage, used))
+        tx_map_put(graph->context, &tabulator.widest, (*node)->operands[k], *node);
+    }
+  tx_stage_rewrite(graph, stage, tabulate_node, &tabulator);
+}
+
+void tx_tabulate(tx_graph *graph) {
+  tx_stages stages = tx_take_stages(graph);
+  TX_EACH (stage, stages) {
+    tabulate_stage(graph, *stage);
+    tx_put_stage(graph, *stage);
+  }
+}
