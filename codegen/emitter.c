@@ -27,16 +27,20 @@ void tx_close(tx_emitter *emitter) {
 }
 
 void tx_open_if(tx_emitter *emitter, tx_expr condition) {
-  tx_open(emitter, tx_equals(condition, 1) ? NULL : tx_format(emitter->context, "if (%s)", tx_text(emitter, condition)));
+  tx_open(emitter, tx_equals(condition, 1)
+                       ? NULL
+                       : tx_format(emitter->context, "if (%s)", tx_text(emitter, condition)));
 }
 
 tx_expr tx_loop_index(tx_emitter *emitter, tx_loops loop, int extent) {
   tx_graph *graph = emitter->graph;
-  return extent == 1 ? tx_integer(graph, 0) : tx_index(graph, LOOP_NUMBER + (int)loop, tx_integer(graph, extent));
+  return extent == 1 ? tx_integer(graph, 0)
+                     : tx_index(graph, LOOP_NUMBER + (int)loop, tx_integer(graph, extent));
 }
 
 unsigned tx_loop_of(tx_expr node) {
-  bool is_loop = node->op == TX_OP_INDEX && node->number > LOOP_NUMBER && node->number <= LOOP_NUMBER + TX_LOOP_LANE;
+  bool is_loop =
+      node->op == TX_OP_INDEX && node->number > LOOP_NUMBER && node->number <= LOOP_NUMBER + TX_LOOP_LANE;
   return is_loop ? (unsigned)(node->number - LOOP_NUMBER) : 0;
 }
 
@@ -45,26 +49,31 @@ unsigned tx_open_loops(const tx_emitter *emitter) { return emitter->scope ? emit
 void tx_open_loop(tx_emitter *emitter, tx_expr index) {
   unsigned loop = tx_loop_of(index);
   const char *name = loop == TX_LOOP_STEP ? "step" : "lane";
-  tx_open(emitter, loop ? tx_format(emitter->context, "UNROLL for (int %s = 0; %s < %" PRId64 "; %s++)", name, name, index->range.high + 1, name) : NULL);
+  tx_open(emitter, loop ? tx_format(emitter->context, "UNROLL for (int %s = 0; %s < %" PRId64 "; %s++)", name,
+                                    name, index->range.high + 1, name)
+                        : NULL);
   emitter->scope->loops |= loop;
   if (loop)
-    tx_bind(emitter, index, name, loop);
+    tx_name_as(emitter, index, name, loop);
 }
 
 tx_expr tx_open_range(tx_emitter *emitter, const char *name, tx_expr first, tx_expr end, int64_t stride) {
   tx_graph *graph = emitter->graph;
   // Its type must hold the value that ends the loop as well.
-  tx_expr index = tx_fresh_index(graph, tx_integer(graph, TX_MAX(end->range.high, first->range.high) + stride + 1));
+  tx_expr index =
+      tx_fresh_index(graph, tx_integer(graph, TX_MAX(end->range.high, first->range.high) + stride + 1));
   name = tx_unique_name(emitter, name);
   const char *from = tx_text(emitter, first), *to = tx_text(emitter, end);
-  tx_open(emitter, tx_format(emitter->context, "ROLLED for (%s %s = %s; %s < (%s); %s += %" PRId64 ")", tx_cuda_type(tx_emitted_type(index)), name, from, name, to, name, stride));
-  tx_bind(emitter, index, name, 0);
+  tx_open(emitter, tx_format(emitter->context, "ROLLED for (%s %s = %s; %s < (%s); %s += %" PRId64 ")",
+                             tx_cuda_type(tx_emitted_type(index)), name, from, name, to, name, stride));
+  tx_name_as(emitter, index, name, 0);
   return index;
 }
 
-void tx_bind(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops) {
+void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops) {
   tx_binding *binding = TX_NEW(emitter->context, tx_binding);
-  *binding = (tx_binding){{text, tx_emitted_type(node), TX_PRECEDENCE_ATOM}, loops, emitter->scope, tx_binding_of(emitter, node)};
+  *binding = (tx_binding){
+      {text, tx_emitted_type(node), TX_PRECEDENCE_ATOM}, loops, emitter->scope, tx_binding_of(emitter, node)};
   tx_map_put(emitter->context, &emitter->bindings, node, binding);
 }
 
@@ -77,7 +86,7 @@ const tx_binding *tx_binding_of(const tx_emitter *emitter, tx_expr node) {
 
 tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text) {
   tx_expr variable = tx_variable(emitter->graph, type);
-  tx_bind(emitter, variable, text, 0);
+  tx_name_as(emitter, variable, text, 0);
   return variable;
 }
 
@@ -88,16 +97,17 @@ tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value) {
   const char *text = tx_text(emitter, value);
   name = tx_unique_name(emitter, name);
   TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(tx_emitted_type(index)), name, text);
-  tx_bind(emitter, index, name, 0);
+  tx_name_as(emitter, index, name, 0);
   return index;
 }
 
 void tx_set_blocks(tx_emitter *emitter, tx_expr blocks) {
   if (blocks->range.high > INT32_MAX)
-    tx_fail_at(emitter->context, emitter->kernel->span, "use smaller sizes", "this has more elements than a GPU can launch threads for");
+    tx_fail_at(emitter->context, emitter->kernel->span, "use smaller sizes",
+               "this has more elements than a GPU can launch threads for");
   emitter->code->blocks = blocks;
   emitter->block = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, blocks->range.high));
-  tx_bind(emitter, emitter->block, "block", 0);
+  tx_name_as(emitter, emitter->block, "block", 0);
   if (blocks->range.high > 1)
     TX_LINE(emitter, "const int block = blockIdx.x;");
 }
@@ -125,7 +135,8 @@ const char *tx_users_name(tx_emitter *emitter, const char *name, const char *suf
 
 static int find_argument(const tx_emitter *emitter, tx_argument wanted) {
   TX_EACH (argument, emitter->code->arguments)
-    if (argument->kind == wanted.kind && argument->buffer == wanted.buffer && argument->number == wanted.number)
+    if (argument->kind == wanted.kind && argument->buffer == wanted.buffer &&
+        argument->number == wanted.number)
       return (int)(argument - emitter->code->arguments.items);
   return -1;
 }
@@ -154,12 +165,15 @@ const char *tx_size_argument(tx_emitter *emitter, int number) {
   tx_argument argument = {.kind = TX_ARGUMENT_SIZE, .number = number};
   int at = find_argument(emitter, argument);
   if (at < 0)
-    at = add_argument(emitter, argument, tx_users_name(emitter, emitter->graph->sizes.items[number].name, "size"));
+    at = add_argument(emitter, argument,
+                      tx_users_name(emitter, emitter->graph->sizes.items[number].name, "size"));
   return emitter->parameters.items[at];
 }
 
 const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind) {
-  const char *name = kind == TX_ARGUMENT_WORKSPACE ? "workspace" : kind == TX_ARGUMENT_COUNTERS ? "counters" : "fault";
+  const char *name = kind == TX_ARGUMENT_WORKSPACE  ? "workspace"
+                     : kind == TX_ARGUMENT_COUNTERS ? "counters"
+                                                    : "fault";
   if (find_argument(emitter, (tx_argument){.kind = kind}) < 0)
     add_argument(emitter, (tx_argument){.kind = kind}, name);
   return name;

@@ -1,10 +1,11 @@
-// The state of one kernel being written: its scopes, the names that expressions have in them, and its arguments.
+// The state of one kernel being written: its scopes, the names that expressions have in them, and its
+// arguments.
 #pragma once
 
 #include "codegen/codegen.h"
 
-// A thread's elements are numbered by two loops that the CUDA compiler unrolls: steps, and lanes within a vector.
-// What depends on them can still be kept outside them, in an array of registers.
+// A thread's elements are numbered by two loops that the CUDA compiler unrolls: steps, and lanes within a
+// vector. What depends on them can still be kept outside them, in an array of registers.
 typedef enum { TX_LOOP_STEP = 1, TX_LOOP_LANE = 2, TX_LOOP_UNKNOWN = 4 } tx_loops;
 
 // A piece of C with what is needed to nest it in another.
@@ -34,10 +35,10 @@ typedef struct {
   tx_expr block, thread; // indices; `block` is there once tx_set_blocks has been called
 
   struct tx_scope *scope;
-  tx_map bindings;      // by expression
-  tx_map user_names;    // by expression
-  tx_map names_taken;   // how often, by stem
-  tx_map pointers;      // names, by the stages that stand for shared memory
+  tx_map bindings;                    // by expression
+  tx_map user_names;                  // by expression
+  tx_map names_taken;                 // how often, by stem
+  tx_map pointers;                    // names, by the stages that stand for shared memory
   TX_VECTOR(const char *) parameters; // names, one for each of the code's arguments
 } tx_emitter;
 
@@ -58,7 +59,7 @@ unsigned tx_open_loops(const tx_emitter *emitter);
 tx_expr tx_open_range(tx_emitter *emitter, const char *name, tx_expr first, tx_expr end, int64_t stride);
 
 // Until the scope ends, `node` is written as `text`.
-void tx_bind(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops);
+void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops);
 const tx_binding *tx_binding_of(const tx_emitter *emitter, tx_expr node);
 // A variable that is written as `text`.
 tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text);
@@ -82,7 +83,7 @@ const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, 
 
 // The name of a type in the emitted code, and the type that an expression has there.
 const char *tx_cuda_type(tx_dtype type);
-const char *tx_stored_type(tx_dtype type); // any byte but 0 is a true bool
+const char *tx_memory_type(tx_dtype type); // any byte but 0 is a true bool
 tx_dtype tx_emitted_type(tx_expr node);
 
 // C for an expression, after declaring the parts that are shared or long.
@@ -93,4 +94,6 @@ void tx_declare_shared(tx_emitter *emitter, tx_exprs roots);
 void tx_declare_invariant(tx_emitter *emitter, tx_exprs roots);
 // By node, the loops that it depends on. TX_LOOP_UNKNOWN stands for anything that has no name yet.
 tx_map tx_find_loops(tx_emitter *emitter, tx_exprs nodes);
-static inline unsigned tx_loops_at(const tx_map *loops, tx_expr node) { return (unsigned)(uintptr_t)tx_map_get(loops, node); }
+static inline unsigned tx_loops_at(const tx_map *loops, tx_expr node) {
+  return (unsigned)(uintptr_t)tx_map_get(loops, node);
+}

@@ -25,18 +25,23 @@ static tx_map count_uses(tx_emitter *emitter, tx_exprs roots, tx_exprs nodes) {
 
 static tx_phrase declare(tx_emitter *emitter, tx_expr node, tx_phrase phrase) {
   const char *own = tx_map_get(&emitter->user_names, node);
-  const char *name = own ? tx_users_name(emitter, own, "value") : tx_unique_name(emitter, node->type == TX_BOOL ? "is" : tx_is_float(node->type) ? "v" : "n");
+  const char *name = own ? tx_users_name(emitter, own, "value")
+                         : tx_unique_name(emitter, node->type == TX_BOOL     ? "is"
+                                                   : tx_is_float(node->type) ? "v"
+                                                                             : "n");
   bool is_vector = node->op == TX_OP_LOAD && tx_load_width(node) > 1;
   TX_LINE(emitter, "const %s %s = %s;", is_vector ? "auto" : tx_cuda_type(phrase.type), name, phrase.text);
-  tx_bind(emitter, node, name, tx_open_loops(emitter));
+  tx_name_as(emitter, node, name, tx_open_loops(emitter));
   return tx_binding_of(emitter, node)->phrase;
 }
 
 static bool deserves_name(const tx_emitter *emitter, tx_expr node, tx_phrase phrase, bool shared) {
   if (node->count == 0 || node->op == TX_OP_INDEX)
     return false;
-  bool is_trivial = !tx_is_float(node->type) && !(node->contents & TX_HAS_CHECK) && strlen(phrase.text) < SHORTEST_SHARED;
-  return (shared && !is_trivial) || strlen(phrase.text) > LONGEST_PHRASE || tx_map_get(&emitter->user_names, node);
+  bool is_trivial =
+      !tx_is_float(node->type) && !(node->contents & TX_HAS_CHECK) && strlen(phrase.text) < SHORTEST_SHARED;
+  return (shared && !is_trivial) || strlen(phrase.text) > LONGEST_PHRASE ||
+         tx_map_get(&emitter->user_names, node);
 }
 
 tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr root) {
@@ -89,7 +94,8 @@ tx_map tx_find_loops(tx_emitter *emitter, tx_exprs nodes) {
     tx_expr node = *at;
     const tx_binding *binding = tx_binding_of(emitter, node);
     uintptr_t found = binding ? binding->loops : tx_loop_of(node);
-    if (!binding && !found && (node->op == TX_OP_VARIABLE || (node->op == TX_OP_INDEX && node->range.high > 0)))
+    if (!binding && !found &&
+        (node->op == TX_OP_VARIABLE || (node->op == TX_OP_INDEX && node->range.high > 0)))
       found = TX_LOOP_UNKNOWN;
     for (int k = 0; k < operand_count(emitter, node); k++)
       found |= tx_loops_at(&loops, node->operands[k]);
@@ -105,7 +111,9 @@ void tx_declare_invariant(tx_emitter *emitter, tx_exprs roots) {
   unsigned closed = ~tx_open_loops(emitter);
   tx_exprs invariant = {0};
   TX_EACH (node, nodes)
-    for (int k = 0; tx_map_get(&uses, *node) && tx_loops_at(&loops, *node) & closed && k < operand_count(emitter, *node); k++)
+    for (int k = 0;
+         tx_map_get(&uses, *node) && tx_loops_at(&loops, *node) & closed && k < operand_count(emitter, *node);
+         k++)
       if (tx_is_float((*node)->operands[k]->type) && !(tx_loops_at(&loops, (*node)->operands[k]) & closed))
         TX_PUSH(emitter->context, invariant, (*node)->operands[k]);
   tx_declare_shared(emitter, invariant);

@@ -3,8 +3,9 @@
 #include <string.h>
 
 static void (*const skeletons[])(tx_emitter *) = {
-    [TX_SKELETON_MAP] = tx_emit_map,   [TX_SKELETON_ROW] = tx_emit_row,         [TX_SKELETON_COLUMN] = tx_emit_column,
-    [TX_SKELETON_SCAN] = tx_emit_scan, [TX_SKELETON_GENERIC] = tx_emit_generic,
+    [TX_SKELETON_MAP] = tx_emit_map,         [TX_SKELETON_ROW] = tx_emit_row,
+    [TX_SKELETON_COLUMN] = tx_emit_column,   [TX_SKELETON_SCAN] = tx_emit_scan,
+    [TX_SKELETON_GENERIC] = tx_emit_generic,
 };
 
 // The quotation is closed so that a backslash in it cannot continue the comment.
@@ -35,7 +36,9 @@ static const char *parameter_type(tx_context *context, const tx_argument *argume
   case TX_ARGUMENT_WORKSPACE: return "void *";
   case TX_ARGUMENT_COUNTERS: return "u32 *";
   case TX_ARGUMENT_FAULT: return "u64 *";
-  default: return tx_format(context, "%s%s *__restrict__ ", argument->written ? "" : "const ", tx_stored_type(argument->buffer->type));
+  default:
+    return tx_format(context, "%s%s *__restrict__ ", argument->written ? "" : "const ",
+                     tx_memory_type(argument->buffer->type));
   }
 }
 
@@ -43,7 +46,12 @@ static const char *write_tail(const tx_emitter *emitter) {
   tx_writer writer = {.context = emitter->context};
   tx_write(&writer, "(");
   for (int k = 0; k < emitter->parameters.count; k++)
-    tx_write(&writer, "%s%s%s", k == 0 ? "" : k % 3 ? ", " : ",\n    ", parameter_type(emitter->context, &emitter->code->arguments.items[k]), emitter->parameters.items[k]);
+    tx_write(&writer, "%s%s%s",
+             k == 0  ? ""
+             : k % 3 ? ", "
+                     : ",\n    ",
+             parameter_type(emitter->context, &emitter->code->arguments.items[k]),
+             emitter->parameters.items[k]);
   tx_write(&writer, ") {\n%s}\n", tx_written(&emitter->writer));
   return tx_written(&writer);
 }
@@ -53,11 +61,16 @@ const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, cons
   tx_code *code = TX_NEW(context, tx_code);
   *code = (tx_code){.threads = schedule->threads, .cluster = schedule->cluster ? schedule->split : 1};
   // A layer of its own makes the text the same whatever else has been emitted, as the cache needs.
-  tx_emitter emitter = {.context = context, .graph = tx_graph_layer(context, plan->graph), .plan = plan, .kernel = kernel, .schedule = schedule,
-                        .code = code, .writer = {.context = context, .depth = 1}};
+  tx_emitter emitter = {.context = context,
+                        .graph = tx_graph_layer(context, plan->graph),
+                        .plan = plan,
+                        .kernel = kernel,
+                        .schedule = schedule,
+                        .code = code,
+                        .writer = {.context = context, .depth = 1}};
   code->name = tx_users_name(&emitter, kernel->name, tx_skeleton_name(kernel->skeleton));
   emitter.thread = tx_fresh_index(emitter.graph, tx_integer(emitter.graph, schedule->threads));
-  tx_bind(&emitter, emitter.thread, "thread", 0);
+  tx_name_as(&emitter, emitter.thread, "thread", 0);
   TX_LINE(&emitter, "const int thread = threadIdx.x;");
   skeletons[kernel->skeleton](&emitter);
   code->head = write_head(&emitter, kernel);

@@ -17,10 +17,12 @@ static void add_size(tx_partial *partial, size_t *alignment, size_t size, size_t
   *alignment = TX_MAX(*alignment, own_alignment);
 }
 
-static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_reduction *reduction, const char *name, size_t *alignment) {
+static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_reduction *reduction,
+                          const char *name, size_t *alignment) {
   tx_dtype type = reduction->term->type;
   size_t bytes = (size_t)tx_type_bytes(type);
-  const char *identity = tx_text(emitter, tx_constant(emitter->graph, type, tx_combine_identity(reduction->stage->combine, type)));
+  const char *identity = tx_text(
+      emitter, tx_constant(emitter->graph, type, tx_combine_identity(reduction->stage->combine, type)));
   if (finds_position(reduction)) {
     tx_dtype position = tx_emitted_type(tx_extent(emitter->kernel->column));
     TX_LINE(emitter, "Ranked<%s, %s> %s = {%s};", tx_cuda_type(type), tx_cuda_type(position), name, identity);
@@ -31,18 +33,24 @@ static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_red
   add_size(partial, alignment, finds_position(reduction) ? 2 * bytes : bytes, bytes);
 }
 
-static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field, tx_expr term) {
+static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field,
+                         tx_expr term) {
   tx_graph *graph = emitter->graph;
   tx_expr old = tx_named_value(emitter, term->type, field);
   tx_op op = tx_combine_op(reduction->stage->combine);
-  bool fuses = op == TX_OP_ADD && term->op == TX_OP_MULTIPLY && tx_is_float(term->type) && !tx_binding_of(emitter, term);
-  tx_expr combined = fuses ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){term->operands[0], term->operands[1], old}) : tx_binary(graph, op, old, term);
+  bool fuses = op == TX_OP_ADD && term->op == TX_OP_MULTIPLY && tx_is_float(term->type) &&
+               !tx_binding_of(emitter, term);
+  tx_expr combined = fuses
+                         ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){term->operands[0], term->operands[1], old})
+                         : tx_binary(graph, op, old, term);
   const char *text = tx_text(emitter, combined);
   TX_LINE(emitter, "%s = %s;", field, text);
 }
 
-static void rank_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field, const char *rival) {
-  TX_LINE(emitter, "%s.%s(%s);", field, reduction->stage->combine == TX_COMBINE_ARGMAX ? "keep_highest" : "keep_lowest", rival);
+static void rank_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field,
+                      const char *rival) {
+  TX_LINE(emitter, "%s.%s(%s);", field,
+          reduction->stage->combine == TX_COMBINE_ARGMAX ? "keep_highest" : "keep_lowest", rival);
 }
 
 static void merge_field(tx_emitter *emitter, const tx_partial *partial, int k) {
@@ -52,7 +60,8 @@ static void merge_field(tx_emitter *emitter, const tx_partial *partial, int k) {
   if (leader && reduction->stage->chain == TX_CHAIN_RESCALE)
     TX_LINE(emitter, "%s = merge_rescaled(%s, %s, %s, other.%s);", field, field, leader, other, leader);
   else if (leader)
-    TX_LINE(emitter, "%s = merge_deviations(%s, %s, count, %s, other.%s, other.count);", field, field, leader, other, leader);
+    TX_LINE(emitter, "%s = merge_deviations(%s, %s, count, %s, other.%s, other.count);", field, field, leader,
+            other, leader);
   else if (finds_position(reduction))
     rank_into(emitter, reduction, field, tx_format(emitter->context, "%s.value, %s.at", other, other));
   else
@@ -72,7 +81,8 @@ static void declare_merge(tx_emitter *emitter, const tx_partial *partial) {
 
 tx_partial tx_declare_partial(tx_emitter *emitter, int sweep) {
   const tx_kernel *kernel = emitter->kernel;
-  tx_partial partial = {.sweep = sweep, .fields = TX_NEW_ARRAY(emitter->context, const char *, kernel->reductions.count)};
+  tx_partial partial = {.sweep = sweep,
+                        .fields = TX_NEW_ARRAY(emitter->context, const char *, kernel->reductions.count)};
   size_t alignment = 4;
   tx_dtype count_type = TX_F32;
   for (int k = 0; k < kernel->reductions.count; k++) {
@@ -80,9 +90,11 @@ tx_partial tx_declare_partial(tx_emitter *emitter, int sweep) {
     if (tx_sweep_under(reduction->sweep, emitter->schedule) != sweep)
       continue;
     if (!partial.type)
-      tx_write_open(&emitter->writer, "struct alignas(4) %s", partial.type = tx_unique_name(emitter, "Partial"));
+      tx_write_open(&emitter->writer, "struct alignas(4) %s",
+                    partial.type = tx_unique_name(emitter, "Partial"));
     const char *kind = tx_combine_name(reduction->stage->combine);
-    partial.fields[k] = tx_users_name(emitter, reduction->stage->name ? reduction->stage->name : "running", kind);
+    partial.fields[k] =
+        tx_users_name(emitter, reduction->stage->name ? reduction->stage->name : "running", kind);
     declare_field(emitter, &partial, reduction, partial.fields[k], &alignment);
     partial.has_chain |= is_carried(emitter, reduction);
     partial.has_count |= is_carried(emitter, reduction) && reduction->stage->chain == TX_CHAIN_DEVIATION;
@@ -105,12 +117,14 @@ void tx_declare_total(tx_emitter *emitter, tx_partial *partial, int lanes) {
     return;
   partial->per_lane = lanes > 1;
   partial->total = tx_unique_name(emitter, "total");
-  partial->total_type = lanes > 1 ? tx_format(emitter->context, "Lanes<%s, %d>", partial->type, lanes) : partial->type;
+  partial->total_type =
+      lanes > 1 ? tx_format(emitter->context, "Lanes<%s, %d>", partial->type, lanes) : partial->type;
   partial->total_size = partial->size * (size_t)lanes;
   TX_LINE(emitter, "%s %s;", partial->total_type, partial->total);
 }
 
-static tx_exprs some_terms(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed, bool carried) {
+static tx_exprs some_terms(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
+                           bool carried) {
   tx_exprs terms = {0};
   for (int k = 0; k < placed->reductions.count; k++)
     if (partial->fields[k] && is_carried(emitter, &placed->reductions.items[k]) == carried)
@@ -122,7 +136,8 @@ tx_exprs tx_terms_of(tx_emitter *emitter, const tx_partial *partial, const tx_ke
   return some_terms(emitter, partial, placed, false);
 }
 
-void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed, const tx_piece *piece, const char *into) {
+void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
+                   const tx_piece *piece, const char *into) {
   for (int k = 0; k < placed->reductions.count; k++) {
     const tx_reduction *reduction = &placed->reductions.items[k];
     if (!partial->fields[k] || is_carried(emitter, reduction))
@@ -141,7 +156,10 @@ void tx_bind_results(tx_emitter *emitter, const tx_partial *partial, const char 
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {
     const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
     if (partial->fields[k])
-      tx_bind(emitter, reduction->result, tx_format(emitter->context, finds_position(reduction) ? "i64(%s.%s.at)" : "%s.%s", holder, partial->fields[k]), loops);
+      tx_name_as(emitter, reduction->result,
+                 tx_format(emitter->context, finds_position(reduction) ? "i64(%s.%s.at)" : "%s.%s", holder,
+                           partial->fields[k]),
+                 loops);
   }
 }
 
@@ -150,21 +168,24 @@ static const char *own_part(tx_emitter *emitter, const tx_partial *partial, cons
 }
 
 // The chained sums of a batch are taken about the center of that batch alone.
-static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed, const tx_piece *piece, const char *batch) {
+static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
+                               const tx_piece *piece, const char *batch) {
   tx_open(emitter, NULL);
   TX_EACH (reduction, placed->reductions) {
     if (!partial->fields[reduction - placed->reductions.items] || !is_carried(emitter, reduction))
       continue;
     const char *leader = member(emitter, batch, partial->fields[reduction->leader]);
-    const char *center = reduction->stage->chain == TX_CHAIN_RESCALE ? tx_format(emitter->context, "finite_or_zero(%s)", leader)
-                                                                     : tx_format(emitter->context, "mean_of(%s, %s.count)", leader, batch);
-    tx_bind(emitter, reduction->center, center, partial->per_lane ? TX_LOOP_LANE : 0);
+    const char *center = reduction->stage->chain == TX_CHAIN_RESCALE
+                             ? tx_format(emitter->context, "finite_or_zero(%s)", leader)
+                             : tx_format(emitter->context, "mean_of(%s, %s.count)", leader, batch);
+    tx_name_as(emitter, reduction->center, center, partial->per_lane ? TX_LOOP_LANE : 0);
   }
   tx_elements elements = {.piece = piece, .values = some_terms(emitter, partial, placed, true)};
   tx_begin_elements(emitter, &elements);
   for (int k = 0; k < placed->reductions.count; k++)
     if (partial->fields[k] && is_carried(emitter, &placed->reductions.items[k]))
-      combine_into(emitter, &placed->reductions.items[k], member(emitter, batch, partial->fields[k]), placed->reductions.items[k].term);
+      combine_into(emitter, &placed->reductions.items[k], member(emitter, batch, partial->fields[k]),
+                   placed->reductions.items[k].term);
   tx_end_elements(emitter, &elements);
   tx_close(emitter);
 }
@@ -198,21 +219,27 @@ void tx_sweep_pieces(tx_emitter *emitter, const tx_partial *partial, const tx_pi
 }
 
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {
-  tx_bind_results(emitter, partial, own_part(emitter, partial, partial->total), partial->per_lane ? TX_LOOP_LANE : 0);
+  tx_bind_results(emitter, partial, own_part(emitter, partial, partial->total),
+                  partial->per_lane ? TX_LOOP_LANE : 0);
 }
 
-void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr group, tx_expr part, int64_t groups, const char *slots) {
+void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr group, tx_expr part,
+                    int64_t groups, const char *slots) {
   const tx_schedule *schedule = emitter->schedule;
   int across = schedule->threads / schedule->team;
-  emitter->code->workspace_bytes = (size_t)groups * (size_t)schedule->split * (size_t)across * partial->total_size;
+  emitter->code->workspace_bytes =
+      (size_t)groups * (size_t)schedule->split * (size_t)across * partial->total_size;
   emitter->code->counter_bytes = (size_t)groups * sizeof(uint32_t);
   const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part);
-  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", schedule->team, across, schedule->split, partial->total, group_text, part_text,
-          tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE), tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), slots);
+  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", schedule->team, across,
+          schedule->split, partial->total, group_text, part_text,
+          tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), slots);
   TX_LINE(emitter, "  return;");
 }
 
-void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed, tx_elements *elements, const char *running) {
+void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
+                      tx_elements *elements, const char *running) {
   tx_begin_elements(emitter, elements);
   tx_accumulate(emitter, partial, placed, elements->piece, running);
   tx_bind_results(emitter, partial, running, tx_open_loops(emitter));

@@ -4,17 +4,32 @@
 #include <string.h>
 
 // C's levels of precedence.
-enum { CHOICE = 3, EITHER, BOTH, BIT_OR, BIT_XOR, BIT_AND, EQUALITY, RELATION, SHIFT, SUM, PRODUCT, PREFIX, ATOM };
+enum {
+  CHOICE = 3,
+  EITHER,
+  BOTH,
+  BIT_OR,
+  BIT_XOR,
+  BIT_AND,
+  EQUALITY,
+  RELATION,
+  SHIFT,
+  SUM,
+  PRODUCT,
+  PREFIX,
+  ATOM
+};
 _Static_assert((int)ATOM == (int)TX_PRECEDENCE_ATOM, "names bind tightest");
 
 const char *tx_cuda_type(tx_dtype type) {
   return type == TX_I32 ? "int" : type == TX_F32 ? "float" : type == TX_F64 ? "double" : tx_type_name(type);
 }
 
-const char *tx_stored_type(tx_dtype type) { return tx_cuda_type(type == TX_BOOL ? TX_U8 : type); }
+const char *tx_memory_type(tx_dtype type) { return tx_cuda_type(type == TX_BOOL ? TX_U8 : type); }
 
 tx_dtype tx_emitted_type(tx_expr node) {
-  return node->type == TX_I64 && node->range.low > INT32_MIN && node->range.high <= INT32_MAX ? TX_I32 : node->type;
+  return node->type == TX_I64 && node->range.low > INT32_MIN && node->range.high <= INT32_MAX ? TX_I32
+                                                                                              : node->type;
 }
 
 static const char *nested(tx_emitter *emitter, tx_phrase phrase, int precedence) {
@@ -29,10 +44,13 @@ static tx_phrase as_type(tx_emitter *emitter, tx_phrase phrase, tx_dtype type) {
   return phrase.type == type ? phrase : call(emitter, type, tx_cuda_type(type), phrase.text);
 }
 
-static tx_phrase infix(tx_emitter *emitter, tx_dtype type, tx_phrase a, const char *symbol, tx_phrase b, int precedence) {
+static tx_phrase infix(tx_emitter *emitter, tx_dtype type, tx_phrase a, const char *symbol, tx_phrase b,
+                       int precedence) {
   // Few remember how shifts and bitwise operators bind.
   int needed = precedence == SHIFT || (precedence >= BIT_OR && precedence <= BIT_AND) ? PRODUCT : precedence;
-  return (tx_phrase){tx_format(emitter->context, "%s %s %s", nested(emitter, a, needed), symbol, nested(emitter, b, needed + 1)), type, precedence};
+  return (tx_phrase){tx_format(emitter->context, "%s %s %s", nested(emitter, a, needed), symbol,
+                               nested(emitter, b, needed + 1)),
+                     type, precedence};
 }
 
 static tx_phrase real_literal(tx_emitter *emitter, tx_dtype type, double value) {
@@ -41,7 +59,9 @@ static tx_phrase real_literal(tx_emitter *emitter, tx_dtype type, double value) 
     const char *text = digits[0] == 'n' ? "not_a_number()" : digits[0] == '-' ? "-infinity()" : "infinity()";
     return as_type(emitter, (tx_phrase){text, TX_F32, PREFIX}, type);
   }
-  return (tx_phrase){tx_format(emitter->context, "%s%s%s", digits, strpbrk(digits, ".e") ? "" : ".0", type == TX_F32 ? "f" : ""), type, PREFIX};
+  return (tx_phrase){tx_format(emitter->context, "%s%s%s", digits, strpbrk(digits, ".e") ? "" : ".0",
+                               type == TX_F32 ? "f" : ""),
+                     type, PREFIX};
 }
 
 static tx_phrase literal(tx_emitter *emitter, tx_dtype type, tx_scalar value) {
@@ -51,24 +71,29 @@ static tx_phrase literal(tx_emitter *emitter, tx_dtype type, tx_scalar value) {
     return (tx_phrase){value.integer ? "true" : "false", type, ATOM};
   bool is_small = value.integer > INT32_MIN && value.integer <= INT32_MAX;
   if (!is_small && (type != TX_I64 || value.integer == INT64_MIN))
-    return call(emitter, type, tx_cuda_type(type), tx_format(emitter->context, "0x%" PRIx64 "ULL", (uint64_t)value.integer));
-  tx_phrase digits = {tx_format(emitter->context, "%" PRId64 "%s", value.integer, is_small ? "" : "LL"), is_small ? TX_I32 : TX_I64, PREFIX};
+    return call(emitter, type, tx_cuda_type(type),
+                tx_format(emitter->context, "0x%" PRIx64 "ULL", (uint64_t)value.integer));
+  tx_phrase digits = {tx_format(emitter->context, "%" PRId64 "%s", value.integer, is_small ? "" : "LL"),
+                      is_small ? TX_I32 : TX_I64, PREFIX};
   return as_type(emitter, digits, type);
 }
 
 // Follows the op table's pattern, which is a call, a prefix or one infix operator.
-static tx_phrase fill_pattern(tx_emitter *emitter, const char *pattern, tx_dtype type, const tx_phrase *operands) {
+static tx_phrase fill_pattern(tx_emitter *emitter, const char *pattern, tx_dtype type,
+                              const tx_phrase *operands) {
   static const struct {
     const char *pattern, *symbol;
     int precedence;
-  } operators[] = {{"$0 + $1", "+", SUM}, {"$0 - $1", "-", SUM}, {"$0 * $1", "*", PRODUCT}, {"$0 / $1", "/", PRODUCT},
-                   {"$0 & $1", "&", BIT_AND}, {"$0 | $1", "|", BIT_OR}, {"$0 ^ $1", "^", BIT_XOR}, {"$0 < $1", "<", RELATION},
-                   {"$0 <= $1", "<=", RELATION}, {"$0 == $1", "==", EQUALITY}, {"$0 != $1", "!=", EQUALITY}};
+  } operators[] = {{"$0 + $1", "+", SUM},        {"$0 - $1", "-", SUM},       {"$0 * $1", "*", PRODUCT},
+                   {"$0 / $1", "/", PRODUCT},    {"$0 & $1", "&", BIT_AND},   {"$0 | $1", "|", BIT_OR},
+                   {"$0 ^ $1", "^", BIT_XOR},    {"$0 < $1", "<", RELATION},  {"$0 <= $1", "<=", RELATION},
+                   {"$0 == $1", "==", EQUALITY}, {"$0 != $1", "!=", EQUALITY}};
   for (int k = 0; k < TX_COUNT(operators); k++)
     if (strcmp(pattern, operators[k].pattern) == 0)
       return infix(emitter, type, operands[0], operators[k].symbol, operands[1], operators[k].precedence);
   if (pattern[1] == '$')
-    return (tx_phrase){tx_format(emitter->context, "%c%s", pattern[0], nested(emitter, operands[0], ATOM)), type, PREFIX};
+    return (tx_phrase){tx_format(emitter->context, "%c%s", pattern[0], nested(emitter, operands[0], ATOM)),
+                       type, PREFIX};
   tx_writer text = {.context = emitter->context};
   for (; *pattern; pattern++)
     if (*pattern == '$')
@@ -88,19 +113,27 @@ static tx_phrase division(tx_emitter *emitter, tx_expr node, tx_dtype type, tx_p
   int64_t c = tx_is_constant(divisor) ? divisor->value.integer : 0;
   bool divides = node->op == TX_OP_FLOOR_DIVIDE;
   if (c > 0 && (c & (c - 1)) == 0)
-    return divides ? infix(emitter, type, a, ">>", literal(emitter, TX_I32, (tx_scalar){.integer = __builtin_ctzll((uint64_t)c)}), SHIFT)
-                   : infix(emitter, type, a, "&", literal(emitter, tx_emitted_type(divisor), (tx_scalar){.integer = c - 1}), BIT_AND);
+    return divides
+               ? infix(emitter, type, a, ">>",
+                       literal(emitter, TX_I32, (tx_scalar){.integer = __builtin_ctzll((uint64_t)c)}), SHIFT)
+               : infix(emitter, type, a, "&",
+                       literal(emitter, tx_emitted_type(divisor), (tx_scalar){.integer = c - 1}), BIT_AND);
   if (node->operands[0]->range.low < 0 || divisor->range.low <= 0)
     return (tx_phrase){0};
   tx_dtype natural = type == TX_I32 ? TX_U32 : TX_U64;
-  return as_type(emitter, infix(emitter, natural, as_type(emitter, a, natural), divides ? "/" : "%", b, PRODUCT), type);
+  return as_type(
+      emitter, infix(emitter, natural, as_type(emitter, a, natural), divides ? "/" : "%", b, PRODUCT), type);
 }
 
 // Arithmetic on i64 that is known not to wrap needs no helper. Returns no text where it does.
-static tx_phrase index_arithmetic(tx_emitter *emitter, tx_expr node, tx_dtype type, const tx_phrase *operands) {
+static tx_phrase index_arithmetic(tx_emitter *emitter, tx_expr node, tx_dtype type,
+                                  const tx_phrase *operands) {
   if (node->range.low == INT64_MIN || node->count != 2)
     return (tx_phrase){0};
-  tx_phrase a = operands[1].type == type && node->op != TX_OP_FLOOR_DIVIDE ? operands[0] : as_type(emitter, operands[0], type), b = operands[1];
+  tx_phrase a = operands[1].type == type && node->op != TX_OP_FLOOR_DIVIDE
+                    ? operands[0]
+                    : as_type(emitter, operands[0], type),
+            b = operands[1];
   switch (node->op) {
   case TX_OP_ADD:
     if (is_negative_multiple(node->operands[1]) && b.text[0] == '-' && b.precedence >= PRODUCT)
@@ -109,7 +142,8 @@ static tx_phrase index_arithmetic(tx_emitter *emitter, tx_expr node, tx_dtype ty
   case TX_OP_MULTIPLY:
     if (tx_equals(node->operands[1], -1))
       return fill_pattern(emitter, "-$0", type, &a);
-    return b.text[0] == '-' ? infix(emitter, type, b, "*", a, PRODUCT) : infix(emitter, type, a, "*", b, PRODUCT);
+    return b.text[0] == '-' ? infix(emitter, type, b, "*", a, PRODUCT)
+                            : infix(emitter, type, a, "*", b, PRODUCT);
   case TX_OP_FLOOR_DIVIDE:
   case TX_OP_MODULO: return division(emitter, node, type, a, b);
   default: return (tx_phrase){0};
@@ -142,43 +176,53 @@ static tx_phrase table_op(tx_emitter *emitter, tx_expr node, const tx_phrase *op
 
   for (int k = 0; k < node->count; k++)
     typed[k] = tx_is_predicate(node->op) ? operands[k] : as_type(emitter, operands[k], type);
-  phrase = fill_pattern(emitter, tx_is_float(type) ? tx_ops[node->op].cuda_float : tx_ops[node->op].cuda_integer, type, typed);
+  phrase = fill_pattern(
+      emitter, tx_is_float(type) ? tx_ops[node->op].cuda_float : tx_ops[node->op].cuda_integer, type, typed);
   // C's operators give bool for a comparison, and int for anything narrower.
-  phrase.type = tx_is_predicate(node->op) ? TX_BOOL : phrase.precedence < ATOM && tx_type_bytes(type) < 4 ? TX_I32 : type;
+  phrase.type = tx_is_predicate(node->op)                             ? TX_BOOL
+                : phrase.precedence < ATOM && tx_type_bytes(type) < 4 ? TX_I32
+                                                                      : type;
   return as_type(emitter, phrase, result);
 }
 
 static tx_phrase conversion(tx_emitter *emitter, tx_expr node, tx_phrase value) {
   tx_dtype target = node->target;
   if (tx_is_float(value.type) && !tx_is_float(target) && target != TX_BOOL)
-    return call(emitter, target, tx_format(emitter->context, "saturated<%s>", tx_cuda_type(target)), value.text);
+    return call(emitter, target, tx_format(emitter->context, "saturated<%s>", tx_cuda_type(target)),
+                value.text);
   if (!tx_is_narrow_float(target))
     return as_type(emitter, value, tx_emitted_type(node));
   if (value.type != TX_F32)
-    value = tx_type_bytes(value.type) > 2 ? call(emitter, TX_F32, "rounded_to_odd", value.text) : as_type(emitter, value, TX_F32);
+    value = tx_type_bytes(value.type) > 2 ? call(emitter, TX_F32, "rounded_to_odd", value.text)
+                                          : as_type(emitter, value, TX_F32);
   return as_type(emitter, as_type(emitter, value, target), TX_F32);
 }
 
 static tx_phrase choice(tx_emitter *emitter, tx_expr node, const tx_phrase *operands) {
   tx_dtype type = tx_emitted_type(node);
-  return (tx_phrase){tx_format(emitter->context, "%s ? %s : %s", nested(emitter, operands[0], EITHER), nested(emitter, as_type(emitter, operands[1], type), EITHER),
-                               as_type(emitter, operands[2], type).text), type, CHOICE};
+  return (tx_phrase){tx_format(emitter->context, "%s ? %s : %s", nested(emitter, operands[0], EITHER),
+                               nested(emitter, as_type(emitter, operands[1], type), EITHER),
+                               as_type(emitter, operands[2], type).text),
+                     type, CHOICE};
 }
 
 static tx_phrase check(tx_emitter *emitter, tx_expr node, const tx_phrase *operands) {
-  TX_LINE(emitter, "check_range(%s, %s, %s, %s, %" PRId64 ");", operands[1].text, operands[2].text, operands[3].text,
-          tx_special_argument(emitter, TX_ARGUMENT_FAULT), node->number + 1);
+  TX_LINE(emitter, "check_range(%s, %s, %s, %s, %" PRId64 ");", operands[1].text, operands[2].text,
+          operands[3].text, tx_special_argument(emitter, TX_ARGUMENT_FAULT), node->number + 1);
   return operands[0];
 }
 
 const char *tx_raw_type(tx_emitter *emitter, tx_expr load) {
-  const char *element = tx_stored_type(load->stage->type);
-  return tx_load_width(load) == 1 ? element : tx_format(emitter->context, "Vector<%s, %d>", element, tx_load_width(load));
+  const char *element = tx_memory_type(load->stage->type);
+  return tx_load_width(load) == 1
+             ? element
+             : tx_format(emitter->context, "Vector<%s, %d>", element, tx_load_width(load));
 }
 
 static const char *usable(tx_emitter *emitter, const tx_stage *stage, const char *element) {
   bool as_stored = !tx_is_narrow_float(stage->type) && stage->type != TX_BOOL;
-  return as_stored ? element : call(emitter, TX_F32, tx_cuda_type(tx_compute_type(stage->type)), element).text;
+  return as_stored ? element
+                   : call(emitter, TX_F32, tx_cuda_type(tx_compute_type(stage->type)), element).text;
 }
 
 const char *tx_loaded_value(tx_emitter *emitter, tx_expr load, const char *raw) {
@@ -187,13 +231,15 @@ const char *tx_loaded_value(tx_emitter *emitter, tx_expr load, const char *raw) 
 
 const char *tx_raw_load(tx_emitter *emitter, tx_expr load, const tx_phrase *operands) {
   const char *pointer = tx_pointer_to(emitter, load->stage, false), *offset = operands[0].text;
-  const char *wanted = tx_equals(load->operands[1], 1) ? "" : tx_format(emitter->context, ", %s", operands[1].text);
+  const char *wanted =
+      tx_equals(load->operands[1], 1) ? "" : tx_format(emitter->context, ", %s", operands[1].text);
   int width = tx_load_width(load);
   if (width == 1)
     return tx_format(emitter->context, *wanted ? "load_if(%s, %s%s)" : "%s[%s]%s", pointer, offset, wanted);
   if (tx_equals(load->operands[3], 0))
     return tx_format(emitter->context, "load<%d>(%s, %s%s)", width, pointer, offset, wanted);
-  return tx_format(emitter->context, "%s<%d>(%s, %s, %s%s)", tx_known_divisor(load->operands[0]) % width ? "load_shifted" : "load_clipped", width,
+  return tx_format(emitter->context, "%s<%d>(%s, %s, %s%s)",
+                   tx_known_divisor(load->operands[0]) % width ? "load_shifted" : "load_clipped", width,
                    pointer, offset, operands[3].text, wanted);
 }
 
@@ -201,13 +247,17 @@ tx_phrase tx_phrase_for(tx_emitter *emitter, tx_expr node, const tx_phrase *oper
   tx_dtype type = tx_emitted_type(node);
   switch (node->op) {
   case TX_OP_CONSTANT: return literal(emitter, type, node->value);
-  case TX_OP_SIZE: return as_type(emitter, (tx_phrase){tx_size_argument(emitter, (int)node->number), TX_I64, ATOM}, type);
+  case TX_OP_SIZE:
+    return as_type(emitter, (tx_phrase){tx_size_argument(emitter, (int)node->number), TX_I64, ATOM}, type);
   case TX_OP_SELECT: return choice(emitter, node, operands);
   case TX_OP_CONVERT: return conversion(emitter, node, operands[0]);
   case TX_OP_CHECK: return check(emitter, node, operands);
-  case TX_OP_LOAD: return (tx_phrase){tx_loaded_value(emitter, node, tx_raw_load(emitter, node, operands)), type, ATOM};
+  case TX_OP_LOAD:
+    return (tx_phrase){tx_loaded_value(emitter, node, tx_raw_load(emitter, node, operands)), type, ATOM};
   case TX_OP_ELEMENT:
-    return (tx_phrase){usable(emitter, node->operands[0]->stage, tx_format(emitter->context, "%s[%s]", operands[0].text, operands[1].text)), type, ATOM};
+    return (tx_phrase){usable(emitter, node->operands[0]->stage,
+                              tx_format(emitter->context, "%s[%s]", operands[0].text, operands[1].text)),
+                       type, ATOM};
   default:
     if (node->op == TX_OP_INDEX && node->range.high == 0)
       return literal(emitter, type, (tx_scalar){0});

@@ -20,11 +20,14 @@ static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) 
   tx_graph *graph = placer->emitter->graph;
   const tx_piece *piece = placer->piece;
   tx_expr offset = load->operands[0], size = tx_product(graph, load->stage->shape, load->stage->rank);
-  tx_expr valid = tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
+  tx_expr valid =
+      tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
   tx_expr value = tx_vectorize_load(placer->emitter, load, valid, piece->lane);
   if (!value && piece->steps_are_vectors)
     value = tx_vectorize_load(placer->emitter, load, valid, piece->step);
-  return value ? value : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1, load->operands[3]);
+  return value ? value
+               : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
+                         load->operands[3]);
 }
 
 static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
@@ -39,7 +42,9 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
   if (original->op != TX_OP_CHECK || node->op != TX_OP_CHECK)
     return node;
   const tx_expr *operands = node->operands;
-  return tx_rebuild(graph, node, (tx_expr[]){operands[0], tx_and(graph, validity_of(placer, original), operands[1]), operands[2], operands[3]});
+  return tx_rebuild(graph, node,
+                    (tx_expr[]){operands[0], tx_and(graph, validity_of(placer, original), operands[1]),
+                                operands[2], operands[3]});
 }
 
 tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_piece *piece) {
@@ -66,15 +71,17 @@ static const char *raw_load(tx_emitter *emitter, tx_expr load) {
 }
 
 // Loads that depend on the same loops share one nest of them.
-static void fetch_together(tx_emitter *emitter, const tx_piece *piece, const tx_expr *loads, int count, unsigned loops) {
+static void fetch_together(tx_emitter *emitter, const tx_piece *piece, const tx_expr *loads, int count,
+                           unsigned loops) {
   tx_expr none = tx_integer(emitter->graph, 0);
   const char **places = TX_NEW_ARRAY(emitter->context, const char *, count);
   for (int k = 0; k < count; k++) {
     const char *name = tx_users_name(emitter, loads[k]->stage->name, "held");
     places[k] = tx_format(emitter->context, "%s%s", name, subscripts(emitter, piece, loops, false));
     if (loops)
-      TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, loads[k]), name, subscripts(emitter, piece, loops, true));
-    tx_bind(emitter, loads[k], tx_loaded_value(emitter, loads[k], places[k]), loops);
+      TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, loads[k]), name,
+              subscripts(emitter, piece, loops, true));
+    tx_name_as(emitter, loads[k], tx_loaded_value(emitter, loads[k], places[k]), loops);
   }
   tx_open_loop(emitter, loops & TX_LOOP_STEP ? piece->step : none);
   tx_open_loop(emitter, loops & TX_LOOP_LANE ? piece->lane : none);
@@ -89,7 +96,8 @@ static void fetch_together(tx_emitter *emitter, const tx_piece *piece, const tx_
 void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots) {
   tx_exprs nodes = tx_nodes(emitter->graph, roots.items, roots.count);
   tx_map loops = tx_find_loops(emitter, nodes);
-  // A load's address depends on no loop that the load does not, so this order puts it after those that it needs.
+  // A load's address depends on no loop that the load does not, so this order puts it after those that it
+  // needs.
   for (unsigned wanted = 0; wanted < TX_LOOP_UNKNOWN; wanted++) {
     tx_exprs loads = {0};
     TX_EACH (node, nodes)
@@ -128,24 +136,26 @@ void tx_begin_elements(tx_emitter *emitter, tx_elements *elements) {
   tx_declare_invariant(emitter, roots);
   elements->vectors = TX_NEW_ARRAY(emitter->context, const char *, elements->stores.count);
   for (int k = 0; k < elements->stores.count; k++) {
-    const tx_store *store = &elements->stores.items[k];
+    const tx_kernel_store *store = &elements->stores.items[k];
     if (!tx_vector_store_offset(emitter, store, piece->lane))
       continue;
     elements->vectors[k] = tx_users_name(emitter, store->stage->name, "lanes");
-    TX_LINE(emitter, "%s %s%s;", tx_cuda_type(store->value->type), elements->vectors[k], subscripts(emitter, piece, TX_LOOP_LANE, true));
+    TX_LINE(emitter, "%s %s%s;", tx_cuda_type(store->value->type), elements->vectors[k],
+            subscripts(emitter, piece, TX_LOOP_LANE, true));
   }
   tx_open_loop(emitter, piece->lane);
   tx_declare_shared(emitter, roots);
 }
 
 // A store rounds anyway.
-static tx_expr value_to_store(const tx_store *store) {
+static tx_expr value_to_store(const tx_kernel_store *store) {
   tx_expr value = store->value;
-  bool rounds_twice = value->op == TX_OP_CONVERT && value->target == store->stage->type && value->operands[0]->type == value->type;
+  bool rounds_twice = value->op == TX_OP_CONVERT && value->target == store->stage->type &&
+                      value->operands[0]->type == value->type;
   return rounds_twice ? value->operands[0] : value;
 }
 
-static void store_element(tx_emitter *emitter, const tx_store *store, const char *value) {
+static void store_element(tx_emitter *emitter, const tx_kernel_store *store, const char *value) {
   const char *pointer = tx_pointer_to(emitter, store->stage, true);
   tx_open_if(emitter, store->wanted);
   const char *offset = tx_text(emitter, store->offset);
@@ -160,7 +170,7 @@ static void store_element(tx_emitter *emitter, const tx_store *store, const char
 
 void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
   for (int k = 0; k < elements->stores.count; k++) {
-    const tx_store *store = &elements->stores.items[k];
+    const tx_kernel_store *store = &elements->stores.items[k];
     const char *value = tx_text(emitter, value_to_store(store));
     if (elements->vectors[k])
       TX_LINE(emitter, "%s[lane] = %s;", elements->vectors[k], value);
@@ -169,12 +179,13 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
   }
   tx_close(emitter);
   for (int k = 0; k < elements->stores.count; k++) {
-    const tx_store *store = &elements->stores.items[k];
+    const tx_kernel_store *store = &elements->stores.items[k];
     if (!elements->vectors[k])
       continue;
     tx_open_if(emitter, store->wanted);
     const char *offset = tx_text(emitter, tx_vector_store_offset(emitter, store, elements->piece->lane));
-    TX_LINE(emitter, "store(%s, %s, %s);", tx_pointer_to(emitter, store->stage, true), offset, elements->vectors[k]);
+    TX_LINE(emitter, "store(%s, %s, %s);", tx_pointer_to(emitter, store->stage, true), offset,
+            elements->vectors[k]);
     tx_close(emitter);
   }
   tx_close(emitter);
@@ -198,7 +209,12 @@ void tx_emit_row_stores(tx_emitter *emitter, const tx_piece *piece, tx_expr lead
   if (!any)
     return;
   tx_expr zero = tx_integer(graph, 0), yes = tx_boolean(graph, true);
-  tx_piece row = {.step = zero, .lane = tx_mentions(graph, piece->row, piece->lane) ? piece->lane : zero, .row = piece->row, .column = zero, .row_valid = yes, .valid = yes};
+  tx_piece row = {.step = zero,
+                  .lane = tx_mentions(graph, piece->row, piece->lane) ? piece->lane : zero,
+                  .row = piece->row,
+                  .column = zero,
+                  .row_valid = yes,
+                  .valid = yes};
   tx_open_if(emitter, tx_and(graph, piece->row_valid, leads));
   tx_emit_stores(emitter, &row, -1);
   tx_close(emitter);

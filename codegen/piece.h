@@ -1,5 +1,5 @@
-// A piece is some elements of one thread: a few steps, each of a vector of lanes. Skeletons differ in how they deal
-// pieces out; what is done with one is the same in all.
+// A piece is some elements of one thread: a few steps, each of a vector of lanes. Skeletons differ in how
+// they deal pieces out; what is done with one is the same in all.
 #pragma once
 
 #include "codegen/emitter.h"
@@ -19,7 +19,7 @@ tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_piece *piece);
 // `valid` is added to what it is wanted for.
 tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr index);
 // Where the lanes of a store make one aligned vector, its offset; otherwise NULL.
-tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_store *store, tx_expr lane);
+tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane);
 
 // Issues all loads under the roots into registers, so that they are in flight together. They keep their names
 // until the scope ends.
@@ -29,7 +29,7 @@ void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots);
 typedef struct {
   const tx_piece *piece;
   tx_exprs values; // what the caller will ask for
-  TX_VECTOR(tx_store) stores;
+  TX_VECTOR(tx_kernel_store) stores;
   const char **vectors; // set by tx_begin_elements
 } tx_elements;
 

@@ -1,5 +1,5 @@
-// scan: a tile of a row is read once and held. Each vector is totalled, the totals are scanned across the team, and
-// each vector is then run through again from what precedes it.
+// scan: a tile of a row is read once and held. Each vector is totalled, the totals are scanned across the
+// team, and each vector is then run through again from what precedes it.
 #include "codegen/partial.h"
 #include "codegen/skeletons.h"
 
@@ -9,30 +9,40 @@ static tx_piece tile_piece(tx_emitter *emitter, tx_expr row, tx_expr first) {
   const tx_schedule *schedule = emitter->schedule;
   int lanes = TX_MIN(schedule->team, 32);
   tx_expr member = tx_remainder(graph, emitter->thread, schedule->team);
-  tx_expr own = tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * schedule->unroll), tx_remainder(graph, member, lanes));
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
-                    .row = row, .row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row))};
-  tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)), tx_times(graph, piece.step, lanes));
+  tx_expr own =
+      tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * schedule->unroll),
+             tx_remainder(graph, member, lanes));
+  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
+                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+                    .row = row,
+                    .row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row))};
+  tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)),
+                          tx_times(graph, piece.step, lanes));
   piece.column = tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane);
-  piece.valid = tx_and(graph, piece.row_valid, tx_below(graph, tx_times(graph, vector, schedule->vector), tx_extent(emitter->kernel->column)));
+  piece.valid =
+      tx_and(graph, piece.row_valid,
+             tx_below(graph, tx_times(graph, vector, schedule->vector), tx_extent(emitter->kernel->column)));
   return piece;
 }
 
 static void look_back(tx_emitter *emitter, const tx_partial *partial) {
   const tx_schedule *schedule = emitter->schedule;
   // As in look_back: a note for each tile, and one for each group of tiles.
-  size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high * (size_t)(schedule->split + schedule->split / schedule->threads);
+  size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high *
+                 (size_t)(schedule->split + schedule->split / schedule->threads);
   emitter->code->workspace_bytes = notes * partial->size;
   emitter->code->counter_bytes = (2 + notes) * sizeof(uint32_t);
-  TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s, %s);", partial->type, schedule->threads, schedule->split,
-          tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE), tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
+  TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s, %s);", partial->type,
+          schedule->threads, schedule->split, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
           tx_shared_array(emitter, partial->type, partial->size, schedule->threads / 32));
 }
 
 static void scan_tile(tx_emitter *emitter, const tx_partial *partial, const tx_piece *piece) {
   const tx_schedule *schedule = emitter->schedule;
   tx_kernel placed = tx_kernel_on(emitter, piece);
-  tx_elements totalling = {.piece = piece, .values = tx_terms_of(emitter, partial, &placed)}, storing = totalling;
+  tx_elements totalling = {.piece = piece, .values = tx_terms_of(emitter, partial, &placed)},
+              storing = totalling;
   tx_add_stores(emitter, &storing, &placed, 0);
   tx_fetch_loads(emitter, piece, tx_element_roots(emitter, &storing));
 
@@ -54,10 +64,14 @@ static void emit_split(tx_emitter *emitter, const tx_partial *partial) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   tx_expr ticket = tx_fresh_index(graph, tx_extent(emitter->block));
-  TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);", tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), tx_shared_array(emitter, "int", sizeof(int), 1));
-  tx_bind(emitter, ticket, "ticket", 0);
+  TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
+          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
+          tx_shared_array(emitter, "int", sizeof(int), 1));
+  tx_name_as(emitter, ticket, "ticket", 0);
   tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, schedule->split));
-  tx_piece piece = tile_piece(emitter, row, tx_times(graph, tx_remainder(graph, ticket, schedule->split), (int64_t)schedule->team * schedule->unroll));
+  tx_piece piece = tile_piece(emitter, row,
+                              tx_times(graph, tx_remainder(graph, ticket, schedule->split),
+                                       (int64_t)schedule->team * schedule->unroll));
   scan_tile(emitter, partial, &piece);
 }
 
@@ -65,16 +79,21 @@ void tx_emit_scan(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   int teams = schedule->threads / schedule->team;
-  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), teams), schedule->split));
+  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), teams),
+                                  schedule->split));
   tx_partial partial = tx_declare_partial(emitter, 0);
   if (schedule->split > 1) {
     emit_split(emitter, &partial);
     return;
   }
-  tx_expr row = tx_define_index(emitter, "row", tx_add(graph, tx_times(graph, emitter->block, teams), tx_quotient(graph, emitter->thread, schedule->team)));
+  tx_expr row = tx_define_index(emitter, "row",
+                                tx_add(graph, tx_times(graph, emitter->block, teams),
+                                       tx_quotient(graph, emitter->thread, schedule->team)));
   TX_LINE(emitter, "%s before;", partial.type);
   tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->column), schedule->vector);
-  tx_piece piece = tile_piece(emitter, row, tx_open_range(emitter, "first", tx_integer(graph, 0), vectors, (int64_t)schedule->team * schedule->unroll));
+  tx_piece piece = tile_piece(emitter, row,
+                              tx_open_range(emitter, "first", tx_integer(graph, 0), vectors,
+                                            (int64_t)schedule->team * schedule->unroll));
   scan_tile(emitter, &partial, &piece);
   TX_LINE(emitter, "before.merge(whole);");
   tx_close(emitter);

@@ -1,6 +1,6 @@
-// Finds vectors by the algebra of offsets. An offset splits into a base that no lane changes and a part that only the
-// lane does. If the base is aligned, the lanes' elements lie in a few aligned chunks: one for a plain run, a reversed
-// one or `k // 2`; two for a stencil's neighbour or a stride of two.
+// Finds vectors by the algebra of offsets. An offset splits into a base that no lane changes and a part that
+// only the lane does. If the base is aligned, the lanes' elements lie in a few aligned chunks: one for a
+// plain run, a reversed one or `k // 2`; two for a stencil's neighbour or a stride of two.
 #include "codegen/piece.h"
 #include "ir/affine.h"
 
@@ -26,7 +26,8 @@ static bool split_offset(spread *spread, tx_expr offset, tx_expr lane) {
   spread->lanes = (int)lane->range.high + 1;
   for (int k = 0; k < spread->lanes; k++) {
     tx_expr place = tx_substitute(graph, spread->moving, &lane, (tx_expr[]){tx_integer(graph, k)}, 1);
-    if (!tx_is_constant(place) || place->value.integer < -INT64_MAX / 8 || place->value.integer > INT64_MAX / 8)
+    if (!tx_is_constant(place) || place->value.integer < -INT64_MAX / 8 ||
+        place->value.integer > INT64_MAX / 8)
       return false;
     spread->places[k] = place->value.integer;
   }
@@ -36,7 +37,8 @@ static bool split_offset(spread *spread, tx_expr offset, tx_expr lane) {
 static void split_condition(spread *spread, tx_expr condition, tx_expr lane) {
   for (; condition->op == TX_OP_AND; condition = condition->operands[0])
     split_condition(spread, condition->operands[1], lane);
-  tx_expr *part = tx_mentions(spread->graph, condition, lane) ? &spread->wanted_by_lane : &spread->wanted_by_all;
+  tx_expr *part =
+      tx_mentions(spread->graph, condition, lane) ? &spread->wanted_by_lane : &spread->wanted_by_all;
   *part = tx_and(spread->graph, condition, *part);
 }
 
@@ -58,7 +60,8 @@ static int list_chunks(const spread *spread, int width, int64_t *chunks) {
 // A chunk that has elements which no lane wants might reach outside the tensor.
 static tx_expr load_chunk(const spread *spread, tx_expr offset, int width, bool all_wanted) {
   tx_graph *graph = spread->graph;
-  tx_expr size = tx_product(graph, spread->stage->shape, spread->stage->rank), wanted = spread->wanted_by_all, limit = tx_integer(graph, 0);
+  tx_expr size = tx_product(graph, spread->stage->shape, spread->stage->rank), wanted = spread->wanted_by_all,
+          limit = tx_integer(graph, 0);
   bool aligned = tx_known_divisor(offset) % width == 0;
   if (!aligned || (!all_wanted && tx_known_divisor(size) % width != 0))
     limit = size;
@@ -78,7 +81,10 @@ static tx_expr load_aligned(const spread *spread, int width) {
   for (int k = count - 1; k >= 0; k--) {
     tx_expr chunk = load_chunk(spread, tx_plus(graph, spread->base, chunks[k] * width), width, all_wanted);
     tx_expr element = tx_element(graph, chunk, tx_remainder(graph, spread->moving, width));
-    value = value ? tx_select(graph, tx_below(graph, spread->moving, tx_integer(graph, (chunks[k] + 1) * width)), element, value) : element;
+    value =
+        value ? tx_select(graph, tx_below(graph, spread->moving, tx_integer(graph, (chunks[k] + 1) * width)),
+                          element, value)
+              : element;
   }
   return value;
 }
@@ -98,23 +104,30 @@ static tx_expr load_shifted(const spread *spread) {
 
 tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr index) {
   tx_graph *graph = emitter->graph;
-  spread spread = {.graph = graph, .stage = load->stage, .wanted_by_all = tx_boolean(graph, true), .wanted_by_lane = tx_boolean(graph, true)};
-  if (tx_is_constant(index) || index->range.high >= MOST_LANES || emitter->plan->variant.unaligned || !split_offset(&spread, load->operands[0], index))
+  spread spread = {.graph = graph,
+                   .stage = load->stage,
+                   .wanted_by_all = tx_boolean(graph, true),
+                   .wanted_by_lane = tx_boolean(graph, true)};
+  if (tx_is_constant(index) || index->range.high >= MOST_LANES || emitter->plan->variant.unaligned ||
+      !split_offset(&spread, load->operands[0], index))
     return NULL;
   split_condition(&spread, tx_and(graph, valid, load->operands[1]), index);
   int bytes = tx_type_bytes(load->stage->type);
   tx_expr value = NULL;
-  for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES; width /= 2)
+  for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES;
+       width /= 2)
     value = load_aligned(&spread, width);
   value = value ? value : load_shifted(&spread);
   return value ? tx_select(graph, spread.wanted_by_lane, value, tx_zero(graph, load->type)) : NULL;
 }
 
-tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_store *store, tx_expr lane) {
+tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane) {
   tx_graph *graph = emitter->graph;
   int64_t stride = 0, lanes = lane->range.high + 1;
-  if (lanes == 1 || lanes * tx_type_bytes(store->stage->type) < WORD_BYTES || (store->stage->target && store->stage->combine == TX_COMBINE_SUM) ||
-      tx_mentions(graph, store->wanted, lane) || !tx_stride_along(graph, store->offset, lane, &stride) || stride != 1)
+  if (lanes == 1 || lanes * tx_type_bytes(store->stage->type) < WORD_BYTES ||
+      (store->stage->target && store->stage->combine == TX_COMBINE_SUM) ||
+      tx_mentions(graph, store->wanted, lane) || !tx_stride_along(graph, store->offset, lane, &stride) ||
+      stride != 1)
     return NULL;
   tx_expr first = tx_subtract(graph, store->offset, lane);
   return tx_known_divisor(first) % lanes == 0 ? first : NULL;

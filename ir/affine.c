@@ -9,6 +9,11 @@ enum { LONGEST_SUM = TX_MAX_TERMS / 2 };
 
 static bool is_tame(tx_interval range) { return range.low > INT64_MIN / 8 && range.high < INT64_MAX / 8; }
 
+// A check must stay, even around a number.
+static bool is_known(tx_expr node) {
+  return node->range.low == node->range.high && !(node->contents & TX_HAS_CHECK);
+}
+
 static uint64_t magnitude(int64_t value) { return value < 0 ? -(uint64_t)value : (uint64_t)value; }
 
 static int64_t common_divisor(int64_t a, int64_t b) {
@@ -56,7 +61,7 @@ static void add_scaled(tx_affine *sum, const tx_affine *other, int64_t scale) {
 }
 
 static void add_leaf(tx_affine *sum, tx_expr leaf) {
-  if (leaf->range.low == leaf->range.high)
+  if (is_known(leaf))
     sum->constant = tx_wrapping_add(sum->constant, leaf->range.low);
   else if (leaf->op == TX_OP_MULTIPLY && tx_is_constant(leaf->operands[1]))
     add_term(sum, leaf->operands[0], leaf->operands[1]->value.integer);
@@ -156,9 +161,9 @@ static tx_expr divide_exactly(tx_graph *graph, tx_expr expr, int64_t divisor) {
 // Constant factors come out of a product, so that they show in its alignment.
 static tx_expr multiply(tx_graph *graph, tx_expr a, tx_expr b) {
   tx_expr zero = tx_integer(graph, 0);
-  if (a->range.low == a->range.high)
+  if (is_known(a))
     return add(graph, zero, b, a->range.low);
-  if (b->range.low == b->range.high)
+  if (is_known(b))
     return add(graph, zero, a, b->range.low);
   int64_t a_factor = TX_MAX(tx_known_divisor(a), 1), b_factor = TX_MAX(tx_known_divisor(b), 1);
   a = divide_exactly(graph, a, a_factor);

@@ -139,7 +139,9 @@ int64_t tx_stage_elements(const tx_stage *stage);
 
 // The points of its domain, likewise.
 double tx_stage_points(const tx_stage *stage);
-static inline double tx_stage_bytes(const tx_stage *stage) { return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type); }
+static inline double tx_stage_size(const tx_stage *stage) {
+  return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type);
+}
 // The condition that subscripts are all within its shape.
 tx_expr tx_stage_has(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts);
 

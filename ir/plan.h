@@ -57,8 +57,8 @@ typedef struct {
   bool staged;  // a block's rows pass through shared memory as one slab
 } tx_schedule;
 
-// A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is chained
-// to that reduction and the schedule makes use of that.
+// A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
+// chained to that reduction and the schedule makes use of that.
 typedef struct {
   int plain, chained;
 } tx_sweep_number;
@@ -78,7 +78,7 @@ typedef struct {
   tx_expr offset, wanted, value;
   bool per_row; // made after the last sweep
   tx_sweep_number sweep;
-} tx_store;
+} tx_kernel_store;
 
 // Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
 // Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
@@ -94,7 +94,7 @@ typedef struct {
 
   tx_expr row, column;
   TX_VECTOR(tx_reduction) reductions;
-  TX_VECTOR(tx_store) stores;
+  TX_VECTOR(tx_kernel_store) stores;
   tx_sweep_number sweeps; // how many
   tx_expr row_start;      // the offset of a row in the tensor that vectors are aligned to
   tx_map names;           // the user's, for expressions that are whole stages

@@ -1,5 +1,6 @@
-// A map goes into its readers where recomputing it is cheaper than storing it. It goes into all of them or into
-// none, so that none sees it rounded while another does not. Maps that stay may still be fused with their readers.
+// A map goes into its readers where recomputing it is cheaper than storing it. It goes into all of them or
+// into none, so that none sees it rounded while another does not. Maps that stay may still be fused with
+// their readers.
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -19,17 +20,18 @@ static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
   double bytes = 0;
   tx_stages inputs = tx_stage_inputs(graph, stage);
   TX_EACH (input, inputs)
-    bytes += TX_MIN(tx_stage_bytes(*input), tx_stage_points(stage) * tx_type_bytes((*input)->type));
+    bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_type_bytes((*input)->type));
   return bytes;
 }
 
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage) {
   const tx_usage *usage = &inliner->usage[stage->id];
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
-  double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage), points = TX_MAX(tx_stage_points(stage), 1);
+  double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
+         points = TX_MAX(tx_stage_points(stage), 1);
   double recomputing = 0, storing = 0;
   if (!usage->is_result)
-    storing = TX_LAUNCH_TIME + tx_compute_time(points * cost) + tx_memory_time(behind + tx_stage_bytes(stage));
+    storing = TX_LAUNCH_TIME + tx_compute_time(points * cost) + tx_memory_time(behind + tx_stage_size(stage));
 
   const tx_stage *reader = NULL;
   int growth = 0;
@@ -37,10 +39,11 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage) {
     growth = nodes.count + (use->reader == reader ? growth : 0);
     if (!use->read || growth > MOST_GROWTH)
       return false;
-    double evaluations = tx_evaluations(use->reader, tx_bits_at(&inliner->indices[use->reader->id], use->read));
+    double evaluations =
+        tx_evaluations(use->reader, tx_bits_at(&inliner->indices[use->reader->id], use->read));
     double share = use->reader == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
     recomputing += tx_compute_time(evaluations * cost) + tx_memory_time(share * behind);
-    storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_bytes(stage));
+    storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage));
     reader = use->reader;
   }
   return recomputing <= storing;
@@ -60,7 +63,8 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
   TX_EACH (stage, graph->stages) {
     tx_stage_rewrite(graph, *stage, replace_read, &inliner);
     const tx_usage *usage = &inliner.usage[(*stage)->id];
-    bool eligible = (*stage)->kind == TX_STAGE_MAP && (shared_too || (usage->uses.count == 1 && !usage->is_result));
+    bool eligible =
+        (*stage)->kind == TX_STAGE_MAP && (shared_too || (usage->uses.count == 1 && !usage->is_result));
     inliner.inlined[(*stage)->id] = eligible && pays_to_inline(&inliner, *stage);
   }
 }

@@ -10,7 +10,8 @@ typedef struct {
 } builder;
 
 // Whether a subscript needs a test shows best before it is put in terms of the kernel's row and column.
-static tx_expr is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before, const tx_expr *after) {
+static tx_expr is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before,
+                         const tx_expr *after) {
   tx_expr inside = tx_boolean(graph, true);
   for (int k = 0; k < stage->rank; k++)
     if (!tx_equals(tx_within(graph, before[k], stage->shape[k]), 1))
@@ -61,9 +62,11 @@ static void count_sweep(tx_kernel *kernel, tx_sweep_number sweep) {
 static void try_chain(const builder *builder, tx_reduction *sum, int position) {
   tx_graph *graph = builder->graph;
   const tx_reduction *leader = &builder->kernel->reductions.items[position];
-  tx_expr center = tx_chain_center(graph, sum->stage->chain, leader->result, tx_extent(builder->kernel->column));
+  tx_expr center =
+      tx_chain_center(graph, sum->stage->chain, leader->result, tx_extent(builder->kernel->column));
   tx_expr rest = tx_substitute(graph, sum->term, &center, (tx_expr[]){tx_variable(graph, center->type)}, 1);
-  if (rest == sum->term || tx_mentions(graph, rest, leader->result) || earliest_sweep(builder, sum->term, position).chained != leader->sweep.chained)
+  if (rest == sum->term || tx_mentions(graph, rest, leader->result) ||
+      earliest_sweep(builder, sum->term, position).chained != leader->sweep.chained)
     return;
   sum->leader = position;
   sum->center = center;
@@ -71,7 +74,10 @@ static void try_chain(const builder *builder, tx_reduction *sum, int position) {
 
 static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr term) {
   tx_kernel *kernel = builder->kernel;
-  tx_reduction reduction = {.stage = stage, .term = term, .result = tx_variable(builder->graph, tx_compute_type(stage->type)), .leader = -1};
+  tx_reduction reduction = {.stage = stage,
+                            .term = term,
+                            .result = tx_variable(builder->graph, tx_compute_type(stage->type)),
+                            .leader = -1};
   for (int k = 0; k < kernel->reductions.count; k++)
     if (kernel->reductions.items[k].stage == stage->leader)
       try_chain(builder, &reduction, k);
@@ -84,7 +90,8 @@ static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr te
 static void add_store(builder *builder, tx_expr value) {
   tx_graph *graph = builder->graph;
   tx_stage *stage = builder->current->stage;
-  tx_store store = {stage, builder->current->offset, tx_boolean(graph, true), value, builder->current->per_row, earliest_sweep(builder, value, -1)};
+  tx_kernel_store store = {stage, builder->current->offset,  tx_boolean(graph, true),
+                           value, builder->current->per_row, earliest_sweep(builder, value, -1)};
   if (stage->target) {
     tx_expr target[TX_MAX_RANK];
     for (int k = 0; k < stage->rank; k++)
@@ -108,7 +115,8 @@ static double count_flops(tx_graph *graph, const tx_stage *stage) {
   int flops = stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
-    if (tx_is_table_op((*node)->op) && (*node)->type != TX_BOOL && ((*node)->contents & TX_HAS_DATA || tx_is_float((*node)->type)))
+    if (tx_is_table_op((*node)->op) && (*node)->type != TX_BOOL &&
+        ((*node)->contents & TX_HAS_DATA || tx_is_float((*node)->type)))
       flops += (*node)->op == TX_OP_FMA ? 2 : 1;
   return flops * tx_stage_points(stage);
 }
@@ -126,7 +134,9 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   if (stage->name && value->op != TX_OP_LOAD)
     tx_map_put(builder->graph->context, &kernel->names, value, stage->name);
   // If other kernels will see it rounded, so must this one.
-  builder->values[position] = used_outside && tx_is_narrow_float(stage->type) ? tx_convert(builder->graph, value, stage->type) : value;
+  builder->values[position] = used_outside && tx_is_narrow_float(stage->type)
+                                  ? tx_convert(builder->graph, value, stage->type)
+                                  : value;
   kernel->flops += count_flops(builder->graph, stage);
   kernel->name = stage->name ? stage->name : kernel->name;
   kernel->span = stage->span.source ? stage->span : kernel->span;
@@ -150,7 +160,8 @@ tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *us
   for (int k = 0; k < stages.count; k++)
     add_stage(&builder, k, usage);
   if (!kernel->name)
-    kernel->name = kernel->reductions.count ? tx_combine_name(kernel->reductions.items[0].stage->combine) : "table";
+    kernel->name =
+        kernel->reductions.count ? tx_combine_name(kernel->reductions.items[0].stage->combine) : "table";
   *refusal = scans_a_scan(graph, kernel) ? "one scan needs the other's result" : NULL;
   return *refusal ? NULL : kernel;
 }

@@ -1,5 +1,5 @@
-// Gives every stored stage its memory. Whatever is no parameter, output or table shares one scratch arena, in which
-// a tensor's place is free again after its last reader.
+// Gives every stored stage its memory. Whatever is no parameter, output or table shares one scratch arena, in
+// which a tensor's place is free again after its last reader.
 #include "passes/in_place.h"
 #include "passes/passes.h"
 
@@ -22,7 +22,7 @@ typedef struct {
 static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
 static size_t bytes_of(tx_context *context, const tx_stage *stage) {
-  if (tx_stage_bytes(stage) > 0x1p56)
+  if (tx_stage_size(stage) > 0x1p56)
     tx_fail_at(context, stage->span, "use smaller sizes", "this tensor is too large for any GPU's memory");
   return (size_t)tx_stage_elements(stage) * (size_t)tx_type_bytes(stage->type);
 }
@@ -41,7 +41,8 @@ static tx_buffer *buffer_for(allocator *allocator, const tx_stage *stage) {
   tx_buffer **buffer = &allocator->plan->buffers[owner->id];
   if (!*buffer) {
     *buffer = TX_NEW(allocator->context, tx_buffer);
-    **buffer = (tx_buffer){.home = TX_HOME_SCRATCH, .bytes = bytes_of(allocator->context, owner), .type = owner->type};
+    **buffer = (tx_buffer){
+        .home = TX_HOME_SCRATCH, .bytes = bytes_of(allocator->context, owner), .type = owner->type};
     if (owner->kind == TX_STAGE_PARAMETER) {
       (*buffer)->home = TX_HOME_PARAMETER;
       (*buffer)->number = owner->parameter;
@@ -89,7 +90,10 @@ static void lay_out_scratch(allocator *allocator) {
 
 void tx_plan_memory(tx_plan *plan) {
   tx_graph *graph = plan->graph;
-  allocator allocator = {.plan = plan, .context = graph->context, .owners = tx_work_in_place(plan), .constants = {.context = graph->context}};
+  allocator allocator = {.plan = plan,
+                         .context = graph->context,
+                         .owners = tx_work_in_place(plan),
+                         .constants = {.context = graph->context}};
   plan->buffers = TX_NEW_ARRAY(graph->context, tx_buffer *, graph->stages.count);
   for (int k = 0; k < graph->results.count; k++) {
     tx_buffer *buffer = buffer_for(&allocator, graph->results.items[k].stage);

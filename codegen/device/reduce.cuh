@@ -1,5 +1,5 @@
-// Merging partial results. P is a struct that starts as the identity and has `merge`. Every order here is fixed, so a
-// kernel gives the same bits each time, and all threads that share a row get the same ones.
+// Merging partial results. P is a struct that starts as the identity and has `merge`. Every order here is
+// fixed, so a kernel gives the same bits each time, and all threads that share a row get the same ones.
 
 // Ranked: the best value so far, and its position. NaN beats all, and the first of equals wins.
 template <class T, class Position> struct Ranked {
@@ -29,7 +29,8 @@ template <class T> __device__ inline T merge_rescaled(T a, T a_peak, T b, T b_pe
 __device__ inline float mean_of(float sum, float count) { return fast_divide(sum, count); }
 __device__ inline double mean_of(double sum, double count) { return sum / count; }
 __device__ inline float mean_of(float sum, double count) { return fast_divide(sum, float(count)); }
-template <class T, class Count> __device__ inline T merge_deviations(T a, T a_sum, Count a_count, T b, T b_sum, Count b_count) {
+template <class T, class Count>
+__device__ inline T merge_deviations(T a, T a_sum, Count a_count, T b, T b_sum, Count b_count) {
   const T gap = mean_of(a_sum, a_count) - mean_of(b_sum, b_count), weight = T(a_count * b_count);
   return a + b + (weight > 0 ? gap * gap * mean_of(weight, a_count + b_count) : T(0));
 }
@@ -38,7 +39,9 @@ template <class T, class Count> __device__ inline T merge_deviations(T a, T a_su
 template <class P, int N> struct Lanes {
   P parts[N];
   __device__ P &operator[](int lane) { return parts[lane]; }
-  __device__ void merge(const Lanes &other) { UNROLL for (int lane = 0; lane < N; lane++) parts[lane].merge(other.parts[lane]); }
+  __device__ void merge(const Lanes &other) {
+    UNROLL for (int lane = 0; lane < N; lane++) parts[lane].merge(other.parts[lane]);
+  }
 };
 
 // shuffled: moves a struct between lanes, a word at a time.
@@ -69,7 +72,8 @@ template <int WARPS, class P> __device__ inline void merge_warps(P &total, P *sl
   merge_lanes<WARPS>(total);
 }
 
-// merge_cluster: each warp sends its result to all blocks, so one barrier is enough, and no block is read after it.
+// merge_cluster: each warp sends its result to all blocks, so one barrier is enough, and no block is read
+// after it.
 template <int WARPS, int BLOCKS, class P> __device__ inline void merge_cluster(P &total, P *slots) {
   constexpr int SLOTS = WARPS * BLOCKS;
   const int lane = threadIdx.x % 32;
@@ -101,17 +105,21 @@ template <int TEAM, int ACROSS, class P> __device__ inline void merge_down(P &to
   }
 }
 
-// is_last_of: whether all other blocks that count here are done, with their writes visible. The counter wraps to 0.
+// is_last_of: whether all other blocks that count here are done, with their writes visible. The counter wraps
+// to 0.
 __device__ inline bool is_last_of(u32 blocks, u32 *counter) {
-  __threadfence();
+  bool is_last = false;
   __syncthreads();
-  const bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(counter, blocks - 1) == blocks - 1);
-  if (is_last)
+  if (threadIdx.x == 0) {
     __threadfence();
-  return is_last;
+    is_last = atomicInc(counter, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(is_last);
 }
 
-// merge_parts: over the PARTS blocks that share a group of rows. True in the last of them to finish, which has the result.
+// merge_parts: over the PARTS blocks that share a group of rows. True in the last of them to finish, which
+// has the result.
 template <int TEAM, int ACROSS, int PARTS, class P>
 __device__ inline bool merge_parts(P &total, int group, int part, void *workspace, u32 *counters, P *slots) {
   P *const parts = static_cast<P *>(workspace) + i64(group) * PARTS * ACROSS;

@@ -25,16 +25,19 @@ static int64_t first_stride(tx_graph *graph, tx_expr offset, tx_expr index) {
   for (int k = 0; k < 2; k++)
     tx_rewrite(graph, &at[k], 1, pin_index, &(probe){graph, index, k});
   tx_expr stride = tx_subtract(graph, at[1], at[0]);
-  return tx_is_constant(stride) && stride->value.integer != INT64_MIN ? llabs(stride->value.integer) : INT64_MAX;
+  return tx_is_constant(stride) && stride->value.integer != INT64_MIN ? llabs(stride->value.integer)
+                                                                      : INT64_MAX;
 }
 
 static void add_access(tx_survey *survey, tx_access access, unsigned uses) {
   access.uses_row = uses & USES_ROW;
   access.uses_column = uses & USES_COLUMN;
   access.row_stride = access.uses_row ? first_stride(survey->graph, access.offset, survey->kernel->row) : 0;
-  access.column_stride = access.uses_column ? first_stride(survey->graph, access.offset, survey->kernel->column) : 0;
-  double points = (access.uses_row ? (double)survey->rows : 1) * (access.uses_column ? (double)survey->columns : 1);
-  access.bytes = TX_MIN(tx_stage_bytes(access.stage), points * tx_type_bytes(access.stage->type));
+  access.column_stride =
+      access.uses_column ? first_stride(survey->graph, access.offset, survey->kernel->column) : 0;
+  double points =
+      (access.uses_row ? (double)survey->rows : 1) * (access.uses_column ? (double)survey->columns : 1);
+  access.bytes = TX_MIN(tx_stage_size(access.stage), points * tx_type_bytes(access.stage->type));
   if (access.uses_column)
     survey->largest = TX_MAX(survey->largest, access.bytes);
   TX_PUSH(survey->graph->context, survey->accesses, access);
@@ -50,8 +53,9 @@ static void count_bytes(tx_survey *survey) {
     }
     double *read = tx_map_get(&counted, access->stage);
     if (!read)
-      tx_map_put(survey->graph->context, &counted, access->stage, read = TX_NEW(survey->graph->context, double));
-    double more = TX_MIN(access->bytes, tx_stage_bytes(access->stage) - *read);
+      tx_map_put(survey->graph->context, &counted, access->stage,
+                 read = TX_NEW(survey->graph->context, double));
+    double more = TX_MIN(access->bytes, tx_stage_size(access->stage) - *read);
     *read += more;
     survey->read_bytes += more;
   }
@@ -59,8 +63,11 @@ static void count_bytes(tx_survey *survey) {
 
 tx_survey tx_survey_kernel(const tx_plan *plan, tx_kernel *kernel) {
   tx_graph *graph = plan->graph;
-  tx_survey survey = {.graph = graph, .variant = &plan->variant, .kernel = kernel,
-                      .rows = TX_MAX(tx_extent(kernel->row)->range.high, 1), .columns = TX_MAX(tx_extent(kernel->column)->range.high, 1)};
+  tx_survey survey = {.graph = graph,
+                      .variant = &plan->variant,
+                      .kernel = kernel,
+                      .rows = TX_MAX(tx_extent(kernel->row)->range.high, 1),
+                      .columns = TX_MAX(tx_extent(kernel->column)->range.high, 1)};
   survey.scans = kernel->reductions.count > 0 && kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN;
   survey.reduces = kernel->reductions.count > 0 && !survey.scans;
   tx_map uses = {0};
@@ -73,10 +80,15 @@ tx_survey tx_survey_kernel(const tx_plan *plan, tx_kernel *kernel) {
     tx_set_bits(graph->context, &uses, node, bits);
     survey.instructions += bits & USES_COLUMN ? tx_node_cost(node) : 0;
     if (node->op == TX_OP_LOAD)
-      add_access(&survey, (tx_access){.stage = node->stage, .offset = node->operands[0], .wanted = node->operands[1]}, tx_bits_at(&uses, node->operands[0]));
+      add_access(&survey,
+                 (tx_access){.stage = node->stage, .offset = node->operands[0], .wanted = node->operands[1]},
+                 tx_bits_at(&uses, node->operands[0]));
   }
   TX_EACH (store, kernel->stores)
-    add_access(&survey, (tx_access){.stage = store->stage, .offset = store->offset, .wanted = store->wanted, .is_store = true}, tx_bits_at(&uses, store->offset));
+    add_access(&survey,
+               (tx_access){
+                   .stage = store->stage, .offset = store->offset, .wanted = store->wanted, .is_store = true},
+               tx_bits_at(&uses, store->offset));
   count_bytes(&survey);
   return survey;
 }
@@ -96,16 +108,18 @@ static bool runs_in_vectors(tx_graph *graph, tx_expr offset, tx_expr index, int 
   tx_expr lane = tx_fresh_index(graph, tx_integer(graph, width));
   tx_expr spread = tx_add(graph, tx_times(graph, tx_fresh_index(graph, tx_extent(index)), width), lane);
   int64_t stride = 0;
-  return tx_stride_along(graph, tx_substitute(graph, offset, &index, &spread, 1), lane, &stride) && llabs(stride) == 1;
+  return tx_stride_along(graph, tx_substitute(graph, offset, &index, &spread, 1), lane, &stride) &&
+         llabs(stride) == 1;
 }
 
-// Beside wider elements, the narrow ones take half vectors: a thread's two halves of a wide one would each touch
-// every sector.
+// Beside wider elements, the narrow ones take half vectors: a thread's two halves of a wide one would each
+// touch every sector.
 int tx_natural_vector(const tx_survey *survey, tx_expr index) {
   int widest = 0, narrowest = VECTOR_BYTES;
   TX_EACH (access, survey->accesses) {
     int bytes = tx_type_bytes(access->stage->type);
-    if (tx_is_major(survey, access) && runs_in_vectors(survey->graph, access->offset, index, VECTOR_BYTES / bytes)) {
+    if (tx_is_major(survey, access) &&
+        runs_in_vectors(survey->graph, access->offset, index, VECTOR_BYTES / bytes)) {
       widest = TX_MAX(widest, bytes);
       narrowest = TX_MIN(narrowest, bytes);
     }

@@ -40,6 +40,7 @@ typedef struct grid_block {
   struct grid_cluster *cluster;
   tx_sim_region *shared;
   bool started;
+  int vote;
   grid_barrier barrier, warps[MOST_WARPS];
   unsigned bottom, top; // of `ready`, which is a ring
   unsigned short ready[TX_SIM_MOST_THREADS];
@@ -197,6 +198,7 @@ static void choose_thread(void) {
   machine->thread.x = thread_index();
   machine->block.x = block->index;
   machine->shared = block->shared->start;
+  machine->vote = &block->vote;
 }
 
 // ---- Barriers

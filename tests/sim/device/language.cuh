@@ -28,6 +28,8 @@ TX_SIM_VECTORS(float, float)
 
 // ---- Bits
 
+#define memcpy __builtin_memcpy
+
 template <class To, class From> inline To tx_sim_bits(From from) {
   static_assert(sizeof(To) == sizeof(From), "the simulator wants a value of another size here");
   To to;
@@ -175,6 +177,14 @@ inline int __any_sync(unsigned mask, int vote, TX_SIM_LINE) { return __ballot_sy
 inline int __all_sync(unsigned mask, int vote, TX_SIM_LINE) { return !__any_sync(mask, !vote, line); }
 inline void __syncwarp(unsigned mask = ~0u, TX_SIM_LINE) { tx_sim_shuffle(mask, 0, 0, false, line); }
 inline void __syncthreads(TX_SIM_LINE) { tx_sim.synchronize_block(line); }
+inline int __syncthreads_or(int vote, TX_SIM_LINE) {
+  __syncthreads(line);
+  *tx_sim.vote = 0;
+  __syncthreads(line);
+  *tx_sim.vote |= vote != 0;
+  __syncthreads(line);
+  return *tx_sim.vote;
+}
 
 // ---- What the host compiler's checks call, in place of its sanitizer library
 

@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
   tx_sim_index thread, block, block_size, grid_size;
   char *shared;
+  int *vote; // the block's, for __syncthreads_or
 
   // Waits for the warp and returns the `value` of lane `from`.
   unsigned (*exchange)(unsigned value, unsigned from, int line);
