@@ -177,6 +177,7 @@ void tx_make_ready(tx_program *program) {
   // A mistake in the program is reported before the GPU is started.
   tx_settle(program);
   check_bindings(program);
+  tx_check_extents(program->context, program->lowered->graph, program->lowered->sizes);
   tx_use_device(program);
   tx_lowered *lowered = program->lowered;
   const tx_graph *graph = lowered->graph;
