@@ -95,6 +95,7 @@ typedef struct {
   tx_graph *graph;
   tx_frame *frame;
   tx_map top_levels;               // by file, its frame
+  tx_map remarked;                 // the places in the text that have a remark
   tx_map overrides, known_tensors; // by name
   tx_float_origins origins, earlier_origins;
   int depth, levels;
@@ -108,8 +109,7 @@ typedef struct {
 tx_span tx_place(const tx_lowering *l, tx_span span);
 _Noreturn void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...)
     TX_PRINTF(4);
-void tx_remark_at(const tx_lowering *l, tx_span span, const char *severity, const char *message,
-                  const char *hint);
+void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint);
 const char *tx_quote(const tx_lowering *l, const tx_syntax *node);
 
 // These keep a lowering's time, memory and stack bounded.

@@ -5,8 +5,8 @@
 #include "ir/witness.h"
 #include <inttypes.h>
 
-// A step of the search costs about this much less than one of lowering.
-enum { SEARCH_DISCOUNT = 64 };
+// A step of the search, and passing over a site, cost about this much less than a step of lowering.
+enum { SEARCH_DISCOUNT = 64, SITE_DISCOUNT = 1024 };
 
 // Looks through the callers too, whose elements a function may have been given.
 static const tx_binder *binder_of(const tx_lowering *l, tx_expr index, bool only_usable) {
@@ -81,6 +81,7 @@ tx_expr tx_check_access(tx_lowering *l, const tx_access *access, tx_expr value) 
   for (int k = 0; k < access->count; k++) {
     if (!may_miss(l, access, k))
       continue;
+    tx_spend(l, access->node->span, l->graph->sites.count / SITE_DISCOUNT);
     needed = needed ? needed : needed_here(l, access->node->span);
     tx_site site = {.span = tx_place(l, access->written[k]->span),
                     .tensor = tx_quote(l, access->node->left),

@@ -54,6 +54,8 @@ tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value te
     tx_remark_at(l, span, "note", "this product is computed in f32 only because one operand is f32",
                  "convert that operand to the other's type, if that is accurate enough");
   term.widened = false;
+  if (indices.count == 0) // `...` may cover no dimension
+    return term;
   tx_exprs domain = tx_free_indices(l, span, &term.expr, 1, indices);
   int rank = domain.count;
   TX_EACH (index, indices) {
@@ -84,7 +86,7 @@ static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reductio
 }
 
 static tx_value divide_by_count(tx_lowering *l, tx_span span, tx_value sum, tx_exprs indices) {
-  if (sum.expr->op == TX_OP_READ)
+  if (indices.count && sum.expr->op == TX_OP_READ) // see lifted_type
     sum.expr->stage->type = sum.expr->type;
   tx_expr count = tx_integer(l->graph, 1);
   TX_EACH (index, indices)

@@ -2,7 +2,7 @@
 #include "frontend/lowering.h"
 #include <string.h>
 
-enum { DEEPEST = 256, MOST_STEPS = 2000000, MOST_STAGES = 200000 };
+enum { DEEPEST = 256, MOST_STEPS = 2000000, MOST_STAGES = 200000, MOST_REMARKS = 32 };
 
 static const tx_frame *users_frame(const tx_lowering *l, const tx_frame **library_call) {
   const tx_frame *frame = l->frame;
@@ -40,9 +40,13 @@ void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char 
   tx_fail_at(l->context, tx_place(l, span), with_call(l, frame, hint), "%s", message);
 }
 
-void tx_remark_at(const tx_lowering *l, tx_span span, const char *severity, const char *message,
-                  const char *hint) {
-  tx_remark_add(l->context, tx_describe_at(l->context, tx_place(l, span), severity, message, hint));
+void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint) {
+  span = tx_place(l, span);
+  const char *place = span.source->text + span.offset;
+  if (l->remarked.count == MOST_REMARKS || tx_map_get(&l->remarked, place))
+    return;
+  tx_map_put(l->context, &l->remarked, place, place);
+  tx_remark_add(l->context, tx_describe_at(l->context, span, severity, message, hint));
 }
 
 const char *tx_quote(const tx_lowering *l, const tx_syntax *node) {
@@ -156,7 +160,8 @@ tx_value tx_look_up(tx_lowering *l, const tx_syntax *node) {
   // A hidden index still hides the numbers of the top level, though it may share a name with a tensor.
   const tx_name *name = tx_local(l->frame, node->name);
   if (!name && find_binder(l->frame->at.hidden, NULL, node->name))
-    tx_reject(l, node->span, NULL, "%s cannot use the index `%s`", l->frame->at.why_hidden, node->name);
+    tx_reject(l, node->span, "write `x[i, j]`, not `x[i][j]`; and mask with `where` for a range that varies",
+              "%s cannot use the index `%s`", l->frame->at.why_hidden, node->name);
   name = name ? name : tx_visible(l, node->name);
   if (name)
     return name->value;

@@ -3,7 +3,7 @@
 #include "base/map.h"
 #include <string.h>
 
-enum { LONGEST_QUOTE = 48 };
+enum { LONGEST_QUOTE = 48, MOST_PARAMETERS = 256 };
 
 tx_span tx_span_join(tx_span first, tx_span last) {
   return (tx_span){first.source, first.offset, last.offset + last.length - first.offset};
@@ -207,6 +207,8 @@ static void check_nested(tx_context *context, tx_statement *const *body, int cou
 tx_statements tx_statement_function(tx_context *context, const tx_syntax *name, tx_syntaxes parameters,
                                     tx_statements body) {
   bool returns = body.count && body.items[body.count - 1]->kind == TX_STATEMENT_RETURN;
+  if (parameters.count > MOST_PARAMETERS)
+    tx_fail_at(context, name->span, NULL, "a function can have at most %d parameters", MOST_PARAMETERS);
   check_distinct(context, parameters);
   check_nested(context, body.items, body.count - returns);
   if (!returns)

@@ -3,9 +3,10 @@
 #include "base/writer.h"
 #include "frontend/parser.h"
 
-// parser.y declares the operators in runs, so that these are ranges.
+// parser.y declares the tokens in runs, so that these are ranges.
 static bool is_binary(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_POWER; }
 static bool continues_line(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_ADD_TO; }
+static bool is_keyword(int kind) { return kind >= TX_TOKEN_SIZE && kind <= TX_TOKEN_FOR; }
 
 static void track_brackets(tx_reader *reader, tx_token token) {
   if (token.kind == TX_TOKEN_OPEN_ROUND || token.kind == TX_TOKEN_OPEN_SQUARE)
@@ -21,7 +22,7 @@ tx_token tx_next_token(tx_reader *reader) {
   while (reader->scanned.kind == TX_TOKEN_NEWLINE)
     tx_lexer_scan(reader);
   int next = reader->scanned.kind;
-  bool goes_on = reader->brackets.count || continues_line(reader->previous) || is_binary(next) ||
+  bool goes_on = reader->brackets.count || continues_line(reader->last.kind) || is_binary(next) ||
                  next == TX_TOKEN_OPEN_BLOCK;
   reader->holding = token.kind == TX_TOKEN_NEWLINE && !goes_on;
   if (!reader->holding && next != TX_TOKEN_YYEOF)
@@ -29,24 +30,26 @@ tx_token tx_next_token(tx_reader *reader) {
   else if (!reader->holding) // it keeps the place of the line's end, which says more than the file's
     token.kind = TX_TOKEN_YYEOF;
   track_brackets(reader, token);
-  reader->previous = token.kind;
-  return token;
+  reader->before_last = reader->last;
+  return reader->last = token;
 }
 
 static const char *hint_for(const tx_reader *reader, tx_span span) {
   if (reader->brackets.count) {
     tx_span open = reader->brackets.items[reader->brackets.count - 1];
-    if (reader->previous == TX_TOKEN_YYEOF || tx_span_line(open) < tx_span_line(span))
+    if (reader->last.kind == TX_TOKEN_YYEOF || tx_span_line(open) < tx_span_line(span))
       return tx_format(reader->context, "the `%s` on line %d is still open",
                        tx_span_text(reader->context, open), tx_span_line(open));
-    if (reader->previous == TX_TOKEN_COLON)
+    if (reader->last.kind == TX_TOKEN_COLON)
       return "there are no slices with `:`; write `y[i < n] = x[start + i]`";
   }
-  if (reader->previous == TX_TOKEN_REAL && span.source->text[span.offset] == '.')
+  if (reader->last.kind == TX_TOKEN_REAL && span.source->text[span.offset] == '.')
     return "a numbered member of a group is written `model.h[0]`";
-  if (reader->previous >= TX_TOKEN_SIZE && reader->previous <= TX_TOKEN_FOR)
-    return tx_format(reader->context, "`%s` is a reserved word", tx_span_text(reader->context, span));
-  return NULL;
+  // In `state = 3`, the parser takes the word for the start of a declaration and stops at the `=`.
+  tx_token word = is_keyword(reader->last.kind) ? reader->last : reader->before_last;
+  return is_keyword(word.kind)
+             ? tx_format(reader->context, "`%s` is a reserved word", tx_span_text(reader->context, word.span))
+             : NULL;
 }
 
 void tx_reject_token(const tx_reader *reader, tx_span span, const char *const *expected, int count) {
@@ -54,8 +57,8 @@ void tx_reject_token(const tx_reader *reader, tx_span span, const char *const *e
   for (int k = 0; k < count; k++)
     tx_write(&message, "%s%s", k == 0 ? "expected " : k == count - 1 ? " or " : ", ", expected[k]);
   tx_write(&message, "%s", count ? ", not " : "did not expect ");
-  if (reader->previous == TX_TOKEN_YYEOF || reader->previous == TX_TOKEN_NEWLINE)
-    tx_write(&message, "the end of the %s", reader->previous == TX_TOKEN_NEWLINE ? "line" : "file");
+  if (reader->last.kind == TX_TOKEN_YYEOF || reader->last.kind == TX_TOKEN_NEWLINE)
+    tx_write(&message, "the end of the %s", reader->last.kind == TX_TOKEN_NEWLINE ? "line" : "file");
   else
     tx_write(&message, "`%s`", tx_span_text(reader->context, span));
   tx_fail_at(reader->context, span, hint_for(reader, span), "%s", tx_written(&message));

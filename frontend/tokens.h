@@ -15,7 +15,7 @@ typedef struct {
   void *scanner;
   tx_token scanned;            // the last that the lexer matched
   bool holding;                // `scanned` was looked at, and the parser has yet to get it
-  int previous;                // the kind that the parser got last
+  tx_token last, before_last;  // that the parser got
   TX_VECTOR(tx_span) brackets; // those still open
   tx_statements program;
 } tx_reader;

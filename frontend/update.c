@@ -106,6 +106,8 @@ static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combi
   tx_stage *base = tx_stage_of(l, old);
   if (!base || outer.count || base->type != tx_stored_type(old))
     base = tx_store_value(l, span, old, outer);
+  if (!base->name) // which also fixes its type: see lifted_type in reduce.c
+    base->name = access->node->left->name;
   tx_exprs domain = tx_concatenate(l, outer, indices);
   tx_check_domain(l, span, domain, base->rank);
   tx_stage *stage = tx_stage_update(l->graph, base, combine, domain.items, domain.count,

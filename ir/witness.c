@@ -5,7 +5,7 @@
 #include "ir/witness.h"
 #include "ir/graph.h"
 
-enum { STEP_BUDGET = 1 << 17, MOST_FACTS = 12, MOST_CONNECTIVES = 48 };
+enum { STEP_BUDGET = 1 << 17, PREPARATION_STEPS = 32, MOST_FACTS = 12, MOST_CONNECTIVES = 48 };
 
 // ---- Contradictions
 
@@ -206,6 +206,6 @@ tx_witness tx_find_witness(tx_graph *graph, tx_expr condition, tx_expr probe) {
   tx_witness witness = {.verdict = explore(&s)};
   if (witness.verdict == TX_WITNESS_FOUND)
     describe(graph->context, &s, &witness);
-  witness.steps = s.steps;
+  witness.steps = s.steps + PREPARATION_STEPS * s.count;
   return witness;
 }

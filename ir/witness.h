@@ -11,7 +11,7 @@ typedef enum {
 
 typedef struct {
   tx_witness_verdict verdict;
-  int steps; // the nodes that were evaluated
+  int steps; // the work done, in evaluations of one node
 
   // If found: the indices of the condition and the probe, oldest first, and their values and the probe's.
   tx_exprs indices;

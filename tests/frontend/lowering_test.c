@@ -1,0 +1,90 @@
+// The form of the IR that the passes rely on. Values are tested by tests/cases.
+#include "tests/frontend/program.h"
+#include <criterion/criterion.h>
+#include <glob.h>
+#include <string.h>
+
+TestSuite(lowering, .fini = test_release);
+
+static const tx_stage *last_stage(const tx_graph *graph) {
+  return graph->stages.items[graph->stages.count - 1];
+}
+
+static bool has_check(const tx_graph *graph) {
+  TX_EACH (stage, graph->stages)
+    if ((*stage)->body && (*stage)->body->contents & TX_HAS_CHECK)
+      return true;
+  return false;
+}
+
+Test(lowering, every_workload_lowers_with_places_in_its_own_text) {
+  glob_t files;
+  cr_assert_eq(glob("bench/workloads/*.tx", 0, NULL, &files), 0);
+  for (size_t k = 0; k < files.gl_pathc; k++) {
+    tx_graph *graph = front_lower(front_read_file(files.gl_pathv[k]), NULL);
+    TX_EACH (stage, graph->stages)
+      cr_expect_str_eq((*stage)->span.source->path, "p.tx", "%s", files.gl_pathv[k]);
+  }
+  globfree(&files);
+}
+
+Test(lowering, a_nested_reduction_is_lifted_over_the_indices_that_it_uses) {
+  tx_graph *graph = front_lower("input x: bf16[2, 3, 5]\n"
+                                "output y[a, b, c] = x[a, b, c] / sum[k](x[a, k, c])",
+                                NULL);
+  cr_assert_eq(graph->stages.count, 3);
+  const tx_stage *sum = graph->stages.items[1];
+  cr_expect(sum->kind == TX_STAGE_REDUCE && sum->rank == 2 && sum->depth == 3 && !sum->name);
+  cr_expect(tx_equals(sum->shape[0], 2) && tx_equals(sum->shape[1], 5));
+  cr_expect_eq(sum->type, TX_F32);
+  cr_expect_str_eq(last_stage(graph)->name, "y");
+  cr_expect_eq(last_stage(graph)->type, TX_BF16);
+}
+
+Test(lowering, a_product_is_narrow_unless_it_is_converted) {
+  tx_graph *graph = front_lower("input a: bf16[4, 4]; output y = a @ a", NULL);
+  cr_assert_eq(graph->stages.count, 2);
+  cr_expect(last_stage(graph)->kind == TX_STAGE_REDUCE && last_stage(graph)->type == TX_BF16);
+  cr_expect_eq(front_lower("input a: bf16[4, 4]; output y = f32(a @ a)", NULL)->stages.items[1]->type,
+               TX_F32);
+}
+
+Test(lowering, only_the_weak_floats_that_reach_f64_are_f64) {
+  tx_graph *graph = front_lower("input x: f64[3]; input p: u8[3]\n"
+                                "near = p / 255; far = p / 3; twice = near * 2\n"
+                                "output y = x + twice; output z = f32(x) + far",
+                                NULL);
+  int seen = 0;
+  TX_EACH (stage, graph->stages)
+    if ((*stage)->name && strlen((*stage)->name) > 1) {
+      cr_expect_eq((*stage)->type, strcmp((*stage)->name, "far") == 0 ? TX_F32 : TX_F64, "%s",
+                   (*stage)->name);
+      seen++;
+    }
+  cr_expect_eq(seen, 3);
+}
+
+Test(lowering, a_read_is_checked_only_if_it_may_miss) {
+  static const struct {
+    const char *element;
+    bool checked;
+  } reads[] = {
+      {"where(i < N // 2, x[i + N // 2], x[i - N // 2])", false},
+      {"sum[j < N](where(j <= i, x[i - j], 0))", false},
+      {"i == 0 or x[i - 1] > 0", false},
+      {"x[i * 3] ?? x[i - 1]", false},
+      {"x[ids[i] % N] + x[u8(ids[i])]", false},
+      {"sum[t < T](v[T - 1 - t] + where(t > 0, v[t - 1], 0))", false},
+      {"sum[j < 0](x[-1])", false},
+      {"x[ids[i]]", true},
+      {"where(ids[i] > 0, x[i + 1], 0)", true},
+      {"v[T - 1]", true},
+  };
+  for (int k = 0; k < TX_COUNT(reads); k++) {
+    const char *text = tx_format(&test_context,
+                                 "size N = 1 << 24, T <= 1 << 20\n"
+                                 "input x: f32[N]; input ids: i32[N]; input v: f32[T]; output y[i < N] = %s",
+                                 reads[k].element);
+    cr_expect_eq(has_check(front_lower(text, NULL)), reads[k].checked, "%s", reads[k].element);
+  }
+}
