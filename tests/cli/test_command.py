@@ -274,7 +274,7 @@ def test_kernels_and_their_timings(sim):
 
 
 def test_schedules_can_be_listed_and_forced(sim):
-    source = DOUBLE.replace("N = 4", "N = 50000")
+    source = "input x: f32\noutput y = 2 * x"  # a scalar has few schedules to compile
     [planned] = sim.json(source, "--emit", "plan")["kernels"]
     last = len(planned["schedules"]) - 1
     [kernel] = sim.json(source, "--schedules", "--schedule", last, "--check")["kernels"]
