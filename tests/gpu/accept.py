@@ -6,6 +6,7 @@
     accept.py workloads --tiny -- build/tcc-sim --tune off
 
 workloads  runs each workload with --check, at reduced and at odd sizes
+skeletons  runs programs.py with --check, under some schedules or, with --every-schedule, under all
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default
@@ -26,6 +27,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from programs import PROGRAMS
 
 TOP = Path(__file__).resolve().parents[2]
 WORKLOADS = sorted((TOP / "bench" / "workloads").glob("*.tx"))
@@ -81,9 +84,22 @@ def need(*packages):
             raise Skipped(f"{package} is not installed")
 
 
-def check_workload(path, sizes, tcc, folder):
+def check_workload(path, sizes, tcc, folder, *more):
     definitions = [word for size in sizes.split() for word in ("-D", size)]
-    tcc(path, *definitions, "--check", "--seed", "1")
+    return tcc(path, *definitions, "--check", "--seed", "1", *more)
+
+
+def check_schedule(text, sizes, schedule, tcc, folder):
+    """Two steps, since a kernel must leave its counters as it found them."""
+    check_workload(write_program(folder, text), sizes, tcc, folder, "--schedule", schedule, "--steps", 2)
+
+
+def check_every_schedule(text, sizes, tcc, folder):
+    """The first is checked against the reference, and the others against the first."""
+    more = ("--tune", "off", "--schedules", "--json")
+    trials = json.loads(check_workload(write_program(folder, text), sizes, tcc, folder, *more))["schedules"]
+    wrong = [trial for trial in trials if trial["verdict"] != "timed"]
+    assert trials and not wrong, wrong
 
 
 def check_cubin(path, architecture, tcc, folder):
@@ -192,6 +208,16 @@ def workload_tests(options):
                 yield f"{path.stem}/{kind}", functools.partial(check_workload, path, sizes)
 
 
+def skeleton_tests(options):
+    for name, (text, all_sizes) in PROGRAMS.items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',')}"
+            if options.every_schedule:
+                yield label, functools.partial(check_every_schedule, text, sizes)
+            for schedule in [] if options.every_schedule else options.schedules:
+                yield f"{label}/{schedule}", functools.partial(check_schedule, text, sizes, schedule)
+
+
 def emit_tests(options):
     for path in WORKLOADS:
         for architecture in ARCHITECTURES:
@@ -207,7 +233,7 @@ def file_tests(options):
     yield "safetensors/bf16", check_bf16
 
 
-SUITES = {"workloads": workload_tests, "emit": emit_tests, "files": file_tests}
+SUITES = {"workloads": workload_tests, "skeletons": skeleton_tests, "emit": emit_tests, "files": file_tests}
 
 
 def run_test(name, test, command, timeout):
@@ -216,6 +242,7 @@ def run_test(name, test, command, timeout):
         done = subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=timeout)
         said = (done.stdout[-1000:] + done.stderr[-2000:]).strip()
         assert done.returncode == 0, f"status {done.returncode} from {shlex.join(words)}\n{said}"
+        return done.stdout
 
     began = time.perf_counter()
     try:
@@ -243,6 +270,8 @@ def main():
     add("suite", nargs="?", choices=[*SUITES, "all"], default="all")
     add("command", nargs="*", help="after `--` if it has options")
     add("--tiny", action="store_true", help="sizes for the simulator")
+    add("--schedules", type=lambda text: text.split(","), default=["0", "7", "29"], metavar="K,K")
+    add("--every-schedule", action="store_true")
     add(
         "--only",
         action="append",

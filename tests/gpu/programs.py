@@ -1,0 +1,79 @@
+"""Programs that take every path through the skeletons, at sizes that the simulator can run.
+
+Each has the sizes to run it with. accept.py checks them against the reference under several schedules.
+"""
+
+SOFTMAX = "type E = f32; input x: E[M, N]; output y = softmax(x)"
+MASKED = """input x: f32[M, N]
+s[i, j] = where(j > N - 3 - i, 1e4 * x[i, j], -inf)
+output y = softmax(s); output l = logsumexp(s)
+output w[i] = sum[j](exp(s[i, j] - max[k](s[i, k])) * x[i, j])"""
+NORM = "type E = bf16; input x, r: E[M, N]; input w, b: E[N]; output h = x + r; output y = layer_norm(h, w, b)"
+ROW_RESULTS = """type E = f32; input x: E[M, N]
+output at[i] = argmax[j](x[i, j]); output low[i] = min[j](x[i, j]); output some[i] = any[j](x[i, j] > 2.5)
+output count[i] = sum[j](x[i, j] > 0); mu[i] = mean[j](x[i, j]); output var[i] = mean[j]((x[i, j] - mu[i]) ** 2)"""
+COLUMN_RESULTS = """type E = f32; input x: E[M, N]; input g: E[N]
+output mu[j] = mean[i](x[i, j]); output var[j] = mean[i]((x[i, j] - mu[j]) ** 2) * g[j]
+output at[j] = argmin[i](x[i, j]); output twice = 2 * x"""
+COLUMN_SOFTMAX = "input x: f32[M, N]; e[i, j] = exp(x[i, j] - max[k](x[k, j])); output y[i, j] = e[i, j] / sum[k](e[k, j])"
+STENCIL = """type E = f32; input u: E[M, N]
+output y[i, j] = (u[i - 1, j] ?? 0) + (u[i + 1, j] ?? 1) + (u[i, j - 1] ?? 0) * (u[i, j + 3] ?? 2) - u[i, j]"""
+SCANS = """type E = f32; input x: E[M, N]; output y[i, j] = cumsum[j](abs(x[i, j])) - x[i, j]
+output top[i, j] = cummax[j](x[i, j]); output count[i, j] = cumsum[j](x[i, j] > 0)"""
+
+PROGRAMS = {
+    "map_types": (
+        """input a: f16[M, N]; input b: bf16[N]; input c: f64[M, 1]; input d: f8e4m3[M, N]; input m: bool[M, N]
+        input p: u8[M, N]; output y = where(m, f32(a) * b, f32(d)) + f32(c); output q = p ^ u8(m); output n = not m
+        output e = f8e5m2(a); output wide = f64(a) + c""",
+        ["M=40 N=64", "M=37 N=53"],
+    ),
+    "map_strides": (
+        """type E = bf16; input x: E[M, N]; output back[i, j < N] = x[i, N - 1 - j]
+        output pairs[i, j < N // 2] = x[i, 2 * j] - x[i, 2 * j + 1]; output twice[i, j < 2 * N] = x[i, j // 2]
+        output cut[i, j < N - 5] = x[i, j + 3]; output both[i, j < 2 * N] = x[i, j] ?? -x[i, j - N]""",
+        ["M=9 N=64", "M=7 N=61", "M=5 N=37 E=f64", "M=6 N=45 E=i8"],
+    ),
+    "map_gather": (
+        "input table: bf16[V, D]; input ids: i32[T]; output y[t, d] = table[ids[t], d] + (table[ids[t] + 1, d] ?? 0)",
+        ["V=11 D=64 T=33", "V=11 D=51 T=33"],
+    ),
+    "map_stencil": (STENCIL, ["M=70 N=256", "M=67 N=131", "M=130 N=136 E=f16"]),
+    "map_transpose": (
+        "type E = f32; input a: E[B, M, N]; input b: E[B, N, M]; output y = a + transpose(b)",
+        ["B=2 M=96 N=104", "B=1 M=131 N=139", "B=3 M=72 N=88 E=bf16", "B=2 M=4099 N=3"],
+    ),
+    "map_updates": (
+        """state cache: bf16[H, 40, D]; state hist: i32[17]; state soft: f16[17]; input k: bf16[T, H, D]
+        input pos: i32; input bin: i32[N]; cache[h, pos + t, d] := k[t, h, d]; hist[bin[i]] += 1; soft[bin[i]] += 0.5
+        output seen[h, d] = sum[j](cache[h, j, d])""",
+        ["H=3 D=16 T=5 N=1000", "H=2 D=7 T=3 N=333"],
+    ),
+    "map_in_place": ("state a, b: f32[N]; input g: f32[N]; t = a; a = b + g; b = t * 2 + g", ["N=4099"]),
+    "row_softmax": (
+        SOFTMAX,
+        ["M=70 N=33 E=bf16", "M=9 N=1000 E=bf16", "M=5 N=4097 E=f16", "M=2 N=40003", "M=300 N=12", "M=3 N=301 E=f64"],
+    ),
+    "row_masked": (MASKED, ["M=5 N=19", "M=3 N=5000", "M=2 N=40001"]),
+    "row_norm": (NORM, ["M=150 N=33", "M=9 N=768", "M=5 N=1031", "M=2 N=30001", "M=11 N=130 E=f32"]),
+    "row_results": (ROW_RESULTS, ["M=1 N=70001", "M=3 N=32768 E=bf16", "M=130 N=21", "M=5 N=700 E=f64"]),
+    "row_picked": (
+        "input x: bf16[M, N]; input t: i64[M]; z = f32(x); output loss[i] = logsumexp(z)[i] - z[i, t[i]]",
+        ["M=5 N=9001"],
+    ),
+    "row_batch_norm": (
+        """input x: f32[B, C, S]; mu[c] = mean[b, s](x[b, c, s]); var[c] = mean[b, s]((x[b, c, s] - mu[c]) ** 2)
+        output y[b, c, s] = (x[b, c, s] - mu[c]) * rsqrt(var[c] + 1e-5)""",
+        ["B=4 C=6 S=64", "B=5 C=3 S=49"],
+    ),
+    "row_bounded": (
+        """size T <= 200; input x: f32[3, T, 24]; output y = softmax(x); output z = softmax(transpose(x))
+        output c[b, t, d] = cumsum[t](x[b, t, d]); output last[b, d] = x[b, T - 1, d]""",
+        ["T=1", "T=77", "T=128"],
+    ),
+    "column_results": (COLUMN_RESULTS, ["M=2000 N=64", "M=1031 N=37", "M=3001 N=3", "M=600 N=72 E=bf16"]),
+    "column_softmax": (COLUMN_SOFTMAX, ["M=100 N=256", "M=67 N=131"]),
+    "scan_rows": (SCANS, ["M=20 N=5000", "M=1 N=300004", "M=2 N=20001 E=bf16", "M=300 N=19"]),
+    "generic_scan": ("input x: f32[M, N]; output y[i, j] = cumprod[i](1 + x[i, j] / 100)", ["M=37 N=5001"]),
+    "generic_reduce": (COLUMN_SOFTMAX + "; output at[j] = argmax[i](x[i, j])", ["M=13 N=5001"]),
+}
