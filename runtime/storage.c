@@ -97,7 +97,8 @@ static void make_room(need *need) {
   tx_context *context = program->context;
   if (!shortfall(need))
     return;
-  if (!tx_on_gpu(program) && need->bytes / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES))
+  if (!tx_on_gpu(program) && need->binding &&
+      need->bytes / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES))
     TX_REFUSE(context, TX_ERROR_PROGRAM,
               "`%s` takes %s, which is too large for the CPU; set smaller sizes with -D", need->binding->name,
               tx_bytes_text(context, need->bytes));
