@@ -15,7 +15,7 @@ static void compile_scale(void) {
 }
 
 static CUstream new_stream(void) {
-  CUstream stream;
+  static CUstream stream; // lasts as long as the test
   cr_assert_eq(test_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), CUDA_SUCCESS);
   return stream;
 }
