@@ -52,6 +52,7 @@ enum { TX_DRIVER_ABI = 12000 };
   X(cuDeviceGetCount, int *count)                                                                       \
   X(cuDeviceGet, CUdevice *device, int ordinal)                                                         \
   X(cuDeviceGetName, char *name, int capacity, CUdevice device)                                         \
+  X(cuDeviceTotalMem, size_t *bytes, CUdevice device)                                                   \
   X(cuDeviceGetAttribute, int *value, unsigned attribute, CUdevice device)                              \
   X(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device)                                      \
   X(cuDevicePrimaryCtxRelease, CUdevice device)                                                         \

@@ -57,6 +57,7 @@ void tx_gpu_select(tx_context *context, tx_gpu *gpu, int ordinal) {
   tx_gpu_facts *facts = &gpu->facts;
   TX_CUDA(context, gpu, cuDeviceGet, &gpu->device, ordinal);
   TX_CUDA(context, gpu, cuDeviceGetName, facts->name, (int)sizeof facts->name, gpu->device);
+  TX_CUDA(context, gpu, cuDeviceTotalMem, &facts->memory_bytes, gpu->device);
   int arch = 10 * attribute(context, gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
              attribute(context, gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   if (arch < OLDEST_ARCH)
@@ -81,8 +82,6 @@ void tx_gpu_open(tx_context *context, tx_gpu *gpu) {
   TX_CUDA(context, gpu, cuDevicePrimaryCtxRetain, &primary, gpu->device);
   gpu->primary = primary;
   tx_gpu_enter(context, gpu);
-  size_t available;
-  TX_CUDA(context, gpu, cuMemGetInfo, &available, &gpu->facts.memory_bytes);
   TX_CUDA(context, gpu, cuStreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING);
 }
 

@@ -157,6 +157,12 @@ static int cuDeviceGet(CUdevice *device, int ordinal) {
   return check_device(ordinal);
 }
 
+static int cuDeviceTotalMem(size_t *bytes, CUdevice device) {
+  DRIVER_CALL(DRIVER);
+  *bytes = tx_sim_configuration()->memory_bytes;
+  return check_device(device);
+}
+
 static int cuDeviceGetName(char *name, int capacity, CUdevice device) {
   DRIVER_CALL(DRIVER);
   snprintf(name, capacity, "Simulated GPU");
