@@ -13,7 +13,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-cases test-workloads test-examples test-gpu
+TESTS := test-c test-python test-cases-cpu test-cases-sim test-workloads test-files test-emit test-examples test-gpu
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -103,11 +103,12 @@ PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' PYTHON='$(PYTHON)' scripts/install $(BUI
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 # Packages that PYTHON lacks are installed into an environment of our own.
 TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
-BUILT := TX_BUILD=$(abspath $(BUILD)) TX_LIBRARY=$(abspath $(BUILD))/libtx.so PYTHONPATH=$(CURDIR)/python
-TESTING := $(BUILT) TX_CACHE_DIR=$(abspath $(BUILD))/cache
-CASES = $(TESTING) $(PYTHON) tests/cases/run --jobs $(JOBS) \
-  $(filter-out grad,$(basename $(notdir $(wildcard tests/cases/*.tx)))) --
-ACCEPT = $(TESTING) $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
+CASES = $(PYTHON) tests/cases/run --jobs $(JOBS) $(filter-out grad,$(basename $(notdir $(wildcard tests/cases/*.tx))))
+ACCEPT = $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
+
+export TX_BUILD := $(abspath $(BUILD))
+export TX_LIBRARY := $(TX_BUILD)/libtx.so
+$(TESTS): export TX_CACHE_DIR := $(TX_BUILD)/cache
 
 run:
 	@$(PROVIDE) build
@@ -121,36 +122,39 @@ test:
 	@$(MAKE) -j1 --keep-going $(TESTS)
 
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
-	$(TESTING) $< --jobs $(JOBS) $(if $(FILTER),--filter '$(FILTER)')
+	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
 
 test-python: all $(BUILD)/tcc-sim
-	$(TESTING) $(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
+	$(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
 
-test-cases: $(BUILD)/tcc $(BUILD)/tcc-sim
-	$(CASES) $(BUILD)/tcc --device cpu
-	$(CASES) $(BUILD)/tcc-sim --device cuda --tune off
+test-cases-cpu: $(BUILD)/tcc
+	$(CASES) -- $< --device cpu
 
-test-workloads: $(BUILD)/tcc $(BUILD)/tcc-sim
-	$(ACCEPT) workloads --tiny -- $(BUILD)/tcc-sim --tune off
-	$(ACCEPT) files --tiny -- $(BUILD)/tcc-sim --tune off
+test-cases-sim: $(BUILD)/tcc-sim
+	$(CASES) -- $< --device cuda --tune off
+
+test-workloads test-files: test-%: $(BUILD)/tcc-sim
+	$(ACCEPT) $* --tiny -- $< --tune off
+
+test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit
 
 test-examples: $(filter $(BUILD)/examples/%,$(CLIENTS))
-	for example in $^; do $(TESTING) $$example || exit; done
+	for example in $^; do $$example || exit; done
 
 ifeq ($(and $(filter test-gpu,$(MAKECMDGOALS)),$(shell $(PYTHON) scripts/driver_major.py 2>/dev/null)),)
 test-gpu:
 	@echo 'SKIPPED: the GPU tests, since there is no GPU'
 else
 test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
-	$(CASES) $(BUILD)/tcc --device cuda --tune off
-	for program in $(filter $(BUILD)/tests/gpu/%,$^); do $(TESTING) $$program || exit; done
+	$(CASES) -- $(BUILD)/tcc --device cuda --tune off
+	for program in $(filter $(BUILD)/tests/gpu/%,$^); do $$program || exit; done
 	$(ACCEPT) workloads
 	$(ACCEPT) files
 endif
 
 bench: all $(filter $(BUILD)/bench/%,$(CLIENTS))
-	$(BUILT) $(PYTHON) bench/run.py $(WORKLOADS)
+	$(PYTHON) bench/run.py $(WORKLOADS)
 
 # ---- Keeping tidy
 
@@ -167,8 +171,9 @@ lint-python:
 	$(TOOL_PYTHON) -m ruff check
 	$(TOOL_PYTHON) -m ruff format --check
 	$(TOOL_PYTHON) -m mypy
+# With its default budget for a function, the analyser takes seven times as long.
 $(SOURCES:%=lint/%): lint/%: % $(GENERATED)
-	@clang-tidy --quiet $< -- $(LANGUAGE) -fno-caret-diagnostics
+	@clang-tidy --quiet $< -- $(LANGUAGE) -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=20000
 
 format:
 	clang-format -i $(FORMATTED)
