@@ -37,15 +37,18 @@ template <class T, class Offset> __device__ inline T load_if(const T *data, Offs
 }
 
 // load: an aligned vector, or zeros.
-template <int N, class T, class Offset> __device__ inline Vector<T, N> load(const T *data, Offset at, bool wanted = true) {
+template <int N, class T, class Offset>
+__device__ inline Vector<T, N> load(const T *data, Offset at, bool wanted = true) {
   Vector<T, N> vector{};
   if (wanted)
     vector = *reinterpret_cast<const Vector<T, N> *>(data + at);
   return vector;
 }
 
-// load_each: element by element, with zeros outside the tensor.
-template <int N, class T, class Offset, class Size> __device__ inline Vector<T, N> load_each(const T *data, Offset at, Size size) {
+// load_each: element by element, with zeros outside the tensor. It is rarely needed, so it is kept out of
+// line.
+template <int N, class T, class Offset, class Size>
+__device__ __noinline__ Vector<T, N> load_each(const T *data, Offset at, Size size) {
   Vector<T, N> vector{};
   UNROLL for (int k = 0; k < N; k++) vector.fill(k, load_if(data, at + k, at + k >= 0 && at + k < size));
   return vector;
@@ -71,23 +74,28 @@ __device__ inline Vector<T, N> load_shifted(const T *data, Offset at, Size size,
     UNROLL for (int k = 0; k < WORDS; k++) both.words[half * WORDS + k] = part.words[k];
   }
   UNROLL for (int distance = WORDS / 2; distance > 0; distance /= 2) {
-    UNROLL for (int k = 0; k < WORDS + distance; k++) both.words[k] = bytes & 4 * distance ? both.words[k + distance] : both.words[k];
+    UNROLL for (int k = 0; k < WORDS + distance; k++) both.words[k] =
+        bytes & 4 * distance ? both.words[k + distance] : both.words[k];
   }
   Vector<T, N> vector;
-  UNROLL for (int k = 0; k < WORDS; k++) vector.words[k] = __funnelshift_r(both.words[k], both.words[k + 1], bytes % 4 * 8);
+  UNROLL for (int k = 0; k < WORDS; k++) vector.words[k] =
+      __funnelshift_r(both.words[k], both.words[k + 1], bytes % 4 * 8);
   return vector;
 }
 
-// store: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a word.
+// store: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a
+// word.
 template <class T, class Value> __device__ inline u32 packed_word(T *, const Value *values) {
   Vector<T, 4 / sizeof(T)> word{};
   UNROLL for (int k = 0; k < int(4 / sizeof(T)); k++) word.fill(k, T(values[k]));
   return word.words[0];
 }
-template <class T, class Offset, class Value, int N> __device__ inline void store(T *data, Offset at, const Value (&values)[N]) {
+template <class T, class Offset, class Value, int N>
+__device__ inline void store(T *data, Offset at, const Value (&values)[N]) {
   Vector<T, N> vector;
   if constexpr (sizeof(T) < 4) {
-    UNROLL for (int k = 0; k < vector.WORDS; k++) vector.words[k] = packed_word(data, values + k * (4 / sizeof(T)));
+    UNROLL for (int k = 0; k < vector.WORDS; k++) vector.words[k] =
+        packed_word(data, values + k * (4 / sizeof(T)));
   } else {
     UNROLL for (int k = 0; k < N; k++) vector.fill(k, values[k]);
   }
@@ -95,13 +103,17 @@ template <class T, class Offset, class Value, int N> __device__ inline void stor
 }
 
 // atomic_add: for the types of 32 bits and more.
-template <class T, class Value> __device__ inline void atomic_add(T *place, Value value) { atomicAdd(place, T(value)); }
+template <class T, class Value> __device__ inline void atomic_add(T *place, Value value) {
+  atomicAdd(place, T(value));
+}
 template <class Value> __device__ inline void atomic_add(i64 *place, Value value) {
   atomicAdd(reinterpret_cast<u64 *>(place), u64(i64(value)));
 }
 
 // shared_array: a part of the block's shared memory.
-template <class T> __device__ inline T *shared_array(int offset) { return reinterpret_cast<T *>(shared_memory() + offset); }
+template <class T> __device__ inline T *shared_array(int offset) {
+  return reinterpret_cast<T *>(shared_memory() + offset);
+}
 
 // copy_slab: all threads of a block copy COUNT elements, or fewer at the end of a tensor.
 template <int THREADS, int COUNT, class T> __device__ inline void copy_slab(T *to, const T *from, int count) {
@@ -112,7 +124,8 @@ template <int THREADS, int COUNT, class T> __device__ inline void copy_slab(T *t
   }
   const int first = threadIdx.x * N;
   Vector<T, N> held[STEPS];
-  UNROLL for (int step = 0; step < STEPS; step++) held[step] = load<N>(from, first + step * N * THREADS, first + step * N * THREADS < COUNT);
+  UNROLL for (int step = 0; step < STEPS; step++) held[step] =
+      load<N>(from, first + step * N * THREADS, first + step * N * THREADS < COUNT);
   UNROLL for (int step = 0; step < STEPS; step++) {
     if (first + step * N * THREADS < COUNT)
       *reinterpret_cast<Vector<T, N> *>(to + first + step * N * THREADS) = held[step];

@@ -97,7 +97,8 @@ def check_schedule(text, sizes, schedule, tcc, folder):
 def check_every_schedule(text, sizes, tcc, folder):
     """The first is checked against the reference, and the others against the first."""
     more = ("--tune", "off", "--schedules", "--json")
-    trials = json.loads(check_workload(write_program(folder, text), sizes, tcc, folder, *more))["schedules"]
+    report = json.loads(check_workload(write_program(folder, text), sizes, tcc, folder, *more))
+    trials = [trial for kernel in report["kernels"] for trial in kernel["trials"]]
     wrong = [trial for trial in trials if trial["verdict"] != "timed"]
     assert trials and not wrong, wrong
 
