@@ -107,9 +107,10 @@ void tx_set_blocks(tx_emitter *emitter, tx_expr blocks) {
                "this has more elements than a GPU can launch threads for");
   emitter->code->blocks = blocks;
   emitter->block = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, blocks->range.high));
+  if (blocks->range.high <= 1)
+    return;
+  TX_LINE(emitter, "const int block = blockIdx.x;");
   tx_name_as(emitter, emitter->block, "block", 0);
-  if (blocks->range.high > 1)
-    TX_LINE(emitter, "const int block = blockIdx.x;");
 }
 
 const char *tx_unique_name(tx_emitter *emitter, const char *stem) {

@@ -48,19 +48,28 @@ static void add_file(library *library, const char *text) {
   }
 }
 
+// Of a comment, a string or one character.
+static size_t length_of_other(const char *text) {
+  if (text[0] == '"')
+    return 2 + strcspn(text + 1, "\"");
+  return text[0] == '/' && text[1] == '/' ? strcspn(text, "\n") : 1;
+}
+
 static void mark_mentions(library *library, const char *text) {
   while (*text) {
     size_t length = strspn(text, NAME_CHARACTERS);
-    block *mentioned = length ? tx_map_get_text(&library->by_name, tx_copy_text(library->context, text, length)) : NULL;
+    block *mentioned =
+        length ? tx_map_get_text(&library->by_name, tx_copy_text(library->context, text, length)) : NULL;
     if (mentioned)
       mentioned->used = true;
-    text += length ? length : text[0] == '/' && text[1] == '/' ? strcspn(text, "\n") : 1;
+    text += length ? length : length_of_other(text);
   }
 }
 
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
-  const char *const files[] = {tx_device_hardware, tx_device_types, tx_device_arithmetic, tx_device_memory, tx_device_reduce, tx_device_scan};
+  const char *const files[] = {tx_device_hardware, tx_device_types,  tx_device_arithmetic,
+                               tx_device_memory,   tx_device_reduce, tx_device_scan};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);
@@ -69,10 +78,12 @@ static void write_blocks(tx_writer *writer, const char *kernels) {
       mark_mentions(&library, library.blocks.items[k]->text);
   TX_EACH (block, library.blocks)
     if ((*block)->used)
-      tx_write(writer, (*block)->needs_hardware ? "#ifdef __CUDA_ARCH__\n%s#endif\n\n" : "%s\n", (*block)->text);
+      tx_write(writer, (*block)->needs_hardware ? "#ifdef __CUDA_ARCH__\n%s#endif\n\n" : "%s\n",
+               (*block)->text);
 }
 
-const char *tx_emit_module(tx_context *context, const tx_code *const *codes, int count, const char **entries) {
+const char *tx_emit_module(tx_context *context, const tx_code *const *codes, int count,
+                           const char **entries) {
   tx_writer kernels = {.context = context}, module = {.context = context};
   tx_map by_text = {0}, names_taken = {0};
   for (int k = 0; k < count; k++) {

@@ -12,25 +12,31 @@ static const char *member(tx_emitter *emitter, const char *holder, const char *f
   return holder ? tx_format(emitter->context, "%s.%s", holder, field) : field;
 }
 
-static void add_size(tx_partial *partial, size_t *alignment, size_t size, size_t own_alignment) {
-  partial->size = (partial->size + own_alignment - 1) / own_alignment * own_alignment + size;
-  *alignment = TX_MAX(*alignment, own_alignment);
+static void add_size(tx_partial *partial, size_t size, size_t alignment) {
+  partial->size = (partial->size + alignment - 1) / alignment * alignment + size;
+}
+
+static tx_dtype position_type(const tx_emitter *emitter) {
+  return tx_emitted_type(tx_extent(emitter->kernel->column));
+}
+
+static size_t field_alignment(const tx_emitter *emitter, const tx_reduction *reduction) {
+  int position = finds_position(reduction) ? tx_type_bytes(position_type(emitter)) : 0;
+  return (size_t)TX_MAX(tx_type_bytes(reduction->term->type), position);
 }
 
 static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_reduction *reduction,
-                          const char *name, size_t *alignment) {
+                          const char *name) {
   tx_dtype type = reduction->term->type;
-  size_t bytes = (size_t)tx_type_bytes(type);
   const char *identity = tx_text(
       emitter, tx_constant(emitter->graph, type, tx_combine_identity(reduction->stage->combine, type)));
-  if (finds_position(reduction)) {
-    tx_dtype position = tx_emitted_type(tx_extent(emitter->kernel->column));
-    TX_LINE(emitter, "Ranked<%s, %s> %s = {%s};", tx_cuda_type(type), tx_cuda_type(position), name, identity);
-    bytes = TX_MAX(bytes, (size_t)tx_type_bytes(position));
-  } else {
+  if (finds_position(reduction))
+    TX_LINE(emitter, "Ranked<%s, %s> %s = {%s};", tx_cuda_type(type), tx_cuda_type(position_type(emitter)),
+            name, identity);
+  else
     TX_LINE(emitter, "%s %s = %s;", tx_cuda_type(type), name, identity);
-  }
-  add_size(partial, alignment, finds_position(reduction) ? 2 * bytes : bytes, bytes);
+  size_t bytes = field_alignment(emitter, reduction);
+  add_size(partial, finds_position(reduction) ? 2 * bytes : bytes, bytes);
 }
 
 static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field,
@@ -79,34 +85,40 @@ static void declare_merge(tx_emitter *emitter, const tx_partial *partial) {
   tx_close(emitter);
 }
 
+// The widest field's size; a struct of narrow ones is still aligned to the word that a shuffle moves.
+static size_t name_fields(tx_emitter *emitter, tx_partial *partial) {
+  size_t widest = 0;
+  for (int k = 0; k < emitter->kernel->reductions.count; k++) {
+    const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
+    if (tx_sweep_under(reduction->sweep, emitter->schedule) != partial->sweep)
+      continue;
+    const tx_stage *stage = reduction->stage;
+    partial->fields[k] =
+        tx_users_name(emitter, stage->name ? stage->name : "running", tx_combine_name(stage->combine));
+    partial->has_chain |= is_carried(emitter, reduction);
+    partial->has_count |= is_carried(emitter, reduction) && stage->chain == TX_CHAIN_DEVIATION;
+    widest = TX_MAX(widest, field_alignment(emitter, reduction));
+  }
+  return widest;
+}
+
 tx_partial tx_declare_partial(tx_emitter *emitter, int sweep) {
   const tx_kernel *kernel = emitter->kernel;
   tx_partial partial = {.sweep = sweep,
                         .fields = TX_NEW_ARRAY(emitter->context, const char *, kernel->reductions.count)};
-  size_t alignment = 4;
-  tx_dtype count_type = TX_F32;
-  for (int k = 0; k < kernel->reductions.count; k++) {
-    const tx_reduction *reduction = &kernel->reductions.items[k];
-    if (tx_sweep_under(reduction->sweep, emitter->schedule) != sweep)
-      continue;
-    if (!partial.type)
-      tx_write_open(&emitter->writer, "struct alignas(4) %s",
-                    partial.type = tx_unique_name(emitter, "Partial"));
-    const char *kind = tx_combine_name(reduction->stage->combine);
-    partial.fields[k] =
-        tx_users_name(emitter, reduction->stage->name ? reduction->stage->name : "running", kind);
-    declare_field(emitter, &partial, reduction, partial.fields[k], &alignment);
-    partial.has_chain |= is_carried(emitter, reduction);
-    partial.has_count |= is_carried(emitter, reduction) && reduction->stage->chain == TX_CHAIN_DEVIATION;
-    count_type = reduction->term->type == TX_F64 ? TX_F64 : count_type;
-  }
-  if (!partial.type)
+  size_t widest = name_fields(emitter, &partial);
+  if (widest == 0)
     return partial;
+  partial.type = tx_unique_name(emitter, "Partial");
+  tx_write_open(&emitter->writer, "struct %s%s", widest < 4 ? "alignas(4) " : "", partial.type);
+  for (int k = 0; k < kernel->reductions.count; k++)
+    if (partial.fields[k])
+      declare_field(emitter, &partial, &kernel->reductions.items[k], partial.fields[k]);
   if (partial.has_count) {
-    TX_LINE(emitter, "%s count = 0;", tx_cuda_type(count_type));
-    add_size(&partial, &alignment, (size_t)tx_type_bytes(count_type), (size_t)tx_type_bytes(count_type));
+    TX_LINE(emitter, "%s count = 0;", widest == 8 ? "double" : "float");
+    add_size(&partial, widest, widest);
   }
-  add_size(&partial, &alignment, 0, alignment);
+  add_size(&partial, 0, TX_MAX(widest, 4));
   declare_merge(emitter, &partial);
   tx_write_close(&emitter->writer, ";");
   return partial;
