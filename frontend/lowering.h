@@ -263,6 +263,9 @@ tx_expr tx_check_sizes_hold(tx_lowering *l, tx_span span, tx_expr value, tx_expr
 // ---- reduce.c
 
 tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node);
+// A reduction or scan that has no name yet. Until it has, its stage may change between a narrow float and
+// f32.
+bool tx_is_lifted(const tx_stage *stage);
 bool tx_is_reduction(const char *name);
 bool tx_is_scan(const char *name);
 // Combines `term`, which has the result's type already, over the indices.

@@ -40,6 +40,10 @@ bool tx_is_scan(const char *name) {
   return tx_is_reduction(name) && reduction_named(name)->form == FORM_SCAN;
 }
 
+bool tx_is_lifted(const tx_stage *stage) {
+  return (stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN) && !stage->name;
+}
+
 // A sum inside an expression is often far larger than the result, and could overflow f16, so it stays f32
 // until it is named. A product of tensors keeps its narrow type, in which it may enter a tensor core.
 static tx_dtype lifted_type(tx_combine combine, tx_value term) {

@@ -169,10 +169,10 @@ tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value 
     value = in_new_stage(l, span, value);
   tx_stage *stage = value.expr->op == TX_OP_READ ? value.expr->stage : NULL;
   if (stage && !stage->name && l->frame->file != l->module->library) {
+    if (tx_is_lifted(stage))
+      stage->type = tx_stored_type(value);
     stage->name = name;
     stage->span = span;
-    if (stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN) // see lifted_type in reduce.c
-      stage->type = tx_stored_type(value);
   }
   return value;
 }
