@@ -17,6 +17,7 @@
 #define YY_USER_ACTION advance(yyextra, (uint32_t)yyleng);
 #define NAMED(kind) (leaf(yyextra, TX_SYNTAX_NAME, yytext), TX_TOKEN_##kind)
 #define REFUSE(hint, ...) tx_fail_at(yyextra->context, yyextra->scanned.span, hint, __VA_ARGS__)
+#define USE_WHERE "choose between values with `where(condition, a, b)`"
 
 static void advance(tx_reader *reader, uint32_t length) {
   tx_span last = reader->scanned.span;
@@ -66,7 +67,7 @@ for                 return TX_TOKEN_FOR;
 and                 return NAMED(AND);
 or                  return NAMED(OR);
 not                 return NAMED(NOT);
-if|else             REFUSE("choose between values with `where(condition, a, b)`", "`%s` is a reserved word", yytext);
+if|else             REFUSE(USE_WHERE, "`%s` is a reserved word", yytext);
 while|in            REFUSE("a loop is `for l < L { ... }`", "`%s` is a reserved word", yytext);
 as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word");
 
@@ -125,9 +126,10 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
 "{"                 return TX_TOKEN_OPEN_BLOCK;
 "}"                 return TX_TOKEN_CLOSE_BLOCK;
 
-"&&"|"||"|"!"       REFUSE("the logical operators are `and`, `or` and `not`", "`%s` is not an operator", yytext);
+"&&"|"||"|"!"       REFUSE("the logical operators are `and`, `or` and `not`",
+                           "`%s` is not an operator", yytext);
 [-*/]"="            REFUSE("the updates are `:=` and `+=`", "`%s` is not an operator", yytext);
-"?"                 REFUSE("choose between values with `where(condition, a, b)`", "`?` is not an operator");
+"?"                 REFUSE(USE_WHERE, "`?` is not an operator");
 .                   tx_check_letters(yyextra->context, yyextra->scanned.span);
 
 %%

@@ -101,15 +101,18 @@ statement
   | SIZE sizes { $$ = $2; }
   | TYPE NAME "=" NAME { $$ = tx_statement_named(context, $2, DECLARATION(TYPE, .type = $4)); }
   | tensor_kind names ":" NAME shape default
-    { $$ = tx_statement_tensors(context, $2, (tx_statement){.declares = $1, .type = $4, .items = $5, .value = $6}); }
+    { $$ = tx_statement_tensors(context, $2,
+                                (tx_statement){.declares = $1, .type = $4, .items = $5, .value = $6}); }
   | tensor_kind NAME ".*" { $$ = tx_statement_group(context, $1, $2, NULL); }
   | tensor_kind NAME ".*" ":" NAME { $$ = tx_statement_group(context, $1, $2, $5); }
   | OUTPUT expressions { $$ = tx_statement_outputs(context, $2); }
-  | OUTPUT binding { $$ = tx_statements_join(context, $2, tx_statement_outputs(context, $2.items[0]->items)); }
+  | OUTPUT binding
+    { $$ = tx_statements_join(context, $2, tx_statement_outputs(context, $2.items[0]->items)); }
   | IMPORT STRING { $$ = tx_statement_named(context, $2, (tx_statement){.kind = TX_STATEMENT_IMPORT}); }
   | DEF NAME parameters block { $$ = tx_statement_function(context, $2, $3, $4); }
   | DEF NAME parameters "=" expression
-    { $$ = tx_statement_function(context, $2, $3, tx_statement_return(context, @5, append(context, NONE, $5))); }
+    { $$ = tx_statement_function(context, $2, $3,
+                                 tx_statement_return(context, @5, append(context, NONE, $5))); }
   | RETURN expressions { $$ = tx_statement_return(context, @1, $2); }
   | FOR NAME "<" expression block { $$ = tx_statement_loop(context, $2, $4, $5); }
   ;
@@ -158,8 +161,9 @@ parameter_list
   ;
 
 parameter
-  : NAME default         { $$ = NODE(PARAMETER, NAMED($1), .span = @1, .right = $2); }
-  | NAME "[" "]" default { $$ = NODE(PARAMETER, NAMED($1), .span = tx_span_join(@1, @3), .left = $1, .right = $4); }
+  : NAME default { $$ = NODE(PARAMETER, NAMED($1), .span = @1, .right = $2); }
+  | NAME "[" "]" default
+    { $$ = NODE(PARAMETER, NAMED($1), .span = tx_span_join(@1, @3), .left = $1, .right = $4); }
   | NAME subscripts default
     { $$ = NODE(PARAMETER, NAMED($1), .span = tx_span_join(@1, @2), .left = $1, .items = $2, .right = $3); }
   ;
@@ -221,7 +225,7 @@ argument: expression | NAME "=" expression { $$ = NODE(ARGUMENT, NAMED($1), .spa
 
 %%
 
-// A list of all that may start or continue an expression would help nobody, so those are summed up or left out.
+// A list of all that may start or continue an expression helps nobody, so those are summed up or left out.
 static int yyreport_syntax_error(const yypcontext_t *failure, tx_reader *reader, tx_context *context) {
   yysymbol_kind_t kinds[YYNTOKENS];
   bool allowed[YYNTOKENS] = {false};

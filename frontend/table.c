@@ -45,9 +45,11 @@ static tx_expr contents(tx_lowering *l, tx_span span, tx_value table, tx_values 
 
 tx_value tx_lower_list(tx_lowering *l, const tx_syntax *list) {
   tx_exprs shape = {0};
-  for (const tx_syntax *row = list; row && row->kind == TX_SYNTAX_LIST;
-       row = row->items.count ? row->items.items[0] : NULL)
+  for (const tx_syntax *row = list; row->kind == TX_SYNTAX_LIST; row = row->items.items[0]) {
     TX_PUSH(l->context, shape, tx_integer(l->graph, row->items.count));
+    if (row->items.count == 0)
+      break;
+  }
   tx_value shaped = {.weak = true};
   tx_set_shape(l, list->span, &shaped, shape.items, shape.count);
   tx_values numbers = {0};
