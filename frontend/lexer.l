@@ -126,8 +126,10 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
 "{"                 return TX_TOKEN_OPEN_BLOCK;
 "}"                 return TX_TOKEN_CLOSE_BLOCK;
 
-"&&"|"||"|"!"       REFUSE("the logical operators are `and`, `or` and `not`",
-                           "`%s` is not an operator", yytext);
+"&&"|"||"|"!"       {
+                      REFUSE("the logical operators are `and`, `or` and `not`",
+                             "`%s` is not an operator", yytext);
+                    }
 [-*/]"="            REFUSE("the updates are `:=` and `+=`", "`%s` is not an operator", yytext);
 "?"                 REFUSE(USE_WHERE, "`?` is not an operator");
 .                   tx_check_letters(yyextra->context, yyextra->scanned.span);
