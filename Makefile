@@ -130,8 +130,8 @@ test-python: all $(BUILD)/tcc-sim
 test-cases-cpu: $(BUILD)/tcc
 	$(CASES) -- $< --device cpu
 
-test-cases-sim: $(BUILD)/tcc-sim
-	$(CASES) -- $< --device cuda --tune off
+test-cases-sim: $(BUILD)/tcc $(BUILD)/tcc-sim
+	$(CASES) -- tests/conformance/simulate
 
 test-workloads test-files: test-%: $(BUILD)/tcc-sim
 	$(ACCEPT) $* --tiny -- $< --tune off
