@@ -1,5 +1,6 @@
 """Options, inputs and reports of the command."""
 
+import contextlib
 import math
 import os
 import pty
@@ -291,9 +292,12 @@ def test_progress_shows_only_on_a_terminal(tcc):
     subprocess.run(
         tcc.argv(COUNTER, "--steps", 3), stdout=subprocess.DEVNULL, stderr=theirs, env={"TERM": "xterm"}
     )
-    shown = os.read(ours, 4096)
-    os.close(ours)
     os.close(theirs)
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that it has no more
+        while piece := os.read(ours, 4096):
+            shown += piece
+    os.close(ours)
     assert b"2/3" in shown and shown.endswith(b"\r\33[K")
 
 
