@@ -185,3 +185,14 @@ const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, 
   emitter->code->shared_bytes += (size * (size_t)count + 15) / 16 * 16;
   return tx_format(emitter->context, "shared_array<%s>(%zu)", type, offset);
 }
+
+tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype type, int64_t count) {
+  tx_expr *shape = TX_NEW(emitter->context, tx_expr);
+  *shape = tx_integer(emitter->graph, count);
+  tx_stage *stage = TX_NEW(emitter->context, tx_stage);
+  *stage = (tx_stage){.kind = TX_STAGE_MAP, .type = type, .name = tensor->name, .rank = 1, .shape = shape};
+  const char *name = tx_users_name(emitter, tensor->name, "shared"), *element = tx_memory_type(type);
+  TX_LINE(emitter, "%s *const %s = %s;", element, name, tx_shared_array(emitter, element, (size_t)tx_type_bytes(type), count));
+  tx_map_put(emitter->context, &emitter->pointers, stage, name);
+  return stage;
+}

@@ -79,6 +79,9 @@ const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind);
 // A pointer to shared memory of its own for `count` of a type.
 const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, int64_t count);
 
+// A stage that stands for so many elements of `tensor` in shared memory, held as `type`.
+tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype type, int64_t count);
+
 // ---- Expressions (codegen/expression.c) ----
 
 // The name of a type in the emitted code, and the type that an expression has there.

@@ -23,7 +23,10 @@ static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel
   tx_writer writer = {.context = emitter->context};
   write_source_lines(&writer, kernel);
   tx_write_line(&writer, "// %s", tx_schedule_text(emitter->context, kernel, emitter->schedule));
-  tx_write(&writer, "extern \"C\" __global__ void __launch_bounds__(%d)", emitter->code->threads);
+  tx_write(&writer, "extern \"C\" __global__ void __launch_bounds__(%d", emitter->code->threads);
+  if (emitter->schedule->resident)
+    tx_write(&writer, ", %d", emitter->schedule->resident);
+  tx_write(&writer, ")");
   if (emitter->code->cluster > 1)
     tx_write(&writer, " __cluster_dims__(%d, 1, 1)", emitter->code->cluster);
   tx_write(&writer, "\n");

@@ -115,8 +115,10 @@ tx_partial tx_declare_partial(tx_emitter *emitter, int sweep) {
     if (partial.fields[k])
       declare_field(emitter, &partial, &kernel->reductions.items[k], partial.fields[k]);
   if (partial.has_count) {
-    TX_LINE(emitter, "%s count = 0;", widest == 8 ? "double" : "float");
-    add_size(&partial, widest, widest);
+    size_t bytes = (size_t)tx_type_bytes(position_type(emitter));
+    TX_LINE(emitter, "%s count = 0;", tx_cuda_type(position_type(emitter)));
+    add_size(&partial, bytes, bytes);
+    widest = TX_MAX(widest, bytes);
   }
   add_size(&partial, 0, TX_MAX(widest, 4));
   declare_merge(emitter, &partial);
@@ -189,7 +191,12 @@ static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, c
     const char *leader = member(emitter, batch, partial->fields[reduction->leader]);
     const char *center = reduction->stage->chain == TX_CHAIN_RESCALE
                              ? tx_format(emitter->context, "finite_or_zero(%s)", leader)
-                             : tx_format(emitter->context, "mean_of(%s, %s.count)", leader, batch);
+                             : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", leader, tx_cuda_type(reduction->term->type), batch);
+    if (!partial->per_lane) {
+      const char *name = tx_unique_name(emitter, "center");
+      TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(reduction->term->type), name, center);
+      center = name;
+    }
     tx_name_as(emitter, reduction->center, center, partial->per_lane ? TX_LOOP_LANE : 0);
   }
   tx_elements elements = {.piece = piece, .values = some_terms(emitter, partial, placed, true)};

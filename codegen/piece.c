@@ -1,6 +1,9 @@
 #include "codegen/piece.h"
 #include "codegen/phrase.h"
+#include "ir/affine.h"
 #include <inttypes.h>
+
+enum { FEW_ROWS = 16 };
 
 typedef struct {
   tx_emitter *emitter;
@@ -22,9 +25,10 @@ static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) 
   tx_expr offset = load->operands[0], size = tx_product(graph, load->stage->shape, load->stage->rank);
   tx_expr valid =
       tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
-  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, piece->lane);
-  if (!value && piece->steps_are_vectors)
-    value = tx_vectorize_load(placer->emitter, load, valid, piece->step);
+  int64_t stride = 0;
+  bool has_spare = piece->has_spare && tx_equals(original->operands[1], 1) &&
+                   tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) && stride == 1;
+  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, piece->lane, has_spare);
   return value ? value
                : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
                          load->operands[3]);
@@ -93,6 +97,13 @@ static void fetch_together(tx_emitter *emitter, const tx_piece *piece, const tx_
   tx_close(emitter);
 }
 
+// What all rows share comes from the cache.
+static bool can_wait(const tx_emitter *emitter, const tx_piece *piece, tx_expr load, unsigned loops) {
+  const tx_kernel *kernel = emitter->kernel;
+  return piece->is_crowded && loops & TX_LOOP_STEP && tx_extent(kernel->row)->range.high > FEW_ROWS &&
+         tx_stage_elements(load->stage) <= tx_extent(kernel->column)->range.high;
+}
+
 void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots) {
   tx_exprs nodes = tx_nodes(emitter->graph, roots.items, roots.count);
   tx_map loops = tx_find_loops(emitter, nodes);
@@ -101,7 +112,7 @@ void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots) 
   for (unsigned wanted = 0; wanted < TX_LOOP_UNKNOWN; wanted++) {
     tx_exprs loads = {0};
     TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_LOAD && !tx_binding_of(emitter, *node) && tx_loops_at(&loops, *node) == wanted)
+      if ((*node)->op == TX_OP_LOAD && !tx_binding_of(emitter, *node) && tx_loops_at(&loops, *node) == wanted && !can_wait(emitter, piece, *node, wanted))
         TX_PUSH(emitter->context, loads, *node);
     if (loads.count > 0)
       fetch_together(emitter, piece, loads.items, loads.count, wanted);

@@ -11,31 +11,39 @@ typedef struct {
   tx_expr row, row_valid;
   tx_expr member, part; // the thread within its team, and the block among those that split the row
   tx_expr head;         // the elements before the first whole vector
+  tx_expr skip;         // the same, written to cancel in an offset, which then shows that it is aligned
   tx_expr vectors;      // how many are whole
   int most_loose;       // elements outside them
 } layout;
 
 static void find_vectors(layout *layout) {
-  tx_graph *graph = layout->emitter->graph;
-  const tx_kernel *kernel = layout->emitter->kernel;
-  int width = layout->emitter->schedule->vector;
-  tx_expr columns = tx_extent(kernel->column), start = tx_substitute(graph, kernel->row_start, &kernel->row, &layout->row, 1);
-  tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width);
-  // Written so that it cancels in an offset, which then shows that it is aligned.
-  layout->head = tx_is_constant(head) ? head : tx_subtract(graph, tx_times(graph, tx_quotient_up(graph, start, width), width), start);
-  tx_expr whole = tx_quotient(graph, tx_subtract(graph, columns, head), width);
-  layout->vectors = tx_define_index(layout->emitter, "vectors", tx_binary(graph, TX_OP_MAX, whole, tx_integer(graph, 0)));
-  layout->most_loose = (int)(head->range.high + tx_remainder(graph, tx_subtract(graph, columns, head), width)->range.high);
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_kernel *kernel = emitter->kernel;
+  int width = emitter->schedule->vector;
+  tx_expr start = tx_substitute(graph, kernel->row_start, &kernel->row, &layout->row, 1);
+  tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width), rest = tx_subtract(graph, tx_extent(kernel->column), head);
+  layout->head = layout->skip = tx_define_index(emitter, "head", head);
+  int spare = emitter->schedule->spare;
+  layout->vectors = tx_define_index(emitter, "vectors", tx_binary(graph, TX_OP_MAX, tx_plus(graph, tx_quotient(graph, rest, width), -spare), tx_integer(graph, 0)));
+  layout->most_loose = (int)(head->range.high + tx_remainder(graph, rest, width)->range.high) + spare * width;
+  if (tx_is_constant(head))
+    return;
+  tx_expr first = tx_quotient_up(graph, start, width);
+  first = first->range.low < 0 ? first : tx_define_index(emitter, "first_vector", first);
+  layout->skip = tx_subtract(graph, tx_times(graph, first, width), start);
 }
 
-static tx_piece vector_piece(const layout *layout, tx_expr first) {
+static tx_piece vector_piece(const layout *layout, tx_expr first, int sweep) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
                     .row = layout->row, .row_valid = layout->row_valid};
+  piece.has_spare = schedule->spare;
+  piece.is_crowded = sweep > 0;
   tx_expr vector = tx_add(graph, first, tx_times(graph, piece.step, schedule->team));
-  piece.column = tx_add(graph, layout->head, tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane));
+  piece.column = tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane));
   piece.valid = tx_and(graph, layout->row_valid, tx_below(graph, vector, layout->vectors));
   return piece;
 }
@@ -60,13 +68,13 @@ static void sweep_row(const layout *layout, const tx_partial *partial) {
   int64_t per_block = (int64_t)schedule->team * schedule->unroll, per_round = per_block * schedule->split;
   tx_expr first = tx_add(graph, tx_times(graph, layout->part, per_block), layout->member);
   if (layout->vectors->range.high <= per_round) {
-    tx_piece pieces[2] = {vector_piece(layout, first)};
+    tx_piece pieces[2] = {vector_piece(layout, first, partial->sweep)};
     if (layout->most_loose > 0)
       pieces[1] = loose_piece(layout);
     tx_sweep_pieces(emitter, partial, pieces, layout->most_loose > 0 ? 2 : 1);
     return;
   }
-  tx_piece piece = vector_piece(layout, tx_open_range(emitter, "first", first, layout->vectors, per_round));
+  tx_piece piece = vector_piece(layout, tx_open_range(emitter, "first", first, layout->vectors, per_round), partial->sweep);
   tx_sweep_pieces(emitter, partial, &piece, 1);
   tx_close(emitter);
   if (layout->most_loose > 0) {
@@ -75,15 +83,15 @@ static void sweep_row(const layout *layout, const tx_partial *partial) {
   }
 }
 
-static void merge_total(const layout *layout, const tx_partial *partial) {
+static void merge_total(const layout *layout, const tx_partial *partial, const char *mailbox) {
   tx_emitter *emitter = layout->emitter;
   const tx_schedule *schedule = emitter->schedule;
   int warps = schedule->threads / 32;
   if (schedule->cluster) {
     if (partial->sweep == 0)
-      TX_LINE(emitter, "cluster_wait(); // all blocks have started, so their shared memory may be written");
-    TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s);", warps, schedule->split, partial->total,
-            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * schedule->split));
+      TX_LINE(emitter, "cluster_wait(); // for all mailboxes to be open");
+    TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, schedule->split, partial->total,
+            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * schedule->split), mailbox);
   } else if (schedule->team > 32) {
     TX_LINE(emitter, "merge_warps<%d>(%s, %s);", schedule->team / 32, partial->total, tx_shared_array(emitter, partial->type, partial->size, warps));
   } else if (schedule->team > 1) {
@@ -109,20 +117,37 @@ static layout deal_rows(tx_emitter *emitter) {
   return layout;
 }
 
+static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partials, int sweeps) {
+  const tx_schedule *schedule = emitter->schedule;
+  const char **mailboxes = TX_NEW_ARRAY(emitter->context, const char *, sweeps);
+  if (!schedule->cluster)
+    return mailboxes;
+  tx_open(emitter, "if (thread == 0)");
+  for (int sweep = 0; sweep < sweeps && partials[sweep].type; sweep++) {
+    mailboxes[sweep] = tx_shared_array(emitter, "Mailbox", sizeof(uint64_t), 1);
+    TX_LINE(emitter, "open_mailbox(%s);", mailboxes[sweep]);
+  }
+  tx_close(emitter);
+  TX_LINE(emitter, "cluster_arrive();");
+  return mailboxes;
+}
+
 void tx_emit_row(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   layout layout = deal_rows(emitter);
-  if (schedule->cluster)
-    TX_LINE(emitter, "cluster_arrive();");
+  int sweeps = tx_sweep_under(emitter->kernel->sweeps, schedule);
+  tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, sweeps);
+  for (int sweep = 0; sweep < sweeps; sweep++)
+    partials[sweep] = tx_declare_partial(emitter, sweep);
+  const char **mailboxes = open_mailboxes(emitter, partials, sweeps);
   tx_slabs slabs = schedule->staged ? tx_load_slabs(emitter) : (tx_slabs){0};
-  for (int sweep = 0; sweep < tx_sweep_under(emitter->kernel->sweeps, schedule); sweep++) {
+  for (int sweep = 0; sweep < sweeps; sweep++) {
     TX_LINE(emitter, "%s", "");
-    tx_partial partial = tx_declare_partial(emitter, sweep);
-    tx_declare_total(emitter, &partial, 1);
-    sweep_row(&layout, &partial);
-    if (partial.type)
-      merge_total(&layout, &partial);
+    tx_declare_total(emitter, &partials[sweep], 1);
+    sweep_row(&layout, &partials[sweep]);
+    if (partials[sweep].type)
+      merge_total(&layout, &partials[sweep], mailboxes[sweep]);
   }
   tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
   tx_piece row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};

@@ -9,14 +9,7 @@ typedef struct {
 
 static tx_stage *add_slab(stager *stager, tx_stage *tensor, bool is_output) {
   tx_emitter *emitter = stager->emitter;
-  tx_stage *stand_in = tx_duplicate(emitter->context, tensor, 1, sizeof *tensor);
-  stand_in->rank = 1;
-  stand_in->shape = tx_duplicate(
-      emitter->context, (tx_expr[]){tx_integer(emitter->graph, stager->slabs.count)}, 1, sizeof(tx_expr));
-  const char *name = tx_users_name(emitter, tensor->name, "slab"), *type = tx_memory_type(tensor->type);
-  TX_LINE(emitter, "%s *const %s = %s;", type, name,
-          tx_shared_array(emitter, type, (size_t)tx_type_bytes(tensor->type), stager->slabs.count));
-  tx_map_put(emitter->context, &emitter->pointers, stand_in, name);
+  tx_stage *stand_in = tx_shared_stage(emitter, tensor, tensor->type, stager->slabs.count);
   TX_PUSH(emitter->context, stager->slabs.list, (tx_slab){tensor, stand_in, is_output});
   return stand_in;
 }

@@ -13,6 +13,7 @@ typedef struct {
   int lanes;
   int64_t places[MOST_LANES]; // the values of `moving`
   tx_expr wanted_by_all, wanted_by_lane;
+  bool has_spare, clipped;
 } spread;
 
 static bool split_offset(spread *spread, tx_expr offset, tx_expr lane) {
@@ -58,19 +59,20 @@ static int list_chunks(const spread *spread, int width, int64_t *chunks) {
 }
 
 // A chunk that has elements which no lane wants might reach outside the tensor.
-static tx_expr load_chunk(const spread *spread, tx_expr offset, int width, bool all_wanted) {
+static tx_expr load_chunk(spread *spread, tx_expr offset, int width, bool all_wanted) {
   tx_graph *graph = spread->graph;
   tx_expr size = tx_product(graph, spread->stage->shape, spread->stage->rank), wanted = spread->wanted_by_all,
           limit = tx_integer(graph, 0);
-  bool aligned = tx_known_divisor(offset) % width == 0;
-  if (!aligned || (!all_wanted && tx_known_divisor(size) % width != 0))
+  bool is_safe = all_wanted || spread->has_spare;
+  if (!is_safe && (tx_known_divisor(offset) % width != 0 || tx_known_divisor(size) % width != 0))
     limit = size;
-  else if (!all_wanted)
+  else if (!is_safe)
     wanted = tx_and(graph, wanted, tx_within(graph, offset, size));
+  spread->clipped |= !tx_equals(limit, 0);
   return tx_load(graph, spread->stage, offset, wanted, width, limit);
 }
 
-static tx_expr load_aligned(const spread *spread, int width) {
+static tx_expr load_aligned(spread *spread, int width) {
   tx_graph *graph = spread->graph;
   int64_t chunks[MOST_LANES], distinct[MOST_LANES];
   int count = list_chunks(spread, width, chunks), elements = list_chunks(spread, 1, distinct);
@@ -90,7 +92,7 @@ static tx_expr load_aligned(const spread *spread, int width) {
 }
 
 // A plain run that may start anywhere is put together from the two vectors that it straddles.
-static tx_expr load_shifted(const spread *spread) {
+static tx_expr load_shifted(spread *spread) {
   tx_graph *graph = spread->graph;
   int bytes = spread->lanes * tx_type_bytes(spread->stage->type);
   for (int k = 1; k < spread->lanes; k++)
@@ -102,23 +104,27 @@ static tx_expr load_shifted(const spread *spread) {
   return tx_element(graph, run, tx_plus(graph, spread->moving, -spread->places[0]));
 }
 
-tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr index) {
+tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr lane, bool has_spare) {
   tx_graph *graph = emitter->graph;
   spread spread = {.graph = graph,
-                   .stage = load->stage,
+                   .stage = load->stage, .has_spare = has_spare,
                    .wanted_by_all = tx_boolean(graph, true),
                    .wanted_by_lane = tx_boolean(graph, true)};
-  if (tx_is_constant(index) || index->range.high >= MOST_LANES || emitter->plan->variant.unaligned ||
-      !split_offset(&spread, load->operands[0], index))
+  if (tx_is_constant(lane) || lane->range.high >= MOST_LANES || emitter->plan->variant.unaligned ||
+      !split_offset(&spread, load->operands[0], lane))
     return NULL;
-  split_condition(&spread, tx_and(graph, valid, load->operands[1]), index);
+  split_condition(&spread, tx_and(graph, valid, load->operands[1]), lane);
   int bytes = tx_type_bytes(load->stage->type);
   tx_expr value = NULL;
   for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES;
        width /= 2)
     value = load_aligned(&spread, width);
   value = value ? value : load_shifted(&spread);
-  return value ? tx_select(graph, spread.wanted_by_lane, value, tx_zero(graph, load->type)) : NULL;
+  if (!value)
+    return NULL;
+  // A clipped load that is not wanted need not give zeros.
+  tx_expr gate = spread.clipped ? load->operands[1] : spread.wanted_by_lane;
+  return tx_select(graph, gate, value, tx_zero(graph, load->type));
 }
 
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane) {

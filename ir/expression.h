@@ -43,7 +43,8 @@ typedef enum { TX_HAS_INDEX = 1, TX_HAS_SIZE = 2, TX_HAS_DATA = 4, TX_HAS_CHECK 
 // These appear only in kernels:
 // TX_OP_VARIABLE   number     none. A value that the kernel's code has under a name.
 // TX_OP_LOAD       stage      offset, wanted, width (a constant), limit. That many elements from memory, or
-//                             zeros. Unless `limit` is 0, those outside 0 to limit - 1 are zero and untouched.
+//                             zeros. With a `limit` other than 0, it may reach outside 0 to limit - 1; what is
+//                             there or not wanted is then untouched, and comes out as anything.
 // TX_OP_ELEMENT               load, position
 struct tx_node {
   tx_op op;

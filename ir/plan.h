@@ -52,8 +52,10 @@ typedef struct {
   int unroll;   // vectors that a thread has in flight
   int team;     // threads of a block that share a row; 0 in a map that ignores rows
   int split;    // blocks that share a row
+  int resident; // blocks that must fit a multiprocessor, which caps their registers; 0 for any
   bool cluster; // those blocks form a cluster; otherwise they meet in global memory
   bool chained; // a chained sum is carried along with its leader, in one sweep
+  bool spare;   // a row's last whole vector is taken element by element, so that loads may reach into it
   bool staged;  // a block's rows pass through shared memory as one slab
 } tx_schedule;
 
@@ -97,6 +99,7 @@ typedef struct {
   TX_VECTOR(tx_kernel_store) stores;
   tx_sweep_number sweeps; // how many
   tx_expr row_start;      // the offset of a row in the tensor that vectors are aligned to
+  tx_exprs transposed;    // loads that are contiguous from row to row of a tiled map
   tx_map names;           // the user's, for expressions that are whole stages
 } tx_kernel;
 

@@ -16,6 +16,8 @@ const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const
     tx_write(&writer, ", %s %d", schedule->cluster ? "cluster" : "split", schedule->split);
   if (schedule->chained && kernel->sweeps.chained < kernel->sweeps.plain)
     tx_write(&writer, ", chained");
+  if (schedule->resident)
+    tx_write(&writer, ", resident %d", schedule->resident);
   if (schedule->staged)
     tx_write(&writer, ", staged");
   return tx_written(&writer);

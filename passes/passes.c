@@ -29,6 +29,7 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   }
   tx_fuse(plan);
   tx_plan_memory(plan); // may add kernels that copy
+  tx_share_divisors(plan);
   tx_tile(plan);
   return plan;
 }

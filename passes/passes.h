@@ -18,4 +18,5 @@ void tx_choose_storage(tx_graph *graph);
 // And these fill in the plan:
 void tx_fuse(tx_plan *plan);
 void tx_plan_memory(tx_plan *plan);
+void tx_share_divisors(tx_plan *plan);
 void tx_tile(tx_plan *plan);

@@ -45,42 +45,42 @@ __device__ inline Vector<T, N> load(const T *data, Offset at, bool wanted = true
   return vector;
 }
 
-// load_each: element by element, with zeros outside the tensor. It is rarely needed, so it is kept out of
-// line.
-template <int N, class T, class Offset, class Size>
-__device__ __noinline__ Vector<T, N> load_each(const T *data, Offset at, Size size) {
-  Vector<T, N> vector{};
-  UNROLL for (int k = 0; k < N; k++) vector.fill(k, load_if(data, at + k, at + k >= 0 && at + k < size));
-  return vector;
-}
-
-// load_clipped: an aligned vector that may reach past an end of its tensor.
+// load_clipped: an aligned vector that may reach past an end of its tensor. The tensor's last, incomplete vector
+// is the same for all calls, so it is put together once, and no call needs a branch that would hold up the next.
 template <int N, class T, class Offset, class Size>
 __device__ inline Vector<T, N> load_clipped(const T *data, Offset at, Size size, bool wanted = true) {
-  return wanted && (at < 0 || at > size - N) ? load_each<N>(data, at, size) : load<N>(data, at, wanted);
+  const Size whole = size & ~Size(N - 1);
+  Vector<T, N> vector{};
+  UNROLL for (int k = 0; k < N - 1; k++) vector.fill(k, load_if(data, whole + k, whole + k < size));
+  if (wanted && at >= 0 && at < whole)
+    vector = load<N>(data, at);
+  return vector;
 }
 
-// load_shifted: a vector from anywhere, cut out of the two aligned ones that it straddles.
-template <int N, class T, class Offset, class Size>
-__device__ inline Vector<T, N> load_shifted(const T *data, Offset at, Size size, bool wanted = true) {
+// cut_out: the vector that starts `at % N` elements into `low`, and goes on into `high`.
+template <int N, class T, class Offset> __device__ inline Vector<T, N> cut_out(Vector<T, N> low, Vector<T, N> high, Offset at) {
   constexpr int WORDS = Vector<T, N>::WORDS;
   const int bytes = int(at & (N - 1)) * sizeof(T);
-  const Offset first = at & ~Offset(N - 1);
-  if (wanted && (first < 0 || first > size - 2 * N))
-    return load_each<N>(data, at, size);
-  Vector<T, 2 * N> both;
-  UNROLL for (int half = 0; half < 2; half++) {
-    const Vector<T, N> part = load<N>(data, first + half * N, wanted);
-    UNROLL for (int k = 0; k < WORDS; k++) both.words[half * WORDS + k] = part.words[k];
-  }
+  u32 words[2 * WORDS];
+  UNROLL for (int k = 0; k < 2 * WORDS; k++) words[k] = k < WORDS ? low.words[k % WORDS] : high.words[k % WORDS];
   UNROLL for (int distance = WORDS / 2; distance > 0; distance /= 2) {
-    UNROLL for (int k = 0; k < WORDS + distance; k++) both.words[k] =
-        bytes & 4 * distance ? both.words[k + distance] : both.words[k];
+    UNROLL for (int k = 0; k < WORDS + distance; k++) words[k] = bytes & 4 * distance ? words[k + distance] : words[k];
   }
-  Vector<T, N> vector;
-  UNROLL for (int k = 0; k < WORDS; k++) vector.words[k] =
-      __funnelshift_r(both.words[k], both.words[k + 1], bytes % 4 * 8);
-  return vector;
+  UNROLL for (int k = 0; k < WORDS; k++) low.words[k] = __funnelshift_r(words[k], words[k + 1], bytes % 4 * 8);
+  return low;
+}
+
+// load_shifted: a vector from anywhere, by way of the two aligned ones that it straddles.
+template <int N, class T, class Offset> __device__ inline Vector<T, N> load_shifted(const T *data, Offset at, bool wanted = true) {
+  const Offset first = at & ~Offset(N - 1);
+  return cut_out(load<N>(data, first, wanted), load<N>(data + N, first, wanted), at);
+}
+
+// load_shifted_clipped: the same where those may reach past an end of the tensor.
+template <int N, class T, class Offset, class Size>
+__device__ inline Vector<T, N> load_shifted_clipped(const T *data, Offset at, Size size, bool wanted = true) {
+  const i64 first = at & ~Offset(N - 1);
+  return cut_out(load_clipped<N>(data, first, size, wanted), load_clipped<N>(data, first + N, size, wanted), at);
 }
 
 // store: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a

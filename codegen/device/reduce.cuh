@@ -26,13 +26,11 @@ template <class T> __device__ inline T merge_rescaled(T a, T a_peak, T b, T b_pe
 }
 
 // mean_of, merge_deviations: for sums of squared deviations, each from its own mean.
-__device__ inline float mean_of(float sum, float count) { return fast_divide(sum, count); }
+__device__ inline float mean_of(float sum, float count) { return sum * fast_reciprocal(count); }
 __device__ inline double mean_of(double sum, double count) { return sum / count; }
-__device__ inline float mean_of(float sum, double count) { return fast_divide(sum, float(count)); }
-template <class T, class Count>
-__device__ inline T merge_deviations(T a, T a_sum, Count a_count, T b, T b_sum, Count b_count) {
-  const T gap = mean_of(a_sum, a_count) - mean_of(b_sum, b_count), weight = T(a_count * b_count);
-  return a + b + (weight > 0 ? gap * gap * mean_of(weight, a_count + b_count) : T(0));
+template <class T, class Count> __device__ inline T merge_deviations(T a, T a_sum, Count a_count, T b, T b_sum, Count b_count) {
+  const T m = a_count, n = b_count, gap = mean_of(a_sum, m) - mean_of(b_sum, n);
+  return a + b + (m * n > 0 ? gap * gap * mean_of(m * n, m + n) : T(0));
 }
 
 // Lanes: a partial result for each of N neighbouring rows.
@@ -44,12 +42,14 @@ template <class P, int N> struct Lanes {
   }
 };
 
+// Words: a struct as the words that move between threads.
+template <class P> struct Words {
+  u32 at[sizeof(P) / 4];
+};
+
 // shuffled: moves a struct between lanes, a word at a time.
 template <class P, class Shuffle> __device__ inline P shuffled(const P &value, Shuffle shuffle) {
-  struct Words {
-    u32 at[sizeof(P) / 4];
-  };
-  Words words = same_bits<Words>(value);
+  Words<P> words = same_bits<Words<P>>(value);
   UNROLL for (u32 &word : words.at) word = shuffle(word);
   return same_bits<P>(words);
 }
@@ -72,16 +72,18 @@ template <int WARPS, class P> __device__ inline void merge_warps(P &total, P *sl
   merge_lanes<WARPS>(total);
 }
 
-// merge_cluster: each warp sends its result to all blocks, so one barrier is enough, and no block is read
-// after it.
-template <int WARPS, int BLOCKS, class P> __device__ inline void merge_cluster(P &total, P *slots) {
+// merge_cluster: each warp sends its result to all blocks, so no block is read by another, and each may end when it likes.
+template <int WARPS, int BLOCKS, class P> __device__ inline void merge_cluster(P &total, P *slots, Mailbox *box) {
   constexpr int SLOTS = WARPS * BLOCKS;
   const int lane = threadIdx.x % 32;
+  if (threadIdx.x == 0)
+    expect_mail(box, SLOTS * sizeof(P));
   merge_lanes<32>(total);
-  if (lane < BLOCKS)
-    *in_block(slots + blockIdx.x % BLOCKS * WARPS + threadIdx.x / 32, lane) = total;
-  cluster_arrive();
-  cluster_wait();
+  if (lane < BLOCKS) {
+    u32 *place = reinterpret_cast<u32 *>(slots + blockIdx.x % BLOCKS * WARPS + threadIdx.x / 32);
+    UNROLL for (u32 word : same_bits<Words<P>>(total).at) send_word(place++, word, box, lane);
+  }
+  await_mail(box);
   total = slots[lane % SLOTS];
   UNROLL for (int first = 32; first < SLOTS; first += 32) total.merge(slots[first + lane]);
   merge_lanes<(SLOTS < 32 ? SLOTS : 32)>(total);
@@ -128,7 +130,7 @@ __device__ inline bool merge_parts(P &total, int group, int part, void *workspac
   if (!is_last_of(PARTS, counters + group))
     return false;
   total = P();
-  for (int at = threadIdx.x; at < PARTS * ACROSS; at += TEAM * ACROSS)
+  ROLLED for (int at = threadIdx.x; at < PARTS * ACROSS; at += TEAM * ACROSS)
     total.merge(parts[at]);
   merge_down<TEAM, ACROSS>(total, slots);
   return true;

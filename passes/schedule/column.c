@@ -32,7 +32,11 @@ static void offer_splits(const tx_survey *survey, tx_offers *offers, tx_schedule
     int64_t split = (int64_t)(halves * tx_threads_to_fill(survey) / 2) / schedule.threads / tiles;
     schedule.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
     double shortfall = tx_shortfall(survey, 2.0 * (double)tiles * schedule.threads * schedule.split);
-    tx_make_offer(survey, offers, schedule, penalty + 1.5 * shortfall + (schedule.split > 1 ? 0.5 + 0.1 * halves : 0));
+    // All blocks should be resident at once. The most that fill the GPU leave 64 registers a thread.
+    bool is_tight = halves == 2 && schedule.split == split && split > 1 && schedule.threads >= 128;
+    schedule.resident = is_tight ? 1024 / schedule.threads : 0;
+    double crowding = is_tight ? (schedule.vector * partial_bytes(survey->kernel) > 48 ? 1 : 0) : 0.2;
+    tx_make_offer(survey, offers, schedule, penalty + 1.5 * shortfall + (schedule.split > 1 ? 0.5 + crowding : 0));
   }
 }
 

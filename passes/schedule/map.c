@@ -1,16 +1,12 @@
 // A map is one flat run of elements, unless it reads across the rows of its result: a transposed operand, or the
 // neighbours of a stencil. Then its blocks are tiles, and a thread takes the same columns of several rows.
 #include "ir/affine.h"
+#include "passes/cost.h"
 #include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
 // Beyond this many instructions for a thread, more elements only make the kernel slow to compile.
-enum { MOST_INSTRUCTIONS = 1500, SMALLEST_TILED = 1 << 14 };
-
-typedef struct {
-  int axis; // the dimension that a tile runs down, or -1
-  bool transposes;
-} tiling;
+enum { MOST_INSTRUCTIONS = 1500, SMALLEST_TILED = 1 << 14, MOST_TRANSPOSED_BYTES = 32, MOST_SHARED_BYTES = 48 << 10 };
 
 static double estimate(const tx_survey *survey) {
   return survey->kernel->reductions.count ? INFINITY : tx_estimate(survey, NULL, (double)survey->columns, 1);
@@ -24,15 +20,16 @@ static int64_t stride_or_far(tx_graph *graph, tx_expr offset, tx_expr index) {
 static bool has_neighbour_in_other_row(const tx_survey *survey, const tx_access *access, int64_t width) {
   TX_EACH (other, survey->accesses) {
     tx_expr gap = other->stage == access->stage ? tx_subtract(survey->graph, other->offset, access->offset) : NULL;
-    if (gap && !(gap->contents & TX_HAS_INDEX) && gap->range.high >= width - 1 && width > 2)
+    if (gap && !(gap->contents & TX_HAS_INDEX) && gap->range.high > width)
       return true;
   }
   return false;
 }
 
-static tiling find_tiling(const tx_survey *survey, const tx_stage *stage) {
+// The dimension that a tile should run down, or -1 for none.
+static int find_tile_axis(const tx_survey *survey, const tx_stage *stage) {
   tx_graph *graph = survey->graph;
-  tiling found = {.axis = -1};
+  int found = -1;
   int last = stage->rank - 1;
   if (stage->target || last < 1 || survey->columns < SMALLEST_TILED)
     return found;
@@ -44,9 +41,9 @@ static tiling find_tiling(const tx_survey *survey, const tx_stage *stage) {
     bool scattered = stride_or_far(graph, offset, stage->domain[last]) > 2;
     for (int axis = 0; scattered && axis < last; axis++)
       if (stride_or_far(graph, offset, stage->domain[axis]) == 1)
-        return (tiling){axis, true};
+        return axis;
     if (stage->shape[last]->range.high >= 64 && tx_known_divisor(stage->shape[last]) % 4 == 0 && has_neighbour_in_other_row(survey, access, stage->shape[last]->range.high))
-      found.axis = last - 1;
+      found = last - 1;
   }
   return found;
 }
@@ -82,45 +79,61 @@ static double excess(const tx_survey *survey, int elements) {
 }
 
 static void offer_flat(const tx_survey *survey, tx_offers *offers, int natural) {
-  int elements = TX_MAX(natural, 4) * (tx_count_major_loads(survey) > 1 ? 1 : 2);
+  // Where arithmetic is the limit, vectors gain nothing and more threads do.
+  bool computes = tx_compute_time(survey->instructions * (double)survey->columns) > 1.2 * tx_memory_time(survey->read_bytes + survey->written_bytes);
+  int elements = computes ? 1 : TX_MAX(natural, 4) * (tx_count_major_loads(survey) > 1 ? 1 : 2);
   for (int vector = natural > 1 ? TX_MIN(2 * natural, 16) : 1; vector >= 1; vector /= 2)
     for (int unroll = 1; unroll <= 8; unroll *= 2)
       for (int threads = 128; threads <= 512; threads *= 2) {
         double working = (double)survey->columns / (vector * unroll);
-        double penalty = 1.5 * tx_distance(vector, natural) + 0.6 * tx_distance(vector * unroll, elements) + 0.4 * tx_distance(threads, 256) +
+        double penalty = (computes ? 0.5 : 1.5) * tx_distance(vector, natural) + 0.6 * tx_distance(vector * unroll, elements) + 0.4 * tx_distance(threads, 256) +
                          tx_shortfall(survey, working) + excess(survey, vector * unroll);
         tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll}, penalty);
       }
 }
 
-// A transposed operand is read in vectors down the tile, so there a warp is best about as tall as it is wide.
-static void offer_tiles(const tx_survey *survey, tx_offers *offers, int vector, bool transposes) {
+// Gives the bytes that they take in shared memory for each element.
+static int find_transposed(const tx_survey *flat) {
+  tx_survey survey = tx_survey_kernel(flat->graph, flat->variant, flat->kernel);
+  int bytes = 0;
+  TX_EACH (access, survey.accesses)
+    if (access->load && access->row_stride == 1 && access->column_stride > 2 && !(access->offset->contents & TX_HAS_DATA) && bytes < MOST_TRANSPOSED_BYTES) {
+      TX_PUSH(survey.graph->context, survey.kernel->transposed, access->load);
+      bytes += tx_type_bytes(access->load->type);
+    }
+  return bytes;
+}
+
+// A transposing tile is best square, with 256 bytes a side; for a stencil, a few rows are enough to share.
+static void offer_tiles(const tx_survey *survey, tx_offers *offers, int vector) {
   int64_t rows = tx_extent(survey->kernel->row)->range.high, columns = tx_extent(survey->kernel->column)->range.high;
+  int shared = find_transposed(survey);
   while (tx_known_divisor(tx_extent(survey->kernel->column)) % vector != 0)
     vector /= 2;
-  int height = transposes ? TX_MAX(vector, 4) : 2;
   for (int team = 1; team <= 128; team *= 2)
-    for (int unroll = TX_MAX(height / 2, 1); unroll <= 2 * height && unroll * vector <= 64; unroll *= 2)
-      for (int threads = 128; threads <= 512; threads *= 2) {
+    for (int unroll = 1; unroll <= 16 && unroll * vector <= 32; unroll *= 2)
+      for (int threads = 128; threads <= 1024; threads *= 2) {
         int64_t tall = threads / team * unroll, wide = team * vector;
+        if ((tall + 4) * wide * shared > MOST_SHARED_BYTES)
+          continue;
         double padding = (double)(tx_divide_up(rows, tall) * tall) / (double)rows * (double)(tx_divide_up(columns, wide) * wide) / (double)columns;
-        double penalty = 0.7 * tx_distance(team, transposes ? 8 : 32) + 0.8 * tx_distance(unroll, height) + 0.5 * tx_distance(threads, transposes ? 128 : 256) +
-                         4 * log2(padding) + excess(survey, vector * unroll);
-        tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .team = team}, penalty);
+        double shape = shared ? 0.6 * tx_distance((double)wide, 64) + 0.6 * tx_distance((double)tall, 64) + 0.3 * tx_distance(threads, 512)
+                              : 0.5 * tx_distance(team, 32) + 0.8 * tx_distance(unroll * vector, 4) + 0.4 * tx_distance(threads, 256);
+        tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .team = team},
+                      shape + 4 * log2(padding) + excess(survey, vector * unroll));
       }
 }
 
 static void offer(const tx_survey *survey, tx_offers *offers) {
   tx_kernel *kernel = survey->kernel;
   const tx_stage *stage = kernel->stores.count ? kernel->stores.items[0].stage : kernel->stages.items[0];
-  int vector = tx_natural_vector(survey, kernel->column);
-  tiling tiling = find_tiling(survey, stage);
-  if (tiling.axis >= 0) {
-    give_rows(survey->graph, kernel, stage, tiling.axis);
-    offer_tiles(survey, offers, vector, tiling.transposes);
-  }
-  if (!tiling.transposes)
+  int vector = tx_natural_vector(survey, kernel->column), axis = find_tile_axis(survey, stage);
+  if (axis < 0) {
     offer_flat(survey, offers, vector);
+    return;
+  }
+  give_rows(survey->graph, kernel, stage, axis);
+  offer_tiles(survey, offers, vector);
 }
 
 const tx_skeleton_rules tx_map_rules = {"each element is computed on its own", estimate, offer};

@@ -8,6 +8,7 @@ enum {
   MOST_HELD = 64,     // elements in one thread's registers
   IDEAL_HELD = 32,    // leaves room for enough warps to overlap one's loads with another's arithmetic
   LARGEST_CLUSTER = 8, // the portable limit
+  REGISTERS = 1 << 16, SPARE_REGISTERS = 16,
   LONGEST_STAGED = 256,
   MOST_STAGED_BYTES = 40 << 10,
 };
@@ -17,7 +18,9 @@ typedef struct {
   tx_offers *offers;
   int vector, loads;
   int64_t vectors; // in a row
-  double penalty;  // of this choice of vector
+  double penalty; // of this choice of vector
+  int element_bytes;
+  bool spare;
 } shape;
 
 static int largest_cluster(const tx_survey *survey) {
@@ -40,38 +43,63 @@ static double team_penalty(const shape *shape, const tx_schedule *schedule) {
   int64_t step = (int64_t)schedule->team * schedule->split * schedule->unroll;
   double idle = (double)(tx_divide_up(shape->vectors, step) * step) / (double)shape->vectors;
   double narrow = schedule->staged || schedule->team >= 8 ? 0 : tx_distance(schedule->team, TX_MIN((double)shape->vectors, 8));
-  return shape->penalty + 2 * log2(idle) + 1.5 * narrow + 0.3 * tx_distance(schedule->threads, 128) +
+  return shape->penalty + 2 * log2(idle) + 1.5 * narrow + 
          1.2 * tx_shortfall(survey, (double)survey->rows * schedule->team * schedule->split);
 }
 
+// Left alone, the CUDA compiler may take a few registers more than the row needs, and lose a whole block by it.
+static void offer_capped(const shape *shape, tx_schedule schedule, double penalty) {
+  int words = schedule.unroll * shape->vector * shape->loads * shape->element_bytes / 4;
+  int resident = REGISTERS / (schedule.threads * (words + SPARE_REGISTERS));
+  bool may_cap = words > IDEAL_HELD && resident > 1 && resident * schedule.threads <= 1024 && shape->survey->instructions < 50;
+  tx_make_offer(shape->survey, shape->offers, schedule, penalty + (may_cap ? 0.2 : 0));
+  schedule.resident = resident;
+  if (may_cap)
+    tx_make_offer(shape->survey, shape->offers, schedule, penalty);
+}
+
+// A cluster is worth its exchange only where one block cannot hold the row, or there are too few rows.
 static void offer_held(const shape *shape, tx_schedule schedule) {
   int64_t unroll = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split);
   int64_t held = unroll * shape->vector * shape->loads;
   if (held > (schedule.threads > 512 ? MOST_HELD / 2 : MOST_HELD) && (unroll > 1 || schedule.threads > 512))
     return;
   schedule.unroll = (int)unroll;
-  schedule.cluster = schedule.chained = schedule.split > 1;
-  double penalty = team_penalty(shape, &schedule) + 0.6 * tx_distance((double)held, IDEAL_HELD) + (schedule.threads > 512);
-  tx_make_offer(shape->survey, shape->offers, schedule, penalty + (schedule.cluster ? 0.8 + 0.1 * log2(schedule.split) : 0));
+  schedule.spare = shape->spare;
+  schedule.cluster = schedule.split > 1;
+  double ideal = schedule.cluster ? TX_MIN(4 * IDEAL_HELD / shape->element_bytes, MOST_HELD) : schedule.staged ? IDEAL_HELD / 2 : schedule.team > 256 ? IDEAL_HELD * 1.5 : IDEAL_HELD * 0.75;
+  double penalty = team_penalty(shape, &schedule) + 0.25 * tx_distance(schedule.threads, 128) + 0.6 * tx_distance((double)held, ideal);
+  if (!schedule.cluster) {
+    offer_capped(shape, schedule, penalty);
+    return;
+  }
+  penalty += 1.2 + 0.1 * log2(schedule.split);
+  // Chaining saves an exchange and costs instructions, of which narrow elements have fewer to spare.
+  bool has_chain = shape->survey->kernel->sweeps.chained < shape->survey->kernel->sweeps.plain;
+  for (int chained = 0; chained <= has_chain; chained++) {
+    schedule.chained = chained;
+    offer_capped(shape, schedule, penalty + (chained == (shape->element_bytes >= 4) ? 0 : 0.3));
+  }
 }
 
 static void offer_streamed(const shape *shape, tx_schedule schedule) {
   bool rereads = shape->survey->kernel->sweeps.chained > 1;
-  int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / shape->loads, 1);
+  int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / ((shape->loads + 1) / 2), 1);
   schedule.chained = true;
   schedule.cluster = rereads && schedule.split > 1;
+  schedule.spare = shape->spare;
   for (schedule.unroll = 1; schedule.unroll <= 4 * ideal && schedule.unroll * shape->vector <= MOST_HELD; schedule.unroll *= 2) {
     int64_t rounds = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split * schedule.unroll);
     if (rounds == 1 && (schedule.split == 1 || rereads))
       return;
-    double penalty = team_penalty(shape, &schedule) + 0.5 * tx_distance(schedule.unroll, ideal) + 0.3 * tx_distance(schedule.team, 256);
-    tx_make_offer(shape->survey, shape->offers, schedule, penalty + (rereads ? 4 : 0) + (schedule.split > 1 ? 0.5 : 0));
+    double penalty = team_penalty(shape, &schedule) + 0.3 * tx_distance(schedule.unroll, ideal) + 0.7 * tx_distance(schedule.team, 512) + 0.1 * tx_distance(schedule.threads, 256);
+    tx_make_offer(shape->survey, shape->offers, schedule, penalty + (rereads ? 3 : 0) + (schedule.split > 1 ? 0.5 : 0));
   }
 }
 
 static void offer_splits(const shape *shape, int threads) {
   const tx_survey *survey = shape->survey;
-  for (int waves = 1; waves <= 4; waves *= 2) {
+  for (int waves = 1; waves <= 2; waves *= 2) {
     int64_t split = (int64_t)(waves * tx_threads_to_fill(survey)) / threads / survey->rows;
     split = TX_MIN(split, shape->vectors / (4 * threads));
     if (split > 1)
@@ -100,7 +128,7 @@ static void offer_staged(const tx_survey *survey, tx_offers *offers) {
   TX_EACH (access, survey->accesses)
     if (tx_is_dense(survey->graph, survey->kernel, access->offset, access->wanted))
       row_bytes += survey->columns * tx_type_bytes(access->stage->type);
-  shape shape = {survey, offers, 1, tx_count_major_loads(survey), survey->columns, 0};
+  shape shape = {survey, offers, 1, tx_count_major_loads(survey), survey->columns, 0, 4, false};
   for (int threads = 64; threads <= 256; threads *= 2)
     for (int team = 1; threads / team >= 16; team *= 2)
       if (row_bytes > 0 && row_bytes * threads / team <= MOST_STAGED_BYTES)
@@ -122,6 +150,18 @@ static tx_expr find_row_start(const tx_survey *survey) {
   return start;
 }
 
+// Such as a norm's weights, beside rows that start anywhere.
+static bool has_shifted_load(const tx_survey *survey, int vector) {
+  tx_graph *graph = survey->graph;
+  const tx_kernel *kernel = survey->kernel;
+  TX_EACH (access, survey->accesses) {
+    tx_expr gap = tx_subtract(graph, access->offset, tx_add(graph, kernel->row_start, kernel->column));
+    if (access->load && access->uses_column && !tx_mentions(graph, gap, kernel->column) && tx_known_divisor(gap) % vector != 0)
+      return true;
+  }
+  return false;
+}
+
 static void offer(const tx_survey *survey, tx_offers *offers) {
   tx_kernel *kernel = survey->kernel;
   kernel->row_start = find_row_start(survey);
@@ -134,7 +174,8 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
     // Beyond a row's whole vectors, each of its few other elements costs as much as a vector.
     double penalty = 1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)survey->columns : 0);
     if (vector <= survey->columns)
-      offer_teams(&(shape){survey, offers, vector, loads, survey->columns / vector, penalty});
+      offer_teams(&(shape){survey, offers, vector, loads, survey->columns / vector, penalty, natural > 1 ? 16 / natural : 4,
+                           vector >= 4 && !short_rows && has_shifted_load(survey, vector)});
   }
 }
 

@@ -13,7 +13,7 @@ static void offer_team(const tx_survey *survey, tx_offers *offers, tx_schedule s
   int64_t vectors = tx_divide_up(survey->columns, schedule.vector), tile = (int64_t)schedule.team * schedule.unroll;
   int64_t tiles = tx_divide_up(vectors, tile);
   double elements = (double)schedule.unroll * schedule.vector * tx_count_major_loads(survey);
-  double penalty = 0.6 * tx_distance(elements, schedule.vector > 1 ? 16 : 8) + 0.4 * tx_distance(schedule.threads, 256) +
+  double penalty = 0.6 * tx_distance(elements, schedule.vector > 1 ? 16 : 8) + 0.4 * tx_distance(schedule.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
                    0.7 * tx_distance(schedule.team, TX_MIN((double)vectors / schedule.unroll, schedule.threads)) + 2 * log2((double)(tiles * tile) / (double)vectors);
   tx_make_offer(survey, offers, schedule, penalty + 1.5 * tx_shortfall(survey, (double)survey->rows * schedule.team));
   if (schedule.team < schedule.threads || tiles < 2 || tiles > INT32_MAX / survey->rows)

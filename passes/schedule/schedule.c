@@ -10,7 +10,7 @@ static const tx_skeleton_rules *const skeletons[] = {
 };
 
 double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
-  tx_survey survey = tx_survey_kernel(plan, kernel);
+  tx_survey survey = tx_survey_kernel(plan->graph, &plan->variant, kernel);
   double best = INFINITY;
   for (int k = 0; k < TX_COUNT(skeletons); k++) {
     double time = skeletons[k]->estimate(&survey);
@@ -26,7 +26,7 @@ double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
 
 static bool same_schedule(const tx_schedule *a, const tx_schedule *b) {
   return a->threads == b->threads && a->vector == b->vector && a->unroll == b->unroll && a->team == b->team &&
-         a->split == b->split && a->cluster == b->cluster && a->chained == b->chained && a->staged == b->staged;
+         a->split == b->split && a->resident == b->resident && a->cluster == b->cluster && a->chained == b->chained && a->staged == b->staged;
 }
 
 void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {
@@ -45,7 +45,7 @@ void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule sched
 
 void tx_tile(tx_plan *plan) {
   TX_EACH (kernel, plan->kernels) {
-    tx_survey survey = tx_survey_kernel(plan, *kernel);
+    tx_survey survey = tx_survey_kernel(plan->graph, &plan->variant, *kernel);
     tx_offers offers = {0};
     skeletons[(*kernel)->skeleton]->offer(&survey, &offers);
     if (offers.count == 0)

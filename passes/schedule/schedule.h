@@ -11,6 +11,7 @@ double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel);
 // A load or store. Strides are in elements, between the first two rows or columns.
 typedef struct {
   const tx_stage *stage;
+  tx_expr load; // NULL for a store
   tx_expr offset, wanted;
   bool is_store, uses_row, uses_column;
   int64_t row_stride, column_stride;
@@ -30,7 +31,7 @@ typedef struct {
   double instructions;        // for one element
 } tx_survey;
 
-tx_survey tx_survey_kernel(const tx_plan *plan, tx_kernel *kernel);
+tx_survey tx_survey_kernel(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel);
 
 // Whether an access matters to the kernel's speed, unlike that of a bias or a small table.
 bool tx_is_major(const tx_survey *survey, const tx_access *access);

@@ -61,10 +61,9 @@ static void count_bytes(tx_survey *survey) {
   }
 }
 
-tx_survey tx_survey_kernel(const tx_plan *plan, tx_kernel *kernel) {
-  tx_graph *graph = plan->graph;
+tx_survey tx_survey_kernel(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel) {
   tx_survey survey = {.graph = graph,
-                      .variant = &plan->variant,
+                      .variant = variant,
                       .kernel = kernel,
                       .rows = TX_MAX(tx_extent(kernel->row)->range.high, 1),
                       .columns = TX_MAX(tx_extent(kernel->column)->range.high, 1)};
@@ -81,7 +80,7 @@ tx_survey tx_survey_kernel(const tx_plan *plan, tx_kernel *kernel) {
     survey.instructions += bits & USES_COLUMN ? tx_node_cost(node) : 0;
     if (node->op == TX_OP_LOAD)
       add_access(&survey,
-                 (tx_access){.stage = node->stage, .offset = node->operands[0], .wanted = node->operands[1]},
+                 (tx_access){.stage = node->stage, .load = node, .offset = node->operands[0], .wanted = node->operands[1]},
                  tx_bits_at(&uses, node->operands[0]));
   }
   TX_EACH (store, kernel->stores)

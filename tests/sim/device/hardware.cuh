@@ -9,6 +9,21 @@ template <class T> inline T *in_block(T *place, int rank, TX_SIM_LINE) {
   return (T *)tx_sim.in_block((const void *)place, rank, line);
 }
 
+struct Mailbox {
+  unsigned long long missing;
+};
+inline void open_mailbox(Mailbox *box) { box->missing = 1ull << 40; }
+inline void expect_mail(Mailbox *box, unsigned bytes) { box->missing -= (1ull << 40) - bytes; }
+inline void send_word(unsigned *place, unsigned word, Mailbox *box, int rank, TX_SIM_LINE) {
+  tx_sim.yield();
+  *in_block(place, rank, line) = word;
+  in_block(box, rank, line)->missing -= sizeof word;
+}
+inline void await_mail(volatile Mailbox *box, TX_SIM_LINE) {
+  while (box->missing)
+    tx_sim.sleep(line);
+}
+
 inline unsigned short f16_bits(float value) {
   const unsigned sign = __float_as_uint(value) >> 16 & 0x8000, bits = __float_as_uint(fabsf(value));
   if (value != value)
@@ -50,5 +65,7 @@ inline float fast_exp2(float value) {
   const float result = tx_sim_truncated(exp2(value), 23);
   return result < 0x1p-126f ? 0 : result;
 }
+
+inline float fast_reciprocal(float value) { return tx_sim_truncated(1 / double(value), 24); }
 
 inline float fast_divide(float a, float b) { return a * tx_sim_truncated(1 / double(b), 25); }
