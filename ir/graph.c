@@ -13,6 +13,7 @@ tx_graph *tx_graph_layer(tx_context *context, const tx_graph *graph) {
   layer->context = context;
   layer->nodes = (tx_map){0};
   layer->under = graph;
+  layer->walker = NULL;
   return layer;
 }
 

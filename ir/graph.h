@@ -99,6 +99,7 @@ struct tx_graph {
   tx_map nodes;
   const tx_graph *under; // see tx_graph_layer
   int node_count, fresh_count;
+  struct tx_walker *walker; // working memory of ir/walk.c
 };
 
 tx_graph *tx_graph_new(tx_context *context);

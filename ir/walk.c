@@ -6,23 +6,35 @@ typedef struct {
   int next_operand;
 } visit;
 
+// Walks are many and a context frees nothing, so all those of a graph use the same memory.
+struct tx_walker {
+  uintptr_t walks;
+  tx_map last_walk; // by node
+  TX_VECTOR(visit) stack;
+  tx_exprs order;
+};
+
 tx_exprs tx_nodes(tx_graph *graph, const tx_expr *roots, int count) {
-  tx_exprs order = {0};
-  tx_map seen = {0};
-  TX_VECTOR(visit) stack = {0};
-  for (int k = 0; k < count || stack.count > 0;) {
-    visit *top = stack.count ? &stack.items[stack.count - 1] : NULL;
+  if (!graph->walker)
+    graph->walker = TX_NEW(graph->context, struct tx_walker);
+  struct tx_walker *walker = graph->walker;
+  const void *walk = (void *)++walker->walks;
+  walker->stack.count = walker->order.count = 0;
+  for (int k = 0; k < count || walker->stack.count > 0;) {
+    visit *top = walker->stack.count ? &walker->stack.items[walker->stack.count - 1] : NULL;
     if (top && top->next_operand == top->node->count) {
-      TX_PUSH(graph->context, order, top->node);
-      stack.count--;
+      TX_PUSH(graph->context, walker->order, top->node);
+      walker->stack.count--;
       continue;
     }
     tx_expr node = top ? top->node->operands[top->next_operand++] : roots[k++];
-    if (node && !tx_map_get(&seen, node)) {
-      tx_map_put(graph->context, &seen, node, node);
-      TX_PUSH(graph->context, stack, (visit){node, 0});
+    if (node && tx_map_get(&walker->last_walk, node) != walk) {
+      tx_map_put(graph->context, &walker->last_walk, node, walk);
+      TX_PUSH(graph->context, walker->stack, (visit){node, 0});
     }
   }
+  tx_exprs order = walker->order;
+  TX_UNSHARE(graph->context, order);
   return order;
 }
 

@@ -1,5 +1,6 @@
-// Merges stages into kernels, greedily: first producers with their consumers, then siblings that read the same
-// tensor. A merge is made if the kernels stay acyclic, its stages line up, and the model says that it saves time.
+// Merges stages into kernels, greedily: first producers with their consumers, then siblings that read the
+// same tensor. A merge is made if the kernels stay acyclic, its stages line up, and the model says that it
+// saves time.
 #include "passes/kernel.h"
 #include "passes/passes.h"
 #include "passes/schedule/schedule.h"
@@ -9,7 +10,8 @@
 enum { MOST_STAGES = 48, MOST_SIBLINGS = 8 };
 
 typedef struct {
-  tx_kernel *kernel;
+  tx_stages stages;
+  const char *name;
   double time;
   const char *refusal; // of the last merge with a producer
   int visit;
@@ -21,58 +23,86 @@ typedef struct {
   const tx_usage *usage;
   tx_stages *inputs; // by stage id
   group **groups;    // likewise; NULL where nothing is computed
+  tx_context *scratch;
+  TX_VECTOR(group *) pending; // of the search at hand
   int visits;
 } fuser;
 
-static group *make_group(const fuser *fuser, tx_stages stages, const char **refusal) {
-  tx_kernel *kernel = tx_build_kernel(fuser->graph, stages, fuser->usage, refusal);
+typedef struct {
+  const fuser *fuser;
+  group *group;
+  const char *refusal;
+} trial;
+
+static void run_trial(void *argument) {
+  trial *trial = argument;
+  tx_plan plan = *trial->fuser->plan;
+  plan.graph = tx_graph_layer(trial->fuser->scratch, plan.graph);
+  tx_kernel *kernel = tx_build_kernel(plan.graph, trial->group->stages, trial->fuser->usage, &trial->refusal);
   if (!kernel)
-    return NULL;
-  group *made = TX_NEW(fuser->graph->context, group);
-  *made = (group){.kernel = kernel, .time = tx_choose_skeleton(fuser->plan, kernel)};
-  return made;
+    return;
+  trial->group->name = kernel->name;
+  trial->group->time = tx_choose_skeleton(&plan, kernel);
 }
 
-// Whether `to` needs `from` by way of a third group.
+// Sets the name and time that the group has as a kernel, or returns why it cannot be one. Most trials come to
+// nothing, so their memory is given back at once.
+static const char *appraise(const fuser *fuser, group *group) {
+  trial trial = {fuser, group, NULL};
+  if (tx_protect(fuser->scratch, run_trial, &trial) != TX_OK)
+    tx_fail(fuser->graph->context, fuser->scratch->status, "%s", fuser->scratch->message);
+  tx_context_release(fuser->scratch);
+  return trial.refusal;
+}
+
+static void release_scratch(void *scratch) { tx_context_release(scratch); }
+
+// Whether `to` needs `from` by way of a third group. Breadth first, since a detour is mostly short.
 static bool has_detour(fuser *fuser, group *from, const group *to) {
-  TX_VECTOR(group *) pending = {0};
-  TX_PUSH(fuser->graph->context, pending, from);
+  fuser->pending.count = 0;
+  TX_PUSH(fuser->graph->context, fuser->pending, from);
   from->visit = ++fuser->visits;
-  while (pending.count > 0) {
-    const group *current = pending.items[--pending.count];
-    TX_EACH (stage, current->kernel->stages)
+  for (int at = 0; at < fuser->pending.count; at++) {
+    const group *current = fuser->pending.items[at];
+    TX_EACH (stage, current->stages)
       TX_EACH (use, fuser->usage[(*stage)->id].uses) {
         group *next = fuser->groups[use->reader->id];
         if (next == to && current != from)
           return true;
         if (next && next != to && next->visit != fuser->visits) {
           next->visit = fuser->visits;
-          TX_PUSH(fuser->graph->context, pending, next);
+          TX_PUSH(fuser->graph->context, fuser->pending, next);
         }
       }
   }
   return false;
 }
 
-static int by_id(const void *a, const void *b) { return (*(tx_stage *const *)a)->id - (*(tx_stage *const *)b)->id; }
+static int by_id(const void *a, const void *b) {
+  return (*(tx_stage *const *)a)->id - (*(tx_stage *const *)b)->id;
+}
 
-// Returns why not, or NULL once it is done.
-static const char *merge(fuser *fuser, group *a, group *b) {
-  tx_stages stages = a->kernel->stages;
-  if (stages.count + b->kernel->stages.count > MOST_STAGES)
+// Returns why not, or NULL once it is done. The cheapest tests come first.
+static const char *merge(fuser *fuser, group *later, group *earlier) {
+  static const char between[] = "another kernel has to run between them";
+  tx_stages stages = later->stages;
+  if (stages.count + earlier->stages.count > MOST_STAGES)
     return "the kernel would be too large";
+  if (has_detour(fuser, earlier, later))
+    return between;
   TX_UNSHARE(fuser->graph->context, stages);
-  TX_EACH (stage, b->kernel->stages)
+  TX_EACH (stage, earlier->stages)
     TX_PUSH(fuser->graph->context, stages, *stage);
   qsort(stages.items, (size_t)stages.count, sizeof *stages.items, by_id);
-  const char *refusal = NULL;
-  group *merged = make_group(fuser, stages, &refusal);
-  if (!merged)
+  group *merged = TX_NEW(fuser->graph->context, group);
+  merged->stages = stages;
+  const char *refusal = appraise(fuser, merged);
+  if (refusal)
     return refusal;
-  if (merged->time >= a->time + b->time)
+  if (merged->time >= later->time + earlier->time)
     return "together they would be slower";
-  if (has_detour(fuser, a, b) || has_detour(fuser, b, a))
-    return "another kernel has to run between them";
+  if (has_detour(fuser, later, earlier))
+    return between;
   TX_EACH (stage, stages)
     fuser->groups[(*stage)->id] = merged;
   return NULL;
@@ -89,7 +119,7 @@ static void merge_with_producers(fuser *fuser, const tx_stage *stage) {
     const char *refusal = merge(fuser, own, producer);
     refused = refusal ? producer : NULL;
     if (refusal)
-      own->refusal = tx_format(fuser->graph->context, "not fused with %s: %s", producer->kernel->name, refusal);
+      own->refusal = tx_format(fuser->graph->context, "not fused with %s: %s", producer->name, refusal);
     else
       k = inputs.count;
   }
@@ -99,13 +129,25 @@ static void merge_readers(fuser *fuser, const tx_usage *usage) {
   for (int k = 1; k < usage->uses.count; k++) {
     const group *refused = NULL;
     for (int other = k - 1; other >= TX_MAX(k - MOST_SIBLINGS, 0); other--) {
-      group *own = fuser->groups[usage->uses.items[k].reader->id], *sibling = fuser->groups[usage->uses.items[other].reader->id];
+      group *own = fuser->groups[usage->uses.items[k].reader->id],
+            *sibling = fuser->groups[usage->uses.items[other].reader->id];
       if (own && own == sibling)
         break;
       if (own && sibling && sibling != refused && merge(fuser, own, sibling))
         refused = sibling;
     }
   }
+}
+
+static void add_kernel(const fuser *fuser, const group *group) {
+  const char *refusal = NULL;
+  tx_kernel *kernel = tx_build_kernel(fuser->graph, group->stages, fuser->usage, &refusal);
+  if (!kernel)
+    TX_BUG(fuser->graph->context, "the stages of %s no longer make a kernel: %s", group->name, refusal);
+  tx_choose_skeleton(fuser->plan, kernel);
+  if (group->refusal)
+    kernel->reason = tx_format(fuser->graph->context, "%s; %s", kernel->reason, group->refusal);
+  TX_PUSH(fuser->graph->context, fuser->plan->kernels, kernel);
 }
 
 // Appends each kernel after all that it reads, and otherwise in the order of the program.
@@ -119,7 +161,7 @@ static void order_kernels(fuser *fuser) {
     while (pending.count > 0) {
       int before = pending.count;
       group *top = pending.items[before - 1];
-      TX_EACH (stage, top->kernel->stages)
+      TX_EACH (stage, top->stages)
         TX_EACH (input, fuser->inputs[(*stage)->id]) {
           group *producer = fuser->groups[(*input)->id];
           if (producer && producer != top && producer->visit != done)
@@ -131,17 +173,20 @@ static void order_kernels(fuser *fuser) {
       if (top->visit == done)
         continue;
       top->visit = done;
-      if (top->refusal)
-        top->kernel->reason = tx_format(context, "%s; %s", top->kernel->reason, top->refusal);
-      TX_PUSH(context, fuser->plan->kernels, top->kernel);
+      add_kernel(fuser, top);
     }
   }
 }
 
 void tx_fuse(tx_plan *plan) {
   tx_graph *graph = plan->graph;
-  fuser fuser = {plan, graph, tx_find_uses(graph), TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
-                 TX_NEW_ARRAY(graph->context, group *, graph->stages.count), 0};
+  fuser fuser = {.plan = plan,
+                 .graph = graph,
+                 .usage = tx_find_uses(graph),
+                 .inputs = TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
+                 .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count),
+                 .scratch = TX_NEW(graph->context, tx_context)};
+  tx_defer(graph->context, release_scratch, fuser.scratch);
   // Later stages have no group yet, so the search for a detour stops at this one.
   TX_EACH (stage, graph->stages) {
     tx_stages *inputs = &fuser.inputs[(*stage)->id];
@@ -150,9 +195,10 @@ void tx_fuse(tx_plan *plan) {
       qsort(inputs->items, (size_t)inputs->count, sizeof *inputs->items, by_id);
     if (!(*stage)->body || tx_stage_elements(*stage) == 0)
       continue;
-    const char *refusal = NULL;
-    tx_stages alone = {tx_duplicate(graph->context, stage, 1, sizeof *stage), 1, 1};
-    if (!(fuser.groups[(*stage)->id] = make_group(&fuser, alone, &refusal)))
+    group *alone = fuser.groups[(*stage)->id] = TX_NEW(graph->context, group);
+    TX_PUSH(graph->context, alone->stages, *stage);
+    const char *refusal = appraise(&fuser, alone);
+    if (refusal)
       TX_BUG(graph->context, "no kernel takes a single stage: %s", refusal);
     merge_with_producers(&fuser, *stage);
   }
