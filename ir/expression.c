@@ -217,7 +217,11 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
   case TX_OP_LOAD:
     return tx_load(graph, node->stage, operands[0], operands[1], tx_load_width(node), operands[3]);
   case TX_OP_ELEMENT: return tx_element(graph, operands[0], operands[1]);
-  default: return tx_apply(graph, node->op, operands);
+  default:
+    // Folding works in f64, so one element of a stage would differ from the same element computed in a
+    // kernel.
+    return operands[0]->type == TX_F32 ? make_table_op(graph, node->op, operands)
+                                       : tx_apply(graph, node->op, operands);
   }
 }
 

@@ -87,7 +87,7 @@ tx_expr tx_element(tx_graph *graph, tx_expr load, tx_expr position);
 
 static inline int tx_load_width(tx_expr load) { return (int)load->operands[2]->value.integer; }
 
-// The same kind of node over other operands.
+// The same kind of node over other operands. Arithmetic in f32 is not folded.
 tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands);
 
 static inline tx_expr tx_add(tx_graph *graph, tx_expr a, tx_expr b) {

@@ -1,11 +1,12 @@
-// exp and division may be approximated where all that they feed is next rounded to 16 bits or fewer. The demand
-// for an exact value flows backwards, from wide results and from whatever has a step in it, such as a comparison
-// or `floor`, where the last bit can decide.
+// exp and division may be approximated where all that they feed is next rounded to 16 bits or fewer. The
+// demand for an exact value flows backwards, from wide results and from whatever has a step in it, such as a
+// comparison or `floor`, where the last bit can decide.
 #include "passes/passes.h"
 
 typedef struct {
   tx_graph *graph;
-  tx_map exact; // nodes of the stage at hand
+  bool *exact_stages; // by id
+  tx_map exact;       // nodes, of all stages at once: what is written twice must come out the same twice
 } approximator;
 
 static bool has_step(tx_expr node) {
@@ -31,36 +32,40 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   if (node->op != TX_OP_DIVIDE)
     return node;
   tx_expr divisor = node->operands[1];
-  if (tx_is_constant(divisor) && isnormal((float)divisor->value.real) && isnormal((float)(1 / divisor->value.real)))
+  if (tx_is_constant(divisor) && isnormal((float)divisor->value.real) &&
+      isnormal((float)(1 / divisor->value.real)))
     return tx_multiply(graph, node->operands[0], tx_real(graph, TX_F32, 1 / divisor->value.real));
   return tx_apply(graph, TX_OP_FAST_DIVIDE, node->operands);
 }
 
-static void approximate_stage(tx_graph *graph, tx_stage *stage, bool *exact_stages) {
-  approximator approximator = {.graph = graph};
+static void spread_demand(approximator *approximator, tx_stage *stage) {
+  tx_graph *graph = approximator->graph;
+  bool *exact_stages = approximator->exact_stages;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   if (exact_stages[stage->id] || tx_compute_type(stage->type) != TX_F32)
-    tx_map_put(graph->context, &approximator.exact, stage->body, stage);
+    tx_map_put(graph->context, &approximator->exact, stage->body, stage);
   if (stage->base)
     exact_stages[stage->base->id] |= exact_stages[stage->id];
   for (int at = nodes.count - 1; at >= 0; at--) {
     tx_expr node = nodes.items[at];
     bool rounds = node->op == TX_OP_CONVERT && tx_is_narrow_float(node->target);
-    if (rounds || !(has_step(node) || tx_map_get(&approximator.exact, node)))
+    if (rounds || !(has_step(node) || tx_map_get(&approximator->exact, node)))
       continue;
     if (node->op == TX_OP_READ)
       exact_stages[node->stage->id] = true;
     for (int k = 0; k < node->count; k++)
-      tx_map_put(graph->context, &approximator.exact, node->operands[k], stage);
+      tx_map_put(graph->context, &approximator->exact, node->operands[k], stage);
   }
-  tx_stage_rewrite(graph, stage, approximate_node, &approximator);
 }
 
 void tx_approximate(tx_graph *graph) {
-  bool *exact_stages = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  approximator approximator = {.graph = graph,
+                               .exact_stages = TX_NEW_ARRAY(graph->context, bool, graph->stages.count)};
   TX_EACH (result, graph->results)
-    exact_stages[result->stage->id] = !tx_is_narrow_float(result->stage->type);
+    approximator.exact_stages[result->stage->id] = !tx_is_narrow_float(result->stage->type);
   for (int k = graph->stages.count - 1; k >= 0; k--)
     if (graph->stages.items[k]->body)
-      approximate_stage(graph, graph->stages.items[k], exact_stages);
+      spread_demand(&approximator, graph->stages.items[k]);
+  TX_EACH (stage, graph->stages)
+    tx_stage_rewrite(graph, *stage, approximate_node, &approximator);
 }

@@ -35,9 +35,18 @@ tx_expr tx_expand_read(tx_graph *graph, tx_expr read);
 
 // For each node under a stage's body and target, the set of its domain's indices that it uses, as bits.
 tx_map tx_indices_used(tx_graph *graph, const tx_stage *stage);
-static inline unsigned tx_bits_at(const tx_map *map, const void *key) { return (unsigned)(uintptr_t)tx_map_get(map, key); }
+static inline unsigned tx_bits_at(const tx_map *map, const void *key) {
+  return (unsigned)(uintptr_t)tx_map_get(map, key);
+}
 static inline void tx_set_bits(tx_context *context, tx_map *map, const void *key, unsigned bits) {
   tx_map_put(context, map, key, (void *)(uintptr_t)bits);
+}
+
+// Whether a node is the larger or smaller of two computed floats, as in a short reduction that is written
+// out.
+static inline bool tx_is_extreme(tx_expr node) {
+  return (node->op == TX_OP_MAX || node->op == TX_OP_MIN) && tx_is_float(node->type) &&
+         !tx_is_constant(node->operands[0]) && !tx_is_constant(node->operands[1]);
 }
 
 // Whether an update writes no element twice.

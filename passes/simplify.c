@@ -1,5 +1,5 @@
-// Rewrites that keep every value: local algebra, short reductions written out, updates that are less than they
-// seem, and equal stages shared. Never `x * 0` or `x - x`, which infinities and NaN would notice.
+// Rewrites that keep every value: local algebra, short reductions written out, updates that are less than
+// they seem, and equal stages shared. Never `x * 0` or `x - x`, which infinities and NaN would notice.
 #include "passes/edit.h"
 #include "passes/passes.h"
 #include <string.h>
@@ -27,6 +27,8 @@ static tx_expr simplify_power(tx_graph *graph, tx_expr node) {
   tx_expr base = node->operands[0], exponent = node->operands[1];
   if (!tx_is_constant(exponent))
     return is_real(base, 2) ? tx_unary(graph, TX_OP_EXP2, exponent) : node;
+  if (tx_is_constant(base)) // it was not when it was written, and other readers compute it so
+    return node;
   if (is_real(exponent, 0.5)) // as NumPy does
     return tx_unary(graph, TX_OP_SQRT, base);
   if (is_real(exponent, -1))
@@ -40,8 +42,10 @@ static tx_expr simplify_power(tx_graph *graph, tx_expr node) {
 static tx_expr simplify_division(tx_graph *graph, tx_expr node) {
   tx_expr divisor = node->operands[1];
   int exponent = 0;
-  bool exact = tx_is_constant(divisor) && fabs(frexp(divisor->value.real, &exponent)) == 0.5 && exponent > -100 && exponent < 100;
-  return exact ? tx_multiply(graph, node->operands[0], tx_real(graph, node->type, 1 / divisor->value.real)) : node;
+  bool exact = tx_is_constant(divisor) && fabs(frexp(divisor->value.real, &exponent)) == 0.5 &&
+               exponent > -100 && exponent < 100;
+  return exact ? tx_multiply(graph, node->operands[0], tx_real(graph, node->type, 1 / divisor->value.real))
+               : node;
 }
 
 static tx_expr simplify_read(simplifier *simplifier, tx_expr read) {
@@ -52,7 +56,9 @@ static tx_expr simplify_read(simplifier *simplifier, tx_expr read) {
   tx_expr inside = tx_stage_has(graph, stage, read->operands);
   if (tx_equals(inside, 0))
     return tx_zero(graph, read->type);
-  tx_expr offset = stage->table && tx_equals(inside, 1) ? tx_flatten(graph, read->operands, stage->shape, stage->rank) : read;
+  tx_expr offset = stage->table && tx_equals(inside, 1)
+                       ? tx_flatten(graph, read->operands, stage->shape, stage->rank)
+                       : read;
   return tx_is_constant(offset) ? tx_constant(graph, read->type, stage->table[offset->value.integer]) : read;
 }
 
@@ -71,8 +77,10 @@ static tx_expr simplify_node(void *state, tx_expr original, tx_expr node) {
   switch (node->op) {
   case TX_OP_POWER: return simplify_power(simplifier->graph, node);
   case TX_OP_DIVIDE: return simplify_division(simplifier->graph, node);
-  case TX_OP_MULTIPLY: return is_real(operands[0], 1) ? operands[1] : is_real(operands[1], 1) ? operands[0] : node;
-  case TX_OP_CONVERT: return node->target == operands[0]->type && !tx_is_constant(operands[0]) ? operands[0] : node;
+  case TX_OP_MULTIPLY:
+    return is_real(operands[0], 1) ? operands[1] : is_real(operands[1], 1) ? operands[0] : node;
+  case TX_OP_CONVERT:
+    return node->target == operands[0]->type && !tx_is_constant(operands[0]) ? operands[0] : node;
   case TX_OP_READ: return simplify_read(simplifier, node);
   case TX_OP_SELECT: return simplify_select(simplifier->graph, node);
   default: return node;
@@ -86,7 +94,8 @@ static void unroll_reduction(tx_graph *graph, tx_stage *stage) {
     extents[k] = tx_extent(stage->domain[stage->rank + k]);
   tx_expr terms = tx_product(graph, extents, count);
   if (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN || !tx_is_constant(terms) ||
-      terms->value.integer > LONGEST_UNROLLED || terms->value.integer * tx_stage_nodes(graph, stage).count > MOST_UNROLLED_NODES)
+      terms->value.integer > LONGEST_UNROLLED ||
+      terms->value.integer * tx_stage_nodes(graph, stage).count > MOST_UNROLLED_NODES)
     return;
   tx_expr total = tx_constant(graph, stage->type, tx_combine_identity(stage->combine, stage->body->type));
   for (int64_t at = 0; at < terms->value.integer; at++) {
@@ -112,8 +121,9 @@ static void simplify_update(tx_graph *graph, tx_stage *stage) {
 
 static bool same_stage(const void *first, const void *second) {
   const tx_stage *a = first, *b = second;
-  return a->kind == b->kind && a->type == b->type && a->body == b->body && a->combine == b->combine && a->rank == b->rank &&
-         a->depth == b->depth && a->axis == b->axis && memcmp(a->domain, b->domain, (size_t)a->depth * sizeof(tx_expr)) == 0;
+  return a->kind == b->kind && a->type == b->type && a->body == b->body && a->combine == b->combine &&
+         a->rank == b->rank && a->depth == b->depth && a->axis == b->axis &&
+         memcmp(a->domain, b->domain, (size_t)a->depth * sizeof(tx_expr)) == 0;
 }
 
 static void share(simplifier *simplifier, tx_stage *stage) {

@@ -1,16 +1,45 @@
-// Settles what each stage is stored as, should it reach memory: from here on that is its type. And gives every
-// result a computed stage of its own.
+// Settles what each stage is stored as, should it reach memory: from here on that is its type. And gives
+// every result a computed stage of its own.
 #include "passes/edit.h"
 #include "passes/passes.h"
 
 // Below this many elements, keeping a narrow float in f32 costs no time to speak of.
 enum { SMALLEST_ROUNDED = 1 << 20 };
 
-// A maximum is never rounded, since it must go on equalling one of its elements.
-static bool is_worth_rounding(const tx_stage *stage) {
+// What is known of a value, as bits.
+enum { FITS = 1, IS_EXTREME = 2 };
+
+// FITS: storing it as `type` loses nothing. IS_EXTREME: it may be the maximum or minimum of values that do
+// not fit.
+static unsigned facts_of(tx_expr node, tx_dtype type, const tx_map *facts) {
+  if (node->op == TX_OP_READ)
+    return node->stage->type == type ? FITS : tx_bits_at(facts, node->stage);
+  if (node->op == TX_OP_CONVERT || tx_is_constant(node))
+    return tx_is_constant(node) || node->target == type ? FITS : 0;
+  if (node->op == TX_OP_CHECK)
+    return tx_bits_at(facts, node->operands[0]);
+  if (node->op != TX_OP_SELECT && node->op != TX_OP_MAX && node->op != TX_OP_MIN)
+    return 0;
+  unsigned a = tx_bits_at(facts, node->operands[node->count - 2]),
+           b = tx_bits_at(facts, node->operands[node->count - 1]);
+  return a & b & FITS ? FITS : tx_is_extreme(node) ? IS_EXTREME : (a | b) & IS_EXTREME;
+}
+
+// A maximum must go on equalling one of its elements, also where it is written out or passed on by a map.
+static bool holds_extreme(tx_graph *graph, const tx_stage *stage, tx_map *facts) {
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    tx_set_bits(graph->context, facts, *node, facts_of(*node, stage->type, facts));
+  bool holds = stage->kind == TX_STAGE_MAP ? tx_bits_at(facts, stage->body) & IS_EXTREME
+                                           : stage->combine != TX_COMBINE_SUM;
+  tx_set_bits(graph->context, facts, stage, holds ? IS_EXTREME : 0);
+  return holds;
+}
+
+static bool is_worth_rounding(tx_graph *graph, const tx_stage *stage, tx_map *facts) {
   if (stage->kind == TX_STAGE_PARAMETER || stage->kind == TX_STAGE_UPDATE)
     return true;
-  return stage->kind != TX_STAGE_TABLE && (stage->kind == TX_STAGE_MAP || stage->combine == TX_COMBINE_SUM) &&
+  return stage->kind != TX_STAGE_TABLE && !holds_extreme(graph, stage, facts) &&
          tx_stage_elements(stage) >= SMALLEST_ROUNDED;
 }
 
@@ -34,7 +63,8 @@ static void add_in_wider_type(tx_graph *graph, tx_stage *update) {
   tx_dtype wide = tx_is_float(update->type) ? TX_F32 : TX_I32;
   tx_expr body = update->body->type == wide ? update->body : tx_convert(graph, update->body, wide);
   tx_stage *base = tx_copy_stage(graph, update->base, wide);
-  tx_stage *sum = tx_stage_update(graph, base, TX_COMBINE_SUM, update->domain, update->depth, update->target, body);
+  tx_stage *sum =
+      tx_stage_update(graph, base, TX_COMBINE_SUM, update->domain, update->depth, update->target, body);
   tx_become_map(graph, update, tx_copy_stage(graph, tx_placed_like(sum, update), update->type)->body);
 }
 
@@ -43,7 +73,8 @@ static void separate_results(tx_graph *graph) {
   tx_map taken = {0};
   for (int states = 1; states >= 0; states--)
     TX_EACH (result, graph->results) {
-      if ((result->state >= 0) != states || (states && result->stage == graph->parameters.items[result->state].stage))
+      if ((result->state >= 0) != states ||
+          (states && result->stage == graph->parameters.items[result->state].stage))
         continue;
       if (!result->stage->body || tx_map_get(&taken, result->stage))
         result->stage = tx_copy_stage(graph, result->stage, result->stage->type);
@@ -55,12 +86,14 @@ static void separate_results(tx_graph *graph) {
 void tx_choose_storage(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   tx_stages stages = tx_take_stages(graph);
+  tx_map facts = {0}; // of nodes and of stages
   for (int k = 0; k < stages.count; k++) {
     tx_stage *stage = stages.items[k];
     if (stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_type_bytes(stage->type) < 4)
       add_in_wider_type(graph, stage);
     tx_put_stage(graph, stage);
-    if (tx_is_narrow_float(stage->type) && usage[k].uses.count > 0 && !is_base(&usage[k]) && !is_worth_rounding(stage))
+    if (tx_is_narrow_float(stage->type) && usage[k].uses.count > 0 && !is_base(&usage[k]) &&
+        !is_worth_rounding(graph, stage, &facts))
       widen(graph, stage);
   }
   separate_results(graph);
