@@ -45,9 +45,10 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
     return place_load(placer, original, node);
   if (original->op != TX_OP_CHECK || node->op != TX_OP_CHECK)
     return node;
+  // Even a check that uses no index is only for elements that exist: it may read a reduction over none.
   const tx_expr *operands = node->operands;
   return tx_rebuild(graph, node,
-                    (tx_expr[]){operands[0], tx_and(graph, validity_of(placer, original), operands[1]),
+                    (tx_expr[]){operands[0], tx_and(graph, placer->piece->valid, operands[1]),
                                 operands[2], operands[3]});
 }
 
