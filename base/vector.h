@@ -16,7 +16,7 @@
    (vector).items[(vector).count] = (__VA_ARGS__), (void)(vector).count++)
 
 // Gives a copied vector items of its own.
-#define TX_UNSHARE(context, vector) \
+#define TX_UNSHARE(context, vector)                                                                        \
   ((vector).items = tx_duplicate(context, (vector).items, (size_t)(vector).count, sizeof *(vector).items), \
    (void)((vector).capacity = (vector).count))
 

@@ -1,5 +1,5 @@
-// column: the kernel's rows lie side by side in memory. A thread's lanes are neighbouring rows, a block is a few
-// threads wide, and each row's team is stacked beneath them.
+// column: the kernel's rows lie side by side in memory. A thread's lanes are neighbouring rows, a block is a
+// few threads wide, and each row's team is stacked beneath them.
 #include "codegen/partial.h"
 #include "codegen/skeletons.h"
 
@@ -7,16 +7,21 @@ void tx_emit_column(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   int across = schedule->threads / schedule->team;
-  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->row), schedule->vector), columns = tx_extent(emitter->kernel->column);
+  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->row), schedule->vector),
+          columns = tx_extent(emitter->kernel->column);
   // Blocks that start together are side by side.
   tx_expr grid[] = {tx_integer(graph, schedule->split), tx_quotient_up(graph, vectors, across)}, place[2];
   tx_set_blocks(emitter, tx_product(graph, grid, 2));
   tx_unflatten(graph, emitter->block, grid, 2, place);
-  tx_expr part = tx_define_index(emitter, "part", place[0]), tile = tx_define_index(emitter, "tile", place[1]);
-  tx_expr vector = tx_define_index(emitter, "vector", tx_add(graph, tx_times(graph, tile, across), tx_remainder(graph, emitter->thread, across)));
+  tx_expr part = tx_define_index(emitter, "part", place[0]),
+          tile = tx_define_index(emitter, "tile", place[1]);
+  tx_expr vector = tx_define_index(
+      emitter, "vector",
+      tx_add(graph, tx_times(graph, tile, across), tx_remainder(graph, emitter->thread, across)));
   tx_expr member = tx_quotient(graph, emitter->thread, across);
 
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
+                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
                     .row_valid = tx_below(graph, vector, vectors)};
   piece.row = tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane);
   int64_t per_block = (int64_t)schedule->team * schedule->unroll;
@@ -24,7 +29,8 @@ void tx_emit_column(tx_emitter *emitter) {
     TX_LINE(emitter, "%s", "");
     tx_partial partial = tx_declare_partial(emitter, sweep);
     tx_declare_total(emitter, &partial, schedule->vector);
-    tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member), columns, per_block * schedule->split);
+    tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
+                                  columns, per_block * schedule->split);
     piece.column = tx_add(graph, first, tx_times(graph, piece.step, schedule->team));
     piece.valid = tx_and(graph, piece.row_valid, tx_below(graph, piece.column, columns));
     tx_sweep_pieces(emitter, &partial, &piece, 1);

@@ -192,7 +192,8 @@ tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype 
   tx_stage *stage = TX_NEW(emitter->context, tx_stage);
   *stage = (tx_stage){.kind = TX_STAGE_MAP, .type = type, .name = tensor->name, .rank = 1, .shape = shape};
   const char *name = tx_users_name(emitter, tensor->name, "shared"), *element = tx_memory_type(type);
-  TX_LINE(emitter, "%s *const %s = %s;", element, name, tx_shared_array(emitter, element, (size_t)tx_type_bytes(type), count));
+  TX_LINE(emitter, "%s *const %s = %s;", element, name,
+          tx_shared_array(emitter, element, (size_t)tx_type_bytes(type), count));
   tx_map_put(emitter->context, &emitter->pointers, stage, name);
   return stage;
 }

@@ -114,7 +114,8 @@ void tx_declare_invariant(tx_emitter *emitter, tx_exprs roots) {
     for (int k = 0;
          tx_map_get(&uses, *node) && tx_loops_at(&loops, *node) & closed && k < operand_count(emitter, *node);
          k++)
-      if ((tx_is_float((*node)->operands[k]->type) || (*node)->op == TX_OP_ELEMENT) && !(tx_loops_at(&loops, (*node)->operands[k]) & closed))
+      if ((tx_is_float((*node)->operands[k]->type) || (*node)->op == TX_OP_ELEMENT) &&
+          !(tx_loops_at(&loops, (*node)->operands[k]) & closed))
         TX_PUSH(emitter->context, invariant, (*node)->operands[k]);
   tx_declare_shared(emitter, invariant);
   TX_EACH (node, invariant)

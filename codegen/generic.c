@@ -16,13 +16,16 @@ void tx_emit_generic(tx_emitter *emitter) {
   const tx_schedule *schedule = emitter->schedule;
   tx_expr columns = tx_extent(kernel->column), zero = tx_integer(graph, 0), yes = tx_boolean(graph, true);
   tx_set_blocks(emitter, tx_quotient_up(graph, tx_extent(kernel->row), schedule->threads));
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = zero, .row_valid = yes};
-  piece.row = tx_define_index(emitter, "row", tx_add(graph, tx_times(graph, emitter->block, schedule->threads), emitter->thread));
+  tx_piece piece = {
+      .step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = zero, .row_valid = yes};
+  piece.row = tx_define_index(
+      emitter, "row", tx_add(graph, tx_times(graph, emitter->block, schedule->threads), emitter->thread));
   tx_open_if(emitter, tx_below(graph, piece.row, tx_extent(kernel->row)));
   for (int sweep = 0; sweep < tx_sweep_under(kernel->sweeps, schedule); sweep++) {
     tx_partial partial = tx_declare_partial(emitter, sweep);
     tx_declare_total(emitter, &partial, 1);
-    piece.column = tx_add(graph, tx_open_range(emitter, "first", zero, columns, schedule->unroll), piece.step);
+    piece.column =
+        tx_add(graph, tx_open_range(emitter, "first", zero, columns, schedule->unroll), piece.step);
     piece.valid = tx_below(graph, piece.column, columns);
     if (kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN)
       scan_piece(emitter, &partial, &piece);

@@ -191,7 +191,8 @@ static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, c
     const char *leader = member(emitter, batch, partial->fields[reduction->leader]);
     const char *center = reduction->stage->chain == TX_CHAIN_RESCALE
                              ? tx_format(emitter->context, "finite_or_zero(%s)", leader)
-                             : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", leader, tx_cuda_type(reduction->term->type), batch);
+                             : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", leader,
+                                         tx_cuda_type(reduction->term->type), batch);
     if (!partial->per_lane) {
       const char *name = tx_unique_name(emitter, "center");
       TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(reduction->term->type), name, center);

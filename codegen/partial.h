@@ -1,5 +1,6 @@
-// The reductions of one sweep share a struct of partial results. Its `merge` is all that the building blocks need
-// to combine lanes, warps and blocks, and it gives the same bits whichever of two results is merged into the other.
+// The reductions of one sweep share a struct of partial results. Its `merge` is all that the building blocks
+// need to combine lanes, warps and blocks, and it gives the same bits whichever of two results is merged into
+// the other.
 #pragma once
 
 #include "codegen/piece.h"
@@ -23,7 +24,8 @@ void tx_declare_total(tx_emitter *emitter, tx_partial *partial, int lanes);
 // The terms of the sweep's reductions in a placed kernel.
 tx_exprs tx_terms_of(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed);
 // Adds one element's terms to `into`, but for those that are chained.
-void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed, const tx_piece *piece, const char *into);
+void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
+                   const tx_piece *piece, const char *into);
 // Makes the kernel's results stand for the fields of `holder`.
 void tx_bind_results(tx_emitter *emitter, const tx_partial *partial, const char *holder, unsigned loops);
 
@@ -33,7 +35,9 @@ void tx_sweep_pieces(tx_emitter *emitter, const tx_partial *partial, const tx_pi
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial);
 
 // Merges the totals of the blocks that split a group of rows. Only the last of them goes on.
-void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr group, tx_expr part, int64_t groups, const char *slots);
+void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr group, tx_expr part,
+                    int64_t groups, const char *slots);
 
 // For scans: adds each element's terms to `running`, and then makes its stores from that.
-void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed, tx_elements *elements, const char *running);
+void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
+                      tx_elements *elements, const char *running);

@@ -27,7 +27,8 @@ static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) 
       tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
   int64_t stride = 0;
   bool has_spare = piece->has_spare && tx_equals(original->operands[1], 1) &&
-                   tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) && stride == 1;
+                   tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) &&
+                   stride == 1;
   tx_expr value = tx_vectorize_load(placer->emitter, load, valid, piece->lane, has_spare);
   return value ? value
                : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
@@ -113,7 +114,8 @@ void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots) 
   for (unsigned wanted = 0; wanted < TX_LOOP_UNKNOWN; wanted++) {
     tx_exprs loads = {0};
     TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_LOAD && !tx_binding_of(emitter, *node) && tx_loops_at(&loops, *node) == wanted && !can_wait(emitter, piece, *node, wanted))
+      if ((*node)->op == TX_OP_LOAD && !tx_binding_of(emitter, *node) &&
+          tx_loops_at(&loops, *node) == wanted && !can_wait(emitter, piece, *node, wanted))
         TX_PUSH(emitter->context, loads, *node);
     if (loads.count > 0)
       fetch_together(emitter, piece, loads.items, loads.count, wanted);

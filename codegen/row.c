@@ -1,6 +1,6 @@
-// row: a team of neighbouring threads takes a row, in aligned vectors. Where a row starts or ends within a vector,
-// those few elements are a piece of their own. If the team can take the row in one round, what it has loaded stays in
-// its registers for all sweeps.
+// row: a team of neighbouring threads takes a row, in aligned vectors. Where a row starts or ends within a
+// vector, those few elements are a piece of their own. If the team can take the row in one round, what it has
+// loaded stays in its registers for all sweeps.
 #include "codegen/partial.h"
 #include "codegen/skeletons.h"
 #include "codegen/slab.h"
@@ -22,10 +22,14 @@ static void find_vectors(layout *layout) {
   const tx_kernel *kernel = emitter->kernel;
   int width = emitter->schedule->vector;
   tx_expr start = tx_substitute(graph, kernel->row_start, &kernel->row, &layout->row, 1);
-  tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width), rest = tx_subtract(graph, tx_extent(kernel->column), head);
+  tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width),
+          rest = tx_subtract(graph, tx_extent(kernel->column), head);
   layout->head = layout->skip = tx_define_index(emitter, "head", head);
   int spare = emitter->schedule->spare;
-  layout->vectors = tx_define_index(emitter, "vectors", tx_binary(graph, TX_OP_MAX, tx_plus(graph, tx_quotient(graph, rest, width), -spare), tx_integer(graph, 0)));
+  layout->vectors =
+      tx_define_index(emitter, "vectors",
+                      tx_binary(graph, TX_OP_MAX, tx_plus(graph, tx_quotient(graph, rest, width), -spare),
+                                tx_integer(graph, 0)));
   layout->most_loose = (int)(head->range.high + tx_remainder(graph, rest, width)->range.high) + spare * width;
   if (tx_is_constant(head))
     return;
@@ -38,12 +42,15 @@ static tx_piece vector_piece(const layout *layout, tx_expr first, int sweep) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
-                    .row = layout->row, .row_valid = layout->row_valid};
+  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
+                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+                    .row = layout->row,
+                    .row_valid = layout->row_valid};
   piece.has_spare = schedule->spare;
   piece.is_crowded = sweep > 0;
   tx_expr vector = tx_add(graph, first, tx_times(graph, piece.step, schedule->team));
-  piece.column = tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane));
+  piece.column =
+      tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane));
   piece.valid = tx_and(graph, layout->row_valid, tx_below(graph, vector, layout->vectors));
   return piece;
 }
@@ -52,12 +59,17 @@ static tx_piece loose_piece(const layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   int team = emitter->schedule->team;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, (layout->most_loose + team - 1) / team), .lane = tx_integer(graph, 0),
-                    .row = layout->row, .row_valid = layout->row_valid};
+  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, (layout->most_loose + team - 1) / team),
+                    .lane = tx_integer(graph, 0),
+                    .row = layout->row,
+                    .row_valid = layout->row_valid};
   tx_expr number = tx_add(graph, layout->member, tx_times(graph, piece.step, team));
-  piece.column = tx_select(graph, tx_below(graph, number, layout->head), number, tx_add(graph, number, tx_times(graph, layout->vectors, emitter->schedule->vector)));
-  piece.valid = tx_and(graph, tx_and(graph, layout->row_valid, tx_below(graph, layout->part, tx_integer(graph, 1))),
-                       tx_below(graph, piece.column, tx_extent(emitter->kernel->column)));
+  piece.column =
+      tx_select(graph, tx_below(graph, number, layout->head), number,
+                tx_add(graph, number, tx_times(graph, layout->vectors, emitter->schedule->vector)));
+  piece.valid =
+      tx_and(graph, tx_and(graph, layout->row_valid, tx_below(graph, layout->part, tx_integer(graph, 1))),
+             tx_below(graph, piece.column, tx_extent(emitter->kernel->column)));
   return piece;
 }
 
@@ -74,7 +86,8 @@ static void sweep_row(const layout *layout, const tx_partial *partial) {
     tx_sweep_pieces(emitter, partial, pieces, layout->most_loose > 0 ? 2 : 1);
     return;
   }
-  tx_piece piece = vector_piece(layout, tx_open_range(emitter, "first", first, layout->vectors, per_round), partial->sweep);
+  tx_piece piece = vector_piece(layout, tx_open_range(emitter, "first", first, layout->vectors, per_round),
+                                partial->sweep);
   tx_sweep_pieces(emitter, partial, &piece, 1);
   tx_close(emitter);
   if (layout->most_loose > 0) {
@@ -91,9 +104,11 @@ static void merge_total(const layout *layout, const tx_partial *partial, const c
     if (partial->sweep == 0)
       TX_LINE(emitter, "cluster_wait(); // for all mailboxes to be open");
     TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, schedule->split, partial->total,
-            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * schedule->split), mailbox);
+            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * schedule->split),
+            mailbox);
   } else if (schedule->team > 32) {
-    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", schedule->team / 32, partial->total, tx_shared_array(emitter, partial->type, partial->size, warps));
+    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", schedule->team / 32, partial->total,
+            tx_shared_array(emitter, partial->type, partial->size, warps));
   } else if (schedule->team > 1) {
     TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->team, partial->total);
   }
@@ -109,9 +124,12 @@ static layout deal_rows(tx_emitter *emitter) {
   int teams = schedule->threads / schedule->team;
   tx_expr rows = tx_extent(emitter->kernel->row);
   tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, rows, teams), schedule->split));
-  tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, schedule->split), teams), tx_quotient(graph, emitter->thread, schedule->team));
-  layout layout = {.emitter = emitter, .row = schedule->staged ? row : tx_define_index(emitter, "row", row),
-                   .member = tx_remainder(graph, emitter->thread, schedule->team), .part = tx_remainder(graph, emitter->block, schedule->split)};
+  tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, schedule->split), teams),
+                       tx_quotient(graph, emitter->thread, schedule->team));
+  layout layout = {.emitter = emitter,
+                   .row = schedule->staged ? row : tx_define_index(emitter, "row", row),
+                   .member = tx_remainder(graph, emitter->thread, schedule->team),
+                   .part = tx_remainder(graph, emitter->block, schedule->split)};
   layout.row_valid = teams == 1 ? tx_boolean(graph, true) : tx_below(graph, layout.row, rows);
   find_vectors(&layout);
   return layout;
@@ -151,7 +169,8 @@ void tx_emit_row(tx_emitter *emitter) {
   }
   tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
   tx_piece row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};
-  tx_emit_row_stores(emitter, &row, schedule->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
+  tx_emit_row_stores(emitter, &row,
+                     schedule->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
   if (schedule->staged)
     tx_store_slabs(emitter, &slabs);
 }

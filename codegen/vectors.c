@@ -107,7 +107,8 @@ static tx_expr load_shifted(spread *spread) {
 tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr lane, bool has_spare) {
   tx_graph *graph = emitter->graph;
   spread spread = {.graph = graph,
-                   .stage = load->stage, .has_spare = has_spare,
+                   .stage = load->stage,
+                   .has_spare = has_spare,
                    .wanted_by_all = tx_boolean(graph, true),
                    .wanted_by_lane = tx_boolean(graph, true)};
   if (tx_is_constant(lane) || lane->range.high >= MOST_LANES || emitter->plan->variant.unaligned ||

@@ -9,7 +9,8 @@ const char *tx_skeleton_name(tx_skeleton skeleton) {
 
 const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule) {
   tx_writer writer = {.context = context};
-  tx_write(&writer, "threads %d, vector %d, unroll %d", schedule->threads, schedule->vector, schedule->unroll);
+  tx_write(&writer, "threads %d, vector %d, unroll %d", schedule->threads, schedule->vector,
+           schedule->unroll);
   if (schedule->team > 0 && kernel->skeleton != TX_SKELETON_GENERIC)
     tx_write(&writer, ", team %d", schedule->team);
   if (schedule->split > 1)
@@ -48,16 +49,16 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
     tx_write(writer, " %s", stage_label(context, *stage));
   tx_write(writer, "\n");
   TX_EACH (store, kernel->stores)
-    tx_write(writer, "  stores    %s: %s, %s\n", stage_label(context, store->stage), tx_type_name(store->stage->type),
-             home_text(context, plan->buffers[store->stage->id]));
+    tx_write(writer, "  stores    %s: %s, %s\n", stage_label(context, store->stage),
+             tx_type_name(store->stage->type), home_text(context, plan->buffers[store->stage->id]));
   tx_write(writer, "  work      %.0f bytes, %.0f flops\n", kernel->bytes, kernel->flops);
-  tx_write(writer, "  schedule  %s (the first of %d)\n", tx_schedule_text(context, kernel, &kernel->schedules.items[0]),
-           kernel->schedules.count);
+  tx_write(writer, "  schedule  %s (the first of %d)\n",
+           tx_schedule_text(context, kernel, &kernel->schedules.items[0]), kernel->schedules.count);
 }
 
 void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
-  tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch\n", plan->variant.target.arch, plan->kernels.count,
-           plan->kernels.count == 1 ? "" : "es", plan->scratch_bytes);
+  tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch\n", plan->variant.target.arch,
+           plan->kernels.count, plan->kernels.count == 1 ? "" : "es", plan->scratch_bytes);
   TX_EACH (kernel, plan->kernels)
     print_kernel(writer, plan, *kernel);
 }
@@ -66,14 +67,16 @@ void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
 static const char *quoted(tx_context *context, const char *text) {
   tx_writer writer = {.context = context};
   for (; *text; text++)
-    tx_write(&writer, "%s%c", *text == '"' || *text == '\\' ? "\\" : "", (unsigned char)*text < ' ' ? ' ' : *text);
+    tx_write(&writer, "%s%c", *text == '"' || *text == '\\' ? "\\" : "",
+             (unsigned char)*text < ' ' ? ' ' : *text);
   return tx_written(&writer);
 }
 
 // What reaches memory is a box.
 static void draw_stage(tx_writer *writer, const tx_plan *plan, const tx_stage *stage) {
-  tx_write_line(writer, "s%d [label=\"%s\\n%s\", shape=%s];", stage->id, quoted(writer->context, stage_label(writer->context, stage)),
-                tx_type_name(stage->type), plan->buffers[stage->id] ? "box" : "ellipse");
+  tx_write_line(writer, "s%d [label=\"%s\\n%s\", shape=%s];", stage->id,
+                quoted(writer->context, stage_label(writer->context, stage)), tx_type_name(stage->type),
+                plan->buffers[stage->id] ? "box" : "ellipse");
 }
 
 void tx_print_plan_dot(tx_writer *writer, const tx_plan *plan) {
@@ -85,7 +88,8 @@ void tx_print_plan_dot(tx_writer *writer, const tx_plan *plan) {
   for (int k = 0; k < plan->kernels.count; k++) {
     const tx_kernel *kernel = plan->kernels.items[k];
     tx_write_open(writer, "subgraph cluster_%d", k);
-    tx_write_line(writer, "label=\"%s (%s)\";", quoted(writer->context, kernel->name), tx_skeleton_name(kernel->skeleton));
+    tx_write_line(writer, "label=\"%s (%s)\";", quoted(writer->context, kernel->name),
+                  tx_skeleton_name(kernel->skeleton));
     TX_EACH (stage, kernel->stages)
       draw_stage(writer, plan, *stage);
     tx_write_close(writer, "");

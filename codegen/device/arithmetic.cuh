@@ -60,7 +60,9 @@ template <class T> __device__ inline T maximum(T a, T b) { return a > b || a != 
 __device__ inline float maximum(float a, float b) { return max_or_nan(a, b); }
 
 // sign_of: NaN stays.
-template <class T> __device__ inline T sign_of(T a) { return a > 0 ? T(1) : a == 0 ? T(0) : a == a ? T(-1) : a; }
+template <class T> __device__ inline T sign_of(T a) {
+  return a > 0 ? T(1) : a == 0 ? T(0) : a == a ? T(-1) : a;
+}
 
 // is_nan, is_inf: for floats.
 template <class T> __device__ inline bool is_nan(T a) { return a != a; }
@@ -71,14 +73,17 @@ __device__ inline bool is_inf(double a) { return fabs(a) == infinity(); }
 template <class T, class Real> __device__ inline T saturated(Real value) {
   constexpr u64 highest = ~0ULL >> (64 - 8 * sizeof(T) + is_signed<T>);
   constexpr T lowest = is_signed<T> ? T(~highest) : T(0);
-  return value >= Real(highest) ? T(highest) : value > Real(lowest) ? T(value) : value == value ? lowest : T(0);
+  return value >= Real(highest) ? T(highest)
+         : value > Real(lowest) ? T(value)
+         : value == value       ? lowest
+                                : T(0);
 }
 
 // fast_exp: with a relative error of about |value| units in the last place.
 __device__ inline float fast_exp(float value) { return fast_exp2(value * 1.44269504f); }
 
-// check_range: leaves the site and the subscript for the host, in one store. A trap would end the process's use of
-// the GPU.
+// check_range: leaves the site and the subscript for the host, in one store. A trap would end the process's
+// use of the GPU.
 __device__ inline void check_range(bool needed, i64 subscript, i64 extent, u64 *fault, u32 site) {
   if (needed && (subscript < 0 || subscript >= extent))
     *fault = site | u64(minimum(maximum(subscript, -0x80000000LL), 0x7fffffffLL)) << 32;

@@ -9,36 +9,51 @@ __device__ inline char *shared_memory() {
   return bytes;
 }
 
-// cluster_arrive, cluster_wait: the two halves of a barrier for all threads of a cluster. It orders no memory but
-// new mailboxes, since a fence would cost a microsecond.
-__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+// cluster_arrive, cluster_wait: the two halves of a barrier for all threads of a cluster. It orders no memory
+// but new mailboxes, since a fence would cost a microsecond.
+__device__ inline void cluster_arrive() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
 __device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// shared_address, address_in_block: of a place in shared memory, and of the same in another block of the cluster.
-__device__ inline unsigned shared_address(const void *place) { return unsigned(__cvta_generic_to_shared(place)); }
+// shared_address, address_in_block: of a place in shared memory, and of the same in another block of the
+// cluster.
+__device__ inline unsigned shared_address(const void *place) {
+  return unsigned(__cvta_generic_to_shared(place));
+}
 __device__ inline unsigned address_in_block(const void *place, int rank) {
   unsigned address = shared_address(place);
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
-// Mailbox, open_mailbox, expect_mail, send_word, await_mail: counts the bytes that the cluster sends to a block, once.
-// One thread opens it and says what to expect, which may be after some has come.
+// Mailbox, open_mailbox, expect_mail, send_word, await_mail: counts the bytes that the cluster sends to a
+// block, once. One thread opens it and says what to expect, which may be after some has come.
 struct Mailbox {
   unsigned long long barrier;
 };
 __device__ inline void open_mailbox(Mailbox *box) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(box)) : "memory");
+  asm volatile(
+      "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(shared_address(box))
+      : "memory");
 }
 __device__ inline void expect_mail(Mailbox *box, unsigned bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(box)), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(box)), "r"(bytes)
+               : "memory");
 }
 __device__ inline void send_word(unsigned *place, unsigned word, Mailbox *box, int rank) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(address_in_block(place, rank)), "r"(word), "r"(address_in_block(box, rank)) : "memory");
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                   address_in_block(place, rank)),
+               "r"(word), "r"(address_in_block(box, rank))
+               : "memory");
 }
 __device__ inline void await_mail(Mailbox *box) {
   for (unsigned done = 0; !done;)
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(shared_address(box)) : "memory");
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(shared_address(box))
+        : "memory");
 }
 
 // f16_bits: rounds to nearest even.

@@ -45,8 +45,9 @@ __device__ inline Vector<T, N> load(const T *data, Offset at, bool wanted = true
   return vector;
 }
 
-// load_clipped: an aligned vector that may reach past an end of its tensor. The tensor's last, incomplete vector
-// is the same for all calls, so it is put together once, and no call needs a branch that would hold up the next.
+// load_clipped: an aligned vector that may reach past an end of its tensor. The tensor's last, incomplete
+// vector is the same for all calls, so it is put together once, and no call needs a branch that would hold up
+// the next.
 template <int N, class T, class Offset, class Size>
 __device__ inline Vector<T, N> load_clipped(const T *data, Offset at, Size size, bool wanted = true) {
   const Size whole = size & ~Size(N - 1);
@@ -58,20 +59,25 @@ __device__ inline Vector<T, N> load_clipped(const T *data, Offset at, Size size,
 }
 
 // cut_out: the vector that starts `at % N` elements into `low`, and goes on into `high`.
-template <int N, class T, class Offset> __device__ inline Vector<T, N> cut_out(Vector<T, N> low, Vector<T, N> high, Offset at) {
+template <int N, class T, class Offset>
+__device__ inline Vector<T, N> cut_out(Vector<T, N> low, Vector<T, N> high, Offset at) {
   constexpr int WORDS = Vector<T, N>::WORDS;
   const int bytes = int(at & (N - 1)) * sizeof(T);
   u32 words[2 * WORDS];
-  UNROLL for (int k = 0; k < 2 * WORDS; k++) words[k] = k < WORDS ? low.words[k % WORDS] : high.words[k % WORDS];
+  UNROLL for (int k = 0; k < 2 * WORDS; k++) words[k] =
+      k < WORDS ? low.words[k % WORDS] : high.words[k % WORDS];
   UNROLL for (int distance = WORDS / 2; distance > 0; distance /= 2) {
-    UNROLL for (int k = 0; k < WORDS + distance; k++) words[k] = bytes & 4 * distance ? words[k + distance] : words[k];
+    UNROLL for (int k = 0; k < WORDS + distance; k++) words[k] =
+        bytes & 4 * distance ? words[k + distance] : words[k];
   }
-  UNROLL for (int k = 0; k < WORDS; k++) low.words[k] = __funnelshift_r(words[k], words[k + 1], bytes % 4 * 8);
+  UNROLL for (int k = 0; k < WORDS; k++) low.words[k] =
+      __funnelshift_r(words[k], words[k + 1], bytes % 4 * 8);
   return low;
 }
 
 // load_shifted: a vector from anywhere, by way of the two aligned ones that it straddles.
-template <int N, class T, class Offset> __device__ inline Vector<T, N> load_shifted(const T *data, Offset at, bool wanted = true) {
+template <int N, class T, class Offset>
+__device__ inline Vector<T, N> load_shifted(const T *data, Offset at, bool wanted = true) {
   const Offset first = at & ~Offset(N - 1);
   return cut_out(load<N>(data, first, wanted), load<N>(data + N, first, wanted), at);
 }
@@ -80,7 +86,8 @@ template <int N, class T, class Offset> __device__ inline Vector<T, N> load_shif
 template <int N, class T, class Offset, class Size>
 __device__ inline Vector<T, N> load_shifted_clipped(const T *data, Offset at, Size size, bool wanted = true) {
   const i64 first = at & ~Offset(N - 1);
-  return cut_out(load_clipped<N>(data, first, size, wanted), load_clipped<N>(data, first + N, size, wanted), at);
+  return cut_out(load_clipped<N>(data, first, size, wanted), load_clipped<N>(data, first + N, size, wanted),
+                 at);
 }
 
 // store: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a

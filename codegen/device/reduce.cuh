@@ -28,7 +28,8 @@ template <class T> __device__ inline T merge_rescaled(T a, T a_peak, T b, T b_pe
 // mean_of, merge_deviations: for sums of squared deviations, each from its own mean.
 __device__ inline float mean_of(float sum, float count) { return sum * fast_reciprocal(count); }
 __device__ inline double mean_of(double sum, double count) { return sum / count; }
-template <class T, class Count> __device__ inline T merge_deviations(T a, T a_sum, Count a_count, T b, T b_sum, Count b_count) {
+template <class T, class Count>
+__device__ inline T merge_deviations(T a, T a_sum, Count a_count, T b, T b_sum, Count b_count) {
   const T m = a_count, n = b_count, gap = mean_of(a_sum, m) - mean_of(b_sum, n);
   return a + b + (m * n > 0 ? gap * gap * mean_of(m * n, m + n) : T(0));
 }
@@ -43,9 +44,7 @@ template <class P, int N> struct Lanes {
 };
 
 // Words: a struct as the words that move between threads.
-template <class P> struct Words {
-  u32 at[sizeof(P) / 4];
-};
+template <class P> struct Words { u32 at[sizeof(P) / 4]; };
 
 // shuffled: moves a struct between lanes, a word at a time.
 template <class P, class Shuffle> __device__ inline P shuffled(const P &value, Shuffle shuffle) {
@@ -72,8 +71,10 @@ template <int WARPS, class P> __device__ inline void merge_warps(P &total, P *sl
   merge_lanes<WARPS>(total);
 }
 
-// merge_cluster: each warp sends its result to all blocks, so no block is read by another, and each may end when it likes.
-template <int WARPS, int BLOCKS, class P> __device__ inline void merge_cluster(P &total, P *slots, Mailbox *box) {
+// merge_cluster: each warp sends its result to all blocks, so no block is read by another, and each may end
+// when it likes.
+template <int WARPS, int BLOCKS, class P>
+__device__ inline void merge_cluster(P &total, P *slots, Mailbox *box) {
   constexpr int SLOTS = WARPS * BLOCKS;
   const int lane = threadIdx.x % 32;
   if (threadIdx.x == 0)
@@ -130,8 +131,7 @@ __device__ inline bool merge_parts(P &total, int group, int part, void *workspac
   if (!is_last_of(PARTS, counters + group))
     return false;
   total = P();
-  ROLLED for (int at = threadIdx.x; at < PARTS * ACROSS; at += TEAM * ACROSS)
-    total.merge(parts[at]);
+  ROLLED for (int at = threadIdx.x; at < PARTS * ACROSS; at += TEAM * ACROSS) total.merge(parts[at]);
   merge_down<TEAM, ACROSS>(total, slots);
   return true;
 }

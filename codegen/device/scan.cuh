@@ -1,7 +1,7 @@
 // Scanning partial results, which are as in reduce.cuh.
 
-// scan_team: replaces each sum by all that precedes it in the team's tile, and returns the whole. The order is by warp,
-// then by step, then by lane.
+// scan_team: replaces each sum by all that precedes it in the team's tile, and returns the whole. The order
+// is by warp, then by step, then by lane.
 template <int TEAM, int STEPS, class P> __device__ inline P scan_team(P (&sums)[STEPS], P *slots) {
   constexpr int LANES = TEAM < 32 ? TEAM : 32, WARPS = TEAM / LANES;
   const int lane = threadIdx.x % LANES, warp = threadIdx.x / 32;
@@ -17,7 +17,8 @@ template <int TEAM, int STEPS, class P> __device__ inline P scan_team(P (&sums)[
     sum = whole;
     if (lane > 0)
       sum.merge(left);
-    whole.merge(shuffled(through, [](u32 word) { return __shfl_sync(~0u, word, threadIdx.x % 32 | (LANES - 1)); }));
+    whole.merge(
+        shuffled(through, [](u32 word) { return __shfl_sync(~0u, word, threadIdx.x % 32 | (LANES - 1)); }));
   }
   if constexpr (WARPS > 1) {
     if (lane == 0)
@@ -43,9 +44,10 @@ __device__ inline int take_ticket(u32 *counters, int *slot) {
   return *slot;
 }
 
-// look_back: all that precedes a tile in its row. Each tile posts its own total, and the last of each group of THREADS
-// tiles also the total so far. A tile always merges the same notes, however far the others have come, so the result is
-// repeatable. After two counters, there is a flag for each note, which the last block clears.
+// look_back: all that precedes a tile in its row. Each tile posts its own total, and the last of each group
+// of THREADS tiles also the total so far. A tile always merges the same notes, however far the others have
+// come, so the result is repeatable. After two counters, there is a flag for each note, which the last block
+// clears.
 template <int THREADS, int TILES, class P>
 __device__ inline P look_back(const P &own, int ticket, void *workspace, u32 *counters, P *slots) {
   constexpr int NOTES = TILES + TILES / THREADS;
@@ -59,7 +61,9 @@ __device__ inline P look_back(const P &own, int ticket, void *workspace, u32 *co
   };
   if (thread == 0)
     post(tile, own);
-  const int awaited = thread < tile % THREADS ? group * THREADS + thread : thread == THREADS - 1 && group > 0 ? TILES + group - 1 : -1;
+  const int awaited = thread < tile % THREADS              ? group * THREADS + thread
+                      : thread == THREADS - 1 && group > 0 ? TILES + group - 1
+                                                           : -1;
   P before;
   if (awaited >= 0) {
     while (flags[awaited] == 0)

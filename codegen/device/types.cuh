@@ -32,7 +32,9 @@ struct bf16 {
   __device__ explicit bf16(float value) : bits(bf16_pair_bits(value, 0)) {}
   __device__ explicit operator float() const { return __uint_as_float(u32(bits) << 16); }
 };
-__device__ inline u32 packed_word(bf16 *, const float *values) { return bf16_pair_bits(values[0], values[1]); }
+__device__ inline u32 packed_word(bf16 *, const float *values) {
+  return bf16_pair_bits(values[0], values[1]);
+}
 
 // f16: IEEE half precision.
 struct f16 {
@@ -50,7 +52,9 @@ template <int FRACTION, int BIAS, int LARGEST> struct Float8 {
     const float magnitude = fminf(fabsf(value), LARGEST);
     const int exponent = int(__float_as_uint(fmaxf(magnitude, 1.0f / (1 << (BIAS - 1)))) >> 23) - 127;
     const int steps = int(rintf(magnitude * __uint_as_float(u32(127 + FRACTION - exponent) << 23)));
-    bits = value != value ? 0x7f : (__float_as_uint(value) >> 24 & 0x80) | (((exponent + BIAS - 1) << FRACTION) + steps);
+    bits = value != value
+               ? 0x7f
+               : (__float_as_uint(value) >> 24 & 0x80) | (((exponent + BIAS - 1) << FRACTION) + steps);
   }
   __device__ explicit operator float() const {
     const float value = f16_value((bits & 0x80) << 8 | (bits & 0x7f) << (10 - FRACTION)) * (1 << (15 - BIAS));

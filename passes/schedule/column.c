@@ -10,7 +10,8 @@ static double estimate(const tx_survey *survey) {
     return INFINITY;
   int sweeps = survey->kernel->sweeps.chained;
   double team = (double)survey->columns / 4;
-  return tx_estimate(survey, survey->kernel->row, (double)survey->rows * (sweeps > 1 ? TX_MIN(team, LARGEST_TEAM) : team), sweeps);
+  return tx_estimate(survey, survey->kernel->row,
+                     (double)survey->rows * (sweeps > 1 ? TX_MIN(team, LARGEST_TEAM) : team), sweeps);
 }
 
 // At most: a position, or a count, may go with a value.
@@ -18,16 +19,19 @@ static int partial_bytes(const tx_kernel *kernel) {
   int bytes = 0;
   TX_EACH (reduction, kernel->reductions) {
     int value = TX_MAX(tx_type_bytes(reduction->term->type), 4);
-    bool is_plain = reduction->term->type == reduction->result->type && reduction->stage->combine < TX_COMBINE_ARGMAX;
+    bool is_plain =
+        reduction->term->type == reduction->result->type && reduction->stage->combine < TX_COMBINE_ARGMAX;
     bytes += !is_plain ? 16 : reduction->stage->chain == TX_CHAIN_DEVIATION ? 2 * value : value;
   }
   return bytes;
 }
 
 static void offer_splits(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {
-  int64_t width = schedule.threads / schedule.team * schedule.vector, tiles = tx_divide_up(survey->rows, width);
+  int64_t width = schedule.threads / schedule.team * schedule.vector,
+          tiles = tx_divide_up(survey->rows, width);
   int64_t rounds = tx_divide_up(survey->columns, (int64_t)schedule.team * schedule.unroll);
-  penalty += 3 * log2((double)(tiles * width) / (double)survey->rows) + 3 * log2((double)(rounds * schedule.team * schedule.unroll) / (double)survey->columns);
+  penalty += 3 * log2((double)(tiles * width) / (double)survey->rows) +
+             3 * log2((double)(rounds * schedule.team * schedule.unroll) / (double)survey->columns);
   for (int halves = 0; halves <= (survey->kernel->sweeps.chained > 1 ? 0 : 2); halves++) {
     int64_t split = (int64_t)(halves * tx_threads_to_fill(survey) / 2) / schedule.threads / tiles;
     schedule.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
@@ -36,7 +40,8 @@ static void offer_splits(const tx_survey *survey, tx_offers *offers, tx_schedule
     bool is_tight = halves == 2 && schedule.split == split && split > 1 && schedule.threads >= 128;
     schedule.resident = is_tight ? 1024 / schedule.threads : 0;
     double crowding = is_tight ? (schedule.vector * partial_bytes(survey->kernel) > 48 ? 1 : 0) : 0.2;
-    tx_make_offer(survey, offers, schedule, penalty + 1.5 * shortfall + (schedule.split > 1 ? 0.5 + crowding : 0));
+    tx_make_offer(survey, offers, schedule,
+                  penalty + 1.5 * shortfall + (schedule.split > 1 ? 0.5 + crowding : 0));
   }
 }
 
@@ -51,9 +56,14 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
           bool fits = threads * vector * partial_bytes(survey->kernel) <= MOST_SHARED_BYTES;
           if (!fits || tx_known_divisor(tx_extent(survey->kernel->row)) % vector != 0)
             continue;
-          double penalty = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) + 0.5 * tx_distance(unroll, ideal_unroll) +
+          double penalty = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) +
+                           0.5 * tx_distance(unroll, ideal_unroll) +
                            (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
-          offer_splits(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .team = team, .chained = true}, penalty);
+          offer_splits(
+              survey, offers,
+              (tx_schedule){
+                  .threads = threads, .vector = vector, .unroll = unroll, .team = team, .chained = true},
+              penalty);
         }
 }
 

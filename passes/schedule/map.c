@@ -1,12 +1,18 @@
-// A map is one flat run of elements, unless it reads across the rows of its result: a transposed operand, or the
-// neighbours of a stencil. Then its blocks are tiles, and a thread takes the same columns of several rows.
+// A map is one flat run of elements, unless it reads across the rows of its result: a transposed operand, or
+// the neighbours of a stencil. Then its blocks are tiles, and a thread takes the same columns of several
+// rows.
 #include "ir/affine.h"
 #include "passes/cost.h"
 #include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
 // Beyond this many instructions for a thread, more elements only make the kernel slow to compile.
-enum { MOST_INSTRUCTIONS = 1500, SMALLEST_TILED = 1 << 14, MOST_TRANSPOSED_BYTES = 32, MOST_SHARED_BYTES = 48 << 10 };
+enum {
+  MOST_INSTRUCTIONS = 1500,
+  SMALLEST_TILED = 1 << 14,
+  MOST_TRANSPOSED_BYTES = 32,
+  MOST_SHARED_BYTES = 48 << 10
+};
 
 static double estimate(const tx_survey *survey) {
   return survey->kernel->reductions.count ? INFINITY : tx_estimate(survey, NULL, (double)survey->columns, 1);
@@ -19,7 +25,8 @@ static int64_t stride_or_far(tx_graph *graph, tx_expr offset, tx_expr index) {
 
 static bool has_neighbour_in_other_row(const tx_survey *survey, const tx_access *access, int64_t width) {
   TX_EACH (other, survey->accesses) {
-    tx_expr gap = other->stage == access->stage ? tx_subtract(survey->graph, other->offset, access->offset) : NULL;
+    tx_expr gap =
+        other->stage == access->stage ? tx_subtract(survey->graph, other->offset, access->offset) : NULL;
     if (gap && !(gap->contents & TX_HAS_INDEX) && gap->range.high > width)
       return true;
   }
@@ -42,7 +49,8 @@ static int find_tile_axis(const tx_survey *survey, const tx_stage *stage) {
     for (int axis = 0; scattered && axis < last; axis++)
       if (stride_or_far(graph, offset, stage->domain[axis]) == 1)
         return axis;
-    if (stage->shape[last]->range.high >= 64 && tx_known_divisor(stage->shape[last]) % 4 == 0 && has_neighbour_in_other_row(survey, access, stage->shape[last]->range.high))
+    if (stage->shape[last]->range.high >= 64 && tx_known_divisor(stage->shape[last]) % 4 == 0 &&
+        has_neighbour_in_other_row(survey, access, stage->shape[last]->range.high))
       found = last - 1;
   }
   return found;
@@ -80,15 +88,18 @@ static double excess(const tx_survey *survey, int elements) {
 
 static void offer_flat(const tx_survey *survey, tx_offers *offers, int natural) {
   // Where arithmetic is the limit, vectors gain nothing and more threads do.
-  bool computes = tx_compute_time(survey->instructions * (double)survey->columns) > 1.2 * tx_memory_time(survey->read_bytes + survey->written_bytes);
+  bool computes = tx_compute_time(survey->instructions * (double)survey->columns) >
+                  1.2 * tx_memory_time(survey->read_bytes + survey->written_bytes);
   int elements = computes ? 1 : TX_MAX(natural, 4) * (tx_count_major_loads(survey) > 1 ? 1 : 2);
   for (int vector = natural > 1 ? TX_MIN(2 * natural, 16) : 1; vector >= 1; vector /= 2)
     for (int unroll = 1; unroll <= 8; unroll *= 2)
       for (int threads = 128; threads <= 512; threads *= 2) {
         double working = (double)survey->columns / (vector * unroll);
-        double penalty = (computes ? 0.5 : 1.5) * tx_distance(vector, natural) + 0.6 * tx_distance(vector * unroll, elements) + 0.4 * tx_distance(threads, 256) +
+        double penalty = (computes ? 0.5 : 1.5) * tx_distance(vector, natural) +
+                         0.6 * tx_distance(vector * unroll, elements) + 0.4 * tx_distance(threads, 256) +
                          tx_shortfall(survey, working) + excess(survey, vector * unroll);
-        tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll}, penalty);
+        tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll},
+                      penalty);
       }
 }
 
@@ -97,7 +108,8 @@ static int find_transposed(const tx_survey *flat) {
   tx_survey survey = tx_survey_kernel(flat->graph, flat->variant, flat->kernel);
   int bytes = 0;
   TX_EACH (access, survey.accesses)
-    if (access->load && access->row_stride == 1 && access->column_stride > 2 && !(access->offset->contents & TX_HAS_DATA) && bytes < MOST_TRANSPOSED_BYTES) {
+    if (access->load && access->row_stride == 1 && access->column_stride > 2 &&
+        !(access->offset->contents & TX_HAS_DATA) && bytes < MOST_TRANSPOSED_BYTES) {
       TX_PUSH(survey.graph->context, survey.kernel->transposed, access->load);
       bytes += tx_type_bytes(access->load->type);
     }
@@ -106,7 +118,8 @@ static int find_transposed(const tx_survey *flat) {
 
 // A transposing tile is best square, with 256 bytes a side; for a stencil, a few rows are enough to share.
 static void offer_tiles(const tx_survey *survey, tx_offers *offers, int vector) {
-  int64_t rows = tx_extent(survey->kernel->row)->range.high, columns = tx_extent(survey->kernel->column)->range.high;
+  int64_t rows = tx_extent(survey->kernel->row)->range.high,
+          columns = tx_extent(survey->kernel->column)->range.high;
   int shared = find_transposed(survey);
   while (tx_known_divisor(tx_extent(survey->kernel->column)) % vector != 0)
     vector /= 2;
@@ -116,10 +129,14 @@ static void offer_tiles(const tx_survey *survey, tx_offers *offers, int vector) 
         int64_t tall = threads / team * unroll, wide = team * vector;
         if ((tall + 4) * wide * shared > MOST_SHARED_BYTES)
           continue;
-        double padding = (double)(tx_divide_up(rows, tall) * tall) / (double)rows * (double)(tx_divide_up(columns, wide) * wide) / (double)columns;
-        double shape = shared ? 0.6 * tx_distance((double)wide, 64) + 0.6 * tx_distance((double)tall, 64) + 0.3 * tx_distance(threads, 512)
-                              : 0.5 * tx_distance(team, 32) + 0.8 * tx_distance(unroll * vector, 4) + 0.4 * tx_distance(threads, 256);
-        tx_make_offer(survey, offers, (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .team = team},
+        double padding = (double)(tx_divide_up(rows, tall) * tall) / (double)rows *
+                         (double)(tx_divide_up(columns, wide) * wide) / (double)columns;
+        double shape = shared ? 0.6 * tx_distance((double)wide, 64) + 0.6 * tx_distance((double)tall, 64) +
+                                    0.3 * tx_distance(threads, 512)
+                              : 0.5 * tx_distance(team, 32) + 0.8 * tx_distance(unroll * vector, 4) +
+                                    0.4 * tx_distance(threads, 256);
+        tx_make_offer(survey, offers,
+                      (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .team = team},
                       shape + 4 * log2(padding) + excess(survey, vector * unroll));
       }
 }

@@ -1,14 +1,15 @@
 // A team of threads takes a row. If the kernel sweeps the row more than once, they should hold it in their
-// registers, as a cluster if need be. If it sweeps only once, the row may stream, and be split over any number of
-// blocks.
+// registers, as a cluster if need be. If it sweeps only once, the row may stream, and be split over any
+// number of blocks.
 #include "ir/affine.h"
 #include "passes/schedule/schedule.h"
 
 enum {
-  MOST_HELD = 64,     // elements in one thread's registers
-  IDEAL_HELD = 32,    // leaves room for enough warps to overlap one's loads with another's arithmetic
+  MOST_HELD = 64,      // elements in one thread's registers
+  IDEAL_HELD = 32,     // leaves room for enough warps to overlap one's loads with another's arithmetic
   LARGEST_CLUSTER = 8, // the portable limit
-  REGISTERS = 1 << 16, SPARE_REGISTERS = 16,
+  REGISTERS = 1 << 16,
+  SPARE_REGISTERS = 16,
   LONGEST_STAGED = 256,
   MOST_STAGED_BYTES = 40 << 10,
 };
@@ -18,7 +19,7 @@ typedef struct {
   tx_offers *offers;
   int vector, loads;
   int64_t vectors; // in a row
-  double penalty; // of this choice of vector
+  double penalty;  // of this choice of vector
   int element_bytes;
   bool spare;
 } shape;
@@ -34,7 +35,9 @@ static double estimate(const tx_survey *survey) {
   int sweeps = survey->kernel->sweeps.chained;
   double team = TX_MAX((double)survey->columns / 4, 1), largest_team = 1024.0 * largest_cluster(survey);
   bool held = (double)survey->columns * tx_count_major_loads(survey) <= largest_team * IDEAL_HELD;
-  return tx_estimate(survey, survey->kernel->column, (double)survey->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team), held ? 1 : sweeps);
+  return tx_estimate(survey, survey->kernel->column,
+                     (double)survey->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team),
+                     held ? 1 : sweeps);
 }
 
 // Neighbours in a small team share only part of a line, and idle threads take room from busy ones.
@@ -42,16 +45,20 @@ static double team_penalty(const shape *shape, const tx_schedule *schedule) {
   const tx_survey *survey = shape->survey;
   int64_t step = (int64_t)schedule->team * schedule->split * schedule->unroll;
   double idle = (double)(tx_divide_up(shape->vectors, step) * step) / (double)shape->vectors;
-  double narrow = schedule->staged || schedule->team >= 8 ? 0 : tx_distance(schedule->team, TX_MIN((double)shape->vectors, 8));
-  return shape->penalty + 2 * log2(idle) + 1.5 * narrow + 
+  double narrow = schedule->staged || schedule->team >= 8
+                      ? 0
+                      : tx_distance(schedule->team, TX_MIN((double)shape->vectors, 8));
+  return shape->penalty + 2 * log2(idle) + 1.5 * narrow +
          1.2 * tx_shortfall(survey, (double)survey->rows * schedule->team * schedule->split);
 }
 
-// Left alone, the CUDA compiler may take a few registers more than the row needs, and lose a whole block by it.
+// Left alone, the CUDA compiler may take a few registers more than the row needs, and lose a whole block by
+// it.
 static void offer_capped(const shape *shape, tx_schedule schedule, double penalty) {
   int words = schedule.unroll * shape->vector * shape->loads * shape->element_bytes / 4;
   int resident = REGISTERS / (schedule.threads * (words + SPARE_REGISTERS));
-  bool may_cap = words > IDEAL_HELD && resident > 1 && resident * schedule.threads <= 1024 && shape->survey->instructions < 50;
+  bool may_cap = words > IDEAL_HELD && resident > 1 && resident * schedule.threads <= 1024 &&
+                 shape->survey->instructions < 50;
   tx_make_offer(shape->survey, shape->offers, schedule, penalty + (may_cap ? 0.2 : 0));
   schedule.resident = resident;
   if (may_cap)
@@ -67,8 +74,12 @@ static void offer_held(const shape *shape, tx_schedule schedule) {
   schedule.unroll = (int)unroll;
   schedule.spare = shape->spare;
   schedule.cluster = schedule.split > 1;
-  double ideal = schedule.cluster ? TX_MIN(4 * IDEAL_HELD / shape->element_bytes, MOST_HELD) : schedule.staged ? IDEAL_HELD / 2 : schedule.team > 256 ? IDEAL_HELD * 1.5 : IDEAL_HELD * 0.75;
-  double penalty = team_penalty(shape, &schedule) + 0.25 * tx_distance(schedule.threads, 128) + 0.6 * tx_distance((double)held, ideal);
+  double ideal = schedule.cluster      ? TX_MIN(4 * IDEAL_HELD / shape->element_bytes, MOST_HELD)
+                 : schedule.staged     ? IDEAL_HELD / 2
+                 : schedule.team > 256 ? IDEAL_HELD * 1.5
+                                       : IDEAL_HELD * 0.75;
+  double penalty = team_penalty(shape, &schedule) + 0.25 * tx_distance(schedule.threads, 128) +
+                   0.6 * tx_distance((double)held, ideal);
   if (!schedule.cluster) {
     offer_capped(shape, schedule, penalty);
     return;
@@ -88,12 +99,15 @@ static void offer_streamed(const shape *shape, tx_schedule schedule) {
   schedule.chained = true;
   schedule.cluster = rereads && schedule.split > 1;
   schedule.spare = shape->spare;
-  for (schedule.unroll = 1; schedule.unroll <= 4 * ideal && schedule.unroll * shape->vector <= MOST_HELD; schedule.unroll *= 2) {
+  for (schedule.unroll = 1; schedule.unroll <= 4 * ideal && schedule.unroll * shape->vector <= MOST_HELD;
+       schedule.unroll *= 2) {
     int64_t rounds = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split * schedule.unroll);
     if (rounds == 1 && (schedule.split == 1 || rereads))
       return;
-    double penalty = team_penalty(shape, &schedule) + 0.3 * tx_distance(schedule.unroll, ideal) + 0.7 * tx_distance(schedule.team, 512) + 0.1 * tx_distance(schedule.threads, 256);
-    tx_make_offer(shape->survey, shape->offers, schedule, penalty + (rereads ? 3 : 0) + (schedule.split > 1 ? 0.5 : 0));
+    double penalty = team_penalty(shape, &schedule) + 0.3 * tx_distance(schedule.unroll, ideal) +
+                     0.7 * tx_distance(schedule.team, 512) + 0.1 * tx_distance(schedule.threads, 256);
+    tx_make_offer(shape->survey, shape->offers, schedule,
+                  penalty + (rereads ? 3 : 0) + (schedule.split > 1 ? 0.5 : 0));
   }
 }
 
@@ -103,7 +117,9 @@ static void offer_splits(const shape *shape, int threads) {
     int64_t split = (int64_t)(waves * tx_threads_to_fill(survey)) / threads / survey->rows;
     split = TX_MIN(split, shape->vectors / (4 * threads));
     if (split > 1)
-      offer_streamed(shape, (tx_schedule){.threads = threads, .vector = shape->vector, .team = threads, .split = (int)split});
+      offer_streamed(
+          shape,
+          (tx_schedule){.threads = threads, .vector = shape->vector, .team = threads, .split = (int)split});
   }
 }
 
@@ -132,7 +148,8 @@ static void offer_staged(const tx_survey *survey, tx_offers *offers) {
   for (int threads = 64; threads <= 256; threads *= 2)
     for (int team = 1; threads / team >= 16; team *= 2)
       if (row_bytes > 0 && row_bytes * threads / team <= MOST_STAGED_BYTES)
-        offer_held(&shape, (tx_schedule){.threads = threads, .vector = 1, .team = team, .split = 1, .staged = true});
+        offer_held(&shape,
+                   (tx_schedule){.threads = threads, .vector = 1, .team = team, .split = 1, .staged = true});
 }
 
 static tx_expr find_row_start(const tx_survey *survey) {
@@ -142,7 +159,8 @@ static tx_expr find_row_start(const tx_survey *survey) {
   TX_EACH (access, survey->accesses) {
     int64_t stride = 0;
     double weight = access->bytes * (access->is_store ? 1.5 : 1); // a load can be realigned, a store cannot
-    if (weight > most && !(access->offset->contents & TX_HAS_DATA) && tx_stride_along(graph, access->offset, survey->kernel->column, &stride) && stride == 1) {
+    if (weight > most && !(access->offset->contents & TX_HAS_DATA) &&
+        tx_stride_along(graph, access->offset, survey->kernel->column, &stride) && stride == 1) {
       most = weight;
       start = tx_subtract(graph, access->offset, survey->kernel->column);
     }
@@ -156,7 +174,8 @@ static bool has_shifted_load(const tx_survey *survey, int vector) {
   const tx_kernel *kernel = survey->kernel;
   TX_EACH (access, survey->accesses) {
     tx_expr gap = tx_subtract(graph, access->offset, tx_add(graph, kernel->row_start, kernel->column));
-    if (access->load && access->uses_column && !tx_mentions(graph, gap, kernel->column) && tx_known_divisor(gap) % vector != 0)
+    if (access->load && access->uses_column && !tx_mentions(graph, gap, kernel->column) &&
+        tx_known_divisor(gap) % vector != 0)
       return true;
   }
   return false;
@@ -168,13 +187,16 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
   int natural = tx_natural_vector(survey, kernel->column), loads = tx_count_major_loads(survey);
   bool short_rows = survey->columns <= LONGEST_STAGED;
   for (int vector = natural; vector >= 1; vector /= 2) {
-    bool ragged = tx_known_divisor(kernel->row_start) % vector != 0 || tx_known_divisor(tx_extent(kernel->column)) % vector != 0;
+    bool ragged = tx_known_divisor(kernel->row_start) % vector != 0 ||
+                  tx_known_divisor(tx_extent(kernel->column)) % vector != 0;
     if (vector == natural && ragged && short_rows && tx_is_constant(tx_extent(kernel->column)))
       offer_staged(survey, offers);
     // Beyond a row's whole vectors, each of its few other elements costs as much as a vector.
-    double penalty = 1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)survey->columns : 0);
+    double penalty =
+        1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)survey->columns : 0);
     if (vector <= survey->columns)
-      offer_teams(&(shape){survey, offers, vector, loads, survey->columns / vector, penalty, natural > 1 ? 16 / natural : 4,
+      offer_teams(&(shape){survey, offers, vector, loads, survey->columns / vector, penalty,
+                           natural > 1 ? 16 / natural : 4,
                            vector >= 4 && !short_rows && has_shifted_load(survey, vector)});
   }
 }

@@ -5,8 +5,9 @@ enum { QUICK_SCHEDULES = 8, MOST_SCHEDULES = 40 };
 
 // Of equally fast skeletons, the earlier is taken.
 static const tx_skeleton_rules *const skeletons[] = {
-    [TX_SKELETON_MAP] = &tx_map_rules,   [TX_SKELETON_ROW] = &tx_row_rules,         [TX_SKELETON_COLUMN] = &tx_column_rules,
-    [TX_SKELETON_SCAN] = &tx_scan_rules, [TX_SKELETON_GENERIC] = &tx_generic_rules,
+    [TX_SKELETON_MAP] = &tx_map_rules,         [TX_SKELETON_ROW] = &tx_row_rules,
+    [TX_SKELETON_COLUMN] = &tx_column_rules,   [TX_SKELETON_SCAN] = &tx_scan_rules,
+    [TX_SKELETON_GENERIC] = &tx_generic_rules,
 };
 
 double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
@@ -26,7 +27,8 @@ double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
 
 static bool same_schedule(const tx_schedule *a, const tx_schedule *b) {
   return a->threads == b->threads && a->vector == b->vector && a->unroll == b->unroll && a->team == b->team &&
-         a->split == b->split && a->resident == b->resident && a->cluster == b->cluster && a->chained == b->chained && a->staged == b->staged;
+         a->split == b->split && a->resident == b->resident && a->cluster == b->cluster &&
+         a->chained == b->chained && a->staged == b->staged;
 }
 
 void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {
@@ -49,7 +51,8 @@ void tx_tile(tx_plan *plan) {
     tx_offers offers = {0};
     skeletons[(*kernel)->skeleton]->offer(&survey, &offers);
     if (offers.count == 0)
-      TX_BUG(plan->graph->context, "the %s skeleton has no schedule for %s", tx_skeleton_name((*kernel)->skeleton), (*kernel)->name);
+      TX_BUG(plan->graph->context, "the %s skeleton has no schedule for %s",
+             tx_skeleton_name((*kernel)->skeleton), (*kernel)->name);
     for (int k = 0; k < TX_MIN(offers.count, MOST_SCHEDULES); k++)
       TX_PUSH(plan->graph->context, (*kernel)->schedules, offers.items[k].schedule);
     (*kernel)->quick_schedules = TX_MIN(offers.count, QUICK_SCHEDULES);

@@ -26,9 +26,9 @@ typedef struct {
   int64_t rows, columns;
   bool scans, reduces;
   TX_VECTOR(tx_access) accesses;
-  double largest;             // the most bytes of any access that moves along a row
+  double largest; // the most bytes of any access that moves along a row
   double read_bytes, written_bytes;
-  double instructions;        // for one element
+  double instructions; // for one element
 } tx_survey;
 
 tx_survey tx_survey_kernel(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel);
@@ -45,7 +45,9 @@ int tx_natural_vector(const tx_survey *survey, tx_expr index);
 double tx_estimate(const tx_survey *survey, tx_expr index, double threads, int sweeps);
 
 // Enough threads to keep the GPU's memory busy.
-static inline double tx_threads_to_fill(const tx_survey *survey) { return 1024.0 * survey->variant->target.multiprocessors; }
+static inline double tx_threads_to_fill(const tx_survey *survey) {
+  return 1024.0 * survey->variant->target.multiprocessors;
+}
 
 typedef struct {
   tx_schedule schedule;
@@ -54,8 +56,8 @@ typedef struct {
 
 typedef TX_VECTOR(tx_offer) tx_offers;
 
-// Keeps the offers distinct, and in the order of their penalties. A penalty of 1 is about one parameter that is
-// off by a factor of two.
+// Keeps the offers distinct, and in the order of their penalties. A penalty of 1 is about one parameter that
+// is off by a factor of two.
 void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty);
 
 // How many doublings apart two amounts are.

@@ -79,9 +79,11 @@ tx_survey tx_survey_kernel(tx_graph *graph, const tx_variant *variant, tx_kernel
     tx_set_bits(graph->context, &uses, node, bits);
     survey.instructions += bits & USES_COLUMN ? tx_node_cost(node) : 0;
     if (node->op == TX_OP_LOAD)
-      add_access(&survey,
-                 (tx_access){.stage = node->stage, .load = node, .offset = node->operands[0], .wanted = node->operands[1]},
-                 tx_bits_at(&uses, node->operands[0]));
+      add_access(
+          &survey,
+          (tx_access){
+              .stage = node->stage, .load = node, .offset = node->operands[0], .wanted = node->operands[1]},
+          tx_bits_at(&uses, node->operands[0]));
   }
   TX_EACH (store, kernel->stores)
     add_access(&survey,
