@@ -4,19 +4,32 @@
 #include "ir/plan.h"
 
 typedef enum {
-  TX_ARGUMENT_BUFFER,    // a pointer to `buffer`
-  TX_ARGUMENT_SIZE,      // the bounded size `number`, as int64_t
-  TX_ARGUMENT_WORKSPACE, // a pointer to `workspace_bytes` that the kernel may use as it likes
-  TX_ARGUMENT_COUNTERS,  // a pointer to `counter_bytes` of zeros, which the kernel leaves zero
-  TX_ARGUMENT_FAULT,     // a pointer to a tx_fault
+  TX_ARGUMENT_BUFFER,     // a pointer to `buffer`
+  TX_ARGUMENT_SIZE,       // the bounded size `number`, as int64_t
+  TX_ARGUMENT_WORKSPACE,  // a pointer to `workspace_bytes` that the kernel may use as it likes
+  TX_ARGUMENT_COUNTERS,   // a pointer to `counter_bytes` of zeros, which the kernel leaves zero
+  TX_ARGUMENT_FAULT,      // a pointer to a tx_fault
+  TX_ARGUMENT_TENSOR_MAP, // a CUtensorMap of `buffer`, by value, as `map` describes it
 } tx_argument_kind;
 
-// Every argument is 8 bytes.
+enum { TX_MAP_RANK = 5 };
+
+// For cuTensorMapEncodeTiled: innermost first, always of rank 5, with the 128-byte swizzle and zeros outside.
+typedef struct {
+  int64_t offset;               // of its first element in the buffer, in bytes
+  tx_expr extents[TX_MAP_RANK]; // for tx_evaluate_size; one below 1 counts as 1
+  int64_t strides[TX_MAP_RANK]; // in bytes; the first is the element's size
+  int box[TX_MAP_RANK];         // the elements that a copy spans
+  int steps[TX_MAP_RANK];       // of which it takes one in so many
+} tx_tensor_map;
+
+// Every argument but a tensor map is 8 bytes.
 typedef struct {
   tx_argument_kind kind;
   const tx_buffer *buffer;
   bool read, written;
   int number;
+  const tx_tensor_map *map;
 } tx_argument;
 
 // Zeros until a check fails; then `site` is its number plus one. Kernels write it only with plain stores, so
@@ -30,6 +43,7 @@ typedef struct {
 typedef struct {
   const char *name;
   const char *head, *tail; // its text before and after the name; kernels with equal text are one kernel
+  const char *prelude;     // a definition that must stand before it, once in a module; or NULL
   TX_VECTOR(tx_argument) arguments;
   tx_expr blocks;      // along x; for tx_evaluate_size; zero means that there is nothing to launch
   int threads;         // along x

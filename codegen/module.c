@@ -4,6 +4,7 @@
 #include <string.h>
 
 TX_EMBED(tx_device_hardware, "codegen/device/hardware.cuh");
+TX_EMBED(tx_device_hopper, "codegen/device/hopper.cuh");
 TX_EMBED(tx_device_types, "codegen/device/types.cuh");
 TX_EMBED(tx_device_arithmetic, "codegen/device/arithmetic.cuh");
 TX_EMBED(tx_device_memory, "codegen/device/memory.cuh");
@@ -39,7 +40,7 @@ static void add_block(library *library, const char *text, bool needs_hardware) {
 }
 
 static void add_file(library *library, const char *text) {
-  bool needs_hardware = text == tx_device_hardware;
+  bool needs_hardware = text == tx_device_hardware || text == tx_device_hopper;
   while (*text) {
     const char *end = strstr(text, "\n\n");
     size_t length = end ? (size_t)(end - text) + 1 : strlen(text);
@@ -68,7 +69,7 @@ static void mark_mentions(library *library, const char *text) {
 
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
-  const char *const files[] = {tx_device_hardware, tx_device_types,  tx_device_arithmetic,
+  const char *const files[] = {tx_device_hardware, tx_device_hopper, tx_device_types, tx_device_arithmetic,
                                tx_device_memory,   tx_device_reduce, tx_device_scan};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
@@ -96,6 +97,10 @@ const char *tx_emit_module(tx_context *context, const tx_code *const *codes, int
     tx_map_put_text(context, &names_taken, code->name, (void *)(taken + 1));
     entries[k] = taken ? tx_format(context, "%s_%d", code->name, (int)taken + 1) : code->name;
     tx_map_put_text(context, &by_text, text, entries[k]);
+    if (code->prelude && !tx_map_get_text(&by_text, code->prelude)) {
+      tx_map_put_text(context, &by_text, code->prelude, code);
+      tx_write(&kernels, "%s%s", kernels.length ? "\n" : "", code->prelude);
+    }
     tx_write(&kernels, "%s%s%s%s", kernels.length ? "\n" : "", code->head, entries[k], code->tail);
   }
   write_blocks(&module, tx_written(&kernels));

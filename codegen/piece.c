@@ -48,9 +48,9 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
     return node;
   // Even a check that uses no index is only for elements that exist: it may read a reduction over none.
   const tx_expr *operands = node->operands;
-  return tx_rebuild(graph, node,
-                    (tx_expr[]){operands[0], tx_and(graph, placer->piece->valid, operands[1]),
-                                operands[2], operands[3]});
+  return tx_rebuild(
+      graph, node,
+      (tx_expr[]){operands[0], tx_and(graph, placer->piece->valid, operands[1]), operands[2], operands[3]});
 }
 
 tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_piece *piece) {

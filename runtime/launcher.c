@@ -58,6 +58,7 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   case TX_ARGUMENT_WORKSPACE: return places->workspace;
   case TX_ARGUMENT_COUNTERS: return places->counters;
   case TX_ARGUMENT_FAULT: return places->fault;
+  case TX_ARGUMENT_TENSOR_MAP: break;
   }
   return 0;
 }

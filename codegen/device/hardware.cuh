@@ -3,9 +3,9 @@
 // In every file here, a block is a paragraph that starts with the names that it defines. A module carries
 // only the blocks that it mentions.
 
-// shared_memory: the block's dynamic shared memory, aligned to 16 bytes.
+// shared_memory: the block's dynamic shared memory, aligned to 1024 bytes.
 __device__ inline char *shared_memory() {
-  extern __shared__ __align__(16) char bytes[];
+  extern __shared__ __align__(1024) char bytes[];
   return bytes;
 }
 

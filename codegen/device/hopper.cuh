@@ -1,0 +1,137 @@
+// The building blocks that need the PTX of sm_90a: barriers in shared memory, the copy engine (TMA) and the
+// warpgroups' tensor cores. The simulator has a host version of each. Shared memory is named by
+// shared_address.
+
+// warp_index: by way of a shuffle, which tells the compiler that what derives from it is the same in all
+// lanes.
+__device__ inline int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+// elect_one: true in one lane of a whole warp, the same every time.
+__device__ inline bool elect_one() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+// named_wait, named_arrive: barriers 1 to 15 of the block. `threads` counts both kinds of caller.
+__device__ inline void named_wait(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+__device__ inline void named_arrive(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// give_registers, take_registers: all four warps of a warpgroup change to this many a thread.
+template <int COUNT> __device__ inline void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT> __device__ inline void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+// barrier_init, barrier_publish: a barrier is 8 bytes. New ones are published before the block or cluster
+// meets.
+__device__ inline void barrier_init(unsigned barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+__device__ inline void barrier_publish() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// barrier_arrive, barrier_arrive_in, barrier_expect: arrive here; in another block; or here, adding bytes to
+// await.
+__device__ inline void barrier_arrive(unsigned barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+__device__ inline void barrier_arrive_in(unsigned barrier, int rank) {
+  asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
+               "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
+               "r"(rank)
+               : "memory");
+}
+__device__ inline void barrier_expect(unsigned barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+// barrier_wait: until the phase of this parity has ended. On a new barrier, that of parity 1 has.
+__device__ inline void barrier_wait(unsigned barrier, unsigned parity) {
+  for (unsigned done = 0; !done;)
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(barrier), "r"(parity)
+        : "memory");
+}
+
+// TensorMap: a tensor of five dimensions, innermost first, and the box of it that one copy moves. In shared
+// memory a box is a slab of 128-byte rows on a 1024-byte boundary, with the 16-byte chunk c of row r at c ^ r
+// % 8.
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
+
+// load_box: zeros stand for what is outside the tensor, and count toward the barrier's bytes too. With more
+// than one of BLOCKS, the box and the signal go to the same places in all blocks of the cluster.
+template <int BLOCKS = 1>
+__device__ inline void load_box(unsigned slab, unsigned barrier, const TensorMap &map, int x, int y,
+                                int z = 0, int u = 0, int v = 0) {
+  if constexpr (BLOCKS == 1)
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2, "
+                 "{%3, %4, %5, %6, %7}], [%1];" ::"r"(slab),
+                 "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(u), "r"(v)
+                 : "memory");
+  else
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+                 "cluster [%0], [%2, {%3, %4, %5, %6, %7}], [%1], %8;" ::"r"(slab),
+                 "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(u), "r"(v),
+                 "h"((unsigned short)((1 << BLOCKS) - 1))
+                 : "memory");
+}
+
+// store_box, await_stores: what is outside the tensor is dropped, but in the innermost dimension only by
+// whole 16 bytes. A thread may wait until all but its latest PENDING stores have read their slabs, and must
+// before it ends.
+__device__ inline void store_box(unsigned slab, const TensorMap &map, int x, int y, int z = 0, int u = 0,
+                                 int v = 0) {
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0]; "
+               "cp.async.bulk.commit_group;" ::"r"(slab),
+               "l"(&map), "r"(x), "r"(y), "r"(z), "r"(u), "r"(v)
+               : "memory");
+}
+template <int PENDING> __device__ inline void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// publish_shared: makes this thread's writes to shared memory visible to the copy engine.
+__device__ inline void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// store_matrices: four 8 x 8 matrices of 16-bit elements. Lane l has elements 2 * (l % 4) and the next of row
+// l / 4 of each, and gives the address of row l % 8 of matrix l / 8.
+__device__ inline void store_matrices(unsigned address, const unsigned *words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+// Operand, wgmma: sums (64 x N) = a (64 x 32 bytes) * b (32 bytes x N), plus the old sums if `accumulates`,
+// begun by a whole warpgroup. Each kernel brings the specialisation that it needs, since PTX wants every
+// register spelled out. In warp w, lane l, sum i is of row 16 * w + l / 4 + i / 2 % 2 * 8 and column i / 4 *
+// 8 + l % 4 * 2 + i % 2. An operand is a descriptor of slabs whose rows run along K, or across K if it is
+// transposed.
+enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
+template <Operand TYPE, bool A_TRANSPOSED, bool B_TRANSPOSED, class Sum, int HALF_N>
+__device__ inline void wgmma(Sum (&sums)[HALF_N], unsigned long long a, unsigned long long b,
+                             int accumulates);
+
+// wgmma_begin, wgmma_commit, wgmma_await: a group of products; and waiting for all but the latest PENDING
+// groups.
+__device__ inline void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> __device__ inline void wgmma_await() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// pin: no instruction, but keeps arithmetic on a sum from moving across the wgmma_await before it.
+__device__ inline void pin(float &sum) { asm volatile("" : "+f"(sum)::"memory"); }
+__device__ inline void pin(int &sum) { asm volatile("" : "+r"(sum)::"memory"); }
