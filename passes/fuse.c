@@ -7,12 +7,13 @@
 #include <stdlib.h>
 
 // These keep a kernel quick to compile, and the search linear.
-enum { MOST_STAGES = 48, MOST_SIBLINGS = 8 };
+enum { MOST_STAGES = 48, MOST_READS = 256, MOST_SIBLINGS = 8 };
 
 typedef struct {
   tx_stages stages;
   const char *name;
   double time;
+  int reads;           // of tensors, counted stage by stage
   const char *refusal; // of the last merge with a producer
   int visit;
 } group;
@@ -86,7 +87,7 @@ static int by_id(const void *a, const void *b) {
 static const char *merge(fuser *fuser, group *later, group *earlier) {
   static const char between[] = "another kernel has to run between them";
   tx_stages stages = later->stages;
-  if (stages.count + earlier->stages.count > MOST_STAGES)
+  if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS)
     return "the kernel would be too large";
   if (has_detour(fuser, earlier, later))
     return between;
@@ -95,7 +96,7 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
     TX_PUSH(fuser->graph->context, stages, *stage);
   qsort(stages.items, (size_t)stages.count, sizeof *stages.items, by_id);
   group *merged = TX_NEW(fuser->graph->context, group);
-  merged->stages = stages;
+  *merged = (group){.stages = stages, .reads = later->reads + earlier->reads};
   const char *refusal = appraise(fuser, merged);
   if (refusal)
     return refusal;
@@ -178,6 +179,14 @@ static void order_kernels(fuser *fuser) {
   }
 }
 
+static int count_reads(tx_graph *graph, const tx_stage *stage) {
+  int reads = 0;
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    reads += (*node)->op == TX_OP_READ;
+  return reads;
+}
+
 void tx_fuse(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   fuser fuser = {.plan = plan,
@@ -197,6 +206,7 @@ void tx_fuse(tx_plan *plan) {
       continue;
     group *alone = fuser.groups[(*stage)->id] = TX_NEW(graph->context, group);
     TX_PUSH(graph->context, alone->stages, *stage);
+    alone->reads = count_reads(graph, *stage);
     const char *refusal = appraise(&fuser, alone);
     if (refusal)
       TX_BUG(graph->context, "no kernel takes a single stage: %s", refusal);
