@@ -1,5 +1,6 @@
-// A reduction or scan fixes the kernel's rows and columns. A map then either has an element for each row, or some
-// of its dimensions make up the column and the others the row; its neighbours decide which.
+// A reduction or scan fixes the kernel's rows and columns. A map then either has an element for each row, or
+// some of its dimensions make up the column and the others the row; or, as after a reshape, its elements are
+// those of the rows in turn. Its neighbours decide which.
 #include "passes/placement.h"
 
 enum { ROW_NUMBER = 100, COLUMN_NUMBER };
@@ -55,29 +56,51 @@ static bool reads_line_up(const placer *placer, const tx_placement *reader, cons
       continue;
     tx_expr subscripts[TX_MAX_RANK];
     for (int k = 0; k < stage->rank; k++)
-      subscripts[k] = tx_substitute(graph, (*read)->operands[k], reader->stage->domain, reader->point, reader->stage->depth);
-    if (!tx_equals(tx_stage_has(graph, stage, (*read)->operands), 1) || tx_flatten(graph, subscripts, stage->shape, stage->rank) != writer->offset)
+      subscripts[k] = tx_substitute(graph, (*read)->operands[k], reader->stage->domain, reader->point,
+                                    reader->stage->depth);
+    if (!tx_equals(tx_stage_has(graph, stage, (*read)->operands), 1) ||
+        tx_flatten(graph, subscripts, stage->shape, stage->rank) != writer->offset)
       return false;
   }
   return true;
+}
+
+// Places the stage at its `point`, if that suits those that are placed.
+static bool try_point(const placer *placer, tx_placement *placement, bool per_row) {
+  tx_graph *graph = placer->graph;
+  const tx_kernel *kernel = placer->kernel;
+  const tx_stage *stage = placement->stage;
+  placement->per_row = per_row || stage->kind == TX_STAGE_REDUCE;
+  placement->offset = stage->target ? NULL : tx_flatten(graph, placement->point, stage->shape, stage->rank);
+  for (int k = 0; k < kernel->stages.count; k++) {
+    const tx_placement *other = &placer->placements[k];
+    if (other->placed &&
+        !(reads_line_up(placer, placement, other) && reads_line_up(placer, other, placement)))
+      return false;
+  }
+  return placement->placed = true;
 }
 
 static bool try_place(const placer *placer, tx_placement *placement, unsigned columns, bool per_row) {
   tx_graph *graph = placer->graph;
   const tx_kernel *kernel = placer->kernel;
   const tx_stage *stage = placement->stage;
-  if (size_of(graph, stage, ~columns) != tx_extent(kernel->row) || (!per_row && size_of(graph, stage, columns) != tx_extent(kernel->column)))
+  if (size_of(graph, stage, ~columns) != tx_extent(kernel->row) ||
+      (!per_row && size_of(graph, stage, columns) != tx_extent(kernel->column)))
     return false;
   spread(graph, placement, ~columns, kernel->row);
   spread(graph, placement, columns, kernel->column);
-  placement->per_row = per_row || stage->kind == TX_STAGE_REDUCE;
-  placement->offset = stage->target ? NULL : tx_flatten(graph, placement->point, stage->shape, stage->rank);
-  for (int k = 0; k < kernel->stages.count; k++) {
-    const tx_placement *other = &placer->placements[k];
-    if (other->placed && !(reads_line_up(placer, placement, other) && reads_line_up(placer, other, placement)))
-      return false;
-  }
-  return placement->placed = true;
+  return try_point(placer, placement, per_row);
+}
+
+static bool try_flat(const placer *placer, tx_placement *placement) {
+  tx_graph *graph = placer->graph;
+  tx_expr row = placer->kernel->row, column = placer->kernel->column;
+  unsigned all = all_indices(placement->stage);
+  if (size_of(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
+    return false;
+  spread(graph, placement, all, tx_add(graph, tx_multiply(graph, row, tx_extent(column)), column));
+  return try_point(placer, placement, false);
 }
 
 // Where nothing decides, the last dimensions make up the column.
@@ -87,7 +110,7 @@ static bool place_map(const placer *placer, tx_placement *placement, bool reduce
   for (unsigned columns = all_indices(placement->stage) + 1; columns-- > 0;)
     if (try_place(placer, placement, columns, false))
       return true;
-  return false;
+  return try_flat(placer, placement);
 }
 
 static bool reads(const tx_placement *reader, const tx_placement *writer) {
@@ -117,7 +140,8 @@ static const tx_stage *describe_stages(const placer *placer) {
   for (int k = 0; k < kernel->stages.count; k++) {
     tx_placement *placement = &placer->placements[k];
     placement->stage = kernel->stages.items[k];
-    anchor = anchor->kind == TX_STAGE_MAP && placement->stage->kind != TX_STAGE_MAP ? placement->stage : anchor;
+    anchor =
+        anchor->kind == TX_STAGE_MAP && placement->stage->kind != TX_STAGE_MAP ? placement->stage : anchor;
     tx_exprs nodes = tx_stage_nodes(placer->graph, placement->stage);
     TX_EACH (node, nodes)
       if ((*node)->op == TX_OP_READ && tx_kernel_position(kernel, (*node)->stage) >= 0)
