@@ -50,8 +50,16 @@ tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type) {
 }
 
 void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
-  *stage = (tx_stage){.kind = TX_STAGE_MAP, .id = stage->id, .type = stage->type, .name = stage->name, .span = stage->span,
-                      .rank = stage->rank, .shape = stage->shape, .depth = stage->rank, .domain = indices_of_shape(graph, stage), .body = body};
+  *stage = (tx_stage){.kind = TX_STAGE_MAP,
+                      .id = stage->id,
+                      .type = stage->type,
+                      .name = stage->name,
+                      .span = stage->span,
+                      .rank = stage->rank,
+                      .shape = stage->shape,
+                      .depth = stage->rank,
+                      .domain = indices_of_shape(graph, stage),
+                      .body = body};
 }
 
 typedef struct {
@@ -67,7 +75,9 @@ static tx_expr expand(void *state, tx_expr original, tx_expr rebuilt) {
   if (original->op != TX_OP_CHECK || rebuilt->op != TX_OP_CHECK)
     return rebuilt;
   const tx_expr *operands = rebuilt->operands;
-  return tx_rebuild(at->graph, rebuilt, (tx_expr[]){operands[0], tx_and(at->graph, at->inside, operands[1]), operands[2], operands[3]});
+  return tx_rebuild(
+      at->graph, rebuilt,
+      (tx_expr[]){operands[0], tx_and(at->graph, at->inside, operands[1]), operands[2], operands[3]});
 }
 
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read) {
@@ -91,16 +101,37 @@ tx_map tx_indices_used(tx_graph *graph, const tx_stage *stage) {
   return used;
 }
 
+// The operand whose distinct values stay distinct in the node, as in i64(pos + i32(t)); or NULL.
+static tx_expr preserved_operand(tx_expr node) {
+  if (tx_is_float(node->type) || node->type == TX_BOOL)
+    return NULL;
+  const tx_expr *operands = node->operands;
+  if (node->op == TX_OP_CONVERT) {
+    bool fits = node->range.low == operands[0]->range.low && node->range.high == operands[0]->range.high;
+    return fits && !tx_is_float(operands[0]->type) ? operands[0] : NULL;
+  }
+  if (node->op != TX_OP_ADD && node->op != TX_OP_SUBTRACT)
+    return NULL;
+  return !(operands[0]->contents & TX_HAS_INDEX)   ? operands[1]
+         : !(operands[1]->contents & TX_HAS_INDEX) ? operands[0]
+                                                   : NULL;
+}
+
+static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
+  while (preserved_operand(subscript))
+    subscript = preserved_operand(subscript);
+  int64_t stride = 0;
+  return subscript->type == TX_I64 && tx_stride_along(graph, subscript, index, &stride) && stride != 0;
+}
+
 // It is enough that each index alone moves some subscript.
 bool tx_writes_once(tx_graph *graph, const tx_stage *update) {
   tx_map used = tx_indices_used(graph, update);
   for (int index = 0; index < update->depth; index++) {
     bool told_apart = tx_extent(update->domain[index])->range.high <= 1;
-    for (int k = 0; k < update->rank && !told_apart; k++) {
-      int64_t stride = 0;
+    for (int k = 0; k < update->rank && !told_apart; k++)
       told_apart = tx_bits_at(&used, update->target[k]) == 1U << index &&
-                   tx_stride_along(graph, update->target[k], update->domain[index], &stride) && stride != 0;
-    }
+                   tells_apart(graph, update->target[k], update->domain[index]);
     if (!told_apart)
       return false;
   }
