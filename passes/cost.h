@@ -1,5 +1,5 @@
-// A roofline model, in microseconds. It only compares ways to compute one thing, so the proportions of one large
-// GPU serve for all.
+// A roofline model, in microseconds. It only compares ways to compute one thing, so the proportions of one
+// large GPU serve for all.
 #pragma once
 
 #include "ir/graph.h"

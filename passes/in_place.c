@@ -26,7 +26,8 @@ static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
 }
 
 // In a map, a thread has loaded all that it needs before it stores. So it may overwrite what only it reads.
-static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, const tx_stage *written, const tx_stage *owner) {
+static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, const tx_stage *written,
+                                    const tx_stage *owner) {
   tx_graph *graph = planner->plan->graph;
   bool may_read = kernel->skeleton == TX_SKELETON_MAP && (!written->target || tx_writes_once(graph, written));
   tx_expr offset = NULL;
@@ -34,7 +35,8 @@ static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, c
     offset = store->stage == written ? store->offset : offset;
   tx_exprs nodes = tx_kernel_nodes(graph, kernel);
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_LOAD && planner->owners[(*node)->stage->id] == owner && !(may_read && (*node)->operands[0] == offset))
+    if ((*node)->op == TX_OP_LOAD && planner->owners[(*node)->stage->id] == owner &&
+        !(may_read && (*node)->operands[0] == offset))
       return false;
   return true;
 }
@@ -105,7 +107,8 @@ static void settle_state(planner *planner, tx_result *result) {
 tx_stage **tx_work_in_place(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   int room = graph->stages.count + plan->kernels.count + graph->results.count, count = plan->kernels.count;
-  planner planner = {plan, TX_NEW_ARRAY(graph->context, life, room), TX_NEW_ARRAY(graph->context, tx_stage *, room)};
+  planner planner = {plan, TX_NEW_ARRAY(graph->context, life, room),
+                     TX_NEW_ARRAY(graph->context, tx_stage *, room)};
   TX_EACH (stage, graph->stages)
     planner.owners[(*stage)->id] = *stage;
   trace_lives(&planner);

@@ -21,7 +21,8 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   plan->graph = tx_graph_clone(context, graph, variant->sizes);
   plan->variant = *variant;
   if (variant->sizes)
-    plan->variant.sizes = tx_duplicate(context, variant->sizes, (size_t)graph->sizes.count, sizeof(tx_interval));
+    plan->variant.sizes =
+        tx_duplicate(context, variant->sizes, (size_t)graph->sizes.count, sizeof(tx_interval));
   for (int k = 0; k < TX_COUNT(pipeline); k++) {
     pipeline[k].run(plan->graph);
     tx_graph_prune(plan->graph);

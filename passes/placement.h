@@ -11,8 +11,8 @@ typedef struct {
   tx_expr offset;               // of that element
 } tx_placement;
 
-// Sets the kernel's row and column, and returns a placement for each of its stages such that they read each other
-// only at those elements. Returns NULL, and says why in `refusal`, if it finds none.
+// Sets the kernel's row and column, and returns a placement for each of its stages such that they read each
+// other only at those elements. Returns NULL, and says why in `refusal`, if it finds none.
 tx_placement *tx_place_stages(tx_graph *graph, tx_kernel *kernel, const char **refusal);
 
 // The position of a stage among the kernel's, or -1.

@@ -1,5 +1,5 @@
-// A costly part of an expression that uses only some of its stage's indices becomes a small table, computed once:
-// the `cos(angle[t, d])` of a stage over b, t, h and d.
+// A costly part of an expression that uses only some of its stage's indices becomes a small table, computed
+// once: the `cos(angle[t, d])` of a stage over b, t, h and d.
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -31,13 +31,16 @@ static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
     }
   double cost = tx_nodes_cost(tx_nodes(graph, &node, 1));
   double saved = tx_compute_time(tx_evaluations(stage, used) * (cost - LOOKUP_COST) - size * cost);
-  if (rank > TX_MAX_RANK || size > LARGEST_TABLE || saved <= 2 * TX_LAUNCH_TIME + tx_memory_time(2 * size * tx_type_bytes(node->type)))
+  if (rank > TX_MAX_RANK || size > LARGEST_TABLE ||
+      saved <= 2 * TX_LAUNCH_TIME + tx_memory_time(2 * size * tx_type_bytes(node->type)))
     return node;
   return tx_read(graph, tx_placed_like(tx_stage_map(graph, node->type, indices, rank, node), stage), indices);
 }
 
 // A chained sum must go on reading its leader itself.
-static bool is_center(const tx_stage *stage, unsigned used) { return stage->chain && used >> stage->rank == 0; }
+static bool is_center(const tx_stage *stage, unsigned used) {
+  return stage->chain && used >> stage->rank == 0;
+}
 
 static void tabulate_stage(tx_graph *graph, tx_stage *stage) {
   tabulator tabulator = {.graph = graph, .stage = stage, .indices = tx_indices_used(graph, stage)};
