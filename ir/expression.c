@@ -4,6 +4,7 @@
 
 // Fresh indices and variables are numbered clear of every stage's domain.
 enum { FIRST_FRESH_NUMBER = 1000 };
+enum { MOST_OPERANDS = 3 }; // of an operation of the table
 
 static bool same_node(const void *first, const void *second) {
   tx_expr a = first, b = second;
@@ -38,11 +39,11 @@ static tx_expr intern(tx_graph *graph, struct tx_node node) {
       !(node.contents & TX_HAS_CHECK))
     return tx_constant(graph, node.type, (tx_scalar){.integer = node.range.low});
 
-  for (const tx_graph *layer = graph; layer; layer = layer->under) {
-    tx_expr known = tx_map_get_hashed(&layer->nodes, &node, hash, same_node);
-    if (known)
-      return known;
-  }
+  tx_expr known = tx_map_get_hashed(&graph->nodes, &node, hash, same_node);
+  for (const tx_graph *layer = graph->under; layer && !known; layer = layer->under)
+    known = tx_map_get_hashed(&layer->nodes, &node, hash, same_node);
+  if (known)
+    return known;
   node.id = graph->node_count++;
   node.operands = tx_duplicate(graph->context, node.operands, (size_t)node.count, sizeof(tx_expr));
   tx_expr made = tx_duplicate(graph->context, &node, 1, sizeof node);
@@ -91,9 +92,11 @@ tx_expr tx_variable(tx_graph *graph, tx_dtype type) {
                                         .number = FIRST_FRESH_NUMBER + graph->fresh_count++});
 }
 
+// The static analyser cannot see into the table.
+static int arity_of(tx_op op) { return TX_MIN(tx_ops[op].arity, MOST_OPERANDS); }
+
 static tx_expr make_table_op(tx_graph *graph, tx_op op, const tx_expr *operands) {
-  return intern(graph,
-                over(op, tx_is_predicate(op) ? TX_BOOL : operands[0]->type, operands, tx_ops[op].arity));
+  return intern(graph, over(op, tx_is_predicate(op) ? TX_BOOL : operands[0]->type, operands, arity_of(op)));
 }
 
 tx_expr tx_verbatim(tx_graph *graph, tx_op op, tx_expr a, tx_expr b) {
@@ -101,8 +104,8 @@ tx_expr tx_verbatim(tx_graph *graph, tx_op op, tx_expr a, tx_expr b) {
 }
 
 static tx_expr fold(tx_graph *graph, tx_op op, const tx_expr *operands) {
-  tx_scalar values[3];
-  for (int k = 0; k < tx_ops[op].arity; k++) {
+  tx_scalar values[MOST_OPERANDS];
+  for (int k = 0; k < arity_of(op); k++) {
     if (!tx_is_constant(operands[k]))
       return NULL;
     values[k] = operands[k]->value;
@@ -130,7 +133,7 @@ static tx_expr simplify_index(tx_graph *graph, tx_op op, tx_expr a, tx_expr b) {
 }
 
 tx_expr tx_apply(tx_graph *graph, tx_op op, const tx_expr *operands) {
-  tx_expr a = operands[0], last = operands[tx_ops[op].arity - 1];
+  tx_expr a = operands[0], last = operands[arity_of(op) - 1];
   if (a->type != last->type)
     TX_BUG(graph->context, "%s of %s and %s", tx_ops[op].name, tx_type_name(a->type),
            tx_type_name(last->type));

@@ -33,18 +33,18 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage) {
   if (!usage->is_result)
     storing = TX_LAUNCH_TIME + tx_compute_time(points * cost) + tx_memory_time(behind + tx_stage_size(stage));
 
-  const tx_stage *reader = NULL;
+  int reader = -1;
   int growth = 0;
   TX_EACH (use, usage->uses) {
-    growth = nodes.count + (use->reader == reader ? growth : 0);
+    growth = nodes.count + (use->reader->id == reader ? growth : 0);
     if (!use->read || growth > MOST_GROWTH)
       return false;
     double evaluations =
         tx_evaluations(use->reader, tx_bits_at(&inliner->indices[use->reader->id], use->read));
-    double share = use->reader == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
+    double share = use->reader->id == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
     recomputing += tx_compute_time(evaluations * cost) + tx_memory_time(share * behind);
     storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage));
-    reader = use->reader;
+    reader = use->reader->id;
   }
   return recomputing <= storing;
 }
