@@ -2,8 +2,8 @@
 // carried along with the leader, so that the data is read once. With c anything that the summed indices do
 // not move:
 //
-//   rescale     sum(w * exp(x - c)) => sum(w * exp(x - m)) * exp(max(x) - c)   m = max(x), or 0 if that is
-//   infinite deviation   sum((x - c) ** 2)   => sum((x - m) ** 2) + n * (m - c) ** 2     m = sum(x) / n
+//   rescale     sum(w * exp(x - c)) => sum(w * exp(x - m)) * exp(max(x) - c)   m = max(x), or 0 if infinite
+//   deviation   sum((x - c) ** 2)   => sum((x - m) ** 2) + n * (m - c) ** 2    m = sum(x) / n
 //
 // Factors that the summed indices do not move come out of the sum first.
 //

@@ -72,16 +72,19 @@ PROGRAMS = {
         ["T=1", "T=77", "T=128"],
     ),
     "row_groups": (
-        "input x: f32[B, 8, S]; input w: f32[8, 1]; output y = reshape(softmax(reshape(x, 2 * B, -1)), B, 8, S) * w",
+        """input x: f32[B, 8, S]; input w: f32[8, 1]
+        output y = reshape(softmax(reshape(x, 2 * B, -1)), B, 8, S) * w""",
         ["B=3 S=64", "B=5 S=49"],
     ),
     "row_absent_subscript": (
-        "input x: f32[M, N]; input w: f32[N]; at[i] = argmax[j](x[i, j]); output y[i, j] = x[i, j] * w[at[i]]",
+        """input x: f32[M, N]; input w: f32[N]
+        at[i] = argmax[j](x[i, j]); output y[i, j] = x[i, j] * w[at[i]]""",
         ["M=5 N=40"],
     ),
     "row_cancels": (
-        """input x: f32[M, N]; s[i, j] = where(i == 0, -inf, x[i, j] * 1e12); m[i] = max(max[j](s[i, j]), -1e30)
-        output masked[i] = sum[j](exp(s[i, j] - m[i])); output scaled[i] = sum[j](exp(s[i, j] * 0.3 - m[i] * 0.3))
+        """input x: f32[M, N]; s[i, j] = where(i == 0, -inf, x[i, j] * 1e12)
+        m[i] = max(max[j](s[i, j]), -1e30); output masked[i] = sum[j](exp(s[i, j] - m[i]))
+        output scaled[i] = sum[j](exp(s[i, j] * 0.3 - m[i] * 0.3))
         output again[i, j] = exp(x[i, j] * 3.3e12 - max[k](x[i, k] * 3.3e12))""",
         ["M=40 N=4", "M=4 N=40"],
     ),

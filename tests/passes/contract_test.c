@@ -23,6 +23,10 @@ Test(contract, keeps_a_product_that_has_another_reader) {
 
 Test(contract, lets_the_largest_element_cancel) {
   cr_expect_eq(fused("output y = softmax(x * 0.3)"), 0);
+  cr_expect_eq(fused("output y = x * 0.3 - w * 0.3"), 0);
+  cr_expect_eq(fused("output m[i] = max[k < 3](x[i, k] * 0.3)\n"
+                     "output y[i] = sum[j < 3](exp(x[i, j] * 0.3 - m[i]))"),
+               0);
   cr_expect_eq(fused("output y[i, j] = x[i, j] * 0.3 - max[k](x[i, k] * 0.3)"), 0);
   cr_expect_eq(fused("output y[i, j] = x[i, j] * 0.3 - max[k](x[i, k]) * 0.3"), 0);
   cr_expect_eq(fused("output y[i, j < 3] = x[i, j] * 0.3 - max[k < 3](x[i, k] * 0.3)"), 0);
