@@ -142,7 +142,7 @@ static int find_argument(const tx_emitter *emitter, tx_argument wanted) {
   return -1;
 }
 
-static int add_argument(tx_emitter *emitter, tx_argument argument, const char *name) {
+int tx_add_argument(tx_emitter *emitter, tx_argument argument, const char *name) {
   TX_PUSH(emitter->context, emitter->code->arguments, argument);
   TX_PUSH(emitter->context, emitter->parameters, name);
   return emitter->parameters.count - 1;
@@ -155,7 +155,7 @@ const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_wr
   tx_argument argument = {.kind = TX_ARGUMENT_BUFFER, .buffer = emitter->plan->buffers[stage->id]};
   int at = find_argument(emitter, argument);
   if (at < 0)
-    at = add_argument(emitter, argument, tx_users_name(emitter, stage->name, "data"));
+    at = tx_add_argument(emitter, argument, tx_users_name(emitter, stage->name, "data"));
   tx_argument *known = &emitter->code->arguments.items[at];
   known->written |= to_write;
   known->read |= !to_write || stage->kind == TX_STAGE_UPDATE;
@@ -166,7 +166,7 @@ const char *tx_size_argument(tx_emitter *emitter, int number) {
   tx_argument argument = {.kind = TX_ARGUMENT_SIZE, .number = number};
   int at = find_argument(emitter, argument);
   if (at < 0)
-    at = add_argument(emitter, argument,
+    at = tx_add_argument(emitter, argument,
                       tx_users_name(emitter, emitter->graph->sizes.items[number].name, "size"));
   return emitter->parameters.items[at];
 }
@@ -176,7 +176,7 @@ const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind) {
                      : kind == TX_ARGUMENT_COUNTERS ? "counters"
                                                     : "fault";
   if (find_argument(emitter, (tx_argument){.kind = kind}) < 0)
-    add_argument(emitter, (tx_argument){.kind = kind}, name);
+    tx_add_argument(emitter, (tx_argument){.kind = kind}, name);
   return name;
 }
 

@@ -71,6 +71,9 @@ void tx_set_blocks(tx_emitter *emitter, tx_expr blocks);
 const char *tx_unique_name(tx_emitter *emitter, const char *stem);
 const char *tx_users_name(tx_emitter *emitter, const char *name, const char *suffix);
 
+// Gives its position.
+int tx_add_argument(tx_emitter *emitter, tx_argument argument, const char *name);
+
 // These name an argument of the kernel, which is added on first use.
 const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_write);
 const char *tx_size_argument(tx_emitter *emitter, int number);

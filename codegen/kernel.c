@@ -5,7 +5,7 @@
 static void (*const skeletons[])(tx_emitter *) = {
     [TX_SKELETON_MAP] = tx_emit_map,         [TX_SKELETON_ROW] = tx_emit_row,
     [TX_SKELETON_COLUMN] = tx_emit_column,   [TX_SKELETON_SCAN] = tx_emit_scan,
-    [TX_SKELETON_GENERIC] = tx_emit_generic,
+    [TX_SKELETON_MATMUL] = tx_emit_matmul, [TX_SKELETON_GENERIC] = tx_emit_generic,
 };
 
 // The quotation is closed so that a backslash in it cannot continue the comment.
@@ -35,6 +35,7 @@ static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel
 
 static const char *parameter_type(tx_context *context, const tx_argument *argument) {
   switch (argument->kind) {
+  case TX_ARGUMENT_TENSOR_MAP: return "const __grid_constant__ TensorMap ";
   case TX_ARGUMENT_SIZE: return "i64 ";
   case TX_ARGUMENT_WORKSPACE: return "void *";
   case TX_ARGUMENT_COUNTERS: return "u32 *";

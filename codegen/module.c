@@ -9,6 +9,7 @@ TX_EMBED(tx_device_types, "codegen/device/types.cuh");
 TX_EMBED(tx_device_arithmetic, "codegen/device/arithmetic.cuh");
 TX_EMBED(tx_device_memory, "codegen/device/memory.cuh");
 TX_EMBED(tx_device_reduce, "codegen/device/reduce.cuh");
+TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 
 static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
@@ -70,7 +71,7 @@ static void mark_mentions(library *library, const char *text) {
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
   const char *const files[] = {tx_device_hardware, tx_device_hopper, tx_device_types, tx_device_arithmetic,
-                               tx_device_memory,   tx_device_reduce, tx_device_scan};
+                               tx_device_memory,   tx_device_reduce, tx_device_scan, tx_device_matmul};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);

@@ -161,8 +161,7 @@ void tx_begin_elements(tx_emitter *emitter, tx_elements *elements) {
   tx_declare_shared(emitter, roots);
 }
 
-// A store rounds anyway.
-static tx_expr value_to_store(const tx_kernel_store *store) {
+tx_expr tx_value_to_store(const tx_kernel_store *store) {
   tx_expr value = store->value;
   bool rounds_twice = value->op == TX_OP_CONVERT && value->target == store->stage->type &&
                       value->operands[0]->type == value->type;
@@ -185,7 +184,7 @@ static void store_element(tx_emitter *emitter, const tx_kernel_store *store, con
 void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
   for (int k = 0; k < elements->stores.count; k++) {
     const tx_kernel_store *store = &elements->stores.items[k];
-    const char *value = tx_text(emitter, value_to_store(store));
+    const char *value = tx_text(emitter, tx_value_to_store(store));
     if (elements->vectors[k])
       TX_LINE(emitter, "%s[lane] = %s;", elements->vectors[k], value);
     else

@@ -27,6 +27,9 @@ tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store
 // until the scope ends.
 void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots);
 
+// Without a last conversion, since a store rounds anyway.
+tx_expr tx_value_to_store(const tx_kernel_store *store);
+
 // Between these two, the code is that of one element. The stores are made at its end.
 typedef struct {
   const tx_piece *piece;

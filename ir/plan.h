@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/writer.h"
-#include "ir/graph.h"
+#include "ir/product.h"
 
 typedef struct {
   int arch; // 90 for sm_90
@@ -42,6 +42,7 @@ typedef enum {
   TX_SKELETON_ROW,
   TX_SKELETON_COLUMN,
   TX_SKELETON_SCAN,
+  TX_SKELETON_MATMUL,
   TX_SKELETON_GENERIC
 } tx_skeleton;
 
@@ -53,6 +54,8 @@ typedef struct {
   int team;     // threads of a block that share a row; 0 in a map that ignores rows
   int split;    // blocks that share a row
   int resident; // blocks that must fit a multiprocessor, which caps their registers; 0 for any
+  int tile_rows, tile_columns, stages; // of a product on the tensor cores
+  bool alternates; // its two groups of warps take whole tiles by turns
   bool cluster; // those blocks form a cluster; otherwise they meet in global memory
   bool chained; // a chained sum is carried along with its leader, in one sweep
   bool spare;   // a row's last whole vector is taken element by element, so that loads may reach into it
@@ -100,6 +103,7 @@ typedef struct {
   tx_sweep_number sweeps; // how many
   tx_expr row_start;      // the offset of a row in the tensor that vectors are aligned to
   tx_exprs transposed;    // loads that are contiguous from row to row of a tiled map
+  const tx_product_form *products; // of a matmul, for each reduction; its stores are over their axes
   tx_map names;           // the user's, for expressions that are whole stages
 } tx_kernel;
 

@@ -3,12 +3,19 @@
 #include "ir/print.h"
 
 const char *tx_skeleton_name(tx_skeleton skeleton) {
-  static const char *const names[] = {"map", "row", "column", "scan", "generic"};
+  static const char *const names[] = {"map", "row", "column", "scan", "matmul", "generic"};
   return names[skeleton];
+}
+
+static const char *tile_text(tx_context *context, const tx_schedule *schedule) {
+  return tx_format(context, "tile %d x %d, stages %d%s%s%s", schedule->tile_rows, schedule->tile_columns, schedule->stages, schedule->alternates ? ", by turns" : "",
+                   schedule->cluster ? ", cluster 2" : "", schedule->split > 1 ? tx_format(context, ", split %d", schedule->split) : "");
 }
 
 const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule) {
   tx_writer writer = {.context = context};
+  if (kernel->skeleton == TX_SKELETON_MATMUL)
+    return tile_text(context, schedule);
   tx_write(&writer, "threads %d, vector %d, unroll %d", schedule->threads, schedule->vector,
            schedule->unroll);
   if (schedule->team > 0 && kernel->skeleton != TX_SKELETON_GENERIC)

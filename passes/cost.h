@@ -9,6 +9,9 @@
 static inline double tx_memory_time(double bytes) { return bytes / 3e6; }
 static inline double tx_compute_time(double instructions) { return instructions / 3e7; }
 
+// Of multiply-adds on the tensor cores, each times the bytes of an operand.
+static inline double tx_tensor_time(double work) { return work / 8e8; }
+
 // The instructions that one node takes, and that all of these take.
 double tx_node_cost(tx_expr node);
 double tx_nodes_cost(tx_exprs nodes);

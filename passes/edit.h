@@ -9,6 +9,9 @@ typedef struct {
   tx_expr read;
 } tx_use;
 
+// Whether it takes the stage from memory, in just its type.
+static inline bool tx_needs_memory(const tx_use *use) { return !use->read || use->reader->planes; }
+
 typedef struct {
   TX_VECTOR(tx_use) uses; // in the order of their readers
   bool is_result;

@@ -37,7 +37,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage) {
   int growth = 0;
   TX_EACH (use, usage->uses) {
     growth = nodes.count + (use->reader->id == reader ? growth : 0);
-    if (!use->read || growth > MOST_GROWTH)
+    if (tx_needs_memory(use) || growth > MOST_GROWTH)
       return false;
     double evaluations =
         tx_evaluations(use->reader, tx_bits_at(&inliner->indices[use->reader->id], use->read));

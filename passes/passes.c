@@ -4,16 +4,18 @@
 static const struct {
   const char *name;
   void (*run)(tx_graph *);
+  void (*run_for)(tx_graph *, const tx_variant *);
 } pipeline[] = {
-    {"simplify", tx_simplify},
-    {"inline single", tx_inline_single}, // makes the expressions that the next two look into
-    {"approximate", tx_approximate},     // these two change values, so they come before anything is computed
-    {"contract", tx_contract},           // twice: a value must be one value to all its readers
-    {"inline", tx_inline},
-    {"simplify again", tx_simplify}, // reductions that were spelled differently are now equal
-    {"chain reductions", tx_chain_reductions},
-    {"tabulate", tx_tabulate},
-    {"choose storage", tx_choose_storage},
+    {"simplify", .run = tx_simplify},
+    {"prepare products", .run_for = tx_prepare_products}, // while each operand still has its own type
+    {"inline single", .run = tx_inline_single}, // makes the expressions that the next two look into
+    {"approximate", .run = tx_approximate},     // these two change values, so they come before anything is computed
+    {"contract", .run = tx_contract},           // twice: a value must be one value to all its readers
+    {"inline", .run = tx_inline},
+    {"simplify again", .run = tx_simplify}, // reductions that were spelled differently are now equal
+    {"chain reductions", .run = tx_chain_reductions},
+    {"tabulate", .run = tx_tabulate},
+    {"choose storage", .run = tx_choose_storage},
 };
 
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant) {
@@ -24,7 +26,10 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
     plan->variant.sizes =
         tx_duplicate(context, variant->sizes, (size_t)graph->sizes.count, sizeof(tx_interval));
   for (int k = 0; k < TX_COUNT(pipeline); k++) {
-    pipeline[k].run(plan->graph);
+    if (pipeline[k].run)
+      pipeline[k].run(plan->graph);
+    else
+      pipeline[k].run_for(plan->graph, variant);
     tx_graph_prune(plan->graph);
     tx_verify(plan->graph, pipeline[k].name);
   }

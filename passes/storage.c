@@ -51,9 +51,9 @@ static void widen(tx_graph *graph, tx_stage *stage) {
       result->stage = tx_copy_stage(graph, stage, narrow);
 }
 
-static bool is_base(const tx_usage *usage) {
+static bool is_pinned(const tx_usage *usage) {
   TX_EACH (use, usage->uses)
-    if (!use->read)
+    if (tx_needs_memory(use))
       return true;
   return false;
 }
@@ -92,7 +92,7 @@ void tx_choose_storage(tx_graph *graph) {
     if (stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_type_bytes(stage->type) < 4)
       add_in_wider_type(graph, stage);
     tx_put_stage(graph, stage);
-    if (tx_is_narrow_float(stage->type) && usage[k].uses.count > 0 && !is_base(&usage[k]) &&
+    if (tx_is_narrow_float(stage->type) && usage[k].uses.count > 0 && !is_pinned(&usage[k]) &&
         !is_worth_rounding(graph, stage, &facts))
       widen(graph, stage);
   }

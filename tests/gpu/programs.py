@@ -94,3 +94,55 @@ PROGRAMS = {
     "generic_scan": ("input x: f32[M, N]; output y[i, j] = cumprod[i](1 + x[i, j] / 100)", ["M=37 N=5001"]),
     "generic_reduce": (COLUMN_SOFTMAX + "; output at[j] = argmax[i](x[i, j])", ["M=13 N=5001"]),
 }
+
+PRODUCT = "type E = bf16; input a: E[{}]; input b: E[{}]; output c[i, j] = sum[k](a[{}] * b[{}])"
+CONVOLUTION = """type E = bf16; size S = 1, P = 1; input x: E[B, H, W, C]; input k: E[O, 3, 3, C]
+input bias: E[O]
+z[b, h < H // S, w < W // S, o] = sum[r, s, c]((x[b, S * h + P * (r - 1), S * w + P * (s - 1), c] ?? 0)
+  * k[o, r, s, c])
+output y = relu(z + bias)"""
+
+PROGRAMS |= {
+    "matmul_rows_by_rows": (
+        PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
+        [
+            "M=256 N=256 K=192",
+            "M=131 N=67 K=129",
+            "M=16 N=136 K=2048",
+            "M=72 N=200 K=256 E=f8e4m3",
+            "M=65 N=72 K=130 E=f8e5m2",
+            "M=129 N=64 K=288 E=i8",
+            "M=70 N=66 K=50 E=u8",
+            "M=130 N=132 K=131 E=f32",
+        ],
+    ),
+    "matmul_rows_by_columns": (PRODUCT.format("M, K", "K, N", "i, k", "k, j"), ["M=200 N=264 K=72 E=f16"]),
+    "matmul_columns_by_columns": (PRODUCT.format("K, M", "K, N", "k, i", "k, j"), ["M=264 N=136 K=70"]),
+    "matmul_columns_by_rows": (PRODUCT.format("K, M", "N, K", "k, i", "j, k"), ["M=136 N=75 K=136"]),
+    "matmul_epilogue": (
+        """input x: bf16[B, M, K]; input g, u: bf16[N, K]; input b: f32[N]; input r: bf16[B, M, N]
+        h = x @ transpose(g); output y = silu(h) * (x @ transpose(u)) + r
+        output z = f32(h) + b; output positive = r * h > 100""",
+        ["B=2 M=70 N=80 K=64", "B=3 M=33 N=67 K=72"],
+    ),
+    "matmul_heads": (
+        """size T <= 128; input q: bf16[T, 4, D]; input k: bf16[S, 2, D]; input scale: bf16[D]
+        output s[h, t, j] = sum[d](q[t, h, d] * k[j, h // 2, d])
+        output u[t, j, h] = sum[d](scale[d] * k[j, h // 2, d] * relu(q[t, h, d]))""",
+        ["T=100 S=72 D=64", "T=65 S=49 D=20"],
+    ),
+    "matmul_quantised": (
+        """input x: f16[M, K]; input w: i8[N, K]; input scale: f16[N]
+        output y[i, n] = sum[k](x[i, k] * w[n, k]) * scale[n] / 100""",
+        ["M=40 N=96 K=80"],
+    ),
+    "matmul_convolution": (
+        CONVOLUTION,
+        ["B=2 H=12 W=10 C=64 O=72", "B=1 H=18 W=22 C=56 O=33 S=2 P=2", "B=2 H=16 W=16 C=3 O=16"],
+    ),
+    "matmul_channels_first": (
+        """input x: f16[B, C, H, W]; input k: f16[O, C, 3, 3]
+        output y[b, o, h < H, w < W] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])""",
+        ["B=2 C=60 H=9 W=16 O=40"],
+    ),
+}

@@ -1,0 +1,210 @@
+// A product on Hopper. Of a block's three warpgroups, one thread of the first feeds a ring of stages by the copy
+// engine, and the other two multiply.
+
+// Ring: a barrier for each stage being full, and one for its being empty. Both sides count the loads from 0.
+template <int STAGES> struct Ring {
+  u32 base, count = 0;
+  __device__ u32 slot() const { return count % STAGES; }
+  __device__ u32 full() const { return base + 16 * slot(); }
+  __device__ void await_full() const { barrier_wait(full(), count / STAGES % 2); }
+  __device__ void await_empty() const { barrier_wait(full() + 8, (count / STAGES + 1) % 2); }
+  __device__ void open(int readers) const {
+    for (int stage = 0; stage < STAGES; stage++) {
+      barrier_init(base + 16 * stage, 1);
+      barrier_init(base + 16 * stage + 8, readers);
+    }
+    barrier_publish();
+  }
+  // Where blocks share their loads, each must hear from all.
+  template <int BLOCKS> __device__ void release(u32 load) const {
+    const u32 empty = base + 16 * (load % STAGES) + 8;
+    if (BLOCKS == 1 && threadIdx.x % 32 == 0)
+      barrier_arrive(empty);
+    if (BLOCKS > 1 && threadIdx.x % 32 < BLOCKS)
+      barrier_arrive_in(empty, threadIdx.x % 32);
+  }
+};
+
+// describe_slabs: the descriptor of the `step`th 32 bytes of K. Transposed slabs are 64 x 64.
+template <bool TRANSPOSED> __device__ inline u64 describe_slabs(u32 address, int step) {
+  constexpr u64 LAYOUT = 1ULL << 62 | u64(1024 >> 4) << 32 | u64(TRANSPOSED ? 8192 >> 4 : 0) << 16;
+  return (LAYOUT | (address & 0x3ffff) >> 4) + step * ((TRANSPOSED ? 2048 : 32) >> 4);
+}
+
+// TileShape: what a Pipeline is made for.
+template <Operand type, class Total, int rows, int columns, int stages, int planes, int blocks, bool a_transposed, bool b_transposed, bool alternates, bool promotes>
+struct TileShape {
+  using Sum = Total;
+  static constexpr Operand TYPE = type;
+  static constexpr int ROWS = rows, COLUMNS = columns, STAGES = stages, PLANES = planes, BLOCKS = blocks;
+  static constexpr bool A_TRANSPOSED = a_transposed, B_TRANSPOSED = b_transposed, ALTERNATES = alternates, PROMOTES = promotes;
+};
+
+// Pipeline: S is the tile's shape. A stage holds, for each plane, the rows' operand and then the columns'. The two
+// warpgroups either take half of each tile's rows, or whole tiles by turns, so that one finishes under the other's
+// products.
+template <class S> struct Pipeline {
+  using Sum = typename S::Sum;
+  static constexpr int BANDS = S::ROWS / (S::ALTERNATES ? 64 : 128), SUMS = S::COLUMNS / 2;
+  static constexpr int A_BYTES = S::ROWS * 128, PLANE_BYTES = A_BYTES + S::COLUMNS * 128, STAGE_BYTES = S::PLANES * PLANE_BYTES;
+  u32 base;
+  Ring<S::STAGES> ring;
+  int group; // of the two that multiply
+
+  __device__ Pipeline(const void *stages, const void *barriers, int warp) : base(shared_address(stages)), ring{shared_address(barriers)}, group(warp / 4) {
+    if (threadIdx.x == 0)
+      ring.open((S::ALTERNATES ? 4 : 8) * S::BLOCKS);
+    __syncthreads();
+    if constexpr (S::BLOCKS > 1) {
+      cluster_arrive();
+      cluster_wait();
+    }
+  }
+
+  __device__ u32 stage() const { return base + ring.slot() * STAGE_BYTES; }
+
+  __device__ void await_room() const {
+    ring.await_empty();
+    barrier_expect(ring.full(), STAGE_BYTES);
+  }
+
+  // A block must not end while another can still arrive on its barriers.
+  __device__ void drain() {
+    for (int stage = 0; S::BLOCKS > 1 && stage < S::STAGES; stage++, ring.count++)
+      ring.await_empty();
+  }
+
+  __device__ void start(int steps) {
+    if (S::ALTERNATES && group == 1) {
+      ring.count = steps;
+      named_arrive(1, 256);
+    }
+  }
+
+  template <int N> __device__ void issue(Sum (&sums)[N], int a_plane, int b_plane, int band, int column, bool accumulates) const {
+    const u32 a = stage() + a_plane * PLANE_BYTES + ((S::ALTERNATES ? 0 : group * BANDS) + band) * 8192;
+    const u32 b = stage() + b_plane * PLANE_BYTES + A_BYTES + column * 128;
+    UNROLL for (int step = 0; step < 4; step++) {
+      wgmma<S::TYPE, S::A_TRANSPOSED, S::B_TRANSPOSED>(sums, describe_slabs<S::A_TRANSPOSED>(a, step), describe_slabs<S::B_TRANSPOSED>(b, step), accumulates || step > 0);
+    }
+  }
+
+  // This stage's products stay in flight while the one before is released.
+  __device__ void accumulate(Sum (&sums)[BANDS][SUMS], bool accumulates) const {
+    wgmma_begin();
+    UNROLL for (int band = 0; band < BANDS; band++) issue(sums[band], 0, 0, band, 0, accumulates);
+    wgmma_commit();
+    wgmma_await<1>();
+    if (accumulates)
+      ring.template release<S::BLOCKS>(ring.count - 1);
+  }
+
+  // The tensor cores' own sum is too coarse for 8-bit floats and split f32, so each stage's joins the total by an
+  // ordinary addition. Products of planes i and j count 2^(-8 * (i + j)).
+  __device__ void promote(Sum (&sums)[BANDS][SUMS]) const {
+    constexpr int PART = SUMS < 64 ? SUMS : 64;
+    Sum part[PART];
+    UNROLL for (int first = 0; first < BANDS * SUMS; first += PART) {
+      UNROLL for (int order = S::PLANES - 1; order >= 0; order--) {
+        wgmma_begin();
+        UNROLL for (int plane = 0; plane <= order; plane++) issue(part, plane, order - plane, first / SUMS, first % SUMS * 2, plane > 0);
+        wgmma_commit();
+        wgmma_await<0>();
+        if (first + PART == BANDS * SUMS && order == 0)
+          ring.template release<S::BLOCKS>(ring.count);
+        UNROLL for (int k = 0; k < PART; k++) {
+          pin(part[k]);
+          Sum &sum = sums[first / SUMS][first % SUMS + k];
+          sum = order ? fmaf(part[k], 1.0f / (1 << 8 * order), sum) : sum + part[k];
+        }
+      }
+    }
+  }
+
+  __device__ void multiply(Sum (&sums)[BANDS][SUMS], int steps) {
+    if constexpr (S::PROMOTES) {
+      UNROLL for (int k = 0; k < BANDS * SUMS; k++) sums[k / SUMS][k % SUMS] = 0;
+    }
+    if (S::ALTERNATES)
+      named_wait(1 + group, 256);
+    ROLLED for (int step = 0; step < steps; step++, ring.count++) {
+      ring.await_full();
+      if constexpr (S::PROMOTES)
+        promote(sums);
+      else
+        accumulate(sums, step > 0);
+    }
+    if (S::ALTERNATES)
+      named_arrive(2 - group, 256);
+    if constexpr (!S::PROMOTES) {
+      wgmma_await<0>();
+      ring.template release<S::BLOCKS>(ring.count - 1);
+      UNROLL for (int k = 0; k < BANDS * SUMS; k++) pin(sums[k / SUMS][k % SUMS]);
+    }
+    ring.count += S::ALTERNATES ? steps : 0;
+  }
+};
+
+// merge_sums: over the PARTS warps that have taken the same rows through different parts of K. True in the last of them
+// to finish, which has the result.
+template <int PARTS, class Sum, int BANDS, int SUMS>
+__device__ inline bool merge_sums(Sum (&sums)[BANDS][SUMS], int group, int part, void *workspace, u32 *counters) {
+  constexpr int QUADS = BANDS * SUMS / 4;
+  Sum *const parts = static_cast<Sum *>(workspace) + i64(group) * PARTS * QUADS * 128 + threadIdx.x % 32 * 4;
+  UNROLL for (int quad = 0; quad < QUADS; quad++) {
+    const Sum *own = &sums[quad * 4 / SUMS][quad * 4 % SUMS], values[4] = {own[0], own[1], own[2], own[3]};
+    store(parts, (part * QUADS + quad) * 128, values);
+  }
+  __threadfence();
+  __syncwarp();
+  u32 arrived = 0;
+  if (threadIdx.x % 32 == 0)
+    arrived = atomicInc(counters + group, PARTS - 1);
+  if (__shfl_sync(~0u, arrived, 0) != PARTS - 1)
+    return false;
+  __threadfence();
+  UNROLL for (int k = 0; k < BANDS * SUMS; k++) sums[k / SUMS][k % SUMS] = 0;
+  ROLLED for (int other = 0; other < PARTS; other++) {
+    UNROLL for (int quad = 0; quad < QUADS; quad++) {
+      const Vector<Sum, 4> values = load<4>(parts, (other * QUADS + quad) * 128);
+      UNROLL for (int k = 0; k < 4; k++) sums[quad * 4 / SUMS][quad * 4 % SUMS + k] += values[k];
+    }
+  }
+  return true;
+}
+
+// Outlet: a warp's way out, through two slabs of 16 rows of its own, so that no other warp is waited for.
+struct Outlet {
+  char *base;
+  u32 count = 0;
+  __device__ char *slab() const { return base + count % 2 * 2048; }
+  template <class T> __device__ T *at(int row, int column) const {
+    const int byte = column * sizeof(T);
+    return reinterpret_cast<T *>(slab() + row * 128 + ((byte / 16 ^ row % 8) * 16 | byte % 16));
+  }
+  // Takes the next slab for the values of COLUMNS columns, which are in the order of a product's sums.
+  template <class T, int COLUMNS, bool BY_ENGINE, class Value> __device__ void fill(const Value *values) {
+    const int lane = threadIdx.x % 32;
+    count++;
+    if (BY_ENGINE && elect_one())
+      await_stores<1>();
+    __syncwarp();
+    if constexpr (sizeof(T) == 2) {
+      UNROLL for (int first = 0; first < COLUMNS; first += 16) {
+        u32 words[4];
+        UNROLL for (int k = 0; k < 4; k++) words[k] = packed_word(static_cast<T *>(nullptr), values + first / 2 + 2 * k);
+        store_matrices(shared_address(at<T>(lane % 16, first + lane / 16 * 8)), words);
+      }
+    } else {
+      UNROLL for (int k = 0; k < COLUMNS / 2; k += 2) {
+        struct alignas(2 * sizeof(T)) Pair {
+          T first, second;
+        };
+        *reinterpret_cast<Pair *>(at<T>(lane / 4 + k / 2 % 2 * 8, k / 4 * 8 + lane % 4 * 2)) = {T(values[k]), T(values[k + 1])};
+      }
+    }
+    if (BY_ENGINE)
+      publish_shared();
+    __syncwarp();
+  }
+};

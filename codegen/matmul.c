@@ -1,0 +1,193 @@
+// matmul: persistent blocks walk the tiles of a product (codegen/device/matmul.cuh). This writes the tile's shape, the
+// producer's copies and the consumers' loop.
+#include "codegen/skeletons.h"
+#include "codegen/tile.h"
+
+enum { BAND_ROWS = 64, OUTLET_BYTES = 32 << 10, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };
+
+static int plane_count(const tx_product_form *form) { return form->a.planes[1] ? TX_MOST_PLANES : 1; }
+static int all_columns(const tx_emitter *emitter) { return emitter->schedule->tile_columns * emitter->kernel->reductions.count; }
+static const char *truth(bool value) { return value ? "true" : "false"; }
+static const char *operand_name(tx_dtype type) { return type == TX_F32 ? "tf32" : tx_type_name(type); }
+
+static const char *ptx_types(tx_dtype type) {
+  switch (type) {
+  case TX_F16: return "k16.f32.f16.f16";
+  case TX_BF16: return "k16.f32.bf16.bf16";
+  case TX_F32: return "k8.f32.tf32.tf32";
+  case TX_F8E4M3: return "k32.f32.e4m3.e4m3";
+  case TX_F8E5M2: return "k32.f32.e5m2.e5m2";
+  case TX_I8: return "k32.s32.s8.s8";
+  default: return "k32.s32.u8.u8";
+  }
+}
+
+static const char *define_wgmma(tx_context *context, const tx_product_form *form, int columns) {
+  tx_dtype type = tx_operand_type(form);
+  int count = columns / 2;
+  tx_writer text = {.context = context};
+  tx_write(&text, "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void wgmma<Operand::of_%s, %s, %s>(%s (&d)[%d], u64 a, u64 b, int accumulates) {\n",
+           operand_name(type), truth(form->a.transposed), truth(form->b.transposed), tx_is_float(type) ? "float" : "int", count);
+  tx_write(&text, "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; wgmma.mma_async.sync.aligned.m64n%d%s {\"", count + 2, columns, ptx_types(type));
+  for (int k = 0; k < count; k++)
+    tx_write(&text, "%s%%%d%s%s", k % 16 ? "" : "\n    \"", k, k + 1 < count ? "," : "", k % 16 == 15 ? "\"" : "");
+  tx_write(&text, "\n    \"}, %%%d, %%%d, p%s", count, count + 1, tx_is_float(type) ? ", 1, 1" : "");
+  if (tx_type_bytes(type) == 2)
+    tx_write(&text, ", %d, %d", form->a.transposed, form->b.transposed);
+  tx_write(&text, "; }\" :");
+  for (int k = 0; k < count; k++)
+    tx_write(&text, "%s\"+%c\"(d[%d])%s", k % 8 ? " " : "\n    ", tx_is_float(type) ? 'f' : 'r', k, k + 1 < count ? "," : "");
+  tx_write(&text, "\n    : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}\n#endif\n");
+  return tx_written(&text);
+}
+
+static void declare_pipeline(const tx_tiling *tiling) {
+  tx_emitter *emitter = tiling->emitter;
+  const tx_schedule *schedule = emitter->schedule;
+  const tx_product_form *form = tiling->form;
+  int columns = all_columns(emitter);
+  emitter->code->prelude = define_wgmma(emitter->context, form, tx_promotes_sums(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns);
+  TX_LINE(emitter, "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* planes */ %d, /* blocks */ %d,", operand_name(tx_operand_type(form)),
+          tx_is_float(tx_operand_type(form)) ? "float" : "int", schedule->tile_rows, columns, schedule->stages, plane_count(form), tiling->blocks);
+  TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;", truth(form->a.transposed), truth(form->b.transposed),
+          truth(schedule->alternates), truth(tx_promotes_sums(form)));
+  const char *stages = tx_shared_array(emitter, "char", TX_SLAB_BYTES, (int64_t)(schedule->tile_rows + columns) * plane_count(form) * schedule->stages);
+  TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", 1, OUTLET_BYTES));
+  TX_LINE(emitter, "const int warp = warp_index() - 4;");
+  TX_LINE(emitter, "Pipeline<Shape> pipeline(%s, %s, warp);", stages, tx_shared_array(emitter, "u64", sizeof(uint64_t), 2 * schedule->stages));
+}
+
+// One operand's part of a stage.
+typedef struct {
+  const tx_view *view;
+  int axis, size; // its first axis in the tile, and its elements along that
+  int offset;     // in a plane of the stage
+  int blocks;     // that share it, each of which loads a part of every slab for all
+  const char *maps[TX_MOST_PLANES];
+} source;
+
+static source make_source(const tx_tiling *tiling, source made) {
+  const tx_product_form *form = tiling->form;
+  int sizes[TX_MAX_DOMAIN] = {0};
+  for (int k = 0; k < form->row_count; k++)
+    sizes[form->rows[k]] = tiling->box[k];
+  sizes[form->depth] = tx_tile_depth(form) / (made.view->transposed ? made.blocks : 1);
+  sizes[made.axis] = made.view->transposed ? BAND_ROWS : made.size / made.blocks;
+  for (int plane = 0; plane < plane_count(form); plane++)
+    made.maps[plane] = tx_map_argument(tiling, made.view, plane, sizes, false);
+  return made;
+}
+
+static void load_source(const tx_tiling *tiling, const source *source, const tx_expr *origin) {
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_product_form *form = tiling->form;
+  bool transposed = source->view->transposed;
+  int plane_bytes = (emitter->schedule->tile_rows + all_columns(emitter)) * TX_SLAB_BYTES, shared_axis = transposed ? form->depth : source->axis;
+  tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks), (transposed ? tx_tile_depth(form) : source->size) / source->blocks);
+  for (int first = 0; first < source->size; first += transposed ? BAND_ROWS : source->size) {
+    tx_expr point[TX_MAX_DOMAIN];
+    for (int axis = 0; axis < form->count; axis++)
+      point[axis] = tx_plus(graph, axis == shared_axis ? tx_add(graph, origin[axis], skipped) : origin[axis], axis == source->axis ? first : 0);
+    const char *box = tx_box_at(tiling, source->view, point);
+    for (int plane = 0; plane < plane_count(form); plane++) {
+      const char *place = tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SLAB_BYTES), plane * plane_bytes + source->offset + first * TX_SLAB_BYTES));
+      TX_LINE(emitter, "load_box<%d>(pipeline.stage() + %s, pipeline.ring.full(), %s, %s);", source->blocks, place, source->maps[plane], box);
+    }
+  }
+}
+
+static tx_expr open_jobs(const tx_tiling *tiling, tx_expr turn, int turns) {
+  tx_emitter *emitter = tiling->emitter;
+  int64_t clusters = emitter->plan->variant.target.multiprocessors / tiling->blocks;
+  tx_expr first = tx_add(emitter->graph, tx_quotient(emitter->graph, emitter->block, tiling->blocks), tx_times(emitter->graph, turn, clusters));
+  return tx_open_range(emitter, "job", first, tiling->jobs, clusters * turns);
+}
+
+// Beyond the end of a split sum, the boxes are zeros.
+static void step_through_sum(const tx_tiling *tiling, tx_job *job) {
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_product_form *form = tiling->form;
+  tx_expr step = tx_add(graph, tx_open_range(emitter, "step", tx_integer(graph, 0), tiling->steps, 1), tx_multiply(graph, job->part, tiling->steps));
+  tx_unflatten(graph, step, tiling->counts + form->outputs, form->count - form->outputs, job->origin + form->outputs);
+  job->origin[form->depth] = tx_times(graph, job->origin[form->depth], tx_tile_depth(form));
+}
+
+static void produce(const tx_tiling *tiling) {
+  tx_emitter *emitter = tiling->emitter;
+  const tx_schedule *schedule = emitter->schedule;
+  const tx_product_form *form = tiling->form;
+  TX_VECTOR(source) sources = {0};
+  TX_PUSH(emitter->context, sources, make_source(tiling, (source){.view = &form->a, .axis = form->rows[0], .size = tiling->box[0], .blocks = 1}));
+  for (int k = 0; k < emitter->kernel->reductions.count; k++)
+    TX_PUSH(emitter->context, sources, make_source(tiling, (source){.view = &form[k].b, .axis = form->column, .size = schedule->tile_columns,
+            .offset = (schedule->tile_rows + k * schedule->tile_columns) * TX_SLAB_BYTES, .blocks = tiling->blocks}));
+  tx_job job = tx_locate_job(tiling, open_jobs(tiling, tx_integer(emitter->graph, 0), 1));
+  step_through_sum(tiling, &job);
+  TX_LINE(emitter, "pipeline.await_room();");
+  TX_EACH (source, sources)
+    load_source(tiling, source, job.origin);
+  TX_LINE(emitter, "pipeline.ring.count++;");
+  tx_close(emitter);
+  tx_close(emitter);
+  TX_LINE(emitter, "pipeline.drain();");
+}
+
+// Opens the block that only the last of a tile's parts enters. Rows that do not exist need no merging.
+static void merge_parts(const tx_tiling *tiling, const tx_job *job, tx_expr top, tx_expr member, int bands) {
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  int split = emitter->schedule->split, warps = (int)member->range.high + 1, axis = tiling->form->rows[0];
+  size_t groups = (size_t)(tiling->jobs->range.high / split * warps);
+  emitter->code->workspace_bytes = groups * (size_t)(split * bands * 16 * all_columns(emitter)) * sizeof(float);
+  emitter->code->counter_bytes = groups * sizeof(uint32_t);
+  tx_expr exists = tiling->form->row_count > 1 ? tx_boolean(graph, true) : tx_below(graph, tx_add(graph, job->origin[axis], top), tx_extent(tiling->form->axes[axis]));
+  const char *group = tx_text(emitter, tx_add(graph, tx_times(graph, job->number, warps), member)), *part = tx_text(emitter, job->part), *test = tx_text(emitter, exists);
+  tx_open(emitter, tx_format(emitter->context, "if (%s && merge_sums<%d>(sums, %s, %s, %s, %s))", test, split, group, part,
+                             tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE), tx_special_argument(emitter, TX_ARGUMENT_COUNTERS)));
+}
+
+static void consume(const tx_tiling *tiling) {
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  tx_expr warp = tx_fresh_index(graph, tx_integer(graph, CONSUMER_WARPS)), group = tx_quotient(graph, warp, 4), zero = tx_integer(graph, 0);
+  tx_name_as(emitter, warp, "warp", 0);
+  int bands = schedule->tile_rows / BAND_ROWS / (schedule->alternates ? 1 : 2);
+  tx_expr top = tx_add(graph, tx_times(graph, schedule->alternates ? zero : group, (int64_t)bands * BAND_ROWS), tx_times(graph, tx_remainder(graph, warp, 4), 16));
+  tx_outlet outlet = tx_open_outlet(tiling, warp);
+  const char *steps = tx_text(emitter, tiling->steps);
+  TX_LINE(emitter, "pipeline.start(%s);", steps);
+  tx_expr number = open_jobs(tiling, schedule->alternates ? group : zero, schedule->alternates ? 2 : 1);
+  tx_job job = tx_locate_job(tiling, number);
+  TX_LINE(emitter, "Shape::Sum sums[%d][%d];", bands, all_columns(emitter) / 2);
+  TX_LINE(emitter, "pipeline.multiply(sums, %s);", steps);
+  if (schedule->split > 1)
+    merge_parts(tiling, &job, top, schedule->alternates ? tx_remainder(graph, warp, 4) : warp, bands);
+  else
+    tx_open(emitter, NULL);
+  tx_finish_tile(tiling, &outlet, &job, top, bands);
+  tx_close(emitter);
+  tx_close(emitter);
+  tx_close_outlet(tiling, &outlet);
+}
+
+void tx_emit_matmul(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  tx_tiling tiling = tx_tile_product(emitter);
+  tx_expr clusters = tx_integer(graph, emitter->plan->variant.target.multiprocessors / tiling.blocks);
+  tx_set_blocks(emitter, tx_times(graph, tx_binary(graph, TX_OP_MIN, tiling.jobs, clusters), tiling.blocks));
+  emitter->code->cluster = tiling.blocks;
+  declare_pipeline(&tiling);
+  tx_open(emitter, "if (warp < 0)");
+  TX_LINE(emitter, "give_registers<40>();");
+  tx_open(emitter, "if (warp == -4 && elect_one())");
+  produce(&tiling);
+  tx_close(emitter);
+  tx_close(emitter);
+  tx_open(emitter, "else");
+  TX_LINE(emitter, "take_registers<232>();");
+  consume(&tiling);
+  tx_close(emitter);
+}
