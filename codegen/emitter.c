@@ -167,7 +167,7 @@ const char *tx_size_argument(tx_emitter *emitter, int number) {
   int at = find_argument(emitter, argument);
   if (at < 0)
     at = tx_add_argument(emitter, argument,
-                      tx_users_name(emitter, emitter->graph->sizes.items[number].name, "size"));
+                         tx_users_name(emitter, emitter->graph->sizes.items[number].name, "size"));
   return emitter->parameters.items[at];
 }
 

@@ -1,10 +1,17 @@
-// What follows a product. A warp takes 16 x 64 of its sums at a time: it computes the outputs in the sums' own layout,
-// passes them through a slab, and has the copy engine store that, or stores it itself in the order of memory.
+// What follows a product. A warp takes 16 x 64 of its sums at a time: it computes the outputs in the sums'
+// own layout, passes them through a slab, and has the copy engine store that, or stores it itself in the
+// order of memory.
 #include "codegen/piece.h"
 #include "codegen/tile.h"
 #include "ir/affine.h"
 
-enum { WARP_ROWS = 16, CHUNK_COLUMNS = 64, CHUNK_VALUES = 32, CONSUMER_WARPS = 8, SLAB_BYTES = WARP_ROWS * TX_SLAB_BYTES };
+enum {
+  WARP_ROWS = 16,
+  CHUNK_COLUMNS = 64,
+  CHUNK_VALUES = 32,
+  CONSUMER_WARPS = 8,
+  SLAB_BYTES = WARP_ROWS * TX_SLAB_BYTES
+};
 
 typedef struct {
   const tx_tiling *tiling;
@@ -13,15 +20,20 @@ typedef struct {
   tx_expr top, left; // in the tile
 } chunk;
 
-static int slab_columns(const tx_stage *stage) { return TX_MIN(TX_SLAB_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS); }
+static int slab_columns(const tx_stage *stage) {
+  return TX_MIN(TX_SLAB_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS);
+}
 
 tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
   tx_emitter *emitter = tiling->emitter;
   const tx_kernel *kernel = emitter->kernel;
-  tx_outlet outlet = {TX_NEW_ARRAY(emitter->context, tx_view, kernel->stores.count), TX_NEW_ARRAY(emitter->context, const char *, kernel->stores.count)};
+  tx_outlet outlet = {TX_NEW_ARRAY(emitter->context, tx_view, kernel->stores.count),
+                      TX_NEW_ARRAY(emitter->context, const char *, kernel->stores.count)};
   TX_LINE(emitter, "Outlet outlet{outlets + %s * %d};", tx_text(emitter, warp), 2 * SLAB_BYTES);
   for (int k = 0; k < kernel->stores.count; k++)
-    if (emitter->plan->variant.unaligned || !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage, kernel->stores.items[k].offset, &outlet.views[k]))
+    if (emitter->plan->variant.unaligned ||
+        !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage,
+                             kernel->stores.items[k].offset, &outlet.views[k]))
       return (tx_outlet){0};
   for (int k = 0; k < kernel->stores.count; k++) {
     int sizes[TX_MAX_DOMAIN] = {0};
@@ -75,16 +87,25 @@ static tx_kernel place_on_sums(const chunk *chunk, tx_piece *piece) {
   const tx_product_form *form = chunk->tiling->form;
   int lanes = tx_known_divisor(tx_extent(form->axes[form->column])) % 2 == 0 ? 2 : 1;
   tx_expr zero = tx_integer(graph, 0), yes = tx_boolean(graph, true), point[TX_MAX_DOMAIN];
-  *piece = (tx_piece){.step = tx_loop_index(emitter, TX_LOOP_STEP, CHUNK_VALUES / lanes), .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes), .row = zero, .column = zero, .row_valid = yes, .valid = yes};
+  *piece = (tx_piece){.step = tx_loop_index(emitter, TX_LOOP_STEP, CHUNK_VALUES / lanes),
+                      .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes),
+                      .row = zero,
+                      .column = zero,
+                      .row_valid = yes,
+                      .valid = yes};
   tx_expr at = tx_times(graph, piece->step, lanes);
-  tx_expr row = tx_add(graph, tx_quotient(graph, chunk->lane, 4), tx_times(graph, tx_remainder(graph, tx_quotient(graph, at, 2), 2), 8));
-  tx_expr column = tx_add(graph, tx_times(graph, tx_quotient(graph, at, 4), 8), tx_add(graph, tx_times(graph, tx_remainder(graph, chunk->lane, 4), 2), tx_remainder(graph, at, 2)));
+  tx_expr row = tx_add(graph, tx_quotient(graph, chunk->lane, 4),
+                       tx_times(graph, tx_remainder(graph, tx_quotient(graph, at, 2), 2), 8));
+  tx_expr column = tx_add(
+      graph, tx_times(graph, tx_quotient(graph, at, 4), 8),
+      tx_add(graph, tx_times(graph, tx_remainder(graph, chunk->lane, 4), 2), tx_remainder(graph, at, 2)));
   locate(chunk, row, column, point);
   for (int axis = 0; axis < form->outputs; axis++) {
     int width = axis == form->column ? lanes : 1;
     tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
     if (tx_is_tiled(form, axis))
-      point[axis] = tx_times(graph, tx_binary(graph, TX_OP_MIN, tx_quotient(graph, point[axis], width), last), width);
+      point[axis] =
+          tx_times(graph, tx_binary(graph, TX_OP_MIN, tx_quotient(graph, point[axis], width), last), width);
   }
   point[form->column] = tx_add(graph, point[form->column], piece->lane);
 
@@ -116,9 +137,15 @@ static const char **compute_chunk(const chunk *chunk, tx_expr band) {
   tx_expr at = tx_add(graph, tx_times(graph, piece.step, piece.lane->range.high + 1), piece.lane);
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {
     tx_expr result = emitter->kernel->reductions.items[k].result;
-    tx_expr first = tx_plus(graph, tx_quotient(graph, chunk->left, 2), k * emitter->schedule->tile_columns / 2);
-    const char *sum = tx_format(emitter->context, "sums[%s][%s]", tx_text(emitter, band), tx_text(emitter, tx_add(graph, first, at)));
-    tx_name_as(emitter, result, tx_is_float(result->type) ? sum : tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum), tx_open_loops(emitter));
+    tx_expr first =
+        tx_plus(graph, tx_quotient(graph, chunk->left, 2), k * emitter->schedule->tile_columns / 2);
+    const char *sum = tx_format(emitter->context, "sums[%s][%s]", tx_text(emitter, band),
+                                tx_text(emitter, tx_add(graph, first, at)));
+    tx_name_as(emitter, result,
+               tx_is_float(result->type)
+                   ? sum
+                   : tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum),
+               tx_open_loops(emitter));
   }
   tx_declare_shared(emitter, elements.values);
   for (int k = 0; k < placed.stores.count; k++) {
@@ -131,14 +158,19 @@ static const char **compute_chunk(const chunk *chunk, tx_expr band) {
 
 static bool runs_along(const chunk *chunk, tx_expr offset, int axis) {
   int64_t stride = 0;
-  return tx_stride_along(chunk->tiling->emitter->graph, offset, chunk->tiling->form->axes[axis], &stride) && stride == 1;
+  return tx_stride_along(chunk->tiling->emitter->graph, offset, chunk->tiling->form->axes[axis], &stride) &&
+         stride == 1;
 }
 
 static int copy_width(const chunk *chunk, const tx_kernel_store *store) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_expr column = chunk->tiling->form->axes[chunk->tiling->form->column];
-  int width = emitter->plan->variant.unaligned || !runs_along(chunk, store->offset, chunk->tiling->form->column) ? 1 : 16 / tx_type_bytes(store->stage->type);
-  while (tx_known_divisor(tx_subtract(emitter->graph, store->offset, column)) % width != 0 || tx_known_divisor(tx_extent(column)) % width != 0)
+  int width =
+      emitter->plan->variant.unaligned || !runs_along(chunk, store->offset, chunk->tiling->form->column)
+          ? 1
+          : 16 / tx_type_bytes(store->stage->type);
+  while (tx_known_divisor(tx_subtract(emitter->graph, store->offset, column)) % width != 0 ||
+         tx_known_divisor(tx_extent(column)) % width != 0)
     width /= 2;
   return width * tx_type_bytes(store->stage->type) < 4 ? 1 : width;
 }
@@ -147,24 +179,33 @@ static void copy_slab_out(const chunk *chunk, const tx_kernel_store *store, int 
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = chunk->tiling->form;
-  int width = copy_width(chunk, store), across = slab_columns(store->stage) / width, rounds = WARP_ROWS * across / 32, unroll = TX_MIN(rounds, 8);
-  tx_expr first = rounds == unroll ? tx_integer(graph, 0) : tx_open_range(emitter, "round", tx_integer(graph, 0), tx_integer(graph, rounds / unroll), 1);
+  int width = copy_width(chunk, store), across = slab_columns(store->stage) / width,
+      rounds = WARP_ROWS * across / 32, unroll = TX_MIN(rounds, 8);
+  tx_expr first = rounds == unroll ? tx_integer(graph, 0)
+                                   : tx_open_range(emitter, "round", tx_integer(graph, 0),
+                                                   tx_integer(graph, rounds / unroll), 1);
   if (rounds == unroll)
     tx_open(emitter, NULL);
   first = tx_binary(graph, TX_OP_MIN, first, tx_integer(graph, rounds / unroll - 1));
   tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, unroll), point[TX_MAX_DOMAIN];
   tx_open_loop(emitter, step);
-  tx_expr at = tx_add(graph, tx_times(graph, tx_add(graph, tx_times(graph, first, unroll), step), 32), chunk->lane);
+  tx_expr at =
+      tx_add(graph, tx_times(graph, tx_add(graph, tx_times(graph, first, unroll), step), 32), chunk->lane);
   bool downward = runs_along(chunk, store->offset, form->rows[0]);
   tx_expr row = downward ? tx_remainder(graph, at, WARP_ROWS) : tx_quotient(graph, at, across);
-  tx_expr column = tx_times(graph, downward ? tx_quotient(graph, at, WARP_ROWS) : tx_remainder(graph, at, across), width);
+  tx_expr column =
+      tx_times(graph, downward ? tx_quotient(graph, at, WARP_ROWS) : tx_remainder(graph, at, across), width);
   tx_expr exists = locate(chunk, row, tx_plus(graph, column, first_column), point);
-  const char *element = tx_memory_type(store->stage->type), *type = width > 1 ? tx_format(emitter->context, "Vector<%s, %d>", element, width) : element;
+  const char *element = tx_memory_type(store->stage->type),
+             *type = width > 1 ? tx_format(emitter->context, "Vector<%s, %d>", element, width) : element;
   const char *row_text = tx_text(emitter, row), *column_text = tx_text(emitter, column);
-  TX_LINE(emitter, "const auto value = *reinterpret_cast<const %s *>(outlet.at<%s>(%s, %s));", type, element, row_text, column_text);
+  TX_LINE(emitter, "const auto value = *reinterpret_cast<const %s *>(outlet.at<%s>(%s, %s));", type, element,
+          row_text, column_text);
   tx_open_if(emitter, exists);
-  const char *offset = tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
-  TX_LINE(emitter, "*reinterpret_cast<%s *>(&%s[%s]) = value;", type, tx_pointer_to(emitter, store->stage, true), offset);
+  const char *offset =
+      tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
+  TX_LINE(emitter, "*reinterpret_cast<%s *>(&%s[%s]) = value;", type,
+          tx_pointer_to(emitter, store->stage, true), offset);
   tx_close(emitter);
   tx_close(emitter);
   tx_close(emitter);
@@ -175,7 +216,8 @@ static void store_chunk(const chunk *chunk, const tx_outlet *outlet, int k, cons
   const tx_kernel_store *store = &emitter->kernel->stores.items[k];
   int columns = slab_columns(store->stage);
   for (int first = 0; first < CHUNK_COLUMNS; first += columns) {
-    TX_LINE(emitter, "outlet.fill<%s, %d, %s>(%s + %d);", tx_memory_type(store->stage->type), columns, outlet->views ? "true" : "false", values, first / 2);
+    TX_LINE(emitter, "outlet.fill<%s, %d, %s>(%s + %d);", tx_memory_type(store->stage->type), columns,
+            outlet->views ? "true" : "false", values, first / 2);
     if (!outlet->views) {
       copy_slab_out(chunk, store, first);
       continue;
@@ -183,23 +225,31 @@ static void store_chunk(const chunk *chunk, const tx_outlet *outlet, int k, cons
     tx_expr point[TX_MAX_DOMAIN];
     locate(chunk, tx_integer(emitter->graph, 0), tx_integer(emitter->graph, first), point);
     const char *box = tx_box_at(chunk->tiling, &outlet->views[k], point);
-    TX_LINE(emitter, "if (elect_one()) store_box(shared_address(outlet.slab()), %s, %s);", outlet->maps[k], box);
+    TX_LINE(emitter, "if (elect_one()) store_box(shared_address(outlet.slab()), %s, %s);", outlet->maps[k],
+            box);
   }
 }
 
 static tx_expr open_unrolled(tx_emitter *emitter, const char *name, int count) {
-  tx_expr index = count == 1 ? tx_integer(emitter->graph, 0) : tx_fresh_index(emitter->graph, tx_integer(emitter->graph, count));
-  tx_open(emitter, count == 1 ? NULL : tx_format(emitter->context, "UNROLL for (int %s = 0; %s < %d; %s++)", name, name, count, name));
+  tx_expr index = count == 1 ? tx_integer(emitter->graph, 0)
+                             : tx_fresh_index(emitter->graph, tx_integer(emitter->graph, count));
+  tx_open(emitter, count == 1 ? NULL
+                              : tx_format(emitter->context, "UNROLL for (int %s = 0; %s < %d; %s++)", name,
+                                          name, count, name));
   if (count > 1)
     tx_name_as(emitter, index, name, 0);
   return index;
 }
 
-void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top, int bands) {
+void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top,
+                    int bands) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
-  tx_expr band = open_unrolled(emitter, "band", bands), across = open_unrolled(emitter, "chunk", emitter->schedule->tile_columns / CHUNK_COLUMNS);
-  chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32), tx_add(graph, top, tx_times(graph, band, 64)), tx_times(graph, across, CHUNK_COLUMNS)};
+  // Bands share what is loaded for their columns.
+  tx_expr across = open_unrolled(emitter, "chunk", emitter->schedule->tile_columns / CHUNK_COLUMNS),
+          band = open_unrolled(emitter, "band", bands);
+  chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
+                 tx_add(graph, top, tx_times(graph, band, 64)), tx_times(graph, across, CHUNK_COLUMNS)};
   const char **values = compute_chunk(&chunk, band);
   for (int k = 0; k < emitter->kernel->stores.count; k++)
     store_chunk(&chunk, outlet, k, values[k]);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 static void (*const skeletons[])(tx_emitter *) = {
-    [TX_SKELETON_MAP] = tx_emit_map,         [TX_SKELETON_ROW] = tx_emit_row,
-    [TX_SKELETON_COLUMN] = tx_emit_column,   [TX_SKELETON_SCAN] = tx_emit_scan,
+    [TX_SKELETON_MAP] = tx_emit_map,       [TX_SKELETON_ROW] = tx_emit_row,
+    [TX_SKELETON_COLUMN] = tx_emit_column, [TX_SKELETON_SCAN] = tx_emit_scan,
     [TX_SKELETON_MATMUL] = tx_emit_matmul, [TX_SKELETON_GENERIC] = tx_emit_generic,
 };
 

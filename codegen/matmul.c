@@ -1,12 +1,14 @@
-// matmul: persistent blocks walk the tiles of a product (codegen/device/matmul.cuh). This writes the tile's shape, the
-// producer's copies and the consumers' loop.
+// matmul: persistent blocks walk the tiles of a product (codegen/device/matmul.cuh). This writes the tile's
+// shape, the producer's copies and the consumers' loop.
 #include "codegen/skeletons.h"
 #include "codegen/tile.h"
 
 enum { BAND_ROWS = 64, OUTLET_BYTES = 32 << 10, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };
 
 static int plane_count(const tx_product_form *form) { return form->a.planes[1] ? TX_MOST_PLANES : 1; }
-static int all_columns(const tx_emitter *emitter) { return emitter->schedule->tile_columns * emitter->kernel->reductions.count; }
+static int all_columns(const tx_emitter *emitter) {
+  return emitter->schedule->tile_columns * emitter->kernel->reductions.count;
+}
 static const char *truth(bool value) { return value ? "true" : "false"; }
 static const char *operand_name(tx_dtype type) { return type == TX_F32 ? "tf32" : tx_type_name(type); }
 
@@ -26,17 +28,25 @@ static const char *define_wgmma(tx_context *context, const tx_product_form *form
   tx_dtype type = tx_operand_type(form);
   int count = columns / 2;
   tx_writer text = {.context = context};
-  tx_write(&text, "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void wgmma<Operand::of_%s, %s, %s>(%s (&d)[%d], u64 a, u64 b, int accumulates) {\n",
-           operand_name(type), truth(form->a.transposed), truth(form->b.transposed), tx_is_float(type) ? "float" : "int", count);
-  tx_write(&text, "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; wgmma.mma_async.sync.aligned.m64n%d%s {\"", count + 2, columns, ptx_types(type));
+  tx_write(&text,
+           "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void wgmma<Operand::of_%s, %s, %s>(%s "
+           "(&d)[%d], u64 a, u64 b, int accumulates) {\n",
+           operand_name(type), truth(form->a.transposed), truth(form->b.transposed),
+           tx_is_float(type) ? "float" : "int", count);
+  tx_write(
+      &text,
+      "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; wgmma.mma_async.sync.aligned.m64n%d%s {\"",
+      count + 2, columns, ptx_types(type));
   for (int k = 0; k < count; k++)
-    tx_write(&text, "%s%%%d%s%s", k % 16 ? "" : "\n    \"", k, k + 1 < count ? "," : "", k % 16 == 15 ? "\"" : "");
+    tx_write(&text, "%s%%%d%s%s", k % 16 ? "" : "\n    \"", k, k + 1 < count ? "," : "",
+             k % 16 == 15 ? "\"" : "");
   tx_write(&text, "\n    \"}, %%%d, %%%d, p%s", count, count + 1, tx_is_float(type) ? ", 1, 1" : "");
   if (tx_type_bytes(type) == 2)
     tx_write(&text, ", %d, %d", form->a.transposed, form->b.transposed);
   tx_write(&text, "; }\" :");
   for (int k = 0; k < count; k++)
-    tx_write(&text, "%s\"+%c\"(d[%d])%s", k % 8 ? " " : "\n    ", tx_is_float(type) ? 'f' : 'r', k, k + 1 < count ? "," : "");
+    tx_write(&text, "%s\"+%c\"(d[%d])%s", k % 8 ? " " : "\n    ", tx_is_float(type) ? 'f' : 'r', k,
+             k + 1 < count ? "," : "");
   tx_write(&text, "\n    : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}\n#endif\n");
   return tx_written(&text);
 }
@@ -46,15 +56,23 @@ static void declare_pipeline(const tx_tiling *tiling) {
   const tx_schedule *schedule = emitter->schedule;
   const tx_product_form *form = tiling->form;
   int columns = all_columns(emitter);
-  emitter->code->prelude = define_wgmma(emitter->context, form, tx_promotes_sums(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns);
-  TX_LINE(emitter, "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* planes */ %d, /* blocks */ %d,", operand_name(tx_operand_type(form)),
-          tx_is_float(tx_operand_type(form)) ? "float" : "int", schedule->tile_rows, columns, schedule->stages, plane_count(form), tiling->blocks);
-  TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;", truth(form->a.transposed), truth(form->b.transposed),
-          truth(schedule->alternates), truth(tx_promotes_sums(form)));
-  const char *stages = tx_shared_array(emitter, "char", TX_SLAB_BYTES, (int64_t)(schedule->tile_rows + columns) * plane_count(form) * schedule->stages);
+  emitter->code->prelude = define_wgmma(emitter->context, form,
+                                        tx_promotes_sums(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns);
+  TX_LINE(emitter,
+          "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* planes */ %d, /* blocks "
+          "*/ %d,",
+          operand_name(tx_operand_type(form)), tx_is_float(tx_operand_type(form)) ? "float" : "int",
+          schedule->tile_rows, columns, schedule->stages, plane_count(form), tiling->blocks);
+  TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;",
+          truth(form->a.transposed), truth(form->b.transposed), truth(schedule->alternates),
+          truth(tx_promotes_sums(form)));
+  const char *stages =
+      tx_shared_array(emitter, "char", TX_SLAB_BYTES,
+                      (int64_t)(schedule->tile_rows + columns) * plane_count(form) * schedule->stages);
   TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", 1, OUTLET_BYTES));
   TX_LINE(emitter, "const int warp = warp_index() - 4;");
-  TX_LINE(emitter, "Pipeline<Shape> pipeline(%s, %s, warp);", stages, tx_shared_array(emitter, "u64", sizeof(uint64_t), 2 * schedule->stages));
+  TX_LINE(emitter, "Pipeline<Shape> pipeline(%s, %s, warp);", stages,
+          tx_shared_array(emitter, "u64", sizeof(uint64_t), 2 * schedule->stages));
 }
 
 // One operand's part of a stage.
@@ -83,16 +101,22 @@ static void load_source(const tx_tiling *tiling, const source *source, const tx_
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = tiling->form;
   bool transposed = source->view->transposed;
-  int plane_bytes = (emitter->schedule->tile_rows + all_columns(emitter)) * TX_SLAB_BYTES, shared_axis = transposed ? form->depth : source->axis;
-  tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks), (transposed ? tx_tile_depth(form) : source->size) / source->blocks);
+  int plane_bytes = (emitter->schedule->tile_rows + all_columns(emitter)) * TX_SLAB_BYTES,
+      shared_axis = transposed ? form->depth : source->axis;
+  tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks),
+                             (transposed ? tx_tile_depth(form) : source->size) / source->blocks);
   for (int first = 0; first < source->size; first += transposed ? BAND_ROWS : source->size) {
     tx_expr point[TX_MAX_DOMAIN];
     for (int axis = 0; axis < form->count; axis++)
-      point[axis] = tx_plus(graph, axis == shared_axis ? tx_add(graph, origin[axis], skipped) : origin[axis], axis == source->axis ? first : 0);
+      point[axis] = tx_plus(graph, axis == shared_axis ? tx_add(graph, origin[axis], skipped) : origin[axis],
+                            axis == source->axis ? first : 0);
     const char *box = tx_box_at(tiling, source->view, point);
     for (int plane = 0; plane < plane_count(form); plane++) {
-      const char *place = tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SLAB_BYTES), plane * plane_bytes + source->offset + first * TX_SLAB_BYTES));
-      TX_LINE(emitter, "load_box<%d>(pipeline.stage() + %s, pipeline.ring.full(), %s, %s);", source->blocks, place, source->maps[plane], box);
+      const char *place =
+          tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SLAB_BYTES),
+                                   plane * plane_bytes + source->offset + first * TX_SLAB_BYTES));
+      TX_LINE(emitter, "load_box<%d>(pipeline.stage() + %s, pipeline.ring.full(), %s, %s);", source->blocks,
+              place, source->maps[plane], box);
     }
   }
 }
@@ -100,7 +124,8 @@ static void load_source(const tx_tiling *tiling, const source *source, const tx_
 static tx_expr open_jobs(const tx_tiling *tiling, tx_expr turn, int turns) {
   tx_emitter *emitter = tiling->emitter;
   int64_t clusters = emitter->plan->variant.target.multiprocessors / tiling->blocks;
-  tx_expr first = tx_add(emitter->graph, tx_quotient(emitter->graph, emitter->block, tiling->blocks), tx_times(emitter->graph, turn, clusters));
+  tx_expr first = tx_add(emitter->graph, tx_quotient(emitter->graph, emitter->block, tiling->blocks),
+                         tx_times(emitter->graph, turn, clusters));
   return tx_open_range(emitter, "job", first, tiling->jobs, clusters * turns);
 }
 
@@ -109,8 +134,10 @@ static void step_through_sum(const tx_tiling *tiling, tx_job *job) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = tiling->form;
-  tx_expr step = tx_add(graph, tx_open_range(emitter, "step", tx_integer(graph, 0), tiling->steps, 1), tx_multiply(graph, job->part, tiling->steps));
-  tx_unflatten(graph, step, tiling->counts + form->outputs, form->count - form->outputs, job->origin + form->outputs);
+  tx_expr step = tx_add(graph, tx_open_range(emitter, "step", tx_integer(graph, 0), tiling->steps, 1),
+                        tx_multiply(graph, job->part, tiling->steps));
+  tx_unflatten(graph, step, tiling->counts + form->outputs, form->count - form->outputs,
+               job->origin + form->outputs);
   job->origin[form->depth] = tx_times(graph, job->origin[form->depth], tx_tile_depth(form));
 }
 
@@ -119,10 +146,18 @@ static void produce(const tx_tiling *tiling) {
   const tx_schedule *schedule = emitter->schedule;
   const tx_product_form *form = tiling->form;
   TX_VECTOR(source) sources = {0};
-  TX_PUSH(emitter->context, sources, make_source(tiling, (source){.view = &form->a, .axis = form->rows[0], .size = tiling->box[0], .blocks = 1}));
+  TX_PUSH(
+      emitter->context, sources,
+      make_source(tiling,
+                  (source){.view = &form->a, .axis = form->rows[0], .size = tiling->box[0], .blocks = 1}));
   for (int k = 0; k < emitter->kernel->reductions.count; k++)
-    TX_PUSH(emitter->context, sources, make_source(tiling, (source){.view = &form[k].b, .axis = form->column, .size = schedule->tile_columns,
-            .offset = (schedule->tile_rows + k * schedule->tile_columns) * TX_SLAB_BYTES, .blocks = tiling->blocks}));
+    TX_PUSH(emitter->context, sources,
+            make_source(tiling,
+                        (source){.view = &form[k].b,
+                                 .axis = form->column,
+                                 .size = schedule->tile_columns,
+                                 .offset = (schedule->tile_rows + k * schedule->tile_columns) * TX_SLAB_BYTES,
+                                 .blocks = tiling->blocks}));
   tx_job job = tx_locate_job(tiling, open_jobs(tiling, tx_integer(emitter->graph, 0), 1));
   step_through_sum(tiling, &job);
   TX_LINE(emitter, "pipeline.await_room();");
@@ -140,22 +175,30 @@ static void merge_parts(const tx_tiling *tiling, const tx_job *job, tx_expr top,
   tx_graph *graph = emitter->graph;
   int split = emitter->schedule->split, warps = (int)member->range.high + 1, axis = tiling->form->rows[0];
   size_t groups = (size_t)(tiling->jobs->range.high / split * warps);
-  emitter->code->workspace_bytes = groups * (size_t)(split * bands * 16 * all_columns(emitter)) * sizeof(float);
+  emitter->code->workspace_bytes =
+      groups * (size_t)(split * bands * 16 * all_columns(emitter)) * sizeof(float);
   emitter->code->counter_bytes = groups * sizeof(uint32_t);
-  tx_expr exists = tiling->form->row_count > 1 ? tx_boolean(graph, true) : tx_below(graph, tx_add(graph, job->origin[axis], top), tx_extent(tiling->form->axes[axis]));
-  const char *group = tx_text(emitter, tx_add(graph, tx_times(graph, job->number, warps), member)), *part = tx_text(emitter, job->part), *test = tx_text(emitter, exists);
-  tx_open(emitter, tx_format(emitter->context, "if (%s && merge_sums<%d>(sums, %s, %s, %s, %s))", test, split, group, part,
-                             tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE), tx_special_argument(emitter, TX_ARGUMENT_COUNTERS)));
+  tx_expr exists = tiling->form->row_count > 1 ? tx_boolean(graph, true)
+                                               : tx_below(graph, tx_add(graph, job->origin[axis], top),
+                                                          tx_extent(tiling->form->axes[axis]));
+  const char *group = tx_text(emitter, tx_add(graph, tx_times(graph, job->number, warps), member)),
+             *part = tx_text(emitter, job->part), *test = tx_text(emitter, exists);
+  tx_open(emitter, tx_format(emitter->context, "if (%s && merge_sums<%d>(sums, %s, %s, %s, %s))", test, split,
+                             group, part, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+                             tx_special_argument(emitter, TX_ARGUMENT_COUNTERS)));
 }
 
 static void consume(const tx_tiling *tiling) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  tx_expr warp = tx_fresh_index(graph, tx_integer(graph, CONSUMER_WARPS)), group = tx_quotient(graph, warp, 4), zero = tx_integer(graph, 0);
+  tx_expr warp = tx_fresh_index(graph, tx_integer(graph, CONSUMER_WARPS)),
+          group = tx_quotient(graph, warp, 4), zero = tx_integer(graph, 0);
   tx_name_as(emitter, warp, "warp", 0);
   int bands = schedule->tile_rows / BAND_ROWS / (schedule->alternates ? 1 : 2);
-  tx_expr top = tx_add(graph, tx_times(graph, schedule->alternates ? zero : group, (int64_t)bands * BAND_ROWS), tx_times(graph, tx_remainder(graph, warp, 4), 16));
+  tx_expr top =
+      tx_add(graph, tx_times(graph, schedule->alternates ? zero : group, (int64_t)bands * BAND_ROWS),
+             tx_times(graph, tx_remainder(graph, warp, 4), 16));
   tx_outlet outlet = tx_open_outlet(tiling, warp);
   const char *steps = tx_text(emitter, tiling->steps);
   TX_LINE(emitter, "pipeline.start(%s);", steps);

@@ -25,7 +25,7 @@ typedef struct {
   tx_map by_name;
 } library;
 
-// A paragraph is a block if it starts as `// name, name: `.
+// A block starts as `// name, name: `.
 static void add_block(library *library, const char *text, bool needs_hardware) {
   block *added = tx_duplicate(library->context, &(block){text, needs_hardware, false}, 1, sizeof *added);
   TX_PUSH(library->context, library->blocks, added);
@@ -43,7 +43,7 @@ static void add_block(library *library, const char *text, bool needs_hardware) {
 static void add_file(library *library, const char *text) {
   bool needs_hardware = text == tx_device_hardware || text == tx_device_hopper;
   while (*text) {
-    const char *end = strstr(text, "\n\n");
+    const char *end = strstr(text, "\n\n//");
     size_t length = end ? (size_t)(end - text) + 1 : strlen(text);
     add_block(library, tx_copy_text(library->context, text, length), needs_hardware);
     text += length + (end != NULL);
@@ -71,7 +71,7 @@ static void mark_mentions(library *library, const char *text) {
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
   const char *const files[] = {tx_device_hardware, tx_device_hopper, tx_device_types, tx_device_arithmetic,
-                               tx_device_memory,   tx_device_reduce, tx_device_scan, tx_device_matmul};
+                               tx_device_memory,   tx_device_reduce, tx_device_scan,  tx_device_matmul};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);

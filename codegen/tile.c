@@ -1,7 +1,7 @@
 #include "codegen/tile.h"
 
-// Tiles are walked down a band of this many rows before moving right, so that those in work together share operands in
-// the L2 cache.
+// Tiles are walked down a band of this many rows before moving right, so that those in work together share
+// operands in the L2 cache.
 enum { BAND_ROWS = 2048 };
 
 static int tile_size(const tx_tiling *tiling, int axis) {
@@ -9,7 +9,9 @@ static int tile_size(const tx_tiling *tiling, int axis) {
   for (int k = 0; k < form->row_count; k++)
     if (axis == form->rows[k])
       return tiling->box[k];
-  return axis == form->column ? tiling->emitter->schedule->tile_columns : axis == form->depth ? tx_tile_depth(form) : 1;
+  return axis == form->column  ? tiling->emitter->schedule->tile_columns
+         : axis == form->depth ? tx_tile_depth(form)
+                               : 1;
 }
 
 // Clusters' worth of tiles along all M axes.
@@ -28,11 +30,14 @@ tx_tiling tx_tile_product(tx_emitter *emitter) {
   tx_shape_box(form, emitter->schedule->tile_rows, tiling.box);
   for (int axis = 0; axis < form->count; axis++)
     tiling.counts[axis] = tx_quotient_up(graph, tx_extent(form->axes[axis]), tile_size(&tiling, axis));
-  tiling.jobs = tx_times(graph, tx_multiply(graph, count_rows(&tiling), tiling.counts[form->column]), emitter->schedule->split);
+  tiling.jobs = tx_times(graph, tx_multiply(graph, count_rows(&tiling), tiling.counts[form->column]),
+                         emitter->schedule->split);
   for (int axis = 0; axis < form->outputs; axis++)
     if (!tx_is_tiled(form, axis))
       tiling.jobs = tx_multiply(graph, tiling.jobs, tiling.counts[axis]);
-  tiling.steps = tx_quotient_up(graph, tx_product(graph, tiling.counts + form->outputs, form->count - form->outputs), emitter->schedule->split);
+  tiling.steps =
+      tx_quotient_up(graph, tx_product(graph, tiling.counts + form->outputs, form->count - form->outputs),
+                     emitter->schedule->split);
   return tiling;
 }
 
@@ -51,7 +56,8 @@ static tx_expr define_below(tx_emitter *emitter, const char *name, tx_expr value
 
 static tx_expr take_digit(tx_emitter *emitter, const char *name, tx_expr *rest, tx_expr base) {
   tx_graph *graph = emitter->graph;
-  tx_expr positive = tx_binary(graph, TX_OP_MAX, base, tx_integer(graph, 1)), digit = tx_binary(graph, TX_OP_MODULO, *rest, positive);
+  tx_expr positive = tx_binary(graph, TX_OP_MAX, base, tx_integer(graph, 1)),
+          digit = tx_binary(graph, TX_OP_MODULO, *rest, positive);
   *rest = tx_binary(graph, TX_OP_FLOOR_DIVIDE, *rest, positive);
   return define_below(emitter, name, digit, base);
 }
@@ -64,13 +70,18 @@ static void locate_in_matrix(const tx_tiling *tiling, tx_expr tile, tx_job *job)
   int64_t band = TX_MAX(BAND_ROWS / emitter->schedule->tile_rows / tiling->blocks, 1);
   tx_expr within = take_digit(emitter, "within", &tile, tx_times(graph, columns, band));
   tx_expr top = tx_times(graph, rows->range.high <= band ? tx_integer(graph, 0) : tile, band);
-  tx_expr down = take_digit(emitter, "down", &within, tx_binary(graph, TX_OP_MIN, tx_subtract(graph, rows, top), tx_integer(graph, band)));
-  job->origin[form->column] = tx_times(graph, define_below(emitter, "across", within, columns), emitter->schedule->tile_columns);
-  tx_expr row = tx_add(graph, tx_times(graph, tx_add(graph, top, down), tiling->blocks), tx_remainder(graph, emitter->block, tiling->blocks));
+  tx_expr down =
+      take_digit(emitter, "down", &within,
+                 tx_binary(graph, TX_OP_MIN, tx_subtract(graph, rows, top), tx_integer(graph, band)));
+  job->origin[form->column] =
+      tx_times(graph, define_below(emitter, "across", within, columns), emitter->schedule->tile_columns);
+  tx_expr row = tx_add(graph, tx_times(graph, tx_add(graph, top, down), tiling->blocks),
+                       tx_remainder(graph, emitter->block, tiling->blocks));
   row = define_below(emitter, "row_tile", row, tx_times(graph, rows, tiling->blocks));
   // With an odd number of tiles, a cluster's last lies beyond the outermost axis.
   for (int k = 0; k < form->row_count; k++) {
-    tx_expr digit = k == form->row_count - 1 ? row : take_digit(emitter, "along", &row, tiling->counts[form->rows[k]]);
+    tx_expr digit =
+        k == form->row_count - 1 ? row : take_digit(emitter, "along", &row, tiling->counts[form->rows[k]]);
     job->origin[form->rows[k]] = tx_times(graph, digit, tiling->box[k]);
   }
 }
@@ -81,7 +92,8 @@ tx_job tx_locate_job(const tx_tiling *tiling, tx_expr number) {
   const tx_product_form *form = tiling->form;
   tx_job job = {.part = take_digit(emitter, "part", &number, tx_integer(graph, emitter->schedule->split))};
   job.number = number;
-  tx_expr tile = take_digit(emitter, "tile", &number, tx_multiply(graph, count_rows(tiling), tiling->counts[form->column]));
+  tx_expr tile = take_digit(emitter, "tile", &number,
+                            tx_multiply(graph, count_rows(tiling), tiling->counts[form->column]));
   for (int axis = form->count - 1; axis >= 0; axis--)
     if (axis >= form->outputs)
       job.origin[axis] = tx_integer(graph, 0);
@@ -91,7 +103,8 @@ tx_job tx_locate_job(const tx_tiling *tiling, tx_expr number) {
   return job;
 }
 
-const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes, bool to_write) {
+const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes,
+                            bool to_write) {
   tx_emitter *emitter = tiling->emitter;
   const tx_stage *stage = view->planes[plane];
   tx_tensor_map *map = TX_NEW(emitter->context, tx_tensor_map);
@@ -103,7 +116,13 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pl
     map->box[k] = dimension && dimension->axis >= 0 ? sizes[dimension->axis] * dimension->step : 1;
   }
   const char *name = tx_users_name(emitter, stage->name, "boxes");
-  tx_add_argument(emitter, (tx_argument){.kind = TX_ARGUMENT_TENSOR_MAP, .buffer = emitter->plan->buffers[stage->id], .read = !to_write, .written = to_write, .map = map}, name);
+  tx_add_argument(emitter,
+                  (tx_argument){.kind = TX_ARGUMENT_TENSOR_MAP,
+                                .buffer = emitter->plan->buffers[stage->id],
+                                .read = !to_write,
+                                .written = to_write,
+                                .map = map},
+                  name);
   return name;
 }
 
@@ -111,6 +130,8 @@ const char *tx_box_at(const tx_tiling *tiling, const tx_view *view, const tx_exp
   tx_emitter *emitter = tiling->emitter;
   tx_writer text = {.context = emitter->context};
   for (int k = 0; k < view->rank; k++)
-    tx_write(&text, "%s%s", k ? ", " : "", tx_text(emitter, tx_substitute(emitter->graph, view->dimensions[k].coordinate, tiling->form->axes, point, tiling->form->count)));
+    tx_write(&text, "%s%s", k ? ", " : "",
+             tx_text(emitter, tx_substitute(emitter->graph, view->dimensions[k].coordinate,
+                                            tiling->form->axes, point, tiling->form->count)));
   return tx_written(&text);
 }

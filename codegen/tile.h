@@ -6,8 +6,8 @@
 typedef struct {
   tx_emitter *emitter;
   const tx_product_form *form;
-  int blocks;                // in a cluster, whose tiles lie one above the other
-  int box[TX_MOST_ROW_AXES]; // a tile's rows along each M axis
+  int blocks;                    // in a cluster, whose tiles lie one above the other
+  int box[TX_MOST_ROW_AXES];     // a tile's rows along each M axis
   tx_expr counts[TX_MAX_DOMAIN]; // of tiles along each axis
   tx_expr jobs, steps;           // for all clusters together; and tiles of K in a job
 } tx_tiling;
@@ -23,17 +23,19 @@ typedef struct {
 tx_job tx_locate_job(const tx_tiling *tiling, tx_expr job);
 
 // Adds an argument for copying boxes of a view that have these sizes along the axes, and gives its name.
-const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes, bool to_write);
+const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes,
+                            bool to_write);
 // The coordinates, as arguments, of the box that starts at a point of the axes.
 const char *tx_box_at(const tx_tiling *tiling, const tx_view *view, const tx_expr *point);
 
-// Finishes and stores the `sums` of a warp, whose first row in the tile is `top` (codegen/finish.c). The first call
-// for a kernel must come before its loop over jobs.
+// Finishes and stores the `sums` of a warp, whose first row in the tile is `top` (codegen/finish.c). The
+// first call for a kernel must come before its loop over jobs.
 typedef struct {
-  tx_view *views;    // for each store; NULL unless the copy engine can make them all
+  tx_view *views; // for each store; NULL unless the copy engine can make them all
   const char **maps;
 } tx_outlet;
 
 tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp);
-void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top, int bands);
+void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top,
+                    int bands);
 void tx_close_outlet(const tx_tiling *tiling, const tx_outlet *outlet);

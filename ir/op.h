@@ -55,6 +55,7 @@
   X(ERF, "erf", 1, FLOATS, 25, erf(a), 0, "erf#($0)", "") \
   X(FMA, "fma", 3, FLOATS, 1, a * b + c, 0, "fma#($0, $1, $2)", "") \
   X(FAST_EXP, "fast_exp", 1, FLOATS, 3, exp(a), 0, "fast_exp($0)", "") \
+  X(FAST_RECIPROCAL, "fast_reciprocal", 1, FLOATS, 2, 1 / a, 0, "fast_reciprocal($0)", "") \
   X(FAST_DIVIDE, "fast_divide", 2, FLOATS, 3, a / b, 0, "fast_divide($0, $1)", "")
 
 #define TX_PREDICATE_OPS(X) \

@@ -55,11 +55,11 @@ typedef struct {
   int split;    // blocks that share a row
   int resident; // blocks that must fit a multiprocessor, which caps their registers; 0 for any
   int tile_rows, tile_columns, stages; // of a product on the tensor cores
-  bool alternates; // its two groups of warps take whole tiles by turns
-  bool cluster; // those blocks form a cluster; otherwise they meet in global memory
-  bool chained; // a chained sum is carried along with its leader, in one sweep
-  bool spare;   // a row's last whole vector is taken element by element, so that loads may reach into it
-  bool staged;  // a block's rows pass through shared memory as one slab
+  bool alternates;                     // its two groups of warps take whole tiles by turns
+  bool cluster;                        // those blocks form a cluster; otherwise they meet in global memory
+  bool chained;                        // a chained sum is carried along with its leader, in one sweep
+  bool spare;  // a row's last whole vector is taken element by element, so that loads may reach into it
+  bool staged; // a block's rows pass through shared memory as one slab
 } tx_schedule;
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
@@ -100,11 +100,11 @@ typedef struct {
   tx_expr row, column;
   TX_VECTOR(tx_reduction) reductions;
   TX_VECTOR(tx_kernel_store) stores;
-  tx_sweep_number sweeps; // how many
-  tx_expr row_start;      // the offset of a row in the tensor that vectors are aligned to
-  tx_exprs transposed;    // loads that are contiguous from row to row of a tiled map
+  tx_sweep_number sweeps;          // how many
+  tx_expr row_start;               // the offset of a row in the tensor that vectors are aligned to
+  tx_exprs transposed;             // loads that are contiguous from row to row of a tiled map
   const tx_product_form *products; // of a matmul, for each reduction; its stores are over their axes
-  tx_map names;           // the user's, for expressions that are whole stages
+  tx_map names;                    // the user's, for expressions that are whole stages
 } tx_kernel;
 
 static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *schedule) {

@@ -8,8 +8,10 @@ const char *tx_skeleton_name(tx_skeleton skeleton) {
 }
 
 static const char *tile_text(tx_context *context, const tx_schedule *schedule) {
-  return tx_format(context, "tile %d x %d, stages %d%s%s%s", schedule->tile_rows, schedule->tile_columns, schedule->stages, schedule->alternates ? ", by turns" : "",
-                   schedule->cluster ? ", cluster 2" : "", schedule->split > 1 ? tx_format(context, ", split %d", schedule->split) : "");
+  return tx_format(context, "tile %d x %d, stages %d%s%s%s", schedule->tile_rows, schedule->tile_columns,
+                   schedule->stages, schedule->alternates ? ", by turns" : "",
+                   schedule->cluster ? ", cluster 2" : "",
+                   schedule->split > 1 ? tx_format(context, ", split %d", schedule->split) : "");
 }
 
 const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule) {

@@ -27,7 +27,8 @@ static bool split_read(tx_graph *graph, tx_expr read, access *found) {
     tx_expr stride = tx_product(graph, stage->shape + k + 1, stage->rank - k - 1);
     if (!tx_is_constant(stride))
       return false;
-    found->padded[found->padded_count++] = (tx_dimension){inside[k], stage->shape[k], stride->value.integer, -1, 1};
+    found->padded[found->padded_count++] =
+        (tx_dimension){inside[k], stage->shape[k], stride->value.integer, -1, 1};
     inside[k] = tx_integer(graph, 0);
   }
   found->offset = tx_flatten(graph, inside, stage->shape, stage->rank);
@@ -47,8 +48,9 @@ static bool uses(tx_graph *graph, const access *access, tx_expr index) {
 
 static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_expr inner) {
   int64_t outer_stride = 0, inner_stride = 0;
-  return !is_padded_along(graph, access, outer) && !is_padded_along(graph, access, inner) && tx_is_constant(tx_extent(inner)) &&
-         tx_stride_along(graph, access->offset, outer, &outer_stride) && tx_stride_along(graph, access->offset, inner, &inner_stride) &&
+  return !is_padded_along(graph, access, outer) && !is_padded_along(graph, access, inner) &&
+         tx_is_constant(tx_extent(inner)) && tx_stride_along(graph, access->offset, outer, &outer_stride) &&
+         tx_stride_along(graph, access->offset, inner, &inner_stride) &&
          outer_stride == inner_stride * tx_extent(inner)->value.integer;
 }
 
@@ -60,7 +62,9 @@ static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2],
     stand_ins[k] = tx_integer(graph, 0);
     if (tx_equals(extent, 1))
       continue;
-    if (last >= 0 && (last < sum->rank) == (k < sum->rank) && runs_on(graph, &sides[0], sum->domain[last], index) && runs_on(graph, &sides[1], sum->domain[last], index)) {
+    if (last >= 0 && (last < sum->rank) == (k < sum->rank) &&
+        runs_on(graph, &sides[0], sum->domain[last], index) &&
+        runs_on(graph, &sides[1], sum->domain[last], index)) {
       extent = tx_multiply(graph, tx_extent(form->axes[--form->count]), extent);
       stand_ins[last] = stand_ins[k];
     }
@@ -72,15 +76,17 @@ static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2],
   for (access *side = sides; side < sides + 2; side++) {
     side->offset = tx_substitute(graph, side->offset, sum->domain, stand_ins, sum->depth);
     for (int k = 0; k < side->padded_count; k++)
-      side->padded[k].coordinate = tx_substitute(graph, side->padded[k].coordinate, sum->domain, stand_ins, sum->depth);
+      side->padded[k].coordinate =
+          tx_substitute(graph, side->padded[k].coordinate, sum->domain, stand_ins, sum->depth);
   }
 }
 
 static bool add_dimension(tx_view *view, tx_dimension dimension) {
   int64_t bytes = dimension.stride * tx_type_bytes(view->planes[0]->type);
-  bool fits = view->rank == 0 ? dimension.stride == 1 && dimension.coordinate->op == TX_OP_INDEX : bytes > 0 && bytes % STRIDE_BYTES == 0 && bytes < (int64_t)1 << 40;
-  if (view->rank == TX_VIEW_RANK || !fits || dimension.extent->range.high > INT32_MAX / 2 || dimension.coordinate->range.high > INT32_MAX / 2 ||
-      dimension.coordinate->range.low < INT32_MIN / 2)
+  bool fits = view->rank == 0 ? dimension.stride == 1 && dimension.coordinate->op == TX_OP_INDEX
+                              : bytes > 0 && bytes % STRIDE_BYTES == 0 && bytes < (int64_t)1 << 40;
+  if (view->rank == TX_VIEW_RANK || !fits || dimension.extent->range.high > INT32_MAX / 2 ||
+      dimension.coordinate->range.high > INT32_MAX / 2 || dimension.coordinate->range.low < INT32_MIN / 2)
     return false;
   view->dimensions[view->rank++] = dimension;
   return true;
@@ -95,8 +101,8 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
     if (!tx_mentions(graph, padded.coordinate, index))
       continue;
     rest->padded[k] = rest->padded[--rest->padded_count];
-    if (!tx_stride_along(graph, padded.coordinate, index, &stride) || stride < 1 || stride > LONGEST_STEP || uses(graph, rest, index) || axis == form->depth ||
-        axis == form->column || view->rank == 0)
+    if (!tx_stride_along(graph, padded.coordinate, index, &stride) || stride < 1 || stride > LONGEST_STEP ||
+        uses(graph, rest, index) || axis == form->depth || axis == form->column || view->rank == 0)
       return false;
     padded.axis = axis;
     padded.step = (int)stride;
@@ -112,14 +118,16 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
 }
 
 // All that no tile extends along fits one more dimension.
-static bool find_view(tx_graph *graph, const tx_product_form *form, access rest, const int *axes, int count, tx_view *view) {
+static bool find_view(tx_graph *graph, const tx_product_form *form, access rest, const int *axes, int count,
+                      tx_view *view) {
   *view = (tx_view){.planes = {rest.stage}};
   for (int k = 0; k < count; k++)
     if (!take_axis(graph, form, axes[k], &rest, view))
       return false;
   for (int k = 0; k < view->rank; k++)
     for (int other = 0; other < count; other++)
-      if (axes[other] != view->dimensions[k].axis && tx_mentions(graph, view->dimensions[k].coordinate, form->axes[axes[other]]))
+      if (axes[other] != view->dimensions[k].axis &&
+          tx_mentions(graph, view->dimensions[k].coordinate, form->axes[axes[other]]))
         return false;
   for (int k = 0; k < rest.padded_count; k++)
     if (!add_dimension(view, rest.padded[k]))
@@ -128,12 +136,16 @@ static bool find_view(tx_graph *graph, const tx_product_form *form, access rest,
   if (stride == 0)
     return true;
   tx_expr coordinate = tx_quotient(graph, rest.offset, stride);
-  return coordinate->range.low >= 0 && add_dimension(view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, 1});
+  return coordinate->range.low >= 0 &&
+         add_dimension(
+             view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, 1});
 }
 
 // Only 16-bit elements can be transposed on their way into the tensor cores.
-static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, const access *access, int axis, tx_view *view) {
-  view->transposed = tx_type_bytes(access->stage->type) == 2 && find_view(graph, form, *access, (int[]){axis, form->depth}, 2, view);
+static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, const access *access, int axis,
+                                 tx_view *view) {
+  view->transposed = tx_type_bytes(access->stage->type) == 2 &&
+                     find_view(graph, form, *access, (int[]){axis, form->depth}, 2, view);
   return view->transposed;
 }
 
@@ -165,12 +177,14 @@ static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *f
 static bool find_column(tx_graph *graph, const access sides[2], tx_product_form *form) {
   for (form->column = form->outputs - 1; form->column >= 0; form->column--)
     if (is_own_axis(graph, &sides[1], &sides[0], form->axes[form->column]) &&
-        (find_transposed_view(graph, form, &sides[1], form->column, &form->b) || find_view(graph, form, sides[1], (int[]){form->depth, form->column}, 2, &form->b)))
+        (find_transposed_view(graph, form, &sides[1], form->column, &form->b) ||
+         find_view(graph, form, sides[1], (int[]){form->depth, form->column}, 2, &form->b)))
       return true;
   return false;
 }
 
-bool tx_find_product_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int planes, tx_product_form *form) {
+bool tx_find_product_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b,
+                          int planes, tx_product_form *form) {
   access sides[2];
   *form = (tx_product_form){0};
   if (!split_read(graph, a[0], &sides[0]) || !split_read(graph, b[0], &sides[1]))
@@ -204,7 +218,9 @@ static void add_plane(tx_expr *planes, int *count, tx_expr read) {
 }
 
 // An output is written fastest along its last axis.
-static double merit(const tx_product_form *form) { return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : 0.7); }
+static double merit(const tx_product_form *form) {
+  return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : 0.7);
+}
 
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form) {
   tx_expr reads[2][TX_MOST_PLANES];
@@ -227,10 +243,13 @@ bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_for
   return true;
 }
 
-bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset, tx_view *view) {
+bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,
+                         tx_view *view) {
   int bytes = tx_type_bytes(stage->type);
-  return form->row_count == 1 && (bytes == 2 || bytes == 4) && tx_known_divisor(tx_extent(form->axes[form->column])) * bytes % STRIDE_BYTES == 0 &&
-         find_view(graph, form, (access){.stage = stage, .offset = offset}, (int[]){form->column, form->rows[0]}, 2, view);
+  return form->row_count == 1 && (bytes == 2 || bytes == 4) &&
+         tx_known_divisor(tx_extent(form->axes[form->column])) * bytes % STRIDE_BYTES == 0 &&
+         find_view(graph, form, (access){.stage = stage, .offset = offset},
+                   (int[]){form->column, form->rows[0]}, 2, view);
 }
 
 static int64_t tiles_along(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
@@ -241,8 +260,10 @@ static int64_t shape_box_from(const tx_product_form *form, int first, int rows, 
   int step = form->a.transposed ? 1 : form->a.dimensions[1 + first].step, inner[TX_MOST_ROW_AXES] = {0};
   int64_t fewest = INT64_MAX;
   for (int size = rows; size >= 1; size /= 2) {
-    int64_t rest = size * step > LONGEST_BOX ? INT64_MAX : shape_box_from(form, first + 1, rows / size, inner);
-    int64_t tiles = rest == INT64_MAX ? rest : rest * tiles_along(tx_axis_size(form, form->rows[first]), size);
+    int64_t rest =
+        size * step > LONGEST_BOX ? INT64_MAX : shape_box_from(form, first + 1, rows / size, inner);
+    int64_t tiles =
+        rest == INT64_MAX ? rest : rest * tiles_along(tx_axis_size(form, form->rows[first]), size);
     if (tiles >= fewest)
       continue;
     fewest = tiles;
@@ -253,7 +274,9 @@ static int64_t shape_box_from(const tx_product_form *form, int first, int rows, 
   return fewest;
 }
 
-int64_t tx_shape_box(const tx_product_form *form, int rows, int *box) { return shape_box_from(form, 0, rows, box); }
+int64_t tx_shape_box(const tx_product_form *form, int rows, int *box) {
+  return shape_box_from(form, 0, rows, box);
+}
 
 double tx_product_fill(const tx_product_form *form) {
   int box[TX_MOST_ROW_AXES];
@@ -261,8 +284,8 @@ double tx_product_fill(const tx_product_form *form) {
   for (int k = 0; k < form->row_count; k++)
     fill *= (double)tx_axis_size(form, form->rows[k]);
   int64_t columns = tx_axis_size(form, form->column), depth = tx_axis_size(form, form->depth);
-  return fill * (double)columns / (double)(tiles_along(columns, SMALLEST_TILE) * SMALLEST_TILE) * (double)depth /
-         (double)(tiles_along(depth, tx_tile_depth(form)) * tx_tile_depth(form));
+  return fill * (double)columns / (double)(tiles_along(columns, SMALLEST_TILE) * SMALLEST_TILE) *
+         (double)depth / (double)(tiles_along(depth, tx_tile_depth(form)) * tx_tile_depth(form));
 }
 
 bool tx_is_tiled(const tx_product_form *form, int axis) {

@@ -1,5 +1,5 @@
-// A sum of products of two reads, as the tensor cores see it: indices sorted into batch, M, N and K, and each operand
-// as a strided view of at most five dimensions, from which a tile is a box.
+// A sum of products of two reads, as the tensor cores see it: indices sorted into batch, M, N and K, and each
+// operand as a strided view of at most five dimensions, from which a tile is a box.
 #pragma once
 
 #include "ir/graph.h"
@@ -22,8 +22,8 @@ typedef struct {
   bool transposed; // it is contiguous along M or N rather than K
 } tx_view;
 
-// Neighbouring indices that run through both operands as one are one axis. Axes that are not tiled are looped over:
-// the output's as a batch, the others as steps of the sum.
+// Neighbouring indices that run through both operands as one are one axis. Axes that are not tiled are looped
+// over: the output's as a batch, the others as steps of the sum.
 typedef struct {
   int count, outputs; // the output's axes come first
   tx_expr axes[TX_MAX_DOMAIN];
@@ -33,14 +33,17 @@ typedef struct {
 } tx_product_form;
 
 // Finds the form of a sum over the product of these reads, one for each plane. `b` supplies the columns.
-bool tx_find_product_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int planes, tx_product_form *form);
+bool tx_find_product_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b,
+                          int planes, tx_product_form *form);
 
-// The same for a stage that the passes have prepared, whose body has no other reads, with whichever side gives
-// fuller tiles as the columns.
+// The same for a stage that the passes have prepared, whose body has no other reads, with whichever side
+// gives fuller tiles as the columns.
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form);
 
-// The view of an offset, in terms of the form's axes, that is contiguous along the columns and has one M axis.
-bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset, tx_view *view);
+// The view of an offset, in terms of the form's axes, that is contiguous along the columns and has one M
+// axis.
+bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,
+                         tx_view *view);
 
 // Splits a tile's rows among the M axes so that fewest are wasted. Returns how many tiles that makes.
 int64_t tx_shape_box(const tx_product_form *form, int rows, int *box);
@@ -48,10 +51,14 @@ int64_t tx_shape_box(const tx_product_form *form, int rows, int *box);
 // The share of the tensor cores' work that is of use, with the smallest tiles.
 double tx_product_fill(const tx_product_form *form);
 
-static inline int64_t tx_axis_size(const tx_product_form *form, int axis) { return tx_extent(form->axes[axis])->range.high; }
+static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
+  return tx_extent(form->axes[axis])->range.high;
+}
 static inline tx_dtype tx_operand_type(const tx_product_form *form) { return form->a.planes[0]->type; }
 // The elements of K in one tile.
-static inline int tx_tile_depth(const tx_product_form *form) { return TX_SLAB_BYTES / tx_type_bytes(tx_operand_type(form)); }
+static inline int tx_tile_depth(const tx_product_form *form) {
+  return TX_SLAB_BYTES / tx_type_bytes(tx_operand_type(form));
+}
 
 // Whether the tensor cores' own sums would be too coarse.
 static inline bool tx_promotes_sums(const tx_product_form *form) {

@@ -22,6 +22,14 @@ static bool has_step(tx_expr node) {
   }
 }
 
+// As a sigmoid's divisor is, whose reciprocal then cannot overflow.
+static bool is_at_least_one(tx_expr node) {
+  for (int side = 0; node->op == TX_OP_ADD && side < 2; side++)
+    if (tx_is_constant(node->operands[side]) && node->operands[side]->value.real >= 1 && node->operands[1 - side]->op == TX_OP_FAST_EXP)
+      return true;
+  return false;
+}
+
 static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   const approximator *approximator = state;
   tx_graph *graph = approximator->graph;
@@ -35,6 +43,8 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   if (tx_is_constant(divisor) && isnormal((float)divisor->value.real) &&
       isnormal((float)(1 / divisor->value.real)))
     return tx_multiply(graph, node->operands[0], tx_real(graph, TX_F32, 1 / divisor->value.real));
+  if (is_at_least_one(divisor))
+    return tx_multiply(graph, node->operands[0], tx_unary(graph, TX_OP_FAST_RECIPROCAL, divisor));
   return tx_apply(graph, TX_OP_FAST_DIVIDE, node->operands);
 }
 

@@ -9,7 +9,8 @@ static tx_expr unwidened(tx_expr value) {
   if (value->op != TX_OP_CONVERT || value->target == TX_BOOL || tx_type_bytes(value->target) < 2)
     return value;
   tx_expr inner = value->operands[0];
-  bool keeps_integer = !tx_is_float(inner->type) && !tx_is_float(value->type) && inner->range.low == value->range.low && inner->range.high == value->range.high;
+  bool keeps_integer = !tx_is_float(inner->type) && !tx_is_float(value->type) &&
+                       inner->range.low == value->range.low && inner->range.high == value->range.high;
   return keeps_integer || (is_byte(inner->type) && tx_is_float(value->type)) ? unwidened(inner) : value;
 }
 
@@ -18,7 +19,8 @@ static tx_expr source_of(tx_graph *graph, tx_expr value) {
     tx_expr read = unwidened(value);
     if (read->op != TX_OP_READ)
       return value;
-    if (read->stage->kind != TX_STAGE_MAP || unwidened(read->stage->body)->op != TX_OP_READ || !tx_equals(tx_stage_has(graph, read->stage, read->operands), 1))
+    if (read->stage->kind != TX_STAGE_MAP || unwidened(read->stage->body)->op != TX_OP_READ ||
+        !tx_equals(tx_stage_has(graph, read->stage, read->operands), 1))
       return read;
     value = tx_expand_read(graph, read);
   }
@@ -52,7 +54,9 @@ static int list_factors(tx_expr value, tx_expr *list, int count) {
   return list_factors(value->operands[0], list, count + 1);
 }
 
-static bool are_apart(unsigned a, unsigned b, unsigned outputs) { return a & ~b & outputs && b & ~a & outputs; }
+static bool are_apart(unsigned a, unsigned b, unsigned outputs) {
+  return a & ~b & outputs && b & ~a & outputs;
+}
 
 // With more than two factors, each joins a side that already has its output indices.
 static bool sort_factors(tx_graph *graph, const tx_stage *sum, tx_expr body, tx_factor sides[2]) {

@@ -1,4 +1,5 @@
-// Recognises a product: a sum whose body is two operands multiplied, each with output indices that the other lacks.
+// Recognises a product: a sum whose body is two operands multiplied, each with output indices that the other
+// lacks.
 #pragma once
 
 #include "ir/graph.h"

@@ -8,9 +8,10 @@ static const struct {
 } pipeline[] = {
     {"simplify", .run = tx_simplify},
     {"prepare products", .run_for = tx_prepare_products}, // while each operand still has its own type
-    {"inline single", .run = tx_inline_single}, // makes the expressions that the next two look into
-    {"approximate", .run = tx_approximate},     // these two change values, so they come before anything is computed
-    {"contract", .run = tx_contract},           // twice: a value must be one value to all its readers
+    {"inline single", .run = tx_inline_single},           // makes the expressions that the next two look into
+    {"approximate",
+     .run = tx_approximate},          // these two change values, so they come before anything is computed
+    {"contract", .run = tx_contract}, // twice: a value must be one value to all its readers
     {"inline", .run = tx_inline},
     {"simplify again", .run = tx_simplify}, // reductions that were spelled differently are now equal
     {"chain reductions", .run = tx_chain_reductions},

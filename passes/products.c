@@ -1,19 +1,26 @@
 // Prepares products for the tensor cores. An operand that is not already a view of a tensor of the right type
-// (ir/product.h) is repacked by a map, which also takes on any element-wise work on it. So one kernel serves every
-// layout, alignment and spelling.
+// (ir/product.h) is repacked by a map, which also takes on any element-wise work on it. So one kernel serves
+// every layout, alignment and spelling.
 //
-// An f32 operand is split, exactly, into three bf16 planes: x = p0 + p1 / 2^8 + p2 / 2^16. The six largest of the nine
-// products of planes have the accuracy of f32. The scales keep tiny values from underflowing. An infinity or NaN goes
-// into p2, which meets only the other's p0 and so no zero that is not really one.
+// An f32 operand is split, exactly, into three bf16 planes: x = p0 + p1 / 2^8 + p2 / 2^16. The six largest of
+// the nine products of planes have the accuracy of f32. The scales keep tiny values from underflowing. An
+// infinity or NaN goes into p2, which meets only the other's p0 and so no zero that is not really one.
 #include "ir/product.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/factors.h"
 #include "passes/passes.h"
 
-enum { FEWEST_ROWS = 9, FEWEST_SPLIT_ROWS = 48, SHORTEST_SUM = 16, LEAST_WORK = 1 << 17, LEAST_SPLIT_WORK = 1 << 21 };
+enum {
+  FEWEST_ROWS = 9,
+  FEWEST_SPLIT_ROWS = 48,
+  SHORTEST_SUM = 16,
+  LEAST_WORK = 1 << 17,
+  LEAST_SPLIT_WORK = 1 << 21
+};
 
-// KEEPS_PADDING copies the tensor with its last summed dimension innermost; FLAT gives every index its own element.
+// KEEPS_PADDING copies the tensor with its last summed dimension innermost; FLAT gives every index its own
+// element.
 typedef enum { AS_IT_IS, KEEPS_PADDING, FLAT, LAYOUTS } layout;
 
 typedef struct {
@@ -47,7 +54,8 @@ static bool choose_type(preparer *preparer) {
   preparer->planes = 1;
   preparer->type = a;
   if (!tx_is_float(preparer->sum->type))
-    return a == b && (a == TX_I8 || a == TX_U8) && size_of(preparer->sum, summed(preparer->sum)) * (a == TX_I8 ? 128 * 128 : 255 * 255) <= INT32_MAX;
+    return a == b && (a == TX_I8 || a == TX_U8) &&
+           size_of(preparer->sum, summed(preparer->sum)) * (a == TX_I8 ? 128 * 128 : 255 * 255) <= INT32_MAX;
   if (preparer->sum->type == TX_F64)
     return false;
   if (a == b && tx_is_narrow_float(a))
@@ -68,29 +76,39 @@ static bool is_large_enough(const preparer *preparer) {
   for (int index = sum->rank; index < sum->depth; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
-  return narrower >= (preparer->planes > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) && size_of(sum, k) >= SHORTEST_SUM &&
+  return narrower >= (preparer->planes > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
+         size_of(sum, k) >= SHORTEST_SUM &&
          tx_stage_points(sum) >= (preparer->planes > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
 
 static void split_into_planes(tx_graph *graph, tx_expr x, tx_expr *planes) {
-  tx_expr largest = tx_real(graph, TX_F32, 0x1.fep127), scale = tx_real(graph, TX_F32, 256), zero = tx_zero(graph, TX_F32);
+  tx_expr largest = tx_real(graph, TX_F32, 0x1.fep127), scale = tx_real(graph, TX_F32, 256),
+          zero = tx_zero(graph, TX_F32);
   tx_expr is_finite = tx_below(graph, tx_unary(graph, TX_OP_ABS, x), tx_real(graph, TX_F32, INFINITY));
-  tx_expr clamped = tx_binary(graph, TX_OP_MAX, tx_binary(graph, TX_OP_MIN, x, largest), tx_unary(graph, TX_OP_NEGATE, largest));
-  planes[0] = tx_convert(graph, tx_select(graph, is_finite, clamped, tx_unary(graph, TX_OP_SIGN, x)), TX_BF16);
-  tx_expr rest = tx_select(graph, is_finite, tx_multiply(graph, tx_subtract(graph, x, planes[0]), scale), zero);
+  tx_expr clamped = tx_binary(graph, TX_OP_MAX, tx_binary(graph, TX_OP_MIN, x, largest),
+                              tx_unary(graph, TX_OP_NEGATE, largest));
+  planes[0] =
+      tx_convert(graph, tx_select(graph, is_finite, clamped, tx_unary(graph, TX_OP_SIGN, x)), TX_BF16);
+  tx_expr rest =
+      tx_select(graph, is_finite, tx_multiply(graph, tx_subtract(graph, x, planes[0]), scale), zero);
   planes[1] = tx_convert(graph, rest, TX_BF16);
-  planes[2] = tx_convert(graph, tx_select(graph, is_finite, tx_multiply(graph, tx_subtract(graph, rest, planes[1]), scale), x), TX_BF16);
+  planes[2] = tx_convert(
+      graph, tx_select(graph, is_finite, tx_multiply(graph, tx_subtract(graph, rest, planes[1]), scale), x),
+      TX_BF16);
 }
 
 // Stores `value` over these indices, and reads it back at these subscripts.
-static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indices, const tx_expr *subscripts, int rank) {
+static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indices,
+                    const tx_expr *subscripts, int rank) {
   tx_graph *graph = preparer->graph;
-  tx_expr planes[TX_MOST_PLANES] = {value->type == tx_compute_type(preparer->type) ? value : tx_convert(graph, value, preparer->type)};
+  tx_expr planes[TX_MOST_PLANES] = {
+      value->type == tx_compute_type(preparer->type) ? value : tx_convert(graph, value, preparer->type)};
   if (preparer->planes > 1)
     split_into_planes(graph, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32), planes);
   operand packed = {.time = TX_LAUNCH_TIME};
   for (int plane = 0; plane < preparer->planes; plane++) {
-    tx_stage *stage = tx_placed_like(tx_stage_map(graph, preparer->type, indices, rank, planes[plane]), preparer->sum);
+    tx_stage *stage =
+        tx_placed_like(tx_stage_map(graph, preparer->type, indices, rank, planes[plane]), preparer->sum);
     stage->name = "packed";
     packed.reads[plane] = tx_read(graph, stage, subscripts);
     packed.time += tx_memory_time(2 * tx_stage_size(stage));
@@ -100,7 +118,8 @@ static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indi
 
 // Rows start on 32-byte sectors, or on whole lines if they are long.
 static tx_expr padded_index(const preparer *preparer, tx_expr extent) {
-  int64_t size = extent->range.high, bytes = tx_type_bytes(preparer->type), unit = (size * bytes > 1024 ? TX_SLAB_BYTES : 32) / bytes;
+  int64_t size = extent->range.high, bytes = tx_type_bytes(preparer->type),
+          unit = (size * bytes > 1024 ? TX_SLAB_BYTES : 32) / bytes;
   return tx_fresh_index(preparer->graph, tx_integer(preparer->graph, (size + unit - 1) / unit * unit));
 }
 
@@ -115,7 +134,8 @@ static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
   tx_expr indices[TX_MAX_RANK], subscripts[TX_MAX_RANK], source[TX_MAX_RANK];
   for (int k = 0; k < read->count; k++) {
     int place = k == inner ? read->count - 1 : k - (k > inner);
-    source[k] = indices[place] = k == inner ? padded_index(preparer, read->stage->shape[k]) : tx_fresh_index(graph, read->stage->shape[k]);
+    source[k] = indices[place] = k == inner ? padded_index(preparer, read->stage->shape[k])
+                                            : tx_fresh_index(graph, read->stage->shape[k]);
     subscripts[place] = read->operands[k];
   }
   return pack(preparer, tx_read(graph, read->stage, source), indices, subscripts, read->count);
@@ -135,24 +155,29 @@ static int list_indices(const tx_stage *sum, unsigned bits, tx_expr *indices, tx
 static operand pack_flat(const preparer *preparer, const tx_factor *factor) {
   tx_graph *graph = preparer->graph;
   const tx_stage *sum = preparer->sum;
-  tx_expr outer[TX_MAX_DOMAIN + 1], inner[TX_MAX_DOMAIN], extents[TX_MAX_DOMAIN], indices[TX_MAX_DOMAIN + 1], digits[TX_MAX_DOMAIN];
-  int rank = list_indices(sum, factor->indices & ~summed(sum), outer, extents), count = list_indices(sum, summed(sum), inner, extents);
+  tx_expr outer[TX_MAX_DOMAIN + 1], inner[TX_MAX_DOMAIN], extents[TX_MAX_DOMAIN], indices[TX_MAX_DOMAIN + 1],
+      digits[TX_MAX_DOMAIN];
+  int rank = list_indices(sum, factor->indices & ~summed(sum), outer, extents),
+      count = list_indices(sum, summed(sum), inner, extents);
   if (rank >= TX_MAX_RANK)
     return (operand){0};
   for (int k = 0; k < rank; k++)
     indices[k] = outer[k];
   indices[rank] = tx_fresh_index(graph, tx_product(graph, extents, count));
   tx_unflatten(graph, indices[rank], extents, count, digits);
-  tx_stage *whole = tx_stage_map(graph, factor->value->type, indices, rank + 1, tx_substitute(graph, factor->value, inner, digits, count));
+  tx_stage *whole = tx_stage_map(graph, factor->value->type, indices, rank + 1,
+                                 tx_substitute(graph, factor->value, inner, digits, count));
   indices[rank] = padded_index(preparer, tx_extent(indices[rank]));
   outer[rank] = tx_flatten(graph, inner, extents, count);
-  return pack(preparer, tx_expand_read(graph, tx_read(graph, tx_placed_like(whole, sum), indices)), indices, outer, rank + 1);
+  return pack(preparer, tx_expand_read(graph, tx_read(graph, tx_placed_like(whole, sum), indices)), indices,
+              outer, rank + 1);
 }
 
 static operand lay_out(const preparer *preparer, const tx_factor *factor, layout layout) {
   if (layout != AS_IT_IS)
     return layout == FLAT ? pack_flat(preparer, factor) : pack_keeping_padding(preparer, factor->value);
-  bool serves = factor->value->op == TX_OP_READ && factor->type == preparer->type && preparer->planes == 1 && !preparer->variant->unaligned;
+  bool serves = factor->value->op == TX_OP_READ && factor->type == preparer->type && preparer->planes == 1 &&
+                !preparer->variant->unaligned;
   return (operand){.reads = {serves ? factor->value : NULL}};
 }
 
@@ -179,7 +204,8 @@ static void prepare(const preparer *preparer) {
   for (int side = 0; side < 2; side++)
     for (layout layout = AS_IT_IS; layout < LAYOUTS; layout++)
       operands[side][layout] = lay_out(preparer, &preparer->factors[side], layout);
-  double best = INFINITY, work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->planes > 1 ? 6 : 1);
+  double best = INFINITY,
+         work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->planes > 1 ? 6 : 1);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
       tx_product_form form;
@@ -187,7 +213,9 @@ static void prepare(const preparer *preparer) {
         continue;
       trial.body = product_of(preparer, a, b);
       trial.planes = preparer->planes;
-      double time = tx_form_of_product(preparer->graph, &trial, &form) ? a->time + b->time + tx_tensor_time(work / tx_product_fill(&form)) : INFINITY;
+      double time = tx_form_of_product(preparer->graph, &trial, &form)
+                        ? a->time + b->time + tx_tensor_time(work / tx_product_fill(&form))
+                        : INFINITY;
       if (time < best) {
         best = time;
         sum->body = trial.body;
@@ -200,7 +228,8 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
     preparer preparer = {.graph = graph, .variant = variant, .sum = *stage};
-    if (variant->target.arch == 90 && tx_find_factors(graph, *stage, preparer.factors) && choose_type(&preparer) && is_large_enough(&preparer))
+    if (variant->target.arch == 90 && tx_find_factors(graph, *stage, preparer.factors) &&
+        choose_type(&preparer) && is_large_enough(&preparer))
       prepare(&preparer);
     tx_put_stage(graph, *stage);
   }

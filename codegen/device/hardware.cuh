@@ -1,6 +1,6 @@
 // The building blocks that need PTX. The simulator has a host version of each.
 //
-// In every file here, a block is a paragraph that starts with the names that it defines. A module carries
+// In every file here, a block starts, after an empty line, with a comment that names what it defines. A module carries
 // only the blocks that it mentions.
 
 // shared_memory: the block's dynamic shared memory, aligned to 1024 bytes.

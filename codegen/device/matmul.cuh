@@ -1,5 +1,5 @@
-// A product on Hopper. Of a block's three warpgroups, one thread of the first feeds a ring of stages by the copy
-// engine, and the other two multiply.
+// A product on Hopper. Of a block's three warpgroups, one thread of the first feeds a ring of stages by the
+// copy engine, and the other two multiply.
 
 // Ring: a barrier for each stage being full, and one for its being empty. Both sides count the loads from 0.
 template <int STAGES> struct Ring {
@@ -32,26 +32,30 @@ template <bool TRANSPOSED> __device__ inline u64 describe_slabs(u32 address, int
 }
 
 // TileShape: what a Pipeline is made for.
-template <Operand type, class Total, int rows, int columns, int stages, int planes, int blocks, bool a_transposed, bool b_transposed, bool alternates, bool promotes>
+template <Operand type, class Total, int rows, int columns, int stages, int planes, int blocks,
+          bool a_transposed, bool b_transposed, bool alternates, bool promotes>
 struct TileShape {
   using Sum = Total;
   static constexpr Operand TYPE = type;
   static constexpr int ROWS = rows, COLUMNS = columns, STAGES = stages, PLANES = planes, BLOCKS = blocks;
-  static constexpr bool A_TRANSPOSED = a_transposed, B_TRANSPOSED = b_transposed, ALTERNATES = alternates, PROMOTES = promotes;
+  static constexpr bool A_TRANSPOSED = a_transposed, B_TRANSPOSED = b_transposed, ALTERNATES = alternates,
+                        PROMOTES = promotes;
 };
 
-// Pipeline: S is the tile's shape. A stage holds, for each plane, the rows' operand and then the columns'. The two
-// warpgroups either take half of each tile's rows, or whole tiles by turns, so that one finishes under the other's
-// products.
+// Pipeline: S is the tile's shape. A stage holds, for each plane, the rows' operand and then the columns'.
+// The two warpgroups either take half of each tile's rows, or whole tiles by turns, so that one finishes
+// under the other's products.
 template <class S> struct Pipeline {
   using Sum = typename S::Sum;
   static constexpr int BANDS = S::ROWS / (S::ALTERNATES ? 64 : 128), SUMS = S::COLUMNS / 2;
-  static constexpr int A_BYTES = S::ROWS * 128, PLANE_BYTES = A_BYTES + S::COLUMNS * 128, STAGE_BYTES = S::PLANES * PLANE_BYTES;
+  static constexpr int A_BYTES = S::ROWS * 128, PLANE_BYTES = A_BYTES + S::COLUMNS * 128,
+                       STAGE_BYTES = S::PLANES * PLANE_BYTES;
   u32 base;
   Ring<S::STAGES> ring;
   int group; // of the two that multiply
 
-  __device__ Pipeline(const void *stages, const void *barriers, int warp) : base(shared_address(stages)), ring{shared_address(barriers)}, group(warp / 4) {
+  __device__ Pipeline(const void *stages, const void *barriers, int warp)
+      : base(shared_address(stages)), ring{shared_address(barriers)}, group(warp / 4) {
     if (threadIdx.x == 0)
       ring.open((S::ALTERNATES ? 4 : 8) * S::BLOCKS);
     __syncthreads();
@@ -81,11 +85,15 @@ template <class S> struct Pipeline {
     }
   }
 
-  template <int N> __device__ void issue(Sum (&sums)[N], int a_plane, int b_plane, int band, int column, bool accumulates) const {
+  template <int N>
+  __device__ void issue(Sum (&sums)[N], int a_plane, int b_plane, int band, int column,
+                        bool accumulates) const {
     const u32 a = stage() + a_plane * PLANE_BYTES + ((S::ALTERNATES ? 0 : group * BANDS) + band) * 8192;
     const u32 b = stage() + b_plane * PLANE_BYTES + A_BYTES + column * 128;
     UNROLL for (int step = 0; step < 4; step++) {
-      wgmma<S::TYPE, S::A_TRANSPOSED, S::B_TRANSPOSED>(sums, describe_slabs<S::A_TRANSPOSED>(a, step), describe_slabs<S::B_TRANSPOSED>(b, step), accumulates || step > 0);
+      wgmma<S::TYPE, S::A_TRANSPOSED, S::B_TRANSPOSED>(sums, describe_slabs<S::A_TRANSPOSED>(a, step),
+                                                       describe_slabs<S::B_TRANSPOSED>(b, step),
+                                                       accumulates || step > 0);
     }
   }
 
@@ -99,15 +107,16 @@ template <class S> struct Pipeline {
       ring.template release<S::BLOCKS>(ring.count - 1);
   }
 
-  // The tensor cores' own sum is too coarse for 8-bit floats and split f32, so each stage's joins the total by an
-  // ordinary addition. Products of planes i and j count 2^(-8 * (i + j)).
+  // The tensor cores' own sum is too coarse for 8-bit floats and split f32, so each stage's joins the total
+  // by an ordinary addition. Products of planes i and j count 2^(-8 * (i + j)).
   __device__ void promote(Sum (&sums)[BANDS][SUMS]) const {
     constexpr int PART = SUMS < 64 ? SUMS : 64;
     Sum part[PART];
     UNROLL for (int first = 0; first < BANDS * SUMS; first += PART) {
       UNROLL for (int order = S::PLANES - 1; order >= 0; order--) {
         wgmma_begin();
-        UNROLL for (int plane = 0; plane <= order; plane++) issue(part, plane, order - plane, first / SUMS, first % SUMS * 2, plane > 0);
+        UNROLL for (int plane = 0; plane <= order; plane++)
+            issue(part, plane, order - plane, first / SUMS, first % SUMS * 2, plane > 0);
         wgmma_commit();
         wgmma_await<0>();
         if (first + PART == BANDS * SUMS && order == 0)
@@ -122,7 +131,8 @@ template <class S> struct Pipeline {
   }
 
   __device__ void multiply(Sum (&sums)[BANDS][SUMS], int steps) {
-    if constexpr (S::PROMOTES) {
+    // The first product ignores its sums, but the compiler cannot know, and would keep the last tile's.
+    if constexpr (S::PROMOTES || BANDS * SUMS > 128) {
       UNROLL for (int k = 0; k < BANDS * SUMS; k++) sums[k / SUMS][k % SUMS] = 0;
     }
     if (S::ALTERNATES)
@@ -145,10 +155,11 @@ template <class S> struct Pipeline {
   }
 };
 
-// merge_sums: over the PARTS warps that have taken the same rows through different parts of K. True in the last of them
-// to finish, which has the result.
+// merge_sums: over the PARTS warps that have taken the same rows through different parts of K. True in the
+// last of them to finish, which has the result.
 template <int PARTS, class Sum, int BANDS, int SUMS>
-__device__ inline bool merge_sums(Sum (&sums)[BANDS][SUMS], int group, int part, void *workspace, u32 *counters) {
+__device__ inline bool merge_sums(Sum (&sums)[BANDS][SUMS], int group, int part, void *workspace,
+                                  u32 *counters) {
   constexpr int QUADS = BANDS * SUMS / 4;
   Sum *const parts = static_cast<Sum *>(workspace) + i64(group) * PARTS * QUADS * 128 + threadIdx.x % 32 * 4;
   UNROLL for (int quad = 0; quad < QUADS; quad++) {
@@ -192,7 +203,8 @@ struct Outlet {
     if constexpr (sizeof(T) == 2) {
       UNROLL for (int first = 0; first < COLUMNS; first += 16) {
         u32 words[4];
-        UNROLL for (int k = 0; k < 4; k++) words[k] = packed_word(static_cast<T *>(nullptr), values + first / 2 + 2 * k);
+        UNROLL for (int k = 0; k < 4; k++) words[k] =
+            packed_word(static_cast<T *>(nullptr), values + first / 2 + 2 * k);
         store_matrices(shared_address(at<T>(lane % 16, first + lane / 16 * 8)), words);
       }
     } else {
@@ -200,7 +212,8 @@ struct Outlet {
         struct alignas(2 * sizeof(T)) Pair {
           T first, second;
         };
-        *reinterpret_cast<Pair *>(at<T>(lane / 4 + k / 2 % 2 * 8, k / 4 * 8 + lane % 4 * 2)) = {T(values[k]), T(values[k + 1])};
+        *reinterpret_cast<Pair *>(at<T>(lane / 4 + k / 2 % 2 * 8, k / 4 * 8 + lane % 4 * 2)) = {
+            T(values[k]), T(values[k + 1])};
       }
     }
     if (BY_ENGINE)

@@ -1,16 +1,24 @@
-// Products that passes/products.c has prepared, with whatever follows them element by element. Siblings that share
-// their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock cycles.
+// Products that passes/products.c has prepared, with whatever follows them element by element. Siblings that
+// share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock cycles.
 #include "passes/cost.h"
 #include "passes/schedule/schedule.h"
 
-enum { MOST_SIBLINGS = 2, THREADS = 384, OUTLET_BYTES = 32 << 10, BARRIER_BYTES = 256, MOST_STAGES = 8, MOST_SUMS = 192 };
+enum {
+  MOST_SIBLINGS = 2,
+  THREADS = 384,
+  OUTLET_BYTES = 32 << 10,
+  BARRIER_BYTES = 256,
+  MOST_STAGES = 8,
+  MOST_SUMS = 192
+};
 
 // Bytes a cycle: into one multiprocessor, and out of the GPU's memory.
 static const double FEED_RATE = 52, MEMORY_RATE = 1650;
 
 static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
   for (int k = 0; k < a->rank && a->rank == b->rank; k++)
-    if (a->dimensions[k].coordinate != b->dimensions[k].coordinate || a->dimensions[k].stride != b->dimensions[k].stride)
+    if (a->dimensions[k].coordinate != b->dimensions[k].coordinate ||
+        a->dimensions[k].stride != b->dimensions[k].stride)
       return false;
   return a->rank == b->rank;
 }
@@ -19,20 +27,23 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
   for (int k = 0; k < first->count; k++)
     if (first->count != other->count || first->axes[k] != other->axes[k])
       return false;
-  return first->a.planes[0] == other->a.planes[0] && !first->a.planes[1] && has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
+  return first->a.planes[0] == other->a.planes[0] && !first->a.planes[1] &&
+         has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed;
 }
 
 static tx_product_form *find_forms(const tx_survey *survey) {
   const tx_kernel *kernel = survey->kernel;
-  if (!survey->reduces || kernel->reductions.count > MOST_SIBLINGS || !kernel->reductions.items[0].stage->planes)
+  if (!survey->reduces || kernel->reductions.count > MOST_SIBLINGS ||
+      !kernel->reductions.items[0].stage->planes)
     return NULL;
   TX_EACH (store, kernel->stores)
     if (!store->per_row)
       return NULL;
   tx_product_form *forms = TX_NEW_ARRAY(survey->graph->context, tx_product_form, kernel->reductions.count);
   for (int k = 0; k < kernel->reductions.count; k++)
-    if (!tx_form_of_product(survey->graph, kernel->reductions.items[k].stage, &forms[k]) || (k > 0 && !are_siblings(&forms[0], &forms[k])))
+    if (!tx_form_of_product(survey->graph, kernel->reductions.items[k].stage, &forms[k]) ||
+        (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
   // An operand must come from memory.
   TX_EACH (stage, kernel->stages)
@@ -49,7 +60,8 @@ static double estimate(const tx_survey *survey) {
   const tx_product_form *form = find_forms(survey);
   if (!form)
     return INFINITY;
-  double work = (double)survey->rows * (double)survey->columns * survey->kernel->reductions.count * tx_type_bytes(tx_operand_type(form)) * passes_of(form);
+  double work = (double)survey->rows * (double)survey->columns * survey->kernel->reductions.count *
+                tx_type_bytes(tx_operand_type(form)) * passes_of(form);
   return TX_LAUNCH_TIME + tx_tensor_time(work) + tx_memory_time(survey->read_bytes + survey->written_bytes);
 }
 
@@ -66,18 +78,28 @@ static double count_cycles(const model *model, const tx_schedule *schedule, int6
   int blocks = schedule->cluster ? 2 : 1, planes = model->form->a.planes[1] ? TX_MOST_PLANES : 1;
   double rows = schedule->tile_rows, columns = schedule->tile_columns * model->siblings;
   double jobs = model->batches * (double)(tx_divide_up(row_tiles, blocks) * blocks) *
-                (double)tx_divide_up(tx_axis_size(model->form, model->form->column), schedule->tile_columns) * schedule->split;
-  double multiprocessors = survey->variant->target.multiprocessors, waves = ceil(jobs / multiprocessors), busy = TX_MIN(jobs, multiprocessors);
-  double filled = TX_MIN(rows, (double)survey->rows / model->batches / (double)tx_axis_size(model->form, model->form->column));
-  // A narrow product cannot hide the reading of its rows' operand from shared memory.
-  double computing = rows * TX_MAX(columns, 96) / 32 * passes_of(model->form) * (columns < 256 ? 1.03 : 1);
+                (double)tx_divide_up(tx_axis_size(model->form, model->form->column), schedule->tile_columns) *
+                schedule->split;
+  double multiprocessors = survey->variant->target.multiprocessors, waves = ceil(jobs / multiprocessors),
+         busy = TX_MIN(jobs, multiprocessors);
+  double filled = TX_MIN(rows, (double)survey->rows / model->batches /
+                                   (double)tx_axis_size(model->form, model->form->column));
+  // Shared memory moves a slab's row a cycle: each is written once, and the columns are read for every 64
+  // rows.
+  double sharing = 0.92 * (passes_of(model->form) * rows / 64 * (64 + columns) + planes * (rows + columns));
+  double computing = TX_MAX(rows * columns / 32 * passes_of(model->form), sharing) *
+                     (schedule->alternates && tx_promotes_sums(model->form) ? 1.4 : 1);
   double feeding = (filled + columns / blocks) * TX_SLAB_BYTES * planes / FEED_RATE;
-  double summing = ceil(model->steps / schedule->split) * TX_MAX(computing, feeding) * (schedule->stages < 4 ? 1.03 : 1);
+  double summing =
+      ceil(model->steps / schedule->split) * TX_MAX(computing, feeding) * (schedule->stages < 4 ? 1.03 : 1);
   double finishing = 500 + rows * columns / 128 * (3 + model->finishing) * (schedule->alternates ? 1.5 : 1);
   if (schedule->split > 1)
     finishing += 3000 + filled * columns * 4 * (1 + schedule->split) / 30;
-  double cycles = schedule->alternates ? waves * TX_MAX(summing, finishing / 2) + finishing : waves * (summing + finishing);
-  double memory = (survey->read_bytes + survey->written_bytes) / TX_MIN(MEMORY_RATE, busy * FEED_RATE / 3);
+  double cycles = schedule->alternates ? waves * TX_MAX(summing, finishing / 2) + finishing
+                                       : waves * (summing + finishing);
+  double merged = schedule->split > 1 ? jobs * filled * columns * 8 : 0;
+  double memory =
+      (survey->read_bytes + survey->written_bytes + merged) / TX_MIN(MEMORY_RATE, busy * FEED_RATE / 3);
   return 3000 + (schedule->cluster ? 600 : 0) + TX_MAX(cycles, memory) + 0.1 * TX_MIN(cycles, memory);
 }
 
@@ -86,16 +108,20 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
   int box[TX_MOST_ROW_AXES], columns = schedule.tile_columns * model->siblings;
   int64_t row_tiles = tx_shape_box(form, schedule.tile_rows, box);
   int stage_bytes = (schedule.tile_rows + columns) * TX_SLAB_BYTES * (form->a.planes[1] ? TX_MOST_PLANES : 1);
-  schedule.stages = TX_MIN((model->survey->variant->target.shared_bytes - OUTLET_BYTES - BARRIER_BYTES) / stage_bytes, MOST_STAGES);
+  schedule.stages =
+      TX_MIN((model->survey->variant->target.shared_bytes - OUTLET_BYTES - BARRIER_BYTES) / stage_bytes,
+             MOST_STAGES);
   int sums = schedule.tile_rows * columns / (schedule.alternates ? 128 : 256);
   bool promotes = tx_promotes_sums(form);
-  if (row_tiles == INT64_MAX || columns > 256 || schedule.stages < 2 || sums > (schedule.alternates && !promotes ? MOST_SUMS : 128) ||
+  if (row_tiles == INT64_MAX || columns > 256 || schedule.stages < 2 ||
+      sums > (schedule.alternates && !promotes ? MOST_SUMS : 128) ||
       (promotes && (columns == 192 || (schedule.alternates && schedule.tile_rows > 64))))
     return;
   for (int blocks = 1; blocks <= (row_tiles > 1 ? 2 : 1); blocks++)
     for (schedule.split = 1; schedule.split <= 32; schedule.split += (schedule.split + 2) / 3) {
       bool has_one_axis = form->count == form->outputs + 1;
-      if (schedule.split > 1 && (!has_one_axis || blocks > 1 || model->steps < 4 * schedule.split || sums > 128))
+      if (schedule.split > 1 &&
+          (!has_one_axis || blocks > 1 || model->steps < 4 * schedule.split || sums > 128))
         break;
       schedule.cluster = blocks > 1;
       tx_make_offer(model->survey, offers, schedule, 8 * log2(count_cycles(model, &schedule, row_tiles)));
@@ -113,7 +139,9 @@ static void adopt_form(const tx_survey *survey, const tx_product_form *forms) {
   tx_expr extents[TX_MAX_DOMAIN];
   for (int k = 0; k < forms->outputs; k++)
     extents[k] = tx_extent(forms->axes[k]);
-  tx_kernel_rewrite(survey->graph, kernel, onto_axes, (tx_expr[]){kernel->row, tx_flatten(survey->graph, forms->axes, extents, forms->outputs)});
+  tx_kernel_rewrite(
+      survey->graph, kernel, onto_axes,
+      (tx_expr[]){kernel->row, tx_flatten(survey->graph, forms->axes, extents, forms->outputs)});
   kernel->products = forms;
 }
 
@@ -122,7 +150,8 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
   model model = {survey, form, survey->kernel->reductions.count, 1, 1, 0};
   for (int axis = 0; axis < form->count; axis++)
     if (axis >= form->outputs)
-      model.steps *= (double)tx_divide_up(tx_axis_size(form, axis), axis == form->depth ? tx_tile_depth(form) : 1);
+      model.steps *=
+          (double)tx_divide_up(tx_axis_size(form, axis), axis == form->depth ? tx_tile_depth(form) : 1);
     else if (!tx_is_tiled(form, axis))
       model.batches *= (double)tx_axis_size(form, axis);
   TX_EACH (store, survey->kernel->stores)
@@ -130,7 +159,12 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
   for (int rows = 64; rows <= 256; rows *= 2)
     for (int columns = 64; columns <= 256; columns += 64)
       for (int alternates = rows == 64; alternates <= 1; alternates++)
-        offer_tile(&model, offers, (tx_schedule){.threads = THREADS, .resident = 1, .tile_rows = rows, .tile_columns = columns, .alternates = alternates});
+        offer_tile(&model, offers,
+                   (tx_schedule){.threads = THREADS,
+                                 .resident = 1,
+                                 .tile_rows = rows,
+                                 .tile_columns = columns,
+                                 .alternates = alternates});
   adopt_form(survey, form);
 }
 
