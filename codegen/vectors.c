@@ -4,7 +4,7 @@
 #include "codegen/piece.h"
 #include "ir/affine.h"
 
-enum { MOST_LANES = 16, WORD_BYTES = 4, MOST_BYTES = 64 };
+enum { MOST_LANES = 32, WORD_BYTES = 4, VECTOR_BYTES = 16, MOST_BYTES = 64, MOST_INTERLEAVED = 8 };
 
 typedef struct {
   tx_graph *graph;
@@ -104,6 +104,25 @@ static tx_expr load_shifted(spread *spread) {
   return tx_element(graph, run, tx_plus(graph, spread->moving, -spread->places[0]));
 }
 
+// One of a few runs whose elements alternate is taken from a vector that holds them all. That pays where the
+// others are wanted too, as a gemv's inputs are.
+static tx_expr load_interleaved(spread *spread) {
+  tx_graph *graph = spread->graph;
+  int64_t stride = spread->places[1] - spread->places[0];
+  for (int k = 2; k < spread->lanes; k++)
+    if (spread->places[k] != spread->places[k - 1] + stride)
+      return NULL;
+  if (stride < 2 || stride > MOST_INTERLEAVED || spread->places[0] < 0 || spread->places[0] >= stride)
+    return NULL;
+  int width = (int)stride * spread->lanes;
+  if (width * tx_type_bytes(spread->stage->type) % VECTOR_BYTES != 0 ||
+      tx_known_divisor(spread->base) % width != 0 ||
+      tx_known_divisor(tx_product(graph, spread->stage->shape, spread->stage->rank)) % stride != 0 ||
+      !tx_equals(spread->wanted_by_lane, 1))
+    return NULL;
+  return tx_element(graph, load_chunk(spread, spread->base, width, true), spread->moving);
+}
+
 tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr lane, bool has_spare) {
   tx_graph *graph = emitter->graph;
   spread spread = {.graph = graph,
@@ -116,7 +135,7 @@ tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_e
     return NULL;
   split_condition(&spread, tx_and(graph, valid, load->operands[1]), lane);
   int bytes = tx_type_bytes(load->stage->type);
-  tx_expr value = NULL;
+  tx_expr value = emitter->kernel->skeleton == TX_SKELETON_GEMV ? load_interleaved(&spread) : NULL;
   for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES;
        width /= 2)
     value = load_aligned(&spread, width);

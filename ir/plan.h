@@ -42,6 +42,7 @@ typedef enum {
   TX_SKELETON_ROW,
   TX_SKELETON_COLUMN,
   TX_SKELETON_SCAN,
+  TX_SKELETON_GEMV,
   TX_SKELETON_GENERIC
 } tx_skeleton;
 
@@ -100,6 +101,7 @@ typedef struct {
   tx_sweep_number sweeps; // how many
   tx_expr row_start;      // the offset of a row in the tensor that vectors are aligned to
   tx_exprs transposed;    // loads that are contiguous from row to row of a tiled map
+  bool across;            // a gemv's matrix is contiguous from row to row
   tx_map names;           // the user's, for expressions that are whole stages
 } tx_kernel;
 

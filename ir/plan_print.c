@@ -3,7 +3,7 @@
 #include "ir/print.h"
 
 const char *tx_skeleton_name(tx_skeleton skeleton) {
-  static const char *const names[] = {"map", "row", "column", "scan", "generic"};
+  static const char *const names[] = {"map", "row", "column", "scan", "gemv", "generic"};
   return names[skeleton];
 }
 

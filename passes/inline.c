@@ -4,6 +4,7 @@
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
+#include "passes/schedule/few_rows.h"
 
 // What one stage may add to one reader, in nodes. This bounds the growth of a chain of stencils.
 enum { MOST_GROWTH = 400 };
@@ -24,6 +25,17 @@ static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
   return bytes;
 }
 
+// A sum with few rows computes what they have in common once for all of them (see
+// passes/schedule/few_rows.h).
+static double count_sharers(const tx_stage *reader, unsigned used) {
+  if (reader->kind != TX_STAGE_REDUCE || reader->combine != TX_COMBINE_SUM || !(used >> reader->rank))
+    return 1;
+  double rows = 1;
+  for (int k = 0; k < reader->rank; k++)
+    rows *= used >> k & 1 ? 1 : (double)TX_MAX(reader->shape[k]->range.high, 1);
+  return rows <= TX_FEW_ROWS ? rows : 1;
+}
+
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage) {
   const tx_usage *usage = &inliner->usage[stage->id];
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
@@ -39,8 +51,8 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage) {
     growth = nodes.count + (use->reader == reader ? growth : 0);
     if (!use->read || growth > MOST_GROWTH)
       return false;
-    double evaluations =
-        tx_evaluations(use->reader, tx_bits_at(&inliner->indices[use->reader->id], use->read));
+    unsigned used = tx_bits_at(&inliner->indices[use->reader->id], use->read);
+    double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
     double share = use->reader == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
     recomputing += tx_compute_time(evaluations * cost) + tx_memory_time(share * behind);
     storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage));

@@ -79,6 +79,9 @@ template <class T, class Real> __device__ inline T saturated(Real value) {
                                 : T(0);
 }
 
+// small_to_float: an integer of up to 22 bits, by way of the mantissa of 1.5 * 2^23.
+__device__ inline float small_to_float(int value) { return __uint_as_float(0x4b400000 + value) - 0x1.8p23f; }
+
 // fast_exp: with a relative error of about |value| units in the last place.
 __device__ inline float fast_exp(float value) { return fast_exp2(value * 1.44269504f); }
 

@@ -85,6 +85,12 @@ __device__ inline unsigned bf16_pair_bits(float low, float high) {
 #endif
 }
 
+// masked_xor: (word & mask) ^ other in one instruction, which the CUDA compiler splits if two are constants.
+__device__ inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(other));
+  return word;
+}
+
 // max_or_nan: NaN if either is.
 __device__ inline float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

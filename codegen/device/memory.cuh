@@ -28,6 +28,17 @@ template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16
   }
 };
 
+// field_to_float: up to 8 bits of an element, with those of FLIP inverted, less a small integer. They stay
+// where they are in their half of a word, under the exponent that makes the lowest of them count 1.
+template <int WIDTH, u32 FLIP, class T, int N>
+__device__ inline float field_to_float(const Vector<T, N> &vector, int at, int shift, float zero) {
+  constexpr int PER_WORD = 4 / sizeof(T);
+  const int bit = at % PER_WORD * 8 * sizeof(T) + shift, low = bit % 16;
+  const u32 half = vector.words[at / PER_WORD] >> (bit - low), power = u32(127 + 23 - low) << 23;
+  return __uint_as_float(masked_xor(half, ((1u << WIDTH) - 1) << low, power | FLIP << low)) -
+         (__uint_as_float(power) + zero);
+}
+
 // load_if: one element, or zero.
 template <class T, class Offset> __device__ inline T load_if(const T *data, Offset at, bool wanted) {
   T element{};

@@ -43,6 +43,16 @@ template <class P, int N> struct Lanes {
   }
 };
 
+// pick_lane: without indexing, which would move the registers to memory.
+template <class P, int N> __device__ inline P pick_lane(const Lanes<P, N> &lanes, int at) {
+  P picked = lanes.parts[0];
+  UNROLL for (int lane = 1; lane < N; lane++) {
+    if (lane == at)
+      picked = lanes.parts[lane];
+  }
+  return picked;
+}
+
 // Words: a struct as the words that move between threads.
 template <class P> struct Words { u32 at[sizeof(P) / 4]; };
 
@@ -106,6 +116,25 @@ template <int TEAM, int ACROSS, class P> __device__ inline void merge_down(P &to
     __syncthreads();
     total = slots[thread % ACROSS];
   }
+}
+
+// merge_exchanged: with all threads' lanes laid end to end, each thread merges those that are a multiple of
+// THREADS from its own number. It needs a word for each lane, and is done with them when it returns.
+template <int THREADS, class P, int N>
+__device__ inline P merge_exchanged(const Lanes<P, N> &lanes, u32 *words) {
+  Words<P> taken[N];
+  UNROLL for (int word = 0; word < int(sizeof(P) / 4); word++) {
+    Vector<u32, N> given;
+    UNROLL for (int lane = 0; lane < N; lane++) given.words[lane] =
+        same_bits<Words<P>>(lanes.parts[lane]).at[word];
+    reinterpret_cast<Vector<u32, N> *>(words)[threadIdx.x] = given;
+    __syncthreads();
+    UNROLL for (int k = 0; k < N; k++) taken[k].at[word] = words[k * THREADS + threadIdx.x];
+    __syncthreads();
+  }
+  P total;
+  UNROLL for (const Words<P> &part : taken) total.merge(same_bits<P>(part));
+  return total;
 }
 
 // is_last_of: whether all other blocks that count here are done, with their writes visible. The counter wraps

@@ -5,9 +5,9 @@ enum { QUICK_SCHEDULES = 8, MOST_SCHEDULES = 40 };
 
 // Of equally fast skeletons, the earlier is taken.
 static const tx_skeleton_rules *const skeletons[] = {
-    [TX_SKELETON_MAP] = &tx_map_rules,         [TX_SKELETON_ROW] = &tx_row_rules,
-    [TX_SKELETON_COLUMN] = &tx_column_rules,   [TX_SKELETON_SCAN] = &tx_scan_rules,
-    [TX_SKELETON_GENERIC] = &tx_generic_rules,
+    [TX_SKELETON_MAP] = &tx_map_rules,       [TX_SKELETON_ROW] = &tx_row_rules,
+    [TX_SKELETON_COLUMN] = &tx_column_rules, [TX_SKELETON_SCAN] = &tx_scan_rules,
+    [TX_SKELETON_GEMV] = &tx_gemv_rules,     [TX_SKELETON_GENERIC] = &tx_generic_rules,
 };
 
 double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {

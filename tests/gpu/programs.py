@@ -76,4 +76,34 @@ PROGRAMS = {
     "scan_rows": (SCANS, ["M=20 N=5000", "M=1 N=300004", "M=2 N=20001 E=bf16", "M=300 N=19"]),
     "generic_scan": ("input x: f32[M, N]; output y[i, j] = cumprod[i](1 + x[i, j] / 100)", ["M=37 N=5001"]),
     "generic_reduce": (COLUMN_SOFTMAX + "; output at[j] = argmax[i](x[i, j])", ["M=13 N=5001"]),
+    "gemv_plain": (
+        "type E = bf16; input x: bf16[M, K]; input w: E[N, K]; input b: f32[N]; output y = relu(x @ transpose(w) + b)",
+        ["M=1 N=64 K=1024", "M=3 N=37 K=523", "M=8 N=40 K=256 E=i8", "M=2 N=33 K=192 E=f32"],
+    ),
+    "gemv_across": (
+        """type E = bf16; input x: f16[M, K]; input w: E[K, N]; input s: f32[N]; state y: f32[M, N]
+        y[m, n] = y[m, n] + sum[k](x[m, k] * w[k, n] * s[n])""",
+        ["M=1 N=128 K=2048", "M=5 N=67 K=523", "M=2 N=160 K=1000 E=i8"],
+    ),
+    "gemv_siblings": (
+        "type E = f16; input x: E[B, K, M]; input g, u: E[B, N, K]; output y = silu(g @ x) * (u @ x)",
+        ["B=1 M=4 N=48 K=256", "B=3 M=3 N=21 K=128", "B=1 M=2 N=35 K=131 E=f64"],
+    ),
+    "gemv_nibbles": (
+        """input x: bf16[M, K]; input p: u8[N, K // 2]; input s: bf16[N, K // G]; input z: u8[N, K // G]
+        q[n, k < K] = i32((p[n, k // 2] >> (4 * (k % 2))) & 15)
+        output y[m, n] = sum[k]((q[n, k] - z[n, k // G]) * s[n, k // G] * x[m, k])
+        output signed[m, n] = sum[k](((q[n, k] ^ 8) - 8) * x[m, k])""",
+        ["M=1 N=36 K=1024 G=128", "M=3 N=35 K=330 G=10"],
+    ),
+    "gemv_words": (
+        """input x: f16[K]; input p: i32[K // 8, N]; input s: f16[K // 32, N]
+        w[k < K, n] = (((p[k // 8, n] >> (4 * (k % 8))) & 15) - 8) * s[k // 32, n]; output y = x @ w""",
+        ["N=64 K=1024"],
+    ),
+    "gemv_bounded": (
+        """size T <= 8; input x: i8[T, 200]; input w: i8[3, 50, 200]; input e: i32
+        output y[t, n] = sum[k](x[t, k] * w[abs(e) % 3, n, k])""",
+        ["T=3", "T=7"],
+    ),
 }

@@ -1,0 +1,142 @@
+#include "passes/schedule/few_rows.h"
+
+// A run is long enough to cross from one word of packed numbers into the next.
+enum { RUN = 32, SHORTEST_SUM = 64, FEWEST_OUTPUTS = 32, MOST_SUMS = 32 };
+
+static bool only_sums(const tx_kernel *kernel) {
+  TX_EACH (reduction, kernel->reductions)
+    if (reduction->stage->combine != TX_COMBINE_SUM)
+      return false;
+  TX_EACH (store, kernel->stores)
+    if (!store->per_row)
+      return false;
+  return kernel->sweeps.plain == 1;
+}
+
+static const tx_access *find_matrix(const tx_survey *survey) {
+  TX_EACH (access, survey->accesses)
+    if (access->uses_row && access->uses_column && access->bytes == survey->largest)
+      return access;
+  return NULL;
+}
+
+static tx_expr flatten_digits(tx_graph *graph, const tx_few_rows *found, const tx_expr *values) {
+  tx_expr extents[TX_MAX_RANK];
+  for (int k = 0; k < found->rank; k++)
+    extents[k] = tx_extent(found->digits[k]);
+  return tx_flatten(graph, values, extents, found->rank);
+}
+
+static tx_expr offset_in_digits(const tx_survey *survey, const tx_few_rows *found, const tx_access *access) {
+  tx_expr row = flatten_digits(survey->graph, found, found->digits);
+  return tx_substitute(survey->graph, access->offset, &survey->kernel->row, &row, 1);
+}
+
+// Returns the last of the matrix's own digits, or NULL if there are too many inputs.
+static tx_expr sort_digits(const tx_survey *survey, tx_few_rows *found) {
+  tx_graph *graph = survey->graph;
+  const tx_stage *sum = survey->kernel->reductions.items[0].stage;
+  for (int k = 0; k < sum->rank; k++)
+    if (!tx_equals(sum->shape[k], 1))
+      found->digits[found->rank++] = tx_fresh_index(graph, sum->shape[k]);
+  tx_expr offset = offset_in_digits(survey, found, found->matrix), last = NULL;
+  for (int k = 0; k < found->rank; k++) {
+    tx_expr extent = tx_extent(found->digits[k]);
+    found->own[k] = tx_mentions(graph, offset, found->digits[k]);
+    if (found->own[k]) {
+      found->outputs = tx_multiply(graph, found->outputs, extent);
+      last = found->digits[k];
+    } else if (extent->range.low < 1 || extent->range.high > TX_FEW_ROWS / found->inputs) {
+      return NULL;
+    } else {
+      found->inputs *= (int)extent->range.high;
+    }
+  }
+  return last;
+}
+
+static bool shares_a_load(const tx_survey *survey, const tx_few_rows *found, tx_expr digit) {
+  TX_EACH (access, survey->accesses)
+    if (access->uses_column && !tx_mentions(survey->graph, offset_in_digits(survey, found, access), digit))
+      return true;
+  return false;
+}
+
+// 0 unless the matrix is contiguous along the index.
+static double bits_along(const tx_survey *survey, const tx_few_rows *found, tx_expr index) {
+  tx_graph *graph = survey->graph;
+  tx_expr offset = offset_in_digits(survey, found, found->matrix), at[2];
+  for (int k = 0; k < 2; k++)
+    at[k] = tx_substitute(graph, offset, &index, (tx_expr[]){tx_integer(graph, k ? RUN : 0)}, 1);
+  tx_interval span = tx_subtract(graph, at[1], at[0])->range;
+  if (span.low < 1 || span.high > RUN)
+    return 0;
+  return 8.0 * tx_type_bytes(found->matrix->stage->type) * (double)span.high / RUN;
+}
+
+bool tx_find_few_rows(const tx_survey *survey, tx_few_rows *found) {
+  const tx_kernel *kernel = survey->kernel;
+  if (!survey->reduces || survey->columns < SHORTEST_SUM || !only_sums(kernel))
+    return false;
+  *found = (tx_few_rows){.matrix = find_matrix(survey), .inputs = 1, .outputs = tx_integer(survey->graph, 1)};
+  tx_expr last = found->matrix ? sort_digits(survey, found) : NULL;
+  if (!last || found->outputs->range.low < FEWEST_OUTPUTS ||
+      found->inputs * kernel->reductions.count > MOST_SUMS || !shares_a_load(survey, found, last))
+    return false;
+  found->bits = bits_along(survey, found, kernel->column);
+  found->across = found->bits == 0;
+  if (found->across)
+    found->bits = bits_along(survey, found, last);
+  return found->bits > 0;
+}
+
+// An input beyond a bounded size repeats the last one that exists.
+static tx_expr row_of_input(tx_graph *graph, const tx_few_rows *found, tx_expr output, int input) {
+  tx_expr extents[TX_MAX_RANK], own[TX_MAX_RANK], values[TX_MAX_RANK];
+  int count = 0;
+  for (int k = 0; k < found->rank; k++)
+    if (found->own[k])
+      extents[count++] = tx_extent(found->digits[k]);
+  tx_unflatten(graph, output, extents, count, own);
+  for (int k = found->rank - 1; k >= 0; k--) {
+    tx_expr extent = tx_extent(found->digits[k]);
+    if (found->own[k]) {
+      values[k] = own[--count];
+      continue;
+    }
+    values[k] = tx_binary(graph, TX_OP_MIN, tx_integer(graph, input % extent->range.high),
+                          tx_plus(graph, extent, -1));
+    input /= (int)extent->range.high;
+  }
+  return flatten_digits(graph, found, values);
+}
+
+static tx_expr replace_node(void *replacements, tx_expr original, tx_expr node) {
+  tx_expr replacement = tx_map_get(replacements, original);
+  return replacement ? replacement : node;
+}
+
+void tx_fold_inputs(tx_graph *graph, tx_kernel *kernel, const tx_few_rows *found) {
+  if (found->inputs == 1)
+    return;
+  tx_kernel whole = *kernel;
+  kernel->row = tx_index(graph, (int)whole.row->number, found->outputs);
+  kernel->reductions.count = kernel->stores.count = 0;
+  TX_UNSHARE(graph->context, kernel->reductions);
+  TX_UNSHARE(graph->context, kernel->stores);
+  for (int input = 0; input < found->inputs; input++) {
+    tx_map replacements = {0};
+    tx_map_put(graph->context, &replacements, whole.row, row_of_input(graph, found, kernel->row, input));
+    TX_EACH (sum, whole.reductions)
+      tx_map_put(graph->context, &replacements, sum->result, tx_variable(graph, sum->result->type));
+    tx_kernel copy = whole;
+    tx_kernel_rewrite(graph, &copy, replace_node, &replacements);
+    TX_EACH (sum, copy.reductions) {
+      sum->result = tx_map_get(&replacements, sum->result);
+      TX_PUSH(graph->context, kernel->reductions, *sum);
+    }
+    TX_EACH (store, copy.stores)
+      TX_PUSH(graph->context, kernel->stores, *store);
+    kernel->names = copy.names;
+  }
+}

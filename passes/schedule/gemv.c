@@ -1,0 +1,148 @@
+// A thread takes a tile of the matrix: `vector` numbers in its contiguous direction, by `unroll` in the
+// other. More rows in a tile share more of the work on the inputs; more columns share more of that on the
+// scales.
+#include "passes/cost.h"
+#include "passes/schedule/few_rows.h"
+
+enum {
+  VECTOR_BITS = 128,
+  MOST_LANES = 32,
+  LARGEST_TEAM = 512,
+  USUAL_ROWS = 4,
+  EASY_REGISTERS = 64, // for a tile's data; they leave room for enough warps
+  MOST_REGISTERS = 170,
+  SPARE_REGISTERS = 16,
+  REGISTERS = 1 << 16,
+  MOST_EXCHANGED = 8192, // words that a block's threads hand each other at once
+};
+
+typedef struct {
+  const tx_survey *survey;
+  tx_offers *offers;
+  tx_few_rows product;
+  int natural, sums, matrices;
+} shape;
+
+static double estimate(const tx_survey *survey) {
+  tx_few_rows product;
+  if (!tx_find_few_rows(survey, &product))
+    return INFINITY;
+  double outputs = (double)product.outputs->range.high, team = (double)survey->columns / 4;
+  double threads = outputs * (product.across ? team : TX_MIN(team, LARGEST_TEAM));
+  // Only the multiply-adds are repeated for each input, and a tile shares most of the rest.
+  double instructions = survey->instructions / USUAL_ROWS + product.inputs * survey->kernel->reductions.count;
+  return TX_LAUNCH_TIME + (tx_memory_time(survey->read_bytes + survey->written_bytes) +
+                           tx_compute_time(outputs * (double)survey->columns * instructions)) /
+                              TX_MIN(threads / tx_threads_to_fill(survey), 1);
+}
+
+static int count_matrices(const tx_survey *survey) {
+  int count = 0;
+  TX_EACH (access, survey->accesses)
+    count += access->uses_row && access->uses_column && 2 * access->bytes > survey->largest;
+  return TX_MIN(count, survey->kernel->reductions.count);
+}
+
+static int tile_rows(const shape *shape, const tx_schedule *schedule) {
+  return shape->product.across ? schedule->vector : schedule->unroll;
+}
+
+static double tile_words(const shape *shape, const tx_schedule *schedule) {
+  return schedule->vector * schedule->unroll * shape->product.bits / 32 * shape->matrices;
+}
+
+static double tile_registers(const shape *shape, const tx_schedule *schedule) {
+  int rows = tile_rows(shape, schedule), columns = schedule->vector * schedule->unroll / rows;
+  return tile_words(shape, schedule) + rows * shape->sums + columns * shape->product.inputs;
+}
+
+static double tile_penalty(const shape *shape, const tx_schedule *schedule) {
+  const tx_few_rows *product = &shape->product;
+  return 1.2 * tx_distance(schedule->vector, shape->natural) +
+         0.6 * tx_distance(tile_words(shape, schedule), product->across ? 32 : 16) +
+         1.5 * tx_distance(TX_MAX(tile_registers(shape, schedule), EASY_REGISTERS), EASY_REGISTERS) +
+         2.0 * product->inputs / (tile_rows(shape, schedule) + product->inputs);
+}
+
+static int resident_blocks(const shape *shape, const tx_schedule *schedule) {
+  double registers = TX_MAX(tile_registers(shape, schedule) + SPARE_REGISTERS, EASY_REGISTERS);
+  return (int)(REGISTERS / registers) / schedule->threads;
+}
+
+// Unless it is told how many registers it may use, the CUDA compiler saves them by putting off a tile's
+// loads.
+static void offer_both(const shape *shape, tx_schedule schedule, double penalty) {
+  int resident = resident_blocks(shape, &schedule);
+  if (resident == 0)
+    return;
+  tx_make_offer(shape->survey, shape->offers, schedule, penalty + 0.5);
+  schedule.resident = resident;
+  tx_make_offer(shape->survey, shape->offers, schedule, penalty);
+}
+
+// A team of neighbours shares its rows, and merging their sums costs about as much as one more round.
+static void offer_along(const shape *shape, tx_schedule schedule, double penalty) {
+  const tx_survey *survey = shape->survey;
+  int64_t vectors = survey->columns / schedule.vector;
+  int64_t groups = tx_divide_up(shape->product.outputs->range.high, schedule.unroll);
+  for (schedule.team = 2; schedule.team <= LARGEST_TEAM && schedule.team < 2 * vectors; schedule.team *= 2) {
+    int64_t rounds = tx_divide_up(vectors, schedule.team);
+    schedule.threads = TX_MAX(schedule.team, 128);
+    offer_both(shape, schedule,
+               penalty + 2 * log2((double)(rounds * schedule.team) / (double)vectors) + 1.0 / (double)rounds +
+                   0.6 * tx_shortfall(survey, (double)(groups * schedule.team)) +
+                   (schedule.team < 32 ? 0.5 : 0.15) * tx_distance(schedule.team, 64));
+  }
+}
+
+// There are few tiles of rows, so blocks split the sum. A last wave of only a few of them would be slow.
+static void offer_splits(const shape *shape, tx_schedule schedule, double penalty) {
+  const tx_survey *survey = shape->survey;
+  int64_t width = (int64_t)schedule.threads / schedule.team * schedule.vector,
+          outputs = shape->product.outputs->range.high;
+  int64_t tiles = tx_divide_up(outputs, width), runs = tx_divide_up(survey->columns, schedule.unroll);
+  int64_t wave =
+      (int64_t)TX_MAX(resident_blocks(shape, &schedule), 1) * survey->variant->target.multiprocessors;
+  for (int waves = 0; waves <= 2; waves++) {
+    schedule.split = (int)TX_MAX(TX_MIN(waves * wave / tiles, runs / schedule.team / 2), 1);
+    int64_t members = (int64_t)schedule.team * schedule.split, rounds = tx_divide_up(runs, members);
+    int64_t blocks = tiles * schedule.split;
+    double idle = (double)(tiles * width) / (double)outputs * (double)(rounds * members) / (double)runs *
+                  (double)(tx_divide_up(blocks, wave) * wave) / (double)blocks;
+    offer_both(shape, schedule,
+               penalty + 1.5 * log2(idle) + 1.0 / (double)rounds + (schedule.split > 1 ? 0.3 : 0));
+  }
+}
+
+// Neighbours take neighbouring rows, and should share a whole line of the cache.
+static void offer_across(const shape *shape, tx_schedule schedule, double penalty) {
+  for (int threads = 128; threads <= 512 && threads * schedule.vector <= MOST_EXCHANGED; threads *= 2)
+    for (int across = 4; across <= 32 && across * schedule.vector <= threads; across *= 2) {
+      schedule.threads = threads;
+      schedule.team = threads / across;
+      offer_splits(shape, schedule,
+                   penalty + 0.3 * tx_distance(threads, 256) +
+                       (across < 8 ? 0.6 : 0.2) * tx_distance(across, 8));
+    }
+}
+
+static void offer(const tx_survey *survey, tx_offers *offers) {
+  shape shape = {.survey = survey, .offers = offers, .natural = 1, .matrices = count_matrices(survey)};
+  if (!tx_find_few_rows(survey, &shape.product))
+    return;
+  tx_fold_inputs(survey->graph, survey->kernel, &shape.product);
+  survey->kernel->across = shape.product.across;
+  shape.sums = survey->kernel->reductions.count;
+  while (!survey->variant->unaligned && shape.natural < MOST_LANES &&
+         2 * shape.natural * shape.product.bits <= VECTOR_BITS)
+    shape.natural *= 2;
+  for (int vector = shape.natural; vector >= 1; vector /= 2)
+    for (int unroll = 1; unroll <= (shape.product.across ? 16 : 8); unroll *= 2) {
+      tx_schedule schedule = {.vector = vector, .unroll = unroll};
+      if (tile_registers(&shape, &schedule) <= MOST_REGISTERS)
+        (shape.product.across ? offer_across : offer_along)(&shape, schedule,
+                                                            tile_penalty(&shape, &schedule));
+    }
+}
+
+const tx_skeleton_rules tx_gemv_rules = {"it is a product with few rows", estimate, offer};
