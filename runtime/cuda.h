@@ -12,6 +12,9 @@ typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct _nvrtcProgram *nvrtcProgram;
+typedef struct {
+  _Alignas(64) uint64_t opaque[16];
+} CUtensorMap;
 
 #define TX_CUDA_CONSTANTS(X)                                   \
   X(CUDA_SUCCESS, 0)                                           \
@@ -36,6 +39,14 @@ typedef struct _nvrtcProgram *nvrtcProgram;
   X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
   X(CU_EVENT_DEFAULT, 0)                                       \
   X(CU_EVENT_DISABLE_TIMING, 2)                                \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                          \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                         \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                         \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                         \
+  X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                          \
+  X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                             \
+  X(CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)                     \
+  X(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)                      \
   X(NVRTC_SUCCESS, 0)
 
 #define TX_AS_CONSTANT(name, value) name = (value),
@@ -83,6 +94,9 @@ enum { TX_DRIVER_ABI = 12000 };
   X(cuModuleUnload, CUmodule module)                                                                    \
   X(cuModuleGetFunction, CUfunction *function, CUmodule module, const char *name)                       \
   X(cuFuncSetAttribute, CUfunction function, unsigned attribute, int value)                             \
+  X(cuTensorMapEncodeTiled, CUtensorMap *map, unsigned type, unsigned rank, void *address,              \
+    const uint64_t *extents, const uint64_t *strides, const unsigned *box, const unsigned *steps,       \
+    unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill)                           \
   X(cuLaunchKernel, CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,       \
     unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream, \
     void **arguments, void **extra)

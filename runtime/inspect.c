@@ -203,7 +203,8 @@ static void time_on_gpu(tx_context *context, void *argument) {
         .launchers = &launchers[k], .launcher_count = 1, .bytes = kernels->plan->kernels.items[k]->bytes};
     run.bytes += each[k].bytes;
   }
-  tx_pack_launchers(context, &tensors, tx_gpu_allocate(context, &program->gpu, sizeof(tx_fault)), launchers);
+  tx_pack_launchers(context, &program->gpu, &tensors,
+                    tx_gpu_allocate(context, &program->gpu, sizeof(tx_fault)), launchers);
   tx_stopwatch watch = {.context = context, .gpu = &program->gpu, .compiler = &program->compiler};
   time_subjects(&watch, &run, 1);
   timing->run_us = tx_typical_time(&run);

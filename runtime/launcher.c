@@ -6,6 +6,17 @@
 // What a kernel may have without asking.
 enum { PLAIN_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER = 8 };
 
+// All that may differ from one packing of a tensor map to the next.
+typedef struct {
+  CUdeviceptr address;
+  uint64_t extents[TX_MAP_RANK];
+} map_view;
+
+struct tx_packed_map {
+  CUtensorMap encoded;
+  map_view view; // zeros until it is encoded
+};
+
 tx_key tx_code_key(const tx_code *code) {
   tx_key key = {0};
   tx_key_add_text(&key, code->head);
@@ -27,14 +38,28 @@ const int *tx_first_equals(tx_context *context, const tx_key *keys, int count) {
   return firsts;
 }
 
+// The context does not align as strictly as the driver wants.
+static tx_packed_map *new_maps(tx_context *context, const tx_code *code) {
+  size_t count = 0, alignment = _Alignof(tx_packed_map);
+  TX_EACH (argument, code->arguments)
+    count += argument->kind == TX_ARGUMENT_TENSOR_MAP;
+  char *room = tx_allocate(context, count * sizeof(tx_packed_map) + alignment, 1);
+  return (tx_packed_map *)(room + -(uintptr_t)room % alignment);
+}
+
 tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code) {
   int count = code->arguments.count;
   tx_launcher launcher = {.code = code,
                           .function = function,
                           .values = TX_NEW_ARRAY(context, uint64_t, count),
+                          .maps = new_maps(context, code),
                           .arguments = TX_NEW_ARRAY(context, void *, count)};
+  tx_packed_map *map = launcher.maps;
   for (int k = 0; k < count; k++)
-    launcher.arguments[k] = &launcher.values[k];
+    if (code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP)
+      launcher.arguments[k] = &map++->encoded;
+    else
+      launcher.arguments[k] = &launcher.values[k];
   return launcher;
 }
 
@@ -53,25 +78,62 @@ tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule mo
 
 static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   switch (argument->kind) {
-  case TX_ARGUMENT_BUFFER: return places->locate(places->buffers, argument->buffer);
+  case TX_ARGUMENT_BUFFER:
+  case TX_ARGUMENT_TENSOR_MAP: return places->locate(places->buffers, argument->buffer);
   case TX_ARGUMENT_SIZE: return (uint64_t)places->sizes[argument->number];
   case TX_ARGUMENT_WORKSPACE: return places->workspace;
   case TX_ARGUMENT_COUNTERS: return places->counters;
   case TX_ARGUMENT_FAULT: return places->fault;
-  case TX_ARGUMENT_TENSOR_MAP: break;
   }
   return 0;
 }
 
-void tx_launcher_pack(tx_context *context, tx_launcher *launcher, const tx_places *places) {
+// A copy only moves bits, so the size of an element is all that matters of its type.
+static unsigned map_type(int64_t element_bytes) {
+  switch (element_bytes) {
+  case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
+  }
+}
+
+static void pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
+                     CUdeviceptr buffer, const int64_t *sizes) {
+  map_view view = {.address = buffer + (CUdeviceptr)map->offset};
+  uint64_t strides[TX_MAP_RANK];
+  unsigned box[TX_MAP_RANK], steps[TX_MAP_RANK];
+  for (int k = 0; k < TX_MAP_RANK; k++) {
+    int64_t extent = tx_evaluate_size(map->extents[k], sizes);
+    view.extents[k] = (uint64_t)TX_MAX(extent, 1);
+    strides[k] = (uint64_t)map->strides[k];
+    box[k] = (unsigned)map->box[k];
+    steps[k] = (unsigned)map->steps[k];
+  }
+  if (memcmp(&view, &packed->view, sizeof view) == 0)
+    return;
+  packed->view = (map_view){0}; // a failure may leave the old encoding spoilt
+  TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_type(map->strides[0]), TX_MAP_RANK,
+          (void *)view.address, view.extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  packed->view = view;
+}
+
+void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launcher,
+                      const tx_places *places) {
   const tx_code *code = launcher->code;
   int64_t blocks = tx_evaluate_size(code->blocks, places->sizes);
   if (blocks < 0 || blocks > INT32_MAX)
     TX_REFUSE(context, TX_ERROR_DEVICE, "the kernel %s needs %" PRId64 " blocks, which no GPU can launch",
               code->name, blocks);
   launcher->blocks = (unsigned)blocks;
-  for (int k = 0; k < code->arguments.count; k++)
-    launcher->values[k] = value_of(&code->arguments.items[k], places);
+  tx_packed_map *map = launcher->maps;
+  for (int k = 0; k < code->arguments.count; k++) {
+    const tx_argument *argument = &code->arguments.items[k];
+    launcher->values[k] = value_of(argument, places);
+    if (argument->kind == TX_ARGUMENT_TENSOR_MAP && blocks > 0)
+      pack_map(context, gpu, map++, argument->map, launcher->values[k], places->sizes);
+  }
 }
 
 void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,

@@ -5,12 +5,15 @@
 #include "runtime/cache.h"
 #include "runtime/gpu.h"
 
+typedef struct tx_packed_map tx_packed_map;
+
 typedef struct {
   const tx_code *code;
   CUfunction function;
   unsigned blocks;
   uint64_t *values;
-  void **arguments; // point to the values
+  tx_packed_map *maps; // one for each tensor map, in order
+  void **arguments;    // point to the values and the maps
 } tx_launcher;
 
 // What a kernel's arguments stand for.
@@ -29,6 +32,6 @@ const int *tx_first_equals(tx_context *context, const tx_key *keys, int count);
 tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code);
 tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule module, const char *entry,
                              const tx_code *code);
-void tx_launcher_pack(tx_context *context, tx_launcher *launcher, const tx_places *places);
+void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launcher, const tx_places *places);
 void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
                    CUstream stream);

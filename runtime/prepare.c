@@ -131,7 +131,7 @@ static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
   return 0;
 }
 
-void tx_pack_launchers(tx_context *context, const tx_lowered *tensors, CUdeviceptr fault,
+void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
                        tx_launcher *launchers) {
   const tx_kernels *kernels = tensors->current;
   tx_places places = {.locate = locate,
@@ -141,7 +141,7 @@ void tx_pack_launchers(tx_context *context, const tx_lowered *tensors, CUdevicep
                       .counters = kernels->counters,
                       .fault = fault};
   for (int k = 0; k < kernels->plan->kernels.count; k++)
-    tx_launcher_pack(context, &launchers[k], &places);
+    tx_launcher_pack(context, gpu, &launchers[k], &places);
 }
 
 // The host reads it after a wait, so a run that passes its checks pays nothing for them.
@@ -190,7 +190,8 @@ void tx_make_ready(tx_program *program) {
   check_overlaps(program);
   memcpy(lowered->run_sizes, lowered->sizes, (size_t)graph->sizes.count * sizeof *lowered->sizes);
   if (lowered->current)
-    tx_pack_launchers(program->context, lowered, program->fault_address, lowered->current->launchers);
+    tx_pack_launchers(program->context, &program->gpu, lowered, program->fault_address,
+                      lowered->current->launchers);
   program->ready = true;
 }
 

@@ -188,7 +188,7 @@ static inline bool tx_on_gpu(const tx_program *program) { return program->gpu.pr
 void tx_use_device(tx_program *program);
 void tx_make_ready(tx_program *program);
 // `tensors` is the program's `lowered`, or a copy with other bindings.
-void tx_pack_launchers(tx_context *context, const tx_lowered *tensors, CUdeviceptr fault,
+void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
                        tx_launcher *launchers);
 
 // ---- run.c

@@ -1,6 +1,9 @@
 // Tensors may be gigabytes, so the host makes one small block that the GPU repeats, and looks at a few
 // windows of what comes out. Floats are positive, which keeps roots and logarithms off their slow paths and
 // sums free of cancellation. Integers are zero, since they may be subscripts.
+//
+// What is behind a tensor map feeds the tensor cores, whose power, and so whose clock, depends on how many
+// bits flip. There floats have both signs, and bytes that no pointer reaches are random.
 #include "runtime/testbed.h"
 #include <math.h>
 #include <string.h>
@@ -15,6 +18,7 @@ enum {
 typedef struct {
   tx_buffer buffer;
   bool read, written;
+  bool mapped, pointed_to; // by any candidate
   CUdeviceptr address;
   const void *block;
   const void *expected;
@@ -44,22 +48,35 @@ static CUdeviceptr locate(const void *bed, const tx_buffer *buffer) { return fin
 
 static void add_tensors(tx_testbed *bed, const tx_code *code) {
   TX_EACH (argument, code->arguments) {
-    if (argument->kind != TX_ARGUMENT_BUFFER)
+    if (argument->kind != TX_ARGUMENT_BUFFER && argument->kind != TX_ARGUMENT_TENSOR_MAP)
       continue;
     if (!find(bed, argument->buffer))
       TX_PUSH(bed->context, bed->tensors, (tensor){.buffer = *argument->buffer});
     tensor *tensor = find(bed, argument->buffer);
     tensor->read |= argument->read;
     tensor->written |= argument->written;
+    tensor->mapped |= argument->kind == TX_ARGUMENT_TENSOR_MAP;
+    tensor->pointed_to |= argument->kind == TX_ARGUMENT_BUFFER;
   }
 }
 
-static const void *random_block(tx_context *context, const tx_buffer *buffer, uint64_t seed) {
+static bool is_random(const tensor *tensor) {
+  tx_dtype type = tensor->buffer.type;
+  return tensor->read && (tx_is_float(type) || ((type == TX_I8 || type == TX_U8) && !tensor->pointed_to));
+}
+
+static const void *random_block(tx_context *context, const tensor *tensor, uint64_t seed) {
+  const tx_buffer *buffer = &tensor->buffer;
   size_t bytes = TX_MIN(buffer->bytes, (size_t)BLOCK_BYTES);
-  void *block = tx_allocate(context, bytes, 1);
+  uint8_t *block = tx_allocate(context, bytes, 1);
   for (size_t at = 0; at < bytes / (size_t)tx_type_bytes(buffer->type); at++) {
     seed = seed * 6364136223846793005u + 1442695040888963407u;
-    tx_store_scalar(buffer->type, block, at, (tx_scalar){.real = 0.25 + (double)(seed >> 40) / (1 << 24)});
+    double unit = (double)(seed >> 40) / (1 << 24);
+    if (tx_is_float(buffer->type))
+      tx_store_scalar(buffer->type, block, at,
+                      (tx_scalar){.real = tensor->mapped ? 2 * unit - 1 : 0.25 + unit});
+    else
+      block[at] = (uint8_t)(seed >> 56);
   }
   return block;
 }
@@ -116,9 +133,8 @@ tx_testbed *tx_testbed_new(tx_context *context, tx_gpu *gpu, const tx_plan *plan
                             .fault = tx_gpu_allocate(context, gpu, sizeof(tx_fault))};
   TX_EACH (tensor, bed->tensors) {
     tensor->address = tx_gpu_allocate(context, gpu, tensor->buffer.bytes);
-    if (tensor->read && tx_is_float(tensor->buffer.type))
-      tensor->block =
-          random_block(context, &tensor->buffer, tx_hash_mix(1, (uint64_t)(tensor - bed->tensors.items)));
+    if (is_random(tensor))
+      tensor->block = random_block(context, tensor, tx_hash_mix(1, (uint64_t)(tensor - bed->tensors.items)));
     if (!tensor->written)
       fill(bed, tensor);
   }

@@ -81,7 +81,7 @@ static void qualify(void *argument) {
   CUmodule module = tx_gpu_load_module(context, race->watch.gpu, tx_unit_image(context, contest->units[k]));
   race->launchers[k] =
       tx_launcher_load(context, race->watch.gpu, module, contest->entries[k], contest->codes[k]);
-  tx_launcher_pack(context, &race->launchers[k], tx_testbed_places(race->bed));
+  tx_launcher_pack(context, race->watch.gpu, &race->launchers[k], tx_testbed_places(race->bed));
   race->subjects[k] =
       (tx_subject){.launchers = &race->launchers[k], .launcher_count = 1, .bytes = contest->kernel->bytes};
   tx_testbed_reset(race->bed);
