@@ -4,6 +4,7 @@
 #include "tests/sim/memory.h"
 #include "tests/sim/module.h"
 #include "tests/sim/queue.h"
+#include "tests/sim/tensor_map.h"
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -478,6 +479,22 @@ static int cuFuncSetAttribute(CUfunction function, unsigned attribute, int value
   else
     return INVALID("attribute %u cannot be %d", attribute, value);
   return CUDA_SUCCESS;
+}
+
+static int cuTensorMapEncodeTiled(CUtensorMap *map, unsigned type, unsigned rank, void *address,
+                                  const uint64_t *extents, const uint64_t *strides, const unsigned *box,
+                                  const unsigned *steps, unsigned interleave, unsigned swizzle,
+                                  unsigned promotion, unsigned fill) {
+  DRIVER_CALL(CONTEXT);
+  if (tx_sim_configuration()->architecture < 90)
+    return INVALID("sm_%d has no tensor maps", tx_sim_configuration()->architecture);
+  if (interleave != CU_TENSOR_MAP_INTERLEAVE_NONE || swizzle != CU_TENSOR_MAP_SWIZZLE_128B ||
+      fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+    return INVALID("%s", "only the 128-byte swizzle is simulated, with no interleaving and zeros outside");
+  if (promotion > CU_TENSOR_MAP_L2_PROMOTION_L2_256B)
+    return INVALID("L2 promotion %u", promotion);
+  const char *problem = tx_sim_encode_map(map, type, rank, address, extents, strides, box, steps);
+  return problem ? INVALID("%s", problem) : CUDA_SUCCESS;
 }
 
 #define REFUSE_LAUNCH(result, format, ...) \

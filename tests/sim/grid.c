@@ -7,6 +7,7 @@
 
 #include "tests/sim/control.h"
 #include "tests/sim/fiber.h"
+#include "tests/sim/hopper.h"
 #include "tests/sim/memory.h"
 #include "tests/sim/trap.h"
 #include <stdio.h>
@@ -19,7 +20,7 @@ enum {
   MOST_SLEEPS = 1 << 23, // with no thread ending; beyond that they are taken to wait for ever
 };
 
-typedef enum { READY, AT_WARP, AT_BLOCK, AT_CLUSTER, ENDED } thread_state;
+typedef enum { READY, AT_SIGNAL, AT_WARP, AT_BLOCK, AT_CLUSTER, ENDED } thread_state;
 
 typedef struct {
   tx_sim_fiber *fiber; // NULL until it starts
@@ -27,6 +28,7 @@ typedef struct {
   int line;                       // where it waits
   unsigned given, from, received; // in an exchange
   unsigned arrival;               // the phase of the cluster's barrier that it has yet to wait for, or zero
+  tx_sim_thread_units units;
 } grid_thread;
 
 // As on the hardware, no barrier waits for a thread that has ended.
@@ -41,6 +43,7 @@ typedef struct grid_block {
   tx_sim_region *shared;
   bool started;
   int vote;
+  tx_sim_block_units units;
   grid_barrier barrier, warps[MOST_WARPS];
   unsigned bottom, top; // of `ready`, which is a ring
   unsigned short ready[TX_SIM_MOST_THREADS];
@@ -92,13 +95,28 @@ static void fail_at(int line, const char *problem) {
   fail(TX_SIM_LAUNCH_FAILED, "line %d: %s", line, problem);
 }
 
+void tx_sim_fail(int line, const char *format, ...) {
+  char problem[256];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(problem, sizeof problem, format, arguments);
+  va_end(arguments);
+  fail(TX_SIM_LAUNCH_FAILED, "line %d: %s", line, problem);
+}
+
+static void fail_if_unfinished(const tx_sim_task *task, const char *problem) {
+  if (task)
+    fail_at(task->line, problem);
+}
+
 static void fail_access(const void *address) {
   fail(TX_SIM_ILLEGAL_ADDRESS, "an access to %s", tx_sim_describe_address(address));
 }
 
 static void fail_if_any_waits(void) {
-  static const char *const awaited[] = {[AT_WARP] = "warp", [AT_BLOCK] = "block", [AT_CLUSTER] = "cluster"};
-  for (thread_state state = AT_WARP; state <= AT_CLUSTER; state++)
+  static const char *const awaited[] = {
+      [AT_SIGNAL] = "barrier's count", [AT_WARP] = "warp", [AT_BLOCK] = "block", [AT_CLUSTER] = "cluster"};
+  for (thread_state state = AT_SIGNAL; state <= AT_CLUSTER; state++)
     for (grid.block = blocks; grid.block < blocks + grid.resident_blocks; grid.block++)
       for (grid.thread = grid.block->threads; thread_index() < grid.launch.threads; grid.thread++)
         if (grid.thread->state == state)
@@ -153,6 +171,7 @@ static void start_cluster(grid_cluster *cluster) {
     block->index = number * grid.cluster_size + rank;
     block->cluster = cluster;
     block->started = false;
+    block->units = (tx_sim_block_units){0};
     block->barrier = (grid_barrier){.living = grid.launch.threads};
     for (unsigned warp = 0; warp < warp_count(); warp++)
       block->warps[warp] = (grid_barrier){.living = lanes_in(warp)};
@@ -197,6 +216,7 @@ static void choose_thread(void) {
   tx_sim_machine *machine = grid.launch.kernel->machine;
   machine->thread.x = thread_index();
   machine->block.x = block->index;
+  machine->rank = tx_sim_rank();
   machine->shared = block->shared->start;
   machine->vote = &block->vote;
 }
@@ -246,6 +266,8 @@ static void end_thread(void) {
   grid_block *block = grid.block;
   grid_cluster *cluster = block->cluster;
   const unsigned warp = thread_index() / TX_SIM_WARP_SIZE;
+  fail_if_unfinished(grid.thread->units.stores, "the thread ends before it has awaited this store");
+  fail_if_unfinished(grid.thread->units.products, "the thread ends before it has awaited this wgmma");
   grid.thread->state = ENDED;
   grid.sleeps = 0;
   block->warps[warp].living--;
@@ -255,8 +277,10 @@ static void end_thread(void) {
   settle_warp(warp);
   settle_block();
   settle_cluster(cluster);
-  if (!block->barrier.living)
+  if (!block->barrier.living) {
+    fail_if_unfinished(block->units.loads, "the block ends before it has awaited this box");
     open_shared_memory(block, false);
+  }
   if (!cluster->barrier.living && grid.clusters_started < grid.cluster_count)
     start_cluster(cluster);
 }
@@ -330,7 +354,7 @@ static void *in_block(const void *place, int rank, int line) {
   return grid.block->cluster->blocks[rank].shared->start + offset;
 }
 
-static void yield(void) {
+void tx_sim_yield(void) {
   grid.block->ready[--grid.block->bottom % TX_SIM_MOST_THREADS] = thread_index();
   grid.turn = 0;
   pass_on(grid.thread->fiber);
@@ -339,8 +363,31 @@ static void yield(void) {
 static void sleep_briefly(int line) {
   if (++grid.sleeps > MOST_SLEEPS)
     fail_at(line, "a deadlock: it sleeps for something that never happens");
-  yield();
+  tx_sim_yield();
 }
+
+// ---- What Hopper's units call
+
+unsigned tx_sim_rank(void) { return grid.block - grid.block->cluster->blocks; }
+const tx_sim_launch *tx_sim_running(void) { return &grid.launch; }
+tx_sim_thread_units *tx_sim_units_of_thread(unsigned thread) { return &grid.block->threads[thread].units; }
+tx_sim_block_units *tx_sim_units_of_block(unsigned rank) { return &grid.block->cluster->blocks[rank].units; }
+unsigned tx_sim_thread(void) { return thread_index(); }
+
+char *tx_sim_shared(unsigned address, size_t bytes, unsigned rank, int line) {
+  const size_t offset = address - (tx_sim_rank() << TX_SIM_RANK_SHIFT) - TX_SIM_SHARED_START;
+  if (offset + bytes > grid.launch.shared_bytes)
+    tx_sim_fail(line, "%zu bytes at %#x are not in this block's shared memory", bytes, address);
+  return in_block(grid.block->shared->start + offset, (int)rank, line);
+}
+
+void tx_sim_await_signal(int line) {
+  grid.thread->state = AT_SIGNAL;
+  grid.thread->line = line;
+  pass_on(grid.thread->fiber);
+}
+
+void tx_sim_signal(unsigned rank) { wake_block(&grid.block->cluster->blocks[rank], AT_SIGNAL); }
 
 // ---- A launch
 
@@ -372,9 +419,23 @@ static void start_grid(const tx_sim_launch *launch) {
   }
 }
 
+// Only a launch that failed leaves any.
+static void drop_tasks(grid_block *block) {
+  while (block->units.loads)
+    tx_sim_drop_task(&block->units.loads);
+  for (grid_thread *thread = block->threads; thread < block->threads + grid.launch.threads; thread++) {
+    while (thread->units.stores)
+      tx_sim_drop_task(&thread->units.stores);
+    while (thread->units.products)
+      tx_sim_drop_task(&thread->units.products);
+  }
+}
+
 static void end_grid(void) {
-  for (unsigned k = 0; k < grid.resident_blocks; k++)
+  for (unsigned k = 0; k < grid.resident_blocks; k++) {
     open_shared_memory(&blocks[k], true);
+    drop_tasks(&blocks[k]);
+  }
   const void *stray = grid.result ? NULL : tx_sim_stray_write();
   if (stray)
     grid.result = tx_sim_complain(TX_SIM_ILLEGAL_ADDRESS, "kernel %s: a write to %s",
@@ -392,9 +453,10 @@ int tx_sim_run(const tx_sim_launch *launch) {
                                               .cluster_arrive = cluster_arrive,
                                               .cluster_wait = cluster_wait,
                                               .in_block = in_block,
-                                              .yield = yield,
+                                              .yield = tx_sim_yield,
                                               .sleep = sleep_briefly,
-                                              .fail = fail_at};
+                                              .fail = fail_at,
+                                              .hopper = &tx_sim_hopper_units};
   start_grid(launch);
   tx_sim_set_trap(fail_access);
   pass_on(tx_sim_host_fiber());

@@ -1,4 +1,5 @@
-// Each region is a mapping of its own: guard pages, slack, the region, up to 15 bytes of slack, guard pages.
+// Each region is a mapping of its own: guard pages, slack, the region, slack up to its alignment, guard
+// pages.
 #include "tests/sim/memory.h"
 
 #include "tests/sim/control.h"
@@ -9,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 16, GUARD_BYTES = 1 << 20, SLACK_BEFORE = 64 };
+enum { ALIGNMENT = 16, SLAB_ALIGNMENT = 1024, GUARD_BYTES = 1 << 20, SLACK_BEFORE = 64 };
 
 static tx_sim_region *regions;
 
@@ -24,11 +25,9 @@ char *tx_sim_map(size_t bytes) {
 }
 
 static size_t mapped_bytes(size_t bytes) { return round_up(SLACK_BEFORE + bytes, getpagesize()); }
-static char *end_of_slack(const tx_sim_region *region) {
-  return region->start + round_up(region->bytes, ALIGNMENT);
-}
+static char *end_of_slack(const tx_sim_region *region) { return region->start + region->padded_bytes; }
 static char *first_page(const tx_sim_region *region) {
-  return end_of_slack(region) - mapped_bytes(region->bytes);
+  return end_of_slack(region) - mapped_bytes(region->padded_bytes);
 }
 
 // NaN as f32 like poison, but different for each region, so that a copy from slack to slack shows.
@@ -45,10 +44,12 @@ static char *next_slack(const tx_sim_region *region, char *place) {
 
 tx_sim_region *tx_sim_create_region(tx_sim_space space, size_t bytes) {
   static unsigned serial;
-  char *end = tx_sim_map(mapped_bytes(bytes)) + mapped_bytes(bytes);
+  const size_t padded =
+      round_up(bytes, space == TX_SIM_SHARED && bytes >= SLAB_ALIGNMENT ? SLAB_ALIGNMENT : ALIGNMENT);
+  char *end = tx_sim_map(mapped_bytes(padded)) + mapped_bytes(padded);
   tx_sim_region *region = tx_sim_zeros(sizeof *region);
-  *region = (tx_sim_region){regions, space, end - round_up(bytes, ALIGNMENT), bytes, serial++};
-  memset(first_page(region), TX_SIM_POISON, mapped_bytes(bytes));
+  *region = (tx_sim_region){regions, space, end - padded, bytes, padded, serial++};
+  memset(first_page(region), TX_SIM_POISON, mapped_bytes(padded));
   for (char *place = NULL; (place = next_slack(region, place));)
     *place = slack_at(region, place);
   return regions = region;
@@ -59,13 +60,13 @@ void tx_sim_destroy_region(tx_sim_region *region) {
   while (*link != region)
     link = &(*link)->next;
   *link = region->next;
-  munmap(first_page(region) - GUARD_BYTES, mapped_bytes(region->bytes) + 2 * GUARD_BYTES);
+  munmap(first_page(region) - GUARD_BYTES, mapped_bytes(region->padded_bytes) + 2 * GUARD_BYTES);
   free(region);
 }
 
 void tx_sim_set_accessible(const tx_sim_region *region, bool accessible) {
   const int access = accessible ? PROT_READ | PROT_WRITE : PROT_NONE;
-  tx_sim_require(!mprotect(first_page(region), mapped_bytes(region->bytes), access), "protect memory");
+  tx_sim_require(!mprotect(first_page(region), mapped_bytes(region->padded_bytes), access), "protect memory");
 }
 
 tx_sim_region *tx_sim_region_holding(const void *start, size_t bytes) {

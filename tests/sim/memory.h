@@ -1,5 +1,6 @@
-// Memory that a kernel can reach. A region starts as poison, is aligned to 16 bytes and no more, and ends as
-// near to an inaccessible page as that allows; the few bytes on either side are checked for writes.
+// Memory that a kernel can reach. A region starts as poison, is aligned to 16 bytes and no more (shared
+// memory that could hold a slab, to 1024), and ends as near to an inaccessible page as that allows; the few
+// bytes on either side are checked for writes.
 #pragma once
 
 #include <stdbool.h>
@@ -11,7 +12,7 @@ typedef struct tx_sim_region {
   struct tx_sim_region *next;
   tx_sim_space space;
   char *start;
-  size_t bytes;
+  size_t bytes, padded_bytes;
   unsigned serial;
 } tx_sim_region;
 

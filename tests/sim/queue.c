@@ -23,8 +23,10 @@ static void **copy_arguments(const tx_sim_launch *launch) {
   while (parameters[count].size)
     count++;
   void **copies = tx_sim_zeros((count + 1) * sizeof *copies);
-  for (int k = 0; k < count; k++)
-    copies[k] = memcpy(tx_sim_zeros(parameters[k].size), launch->arguments[k], parameters[k].size);
+  for (int k = 0; k < count; k++) {
+    tx_sim_require(!posix_memalign(&copies[k], _Alignof(CUtensorMap), parameters[k].size), "allocate memory");
+    memcpy(copies[k], launch->arguments[k], parameters[k].size);
+  }
   return copies;
 }
 

@@ -9,6 +9,14 @@ template <class T> inline T *in_block(T *place, int rank, TX_SIM_LINE) {
   return (T *)tx_sim.in_block((const void *)place, rank, line);
 }
 
+inline unsigned address_in_block(const void *place, int rank, TX_SIM_LINE) {
+  const long offset = in_block((const char *)place, rank, line) - in_block(tx_sim.shared, rank, line);
+  return (rank << TX_SIM_RANK_SHIFT) + TX_SIM_SHARED_START + offset;
+}
+inline unsigned shared_address(const void *place, TX_SIM_LINE) {
+  return address_in_block(place, tx_sim.rank, line);
+}
+
 struct Mailbox {
   unsigned long long missing;
 };

@@ -7,10 +7,39 @@ typedef struct {
   unsigned x, y, z;
 } tx_sim_index;
 
+typedef struct {
+  unsigned long long a, b; // descriptors
+  void *sums;              // floats, or ints if the operands are integers
+  int type;                // an Operand
+  int a_transposed, b_transposed, count, accumulates;
+} tx_sim_product;
+
+// Hopper's asynchronous units, for hopper.cuh. Shared memory is named by shared_address.
+typedef struct {
+  void (*named_barrier)(int barrier, int threads, int waits, int line); // for a whole warp
+  void (*set_registers)(int count, int line);
+  void (*barrier_init)(unsigned barrier, int arrivals, int line);
+  void (*barrier_arrive)(unsigned barrier, int rank, int bytes, int line);
+  void (*barrier_wait)(unsigned barrier, unsigned parity, int line);
+  void (*load_box)(unsigned slab, unsigned barrier, const void *map, const int *corner, int blocks, int line);
+  void (*store_box)(unsigned slab, const void *map, const int *corner, int line);
+  void (*await_stores)(int pending);
+  void (*write_unpublished)(unsigned address, unsigned word, int line);
+  void (*publish_shared)(void);
+  void (*wgmma)(const tx_sim_product *product, int line);
+  void (*wgmma_commit)(void);
+  void (*wgmma_await)(int pending);
+} tx_sim_hopper;
+
+// As on the hardware, an address in shared memory starts after a reserved part and has its block's rank on
+// top.
+enum { TX_SIM_SHARED_START = 1024, TX_SIM_RANK_SHIFT = 24 };
+
 // Each module has one, which the simulator keeps up to date for the thread that is running. A `line` is in
 // the kernel's source.
 typedef struct {
   tx_sim_index thread, block, block_size, grid_size;
+  unsigned rank; // of the block in its cluster
   char *shared;
   int *vote; // the block's, for __syncthreads_or
 
@@ -23,6 +52,7 @@ typedef struct {
   void (*yield)(void);
   void (*sleep)(int line); // a yield by a thread that waits for another
   void (*fail)(int line, const char *problem);
+  const tx_sim_hopper *hopper;
 } tx_sim_machine;
 
 typedef struct {

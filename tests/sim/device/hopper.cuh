@@ -1,0 +1,100 @@
+// A host version of each block in codegen/device/hopper.cuh, in the same order. What a whole warp does as one
+// has a __syncwarp here, and what is asynchronous is left to the simulator's units.
+
+inline int warp_index(TX_SIM_LINE) { return __shfl_sync(~0u, threadIdx.x / 32, 0, 32, line); }
+
+// Not lane 0, which nothing promises.
+inline bool elect_one(TX_SIM_LINE) {
+  __syncwarp(~0u, line);
+  return tx_sim_lane() == 5;
+}
+
+inline void tx_sim_named(int barrier, int threads, bool waits, int line) {
+  if (elect_one(line))
+    tx_sim.hopper->named_barrier(barrier, threads, waits, line);
+  __syncwarp(~0u, line);
+}
+inline void named_wait(int barrier, int threads, TX_SIM_LINE) { tx_sim_named(barrier, threads, true, line); }
+inline void named_arrive(int barrier, int threads, TX_SIM_LINE) {
+  tx_sim_named(barrier, threads, false, line);
+}
+
+#if TX_SIM_ARCHITECTURE == 90
+
+template <int COUNT> inline void give_registers(TX_SIM_LINE) {
+  static_assert(COUNT >= 24 && COUNT <= 256 && COUNT % 8 == 0, "no such number of registers");
+  __syncwarp(~0u, line);
+  tx_sim.hopper->set_registers(COUNT, line);
+}
+template <int COUNT> inline void take_registers(TX_SIM_LINE) { give_registers<COUNT>(line); }
+
+inline void barrier_init(unsigned barrier, int arrivals, TX_SIM_LINE) {
+  tx_sim.hopper->barrier_init(barrier, arrivals, line);
+}
+inline void barrier_publish() {}
+
+inline void barrier_arrive_in(unsigned barrier, int rank, TX_SIM_LINE) {
+  tx_sim.hopper->barrier_arrive(barrier, rank, 0, line);
+}
+inline void barrier_arrive(unsigned barrier, TX_SIM_LINE) { barrier_arrive_in(barrier, tx_sim.rank, line); }
+inline void barrier_expect(unsigned barrier, int bytes, TX_SIM_LINE) {
+  tx_sim.hopper->barrier_arrive(barrier, tx_sim.rank, bytes, line);
+}
+
+inline void barrier_wait(unsigned barrier, unsigned parity, TX_SIM_LINE) {
+  tx_sim.hopper->barrier_wait(barrier, parity, line);
+}
+
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
+
+template <int BLOCKS = 1>
+inline void load_box(unsigned slab, unsigned barrier, const TensorMap &map, int x, int y, int z = 0,
+                     int u = 0, int v = 0, TX_SIM_LINE) {
+  const int corner[] = {x, y, z, u, v};
+  tx_sim.hopper->load_box(slab, barrier, &map, corner, BLOCKS, line);
+}
+
+inline void store_box(unsigned slab, const TensorMap &map, int x, int y, int z = 0, int u = 0, int v = 0,
+                      TX_SIM_LINE) {
+  const int corner[] = {x, y, z, u, v};
+  tx_sim.hopper->store_box(slab, &map, corner, line);
+}
+template <int PENDING> inline void await_stores() { tx_sim.hopper->await_stores(PENDING); }
+
+inline void publish_shared() { tx_sim.hopper->publish_shared(); }
+
+inline void store_matrices(unsigned address, const unsigned *words, TX_SIM_LINE) {
+  if (address % 16)
+    tx_sim.fail(line, "a misaligned access");
+  for (int matrix = 0; matrix < 4; matrix++) {
+    const unsigned row = __shfl_sync(~0u, address, 8 * matrix + tx_sim_lane() / 4, 32, line);
+    tx_sim.hopper->write_unpublished(row + tx_sim_lane() % 4 * 4, words[matrix], line);
+  }
+}
+
+enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
+template <Operand TYPE, bool A_TRANSPOSED, bool B_TRANSPOSED, class Sum, int HALF_N>
+inline void wgmma(Sum (&sums)[HALF_N], unsigned long long a, unsigned long long b, int accumulates,
+                  TX_SIM_LINE) {
+  constexpr bool integers = TYPE >= Operand::of_i8;
+  static_assert(integers ? __is_same(Sum, int) : __is_same(Sum, float), "the sums have the wrong type");
+  static_assert(HALF_N <= 128 && HALF_N % (integers && HALF_N > 16 ? 8 : 4) == 0, "no wgmma has this N");
+  static_assert(TYPE <= Operand::of_bf16 || !(A_TRANSPOSED || B_TRANSPOSED), "only 16-bit types transpose");
+  const tx_sim_product product = {a, b, sums, int(TYPE), A_TRANSPOSED, B_TRANSPOSED, HALF_N, accumulates};
+  tx_sim.hopper->wgmma(&product, line);
+}
+
+inline void wgmma_begin(TX_SIM_LINE) { __syncwarp(~0u, line); }
+inline void wgmma_commit() { tx_sim.hopper->wgmma_commit(); }
+template <int PENDING> inline void wgmma_await(TX_SIM_LINE) {
+  __syncwarp(~0u, line);
+  tx_sim.hopper->wgmma_await(PENDING);
+  __syncwarp(~0u, line);
+}
+
+inline void pin(float &) {}
+inline void pin(int &) {}
+
+#endif

@@ -1,0 +1,82 @@
+// Hopper's units work beside the threads. Each does its work at the worst moment that the kernel's own waits
+// allow, so that a wait which is missing shows.
+#pragma once
+
+#include "base/context.h"
+#include "tests/sim/grid.h"
+
+enum { TX_SIM_NAMED_BARRIERS = 16, TX_SIM_ROW_BYTES = 128, TX_SIM_CHUNK_BYTES = 16 };
+
+// Work that has been begun: the first member of a larger record, in a list with the oldest first.
+typedef struct tx_sim_task {
+  struct tx_sim_task *next;
+  int line;
+} tx_sim_task;
+
+typedef struct {
+  tx_sim_task *stores, *products;
+  unsigned groups;      // of products, committed so far
+  unsigned unpublished; // where its last store_matrices wrote, until it publishes; or zero
+  int registers;        // zero until it sets them
+} tx_sim_thread_units;
+
+typedef struct {
+  int expected, arrived;
+  unsigned phase;
+} tx_sim_named_barrier;
+
+typedef struct {
+  tx_sim_task *loads; // on their way to this block
+  tx_sim_named_barrier named[TX_SIM_NAMED_BARRIERS];
+  int registers;
+} tx_sim_block_units;
+
+// Where the 128-byte swizzle puts an address in shared memory.
+static inline unsigned tx_sim_swizzled(unsigned address) {
+  return address ^ address / TX_SIM_ROW_BYTES % 8 * TX_SIM_CHUNK_BYTES;
+}
+
+// ---- grid.c, for the thread that is running. A rank is of a block in its cluster.
+
+const tx_sim_launch *tx_sim_running(void);
+unsigned tx_sim_thread(void);
+unsigned tx_sim_rank(void);
+tx_sim_thread_units *tx_sim_units_of_thread(unsigned thread);
+tx_sim_block_units *tx_sim_units_of_block(unsigned rank);
+
+// The bytes at an address of this block, or those at the same place in another.
+char *tx_sim_shared(unsigned address, size_t bytes, unsigned rank, int line);
+
+// A signal wakes all that await one in that block, and each looks again at what it waits for.
+void tx_sim_await_signal(int line);
+void tx_sim_signal(unsigned rank);
+void tx_sim_yield(void);
+
+_Noreturn void tx_sim_fail(int line, const char *format, ...) TX_PRINTF(2);
+
+// ---- hopper.c
+
+extern const tx_sim_hopper tx_sim_hopper_units;
+
+// Appends a record of zeros.
+void *tx_sim_add_task(tx_sim_task **list, size_t bytes, int line);
+void tx_sim_drop_task(tx_sim_task **link);
+
+// ---- copy_engine.c
+
+void tx_sim_load_box(unsigned slab, unsigned barrier, const void *map, const int *corner, int blocks,
+                     int line);
+
+// Lands the oldest box that is to signal this barrier of this block, and gives its bytes, or zero.
+int tx_sim_land_box(const void *barrier);
+
+void tx_sim_store_box(unsigned slab, const void *map, const int *corner, int line);
+void tx_sim_await_stores(int pending);
+void tx_sim_write_unpublished(unsigned address, unsigned word, int line);
+void tx_sim_publish_shared(void);
+
+// ---- tensor_core.c
+
+void tx_sim_wgmma(const tx_sim_product *product, int line);
+void tx_sim_wgmma_commit(void);
+void tx_sim_wgmma_await(int pending);
