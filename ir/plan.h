@@ -42,6 +42,7 @@ typedef enum {
   TX_SKELETON_ROW,
   TX_SKELETON_COLUMN,
   TX_SKELETON_SCAN,
+  TX_SKELETON_GEMV,
   TX_SKELETON_MATMUL,
   TX_SKELETON_GENERIC
 } tx_skeleton;
@@ -104,6 +105,7 @@ typedef struct {
   tx_expr row_start;               // the offset of a row in the tensor that vectors are aligned to
   tx_exprs transposed;             // loads that are contiguous from row to row of a tiled map
   const tx_product_form *products; // of a matmul, for each reduction; its stores are over their axes
+  bool across;                     // a gemv's matrix is contiguous from row to row
   tx_map names;                    // the user's, for expressions that are whole stages
 } tx_kernel;
 

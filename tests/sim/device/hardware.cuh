@@ -9,6 +9,14 @@ template <class T> inline T *in_block(T *place, int rank, TX_SIM_LINE) {
   return (T *)tx_sim.in_block((const void *)place, rank, line);
 }
 
+inline unsigned address_in_block(const void *place, int rank, TX_SIM_LINE) {
+  const long offset = in_block((const char *)place, rank, line) - in_block(tx_sim.shared, rank, line);
+  return (rank << TX_SIM_RANK_SHIFT) + TX_SIM_SHARED_START + offset;
+}
+inline unsigned shared_address(const void *place, TX_SIM_LINE) {
+  return address_in_block(place, tx_sim.rank, line);
+}
+
 struct Mailbox {
   unsigned long long missing;
 };
@@ -60,6 +68,8 @@ inline float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
 inline double tx_sim_truncated(double value, int kept_bits) {
   return __longlong_as_double(__double_as_longlong(value) & -(1ll << (53 - kept_bits)));
 }
+
+inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) { return (word & mask) ^ other; }
 
 inline float fast_exp2(float value) {
   const float result = tx_sim_truncated(exp2(value), 23);
