@@ -122,6 +122,8 @@ static void add_tile(const layout *layout, tx_expr first_column, int columns) {
                     .valid = tx_boolean(graph, true)};
   tx_kernel placed = tx_kernel_on(emitter, &piece);
   tx_fetch_loads(emitter, &piece, tx_terms_of(emitter, &layout->partial, &placed));
+  if (emitter->schedule->fenced)
+    TX_LINE(emitter, "keep_order();");
   const tx_expr *scales = take_scales(emitter, &placed, along);
   tx_open_loop(emitter, down);
   const char *into = tx_format(emitter->context, "%s[%s]", layout->sums, tx_text(emitter, down));

@@ -58,6 +58,7 @@ typedef struct {
   bool chained; // a chained sum is carried along with its leader, in one sweep
   bool spare;   // a row's last whole vector is taken element by element, so that loads may reach into it
   bool staged;  // a block's rows pass through shared memory as one slab
+  bool fenced;  // no load of a tile may be put off until the arithmetic has begun
 } tx_schedule;
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is

@@ -21,6 +21,8 @@ const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const
     tx_write(&writer, ", resident %d", schedule->resident);
   if (schedule->staged)
     tx_write(&writer, ", staged");
+  if (schedule->fenced)
+    tx_write(&writer, ", fenced");
   return tx_written(&writer);
 }
 

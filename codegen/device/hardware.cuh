@@ -85,6 +85,10 @@ __device__ inline unsigned bf16_pair_bits(float low, float high) {
 #endif
 }
 
+// keep_order: signals an event that only a profiler would count. The assembler moves no instruction across
+// it.
+__device__ inline void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
+
 // masked_xor: (word & mask) ^ other in one instruction, which the CUDA compiler splits if two are constants.
 __device__ inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) {
   asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(other));

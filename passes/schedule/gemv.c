@@ -69,15 +69,14 @@ static int resident_blocks(const shape *shape, const tx_schedule *schedule) {
   return (int)(REGISTERS / registers) / schedule->threads;
 }
 
-// Unless it is told how many registers it may use, the CUDA compiler saves them by putting off a tile's
-// loads.
-static void offer_both(const shape *shape, tx_schedule schedule, double penalty) {
-  int resident = resident_blocks(shape, &schedule);
-  if (resident == 0)
-    return;
-  tx_make_offer(shape->survey, shape->offers, schedule, penalty + 0.5);
-  schedule.resident = resident;
-  tx_make_offer(shape->survey, shape->offers, schedule, penalty);
+// Left alone, the CUDA compiler saves registers by putting off some of a tile's loads, and then waits for
+// memory twice.
+static void offer_fences(const shape *shape, tx_schedule schedule, double penalty) {
+  schedule.resident = resident_blocks(shape, &schedule);
+  for (int fenced = 0; fenced <= 1 && schedule.resident > 0; fenced++) {
+    schedule.fenced = fenced;
+    tx_make_offer(shape->survey, shape->offers, schedule, penalty + (fenced ? 0 : 0.5));
+  }
 }
 
 // A team of neighbours shares its rows, and merging their sums costs about as much as one more round.
@@ -88,10 +87,10 @@ static void offer_along(const shape *shape, tx_schedule schedule, double penalty
   for (schedule.team = 2; schedule.team <= LARGEST_TEAM && schedule.team < 2 * vectors; schedule.team *= 2) {
     int64_t rounds = tx_divide_up(vectors, schedule.team);
     schedule.threads = TX_MAX(schedule.team, 128);
-    offer_both(shape, schedule,
-               penalty + 2 * log2((double)(rounds * schedule.team) / (double)vectors) + 1.0 / (double)rounds +
-                   0.6 * tx_shortfall(survey, (double)(groups * schedule.team)) +
-                   (schedule.team < 32 ? 0.5 : 0.15) * tx_distance(schedule.team, 64));
+    offer_fences(shape, schedule,
+                 penalty + 2 * log2((double)(rounds * schedule.team) / (double)vectors) +
+                     1.0 / (double)rounds + 0.6 * tx_shortfall(survey, (double)(groups * schedule.team)) +
+                     (schedule.team < 32 ? 0.5 : 0.15) * tx_distance(schedule.team, 64));
   }
 }
 
@@ -109,8 +108,8 @@ static void offer_splits(const shape *shape, tx_schedule schedule, double penalt
     int64_t blocks = tiles * schedule.split;
     double idle = (double)(tiles * width) / (double)outputs * (double)(rounds * members) / (double)runs *
                   (double)(tx_divide_up(blocks, wave) * wave) / (double)blocks;
-    offer_both(shape, schedule,
-               penalty + 1.5 * log2(idle) + 1.0 / (double)rounds + (schedule.split > 1 ? 0.3 : 0));
+    offer_fences(shape, schedule,
+                 penalty + 1.5 * log2(idle) + 1.0 / (double)rounds + (schedule.split > 1 ? 0.3 : 0));
   }
 }
 

@@ -28,7 +28,7 @@ double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
 static bool same_schedule(const tx_schedule *a, const tx_schedule *b) {
   return a->threads == b->threads && a->vector == b->vector && a->unroll == b->unroll && a->team == b->team &&
          a->split == b->split && a->resident == b->resident && a->cluster == b->cluster &&
-         a->chained == b->chained && a->staged == b->staged;
+         a->chained == b->chained && a->staged == b->staged && a->fenced == b->fenced;
 }
 
 void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {

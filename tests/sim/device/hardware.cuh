@@ -69,6 +69,8 @@ inline double tx_sim_truncated(double value, int kept_bits) {
   return __longlong_as_double(__double_as_longlong(value) & -(1ll << (53 - kept_bits)));
 }
 
+inline void keep_order() {}
+
 inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) { return (word & mask) ^ other; }
 
 inline float fast_exp2(float value) {
