@@ -55,12 +55,15 @@ typedef struct {
   int team;     // threads of a block that share a row; 0 in a map that ignores rows
   int split;    // blocks that share a row
   int resident; // blocks that must fit a multiprocessor, which caps their registers; 0 for any
-  int tile_rows, tile_columns, stages; // of a product on the tensor cores
-  bool alternates;                     // its two groups of warps take whole tiles by turns
-  bool cluster;                        // those blocks form a cluster; otherwise they meet in global memory
-  bool chained;                        // a chained sum is carried along with its leader, in one sweep
-  bool spare;  // a row's last whole vector is taken element by element, so that loads may reach into it
-  bool staged; // a block's rows pass through shared memory as one slab
+  bool cluster; // those blocks form a cluster; otherwise they meet in global memory
+  bool chained; // a chained sum is carried along with its leader, in one sweep
+  bool spare;   // a row's last whole vector is taken element by element, so that loads may reach into it
+  bool staged;  // a block's rows pass through shared memory as one slab
+  bool fenced;  // no load of a tile may be put off until the arithmetic has begun
+
+  // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
+  int tile_rows, tile_columns, stages;
+  bool alternates; // the two groups of warps take whole tiles by turns
 } tx_schedule;
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is

@@ -101,7 +101,7 @@ __device__ inline Vector<T, N> load_shifted_clipped(const T *data, Offset at, Si
                  at);
 }
 
-// store: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a
+// store, packed_word: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a
 // word.
 template <class T, class Value> __device__ inline u32 packed_word(T *, const Value *values) {
   Vector<T, 4 / sizeof(T)> word{};

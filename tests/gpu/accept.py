@@ -7,6 +7,7 @@
 
 workloads  runs each workload with --check, at reduced and at odd sizes
 skeletons  runs programs.py with --check, under some schedules or, with --every-schedule, under all
+products   does the same with --count random contractions and convolutions
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default
@@ -28,6 +29,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from contractions import random_program
 from programs import PROGRAMS
 
 TOP = Path(__file__).resolve().parents[2]
@@ -209,14 +211,22 @@ def workload_tests(options):
                 yield f"{path.stem}/{kind}", functools.partial(check_workload, path, sizes)
 
 
+def schedule_tests(label, text, sizes, options):
+    if options.every_schedule:
+        yield label, functools.partial(check_every_schedule, text, sizes)
+    for schedule in [] if options.every_schedule else options.schedules:
+        yield f"{label}/{schedule}", functools.partial(check_schedule, text, sizes, schedule)
+
+
 def skeleton_tests(options):
     for name, (text, all_sizes) in PROGRAMS.items():
         for sizes in all_sizes:
-            label = f"{name}/{sizes.replace(' ', ',')}"
-            if options.every_schedule:
-                yield label, functools.partial(check_every_schedule, text, sizes)
-            for schedule in [] if options.every_schedule else options.schedules:
-                yield f"{label}/{schedule}", functools.partial(check_schedule, text, sizes, schedule)
+            yield from schedule_tests(f"{name}/{sizes.replace(' ', ',')}", text, sizes, options)
+
+
+def product_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"product/seed{seed}", random_program(seed), "", options)
 
 
 def emit_tests(options):
@@ -234,7 +244,13 @@ def file_tests(options):
     yield "safetensors/bf16", check_bf16
 
 
-SUITES = {"workloads": workload_tests, "skeletons": skeleton_tests, "emit": emit_tests, "files": file_tests}
+SUITES = {
+    "workloads": workload_tests,
+    "skeletons": skeleton_tests,
+    "products": product_tests,
+    "emit": emit_tests,
+    "files": file_tests,
+}
 
 
 def run_test(name, test, command, timeout):
@@ -272,6 +288,7 @@ def main():
     add("command", nargs="*", help="after `--` if it has options")
     add("--tiny", action="store_true", help="sizes for the simulator")
     add("--schedules", type=lambda text: text.split(","), default=["0", "7", "29"], metavar="K,K")
+    add("--count", type=int, default=20)
     add("--every-schedule", action="store_true")
     add(
         "--only",

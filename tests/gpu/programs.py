@@ -8,14 +8,18 @@ MASKED = """input x: f32[M, N]
 s[i, j] = where(j > N - 3 - i, 1e4 * x[i, j], -inf)
 output y = softmax(s); output l = logsumexp(s)
 output w[i] = sum[j](exp(s[i, j] - max[k](s[i, k])) * x[i, j])"""
-NORM = "type E = bf16; input x, r: E[M, N]; input w, b: E[N]; output h = x + r; output y = layer_norm(h, w, b)"
+NORM = (
+    "type E = bf16; input x, r: E[M, N]; input w, b: E[N]; output h = x + r; output y = layer_norm(h, w, b)"
+)
 ROW_RESULTS = """type E = f32; input x: E[M, N]
 output at[i] = argmax[j](x[i, j]); output low[i] = min[j](x[i, j]); output some[i] = any[j](x[i, j] > 2.5)
 output count[i] = sum[j](x[i, j] > 0); mu[i] = mean[j](x[i, j]); output var[i] = mean[j]((x[i, j] - mu[i]) ** 2)"""
 COLUMN_RESULTS = """type E = f32; input x: E[M, N]; input g: E[N]
 output mu[j] = mean[i](x[i, j]); output var[j] = mean[i]((x[i, j] - mu[j]) ** 2) * g[j]
 output at[j] = argmin[i](x[i, j]); output twice = 2 * x"""
-COLUMN_SOFTMAX = "input x: f32[M, N]; e[i, j] = exp(x[i, j] - max[k](x[k, j])); output y[i, j] = e[i, j] / sum[k](e[k, j])"
+COLUMN_SOFTMAX = (
+    "input x: f32[M, N]; e[i, j] = exp(x[i, j] - max[k](x[k, j])); output y[i, j] = e[i, j] / sum[k](e[k, j])"
+)
 STENCIL = """type E = f32; input u: E[M, N]
 output y[i, j] = (u[i - 1, j] ?? 0) + (u[i + 1, j] ?? 1) + (u[i, j - 1] ?? 0) * (u[i, j + 3] ?? 2) - u[i, j]"""
 SCANS = """type E = f32; input x: E[M, N]; output y[i, j] = cumsum[j](abs(x[i, j])) - x[i, j]
@@ -52,7 +56,14 @@ PROGRAMS = {
     "map_in_place": ("state a, b: f32[N]; input g: f32[N]; t = a; a = b + g; b = t * 2 + g", ["N=4099"]),
     "row_softmax": (
         SOFTMAX,
-        ["M=70 N=33 E=bf16", "M=9 N=1000 E=bf16", "M=5 N=4097 E=f16", "M=2 N=40003", "M=300 N=12", "M=3 N=301 E=f64"],
+        [
+            "M=70 N=33 E=bf16",
+            "M=9 N=1000 E=bf16",
+            "M=5 N=4097 E=f16",
+            "M=2 N=40003",
+            "M=300 N=12",
+            "M=3 N=301 E=f64",
+        ],
     ),
     "row_masked": (MASKED, ["M=5 N=19", "M=3 N=5000", "M=2 N=40001"]),
     "row_norm": (NORM, ["M=150 N=33", "M=9 N=768", "M=5 N=1031", "M=2 N=30001", "M=11 N=130 E=f32"]),
