@@ -165,11 +165,12 @@ static size_t take_sample(tx_testbed *bed, const tensor *tensor) {
   return sizeof bed->sample;
 }
 
+// Poison is huge in most types, so what the kernel did not write would hide any difference in what it did.
 static double root_mean_square(tx_dtype type, const void *values, size_t count) {
-  double sum = 0;
+  double sum = 0, poison = tx_load_scalar(type, &(uint64_t){POISON * (UINT64_MAX / UINT8_MAX)}, 0).real;
   for (size_t at = 0; at < count; at++) {
     double value = tx_load_scalar(type, values, at).real;
-    sum += isfinite(value) ? value * value : 0;
+    sum += isfinite(value) && value != poison ? value * value : 0;
   }
   return sqrt(sum / (double)count);
 }
