@@ -203,8 +203,7 @@ struct Outlet {
     if constexpr (sizeof(T) == 2) {
       UNROLL for (int first = 0; first < COLUMNS; first += 16) {
         u32 words[4];
-        UNROLL for (int k = 0; k < 4; k++) words[k] =
-            packed_word(static_cast<T *>(nullptr), values + first / 2 + 2 * k);
+        UNROLL for (int k = 0; k < 4; k++) words[k] = packed<T>(values + first / 2 + 2 * k);
         store_matrices(shared_address(at<T>(lane % 16, first + lane / 16 * 8)), words);
       }
     } else {

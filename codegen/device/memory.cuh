@@ -101,19 +101,22 @@ __device__ inline Vector<T, N> load_shifted_clipped(const T *data, Offset at, Si
                  at);
 }
 
-// store, packed_word: rounds the values, and writes them as one aligned vector. A type may have its own way to pack a
-// word.
+// packed: rounds as many values as fill a word. A type may have its own way to.
 template <class T, class Value> __device__ inline u32 packed_word(T *, const Value *values) {
   Vector<T, 4 / sizeof(T)> word{};
   UNROLL for (int k = 0; k < int(4 / sizeof(T)); k++) word.fill(k, T(values[k]));
   return word.words[0];
 }
+template <class T, class Value> __device__ inline u32 packed(const Value *values) {
+  return packed_word(static_cast<T *>(nullptr), values);
+}
+
+// store: rounds the values, and writes them as one aligned vector.
 template <class T, class Offset, class Value, int N>
 __device__ inline void store(T *data, Offset at, const Value (&values)[N]) {
   Vector<T, N> vector;
   if constexpr (sizeof(T) < 4) {
-    UNROLL for (int k = 0; k < vector.WORDS; k++) vector.words[k] =
-        packed_word(data, values + k * (4 / sizeof(T)));
+    UNROLL for (int k = 0; k < vector.WORDS; k++) vector.words[k] = packed<T>(values + k * (4 / sizeof(T)));
   } else {
     UNROLL for (int k = 0; k < N; k++) vector.fill(k, values[k]);
   }
