@@ -8,6 +8,11 @@ static bool is_carried(const tx_emitter *emitter, const tx_reduction *reduction)
   return emitter->schedule->chained && reduction->leader >= 0;
 }
 
+// Whether each thread meets its columns in rising order.
+static bool goes_in_order(const tx_emitter *emitter) {
+  return emitter->kernel->skeleton == TX_SKELETON_PAIRS;
+}
+
 static const char *member(tx_emitter *emitter, const char *holder, const char *field) {
   return holder ? tx_format(emitter->context, "%s.%s", holder, field) : field;
 }
@@ -31,8 +36,8 @@ static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_red
   const char *identity = tx_text(
       emitter, tx_constant(emitter->graph, type, tx_combine_identity(reduction->stage->combine, type)));
   if (finds_position(reduction))
-    TX_LINE(emitter, "Ranked<%s, %s> %s = {%s};", tx_cuda_type(type), tx_cuda_type(position_type(emitter)),
-            name, identity);
+    TX_LINE(emitter, "Ranked<%s, %s> %s = {%s%s};", tx_cuda_type(type), tx_cuda_type(position_type(emitter)),
+            name, identity, goes_in_order(emitter) ? ", 0" : "");
   else
     TX_LINE(emitter, "%s %s = %s;", tx_cuda_type(type), name, identity);
   size_t bytes = field_alignment(emitter, reduction);
@@ -159,7 +164,12 @@ void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kern
     const char *field = member(emitter, into, partial->fields[k]);
     if (finds_position(reduction)) {
       const char *value = tx_text(emitter, reduction->term), *position = tx_text(emitter, piece->column);
-      rank_into(emitter, reduction, field, tx_format(emitter->context, "%s, %s", value, position));
+      if (goes_in_order(emitter))
+        TX_LINE(emitter, "keep_later_%s(%s, %s, %s);",
+                reduction->stage->combine == TX_COMBINE_ARGMAX ? "highest" : "lowest", field, value,
+                position);
+      else
+        rank_into(emitter, reduction, field, tx_format(emitter->context, "%s, %s", value, position));
     } else {
       combine_into(emitter, reduction, field, reduction->term);
     }

@@ -7,6 +7,7 @@ void tx_emit_map(tx_emitter *emitter);
 void tx_emit_row(tx_emitter *emitter);
 void tx_emit_column(tx_emitter *emitter);
 void tx_emit_scan(tx_emitter *emitter);
+void tx_emit_pairs(tx_emitter *emitter);
 void tx_emit_gemv(tx_emitter *emitter);
 void tx_emit_matmul(tx_emitter *emitter);
 void tx_emit_generic(tx_emitter *emitter);

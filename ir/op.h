@@ -54,6 +54,7 @@
   X(TANH, "tanh", 1, FLOATS, 18, tanh(a), 0, "tanh#($0)", "") \
   X(ERF, "erf", 1, FLOATS, 25, erf(a), 0, "erf#($0)", "") \
   X(FMA, "fma", 3, FLOATS, 1, a * b + c, 0, "fma#($0, $1, $2)", "") \
+  X(NORMAL_RSQRT, "normal_rsqrt", 1, FLOATS, 1, 1 / sqrt(a), 0, "normal_rsqrt($0)", "") \
   X(FAST_EXP, "fast_exp", 1, FLOATS, 3, exp(a), 0, "fast_exp($0)", "") \
   X(FAST_RECIPROCAL, "fast_reciprocal", 1, FLOATS, 2, 1 / a, 0, "fast_reciprocal($0)", "") \
   X(FAST_DIVIDE, "fast_divide", 2, FLOATS, 3, a / b, 0, "fast_divide($0, $1)", "")

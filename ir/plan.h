@@ -42,6 +42,7 @@ typedef enum {
   TX_SKELETON_ROW,
   TX_SKELETON_COLUMN,
   TX_SKELETON_SCAN,
+  TX_SKELETON_PAIRS,
   TX_SKELETON_GEMV,
   TX_SKELETON_MATMUL,
   TX_SKELETON_GENERIC
@@ -64,6 +65,10 @@ typedef struct {
   // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
   int tile_rows, tile_columns, stages;
   bool alternates; // the two groups of warps take whole tiles by turns
+
+  // Of pairs, whose blocks also take tiles: a thread has `tall` by `vector` of one, and `depth` terms are
+  // staged at a time.
+  int tall, depth;
 } tx_schedule;
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
@@ -104,12 +109,13 @@ typedef struct {
   tx_expr row, column;
   TX_VECTOR(tx_reduction) reductions;
   TX_VECTOR(tx_kernel_store) stores;
-  tx_sweep_number sweeps;          // how many
-  tx_expr row_start;               // the offset of a row in the tensor that vectors are aligned to
-  tx_exprs transposed;             // loads that are contiguous from row to row of a tiled map
-  const tx_product_form *products; // of a matmul, for each reduction; its stores are over their axes
-  bool across;                     // a gemv's matrix is contiguous from row to row
-  tx_map names;                    // the user's, for expressions that are whole stages
+  tx_sweep_number sweeps;           // how many
+  tx_expr row_start;                // the offset of a row in the tensor that vectors are aligned to
+  tx_exprs transposed;              // loads that are contiguous from row to row of a tiled map
+  const tx_product_form *products;  // of a matmul, for each reduction; its stores are over their axes
+  const struct tx_pairing *pairing; // of pairs
+  bool across;                      // a gemv's matrix is contiguous from row to row
+  tx_map names;                     // the user's, for expressions that are whole stages
 } tx_kernel;
 
 static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *schedule) {

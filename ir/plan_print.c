@@ -3,7 +3,7 @@
 #include "ir/print.h"
 
 const char *tx_skeleton_name(tx_skeleton skeleton) {
-  static const char *const names[] = {"map", "row", "column", "scan", "gemv", "matmul", "generic"};
+  static const char *const names[] = {"map", "row", "column", "scan", "pairs", "gemv", "matmul", "generic"};
   return names[skeleton];
 }
 
@@ -22,6 +22,9 @@ const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const
            schedule->unroll);
   if (schedule->team > 0 && kernel->skeleton != TX_SKELETON_GENERIC)
     tx_write(&writer, ", team %d", schedule->team);
+  if (kernel->skeleton == TX_SKELETON_PAIRS)
+    tx_write(&writer, ", tall %d, tile %d x %d x %d", schedule->tall, schedule->tile_rows,
+             schedule->tile_columns, schedule->depth);
   if (schedule->split > 1)
     tx_write(&writer, ", %s %d", schedule->cluster ? "cluster" : "split", schedule->split);
   if (schedule->chained && kernel->sweeps.chained < kernel->sweeps.plain)

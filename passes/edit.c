@@ -62,6 +62,25 @@ void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
                       .body = body};
 }
 
+void tx_write_out(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes) {
+  int count = stage->depth - stage->rank;
+  tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
+  for (int k = 0; k < count; k++)
+    extents[k] = tx_extent(stage->domain[stage->rank + k]);
+  tx_expr terms = tx_product(graph, extents, count);
+  if (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN || !tx_is_constant(terms) ||
+      terms->value.integer > most_terms ||
+      terms->value.integer * tx_stage_nodes(graph, stage).count > most_nodes)
+    return;
+  tx_expr total = tx_constant(graph, stage->type, tx_combine_identity(stage->combine, stage->body->type));
+  for (int64_t at = 0; at < terms->value.integer; at++) {
+    tx_unflatten(graph, tx_integer(graph, at), extents, count, point);
+    tx_expr term = tx_substitute(graph, stage->body, stage->domain + stage->rank, point, count);
+    total = at ? tx_binary(graph, tx_combine_op(stage->combine), total, term) : term;
+  }
+  tx_become_map(graph, stage, total);
+}
+
 typedef struct {
   tx_graph *graph;
   tx_expr read, inside;

@@ -33,6 +33,9 @@ tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type);
 // Makes a stage the map of `body`, which is over the indices of its shape, and keeps its readers.
 void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body);
 
+// Makes a reduction the map that joins its terms one by one, if it is that small and finds no position.
+void tx_write_out(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes);
+
 // What a read of a map gives, as an expression in the reader's indices.
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read);
 

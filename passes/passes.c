@@ -7,6 +7,7 @@ static const struct {
   void (*run_for)(tx_graph *, const tx_variant *);
 } pipeline[] = {
     {"simplify", .run = tx_simplify},
+    {"nest", .run = tx_nest_reductions},                  // a product that it writes out needs no tensor core
     {"prepare products", .run_for = tx_prepare_products}, // while each operand still has its own type
     {"inline single", .run = tx_inline_single},           // makes the expressions that the next two look into
     {"approximate",

@@ -87,25 +87,6 @@ static tx_expr simplify_node(void *state, tx_expr original, tx_expr node) {
   }
 }
 
-static void unroll_reduction(tx_graph *graph, tx_stage *stage) {
-  int count = stage->depth - stage->rank;
-  tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(stage->domain[stage->rank + k]);
-  tx_expr terms = tx_product(graph, extents, count);
-  if (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN || !tx_is_constant(terms) ||
-      terms->value.integer > LONGEST_UNROLLED ||
-      terms->value.integer * tx_stage_nodes(graph, stage).count > MOST_UNROLLED_NODES)
-    return;
-  tx_expr total = tx_constant(graph, stage->type, tx_combine_identity(stage->combine, stage->body->type));
-  for (int64_t at = 0; at < terms->value.integer; at++) {
-    tx_unflatten(graph, tx_integer(graph, at), extents, count, point);
-    tx_expr term = tx_substitute(graph, stage->body, stage->domain + stage->rank, point, count);
-    total = at ? tx_binary(graph, tx_combine_op(stage->combine), total, term) : term;
-  }
-  tx_become_map(graph, stage, total);
-}
-
 // An add that meets no other needs no atomics, and an update of every element is a map.
 static void simplify_update(tx_graph *graph, tx_stage *stage) {
   if (stage->combine == TX_COMBINE_SUM && stage->type != TX_BOOL && tx_writes_once(graph, stage)) {
@@ -144,7 +125,7 @@ static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
 static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   tx_graph *graph = simplifier->graph;
   if (stage->kind == TX_STAGE_REDUCE)
-    unroll_reduction(graph, stage);
+    tx_write_out(graph, stage, LONGEST_UNROLLED, MOST_UNROLLED_NODES);
   if (stage->kind == TX_STAGE_UPDATE) {
     stage->base = survivor(simplifier, stage->base);
     simplify_update(graph, stage);

@@ -127,6 +127,12 @@ __device__ inline float fast_reciprocal(float value) {
   return value;
 }
 
+// normal_rsqrt: as rsqrtf, where the value is not subnormal.
+__device__ inline float normal_rsqrt(float value) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // fast_divide: within two units in the last place, over the whole range.
 __device__ inline float fast_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -16,6 +16,19 @@ template <class T, class Position> struct Ranked {
   __device__ void keep_lowest(T rival, Position place) { keep(rival < value, rival, place); }
 };
 
+// keep_later_highest, keep_later_lowest: for a rival that comes after all before it, and so loses a tie. If
+// none beats the identity the first position wins, so that is where `best` must start.
+template <class T, class Position, class Place>
+__device__ inline void keep_later_highest(Ranked<T, Position> &best, T rival, Place place) {
+  best.at = (rival <= best.value) | (best.value != best.value) ? best.at : Position(place);
+  best.value = maximum(best.value, rival);
+}
+template <class T, class Position, class Place>
+__device__ inline void keep_later_lowest(Ranked<T, Position> &best, T rival, Place place) {
+  best.at = (rival >= best.value) | (best.value != best.value) ? best.at : Position(place);
+  best.value = minimum(best.value, rival);
+}
+
 // finite_or_zero, merge_rescaled: for sums of exp(x - finite_or_zero(peak)), each beside its own peak.
 template <class T> __device__ inline T finite_or_zero(T peak) { return is_inf(peak) ? T(0) : peak; }
 __device__ inline float rescaled(float sum, float by) { return sum * fast_exp(by); }

@@ -5,10 +5,10 @@ enum { QUICK_SCHEDULES = 8, MOST_SCHEDULES = 40 };
 
 // Of equally fast skeletons, the earlier is taken.
 static const tx_skeleton_rules *const skeletons[] = {
-    [TX_SKELETON_MAP] = &tx_map_rules,         [TX_SKELETON_ROW] = &tx_row_rules,
-    [TX_SKELETON_COLUMN] = &tx_column_rules,   [TX_SKELETON_SCAN] = &tx_scan_rules,
-    [TX_SKELETON_GEMV] = &tx_gemv_rules,       [TX_SKELETON_MATMUL] = &tx_matmul_rules,
-    [TX_SKELETON_GENERIC] = &tx_generic_rules,
+    [TX_SKELETON_MAP] = &tx_map_rules,       [TX_SKELETON_ROW] = &tx_row_rules,
+    [TX_SKELETON_COLUMN] = &tx_column_rules, [TX_SKELETON_SCAN] = &tx_scan_rules,
+    [TX_SKELETON_PAIRS] = &tx_pairs_rules,   [TX_SKELETON_GEMV] = &tx_gemv_rules,
+    [TX_SKELETON_MATMUL] = &tx_matmul_rules, [TX_SKELETON_GENERIC] = &tx_generic_rules,
 };
 
 double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
@@ -30,7 +30,8 @@ static bool same_schedule(const tx_schedule *a, const tx_schedule *b) {
   return a->threads == b->threads && a->vector == b->vector && a->unroll == b->unroll && a->team == b->team &&
          a->split == b->split && a->tile_rows == b->tile_rows && a->tile_columns == b->tile_columns &&
          a->alternates == b->alternates && a->resident == b->resident && a->cluster == b->cluster &&
-         a->chained == b->chained && a->staged == b->staged && a->fenced == b->fenced;
+         a->tall == b->tall && a->depth == b->depth && a->chained == b->chained && a->staged == b->staged &&
+         a->fenced == b->fenced;
 }
 
 void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {

@@ -134,6 +134,36 @@ PROGRAMS = {
         output y[t, n] = sum[k](x[t, k] * w[abs(e) % 3, n, k])""",
         ["T=3", "T=7"],
     ),
+    "pairs_forces": (
+        """type E = f32; input p: E[B, N, 3]; input mass: E[N]; d[b, i, j, c] = p[b, j, c] - p[b, i, c]
+        r2[b, i, j] = sum[c](d[b, i, j, c] ** 2) + 0.01
+        output acc[b, i, c] = sum[j](abs(mass[j]) * d[b, i, j, c] * rsqrt(r2[b, i, j]) ** 3) - p[b, i, c]""",
+        ["B=1 N=512", "B=2 N=301", "B=1 N=263 E=f64"],
+    ),
+    "pairs_nearest": (
+        """type E = f32; input x: E[N, D]; input c: E[K, D]; d2[i, k] = sum[d]((x[i, d] - c[k, d]) ** 2)
+        output label[i] = argmin[k](d2[i, k]); output far[i] = argmax[k](d2[i, k])
+        output distance[i] = min[k](d2[i, k])""",
+        ["N=512 K=128 D=16", "N=331 K=703 D=13", "N=500 K=261 D=11 E=i8"],
+    ),
+    "pairs_masked": (
+        """size N <= 1000; size K <= 700; input x: f32[N]; input y: f32[7]; input at: i32[K]
+        s[i, k] = where(k < i and i != 2 * k, -abs(x[i] - y[at[k] % 7]), -inf)
+        output l = logsumexp(s); output best[i] = argmax[k](s[i, k])
+        output odd[i] = argmin[k](sqrt(x[i] + y[at[k] % 7] + 1))""",
+        ["N=899 K=513", "N=600 K=700"],
+    ),
+    "pairs_product": (
+        """type E = f64; input a: E[B, M, K]; input w: E[K, N]; input v: E[B, N, K]; input bias: E[N]
+        output y[b, i, j] = sum[k](a[b, i, k] * w[k, j]) + bias[j]
+        output z[b, i, j] = min[k](a[b, i, k] + v[b, j, k])""",
+        ["B=1 M=128 N=128 K=64", "B=2 M=123 N=251 K=53 E=i32", "B=3 M=61 N=60 K=301"],
+    ),
+    "pairs_gathered": (
+        """size M <= 300; size N <= 290; input a: f16[11, K]; input ids: i32[M]; input w: f32[K, N]
+        output y[i, j] = max[k](a[ids[i], k] * w[k, j]); output at[i, j] = argmax[k](a[ids[i], k] * w[k, j])""",
+        ["M=260 N=277 K=130"],
+    ),
 }
 
 PRODUCT = "type E = bf16; input a: E[{}]; input b: E[{}]; output c[i, j] = sum[k](a[{}] * b[{}])"

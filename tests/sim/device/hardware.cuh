@@ -80,4 +80,6 @@ inline float fast_exp2(float value) {
 
 inline float fast_reciprocal(float value) { return tx_sim_truncated(1 / double(value), 24); }
 
+inline float normal_rsqrt(float value) { return rsqrtf(fabsf(value) < 0x1p-126f ? 0 * value : value); }
+
 inline float fast_divide(float a, float b) { return a * tx_sim_truncated(1 / double(b), 25); }
