@@ -18,14 +18,14 @@ template <class T, class Position> struct Ranked {
 
 // keep_later_highest, keep_later_lowest: for a rival that comes after all before it, and so loses a tie. If
 // none beats the identity the first position wins, so that is where `best` must start.
-template <class T, class Position, class Place>
-__device__ inline void keep_later_highest(Ranked<T, Position> &best, T rival, Place place) {
-  best.at = (rival <= best.value) | (best.value != best.value) ? best.at : Position(place);
+template <class Best>
+__device__ inline void keep_later_highest(Best &best, decltype(Best::value) rival, decltype(Best::at) place) {
+  best.at = (rival <= best.value) | (best.value != best.value) ? best.at : place;
   best.value = maximum(best.value, rival);
 }
-template <class T, class Position, class Place>
-__device__ inline void keep_later_lowest(Ranked<T, Position> &best, T rival, Place place) {
-  best.at = (rival >= best.value) | (best.value != best.value) ? best.at : Position(place);
+template <class Best>
+__device__ inline void keep_later_lowest(Best &best, decltype(Best::value) rival, decltype(Best::at) place) {
+  best.at = (rival >= best.value) | (best.value != best.value) ? best.at : place;
   best.value = minimum(best.value, rival);
 }
 
