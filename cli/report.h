@@ -32,7 +32,7 @@ tx_speed tx_report_speed(const tx_report *report, int kernel);
 tx_speed tx_trial_speed(const tx_report *report, const tx_trial *trial);
 
 static inline int tx_report_kernel_count(const tx_report *report) {
-  return report->prepared.plan ? report->prepared.plan->kernels.count : 0;
+  return report->prepared.plan ? report->prepared.plan->launches : 0;
 }
 
 // The schedule that a kernel ran with.

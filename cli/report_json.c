@@ -72,17 +72,19 @@ static size_t extra_bytes(const tx_plan *plan) {
     workspace = TX_MAX(workspace, code->workspace_bytes);
     counters = TX_MAX(counters, code->counter_bytes);
   }
-  return plan->scratch_bytes + plan->constant_bytes + workspace + counters;
+  return plan->scratch_bytes + plan->constant_bytes + plan->hoisted_bytes + workspace + counters;
 }
 
 void tx_plan_json(tx_writer *out, const tx_plan *plan) {
   tx_context *context = out->context;
   json_t *object = tx_json_keep(
       context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->variant.target.arch),
-                         "launches", plan->kernels.count, "scratch_bytes", (json_int_t)extra_bytes(plan)));
-  json_t *kernels = put_list(context, object, "kernels");
+                         "launches", plan->launches, "scratch_bytes", (json_int_t)extra_bytes(plan)));
+  put(context, object, "one_time_bytes", amount((double)plan->hoisted_bytes));
+  json_t *kernels = put_list(context, object, "kernels"),
+         *once = put_list(context, object, "one_time_kernels");
   TX_EACH (kernel, plan->kernels) {
-    json_t *entry = append_kernel(context, kernels, *kernel);
+    json_t *entry = append_kernel(context, tx_is_hoisted(*kernel) ? once : kernels, *kernel);
     put(context, entry, "reason", json_string((*kernel)->reason ? (*kernel)->reason : ""));
     json_t *schedules = put_list(context, entry, "schedules");
     TX_EACH (schedule, (*kernel)->schedules)

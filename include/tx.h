@@ -137,6 +137,9 @@ typedef enum tx_memory { TX_HOST = 0, TX_DEVICE = 1 } tx_memory;
 //   weights  read once; bind again after changing it          must not change; bind again after changing it
 //   state    its first value, read once; see tx_fetch          read and written by each run
 //
+// What depends on weights alone may be computed once and kept. It is computed again only after a weight has
+// been bound again, even if to the same device memory.
+//
 // A state that is not bound starts as zeros, and does so again if its shape or type changes.
 TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory, tx_dtype dtype, int rank,
                          const int64_t *shape, const void *data);
@@ -154,9 +157,10 @@ TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory
 
 // ---- Running ----
 
-// Checks, compiles, tunes, allocates and uploads weights, for the present bindings. A run does this itself if
-// need be. It is needed again after a change of a definition or a shape, but for a bounded size only once for
-// each power of two, with device pointers that are all on 16-byte boundaries and with some that are not.
+// Checks, compiles, tunes, allocates, uploads weights and computes from them, for the present bindings. A run
+// does this itself if need be. It is needed again after a change of a definition or a shape, but for a
+// bounded size only once for each power of two, with device pointers that are all on 16-byte boundaries and
+// with some that are not.
 TX_API tx_status tx_prepare(tx_program *program);
 
 // Where the program runs, "cpu" or "cuda:N", once it has been prepared; before that, NULL.

@@ -52,6 +52,8 @@ struct tx_stage {
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
 
+  bool hoisted; // it is computed when the weights are bound, and not by each run
+
   tx_chain chain; // a hint from the passes, which does not change the value
   tx_stage *leader;
   int planes; // likewise: of each operand, in a sum that is ready for the tensor cores (see

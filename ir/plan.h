@@ -27,6 +27,7 @@ typedef enum {
   TX_HOME_OUTPUT,    // that of its result `number`
   TX_HOME_SCRATCH,   // at `offset` in the plan's scratch
   TX_HOME_CONSTANTS, // at `offset` in the plan's constants
+  TX_HOME_HOISTED,   // at `offset` in what the one-time kernels leave for all runs
 } tx_home;
 
 // Where a stage is stored. A tensor that a bounded size makes empty is never touched.
@@ -118,6 +119,8 @@ typedef struct {
   tx_map names;                     // the user's, for expressions that are whole stages
 } tx_kernel;
 
+static inline bool tx_is_hoisted(const tx_kernel *kernel) { return kernel->stages.items[0]->hoisted; }
+
 static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *schedule) {
   return schedule->chained ? number.chained : number.plain;
 }
@@ -125,9 +128,10 @@ static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *sche
 typedef struct {
   tx_graph *graph; // after the passes; parameters, results, sizes and sites are numbered as in the original
   tx_variant variant;
-  TX_VECTOR(tx_kernel *) kernels;
-  tx_buffer **buffers; // by stage id; NULL for a stage that never reaches memory
-  size_t scratch_bytes;
+  TX_VECTOR(tx_kernel *) kernels; // those of a run, then the one-time ones that must have come before it
+  int launches;                   // how many a run has
+  tx_buffer **buffers;            // by stage id; NULL for a stage that never reaches memory
+  size_t scratch_bytes, hoisted_bytes;
   const void *constants; // to be copied to the device once
   size_t constant_bytes;
 } tx_plan;

@@ -49,6 +49,7 @@ static const char *home_text(tx_context *context, const tx_buffer *buffer) {
   switch (buffer->home) {
   case TX_HOME_PARAMETER: return "in place";
   case TX_HOME_OUTPUT: return "output";
+  case TX_HOME_HOISTED: return tx_format(context, "kept at %zu", buffer->offset);
   default: return tx_format(context, "scratch at %zu", buffer->offset);
   }
 }
@@ -56,8 +57,9 @@ static const char *home_text(tx_context *context, const tx_buffer *buffer) {
 static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel) {
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
-  tx_write(writer, "\nkernel %s: %s over %s x %s\n", kernel->name, tx_skeleton_name(kernel->skeleton),
-           tx_expr_text(graph, tx_extent(kernel->row)), tx_expr_text(graph, tx_extent(kernel->column)));
+  tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_hoisted(kernel) ? "one-time " : "", kernel->name,
+           tx_skeleton_name(kernel->skeleton), tx_expr_text(graph, tx_extent(kernel->row)),
+           tx_expr_text(graph, tx_extent(kernel->column)));
   tx_write(writer, "  why       %s\n  computes ", kernel->reason);
   TX_EACH (stage, kernel->stages)
     tx_write(writer, " %s", stage_label(context, *stage));
@@ -71,10 +73,13 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
 }
 
 void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
-  tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch\n", plan->variant.target.arch,
-           plan->kernels.count, plan->kernels.count == 1 ? "" : "es", plan->scratch_bytes);
-  TX_EACH (kernel, plan->kernels)
-    print_kernel(writer, plan, *kernel);
+  tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch", plan->variant.target.arch,
+           plan->launches, plan->launches == 1 ? "" : "es", plan->scratch_bytes);
+  if (plan->hoisted_bytes > 0)
+    tx_write(writer, ", %zu bytes computed once from the weights", plan->hoisted_bytes);
+  tx_write(writer, "\n");
+  for (int k = 0; k < plan->kernels.count; k++)
+    print_kernel(writer, plan, plan->kernels.items[(plan->launches + k) % plan->kernels.count]);
 }
 
 // A checkpoint may name its tensors anything.

@@ -87,6 +87,8 @@ static int by_id(const void *a, const void *b) {
 static const char *merge(fuser *fuser, group *later, group *earlier) {
   static const char between[] = "another kernel has to run between them";
   tx_stages stages = later->stages;
+  if (stages.items[0]->hoisted != earlier->stages.items[0]->hoisted)
+    return "that is computed only once";
   if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS)
     return "the kernel would be too large";
   if (has_detour(fuser, earlier, later))
@@ -152,12 +154,11 @@ static void add_kernel(const fuser *fuser, const group *group) {
 }
 
 // Appends each kernel after all that it reads, and otherwise in the order of the program.
-static void order_kernels(fuser *fuser) {
+static void order_kernels(fuser *fuser, bool hoisted, int done) {
   tx_context *context = fuser->graph->context;
   TX_VECTOR(group *) pending = {0};
-  int done = ++fuser->visits;
   TX_EACH (first, fuser->graph->stages) {
-    if (fuser->groups[(*first)->id])
+    if (fuser->groups[(*first)->id] && (*first)->hoisted == hoisted)
       TX_PUSH(context, pending, fuser->groups[(*first)->id]);
     while (pending.count > 0) {
       int before = pending.count;
@@ -214,5 +215,7 @@ void tx_fuse(tx_plan *plan) {
   }
   TX_EACH (stage, graph->stages)
     merge_readers(&fuser, &fuser.usage[(*stage)->id]);
-  order_kernels(&fuser);
+  int done = ++fuser.visits;
+  order_kernels(&fuser, true, done);
+  order_kernels(&fuser, false, done);
 }

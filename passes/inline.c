@@ -3,6 +3,7 @@
 // their readers.
 #include "passes/cost.h"
 #include "passes/edit.h"
+#include "passes/hoist.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
 
@@ -36,13 +37,15 @@ static double count_sharers(const tx_stage *reader, unsigned used) {
   return rows <= TX_FEW_ROWS ? rows : 1;
 }
 
-static bool pays_to_inline(const inliner *inliner, const tx_stage *stage) {
+static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_hoist) {
   const tx_usage *usage = &inliner->usage[stage->id];
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
   double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
          points = TX_MAX(tx_stage_points(stage), 1);
   double recomputing = 0, storing = 0;
-  if (!usage->is_result)
+  if (may_hoist)
+    storing = tx_keeping_time(tx_stage_size(stage));
+  else if (!usage->is_result)
     storing = TX_LAUNCH_TIME + tx_compute_time(points * cost) + tx_memory_time(behind + tx_stage_size(stage));
 
   int reader = -1;
@@ -72,12 +75,14 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
                      TX_NEW_ARRAY(graph->context, bool, graph->stages.count)};
   TX_EACH (stage, graph->stages)
     inliner.indices[(*stage)->id] = tx_indices_used(graph, *stage);
+  tx_map needs = {0};
   TX_EACH (stage, graph->stages) {
     tx_stage_rewrite(graph, *stage, replace_read, &inliner);
     const tx_usage *usage = &inliner.usage[(*stage)->id];
+    bool may_hoist = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
     bool eligible =
         (*stage)->kind == TX_STAGE_MAP && (shared_too || (usage->uses.count == 1 && !usage->is_result));
-    inliner.inlined[(*stage)->id] = eligible && pays_to_inline(&inliner, *stage);
+    inliner.inlined[(*stage)->id] = eligible && pays_to_inline(&inliner, *stage, may_hoist);
   }
 }
 

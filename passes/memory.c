@@ -1,5 +1,5 @@
-// Gives every stored stage its memory. Whatever is no parameter, output or table shares one scratch arena, in
-// which a tensor's place is free again after its last reader.
+// Gives every stored stage its memory. Whatever is no parameter, output or table, nor kept for all runs,
+// shares one scratch arena, in which a tensor's place is free again after its last reader.
 #include "passes/in_place.h"
 #include "passes/passes.h"
 
@@ -54,6 +54,23 @@ static tx_buffer *buffer_for(allocator *allocator, const tx_stage *stage) {
   return allocator->plan->buffers[stage->id] = *buffer;
 }
 
+// Of what the one-time kernels store, only what runs read is kept.
+static void keep_hoisted(allocator *allocator) {
+  tx_plan *plan = allocator->plan;
+  TX_EACH (kernel, plan->kernels) {
+    tx_exprs nodes = tx_is_hoisted(*kernel) ? (tx_exprs){0} : tx_kernel_nodes(plan->graph, *kernel);
+    TX_EACH (node, nodes) {
+      tx_buffer *buffer =
+          (*node)->op == TX_OP_LOAD && (*node)->stage->hoisted ? buffer_for(allocator, (*node)->stage) : NULL;
+      if (!buffer || buffer->home == TX_HOME_HOISTED)
+        continue;
+      buffer->home = TX_HOME_HOISTED;
+      buffer->offset = aligned(plan->hoisted_bytes);
+      plan->hoisted_bytes = buffer->offset + buffer->bytes;
+    }
+  }
+}
+
 static void note_use(allocator *allocator, const tx_stage *stage, int kernel) {
   tx_buffer *buffer = buffer_for(allocator, stage);
   if (buffer->home != TX_HOME_SCRATCH)
@@ -102,6 +119,7 @@ void tx_plan_memory(tx_plan *plan) {
       buffer->number = k;
     }
   }
+  keep_hoisted(&allocator);
   for (int k = 0; k < plan->kernels.count; k++) {
     tx_exprs nodes = tx_kernel_nodes(graph, plan->kernels.items[k]);
     TX_EACH (node, nodes)

@@ -18,6 +18,7 @@ static const struct {
     {"chain reductions", .run = tx_chain_reductions},
     {"tabulate", .run = tx_tabulate},
     {"choose storage", .run = tx_choose_storage},
+    {"hoist", .run = tx_hoist},
 };
 
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant) {
@@ -39,5 +40,6 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_plan_memory(plan); // may add kernels that copy
   tx_share_divisors(plan);
   tx_tile(plan);
+  tx_set_hoisted_aside(plan);
   return plan;
 }

@@ -16,9 +16,11 @@ void tx_inline(tx_graph *graph);
 void tx_chain_reductions(tx_graph *graph);
 void tx_tabulate(tx_graph *graph);
 void tx_choose_storage(tx_graph *graph);
+void tx_hoist(tx_graph *graph);
 
 // And these fill in the plan:
 void tx_fuse(tx_plan *plan);
 void tx_plan_memory(tx_plan *plan);
 void tx_share_divisors(tx_plan *plan);
 void tx_tile(tx_plan *plan);
+void tx_set_hoisted_aside(tx_plan *plan);

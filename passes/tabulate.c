@@ -2,6 +2,7 @@
 // once: the `cos(angle[t, d])` of a stage over b, t, h and d.
 #include "passes/cost.h"
 #include "passes/edit.h"
+#include "passes/hoist.h"
 #include "passes/passes.h"
 
 // A table is read through the cache, which is not free either.
@@ -10,6 +11,7 @@ enum { LOOKUP_COST = 6, LARGEST_TABLE = 1 << 22 };
 typedef struct {
   tx_graph *graph;
   const tx_stage *stage;
+  tx_map *needs; // see passes/hoist.h
   tx_map indices;
   tx_map widest; // nodes with a user that uses more indices, so that no larger part could be taken
 } tabulator;
@@ -29,12 +31,17 @@ static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
       indices[rank++] = stage->domain[k];
       size *= (double)tx_extent(stage->domain[k])->range.high;
     }
-  double cost = tx_nodes_cost(tx_nodes(graph, &node, 1));
-  double saved = tx_compute_time(tx_evaluations(stage, used) * (cost - LOOKUP_COST) - size * cost);
-  if (rank > TX_MAX_RANK || size > LARGEST_TABLE ||
-      saved <= 2 * TX_LAUNCH_TIME + tx_memory_time(2 * size * tx_type_bytes(node->type)))
+  tx_exprs nodes = tx_nodes(graph, &node, 1);
+  double cost = tx_nodes_cost(nodes), bytes = size * tx_type_bytes(node->type);
+  double making = tx_needs_of(tabulator->needs, nodes) == TX_NEEDS_WEIGHTS
+                      ? tx_keeping_time(bytes)
+                      : 2 * TX_LAUNCH_TIME + tx_compute_time(size * cost) + tx_memory_time(bytes);
+  double saved = tx_compute_time(tx_evaluations(stage, used) * (cost - LOOKUP_COST));
+  if (rank > TX_MAX_RANK || size > LARGEST_TABLE || saved <= making + tx_memory_time(bytes))
     return node;
-  return tx_read(graph, tx_placed_like(tx_stage_map(graph, node->type, indices, rank, node), stage), indices);
+  tx_stage *table = tx_placed_like(tx_stage_map(graph, node->type, indices, rank, node), stage);
+  tx_note_needs(graph, tabulator->needs, table, false);
+  return tx_read(graph, table, indices);
 }
 
 // A chained sum must go on reading its leader itself.
@@ -42,8 +49,9 @@ static bool is_center(const tx_stage *stage, unsigned used) {
   return stage->chain && used >> stage->rank == 0;
 }
 
-static void tabulate_stage(tx_graph *graph, tx_stage *stage) {
-  tabulator tabulator = {.graph = graph, .stage = stage, .indices = tx_indices_used(graph, stage)};
+static void tabulate_stage(tx_graph *graph, tx_stage *stage, tx_map *needs) {
+  tabulator tabulator = {
+      .graph = graph, .stage = stage, .needs = needs, .indices = tx_indices_used(graph, stage)};
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
     for (int k = 0; k < (*node)->count; k++) {
@@ -55,9 +63,12 @@ static void tabulate_stage(tx_graph *graph, tx_stage *stage) {
 }
 
 void tx_tabulate(tx_graph *graph) {
+  const tx_usage *usage = tx_find_uses(graph);
   tx_stages stages = tx_take_stages(graph);
+  tx_map needs = {0};
   TX_EACH (stage, stages) {
-    tabulate_stage(graph, *stage);
+    tabulate_stage(graph, *stage, &needs);
+    tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result);
     tx_put_stage(graph, *stage);
   }
 }

@@ -164,6 +164,7 @@ static void accept(tx_program *program, tx_binding *binding, const offer *offer)
   if (binding->role != TX_ROLE_INPUT || binding->origin != offer->origin || binding->data != offer->data ||
       binding->file)
     program->ready = false;
+  program->weight_bindings += binding->role == TX_ROLE_WEIGHTS;
   tx_unbind(binding);
   binding->origin = offer->origin;
   binding->data = (void *)offer->data;

@@ -128,7 +128,7 @@ const char *tx_inspect_code(tx_context *context, tx_program *program, const tx_p
 // ---- Once prepared
 
 static void prepare(tx_program *program, void *argument) {
-  tx_make_ready(program);
+  tx_prepare_fully(program);
   const tx_kernels *kernels = program->lowered->current;
   if (kernels)
     *(tx_prepared *)argument = (tx_prepared){&program->gpu.facts, kernels->plan, kernels->schedules};
@@ -193,12 +193,13 @@ static void time_on_gpu(tx_context *context, void *argument) {
   tx_program *program = timing->program;
   tx_lowered tensors = stand_ins(context, program);
   const tx_kernels *kernels = tensors.current;
-  int count = kernels->plan->kernels.count;
-  tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, count);
+  int count = kernels->plan->launches;
+  tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, kernels->plan->kernels.count);
   tx_subject run = {.launchers = launchers, .launcher_count = count};
   tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
-  for (int k = 0; k < count; k++) {
+  for (int k = 0; k < kernels->plan->kernels.count; k++)
     launchers[k] = tx_launcher_new(context, kernels->launchers[k].function, kernels->launchers[k].code);
+  for (int k = 0; k < count; k++) {
     each[k] = (tx_subject){
         .launchers = &launchers[k], .launcher_count = 1, .bytes = kernels->plan->kernels.items[k]->bytes};
     run.bytes += each[k].bytes;
@@ -216,11 +217,10 @@ static void time_on_gpu(tx_context *context, void *argument) {
 
 static void time_program(tx_program *program, void *argument) {
   timing *timing = argument;
-  tx_make_ready(program);
+  tx_prepare_fully(program);
   tx_require_idle(program);
   if (tx_on_gpu(program)) {
-    timing->kernel_us =
-        TX_NEW_ARRAY(program->context, double, program->lowered->current->plan->kernels.count);
+    timing->kernel_us = TX_NEW_ARRAY(program->context, double, program->lowered->current->plan->launches);
     tx_upload_inputs(program, program->gpu.stream);
   }
   tx_scoped(program->context, tx_on_gpu(program) ? time_on_gpu : time_on_cpu, timing);

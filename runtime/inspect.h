@@ -61,7 +61,7 @@ tx_prepared tx_inspect_prepared(tx_context *context, tx_program *program);
 // Medians with a cold L2 and without host transfers. Outputs and states are left as they were.
 typedef struct {
   double run_us;
-  const double *kernel_us; // for each kernel; NULL on the CPU
+  const double *kernel_us; // for each kernel of a run; NULL on the CPU
 } tx_timings;
 
 tx_timings tx_inspect_timings(tx_context *context, tx_program *program);
@@ -81,7 +81,7 @@ typedef struct {
   double microseconds;
 } tx_trial;
 
-// Tries every schedule of every kernel as the tuner would, but to the end and past the cache of results.
+// Tries every schedule of a run's kernels as the tuner would, but to the end and past the cache of results.
 const tx_trial *tx_inspect_trials(tx_context *context, tx_program *program, int *count);
 
 // ---- The machine ----

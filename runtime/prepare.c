@@ -126,6 +126,7 @@ static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
   case TX_HOME_PARAMETER: return lowered->parameters[buffer->number]->address;
   case TX_HOME_OUTPUT: return lowered->results[buffer->number]->address;
   case TX_HOME_SCRATCH: return lowered->scratch.address + buffer->offset;
+  case TX_HOME_HOISTED: return lowered->current->hoisted + buffer->offset;
   case TX_HOME_CONSTANTS: return lowered->current->constants + buffer->offset;
   }
   return 0;
@@ -197,7 +198,7 @@ void tx_make_ready(tx_program *program) {
 
 static void prepare(tx_program *program, void *argument) {
   (void)argument;
-  tx_make_ready(program);
+  tx_prepare_fully(program);
 }
 
 tx_status tx_prepare(tx_program *program) { return tx_call(program, prepare, NULL); }

@@ -68,7 +68,8 @@ typedef struct tx_kernels {
   int *schedules;
   tx_launcher *launchers;
   size_t workspace_bytes;
-  CUdeviceptr constants, counters;
+  CUdeviceptr constants, counters, hoisted;
+  uint64_t hoisted_for; // the program's `weight_bindings` when the one-time kernels last ran
 } tx_kernels;
 
 // The program under one set of definitions and of sizes that are not bounded.
@@ -117,7 +118,7 @@ struct tx_program {
   volatile tx_fault *fault;
   CUdeviceptr fault_address;
 
-  uint64_t runs;
+  uint64_t runs, weight_bindings;
   bool filling;   // stores are being filled on the GPU's own stream
   bool pending;   // a run has not been waited for
   bool capturing; // the call under way is a launch on a stream that is being captured
@@ -195,5 +196,7 @@ void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered 
 
 // Comes before all that a captured stream forbids or that a run under way would notice.
 void tx_require_idle(tx_program *program);
+// Makes the program ready, and has its one-time kernels done if they are due.
+void tx_prepare_fully(tx_program *program);
 void tx_upload_inputs(tx_program *program, CUstream stream);
 void tx_evaluate_lowered(tx_context *context, void *lowered);

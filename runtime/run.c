@@ -89,16 +89,46 @@ static void notice_capture(tx_program *program, CUstream stream) {
   program->capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+static bool hoisted_are_due(const tx_program *program) {
+  const tx_kernels *kernels = program->lowered->current;
+  return kernels && kernels->plan->launches < kernels->plan->kernels.count &&
+         kernels->hoisted_for != program->weight_bindings;
+}
+
+// A graph that is being captured may never be replayed, so they stay due.
+static void launch_hoisted(tx_program *program, CUstream stream) {
+  tx_kernels *kernels = program->lowered->current;
+  const tx_plan *plan = kernels->plan;
+  tx_launch_all(program->context, &program->gpu, kernels->launchers + plan->launches,
+                plan->kernels.count - plan->launches, stream);
+  if (!program->capturing)
+    kernels->hoisted_for = program->weight_bindings;
+}
+
+void tx_prepare_fully(tx_program *program) {
+  tx_make_ready(program);
+  if (!hoisted_are_due(program))
+    return;
+  double *account = tx_charge(program, &program->costs.allocate_ms);
+  program->pending = true; // the caller may still be writing the weights, on a stream that we do not know
+  tx_require_idle(program);
+  launch_hoisted(program, program->gpu.stream);
+  tx_gpu_finish(program->context, &program->gpu);
+  tx_charge(program, account);
+}
+
 static void launch(tx_program *program, void *stream) {
   // The default stream cannot be captured.
-  if (stream && (!program->ready || program->lowered->upload_count > 0))
+  if (stream && (!program->ready || program->lowered->upload_count > 0 || hoisted_are_due(program)))
     notice_capture(program, stream);
   tx_make_ready(program);
   const tx_kernels *kernels = program->lowered->current;
   if (kernels) {
     program->pending = true;
     tx_upload_inputs(program, stream);
-    tx_launch_all(program->context, &program->gpu, kernels->launchers, kernels->plan->kernels.count, stream);
+    if (hoisted_are_due(program))
+      launch_hoisted(program, stream);
+    tx_launch_all(program->context, &program->gpu, kernels->launchers, kernels->plan->launches, stream);
   } else {
     tx_scoped(program->context, tx_evaluate_lowered, program->lowered);
   }

@@ -231,7 +231,7 @@ static int winner_of(const contest *contest) {
 
 const tx_trial *tx_try_all_schedules(tx_context *context, const tx_tuner *tuner, int *count) {
   tournament tournament = {tuner, &SURVEY, context, {0}};
-  for (int k = 0; k < tuner->plan->kernels.count; k++)
+  for (int k = 0; k < tuner->plan->launches; k++)
     enter_kernel(&tournament, k);
   hold(&tournament);
   TX_VECTOR(tx_trial) trials = {0};

@@ -216,4 +216,16 @@ PROGRAMS |= {
         output y[b, o, h < H, w < W] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])""",
         ["B=2 C=60 H=9 W=16 O=40"],
     ),
+    "hoisted_quantising": (
+        """input x: bf16[M, K]; weights w: f32[N, K]; s[n] = max[k](abs(w[n, k])) / 127
+        q[n, k] = i8(round(w[n, k] / s[n] * 1e-3) + 9 * sign(w[n, k]))
+        output y[m, n] = sum[k](q[n, k] * x[m, k]) * s[n]""",
+        ["M=2 N=1024 K=1024"],
+    ),
+    "hoisted_updates": (
+        """input x: f32[N]; weights w: f32[N]; state t: f32[N]; ramp[i < N] = f32(i); steps[i] = cumsum[i](ramp[i] % 3)
+        a = w; a[0] := sum[i](w[i] * steps[i]) / N; b = a; b[1] := 2; c = b; c[2] := x[0]; t = b; t[3] += x[1]
+        output y = a * x + b + c + steps; output total = sum[i](b[i])""",
+        ["N=1031"],
+    ),
 }
