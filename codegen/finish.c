@@ -29,9 +29,11 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
   const tx_kernel *kernel = emitter->kernel;
   tx_outlet outlet = {TX_NEW_ARRAY(emitter->context, tx_view, kernel->stores.count),
                       TX_NEW_ARRAY(emitter->context, const char *, kernel->stores.count)};
-  TX_LINE(emitter, "Outlet outlet{outlets + %s * %d};", tx_text(emitter, warp), 2 * SLAB_BYTES);
+  bool is_hopper = tx_uses_wgmma(&emitter->plan->variant);
+  TX_LINE(emitter, "%sOutlet outlet{outlets + %s * %d};", is_hopper ? "Hopper" : "", tx_text(emitter, warp),
+          2 * SLAB_BYTES);
   for (int k = 0; k < kernel->stores.count; k++)
-    if (emitter->plan->variant.unaligned ||
+    if (!is_hopper || emitter->plan->variant.unaligned ||
         !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage,
                              kernel->stores.items[k].offset, &outlet.views[k]))
       return (tx_outlet){0};
@@ -137,8 +139,7 @@ static const char **compute_chunk(const chunk *chunk, tx_expr band) {
   tx_expr at = tx_add(graph, tx_times(graph, piece.step, piece.lane->range.high + 1), piece.lane);
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {
     tx_expr result = emitter->kernel->reductions.items[k].result;
-    tx_expr first =
-        tx_plus(graph, tx_quotient(graph, chunk->left, 2), k * emitter->schedule->tile_columns / 2);
+    tx_expr first = tx_plus(graph, tx_quotient(graph, chunk->left, 2), k * chunk->tiling->warp_columns / 2);
     const char *sum = tx_format(emitter->context, "sums[%s][%s]", tx_text(emitter, band),
                                 tx_text(emitter, tx_add(graph, first, at)));
     tx_name_as(emitter, result,
@@ -216,8 +217,8 @@ static void store_chunk(const chunk *chunk, const tx_outlet *outlet, int k, cons
   const tx_kernel_store *store = &emitter->kernel->stores.items[k];
   int columns = slab_columns(store->stage);
   for (int first = 0; first < CHUNK_COLUMNS; first += columns) {
-    TX_LINE(emitter, "outlet.fill<%s, %d, %s>(%s + %d);", tx_memory_type(store->stage->type), columns,
-            outlet->views ? "true" : "false", values, first / 2);
+    TX_LINE(emitter, "outlet.fill<%s, %d%s>(%s + %d);", tx_memory_type(store->stage->type), columns,
+            outlet->views ? ", true" : "", values, first / 2);
     if (!outlet->views) {
       copy_slab_out(chunk, store, first);
       continue;
@@ -246,10 +247,11 @@ void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_j
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   // Bands share what is loaded for their columns.
-  tx_expr across = open_unrolled(emitter, "chunk", emitter->schedule->tile_columns / CHUNK_COLUMNS),
+  tx_expr across = open_unrolled(emitter, "chunk", tiling->warp_columns / CHUNK_COLUMNS),
           band = open_unrolled(emitter, "band", bands);
   chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
-                 tx_add(graph, top, tx_times(graph, band, 64)), tx_times(graph, across, CHUNK_COLUMNS)};
+                 tx_add(graph, top, tx_times(graph, band, tiling->band_distance)),
+                 tx_times(graph, across, CHUNK_COLUMNS)};
   const char **values = compute_chunk(&chunk, band);
   for (int k = 0; k < emitter->kernel->stores.count; k++)
     store_chunk(&chunk, outlet, k, values[k]);

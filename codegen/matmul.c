@@ -129,18 +129,6 @@ static tx_expr open_jobs(const tx_tiling *tiling, tx_expr turn, int turns) {
   return tx_open_range(emitter, "job", first, tiling->jobs, clusters * turns);
 }
 
-// Beyond the end of a split sum, the boxes are zeros.
-static void step_through_sum(const tx_tiling *tiling, tx_job *job) {
-  tx_emitter *emitter = tiling->emitter;
-  tx_graph *graph = emitter->graph;
-  const tx_product_form *form = tiling->form;
-  tx_expr step = tx_add(graph, tx_open_range(emitter, "step", tx_integer(graph, 0), tiling->steps, 1),
-                        tx_multiply(graph, job->part, tiling->steps));
-  tx_unflatten(graph, step, tiling->counts + form->outputs, form->count - form->outputs,
-               job->origin + form->outputs);
-  job->origin[form->depth] = tx_times(graph, job->origin[form->depth], tx_tile_depth(form));
-}
-
 static void produce(const tx_tiling *tiling) {
   tx_emitter *emitter = tiling->emitter;
   const tx_schedule *schedule = emitter->schedule;
@@ -159,7 +147,8 @@ static void produce(const tx_tiling *tiling) {
                                  .offset = (schedule->tile_rows + k * schedule->tile_columns) * TX_SLAB_BYTES,
                                  .blocks = tiling->blocks}));
   tx_job job = tx_locate_job(tiling, open_jobs(tiling, tx_integer(emitter->graph, 0), 1));
-  step_through_sum(tiling, &job);
+  tx_locate_step(tiling, &job,
+                 tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), tiling->steps, 1));
   TX_LINE(emitter, "pipeline.await_room();");
   TX_EACH (source, sources)
     load_source(tiling, source, job.origin);
@@ -167,25 +156,6 @@ static void produce(const tx_tiling *tiling) {
   tx_close(emitter);
   tx_close(emitter);
   TX_LINE(emitter, "pipeline.drain();");
-}
-
-// Opens the block that only the last of a tile's parts enters. Rows that do not exist need no merging.
-static void merge_parts(const tx_tiling *tiling, const tx_job *job, tx_expr top, tx_expr member, int bands) {
-  tx_emitter *emitter = tiling->emitter;
-  tx_graph *graph = emitter->graph;
-  int split = emitter->schedule->split, warps = (int)member->range.high + 1, axis = tiling->form->rows[0];
-  size_t groups = (size_t)(tiling->jobs->range.high / split * warps);
-  emitter->code->workspace_bytes =
-      groups * (size_t)(split * bands * 16 * all_columns(emitter)) * sizeof(float);
-  emitter->code->counter_bytes = groups * sizeof(uint32_t);
-  tx_expr exists = tiling->form->row_count > 1 ? tx_boolean(graph, true)
-                                               : tx_below(graph, tx_add(graph, job->origin[axis], top),
-                                                          tx_extent(tiling->form->axes[axis]));
-  const char *group = tx_text(emitter, tx_add(graph, tx_times(graph, job->number, warps), member)),
-             *part = tx_text(emitter, job->part), *test = tx_text(emitter, exists);
-  tx_open(emitter, tx_format(emitter->context, "if (%s && merge_sums<%d>(sums, %s, %s, %s, %s))", test, split,
-                             group, part, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
-                             tx_special_argument(emitter, TX_ARGUMENT_COUNTERS)));
 }
 
 static void consume(const tx_tiling *tiling) {
@@ -206,10 +176,7 @@ static void consume(const tx_tiling *tiling) {
   tx_job job = tx_locate_job(tiling, number);
   TX_LINE(emitter, "Shape::Sum sums[%d][%d];", bands, all_columns(emitter) / 2);
   TX_LINE(emitter, "pipeline.multiply(sums, %s);", steps);
-  if (schedule->split > 1)
-    merge_parts(tiling, &job, top, schedule->alternates ? tx_remainder(graph, warp, 4) : warp, bands);
-  else
-    tx_open(emitter, NULL);
+  tx_open_merged(tiling, &job, top, schedule->alternates ? tx_remainder(graph, warp, 4) : warp, bands);
   tx_finish_tile(tiling, &outlet, &job, top, bands);
   tx_close(emitter);
   tx_close(emitter);

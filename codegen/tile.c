@@ -27,6 +27,8 @@ tx_tiling tx_tile_product(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = emitter->kernel->products;
   tx_tiling tiling = {.emitter = emitter, .form = form, .blocks = emitter->schedule->cluster ? 2 : 1};
+  tiling.warp_columns = emitter->schedule->tile_columns;
+  tiling.band_distance = 64;
   tx_shape_box(form, emitter->schedule->tile_rows, tiling.box);
   for (int axis = 0; axis < form->count; axis++)
     tiling.counts[axis] = tx_quotient_up(graph, tx_extent(form->axes[axis]), tile_size(&tiling, axis));
@@ -101,6 +103,39 @@ tx_job tx_locate_job(const tx_tiling *tiling, tx_expr number) {
       job.origin[axis] = take_digit(emitter, "batch", &number, tiling->counts[axis]);
   locate_in_matrix(tiling, tile, &job);
   return job;
+}
+
+void tx_locate_step(const tx_tiling *tiling, tx_job *job, tx_expr step) {
+  tx_graph *graph = tiling->emitter->graph;
+  const tx_product_form *form = tiling->form;
+  step = tx_add(graph, step, tx_multiply(graph, job->part, tiling->steps));
+  tx_unflatten(graph, step, tiling->counts + form->outputs, form->count - form->outputs,
+               job->origin + form->outputs);
+  job->origin[form->depth] = tx_times(graph, job->origin[form->depth], tx_tile_depth(form));
+}
+
+// Rows that do not exist need no merging.
+void tx_open_merged(const tx_tiling *tiling, const tx_job *job, tx_expr top, tx_expr member, int bands) {
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  int split = emitter->schedule->split, warps = (int)member->range.high + 1, axis = tiling->form->rows[0];
+  if (split == 1) {
+    tx_open(emitter, NULL);
+    return;
+  }
+  size_t groups = (size_t)(tiling->jobs->range.high / split * warps);
+  emitter->code->workspace_bytes =
+      groups * (size_t)(split * bands * 16 * tiling->warp_columns * emitter->kernel->reductions.count) *
+      sizeof(float);
+  emitter->code->counter_bytes = groups * sizeof(uint32_t);
+  tx_expr exists = tiling->form->row_count > 1 ? tx_boolean(graph, true)
+                                               : tx_below(graph, tx_add(graph, job->origin[axis], top),
+                                                          tx_extent(tiling->form->axes[axis]));
+  const char *group = tx_text(emitter, tx_add(graph, tx_times(graph, job->number, warps), member)),
+             *part = tx_text(emitter, job->part), *test = tx_text(emitter, exists);
+  tx_open(emitter, tx_format(emitter->context, "if (%s && merge_sums<%d>(sums, %s, %s, %s, %s))", test, split,
+                             group, part, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+                             tx_special_argument(emitter, TX_ARGUMENT_COUNTERS)));
 }
 
 const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes,

@@ -10,6 +10,8 @@ typedef struct {
   int box[TX_MOST_ROW_AXES];     // a tile's rows along each M axis
   tx_expr counts[TX_MAX_DOMAIN]; // of tiles along each axis
   tx_expr jobs, steps;           // for all clusters together; and tiles of K in a job
+  int warp_columns;              // that one warp has of each product
+  int band_distance;             // from 16 of a warp's rows to its next 16
 } tx_tiling;
 
 tx_tiling tx_tile_product(tx_emitter *emitter);
@@ -21,6 +23,11 @@ typedef struct {
 
 // Declares the place of a job's tile in the output.
 tx_job tx_locate_job(const tx_tiling *tiling, tx_expr job);
+// Moves its origin to a step of its part of the sum. Beyond the end of a split sum, the operands are zeros.
+void tx_locate_step(const tx_tiling *tiling, tx_job *job, tx_expr step);
+// Opens the block in which a warp has whole `sums`: of a split tile's parts, only the last enters. The warp
+// is `member` of those that share the tile.
+void tx_open_merged(const tx_tiling *tiling, const tx_job *job, tx_expr top, tx_expr member, int bands);
 
 // Adds an argument for copying boxes of a view that have these sizes along the axes, and gives its name.
 const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes,

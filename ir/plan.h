@@ -20,7 +20,13 @@ typedef struct {
   const tx_interval *sizes; // what each bounded size may be; NULL for all up to its bound
   bool unaligned;           // some parameter or output is not on a 16-byte boundary
   bool tf32;
+  bool forces_mma; // products take the path of other GPUs on sm_90 too
 } tx_variant;
+
+// The tensor cores are driven by wgmma on sm_90, and by mma.sync on all others from sm_80 on.
+static inline bool tx_uses_wgmma(const tx_variant *variant) {
+  return variant->target.arch == 90 && !variant->forces_mma;
+}
 
 typedef enum {
   TX_HOME_PARAMETER, // the memory of the graph's parameter `number`; a state's is also written

@@ -193,8 +193,27 @@ struct Outlet {
     const int byte = column * sizeof(T);
     return reinterpret_cast<T *>(slab() + row * 128 + ((byte / 16 ^ row % 8) * 16 | byte % 16));
   }
+  template <class T, int COLUMNS, class Value> __device__ void put(const Value *values) const {
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int k = 0; k < COLUMNS / 2; k += 2) {
+      struct alignas(2 * sizeof(T)) Pair {
+        T first, second;
+      };
+      *reinterpret_cast<Pair *>(at<T>(lane / 4 + k / 2 % 2 * 8, k / 4 * 8 + lane % 4 * 2)) = {
+          T(values[k]), T(values[k + 1])};
+    }
+  }
   // Takes the next slab for the values of COLUMNS columns, which are in the order of a product's sums.
-  template <class T, int COLUMNS, bool BY_ENGINE, class Value> __device__ void fill(const Value *values) {
+  template <class T, int COLUMNS, class Value> __device__ void fill(const Value *values) {
+    count++;
+    put<T, COLUMNS>(values);
+    __syncwarp();
+  }
+};
+
+// HopperOutlet: fills its slabs by whole matrices, and may leave them to the copy engine.
+struct HopperOutlet : Outlet {
+  template <class T, int COLUMNS, bool BY_ENGINE = false, class Value> __device__ void fill(const Value *values) {
     const int lane = threadIdx.x % 32;
     count++;
     if (BY_ENGINE && elect_one())
@@ -207,13 +226,7 @@ struct Outlet {
         store_matrices(shared_address(at<T>(lane % 16, first + lane / 16 * 8)), words);
       }
     } else {
-      UNROLL for (int k = 0; k < COLUMNS / 2; k += 2) {
-        struct alignas(2 * sizeof(T)) Pair {
-          T first, second;
-        };
-        *reinterpret_cast<Pair *>(at<T>(lane / 4 + k / 2 % 2 * 8, k / 4 * 8 + lane % 4 * 2)) = {
-            T(values[k]), T(values[k + 1])};
-      }
+      put<T, COLUMNS>(values);
     }
     if (BY_ENGINE)
       publish_shared();
