@@ -13,22 +13,34 @@ typedef struct {
   tx_graph *graph;
   const tx_stage *anchor;
   tx_pairing *pairing;
-  tx_expr digits[TX_MAX_RANK];    // the anchor's output indices, in terms of the row
-  tx_expr indices[TX_MAX_RANK];   // and what is to stand for them
+  tx_expr indices[TX_MAX_RANK];   // what is to stand for the anchor's output indices
   unsigned together[TX_MAX_RANK]; // for each, as bits, those with which it moves some load along the column
   unsigned groups[TX_MAX_RANK];   // and those that move just the same loads
   tx_map uses, variables;         // by node
 } finder;
 
-static tx_expr replace_row(void *state, tx_expr original, tx_expr node) {
-  const finder *finder = state;
+static tx_expr replace_known(void *replacements, tx_expr original, tx_expr node) {
+  tx_expr replacement = tx_map_get(replacements, original);
+  return replacement ? replacement : node;
+}
+
+// A bounded size leaves divisions that no algebra undoes, so every run of the row's digits is looked for.
+static void replace_row(const finder *finder, tx_kernel *kernel) {
+  tx_graph *graph = finder->graph;
   const tx_stage *anchor = finder->anchor;
-  for (int k = 0; k < anchor->rank; k++)
-    if (original == finder->digits[k] && !tx_is_constant(original))
-      return finder->indices[k];
-  return original == finder->pairing->kernel.row
-             ? tx_flatten(finder->graph, finder->indices, anchor->shape, anchor->rank)
-             : node;
+  tx_expr digits[TX_MAX_RANK];
+  tx_unflatten(graph, kernel->row, anchor->shape, anchor->rank, digits);
+  tx_map runs = {0};
+  tx_map_put(graph->context, &runs, kernel->row,
+             tx_flatten(graph, finder->indices, anchor->shape, anchor->rank));
+  for (int first = 0; first < anchor->rank; first++)
+    for (int count = 1; first + count <= anchor->rank; count++) {
+      tx_expr run = tx_flatten(graph, digits + first, anchor->shape + first, count);
+      if (!tx_is_constant(run))
+        tx_map_put(graph->context, &runs, run,
+                   tx_flatten(graph, finder->indices + first, anchor->shape + first, count));
+    }
+  tx_kernel_rewrite(graph, kernel, replace_known, &runs);
 }
 
 static tx_exprs term_nodes(tx_graph *graph, const tx_kernel *kernel) {
@@ -56,7 +68,7 @@ static void group_indices(finder *finder) {
     tx_set_bits(graph->context, &finder->uses, finder->indices[k], 1U << k);
   }
   tx_set_bits(graph->context, &finder->uses, apart.column, 1U << rank);
-  tx_kernel_rewrite(graph, &apart, replace_row, finder);
+  replace_row(finder, &apart);
   tx_exprs nodes = term_nodes(graph, &apart);
   spread_uses(finder, nodes);
   TX_EACH (node, nodes) {
@@ -109,11 +121,6 @@ static tx_expr index_for(finder *finder, unsigned group) {
     if (group >> k & 1)
       finder->indices[k] = digits[next++];
   return index;
-}
-
-static tx_expr replace_known(void *replacements, tx_expr original, tx_expr node) {
-  tx_expr replacement = tx_map_get(replacements, original);
-  return replacement ? replacement : node;
 }
 
 // Each of a few components gets reductions of its own, so that what they have in common is one expression.
@@ -228,7 +235,6 @@ tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
   tx_pairing *pairing = TX_NEW(graph->context, tx_pairing);
   pairing->kernel = *kernel;
   finder finder = {.graph = graph, .anchor = kernel->reductions.items[0].stage, .pairing = pairing};
-  tx_unflatten(graph, kernel->row, finder.anchor->shape, finder.anchor->rank, finder.digits);
   group_indices(&finder);
   unsigned down = 0, across = 0;
   if (!choose_grid(&finder, &down, &across))
@@ -236,7 +242,7 @@ tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
   pairing->batch = index_for(&finder, ~(down | across));
   pairing->down = index_for(&finder, down);
   pairing->across = index_for(&finder, across);
-  tx_kernel_rewrite(graph, &pairing->kernel, replace_row, &finder);
+  replace_row(&finder, &pairing->kernel);
   if (is_few(tx_extent(pairing->across)))
     write_out_components(graph, pairing);
   return take_operands(&finder) ? pairing : NULL;

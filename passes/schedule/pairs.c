@@ -33,9 +33,10 @@ static problem describe(const tx_survey *survey, const tx_pairing *pairing, tx_o
     bool ranks = reduction->stage->combine >= TX_COMBINE_ARGMAX;
     bool fuses = reduction->stage->combine == TX_COMBINE_SUM && reduction->term->op == TX_OP_MULTIPLY;
     problem.joining += ranks ? 4 : !fuses;
+    problem.instructions -= tx_nodes_cost(tx_nodes(survey->graph, &reduction->center, 1)); // once for many
     problem.result_words += words_of(reduction->term) * (ranks || reduction->stage->chain ? 2 : 1);
   }
-  problem.instructions = tx_nodes_cost(tx_kernel_nodes(survey->graph, &terms)) + problem.joining;
+  problem.instructions += tx_nodes_cost(tx_kernel_nodes(survey->graph, &terms)) + problem.joining;
   return problem;
 }
 

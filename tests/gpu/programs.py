@@ -159,6 +159,17 @@ PROGRAMS = {
         output z[b, i, j] = min[k](a[b, i, k] + v[b, j, k])""",
         ["B=1 M=128 N=128 K=64", "B=2 M=123 N=251 K=53 E=i32", "B=3 M=61 N=60 K=301"],
     ),
+    "pairs_chained": (
+        """size K <= 400; input x: f32[1024]; input y, z: f32[2, K]; s[c, i, j] = abs(x[i] - y[c, j]) * z[c, j]
+        mu[c, i] = mean[j](s[c, i, j]); output var[c, i] = mean[j]((s[c, i, j] - mu[c, i]) ** 2)
+        output l = logsumexp(s)""",
+        ["K=333"],
+    ),
+    "pairs_bounded": (
+        """size B <= 3; size T <= 128; input x: f64[B, T, 4, 64]; input y: f64[B, 64, T]
+        output v[b, t, h, u] = sum[k](x[b, t, h, k] * y[b, k, u])""",
+        ["B=2 T=125"],
+    ),
     "pairs_gathered": (
         """size M <= 300; size N <= 290; input a: f16[11, K]; input ids: i32[M]; input w: f32[K, N]
         output y[i, j] = max[k](a[ids[i], k] * w[k, j]); output at[i, j] = argmax[k](a[ids[i], k] * w[k, j])""",
