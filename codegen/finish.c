@@ -13,6 +13,9 @@ enum {
   SLAB_BYTES = WARP_ROWS * TX_SLAB_BYTES
 };
 
+// In nodes.
+enum { SHORT_EPILOGUE = 12, LONG_EPILOGUE = 40 };
+
 typedef struct {
   const tx_tiling *tiling;
   const tx_job *job;
@@ -42,6 +45,7 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
     sizes[tiling->form->rows[0]] = WARP_ROWS;
     sizes[tiling->form->column] = slab_columns(kernel->stores.items[k].stage);
     outlet.maps[k] = tx_map_argument(tiling, &outlet.views[k], 0, sizes, true);
+    TX_LINE(emitter, "if (thread == 128) prefetch_map(%s);", outlet.maps[k]);
   }
   return outlet;
 }
@@ -122,7 +126,7 @@ static tx_kernel place_on_sums(const chunk *chunk, tx_piece *piece) {
 }
 
 // Gives the name of an array of values for each store.
-static const char **compute_chunk(const chunk *chunk, tx_expr band) {
+static const char **compute_chunk(const chunk *chunk, tx_expr band, tx_expr first_sum) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
   tx_piece piece;
@@ -139,7 +143,7 @@ static const char **compute_chunk(const chunk *chunk, tx_expr band) {
   tx_expr at = tx_add(graph, tx_times(graph, piece.step, piece.lane->range.high + 1), piece.lane);
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {
     tx_expr result = emitter->kernel->reductions.items[k].result;
-    tx_expr first = tx_plus(graph, tx_quotient(graph, chunk->left, 2), k * chunk->tiling->warp_columns / 2);
+    tx_expr first = tx_plus(graph, first_sum, k * chunk->tiling->warp_columns / 2);
     const char *sum = tx_format(emitter->context, "sums[%s][%s]", tx_text(emitter, band),
                                 tx_text(emitter, tx_add(graph, first, at)));
     tx_name_as(emitter, result,
@@ -231,30 +235,44 @@ static void store_chunk(const chunk *chunk, const tx_outlet *outlet, int k, cons
   }
 }
 
-static tx_expr open_unrolled(tx_emitter *emitter, const char *name, int count) {
+static tx_expr open_count(tx_emitter *emitter, const char *kind, const char *name, int count) {
   tx_expr index = count == 1 ? tx_integer(emitter->graph, 0)
                              : tx_fresh_index(emitter->graph, tx_integer(emitter->graph, count));
   tx_open(emitter, count == 1 ? NULL
-                              : tx_format(emitter->context, "UNROLL for (int %s = 0; %s < %d; %s++)", name,
+                              : tx_format(emitter->context, "%s for (int %s = 0; %s < %d; %s++)", kind, name,
                                           name, count, name));
   if (count > 1)
     tx_name_as(emitter, index, name, 0);
   return index;
 }
 
+// Registers cannot be indexed, so a rolled loop moves each chunk's sums to the front. That is worth the
+// quicker compilation where the work is hidden under another tile's products, or is long anyway.
+static bool rolls_chunks(const tx_emitter *emitter) {
+  tx_exprs values = {0};
+  TX_EACH (store, emitter->kernel->stores)
+    TX_PUSH(emitter->context, values, store->value);
+  return tx_nodes(emitter->graph, values.items, values.count).count >
+         (emitter->schedule->alternates ? SHORT_EPILOGUE : LONG_EPILOGUE);
+}
+
 void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top,
                     int bands) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
+  int chunks = tiling->warp_columns / CHUNK_COLUMNS;
+  bool rolls = chunks > 1 && rolls_chunks(emitter);
   // Bands share what is loaded for their columns.
-  tx_expr across = open_unrolled(emitter, "chunk", tiling->warp_columns / CHUNK_COLUMNS),
-          band = open_unrolled(emitter, "band", bands);
+  tx_expr across = open_count(emitter, rolls ? "ROLLED" : "UNROLL", "chunk", chunks),
+          band = open_count(emitter, "UNROLL", "band", bands);
   chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
                  tx_add(graph, top, tx_times(graph, band, tiling->band_distance)),
                  tx_times(graph, across, CHUNK_COLUMNS)};
-  const char **values = compute_chunk(&chunk, band);
+  const char **values = compute_chunk(&chunk, band, tx_times(graph, across, rolls ? 0 : CHUNK_VALUES));
   for (int k = 0; k < emitter->kernel->stores.count; k++)
     store_chunk(&chunk, outlet, k, values[k]);
+  if (rolls)
+    TX_LINE(emitter, "shift_down<%d>(sums[%s]);", CHUNK_VALUES, tx_text(emitter, band));
   tx_close(emitter);
   tx_close(emitter);
 }

@@ -129,11 +129,13 @@ static tx_expr open_jobs(const tx_tiling *tiling, tx_expr turn, int turns) {
   return tx_open_range(emitter, "job", first, tiling->jobs, clusters * turns);
 }
 
-static void produce(const tx_tiling *tiling) {
+typedef TX_VECTOR(source) source_list;
+
+static source_list list_sources(const tx_tiling *tiling) {
   tx_emitter *emitter = tiling->emitter;
   const tx_schedule *schedule = emitter->schedule;
   const tx_product_form *form = tiling->form;
-  TX_VECTOR(source) sources = {0};
+  source_list sources = {0};
   TX_PUSH(
       emitter->context, sources,
       make_source(tiling,
@@ -146,6 +148,18 @@ static void produce(const tx_tiling *tiling) {
                                  .size = schedule->tile_columns,
                                  .offset = (schedule->tile_rows + k * schedule->tile_columns) * TX_SLAB_BYTES,
                                  .blocks = tiling->blocks}));
+  return sources;
+}
+
+static void prefetch_maps(tx_emitter *emitter) {
+  tx_open(emitter, "if (thread == 32)");
+  for (int k = 0; k < emitter->code->arguments.count; k++)
+    TX_LINE(emitter, "prefetch_map(%s);", emitter->parameters.items[k]);
+  tx_close(emitter);
+}
+
+static void produce(const tx_tiling *tiling, source_list sources) {
+  tx_emitter *emitter = tiling->emitter;
   tx_job job = tx_locate_job(tiling, open_jobs(tiling, tx_integer(emitter->graph, 0), 1));
   tx_locate_step(tiling, &job,
                  tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), tiling->steps, 1));
@@ -189,11 +203,13 @@ void tx_emit_matmul(tx_emitter *emitter) {
   tx_expr clusters = tx_integer(graph, emitter->plan->variant.target.multiprocessors / tiling.blocks);
   tx_set_blocks(emitter, tx_times(graph, tx_binary(graph, TX_OP_MIN, tiling.jobs, clusters), tiling.blocks));
   emitter->code->cluster = tiling.blocks;
+  source_list sources = list_sources(&tiling);
+  prefetch_maps(emitter);
   declare_pipeline(&tiling);
   tx_open(emitter, "if (warp < 0)");
   TX_LINE(emitter, "give_registers<40>();");
   tx_open(emitter, "if (warp == -4 && elect_one())");
-  produce(&tiling);
+  produce(&tiling, sources);
   tx_close(emitter);
   tx_close(emitter);
   tx_open(emitter, "else");

@@ -1,7 +1,7 @@
 // The building blocks that need PTX. The simulator has a host version of each.
 //
-// In every file here, a block starts, after an empty line, with a comment that names what it defines. A module carries
-// only the blocks that it mentions.
+// In every file here, a block starts, after an empty line, with a comment that names what it defines. A
+// module carries only the blocks that it mentions.
 
 // shared_memory: the block's dynamic shared memory, aligned to 1024 bytes.
 __device__ inline char *shared_memory() {
@@ -54,6 +54,13 @@ __device__ inline void await_mail(Mailbox *box) {
         : "=r"(done)
         : "r"(shared_address(box))
         : "memory");
+}
+
+// count_in: adds one, wrapping to 0 after `last`, and gives the old count. What the caller wrote or has
+// waited for is visible to all who count later. It costs less than a full fence on either side.
+__device__ inline unsigned count_in(unsigned *counter, unsigned last) {
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %0;" : "+r"(last) : "l"(counter) : "memory");
+  return last;
 }
 
 // f16_bits: rounds to nearest even.

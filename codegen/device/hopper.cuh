@@ -71,6 +71,11 @@ struct alignas(64) TensorMap {
   unsigned long long opaque[16];
 };
 
+// prefetch_map: so that the first copy need not wait for it.
+__device__ inline void prefetch_map(const TensorMap &map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 // load_box: zeros stand for what is outside the tensor, and count toward the barrier's bytes too. With more
 // than one of BLOCKS, the box and the signal go to the same places in all blocks of the cluster.
 template <int BLOCKS = 1>

@@ -166,22 +166,28 @@ __device__ inline bool merge_sums(Sum (&sums)[BANDS][SUMS], int group, int part,
     const Sum *own = &sums[quad * 4 / SUMS][quad * 4 % SUMS], values[4] = {own[0], own[1], own[2], own[3]};
     store(parts, (part * QUADS + quad) * 128, values);
   }
-  __threadfence();
   __syncwarp();
   u32 arrived = 0;
   if (threadIdx.x % 32 == 0)
-    arrived = atomicInc(counters + group, PARTS - 1);
+    arrived = count_in(counters + group, PARTS - 1);
   if (__shfl_sync(~0u, arrived, 0) != PARTS - 1)
     return false;
-  __threadfence();
+  __syncwarp();
   UNROLL for (int k = 0; k < BANDS * SUMS; k++) sums[k / SUMS][k % SUMS] = 0;
-  ROLLED for (int other = 0; other < PARTS; other++) {
+  // As many parts are in flight together as there are registers for.
+  constexpr int TOGETHER = QUADS <= 8 ? 4 : QUADS <= 16 ? 2 : 1;
+  _Pragma("unroll TOGETHER") for (int other = 0; other < PARTS; other++) {
     UNROLL for (int quad = 0; quad < QUADS; quad++) {
       const Vector<Sum, 4> values = load<4>(parts, (other * QUADS + quad) * 128);
       UNROLL for (int k = 0; k < 4; k++) sums[quad * 4 / SUMS][quad * 4 % SUMS + k] += values[k];
     }
   }
   return true;
+}
+
+// shift_down: drops the first COUNT.
+template <int COUNT, class Sum, int N> __device__ inline void shift_down(Sum (&sums)[N]) {
+  UNROLL for (int k = 0; k + COUNT < N; k++) sums[k] = sums[k + COUNT];
 }
 
 // Outlet: a warp's way out, through two slabs of 16 rows of its own, so that no other warp is waited for.
@@ -213,7 +219,8 @@ struct Outlet {
 
 // HopperOutlet: fills its slabs by whole matrices, and may leave them to the copy engine.
 struct HopperOutlet : Outlet {
-  template <class T, int COLUMNS, bool BY_ENGINE = false, class Value> __device__ void fill(const Value *values) {
+  template <class T, int COLUMNS, bool BY_ENGINE = false, class Value>
+  __device__ void fill(const Value *values) {
     const int lane = threadIdx.x % 32;
     count++;
     if (BY_ENGINE && elect_one())

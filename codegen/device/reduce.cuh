@@ -153,14 +153,8 @@ __device__ inline P merge_exchanged(const Lanes<P, N> &lanes, u32 *words) {
 // is_last_of: whether all other blocks that count here are done, with their writes visible. The counter wraps
 // to 0.
 __device__ inline bool is_last_of(u32 blocks, u32 *counter) {
-  bool is_last = false;
   __syncthreads();
-  if (threadIdx.x == 0) {
-    __threadfence();
-    is_last = atomicInc(counter, blocks - 1) == blocks - 1;
-    __threadfence();
-  }
-  return __syncthreads_or(is_last);
+  return __syncthreads_or(threadIdx.x == 0 && count_in(counter, blocks - 1) == blocks - 1);
 }
 
 // merge_parts: over the PARTS blocks that share a group of rows. True in the last of them to finish, which

@@ -100,7 +100,10 @@ static double count_cycles(const model *model, const tx_schedule *schedule, int6
   double merged = schedule->split > 1 ? jobs * filled * columns * 8 : 0;
   double memory =
       (survey->read_bytes + survey->written_bytes + merged) / TX_MIN(MEMORY_RATE, busy * FEED_RATE / 3);
-  return 3000 + (schedule->cluster ? 600 : 0) + TX_MAX(cycles, memory) + 0.1 * TX_MIN(cycles, memory);
+  // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends
+  // on.
+  cycles = schedule->cluster ? 0.97 * cycles + 1500 : cycles;
+  return 3000 + TX_MAX(cycles, memory) + 0.1 * TX_MIN(cycles, memory);
 }
 
 static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedule) {

@@ -32,6 +32,8 @@ inline void await_mail(volatile Mailbox *box, TX_SIM_LINE) {
     tx_sim.sleep(line);
 }
 
+inline unsigned count_in(unsigned *counter, unsigned last) { return atomicInc(counter, last); }
+
 inline unsigned short f16_bits(float value) {
   const unsigned sign = __float_as_uint(value) >> 16 & 0x8000, bits = __float_as_uint(fabsf(value));
   if (value != value)

@@ -98,3 +98,5 @@ inline void pin(float &) {}
 inline void pin(int &) {}
 
 #endif
+
+inline void prefetch_map(const TensorMap &) {}
