@@ -8,7 +8,7 @@
 #include "passes/schedule/few_rows.h"
 
 // What one stage may add to one reader, in nodes. This bounds the growth of a chain of stencils.
-enum { MOST_GROWTH = 400 };
+enum { MOST_GROWTH = 400, MOST_NESTED_GROWTH = 1600 };
 
 typedef struct {
   tx_graph *graph;
@@ -52,7 +52,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
   int growth = 0;
   TX_EACH (use, usage->uses) {
     growth = nodes.count + (use->reader->id == reader ? growth : 0);
-    if (tx_needs_memory(use) || growth > MOST_GROWTH)
+    if (tx_needs_memory(use) || growth > (stage->nested ? MOST_NESTED_GROWTH : MOST_GROWTH))
       return false;
     unsigned used = tx_bits_at(&inliner->indices[use->reader->id], use->read);
     double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
@@ -61,7 +61,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
     storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage));
     reader = use->reader->id;
   }
-  return recomputing <= storing;
+  return recomputing <= storing || stage->nested; // whose reads will come from registers
 }
 
 static tx_expr replace_read(void *state, tx_expr original, tx_expr node) {

@@ -1,5 +1,5 @@
 // A short reduction that is made for all pairs, only to be reduced again, is written out: the squared
-// distance under an argmin. As a map it can then be fused with its readers, and never reaches memory.
+// distance under an argmin. As a map it can then go into its readers, and never reaches memory.
 #include "passes/edit.h"
 #include "passes/passes.h"
 
@@ -32,10 +32,15 @@ static bool is_only_reduced(const tx_stage *stage, const tx_usage *usage, const 
 void tx_nest_reductions(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   bool *only_reduced = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
-  for (int k = graph->stages.count - 1; k >= 0; k--) {
+  for (int k = graph->stages.count - 1; k >= 0; k--)
+    only_reduced[k] = is_only_reduced(graph->stages.items[k], &usage[k], only_reduced);
+  for (int k = 0; k < graph->stages.count; k++) {
     tx_stage *stage = graph->stages.items[k];
-    only_reduced[k] = is_only_reduced(stage, &usage[k], only_reduced);
-    if (only_reduced[k] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage))
+    if (only_reduced[k] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage)) {
       tx_write_out(graph, stage, MOST_TERMS, MOST_NODES);
+      stage->nested = stage->kind == TX_STAGE_MAP;
+    }
+    TX_EACH (use, usage[k].uses)
+      use->reader->nested |= stage->nested && use->reader->kind == TX_STAGE_MAP;
   }
 }

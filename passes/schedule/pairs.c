@@ -56,7 +56,9 @@ static overhead overhead_of(const problem *problem, const tx_schedule *schedule)
         (int)tx_divide_up((int64_t)tx_slice_elements(operand, schedule) * schedule->depth, schedule->threads);
     overhead.reads += operand->kind == TX_OPERAND_HELD ? 0 : words / 4.0;
     overhead.fetches += fetches;
-    overhead.registers += words + fetches * words_of(operand->value);
+    // What is common to all lanes is read only as it is needed.
+    overhead.registers +=
+        (operand->kind == TX_OPERAND_COMMON ? 0 : words) + fetches * words_of(operand->value);
   }
   return overhead;
 }
