@@ -27,7 +27,7 @@ static double estimate(const tx_survey *survey) {
   tx_few_rows product;
   if (!tx_find_few_rows(survey, &product))
     return INFINITY;
-  double outputs = (double)product.outputs->range.high, team = (double)survey->columns / 4;
+  double outputs = (double)product.outputs->range.high, team = (double)survey->columns * product.inputs / 4;
   double threads = outputs * (product.across ? team : TX_MIN(team, LARGEST_TEAM));
   // Only the multiply-adds are repeated for each input, and a tile shares most of the rest.
   double instructions = survey->instructions / USUAL_ROWS + product.inputs * survey->kernel->reductions.count;
@@ -47,8 +47,13 @@ static int tile_rows(const shape *shape, const tx_schedule *schedule) {
   return shape->product.across ? schedule->vector : schedule->unroll;
 }
 
+// Numbers may be packed in the other direction too, and then several steps share a vector.
 static double tile_words(const shape *shape, const tx_schedule *schedule) {
-  return schedule->vector * schedule->unroll * shape->product.bits / 32 * shape->matrices;
+  const tx_few_rows *product = &shape->product;
+  double numbers = (double)product->outputs->range.high * (double)shape->survey->columns;
+  double bits =
+      TX_MAX(product->bits, schedule->unroll * TX_MIN(product->bits, 8 * product->matrix->bytes / numbers));
+  return schedule->vector * bits / 32 * shape->matrices;
 }
 
 static double tile_registers(const shape *shape, const tx_schedule *schedule) {
@@ -136,7 +141,7 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
          2 * shape.natural * shape.product.bits <= VECTOR_BITS)
     shape.natural *= 2;
   for (int vector = shape.natural; vector >= 1; vector /= 2)
-    for (int unroll = 1; unroll <= (shape.product.across ? 16 : 8); unroll *= 2) {
+    for (int unroll = 1; unroll <= (shape.product.across ? MOST_LANES : 2 * USUAL_ROWS); unroll *= 2) {
       tx_schedule schedule = {.vector = vector, .unroll = unroll};
       if (tile_registers(&shape, &schedule) <= MOST_REGISTERS)
         (shape.product.across ? offer_across : offer_along)(&shape, schedule,
