@@ -13,7 +13,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-cases-cpu test-cases-sim test-workloads test-files test-emit test-examples test-gpu
+TESTS := test-c test-python test-cases-cpu test-cases-sim test-workloads test-skeletons test-files test-emit test-examples test-gpu
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -136,6 +136,11 @@ test-cases-sim: $(BUILD)/tcc $(BUILD)/tcc-sim
 test-workloads test-files: test-%: $(BUILD)/tcc-sim
 	$(ACCEPT) $* --tiny -- $< --tune off
 
+test-skeletons: $(BUILD)/tcc-sim
+	$(ACCEPT) skeletons --schedules 0,7 -- $<
+	$(ACCEPT) products --schedules 1 -- $<
+	TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<
+
 test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit
 
@@ -151,6 +156,12 @@ test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	for program in $(filter $(BUILD)/tests/gpu/%,$^); do $$program || exit; done
 	$(ACCEPT) workloads
 	$(ACCEPT) files
+	$(ACCEPT) skeletons --every-schedule
+	$(ACCEPT) products --every-schedule --count 200
+	TX_TENSOR_CORES=mma $(ACCEPT) products --count 100
+	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
+	  $(ACCEPT) skeletons --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
+	done; else echo 'SKIPPED: compute-sanitizer, which is not installed'; fi
 endif
 
 bench: all $(filter $(BUILD)/bench/%,$(CLIENTS))

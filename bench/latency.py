@@ -15,7 +15,7 @@ from pathlib import Path
 
 import suite
 
-GOALS_MS = {"cold": 300, "quick": 2000, "warm": 10}
+KINDS = ("cold", "quick", "warm")
 
 
 def milliseconds(tcc: Path, name: str, tune: str, cache: str) -> float:
@@ -48,10 +48,7 @@ def main() -> int:
 
     report: dict[str, object] = {}
     failed = False
-    print(
-        f"{'ms (goal; * is over)':20}"
-        + "".join(f"{f'{kind} ({goal})':>14} " for kind, goal in GOALS_MS.items())
-    )
+    print(f"{'ms':20}" + "".join(f"{kind:>10}" for kind in KINDS))
     for name in [name for group in options.names for name in group] or suite.MEMORY_BOUND:
         try:
             times = measure(options.tcc, name)
@@ -60,7 +57,7 @@ def main() -> int:
             print(f"{name:20} FAILED: {error}", flush=True)
         else:
             report[name] = {f"{kind}_ms": ms for kind, ms in times.items()}
-            cells = (f"{ms:14.1f}{'*' if ms > GOALS_MS[kind] else ' '}" for kind, ms in times.items())
+            cells = (f"{ms:10.1f}" for ms in times.values())
             print(f"{name:20}{''.join(cells)}", flush=True)
         suite.save(options.json, report)
     return int(failed)

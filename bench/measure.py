@@ -32,6 +32,10 @@ JUDGED_BY: dict[tuple[str, str], Callable[[Tensors, torch.Tensor], torch.Tensor]
 }
 
 
+# These must also be as near to the result in f64 as their peer is.
+HELD_TO_PEERS_ERROR = ("matmul_f32",)
+
+
 class Entrant:
     """Our program at one level of tuning, with outputs and states of its own."""
 
@@ -89,6 +93,12 @@ def complaints(name: str, inputs: Tensors, results: Tensors, expected: tuple[tor
         if error > TOLERANCES.get(ours.dtype, 0):
             found.append(f"{output} is off by {error:.3g}")
     return found
+
+
+def errors_against_f64(name: str, inputs: Tensors, results: Tensors) -> dict[str, float]:
+    """The norm of each result's error, relative to that of the result."""
+    truth = peers.WORKLOADS[name].reference(**{key: tensor.double() for key, tensor in inputs.items()})
+    return {label: float((result - truth).norm() / truth.norm()) for label, result in results.items()}
 
 
 def start_peers(name: str, inputs: Tensors, only_first: bool) -> tuple[Record, tuple[torch.Tensor, ...]]:
@@ -155,6 +165,12 @@ def contest(
     wrong = {
         level: complaints(name, inputs, entrant.results, expected) for level, entrant in entrants.items()
     }
+    errors = {}
+    if name in HELD_TO_PEERS_ERROR:
+        firsts = {level: next(iter(entrant.results.values())) for level, entrant in entrants.items()}
+        errors = errors_against_f64(name, inputs, firsts | {"peer": expected[0]})
+        for level in (level for level in entrants if errors[level] > errors["peer"]):
+            wrong[level].append(f"its error of {errors[level]:.2g} is above the peer's {errors['peer']:.2g}")
     moved = sum(tensor.nbytes for tensor in (*inputs.values(), *expected))
     del expected
 
@@ -177,6 +193,7 @@ def contest(
         "launches": count_launches(name, overrides),
         "peers_us": peer_times,
         "best_peer": best,
+        "errors_against_f64": errors,
         "ours": ours,
     }
 

@@ -25,15 +25,30 @@ MEMORY_BOUND = (
     "cosine",
     "cumsum",
 )
+PRODUCTS = (
+    "matmul",
+    "matmul_f32",
+    "matmul_fp8",
+    "matmul_int8",
+    "lm_head",
+    "linear_gelu",
+    "swiglu",
+    "skinny",
+    "gemv_int4",
+    "conv",
+    "nbody",
+    "nearest",
+)
+GROUPS = {"memory": MEMORY_BOUND, "products": PRODUCTS}
 NAMES = (*MEMORY_BOUND, *sorted({path.stem for path in WORKLOADS.glob("*.tx")} - set(MEMORY_BOUND)))
 
 
 def named(word: str) -> tuple[str, ...]:
     """The workloads that a word on the command line stands for."""
-    if word == "memory":
-        return MEMORY_BOUND
+    if word in GROUPS:
+        return GROUPS[word]
     if word not in NAMES:
-        raise argparse.ArgumentTypeError(f"no workload `{word}`; there are memory, {', '.join(NAMES)}")
+        raise argparse.ArgumentTypeError(f"no workload `{word}`; there are {', '.join((*GROUPS, *NAMES))}")
     return (word,)
 
 

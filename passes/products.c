@@ -81,20 +81,21 @@ static bool is_large_enough(const preparer *preparer) {
          tx_stage_points(sum) >= (preparer->planes > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
 
+// The largest f32 would round to infinity.
+static tx_expr finite_bf16(tx_graph *graph, tx_expr x) {
+  x = tx_binary(graph, TX_OP_MIN, x, tx_real(graph, TX_F32, 0x1.fep127));
+  return tx_convert(graph, tx_binary(graph, TX_OP_MAX, x, tx_real(graph, TX_F32, -0x1.fep127)), TX_BF16);
+}
+
 static void split_into_planes(tx_graph *graph, tx_expr x, tx_expr *planes) {
-  tx_expr largest = tx_real(graph, TX_F32, 0x1.fep127), scale = tx_real(graph, TX_F32, 256),
-          zero = tx_zero(graph, TX_F32);
+  tx_expr scale = tx_real(graph, TX_F32, 256);
   tx_expr is_finite = tx_below(graph, tx_unary(graph, TX_OP_ABS, x), tx_real(graph, TX_F32, INFINITY));
-  tx_expr clamped = tx_binary(graph, TX_OP_MAX, tx_binary(graph, TX_OP_MIN, x, largest),
-                              tx_unary(graph, TX_OP_NEGATE, largest));
-  planes[0] =
-      tx_convert(graph, tx_select(graph, is_finite, clamped, tx_unary(graph, TX_OP_SIGN, x)), TX_BF16);
-  tx_expr rest =
-      tx_select(graph, is_finite, tx_multiply(graph, tx_subtract(graph, x, planes[0]), scale), zero);
-  planes[1] = tx_convert(graph, rest, TX_BF16);
-  planes[2] = tx_convert(
-      graph, tx_select(graph, is_finite, tx_multiply(graph, tx_subtract(graph, rest, planes[1]), scale), x),
-      TX_BF16);
+  tx_expr rest = tx_select(graph, is_finite, x, tx_unary(graph, TX_OP_SIGN, x));
+  for (int plane = 0; plane < TX_MOST_PLANES - 1; plane++) {
+    planes[plane] = finite_bf16(graph, rest);
+    rest = tx_multiply(graph, tx_subtract(graph, rest, planes[plane]), scale);
+  }
+  planes[TX_MOST_PLANES - 1] = tx_convert(graph, tx_select(graph, is_finite, rest, x), TX_BF16);
 }
 
 // Stores `value` over these indices, and reads it back at these subscripts.

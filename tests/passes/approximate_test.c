@@ -5,7 +5,8 @@ TestSuite(approximate, .fini = test_release);
 
 static int fast_operations(const char *text) {
   tx_graph *graph = PASSES(text, tx_inline_single, tx_approximate);
-  return count_operations(graph, TX_OP_FAST_EXP) + count_operations(graph, TX_OP_FAST_DIVIDE);
+  return count_operations(graph, TX_OP_FAST_EXP) + count_operations(graph, TX_OP_FAST_RECIPROCAL) +
+         count_operations(graph, TX_OP_FAST_DIVIDE);
 }
 
 Test(approximate, what_is_next_rounded_to_a_narrow_float) {

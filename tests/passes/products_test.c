@@ -1,0 +1,102 @@
+// Which sums go to the tensor cores, and what is repacked on the way.
+#include "tests/passes/planning.h"
+#include <criterion/criterion.h>
+
+TestSuite(products, .fini = test_release);
+
+static const tx_kernel *last_kernel(const tx_plan *plan) {
+  return plan->kernels.items[plan->kernels.count - 1];
+}
+
+static const tx_product_form *expect_product(const char *text, int launches) {
+  const tx_plan *plan = plan_of(text);
+  cr_assert_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL, "%s", text);
+  cr_expect_eq(plan->kernels.count, launches, "%d launches for %s", plan->kernels.count, text);
+  if (launches == 1)
+    cr_expect_eq(plan->scratch_bytes, 0, "%s", text);
+  return last_kernel(plan)->products;
+}
+
+#define SQUARES "input a, b: bf16[512, 512]\n"
+
+Test(products, every_spelling_and_layout_is_one_kernel) {
+  expect_product(SQUARES "output c = a @ b", 1);
+  expect_product(SQUARES "output c = transpose(a) @ transpose(b)", 1);
+  expect_product(SQUARES "output c[n, m] = sum[z](b[z, n] * a[m, z])", 1);
+  expect_product(SQUARES "output c[i, j] = sum[k](f32(a[i, k]) * f32(a[j, k]))", 1);
+  expect_product(SQUARES "output c[i, j] = mean[k](a[i, k] * b[k, j])", 1);
+  expect_product(SQUARES "output c = reshape(a, 4, 128, 512) @ b", 1);
+  expect_product(SQUARES "r = reshape(b, 8, 64, 512)\n"
+                         "output c[i, j] = sum[g, k](reshape(a, 512, 8, 64)[i, g, k] * r[g, k, j])",
+                 1);
+}
+
+Test(products, a_view_knows_which_way_it_runs) {
+  const tx_product_form *form = expect_product(SQUARES "output c = a @ b", 1);
+  cr_expect(!form->a.transposed && form->b.transposed);
+  form = expect_product(SQUARES "output c = transpose(a) @ transpose(b)", 1);
+  cr_expect(form->a.transposed && !form->b.transposed);
+}
+
+Test(products, grouped_heads_need_no_copy) {
+  expect_product("input q: bf16[256, 8, 64]; input k: bf16[256, 2, 64]\n"
+                 "output s[h, t, j] = sum[d](q[t, h, d] * k[j, h // 4, d])",
+                 1);
+}
+
+Test(products, siblings_and_epilogues_are_fused) {
+  expect_product(SQUARES "input g, r: bf16[512, 512]; input bias: f32[512]\n"
+                         "h = a @ b + bias; output y = silu(a @ g) * h + r; output h",
+                 1);
+}
+
+Test(products, a_convolution_reads_its_image_in_boxes) {
+  const tx_product_form *form = expect_product("input x: f16[8, 28, 28, 64]; input k: f16[64, 3, 3, 64]\n"
+                                               "output y[b, h < 14, w < 14, o] = sum[r, s, c](k[o, r, s, c] "
+                                               "* (x[b, 2 * h + r - 1, 2 * w + s - 1, c] ?? 0))",
+                                               1);
+  cr_expect_eq(form->row_count, 3);
+  cr_expect_eq(form->a.dimensions[1].step, 2);
+}
+
+Test(products, only_the_operand_that_needs_it_is_repacked) {
+  expect_product("input a: bf16[512, 512]; input b: bf16[512, 509]; output c = a @ b", 2);
+  expect_product("input a: bf16[512, 512]; input b: i8[512, 512]; output c = a @ b", 2);
+  expect_product("input a, b: i8[512, 512]; output c = a @ b", 2);
+  expect_product(SQUARES "output c[i, j] = sum[k](relu(a[i, k]) * b[k, j])", 2);
+}
+
+Test(products, f32_is_split_unless_tf32_is_asked_for) {
+  const char *text = "input a, b: f32[512, 512]; output c = a @ transpose(b)";
+  cr_expect_not_null(expect_product(text, 3)->a.planes[2]);
+  const tx_plan *plan =
+      plan_under(text, &(tx_bindings){0}, (tx_variant){.target = tx_target_for(90), .tf32 = true});
+  cr_expect_eq(plan->kernels.count, 1);
+  cr_expect_eq(tx_operand_type(last_kernel(plan)->products), TX_F32);
+}
+
+Test(products, an_integer_operand_is_not_rounded) {
+  cr_expect_not_null(
+      expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 3)->b.planes[2]);
+}
+
+Test(products, others_are_left_to_other_skeletons) {
+  static const char *const texts[] = {
+      "input a, b: f64[512, 512]; output c = a @ b",
+      "input a, b: i32[512, 512]; output c = a @ b",
+      "input a: bf16[4, 512]; input b: bf16[512, 512]; output c = a @ b",
+      SQUARES "output c[i] = sum[k](a[i, k] * b[i, k])",
+      SQUARES "output c[i, j] = max[k](a[i, k] * b[k, j])",
+  };
+  for (int k = 0; k < TX_COUNT(texts); k++)
+    cr_expect_neq(last_kernel(plan_of(texts[k]))->skeleton, TX_SKELETON_MATMUL, "%s", texts[k]);
+}
+
+Test(products, a_deep_sum_with_few_tiles_is_split) {
+  cr_expect_gt(last_kernel(plan_of("input a, b: bf16[128, 16384]; output c = a @ transpose(b)"))
+                   ->schedules.items[0]
+                   .split,
+               1);
+  cr_expect_eq(
+      last_kernel(plan_of("input a, b: bf16[4096, 4096]; output c = a @ b"))->schedules.items[0].split, 1);
+}
