@@ -10,7 +10,6 @@ static int all_columns(const tx_emitter *emitter) {
   return emitter->schedule->tile_columns * emitter->kernel->reductions.count;
 }
 static const char *truth(bool value) { return value ? "true" : "false"; }
-static const char *operand_name(tx_dtype type) { return type == TX_F32 ? "tf32" : tx_type_name(type); }
 
 static const char *ptx_types(tx_dtype type) {
   switch (type) {
@@ -31,7 +30,7 @@ static const char *define_wgmma(tx_context *context, const tx_product_form *form
   tx_write(&text,
            "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void wgmma<Operand::of_%s, %s, %s>(%s "
            "(&d)[%d], u64 a, u64 b, int accumulates) {\n",
-           operand_name(type), truth(form->a.transposed), truth(form->b.transposed),
+           tx_operand_name(type), truth(form->a.transposed), truth(form->b.transposed),
            tx_is_float(type) ? "float" : "int", count);
   tx_write(
       &text,
@@ -61,7 +60,7 @@ static void declare_pipeline(const tx_tiling *tiling) {
   TX_LINE(emitter,
           "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* planes */ %d, /* blocks "
           "*/ %d,",
-          operand_name(tx_operand_type(form)), tx_is_float(tx_operand_type(form)) ? "float" : "int",
+          tx_operand_name(tx_operand_type(form)), tx_is_float(tx_operand_type(form)) ? "float" : "int",
           schedule->tile_rows, columns, schedule->stages, plane_count(form), tiling->blocks);
   TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;",
           truth(form->a.transposed), truth(form->b.transposed), truth(schedule->alternates),
@@ -198,6 +197,10 @@ static void consume(const tx_tiling *tiling) {
 }
 
 void tx_emit_matmul(tx_emitter *emitter) {
+  if (!tx_uses_wgmma(&emitter->plan->variant)) {
+    tx_emit_mma(emitter);
+    return;
+  }
   tx_graph *graph = emitter->graph;
   tx_tiling tiling = tx_tile_product(emitter);
   tx_expr clusters = tx_integer(graph, emitter->plan->variant.target.multiprocessors / tiling.blocks);

@@ -4,12 +4,14 @@
 #include <string.h>
 
 TX_EMBED(tx_device_hardware, "codegen/device/hardware.cuh");
+TX_EMBED(tx_device_ampere, "codegen/device/ampere.cuh");
 TX_EMBED(tx_device_hopper, "codegen/device/hopper.cuh");
 TX_EMBED(tx_device_types, "codegen/device/types.cuh");
 TX_EMBED(tx_device_arithmetic, "codegen/device/arithmetic.cuh");
 TX_EMBED(tx_device_memory, "codegen/device/memory.cuh");
 TX_EMBED(tx_device_reduce, "codegen/device/reduce.cuh");
 TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
+TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 
 static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
@@ -41,7 +43,7 @@ static void add_block(library *library, const char *text, bool needs_hardware) {
 }
 
 static void add_file(library *library, const char *text) {
-  bool needs_hardware = text == tx_device_hardware || text == tx_device_hopper;
+  bool needs_hardware = text == tx_device_hardware || text == tx_device_ampere || text == tx_device_hopper;
   while (*text) {
     const char *end = strstr(text, "\n\n//");
     size_t length = end ? (size_t)(end - text) + 1 : strlen(text);
@@ -70,8 +72,9 @@ static void mark_mentions(library *library, const char *text) {
 
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
-  const char *const files[] = {tx_device_hardware, tx_device_hopper, tx_device_types, tx_device_arithmetic,
-                               tx_device_memory,   tx_device_reduce, tx_device_scan,  tx_device_matmul};
+  const char *const files[] = {tx_device_hardware,   tx_device_ampere, tx_device_hopper, tx_device_types,
+                               tx_device_arithmetic, tx_device_memory, tx_device_reduce, tx_device_scan,
+                               tx_device_matmul,     tx_device_mma};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);

@@ -10,4 +10,5 @@ void tx_emit_scan(tx_emitter *emitter);
 void tx_emit_pairs(tx_emitter *emitter);
 void tx_emit_gemv(tx_emitter *emitter);
 void tx_emit_matmul(tx_emitter *emitter);
+void tx_emit_mma(tx_emitter *emitter); // a matmul without wgmma
 void tx_emit_generic(tx_emitter *emitter);

@@ -16,6 +16,10 @@ typedef struct {
 
 tx_tiling tx_tile_product(tx_emitter *emitter);
 
+static inline const char *tx_operand_name(tx_dtype type) {
+  return type == TX_F32 ? "tf32" : tx_type_name(type);
+}
+
 typedef struct {
   tx_expr origin[TX_MAX_DOMAIN]; // the first element along each axis
   tx_expr number, part;          // among all tiles; and of the sum, if that is split

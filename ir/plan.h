@@ -76,7 +76,10 @@ typedef struct {
   // Of pairs, whose blocks also take tiles: a thread has `tall` by `vector` of one, and `depth` terms are
   // staged at a time.
   int tall, depth;
+  int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
 } tx_schedule;
+
+enum { TX_WARP_COLUMNS = 64 };
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
 // chained to that reduction and the schedule makes use of that.

@@ -16,6 +16,9 @@ static const char *tile_text(tx_context *context, const tx_schedule *schedule) {
 
 const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule) {
   tx_writer writer = {.context = context};
+  if (schedule->warp_rows)
+    return tx_format(context, "%s, warps %d, resident %d", tile_text(context, schedule),
+                     schedule->threads / 32, schedule->resident);
   if (kernel->skeleton == TX_SKELETON_MATMUL)
     return tile_text(context, schedule);
   tx_write(&writer, "threads %d, vector %d, unroll %d", schedule->threads, schedule->vector,

@@ -58,7 +58,7 @@ static bool choose_type(preparer *preparer) {
            size_of(preparer->sum, summed(preparer->sum)) * (a == TX_I8 ? 128 * 128 : 255 * 255) <= INT32_MAX;
   if (preparer->sum->type == TX_F64)
     return false;
-  if (a == b && tx_is_narrow_float(a))
+  if (a == b && (tx_uses_wgmma(preparer->variant) ? tx_is_narrow_float(a) : is_half(a)))
     return true;
   if ((is_half(a) || is_byte(a)) && (is_half(b) || is_byte(b)) && (is_byte(a) || is_byte(b))) {
     preparer->type = is_half(a) ? a : is_half(b) ? b : TX_BF16;
@@ -228,7 +228,7 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
     preparer preparer = {.graph = graph, .variant = variant, .sum = *stage};
-    if (variant->target.arch == 90 && tx_find_factors(graph, *stage, preparer.factors) &&
+    if (variant->target.arch >= 80 && tx_find_factors(graph, *stage, preparer.factors) &&
         choose_type(&preparer) && is_large_enough(&preparer))
       prepare(&preparer);
     tx_put_stage(graph, *stage);

@@ -2,6 +2,7 @@
 #include "passes/passes.h"
 #include "runtime/program.h"
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { VECTOR_BYTES = 16 };
@@ -37,6 +38,8 @@ static tx_variant wanted_variant(const tx_program *program, tx_target target) {
 tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target target) {
   const tx_graph *graph = program->lowered->graph;
   tx_variant variant = wanted_variant(program, target);
+  const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
+  variant.forces_mma = tensor_cores && strcmp(tensor_cores, "mma") == 0;
   variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);
   return tx_plan_graph(context, graph, &variant);
 }

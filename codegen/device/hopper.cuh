@@ -119,12 +119,11 @@ __device__ inline void store_matrices(unsigned address, const unsigned *words) {
                : "memory");
 }
 
-// Operand, wgmma: sums (64 x N) = a (64 x 32 bytes) * b (32 bytes x N), plus the old sums if `accumulates`,
+// wgmma: sums (64 x N) = a (64 x 32 bytes) * b (32 bytes x N), plus the old sums if `accumulates`,
 // begun by a whole warpgroup. Each kernel brings the specialisation that it needs, since PTX wants every
 // register spelled out. In warp w, lane l, sum i is of row 16 * w + l / 4 + i / 2 % 2 * 8 and column i / 4 *
 // 8 + l % 4 * 2 + i % 2. An operand is a descriptor of slabs whose rows run along K, or across K if it is
 // transposed.
-enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
 template <Operand TYPE, bool A_TRANSPOSED, bool B_TRANSPOSED, class Sum, int HALF_N>
 __device__ inline void wgmma(Sum (&sums)[HALF_N], unsigned long long a, unsigned long long b,
                              int accumulates);

@@ -1,7 +1,7 @@
 // Products that passes/products.c has prepared, with whatever follows them element by element. Siblings that
 // share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock cycles.
 #include "passes/cost.h"
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/mma.h"
 
 enum {
   MOST_SIBLINGS = 2,
@@ -159,7 +159,10 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
       model.batches *= (double)tx_axis_size(form, axis);
   TX_EACH (store, survey->kernel->stores)
     model.finishing += tx_nodes_cost(tx_nodes(survey->graph, &store->value, 1)) / model.siblings;
-  for (int rows = 64; rows <= 256; rows *= 2)
+  bool has_wgmma = tx_uses_wgmma(survey->variant);
+  if (!has_wgmma)
+    tx_offer_mma(survey, offers, form, model.batches, model.steps);
+  for (int rows = 64; has_wgmma && rows <= 256; rows *= 2)
     for (int columns = 64; columns <= 256; columns += 64)
       for (int alternates = rows == 64; alternates <= 1; alternates++)
         offer_tile(&model, offers,

@@ -268,6 +268,7 @@ static void end_thread(void) {
   const unsigned warp = thread_index() / TX_SIM_WARP_SIZE;
   fail_if_unfinished(grid.thread->units.stores, "the thread ends before it has awaited this store");
   fail_if_unfinished(grid.thread->units.products, "the thread ends before it has awaited this wgmma");
+  fail_if_unfinished(grid.thread->units.chunks, "the thread ends before it has awaited this copy");
   grid.thread->state = ENDED;
   grid.sleeps = 0;
   block->warps[warp].living--;
@@ -426,6 +427,8 @@ static void drop_tasks(grid_block *block) {
   for (grid_thread *thread = block->threads; thread < block->threads + grid.launch.threads; thread++) {
     while (thread->units.stores)
       tx_sim_drop_task(&thread->units.stores);
+    while (thread->units.chunks)
+      tx_sim_drop_task(&thread->units.chunks);
     while (thread->units.products)
       tx_sim_drop_task(&thread->units.products);
   }
@@ -456,6 +459,7 @@ int tx_sim_run(const tx_sim_launch *launch) {
                                               .yield = tx_sim_yield,
                                               .sleep = sleep_briefly,
                                               .fail = fail_at,
+                                              .ampere = &tx_sim_ampere_units,
                                               .hopper = &tx_sim_hopper_units};
   start_grid(launch);
   tx_sim_set_trap(fail_access);

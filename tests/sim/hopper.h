@@ -14,10 +14,12 @@ typedef struct tx_sim_task {
 } tx_sim_task;
 
 typedef struct {
-  tx_sim_task *stores, *products;
+  tx_sim_task *stores, *products, *chunks;
   unsigned groups;      // of products, committed so far
   unsigned unpublished; // where its last store_matrices wrote, until it publishes; or zero
   int registers;        // zero until it sets them
+  unsigned chunk_groups;
+  unsigned shown[2][6], showings; // to the rest of its warp
 } tx_sim_thread_units;
 
 typedef struct {
@@ -54,6 +56,10 @@ void tx_sim_yield(void);
 
 _Noreturn void tx_sim_fail(int line, const char *format, ...) TX_PRINTF(2);
 
+// ---- ampere.c
+
+extern const tx_sim_ampere tx_sim_ampere_units;
+
 // ---- hopper.c
 
 extern const tx_sim_hopper tx_sim_hopper_units;
@@ -76,6 +82,9 @@ void tx_sim_write_unpublished(unsigned address, unsigned word, int line);
 void tx_sim_publish_shared(void);
 
 // ---- tensor_core.c
+
+// Adds the products of 32 bytes of each, which are of an Operand type, to a float or an int.
+void tx_sim_add_products(void *sum, const void *a, const void *b, int type);
 
 void tx_sim_wgmma(const tx_sim_product *product, int line);
 void tx_sim_wgmma_commit(void);

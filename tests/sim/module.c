@@ -19,6 +19,7 @@
 TX_EMBED(tx_sim_machine_text, "tests/sim/device/machine.h");
 TX_EMBED(tx_sim_language_text, "tests/sim/device/language.cuh");
 TX_EMBED(tx_sim_hardware_text, "tests/sim/device/hardware.cuh");
+TX_EMBED(tx_sim_ampere_text, "tests/sim/device/ampere.cuh");
 TX_EMBED(tx_sim_hopper_text, "tests/sim/device/hopper.cuh");
 
 #define IMAGE_MARK "simulated cubin"
@@ -78,6 +79,7 @@ static void write_unit(tx_writer *unit, const char *source, int architecture) {
   tx_write(unit, "#line 1 \"tests/sim/device/machine.h\"\n%s", tx_sim_machine_text);
   tx_write(unit, "#line 1 \"tests/sim/device/language.cuh\"\n%s", tx_sim_language_text);
   tx_write(unit, "#line 1 \"tests/sim/device/hardware.cuh\"\n%s", tx_sim_hardware_text);
+  tx_write(unit, "#line 1 \"tests/sim/device/ampere.cuh\"\n%s", tx_sim_ampere_text);
   tx_write(unit, "#line 1 \"tests/sim/device/hopper.cuh\"\n%s", tx_sim_hopper_text);
   tx_write(unit, "#line 1 \"module.cu\"\n%s\n", source);
   for (piece word; (word = next_word(&source)).length;)

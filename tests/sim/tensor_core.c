@@ -30,6 +30,8 @@ typedef struct {
 static const float *values_by_bits(int type) {
   static float values[TX_COUNT(types)][1 << 16];
   static bool known[TX_COUNT(types)];
+  if (types[type] == TX_F32)
+    return NULL;
   for (int bits = 0; !known[type] && bits < 1 << 16; bits++) {
     const tx_scalar value = tx_load_scalar(types[type], &(uint16_t){bits}, 0);
     values[type][bits] = tx_is_float(types[type]) ? (float)value.real : (float)value.integer;
@@ -59,20 +61,24 @@ static matrix matrix_of(uint64_t descriptor, bool transposed, int type, unsigned
                          .stride = (descriptor >> 32 & field) * TX_SIM_CHUNK_BYTES,
                          .transposed = transposed,
                          .size = tx_type_bytes(types[type]),
-                         .values = types[type] == TX_F32 ? NULL : values_by_bits(type)};
+                         .values = values_by_bits(type)};
   const unsigned end = address_of(&matrix, rows - 1, DEPTH_BYTES / matrix.size - 1) + matrix.size;
   tx_sim_shared(block + matrix.start, end - matrix.start, tx_sim_rank(), line);
   return matrix;
 }
 
+static float value_at(const matrix *matrix, const char *place) {
+  if (matrix->values)
+    return matrix->values[matrix->size == 1 ? *(const uint8_t *)place : *(const uint16_t *)place];
+  float value;
+  memcpy(&value, &(uint32_t){*(const uint32_t *)place & ~0u << TF32_DROPPED_BITS}, sizeof value);
+  return value;
+}
+
 static void read_row(const matrix *matrix, unsigned row, float *values) {
-  for (int k = 0; k * matrix->size < DEPTH_BYTES; k++) {
-    const char *place = matrix->shared + (tx_sim_swizzled(address_of(matrix, row, k)) - TX_SIM_SHARED_START);
-    if (matrix->values)
-      values[k] = matrix->values[matrix->size == 1 ? *(const uint8_t *)place : *(const uint16_t *)place];
-    else
-      memcpy(&values[k], &(uint32_t){*(const uint32_t *)place & ~0u << TF32_DROPPED_BITS}, sizeof(float));
-  }
+  for (int k = 0; k * matrix->size < DEPTH_BYTES; k++)
+    values[k] = value_at(matrix, matrix->shared +
+                                     (tx_sim_swizzled(address_of(matrix, row, k)) - TX_SIM_SHARED_START));
 }
 
 // ---- Products
@@ -105,6 +111,14 @@ static void add(const tx_sim_product *product, const double *terms) {
       reals[k] = (float)(terms[k] + (product->accumulates ? reals[k] : 0));
     else
       integers[k] = (uint32_t)(int32_t)terms[k] + (product->accumulates ? integers[k] : 0);
+}
+
+void tx_sim_add_products(void *sum, const void *a, const void *b, int type) {
+  const matrix format = {.size = tx_type_bytes(types[type]), .values = values_by_bits(type)};
+  double term = 0;
+  for (int at = 0; at < DEPTH_BYTES; at += format.size)
+    term += (double)value_at(&format, (const char *)a + at) * value_at(&format, (const char *)b + at);
+  add(&(tx_sim_product){.sums = sum, .type = type, .count = 1, .accumulates = true}, &term);
 }
 
 void tx_sim_wgmma(const tx_sim_product *product, int line) {

@@ -74,7 +74,6 @@ inline void store_matrices(unsigned address, const unsigned *words, TX_SIM_LINE)
   }
 }
 
-enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
 template <Operand TYPE, bool A_TRANSPOSED, bool B_TRANSPOSED, class Sum, int HALF_N>
 inline void wgmma(Sum (&sums)[HALF_N], unsigned long long a, unsigned long long b, int accumulates,
                   TX_SIM_LINE) {

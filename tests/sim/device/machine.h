@@ -14,6 +14,15 @@ typedef struct {
   int a_transposed, b_transposed, count, accumulates;
 } tx_sim_product;
 
+// What sm_80 brought, for ampere.cuh.
+typedef struct {
+  void (*copy_chunk)(unsigned to, const void *from, int bytes, int line);
+  void (*commit_chunks)(void);
+  void (*await_chunks)(int pending);
+  void (*load_matrices)(unsigned *words, unsigned address, int transposed, int line);
+  void (*mma)(void *sums, const unsigned *a, const unsigned *b, int type, int line);
+} tx_sim_ampere;
+
 // Hopper's asynchronous units, for hopper.cuh. Shared memory is named by shared_address.
 typedef struct {
   void (*named_barrier)(int barrier, int threads, int waits, int line); // for a whole warp
@@ -52,6 +61,7 @@ typedef struct {
   void (*yield)(void);
   void (*sleep)(int line); // a yield by a thread that waits for another
   void (*fail)(int line, const char *problem);
+  const tx_sim_ampere *ampere;
   const tx_sim_hopper *hopper;
 } tx_sim_machine;
 

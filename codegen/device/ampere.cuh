@@ -1,0 +1,63 @@
+// The building blocks that need the PTX of sm_80: asynchronous copies, and a single warp's tensor core. The
+// simulator has a host version of each. Shared memory is named by shared_address.
+
+// Operand: the types that tensor cores multiply.
+enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
+
+// copy_chunk: begins to copy 16 aligned bytes. Unless they are wanted, it reads nothing and writes zeros.
+__device__ inline void copy_chunk(unsigned to, const void *from, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
+               :
+               : "r"(to), "l"(from), "r"(int(wanted))
+               : "memory");
+}
+
+// copy_chunk_start: the same for the first 0 to 16 bytes, with zeros after them.
+__device__ inline void copy_chunk_start(unsigned to, const void *from, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+
+// commit_chunks, await_chunks: a group of a thread's copies; and waiting for all but its latest PENDING
+// groups.
+__device__ inline void commit_chunks() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> __device__ inline void await_chunks() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// load_matrices: four matrices of 8 rows of 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8,
+// and gets word l % 4 of row l / 4 of each, after they have been transposed as 16-bit elements if it asks.
+template <bool TRANSPOSED> __device__ inline void load_matrices(unsigned *words, unsigned address) {
+  if constexpr (TRANSPOSED)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+}
+
+// mma: sums (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8), by a whole warp, for all but 8-bit floats. The
+// operands are matrices as they are loaded, with rows along K: a's upper and lower for the first 16 bytes,
+// then for the second. In lane l, sum i is of row l / 4 + i / 2 * 8 and column l % 4 * 2 + i % 2.
+#define MMA(TYPES, SUM)                                                                         \
+  asm volatile("mma.sync.aligned.m16n8" TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
+               "{%0, %1, %2, %3};"                                                              \
+               : SUM(sums[0]), SUM(sums[1]), SUM(sums[2]), SUM(sums[3])                         \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+template <Operand TYPE, class Sum>
+__device__ inline void mma(Sum *sums, const unsigned *a, const unsigned *b) {
+  if constexpr (TYPE == Operand::of_f16)
+    MMA("k16.row.col.f32.f16.f16.f32", "+f");
+  else if constexpr (TYPE == Operand::of_bf16)
+    MMA("k16.row.col.f32.bf16.bf16.f32", "+f");
+  else if constexpr (TYPE == Operand::of_tf32)
+    MMA("k8.row.col.f32.tf32.tf32.f32", "+f");
+  else if constexpr (TYPE == Operand::of_i8)
+    MMA("k32.row.col.s32.s8.s8.s32", "+r");
+  else
+    MMA("k32.row.col.s32.u8.u8.s32", "+r");
+}

@@ -1,0 +1,94 @@
+// cp.async, ldmatrix and mma.sync. A copy poisons its chunk at once, and lands at the wait that covers it.
+#include "tests/sim/hopper.h"
+#include "tests/sim/memory.h"
+#include <string.h>
+
+enum { MATRICES = 4, MATRIX_ROWS = 8, ROW_WORDS = 4, B_WORDS = 2 };
+
+typedef struct {
+  tx_sim_task task;
+  char *to;
+  const void *from;
+  int bytes;
+  unsigned group;
+} chunk_copy;
+
+static tx_sim_thread_units *own_units(void) { return tx_sim_units_of_thread(tx_sim_thread()); }
+static unsigned own_lane(void) { return tx_sim_thread() % TX_SIM_WARP_SIZE; }
+
+static char *chunk_at(unsigned address, int line) {
+  if (address % TX_SIM_CHUNK_BYTES)
+    tx_sim_fail(line, "a misaligned access");
+  return tx_sim_shared(address, TX_SIM_CHUNK_BYTES, tx_sim_rank(), line);
+}
+
+static void copy_chunk(unsigned to, const void *from, int bytes, int line) {
+  if (bytes < 0 || bytes > TX_SIM_CHUNK_BYTES || (uintptr_t)from % TX_SIM_CHUNK_BYTES)
+    tx_sim_fail(line, "a copy of %d bytes that are not the start of an aligned chunk", bytes);
+  if (bytes && !tx_sim_region_holding(from, bytes))
+    tx_sim_fail(line, "a copy that reaches %s", tx_sim_describe_address((const char *)from + bytes - 1));
+  char *chunk = memset(chunk_at(to, line), TX_SIM_POISON, TX_SIM_CHUNK_BYTES);
+  chunk_copy *copy = tx_sim_add_task(&own_units()->chunks, sizeof *copy, line);
+  *copy = (chunk_copy){copy->task, chunk, from, bytes, own_units()->chunk_groups};
+}
+
+static void commit_chunks(void) { own_units()->chunk_groups++; }
+
+static void await_chunks(int pending) {
+  tx_sim_thread_units *units = own_units();
+  for (const chunk_copy *oldest;
+       (oldest = (const chunk_copy *)units->chunks) && oldest->group + pending < units->chunk_groups;) {
+    memset(oldest->to, 0, TX_SIM_CHUNK_BYTES);
+    if (oldest->bytes)
+      memcpy(oldest->to, oldest->from, oldest->bytes);
+    tx_sim_drop_task(&units->chunks);
+  }
+}
+
+// ---- What a warp does as one. Each lane shows its part to the others, in one of two places by turns, since
+// none can be more than one instruction ahead.
+
+static unsigned *words_to_show(void) { return own_units()->shown[++own_units()->showings % 2]; }
+
+static void await_warp(int line) { tx_sim_running()->kernel->machine->exchange(0, 0, line); }
+
+static const unsigned *shown_by(unsigned lane) {
+  return tx_sim_units_of_thread(tx_sim_thread() - own_lane() + lane)->shown[own_units()->showings % 2];
+}
+
+static void load_matrices(unsigned *words, unsigned address, int transposed, int line) {
+  await_warp(line);
+  memcpy(words_to_show(), chunk_at(address, line), TX_SIM_CHUNK_BYTES);
+  await_warp(line);
+  const unsigned row = own_lane() / ROW_WORDS, word = own_lane() % ROW_WORDS;
+  for (unsigned matrix = 0; matrix < MATRICES; matrix++) {
+    const unsigned first = matrix * MATRIX_ROWS, shift = row % 2 * 16;
+    words[matrix] = transposed ? (shown_by(first + 2 * word)[row / 2] >> shift & 0xffff) |
+                                     shown_by(first + 2 * word + 1)[row / 2] >> shift << 16
+                               : shown_by(first + row)[word];
+  }
+}
+
+// A row's 32 bytes are in two matrices, which are these of the words shown.
+static void gather_row(unsigned row, int first, int second, unsigned *words) {
+  for (unsigned k = 0; k < ROW_WORDS; k++) {
+    const unsigned *shown = shown_by(row * ROW_WORDS + k);
+    words[k] = shown[first];
+    words[ROW_WORDS + k] = shown[second];
+  }
+}
+
+static void mma(void *sums, const unsigned *a, const unsigned *b, int type, int line) {
+  unsigned *shown = words_to_show(), rows[2][2 * ROW_WORDS], columns[2][2 * ROW_WORDS];
+  memcpy(shown, a, MATRICES * sizeof *a);
+  memcpy(shown + MATRICES, b, B_WORDS * sizeof *b);
+  await_warp(line);
+  for (int k = 0; k < 2; k++) {
+    gather_row(own_lane() / ROW_WORDS, k, k + 2, rows[k]);
+    gather_row(own_lane() % ROW_WORDS * 2 + k, MATRICES, MATRICES + 1, columns[k]);
+  }
+  for (int k = 0; k < 4; k++)
+    tx_sim_add_products((uint32_t *)sums + k, rows[k / 2], columns[k % 2], type);
+}
+
+const tx_sim_ampere tx_sim_ampere_units = {copy_chunk, commit_chunks, await_chunks, load_matrices, mma};
