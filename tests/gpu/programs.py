@@ -105,7 +105,8 @@ PROGRAMS = {
     "generic_scan": ("input x: f32[M, N]; output y[i, j] = cumprod[i](1 + x[i, j] / 100)", ["M=37 N=5001"]),
     "generic_reduce": (COLUMN_SOFTMAX + "; output at[j] = argmax[i](x[i, j])", ["M=13 N=5001"]),
     "gemv_plain": (
-        "type E = bf16; input x: bf16[M, K]; input w: E[N, K]; input b: f32[N]; output y = relu(x @ transpose(w) + b)",
+        """type E = bf16; input x: bf16[M, K]; input w: E[N, K]; input b: f32[N]
+        output y = relu(x @ transpose(w) + b)""",
         ["M=1 N=64 K=1024", "M=3 N=37 K=523", "M=8 N=40 K=256 E=i8", "M=2 N=33 K=192 E=f32"],
     ),
     "gemv_across": (
@@ -234,7 +235,8 @@ PROGRAMS |= {
         ["M=2 N=1024 K=1024"],
     ),
     "hoisted_updates": (
-        """input x: f32[N]; weights w: f32[N]; state t: f32[N]; ramp[i < N] = f32(i); steps[i] = cumsum[i](ramp[i] % 3)
+        """input x: f32[N]; weights w: f32[N]; state t: f32[N]
+        ramp[i < N] = f32(i); steps[i] = cumsum[i](ramp[i] % 3)
         a = w; a[0] := sum[i](w[i] * steps[i]) / N; b = a; b[1] := 2; c = b; c[2] := x[0]; t = b; t[3] += x[1]
         output y = a * x + b + c + steps; output total = sum[i](b[i])""",
         ["N=1031"],

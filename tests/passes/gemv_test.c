@@ -1,14 +1,12 @@
 // Which products take the gemv skeleton, and how it reads their weights. tests/gpu/programs.py checks the
 // values.
-#include "tests/api/client.h"
+#include "codegen/codegen.h"
+#include "tests/passes/planning.h"
+#include "tests/support/context.h"
+#include <criterion/criterion.h>
 #include <string.h>
 
-TestSuite(gemv, .fini = client_finish);
-
-static const tx_plan *plan_of(const char *source) {
-  client_compile(source);
-  return tx_inspect_plan(&test_context, program, 90);
-}
+TestSuite(gemv, .fini = test_release);
 
 Test(gemv, is_found_by_structure) {
   static const struct {
@@ -35,8 +33,8 @@ Test(gemv, nibbles_are_loaded_whole_and_scaled_after_their_sum) {
   const tx_plan *plan =
       plan_of("input x: bf16[4096]; input p: u8[4096, 2048]; input s: bf16[4096, 64]\n"
               "output y[n] = sum[k](x[k] * (s[n, k // 64] * (i32(p[n, k // 2] >> k % 2 * 4 & 15) - 8)))");
-  size_t bytes;
-  const char *code = tx_inspect_code(&test_context, program, plan, TX_FORM_CUDA, &bytes);
+  const tx_kernel *kernel = plan->kernels.items[0];
+  const char *code = tx_emit_kernel(plan, kernel, kernel->schedules.items)->tail;
   static const char *const parts[] = {"load<16>(p_data", "field_to_float<4, 0>(p_held",
                                       "fmaf(run.y_sum, float(s_held"};
   for (int k = 0; k < TX_COUNT(parts); k++)
