@@ -83,3 +83,20 @@ Test(schedule, offers_only_what_the_target_can_run) {
         test_release();
       }
 }
+
+Test(schedule, fits_products_to_every_gpu_with_mma) {
+  static const char *const types[] = {"bf16", "f32", "f8e4m3", "i8"};
+  static const int architectures[] = {80, 89, 90, 100, 120};
+  for (int t = 0; t < TX_COUNT(types); t++)
+    for (int a = 0; a < TX_COUNT(architectures); a++) {
+      const char *text = tx_format(
+          &test_context, "input x: %s[1000, 4096]\noutput y[i, j] = sum[k](x[i, k] * x[j, k])", types[t]);
+      tx_variant variant = {.target = tx_target_for(architectures[a]), .forces_mma = architectures[a] == 90};
+      const tx_plan *plan = plan_under(text, NULL, variant);
+      const tx_kernel *product = plan->kernels.items[plan->kernels.count - 1];
+      cr_expect(product->skeleton == TX_SKELETON_MATMUL && product->schedules.items[0].warp_rows > 0,
+                "%s on sm_%d", types[t], architectures[a]);
+      test_must_succeed(expect_valid, (void *)plan);
+      test_release();
+    }
+}

@@ -46,6 +46,10 @@ FAULT(divergent_barrier, 1, 8, "if (t < 32) __syncthreads();\n else __syncthread
 FAULT(divergent_shuffle, 1, 8, "if (t % 2) __shfl_sync(~0u, t, 0);\n __syncthreads();",
       "line 3: a deadlock: the rest of its warp")
 FAULT(endless_spin, 1, 8, "while (t == 0) __nanosleep(1);", "line 3: a deadlock: it sleeps")
+FAULT(copy_past_the_end, 1, 5, "copy_chunk_start(shared_address(shared), x + 4, 5);", "byte 20 of a device")
+FAULT(misaligned_copy, 1, 8, "copy_chunk(shared_address(shared), x + 1, true);", "an aligned chunk")
+FAULT(copy_left_pending, 1, 8, "copy_chunk(shared_address(shared), x, true); await_chunks<0>();",
+      "awaited this copy")
 FAULT(wait_with_no_arrival, 2, 8, "cluster_wait();", "no arrival before it")
 FAULT(access_to_a_block_that_ended, 2, 8,
       "cluster_arrive(), cluster_wait(); x[0] = *in_block(shared, 1 - blockIdx.x % 2);", "has ended")
@@ -96,4 +100,15 @@ Test(sim_fault, what_was_never_written_is_nan) {
   cr_expect_eq(x[0], 1);
   cr_expect(isnan(x[1]), "shared memory, though an earlier block wrote there");
   cr_expect(isnan(x[2]), "an output");
+}
+
+Test(sim_fault, a_copy_lands_only_at_the_wait_that_covers_it) {
+  float *x = floats(8);
+  x[0] = x[1] = 7;
+  const char *body =
+      "if (t || blockIdx.x) return;"
+      "shared[0] = 1; copy_chunk_start(shared_address(shared), x, 4); commit_chunks();"
+      "await_chunks<1>(); x[4] = shared[0]; await_chunks<0>(); x[5] = shared[0]; x[6] = shared[1];";
+  cr_assert_eq(run(1, body, x), CUDA_SUCCESS);
+  cr_expect(isnan(x[4]) && x[5] == 7 && x[6] == 0, "%g, %g, %g", x[4], x[5], x[6]);
 }
