@@ -49,6 +49,8 @@ struct alignas(64) TensorMap {
   unsigned long long opaque[16];
 };
 
+inline void prefetch_map(const TensorMap &) {}
+
 template <int BLOCKS = 1>
 inline void load_box(unsigned slab, unsigned barrier, const TensorMap &map, int x, int y, int z = 0,
                      int u = 0, int v = 0, TX_SIM_LINE) {
@@ -97,5 +99,3 @@ inline void pin(float &) {}
 inline void pin(int &) {}
 
 #endif
-
-inline void prefetch_map(const TensorMap &) {}
