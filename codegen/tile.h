@@ -26,7 +26,7 @@ typedef struct {
 } tx_job;
 
 // Declares the place of a job's tile in the output.
-tx_job tx_locate_job(const tx_tiling *tiling, tx_expr job);
+tx_job tx_locate_job(const tx_tiling *tiling, tx_expr number);
 // Moves its origin to a step of its part of the sum. Beyond the end of a split sum, the operands are zeros.
 void tx_locate_step(const tx_tiling *tiling, tx_job *job, tx_expr step);
 // Opens the block in which a warp has whole `sums`: of a split tile's parts, only the last enters. The warp
