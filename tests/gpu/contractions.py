@@ -1,4 +1,4 @@
-"""Seeded random contractions and convolutions: every type and layout, and sizes of 1, primes and one past a tile."""
+"""Seeded random contractions and convolutions, of every type and layout and of awkward sizes."""
 
 import math
 import random
