@@ -7,14 +7,19 @@ static const struct {
   void (*run_for)(tx_graph *, const tx_variant *);
 } pipeline[] = {
     {"simplify", .run = tx_simplify},
-    {"nest", .run = tx_nest_reductions},                  // a product that it writes out needs no tensor core
-    {"prepare products", .run_for = tx_prepare_products}, // while each operand still has its own type
-    {"inline single", .run = tx_inline_single},           // makes the expressions that the next two look into
-    {"approximate",
-     .run = tx_approximate},          // these two change values, so they come before anything is computed
-    {"contract", .run = tx_contract}, // twice: a value must be one value to all its readers
+    // A product that this writes out needs no tensor core.
+    {"nest", .run = tx_nest_reductions},
+    // Each operand still has its own type here.
+    {"prepare products", .run_for = tx_prepare_products},
+    {"regroup", .run = tx_regroup},
+    // This makes the expressions that the next two look into. They change values, so they come before
+    // anything is computed twice: a value must be one value to all its readers.
+    {"inline single", .run = tx_inline_single},
+    {"approximate", .run = tx_approximate},
+    {"contract", .run = tx_contract},
     {"inline", .run = tx_inline},
-    {"simplify again", .run = tx_simplify}, // reductions that were spelled differently are now equal
+    // Reductions that were spelled differently are now equal.
+    {"simplify again", .run = tx_simplify},
     {"chain reductions", .run = tx_chain_reductions},
     {"tabulate", .run = tx_tabulate},
     {"choose storage", .run = tx_choose_storage},
