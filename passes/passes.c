@@ -11,6 +11,7 @@ static const struct {
     {"nest", .run = tx_nest_reductions},
     // Each operand still has its own type here.
     {"prepare products", .run_for = tx_prepare_products},
+    {"windows", .run = tx_write_out_windows},
     {"regroup", .run = tx_regroup},
     // This makes the expressions that the next two look into. They change values, so they come before
     // anything is computed twice: a value must be one value to all its readers.

@@ -9,6 +9,7 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
 void tx_simplify(tx_graph *graph);
 void tx_nest_reductions(tx_graph *graph);
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant);
+void tx_write_out_windows(tx_graph *graph);
 void tx_regroup(tx_graph *graph);
 void tx_inline_single(tx_graph *graph);
 void tx_approximate(tx_graph *graph);

@@ -19,7 +19,7 @@ enum {
   LEAST_SPLIT_WORK = 1 << 21
 };
 
-// KEEPS_PADDING copies the tensor with its last summed dimension innermost; FLAT gives every index its own
+// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; FLAT gives every index its own
 // element.
 typedef enum { AS_IT_IS, KEEPS_PADDING, FLAT, LAYOUTS } layout;
 
@@ -128,7 +128,8 @@ static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
   tx_graph *graph = preparer->graph;
   int inner = -1;
   for (int k = 0; read->op == TX_OP_READ && k < read->count; k++)
-    if (read->operands[k]->op == TX_OP_INDEX && read->operands[k]->number >= preparer->sum->rank)
+    if (read->operands[k]->op == TX_OP_INDEX && read->operands[k]->number >= preparer->sum->rank &&
+        (inner < 0 || read->operands[k]->range.high >= read->operands[inner]->range.high))
       inner = k;
   if (inner < 0)
     return (operand){0};

@@ -9,6 +9,7 @@
 // Beyond this many instructions for a thread, more elements only make the kernel slow to compile.
 enum {
   MOST_INSTRUCTIONS = 1500,
+  SHARING_LOADS = 8,
   SMALLEST_TILED = 1 << 14,
   MOST_TRANSPOSED_BYTES = 32,
   MOST_SHARED_BYTES = 48 << 10
@@ -87,9 +88,11 @@ static double excess(const tx_survey *survey, int elements) {
 }
 
 static void offer_flat(const tx_survey *survey, tx_offers *offers, int natural) {
-  // Where arithmetic is the limit, vectors gain nothing and more threads do.
-  bool computes = tx_compute_time(survey->instructions * (double)survey->columns) >
-                  1.2 * tx_memory_time(survey->read_bytes + survey->written_bytes);
+  // Where arithmetic is the limit, vectors gain nothing and more threads do, unless lanes can share their
+  // loads.
+  bool computes = tx_count_major_loads(survey) < SHARING_LOADS &&
+                  tx_compute_time(survey->instructions * (double)survey->columns) >
+                      1.2 * tx_memory_time(survey->read_bytes + survey->written_bytes);
   int elements = computes ? 1 : TX_MAX(natural, 4) * (tx_count_major_loads(survey) > 1 ? 1 : 2);
   for (int vector = natural > 1 ? TX_MIN(2 * natural, 16) : 1; vector >= 1; vector /= 2)
     for (int unroll = 1; unroll <= 8; unroll *= 2)

@@ -242,3 +242,10 @@ PROGRAMS |= {
         ["N=1031"],
     ),
 }
+
+PROGRAMS["map_window"] = (
+    """input x: f16[3, H, W]; input k: f16[3, 5, 5]
+    output y[c, h < H, w < W] = sum[r, s]((x[c, h + r - 2, w + s - 2] ?? 0) * k[c, r, s])
+    output top[c, h < H // 4, w < W // 4] = max[r < 4, s < 4](x[c, 4 * h + r, 4 * w + s])""",
+    ["H=40 W=48", "H=21 W=37"],
+)

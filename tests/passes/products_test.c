@@ -59,6 +59,25 @@ Test(products, a_convolution_reads_its_image_in_boxes) {
   cr_expect_eq(form->a.dimensions[1].step, 2);
 }
 
+Test(products, channels_first_are_transposed_and_not_unfolded) {
+  const tx_plan *plan = plan_of(
+      "input x: f16[8, 64, 32, 32]; input k: f16[64, 64, 3, 3]\n"
+      "output y[b, o, h < 32, w < 32] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])");
+  cr_expect_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL);
+  cr_expect_lt(plan->scratch_bytes, 2 * 8 * 64 * 32 * 32 * 2);
+}
+
+Test(products, a_depthwise_convolution_is_vectorised_in_either_layout) {
+  static const char *const texts[] = {
+      "input x: f16[8, 64, 64, 64]; input k: f16[64, 5, 5]\n"
+      "output y[b, c, h < 64, w < 64] = sum[r, s]((x[b, c, h + r - 2, w + s - 2] ?? 0) * k[c, r, s])",
+      "input x: f16[8, 64, 64, 64]; input k: f16[5, 5, 64]\n"
+      "output y[b, h < 64, w < 64, c] = sum[r, s]((x[b, h + r - 2, w + s - 2, c] ?? 0) * k[r, s, c])",
+  };
+  for (int k = 0; k < TX_COUNT(texts); k++)
+    cr_expect_geq(last_kernel(plan_of(texts[k]))->schedules.items[0].vector, 4, "%s", texts[k]);
+}
+
 Test(products, only_the_operand_that_needs_it_is_repacked) {
   expect_product("input a: bf16[512, 512]; input b: bf16[512, 509]; output c = a @ b", 2);
   expect_product("input a: bf16[512, 512]; input b: i8[512, 512]; output c = a @ b", 2);
