@@ -38,10 +38,9 @@ static tx_phrase declare(tx_emitter *emitter, tx_expr node, tx_phrase phrase) {
 static bool deserves_name(const tx_emitter *emitter, tx_expr node, tx_phrase phrase, bool shared) {
   if (node->count == 0 || node->op == TX_OP_INDEX)
     return false;
-  bool is_trivial =
-      !tx_is_float(node->type) && !(node->contents & TX_HAS_CHECK) && strlen(phrase.text) < SHORTEST_SHARED;
-  return (shared && !is_trivial) || strlen(phrase.text) > LONGEST_PHRASE ||
-         tx_map_get(&emitter->user_names, node);
+  size_t length = strlen(phrase.text);
+  bool is_trivial = !tx_is_float(node->type) && !(node->contents & TX_HAS_CHECK) && length < SHORTEST_SHARED;
+  return (shared && !is_trivial) || length > LONGEST_PHRASE || tx_map_get(&emitter->user_names, node);
 }
 
 tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr root) {
@@ -50,7 +49,7 @@ tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr root) {
     return known->phrase;
   tx_exprs nodes = tx_nodes(emitter->graph, &root, 1);
   tx_map uses = count_uses(emitter, (tx_exprs){&root, 1, 1}, nodes), phrases = {0};
-  tx_phrase phrase = {0};
+  tx_phrase phrase = {.text = ""};
   TX_EACH (at, nodes) {
     tx_expr node = *at;
     uintptr_t count = (uintptr_t)tx_map_get(&uses, node);

@@ -18,7 +18,7 @@ static const char *member(tx_emitter *emitter, const char *holder, const char *f
 }
 
 static void add_size(tx_partial *partial, size_t size, size_t alignment) {
-  partial->size = (partial->size + alignment - 1) / alignment * alignment + size;
+  partial->size = ((partial->size + alignment - 1) & ~(alignment - 1)) + size;
 }
 
 static tx_dtype position_type(const tx_emitter *emitter) {

@@ -12,4 +12,4 @@ const char *tx_raw_type(tx_emitter *emitter, tx_expr load);
 const char *tx_loaded_value(tx_emitter *emitter, tx_expr load, const char *raw);
 
 // As tx_text (codegen/expression.c).
-tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr node);
+tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr root);

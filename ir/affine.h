@@ -18,7 +18,7 @@ typedef struct {
 } tx_affine;
 
 tx_affine tx_affine_of(tx_expr expr);
-tx_expr tx_affine_expr(tx_graph *graph, const tx_affine *affine);
+tx_expr tx_affine_expr(tx_graph *graph, const tx_affine *sum);
 
 // What the expression gains when `index` rises by one. False if that varies, as under a division.
 bool tx_stride_along(tx_graph *graph, tx_expr expr, tx_expr index, int64_t *stride);

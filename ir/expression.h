@@ -43,8 +43,8 @@ typedef enum { TX_HAS_INDEX = 1, TX_HAS_SIZE = 2, TX_HAS_DATA = 4, TX_HAS_CHECK 
 // These appear only in kernels:
 // TX_OP_VARIABLE   number     none. A value that the kernel's code has under a name.
 // TX_OP_LOAD       stage      offset, wanted, width (a constant), limit. That many elements from memory, or
-//                             zeros. With a `limit` other than 0, it may reach outside 0 to limit - 1; what is
-//                             there or not wanted is then untouched, and comes out as anything.
+//                             zeros. With a `limit` other than 0, it may reach outside 0 to limit - 1; what
+//                             is there or not wanted is then untouched, and comes out as anything.
 // TX_OP_ELEMENT               load, position
 struct tx_node {
   tx_op op;
@@ -106,11 +106,21 @@ static inline tx_expr tx_below(tx_graph *graph, tx_expr a, tx_expr b) {
   return tx_binary(graph, TX_OP_LESS, a, b);
 }
 
-static inline tx_expr tx_times(tx_graph *graph, tx_expr a, int64_t b) { return tx_multiply(graph, a, tx_integer(graph, b)); }
-static inline tx_expr tx_plus(tx_graph *graph, tx_expr a, int64_t b) { return tx_add(graph, a, tx_integer(graph, b)); }
-static inline tx_expr tx_quotient(tx_graph *graph, tx_expr a, int64_t b) { return tx_binary(graph, TX_OP_FLOOR_DIVIDE, a, tx_integer(graph, b)); }
-static inline tx_expr tx_remainder(tx_graph *graph, tx_expr a, int64_t b) { return tx_binary(graph, TX_OP_MODULO, a, tx_integer(graph, b)); }
-static inline tx_expr tx_quotient_up(tx_graph *graph, tx_expr a, int64_t b) { return tx_quotient(graph, tx_plus(graph, a, b - 1), b); }
+static inline tx_expr tx_times(tx_graph *graph, tx_expr a, int64_t b) {
+  return tx_multiply(graph, a, tx_integer(graph, b));
+}
+static inline tx_expr tx_plus(tx_graph *graph, tx_expr a, int64_t b) {
+  return tx_add(graph, a, tx_integer(graph, b));
+}
+static inline tx_expr tx_quotient(tx_graph *graph, tx_expr a, int64_t b) {
+  return tx_binary(graph, TX_OP_FLOOR_DIVIDE, a, tx_integer(graph, b));
+}
+static inline tx_expr tx_remainder(tx_graph *graph, tx_expr a, int64_t b) {
+  return tx_binary(graph, TX_OP_MODULO, a, tx_integer(graph, b));
+}
+static inline tx_expr tx_quotient_up(tx_graph *graph, tx_expr a, int64_t b) {
+  return tx_quotient(graph, tx_plus(graph, a, b - 1), b);
+}
 
 static inline bool tx_is_constant(tx_expr node) { return node->op == TX_OP_CONSTANT; }
 // For integers and bools.

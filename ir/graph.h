@@ -57,8 +57,8 @@ struct tx_stage {
   tx_chain chain; // a hint from the passes, which does not change the value
   tx_stage *leader;
   bool nested; // another: a map for all pairs, which belongs inside its readers (see passes/nest.c)
-  int planes; // likewise: of each operand, in a sum that is ready for the tensor cores (see
-              // passes/products.c)
+  int planes;  // likewise: of each operand, in a sum that is ready for the tensor cores (see
+               // passes/products.c)
 };
 
 typedef TX_VECTOR(tx_stage *) tx_stages;

@@ -25,7 +25,8 @@ static bool has_step(tx_expr node) {
 // As a sigmoid's divisor is, whose reciprocal then cannot overflow.
 static bool is_at_least_one(tx_expr node) {
   for (int side = 0; node->op == TX_OP_ADD && side < 2; side++)
-    if (tx_is_constant(node->operands[side]) && node->operands[side]->value.real >= 1 && node->operands[1 - side]->op == TX_OP_FAST_EXP)
+    if (tx_is_constant(node->operands[side]) && node->operands[side]->value.real >= 1 &&
+        node->operands[1 - side]->op == TX_OP_FAST_EXP)
       return true;
   return false;
 }

@@ -5,8 +5,14 @@
 
 enum { SHORTEST = 32, LARGEST_TEAM = 64, MOST_SHARED_BYTES = 40 << 10 };
 
+static bool has_vectors(const tx_survey *survey) {
+  return tx_natural_vector(survey, survey->kernel->row) > 1 &&
+         tx_known_divisor(tx_extent(survey->kernel->row)) % 2 == 0;
+}
+
+// With neither vectors nor a team to offer, this would only be the generic skeleton.
 static double estimate(const tx_survey *survey) {
-  if (!survey->reduces || survey->columns < SHORTEST)
+  if (!survey->reduces || (survey->columns < SHORTEST && !has_vectors(survey)))
     return INFINITY;
   int sweeps = survey->kernel->sweeps.chained;
   double team = (double)survey->columns / 4;

@@ -65,6 +65,13 @@ static void offer_capped(const shape *shape, tx_schedule schedule, double penalt
     tx_make_offer(shape->survey, shape->offers, schedule, penalty);
 }
 
+// A large team has a longer wait to make up for; a staged row is not in flight from registers at all.
+static double ideal_held(const shape *shape, const tx_schedule *schedule) {
+  if (schedule->cluster)
+    return TX_MIN(4.0 * IDEAL_HELD / shape->element_bytes, MOST_HELD);
+  return IDEAL_HELD * (schedule->staged ? 0.5 : schedule->team > 256 ? 1.5 : 0.75);
+}
+
 // A cluster is worth its exchange only where one block cannot hold the row, or there are too few rows.
 static void offer_held(const shape *shape, tx_schedule schedule) {
   int64_t unroll = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split);
@@ -74,12 +81,8 @@ static void offer_held(const shape *shape, tx_schedule schedule) {
   schedule.unroll = (int)unroll;
   schedule.spare = shape->spare;
   schedule.cluster = schedule.split > 1;
-  double ideal = schedule.cluster      ? TX_MIN(4 * IDEAL_HELD / shape->element_bytes, MOST_HELD)
-                 : schedule.staged     ? IDEAL_HELD / 2
-                 : schedule.team > 256 ? IDEAL_HELD * 1.5
-                                       : IDEAL_HELD * 0.75;
   double penalty = team_penalty(shape, &schedule) + 0.25 * tx_distance(schedule.threads, 128) +
-                   0.6 * tx_distance((double)held, ideal);
+                   0.6 * tx_distance((double)held, ideal_held(shape, &schedule));
   if (!schedule.cluster) {
     offer_capped(shape, schedule, penalty);
     return;
