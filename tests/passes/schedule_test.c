@@ -25,7 +25,8 @@ Test(schedule, follows_the_direction_of_the_data) {
   cr_expect_eq(skeleton_of(4096, 4096, ROWS), TX_SKELETON_ROW);
   cr_expect_eq(skeleton_of(1, 1 << 24, SUMS), TX_SKELETON_ROW);
   cr_expect_eq(skeleton_of(4096, 4096, COLUMNS), TX_SKELETON_COLUMN);
-  cr_expect_eq(skeleton_of(16, 1 << 20, COLUMNS), TX_SKELETON_GENERIC);
+  cr_expect_eq(skeleton_of(16, 1 << 20, COLUMNS), TX_SKELETON_COLUMN);
+  cr_expect_eq(skeleton_of(16, (1 << 20) + 1, COLUMNS), TX_SKELETON_GENERIC);
   cr_expect_eq(skeleton_of(4096, 4096, SCAN), TX_SKELETON_SCAN);
   cr_expect_eq(skeleton_of(64, 1 << 20, SCAN_DOWN), TX_SKELETON_GENERIC);
 }
