@@ -23,7 +23,7 @@ static void write_stage(tx_command *command, tx_writer *out) {
   case TX_EMIT_PTX: write_code(command, out, plan, TX_FORM_PTX); break;
   case TX_EMIT_CUBIN: write_code(command, out, plan, TX_FORM_CUBIN); break;
   case TX_EMIT_DOT: tx_print_plan_dot(out, plan); break;
-  default: (arguments->json ? tx_plan_json : tx_print_plan)(out, plan);
+  default: (arguments->json ? tx_plan_json : tx_plan_text)(out, plan);
   }
 }
 

@@ -1,5 +1,17 @@
 // Figures that both forms of the report show.
 #include "cli/report.h"
+#include "codegen/codegen.h"
+
+// Kernels run one after another, so they share one workspace and one set of counters.
+size_t tx_plan_extra_bytes(const tx_plan *plan) {
+  size_t workspace = 0, counters = 0;
+  TX_EACH (kernel, plan->kernels) {
+    const tx_code *code = tx_emit_kernel(plan, *kernel, (*kernel)->schedules.items);
+    workspace = TX_MAX(workspace, code->workspace_bytes);
+    counters = TX_MAX(counters, code->counter_bytes);
+  }
+  return plan->scratch_bytes + plan->constant_bytes + plan->hoisted_bytes + workspace + counters;
+}
 
 static tx_speed speed_of(const tx_gpu_facts *gpu, double bytes, double flops, double microseconds) {
   tx_speed speed = {.bytes = bytes, .flops = flops, .microseconds = microseconds};

@@ -19,7 +19,11 @@ typedef struct {
 
 void tx_report_text(tx_writer *out, const tx_report *report);
 void tx_report_json(tx_writer *out, const tx_report *report);
+void tx_plan_text(tx_writer *out, const tx_plan *plan);
 void tx_plan_json(tx_writer *out, const tx_plan *plan);
+
+// Device memory beyond inputs, outputs and states, under each kernel's first schedule.
+size_t tx_plan_extra_bytes(const tx_plan *plan);
 
 // How fast a kernel ran, or the whole program. `roofline` is the share that it reached of what this GPU's
 // memory or arithmetic allows, whichever is the tighter limit.

@@ -1,6 +1,5 @@
 // A run's report, and a plan, for programs. Fields are only ever added.
 #include "cli/report.h"
-#include "codegen/codegen.h"
 #include "runtime/files/formats.h"
 #include <jansson.h>
 
@@ -64,22 +63,11 @@ static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel 
                           "flops", amount(kernel->flops), "bytes", amount(kernel->bytes)));
 }
 
-// Kernels run one after another, so they share one workspace and one set of counters.
-static size_t extra_bytes(const tx_plan *plan) {
-  size_t workspace = 0, counters = 0;
-  TX_EACH (kernel, plan->kernels) {
-    const tx_code *code = tx_emit_kernel(plan, *kernel, (*kernel)->schedules.items);
-    workspace = TX_MAX(workspace, code->workspace_bytes);
-    counters = TX_MAX(counters, code->counter_bytes);
-  }
-  return plan->scratch_bytes + plan->constant_bytes + plan->hoisted_bytes + workspace + counters;
-}
-
 void tx_plan_json(tx_writer *out, const tx_plan *plan) {
   tx_context *context = out->context;
   json_t *object = tx_json_keep(
       context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->variant.target.arch),
-                         "launches", plan->launches, "scratch_bytes", (json_int_t)extra_bytes(plan)));
+                         "launches", plan->launches, "scratch_bytes", (json_int_t)tx_plan_extra_bytes(plan)));
   put(context, object, "one_time_bytes", amount((double)plan->hoisted_bytes));
   json_t *kernels = put_list(context, object, "kernels"),
          *once = put_list(context, object, "one_time_kernels");

@@ -1,4 +1,4 @@
-// A run's report for people.
+// A run's report, and a plan, for people.
 #include "cli/report.h"
 #include "cli/table.h"
 #include <string.h>
@@ -104,6 +104,13 @@ static void print_trials(tx_writer *out, const tx_report *report) {
   }
   tx_table_print(out, &table);
   tx_write(out, "\n");
+}
+
+// To a user, scratch is also what the kernels' code asks for, which the plan itself cannot know.
+void tx_plan_text(tx_writer *out, const tx_plan *plan) {
+  tx_plan shown = *plan;
+  shown.scratch_bytes = tx_plan_extra_bytes(plan);
+  tx_print_plan(out, &shown);
 }
 
 void tx_report_text(tx_writer *out, const tx_report *report) {

@@ -314,6 +314,20 @@ def test_emit(tcc):
     assert Path("kernel.cubin").read_bytes().startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "input x: f32[10000000]\noutput y = sum[i](x[i])",
+        "input k: i32[9]\nprimes = [2, 3, 5, 7, 11, 13, 17, 19, 23]\noutput y[i] = primes[k[i]]",
+        "input x: f32[512, 512]\nweights w: f32[512, 512]\noutput y = x @ w",
+    ],
+    ids=["workspace", "constants", "one_time"],
+)
+def test_both_forms_of_a_plan_give_the_same_scratch(tcc, source):
+    scratch = tcc.json(source, "--emit", "plan")["scratch_bytes"]
+    assert scratch > 0 and f" {scratch} bytes of scratch" in tcc.run(source, "--emit", "plan").stdout
+
+
 @pytest.mark.parametrize("name", ["-", "/dev/stdout"])
 def test_emit_adds_to_a_log(tcc, name):
     Path("log").write_text("earlier\n")
