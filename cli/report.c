@@ -13,32 +13,43 @@ size_t tx_plan_extra_bytes(const tx_plan *plan) {
   return plan->scratch_bytes + plan->constant_bytes + plan->hoisted_bytes + workspace + counters;
 }
 
-static tx_speed speed_of(const tx_gpu_facts *gpu, double bytes, double flops, double microseconds) {
-  tx_speed speed = {.bytes = bytes, .flops = flops, .microseconds = microseconds};
-  double seconds = microseconds * 1e-6;
+// The tensor cores' rate halves as operands double in width, and the rest of a product's kernel runs beside
+// them. Operands split into n planes take n (n + 1) / 2 products.
+static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kernel) {
+  if (kernel->skeleton != TX_SKELETON_MATMUL)
+    return kernel->flops / gpu->peak_flops;
+  const tx_stage *product = kernel->reductions.items[0].stage;
+  int products = kernel->reductions.count * product->planes * (product->planes + 1) / 2;
+  double peak = gpu->peak_tensor_flops * 2 / tx_type_bytes(tx_operand_type(kernel->products));
+  return 2 * tx_stage_points(product) * products / peak;
+}
+
+static tx_speed speed_of(const tx_report *report, int first, int count, double microseconds) {
+  const tx_gpu_facts *gpu = report->prepared.gpu;
+  tx_speed speed = {.microseconds = microseconds};
+  double seconds = microseconds * 1e-6, arithmetic = 0;
+  for (int k = first; k < first + count; k++) {
+    const tx_kernel *kernel = report->prepared.plan->kernels.items[k];
+    speed.bytes += kernel->bytes;
+    speed.flops += kernel->flops;
+    arithmetic += arithmetic_seconds(gpu, kernel);
+  }
   if (seconds > 0 && gpu) {
-    speed.gigabytes_per_second = bytes / seconds * 1e-9;
-    speed.teraflops = flops / seconds * 1e-12;
-    speed.roofline = fmax(bytes / gpu->peak_bytes_per_second, flops / gpu->peak_flops) / seconds;
+    speed.gigabytes_per_second = speed.bytes / seconds * 1e-9;
+    speed.teraflops = speed.flops / seconds * 1e-12;
+    speed.roofline = fmax(speed.bytes / gpu->peak_bytes_per_second, arithmetic) / seconds;
   }
   return speed;
 }
 
 tx_speed tx_report_speed(const tx_report *report, int kernel) {
-  double bytes = 0, flops = 0, microseconds = 0;
-  for (int k = 0; k < tx_report_kernel_count(report); k++)
-    if (kernel < 0 || k == kernel) {
-      bytes += report->prepared.plan->kernels.items[k]->bytes;
-      flops += report->prepared.plan->kernels.items[k]->flops;
-    }
-  if (report->timings)
-    microseconds = kernel < 0 ? report->timings->run_us : report->timings->kernel_us[kernel];
-  return speed_of(report->prepared.gpu, bytes, flops, microseconds);
+  const tx_timings *timings = report->timings;
+  return kernel < 0 ? speed_of(report, 0, tx_report_kernel_count(report), timings ? timings->run_us : 0)
+                    : speed_of(report, kernel, 1, timings ? timings->kernel_us[kernel] : 0);
 }
 
 tx_speed tx_trial_speed(const tx_report *report, const tx_trial *trial) {
-  const tx_kernel *kernel = report->prepared.plan->kernels.items[trial->kernel];
-  return speed_of(report->prepared.gpu, kernel->bytes, kernel->flops, trial->microseconds);
+  return speed_of(report, trial->kernel, 1, trial->microseconds);
 }
 
 const char *tx_report_schedule(tx_context *context, const tx_report *report, int kernel) {

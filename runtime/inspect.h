@@ -46,7 +46,8 @@ typedef struct {
   tx_target target;
   size_t memory_bytes, l2_bytes;
   double peak_bytes_per_second;
-  double peak_flops; // of f32 multiply-adds outside the tensor cores, each counted as two
+  double peak_flops;        // of f32 multiply-adds outside the tensor cores, each counted as two
+  double peak_tensor_flops; // likewise on them, with dense 16-bit operands and f32 sums
 } tx_gpu_facts;
 
 typedef struct {
