@@ -3,6 +3,7 @@
 #include "cli/report.h"
 #include "ir/print.h"
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static void write_code(tx_command *command, tx_writer *out, const tx_plan *plan, tx_form form) {
@@ -27,6 +28,23 @@ static void write_stage(tx_command *command, tx_writer *out) {
   }
 }
 
+static bool is_same_file(const char *path, const char *other) {
+  struct stat a, b;
+  return stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
+
+static void check_destination(const tx_command *command, const tx_assignment *output) {
+  tx_context *context = command->context;
+  if (output->name)
+    tx_fail_usage(
+        context,
+        "--emit writes no tensors, so -o takes just a file\nhint: for a file of that name, `-o ./%s=%s`",
+        output->name, output->value);
+  if (is_same_file(output->value, command->arguments.path))
+    tx_fail_usage(context, "%s is the program itself, which --emit would replace", output->value);
+}
+
 void tx_command_emit(tx_command *command) {
   tx_context *context = command->context;
   const tx_assignment *output = command->arguments.outputs.items;
@@ -34,11 +52,8 @@ void tx_command_emit(tx_command *command) {
     output = NULL;
   if (!output && command->arguments.emit == TX_EMIT_CUBIN && isatty(STDOUT_FILENO))
     tx_fail_usage(context, "a cubin is binary, and would garble this terminal\nhint: write it with -o FILE");
-  if (output && output->name)
-    tx_fail_usage(
-        context,
-        "--emit writes no tensors, so -o takes just a file\nhint: for a file of that name, `-o ./%s=%s`",
-        output->name, output->value);
+  if (output)
+    check_destination(command, output);
   if (command->arguments.check || command->arguments.bench || command->arguments.schedules)
     tx_say("warning: --emit does not run, so nothing is checked or timed");
   tx_command_load(command);

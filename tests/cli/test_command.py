@@ -328,6 +328,11 @@ def test_both_forms_of_a_plan_give_the_same_scratch(tcc, source):
     assert scratch > 0 and f" {scratch} bytes of scratch" in tcc.run(source, "--emit", "plan").stdout
 
 
+def test_emit_does_not_replace_the_program(tcc):
+    assert "the program itself" in tcc.error(2, SOFTMAX, "--emit", "ir", "-o", "./program.tx")
+    assert Path("program.tx").read_text() == SOFTMAX
+
+
 @pytest.mark.parametrize("name", ["-", "/dev/stdout"])
 def test_emit_adds_to_a_log(tcc, name):
     Path("log").write_text("earlier\n")
