@@ -176,10 +176,20 @@ static void load(tx_context *context, void *argument) {
   allocate_own_memory(context, &program->gpu, kernels);
 }
 
+// One that is read-only is of use as long as it has all that is asked of it.
+static void note_unwritable_cache(tx_program *program) {
+  const char *cache = program->compiler.cache;
+  if (cache && program->compiler.compilations > 0 && !tx_cache_create(program->context, cache))
+    tx_note(program,
+            tx_format(program->context,
+                      "note: kernels are not kept, since the cache %s cannot be written: %m", cache));
+}
+
 void tx_load_kernels(tx_program *program, tx_kernels *kernels) {
   double *account = tx_charge(program, &program->costs.compile_ms);
   tx_delegate(program->context, kernels->context, load, &(loading){program, kernels});
   kernels->loaded = true;
   program->costs.variants++;
+  note_unwritable_cache(program);
   tx_charge(program, account);
 }

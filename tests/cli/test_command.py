@@ -286,6 +286,14 @@ def test_schedules_can_be_listed_and_forced(sim):
     assert sim.run(source, "--schedules").stdout.count("in use") == 1
 
 
+def test_a_cache_that_cannot_be_written_draws_a_note(sim):
+    done = sim.run(COUNTER, env={"TX_CACHE_DIR": "program.tx/cache"})
+    assert "twice: i32[] = 4" in done.stdout
+    assert done.stderr.count("the cache program.tx/cache cannot be written: Not a directory") == 1
+    for cache in ("", "new/cache"):
+        assert sim.run(COUNTER, env={"TX_CACHE_DIR": cache}).stderr == ""
+
+
 def test_progress_shows_only_on_a_terminal(tcc):
     assert tcc.run(COUNTER, "--steps", 3).stderr == ""
     ours, theirs = pty.openpty()
