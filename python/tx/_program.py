@@ -63,6 +63,8 @@ class Program:
         self._handle = ctypes.c_void_p()
         self._notes: list[bytes] = []
         self._borrowed: dict[object, object] = {}  # all that the library points to
+        # Of the last run, whose shapes later bindings may change. None while the bindings are still its own.
+        self._last_outputs: dict[str, Info] | None = {}
         self._finalizer = weakref.finalize(self, _free, _library.load(), self._handle, self._borrowed)
 
     def _open(
@@ -118,8 +120,12 @@ class Program:
             found[name] = Info(name, role, dtype, shape, bool(info.optional))
         return found
 
-    def _output(self, name: str) -> tuple[str, tuple[int, ...]]:
-        outputs = self.outputs
+    def _remember_outputs(self) -> None:
+        if self._last_outputs is None:
+            self._last_outputs = {name: info for name, info in self.outputs.items() if info.role == "output"}
+
+    @staticmethod
+    def _output(outputs: dict[str, Info], name: str) -> tuple[str, tuple[int, ...]]:
         info = outputs.get(name)
         if info is None or info.dtype is None or info.shape is None:
             raise UsageError(f"the program has no output or state `{name}`; it has {', '.join(outputs)}")
@@ -143,11 +149,13 @@ class Program:
 
     def define(self, /, **values: int | str) -> None:
         """Sets sizes and type names, like `-D name=value`."""
+        self._remember_outputs()
         for name, value in values.items():
             self._call("tx_define", _encode(name), _encode(str(value)))
 
     def bind(self, name: str, value: object) -> None:
         """Binds an input, a weight, a state or `group.member` to an array, a tensor, or numbers."""
+        self._remember_outputs()
         if not _memory.is_tensor(value):
             declared = self.inputs.get(name)
             if declared is None or declared.dtype is None:
@@ -168,12 +176,13 @@ class Program:
 
     def bind_file(self, path: PathLike, name: str | None = None) -> None:
         """Binds a group or one tensor from a file; with no name, every declared tensor that the file has."""
+        self._remember_outputs()
         self._call("tx_bind_file", _encode(name), _encode(path))
 
     def bind_output(self, name: str, value: object) -> None:
         """Has an output written to an array or tensor of its type: of its shape, or flat and long enough."""
         view = _memory.view(name, value, writable=True)
-        dtype, shape = self._output(name)
+        dtype, shape = self._output(self.outputs, name)
         if view.type.name != dtype or (view.shape != shape and len(view.shape) != 1):
             raise UsageError(f"`{name}` is {dtype}{list(shape)}, not {view.type.name}{list(view.shape)}")
         status = _library.load().tx_bind_output(
@@ -188,6 +197,7 @@ class Program:
     def launch(self, stream: Stream = None) -> None:
         """Starts a run. With all tensors on the device, a prepared run can be captured in a CUDA graph."""
         self._call("tx_launch", _stream_handle(stream))
+        self._last_outputs = None
 
     def wait(self, stream: Stream = None) -> None:
         """Waits for the stream, and raises the range error of any run since the last wait."""
@@ -200,7 +210,8 @@ class Program:
 
     def fetch(self, name: str) -> NDArray[Any]:
         """A copy of an output of the last run, or of a state."""
-        dtype, shape = self._output(name)
+        last = self._last_outputs or {}
+        dtype, shape = self._output(last if name in last else self.outputs, name)
         array = np.empty(shape, _memory.numpy_type(dtype))
         self._call("tx_fetch", _encode(name), array.ctypes.data, array.nbytes)
         return array

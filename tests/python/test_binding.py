@@ -131,6 +131,17 @@ def test_a_state_carries_over_while_a_bounded_size_changes():
     assert [result(program, "total", x=x) for x in ([1, 2], [], [4] * 8)] == [3, 3, 35]
 
 
+@pytest.mark.parametrize("size", ["size T <= 8", "size T = 8"])
+@pytest.mark.parametrize("following", [[5], [5, 6, 7, 8]])
+def test_fetch_gives_the_last_run_after_binding_for_the_next(size, following):
+    program = on_cpu(f"{size}\ninput x: i32[T]\noutput y = 2 * x")
+    program.bind("x", [1, 2])
+    program.run()
+    program.bind("x", following)
+    assert program.fetch("y").tolist() == [2, 4]
+    assert result(program) == [2 * each for each in following]
+
+
 def test_binds_files_and_groups(tmp_path):
     (tmp_path / "layers.tx").write_text("def scale(x, p) = x * p.weight")
     (tmp_path / "main.tx").write_text(
