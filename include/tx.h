@@ -11,7 +11,9 @@
 //            programs are independent. Callbacks come on the calling thread and must not call the program.
 // CUDA       The library works in the GPU's primary context, as the CUDA runtime and PyTorch do, and leaves
 //            the thread's current context as it found it. CUDA does not survive fork().
-// Growth     A struct starts with its own size, which the caller sets. Later releases only append fields.
+// Growth     A struct starts with its own size; the caller sets that and zeroes what it does not set. Later
+//            releases only append fields and add functions and enumerators, so take any status but TX_OK as a
+//            failure, and expect types and roles that are not listed here. An enum has the size of an int.
 #ifndef TX_H
 #define TX_H
 
@@ -94,7 +96,7 @@ TX_API void tx_free(tx_program *program);
 // Why the last call failed, or "". It is valid until the next call on the program. NULL is allowed.
 TX_API const char *tx_message(const tx_program *program);
 
-// Sets a size or a type name, like `-D name=value`.
+// Sets a size or a type name, like `-D name=value`, until it is defined again. Bound shapes must agree.
 TX_API tx_status tx_define(tx_program *program, const char *name, const char *value);
 
 // ---- Inputs and outputs ----
@@ -182,7 +184,8 @@ TX_API tx_status tx_wait(tx_program *program, void *stream);
 TX_API tx_status tx_run(tx_program *program);
 
 // Copies an output of the last run, or a state, to host memory with room for `capacity` bytes. If a run has
-// not been waited for, this waits for the whole GPU and reports as tx_wait does.
+// not been waited for, this waits for the whole GPU and reports as tx_wait does. An output has the shape that
+// it had in that run, so ask tx_output_info before changing a shape or a definition.
 TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, size_t capacity);
 
 #ifdef __cplusplus
