@@ -286,6 +286,14 @@ def test_schedules_can_be_listed_and_forced(sim):
     assert sim.run(source, "--schedules").stdout.count("in use") == 1
 
 
+def test_a_cache_that_cannot_be_written_draws_a_note(sim):
+    done = sim.run(COUNTER, env={"TX_CACHE_DIR": "program.tx/cache"})
+    assert "twice: i32[] = 4" in done.stdout
+    assert done.stderr.count("the cache program.tx/cache cannot be written: Not a directory") == 1
+    for cache in ("", "new/cache"):
+        assert sim.run(COUNTER, env={"TX_CACHE_DIR": cache}).stderr == ""
+
+
 def test_progress_shows_only_on_a_terminal(tcc):
     assert tcc.run(COUNTER, "--steps", 3).stderr == ""
     ours, theirs = pty.openpty()
@@ -312,6 +320,25 @@ def test_emit(tcc):
     assert ".target sm_80" in tcc.run(SOFTMAX, "--emit", "ptx", "--arch", "sm_80").stdout
     assert tcc.run(SOFTMAX, "--emit", "cubin", "-o", "kernel.cubin").stdout == ""
     assert Path("kernel.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "input x: f32[10000000]\noutput y = sum[i](x[i])",
+        "input k: i32[9]\nprimes = [2, 3, 5, 7, 11, 13, 17, 19, 23]\noutput y[i] = primes[k[i]]",
+        "input x: f32[512, 512]\nweights w: f32[512, 512]\noutput y = x @ w",
+    ],
+    ids=["workspace", "constants", "one_time"],
+)
+def test_both_forms_of_a_plan_give_the_same_scratch(tcc, source):
+    scratch = tcc.json(source, "--emit", "plan")["scratch_bytes"]
+    assert scratch > 0 and f" {scratch} bytes of scratch" in tcc.run(source, "--emit", "plan").stdout
+
+
+def test_emit_does_not_replace_the_program(tcc):
+    assert "the program itself" in tcc.error(2, SOFTMAX, "--emit", "ir", "-o", "./program.tx")
+    assert Path("program.tx").read_text() == SOFTMAX
 
 
 @pytest.mark.parametrize("name", ["-", "/dev/stdout"])
