@@ -10,6 +10,7 @@
 #include "passes/edit.h"
 #include "passes/factors.h"
 #include "passes/passes.h"
+#include "passes/slide.h"
 
 enum {
   FEWEST_ROWS = 9,
@@ -19,9 +20,9 @@ enum {
   LEAST_SPLIT_WORK = 1 << 21
 };
 
-// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; FLAT gives every index its own
-// element.
-typedef enum { AS_IT_IS, KEEPS_PADDING, FLAT, LAYOUTS } layout;
+// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
+// behind a window; FLAT gives every index its own element.
+typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, LAYOUTS } layout;
 
 typedef struct {
   tx_graph *graph;
@@ -176,6 +177,10 @@ static operand pack_flat(const preparer *preparer, const tx_factor *factor) {
 }
 
 static operand lay_out(const preparer *preparer, const tx_factor *factor, layout layout) {
+  if (layout == SLIDING) {
+    tx_expr read = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
+    return read ? pack_keeping_padding(preparer, read) : (operand){0};
+  }
   if (layout != AS_IT_IS)
     return layout == FLAT ? pack_flat(preparer, factor) : pack_keeping_padding(preparer, factor->value);
   bool serves = factor->value->op == TX_OP_READ && factor->type == preparer->type && preparer->planes == 1 &&

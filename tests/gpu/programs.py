@@ -249,3 +249,11 @@ PROGRAMS["map_window"] = (
     output top[c, h < H // 4, w < W // 4] = max[r < 4, s < 4](x[c, 4 * h + r, 4 * w + s])""",
     ["H=40 W=48", "H=21 W=37"],
 )
+
+PROGRAMS["matmul_transposed_convolution"] = (
+    """input x: bf16[2, H, W, C]; input k: bf16[24, 4, 4, C]; input g: bf16[24, 3, 3, C]
+    output y[b, h < 2 * H, w < 2 * W, o] = sum[r, s, c](k[o, r, s, c] *
+      where((h + 1 - r) % 2 == 0 and (w + 1 - s) % 2 == 0, x[b, (h + 1 - r) // 2, (w + 1 - s) // 2, c] ?? 0, 0))
+    output z[b, h < H // 2, w < W, o] = sum[r, s, c](sigmoid(x[b, 2 * h + r - 1, w + 2 * s - 2, c] ?? 0) * g[o, r, s, c])""",
+    ["H=8 W=16 C=64", "H=7 W=9 C=50"],
+)

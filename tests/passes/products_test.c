@@ -67,6 +67,14 @@ Test(products, channels_first_are_transposed_and_not_unfolded) {
   cr_expect_lt(plan->scratch_bytes, 2 * 8 * 64 * 32 * 32 * 2);
 }
 
+Test(products, a_transposed_convolution_stores_only_its_stuffed_image) {
+  const tx_plan *plan = plan_of("input x: f16[8, 512, 64]; input k: f16[64, 8, 64]\n"
+                                "output y[b, t < 1024, o] = sum[r, c](where((t - r) % 2 == 0, x[b, (t - r) "
+                                "// 2, c] ?? 0, 0) * k[o, r, c])");
+  cr_expect_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL);
+  cr_expect_eq(plan->scratch_bytes, 8 * (1024 + 7) * 64 * 2);
+}
+
 Test(products, a_depthwise_convolution_is_vectorised_in_either_layout) {
   static const char *const texts[] = {
       "input x: f16[8, 64, 64, 64]; input k: f16[64, 5, 5]\n"
