@@ -1,7 +1,8 @@
 #include "passes/factors.h"
+#include "ir/affine.h"
 #include "passes/edit.h"
 
-enum { MOST_FACTORS = 8 };
+enum { DEEPEST_FACTOR = 8 };
 
 static bool is_byte(tx_dtype type) { return type == TX_I8 || type == TX_U8; }
 
@@ -14,13 +15,17 @@ static tx_expr unwidened(tx_expr value) {
   return keeps_integer || (is_byte(inner->type) && tx_is_float(value->type)) ? unwidened(inner) : value;
 }
 
+static bool reads_within_map(tx_graph *graph, tx_expr value) {
+  return value->op == TX_OP_READ && value->stage->kind == TX_STAGE_MAP &&
+         tx_equals(tx_stage_has(graph, value->stage, value->operands), 1);
+}
+
 static tx_expr source_of(tx_graph *graph, tx_expr value) {
   for (;;) {
     tx_expr read = unwidened(value);
     if (read->op != TX_OP_READ)
       return value;
-    if (read->stage->kind != TX_STAGE_MAP || unwidened(read->stage->body)->op != TX_OP_READ ||
-        !tx_equals(tx_stage_has(graph, read->stage, read->operands), 1))
+    if (!reads_within_map(graph, read) || unwidened(read->stage->body)->op != TX_OP_READ)
       return read;
     value = tx_expand_read(graph, read);
   }
@@ -34,55 +39,148 @@ static bool reads_type(tx_graph *graph, tx_expr value, tx_dtype type) {
   return false;
 }
 
+// A mask, or a byte less its zero point, is as exact as a byte.
+static bool fits_i8(tx_expr value) {
+  value = value->op == TX_OP_CONVERT && tx_is_float(value->type) && tx_type_bytes(value->target) > 1
+              ? value->operands[0]
+              : value;
+  return !tx_is_float(value->type) && value->type != TX_U8 && value->range.low >= INT8_MIN &&
+         value->range.high <= INT8_MAX;
+}
+
 // Arithmetic on narrow floats has their type, which a narrow sum shows.
 static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   if (value->op == TX_OP_READ)
     return value->stage->type;
   if (value->op == TX_OP_CHECK)
     return type_of(graph, sum, value->operands[0]);
+  if (fits_i8(value))
+    return TX_I8;
   if (value->op == TX_OP_CONVERT)
     return value->target;
   return tx_is_narrow_float(sum->type) && reads_type(graph, value, sum->type) ? sum->type : value->type;
 }
 
-static int list_factors(tx_expr value, tx_expr *list, int count) {
-  if (value->op != TX_OP_MULTIPLY || !tx_is_float(value->type) || count >= MOST_FACTORS - 1) {
-    list[count] = value;
-    return count + 1;
+typedef struct {
+  tx_graph *graph;
+  const tx_stage *sum;
+  tx_factors *found;
+  bool regrouped[2]; // the side is a product that the program does not make
+} sorter;
+
+static unsigned indices_of(const sorter *sorter, tx_expr value) {
+  unsigned bits = 0;
+  for (int k = 0; k < sorter->sum->depth; k++)
+    bits |= (unsigned)tx_mentions(sorter->graph, value, sorter->sum->domain[k]) << k;
+  return bits;
+}
+
+static unsigned outputs_among(const sorter *sorter, unsigned indices) {
+  return indices & ((1U << sorter->sum->rank) - 1);
+}
+
+static bool is_summed_over(const sorter *sorter, tx_expr value) {
+  return indices_of(sorter, value) >> sorter->sum->rank;
+}
+
+// A scale is applied to the finished sum. In an operand it would cost a copy, and might underflow there.
+static tx_expr without_scale(const sorter *sorter, tx_expr value, int depth) {
+  tx_graph *graph = sorter->graph;
+  tx_expr *scale = &sorter->found->scale;
+  const tx_expr *operands = value->operands;
+  if (depth == DEEPEST_FACTOR || !tx_is_float(value->type))
+    return value;
+  if (value->op == TX_OP_NEGATE) {
+    *scale = tx_unary(graph, TX_OP_NEGATE, *scale);
+    return without_scale(sorter, operands[0], depth + 1);
   }
-  list[count] = value->operands[1];
-  return list_factors(value->operands[0], list, count + 1);
+  if (value->op != TX_OP_MULTIPLY && value->op != TX_OP_DIVIDE)
+    return value;
+  for (int k = value->op == TX_OP_DIVIDE; k < 2; k++)
+    if (!is_summed_over(sorter, operands[k])) {
+      *scale = tx_binary(graph, value->op, *scale, operands[k]);
+      return without_scale(sorter, operands[1 - k], depth + 1);
+    }
+  tx_expr left = without_scale(sorter, operands[0], depth + 1);
+  return tx_binary(graph, value->op, left,
+                   value->op == TX_OP_DIVIDE ? operands[1] : without_scale(sorter, operands[1], depth + 1));
 }
 
-static bool are_apart(unsigned a, unsigned b, unsigned outputs) {
-  return a & ~b & outputs && b & ~a & outputs;
+static bool are_apart(const sorter *sorter, unsigned a, unsigned b) {
+  return outputs_among(sorter, a & ~b) && outputs_among(sorter, b & ~a);
 }
 
-// With more than two factors, each joins a side that already has its output indices.
-static bool sort_factors(tx_graph *graph, const tx_stage *sum, tx_expr body, tx_factor sides[2]) {
-  tx_map used = tx_indices_used(graph, sum);
-  unsigned outputs = (1U << sum->rank) - 1;
-  tx_expr list[MOST_FACTORS + 1] = {body->operands[1]};
-  int count = list_factors(body->operands[0], list, 1);
-  sides[0] = sides[1] = (tx_factor){0};
-  for (int k = count - 1; k >= 0; k--) {
-    unsigned bits = tx_bits_at(&used, list[k]);
-    tx_factor *side = &sides[sides[0].value && are_apart(sides[0].indices, bits, outputs)];
-    side->value = side->value ? tx_multiply(graph, side->value, list[k]) : list[k];
-    side->indices |= bits;
+// A product that has all the `outputs` is taken apart. Each factor joins a side that already has its own.
+static void sort_factors(sorter *sorter, tx_expr value, unsigned outputs, int depth) {
+  unsigned bits = indices_of(sorter, value);
+  if (value->op == TX_OP_MULTIPLY && outputs_among(sorter, bits) == outputs &&
+      depth < (tx_is_float(value->type) ? DEEPEST_FACTOR : 1)) {
+    for (int k = 0; k < 2; k++)
+      sort_factors(sorter, value->operands[k], outputs, depth + 1);
+    return;
   }
-  return sides[1].value && are_apart(sides[0].indices, sides[1].indices, outputs);
+  tx_factor *sides = sorter->found->sides;
+  int side = sides[0].value && are_apart(sorter, sides[0].indices, bits);
+  sorter->regrouped[side] = sides[side].value;
+  sides[side].value = sides[side].value ? tx_multiply(sorter->graph, sides[side].value, value) : value;
+  sides[side].indices |= bits;
 }
 
-bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factor factors[2]) {
+// The terms may have a name of their own.
+static tx_expr term_of(tx_graph *graph, const tx_stage *sum) {
+  tx_expr term = tx_is_float(sum->type) ? sum->body : unwidened(sum->body);
+  return reads_within_map(graph, term) ? tx_expand_read(graph, term) : term;
+}
+
+bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found) {
   if (sum->kind != TX_STAGE_REDUCE || sum->combine != TX_COMBINE_SUM)
     return false;
-  tx_expr body = tx_is_float(sum->type) ? sum->body : unwidened(sum->body);
-  if (body->op != TX_OP_MULTIPLY || body->type == TX_U32 || !sort_factors(graph, sum, body, factors))
+  tx_expr term = term_of(graph, sum), one = tx_is_float(term->type) ? tx_real(graph, term->type, 1) : NULL;
+  *found = (tx_factors){.scale = one};
+  sorter sorter = {.graph = graph, .sum = sum, .found = found};
+  term = without_scale(&sorter, term, 0);
+  found->scale = found->scale == one ? NULL : found->scale;
+  sort_factors(&sorter, term, outputs_among(&sorter, indices_of(&sorter, term)), 0);
+  if (term->type == TX_U32 || !are_apart(&sorter, found->sides[0].indices, found->sides[1].indices))
     return false;
-  for (int side = 0; side < 2; side++) {
-    factors[side].value = source_of(graph, factors[side].value);
-    factors[side].type = type_of(graph, sum, factors[side].value);
+  for (int k = 0; k < 2; k++) {
+    tx_factor *side = &found->sides[k];
+    side->value = source_of(graph, side->value);
+    side->type = type_of(graph, sum, side->value);
+    // It may leave the range of f16 where none of the program's values does.
+    side->type = sorter.regrouped[k] && side->type == TX_F16 ? TX_F32 : side->type;
   }
   return true;
+}
+
+static tx_expr find_group(tx_graph *graph, const tx_stage *sum) {
+  tx_exprs nodes = tx_stage_nodes(graph, sum);
+  TX_EACH (node, nodes) {
+    if ((*node)->op != TX_OP_FLOOR_DIVIDE)
+      continue;
+    tx_expr index = (*node)->operands[0], size = (*node)->operands[1];
+    if (index->op == TX_OP_INDEX && index->number < sum->rank && tx_is_constant(size) &&
+        size->value.integer > 1 && tx_known_divisor(tx_extent(index)) % size->value.integer == 0)
+      return *node;
+  }
+  return NULL;
+}
+
+tx_stage *tx_split_groups(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts) {
+  tx_expr quotient = sum->kind == TX_STAGE_REDUCE ? find_group(graph, sum) : NULL;
+  if (!quotient || sum->rank == TX_MAX_RANK || sum->depth == TX_MAX_DOMAIN)
+    return NULL;
+  tx_expr index = quotient->operands[0], indices[TX_MAX_DOMAIN];
+  int at = (int)index->number;
+  int64_t size = quotient->operands[1]->value.integer;
+  for (int k = 0; k <= sum->depth; k++)
+    subscripts[k] = indices[k] = sum->domain[k - (k > at)];
+  indices[at] = tx_fresh_index(graph, tx_quotient(graph, tx_extent(index), size));
+  indices[at + 1] = tx_fresh_index(graph, quotient->operands[1]);
+  subscripts[at] = quotient;
+  subscripts[at + 1] = tx_remainder(graph, index, size);
+  tx_expr whole = tx_add(graph, tx_times(graph, indices[at], size), indices[at + 1]);
+  return tx_placed_like(tx_stage_reduce(graph, sum->type, sum->combine, indices, sum->rank + 1,
+                                        sum->depth + 1, tx_substitute(graph, sum->body, &index, &whole, 1)),
+                        sum);
 }

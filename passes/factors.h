@@ -10,5 +10,14 @@ typedef struct {
   tx_dtype type;    // that it has, or may be rounded to
 } tx_factor;
 
+typedef struct {
+  tx_factor sides[2];
+  tx_expr scale; // of the finished sum; or NULL
+} tx_factors;
+
 // Looks through transposes, reshapes and widening conversions.
-bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factor factors[2]);
+bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found);
+
+// In a grouped convolution one index picks the filter, and its quotient the channels. This appends the same
+// reduction with an index for the group and one within it, which equals `sum` at `subscripts`; or gives NULL.
+tx_stage *tx_split_groups(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts);

@@ -54,12 +54,10 @@ static bool reads_line_up(const placer *placer, const tx_placement *reader, cons
   TX_EACH (read, reader->inner_reads) {
     if ((*read)->stage != stage)
       continue;
-    tx_expr subscripts[TX_MAX_RANK];
-    for (int k = 0; k < stage->rank; k++)
-      subscripts[k] = tx_substitute(graph, (*read)->operands[k], reader->stage->domain, reader->point,
-                                    reader->stage->depth);
+    tx_expr offset = tx_flatten(graph, (*read)->operands, stage->shape, stage->rank);
     if (!tx_equals(tx_stage_has(graph, stage, (*read)->operands), 1) ||
-        tx_flatten(graph, subscripts, stage->shape, stage->rank) != writer->offset)
+        tx_substitute(graph, offset, reader->stage->domain, reader->point, reader->stage->depth) !=
+            writer->offset)
       return false;
   }
   return true;

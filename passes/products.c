@@ -16,7 +16,9 @@ enum {
   FEWEST_SPLIT_ROWS = 48,
   SHORTEST_SUM = 16,
   LEAST_WORK = 1 << 17,
-  LEAST_SPLIT_WORK = 1 << 21
+  LEAST_SPLIT_WORK = 1 << 21,
+  HARMLESS_ELEMENTS = 1 << 30,
+  MOST_GROWTH = 32
 };
 
 // KEEPS_PADDING copies the tensor with its longest summed dimension innermost; FLAT gives every index its own
@@ -26,8 +28,8 @@ typedef enum { AS_IT_IS, KEEPS_PADDING, FLAT, LAYOUTS } layout;
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
-  tx_stage *sum;
-  tx_factor factors[2];
+  const tx_stage *sum;
+  tx_factors factors;
   tx_dtype type;
   int planes;
 } preparer;
@@ -50,7 +52,7 @@ static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
 
 // A type that holds both operands. Sums of bytes are taken in 32 bits.
 static bool choose_type(preparer *preparer) {
-  tx_dtype a = preparer->factors[0].type, b = preparer->factors[1].type;
+  tx_dtype a = preparer->factors.sides[0].type, b = preparer->factors.sides[1].type;
   preparer->planes = 1;
   preparer->type = a;
   if (!tx_is_float(preparer->sum->type))
@@ -71,7 +73,7 @@ static bool choose_type(preparer *preparer) {
 
 static bool is_large_enough(const preparer *preparer) {
   const tx_stage *sum = preparer->sum;
-  unsigned a = preparer->factors[0].indices, b = preparer->factors[1].indices, k = summed(sum);
+  unsigned a = preparer->factors.sides[0].indices, b = preparer->factors.sides[1].indices, k = summed(sum);
   double narrower = TX_MIN(size_of(sum, a & ~b & ~k), size_of(sum, b & ~a & ~k));
   for (int index = sum->rank; index < sum->depth; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
@@ -153,6 +155,16 @@ static int list_indices(const tx_stage *sum, unsigned bits, tx_expr *indices, tx
   return count;
 }
 
+// A sliding window is copied once for each of its taps, which for a long filter would fill the GPU.
+static bool is_too_large_flat(const preparer *preparer, const tx_factor *factor) {
+  double elements = size_of(preparer->sum, factor->indices | summed(preparer->sum)),
+         touched = (double)tx_stage_elements(preparer->sum);
+  tx_stages inputs = tx_stage_inputs(preparer->graph, preparer->sum);
+  TX_EACH (input, inputs)
+    touched += (double)tx_stage_elements(*input);
+  return elements * preparer->planes > TX_MAX(HARMLESS_ELEMENTS, MOST_GROWTH * touched);
+}
+
 // The padding is read from beyond a map of the operand, so that it is zero and fails no range check.
 static operand pack_flat(const preparer *preparer, const tx_factor *factor) {
   tx_graph *graph = preparer->graph;
@@ -161,7 +173,7 @@ static operand pack_flat(const preparer *preparer, const tx_factor *factor) {
       digits[TX_MAX_DOMAIN];
   int rank = list_indices(sum, factor->indices & ~summed(sum), outer, extents),
       count = list_indices(sum, summed(sum), inner, extents);
-  if (rank >= TX_MAX_RANK)
+  if (rank >= TX_MAX_RANK || is_too_large_flat(preparer, factor))
     return (operand){0};
   for (int k = 0; k < rank; k++)
     indices[k] = outer[k];
@@ -199,13 +211,15 @@ static tx_expr product_of(const preparer *preparer, const operand *a, const oper
   return total;
 }
 
-// The layouts that are not chosen are left to be pruned.
-static void prepare(const preparer *preparer) {
-  tx_stage *sum = preparer->sum, trial = *sum;
+// NULL if no layouts serve. Those that are not chosen are left to be pruned.
+static tx_expr cheapest_product(const preparer *preparer) {
+  const tx_stage *sum = preparer->sum;
+  tx_stage trial = *sum;
+  tx_expr cheapest = NULL;
   operand operands[2][LAYOUTS];
   for (int side = 0; side < 2; side++)
     for (layout layout = AS_IT_IS; layout < LAYOUTS; layout++)
-      operands[side][layout] = lay_out(preparer, &preparer->factors[side], layout);
+      operands[side][layout] = lay_out(preparer, &preparer->factors.sides[side], layout);
   double best = INFINITY,
          work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->planes > 1 ? 6 : 1);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
@@ -220,19 +234,48 @@ static void prepare(const preparer *preparer) {
                         : INFINITY;
       if (time < best) {
         best = time;
-        sum->body = trial.body;
-        sum->planes = trial.planes;
+        cheapest = trial.body;
       }
     }
+  return cheapest;
+}
+
+static bool recognise(preparer *preparer, const tx_stage *sum) {
+  preparer->sum = sum;
+  return sum && tx_find_factors(preparer->graph, sum, &preparer->factors) && choose_type(preparer) &&
+         is_large_enough(preparer);
+}
+
+// With a scale or with groups, the product is a stage of its own, and the sum becomes a map of that.
+static void prepare(preparer *preparer, tx_stage *sum) {
+  tx_graph *graph = preparer->graph;
+  tx_expr grouped[TX_MAX_DOMAIN];
+  if (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped)))
+    return;
+  const tx_stage *model = preparer->sum;
+  tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;
+  if (!body)
+    return;
+  if (model == sum && !scale) {
+    sum->body = body;
+    sum->planes = preparer->planes;
+    return;
+  }
+  tx_stage *product =
+      tx_stage_reduce(graph, body->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, body);
+  tx_placed_like(product, sum)->planes = preparer->planes;
+  tx_expr value = tx_read(graph, product, model->domain);
+  value = scale ? tx_multiply(graph, value, scale) : value;
+  tx_become_map(graph, sum,
+                model == sum ? value : tx_substitute(graph, value, model->domain, grouped, model->rank));
 }
 
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
+  if (variant->target.arch < 80)
+    return;
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    preparer preparer = {.graph = graph, .variant = variant, .sum = *stage};
-    if (variant->target.arch >= 80 && tx_find_factors(graph, *stage, preparer.factors) &&
-        choose_type(&preparer) && is_large_enough(&preparer))
-      prepare(&preparer);
+    prepare(&(preparer){.graph = graph, .variant = variant}, *stage);
     tx_put_stage(graph, *stage);
   }
 }

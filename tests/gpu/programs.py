@@ -228,6 +228,17 @@ PROGRAMS |= {
         output y[b, o, h < H, w < W] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])""",
         ["B=2 C=60 H=9 W=16 O=40"],
     ),
+    "matmul_scaled": (
+        """type E = f8e4m3; input x: E[M, K]; input w: E[N, K]; input z: u8[N, K]; input a: f32[M]; input b: f32[N]
+        output y[i, j] = sum[k](-(x[i, k] * a[i]) * (w[j, k] * b[j]) / 3)
+        output centered[i, j] = sum[k](x[i, k] * (z[j, k] - 128) / 64)""",
+        ["M=72 N=65 K=80", "M=40 N=72 K=130 E=f16"],
+    ),
+    "matmul_groups": (
+        """input x: bf16[B, T, 3 * C]; input k: bf16[3 * O, 3, C]; input bias: bf16[3 * O]
+        z[b, t < T, o] = sum[r, c]((x[b, t + r - 1, o // O * C + c] ?? 0) * k[o, r, c]); output y = relu(z + bias)""",
+        ["B=2 T=70 C=64 O=48", "B=1 T=131 C=17 O=33"],
+    ),
     "hoisted_quantising": (
         """input x: bf16[M, K]; weights w: f32[N, K]; s[n] = max[k](abs(w[n, k])) / 127
         q[n, k] = i8(round(w[n, k] / s[n] * 1e-3) + 9 * sign(w[n, k]))

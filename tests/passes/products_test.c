@@ -31,6 +31,55 @@ Test(products, every_spelling_and_layout_is_one_kernel) {
                  1);
 }
 
+Test(products, a_scale_follows_the_sum) {
+  expect_product(SQUARES "output c[i, j] = sum[k](a[i, k] * b[k, j] / sqrt(512))", 1);
+  expect_product(SQUARES "output c[i, j] = sum[k](-(0.3 * (a[i, k] * b[k, j])))", 1);
+  const tx_product_form *form =
+      expect_product("input a, b: f8e4m3[512, 512]; input s: f32[512]\n"
+                     "output c[i, j] = sum[k]((a[i, k] * s[i]) * (b[j, k] * s[j]))",
+                     1);
+  cr_expect_eq(tx_operand_type(form), TX_F8E4M3);
+}
+
+Test(products, terms_may_be_named_or_grouped_any_way) {
+  expect_product(SQUARES "p[i, k, j] = a[i, k] * b[k, j]; output c[i, j] = sum[k](p[i, k, j])", 1);
+  expect_product(SQUARES "output c[i, j] = sum[k](a[0, k] * (a[i, k] * b[k, j]))", 2);
+}
+
+Test(products, small_integers_need_no_split) {
+  cr_expect_null(expect_product(SQUARES "input w: u8[512, 512]\n"
+                                        "output c[i, j] = sum[k](a[i, k] * (w[j, k] - 128))",
+                                2)
+                     ->b.planes[1]);
+  cr_expect_null(expect_product(SQUARES "input t: i32[512]\n"
+                                        "output c[i, j] = sum[k]((t[i] == k) * b[k, j])",
+                                2)
+                     ->a.planes[1]);
+}
+
+Test(products, a_grouped_convolution_is_one_kernel) {
+  expect_product("input x: f16[8, 28, 28, 256]; input k: f16[256, 3, 3, 64]\n"
+                 "z[b, h < 28, w < 28, o] =\n"
+                 "  sum[r, s, c]((x[b, h + r - 1, w + s - 1, o // 64 * 64 + c] ?? 0) * k[o, r, s, c])\n"
+                 "output y = relu(z)",
+                 1);
+}
+
+Test(products, an_image_with_channels_first_is_copied_only_once) {
+  const tx_plan *plan = plan_of(
+      "input x: f16[8, 64, 32, 32]; weights k: f16[64, 64, 3, 3]\n"
+      "output y[b, o, h < 32, w < 32] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])");
+  cr_expect_eq(plan->kernels.items[plan->launches - 1]->skeleton, TX_SKELETON_MATMUL);
+  cr_expect_eq(plan->scratch_bytes, 8 * 64 * 32 * 32 * 2);
+}
+
+Test(products, a_long_filter_does_not_fill_the_memory) {
+  cr_expect_eq(plan_of("input x: bf16[1000000]; input k: bf16[64, 4096]\n"
+                       "output y[t < 990000, o] = sum[r](x[t + r] * k[o, r])")
+                   ->scratch_bytes,
+               0);
+}
+
 Test(products, a_view_knows_which_way_it_runs) {
   const tx_product_form *form = expect_product(SQUARES "output c = a @ b", 1);
   cr_expect(!form->a.transposed && form->b.transposed);
