@@ -5,13 +5,7 @@
 #include "codegen/tile.h"
 #include "ir/affine.h"
 
-enum {
-  WARP_ROWS = 16,
-  CHUNK_COLUMNS = 64,
-  CHUNK_VALUES = 32,
-  CONSUMER_WARPS = 8,
-  SLAB_BYTES = WARP_ROWS * TX_SLAB_BYTES
-};
+enum { WARP_ROWS = 16, CHUNK_COLUMNS = 64, CHUNK_VALUES = 32, SLAB_BYTES = WARP_ROWS * TX_SLAB_BYTES };
 
 // In nodes.
 enum { SHORT_EPILOGUE = 12, LONG_EPILOGUE = 40 };

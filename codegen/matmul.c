@@ -3,9 +3,8 @@
 #include "codegen/skeletons.h"
 #include "codegen/tile.h"
 
-enum { BAND_ROWS = 64, OUTLET_BYTES = 32 << 10, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };
+enum { BAND_ROWS = 64, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };
 
-static int plane_count(const tx_product_form *form) { return form->a.planes[1] ? TX_MOST_PLANES : 1; }
 static int all_columns(const tx_emitter *emitter) {
   return emitter->schedule->tile_columns * emitter->kernel->reductions.count;
 }
@@ -61,14 +60,14 @@ static void declare_pipeline(const tx_tiling *tiling) {
           "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* planes */ %d, /* blocks "
           "*/ %d,",
           tx_operand_name(tx_operand_type(form)), tx_is_float(tx_operand_type(form)) ? "float" : "int",
-          schedule->tile_rows, columns, schedule->stages, plane_count(form), tiling->blocks);
+          schedule->tile_rows, columns, schedule->stages, tx_plane_count(form), tiling->blocks);
   TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;",
           truth(form->a.transposed), truth(form->b.transposed), truth(schedule->alternates),
           truth(tx_promotes_sums(form)));
   const char *stages =
       tx_shared_array(emitter, "char", TX_SLAB_BYTES,
-                      (int64_t)(schedule->tile_rows + columns) * plane_count(form) * schedule->stages);
-  TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", 1, OUTLET_BYTES));
+                      (int64_t)(schedule->tile_rows + columns) * tx_plane_count(form) * schedule->stages);
+  TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", 1, TX_OUTLET_BYTES));
   TX_LINE(emitter, "const int warp = warp_index() - 4;");
   TX_LINE(emitter, "Pipeline<Shape> pipeline(%s, %s, warp);", stages,
           tx_shared_array(emitter, "u64", sizeof(uint64_t), 2 * schedule->stages));
@@ -90,7 +89,7 @@ static source make_source(const tx_tiling *tiling, source made) {
     sizes[form->rows[k]] = tiling->box[k];
   sizes[form->depth] = tx_tile_depth(form) / (made.view->transposed ? made.blocks : 1);
   sizes[made.axis] = made.view->transposed ? BAND_ROWS : made.size / made.blocks;
-  for (int plane = 0; plane < plane_count(form); plane++)
+  for (int plane = 0; plane < tx_plane_count(form); plane++)
     made.maps[plane] = tx_map_argument(tiling, made.view, plane, sizes, false);
   return made;
 }
@@ -110,7 +109,7 @@ static void load_source(const tx_tiling *tiling, const source *source, const tx_
       point[axis] = tx_plus(graph, axis == shared_axis ? tx_add(graph, origin[axis], skipped) : origin[axis],
                             axis == source->axis ? first : 0);
     const char *box = tx_box_at(tiling, source->view, point);
-    for (int plane = 0; plane < plane_count(form); plane++) {
+    for (int plane = 0; plane < tx_plane_count(form); plane++) {
       const char *place =
           tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SLAB_BYTES),
                                    plane * plane_bytes + source->offset + first * TX_SLAB_BYTES));

@@ -79,7 +79,8 @@ typedef struct {
   int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
 } tx_schedule;
 
-enum { TX_WARP_COLUMNS = 64 };
+// The outlets are the shared memory through which a block's results leave, with wgmma.
+enum { TX_WARP_COLUMNS = 64, TX_OUTLET_BYTES = 32 << 10 };
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
 // chained to that reduction and the schedule makes use of that.

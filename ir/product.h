@@ -55,6 +55,9 @@ static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
   return tx_extent(form->axes[axis])->range.high;
 }
 static inline tx_dtype tx_operand_type(const tx_product_form *form) { return form->a.planes[0]->type; }
+static inline int tx_plane_count(const tx_product_form *form) {
+  return form->a.planes[1] ? TX_MOST_PLANES : 1;
+}
 // The elements of K in one tile.
 static inline int tx_tile_depth(const tx_product_form *form) {
   return TX_SLAB_BYTES / tx_type_bytes(tx_operand_type(form));
@@ -62,7 +65,7 @@ static inline int tx_tile_depth(const tx_product_form *form) {
 
 // Whether the tensor cores' own sums would be too coarse.
 static inline bool tx_promotes_sums(const tx_product_form *form) {
-  return form->a.planes[1] || tx_operand_type(form) == TX_F8E4M3 || tx_operand_type(form) == TX_F8E5M2;
+  return tx_plane_count(form) > 1 || tx_operand_type(form) == TX_F8E4M3 || tx_operand_type(form) == TX_F8E5M2;
 }
 
 bool tx_is_tiled(const tx_product_form *form, int axis);

@@ -3,14 +3,7 @@
 #include "passes/cost.h"
 #include "passes/schedule/mma.h"
 
-enum {
-  MOST_SIBLINGS = 2,
-  THREADS = 384,
-  OUTLET_BYTES = 32 << 10,
-  BARRIER_BYTES = 256,
-  MOST_STAGES = 8,
-  MOST_SUMS = 192
-};
+enum { MOST_SIBLINGS = 2, THREADS = 384, BARRIER_BYTES = 256, MOST_STAGES = 8, MOST_SUMS = 192 };
 
 // Bytes a cycle: into one multiprocessor, and out of the GPU's memory.
 static const double FEED_RATE = 52, MEMORY_RATE = 1650;
@@ -27,7 +20,7 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
   for (int k = 0; k < first->count; k++)
     if (first->count != other->count || first->axes[k] != other->axes[k])
       return false;
-  return first->a.planes[0] == other->a.planes[0] && !first->a.planes[1] &&
+  return first->a.planes[0] == other->a.planes[0] && tx_plane_count(first) == 1 &&
          has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed;
 }
@@ -54,7 +47,7 @@ static tx_product_form *find_forms(const tx_survey *survey) {
   return forms;
 }
 
-static int passes_of(const tx_product_form *form) { return form->a.planes[1] ? 6 : 1; }
+static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }
 
 static double estimate(const tx_survey *survey) {
   const tx_product_form *form = find_forms(survey);
@@ -75,7 +68,7 @@ typedef struct {
 
 static double count_cycles(const model *model, const tx_schedule *schedule, int64_t row_tiles) {
   const tx_survey *survey = model->survey;
-  int blocks = schedule->cluster ? 2 : 1, planes = model->form->a.planes[1] ? TX_MOST_PLANES : 1;
+  int blocks = schedule->cluster ? 2 : 1, planes = tx_plane_count(model->form);
   double rows = schedule->tile_rows, columns = schedule->tile_columns * model->siblings;
   double jobs = model->batches * (double)(tx_divide_up(row_tiles, blocks) * blocks) *
                 (double)tx_divide_up(tx_axis_size(model->form, model->form->column), schedule->tile_columns) *
@@ -110,9 +103,9 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
   const tx_product_form *form = model->form;
   int box[TX_MOST_ROW_AXES], columns = schedule.tile_columns * model->siblings;
   int64_t row_tiles = tx_shape_box(form, schedule.tile_rows, box);
-  int stage_bytes = (schedule.tile_rows + columns) * TX_SLAB_BYTES * (form->a.planes[1] ? TX_MOST_PLANES : 1);
+  int stage_bytes = (schedule.tile_rows + columns) * TX_SLAB_BYTES * tx_plane_count(form);
   schedule.stages =
-      TX_MIN((model->survey->variant->target.shared_bytes - OUTLET_BYTES - BARRIER_BYTES) / stage_bytes,
+      TX_MIN((model->survey->variant->target.shared_bytes - TX_OUTLET_BYTES - BARRIER_BYTES) / stage_bytes,
              MOST_STAGES);
   int sums = schedule.tile_rows * columns / (schedule.alternates ? 128 : 256);
   bool promotes = tx_promotes_sums(form);

@@ -34,10 +34,9 @@ Test(products, every_spelling_and_layout_is_one_kernel) {
 Test(products, a_scale_follows_the_sum) {
   expect_product(SQUARES "output c[i, j] = sum[k](a[i, k] * b[k, j] / sqrt(512))", 1);
   expect_product(SQUARES "output c[i, j] = sum[k](-(0.3 * (a[i, k] * b[k, j])))", 1);
-  const tx_product_form *form =
-      expect_product("input a, b: f8e4m3[512, 512]; input s: f32[512]\n"
-                     "output c[i, j] = sum[k]((a[i, k] * s[i]) * (b[j, k] * s[j]))",
-                     1);
+  const tx_product_form *form = expect_product("input a, b: f8e4m3[512, 512]; input s: f32[512]\n"
+                                               "output c[i, j] = sum[k]((a[i, k] * s[i]) * (b[j, k] * s[j]))",
+                                               1);
   cr_expect_eq(tx_operand_type(form), TX_F8E4M3);
 }
 
