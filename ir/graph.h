@@ -52,7 +52,8 @@ struct tx_stage {
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
 
-  bool hoisted; // it is computed when the weights are bound, and not by each run
+  bool hoisted;  // it is computed when the weights are bound, and not by each run
+  bool realigns; // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
 
   tx_chain chain; // a hint from the passes, which does not change the value
   tx_stage *leader;

@@ -113,6 +113,7 @@ static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indi
     tx_stage *stage =
         tx_placed_like(tx_stage_map(graph, preparer->type, indices, rank, planes[plane]), preparer->sum);
     stage->name = "packed";
+    stage->realigns = preparer->variant->unaligned;
     packed.reads[plane] = tx_read(graph, stage, subscripts);
     packed.time += tx_memory_time(2 * tx_stage_size(stage));
   }

@@ -103,7 +103,7 @@ static void simplify_update(tx_graph *graph, tx_stage *stage) {
 static bool same_stage(const void *first, const void *second) {
   const tx_stage *a = first, *b = second;
   return a->kind == b->kind && a->type == b->type && a->body == b->body && a->combine == b->combine &&
-         a->rank == b->rank && a->depth == b->depth && a->axis == b->axis &&
+         a->rank == b->rank && a->depth == b->depth && a->axis == b->axis && a->realigns == b->realigns &&
          memcmp(a->domain, b->domain, (size_t)a->depth * sizeof(tx_expr)) == 0;
 }
 

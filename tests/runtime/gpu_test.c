@@ -49,6 +49,24 @@ Test(runtime_gpu, unaligned_pointers_get_a_variant_of_their_own) {
   REFUSED(tx_run(program), TX_ERROR_USAGE, "may not overlap");
 }
 
+// `h` is just what the product's repacked operand would be.
+Test(runtime_gpu, a_product_reads_no_boxes_from_an_unaligned_output) {
+  enum { SIDE = 64, COUNT = SIDE * SIDE };
+  static float values[COUNT + 1];
+  for (int k = 0; k <= COUNT; k++)
+    values[k] = 2;
+  float *x = client_device_copy(values, COUNT + 1), *h = client_device_copy(values, COUNT + 1),
+        *y = client_device_copy(values, COUNT + 1);
+  client_compile("input x: f32[64, 64]\noutput h = bf16(x)\n"
+                 "output y[i, j] = f32(sum[k](bf16(x[i, k]) * bf16(x[j, k])))");
+  OK(tx_bind(program, "x", TX_DEVICE, TX_F32, 2, (int64_t[]){SIDE, SIDE}, x + 1));
+  OK(tx_bind_output(program, "h", TX_DEVICE, h + 1, COUNT * sizeof(uint16_t)));
+  OK(tx_bind_output(program, "y", TX_DEVICE, y + 1, COUNT * sizeof(float)));
+  OK(tx_run(program));
+  for (int k = 1; k <= COUNT; k++)
+    cr_assert_eq(y[k], 4 * SIDE);
+}
+
 Test(runtime_gpu, a_ready_launch_is_only_the_launch) {
   compile_scale();
   OK(client_bind("x", TX_DEVICE, client_device_copy(ramp, 4), 4));
