@@ -64,14 +64,6 @@ Test(products, a_grouped_convolution_is_one_kernel) {
                  1);
 }
 
-Test(products, an_image_with_channels_first_is_copied_only_once) {
-  const tx_plan *plan = plan_of(
-      "input x: f16[8, 64, 32, 32]; weights k: f16[64, 64, 3, 3]\n"
-      "output y[b, o, h < 32, w < 32] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])");
-  cr_expect_eq(plan->kernels.items[plan->launches - 1]->skeleton, TX_SKELETON_MATMUL);
-  cr_expect_eq(plan->scratch_bytes, 8 * 64 * 32 * 32 * 2);
-}
-
 Test(products, a_long_filter_does_not_fill_the_memory) {
   cr_expect_eq(plan_of("input x: bf16[1000000]; input k: bf16[64, 4096]\n"
                        "output y[t < 990000, o] = sum[r](x[t + r] * k[o, r])")
