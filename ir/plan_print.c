@@ -79,7 +79,7 @@ void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch", plan->variant.target.arch,
            plan->launches, plan->launches == 1 ? "" : "es", plan->scratch_bytes);
   if (plan->hoisted_bytes > 0)
-    tx_write(writer, ", %zu bytes computed once from the weights", plan->hoisted_bytes);
+    tx_write(writer, ", of which %zu are computed once from the weights", plan->hoisted_bytes);
   tx_write(writer, "\n");
   for (int k = 0; k < plan->kernels.count; k++)
     print_kernel(writer, plan, plan->kernels.items[(plan->launches + k) % plan->kernels.count]);

@@ -112,6 +112,8 @@ static bool is_used_outside(const tx_kernel *kernel, const tx_usage *usage) {
 }
 
 static double count_flops(tx_graph *graph, const tx_stage *stage) {
+  if (stage->planes) // the products of planes are how it is done, not what was asked
+    return 2 * tx_stage_points(stage);
   int flops = stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)

@@ -136,6 +136,7 @@ Test(products, only_the_operand_that_needs_it_is_repacked) {
 Test(products, f32_is_split_unless_tf32_is_asked_for) {
   const char *text = "input a, b: f32[512, 512]; output c = a @ transpose(b)";
   cr_expect_not_null(expect_product(text, 3)->a.planes[2]);
+  cr_expect_eq(last_kernel(plan_of(text))->flops, 2.0 * 512 * 512 * 512);
   const tx_plan *plan =
       plan_under(text, &(tx_bindings){0}, (tx_variant){.target = tx_target_for(90), .tf32 = true});
   cr_expect_eq(plan->kernels.count, 1);
