@@ -6,12 +6,11 @@
 #include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
-// Beyond this many instructions for a thread, more elements only make the kernel slow to compile.
 enum {
-  MOST_INSTRUCTIONS = 1500,
-  SHARING_LOADS = 8,
+  MOST_INSTRUCTIONS = 1500, // for a thread; more only make the kernel slow to compile
+  SHARING_LOADS = 8,        // this many are likely a window, whose lanes read the same elements
   SMALLEST_TILED = 1 << 14,
-  MOST_TRANSPOSED_BYTES = 32,
+  MOST_TRANSPOSED_BYTES = 32, // for one element
   MOST_SHARED_BYTES = 48 << 10
 };
 
