@@ -40,6 +40,8 @@ tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target t
   tx_variant variant = wanted_variant(program, target);
   const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
   variant.forces_mma = tensor_cores && strcmp(tensor_cores, "mma") == 0;
+  const char *preview = secure_getenv("TX_PREVIEW");
+  variant.preview = preview && strcmp(preview, "1") == 0;
   variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);
   return tx_plan_graph(context, graph, &variant);
 }
