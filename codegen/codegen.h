@@ -43,7 +43,7 @@ typedef struct {
 typedef struct {
   const char *name;
   const char *head, *tail; // its text before and after the name; kernels with equal text are one kernel
-  const char *prelude;     // a definition that must stand before it, once in a module; or NULL
+  TX_VECTOR(const char *) preludes; // definitions that must stand before it, once in a module
   TX_VECTOR(tx_argument) arguments;
   tx_expr blocks;      // along x; for tx_evaluate_size; zero means that there is nothing to launch
   int threads;         // along x

@@ -1,21 +1,13 @@
 // What follows a product. A warp takes 16 x 64 of its sums at a time: it computes the outputs in the sums'
 // own layout, passes them through a slab, and has the copy engine store that, or stores it itself in the
 // order of memory.
-#include "codegen/piece.h"
 #include "codegen/tile.h"
 #include "ir/affine.h"
 
-enum { WARP_ROWS = 16, CHUNK_COLUMNS = 64, CHUNK_VALUES = 32, SLAB_BYTES = WARP_ROWS * TX_SLAB_BYTES };
+enum { WARP_ROWS = 16, CHUNK_COLUMNS = 64, CHUNK_VALUES = 32 };
 
 // In nodes.
 enum { SHORT_EPILOGUE = 12, LONG_EPILOGUE = 40 };
-
-typedef struct {
-  const tx_tiling *tiling;
-  const tx_job *job;
-  tx_expr lane;      // in the warp
-  tx_expr top, left; // in the tile
-} chunk;
 
 static int slab_columns(const tx_stage *stage) {
   return TX_MIN(TX_SLAB_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS);
@@ -28,7 +20,7 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
                       TX_NEW_ARRAY(emitter->context, const char *, kernel->stores.count)};
   bool is_hopper = tx_uses_wgmma(&emitter->plan->variant);
   TX_LINE(emitter, "%sOutlet outlet{outlets + %s * %d};", is_hopper ? "Hopper" : "", tx_text(emitter, warp),
-          2 * SLAB_BYTES);
+          TX_WARP_OUTLET_BYTES);
   for (int k = 0; k < kernel->stores.count; k++)
     if (!is_hopper || emitter->plan->variant.unaligned ||
         !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage,
@@ -49,82 +41,12 @@ void tx_close_outlet(const tx_tiling *tiling, const tx_outlet *outlet) {
     TX_LINE(tiling->emitter, "if (elect_one()) await_stores<0>();");
 }
 
-// Fills in the axes of the chunk's element at a row and column, and returns whether that exists.
-static tx_expr locate(const chunk *chunk, tx_expr row, tx_expr column, tx_expr *point) {
-  tx_graph *graph = chunk->tiling->emitter->graph;
-  const tx_product_form *form = chunk->tiling->form;
-  for (int axis = 0; axis < form->count; axis++)
-    point[axis] = chunk->job->origin[axis];
-  point[form->column] = tx_add(graph, point[form->column], tx_add(graph, chunk->left, column));
-  tx_expr exists = tx_below(graph, point[form->column], tx_extent(form->axes[form->column]));
-  row = tx_add(graph, chunk->top, row);
-  for (int k = 0; k < form->row_count; k++) {
-    int axis = form->rows[k];
-    point[axis] = tx_add(graph, point[axis], tx_remainder(graph, row, chunk->tiling->box[k]));
-    row = tx_quotient(graph, row, chunk->tiling->box[k]);
-    exists = tx_and(graph, exists, tx_below(graph, point[axis], tx_extent(form->axes[axis])));
-  }
-  return exists;
-}
-
-typedef struct {
-  const tx_product_form *form;
-  const tx_expr *point;
-} placing;
-
-static tx_expr place_axes(void *state, tx_expr original, tx_expr node) {
-  const placing *placing = state;
-  for (int axis = 0; axis < placing->form->outputs; axis++)
-    if (original == placing->form->axes[axis])
-      return placing->point[axis];
-  return node;
-}
-
-// An element that does not exist repeats the last that does, so this needs no branches.
-static tx_kernel place_on_sums(const chunk *chunk, tx_piece *piece) {
-  tx_emitter *emitter = chunk->tiling->emitter;
-  tx_graph *graph = emitter->graph;
-  const tx_product_form *form = chunk->tiling->form;
-  int lanes = tx_known_divisor(tx_extent(form->axes[form->column])) % 2 == 0 ? 2 : 1;
-  tx_expr zero = tx_integer(graph, 0), yes = tx_boolean(graph, true), point[TX_MAX_DOMAIN];
-  *piece = (tx_piece){.step = tx_loop_index(emitter, TX_LOOP_STEP, CHUNK_VALUES / lanes),
-                      .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes),
-                      .row = zero,
-                      .column = zero,
-                      .row_valid = yes,
-                      .valid = yes};
-  tx_expr at = tx_times(graph, piece->step, lanes);
-  tx_expr row = tx_add(graph, tx_quotient(graph, chunk->lane, 4),
-                       tx_times(graph, tx_remainder(graph, tx_quotient(graph, at, 2), 2), 8));
-  tx_expr column = tx_add(
-      graph, tx_times(graph, tx_quotient(graph, at, 4), 8),
-      tx_add(graph, tx_times(graph, tx_remainder(graph, chunk->lane, 4), 2), tx_remainder(graph, at, 2)));
-  locate(chunk, row, column, point);
-  for (int axis = 0; axis < form->outputs; axis++) {
-    int width = axis == form->column ? lanes : 1;
-    tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
-    if (tx_is_tiled(form, axis))
-      point[axis] =
-          tx_times(graph, tx_binary(graph, TX_OP_MIN, tx_quotient(graph, point[axis], width), last), width);
-  }
-  point[form->column] = tx_add(graph, point[form->column], piece->lane);
-
-  const tx_kernel *kernel = emitter->kernel;
-  tx_kernel on_axes = *kernel;
-  on_axes.reductions.count = 0;
-  tx_kernel_rewrite(graph, &on_axes, place_axes, &(placing){form, point});
-  emitter->kernel = &on_axes;
-  tx_kernel placed = tx_kernel_on(emitter, piece);
-  emitter->kernel = kernel;
-  return placed;
-}
-
 // Gives the name of an array of values for each store.
-static const char **compute_chunk(const chunk *chunk, tx_expr band, tx_expr first_sum) {
+static const char **compute_chunk(const tx_chunk *chunk, tx_expr band, tx_expr first_sum) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
   tx_piece piece;
-  tx_kernel placed = place_on_sums(chunk, &piece);
+  tx_kernel placed = tx_place_on_sums(chunk, *emitter->kernel, CHUNK_COLUMNS, &piece);
   tx_elements elements = {.piece = &piece};
   const char **names = TX_NEW_ARRAY(emitter->context, const char *, placed.stores.count);
   for (int k = 0; k < placed.stores.count; k++) {
@@ -134,7 +56,9 @@ static const char **compute_chunk(const chunk *chunk, tx_expr band, tx_expr firs
   }
   tx_fetch_loads(emitter, &piece, elements.values);
   tx_begin_elements(emitter, &elements);
-  tx_expr at = tx_add(graph, tx_times(graph, piece.step, piece.lane->range.high + 1), piece.lane);
+  tx_expr at = tx_sum_number(graph, &piece);
+  if (chunk->tiling->row_results.count > 0)
+    tx_name_row_results(chunk->tiling, tx_remainder(graph, tx_quotient(graph, at, 2), 2));
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {
     tx_expr result = emitter->kernel->reductions.items[k].result;
     tx_expr first = tx_plus(graph, first_sum, k * chunk->tiling->warp_columns / 2);
@@ -155,13 +79,13 @@ static const char **compute_chunk(const chunk *chunk, tx_expr band, tx_expr firs
   return names;
 }
 
-static bool runs_along(const chunk *chunk, tx_expr offset, int axis) {
+static bool runs_along(const tx_chunk *chunk, tx_expr offset, int axis) {
   int64_t stride = 0;
   return tx_stride_along(chunk->tiling->emitter->graph, offset, chunk->tiling->form->axes[axis], &stride) &&
          stride == 1;
 }
 
-static int copy_width(const chunk *chunk, const tx_kernel_store *store) {
+static int copy_width(const tx_chunk *chunk, const tx_kernel_store *store) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_expr column = chunk->tiling->form->axes[chunk->tiling->form->column];
   int width =
@@ -174,7 +98,7 @@ static int copy_width(const chunk *chunk, const tx_kernel_store *store) {
   return width * tx_type_bytes(store->stage->type) < 4 ? 1 : width;
 }
 
-static void copy_slab_out(const chunk *chunk, const tx_kernel_store *store, int first_column) {
+static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, int first_column) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = chunk->tiling->form;
@@ -194,7 +118,7 @@ static void copy_slab_out(const chunk *chunk, const tx_kernel_store *store, int 
   tx_expr row = downward ? tx_remainder(graph, at, WARP_ROWS) : tx_quotient(graph, at, across);
   tx_expr column =
       tx_times(graph, downward ? tx_quotient(graph, at, WARP_ROWS) : tx_remainder(graph, at, across), width);
-  tx_expr exists = locate(chunk, row, tx_plus(graph, column, first_column), point);
+  tx_expr exists = tx_locate_in_chunk(chunk, row, tx_plus(graph, column, first_column), point);
   const char *element = tx_memory_type(store->stage->type),
              *type = width > 1 ? tx_format(emitter->context, "Vector<%s, %d>", element, width) : element;
   const char *row_text = tx_text(emitter, row), *column_text = tx_text(emitter, column);
@@ -210,7 +134,7 @@ static void copy_slab_out(const chunk *chunk, const tx_kernel_store *store, int 
   tx_close(emitter);
 }
 
-static void store_chunk(const chunk *chunk, const tx_outlet *outlet, int k, const char *values) {
+static void store_chunk(const tx_chunk *chunk, const tx_outlet *outlet, int k, const char *values) {
   tx_emitter *emitter = chunk->tiling->emitter;
   const tx_kernel_store *store = &emitter->kernel->stores.items[k];
   int columns = slab_columns(store->stage);
@@ -222,7 +146,7 @@ static void store_chunk(const chunk *chunk, const tx_outlet *outlet, int k, cons
       continue;
     }
     tx_expr point[TX_MAX_DOMAIN];
-    locate(chunk, tx_integer(emitter->graph, 0), tx_integer(emitter->graph, first), point);
+    tx_locate_in_chunk(chunk, tx_integer(emitter->graph, 0), tx_integer(emitter->graph, first), point);
     const char *box = tx_box_at(chunk->tiling, &outlet->views[k], point);
     TX_LINE(emitter, "if (elect_one()) store_box(shared_address(outlet.slab()), %s, %s);", outlet->maps[k],
             box);
@@ -259,9 +183,9 @@ void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_j
   // Bands share what is loaded for their columns.
   tx_expr across = open_count(emitter, rolls ? "ROLLED" : "UNROLL", "chunk", chunks),
           band = open_count(emitter, "UNROLL", "band", bands);
-  chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
-                 tx_add(graph, top, tx_times(graph, band, tiling->band_distance)),
-                 tx_times(graph, across, CHUNK_COLUMNS)};
+  tx_chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
+                    tx_add(graph, top, tx_times(graph, band, tiling->band_distance)),
+                    tx_times(graph, across, CHUNK_COLUMNS)};
   const char **values = compute_chunk(&chunk, band, tx_times(graph, across, rolls ? 0 : CHUNK_VALUES));
   for (int k = 0; k < emitter->kernel->stores.count; k++)
     store_chunk(&chunk, outlet, k, values[k]);

@@ -3,10 +3,11 @@
 #include <string.h>
 
 static void (*const skeletons[])(tx_emitter *) = {
-    [TX_SKELETON_MAP] = tx_emit_map,       [TX_SKELETON_ROW] = tx_emit_row,
-    [TX_SKELETON_COLUMN] = tx_emit_column, [TX_SKELETON_SCAN] = tx_emit_scan,
-    [TX_SKELETON_PAIRS] = tx_emit_pairs,   [TX_SKELETON_GEMV] = tx_emit_gemv,
-    [TX_SKELETON_MATMUL] = tx_emit_matmul, [TX_SKELETON_GENERIC] = tx_emit_generic,
+    [TX_SKELETON_MAP] = tx_emit_map,         [TX_SKELETON_ROW] = tx_emit_row,
+    [TX_SKELETON_COLUMN] = tx_emit_column,   [TX_SKELETON_SCAN] = tx_emit_scan,
+    [TX_SKELETON_PAIRS] = tx_emit_pairs,     [TX_SKELETON_GEMV] = tx_emit_gemv,
+    [TX_SKELETON_MATMUL] = tx_emit_matmul,   [TX_SKELETON_ATTENTION] = tx_emit_attention,
+    [TX_SKELETON_GENERIC] = tx_emit_generic,
 };
 
 // The quotation is closed so that a backslash in it cannot continue the comment.

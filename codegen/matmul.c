@@ -2,51 +2,12 @@
 // shape, the producer's copies and the consumers' loop.
 #include "codegen/skeletons.h"
 #include "codegen/tile.h"
+#include "codegen/wgmma.h"
 
 enum { BAND_ROWS = 64, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };
 
 static int all_columns(const tx_emitter *emitter) {
   return emitter->schedule->tile_columns * emitter->kernel->reductions.count;
-}
-static const char *truth(bool value) { return value ? "true" : "false"; }
-
-static const char *ptx_types(tx_dtype type) {
-  switch (type) {
-  case TX_F16: return "k16.f32.f16.f16";
-  case TX_BF16: return "k16.f32.bf16.bf16";
-  case TX_F32: return "k8.f32.tf32.tf32";
-  case TX_F8E4M3: return "k32.f32.e4m3.e4m3";
-  case TX_F8E5M2: return "k32.f32.e5m2.e5m2";
-  case TX_I8: return "k32.s32.s8.s8";
-  default: return "k32.s32.u8.u8";
-  }
-}
-
-static const char *define_wgmma(tx_context *context, const tx_product_form *form, int columns) {
-  tx_dtype type = tx_operand_type(form);
-  int count = columns / 2;
-  tx_writer text = {.context = context};
-  tx_write(&text,
-           "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void wgmma<Operand::of_%s, %s, %s>(%s "
-           "(&d)[%d], u64 a, u64 b, int accumulates) {\n",
-           tx_operand_name(type), truth(form->a.transposed), truth(form->b.transposed),
-           tx_is_float(type) ? "float" : "int", count);
-  tx_write(
-      &text,
-      "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %%%d, 0; wgmma.mma_async.sync.aligned.m64n%d%s {\"",
-      count + 2, columns, ptx_types(type));
-  for (int k = 0; k < count; k++)
-    tx_write(&text, "%s%%%d%s%s", k % 16 ? "" : "\n    \"", k, k + 1 < count ? "," : "",
-             k % 16 == 15 ? "\"" : "");
-  tx_write(&text, "\n    \"}, %%%d, %%%d, p%s", count, count + 1, tx_is_float(type) ? ", 1, 1" : "");
-  if (tx_type_bytes(type) == 2)
-    tx_write(&text, ", %d, %d", form->a.transposed, form->b.transposed);
-  tx_write(&text, "; }\" :");
-  for (int k = 0; k < count; k++)
-    tx_write(&text, "%s\"+%c\"(d[%d])%s", k % 8 ? " " : "\n    ", tx_is_float(type) ? 'f' : 'r', k,
-             k + 1 < count ? "," : "");
-  tx_write(&text, "\n    : \"l\"(a), \"l\"(b), \"r\"(accumulates));\n}\n#endif\n");
-  return tx_written(&text);
 }
 
 static void declare_pipeline(const tx_tiling *tiling) {
@@ -54,16 +15,15 @@ static void declare_pipeline(const tx_tiling *tiling) {
   const tx_schedule *schedule = emitter->schedule;
   const tx_product_form *form = tiling->form;
   int columns = all_columns(emitter);
-  emitter->code->prelude = define_wgmma(emitter->context, form,
-                                        tx_promotes_sums(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns);
+  tx_define_wgmma(emitter, form, tx_promotes_sums(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns, false);
   TX_LINE(emitter,
           "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* planes */ %d, /* blocks "
           "*/ %d,",
           tx_operand_name(tx_operand_type(form)), tx_is_float(tx_operand_type(form)) ? "float" : "int",
           schedule->tile_rows, columns, schedule->stages, tx_plane_count(form), tiling->blocks);
   TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;",
-          truth(form->a.transposed), truth(form->b.transposed), truth(schedule->alternates),
-          truth(tx_promotes_sums(form)));
+          tx_truth(form->a.transposed), tx_truth(form->b.transposed), tx_truth(schedule->alternates),
+          tx_truth(tx_promotes_sums(form)));
   const char *stages =
       tx_shared_array(emitter, "char", TX_SLAB_BYTES,
                       (int64_t)(schedule->tile_rows + columns) * tx_plane_count(form) * schedule->stages);
@@ -149,13 +109,6 @@ static source_list list_sources(const tx_tiling *tiling) {
   return sources;
 }
 
-static void prefetch_maps(tx_emitter *emitter) {
-  tx_open(emitter, "if (thread == 32)");
-  for (int k = 0; k < emitter->code->arguments.count; k++)
-    TX_LINE(emitter, "prefetch_map(%s);", emitter->parameters.items[k]);
-  tx_close(emitter);
-}
-
 static void produce(const tx_tiling *tiling, source_list sources) {
   tx_emitter *emitter = tiling->emitter;
   tx_job job = tx_locate_job(tiling, open_jobs(tiling, tx_integer(emitter->graph, 0), 1));
@@ -206,7 +159,7 @@ void tx_emit_matmul(tx_emitter *emitter) {
   tx_set_blocks(emitter, tx_times(graph, tx_binary(graph, TX_OP_MIN, tiling.jobs, clusters), tiling.blocks));
   emitter->code->cluster = tiling.blocks;
   source_list sources = list_sources(&tiling);
-  prefetch_maps(emitter);
+  tx_prefetch_maps(emitter);
   declare_pipeline(&tiling);
   tx_open(emitter, "if (warp < 0)");
   TX_LINE(emitter, "give_registers<40>();");

@@ -46,8 +46,8 @@ static void locate_chunk(const tx_tiling *tiling, const source *source, tx_expr 
   }
 }
 
-static void copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *point, tx_expr wanted,
-                       tx_expr place) {
+void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *point, tx_expr wanted,
+                   tx_expr place) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = tiling->form;
@@ -87,8 +87,9 @@ static void copy_source(const tx_tiling *tiling, const source *source, tx_job jo
           tx_format(emitter->context, "if (%s * shares / %d == share)", tx_text(emitter, round), rounds));
   locate_chunk(tiling, source, tx_add(graph, skipped, tx_quotient(graph, emitter->thread, ROW_CHUNKS)),
                job.origin);
-  copy_chunk(tiling, source->view, job.origin, wanted,
-             tx_add(graph, own, tx_times(graph, tx_plus(graph, skipped, source->first_row), TX_SLAB_BYTES)));
+  tx_copy_chunk(
+      tiling, source->view, job.origin, wanted,
+      tx_add(graph, own, tx_times(graph, tx_plus(graph, skipped, source->first_row), TX_SLAB_BYTES)));
   tx_close(emitter);
   tx_close(emitter);
 }

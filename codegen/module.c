@@ -12,6 +12,7 @@ TX_EMBED(tx_device_memory, "codegen/device/memory.cuh");
 TX_EMBED(tx_device_reduce, "codegen/device/reduce.cuh");
 TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
+TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 
 static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
@@ -72,9 +73,9 @@ static void mark_mentions(library *library, const char *text) {
 
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
-  const char *const files[] = {tx_device_hardware,   tx_device_ampere, tx_device_hopper, tx_device_types,
-                               tx_device_arithmetic, tx_device_memory, tx_device_reduce, tx_device_scan,
-                               tx_device_matmul,     tx_device_mma};
+  const char *const files[] = {tx_device_hardware,   tx_device_ampere, tx_device_hopper,   tx_device_types,
+                               tx_device_arithmetic, tx_device_memory, tx_device_reduce,   tx_device_scan,
+                               tx_device_matmul,     tx_device_mma,    tx_device_attention};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);
@@ -101,10 +102,11 @@ const char *tx_emit_module(tx_context *context, const tx_code *const *codes, int
     tx_map_put_text(context, &names_taken, code->name, (void *)(taken + 1));
     entries[k] = taken ? tx_format(context, "%s_%d", code->name, (int)taken + 1) : code->name;
     tx_map_put_text(context, &by_text, text, entries[k]);
-    if (code->prelude && !tx_map_get_text(&by_text, code->prelude)) {
-      tx_map_put_text(context, &by_text, code->prelude, code);
-      tx_write(&kernels, "%s%s", kernels.length ? "\n" : "", code->prelude);
-    }
+    TX_EACH (prelude, code->preludes)
+      if (!tx_map_get_text(&by_text, *prelude)) {
+        tx_map_put_text(context, &by_text, *prelude, code);
+        tx_write(&kernels, "%s%s", kernels.length ? "\n" : "", *prelude);
+      }
     tx_write(&kernels, "%s%s%s%s", kernels.length ? "\n" : "", code->head, entries[k], code->tail);
   }
   write_blocks(&module, tx_written(&kernels));

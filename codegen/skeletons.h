@@ -11,4 +11,5 @@ void tx_emit_pairs(tx_emitter *emitter);
 void tx_emit_gemv(tx_emitter *emitter);
 void tx_emit_matmul(tx_emitter *emitter);
 void tx_emit_mma(tx_emitter *emitter); // a matmul without wgmma
+void tx_emit_attention(tx_emitter *emitter);
 void tx_emit_generic(tx_emitter *emitter);

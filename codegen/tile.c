@@ -4,7 +4,7 @@
 // operands in the L2 cache.
 enum { BAND_ROWS = 2048 };
 
-static int tile_size(const tx_tiling *tiling, int axis) {
+int tx_tile_size(const tx_tiling *tiling, int axis) {
   const tx_product_form *form = tiling->form;
   for (int k = 0; k < form->row_count; k++)
     if (axis == form->rows[k])
@@ -31,7 +31,7 @@ tx_tiling tx_tile_product(tx_emitter *emitter) {
   tiling.band_distance = 64;
   tx_shape_box(form, emitter->schedule->tile_rows, tiling.box);
   for (int axis = 0; axis < form->count; axis++)
-    tiling.counts[axis] = tx_quotient_up(graph, tx_extent(form->axes[axis]), tile_size(&tiling, axis));
+    tiling.counts[axis] = tx_quotient_up(graph, tx_extent(form->axes[axis]), tx_tile_size(&tiling, axis));
   tiling.jobs = tx_times(graph, tx_multiply(graph, count_rows(&tiling), tiling.counts[form->column]),
                          emitter->schedule->split);
   for (int axis = 0; axis < form->outputs; axis++)
@@ -43,8 +43,7 @@ tx_tiling tx_tile_product(tx_emitter *emitter) {
   return tiling;
 }
 
-// Tells the intervals what they cannot see.
-static tx_expr define_below(tx_emitter *emitter, const char *name, tx_expr value, tx_expr end) {
+tx_expr tx_define_below(tx_emitter *emitter, const char *name, tx_expr value, tx_expr end) {
   tx_graph *graph = emitter->graph;
   if (end->range.high <= 1)
     return tx_integer(graph, 0);
@@ -56,12 +55,12 @@ static tx_expr define_below(tx_emitter *emitter, const char *name, tx_expr value
   return index;
 }
 
-static tx_expr take_digit(tx_emitter *emitter, const char *name, tx_expr *rest, tx_expr base) {
+tx_expr tx_take_digit(tx_emitter *emitter, const char *name, tx_expr *rest, tx_expr base) {
   tx_graph *graph = emitter->graph;
   tx_expr positive = tx_binary(graph, TX_OP_MAX, base, tx_integer(graph, 1)),
           digit = tx_binary(graph, TX_OP_MODULO, *rest, positive);
   *rest = tx_binary(graph, TX_OP_FLOOR_DIVIDE, *rest, positive);
-  return define_below(emitter, name, digit, base);
+  return tx_define_below(emitter, name, digit, base);
 }
 
 static void locate_in_matrix(const tx_tiling *tiling, tx_expr tile, tx_job *job) {
@@ -70,20 +69,20 @@ static void locate_in_matrix(const tx_tiling *tiling, tx_expr tile, tx_job *job)
   const tx_product_form *form = tiling->form;
   tx_expr rows = count_rows(tiling), columns = tiling->counts[form->column];
   int64_t band = TX_MAX(BAND_ROWS / emitter->schedule->tile_rows / tiling->blocks, 1);
-  tx_expr within = take_digit(emitter, "within", &tile, tx_times(graph, columns, band));
+  tx_expr within = tx_take_digit(emitter, "within", &tile, tx_times(graph, columns, band));
   tx_expr top = tx_times(graph, rows->range.high <= band ? tx_integer(graph, 0) : tile, band);
   tx_expr down =
-      take_digit(emitter, "down", &within,
-                 tx_binary(graph, TX_OP_MIN, tx_subtract(graph, rows, top), tx_integer(graph, band)));
+      tx_take_digit(emitter, "down", &within,
+                    tx_binary(graph, TX_OP_MIN, tx_subtract(graph, rows, top), tx_integer(graph, band)));
   job->origin[form->column] =
-      tx_times(graph, define_below(emitter, "across", within, columns), emitter->schedule->tile_columns);
+      tx_times(graph, tx_define_below(emitter, "across", within, columns), emitter->schedule->tile_columns);
   tx_expr row = tx_add(graph, tx_times(graph, tx_add(graph, top, down), tiling->blocks),
                        tx_remainder(graph, emitter->block, tiling->blocks));
-  row = define_below(emitter, "row_tile", row, tx_times(graph, rows, tiling->blocks));
+  row = tx_define_below(emitter, "row_tile", row, tx_times(graph, rows, tiling->blocks));
   // With an odd number of tiles, a cluster's last lies beyond the outermost axis.
   for (int k = 0; k < form->row_count; k++) {
     tx_expr digit =
-        k == form->row_count - 1 ? row : take_digit(emitter, "along", &row, tiling->counts[form->rows[k]]);
+        k == form->row_count - 1 ? row : tx_take_digit(emitter, "along", &row, tiling->counts[form->rows[k]]);
     job->origin[form->rows[k]] = tx_times(graph, digit, tiling->box[k]);
   }
 }
@@ -92,15 +91,15 @@ tx_job tx_locate_job(const tx_tiling *tiling, tx_expr number) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = tiling->form;
-  tx_job job = {.part = take_digit(emitter, "part", &number, tx_integer(graph, emitter->schedule->split))};
+  tx_job job = {.part = tx_take_digit(emitter, "part", &number, tx_integer(graph, emitter->schedule->split))};
   job.number = number;
-  tx_expr tile = take_digit(emitter, "tile", &number,
-                            tx_multiply(graph, count_rows(tiling), tiling->counts[form->column]));
+  tx_expr tile = tx_take_digit(emitter, "tile", &number,
+                               tx_multiply(graph, count_rows(tiling), tiling->counts[form->column]));
   for (int axis = form->count - 1; axis >= 0; axis--)
     if (axis >= form->outputs)
       job.origin[axis] = tx_integer(graph, 0);
     else if (!tx_is_tiled(form, axis))
-      job.origin[axis] = take_digit(emitter, "batch", &number, tiling->counts[axis]);
+      job.origin[axis] = tx_take_digit(emitter, "batch", &number, tiling->counts[axis]);
   locate_in_matrix(tiling, tile, &job);
   return job;
 }

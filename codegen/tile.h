@@ -1,7 +1,13 @@
 // Where a product's tile lies, and the tensor maps that move it.
 #pragma once
 
-#include "codegen/emitter.h"
+#include "codegen/piece.h"
+
+// A value that a thread has for each of its two rows.
+typedef struct {
+  tx_expr variable;
+  const char *array;
+} tx_row_result;
 
 typedef struct {
   tx_emitter *emitter;
@@ -12,10 +18,18 @@ typedef struct {
   tx_expr jobs, steps;           // for all clusters together; and tiles of K in a job
   int warp_columns;              // that one warp has of each product
   int band_distance;             // from 16 of a warp's rows to its next 16
+  TX_VECTOR(tx_row_result) row_results;
 } tx_tiling;
 
 tx_tiling tx_tile_product(tx_emitter *emitter);
+int tx_tile_size(const tx_tiling *tiling, int axis);
 
+// Declares a number that is known to be below `end`, which tells the intervals what they cannot see.
+tx_expr tx_define_below(tx_emitter *emitter, const char *name, tx_expr value, tx_expr end);
+// Declares the last digit of `rest`, and leaves the others there.
+tx_expr tx_take_digit(tx_emitter *emitter, const char *name, tx_expr *rest, tx_expr base);
+
+static inline const char *tx_truth(bool value) { return value ? "true" : "false"; }
 static inline const char *tx_operand_name(tx_dtype type) {
   return type == TX_F32 ? "tf32" : tx_type_name(type);
 }
@@ -38,6 +52,30 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pl
                             bool to_write);
 // The coordinates, as arguments, of the box that starts at a point of the axes.
 const char *tx_box_at(const tx_tiling *tiling, const tx_view *view, const tx_expr *point);
+
+// Without the copy engine, begins a thread's copy of the 16 bytes at a point, to `place` in `stage`
+// (codegen/mma.c).
+void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *point, tx_expr wanted,
+                   tx_expr place);
+
+// Some columns of a warp's 16 rows, whose elements are dealt to the lanes as a product's sums are
+// (codegen/chunk.c).
+typedef struct {
+  const tx_tiling *tiling;
+  const tx_job *job;
+  tx_expr lane;      // in the warp
+  tx_expr top, left; // in the tile
+} tx_chunk;
+
+// Fills in the axes of the chunk's element at a row and column, and returns whether that exists.
+tx_expr tx_locate_in_chunk(const tx_chunk *chunk, tx_expr row, tx_expr column, tx_expr *point);
+// Makes the piece that is a thread's part of so many columns, and gives the kernel, which is over the axes,
+// in terms of it. An element that does not exist repeats the last that does, so it needs no branches.
+tx_kernel tx_place_on_sums(const tx_chunk *chunk, tx_kernel kernel, int columns, tx_piece *piece);
+// The position of such a piece's element among the sums.
+tx_expr tx_sum_number(tx_graph *graph, const tx_piece *piece);
+// Names the tiling's `row_results` as they are for the upper or lower row.
+void tx_name_row_results(const tx_tiling *tiling, tx_expr half);
 
 // Finishes and stores the `sums` of a warp, whose first row in the tile is `top` (codegen/finish.c). The
 // first call for a kernel must come before its loop over jobs.

@@ -1,4 +1,4 @@
-#include "ir/graph.h"
+#include "ir/attention.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -95,11 +95,22 @@ tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, c
 
 static bool same_text(const char *a, const char *b) { return a == b || (a && b && strcmp(a, b) == 0); }
 
+static bool same_site(const tx_site *a, const tx_site *b) {
+  return a->span.source == b->span.source && a->span.offset == b->span.offset &&
+         a->dimension == b->dimension && same_text(a->tensor, b->tensor) && same_text(a->message, b->message);
+}
+
+void tx_note_refusal(tx_graph *graph, tx_span span, const char *message) {
+  tx_site remark = {.span = span, .message = message};
+  TX_EACH (old, graph->refusals)
+    if (same_site(old, &remark))
+      return;
+  TX_PUSH(graph->context, graph->refusals, remark);
+}
+
 int tx_site_add(tx_graph *graph, tx_site site) {
   TX_EACH (old, graph->sites)
-    if (old->span.source == site.span.source && old->span.offset == site.span.offset &&
-        old->dimension == site.dimension && same_text(old->tensor, site.tensor) &&
-        same_text(old->message, site.message))
+    if (same_site(old, &site))
       return (int)(old - graph->sites.items);
   TX_PUSH(graph->context, graph->sites, site);
   return graph->sites.count - 1;
@@ -203,6 +214,9 @@ void tx_graph_prune(tx_graph *graph) {
   for (int k = graph->stages.count - 1; k >= 0; k--) {
     if (!tx_map_get(&live, graph->stages.items[k]))
       continue;
+    const tx_attention *attention = graph->stages.items[k]->attention;
+    if (attention) // even if its scores have come to ignore them
+      tx_map_put(graph->context, &live, attention->dots, attention);
     tx_stages inputs = tx_stage_inputs(graph, graph->stages.items[k]);
     TX_EACH (input, inputs)
       tx_map_put(graph->context, &live, *input, *input);

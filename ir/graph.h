@@ -60,6 +60,7 @@ struct tx_stage {
   bool nested; // another: a map for all pairs, which belongs inside its readers (see passes/nest.c)
   int planes;  // likewise: of each operand, in a sum that is ready for the tensor cores (see
                // passes/products.c)
+  const struct tx_attention *attention; // that it is a part of (see ir/attention.h)
 };
 
 typedef TX_VECTOR(tx_stage *) tx_stages;
@@ -102,6 +103,7 @@ struct tx_graph {
   TX_VECTOR(tx_result) results;
   TX_VECTOR(tx_bounded_size) sizes;
   TX_VECTOR(tx_site) sites;
+  TX_VECTOR(tx_site) refusals; // for the plan: where a pass could not take a fast path, and why
   tx_map nodes;
   const tx_graph *under; // see tx_graph_layer
   int node_count, fresh_count;
@@ -130,6 +132,8 @@ tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, c
 
 // The number of an equal site, which is added if there is none.
 int tx_site_add(tx_graph *graph, tx_site site);
+// A line in a loop gets its note once.
+void tx_note_refusal(tx_graph *graph, tx_span span, const char *message);
 // Fails with TX_ERROR_PROGRAM and the message for a check that did not hold.
 _Noreturn void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, int64_t extent);
 

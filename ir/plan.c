@@ -14,10 +14,20 @@ tx_target tx_target_for(int arch) {
   return target;
 }
 
+tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage) {
+  TX_EACH (reduction, kernel->reductions)
+    if (reduction->stage == stage)
+      return reduction->result;
+  return NULL;
+}
+
 typedef TX_VECTOR(tx_expr *) places;
 
-static places places_of_roots(tx_context *context, const tx_kernel *kernel) {
+static places places_of_roots(tx_context *context, tx_kernel *kernel) {
   places found = {0};
+  TX_PUSH(context, found, &kernel->mask);
+  TX_PUSH(context, found, &kernel->score);
+  TX_PUSH(context, found, &kernel->gate);
   TX_EACH (reduction, kernel->reductions)
     TX_PUSH(context, found, &reduction->term);
   TX_EACH (store, kernel->stores) {
@@ -36,7 +46,8 @@ static tx_expr *roots_at(tx_context *context, places found) {
 }
 
 tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel) {
-  places found = places_of_roots(graph->context, kernel);
+  tx_kernel copy = *kernel;
+  places found = places_of_roots(graph->context, &copy);
   return tx_nodes(graph, roots_at(graph->context, found), found.count);
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/writer.h"
-#include "ir/product.h"
+#include "ir/attention.h"
 
 typedef struct {
   int arch; // 90 for sm_90
@@ -53,6 +53,7 @@ typedef enum {
   TX_SKELETON_PAIRS,
   TX_SKELETON_GEMV,
   TX_SKELETON_MATMUL,
+  TX_SKELETON_ATTENTION,
   TX_SKELETON_GENERIC
 } tx_skeleton;
 
@@ -74,14 +75,20 @@ typedef struct {
   int tile_rows, tile_columns, stages;
   bool alternates; // the two groups of warps take whole tiles by turns
 
+  // Attention has tiles of queries by keys, and is split along the keys.
+  bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
+
   // Of pairs, whose blocks also take tiles: a thread has `tall` by `vector` of one, and `depth` terms are
   // staged at a time.
   int tall, depth;
   int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
 } tx_schedule;
 
-// The outlets are the shared memory through which a block's results leave, with wgmma.
-enum { TX_WARP_COLUMNS = 64, TX_OUTLET_BYTES = 32 << 10 };
+// A part of a split attention has at least so many tiles of keys, since merging takes about as long.
+enum { TX_FEWEST_KEY_TILES = 4 };
+
+// The outlets are the shared memory through which a warp's results leave, and with wgmma a product's.
+enum { TX_WARP_COLUMNS = 64, TX_WARP_OUTLET_BYTES = 4 << 10, TX_OUTLET_BYTES = 8 * TX_WARP_OUTLET_BYTES };
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
 // chained to that reduction and the schedule makes use of that.
@@ -128,6 +135,10 @@ typedef struct {
   const struct tx_pairing *pairing; // of pairs
   bool across;                      // a gemv's matrix is contiguous from row to row
   tx_map names;                     // the user's, for expressions that are whole stages
+
+  // An attention has two `products`, and all its expressions are over their axes.
+  const tx_attention *attention;
+  tx_expr mask, score, gate; // the values of those stages, or NULL
 } tx_kernel;
 
 static inline bool tx_is_hoisted(const tx_kernel *kernel) { return kernel->stages.items[0]->hoisted; }
@@ -146,6 +157,9 @@ typedef struct {
   const void *constants; // to be copied to the device once
   size_t constant_bytes;
 } tx_plan;
+
+// The variable for one of a kernel's reductions; NULL if it does not have that stage.
+tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage);
 
 // Every node of a kernel's terms and stores, operands first.
 tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);

@@ -3,14 +3,15 @@
 #include "ir/print.h"
 
 const char *tx_skeleton_name(tx_skeleton skeleton) {
-  static const char *const names[] = {"map", "row", "column", "scan", "pairs", "gemv", "matmul", "generic"};
+  static const char *const names[] = {"map",  "row",    "column",    "scan",   "pairs",
+                                      "gemv", "matmul", "attention", "generic"};
   return names[skeleton];
 }
 
 static const char *tile_text(tx_context *context, const tx_schedule *schedule) {
-  return tx_format(context, "tile %d x %d, stages %d%s%s%s", schedule->tile_rows, schedule->tile_columns,
+  return tx_format(context, "tile %d x %d, stages %d%s%s%s%s", schedule->tile_rows, schedule->tile_columns,
                    schedule->stages, schedule->alternates ? ", by turns" : "",
-                   schedule->cluster ? ", cluster 2" : "",
+                   schedule->paired ? ", paired" : "", schedule->cluster ? ", cluster 2" : "",
                    schedule->split > 1 ? tx_format(context, ", split %d", schedule->split) : "");
 }
 
@@ -19,7 +20,7 @@ const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const
   if (schedule->warp_rows)
     return tx_format(context, "%s, warps %d, resident %d", tile_text(context, schedule),
                      schedule->threads / 32, schedule->resident);
-  if (kernel->skeleton == TX_SKELETON_MATMUL)
+  if (kernel->skeleton == TX_SKELETON_MATMUL || kernel->attention)
     return tile_text(context, schedule);
   tx_write(&writer, "threads %d, vector %d, unroll %d", schedule->threads, schedule->vector,
            schedule->unroll);
@@ -81,6 +82,8 @@ void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   if (plan->hoisted_bytes > 0)
     tx_write(writer, ", of which %zu are computed once from the weights", plan->hoisted_bytes);
   tx_write(writer, "\n");
+  TX_EACH (remark, plan->graph->refusals)
+    tx_write(writer, "  line %d: %s\n", tx_span_line(remark->span), remark->message);
   for (int k = 0; k < plan->kernels.count; k++)
     print_kernel(writer, plan, plan->kernels.items[(plan->launches + k) % plan->kernels.count]);
 }

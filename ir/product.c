@@ -114,6 +114,8 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
   if (!tx_stride_along(graph, rest->offset, index, &stride))
     return false;
   rest->offset = tx_subtract(graph, rest->offset, tx_times(graph, index, stride));
+  if (index->range.high == 0 && view->rank > 0) // any stride serves a single element
+    stride = STRIDE_BYTES;
   return add_dimension(view, (tx_dimension){index, tx_extent(index), stride, axis, 1});
 }
 
@@ -139,6 +141,13 @@ static bool find_view(tx_graph *graph, const tx_product_form *form, access rest,
   return coordinate->range.low >= 0 &&
          add_dimension(
              view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, 1});
+}
+
+bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
+                  tx_view *view) {
+  access access;
+  return read->op == TX_OP_READ && split_read(graph, read, &access) &&
+         find_view(graph, form, access, axes, count, view);
 }
 
 // Only 16-bit elements can be transposed on their way into the tensor cores.

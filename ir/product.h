@@ -40,6 +40,10 @@ bool tx_find_product_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a
 // gives fuller tiles as the columns.
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form);
 
+// The view of a read, in terms of the form's axes, whose first dimensions are these of them.
+bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
+                  tx_view *view);
+
 // The view of an offset, in terms of the form's axes, that is contiguous along the columns and has one M
 // axis.
 bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,

@@ -61,6 +61,11 @@ static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   return tx_is_narrow_float(sum->type) && reads_type(graph, value, sum->type) ? sum->type : value->type;
 }
 
+tx_factor tx_operand_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
+  value = source_of(graph, value);
+  return (tx_factor){.value = value, .type = type_of(graph, sum, value)};
+}
+
 typedef struct {
   tx_graph *graph;
   const tx_stage *sum;

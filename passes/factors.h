@@ -18,6 +18,9 @@ typedef struct {
 // Looks through transposes, reshapes and widening conversions.
 bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found);
 
+// One factor of a sum's term, seen in the same way. It has no `indices`.
+tx_factor tx_operand_of(tx_graph *graph, const tx_stage *sum, tx_expr value);
+
 // In a grouped convolution one index picks the filter, and its quotient the channels. This appends the same
 // reduction with an index for the group and one within it, which equals `sum` at `subscripts`; or gives NULL.
 tx_stage *tx_split_groups(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts);

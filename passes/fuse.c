@@ -188,6 +188,20 @@ static int count_reads(tx_graph *graph, const tx_stage *stage) {
   return reads;
 }
 
+// A stage starts alone, but the last of an attention's with all the others.
+static void start_group(fuser *fuser, const tx_stage *last) {
+  tx_graph *graph = fuser->graph;
+  group *started = TX_NEW(graph->context, group);
+  for (int id = last->attention ? last->attention->dots->id : last->id; id <= last->id; id++) {
+    fuser->groups[id] = started;
+    TX_PUSH(graph->context, started->stages, graph->stages.items[id]);
+    started->reads += count_reads(graph, graph->stages.items[id]);
+  }
+  const char *refusal = appraise(fuser, started);
+  if (refusal)
+    TX_BUG(graph->context, "no kernel takes a single stage: %s", refusal);
+}
+
 void tx_fuse(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   fuser fuser = {.plan = plan,
@@ -203,15 +217,12 @@ void tx_fuse(tx_plan *plan) {
     *inputs = tx_stage_inputs(graph, *stage);
     if (inputs->count > 1)
       qsort(inputs->items, (size_t)inputs->count, sizeof *inputs->items, by_id);
-    if (!(*stage)->body || tx_stage_elements(*stage) == 0)
+    const tx_attention *attention = (*stage)->attention;
+    if (!(*stage)->body || tx_stage_elements(*stage) == 0 || (attention && *stage != attention->mixed))
       continue;
-    group *alone = fuser.groups[(*stage)->id] = TX_NEW(graph->context, group);
-    TX_PUSH(graph->context, alone->stages, *stage);
-    alone->reads = count_reads(graph, *stage);
-    const char *refusal = appraise(&fuser, alone);
-    if (refusal)
-      TX_BUG(graph->context, "no kernel takes a single stage: %s", refusal);
-    merge_with_producers(&fuser, *stage);
+    start_group(&fuser, *stage);
+    if (!attention)
+      merge_with_producers(&fuser, *stage);
   }
   TX_EACH (stage, graph->stages)
     merge_readers(&fuser, &fuser.usage[(*stage)->id]);

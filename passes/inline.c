@@ -80,8 +80,8 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
     tx_stage_rewrite(graph, *stage, replace_read, &inliner);
     const tx_usage *usage = &inliner.usage[(*stage)->id];
     bool may_hoist = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
-    bool eligible =
-        (*stage)->kind == TX_STAGE_MAP && (shared_too || (usage->uses.count == 1 && !usage->is_result));
+    bool eligible = (*stage)->kind == TX_STAGE_MAP && !(*stage)->attention &&
+                    (shared_too || (usage->uses.count == 1 && !usage->is_result));
     inliner.inlined[(*stage)->id] = eligible && pays_to_inline(&inliner, *stage, may_hoist);
   }
 }

@@ -152,6 +152,10 @@ static bool scans_a_scan(tx_graph *graph, const tx_kernel *kernel) {
   return false;
 }
 
+static tx_expr value_of(const builder *builder, const tx_stage *stage) {
+  return stage ? builder->values[tx_kernel_position(builder->kernel, stage)] : NULL;
+}
+
 tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *usage, const char **refusal) {
   tx_kernel *kernel = TX_NEW(graph->context, tx_kernel);
   kernel->stages = stages;
@@ -161,6 +165,11 @@ tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *us
   builder.values = TX_NEW_ARRAY(graph->context, tx_expr, stages.count);
   for (int k = 0; k < stages.count; k++)
     add_stage(&builder, k, usage);
+  if (kernel->attention) {
+    kernel->mask = value_of(&builder, kernel->attention->mask);
+    kernel->score = value_of(&builder, kernel->attention->scores);
+    kernel->gate = value_of(&builder, kernel->attention->gates);
+  }
   if (!kernel->name)
     kernel->name =
         kernel->reductions.count ? tx_combine_name(kernel->reductions.items[0].stage->combine) : "table";

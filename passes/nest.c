@@ -36,7 +36,8 @@ void tx_nest_reductions(tx_graph *graph) {
     only_reduced[k] = is_only_reduced(graph->stages.items[k], &usage[k], only_reduced);
   for (int k = 0; k < graph->stages.count; k++) {
     tx_stage *stage = graph->stages.items[k];
-    if (only_reduced[k] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage)) {
+    if (only_reduced[k] && stage->kind == TX_STAGE_REDUCE && !stage->attention &&
+        is_for_all_pairs(graph, stage)) {
       tx_write_out(graph, stage, MOST_TERMS, MOST_NODES);
       stage->nested = stage->kind == TX_STAGE_MAP;
     }

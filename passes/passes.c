@@ -7,6 +7,8 @@ static const struct {
   void (*run_for)(tx_graph *, const tx_variant *);
 } pipeline[] = {
     {"simplify", .run = tx_simplify},
+    // The program's own stages still show how its products are joined.
+    {"chain products", .run_for = tx_chain_products},
     // A product that this writes out needs no tensor core.
     {"nest", .run = tx_nest_reductions},
     // Each operand still has its own type here.

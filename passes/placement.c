@@ -170,8 +170,12 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
 tx_placement *tx_place_stages(tx_graph *graph, tx_kernel *kernel, const char **refusal) {
   placer placer = {graph, kernel, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
   const tx_stage *anchor = describe_stages(&placer);
+  TX_EACH (stage, kernel->stages)
+    kernel->attention = kernel->attention ? kernel->attention : (*stage)->attention;
+  anchor = kernel->attention ? kernel->attention->mixed : anchor;
   kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
   kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
-  *refusal = place_all(&placer, anchor);
+  *refusal = kernel->attention ? tx_place_around_attention(graph, kernel, placer.placements)
+                               : place_all(&placer, anchor);
   return *refusal ? NULL : placer.placements;
 }

@@ -15,5 +15,8 @@ typedef struct {
 // other only at those elements. Returns NULL, and says why in `refusal`, if it finds none.
 tx_placement *tx_place_stages(tx_graph *graph, tx_kernel *kernel, const char **refusal);
 
+// That for a kernel with an attention (passes/attention/placement.c). Returns the refusal.
+const char *tx_place_around_attention(tx_graph *graph, tx_kernel *kernel, tx_placement *placements);
+
 // The position of a stage among the kernel's, or -1.
 int tx_kernel_position(const tx_kernel *kernel, const tx_stage *stage);

@@ -131,7 +131,7 @@ static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
     simplify_update(graph, stage);
   }
   tx_stage_rewrite(graph, stage, simplify_node, simplifier);
-  if (stage->kind != TX_STAGE_UPDATE)
+  if (stage->kind != TX_STAGE_UPDATE && !stage->attention)
     share(simplifier, stage);
 }
 

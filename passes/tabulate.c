@@ -67,7 +67,8 @@ void tx_tabulate(tx_graph *graph) {
   tx_stages stages = tx_take_stages(graph);
   tx_map needs = {0};
   TX_EACH (stage, stages) {
-    tabulate_stage(graph, *stage, &needs);
+    if (!(*stage)->attention) // whose stages must stay together
+      tabulate_stage(graph, *stage, &needs);
     tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result);
     tx_put_stage(graph, *stage);
   }

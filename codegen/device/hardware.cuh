@@ -145,3 +145,9 @@ __device__ inline float fast_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+
+// fast_tanh: with a relative error below 2^-11.
+__device__ inline float fast_tanh(float value) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}

@@ -139,3 +139,11 @@ template <int PENDING> __device__ inline void wgmma_await() {
 // pin: no instruction, but keeps arithmetic on a sum from moving across the wgmma_await before it.
 __device__ inline void pin(float &sum) { asm volatile("" : "+f"(sum)::"memory"); }
 __device__ inline void pin(int &sum) { asm volatile("" : "+r"(sum)::"memory"); }
+
+// wgmma_of_registers: sums += a * b, as wgmma with b transposed. The four words of `a` are the warp's 16
+// rows, as mma takes them, and must stay as they are until the product is awaited.
+template <Operand TYPE, int HALF_N>
+__device__ inline void wgmma_of_registers(float (&sums)[HALF_N], const unsigned *a, unsigned long long b);
+
+// pin_word: keeps the making of such a word from moving past the wgmma_begin after it.
+__device__ inline void pin_word(unsigned &word) { asm volatile("" : "+r"(word)::"memory"); }

@@ -5,17 +5,21 @@ enum { QUICK_SCHEDULES = 8, MOST_SCHEDULES = 40 };
 
 // Of equally fast skeletons, the earlier is taken.
 static const tx_skeleton_rules *const skeletons[] = {
-    [TX_SKELETON_MAP] = &tx_map_rules,       [TX_SKELETON_ROW] = &tx_row_rules,
-    [TX_SKELETON_COLUMN] = &tx_column_rules, [TX_SKELETON_SCAN] = &tx_scan_rules,
-    [TX_SKELETON_PAIRS] = &tx_pairs_rules,   [TX_SKELETON_GEMV] = &tx_gemv_rules,
-    [TX_SKELETON_MATMUL] = &tx_matmul_rules, [TX_SKELETON_GENERIC] = &tx_generic_rules,
+    [TX_SKELETON_MAP] = &tx_map_rules,         [TX_SKELETON_ROW] = &tx_row_rules,
+    [TX_SKELETON_COLUMN] = &tx_column_rules,   [TX_SKELETON_SCAN] = &tx_scan_rules,
+    [TX_SKELETON_PAIRS] = &tx_pairs_rules,     [TX_SKELETON_GEMV] = &tx_gemv_rules,
+    [TX_SKELETON_MATMUL] = &tx_matmul_rules,   [TX_SKELETON_ATTENTION] = &tx_attention_rules,
+    [TX_SKELETON_GENERIC] = &tx_generic_rules,
 };
 
 double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
   tx_survey survey = tx_survey_kernel(plan->graph, &plan->variant, kernel);
   double best = INFINITY;
   for (int k = 0; k < TX_COUNT(skeletons); k++) {
-    double time = skeletons[k]->estimate(&survey);
+    // The others know only rows and columns.
+    double time = (k == TX_SKELETON_ATTENTION) == (kernel->attention != NULL)
+                      ? skeletons[k]->estimate(&survey)
+                      : INFINITY;
     if (time < best) {
       best = time;
       kernel->skeleton = (tx_skeleton)k;
@@ -31,7 +35,7 @@ static bool same_schedule(const tx_schedule *a, const tx_schedule *b) {
          a->split == b->split && a->tile_rows == b->tile_rows && a->tile_columns == b->tile_columns &&
          a->alternates == b->alternates && a->resident == b->resident && a->cluster == b->cluster &&
          a->tall == b->tall && a->depth == b->depth && a->chained == b->chained && a->staged == b->staged &&
-         a->fenced == b->fenced;
+         a->fenced == b->fenced && a->paired == b->paired;
 }
 
 void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {

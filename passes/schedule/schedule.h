@@ -75,4 +75,4 @@ typedef struct {
 } tx_skeleton_rules;
 
 extern const tx_skeleton_rules tx_map_rules, tx_row_rules, tx_column_rules, tx_scan_rules, tx_pairs_rules,
-    tx_gemv_rules, tx_matmul_rules, tx_generic_rules;
+    tx_gemv_rules, tx_matmul_rules, tx_attention_rules, tx_generic_rules;

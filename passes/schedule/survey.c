@@ -29,14 +29,24 @@ static int64_t first_stride(tx_graph *graph, tx_expr offset, tx_expr index) {
                                                                       : INT64_MAX;
 }
 
+// An attention's accesses are over its axes.
+static double count_points(tx_graph *graph, tx_expr offset) {
+  double points = 1;
+  tx_exprs nodes = tx_nodes(graph, &offset, 1);
+  TX_EACH (node, nodes)
+    points *= (*node)->op == TX_OP_INDEX ? (double)(*node)->range.high + 1 : 1;
+  return points;
+}
+
 static void add_access(tx_survey *survey, tx_access access, unsigned uses) {
   access.uses_row = uses & USES_ROW;
   access.uses_column = uses & USES_COLUMN;
   access.row_stride = access.uses_row ? first_stride(survey->graph, access.offset, survey->kernel->row) : 0;
   access.column_stride =
       access.uses_column ? first_stride(survey->graph, access.offset, survey->kernel->column) : 0;
-  double points =
-      (access.uses_row ? (double)survey->rows : 1) * (access.uses_column ? (double)survey->columns : 1);
+  double points = survey->kernel->attention ? count_points(survey->graph, access.offset)
+                                            : (access.uses_row ? (double)survey->rows : 1) *
+                                                  (access.uses_column ? (double)survey->columns : 1);
   access.bytes = TX_MIN(tx_stage_size(access.stage), points * tx_type_bytes(access.stage->type));
   if (access.uses_column)
     survey->largest = TX_MAX(survey->largest, access.bytes);

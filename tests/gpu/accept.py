@@ -8,6 +8,7 @@
 workloads  runs each workload with --check, at reduced and at odd sizes
 skeletons  runs programs.py with --check, under some schedules or, with --every-schedule, under all
 products   does the same with --count random contractions and convolutions
+attention  does the same with attentions.py, and checks their plans; needs TX_PREVIEW=1
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default
@@ -21,6 +22,7 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -29,6 +31,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from attentions import ATTENTIONS
 from contractions import random_program
 from programs import PROGRAMS
 
@@ -86,9 +89,20 @@ def need(*packages):
             raise Skipped(f"{package} is not installed")
 
 
+def definitions(sizes):
+    return [word for size in sizes.split() for word in ("-D", size)]
+
+
 def check_workload(path, sizes, tcc, folder, *more):
-    definitions = [word for size in sizes.split() for word in ("-D", size)]
-    return tcc(path, *definitions, "--check", "--seed", "1", *more)
+    return tcc(path, *definitions(sizes), "--check", "--seed", "1", *more)
+
+
+def check_attention_plan(text, sizes, launches, tcc, folder):
+    """Only an attention kernel may have anything to do with pairs of queries and keys."""
+    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
+    kernels = re.findall(r"^kernel (\S+): (\w+) ", plan, re.MULTILINE)
+    assert [kind for name, kind in kernels if name != "packed"] == ["attention"], plan
+    assert len(kernels) <= launches, plan
 
 
 def check_schedule(text, sizes, schedule, tcc, folder):
@@ -229,6 +243,14 @@ def product_tests(options):
         yield from schedule_tests(f"product/seed{seed}", random_program(seed), "", options)
 
 
+def attention_tests(options):
+    for name, (launches, text, all_sizes) in ATTENTIONS.items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
+            yield f"{label}/plan", functools.partial(check_attention_plan, text, sizes, launches)
+            yield from schedule_tests(label, text, sizes, options)
+
+
 def emit_tests(options):
     for path in WORKLOADS:
         for architecture in ARCHITECTURES:
@@ -248,6 +270,7 @@ SUITES = {
     "workloads": workload_tests,
     "skeletons": skeleton_tests,
     "products": product_tests,
+    "attention": attention_tests,
     "emit": emit_tests,
     "files": file_tests,
 }

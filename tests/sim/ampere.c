@@ -78,6 +78,13 @@ static void gather_row(unsigned row, int first, int second, unsigned *words) {
   }
 }
 
+void tx_sim_gather_rows(const unsigned *words, unsigned rows[2][8], int line) {
+  memcpy(words_to_show(), words, MATRICES * sizeof *words);
+  await_warp(line);
+  for (int k = 0; k < 2; k++)
+    gather_row(own_lane() / ROW_WORDS, k, k + 2, rows[k]);
+}
+
 static void mma(void *sums, const unsigned *a, const unsigned *b, int type, int line) {
   unsigned *shown = words_to_show(), rows[2][2 * ROW_WORDS], columns[2][2 * ROW_WORDS];
   memcpy(shown, a, MATRICES * sizeof *a);

@@ -60,6 +60,9 @@ _Noreturn void tx_sim_fail(int line, const char *format, ...) TX_PRINTF(2);
 
 extern const tx_sim_ampere tx_sim_ampere_units;
 
+// A whole warp pools its four words of a left operand, and each lane gets the 32 bytes of its two rows.
+void tx_sim_gather_rows(const unsigned *words, unsigned rows[2][8], int line);
+
 // ---- hopper.c
 
 extern const tx_sim_hopper tx_sim_hopper_units;

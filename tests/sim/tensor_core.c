@@ -14,7 +14,8 @@ typedef struct {
   tx_sim_product product;
   unsigned group;
   bool early;
-  double terms[]; // what an early one adds to each sum
+  unsigned words[4], rows[2][DEPTH_BYTES / 4]; // of an A in registers: the thread's own, and all of its rows
+  double terms[];                              // what an early one adds to each sum
 } pending_product;
 
 // ---- Operands
@@ -83,13 +84,29 @@ static void read_row(const matrix *matrix, unsigned row, float *values) {
 
 // ---- Products
 
-static void multiply(const tx_sim_product *product, int line, double *terms) {
-  const matrix a = matrix_of(product->a, product->a_transposed, product->type, 64, line);
-  const matrix b = matrix_of(product->b, product->b_transposed, product->type, 2 * product->count, line);
+static void read_rows_of_a(const pending_product *pending, float *upper, float *lower) {
+  const tx_sim_product *product = &pending->product;
+  if (product->registers) {
+    const matrix format = {.size = 2, .values = values_by_bits(product->type)};
+    for (size_t k = 0; k < DEPTH_BYTES / 2; k++) {
+      upper[k] = value_at(&format, (const char *)pending->rows[0] + 2 * k);
+      lower[k] = value_at(&format, (const char *)pending->rows[1] + 2 * k);
+    }
+    return;
+  }
+  const matrix a = matrix_of(product->a, product->a_transposed, product->type, 64, pending->task.line);
   const unsigned warp = tx_sim_thread() / TX_SIM_WARP_SIZE % 4, lane = tx_sim_thread() % TX_SIM_WARP_SIZE;
-  float upper[DEPTH_BYTES] = {0}, lower[DEPTH_BYTES] = {0}, column[DEPTH_BYTES] = {0};
   read_row(&a, 16 * warp + lane / 4, upper);
   read_row(&a, 16 * warp + lane / 4 + 8, lower);
+}
+
+static void multiply(const pending_product *pending, double *terms) {
+  const tx_sim_product *product = &pending->product;
+  const unsigned lane = tx_sim_thread() % TX_SIM_WARP_SIZE;
+  float upper[DEPTH_BYTES] = {0}, lower[DEPTH_BYTES] = {0}, column[DEPTH_BYTES] = {0};
+  read_rows_of_a(pending, upper, lower);
+  const matrix b =
+      matrix_of(product->b, product->b_transposed, product->type, 2 * product->count, pending->task.line);
   for (int pair = 0; pair < product->count / 2; pair++) {
     read_row(&b, pair / 2 * 8 + lane % 4 * 2 + pair % 2, column);
     double above = 0, below = 0;
@@ -129,8 +146,12 @@ void tx_sim_wgmma(const tx_sim_product *product, int line) {
   pending->product = *product;
   pending->group = units->groups;
   pending->early = early;
+  if (product->registers) {
+    memcpy(pending->words, product->registers, sizeof pending->words);
+    tx_sim_gather_rows(pending->words, pending->rows, line);
+  }
   if (early)
-    multiply(product, line, pending->terms);
+    multiply(pending, pending->terms);
 }
 
 void tx_sim_wgmma_commit(void) { tx_sim_units_of_thread(tx_sim_thread())->groups++; }
@@ -140,8 +161,11 @@ void tx_sim_wgmma_await(int pending) {
   double terms[MOST_SUMS] = {0};
   for (const pending_product *oldest;
        (oldest = (const pending_product *)units->products) && oldest->group + pending < units->groups;) {
+    if (oldest->product.registers &&
+        memcmp(oldest->words, oldest->product.registers, sizeof oldest->words) != 0)
+      tx_sim_fail(oldest->task.line, "the registers of a product's operand changed before it was awaited");
     if (!oldest->early)
-      multiply(&oldest->product, oldest->task.line, terms);
+      multiply(oldest, terms);
     add(&oldest->product, oldest->early ? oldest->terms : terms);
     tx_sim_drop_task(&units->products);
   }

@@ -83,7 +83,8 @@ inline void wgmma(Sum (&sums)[HALF_N], unsigned long long a, unsigned long long 
   static_assert(integers ? __is_same(Sum, int) : __is_same(Sum, float), "the sums have the wrong type");
   static_assert(HALF_N <= 128 && HALF_N % (integers && HALF_N > 16 ? 8 : 4) == 0, "no wgmma has this N");
   static_assert(TYPE <= Operand::of_bf16 || !(A_TRANSPOSED || B_TRANSPOSED), "only 16-bit types transpose");
-  const tx_sim_product product = {a, b, sums, int(TYPE), A_TRANSPOSED, B_TRANSPOSED, HALF_N, accumulates};
+  const tx_sim_product product = {a,      b,           sums,   int(TYPE), A_TRANSPOSED, B_TRANSPOSED,
+                                  HALF_N, accumulates, nullptr};
   tx_sim.hopper->wgmma(&product, line);
 }
 
@@ -97,5 +98,14 @@ template <int PENDING> inline void wgmma_await(TX_SIM_LINE) {
 
 inline void pin(float &) {}
 inline void pin(int &) {}
+
+template <Operand TYPE, int HALF_N>
+inline void wgmma_of_registers(float (&sums)[HALF_N], const unsigned *a, unsigned long long b, TX_SIM_LINE) {
+  static_assert(TYPE <= Operand::of_bf16 && HALF_N <= 128 && HALF_N % 4 == 0, "there is no such wgmma");
+  const tx_sim_product product = {0, b, sums, int(TYPE), false, true, HALF_N, true, a};
+  tx_sim.hopper->wgmma(&product, line);
+}
+
+inline void pin_word(unsigned &) {}
 
 #endif

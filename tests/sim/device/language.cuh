@@ -176,6 +176,16 @@ inline unsigned __ballot_sync(unsigned mask, int vote, TX_SIM_LINE) {
 }
 inline int __any_sync(unsigned mask, int vote, TX_SIM_LINE) { return __ballot_sync(mask, vote, line) != 0; }
 inline int __all_sync(unsigned mask, int vote, TX_SIM_LINE) { return !__any_sync(mask, !vote, line); }
+inline int __reduce_min_sync(unsigned mask, int value, TX_SIM_LINE) {
+  for (int bits = 1; bits < TX_SIM_WARP_SIZE; bits *= 2) {
+    const int other = __shfl_xor_sync(mask, value, bits, TX_SIM_WARP_SIZE, line);
+    value = other < value ? other : value;
+  }
+  return value;
+}
+inline int __reduce_max_sync(unsigned mask, int value, TX_SIM_LINE) {
+  return ~__reduce_min_sync(mask, ~value, line);
+}
 inline void __syncwarp(unsigned mask = ~0u, TX_SIM_LINE) { tx_sim_shuffle(mask, 0, 0, false, line); }
 inline void __syncthreads(TX_SIM_LINE) { tx_sim.synchronize_block(line); }
 inline int __syncthreads_or(int vote, TX_SIM_LINE) {

@@ -12,6 +12,7 @@ typedef struct {
   void *sums;              // floats, or ints if the operands are integers
   int type;                // an Operand
   int a_transposed, b_transposed, count, accumulates;
+  const unsigned *registers; // the thread's four words of A, if that has no descriptor
 } tx_sim_product;
 
 // What sm_80 brought, for ampere.cuh.

@@ -1,0 +1,89 @@
+#include "ir/attention.h"
+
+// Queries this many or more fill tiles alone. Fewer are joined by the other heads that share their keys.
+enum { MANY_QUERIES = 128 };
+
+tx_expr tx_value_axis(tx_graph *graph, const tx_stage *dots, tx_expr extent) {
+  return tx_index(graph, dots->depth, extent);
+}
+
+// The longest axis, not yet among the rows, along which only the queries change; or -1.
+static int next_row_axis(tx_graph *graph, const tx_product_form *form, const tx_expr *operands) {
+  int longest = -1;
+  for (int axis = 0; axis < form->column; axis++) {
+    tx_expr index = form->axes[axis];
+    if (tx_axis_size(form, axis) > (longest < 0 ? 1 : tx_axis_size(form, longest)) &&
+        !tx_is_tiled(form, axis) && tx_mentions(graph, operands[TX_QUERIES], index) &&
+        !tx_mentions(graph, operands[TX_KEYS], index) && !tx_mentions(graph, operands[TX_VALUES], index))
+      longest = axis;
+  }
+  return longest;
+}
+
+static bool view_queries(tx_graph *graph, tx_product_form *form, tx_expr queries) {
+  int axes[1 + TX_MOST_ROW_AXES] = {form->depth};
+  for (int k = 0; k < form->row_count; k++)
+    axes[1 + k] = form->rows[k];
+  tx_view view;
+  if (!tx_find_view(graph, form, queries, axes, 1 + form->row_count, &view))
+    return false;
+  form->a = view;
+  return true;
+}
+
+// A query that shares its keys with no other has the spare axis as its rows.
+static bool find_rows(tx_graph *graph, tx_product_form *form, const tx_expr *operands) {
+  int axis = next_row_axis(graph, form, operands);
+  form->rows[form->row_count++] = TX_MAX(axis, 0);
+  if (!view_queries(graph, form, operands[TX_QUERIES]))
+    return false;
+  while (tx_axis_size(form, form->rows[0]) < MANY_QUERIES && form->row_count < TX_MOST_ROW_AXES &&
+         (axis = next_row_axis(graph, form, operands)) >= 0) {
+    form->rows[form->row_count++] = axis;
+    if (!view_queries(graph, form, operands[TX_QUERIES])) {
+      form->row_count--;
+      break;
+    }
+  }
+  return true;
+}
+
+unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *dots, tx_expr value_axis,
+                                 const tx_expr operands[TX_ATTENTION_OPERANDS], tx_product_form forms[2]) {
+  int column = dots->rank, depth = column + 1;
+  tx_product_form *scoring = &forms[TX_SCORING], *mixing = &forms[TX_MIXING];
+  *scoring = (tx_product_form){.count = depth + 1, .outputs = depth, .column = column, .depth = depth};
+  scoring->axes[0] = tx_index(graph, dots->depth + 1, tx_integer(graph, 1));
+  for (int k = 0; k < dots->depth; k++)
+    scoring->axes[1 + k] = dots->domain[k];
+  bool has_queries = find_rows(graph, scoring, operands),
+       has_keys = tx_find_view(graph, scoring, operands[TX_KEYS], (int[]){depth, column}, 2, &scoring->b);
+  *mixing = *scoring;
+  mixing->axes[column] = value_axis;
+  mixing->axes[depth] = scoring->axes[column];
+  bool has_values = tx_find_view(graph, mixing, operands[TX_VALUES], (int[]){column, depth}, 2, &mixing->b);
+  mixing->b.transposed = true;
+  return (has_queries ? 0 : 1U << TX_QUERIES) | (has_keys ? 0 : 1U << TX_KEYS) |
+         (has_values ? 0 : 1U << TX_VALUES);
+}
+
+static tx_expr read_of_values(tx_graph *graph, const tx_stage *mixed) {
+  tx_exprs nodes = tx_stage_nodes(graph, mixed);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_READ && (*node)->stage->attention != mixed->attention)
+      return *node;
+  TX_BUG(graph->context, "an attention has lost its values");
+}
+
+const tx_product_form *tx_forms_of_attention(tx_graph *graph, const tx_attention *attention) {
+  const tx_stage *dots = attention->dots, *mixed = attention->mixed;
+  int last = dots->rank - 1;
+  tx_expr value_axis = tx_value_axis(graph, dots, mixed->shape[last]);
+  tx_expr values = tx_substitute(graph, read_of_values(graph, mixed), mixed->domain + last,
+                                 (tx_expr[]){value_axis, dots->domain[last]}, 2);
+  tx_product_form *forms = TX_NEW_ARRAY(graph->context, tx_product_form, 2);
+  if (tx_find_attention_forms(graph, dots, value_axis,
+                              (tx_expr[]){dots->body->operands[0], dots->body->operands[1], values}, forms))
+    TX_BUG(graph->context, "an operand of an attention is no longer a view");
+  return forms;
+}

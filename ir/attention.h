@@ -1,0 +1,48 @@
+// Attention: two products joined through an index j, the key. With q for all the indices of a query, it is
+// these ordinary stages, which stand together in the graph and make one kernel:
+//
+//   dots[q, j]   = sum[d](queries[q, d] * keys[q, j, d])
+//   mask[q, j], scores[q, j], gates[q, j]    maps, of which only `scores` reads `dots`
+//   peak[q]      = max[j](scores where the mask holds)
+//   total[q]     = sum[j](weight)
+//   mixed[q, e]  = sum[j](weight * gates * values[q, j, e])
+//
+// Where the mask holds, a weight is exp(scale * (scores - peak)), with 0 for an infinite peak; or, if there
+// is no peak, the score itself. Elsewhere it is 0.
+#pragma once
+
+#include "ir/product.h"
+
+typedef struct tx_attention {
+  tx_stage *dots, *scores, *mixed;
+  tx_stage *mask, *gates, *peak, *total; // each may be NULL
+  double scale;
+  bool gates_total; // the total has the gates too
+} tx_attention;
+
+typedef enum { TX_QUERIES, TX_KEYS, TX_VALUES, TX_ATTENTION_OPERANDS } tx_attention_operand;
+
+// The two products, which share the axes of a query and their rows. The first has the keys as its columns,
+// and the second as its depth.
+enum { TX_SCORING, TX_MIXING };
+
+// The axes are the domain of the dots, and this one.
+tx_expr tx_value_axis(tx_graph *graph, const tx_stage *dots, tx_expr extent);
+
+// Finds both forms, given the operands over the axes. Returns, as bits, the operands that are no views.
+unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *dots, tx_expr value_axis,
+                                 const tx_expr operands[TX_ATTENTION_OPERANDS], tx_product_form forms[2]);
+
+// The same for stages that the passes have prepared.
+const tx_product_form *tx_forms_of_attention(tx_graph *graph, const tx_attention *attention);
+
+// A head's size in whole slabs.
+static inline int tx_count_slabs(const tx_product_form *form, int axis) {
+  return (int)((tx_axis_size(form, axis) + tx_tile_depth(form) - 1) / tx_tile_depth(form));
+}
+static inline int tx_key_slabs(const tx_product_form *forms) {
+  return tx_count_slabs(&forms[TX_SCORING], forms[TX_SCORING].depth);
+}
+static inline int tx_value_slabs(const tx_product_form *forms) {
+  return tx_count_slabs(&forms[TX_MIXING], forms[TX_MIXING].column);
+}

@@ -1,0 +1,62 @@
+// A sum that may be the dots of an attention, and what the pass learns of it. Expressions here are over that
+// sum's own indices and the value axis.
+#pragma once
+
+#include "ir/plan.h"
+
+typedef struct {
+  tx_graph *graph;
+  const tx_variant *variant;
+  tx_stage *dots;
+  tx_map family;     // the maps between it and the reductions that read it
+  tx_map downstream; // all that need it; apart from the family, they are statistics of whole rows
+  tx_expr key, value_axis;
+  tx_expr operands[TX_ATTENTION_OPERANDS];
+  tx_expr dot;    // a variable for the sum of queries times keys
+  tx_expr scaled; // what `dots` is in terms of that
+} tx_joint;
+
+// ---- weight.c: the normal form of a reduction over the keys
+
+// A sum's term is where(mask, weight * gate * values * outside, 0). The weight is `power`, the exponential of
+// `scale` * `score` less something that the key does not move; or, with no power, the score itself. A
+// maximum's term is where(mask, `multiple`, -inf).
+typedef struct {
+  tx_stage *stage;
+  tx_expr read;                               // its one read of the dots
+  tx_expr value_index;                        // the one of its indices that is the value axis, or NULL
+  tx_expr mask, score, gate, values, outside; // the last three may be NULL
+  tx_expr power;
+  tx_expr multiple; // the score times a positive number: in a sum, as much of the exponent as is that
+  double scale;
+  bool masks_weight; // a `where` makes the weight 0, rather than the score -inf
+  bool rounds;       // the program lets the weight be rounded to 16 bits
+  bool is_tangled;   // it needs a statistic in some other way
+} tx_weighing;
+
+typedef struct {
+  tx_expr value;
+  tx_op op; // a multiplication, or a division by the value
+} tx_multiplier;
+
+typedef TX_VECTOR(tx_multiplier) tx_multipliers;
+
+tx_multipliers tx_list_multipliers(const tx_joint *joint, tx_expr product);
+// `product` may be NULL for 1.
+tx_expr tx_multiply_by(tx_graph *graph, tx_expr product, tx_multiplier multiplier);
+
+// Fills in the rest of a weighing from the reduction's term.
+void tx_weigh(const tx_joint *joint, tx_expr term, tx_weighing *weighing);
+
+// ---- mask.c
+
+// Takes out each `where` that makes the expression `nothing`, and sets the weighing's mask.
+tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_weighing *weighing);
+
+bool tx_has_statistic(const tx_joint *joint, tx_expr expr);
+
+// ---- build.c
+
+// Appends the stages of ir/attention.h, and makes the reductions maps of those. Returns why not, or NULL.
+const char *tx_build_attention(const tx_joint *joint, const tx_weighing *weighings, int count,
+                               const tx_weighing *mixing, tx_dtype type);

@@ -1,0 +1,113 @@
+// A mask is found by its effect, wherever it is written: it is the condition of any `where` one of whose
+// branches makes the whole term vanish.
+#include "passes/attention/joint.h"
+
+typedef struct {
+  tx_graph *graph;
+  tx_expr condition;
+  bool holds, settles;
+} assumption;
+
+bool tx_has_statistic(const tx_joint *joint, tx_expr expr) {
+  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_READ && tx_map_get(&joint->downstream, (*node)->stage))
+      return true;
+  return false;
+}
+
+static bool is_real(tx_expr node, double value) {
+  return tx_is_constant(node) && tx_is_float(node->type) && node->value.real == value;
+}
+
+// As if all that is unknown were finite, since a term that a `where` makes zero may be skipped.
+static tx_expr settle(tx_graph *graph, tx_expr node) {
+  if (!tx_is_table_op(node->op))
+    return node;
+  tx_expr first = node->operands[0], last = node->operands[node->count - 1];
+  bool adds = node->op == TX_OP_ADD, multiplies = node->op == TX_OP_MULTIPLY;
+  if (((adds || node->op == TX_OP_SUBTRACT) && is_real(first, -INFINITY)) ||
+      ((multiplies || node->op == TX_OP_DIVIDE) && is_real(first, 0)))
+    return first;
+  if ((adds && is_real(last, -INFINITY)) || (multiplies && is_real(last, 0)))
+    return last;
+  return tx_apply(graph, node->op, node->operands);
+}
+
+// What is left of `s + where(c, 0, -inf)` and of `p * where(c, 1, 0)`.
+static tx_expr without_identity(tx_expr node) {
+  for (int side = 0; side < 2 && (node->op == TX_OP_ADD || node->op == TX_OP_MULTIPLY); side++)
+    if (is_real(node->operands[side], node->op == TX_OP_MULTIPLY))
+      return node->operands[1 - side];
+  return node;
+}
+
+// The condition itself stays where it guards a range check.
+static tx_expr assume_node(void *state, tx_expr original, tx_expr node) {
+  const assumption *assumption = state;
+  if (original->op == TX_OP_SELECT && node->op == TX_OP_SELECT &&
+      original->operands[0] == assumption->condition)
+    return node->operands[assumption->holds ? 1 : 2];
+  return node == original      ? node
+         : assumption->settles ? settle(assumption->graph, node)
+                               : without_identity(node);
+}
+
+static tx_expr assume(assumption assumption, tx_expr expr) {
+  tx_rewrite(assumption.graph, &expr, 1, assume_node, &assumption);
+  return expr;
+}
+
+// Finds a choice, and the value of its condition that keeps the term.
+static tx_expr find_mask(const tx_joint *joint, tx_expr expr, double nothing, bool *holds) {
+  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+  TX_EACH (at, nodes) {
+    tx_expr node = *at;
+    if (node->op != TX_OP_SELECT || !tx_is_float(node->type) || tx_has_statistic(joint, node->operands[0]) ||
+        tx_mentions(joint->graph, node->operands[0], joint->dot))
+      continue;
+    for (int kept = 1; kept >= 0; kept--) {
+      *holds = kept;
+      if (is_real(assume((assumption){joint->graph, node->operands[0], !kept, true}, expr), nothing))
+        return node;
+    }
+  }
+  return NULL;
+}
+
+// In the order of their ids, so that all reductions over the same keys get the same mask.
+static tx_expr join_conditions(tx_graph *graph, tx_exprs conditions) {
+  tx_expr mask = tx_boolean(graph, true);
+  for (int last = -1;;) {
+    tx_expr next = NULL;
+    TX_EACH (condition, conditions)
+      next = (*condition)->id > last && (!next || (*condition)->id < next->id) ? *condition : next;
+    if (!next)
+      return mask;
+    mask = tx_and(graph, mask, next);
+    last = next->id;
+  }
+}
+
+static bool has_zero_branch(const tx_joint *joint, tx_expr expr, tx_expr condition, bool holds) {
+  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_SELECT && (*node)->operands[0] == condition &&
+        is_real((*node)->operands[holds ? 2 : 1], 0) && !tx_is_constant((*node)->operands[holds ? 1 : 2]))
+      return true;
+  return false;
+}
+
+tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_weighing *weighing) {
+  tx_graph *graph = joint->graph;
+  tx_exprs conditions = {0};
+  bool holds = true;
+  for (tx_expr choice; (choice = find_mask(joint, expr, nothing, &holds));) {
+    tx_expr condition = choice->operands[0];
+    weighing->masks_weight |= has_zero_branch(joint, expr, condition, holds);
+    TX_PUSH(graph->context, conditions, holds ? condition : tx_unary(graph, TX_OP_NOT, condition));
+    expr = assume((assumption){graph, condition, holds, false}, expr);
+  }
+  weighing->mask = join_conditions(graph, conditions);
+  return expr;
+}

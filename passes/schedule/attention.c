@@ -1,0 +1,144 @@
+// Attention, as passes/attention has prepared it. Schedules are ranked by a model in clock cycles.
+#include "passes/cost.h"
+#include "passes/schedule/schedule.h"
+
+enum {
+  GROUP_ROWS = 64,
+  WARP_ROWS = 16,
+  SLAB_COLUMNS = 64,
+  BARRIER_BYTES = 256,
+  RESERVED_BYTES = 1024, // of shared memory, for each block
+  MOST_STAGES = 4,
+  MOST_PARTS = 64,
+  // Registers for scores, weights and sums, where a thread has 232 or more, and where it has 160.
+  MOST_VALUES = 176,
+  MOST_VALUES_OF_THREE = 128
+};
+
+// Bytes a cycle: into one multiprocessor, and out of the GPU's memory.
+static const double FEED_RATE = 52, MEMORY_RATE = 1650;
+
+typedef struct {
+  const tx_survey *survey;
+  const tx_product_form *forms;
+  double heads;        // all that no tile extends along
+  double instructions; // for one score
+  bool is_uneven;      // the mask may leave some queries more keys than others
+} model;
+
+static double estimate(const tx_survey *survey) {
+  const tx_attention *attention = survey->kernel->attention;
+  return TX_LAUNCH_TIME +
+         tx_tensor_time(2 * (tx_stage_points(attention->dots) + tx_stage_points(attention->mixed))) +
+         tx_memory_time(survey->read_bytes + survey->written_bytes);
+}
+
+static int count_slabs(const model *model) {
+  return tx_key_slabs(model->forms) + tx_value_slabs(model->forms);
+}
+
+// One group's exponentials run under the others' products. Those are held up by shared memory where a tile
+// has few keys, and with mma.sync, where each warp reads all of them.
+static double count_step(const model *model, const tx_schedule *schedule) {
+  double pairs = schedule->tile_rows * schedule->tile_columns, slabs = count_slabs(model);
+  double multiplying = pairs * slabs /
+                       (schedule->warp_rows            ? 14
+                        : schedule->tile_columns < 128 ? 26
+                                                       : 32),
+         weighing = (pairs * model->instructions +
+                     schedule->tile_rows * tx_value_slabs(model->forms) * SLAB_COLUMNS) /
+                    128;
+  int groups = schedule->tile_rows * schedule->resident / GROUP_ROWS;
+  double computing =
+      TX_MAX(multiplying, weighing) + TX_MIN(multiplying, weighing) * 0.9 / (groups * groups - groups + 1);
+  return TX_MAX(150 + computing, schedule->tile_columns * slabs * TX_SLAB_BYTES / FEED_RATE);
+}
+
+static double count_cycles(const model *model, const tx_schedule *schedule, double tiles) {
+  const tx_survey *survey = model->survey;
+  double multiprocessors = survey->variant->target.multiprocessors,
+         jobs = model->heads * tiles * schedule->split;
+  double keys = (double)survey->columns, steps = ceil(keys / schedule->tile_columns);
+  if (model->is_uneven && tiles > 1)
+    steps = TX_MIN(steps,
+                   (keys + schedule->tile_rows + (schedule->tile_rows % schedule->tile_columns ? 256 : 0)) /
+                       2 / schedule->tile_columns);
+  double job = ceil(steps / schedule->split) * count_step(model, schedule) + 2500 +
+               (schedule->split > 1 ? 3000 + 150 * schedule->split : 0);
+  double waves = schedule->paired ? 2 * ceil(model->heads * ceil(tiles / 2) / multiprocessors)
+                                  : ceil(jobs / multiprocessors) + (model->is_uneven && tiles > 1 ? 0.8 : 0);
+  double in_flight = TX_MIN(
+      schedule->stages * schedule->tile_columns * count_slabs(model) * TX_SLAB_BYTES / 1500.0, FEED_RATE);
+  double memory =
+      survey->read_bytes / TX_MIN(MEMORY_RATE, jobs / ceil(jobs / multiprocessors) * in_flight / 3);
+  return 3000 + TX_MAX(waves * job, memory) + 0.1 * TX_MIN(waves * job, memory);
+}
+
+// With mma.sync, the results leave through the memory of the stages.
+static int count_stages(const model *model, const tx_schedule *schedule) {
+  int shared = model->survey->variant->target.shared_bytes,
+      outlets = schedule->tile_rows / WARP_ROWS * TX_WARP_OUTLET_BYTES;
+  int room = schedule->warp_rows ? (shared + RESERVED_BYTES) / schedule->resident - RESERVED_BYTES
+                                 : shared - BARRIER_BYTES - outlets;
+  room -= schedule->tile_rows * tx_key_slabs(model->forms) * TX_SLAB_BYTES;
+  return TX_MIN(room / (schedule->tile_columns * count_slabs(model) * TX_SLAB_BYTES),
+                schedule->tile_rows > GROUP_ROWS ? 2 : MOST_STAGES);
+}
+
+static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedule) {
+  int box[TX_MOST_ROW_AXES],
+      values = schedule.tile_columns * 3 / 4 + tx_value_slabs(model->forms) * SLAB_COLUMNS / 2;
+  double tiles = (double)tx_shape_box(model->forms, schedule.tile_rows, box);
+  schedule.stages = count_stages(model, &schedule);
+  if (schedule.stages < 2 ||
+      values > (schedule.tile_rows > 2 * GROUP_ROWS ? MOST_VALUES_OF_THREE : MOST_VALUES))
+    return;
+  double room =
+      (double)model->survey->variant->target.multiprocessors * schedule.resident / (model->heads * tiles);
+  int most_parts = (int)TX_MIN(TX_MIN(ceil(2 * room), MOST_PARTS),
+                               (double)model->survey->columns / schedule.tile_columns / TX_FEWEST_KEY_TILES);
+  for (schedule.split = 1; schedule.split <= TX_MAX(most_parts, 1); schedule.split++) {
+    bool fills =
+        schedule.split == (int)room || schedule.split == (int)(2 * room) || schedule.split == most_parts;
+    if (fills || (schedule.split & (schedule.split - 1)) == 0)
+      tx_make_offer(model->survey, offers, schedule, 8 * log2(count_cycles(model, &schedule, tiles)));
+  }
+  schedule.split = 1;
+  schedule.paired = true;
+  if (model->is_uneven && tiles > 1 && !schedule.warp_rows)
+    tx_make_offer(model->survey, offers, schedule, 8 * log2(count_cycles(model, &schedule, tiles)));
+}
+
+static model make_model(const tx_survey *survey) {
+  const tx_kernel *kernel = survey->kernel;
+  const tx_product_form *form = kernel->products;
+  model model = {.survey = survey, .forms = form, .heads = 1};
+  for (int axis = 0; axis < form->column; axis++)
+    model.heads *= tx_is_tiled(form, axis) ? 1 : (double)tx_axis_size(form, axis);
+  model.is_uneven = kernel->mask && tx_mentions(survey->graph, kernel->mask, form->axes[form->rows[0]]);
+  model.instructions =
+      8 + tx_nodes_cost(tx_nodes(survey->graph, (tx_expr[]){kernel->score, kernel->gate}, 2));
+  return model;
+}
+
+static void offer(const tx_survey *survey, tx_offers *offers) {
+  tx_kernel *kernel = survey->kernel;
+  kernel->products = tx_forms_of_attention(survey->graph, kernel->attention);
+  model model = make_model(survey);
+  bool has_wgmma = tx_uses_wgmma(survey->variant);
+  for (int groups = 1; groups <= (has_wgmma ? 3 : 2); groups++)
+    for (int keys = has_wgmma ? 64 : 32; keys <= (has_wgmma ? 128 : 64); keys *= 2)
+      for (int resident = 1; resident <= (has_wgmma ? 1 : 2 / groups); resident++)
+        offer_tile(&model, offers,
+                   (tx_schedule){.threads = 128 * (groups + has_wgmma),
+                                 .resident = resident,
+                                 .tile_rows = groups * GROUP_ROWS,
+                                 .tile_columns = keys,
+                                 .warp_rows = has_wgmma ? 0 : WARP_ROWS});
+  // The tuner's integers are zero, so it would time a mask like `j <= pos` with nothing to do.
+  if (kernel->mask && kernel->mask->contents & TX_HAS_DATA)
+    offers->count = TX_MIN(offers->count, 1);
+}
+
+const tx_skeleton_rules tx_attention_rules = {"it is two products joined through their keys", estimate,
+                                              offer};

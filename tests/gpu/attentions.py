@@ -1,0 +1,133 @@
+"""Spellings and variants of attention, at sizes that the simulator can run.
+
+Each has the most launches that it may take, and the sizes to run it with. accept.py checks their plans, and
+their results against the reference.
+"""
+
+HEADS = """type T = bf16; size B = 1, H = 2, G = H, M = 150, N = M, D = 64, E = D
+input q: T[B, H, M, D]; input k: T[B, G, N, D]; input v: T[B, G, N, E]
+"""
+DOTS = HEADS + "dots[b, h, i, j] = sum[d](q[b, h, i, d] * k[b, h // (H // G), j, d]) / sqrt(D)\n"
+VALUES = "v[b, h // (H // G), j, e]"
+
+
+def weighted(weight):
+    return f"{DOTS}output o[b, h, i, e] = sum[j](({weight}) * {VALUES})"
+
+
+def scored(score, inputs=""):
+    """`x` stands for the scaled dot."""
+    return (
+        f"{DOTS}{inputs}\ns[b, h, i, j] = {score.replace('x', 'dots[b, h, i, j]')}\n"
+        f"output o[b, h, i, e] = sum[j](softmax(s)[b, h, i, j] * {VALUES})"
+    )
+
+
+CACHED = """size H = 8, G = 2, N = 1500, D = 64, P = 700; size T <= 300; input q, k, v: bf16[T, H, D]
+input pos: {type} = P; input keys, values: bf16[G, N, D]
+s[h, t, j] = where(j <= pos + t, sum[d](q[t, h, d] * keys[h // (H // G), j, d]) / sqrt(D), -inf)
+output o[t, h, d] = sum[j](softmax(s)[h, t, j] * values[h // (H // G), j, d])"""
+
+ATTENTIONS = {
+    # Spellings
+    "library": (
+        1,
+        HEADS + "output o = softmax(q @ transpose(k) / sqrt(D)) @ v",
+        ["M=256 D=128", "M=131 N=389 T=f16", "M=70 N=200 D=80", "M=65 D=96 E=32", "D=256", "H=1 D=192 E=136"],
+    ),
+    "divided_late": (
+        1,
+        DOTS
+        + f"""m[b, h, i] = max[j](dots[b, h, i, j]); p[b, h, i, j] = exp(dots[b, h, i, j] - m[b, h, i])
+        output o[b, h, i, e] = sum[j](p[b, h, i, j] * {VALUES}) / sum[j](p[b, h, i, j])""",
+        ["H=1 M=40 N=1100"],
+    ),
+    "log_sum_exp": (
+        1,
+        DOTS
+        + f"""output lse = logsumexp(f32(dots))
+        output o[b, h, i, e] = sum[j](T(exp(dots[b, h, i, j] - lse[b, h, i])) * {VALUES})""",
+        ["B=2", "H=4 G=1 M=3 N=1300"],
+    ),
+    "log_softmax": (1, weighted("exp(log_softmax(dots)[b, h, i, j])"), [""]),
+    "unstabilised": (1, weighted("exp(dots[b, h, i, j]) / sum[n](exp(dots[b, h, i, n]))"), [""]),
+    "scaled_late": (
+        1,
+        HEADS
+        + """s = q @ transpose(k); m[...] = max[j](s[..., j]); p[..., j] = exp2((s[..., j] - m[...]) * 0.18)
+        output o[..., e] = (p @ v)[..., e] / sum[j](p[..., j])""",
+        [""],
+    ),
+    "scaled_queries": (1, HEADS + "output o = T(softmax(f32((q * 0.125) @ transpose(k)))) @ v", ["T=f16"]),
+    "sigmoid": (1, weighted("where(j <= i, sigmoid(dots[b, h, i, j] - 3), 0)"), ["M=300", "H=1 M=20 N=1100"]),
+    "relu": (1, weighted("relu(dots[b, h, i, j]) ** 2 / N"), ["T=f16", "H=1 M=20 N=1100"]),
+    "normalised_relu": (1, weighted("relu(dots[b, h, i, j]) / (1 + sum[n](relu(dots[b, h, i, n])))"), [""]),
+    # Scores
+    "bias": (1, scored("x + bias[h, i, j]", "input bias: T[H, M, N]"), ["N=200", "N=131"]),
+    "alibi": (1, scored("where(j <= i, x - 2 ** (-8 * (h + 1) / H) * (i - j), -inf)"), ["H=4 G=2 M=140"]),
+    "soft_cap": (1, scored("2 * tanh(x / 2)"), [""]),
+    "temperature": (1, scored("x / heat", "input heat: f32 = 0.7"), [""]),
+    "huge": (1, scored("x * 1e4"), ["M=300", "H=1 M=20 N=1100 T=f16"]),
+    "finite_mask": (
+        1,
+        scored("f32(x) + where(j > i, 0, -1e30)").replace("softmax(s)", "T(softmax(s))"),
+        [""],
+    ),
+    "dropout": (
+        1,
+        weighted("softmax(dots)[b, h, i, j] * keep[i, j] / 0.5").replace(
+            "dots[", "input keep: bool[M, N]; dots[", 1
+        ),
+        [""],
+    ),
+    # Masks
+    "causal": (1, scored("where(j <= i + N - M, x, -inf)"), ["M=640 H=1", "M=389 H=3 D=128", "M=70 N=600"]),
+    "additive_mask": (1, scored("x + where(j > i, -inf, 0)"), ["M=260"]),
+    "window": (1, scored("where(j <= i and i - j < 70, x, -inf)"), ["M=520 H=1"]),
+    "band": (1, scored("where(abs(i - j) < 40, x, -inf)"), ["M=400 H=1"]),
+    "prefix": (1, scored("where(j <= i or j < 170, x, -inf)"), ["M=400 H=1"]),
+    "blocks": (1, scored("where(i // 192 == j // 192, x, -inf)"), ["M=400 H=1"]),
+    "late_keys": (1, scored("where(j >= N - 3 - i // 50 or j == 0 and i > 99, x, -inf)"), ["N=600 H=1"]),
+    "early_keys": (1, scored("where(j < 3 or j == N - 1 and i > 99, x, -inf)"), ["N=600 H=1"]),
+    "padding": (1, scored("where(valid[b, j] or j == 7, x, -inf)", "input valid: bool[B, N]"), ["B=2 H=1"]),
+    "lengths": (1, scored("where(j < count[b], x, -inf)", "count = [290, 1, 128]"), ["B=3 H=1 N=300"]),
+    "no_keys": (
+        1,
+        DOTS
+        + f"""s[b, h, i, j] = where(j < i - 130, dots[b, h, i, j], -inf); m[b, h, i] = max[j](s[b, h, i, j])
+        p[b, h, i, j] = where(j < i - 130, exp(s[b, h, i, j] - m[b, h, i]), 0)
+        output o[b, h, i, e] = sum[j](p[b, h, i, j] * {VALUES}) / max(sum[j](p[b, h, i, j]), 1e-9)""",
+        ["M=300 H=1"],
+    ),
+    "undefined_rows": (1, scored("where(j < i - 130, x, -inf)"), ["M=300 H=1"]),
+    # Layouts and what follows
+    "packed_heads": (
+        1,
+        """size S = 150, H = 3, D = 32; input x: bf16[2, S, 3 * H * D]; input r: bf16[2, S, H * D]
+        a = reshape(x, 2, S, 3, H, D); s[b, h, i, j] = sum[d](a[b, i, 0, h, d] * a[b, j, 1, h, d]) / 6
+        o[b, h, i, e] = sum[j](softmax(s)[b, h, i, j] * a[b, j, 2, h, e]); t[b, i, h, e] = o[b, h, i, e]
+        output y = reshape(t, 2, S, H * D) * sigmoid(r)""",
+        [""],
+    ),
+    "transposed_keys": (
+        2,
+        "input q, v: f16[90, 64]; input k: f16[64, 90]; output o = transpose(f32(softmax(q @ k / 8) @ v))",
+        [""],
+    ),
+    "odd_heads": (4, HEADS + "output o = softmax(q @ transpose(k) / sqrt(D)) @ v", ["D=35 E=67"]),
+    "grouped": (1, scored("where(j <= i + N - M, x, -inf)"), ["H=6 G=2 M=21 N=300", "H=4 G=2 M=200"]),
+    # Decoding
+    "decode": (
+        1,
+        """size B = 1, H = 8, G = 2, N = 2100, D = 64; input q: bf16[B, H, D]; input k, v: bf16[B, G, N, D]
+        s[b, h, j] = sum[d](q[b, h, d] * k[b, h // (H // G), j, d]) / sqrt(D)
+        output o[b, h, d] = sum[j](softmax(s)[b, h, j] * v[b, h // (H // G), j, d])""",
+        ["", "H=1 G=1 D=128", "B=3 H=3 G=3 N=300", "H=24 G=1"],
+    ),
+    "cached": (
+        1,
+        CACHED.format(type="i32"),
+        ["T=1", "T=1 P=0", "T=1 P=1499 G=1", "T=5 P=1100", "T=140 H=2 G=1"],
+    ),
+    "cached_wide": (1, CACHED.format(type="i64"), ["T=3 G=1"]),
+}
