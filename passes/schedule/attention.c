@@ -16,7 +16,7 @@ enum {
 };
 
 // Bytes a cycle: into one multiprocessor, and out of the GPU's memory.
-static const double FEED_RATE = 52, MEMORY_RATE = 1650;
+static const double FEED_RATE = 52, MEMORY_RATE = 1650, MEMORY_LATENCY = 1500 /* cycles */;
 
 typedef struct {
   const tx_survey *survey;
@@ -54,24 +54,36 @@ static double count_step(const model *model, const tx_schedule *schedule) {
   return TX_MAX(150 + computing, schedule->tile_columns * slabs * TX_SLAB_BYTES / FEED_RATE);
 }
 
+// In jobs of the mean length. Persistent blocks take them in a fixed order, so unless they are paired, one
+// block may get all the longest.
+static double count_waves(const model *model, const tx_schedule *schedule, double tiles) {
+  double multiprocessors = model->survey->variant->target.multiprocessors;
+  if (schedule->paired)
+    return 2 * ceil(model->heads * ceil(tiles / 2) / multiprocessors);
+  double waves = ceil(model->heads * tiles * schedule->split / multiprocessors);
+  return !model->is_uneven || tiles == 1 ? waves : schedule->warp_rows ? waves + 1 : 2 * waves;
+}
+
+// An uneven mask is taken to be a triangle, whose edge costs more where it does not run through tiles'
+// corners.
+static double count_steps(const model *model, const tx_schedule *schedule, double tiles) {
+  double keys = (double)model->survey->columns, edge = schedule->tile_rows % schedule->tile_columns ? 2 : 1;
+  if (model->is_uneven && tiles > 1)
+    keys = TX_MIN(keys, (keys + edge * schedule->tile_rows) / 2);
+  return ceil(keys / schedule->tile_columns / schedule->split);
+}
+
 static double count_cycles(const model *model, const tx_schedule *schedule, double tiles) {
   const tx_survey *survey = model->survey;
-  double multiprocessors = survey->variant->target.multiprocessors,
-         jobs = model->heads * tiles * schedule->split;
-  double keys = (double)survey->columns, steps = ceil(keys / schedule->tile_columns);
-  if (model->is_uneven && tiles > 1)
-    steps = TX_MIN(steps,
-                   (keys + schedule->tile_rows + (schedule->tile_rows % schedule->tile_columns ? 256 : 0)) /
-                       2 / schedule->tile_columns);
-  double job = ceil(steps / schedule->split) * count_step(model, schedule) + 2500 +
-               (schedule->split > 1 ? 3000 + 150 * schedule->split : 0);
-  double waves = schedule->paired ? 2 * ceil(model->heads * ceil(tiles / 2) / multiprocessors)
-                                  : ceil(jobs / multiprocessors) + (model->is_uneven && tiles > 1 ? 0.8 : 0);
-  double in_flight = TX_MIN(
-      schedule->stages * schedule->tile_columns * count_slabs(model) * TX_SLAB_BYTES / 1500.0, FEED_RATE);
+  double ends = 2500 + (schedule->split > 1 ? 3000 + 150 * schedule->split : 0);
+  double cycles = count_waves(model, schedule, tiles) *
+                  (count_steps(model, schedule, tiles) * count_step(model, schedule) + ends);
+  double jobs = model->heads * tiles * schedule->split,
+         busy = jobs / ceil(jobs / survey->variant->target.multiprocessors);
+  double in_flight = schedule->stages * schedule->tile_columns * count_slabs(model) * TX_SLAB_BYTES;
   double memory =
-      survey->read_bytes / TX_MIN(MEMORY_RATE, jobs / ceil(jobs / multiprocessors) * in_flight / 3);
-  return 3000 + TX_MAX(waves * job, memory) + 0.1 * TX_MIN(waves * job, memory);
+      survey->read_bytes / TX_MIN(MEMORY_RATE, busy * TX_MIN(in_flight / MEMORY_LATENCY, FEED_RATE) / 3);
+  return 3000 + TX_MAX(cycles, memory) + 0.1 * TX_MIN(cycles, memory);
 }
 
 // With mma.sync, the results leave through the memory of the stages.
