@@ -4,7 +4,7 @@
 #include <string.h>
 
 // A quoted line is cut to this many bytes on either side of the place.
-enum { QUOTE_REACH = 120, LONGEST_SPELLING = 128 };
+enum { QUOTE_REACH = 120, LONGEST_SPELLING = 128, LONGEST_PRINTABLE = 200 };
 
 static bool continues_character(char byte) { return ((unsigned char)byte & 0xc0) == 0x80; }
 
@@ -102,6 +102,15 @@ void tx_remark_add(tx_context *context, const char *text) {
   context->last_remark = remark;
 }
 
+const char *tx_printable(tx_context *context, const char *text) {
+  size_t length = strnlen(text, LONGEST_PRINTABLE);
+  char *copy = tx_copy_text(context, text, length);
+  for (size_t at = 0; at < length; at++)
+    if ((unsigned char)copy[at] < ' ' || copy[at] == 0x7f)
+      copy[at] = '?';
+  return copy;
+}
+
 // Insertions, deletions, replacements and swaps of neighbours, ignoring case.
 static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length) {
   size_t rows[3][LONGEST_SPELLING + 1] = {{0}};
@@ -126,8 +135,10 @@ void tx_speller_offer(tx_speller *speller, const char *candidate) {
   if (TX_MAX(wanted_length, length) > LONGEST_SPELLING)
     return;
   size_t distance = edit_distance(speller->wanted, wanted_length, candidate, length);
-  if (distance <= (wanted_length + 1) / 3 && (!speller->best || distance < speller->distance)) {
+  if (speller->nearest && distance >= speller->distance)
+    return;
+  speller->nearest = candidate;
+  speller->distance = distance;
+  if (distance <= (wanted_length + 1) / 3)
     speller->best = candidate;
-    speller->distance = distance;
-  }
 }

@@ -35,10 +35,13 @@ _Noreturn void tx_fail_at(tx_context *context, tx_span span, const char *hint, c
 // Adds a remark to the context, unless it has that one already.
 void tx_remark_add(tx_context *context, const char *text);
 
+// Text from a file, made fit for a message: short, and without control characters.
+const char *tx_printable(tx_context *context, const char *text);
+
 // Finds what a misspelt name meant: start as `{.wanted = name}`, offer every candidate, then read `best`,
-// which stays NULL if none is close.
+// which stays NULL if none is close, or `nearest`, which may be far.
 typedef struct {
-  const char *wanted, *best;
+  const char *wanted, *best, *nearest;
   size_t distance;
 } tx_speller;
 

@@ -105,8 +105,8 @@ static void announce_random(const tx_command *command, tx_names names) {
   TX_EACH (input, arguments->inputs)
     if (is_file(input) && !arguments->seeded)
       tx_fail_usage(command->context,
-                    "%s %s not bound\nhint: add `-i %s=FILE`, or `--seed 0` for random values", list, verb,
-                    names.items[0]);
+                    "%s %s not bound%s\nhint: add `-i %s=FILE`, or `--seed 0` for random values", list, verb,
+                    tx_inspect_absence(command->context, command->program, names.items[0]), names.items[0]);
   tx_say(tx_format(command->context, "note: %s %s random (--seed %" PRIu64 ")", list, verb, arguments->seed));
 }
 

@@ -68,8 +68,9 @@ static _Noreturn void reject_shape(tx_lowering *l, const argument *given, const 
                                                        "result, as in `%s(x)[i, j]`",
                                                        callee->function->name)
                                            : NULL;
-  tx_reject(l, is_default ? callee->call : given->written->span, hint, "`%s` needs `%s`%s, but `%s` is %s",
-            callee->function->name, tx_quote(l, given->parameter), detail, tx_quote(l, given->written),
+  tx_reject(l, is_default ? callee->call : given->written->span, tx_blame(l, hint, &given->value, 1),
+            "`%s` needs `%s`%s, but `%s` is %s", callee->function->name, tx_quote(l, given->parameter),
+            detail, tx_quote(l, given->written),
             !given->value.expr  ? "a group"
             : given->value.rank ? tx_shape_text(l, given->value.shape, given->value.rank)
                                 : "a scalar");

@@ -60,10 +60,73 @@ const char *tx_part_hint(const tx_lowering *l, const tx_part *part) {
   tx_writer text = {.context = l->context};
   tx_write(&text, "`%s` has", path_of(l, part));
   for (int k = 0; k < part->members.count && k < MEMBERS_LISTED; k++)
-    tx_write(&text, "%s `%s`", k ? "," : "", part->members.items[k]->name);
+    tx_write(&text, "%s `%s`", k ? "," : "", tx_printable(l->context, part->members.items[k]->name));
   if (part->members.count > MEMBERS_LISTED)
     tx_write(&text, " and %d more", part->members.count - MEMBERS_LISTED);
   return tx_written(&text);
+}
+
+// As the checkpoint spells it.
+static const char *dotted_name(const tx_lowering *l, const tx_part *part, const char *name) {
+  for (; part->parent; part = part->parent)
+    name = tx_format(l->context, "%s.%s", part->name, name);
+  return name;
+}
+
+static bool differs_only_in_numbers(const char *a, const char *b) {
+  for (;; a++, b++) {
+    size_t a_digits = strspn(a, "0123456789"), b_digits = strspn(b, "0123456789");
+    a += a_digits;
+    b += b_digits;
+    if (*a != *b || !a_digits != !b_digits || !*a)
+      return *a == *b && !a_digits == !b_digits;
+  }
+}
+
+static bool ends_with_name(const char *whole, const char *end) {
+  size_t length = strlen(whole), end_length = strlen(end);
+  return length > end_length && whole[length - end_length - 1] == '.' &&
+         strcmp(whole + length - end_length, end) == 0;
+}
+
+static bool leads_to(const char *start, const char *whole) {
+  return strncmp(whole, start, strlen(start)) == 0 && whole[strlen(start)] == '.';
+}
+
+// `wanted` may be just the start of a name, so it is compared with every start. The same name behind a prefix
+// is the best guess, and the same tensor of another layer the last, though it is only a digit away.
+static const char *nearest_tensor(const tx_lowering *l, const tx_part *part, const char *wanted) {
+  tx_speller any = {.wanted = wanted}, respelt = any;
+  tx_map tensors = {0}; // by a start, the first name that has it
+  for (int k = 0; k < l->bindings->tensor_count; k++) {
+    const tx_known_tensor *tensor = &l->bindings->tensors[k];
+    if (!tensor->group || strcmp(tensor->group, part->group->name) != 0)
+      continue;
+    const char *name = tx_printable(l->context, tensor->name);
+    for (size_t length = 1; length <= strlen(name); length++) {
+      const char *start =
+          name[length] == '.' || !name[length] ? tx_copy_text(l->context, name, length) : NULL;
+      if (!start || tx_map_get_text(&tensors, start) || leads_to(start, wanted))
+        continue;
+      if (ends_with_name(start, wanted))
+        return name;
+      tx_map_put_text(l->context, &tensors, start, name);
+      tx_speller_offer(&any, start);
+      if (!differs_only_in_numbers(start, wanted))
+        tx_speller_offer(&respelt, start);
+    }
+  }
+  const char *start = respelt.best ? respelt.best : any.nearest;
+  return start ? tx_map_get_text(&tensors, start) : NULL;
+}
+
+static const char *with_nearest_tensor(const tx_lowering *l, const tx_part *part, const char *name,
+                                       const char *hint) {
+  const char *wanted = dotted_name(l, part, name), *nearest = nearest_tensor(l, part, wanted);
+  return nearest
+             ? tx_format(l->context, "the checkpoint has no `%s`; the nearest name in it is `%s`\nhint: %s",
+                         wanted, nearest, hint)
+             : hint;
 }
 
 // Checkpoints of one model often differ by a prefix, such as `transformer.`, so look one level down too.
@@ -78,11 +141,13 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
   }
   if (speller.best && !is_numbered(name))
     nearest = tx_map_get_text(&part->by_name, speller.best);
-  tx_reject(
-      l, span,
-      nearest ? tx_format(l->context, "did you mean `%s`?", path_of(l, nearest)) : tx_part_hint(l, part),
-      part->members.count ? "`%s` has no member `%s`" : "the group `%s` is empty, so it has no member `%s`",
-      path_of(l, part), name);
+  const char *hint =
+      nearest ? tx_format(l->context, "did you mean `%s`?", tx_printable(l->context, path_of(l, nearest)))
+              : tx_part_hint(l, part);
+  tx_reject(l, span, with_nearest_tensor(l, part, name, hint),
+            part->members.count ? "`%s` has no member `%s`"
+                                : "the group `%s` is empty, so it has no member `%s`",
+            path_of(l, part), name);
 }
 
 static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_part *member) {

@@ -6,6 +6,7 @@
 typedef struct {
   tx_binder *binder;
   const tx_syntax *read; // the first that gave it a range
+  tx_value tensor;       // of that read
   int rank;
   tx_expr extents[TX_MAX_RANK];
 } range;
@@ -50,18 +51,25 @@ static range *range_of(const inference *inferring, const tx_syntax *subscript) {
 }
 
 static void constrain(tx_lowering *l, range *known, const tx_syntax *read, const tx_syntax *subscript,
-                      const tx_expr *extents, int rank) {
+                      tx_value tensor, int dimension, int rank) {
+  const tx_expr *extents = rank ? tensor.shape + dimension : NULL;
+  const tx_value both[] = {known->tensor, tensor};
   if (subscript->kind == TX_SYNTAX_NAME && known->read && known->extents[0] != extents[0])
-    tx_reject(l, subscript->span,
-              tx_format(l->context, "to use a part of one, give the extent where it is bound: `%s < n`",
-                        subscript->name),
-              "the index `%s` ranges over %s in `%s`, but over %s in `%s`", subscript->name,
-              tx_extent_text(l, known->extents[0]), tx_quote(l, known->read), tx_extent_text(l, extents[0]),
-              tx_quote(l, read));
+    tx_reject(
+        l, subscript->span,
+        tx_blame(l,
+                 tx_format(l->context, "to use a part of one, give the extent where it is bound: `%s < n`",
+                           subscript->name),
+                 both, 2),
+        "the index `%s` ranges over %s in `%s`, but over %s in `%s`", subscript->name,
+        tx_extent_text(l, known->extents[0]), tx_quote(l, known->read), tx_extent_text(l, extents[0]),
+        tx_quote(l, read));
   if (!tx_join_shape(known->extents, &known->rank, extents, rank))
-    tx_reject(l, subscript->span, NULL, "`...` covers %s in `%s`, which does not broadcast with %s before it",
+    tx_reject(l, subscript->span, tx_blame(l, NULL, both, 2),
+              "`...` covers %s in `%s`, which does not broadcast with %s before it",
               tx_shape_text(l, extents, rank), tx_quote(l, read),
               tx_shape_text(l, known->extents, known->rank));
+  known->tensor = known->read ? known->tensor : tensor;
   known->read = known->read ? known->read : read;
 }
 
@@ -74,12 +82,12 @@ static void infer_from_read(inference *inferring, const tx_syntax *read) {
     return;
   tx_value tensor = tx_lower_base(l, read->left);
   tx_require_tensor(l, read->left, tensor);
-  int covered = tx_covered_dimensions(l, read, tensor.rank), dimension = 0;
+  int covered = tx_covered_dimensions(l, read, tensor), dimension = 0;
   TX_EACH (subscript, read->items) {
     int width = (*subscript)->kind == TX_SYNTAX_ELLIPSIS ? covered : 1;
     range *known = range_of(inferring, *subscript);
     if (known)
-      constrain(l, known, read, *subscript, width ? tensor.shape + dimension : NULL, width);
+      constrain(l, known, read, *subscript, tensor, dimension, width);
     dimension += width;
   }
 }

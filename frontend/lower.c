@@ -56,8 +56,8 @@ static void add_state(tx_lowering *l, const tx_parameter *state) {
   tx_span span = tx_local(l->frame, state->name)->span;
   tx_value value = last_value(l, state->name, span), old = tx_stage_value(l, state->stage);
   if (!tx_same_shape(value, old))
-    tx_reject(l, span, NULL, "the state `%s` is declared as %s, but ends as %s", state->name,
-              tx_shape_text(l, old.shape, old.rank), tx_shape_text(l, value.shape, value.rank));
+    tx_reject(l, span, tx_blame(l, NULL, &value, 1), "the state `%s` is declared as %s, but ends as %s",
+              state->name, tx_shape_text(l, old.shape, old.rank), tx_shape_text(l, value.shape, value.rank));
   add_result(l, state->name, span, value, old.type, state->stage->parameter);
 }
 

@@ -247,7 +247,7 @@ typedef struct {
 
 tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node);
 // How many dimensions `...` covers in this read, after checking the number of subscripts.
-int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, int rank);
+int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, tx_value tensor);
 void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_access *access);
 tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node);
 tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node);
@@ -297,3 +297,9 @@ tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration);
 tx_value tx_member(tx_lowering *l, tx_span span, const struct tx_part *part, const char *name);
 // What to write instead of a part of a group where a tensor is wanted.
 const char *tx_part_hint(const tx_lowering *l, const struct tx_part *part);
+
+// ---- blame.c
+
+// For an error about the shapes of these values: the hint, which may be NULL, and the checkpoint's tensors
+// that they come from.
+const char *tx_blame(const tx_lowering *l, const char *hint, const tx_value *values, int count);

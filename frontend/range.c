@@ -52,7 +52,8 @@ static _Noreturn void reject_subscript(const tx_lowering *l, const tx_access *ac
                      : witness->indices.count == 0 && witness->probed < 0
                          ? "a negative subscript does not wrap; the last is `dim(x, 0) - 1`"
                          : "use `?? 0` after the read to pad, or guard it with `where`";
-  tx_reject(l, access->written[dimension]->span, access->is_target && !witness->indices.count ? NULL : hint,
+  tx_reject(l, access->written[dimension]->span,
+            tx_blame(l, access->is_target && !witness->indices.count ? NULL : hint, &access->tensor, 1),
             "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s", witness->probed,
             dimension, tx_quote(l, access->node->left),
             tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, witness));

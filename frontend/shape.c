@@ -37,7 +37,9 @@ tx_value tx_broadcast(tx_lowering *l, tx_span span, tx_value *operands, int coun
   int rank = 0;
   for (int k = 0; k < count; k++)
     if (!tx_join_shape(shape, &rank, operands[k].shape, operands[k].rank))
-      tx_reject(l, span, "shapes are matched from the right, and only a dimension of 1 stretches",
+      tx_reject(l, span,
+                tx_blame(l, "shapes are matched from the right, and only a dimension of 1 stretches",
+                         operands, k + 1),
                 "the shapes %s and %s do not broadcast", tx_shape_text(l, shape, rank),
                 tx_shape_text(l, operands[k].shape, operands[k].rank));
   tx_value shaped = {0};
@@ -65,13 +67,15 @@ static _Noreturn void reject_product(const tx_lowering *l, tx_span span, tx_valu
                                      const char *reason) {
   bool flips = a.rank > 0 && b.rank > 1 && a.shape[a.rank - 1] == b.shape[b.rank - 1] &&
                a.shape[a.rank - 1] != b.shape[b.rank - 2];
-  tx_reject(l, span, flips ? "does the right side need `transpose`?" : NULL, "cannot multiply %s by %s: %s",
-            tx_shape_text(l, a.shape, a.rank), tx_shape_text(l, b.shape, b.rank), reason);
+  tx_reject(l, span,
+            tx_blame(l, flips ? "does the right side need `transpose`?" : NULL, (tx_value[]){a, b}, 2),
+            "cannot multiply %s by %s: %s", tx_shape_text(l, a.shape, a.rank),
+            tx_shape_text(l, b.shape, b.rank), reason);
 }
 
 tx_value tx_matmul(tx_lowering *l, tx_span span, tx_value a, tx_value b) {
   if (a.rank == 0 || b.rank == 0)
-    tx_reject(l, span, "`*` multiplies scalars and elements",
+    tx_reject(l, span, tx_blame(l, "`*` multiplies scalars and elements", (tx_value[]){a, b}, 2),
               "`@` needs tensors with at least one dimension");
   if (a.shape[a.rank - 1] != b.shape[TX_MAX(b.rank - 2, 0)])
     reject_product(l, span, a, b, "the inner dimensions differ");
@@ -150,6 +154,8 @@ tx_value tx_lower_reshape(tx_lowering *l, const tx_syntax *call) {
   const char *complaint =
       tx_format(l->context, "the new shape does not have as many elements as `%s`, which is %s",
                 tx_quote(l, call->items.items[0]), tx_shape_text(l, old.shape, old.rank));
+  if (tx_equals(fits, 0))
+    tx_reject(l, call->span, tx_blame(l, NULL, &old, 1), "%s", complaint);
   new.expr = tx_check_sizes_hold(l, call->span, tx_element_at(l, old, subscripts), fits, complaint);
   new.part = NULL;
   return new;
@@ -164,7 +170,7 @@ tx_value tx_lower_dim(tx_lowering *l, const tx_syntax *call) {
   tx_require_tensor(l, measured, tensor);
   int64_t dimension = tx_lower_constant(l, number, "the number of a dimension");
   if (dimension < -tensor.rank || dimension >= tensor.rank)
-    tx_reject(l, number->span, "dimensions count from 0, or from -1 at the end",
+    tx_reject(l, number->span, tx_blame(l, "dimensions count from 0, or from -1 at the end", &tensor, 1),
               "`%s` is %s, so it has no dimension %" PRId64, tx_quote(l, measured),
               tx_shape_text(l, tensor.shape, tensor.rank), dimension);
   return tx_number(tensor.shape[dimension < 0 ? dimension + tensor.rank : dimension]);

@@ -14,13 +14,14 @@ tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node) {
   return value;
 }
 
-int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, int rank) {
-  int count = 0;
+int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, tx_value tensor) {
+  int count = 0, rank = tensor.rank;
   TX_EACH (subscript, read->items)
     count += (*subscript)->kind != TX_SYNTAX_ELLIPSIS;
   bool has_ellipsis = count < read->items.count;
   if (count > rank || (count < rank && l->frame->at.elements && !has_ellipsis))
-    tx_reject(l, read->span, count < rank ? "here a tensor needs all its subscripts" : NULL,
+    tx_reject(l, read->span,
+              tx_blame(l, count < rank ? "here a tensor needs all its subscripts" : NULL, &tensor, 1),
               "`%s` has %d dimension%s, but %d subscript%s", tx_quote(l, read->left), rank,
               rank == 1 ? "" : "s", count, count == 1 ? "" : "s");
   return has_ellipsis ? rank - count : 0;
@@ -61,7 +62,7 @@ static void add_integer(tx_lowering *l, tx_access *access, const tx_syntax *node
 void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_access *access) {
   tx_require_tensor(l, node->left, tensor);
   *access = (tx_access){.node = node, .tensor = tensor, .chooser = {.type = TX_BOOL}};
-  int covered = tx_covered_dimensions(l, node, tensor.rank);
+  int covered = tx_covered_dimensions(l, node, tensor);
   TX_EACH (subscript, node->items)
     if ((*subscript)->kind == TX_SYNTAX_ELLIPSIS)
       add_ellipsis(l, access, *subscript, covered);

@@ -262,16 +262,52 @@ static void bind_group(tx_program *program, tx_binding *group, const opening *op
   }
 }
 
+// A name that the program declares is spoken for, so any other is a better guess.
+static tx_speller nearest_in_file(const tx_program *program, const tx_file *file, const char *name) {
+  tx_speller any = {.wanted = name}, spare = any;
+  TX_EACH (tensor, file->tensors) {
+    tx_speller_offer(&any, tensor->name);
+    if (!tx_map_get_text(&program->input_names, tensor->name))
+      tx_speller_offer(&spare, tensor->name);
+  }
+  return spare.nearest ? spare : any;
+}
+
+static const char *absence_text(tx_context *context, const char *path, const tx_speller *speller) {
+  if (!speller->nearest)
+    return tx_format(context, "%s has no tensor `%s`", path, speller->wanted);
+  return tx_format(context, "%s has no tensor `%s`; the nearest name in it is `%s`", path, speller->wanted,
+                   tx_printable(context, speller->nearest));
+}
+
+// It is no error yet, since a later call may bind it.
+static void remember_absence(tx_program *program, tx_binding *binding, const opening *opening) {
+  tx_speller speller = nearest_in_file(program, opening->file, binding->name);
+  size_t distance = speller.nearest ? speller.distance : SIZE_MAX;
+  if (binding->absence && distance >= binding->absence_distance)
+    return;
+  binding->absence = absence_text(&program->lasting, opening->path, &speller);
+  binding->absence_distance = distance;
+}
+
+const char *tx_absence_hint(tx_context *context, const tx_binding *binding) {
+  bool needed = binding->origin == TX_FROM_NOWHERE && !binding->has_default && binding->role != TX_ROLE_STATE;
+  return needed && binding->absence ? tx_format(context, "\nhint: %s", binding->absence) : "";
+}
+
 static void bind_declared(tx_program *program, const opening *opening) {
   require_names(program, opening);
   bool any = false;
   for (int k = 0; k < program->declared_count; k++) {
     tx_binding *binding = program->inputs.items[k];
     const tx_file_tensor *tensor = tx_file_find(opening->file, binding->name);
-    if (!tensor || binding->role == TX_ROLE_GROUP)
+    if (binding->role == TX_ROLE_GROUP)
       continue;
-    accept_from_file(program, binding, opening, tensor);
-    any = true;
+    if (tensor)
+      accept_from_file(program, binding, opening, tensor);
+    else if (binding->origin == TX_FROM_NOWHERE)
+      remember_absence(program, binding, opening);
+    any |= tensor != NULL;
   }
   if (!any)
     tx_note(program, tx_format(program->context, "warning: %s has no tensor that the program declares",
@@ -284,11 +320,9 @@ static void bind_one(tx_program *program, tx_binding *binding, const opening *op
   const char *name = binding->member ? binding->member : binding->name;
   const tx_file_tensor *tensor = file->tensors.count == 1 ? file->tensors.items : tx_file_find(file, name);
   if (!tensor) {
-    tx_speller speller = {.wanted = name};
-    TX_EACH (other, file->tensors)
-      tx_speller_offer(&speller, other->name);
-    TX_REFUSE(program->context, TX_ERROR_PROGRAM, "%s has no tensor `%s`%s", opening->path, name,
-              tx_suggestion(program->context, &speller));
+    tx_speller speller = nearest_in_file(program, file, name);
+    TX_REFUSE(program->context, TX_ERROR_PROGRAM, "%s",
+              absence_text(program->context, opening->path, &speller));
   }
   accept_from_file(program, binding, opening, tensor);
 }

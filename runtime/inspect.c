@@ -23,6 +23,10 @@ bool tx_inspect_is_bound(const tx_program *program, const char *name) {
   return binding && binding->origin != TX_FROM_NOWHERE;
 }
 
+const char *tx_inspect_absence(tx_context *context, const tx_program *program, const char *name) {
+  return tx_absence_hint(context, tx_map_get_text(&program->input_names, name));
+}
+
 tx_costs tx_inspect_costs(const tx_program *program) {
   tx_costs costs = program->costs;
   costs.compilations += program->compiler.compilations;

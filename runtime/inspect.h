@@ -10,6 +10,9 @@ const tx_module *tx_inspect_module(const tx_program *program);
 // Whether a parameter of the graph, or a group, has been bound.
 bool tx_inspect_is_bound(const tx_program *program, const char *name);
 
+// For a parameter that is not bound, a line of hint on the file that lacks it; or "".
+const char *tx_inspect_absence(tx_context *context, const tx_program *program, const char *name);
+
 // The graph under the present bindings, and the value of each of its bounded sizes. `sizes` may be NULL.
 tx_graph *tx_inspect_graph(tx_context *context, tx_program *program, const int64_t **sizes);
 

@@ -50,7 +50,8 @@ static void check_parameter(tx_program *program, const tx_binding *binding, cons
   tx_context *context = program->context;
   tx_dtype type = parameter->stage->type;
   if (binding->origin == TX_FROM_NOWHERE && !parameter->has_default && binding->role != TX_ROLE_STATE)
-    TX_REFUSE(context, TX_ERROR_USAGE, "`%s` is not bound", binding->name);
+    TX_REFUSE(context, TX_ERROR_USAGE, "`%s` is not bound%s", binding->name,
+              tx_absence_hint(context, binding));
   bool converted = binding->origin == TX_FROM_FILE || (binding->origin == TX_FROM_HOST && binding->group);
   if (binding->origin != TX_FROM_NOWHERE && binding->type != type && !converted)
     TX_REFUSE(context, TX_ERROR_PROGRAM, "`%s` is declared as %s, but is bound to %s", binding->name,

@@ -46,6 +46,8 @@ typedef struct {
   int rank;
   int64_t shape[TX_MAX_RANK];
   size_t capacity;
+  const char *absence; // of one that is not bound: the file that came nearest to having it, in words
+  size_t absence_distance;
 
   // Where runs find it.
   uint64_t address;
@@ -149,6 +151,8 @@ const char *tx_suggestion(tx_context *context, const tx_speller *speller);
 
 void tx_declare_inputs(tx_program *program);
 tx_binding *tx_output_binding(tx_program *program, const char *name); // made if there is none
+// If the binding is needed and a file failed to provide it, a line of hint that says so; else "".
+const char *tx_absence_hint(tx_context *context, const tx_binding *binding);
 void tx_unbind(tx_binding *binding);
 _Noreturn void tx_fail_unknown_output(tx_program *program, const char *name);
 

@@ -175,9 +175,18 @@ bool tx_try_settle(tx_program *program) {
   return program->settled = true;
 }
 
+// A tensor that a file lacks may be why a size has no value.
+static _Noreturn void fail_to_settle(tx_program *program) {
+  tx_context *context = program->context;
+  const char *hint = "";
+  for (int k = 0; k < program->declared_count && !*hint && context->status == TX_ERROR_PROGRAM; k++)
+    hint = tx_absence_hint(context, program->inputs.items[k]);
+  tx_fail(context, context->status, "%s%s", context->message, hint);
+}
+
 void tx_settle(tx_program *program) {
   if (!tx_try_settle(program))
-    tx_fail_again(program->context);
+    fail_to_settle(program);
   if (!program->lowered->announced)
     tx_pass_remarks(program, program->lowered->context);
   program->lowered->announced = true;

@@ -3,23 +3,12 @@
 #include <jansson.h>
 #include <string.h>
 
-enum { LONGEST_QUOTE = 200 };
-
 void tx_file_fail(tx_context *context, const char *path, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   const char *cause = tx_format_list(context, format, arguments);
   va_end(arguments);
   tx_fail(context, TX_ERROR_PROGRAM, "error: %s: %s", path, cause);
-}
-
-const char *tx_file_quote(tx_context *context, const char *text) {
-  size_t length = strnlen(text, LONGEST_QUOTE);
-  char *quote = tx_copy_text(context, text, length);
-  for (size_t at = 0; at < length; at++)
-    if ((unsigned char)quote[at] < ' ' || quote[at] == 0x7f)
-      quote[at] = '?';
-  return quote;
 }
 
 static void release_json(void *value) { json_decref(value); }
@@ -36,7 +25,7 @@ json_t *tx_file_parse_json(const tx_mapping *text, const char *what) {
   json_t *value = json_loadb((const char *)text->bytes, text->length, JSON_REJECT_DUPLICATES, &error);
   if (!value)
     tx_file_fail(text->context, text->path, "%s is not valid JSON: %s", what,
-                 tx_file_quote(text->context, error.text));
+                 tx_printable(text->context, error.text));
   return tx_json_keep(text->context, value);
 }
 

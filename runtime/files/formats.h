@@ -2,6 +2,7 @@
 // one reader serves them all.
 #pragma once
 
+#include "base/diagnostic.h"
 #include "base/writer.h"
 #include "ir/expression.h"
 #include "runtime/files/files.h"
@@ -29,8 +30,6 @@ typedef struct tx_storage {
 
 // `error: PATH: ` and the rest, with TX_ERROR_PROGRAM.
 _Noreturn void tx_file_fail(tx_context *context, const char *path, const char *format, ...) TX_PRINTF(3);
-// Text from a file, made fit for a message: short, and without control characters.
-const char *tx_file_quote(tx_context *context, const char *text);
 
 // Hands the value to the context, and returns it. NULL means that memory ran out.
 struct json_t *tx_json_keep(tx_context *context, struct json_t *value);

@@ -89,7 +89,7 @@ static tx_dtype parse_type(parser *in, tx_storage *storage) {
     storage->obstacle = "is a structured array; save each field as an array of its own";
     return TX_F32;
   }
-  const char *code = storage->type_name = tx_file_quote(context, parse_string(in));
+  const char *code = storage->type_name = tx_printable(context, parse_string(in));
   storage->big_endian = code[0] == '>';
   code += code[0] && strchr("<>|=", code[0]);
   storage->opaque = code[0] == 'V';

@@ -153,7 +153,7 @@ static tx_storage *locate(const tx_mapping *archive, const member *entry) {
 static tx_file_tensor describe(const tx_mapping *archive, const member *entry) {
   tx_context *context = archive->context;
   tx_storage *storage = locate(archive, entry);
-  const char *path = tx_format(context, "%s (%s)", archive->path, tx_file_quote(context, entry->name));
+  const char *path = tx_format(context, "%s (%s)", archive->path, tx_printable(context, entry->name));
   tx_mapping start = unpack(context, path, storage, TX_NPY_PREFIX_BYTES);
   start = unpack(context, path, storage, TX_MAX(tx_npy_header_bytes(&start), TX_NPY_PREFIX_BYTES));
   tx_file_tensor tensor = tx_npy_describe(&start, storage->unpacked_length, storage);
@@ -172,7 +172,7 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
     if (tx_file_format_of(entry.name) != TX_FORMAT_NPY || strncmp(entry.name, "__MACOSX/", 9) == 0)
       continue;
     if (tx_map_get_text(&seen, entry.name))
-      tx_file_fail(context, archive->path, "the archive has `%s` twice", tx_file_quote(context, entry.name));
+      tx_file_fail(context, archive->path, "the archive has `%s` twice", tx_printable(context, entry.name));
     tx_map_put_text(context, &seen, entry.name, entry.name);
     TX_PUSH(context, file->tensors, describe(archive, &entry));
   }
@@ -182,7 +182,7 @@ const unsigned char *tx_npz_unpack(tx_context *context, const tx_file_tensor *te
   tx_mapping whole = unpack(context, tensor->path, tensor->storage, SIZE_MAX);
   if (crc32_z(0, whole.bytes, whole.length) != tensor->storage->checksum)
     tx_file_fail(context, tensor->path, "`%s` is damaged: its checksum is wrong",
-                 tx_file_quote(context, tensor->name));
+                 tx_printable(context, tensor->name));
   return whole.bytes;
 }
 
@@ -238,7 +238,7 @@ void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int cou
     member entry = {.name = tx_format(context, "%s.npy", tensors[k].name), .local_offset = offset};
     if (strlen(entry.name) > UINT16_MAX)
       tx_fail(context, TX_ERROR_PROGRAM, "error: the name `%s...` is too long for a .npz file",
-              tx_file_quote(context, entry.name));
+              tx_printable(context, entry.name));
     tx_npy_produce(context, &tensors[k], measure, &entry);
     tx_writer local = {.context = context};
     write_header(&local, &entry, false);

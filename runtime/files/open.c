@@ -123,7 +123,7 @@ static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const c
     return tensors;
   if (leaves_folder(name))
     tx_file_fail(context, index->path, "the shard `%s` is outside the index's folder",
-                 tx_file_quote(context, name));
+                 tx_printable(context, name));
   const char *slash = strrchr(index->path, '/');
   int folder_length = slash ? (int)(slash + 1 - index->path) : 0;
   tx_mapping mapping = map_file(context, tx_format(context, "%.*s%s", folder_length, index->path, name));
@@ -145,11 +145,11 @@ static tx_file *list_shards(const tx_mapping *index) {
   for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
     const char *name = json_object_iter_key(at), *shard = json_string_value(json_object_iter_value(at));
     if (!shard)
-      tx_file_fail(context, index->path, "the index names no file for `%s`", tx_file_quote(context, name));
+      tx_file_fail(context, index->path, "the index names no file for `%s`", tx_printable(context, name));
     const tx_file_tensor *tensor = tx_map_get_text(open_shard(index, &shards, shard), name);
     if (!tensor)
       tx_file_fail(context, index->path, "`%s` is not in %s, where the index puts it",
-                   tx_file_quote(context, name), tx_file_quote(context, shard));
+                   tx_printable(context, name), tx_printable(context, shard));
     TX_PUSH(context, file->tensors, *tensor);
   }
   return file;

@@ -18,7 +18,7 @@ static tx_dtype type_of_tag(tx_context *context, tx_storage *storage) {
     if (strcmp(storage->type_name, tags[type]) == 0)
       return (tx_dtype)type;
   storage->obstacle = tx_format(context, "has the type %s, which is not supported",
-                                tx_file_quote(context, storage->type_name));
+                                tx_printable(context, storage->type_name));
   return TX_F32;
 }
 
@@ -36,7 +36,7 @@ static const int64_t *whole_numbers(tx_context *context, const json_t *list) {
 
 static tx_file_tensor describe(const tx_mapping *data, const char *name, const json_t *entry) {
   tx_context *context = data->context;
-  const char *quote = tx_file_quote(context, name), *tag = json_string_value(json_object_get(entry, "dtype"));
+  const char *quote = tx_printable(context, name), *tag = json_string_value(json_object_get(entry, "dtype"));
   const json_t *dimensions = json_object_get(entry, "shape"), *ends = json_object_get(entry, "data_offsets");
   const int64_t *shape = whole_numbers(context, dimensions), *offsets = whole_numbers(context, ends);
   if (!tag || !shape)
@@ -73,7 +73,7 @@ static void require_exact_cover(const tx_mapping *data, tx_file *file) {
   TX_EACH (tensor, file->tensors) {
     if (tensor->storage->bytes != next)
       tx_file_fail(data->context, data->path, "the data of `%s` %s",
-                   tx_file_quote(data->context, tensor->name),
+                   tx_printable(data->context, tensor->name),
                    tensor->storage->bytes < next ? "overlaps another tensor's" : "follows a gap");
     next += tensor->storage->length;
   }
