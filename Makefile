@@ -13,7 +13,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-cases-cpu test-cases-sim test-workloads test-skeletons test-files test-emit test-examples test-gpu
+TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-files test-emit test-examples test-gpu
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -91,6 +91,9 @@ $(BUILD)/tcc: $(BUILD)/cli/main.o $(BUILD)/internals.a
 	$(LINK) $^ $(LIBRARIES)
 $(BUILD)/tcc-sim: $(BUILD)/cli/main.o $(call objects,$(SIMULATOR_SOURCES)) $(BUILD)/internals.a
 	$(LINK) $^ $(LIBRARIES)
+$(BUILD)/libtx-sim.so: $(filter-out %/cuda_load.o,$(LIBRARY_OBJECTS)) \
+    $(call objects,$(SIMULATOR_SOURCES) tests/python/simulated_gpu.c)
+	$(LINK) -shared $^ $(LIBRARIES)
 $(BUILD)/tx-tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/internals.a
 	$(LINK) $^ -lcriterion $(LIBRARIES)
 
@@ -124,8 +127,15 @@ test:
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
 	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
 
-test-python: all $(BUILD)/tcc-sim
+test-python: all $(BUILD)/tcc-sim $(BUILD)/libtx-sim.so
 	$(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
+
+test-package:
+ifeq ($(INSTALL),yes)
+	PYTHON='$(PYTHON)' tests/python/install
+else
+	@echo 'SKIPPED: pip install of the package, because of INSTALL=$(INSTALL)'
+endif
 
 test-cases-cpu: $(BUILD)/tcc
 	$(CASES) -- $< --device cpu

@@ -77,11 +77,14 @@ static const char *folder_of(tx_context *context, const char *file) {
   return path ? tx_copy_text(context, path, (size_t)(strrchr(path, '/') - path)) : NULL;
 }
 
-// The Makefile unpacks NVIDIA's wheel into this folder where there is no toolkit.
+// The Makefile unpacks NVIDIA's wheel into `nvrtc` where there is no toolkit, and pip puts it beside our
+// package.
 static void look_beside_ourselves(search *search) {
   Dl_info library;
-  if (dladdr((void *)tx_find_nvrtc, &library) && strchr(library.dli_fname, '/'))
+  if (dladdr((void *)tx_find_nvrtc, &library) && strchr(library.dli_fname, '/')) {
     look(search, folder_of(search->context, library.dli_fname), "nvrtc");
+    look(search, folder_of(search->context, library.dli_fname), "../nvidia/*/lib");
+  }
   look(search, folder_of(search->context, "/proc/self/exe"), "nvrtc");
 }
 

@@ -67,8 +67,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def load() -> ctypes.CDLL:
-    built = Path(__file__).resolve().parent.parent.parent / "build" / "libtx.so"
-    path = os.environ.get("TX_LIBRARY") or (str(built) if built.exists() else "libtx.so.1")
+    package = Path(__file__).resolve().parent
+    own = (package / "libtx.so", package.parent.parent / "build" / "libtx.so")
+    path = os.environ.get("TX_LIBRARY") or next((str(each) for each in own if each.exists()), "libtx.so.1")
     try:
         library = ctypes.CDLL(path)
     except OSError as error:

@@ -1,4 +1,8 @@
-"""Finds the memory behind a NumPy array or a PyTorch tensor. PyTorch is known only by its methods."""
+"""Finds the memory behind an array.
+
+NumPy and PyTorch are asked in their own terms, since their DLPack export refuses some arrays that serve well:
+those of ml_dtypes' types, and parameters that require a gradient.
+"""
 
 import importlib
 import math
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _library
+from . import _dlpack, _library, _streams
 from ._errors import UsageError
 
 
@@ -50,6 +54,8 @@ class View:
     type: ElementType
     shape: tuple[int, ...]
     owner: object  # keeps the memory alive
+    ordinal: int | None = None  # of the GPU that a framework has it on
+    read_only: bool = False
 
     @property
     def bytes(self) -> int:
@@ -67,8 +73,12 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return np.dtype(array_name)
 
 
+def _is_torch(value: object) -> bool:
+    return hasattr(value, "data_ptr") and hasattr(value, "is_cuda")
+
+
 def is_tensor(value: object) -> bool:
-    return isinstance(value, np.ndarray | DeviceArray) or hasattr(value, "data_ptr")
+    return isinstance(value, DeviceArray) or _is_torch(value) or hasattr(value, "__dlpack__")
 
 
 def literal(name: str, value: Any, dtype: str) -> NDArray[Any]:
@@ -108,7 +118,33 @@ def _view_torch(name: str, tensor: Any) -> View:
         raise UsageError(f"the tensor for `{name}` is not dense and row-major; pass a contiguous copy")
     element = _element_type(name, _BY_ARRAY_NAME, str(tensor.dtype).removeprefix("torch."))
     memory = _library.DEVICE if tensor.is_cuda else _library.HOST
-    return View(memory, tensor.data_ptr(), element, tuple(tensor.shape), tensor)
+    ordinal = tensor.device.index if tensor.is_cuda else None
+    return View(memory, tensor.data_ptr(), element, tuple(tensor.shape), tensor, ordinal)
+
+
+def _export(array: Any) -> tuple[_dlpack.Export, int | None]:
+    kind, ordinal = map(int, array.__dlpack_device__())
+    if kind in (_dlpack.CPU, _dlpack.CUDA_HOST):
+        return _dlpack.export(array, None), None
+    if kind not in (_dlpack.CUDA, _dlpack.CUDA_MANAGED):
+        raise BufferError(f"it is on DLPack's device type {kind}, not on the CPU or a CUDA device")
+    stream = _streams.current_stream(_streams.framework_of(array), ordinal)
+    return _dlpack.export(array, _streams.for_dlpack(stream)), ordinal
+
+
+def _view_dlpack(name: str, array: Any, writable: bool) -> View:
+    try:
+        export, ordinal = _export(array)
+    except BufferError as error:
+        raise UsageError(f"the array for `{name}` cannot be shared: {error}") from error
+    if not export.dense:
+        raise UsageError(f"the array for `{name}` is not dense and row-major; pass a contiguous copy")
+    if writable and export.read_only:
+        raise UsageError(f"`{name}` is written by a run, but its array is read-only")
+    element = _element_type(name, _BY_ARRAY_NAME, export.type_name)
+    memory = _library.HOST if ordinal is None else _library.DEVICE
+    read_only = export.read_only or _streams.framework_of(array) == "jax"
+    return View(memory, export.address, element, export.shape, (export.capsule, array), ordinal, read_only)
 
 
 def view(name: str, value: Any, *, writable: bool = False) -> View:
@@ -119,4 +155,6 @@ def view(name: str, value: Any, *, writable: bool = False) -> View:
     if isinstance(value, DeviceArray):
         element = _element_type(name, _BY_NAME, value.dtype)
         return View(_library.DEVICE, value.address, element, tuple(value.shape), value)
-    return _view_torch(name, value)
+    if _is_torch(value):
+        return _view_torch(name, value)
+    return _view_dlpack(name, value, writable)

@@ -1,29 +1,23 @@
 """A program, as an object over its handle."""
 
 import ctypes
+import functools
 import os
 import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _library, _memory
 from ._errors import BY_STATUS, Error, Note, UsageError
+from ._streams import Stream, Streams, framework_of
 
 PathLike = str | os.PathLike[str]
 Tune = Literal["off", "quick", "full"]
-
-
-class HasStream(Protocol):
-    @property
-    def cuda_stream(self) -> int: ...
-
-
-Stream = int | HasStream | None
 
 
 @dataclass(frozen=True)
@@ -46,8 +40,9 @@ def _encode(text: PathLike | None) -> bytes | None:
     return encoded
 
 
-def _stream_handle(stream: Stream) -> int | None:
-    return stream if stream is None or isinstance(stream, int) else stream.cuda_stream
+def _ordinal(device: str | None) -> int:
+    number = (device or "").removeprefix("cuda:")
+    return int(number) if number.isdecimal() else 0
 
 
 def _free(library: ctypes.CDLL, handle: ctypes.c_void_p, borrowed: dict[object, object]) -> None:
@@ -65,6 +60,10 @@ class Program:
         self._borrowed: dict[object, object] = {}  # all that the library points to
         # Of the last run, whose shapes later bindings may change. None while the bindings are still its own.
         self._last_outputs: dict[str, Info] | None = {}
+        self._streams = Streams(0)
+        self._running = False
+        self._replaced: list[object] = []  # what a run under way may still read
+        self._jax_outputs: dict[str, bool] = {}  # whether each has been written
         self._finalizer = weakref.finalize(self, _free, _library.load(), self._handle, self._borrowed)
 
     def _open(
@@ -78,6 +77,7 @@ class Program:
     ) -> "Program":
         if tune not in _library.TUNE_LEVELS:
             raise UsageError(f"tune must be 'off', 'quick' or 'full', not {tune!r}")
+        self._streams.ordinal = _ordinal(device)
         notes = self._notes  # a callback that held `self` would keep it alive
         self._borrowed["note"] = note = _library.NoteCallback(lambda _, text: notes.append(text))
         options = _library.Options(
@@ -161,18 +161,42 @@ class Program:
             if declared is None or declared.dtype is None:
                 raise UsageError(f"the program declares no tensor `{name}`; it has {', '.join(self.inputs)}")
             value = _memory.literal(name, value, declared.dtype)
-        view = _memory.view(name, value)
+        view = self._view(name, value)
+        if view.read_only and view.memory == _library.DEVICE and self._is_state(name):
+            raise UsageError(f"`{name}` is a state, which a run writes, but its array is read-only")
         shape = (ctypes.c_int64 * len(view.shape))(*view.shape)
         dtype = _memory.TYPES.index(view.type)
         status = _library.load().tx_bind(
             self._live_handle(), _encode(name), view.memory, dtype, len(shape), shape, view.address
         )
-        self._borrow(("input", name), view, status)
+        self._borrow(("input", name), value, view, status)
 
-    def _borrow(self, key: object, view: _memory.View, status: int) -> None:
+    @functools.cached_property
+    def _states(self) -> set[str]:
+        return {name for name, info in self.inputs.items() if info.role == "state"}
+
+    def _is_state(self, name: str) -> bool:
+        return "." not in name and name in self._states
+
+    def _view(self, name: str, value: object, *, writable: bool = False) -> _memory.View:
+        view, own = _memory.view(name, value, writable=writable), self._streams.ordinal
+        if view.ordinal not in (None, own):
+            raise UsageError(
+                f"the array for `{name}` is on cuda:{view.ordinal}, but the program is for cuda:{own}"
+            )
+        return view
+
+    def _borrow(self, key: tuple[str, str], value: object, view: _memory.View, status: int) -> None:
         if status == 0:
+            if self._running and self._streams.frees_out_of_order(key):
+                self._replaced.append(self._borrowed[key])
             self._borrowed[key] = view
+            self._streams.track(key, value if view.ordinal is not None else None)
         self._report(status)
+
+    def _has_waited(self) -> None:
+        self._running = False
+        self._replaced.clear()
 
     def bind_file(self, path: PathLike, name: str | None = None) -> None:
         """Binds a group or one tensor from a file; with no name, every declared tensor that the file has."""
@@ -181,27 +205,41 @@ class Program:
 
     def bind_output(self, name: str, value: object) -> None:
         """Has an output written to an array or tensor of its type: of its shape, or flat and long enough."""
-        view = _memory.view(name, value, writable=True)
+        view = self._view(name, value, writable=True)
         dtype, shape = self._output(self.outputs, name)
         if view.type.name != dtype or (view.shape != shape and len(view.shape) != 1):
             raise UsageError(f"`{name}` is {dtype}{list(shape)}, not {view.type.name}{list(view.shape)}")
         status = _library.load().tx_bind_output(
             self._handle, _encode(name), view.memory, view.address, view.bytes
         )
-        self._borrow(("output", name), view, status)
+        self._borrow(("output", name), value, view, status)
+        self._jax_outputs.pop(name, None)
+        if framework_of(value) == "jax":
+            self._jax_outputs[name] = False
 
     def prepare(self) -> None:
         """Compiles, tunes and allocates for the present bindings. A run does this itself if need be."""
         self._call("tx_prepare")
 
     def launch(self, stream: Stream = None) -> None:
-        """Starts a run. With all tensors on the device, a prepared run can be captured in a CUDA graph."""
-        self._call("tx_launch", _stream_handle(stream))
+        """Starts a run, by default on the current stream of the framework whose GPU arrays are bound.
+
+        With all tensors on the device, a prepared run can be captured in a CUDA graph.
+        """
+        # JAX takes its arrays never to change, and so keeps what it has once read of one.
+        for name, written in self._jax_outputs.items():
+            if written:
+                raise UsageError(f"the JAX array for `{name}` holds an earlier run's result; bind a new one")
+        self._call("tx_launch", self._streams.for_launch(stream))
+        self._jax_outputs = dict.fromkeys(self._jax_outputs, True)
+        self._running = True
         self._last_outputs = None
 
     def wait(self, stream: Stream = None) -> None:
         """Waits for the stream, and raises the range error of any run since the last wait."""
-        self._call("tx_wait", _stream_handle(stream))
+        for handle in self._streams.for_wait(stream):
+            self._call("tx_wait", handle)
+        self._has_waited()
 
     def run(self, stream: Stream = None) -> None:
         """Launches, then waits."""
@@ -214,11 +252,14 @@ class Program:
         dtype, shape = self._output(last if name in last else self.outputs, name)
         array = np.empty(shape, _memory.numpy_type(dtype))
         self._call("tx_fetch", _encode(name), array.ctypes.data, array.nbytes)
+        self._has_waited()
         return array
 
     def close(self) -> None:
         """Frees the program now, and not when it is collected."""
         self._finalizer()
+        self._streams.clear()
+        self._has_waited()
 
     def __enter__(self) -> "Program":
         return self
