@@ -24,12 +24,13 @@ static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kerne
   return 2 * tx_stage_points(product) * products / peak;
 }
 
-static tx_speed speed_of(const tx_report *report, int first, int count, double microseconds) {
+// With no list of kernels, they are the first `count`.
+static tx_speed speed_of(const tx_report *report, const int *kernels, int count, double microseconds) {
   const tx_gpu_facts *gpu = report->prepared.gpu;
   tx_speed speed = {.microseconds = microseconds};
   double seconds = microseconds * 1e-6, arithmetic = 0;
-  for (int k = first; k < first + count; k++) {
-    const tx_kernel *kernel = report->prepared.plan->kernels.items[k];
+  for (int k = 0; k < count; k++) {
+    const tx_kernel *kernel = report->prepared.plan->kernels.items[kernels ? kernels[k] : k];
     speed.bytes += kernel->bytes;
     speed.flops += kernel->flops;
     arithmetic += arithmetic_seconds(gpu, kernel);
@@ -42,14 +43,21 @@ static tx_speed speed_of(const tx_report *report, int first, int count, double m
   return speed;
 }
 
+tx_speed tx_joint_speed(const tx_report *report, const int *kernels, int count) {
+  double microseconds = 0;
+  for (int k = 0; report->timings && k < count; k++)
+    microseconds += report->timings->kernel_us[kernels[k]];
+  return speed_of(report, kernels, count, microseconds);
+}
+
 tx_speed tx_report_speed(const tx_report *report, int kernel) {
   const tx_timings *timings = report->timings;
-  return kernel < 0 ? speed_of(report, 0, tx_report_kernel_count(report), timings ? timings->run_us : 0)
-                    : speed_of(report, kernel, 1, timings ? timings->kernel_us[kernel] : 0);
+  return kernel < 0 ? speed_of(report, NULL, tx_report_kernel_count(report), timings ? timings->run_us : 0)
+                    : tx_joint_speed(report, &kernel, 1);
 }
 
 tx_speed tx_trial_speed(const tx_report *report, const tx_trial *trial) {
-  return speed_of(report, trial->kernel, 1, trial->microseconds);
+  return speed_of(report, &trial->kernel, 1, trial->microseconds);
 }
 
 const char *tx_report_schedule(tx_context *context, const tx_report *report, int kernel) {

@@ -34,6 +34,22 @@ typedef struct {
 // A `kernel` of -1 is the whole program. Without timings there are only bytes and flops.
 tx_speed tx_report_speed(const tx_report *report, int kernel);
 tx_speed tx_trial_speed(const tx_report *report, const tx_trial *trial);
+// Of these kernels, with their times added up.
+tx_speed tx_joint_speed(const tx_report *report, const int *kernels, int count);
+
+typedef struct {
+  tx_span span; // nowhere, for kernels that no line accounts for
+  int number;
+  const char *text;
+  TX_VECTOR(int) kernels;
+  tx_speed speed;
+  double share; // of the time of all kernels
+} tx_line_cost;
+
+typedef TX_VECTOR(tx_line_cost) tx_line_costs;
+
+// The costliest first. The report must have timings.
+tx_line_costs tx_report_lines(tx_context *context, const tx_report *report);
 
 static inline int tx_report_kernel_count(const tx_report *report) {
   return report->prepared.plan ? report->prepared.plan->launches : 0;

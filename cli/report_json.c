@@ -1,5 +1,6 @@
 // A run's report, and a plan, for programs. Fields are only ever added.
 #include "cli/report.h"
+#include "frontend/text.h"
 #include "runtime/files/formats.h"
 #include <jansson.h>
 
@@ -126,6 +127,28 @@ static void append_trials(tx_context *context, json_t *list, const tx_report *re
   }
 }
 
+static void append_line(tx_context *context, json_t *list, const tx_line_cost *line) {
+  const tx_source *source = line->span.source;
+  json_t *entry =
+      append(context, list,
+             json_pack("{ss? so ss}", "file", source ? tx_as_utf8(context, source->path) : NULL, "line",
+                       source ? json_integer(line->number) : json_null(), "text", line->text));
+  json_t *kernels = put_list(context, entry, "kernels");
+  TX_EACH (kernel, line->kernels)
+    append(context, kernels, json_integer(*kernel));
+  put(context, entry, "flops", amount(line->speed.flops));
+  put(context, entry, "bytes", amount(line->speed.bytes));
+  put(context, entry, "share", real(context, line->share));
+  put_speed(context, entry, line->speed);
+}
+
+static void put_lines(tx_context *context, json_t *object, const tx_report *report) {
+  json_t *list = put_list(context, object, "lines");
+  tx_line_costs lines = tx_report_lines(context, report);
+  TX_EACH (line, lines)
+    append_line(context, list, line);
+}
+
 void tx_report_json(tx_writer *out, const tx_report *report) {
   tx_context *context = out->context;
   const tx_gpu_facts *gpu = report->prepared.gpu;
@@ -144,6 +167,8 @@ void tx_report_json(tx_writer *out, const tx_report *report) {
     if (report->trials)
       append_trials(context, put_list(context, entry, "trials"), report, k);
   }
+  if (report->timings)
+    put_lines(context, object, report);
   put(context, object, "compile_ms", real(context, report->costs.compile_ms));
   put(context, object, "tune_ms", real(context, report->costs.tune_ms));
   if (report->timings && gpu)

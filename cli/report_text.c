@@ -85,6 +85,27 @@ static void print_kernels(tx_writer *out, const tx_report *report) {
   tx_write(out, "\n");
 }
 
+static void print_lines(tx_writer *out, const tx_report *report) {
+  tx_context *context = out->context;
+  tx_line_costs lines = tx_report_lines(context, report);
+  if (lines.count == tx_report_kernel_count(report)) // it would only repeat the table of kernels
+    return;
+  tx_table table = {.context = context, .alignment = "<>>>>>><"};
+  tx_table_add(&table, "line\tkernels\tshare\ttotal us\tGB/s\tTFLOP/s\troofline\tsource");
+  TX_EACH (line, lines) {
+    const tx_source *source = line->span.source;
+    tx_table_add(
+        &table, "%s\t%d\t%.0f%%",
+        source ? tx_format(context, "%s:%d", tx_printable(context, basename(source->path)), line->number)
+               : "",
+        line->kernels.count, 100 * line->share);
+    add_speed(&table, line->speed);
+    tx_table_add(&table, "%s", line->text);
+  }
+  tx_table_print(out, &table);
+  tx_write(out, "\n");
+}
+
 static void print_trials(tx_writer *out, const tx_report *report) {
   tx_table table = {.context = out->context, .alignment = "<><>>>><"};
   tx_table_add(&table, "kernel\tK\tschedule\t" SPEED_HEADINGS "\t");
@@ -118,6 +139,8 @@ void tx_report_text(tx_writer *out, const tx_report *report) {
     print_result(out, report, k);
   if (tx_report_kernel_count(report))
     print_kernels(out, report);
+  if (report->timings)
+    print_lines(out, report);
   if (report->trial_count)
     print_trials(out, report);
   const tx_gpu_facts *gpu = report->prepared.gpu;

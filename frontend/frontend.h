@@ -30,6 +30,11 @@ typedef struct {
 // All that a caller can set or bind, in the order declared.
 const tx_declaration *tx_module_declarations(const tx_module *module, int *count);
 
+const char *tx_module_path(const tx_module *module);
+
+// The name that the statement at this place defines, or in a `return` that of its function; else NULL.
+const char *tx_module_name_at(const tx_module *module, tx_span span);
+
 // `-D name=value`
 typedef struct {
   const char *name, *value;

@@ -107,6 +107,8 @@ typedef struct {
 
 // The place to blame for `span`: inside the standard library, that is the user's call.
 tx_span tx_place(const tx_lowering *l, tx_span span);
+// Where a stage is said to come from: the statement that needs it, if it is in a function of one expression.
+tx_span tx_stage_place(const tx_lowering *l, tx_span span);
 _Noreturn void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...)
     TX_PRINTF(4);
 void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint);

@@ -109,7 +109,7 @@ static tx_source_file *parse_file(tx_context *context, const char *path, const c
 // Files are known by their real paths, so each is read once and imports may form a cycle.
 typedef struct {
   tx_context *context;
-  TX_VECTOR(tx_source_file *) files;
+  tx_module *module;
   tx_map by_real_path;
 } importer;
 
@@ -119,7 +119,7 @@ static const char *real_path(tx_context *context, const char *path) {
 }
 
 static void add_file(importer *importing, tx_source_file *file) {
-  TX_PUSH(importing->context, importing->files, file);
+  TX_PUSH(importing->context, importing->module->files, file);
   tx_map_put_text(importing->context, &importing->by_real_path,
                   real_path(importing->context, file->source->path), file);
 }
@@ -163,11 +163,11 @@ static const tx_source_file *imported_file(importer *importing, const tx_stateme
   return file;
 }
 
-static void read_imports(tx_context *context, tx_source_file *main) {
-  importer importing = {.context = context};
+static void read_imports(tx_context *context, tx_module *module, tx_source_file *main) {
+  importer importing = {.context = context, .module = module};
   add_file(&importing, main);
-  for (int k = 0; k < importing.files.count; k++) {
-    tx_source_file *file = importing.files.items[k];
+  for (int k = 0; k < module->files.count; k++) {
+    tx_source_file *file = module->files.items[k];
     TX_EACH (statement, file->statements)
       if ((*statement)->kind == TX_STATEMENT_IMPORT)
         TX_PUSH(context, file->imports, imported_file(&importing, *statement));
@@ -177,7 +177,7 @@ static void read_imports(tx_context *context, tx_source_file *main) {
 const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
   tx_module *module = TX_NEW(context, tx_module);
   tx_source_file *main = parse_file(context, path, text, length);
-  read_imports(context, main);
+  read_imports(context, module, main);
   module->main = main;
   module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
   TX_EACH (each, main->statements) {
@@ -196,4 +196,23 @@ const tx_module *tx_parse(tx_context *context, const char *path, const char *tex
 const tx_declaration *tx_module_declarations(const tx_module *module, int *count) {
   *count = module->declarations.count;
   return module->declarations.items;
+}
+
+const char *tx_module_path(const tx_module *module) { return module->main->source->path; }
+
+static const char *name_at(tx_statements statements, uint32_t offset, const char *outer) {
+  const tx_statement *last = NULL;
+  TX_EACH (statement, statements)
+    if ((*statement)->span.offset <= offset && (!last || (*statement)->span.offset >= last->span.offset))
+      last = *statement;
+  if (!last || last->kind == TX_STATEMENT_RETURN)
+    return outer;
+  return name_at(last->body, offset, last->kind == TX_STATEMENT_LOOP ? outer : last->name);
+}
+
+const char *tx_module_name_at(const tx_module *module, tx_span span) {
+  TX_EACH (file, module->files)
+    if ((*file)->source == span.source)
+      return name_at((*file)->statements, span.offset, NULL);
+  return NULL;
 }

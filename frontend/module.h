@@ -17,6 +17,7 @@ typedef struct tx_source_file {
 
 struct tx_module {
   const tx_source_file *main, *library;
+  TX_VECTOR(tx_source_file *) files; // the main one, then all that it imports
   TX_VECTOR(tx_declaration) declarations;
 };
 

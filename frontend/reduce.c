@@ -72,7 +72,7 @@ tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value te
   tx_check_domain(l, span, domain, rank);
   tx_stage *stage = tx_stage_reduce(l->graph, lifted_type(combine, term), combine, domain.items, rank,
                                     domain.count, term.expr);
-  stage->span = tx_place(l, span);
+  stage->span = tx_stage_place(l, span);
   term.expr = tx_read(l->graph, stage, domain.items);
   return term;
 }
@@ -151,7 +151,7 @@ static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reductio
     axis++;
   tx_stage *stage = tx_stage_scan(l->graph, lifted_type(kind->combine, term), kind->combine, domain.items,
                                   domain.count, axis, term.expr);
-  stage->span = tx_place(l, node->span);
+  stage->span = tx_stage_place(l, node->span);
   term.expr = tx_read(l->graph, stage, domain.items);
   return term;
 }

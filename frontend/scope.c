@@ -18,6 +18,14 @@ tx_span tx_place(const tx_lowering *l, tx_span span) {
   return library_call && span.source == l->module->library->source ? library_call->call : span;
 }
 
+tx_span tx_stage_place(const tx_lowering *l, tx_span span) {
+  const tx_frame *frame = l->frame;
+  for (; frame->function && (frame->file == l->module->library || frame->function->body.count == 1);
+       frame = frame->caller)
+    span = frame->call;
+  return span;
+}
+
 // Adds the way in from the top level, since a function's own text cannot say which call went wrong.
 static const char *with_call(const tx_lowering *l, const tx_frame *frame, const char *hint) {
   if (!frame->function)

@@ -39,7 +39,7 @@ static tx_expr contents(tx_lowering *l, tx_span span, tx_value table, tx_values 
     values[k] = numbers.items[k].expr->value;
   }
   tx_stage *stage = tx_stage_table(l->graph, numbers.items[0].expr->type, table.shape, table.rank, values);
-  stage->span = tx_place(l, span);
+  stage->span = tx_stage_place(l, span);
   return tx_stage_value(l, stage).expr;
 }
 

@@ -1,5 +1,6 @@
 // Characters and literals: all that the lexer needs to know about UTF-8 and about numbers.
 #include "frontend/text.h"
+#include "base/writer.h"
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +47,16 @@ const tx_source *tx_source_new(tx_context *context, const char *path, const char
   }
   check_encoding(context, source);
   return source;
+}
+
+const char *tx_as_utf8(tx_context *context, const char *bytes) {
+  tx_writer text = {.context = context};
+  uint32_t character;
+  for (int length; *bytes; bytes += TX_MAX(length, 1)) {
+    length = decode(bytes, &character);
+    tx_write_bytes(&text, length ? bytes : "\xef\xbf\xbd", length ? (size_t)length : 3);
+  }
+  return tx_written(&text);
 }
 
 // Rules out the blocks of spaces, punctuation and symbols, which is where pasted text goes wrong.

@@ -8,6 +8,9 @@ enum { TX_LONGEST_SOURCE = 16 << 20 };
 // A copy of the text with no byte-order mark and with '\n' for every line ending. It must be UTF-8.
 const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length);
 
+// For a path that goes into JSON: each byte that is not part of a character becomes U+FFFD.
+const char *tx_as_utf8(tx_context *context, const char *bytes);
+
 // Fails, naming the first character of the span that cannot be in a name, if there is one.
 void tx_check_letters(tx_context *context, tx_span span);
 

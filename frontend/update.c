@@ -112,7 +112,7 @@ static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combi
   tx_check_domain(l, span, domain, base->rank);
   tx_stage *stage = tx_stage_update(l->graph, base, combine, domain.items, domain.count,
                                     tx_concatenate(l, outer, subscripts).items, element);
-  stage->span = tx_place(l, span);
+  stage->span = tx_stage_place(l, span);
   return tx_read(l->graph, stage, tx_concatenate(l, outer, axes).items);
 }
 

@@ -131,7 +131,7 @@ tx_stage *tx_store_value(tx_lowering *l, tx_span span, tx_value value, tx_exprs 
   tx_exprs indices = tx_concatenate(l, outer, tx_axes(l, value));
   tx_check_domain(l, span, indices, indices.count);
   tx_stage *stage = tx_stage_map(l->graph, tx_stored_type(value), indices.items, indices.count, value.expr);
-  stage->span = tx_place(l, span);
+  stage->span = tx_stage_place(l, span);
   return stage;
 }
 

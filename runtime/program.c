@@ -35,6 +35,7 @@ tx_status tx_perform(tx_context *context, tx_program *program, tx_action *action
   program->context = context;
   tx_status status = tx_attempt(context, &program->lasting, act, &(request){program, action, argument});
   tx_charge(program, NULL);
+  tx_range_close_all(&program->profiler);
   tx_gpu_leave(&program->gpu);
   program->capturing = false;
   program->context = NULL;
@@ -183,6 +184,7 @@ static tx_status compile(creation creation, tx_program **result) {
   if (!program)
     return TX_ERROR_MEMORY;
   program->forced = -1;
+  program->profiler = tx_profiler_attach();
   return program->unusable = tx_call(program, create, &creation);
 }
 

@@ -11,6 +11,7 @@
 #include "runtime/compiler.h"
 #include "runtime/files/files.h"
 #include "runtime/launcher.h"
+#include "runtime/profiler.h"
 #include "runtime/tuner.h"
 #include "runtime/work.h"
 
@@ -69,6 +70,7 @@ typedef struct tx_kernels {
   bool loaded;
   int *schedules;
   tx_launcher *launchers;
+  const char **labels; // for a profiler, if there is one
   size_t workspace_bytes;
   CUdeviceptr constants, counters, hoisted;
   uint64_t hoisted_for; // the program's `weight_bindings` when the one-time kernels last ran
@@ -125,6 +127,7 @@ struct tx_program {
   bool pending;   // a run has not been waited for
   bool capturing; // the call under way is a launch on a stream that is being captured
 
+  tx_profiler profiler;
   tx_costs costs;
   double *account, since;
 };

@@ -95,12 +95,24 @@ static bool hoisted_are_due(const tx_program *program) {
          kernels->hoisted_for != program->weight_bindings;
 }
 
+static void launch_kernels(tx_program *program, int first, int count, CUstream stream) {
+  const tx_kernels *kernels = program->lowered->current;
+  if (!kernels->labels) {
+    tx_launch_all(program->context, &program->gpu, kernels->launchers + first, count, stream);
+    return;
+  }
+  for (int k = first; k < first + count; k++) {
+    tx_range_open(&program->profiler, kernels->labels[k]);
+    tx_launch_all(program->context, &program->gpu, &kernels->launchers[k], 1, stream);
+    tx_range_close(&program->profiler);
+  }
+}
+
 // A graph that is being captured may never be replayed, so they stay due.
 static void launch_hoisted(tx_program *program, CUstream stream) {
   tx_kernels *kernels = program->lowered->current;
   const tx_plan *plan = kernels->plan;
-  tx_launch_all(program->context, &program->gpu, kernels->launchers + plan->launches,
-                plan->kernels.count - plan->launches, stream);
+  launch_kernels(program, plan->launches, plan->kernels.count - plan->launches, stream);
   if (!program->capturing)
     kernels->hoisted_for = program->weight_bindings;
 }
@@ -123,15 +135,17 @@ static void launch(tx_program *program, void *stream) {
     notice_capture(program, stream);
   tx_make_ready(program);
   const tx_kernels *kernels = program->lowered->current;
+  tx_range_open(&program->profiler, tx_module_path(program->module));
   if (kernels) {
     program->pending = true;
     tx_upload_inputs(program, stream);
     if (hoisted_are_due(program))
       launch_hoisted(program, stream);
-    tx_launch_all(program->context, &program->gpu, kernels->launchers, kernels->plan->launches, stream);
+    launch_kernels(program, 0, kernels->plan->launches, stream);
   } else {
     tx_scoped(program->context, tx_evaluate_lowered, program->lowered);
   }
+  tx_range_close(&program->profiler);
   program->runs++;
 }
 

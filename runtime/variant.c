@@ -35,6 +35,15 @@ static tx_variant wanted_variant(const tx_program *program, tx_target target) {
                       .tf32 = program->options.tf32 != 0};
 }
 
+// A kernel that computes only a part of a statement would otherwise be one more `sum` in a profile.
+static void name_after_statement(const tx_module *module, tx_kernel *kernel) {
+  TX_EACH (stage, kernel->stages)
+    if ((*stage)->name)
+      return;
+  const char *name = tx_module_name_at(module, kernel->span);
+  kernel->name = name ? name : kernel->name;
+}
+
 tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target target) {
   const tx_graph *graph = program->lowered->graph;
   tx_variant variant = wanted_variant(program, target);
@@ -43,7 +52,10 @@ tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target t
   const char *preview = secure_getenv("TX_PREVIEW");
   variant.preview = preview && strcmp(preview, "1") == 0;
   variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);
-  return tx_plan_graph(context, graph, &variant);
+  tx_plan *plan = tx_plan_graph(context, graph, &variant);
+  TX_EACH (kernel, plan->kernels)
+    name_after_statement(program->module, *kernel);
+  return plan;
 }
 
 static void plan_kernels(tx_context *context, void *argument) {
@@ -105,7 +117,9 @@ static void tune(tx_context *context, void *argument) {
   if (tx_recall_schedules(context, &tuner, loading->kernels->schedules))
     return;
   double *account = tx_charge(program, &program->costs.tune_ms);
+  tx_range_open(&program->profiler, "tuning");
   tx_tune_schedules(context, &tuner, loading->kernels->schedules);
+  tx_range_close(&program->profiler);
   tx_pass_remarks(program, context);
   tx_charge(program, account);
 }
@@ -165,6 +179,18 @@ static void allocate_own_memory(tx_context *context, tx_gpu *gpu, tx_kernels *ke
   tx_gpu_finish(context, gpu);
 }
 
+static const char **label_kernels(tx_context *context, const tx_plan *plan) {
+  const char **labels = TX_NEW_ARRAY(context, const char *, plan->kernels.count);
+  for (int k = 0; k < plan->kernels.count; k++) {
+    const tx_kernel *kernel = plan->kernels.items[k];
+    tx_span span = kernel->span;
+    labels[k] = span.source ? tx_format(context, "%s (%s:%d)", kernel->name, basename(span.source->path),
+                                        tx_span_line(span))
+                            : kernel->name;
+  }
+  return labels;
+}
+
 static void load(tx_context *context, void *argument) {
   const loading *loading = argument;
   tx_program *program = loading->program;
@@ -173,7 +199,11 @@ static void load(tx_context *context, void *argument) {
   kernels->launchers = TX_NEW_ARRAY(context, tx_launcher, kernels->plan->kernels.count);
   if (program->forced < 0 && program->options.tune != TX_TUNE_OFF)
     tx_scoped(context, tune, argument);
+  tx_range_open(&program->profiler, "compiling");
   tx_scoped(context, load_modules, argument);
+  tx_range_close(&program->profiler);
+  if (program->profiler.attached)
+    kernels->labels = label_kernels(context, kernels->plan);
   tx_charge(program, &program->costs.allocate_ms);
   allocate_own_memory(context, &program->gpu, kernels);
 }
