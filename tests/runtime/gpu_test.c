@@ -1,6 +1,7 @@
 // What the runtime asks of the driver, and what it does when the driver says no.
 #include "tests/api/client.h"
 #include "tests/support/kernel.h"
+#include <malloc.h>
 #include <string.h>
 
 TestSuite(runtime_gpu, .fini = client_finish);
@@ -192,4 +193,20 @@ Test(runtime_gpu, a_gpu_newer_than_nvrtc_still_runs) {
     cr_assert_arr_eq(y, tripled, sizeof y);
     cr_assert_eq(tx_sim_call_count("nvrtcGetPTX"), k);
   }
+}
+
+// The simulator drops a captured stream's work, so it allocates nothing of its own either.
+Test(runtime_gpu, a_prepared_launch_allocates_nothing) {
+  client_compile("input x: f32[N]\noutput y = x / sum[i](x[i])");
+  OK(client_bind("x", TX_DEVICE, client_device_copy(FLOATS(1, 3)), 2));
+  OK(tx_prepare(program));
+  OK(tx_wait(program, NULL));
+  CUstream stream = (CUstream)&stream;
+  size_t before = mallinfo2().uordblks;
+  tx_sim_begin_capture(stream);
+  tx_status status = tx_launch(program, stream);
+  size_t after = mallinfo2().uordblks;
+  cr_assert_geq(tx_sim_end_capture(), 1);
+  OK(status);
+  cr_assert_eq(after, before);
 }
