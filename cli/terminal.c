@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { BAR_WIDTH = 24 };
+enum { BAR_WIDTH = 24, MEBIBYTE_BITS = 20 };
 
 static bool erase_progress(void) {
   const char *kind = getenv("TERM");
@@ -32,5 +32,7 @@ void tx_show_progress(void *user, const char *activity, int64_t done, int64_t to
   char bar[BAR_WIDTH + 1] = {0};
   for (int k = 0; k < BAR_WIDTH; k++)
     bar[k] = (double)k / BAR_WIDTH < (double)done / (double)total ? '#' : ' ';
-  fprintf(stderr, "%s [%s] %lld/%lld", activity, bar, (long long)done, (long long)total);
+  int shift = strcmp(activity, "loading") == 0 ? MEBIBYTE_BITS : 0; // it counts bytes
+  fprintf(stderr, "%s [%s] %lld/%lld%s", activity, bar, (long long)done >> shift, (long long)total >> shift,
+          shift ? " MiB" : "");
 }

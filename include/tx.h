@@ -80,6 +80,7 @@ typedef struct tx_options {
   // Gets each note and warning once, as whole text with no final newline.
   void (*note)(void *user, const char *text);
   // Is told how far a long activity, such as "tuning", has come. The last call has `done` equal to `total`.
+  // "loading" counts the bytes that go from files to the GPU.
   void (*progress)(void *user, const char *activity, int64_t done, int64_t total);
   void *user;
 } tx_options;

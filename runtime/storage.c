@@ -16,6 +16,7 @@ typedef struct {
   tx_store *store;
   const tx_stage *stage;
   size_t bytes;
+  struct streaming *streaming;
 } need;
 
 static bool used_in_place(const tx_program *program, const tx_binding *binding, const tx_stage *stage) {
@@ -69,8 +70,9 @@ size_t tx_workspace_offset(const tx_kernels *kernels) {
 }
 
 static need scratch_need(tx_program *program, const tx_kernels *kernels) {
-  return (need){program, NULL, &program->lowered->scratch, NULL,
-                tx_workspace_offset(kernels) + kernels->workspace_bytes};
+  return (need){.program = program,
+                .store = &program->lowered->scratch,
+                .bytes = tx_workspace_offset(kernels) + kernels->workspace_bytes};
 }
 
 static size_t shortfall(const need *need) { return need->bytes > need->store->capacity ? need->bytes : 0; }
@@ -153,6 +155,37 @@ static void fill(tx_context *context, void *argument) {
     memset((void *)address, 0, need->bytes);
 }
 
+// How far the tensors that one call takes from files have come on their way to the GPU, in bytes.
+typedef struct streaming {
+  tx_program *program;
+  tx_context *context;
+  CUdeviceptr next;
+  size_t done, total;
+} streaming;
+
+static void send_piece(void *state, const void *bytes, size_t length) {
+  streaming *streaming = state;
+  tx_program *program = streaming->program;
+  tx_gpu_upload(streaming->context, &program->gpu, streaming->next, bytes, length, program->gpu.stream);
+  streaming->next += length;
+  streaming->done += length;
+  if (program->options.progress)
+    program->options.progress(program->options.user, "loading", (int64_t)streaming->done,
+                              (int64_t)streaming->total);
+}
+
+static void stream_file(tx_context *context, void *argument) {
+  const need *need = argument;
+  const tx_binding *binding = need->binding;
+  need->streaming->context = context;
+  need->streaming->next = need->store->address;
+  tx_range_open(&need->program->profiler, binding->name);
+  tx_file_stream(context, binding->in_file, need->stage->type, binding->name, binding->group != NULL,
+                 send_piece, need->streaming);
+  tx_range_close(&need->program->profiler);
+  tx_pass_remarks(need->program, context);
+}
+
 // The CPU reads a file's tensor where it lies, or where it was converted to.
 static void refer(tx_context *owner, void *argument) {
   const need *need = argument;
@@ -170,11 +203,25 @@ static void load(need *need) {
     tx_delegate(program->context, &need->store->owner, refer, need);
   } else {
     make_room(need);
-    tx_scoped(program->context, fill, need);
+    tx_scoped(program->context, tx_on_gpu(program) && binding->origin == TX_FROM_FILE ? stream_file : fill,
+              need);
   }
   binding->loaded = true;
   binding->loaded_type = need->stage->type;
   program->filling = tx_on_gpu(program);
+}
+
+static bool is_loaded(const need *need) {
+  return need->binding->loaded && need->binding->loaded_type == need->stage->type;
+}
+
+static size_t bytes_to_stream(tx_program *program, const tx_kernels *kernels) {
+  size_t bytes = 0;
+  need need;
+  for (int cursor = 0; next_need(program, kernels, &cursor, &need);)
+    if (need.binding->origin == TX_FROM_FILE && !is_loaded(&need))
+      bytes += need.bytes;
+  return bytes;
 }
 
 static void place(need *need) {
@@ -183,7 +230,7 @@ static void place(need *need) {
   bool in_place = used_in_place(program, binding, need->stage);
   if (!in_place && !filled_once(binding))
     make_room(need);
-  else if (!in_place && !(binding->loaded && binding->loaded_type == need->stage->type))
+  else if (!in_place && !is_loaded(need))
     load(need);
   uint64_t address = in_place ? (uintptr_t)binding->data : need->store->address;
   size_t bytes = tx_stage_bytes(need->stage, program->lowered->sizes);
@@ -201,6 +248,8 @@ void tx_place_tensors(tx_program *program, const tx_kernels *kernels) {
     need = scratch_need(program, kernels);
     make_room(&need);
   }
+  streaming streaming = {.program = program, .total = kernels ? bytes_to_stream(program, kernels) : 0};
+  need.streaming = &streaming;
   lowered->upload_count = 0;
   for (int cursor = 0; next_need(program, kernels, &cursor, &need);) {
     place(&need);

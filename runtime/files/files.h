@@ -37,6 +37,15 @@ const tx_file_tensor *tx_file_find(const tx_file *file, const char *name);
 const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                          bool quietly);
 
+// Is given bytes piece by piece.
+typedef void tx_sink(void *state, const void *bytes, size_t length);
+
+// The same elements, in pieces that need not be aligned and last only for the call of `sink`, so that the
+// host never holds them all. But a tensor that is compressed, big-endian or in Fortran order is first made
+// whole.
+void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
+                    bool quietly, tx_sink *sink, void *state);
+
 typedef enum { TX_FORMAT_NONE, TX_FORMAT_NPY, TX_FORMAT_NPZ, TX_FORMAT_SAFETENSORS } tx_file_format;
 
 // By the end of the name.

@@ -12,12 +12,13 @@ typedef struct {
   const char *path;
   const unsigned char *bytes;
   size_t length;
+  bool mapped; // from the file, so its pages can be dropped and read again
 } tx_mapping;
 
 typedef struct tx_storage {
   const unsigned char *bytes; // for a member of a .npz, all of it as it is in the archive
   size_t length;
-  bool archived, deflated;
+  bool mapped, archived, deflated;
   size_t unpacked_length;
   uint32_t checksum;
   size_t offset; // of the elements, within the unpacked bytes
@@ -64,10 +65,11 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file);
 // The whole .npy file that a member holds, checked against its checksum.
 const unsigned char *tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
 
+// Takes these of the storage's bytes out of the process's memory. They stay readable.
+void tx_storage_drop(const tx_storage *storage, size_t offset, size_t length);
+
 void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
 
-// Is given a file's bytes piece by piece.
-typedef void tx_sink(void *state, const void *bytes, size_t length);
 void tx_npy_produce(tx_context *context, const tx_saved_tensor *tensor, tx_sink *sink, void *state);
 void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
                     void *state);

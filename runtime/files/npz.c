@@ -25,6 +25,7 @@ enum {
   METHOD_DEFLATED = 8,
   FIRST_DATE = 1 << 5 | 1, // 1 January 1980
   BEST_DEFLATE_RATIO = 1032,
+  CHECKED_AT_ONCE = 16 << 20,
 };
 
 static _Noreturn void damaged(const tx_mapping *archive, const char *cause) {
@@ -111,7 +112,7 @@ static member next_member(const tx_mapping *archive, uint64_t *offset) {
 static tx_mapping unpack(tx_context *context, const char *path, const tx_storage *storage, size_t length) {
   length = TX_MIN(length, storage->unpacked_length);
   if (!storage->deflated)
-    return (tx_mapping){context, path, storage->bytes, length};
+    return (tx_mapping){context, path, storage->bytes, length, storage->mapped};
   unsigned char *bytes = tx_allocate(context, length, 1);
   z_stream stream = {.next_in = storage->bytes, .next_out = bytes};
   int status = inflateInit2(&stream, -MAX_WBITS);
@@ -125,7 +126,7 @@ static tx_mapping unpack(tx_context *context, const char *path, const tx_storage
     tx_fail(context, TX_ERROR_MEMORY, "out of memory");
   if (stream.total_out < length)
     tx_file_fail(context, path, "the compressed data is damaged");
-  return (tx_mapping){context, path, bytes, length};
+  return (tx_mapping){context, path, bytes, length, false};
 }
 
 static tx_storage *locate(const tx_mapping *archive, const member *entry) {
@@ -140,6 +141,7 @@ static tx_storage *locate(const tx_mapping *archive, const member *entry) {
   tx_storage *storage = TX_NEW(archive->context, tx_storage);
   *storage = (tx_storage){.bytes = bytes_at(archive, begin, entry->length),
                           .length = entry->length,
+                          .mapped = archive->mapped,
                           .archived = true,
                           .deflated = entry->method == METHOD_DEFLATED,
                           .unpacked_length = entry->unpacked_length,
@@ -180,7 +182,14 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
 
 const unsigned char *tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor) {
   tx_mapping whole = unpack(context, tensor->path, tensor->storage, SIZE_MAX);
-  if (crc32_z(0, whole.bytes, whole.length) != tensor->storage->checksum)
+  uLong checksum = 0;
+  for (size_t at = 0; at < whole.length; at += CHECKED_AT_ONCE) {
+    size_t length = TX_MIN(whole.length - at, (size_t)CHECKED_AT_ONCE);
+    checksum = crc32_z(checksum, whole.bytes + at, length);
+    if (whole.mapped)
+      tx_storage_drop(tensor->storage, at, length);
+  }
+  if (checksum != tensor->storage->checksum)
     tx_file_fail(context, tensor->path, "`%s` is damaged: its checksum is wrong",
                  tx_printable(context, tensor->name));
   return whole.bytes;

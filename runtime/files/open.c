@@ -47,7 +47,7 @@ static tx_mapping read_to_end(tx_context *context, const char *path, int descrip
       tx_write_bytes(&writer, piece, (size_t)length);
     else if (errno != EINTR)
       cannot_open(context, path);
-  return (tx_mapping){context, path, (const unsigned char *)tx_written(&writer), writer.length};
+  return (tx_mapping){context, path, (const unsigned char *)tx_written(&writer), writer.length, false};
 }
 
 // What cannot be mapped, such as a pipe, is copied.
@@ -61,8 +61,9 @@ static tx_mapping map_file(tx_context *context, const char *path) {
   file->length = (size_t)status.st_size;
   if (S_ISREG(status.st_mode))
     file->mapped = mmap(NULL, file->length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
-  tx_mapping mapping = file->mapped == MAP_FAILED ? read_to_end(context, path, file->descriptor)
-                                                  : (tx_mapping){context, path, file->mapped, file->length};
+  tx_mapping mapping = file->mapped == MAP_FAILED
+                           ? read_to_end(context, path, file->descriptor)
+                           : (tx_mapping){context, path, file->mapped, file->length, true};
   close(file->descriptor);
   file->descriptor = -1;
   return mapping;
@@ -103,7 +104,7 @@ static tx_file *list_tensors(const tx_mapping *mapping) {
   case TX_FORMAT_SAFETENSORS: tx_safetensors_list(mapping, file); break;
   case TX_FORMAT_NPY: {
     tx_storage *storage = TX_NEW(context, tx_storage);
-    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length};
+    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length, .mapped = mapping->mapped};
     file->bare = true;
     TX_PUSH(context, file->tensors, tx_npy_describe(mapping, mapping->length, storage));
   }

@@ -5,7 +5,8 @@
 #include "runtime/files/formats.h"
 #include <string.h>
 
-enum { TILE = 32 };
+// A piece is large enough for all threads to convert, and a whole number of the transfers to a GPU.
+enum { TILE = 32, PIECE_ELEMENTS = 1 << 22 };
 
 typedef struct {
   tx_context *context;
@@ -13,6 +14,7 @@ typedef struct {
   const char *name;
   tx_dtype stored, wanted;
   size_t size; // of a stored element
+  size_t overflows;
 } reading;
 
 static const char *swap_bytes(const reading *job, const char *data) {
@@ -72,65 +74,110 @@ static bool fits(tx_scalar value, tx_dtype from, tx_scalar converted, tx_dtype t
   return converted.integer == value.integer && (value.integer >= 0 || (from == TX_U64) == (to == TX_U64));
 }
 
-static const void *convert_integers(const reading *job, const char *data) {
-  void *result = tx_allocate_elements(job->context, job->wanted, job->tensor->elements);
-  for (size_t at = 0; at < job->tensor->elements; at++) {
-    tx_scalar value = tx_load_scalar(job->stored, data, at);
+// `data` is where element `first` is stored.
+typedef struct {
+  const char *data;
+  size_t first, count;
+} piece;
+
+static void convert_integers(const reading *job, piece piece, void *result) {
+  for (size_t at = 0; at < piece.count; at++) {
+    tx_scalar value = tx_load_scalar(job->stored, piece.data, at);
     tx_scalar converted = tx_convert_scalar(value, job->stored, job->wanted);
     if (!fits(value, job->stored, converted, job->wanted)) {
       bool negative = value.integer < 0 && job->stored != TX_U64;
       unsigned long long bits = (unsigned long long)value.integer;
       refuse(job, tx_type_name(job->stored),
              tx_format(job->context, ", which cannot hold its value %s%llu (element %zu)",
-                       negative ? "-" : "", negative ? -bits : bits, at));
+                       negative ? "-" : "", negative ? -bits : bits, piece.first + at));
     }
     tx_store_scalar(job->wanted, result, at, converted);
   }
-  return result;
 }
 
-static const void *convert_floats(const reading *job, const char *data) {
-  if (!tx_is_float(job->wanted))
+static void convert(reading *job, piece piece, void *result) {
+  if (!tx_is_float(job->stored))
+    convert_integers(job, piece, result);
+  else if (tx_is_float(job->wanted))
+    job->overflows += tx_convert_floats(job->wanted, result, job->stored, piece.data, piece.count);
+  else
     refuse(job, tx_type_name(job->stored), "\nhint: floats are not converted to integers or bools");
-  void *result = tx_allocate_elements(job->context, job->wanted, job->tensor->elements);
-  size_t overflows = tx_convert_floats(job->wanted, result, job->stored, data, job->tensor->elements);
-  if (overflows)
-    tx_remark_add(job->context, tx_format(job->context, "warning: %s: `%s` has %zu value%s too large for %s",
-                                          job->tensor->path, job->name, overflows, overflows == 1 ? "" : "s",
-                                          tx_type_name(job->wanted)));
-  return result;
 }
 
 // Kernels take a bool to be 0 or 1, and a file may have any byte.
-static bool has_odd_bools(const reading *job, const char *data) {
-  for (size_t at = 0; job->stored == TX_BOOL && at < job->tensor->elements; at++)
-    if ((unsigned char)data[at] > 1)
+static bool needs_converting(const reading *job, piece piece) {
+  for (size_t at = 0; job->stored == TX_BOOL && at < piece.count; at++)
+    if ((unsigned char)piece.data[at] > 1)
       return true;
-  return false;
+  return job->stored != job->wanted;
+}
+
+static void remark_on_conversion(const reading *job, bool quietly) {
+  tx_context *context = job->context;
+  const char *path = job->tensor->path;
+  if (job->overflows)
+    tx_remark_add(context,
+                  tx_format(context, "warning: %s: `%s` has %zu value%s too large for %s", path, job->name,
+                            job->overflows, job->overflows == 1 ? "" : "s", tx_type_name(job->wanted)));
+  if (job->stored != job->wanted && !quietly)
+    tx_remark_add(context, tx_format(context, "note: %s: converted `%s` from %s to %s", path, job->name,
+                                     tx_type_name(job->stored), tx_type_name(job->wanted)));
+}
+
+static reading start_reading(tx_context *context, const tx_file_tensor *tensor, tx_dtype type,
+                             const char *name) {
+  if (tensor->storage->obstacle)
+    tx_file_fail(context, tensor->path, "`%s` %s", name, tensor->storage->obstacle);
+  reading job = {context, tensor, name, .wanted = type, .size = (size_t)tx_type_bytes(tensor->type)};
+  job.stored = stored_type(&job);
+  return job;
+}
+
+// Row-major and in this machine's byte order, but still of the stored type.
+static const char *ordered_elements(const reading *job) {
+  const tx_storage *storage = job->tensor->storage;
+  const char *data =
+      (const char *)(storage->archived ? tx_npz_unpack(job->context, job->tensor) : storage->bytes) +
+      storage->offset;
+  if (storage->big_endian)
+    data = swap_bytes(job, data);
+  return storage->column_major && job->tensor->rank > 1 ? to_row_major(job, data) : data;
 }
 
 const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                          bool quietly) {
-  const tx_storage *storage = tensor->storage;
-  if (storage->obstacle)
-    tx_file_fail(context, tensor->path, "`%s` %s", name, storage->obstacle);
-  reading job = {context, tensor, name, .wanted = type, .size = (size_t)tx_type_bytes(tensor->type)};
-  job.stored = stored_type(&job);
+  reading job = start_reading(context, tensor, type, name);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
     return TX_NEW(context, tx_scalar);
-
-  const char *data =
-      (const char *)(storage->archived ? tx_npz_unpack(context, tensor) : storage->bytes) + storage->offset;
-  if (storage->big_endian)
-    data = swap_bytes(&job, data);
-  if (storage->column_major && tensor->rank > 1)
-    data = to_row_major(&job, data);
-  if (job.stored == type && !has_odd_bools(&job, data))
-    return (uintptr_t)data % job.size ? tx_duplicate(context, data, tensor->elements, job.size) : data;
-
-  const void *converted = tx_is_float(job.stored) ? convert_floats(&job, data) : convert_integers(&job, data);
-  if (job.stored != type && !quietly)
-    tx_remark_add(context, tx_format(context, "note: %s: converted `%s` from %s to %s", tensor->path, name,
-                                     tx_type_name(job.stored), tx_type_name(type)));
+  piece whole = {ordered_elements(&job), 0, tensor->elements};
+  if (!needs_converting(&job, whole))
+    return (uintptr_t)whole.data % job.size ? tx_duplicate(context, whole.data, whole.count, job.size)
+                                            : whole.data;
+  void *converted = tx_allocate_elements(context, type, whole.count);
+  convert(&job, whole, converted);
+  remark_on_conversion(&job, quietly);
   return converted;
+}
+
+void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
+                    bool quietly, tx_sink *sink, void *state) {
+  const tx_storage *storage = tensor->storage;
+  reading job = start_reading(context, tensor, type, name);
+  if (tensor->elements == 0)
+    return;
+  const char *data = ordered_elements(&job);
+  void *converted = NULL;
+  for (size_t first = 0; first < tensor->elements; first += PIECE_ELEMENTS) {
+    piece piece = {data + first * job.size, first, TX_MIN(tensor->elements - first, (size_t)PIECE_ELEMENTS)};
+    bool converts = needs_converting(&job, piece);
+    if (converts) {
+      converted = converted ? converted : tx_allocate_elements(context, type, piece.count);
+      convert(&job, piece, converted);
+    }
+    sink(state, converts ? converted : piece.data, piece.count * (size_t)tx_type_bytes(type));
+    if (!storage->deflated)
+      tx_storage_drop(storage, storage->offset + first * job.size, piece.count * job.size);
+  }
+  tx_storage_drop(storage, 0, storage->length);
+  remark_on_conversion(&job, quietly);
 }
