@@ -24,6 +24,7 @@ typedef enum {
   SEED,
   TF32,
   JSON,
+  SAVE,
   EMIT,
   ARCH,
   SCHEDULE,
@@ -53,6 +54,10 @@ static const struct {
     [SEED] = {"--seed", "N", "seed the random values of inputs that are not bound", NULL},
     [TF32] = {"--tf32", NULL, "let f32 products use TF32", NULL},
     [JSON] = {"--json", NULL, "print the report, or the plan, as one JSON object", NULL},
+    [SAVE] = {"--save", "FILE",
+              "compile and tune every variant into one file, and do not run;\n"
+              "`tcc FILE` then runs it with no NVRTC",
+              NULL},
     [EMIT] = {"--emit", "ir|plan|cuda|ptx|cubin|dot",
               "print that stage, or write it to -o FILE; needs no GPU", "Looking inside"},
     [ARCH] = {"--arch", "sm_NN", "the target of --emit (default: this GPU, else sm_90)", NULL},
@@ -197,6 +202,7 @@ static void apply(tx_context *context, tx_arguments *parsed, option which, const
   case SEED: parsed->seed = parse_number(context, which, value, 0, UINT64_MAX); break;
   case TF32: parsed->tf32 = true; break;
   case JSON: parsed->json = true; break;
+  case SAVE: parsed->save = value; break;
   case EMIT: parsed->emit = (tx_emit)parse_choice(context, which, value); break;
   case ARCH: parsed->arch = parse_arch(context, value); break;
   case SCHEDULE: parsed->schedule = (int)parse_number(context, which, value, 0, INT_MAX); break;
@@ -230,6 +236,21 @@ static void check_emitting(tx_context *context, const tx_arguments *parsed) {
     tx_fail_usage(context, "--emit writes one file, and -o is given %d times", parsed->outputs.count);
 }
 
+static void check_saving(tx_context *context, const tx_arguments *parsed, const bool *given) {
+  static const option of_others[] = {OUTPUT, CHECK, BENCH, STEPS, JSON, EMIT, SCHEDULES};
+  for (int k = 0; k < TX_COUNT(of_others); k++)
+    if (given[of_others[k]])
+      tx_fail_usage(context,
+                    "--save does not run or print the program, so it cannot go with %s\nhint: save it, then "
+                    "give tcc the saved file",
+                    options[of_others[k]].name);
+  if (given[ARCH])
+    tx_fail_usage(context, "--arch is the target of --emit; --save compiles and tunes for the GPU present");
+  if (!parsed->save[0] || strcmp(parsed->save, "-") == 0 || tx_file_format_of(parsed->save) != TX_FORMAT_NONE)
+    tx_fail_usage(context, "--save takes the name of a program's file, such as model.txp, not `%s`",
+                  parsed->save);
+}
+
 tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *words) {
   tx_arguments parsed = {.steps = 1, .schedule = -1};
   bool given[OPTION_COUNT] = {false}, options_ended = false;
@@ -249,10 +270,13 @@ tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *wor
   parsed.action = given[HELP]      ? TX_ACTION_HELP
                   : given[VERSION] ? TX_ACTION_VERSION
                   : given[DOCTOR]  ? TX_ACTION_DOCTOR
+                  : given[SAVE]    ? TX_ACTION_SAVE
                   : given[EMIT]    ? TX_ACTION_EMIT
                                    : TX_ACTION_RUN;
-  if (!parsed.path && (parsed.action == TX_ACTION_RUN || parsed.action == TX_ACTION_EMIT))
+  if (!parsed.path && parsed.action <= TX_ACTION_SAVE)
     tx_fail_usage(context, "no program was given\nhint: `tcc model.tx` runs one, and `tcc --help` says more");
+  if (parsed.action == TX_ACTION_SAVE)
+    check_saving(context, &parsed, given);
   if (parsed.action == TX_ACTION_EMIT)
     check_emitting(context, &parsed);
   if (parsed.action == TX_ACTION_RUN && given[ARCH])

@@ -3,7 +3,15 @@
 
 #include "base/vector.h"
 
-typedef enum { TX_ACTION_RUN, TX_ACTION_EMIT, TX_ACTION_HELP, TX_ACTION_VERSION, TX_ACTION_DOCTOR } tx_action;
+// Those that take a program come first.
+typedef enum {
+  TX_ACTION_RUN,
+  TX_ACTION_EMIT,
+  TX_ACTION_SAVE,
+  TX_ACTION_HELP,
+  TX_ACTION_VERSION,
+  TX_ACTION_DOCTOR
+} tx_action;
 typedef enum { TX_EMIT_IR, TX_EMIT_PLAN, TX_EMIT_CUDA, TX_EMIT_PTX, TX_EMIT_CUBIN, TX_EMIT_DOT } tx_emit;
 
 // `name=value`, or with no name just `value`.
@@ -15,7 +23,7 @@ typedef struct {
   tx_action action;
   const char *path;
   TX_VECTOR(tx_assignment) inputs, outputs, definitions;
-  const char *device;
+  const char *device, *save;
   tx_tune tune;
   tx_emit emit;
   int arch;     // 0 for the default

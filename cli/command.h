@@ -23,6 +23,7 @@ void tx_command_bind_rest(tx_command *command);
 
 void tx_command_run(tx_command *command);
 void tx_command_emit(tx_command *command);
+void tx_command_save(tx_command *command);
 void tx_command_doctor(tx_command *command);
 
 // Turns a failed call of tx.h into a failure of the command.

@@ -50,6 +50,7 @@ static void act(void *argument) {
   switch (command.arguments.action) {
   case TX_ACTION_RUN: tx_command_run(&command); break;
   case TX_ACTION_EMIT: tx_command_emit(&command); break;
+  case TX_ACTION_SAVE: tx_command_save(&command); break;
   case TX_ACTION_DOCTOR: tx_command_doctor(&command); break;
   case TX_ACTION_HELP: tx_write(&command.out, "%s", tx_help(command.context)); break;
   case TX_ACTION_VERSION: tx_write(&command.out, "tcc %s\n", tx_version()); break;

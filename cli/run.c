@@ -80,7 +80,7 @@ static void fetch_results(const tx_command *command, tx_report *report) {
 }
 
 static tx_reference reference_of(const tx_command *command) {
-  tx_reference reference = {.steps = command->arguments.steps, .tf32 = command->arguments.tf32};
+  tx_reference reference = {.steps = command->arguments.steps, .tf32 = tx_inspect_tf32(command->program)};
   const tx_graph *graph = tx_inspect_graph(command->context, command->program, &reference.sizes);
   const void **parameters = TX_NEW_ARRAY(command->context, const void *, graph->parameters.count);
   for (int k = 0; k < graph->parameters.count; k++)

@@ -9,6 +9,24 @@ typedef struct tx_module tx_module;
 // `path` names the text in messages and anchors its imports. The text is copied.
 const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length);
 
+// A program's files apart from any file system, the main one first. Each import leads to a position among
+// them.
+typedef struct {
+  const char *name; // as it is written
+  int file;
+} tx_import;
+
+typedef struct {
+  tx_source source;
+  TX_VECTOR(tx_import) imports;
+} tx_bundled_file;
+
+typedef TX_VECTOR(tx_bundled_file) tx_bundle;
+
+tx_bundle tx_module_bundle(tx_context *context, const tx_module *module);
+// Opens no file. All is copied.
+const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle);
+
 typedef enum {
   TX_DECLARED_SIZE, // also one that only a declared shape names
   TX_DECLARED_BOUNDED_SIZE,

@@ -174,11 +174,8 @@ static void read_imports(tx_context *context, tx_module *module, tx_source_file 
   }
 }
 
-const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
-  tx_module *module = TX_NEW(context, tx_module);
-  tx_source_file *main = parse_file(context, path, text, length);
-  read_imports(context, module, main);
-  module->main = main;
+static const tx_module *complete(tx_context *context, tx_module *module) {
+  const tx_source_file *main = module->main = module->files.items[0];
   module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
   TX_EACH (each, main->statements) {
     const tx_statement *statement = *each;
@@ -191,6 +188,55 @@ const tx_module *tx_parse(tx_context *context, const char *path, const char *tex
                                .span = statement->span});
   }
   return module;
+}
+
+const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
+  tx_module *module = TX_NEW(context, tx_module);
+  read_imports(context, module, parse_file(context, path, text, length));
+  return complete(context, module);
+}
+
+static int bundled_import(tx_context *context, const tx_bundled_file *file, const tx_statement *statement) {
+  TX_EACH (import, file->imports)
+    if (strcmp(import->name, statement->name) == 0)
+      return import->file;
+  tx_fail_at(context, statement->span, NULL, "cannot import `%s`: it was not saved with the program",
+             statement->name);
+}
+
+const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
+  tx_module *module = TX_NEW(context, tx_module);
+  TX_EACH (file, bundle)
+    TX_PUSH(context, module->files,
+            parse_file(context, file->source.path, file->source.text, file->source.length));
+  for (int k = 0; k < bundle.count; k++) {
+    tx_source_file *file = module->files.items[k];
+    TX_EACH (statement, file->statements)
+      if ((*statement)->kind == TX_STATEMENT_IMPORT)
+        TX_PUSH(context, file->imports,
+                module->files.items[bundled_import(context, &bundle.items[k], *statement)]);
+  }
+  return complete(context, module);
+}
+
+static int position_of(const tx_module *module, const tx_source_file *file) {
+  int position = 0;
+  while (module->files.items[position] != file)
+    position++;
+  return position;
+}
+
+tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
+  tx_bundle bundle = {0};
+  TX_EACH (file, module->files) {
+    tx_bundled_file bundled = {.source = *(*file)->source};
+    const tx_source_file *const *imported = (*file)->imports.items;
+    TX_EACH (statement, (*file)->statements)
+      if ((*statement)->kind == TX_STATEMENT_IMPORT)
+        TX_PUSH(context, bundled.imports, (tx_import){(*statement)->name, position_of(module, *imported++)});
+    TX_PUSH(context, bundle, bundled);
+  }
+  return bundle;
 }
 
 const tx_declaration *tx_module_declarations(const tx_module *module, int *count) {

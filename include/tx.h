@@ -86,7 +86,8 @@ typedef struct tx_options {
 } tx_options;
 
 // These parse a program. What depends on sizes and bindings is checked later, by the first call that needs
-// it. `options` may be NULL. Even on failure *program holds the message and must be freed.
+// it. `options` may be NULL. Even on failure *program holds the message and must be freed. They also open
+// what tx_save wrote, which they tell by its content.
 TX_API tx_status tx_compile(const char *source, size_t length, const tx_options *options,
                             tx_program **program);
 TX_API tx_status tx_compile_file(const char *path, const tx_options *options, tx_program **program);
@@ -188,6 +189,17 @@ TX_API tx_status tx_run(tx_program *program);
 // not been waited for, this waits for the whole GPU and reports as tx_wait does. An output has the shape that
 // it had in that run, so ask tx_output_info before changing a shape or a definition.
 TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, size_t capacity);
+
+// ---- Saving ----
+
+// Compiles and tunes the program for the present shapes, with every value of its bounded sizes, and writes
+// one file: the source with its imports, the definitions, `tf32`, and the kernels. No tensor is saved, and
+// none need be bound but to settle the shapes. The file appears whole or not at all, and replaces only a
+// saved program.
+//
+// Every later release opens it. With the same shapes, release and kind of GPU it needs no NVRTC; otherwise it
+// is compiled again from its source.
+TX_API tx_status tx_save(tx_program *program, const char *path);
 
 #ifdef __cplusplus
 }

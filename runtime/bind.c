@@ -77,8 +77,7 @@ static tx_definition *definition_of(tx_program *program, const char *name) {
   return &program->definitions.items[program->definitions.count - 1];
 }
 
-static void define(tx_program *program, void *argument) {
-  const tx_definition *given = argument;
+void tx_set_definition(tx_program *program, const tx_definition *given) {
   require(program, given->name, "the name");
   require(program, given->value, "the value");
   const tx_declaration *declaration = definable(program, given->name);
@@ -93,6 +92,8 @@ static void define(tx_program *program, void *argument) {
   program->stale |= declaration->kind != TX_DECLARED_BOUNDED_SIZE || !tx_plain_number(given->value, &number);
   unsettle(program);
 }
+
+static void define(tx_program *program, void *given) { tx_set_definition(program, given); }
 
 tx_status tx_define(tx_program *program, const char *name, const char *value) {
   return tx_call(program, define, &(tx_definition){name, value});

@@ -32,6 +32,8 @@ void tx_key_add(tx_key *key, const void *bytes, size_t length) {
 
 void tx_key_add_text(tx_key *key, const char *text) { tx_key_add(key, text, strlen(text)); }
 
+bool tx_keys_equal(const void *a, const void *b) { return memcmp(a, b, sizeof(tx_key)) == 0; }
+
 const char *tx_cache_directory(tx_context *context, const char *chosen) {
   if (!chosen)
     chosen = secure_getenv("TX_CACHE_DIR");

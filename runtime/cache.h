@@ -13,6 +13,8 @@ typedef struct {
 void tx_key_add(tx_key *key, const void *bytes, size_t length);
 void tx_key_add_text(tx_key *key, const char *text);
 
+bool tx_keys_equal(const void *a, const void *b); // for a tx_map
+
 // `chosen` as in tx_options.
 const char *tx_cache_directory(tx_context *context, const char *chosen);
 

@@ -21,7 +21,8 @@ static const struct {
 
 tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *cache, int arch,
                             tx_image_kind kind) {
-  tx_compiler compiler = {tx_find_nvrtc(context, newest_major), cache, arch, kind, {0}, 0};
+  tx_compiler compiler = {
+      .nvrtc_path = tx_find_nvrtc(context, newest_major), .cache = cache, .arch = arch, .kind = kind};
   // The file stands for NVRTC's version, which could be had only by opening it.
   struct stat file = {0};
   stat(compiler.nvrtc_path, &file);
@@ -31,6 +32,14 @@ tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *c
   for (int i = 0; i < TX_COUNT(flags); i++)
     tx_key_add_text(&compiler.key, flags[i].text);
   return compiler;
+}
+
+tx_key tx_sealed_key(const char *source) {
+  tx_key key = {0};
+  for (int i = 0; i < TX_COUNT(flags); i++)
+    tx_key_add_text(&key, flags[i].text);
+  tx_key_add_text(&key, source);
+  return key;
 }
 
 int tx_compiler_threads(void) {
@@ -173,12 +182,21 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
   for (tx_unit *unit = units; unit < units + count; unit++) {
     tx_key key = compiler->key;
     tx_key_add_text(&key, unit->source);
-    unit->image = tx_cache_get(context, compiler->cache, key, &unit->bytes);
+    unit->image =
+        compiler->seal ? tx_seal_get(compiler->seal, tx_sealed_key(unit->source), &unit->bytes) : NULL;
+    if (!unit->image)
+      unit->image = tx_cache_get(context, compiler->cache, key, &unit->bytes);
     if (!unit->image)
       TX_PUSH(context, batch.jobs, (job){&batch, tx_child(context), unit, key});
   }
   if (batch.jobs.count == 0)
     return;
+  if (!compiler->nvrtc_path)
+    TX_REFUSE(context, TX_ERROR_DEVICE,
+              "the saved program lacks the kernels that are needed, and %s\n"
+              "hint: it has them for the shapes, types and alignment, the kind of GPU and the release that "
+              "it was saved with",
+              compiler->no_nvrtc);
   tx_load_nvrtc(context, compiler->nvrtc_path, &batch.nvrtc);
   choose_flags(context, compiler, &batch);
   run_jobs(&batch, options);

@@ -4,6 +4,7 @@
 
 #include "runtime/cache.h"
 #include "runtime/cuda.h"
+#include "runtime/seal.h"
 
 // The newest NVRTC that is looked for where there is no driver to set a limit.
 enum { TX_NEWEST_NVRTC = 13 };
@@ -18,8 +19,10 @@ typedef struct {
   const char *nvrtc_path, *cache;
   int arch;
   tx_image_kind kind;
-  tx_key key;       // of all but the source
-  int compilations; // so far
+  tx_key key;          // of all but the source
+  int compilations;    // so far
+  const tx_seal *seal; // a saved program's images for this architecture, which come before the cache; or NULL
+  const char *no_nvrtc; // why there is no `nvrtc_path`, which only a saved program can do without
 } tx_compiler;
 
 tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *cache, int arch,
@@ -32,6 +35,9 @@ typedef struct {
   size_t bytes;
   const char *problem;
 } tx_unit;
+
+// An image's key in a seal. Unlike that in the cache, it does not depend on which NVRTC is present.
+tx_key tx_sealed_key(const char *source);
 
 // How many units are compiled at once.
 int tx_compiler_threads(void);

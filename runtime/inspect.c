@@ -14,6 +14,8 @@ static void inspect(tx_context *context, tx_program *program, tx_action *action,
 
 const tx_module *tx_inspect_module(const tx_program *program) { return program->module; }
 
+bool tx_inspect_tf32(const tx_program *program) { return program->options.tf32; }
+
 bool tx_inspect_is_bound(const tx_program *program, const char *name) {
   const tx_binding *binding = tx_map_get_text(&program->input_names, name);
   if (binding && binding->role == TX_ROLE_GROUP)
@@ -129,13 +131,30 @@ const char *tx_inspect_code(tx_context *context, tx_program *program, const tx_p
   return tx_unit_image(context, &unit);
 }
 
+typedef struct {
+  tx_drafts *drafts;
+  const char *path;
+  tx_saving saving;
+} drafting;
+
+static void draft_saved(tx_program *program, void *argument) {
+  drafting *drafting = argument;
+  drafting->saving = tx_draft_saved(program, drafting->drafts, drafting->path);
+}
+
+tx_saving tx_inspect_save(tx_drafts *drafts, tx_program *program, const char *path) {
+  drafting drafting = {.drafts = drafts, .path = path};
+  inspect(drafts->context, program, draft_saved, &drafting);
+  return drafting.saving;
+}
+
 // ---- Once prepared
 
 static void prepare(tx_program *program, void *argument) {
   tx_prepare_fully(program);
   const tx_kernels *kernels = program->lowered->current;
   if (kernels)
-    *(tx_prepared *)argument = (tx_prepared){&program->gpu.facts, kernels->plan, kernels->schedules};
+    *(tx_prepared *)argument = (tx_prepared){&program->gpu.facts, kernels->plan, kernels->choices.schedules};
 }
 
 tx_prepared tx_inspect_prepared(tx_context *context, tx_program *program) {

@@ -4,8 +4,12 @@
 
 #include "frontend/frontend.h"
 #include "ir/plan.h"
+#include "runtime/files/files.h"
 
 const tx_module *tx_inspect_module(const tx_program *program);
+
+// By the options, or by those that it was saved with.
+bool tx_inspect_tf32(const tx_program *program);
 
 // Whether a parameter of the graph, or a group, has been bound.
 bool tx_inspect_is_bound(const tx_program *program, const char *name);
@@ -29,6 +33,14 @@ typedef enum { TX_FORM_CUDA, TX_FORM_PTX, TX_FORM_CUBIN } tx_form;
 // All of a plan's kernels, each under its first schedule or the forced one, as one module.
 const char *tx_inspect_code(tx_context *context, tx_program *program, const tx_plan *plan, tx_form form,
                             size_t *bytes);
+
+typedef struct {
+  int arch, variants; // zeros on the CPU
+  size_t bytes;
+} tx_saving;
+
+// tx_save, into a draft that the caller commits, or abandons on a signal.
+tx_saving tx_inspect_save(tx_drafts *drafts, tx_program *program, const char *path);
 
 // ---- Once prepared ----
 

@@ -24,15 +24,13 @@ tx_key tx_code_key(const tx_code *code) {
   return key;
 }
 
-static bool same_key(const void *a, const void *b) { return memcmp(a, b, sizeof(tx_key)) == 0; }
-
 const int *tx_first_equals(tx_context *context, const tx_key *keys, int count) {
   int *firsts = TX_NEW_ARRAY(context, int, count);
   tx_map seen = {0};
   for (int k = 0; k < count; k++) {
-    const tx_key *first = tx_map_get_hashed(&seen, &keys[k], keys[k].low, same_key);
+    const tx_key *first = tx_map_get_hashed(&seen, &keys[k], keys[k].low, tx_keys_equal);
     if (!first)
-      tx_map_put_hashed(context, &seen, &keys[k], keys[k].low, same_key, &keys[k]);
+      tx_map_put_hashed(context, &seen, &keys[k], keys[k].low, tx_keys_equal, &keys[k]);
     firsts[k] = first ? (int)(first - keys) : k;
   }
   return firsts;

@@ -2,6 +2,32 @@
 #include "runtime/program.h"
 #include <string.h>
 
+static void find_compiler(void *argument) {
+  tx_program *program = argument;
+  const tx_gpu *gpu = &program->gpu;
+  program->compiler =
+      tx_compiler_for(program->context, gpu->driver_version / 1000, program->options.cache_directory,
+                      gpu->facts.target.arch, TX_IMAGE_LOADABLE);
+  program->compiler.nvrtc_path = tx_format(&program->lasting, "%s", program->compiler.nvrtc_path);
+}
+
+// A program that was saved for this architecture may never need NVRTC.
+static void choose_compiler(tx_program *program) {
+  tx_context *context = program->context;
+  int arch = program->gpu.facts.target.arch;
+  const tx_seal *seal = program->seal && program->seal->arch == arch ? program->seal : NULL;
+  tx_status status = tx_protect(context, find_compiler, program);
+  if (status == TX_ERROR_DEVICE && seal)
+    program->compiler =
+        (tx_compiler){.arch = arch, .no_nvrtc = tx_format(&program->lasting, "%s", tx_reason(context))};
+  else if (status == TX_ERROR_DEVICE && program->seal)
+    TX_REFUSE(context, status, "the saved kernels are for sm_%d, not sm_%d, and %s", program->seal->arch,
+              arch, tx_reason(context));
+  else if (status != TX_OK)
+    tx_fail_again(context);
+  program->compiler.seal = seal;
+}
+
 static void open_gpu(void *argument) {
   tx_program *program = argument;
   tx_context *context = program->context;
@@ -12,9 +38,7 @@ static void open_gpu(void *argument) {
               count - 1);
   tx_gpu_select(context, gpu, program->ordinal);
   tx_charge(program, &program->costs.compile_ms);
-  program->compiler = tx_compiler_for(context, gpu->driver_version / 1000, program->options.cache_directory,
-                                      gpu->facts.target.arch, TX_IMAGE_LOADABLE);
-  program->compiler.nvrtc_path = tx_format(&program->lasting, "%s", program->compiler.nvrtc_path);
+  choose_compiler(program);
   const char *name = tx_format(&program->lasting, "cuda:%d", program->ordinal);
   tx_charge(program, &program->costs.startup_ms);
   tx_gpu_open(context, gpu);

@@ -1,5 +1,6 @@
 // A program's birth and death, and the frame around every call on it.
 #include "runtime/program.h"
+#include "runtime/saved_file.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -146,7 +147,7 @@ static void read_source(tx_context *context, tx_source *source) {
   for (ssize_t length; (length = TEMP_FAILURE_RETRY(read(*file, piece, sizeof piece))) != 0;) {
     if (length < 0)
       TX_REFUSE(context, TX_ERROR_USAGE, "cannot read %s: %m", source->path);
-    if (writer.length > LARGEST_SOURCE)
+    if (writer.length > (tx_is_saved(writer.bytes, writer.length) ? TX_LARGEST_PROGRAM : LARGEST_SOURCE))
       TX_REFUSE(context, TX_ERROR_PROGRAM, "%s is too large to be a program", source->path);
     tx_write_bytes(&writer, piece, (size_t)length);
   }
@@ -171,8 +172,11 @@ static void create(tx_program *program, void *argument) {
   if (!source.text)
     read_source(program->context, &source);
   const char *path = source.path ? source.path : program->options.path ? program->options.path : "<source>";
-  program->module =
-      tx_parse(&program->lasting, tx_format(&program->lasting, "%s", path), source.text, source.length);
+  if (tx_is_saved(source.text, source.length))
+    tx_open_saved(program, path, source.text, source.length);
+  else
+    program->module =
+        tx_parse(&program->lasting, tx_format(&program->lasting, "%s", path), source.text, source.length);
   tx_declare_inputs(program);
   tx_pass_remarks(program, &program->lasting);
 }

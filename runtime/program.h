@@ -11,6 +11,7 @@
 #include "runtime/compiler.h"
 #include "runtime/files/files.h"
 #include "runtime/launcher.h"
+#include "runtime/modules.h"
 #include "runtime/profiler.h"
 #include "runtime/tuner.h"
 #include "runtime/work.h"
@@ -68,7 +69,7 @@ typedef struct tx_kernels {
   const tx_plan *plan;
   int forced;
   bool loaded;
-  int *schedules;
+  tx_choices choices;
   tx_launcher *launchers;
   const char **labels; // for a profiler, if there is one
   size_t workspace_bytes;
@@ -102,6 +103,7 @@ struct tx_program {
   tx_map notes; // already given
 
   const tx_module *module;
+  const tx_seal *seal; // of a saved program
   TX_VECTOR(tx_definition) definitions;
   tx_binding_list inputs, outputs; // the declared inputs come first, then members of groups
   int declared_count;
@@ -134,6 +136,8 @@ struct tx_program {
 
 // ---- program.c
 
+enum { TX_LARGEST_PROGRAM = 1 << 30 }; // as a file, saved or not
+
 // Every call from outside goes through this. The action fails through program->context, which is `context`,
 // or through program->lasting.
 typedef void tx_action(tx_program *program, void *argument);
@@ -152,6 +156,7 @@ const char *tx_suggestion(tx_context *context, const tx_speller *speller);
 
 // ---- bind.c
 
+void tx_set_definition(tx_program *program, const tx_definition *given);
 void tx_declare_inputs(tx_program *program);
 tx_binding *tx_output_binding(tx_program *program, const char *name); // made if there is none
 // If the binding is needed and a file failed to provide it, a line of hint that says so; else "".
@@ -170,13 +175,30 @@ size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes);
 
 // ---- variant.c
 
+// [0, 1], [2, 2], [3, 4], [5, 8] and so on, within what the size may be.
+tx_interval tx_bucket_of(int64_t size, tx_interval range);
+// For the present sizes and addresses. Its sizes last until this is called again.
+tx_variant tx_wanted_variant(const tx_program *program, tx_target target);
+tx_plan *tx_plan_variant(tx_context *context, const tx_program *program, tx_variant variant);
+// Tunes if the options ask for that. The plan's context must be protected.
+tx_choices tx_choose_schedules(tx_context *context, tx_program *program, const tx_plan *plan);
+
 // The variant for the present sizes and addresses, planned if need be.
 tx_kernels *tx_find_kernels(tx_program *program);
 tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target target);
-const tx_code **tx_emit_plan(tx_context *context, const tx_plan *plan, const int *schedules);
 int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced);
 void tx_load_kernels(tx_program *program, tx_kernels *kernels);
 tx_tuner tx_tuner_for(tx_program *program, const tx_plan *plan);
+
+// ---- save.c
+
+// Gives a new program the module, definitions and options of a saved one.
+void tx_open_saved(tx_program *program, const char *path, const char *bytes, size_t length);
+// What the saved program chose for this plan, if it has that.
+bool tx_recall_sealed(tx_context *context, const tx_program *program, const tx_plan *plan,
+                      tx_choices *choices);
+// All of tx_save but for committing the draft. The drafts' context must be protected.
+tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *path);
 
 // ---- storage.c
 

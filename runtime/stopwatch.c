@@ -16,7 +16,7 @@ enum {
 };
 
 // One word of each sector. The memory is zeros, but the compiler cannot know that.
-static const char flush_source[] = "extern \"C\" __global__ void flush_l2(unsigned *words) {\n"
+const char tx_stopwatch_source[] = "extern \"C\" __global__ void flush_l2(unsigned *words) {\n"
                                    "  if (words[8 * (blockIdx.x * blockDim.x + threadIdx.x)])\n"
                                    "    words[0] = 0;\n"
                                    "}\n";
@@ -29,7 +29,7 @@ void tx_stopwatch_prepare(tx_stopwatch *watch, double bytes) {
   if (watch->flush.function || is_large(watch, bytes))
     return;
   tx_context *context = watch->context;
-  tx_unit unit = {.source = flush_source};
+  tx_unit unit = {.source = tx_stopwatch_source};
   tx_compile_units(context, watch->compiler, &unit, 1, INFINITY, NULL);
   tx_code *code = TX_NEW(context, tx_code);
   *code = (tx_code){.name = "flush_l2", .threads = FLUSH_THREADS, .cluster = 1};

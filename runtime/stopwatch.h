@@ -36,3 +36,6 @@ void tx_add_sample(tx_subject *subject, float microseconds);
 // The mean of the middle half of the samples: as deaf to outliers as a median, but finer than the GPU's
 // timer.
 double tx_typical_time(const tx_subject *subject);
+
+// The one kernel that timing needs of its own.
+extern const char tx_stopwatch_source[];

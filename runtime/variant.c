@@ -7,8 +7,7 @@
 
 enum { VECTOR_BYTES = 16 };
 
-// [0, 1], [2, 2], [3, 4], [5, 8] and so on, within what the size may be.
-static tx_interval bucket_of(int64_t size, tx_interval range) {
+tx_interval tx_bucket_of(int64_t size, tx_interval range) {
   uint64_t high = 1;
   while (high < (uint64_t)size)
     high *= 2;
@@ -23,11 +22,11 @@ static bool any_unaligned(tx_binding *const *bindings, int count) {
   return false;
 }
 
-static tx_variant wanted_variant(const tx_program *program, tx_target target) {
+tx_variant tx_wanted_variant(const tx_program *program, tx_target target) {
   const tx_lowered *lowered = program->lowered;
   const tx_graph *graph = lowered->graph;
   for (int k = 0; k < graph->sizes.count; k++)
-    lowered->buckets[k] = bucket_of(lowered->sizes[k], graph->sizes.items[k].value->range);
+    lowered->buckets[k] = tx_bucket_of(lowered->sizes[k], graph->sizes.items[k].value->range);
   return (tx_variant){.target = target,
                       .sizes = lowered->buckets,
                       .unaligned = any_unaligned(lowered->parameters, graph->parameters.count) ||
@@ -44,9 +43,8 @@ static void name_after_statement(const tx_module *module, tx_kernel *kernel) {
   kernel->name = name ? name : kernel->name;
 }
 
-tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target target) {
+tx_plan *tx_plan_variant(tx_context *context, const tx_program *program, tx_variant variant) {
   const tx_graph *graph = program->lowered->graph;
-  tx_variant variant = wanted_variant(program, target);
   const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
   variant.forces_mma = tensor_cores && strcmp(tensor_cores, "mma") == 0;
   const char *preview = secure_getenv("TX_PREVIEW");
@@ -56,6 +54,10 @@ tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target t
   TX_EACH (kernel, plan->kernels)
     name_after_statement(program->module, *kernel);
   return plan;
+}
+
+tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target target) {
+  return tx_plan_variant(context, program, tx_wanted_variant(program, target));
 }
 
 static void plan_kernels(tx_context *context, void *argument) {
@@ -71,7 +73,7 @@ static void plan_kernels(tx_context *context, void *argument) {
 
 tx_kernels *tx_find_kernels(tx_program *program) {
   const tx_lowered *lowered = program->lowered;
-  tx_variant wanted = wanted_variant(program, program->gpu.facts.target);
+  tx_variant wanted = tx_wanted_variant(program, program->gpu.facts.target);
   size_t bytes = (size_t)lowered->graph->sizes.count * sizeof *wanted.sizes;
   for (tx_kernels *kernels = lowered->variants; kernels; kernels = kernels->next) {
     const tx_variant *variant = &kernels->plan->variant;
@@ -92,17 +94,35 @@ int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced) {
   return schedules;
 }
 
-const tx_code **tx_emit_plan(tx_context *context, const tx_plan *plan, const int *schedules) {
-  const tx_code **codes = TX_NEW_ARRAY(context, const tx_code *, plan->kernels.count);
-  for (int k = 0; k < plan->kernels.count; k++) {
-    const tx_kernel *kernel = plan->kernels.items[k];
-    codes[k] = tx_emit_kernel(plan, kernel, &kernel->schedules.items[schedules[k]]);
-  }
-  return codes;
-}
-
 tx_tuner tx_tuner_for(tx_program *program, const tx_plan *plan) {
   return (tx_tuner){&program->gpu, &program->compiler, plan, &program->options};
+}
+
+typedef struct {
+  tx_program *program;
+  const tx_plan *plan;
+  int *schedules;
+} tuning;
+
+static void tune(tx_context *context, void *argument) {
+  const tuning *tuning = argument;
+  tx_program *program = tuning->program;
+  tx_tuner tuner = tx_tuner_for(program, tuning->plan);
+  if (tx_recall_schedules(context, &tuner, tuning->schedules))
+    return;
+  double *account = tx_charge(program, &program->costs.tune_ms);
+  tx_range_open(&program->profiler, "tuning");
+  tx_tune_schedules(context, &tuner, tuning->schedules);
+  tx_range_close(&program->profiler);
+  tx_pass_remarks(program, context);
+  tx_charge(program, account);
+}
+
+tx_choices tx_choose_schedules(tx_context *context, tx_program *program, const tx_plan *plan) {
+  int *schedules = tx_forced_schedules(context, plan, program->forced);
+  if (program->forced < 0 && program->options.tune != TX_TUNE_OFF)
+    tx_scoped(context, tune, &(tuning){program, plan, schedules});
+  return (tx_choices){schedules, tx_compiler_threads()};
 }
 
 typedef struct {
@@ -110,57 +130,22 @@ typedef struct {
   tx_kernels *kernels;
 } loading;
 
-static void tune(tx_context *context, void *argument) {
-  const loading *loading = argument;
-  tx_program *program = loading->program;
-  tx_tuner tuner = tx_tuner_for(program, loading->kernels->plan);
-  if (tx_recall_schedules(context, &tuner, loading->kernels->schedules))
-    return;
-  double *account = tx_charge(program, &program->costs.tune_ms);
-  tx_range_open(&program->profiler, "tuning");
-  tx_tune_schedules(context, &tuner, loading->kernels->schedules);
-  tx_range_close(&program->profiler);
-  tx_pass_remarks(program, context);
-  tx_charge(program, account);
-}
-
-// A module costs as much to compile as a dozen small kernels, so there are only as many as there are threads.
-// The distinct kernels are dealt out among them. One alone in its module is as the tuner compiled it, and so
-// is in the cache.
 static void load_modules(tx_context *context, void *argument) {
   const loading *loading = argument;
   tx_program *program = loading->program;
   tx_kernels *kernels = loading->kernels;
-  int count = kernels->plan->kernels.count, distinct = 0, threads = tx_compiler_threads();
-  const tx_code **codes = tx_emit_plan(context, kernels->plan, kernels->schedules);
-  tx_key *keys = TX_NEW_ARRAY(context, tx_key, count);
-  for (int k = 0; k < count; k++)
-    keys[k] = tx_code_key(codes[k]);
-  const int *firsts = tx_first_equals(context, keys, count);
-  struct {
-    TX_VECTOR(const tx_code *) codes;
-    const char **entries;
-    CUmodule module;
-  } *hands = tx_allocate(context, (size_t)threads, sizeof *hands);
-  int *turns = TX_NEW_ARRAY(context, int, count);
-  for (int k = 0; k < count; k++) {
-    turns[k] = firsts[k] == k ? distinct++ : turns[firsts[k]];
-    if (firsts[k] == k)
-      TX_PUSH(context, hands[turns[k] % threads].codes, codes[k]);
-  }
-  int modules = TX_MIN(distinct, threads);
-  tx_unit *units = TX_NEW_ARRAY(context, tx_unit, modules);
-  for (int m = 0; m < modules; m++) {
-    hands[m].entries = TX_NEW_ARRAY(context, const char *, hands[m].codes.count);
-    units[m].source = tx_emit_module(context, hands[m].codes.items, hands[m].codes.count, hands[m].entries);
-  }
-  tx_compile_units(context, &program->compiler, units, modules, INFINITY, &program->options);
-  for (int m = 0; m < modules; m++)
-    hands[m].module = tx_gpu_load_module(kernels->context, &program->gpu, tx_unit_image(context, &units[m]));
-  for (int k = 0; k < count; k++) {
-    int m = turns[k] % threads;
-    kernels->launchers[k] = tx_launcher_load(kernels->context, &program->gpu, hands[m].module,
-                                             hands[m].entries[turns[k] / threads], codes[k]);
+  tx_modules modules = tx_deal_modules(context, kernels->plan, kernels->choices);
+  tx_range_open(&program->profiler, "compiling");
+  tx_compile_units(context, &program->compiler, modules.units, modules.count, INFINITY, &program->options);
+  tx_range_close(&program->profiler);
+  CUmodule *loaded = TX_NEW_ARRAY(context, CUmodule, modules.count);
+  for (int m = 0; m < modules.count; m++)
+    loaded[m] =
+        tx_gpu_load_module(kernels->context, &program->gpu, tx_unit_image(context, &modules.units[m]));
+  for (int k = 0; k < kernels->plan->kernels.count; k++) {
+    const tx_dealt_kernel *kernel = &modules.kernels[k];
+    kernels->launchers[k] = tx_launcher_load(kernels->context, &program->gpu, loaded[kernel->module],
+                                             kernel->entry, kernel->code);
   }
 }
 
@@ -191,17 +176,30 @@ static const char **label_kernels(tx_context *context, const tx_plan *plan) {
   return labels;
 }
 
+// A driver may be too old for the images of a saved program, and then NVRTC makes others.
+static bool load_sealed(tx_context *context, loading *loading) {
+  tx_program *program = loading->program;
+  if (!tx_recall_sealed(context, program, loading->kernels->plan, &loading->kernels->choices))
+    return false;
+  if (tx_try_scoped(context, load_modules, loading))
+    return true;
+  if (context->status != TX_ERROR_DEVICE || !program->compiler.nvrtc_path)
+    tx_fail_again(context);
+  tx_note(program,
+          tx_format(context, "note: the saved kernels are compiled again, since %s", tx_reason(context)));
+  program->compiler.seal = NULL;
+  return false;
+}
+
 static void load(tx_context *context, void *argument) {
   const loading *loading = argument;
   tx_program *program = loading->program;
   tx_kernels *kernels = loading->kernels;
-  kernels->schedules = tx_forced_schedules(context, kernels->plan, program->forced);
   kernels->launchers = TX_NEW_ARRAY(context, tx_launcher, kernels->plan->kernels.count);
-  if (program->forced < 0 && program->options.tune != TX_TUNE_OFF)
-    tx_scoped(context, tune, argument);
-  tx_range_open(&program->profiler, "compiling");
-  tx_scoped(context, load_modules, argument);
-  tx_range_close(&program->profiler);
+  if (!load_sealed(context, argument)) {
+    kernels->choices = tx_choose_schedules(context, program, kernels->plan);
+    tx_scoped(context, load_modules, argument);
+  }
   if (program->profiler.attached)
     kernels->labels = label_kernels(context, kernels->plan);
   tx_charge(program, &program->costs.allocate_ms);

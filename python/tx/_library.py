@@ -58,6 +58,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_bind_file": (c_int, c_void_p, c_char_p, c_char_p),
     "tx_bind_output": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_size_t),
     "tx_prepare": (c_int, c_void_p),
+    "tx_save": (c_int, c_void_p, c_char_p),
     "tx_device": (c_char_p, c_void_p),
     "tx_launch": (c_int, c_void_p, c_void_p),
     "tx_wait": (c_int, c_void_p, c_void_p),

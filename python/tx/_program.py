@@ -221,6 +221,10 @@ class Program:
         """Compiles, tunes and allocates for the present bindings. A run does this itself if need be."""
         self._call("tx_prepare")
 
+    def save(self, path: PathLike) -> None:
+        """Compiles and tunes every variant for the present shapes, into a file that `compile_file` opens."""
+        self._call("tx_save", _encode(path))
+
     def launch(self, stream: Stream = None) -> None:
         """Starts a run, by default on the current stream of the framework whose GPU arrays are bound.
 
@@ -294,7 +298,7 @@ def compile_file(
     tf32: bool = False,
     cache_directory: PathLike | None = None,
 ) -> Program:
-    """Parses the program in a file."""
+    """Parses the program in a file, or opens one that was saved."""
 
     def parse(options: _library.Options, handle: ctypes.c_void_p) -> int:
         return int(_library.load().tx_compile_file(_encode(path), options, handle))

@@ -105,7 +105,7 @@ PRODUCT(PTX, ptx, 1)
 // or with another build of the simulator.
 const char *tx_find_nvrtc(tx_context *context, int newest_major) {
   (void)newest_major;
-  if (tx_sim_count_call(__func__))
+  if (tx_sim_count_call(__func__) || getenv("TX_SIM_NO_NVRTC"))
     tx_fail(context, TX_ERROR_DEVICE, "NVRTC was not found (simulated)");
   char path[PATH_MAX];
   const ssize_t length = readlink("/proc/self/exe", path, sizeof path);
