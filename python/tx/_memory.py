@@ -78,6 +78,8 @@ def _is_torch(value: object) -> bool:
 
 
 def is_tensor(value: object) -> bool:
+    if isinstance(value, np.generic):  # a number, which takes the declared type
+        return False
     return isinstance(value, DeviceArray) or _is_torch(value) or hasattr(value, "__dlpack__")
 
 
