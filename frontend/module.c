@@ -206,7 +206,7 @@ static int bundled_import(tx_context *context, const tx_bundled_file *file, cons
 
 const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
   tx_module *module = TX_NEW(context, tx_module);
-  TX_EACH (file, bundle)
+  for (const tx_bundled_file *file = bundle.items; file < bundle.items + bundle.count; file++)
     TX_PUSH(context, module->files,
             parse_file(context, file->source.path, file->source.text, file->source.length));
   for (int k = 0; k < bundle.count; k++) {

@@ -91,3 +91,24 @@ Test(api_save, every_cut_and_every_changed_byte_is_refused) {
     bytes[at] ^= 0x10;
   }
 }
+
+Test(api_save, survives_a_failure_of_any_call) {
+  client_use_new_cache();
+  client_compile("input x: f32[4]\noutput y = 3 * x");
+  OK(tx_save(program, client_path("p.txp")));
+  for (int nth = 1, calls = 1; nth <= calls; nth++) {
+    tx_free(program);
+    cr_assert_eq(tx_sim_live_resources(), 0, "after call %d failed", nth - 1);
+    OK(tx_compile_file(client_path("p.txp"), &client_options, &program));
+    OK(client_bind("x", TX_HOST, ramp, 4));
+    int before = tx_sim_call_count("*");
+    tx_sim_fail_call("*", nth, 0);
+    tx_status status = tx_save(program, client_path("p.txp"));
+    status = status ? status : tx_prepare(program);
+    cr_assert(status == TX_OK || status == TX_ERROR_DEVICE, "call %d: %s", nth, tx_message(program));
+    calls = status == TX_OK ? tx_sim_call_count("*") - before : nth + 1;
+    tx_sim_fail_call("*", 0, 0);
+    OK(tx_run(program));
+    client_expect("y", tripled, 4);
+  }
+}

@@ -1,4 +1,4 @@
-"""NVTX ranges, as a mock tool sees them. Where NVIDIA's header is installed, the tool is built on that too."""
+"""NVTX ranges, as a mock tool sees them. Where NVIDIA's header is installed, it is built on that too."""
 
 import os
 import subprocess
