@@ -107,6 +107,8 @@ typedef struct {
 
 // The place to blame for `span`: inside the standard library, that is the user's call.
 tx_span tx_place(const tx_lowering *l, tx_span span);
+// Where a stage is said to come from: the statement that needs it, if it is in a function of one expression.
+tx_span tx_stage_place(const tx_lowering *l, tx_span span);
 _Noreturn void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...)
     TX_PRINTF(4);
 void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint);
@@ -247,7 +249,7 @@ typedef struct {
 
 tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node);
 // How many dimensions `...` covers in this read, after checking the number of subscripts.
-int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, int rank);
+int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, tx_value tensor);
 void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_access *access);
 tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node);
 tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node);
@@ -297,3 +299,9 @@ tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration);
 tx_value tx_member(tx_lowering *l, tx_span span, const struct tx_part *part, const char *name);
 // What to write instead of a part of a group where a tensor is wanted.
 const char *tx_part_hint(const tx_lowering *l, const struct tx_part *part);
+
+// ---- blame.c
+
+// For an error about the shapes of these values: the hint, which may be NULL, and the checkpoint's tensors
+// that they come from.
+const char *tx_blame(const tx_lowering *l, const char *hint, const tx_value *values, int count);

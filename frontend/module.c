@@ -109,7 +109,7 @@ static tx_source_file *parse_file(tx_context *context, const char *path, const c
 // Files are known by their real paths, so each is read once and imports may form a cycle.
 typedef struct {
   tx_context *context;
-  TX_VECTOR(tx_source_file *) files;
+  tx_module *module;
   tx_map by_real_path;
 } importer;
 
@@ -119,7 +119,7 @@ static const char *real_path(tx_context *context, const char *path) {
 }
 
 static void add_file(importer *importing, tx_source_file *file) {
-  TX_PUSH(importing->context, importing->files, file);
+  TX_PUSH(importing->context, importing->module->files, file);
   tx_map_put_text(importing->context, &importing->by_real_path,
                   real_path(importing->context, file->source->path), file);
 }
@@ -163,22 +163,19 @@ static const tx_source_file *imported_file(importer *importing, const tx_stateme
   return file;
 }
 
-static void read_imports(tx_context *context, tx_source_file *main) {
-  importer importing = {.context = context};
+static void read_imports(tx_context *context, tx_module *module, tx_source_file *main) {
+  importer importing = {.context = context, .module = module};
   add_file(&importing, main);
-  for (int k = 0; k < importing.files.count; k++) {
-    tx_source_file *file = importing.files.items[k];
+  for (int k = 0; k < module->files.count; k++) {
+    tx_source_file *file = module->files.items[k];
     TX_EACH (statement, file->statements)
       if ((*statement)->kind == TX_STATEMENT_IMPORT)
         TX_PUSH(context, file->imports, imported_file(&importing, *statement));
   }
 }
 
-const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
-  tx_module *module = TX_NEW(context, tx_module);
-  tx_source_file *main = parse_file(context, path, text, length);
-  read_imports(context, main);
-  module->main = main;
+static const tx_module *complete(tx_context *context, tx_module *module) {
+  const tx_source_file *main = module->main = module->files.items[0];
   module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
   TX_EACH (each, main->statements) {
     const tx_statement *statement = *each;
@@ -193,7 +190,75 @@ const tx_module *tx_parse(tx_context *context, const char *path, const char *tex
   return module;
 }
 
+const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
+  tx_module *module = TX_NEW(context, tx_module);
+  read_imports(context, module, parse_file(context, path, text, length));
+  return complete(context, module);
+}
+
+static int bundled_import(tx_context *context, const tx_bundled_file *file, const tx_statement *statement) {
+  TX_EACH (import, file->imports)
+    if (strcmp(import->name, statement->name) == 0)
+      return import->file;
+  tx_fail_at(context, statement->span, NULL, "cannot import `%s`: it was not saved with the program",
+             statement->name);
+}
+
+const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
+  tx_module *module = TX_NEW(context, tx_module);
+  for (const tx_bundled_file *file = bundle.items; file < bundle.items + bundle.count; file++)
+    TX_PUSH(context, module->files,
+            parse_file(context, file->source.path, file->source.text, file->source.length));
+  for (int k = 0; k < bundle.count; k++) {
+    tx_source_file *file = module->files.items[k];
+    TX_EACH (statement, file->statements)
+      if ((*statement)->kind == TX_STATEMENT_IMPORT)
+        TX_PUSH(context, file->imports,
+                module->files.items[bundled_import(context, &bundle.items[k], *statement)]);
+  }
+  return complete(context, module);
+}
+
+static int position_of(const tx_module *module, const tx_source_file *file) {
+  int position = 0;
+  while (module->files.items[position] != file)
+    position++;
+  return position;
+}
+
+tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
+  tx_bundle bundle = {0};
+  TX_EACH (file, module->files) {
+    tx_bundled_file bundled = {.source = *(*file)->source};
+    const tx_source_file *const *imported = (*file)->imports.items;
+    TX_EACH (statement, (*file)->statements)
+      if ((*statement)->kind == TX_STATEMENT_IMPORT)
+        TX_PUSH(context, bundled.imports, (tx_import){(*statement)->name, position_of(module, *imported++)});
+    TX_PUSH(context, bundle, bundled);
+  }
+  return bundle;
+}
+
 const tx_declaration *tx_module_declarations(const tx_module *module, int *count) {
   *count = module->declarations.count;
   return module->declarations.items;
+}
+
+const char *tx_module_path(const tx_module *module) { return module->main->source->path; }
+
+static const char *name_at(tx_statements statements, uint32_t offset, const char *outer) {
+  const tx_statement *last = NULL;
+  TX_EACH (statement, statements)
+    if ((*statement)->span.offset <= offset && (!last || (*statement)->span.offset >= last->span.offset))
+      last = *statement;
+  if (!last || last->kind == TX_STATEMENT_RETURN)
+    return outer;
+  return name_at(last->body, offset, last->kind == TX_STATEMENT_LOOP ? outer : last->name);
+}
+
+const char *tx_module_name_at(const tx_module *module, tx_span span) {
+  TX_EACH (file, module->files)
+    if ((*file)->source == span.source)
+      return name_at((*file)->statements, span.offset, NULL);
+  return NULL;
 }

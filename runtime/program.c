@@ -1,5 +1,6 @@
 // A program's birth and death, and the frame around every call on it.
 #include "runtime/program.h"
+#include "runtime/saved_file.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -35,6 +36,7 @@ tx_status tx_perform(tx_context *context, tx_program *program, tx_action *action
   program->context = context;
   tx_status status = tx_attempt(context, &program->lasting, act, &(request){program, action, argument});
   tx_charge(program, NULL);
+  tx_range_close_all(&program->profiler);
   tx_gpu_leave(&program->gpu);
   program->capturing = false;
   program->context = NULL;
@@ -145,7 +147,7 @@ static void read_source(tx_context *context, tx_source *source) {
   for (ssize_t length; (length = TEMP_FAILURE_RETRY(read(*file, piece, sizeof piece))) != 0;) {
     if (length < 0)
       TX_REFUSE(context, TX_ERROR_USAGE, "cannot read %s: %m", source->path);
-    if (writer.length > LARGEST_SOURCE)
+    if (writer.length > (tx_is_saved(writer.bytes, writer.length) ? TX_LARGEST_PROGRAM : LARGEST_SOURCE))
       TX_REFUSE(context, TX_ERROR_PROGRAM, "%s is too large to be a program", source->path);
     tx_write_bytes(&writer, piece, (size_t)length);
   }
@@ -170,8 +172,11 @@ static void create(tx_program *program, void *argument) {
   if (!source.text)
     read_source(program->context, &source);
   const char *path = source.path ? source.path : program->options.path ? program->options.path : "<source>";
-  program->module =
-      tx_parse(&program->lasting, tx_format(&program->lasting, "%s", path), source.text, source.length);
+  if (tx_is_saved(source.text, source.length))
+    tx_open_saved(program, path, source.text, source.length);
+  else
+    program->module =
+        tx_parse(&program->lasting, tx_format(&program->lasting, "%s", path), source.text, source.length);
   tx_declare_inputs(program);
   tx_pass_remarks(program, &program->lasting);
 }
@@ -183,6 +188,7 @@ static tx_status compile(creation creation, tx_program **result) {
   if (!program)
     return TX_ERROR_MEMORY;
   program->forced = -1;
+  program->profiler = tx_profiler_attach();
   return program->unusable = tx_call(program, create, &creation);
 }
 

@@ -58,6 +58,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_bind_file": (c_int, c_void_p, c_char_p, c_char_p),
     "tx_bind_output": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_size_t),
     "tx_prepare": (c_int, c_void_p),
+    "tx_save": (c_int, c_void_p, c_char_p),
     "tx_device": (c_char_p, c_void_p),
     "tx_launch": (c_int, c_void_p, c_void_p),
     "tx_wait": (c_int, c_void_p, c_void_p),
@@ -67,8 +68,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def load() -> ctypes.CDLL:
-    built = Path(__file__).resolve().parent.parent.parent / "build" / "libtx.so"
-    path = os.environ.get("TX_LIBRARY") or (str(built) if built.exists() else "libtx.so.1")
+    package = Path(__file__).resolve().parent
+    own = (package / "libtx.so", package.parent.parent / "build" / "libtx.so")
+    path = os.environ.get("TX_LIBRARY") or next((str(each) for each in own if each.exists()), "libtx.so.1")
     try:
         library = ctypes.CDLL(path)
     except OSError as error:

@@ -1,9 +1,8 @@
 // Complaints and checks that every format needs.
 #include "runtime/files/formats.h"
 #include <jansson.h>
-#include <string.h>
-
-enum { LONGEST_QUOTE = 200 };
+#include <sys/mman.h>
+#include <unistd.h>
 
 void tx_file_fail(tx_context *context, const char *path, const char *format, ...) {
   va_list arguments;
@@ -11,15 +10,6 @@ void tx_file_fail(tx_context *context, const char *path, const char *format, ...
   const char *cause = tx_format_list(context, format, arguments);
   va_end(arguments);
   tx_fail(context, TX_ERROR_PROGRAM, "error: %s: %s", path, cause);
-}
-
-const char *tx_file_quote(tx_context *context, const char *text) {
-  size_t length = strnlen(text, LONGEST_QUOTE);
-  char *quote = tx_copy_text(context, text, length);
-  for (size_t at = 0; at < length; at++)
-    if ((unsigned char)quote[at] < ' ' || quote[at] == 0x7f)
-      quote[at] = '?';
-  return quote;
 }
 
 static void release_json(void *value) { json_decref(value); }
@@ -36,7 +26,7 @@ json_t *tx_file_parse_json(const tx_mapping *text, const char *what) {
   json_t *value = json_loadb((const char *)text->bytes, text->length, JSON_REJECT_DUPLICATES, &error);
   if (!value)
     tx_file_fail(text->context, text->path, "%s is not valid JSON: %s", what,
-                 tx_file_quote(text->context, error.text));
+                 tx_printable(text->context, error.text));
   return tx_json_keep(text->context, value);
 }
 
@@ -57,4 +47,12 @@ size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_storage
   tensor->elements = (size_t)elements;
   tensor->storage = storage;
   return tensor->elements * (size_t)tx_type_bytes(tensor->type);
+}
+
+// A neighbour that shares the first or last page only has to fault it in again.
+void tx_storage_drop(const tx_storage *storage, size_t offset, size_t length) {
+  const unsigned char *begin = storage->bytes + offset;
+  size_t into_page = (uintptr_t)begin % (size_t)sysconf(_SC_PAGESIZE);
+  if (storage->mapped && length > 0)
+    madvise((void *)(begin - into_page), into_page + length, MADV_DONTNEED);
 }

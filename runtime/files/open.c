@@ -47,7 +47,7 @@ static tx_mapping read_to_end(tx_context *context, const char *path, int descrip
       tx_write_bytes(&writer, piece, (size_t)length);
     else if (errno != EINTR)
       cannot_open(context, path);
-  return (tx_mapping){context, path, (const unsigned char *)tx_written(&writer), writer.length};
+  return (tx_mapping){context, path, (const unsigned char *)tx_written(&writer), writer.length, false};
 }
 
 // What cannot be mapped, such as a pipe, is copied.
@@ -61,8 +61,9 @@ static tx_mapping map_file(tx_context *context, const char *path) {
   file->length = (size_t)status.st_size;
   if (S_ISREG(status.st_mode))
     file->mapped = mmap(NULL, file->length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
-  tx_mapping mapping = file->mapped == MAP_FAILED ? read_to_end(context, path, file->descriptor)
-                                                  : (tx_mapping){context, path, file->mapped, file->length};
+  tx_mapping mapping = file->mapped == MAP_FAILED
+                           ? read_to_end(context, path, file->descriptor)
+                           : (tx_mapping){context, path, file->mapped, file->length, true};
   close(file->descriptor);
   file->descriptor = -1;
   return mapping;
@@ -103,7 +104,7 @@ static tx_file *list_tensors(const tx_mapping *mapping) {
   case TX_FORMAT_SAFETENSORS: tx_safetensors_list(mapping, file); break;
   case TX_FORMAT_NPY: {
     tx_storage *storage = TX_NEW(context, tx_storage);
-    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length};
+    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length, .mapped = mapping->mapped};
     file->bare = true;
     TX_PUSH(context, file->tensors, tx_npy_describe(mapping, mapping->length, storage));
   }
@@ -123,7 +124,7 @@ static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const c
     return tensors;
   if (leaves_folder(name))
     tx_file_fail(context, index->path, "the shard `%s` is outside the index's folder",
-                 tx_file_quote(context, name));
+                 tx_printable(context, name));
   const char *slash = strrchr(index->path, '/');
   int folder_length = slash ? (int)(slash + 1 - index->path) : 0;
   tx_mapping mapping = map_file(context, tx_format(context, "%.*s%s", folder_length, index->path, name));
@@ -145,11 +146,11 @@ static tx_file *list_shards(const tx_mapping *index) {
   for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
     const char *name = json_object_iter_key(at), *shard = json_string_value(json_object_iter_value(at));
     if (!shard)
-      tx_file_fail(context, index->path, "the index names no file for `%s`", tx_file_quote(context, name));
+      tx_file_fail(context, index->path, "the index names no file for `%s`", tx_printable(context, name));
     const tx_file_tensor *tensor = tx_map_get_text(open_shard(index, &shards, shard), name);
     if (!tensor)
       tx_file_fail(context, index->path, "`%s` is not in %s, where the index puts it",
-                   tx_file_quote(context, name), tx_file_quote(context, shard));
+                   tx_printable(context, name), tx_printable(context, shard));
     TX_PUSH(context, file->tensors, *tensor);
   }
   return file;
