@@ -1,0 +1,403 @@
+#!/usr/bin/env python3
+"""Times the example models beside PyTorch, in bf16, on checkpoints saved from a random initialisation.
+
+decode   a token of a Llama-3.2-1B-shaped model from generate.c, beside transformers' compiled static cache
+int4     the same with int4 weights, beside ours in bf16
+prefill  2,048 tokens of that model, beside torch.compile, both as CUDA graphs
+resnet   ResNet-18 at batch 64, likewise
+start    from source to loaded kernels for a step of that Llama: cold and untuned, then warm
+
+Each result is checked against PyTorch's. The share of the copy rate counts the weights as read once a token.
+The status is 1 if a case fails.
+"""
+
+import argparse
+import functools
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import suite
+
+sys.path.insert(0, str(suite.TOP / "python"))
+
+try:
+    import torch
+    import torchvision
+    import transformers
+    from safetensors.torch import load_file, save_file
+except ImportError as error:
+    sys.exit(f"{error}. The benchmark needs a GPU, and: pip install torch torchvision transformers")
+
+import measure
+import tx
+from workloads import peers
+
+Record = dict[str, Any]
+
+EXAMPLES = suite.TOP / "examples"
+HEAD_WIDTH = 64
+INT4_GROUP = 32
+ROUNDS = 3
+
+# Relative to the root mean square of the logits. Rounding to bf16 gives a few hundredths, a fault about 1.
+LARGEST_ERROR = 0.1
+LARGEST_SHORTFALL = 0.25  # of a greedy token's logit from the best
+
+
+# ---- Checkpoints
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    example: Path
+    folder: Path
+    sizes: dict[str, int]
+
+    def definitions(self, **sizes: int) -> list[str]:
+        return [f"-D{name}={value}" for name, value in (self.sizes | sizes).items()]
+
+    def compile(self, device: str, tune: Any, **sizes: int) -> tx.Program:
+        program = tx.compile_file(self.example, device=device, tune=tune)
+        program.define(**self.sizes | sizes)
+        program.bind_file(self.folder, "model")
+        return program
+
+
+def roughen(model: Any) -> Any:
+    """Gains and variances start as 1, and biases and means as 0, which would hide a fault in their use."""
+    for tensor in model.state_dict().values():
+        if tensor.ndim == 1:
+            tensor.add_(torch.empty_like(tensor).uniform_(-0.2, 0.2))
+    return model.to(torch.bfloat16)
+
+
+def save_llama(folder: Path, device: str, tiny: bool) -> Checkpoint:
+    layers, heads, vocabulary = (2, 4, 500) if tiny else (16, 32, 128256)
+    theta, stretch = 500000, 32
+    configuration = transformers.LlamaConfig(
+        vocab_size=vocabulary,
+        hidden_size=heads * HEAD_WIDTH,
+        intermediate_size=4 * heads * HEAD_WIDTH,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=heads // 4,
+        max_position_embeddings=131072,
+        rms_norm_eps=1e-5,
+        tie_word_embeddings=True,
+        eos_token_id=None,  # or the peer could stop early
+        rope_parameters={
+            "rope_type": "llama3",
+            "rope_theta": float(theta),
+            "factor": float(stretch),
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 8192,
+        },
+    )
+    with torch.device(device):
+        roughen(transformers.LlamaForCausalLM(configuration)).save_pretrained(folder)
+    return Checkpoint(EXAMPLES / "llama.tx", folder, {"L": layers, "THETA": theta, "STRETCH": stretch})
+
+
+def save_resnet(folder: Path) -> Checkpoint:
+    """torchvision names the tensors as timm does."""
+    folder.mkdir(exist_ok=True)
+    save_file(roughen(torchvision.models.resnet18()).state_dict(), folder / "model.safetensors")
+    return Checkpoint(EXAMPLES / "resnet18.tx", folder, {})
+
+
+def load_resnet(checkpoint: Checkpoint, device: str, dtype: torch.dtype) -> Any:
+    model = torchvision.models.resnet18().eval()
+    model.load_state_dict(load_file(checkpoint.folder / "model.safetensors"))
+    return model.to(device, dtype, memory_format=torch.channels_last)
+
+
+def load_language_model(checkpoint: Checkpoint, device: str, dtype: torch.dtype) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(checkpoint.folder, dtype=dtype).to(device)
+
+
+def quantise(model: Any) -> None:
+    """Leaves in each matrix what examples/int4.tx unpacks. The embedding parts from the head, and stays."""
+    for linear in (module for module in model.modules() if isinstance(module, torch.nn.Linear)):
+        groups = linear.weight.float().view(-1, INT4_GROUP)
+        high, low = groups.amax(1, keepdim=True), groups.amin(1, keepdim=True)
+        scale = torch.where(high > -low, high, low) / -8
+        unpacked = (groups / scale).round().clamp(-8, 7) * scale
+        linear.weight = torch.nn.Parameter(unpacked.view_as(linear.weight).to(linear.weight.dtype))
+
+
+def relative_error(values: torch.Tensor, truth: torch.Tensor) -> float:
+    """The largest over the rows, each by its norm. NaN counts as infinite."""
+    errors = (values.double() - truth.double()).norm(dim=-1) / truth.double().norm(dim=-1)
+    return float(errors.nan_to_num(torch.inf, torch.inf).max())
+
+
+# ---- The peers
+
+
+def generate_by_transformers(model: Any, prompt: torch.Tensor) -> Callable[[int], None]:
+    def generate(count: int) -> None:
+        model.generate(prompt, max_new_tokens=count, do_sample=False, cache_implementation="static")
+
+    return generate
+
+
+def generate_by_loop(model: Any, prompt: torch.Tensor, capacity: int) -> Callable[[int], None]:
+    """Has none of the work that `generate` does between steps, but reads each token, as generate.c does."""
+    cache = transformers.StaticCache(config=model.config, max_cache_len=capacity)
+
+    def follow(tokens: torch.Tensor) -> torch.Tensor:
+        return model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits.argmax(-1)
+
+    step = torch.compile(follow, mode="reduce-overhead", fullgraph=True)
+
+    def generate(count: int) -> None:
+        cache.reset()
+        token = follow(prompt)
+        for _ in range(count - 1):
+            token.item()
+            token = step(token).clone()
+        token.item()
+
+    return generate
+
+
+def step_microseconds(generate: Callable[[int], None], steps: int) -> float:
+    """A run that ends after the prompt tells how much of a whole one is not decoding."""
+
+    def seconds(count: int) -> float:
+        began = time.perf_counter()
+        generate(count)
+        return time.perf_counter() - began
+
+    times = [seconds(steps + 1) - seconds(1) for _ in range(1 + ROUNDS)]
+    return statistics.median(times[1:]) * 1e6 / steps
+
+
+def last_logits(model: Any, tokens: torch.Tensor) -> torch.Tensor:
+    """The model's own `forward` builds a mask when it is compiled, which rules out flash attention."""
+    x = model.model.embed_tokens(tokens[None])
+    angles = model.model.rotary_emb(x, torch.arange(len(tokens), device=tokens.device)[None])
+    for layer in model.model.layers:
+        x = layer(x, position_embeddings=angles)
+    return model.lm_head(model.model.norm(x[0, -1]))
+
+
+# ---- The cases
+
+
+def output_of(*command: object, **environment: str) -> subprocess.CompletedProcess[str]:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{words[0]} ended with status {done.returncode}: {done.stderr.strip()}")
+    return done
+
+
+class Bench:
+    """A case gives our microseconds, those of its peers, and what was wrong."""
+
+    def __init__(self, folder: Path, tune: str, tiny: bool) -> None:
+        self.folder, self.tune, self.tiny = folder, tune, tiny
+        self.device = "cpu" if tiny else "cuda"
+        self.prompt_length, self.steps = (5, 4) if tiny else (256, 255)
+        self.capacity = self.prompt_length + self.steps + 1
+
+    @functools.cached_property
+    def llama(self) -> Checkpoint:
+        return save_llama(self.folder / "llama", self.device, self.tiny)
+
+    def load_llama(self) -> Any:
+        return load_language_model(self.llama, self.device, torch.bfloat16)
+
+    def random_tokens(self, model: Any, count: int) -> torch.Tensor:
+        return torch.randint(model.config.vocab_size, (count,), dtype=torch.int32, device=self.device)
+
+    def tcc(self, sizes: dict[str, int], *arguments: str, **environment: str) -> Any:
+        """The report on a step of decoding."""
+        program = (self.llama.example, *self.llama.definitions(S=self.capacity, **sizes))
+        inputs = ("-i", f"model={self.llama.folder}", "-i", "tokens=[0]")
+        done = output_of(suite.BUILD / "tcc", *program, *inputs, *arguments, "--json", **environment)
+        return json.loads(done.stdout)
+
+    def launches_a_layer(self, int4: int) -> float:
+        layers = self.llama.sizes["L"]
+        one, whole = (self.tcc({"L": count, "INT4": int4}, "--emit", "plan") for count in (1, layers))
+        return float(whole["launches"] - one["launches"]) / (layers - 1)
+
+    def generate(self, prompt: torch.Tensor, int4: int) -> tuple[list[int], float]:
+        """The tokens of generate.c, and the microseconds of a step."""
+        command = [suite.BUILD / "examples/generate", self.llama.example, self.llama.folder, *prompt.tolist()]
+        command += self.llama.definitions(S=self.capacity, INT4=int4)
+        command += ["--count", self.steps + 1, "--device", self.device, "--tune", self.tune]
+        runs = [output_of(*command) for _ in range(ROUNDS)]
+        rates = [float(re.findall(r"at (\S+) tokens/s", run.stderr)[0]) for run in runs]
+        return [int(word) for word in runs[-1].stdout.split()], 1e6 / statistics.median(rates)
+
+    def decode_and_check(self, model: Any, prompt: torch.Tensor, int4: int) -> Record:
+        """Either side of a near tie is right, so a token is judged by its logit in the peer."""
+        made, microseconds = self.generate(prompt, int4)
+        tokens = torch.tensor([prompt.tolist() + made], device=self.device)
+        logits = model(tokens[:, :-1], logits_to_keep=len(made)).logits[0].float()
+        chosen = logits.gather(1, tokens[0, len(prompt) :, None])[:, 0]
+        shortfall = float((logits.amax(1) - chosen).max() / logits.square().mean().sqrt())
+        return {
+            "us": microseconds,
+            "tokens_per_s": 1e6 / microseconds,
+            "launches_a_layer": self.launches_a_layer(int4),
+            "wrong": [] if shortfall <= LARGEST_SHORTFALL else [f"a token is {shortfall:.3g} below the best"],
+        }
+
+    def decode(self) -> Record:
+        model = self.load_llama()
+        prompt = self.random_tokens(model, self.prompt_length)
+        row: Record = self.decode_and_check(model, prompt, int4=0) | {"peers_us": {}}
+        row["bytes"] = sum(tensor.nbytes for tensor in model.parameters())
+        for label, generate in {
+            "generate": generate_by_transformers(model, prompt[None].long()),
+            "loop": generate_by_loop(model, prompt[None].long(), self.capacity),
+        }.items():
+            try:
+                row["peers_us"][label] = step_microseconds(generate, self.steps)
+            except RuntimeError as error:
+                print(f"decode: {label} does not run here: {str(error).strip()[:200]}", flush=True)
+        return row
+
+    def int4(self) -> Record:
+        model = self.load_llama()
+        packed_bytes = sum(tensor.numel() for tensor in model.parameters()) * (1 / 2 + 2 / INT4_GROUP)
+        quantise(model)
+        prompt = self.random_tokens(model, self.prompt_length)
+        in_bf16 = {"ours in bf16": self.generate(prompt, int4=0)[1]}
+        return self.decode_and_check(model, prompt, int4=1) | {"bytes": packed_bytes, "peers_us": in_bf16}
+
+    def race(self, program: tx.Program, peer: Callable[[], torch.Tensor]) -> Record:
+        expected = peer().clone()
+        logits = torch.full_like(expected, torch.nan)
+        program.bind_output("logits", logits)
+        stream = (lambda: None) if self.tiny else torch.cuda.current_stream
+        program.run(stream())
+        error = relative_error(logits, expected)
+        calls = {"ours": lambda: program.launch(stream()), "compile": peer}
+        times = time_once(calls) if self.tiny else peers.race(calls)
+        program.wait()
+        wrong = [] if error <= LARGEST_ERROR else [f"the logits are off by {error:.3g}"]
+        return {"us": times.pop("ours"), "peers_us": times, "error_norm": error, "wrong": wrong}
+
+    def prefill(self) -> Record:
+        """Only ours fills a cache."""
+        model = self.load_llama()
+        tokens = self.random_tokens(model, 16 if self.tiny else 2048)
+        compiled = torch.compile(last_logits, dynamic=False, fullgraph=True)
+        with self.llama.compile(self.device, self.tune, S=len(tokens)) as program:
+            program.bind("tokens", tokens)
+            return self.race(program, lambda: compiled(model, tokens))
+
+    def resnet(self) -> Record:
+        checkpoint = save_resnet(self.folder / "resnet")
+        compiled = torch.compile(load_resnet(checkpoint, self.device, torch.bfloat16), dynamic=False)
+        batch, side = (2, 32) if self.tiny else (64, 224)
+        images = torch.randn(batch, side, side, 3, dtype=torch.bfloat16, device=self.device)
+        with checkpoint.compile(self.device, self.tune) as program:
+            program.bind("images", images)
+            return self.race(program, lambda: compiled(images.permute(0, 3, 1, 2)))
+
+    def start(self) -> Record:
+        options = ("--device", self.device, "--tune", "off")
+        cache = tempfile.mkdtemp(dir=self.folder)
+        return {
+            f"{kind}_ms": self.tcc({}, *options, TX_CACHE_DIR=cache)["compile_ms"]
+            for kind in ("cold", "warm")
+        }
+
+
+CASES = {case.__name__: case for case in (Bench.decode, Bench.int4, Bench.prefill, Bench.resnet, Bench.start)}
+
+
+def time_once(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    return {label: 1e6 * timeit.timeit(call, number=1) for label, call in calls.items()}
+
+
+# ---- The report
+
+
+def measure_case(bench: Bench, name: str, machine: Record) -> Record:
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    try:
+        row = CASES[name](bench)
+    except Exception as error:
+        traceback.print_exception(error)
+        return {"error": f"{type(error).__name__}: {error}"}
+    if row.get("peers_us"):
+        row["speedup"] = min(row["peers_us"].values()) / row["us"]
+    if "bytes" in row and "copy_GBps" in machine:
+        row["copy_share"] = row["bytes"] / (machine["copy_GBps"] * 1e3) / row["us"]
+    return row
+
+
+FIGURES = {
+    "us": "{:.0f} us",
+    "tokens_per_s": "{:.0f} tokens/s",
+    "copy_share": "{:.1%} of the copy rate",
+    "launches_a_layer": "{:.3g} launches a layer",
+    "cold_ms": "cold {:.0f} ms",
+    "warm_ms": "warm {:.0f} ms",
+    "error": "FAILED: {}",
+}
+
+
+def describe(row: Record) -> str:
+    parts = [", ".join(form.format(row[key]) for key, form in FIGURES.items() if key in row)]
+    parts += [f"{us / row['us']:.2f}x {label} ({us:.0f} us)" for label, us in row.get("peers_us", {}).items()]
+    return "; ".join(parts + [f"WRONG: {complaint}" for complaint in row.get("wrong", [])])
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="default: all")
+    add("--json", type=Path, default=suite.BUILD / "models.json", metavar="FILE", help="default: %(default)s")
+    add("--tune", choices=("off", "quick", "full"), default="quick", help="default: %(default)s")
+    add("--tiny", action="store_true", help="rehearse on the CPU with small models; the times mean nothing")
+    options = parser.parse_args()
+    if not set(options.names) <= set(CASES):
+        parser.error(f"the cases are {', '.join(CASES)}")
+    if not options.tiny and not torch.cuda.is_available():
+        sys.exit("The benchmark needs a GPU, and PyTorch with CUDA. --tiny rehearses it without.")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    torch.set_grad_enabled(False)
+    transformers.logging.disable_progress_bar()
+    machine = {} if options.tiny else measure.machine()
+    rows: dict[str, Record] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options.tune, options.tiny)
+        for name in options.names or CASES:
+            rows[name] = measure_case(bench, name, machine)
+            print(f"{name:8} {describe(rows[name])}", flush=True)
+            suite.save(options.json, machine | {"transformers": transformers.__version__, "cases": rows})
+    if machine:
+        print(f"{machine['gpu']}, PyTorch {machine['torch']}, copy rate {machine['copy_GBps']:.0f} GB/s")
+    failed = sum("error" in row or bool(row.get("wrong")) for row in rows.values())
+    print(f"{len(rows) - failed} passed, {failed} failed; the figures are in {options.json}")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
