@@ -21,7 +21,7 @@ Record = dict[str, Any]
 DEVICE = "cuda"
 
 # Twice what `tcc --check` allows, since the peer may be as far from the truth as we are.
-TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 1e-1}
+TOLERANCES = {torch.float32: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
 # A run slower than this gets fewer samples, or its race would take minutes.
 SLOW_SECONDS = 0.02
@@ -54,7 +54,7 @@ class Entrant:
 
     def add_output(self, info: tx.Info) -> torch.Tensor:
         """It starts as NaN or -1, so that an element that is never written shows."""
-        dtype = (peers.DTYPES | {"i32": torch.int32})[str(info.dtype)]
+        dtype = (peers.DTYPES | {"f16": torch.float16, "i32": torch.int32})[str(info.dtype)]
         tensor = torch.full(
             info.shape, math.nan if dtype.is_floating_point else -1, dtype=dtype, device=DEVICE
         )

@@ -128,7 +128,7 @@ def main() -> int:
         nargs="*",
         type=suite.named,
         metavar="NAME",
-        help="workloads, `memory` for the 14 memory-bound, or `products`",
+        help="workloads, `memory` for the 14 memory-bound, `products` or `attentions`",
     )
     add("--json", type=Path, default=suite.BUILD / "bench.json", metavar="FILE", help="default: %(default)s")
     add("--tune", type=tune_levels, default=["quick"], metavar="LEVELS", help="such as off,quick,full")

@@ -39,7 +39,8 @@ PRODUCTS = (
     "nbody",
     "nearest",
 )
-GROUPS = {"memory": MEMORY_BOUND, "products": PRODUCTS}
+ATTENTIONS = ("attention", "attention_causal", "attention_window", "attention_decode")
+GROUPS = {"memory": MEMORY_BOUND, "products": PRODUCTS, "attentions": ATTENTIONS}
 NAMES = (*MEMORY_BOUND, *sorted({path.stem for path in WORKLOADS.glob("*.tx")} - set(MEMORY_BOUND)))
 
 

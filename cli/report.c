@@ -16,6 +16,9 @@ size_t tx_plan_extra_bytes(const tx_plan *plan) {
 // The tensor cores' rate halves as operands double in width, and the rest of a product's kernel runs beside
 // them. Operands split into n planes take n (n + 1) / 2 products.
 static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kernel) {
+  if (kernel->attention)
+    return 2 * (tx_stage_points(kernel->attention->dots) + tx_stage_points(kernel->attention->mixed)) /
+           gpu->peak_tensor_flops;
   if (kernel->skeleton != TX_SKELETON_MATMUL)
     return kernel->flops / gpu->peak_flops;
   const tx_stage *product = kernel->reductions.items[0].stage;

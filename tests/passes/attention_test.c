@@ -1,0 +1,117 @@
+// What becomes one attention kernel, and what the plan says where it does not. tests/gpu/attentions.py checks
+// the kernels' values.
+#include "codegen/codegen.h"
+#include "tests/passes/planning.h"
+#include <criterion/criterion.h>
+#include <string.h>
+
+TestSuite(attention, .fini = test_release);
+
+static tx_variant preview(int arch) { return (tx_variant){.target = tx_target_for(arch), .preview = true}; }
+static tx_plan *preview_of(const char *text) { return plan_under(text, NULL, preview(90)); }
+
+static void chain_products(tx_graph *graph) {
+  tx_variant variant = preview(90);
+  tx_chain_products(graph, &variant);
+}
+
+#define SMALL                                                                                               \
+  "input q: f16[4, 20, 16]; input k, v: f16[2, 24, 16]\ns[h, i, j] = sum[d](q[h, i, d] * k[h // 2, j, d]) " \
+  "/ 3\n"
+#define MIXED(weight) "output o[h, i, e] = sum[j]((" weight ") * v[h // 2, j, e])\n"
+
+Test(attention, the_rewritten_stages_have_the_same_values) {
+  static const char *const programs[] = {
+      SMALL MIXED("softmax(s)[h, i, j]"),
+      SMALL "output l = logsumexp(s)\n" MIXED("exp(s[h, i, j] - l[h, i])"),
+      SMALL "output m[h, i] = max[j](s[h, i, j] * 2)\n" MIXED("exp2((s[h, i, j] - m[h, i]) / 5) * (j + h)"),
+      SMALL "t[h, i, j] = s[h, i, j] + where(j < i, 0, -inf)\n" MIXED("softmax(t)[h, i, j]"),
+      SMALL "p[h, i, j] = where(j < i, exp(s[h, i, j]), 0) * j; output z[i, h] = sum[j](p[h, i, j])\n" MIXED(
+          "p[h, i, j]"),
+      SMALL "t[h, i, j] = where(j > i, -inf, s[h, i, j])\n" MIXED("sigmoid(t[h, i, j]) / 24"),
+  };
+  for (int k = 0; k < TX_COUNT(programs); k++) {
+    const tx_graph *graph = PASSES(programs[k], tx_simplify, chain_products);
+    int own = 0;
+    TX_EACH (stage, graph->stages) {
+      own += (*stage)->attention != NULL;
+      cr_expect((*stage)->attention || (*stage)->kind != TX_STAGE_REDUCE, "%s", programs[k]);
+    }
+    cr_expect_geq(own, 3, "%s", programs[k]);
+  }
+}
+
+#define HEADS(type, length, size) "input q, k, v: " type "[16, " length ", " size "]; s = q @ transpose(k)\n"
+#define USUAL HEADS("bf16", "4096", "128")
+
+Test(attention, nothing_grows_with_the_square_of_the_length) {
+  for (int arch = 80; arch <= 120; arch += 10) {
+    const tx_plan *plan =
+        plan_under(HEADS("f16", "131072", "256") "t[h, i, j] = where(j <= i, s[h, i, j], -inf)\n"
+                                                 "output o = softmax(t) @ v; output l = logsumexp(t)",
+                   NULL, preview(arch));
+    cr_assert_eq(plan->kernels.count, 1);
+    cr_expect_eq(plan->scratch_bytes, 0);
+    const tx_kernel *kernel = plan->kernels.items[0];
+    TX_EACH (schedule, kernel->schedules) {
+      const tx_code *code = tx_emit_kernel(plan, kernel, schedule);
+      cr_expect_eq(code->workspace_bytes, 0);
+      cr_expect_leq(code->shared_bytes, (size_t)plan->variant.target.shared_bytes);
+    }
+  }
+}
+
+Test(attention, the_plan_says_why_not) {
+  static const struct {
+    const char *text, *reason;
+  } cases[] = {
+      {HEADS("f32", "512", "64") "output o = softmax(s) @ v", "not all f16 or all bf16"},
+      {HEADS("bf16", "512", "512") "output o = softmax(s) @ v", "more than 256 elements"},
+      {USUAL "output o = softmax(f32(s)) @ v", "the weights are f32"},
+      {USUAL "output p = softmax(s); output o = p @ v", "something else needs the scores"},
+      {USUAL "output o = softmax(s) @ v; output z[h, i] = sum[j](s[h, i, j])", "one maximum and one sum"},
+  };
+  for (int k = 0; k < TX_COUNT(cases); k++) {
+    tx_writer text = {.context = &test_context};
+    tx_print_plan(&text, preview_of(cases[k].text));
+    cr_expect(strstr(tx_written(&text), cases[k].reason) && !strstr(tx_written(&text), ": attention over"),
+              "%s", tx_written(&text));
+  }
+}
+
+Test(attention, two_wide_products_get_no_remark) {
+  cr_expect_eq(
+      preview_of("input x, a, b: bf16[1024, 1024]; output y = gelu(x @ a) @ b")->graph->refusals.count, 0);
+}
+
+static const tx_kernel *only_kernel(const char *text) {
+  const tx_plan *plan = preview_of(text);
+  cr_assert_eq(plan->kernels.count, 1, "%s", text);
+  return plan->kernels.items[0];
+}
+
+Test(attention, a_triangle_is_dealt_out_in_pairs) {
+  cr_expect_not(only_kernel(USUAL "output o = softmax(s) @ v")->schedules.items->paired);
+  for (int size = 64; size <= 128; size *= 2)
+    cr_expect(
+        only_kernel(
+            tx_format(&test_context,
+                      HEADS("bf16", "4096",
+                            "%d") "t[h, i, j] = where(j <= i, s[h, i, j], -inf); output o = softmax(t) @ v",
+                      size))
+            ->schedules.items->paired);
+}
+
+Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
+  const tx_kernel *kernel = only_kernel("input q: bf16[24, 128]; input k, v: bf16[4, 30000, 128]\n"
+                                        "s[h, j] = sum[d](q[h, d] * k[h // 6, j, d])\n"
+                                        "output o[h, e] = sum[j](softmax(s)[h, j] * v[h // 6, j, e])");
+  cr_expect_eq(tx_axis_size(kernel->products, kernel->products->rows[0]), 6);
+  cr_expect_geq(4 * kernel->schedules.items->split, 100);
+}
+
+Test(attention, is_not_taken_unless_asked_for) {
+  const tx_plan *plan = plan_of(USUAL "output o = softmax(s) @ v");
+  TX_EACH (kernel, plan->kernels)
+    cr_expect_null((*kernel)->attention);
+}
