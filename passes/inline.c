@@ -37,8 +37,37 @@ static double count_sharers(const tx_stage *reader, unsigned used) {
   return rows <= TX_FEW_ROWS ? rows : 1;
 }
 
+// Whether it sums over data that several of its outputs share.
+static bool is_product(tx_graph *graph, const tx_stage *stage) {
+  if (stage->kind != TX_STAGE_REDUCE || stage->combine != TX_COMBINE_SUM)
+    return false;
+  tx_map used = tx_indices_used(graph, stage);
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    for (int k = 0; (*node)->op == TX_OP_READ && tx_bits_at(&used, *node) >> stage->rank && k < stage->rank;
+         k++)
+      if (stage->domain[k]->range.high > 0 && !(tx_bits_at(&used, *node) >> k & 1))
+        return true;
+  return false;
+}
+
+// A product's kernel stores such a sum at no cost. Inlined, each layer would add up all the layers before it.
+static bool is_residual(tx_graph *graph, const tx_stage *stage) {
+  int whole = 0;
+  bool has_product = false;
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    if (tx_stage_elements(*input) == tx_stage_elements(stage)) {
+      whole++;
+      has_product |= is_product(graph, *input);
+    }
+  return whole > 1 && has_product;
+}
+
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_hoist) {
   const tx_usage *usage = &inliner->usage[stage->id];
+  if (usage->uses.count > 1 && !stage->nested && is_residual(inliner->graph, stage))
+    return false;
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
   double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
          points = TX_MAX(tx_stage_points(stage), 1);

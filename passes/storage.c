@@ -39,8 +39,11 @@ static bool holds_extreme(tx_graph *graph, const tx_stage *stage, tx_map *facts)
 static bool is_worth_rounding(tx_graph *graph, const tx_stage *stage, tx_map *facts) {
   if (stage->kind == TX_STAGE_PARAMETER || stage->kind == TX_STAGE_UPDATE)
     return true;
-  return stage->kind != TX_STAGE_TABLE && !holds_extreme(graph, stage, facts) &&
-         tx_stage_elements(stage) >= SMALLEST_ROUNDED;
+  if (stage->kind == TX_STAGE_TABLE || holds_extreme(graph, stage, facts))
+    return false;
+  bool is_rounded =
+      stage->kind == TX_STAGE_MAP && stage->body->op == TX_OP_CONVERT && stage->body->target == stage->type;
+  return is_rounded || tx_stage_elements(stage) >= SMALLEST_ROUNDED;
 }
 
 static void widen(tx_graph *graph, tx_stage *stage) {

@@ -51,3 +51,11 @@ Test(inlining, computes_an_element_alike_at_a_constant_subscript) {
       tx_simplify, tx_inline, tx_simplify);
   cr_expect_eq(count_operations(graph, TX_OP_SIN), 4);
 }
+
+Test(inlining, leaves_a_residual_to_the_product_that_it_follows) {
+  const tx_plan *plan = plan_of("input x, g: bf16[2048]; weights w: bf16[6, 2048, 2048]\n"
+                                "for l < 6 { x += w[l] @ rms_norm(x, g) }; output y = rms_norm(x, g)");
+  TX_EACH (kernel, plan->kernels)
+    cr_expect((*kernel)->skeleton == TX_SKELETON_GEMV || (*kernel)->bytes <= 3 * 2048 * sizeof(float), "%s",
+              (*kernel)->name);
+}

@@ -17,6 +17,7 @@ Test(storage, rounds_only_large_tensors) {
   cr_expect_eq(stored_as(FEW, "v[i] = sum[j](x[i, j])"), TX_F32);
   cr_expect_eq(stored_as(MANY, "v[i] = sum[j](x[i, j])"), TX_BF16);
   cr_expect_eq(stored_as(MANY, "v[i] = max(x[i, 0] * 0.3, 0)"), TX_BF16);
+  cr_expect_eq(stored_as(FEW, "v[i] = bf16(x[i, 0] * 0.3)"), TX_BF16, "this is rounded already");
 }
 
 Test(storage, lets_no_rounding_part_a_maximum_from_its_element) {
