@@ -9,12 +9,13 @@ enum { MEMBERS_LISTED = 8 };
 
 typedef struct tx_part {
   const tx_statement *group;
-  const struct tx_part *parent;
+  struct tx_part *parent;
   const char *name;
   tx_map by_name;
   TX_VECTOR(struct tx_part *) members;
   const tx_known_tensor *tensor;
   tx_stage *stage;
+  bool named, numbered_member_named; // by the program
 } tx_part;
 
 static tx_part *add_member(tx_lowering *l, tx_part *part, const char *name) {
@@ -39,11 +40,14 @@ tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration) {
     for (char *rest = tx_copy_text(l->context, tensor->name, strlen(tensor->name)); rest;)
       part = add_member(l, part, strsep(&rest, "."));
     part->tensor = tensor;
+    TX_PUSH(l->context, l->group_tensors, part);
   }
   return (tx_value){.part = root};
 }
 
 static bool is_numbered(const char *name) { return isdigit((unsigned char)name[0]) || name[0] == '-'; }
+
+static bool is_number(const char *name) { return *name && !name[strspn(name, "0123456789")]; }
 
 // As a program would write it.
 static const char *path_of(const tx_lowering *l, const tx_part *part) {
@@ -171,9 +175,60 @@ tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char
   tx_part *member = tx_map_get_text(&part->by_name, name);
   if (!member)
     reject_member(l, span, part, name);
+  member->named = true;
+  member->parent->numbered_member_named |= is_number(name);
   if (member->tensor && !member->stage)
     member->stage = add_parameter(l, span, member);
   tx_value value = member->stage ? tx_stage_value(l, member->stage) : (tx_value){0};
   value.part = member->members.count ? member : NULL;
   return value;
+}
+
+// ---- Layers that go unused
+
+// Published checkpoints hold buffers that no program wants, so an unused tensor alone is not worth a word.
+// But where `layers.15` is named and `layers.16` never is, a size is probably too small. Gives the latter.
+static const tx_part *skipped_layer_of(const tx_part *part) {
+  while (part->parent->parent && !part->parent->named)
+    part = part->parent;
+  return !part->named && is_number(part->name) && part->parent->numbered_member_named ? part : NULL;
+}
+
+typedef struct {
+  int total, unused;
+  const tx_part *first; // of the tensors in skipped layers
+} census;
+
+static census take_census(const tx_lowering *l, const tx_statement *group) {
+  census census = {0};
+  TX_EACH (each, l->group_tensors) {
+    const tx_part *part = *each;
+    if (part->group != group)
+      continue;
+    census.total++;
+    census.unused += !part->stage;
+    if (skipped_layer_of(part) &&
+        (!census.first || strverscmp(part->tensor->name, census.first->tensor->name) < 0))
+      census.first = part;
+  }
+  return census;
+}
+
+static void note_skipped_layers(tx_lowering *l, const tx_statement *group) {
+  tx_context *context = l->context;
+  census census = take_census(l, group);
+  if (!census.first)
+    return;
+  const char *message =
+      tx_format(context, "the program never uses %d of the %d tensors in `%s`, such as `%s`", census.unused,
+                census.total, group->name, tx_printable(context, census.first->tensor->name));
+  const char *hint = tx_format(context, "it leaves out all of `%s`; is the number of layers too small?",
+                               tx_printable(context, path_of(l, skipped_layer_of(census.first))));
+  tx_remark_at(l, group->span, "note", message, hint);
+}
+
+void tx_note_skipped_layers(tx_lowering *l) {
+  TX_EACH (statement, l->module->main->statements)
+    if ((*statement)->kind == TX_STATEMENT_DECLARE && (*statement)->declares == TX_DECLARED_GROUP)
+      note_skipped_layers(l, *statement);
 }

@@ -88,6 +88,7 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
     l.earlier_origins = origins;
     lower_program(&l);
   }
+  tx_note_skipped_layers(&l);
   tx_graph_prune(l.graph);
   return l.graph;
 }

@@ -97,6 +97,7 @@ typedef struct {
   tx_map top_levels;               // by file, its frame
   tx_map remarked;                 // the places in the text that have a remark
   tx_map overrides, known_tensors; // by name
+  TX_VECTOR(const struct tx_part *) group_tensors;
   tx_float_origins origins, earlier_origins;
   int depth, levels;
   int guarded_checks; // how many range checks have depended on a guard
@@ -299,6 +300,7 @@ tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration);
 tx_value tx_member(tx_lowering *l, tx_span span, const struct tx_part *part, const char *name);
 // What to write instead of a part of a group where a tensor is wanted.
 const char *tx_part_hint(const tx_lowering *l, const struct tx_part *part);
+void tx_note_skipped_layers(tx_lowering *l); // once the whole program has been lowered
 
 // ---- blame.c
 

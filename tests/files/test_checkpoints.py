@@ -97,3 +97,24 @@ def test_a_declared_tensor_that_the_file_lacks(tcc, extent, name, status):
 
 def test_a_misshapen_declared_tensor(tcc):
     assert "`w` is given as [3]" in complaint(tcc, {"w": 3}, "weights w: f32[2]\noutput y = w", None)
+
+
+def test_layers_that_go_unused_draw_one_note(tcc):
+    save(SHAPES | {f"h.{layer}.{name}": shape for layer in range(2, 11) for name, shape in LAYER.items()})
+    note = tcc.run(MODEL, "-i", "model=model.safetensors").stderr
+    assert note.count("note: ") == 1
+    assert "never uses 54 of the 69 tensors in `model`, such as `h.2.down.bias`" in note
+    assert "all of `model.h[2]`" in note
+    program = tx.compile("size N = 1\n" + MODEL, device="cpu")
+    program.bind_file("model.safetensors", "model")
+    with pytest.warns(tx.Note) as notes:
+        for size in (2, 3):
+            program.define(N=size)
+            program.run()
+    assert len(notes) == 1
+
+
+@pytest.mark.parametrize("spare", ["h.0.mask", "h.1.ln_1.count", "h.final.weight", "decoder.0.weight", "7"])
+def test_other_unused_tensors_draw_none(tcc, spare):
+    save(SHAPES | {spare: 1})
+    assert tcc.run(MODEL, "-i", "model=model.safetensors").stderr == ""
