@@ -48,6 +48,17 @@ def for_dlpack(stream: Stream) -> int:
     return handle_of(stream) or _dlpack.LEGACY_DEFAULT_STREAM
 
 
+def _is_being_captured(stream: Any, ordinal: int) -> bool:
+    if not handle_of(stream):
+        return False
+    if hasattr(stream, "is_capturing"):
+        return bool(stream.is_capturing())
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized() or not torch.cuda.is_current_stream_capturing():
+        return False
+    return handle_of(stream) == handle_of(current_stream("torch", ordinal))
+
+
 @dataclass
 class _Bound:
     array: object
@@ -78,26 +89,35 @@ class Streams:
         leader = next((framework for framework in _WITH_STREAMS if self._bound.get(framework)), None)
         return current_stream(leader, self.ordinal)
 
-    def _await_arrays(self, framework: str | None, stream: int) -> None:
-        for bound in self._bound.get(framework, {}).values():
-            if bound.ready_on != stream:
-                _dlpack.capsule_of(bound.array, stream)
-                bound.ready_on = stream if framework == "jax" else None
+    def _await_arrays(self, frameworks: tuple[str | None, ...], stream: Stream) -> None:
+        handle = for_dlpack(stream)
+        due = [
+            (framework, bound)
+            for framework in frameworks
+            for bound in self._bound.get(framework, {}).values()
+            if bound.ready_on != handle
+        ]
+        # To wait for work from outside a capture would ruin the capture.
+        if not due or _is_being_captured(stream, self.ordinal):
+            return
+        for framework, bound in due:
+            _dlpack.capsule_of(bound.array, handle)
+            bound.ready_on = handle if framework == "jax" else None
 
     def for_launch(self, given: Stream) -> int:
         """Whoever names a stream orders it after PyTorch's and CuPy's, as those two expect."""
         stream = self._current() if given is None else given
-        if given is None:
-            self._unwaited = stream
-            if self._bound.get("torch"):
-                self._await_arrays("cupy", for_dlpack(stream))
-        for framework in ("jax", None):
-            self._await_arrays(framework, for_dlpack(stream))
+        beside_torch = ("cupy",) if given is None and self._bound.get("torch") else ()
+        self._await_arrays((*beside_torch, "jax", None), stream)
+        # A bare handle may be destroyed before the wait. The default stream follows any that is blocking.
+        self._unwaited = 0 if stream is None or isinstance(stream, int) else stream
         return handle_of(stream)
 
     def for_wait(self, given: Stream) -> list[int]:
         """The current stream may have changed since the launch, and it is where a graph is replayed."""
         if given is not None:
+            if handle_of(given) == handle_of(self._unwaited):
+                self._unwaited = None
             return [handle_of(given)]
         streams = (self._current(),) if self._unwaited is None else (self._unwaited, self._current())
         self._unwaited = None

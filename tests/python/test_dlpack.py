@@ -151,10 +151,16 @@ class TorchTensor(CudaArray):
 
 @pytest.fixture
 def current(monkeypatch):
-    """The current stream of each mock framework."""
-    streams = SimpleNamespace(torch=0x1000, cupy=0x2000)
-    torch = SimpleNamespace(current_stream=lambda _: SimpleNamespace(cuda_stream=streams.torch))
-    cupy = SimpleNamespace(get_current_stream=lambda _: SimpleNamespace(ptr=streams.cupy))
+    """The current stream of each mock framework, and whether it is being captured."""
+    streams = SimpleNamespace(torch=0x1000, cupy=0x2000, captured=False)
+    torch = SimpleNamespace(
+        current_stream=lambda _: SimpleNamespace(cuda_stream=streams.torch),
+        is_initialized=lambda: True,
+        is_current_stream_capturing=lambda: streams.captured,
+    )
+    cupy = SimpleNamespace(
+        get_current_stream=lambda _: SimpleNamespace(ptr=streams.cupy, is_capturing=lambda: streams.captured)
+    )
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=torch))
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cupy))
     return streams
@@ -210,6 +216,42 @@ def test_a_wait_covers_the_launchs_stream_and_the_current_one(gpu, doubling, cur
     doubling.wait()
     doubling.wait()
     assert waited == [0x1000, 0x3000, 0x3000]
+
+
+@pytest.mark.parametrize(
+    ("stream", "expected"), [(None, 0), (0, 0), (0x4000, 0), (SimpleNamespace(cuda_stream=0x4000), 0x4000)]
+)
+def test_a_wait_covers_a_launch_that_was_on_no_current_stream(
+    gpu, doubling, current, monkeypatch, stream, expected
+):
+    doubling.bind("x", np.ones((1, 2), np.float32))
+    doubling.launch(stream)
+    doubling.bind("x", TorchTensor(gpu, [[1, 2]]))
+    waited = []
+    monkeypatch.setattr(gpu, "tx_wait", lambda _, stream: waited.append(stream) or 0)
+    doubling.wait()
+    assert waited == [expected, current.torch]
+
+
+@pytest.mark.parametrize(
+    ("kind", "leader", "stream"),
+    [
+        (CupyArray, TorchTensor, None),
+        (JaxArray, TorchTensor, None),
+        (JaxArray, CupyArray, None),
+        (CudaArray, TorchTensor, 0x1000),
+    ],
+)
+def test_a_capture_waits_for_no_producer(gpu, doubling, current, kind, leader, stream):
+    doubling.bind("x", x := kind(gpu, [[1, 2]]))
+    doubling.bind_output("y", leader(gpu, [[0, 0]]))
+    x.asked.clear()
+    current.captured = True
+    doubling.launch(stream)
+    assert x.asked == []
+    current.captured = False
+    doubling.launch(stream)
+    assert len(x.asked) == 1
 
 
 @pytest.mark.parametrize(
