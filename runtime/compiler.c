@@ -194,8 +194,8 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
   if (!compiler->nvrtc_path)
     TX_REFUSE(context, TX_ERROR_DEVICE,
               "the saved program lacks the kernels that are needed, and %s\n"
-              "hint: it has them for the shapes, types and alignment, the kind of GPU and the release that "
-              "it was saved with",
+              "hint: it has them for the shapes, types, alignment, options, kind of GPU and release that it "
+              "was saved with",
               compiler->no_nvrtc);
   tx_load_nvrtc(context, compiler->nvrtc_path, &batch.nvrtc);
   choose_flags(context, compiler, &batch);

@@ -11,13 +11,28 @@
 
 enum { MOST_VARIANTS = 4096 };
 
+// The value of a bounded size belongs to a run.
+static bool is_lasting(const tx_module *module, const tx_definition *definition) {
+  int count;
+  const tx_declaration *declarations = tx_module_declarations(module, &count);
+  for (int k = 0; k < count; k++)
+    if (strcmp(declarations[k].name, definition->name) == 0)
+      return declarations[k].kind == TX_DECLARED_SIZE || declarations[k].kind == TX_DECLARED_TYPE;
+  return false;
+}
+
 void tx_open_saved(tx_program *program, const char *path, const char *bytes, size_t length) {
   tx_saved saved = tx_saved_read(program->context, path, bytes, length);
   program->module = tx_parse_bundle(&program->lasting, saved.bundle);
   program->options.tf32 |= saved.tf32;
   program->seal = tx_seal_read(&program->lasting, saved.seal, saved.seal_length);
-  TX_EACH (definition, saved.definitions)
+  TX_EACH (definition, saved.definitions) {
+    if (!is_lasting(program->module, definition))
+      TX_REFUSE(program->context, TX_ERROR_PROGRAM,
+                "%s: the saved program is damaged: it defines `%s`, which is no fixed size or type in it",
+                path, tx_printable(program->context, definition->name));
     tx_set_definition(program, definition);
+  }
 }
 
 // ---- The variants
@@ -194,16 +209,6 @@ static void refuse_to_replace_other_files(tx_context *context, const char *path)
     close(file);
   if (length <= 0 || !tx_is_saved(start, (size_t)length))
     TX_REFUSE(context, TX_ERROR_USAGE, "%s is not a saved program, so it is not replaced", path);
-}
-
-// The value of a bounded size belongs to a run.
-static bool is_lasting(const tx_module *module, const tx_definition *definition) {
-  int count;
-  const tx_declaration *declarations = tx_module_declarations(module, &count);
-  for (int k = 0; k < count; k++)
-    if (strcmp(declarations[k].name, definition->name) == 0)
-      return declarations[k].kind != TX_DECLARED_BOUNDED_SIZE;
-  return false;
 }
 
 tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *path) {

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import struct
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -127,6 +128,13 @@ def test_another_gpu_rebuilds_it(sim, whole):
     assert check(sim, whole, "--device", "auto", env=ALONE | other)["device"] == "cpu"
 
 
+@pytest.mark.parametrize("other", [{"TX_TENSOR_CORES": "mma"}, {"TX_SIM_MULTIPROCESSORS": "1"}])
+def test_kernels_are_never_taken_for_those_of_another_plan(sim, other):
+    sim.run("input a: bf16[128, 64]\noutput y = a @ transpose(a)", "--save", "p.txp")
+    assert "lacks the kernels" in sim.error(3, None, "p.txp", env=ALONE | other)
+    sim.run(None, "p.txp", "--check", env=other)
+
+
 def test_kernels_that_the_driver_rejects_are_rebuilt(sim, whole):
     rejecting = {"TX_SIM_FAIL": "cuModuleLoadData:1:200"}
     check(sim, whole, env=rejecting)
@@ -151,6 +159,11 @@ def test_the_cpu_saves_the_source_alone(tcc):
     assert "no kernels" in done.stdout and "warning" in done.stderr
     with open("p.txp", "rb") as saved:
         assert tcc.json(None, "-", stdin=saved)["outputs"][0]["first_values"] == [7]
+
+
+def test_it_can_be_saved_into_a_pipe(tcc):
+    done = subprocess.run(tcc.argv("output y = 7", "--save", "/dev/stdout"), capture_output=True, check=True)
+    assert unpack(done.stdout)[0]["files"][0]["text"] == "output y = 7"
 
 
 def test_python_saves_and_opens(tcc):
@@ -181,6 +194,7 @@ def test_damage_is_refused_with_the_reason(tcc, whole):
         (pack(manifest | {"files": [main | {"imports": {"parts/scale.tx": -1}}]}), "`imports`"),
         (pack(manifest | {"files": [main | {"imports": {}}]}), "not saved with the program"),
         (pack(manifest | {"definitions": {"K": 5}}), "`definitions`"),
+        (pack(manifest | {"definitions": {"\33x": "5"}}), "it defines `?x`"),
         (pack(manifest | {"tf32": None}), "`tf32`"),
     ):
         assert reason in tcc.error(1, *given(contents))
