@@ -289,3 +289,12 @@ def test_generate_ends_after_the_stop_token(generate):
 )
 def test_generate_refuses(generate, arguments, status, message):
     assert message in generate.run(None, "--device", "cpu", *arguments, status=status).stderr
+
+
+def test_a_saved_llama_needs_no_nvrtc(sim):
+    save_checkpoint(llama_shapes())
+    sizes = (*SIZES, "-D", "S=4", "-D", "INT4=1")
+    sim.run(None, EXAMPLES / "llama.tx", "-i", "model=model.safetensors", *sizes, "--save", "llama.txp")
+    for tokens in ([5], [5, 7, 9]):
+        inputs = ("-i", "model=model.safetensors", "-i", f"tokens={tokens}", "-i", "pos=1")
+        sim.run(None, "llama.txp", *inputs, "--check", env={"TX_SIM_NO_NVRTC": "1", "TX_CACHE_DIR": ""})
