@@ -171,6 +171,14 @@ const char *tx_size_argument(tx_emitter *emitter, int number) {
   return emitter->parameters.items[at];
 }
 
+const char *tx_slice_argument(tx_emitter *emitter, int number) {
+  tx_argument argument = {.kind = TX_ARGUMENT_SLICE, .number = number};
+  int at = find_argument(emitter, argument);
+  if (at < 0)
+    at = tx_add_argument(emitter, argument, tx_unique_name(emitter, "slice"));
+  return emitter->parameters.items[at];
+}
+
 const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind) {
   const char *name = kind == TX_ARGUMENT_WORKSPACE  ? "workspace"
                      : kind == TX_ARGUMENT_COUNTERS ? "counters"

@@ -77,6 +77,7 @@ int tx_add_argument(tx_emitter *emitter, tx_argument argument, const char *name)
 // These name an argument of the kernel, which is added on first use.
 const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_write);
 const char *tx_size_argument(tx_emitter *emitter, int number);
+const char *tx_slice_argument(tx_emitter *emitter, int number);
 const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind);
 
 // A pointer to shared memory of its own for `count` of a type.

@@ -38,6 +38,7 @@ static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel
 static const char *parameter_type(tx_context *context, const tx_argument *argument) {
   switch (argument->kind) {
   case TX_ARGUMENT_TENSOR_MAP: return "const __grid_constant__ TensorMap ";
+  case TX_ARGUMENT_SLICE:
   case TX_ARGUMENT_SIZE: return "i64 ";
   case TX_ARGUMENT_WORKSPACE: return "void *";
   case TX_ARGUMENT_COUNTERS: return "u32 *";

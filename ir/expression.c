@@ -86,6 +86,12 @@ tx_expr tx_size(tx_graph *graph, int number, tx_interval range) {
   return intern(graph, (struct tx_node){.op = TX_OP_SIZE, .type = TX_I64, .number = number, .range = range});
 }
 
+tx_expr tx_slice(tx_graph *graph, int64_t number, tx_expr extent) {
+  struct tx_node node = over(TX_OP_SLICE, TX_I64, &extent, 1);
+  node.number = number;
+  return intern(graph, node);
+}
+
 tx_expr tx_variable(tx_graph *graph, tx_dtype type) {
   return intern(graph, (struct tx_node){.op = TX_OP_VARIABLE,
                                         .type = type,
@@ -212,6 +218,7 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
   case TX_OP_SIZE:
   case TX_OP_VARIABLE: return intern(graph, *node);
   case TX_OP_INDEX: return tx_index(graph, (int)node->number, operands[0]);
+  case TX_OP_SLICE: return tx_slice(graph, node->number, operands[0]);
   case TX_OP_READ: return tx_read(graph, node->stage, operands);
   case TX_OP_SELECT: return tx_select(graph, operands[0], operands[1], operands[2]);
   case TX_OP_CONVERT: return tx_convert(graph, operands[0], node->target);

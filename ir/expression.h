@@ -40,6 +40,8 @@ typedef enum { TX_HAS_INDEX = 1, TX_HAS_SIZE = 2, TX_HAS_DATA = 4, TX_HAS_CHECK 
 // TX_OP_CHECK      number     value, needed, subscript, extent. It is `value`, but the run fails at the
 // graph's
 //                             site `number` if `needed` and the subscript is outside the extent.
+// The passes add this one, which the reference evaluator does not know:
+// TX_OP_SLICE      number     extent. It is `number`, but a kernel knows only that it is below the extent.
 // These appear only in kernels:
 // TX_OP_VARIABLE   number     none. A value that the kernel's code has under a name.
 // TX_OP_LOAD       stage      offset, wanted, width (a constant), limit. That many elements from memory, or
@@ -73,6 +75,7 @@ tx_expr tx_index(tx_graph *graph, int number, tx_expr extent);
 // An index unlike all others, for building a stage's body before its domain is known.
 tx_expr tx_fresh_index(tx_graph *graph, tx_expr extent);
 tx_expr tx_size(tx_graph *graph, int number, tx_interval range);
+tx_expr tx_slice(tx_graph *graph, int64_t number, tx_expr extent);
 tx_expr tx_variable(tx_graph *graph, tx_dtype type);
 
 tx_expr tx_apply(tx_graph *graph, tx_op op, const tx_expr *operands);

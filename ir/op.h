@@ -81,6 +81,7 @@ typedef enum {
   TX_OP_SELECT,
   TX_OP_CONVERT,
   TX_OP_CHECK,
+  TX_OP_SLICE,
   TX_OP_VARIABLE,
   TX_OP_LOAD,
   TX_OP_ELEMENT,

@@ -79,6 +79,9 @@ static void verify_node(const verifier *v, tx_expr node) {
   case TX_OP_SIZE:
     require(v, node->number >= 0 && node->number < v->graph->sizes.count, "a bounded size is unknown");
     break;
+  case TX_OP_SLICE:
+    require(v, node->number >= 0 && node->number <= node->range.high, "a slice is out of range");
+    break;
   case TX_OP_READ: verify_read(v, node); break;
   case TX_OP_SELECT:
     require(v,

@@ -7,6 +7,8 @@ static const struct {
   void (*run_for)(tx_graph *, const tx_variant *);
 } pipeline[] = {
     {"simplify", .run = tx_simplify},
+    // Before anything is decided by what a subscript is.
+    {"slices", .run = tx_pass_slices},
     // The program's own stages still show how its products are joined.
     {"chain products", .run_for = tx_chain_products},
     // A product that this writes out needs no tensor core.

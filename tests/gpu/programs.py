@@ -53,6 +53,11 @@ PROGRAMS = {
         output seen[h, d] = sum[j](cache[h, j, d])""",
         ["H=3 D=16 T=5 N=1000", "H=2 D=7 T=3 N=333"],
     ),
+    "layers": (
+        """size L = 4; input x: bf16[M, 64]; weights w: bf16[L, 64, 64]; state seen: bf16[L, M + 3, 64]
+        for l < L { x = tanh(x @ w[l] / 8); seen[l, i + 3, d] += x[i, d] }; output x""",
+        ["M=2", "M=70"],
+    ),
     "map_in_place": ("state a, b: f32[N]; input g: f32[N]; t = a; a = b + g; b = t * 2 + g", ["N=4099"]),
     "row_softmax": (
         SOFTMAX,
