@@ -163,8 +163,8 @@ TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory
 
 // Checks, compiles, tunes, allocates, uploads weights and computes from them, for the present bindings. A run
 // does this itself if need be. It is needed again after a change of a definition or a shape, but for a
-// bounded size only once for each power of two, with device pointers that are all on 16-byte boundaries and
-// with some that are not.
+// bounded size only once for 0 and for each power of two, with device pointers that are all on 16-byte
+// boundaries and with some that are not.
 TX_API tx_status tx_prepare(tx_program *program);
 
 // Where the program runs, "cpu" or "cuda:N", once it has been prepared; before that, NULL.

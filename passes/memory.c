@@ -54,20 +54,24 @@ static tx_buffer *buffer_for(allocator *allocator, const tx_stage *stage) {
   return allocator->plan->buffers[stage->id] = *buffer;
 }
 
-// Of what the one-time kernels store, only what runs read is kept.
+// Of what the one-time kernels store, only what runs read is kept. It lies in the program's order, which is
+// the same for every variant.
 static void keep_hoisted(allocator *allocator) {
   tx_plan *plan = allocator->plan;
+  bool *is_read = TX_NEW_ARRAY(allocator->context, bool, plan->graph->stages.count);
   TX_EACH (kernel, plan->kernels) {
     tx_exprs nodes = tx_is_hoisted(*kernel) ? (tx_exprs){0} : tx_kernel_nodes(plan->graph, *kernel);
-    TX_EACH (node, nodes) {
-      tx_buffer *buffer =
-          (*node)->op == TX_OP_LOAD && (*node)->stage->hoisted ? buffer_for(allocator, (*node)->stage) : NULL;
-      if (!buffer || buffer->home == TX_HOME_HOISTED)
-        continue;
-      buffer->home = TX_HOME_HOISTED;
-      buffer->offset = aligned(plan->hoisted_bytes);
-      plan->hoisted_bytes = buffer->offset + buffer->bytes;
-    }
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_LOAD)
+        is_read[(*node)->stage->id] = true;
+  }
+  TX_EACH (stage, plan->graph->stages) {
+    tx_buffer *buffer = is_read[(*stage)->id] && (*stage)->hoisted ? buffer_for(allocator, *stage) : NULL;
+    if (!buffer || buffer->home == TX_HOME_HOISTED)
+      continue;
+    buffer->home = TX_HOME_HOISTED;
+    buffer->offset = aligned(plan->hoisted_bytes);
+    plan->hoisted_bytes = buffer->offset + buffer->bytes;
   }
 }
 

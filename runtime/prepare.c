@@ -151,7 +151,7 @@ static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
   case TX_HOME_PARAMETER: return lowered->parameters[buffer->number]->address;
   case TX_HOME_OUTPUT: return lowered->results[buffer->number]->address;
   case TX_HOME_SCRATCH: return lowered->scratch.address + buffer->offset;
-  case TX_HOME_HOISTED: return lowered->current->hoisted + buffer->offset;
+  case TX_HOME_HOISTED: return lowered->current->kept->address + buffer->offset;
   case TX_HOME_CONSTANTS: return lowered->current->constants + buffer->offset;
   }
   return 0;

@@ -62,6 +62,12 @@ typedef struct {
 
 typedef TX_VECTOR(tx_binding *) tx_binding_list;
 
+// What the one-time kernels leave for all runs.
+typedef struct {
+  CUdeviceptr address;
+  uint64_t made_for; // the program's `weight_bindings` when they last ran
+} tx_kept;
+
 // The kernels for one interval of each bounded size, and one alignment.
 typedef struct tx_kernels {
   struct tx_kernels *next;
@@ -73,8 +79,8 @@ typedef struct tx_kernels {
   tx_launcher *launchers;
   const char **labels; // for a profiler, if there is one
   size_t workspace_bytes;
-  CUdeviceptr constants, counters, hoisted;
-  uint64_t hoisted_for; // the program's `weight_bindings` when the one-time kernels last ran
+  CUdeviceptr constants, counters;
+  tx_kept *kept, own_kept; // its own, or an earlier variant's
 } tx_kernels;
 
 // The program under one set of definitions and of sizes that are not bounded.
@@ -175,7 +181,7 @@ size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes);
 
 // ---- variant.c
 
-// [0, 1], [2, 2], [3, 4], [5, 8] and so on, within what the size may be.
+// [0, 0], [1, 1], [2, 2], [3, 4], [5, 8] and so on, within what the size may be.
 tx_interval tx_bucket_of(int64_t size, tx_interval range);
 // For the present sizes and addresses. Its sizes last until this is called again.
 tx_variant tx_wanted_variant(const tx_program *program, tx_target target);
@@ -189,6 +195,11 @@ tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target t
 int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced);
 void tx_load_kernels(tx_program *program, tx_kernels *kernels);
 tx_tuner tx_tuner_for(tx_program *program, const tx_plan *plan);
+
+// ---- kept.c
+
+// For a new variant, whose context must be protected.
+void tx_find_kept(tx_kernels *kernels);
 
 // ---- save.c
 

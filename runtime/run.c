@@ -92,7 +92,7 @@ static void notice_capture(tx_program *program, CUstream stream) {
 static bool hoisted_are_due(const tx_program *program) {
   const tx_kernels *kernels = program->lowered->current;
   return kernels && kernels->plan->launches < kernels->plan->kernels.count &&
-         kernels->hoisted_for != program->weight_bindings;
+         kernels->kept->made_for != program->weight_bindings;
 }
 
 static void launch_kernels(tx_program *program, int first, int count, CUstream stream) {
@@ -114,7 +114,7 @@ static void launch_hoisted(tx_program *program, CUstream stream) {
   const tx_plan *plan = kernels->plan;
   launch_kernels(program, plan->launches, plan->kernels.count - plan->launches, stream);
   if (!program->capturing)
-    kernels->hoisted_for = program->weight_bindings;
+    kernels->kept->made_for = program->weight_bindings;
 }
 
 void tx_prepare_fully(tx_program *program) {

@@ -11,7 +11,9 @@ tx_interval tx_bucket_of(int64_t size, tx_interval range) {
   uint64_t high = 1;
   while (high < (uint64_t)size)
     high *= 2;
-  int64_t low = high == 1 ? 0 : (int64_t)(high / 2 + 1);
+  // Kernels for a single row are far better for knowing that there is one.
+  high = size > 0 ? high : 0;
+  int64_t low = size > 0 ? (int64_t)(high / 2 + 1) : 0;
   return (tx_interval){TX_MAX(low, range.low), (int64_t)TX_MIN(high, (uint64_t)range.high)};
 }
 
@@ -68,6 +70,7 @@ static void plan_kernels(tx_context *context, void *argument) {
                           .context = context,
                           .plan = tx_plan_for(context, program, program->gpu.facts.target),
                           .forced = program->forced};
+  tx_find_kept(kernels);
   lowered->variants = kernels;
 }
 
@@ -158,7 +161,8 @@ static void allocate_own_memory(tx_context *context, tx_gpu *gpu, tx_kernels *ke
   }
   kernels->counters = tx_gpu_allocate(context, gpu, counter_bytes);
   tx_gpu_fill(context, gpu, kernels->counters, 0, counter_bytes);
-  kernels->hoisted = tx_gpu_allocate(context, gpu, plan->hoisted_bytes);
+  if (!kernels->kept->address)
+    kernels->kept->address = tx_gpu_allocate(context, gpu, plan->hoisted_bytes);
   kernels->constants = tx_gpu_allocate(context, gpu, plan->constant_bytes);
   tx_gpu_upload(context, gpu, kernels->constants, plan->constants, plan->constant_bytes, gpu->stream);
   tx_gpu_finish(context, gpu);

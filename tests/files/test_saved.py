@@ -54,7 +54,7 @@ def whole(tmp_path_factory):
         (folder / name).write_text(text)
     arguments = ("main.tx", "-D", "K=5", "-D", "T=3", "--tf32", "--save", "p.txp")
     done = Command(folder, BUILD / "tcc-sim", "--device", "cuda").run(None, *arguments)
-    assert done.stdout.startswith("p.txp: 4 variants for sm_90, ") and done.stderr == ""
+    assert done.stdout.startswith("p.txp: 5 variants for sm_90, ") and done.stderr == ""
     contents = (folder / "p.txp").read_bytes()
     shutil.rmtree(folder)
     return contents
@@ -108,7 +108,7 @@ def test_the_chosen_schedules_are_kept(sim):
 
 def test_sizes_multiply_but_for_those_that_cannot_run(sim):
     source = "size A <= 2\nsize B <= 4\ninput x: f32[A, B]\noutput y[a, b < B - 3] = x[a, b + 3]"
-    assert "2 variants" in sim.run(source, "--save", "p.txp").stdout
+    assert "3 variants" in sim.run(source, "--save", "p.txp").stdout
     for x, y in (([[1, 2, 3, 4]], [4]), ([[1, 2, 3, 4], [5, 6, 7, 8]], [4, 8])):
         assert sim.json(None, "p.txp", "-i", f"x={x}", env=ALONE)["outputs"][0]["first_values"] == y
     many = "size A <= 99999\nsize B <= 99999\nsize C <= 99999\noutput y = A + B + C"

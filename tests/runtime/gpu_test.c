@@ -23,14 +23,14 @@ static CUstream new_stream(void) {
 
 Test(runtime_gpu, one_variant_for_each_power_of_two) {
   compile_scale();
-  static const int sizes[] = {1, 0, 3, 4, 6, 5, 1, 3}, variants[] = {1, 1, 2, 2, 3, 3, 3, 3};
+  static const int sizes[] = {1, 0, 3, 4, 6, 5, 1, 3}, variants[] = {1, 2, 3, 3, 4, 4, 4, 4};
   for (int k = 0; k < TX_COUNT(sizes); k++) {
     OK(client_bind("x", TX_HOST, ramp, sizes[k]));
     OK(tx_run(program));
     client_expect("y", tripled, sizes[k]);
     cr_assert_eq(tx_inspect_costs(program).variants, variants[k]);
   }
-  cr_assert_leq(tx_sim_call_count("nvrtcCompileProgram"), 3);
+  cr_assert_leq(tx_sim_call_count("nvrtcCompileProgram"), 4);
   // One for each run that has any x, and one for the weight.
   cr_assert_eq(tx_sim_call_count("cuMemcpyHtoDAsync"), 7 + 1);
 }

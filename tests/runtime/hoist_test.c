@@ -24,22 +24,36 @@ Test(hoist, a_run_launches_only_the_rest) {
   client_expect("y", FLOATS(9, 12));
 }
 
-Test(hoist, binding_a_weight_again_makes_it_due_in_every_variant) {
+Test(hoist, variants_share_it_until_a_weight_is_bound_again) {
   float *w = client_device_copy(three, 16);
   client_compile(scaled);
   OK(client_bind("w", TX_DEVICE, w, 16));
   for (int size = 1; size <= 2; size++) {
     OK(client_bind("x", TX_HOST, ramp, size));
-    cr_assert_eq(launches_of_a_run(), 2);
+    cr_assert_eq(launches_of_a_run(), size == 1 ? 2 : 1);
   }
+  client_expect("y", FLOATS(3, 6));
   w[7] = 4;
   OK(client_bind("w", TX_DEVICE, w, 16));
   cr_assert_eq(launches_of_a_run(), 2);
   client_expect("y", FLOATS(7, 14));
   OK(client_bind("x", TX_HOST, ramp, 1));
-  cr_assert_eq(launches_of_a_run(), 2);
   cr_assert_eq(launches_of_a_run(), 1);
   client_expect("y", FLOATS(7));
+}
+
+Test(hoist, variants_that_keep_different_things_share_nothing) {
+  client_compile("size T <= 4\ninput x: f32[T]\nweights w: f32[16]\n"
+                 "output y = x * sum[k](w[k] * where(T < 2, 10.0, 100.0))");
+  OK(client_bind("w", TX_HOST, three, 16));
+  for (int size = 1; size <= 2; size++) {
+    OK(client_bind("x", TX_HOST, ramp, size));
+    cr_assert_eq(launches_of_a_run(), 2);
+  }
+  client_expect("y", FLOATS(300, 600));
+  OK(client_bind("x", TX_HOST, ramp, 1));
+  cr_assert_eq(launches_of_a_run(), 1);
+  client_expect("y", FLOATS(30));
 }
 
 static int captured_launches(CUstream stream) {
