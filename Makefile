@@ -13,7 +13,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-files test-emit test-examples test-gpu
+TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-files test-emit test-examples test-gpu
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -151,8 +151,13 @@ test-skeletons: $(BUILD)/tcc-sim
 	$(ACCEPT) products --schedules 1 -- $<
 	TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<
 
+test-attention: $(BUILD)/tcc-sim
+	TX_PREVIEW=1 $(ACCEPT) attention --schedules 0 --count 10 -- $<
+	TX_PREVIEW=1 TX_SIM_ARCH=86 $(ACCEPT) attention --schedules 1 --count 10 -- $<
+
 test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit
+	TX_PREVIEW=1 $(ACCEPT) emit --only 'attention*'
 
 test-examples: $(filter $(BUILD)/examples/%,$(CLIENTS))
 	for example in $^; do $$example || exit; done
@@ -169,13 +174,18 @@ test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(ACCEPT) skeletons --every-schedule
 	$(ACCEPT) products --every-schedule --count 200
 	TX_TENSOR_CORES=mma $(ACCEPT) products --count 100
+	TX_PREVIEW=1 $(ACCEPT) attention --every-schedule --count 100
+	TX_PREVIEW=1 TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
+	$(PYTHON) tests/models/full_size.py
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
 	  $(ACCEPT) skeletons --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
+	  TX_PREVIEW=1 $(ACCEPT) attention --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
 	done; else echo 'SKIPPED: compute-sanitizer, which is not installed'; fi
 endif
 
-bench: all $(filter $(BUILD)/bench/%,$(CLIENTS))
+bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 	$(PYTHON) bench/run.py $(WORKLOADS)
+	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
 
 # ---- Keeping tidy
 

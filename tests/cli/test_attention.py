@@ -1,5 +1,7 @@
 """What `--check` is too coarse to see of the attention kernel, on the simulator."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -84,3 +86,9 @@ def test_a_position_that_wraps_within_a_tile_is_judged_key_by_key(sim, architect
 def test_takes_131072_keys(sim):
     inputs = operands(3, 131072, scale=4)
     np.testing.assert_allclose(attend(sim, 90, "j >= 0", inputs)["o"], exactly(inputs, True)[0], atol=5e-3)
+
+
+def test_the_manuals_example_is_one_kernel(sim):
+    source = (Path(__file__).parents[2] / "docs" / "attention.md").read_text().split("```")[1]
+    plan = sim.json(source, "--emit", "plan", env={"TX_PREVIEW": "1"})
+    assert [kernel["kind"] for kernel in plan["kernels"]] == ["attention"]
