@@ -1,0 +1,107 @@
+"""Seeded random attentions, of every layout and spelling and of awkward sizes."""
+
+import random
+
+QUERIES = (1, 1, 3, 17, 64, 65, 127, 129, 193, 257)
+KEYS = (1, 17, 64, 65, 127, 128, 129, 131, 192, 257, 257, 384, 521, 521, 1031, 1031)
+HEADS = (16, 17, 24, 32, 64, 64, 65, 80, 128, 136, 256)
+MOST_WORK = 1 << 25
+
+# Each declares what it needs, and then `{s}` is the score so far.
+SCORES = (
+    ("", "{s}"),
+    ("", "-3 * {s}"),
+    ("", "2 * tanh({s} / 2)"),
+    ("", "{s} - abs(i - j) / (8 + h)"),
+    ("input heat: f32 = 0.7", "{s} / heat"),
+    ("input bias: T[H, M, N]", "{s} + bias[h, i, j]"),
+    ("input bias: T[B, N]", "{s} + bias[b, j]"),
+    ("weights bias: T[M + N]", "{s} + bias[i - j + N]"),
+)
+MASKS = (
+    ("", "true"),
+    ("", "true"),
+    ("", "j <= i"),
+    ("", "j <= i + max(N - M, 0)"),
+    ("", "abs(i - j) < 40 or j == 0"),
+    ("", "j >= min(i, N - 1) and j - i < 70"),
+    ("", "i // 48 == j // 48 or j == N - 1"),
+    ("", "(i + j) % 3 != 1 or j == 0"),
+    ("input pos: i32 = N // 2", "j <= pos + i"),
+    ("input pos: i64 = N // 3", "j <= pos + i and pos + i - j < 100 * (h + 1) or j < 2"),
+    ("input valid: bool[B, N]", "valid[b, j] or j == N // 2"),
+    ("input count: u8[B]", "j <= count[b]"),
+)
+MASKINGS = ("where({mask}, {s}, -inf)", "where(not ({mask}), -inf, {s})", "{s} + where({mask}, 0, -inf)")
+POWERS = "m[b, h, i] = max[j](s[b, h, i, j]); p[b, h, i, j] = exp(s[b, h, i, j] - m[b, h, i])"
+SPELLINGS = (
+    ("", "sum[j](softmax(s)[b, h, i, j] * {v})"),
+    ("", "sum[j]({v} * T(softmax(f32(s))[b, h, i, j]))"),
+    ("", "sum[j](exp(log_softmax(s)[b, h, i, j]) * {v})"),
+    ("output lse = logsumexp(f32(s))", "sum[j](T(exp(s[b, h, i, j] - lse[b, h, i])) * {v})"),
+    (POWERS, "sum[j](p[b, h, i, j] * {v}) / sum[j](p[b, h, i, j])"),
+    (POWERS, "sum[j](p[b, h, i, j] * {v}) / (sum[j](p[b, h, i, j]) + exp(-m[b, h, i]))"),
+    ("input keep: bool[M, N]", "sum[j](softmax(s)[b, h, i, j] * keep[i, j] * {v})"),
+    ("", "sum[j](where({mask}, sigmoid(x[b, h, i, j] - 2), 0) * {v})"),
+    ("", "sum[j](where({mask}, relu(x[b, h, i, j]) / 8, 0) * {v})"),
+)
+EPILOGUES = (
+    "output o",
+    "output y = f32(o)",
+    "output y = transpose(o)",
+    "output y = silu(o); output half = o / 2",
+    "input residual: T[B, H, M, E]; output y = o + residual",
+    "t[b, i, h, e] = o[b, h, i, e]; output y = reshape(t, B, M, H * E)",
+    "state y: f32[B, H, M, E]; y += o",
+)
+
+
+def operand(chance, name, kind, axes):
+    """Declares a tensor with `axes`, pairs of an extent and a subscript, and gives a read of it."""
+    batch, head, row, (size, element) = axes
+    layout = chance.choice(
+        (
+            axes,
+            axes,
+            [batch, row, head, (size, element)],
+            [row, batch, head, (size, element)],
+            [batch, row, (f"{head[0]} * {size}", f"({head[1]}) * {size} + {element}")],
+            [batch, head, (f"{row[0]} + 5", f"{row[1]} + 2"), (f"{size} + 8", element)],
+            [batch, head, (size, element), row],
+        )
+    )
+    extents, subscripts = (", ".join(part) for part in zip(*layout, strict=True))
+    return f"input {name}: {kind}[{extents}]", f"{name}[{subscripts}]"
+
+
+def choose_sizes(chance):
+    while True:
+        batch, groups, shared = chance.choice((1, 1, 2)), chance.choice((1, 2)), chance.choice((1, 1, 3, 4))
+        queries, keys, depth = chance.choice(QUERIES), chance.choice(KEYS), chance.choice(HEADS)
+        width = depth if chance.random() < 0.7 else chance.choice(HEADS)
+        if batch * groups * shared * queries * keys * (depth + width) <= MOST_WORK:
+            heads = f"B = {batch}, G = {groups}, H = {shared} * G"
+            return f"{heads}, M = {queries}, N = {keys}, D = {depth}, E = {width}"
+
+
+def random_attention(seed):
+    chance = random.Random(seed)
+    group = chance.choice(("h // (H // G)", "h // (H // G)", "h % G"))
+    cache = "f8e4m3" if chance.random() < 0.1 else "T"
+    queries, q = operand(chance, "q", "T", [("B", "b"), ("H", "h"), ("M", "i"), ("D", "d")])
+    keys, k = operand(chance, "k", cache, [("B", "b"), ("G", group), ("N", "j"), ("D", "d")])
+    values, v = operand(chance, "v", cache, [("B", "b"), ("G", group), ("N", "j"), ("E", "e")])
+    for_score, score = chance.choice(SCORES)
+    for_mask, mask = chance.choice(MASKS)
+    for_sum, mixed = chance.choice(SPELLINGS)
+    lines = (
+        f"type T = {chance.choice(('bf16', 'f16'))}; size {choose_sizes(chance)}",
+        *(queries, keys, values, for_score, for_mask),
+        f"dots[b < B, h < H, i < M, j < N] = sum[d < D]({' * '.join(chance.sample((q, k), 2))}) / sqrt(D)",
+        f"x[b, h, i, j] = {score.format(s='dots[b, h, i, j]')}",
+        f"s[b, h, i, j] = {chance.choice(MASKINGS).format(s='x[b, h, i, j]', mask=mask)}",
+        for_sum,
+        f"o[b < B, h < H, i < M, e < E] = {mixed.format(v=v, mask=mask).replace('[j]', '[j < N]')}",
+        chance.choice(EPILOGUES),
+    )
+    return "\n".join(filter(None, lines))
