@@ -246,6 +246,9 @@ static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
     if (tx_type_bytes(operand.type) > 1)
       type = type == TX_BOOL || type == operand.type ? operand.type : TX_F32;
   }
+  tx_expr *values = &joint->operands[TX_VALUES];
+  if (mixing->guard && tx_is_float((*values)->type))
+    *values = tx_select(joint->graph, mixing->guard, *values, tx_zero(joint->graph, (*values)->type));
   return type == TX_BOOL ? TX_BF16 : type;
 }
 

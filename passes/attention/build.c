@@ -285,7 +285,8 @@ const char *tx_build_attention(const tx_joint *joint, const tx_weighing *weighin
   choose_axes(&builder);
   tx_expr operands[TX_ATTENTION_OPERANDS];
   if (!prepare_operands(&builder, type, operands))
-    return "the keys or values differ from query to query";
+    return mixing->guard ? "a `where` hides other values from each query; put it around the weight alone"
+                         : "the keys or values differ from query to query";
   const tx_weighing *total = NULL;
   for (const tx_weighing *other = weighings; other < weighings + count; other++)
     total = other != mixing && other->stage->combine == TX_COMBINE_SUM ? other : total;

@@ -26,6 +26,7 @@ typedef struct {
   tx_expr read;                               // its one read of the dots
   tx_expr value_index;                        // the one of its indices that is the value axis, or NULL
   tx_expr mask, score, gate, values, outside; // the last three may be NULL
+  tx_expr guard; // where it fails, the program does not look at the values, which may be NaN; or NULL
   tx_expr power;
   tx_expr multiple; // the score times a positive number: in a sum, as much of the exponent as is that
   double scale;

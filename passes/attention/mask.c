@@ -58,13 +58,25 @@ static tx_expr assume(assumption assumption, tx_expr expr) {
   return expr;
 }
 
+static bool has_value_axis(const tx_joint *joint, tx_expr expr) {
+  return joint->value_axis && tx_mentions(joint->graph, expr, joint->value_axis);
+}
+
+// A choice among values alone is a part of those.
+static bool may_mask(const tx_joint *joint, tx_expr node) {
+  if (node->op != TX_OP_SELECT || !tx_is_float(node->type))
+    return false;
+  tx_expr condition = node->operands[0];
+  return !tx_has_statistic(joint, condition) && !tx_mentions(joint->graph, condition, joint->dot) &&
+         !has_value_axis(joint, tx_mentions(joint->graph, node, joint->dot) ? condition : node);
+}
+
 // Finds a choice, and the value of its condition that keeps the term.
 static tx_expr find_mask(const tx_joint *joint, tx_expr expr, double nothing, bool *holds) {
   tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
   TX_EACH (at, nodes) {
     tx_expr node = *at;
-    if (node->op != TX_OP_SELECT || !tx_is_float(node->type) || tx_has_statistic(joint, node->operands[0]) ||
-        tx_mentions(joint->graph, node->operands[0], joint->dot))
+    if (!may_mask(joint, node))
       continue;
     for (int kept = 1; kept >= 0; kept--) {
       *holds = kept;
@@ -98,14 +110,24 @@ static bool has_zero_branch(const tx_joint *joint, tx_expr expr, tx_expr conditi
   return false;
 }
 
+static bool guards_values(const tx_joint *joint, tx_expr expr, tx_expr condition) {
+  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_SELECT && (*node)->operands[0] == condition && has_value_axis(joint, *node))
+      return true;
+  return false;
+}
+
 tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_weighing *weighing) {
   tx_graph *graph = joint->graph;
   tx_exprs conditions = {0};
   bool holds = true;
   for (tx_expr choice; (choice = find_mask(joint, expr, nothing, &holds));) {
-    tx_expr condition = choice->operands[0];
+    tx_expr condition = choice->operands[0], kept = holds ? condition : tx_unary(graph, TX_OP_NOT, condition);
+    if (guards_values(joint, expr, condition))
+      weighing->guard = weighing->guard ? tx_and(graph, weighing->guard, kept) : kept;
     weighing->masks_weight |= has_zero_branch(joint, expr, condition, holds);
-    TX_PUSH(graph->context, conditions, holds ? condition : tx_unary(graph, TX_OP_NOT, condition));
+    TX_PUSH(graph->context, conditions, kept);
     expr = assume((assumption){graph, condition, holds, false}, expr);
   }
   weighing->mask = join_conditions(graph, conditions);

@@ -23,6 +23,15 @@ def scored(score, inputs=""):
     )
 
 
+def spoiled(term):
+    """Values from 100 on are NaN, as in a cache that is not full."""
+    return (
+        f"{DOTS}input count: i32 = 100; w[b, h < H, j, e] = {VALUES} / T(j < count) * T(j < count)\n"
+        "s[b, h, i, j] = where(j < count, dots[b, h, i, j], -inf)\n"
+        f"output o[b, h, i, e] = sum[j]({term})"
+    )
+
+
 CACHED = """size H = 8, G = 2, N = 1500, D = 64, P = 700; size T <= 300; input q, k, v: bf16[T, H, D]
 input pos: {type} = P; input keys, values: bf16[G, N, D]
 s[h, t, j] = where(j <= pos + t, sum[d](q[t, h, d] * keys[h // (H // G), j, d]) / sqrt(D), -inf)
@@ -100,6 +109,13 @@ ATTENTIONS = {
         ["M=300 H=1"],
     ),
     "undefined_rows": (1, scored("where(j < i - 130, x, -inf)"), ["M=300 H=1"]),
+    "guarded_values": (2, spoiled("softmax(s)[b, h, i, j] * where(j < count, w[b, h, j, e], 0)"), [""]),
+    "guarded_terms": (2, spoiled("where(j < count, softmax(s)[b, h, i, j] * w[b, h, j, e], 0)"), [""]),
+    "masked_elements": (
+        2,
+        f"{DOTS}output o[b, h, i, e] = sum[j](softmax(dots)[b, h, i, j] * where(j < e, {VALUES}, 0))",
+        [""],
+    ),
     # Layouts and what follows
     "packed_heads": (
         1,
