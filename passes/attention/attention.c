@@ -145,11 +145,32 @@ static tx_expr without_scaling_map(const tx_joint *joint, tx_expr value) {
   return scales ? tx_expand_read(joint->graph, read) : value;
 }
 
+// A range check that counts only under the mask would make the keys differ from query to query, so it is made
+// on the dots.
+static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
+  (void)original;
+  tx_joint *joint = state;
+  tx_graph *graph = joint->graph;
+  if (node->op != TX_OP_CHECK)
+    return node;
+  const tx_expr *parts = node->operands, *indices = joint->dots->domain;
+  bool spreads = false;
+  for (int k = 0; k < joint->dots->rank; k++)
+    spreads |= tx_mentions(graph, parts[1], indices[k]) && !tx_mentions(graph, parts[0], indices[k]);
+  tx_expr moved = tx_check(graph, node->number, joint->scaled, parts[1], parts[2], parts[3]);
+  if (!spreads || tx_mentions(graph, moved, indices[joint->dots->rank]))
+    return node;
+  joint->scaled = moved;
+  return parts[0];
+}
+
 static bool split_dots(tx_joint *joint) {
   tx_graph *graph = joint->graph;
   tx_expr depth = joint->dots->domain[joint->dots->rank];
   joint->scaled = joint->dot = tx_variable(graph, joint->dots->body->type);
-  tx_multipliers written = tx_list_multipliers(joint, joint->dots->body);
+  tx_expr term = joint->dots->body;
+  tx_rewrite(graph, &term, 1, move_masked_check, joint);
+  tx_multipliers written = tx_list_multipliers(joint, term);
   TX_EACH (whole, written) {
     tx_multipliers parts = whole->op == TX_OP_MULTIPLY
                                ? tx_list_multipliers(joint, without_scaling_map(joint, whole->value))

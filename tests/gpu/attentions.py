@@ -145,5 +145,13 @@ ATTENTIONS = {
         CACHED.format(type="i32"),
         ["T=1", "T=1 P=0", "T=1 P=1499 G=1", "T=5 P=1100", "T=140 H=2 G=1"],
     ),
+    "paged": (
+        2,
+        """size T = 70, N = 512; input q: bf16[T, 64]; input k: bf16[9, 16, 64]; input v: bf16[N, 64]
+        input pos: i32 = 200; page = [4, 0, 8, 3, 1, 1, 7, 2, 5, 6, 0, 3, 2, 8, 7, 4, 5]
+        s[t, j < N] = where(j <= pos + t, sum[d](q[t, d] * k[page[j // 16], j % 16, d]) / 8, -inf)
+        output o = softmax(s) @ v""",
+        [""],
+    ),
     "cached_wide": (1, CACHED.format(type="i64"), ["T=3 G=1"]),
 }
