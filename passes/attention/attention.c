@@ -200,7 +200,7 @@ static bool line_up(tx_joint *joint, tx_weighing *weighing, tx_expr *point) {
     if (weighing->value_index || joint->value_axis || stage->combine != TX_COMBINE_SUM)
       return false;
     weighing->value_index = stage->domain[k];
-    point[k] = joint->value_axis = tx_fresh_index(joint->graph, stage->shape[k]);
+    point[k] = joint->value_axis = tx_fresh_index(joint->graph, tx_extent(stage->domain[k]));
   }
   tx_expr key = point[stage->rank];
   if (!key || key->op != TX_OP_INDEX || (joint->key && key != joint->key))
@@ -208,6 +208,32 @@ static bool line_up(tx_joint *joint, tx_weighing *weighing, tx_expr *point) {
   bool is_first = !joint->key;
   joint->key = key;
   return is_first ? split_dots(joint) : joint->operands[TX_QUERIES] && joint->operands[TX_KEYS];
+}
+
+// The same where one index runs over the heads and their elements, as in sum[j](p[c // 64, i, j] * v[j, c]).
+static bool line_up_flattened(tx_joint *joint, tx_weighing *weighing, tx_expr *point) {
+  tx_graph *graph = joint->graph;
+  const tx_stage *stage = weighing->stage;
+  if (stage->rank == 0 || stage->combine != TX_COMBINE_SUM || joint->value_axis)
+    return false;
+  int last = stage->rank - 1;
+  tx_expr index = stage->domain[last], domain[TX_MAX_DOMAIN];
+  int64_t width = tx_find_group(graph, weighing->read, index);
+  if (width == 1)
+    return false;
+  for (int k = 0; k < stage->depth; k++)
+    domain[k] =
+        k == last ? tx_index(graph, k, tx_quotient(graph, tx_extent(index), width)) : stage->domain[k];
+  tx_expr element = tx_fresh_index(graph, tx_integer(graph, width)),
+          joined = tx_add(graph, tx_times(graph, domain[last], width), element);
+  tx_weighing by_head = {.stage = &(tx_stage){.rank = stage->rank, .depth = stage->depth, .domain = domain},
+                         .read = tx_substitute(graph, weighing->read, &index, &joined, 1)};
+  if (tx_mentions(graph, by_head.read, element) || !line_up(joint, &by_head, point) || by_head.value_index)
+    return false;
+  joint->value_axis = element;
+  weighing->value_index = tx_remainder(graph, index, width);
+  point[last] = tx_add(graph, tx_times(graph, point[last], width), element);
+  return true;
 }
 
 static bool reads_only_narrow_family(const tx_joint *joint, const tx_stage *stage) {
@@ -223,7 +249,7 @@ static bool understand(tx_joint *joint, tx_weighing *weighing) {
   const tx_stage *stage = weighing->stage;
   tx_expr term = expand(joint, stage->body, expand_family), point[TX_MAX_DOMAIN];
   weighing->read = only_read_of_dots(joint, term);
-  if (!weighing->read || !line_up(joint, weighing, point))
+  if (!weighing->read || !(line_up(joint, weighing, point) || line_up_flattened(joint, weighing, point)))
     return false;
   tx_expr stand_in = tx_variable(graph, weighing->read->type);
   term = tx_substitute(graph, term, &weighing->read, &stand_in, 1);

@@ -19,9 +19,8 @@ typedef struct {
   tx_map tops; // maps of the peak, by the multiple of the score that they are the maximum of
 } builder;
 
-// The size of the groups into which the keys' subscripts cut an index, as in h // 4; or 1.
-static int64_t find_group(const tx_joint *joint, tx_expr index) {
-  tx_exprs nodes = tx_nodes(joint->graph, &joint->operands[TX_KEYS], 1);
+int64_t tx_find_group(tx_graph *graph, tx_expr read, tx_expr index) {
+  tx_exprs nodes = tx_nodes(graph, &read, 1);
   TX_EACH (at, nodes) {
     tx_expr node = *at;
     if ((node->op == TX_OP_FLOOR_DIVIDE || node->op == TX_OP_MODULO) && node->operands[0] == index &&
@@ -48,7 +47,7 @@ static void choose_axes(builder *builder) {
     tx_expr index = dots->domain[k];
     if (index == joint->key)
       continue;
-    int64_t size = room > 0 ? find_group(joint, index) : 1;
+    int64_t size = room > 0 ? tx_find_group(graph, joint->operands[TX_KEYS], index) : 1;
     builder->after[k] =
         add_axis(builder, tx_quotient(graph, tx_extent(index), size), tx_quotient(graph, index, size));
     if (size == 1)

@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
   tx_stage *stage;
   tx_expr read;                               // its one read of the dots
-  tx_expr value_index;                        // the one of its indices that is the value axis, or NULL
+  tx_expr value_index;                        // the value axis in its own indices, or NULL
   tx_expr mask, score, gate, values, outside; // the last three may be NULL
   tx_expr guard; // where it fails, the program does not look at the values, which may be NaN; or NULL
   tx_expr power;
@@ -57,6 +57,9 @@ tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_w
 bool tx_has_statistic(const tx_joint *joint, tx_expr expr);
 
 // ---- build.c
+
+// The size of the groups into which a read's subscripts cut an index, as in h // 4; or 1.
+int64_t tx_find_group(tx_graph *graph, tx_expr read, tx_expr index);
 
 // Appends the stages of ir/attention.h, and makes the reductions maps of those. Returns why not, or NULL.
 const char *tx_build_attention(const tx_joint *joint, const tx_weighing *weighings, int count,

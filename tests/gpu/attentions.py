@@ -125,6 +125,13 @@ ATTENTIONS = {
         output y = reshape(t, 2, S, H * D) * sigmoid(r)""",
         [""],
     ),
+    "flat_heads": (
+        1,
+        """size S = 150, H = 4, G = H, D = 32; input q: bf16[S, H * D]; input k, v: bf16[S, G * D]
+        s[h < H, i, j] = sum[d < D](q[i, h * D + d] * k[j, h // (H // G) * D + d]) / 6
+        output o[i, c < H * D] = sum[j](softmax(s)[c // D, i, j] * v[j, c // D // (H // G) * D + c % D])""",
+        ["", "G=2 S=50"],
+    ),
     "transposed_keys": (
         2,
         "input q, v: f16[90, 64]; input k: f16[64, 90]; output o = transpose(f32(softmax(q @ k / 8) @ v))",
