@@ -257,15 +257,17 @@ static bool understand(tx_joint *joint, tx_weighing *weighing) {
   term = expand(joint, tx_substitute(graph, term, &stand_in, &joint->scaled, 1), expand_others);
   weighing->rounds = tx_is_narrow_float(stage->type) || reads_only_narrow_family(joint, stage);
   tx_weigh(joint, term, weighing);
+  if (stage->combine == TX_COMBINE_MAX)
+    joint->peak_mask = weighing->mask;
   return weighing->score && tx_mentions(graph, weighing->score, joint->dot) &&
          (!weighing->value_index || (weighing->values && !tx_mentions(graph, weighing->values, joint->dot)));
 }
 
-static bool goes_along(const tx_weighing *other, const tx_weighing *mixing) {
+static bool goes_along(const tx_joint *joint, const tx_weighing *other, const tx_weighing *mixing) {
   if (other->is_tangled || other->mask != mixing->mask || other->score != mixing->score)
     return false;
-  if (other->stage->combine == TX_COMBINE_MAX)
-    return mixing->power;
+  if (other->stage->combine == TX_COMBINE_MAX) // a peak among spared keys would drown unshifted weights
+    return mixing->power && (!mixing->spared || tx_has_statistic(joint, mixing->power));
   return !other->power == !mixing->power && other->scale == mixing->scale &&
          (!other->gate || other->gate == mixing->gate);
 }
@@ -275,7 +277,7 @@ static bool all_go_along(const finder *finder, const tx_weighing *mixing) {
   const tx_weighing *total = NULL;
   for (const tx_weighing *other = finder->weighings; other < finder->weighings + finder->count; other++) {
     bool is_total = other != mixing && other->stage->combine == TX_COMBINE_SUM;
-    if (!goes_along(other, mixing) || (is_total && total && total->gate != other->gate))
+    if (!goes_along(&finder->joint, other, mixing) || (is_total && total && total->gate != other->gate))
       return false;
     total = is_total ? other : total;
   }

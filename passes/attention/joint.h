@@ -12,8 +12,9 @@ typedef struct {
   tx_map downstream; // all that need it; apart from the family, they are statistics of whole rows
   tx_expr key, value_axis;
   tx_expr operands[TX_ATTENTION_OPERANDS];
-  tx_expr dot;    // a variable for the sum of queries times keys
-  tx_expr scaled; // what `dots` is in terms of that
+  tx_expr peak_mask; // of the maximum, once that is known
+  tx_expr dot;       // a variable for the sum of queries times keys
+  tx_expr scaled;    // what `dots` is in terms of that
 } tx_joint;
 
 // ---- weight.c: the normal form of a reduction over the keys
@@ -27,6 +28,8 @@ typedef struct {
   tx_expr value_index;                        // the value axis in its own indices, or NULL
   tx_expr mask, score, gate, values, outside; // the last three may be NULL
   tx_expr guard; // where it fails, the program does not look at the values, which may be NaN; or NULL
+  tx_expr
+      spared; // the conditions that the maximum does not have, as in dropout, which join the gate; or NULL
   tx_expr power;
   tx_expr multiple; // the score times a positive number: in a sum, as much of the exponent as is that
   double scale;

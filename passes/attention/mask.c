@@ -126,8 +126,12 @@ tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_w
     tx_expr condition = choice->operands[0], kept = holds ? condition : tx_unary(graph, TX_OP_NOT, condition);
     if (guards_values(joint, expr, condition))
       weighing->guard = weighing->guard ? tx_and(graph, weighing->guard, kept) : kept;
-    weighing->masks_weight |= has_zero_branch(joint, expr, condition, holds);
-    TX_PUSH(graph->context, conditions, kept);
+    if (nothing == 0 && joint->peak_mask && !tx_mentions(graph, joint->peak_mask, kept)) {
+      weighing->spared = weighing->spared ? tx_and(graph, weighing->spared, kept) : kept;
+    } else {
+      weighing->masks_weight |= has_zero_branch(joint, expr, condition, holds);
+      TX_PUSH(graph->context, conditions, kept);
+    }
     expr = assume((assumption){graph, condition, holds, false}, expr);
   }
   weighing->mask = join_conditions(graph, conditions);

@@ -147,4 +147,8 @@ void tx_weigh(const tx_joint *joint, tx_expr term, tx_weighing *weighing) {
   term = tx_strip_masks(joint, term, 0, weighing);
   weighing->rounds |= converts_dot_to_half(joint, term);
   sort_multipliers(joint, tx_list_multipliers(joint, term), weighing);
+  if (weighing->spared)
+    weighing->gate = tx_select(joint->graph, weighing->spared,
+                               weighing->gate ? weighing->gate : tx_real(joint->graph, term->type, 1),
+                               tx_zero(joint->graph, term->type));
 }

@@ -89,6 +89,12 @@ ATTENTIONS = {
         ),
         [""],
     ),
+    "dropout_by_where": (
+        1,
+        f"{DOTS}input keep: bool[M, N]; s[b, h, i, j] = where(j <= i, dots[b, h, i, j], -inf)\n"
+        f"output o[b, h, i, e] = sum[j](where(keep[i, j], softmax(s)[b, h, i, j] / 0.5, 0) * {VALUES})",
+        [""],
+    ),
     # Masks
     "causal": (1, scored("where(j <= i + N - M, x, -inf)"), ["M=640 H=1", "M=389 H=3 D=128", "M=70 N=600"]),
     "additive_mask": (1, scored("x + where(j > i, -inf, 0)"), ["M=260"]),
