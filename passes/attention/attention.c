@@ -323,7 +323,7 @@ static const char *check_sizes(const tx_joint *joint) {
   if (keys->range.high > INT32_MAX / 4 || tx_stage_elements(joint->dots) == 0)
     return "it is empty, or has over 2^29 keys";
   return keys->range.low < 1 || keys->range.high < FEWEST_KEYS || count_pairs(joint) < FEWEST_PAIRS
-             ? "it has too few keys to fill the tensor cores"
+             ? "a head has too few queries and keys to fill the tensor cores"
              : NULL;
 }
 
@@ -335,7 +335,7 @@ static const char *try_attention(finder *finder, const tx_weighing *mixing, bool
   if ((type != TX_F16 && type != TX_BF16) || joint->dot->type != TX_F32 || mixing->stage->type == TX_F64)
     return "the queries, keys and values are not all f16 or all bf16";
   if (!mixing->rounds)
-    return "the weights are f32, and the tensor cores would round them";
+    return "the weights are f32; convert them to the values' type to let the tensor cores round them";
   if (finder->is_needed_whole || !understood)
     return "something else needs the scores";
   if (!all_go_along(finder, mixing))
@@ -383,7 +383,7 @@ static void chain_products(finder *finder) {
   const char *refusal = try_attention(finder, mixing, understood);
   if (!refusal)
     move_into_place(finder, first_new);
-  else if (mixing->power)
+  else if (mixing->power || mixing->is_tangled)
     tx_note_refusal(joint->graph, mixing->stage->span,
                     tx_format(joint->graph->context, "this attention is not one kernel, since %s", refusal));
 }
