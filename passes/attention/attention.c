@@ -327,6 +327,21 @@ static const char *check_sizes(const tx_joint *joint) {
              : NULL;
 }
 
+// An exponential less its peak fits f16, but a weight with another f32 factor may not.
+static bool may_exceed_f16(const tx_joint *joint, const tx_weighing *mixing) {
+  const tx_stage *sum = mixing->stage;
+  if (sum->type == TX_F16 || (mixing->power && !mixing->gate))
+    return false;
+  tx_exprs nodes = tx_stage_nodes(joint->graph, sum);
+  TX_EACH (node, nodes)
+    if ((((*node)->op == TX_OP_READ && (*node)->stage->type == TX_F32) ||
+         ((*node)->op == TX_OP_CONVERT && (*node)->target == TX_F32 &&
+          tx_is_float((*node)->operands[0]->type))) &&
+        tx_mentions(joint->graph, *node, sum->domain[sum->rank]))
+      return true;
+  return false;
+}
+
 static const char *try_attention(finder *finder, const tx_weighing *mixing, bool understood) {
   tx_joint *joint = &finder->joint;
   tx_dtype type = describe_operands(joint, mixing);
@@ -334,7 +349,7 @@ static const char *try_attention(finder *finder, const tx_weighing *mixing, bool
     return "the kernel needs sm_80 or later";
   if ((type != TX_F16 && type != TX_BF16) || joint->dot->type != TX_F32 || mixing->stage->type == TX_F64)
     return "the queries, keys and values are not all f16 or all bf16";
-  if (!mixing->rounds)
+  if (!mixing->rounds || (type == TX_F16 && may_exceed_f16(joint, mixing)))
     return "the weights are f32; convert them to the values' type to let the tensor cores round them";
   if (finder->is_needed_whole || !understood)
     return "something else needs the scores";

@@ -168,3 +168,18 @@ ATTENTIONS = {
     ),
     "cached_wide": (1, CACHED.format(type="i64"), ["T=3 G=1"]),
 }
+
+# These must not take the kernel, and must still be right.
+NEAR_MISSES = {
+    "wide_weights": (weighted("f32(dots[b, h, i, j] * 20) ** 4"), ["T=f16"]),
+    "wide_gates": (
+        weighted("softmax(dots)[b, h, i, j] * w[j]").replace(
+            "dots[", "w[j < N] = f32(j) * 1e4 + 1; dots[", 1
+        ),
+        ["T=f16"],
+    ),
+    "masked_elements_of_terms": (
+        f"{DOTS}output o[b, h, i, e] = sum[j](where(j < e, relu(dots[b, h, i, j]) * {VALUES}, 0))",
+        [""],
+    ),
+}
