@@ -67,20 +67,24 @@ static void rewrite_scores(tx_emitter *emitter, const tx_piece *piece, tx_expr o
   tx_end_elements(emitter, &elements);
 }
 
+static tx_expr has_key(const tx_attending *attending, const tx_job *at_tile, tx_expr column) {
+  tx_graph *graph = attending->emitter->graph;
+  const tx_product_form *form = attending->tilings[TX_SCORING].form;
+  return tx_below(graph, tx_add(graph, at_tile->origin[form->column], column),
+                  tx_extent(form->axes[form->column]));
+}
+
 // Keys beyond the last arrive as zeros, so they are masked too.
 static void apply_mask(const tx_attending *attending, const tx_job *at_tile, const tx_piece *piece,
                        tx_expr mask) {
   tx_emitter *emitter = attending->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_product_form *form = attending->tilings[TX_SCORING].form;
-  tx_expr first = at_tile->origin[form->column], keys = tx_extent(form->axes[form->column]);
   tx_expr is_whole =
       tx_and(graph, judge_tile(attending, at_tile).always,
-             tx_below(graph, tx_plus(graph, first, emitter->schedule->tile_columns - 1), keys));
+             has_key(attending, at_tile, tx_integer(graph, emitter->schedule->tile_columns - 1)));
   if (tx_equals(is_whole, 1))
     return;
-  tx_expr exists = tx_below(graph, tx_add(graph, first, piece->column), keys),
-          old = tx_variable(graph, TX_F32);
+  tx_expr exists = has_key(attending, at_tile, piece->column), old = tx_variable(graph, TX_F32);
   tx_open_if(emitter, tx_unary(graph, TX_OP_NOT, is_whole));
   rewrite_scores(emitter, piece, old,
                  tx_select(graph, mask ? tx_and(graph, exists, mask) : exists, old,
@@ -112,7 +116,10 @@ void tx_define_weighing(const tx_attending *attending, const tx_job *job, tx_exp
   bool has_total = tx_result_of(kernel, attention->total);
   if (has_total && !attention->gates_total)
     TX_LINE(emitter, "rows.add_to_total();");
-  rewrite_scores(emitter, &piece, old, placed.gate ? tx_multiply(graph, old, placed.gate) : old);
+  if (placed.gate) // keys beyond the last have its gate, which may be infinite
+    rewrite_scores(emitter, &piece, old,
+                   tx_select(graph, has_key(attending, &at_tile, piece.column),
+                             tx_multiply(graph, old, placed.gate), old));
   if (has_total && attention->gates_total)
     TX_LINE(emitter, "rows.add_to_total();");
   tx_close_lambda(emitter);

@@ -89,6 +89,7 @@ ATTENTIONS = {
         ),
         [""],
     ),
+    "infinite_gate": (1, weighted("softmax(dots)[b, h, i, j] * (1 / (N - 1 - j))"), [""]),
     "dropout_by_where": (
         1,
         f"{DOTS}input keep: bool[M, N]; s[b, h, i, j] = where(j <= i, dots[b, h, i, j], -inf)\n"
