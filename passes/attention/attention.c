@@ -211,10 +211,10 @@ static bool line_up(tx_joint *joint, tx_weighing *weighing, tx_expr *point) {
 }
 
 // The same where one index runs over the heads and their elements, as in sum[j](p[c // 64, i, j] * v[j, c]).
-static bool line_up_flattened(tx_joint *joint, tx_weighing *weighing, tx_expr *point) {
+static bool line_up_flattened(tx_joint *joint, tx_weighing *weighing, tx_expr term, tx_expr *point) {
   tx_graph *graph = joint->graph;
   const tx_stage *stage = weighing->stage;
-  if (stage->rank == 0 || stage->combine != TX_COMBINE_SUM || joint->value_axis)
+  if (stage->rank == 0)
     return false;
   int last = stage->rank - 1;
   tx_expr index = stage->domain[last], domain[TX_MAX_DOMAIN];
@@ -228,10 +228,14 @@ static bool line_up_flattened(tx_joint *joint, tx_weighing *weighing, tx_expr *p
           joined = tx_add(graph, tx_times(graph, domain[last], width), element);
   tx_weighing by_head = {.stage = &(tx_stage){.rank = stage->rank, .depth = stage->depth, .domain = domain},
                          .read = tx_substitute(graph, weighing->read, &index, &joined, 1)};
-  if (tx_mentions(graph, by_head.read, element) || !line_up(joint, &by_head, point) || by_head.value_index)
+  bool mixes = tx_mentions(graph, tx_substitute(graph, term, &index, &joined, 1), element);
+  if ((mixes && (joint->value_axis || stage->combine != TX_COMBINE_SUM)) ||
+      tx_mentions(graph, by_head.read, element) || !line_up(joint, &by_head, point) || by_head.value_index)
     return false;
-  joint->value_axis = element;
-  weighing->value_index = tx_remainder(graph, index, width);
+  if (mixes) {
+    joint->value_axis = element;
+    weighing->value_index = tx_remainder(graph, index, width);
+  }
   point[last] = tx_add(graph, tx_times(graph, point[last], width), element);
   return true;
 }
@@ -249,7 +253,8 @@ static bool understand(tx_joint *joint, tx_weighing *weighing) {
   const tx_stage *stage = weighing->stage;
   tx_expr term = expand(joint, stage->body, expand_family), point[TX_MAX_DOMAIN];
   weighing->read = only_read_of_dots(joint, term);
-  if (!weighing->read || !(line_up(joint, weighing, point) || line_up_flattened(joint, weighing, point)))
+  if (!weighing->read ||
+      !(line_up(joint, weighing, point) || line_up_flattened(joint, weighing, term, point)))
     return false;
   tx_expr stand_in = tx_variable(graph, weighing->read->type);
   term = tx_substitute(graph, term, &weighing->read, &stand_in, 1);

@@ -139,6 +139,13 @@ ATTENTIONS = {
         output o[i, c < H * D] = sum[j](softmax(s)[c // D, i, j] * v[j, c // D // (H // G) * D + c % D])""",
         ["", "G=2 S=50"],
     ),
+    "flat_divided_late": (
+        1,
+        """input q, k, v: bf16[70, 96]
+        p[h < 3, i, j] = exp(sum[d < 32](q[i, h * 32 + d] * k[j, h * 32 + d]) / 6)
+        output o[i, c] = sum[j](p[c // 32, i, j] * v[j, c]) / sum[j](p[c // 32, i, j])""",
+        [""],
+    ),
     "transposed_keys": (
         2,
         "input q, v: f16[90, 64]; input k: f16[64, 90]; output o = transpose(f32(softmax(q @ k / 8) @ v))",
