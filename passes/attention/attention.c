@@ -332,19 +332,20 @@ static const char *check_sizes(const tx_joint *joint) {
              : NULL;
 }
 
-// An exponential less its peak fits f16, but a weight with another f32 factor may not.
+// An exponential less its peak fits f16, but a weight that an f32 sum computes from other factors may not.
 static bool may_exceed_f16(const tx_joint *joint, const tx_weighing *mixing) {
   const tx_stage *sum = mixing->stage;
   if (sum->type == TX_F16 || (mixing->power && !mixing->gate))
     return false;
-  tx_exprs nodes = tx_stage_nodes(joint->graph, sum);
-  TX_EACH (node, nodes)
-    if ((((*node)->op == TX_OP_READ && (*node)->stage->type == TX_F32) ||
-         ((*node)->op == TX_OP_CONVERT && (*node)->target == TX_F32 &&
-          tx_is_float((*node)->operands[0]->type))) &&
-        tx_mentions(joint->graph, *node, sum->domain[sum->rank]))
+  tx_multipliers factors = tx_list_multipliers(joint, sum->body);
+  TX_EACH (factor, factors) {
+    tx_expr value = factor->value;
+    bool is_power = mixing->power && value->op == mixing->power->op;
+    if (!is_power && tx_mentions(joint->graph, value, sum->domain[sum->rank]) &&
+        tx_operand_of(joint->graph, sum, value).type == TX_F32)
       return true;
-  return false;
+  }
+  return !mixing->power && factors.count > 2;
 }
 
 static const char *try_attention(finder *finder, const tx_weighing *mixing, bool understood) {
