@@ -138,18 +138,22 @@ static bool prepare_operands(const builder *builder, tx_dtype type, tx_expr *ope
   return !tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
 }
 
-// For scores that the program lets be rounded to 16 bits: one instruction for tanh, and one for all the
-// numbers that scale a value.
+// For scores that the program lets be rounded to 16 bits: one instruction for tanh, one for all the
+// numbers that scale a value, and one division for all the keys.
 static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   (void)original;
-  tx_graph *graph = state;
+  const builder *builder = state;
+  tx_graph *graph = builder->graph;
   if (node->op == TX_OP_TANH && node->type == TX_F32)
     return tx_unary(graph, TX_OP_FAST_TANH, node->operands[0]);
-  if ((node->op != TX_OP_MULTIPLY && node->op != TX_OP_DIVIDE) || node->type != TX_F32 ||
-      !tx_is_constant(node->operands[1]))
+  if ((node->op != TX_OP_MULTIPLY && node->op != TX_OP_DIVIDE) || node->type != TX_F32)
     return node;
-  tx_expr value = node->operands[0];
-  double scale = node->op == TX_OP_DIVIDE ? 1 / node->operands[1]->value.real : node->operands[1]->value.real;
+  tx_expr value = node->operands[0], by = node->operands[1];
+  if (!tx_is_constant(by))
+    return node->op == TX_OP_MULTIPLY || tx_mentions(graph, by, builder->axes[builder->queries])
+               ? node
+               : tx_multiply(graph, value, tx_binary(graph, TX_OP_DIVIDE, tx_real(graph, TX_F32, 1), by));
+  double scale = node->op == TX_OP_DIVIDE ? 1 / by->value.real : by->value.real;
   if (value->op == TX_OP_MULTIPLY && tx_is_constant(value->operands[1])) {
     scale *= value->operands[1]->value.real;
     value = value->operands[0];
@@ -187,7 +191,7 @@ static tx_expr add_scores(const builder *builder, const tx_expr *operands, tx_ex
   score = tx_substitute(graph, on_axes(builder, score), &joint->dot,
                         (tx_expr[]){tx_read(graph, dots, builder->axes)}, 1);
   if (tx_is_narrow_float(joint->dots->type))
-    tx_rewrite(graph, &score, 1, approximate_node, graph);
+    tx_rewrite(graph, &score, 1, approximate_node, (void *)builder);
   return add_pair_map(builder, &builder->attention->scores, score);
 }
 
