@@ -145,11 +145,32 @@ static tx_expr without_scaling_map(const tx_joint *joint, tx_expr value) {
   return scales ? tx_expand_read(joint->graph, read) : value;
 }
 
+// A range check that counts only under the mask would make the keys differ from query to query, so it is made
+// on the dots.
+static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
+  (void)original;
+  tx_joint *joint = state;
+  tx_graph *graph = joint->graph;
+  if (node->op != TX_OP_CHECK)
+    return node;
+  const tx_expr *parts = node->operands, *indices = joint->dots->domain;
+  bool spreads = false;
+  for (int k = 0; k < joint->dots->rank; k++)
+    spreads |= tx_mentions(graph, parts[1], indices[k]) && !tx_mentions(graph, parts[0], indices[k]);
+  tx_expr moved = tx_check(graph, node->number, joint->scaled, parts[1], parts[2], parts[3]);
+  if (!spreads || tx_mentions(graph, moved, indices[joint->dots->rank]))
+    return node;
+  joint->scaled = moved;
+  return parts[0];
+}
+
 static bool split_dots(tx_joint *joint) {
   tx_graph *graph = joint->graph;
   tx_expr depth = joint->dots->domain[joint->dots->rank];
   joint->scaled = joint->dot = tx_variable(graph, joint->dots->body->type);
-  tx_multipliers written = tx_list_multipliers(joint, joint->dots->body);
+  tx_expr term = joint->dots->body;
+  tx_rewrite(graph, &term, 1, move_masked_check, joint);
+  tx_multipliers written = tx_list_multipliers(joint, term);
   TX_EACH (whole, written) {
     tx_multipliers parts = whole->op == TX_OP_MULTIPLY
                                ? tx_list_multipliers(joint, without_scaling_map(joint, whole->value))
@@ -179,7 +200,7 @@ static bool line_up(tx_joint *joint, tx_weighing *weighing, tx_expr *point) {
     if (weighing->value_index || joint->value_axis || stage->combine != TX_COMBINE_SUM)
       return false;
     weighing->value_index = stage->domain[k];
-    point[k] = joint->value_axis = tx_fresh_index(joint->graph, stage->shape[k]);
+    point[k] = joint->value_axis = tx_fresh_index(joint->graph, tx_extent(stage->domain[k]));
   }
   tx_expr key = point[stage->rank];
   if (!key || key->op != TX_OP_INDEX || (joint->key && key != joint->key))
@@ -187,6 +208,36 @@ static bool line_up(tx_joint *joint, tx_weighing *weighing, tx_expr *point) {
   bool is_first = !joint->key;
   joint->key = key;
   return is_first ? split_dots(joint) : joint->operands[TX_QUERIES] && joint->operands[TX_KEYS];
+}
+
+// The same where one index runs over the heads and their elements, as in sum[j](p[c // 64, i, j] * v[j, c]).
+static bool line_up_flattened(tx_joint *joint, tx_weighing *weighing, tx_expr term, tx_expr *point) {
+  tx_graph *graph = joint->graph;
+  const tx_stage *stage = weighing->stage;
+  if (stage->rank == 0)
+    return false;
+  int last = stage->rank - 1;
+  tx_expr index = stage->domain[last], domain[TX_MAX_DOMAIN];
+  int64_t width = tx_find_group(graph, weighing->read, index);
+  if (width == 1)
+    return false;
+  for (int k = 0; k < stage->depth; k++)
+    domain[k] =
+        k == last ? tx_index(graph, k, tx_quotient(graph, tx_extent(index), width)) : stage->domain[k];
+  tx_expr element = tx_fresh_index(graph, tx_integer(graph, width)),
+          joined = tx_add(graph, tx_times(graph, domain[last], width), element);
+  tx_weighing by_head = {.stage = &(tx_stage){.rank = stage->rank, .depth = stage->depth, .domain = domain},
+                         .read = tx_substitute(graph, weighing->read, &index, &joined, 1)};
+  bool mixes = tx_mentions(graph, tx_substitute(graph, term, &index, &joined, 1), element);
+  if ((mixes && (joint->value_axis || stage->combine != TX_COMBINE_SUM)) ||
+      tx_mentions(graph, by_head.read, element) || !line_up(joint, &by_head, point) || by_head.value_index)
+    return false;
+  if (mixes) {
+    joint->value_axis = element;
+    weighing->value_index = tx_remainder(graph, index, width);
+  }
+  point[last] = tx_add(graph, tx_times(graph, point[last], width), element);
+  return true;
 }
 
 static bool reads_only_narrow_family(const tx_joint *joint, const tx_stage *stage) {
@@ -202,7 +253,8 @@ static bool understand(tx_joint *joint, tx_weighing *weighing) {
   const tx_stage *stage = weighing->stage;
   tx_expr term = expand(joint, stage->body, expand_family), point[TX_MAX_DOMAIN];
   weighing->read = only_read_of_dots(joint, term);
-  if (!weighing->read || !line_up(joint, weighing, point))
+  if (!weighing->read ||
+      !(line_up(joint, weighing, point) || line_up_flattened(joint, weighing, term, point)))
     return false;
   tx_expr stand_in = tx_variable(graph, weighing->read->type);
   term = tx_substitute(graph, term, &weighing->read, &stand_in, 1);
@@ -210,15 +262,17 @@ static bool understand(tx_joint *joint, tx_weighing *weighing) {
   term = expand(joint, tx_substitute(graph, term, &stand_in, &joint->scaled, 1), expand_others);
   weighing->rounds = tx_is_narrow_float(stage->type) || reads_only_narrow_family(joint, stage);
   tx_weigh(joint, term, weighing);
+  if (stage->combine == TX_COMBINE_MAX)
+    joint->peak_mask = weighing->mask;
   return weighing->score && tx_mentions(graph, weighing->score, joint->dot) &&
          (!weighing->value_index || (weighing->values && !tx_mentions(graph, weighing->values, joint->dot)));
 }
 
-static bool goes_along(const tx_weighing *other, const tx_weighing *mixing) {
+static bool goes_along(const tx_joint *joint, const tx_weighing *other, const tx_weighing *mixing) {
   if (other->is_tangled || other->mask != mixing->mask || other->score != mixing->score)
     return false;
-  if (other->stage->combine == TX_COMBINE_MAX)
-    return mixing->power;
+  if (other->stage->combine == TX_COMBINE_MAX) // a peak among spared keys would drown unshifted weights
+    return mixing->power && (!mixing->spared || tx_has_statistic(joint, mixing->power));
   return !other->power == !mixing->power && other->scale == mixing->scale &&
          (!other->gate || other->gate == mixing->gate);
 }
@@ -228,7 +282,7 @@ static bool all_go_along(const finder *finder, const tx_weighing *mixing) {
   const tx_weighing *total = NULL;
   for (const tx_weighing *other = finder->weighings; other < finder->weighings + finder->count; other++) {
     bool is_total = other != mixing && other->stage->combine == TX_COMBINE_SUM;
-    if (!goes_along(other, mixing) || (is_total && total && total->gate != other->gate))
+    if (!goes_along(&finder->joint, other, mixing) || (is_total && total && total->gate != other->gate))
       return false;
     total = is_total ? other : total;
   }
@@ -246,6 +300,9 @@ static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
     if (tx_type_bytes(operand.type) > 1)
       type = type == TX_BOOL || type == operand.type ? operand.type : TX_F32;
   }
+  tx_expr *values = &joint->operands[TX_VALUES];
+  if (mixing->guard && tx_is_float((*values)->type))
+    *values = tx_select(joint->graph, mixing->guard, *values, tx_zero(joint->graph, (*values)->type));
   return type == TX_BOOL ? TX_BF16 : type;
 }
 
@@ -271,8 +328,24 @@ static const char *check_sizes(const tx_joint *joint) {
   if (keys->range.high > INT32_MAX / 4 || tx_stage_elements(joint->dots) == 0)
     return "it is empty, or has over 2^29 keys";
   return keys->range.low < 1 || keys->range.high < FEWEST_KEYS || count_pairs(joint) < FEWEST_PAIRS
-             ? "it has too few keys to fill the tensor cores"
+             ? "a head has too few queries and keys to fill the tensor cores"
              : NULL;
+}
+
+// An exponential less its peak fits f16, but a weight that an f32 sum computes from other factors may not.
+static bool may_exceed_f16(const tx_joint *joint, const tx_weighing *mixing) {
+  const tx_stage *sum = mixing->stage;
+  if (sum->type == TX_F16 || (mixing->power && !mixing->gate))
+    return false;
+  tx_multipliers factors = tx_list_multipliers(joint, sum->body);
+  TX_EACH (factor, factors) {
+    tx_expr value = factor->value;
+    bool is_power = mixing->power && value->op == mixing->power->op;
+    if (!is_power && tx_mentions(joint->graph, value, sum->domain[sum->rank]) &&
+        tx_operand_of(joint->graph, sum, value).type == TX_F32)
+      return true;
+  }
+  return !mixing->power && factors.count > 2;
 }
 
 static const char *try_attention(finder *finder, const tx_weighing *mixing, bool understood) {
@@ -282,8 +355,8 @@ static const char *try_attention(finder *finder, const tx_weighing *mixing, bool
     return "the kernel needs sm_80 or later";
   if ((type != TX_F16 && type != TX_BF16) || joint->dot->type != TX_F32 || mixing->stage->type == TX_F64)
     return "the queries, keys and values are not all f16 or all bf16";
-  if (!mixing->rounds)
-    return "the weights are f32, and the tensor cores would round them";
+  if (!mixing->rounds || (type == TX_F16 && may_exceed_f16(joint, mixing)))
+    return "the weights are f32; convert them to the values' type to let the tensor cores round them";
   if (finder->is_needed_whole || !understood)
     return "something else needs the scores";
   if (!all_go_along(finder, mixing))
@@ -331,7 +404,7 @@ static void chain_products(finder *finder) {
   const char *refusal = try_attention(finder, mixing, understood);
   if (!refusal)
     move_into_place(finder, first_new);
-  else if (mixing->power)
+  else if (mixing->power || mixing->is_tangled)
     tx_note_refusal(joint->graph, mixing->stage->span,
                     tx_format(joint->graph->context, "this attention is not one kernel, since %s", refusal));
 }

@@ -19,9 +19,8 @@ typedef struct {
   tx_map tops; // maps of the peak, by the multiple of the score that they are the maximum of
 } builder;
 
-// The size of the groups into which the keys' subscripts cut an index, as in h // 4; or 1.
-static int64_t find_group(const tx_joint *joint, tx_expr index) {
-  tx_exprs nodes = tx_nodes(joint->graph, &joint->operands[TX_KEYS], 1);
+int64_t tx_find_group(tx_graph *graph, tx_expr read, tx_expr index) {
+  tx_exprs nodes = tx_nodes(graph, &read, 1);
   TX_EACH (at, nodes) {
     tx_expr node = *at;
     if ((node->op == TX_OP_FLOOR_DIVIDE || node->op == TX_OP_MODULO) && node->operands[0] == index &&
@@ -48,7 +47,7 @@ static void choose_axes(builder *builder) {
     tx_expr index = dots->domain[k];
     if (index == joint->key)
       continue;
-    int64_t size = room > 0 ? find_group(joint, index) : 1;
+    int64_t size = room > 0 ? tx_find_group(graph, joint->operands[TX_KEYS], index) : 1;
     builder->after[k] =
         add_axis(builder, tx_quotient(graph, tx_extent(index), size), tx_quotient(graph, index, size));
     if (size == 1)
@@ -139,18 +138,22 @@ static bool prepare_operands(const builder *builder, tx_dtype type, tx_expr *ope
   return !tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
 }
 
-// For scores that the program lets be rounded to 16 bits: one instruction for tanh, and one for all the
-// numbers that scale a value.
+// For scores that the program lets be rounded to 16 bits: one instruction for tanh, one for all the
+// numbers that scale a value, and one division for all the keys.
 static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   (void)original;
-  tx_graph *graph = state;
+  const builder *builder = state;
+  tx_graph *graph = builder->graph;
   if (node->op == TX_OP_TANH && node->type == TX_F32)
     return tx_unary(graph, TX_OP_FAST_TANH, node->operands[0]);
-  if ((node->op != TX_OP_MULTIPLY && node->op != TX_OP_DIVIDE) || node->type != TX_F32 ||
-      !tx_is_constant(node->operands[1]))
+  if ((node->op != TX_OP_MULTIPLY && node->op != TX_OP_DIVIDE) || node->type != TX_F32)
     return node;
-  tx_expr value = node->operands[0];
-  double scale = node->op == TX_OP_DIVIDE ? 1 / node->operands[1]->value.real : node->operands[1]->value.real;
+  tx_expr value = node->operands[0], by = node->operands[1];
+  if (!tx_is_constant(by))
+    return node->op == TX_OP_MULTIPLY || tx_mentions(graph, by, builder->axes[builder->queries])
+               ? node
+               : tx_multiply(graph, value, tx_binary(graph, TX_OP_DIVIDE, tx_real(graph, TX_F32, 1), by));
+  double scale = node->op == TX_OP_DIVIDE ? 1 / by->value.real : by->value.real;
   if (value->op == TX_OP_MULTIPLY && tx_is_constant(value->operands[1])) {
     scale *= value->operands[1]->value.real;
     value = value->operands[0];
@@ -188,7 +191,7 @@ static tx_expr add_scores(const builder *builder, const tx_expr *operands, tx_ex
   score = tx_substitute(graph, on_axes(builder, score), &joint->dot,
                         (tx_expr[]){tx_read(graph, dots, builder->axes)}, 1);
   if (tx_is_narrow_float(joint->dots->type))
-    tx_rewrite(graph, &score, 1, approximate_node, graph);
+    tx_rewrite(graph, &score, 1, approximate_node, (void *)builder);
   return add_pair_map(builder, &builder->attention->scores, score);
 }
 
@@ -285,7 +288,8 @@ const char *tx_build_attention(const tx_joint *joint, const tx_weighing *weighin
   choose_axes(&builder);
   tx_expr operands[TX_ATTENTION_OPERANDS];
   if (!prepare_operands(&builder, type, operands))
-    return "the keys or values differ from query to query";
+    return mixing->guard ? "a `where` hides other values from each query; put it around the weight alone"
+                         : "the keys or values differ from query to query";
   const tx_weighing *total = NULL;
   for (const tx_weighing *other = weighings; other < weighings + count; other++)
     total = other != mixing && other->stage->combine == TX_COMBINE_SUM ? other : total;

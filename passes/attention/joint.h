@@ -12,8 +12,9 @@ typedef struct {
   tx_map downstream; // all that need it; apart from the family, they are statistics of whole rows
   tx_expr key, value_axis;
   tx_expr operands[TX_ATTENTION_OPERANDS];
-  tx_expr dot;    // a variable for the sum of queries times keys
-  tx_expr scaled; // what `dots` is in terms of that
+  tx_expr peak_mask; // of the maximum, once that is known
+  tx_expr dot;       // a variable for the sum of queries times keys
+  tx_expr scaled;    // what `dots` is in terms of that
 } tx_joint;
 
 // ---- weight.c: the normal form of a reduction over the keys
@@ -24,8 +25,11 @@ typedef struct {
 typedef struct {
   tx_stage *stage;
   tx_expr read;                               // its one read of the dots
-  tx_expr value_index;                        // the one of its indices that is the value axis, or NULL
+  tx_expr value_index;                        // the value axis in its own indices, or NULL
   tx_expr mask, score, gate, values, outside; // the last three may be NULL
+  tx_expr guard; // where it fails, the program does not look at the values, which may be NaN; or NULL
+  tx_expr
+      spared; // the conditions that the maximum does not have, as in dropout, which join the gate; or NULL
   tx_expr power;
   tx_expr multiple; // the score times a positive number: in a sum, as much of the exponent as is that
   double scale;
@@ -56,6 +60,9 @@ tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_w
 bool tx_has_statistic(const tx_joint *joint, tx_expr expr);
 
 // ---- build.c
+
+// The size of the groups into which a read's subscripts cut an index, as in h // 4; or 1.
+int64_t tx_find_group(tx_graph *graph, tx_expr read, tx_expr index);
 
 // Appends the stages of ir/attention.h, and makes the reductions maps of those. Returns why not, or NULL.
 const char *tx_build_attention(const tx_joint *joint, const tx_weighing *weighings, int count,

@@ -23,6 +23,15 @@ def scored(score, inputs=""):
     )
 
 
+def spoiled(term):
+    """Values from 100 on are NaN, as in a cache that is not full."""
+    return (
+        f"{DOTS}input count: i32 = 100; w[b, h < H, j, e] = {VALUES} / T(j < count) * T(j < count)\n"
+        "s[b, h, i, j] = where(j < count, dots[b, h, i, j], -inf)\n"
+        f"output o[b, h, i, e] = sum[j]({term})"
+    )
+
+
 CACHED = """size H = 8, G = 2, N = 1500, D = 64, P = 700; size T <= 300; input q, k, v: bf16[T, H, D]
 input pos: {type} = P; input keys, values: bf16[G, N, D]
 s[h, t, j] = where(j <= pos + t, sum[d](q[t, h, d] * keys[h // (H // G), j, d]) / sqrt(D), -inf)
@@ -80,6 +89,13 @@ ATTENTIONS = {
         ),
         [""],
     ),
+    "infinite_gate": (1, weighted("softmax(dots)[b, h, i, j] * (1 / (N - 1 - j))"), [""]),
+    "dropout_by_where": (
+        1,
+        f"{DOTS}input keep: bool[M, N]; s[b, h, i, j] = where(j <= i, dots[b, h, i, j], -inf)\n"
+        f"output o[b, h, i, e] = sum[j](where(keep[i, j], softmax(s)[b, h, i, j] / 0.5, 0) * {VALUES})",
+        [""],
+    ),
     # Masks
     "causal": (1, scored("where(j <= i + N - M, x, -inf)"), ["M=640 H=1", "M=389 H=3 D=128", "M=70 N=600"]),
     "additive_mask": (1, scored("x + where(j > i, -inf, 0)"), ["M=260"]),
@@ -100,6 +116,13 @@ ATTENTIONS = {
         ["M=300 H=1"],
     ),
     "undefined_rows": (1, scored("where(j < i - 130, x, -inf)"), ["M=300 H=1"]),
+    "guarded_values": (2, spoiled("softmax(s)[b, h, i, j] * where(j < count, w[b, h, j, e], 0)"), [""]),
+    "guarded_terms": (2, spoiled("where(j < count, softmax(s)[b, h, i, j] * w[b, h, j, e], 0)"), [""]),
+    "masked_elements": (
+        2,
+        f"{DOTS}output o[b, h, i, e] = sum[j](softmax(dots)[b, h, i, j] * where(j < e, {VALUES}, 0))",
+        [""],
+    ),
     # Layouts and what follows
     "packed_heads": (
         1,
@@ -107,6 +130,20 @@ ATTENTIONS = {
         a = reshape(x, 2, S, 3, H, D); s[b, h, i, j] = sum[d](a[b, i, 0, h, d] * a[b, j, 1, h, d]) / 6
         o[b, h, i, e] = sum[j](softmax(s)[b, h, i, j] * a[b, j, 2, h, e]); t[b, i, h, e] = o[b, h, i, e]
         output y = reshape(t, 2, S, H * D) * sigmoid(r)""",
+        [""],
+    ),
+    "flat_heads": (
+        1,
+        """size S = 150, H = 4, G = H, D = 32; input q: bf16[S, H * D]; input k, v: bf16[S, G * D]
+        s[h < H, i, j] = sum[d < D](q[i, h * D + d] * k[j, h // (H // G) * D + d]) / 6
+        output o[i, c < H * D] = sum[j](softmax(s)[c // D, i, j] * v[j, c // D // (H // G) * D + c % D])""",
+        ["", "G=2 S=50"],
+    ),
+    "flat_divided_late": (
+        1,
+        """input q, k, v: bf16[70, 96]
+        p[h < 3, i, j] = exp(sum[d < 32](q[i, h * 32 + d] * k[j, h * 32 + d]) / 6)
+        output o[i, c] = sum[j](p[c // 32, i, j] * v[j, c]) / sum[j](p[c // 32, i, j])""",
         [""],
     ),
     "transposed_keys": (
@@ -129,5 +166,28 @@ ATTENTIONS = {
         CACHED.format(type="i32"),
         ["T=1", "T=1 P=0", "T=1 P=1499 G=1", "T=5 P=1100", "T=140 H=2 G=1"],
     ),
+    "paged": (
+        2,
+        """size T = 70, N = 512; input q: bf16[T, 64]; input k: bf16[9, 16, 64]; input v: bf16[N, 64]
+        input pos: i32 = 200; page = [4, 0, 8, 3, 1, 1, 7, 2, 5, 6, 0, 3, 2, 8, 7, 4, 5]
+        s[t, j < N] = where(j <= pos + t, sum[d](q[t, d] * k[page[j // 16], j % 16, d]) / 8, -inf)
+        output o = softmax(s) @ v""",
+        [""],
+    ),
     "cached_wide": (1, CACHED.format(type="i64"), ["T=3 G=1"]),
+}
+
+# These must not take the kernel, and must still be right.
+NEAR_MISSES = {
+    "wide_weights": (weighted("f32(dots[b, h, i, j] * 20) ** 4"), ["T=f16"]),
+    "wide_gates": (
+        weighted("softmax(dots)[b, h, i, j] * w[j]").replace(
+            "dots[", "w[j < N] = f32(j) * 1e4 + 1; dots[", 1
+        ),
+        ["T=f16"],
+    ),
+    "masked_elements_of_terms": (
+        f"{DOTS}output o[b, h, i, e] = sum[j](where(j < e, relu(dots[b, h, i, j]) * {VALUES}, 0))",
+        [""],
+    ),
 }
