@@ -4,12 +4,15 @@
 
 #include "ir/plan.h"
 
+enum { TX_MOST_JOINED_MAPS = 32 };
+
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
   tx_stage *dots;
-  tx_map family;     // the maps between it and the reductions that read it
-  tx_map downstream; // all that need it; apart from the family, they are statistics of whole rows
+  tx_map family;        // the maps between it and the reductions that read it
+  tx_map downstream;    // all that need it; apart from the family, they are statistics of whole rows
+  bool is_needed_whole; // something else reads it or its family
   tx_expr key, value_axis;
   tx_expr operands[TX_ATTENTION_OPERANDS];
   tx_expr peak_mask; // of the maximum, once that is known
@@ -27,9 +30,8 @@ typedef struct {
   tx_expr read;                               // its one read of the dots
   tx_expr value_index;                        // the value axis in its own indices, or NULL
   tx_expr mask, score, gate, values, outside; // the last three may be NULL
-  tx_expr guard; // where it fails, the program does not look at the values, which may be NaN; or NULL
-  tx_expr
-      spared; // the conditions that the maximum does not have, as in dropout, which join the gate; or NULL
+  tx_expr guard;  // where it fails, the program does not look at the values, which may be NaN; or NULL
+  tx_expr spared; // conditions that the maximum lacks, as in dropout, which join the gate; or NULL
   tx_expr power;
   tx_expr multiple; // the score times a positive number: in a sum, as much of the exponent as is that
   double scale;
@@ -51,6 +53,18 @@ tx_expr tx_multiply_by(tx_graph *graph, tx_expr product, tx_multiplier multiplie
 
 // Fills in the rest of a weighing from the reduction's term.
 void tx_weigh(const tx_joint *joint, tx_expr term, tx_weighing *weighing);
+
+// ---- term.c
+
+// Fills in a weighing from its stage, and what is still unknown of the joint. False if the stage does not run
+// over the keys.
+bool tx_understand_term(tx_joint *joint, tx_weighing *weighing);
+
+// ---- fit.c
+
+// Builds the attention, or returns why not.
+const char *tx_try_attention(tx_joint *joint, const tx_weighing *weighings, int count,
+                             const tx_weighing *mixing);
 
 // ---- mask.c
 

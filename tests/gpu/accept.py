@@ -8,7 +8,7 @@
 workloads  runs each workload with --check, at reduced and at odd sizes
 skeletons  runs programs.py with --check, under some schedules or, with --every-schedule, under all
 products   does the same with --count random contractions and convolutions
-attention  does the same with attentions.py, and checks their plans; needs TX_PREVIEW=1
+attention  does the same with attentions.py, whose plans it checks, and --count random ones; needs TX_PREVIEW=1
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default
@@ -31,9 +31,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from attentions import ATTENTIONS
+from attentions import ATTENTIONS, NEAR_MISSES
 from contractions import random_program
 from programs import PROGRAMS
+from random_attentions import random_attention
 
 TOP = Path(__file__).resolve().parents[2]
 WORKLOADS = sorted((TOP / "bench" / "workloads").glob("*.tx"))
@@ -249,6 +250,11 @@ def attention_tests(options):
             label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
             yield f"{label}/plan", functools.partial(check_attention_plan, text, sizes, launches)
             yield from schedule_tests(label, text, sizes, options)
+    for name, (text, all_sizes) in NEAR_MISSES.items():
+        for sizes in all_sizes:
+            yield from schedule_tests(name, text, sizes, options)
+    for seed in range(options.count):
+        yield from schedule_tests(f"attention/seed{seed}", random_attention(seed), "", options)
 
 
 def emit_tests(options):

@@ -180,6 +180,10 @@ ATTENTIONS = {
 # These must not take the kernel, and must still be right.
 NEAR_MISSES = {
     "wide_weights": (weighted("f32(dots[b, h, i, j] * 20) ** 4"), ["T=f16"]),
+    "tiny_terms": (
+        f"{DOTS}output o[b, h, i, e] = sum[j](relu(dots[b, h, i, j]) * {VALUES} * 1e-8) * 1e6",
+        ["T=f16"],
+    ),
     "wide_gates": (
         weighted("softmax(dots)[b, h, i, j] * w[j]").replace(
             "dots[", "w[j < N] = f32(j) * 1e4 + 1; dots[", 1

@@ -1,0 +1,120 @@
+// Whether the reductions that read the dots fit one kernel, and if not, why.
+#include "passes/attention/joint.h"
+#include "passes/factors.h"
+
+enum {
+  SMALLEST_HEAD = 16,
+  LARGEST_HEAD = 256,
+  FEWEST_KEYS = 16,
+  FEWEST_PAIRS = 128 /* of one head's queries and keys */
+};
+
+static bool goes_along(const tx_joint *joint, const tx_weighing *other, const tx_weighing *mixing) {
+  if (other->is_tangled || other->mask != mixing->mask || other->score != mixing->score)
+    return false;
+  if (other->stage->combine == TX_COMBINE_MAX) // a peak among spared keys would drown unshifted weights
+    return mixing->power && (!mixing->spared || tx_has_statistic(joint, mixing->power));
+  return !other->power == !mixing->power && other->scale == mixing->scale &&
+         (!other->gate || other->gate == mixing->gate);
+}
+
+// The kernel has one total.
+static bool all_go_along(const tx_joint *joint, const tx_weighing *weighings, int count,
+                         const tx_weighing *mixing) {
+  const tx_weighing *total = NULL;
+  for (const tx_weighing *other = weighings; other < weighings + count; other++) {
+    bool is_total = other != mixing && other->stage->combine == TX_COMBINE_SUM;
+    if (!goes_along(joint, other, mixing) || (is_total && total && total->gate != other->gate))
+      return false;
+    total = is_total ? other : total;
+  }
+  return true;
+}
+
+// Bytes are exact in either 16-bit type. TX_F32 stands for there being none that holds all three.
+static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
+  tx_dtype type = TX_BOOL;
+  joint->operands[TX_VALUES] = mixing->values;
+  for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {
+    tx_factor operand =
+        tx_operand_of(joint->graph, k == TX_VALUES ? mixing->stage : joint->dots, joint->operands[k]);
+    joint->operands[k] = operand.value;
+    if (tx_type_bytes(operand.type) > 1)
+      type = type == TX_BOOL || type == operand.type ? operand.type : TX_F32;
+  }
+  tx_expr *values = &joint->operands[TX_VALUES];
+  if (mixing->guard && tx_is_float((*values)->type))
+    *values = tx_select(joint->graph, mixing->guard, *values, tx_zero(joint->graph, (*values)->type));
+  return type == TX_BOOL ? TX_BF16 : type;
+}
+
+static double count_pairs(const tx_joint *joint) {
+  double pairs = 1;
+  for (int k = 0; k < joint->dots->rank; k++) {
+    tx_expr axis = joint->dots->domain[k];
+    if (axis == joint->key || !tx_mentions(joint->graph, joint->operands[TX_KEYS], axis))
+      pairs *= (double)tx_extent(axis)->range.high;
+  }
+  return pairs;
+}
+
+static const char *check_sizes(const tx_joint *joint) {
+  tx_expr depth = tx_extent(joint->dots->domain[joint->dots->rank]), width = tx_extent(joint->value_axis),
+          keys = tx_extent(joint->key);
+  if (!tx_is_constant(depth) || !tx_is_constant(width))
+    return "a head's size is known only when running";
+  if (TX_MAX(depth->value.integer, width->value.integer) > LARGEST_HEAD)
+    return "a head has more than 256 elements";
+  if (TX_MIN(depth->value.integer, width->value.integer) < SMALLEST_HEAD)
+    return "a head has fewer than 16 elements";
+  if (keys->range.high > INT32_MAX / 4 || tx_stage_elements(joint->dots) == 0)
+    return "it is empty, or has over 2^29 keys";
+  return keys->range.low < 1 || keys->range.high < FEWEST_KEYS || count_pairs(joint) < FEWEST_PAIRS
+             ? "a head has too few queries and keys to fill the tensor cores"
+             : NULL;
+}
+
+// Whether the term is one value of the program's times the values.
+static bool has_whole_weight(const tx_joint *joint, const tx_weighing *mixing) {
+  tx_expr term = mixing->stage->body;
+  for (int side = 0; term->op == TX_OP_MULTIPLY && side < 2; side++)
+    if (tx_list_multipliers(joint, term->operands[side]).count == 1 &&
+        tx_mentions(joint->graph, term->operands[side], mixing->value_index))
+      return true;
+  return false;
+}
+
+// An exponential less its peak fits f16, but a weight that is put together from other factors may not.
+static bool may_exceed_f16(const tx_joint *joint, const tx_weighing *mixing) {
+  const tx_stage *sum = mixing->stage;
+  if (mixing->power && !mixing->gate)
+    return false;
+  tx_multipliers factors = tx_list_multipliers(joint, sum->body);
+  if (sum->type == TX_F16)
+    return !mixing->power && factors.count > 2 && !has_whole_weight(joint, mixing);
+  TX_EACH (factor, factors) {
+    tx_expr value = factor->value;
+    bool is_power = mixing->power && value->op == mixing->power->op;
+    if (!is_power && tx_mentions(joint->graph, value, sum->domain[sum->rank]) &&
+        tx_operand_of(joint->graph, sum, value).type == TX_F32)
+      return true;
+  }
+  return !mixing->power && factors.count > 2;
+}
+
+const char *tx_try_attention(tx_joint *joint, const tx_weighing *weighings, int count,
+                             const tx_weighing *mixing) {
+  tx_dtype type = describe_operands(joint, mixing);
+  if (joint->variant->target.arch < 80)
+    return "the kernel needs sm_80 or later";
+  if ((type != TX_F16 && type != TX_BF16) || joint->dot->type != TX_F32 || mixing->stage->type == TX_F64)
+    return "the queries, keys and values are not all f16 or all bf16";
+  if (!mixing->rounds || (type == TX_F16 && may_exceed_f16(joint, mixing)))
+    return "the weights are f32; convert them to the values' type to let the tensor cores round them";
+  if (joint->is_needed_whole)
+    return "something else needs the scores";
+  if (!all_go_along(joint, weighings, count, mixing))
+    return "it needs more of a row than one maximum and one sum of its weights";
+  const char *refusal = check_sizes(joint);
+  return refusal ? refusal : tx_build_attention(joint, weighings, count, mixing, type);
+}
