@@ -10,7 +10,7 @@ tx_expr tx_value_axis(tx_graph *graph, const tx_stage *dots, tx_expr extent) {
 // The longest axis, not yet among the rows, along which only the queries change; or -1.
 static int next_row_axis(tx_graph *graph, const tx_product_form *form, const tx_expr *operands) {
   int longest = -1;
-  for (int axis = 0; axis < form->column; axis++) {
+  for (int axis = 1; axis < form->count; axis++) {
     tx_expr index = form->axes[axis];
     if (tx_axis_size(form, axis) > (longest < 0 ? 1 : tx_axis_size(form, longest)) &&
         !tx_is_tiled(form, axis) && tx_mentions(graph, operands[TX_QUERIES], index) &&
@@ -54,8 +54,8 @@ unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *dots, tx_expr 
   tx_product_form *scoring = &forms[TX_SCORING], *mixing = &forms[TX_MIXING];
   *scoring = (tx_product_form){.count = depth + 1, .outputs = depth, .column = column, .depth = depth};
   scoring->axes[0] = tx_index(graph, dots->depth + 1, tx_integer(graph, 1));
-  for (int k = 0; k < dots->depth; k++)
-    scoring->axes[1 + k] = dots->domain[k];
+  for (int axis = 1; axis < scoring->count; axis++)
+    scoring->axes[axis] = dots->domain[axis - 1];
   bool has_queries = find_rows(graph, scoring, operands),
        has_keys = tx_find_view(graph, scoring, operands[TX_KEYS], (int[]){depth, column}, 2, &scoring->b);
   *mixing = *scoring;

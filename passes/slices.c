@@ -46,7 +46,7 @@ static tx_expr slice_node(void *state, tx_expr original, tx_expr node) {
   (void)original;
   const slicer *slicer = state;
   tx_expr subscripts[TX_MAX_RANK];
-  if (node->op != TX_OP_READ)
+  if (node->op != TX_OP_READ || node->count == 0)
     return node;
   for (int k = 0; k < node->count; k++)
     subscripts[k] = node->operands[k];
