@@ -45,10 +45,10 @@ static void pass_slice(const slicer *slicer, const tx_stage *used, tx_expr *subs
 static tx_expr slice_node(void *state, tx_expr original, tx_expr node) {
   (void)original;
   const slicer *slicer = state;
-  tx_expr subscripts[TX_MAX_RANK];
-  if (node->op != TX_OP_READ || node->count == 0)
+  if (node->op != TX_OP_READ || node->count < 2)
     return node;
-  for (int k = 0; k < node->count; k++)
+  tx_expr subscripts[TX_MAX_RANK] = {node->operands[0]};
+  for (int k = 1; k < node->count; k++)
     subscripts[k] = node->operands[k];
   pass_slice(slicer, node->stage, subscripts);
   return tx_read(slicer->graph, node->stage, subscripts);
