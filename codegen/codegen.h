@@ -17,7 +17,6 @@ enum { TX_MAP_RANK = 5 };
 
 // For cuTensorMapEncodeTiled: innermost first, always of rank 5, with the 128-byte swizzle and zeros outside.
 typedef struct {
-  int64_t offset;               // of its first element in the buffer, in bytes
   tx_expr extents[TX_MAP_RANK]; // for tx_evaluate_size; one below 1 counts as 1
   int64_t strides[TX_MAP_RANK]; // in bytes; the first is the element's size
   int box[TX_MAP_RANK];         // the elements that a copy spans

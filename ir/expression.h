@@ -130,6 +130,9 @@ static inline bool tx_is_constant(tx_expr node) { return node->op == TX_OP_CONST
 static inline bool tx_equals(tx_expr node, int64_t value) {
   return tx_is_constant(node) && !tx_is_float(node->type) && node->value.integer == value;
 }
+static inline bool tx_equals_real(tx_expr node, double value) {
+  return tx_is_constant(node) && tx_is_float(node->type) && node->value.real == value;
+}
 
 // 0 <= subscript < extent; the constant true where that is evident.
 tx_expr tx_within(tx_graph *graph, tx_expr subscript, tx_expr extent);

@@ -18,6 +18,7 @@ int tx_type_bytes(tx_dtype type);
 
 static inline bool tx_is_float(tx_dtype type) { return type >= TX_F8E4M3; }
 static inline bool tx_is_narrow_float(tx_dtype type) { return type >= TX_F8E4M3 && type <= TX_BF16; }
+static inline bool tx_is_half(tx_dtype type) { return type == TX_F16 || type == TX_BF16; }
 static inline bool tx_is_signed(tx_dtype type) { return type >= TX_I8 && type <= TX_I64; }
 static inline bool tx_is_unsigned(tx_dtype type) { return type >= TX_U8 && type <= TX_U64; }
 

@@ -48,7 +48,6 @@ static double size_of(const tx_stage *stage, unsigned indices) {
 }
 
 static unsigned summed(const tx_stage *sum) { return ((1U << sum->depth) - 1) >> sum->rank << sum->rank; }
-static bool is_half(tx_dtype type) { return type == TX_F16 || type == TX_BF16; }
 static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
 
 // A type that holds both operands. Sums of bytes are taken in 32 bits.
@@ -61,10 +60,10 @@ static bool choose_type(preparer *preparer) {
            size_of(preparer->sum, summed(preparer->sum)) * (a == TX_I8 ? 128 * 128 : 255 * 255) <= INT32_MAX;
   if (preparer->sum->type == TX_F64)
     return false;
-  if (a == b && (tx_uses_wgmma(preparer->variant) ? tx_is_narrow_float(a) : is_half(a)))
+  if (a == b && (tx_uses_wgmma(preparer->variant) ? tx_is_narrow_float(a) : tx_is_half(a)))
     return true;
-  if ((is_half(a) || is_byte(a)) && (is_half(b) || is_byte(b)) && (is_byte(a) || is_byte(b))) {
-    preparer->type = is_half(a) ? a : is_half(b) ? b : TX_BF16;
+  if ((tx_is_half(a) || is_byte(a)) && (tx_is_half(b) || is_byte(b)) && (is_byte(a) || is_byte(b))) {
+    preparer->type = tx_is_half(a) ? a : tx_is_half(b) ? b : TX_BF16;
     return true;
   }
   preparer->type = preparer->variant->tf32 ? TX_F32 : TX_BF16;

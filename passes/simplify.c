@@ -12,10 +12,6 @@ typedef struct {
   tx_map replacements; // from a stage to the earlier one that equals it
 } simplifier;
 
-static bool is_real(tx_expr node, double value) {
-  return tx_is_constant(node) && tx_is_float(node->type) && node->value.real == value;
-}
-
 static tx_expr repeat_factor(tx_graph *graph, tx_expr base, int times) {
   if (times == 1)
     return base;
@@ -26,15 +22,15 @@ static tx_expr repeat_factor(tx_graph *graph, tx_expr base, int times) {
 static tx_expr simplify_power(tx_graph *graph, tx_expr node) {
   tx_expr base = node->operands[0], exponent = node->operands[1];
   if (!tx_is_constant(exponent))
-    return is_real(base, 2) ? tx_unary(graph, TX_OP_EXP2, exponent) : node;
+    return tx_equals_real(base, 2) ? tx_unary(graph, TX_OP_EXP2, exponent) : node;
   if (tx_is_constant(base)) // it was not when it was written, and other readers compute it so
     return node;
-  if (is_real(exponent, 0.5)) // as NumPy does
+  if (tx_equals_real(exponent, 0.5)) // as NumPy does
     return tx_unary(graph, TX_OP_SQRT, base);
-  if (is_real(exponent, -1))
+  if (tx_equals_real(exponent, -1))
     return tx_binary(graph, TX_OP_DIVIDE, tx_real(graph, node->type, 1), base);
   for (int times = 1; times <= HIGHEST_EXPANDED_POWER; times++)
-    if (is_real(exponent, times) || tx_equals(exponent, times))
+    if (tx_equals_real(exponent, times) || tx_equals(exponent, times))
       return repeat_factor(graph, base, times);
   return node;
 }
@@ -78,7 +74,7 @@ static tx_expr simplify_node(void *state, tx_expr original, tx_expr node) {
   case TX_OP_POWER: return simplify_power(simplifier->graph, node);
   case TX_OP_DIVIDE: return simplify_division(simplifier->graph, node);
   case TX_OP_MULTIPLY:
-    return is_real(operands[0], 1) ? operands[1] : is_real(operands[1], 1) ? operands[0] : node;
+    return tx_equals_real(operands[0], 1) ? operands[1] : tx_equals_real(operands[1], 1) ? operands[0] : node;
   case TX_OP_CONVERT:
     return node->target == operands[0]->type && !tx_is_constant(operands[0]) ? operands[0] : node;
   case TX_OP_READ: return simplify_read(simplifier, node);

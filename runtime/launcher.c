@@ -99,7 +99,7 @@ static unsigned map_type(int64_t element_bytes) {
 
 static void pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
                      CUdeviceptr buffer, const int64_t *sizes) {
-  map_view view = {.address = buffer + (CUdeviceptr)map->offset};
+  map_view view = {.address = buffer};
   uint64_t strides[TX_MAP_RANK];
   unsigned box[TX_MAP_RANK], steps[TX_MAP_RANK];
   for (int k = 0; k < TX_MAP_RANK; k++) {

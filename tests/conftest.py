@@ -1,7 +1,9 @@
 """Fixtures that run the command in a folder of the test's own."""
 
+import contextlib
 import json
 import os
+import pty
 import subprocess
 from pathlib import Path
 
@@ -34,6 +36,19 @@ class Command:
         )
         assert done.returncode == status, done.stderr
         return done
+
+    def on_terminal(self, source, *arguments, env):
+        """The bytes that standard error shows on a terminal."""
+        ours, theirs = pty.openpty()
+        words, env = self.argv(source, *arguments), env | {"TERM": "xterm"}
+        subprocess.run(words, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=theirs, env=env, check=True)
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # how a terminal says that it has no more
+            while piece := os.read(ours, 4096):
+                shown += piece
+        os.close(ours)
+        return shown
 
     def json(self, source, *arguments, **options):
         return json.loads(self.run(source, *arguments, "--json", **options).stdout)

@@ -16,20 +16,16 @@ bool tx_has_statistic(const tx_joint *joint, tx_expr expr) {
   return false;
 }
 
-static bool is_real(tx_expr node, double value) {
-  return tx_is_constant(node) && tx_is_float(node->type) && node->value.real == value;
-}
-
 // As if all that is unknown were finite, since a term that a `where` makes zero may be skipped.
 static tx_expr settle(tx_graph *graph, tx_expr node) {
   if (!tx_is_table_op(node->op))
     return node;
   tx_expr first = node->operands[0], last = node->operands[node->count - 1];
   bool adds = node->op == TX_OP_ADD, multiplies = node->op == TX_OP_MULTIPLY;
-  if (((adds || node->op == TX_OP_SUBTRACT) && is_real(first, -INFINITY)) ||
-      ((multiplies || node->op == TX_OP_DIVIDE) && is_real(first, 0)))
+  if (((adds || node->op == TX_OP_SUBTRACT) && tx_equals_real(first, -INFINITY)) ||
+      ((multiplies || node->op == TX_OP_DIVIDE) && tx_equals_real(first, 0)))
     return first;
-  if ((adds && is_real(last, -INFINITY)) || (multiplies && is_real(last, 0)))
+  if ((adds && tx_equals_real(last, -INFINITY)) || (multiplies && tx_equals_real(last, 0)))
     return last;
   return tx_apply(graph, node->op, node->operands);
 }
@@ -37,7 +33,7 @@ static tx_expr settle(tx_graph *graph, tx_expr node) {
 // What is left of `s + where(c, 0, -inf)` and of `p * where(c, 1, 0)`.
 static tx_expr without_identity(tx_expr node) {
   for (int side = 0; side < 2 && (node->op == TX_OP_ADD || node->op == TX_OP_MULTIPLY); side++)
-    if (is_real(node->operands[side], node->op == TX_OP_MULTIPLY))
+    if (tx_equals_real(node->operands[side], node->op == TX_OP_MULTIPLY))
       return node->operands[1 - side];
   return node;
 }
@@ -80,7 +76,7 @@ static tx_expr find_mask(const tx_joint *joint, tx_expr expr, double nothing, bo
       continue;
     for (int kept = 1; kept >= 0; kept--) {
       *holds = kept;
-      if (is_real(assume((assumption){joint->graph, node->operands[0], !kept, true}, expr), nothing))
+      if (tx_equals_real(assume((assumption){joint->graph, node->operands[0], !kept, true}, expr), nothing))
         return node;
     }
   }
@@ -105,7 +101,8 @@ static bool has_zero_branch(const tx_joint *joint, tx_expr expr, tx_expr conditi
   tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_SELECT && (*node)->operands[0] == condition &&
-        is_real((*node)->operands[holds ? 2 : 1], 0) && !tx_is_constant((*node)->operands[holds ? 1 : 2]))
+        tx_equals_real((*node)->operands[holds ? 2 : 1], 0) &&
+        !tx_is_constant((*node)->operands[holds ? 1 : 2]))
       return true;
   return false;
 }

@@ -14,12 +14,10 @@ static bool varies(const tx_joint *joint, tx_expr expr) {
   return moves(joint, expr) || tx_mentions(joint->graph, expr, joint->dot);
 }
 
-static bool is_half(tx_dtype type) { return type == TX_F16 || type == TX_BF16; }
-
 // A normalised weight that the program rounds is rounded by the kernel too, only before it is normalised.
 static bool is_transparent(const tx_joint *joint, tx_expr node) {
   return node->op == TX_OP_CONVERT && node->operands[0]->type == TX_F32 &&
-         (node->target == TX_F32 || (is_half(node->target) && tx_has_statistic(joint, node)));
+         (node->target == TX_F32 || (tx_is_half(node->target) && tx_has_statistic(joint, node)));
 }
 
 static void add_multipliers(const tx_joint *joint, tx_multiplier part, int room, tx_multipliers *list) {
@@ -132,7 +130,7 @@ static void sort_multipliers(const tx_joint *joint, tx_multipliers multipliers, 
 
 static bool converts_dot_to_half(const tx_joint *joint, tx_expr term) {
   for (int side = 0; term->op == TX_OP_MULTIPLY && side < 2; side++)
-    if (term->operands[side]->op == TX_OP_CONVERT && is_half(term->operands[side]->target) &&
+    if (term->operands[side]->op == TX_OP_CONVERT && tx_is_half(term->operands[side]->target) &&
         tx_mentions(joint->graph, term->operands[side], joint->dot))
       return true;
   return false;

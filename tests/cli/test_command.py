@@ -1,9 +1,7 @@
 """Options, inputs and reports of the command."""
 
-import contextlib
 import math
 import os
-import pty
 import re
 import subprocess
 from pathlib import Path
@@ -296,16 +294,7 @@ def test_a_cache_that_cannot_be_written_draws_a_note(sim):
 
 def test_progress_shows_only_on_a_terminal(tcc):
     assert tcc.run(COUNTER, "--steps", 3).stderr == ""
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        tcc.argv(COUNTER, "--steps", 3), stdout=subprocess.DEVNULL, stderr=theirs, env={"TERM": "xterm"}
-    )
-    os.close(theirs)
-    shown = b""
-    with contextlib.suppress(OSError):  # how a terminal says that it has no more
-        while piece := os.read(ours, 4096):
-            shown += piece
-    os.close(ours)
+    shown = tcc.on_terminal(COUNTER, "--steps", 3, env={})
     assert b"2/3" in shown and shown.endswith(b"\r\33[K")
 
 

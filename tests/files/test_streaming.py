@@ -1,8 +1,6 @@
 """Checkpoints on their way to the simulated GPU, whose memory is the process's own."""
 
-import contextlib
 import os
-import pty
 import subprocess
 import sys
 
@@ -67,15 +65,7 @@ def test_a_terminal_sees_one_bar_for_all_tensors(sim):
     save_file({name: np.ones(2 * PIECE, np.int8) for name in ("a", "b", "unused")}, "m.safetensors")
     call = ("weights m.*\ninput at: i32 = 7\noutput y = m.a[at] + m.b[at]", "-i", "m=m.safetensors")
     assert sim.run(*call).stderr == ""
-    ours, theirs = pty.openpty()
-    environment = os.environ | {"TERM": "xterm", "TX_CACHE_DIR": ""}
-    subprocess.run(sim.argv(*call), stdout=subprocess.DEVNULL, stderr=theirs, env=environment, check=True)
-    os.close(theirs)
-    shown = b""
-    with contextlib.suppress(OSError):  # how a terminal says that it has no more
-        while piece := os.read(ours, 4096):
-            shown += piece
-    os.close(ours)
+    shown = sim.on_terminal(*call, env=os.environ | {"TX_CACHE_DIR": ""})
     bars = [line for line in shown.decode().split("\r\33[K") if line.startswith("loading [#")]
     assert [bar.split("] ")[1] for bar in bars] == ["4/16 MiB", "8/16 MiB", "12/16 MiB"]
     assert shown.endswith(b"\r\33[K")
