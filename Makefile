@@ -152,12 +152,11 @@ test-skeletons: $(BUILD)/tcc-sim
 	TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<
 
 test-attention: $(BUILD)/tcc-sim
-	TX_PREVIEW=1 $(ACCEPT) attention --schedules 0 --count 10 -- $<
-	TX_PREVIEW=1 TX_SIM_ARCH=86 $(ACCEPT) attention --schedules 1 --count 10 -- $<
+	$(ACCEPT) attention --schedules 0 --count 10 -- $<
+	TX_SIM_ARCH=86 $(ACCEPT) attention --schedules 1 --count 10 -- $<
 
 test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit
-	TX_PREVIEW=1 $(ACCEPT) emit --only 'attention*'
 
 test-examples: $(filter $(BUILD)/examples/%,$(CLIENTS))
 	for example in $^; do $$example || exit; done
@@ -174,12 +173,12 @@ test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(ACCEPT) skeletons --every-schedule
 	$(ACCEPT) products --every-schedule --count 200
 	TX_TENSOR_CORES=mma $(ACCEPT) products --count 100
-	TX_PREVIEW=1 $(ACCEPT) attention --every-schedule --count 100
-	TX_PREVIEW=1 TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
+	$(ACCEPT) attention --every-schedule --count 100
+	TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
 	$(PYTHON) tests/models/full_size.py
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
 	  $(ACCEPT) skeletons --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
-	  TX_PREVIEW=1 $(ACCEPT) attention --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
+	  $(ACCEPT) attention --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
 	done; else echo 'SKIPPED: compute-sanitizer, which is not installed'; fi
 endif
 

@@ -21,7 +21,6 @@ typedef struct {
   bool unaligned;           // some parameter or output is not on a 16-byte boundary
   bool tf32;
   bool forces_mma; // products take the path of other GPUs on sm_90 too
-  bool preview;    // paths that only the simulator has run may be taken
 } tx_variant;
 
 // The tensor cores are driven by wgmma on sm_90, and by mma.sync on all others from sm_80 on.

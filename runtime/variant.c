@@ -49,8 +49,6 @@ tx_plan *tx_plan_variant(tx_context *context, const tx_program *program, tx_vari
   const tx_graph *graph = program->lowered->graph;
   const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
   variant.forces_mma = tensor_cores && strcmp(tensor_cores, "mma") == 0;
-  const char *preview = secure_getenv("TX_PREVIEW");
-  variant.preview = preview && strcmp(preview, "1") == 0;
   variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);
   tx_plan *plan = tx_plan_graph(context, graph, &variant);
   TX_EACH (kernel, plan->kernels)

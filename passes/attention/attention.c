@@ -109,8 +109,6 @@ static void chain_products(finder *finder) {
 }
 
 void tx_chain_products(tx_graph *graph, const tx_variant *variant) {
-  if (!variant->preview)
-    return;
   const tx_usage *uses = tx_find_uses(graph);
   tx_map usage = {0};
   tx_stages stages = graph->stages;

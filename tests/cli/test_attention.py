@@ -21,7 +21,7 @@ def operands(queries, keys, dtype=bfloat16, scale=1):
 
 def attend(sim, architecture, mask, inputs, *options):
     np.savez("in.npz", **inputs)
-    env = {"TX_PREVIEW": "1", "TX_SIM_ARCH": str(architecture)}
+    env = {"TX_SIM_ARCH": str(architecture)}
     report = sim.json(SOURCE.format(mask=mask), "-i", "in.npz", "-o", "out.npz", *options, env=env)
     assert [kernel["kind"] for kernel in report["kernels"]] == ["attention"]
     return np.load("out.npz")
@@ -90,5 +90,5 @@ def test_takes_131072_keys(sim):
 
 def test_the_manuals_example_is_one_kernel(sim):
     source = (Path(__file__).parents[2] / "docs" / "attention.md").read_text().split("```")[1]
-    plan = sim.json(source, "--emit", "plan", env={"TX_PREVIEW": "1"})
+    plan = sim.json(source, "--emit", "plan")
     assert [kernel["kind"] for kernel in plan["kernels"]] == ["attention"]

@@ -8,7 +8,7 @@
 workloads  runs each workload with --check, at reduced and at odd sizes
 skeletons  runs programs.py with --check, under some schedules or, with --every-schedule, under all
 products   does the same with --count random contractions and convolutions
-attention  does the same with attentions.py and --count random ones, and checks plans; needs TX_PREVIEW=1
+attention  does the same with attentions.py and --count random ones, and checks plans
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default

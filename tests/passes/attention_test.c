@@ -7,11 +7,10 @@
 
 TestSuite(attention, .fini = test_release);
 
-static tx_variant preview(int arch) { return (tx_variant){.target = tx_target_for(arch), .preview = true}; }
-static tx_plan *preview_of(const char *text) { return plan_under(text, NULL, preview(90)); }
+static tx_variant variant_for(int arch) { return (tx_variant){.target = tx_target_for(arch)}; }
 
 static void chain_products(tx_graph *graph) {
-  tx_variant variant = preview(90);
+  tx_variant variant = variant_for(90);
   tx_chain_products(graph, &variant);
 }
 
@@ -49,7 +48,7 @@ Test(attention, nothing_grows_with_the_square_of_the_length) {
     const tx_plan *plan =
         plan_under(HEADS("f16", "131072", "256") "t[h, i, j] = where(j <= i, s[h, i, j], -inf)\n"
                                                  "output o = softmax(t) @ v; output l = logsumexp(t)",
-                   NULL, preview(arch));
+                   NULL, variant_for(arch));
     cr_assert_eq(plan->kernels.count, 1);
     cr_expect_eq(plan->scratch_bytes, 0);
     const tx_kernel *kernel = plan->kernels.items[0];
@@ -73,19 +72,19 @@ Test(attention, the_plan_says_why_not) {
   };
   for (int k = 0; k < TX_COUNT(cases); k++) {
     tx_writer text = {.context = &test_context};
-    tx_print_plan(&text, preview_of(cases[k].text));
+    tx_print_plan(&text, plan_of(cases[k].text));
     cr_expect(strstr(tx_written(&text), cases[k].reason) && !strstr(tx_written(&text), ": attention over"),
               "%s", tx_written(&text));
   }
 }
 
 Test(attention, two_wide_products_get_no_remark) {
-  cr_expect_eq(
-      preview_of("input x, a, b: bf16[1024, 1024]; output y = gelu(x @ a) @ b")->graph->refusals.count, 0);
+  cr_expect_eq(plan_of("input x, a, b: bf16[1024, 1024]; output y = gelu(x @ a) @ b")->graph->refusals.count,
+               0);
 }
 
 static const tx_kernel *only_kernel(const char *text) {
-  const tx_plan *plan = preview_of(text);
+  const tx_plan *plan = plan_of(text);
   cr_assert_eq(plan->kernels.count, 1, "%s", text);
   return plan->kernels.items[0];
 }
@@ -108,10 +107,4 @@ Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
                                         "output o[h, e] = sum[j](softmax(s)[h, j] * v[h // 6, j, e])");
   cr_expect_eq(tx_axis_size(kernel->products, kernel->products->rows[0]), 6);
   cr_expect_geq(4 * kernel->schedules.items->split, 100);
-}
-
-Test(attention, is_not_taken_unless_asked_for) {
-  const tx_plan *plan = plan_of(USUAL "output o = softmax(s) @ v");
-  TX_EACH (kernel, plan->kernels)
-    cr_expect_null((*kernel)->attention);
 }
