@@ -105,6 +105,18 @@ static double tolerance_of(tx_dtype type) {
   }
 }
 
+// A kernel may round to a type that none of its stages has: in a conversion, or an attention's weights.
+static double tolerance_for(tx_graph *graph, const tx_kernel *kernel) {
+  double tolerance = 0;
+  TX_EACH (stage, kernel->stages)
+    tolerance = fmax(tolerance, tolerance_of((*stage)->type));
+  tx_exprs nodes = tx_kernel_nodes(graph, kernel);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_CONVERT)
+      tolerance = fmax(tolerance, tolerance_of((*node)->target));
+  return kernel->attention ? fmax(tolerance, tolerance_of(kernel->products->a.planes[0]->type)) : tolerance;
+}
+
 static const int64_t *largest_sizes(tx_context *context, const tx_graph *graph) {
   int64_t *sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count);
   for (int k = 0; k < graph->sizes.count; k++)
@@ -123,8 +135,7 @@ tx_testbed *tx_testbed_new(tx_context *context, tx_gpu *gpu, const tx_plan *plan
     workspace_bytes = TX_MAX(workspace_bytes, codes[k]->workspace_bytes);
     bed->counter_bytes = TX_MAX(bed->counter_bytes, codes[k]->counter_bytes);
   }
-  TX_EACH (stage, kernel->stages)
-    bed->tolerance = fmax(bed->tolerance, tolerance_of((*stage)->type));
+  bed->tolerance = tolerance_for(tx_graph_layer(context, plan->graph), kernel);
   bed->places = (tx_places){.locate = locate,
                             .buffers = bed,
                             .sizes = largest_sizes(context, plan->graph),

@@ -92,3 +92,10 @@ def test_the_manuals_example_is_one_kernel(sim):
     source = (Path(__file__).parents[2] / "docs" / "attention.md").read_text().split("```")[1]
     plan = sim.json(source, "--emit", "plan")
     assert [kernel["kind"] for kernel in plan["kernels"]] == ["attention"]
+
+
+def test_schedules_agree_where_only_the_weights_are_narrow(sim):
+    source = "input q: bf16[20, 32]; input k, v: bf16[300, 32]\noutput y = f32(softmax(q @ transpose(k)) @ v)"
+    (kernel,) = sim.json(source, "--tune", "off", "--schedules")["kernels"]
+    assert len(kernel["trials"]) > 1
+    assert {trial["verdict"] for trial in kernel["trials"]} == {"timed"}
