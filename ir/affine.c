@@ -16,7 +16,7 @@ static bool is_known(tx_expr node) {
 
 static uint64_t magnitude(int64_t value) { return value < 0 ? -(uint64_t)value : (uint64_t)value; }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
+int64_t tx_common_divisor(int64_t a, int64_t b) {
   uint64_t x = magnitude(a), y = magnitude(b);
   while (y) {
     uint64_t rest = x % y;
@@ -139,9 +139,9 @@ static tx_expr add(tx_graph *graph, tx_expr a, tx_expr b, int64_t scale) {
 }
 
 static int64_t divisor_of(const tx_affine *sum) {
-  int64_t divisor = common_divisor(sum->constant, 0);
+  int64_t divisor = tx_common_divisor(sum->constant, 0);
   for (int k = 0; k < sum->count; k++)
-    divisor = common_divisor(divisor, sum->terms[k].factor);
+    divisor = tx_common_divisor(divisor, sum->terms[k].factor);
   return divisor;
 }
 
@@ -204,7 +204,7 @@ static bool is_digit(const digits *parts) {
 static bool find_digit(tx_graph *graph, tx_expr x, int64_t period, digits *parts) {
   tx_affine sum = tx_affine_of(x);
   for (int k = 0; k < sum.count; k++) {
-    period = common_divisor(period, sum.terms[k].factor);
+    period = tx_common_divisor(period, sum.terms[k].factor);
     if (period <= 1)
       return false;
     *parts = split(graph, x, period);

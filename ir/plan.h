@@ -133,6 +133,7 @@ typedef struct {
   const tx_product_form *products;  // of a matmul, for each reduction; its stores are over their axes
   const struct tx_pairing *pairing; // of pairs
   bool across;                      // a gemv's matrix is contiguous from row to row
+  bool bundled;                     // a row has several elements of a stage (see passes/bundle.c)
   tx_map names;                     // the user's, for expressions that are whole stages
 
   // An attention has two `products`, and all its expressions are over their axes.

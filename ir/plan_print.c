@@ -58,6 +58,13 @@ static const char *home_text(tx_context *context, const tx_buffer *buffer) {
   }
 }
 
+static bool is_stored(const tx_kernel *kernel, const tx_stage *stage) {
+  TX_EACH (store, kernel->stores)
+    if (store->stage == stage)
+      return true;
+  return false;
+}
+
 static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel) {
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
@@ -68,9 +75,10 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
   TX_EACH (stage, kernel->stages)
     tx_write(writer, " %s", stage_label(context, *stage));
   tx_write(writer, "\n");
-  TX_EACH (store, kernel->stores)
-    tx_write(writer, "  stores    %s: %s, %s\n", stage_label(context, store->stage),
-             tx_type_name(store->stage->type), home_text(context, plan->buffers[store->stage->id]));
+  TX_EACH (stage, kernel->stages)
+    if (is_stored(kernel, *stage))
+      tx_write(writer, "  stores    %s: %s, %s\n", stage_label(context, *stage), tx_type_name((*stage)->type),
+               home_text(context, plan->buffers[(*stage)->id]));
   tx_write(writer, "  work      %.0f bytes, %.0f flops\n", kernel->bytes, kernel->flops);
   tx_write(writer, "  schedule  %s (the first of %d)\n",
            tx_schedule_text(context, kernel, &kernel->schedules.items[0]), kernel->schedules.count);

@@ -55,5 +55,11 @@ static inline bool tx_is_extreme(tx_expr node) {
          !tx_is_constant(node->operands[0]) && !tx_is_constant(node->operands[1]);
 }
 
+// A sum that is no work for the tensor cores.
+static inline bool tx_is_plain_sum(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM && !stage->planes &&
+         !stage->attention;
+}
+
 // Whether an update writes no element twice.
 bool tx_writes_once(tx_graph *graph, const tx_stage *update);

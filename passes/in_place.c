@@ -108,7 +108,7 @@ static void settle_state(planner *planner, tx_result *result) {
 
 tx_stage **tx_work_in_place(tx_plan *plan) {
   tx_graph *graph = plan->graph;
-  int room = graph->stages.count + plan->kernels.count + graph->results.count, count = plan->kernels.count;
+  int room = 2 * graph->stages.count + graph->results.count, count = plan->kernels.count;
   planner planner = {plan, TX_NEW_ARRAY(graph->context, life, room),
                      TX_NEW_ARRAY(graph->context, tx_stage *, room)};
   TX_EACH (stage, graph->stages)
@@ -119,8 +119,9 @@ tx_stage **tx_work_in_place(tx_plan *plan) {
   tx_kernel **kernels = tx_duplicate(graph->context, plan->kernels.items, (size_t)count, sizeof *kernels);
   plan->kernels.count = 0;
   for (int k = 0; k < count; k++) {
-    if (kernels[k]->stages.items[0]->kind == TX_STAGE_UPDATE)
-      settle_update(&planner, kernels[k], kernels[k]->stages.items[0]);
+    TX_EACH (stage, kernels[k]->stages)
+      if ((*stage)->kind == TX_STAGE_UPDATE)
+        settle_update(&planner, kernels[k], *stage);
     TX_PUSH(graph->context, plan->kernels, kernels[k]);
   }
 

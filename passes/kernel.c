@@ -5,8 +5,9 @@
 typedef struct {
   tx_graph *graph;
   tx_kernel *kernel;
-  const tx_placement *placements, *current;
-  tx_expr *values; // for each stage, what the kernel's other stages see of it
+  tx_placements placements;
+  const tx_placement *current;
+  tx_expr *values; // for each placement, what the kernel's other stages see of it
 } builder;
 
 // Whether a subscript needs a test shows best before it is put in terms of the kernel's row and column.
@@ -19,6 +20,14 @@ static tx_expr is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *
   return inside;
 }
 
+// A bundle lacks an element that is read only on a branch that its reader's place rules out.
+static tx_expr inner_value(const builder *builder, tx_expr read, tx_expr offset) {
+  TX_EACH (placement, builder->placements)
+    if (placement->stage == read->stage && (!builder->kernel->bundled || placement->offset == offset))
+      return builder->values[placement - builder->placements.items];
+  return tx_zero(builder->graph, read->type);
+}
+
 static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
   const builder *builder = state;
   tx_graph *graph = builder->graph;
@@ -27,11 +36,11 @@ static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
   if (original->op != TX_OP_READ)
     return node;
   tx_stage *stage = original->stage;
-  int position = tx_kernel_position(builder->kernel, stage);
-  if (position >= 0)
-    return builder->values[position];
-  return tx_load(graph, stage, tx_flatten(graph, node->operands, stage->shape, stage->rank),
-                 is_inside(graph, stage, original->operands, node->operands), 1, tx_integer(graph, 0));
+  tx_expr offset = tx_flatten(graph, node->operands, stage->shape, stage->rank);
+  if (tx_kernel_position(builder->kernel, stage) >= 0)
+    return inner_value(builder, original, offset);
+  return tx_load(graph, stage, offset, is_inside(graph, stage, original->operands, node->operands), 1,
+                 tx_integer(graph, 0));
 }
 
 static tx_expr translate(builder *builder, tx_expr expr) {
@@ -74,6 +83,9 @@ static void try_chain(const builder *builder, tx_reduction *sum, int position) {
 
 static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr term) {
   tx_kernel *kernel = builder->kernel;
+  TX_EACH (earlier, kernel->reductions)
+    if (earlier->term == term && tx_is_plain_sum(earlier->stage) && tx_is_plain_sum(stage))
+      return earlier->result;
   tx_reduction reduction = {.stage = stage,
                             .term = term,
                             .result = tx_variable(builder->graph, tx_compute_type(stage->type)),
@@ -104,13 +116,6 @@ static void add_store(builder *builder, tx_expr value) {
   TX_PUSH(graph->context, builder->kernel->stores, store);
 }
 
-static bool is_used_outside(const tx_kernel *kernel, const tx_usage *usage) {
-  TX_EACH (use, usage->uses)
-    if (tx_kernel_position(kernel, use->reader) < 0)
-      return true;
-  return false;
-}
-
 static double count_flops(tx_graph *graph, const tx_stage *stage) {
   if (stage->planes) // the products of planes are how it is done, not what was asked
     return 2 * tx_stage_points(stage);
@@ -120,18 +125,23 @@ static double count_flops(tx_graph *graph, const tx_stage *stage) {
     if (tx_is_table_op((*node)->op) && (*node)->type != TX_BOOL &&
         ((*node)->contents & TX_HAS_DATA || tx_is_float((*node)->type)))
       flops += (*node)->op == TX_OP_FMA ? 2 : 1;
-  return flops * tx_stage_points(stage);
+  double points = tx_stage_points(stage);
+  // A folded norm is the same for all of its product's outputs, and counts once.
+  for (int k = 0; tx_is_plain_sum(stage) && k < stage->rank; k++)
+    if (!tx_mentions(graph, stage->body, stage->domain[k]))
+      points /= (double)TX_MAX(stage->shape[k]->range.high, 1);
+  return flops * points;
 }
 
 static void add_stage(builder *builder, int position, const tx_usage *usage) {
   tx_kernel *kernel = builder->kernel;
-  builder->current = &builder->placements[position];
+  builder->current = &builder->placements.items[position];
   tx_stage *stage = builder->current->stage;
   tx_expr value = translate(builder, stage->body);
   if (stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN)
     value = add_reduction(builder, stage, value);
-  bool used_outside = usage && is_used_outside(kernel, &usage[stage->id]);
-  if (!usage || used_outside || usage[stage->id].is_result)
+  bool used_outside = usage && tx_is_read_outside(kernel, &usage[stage->id]);
+  if (!builder->current->inner && (!usage || used_outside || usage[stage->id].is_result))
     add_store(builder, value);
   if (stage->name && value->op != TX_OP_LOAD)
     tx_map_put(builder->graph->context, &kernel->names, value, stage->name);
@@ -139,7 +149,6 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   builder->values[position] = used_outside && tx_is_narrow_float(stage->type)
                                   ? tx_convert(builder->graph, value, stage->type)
                                   : value;
-  kernel->flops += count_flops(builder->graph, stage);
   kernel->name = stage->name ? stage->name : kernel->name;
   kernel->span = stage->span.source ? stage->span : kernel->span;
 }
@@ -159,12 +168,15 @@ static tx_expr value_of(const builder *builder, const tx_stage *stage) {
 tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *usage, const char **refusal) {
   tx_kernel *kernel = TX_NEW(graph->context, tx_kernel);
   kernel->stages = stages;
-  builder builder = {.graph = graph, .kernel = kernel, .placements = tx_place_stages(graph, kernel, refusal)};
-  if (!builder.placements)
+  builder builder = {
+      .graph = graph, .kernel = kernel, .placements = tx_place_stages(graph, kernel, usage, refusal)};
+  if (builder.placements.count == 0)
     return NULL;
-  builder.values = TX_NEW_ARRAY(graph->context, tx_expr, stages.count);
-  for (int k = 0; k < stages.count; k++)
+  builder.values = TX_NEW_ARRAY(graph->context, tx_expr, builder.placements.count);
+  for (int k = 0; k < builder.placements.count; k++)
     add_stage(&builder, k, usage);
+  TX_EACH (stage, stages)
+    kernel->flops += count_flops(graph, *stage);
   if (kernel->attention) {
     kernel->mask = value_of(&builder, kernel->attention->mask);
     kernel->score = value_of(&builder, kernel->attention->scores);

@@ -17,9 +17,10 @@ static const struct {
     {"prepare products", .run_for = tx_prepare_products},
     {"windows", .run = tx_write_out_windows},
     {"regroup", .run = tx_regroup},
-    // This makes the expressions that the next two look into. They change values, so they come before
+    // This makes the expressions that the next three look into. They change values, so they come before
     // anything is computed twice: a value must be one value to all its readers.
     {"inline single", .run = tx_inline_single},
+    {"fold norms", .run = tx_fold_norms},
     {"approximate", .run = tx_approximate},
     {"contract", .run = tx_contract},
     {"inline", .run = tx_inline},

@@ -14,6 +14,7 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant);
 void tx_write_out_windows(tx_graph *graph);
 void tx_regroup(tx_graph *graph);
 void tx_inline_single(tx_graph *graph);
+void tx_fold_norms(tx_graph *graph);
 void tx_approximate(tx_graph *graph);
 void tx_contract(tx_graph *graph);
 void tx_inline(tx_graph *graph);

@@ -18,6 +18,13 @@ int tx_kernel_position(const tx_kernel *kernel, const tx_stage *stage) {
   return -1;
 }
 
+bool tx_is_read_outside(const tx_kernel *kernel, const tx_usage *usage) {
+  TX_EACH (use, usage->uses)
+    if (tx_kernel_position(kernel, use->reader) < 0)
+      return true;
+  return false;
+}
+
 static unsigned all_indices(const tx_stage *stage) { return (1U << stage->depth) - 1; }
 
 // As bits, the indices that a stage itself puts along a row.
@@ -167,7 +174,8 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
   return NULL;
 }
 
-tx_placement *tx_place_stages(tx_graph *graph, tx_kernel *kernel, const char **refusal) {
+tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
+                              const char **refusal) {
   placer placer = {graph, kernel, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
   const tx_stage *anchor = describe_stages(&placer);
   TX_EACH (stage, kernel->stages)
@@ -177,5 +185,7 @@ tx_placement *tx_place_stages(tx_graph *graph, tx_kernel *kernel, const char **r
   kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
   *refusal = kernel->attention ? tx_place_around_attention(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
-  return *refusal ? NULL : placer.placements;
+  if (!*refusal)
+    return (tx_placements){placer.placements, kernel->stages.count, kernel->stages.count};
+  return tx_bundle_stages(graph, kernel, usage, placer.placements);
 }

@@ -36,7 +36,6 @@ static void regroup_term(tx_graph *graph, tx_stage *sum) {
 
 void tx_regroup(tx_graph *graph) {
   TX_EACH (stage, graph->stages)
-    if ((*stage)->kind == TX_STAGE_REDUCE && (*stage)->combine == TX_COMBINE_SUM &&
-        tx_is_float((*stage)->type) && !(*stage)->planes && !(*stage)->attention)
+    if (tx_is_plain_sum(*stage) && tx_is_float((*stage)->type))
       regroup_term(graph, *stage);
 }

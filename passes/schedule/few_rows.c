@@ -1,7 +1,7 @@
 #include "passes/schedule/few_rows.h"
 
 // A run is long enough to cross from one word of packed numbers into the next.
-enum { RUN = 32, SHORTEST_SUM = 64, FEWEST_OUTPUTS = 32, MOST_SUMS = 32 };
+enum { RUN = 32, MOST_SUMS = 32 };
 
 static bool only_sums(const tx_kernel *kernel) {
   TX_EACH (reduction, kernel->reductions)
@@ -32,13 +32,27 @@ static tx_expr offset_in_digits(const tx_survey *survey, const tx_few_rows *foun
   return tx_substitute(survey->graph, access->offset, &survey->kernel->row, &row, 1);
 }
 
+// The row has the digits of the first sum, less the share of the last one that a bundle holds.
+static void choose_digits(const tx_survey *survey, tx_few_rows *found) {
+  tx_graph *graph = survey->graph;
+  const tx_stage *sum = survey->kernel->reductions.items[0].stage;
+  tx_expr extents[TX_MAX_RANK], rows = tx_extent(survey->kernel->row);
+  int count = 0;
+  for (int k = 0; k < sum->rank; k++)
+    if (!tx_equals(sum->shape[k], 1))
+      extents[count++] = sum->shape[k];
+  if (count > 0)
+    extents[count - 1] =
+        tx_quotient(graph, extents[count - 1], TX_MAX(tx_stage_elements(sum) / survey->rows, 1));
+  bool fits = tx_product(graph, extents, count) == rows;
+  for (int k = 0; k < (fits ? count : 1); k++)
+    found->digits[found->rank++] = tx_fresh_index(graph, fits ? extents[k] : rows);
+}
+
 // Returns the last of the matrix's own digits, or NULL if there are too many inputs.
 static tx_expr sort_digits(const tx_survey *survey, tx_few_rows *found) {
   tx_graph *graph = survey->graph;
-  const tx_stage *sum = survey->kernel->reductions.items[0].stage;
-  for (int k = 0; k < sum->rank; k++)
-    if (!tx_equals(sum->shape[k], 1))
-      found->digits[found->rank++] = tx_fresh_index(graph, sum->shape[k]);
+  choose_digits(survey, found);
   tx_expr offset = offset_in_digits(survey, found, found->matrix), last = NULL;
   for (int k = 0; k < found->rank; k++) {
     tx_expr extent = tx_extent(found->digits[k]);
@@ -76,11 +90,11 @@ static double bits_along(const tx_survey *survey, const tx_few_rows *found, tx_e
 
 bool tx_find_few_rows(const tx_survey *survey, tx_few_rows *found) {
   const tx_kernel *kernel = survey->kernel;
-  if (!survey->reduces || survey->columns < SHORTEST_SUM || !only_sums(kernel))
+  if (!survey->reduces || survey->columns < TX_SHORTEST_SUM || !only_sums(kernel))
     return false;
   *found = (tx_few_rows){.matrix = find_matrix(survey), .inputs = 1, .outputs = tx_integer(survey->graph, 1)};
   tx_expr last = found->matrix ? sort_digits(survey, found) : NULL;
-  if (!last || found->outputs->range.low < FEWEST_OUTPUTS ||
+  if (!last || found->outputs->range.low < TX_FEWEST_OUTPUTS ||
       found->inputs * kernel->reductions.count > MOST_SUMS || !shares_a_load(survey, found, last))
     return false;
   found->bits = bits_along(survey, found, kernel->column);

@@ -3,7 +3,7 @@
 
 #include "passes/schedule/schedule.h"
 
-enum { TX_FEW_ROWS = 8 };
+enum { TX_FEW_ROWS = 8, TX_SHORTEST_SUM = 64, TX_FEWEST_OUTPUTS = 32 };
 
 // A kernel's row stands for several indices. The matrix uses its `own`; the others number the inputs.
 typedef struct {

@@ -12,14 +12,18 @@ static const tx_skeleton_rules *const skeletons[] = {
     [TX_SKELETON_GENERIC] = &tx_generic_rules,
 };
 
+// The others know only rows and columns, with one element of each stage at each.
+static bool may_take(tx_skeleton skeleton, const tx_kernel *kernel) {
+  if (kernel->bundled)
+    return skeleton == TX_SKELETON_GEMV;
+  return (skeleton == TX_SKELETON_ATTENTION) == (kernel->attention != NULL);
+}
+
 double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
   tx_survey survey = tx_survey_kernel(plan->graph, &plan->variant, kernel);
   double best = INFINITY;
   for (int k = 0; k < TX_COUNT(skeletons); k++) {
-    // The others know only rows and columns.
-    double time = (k == TX_SKELETON_ATTENTION) == (kernel->attention != NULL)
-                      ? skeletons[k]->estimate(&survey)
-                      : INFINITY;
+    double time = may_take((tx_skeleton)k, kernel) ? skeletons[k]->estimate(&survey) : INFINITY;
     if (time < best) {
       best = time;
       kernel->skeleton = (tx_skeleton)k;
