@@ -58,8 +58,8 @@ static bool may_update(const bundler *bundler, const tx_stage *update) {
   TX_EACH (use, bundler->usage[update->id].uses)
     if (tx_kernel_position(bundler->kernel, use->reader) >= 0)
       return false;
-  TX_EACH (other, bundler->kernel->stages)
-    if (*other != update && (*other)->base == update->base)
+  TX_EACH (use, bundler->usage[update->base->id].uses)
+    if ((use->read || use->reader != update) && tx_kernel_position(bundler->kernel, use->reader) >= 0)
       return false;
   return true;
 }

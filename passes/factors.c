@@ -20,12 +20,19 @@ static bool reads_within_map(tx_graph *graph, tx_expr value) {
          tx_equals(tx_stage_has(graph, value->stage, value->operands), 1);
 }
 
+// A narrow map of a wider stage may round it, and as an operand it should.
+static bool only_moves(const tx_stage *map) {
+  tx_expr read = unwidened(map->body);
+  return read->op == TX_OP_READ &&
+         !(tx_is_narrow_float(map->type) && tx_type_bytes(read->stage->type) > tx_type_bytes(map->type));
+}
+
 static tx_expr source_of(tx_graph *graph, tx_expr value) {
   for (;;) {
     tx_expr read = unwidened(value);
     if (read->op != TX_OP_READ)
       return value;
-    if (!reads_within_map(graph, read) || unwidened(read->stage->body)->op != TX_OP_READ)
+    if (!reads_within_map(graph, read) || !only_moves(read->stage))
       return read;
     value = tx_expand_read(graph, read);
   }

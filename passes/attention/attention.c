@@ -19,7 +19,8 @@ static bool reduces_one_index(const tx_stage *stage) {
          (stage->combine == TX_COMBINE_SUM || stage->combine == TX_COMBINE_MAX);
 }
 
-static void gather_readers(finder *finder, const tx_stage *stage) {
+// False if there are too many, as along a residual stream.
+static bool gather_readers(finder *finder, const tx_stage *stage) {
   tx_joint *joint = &finder->joint;
   const tx_usage *usage = tx_map_get(finder->usage, stage);
   joint->is_needed_whole |= usage->is_result;
@@ -30,16 +31,20 @@ static void gather_readers(finder *finder, const tx_stage *stage) {
       is_known |= finder->weighings[k].stage == reader;
     if (is_known)
       continue;
-    if (reader->kind == TX_STAGE_MAP && joint->family.count < TX_MOST_JOINED_MAPS) {
+    if (reader->kind == TX_STAGE_MAP) {
       tx_map_put(joint->graph->context, &joint->family, reader, reader);
-      gather_readers(finder, reader);
-    } else if (reduces_one_index(reader) && finder->count < MOST_REDUCTIONS) {
+      if (joint->family.count > TX_MOST_JOINED_MAPS || !gather_readers(finder, reader))
+        return false;
+    } else if (reduces_one_index(reader)) {
+      if (finder->count == MOST_REDUCTIONS)
+        return false;
       finder->weighings[finder->count++].stage = reader;
       finder->last = TX_MAX(finder->last, reader->id);
     } else {
       joint->is_needed_whole = true;
     }
   }
+  return true;
 }
 
 static bool reads_downstream(const tx_joint *joint, const tx_stage *stage) {
@@ -89,7 +94,8 @@ static void move_into_place(const finder *finder, int first_new) {
 // Two products with no softmax between them are seldom meant as attention, so those get no remark.
 static void chain_products(finder *finder) {
   tx_joint *joint = &finder->joint;
-  gather_readers(finder, joint->dots);
+  if (!gather_readers(finder, joint->dots))
+    return;
   mark_downstream(finder);
   const tx_weighing *mixing = NULL;
   for (tx_weighing *weighing = finder->weighings; weighing < finder->weighings + finder->count; weighing++)

@@ -108,3 +108,9 @@ Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
   cr_expect_eq(tx_axis_size(kernel->products, kernel->products->rows[0]), 6);
   cr_expect_geq(4 * kernel->schedules.items->split, 100);
 }
+
+Test(attention, its_result_keeps_its_type_for_the_next_product) {
+  const tx_plan *plan = plan_of(USUAL "input w: bf16[128, 512]; output y = (s @ v) @ w");
+  cr_assert_eq(plan->kernels.count, 2);
+  cr_expect_eq(plan->kernels.items[1]->reductions.items->stage->planes, 1);
+}
