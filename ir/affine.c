@@ -69,15 +69,24 @@ static void add_leaf(tx_affine *sum, tx_expr leaf) {
     add_term(sum, leaf, 1);
 }
 
-tx_affine tx_affine_of(tx_expr expr) {
-  tx_affine sum = {0};
+// Clearing or copying all the room for terms would take a tenth of a model's planning.
+static void read_sum(tx_affine *sum, tx_expr expr) {
+  sum->count = 0;
+  sum->constant = 0;
   tx_expr rest = expr;
   for (int length = 1; rest->op == TX_OP_ADD; rest = rest->operands[0], length++) {
-    if (length == LONGEST_SUM)
-      return (tx_affine){.count = 1, .terms = {{expr, 1}}};
-    add_leaf(&sum, rest->operands[1]);
+    if (length == LONGEST_SUM) {
+      *sum = (tx_affine){.count = 1, .terms = {{expr, 1}}};
+      return;
+    }
+    add_leaf(sum, rest->operands[1]);
   }
-  add_leaf(&sum, rest);
+  add_leaf(sum, rest);
+}
+
+tx_affine tx_affine_of(tx_expr expr) {
+  tx_affine sum;
+  read_sum(&sum, expr);
   return sum;
 }
 
@@ -130,7 +139,9 @@ static bool rejoin(tx_graph *graph, tx_affine *sum, tx_term low) {
 }
 
 static tx_expr add(tx_graph *graph, tx_expr a, tx_expr b, int64_t scale) {
-  tx_affine sum = tx_affine_of(a), other = tx_affine_of(b);
+  tx_affine sum, other;
+  read_sum(&sum, a);
+  read_sum(&other, b);
   add_scaled(&sum, &other, scale);
   for (int k = 0; k < sum.count && sum.count > 1; k++)
     if (by_constant(sum.terms[k].atom, TX_OP_MODULO) && rejoin(graph, &sum, sum.terms[k]))

@@ -8,51 +8,79 @@ typedef struct {
 
 // Walks are many and a context frees nothing, so all those of a graph use the same memory.
 struct tx_walker {
-  uintptr_t walks;
-  tx_map last_walk; // by node
+  tx_map numbers;  // by node: how many had been visited, in all walks, once it last was
+  uintptr_t first; // the number of this walk's first node
   TX_VECTOR(visit) stack;
   tx_exprs order;
+
+  // A rule may start another rewrite, so these are stacks.
+  tx_exprs results;
+  TX_VECTOR(int) links; // the places among the results of each node's operands, and then of the roots
 };
 
-tx_exprs tx_nodes(tx_graph *graph, const tx_expr *roots, int count) {
+// In the order of the latest walk; negative if that has not come by.
+static int64_t position_of(const struct tx_walker *walker, tx_expr node) {
+  return (int64_t)((uintptr_t)tx_map_get(&walker->numbers, node) - walker->first);
+}
+
+// The order lasts until the next walk.
+static struct tx_walker *walk(tx_graph *graph, const tx_expr *roots, int count) {
   if (!graph->walker)
     graph->walker = TX_NEW(graph->context, struct tx_walker);
   struct tx_walker *walker = graph->walker;
-  const void *walk = (void *)++walker->walks;
+  walker->first += (uintptr_t)walker->order.count + 1;
   walker->stack.count = walker->order.count = 0;
   for (int k = 0; k < count || walker->stack.count > 0;) {
     visit *top = walker->stack.count ? &walker->stack.items[walker->stack.count - 1] : NULL;
     if (top && top->next_operand == top->node->count) {
       TX_PUSH(graph->context, walker->order, top->node);
+      tx_map_put(graph->context, &walker->numbers, top->node,
+                 (void *)(walker->first + (uintptr_t)walker->order.count - 1));
       walker->stack.count--;
       continue;
     }
     tx_expr node = top ? top->node->operands[top->next_operand++] : roots[k++];
-    if (node && tx_map_get(&walker->last_walk, node) != walk) {
-      tx_map_put(graph->context, &walker->last_walk, node, walk);
+    if (node && position_of(walker, node) < 0)
       TX_PUSH(graph->context, walker->stack, (visit){node, 0});
-    }
   }
-  tx_exprs order = walker->order;
+  return walker;
+}
+
+tx_exprs tx_nodes(tx_graph *graph, const tx_expr *roots, int count) {
+  tx_exprs order = walk(graph, roots, count)->order;
   TX_UNSHARE(graph->context, order);
   return order;
 }
 
+static void link_to(tx_graph *graph, const tx_expr *nodes, int count, int base) {
+  struct tx_walker *walker = graph->walker;
+  for (int k = 0; k < count; k++)
+    if (nodes[k])
+      TX_PUSH(graph->context, walker->links, base + (int)position_of(walker, nodes[k]));
+}
+
 void tx_rewrite(tx_graph *graph, tx_expr *roots, int count, tx_rule *rule, void *state) {
-  tx_map results = {0};
-  tx_exprs nodes = tx_nodes(graph, roots, count);
-  TX_EACH (node, nodes) {
-    tx_expr operands[TX_MAX_RANK];
+  struct tx_walker *walker = walk(graph, roots, count);
+  int base = walker->results.count, first_link = walker->links.count, link = first_link;
+  TX_EACH (node, walker->order) {
+    TX_PUSH(graph->context, walker->results, *node);
+    link_to(graph, (*node)->operands, (*node)->count, base);
+  }
+  link_to(graph, roots, count, base);
+  for (int at = base, end = walker->results.count; at < end; at++) {
+    tx_expr node = walker->results.items[at], operands[TX_MAX_RANK];
     bool changed = false;
-    for (int k = 0; k < (*node)->count; k++) {
-      operands[k] = tx_map_get(&results, (*node)->operands[k]);
-      changed |= operands[k] != (*node)->operands[k];
+    for (int k = 0; k < node->count; k++) {
+      operands[k] = walker->results.items[walker->links.items[link++]];
+      changed |= operands[k] != node->operands[k];
     }
-    tx_map_put(graph->context, &results, *node,
-               rule(state, *node, changed ? tx_rebuild(graph, *node, operands) : *node));
+    tx_expr result = rule(state, node, changed ? tx_rebuild(graph, node, operands) : node);
+    walker->results.items[at] = result;
   }
   for (int k = 0; k < count; k++)
-    roots[k] = roots[k] ? tx_map_get(&results, roots[k]) : NULL;
+    roots[k] = roots[k] ? walker->results.items[walker->links.items[link++]] : NULL;
+  walker->results.count = base;
+  walker->links.count = first_link;
 }
 
 typedef struct {
@@ -80,9 +108,5 @@ tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const 
 bool tx_mentions(tx_graph *graph, tx_expr root, tx_expr part) {
   if (root->id <= part->id || part->contents & ~root->contents)
     return root == part;
-  tx_exprs nodes = tx_nodes(graph, &root, 1);
-  TX_EACH (node, nodes)
-    if (*node == part)
-      return true;
-  return false;
+  return position_of(walk(graph, &root, 1), part) >= 0;
 }
