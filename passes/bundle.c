@@ -180,26 +180,46 @@ static bool deal_out(bundler *bundler, int position) {
   return true;
 }
 
+typedef struct {
+  tx_graph *graph;
+  const tx_placement *reader;
+  tx_map certain; // reads that are within their stages, at places that no data decides
+} locator;
+
+static tx_expr locate_node(void *state, tx_expr original, tx_expr node) {
+  locator *locator = state;
+  if (original->op == TX_OP_INDEX)
+    return locator->reader->point[original->number];
+  if (original->op != TX_OP_READ || !node->stage->body)
+    return node;
+  unsigned contents = 0;
+  for (int k = 0; k < node->count; k++)
+    contents |= node->operands[k]->contents;
+  if (!(contents & TX_HAS_DATA) &&
+      tx_equals(tx_is_inside(locator->graph, node->stage, original->operands, node->operands), 1))
+    tx_map_put(locator->graph->context, &locator->certain, node, node);
+  return node;
+}
+
+// At the reader's own place, the branches that it does not take have fallen away.
 static bool place_operands(bundler *bundler, const tx_placement *reader) {
-  tx_graph *graph = bundler->graph;
-  const tx_stage *stage = reader->stage;
+  tx_stage *stage = reader->stage;
+  locator locator = {.graph = bundler->graph, .reader = reader};
   tx_expr roots[TX_MAX_RANK + 1] = {stage->body};
   int count = 1;
   for (int k = 0; stage->target && k < stage->rank; k++)
     roots[count++] = stage->target[k];
-  for (int k = 0; k < count; k++)
-    roots[k] = tx_substitute(graph, roots[k], stage->domain, reader->point, stage->depth);
-  tx_exprs nodes = tx_nodes(graph, roots, count);
+  tx_rewrite(bundler->graph, roots, count, locate_node, &locator);
+  tx_exprs nodes = tx_nodes(bundler->graph, roots, count);
   TX_EACH (node, nodes) {
     int position = (*node)->op == TX_OP_READ ? tx_kernel_position(bundler->kernel, (*node)->stage) : -1;
     if (position < 0)
       continue;
+    if (!tx_map_get(&locator.certain, *node))
+      return false;
     tx_placement operand = {.inner = true};
     for (int k = 0; k < (*node)->count; k++)
-      if ((operand.point[k] = (*node)->operands[k])->contents & TX_HAS_DATA)
-        return false;
-    if (!tx_equals(tx_stage_has(graph, (*node)->stage, operand.point), 1))
-      return false;
+      operand.point[k] = (*node)->operands[k];
     add(bundler, position, operand);
   }
   return bundler->count <= MOST_PLACEMENTS;

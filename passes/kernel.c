@@ -10,16 +10,6 @@ typedef struct {
   tx_expr *values; // for each placement, what the kernel's other stages see of it
 } builder;
 
-// Whether a subscript needs a test shows best before it is put in terms of the kernel's row and column.
-static tx_expr is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before,
-                         const tx_expr *after) {
-  tx_expr inside = tx_boolean(graph, true);
-  for (int k = 0; k < stage->rank; k++)
-    if (!tx_equals(tx_within(graph, before[k], stage->shape[k]), 1))
-      inside = tx_and(graph, inside, tx_within(graph, after[k], stage->shape[k]));
-  return inside;
-}
-
 // A bundle lacks an element that is read only on a branch that its reader's place rules out.
 static tx_expr inner_value(const builder *builder, tx_expr read, tx_expr offset) {
   TX_EACH (placement, builder->placements)
@@ -39,7 +29,7 @@ static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
   tx_expr offset = tx_flatten(graph, node->operands, stage->shape, stage->rank);
   if (tx_kernel_position(builder->kernel, stage) >= 0)
     return inner_value(builder, original, offset);
-  return tx_load(graph, stage, offset, is_inside(graph, stage, original->operands, node->operands), 1,
+  return tx_load(graph, stage, offset, tx_is_inside(graph, stage, original->operands, node->operands), 1,
                  tx_integer(graph, 0));
 }
 
@@ -109,7 +99,7 @@ static void add_store(builder *builder, tx_expr value) {
     for (int k = 0; k < stage->rank; k++)
       target[k] = translate(builder, stage->target[k]);
     store.offset = tx_flatten(graph, target, stage->shape, stage->rank);
-    store.wanted = is_inside(graph, stage, stage->target, target);
+    store.wanted = tx_is_inside(graph, stage, stage->target, target);
   }
   if (!store.per_row)
     count_sweep(builder->kernel, store.sweep);

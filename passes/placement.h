@@ -27,6 +27,10 @@ tx_placements tx_bundle_stages(tx_graph *graph, tx_kernel *kernel, const tx_usag
 // That for a kernel with an attention (passes/attention/placement.c). Returns the refusal.
 const char *tx_place_around_attention(tx_graph *graph, tx_kernel *kernel, tx_placement *placements);
 
+// The condition that subscripts are within a stage. That shows best `before` they are put in terms of the
+// kernel's row and column, but sometimes only `after`.
+tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before, const tx_expr *after);
+
 // Whether anything but the kernel's own stages reads it.
 bool tx_is_read_outside(const tx_kernel *kernel, const tx_usage *usage);
 

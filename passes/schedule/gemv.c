@@ -23,24 +23,24 @@ typedef struct {
   int natural, sums, matrices;
 } shape;
 
-static double estimate(const tx_survey *survey) {
-  tx_few_rows product;
-  if (!tx_find_few_rows(survey, &product))
-    return INFINITY;
-  double outputs = (double)product.outputs->range.high, team = (double)survey->columns * product.inputs / 4;
-  double threads = outputs * (product.across ? team : TX_MIN(team, LARGEST_TEAM));
-  // Only the multiply-adds are repeated for each input, and a tile shares most of the rest.
-  double instructions = survey->instructions / USUAL_ROWS + product.inputs * survey->kernel->reductions.count;
-  return TX_LAUNCH_TIME + (tx_memory_time(survey->read_bytes + survey->written_bytes) +
-                           tx_compute_time(outputs * (double)survey->columns * instructions)) /
-                              TX_MIN(threads / tx_threads_to_fill(survey), 1);
-}
-
 static int count_matrices(const tx_survey *survey) {
   int count = 0;
   TX_EACH (access, survey->accesses)
     count += access->uses_row && access->uses_column && 2 * access->bytes > survey->largest;
   return TX_MIN(count, survey->kernel->reductions.count);
+}
+
+static double estimate(const tx_survey *survey) {
+  tx_few_rows product;
+  if (!tx_find_few_rows(survey, &product))
+    return INFINITY;
+  double outputs = (double)product.outputs->range.high, team = (double)survey->columns * product.inputs / 4;
+  double threads = outputs * count_matrices(survey) * (product.across ? team : TX_MIN(team, LARGEST_TEAM));
+  // Only the multiply-adds are repeated for each input, and a tile shares most of the rest.
+  double instructions = survey->instructions / USUAL_ROWS + product.inputs * survey->kernel->reductions.count;
+  return TX_LAUNCH_TIME + (tx_memory_time(survey->read_bytes + survey->written_bytes) +
+                           tx_compute_time(outputs * (double)survey->columns * instructions)) /
+                              TX_MIN(threads / tx_threads_to_fill(survey), 1);
 }
 
 static int tile_rows(const shape *shape, const tx_schedule *schedule) {

@@ -140,6 +140,28 @@ PROGRAMS = {
         output y[t, n] = sum[k](x[t, k] * w[abs(e) % 3, n, k])""",
         ["T=3", "T=7"],
     ),
+    "gemv_attention_inputs": (
+        """type E = bf16; size T <= 8; input x: E[T, K]; input g: E[K]; input q: E[H * 16, K]
+        input k, v: E[G * 16, K]; input pos: i32 = 3; state keys, values: E[G, 20, 16]
+        n = rms_norm(x, g); def heads(n, w) = reshape(n @ transpose(w), T, -1, 16)
+        def rope(x, pos) {
+          y[t, h, e < 16] = x[t, h, e] * cos(f32(pos + t)) + where(e < 8, -x[t, h, e + 8], x[t, h, e - 8]) * sin(f32(e))
+          return y
+        }
+        output y = rope(heads(n, q), pos); keys[h, pos + t, e] := rope(heads(n, k), pos)[t, h, e]
+        values[h, pos + t, e] := heads(n, v)[t, h, e]""",
+        ["T=1 K=256 H=16 G=4", "T=2 K=136 H=8 G=4", "T=3 K=67 H=5 G=5 E=f32", "T=7 K=64 H=4 G=4"],
+    ),
+    "gemv_neighbours": (
+        """input x: f32[M, K]; input w: f32[N, K]; z = x / sqrt(sum[m, k](x[m, k] ** 2) + 1) @ transpose(w)
+        output y[m, n < N] = where(n % 2 == 0, z[m, n] - z[m, n + 1], z[m, n] * z[m, n - 1])""",
+        ["M=1 N=128 K=200", "M=3 N=70 K=64"],
+    ),
+    "gemv_halves": (
+        """input x: f16[M, K]; input w: f16[K, 3 * N]; state s: f32[M, 2, N]; z = rms_norm(x, 1) @ w
+        output y[m, n < N] = silu(z[m, n]) * z[m, n + N]; s[m, 1, n < N] := z[m, n + 2 * N]""",
+        ["M=1 N=64 K=512", "M=2 N=37 K=131"],
+    ),
     "pairs_forces": (
         """type E = f32; input p: E[B, N, 3]; input mass: E[N]; d[b, i, j, c] = p[b, j, c] - p[b, i, c]
         r2[b, i, j] = sum[c](d[b, i, j, c] ** 2) + 0.01
