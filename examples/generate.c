@@ -152,15 +152,25 @@ static bool load(tx_program *program, const request *request, cursor *cursor) {
          bind_tokens(program, request->prompt, request->prompt_length) || tx_prepare(program);
 }
 
-// Adds the `length` tokens that are bound to the cache, and prints the one that follows them.
+// Waits for the run that adds `length` tokens to the cache, and takes the one that follows them.
 static bool advance(tx_program *program, cursor *cursor, int32_t length) {
-  if (tx_run(program))
+  if (tx_wait(program, NULL))
     return true;
   cursor->position += length;
   cursor->last = cursor->next;
-  printf("%d\n", cursor->next);
-  fflush(stdout);
   return false;
+}
+
+static void print_token(int32_t token) {
+  printf("%d\n", token);
+  fflush(stdout);
+}
+
+// A token is printed while the GPU works on the next.
+static bool step(tx_program *program, cursor *cursor) {
+  bool failed = tx_launch(program, NULL);
+  print_token(cursor->last);
+  return failed || advance(program, cursor, 1);
 }
 
 static double seconds(void) {
@@ -174,13 +184,15 @@ static bool generate(tx_program *program, const request *request, cursor *cursor
   if (load(program, request, cursor))
     return true;
   double loaded = seconds();
-  if (advance(program, cursor, request->prompt_length) || bind_tokens(program, &cursor->last, 1))
+  if (tx_launch(program, NULL) || advance(program, cursor, request->prompt_length) ||
+      bind_tokens(program, &cursor->last, 1))
     return true;
   double prefilled = seconds();
   int steps = 0;
   for (; steps < request->count - 1 && cursor->last != request->stop; steps++)
-    if (advance(program, cursor, 1))
+    if (step(program, cursor))
       return true;
+  print_token(cursor->last);
   double decoded = seconds();
   fprintf(stderr, "loaded on %s in %.2f s\n", tx_device(program), loaded - began);
   fprintf(stderr, "prefilled %d tokens in %.2f ms\n", request->prompt_length, 1e3 * (prefilled - loaded));
