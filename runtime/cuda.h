@@ -11,10 +11,42 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
+typedef struct CUkern_st *CUkernel;
+typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphNode_st *CUgraphNode;
+typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct _nvrtcProgram *nvrtcProgram;
 typedef struct {
   _Alignas(64) uint64_t opaque[16];
 } CUtensorMap;
+
+typedef struct {
+  unsigned id;
+  union {
+    _Alignas(8) char pad[64];
+    int programmaticStreamSerializationAllowed;
+  } value;
+} CUlaunchAttribute;
+
+typedef struct {
+  unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+  CUstream hStream;
+  CUlaunchAttribute *attrs;
+  unsigned numAttrs;
+} CUlaunchConfig;
+
+// The second version, which ignores its last two members when it has `func`.
+typedef struct {
+  CUfunction func;
+  unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+  void **kernelParams, **extra;
+  CUkernel kern;
+  CUcontext ctx;
+} CUDA_KERNEL_NODE_PARAMS;
+
+typedef struct {
+  unsigned char from_port, to_port, type, reserved[5];
+} CUgraphEdgeData;
 
 #define TX_CUDA_CONSTANTS(X)                                   \
   X(CUDA_SUCCESS, 0)                                           \
@@ -37,6 +69,9 @@ typedef struct {
   X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                              \
   X(CU_STREAM_NON_BLOCKING, 1)                                 \
   X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
+  X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
+  X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                 \
+  X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                  \
   X(CU_EVENT_DEFAULT, 0)                                       \
   X(CU_EVENT_DISABLE_TIMING, 2)                                \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                          \
@@ -99,7 +134,27 @@ enum { TX_DRIVER_ABI = 12000 };
     unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill)                           \
   X(cuLaunchKernel, CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,       \
     unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream, \
-    void **arguments, void **extra)
+    void **arguments, void **extra)                                                                     \
+  X(cuLaunchKernelEx, const CUlaunchConfig *configuration, CUfunction function, void **arguments,       \
+    void **extra)                                                                                       \
+  X(cuGraphCreate, CUgraph *graph, unsigned flags)                                                      \
+  X(cuGraphDestroy, CUgraph graph)                                                                      \
+  X(cuGraphAddKernelNode, CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, size_t count,   \
+    const CUDA_KERNEL_NODE_PARAMS *parameters)                                                          \
+  X(cuGraphInstantiateWithFlags, CUgraphExec *executable, CUgraph graph, unsigned long long flags)      \
+  X(cuGraphExecDestroy, CUgraphExec executable)                                                         \
+  X(cuGraphExecKernelNodeSetParams, CUgraphExec executable, CUgraphNode node,                           \
+    const CUDA_KERNEL_NODE_PARAMS *parameters)                                                          \
+  X(cuGraphUpload, CUgraphExec executable, CUstream stream)                                             \
+  X(cuGraphLaunch, CUgraphExec executable, CUstream stream)
+
+// From this version on, a graph can hold kernels that overlap. These have its prototypes, and are NULL under
+// an older driver.
+enum { TX_OVERLAP_ABI = 12030 };
+
+#define TX_OVERLAP_FUNCTIONS(X)                                                            \
+  X(cuGraphAddDependencies, CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, \
+    const CUgraphEdgeData *edges, size_t count)
 
 #define TX_NVRTC_FUNCTIONS(X)                                                                          \
   X(nvrtcVersion, int *major, int *minor)                                                              \
@@ -121,6 +176,7 @@ enum { TX_DRIVER_ABI = 12000 };
 
 typedef struct {
   TX_DRIVER_FUNCTIONS(TX_AS_MEMBER)
+  TX_OVERLAP_FUNCTIONS(TX_AS_MEMBER)
 } tx_driver;
 
 // Programs are compiled on several threads at once.

@@ -14,13 +14,13 @@ enum { OLDEST_NVRTC = 12 };
 typedef CUresult get_address(const char *name, void **function, int version, uint64_t flags, unsigned *found);
 
 // The exported names are those of the first ABI, so every function is asked for by name and version.
-static void *driver_function(tx_context *context, void *library, const char *name) {
+static void *driver_function(tx_context *context, void *library, const char *name, int version) {
   get_address *get = (get_address *)dlsym(library, "cuGetProcAddress_v2");
   if (!get)
     TX_REFUSE(context, TX_ERROR_DEVICE, "the NVIDIA driver is too old; install version 525 or later");
   void *function = NULL;
   unsigned found = 0;
-  CUresult result = get(name, &function, TX_DRIVER_ABI, 0, &found);
+  CUresult result = get(name, &function, version, 0, &found);
   if (result == CUDA_ERROR_STUB_LIBRARY)
     TX_REFUSE(context, TX_ERROR_DEVICE,
               "libcuda.so.1 is the toolkit's stub, not a driver; take its folder out of LD_LIBRARY_PATH");
@@ -35,8 +35,13 @@ void tx_load_driver(tx_context *context, tx_driver *driver) {
   if (!library)
     TX_REFUSE(context, TX_ERROR_DEVICE, "no NVIDIA driver was found (%s); a GPU needs version 525 or later",
               dlerror());
-#define LOAD(name, ...) driver->name = (int (*)(__VA_ARGS__))driver_function(context, library, #name);
+#define LOAD(name, ...) driver->name = (int (*)(__VA_ARGS__))driver_function(context, library, #name, abi);
+  int abi = TX_DRIVER_ABI, version = 0;
   TX_DRIVER_FUNCTIONS(LOAD)
+  abi = TX_OVERLAP_ABI;
+  if (driver->cuDriverGetVersion(&version) != CUDA_SUCCESS || version < abi)
+    return;
+  TX_OVERLAP_FUNCTIONS(LOAD)
 #undef LOAD
 }
 

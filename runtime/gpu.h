@@ -14,6 +14,8 @@ typedef struct {
   size_t used;
 } tx_staging;
 
+enum { TX_STAGED_BYTES = 2 << 20 }; // in a half
+
 // All zeros is closed.
 typedef struct {
   tx_driver driver;
@@ -65,5 +67,8 @@ void tx_gpu_finish(tx_context *context, const tx_gpu *gpu);
 // Returns once `from` has been read, which may be before the data has arrived.
 void tx_gpu_upload(tx_context *context, tx_gpu *gpu, CUdeviceptr to, const void *from, size_t bytes,
                    CUstream stream);
+// Staging for up to TX_STAGED_BYTES that are copied on any stream. It is the caller's until the next
+// transfer.
+char *tx_gpu_borrow_staging(tx_context *context, tx_gpu *gpu, size_t bytes);
 // On the GPU's own stream. Returns once the data has arrived.
 void tx_gpu_download(tx_context *context, tx_gpu *gpu, void *to, CUdeviceptr from, size_t bytes);

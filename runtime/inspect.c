@@ -229,6 +229,8 @@ static void time_on_gpu(tx_context *context, void *argument) {
   }
   tx_pack_launchers(context, &program->gpu, &tensors,
                     tx_gpu_allocate(context, &program->gpu, sizeof(tx_fault)), launchers);
+  if (kernels->replay)
+    run.replay = tx_replay_new(context, &program->gpu, launchers, count);
   tx_stopwatch watch = {.context = context, .gpu = &program->gpu, .compiler = &program->compiler};
   time_subjects(&watch, &run, 1);
   timing->run_us = tx_typical_time(&run);

@@ -97,7 +97,8 @@ static unsigned map_type(int64_t element_bytes) {
   }
 }
 
-static void pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
+// Gives whether it has changed.
+static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
                      CUdeviceptr buffer, const int64_t *sizes) {
   map_view view = {.address = buffer};
   uint64_t strides[TX_MAP_RANK];
@@ -110,12 +111,13 @@ static void pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *pack
     steps[k] = (unsigned)map->steps[k];
   }
   if (memcmp(&view, &packed->view, sizeof view) == 0)
-    return;
+    return false;
   packed->view = (map_view){0}; // a failure may leave the old encoding spoilt
   TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_type(map->strides[0]), TX_MAP_RANK,
           (void *)view.address, view.extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
           CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   packed->view = view;
+  return true;
 }
 
 void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launcher,
@@ -125,27 +127,57 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
   if (blocks < 0 || blocks > INT32_MAX)
     TX_REFUSE(context, TX_ERROR_DEVICE, "the kernel %s needs %" PRId64 " blocks, which no GPU can launch",
               code->name, blocks);
+  launcher->revision += launcher->blocks != blocks;
   launcher->blocks = (unsigned)blocks;
   tx_packed_map *map = launcher->maps;
   for (int k = 0; k < code->arguments.count; k++) {
     const tx_argument *argument = &code->arguments.items[k];
-    launcher->values[k] = value_of(argument, places);
+    uint64_t value = value_of(argument, places);
+    launcher->revision += launcher->values[k] != value;
+    launcher->values[k] = value;
     if (argument->kind == TX_ARGUMENT_TENSOR_MAP && blocks > 0)
-      pack_map(context, gpu, map++, argument->map, launcher->values[k], places->sizes);
+      launcher->revision += pack_map(context, gpu, map++, argument->map, value, places->sizes);
   }
+}
+
+// An older driver could launch it so, but not while the caller captures the stream.
+bool tx_may_overlap(const tx_gpu *gpu, const tx_launcher *launcher) {
+  return launcher->code->overlaps && gpu->driver_version >= TX_OVERLAP_ABI;
+}
+
+static CUresult launch_in_turn(const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream) {
+  const tx_code *code = launcher->code;
+  return gpu->driver.cuLaunchKernel(launcher->function, launcher->blocks, 1, 1, (unsigned)code->threads, 1, 1,
+                                    (unsigned)code->shared_bytes, stream, launcher->arguments, NULL);
+}
+
+static CUresult launch_overlapping(const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream) {
+  CUlaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  attribute.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig configuration = {.gridDimX = launcher->blocks,
+                                  .gridDimY = 1,
+                                  .gridDimZ = 1,
+                                  .blockDimX = (unsigned)launcher->code->threads,
+                                  .blockDimY = 1,
+                                  .blockDimZ = 1,
+                                  .sharedMemBytes = (unsigned)launcher->code->shared_bytes,
+                                  .hStream = stream,
+                                  .attrs = &attribute,
+                                  .numAttrs = 1};
+  return gpu->driver.cuLaunchKernelEx(&configuration, launcher->function, launcher->arguments, NULL);
 }
 
 void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
                    CUstream stream) {
+  bool begun = false;
   for (int k = 0; k < count; k++) {
     const tx_launcher *launcher = &launchers[k];
     if (launcher->blocks == 0)
       continue;
-    const tx_code *code = launcher->code;
-    CUresult result =
-        gpu->driver.cuLaunchKernel(launcher->function, launcher->blocks, 1, 1, (unsigned)code->threads, 1, 1,
-                                   (unsigned)code->shared_bytes, stream, launcher->arguments, NULL);
+    CUresult result = begun && tx_may_overlap(gpu, launcher) ? launch_overlapping(gpu, launcher, stream)
+                                                             : launch_in_turn(gpu, launcher, stream);
     if (result != CUDA_SUCCESS)
-      tx_gpu_fail(context, gpu, result, tx_format(context, "launching the kernel %s", code->name));
+      tx_gpu_fail(context, gpu, result, tx_format(context, "launching the kernel %s", launcher->code->name));
+    begun = true;
   }
 }

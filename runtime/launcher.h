@@ -14,6 +14,7 @@ typedef struct {
   uint64_t *values;
   tx_packed_map *maps; // one for each tensor map, in order
   void **arguments;    // point to the values and the maps
+  uint64_t revision;   // grows whenever packing changes any of that
 } tx_launcher;
 
 // What a kernel's arguments stand for.
@@ -33,5 +34,9 @@ tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_c
 tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule module, const char *entry,
                              const tx_code *code);
 void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launcher, const tx_places *places);
+
+// Whether it may start while the kernel before it still runs, provided that that is of the same run.
+bool tx_may_overlap(const tx_gpu *gpu, const tx_launcher *launcher);
+// As one run: the first to be launched waits for all that the stream has, and the others may overlap.
 void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
                    CUstream stream);

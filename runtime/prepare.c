@@ -195,6 +195,35 @@ static tx_kernels *loaded_kernels(tx_program *program) {
   return kernels;
 }
 
+static void build_replay(tx_context *context, void *argument) {
+  tx_program *program = argument;
+  tx_kernels *kernels = program->lowered->current;
+  kernels->replay = tx_replay_new(context, &program->gpu, kernels->launchers, kernels->plan->launches);
+}
+
+// A graph only saves time, so a run can do without.
+static void try_to_build_replay(tx_program *program) {
+  tx_context *context = program->context;
+  tx_require_idle(program);
+  double *account = tx_charge(program, &program->costs.allocate_ms);
+  tx_status status = tx_attempt(context, program->lowered->current->context, build_replay, program);
+  tx_charge(program, account);
+  if (status == TX_ERROR_DEVICE)
+    tx_note(program,
+            tx_format(context, "note: kernels are launched one by one, since %s", tx_reason(context)));
+  else if (status != TX_OK)
+    tx_fail_again(context);
+}
+
+static void pack(tx_program *program) {
+  tx_kernels *kernels = program->lowered->current;
+  tx_pack_launchers(program->context, &program->gpu, program->lowered, program->fault_address,
+                    kernels->launchers);
+  if (!kernels->packed && !kernels->labels)
+    try_to_build_replay(program);
+  kernels->packed = true;
+}
+
 void tx_make_ready(tx_program *program) {
   if (program->ready) {
     tx_use_device(program);
@@ -216,8 +245,7 @@ void tx_make_ready(tx_program *program) {
   check_overlaps(program);
   memcpy(lowered->run_sizes, lowered->sizes, (size_t)graph->sizes.count * sizeof *lowered->sizes);
   if (lowered->current)
-    tx_pack_launchers(program->context, &program->gpu, lowered, program->fault_address,
-                      lowered->current->launchers);
+    pack(program);
   program->ready = true;
 }
 

@@ -10,9 +10,9 @@
 
 #include "runtime/compiler.h"
 #include "runtime/files/files.h"
-#include "runtime/launcher.h"
 #include "runtime/modules.h"
 #include "runtime/profiler.h"
+#include "runtime/replay.h"
 #include "runtime/tuner.h"
 #include "runtime/work.h"
 
@@ -74,9 +74,10 @@ typedef struct tx_kernels {
   tx_context *context; // has all of this
   const tx_plan *plan;
   int forced;
-  bool loaded;
+  bool loaded, packed; // the latter once its launchers have had arguments
   tx_choices choices;
   tx_launcher *launchers;
+  tx_replay *replay;   // of a run's launchers, or NULL
   const char **labels; // for a profiler, if there is one
   size_t workspace_bytes;
   CUdeviceptr constants, counters;

@@ -95,24 +95,28 @@ static bool hoisted_are_due(const tx_program *program) {
          kernels->kept->made_for != program->weight_bindings;
 }
 
-static void launch_kernels(tx_program *program, int first, int count, CUstream stream) {
+static void launch_singly(tx_program *program, int first, int end, CUstream stream) {
   const tx_kernels *kernels = program->lowered->current;
-  if (!kernels->labels) {
-    tx_launch_all(program->context, &program->gpu, kernels->launchers + first, count, stream);
-    return;
-  }
-  for (int k = first; k < first + count; k++) {
-    tx_range_open(&program->profiler, kernels->labels[k]);
+  for (int k = first; k < end; k++) {
+    tx_range_open(&program->profiler, kernels->labels ? kernels->labels[k] : NULL);
     tx_launch_all(program->context, &program->gpu, &kernels->launchers[k], 1, stream);
     tx_range_close(&program->profiler);
   }
+}
+
+static void launch_run(tx_program *program, CUstream stream) {
+  const tx_kernels *kernels = program->lowered->current;
+  if (kernels->labels)
+    launch_singly(program, 0, kernels->plan->launches, stream);
+  else if (program->capturing || !tx_replay_launch(program->context, &program->gpu, kernels->replay, stream))
+    tx_launch_all(program->context, &program->gpu, kernels->launchers, kernels->plan->launches, stream);
 }
 
 // A graph that is being captured may never be replayed, so they stay due.
 static void launch_hoisted(tx_program *program, CUstream stream) {
   tx_kernels *kernels = program->lowered->current;
   const tx_plan *plan = kernels->plan;
-  launch_kernels(program, plan->launches, plan->kernels.count - plan->launches, stream);
+  launch_singly(program, plan->launches, plan->kernels.count, stream);
   if (!program->capturing)
     kernels->kept->made_for = program->weight_bindings;
 }
@@ -129,9 +133,16 @@ void tx_prepare_fully(tx_program *program) {
   tx_charge(program, account);
 }
 
+// Asking the driver takes time, which a launch that is the same either way is spared.
+static bool capture_matters(const tx_program *program) {
+  const tx_lowered *lowered = program->lowered;
+  return !program->ready || lowered->upload_count > 0 || hoisted_are_due(program) ||
+         (lowered->current && lowered->current->replay);
+}
+
 static void launch(tx_program *program, void *stream) {
   // The default stream cannot be captured.
-  if (stream && (!program->ready || program->lowered->upload_count > 0 || hoisted_are_due(program)))
+  if (stream && capture_matters(program))
     notice_capture(program, stream);
   tx_make_ready(program);
   const tx_kernels *kernels = program->lowered->current;
@@ -141,7 +152,7 @@ static void launch(tx_program *program, void *stream) {
     tx_upload_inputs(program, stream);
     if (hoisted_are_due(program))
       launch_hoisted(program, stream);
-    launch_kernels(program, 0, kernels->plan->launches, stream);
+    launch_run(program, stream);
   } else {
     tx_scoped(program->context, tx_evaluate_lowered, program->lowered);
   }
@@ -160,15 +171,48 @@ static bool is_written(const tx_program *program, const tx_binding *output) {
   return program->runs > output->written_after;
 }
 
+static size_t bytes_for_host(const tx_program *program, const tx_binding *output) {
+  return output->origin == TX_FROM_HOST && is_written(program, output) ? output->bytes : 0;
+}
+
+// Outputs that fit the staging follow the run on its stream, so that one wait serves for all. Gives where
+// they will lie, one after another, or NULL.
+static const char *stage_outputs(tx_program *program, CUstream stream) {
+  size_t total = 0;
+  TX_EACH (output, program->outputs)
+    total += bytes_for_host(program, *output);
+  if (total == 0 || total > TX_STAGED_BYTES)
+    return NULL;
+  char *staged = tx_gpu_borrow_staging(program->context, &program->gpu, total), *next = staged;
+  TX_EACH (output, program->outputs) {
+    size_t bytes = bytes_for_host(program, *output);
+    if (bytes > 0)
+      check_run(program, program->gpu.driver.cuMemcpyDtoHAsync(next, (*output)->address, bytes, stream));
+    next += bytes;
+  }
+  return staged;
+}
+
+static void deliver_outputs(tx_program *program, const char *staged) {
+  size_t offset = 0;
+  TX_EACH (output, program->outputs) {
+    size_t bytes = bytes_for_host(program, *output);
+    if (bytes > 0 && staged)
+      memcpy((*output)->data, staged + offset, bytes);
+    else if (bytes > 0)
+      copy_out(program, (*output)->data, *output);
+    offset += bytes;
+  }
+}
+
 static void wait_for(tx_program *program, void *stream) {
   if (!tx_on_gpu(program))
     return;
   tx_use_device(program);
+  const char *staged = stage_outputs(program, stream);
   check_run(program, program->gpu.driver.cuStreamSynchronize(stream));
   report_fault(program);
-  TX_EACH (output, program->outputs)
-    if ((*output)->origin == TX_FROM_HOST && is_written(program, *output))
-      copy_out(program, (*output)->data, *output);
+  deliver_outputs(program, staged);
 }
 
 static void run(tx_program *program, void *argument) {

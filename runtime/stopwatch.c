@@ -43,6 +43,12 @@ void tx_stopwatch_prepare(tx_stopwatch *watch, double bytes) {
   watch->flush = flush;
 }
 
+static void launch(const tx_stopwatch *watch, const tx_subject *subject) {
+  const tx_gpu *gpu = watch->gpu;
+  if (!tx_replay_launch(watch->context, gpu, subject->replay, gpu->stream))
+    tx_launch_all(watch->context, gpu, subject->launchers, subject->launcher_count, gpu->stream);
+}
+
 static void queue(tx_stopwatch *watch, tx_subject *subject) {
   tx_context *context = watch->context;
   const tx_gpu *gpu = watch->gpu;
@@ -53,9 +59,9 @@ static void queue(tx_stopwatch *watch, tx_subject *subject) {
   if (!is_large(watch, subject->bytes))
     tx_launch_all(context, gpu, &watch->flush, 1, gpu->stream);
   else if (subject->sample_count > 0 && subject->samples[0] < SLOW_MICROSECONDS)
-    tx_launch_all(context, gpu, subject->launchers, subject->launcher_count, gpu->stream);
+    launch(watch, subject);
   TX_CUDA(context, gpu, cuEventRecord, subject->start, gpu->stream);
-  tx_launch_all(context, gpu, subject->launchers, subject->launcher_count, gpu->stream);
+  launch(watch, subject);
   TX_CUDA(context, gpu, cuEventRecord, subject->end, gpu->stream);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/compiler.h"
-#include "runtime/launcher.h"
+#include "runtime/replay.h"
 
 enum { TX_MOST_SAMPLES = 41 };
 
@@ -11,8 +11,9 @@ enum { TX_MOST_SAMPLES = 41 };
 typedef struct {
   const tx_launcher *launchers;
   int launcher_count;
-  double bytes; // that they move
-  bool retired; // takes no part in further rounds
+  tx_replay *replay; // of those, or NULL
+  double bytes;      // that they move
+  bool retired;      // takes no part in further rounds
   CUevent start, end;
   float samples[TX_MOST_SAMPLES]; // microseconds, sorted
   int sample_count;

@@ -68,7 +68,8 @@ static void unaligned_pointers(void) { run_at_offset(1); }
 static void captured_in_a_graph(void) {
   float *x = device_memory(sizeof values), *y = device_memory(sizeof values);
   tx_program *program = accumulate_over(x, y, TX_TUNE_OFF);
-  void *graph, *executable;
+  CUgraph graph;
+  CUgraphExec executable;
   CUDA(cuStreamBeginCapture(stream, 0));
   REQUIRE_STATUS(TX_ERROR_USAGE, program, tx_launch(program, stream));
   CUDA(cuStreamEndCapture(stream, &graph));

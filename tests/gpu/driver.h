@@ -7,17 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define GRAPH_FUNCTIONS(X)                                                                 \
-  X(cuStreamBeginCapture, CUstream stream, unsigned mode)                                  \
-  X(cuStreamEndCapture, CUstream stream, void **graph)                                     \
-  X(cuGraphInstantiateWithFlags, void **executable, void *graph, unsigned long long flags) \
-  X(cuGraphLaunch, void *executable, CUstream stream)                                      \
-  X(cuGraphExecDestroy, void *executable)                                                  \
-  X(cuGraphDestroy, void *graph)
+#define CAPTURE_FUNCTIONS(X)                              \
+  X(cuStreamBeginCapture, CUstream stream, unsigned mode) \
+  X(cuStreamEndCapture, CUstream stream, CUgraph *graph)
 
 static struct {
   TX_DRIVER_FUNCTIONS(TX_AS_MEMBER)
-  GRAPH_FUNCTIONS(TX_AS_MEMBER)
+  CAPTURE_FUNCTIONS(TX_AS_MEMBER)
   CUcontext context;
 } cuda;
 
@@ -45,7 +41,7 @@ static inline bool open_cuda(void) {
   bool found = find != NULL;
 #define FIND(name, ...) found = found && find(#name, &cuda.name, TX_DRIVER_ABI, 0, NULL) == 0 && cuda.name;
   TX_DRIVER_FUNCTIONS(FIND)
-  GRAPH_FUNCTIONS(FIND)
+  CAPTURE_FUNCTIONS(FIND)
 #undef FIND
   CUdevice device;
   if (!found || cuda.cuInit(0) != CUDA_SUCCESS || cuda.cuDeviceGet(&device, 0) != CUDA_SUCCESS)

@@ -118,15 +118,42 @@ Test(runtime_gpu, a_range_error_waits_for_the_wait) {
   REFUSED(tx_fetch(program, "y", at, sizeof at), TX_ERROR_PROGRAM, "subscript 3");
 }
 
+static int waits(void) {
+  return tx_sim_call_count("cuStreamSynchronize") + tx_sim_call_count("cuEventSynchronize") +
+         tx_sim_call_count("cuCtxSynchronize");
+}
+
+Test(runtime_gpu, small_host_outputs_take_one_wait_and_no_failed_run) {
+  client_compile(
+      "input table: f32[3]\ninput at: i32\noutput small = u8(table[at])\noutput y = table * table[at]");
+  int32_t at = 2;
+  uint8_t small = 0;
+  float y[3] = {0};
+  OK(client_bind("table", TX_HOST, ramp, 3));
+  OK(tx_bind(program, "at", TX_HOST, TX_I32, 0, NULL, &at));
+  OK(tx_bind_output(program, "small", TX_HOST, &small, sizeof small));
+  OK(tx_bind_output(program, "y", TX_HOST, y, sizeof y));
+  OK(tx_prepare(program));
+  int before = waits();
+  OK(tx_run(program));
+  cr_assert_eq(waits() - before, 1);
+  at = 3;
+  REFUSED(tx_run(program), TX_ERROR_PROGRAM, "subscript 3");
+  cr_assert_eq(small, 3);
+  cr_assert_arr_eq(y, tripled, sizeof y);
+}
+
 Test(runtime_gpu, transfers_larger_than_the_staging) {
   enum { COUNT = 1700003 };
-  static float x[COUNT];
+  static float x[COUNT], y[COUNT];
   for (int i = 0; i < COUNT; i++)
     x[i] = (float)i;
-  client_compile("state x: f32[N]\nx[0] := 0");
+  client_compile("state x: f32[N]\nx[0] := 0\noutput y = x");
+  OK(tx_bind_output(program, "y", TX_HOST, y, sizeof y));
   OK(client_bind("x", TX_HOST, x, COUNT));
   OK(tx_run(program));
   client_expect("x", x, COUNT);
+  cr_assert_eq(memcmp(x, y, sizeof y), 0);
   cr_assert_gt(tx_sim_call_count("cuMemcpyHtoDAsync"), 3);
 }
 

@@ -9,22 +9,48 @@ import pytest
 
 INCLUDE = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
 CC = os.environ.get("CC", "cc")
-ABI = 12000
+ABIS = {"TX_DRIVER_FUNCTIONS": 12000, "TX_OVERLAP_FUNCTIONS": 12030}
+SHAPE = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes"
+MEMBERS = {
+    "CUlaunchAttribute": "id value value.programmaticStreamSerializationAllowed",
+    "CUlaunchConfig": f"{SHAPE} hStream attrs numAttrs",
+    "CUDA_KERNEL_NODE_PARAMS": f"func {SHAPE} kernelParams extra kern ctx",
+    "CUgraphEdgeData": "from_port to_port type reserved",
+}
+
+pytestmark = pytest.mark.skipif(not (INCLUDE / "cudaTypedefs.h").exists(), reason="no CUDA toolkit")
 
 
-@pytest.mark.skipif(not (INCLUDE / "cudaTypedefs.h").exists(), reason="no CUDA toolkit")
+def layouts(header, program):
+    figures = []
+    for struct, members in MEMBERS.items():
+        figures += [f"sizeof({struct})", f"_Alignof({struct})"]
+        for member in members.split():
+            figures += [f"offsetof({struct}, {member})", f"sizeof((({struct} *)0)->{member})"]
+    body = "".join(f'printf("{figure} %zu\\n", {figure});' for figure in figures)
+    source = f"#include <{header}>\n#include <stddef.h>\n#include <stdio.h>\nint main(void) {{ {body} }}"
+    command = [*CC.split(), "-I.", "-Iinclude", f"-I{INCLUDE}", "-x", "c", "-", "-o", program]
+    subprocess.run(command, input=source, text=True, check=True)
+    return subprocess.check_output([program], text=True).splitlines()
+
+
+def test_structs_are_nvidias(tmp_path):
+    assert layouts("runtime/cuda.h", tmp_path / "ours") == layouts("cuda.h", tmp_path / "theirs")
+
+
 def test_prototypes_and_constants_are_nvidias():
     dump = subprocess.check_output(
         [*CC.split(), "-I.", "-Iinclude", "-dM", "-E", "runtime/cuda.h"], text=True
     )
     lists = dict(re.findall(r"#define (TX_(?:CUDA_CONSTANTS|\w+_FUNCTIONS))\(X\) (.*)", dump))
     entries = {name: re.findall(r"X\((\w+), ([^()]*)\)", text) for name, text in lists.items()}
-    assert len(entries) == 3 and all(entries.values())
+    assert len(entries) == 4 and all(entries.values())
     typedefs = (INCLUDE / "cudaTypedefs.h").read_text()
     claims = [f"{name} == {value}" for name, value in entries["TX_CUDA_CONSTANTS"]]
-    for name, parameters in entries["TX_DRIVER_FUNCTIONS"]:
-        version = max(v for v in map(int, re.findall(rf"\*PFN_{name}_v(\d+)\)", typedefs)) if v <= ABI)
-        claims.append(f"__builtin_types_compatible_p(PFN_{name}_v{version}, CUresult (*)({parameters}))")
+    for table, abi in ABIS.items():
+        for name, parameters in entries[table]:
+            version = max(v for v in map(int, re.findall(rf"\*PFN_{name}_v(\d+)\)", typedefs)) if v <= abi)
+            claims.append(f"__builtin_types_compatible_p(PFN_{name}_v{version}, CUresult (*)({parameters}))")
     for name, parameters in entries["TX_NVRTC_FUNCTIONS"]:
         claims.append(f"__builtin_types_compatible_p(__typeof__(&{name}), nvrtcResult (*)({parameters}))")
     source = "#include <cudaTypedefs.h>\n#include <nvrtc.h>\n"

@@ -1,6 +1,7 @@
 // The driver's interface: it checks each call as the real one does, and hands the work to the queue. All
 // devices share one memory and one queue, and one lock lets a single thread in at a time.
 #include "tests/sim/control.h"
+#include "tests/sim/graph.h"
 #include "tests/sim/memory.h"
 #include "tests/sim/module.h"
 #include "tests/sim/queue.h"
@@ -514,33 +515,132 @@ static int check_launch(CUfunction function, const tx_sim_launch *launch) {
   if (kernel->cluster > function->largest_cluster || launch->blocks % kernel->cluster)
     return REFUSE_LAUNCH(TX_SIM_INVALID_CLUSTER_SIZE, "%u blocks in clusters of %u", launch->blocks,
                          kernel->cluster);
-  // The host's memory is within a simulated kernel's reach, so a pointer to it must be caught here.
-  for (int k = 0; kernel->parameters[k].size; k++) {
-    const void *pointer = NULL;
-    if (kernel->parameters[k].is_pointer)
-      memcpy(&pointer, launch->arguments[k], sizeof pointer);
-    if (pointer && !tx_sim_region_holding(pointer, 0))
-      return REFUSE_LAUNCH(TX_SIM_INVALID_VALUE, "argument %d points to %s", k,
-                           tx_sim_describe_address(pointer));
-  }
-  return CUDA_SUCCESS;
+  return tx_sim_check_pointers(launch);
+}
+
+// A node's parameters say all that any kind of launch does.
+static int describe_launch(const CUDA_KERNEL_NODE_PARAMS *given, tx_sim_launch *launch) {
+  *launch = (tx_sim_launch){given->func->kernel, given->gridDimX, given->blockDimX, given->sharedMemBytes,
+                            given->kernelParams};
+  if (given->gridDimY != 1 || given->gridDimZ != 1 || given->blockDimY != 1 || given->blockDimZ != 1 ||
+      given->extra || given->kern || given->ctx)
+    return tx_sim_complain(TX_SIM_INVALID_VALUE, "y and z must be 1; `extra` and `kern` are not simulated");
+  return check_launch(given->func, launch);
+}
+
+static int launch_kernel(const CUDA_KERNEL_NODE_PARAMS *given, CUstream stream, bool overlaps) {
+  tx_sim_work work = {.kind = TX_SIM_LAUNCH, .overlaps = overlaps};
+  const int result = describe_launch(given, &work.launch);
+  if (!result)
+    tx_sim_enqueue(stream, work);
+  return result;
 }
 
 static int cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
                           unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                           CUstream stream, void **arguments, void **extra) {
   DRIVER_CALL(NO_FAULT);
-  if (blocks_y != 1 || blocks_z != 1 || threads_y != 1 || threads_z != 1 || extra)
-    return INVALID("%s", "y and z must be 1, and `extra` is not simulated");
-  const tx_sim_launch launch = {function->kernel, blocks_x, threads_x, shared_bytes, arguments};
-  const int result = check_launch(function, &launch);
+  const CUDA_KERNEL_NODE_PARAMS given = {function,  blocks_x,     blocks_y,  blocks_z, threads_x, threads_y,
+                                         threads_z, shared_bytes, arguments, extra,    NULL,      NULL};
+  return launch_kernel(&given, stream, false);
+}
+
+static int cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction function, void **arguments,
+                            void **extra) {
+  DRIVER_CALL(NO_FAULT);
+  if (shape->numAttrs != 1 || shape->attrs->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+    return INVALID("%s", "programmatic serialization is the one attribute that is simulated");
+  if (tx_sim_configuration()->driver_version < TX_OVERLAP_ABI && tx_sim_is_capturing(shape->hStream))
+    return tx_sim_refuse_in_capture(__func__);
+  const CUDA_KERNEL_NODE_PARAMS given = {function,
+                                         shape->gridDimX,
+                                         shape->gridDimY,
+                                         shape->gridDimZ,
+                                         shape->blockDimX,
+                                         shape->blockDimY,
+                                         shape->blockDimZ,
+                                         shape->sharedMemBytes,
+                                         arguments,
+                                         extra,
+                                         NULL,
+                                         NULL};
+  return launch_kernel(&given, shape->hStream, shape->attrs->value.programmaticStreamSerializationAllowed);
+}
+
+// ---- Graphs
+
+static int cuGraphCreate(CUgraph *graph, unsigned flags) {
+  DRIVER_CALL(NO_FAULT);
+  if (flags)
+    return INVALID("flags %u", flags);
+  *graph = tx_sim_new_graph();
+  return CUDA_SUCCESS;
+}
+
+static int cuGraphDestroy(CUgraph graph) {
+  ENTER(DRIVER);
+  tx_sim_free_graph(graph);
+  return refusal;
+}
+
+static int cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, size_t count,
+                                const CUDA_KERNEL_NODE_PARAMS *parameters) {
+  DRIVER_CALL(NO_FAULT);
+  tx_sim_launch launch;
+  int result = describe_launch(parameters, &launch);
   if (!result)
-    tx_sim_enqueue(stream, (tx_sim_work){.kind = TX_SIM_LAUNCH, .launch = launch});
+    *node = tx_sim_add_node(graph, launch);
+  for (size_t k = 0; k < count && !result; k++)
+    result = tx_sim_add_edge(graph, awaited[k], *node, false);
   return result;
+}
+
+static int cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                  const CUgraphEdgeData *edges, size_t count) {
+  DRIVER_CALL(NO_FAULT);
+  static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  if (count != 1 || !edges || memcmp(edges, &programmatic, sizeof programmatic) != 0)
+    return INVALID("%s", "only one programmatic edge at a time is simulated");
+  return tx_sim_add_edge(graph, *from, *to, true);
+}
+
+static int cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+  DRIVER_CALL(NO_CAPTURE);
+  return flags ? INVALID("flags %llu", flags) : tx_sim_instantiate(graph, executable);
+}
+
+static int cuGraphExecDestroy(CUgraphExec executable) {
+  ENTER(DRIVER);
+  tx_sim_free_executable(executable);
+  return refusal;
+}
+
+static int cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                          const CUDA_KERNEL_NODE_PARAMS *parameters) {
+  DRIVER_CALL(NO_FAULT);
+  tx_sim_launch launch;
+  const int result = describe_launch(parameters, &launch);
+  return result ? result : tx_sim_update_node(executable, node, launch);
+}
+
+static int cuGraphUpload(CUgraphExec executable, CUstream stream) {
+  DRIVER_CALL(NO_CAPTURE);
+  (void)stream;
+  return executable ? CUDA_SUCCESS : TX_SIM_INVALID_VALUE;
+}
+
+static int cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  DRIVER_CALL(NO_FAULT);
+  return tx_sim_is_capturing(stream) ? tx_sim_refuse_in_capture(__func__)
+                                     : tx_sim_launch_graph(executable, stream);
 }
 
 void tx_load_driver(tx_context *context, tx_driver *driver) {
   if (tx_sim_count_call(__func__))
     tx_fail(context, TX_ERROR_DEVICE, "no NVIDIA driver was found (simulated)");
-  *driver = (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY)};
+  if (tx_sim_configuration()->driver_version < TX_OVERLAP_ABI)
+    *driver = (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY)};
+  else
+    *driver = (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY) TX_OVERLAP_FUNCTIONS(TX_SIM_AS_ENTRY)};
 }

@@ -2,6 +2,7 @@
 #include "tests/sim/queue.h"
 
 #include "tests/sim/control.h"
+#include "tests/sim/memory.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@ static const double MILLISECONDS_EACH = 0.01, MILLISECONDS_A_THREAD = 1e-5;
 
 static tx_sim_work *first, **last_link = &first;
 static double clock_milliseconds;
-static int fault;
+static int fault, overlap_count;
 
 static struct capture_state {
   CUstream stream;
@@ -17,7 +18,7 @@ static struct capture_state {
   bool spoiled;
 } capture;
 
-static void **copy_arguments(const tx_sim_launch *launch) {
+void **tx_sim_copy_arguments(const tx_sim_launch *launch) {
   const tx_sim_parameter *parameters = launch->kernel->parameters;
   int count = 0;
   while (parameters[count].size)
@@ -30,19 +31,35 @@ static void **copy_arguments(const tx_sim_launch *launch) {
   return copies;
 }
 
-static void free_arguments(void **arguments) {
+void tx_sim_free_arguments(void **arguments) {
   for (void **argument = arguments; *argument; argument++)
     free(*argument);
   free(arguments);
 }
 
+int tx_sim_check_pointers(const tx_sim_launch *launch) {
+  const tx_sim_kernel *kernel = launch->kernel;
+  for (int k = 0; kernel->parameters[k].size; k++) {
+    const void *pointer = NULL;
+    if (kernel->parameters[k].is_pointer)
+      memcpy(&pointer, launch->arguments[k], sizeof pointer);
+    if (pointer && !tx_sim_region_holding(pointer, 0))
+      return tx_sim_complain(TX_SIM_INVALID_VALUE, "launch of %s: argument %d points to %s", kernel->name, k,
+                             tx_sim_describe_address(pointer));
+  }
+  return CUDA_SUCCESS;
+}
+
+int tx_sim_overlap_count(void) { return overlap_count; }
+
 void tx_sim_enqueue(CUstream stream, tx_sim_work work) {
+  overlap_count += work.overlaps;
   if (tx_sim_is_capturing(stream)) {
     capture.count++;
     return;
   }
   if (work.kind == TX_SIM_LAUNCH)
-    work.launch.arguments = copy_arguments(&work.launch);
+    work.launch.arguments = tx_sim_copy_arguments(&work.launch);
   if (work.kind == TX_SIM_RECORD)
     work.event->pending++;
   *last_link = memcpy(tx_sim_zeros(sizeof work), &work, sizeof work);
@@ -57,7 +74,7 @@ static void perform(const tx_sim_work *work) {
   case TX_SIM_LAUNCH:
     fault = fault ? fault : tx_sim_run(&work->launch);
     clock_milliseconds += MILLISECONDS_A_THREAD * work->launch.blocks * work->launch.threads;
-    free_arguments(work->launch.arguments);
+    tx_sim_free_arguments(work->launch.arguments);
     break;
   case TX_SIM_RECORD:
     work->event->pending--;

@@ -20,8 +20,15 @@ typedef struct tx_sim_work {
   size_t bytes;
   unsigned char value;
   tx_sim_launch launch;
+  bool overlaps;
   CUevent event;
 } tx_sim_work;
+
+void **tx_sim_copy_arguments(const tx_sim_launch *launch);
+void tx_sim_free_arguments(void **arguments);
+// The host's memory is within a simulated kernel's reach, so a pointer to it must be caught before the
+// launch.
+int tx_sim_check_pointers(const tx_sim_launch *launch);
 
 // Copies `work`, with the arguments of a launch.
 void tx_sim_enqueue(CUstream stream, tx_sim_work work);

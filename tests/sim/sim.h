@@ -46,13 +46,17 @@ tx_sim_settings *tx_sim_configuration(void);
 void tx_sim_fail_call(const char *function, int nth, int result);
 int tx_sim_call_count(const char *function);
 
-// Allocations, streams, events, modules, programs and holds on a context that have not been given back.
+// Kernels that were allowed to start before the one before them had ended, in a stream or in a graph.
+int tx_sim_overlap_count(void);
+
+// Allocations, streams, events, modules, graphs, programs and holds on a context that have not been given
+// back.
 int tx_sim_live_resources(void);
 
 // Why the simulator last stopped a kernel or refused a call, as it told standard error; "" if it never has.
 const char *tx_sim_last_complaint(void);
 
-// In between, work for the stream is counted and dropped, and whatever would allocate or wait is refused.
-// Ending returns the count, or -1 if something was refused.
+// In between, work for the stream is counted and dropped, and whatever would allocate or wait is refused, as
+// is a graph's launch into that stream. Ending returns the count, or -1 if something was refused.
 void tx_sim_begin_capture(CUstream stream);
 int tx_sim_end_capture(void);
