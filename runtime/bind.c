@@ -113,7 +113,7 @@ void tx_unbind(tx_binding *binding) {
   let_go(binding->file);
   binding->file = NULL;
   binding->origin = TX_FROM_NOWHERE;
-  binding->loaded = false;
+  binding->loaded = binding->released = false;
 }
 
 static tx_binding *member_binding(tx_program *program, const tx_binding *group, const char *name) {

@@ -217,18 +217,17 @@ static void time_on_gpu(tx_context *context, void *argument) {
   tx_lowered tensors = stand_ins(context, program);
   const tx_kernels *kernels = tensors.current;
   int count = kernels->plan->launches;
-  tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, kernels->plan->kernels.count);
+  tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, count);
   tx_subject run = {.launchers = launchers, .launcher_count = count};
   tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
-  for (int k = 0; k < kernels->plan->kernels.count; k++)
-    launchers[k] = tx_launcher_new(context, kernels->launchers[k].function, kernels->launchers[k].code);
   for (int k = 0; k < count; k++) {
+    launchers[k] = tx_launcher_new(context, kernels->launchers[k].function, kernels->launchers[k].code);
     each[k] = (tx_subject){
         .launchers = &launchers[k], .launcher_count = 1, .bytes = kernels->plan->kernels.items[k]->bytes};
     run.bytes += each[k].bytes;
   }
   tx_pack_launchers(context, &program->gpu, &tensors,
-                    tx_gpu_allocate(context, &program->gpu, sizeof(tx_fault)), launchers);
+                    tx_gpu_allocate(context, &program->gpu, sizeof(tx_fault)), launchers, count);
   if (kernels->replay)
     run.replay = tx_replay_new(context, &program->gpu, launchers, count);
   tx_stopwatch watch = {.context = context, .gpu = &program->gpu, .compiler = &program->compiler};

@@ -55,3 +55,8 @@ void tx_find_kept(tx_kernels *kernels) {
   kernels->kept = &kernels->own_kept;
   tx_scoped(kernels->context, look_for_equal, kernels);
 }
+
+bool tx_hoisted_are_due(const tx_program *program, const tx_kernels *kernels) {
+  return kernels && kernels->plan->launches < kernels->plan->kernels.count &&
+         kernels->kept->made_for != program->weight_bindings;
+}

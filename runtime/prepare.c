@@ -158,7 +158,7 @@ static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
 }
 
 void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
-                       tx_launcher *launchers) {
+                       tx_launcher *launchers, int count) {
   const tx_kernels *kernels = tensors->current;
   tx_places places = {.locate = locate,
                       .buffers = tensors,
@@ -166,7 +166,7 @@ void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered 
                       .workspace = tensors->scratch.address + tx_workspace_offset(kernels),
                       .counters = kernels->counters,
                       .fault = fault};
-  for (int k = 0; k < kernels->plan->kernels.count; k++)
+  for (int k = 0; k < count; k++)
     tx_launcher_pack(context, gpu, &launchers[k], &places);
 }
 
@@ -217,8 +217,10 @@ static void try_to_build_replay(tx_program *program) {
 
 static void pack(tx_program *program) {
   tx_kernels *kernels = program->lowered->current;
+  // Unless the one-time kernels are due, their weights may have no address.
+  int count = tx_hoisted_are_due(program, kernels) ? kernels->plan->kernels.count : kernels->plan->launches;
   tx_pack_launchers(program->context, &program->gpu, program->lowered, program->fault_address,
-                    kernels->launchers);
+                    kernels->launchers, count);
   if (!kernels->packed && !kernels->labels)
     try_to_build_replay(program);
   kernels->packed = true;

@@ -57,6 +57,7 @@ typedef struct {
   tx_store storage;
   bool loaded; // the storage holds its value, as `loaded_type`
   tx_dtype loaded_type;
+  bool released;          // it was loaded, and no longer needed
   uint64_t written_after; // an output holds a value once there have been more runs than this
 } tx_binding;
 
@@ -68,6 +69,11 @@ typedef struct {
   uint64_t made_for; // the program's `weight_bindings` when they last ran
 } tx_kept;
 
+// Which of a variant's kernels read a parameter.
+typedef struct {
+  bool run, one_time;
+} tx_readers;
+
 // The kernels for one interval of each bounded size, and one alignment.
 typedef struct tx_kernels {
   struct tx_kernels *next;
@@ -78,6 +84,7 @@ typedef struct tx_kernels {
   tx_choices choices;
   tx_launcher *launchers;
   tx_replay *replay;   // of a run's launchers, or NULL
+  tx_readers *readers; // of each parameter
   const char **labels; // for a profiler, if there is one
   size_t workspace_bytes;
   CUdeviceptr constants, counters;
@@ -95,7 +102,8 @@ typedef struct {
   tx_kernels *variants, *current;
   tx_store scratch; // shared by the variants, each with its workspace behind
   tx_binding **uploads;
-  int upload_count; // inputs in host memory
+  int upload_count;      // inputs in host memory
+  uint64_t captured_for; // the program's `weight_bindings` when one-time kernels were last captured
 } tx_lowered;
 
 typedef enum { TX_ON_EITHER, TX_ON_GPU, TX_ON_CPU } tx_placement;
@@ -133,6 +141,7 @@ struct tx_program {
 
   uint64_t runs, weight_bindings;
   bool filling;   // stores are being filled on the GPU's own stream
+  bool streamed;  // files have been read since it was last prepared fully
   bool pending;   // a run has not been waited for
   bool capturing; // the call under way is a launch on a stream that is being captured
 
@@ -201,6 +210,15 @@ tx_tuner tx_tuner_for(tx_program *program, const tx_plan *plan);
 
 // For a new variant, whose context must be protected.
 void tx_find_kept(tx_kernels *kernels);
+bool tx_hoisted_are_due(const tx_program *program, const tx_kernels *kernels); // false for NULL
+
+// ---- originals.c
+
+// Once the launchers are loaded.
+void tx_find_readers(tx_context *context, tx_kernels *kernels);
+// Whether that parameter has been released, and these kernels are not known to need it.
+bool tx_stays_released(const tx_program *program, const tx_kernels *kernels, int parameter);
+void tx_release_originals(tx_program *program);
 
 // ---- save.c
 
@@ -229,15 +247,15 @@ static inline bool tx_on_gpu(const tx_program *program) { return program->gpu.pr
 // Chooses the device if that has not been done, and enters it if it is a GPU.
 void tx_use_device(tx_program *program);
 void tx_make_ready(tx_program *program);
-// `tensors` is the program's `lowered`, or a copy with other bindings.
+// The first `count`. `tensors` is the program's `lowered`, or a copy with other bindings.
 void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
-                       tx_launcher *launchers);
+                       tx_launcher *launchers, int count);
 
 // ---- run.c
 
 // Comes before all that a captured stream forbids or that a run under way would notice.
 void tx_require_idle(tx_program *program);
-// Makes the program ready, and has its one-time kernels done if they are due.
+// Makes the program ready, has its one-time kernels done if they are due, and frees what only they read.
 void tx_prepare_fully(tx_program *program);
 void tx_upload_inputs(tx_program *program, CUstream stream);
 void tx_evaluate_lowered(tx_context *context, void *lowered);

@@ -90,9 +90,7 @@ static void notice_capture(tx_program *program, CUstream stream) {
 }
 
 static bool hoisted_are_due(const tx_program *program) {
-  const tx_kernels *kernels = program->lowered->current;
-  return kernels && kernels->plan->launches < kernels->plan->kernels.count &&
-         kernels->kept->made_for != program->weight_bindings;
+  return tx_hoisted_are_due(program, program->lowered->current);
 }
 
 static void launch_singly(tx_program *program, int first, int end, CUstream stream) {
@@ -117,20 +115,27 @@ static void launch_hoisted(tx_program *program, CUstream stream) {
   tx_kernels *kernels = program->lowered->current;
   const tx_plan *plan = kernels->plan;
   launch_singly(program, plan->launches, plan->kernels.count, stream);
-  if (!program->capturing)
+  if (program->capturing)
+    program->lowered->captured_for = program->weight_bindings;
+  else
     kernels->kept->made_for = program->weight_bindings;
 }
 
-void tx_prepare_fully(tx_program *program) {
-  tx_make_ready(program);
-  if (!hoisted_are_due(program))
-    return;
+static void compute_hoisted(tx_program *program) {
   double *account = tx_charge(program, &program->costs.allocate_ms);
   program->pending = true; // the caller may still be writing the weights, on a stream that we do not know
   tx_require_idle(program);
   launch_hoisted(program, program->gpu.stream);
   tx_gpu_finish(program->context, &program->gpu);
   tx_charge(program, account);
+}
+
+void tx_prepare_fully(tx_program *program) {
+  tx_make_ready(program);
+  if (hoisted_are_due(program))
+    compute_hoisted(program);
+  tx_release_originals(program);
+  program->streamed = false;
 }
 
 // Asking the driver takes time, which a launch that is the same either way is spared.
@@ -145,6 +150,9 @@ static void launch(tx_program *program, void *stream) {
   if (stream && capture_matters(program))
     notice_capture(program, stream);
   tx_make_ready(program);
+  // A launch that has waited for files may as well wait until it can free them.
+  if (program->streamed && !program->capturing)
+    tx_prepare_fully(program);
   const tx_kernels *kernels = program->lowered->current;
   tx_range_open(&program->profiler, tx_module_path(program->module));
   if (kernels) {

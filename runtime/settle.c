@@ -124,9 +124,11 @@ void tx_discard_lowered(tx_program *program) {
 static void retire_graph(tx_program *program) {
   tx_require_idle(program);
   tx_discard_lowered(program);
-  TX_EACH (input, program->inputs)
+  TX_EACH (input, program->inputs) {
+    (*input)->released = false;
     if (!(*input)->loaded)
       tx_release_storage(&(*input)->storage);
+  }
   TX_EACH (output, program->outputs) {
     tx_release_storage(&(*output)->storage);
     (*output)->written_after = program->runs;

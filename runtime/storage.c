@@ -16,6 +16,7 @@ typedef struct {
   tx_store *store;
   const tx_stage *stage;
   size_t bytes;
+  bool spared; // a weight that stays off the GPU
   struct streaming *streaming;
 } need;
 
@@ -47,6 +48,8 @@ static bool next_need(tx_program *program, const tx_kernels *kernels, int *curso
   const tx_lowered *lowered = program->lowered;
   const tx_graph *graph = lowered->graph;
   int position = (*cursor)++;
+  need->spared =
+      kernels && position < graph->parameters.count && tx_stays_released(program, kernels, position);
   if (position < graph->parameters.count) {
     need->binding = lowered->parameters[position];
     need->stage = graph->parameters.items[position].stage;
@@ -59,7 +62,7 @@ static bool next_need(tx_program *program, const tx_kernels *kernels, int *curso
   }
   need->program = program;
   need->store = &need->binding->storage;
-  need->bytes = used_in_place(program, need->binding, need->stage)
+  need->bytes = need->spared || used_in_place(program, need->binding, need->stage)
                     ? 0
                     : room_for(program, kernels, need->binding, need->stage, position);
   return true;
@@ -197,7 +200,7 @@ static void load(need *need) {
   tx_binding *binding = need->binding;
   tx_require_idle(program);
   tx_charge(program, &program->costs.allocate_ms);
-  binding->loaded = false;
+  binding->loaded = binding->released = false;
   if (!tx_on_gpu(program) && binding->origin == TX_FROM_FILE && binding->role != TX_ROLE_STATE) {
     tx_release_storage(need->store);
     tx_delegate(program->context, &need->store->owner, refer, need);
@@ -230,7 +233,7 @@ static void place(need *need) {
   bool in_place = used_in_place(program, binding, need->stage);
   if (!in_place && !filled_once(binding))
     make_room(need);
-  else if (!in_place && !is_loaded(need))
+  else if (!in_place && !need->spared && !is_loaded(need))
     load(need);
   uint64_t address = in_place ? (uintptr_t)binding->data : need->store->address;
   size_t bytes = tx_stage_bytes(need->stage, program->lowered->sizes);
@@ -261,5 +264,6 @@ void tx_place_tensors(tx_program *program, const tx_kernels *kernels) {
   if (program->filling)
     tx_gpu_finish(program->context, &program->gpu);
   program->filling = false;
+  program->streamed |= streaming.total > 0;
   tx_charge(program, account);
 }

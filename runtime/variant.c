@@ -202,6 +202,7 @@ static void load(tx_context *context, void *argument) {
     kernels->choices = tx_choose_schedules(context, program, kernels->plan);
     tx_scoped(context, load_modules, argument);
   }
+  tx_find_readers(context, kernels);
   if (program->profiler.attached)
     kernels->labels = label_kernels(context, kernels->plan);
   tx_charge(program, &program->costs.allocate_ms);
