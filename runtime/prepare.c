@@ -158,7 +158,7 @@ static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
 }
 
 void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
-                       tx_launcher *launchers) {
+                       tx_launcher *launchers, int count) {
   const tx_kernels *kernels = tensors->current;
   tx_places places = {.locate = locate,
                       .buffers = tensors,
@@ -166,7 +166,7 @@ void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered 
                       .workspace = tensors->scratch.address + tx_workspace_offset(kernels),
                       .counters = kernels->counters,
                       .fault = fault};
-  for (int k = 0; k < kernels->plan->kernels.count; k++)
+  for (int k = 0; k < count; k++)
     tx_launcher_pack(context, gpu, &launchers[k], &places);
 }
 
@@ -195,6 +195,37 @@ static tx_kernels *loaded_kernels(tx_program *program) {
   return kernels;
 }
 
+static void build_replay(tx_context *context, void *argument) {
+  tx_program *program = argument;
+  tx_kernels *kernels = program->lowered->current;
+  kernels->replay = tx_replay_new(context, &program->gpu, kernels->launchers, kernels->plan->launches);
+}
+
+// A graph only saves time, so a run can do without.
+static void try_to_build_replay(tx_program *program) {
+  tx_context *context = program->context;
+  tx_require_idle(program);
+  double *account = tx_charge(program, &program->costs.allocate_ms);
+  tx_status status = tx_attempt(context, program->lowered->current->context, build_replay, program);
+  tx_charge(program, account);
+  if (status == TX_ERROR_DEVICE)
+    tx_note(program,
+            tx_format(context, "note: kernels are launched one by one, since %s", tx_reason(context)));
+  else if (status != TX_OK)
+    tx_fail_again(context);
+}
+
+static void pack(tx_program *program) {
+  tx_kernels *kernels = program->lowered->current;
+  // Unless the one-time kernels are due, their weights may have no address.
+  int count = tx_hoisted_are_due(program, kernels) ? kernels->plan->kernels.count : kernels->plan->launches;
+  tx_pack_launchers(program->context, &program->gpu, program->lowered, program->fault_address,
+                    kernels->launchers, count);
+  if (!kernels->packed && !kernels->labels)
+    try_to_build_replay(program);
+  kernels->packed = true;
+}
+
 void tx_make_ready(tx_program *program) {
   if (program->ready) {
     tx_use_device(program);
@@ -216,8 +247,7 @@ void tx_make_ready(tx_program *program) {
   check_overlaps(program);
   memcpy(lowered->run_sizes, lowered->sizes, (size_t)graph->sizes.count * sizeof *lowered->sizes);
   if (lowered->current)
-    tx_pack_launchers(program->context, &program->gpu, lowered, program->fault_address,
-                      lowered->current->launchers);
+    pack(program);
   program->ready = true;
 }
 
