@@ -153,7 +153,7 @@ Test(runtime_gpu, transfers_larger_than_the_staging) {
   OK(client_bind("x", TX_HOST, x, COUNT));
   OK(tx_run(program));
   client_expect("x", x, COUNT);
-  cr_assert_eq(memcmp(x, y, sizeof y), 0);
+  cr_assert_eq(memcmp((char *)x, (char *)y, sizeof y), 0);
   cr_assert_gt(tx_sim_call_count("cuMemcpyHtoDAsync"), 3);
 }
 
