@@ -142,6 +142,11 @@ static int find_argument(const tx_emitter *emitter, tx_argument wanted) {
   return -1;
 }
 
+void tx_await_inputs(tx_emitter *emitter) {
+  if (emitter->code->overlaps)
+    TX_LINE(emitter, "await_earlier_kernels();");
+}
+
 int tx_add_argument(tx_emitter *emitter, tx_argument argument, const char *name) {
   TX_PUSH(emitter->context, emitter->code->arguments, argument);
   TX_PUSH(emitter->context, emitter->parameters, name);

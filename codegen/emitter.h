@@ -67,6 +67,9 @@ tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text);
 tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value);
 void tx_set_blocks(tx_emitter *emitter, tx_expr blocks);
 
+// Until this, a kernel may write no global memory, and read only what is steady.
+void tx_await_inputs(tx_emitter *emitter);
+
 // A name unlike all others in the kernel. The user's are made safe, and get a suffix, which no keyword has.
 const char *tx_unique_name(tx_emitter *emitter, const char *stem);
 const char *tx_users_name(tx_emitter *emitter, const char *name, const char *suffix);

@@ -68,15 +68,16 @@ static tx_expr changing_factors(tx_graph *graph, tx_expr term, tx_expr index, tx
 }
 
 // Takes out of each term what stays the same along a run, such as a group's scale. Returns those factors, or
-// NULL if there are none at all.
-static tx_expr *take_scales(tx_emitter *emitter, tx_kernel *placed, tx_expr along) {
+// NULL if runs need no sums of their own. They do where a term is the same for all of a tile's rows, as a
+// norm's is, since then the CUDA compiler sums it once.
+static tx_expr *take_scales(tx_emitter *emitter, tx_kernel *placed, tx_expr down, tx_expr along) {
   tx_expr *scales = TX_NEW_ARRAY(emitter->context, tx_expr, placed->reductions.count);
   bool any = false;
   for (int k = 0; k < placed->reductions.count && !tx_is_constant(along); k++) {
     tx_expr *term = &placed->reductions.items[k].term;
     if (tx_mentions(emitter->graph, *term, along))
       *term = changing_factors(emitter->graph, *term, along, &scales[k], 0);
-    any |= scales[k] != NULL;
+    any |= scales[k] || (!tx_is_constant(down) && !tx_mentions(emitter->graph, *term, down));
   }
   return any ? scales : NULL;
 }
@@ -124,7 +125,7 @@ static void add_tile(const layout *layout, tx_expr first_column, int columns) {
   tx_fetch_loads(emitter, &piece, tx_terms_of(emitter, &layout->partial, &placed));
   if (emitter->schedule->fenced)
     TX_LINE(emitter, "keep_order();");
-  const tx_expr *scales = take_scales(emitter, &placed, along);
+  const tx_expr *scales = take_scales(emitter, &placed, down, along);
   tx_open_loop(emitter, down);
   const char *into = tx_format(emitter->context, "%s[%s]", layout->sums, tx_text(emitter, down));
   if (scales)

@@ -35,7 +35,13 @@ static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel
   return tx_written(&writer);
 }
 
-static const char *parameter_type(tx_context *context, const tx_argument *argument) {
+// The CUDA compiler takes what is read through a restricted pointer to be constant from the kernel's start,
+// and may then load it before the wait for the kernel that writes it.
+static bool may_restrict(const tx_emitter *emitter, const tx_argument *argument) {
+  return !emitter->code->overlaps || !argument->read || tx_is_steady(emitter->plan, argument->buffer);
+}
+
+static const char *parameter_type(const tx_emitter *emitter, const tx_argument *argument) {
   switch (argument->kind) {
   case TX_ARGUMENT_TENSOR_MAP: return "const __grid_constant__ TensorMap ";
   case TX_ARGUMENT_SLICE:
@@ -44,8 +50,9 @@ static const char *parameter_type(tx_context *context, const tx_argument *argume
   case TX_ARGUMENT_COUNTERS: return "u32 *";
   case TX_ARGUMENT_FAULT: return "u64 *";
   default:
-    return tx_format(context, "%s%s *__restrict__ ", argument->written ? "" : "const ",
-                     tx_memory_type(argument->buffer->type));
+    return tx_format(emitter->context, "%s%s *%s", argument->written ? "" : "const ",
+                     tx_memory_type(argument->buffer->type),
+                     may_restrict(emitter, argument) ? "__restrict__ " : "");
   }
 }
 
@@ -57,16 +64,22 @@ static const char *write_tail(const tx_emitter *emitter) {
              k == 0  ? ""
              : k % 3 ? ", "
                      : ",\n    ",
-             parameter_type(emitter->context, &emitter->code->arguments.items[k]),
-             emitter->parameters.items[k]);
+             parameter_type(emitter, &emitter->code->arguments.items[k]), emitter->parameters.items[k]);
   tx_write(&writer, ") {\n%s}\n", tx_written(&emitter->writer));
   return tx_written(&writer);
+}
+
+// These set up their barriers first.
+static bool awaits_by_itself(const tx_plan *plan, const tx_kernel *kernel) {
+  return kernel->products && tx_uses_wgmma(&plan->variant);
 }
 
 const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule) {
   tx_context *context = plan->graph->context;
   tx_code *code = TX_NEW(context, tx_code);
-  *code = (tx_code){.threads = schedule->threads, .cluster = schedule->cluster ? schedule->split : 1};
+  *code = (tx_code){.threads = schedule->threads,
+                    .cluster = schedule->cluster ? schedule->split : 1,
+                    .overlaps = tx_overlaps(plan, kernel)};
   // A layer of its own makes the text the same whatever else has been emitted, as the cache needs.
   tx_emitter emitter = {.context = context,
                         .graph = tx_graph_layer(context, plan->graph),
@@ -79,6 +92,8 @@ const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, cons
   emitter.thread = tx_fresh_index(emitter.graph, tx_integer(emitter.graph, schedule->threads));
   tx_name_as(&emitter, emitter.thread, "thread", 0);
   TX_LINE(&emitter, "const int thread = threadIdx.x;");
+  if (!awaits_by_itself(plan, kernel))
+    tx_await_inputs(&emitter);
   skeletons[kernel->skeleton](&emitter);
   code->head = write_head(&emitter, kernel);
   code->tail = write_tail(&emitter);

@@ -161,6 +161,7 @@ void tx_emit_matmul(tx_emitter *emitter) {
   source_list sources = list_sources(&tiling);
   tx_prefetch_maps(emitter);
   declare_pipeline(&tiling);
+  tx_await_inputs(emitter);
   tx_open(emitter, "if (warp < 0)");
   TX_LINE(emitter, "give_registers<40>();");
   tx_open(emitter, "if (warp == -4 && elect_one())");

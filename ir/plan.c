@@ -84,3 +84,9 @@ bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_ex
   return tx_equals(wanted, 1) &&
          offset == tx_add(graph, tx_multiply(graph, kernel->row, tx_extent(kernel->column)), kernel->column);
 }
+
+bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer) {
+  if (buffer->home == TX_HOME_PARAMETER)
+    return plan->graph->parameters.items[buffer->number].kind != TX_PARAMETER_STATE;
+  return buffer->home == TX_HOME_CONSTANTS || buffer->home == TX_HOME_HOISTED;
+}

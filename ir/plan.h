@@ -158,6 +158,13 @@ typedef struct {
   size_t constant_bytes;
 } tx_plan;
 
+// Whether a kernel may start, and do what needs no result, while the one before it still runs.
+static inline bool tx_overlaps(const tx_plan *plan, const tx_kernel *kernel) {
+  return plan->variant.target.arch >= 90 && plan->launches > 1 && !tx_is_hoisted(kernel);
+}
+// Whether no kernel of a run writes to it.
+bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer);
+
 // The variable for one of a kernel's reductions; NULL if it does not have that stage.
 tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage);
 

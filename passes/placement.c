@@ -25,8 +25,7 @@ bool tx_is_read_outside(const tx_kernel *kernel, const tx_usage *usage) {
   return false;
 }
 
-tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before,
-                         const tx_expr *after) {
+tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before, const tx_expr *after) {
   tx_expr inside = tx_boolean(graph, true);
   for (int k = 0; k < stage->rank; k++)
     if (!tx_equals(tx_within(graph, before[k], stage->shape[k]), 1))

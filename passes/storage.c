@@ -36,14 +36,25 @@ static bool holds_extreme(tx_graph *graph, const tx_stage *stage, tx_map *facts)
   return holds;
 }
 
-static bool is_worth_rounding(tx_graph *graph, const tx_stage *stage, tx_map *facts) {
+// A product with few rows reads its small input again for each few of its outputs.
+static bool is_read_over_and_over(tx_graph *graph, const tx_usage *usage) {
+  TX_EACH (use, usage->uses) {
+    const tx_stage *sum = use->reader;
+    if (tx_is_plain_sum(sum) && tx_stage_points(sum) >= SMALLEST_ROUNDED &&
+        tx_mentions(graph, use->read, sum->domain[sum->depth - 1]))
+      return true;
+  }
+  return false;
+}
+
+static bool is_worth_rounding(tx_graph *graph, const tx_stage *stage, const tx_usage *usage, tx_map *facts) {
   if (stage->kind == TX_STAGE_PARAMETER || stage->kind == TX_STAGE_UPDATE)
     return true;
   if (stage->kind == TX_STAGE_TABLE || holds_extreme(graph, stage, facts))
     return false;
   bool is_rounded =
       stage->kind == TX_STAGE_MAP && stage->body->op == TX_OP_CONVERT && stage->body->target == stage->type;
-  return is_rounded || tx_stage_elements(stage) >= SMALLEST_ROUNDED;
+  return is_rounded || tx_stage_elements(stage) >= SMALLEST_ROUNDED || is_read_over_and_over(graph, usage);
 }
 
 static void widen(tx_graph *graph, tx_stage *stage) {
@@ -96,7 +107,7 @@ void tx_choose_storage(tx_graph *graph) {
       add_in_wider_type(graph, stage);
     tx_put_stage(graph, stage);
     if (tx_is_narrow_float(stage->type) && usage[k].uses.count > 0 && !is_pinned(&usage[k]) &&
-        !is_worth_rounding(graph, stage, &facts))
+        !is_worth_rounding(graph, stage, &usage[k], &facts))
       widen(graph, stage);
   }
   separate_results(graph);

@@ -83,6 +83,7 @@ void tx_attend_by_wgmma(const tx_attending *attending) {
   tx_set_blocks(emitter, tx_binary(graph, TX_OP_MIN, tx_count_query_jobs(attending),
                                    tx_integer(graph, emitter->plan->variant.target.multiprocessors)));
   declare_sweep(attending, maps, groups);
+  tx_await_inputs(emitter);
   tx_open(emitter, "if (warp < 0)");
   if (groups > 1)
     TX_LINE(emitter, "give_registers<%d>();", groups == 2 ? 40 : 32);

@@ -31,13 +31,16 @@ static void open_merged(const tx_attending *attending, const tx_chunk *chunk, tx
       groups * (size_t)(split * (WARP_ROWS * chunk->tiling->warp_columns + 32 * STATISTICS)) * sizeof(float);
   emitter->code->counter_bytes = groups * sizeof(uint32_t);
   tx_expr zero = tx_integer(graph, 0), point[TX_MAX_DOMAIN];
+  tx_expr lower_row = tx_plus(graph, tx_fresh_index(graph, tx_integer(graph, WARP_ROWS / 2)), WARP_ROWS / 2);
+  int halves = tx_equals(tx_locate_in_chunk(chunk, lower_row, zero, point), 0) ? 1 : 2;
   const char *exists = tx_text(emitter, tx_locate_in_chunk(chunk, zero, zero, point)),
              *group = tx_text(emitter, tx_add(graph, tx_times(graph, chunk->job->number, warps), warp)),
              *part = tx_text(emitter, chunk->job->part);
   tx_open(emitter,
           tx_format(emitter->context,
-                    "if (%s < tiles.parts && %s && merge_keys<%d>(rows, %s, %s, tiles.parts, %s, %s))", part,
-                    exists, split, group, part, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+                    "if (%s < tiles.parts && %s && merge_keys<%d, %d>(rows, %s, %s, tiles.parts, %s, %s))",
+                    part, exists, split, halves, group, part,
+                    tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
                     tx_special_argument(emitter, TX_ARGUMENT_COUNTERS)));
 }
 

@@ -88,18 +88,21 @@ template <class S, bool SOFTMAX> struct QueryRows {
 };
 
 // merge_keys: over the warps that have taken the same queries through different keys, by the rule that joins
-// one tile to the next. True in the last of them to finish, which has the result.
-template <int MOST_PARTS, class S, bool SOFTMAX>
+// one tile to the next. True in the last of them to finish, which has the result. With up to 8 queries, a
+// thread has only one of its two rows, and the registers that this saves fetch more parts at once.
+template <int MOST_PARTS, int HALVES, class S, bool SOFTMAX>
 __device__ inline bool merge_keys(QueryRows<S, SOFTMAX> &rows, int group, int part, int parts,
                                   void *workspace, u32 *counters) {
   if (parts == 1)
     return true;
-  constexpr int QUADS = S::SUMS / 4, PART = (QUADS + 1) * 128;
+  constexpr int QUADS = S::SUMS / 8 * HALVES, PART = (QUADS + 1) * 128;
   float *const shares =
       static_cast<float *>(workspace) + i64(group) * MOST_PARTS * PART + threadIdx.x % 32 * 4;
-  float(&sums)[S::SUMS] = rows.sums[0];
+  const auto sum_at = [&](int quad, int k) -> float & {
+    return rows.sums[0][HALVES == 2 ? 4 * quad + k : 8 * quad + k / 2 * 4 + k % 2];
+  };
   UNROLL for (int quad = 0; quad < QUADS; quad++) {
-    const float values[4] = {sums[4 * quad], sums[4 * quad + 1], sums[4 * quad + 2], sums[4 * quad + 3]};
+    const float values[4] = {sum_at(quad, 0), sum_at(quad, 1), sum_at(quad, 2), sum_at(quad, 3)};
     store(shares, part * PART + quad * 128, values);
   }
   const float own[4] = {rows.peak[0], rows.peak[1], rows.total[0], rows.total[1]};
@@ -111,24 +114,31 @@ __device__ inline bool merge_keys(QueryRows<S, SOFTMAX> &rows, int group, int pa
   if (__shfl_sync(~0u, arrived, 0) != u32(parts - 1))
     return false;
   __syncwarp();
-  _Pragma("unroll 8") for (int other = 0; SOFTMAX && other < parts; other++) {
-    const Vector<float, 2> peaks = load<2>(shares, other * PART + QUADS * 128);
-    UNROLL for (int half = 0; half < 2; half++) rows.peak[half] = max_or_nan(rows.peak[half], peaks[half]);
-  }
   rows.total[0] = rows.total[1] = 0;
-  UNROLL for (float &sum : sums) sum = 0;
-  constexpr int TOGETHER = QUADS <= 8 ? 4 : QUADS <= 16 ? 2 : 1; // as many as there are registers for
-  _Pragma("unroll TOGETHER") for (int other = 0; other < parts; other++) {
-    const Vector<float, 4> theirs = load<4>(shares, other * PART + QUADS * 128);
-    float decay[2];
-    UNROLL for (int half = 0; half < 2; half++) {
-      decay[half] = SOFTMAX ? fast_exp2((theirs[half] - finite_or_zero(rows.peak[half])) * rows.rate) : 1;
-      rows.total[half] = fmaf(theirs[2 + half], decay[half], rows.total[half]);
-    }
-    UNROLL for (int quad = 0; quad < QUADS; quad++) {
-      const Vector<float, 4> values = load<4>(shares, other * PART + quad * 128);
-      UNROLL for (int k = 0; k < 4; k++) sums[4 * quad + k] =
-          fmaf(values[k], decay[k / 2], sums[4 * quad + k]);
+  rows.peak[0] = rows.peak[1] = SOFTMAX ? -infinity() : 0;
+  UNROLL for (float &sum : rows.sums[0]) sum = 0;
+  constexpr int ROOM = ((S::ROWS > 128 ? 32 : 48) - QUADS) / (QUADS + 1); // for parts, in the registers
+  constexpr int TOGETHER = ROOM < 1 ? 1 : ROOM < MOST_PARTS ? ROOM : MOST_PARTS;
+  ROLLED for (int first = 0; first < parts; first += TOGETHER) {
+    Vector<float, 4> held[TOGETHER][QUADS + 1];
+    UNROLL for (int k = 0; k < TOGETHER * (QUADS + 1); k++) held[k / (QUADS + 1)][k % (QUADS + 1)] =
+        load<4>(shares, first * PART + k * 128, first + k / (QUADS + 1) < parts);
+    if constexpr (ROOM > 0)
+      keep_order();
+    UNROLL for (int other = 0; other < TOGETHER; other++) {
+      const Vector<float, 4> theirs = held[other][QUADS];
+      float old[2] = {1, 1}, added[2] = {1, 1};
+      UNROLL for (int half = 0; SOFTMAX && half < HALVES; half++) {
+        const float top = first + other < parts ? theirs[half] : -infinity();
+        const float peak = max_or_nan(rows.peak[half], top);
+        old[half] = fast_exp2((rows.peak[half] - finite_or_zero(peak)) * rows.rate);
+        added[half] = fast_exp2((top - finite_or_zero(peak)) * rows.rate);
+        rows.peak[half] = peak;
+      }
+      UNROLL for (int half = 0; half < HALVES; half++) rows.total[half] =
+          fmaf(theirs[2 + half], added[half], rows.total[half] * old[half]);
+      UNROLL for (int k = 0; k < 4 * QUADS; k++) sum_at(k / 4, k % 4) =
+          fmaf(held[other][k / 4][k % 4], added[k / 2 % HALVES], sum_at(k / 4, k % 4) * old[k / 2 % HALVES]);
     }
   }
   return true;

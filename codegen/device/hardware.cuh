@@ -56,6 +56,12 @@ __device__ inline void await_mail(Mailbox *box) {
         : "memory");
 }
 
+// await_earlier_kernels: until they have ended, and all that they wrote can be seen. Then the next kernel may
+// take whatever room there is. Any sooner, and its blocks would crowd onto the few multiprocessors with room.
+__device__ inline void await_earlier_kernels() {
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
 // count_in: adds one, wrapping to 0 after `last`, and gives the old count. What the caller wrote or has
 // waited for is visible to all who count later. It costs less than a full fence on either side.
 __device__ inline unsigned count_in(unsigned *counter, unsigned last) {

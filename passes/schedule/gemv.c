@@ -13,6 +13,7 @@ enum {
   MOST_REGISTERS = 170,
   SPARE_REGISTERS = 16,
   REGISTERS = 1 << 16,
+  CYCLES_A_WORD = 7,     // for memory to bring one to each thread of a warp
   MOST_EXCHANGED = 8192, // words that a block's threads hand each other at once
 };
 
@@ -43,6 +44,11 @@ static double estimate(const tx_survey *survey) {
                               TX_MIN(threads / tx_threads_to_fill(survey), 1);
 }
 
+static bool is_input(const shape *shape, const tx_access *access) {
+  return access->uses_column &&
+         tx_stage_elements(access->stage) <= shape->product.inputs * shape->survey->columns;
+}
+
 static int tile_rows(const shape *shape, const tx_schedule *schedule) {
   return shape->product.across ? schedule->vector : schedule->unroll;
 }
@@ -61,6 +67,19 @@ static double tile_registers(const shape *shape, const tx_schedule *schedule) {
   return tile_words(shape, schedule) + rows * shape->sums + columns * shape->product.inputs;
 }
 
+// A thread's run of an input may take several vectors. Neighbours' are then far apart, and the L1 cache
+// serves fewer of them at once. This is its time for a tile, as a share of the time that the matrix takes to
+// arrive.
+static double input_burden(const shape *shape, const tx_schedule *schedule) {
+  double cycles = 0;
+  TX_EACH (access, shape->survey->accesses) {
+    double vectors = 8.0 * schedule->vector * tx_type_bytes(access->stage->type) / VECTOR_BITS;
+    if (is_input(shape, access))
+      cycles += 4 * vectors * TX_MAX(vectors, 1) * (access->uses_row ? shape->product.inputs : 1);
+  }
+  return cycles / (CYCLES_A_WORD * tile_words(shape, schedule));
+}
+
 static double tile_penalty(const shape *shape, const tx_schedule *schedule) {
   const tx_few_rows *product = &shape->product;
   return 1.2 * tx_distance(schedule->vector, shape->natural) +
@@ -69,15 +88,28 @@ static double tile_penalty(const shape *shape, const tx_schedule *schedule) {
          2.0 * product->inputs / (tile_rows(shape, schedule) + product->inputs);
 }
 
+// Beside its matrices and its inputs, a tile holds scales for each row, and a norm's gains.
+static double other_registers(const shape *shape, const tx_schedule *schedule) {
+  int rows = tile_rows(shape, schedule), inputs = 0, per_row = -shape->matrices;
+  TX_EACH (access, shape->survey->accesses) {
+    inputs += is_input(shape, access);
+    per_row += access->uses_row && access->uses_column && !is_input(shape, access);
+  }
+  return TX_MAX(per_row, 0) * schedule->unroll +
+         TX_MAX(inputs - 1, 0) * schedule->vector * schedule->unroll / (2.0 * rows);
+}
+
 static int resident_blocks(const shape *shape, const tx_schedule *schedule) {
-  double registers = TX_MAX(tile_registers(shape, schedule) + SPARE_REGISTERS, EASY_REGISTERS);
+  double registers = TX_MAX(
+      tile_registers(shape, schedule) + other_registers(shape, schedule) + SPARE_REGISTERS, EASY_REGISTERS);
   return (int)(REGISTERS / registers) / schedule->threads;
 }
 
 // Left alone, the CUDA compiler saves registers by putting off some of a tile's loads, and then waits for
 // memory twice.
-static void offer_fences(const shape *shape, tx_schedule schedule, double penalty) {
-  schedule.resident = resident_blocks(shape, &schedule);
+static void offer_fences(const shape *shape, tx_schedule schedule, int64_t blocks, double penalty) {
+  schedule.resident = (int)TX_MIN(resident_blocks(shape, &schedule),
+                                  tx_divide_up(blocks, shape->survey->variant->target.multiprocessors));
   for (int fenced = 0; fenced <= 1 && schedule.resident > 0; fenced++) {
     schedule.fenced = fenced;
     tx_make_offer(shape->survey, shape->offers, schedule, penalty + (fenced ? 0 : 0.5));
@@ -88,13 +120,14 @@ static void offer_fences(const shape *shape, tx_schedule schedule, double penalt
 static void offer_along(const shape *shape, tx_schedule schedule, double penalty) {
   const tx_survey *survey = shape->survey;
   int64_t vectors = survey->columns / schedule.vector;
+  penalty += 2 * input_burden(shape, &schedule);
   int64_t groups = tx_divide_up(shape->product.outputs->range.high, schedule.unroll);
   for (schedule.team = 2; schedule.team <= LARGEST_TEAM && schedule.team < 2 * vectors; schedule.team *= 2) {
     int64_t rounds = tx_divide_up(vectors, schedule.team);
     schedule.threads = TX_MAX(schedule.team, 128);
-    offer_fences(shape, schedule,
+    offer_fences(shape, schedule, tx_divide_up(groups * schedule.team, schedule.threads),
                  penalty + 2 * log2((double)(rounds * schedule.team) / (double)vectors) +
-                     1.0 / (double)rounds + 0.6 * tx_shortfall(survey, (double)(groups * schedule.team)) +
+                     1.0 / (double)rounds + 0.9 * tx_shortfall(survey, (double)(groups * schedule.team)) +
                      (schedule.team < 32 ? 0.5 : 0.15) * tx_distance(schedule.team, 64));
   }
 }
@@ -113,7 +146,7 @@ static void offer_splits(const shape *shape, tx_schedule schedule, double penalt
     int64_t blocks = tiles * schedule.split;
     double idle = (double)(tiles * width) / (double)outputs * (double)(rounds * members) / (double)runs *
                   (double)(tx_divide_up(blocks, wave) * wave) / (double)blocks;
-    offer_fences(shape, schedule,
+    offer_fences(shape, schedule, blocks,
                  penalty + 1.5 * log2(idle) + 1.0 / (double)rounds + (schedule.split > 1 ? 0.3 : 0));
   }
 }

@@ -8,8 +8,8 @@
 
 TestSuite(bundle, .fini = test_release);
 
-#define OPERANDS                                                                                   \
-  "input x: bf16[1, 512]; input g: bf16[512]; input p: i32; weights w: bf16[1024, 512]\n"          \
+#define OPERANDS                                                                          \
+  "input x: bf16[1, 512]; input g: bf16[512]; input p: i32; weights w: bf16[1024, 512]\n" \
   "weights v: bf16[256, 512]; state cache: bf16[99, 1024]; state narrow: bf16[4, 99, 64]\n"
 #define PRODUCT OPERANDS "z = (x @ transpose(w))[0]\n"
 

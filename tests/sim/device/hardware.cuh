@@ -73,6 +73,9 @@ inline double tx_sim_truncated(double value, int kept_bits) {
 
 inline void keep_order() {}
 
+// Kernels run one after another here.
+inline void await_earlier_kernels() {}
+
 inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) { return (word & mask) ^ other; }
 
 inline float fast_exp2(float value) {
