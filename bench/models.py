@@ -5,7 +5,8 @@ decode   a token of a Llama-3.2-1B-shaped model from generate.c, beside transfor
 int4     the same with int4 weights, beside ours in bf16
 prefill  2,048 tokens of that model, beside torch.compile, both as CUDA graphs
 resnet   ResNet-18 at batch 64, likewise
-start    from source to loaded kernels for a step of that Llama: cold and untuned, then warm
+start    from source to loaded kernels for that Llama's first token: cold and untuned, then warm
+memory   what it holds on the GPU once it is ready for a prompt and for steps, over its weights and cache
 
 Each result is checked against PyTorch's. The share of the copy rate counts the weights as read once a token.
 The status is 1 if a case fails.
@@ -14,6 +15,7 @@ The status is 1 if a case fails.
 import argparse
 import functools
 import json
+import math
 import os
 import re
 import statistics
@@ -225,11 +227,11 @@ class Bench:
     def random_tokens(self, model: Any, count: int) -> torch.Tensor:
         return torch.randint(model.config.vocab_size, (count,), dtype=torch.int32, device=self.device)
 
-    def tcc(self, sizes: dict[str, int], *arguments: str, **environment: str) -> Any:
-        """The report on a step of decoding."""
+    def tcc(self, sizes: dict[str, int], *arguments: str, tokens: int = 1, cache: str = "") -> Any:
+        """The report on a run of so many tokens."""
         program = (self.llama.example, *self.llama.definitions(S=self.capacity, **sizes))
-        inputs = ("-i", f"model={self.llama.folder}", "-i", "tokens=[0]")
-        done = output_of(suite.BUILD / "tcc", *program, *inputs, *arguments, "--json", **environment)
+        inputs = ("-i", f"model={self.llama.folder}", "-i", f"tokens={[0] * tokens}")
+        done = output_of(suite.BUILD / "tcc", *program, *inputs, *arguments, "--json", TX_CACHE_DIR=cache)
         return json.loads(done.stdout)
 
     def launches_a_layer(self, int4: int) -> float:
@@ -318,12 +320,30 @@ class Bench:
         options = ("--device", self.device, "--tune", "off")
         cache = tempfile.mkdtemp(dir=self.folder)
         return {
-            f"{kind}_ms": self.tcc({}, *options, TX_CACHE_DIR=cache)["compile_ms"]
+            f"{run}{kind}_ms": self.tcc({}, *options, tokens=tokens, cache=cache)["compile_ms"]
+            for run, tokens in (("", self.prompt_length), ("step_", 1))
             for kind in ("cold", "warm")
         }
 
+    def memory(self) -> Record:
+        """Other processes on the GPU would spoil it."""
+        checkpoint = self.llama
+        free = (lambda: 0) if self.tiny else (lambda: torch.cuda.mem_get_info()[0])
+        before = free()
+        with checkpoint.compile(self.device, self.tune, S=self.capacity) as program:
+            for count in (self.prompt_length, 1):
+                program.bind("tokens", [0] * count)
+                program.run()
+            held = before - free()
+            cache = sum(2 * math.prod(program.inputs[name].shape or ()) for name in ("keys", "values"))
+        needed = cache + sum(file.stat().st_size for file in checkpoint.folder.glob("*.safetensors"))
+        return {"held_MB": held / 1e6, "excess": held / needed - 1}
 
-CASES = {case.__name__: case for case in (Bench.decode, Bench.int4, Bench.prefill, Bench.resnet, Bench.start)}
+
+CASES = {
+    case.__name__: case
+    for case in (Bench.decode, Bench.int4, Bench.prefill, Bench.resnet, Bench.start, Bench.memory)
+}
 
 
 def time_once(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
@@ -355,6 +375,10 @@ FIGURES = {
     "launches_a_layer": "{:.3g} launches a layer",
     "cold_ms": "cold {:.0f} ms",
     "warm_ms": "warm {:.0f} ms",
+    "step_cold_ms": "then for a step cold {:.0f} ms",
+    "step_warm_ms": "warm {:.0f} ms",
+    "held_MB": "{:.0f} MB",
+    "excess": "{:+.1%}",
     "error": "FAILED: {}",
 }
 

@@ -220,6 +220,13 @@ def test_resnet_folds_its_norms_at_load_and_convolves_on_the_tensor_cores(tcc):
     assert found["one_time_bytes"] >= 2 * sum(np.prod(shape) for shape in shapes.values() if len(shape) == 4)
 
 
+@pytest.mark.parametrize("int4", [0, 1])
+def test_a_layer_of_a_step_is_five_launches(tcc, int4):
+    save_checkpoint(llama_shapes(width=1024, hidden=2048, shared_width=256))
+    one, two = (plan(tcc, "llama.tx", f"-DINT4={int4}", "-DT=1", f"-DL={count}") for count in (1, 2))
+    assert two["launches"] - one["launches"] == 5
+
+
 @pytest.mark.parametrize("tokens", [1, 2])
 def test_a_step_with_int4_reads_packed_weights(tcc, tokens):
     tensors = save_checkpoint(llama_shapes(width=1024, hidden=2048, shared_width=256))
