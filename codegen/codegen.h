@@ -21,6 +21,7 @@ typedef struct {
   int64_t strides[TX_MAP_RANK]; // in bytes; the first is the element's size
   int box[TX_MAP_RANK];         // the elements that a copy spans
   int steps[TX_MAP_RANK];       // of which it takes one in so many
+  bool is_read_once;            // then it costs 6% if the L2 cache fetches a line's neighbour along with it
 } tx_tensor_map;
 
 // Every argument but a tensor map is 8 bytes.

@@ -142,6 +142,7 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pl
   tx_emitter *emitter = tiling->emitter;
   const tx_stage *stage = view->planes[plane];
   tx_tensor_map *map = TX_NEW(emitter->context, tx_tensor_map);
+  map->is_read_once = tiling->reads_once && !to_write;
   for (int k = 0; k < TX_MAP_RANK; k++) {
     const tx_dimension *dimension = k < view->rank ? &view->dimensions[k] : NULL;
     map->extents[k] = dimension ? dimension->extent : tx_integer(emitter->graph, 1);

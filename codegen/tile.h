@@ -18,6 +18,7 @@ typedef struct {
   tx_expr jobs, steps;           // for all clusters together; and tiles of K in a job
   int warp_columns;              // that one warp has of each product
   int band_distance;             // from 16 of a warp's rows to its next 16
+  bool reads_once;               // whole rows of its operands, each by one block
   TX_VECTOR(tx_row_result) row_results;
 } tx_tiling;
 

@@ -41,6 +41,7 @@ tx_attending *tx_begin_attention(tx_emitter *emitter) {
     tx_expr *count = tx_is_tiled(form, axis) ? &attending->row_tiles : &attending->heads;
     *count = axis == form->column ? *count : tx_multiply(graph, *count, tiling.counts[axis]);
   }
+  tiling.reads_once = attending->row_tiles->range.high == 1;
   attending->tilings[TX_SCORING] = attending->tilings[TX_MIXING] = tiling;
   attending->tilings[TX_MIXING].form = &form[TX_MIXING];
   attending->tilings[TX_MIXING].warp_columns = tx_value_slabs(form) * TX_SLAB_COLUMNS;

@@ -6,6 +6,7 @@ enum {
   SMALLEST_HEAD = 16,
   LARGEST_HEAD = 256,
   FEWEST_KEYS = 16,
+  FEWEST_LARGE_SCORES = 1 << 23,
   FEWEST_PAIRS = 128 /* of one head's queries and keys */
 };
 
@@ -74,6 +75,14 @@ static const char *check_sizes(const tx_joint *joint) {
              : NULL;
 }
 
+// Keys that lie across their heads, as `a` does in gelu(x @ a) @ b, are copied first. So no launch is saved,
+// and with no softmax either, small scores are better left to the L2 cache.
+static bool is_better_apart(const tx_joint *joint, const tx_weighing *mixing) {
+  tx_expr keys = joint->operands[TX_KEYS];
+  return !mixing->power && tx_stage_elements(joint->dots) < FEWEST_LARGE_SCORES && keys->op == TX_OP_READ &&
+         tx_mentions(joint->graph, keys->operands[keys->count - 1], joint->key);
+}
+
 // Whether the term is one value of the program's times the values.
 static bool has_whole_weight(const tx_joint *joint, const tx_weighing *mixing) {
   tx_expr term = mixing->stage->body;
@@ -115,6 +124,6 @@ const char *tx_try_attention(tx_joint *joint, const tx_weighing *weighings, int 
     return "something else needs the scores";
   if (!all_go_along(joint, weighings, count, mixing))
     return "it needs more of a row than one maximum and one sum of its weights";
-  const char *refusal = check_sizes(joint);
+  const char *refusal = is_better_apart(joint, mixing) ? "two products are faster" : check_sizes(joint);
   return refusal ? refusal : tx_build_attention(joint, weighings, count, mixing, type);
 }

@@ -114,3 +114,14 @@ Test(attention, its_result_keeps_its_type_for_the_next_product) {
   cr_assert_eq(plan->kernels.count, 2);
   cr_expect_eq(plan->kernels.items[1]->reductions.items->stage->planes, 1);
 }
+
+Test(attention, a_perceptron_is_joined_only_if_its_hidden_layer_is_large) {
+  for (int rows = 256; rows <= 65536; rows *= 256) {
+    const tx_plan *plan = plan_of(tx_format(&test_context,
+                                            "input x: bf16[%d, 128]; input a: bf16[128, 512]; input b: "
+                                            "bf16[512, 128]; output y = gelu(x @ a) @ b",
+                                            rows));
+    cr_assert_eq(plan->kernels.count, 2);
+    cr_expect_eq(plan->kernels.items[1]->skeleton, rows == 256 ? TX_SKELETON_MATMUL : TX_SKELETON_ATTENTION);
+  }
+}
