@@ -2,12 +2,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { ALIGNMENT = 16, BLOCK_BYTES = 64 << 10 };
+enum { ALIGNMENT = 16, BLOCK_BYTES = 64 << 10, HUGE_PAGE_BYTES = 2 << 20, HUGE_BLOCK_BYTES = 32 << 20 };
 
 struct tx_block {
   struct tx_block *next;
   size_t used, capacity;
+  size_t earlier; // the capacity of the blocks that were current before it
   _Alignas(ALIGNMENT) char bytes[];
 };
 
@@ -58,13 +60,24 @@ void tx_fail(tx_context *context, tx_status status, const char *format, ...) {
   unwind(context, status, message);
 }
 
+// Page faults would be a fifth of a model's compilation. Pages that are never touched cost nothing.
+static void ask_for_huge_pages(char *bytes, size_t count) {
+  size_t skipped = -(uintptr_t)bytes % HUGE_PAGE_BYTES;
+  madvise(bytes + skipped, (count - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+}
+
 // A large request gets a block of its own behind the current one, whose free space stays in use.
 static struct tx_block *add_block(tx_context *context, size_t bytes) {
-  bool large = bytes > BLOCK_BYTES / 4;
-  size_t capacity = large ? bytes : BLOCK_BYTES;
+  size_t earlier = context->blocks ? context->blocks->earlier + context->blocks->capacity : 0;
+  size_t usual = earlier < 2 * (size_t)HUGE_PAGE_BYTES ? BLOCK_BYTES : HUGE_BLOCK_BYTES;
+  bool large = bytes > usual / 4;
+  size_t capacity = large ? bytes : usual;
   struct tx_block *block = calloc(1, sizeof *block + capacity);
   if (!block)
     return NULL;
+  if (capacity == HUGE_BLOCK_BYTES)
+    ask_for_huge_pages(block->bytes, capacity);
+  block->earlier = earlier;
   struct tx_block **link = large && context->blocks ? &context->blocks->next : &context->blocks;
   block->capacity = capacity;
   block->next = *link;

@@ -1,4 +1,5 @@
 // What surrounds a skeleton's body: the comment, the attributes and the parameters.
+#include "base/work.h"
 #include "codegen/skeletons.h"
 #include <string.h>
 
@@ -74,8 +75,8 @@ static bool awaits_by_itself(const tx_plan *plan, const tx_kernel *kernel) {
   return kernel->products && tx_uses_wgmma(&plan->variant);
 }
 
-const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule) {
-  tx_context *context = plan->graph->context;
+static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_kernel *kernel,
+                             const tx_schedule *schedule) {
   tx_code *code = TX_NEW(context, tx_code);
   *code = (tx_code){.threads = schedule->threads,
                     .cluster = schedule->cluster ? schedule->split : 1,
@@ -98,4 +99,56 @@ const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, cons
   code->head = write_head(&emitter, kernel);
   code->tail = write_tail(&emitter);
   return code;
+}
+
+static const char *keep_text(tx_context *context, const char *text) {
+  return tx_copy_text(context, text, strlen(text));
+}
+
+// The copy belongs to no graph, and is only for tx_evaluate_size.
+static tx_expr keep_size(tx_context *context, tx_expr size) {
+  struct tx_node *copy = tx_duplicate(context, size, 1, sizeof *size);
+  tx_expr *operands = TX_NEW_ARRAY(context, tx_expr, size->count);
+  for (int k = 0; k < size->count; k++)
+    operands[k] = keep_size(context, size->operands[k]);
+  copy->operands = operands;
+  return copy;
+}
+
+static const tx_code *keep_code(tx_context *context, tx_code code) {
+  code.name = keep_text(context, code.name);
+  code.head = keep_text(context, code.head);
+  code.tail = keep_text(context, code.tail);
+  code.blocks = keep_size(context, code.blocks);
+  TX_UNSHARE(context, code.preludes);
+  TX_EACH (prelude, code.preludes)
+    *prelude = keep_text(context, *prelude);
+  TX_UNSHARE(context, code.arguments);
+  TX_EACH (argument, code.arguments) {
+    tx_tensor_map *map = argument->map ? tx_duplicate(context, argument->map, 1, sizeof *map) : NULL;
+    for (int k = 0; map && k < TX_MAP_RANK; k++)
+      map->extents[k] = keep_size(context, map->extents[k]);
+    argument->map = map;
+  }
+  return tx_duplicate(context, &code, 1, sizeof code);
+}
+
+typedef struct {
+  const tx_plan *plan;
+  const tx_kernel *kernel;
+  const tx_schedule *schedule;
+  const tx_code *code;
+} emission;
+
+static void emit(tx_context *scratch, void *argument) {
+  emission *emission = argument;
+  emission->code = keep_code(emission->plan->graph->context,
+                             *write_kernel(scratch, emission->plan, emission->kernel, emission->schedule));
+}
+
+// Writing a kernel takes a hundred times the memory of its text, so that is given back at once.
+const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule) {
+  emission emission = {plan, kernel, schedule, NULL};
+  tx_scoped(plan->graph->context, emit, &emission);
+  return emission.code;
 }

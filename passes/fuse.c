@@ -1,6 +1,7 @@
 // Merges stages into kernels, greedily: first producers with their consumers, then siblings that read the
 // same tensor. A merge is made if the kernels stay acyclic, its stages line up, and the model says that it
 // saves time.
+#include "base/work.h"
 #include "passes/kernel.h"
 #include "passes/passes.h"
 #include "passes/schedule/schedule.h"
@@ -22,9 +23,8 @@ typedef struct {
   tx_plan *plan;
   tx_graph *graph;
   const tx_usage *usage;
-  tx_stages *inputs; // by stage id
-  group **groups;    // likewise; NULL where nothing is computed
-  tx_context *scratch;
+  tx_stages *inputs;          // by stage id
+  group **groups;             // likewise; NULL where nothing is computed
   TX_VECTOR(group *) pending; // of the search at hand
   int visits;
 } fuser;
@@ -35,10 +35,10 @@ typedef struct {
   const char *refusal;
 } trial;
 
-static void run_trial(void *argument) {
+static void run_trial(tx_context *scratch, void *argument) {
   trial *trial = argument;
   tx_plan plan = *trial->fuser->plan;
-  plan.graph = tx_graph_layer(trial->fuser->scratch, plan.graph);
+  plan.graph = tx_graph_layer(scratch, plan.graph);
   tx_kernel *kernel = tx_build_kernel(plan.graph, trial->group->stages, trial->fuser->usage, &trial->refusal);
   if (!kernel)
     return;
@@ -50,13 +50,9 @@ static void run_trial(void *argument) {
 // nothing, so their memory is given back at once.
 static const char *appraise(const fuser *fuser, group *group) {
   trial trial = {fuser, group, NULL};
-  if (tx_protect(fuser->scratch, run_trial, &trial) != TX_OK)
-    tx_fail(fuser->graph->context, fuser->scratch->status, "%s", fuser->scratch->message);
-  tx_context_release(fuser->scratch);
+  tx_scoped(fuser->graph->context, run_trial, &trial);
   return trial.refusal;
 }
-
-static void release_scratch(void *scratch) { tx_context_release(scratch); }
 
 // Whether `to` needs `from` by way of a third group. Breadth first, since a detour is mostly short.
 static bool has_detour(fuser *fuser, group *from, const group *to) {
@@ -208,9 +204,7 @@ void tx_fuse(tx_plan *plan) {
                  .graph = graph,
                  .usage = tx_find_uses(graph),
                  .inputs = TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
-                 .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count),
-                 .scratch = TX_NEW(graph->context, tx_context)};
-  tx_defer(graph->context, release_scratch, fuser.scratch);
+                 .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count)};
   // Later stages have no group yet, so the search for a detour stops at this one.
   TX_EACH (stage, graph->stages) {
     tx_stages *inputs = &fuser.inputs[(*stage)->id];

@@ -1,6 +1,6 @@
 #include "runtime/compiler.h"
 #include "base/vector.h"
-#include "runtime/work.h"
+#include "base/work.h"
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>

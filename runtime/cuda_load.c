@@ -1,7 +1,7 @@
 // Finds and opens the driver and NVRTC. Nothing else in the library knows where they come from.
+#include "base/work.h"
 #include "base/writer.h"
 #include "runtime/cuda.h"
-#include "runtime/work.h"
 #include <dlfcn.h>
 #include <glob.h>
 #include <link.h>

@@ -1,6 +1,6 @@
 // Opening a GPU, explaining its errors, and resources that a context gives back to it.
 #include "runtime/gpu.h"
-#include "runtime/work.h"
+#include "base/work.h"
 #include <unistd.h>
 
 enum { OLDEST_ARCH = 75 };

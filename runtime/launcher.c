@@ -1,5 +1,5 @@
 #include "runtime/launcher.h"
-#include "runtime/work.h"
+#include "base/work.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -115,7 +115,9 @@ static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *pack
   packed->view = (map_view){0}; // a failure may leave the old encoding spoilt
   TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_type(map->strides[0]), TX_MAP_RANK,
           (void *)view.address, view.extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+          CU_TENSOR_MAP_SWIZZLE_128B,
+          map->is_read_once ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   packed->view = view;
   return true;
 }

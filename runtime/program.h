@@ -8,13 +8,13 @@
 // Each step does nothing if it has nothing to do, and a run skips them all while `ready` holds.
 #pragma once
 
+#include "base/work.h"
 #include "runtime/compiler.h"
 #include "runtime/files/files.h"
 #include "runtime/modules.h"
 #include "runtime/profiler.h"
 #include "runtime/replay.h"
 #include "runtime/tuner.h"
-#include "runtime/work.h"
 
 // Memory of the program's own, on the device that it runs on.
 typedef struct {

@@ -3,9 +3,9 @@
 // slower drop out. Nothing that goes wrong here fails the program, unless it ruins the GPU's context.
 #include "runtime/tuner.h"
 #include "base/diagnostic.h"
+#include "base/work.h"
 #include "runtime/stopwatch.h"
 #include "runtime/testbed.h"
-#include "runtime/work.h"
 #include <math.h>
 #include <string.h>
 

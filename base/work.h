@@ -1,4 +1,4 @@
-// Work that spans two contexts. The runtime keeps things for different lengths of time (a call, a binding, a
+// Work that spans two contexts. The library keeps things for different lengths of time (a call, a binding, a
 // set of shapes, a program), each in a context of its own, yet a failure in any must reach the caller's.
 #pragma once
 

@@ -1,4 +1,4 @@
-#include "runtime/work.h"
+#include "base/work.h"
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
