@@ -50,10 +50,11 @@ static void spread(tx_graph *graph, tx_placement *placement, const tx_expr *indi
 
 // ---- Which stages may be bundled
 
-// An update works in its base's memory, where nothing else of the kernel may be.
+// An update works in its base's memory, where nothing else of the kernel may be. An empty one would leave the
+// kernel no rows.
 static bool may_update(const bundler *bundler, const tx_stage *update) {
-  if (update->combine != TX_COMBINE_REPLACE || !tx_writes_once(bundler->graph, update) ||
-      tx_kernel_position(bundler->kernel, update->base) >= 0)
+  if (update->combine != TX_COMBINE_REPLACE || tx_stage_points(update) == 0 ||
+      !tx_writes_once(bundler->graph, update) || tx_kernel_position(bundler->kernel, update->base) >= 0)
     return false;
   TX_EACH (use, bundler->usage[update->id].uses)
     if (tx_kernel_position(bundler->kernel, use->reader) >= 0)

@@ -58,6 +58,12 @@ Test(bundle, leaves_apart_what_it_would_repeat_or_overwrite) {
   }
 }
 
+Test(bundle, an_empty_update_stays_apart) {
+  const tx_plan *plan = plan_of(PRODUCT "cache[p, n < 0] := z[n]; output z");
+  TX_EACH (kernel, plan->kernels)
+    cr_expect_not((*kernel)->bundled);
+}
+
 Test(bundle, a_folded_norm_has_the_same_value) {
   tx_graph *graph = PASSES("input x: f32[2, 4, 16]; input w: f32[40, 64]; s[t] = sum[h, e](x[t, h, e] ** 2)\n"
                            "n[t, k < 64] = x[t, k // 16, k % 16] / sqrt(s[t]); output y = n @ transpose(w)",
