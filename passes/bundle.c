@@ -26,26 +26,8 @@ static int count_outer(const tx_stage *stage) {
   return stage->kind == TX_STAGE_REDUCE ? stage->rank : stage->depth;
 }
 
-static tx_expr size_of(tx_graph *graph, const tx_expr *indices, int count) {
-  tx_expr extents[TX_MAX_DOMAIN];
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(indices[k]);
-  return tx_product(graph, extents, count);
-}
-
 static tx_expr elements_of(tx_graph *graph, const tx_stage *stage) {
-  return size_of(graph, stage->domain, count_outer(stage));
-}
-
-// Gives each of the indices its digit of `flat`.
-static void spread(tx_graph *graph, tx_placement *placement, const tx_expr *indices, int count,
-                   tx_expr flat) {
-  tx_expr extents[TX_MAX_DOMAIN] = {0}, digits[TX_MAX_DOMAIN];
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(indices[k]);
-  tx_unflatten(graph, flat, extents, count, digits);
-  for (int k = 0; k < count; k++)
-    placement->point[indices[k]->number] = digits[k];
+  return tx_count_points(graph, stage->domain, count_outer(stage));
 }
 
 // ---- Which stages may be bundled
@@ -73,7 +55,7 @@ static tx_expr find_length(const bundler *bundler) {
     const tx_stage *stage = each->stage;
     if (stage->kind == TX_STAGE_MAP || (stage->kind == TX_STAGE_UPDATE && may_update(bundler, stage)))
       continue;
-    tx_expr own = size_of(bundler->graph, stage->domain + stage->rank, stage->depth - stage->rank);
+    tx_expr own = tx_count_terms(bundler->graph, stage);
     if (!tx_is_plain_sum(stage) || each->inner_reads.count > 0 || (length && own != length))
       return NULL;
     length = own;
@@ -152,7 +134,7 @@ static void add(bundler *bundler, int position, tx_placement placement) {
   tx_graph *graph = bundler->graph;
   const tx_stage *stage = placement.stage = bundler->stages[position].stage;
   int outer = count_outer(stage);
-  spread(graph, &placement, stage->domain + outer, stage->depth - outer, bundler->kernel->column);
+  tx_spread(graph, stage->domain + outer, stage->depth - outer, bundler->kernel->column, placement.point);
   placement.per_row = true;
   placement.offset = stage->target ? NULL : tx_flatten(graph, placement.point, stage->shape, stage->rank);
   TX_EACH (other, bundler->found[position])
@@ -175,7 +157,7 @@ static bool deal_out(bundler *bundler, int position) {
                                       tx_remainder(graph, row, run));
   for (int k = 0; k < share; k++) {
     tx_placement placement = {0};
-    spread(graph, &placement, order, count_outer(stage), tx_plus(graph, first, k * run));
+    tx_spread(graph, order, count_outer(stage), tx_plus(graph, first, k * run), placement.point);
     add(bundler, position, placement);
   }
   return true;

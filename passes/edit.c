@@ -62,6 +62,24 @@ void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
                       .body = body};
 }
 
+static const tx_expr *list_extents(const tx_expr *indices, int count, tx_expr *extents) {
+  for (int k = 0; k < count; k++)
+    extents[k] = tx_extent(indices[k]);
+  return extents;
+}
+
+tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count) {
+  tx_expr extents[TX_MAX_DOMAIN] = {0};
+  return tx_product(graph, list_extents(indices, count, extents), count);
+}
+
+void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat, tx_expr *point) {
+  tx_expr extents[TX_MAX_DOMAIN] = {0}, digits[TX_MAX_DOMAIN];
+  tx_unflatten(graph, flat, list_extents(indices, count, extents), count, digits);
+  for (int k = 0; k < count; k++)
+    point[indices[k]->number] = digits[k];
+}
+
 void tx_write_out(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes) {
   int count = stage->depth - stage->rank;
   tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];

@@ -33,6 +33,15 @@ tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type);
 // Makes a stage the map of `body`, which is over the indices of its shape, and keeps its readers.
 void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body);
 
+// How many values the indices have together.
+tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count);
+static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction) {
+  return tx_count_points(graph, reduction->domain + reduction->rank, reduction->depth - reduction->rank);
+}
+
+// Gives each of the indices its digit of `flat`, at its own number in `point`.
+void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat, tx_expr *point);
+
 // Makes a reduction the map that joins its terms one by one, if it is that small and finds no position.
 void tx_write_out(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes);
 

@@ -19,12 +19,6 @@ typedef struct {
   tx_expr scale; // the factors that have left it, or NULL
 } folder;
 
-static tx_expr count_terms(tx_graph *graph, const tx_stage *sum, tx_expr *extents) {
-  for (int k = sum->rank; k < sum->depth; k++)
-    extents[k - sum->rank] = tx_extent(sum->domain[k]);
-  return tx_product(graph, extents, sum->depth - sum->rank);
-}
-
 static bool varies_by_term(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   for (int k = sum->rank; k < sum->depth; k++)
     if (tx_mentions(graph, value, sum->domain[k]))
@@ -64,11 +58,10 @@ static tx_map find_foldable_maps(tx_graph *graph) {
 // One that needs another, as a variance needs its mean, cannot be had in the product's single sweep.
 static bool is_statistic(const folder *folder, tx_expr node) {
   tx_graph *graph = folder->graph;
-  tx_expr extents[TX_MAX_DOMAIN];
   if (node->op != TX_OP_READ || !tx_is_plain_sum(node->stage) ||
       tx_stage_elements(node->stage) > TX_FEW_ROWS ||
       !tx_equals(tx_stage_has(graph, node->stage, node->operands), 1) ||
-      count_terms(graph, node->stage, extents) != count_terms(graph, folder->sum, extents))
+      tx_count_terms(graph, node->stage) != tx_count_terms(graph, folder->sum))
     return false;
   tx_exprs nodes = tx_stage_nodes(graph, node->stage);
   TX_EACH (part, nodes)
@@ -131,10 +124,10 @@ static tx_expr widen_statistic(void *state, tx_expr original, tx_expr node) {
   tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
   for (int k = 0; k < statistic->rank; k++)
     point[k] = node->operands[k];
-  count_terms(graph, sum, extents);
+  for (int k = sum->rank; k < sum->depth; k++)
+    extents[k - sum->rank] = tx_extent(sum->domain[k]);
   tx_expr term = tx_flatten(graph, sum->domain + sum->rank, extents, sum->depth - sum->rank);
-  count_terms(graph, statistic, extents);
-  tx_unflatten(graph, term, extents, statistic->depth - statistic->rank, point + statistic->rank);
+  tx_spread(graph, statistic->domain + statistic->rank, statistic->depth - statistic->rank, term, point);
   tx_expr body = tx_substitute(graph, statistic->body, statistic->domain, point, statistic->depth);
   return tx_read(graph, sum_beside(folder, body), sum->domain);
 }

@@ -42,25 +42,22 @@ static unsigned own_columns(const tx_stage *stage) {
   return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : all_indices(stage);
 }
 
-static int extents_of(const tx_stage *stage, unsigned indices, tx_expr *extents) {
+static int pick_indices(const tx_stage *stage, unsigned indices, tx_expr *picked) {
   int count = 0;
   for (int k = 0; k < stage->depth; k++)
     if (indices >> k & 1)
-      extents[count++] = tx_extent(stage->domain[k]);
+      picked[count++] = stage->domain[k];
   return count;
 }
 
 static tx_expr size_of(tx_graph *graph, const tx_stage *stage, unsigned indices) {
-  tx_expr extents[TX_MAX_DOMAIN];
-  return tx_product(graph, extents, extents_of(stage, indices, extents));
+  tx_expr picked[TX_MAX_DOMAIN];
+  return tx_count_points(graph, picked, pick_indices(stage, indices, picked));
 }
 
 static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, tx_expr flat) {
-  tx_expr extents[TX_MAX_DOMAIN], digits[TX_MAX_DOMAIN];
-  tx_unflatten(graph, flat, extents, extents_of(placement->stage, indices, extents), digits);
-  for (int k = 0, next = 0; k < placement->stage->depth; k++)
-    if (indices >> k & 1)
-      placement->point[k] = digits[next++];
+  tx_expr picked[TX_MAX_DOMAIN];
+  tx_spread(graph, picked, pick_indices(placement->stage, indices, picked), flat, placement->point);
 }
 
 static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
