@@ -149,6 +149,7 @@ test-workloads test-files: test-%: $(BUILD)/tcc-sim
 test-skeletons: $(BUILD)/tcc-sim
 	$(ACCEPT) skeletons --schedules 0,7 -- $<
 	$(ACCEPT) products --schedules 1 -- $<
+	$(ACCEPT) bundles --schedules 0 -- $<
 	TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<
 
 test-attention: $(BUILD)/tcc-sim
@@ -173,6 +174,7 @@ test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(ACCEPT) skeletons --every-schedule
 	$(ACCEPT) products --every-schedule --count 200
 	TX_TENSOR_CORES=mma $(ACCEPT) products --count 100
+	$(ACCEPT) bundles --count 200
 	$(ACCEPT) attention --every-schedule --count 100
 	TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
 	$(PYTHON) tests/models/full_size.py

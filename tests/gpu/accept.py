@@ -8,6 +8,7 @@
 workloads  runs each workload with --check, at reduced and at odd sizes
 skeletons  runs programs.py with --check, under some schedules or, with --every-schedule, under all
 products   does the same with --count random contractions and convolutions
+bundles    does the same with --count random products of few rows, with what may join them
 attention  does the same with attentions.py and --count random ones, and checks plans
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
@@ -35,6 +36,7 @@ from attentions import ATTENTIONS, NEAR_MISSES
 from contractions import random_program
 from programs import PROGRAMS
 from random_attentions import random_attention
+from random_bundles import random_bundle
 
 TOP = Path(__file__).resolve().parents[2]
 WORKLOADS = sorted((TOP / "bench" / "workloads").glob("*.tx"))
@@ -244,6 +246,11 @@ def product_tests(options):
         yield from schedule_tests(f"product/seed{seed}", random_program(seed), "", options)
 
 
+def bundle_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"bundle/seed{seed}", *random_bundle(seed), options)
+
+
 def attention_tests(options):
     for name, (launches, text, all_sizes) in ATTENTIONS.items():
         for sizes in all_sizes:
@@ -276,6 +283,7 @@ SUITES = {
     "workloads": workload_tests,
     "skeletons": skeleton_tests,
     "products": product_tests,
+    "bundles": bundle_tests,
     "attention": attention_tests,
     "emit": emit_tests,
     "files": file_tests,
