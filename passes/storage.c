@@ -6,6 +6,8 @@
 // Below this many elements, keeping a narrow float in f32 costs no time to speak of.
 enum { SMALLEST_ROUNDED = 1 << 20 };
 
+enum { DEEPEST_FACTOR = 8 };
+
 // What is known of a value, as bits.
 enum { FITS = 1, IS_EXTREME = 2 };
 
@@ -36,12 +38,19 @@ static bool holds_extreme(tx_graph *graph, const tx_stage *stage, tx_map *facts)
   return holds;
 }
 
-// A product with few rows reads its small input again for each few of its outputs.
+static bool is_factor(tx_expr term, tx_expr read, int depth) {
+  if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR)
+    return term == read;
+  return is_factor(term->operands[0], read, depth + 1) || is_factor(term->operands[1], read, depth + 1);
+}
+
+// A product with few rows reads its small input again for each few of its outputs. What is subtracted or
+// divided by is no such input but a statistic, which needs its precision and its range.
 static bool is_read_over_and_over(tx_graph *graph, const tx_usage *usage) {
   TX_EACH (use, usage->uses) {
     const tx_stage *sum = use->reader;
     if (tx_is_plain_sum(sum) && tx_stage_points(sum) >= SMALLEST_ROUNDED &&
-        tx_mentions(graph, use->read, sum->domain[sum->depth - 1]))
+        is_factor(sum->body, use->read, 0) && tx_mentions(graph, use->read, sum->domain[sum->depth - 1]))
       return true;
   }
   return false;
