@@ -86,18 +86,14 @@ static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   return tx_convert_value(l, value, type);
 }
 
-static tx_value lower_derivative(tx_lowering *l, const tx_syntax *call) {
-  tx_reject(l, call->name_span, NULL, "`%s` is not supported yet", call->name);
-}
-
 static const struct {
   const char *name;
   int least, most;
   tx_value (*lower)(tx_lowering *l, const tx_syntax *call);
 } special_forms[] = {
-    {"where", 3, 3, lower_where},     {"cast", 2, 2, lower_cast},
-    {"dim", 2, 2, tx_lower_dim},      {"reshape", 1, INT32_MAX, tx_lower_reshape},
-    {"grad", 2, 2, lower_derivative}, {"stop_grad", 1, 1, lower_derivative},
+    {"where", 3, 3, lower_where},  {"cast", 2, 2, lower_cast},
+    {"dim", 2, 2, tx_lower_dim},   {"reshape", 1, INT32_MAX, tx_lower_reshape},
+    {"grad", 2, 2, tx_lower_grad}, {"stop_grad", 1, 1, tx_lower_stop_grad},
 };
 
 static void offer_functions(tx_speller *speller, const tx_source_file *file) {

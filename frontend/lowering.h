@@ -96,6 +96,8 @@ typedef struct {
   tx_frame *frame;
   tx_map top_levels;               // by file, its frame
   tx_map remarked;                 // the places in the text that have a remark
+  tx_map backward_passes;          // by the expression of their scalar
+  tx_map folded_tables;            // those that some read has taken a number from
   tx_map overrides, known_tensors; // by name
   TX_VECTOR(const struct tx_part *) group_tensors;
   tx_float_origins origins, earlier_origins;
@@ -151,6 +153,8 @@ tx_dtype tx_stored_type(tx_value value);
 tx_stage *tx_stage_of(tx_lowering *l, tx_value value);
 // Puts the value in a stage of its own over `outer` and its dimensions.
 tx_stage *tx_store_value(tx_lowering *l, tx_span span, tx_value value, tx_exprs outer);
+// The same value, as a read of a new stage.
+tx_value tx_in_new_stage(tx_lowering *l, tx_span span, tx_value value);
 // The same value, in a form that may be read many times without computing it again.
 tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value);
 // Likewise, for a value that a statement names.
@@ -273,6 +277,11 @@ bool tx_is_reduction(const char *name);
 bool tx_is_scan(const char *name);
 // Combines `term`, which has the result's type already, over the indices.
 tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value term, tx_exprs indices);
+
+// ---- derivative.c
+
+tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_stop_grad(tx_lowering *l, const tx_syntax *call);
 
 // ---- call.c, function.c
 

@@ -71,6 +71,7 @@ tx_expr tx_fold_table_read(tx_lowering *l, tx_expr read) {
       return read;
     else if (!tx_equals(tx_within(l->graph, read->operands[k], read->stage->shape[k]), 1))
       return tx_zero(l->graph, read->type);
+  tx_map_put(l->context, &l->folded_tables, read->stage, read);
   tx_expr offset = tx_flatten(l->graph, read->operands, read->stage->shape, read->count);
   return tx_constant(l->graph, read->type, read->stage->table[offset->value.integer]);
 }

@@ -149,7 +149,7 @@ static bool stays_expression(tx_lowering *l, tx_span span, tx_value value) {
 }
 
 // In a function called on elements, a tensor may differ from element to element.
-static tx_value in_new_stage(tx_lowering *l, tx_span span, tx_value value) {
+tx_value tx_in_new_stage(tx_lowering *l, tx_span span, tx_value value) {
   tx_exprs outer = tx_free_indices(l, span, &value.expr, 1, tx_axes(l, value));
   value.expr = tx_read(l->graph, tx_store_value(l, span, value, outer),
                        tx_concatenate(l, outer, tx_axes(l, value)).items);
@@ -159,14 +159,14 @@ static tx_value in_new_stage(tx_lowering *l, tx_span span, tx_value value) {
 
 tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value) {
   return stays_expression(l, span, value) || value.expr->op == TX_OP_READ ? value
-                                                                          : in_new_stage(l, span, value);
+                                                                          : tx_in_new_stage(l, span, value);
 }
 
 tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value) {
   if (stays_expression(l, span, value))
     return value;
   if (!tx_stage_of(l, value))
-    value = in_new_stage(l, span, value);
+    value = tx_in_new_stage(l, span, value);
   tx_stage *stage = value.expr->op == TX_OP_READ ? value.expr->stage : NULL;
   if (stage && !stage->name && l->frame->file != l->module->library) {
     if (tx_is_lifted(stage))

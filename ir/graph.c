@@ -229,3 +229,18 @@ void tx_graph_prune(tx_graph *graph) {
     }
   graph->stages.count = kept;
 }
+
+bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction) {
+  tx_exprs nodes = tx_stage_nodes(graph, reduction);
+  TX_EACH (node, nodes) {
+    bool along = false, shared = false;
+    for (int k = 0; (*node)->op == TX_OP_READ && k < reduction->depth; k++) {
+      bool used = tx_mentions(graph, *node, reduction->domain[k]);
+      along |= used && k >= reduction->rank;
+      shared |= !used && k < reduction->rank && reduction->domain[k]->range.high > 0;
+    }
+    if (along && shared)
+      return true;
+  }
+  return false;
+}

@@ -52,6 +52,7 @@ struct tx_stage {
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
 
+  bool stops;    // no derivative passes through it
   bool hoisted;  // it is computed when the weights are bound, and not by each run
   bool realigns; // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
 
@@ -153,6 +154,8 @@ double tx_stage_points(const tx_stage *stage);
 static inline double tx_stage_size(const tx_stage *stage) {
   return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type);
 }
+// Whether some of what a reduction reads along its terms serves several of its elements.
+bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction);
 // The condition that subscripts are all within its shape.
 tx_expr tx_stage_has(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts);
 

@@ -102,6 +102,11 @@ extern const tx_op_info tx_ops[TX_OP_CONSTANT];
 static inline bool tx_is_table_op(tx_op op) { return op < TX_OP_CONSTANT; }
 static inline bool tx_is_predicate(tx_op op) { return op >= TX_OP_LESS && op < TX_OP_CONSTANT; }
 
+// Whether it is flat but for jumps, as rounding is.
+static inline bool tx_is_step(tx_op op) {
+  return op == TX_OP_FLOOR_DIVIDE || op == TX_OP_SIGN || (op >= TX_OP_FLOOR && op <= TX_OP_TRUNC);
+}
+
 // Applies an operation of the table to operands of `type`. Floats are computed in f64 and not rounded.
 tx_scalar tx_op_evaluate(tx_op op, tx_dtype type, const tx_scalar *operands);
 

@@ -10,16 +10,7 @@ typedef struct {
 } approximator;
 
 static bool has_step(tx_expr node) {
-  switch (node->op) {
-  case TX_OP_FLOOR_DIVIDE:
-  case TX_OP_MODULO:
-  case TX_OP_SIGN:
-  case TX_OP_FLOOR:
-  case TX_OP_CEIL:
-  case TX_OP_ROUND:
-  case TX_OP_TRUNC: return true;
-  default: return node->type != TX_F32;
-  }
+  return tx_is_step(node->op) || node->op == TX_OP_MODULO || node->type != TX_F32;
 }
 
 // As a sigmoid's divisor is, whose reciprocal then cannot overflow.

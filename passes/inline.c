@@ -39,16 +39,8 @@ static double count_sharers(const tx_stage *reader, unsigned used) {
 
 // Whether it sums over data that several of its outputs share.
 static bool is_product(tx_graph *graph, const tx_stage *stage) {
-  if (stage->kind != TX_STAGE_REDUCE || stage->combine != TX_COMBINE_SUM)
-    return false;
-  tx_map used = tx_indices_used(graph, stage);
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
-  TX_EACH (node, nodes)
-    for (int k = 0; (*node)->op == TX_OP_READ && tx_bits_at(&used, *node) >> stage->rank && k < stage->rank;
-         k++)
-      if (stage->domain[k]->range.high > 0 && !(tx_bits_at(&used, *node) >> k & 1))
-        return true;
-  return false;
+  return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM &&
+         tx_shares_a_factor(graph, stage);
 }
 
 // A product's kernel stores such a sum at no cost. Inlined, each layer would add up all the layers before it.

@@ -88,8 +88,10 @@ Test(messages, explain_names) {
       {"size N = 2; N = 3", "2:13: error: `N` is a size, so it cannot be redefined", NULL},
       {"for k < 2 { k += 1 }", "2:13: error: `k` is a loop counter, so it cannot be redefined", NULL},
       {"output missing", "2:8: error: `missing` is not defined", NULL},
-      {"y = grad(x[0], x)", "2:5: error: `grad` is not supported yet", NULL},
-      {"y = stop_grad(x)", "2:5: error: `stop_grad` is not supported yet", NULL},
+      {"y = grad(x, x)", "2:10: error: `grad` needs a scalar", "reduce it first"},
+      {"y = grad(x[0], 2 * x)", "2:16: error: `2 * x` is a new value", "give it a name"},
+      {"c = 2.0; y = grad(c * x[0], c)", "2:29: error: `c` is made of numbers", "make it an input"},
+      {"c = [2.0, 3]; y = grad(c[0] * x[0], c)", "2:37: error: `c` is made of numbers", "make it an input"},
   };
   expect_all(mistakes, TX_COUNT(mistakes));
 }

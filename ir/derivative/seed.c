@@ -1,0 +1,167 @@
+// From the derivatives by a stage's elements to those by its terms.
+#include "ir/derivative/flow.h"
+
+tx_flow tx_adjoint_at(tx_graph *graph, const tx_stage *stage, const tx_adjoint *adjoint,
+                      const tx_expr *subscripts) {
+  tx_flow flow = adjoint->flow;
+  flow.value = tx_substitute(graph, flow.value, adjoint->indices, subscripts, stage->rank);
+  flow.live = tx_substitute(graph, flow.live, adjoint->indices, subscripts, stage->rank);
+  return flow;
+}
+
+// The terms that a stage combines, as lines: a scan's along its axis, and all of a reduction's in a row. The
+// expressions here are over `indices`, and each function that takes one gives a read of a new stage.
+typedef struct {
+  tx_graph *graph;
+  tx_expr indices[TX_MAX_DOMAIN], along;
+  int rank, axis;
+} lines;
+
+static tx_expr kept(const lines *lines, tx_expr value) {
+  return tx_read(lines->graph, tx_stage_map(lines->graph, value->type, lines->indices, lines->rank, value),
+                 lines->indices);
+}
+
+static tx_expr at(const lines *lines, tx_expr value, tx_expr position) {
+  return tx_substitute(lines->graph, value, &lines->along, &position, 1);
+}
+
+static tx_expr mirrored(const lines *lines, tx_expr value) {
+  tx_graph *graph = lines->graph;
+  return at(lines, value, tx_subtract(graph, tx_plus(graph, tx_extent(lines->along), -1), lines->along));
+}
+
+static tx_expr scanned(const lines *lines, tx_combine combine, tx_expr value) {
+  tx_stage *scan =
+      tx_stage_scan(lines->graph, value->type, combine, lines->indices, lines->rank, lines->axis, value);
+  return tx_read(lines->graph, scan, lines->indices);
+}
+
+static tx_expr scanned_back(const lines *lines, tx_combine combine, tx_expr value) {
+  return mirrored(lines, scanned(lines, combine, mirrored(lines, value)));
+}
+
+// The neighbour at a distance, if there is one.
+static tx_expr beside(const lines *lines, tx_expr read, int distance, tx_expr otherwise) {
+  tx_expr position = tx_plus(lines->graph, lines->along, distance);
+  return tx_select(lines->graph, tx_within(lines->graph, position, tx_extent(lines->along)),
+                   at(lines, read, position), otherwise);
+}
+
+static tx_expr equal(tx_graph *graph, tx_expr a, tx_expr b) { return tx_binary(graph, TX_OP_EQUAL, a, b); }
+
+// ---- Reductions
+
+// A computed term gets a stage, and an extreme of its own, so that the two are equal whatever the passes do.
+static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
+  const tx_expr *domain = stage->domain;
+  tx_expr term = stage->body;
+  tx_stage *extreme = stage;
+  if (term->op != TX_OP_READ && stage->depth <= TX_MAX_RANK) {
+    term = tx_read(graph, tx_stage_map(graph, term->type, domain, stage->depth, term), domain);
+    extreme = tx_stage_reduce(graph, term->type, stage->combine, domain, stage->rank, stage->depth, term);
+  }
+  tx_expr wins = equal(graph, term, tx_read(graph, extreme, domain));
+  tx_stage *ties = tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, domain, stage->rank, stage->depth,
+                                   tx_convert(graph, wins, term->type));
+  return tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
+                       tx_read(graph, ties, domain));
+}
+
+// The other terms are those before times those after, which needs no division and so no care for zeros.
+static tx_flow seed_product(tx_graph *graph, const tx_stage *stage, tx_flow flow) {
+  int count = stage->depth - stage->rank;
+  const tx_expr *reduced = stage->domain + stage->rank;
+  tx_expr extents[TX_MAX_DOMAIN], digits[TX_MAX_DOMAIN], one = tx_real(graph, stage->body->type, 1);
+  lines lines = {.graph = graph, .rank = stage->rank + 1, .axis = stage->rank};
+  for (int k = 0; k < stage->rank; k++)
+    lines.indices[k] = stage->domain[k];
+  for (int k = 0; k < count; k++)
+    extents[k] = tx_extent(reduced[k]);
+  lines.along = lines.indices[lines.axis] = tx_fresh_index(graph, tx_product(graph, extents, count));
+  tx_unflatten(graph, lines.along, extents, count, digits);
+  tx_expr term = kept(&lines, tx_substitute(graph, stage->body, reduced, digits, count));
+  tx_expr others = tx_multiply(graph, beside(&lines, scanned(&lines, TX_COMBINE_PRODUCT, term), -1, one),
+                               beside(&lines, scanned_back(&lines, TX_COMBINE_PRODUCT, term), 1, one));
+  return tx_scale_flow(graph, flow, TX_OP_MULTIPLY,
+                       at(&lines, others, tx_flatten(graph, reduced, extents, count)));
+}
+
+// ---- Scans
+
+// Up to the first zero, a product over a term is the product of the others. At that zero, it counts as a one.
+// After it, all products have a zero that is not the term.
+static tx_expr through_products(const lines *lines, tx_expr term, tx_expr product, tx_expr gradient) {
+  tx_graph *graph = lines->graph;
+  tx_expr one = tx_real(graph, term->type, 1), is_zero = equal(graph, term, tx_zero(graph, term->type));
+  tx_expr zeros = scanned(lines, TX_COMBINE_SUM, tx_convert(graph, is_zero, TX_I64));
+  tx_expr is_first = tx_and(graph, is_zero, equal(graph, zeros, tx_integer(graph, 1)));
+  tx_expr spared = scanned(lines, TX_COMBINE_PRODUCT, tx_select(graph, is_first, one, term));
+  tx_expr before = scanned_back(lines, TX_COMBINE_SUM, tx_multiply(graph, gradient, product)),
+          at_zero = scanned_back(lines, TX_COMBINE_SUM, tx_multiply(graph, gradient, spared));
+  return tx_select(graph, equal(graph, zeros, tx_integer(graph, 0)),
+                   tx_binary(graph, TX_OP_DIVIDE, before, term), tx_masked(graph, is_first, at_zero));
+}
+
+// A running extreme stays the same over a stretch, in which each position's derivative goes to the terms so
+// far that equal it. A stretch's sum is the difference of two sums to the end, so those are in f64.
+static tx_flow seed_extremes(const lines *lines, tx_combine combine, tx_expr term, tx_expr gradient) {
+  tx_graph *graph = lines->graph;
+  tx_expr extreme = scanned(lines, combine, term), wins = equal(graph, term, extreme),
+          end = tx_extent(lines->along);
+  tx_expr starts =
+      tx_binary(graph, TX_OP_NOT_EQUAL, extreme, beside(lines, extreme, -1, tx_real(graph, term->type, NAN)));
+  tx_expr winners = scanned(lines, TX_COMBINE_SUM, tx_convert(graph, wins, TX_I64));
+  tx_expr earlier = scanned(lines, TX_COMBINE_MAX, tx_masked(graph, starts, tx_plus(graph, winners, -1)));
+  tx_expr share = tx_binary(graph, TX_OP_DIVIDE, tx_convert(graph, gradient, TX_F64),
+                            tx_convert(graph, tx_subtract(graph, winners, earlier), TX_F64));
+  tx_expr onward = scanned_back(lines, TX_COMBINE_SUM, share);
+  tx_expr next =
+      beside(lines, scanned_back(lines, TX_COMBINE_MIN, tx_select(graph, starts, lines->along, end)), 1, end);
+  tx_expr total = tx_convert(graph, tx_subtract(graph, onward, at(lines, onward, next)), term->type);
+  return tx_restrict_flow(graph, tx_flow_of(graph, total), wins);
+}
+
+static tx_flow seed_scan(tx_graph *graph, tx_stage *stage, tx_flow flow) {
+  lines lines = {
+      .graph = graph, .along = stage->domain[stage->axis], .rank = stage->rank, .axis = stage->axis};
+  for (int k = 0; k < stage->rank; k++)
+    lines.indices[k] = stage->domain[k];
+  tx_flow seed;
+  if (stage->combine == TX_COMBINE_SUM)
+    seed = tx_flow_of(graph, scanned_back(&lines, TX_COMBINE_SUM, flow.value));
+  else if (stage->combine == TX_COMBINE_PRODUCT)
+    seed = tx_flow_of(graph, through_products(&lines, kept(&lines, stage->body),
+                                              tx_read(graph, stage, stage->domain), flow.value));
+  else
+    seed = seed_extremes(&lines, stage->combine, kept(&lines, stage->body), flow.value);
+  if (!tx_is_constant(flow.live))
+    seed.live = scanned_back(&lines, TX_COMBINE_MAX, flow.live);
+  return seed;
+}
+
+tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint) {
+  tx_flow flow = tx_adjoint_at(graph, stage, adjoint, stage->target ? stage->target : stage->domain);
+  if (stage->kind == TX_STAGE_SCAN)
+    return seed_scan(graph, stage, flow);
+  if (stage->kind != TX_STAGE_REDUCE)
+    return flow;
+  // A mask among a product's terms would keep it from the tensor cores.
+  if (tx_sums_products(stage) && tx_shares_a_factor(graph, stage))
+    flow.live = tx_boolean(graph, true);
+  if (stage->combine == TX_COMBINE_SUM)
+    return flow;
+  return stage->combine == TX_COMBINE_PRODUCT ? seed_product(graph, stage, flow)
+                                              : seed_extreme(graph, stage, flow);
+}
+
+tx_flow tx_seed_base(tx_graph *graph, const tx_stage *update, const tx_adjoint *adjoint,
+                     const tx_expr *subscripts) {
+  tx_flow flow = tx_adjoint_at(graph, update, adjoint, subscripts);
+  if (update->combine == TX_COMBINE_SUM)
+    return flow;
+  tx_stage *all = tx_stage_map(graph, TX_BOOL, adjoint->indices, update->rank, tx_boolean(graph, true));
+  tx_stage *spared = tx_stage_update(graph, all, TX_COMBINE_REPLACE, update->domain, update->depth,
+                                     update->target, tx_boolean(graph, false));
+  return tx_restrict_flow(graph, flow, tx_read(graph, spared, subscripts));
+}
