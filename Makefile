@@ -186,6 +186,7 @@ endif
 
 bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 	$(PYTHON) bench/run.py $(WORKLOADS)
+	$(if $(WORKLOADS),,$(PYTHON) bench/gradients.py)
 	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
 
 # ---- Keeping tidy

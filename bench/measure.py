@@ -41,13 +41,15 @@ class Entrant:
 
     def __init__(self, program: tx.Program, inputs: Tensors) -> None:
         self.program = program
+        self.device = next(iter(inputs.values())).device
         self.results: Tensors = {}
         states = {name: inputs[name].clone() for name, info in program.inputs.items() if info.role == "state"}
         for name, tensor in (inputs | states).items():
             program.bind(name, tensor)
         for name, info in program.outputs.items():
             self.results[name] = states[name] if name in states else self.add_output(info)
-        torch.cuda.synchronize()
+        if self.device.type == DEVICE:
+            torch.cuda.synchronize()
         began = time.perf_counter()
         program.prepare()
         self.prepare_seconds = time.perf_counter() - began
@@ -56,18 +58,21 @@ class Entrant:
         """It starts as NaN or -1, so that an element that is never written shows."""
         dtype = (peers.DTYPES | {"f16": torch.float16, "i32": torch.int32})[str(info.dtype)]
         tensor = torch.full(
-            info.shape, math.nan if dtype.is_floating_point else -1, dtype=dtype, device=DEVICE
+            info.shape, math.nan if dtype.is_floating_point else -1, dtype=dtype, device=self.device
         )
         self.program.bind_output(info.name, tensor)
         return tensor
 
+    def stream(self) -> int | None:
+        return int(torch.cuda.current_stream().cuda_stream) if self.device.type == DEVICE else None
+
     def launch(self) -> None:
-        self.program.launch(torch.cuda.current_stream().cuda_stream)
+        self.program.launch(self.stream())
 
     def run(self) -> float:
         """Returns the seconds that it took."""
         began = time.perf_counter()
-        self.program.run(torch.cuda.current_stream().cuda_stream)
+        self.program.run(self.stream())
         return time.perf_counter() - began
 
 

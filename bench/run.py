@@ -6,13 +6,11 @@ as read once and each output as written once, and a state as both. The status is
 """
 
 import argparse
+import functools
 import importlib.util
-import multiprocessing
 import statistics
 import sys
-import traceback
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -38,26 +36,17 @@ class Case:
     sizes: dict[str, int] = field(default_factory=dict)
 
 
-def measure_in_worker(case: Case, levels: list[str], with_peers: bool) -> tuple[Record, Record]:
+def measure_in_worker(case: Case, levels: list[str], with_peers: bool) -> Record:
     import measure  # PyTorch takes seconds to load, and only the worker needs it
 
-    return measure.measure(case.workload, case.sizes, levels, with_peers), measure.machine()
+    return measure.measure(case.workload, case.sizes, levels, with_peers) | {"machine": measure.machine()}
 
 
 def measurements(cases: list[Case], levels: list[str], with_peers: bool) -> Iterator[tuple[Record, Record]]:
-    """A crash or an illegal address ends a process's use of CUDA, so a new worker takes over after one."""
-    waiting = list(cases)
-    while waiting:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
-            healthy = True
-            while waiting and healthy:
-                case = waiting.pop(0)
-                try:
-                    row, machine = worker.submit(measure_in_worker, case, levels, with_peers).result()
-                except Exception as error:
-                    traceback.print_exception(error)
-                    row, machine, healthy = {"error": f"{type(error).__name__}: {error}"}, {}, False
-                yield {"name": case.label, "workload": case.workload} | row, machine
+    measure = functools.partial(measure_in_worker, levels=levels, with_peers=with_peers)
+    for case, row in suite.in_worker(measure, cases):
+        machine = row.pop("machine", {})
+        yield {"name": case.label, "workload": case.workload} | row, machine
 
 
 def print_row(row: Record) -> None:

@@ -1,9 +1,17 @@
-"""What the benchmarks share: which workloads there are, and where the build is."""
+"""What the benchmarks share: which workloads there are, where the build is, and how cases are run."""
 
 import argparse
 import json
+import multiprocessing
 import os
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
+
+Case = TypeVar("Case")
+Record = dict[str, Any]
 
 TOP = Path(__file__).resolve().parent.parent
 WORKLOADS = TOP / "bench" / "workloads"
@@ -51,6 +59,22 @@ def named(word: str) -> tuple[str, ...]:
     if word not in NAMES:
         raise argparse.ArgumentTypeError(f"no workload `{word}`; there are {', '.join((*GROUPS, *NAMES))}")
     return (word,)
+
+
+def in_worker(measure: Callable[[Case], Record], cases: Iterable[Case]) -> Iterator[tuple[Case, Record]]:
+    """A crash or an illegal address ends a process's use of CUDA, so a new worker takes over after one."""
+    waiting = list(cases)
+    while waiting:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+            healthy = True
+            while waiting and healthy:
+                case = waiting.pop(0)
+                try:
+                    row = worker.submit(measure, case).result()
+                except Exception as error:
+                    traceback.print_exception(error)
+                    row, healthy = {"error": f"{type(error).__name__}: {error}"}, False
+                yield case, row
 
 
 def save(path: Path, report: object) -> None:

@@ -1,4 +1,4 @@
-"""The library on a real GPU, beside the frameworks and without NVRTC. Each test is skipped without what it needs."""
+"""The library on a real GPU, beside the frameworks and without NVRTC. A test that lacks one is skipped."""
 
 import numpy as np
 import pytest

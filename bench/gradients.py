@@ -1,0 +1,144 @@
+#!/usr/bin/env python3
+"""Times derived backward passes beside PyTorch's, after checking our results against eager's.
+
+layer_norm, add_rms_norm, softmax, cross_entropy, swiglu
+     the workload's outputs, and the gradients of all its float inputs
+mlp  one whole training step with AdamW, and the device memory that it takes
+
+All take turns in one process, as CUDA graphs. The status is 1 if a case fails.
+"""
+
+import argparse
+import functools
+import importlib.util
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import suite
+
+sys.path.insert(0, str(suite.TOP / "python"))
+
+Record = dict[str, Any]
+
+OPERATORS = ("layer_norm", "add_rms_norm", "softmax", "cross_entropy", "swiglu")
+CASES = (*OPERATORS, "mlp")
+
+
+def peer_labels(name: str, options: argparse.Namespace) -> list[str]:
+    """The first is the reference. backward.py says what each is."""
+    if options.no_peers:
+        return ["eager"]
+    labels = ["eager", "compile", *(["compile+fused"] if name == "mlp" else [])]
+    return labels + (["max-autotune", "joint"] if options.more_peers else [])
+
+
+def compile_in_worker(name: str, label: str, tiny: bool) -> None:
+    import backward  # PyTorch takes seconds to load, and only the workers need it
+
+    backward.compile_peer(name, label, tiny)
+
+
+def measure_in_worker(name: str, options: argparse.Namespace) -> Record:
+    import backward
+
+    return backward.measure_case(name, peer_labels(name, options), options)
+
+
+def fill_caches(options: argparse.Namespace) -> None:
+    """Compiles all the peers at once. One that fails here fails again, and is reported, in its case."""
+    jobs = [(name, label) for name in reversed(options.names) for label in peer_labels(name, options)[1:]]
+    if options.jobs < 2 or len(jobs) < 2:
+        return
+    began = time.perf_counter()
+    with ProcessPoolExecutor(min(options.jobs, len(jobs)), multiprocessing.get_context("spawn")) as workers:
+        for name, label in jobs:
+            workers.submit(compile_in_worker, name, label, options.tiny)
+    print(f"The peers took {time.perf_counter() - began:.0f} s to compile.", flush=True)
+
+
+def passed(row: Record) -> bool:
+    return "error" not in row and not row["wrong"]
+
+
+def speedup(row: Record) -> float:
+    return float(min(row["peers_us"].values()) / row["us"])
+
+
+def describe(row: Record) -> str:
+    if "error" in row:
+        return f"FAILED: {row['error']}"
+    parts = [f"{row['us']:.1f} us in {row['launches']} launches"]
+    if row["peers_us"]:
+        times = ", ".join(f"{label} {us:.1f}" for label, us in row["peers_us"].items())
+        parts.append(f"{speedup(row):.3f}x the best of {times}")
+    if row["memory_MB"]:
+        parts.append("MB: " + ", ".join(f"{label} {size:.0f}" for label, size in row["memory_MB"].items()))
+    return "; ".join(parts + [f"WRONG: {complaint}" for complaint in row["wrong"]])
+
+
+def summarise(rows: dict[str, Record]) -> Record:
+    """Over the operators that passed and met a peer."""
+    speedups = [
+        speedup(row) for name, row in rows.items() if name in OPERATORS and passed(row) and row["peers_us"]
+    ]
+    if not speedups:
+        return {}
+    return {"count": len(speedups), "speedup": statistics.geometric_mean(speedups), "lowest": min(speedups)}
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="default: all")
+    add(
+        "--json",
+        type=Path,
+        default=suite.BUILD / "gradients.json",
+        metavar="FILE",
+        help="default: %(default)s",
+    )
+    add("--tune", choices=("off", "quick", "full"), default="quick", help="default: %(default)s")
+    add("--no-peers", action="store_true", help="check against eager, but time only ours")
+    add("--more-peers", action="store_true", help="also max-autotune, and both passes compiled as one graph")
+    add("--kernels", action="store_true", help="print the time and the schedule of each of our kernels")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)) // 2, help="processes that compile peers")
+    add("--tiny", action="store_true", help="rehearse on the CPU at small sizes; the times mean nothing")
+    options = parser.parse_args()
+    if not set(options.names) <= set(CASES):
+        parser.error(f"the cases are {', '.join(CASES)}")
+    if not importlib.util.find_spec("torch"):
+        sys.exit("The benchmark needs a GPU, and PyTorch with CUDA: pip install torch")
+    options.names = options.names or list(CASES)
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    # A peer has few kernels, so a pool of compilers would take longer to start than it saves.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    fill_caches(options)
+    rows: dict[str, Record] = {}
+    machine: Record = {}
+    measure = functools.partial(measure_in_worker, options=options)
+    for name, row in suite.in_worker(measure, options.names):
+        machine |= row.pop("machine", {})
+        rows[name] = row
+        print(f"{name:13} {describe(row)}", *row.get("kernels", []), sep="\n", flush=True)
+        suite.save(options.json, machine | {"cases": rows, "summary": summarise(rows)})
+    if summary := summarise(rows):
+        print("Over {count} operators: geometric mean {speedup:.3f}x, lowest {lowest:.3f}x".format(**summary))
+    if machine:
+        print(f"{machine['gpu']}, PyTorch {machine['torch']}, copy rate {machine['copy_GBps']:.0f} GB/s")
+    good = sum(map(passed, rows.values()))
+    print(f"{good} passed, {len(rows) - good} failed; the figures are in {options.json}")
+    return int(good < len(rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
