@@ -137,8 +137,10 @@ tx_stage *tx_store_value(tx_lowering *l, tx_span span, tx_value value, tx_exprs 
 
 static bool stays_expression(tx_lowering *l, tx_span span, tx_value value) {
   tx_expr expr = value.expr;
-  if (!expr || tx_is_number(value) || expr->count == 0)
+  if (!expr || tx_is_number(value))
     return true;
+  if (expr->count == 0) // but a broadcast scalar needs elements of its own to have a derivative by each
+    return expr->op != TX_OP_READ || value.rank == 0 || !tx_is_float(expr->type);
   if (value.rank == 0 && expr->contents & TX_HAS_INDEX) // an element, in a function called on elements
     return true;
   if (tx_is_float(expr->type) || expr->contents & (TX_HAS_DATA | TX_HAS_CHECK))

@@ -118,7 +118,8 @@ static tx_flow seed_extremes(const lines *lines, tx_combine combine, tx_expr ter
   tx_expr onward = scanned_back(lines, TX_COMBINE_SUM, share);
   tx_expr next =
       beside(lines, scanned_back(lines, TX_COMBINE_MIN, tx_select(graph, starts, lines->along, end)), 1, end);
-  tx_expr total = tx_convert(graph, tx_subtract(graph, onward, at(lines, onward, next)), term->type);
+  tx_expr later = tx_masked(graph, tx_below(graph, next, end), at(lines, onward, next));
+  tx_expr total = tx_convert(graph, tx_subtract(graph, onward, later), term->type);
   return tx_restrict_flow(graph, tx_flow_of(graph, total), wins);
 }
 

@@ -159,6 +159,20 @@ static transposer begin(tx_graph *graph, const tx_stage *reader, tx_expr read) {
   return transposer;
 }
 
+// An index with one value that the read does not use is neither summed over nor solved for.
+static tx_flow without_single_indices(const transposer *transposer, tx_flow flow) {
+  tx_graph *graph = transposer->graph;
+  tx_expr zero = tx_integer(graph, 0), *parts[] = {&flow.value, &flow.mask, &flow.live};
+  for (int k = 0; k < transposer->reader->depth; k++) {
+    tx_expr index = transposer->reader->domain[k];
+    if (!tx_equals(tx_extent(index), 1) || tx_mentions(graph, transposer->read, index))
+      continue;
+    for (int part = 0; part < TX_COUNT(parts); part++)
+      *parts[part] = tx_substitute(graph, *parts[part], &index, &zero, 1);
+  }
+  return flow;
+}
+
 // ---- Gathering
 
 typedef struct {
@@ -225,7 +239,7 @@ tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *out
                   const tx_expr *indices) {
   transposer transposer = begin(graph, reader, outflow->read);
   tx_solution solution = tx_solve_read(graph, reader, outflow->read, indices);
-  tx_flow flow = outflow->flow;
+  tx_flow flow = without_single_indices(&transposer, outflow->flow);
   flow.mask = without_presence(&transposer, flow.mask);
   tx_exprs used = indices_read(&transposer);
   if (solution.free.count == 0 && used.count <= TX_MAX_RANK)
@@ -245,7 +259,7 @@ tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *out
 tx_stage *tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, tx_stage *base) {
   transposer transposer = begin(graph, reader, outflow->read);
   tx_exprs used = indices_read(&transposer);
-  tx_flow flow = outflow->flow;
+  tx_flow flow = without_single_indices(&transposer, outflow->flow);
   if (used.count <= TX_MAX_RANK)
     flow = sum_up(&transposer, used, flow);
   else
