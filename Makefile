@@ -13,7 +13,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-files test-emit test-examples test-gpu
+TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-files test-emit test-examples test-gpu
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -106,7 +106,7 @@ PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' PYTHON='$(PYTHON)' scripts/install $(BUI
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 # Packages that PYTHON lacks are installed into an environment of our own.
 TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
-CASES = $(PYTHON) tests/cases/run --jobs $(JOBS) $(filter-out grad,$(basename $(notdir $(wildcard tests/cases/*.tx))))
+CASES = $(PYTHON) tests/cases/run --jobs $(JOBS)
 ACCEPT = $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
 
 export TX_BUILD := $(abspath $(BUILD))
@@ -156,6 +156,9 @@ test-attention: $(BUILD)/tcc-sim
 	$(ACCEPT) attention --schedules 0 --count 10 -- $<
 	TX_SIM_ARCH=86 $(ACCEPT) attention --schedules 1 --count 10 -- $<
 
+test-gradients: $(BUILD)/tcc-sim
+	$(ACCEPT) gradients --tiny --schedules 0 --count 10 -- $< --tune off
+
 test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit
 
@@ -177,6 +180,7 @@ test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(ACCEPT) bundles --count 200
 	$(ACCEPT) attention --every-schedule --count 100
 	TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
+	$(ACCEPT) gradients --count 100
 	$(PYTHON) tests/models/full_size.py
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
 	  $(ACCEPT) skeletons --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \

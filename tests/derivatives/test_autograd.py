@@ -43,11 +43,19 @@ def reference(peers, name, sizes):
 
 
 def autograd(function, inputs, upstream, variables):
-    inputs = {name: tensor.double() if tensor.is_floating_point() else tensor for name, tensor in inputs.items()}
+    inputs = {
+        name: tensor.double() if tensor.is_floating_point() else tensor for name, tensor in inputs.items()
+    }
     leaves = [inputs[name].requires_grad_() for name in variables]
     outputs = function(**{name: tensor.clone() for name, tensor in inputs.items()})
-    outputs = [tensor for tensor in (outputs if isinstance(outputs, tuple) else [outputs]) if tensor.is_floating_point()]
-    objective = sum((output * weight.double()).sum() for output, weight in zip(outputs, upstream, strict=True))
+    outputs = [
+        tensor
+        for tensor in (outputs if isinstance(outputs, tuple) else [outputs])
+        if tensor.is_floating_point()
+    ]
+    objective = sum(
+        (output * weight.double()).sum() for output, weight in zip(outputs, upstream, strict=True)
+    )
     return dict(zip(variables, torch.autograd.grad(objective, leaves), strict=True))
 
 
@@ -69,11 +77,15 @@ def test_a_workloads_gradients_are_autograds(peers, device, name, widened):
     text, inputs = TEXTS[name], peers.load(name, "cpu", **sizes)[1]
     if widened:
         text = re.sub(rf"\b({'|'.join(FLOATS)})\b", "f64", text)
-        inputs = {key: value.double() if value.is_floating_point() else value for key, value in inputs.items()}
+        inputs = {
+            key: value.double() if value.is_floating_point() else value for key, value in inputs.items()
+        }
     with bound(text, "cpu", sizes, inputs) as forward:
         outputs = [(info.name, info.dtype, info.shape) for info in forward.outputs.values()]
     types = peers.DTYPES | {"f64": torch.float64}
-    upstream = {f"d_{output}": torch.randn(shape).to(types[kind]) for output, kind, shape in outputs if kind in FLOATS}
+    upstream = {
+        f"d_{output}": torch.randn(shape).to(types[kind]) for output, kind, shape in outputs if kind in FLOATS
+    }
     expected = autograd(reference(peers, name, sizes), inputs, upstream.values(), float_inputs(text))
     tolerance = max(tolerance for kind, tolerance in TOLERANCES.items() if kind in text)
     with bound(with_gradients(text, outputs), device, sizes, inputs | upstream) as program:

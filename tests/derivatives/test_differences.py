@@ -11,7 +11,8 @@ from random_gradients import RandomGradient
 
 import tx
 
-SEEDS = range(*map(int, os.environ.get("TX_SEEDS", "0:400").split(":")))
+SEEDS = range(*map(int, os.environ.get("TX_SEEDS", "0:1000").split(":")))
+BATCH = 100
 STEP = 1e-6
 TOLERANCE = 1e-6
 KINK = 1e-3  # between the slopes on the two sides of a point
@@ -40,7 +41,10 @@ def compare(seed):
     inputs = {tensor.name: random.standard_normal(tensor.lengths) for tensor in case.inputs}
     inputs |= {"ids": random.integers(0, 100, 7, np.int32), "at": np.array(random.integers(100), np.int32)}
     shifts = {f"shift_{tensor.name}": np.zeros(tensor.lengths) for tensor in case.variables}
-    with compile_with(case.program(), inputs) as derived, compile_with(case.shifted_program(), inputs | shifts) as shifted:
+    with (
+        compile_with(case.program(), inputs) as derived,
+        compile_with(case.shifted_program(), inputs | shifts) as shifted,
+    ):
         for program in (derived, shifted) if case.bounded else ():
             program.define(T=case.bounded.value)
         derived.run()
@@ -57,10 +61,10 @@ def compare(seed):
 
 
 @pytest.mark.filterwarnings("ignore::tx.Note")
-@pytest.mark.parametrize("first", SEEDS[::50])
+@pytest.mark.parametrize("first", SEEDS[::BATCH])
 def test_gradients_match_finite_differences(first):
     judged, failures = [], []
-    for seed in range(first, min(first + 50, SEEDS.stop)):
+    for seed in range(first, min(first + BATCH, SEEDS.stop)):
         try:
             judged += compare(seed)
         except (AssertionError, tx.Error) as error:

@@ -10,6 +10,8 @@ skeletons  runs programs.py with --check, under some schedules or, with --every-
 products   does the same with --count random contractions and convolutions
 bundles    does the same with --count random products of few rows, with what may join them
 attention  does the same with attentions.py and --count random ones, and checks plans
+gradients  does the same with --count random derivatives, and as many of random products; and checks the
+           backward pass of each workload and bench/gradients, at the sizes of `workloads`
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default
@@ -21,6 +23,7 @@ import argparse
 import fnmatch
 import functools
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -33,13 +36,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from attentions import ATTENTIONS, NEAR_MISSES
+from backward_passes import float_inputs, with_gradients
 from contractions import random_program
 from programs import PROGRAMS
 from random_attentions import random_attention
 from random_bundles import random_bundle
+from random_gradients import LARGE, SMALL, RandomGradient
 
 TOP = Path(__file__).resolve().parents[2]
 WORKLOADS = sorted((TOP / "bench" / "workloads").glob("*.tx"))
+GRADIENTS = sorted((TOP / "bench" / "gradients").glob("*.tx"))
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
 
 # Reduced sizes keep the alignment and, where the reference allows, the row lengths of the real ones, so they
@@ -71,6 +77,7 @@ SIZES = {  # name: (reduced, odd, tiny)
     "matmul_f32": ("M=512 N=512 K=512", "M=131 N=389 K=257", "M=17 N=9 K=13"),
     "matmul_fp8": ("M=256 N=256 K=512", "M=257 N=131 K=389", "M=9 N=8 K=32"),
     "matmul_int8": ("M=256 N=256 K=512", "M=389 N=257 K=131", "M=9 N=8 K=32"),
+    "mlp": ("B=512 N=256", "B=259 N=131", "B=24 N=16"),
     "nbody": ("N=2048", "N=1031", "N=37"),
     "nearest": ("N=4096 K=256", "N=2053 K=131 D=17", "N=37 K=11 D=4"),
     "rope": ("B=2 T=256 H=8", "B=3 T=131 H=5 D=66", "B=2 T=5 H=3 D=16"),
@@ -108,7 +115,7 @@ def check_attention_plan(text, sizes, launches, tcc, folder):
     assert len(kernels) <= launches, plan
 
 
-def check_schedule(text, sizes, schedule, tcc, folder):
+def check_schedule(schedule, text, sizes, tcc, folder):
     """Two steps, since a kernel must leave its counters as it found them."""
     check_workload(write_program(folder, text), sizes, tcc, folder, "--schedule", schedule, "--steps", 2)
 
@@ -120,6 +127,31 @@ def check_every_schedule(text, sizes, tcc, folder):
     trials = [trial for kernel in report["kernels"] for trial in kernel["trials"]]
     wrong = [trial for trial in trials if trial["verdict"] != "timed"]
     assert trials and not wrong, wrong
+
+
+def check_backward(check, text, sizes, tcc, folder):
+    """A forward run tells the shapes of the outputs."""
+    report = json.loads(tcc(write_program(folder, text), *definitions(sizes), "--tune", "off", "--json"))
+    outputs = [(output["name"], output["type"], output["shape"]) for output in report["outputs"]]
+    check(with_gradients(text, outputs), sizes, tcc, folder)
+
+
+def check_text(text, sizes, tcc, folder):
+    check_workload(write_program(folder, text), sizes, tcc, folder)
+
+
+def check_training(path, sizes, tcc, folder):
+    """Weights of zero have hardly a gradient, and with second moments of zero a step is only its sign."""
+    need("numpy")
+    import numpy as np
+
+    width, random = int(re.search(r"N=(\d+)", sizes)[1]), np.random.default_rng(4)
+    states = {}
+    for layer in "1234":
+        for name, shape in ((f"w{layer}", (width, width)), (f"b{layer}", (width,))):
+            states |= {name: random.normal(0, width**-0.5, shape), f"v_{name}": np.full(shape, 1e-8)}
+    np.savez(folder / "states.npz", **states)
+    check_workload(path, sizes, tcc, folder, "-i", folder / "states.npz", "--steps", 2)
 
 
 def check_cubin(path, architecture, tcc, folder):
@@ -221,18 +253,28 @@ def check_bf16(tcc, folder):
     torch.testing.assert_close(load_file(folder / "out.safetensors")["y"], a * b, rtol=0, atol=0)
 
 
-def workload_tests(options):
-    for path in WORKLOADS:
+def sized(paths, options):
+    for path in paths:
         for kind, sizes in zip(("reduced", "odd", "tiny"), SIZES[path.stem], strict=True):
             if (kind == "tiny") == options.tiny:
-                yield f"{path.stem}/{kind}", functools.partial(check_workload, path, sizes)
+                yield f"{path.stem}/{kind}", path, sizes
+
+
+def workload_tests(options):
+    for label, path, sizes in sized(WORKLOADS, options):
+        yield label, functools.partial(check_workload, path, sizes)
+
+
+def schedule_checks(label, options):
+    if options.every_schedule:
+        yield label, check_every_schedule
+    for schedule in [] if options.every_schedule else options.schedules:
+        yield f"{label}/{schedule}", functools.partial(check_schedule, schedule)
 
 
 def schedule_tests(label, text, sizes, options):
-    if options.every_schedule:
-        yield label, functools.partial(check_every_schedule, text, sizes)
-    for schedule in [] if options.every_schedule else options.schedules:
-        yield f"{label}/{schedule}", functools.partial(check_schedule, text, sizes, schedule)
+    for name, check in schedule_checks(label, options):
+        yield name, functools.partial(check, text, sizes)
 
 
 def skeleton_tests(options):
@@ -264,6 +306,24 @@ def attention_tests(options):
         yield from schedule_tests(f"attention/seed{seed}", random_attention(seed), "", options)
 
 
+def gradient_tests(options):
+    for label, path, sizes in sized(GRADIENTS, options):
+        check = check_training if path.stem == "mlp" else check_workload
+        yield f"bench/{label}", functools.partial(check, path, sizes)
+    for label, path, sizes in sized(WORKLOADS, options):
+        if float_inputs(text := path.read_text()):
+            yield f"backward/{label}", functools.partial(check_backward, check_text, text, sizes)
+    for seed in range(options.count):
+        case = RandomGradient(seed, LARGE if seed % 2 else SMALL)
+        yield from schedule_tests(f"gradient/seed{seed}", case.program(), case.sizes(), options)
+    products = (
+        (seed, text) for seed in itertools.count() if "x" in float_inputs(text := random_program(seed))
+    )
+    for seed, text in itertools.islice(products, options.count):
+        for label, check in schedule_checks(f"product_gradient/seed{seed}", options):
+            yield label, functools.partial(check_backward, check, text, "")
+
+
 def emit_tests(options):
     for path in WORKLOADS:
         for architecture in ARCHITECTURES:
@@ -285,6 +345,7 @@ SUITES = {
     "products": product_tests,
     "bundles": bundle_tests,
     "attention": attention_tests,
+    "gradients": gradient_tests,
     "emit": emit_tests,
     "files": file_tests,
 }

@@ -14,7 +14,14 @@ UNARY = (
     *(f"{name}(sin($))" for name in ("exp", "exp2", "expm1", "tan", "sinh", "cosh")),
     *(f"{name}(0.9 * sin($))" for name in ("asin", "acos")),
     *(f"($ * {name}(0.7 * $ + 0.21))" for name in ("sign", "floor", "ceil", "round", "trunc")),
-    *("(-$)", "($ ** 2)", "(sin($) ** 3)", "((2 + sin($)) ** -2)", "((2 + sin($)) ** 1.7)", "(1.5 ** sin($))"),
+    *(
+        "(-$)",
+        "($ ** 2)",
+        "(sin($) ** 3)",
+        "((2 + sin($)) ** -2)",
+        "((2 + sin($)) ** 1.7)",
+        "(1.5 ** sin($))",
+    ),
     *("($ ** 1)", "($ ** 0)", "(0.3 * $)", "($ / 3)", "(1 - $)", "clamp($, -0.6, 0.8)", "($ % 0.77)"),
 )
 BINARY = (
@@ -43,7 +50,8 @@ ROW_FUNCTIONS = (
     "@ = rms_norm($, $, eps = 0.1)",
     "@[..., j] = exp($[..., j] - logsumexp($)[...])",
     "@[..., j] = exp(sin($[..., j])) / sum[k](exp(sin($[..., k])))",
-    "m[...] = max[j]($[..., j]); e[..., j] = exp($[..., j] - m[...]); @[..., j] = e[..., j] / sum[k](e[..., k])",
+    "m[...] = max[j]($[..., j]); e[..., j] = exp($[..., j] - m[...])\n"
+    "@[..., j] = e[..., j] / sum[k](e[..., k])",
     "m[...] = max[j]($[..., j]); @[..., j] = exp($[..., j] - m[...]) / (1 + sum[k](exp($[..., k] - m[...])))",
     "m[...] = max[j]($[..., j]); e[..., j] = exp($[..., j] - m[...])\n"
     "@[..., j] = e[..., j] / sum[k](e[..., k]) + e[..., j]",
@@ -56,6 +64,7 @@ ROW_FUNCTIONS = (
 
 SMALL, LARGE = (1, 2, 2, 3, 3, 4, 4, 5, 6), (1, 2, 3, 4, 8, 16, 33, 40, 64, 67)
 MOST_ELEMENTS, MOST_TERMS = 5000, 100_000
+SHARE_OF_VARIABLES = 0.4  # among intermediates
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,7 @@ class RandomGradient:
 
     def __init__(self, seed, lengths=SMALL):
         self.chance = chance = random.Random(seed)
-        self.inputs, self.tensors, self.unread, self.statements = [], [], [], []
+        self.inputs, self.tensors, self.unread, self.variables, self.statements = [], [], [], [], []
         self.index_names = (f"i{number}" for number in itertools.count())
         self.extents = [constant(chance.choice(lengths)) for _ in range(3)]
         self.bounded = Extent("T", chance.choice(lengths)) if chance.random() < 0.25 else None
@@ -112,7 +121,6 @@ class RandomGradient:
         for _ in range(chance.choice((1, 1, 2, 3))):
             self.declare(self.shape())
         self.grow(chance.choice((1, 1, 2, 3, 4)))
-        self.variables = self.inputs + [tensor for tensor in self.tensors if tensor not in self.inputs and chance.random() < 0.4]
         if chance.random() < 0.25:
             self.differentiate_again()
 
@@ -131,13 +139,23 @@ class RandomGradient:
         return f"T={self.bounded.value}" if self.bounded else ""
 
     def text(self, lines):
-        head = [FUNCTIONS, "input ids: i32[7]; input at: i32"] + [f"size T <= {self.bound}"] * bool(self.bounded)
+        head = [FUNCTIONS, "input ids: i32[7]; input at: i32"] + [f"size T <= {self.bound}"] * bool(
+            self.bounded
+        )
         head += [f"input {tensor.name}: {tensor.type}" for tensor in self.inputs]
         return "\n".join([*head, *filter(None, lines), "output loss"])
 
     def grow(self, count):
         kinds = [self.elements] * 5 + [self.update] * 2
-        kinds += [self.scan, self.broadcast, self.product, self.convolve, self.rearrange, self.rows, self.loop]
+        kinds += [
+            self.scan,
+            self.broadcast,
+            self.product,
+            self.convolve,
+            self.rearrange,
+            self.rows,
+            self.loop,
+        ]
         for _ in range(count):
             self.chance.choice(kinds)()
         terms = [self.total(tensor) for tensor in self.unread]
@@ -161,7 +179,10 @@ class RandomGradient:
     # ---- Tensors
 
     def shape(self, ranks=(0, 1, 1, 2, 2, 2, 3)):
-        while volume(shape := tuple(self.chance.choices(self.extents, k=self.chance.choice(ranks)))) > MOST_ELEMENTS:
+        while (
+            volume(shape := tuple(self.chance.choices(self.extents, k=self.chance.choice(ranks))))
+            > MOST_ELEMENTS
+        ):
             if min(extent.value for extent in self.extents) ** min(ranks) > MOST_ELEMENTS:
                 return (*shape[:1], *[constant(2)] * (len(shape) - 1))
         return shape
@@ -176,13 +197,17 @@ class RandomGradient:
         return tensor
 
     def declare(self, shape):
-        self.inputs.append(self.add("x", shape))
-        return self.inputs[-1]
+        tensor = self.add("x", shape)
+        self.inputs.append(tensor)
+        self.variables.append(tensor)
+        return tensor
 
-    def define(self, shape, text):
+    def define(self, shape, text, varies=None):
         """`@` stands for the new tensor, and `~` for the operator."""
         tensor = self.add("t", shape)
         self.statements.append((tensor, fill(text, **{"@": tensor.name, "~": "@"})))
+        if self.chance.random() < SHARE_OF_VARIABLES if varies is None else varies:
+            self.variables.append(tensor)
         return tensor
 
     def use(self, tensor):
@@ -226,11 +251,17 @@ class RandomGradient:
             if self.chance.random() < 0.9:  # or it may be a diagonal
                 free.pop(subscripts[-1][0], None)
         text = tensor.name + brackets(text for text, _ in subscripts)
-        guards = [f"({at}) >= 0 and ({at}) < {extent.text}" for (at, misses), extent in zip(subscripts, tensor.shape, strict=True) if misses]
+        guards = [
+            f"({at}) >= 0 and ({at}) < {extent.text}"
+            for (at, misses), extent in zip(subscripts, tensor.shape, strict=True)
+            if misses
+        ]
         if not guards:
             return text
         fallback = self.read(indices) if self.chance.random() < 0.3 else self.chance.choice(("0", "0", "0.7"))
-        return self.chance.choice((f"({text} ?? {fallback})",) * 2 + (f"where({' and '.join(guards)}, {text}, {fallback})",))
+        return self.chance.choice(
+            (f"({text} ?? {fallback})",) * 2 + (f"where({' and '.join(guards)}, {text}, {fallback})",)
+        )
 
     def reduction(self, indices, depth):
         inner = self.indices(self.shape((1, 1, 1, 2)))
@@ -251,8 +282,12 @@ class RandomGradient:
             return self.reduction(indices, depth)
         if roll < 0.5 and indices:
             first, second = self.chance.choices(list(indices), k=2)
-            condition = self.chance.choice((f"{first} <= {second}", f"{first} % 2 == 0", f"ids[{first} % 7] % 2 == 0"))
-            return f"where({condition}, {self.element(indices, depth - 1)}, {self.element(indices, depth - 1)})"
+            condition = self.chance.choice(
+                (f"{first} <= {second}", f"{first} % 2 == 0", f"ids[{first} % 7] % 2 == 0")
+            )
+            return (
+                f"where({condition}, {self.element(indices, depth - 1)}, {self.element(indices, depth - 1)})"
+            )
         return self.combine(lambda: self.element(indices, depth - 1))
 
     def combine(self, operand):
@@ -264,15 +299,23 @@ class RandomGradient:
     def elements(self, shape=None):
         indices = self.indices(self.shape() if shape is None else shape)
         value = self.element(indices, self.chance.choice((1, 2, 2)))
-        # A bare scalar would give its value a second name, and the gradient could not tell the two apart.
-        return self.define(indices.values(), f"@{binding(indices)} = {value}" + " * 0.9" * (not indices))
+        return self.define_elements(indices, value)
+
+    def define_elements(self, indices, value):
+        """A variable must be neither mere numbers nor a second name for another value."""
+        is_new = value.startswith(("sum", "mean", "prod", "cum")) and volume(indices.values()) > 1
+        varies, first = self.chance.random() < SHARE_OF_VARIABLES, self.inputs[0]
+        if volume(indices.values()) == 1 or (varies and not is_new):
+            value += f" + 0.3 * {first.name}{brackets('0' for _ in first.shape)}"
+        return self.define(indices.values(), f"@{binding(indices)} = {value}", varies)
 
     def scan(self):
         indices = self.indices(self.shape((1, 2, 2, 3)))
         along, kind = self.chance.choice(list(indices)), self.chance.choice(("sum", "prod", "max", "min"))
-        value = f"cum{kind}[{along}]({self.tame(kind, self.element(indices, self.chance.choice((0, 1))), indices[along].value)})"
-        value = self.chance.choice((value, f"{value} * {self.read(indices)} "))
-        self.define(indices.values(), f"@{binding(indices)} = {value}")
+        term = self.element(indices, self.chance.choice((0, 1)))
+        value = f"cum{kind}[{along}]({self.tame(kind, term, indices[along].value)})"
+        value = self.chance.choice((value, f"{value} * {self.read(indices)}"))
+        self.define_elements(indices, value)
 
     def broadcast(self):
         whole = self.pick()
@@ -289,28 +332,39 @@ class RandomGradient:
             right = f"transpose({self.shaped((*batch, *columns, left.shape[-1])).name})"
         else:
             right = self.shaped((*batch, left.shape[-1], *columns)).name
-        self.define((*left.shape[:-1], *columns), f"@ = {left.name} ~ {right} / {math.isqrt(left.shape[-1].value)}")
+        self.define(
+            (*left.shape[:-1], *columns), f"@ = {left.name} ~ {right} / {math.isqrt(left.shape[-1].value)}"
+        )
 
     def convolve(self):
         image = self.shaped(self.shape((2,)))
         width, stride, dilation, padding = (self.chance.randint(low, 3) for low in (1, 1, 1, 0))
         kernel = self.shaped((*self.shape((1,)), constant(width), image.shape[1]))
-        length = constant(max(1, (image.shape[0].value + 2 * padding - dilation * (width - 1) - 1) // stride + 1))
+        length = constant(
+            max(1, (image.shape[0].value + 2 * padding - dilation * (width - 1) - 1) // stride + 1)
+        )
         read = f"({image.name}[{stride} * p + {dilation} * r - {padding}, c] ?? 0)"
-        self.define((length, kernel.shape[0]), f"@[p < {length.text}, o] = mean[r, c]({read} * {kernel.name}[o, r, c])")
+        self.define(
+            (length, kernel.shape[0]),
+            f"@[p < {length.text}, o] = mean[r, c]({read} * {kernel.name}[o, r, c])",
+        )
 
     def rearrange(self):
         tensor = self.pick(self.chance.choice((1, 2)))
         name, shape = tensor.name, tensor.shape
-        forms = [(shape[1:], f"{name}[{place}]") for place in (f"{shape[0].text} - 1", f"at % {shape[0].text}")]
+        forms = [
+            (shape[1:], f"{name}[{place}]") for place in (f"{shape[0].text} - 1", f"at % {shape[0].text}")
+        ]
         if len(shape) > 1:
             forms.append(((*shape[:-2], shape[-1], shape[-2]), f"transpose({name})"))
-            forms.append((shape[::-1], f"reshape({name}, {', '.join(extent.text for extent in shape[::-1])})"))
+            forms.append(
+                (shape[::-1], f"reshape({name}, {', '.join(extent.text for extent in shape[::-1])})")
+            )
         if self.bounded not in shape:
             rows = self.chance.choice([count for count in range(1, 9) if volume(shape) % count == 0])
             forms += [((constant(rows), constant(volume(shape) // rows)), f"reshape({name}, {rows}, -1)")] * 2
         shape, value = self.chance.choice(forms)
-        self.define(shape, f"@ = {value}")
+        self.define(shape, f"@ = {value}", False if shape == tensor.shape else None)
 
     def rows(self):
         tensor = self.pick(1)
@@ -328,11 +382,17 @@ class RandomGradient:
             drawn = [(*self.subscript(indices, extent), extent) for extent in target.shape]
             subscripts = [f"({text}) % {extent.text}" if misses else text for text, misses, extent in drawn]
         value = self.element(indices, 1)
-        self.define(target.shape, self.spell_update(target, indices, subscripts, ":=" if replaces else "+=", value))
+        self.define(
+            target.shape, self.spell_update(target, indices, subscripts, ":=" if replaces else "+=", value)
+        )
 
     def spell_update(self, target, indices, subscripts, operator, value):
-        """The indices get their extents from a tensor of ones, since not each stands alone on the left."""
-        used = {name: extent for name, extent in indices.items() if any(name in re.findall(r"\w+", text) for text in subscripts)}
+        """The value is a tensor of its own, which gives the indices their ranges."""
+        used = {
+            name: extent
+            for name, extent in indices.items()
+            if any(name in re.findall(r"\w+", text) for text in subscripts)
+        }
         summed = {name: extent for name, extent in indices.items() if name not in used}
         value = f"sum{binding(summed)}({value})" if summed else value
         lines = [f"@ = {target.name}", f"@{brackets(subscripts)} {operator} @_value{brackets(used)}"]
