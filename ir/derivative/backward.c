@@ -110,19 +110,21 @@ static void settle(const collector *collector) {
   const tx_stage *stage = collector->stage;
   tx_adjoint *adjoint = collector->adjoint;
   tx_flow flow = adjoint->flow.value ? adjoint->flow : tx_flow_of(graph, tx_zero(graph, stage->type));
-  tx_expr value = tx_masked(graph, flow.mask, flow.value), live = tx_and(graph, flow.mask, flow.live);
-  if (!tx_is_constant(value) || collector->scatterings.count > 0) {
+  tx_expr value = tx_masked(graph, flow.mask, flow.value),
+          live = adjoint->flow.value ? tx_and(graph, flow.mask, flow.live) : tx_boolean(graph, false);
+  bool scatters = collector->scatterings.count > 0;
+  tx_stage *marks = (scatters ? tx_equals(live, 1) : tx_is_constant(live))
+                        ? NULL
+                        : tx_stage_map(graph, TX_BOOL, adjoint->indices, stage->rank, live);
+  if (!tx_is_constant(value) || scatters) {
     tx_stage *total = tx_stage_map(graph, adjoint_type(graph, stage), adjoint->indices, stage->rank, value);
-    TX_EACH (each, collector->scatterings) {
-      total = tx_scatter(graph, each->reader, each->outflow, total);
-      live = tx_boolean(graph, true);
-    }
+    TX_EACH (each, collector->scatterings)
+      tx_scatter(graph, each->reader, each->outflow, &total, &marks);
     total->name = stage->name ? tx_format(graph->context, "d_%s", stage->name) : NULL;
     value = tx_read(graph, total, adjoint->indices);
   }
-  if (!tx_is_constant(live))
-    live =
-        tx_read(graph, tx_stage_map(graph, TX_BOOL, adjoint->indices, stage->rank, live), adjoint->indices);
+  if (marks)
+    live = tx_read(graph, marks, adjoint->indices);
   adjoint->flow = (tx_flow){value, tx_boolean(graph, true), live, flow.divides};
 }
 

@@ -61,7 +61,8 @@ static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
     term = tx_read(graph, tx_stage_map(graph, term->type, domain, stage->depth, term), domain);
     extreme = tx_stage_reduce(graph, term->type, stage->combine, domain, stage->rank, stage->depth, term);
   }
-  tx_expr wins = equal(graph, term, tx_read(graph, extreme, domain));
+  tx_expr wins = tx_binary(graph, TX_OP_OR, equal(graph, term, tx_read(graph, extreme, domain)),
+                           tx_unary(graph, TX_OP_IS_NAN, term));
   tx_stage *ties = tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, domain, stage->rank, stage->depth,
                                    tx_convert(graph, wins, term->type));
   return tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
@@ -89,16 +90,20 @@ static tx_flow seed_product(tx_graph *graph, const tx_stage *stage, tx_flow flow
 
 // ---- Scans
 
+static tx_expr weighed_onward(const lines *lines, tx_flow flow, tx_expr weight) {
+  flow = tx_scale_flow(lines->graph, flow, TX_OP_MULTIPLY, weight);
+  return scanned_back(lines, TX_COMBINE_SUM, tx_masked(lines->graph, flow.mask, flow.value));
+}
+
 // Up to the first zero, a product over a term is the product of the others. At that zero, it counts as a one.
 // After it, all products have a zero that is not the term.
-static tx_expr through_products(const lines *lines, tx_expr term, tx_expr product, tx_expr gradient) {
+static tx_expr through_products(const lines *lines, tx_expr term, tx_expr product, tx_flow flow) {
   tx_graph *graph = lines->graph;
   tx_expr one = tx_real(graph, term->type, 1), is_zero = equal(graph, term, tx_zero(graph, term->type));
   tx_expr zeros = scanned(lines, TX_COMBINE_SUM, tx_convert(graph, is_zero, TX_I64));
   tx_expr is_first = tx_and(graph, is_zero, equal(graph, zeros, tx_integer(graph, 1)));
   tx_expr spared = scanned(lines, TX_COMBINE_PRODUCT, tx_select(graph, is_first, one, term));
-  tx_expr before = scanned_back(lines, TX_COMBINE_SUM, tx_multiply(graph, gradient, product)),
-          at_zero = scanned_back(lines, TX_COMBINE_SUM, tx_multiply(graph, gradient, spared));
+  tx_expr before = weighed_onward(lines, flow, product), at_zero = weighed_onward(lines, flow, spared);
   return tx_select(graph, equal(graph, zeros, tx_integer(graph, 0)),
                    tx_binary(graph, TX_OP_DIVIDE, before, term), tx_masked(graph, is_first, at_zero));
 }
@@ -133,12 +138,13 @@ static tx_flow seed_scan(tx_graph *graph, tx_stage *stage, tx_flow flow) {
     seed = tx_flow_of(graph, scanned_back(&lines, TX_COMBINE_SUM, flow.value));
   else if (stage->combine == TX_COMBINE_PRODUCT)
     seed = tx_flow_of(graph, through_products(&lines, kept(&lines, stage->body),
-                                              tx_read(graph, stage, stage->domain), flow.value));
+                                              tx_read(graph, stage, stage->domain), flow));
   else
     seed = seed_extremes(&lines, stage->combine, kept(&lines, stage->body), flow.value);
   if (!tx_is_constant(flow.live))
     seed.live = scanned_back(&lines, TX_COMBINE_MAX, flow.live);
-  return seed;
+  // A product's has been divided by its term, which may be NaN where it is not live.
+  return stage->combine == TX_COMBINE_PRODUCT ? tx_restrict_flow(graph, seed, seed.live) : seed;
 }
 
 tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint) {

@@ -256,7 +256,19 @@ tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *out
   return sum_up(&transposer, (tx_exprs){(tx_expr *)indices, rank, rank}, move(&transposer, &solution, flow));
 }
 
-tx_stage *tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, tx_stage *base) {
+// A point that is not live aims outside the tensor, where a write is dropped.
+static tx_stage *mark_live(tx_graph *graph, tx_stage *live, tx_exprs domain, tx_expr read, tx_flow flow) {
+  tx_expr target[TX_MAX_RANK];
+  for (int k = 0; k < read->count; k++)
+    target[k] = k > 0 ? read->operands[k]
+                      : tx_select(graph, tx_and(graph, flow.mask, flow.live), read->operands[k],
+                                  tx_integer(graph, -1));
+  return tx_stage_update(graph, live, TX_COMBINE_REPLACE, domain.items, domain.count, target,
+                         tx_boolean(graph, true));
+}
+
+void tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, tx_stage **total,
+                tx_stage **live) {
   transposer transposer = begin(graph, reader, outflow->read);
   tx_exprs used = indices_read(&transposer);
   tx_flow flow = without_single_indices(&transposer, outflow->flow);
@@ -264,6 +276,8 @@ tx_stage *tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *
     flow = sum_up(&transposer, used, flow);
   else
     used = (tx_exprs){(tx_expr *)reader->domain, reader->depth, reader->depth};
-  return tx_stage_update(graph, base, TX_COMBINE_SUM, used.items, used.count, outflow->read->operands,
-                         tx_masked(graph, flow.mask, flow.value));
+  if (*live)
+    *live = mark_live(graph, *live, used, outflow->read, flow);
+  *total = tx_stage_update(graph, *total, TX_COMBINE_SUM, used.items, used.count, outflow->read->operands,
+                           tx_masked(graph, flow.mask, flow.value));
 }

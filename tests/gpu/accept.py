@@ -315,7 +315,7 @@ def gradient_tests(options):
             yield f"backward/{label}", functools.partial(check_backward, check_text, text, sizes)
     for seed in range(options.count):
         case = RandomGradient(seed, LARGE if seed % 2 else SMALL)
-        yield from schedule_tests(f"gradient/seed{seed}", case.program(), case.sizes(), options)
+        yield from schedule_tests(f"gradient/seed{seed}", case.program(" + 0.1"), case.sizes(), options)
     products = (
         (seed, text) for seed in itertools.count() if "x" in float_inputs(text := random_program(seed))
     )

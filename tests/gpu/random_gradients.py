@@ -62,6 +62,22 @@ ROW_FUNCTIONS = (
     "@[..., j] = $[..., j] * $[..., argmax[k]($[..., k])]",
 )
 
+# Likewise, but by way of `r`, which is NaN wherever $ is below -1. A `where` hides all that comes of that.
+ROW_IS_SAFE = "low[...] = min[j]($[..., j]); @[..., j] = where(low[...] > -0.9, c[..., j], $[..., j])"
+START_IS_SAFE = "low[..., j] = cummin[j]($[..., j]); @ = where(low > -0.9, c, $)"
+GUARDED_FUNCTIONS = (
+    "c = wave(r) * $; @ = where($ > -0.9, c, 0.3)",
+    "c = r * r; @ = where($ > -0.9, c, 0) + where($ < -0.5, $, sin(c))",
+    "@[..., j] = where(($[..., j - 1] ?? -1) > -0.9, r[..., j - 1] ?? 0, -$[..., j])",
+    "@[..., j] = sum[k](where($[..., k] > -0.9, r[..., k] * $[..., j], 0))",
+    "@[..., j] = $[..., j] * max[k](where($[..., k] > -0.9, r[..., k], 0))",
+    "c = r; c[..., 0] += sin(r[..., 0]); @ = where($ > -0.9, c * c, $)",
+    "c[..., j] = r[..., (j + at) % dim(r, -1)] * r[..., j]; " + ROW_IS_SAFE,
+    *(f"c = {call}; {ROW_IS_SAFE}" for call in ("softmax(r)", "layer_norm(r, 2, 0, 0.1)")),
+    *(f"c[..., j] = r[..., j] * {kind}[k](cos(r[..., k])); {ROW_IS_SAFE}" for kind in ("sum", "prod", "max")),
+    *(f"c[..., j] = cum{kind}[j](cos(r[..., j])); {START_IS_SAFE}" for kind in ("sum", "prod", "max")),
+)
+
 SMALL, LARGE = (1, 2, 2, 3, 3, 4, 4, 5, 6), (1, 2, 3, 4, 8, 16, 33, 40, 64, 67)
 MOST_ELEMENTS, MOST_TERMS = 5000, 100_000
 SHARE_OF_VARIABLES = 0.4  # among intermediates
@@ -124,8 +140,9 @@ class RandomGradient:
         if chance.random() < 0.25:
             self.differentiate_again()
 
-    def program(self):
-        outputs = [f"output d_{tensor.name} = grad(loss, {tensor.name})" for tensor in self.variables]
+    def program(self, offset=""):
+        """An `offset` keeps a gradient that cancels to zero from being judged by its rounding errors."""
+        outputs = [f"output d_{tensor.name} = grad(loss, {tensor.name}){offset}" for tensor in self.variables]
         return self.text([text for _, text in self.statements] + outputs)
 
     def shifted_program(self):
@@ -146,7 +163,7 @@ class RandomGradient:
         return "\n".join([*head, *filter(None, lines), "output loss"])
 
     def grow(self, count):
-        kinds = [self.elements] * 5 + [self.update] * 2
+        kinds = [self.elements] * 5 + [self.update] * 2 + [self.guard]
         kinds += [
             self.scan,
             self.broadcast,
@@ -369,6 +386,11 @@ class RandomGradient:
     def rows(self):
         tensor = self.pick(1)
         self.define(tensor.shape, self.chance.choice(ROW_FUNCTIONS).replace("$", tensor.name))
+
+    def guard(self):
+        tensor = self.pick(1)
+        text = f"r = {self.chance.choice(('sqrt', 'log'))}($ + 1); {self.chance.choice(GUARDED_FUNCTIONS)}"
+        self.define(tensor.shape, text.replace("$", tensor.name))
 
     def update(self):
         """Writes of `:=` never collide, since any of them might win."""
