@@ -39,6 +39,7 @@ typedef struct {
   tx_map user_names;                  // by expression
   tx_map names_taken;                 // how often, by stem
   tx_map pointers;                    // names, by the stages that stand for shared memory
+  tx_map band_sums;                   // names of arrays by step and lane, by the stages that are summed there
   TX_VECTOR(const char *) parameters; // names, one for each of the code's arguments
 } tx_emitter;
 

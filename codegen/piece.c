@@ -151,7 +151,7 @@ void tx_begin_elements(tx_emitter *emitter, tx_elements *elements) {
   elements->vectors = TX_NEW_ARRAY(emitter->context, const char *, elements->stores.count);
   for (int k = 0; k < elements->stores.count; k++) {
     const tx_kernel_store *store = &elements->stores.items[k];
-    if (!tx_vector_store_offset(emitter, store, piece->lane))
+    if (store->is_summed || !tx_vector_store_offset(emitter, store, piece->lane))
       continue;
     elements->vectors[k] = tx_users_name(emitter, store->stage->name, "lanes");
     TX_LINE(emitter, "%s %s%s;", tx_cuda_type(store->value->type), elements->vectors[k],
@@ -185,7 +185,10 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
   for (int k = 0; k < elements->stores.count; k++) {
     const tx_kernel_store *store = &elements->stores.items[k];
     const char *value = tx_text(emitter, tx_value_to_store(store));
-    if (elements->vectors[k])
+    if (store->is_summed)
+      TX_LINE(emitter, "%s[%s][%s] += %s;", (const char *)tx_map_get(&emitter->band_sums, store->stage),
+              tx_text(emitter, elements->piece->step), tx_text(emitter, elements->piece->lane), value);
+    else if (elements->vectors[k])
       TX_LINE(emitter, "%s[lane] = %s;", elements->vectors[k], value);
     else
       store_element(emitter, store, value);

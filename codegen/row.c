@@ -1,6 +1,7 @@
 // row: a team of neighbouring threads takes a row, in aligned vectors. Where a row starts or ends within a
 // vector, those few elements are a piece of their own. If the team can take the row in one round, what it has
-// loaded stays in its registers for all sweeps.
+// loaded stays in its registers for all sweeps. Where columns are summed too, a block takes a whole band of
+// rows.
 #include "codegen/partial.h"
 #include "codegen/skeletons.h"
 #include "codegen/slab.h"
@@ -135,6 +136,55 @@ static layout deal_rows(tx_emitter *emitter) {
   return layout;
 }
 
+// Opens the loop in which a block's teams take the rows of its band by turns. All go round equally often,
+// since they share barriers.
+static layout open_band(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  const tx_kernel *kernel = emitter->kernel;
+  tx_expr rows = tx_extent(kernel->row), height = tx_integer(graph, kernel->band);
+  tx_set_blocks(emitter, tx_quotient_up(graph, rows, kernel->band));
+  TX_EACH (store, kernel->stores) {
+    if (!store->is_summed)
+      continue;
+    const char *name = tx_unique_name(emitter, "band_sums");
+    tx_map_put(emitter->context, &emitter->band_sums, store->stage, name);
+    TX_LINE(emitter, "%s %s[%d][%d] = {};", tx_cuda_type(store->value->type), name, schedule->unroll,
+            schedule->vector);
+  }
+  int teams = schedule->threads / schedule->team;
+  tx_expr turn =
+              tx_open_range(emitter, "turn", tx_integer(graph, 0), tx_quotient_up(graph, height, teams), 1),
+          within = tx_add(graph, tx_times(graph, turn, teams),
+                          tx_quotient(graph, emitter->thread, schedule->team));
+  layout layout = {.emitter = emitter,
+                   .row = tx_define_index(emitter, "row",
+                                          tx_add(graph, tx_multiply(graph, emitter->block, height), within)),
+                   .member = tx_remainder(graph, emitter->thread, schedule->team),
+                   .part = tx_integer(graph, 0)};
+  layout.row_valid = tx_and(graph, tx_below(graph, within, height), tx_below(graph, layout.row, rows));
+  find_vectors(&layout);
+  return layout;
+}
+
+static void close_band(tx_emitter *emitter, int merges) {
+  const tx_schedule *schedule = emitter->schedule;
+  if (merges == 1 && schedule->team > 32)
+    TX_LINE(emitter, "__syncthreads(); // the next row's merge uses the same slots");
+  tx_close(emitter);
+  int teams = schedule->threads / schedule->team;
+  int64_t columns = tx_extent(emitter->kernel->column)->value.integer;
+  size_t widest = 0;
+  TX_EACH (store, emitter->kernel->stores)
+    widest = TX_MAX(widest, store->is_summed ? (size_t)tx_type_bytes(store->value->type) : 0);
+  const char *slots = tx_shared_array(emitter, "char", widest, teams > 1 ? teams * columns : 0);
+  TX_EACH (store, emitter->kernel->stores)
+    if (store->is_summed)
+      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", schedule->team, teams, (int)columns,
+              tx_pointer_to(emitter, store->stage, true),
+              (const char *)tx_map_get(&emitter->band_sums, store->stage), slots);
+}
+
 static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partials, int sweeps) {
   const tx_schedule *schedule = emitter->schedule;
   const char **mailboxes = TX_NEW_ARRAY(emitter->context, const char *, sweeps);
@@ -153,8 +203,8 @@ static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partia
 void tx_emit_row(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  layout layout = deal_rows(emitter);
-  int sweeps = tx_sweep_under(emitter->kernel->sweeps, schedule);
+  layout layout = emitter->kernel->band ? open_band(emitter) : deal_rows(emitter);
+  int sweeps = tx_sweep_under(emitter->kernel->sweeps, schedule), merges = 0;
   tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, sweeps);
   for (int sweep = 0; sweep < sweeps; sweep++)
     partials[sweep] = tx_declare_partial(emitter, sweep);
@@ -166,6 +216,7 @@ void tx_emit_row(tx_emitter *emitter) {
     sweep_row(&layout, &partials[sweep]);
     if (partials[sweep].type)
       merge_total(&layout, &partials[sweep], mailboxes[sweep]);
+    merges += partials[sweep].type != NULL;
   }
   tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
   tx_piece row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};
@@ -173,4 +224,6 @@ void tx_emit_row(tx_emitter *emitter) {
                      schedule->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
   if (schedule->staged)
     tx_store_slabs(emitter, &slabs);
+  if (emitter->kernel->band)
+    close_band(emitter, merges);
 }

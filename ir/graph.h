@@ -58,9 +58,10 @@ struct tx_stage {
 
   tx_chain chain; // a hint from the passes, which does not change the value
   tx_stage *leader;
-  bool nested; // another: a map for all pairs, which belongs inside its readers (see passes/nest.c)
-  int planes;  // likewise: of each operand, in a sum that is ready for the tensor cores (see
-               // passes/products.c)
+  bool nested;         // another: a map for all pairs, which belongs inside its readers (see passes/nest.c)
+  tx_expr banded_rows; // another: how many rows there are, in a sum of their bands (see passes/bands.c)
+  int planes;          // likewise: of each operand, in a sum that is ready for the tensor cores (see
+                       // passes/products.c)
   const struct tx_attention *attention; // that it is a part of (see ir/attention.h)
 };
 

@@ -83,6 +83,9 @@ typedef struct {
   int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
 } tx_schedule;
 
+// Sums down the columns of a row kernel have this many bands of rows, each of which is one block.
+enum { TX_BANDS_A_MULTIPROCESSOR = 4 };
+
 // A part of a split attention has at least so many tiles of keys, since merging takes about as long.
 enum { TX_FEWEST_KEY_TILES = 4 };
 
@@ -110,6 +113,7 @@ typedef struct {
   tx_expr offset, wanted, value;
   bool per_row; // made after the last sweep
   tx_sweep_number sweep;
+  bool is_summed; // over the rows of a band
 } tx_kernel_store;
 
 // Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
@@ -133,6 +137,7 @@ typedef struct {
   const tx_product_form *products;  // of a matmul, for each reduction; its stores are over their axes
   const struct tx_pairing *pairing; // of pairs
   bool across;                      // a gemv's matrix is contiguous from row to row
+  int64_t band;                     // the rows in one, if any store is summed; otherwise 0
   bool bundled;                     // a row has several elements of a stage (see passes/bundle.c)
   tx_map names;                     // the user's, for expressions that are whole stages
 

@@ -25,18 +25,32 @@ static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
   TX_PUSH(graph->context, planner->plan->kernels, kernel);
 }
 
-// In a map, a thread has loaded all that it needs before it stores. So it may overwrite what only it reads.
+// In these skeletons, what follows a row's reductions is done once, by a thread that loads before it stores.
+static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kernel, tx_expr load) {
+  if (kernel->skeleton == TX_SKELETON_MAP)
+    return true;
+  TX_EACH (store, kernel->stores)
+    if (!store->per_row)
+      return false;
+  TX_EACH (reduction, kernel->reductions)
+    if (tx_mentions(graph, reduction->term, load))
+      return false;
+  return kernel->skeleton == TX_SKELETON_ROW || kernel->skeleton == TX_SKELETON_COLUMN ||
+         kernel->skeleton == TX_SKELETON_MATMUL;
+}
+
+// A thread may overwrite what only it reads.
 static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, const tx_stage *written,
                                     const tx_stage *owner) {
   tx_graph *graph = planner->plan->graph;
-  bool may_read = kernel->skeleton == TX_SKELETON_MAP && (!written->target || tx_writes_once(graph, written));
+  bool may_read = !written->target || tx_writes_once(graph, written);
   tx_expr offset = NULL;
   TX_EACH (store, kernel->stores)
     offset = store->stage == written ? store->offset : offset;
   tx_exprs nodes = tx_kernel_nodes(graph, kernel);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_LOAD && planner->owners[(*node)->stage->id] == owner &&
-        !(may_read && (*node)->operands[0] == offset))
+        !(may_read && (*node)->operands[0] == offset && is_loaded_only_by_its_writer(graph, kernel, *node)))
       return false;
   return true;
 }

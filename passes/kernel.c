@@ -92,8 +92,13 @@ static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr te
 static void add_store(builder *builder, tx_expr value) {
   tx_graph *graph = builder->graph;
   tx_stage *stage = builder->current->stage;
-  tx_kernel_store store = {stage, builder->current->offset,  tx_boolean(graph, true),
-                           value, builder->current->per_row, earliest_sweep(builder, value, -1)};
+  tx_kernel_store store = {stage,
+                           builder->current->offset,
+                           tx_boolean(graph, true),
+                           value,
+                           builder->current->per_row,
+                           earliest_sweep(builder, value, -1),
+                           builder->current->is_summed};
   if (stage->target) {
     tx_expr target[TX_MAX_RANK];
     for (int k = 0; k < stage->rank; k++)
@@ -128,7 +133,7 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   builder->current = &builder->placements.items[position];
   tx_stage *stage = builder->current->stage;
   tx_expr value = translate(builder, stage->body);
-  if (stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN)
+  if ((stage->kind == TX_STAGE_REDUCE && !builder->current->is_summed) || stage->kind == TX_STAGE_SCAN)
     value = add_reduction(builder, stage, value);
   bool used_outside = usage && tx_is_read_outside(kernel, &usage[stage->id]);
   if (!builder->current->inner && (!usage || used_outside || usage[stage->id].is_result))

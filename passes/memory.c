@@ -3,7 +3,7 @@
 #include "passes/in_place.h"
 #include "passes/passes.h"
 
-enum { ALIGNMENT = 256 };
+enum { ALIGNMENT = 256, SMALL_SHARE = 256 };
 
 typedef struct {
   tx_buffer *buffer;
@@ -88,16 +88,21 @@ static void note_use(allocator *allocator, const tx_stage *stage, int kernel) {
   stay->last = kernel;
 }
 
-// First fit, among the present tenants kept in the order of their offsets.
-static void lay_out_scratch(allocator *allocator) {
+// First fit, among the present tenants kept in the order of their offsets. Those of a size from `least` to
+// below `most` go after all that has a place.
+static void lay_out_some(allocator *allocator, size_t least, size_t most) {
+  size_t floor = aligned(allocator->plan->scratch_bytes);
   tenancy **present = TX_NEW_ARRAY(allocator->context, tenancy *, allocator->tenancies.count);
   int count = 0;
   TX_EACH (arrival, allocator->tenancies) {
+    tx_buffer *buffer = (*arrival)->buffer;
+    if (buffer->bytes < least || buffer->bytes >= most)
+      continue;
     int kept = 0;
     for (int k = 0; k < count; k++)
       if (present[k]->last >= (*arrival)->first)
         present[kept++] = present[k];
-    tx_buffer *buffer = (*arrival)->buffer;
+    buffer->offset = floor;
     int at = 0;
     for (; at < kept && buffer->offset + buffer->bytes > present[at]->buffer->offset; at++)
       buffer->offset = aligned(present[at]->buffer->offset + present[at]->buffer->bytes);
@@ -107,6 +112,15 @@ static void lay_out_scratch(allocator *allocator) {
     count = kept + 1;
     allocator->plan->scratch_bytes = TX_MAX(allocator->plan->scratch_bytes, buffer->offset + buffer->bytes);
   }
+}
+
+// A scalar that settled in a large tensor's place would spoil it for the next.
+static void lay_out_scratch(allocator *allocator) {
+  size_t largest = 0;
+  TX_EACH (stay, allocator->tenancies)
+    largest = TX_MAX(largest, (*stay)->buffer->bytes);
+  lay_out_some(allocator, largest / SMALL_SHARE, SIZE_MAX);
+  lay_out_some(allocator, 0, largest / SMALL_SHARE);
 }
 
 void tx_plan_memory(tx_plan *plan) {

@@ -27,7 +27,9 @@ static const struct {
     // Reductions that were spelled differently are now equal.
     {"simplify again", .run = tx_simplify},
     {"chain reductions", .run = tx_chain_reductions},
+    {"orient products", .run = tx_orient_products},
     {"tabulate", .run = tx_tabulate},
+    {"bands", .run_for = tx_cut_into_bands},
     {"choose storage", .run = tx_choose_storage},
     {"hoist", .run = tx_hoist},
 };

@@ -19,7 +19,9 @@ void tx_approximate(tx_graph *graph);
 void tx_contract(tx_graph *graph);
 void tx_inline(tx_graph *graph);
 void tx_chain_reductions(tx_graph *graph);
+void tx_orient_products(tx_graph *graph);
 void tx_tabulate(tx_graph *graph);
+void tx_cut_into_bands(tx_graph *graph, const tx_variant *variant); // in bands.c
 void tx_choose_storage(tx_graph *graph);
 void tx_hoist(tx_graph *graph);
 

@@ -67,7 +67,9 @@ static bool reads_line_up(const placer *placer, const tx_placement *reader, cons
     if ((*read)->stage != stage)
       continue;
     tx_expr offset = tx_flatten(graph, (*read)->operands, stage->shape, stage->rank);
-    if (!tx_equals(tx_stage_has(graph, stage, (*read)->operands), 1) ||
+    // The last band may reach past the rows, but a kernel takes only those that there are.
+    bool is_inside = reader->is_summed || tx_equals(tx_stage_has(graph, stage, (*read)->operands), 1);
+    if (!is_inside || writer->is_summed ||
         tx_substitute(graph, offset, reader->stage->domain, reader->point, reader->stage->depth) !=
             writer->offset)
       return false;
@@ -80,7 +82,7 @@ static bool try_point(const placer *placer, tx_placement *placement, bool per_ro
   tx_graph *graph = placer->graph;
   const tx_kernel *kernel = placer->kernel;
   const tx_stage *stage = placement->stage;
-  placement->per_row = per_row || stage->kind == TX_STAGE_REDUCE;
+  placement->per_row = per_row || (stage->kind == TX_STAGE_REDUCE && !placement->is_summed);
   placement->offset = stage->target ? NULL : tx_flatten(graph, placement->point, stage->shape, stage->rank);
   for (int k = 0; k < kernel->stages.count; k++) {
     const tx_placement *other = &placer->placements[k];
@@ -110,6 +112,21 @@ static bool try_flat(const placer *placer, tx_placement *placement) {
   if (size_of(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
     return false;
   spread(graph, placement, all, tx_add(graph, tx_multiply(graph, row, tx_extent(column)), column));
+  return try_point(placer, placement, false);
+}
+
+static bool try_band(const placer *placer, tx_placement *placement) {
+  tx_graph *graph = placer->graph;
+  tx_kernel *kernel = placer->kernel;
+  const tx_stage *stage = placement->stage;
+  int64_t height = tx_extent(stage->domain[2])->value.integer;
+  if (stage->banded_rows != tx_extent(kernel->row) || stage->shape[1] != tx_extent(kernel->column))
+    return false;
+  kernel->band = height;
+  placement->is_summed = true;
+  placement->point[0] = tx_quotient(graph, kernel->row, height);
+  placement->point[1] = kernel->column;
+  placement->point[2] = tx_remainder(graph, kernel->row, height);
   return try_point(placer, placement, false);
 }
 
@@ -144,14 +161,17 @@ static tx_placement *next_to_place(const placer *placer) {
   return unbound;
 }
 
+static int weight_as_anchor(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_MAP ? 0 : stage->banded_rows ? 1 : 2;
+}
+
 static const tx_stage *describe_stages(const placer *placer) {
   const tx_kernel *kernel = placer->kernel;
   const tx_stage *anchor = kernel->stages.items[0];
   for (int k = 0; k < kernel->stages.count; k++) {
     tx_placement *placement = &placer->placements[k];
     placement->stage = kernel->stages.items[k];
-    anchor =
-        anchor->kind == TX_STAGE_MAP && placement->stage->kind != TX_STAGE_MAP ? placement->stage : anchor;
+    anchor = weight_as_anchor(placement->stage) > weight_as_anchor(anchor) ? placement->stage : anchor;
     tx_exprs nodes = tx_stage_nodes(placer->graph, placement->stage);
     TX_EACH (node, nodes)
       if ((*node)->op == TX_OP_READ && tx_kernel_position(kernel, (*node)->stage) >= 0)
@@ -170,7 +190,9 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
       continue;
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";
-    if (!try_place(placer, placement, own_columns(placement->stage), false))
+    bool is_band = placement->stage->banded_rows && !anchor->banded_rows;
+    if (is_band ? !try_band(placer, placement)
+                : !try_place(placer, placement, own_columns(placement->stage), false))
       return "they run along different rows";
   }
   for (tx_placement *placement; (placement = next_to_place(placer));)

@@ -94,6 +94,26 @@ template <int WARPS, class P> __device__ inline void merge_warps(P &total, P *sl
   merge_lanes<WARPS>(total);
 }
 
+// store_band: a block's sums down the columns, which its teams have taken of different rows.
+template <int TEAM, int TEAMS, int COLUMNS, class T, int STEPS, int LANES>
+__device__ inline void store_band(T *bands, const T (&sums)[STEPS][LANES], char *memory) {
+  T *const band = bands + i64(blockIdx.x) * COLUMNS, *const slots = reinterpret_cast<T *>(memory);
+  UNROLL for (int step = 0; step < STEPS; step++) {
+    const int column = (step * TEAM + threadIdx.x % TEAM) * LANES;
+    if (column < COLUMNS)
+      store(TEAMS > 1 ? slots + threadIdx.x / TEAM * COLUMNS : band, column, sums[step]);
+  }
+  if constexpr (TEAMS > 1) {
+    __syncthreads();
+    ROLLED for (int column = threadIdx.x; column < COLUMNS; column += TEAM * TEAMS) {
+      T sum = slots[column];
+      UNROLL for (int team = 1; team < TEAMS; team++) sum += slots[team * COLUMNS + column];
+      band[column] = sum;
+    }
+    __syncthreads();
+  }
+}
+
 // merge_cluster: each warp sends its result to all blocks, so no block is read by another, and each may end
 // when it likes.
 template <int WARPS, int BLOCKS, class P>

@@ -53,12 +53,11 @@ static tx_expr take_varying(const transposer *transposer, tx_expr *condition) {
   return varying;
 }
 
-// What `??` asks is true of every element.
-static tx_expr without_presence(const transposer *transposer, tx_expr mask) {
-  tx_graph *graph = transposer->graph;
+// Leaves out what only says that a read is in range, as `??` does.
+static tx_expr without_presence(tx_graph *graph, tx_expr read, tx_expr mask) {
   tx_exprs parts = {0}, known = {0};
   list_conditions(graph, mask, &parts, 0);
-  list_conditions(graph, tx_stage_has(graph, transposer->read->stage, transposer->read->operands), &known, 0);
+  list_conditions(graph, tx_stage_has(graph, read->stage, read->operands), &known, 0);
   mask = tx_boolean(graph, true);
   TX_EACH (part, parts)
     mask = is_among(known, *part) ? mask : tx_and(graph, mask, *part);
@@ -180,7 +179,8 @@ static tx_expr guard_check(void *state, tx_expr original, tx_expr node) {
 // The padding of a convolution: the first factor is what flowed in.
 static tx_expr with_first_masked(tx_graph *graph, tx_expr product, tx_expr mask, int depth) {
   if (product->op != TX_OP_MULTIPLY || depth == DEEPEST)
-    return tx_masked(graph, mask, product);
+    return tx_masked(graph, product->op == TX_OP_READ ? without_presence(graph, product, mask) : mask,
+                     product);
   return tx_multiply(graph, with_first_masked(graph, product->operands[0], mask, depth + 1),
                      product->operands[1]);
 }
@@ -226,7 +226,7 @@ tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *out
   transposer transposer = begin(graph, reader, outflow->read);
   tx_solution solution = tx_solve_read(graph, reader, outflow->read, indices);
   tx_flow flow = outflow->flow;
-  flow.mask = without_presence(&transposer, flow.mask);
+  flow.mask = without_presence(graph, outflow->read, flow.mask);
   tx_exprs used = indices_read(&transposer);
   if (solution.free.count == 0 && used.count <= TX_MAX_RANK)
     return move(&transposer, &solution, sum_up(&transposer, used, flow));

@@ -10,6 +10,9 @@ enum {
   LARGEST_CLUSTER = 8, // the portable limit
   REGISTERS = 1 << 16,
   SPARE_REGISTERS = 16,
+  MOST_REGISTERS = 255,
+  BAND_REGISTERS = 32,         // beside a row and its sums
+  ENOUGH_IN_FLIGHT = 64 << 10, // bytes, of one multiprocessor
   LONGEST_STAGED = 256,
   MOST_STAGED_BYTES = 40 << 10,
 };
@@ -27,17 +30,6 @@ typedef struct {
 static int largest_cluster(const tx_survey *survey) {
   int arch = survey->variant->target.arch;
   return arch >= 90 ? LARGEST_CLUSTER : 1;
-}
-
-static double estimate(const tx_survey *survey) {
-  if (!survey->reduces)
-    return INFINITY;
-  int sweeps = survey->kernel->sweeps.chained;
-  double team = TX_MAX((double)survey->columns / 4, 1), largest_team = 1024.0 * largest_cluster(survey);
-  bool held = (double)survey->columns * tx_count_major_loads(survey) <= largest_team * IDEAL_HELD;
-  return tx_estimate(survey, survey->kernel->column,
-                     (double)survey->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team),
-                     held ? 1 : sweeps);
 }
 
 // Neighbours in a small team share only part of a line, and idle threads take room from busy ones.
@@ -171,6 +163,66 @@ static tx_expr find_row_start(const tx_survey *survey) {
   return start;
 }
 
+// A thread keeps the same columns from row to row, and their sums. The bands are dealt out in whole waves.
+static void offer_band(const shape *shape, tx_schedule schedule, int sums) {
+  schedule.unroll = (int)tx_divide_up(shape->vectors, schedule.team);
+  int64_t held = (int64_t)schedule.unroll * shape->vector;
+  double registers = (double)held * (sums + shape->loads * shape->element_bytes / 4.0) + BAND_REGISTERS;
+  for (schedule.resident = TX_BANDS_A_MULTIPROCESSOR; schedule.resident >= 1; schedule.resident /= 2) {
+    int threads = schedule.resident * schedule.threads;
+    if (registers > TX_MIN(REGISTERS / threads, MOST_REGISTERS) ||
+        threads > shape->survey->variant->target.threads_per_multiprocessor)
+      continue;
+    double bytes = (double)(threads * held * shape->loads * shape->element_bytes);
+    tx_make_offer(shape->survey, shape->offers, schedule,
+                  team_penalty(shape, &schedule) +
+                      tx_distance(TX_MIN(bytes, ENOUGH_IN_FLIGHT), ENOUGH_IN_FLIGHT) +
+                      0.3 * tx_distance(schedule.resident, TX_BANDS_A_MULTIPROCESSOR) +
+                      0.1 * tx_distance(schedule.team, 32));
+  }
+}
+
+static void offer_bands(const tx_survey *survey, tx_offers *offers) {
+  int natural = tx_natural_vector(survey, survey->kernel->column), sums = 0, widest = natural;
+  int64_t divisor = tx_common_divisor(tx_known_divisor(find_row_start(survey)), survey->columns);
+  while (divisor % widest != 0)
+    widest /= 2;
+  TX_EACH (store, survey->kernel->stores)
+    sums += store->is_summed * tx_type_bytes(store->value->type) / 4;
+  for (int vector = widest; vector >= TX_MAX(widest / 2, 1); vector /= 2) {
+    shape shape = {survey,
+                   offers,
+                   vector,
+                   tx_count_major_loads(survey),
+                   survey->columns / vector,
+                   1.5 * tx_distance(vector, widest),
+                   natural > 1 ? 16 / natural : 4,
+                   false};
+    for (int threads = 128; threads <= 1024; threads *= 2)
+      for (int team = 1; team <= threads && team < 2 * shape.vectors; team *= 2)
+        if (threads == team || threads / team * survey->columns * 8 <= MOST_STAGED_BYTES)
+          offer_band(&shape, (tx_schedule){.threads = threads, .vector = vector, .team = team, .split = 1},
+                     sums);
+  }
+}
+
+static bool can_hold_band(const tx_survey *survey) {
+  tx_offers offers = {0};
+  offer_bands(survey, &offers);
+  return offers.count > 0;
+}
+
+static double estimate(const tx_survey *survey) {
+  if (!survey->reduces || (survey->kernel->band && !can_hold_band(survey)))
+    return INFINITY;
+  int sweeps = survey->kernel->sweeps.chained;
+  double team = TX_MAX((double)survey->columns / 4, 1), largest_team = 1024.0 * largest_cluster(survey);
+  bool held = (double)survey->columns * tx_count_major_loads(survey) <= largest_team * IDEAL_HELD;
+  return tx_estimate(survey, survey->kernel->column,
+                     (double)survey->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team),
+                     held ? 1 : sweeps);
+}
+
 // Such as a norm's weights, beside rows that start anywhere.
 static bool has_shifted_load(const tx_survey *survey, int vector) {
   tx_graph *graph = survey->graph;
@@ -187,6 +239,10 @@ static bool has_shifted_load(const tx_survey *survey, int vector) {
 static void offer(const tx_survey *survey, tx_offers *offers) {
   tx_kernel *kernel = survey->kernel;
   kernel->row_start = find_row_start(survey);
+  if (kernel->band) {
+    offer_bands(survey, offers);
+    return;
+  }
   int natural = tx_natural_vector(survey, kernel->column), loads = tx_count_major_loads(survey);
   bool short_rows = survey->columns <= LONGEST_STAGED;
   for (int vector = natural; vector >= 1; vector /= 2) {

@@ -295,3 +295,23 @@ PROGRAMS["matmul_transposed_convolution"] = (
     output z[b, h < H // 2, w < W, o] = sum[r, s, c](sigmoid(x[b, 2 * h + r - 1, w + 2 * s - 2, c] ?? 0) * g[o, r, s, c])""",
     ["H=8 W=16 C=64", "H=7 W=9 C=50"],
 )
+
+# The simulated GPU cuts 128 rows or more into bands, and an H100 4,224 or more.
+PROGRAMS["row_bands"] = (
+    """type E = bf16; size M <= 5000; input x, dy: E[M, N]; input w, b: E[N]
+    output y = layer_norm(x, w, b); loss = sum[i, j](y[i, j] * dy[i, j])
+    output dx = grad(loss, x); output dw = grad(loss, w); output db = grad(loss, b)""",
+    ["M=4301 N=72", "M=131 N=1032", "M=4100 N=33 E=f32"],
+)
+PROGRAMS["row_bands_of_heads"] = (
+    """type E = f16; input x: E[B, T, H, 24]; input ids: i32[B, T]; input table: f32[7]
+    output top[b, t] = max[h, e](x[b, t, h, e])
+    output total[h, e] = sum[b, t](x[b, t, h, e] * table[abs(ids[b, t]) % 7])""",
+    ["B=3 T=1499 H=2", "B=2 T=67 H=90", "B=65 T=66 H=1 E=f64"],
+)
+PROGRAMS["matmul_into_states"] = (
+    """input x: bf16[M, K]; input dy: bf16[M, N]; state w, m: bf16[N, K]; state b: f32[N]
+    loss = sum[i, n]((x @ transpose(w) + bf16(b))[i, n] * dy[i, n])
+    m = 0.9 * m + grad(loss, w); w = w - 0.01 * m; b = b * 0.5 - grad(loss, b)""",
+    ["M=200 N=136 K=72", "M=67 N=65 K=131"],
+)
