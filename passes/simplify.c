@@ -8,6 +8,7 @@ enum { HIGHEST_EXPANDED_POWER = 8, LONGEST_UNROLLED = 9, MOST_UNROLLED_NODES = 2
 
 typedef struct {
   tx_graph *graph;
+  bool *is_result;     // by stage id
   tx_map distinct;     // stages by content
   tx_map replacements; // from a stage to the earlier one that equals it
 } simplifier;
@@ -113,6 +114,16 @@ static void share(simplifier *simplifier, tx_stage *stage) {
     tx_map_put_hashed(context, &simplifier->distinct, stage, hash, same_stage, stage);
 }
 
+// The stage that a map only copies, or NULL. A padded read of a copy could not see through it.
+static tx_stage *original_of(const tx_stage *stage) {
+  tx_expr read = stage->body;
+  bool copies = stage->kind == TX_STAGE_MAP && !stage->realigns && read->op == TX_OP_READ &&
+                read->stage->type == stage->type && read->count == stage->rank;
+  for (int k = 0; copies && k < stage->rank; k++)
+    copies = read->operands[k] == stage->domain[k] && read->stage->shape[k] == stage->shape[k];
+  return copies ? read->stage : NULL;
+}
+
 static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
   tx_stage *earlier = tx_map_get(&simplifier->replacements, stage);
   return earlier ? earlier : stage;
@@ -127,12 +138,19 @@ static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
     simplify_update(graph, stage);
   }
   tx_stage_rewrite(graph, stage, simplify_node, simplifier);
-  if (stage->kind != TX_STAGE_UPDATE && !stage->attention)
+  if (stage->kind == TX_STAGE_UPDATE || stage->attention)
+    return;
+  if (original_of(stage) && !simplifier->is_result[stage->id])
+    tx_map_put(graph->context, &simplifier->replacements, stage, original_of(stage));
+  else
     share(simplifier, stage);
 }
 
 void tx_simplify(tx_graph *graph) {
-  simplifier simplifier = {.graph = graph};
+  simplifier simplifier = {.graph = graph,
+                           .is_result = TX_NEW_ARRAY(graph->context, bool, graph->stages.count)};
+  TX_EACH (result, graph->results)
+    simplifier.is_result[result->stage->id] = true;
   TX_EACH (stage, graph->stages)
     if ((*stage)->body)
       simplify_stage(&simplifier, *stage);

@@ -36,7 +36,7 @@ Test(backward, a_softmaxs_maximum_costs_nothing) {
 Test(backward, only_subscripts_that_are_data_scatter) {
   static const char *const reads[] = {"x[i + j, 3]",
                                       "x[2 * i + j % 3, j]",
-                                      "x[i // 4, j % 5]",
+                                      "x[i // 2, j % 100]",
                                       "x[(i + 7) % 500, 499 - j]",
                                       "x[i, i]",
                                       "(x[i - 1, j + 1] ?? 0)",
