@@ -289,7 +289,7 @@ class RandomGradient:
         return f"{kind}{binding(inner)}({self.tame(kind, term, volume(inner.values()))})"
 
     def tame(self, kind, term, count):
-        return f"1 + sin({term}) / {math.isqrt(count)}" if kind.endswith("prod") else term
+        return f"1 + sin({term}) / {max(2, count // 3)}" if kind.endswith("prod") else term
 
     def element(self, indices, depth=2):
         roll = self.chance.random()
