@@ -146,7 +146,7 @@ static void find_adjoint(tx_backward *backward, tx_stage *stage) {
     return;
   for (int k = 0; k < stage->rank; k++)
     collector.adjoint->indices[k] = tx_fresh_index(graph, stage->shape[k]);
-  const tx_stage *last = NULL;
+  const tx_stage *last = stage;
   TX_EACH (reader, backward->readers[stage->id]) {
     int first = graph->stages.count;
     collect_from(&collector, *reader);
