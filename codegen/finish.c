@@ -23,10 +23,13 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
           TX_WARP_OUTLET_BYTES);
   for (int k = 0; k < kernel->stores.count; k++)
     if (!is_hopper || emitter->plan->variant.unaligned ||
-        !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage,
-                             kernel->stores.items[k].offset, &outlet.views[k]))
+        (!kernel->stores.items[k].is_summed &&
+         !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage,
+                              kernel->stores.items[k].offset, &outlet.views[k])))
       return (tx_outlet){0};
   for (int k = 0; k < kernel->stores.count; k++) {
+    if (kernel->stores.items[k].is_summed)
+      continue;
     int sizes[TX_MAX_DOMAIN] = {0};
     sizes[tiling->form->rows[0]] = WARP_ROWS;
     sizes[tiling->form->column] = slab_columns(kernel->stores.items[k].stage);
@@ -134,6 +137,28 @@ static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, i
   tx_close(emitter);
 }
 
+// Each lane ends up with two neighbouring columns.
+static void store_band(const tx_chunk *chunk, const tx_kernel_store *store, const char *values) {
+  tx_emitter *emitter = chunk->tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_product_form *form = chunk->tiling->form;
+  tx_expr zero = tx_integer(graph, 0), point[TX_MAX_DOMAIN];
+  const char *exists[2];
+  for (int half = 0; half < 2; half++)
+    exists[half] = tx_text(
+        emitter,
+        tx_locate_in_chunk(chunk, tx_plus(graph, tx_quotient(graph, chunk->lane, 4), (int64_t)8 * half), zero,
+                           point));
+  const char *pair = tx_unique_name(emitter, "band_sums");
+  TX_LINE(emitter, "float %s[2];", pair);
+  TX_LINE(emitter, "sum_columns(%s, %s, %s, %s);", pair, values, exists[0], exists[1]);
+  tx_open_if(emitter, tx_locate_in_chunk(chunk, zero, tx_times(graph, chunk->lane, 2), point));
+  const char *offset =
+      tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
+  TX_LINE(emitter, "store(%s, %s, %s);", tx_pointer_to(emitter, store->stage, true), offset, pair);
+  tx_close(emitter);
+}
+
 static void store_chunk(const tx_chunk *chunk, const tx_outlet *outlet, int k, const char *values) {
   tx_emitter *emitter = chunk->tiling->emitter;
   const tx_kernel_store *store = &emitter->kernel->stores.items[k];
@@ -188,7 +213,10 @@ void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_j
                     tx_times(graph, across, CHUNK_COLUMNS)};
   const char **values = compute_chunk(&chunk, band, tx_times(graph, across, rolls ? 0 : CHUNK_VALUES));
   for (int k = 0; k < emitter->kernel->stores.count; k++)
-    store_chunk(&chunk, outlet, k, values[k]);
+    if (emitter->kernel->stores.items[k].is_summed)
+      store_band(&chunk, &emitter->kernel->stores.items[k], values[k]);
+    else
+      store_chunk(&chunk, outlet, k, values[k]);
   if (rolls)
     TX_LINE(emitter, "shift_down<%d>(sums[%s]);", CHUNK_VALUES, tx_text(emitter, band));
   tx_close(emitter);

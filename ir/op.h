@@ -57,6 +57,7 @@
   X(NORMAL_RSQRT, "normal_rsqrt", 1, FLOATS, 1, 1 / sqrt(a), 0, "normal_rsqrt($0)", "") \
   X(FAST_EXP, "fast_exp", 1, FLOATS, 3, exp(a), 0, "fast_exp($0)", "") \
   X(FAST_RECIPROCAL, "fast_reciprocal", 1, FLOATS, 2, 1 / a, 0, "fast_reciprocal($0)", "") \
+  X(FAST_SQRT, "fast_sqrt", 1, FLOATS, 3, sqrt(a), 0, "fast_sqrt($0)", "") \
   X(FAST_TANH, "fast_tanh", 1, FLOATS, 2, tanh(a), 0, "fast_tanh($0)", "") \
   X(FAST_DIVIDE, "fast_divide", 2, FLOATS, 3, a / b, 0, "fast_divide($0, $1)", "")
 

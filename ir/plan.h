@@ -84,7 +84,8 @@ typedef struct {
 } tx_schedule;
 
 // Sums down the columns of a row kernel have this many bands of rows, each of which is one block.
-enum { TX_BANDS_A_MULTIPROCESSOR = 4 };
+// After a product, a band is the rows that a warp finishes at once.
+enum { TX_BANDS_A_MULTIPROCESSOR = 4, TX_PRODUCT_BAND = 16 };
 
 // A part of a split attention has at least so many tiles of keys, since merging takes about as long.
 enum { TX_FEWEST_KEY_TILES = 4 };

@@ -1,6 +1,6 @@
-// exp and division may be approximated where all that they feed is next rounded to 16 bits or fewer. The
-// demand for an exact value flows backwards, from wide results and from whatever has a step in it, such as a
-// comparison or `floor`, where the last bit can decide.
+// exp, sqrt and division may be approximated where all that they feed is next rounded to 16 bits or fewer.
+// The demand for an exact value flows backwards, from wide results and from whatever has a step in it, such
+// as a comparison or `floor`, where the last bit can decide.
 #include "passes/passes.h"
 
 typedef struct {
@@ -27,8 +27,8 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   tx_graph *graph = approximator->graph;
   if (node->type != TX_F32 || node->op != original->op || tx_map_get(&approximator->exact, original))
     return node;
-  if (node->op == TX_OP_EXP)
-    return tx_apply(graph, TX_OP_FAST_EXP, node->operands);
+  if (node->op == TX_OP_EXP || node->op == TX_OP_SQRT)
+    return tx_apply(graph, node->op == TX_OP_EXP ? TX_OP_FAST_EXP : TX_OP_FAST_SQRT, node->operands);
   if (node->op != TX_OP_DIVIDE)
     return node;
   tx_expr divisor = node->operands[1];

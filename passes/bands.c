@@ -1,13 +1,24 @@
-// A sum down the columns of what another reduction reads along the rows, as a norm's dw is beside its dx, is
-// cut into bands of rows. A block of the rows' kernel can then sum its band on the way, and a small sum of
-// the bands follows:   sum[i](t[i, j])  =>  sum[band](sum[r](t[band * height + r, j]))
+// A sum down the columns of a matrix is cut into bands of rows, where the kernel that has the matrix in its
+// registers can then sum each band on the way. A small sum of the bands follows:
+//
+//   sum[i](t[i, j])  =>  sum[band](sum[r](t[band * height + r, j]))
+//
+// That kernel reduces the rows, as a norm's dx does beside its dw; or it is a product, as before a bias's
+// gradient or a loss, for which a sum of everything is first a sum of columns.
 #include "passes/edit.h"
 #include "passes/passes.h"
+#include <string.h>
 
 enum {
-  LOWEST_BAND = 8,     // or the bands' sums would be much of the traffic
-  WIDEST_BAND = 16384, // that a block may hold
+  LOWEST_BAND = 8,           // or the bands' sums would be much of the traffic
+  WIDEST_BAND = 16384,       // that a block may hold
+  FEWEST_PRODUCTS = 1 << 12, // for each multiprocessor; fewer would be read again from the L2 cache
 };
+
+typedef struct {
+  tx_expr rows, columns;
+  int64_t height; // 0 for no cut
+} cut;
 
 // Whether it reads all of a tensor once, with these of its indices making up the rows.
 static bool reads_as_matrix(tx_graph *graph, const tx_stage *reader, tx_expr read, bool rows_come_first) {
@@ -31,72 +42,106 @@ static bool runs_along_the_same_rows(tx_graph *graph, const tx_use *use, const t
          reads_as_matrix(graph, other, use->read, true);
 }
 
-static bool is_beside_rows(tx_graph *graph, const tx_map *usage, const tx_stage *sum) {
-  tx_exprs nodes = tx_stage_nodes(graph, sum);
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_READ || !reads_as_matrix(graph, sum, *node, false))
-      continue;
-    const tx_usage *uses = tx_map_get(usage, (*node)->stage);
-    TX_EACH (use, uses->uses)
-      if (use->read && runs_along_the_same_rows(graph, use, sum))
-        return true;
-  }
-  return false;
+static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_usage *matrix,
+                           int multiprocessors) {
+  cut cut = {tx_count_terms(graph, sum), tx_count_points(graph, sum->domain, sum->rank), 0};
+  int64_t bands = (int64_t)TX_BANDS_A_MULTIPROCESSOR * multiprocessors, rows = cut.rows->range.high;
+  if (!tx_is_constant(cut.columns) || tx_stage_elements(sum) < 2 || tx_stage_elements(sum) > WIDEST_BAND ||
+      rows < LOWEST_BAND * bands)
+    return cut;
+  TX_EACH (use, matrix->uses)
+    if (use->read && runs_along_the_same_rows(graph, use, sum))
+      cut.height = (rows + bands - 1) / bands;
+  return cut;
+}
+
+static bool is_matrix_product(const tx_stage *stage) {
+  return stage->planes && !stage->attention && stage->rank >= 2 && stage->depth == stage->rank + 1;
+}
+
+static bool follows_a_product(tx_graph *graph, const tx_stage *stage) {
+  tx_stages inputs = stage->kind == TX_STAGE_MAP ? tx_stage_inputs(graph, stage) : (tx_stages){0};
+  TX_EACH (input, inputs)
+    if (is_matrix_product(*input) && (*input)->rank == stage->rank &&
+        memcmp((*input)->shape, stage->shape, (size_t)stage->rank * sizeof(tx_expr)) == 0)
+      return true;
+  return is_matrix_product(stage);
+}
+
+static cut cut_after_product(tx_graph *graph, const tx_stage *sum, const tx_stage *matrix,
+                             int multiprocessors) {
+  if (sum->body->type != TX_F32 || !follows_a_product(graph, matrix))
+    return (cut){0};
+  tx_expr columns = matrix->shape[matrix->rank - 1];
+  bool fits = tx_is_constant(columns) && columns->value.integer >= TX_WARP_COLUMNS &&
+              columns->value.integer % 2 == 0 &&
+              (sum->rank == 0 || tx_count_points(graph, sum->domain, sum->rank) == columns) &&
+              tx_stage_points(sum) == (double)tx_stage_elements(matrix) &&
+              tx_stage_elements(matrix) >= (int64_t)FEWEST_PRODUCTS * multiprocessors;
+  return (cut){tx_product(graph, matrix->shape, matrix->rank - 1), columns, fits ? TX_PRODUCT_BAND : 0};
 }
 
 // A sum that another is chained to must stay whole.
-static bool may_cut(tx_graph *graph, const tx_stage *sum, const tx_usage *usage, int bands) {
+static bool may_cut(const tx_stage *sum, const tx_usage *usage) {
   TX_EACH (use, usage->uses)
     if (use->reader->leader == sum)
       return false;
-  return tx_is_plain_sum(sum) && !sum->chain && tx_is_float(sum->type) &&
-         tx_is_constant(tx_count_points(graph, sum->domain, sum->rank)) && tx_stage_elements(sum) > 1 &&
-         tx_stage_elements(sum) <= WIDEST_BAND &&
-         tx_count_terms(graph, sum)->range.high >= (int64_t)LOWEST_BAND * bands;
+  return tx_is_plain_sum(sum) && !sum->chain && tx_is_float(sum->type);
+}
+
+static cut choose_cut(tx_graph *graph, const tx_stage *sum, const tx_usage *usage, int multiprocessors) {
+  cut cut = {0};
+  tx_exprs nodes = may_cut(sum, &usage[sum->id]) ? tx_stage_nodes(graph, sum) : (tx_exprs){0};
+  TX_EACH (node, nodes) {
+    if (cut.height || (*node)->op != TX_OP_READ || !reads_as_matrix(graph, sum, *node, false))
+      continue;
+    cut = cut_beside_rows(graph, sum, &usage[(*node)->stage->id], multiprocessors);
+    cut = cut.height ? cut : cut_after_product(graph, sum, (*node)->stage, multiprocessors);
+  }
+  return cut;
 }
 
 // The rows beyond the last are read from beyond a map of the terms, so they are zero and fail no range check.
-static void cut_into_bands(tx_graph *graph, tx_stage *sum, int64_t height) {
-  tx_expr rows = tx_count_terms(graph, sum), extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
-  tx_expr row = tx_fresh_index(graph, rows),
-          column = tx_fresh_index(graph, tx_count_points(graph, sum->domain, sum->rank));
-  for (int k = 0; k < sum->depth; k++)
-    extents[k] = tx_extent(sum->domain[k]);
-  tx_unflatten(graph, column, extents, sum->rank, point);
-  tx_unflatten(graph, row, extents + sum->rank, sum->depth - sum->rank, point + sum->rank);
+static tx_stage *sum_bands(tx_graph *graph, const tx_stage *sum, cut cut) {
+  tx_expr row = tx_fresh_index(graph, cut.rows), column = tx_fresh_index(graph, cut.columns),
+          point[TX_MAX_DOMAIN];
+  tx_spread(graph, sum->domain, sum->rank, column, point);
+  tx_spread(graph, sum->domain + sum->rank, sum->depth - sum->rank,
+            sum->rank > 0 ? row : tx_add(graph, tx_multiply(graph, row, cut.columns), column), point);
   tx_dtype type = sum->body->type;
   tx_stage *terms = tx_stage_map(graph, type, (tx_expr[]){row, column}, 2,
                                  tx_substitute(graph, sum->body, sum->domain, point, sum->depth));
-  tx_expr band = tx_fresh_index(graph, tx_quotient_up(graph, rows, height)),
-          within = tx_fresh_index(graph, tx_integer(graph, height));
+  tx_expr band = tx_fresh_index(graph, tx_quotient_up(graph, cut.rows, cut.height)),
+          within = tx_fresh_index(graph, tx_integer(graph, cut.height));
   tx_expr term =
-      tx_read(graph, terms, (tx_expr[]){tx_add(graph, tx_times(graph, band, height), within), column});
+      tx_read(graph, terms, (tx_expr[]){tx_add(graph, tx_times(graph, band, cut.height), within), column});
   tx_stage *bands = tx_stage_reduce(graph, type, TX_COMBINE_SUM, (tx_expr[]){band, column, within}, 2, 3,
                                     tx_expand_read(graph, term));
-  tx_placed_like(bands, sum)->banded_rows = rows;
-  tx_expr *domain = tx_duplicate(graph->context, sum->domain, (size_t)sum->rank + 1, sizeof *domain);
-  domain[sum->rank] = tx_index(graph, sum->rank, tx_extent(band));
+  bands->banded_rows = cut.rows;
+  return tx_placed_like(bands, sum);
+}
+
+static void become_sum_of(tx_graph *graph, tx_stage *sum, tx_stage *bands) {
+  int rank = sum->rank;
+  tx_expr *domain = TX_NEW_ARRAY(graph->context, tx_expr, rank + 2);
+  for (int k = 0; k < rank + 2; k++)
+    domain[k] = k < rank ? sum->domain[k] : tx_index(graph, k, bands->shape[k - rank]);
   sum->body =
-      tx_read(graph, bands, (tx_expr[]){domain[sum->rank], tx_flatten(graph, domain, extents, sum->rank)});
+      tx_read(graph, bands,
+              (tx_expr[]){domain[rank], rank > 0 ? tx_flatten(graph, domain, sum->shape, rank) : domain[1]});
   sum->domain = domain;
-  sum->depth = sum->rank + 1;
+  sum->depth = rank > 0 ? rank + 1 : 2;
 }
 
 void tx_cut_into_bands(tx_graph *graph, const tx_variant *variant) {
-  const tx_usage *uses = tx_find_uses(graph);
-  tx_map usage = {0};
+  const tx_usage *usage = tx_find_uses(graph);
+  cut *cuts = TX_NEW_ARRAY(graph->context, cut, graph->stages.count);
+  TX_EACH (stage, graph->stages)
+    cuts[(*stage)->id] = choose_cut(graph, *stage, usage, variant->target.multiprocessors);
   tx_stages stages = tx_take_stages(graph);
-  bool *is_due = TX_NEW_ARRAY(graph->context, bool, stages.count);
-  int bands = TX_BANDS_A_MULTIPROCESSOR * variant->target.multiprocessors;
-  TX_EACH (stage, stages)
-    tx_map_put(graph->context, &usage, *stage, &uses[(*stage)->id]);
-  for (int k = 0; k < stages.count; k++)
-    is_due[k] =
-        may_cut(graph, stages.items[k], &uses[k], bands) && is_beside_rows(graph, &usage, stages.items[k]);
   for (int k = 0; k < stages.count; k++) {
-    if (is_due[k])
-      cut_into_bands(graph, stages.items[k],
-                     (tx_count_terms(graph, stages.items[k])->range.high + bands - 1) / bands);
+    if (cuts[k].height)
+      become_sum_of(graph, stages.items[k], sum_bands(graph, stages.items[k], cuts[k]));
     tx_put_stage(graph, stages.items[k]);
   }
 }

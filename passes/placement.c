@@ -115,19 +115,24 @@ static bool try_flat(const placer *placer, tx_placement *placement) {
   return try_point(placer, placement, false);
 }
 
-static bool try_band(const placer *placer, tx_placement *placement) {
+// The matrix is the kernel's rows by its columns; or, after a product, each of its elements is a row.
+static bool try_band(const placer *placer, tx_placement *placement, bool per_row) {
   tx_graph *graph = placer->graph;
   tx_kernel *kernel = placer->kernel;
   const tx_stage *stage = placement->stage;
-  int64_t height = tx_extent(stage->domain[2])->value.integer;
-  if (stage->banded_rows != tx_extent(kernel->row) || stage->shape[1] != tx_extent(kernel->column))
+  int64_t height = tx_extent(stage->domain[2])->value.integer, width = stage->shape[1]->value.integer;
+  tx_expr row = per_row ? tx_quotient(graph, kernel->row, width) : kernel->row,
+          column = per_row ? tx_remainder(graph, kernel->row, width) : kernel->column;
+  if (tx_times(graph, stage->banded_rows, per_row ? width : 1) != tx_extent(kernel->row) ||
+      (per_row ? height != TX_PRODUCT_BAND : stage->shape[1] != tx_extent(kernel->column)) ||
+      (kernel->band && kernel->band != height))
     return false;
   kernel->band = height;
   placement->is_summed = true;
-  placement->point[0] = tx_quotient(graph, kernel->row, height);
-  placement->point[1] = kernel->column;
-  placement->point[2] = tx_remainder(graph, kernel->row, height);
-  return try_point(placer, placement, false);
+  placement->point[0] = tx_quotient(graph, row, height);
+  placement->point[1] = column;
+  placement->point[2] = tx_remainder(graph, row, height);
+  return try_point(placer, placement, per_row);
 }
 
 // Where nothing decides, the last dimensions make up the column.
@@ -191,7 +196,7 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";
     bool is_band = placement->stage->banded_rows && !anchor->banded_rows;
-    if (is_band ? !try_band(placer, placement)
+    if (is_band ? !try_band(placer, placement, anchor->planes > 0)
                 : !try_place(placer, placement, own_columns(placement->stage), false))
       return "they run along different rows";
   }

@@ -146,6 +146,12 @@ __device__ inline float normal_rsqrt(float value) {
   return value;
 }
 
+// fast_sqrt: within one unit in the last place, and with no branch.
+__device__ inline float fast_sqrt(float value) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // fast_divide: within two units in the last place, over the whole range.
 __device__ inline float fast_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -190,6 +190,23 @@ template <int COUNT, class Sum, int N> __device__ inline void shift_down(Sum (&s
   UNROLL for (int k = 0; k + COUNT < N; k++) sums[k] = sums[k + COUNT];
 }
 
+// sum_columns: of a warp's 16 x 64 values, in a product's layout, over the rows that exist. Each exchange
+// halves the columns that a lane has.
+__device__ inline void sum_columns(float (&pair)[2], const float (&values)[32], bool has_upper,
+                                   bool has_lower) {
+  float sums[16];
+  UNROLL for (int k = 0; k < 16; k++) sums[k] =
+      (has_upper ? values[k / 2 * 4 + k % 2] : 0) + (has_lower ? values[k / 2 * 4 + k % 2 + 2] : 0);
+  UNROLL for (int kept = 8; kept >= 2; kept /= 2) {
+    const bool keeps_right = threadIdx.x & 2 * kept;
+    UNROLL for (int k = 0; k < kept; k++) sums[k] =
+        (keeps_right ? sums[kept + k] : sums[k]) +
+        __shfl_xor_sync(~0u, keeps_right ? sums[k] : sums[kept + k], 2 * kept);
+  }
+  pair[0] = sums[0];
+  pair[1] = sums[1];
+}
+
 // Outlet: a warp's way out, through two slabs of 16 rows of its own, so that no other warp is waited for.
 struct Outlet {
   char *base;

@@ -25,6 +25,15 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
          first->depth == other->depth && first->b.transposed == other->b.transposed;
 }
 
+// A warp can sum 16 rows down each column if the product's rows and columns are those of the bands.
+static bool can_sum_bands(const tx_kernel *kernel, const tx_product_form *form) {
+  TX_EACH (store, kernel->stores)
+    if (store->is_summed && (form->outputs != 2 || form->column != 1 || form->row_count != 1 ||
+                             tx_extent(form->axes[1]) != store->stage->shape[1]))
+      return false;
+  return true;
+}
+
 static tx_product_form *find_forms(const tx_survey *survey) {
   const tx_kernel *kernel = survey->kernel;
   if (!survey->reduces || kernel->reductions.count > MOST_SIBLINGS ||
@@ -44,7 +53,7 @@ static tx_product_form *find_forms(const tx_survey *survey) {
       for (int plane = 0; plane < TX_MOST_PLANES; plane++)
         if (*stage == forms[k].a.planes[plane] || *stage == forms[k].b.planes[plane])
           return NULL;
-  return forms;
+  return can_sum_bands(kernel, forms) ? forms : NULL;
 }
 
 static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }

@@ -15,7 +15,7 @@ static const tx_skeleton_rules *const skeletons[] = {
 // The others know only rows and columns, with one element of each stage at each.
 static bool may_take(tx_skeleton skeleton, const tx_kernel *kernel) {
   if (kernel->band)
-    return skeleton == TX_SKELETON_ROW;
+    return skeleton == (kernel->reductions.items[0].stage->planes ? TX_SKELETON_MATMUL : TX_SKELETON_ROW);
   if (kernel->bundled)
     return skeleton == TX_SKELETON_GEMV;
   return (skeleton == TX_SKELETON_ATTENTION) == (kernel->attention != NULL);

@@ -315,3 +315,8 @@ PROGRAMS["matmul_into_states"] = (
     m = 0.9 * m + grad(loss, w); w = w - 0.01 * m; b = b * 0.5 - grad(loss, b)""",
     ["M=200 N=136 K=72", "M=67 N=65 K=131"],
 )
+PROGRAMS["matmul_bands"] = (
+    """size M <= 9000; input x: bf16[M, K]; input w: bf16[K, N]; input t: f16[M, N]
+    z = x @ w; output y = relu(z); output down[j] = sum[i](f32(y[i, j])); output loss = mean[i, j]((z[i, j] - t[i, j]) ** 2)""",
+    ["M=259 N=136 K=72", "M=130 N=130 K=1032", "M=8201 N=72 K=16"],
+)

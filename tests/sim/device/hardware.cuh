@@ -87,6 +87,8 @@ inline float fast_reciprocal(float value) { return tx_sim_truncated(1 / double(v
 
 inline float normal_rsqrt(float value) { return rsqrtf(fabsf(value) < 0x1p-126f ? 0 * value : value); }
 
+inline float fast_sqrt(float value) { return tx_sim_truncated(sqrt(double(value)), 23); }
+
 inline float fast_divide(float a, float b) { return a * tx_sim_truncated(1 / double(b), 25); }
 
 inline float fast_tanh(float value) { return tx_sim_truncated(tanh(value), 12); }
