@@ -8,6 +8,8 @@ enum { WARP_ROWS = 16, CHUNK_COLUMNS = 64, CHUNK_VALUES = 32 };
 
 // In nodes.
 enum { SHORT_EPILOGUE = 12, LONG_EPILOGUE = 40 };
+// With more, the CUDA compiler would overlap chunks until it ran out of registers.
+enum { FEW_STORES = 2 };
 
 static int slab_columns(const tx_stage *stage) {
   return TX_MIN(TX_SLAB_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS);
@@ -195,8 +197,8 @@ static bool rolls_chunks(const tx_emitter *emitter) {
   tx_exprs values = {0};
   TX_EACH (store, emitter->kernel->stores)
     TX_PUSH(emitter->context, values, store->value);
-  return tx_nodes(emitter->graph, values.items, values.count).count >
-         (emitter->schedule->alternates ? SHORT_EPILOGUE : LONG_EPILOGUE);
+  return values.count > FEW_STORES || tx_nodes(emitter->graph, values.items, values.count).count >
+                                          (emitter->schedule->alternates ? SHORT_EPILOGUE : LONG_EPILOGUE);
 }
 
 void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top,

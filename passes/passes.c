@@ -50,6 +50,7 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
     tx_verify(plan->graph, pipeline[k].name);
   }
   tx_fuse(plan);
+  tx_order_kernels(plan);
   tx_plan_memory(plan); // may add kernels that copy
   tx_share_divisors(plan);
   tx_tile(plan);

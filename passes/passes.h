@@ -27,6 +27,7 @@ void tx_hoist(tx_graph *graph);
 
 // And these fill in the plan:
 void tx_fuse(tx_plan *plan);
+void tx_order_kernels(tx_plan *plan);
 void tx_plan_memory(tx_plan *plan);
 void tx_share_divisors(tx_plan *plan);
 void tx_tile(tx_plan *plan);

@@ -98,3 +98,20 @@ Test(backward, gradients_of_one_scalar_share_their_pass) {
                    TX_STAGE_REDUCE),
       alone + 1);
 }
+
+Test(backward, a_training_step_copies_no_weights_and_reads_no_product_again) {
+  static const char *const orders[] = {"a = a - grad(loss, a); b = b - grad(loss, b)",
+                                       "b = b - grad(loss, b); a = a - grad(loss, a)"};
+  for (int k = 0; k < TX_COUNT(orders); k++) {
+    const tx_plan *plan =
+        plan_of(tx_format(&test_context,
+                          "input x, t: bf16[4096, 1024]; state a, b: bf16[1024, 1024]; state c: bf16[1024]\n"
+                          "output loss = mean[i, j](((relu(x @ a + c) @ b)[i, j] - t[i, j]) ** 2)\n"
+                          "c = c - grad(loss, c); %s",
+                          orders[k]));
+    cr_expect_eq(count_skeletons(plan, TX_SKELETON_MATMUL), 5);
+    TX_EACH (kernel, plan->kernels)
+      cr_expect((*kernel)->skeleton == TX_SKELETON_MATMUL || (*kernel)->bytes < 2 * 1024 * 1024, "%s",
+                (*kernel)->name);
+  }
+}
