@@ -112,7 +112,9 @@ void tx_apply_bindings(tx_lowering *l) {
   for (int k = 0; k < l->bindings->tensor_count; k++) {
     const tx_known_tensor *tensor = &l->bindings->tensors[k];
     const tx_statement *group = tensor->group ? declaration_of(l->module, tensor->group) : NULL;
-    if (!tensor->group)
+    if (!tensor->group && tx_is_incoming_gradient(l, tensor->name))
+      tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);
+    else if (!tensor->group)
       apply_shape(l, tensor);
     else if (!group || group->declares != TX_DECLARED_GROUP)
       reject_name(l->context, l->module, tensor->group, "group");

@@ -2,8 +2,7 @@
 #include "frontend/lowering.h"
 #include <inttypes.h>
 
-// With every bounded size as the bindings or its default make it.
-static int64_t initial_value(const tx_lowering *l, tx_expr extent) {
+int64_t tx_initial_value(const tx_lowering *l, tx_expr extent) {
   int64_t *sizes = TX_NEW_ARRAY(l->context, int64_t, l->graph->sizes.count);
   for (int k = 0; k < l->graph->sizes.count; k++)
     sizes[k] = l->graph->sizes.items[k].initial;
@@ -23,7 +22,7 @@ static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const
     return tx_lower_extent(l, declaration->value, "a size");
   // A default that follows a bounded size goes on following it, as long as the caller agrees.
   tx_expr usual = declaration->value ? tx_lower_integer(l, declaration->value, "a size") : NULL;
-  return usual && initial_value(l, usual) == given->value ? usual : tx_integer(l->graph, given->value);
+  return usual && tx_initial_value(l, usual) == given->value ? usual : tx_integer(l->graph, given->value);
 }
 
 static tx_expr bounded_size(tx_lowering *l, const tx_statement *declaration, const tx_override *given) {
@@ -69,9 +68,9 @@ static tx_expr declared_extent(tx_lowering *l, const tx_statement *declaration, 
                       declaration->declares == TX_DECLARED_STATE ? "the shape of a state"
                                                                  : "the shape of a weight");
   const tx_known_tensor *given = tx_map_get_text(&l->known_tensors, declaration->name);
-  if (given && given->shape[dimension] != initial_value(l, extent))
+  if (given && given->shape[dimension] != tx_initial_value(l, extent))
     tx_reject(l, node->span, NULL, "`%s` is given as %s, but its dimension %d must be %" PRId64,
-              declaration->name, tx_known_shape_text(l, given), dimension, initial_value(l, extent));
+              declaration->name, tx_known_shape_text(l, given), dimension, tx_initial_value(l, extent));
   return extent;
 }
 

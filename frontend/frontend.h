@@ -67,11 +67,24 @@ typedef struct {
   const int64_t *shape;
 } tx_known_tensor;
 
+// What a backward program is to give: the gradients by `inputs`, from those by `outputs`.
+typedef TX_VECTOR(const char *) tx_tensor_names;
+
+typedef struct {
+  tx_tensor_names outputs, inputs;
+} tx_gradients;
+
+// As a backward program calls the gradient by this tensor.
+const char *tx_gradient_name(tx_context *context, const char *name);
+// Fails unless the module has a backward program with these inputs, as far as its declarations tell.
+void tx_check_gradients(tx_context *context, const tx_module *module, const tx_gradients *gradients);
+
 typedef struct {
   const tx_definition *definitions;
   int definition_count;
   const tx_known_tensor *tensors;
   int tensor_count;
+  const tx_gradients *gradients; // NULL but for a backward program
 } tx_bindings;
 
 // The type of a declared tensor, after any definitions of type names.
@@ -80,6 +93,7 @@ tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx
 
 // Checks the program and lowers it. The graph's parameters are the declared tensors in order, used or not,
 // then the members of groups that the program names. Its results are the outputs in order, then the states.
+// A backward program has the gradients by outputs as its last parameters, and those by inputs as its results.
 // Warnings and notes become remarks of `context`, which may differ from the module's but must not outlive it.
 tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings);
 

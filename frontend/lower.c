@@ -89,6 +89,8 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
     lower_program(&l);
   }
   tx_note_skipped_layers(&l);
+  if (bindings->gradients)
+    tx_turn_backward(&l);
   tx_graph_prune(l.graph);
   return l.graph;
 }

@@ -304,12 +304,21 @@ tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file);
 void tx_apply_bindings(tx_lowering *l);
 const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor);
 void tx_lower_declaration(tx_lowering *l, const tx_statement *declaration);
+// With every bounded size as the bindings or its default make it.
+int64_t tx_initial_value(const tx_lowering *l, tx_expr extent);
 tx_dtype tx_type_of(const tx_lowering *l, const tx_statement *declaration);
 tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration);
 tx_value tx_member(tx_lowering *l, tx_span span, const struct tx_part *part, const char *name);
 // What to write instead of a part of a group where a tensor is wanted.
 const char *tx_part_hint(const tx_lowering *l, const struct tx_part *part);
 void tx_note_skipped_layers(tx_lowering *l); // once the whole program has been lowered
+
+// ---- backward.c
+
+// Whether this is the gradient by an output, which no statement declares.
+bool tx_is_incoming_gradient(const tx_lowering *l, const char *name);
+// Replaces the results by those of the backward program.
+void tx_turn_backward(tx_lowering *l);
 
 // ---- blame.c
 

@@ -92,6 +92,21 @@ TX_API tx_status tx_compile(const char *source, size_t length, const tx_options 
                             tx_program **program);
 TX_API tx_status tx_compile_file(const char *path, const tx_options *options, tx_program **program);
 
+// Another program with the source and definitions of `original`, but with nothing bound or compiled, and
+// with these options. No file is read, and either program may be freed first. Failure is as for tx_compile.
+TX_API tx_status tx_copy(const tx_program *original, const tx_options *options, tx_program **copy);
+
+// As tx_copy, but makes the backward program. `outputs` names float outputs of `forward`, and `inputs` its
+// float inputs, weights or members of groups; each list has at least one name and ends with NULL.
+//
+// The backward program takes all that `forward` does, and then `y.grad` for each `y` of `outputs`, with the
+// type and shape of `y`. Its only outputs are `x.grad` for each `x` of `inputs`: the gradient by `x` of the
+// sum of all `y * y.grad`. It computes again what it needs of `forward`, which may have no state. It cannot
+// be saved, and `y.grad` can be listed only once the shapes are settled.
+TX_API tx_status tx_differentiate(const tx_program *forward, const char *const *outputs,
+                                  const char *const *inputs, const tx_options *options,
+                                  tx_program **backward);
+
 // Waits for any run that is still under way. NULL is allowed.
 TX_API void tx_free(tx_program *program);
 
@@ -121,6 +136,7 @@ typedef struct tx_info {
   int optional;         // non-zero if it need not be bound
   const int64_t *shape; // under the present bindings; NULL for an input while they do not settle all shapes
   size_t bytes;         // 0 if `shape` is NULL
+  uint64_t bounded;     // bit k is set if dimension k depends on a bounded size; 0 if `shape` is NULL
 } tx_info;
 
 // The inputs, weights, states and groups, in the order declared. These need nothing to be bound.

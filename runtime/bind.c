@@ -43,6 +43,10 @@ void tx_declare_inputs(tx_program *program) {
     binding->has_default = declarations[k].has_default;
     binding->rank = binding->declared_rank = declarations[k].rank;
   }
+  for (int k = 0; program->gradients && k < program->gradients->outputs.count; k++) {
+    const char *name = tx_gradient_name(program->context, program->gradients->outputs.items[k]);
+    add_binding(program, name, TX_ROLE_INPUT)->is_gradient = true;
+  }
   program->declared_count = program->inputs.count;
 }
 

@@ -160,13 +160,12 @@ static void read_source(tx_context *context, tx_source *source) {
 typedef struct {
   tx_source source; // with no text if it is to be read, and then with a path
   const tx_options *options;
+  enum { PARSED, COPIED, BACKWARD } kind;
+  const tx_program *original;
+  const char *const *outputs, *const *inputs;
 } creation;
 
-static void create(tx_program *program, void *argument) {
-  const creation *creation = argument;
-  tx_source source = creation->source;
-  tx_charge(program, &program->costs.compile_ms);
-  take_options(program, creation->options);
+static void parse(tx_program *program, tx_source source) {
   if (!source.text && !source.path)
     TX_REFUSE(program->context, TX_ERROR_USAGE, "the program's source or path is NULL");
   if (!source.text)
@@ -177,6 +176,18 @@ static void create(tx_program *program, void *argument) {
   else
     program->module =
         tx_parse(&program->lasting, tx_format(&program->lasting, "%s", path), source.text, source.length);
+}
+
+static void create(tx_program *program, void *argument) {
+  const creation *creation = argument;
+  tx_charge(program, &program->costs.compile_ms);
+  take_options(program, creation->options);
+  if (creation->kind == PARSED)
+    parse(program, creation->source);
+  else
+    tx_copy_source(program, creation->original);
+  if (creation->kind == BACKWARD)
+    tx_choose_gradients(program, creation->outputs, creation->inputs);
   tx_declare_inputs(program);
   tx_pass_remarks(program, &program->lasting);
 }
@@ -193,11 +204,23 @@ static tx_status compile(creation creation, tx_program **result) {
 }
 
 tx_status tx_compile(const char *source, size_t length, const tx_options *options, tx_program **program) {
-  return compile((creation){{NULL, source, length}, options}, program);
+  return compile((creation){.source = {NULL, source, length}, .options = options}, program);
 }
 
 tx_status tx_compile_file(const char *path, const tx_options *options, tx_program **program) {
-  return compile((creation){{path, NULL, 0}, options}, program);
+  return compile((creation){.source = {path, NULL, 0}, .options = options}, program);
+}
+
+tx_status tx_copy(const tx_program *original, const tx_options *options, tx_program **copy) {
+  return compile((creation){.options = options, .kind = COPIED, .original = original}, copy);
+}
+
+tx_status tx_differentiate(const tx_program *forward, const char *const *outputs, const char *const *inputs,
+                           const tx_options *options, tx_program **backward) {
+  return compile(
+      (creation){
+          .options = options, .kind = BACKWARD, .original = forward, .outputs = outputs, .inputs = inputs},
+      backward);
 }
 
 static void release_bindings(const tx_binding_list *bindings) {

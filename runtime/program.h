@@ -38,6 +38,7 @@ typedef struct {
   tx_role role;
   bool has_default;
   int declared_rank;
+  bool is_gradient; // by an output, whose type and shape it has
 
   // What the caller gave. An output has a capacity in place of a type and shape.
   tx_origin origin;
@@ -118,7 +119,8 @@ struct tx_program {
   tx_map notes; // already given
 
   const tx_module *module;
-  const tx_seal *seal; // of a saved program
+  const tx_seal *seal;           // of a saved program
+  const tx_gradients *gradients; // of a backward program
   TX_VECTOR(tx_definition) definitions;
   tx_binding_list inputs, outputs; // the declared inputs come first, then members of groups
   int declared_count;
@@ -169,6 +171,13 @@ double *tx_charge(tx_program *program, double *account);
 
 // "; did you mean ...?" or "".
 const char *tx_suggestion(tx_context *context, const tx_speller *speller);
+
+// ---- copy.c
+
+// Gives a new program the module, definitions and gradients of another.
+void tx_copy_source(tx_program *program, const tx_program *original);
+// Makes such a copy a backward program, before its inputs are declared.
+void tx_choose_gradients(tx_program *program, const char *const *outputs, const char *const *inputs);
 
 // ---- bind.c
 

@@ -213,6 +213,9 @@ static void refuse_to_replace_other_files(tx_context *context, const char *path)
 
 tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *path) {
   tx_context *context = drafts->context;
+  if (program->gradients)
+    TX_REFUSE(context, TX_ERROR_USAGE,
+              "a backward program cannot be saved\nhint: write its gradients as outputs, with `grad`");
   refuse_to_replace_other_files(context, path);
   struct tx_draft *draft = tx_draft_open(drafts, path);
   tx_settle(program);

@@ -75,7 +75,8 @@ static tx_bindings bindings_of(tx_context *context, const tx_program *program) {
               (tx_known_tensor){binding->group, binding->member ? binding->member : binding->name,
                                 binding->type, binding->rank, binding->shape});
   }
-  return (tx_bindings){program->definitions.items, program->definitions.count, tensors.items, tensors.count};
+  return (tx_bindings){program->definitions.items, program->definitions.count, tensors.items, tensors.count,
+                       program->gradients};
 }
 
 typedef struct {
@@ -211,8 +212,10 @@ static void answer(tx_program *program, const query *query, const tx_binding *bi
   info.optional = binding->has_default || binding->role == TX_ROLE_STATE || binding->role == TX_ROLE_OUTPUT;
   if (stage) {
     int64_t *shape = program->listed_shape;
-    for (int k = 0; k < stage->rank; k++)
+    for (int k = 0; k < stage->rank; k++) {
       shape[k] = TX_MAX(tx_evaluate_size(stage->shape[k], program->lowered->sizes), 0);
+      info.bounded |= (uint64_t)!tx_is_constant(stage->shape[k]) << k;
+    }
     info.dtype = stage->type;
     info.rank = stage->rank;
     info.shape = shape;
@@ -248,6 +251,8 @@ static void describe_input(tx_program *program, void *argument) {
   const tx_binding *binding = program->inputs.items[query->index];
   const tx_stage *stage = NULL;
   tx_info info = {0};
+  if (binding->is_gradient)
+    tx_settle(program);
   if (binding->role != TX_ROLE_GROUP && tx_try_settle(program)) {
     for (int p = 0; !stage; p++)
       if (program->lowered->parameters[p] == binding)

@@ -5,7 +5,8 @@
 
 TestSuite(bindings, .fini = test_release);
 
-#define DEFINE(name, value) (&(tx_bindings){&(tx_definition){name, value}, 1, NULL, 0})
+#define DEFINE(name, value) \
+  (&(tx_bindings){.definitions = &(tx_definition){name, value}, .definition_count = 1})
 
 static const char program[] = "type E = bf16; type F = E\n"
                               "size Rows = 4, T <= 8\n"
@@ -59,12 +60,13 @@ Test(bindings, a_wrong_definition_is_a_wrong_call) {
   for (int k = 0; k < TX_COUNT(wrong); k++)
     front_expect_error(program, DEFINE(wrong[k][0], wrong[k][1]), TX_ERROR_USAGE, wrong[k][2]);
   const tx_definition twice[] = {{"E", "f16"}, {"E", "f32"}};
-  front_expect_error(program, &(tx_bindings){twice, 2, NULL, 0}, TX_ERROR_USAGE, "`E` is defined twice");
+  front_expect_error(program, &(tx_bindings){.definitions = twice, .definition_count = 2}, TX_ERROR_USAGE,
+                     "`E` is defined twice");
 }
 
 Test(bindings, shapes_are_checked_against_declarations) {
   tx_known_tensor tensor = {NULL, "s", TX_BF16, 1, (int64_t[]){7, 7}};
-  const tx_bindings bindings = {NULL, 0, &tensor, 1};
+  const tx_bindings bindings = {.tensors = &tensor, .tensor_count = 1};
   front_expect_error(program, &bindings, TX_ERROR_PROGRAM,
                      "`s` is given as [7], but its dimension 0 must be 8");
   tensor.rank = 2;
@@ -80,7 +82,7 @@ static const tx_known_tensor members[] = {
     {"g", "body.h.0.weight.scale", TX_I8, 0, NULL},
     {"g", "body.h.1.weight", TX_F32, 1, shape},
 };
-static const tx_bindings checkpoint = {NULL, 0, members, TX_COUNT(members)};
+static const tx_bindings checkpoint = {.tensors = members, .tensor_count = TX_COUNT(members)};
 
 Test(bindings, members_follow_the_declared_tensors) {
   tx_graph *graph = front_lower("weights g.*: f16; w = g.body.h[0].weight\n"

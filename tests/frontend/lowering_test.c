@@ -55,8 +55,8 @@ Test(lowering, gpt2) {
       add_layer(&tensors, tx_format(&test_context, "h.%d.%s", layer, block[k].name), block[k].rows,
                 block[k].columns);
   cr_assert_eq(chdir("examples"), 0); // where its import is; each test has a process of its own
-  tx_graph *graph =
-      front_lower(front_read_file("gpt2.tx"), &(tx_bindings){NULL, 0, tensors.items, tensors.count});
+  tx_graph *graph = front_lower(front_read_file("gpt2.tx"),
+                                &(tx_bindings){.tensors = tensors.items, .tensor_count = tensors.count});
   const tx_stage *logits = graph->results.items[0].stage;
   cr_expect(logits->type == TX_BF16 && logits->rank == 1 && tx_equals(logits->shape[0], 50257));
   int members = 0;
