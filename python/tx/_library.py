@@ -39,6 +39,7 @@ class Info(ctypes.Structure):
         ("optional", c_int),
         ("shape", POINTER(c_int64)),
         ("bytes", c_size_t),
+        ("bounded", ctypes.c_uint64),
     )
 
 
@@ -47,6 +48,15 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_version": (c_char_p,),
     "tx_compile": (c_int, c_char_p, c_size_t, POINTER(Options), POINTER(c_void_p)),
     "tx_compile_file": (c_int, c_char_p, POINTER(Options), POINTER(c_void_p)),
+    "tx_copy": (c_int, c_void_p, POINTER(Options), POINTER(c_void_p)),
+    "tx_differentiate": (
+        c_int,
+        c_void_p,
+        POINTER(c_char_p),
+        POINTER(c_char_p),
+        POINTER(Options),
+        POINTER(c_void_p),
+    ),
     "tx_free": (None, c_void_p),
     "tx_message": (c_char_p, c_void_p),
     "tx_define": (c_int, c_void_p, c_char_p, c_char_p),

@@ -5,7 +5,7 @@ import functools
 import os
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -108,12 +108,21 @@ class Program:
     def _call(self, function: str, *arguments: object) -> None:
         self._report(getattr(_library.load(), function)(self._live_handle(), *arguments))
 
-    def _list(self, side: str) -> dict[str, Info]:
-        count, found = ctypes.c_int(), {}
+    def _describe(self, side: str) -> Iterator[_library.Info]:
+        """Each one's shape lasts only until the next."""
+        count = ctypes.c_int()
         self._call(f"tx_{side}_count", count)
         for index in range(count.value):
             info = _library.Info(size=ctypes.sizeof(_library.Info))
             self._call(f"tx_{side}_info", index, info)
+            yield info
+
+    def _bounded_dimensions(self) -> dict[str, int]:
+        return {info.name.decode(): info.bounded for info in self._describe("input")}
+
+    def _list(self, side: str) -> dict[str, Info]:
+        found = {}
+        for info in self._describe(side):
             name, role = info.name.decode(), _library.ROLES[info.role]
             dtype = None if role == "group" else _memory.TYPES[info.dtype].name
             shape = tuple(info.shape[: info.rank]) if dtype and (info.shape or info.rank == 0) else None
@@ -164,12 +173,15 @@ class Program:
         view = self._view(name, value)
         if view.read_only and view.memory == _library.DEVICE and self._is_state(name):
             raise UsageError(f"`{name}` is a state, which a run writes, but its array is read-only")
+        self._borrow(("input", name), value, view, self._offer(name, view))
+
+    def _offer(self, name: str, view: _memory.View) -> int:
         shape = (ctypes.c_int64 * len(view.shape))(*view.shape)
         dtype = _memory.TYPES.index(view.type)
         status = _library.load().tx_bind(
             self._live_handle(), _encode(name), view.memory, dtype, len(shape), shape, view.address
         )
-        self._borrow(("input", name), value, view, status)
+        return int(status)
 
     @functools.cached_property
     def _states(self) -> set[str]:
