@@ -1,5 +1,10 @@
 """The library on a real GPU, beside the frameworks and without NVRTC. A test that lacks one is skipped."""
 
+import importlib
+import re
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from conftest import BUILD, Command
@@ -46,6 +51,82 @@ def test_it_follows_pytorchs_stream_and_graph(chain):
     for _ in range(3):
         graph.replay()
     assert (x == 5 + 3 * LAYERS).all()
+
+
+@pytest.fixture
+def layer(gpu):
+    """A function whose weight has one-time work, PyTorch's own version of it, and arguments for both."""
+    torch = pytest.importorskip("torch")
+    function = importlib.import_module("tx.torch").compile(
+        """input x: f32[M, K]; weights w: f32[K, N]; input scale: f32; input shift: f32 = 1
+        output y = softmax(x @ tanh(w) * scale) + shift""",
+        tune="off",
+    )
+
+    def expected(x, w, scale):
+        return (x @ w.tanh() * scale).softmax(1) + 1
+
+    torch.manual_seed(0)
+    x, w = (torch.randn(shape, device="cuda", requires_grad=True) for shape in ((96, 64), (64, 80)))
+    return torch, function, expected, x, w
+
+
+def value_and_gradients(function, x, w):
+    """Two calls of two shapes, with strided gradients coming in."""
+    loss = function(x, w, 0.25).T[:7].square().sum() + function(x[:5], w, 0.5)[:, 3].sum()
+    return loss.detach(), *sys.modules["torch"].autograd.grad(loss, (x, w))
+
+
+def test_a_pytorch_function_follows_the_current_stream(layer):
+    torch, function, expected, x, w = layer
+    for _ in range(3):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(100_000_000)
+            with torch.no_grad():
+                w *= 0.8
+            found, wanted = (value_and_gradients(each, x, w) for each in (function, expected))
+            torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_a_pytorch_function_is_captured_with_its_backward_pass(layer):
+    torch, function, expected, x, w = layer
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        value_and_gradients(function, x, w)
+    with torch.cuda.graph(graph):
+        found = value_and_gradients(function, x, w)
+    for rows in range(6, 26):  # more shapes than are kept
+        function(x.detach()[:rows], w.detach(), 1)
+    for _ in range(3):
+        with torch.no_grad():
+            x.normal_()
+            w.normal_()
+        graph.replay()
+        torch.testing.assert_close(found, value_and_gradients(expected, x, w), rtol=1e-4, atol=1e-4)
+
+
+def test_a_pytorch_function_reports_a_range_error_when_waited_for(gpu):
+    torch = pytest.importorskip("torch")
+    function = importlib.import_module("tx.torch").compile("input x: f32[3]; input k: i64; output y = x[k]")
+    x = torch.arange(3.0, device="cuda")
+    function(x, 3)
+    with pytest.raises(tx.ProgramError, match="out of range"):
+        function.wait()
+    assert function(x, torch.tensor(2)) == 2
+
+
+def test_the_digits_are_learnt_and_resumed(gpu):
+    pytest.importorskip("sklearn")
+    top = Path(__file__).resolve().parents[2]
+    digits = Command(gpu.folder, sys.executable, top / "examples/digits.py", "--device=cuda")
+    env = {"PYTHONPATH": str(top / "python")}
+    said = digits.run(None, "--save=unbroken.npz", env=env).stdout
+    assert int(re.search(r"(\d+) of 359", said)[1]) >= 0.98 * 359
+    digits.run(None, "--stop=300", "--save=broken.npz", env=env)
+    digits.run(None, "--resume=broken.npz", "--save=resumed.npz", env=env)
+    np.testing.assert_equal(dict(np.load("resumed.npz")), dict(np.load("unbroken.npz")))
 
 
 def test_cupy_arrays_are_used_in_place(chain):
