@@ -11,8 +11,11 @@ tx_usage *tx_find_uses(tx_graph *graph) {
       if ((*node)->op == TX_OP_READ)
         TX_PUSH(graph->context, usage[(*node)->stage->id].uses, (tx_use){*stage, *node});
   }
-  TX_EACH (result, graph->results)
+  TX_EACH (result, graph->results) {
     usage[result->stage->id].is_result = true;
+    if (result->state >= 0)
+      usage[result->stage->id].replaces = graph->parameters.items[result->state].stage;
+  }
   return usage;
 }
 

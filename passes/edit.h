@@ -15,6 +15,7 @@ static inline bool tx_needs_memory(const tx_use *use) { return !use->read || use
 typedef struct {
   TX_VECTOR(tx_use) uses; // in the order of their readers
   bool is_result;
+  const tx_stage *replaces; // the state whose new value it is, or NULL
 } tx_usage;
 
 // By stage id.

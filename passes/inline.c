@@ -56,9 +56,19 @@ static bool is_residual(tx_graph *graph, const tx_stage *stage) {
   return whole > 1 && has_product;
 }
 
+// Its readers would need the state's old value, which then could not be overwritten.
+static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
+  tx_stages inputs = usage->replaces ? tx_stage_inputs(graph, stage) : (tx_stages){0};
+  TX_EACH (input, inputs)
+    if (*input == usage->replaces)
+      return true;
+  return false;
+}
+
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_hoist) {
   const tx_usage *usage = &inliner->usage[stage->id];
-  if (usage->uses.count > 1 && !stage->nested && is_residual(inliner->graph, stage))
+  if (renews_a_state(inliner->graph, stage, usage) ||
+      (usage->uses.count > 1 && !stage->nested && is_residual(inliner->graph, stage)))
     return false;
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
   double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
