@@ -73,11 +73,12 @@ static cut cut_after_product(tx_graph *graph, const tx_stage *sum, const tx_stag
   if (sum->body->type != TX_F32 || !follows_a_product(graph, matrix))
     return (cut){0};
   tx_expr columns = matrix->shape[matrix->rank - 1];
-  bool fits = tx_is_constant(columns) && columns->value.integer >= TX_WARP_COLUMNS &&
-              columns->value.integer % 2 == 0 &&
-              (sum->rank == 0 || tx_count_points(graph, sum->domain, sum->rank) == columns) &&
-              tx_stage_points(sum) == (double)tx_stage_elements(matrix) &&
-              tx_stage_elements(matrix) >= (int64_t)FEWEST_PRODUCTS * multiprocessors;
+  bool fits =
+      tx_is_constant(columns) && columns->value.integer >= TX_WARP_COLUMNS &&
+      columns->value.integer % 2 == 0 &&
+      (sum->rank == 0 || tx_count_points(graph, sum->domain, sum->rank) == columns) &&
+      tx_count_points(graph, sum->domain, sum->depth) == tx_product(graph, matrix->shape, matrix->rank) &&
+      tx_stage_elements(matrix) >= (int64_t)FEWEST_PRODUCTS * multiprocessors;
   return (cut){tx_product(graph, matrix->shape, matrix->rank - 1), columns, fits ? TX_PRODUCT_BAND : 0};
 }
 

@@ -320,3 +320,8 @@ PROGRAMS["matmul_bands"] = (
     z = x @ w; output y = relu(z); output down[j] = sum[i](f32(y[i, j])); output loss = mean[i, j]((z[i, j] - t[i, j]) ** 2)""",
     ["M=259 N=136 K=72", "M=130 N=130 K=1032", "M=8201 N=72 K=16"],
 )
+PROGRAMS["matmul_bands_of_fewer_rows"] = (
+    """size M <= 9000, U <= 9000; input x: bf16[M, 32]; input w: bf16[32, 64]
+    output z = f32(x @ w); output down[j] = sum[i < U](z[i, j]); output total = sum[i < U, j](abs(z[i, j]))""",
+    ["M=500 U=300", "M=8500 U=8200"],
+)
