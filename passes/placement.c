@@ -60,18 +60,21 @@ static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, t
   tx_spread(graph, picked, pick_indices(placement->stage, indices, picked), flat, placement->point);
 }
 
+static tx_expr at_point(tx_graph *graph, const tx_placement *placement, tx_expr expr) {
+  return tx_substitute(graph, expr, placement->stage->domain, placement->point, placement->stage->depth);
+}
+
 static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
   tx_graph *graph = placer->graph;
   const tx_stage *stage = writer->stage;
   TX_EACH (read, reader->inner_reads) {
     if ((*read)->stage != stage)
       continue;
-    tx_expr offset = tx_flatten(graph, (*read)->operands, stage->shape, stage->rank);
+    tx_expr offset = tx_flatten(graph, (*read)->operands, stage->shape, stage->rank),
+            inside = tx_stage_has(graph, stage, (*read)->operands);
     // The last band may reach past the rows, but a kernel takes only those that there are.
-    bool is_inside = reader->is_summed || tx_equals(tx_stage_has(graph, stage, (*read)->operands), 1);
-    if (!is_inside || writer->is_summed ||
-        tx_substitute(graph, offset, reader->stage->domain, reader->point, reader->stage->depth) !=
-            writer->offset)
+    if (!tx_equals(reader->is_summed ? at_point(graph, reader, inside) : inside, 1) || writer->is_summed ||
+        at_point(graph, reader, offset) != writer->offset)
       return false;
   }
   return true;

@@ -309,6 +309,12 @@ PROGRAMS["row_bands_of_heads"] = (
     output total[h, e] = sum[b, t](x[b, t, h, e] * table[abs(ids[b, t]) % 7])""",
     ["B=3 T=1499 H=2", "B=2 T=67 H=90", "B=65 T=66 H=1 E=f64"],
 )
+PROGRAMS["row_bands_padded"] = (
+    """input x: f32[M, 64]; top[i] = max[j](x[i, j])
+    output y[a < 2 * M, b < 32] = x[a // 2, a % 2 * 32 + b] - top[a // 2]
+    output total[j < 64] = sum[i]((y[2 * i, j] ?? 0) * x[i, j])""",
+    ["M=256", "M=4301"],
+)
 PROGRAMS["matmul_into_states"] = (
     """input x: bf16[M, K]; input dy: bf16[M, N]; state w, m: bf16[N, K]; state b: f32[N]
     loss = sum[i, n]((x @ transpose(w) + bf16(b))[i, n] * dy[i, n])
