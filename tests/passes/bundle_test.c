@@ -71,3 +71,14 @@ Test(bundle, a_folded_norm_has_the_same_value) {
   cr_expect_eq(stage_named(graph, "y")->kind, TX_STAGE_MAP);
   cr_expect_null(stage_named(graph, "s"));
 }
+
+Test(bundle, forgets_the_bands_of_a_placement_that_failed) {
+  tx_variant variant = {.target = tx_target_for(90)};
+  variant.target.multiprocessors = 4; // so that a band has as many rows as the product has terms
+  const tx_plan *plan =
+      plan_under("input w: bf16[1024, 64]; input x: bf16[64]; input u: bf16[1024]; v = w @ x\n"
+                 "output r[i < 512] = v[i] * v[i + 512]; output s[j] = sum[i](w[i, j] * u[i])",
+                 NULL, variant);
+  TX_EACH (kernel, plan->kernels)
+    cr_expect(!(*kernel)->bundled || (*kernel)->skeleton == TX_SKELETON_GEMV, "%s", (*kernel)->name);
+}
