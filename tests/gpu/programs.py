@@ -309,6 +309,12 @@ PROGRAMS["row_bands_of_heads"] = (
     output total[h, e] = sum[b, t](x[b, t, h, e] * table[abs(ids[b, t]) % 7])""",
     ["B=3 T=1499 H=2", "B=2 T=67 H=90", "B=65 T=66 H=1 E=f64"],
 )
+PROGRAMS["row_bands_padded"] = (
+    """input x: f32[M, 64]; top[i] = max[j](x[i, j])
+    output y[a < 2 * M, b < 32] = x[a // 2, a % 2 * 32 + b] - top[a // 2]
+    output total[j < 64] = sum[i]((y[2 * i, j] ?? 0) * x[i, j])""",
+    ["M=256", "M=4301"],
+)
 PROGRAMS["matmul_into_states"] = (
     """input x: bf16[M, K]; input dy: bf16[M, N]; state w, m: bf16[N, K]; state b: f32[N]
     loss = sum[i, n]((x @ transpose(w) + bf16(b))[i, n] * dy[i, n])
@@ -319,4 +325,9 @@ PROGRAMS["matmul_bands"] = (
     """size M <= 9000; input x: bf16[M, K]; input w: bf16[K, N]; input t: f16[M, N]
     z = x @ w; output y = relu(z); output down[j] = sum[i](f32(y[i, j])); output loss = mean[i, j]((z[i, j] - t[i, j]) ** 2)""",
     ["M=259 N=136 K=72", "M=130 N=130 K=1032", "M=8201 N=72 K=16"],
+)
+PROGRAMS["matmul_bands_of_fewer_rows"] = (
+    """size M <= 9000, U <= 9000; input x: bf16[M, 32]; input w: bf16[32, 64]
+    output z = f32(x @ w); output down[j] = sum[i < U](z[i, j]); output total = sum[i < U, j](abs(z[i, j]))""",
+    ["M=500 U=300", "M=8500 U=8200"],
 )
