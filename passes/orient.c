@@ -28,7 +28,7 @@ static bool find_order(const tx_use *use, int *order) {
 static bool all_turn_it(turner *turner, const tx_usage *usage) {
   bool turns = false;
   TX_EACH (use, usage->uses) {
-    int order[TX_MAX_RANK];
+    int order[TX_MAX_RANK] = {0};
     if (!use->read || !find_order(use, order))
       return false;
     for (int k = 0; k < turner->product->rank; k++) {

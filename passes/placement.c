@@ -64,17 +64,26 @@ static tx_expr at_point(tx_graph *graph, const tx_placement *placement, tx_expr 
   return tx_substitute(graph, expr, placement->stage->domain, placement->point, placement->stage->depth);
 }
 
+// Digits that a bounded size has parted join again only if they are in place before they are flattened.
+static bool is_own_element(tx_graph *graph, const tx_placement *reader, tx_expr read,
+                           const tx_placement *writer) {
+  const tx_stage *stage = writer->stage;
+  return at_point(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) ==
+             writer->offset ||
+         tx_flatten(graph, at_point(graph, reader, read)->operands, stage->shape, stage->rank) ==
+             writer->offset;
+}
+
 static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
   tx_graph *graph = placer->graph;
   const tx_stage *stage = writer->stage;
   TX_EACH (read, reader->inner_reads) {
     if ((*read)->stage != stage)
       continue;
-    tx_expr offset = tx_flatten(graph, (*read)->operands, stage->shape, stage->rank),
-            inside = tx_stage_has(graph, stage, (*read)->operands);
+    tx_expr inside = tx_stage_has(graph, stage, (*read)->operands);
     // The last band may reach past the rows, but a kernel takes only those that there are.
     if (!tx_equals(reader->is_summed ? at_point(graph, reader, inside) : inside, 1) || writer->is_summed ||
-        at_point(graph, reader, offset) != writer->offset)
+        !is_own_element(graph, reader, *read, writer))
       return false;
   }
   return true;

@@ -331,3 +331,8 @@ PROGRAMS["matmul_bands_of_fewer_rows"] = (
     output z = f32(x @ w); output down[j] = sum[i < U](z[i, j]); output total = sum[i < U, j](abs(z[i, j]))""",
     ["M=500 U=300", "M=8500 U=8200"],
 )
+PROGRAMS["row_bounded_in_the_middle"] = (
+    """size T <= 300; input x: bf16[3, T, 2, N]; input w: bf16[N]
+    output y = softmax(rms_norm(x, w)); output top[b, t, h] = max[j](x[b, t, h, j])""",
+    ["T=0 N=40", "T=1 N=40", "T=37 N=131"],
+)

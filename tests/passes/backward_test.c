@@ -18,8 +18,8 @@ Test(backward, a_softmaxs_maximum_costs_nothing) {
       "y = log_softmax(x * 0.3)",
       "y[i, j] = x[i, j] - logsumexp(x)[i]",
       "m[i] = max[j](x[i, j]); e[i, j] = exp2((x[i, j] - m[i]) / t); y[i, j] = e[i, j] / sum[k](e[i, k])",
-      "m[i] = max[j](x[i, j]); e[i, j] = where(j < i, exp(x[i, j] - m[i]), 0)\n"
-      "y[i, j] = e[i, j] * (1 / sum[k](e[i, k]))",
+      ("m[i] = max[j](x[i, j]); e[i, j] = where(j < i, exp(x[i, j] - m[i]), 0)\n"
+       "y[i, j] = e[i, j] * (1 / sum[k](e[i, k]))"),
   };
   const char *program =
       "input x, dy: f32[64, 99]; input t: f32; %s; output dx = grad(sum[i, j](y[i, j] * dy[i, j]), x)";

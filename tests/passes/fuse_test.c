@@ -90,3 +90,7 @@ Test(fuse, plans_twice_the_layers_with_twice_the_work) {
   cr_expect_leq(more->kernels.count, 2 * some->kernels.count + 2);
   cr_expect_lt(more->graph->node_count, 2.2 * some->graph->node_count);
 }
+
+Test(fuse, takes_rows_that_have_a_bounded_size_in_the_middle) {
+  cr_expect_eq(count_launches("size T <= 300; input x: bf16[3, T, 32]; output y = softmax(x)"), 1);
+}
