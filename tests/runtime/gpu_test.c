@@ -35,6 +35,16 @@ Test(runtime_gpu, one_variant_for_each_power_of_two) {
   cr_assert_eq(tx_sim_call_count("cuMemcpyHtoDAsync"), 7 + 1);
 }
 
+Test(runtime_gpu, three_hundred_lengths_need_ten_variants) {
+  static const float zeros[300];
+  client_compile("size T <= 2048\ninput x: f32[T]\noutput y = x + 1");
+  for (int length = 1; length <= TX_COUNT(zeros); length++) {
+    OK(client_bind("x", TX_HOST, zeros, length));
+    OK(tx_prepare(program));
+  }
+  cr_assert_eq(tx_inspect_costs(program).variants, 10);
+}
+
 Test(runtime_gpu, unaligned_pointers_get_a_variant_of_their_own) {
   float *x = client_device_copy(ramp, 8), *y = client_device_copy(ramp, 8);
   client_compile("input x: f32[4]\noutput y = 3 * x");
