@@ -2,9 +2,11 @@
 # make run       installs what is missing, then runs an example
 # make test      installs what is missing, then runs each of TESTS, which are targets too
 # make bench     the workloads beside their peers; WORKLOADS='softmax rope' picks some
+# make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
+# make dist      a source archive of the last commit, in dist/
 # make lint, make format, make clean
 #
-# INSTALL=no installs nothing. BUILD names the output folder. New source and test files are found by wildcard.
+# INSTALL=no only names what is missing. BUILD is the output folder. New source and test files are found by wildcard.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -17,7 +19,7 @@ TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-work
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test $(TESTS) bench lint format clean
+.PHONY: all run test $(TESTS) bench install uninstall dist lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -131,11 +133,7 @@ test-python: all $(BUILD)/tcc-sim $(BUILD)/libtx-sim.so
 	$(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
 
 test-package:
-ifeq ($(INSTALL),yes)
-	PYTHON='$(PYTHON)' tests/python/install
-else
-	@echo 'SKIPPED: pip install of the package, because of INSTALL=$(INSTALL)'
-endif
+	INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/package/run
 
 test-cases-cpu: $(BUILD)/tcc
 	$(CASES) -- $< --device cpu
@@ -192,6 +190,28 @@ bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 	$(PYTHON) bench/run.py $(WORKLOADS)
 	$(if $(WORKLOADS),,$(PYTHON) bench/gradients.py)
 	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
+
+# ---- Installing
+
+PREFIX ?= /usr/local
+BINDIR = $(PREFIX)/bin
+LIBDIR = $(PREFIX)/lib
+INCLUDEDIR = $(PREFIX)/include
+DATADIR = $(PREFIX)/share
+MANDIR = $(DATADIR)/man
+COMMAND = tcc
+VERSION = $(shell sed -n 's/^.define TX_VERSION "\(.*\)"/\1/p' include/tx.h)
+DEPLOYED := BUILD SONAME LIBRARIES VERSION COMMAND DESTDIR PREFIX BINDIR LIBDIR INCLUDEDIR DATADIR MANDIR
+
+install: all
+install uninstall:
+	@$(foreach name,$(DEPLOYED),$(name)='$(subst ','\'',$($(name)))') scripts/deploy $@
+
+dist:
+	@test -e .git || { echo 'error: make dist needs a git checkout' >&2; exit 1; }
+	@git diff --quiet HEAD || echo 'note: changes that are not committed are left out' >&2
+	@mkdir -p dist
+	git archive --prefix=tcc-$(VERSION)/ -o dist/tcc-$(VERSION).tar.gz HEAD
 
 # ---- Keeping tidy
 
