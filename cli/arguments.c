@@ -43,7 +43,10 @@ static const struct {
                "bind an input, weight, state or group to a file or a literal;\n"
                "with no name, bind all that a .npz or .safetensors file has",
                "Data"},
-    [OUTPUT] = {"-o", "[NAME=]FILE", "write one result, or all, as .npy, .npz or .safetensors", NULL},
+    [OUTPUT] = {"-o", "[NAME=]FILE",
+                "write one result, or all, as .npy, .npz or .safetensors;\n"
+                "or one of rank up to 2 as .csv, .tsv or .txt",
+                NULL},
     [DEFINE] = {"-D", "NAME=VALUE", "set a size or a type name", NULL},
     [DEVICE] = {"--device", "DEVICE", "auto (the default), cuda, cuda:N, or cpu for the reference",
                 "Running"},
@@ -246,7 +249,8 @@ static void check_saving(tx_context *context, const tx_arguments *parsed, const 
                     options[of_others[k]].name);
   if (given[ARCH])
     tx_fail_usage(context, "--arch is the target of --emit; --save compiles and tunes for the GPU present");
-  if (!parsed->save[0] || strcmp(parsed->save, "-") == 0 || tx_file_format_of(parsed->save) != TX_FORMAT_NONE)
+  if (!parsed->save[0] || strcmp(parsed->save, "-") == 0 ||
+      tx_is_binary_format(tx_file_format_of(parsed->save)))
     tx_fail_usage(context, "--save takes the name of a program's file, such as model.txp, not `%s`",
                   parsed->save);
 }

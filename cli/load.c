@@ -25,7 +25,7 @@ static tx_status compile_standard_input(tx_command *command, tx_options options)
 
 static void compile(tx_command *command) {
   const tx_arguments *arguments = &command->arguments;
-  if (tx_file_format_of(arguments->path) != TX_FORMAT_NONE)
+  if (tx_is_binary_format(tx_file_format_of(arguments->path)))
     tx_fail_usage(command->context, "%s is data, not a program\nhint: -i binds data", arguments->path);
   tx_options options = {.size = sizeof options,
                         .device = arguments->device,

@@ -19,11 +19,22 @@ static destination *destination_at(tx_command *command, destinations *files, con
       return file;
   if (tx_file_format_of(path) == TX_FORMAT_NONE)
     tx_fail_usage(command->context,
-                  "cannot tell a format from `%s`\nhint: end it in .npy, .npz or .safetensors", path);
+                  "cannot tell a format from `%s`\nhint: end it in .npy, .npz or .safetensors, or for text "
+                  "in .csv, .tsv or .txt",
+                  path);
   TX_PUSH(command->context, *files,
           (destination){path, tx_draft_open(&command->drafts, path),
                         TX_NEW_ARRAY(command->context, bool, result_count)});
   return &files->items[files->count - 1];
+}
+
+static void check_fits_text(tx_context *context, const tx_graph *graph, const destination *file) {
+  for (int k = 0; k < graph->results.count; k++) {
+    const tx_result *result = &graph->results.items[k];
+    if (file->takes[k] && result->stage->rank > 2)
+      tx_fail_usage(context, "`%s` has %d dimensions, and %s can hold at most 2\nhint: use a .npy file",
+                    result->name, result->stage->rank, file->path);
+  }
 }
 
 static destinations open_destinations(tx_command *command) {
@@ -44,9 +55,12 @@ static destinations open_destinations(tx_command *command) {
     if (output->name && matches == 0)
       tx_fail_usage(context, "the program has no output or state `%s`%s", output->name,
                     tx_name_hint(context, output->name, names));
-    if (taken > 1 && tx_file_format_of(file->path) == TX_FORMAT_NPY)
+    tx_file_format format = tx_file_format_of(file->path);
+    if (taken > 1 && (format == TX_FORMAT_NPY || tx_is_text_format(format)))
       tx_fail_usage(context, "%s can hold one tensor, not %d\nhint: write `-o %s=%s`, or use a .npz file",
                     file->path, taken, names.items[0], file->path);
+    if (tx_is_text_format(format))
+      check_fits_text(context, graph, file);
   }
   return files;
 }

@@ -52,6 +52,19 @@ tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx
   return resolve_type(context, bindings, declaration);
 }
 
+int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, const char *name,
+                        int dimension) {
+  const tx_syntax *extent = declaration_of(module, name)->items.items[dimension];
+  if (extent->kind == TX_SYNTAX_INTEGER)
+    return TX_MAX(extent->value.integer, -1);
+  uint64_t value;
+  for (int k = 0; extent->kind == TX_SYNTAX_NAME && k < bindings->definition_count; k++)
+    if (strcmp(bindings->definitions[k].name, extent->name) == 0 &&
+        tx_read_integer(bindings->definitions[k].value, &value) && value <= INT64_MAX)
+      return (int64_t)value;
+  return -1;
+}
+
 static void override(tx_lowering *l, const char *name, tx_override new) {
   const tx_override *old = tx_map_get_text(&l->overrides, name);
   if (!old)

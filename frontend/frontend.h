@@ -91,6 +91,11 @@ typedef struct {
 tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx_bindings *bindings,
                           const char *name);
 
+// A dimension of a declared tensor, if it is written as a number or as a size that is defined; else -1. A
+// size's default does not count, since a bound tensor overrides it.
+int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, const char *name,
+                        int dimension);
+
 // Checks the program and lowers it. The graph's parameters are the declared tensors in order, used or not,
 // then the members of groups that the program names. Its results are the outputs in order, then the states.
 // A backward program has the gradients by outputs as its last parameters, and those by inputs as its results.

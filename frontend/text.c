@@ -1,9 +1,11 @@
-// Characters and literals: all that the lexer needs to know about UTF-8 and about numbers.
+// Characters and literals: all that the lexer needs to know about encodings and about numbers.
 #include "frontend/text.h"
 #include "base/writer.h"
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { BYTE_ORDER_MARK = 0xfeff };
 
 // The length of the character at `text`, which ends with a zero byte; 0 if it is malformed.
 static int decode(const char *text, uint32_t *character) {
@@ -32,19 +34,75 @@ static void check_encoding(tx_context *context, tx_source *source) {
   }
 }
 
+static uint32_t unit_at(const char *text, size_t at, bool big_endian) {
+  return (uint32_t)(unsigned char)text[at + !big_endian] << 8 | (unsigned char)text[at + big_endian];
+}
+
+// With no byte-order mark, it shows by the zeros between its first characters.
+static bool is_utf16(const char *text, size_t length, bool big_endian) {
+  if (length >= 2 && unit_at(text, 0, big_endian) == BYTE_ORDER_MARK)
+    return true;
+  return length >= 4 && unit_at(text, 0, big_endian) - 1 < 0x7f && unit_at(text, 2, big_endian) - 1 < 0x7f;
+}
+
+static bool is_utf32(const char *text, size_t length) {
+  return length >= 4 && (memcmp(text, "\xff\xfe\0\0", 4) == 0 || memcmp(text, "\0\0\xfe\xff", 4) == 0);
+}
+
+static void encode(tx_writer *out, uint32_t character) {
+  static const unsigned char leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
+  int length = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
+  unsigned char bytes[4];
+  for (int k = length - 1; k > 0; k--, character >>= 6)
+    bytes[k] = 0x80 | (character & 0x3f);
+  bytes[0] = (unsigned char)(leads[length] | character);
+  tx_write_bytes(out, bytes, (size_t)length);
+}
+
+static tx_source from_utf16(tx_context *context, tx_source raw, bool big_endian) {
+  tx_writer out = {.context = context};
+  for (size_t at = 0; at < raw.length; at += 2) {
+    bool whole = at + 2 <= raw.length;
+    uint32_t character = whole ? unit_at(raw.text, at, big_endian) : 0;
+    uint32_t next = at + 4 <= raw.length ? unit_at(raw.text, at + 2, big_endian) : 0;
+    if ((character & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
+      character = 0x10000 + ((character & 0x3ff) << 10 | (next & 0x3ff));
+      at += 2;
+    } else if (!whole || (character & 0xf800) == 0xd800) {
+      tx_fail(context, TX_ERROR_PROGRAM,
+              "error: %s: this UTF-16 text has half a character at byte %zu\nhint: save it as UTF-8",
+              raw.path, at);
+    }
+    encode(&out, character);
+  }
+  return (tx_source){raw.path, tx_written(&out), out.length};
+}
+
+tx_source tx_decode_text(tx_context *context, const char *path, const char *text, size_t length) {
+  if (is_utf32(text, length))
+    tx_fail(context, TX_ERROR_PROGRAM, "error: %s: this text is in UTF-32\nhint: save it as UTF-8", path);
+  tx_source raw = {path, text, length};
+  bool big_endian = is_utf16(text, length, true);
+  if (big_endian || is_utf16(text, length, false))
+    raw = from_utf16(context, raw, big_endian);
+  char *copy = tx_allocate(context, raw.length + 1, 1);
+  tx_source source = {.path = tx_copy_text(context, path, strlen(path)), .text = copy};
+  for (size_t at = raw.length >= 3 && memcmp(raw.text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < raw.length;
+       at++) {
+    if (raw.text[at] != '\r')
+      copy[source.length++] = raw.text[at];
+    else if (at + 1 == raw.length || raw.text[at + 1] != '\n')
+      copy[source.length++] = '\n';
+  }
+  return source;
+}
+
 const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length) {
   if (length > TX_LONGEST_SOURCE)
     tx_fail(context, TX_ERROR_PROGRAM, "%s: error: a program may have at most %d MiB of text", path,
             TX_LONGEST_SOURCE >> 20);
-  char *copy = tx_allocate(context, length + 1, 1);
   tx_source *source = TX_NEW(context, tx_source);
-  *source = (tx_source){.path = tx_copy_text(context, path, strlen(path)), .text = copy};
-  for (size_t at = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < length; at++) {
-    if (text[at] != '\r')
-      copy[source->length++] = text[at];
-    else if (at + 1 == length || text[at + 1] != '\n')
-      copy[source->length++] = '\n';
-  }
+  *source = tx_decode_text(context, path, text, length);
   check_encoding(context, source);
   return source;
 }
@@ -75,6 +133,30 @@ static bool is_letter(uint32_t character) {
   return true;
 }
 
+// What word processors and web pages put in. These look like ASCII or like nothing, so a number is no help.
+static void refuse_look_alike(tx_context *context, tx_span place, uint32_t character) {
+  static const struct {
+    uint32_t first, last;
+    const char *name, *remedy;
+  } look_alikes[] = {
+      {0xa0, 0xa0, "a non-breaking space", "type a plain space in its place"},
+      {0xad, 0xad, "a soft hyphen", "delete it"},
+      {0x2000, 0x200a, "a typographic space", "type a plain space in its place"},
+      {0x200b, 0x200f, "an invisible mark", "delete it"},
+      {0x2010, 0x2015, "a dash", "type `-` in its place"},
+      {0x201c, 0x201e, "a curly quotation mark", "type `\"` in its place"},
+      {0x202f, 0x202f, "a non-breaking space", "type a plain space in its place"},
+      {0x2060, 0x2064, "an invisible mark", "delete it"},
+      {0x2212, 0x2212, "a typographic minus sign", "type `-` in its place"},
+      {0x3000, 0x3000, "a wide space", "type a plain space in its place"},
+      {BYTE_ORDER_MARK, BYTE_ORDER_MARK, "a byte-order mark", "delete it; it belongs only at a file's start"},
+  };
+  for (int k = 0; k < TX_COUNT(look_alikes); k++)
+    if (character >= look_alikes[k].first && character <= look_alikes[k].last)
+      tx_fail_at(context, place, look_alikes[k].remedy, "unexpected character U+%04X, %s", character,
+                 look_alikes[k].name);
+}
+
 void tx_check_letters(tx_context *context, tx_span span) {
   uint32_t character;
   for (uint32_t at = span.offset, length; at < span.offset + span.length; at += length) {
@@ -85,6 +167,7 @@ void tx_check_letters(tx_context *context, tx_span span) {
     tx_span place = {span.source, at, length};
     if (character > ' ' && character < 0x7f)
       tx_fail_at(context, place, NULL, "unexpected character `%c`", *text);
+    refuse_look_alike(context, place, character);
     tx_fail_at(context, place, "outside names and comments, a program is plain ASCII",
                "unexpected character U+%04X", character);
   }

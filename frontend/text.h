@@ -5,7 +5,10 @@
 
 enum { TX_LONGEST_SOURCE = 16 << 20 };
 
-// A copy of the text with no byte-order mark and with '\n' for every line ending. It must be UTF-8.
+// A copy of the text with no byte-order mark, with '\n' for every line ending, and with UTF-16 made UTF-8.
+// Other bytes are kept as they are.
+tx_source tx_decode_text(tx_context *context, const char *path, const char *text, size_t length);
+// The same for a program, all of which must then be UTF-8.
 const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length);
 
 // For a path that goes into JSON: each byte that is not part of a character becomes U+FFFD.

@@ -167,6 +167,9 @@ TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory
 // Binds from a .npy, .npz or .safetensors file, or a folder of shards. `name` is a group, or one declared
 // tensor, or NULL for every declared tensor that the file has. Another type is converted, with a note, where
 // no value is lost but by rounding. The file must not change while it is bound.
+//
+// A declared tensor of rank up to 2 also takes text: a .csv, .tsv or .txt file. Where that can be read in two
+// ways, the declaration and the definitions made so far decide, or else the call fails.
 TX_API tx_status tx_bind_file(tx_program *program, const char *name, const char *path);
 
 // Has an output written to `data`, which has room for `capacity` bytes: device memory by each run, host

@@ -235,6 +235,7 @@ typedef struct {
   const char *name, *path;
   tx_shared_file *shared;
   const tx_file *file;
+  const tx_wanted_tensor *wanted;
 } opening;
 
 static void accept_from_file(tx_program *program, tx_binding *binding, const opening *opening,
@@ -334,18 +335,37 @@ static void bind_one(tx_program *program, tx_binding *binding, const opening *op
 
 static void open_file(tx_context *context, void *argument) {
   opening *opening = argument;
-  opening->file = tx_file_open(context, tx_format(context, "%s", opening->path));
+  opening->file = tx_file_open_for(context, tx_format(context, "%s", opening->path), opening->wanted);
+}
+
+// NULL unless the file may be text and the binding has a declaration to read it by.
+static const tx_wanted_tensor *wanted_from_text(tx_program *program, const tx_binding *binding,
+                                                const char *path) {
+  if (!tx_is_text_format(tx_file_format_of(path)) || !binding || binding->role == TX_ROLE_GROUP ||
+      binding->group || binding->is_gradient)
+    return NULL;
+  tx_bindings defined = {.definitions = program->definitions.items,
+                         .definition_count = program->definitions.count};
+  tx_wanted_tensor *wanted = TX_NEW(program->context, tx_wanted_tensor);
+  wanted->name = binding->name;
+  wanted->type = tx_declared_type(program->context, program->module, &defined, binding->name);
+  wanted->rank = binding->declared_rank;
+  for (int k = 0; k < TX_MIN(wanted->rank, TX_COUNT(wanted->shape)); k++)
+    wanted->shape[k] = tx_fixed_extent(program->module, &defined, binding->name, k);
+  return wanted;
 }
 
 static void bind_file(tx_program *program, void *argument) {
   opening *opening = argument;
   require(program, opening->path, "the path");
   tx_binding *binding = opening->name ? input_named(program, opening->name) : NULL;
+  opening->wanted = wanted_from_text(program, binding, opening->path);
   opening->shared = calloc(1, sizeof *opening->shared);
   if (!opening->shared)
     tx_fail(program->context, TX_ERROR_MEMORY, "out of memory");
   opening->shared->users = 1;
   tx_delegate(program->context, &opening->shared->owner, open_file, opening);
+  tx_pass_remarks(program, &opening->shared->owner);
   if (!binding)
     bind_declared(program, opening);
   else if (binding->role == TX_ROLE_GROUP)

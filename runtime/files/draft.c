@@ -118,12 +118,15 @@ static void sink(void *draft, const void *bytes, size_t length) { tx_draft_write
 
 void tx_draft_write_tensors(tx_draft *draft, tx_file_format format, const tx_saved_tensor *tensors,
                             int count) {
+  static const char separators[] = {[TX_FORMAT_CSV] = ',', [TX_FORMAT_TSV] = '\t', [TX_FORMAT_TXT] = ' '};
   if (format == TX_FORMAT_NPY && count == 1)
     tx_npy_produce(draft->context, tensors, sink, draft);
   else if (format == TX_FORMAT_NPZ)
     tx_npz_produce(draft->context, tensors, count, sink, draft);
   else if (format == TX_FORMAT_SAFETENSORS)
     tx_safetensors_produce(draft->context, tensors, count, sink, draft);
+  else if (tx_is_text_format(format) && count == 1 && tensors->rank <= 2)
+    tx_sheet_produce(draft->context, tensors, separators[format], sink, draft);
   else
     TX_BUG(draft->context, "%d tensors do not suit the format of %s", count, draft->path);
 }

@@ -1,5 +1,5 @@
-// Tensor files: .npy, .npz and .safetensors, the last also in shards. Opening maps a file and lists what it
-// holds; a tensor's data is touched only when it is read.
+// Tensor files: .npy, .npz and .safetensors, the last also in shards, and text. Opening maps a file and lists
+// what it holds; but for text, a tensor's data is touched only when it is read.
 //
 // A file that cannot be opened or written fails with TX_ERROR_USAGE; one that is malformed, or that holds the
 // wrong type, with TX_ERROR_PROGRAM. Every message starts with `error: ` and names the file.
@@ -18,13 +18,25 @@ typedef struct {
 } tx_file_tensor;
 
 typedef struct {
-  bool bare; // a .npy file: one tensor with no name
+  bool bare; // a .npy file or text: one tensor with no name
   TX_VECTOR(tx_file_tensor) tensors;
 } tx_file;
 
 // `path` is a file of any of the three formats, which is told by its content; an index of shards; or a folder
 // with one index or one .safetensors file. The file stays mapped until the context is released.
 const tx_file *tx_file_open(tx_context *context, const char *path);
+
+// What a program declares. Text has no type or rank of its own, so it is read with this in mind.
+typedef struct {
+  const char *name;
+  tx_dtype type;
+  int rank;
+  int64_t shape[2]; // -1 where any extent will do
+} tx_wanted_tensor;
+
+// Also opens text, which is told by the end of its name, unless `wanted` is NULL. What it leaves out of the
+// text, it says among the context's remarks.
+const tx_file *tx_file_open_for(tx_context *context, const char *path, const tx_wanted_tensor *wanted);
 
 // NULL if there is none.
 const tx_file_tensor *tx_file_find(const tx_file *file, const char *name);
@@ -46,7 +58,20 @@ typedef void tx_sink(void *state, const void *bytes, size_t length);
 void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                     bool quietly, tx_sink *sink, void *state);
 
-typedef enum { TX_FORMAT_NONE, TX_FORMAT_NPY, TX_FORMAT_NPZ, TX_FORMAT_SAFETENSORS } tx_file_format;
+typedef enum {
+  TX_FORMAT_NONE,
+  TX_FORMAT_NPY,
+  TX_FORMAT_NPZ,
+  TX_FORMAT_SAFETENSORS,
+  TX_FORMAT_CSV,
+  TX_FORMAT_TSV,
+  TX_FORMAT_TXT
+} tx_file_format;
+
+static inline bool tx_is_text_format(tx_file_format format) { return format >= TX_FORMAT_CSV; }
+static inline bool tx_is_binary_format(tx_file_format format) {
+  return format != TX_FORMAT_NONE && !tx_is_text_format(format);
+}
 
 // By the end of the name.
 tx_file_format tx_file_format_of(const char *path);
@@ -70,7 +95,8 @@ typedef struct {
 // worth calling before the work is done.
 struct tx_draft *tx_draft_open(tx_drafts *drafts, const char *path);
 void tx_draft_write(struct tx_draft *draft, const void *bytes, size_t length);
-// A .npy file takes exactly one tensor. NumPy's formats get bf16 and 8-bit floats as f32.
+// A .npy file takes exactly one tensor, and text one of rank 2 at most. NumPy's formats get bf16 and 8-bit
+// floats as f32.
 void tx_draft_write_tensors(struct tx_draft *draft, tx_file_format format, const tx_saved_tensor *tensors,
                             int count);
 void tx_drafts_commit(tx_drafts *drafts);

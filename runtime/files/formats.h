@@ -27,6 +27,8 @@ typedef struct tx_storage {
   bool opaque;           // NumPy's void: only the size is known
   bool big_endian, column_major;
   const char *obstacle; // why it cannot be read, to follow its name; or NULL
+
+  const struct tx_sheet *sheet; // of text, which has nothing else here
 } tx_storage;
 
 // `error: PATH: ` and the rest, with TX_ERROR_PROGRAM.
@@ -70,6 +72,11 @@ void tx_storage_drop(const tx_storage *storage, size_t offset, size_t length);
 
 void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
 
+tx_file_tensor tx_sheet_describe(const tx_mapping *file, const tx_wanted_tensor *wanted);
+const void *tx_sheet_read(tx_context *context, const struct tx_sheet *sheet, tx_dtype type);
+
+void tx_sheet_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
+                      void *state);
 void tx_npy_produce(tx_context *context, const tx_saved_tensor *tensor, tx_sink *sink, void *state);
 void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
                     void *state);

@@ -18,6 +18,9 @@ tx_file_format tx_file_format_of(const char *path) {
   return ends_with(path, ".npy")           ? TX_FORMAT_NPY
          : ends_with(path, ".npz")         ? TX_FORMAT_NPZ
          : ends_with(path, ".safetensors") ? TX_FORMAT_SAFETENSORS
+         : ends_with(path, ".csv")         ? TX_FORMAT_CSV
+         : ends_with(path, ".tsv")         ? TX_FORMAT_TSV
+         : ends_with(path, ".txt")         ? TX_FORMAT_TXT
                                            : TX_FORMAT_NONE;
 }
 
@@ -84,11 +87,14 @@ static tx_file_format format_within(const tx_mapping *mapping) {
   return TX_FORMAT_NONE;
 }
 
+static bool is_pointer(const tx_mapping *mapping) { return starts_with(mapping, "version https://git-lfs"); }
+
 static _Noreturn void not_recognised(const tx_mapping *mapping) {
-  const char *cause = "this is not a .npy, .npz or .safetensors file";
+  const char *cause = "this is not a .npy, .npz or .safetensors file\nhint: the name of a text file ends in "
+                      ".csv, .tsv or .txt";
   if (mapping->length == 0)
     cause = "the file is empty";
-  else if (starts_with(mapping, "version https://git-lfs"))
+  else if (is_pointer(mapping))
     cause = "this is a Git LFS pointer, not the tensors\nhint: fetch them with `git lfs pull`";
   else if (mapping->length <= 8 && tx_file_format_of(mapping->path) != TX_FORMAT_NONE)
     cause = "the file is truncated within its header";
@@ -99,7 +105,6 @@ static tx_file *list_tensors(const tx_mapping *mapping) {
   tx_context *context = mapping->context;
   tx_file *file = TX_NEW(context, tx_file);
   switch (format_within(mapping)) {
-  case TX_FORMAT_NONE: not_recognised(mapping);
   case TX_FORMAT_NPZ: tx_npz_list(mapping, file); break;
   case TX_FORMAT_SAFETENSORS: tx_safetensors_list(mapping, file); break;
   case TX_FORMAT_NPY: {
@@ -107,7 +112,9 @@ static tx_file *list_tensors(const tx_mapping *mapping) {
     *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length, .mapped = mapping->mapped};
     file->bare = true;
     TX_PUSH(context, file->tensors, tx_npy_describe(mapping, mapping->length, storage));
+    break;
   }
+  default: not_recognised(mapping);
   }
   return file;
 }
@@ -187,11 +194,33 @@ static const char *file_of_folder(tx_context *context, const char *path) {
   return found;
 }
 
+static bool is_text(const tx_mapping *mapping) {
+  return tx_is_text_format(tx_file_format_of(mapping->path)) && format_within(mapping) == TX_FORMAT_NONE &&
+         !is_pointer(mapping);
+}
+
+static tx_file *list_text(const tx_mapping *mapping, const tx_wanted_tensor *wanted) {
+  if (!wanted)
+    tx_fail(mapping->context, TX_ERROR_USAGE,
+            "error: %s is text, so it can be bound only by name, to a tensor that the program declares",
+            mapping->path);
+  tx_file *file = TX_NEW(mapping->context, tx_file);
+  file->bare = true;
+  TX_PUSH(mapping->context, file->tensors, tx_sheet_describe(mapping, wanted));
+  return file;
+}
+
 const tx_file *tx_file_open(tx_context *context, const char *path) {
+  return tx_file_open_for(context, path, NULL);
+}
+
+const tx_file *tx_file_open_for(tx_context *context, const char *path, const tx_wanted_tensor *wanted) {
   struct stat status;
   bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
   tx_mapping mapping =
       map_file(context, is_folder ? file_of_folder(context, path) : tx_format(context, "%s", path));
+  if (is_text(&mapping))
+    return list_text(&mapping, wanted);
   return ends_with(mapping.path, ".json") ? list_shards(&mapping) : list_tensors(&mapping);
 }
 

@@ -149,6 +149,8 @@ const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_d
   reading job = start_reading(context, tensor, type, name);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
     return TX_NEW(context, tx_scalar);
+  if (tensor->storage->sheet)
+    return tx_sheet_read(context, tensor->storage->sheet, type);
   piece whole = {ordered_elements(&job), 0, tensor->elements};
   if (!needs_converting(&job, whole))
     return (uintptr_t)whole.data % job.size ? tx_duplicate(context, whole.data, whole.count, job.size)
@@ -165,6 +167,10 @@ void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype 
   reading job = start_reading(context, tensor, type, name);
   if (tensor->elements == 0)
     return;
+  if (storage->sheet) {
+    sink(state, tx_sheet_read(context, storage->sheet, type), tensor->elements * (size_t)tx_type_bytes(type));
+    return;
+  }
   const char *data = ordered_elements(&job);
   void *converted = NULL;
   for (size_t first = 0; first < tensor->elements; first += PIECE_ELEMENTS) {

@@ -53,7 +53,7 @@ def test_help_and_manual_name_the_same_options(tcc):
         ("-i values=[1,2", "at its end"),
         ("-i values=0,5", "at `,5`"),
         ("-o double=y.npy", "did you mean `doubled`"),
-        ("-o y.csv", ".npy, .npz or .safetensors"),
+        ("-o y.xlsx", ".npy, .npz or .safetensors"),
         ("-o y.npz -o ./y.npz", "twice"),
     ],
 )

@@ -33,7 +33,12 @@ Test(messages, quote_the_line_and_count_columns_in_characters) {
 Test(messages, explain_characters) {
   static const mistake mistakes[] = {
       {"y = x × 2", "2:7: error: unexpected character U+00D7", "outside names"},
-      {"y = x\xc2\xa0+ 2", "2:6: error: unexpected character U+00A0", NULL},
+      {"y = x\xc2\xa0+ 2", "2:6: error: unexpected character U+00A0, a non-breaking space",
+       "type a plain space"},
+      {"y = −x", "2:5: error: unexpected character U+2212, a typographic minus sign", "type `-`"},
+      {"y = x –1", "2:7: error: unexpected character U+2013, a dash", "type `-`"},
+      {"y = x\xe2\x80\x8b", "2:6: error: unexpected character U+200B, an invisible mark", "delete it"},
+      {"import “a.tx”", "2:8: error: unexpected character U+201C, a curly quotation mark", "type `\"`"},
       {"y = x $ 2", "2:7: error: unexpected character `$`", NULL},
       {"# caf\xe9", "2:6: error: the byte 0xe9 is not valid here", "a program is text in UTF-8"},
       {"y = 2x", "2:5: error: `2x` is not a number", "a product needs its `*`"},
