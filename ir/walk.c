@@ -6,10 +6,20 @@ typedef struct {
   int next_operand;
 } visit;
 
+typedef struct {
+  tx_expr node;
+  int64_t number; // it is vacant if this is below the walk's first
+} slot;
+
+enum { FEWEST_SLOTS = 64, NEIGHBOURS = 8 };
+
 // Walks are many and a context frees nothing, so all those of a graph use the same memory.
 struct tx_walker {
-  tx_map numbers;  // by node: how many had been visited, in all walks, once it last was
-  uintptr_t first; // the number of this walk's first node
+  // A hash table of this walk's nodes. It uses only the slots that it needs, so a short walk stays in the
+  // cache.
+  slot *slots;
+  size_t width, capacity;
+  int64_t first; // the number of this walk's first node
   TX_VECTOR(visit) stack;
   tx_exprs order;
 
@@ -18,9 +28,42 @@ struct tx_walker {
   TX_VECTOR(int) links; // the places among the results of each node's operands, and then of the roots
 };
 
+// Nodes that were made together are mostly walked together, so they get neighbouring slots.
+static slot *slot_of(const struct tx_walker *walker, tx_expr node) {
+  for (size_t at = tx_hash_mix(0, (uint64_t)node->id / NEIGHBOURS) + (size_t)node->id % NEIGHBOURS;; at++) {
+    slot *found = &walker->slots[at & (walker->width - 1)];
+    if (found->number < walker->first || found->node == node)
+      return found;
+  }
+}
+
+static void number_node(struct tx_walker *walker, int position) {
+  tx_expr node = walker->order.items[position];
+  *slot_of(walker, node) = (slot){node, walker->first + position};
+}
+
+static void vacate_slots(tx_context *context, struct tx_walker *walker, size_t width) {
+  if (width > walker->capacity) {
+    walker->slots = TX_NEW_ARRAY(context, slot, width);
+    walker->capacity = width;
+  }
+  walker->width = width;
+  walker->first += walker->order.count + 1;
+}
+
+static void append_node(tx_context *context, struct tx_walker *walker, tx_expr node) {
+  if (2 * (size_t)walker->order.count >= walker->width) {
+    vacate_slots(context, walker, 4 * walker->width);
+    for (int k = 0; k < walker->order.count; k++)
+      number_node(walker, k);
+  }
+  TX_PUSH(context, walker->order, node);
+  number_node(walker, walker->order.count - 1);
+}
+
 // In the order of the latest walk; negative if that has not come by.
 static int64_t position_of(const struct tx_walker *walker, tx_expr node) {
-  return (int64_t)((uintptr_t)tx_map_get(&walker->numbers, node) - walker->first);
+  return slot_of(walker, node)->number - walker->first;
 }
 
 // The order lasts until the next walk.
@@ -28,14 +71,12 @@ static struct tx_walker *walk(tx_graph *graph, const tx_expr *roots, int count) 
   if (!graph->walker)
     graph->walker = TX_NEW(graph->context, struct tx_walker);
   struct tx_walker *walker = graph->walker;
-  walker->first += (uintptr_t)walker->order.count + 1;
+  vacate_slots(graph->context, walker, FEWEST_SLOTS);
   walker->stack.count = walker->order.count = 0;
   for (int k = 0; k < count || walker->stack.count > 0;) {
     visit *top = walker->stack.count ? &walker->stack.items[walker->stack.count - 1] : NULL;
     if (top && top->next_operand == top->node->count) {
-      TX_PUSH(graph->context, walker->order, top->node);
-      tx_map_put(graph->context, &walker->numbers, top->node,
-                 (void *)(walker->first + (uintptr_t)walker->order.count - 1));
+      append_node(graph->context, walker, top->node);
       walker->stack.count--;
       continue;
     }

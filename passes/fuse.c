@@ -16,6 +16,7 @@ typedef struct {
   double time;
   int reads;           // of tensors, counted stage by stage
   const char *refusal; // of the last merge with a producer
+  int horizon;         // the highest id among its stages and those of all the groups that it needs
   int visit;
 } group;
 
@@ -66,13 +67,29 @@ static bool has_detour(fuser *fuser, group *from, const group *to) {
         group *next = fuser->groups[use->reader->id];
         if (next == to && current != from)
           return true;
-        if (next && next != to && next->visit != fuser->visits) {
+        if (next && next != to && next->horizon <= to->horizon && next->visit != fuser->visits) {
           next->visit = fuser->visits;
           TX_PUSH(fuser->graph->context, fuser->pending, next);
         }
       }
   }
   return false;
+}
+
+static void spread_horizon(fuser *fuser, group *from) {
+  fuser->pending.count = 0;
+  TX_PUSH(fuser->graph->context, fuser->pending, from);
+  while (fuser->pending.count > 0) {
+    const group *current = fuser->pending.items[--fuser->pending.count];
+    TX_EACH (stage, current->stages)
+      TX_EACH (use, fuser->usage[(*stage)->id].uses) {
+        group *next = fuser->groups[use->reader->id];
+        if (next && next->horizon < from->horizon) {
+          next->horizon = from->horizon;
+          TX_PUSH(fuser->graph->context, fuser->pending, next);
+        }
+      }
+  }
 }
 
 static int by_id(const void *a, const void *b) {
@@ -94,7 +111,9 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
     TX_PUSH(fuser->graph->context, stages, *stage);
   qsort(stages.items, (size_t)stages.count, sizeof *stages.items, by_id);
   group *merged = TX_NEW(fuser->graph->context, group);
-  *merged = (group){.stages = stages, .reads = later->reads + earlier->reads};
+  *merged = (group){.stages = stages,
+                    .reads = later->reads + earlier->reads,
+                    .horizon = TX_MAX(later->horizon, earlier->horizon)};
   const char *refusal = appraise(fuser, merged);
   if (refusal)
     return refusal;
@@ -104,6 +123,7 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
     return between;
   TX_EACH (stage, stages)
     fuser->groups[(*stage)->id] = merged;
+  spread_horizon(fuser, merged);
   return NULL;
 }
 
@@ -188,6 +208,7 @@ static int count_reads(tx_graph *graph, const tx_stage *stage) {
 static void start_group(fuser *fuser, const tx_stage *last) {
   tx_graph *graph = fuser->graph;
   group *started = TX_NEW(graph->context, group);
+  started->horizon = last->id;
   for (int id = last->attention ? last->attention->dots->id : last->id; id <= last->id; id++) {
     fuser->groups[id] = started;
     TX_PUSH(graph->context, started->stages, graph->stages.items[id]);

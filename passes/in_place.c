@@ -6,6 +6,7 @@ typedef struct {
   bool is_result;
   const tx_stage *becomes; // the state whose new value it is, or is updated into
   int written, last_read;  // positions of kernels
+  tx_stages owned;         // those whose owner it is, once the updates are settled
 } life;
 
 typedef struct {
@@ -100,10 +101,15 @@ static void trace_results(planner *planner) {
 
 static bool can_overwrite_state(planner *planner, const tx_stage *first, const tx_stage *state) {
   int written = planner->lives[first->id].written;
-  TX_EACH (stage, planner->plan->graph->stages)
-    if (planner->owners[(*stage)->id] == state && planner->lives[(*stage)->id].last_read > written)
+  TX_EACH (stage, planner->lives[state->id].owned)
+    if (planner->lives[(*stage)->id].last_read > written)
       return false;
   return reads_only_own_elements(planner, planner->plan->kernels.items[written], first, state);
+}
+
+static void set_owner(planner *planner, tx_stage *stage, tx_stage *owner) {
+  planner->owners[stage->id] = owner;
+  TX_PUSH(planner->plan->graph->context, planner->lives[owner->id].owned, stage);
 }
 
 static void settle_state(planner *planner, tx_result *result) {
@@ -114,10 +120,11 @@ static void settle_state(planner *planner, tx_result *result) {
   if (!can_overwrite_state(planner, first, state)) {
     first = result->stage = tx_copy_stage(graph, result->stage, state->type);
     add_copy(planner, first, "writes back a state whose old value was needed until now");
+    set_owner(planner, first, first);
   }
-  TX_EACH (stage, graph->stages)
-    if (planner->owners[(*stage)->id] == first)
-      planner->owners[(*stage)->id] = state;
+  TX_EACH (stage, planner->lives[first->id].owned)
+    set_owner(planner, *stage, state);
+  planner->lives[first->id].owned.count = 0;
 }
 
 tx_stage **tx_work_in_place(tx_plan *plan) {
@@ -140,6 +147,8 @@ tx_stage **tx_work_in_place(tx_plan *plan) {
   }
 
   trace_lives(&planner); // the copies have moved the kernels
+  TX_EACH (stage, graph->stages)
+    set_owner(&planner, *stage, planner.owners[(*stage)->id]);
   TX_EACH (result, graph->results)
     if (result->state >= 0)
       settle_state(&planner, result);

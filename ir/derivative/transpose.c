@@ -208,7 +208,11 @@ static tx_flow move(const transposer *transposer, const tx_solution *solution, t
     point[k] = tx_equals(tx_extent(reader->domain[k]), 1) ? tx_integer(graph, 0) : solution->point[k];
   for (int k = 0; k < 3; k++)
     parts[k] = tx_substitute(graph, parts[k], reader->domain, point, reader->depth);
-  tx_rewrite(graph, parts, TX_COUNT(parts), guard_check, &(mover){graph, solution});
+  unsigned contents = 0;
+  for (int k = 0; k < TX_COUNT(parts); k++)
+    contents |= parts[k]->contents;
+  if (contents & TX_HAS_CHECK)
+    tx_rewrite(graph, parts, TX_COUNT(parts), guard_check, &(mover){graph, solution});
   if (transposer->contracts && solution->free.count > 0)
     parts[0] = with_first_masked(graph, parts[0], take_varying(transposer, &parts[3]), 0);
   return (tx_flow){parts[0], tx_and(graph, parts[3], parts[1]), parts[2], flow.divides};

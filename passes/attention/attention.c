@@ -48,9 +48,11 @@ static bool gather_readers(finder *finder, const tx_stage *stage) {
 }
 
 static bool reads_downstream(const tx_joint *joint, const tx_stage *stage) {
-  tx_stages inputs = tx_stage_inputs(joint->graph, stage);
-  TX_EACH (input, inputs)
-    if (tx_map_get(&joint->downstream, *input))
+  tx_trace *trace = &joint->traces->items[stage->id];
+  if (trace->stage != stage || trace->body != stage->body)
+    *trace = (tx_trace){stage, stage->body, tx_stage_inputs(joint->graph, stage), NULL};
+  TX_EACH (input, trace->inputs)
+    if (tx_is_downstream(joint, *input))
       return true;
   return false;
 }
@@ -59,14 +61,16 @@ static bool reads_downstream(const tx_joint *joint, const tx_stage *stage) {
 static void mark_downstream(finder *finder) {
   tx_joint *joint = &finder->joint;
   tx_stage **stages = joint->graph->stages.items;
-  tx_map_put(joint->graph->context, &joint->downstream, joint->dots, joint->dots);
+  while (joint->traces->count < joint->graph->stages.count)
+    TX_PUSH(joint->graph->context, *joint->traces, (tx_trace){0});
+  joint->traces->items[joint->dots->id].dots = joint->dots;
   for (int first = joint->dots->id + 1, end; first <= finder->last; first = end) {
     end = 1 + (stages[first]->attention ? stages[first]->attention->mixed->id : first);
     bool needs = false;
     for (int k = first; k < end; k++)
       needs |= reads_downstream(joint, stages[k]);
     for (int k = first; needs && k < end; k++)
-      tx_map_put(joint->graph->context, &joint->downstream, stages[k], stages[k]);
+      joint->traces->items[k].dots = joint->dots;
   }
 }
 
@@ -79,7 +83,7 @@ static void move_into_place(const finder *finder, int first_new) {
   for (int k = first_new; k < graph->stages.count; k++)
     TX_PUSH(graph->context, moved, stages[k]);
   for (int k = next; k <= finder->last; k++)
-    if (tx_map_get(&finder->joint.downstream, stages[k]))
+    if (tx_is_downstream(&finder->joint, stages[k]))
       TX_PUSH(graph->context, moved, stages[k]);
     else
       stages[next++] = stages[k];
@@ -117,12 +121,13 @@ static void chain_products(finder *finder) {
 void tx_chain_products(tx_graph *graph, const tx_variant *variant) {
   const tx_usage *uses = tx_find_uses(graph);
   tx_map usage = {0};
+  tx_traces traces = {0};
   tx_stages stages = graph->stages;
   TX_UNSHARE(graph->context, stages);
   TX_EACH (stage, stages)
     tx_map_put(graph->context, &usage, *stage, &uses[(*stage)->id]);
   TX_EACH (stage, stages)
     if (reduces_one_index(*stage) && (*stage)->combine == TX_COMBINE_SUM)
-      chain_products(
-          &(finder){.joint = {.graph = graph, .variant = variant, .dots = *stage}, .usage = &usage});
+      chain_products(&(finder){
+          .joint = {.graph = graph, .variant = variant, .dots = *stage, .traces = &traces}, .usage = &usage});
 }

@@ -6,12 +6,23 @@
 
 enum { TX_MOST_JOINED_MAPS = 32 };
 
+// In a training step, each product's readers lie across all the later layers. So what is found of a stage is
+// kept for the whole pass.
+typedef struct {
+  const tx_stage *stage;
+  tx_expr body;
+  tx_stages inputs;     // of that stage, while it has that body
+  const tx_stage *dots; // the latest that it was found to need
+} tx_trace;
+
+typedef TX_VECTOR(tx_trace) tx_traces;
+
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
   tx_stage *dots;
   tx_map family;        // the maps between it and the reductions that read it
-  tx_map downstream;    // all that need it; apart from the family, they are statistics of whole rows
+  tx_traces *traces;    // by stage id
   bool is_needed_whole; // something else reads it or its family
   tx_expr key, value_axis;
   tx_expr operands[TX_ATTENTION_OPERANDS];
@@ -19,6 +30,11 @@ typedef struct {
   tx_expr dot;       // a variable for the sum of queries times keys
   tx_expr scaled;    // what `dots` is in terms of that
 } tx_joint;
+
+// Whether a stage needs the dots. Apart from the family, those that do are statistics of whole rows.
+static inline bool tx_is_downstream(const tx_joint *joint, const tx_stage *stage) {
+  return stage->id < joint->traces->count && joint->traces->items[stage->id].dots == joint->dots;
+}
 
 // ---- weight.c: the normal form of a reduction over the keys
 

@@ -11,7 +11,7 @@ typedef struct {
 bool tx_has_statistic(const tx_joint *joint, tx_expr expr) {
   tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && tx_map_get(&joint->downstream, (*node)->stage))
+    if ((*node)->op == TX_OP_READ && tx_is_downstream(joint, (*node)->stage))
       return true;
   return false;
 }
