@@ -69,23 +69,45 @@ static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
                        tx_read(graph, ties, domain));
 }
 
+// Gives `count` indices one axis of the lines, and `point` their values there.
+static void add_axis(lines *lines, const tx_expr *indices, int count, tx_expr *point) {
+  tx_expr extents[TX_MAX_DOMAIN];
+  for (int k = 0; k < count; k++)
+    extents[k] = tx_extent(indices[k]);
+  tx_expr axis = tx_fresh_index(lines->graph, tx_product(lines->graph, extents, count));
+  tx_unflatten(lines->graph, axis, extents, count, point);
+  lines->indices[lines->rank++] = axis;
+}
+
+static tx_expr place_of(tx_graph *graph, const tx_expr *indices, int count) {
+  tx_expr extents[TX_MAX_DOMAIN];
+  for (int k = 0; k < count; k++)
+    extents[k] = tx_extent(indices[k]);
+  return tx_flatten(graph, indices, extents, count);
+}
+
 // The other terms are those before times those after, which needs no division and so no care for zeros.
 static tx_flow seed_product(tx_graph *graph, const tx_stage *stage, tx_flow flow) {
   int count = stage->depth - stage->rank;
   const tx_expr *reduced = stage->domain + stage->rank;
-  tx_expr extents[TX_MAX_DOMAIN], digits[TX_MAX_DOMAIN], one = tx_real(graph, stage->body->type, 1);
-  lines lines = {.graph = graph, .rank = stage->rank + 1, .axis = stage->rank};
-  for (int k = 0; k < stage->rank; k++)
-    lines.indices[k] = stage->domain[k];
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(reduced[k]);
-  lines.along = lines.indices[lines.axis] = tx_fresh_index(graph, tx_product(graph, extents, count));
-  tx_unflatten(graph, lines.along, extents, count, digits);
-  tx_expr term = kept(&lines, tx_substitute(graph, stage->body, reduced, digits, count));
+  int merged =
+      stage->rank == TX_MAX_RANK ? 2 : 0; // outer indices that share an axis, to leave one for the terms
+  tx_expr point[TX_MAX_DOMAIN], one = tx_real(graph, stage->body->type, 1);
+  lines lines = {.graph = graph};
+  if (merged)
+    add_axis(&lines, stage->domain, merged, point);
+  for (int k = merged; k < stage->rank; k++)
+    lines.indices[lines.rank++] = point[k] = stage->domain[k];
+  lines.axis = lines.rank;
+  add_axis(&lines, reduced, count, point + stage->rank);
+  lines.along = lines.indices[lines.axis];
+  tx_expr term = kept(&lines, tx_substitute(graph, stage->body, stage->domain, point, stage->depth));
   tx_expr others = tx_multiply(graph, beside(&lines, scanned(&lines, TX_COMBINE_PRODUCT, term), -1, one),
                                beside(&lines, scanned_back(&lines, TX_COMBINE_PRODUCT, term), 1, one));
-  return tx_scale_flow(graph, flow, TX_OP_MULTIPLY,
-                       at(&lines, others, tx_flatten(graph, reduced, extents, count)));
+  if (merged)
+    others =
+        tx_substitute(graph, others, lines.indices, (tx_expr[]){place_of(graph, stage->domain, merged)}, 1);
+  return tx_scale_flow(graph, flow, TX_OP_MULTIPLY, at(&lines, others, place_of(graph, reduced, count)));
 }
 
 // ---- Scans
