@@ -2,6 +2,8 @@
 #include "ir/derivative.h"
 #include "frontend/lowering.h"
 
+enum { NODES_PER_STEP = 4 };
+
 static tx_value lower_float(tx_lowering *l, const tx_syntax *node) {
   tx_value value = tx_lower_whole(l, node, "an operand of `grad`");
   tx_require_tensor(l, node, value);
@@ -45,6 +47,30 @@ static tx_expr read_behind(tx_lowering *l, const tx_syntax *node, tx_value value
   return read;
 }
 
+typedef struct {
+  tx_lowering *lowering;
+  tx_span span;
+  int first_node;
+} bill;
+
+static void pay(void *argument) {
+  const bill *bill = argument;
+  tx_spend(bill->lowering, bill->span,
+           (bill->lowering->graph->node_count - bill->first_node) / NODES_PER_STEP);
+}
+
+// A derivative of a derivative is several times its size, so one alone could fill the memory before it is
+// paid for.
+static tx_expr derive(tx_lowering *l, tx_span span, tx_backward *backward, tx_expr read) {
+  bill bill = {l, span, l->graph->node_count};
+  const tx_ceiling ceiling = {bill.first_node + (tx_steps_left(l) + 1) * NODES_PER_STEP, pay, &bill};
+  l->graph->ceiling = &ceiling;
+  tx_expr gradient = tx_gradient(backward, read->stage, read->operands);
+  l->graph->ceiling = NULL;
+  pay(&bill);
+  return gradient;
+}
+
 tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call) {
   const tx_syntax *scalar = call->items.items[0], *by = call->items.items[1];
   tx_backward *backward = backward_of(l, scalar);
@@ -55,10 +81,8 @@ tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call) {
                  tx_format(l->context, "this is zero, since `%s` was not computed from `%s`",
                            tx_quote(l, scalar), tx_quote(l, by)),
                  NULL);
-  int nodes = l->graph->node_count;
-  value.expr = tx_substitute(l->graph, value.expr, &read,
-                             (tx_expr[]){tx_gradient(backward, read->stage, read->operands)}, 1);
-  tx_spend(l, call->span, (l->graph->node_count - nodes) / 4);
+  value.expr =
+      tx_substitute(l->graph, value.expr, &read, (tx_expr[]){derive(l, call->span, backward, read)}, 1);
   value.basis = TX_FROM_DATA;
   value.part = NULL;
   // A stage of its own, so that a derivative by it is not one by a part of the backward pass.

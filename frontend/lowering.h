@@ -119,6 +119,7 @@ const char *tx_quote(const tx_lowering *l, const tx_syntax *node);
 
 // These keep a lowering's time, memory and stack bounded.
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps);
+int tx_steps_left(const tx_lowering *l);
 void tx_descend(tx_lowering *l, tx_span span);
 static inline void tx_ascend(tx_lowering *l) { l->depth--; }
 

@@ -70,6 +70,8 @@ void tx_spend(tx_lowering *l, tx_span span, int64_t steps) {
         l->steps > MOST_STEPS ? MOST_STEPS : MOST_STAGES, l->steps > MOST_STEPS ? "operations" : "tensors");
 }
 
+int tx_steps_left(const tx_lowering *l) { return (int)(MOST_STEPS - l->steps); }
+
 void tx_descend(tx_lowering *l, tx_span span) {
   tx_spend(l, span, 1);
   if (++l->depth > DEEPEST)

@@ -45,6 +45,8 @@ static tx_expr intern(tx_graph *graph, struct tx_node node) {
   if (known)
     return known;
   node.id = graph->node_count++;
+  if (graph->ceiling && graph->node_count >= graph->ceiling->node_count)
+    graph->ceiling->refuse(graph->ceiling->argument);
   node.operands = tx_duplicate(graph->context, node.operands, (size_t)node.count, sizeof(tx_expr));
   tx_expr made = tx_duplicate(graph->context, &node, 1, sizeof node);
   tx_map_put_hashed(graph->context, &graph->nodes, made, hash, same_node, made);

@@ -98,6 +98,13 @@ typedef struct {
   int dimension;
 } tx_site;
 
+// Stops work whose size is not known before it is done.
+typedef struct {
+  int node_count;
+  void (*refuse)(void *argument); // is called once the graph has that many nodes, and fails
+  void *argument;
+} tx_ceiling;
+
 struct tx_graph {
   tx_context *context;
   tx_stages stages; // a stage reads only those before it
@@ -109,7 +116,8 @@ struct tx_graph {
   tx_map nodes;
   const tx_graph *under; // see tx_graph_layer
   int node_count, fresh_count;
-  struct tx_walker *walker; // working memory of ir/walk.c
+  const tx_ceiling *ceiling; // or NULL
+  struct tx_walker *walker;  // working memory of ir/walk.c
 };
 
 tx_graph *tx_graph_new(tx_context *context);
