@@ -149,17 +149,29 @@ void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *sta
     stage->target = tx_duplicate(graph->context, roots + 1, (size_t)stage->rank, sizeof(tx_expr));
 }
 
+// Most stages have so few inputs that a map of them would be most of a compilation's garbage.
+enum { FEW_INPUTS = 8 };
+
+static void add_input(tx_context *context, tx_stages *inputs, tx_map *later, tx_stage *input) {
+  for (int k = 0; k < TX_MIN(inputs->count, FEW_INPUTS); k++)
+    if (inputs->items[k] == input)
+      return;
+  if (tx_map_get(later, input))
+    return;
+  if (inputs->count >= FEW_INPUTS)
+    tx_map_put(context, later, input, input);
+  TX_PUSH(context, *inputs, input);
+}
+
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage) {
   tx_stages inputs = {0};
-  tx_map seen = {0};
+  tx_map later = {0}; // the inputs after the first few
   if (stage->base)
     TX_PUSH(graph->context, inputs, stage->base);
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && (*node)->stage != stage->base && !tx_map_get(&seen, (*node)->stage)) {
-      tx_map_put(graph->context, &seen, (*node)->stage, *node);
-      TX_PUSH(graph->context, inputs, (*node)->stage);
-    }
+    if ((*node)->op == TX_OP_READ)
+      add_input(graph->context, &inputs, &later, (*node)->stage);
   return inputs;
 }
 
