@@ -66,11 +66,13 @@ static void ask_for_huge_pages(char *bytes, size_t count) {
   madvise(bytes + skipped, (count - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
 }
 
+__attribute__((weak)) bool tx_shares_blocks(void) { return true; }
+
 // A large request gets a block of its own behind the current one, whose free space stays in use.
 static struct tx_block *add_block(tx_context *context, size_t bytes) {
   size_t earlier = context->blocks ? context->blocks->earlier + context->blocks->capacity : 0;
   size_t usual = earlier < 2 * (size_t)HUGE_PAGE_BYTES ? BLOCK_BYTES : HUGE_BLOCK_BYTES;
-  bool large = bytes > usual / 4;
+  bool large = bytes > usual / 4 || !tx_shares_blocks();
   size_t capacity = large ? bytes : usual;
   struct tx_block *block = calloc(1, sizeof *block + capacity);
   if (!block)

@@ -42,6 +42,9 @@ void *tx_allocate(tx_context *context, size_t count, size_t size) __attribute__(
 #define TX_NEW(context, type) ((type *)tx_allocate(context, 1, sizeof(type)))
 #define TX_NEW_ARRAY(context, type, count) ((type *)tx_allocate(context, (size_t)(count), sizeof(type)))
 
+// True. A test may define its own, to give each allocation a block, so that any of them can be made to fail.
+bool tx_shares_blocks(void);
+
 void *tx_duplicate(tx_context *context, const void *items, size_t count, size_t size);
 char *tx_copy_text(tx_context *context, const char *text, size_t length);
 char *tx_format(tx_context *context, const char *format, ...) TX_PRINTF(2);
