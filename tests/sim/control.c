@@ -2,6 +2,7 @@
 #include "tests/sim/control.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -14,11 +15,12 @@ static const char *const functions[] = {"*", "tx_load_driver", "tx_find_nvrtc",
                                             TX_NVRTC_FUNCTIONS(AS_NAME)};
 enum { ANY = 0, FIRST_IN_TABLES = 3 };
 
-static struct { atomic_int calls, failing_call, result; } counters[TX_COUNT(functions)];
+static struct { atomic_int calls, first_failing, last_failing, result; } counters[TX_COUNT(functions)];
 
 static tx_sim_settings settings;
 static atomic_int live_resources;
 static char complaint[1024];
+static _Thread_local bool inside;
 
 void tx_sim_require(bool met, const char *need) {
   if (met)
@@ -41,10 +43,11 @@ static int number_of(const char *function) {
   abort();
 }
 
-static void plant_failure(const char *function, int nth, int result) {
+static void plant_failure(const char *function, int nth, bool lasting, int result) {
   const int k = number_of(function);
   counters[k].result = result;
-  counters[k].failing_call = counters[k].calls + nth;
+  counters[k].first_failing = counters[k].calls + nth;
+  counters[k].last_failing = lasting && nth ? INT_MAX : counters[k].first_failing;
 }
 
 static uint64_t from_environment(const char *name, uint64_t otherwise) {
@@ -71,7 +74,7 @@ static void read_environment(void) {
   char function[64];
   int nth = 1, result = 0;
   if (request && sscanf(request, "%63[^:]:%d:%d", function, &nth, &result) >= 1)
-    plant_failure(function, nth, result);
+    plant_failure(function, nth, false, result);
 }
 
 tx_sim_settings *tx_sim_configuration(void) {
@@ -82,7 +85,12 @@ tx_sim_settings *tx_sim_configuration(void) {
 
 void tx_sim_fail_call(const char *function, int nth, int result) {
   tx_sim_configuration();
-  plant_failure(function, nth, result);
+  plant_failure(function, nth, false, result);
+}
+
+void tx_sim_fail_calls_from(const char *function, int nth, int result) {
+  tx_sim_configuration();
+  plant_failure(function, nth, true, result);
 }
 
 static int fitting_result(const char *function) {
@@ -92,7 +100,8 @@ static int fitting_result(const char *function) {
 }
 
 static int count(int k, const char *function) {
-  if (++counters[k].calls != counters[k].failing_call)
+  const int call = ++counters[k].calls;
+  if (call < counters[k].first_failing || call > counters[k].last_failing)
     return 0;
   return counters[k].result ? counters[k].result : fitting_result(function);
 }
@@ -105,6 +114,10 @@ int tx_sim_count_call(const char *function) {
 }
 
 int tx_sim_call_count(const char *function) { return counters[number_of(function)].calls; }
+
+void tx_sim_enter(void) { inside = true; }
+void tx_sim_leave(void) { inside = false; }
+bool tx_sim_is_inside(void) { return inside; }
 
 void tx_sim_count_resources(int change) { live_resources += change; }
 int tx_sim_live_resources(void) { return live_resources; }

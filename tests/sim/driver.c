@@ -45,6 +45,7 @@ static _Thread_local int context_depth;
 typedef enum { NOTHING, DRIVER, CONTEXT, NO_FAULT, NO_CAPTURE } call_need;
 
 static int enter(const char *function, call_need need) {
+  tx_sim_enter();
   pthread_mutex_lock(&lock);
   const int planted = tx_sim_count_call(function);
   if (planted)
@@ -61,6 +62,7 @@ static int enter(const char *function, call_need need) {
 static void leave(const int *refusal) {
   (void)refusal;
   pthread_mutex_unlock(&lock);
+  tx_sim_leave();
 }
 
 // A function that gives something back starts with ENTER alone. It does its work whatever it returns, so that

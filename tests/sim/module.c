@@ -3,12 +3,14 @@
 #include "tests/sim/module.h"
 
 #include "base/embed.h"
+#include "base/map.h"
 #include "tests/sim/control.h"
 #include <ctype.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,7 +139,7 @@ static bool run_compiler(temporary *unit, temporary *object, const temporary *me
   return status == 0;
 }
 
-bool tx_sim_compile(const char *source, int architecture, tx_writer *image, tx_writer *log) {
+static bool compile(const char *source, int architecture, tx_writer *image, tx_writer *log) {
   tx_writer text = {.context = image->context}, built = {.context = image->context};
   write_unit(&text, source, architecture);
   temporary unit, object, messages;
@@ -152,6 +154,41 @@ bool tx_sim_compile(const char *source, int architecture, tx_writer *image, tx_w
     tx_write_bytes(image, &(image_header){IMAGE_MARK, architecture, built.length}, sizeof(image_header));
     tx_write_bytes(image, built.bytes, built.length);
   }
+  return compiled;
+}
+
+// A test may have one source compiled thousands of times, and c++ takes a tenth of a second for each.
+static struct {
+  pthread_mutex_t lock;
+  tx_context context;
+  tx_map images;
+} memo = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool recall(const char *key, tx_writer *image) {
+  pthread_mutex_lock(&memo.lock);
+  const tx_writer *kept = tx_map_get_text(&memo.images, key);
+  if (kept)
+    tx_write_bytes(image, kept->bytes, kept->length);
+  pthread_mutex_unlock(&memo.lock);
+  return kept != NULL;
+}
+
+static void remember(const char *key, const tx_writer *image) {
+  pthread_mutex_lock(&memo.lock);
+  tx_writer *kept = TX_NEW(&memo.context, tx_writer);
+  kept->context = &memo.context;
+  tx_write_bytes(kept, image->bytes, image->length);
+  tx_map_put_text(&memo.context, &memo.images, tx_format(&memo.context, "%s", key), kept);
+  pthread_mutex_unlock(&memo.lock);
+}
+
+bool tx_sim_compile(const char *source, int architecture, tx_writer *image, tx_writer *log) {
+  const char *key = tx_format(image->context, "%d %s", architecture, source);
+  if (recall(key, image))
+    return true;
+  const bool compiled = compile(source, architecture, image, log);
+  if (compiled)
+    remember(key, image);
   return compiled;
 }
 

@@ -15,9 +15,20 @@ struct _nvrtcProgram {
   tx_writer log, cubin, ptx;
 };
 
-#define NVRTC_CALL()                               \
-  const int planted = tx_sim_count_call(__func__); \
-  if (planted)                                     \
+static int enter(const char *function) {
+  tx_sim_enter();
+  return tx_sim_count_call(function);
+}
+
+static void leave(const int *planted) {
+  (void)planted;
+  tx_sim_leave();
+}
+
+#define ENTER() __attribute__((cleanup(leave))) const int planted = enter(__func__)
+#define NVRTC_CALL() \
+  ENTER();           \
+  if (planted)       \
   return planted
 
 // That of the driver, so that it is always one which the driver can run.
@@ -53,11 +64,12 @@ static int nvrtcCreateProgram(nvrtcProgram *created, const char *source, const c
 
 // Like the driver's functions that give something back, it does so even when it is made to fail.
 static int nvrtcDestroyProgram(nvrtcProgram *program) {
+  ENTER();
   tx_context_release(&(*program)->context);
   free(*program);
   *program = NULL;
   tx_sim_count_resources(-1);
-  return tx_sim_count_call(__func__);
+  return planted;
 }
 
 static bool is_supported(int architecture) {

@@ -44,7 +44,12 @@ tx_sim_settings *tx_sim_configuration(void);
 // Makes the nth call from now, counting from 1, return `result` and do nothing. A `result` of zero picks a
 // fitting one, and an `nth` of zero withdraws the request. TX_SIM_FAIL=function[:nth[:result]] does the same.
 void tx_sim_fail_call(const char *function, int nth, int result);
+// The same, but all later calls fail too, until the request is withdrawn.
+void tx_sim_fail_calls_from(const char *function, int nth, int result);
 int tx_sim_call_count(const char *function);
+
+// Whether this thread is within one of the simulator's functions, so that what it does is not the library's.
+bool tx_sim_is_inside(void);
 
 // Kernels that were allowed to start before the one before them had ended, in a stream or in a graph.
 int tx_sim_overlap_count(void);
