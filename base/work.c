@@ -1,4 +1,5 @@
 #include "base/work.h"
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -26,6 +27,16 @@ tx_status tx_attempt(tx_context *outer, tx_context *inner, tx_work *work, void *
 }
 
 void tx_fail_again(tx_context *context) { tx_fail(context, context->status, "%s", context->message); }
+
+void tx_fail_again_if_out_of_memory(tx_context *context) {
+  if (context->status == TX_ERROR_MEMORY)
+    tx_fail_again(context);
+}
+
+void tx_fail_if_out_of_memory(tx_context *context) {
+  if (errno == ENOMEM)
+    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+}
 
 void tx_delegate(tx_context *outer, tx_context *inner, tx_work *work, void *argument) {
   if (tx_attempt(outer, inner, work, argument) != TX_OK)

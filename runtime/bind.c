@@ -72,13 +72,11 @@ static const tx_declaration *definable(tx_program *program, const char *name) {
             tx_suggestion(program->context, &speller));
 }
 
-static tx_definition *definition_of(tx_program *program, const char *name) {
+static tx_definition *definition_of(const tx_program *program, const char *name) {
   TX_EACH (definition, program->definitions)
     if (definition->name == name)
       return definition;
-  tx_definition fresh = {name, tx_allocate(&program->lasting, VALUE_BYTES, 1)};
-  TX_PUSH(&program->lasting, program->definitions, fresh);
-  return &program->definitions.items[program->definitions.count - 1];
+  return NULL;
 }
 
 void tx_set_definition(tx_program *program, const tx_definition *given) {
@@ -86,12 +84,17 @@ void tx_set_definition(tx_program *program, const tx_definition *given) {
   require(program, given->value, "the value");
   const tx_declaration *declaration = definable(program, given->name);
   tx_definition *definition = definition_of(program, declaration->name);
-  size_t length = strlen(given->value);
-  if (length > 0 && strcmp(definition->value, given->value) == 0)
+  if (definition && strcmp(definition->value, given->value) == 0)
     return;
-  if (length >= VALUE_BYTES)
-    definition->value = tx_allocate(&program->lasting, length + 1, 1);
-  memcpy((char *)definition->value, given->value, length + 1);
+  size_t bytes = strlen(given->value) + 1;
+  char *value = definition && bytes <= VALUE_BYTES
+                    ? (char *)definition->value
+                    : tx_allocate(&program->lasting, TX_MAX(bytes, VALUE_BYTES), 1);
+  memcpy(value, given->value, bytes);
+  if (definition)
+    definition->value = value;
+  else
+    TX_PUSH(&program->lasting, program->definitions, (tx_definition){declaration->name, value});
   int64_t number;
   program->stale |= declaration->kind != TX_DECLARED_BOUNDED_SIZE || !tx_plain_number(given->value, &number);
   unsettle(program);
@@ -256,16 +259,21 @@ static void require_names(tx_program *program, const opening *opening) {
 
 static void bind_group(tx_program *program, tx_binding *group, const opening *opening) {
   require_names(program, opening);
+  // All that can fail comes first, so that the group is never half of one file.
+  int count = opening->file->tensors.count;
+  const tx_file_tensor *tensors = opening->file->tensors.items;
+  tx_binding **members = TX_NEW_ARRAY(program->context, tx_binding *, count);
+  for (int k = 0; k < count; k++)
+    members[k] =
+        member_binding(program, group, tx_format(program->context, "%s.%s", group->name, tensors[k].name));
   TX_EACH (old, program->inputs)
     if ((*old)->group == group->name)
       tx_unbind(*old);
   program->stale = true;
   unsettle(program);
   group->origin = TX_FROM_FILE;
-  TX_EACH (tensor, opening->file->tensors) {
-    const char *name = tx_format(program->context, "%s.%s", group->name, tensor->name);
-    accept_from_file(program, member_binding(program, group, name), opening, tensor);
-  }
+  for (int k = 0; k < count; k++)
+    accept_from_file(program, members[k], opening, &tensors[k]);
 }
 
 // A name that the program declares is spoken for, so any other is a better guess.

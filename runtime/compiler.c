@@ -143,7 +143,8 @@ static bool do_next_job(batch *batch) {
     return false;
   const job *job = &batch->jobs.items[next];
   translation translation = {job, NULL};
-  if (tx_protect(job->context, translate, &translation) != TX_OK)
+  job->unit->status = tx_protect(job->context, translate, &translation);
+  if (job->unit->status != TX_OK)
     job->unit->problem = tx_reason(job->context);
   if (translation.program)
     batch->nvrtc.nvrtcDestroyProgram(&translation.program);
@@ -205,6 +206,6 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
 
 const char *tx_unit_image(tx_context *context, const tx_unit *unit) {
   if (!unit->image)
-    TX_REFUSE(context, TX_ERROR_DEVICE, "%s", unit->problem);
+    TX_REFUSE(context, unit->status, "%s", unit->problem);
   return unit->image;
 }

@@ -34,6 +34,7 @@ typedef struct {
   const char *image; // followed by a zero byte
   size_t bytes;
   const char *problem;
+  tx_status status; // of the problem
 } tx_unit;
 
 // An image's key in a seal. Unlike that in the cache, it does not depend on which NVRTC is present.

@@ -4,6 +4,7 @@
 #include "runtime/cuda.h"
 #include <dlfcn.h>
 #include <glob.h>
+#include <limits.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,6 +52,17 @@ typedef struct {
   const char *found;
 } search;
 
+// NULL if there is no such file.
+static const char *real_path(tx_context *context, const char *file) {
+  char path[PATH_MAX];
+  if (realpath(file, path))
+    return tx_format(context, "%s", path);
+  tx_fail_if_out_of_memory(context);
+  return NULL;
+}
+
+static void free_matches(void *matches) { globfree(matches); }
+
 // `root` is a folder's name, or NULL; `pattern` may have wildcards.
 static void look(search *search, const char *root, const char *pattern) {
   if (search->found || !root || !*root)
@@ -60,12 +72,12 @@ static void look(search *search, const char *root, const char *pattern) {
     tx_write(&writer, "%s%c", strchr("*?[\\", *root) ? "\\" : "", *root);
   tx_write(&writer, "/%s/libnvrtc.so.%d", pattern, search->major);
   glob_t *matches = TX_NEW(search->context, glob_t);
-  if (glob(tx_written(&writer), 0, NULL, matches) != 0)
-    return;
-  char *path = realpath(matches->gl_pathv[matches->gl_pathc - 1], NULL);
-  globfree(matches);
-  tx_defer(search->context, free, path);
-  search->found = path;
+  tx_defer(search->context, free_matches, matches);
+  int result = glob(tx_written(&writer), 0, NULL, matches);
+  if (result == GLOB_NOSPACE)
+    tx_fail(search->context, TX_ERROR_MEMORY, "out of memory");
+  if (result == 0)
+    search->found = real_path(search->context, matches->gl_pathv[matches->gl_pathc - 1]);
 }
 
 static void look_along(search *search, const char *folders, const char *pattern) {
@@ -77,8 +89,7 @@ static void look_along(search *search, const char *folders, const char *pattern)
 }
 
 static const char *folder_of(tx_context *context, const char *file) {
-  char *path = file ? realpath(file, NULL) : NULL;
-  tx_defer(context, free, path);
+  const char *path = real_path(context, file);
   return path ? tx_copy_text(context, path, (size_t)(strrchr(path, '/') - path)) : NULL;
 }
 

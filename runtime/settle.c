@@ -171,8 +171,10 @@ bool tx_try_settle(tx_program *program) {
     lowering lowering = {program, NULL};
     *slot = tx_try_build(program->context, lower, &lowering);
     tx_charge(program, account);
-    if (!*slot)
+    if (!*slot) {
+      tx_fail_again_if_out_of_memory(program->context);
       return false;
+    }
     adopt(program, lowering.lowered, slot);
   }
   return program->settled = true;
