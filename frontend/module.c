@@ -1,6 +1,7 @@
 // Reads a program and its imports, and indexes what each file declares.
 #include "frontend/module.h"
 #include "base/embed.h"
+#include "base/work.h"
 #include "frontend/text.h"
 #include <errno.h>
 #include <limits.h>
@@ -140,8 +141,10 @@ static tx_source_file *read_import(tx_context *context, const tx_statement *impo
   size_t length = (size_t)TX_MIN(status.st_size, TX_LONGEST_SOURCE + 1);
   char *text = tx_allocate(context, length + 1, 1);
   FILE *stream = fopen(path, "rbe");
-  if (!stream)
+  if (!stream) {
+    tx_fail_if_out_of_memory(context);
     reject_import(context, import, path, strerror_r(errno, reason, sizeof reason));
+  }
   length = fread(text, 1, length, stream);
   bool failed = ferror(stream);
   fclose(stream);

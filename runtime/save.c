@@ -74,8 +74,12 @@ static void check_corner(tx_context *context, void *argument) {
 
 // Sizes that make an extent negative never reach the planner. Each size from `first` on tries both its ends.
 static bool can_run(tx_context *context, corner *corner, int first) {
-  if (first == corner->graph->sizes.count)
-    return tx_try_scoped(context, check_corner, corner);
+  if (first == corner->graph->sizes.count) {
+    if (tx_try_scoped(context, check_corner, corner))
+      return true;
+    tx_fail_again_if_out_of_memory(context);
+    return false;
+  }
   tx_interval bucket = corner->buckets[first];
   corner->sizes[first] = bucket.high;
   if (can_run(context, corner, first + 1))

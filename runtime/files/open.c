@@ -1,4 +1,5 @@
 // From a path to a list of tensors: maps the file, tells its format, and follows an index to its shards.
+#include "base/work.h"
 #include "runtime/files/formats.h"
 #include <dirent.h>
 #include <errno.h>
@@ -25,6 +26,7 @@ tx_file_format tx_file_format_of(const char *path) {
 }
 
 static _Noreturn void cannot_open(tx_context *context, const char *path) {
+  tx_fail_if_out_of_memory(context);
   tx_fail(context, TX_ERROR_USAGE, "error: cannot open %s: %s", path, strerror(errno));
 }
 
