@@ -2,6 +2,7 @@
 #include "cli/report.h"
 #include "frontend/text.h"
 #include "runtime/files/formats.h"
+#include "runtime/files/json.h"
 #include <jansson.h>
 
 enum { FIRST_VALUES = 8, DIGITS = 16 };
@@ -45,15 +46,8 @@ static json_t *scalar(tx_context *context, tx_dtype type, tx_scalar value) {
                                              : json_integer(value.integer);
 }
 
-static int write_piece(const char *bytes, size_t length, void *out) {
-  tx_write_bytes(out, bytes, length);
-  return 0;
-}
-
 static void print(tx_writer *out, const json_t *object) {
-  require(out->context,
-          json_dump_callback(object, write_piece, out, JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS)));
-  tx_write(out, "\n");
+  tx_write(out, "%s\n", tx_json_text(out->context, object, JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS)));
 }
 
 static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel *kernel) {
