@@ -3,6 +3,7 @@
 #include "runtime/saved_file.h"
 #include "frontend/text.h"
 #include "runtime/files/formats.h"
+#include "runtime/files/json.h"
 #include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
@@ -47,11 +48,6 @@ static json_t *describe_file(tx_context *context, const tx_bundled_file *file) {
                    file->source.length, "imports", imports);
 }
 
-static int write_piece(const char *bytes, size_t length, void *writer) {
-  tx_write_bytes(writer, bytes, length);
-  return 0;
-}
-
 static tx_writer write_manifest(tx_context *context, const tx_saved *saved) {
   json_t *files = tx_json_keep(context, json_array()), *definitions = tx_json_keep(context, json_object());
   TX_EACH (file, saved->bundle)
@@ -61,7 +57,7 @@ static tx_writer write_manifest(tx_context *context, const tx_saved *saved) {
   json_t *manifest = tx_json_keep(
       context, json_pack("{sO sO sb}", "files", files, "definitions", definitions, "tf32", saved->tf32));
   tx_writer text = {.context = context};
-  require(context, json_dump_callback(manifest, write_piece, &text, 0));
+  tx_write(&text, "%s", tx_json_text(context, manifest, 0));
   return text;
 }
 
@@ -106,12 +102,11 @@ static void expect(const tx_mapping *file, bool valid, const char *field) {
 }
 
 static tx_bundled_file read_file(const tx_mapping *file, json_t *entry, size_t file_count) {
-  tx_bundled_file read = {0};
-  json_t *imports = NULL;
-  int status = json_unpack(entry, "{ss ss% so}", "path", &read.source.path, "text", &read.source.text,
-                           &read.source.length, "imports", &imports);
-  expect(file, status == 0 && json_is_object(imports), "files");
-  read.source.path = tx_printable(file->context, read.source.path);
+  json_t *path = json_object_get(entry, "path"), *text = json_object_get(entry, "text"),
+         *imports = json_object_get(entry, "imports");
+  expect(file, json_is_string(path) && json_is_string(text) && json_is_object(imports), "files");
+  tx_bundled_file read = {.source = {tx_printable(file->context, json_string_value(path)),
+                                     json_string_value(text), json_string_length(text)}};
   for (void *at = json_object_iter(imports); at; at = json_object_iter_next(imports, at)) {
     const json_t *number = json_object_iter_value(at);
     expect(file, json_is_integer(number) && (uint64_t)json_integer_value(number) < file_count, "imports");
@@ -122,11 +117,10 @@ static tx_bundled_file read_file(const tx_mapping *file, json_t *entry, size_t f
 }
 
 static tx_saved read_manifest(const tx_mapping *file, size_t length) {
-  json_t *manifest =
-      json_loadb((const char *)file->bytes + MANIFEST_AT, length, JSON_REJECT_DUPLICATES, NULL);
+  const char *problem;
+  json_t *manifest = tx_json_parse(file->context, file->bytes + MANIFEST_AT, length, &problem);
   if (!manifest)
     REFUSE(file, "is damaged: its manifest is not JSON");
-  tx_json_keep(file->context, manifest);
   json_t *files = json_object_get(manifest, "files"), *definitions = json_object_get(manifest, "definitions");
   expect(file, json_array_size(files) > 0, "files");
   expect(file, json_is_object(definitions), "definitions");

@@ -1,5 +1,6 @@
 // Complaints and checks that every format needs.
 #include "runtime/files/formats.h"
+#include "runtime/files/json.h"
 #include <jansson.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -22,12 +23,12 @@ json_t *tx_json_keep(tx_context *context, json_t *value) {
 }
 
 json_t *tx_file_parse_json(const tx_mapping *text, const char *what) {
-  json_error_t error;
-  json_t *value = json_loadb((const char *)text->bytes, text->length, JSON_REJECT_DUPLICATES, &error);
+  const char *problem;
+  json_t *value = tx_json_parse(text->context, text->bytes, text->length, &problem);
   if (!value)
     tx_file_fail(text->context, text->path, "%s is not valid JSON: %s", what,
-                 tx_printable(text->context, error.text));
-  return tx_json_keep(text->context, value);
+                 tx_printable(text->context, problem));
+  return value;
 }
 
 size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_storage *storage,

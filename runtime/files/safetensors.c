@@ -1,5 +1,6 @@
 // .safetensors: the length of a JSON header, that header, and the tensors' bytes end to end.
 #include "runtime/files/formats.h"
+#include "runtime/files/json.h"
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,7 +109,10 @@ static size_t saved_bytes(const tx_saved_tensor *tensor) {
 static json_t *header_entry(const tx_saved_tensor *tensor, size_t offset) {
   json_t *shape = json_array();
   for (int k = 0; k < tensor->rank; k++)
-    json_array_append_new(shape, json_integer(tensor->shape[k]));
+    if (json_array_append_new(shape, json_integer(tensor->shape[k])) != 0) {
+      json_decref(shape);
+      return NULL;
+    }
   return json_pack("{ss so s[II]}", "dtype", tags[tensor->type], "shape", shape, "data_offsets",
                    (json_int_t)offset, (json_int_t)offset + (json_int_t)saved_bytes(tensor));
 }
@@ -133,9 +137,9 @@ void tx_safetensors_produce(tx_context *context, const tx_saved_tensor *tensors,
         json_object_set_new(header, tensors[k].name, header_entry(&tensors[k], offset)) != 0)
       tx_fail(context, TX_ERROR_PROGRAM, "error: a .safetensors file cannot hold a tensor named `%s`",
               tensors[k].name);
-  size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT), padded = (length + 7) / 8 * 8;
-  char *text = memset(tx_allocate(context, padded, 1), ' ', padded);
-  json_dumpb(header, text, length, JSON_COMPACT);
+  const char *compact = tx_json_text(context, header, JSON_COMPACT);
+  size_t padded = (strlen(compact) + 7) / 8 * 8;
+  const char *text = tx_format(context, "%-*s", (int)padded, compact);
   tx_writer prefix = {.context = context};
   tx_write_little_endian(&prefix, padded, LENGTH_BYTES);
   sink(state, prefix.bytes, prefix.length);
