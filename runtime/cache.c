@@ -1,14 +1,13 @@
 #include "runtime/cache.h"
+#include "runtime/files/temporary.h"
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -86,16 +85,13 @@ const void *tx_cache_get(tx_context *context, const char *directory, tx_key key,
 void tx_cache_put(tx_context *context, const char *directory, tx_key key, const void *entry, size_t bytes) {
   if (!directory || !tx_cache_create(context, directory))
     return;
-  const char *path = path_of(context, directory, key);
-  char *draft = tx_format(context, "%s.XXXXXX", path);
-  int file = mkostemp(draft, O_CLOEXEC);
-  if (file < 0)
-    return;
+  tx_temporary file = {.descriptor = -1};
   tx_key sum = checksum(key, entry, bytes);
-  const struct iovec parts[] = {{&sum, sizeof sum}, {(void *)entry, bytes}};
-  bool whole = writev(file, parts, TX_COUNT(parts)) == (ssize_t)(sizeof sum + bytes);
-  if (close(file) != 0 || !whole || rename(draft, path) != 0)
-    unlink(draft);
+  if (tx_temporary_create(&file, path_of(context, directory, key), 0600) &&
+      tx_write_fully(file.descriptor, &sum, sizeof sum) && tx_write_fully(file.descriptor, entry, bytes) &&
+      tx_temporary_flush(&file))
+    tx_temporary_publish(&file);
+  tx_temporary_close(&file);
 }
 
 void tx_cache_measure(const char *directory, int64_t *entries, int64_t *bytes) {

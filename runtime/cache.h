@@ -1,5 +1,5 @@
-// The disk cache: one checksummed file an entry, renamed into place. Whatever is wrong with an entry, it is a
-// miss, and one that cannot be written is dropped. A NULL directory is a cache that holds nothing.
+// The disk cache: one checksummed file an entry, which appears whole. Whatever is wrong with an entry, it is
+// a miss, and one that cannot be written is dropped. A NULL directory is a cache that holds nothing.
 #pragma once
 
 #include "base/context.h"

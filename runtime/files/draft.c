@@ -1,11 +1,11 @@
-// Writing whole or not at all: a file is written beside its destination under another name, and renamed once
-// every file of the set is complete. What is not a regular file, such as a pipe, is written in place.
+// Writing whole or not at all: each file of a set is a temporary one until all are complete. What is not a
+// regular file, such as a pipe, is written in place.
+#include "base/work.h"
 #include "runtime/files/formats.h"
+#include "runtime/files/temporary.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -16,24 +16,19 @@ typedef struct tx_draft {
   tx_context *context;
   const char *path;        // as the user gave it
   const char *destination; // with links followed; NULL if it is written in place
-  const char *_Atomic temporary;
-  int descriptor;
+  tx_temporary file;       // of one that is written in place, only the descriptor
   bool replaces;
   mode_t old_mode;
 } tx_draft;
 
 static _Noreturn void cannot_write(const tx_draft *draft) {
-  tx_fail(draft->context, TX_ERROR_USAGE, "error: cannot write %s: %s", draft->path, strerror(errno));
+  tx_fail_if_out_of_memory(draft->context);
+  TX_REFUSE(draft->context, TX_ERROR_USAGE, "cannot write %s: %m", draft->path);
 }
 
 static void discard(void *resource) {
   tx_draft *draft = resource;
-  if (draft->descriptor >= 0)
-    close(draft->descriptor);
-  if (draft->temporary)
-    unlink(draft->temporary);
-  draft->descriptor = -1;
-  draft->temporary = NULL;
+  tx_temporary_close(&draft->file);
 }
 
 // Its folder must exist.
@@ -48,29 +43,15 @@ static const char *resolve(const tx_draft *draft) {
   return tx_format(draft->context, "%s/%s", resolved, name);
 }
 
-static void create_temporary(tx_draft *draft) {
-  int folder_length = (int)(strrchr(draft->destination, '/') - draft->destination);
-  for (int attempt = 0; draft->descriptor < 0; attempt++) {
-    const char *name = tx_format(draft->context, "%.*s/.tx-%ld-%d.part", folder_length, draft->destination,
-                                 (long)getpid(), attempt);
-    draft->temporary = name; // first, so that no signal finds a file that is not on record
-    draft->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (draft->descriptor >= 0)
-      break;
-    draft->temporary = NULL;
-    if (errno != EEXIST)
-      cannot_write(draft);
-  }
-  if (draft->replaces) // a file system without modes may refuse, and no harm is done
-    fchmod(draft->descriptor, draft->old_mode);
-}
-
 static void start(tx_draft *draft) {
-  if (draft->descriptor >= 0)
+  tx_temporary *file = &draft->file;
+  if (file->descriptor >= 0)
     return;
-  if (draft->destination)
-    create_temporary(draft);
-  else if ((draft->descriptor = open(draft->path, O_WRONLY | O_APPEND | O_CLOEXEC)) < 0)
+  if (!draft->destination)
+    file->descriptor = open(draft->path, O_WRONLY | O_APPEND | O_CLOEXEC);
+  else if (tx_temporary_create(file, draft->destination, 0666) && draft->replaces)
+    fchmod(file->descriptor, draft->old_mode); // a file system without modes may refuse, and no harm is done
+  if (file->descriptor < 0)
     cannot_write(draft);
 }
 
@@ -81,7 +62,7 @@ static bool names_descriptor(const char *path) {
 
 tx_draft *tx_draft_open(tx_drafts *drafts, const char *path) {
   tx_draft *draft = TX_NEW(drafts->context, tx_draft);
-  *draft = (tx_draft){.next = drafts->first, .context = drafts->context, .path = path, .descriptor = -1};
+  *draft = (tx_draft){.next = drafts->first, .context = drafts->context, .path = path, .file.descriptor = -1};
   tx_defer(drafts->context, discard, draft);
   drafts->first = draft;
   struct stat old;
@@ -105,13 +86,8 @@ tx_draft *tx_draft_open(tx_drafts *drafts, const char *path) {
 
 void tx_draft_write(tx_draft *draft, const void *bytes, size_t length) {
   start(draft);
-  for (size_t done = 0; done < length;) {
-    ssize_t written = write(draft->descriptor, (const char *)bytes + done, length - done);
-    if (written >= 0)
-      done += (size_t)written;
-    else if (errno != EINTR)
-      cannot_write(draft);
-  }
+  if (!tx_write_fully(draft->file.descriptor, bytes, length))
+    cannot_write(draft);
 }
 
 static void sink(void *draft, const void *bytes, size_t length) { tx_draft_write(draft, bytes, length); }
@@ -132,26 +108,21 @@ void tx_draft_write_tensors(tx_draft *draft, tx_file_format format, const tx_sav
 }
 
 void tx_drafts_commit(tx_drafts *drafts) {
-  // A full disk may show only on closing, so all are closed before any is renamed.
+  // A full disk may show only on flushing, so that comes for all before any is published.
   for (tx_draft *draft = drafts->first; draft; draft = draft->next) {
     start(draft);
-    int descriptor = draft->descriptor;
-    draft->descriptor = -1;
-    if (close(descriptor) != 0)
+    if (!tx_temporary_flush(&draft->file))
       cannot_write(draft);
   }
   for (tx_draft *draft = drafts->first; draft; draft = draft->next) {
-    if (draft->temporary && rename(draft->temporary, draft->destination) != 0)
+    if (draft->destination && !tx_temporary_publish(&draft->file))
       cannot_write(draft);
-    draft->temporary = NULL;
+    discard(draft);
   }
   drafts->first = NULL;
 }
 
 void tx_drafts_abandon(const tx_drafts *drafts) {
-  for (const tx_draft *draft = drafts->first; draft; draft = draft->next) {
-    const char *temporary = draft->temporary;
-    if (temporary)
-      unlink(temporary);
-  }
+  for (const tx_draft *draft = drafts->first; draft; draft = draft->next)
+    tx_temporary_abandon(&draft->file);
 }
