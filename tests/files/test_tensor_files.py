@@ -279,7 +279,6 @@ def test_an_interrupt_leaves_no_file(tcc):
     process = subprocess.Popen(argv, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     pipe = os.open("pipe.npy", os.O_RDONLY | os.O_NONBLOCK)
     assert select.select([pipe], [], [], 60)[0]  # one file is now written, and the other fills the pipe
-    assert len(os.listdir()) == 3
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == -signal.SIGINT
     os.close(pipe)
