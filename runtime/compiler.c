@@ -1,6 +1,7 @@
 #include "runtime/compiler.h"
 #include "base/vector.h"
 #include "base/work.h"
+#include "runtime/host.h"
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -62,6 +63,7 @@ typedef struct batch {
   bool ptx;
   TX_VECTOR(job) jobs;
   double deadline;
+  locale_t locale; // the calling thread's
   atomic_int started, finished;
 } batch;
 
@@ -152,15 +154,12 @@ static bool do_next_job(batch *batch) {
   return true;
 }
 
-static void *work(void *batch) {
+static void *work(void *argument) {
+  batch *batch = argument;
+  uselocale(batch->locale);
   while (do_next_job(batch))
     continue;
   return NULL;
-}
-
-static void report(const tx_options *options, int done, int total) {
-  if (options && options->progress)
-    options->progress(options->user, "compiling", done, total);
 }
 
 // The calling thread works too, so it does no harm if no other can be started.
@@ -170,16 +169,16 @@ static void run_jobs(batch *batch, const tx_options *options) {
   while (count < wanted && pthread_create(&threads[count], NULL, work, batch) == 0)
     count++;
   do
-    report(options, TX_MIN(batch->finished, total - 1), total);
+    tx_report_progress(options, "compiling", TX_MIN(batch->finished, total - 1), total);
   while (do_next_job(batch));
   while (count > 0)
     pthread_join(threads[--count], NULL);
-  report(options, total, total);
+  tx_report_progress(options, "compiling", total, total);
 }
 
 void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units, int count, double deadline,
                       const tx_options *options) {
-  batch batch = {.cache = compiler->cache, .deadline = deadline};
+  batch batch = {.cache = compiler->cache, .deadline = deadline, .locale = uselocale((locale_t)0)};
   for (tx_unit *unit = units; unit < units + count; unit++) {
     tx_key key = compiler->key;
     tx_key_add_text(&key, unit->source);

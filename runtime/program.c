@@ -34,10 +34,12 @@ static void act(tx_context *lasting, void *argument) {
 
 tx_status tx_perform(tx_context *context, tx_program *program, tx_action *action, void *argument) {
   program->context = context;
+  tx_host_enter(&program->host);
   tx_status status = tx_attempt(context, &program->lasting, act, &(request){program, action, argument});
   tx_charge(program, NULL);
   tx_range_close_all(&program->profiler);
   tx_gpu_leave(&program->gpu);
+  tx_host_leave(&program->host);
   program->capturing = false;
   program->context = NULL;
   return status;
@@ -124,6 +126,7 @@ static void take_options(tx_program *program, const tx_options *given) {
         TX_REFUSE(context, TX_ERROR_USAGE, "tx_options has fields that libtx " TX_VERSION " does not know");
     memcpy(options, given, TX_MIN(given->size, sizeof *options));
   }
+  tx_host_relay(&program->host, options);
   if ((unsigned)options->tune > TX_TUNE_FULL)
     TX_REFUSE(context, TX_ERROR_USAGE, "%d is no level of tuning", (int)options->tune);
   take_device(program, options->device);
@@ -195,9 +198,13 @@ static void create(tx_program *program, void *argument) {
 static tx_status compile(creation creation, tx_program **result) {
   if (!result)
     return TX_ERROR_USAGE;
-  tx_program *program = *result = calloc(1, sizeof *program);
-  if (!program)
+  *result = NULL;
+  tx_program *program = calloc(1, sizeof *program);
+  if (!program || !tx_host_open(&program->host)) {
+    free(program);
     return TX_ERROR_MEMORY;
+  }
+  *result = program;
   program->forced = -1;
   program->profiler = tx_profiler_attach();
   return program->unusable = tx_call(program, create, &creation);
@@ -249,5 +256,6 @@ void tx_free(tx_program *program) {
   tx_context_release(&program->recent);
   tx_context_release(&program->lasting);
   tx_gpu_close(&program->gpu);
+  tx_host_close(&program->host);
   free(program);
 }

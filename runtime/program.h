@@ -11,6 +11,7 @@
 #include "base/work.h"
 #include "runtime/compiler.h"
 #include "runtime/files/files.h"
+#include "runtime/host.h"
 #include "runtime/modules.h"
 #include "runtime/profiler.h"
 #include "runtime/replay.h"
@@ -115,6 +116,7 @@ struct tx_program {
   tx_context *context; // of the call under way
   const char *message;
   tx_status unusable; // how tx_compile failed
+  tx_host host;
   tx_options options;
   tx_map notes; // already given
 

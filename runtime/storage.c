@@ -172,9 +172,7 @@ static void send_piece(void *state, const void *bytes, size_t length) {
   tx_gpu_upload(streaming->context, &program->gpu, streaming->next, bytes, length, program->gpu.stream);
   streaming->next += length;
   streaming->done += length;
-  if (program->options.progress)
-    program->options.progress(program->options.user, "loading", (int64_t)streaming->done,
-                              (int64_t)streaming->total);
+  tx_report_progress(&program->options, "loading", (int64_t)streaming->done, (int64_t)streaming->total);
 }
 
 static void stream_file(tx_context *context, void *argument) {

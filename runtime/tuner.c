@@ -4,6 +4,7 @@
 #include "runtime/tuner.h"
 #include "base/diagnostic.h"
 #include "base/work.h"
+#include "runtime/host.h"
 #include "runtime/stopwatch.h"
 #include "runtime/testbed.h"
 #include <math.h>
@@ -202,22 +203,17 @@ static void call_off(tx_context *context, const contest *contest) {
                 tx_format(context, "note: the kernel %s is not tuned: %s", contest->kernel->name, problem));
 }
 
-static void report(const tx_options *options, int done, int total) {
-  if (options->progress)
-    options->progress(options->user, "tuning", done, total);
-}
-
 static void hold(const tournament *tournament) {
   compile_candidates(tournament);
   int total = tournament->contests.count;
   double deadline = tx_now() + tournament->effort->racing;
   for (int k = 0; k < total && tx_now() < deadline; k++) {
-    report(tournament->tuner->options, k, total);
+    tx_report_progress(tournament->tuner->options, "tuning", k, total);
     race race = {.results = tournament->context, .contest = &tournament->contests.items[k]};
     if (!tx_try_scoped(tournament->context, run_race, &race))
       call_off(tournament->context, race.contest);
   }
-  report(tournament->tuner->options, total, total);
+  tx_report_progress(tournament->tuner->options, "tuning", total, total);
 }
 
 // -1 if none was timed.
