@@ -177,23 +177,18 @@ static void seal_variant(tx_context *context, void *argument) {
   tx_pass_remarks(program, context);
 }
 
-static void report(const tx_options *options, int done, int total) {
-  if (options->progress)
-    options->progress(options->user, "saving", done, total);
-}
-
 // Gives the number of variants.
 static int seal_program(tx_context *context, tx_program *program, tx_saved *saved) {
   variants all = all_variants(context, program);
   sealing sealing = {program, tx_seal_start(context, program->gpu.facts.target.arch), NULL};
   tx_require_idle(program);
   for (int k = 0; k < all.count; k++) {
-    report(&program->options, k, all.count);
+    tx_report_progress(&program->options, "saving", k, all.count);
     sealing.variant = &all.items[k];
     tx_scoped(context, seal_variant, &sealing);
   }
   seal_units(context, &sealing, &(tx_unit){.source = tx_stopwatch_source}, 1); // for timing without NVRTC
-  report(&program->options, all.count, all.count);
+  tx_report_progress(&program->options, "saving", all.count, all.count);
   saved->seal = sealing.seal.bytes.bytes;
   saved->seal_length = sealing.seal.bytes.length;
   return all.count;
