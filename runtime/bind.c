@@ -5,9 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Room for any number, so that defining a size anew before each run does not grow the program.
-enum { VALUE_BYTES = 32 };
-
 static void require(tx_program *program, const void *argument, const char *what) {
   if (!argument)
     TX_REFUSE(program->context, TX_ERROR_USAGE, "%s is NULL", what);
@@ -79,6 +76,19 @@ static tx_definition *definition_of(const tx_program *program, const char *name)
   return NULL;
 }
 
+// In the place of the name's last value, so that defining it anew before each run does not grow the program.
+static const char *keep_value(tx_program *program, const char *name, const char *value) {
+  tx_writer *text = tx_map_get_text(&program->defined_texts, name);
+  if (!text) {
+    text = TX_NEW(&program->lasting, tx_writer);
+    text->context = &program->lasting;
+    tx_map_put_text(&program->lasting, &program->defined_texts, name, text);
+  }
+  text->length = 0;
+  tx_write_bytes(text, value, strlen(value));
+  return tx_written(text);
+}
+
 void tx_set_definition(tx_program *program, const tx_definition *given) {
   require(program, given->name, "the name");
   require(program, given->value, "the value");
@@ -86,11 +96,7 @@ void tx_set_definition(tx_program *program, const tx_definition *given) {
   tx_definition *definition = definition_of(program, declaration->name);
   if (definition && strcmp(definition->value, given->value) == 0)
     return;
-  size_t bytes = strlen(given->value) + 1;
-  char *value = definition && bytes <= VALUE_BYTES
-                    ? (char *)definition->value
-                    : tx_allocate(&program->lasting, TX_MAX(bytes, VALUE_BYTES), 1);
-  memcpy(value, given->value, bytes);
+  const char *value = keep_value(program, declaration->name, given->value);
   if (definition)
     definition->value = value;
   else

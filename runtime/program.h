@@ -124,6 +124,7 @@ struct tx_program {
   const tx_seal *seal;           // of a saved program
   const tx_gradients *gradients; // of a backward program
   TX_VECTOR(tx_definition) definitions;
+  tx_map defined_texts;            // a tx_writer for each, which holds its value
   tx_binding_list inputs, outputs; // the declared inputs come first, then members of groups
   int declared_count;
   tx_map input_names, output_names;
