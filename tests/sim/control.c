@@ -20,7 +20,6 @@ static struct { atomic_int calls, first_failing, last_failing, result; } counter
 static tx_sim_settings settings;
 static atomic_int live_resources;
 static char complaint[1024];
-static _Thread_local bool inside;
 
 void tx_sim_require(bool met, const char *need) {
   if (met)
@@ -69,6 +68,7 @@ static void read_environment(void) {
                                .devices = from_environment("TX_SIM_DEVICES", 1),
                                .driver_version = from_environment("TX_SIM_DRIVER", 13000),
                                .memory_bytes = from_environment("TX_SIM_MEMORY", 8ull << 30),
+                               .l2_bytes = 256 << 10,
                                .seed = from_environment("TX_SIM_SEED", 1)};
   const char *request = getenv("TX_SIM_FAIL");
   char function[64];
@@ -114,10 +114,6 @@ int tx_sim_count_call(const char *function) {
 }
 
 int tx_sim_call_count(const char *function) { return counters[number_of(function)].calls; }
-
-void tx_sim_enter(void) { inside = true; }
-void tx_sim_leave(void) { inside = false; }
-bool tx_sim_is_inside(void) { return inside; }
 
 void tx_sim_count_resources(int change) { live_resources += change; }
 int tx_sim_live_resources(void) { return live_resources; }

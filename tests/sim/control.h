@@ -6,10 +6,6 @@
 // Counts a call, and returns the result that a test has asked it to fail with, or zero.
 int tx_sim_count_call(const char *function);
 
-// Around all that a simulated function does.
-void tx_sim_enter(void);
-void tx_sim_leave(void);
-
 void tx_sim_count_resources(int change);
 
 // Says on standard error what is wrong, and returns `result`.

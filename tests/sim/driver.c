@@ -1,5 +1,6 @@
 // The driver's interface: it checks each call as the real one does, and hands the work to the queue. All
 // devices share one memory and one queue, and one lock lets a single thread in at a time.
+#include "tests/sim/boundary.h"
 #include "tests/sim/control.h"
 #include "tests/sim/graph.h"
 #include "tests/sim/memory.h"
@@ -197,7 +198,7 @@ static int cuDeviceGetAttribute(int *value, unsigned attribute, CUdevice device)
   case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
   case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 1000000; break;
   case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 128 * settings->multiprocessors; break;
-  case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 256 << 10; break;
+  case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = settings->l2_bytes; break;
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = settings->multiprocessors; break;
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: *value = limits().threads_a_multiprocessor; break;
   case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = limits().shared_bytes_a_block; break;

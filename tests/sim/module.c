@@ -158,38 +158,36 @@ static bool compile(const char *source, int architecture, tx_writer *image, tx_w
 }
 
 // A test may have one source compiled thousands of times, and c++ takes a tenth of a second for each.
-static struct {
-  pthread_mutex_t lock;
+typedef struct {
+  pthread_mutex_t lock; // is held while it is compiled
   tx_context context;
-  tx_map images;
-} memo = {.lock = PTHREAD_MUTEX_INITIALIZER};
+  tx_writer image; // empty until then
+} memo;
 
-static bool recall(const char *key, tx_writer *image) {
-  pthread_mutex_lock(&memo.lock);
-  const tx_writer *kept = tx_map_get_text(&memo.images, key);
-  if (kept)
-    tx_write_bytes(image, kept->bytes, kept->length);
-  pthread_mutex_unlock(&memo.lock);
-  return kept != NULL;
-}
-
-static void remember(const char *key, const tx_writer *image) {
-  pthread_mutex_lock(&memo.lock);
-  tx_writer *kept = TX_NEW(&memo.context, tx_writer);
-  kept->context = &memo.context;
-  tx_write_bytes(kept, image->bytes, image->length);
-  tx_map_put_text(&memo.context, &memo.images, tx_format(&memo.context, "%s", key), kept);
-  pthread_mutex_unlock(&memo.lock);
+static memo *memo_of(const char *key) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static tx_context context;
+  static tx_map memos;
+  pthread_mutex_lock(&lock);
+  memo *found = tx_map_get_text(&memos, key);
+  if (!found) {
+    found = TX_NEW(&context, memo);
+    *found = (memo){.lock = PTHREAD_MUTEX_INITIALIZER, .image.context = &found->context};
+    tx_map_put_text(&context, &memos, tx_format(&context, "%s", key), found);
+  }
+  pthread_mutex_unlock(&lock);
+  return found;
 }
 
 bool tx_sim_compile(const char *source, int architecture, tx_writer *image, tx_writer *log) {
-  const char *key = tx_format(image->context, "%d %s", architecture, source);
-  if (recall(key, image))
-    return true;
-  const bool compiled = compile(source, architecture, image, log);
-  if (compiled)
-    remember(key, image);
-  return compiled;
+  memo *memo = memo_of(tx_format(image->context, "%d %s", architecture, source));
+  pthread_mutex_lock(&memo->lock);
+  if (memo->image.length > 0)
+    tx_write_bytes(image, memo->image.bytes, memo->image.length);
+  else if (compile(source, architecture, image, log))
+    tx_write_bytes(&memo->image, image->bytes, image->length);
+  pthread_mutex_unlock(&memo->lock);
+  return image->length > 0;
 }
 
 static int load_image(const char *image, void **library) {

@@ -1,4 +1,5 @@
 // NVRTC's interface over module.h.
+#include "tests/sim/boundary.h"
 #include "tests/sim/control.h"
 #include "tests/sim/module.h"
 #include <limits.h>

@@ -1,6 +1,7 @@
 // One order for all streams is one of those that a GPU may choose.
 #include "tests/sim/queue.h"
 
+#include "tests/sim/boundary.h"
 #include "tests/sim/control.h"
 #include "tests/sim/memory.h"
 #include <stdlib.h>
@@ -72,7 +73,9 @@ static void perform(const tx_sim_work *work) {
   case TX_SIM_COPY: memmove(work->to, work->from, work->bytes); break;
   case TX_SIM_FILL: memset(work->to, work->value, work->bytes); break;
   case TX_SIM_LAUNCH:
+    tx_sim_enter_kernel();
     fault = fault ? fault : tx_sim_run(&work->launch);
+    tx_sim_leave_kernel();
     clock_milliseconds += MILLISECONDS_A_THREAD * work->launch.blocks * work->launch.threads;
     tx_sim_free_arguments(work->launch.arguments);
     break;

@@ -33,6 +33,7 @@ typedef struct {
   int devices;         // TX_SIM_DEVICES=1
   int driver_version;  // TX_SIM_DRIVER=13000
   size_t memory_bytes; // TX_SIM_MEMORY=8589934592
+  int l2_bytes;        // 256 KiB; the stopwatch's flush takes time in proportion
   uint64_t seed;       // TX_SIM_SEED=1, of the order in which threads run
 } tx_sim_settings;
 
