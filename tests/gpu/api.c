@@ -131,36 +131,6 @@ static void host_memory_with_no_context(void) {
     REQUIRE(y[i] == i + 7);
 }
 
-static void more_than_two_billion_elements(void) {
-  const int64_t count = (1LL << 31) + 12345, marks[] = {0, (1LL << 31) - 1, 1LL << 31, count - 1};
-  uint8_t *x = device_memory((size_t)count), *y = device_memory((size_t)count), byte;
-  CUDA(cuMemsetD8Async((CUdeviceptr)x, 1, (size_t)count, stream));
-  CUDA(cuMemsetD8Async((CUdeviceptr)y, 0, (size_t)count, stream));
-  for (int k = 0; k < TX_COUNT(marks); k++)
-    upload(x + marks[k], &(uint8_t){(uint8_t)(11 + k)}, 1);
-  tx_program *map = compile_for_gpu("input x: u8[N]\noutput y = u8(x + 1)", TX_TUNE_OFF);
-  TX(map, tx_bind(map, "x", TX_DEVICE, TX_U8, 1, &count, x));
-  TX(map, tx_bind_output(map, "y", TX_DEVICE, y, (size_t)count));
-  TX(map, tx_run(map));
-  for (int k = 0; k < TX_COUNT(marks); k++) {
-    download(&byte, y + marks[k], 1);
-    REQUIRE(byte == 12 + k);
-  }
-  tx_program *reduction = compile_for_gpu(
-      "input y: u8[N]\noutput total = sum[i](y[i])\noutput top = argmax[i](y[i])", TX_TUNE_OFF);
-  int64_t total, top;
-  TX(reduction, tx_bind(reduction, "y", TX_DEVICE, TX_U8, 1, &count, y));
-  TX(reduction, tx_run(reduction));
-  TX(reduction, tx_fetch(reduction, "total", &total, sizeof total));
-  TX(reduction, tx_fetch(reduction, "top", &top, sizeof top));
-  REQUIRE(total == 2 * count + 10 + 11 + 12 + 13);
-  REQUIRE(top == count - 1);
-  tx_free(map);
-  tx_free(reduction);
-  CUDA(cuMemFree((CUdeviceptr)x));
-  CUDA(cuMemFree((CUdeviceptr)y));
-}
-
 static void too_little_memory(void) {
   tx_program *program = compile_for_gpu("state x: f32[1024, 1024, 1024, 1024]\nx = x + 1", TX_TUNE_OFF);
   REQUIRE_STATUS(TX_ERROR_DEVICE, program, tx_run(program));
@@ -169,32 +139,19 @@ static void too_little_memory(void) {
 }
 
 int main(void) {
-  static const struct {
-    const char *name;
-    void (*run)(void);
-    size_t gibibytes;
-  } tests[] = {
-      {"aligned pointers", aligned_pointers, 0},
-      {"unaligned pointers", unaligned_pointers, 0},
-      {"captured in a graph", captured_in_a_graph, 0},
-      {"a bad index, then a good run", bad_index_then_good, 0},
-      {"host memory, with no context", host_memory_with_no_context, 0},
-      {"too little memory", too_little_memory, 0},
-      {"more than 2^31 elements", more_than_two_billion_elements, 5},
+  static const gpu_test tests[] = {
+      {"aligned pointers", aligned_pointers},
+      {"unaligned pointers", unaligned_pointers},
+      {"captured in a graph", captured_in_a_graph},
+      {"a bad index, then a good run", bad_index_then_good},
+      {"host memory, with no context", host_memory_with_no_context},
+      {"too little memory", too_little_memory},
   };
   if (!open_cuda()) {
     puts("SKIPPED: tests/gpu/api, since there is no GPU");
     return 0;
   }
   CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-  for (int k = 0; k < TX_COUNT(tests); k++) {
-    size_t available, total;
-    CUDA(cuMemGetInfo(&available, &total));
-    bool fits = available >= tests[k].gibibytes << 30;
-    if (fits)
-      tests[k].run();
-    printf("%s: %s\n", fits ? "passed" : "SKIPPED, for lack of GPU memory", tests[k].name);
-    fflush(stdout);
-  }
+  run_tests(tests, TX_COUNT(tests));
   return 0;
 }

@@ -63,3 +63,23 @@ static inline void *device_memory(size_t bytes) {
   CUDA(cuMemAlloc(&address, bytes));
   return (void *)address;
 }
+
+static inline size_t free_device_bytes(void) {
+  size_t available, total;
+  CUDA(cuMemGetInfo(&available, &total));
+  return available;
+}
+
+typedef struct {
+  const char *name;
+  void (*run)(void);
+} gpu_test;
+
+// The first that fails ends the process.
+static inline void run_tests(const gpu_test *tests, int count) {
+  for (int k = 0; k < count; k++) {
+    tests[k].run();
+    printf("passed: %s\n", tests[k].name);
+    fflush(stdout);
+  }
+}
