@@ -1,0 +1,23 @@
+#include "tests/faults/folder.h"
+
+#include "tests/support/context.h"
+#include <glob.h>
+#include <string.h>
+
+folder_listing folder_list(const char *folder) {
+  folder_listing paths = {0};
+  glob_t files = {0};
+  glob(tx_format(&test_context, "%s/{*,.[!.]*}", folder), GLOB_BRACE, NULL, &files);
+  for (size_t k = 0; k < files.gl_pathc; k++)
+    TX_PUSH(&test_context, paths, tx_format(&test_context, "%s", files.gl_pathv[k]));
+  globfree(&files);
+  return paths;
+}
+
+int folder_count_others(const char *folder, const char *ending) {
+  const folder_listing paths = folder_list(folder);
+  int others = 0;
+  TX_EACH (path, paths)
+    others += strcmp(*path + strlen(*path) - strlen(ending), ending) != 0;
+  return others;
+}
