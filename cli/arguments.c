@@ -3,14 +3,14 @@
 #include "cli/arguments.h"
 #include "base/diagnostic.h"
 #include "base/writer.h"
-#include "runtime/files/files.h"
+#include "runtime/inspect.h"
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_ARCH = 75, LONGEST_LIST = 12, HELP_COLUMN = 26 };
+enum { LONGEST_LIST = 12, HELP_COLUMN = 26 };
 
 typedef enum {
   INPUT,
@@ -175,8 +175,8 @@ static int parse_arch(tx_context *context, const char *value) {
   if (length < 2 || length > 3 || (*suffix && strcmp(suffix, "a") != 0 && strcmp(suffix, "f") != 0))
     tx_fail_usage(context, "--arch takes a name such as sm_90, not `%s`", value);
   int arch = (int)strtol(digits, NULL, 10);
-  if (arch < OLDEST_ARCH)
-    tx_fail_usage(context, "%s is too old: the oldest target is sm_%d", value, OLDEST_ARCH);
+  if (arch < TX_OLDEST_ARCH)
+    tx_fail_usage(context, "%s is too old: the oldest target is sm_%d", value, TX_OLDEST_ARCH);
   return arch;
 }
 

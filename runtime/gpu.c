@@ -3,8 +3,6 @@
 #include "base/work.h"
 #include <unistd.h>
 
-enum { OLDEST_ARCH = 75 };
-
 static const char *explain(CUresult result) {
   switch (result) {
   case CUDA_ERROR_NO_DEVICE: return "the NVIDIA driver found no GPU; see nvidia-smi and CUDA_VISIBLE_DEVICES";
@@ -68,9 +66,9 @@ void tx_gpu_select(tx_context *context, tx_gpu *gpu, int ordinal) {
   TX_CUDA(context, gpu, cuDeviceTotalMem, &facts->memory_bytes, gpu->device);
   int arch = 10 * attribute(context, gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
              attribute(context, gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  if (arch < OLDEST_ARCH)
+  if (arch < TX_OLDEST_ARCH)
     TX_REFUSE(context, TX_ERROR_DEVICE, "%s is sm_%d, and sm_%d or later is needed", facts->name, arch,
-              OLDEST_ARCH);
+              TX_OLDEST_ARCH);
   tx_target *target = &facts->target;
   *target = tx_target_for(arch);
   target->multiprocessors = attribute(context, gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);

@@ -25,6 +25,8 @@ const void *tx_inspect_host_value(tx_context *context, tx_program *program, cons
 
 // ---- Without running ----
 
+enum { TX_OLDEST_ARCH = 75 };
+
 // The plan for the present sizes. An `arch` of 0 means the program's GPU if there is one, else sm_90.
 const tx_plan *tx_inspect_plan(tx_context *context, tx_program *program, int arch);
 

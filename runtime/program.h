@@ -182,9 +182,12 @@ void tx_copy_source(tx_program *program, const tx_program *original);
 // Makes such a copy a backward program, before its inputs are declared.
 void tx_choose_gradients(tx_program *program, const char *const *outputs, const char *const *inputs);
 
-// ---- bind.c
+// ---- define.c
 
 void tx_set_definition(tx_program *program, const tx_definition *given);
+
+// ---- bind.c and bind_file.c
+
 void tx_declare_inputs(tx_program *program);
 tx_binding *tx_output_binding(tx_program *program, const char *name); // made if there is none
 // If the binding is needed and a file failed to provide it, a line of hint that says so; else "".
@@ -197,6 +200,8 @@ _Noreturn void tx_fail_unknown_output(tx_program *program, const char *name);
 void tx_settle(tx_program *program);
 // Gives false, and says nothing, if the program does not lower under the present bindings.
 bool tx_try_settle(tx_program *program);
+// All that the front end is told.
+tx_bindings tx_bindings_of(tx_context *context, const tx_program *program);
 bool tx_plain_number(const char *text, int64_t *number);
 void tx_discard_lowered(tx_program *program);
 size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes);
@@ -252,12 +257,21 @@ void tx_place_tensors(tx_program *program, const tx_kernels *kernels); // `kerne
 size_t tx_workspace_offset(const tx_kernels *kernels);                 // in the scratch
 void tx_release_storage(tx_store *store);
 
-// ---- prepare.c
+// ---- bind_check.c
+
+void tx_check_bindings(tx_program *program);
+void tx_refuse_device_memory(tx_program *program);
+void tx_check_overlaps(tx_program *program); // once the tensors are placed
+
+// ---- device.c
 
 static inline bool tx_on_gpu(const tx_program *program) { return program->gpu.primary != NULL; }
 
 // Chooses the device if that has not been done, and enters it if it is a GPU.
 void tx_use_device(tx_program *program);
+
+// ---- prepare.c
+
 void tx_make_ready(tx_program *program);
 // The first `count`. `tensors` is the program's `lowered`, or a copy with other bindings.
 void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
@@ -271,3 +285,7 @@ void tx_require_idle(tx_program *program);
 void tx_prepare_fully(tx_program *program);
 void tx_upload_inputs(tx_program *program, CUstream stream);
 void tx_evaluate_lowered(tx_context *context, void *lowered);
+
+// ---- timing.c
+
+tx_timings tx_time_program(tx_program *program);
