@@ -48,7 +48,7 @@ tx_graph *tx_inspect_graph(tx_context *context, tx_program *program, const int64
   inspect(context, program, settle, NULL);
   if (sizes)
     *sizes = program->lowered->sizes;
-  return program->lowered->graph;
+  return tx_graph_layer(context, program->lowered->graph); // so that work on it fails through `context`
 }
 
 const void *tx_inspect_host_value(tx_context *context, tx_program *program, const tx_parameter *parameter) {
