@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/vector.h"
+#include "runtime/cache.h"
 
 typedef TX_VECTOR(const char *) folder_listing;
 
@@ -10,3 +11,6 @@ folder_listing folder_list(const char *folder);
 
 // The files whose names do not have this ending.
 int folder_count_others(const char *folder, const char *ending);
+
+// A hash of what the file holds.
+tx_key folder_file_key(const char *path);

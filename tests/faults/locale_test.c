@@ -1,13 +1,11 @@
 // The host's locale changes nothing. Turkish has decimal commas, its `I` is not the capital of `i`, and the C
 // library's errors are translated.
 #include "base/writer.h"
-#include "runtime/cache.h"
 #include "tests/api/client.h"
 #include "tests/faults/folder.h"
 #include "tests/faults/scenarios.h"
 #include "tests/faults/sweep.h"
 #include <locale.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -26,14 +24,7 @@ static void turn_turkish(void) {
 static bool has_commas(void) { return strcmp(tx_format(&test_context, "%.1f", 0.5), "0,5") == 0; }
 
 static void record_file(tx_writer *record, const char *path) {
-  FILE *file = fopen(path, "rb");
-  cr_assert(file);
-  char piece[4096];
-  tx_key key = {0};
-  for (size_t length; (length = fread(piece, 1, sizeof piece, file)) > 0;)
-    tx_key_add(&key, piece, length);
-  fclose(file);
-  tx_write_line(record, "%s %llx", strrchr(path, '/'), (unsigned long long)key.low);
+  tx_write_line(record, "%s %llx", strrchr(path, '/'), (unsigned long long)folder_file_key(path).low);
 }
 
 // An entry's name is a hash of the emitted code or of a tuning's key.

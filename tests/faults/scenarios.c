@@ -1,10 +1,8 @@
 #include "tests/faults/scenarios.h"
 
-#include "runtime/cache.h"
 #include "tests/faults/folder.h"
 #include "tests/faults/sweep.h"
 #include "tests/sim/memory.h"
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -132,15 +130,6 @@ void scenario_backward(void) {
   EXPECT(fetches(first, "x.grad", FLOATS(18, 48)));
 }
 
-static tx_key key_of_file(const char *path) {
-  static char bytes[1 << 20];
-  FILE *file = fopen(path, "rb");
-  tx_key key = {0};
-  tx_key_add(&key, bytes, file ? fread(bytes, 1, sizeof bytes, file) : 0);
-  EXPECT(file && fclose(file) == 0);
-  return key;
-}
-
 void scenario_saving(void) {
   static const char *folder, *path;
   static tx_key as_first_saved;
@@ -152,7 +141,7 @@ void scenario_saving(void) {
   CALL(first, tx_define(first, "SCALE", "3"));
   while (!TRY(first, tx_save(first, path), TX_OK, ""))
     EXPECT(access(path, F_OK) != 0);
-  const tx_key saved = key_of_file(path);
+  const tx_key saved = folder_file_key(path);
   as_first_saved = is_first ? saved : as_first_saved;
   EXPECT(tx_keys_equal(&saved, &as_first_saved));
   MAKE(second, tx_compile_file(path, &client_options, &second));
