@@ -1,7 +1,8 @@
 // libtx: compiles .tx programs to GPU kernels and runs them. docs/c-api.md is the guide.
 //
 // Errors     A call returns TX_OK or a status, and tx_message then says what went wrong. A program stays
-//            usable after an error. The library never prints, exits or aborts.
+//            usable after an error. The library never prints, exits or aborts. A run that fails may have
+//            changed its outputs and states.
 // Ownership  Strings, shapes and options are copied. Tensor memory is borrowed: it must stay valid until its
 //            name is bound again or the program is freed, and until the runs that use it have finished.
 // Layout     Tensors are dense and row-major, and aligned to their element. Device memory is fastest on a
@@ -9,6 +10,7 @@
 // Overlap    Inputs and weights may overlap each other. An output or a state may overlap nothing.
 // Threads    A program belongs to one thread at a time, and its runs must not overlap in time. Different
 //            programs are independent. Callbacks come on the calling thread and must not call the program.
+// Locale     The host's locale changes nothing, and is in force in callbacks.
 // CUDA       The library works in the GPU's primary context, as the CUDA runtime and PyTorch do, and leaves
 //            the thread's current context as it found it. CUDA does not survive fork().
 // Growth     A struct starts with its own size; the caller sets that and zeroes what it does not set. Later
@@ -86,8 +88,8 @@ typedef struct tx_options {
 } tx_options;
 
 // These parse a program. What depends on sizes and bindings is checked later, by the first call that needs
-// it. `options` may be NULL. Even on failure *program holds the message and must be freed. They also open
-// what tx_save wrote, which they tell by its content.
+// it. `options` may be NULL. Even on failure *program holds the message and must be freed; it is NULL
+// only if memory ran out. They also open what tx_save wrote, which they tell by its content.
 TX_API tx_status tx_compile(const char *source, size_t length, const tx_options *options,
                             tx_program **program);
 TX_API tx_status tx_compile_file(const char *path, const tx_options *options, tx_program **program);
