@@ -1,4 +1,5 @@
 #include "base/context.h"
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,10 +20,24 @@ struct tx_cleanup {
   void *resource;
 };
 
+// A call of tx_protect that is under way.
+struct tx_escape {
+  jmp_buf jump;
+  tx_context *context;
+  struct tx_escape *inner; // the one directly within it
+};
+
+static struct tx_escape *innermost(struct tx_escape *escape) {
+  while (escape && escape->inner)
+    escape = escape->inner;
+  return escape;
+}
+
 static _Noreturn void unwind(tx_context *context, tx_status status, const char *message) {
-  context->status = status;
-  context->message = message;
-  longjmp(*context->escape, 1);
+  struct tx_escape *escape = innermost(context->escape);
+  escape->context->status = status;
+  escape->context->message = message;
+  longjmp(escape->jump, 1);
 }
 
 static _Noreturn void out_of_memory(tx_context *context) {
@@ -39,17 +54,29 @@ void tx_context_release(tx_context *context) {
   *context = (tx_context){.escape = context->escape};
 }
 
-tx_status tx_protect(tx_context *context, void (*body)(void *), void *argument) {
-  jmp_buf escape;
-  jmp_buf *outer = context->escape;
-  context->escape = &escape;
-  if (setjmp(escape)) {
-    context->escape = outer;
-    return context->status;
-  }
+static tx_status call_body(struct tx_escape *escape, void (*body)(void *), void *argument) {
+  if (setjmp(escape->jump))
+    return escape->context->status;
   body(argument);
-  context->escape = outer;
   return TX_OK;
+}
+
+tx_status tx_protect_within(tx_context *outer, tx_context *context, void (*body)(void *), void *argument) {
+  struct tx_escape escape, *around = innermost(outer->escape), *before = context->escape;
+  escape.context = context;
+  escape.inner = NULL;
+  context->escape = &escape;
+  if (around)
+    around->inner = &escape;
+  tx_status status = call_body(&escape, body, argument);
+  if (around)
+    around->inner = NULL;
+  context->escape = before;
+  return status;
+}
+
+tx_status tx_protect(tx_context *context, void (*body)(void *), void *argument) {
+  return tx_protect_within(context, context, body, argument);
 }
 
 void tx_fail(tx_context *context, tx_status status, const char *format, ...) {

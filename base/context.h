@@ -4,7 +4,6 @@
 #pragma once
 
 #include "tx.h"
-#include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -19,7 +18,7 @@
 typedef struct tx_context {
   struct tx_block *blocks;
   struct tx_cleanup *cleanups;
-  jmp_buf *escape;
+  struct tx_escape *escape;
   tx_status status;    // of the last failure
   const char *message; // likewise; whole, with no final newline
   struct tx_remark *first_remark, *last_remark;
@@ -30,6 +29,10 @@ void tx_context_release(tx_context *context);
 
 // Calls body(argument), and returns TX_OK or the status that it failed with. Calls may nest.
 tx_status tx_protect(tx_context *context, void (*body)(void *), void *argument);
+
+// The same for work that may also fail through `outer`, or any context that is protected around that. Each
+// failure ends the innermost call, whose context gets the message, so none is ever jumped over.
+tx_status tx_protect_within(tx_context *outer, tx_context *context, void (*body)(void *), void *argument);
 
 _Noreturn void tx_fail(tx_context *context, tx_status status, const char *format, ...) TX_PRINTF(3);
 

@@ -17,7 +17,7 @@ static void in_inner(void *argument) {
 
 static void in_outer(void *argument) {
   const task *task = argument;
-  tx_status status = tx_protect(task->inner, in_inner, argument);
+  tx_status status = tx_protect_within(task->outer, task->inner, in_inner, argument);
   if (status != TX_OK)
     tx_fail(task->outer, status, "%s", task->inner->message);
 }

@@ -6,7 +6,8 @@
 
 typedef void tx_work(tx_context *context, void *argument);
 
-// Calls work(inner, argument), which may fail through either context. Then the message is `outer`'s.
+// Calls work(inner, argument), which may fail through either context or one around them. Then the message is
+// `outer`'s.
 tx_status tx_attempt(tx_context *outer, tx_context *inner, tx_work *work, void *argument);
 
 // The same, but a failure goes on through `outer`.

@@ -1,6 +1,7 @@
 #include "tests/faults/sweep.h"
 
 #include "tests/faults/host.h"
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
