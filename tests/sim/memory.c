@@ -42,11 +42,37 @@ static char *next_slack(const tx_sim_region *region, char *place) {
   return place < end_of_slack(region) ? place : NULL;
 }
 
+// Faulting in its staging would be most of a small program's time, so the pages of the last one are kept,
+// closed.
+static struct spare {
+  char *start;
+  size_t bytes;
+} spare;
+
+static char *take_pages(size_t bytes) {
+  char *start = spare.start;
+  if (spare.bytes != bytes)
+    return tx_sim_map(bytes);
+  spare = (struct spare){0};
+  tx_sim_require(!mprotect(start, bytes, PROT_READ | PROT_WRITE), "protect memory");
+  return start;
+}
+
+static void give_pages(const tx_sim_region *region) {
+  struct spare pages = {first_page(region), mapped_bytes(region->padded_bytes)};
+  if (region->space == TX_SIM_PINNED && pages.bytes > GUARD_BYTES && !spare.start) {
+    tx_sim_set_accessible(region, false);
+    spare = pages;
+  } else {
+    munmap(pages.start - GUARD_BYTES, pages.bytes + 2 * GUARD_BYTES);
+  }
+}
+
 tx_sim_region *tx_sim_create_region(tx_sim_space space, size_t bytes) {
   static unsigned serial;
   const size_t padded =
       round_up(bytes, space == TX_SIM_SHARED && bytes >= SLAB_ALIGNMENT ? SLAB_ALIGNMENT : ALIGNMENT);
-  char *end = tx_sim_map(mapped_bytes(padded)) + mapped_bytes(padded);
+  char *end = take_pages(mapped_bytes(padded)) + mapped_bytes(padded);
   tx_sim_region *region = tx_sim_zeros(sizeof *region);
   *region = (tx_sim_region){regions, space, end - padded, bytes, padded, serial++};
   memset(first_page(region), TX_SIM_POISON, mapped_bytes(padded));
@@ -60,7 +86,7 @@ void tx_sim_destroy_region(tx_sim_region *region) {
   while (*link != region)
     link = &(*link)->next;
   *link = region->next;
-  munmap(first_page(region) - GUARD_BYTES, mapped_bytes(region->padded_bytes) + 2 * GUARD_BYTES);
+  give_pages(region);
   free(region);
 }
 
