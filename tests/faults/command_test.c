@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DATA "tests/faults/data/"
+static char path[] = "tests/faults/data/gather.tx";
 
 static void start(void) {
   cr_redirect_stderr(); // its notes
@@ -53,10 +53,10 @@ static void scenario(void) {
   while (!TRY(first, perform(), TX_OK, ""))
     EXPECT(folder_list(folder).count == 0);
   const folder_listing written = folder_list(folder);
-  TX_EACH (path, written) {
-    const tx_key contents = folder_file_key(*path);
+  TX_EACH (file, written) {
+    const tx_key contents = folder_file_key(*file);
     tx_key_add(&call.printed, &contents, sizeof contents);
-    unlink(*path);
+    unlink(*file);
   }
   if (!at_first.low)
     at_first = call.printed;
@@ -70,15 +70,13 @@ static void scenario(void) {
 static char *out(const char *name) { return (char *)client_path(tx_format(&test_context, "out/%s", name)); }
 
 Test(faults_command, running_checking_and_writing) {
-  SWEEP(tx_command_run, "compiled in", DATA "gather.tx", "--device=cuda", "--tune=off", "--check", "-i",
-        "scale=1.5", "-o", out("y.safetensors"), "-o", out("y.npz"), "-o", out("y.csv"));
+  SWEEP(tx_command_run, "compiled in", path, "--device=cuda", "--tune=off", "--check", "-i", "scale=1.5",
+        "-o", out("y.safetensors"), "-o", out("y.npz"), "-o", out("y.csv"));
 }
 
 Test(faults_command, reporting_as_json) {
-  SWEEP(tx_command_run, "compile_ms", DATA "gather.tx", "--device=cpu", "--json");
+  SWEEP(tx_command_run, "compile_ms", path, "--device=cpu", "--json");
 }
-Test(faults_command, printing_the_graph) { SWEEP(tx_command_emit, NULL, DATA "gather.tx", "--emit=ir"); }
-Test(faults_command, printing_the_plan) {
-  SWEEP(tx_command_emit, NULL, DATA "gather.tx", "--emit=plan", "--json");
-}
-Test(faults_command, printing_the_code) { SWEEP(tx_command_emit, NULL, DATA "gather.tx", "--emit=cuda"); }
+Test(faults_command, printing_the_graph) { SWEEP(tx_command_emit, NULL, path, "--emit=ir"); }
+Test(faults_command, printing_the_plan) { SWEEP(tx_command_emit, NULL, path, "--emit=plan", "--json"); }
+Test(faults_command, printing_the_code) { SWEEP(tx_command_emit, NULL, path, "--emit=cuda"); }

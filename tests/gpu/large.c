@@ -62,7 +62,7 @@ static void column_reduction(void) {
 
 // The subscripts fit 32 bits, and their offsets do not.
 static void gather_of_rows(void) {
-  int32_t *at = malloc((size_t)rows * sizeof *at);
+  int32_t *at = calloc((size_t)rows, sizeof *at);
   REQUIRE(at != NULL);
   for (int64_t i = 0; i < rows; i++)
     at[i] = (int32_t)(rows - 1 - i);
