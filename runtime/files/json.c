@@ -72,7 +72,8 @@ json_t *tx_json_parse(tx_context *context, const void *text, size_t length, cons
   if (!pair) {
     tx_fail_if_out_of_memory(context);
     bool at_closing = (size_t)error.position > (padding | 1) + strlen("[\"\",") + length;
-    *problem = at_closing ? "it is incomplete" : tx_format(context, "%s", error.text);
+    *problem =
+        at_closing ? "it is cut short, or its brackets do not match" : tx_format(context, "%s", error.text);
     return NULL;
   }
   json_t *value = json_array_get(tx_json_keep(context, pair), 1);
