@@ -9,14 +9,13 @@ import argparse
 import itertools
 import statistics
 import sys
-from pathlib import Path
 from typing import Any
 
 import suite
-
-sys.path.insert(0, str(suite.TOP / "python"))
+from suite import Record
 
 TOKENS, MODEL_WIDTH = 16384, 2048  # of each case: batch times length, and heads times their size
+SWEEP = tuple(itertools.product((64, 128), (1024, 2048, 4096, 8192, 16384), (False, True), ("bf16", "f16")))
 CHECKED_ROWS = 256  # the last queries of one head
 WORST_ERROR_RATIO = 2
 
@@ -37,7 +36,7 @@ def error_of(result: Any, q: Any, k: Any, v: Any, causal: bool) -> float:
     return float((result[-1, -1, -CHECKED_ROWS:] - truth).norm() / truth.norm())
 
 
-def measure_prefill(shape: tuple[int, ...], dtype: str, causal: bool, level: Any) -> dict[str, Any]:
+def measure_prefill(shape: tuple[int, ...], dtype: str, causal: bool, level: Any) -> Record:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -96,7 +95,13 @@ def measure_early_decoding(level: Any) -> dict[str, float]:
     return times
 
 
-def print_row(row: dict[str, Any]) -> None:
+def gpu_name() -> str:
+    import torch
+
+    return str(torch.cuda.get_device_name())
+
+
+def print_row(row: Record) -> None:
     ours, theirs = row["us"]["ours"], row["us"]["cudnn"]
     label = f"{' x '.join(map(str, row['shape']))} {row['dtype']}{' causal' * row['causal']}"
     print(
@@ -108,20 +113,16 @@ def print_row(row: dict[str, Any]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, default=suite.BUILD / "attention.json", metavar="FILE")
-    parser.add_argument("--tune", choices=("off", "quick", "full"), default="quick")
+    suite.add_json_option(parser, "attention.json")
+    suite.add_tune_option(parser)
     options = parser.parse_args()
-    rows: list[dict[str, Any]] = []
-    report: dict[str, Any] = {"sweep": rows}
+    suite.require_pytorch()
+    rows: list[Record] = []
+    report: Record = {"gpu": gpu_name(), "tune": options.tune, "sweep": rows}
     print(f"{'batch x heads x length x size':34} {'us':>9} {'cuDNN':>9}  speedup   error")
-    for size, length, causal, dtype in itertools.product(
-        (64, 128), (1024, 2048, 4096, 8192, 16384), (False, True), ("bf16", "f16")
-    ):
-        rows.append(
-            measure_prefill(
-                (TOKENS // length, MODEL_WIDTH // size, length, size), dtype, causal, options.tune
-            )
-        )
+    for size, length, causal, dtype in SWEEP:
+        shape = (TOKENS // length, MODEL_WIDTH // size, length, size)
+        rows.append(measure_prefill(shape, dtype, causal, options.tune))
         print_row(rows[-1])
         suite.save(options.json, report)
     speedups = [row["us"]["cudnn"] / row["us"]["ours"] for row in rows]

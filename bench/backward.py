@@ -8,14 +8,10 @@ joint          both passes as one graph, by torch.func.vjp, which only a model's
 """
 
 import argparse
-import json
 import os
-import subprocess
 import tempfile
-import timeit
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch._inductor.config
@@ -24,7 +20,8 @@ from torch.nn import functional
 import measure
 import suite
 import tx
-from measure import Record, Tensors
+from measure import Tensors
+from suite import Record
 from workloads import peers
 
 Results = tuple[torch.Tensor, ...]
@@ -213,10 +210,7 @@ def contest(
     rivals, wrong = start_peers(case, labels, ours)
     rivals = {} if options.no_peers else rivals
     if options.tiny:
-        times = {
-            label: 1e6 * timeit.timeit(call, number=1)
-            for label, call in (rivals | {"ours": entrant.run}).items()
-        }
+        times = suite.time_once(rivals | {"ours": entrant.run})
     else:
         scratch |= {label: peak_allocation(call) for label, call in rivals.items()}
         times = measure.race({"ours": entrant}, rivals)
@@ -232,15 +226,6 @@ def contest(
     }
 
 
-def tcc(*arguments: object) -> Any:
-    done = subprocess.run(
-        [suite.BUILD / "tcc", *map(str, arguments), "--json"], capture_output=True, text=True
-    )
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return json.loads(done.stdout)
-
-
 def describe_kernels(path: Path, inputs: Tensors, options: argparse.Namespace) -> list[str]:
     """The command gets the same inputs, because a product of zeros is faster than any other."""
     from safetensors.torch import save_file
@@ -249,7 +234,7 @@ def describe_kernels(path: Path, inputs: Tensors, options: argparse.Namespace) -
         file = Path(folder) / "inputs.safetensors"
         save_file(inputs, file)
         try:
-            report = tcc(path, "-i", file, "--bench", "--tune", options.tune)
+            report = suite.tcc(path, "-i", file, "--bench", "--tune", options.tune)
         except RuntimeError as error:
             return [f"  the command failed: {error}"]
     form = "  {name:20} {kind:8} {run_us:8.1f} us {gb_per_s:5.0f} GB/s {tflop_per_s:4.0f} TFLOP/s  {schedule}"
@@ -268,7 +253,7 @@ def measure_case(name: str, labels: list[str], options: argparse.Namespace) -> R
         with tx.compile_file(path, device=device, tune=options.tune) as program:
             row = contest(case, program, labels, options)
         kernels = describe_kernels(path, case.inputs, options) if options.kernels else []
-    plan = tcc(path, "--emit", "plan")
+    plan = suite.tcc(path, "--emit", "plan")
     return row | {
         "launches": plan["launches"],
         "scratch_bytes": plan["scratch_bytes"],

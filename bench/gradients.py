@@ -10,23 +10,16 @@ All take turns in one process, as CUDA graphs. The status is 1 if a case fails.
 
 import argparse
 import functools
-import importlib.util
 import multiprocessing
 import os
 import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from typing import Any
 
 import suite
+from suite import OPERATORS, Record
 
-sys.path.insert(0, str(suite.TOP / "python"))
-
-Record = dict[str, Any]
-
-OPERATORS = ("layer_norm", "add_rms_norm", "softmax", "cross_entropy", "swiglu")
 CASES = (*OPERATORS, "mlp")
 
 
@@ -96,14 +89,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="default: all")
-    add(
-        "--json",
-        type=Path,
-        default=suite.BUILD / "gradients.json",
-        metavar="FILE",
-        help="default: %(default)s",
-    )
-    add("--tune", choices=("off", "quick", "full"), default="quick", help="default: %(default)s")
+    suite.add_json_option(parser, "gradients.json")
+    suite.add_tune_option(parser)
     add("--no-peers", action="store_true", help="check against eager, but time only ours")
     add("--more-peers", action="store_true", help="also max-autotune, and both passes compiled as one graph")
     add("--kernels", action="store_true", help="print the time and the schedule of each of our kernels")
@@ -112,8 +99,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if not set(options.names) <= set(CASES):
         parser.error(f"the cases are {', '.join(CASES)}")
-    if not importlib.util.find_spec("torch"):
-        sys.exit("The benchmark needs a GPU, and PyTorch with CUDA: pip install torch")
+    suite.require_pytorch()
     options.names = options.names or list(CASES)
     return options
 
@@ -133,11 +119,7 @@ def main() -> int:
         suite.save(options.json, machine | {"cases": rows, "summary": summarise(rows)})
     if summary := summarise(rows):
         print("Over {count} operators: geometric mean {speedup:.3f}x, lowest {lowest:.3f}x".format(**summary))
-    if machine:
-        print(f"{machine['gpu']}, PyTorch {machine['torch']}, copy rate {machine['copy_GBps']:.0f} GB/s")
-    good = sum(map(passed, rows.values()))
-    print(f"{good} passed, {len(rows) - good} failed; the figures are in {options.json}")
-    return int(good < len(rows))
+    return suite.conclude(machine, [passed(row) for row in rows.values()], options.json)
 
 
 if __name__ == "__main__":

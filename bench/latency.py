@@ -6,9 +6,6 @@ and with the cache that the last left behind. The status is 1 if a workload fail
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,11 +16,8 @@ KINDS = ("cold", "quick", "warm")
 
 
 def milliseconds(tcc: Path, name: str, tune: str, cache: str) -> float:
-    command = [str(tcc), str(suite.WORKLOADS / f"{name}.tx"), "--device", "cuda", "--tune", tune, "--json"]
-    done = subprocess.run(command, env=os.environ | {"TX_CACHE_DIR": cache}, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"status {done.returncode}: {done.stderr.strip()}")
-    report = json.loads(done.stdout)
+    arguments = (suite.WORKLOADS / f"{name}.tx", "--device", "cuda", "--tune", tune)
+    report = suite.tcc(*arguments, command=tcc, TX_CACHE_DIR=cache)
     return float(report["compile_ms"] + report["tune_ms"])
 
 
@@ -40,9 +34,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", type=suite.named, metavar="NAME", help="default: the 14 memory-bound workloads")
-    add(
-        "--json", type=Path, default=suite.BUILD / "latency.json", metavar="FILE", help="default: %(default)s"
-    )
+    suite.add_json_option(parser, "latency.json")
     add("--tcc", type=Path, default=suite.BUILD / "tcc", help="default: %(default)s")
     options = parser.parse_args()
 

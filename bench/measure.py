@@ -2,21 +2,19 @@
 
 import contextlib
 import functools
-import json
 import math
-import subprocess
 import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+import suite
 import tx
-from suite import BUILD, WORKLOADS
+from suite import WORKLOADS, Record
 from workloads import peers
 
 Tensors = dict[str, torch.Tensor]
-Record = dict[str, Any]
 
 DEVICE = "cuda"
 
@@ -30,7 +28,6 @@ SLOW_SECONDS = 0.02
 JUDGED_BY: dict[tuple[str, str], Callable[[Tensors, torch.Tensor], torch.Tensor]] = {
     ("nearest", "label"): lambda inputs, label: ((inputs["x"] - inputs["c"][label]) ** 2).sum(1),
 }
-
 
 # These must also be as near to the result in f64 as their peer is.
 HELD_TO_PEERS_ERROR = ("matmul_f32",)
@@ -132,12 +129,11 @@ def start_peers(name: str, inputs: Tensors, only_first: bool) -> tuple[Record, t
 
 def count_launches(name: str, sizes: dict[str, int]) -> int | None:
     major, minor = torch.cuda.get_device_capability()
-    command = [str(BUILD / "tcc"), str(WORKLOADS / f"{name}.tx"), "--emit", "plan", "--json"]
-    command += ["--arch", f"sm_{major}{minor}"]
-    command += [word for size, value in sizes.items() for word in ("-D", f"{size}={value}")]
+    arguments = [WORKLOADS / f"{name}.tx", "--emit", "plan", "--arch", f"sm_{major}{minor}"]
+    arguments += [f"-D{size}={value}" for size, value in sizes.items()]
     try:
-        return int(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["launches"])
-    except (OSError, subprocess.CalledProcessError):
+        return int(suite.tcc(*arguments)["launches"])
+    except (OSError, RuntimeError):
         return None
 
 

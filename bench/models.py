@@ -14,16 +14,12 @@ The status is 1 if a case fails.
 
 import argparse
 import functools
-import json
 import math
-import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-import timeit
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,8 +27,7 @@ from pathlib import Path
 from typing import Any
 
 import suite
-
-sys.path.insert(0, str(suite.TOP / "python"))
+from suite import Record
 
 try:
     import torch
@@ -45,8 +40,6 @@ except ImportError as error:
 import measure
 import tx
 from workloads import peers
-
-Record = dict[str, Any]
 
 EXAMPLES = suite.TOP / "examples"
 HEAD_WIDTH = 64
@@ -200,14 +193,6 @@ def last_logits(model: Any, tokens: torch.Tensor) -> torch.Tensor:
 # ---- The cases
 
 
-def output_of(*command: object, **environment: str) -> subprocess.CompletedProcess[str]:
-    words = [str(word) for word in command]
-    done = subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(f"{words[0]} ended with status {done.returncode}: {done.stderr.strip()}")
-    return done
-
-
 class Bench:
     """A case gives our microseconds, those of its peers, and what was wrong."""
 
@@ -231,8 +216,7 @@ class Bench:
         """The report on a run of so many tokens."""
         program = (self.llama.example, *self.llama.definitions(S=self.capacity, **sizes))
         inputs = ("-i", f"model={self.llama.folder}", "-i", f"tokens={[0] * tokens}")
-        done = output_of(suite.BUILD / "tcc", *program, *inputs, *arguments, "--json", TX_CACHE_DIR=cache)
-        return json.loads(done.stdout)
+        return suite.tcc(*program, *inputs, *arguments, TX_CACHE_DIR=cache)
 
     def launches_a_layer(self, int4: int) -> float:
         layers = self.llama.sizes["L"]
@@ -244,7 +228,7 @@ class Bench:
         command = [suite.BUILD / "examples/generate", self.llama.example, self.llama.folder, *prompt.tolist()]
         command += self.llama.definitions(S=self.capacity, INT4=int4)
         command += ["--count", self.steps + 1, "--device", self.device, "--tune", self.tune]
-        runs = [output_of(*command) for _ in range(ROUNDS)]
+        runs = [suite.output_of(*command) for _ in range(ROUNDS)]
         rates = [float(re.findall(r"at (\S+) tokens/s", run.stderr)[0]) for run in runs]
         return [int(word) for word in runs[-1].stdout.split()], 1e6 / statistics.median(rates)
 
@@ -293,7 +277,7 @@ class Bench:
         program.run(stream())
         error = relative_error(logits, expected)
         calls = {"ours": lambda: program.launch(stream()), "compile": peer}
-        times = time_once(calls) if self.tiny else peers.race(calls)
+        times = suite.time_once(calls) if self.tiny else peers.race(calls)
         program.wait()
         wrong = [] if error <= LARGEST_ERROR else [f"the logits are off by {error:.3g}"]
         return {"us": times.pop("ours"), "peers_us": times, "error_norm": error, "wrong": wrong}
@@ -346,10 +330,6 @@ CASES = {
 }
 
 
-def time_once(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    return {label: 1e6 * timeit.timeit(call, number=1) for label, call in calls.items()}
-
-
 # ---- The report
 
 
@@ -393,8 +373,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="default: all")
-    add("--json", type=Path, default=suite.BUILD / "models.json", metavar="FILE", help="default: %(default)s")
-    add("--tune", choices=("off", "quick", "full"), default="quick", help="default: %(default)s")
+    suite.add_json_option(parser, "models.json")
+    suite.add_tune_option(parser)
     add("--tiny", action="store_true", help="rehearse on the CPU with small models; the times mean nothing")
     options = parser.parse_args()
     if not set(options.names) <= set(CASES):
@@ -416,11 +396,8 @@ def main() -> int:
             rows[name] = measure_case(bench, name, machine)
             print(f"{name:8} {describe(rows[name])}", flush=True)
             suite.save(options.json, machine | {"transformers": transformers.__version__, "cases": rows})
-    if machine:
-        print(f"{machine['gpu']}, PyTorch {machine['torch']}, copy rate {machine['copy_GBps']:.0f} GB/s")
-    failed = sum("error" in row or bool(row.get("wrong")) for row in rows.values())
-    print(f"{len(rows) - failed} passed, {failed} failed; the figures are in {options.json}")
-    return int(failed > 0)
+    passed = ["error" not in row and not row.get("wrong") for row in rows.values()]
+    return suite.conclude(machine, passed, options.json)
 
 
 if __name__ == "__main__":

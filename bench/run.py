@@ -7,25 +7,18 @@ as read once and each output as written once, and a state as both. The status is
 
 import argparse
 import functools
-import importlib.util
 import statistics
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
-from typing import Any
 
 import suite
+from suite import LEVELS, Record
 
-sys.path.insert(0, str(suite.TOP / "python"))
-
-Record = dict[str, Any]
-
-LEVELS = ("off", "quick", "full")
 ROW_WORKLOADS = {"softmax": "softmax bf16", "softmax_long": "softmax f32", "layer_norm": "layer_norm bf16"}
-ROW_LENGTHS = (33, 1000, 4097, 32000, 100003)
 ROW_ELEMENTS = 1 << 26
+HEADINGS = ("workload", "tune", "us", "best peer", "us", "speedup", "of copy", "launches", "check")
 COLUMNS = "{:23} {:5} {:>10} {:>12} {:>9} {:>8} {:>8} {:>8}  {}"
 
 
@@ -105,11 +98,11 @@ def choose_cases(names: list[str], rows: bool) -> list[Case]:
         Case(f"{label} {length}", name, {"M": round(ROW_ELEMENTS / length), "N": length})
         for name, label in ROW_WORKLOADS.items()
         if name in names
-        for length in ROW_LENGTHS
+        for length in suite.ROW_LENGTHS
     ]
 
 
-def main() -> int:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add(
@@ -119,37 +112,31 @@ def main() -> int:
         metavar="NAME",
         help="workloads, `memory` for the 14 memory-bound, `products` or `attentions`",
     )
-    add("--json", type=Path, default=suite.BUILD / "bench.json", metavar="FILE", help="default: %(default)s")
+    suite.add_json_option(parser, "bench.json")
     add("--tune", type=tune_levels, default=["quick"], metavar="LEVELS", help="such as off,quick,full")
     add("--no-peers", action="store_true", help="check against the first peer, but time only ours")
     add("--rows", action="store_true", help="softmax and layer norm over several row lengths, with no peers")
     options = parser.parse_args()
     names = [name for group in options.names for name in group] or list(suite.NAMES)
-    cases = choose_cases(names, options.rows)
-    if not cases:
+    options.cases = choose_cases(names, options.rows)
+    if not options.cases:
         parser.error(f"--rows covers only {', '.join(ROW_WORKLOADS)}")
-    if not importlib.util.find_spec("torch"):
-        sys.exit("The benchmark needs a GPU, and PyTorch with CUDA: pip install torch")
+    return options
 
+
+def main() -> int:
+    options = parse_options()
+    suite.require_pytorch()
     rows: list[Record] = []
     report: Record = {}
-    print(
-        COLUMNS.format(
-            "workload", "tune", "us", "best peer", "us", "speedup", "of copy", "launches", "check"
-        ),
-        flush=True,
-    )
-    for row, machine in measurements(cases, options.tune, not (options.no_peers or options.rows)):
+    print(COLUMNS.format(*HEADINGS), flush=True)
+    for row, machine in measurements(options.cases, options.tune, not (options.no_peers or options.rows)):
         rows.append(row)
         print_row(row)
         report |= machine | {"workloads": rows, "summary": summarise(rows, options.tune)}
         suite.save(options.json, report)
     print_summary(report["summary"])
-    if "gpu" in report:
-        print(f"{report['gpu']}, PyTorch {report['torch']}, copy rate {report['copy_GBps']:.0f} GB/s")
-    good = sum(map(passed, rows))
-    print(f"{good} passed, {len(rows) - good} failed; the figures are in {options.json}")
-    return int(good < len(rows))
+    return suite.conclude(report, [passed(row) for row in rows], options.json)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,10 @@ A layout's two letters say whether the left and the right operand are stored tra
 import argparse
 import statistics
 import sys
-from pathlib import Path
 from typing import Any
 
 import suite
-
-sys.path.insert(0, str(suite.TOP / "python"))
+from suite import Record
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 SHAPES = (  # batch, M, N, K, layout
@@ -38,7 +36,7 @@ SHAPES = (  # batch, M, N, K, layout
 )
 
 
-def measure_shape(batch: int, m: int, n: int, k: int, layout: str, level: Any) -> dict[str, Any]:
+def measure_shape(batch: int, m: int, n: int, k: int, layout: str, level: Any) -> Record:
     import torch
 
     import measure
@@ -60,10 +58,11 @@ def measure_shape(batch: int, m: int, n: int, k: int, layout: str, level: Any) -
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, default=suite.BUILD / "shapes.json", metavar="FILE")
-    parser.add_argument("--tune", choices=("off", "quick", "full"), default="quick")
+    suite.add_json_option(parser, "shapes.json")
+    suite.add_tune_option(parser)
     options = parser.parse_args()
-    rows: list[dict[str, Any]] = []
+    suite.require_pytorch()
+    rows: list[Record] = []
     print(f"{'batch x M x N x K':26} {'us':>8} {'cuBLAS':>8}  speedup")
     for shape in SHAPES:
         row = measure_shape(*shape, options.tune)
