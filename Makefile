@@ -1,7 +1,7 @@
 # make           the command and the libraries
 # make run       installs what is missing, then runs an example
 # make test      installs what is missing, then runs each of TESTS, which are targets too
-# make bench     the workloads beside their peers; WORKLOADS='softmax rope' picks some
+# make bench     the workloads beside their peers, and their chart; WORKLOADS='softmax rope' picks some
 # make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
 # make dist      a source archive of the last commit, in dist/
 # make lint, make format, make clean
@@ -190,6 +190,7 @@ bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 	$(PYTHON) bench/run.py $(WORKLOADS)
 	$(if $(WORKLOADS),,$(PYTHON) bench/gradients.py)
 	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
+	$(if $(WORKLOADS),,$(PYTHON) bench/chart.py)
 
 # ---- Installing
 
