@@ -153,6 +153,22 @@ def race(entrants: dict[str, Entrant], rivals: Record) -> dict[str, float]:
     return times
 
 
+def judge_entrants(
+    name: str, inputs: Tensors, entrants: dict[str, Entrant], expected: tuple[torch.Tensor, ...]
+) -> tuple[dict[str, list[str]], dict[str, float]]:
+    """What is wrong with each, and the errors against f64 if the workload is held to those."""
+    wrong = {
+        level: complaints(name, inputs, entrant.results, expected) for level, entrant in entrants.items()
+    }
+    errors = {}
+    if name in HELD_TO_PEERS_ERROR:
+        firsts = {level: next(iter(entrant.results.values())) for level, entrant in entrants.items()}
+        errors = errors_against_f64(name, inputs, firsts | {"peer": expected[0]})
+        for level in (level for level in entrants if errors[level] > errors["peer"]):
+            wrong[level].append(f"its error of {errors[level]:.2g} is above the peer's {errors['peer']:.2g}")
+    return wrong, errors
+
+
 def contest(
     name: str, overrides: dict[str, int], programs: dict[str, tx.Program], with_peers: bool
 ) -> Record:
@@ -163,15 +179,7 @@ def contest(
     for entrant in entrants.values():
         entrant.run()
     rivals, expected = start_peers(name, inputs, only_first=not with_peers)
-    wrong = {
-        level: complaints(name, inputs, entrant.results, expected) for level, entrant in entrants.items()
-    }
-    errors = {}
-    if name in HELD_TO_PEERS_ERROR:
-        firsts = {level: next(iter(entrant.results.values())) for level, entrant in entrants.items()}
-        errors = errors_against_f64(name, inputs, firsts | {"peer": expected[0]})
-        for level in (level for level in entrants if errors[level] > errors["peer"]):
-            wrong[level].append(f"its error of {errors[level]:.2g} is above the peer's {errors['peer']:.2g}")
+    wrong, errors = judge_entrants(name, inputs, entrants, expected)
     moved = sum(tensor.nbytes for tensor in (*inputs.values(), *expected))
     del expected
 
