@@ -55,6 +55,10 @@ def bar(name: str, speedup: str, peer: str) -> Bar:
     return Bar(name.replace("`", ""), number(speedup), SHORT_PEERS.get(peer, peer).replace("`", ""))
 
 
+def workload_bars(page: Page, section: str) -> list[Bar]:
+    return [bar(row["workload"], row["speedup"], row["best peer"]) for row in page.table(section, "workload")]
+
+
 def model_bars(page: Page) -> Iterator[Bar]:
     """The int4 model is left out, since it has no peer but ours."""
     case, bars = "", []
@@ -74,10 +78,7 @@ def gradient_bars(page: Page) -> Iterator[Bar]:
 
 
 def columns_of(page: Page) -> list[Groups]:
-    memory, products, attention = (
-        [bar(row["workload"], row["speedup"], row["best peer"]) for row in page.table(section, "workload")]
-        for section in figures.SECTIONS
-    )
+    memory, products, attention = (workload_bars(page, section) for section in figures.SECTIONS)
     return [
         {"Bound by memory": memory, "Forward and backward": list(gradient_bars(page))},
         {"Products": products, "Attention": attention, "Models": list(model_bars(page))},

@@ -23,6 +23,10 @@ def workload_rows(page: Page) -> dict[str, Row]:
     return {row["workload"].strip("`"): row for row in rows}
 
 
+def peer_of(bars: list[chart.Bar]) -> str:
+    return f"`{bars[0].peer}`" if len({each.peer for each in bars}) == 1 else "the best peer"
+
+
 def workload_headlines(page: Page) -> dict[str, str]:
     rows = workload_rows(page)
 
@@ -32,10 +36,11 @@ def workload_headlines(page: Page) -> dict[str, str]:
         return "; ".join(cells).replace("eager", "cuBLAS")
 
     memory = page.sentence(*figures.MEMORY_MEANS)
+    memory_peer = peer_of(chart.workload_bars(page, "Bound by memory"))
     shapes = sorted((row["speedup"] for row in page.table("Products", "shape")), key=number)
     return {
         "14 bound by memory: norms, softmax, cross entropy, AdamW, RoPE, a stencil, a scan": (
-            f"{memory['share']} of the copy rate, {memory['speedup']}x the best peer"
+            f"{memory['share']} of the copy rate, {memory['speedup']}x {memory_peer}"
         ),
         "a `bf16` matrix product; with a fused bias and GELU": speed("matmul", "linear_gelu"),
         f"`bf16` products of {len(shapes)} shapes": f"{shapes[0]} to {shapes[-1]} cuBLAS",
@@ -49,15 +54,15 @@ def workload_headlines(page: Page) -> dict[str, str]:
 def model_headlines(page: Page) -> dict[str, str]:
     generate, loop, int4, *_ = page.table("Models", "case")
     rate, int4_rate = (row["case"].partition(": ")[2] for row in (generate, int4))
-    operators = page.sentence(*figures.GRADIENT_MEANS)["speedup"]
-    step = page.table("Gradients", "forward and backward")[-1]["speedup"]
+    mean = page.sentence(*figures.GRADIENT_MEANS)["speedup"]
+    *operators, step = chart.gradient_bars(page)
     return {
         "decoding a Llama-3.2-1B-shaped model from C": (
             f"{rate}: {generate['speedup']} compiled transformers, {loop['speedup']} a bare compiled loop"
         ),
         figures.INT4: int4_rate,
-        "forward and derived backward passes of five operators": f"{operators}x the best peer",
-        "a training step of a four-layer perceptron": f"{step} the best peer",
+        "forward and derived backward passes of five operators": f"{mean}x {peer_of(operators)}",
+        "a training step of a four-layer perceptron": f"{figures.times(step.speedup)} {peer_of([step])}",
     }
 
 

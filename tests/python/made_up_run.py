@@ -1,11 +1,15 @@
 """The benchmarks' JSON, with made-up times. Their own `main` writes it, around what would need a GPU."""
 
 import importlib
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
-MACHINE = {"gpu": "NVIDIA H100 80GB HBM3", "torch": "2.12.1+cu130", "copy_GBps": 2999.6}
+PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
+CARD = re.search(r"from an (.*?) with PyTorch", PAGE.read_text())[1]
+MACHINE = {"gpu": f"NVIDIA {CARD}", "torch": "2.12.1+cu130", "copy_GBps": 2999.6}
 
 
 def workload(case):

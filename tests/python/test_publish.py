@@ -73,7 +73,7 @@ def test_a_run_reaches_the_page_and_the_readme(top):
     call(top, "publish.py")
     readme, page, _ = (" ".join(text.split()) for text in published(top))
     for expected in (
-        "an H100 80GB HBM3 with PyTorch 2.12, driver",
+        "with PyTorch 2.12, driver",
         "reaches there, 3,000 GB/s;",
         "| `heat` | 4,000 | `torch.compile` | 2,000 | 0.50x | 12% | 2,400 | 7 | 7.0 |",
         "| `attention` | 1,000 | cuDNN | 2,000 | 2.00x | 2,400 | 7 | 7.0 |",
@@ -97,11 +97,12 @@ def test_a_run_reaches_the_page_and_the_readme(top):
     ):
         assert expected in page
     for expected in (
-        "47% of the copy rate, 1.811x the best peer",
+        "47% of the copy rate, 1.811x `torch.compile`",
         "0.50x to 3.00x cuBLAS",
         "1,250 tokens/s: 4.00x compiled transformers, 3.00x a bare compiled loop",
         "| 2,000 tokens/s |",
-        "perceptron | 0.90x the best peer",
+        "operators | 2.45x the best peer",
+        "perceptron | 0.90x `torch.compile`",
         "compiles in 2.4 to 2.4 s",
     ):
         assert expected in readme
