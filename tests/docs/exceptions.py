@@ -2,23 +2,28 @@
 
 import fnmatch
 import functools
+import itertools
 import re
 import shlex
 import subprocess
 
 from pages import TOP
 
+FOR_DEVELOPERS = "is one of the tests' own commands"
+BEFORE_THE_NAME = re.compile(r"\w+=.*|sudo|env|time|nice|timeout|\d+|do|then")
+
 # The first that matches gives the reason.
 NOT_RUN = {
-    r"(sudo )?apt(-get)? ": "installs system packages",
+    r"apt(-get)? ": "installs system packages",
     r"pip install ": "downloads packages",
     r"python3 -m venv ": "is only for pip",
-    r".*PREFIX=/": "installs outside the test's folder",
+    r"make .*PREFIX=/": "installs outside the test's folder",
     r"hf download ": "downloads a checkpoint; a small random one stands in for it",
     r"examples/chat\.py": "needs the published tokenizer",
     r"(python3 )?bench/\w+\.py --tiny": "needs PyTorch",
     r"make bench|(python3 )?bench/(?!publish)|build/bench/|\S*tcc .*--device cuda": "needs a GPU",
-    r"(python3 )?tests/|\.ci/|build/(?!tcc |tcc-sim |examples/)": "is a part of the test suite",
+    r"(python3 )?tests/|\.ci/|build/(?!tcc |tcc-sim |examples/)": FOR_DEVELOPERS,
+    r"make .*\b(BUILD|CC|CFLAGS)=": "builds everything again",
 }
 QUICK_TARGETS = r"all|run|install|uninstall|build/tcc(-sim)?|build/examples/\w+"
 
@@ -30,27 +35,30 @@ SMALLER = {
 }
 
 
-def words_of(command):
-    """Without the settings of variables before it."""
-    words = shlex.split(command.replace("\\\n", " "), comments=True)
-    while words and re.match(r"\w+=", words[0]):
-        del words[0]
-    return words
+def simple_commands(command):
+    """The words of each, without what may come before its name."""
+    lexer = shlex.shlex(command.replace("\\\n", " ").replace("\n", "\n;"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    for is_operator, words in itertools.groupby(lexer, lambda word: word in ("&&", "||", "|", ";", "&")):
+        if not is_operator:
+            yield list(itertools.dropwhile(BEFORE_THE_NAME.fullmatch, words))
 
 
 def make_targets(words):
-    found = re.match(r"(sudo )?make\b([^&|;]*)", " ".join(words))
-    arguments = re.sub(r"-C \S+|\w+=.*", "", found[2]).split() if found else []
-    return [word for word in arguments if not word.startswith("-")]
+    if words[:1] != ["make"]:
+        return []
+    pairs = itertools.pairwise(words)
+    return [word for before, word in pairs if before != "-C" and not re.match(r"-|\w+=|\d+$", word)]
 
 
 def reason_to_skip(command):
-    words = words_of(command)
-    line = " ".join(words) + " "
-    reason = next((reason for pattern, reason in NOT_RUN.items() if re.match(pattern, line)), None)
-    if not reason and not all(re.fullmatch(QUICK_TARGETS, target) for target in make_targets(words)):
-        return "is a part of the test suite"
-    return reason
+    for words in simple_commands(command):
+        for pattern, reason in NOT_RUN.items():
+            if re.match(pattern, " ".join(words) + " "):
+                return reason
+        if not all(re.fullmatch(QUICK_TARGETS, target) for target in make_targets(words)):
+            return FOR_DEVELOPERS
+    return None
 
 
 def smaller(command):
@@ -66,9 +74,8 @@ def rules():
     return [rule.replace("%", "*") for rule in re.findall(r"(?m)^([^\s#:%][^\s:]*):(?!=)", database)]
 
 
-def check_spelling(command):
+def check_spelling(words):
     """What can be known of a command without running it: that its targets, scripts and options exist."""
-    words = words_of(command)
     for target in make_targets(words):
         known = target.startswith("build/") or any(fnmatch.fnmatch(target, rule) for rule in rules())
         assert known, f"the Makefile has no target {target}"

@@ -119,7 +119,8 @@ class Reader:
 
     def run_command(self, example):
         if reason := exceptions.reason_to_skip(example.text):
-            exceptions.check_spelling(example.text)
+            for words in exceptions.simple_commands(example.text):
+                exceptions.check_spelling(words)
             pytest.skip(f"{example} `{example.text.partition('  #')[0].strip()}` {reason}")
         # The next command starts with the variables and the folder that this one leaves.
         left = self.scratch / "environment"

@@ -8,6 +8,7 @@ python   a fragment, after the page's earlier ones
 text     is skipped, as are the commands in exceptions.py
 """
 
+import exceptions
 import pages
 import pytest
 from reader import Reader
@@ -56,6 +57,7 @@ def test_example(example, outcome_of):
         ("tx\ninput x: f32[100]; output y[i < 100] = x[i + 1]", "out of range"),
         ("sh\ntcc --version \\\n  --nothing | cat", "status 2"),
         ("sh\nmake test-nothing", "no target test-nothing"),
+        ("sh\ncd . && make -j 2 CFLAGS='-O1 -g' test-nothing", "no target test-nothing"),
         ("sh\nbench/run.py --nothing", "no option --nothing"),
         ("sh\nX=1 tests/nothing", "no tests/nothing"),
         ("console\n$ echo 1\n2", "but it prints"),
@@ -69,3 +71,11 @@ def test_a_wrong_example_fails(tmp_path, block, complaint):
     (example,) = pages.examples(tmp_path / "page.md")
     with pytest.raises(AssertionError, match=complaint):
         Reader(tmp_path).follow(example)
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["make JOBS=1 test", "for k in 1 2; do\n  timeout 9 tests/cases/run\ndone", "true; sudo apt install x"],
+)
+def test_what_is_not_to_be_run_is_found_anywhere_in_a_command(command):
+    assert exceptions.reason_to_skip(command)
