@@ -37,10 +37,13 @@ from pathlib import Path
 
 from attentions import ATTENTIONS, NEAR_MISSES
 from backward_passes import float_inputs, with_gradients
-from contractions import random_program
 from programs import PROGRAMS
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "random"))
+
 from random_attentions import random_attention
 from random_bundles import random_bundle
+from random_contractions import random_contraction
 from random_gradients import LARGE, SMALL, RandomGradient
 
 TOP = Path(__file__).resolve().parents[2]
@@ -285,7 +288,7 @@ def skeleton_tests(options):
 
 def product_tests(options):
     for seed in range(options.count):
-        yield from schedule_tests(f"product/seed{seed}", random_program(seed), "", options)
+        yield from schedule_tests(f"product/seed{seed}", random_contraction(seed), "", options)
 
 
 def bundle_tests(options):
@@ -317,7 +320,7 @@ def gradient_tests(options):
         case = RandomGradient(seed, LARGE if seed % 2 else SMALL)
         yield from schedule_tests(f"gradient/seed{seed}", case.program(" + 0.1"), case.sizes(), options)
     products = (
-        (seed, text) for seed in itertools.count() if "x" in float_inputs(text := random_program(seed))
+        (seed, text) for seed in itertools.count() if "x" in float_inputs(text := random_contraction(seed))
     )
     for seed, text in itertools.islice(products, options.count):
         for label, check in schedule_checks(f"product_gradient/seed{seed}", options):

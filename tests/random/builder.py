@@ -1,4 +1,4 @@
-"""Seeded random differentiable programs in f64, which use all of the language that has a derivative."""
+"""What the generators share: a program that grows by random statements over the tensors that it has."""
 
 import itertools
 import math
@@ -6,81 +6,7 @@ import random
 import re
 from dataclasses import dataclass
 
-# Each keeps its argument inside the domain, and its result of a moderate size.
-UNARY = (
-    *(f"{name}($)" for name in ("sin", "cos", "atan", "tanh", "erf", "abs", "relu", "sigmoid", "f64")),
-    *(f"{name}($)" for name in ("silu", "softplus", "gelu", "gelu_tanh", "wave")),
-    *(f"{name}(0.5 + $ ** 2)" for name in ("sqrt", "rsqrt", "log", "log2", "log1p")),
-    *(f"{name}(sin($))" for name in ("exp", "exp2", "expm1", "tan", "sinh", "cosh")),
-    *(f"{name}(0.9 * sin($))" for name in ("asin", "acos")),
-    *(f"($ * {name}(0.7 * $ + 0.21))" for name in ("sign", "floor", "ceil", "round", "trunc")),
-    *(
-        "(-$)",
-        "($ ** 2)",
-        "(sin($) ** 3)",
-        "((2 + sin($)) ** -2)",
-        "((2 + sin($)) ** 1.7)",
-        "(1.5 ** sin($))",
-    ),
-    *("($ ** 1)", "($ ** 0)", "(0.3 * $)", "($ / 3)", "(1 - $)", "clamp($, -0.6, 0.8)", "($ % 0.77)"),
-)
-BINARY = (
-    *("($ + #)", "($ - #)", "($ * #)") * 3,
-    *("($ / (2 + sin(#)))", "max($, #)", "min($, #)", "atan2($, 2 + sin(#))", "((2 + sin($)) ** sin(#))"),
-    *("(($ + 0.13) % (2 + sin(#)))", "($ * (($ + 0.13) // (2 + sin(#))))", "blend($, #)"),
-    *("where($ > 0.11, sqrt($), #)", "where($ < 0.23, #, log($))", "where($ > 0.31 and # < 0.53, $, -#)"),
-)
-FUNCTIONS = """def wave(v, k = 2) = v * cos(k * v)
-def blend(a, b) { s = sigmoid(a); return s * a + (1 - s) * b }
-def split(v[..., N]) { m[...] = mean[j](v[..., j]); c[..., j] = v[..., j] - m[...]; return c, m }"""
-
-# Of the indices I and J, for a dimension D.
-SUBSCRIPTS = (
-    *("I + 1", "I - 1", "2 * I", "2 * I + 1", "3 * I - 2", "D - 1 - I", "D - 2 * I", "0", "D - 1"),
-    *("I + J", "I + J - 1", "I - J", "2 * I + J", "2 * I + 3 * J - 1", "3 * I + J", "D - 1 - I - J"),
-    *("I // 2", "(I + 1) // 3", "(I - 1) // 2", "(I + J) // 2", "I % 2", "(I + 2) % D", "(I - J) % D"),
-    *("I // 2 * 2", "I % 2 + 2 * J", "I * J", "I ^ 1", "min(I, D - 1)", "max(I - 1, 0)", "abs(I - J)"),
-)
-DATA_SUBSCRIPTS = ("ids[I % 7] % D", "(ids[I % 7] + J) % D", "(at + I) % D", "at % D")
-DOUBTFUL_DATA_SUBSCRIPTS = ("ids[I % 7] % (D + 2) - 1", "at % 3 + I - 1")
-
-# Each defines @ along the last dimension of $.
-ROW_FUNCTIONS = (
-    *("@ = softmax($)", "@ = log_softmax($)", "@ = softmax(0.3 * $) * $", "@ = layer_norm($, 1.5, $, 0.1)"),
-    "@ = rms_norm($, $, eps = 0.1)",
-    "@[..., j] = exp($[..., j] - logsumexp($)[...])",
-    "@[..., j] = exp(sin($[..., j])) / sum[k](exp(sin($[..., k])))",
-    "m[...] = max[j]($[..., j]); e[..., j] = exp($[..., j] - m[...])\n"
-    "@[..., j] = e[..., j] / sum[k](e[..., k])",
-    "m[...] = max[j]($[..., j]); @[..., j] = exp($[..., j] - m[...]) / (1 + sum[k](exp($[..., k] - m[...])))",
-    "m[...] = max[j]($[..., j]); e[..., j] = exp($[..., j] - m[...])\n"
-    "@[..., j] = e[..., j] / sum[k](e[..., k]) + e[..., j]",
-    "m[...] = max[j]($[..., j]); @[..., j] = $[..., j] * log(sum[k](exp($[..., k] - m[...])))",
-    "m[...] = max[j]($[..., j]); @[..., j] = $[..., j] + 2 * m[...] + log(sum[k](exp($[..., k] - m[...])))",
-    "e[..., j] = where(j % 3 != 1, $[..., j], -inf); @ = softmax(e)",
-    "c, m = split($); @[..., j] = c[..., j] * sin(m[...])",
-    "@[..., j] = $[..., j] * $[..., argmax[k]($[..., k])]",
-)
-
-# Likewise, but by way of `r`, which is NaN wherever $ is below -1. A `where` hides all that comes of that.
-ROW_IS_SAFE = "low[...] = min[j]($[..., j]); @[..., j] = where(low[...] > -0.9, c[..., j], $[..., j])"
-START_IS_SAFE = "low[..., j] = cummin[j]($[..., j]); @ = where(low > -0.9, c, $)"
-GUARDED_FUNCTIONS = (
-    "c = wave(r) * $; @ = where($ > -0.9, c, 0.3)",
-    "c = r * r; @ = where($ > -0.9, c, 0) + where($ < -0.5, $, sin(c))",
-    "@[..., j] = where(($[..., j - 1] ?? -1) > -0.9, r[..., j - 1] ?? 0, -$[..., j])",
-    "@[..., j] = sum[k](where($[..., k] > -0.9, r[..., k] * $[..., j], 0))",
-    "@[..., j] = $[..., j] * max[k](where($[..., k] > -0.9, r[..., k], 0))",
-    "c = r; c[..., 0] += sin(r[..., 0]); @ = where($ > -0.9, c * c, $)",
-    "c[..., j] = r[..., (j + at) % dim(r, -1)] * r[..., j]; " + ROW_IS_SAFE,
-    *(f"c = {call}; {ROW_IS_SAFE}" for call in ("softmax(r)", "layer_norm(r, 2, 0, 0.1)")),
-    *(f"c[..., j] = r[..., j] * {kind}[k](cos(r[..., k])); {ROW_IS_SAFE}" for kind in ("sum", "prod", "max")),
-    *(f"c[..., j] = cum{kind}[j](cos(r[..., j])); {START_IS_SAFE}" for kind in ("sum", "prod", "max")),
-)
-
-SMALL, LARGE = (1, 2, 2, 3, 3, 4, 4, 5, 6), (1, 2, 3, 4, 8, 16, 33, 40, 64, 67)
-MOST_ELEMENTS, MOST_TERMS = 5000, 100_000
-SHARE_OF_VARIABLES = 0.4  # among intermediates
+import forms
 
 
 @dataclass(frozen=True)
@@ -93,10 +19,11 @@ class Extent:
 class Tensor:
     name: str
     shape: tuple
+    element: str = "f64"
 
     @property
     def type(self):
-        return "f64" + brackets(extent.text for extent in self.shape)
+        return self.element + brackets(extent.text for extent in self.shape)
 
     @property
     def lengths(self):
@@ -123,68 +50,23 @@ def volume(extents):
     return math.prod(extent.value for extent in extents)
 
 
-class RandomGradient:
-    """`variables` are those that the loss is differentiated by."""
+def ends(count):
+    """The values of an index at which a subscript can be at its least or greatest."""
+    return {*range(count)[:8], *range(count)[-8:]}
 
-    def __init__(self, seed, lengths=SMALL):
-        self.chance = chance = random.Random(seed)
-        self.inputs, self.tensors, self.unread, self.variables, self.statements = [], [], [], [], []
+
+class Builder:
+    """A subclass sets `extents` and `bounded`, and says what a new tensor is in `declare` and `define`.
+
+    In the text that `define` takes, `@` stands for the new tensor and `~` for the operator.
+    """
+
+    most_elements, most_terms = 5000, 100_000
+
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.tensors, self.unread, self.statements = [], [], []
         self.index_names = (f"i{number}" for number in itertools.count())
-        self.extents = [constant(chance.choice(lengths)) for _ in range(3)]
-        self.bounded = Extent("T", chance.choice(lengths)) if chance.random() < 0.25 else None
-        self.extents += [self.bounded] * 2 if self.bounded else []
-        self.bound = self.bounded.value + chance.choice((0, 1, 3)) if self.bounded else None
-        for _ in range(chance.choice((1, 1, 2, 3))):
-            self.declare(self.shape())
-        self.grow(chance.choice((1, 1, 2, 3, 4)))
-        if chance.random() < 0.25:
-            self.differentiate_again()
-
-    def program(self, offset=""):
-        """An `offset` keeps a gradient that cancels to zero from being judged by its rounding errors."""
-        outputs = [f"output d_{tensor.name} = grad(loss, {tensor.name}){offset}" for tensor in self.variables]
-        return self.text([text for _, text in self.statements] + outputs)
-
-    def shifted_program(self):
-        """It gives the loss with the input `shift_NAME` added to each variable."""
-        lines = [f"input shift_{tensor.name}: {tensor.type}" for tensor in self.variables]
-        for tensor, text in [(tensor, "") for tensor in self.inputs] + self.statements:
-            lines += [text, f"{tensor.name} += shift_{tensor.name}"] if tensor in self.variables else [text]
-        return self.text(lines)
-
-    def sizes(self):
-        return f"T={self.bounded.value}" if self.bounded else ""
-
-    def text(self, lines):
-        head = [FUNCTIONS, "input ids: i32[7]; input at: i32"] + [f"size T <= {self.bound}"] * bool(
-            self.bounded
-        )
-        head += [f"input {tensor.name}: {tensor.type}" for tensor in self.inputs]
-        return "\n".join([*head, *filter(None, lines), "output loss"])
-
-    def grow(self, count):
-        kinds = [self.elements] * 5 + [self.update] * 2 + [self.guard]
-        kinds += [
-            self.scan,
-            self.broadcast,
-            self.product,
-            self.convolve,
-            self.rearrange,
-            self.rows,
-            self.loop,
-        ]
-        for _ in range(count):
-            self.chance.choice(kinds)()
-        terms = [self.total(tensor) for tensor in self.unread]
-        self.unread = []
-        self.statements.append((None, "loss = " + " + ".join(terms)))
-
-    def differentiate_again(self):
-        """Only by inputs, since it is not defined which intermediates a gradient is computed from."""
-        for tensor in self.chance.sample(self.variables, min(2, len(self.variables))):
-            self.define(tensor.shape, f"@ = grad(loss, {tensor.name})")
-        self.grow(self.chance.choice((0, 0, 1)))
-        self.variables = list(self.inputs)
 
     def total(self, tensor):
         indices = self.indices(tensor.shape)
@@ -198,9 +80,9 @@ class RandomGradient:
     def shape(self, ranks=(0, 1, 1, 2, 2, 2, 3)):
         while (
             volume(shape := tuple(self.chance.choices(self.extents, k=self.chance.choice(ranks))))
-            > MOST_ELEMENTS
+            > self.most_elements
         ):
-            if min(extent.value for extent in self.extents) ** min(ranks) > MOST_ELEMENTS:
+            if min(extent.value for extent in self.extents) ** min(ranks) > self.most_elements:
                 return (*shape[:1], *[constant(2)] * (len(shape) - 1))
         return shape
 
@@ -213,18 +95,9 @@ class RandomGradient:
         self.unread.append(tensor)
         return tensor
 
-    def declare(self, shape):
-        tensor = self.add("x", shape)
-        self.inputs.append(tensor)
-        self.variables.append(tensor)
-        return tensor
-
-    def define(self, shape, text, varies=None):
-        """`@` stands for the new tensor, and `~` for the operator."""
+    def append(self, shape, text):
         tensor = self.add("t", shape)
         self.statements.append((tensor, fill(text, **{"@": tensor.name, "~": "@"})))
-        if self.chance.random() < SHARE_OF_VARIABLES if varies is None else varies:
-            self.variables.append(tensor)
         return tensor
 
     def use(self, tensor):
@@ -252,12 +125,14 @@ class RandomGradient:
             return chance.choice(alike), False
         choices = indices or {"0": constant(1)}
         first, second = chance.choices(list(choices), k=2)
-        form = chance.choice(chance.choice((SUBSCRIPTS,) * 8 + (DATA_SUBSCRIPTS, DOUBTFUL_DATA_SUBSCRIPTS)))
+        form = chance.choice(
+            chance.choice((forms.SUBSCRIPTS,) * 8 + (forms.DATA_SUBSCRIPTS, forms.DOUBTFUL_DATA_SUBSCRIPTS))
+        )
         text = fill(form, I=first, J=second, D=extent.text)
-        if form not in SUBSCRIPTS:
-            return text, form in DOUBTFUL_DATA_SUBSCRIPTS
+        if form not in forms.SUBSCRIPTS:
+            return text, form in forms.DOUBTFUL_DATA_SUBSCRIPTS or extent.value == 0
         position = eval(f"lambda I, J, D: {form}")
-        pairs = itertools.product(range(choices[first].value), range(choices[second].value))
+        pairs = itertools.product(ends(choices[first].value), ends(choices[second].value))
         return text, any(not 0 <= position(i, j, extent.value) < extent.value for i, j in pairs)
 
     def read(self, indices):
@@ -282,7 +157,7 @@ class RandomGradient:
 
     def reduction(self, indices, depth):
         inner = self.indices(self.shape((1, 1, 1, 2)))
-        if volume((indices | inner).values()) > MOST_TERMS:
+        if volume((indices | inner).values()) > self.most_terms:
             return self.read(indices)
         kind = self.chance.choice(("sum", "sum", "sum", "mean", "max", "min", "prod"))
         term = self.element(indices | inner, depth - 1)
@@ -307,8 +182,12 @@ class RandomGradient:
             )
         return self.combine(lambda: self.element(indices, depth - 1))
 
+    def operations(self):
+        """Those of one operand, and those of two."""
+        return forms.UNARY, forms.BINARY
+
     def combine(self, operand):
-        form = self.chance.choice(self.chance.choice((UNARY, BINARY)))
+        form = self.chance.choice(self.chance.choice(self.operations()))
         return fill(form, **{mark: operand() for mark in "$#" if mark in form})
 
     # ---- Statements
@@ -319,12 +198,7 @@ class RandomGradient:
         return self.define_elements(indices, value)
 
     def define_elements(self, indices, value):
-        """A variable must be neither mere numbers nor a second name for another value."""
-        is_new = value.startswith(("sum", "mean", "prod", "cum")) and volume(indices.values()) > 1
-        varies, first = self.chance.random() < SHARE_OF_VARIABLES, self.inputs[0]
-        if volume(indices.values()) == 1 or (varies and not is_new):
-            value += f" + 0.3 * {first.name}{brackets('0' for _ in first.shape)}"
-        return self.define(indices.values(), f"@{binding(indices)} = {value}", varies)
+        return self.define(indices.values(), f"@{binding(indices)} = {value}")
 
     def scan(self):
         indices = self.indices(self.shape((1, 2, 2, 3)))
@@ -339,7 +213,9 @@ class RandomGradient:
         kept = whole.shape[self.chance.randint(0, len(whole.shape)) :]
         part = self.shaped([self.chance.choice((extent, extent, constant(1))) for extent in kept])
         left, right = self.chance.sample((whole.name, part.name), 2)
-        self.define(whole.shape, "@ = " + fill(self.chance.choice(BINARY), **{"$": left, "#": right}))
+        self.define(
+            whole.shape, "@ = " + fill(self.chance.choice(self.operations()[1]), **{"$": left, "#": right})
+        )
 
     def product(self):
         left = self.pick(1)
@@ -350,7 +226,8 @@ class RandomGradient:
         else:
             right = self.shaped((*batch, left.shape[-1], *columns)).name
         self.define(
-            (*left.shape[:-1], *columns), f"@ = {left.name} ~ {right} / {math.isqrt(left.shape[-1].value)}"
+            (*left.shape[:-1], *columns),
+            f"@ = {left.name} ~ {right} / {math.isqrt(left.shape[-1].value) or 1}",
         )
 
     def convolve(self):
@@ -369,27 +246,31 @@ class RandomGradient:
     def rearrange(self):
         tensor = self.pick(self.chance.choice((1, 2)))
         name, shape = tensor.name, tensor.shape
-        forms = [
+        options = [
             (shape[1:], f"{name}[{place}]") for place in (f"{shape[0].text} - 1", f"at % {shape[0].text}")
         ]
         if len(shape) > 1:
-            forms.append(((*shape[:-2], shape[-1], shape[-2]), f"transpose({name})"))
-            forms.append(
+            options.append(((*shape[:-2], shape[-1], shape[-2]), f"transpose({name})"))
+            options.append(
                 (shape[::-1], f"reshape({name}, {', '.join(extent.text for extent in shape[::-1])})")
             )
         if self.bounded not in shape:
             rows = self.chance.choice([count for count in range(1, 9) if volume(shape) % count == 0])
-            forms += [((constant(rows), constant(volume(shape) // rows)), f"reshape({name}, {rows}, -1)")] * 2
-        shape, value = self.chance.choice(forms)
+            options += [
+                ((constant(rows), constant(volume(shape) // rows)), f"reshape({name}, {rows}, -1)")
+            ] * 2
+        shape, value = self.chance.choice(options)
         self.define(shape, f"@ = {value}", False if shape == tensor.shape else None)
 
     def rows(self):
         tensor = self.pick(1)
-        self.define(tensor.shape, self.chance.choice(ROW_FUNCTIONS).replace("$", tensor.name))
+        self.define(tensor.shape, self.chance.choice(forms.ROW_FUNCTIONS).replace("$", tensor.name))
 
     def guard(self):
         tensor = self.pick(1)
-        text = f"r = {self.chance.choice(('sqrt', 'log'))}($ + 1); {self.chance.choice(GUARDED_FUNCTIONS)}"
+        text = (
+            f"r = {self.chance.choice(('sqrt', 'log'))}($ + 1); {self.chance.choice(forms.GUARDED_FUNCTIONS)}"
+        )
         self.define(tensor.shape, text.replace("$", tensor.name))
 
     def update(self):

@@ -66,7 +66,7 @@ def convolution(chance):
     return text, batch * groups * filters * channels * math.prod(outputs) * math.prod(widths)
 
 
-def random_program(seed):
+def random_contraction(seed):
     chance = random.Random(seed)
     while True:
         text, work = (convolution if seed % 3 == 0 else contraction)(chance)

@@ -1,0 +1,73 @@
+"""The pieces of text that random programs are made of. `$` and `#` stand for operands."""
+
+# Each keeps its argument inside the domain, and its result of a moderate size.
+UNARY = (
+    *(f"{name}($)" for name in ("sin", "cos", "atan", "tanh", "erf", "abs", "relu", "sigmoid", "f64")),
+    *(f"{name}($)" for name in ("silu", "softplus", "gelu", "gelu_tanh", "wave")),
+    *(f"{name}(0.5 + $ ** 2)" for name in ("sqrt", "rsqrt", "log", "log2", "log1p")),
+    *(f"{name}(sin($))" for name in ("exp", "exp2", "expm1", "tan", "sinh", "cosh")),
+    *(f"{name}(0.9 * sin($))" for name in ("asin", "acos")),
+    *(f"($ * {name}(0.7 * $ + 0.21))" for name in ("sign", "floor", "ceil", "round", "trunc")),
+    *(
+        "(-$)",
+        "($ ** 2)",
+        "(sin($) ** 3)",
+        "((2 + sin($)) ** -2)",
+        "((2 + sin($)) ** 1.7)",
+        "(1.5 ** sin($))",
+    ),
+    *("($ ** 1)", "($ ** 0)", "(0.3 * $)", "($ / 3)", "(1 - $)", "clamp($, -0.6, 0.8)", "($ % 0.77)"),
+)
+BINARY = (
+    *("($ + #)", "($ - #)", "($ * #)") * 3,
+    *("($ / (2 + sin(#)))", "max($, #)", "min($, #)", "atan2($, 2 + sin(#))", "((2 + sin($)) ** sin(#))"),
+    *("(($ + 0.13) % (2 + sin(#)))", "($ * (($ + 0.13) // (2 + sin(#))))", "blend($, #)"),
+    *("where($ > 0.11, sqrt($), #)", "where($ < 0.23, #, log($))", "where($ > 0.31 and # < 0.53, $, -#)"),
+)
+FUNCTIONS = """def wave(v, k = 2) = v * cos(k * v)
+def blend(a, b) { s = sigmoid(a); return s * a + (1 - s) * b }
+def split(v[..., N]) { m[...] = mean[j](v[..., j]); c[..., j] = v[..., j] - m[...]; return c, m }"""
+
+# Of the indices I and J, for a dimension D.
+SUBSCRIPTS = (
+    *("I + 1", "I - 1", "2 * I", "2 * I + 1", "3 * I - 2", "D - 1 - I", "D - 2 * I", "0", "D - 1"),
+    *("I + J", "I + J - 1", "I - J", "2 * I + J", "2 * I + 3 * J - 1", "3 * I + J", "D - 1 - I - J"),
+    *("I // 2", "(I + 1) // 3", "(I - 1) // 2", "(I + J) // 2", "I % 2", "(I + 2) % D", "(I - J) % D"),
+    *("I // 2 * 2", "I % 2 + 2 * J", "I * J", "I ^ 1", "min(I, D - 1)", "max(I - 1, 0)", "abs(I - J)"),
+)
+DATA_SUBSCRIPTS = ("ids[I % 7] % D", "(ids[I % 7] + J) % D", "(at + I) % D", "at % D")
+DOUBTFUL_DATA_SUBSCRIPTS = ("ids[I % 7] % (D + 2) - 1", "at % 3 + I - 1")
+
+# Each defines @ along the last dimension of $.
+ROW_FUNCTIONS = (
+    *("@ = softmax($)", "@ = log_softmax($)", "@ = softmax(0.3 * $) * $", "@ = layer_norm($, 1.5, $, 0.1)"),
+    "@ = rms_norm($, $, eps = 0.1)",
+    "@[..., j] = exp($[..., j] - logsumexp($)[...])",
+    "@[..., j] = exp(sin($[..., j])) / sum[k](exp(sin($[..., k])))",
+    "m[...] = max[j]($[..., j]); e[..., j] = exp($[..., j] - m[...])\n"
+    "@[..., j] = e[..., j] / sum[k](e[..., k])",
+    "m[...] = max[j]($[..., j]); @[..., j] = exp($[..., j] - m[...]) / (1 + sum[k](exp($[..., k] - m[...])))",
+    "m[...] = max[j]($[..., j]); e[..., j] = exp($[..., j] - m[...])\n"
+    "@[..., j] = e[..., j] / sum[k](e[..., k]) + e[..., j]",
+    "m[...] = max[j]($[..., j]); @[..., j] = $[..., j] * log(sum[k](exp($[..., k] - m[...])))",
+    "m[...] = max[j]($[..., j]); @[..., j] = $[..., j] + 2 * m[...] + log(sum[k](exp($[..., k] - m[...])))",
+    "e[..., j] = where(j % 3 != 1, $[..., j], -inf); @ = softmax(e)",
+    "c, m = split($); @[..., j] = c[..., j] * sin(m[...])",
+    "@[..., j] = $[..., j] * $[..., argmax[k]($[..., k])]",
+)
+
+# Likewise, but by way of `r`, which is NaN wherever $ is below -1. A `where` hides all that comes of that.
+ROW_IS_SAFE = "low[...] = min[j]($[..., j]); @[..., j] = where(low[...] > -0.9, c[..., j], $[..., j])"
+START_IS_SAFE = "low[..., j] = cummin[j]($[..., j]); @ = where(low > -0.9, c, $)"
+GUARDED_FUNCTIONS = (
+    "c = wave(r) * $; @ = where($ > -0.9, c, 0.3)",
+    "c = r * r; @ = where($ > -0.9, c, 0) + where($ < -0.5, $, sin(c))",
+    "@[..., j] = where(($[..., j - 1] ?? -1) > -0.9, r[..., j - 1] ?? 0, -$[..., j])",
+    "@[..., j] = sum[k](where($[..., k] > -0.9, r[..., k] * $[..., j], 0))",
+    "@[..., j] = $[..., j] * max[k](where($[..., k] > -0.9, r[..., k], 0))",
+    "c = r; c[..., 0] += sin(r[..., 0]); @ = where($ > -0.9, c * c, $)",
+    "c[..., j] = r[..., (j + at) % dim(r, -1)] * r[..., j]; " + ROW_IS_SAFE,
+    *(f"c = {call}; {ROW_IS_SAFE}" for call in ("softmax(r)", "layer_norm(r, 2, 0, 0.1)")),
+    *(f"c[..., j] = r[..., j] * {kind}[k](cos(r[..., k])); {ROW_IS_SAFE}" for kind in ("sum", "prod", "max")),
+    *(f"c[..., j] = cum{kind}[j](cos(r[..., j])); {START_IS_SAFE}" for kind in ("sum", "prod", "max")),
+)
