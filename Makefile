@@ -35,8 +35,9 @@ COMMAND_SOURCES := $(call files,cli,*.c)
 SIMULATOR_SOURCES := $(filter-out %_test.c,$(wildcard tests/sim/*.c))
 # Each of these is a program of its own over the shared library.
 CLIENT_SOURCES := $(wildcard examples/*.c bench/*.c tests/gpu/*.c)
-TEST_SOURCES := $(filter-out $(CLIENT_SOURCES),$(call files,tests,*.c))
-SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES)
+NOISE_SOURCE := tests/random/noise.c
+TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(NOISE_SOURCE),$(call files,tests,*.c))
+SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(NOISE_SOURCE)
 
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:.c=.o)
 CLIENTS := $(CLIENT_SOURCES:%.c=$(BUILD)/%)
@@ -93,6 +94,8 @@ $(BUILD)/tcc: $(BUILD)/cli/main.o $(BUILD)/internals.a
 	$(LINK) $^ $(LIBRARIES)
 $(BUILD)/tcc-sim: $(BUILD)/cli/main.o $(call objects,$(SIMULATOR_SOURCES)) $(BUILD)/internals.a
 	$(LINK) $^ $(LIBRARIES)
+$(BUILD)/tcc-noisy: $(BUILD)/cli/main.o $(call objects,$(NOISE_SOURCE)) $(BUILD)/internals.a
+	$(LINK) -Wl,--wrap=tx_check_results $^ $(LIBRARIES)
 $(BUILD)/libtx-sim.so: $(filter-out %/cuda_load.o,$(LIBRARY_OBJECTS)) \
     $(call objects,$(SIMULATOR_SOURCES) tests/python/simulated_gpu.c)
 	$(LINK) -shared $^ $(LIBRARIES)

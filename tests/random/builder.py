@@ -58,7 +58,7 @@ def ends(count):
 class Builder:
     """A subclass sets `extents` and `bounded`, and says what a new tensor is in `declare` and `define`.
 
-    In the text that `define` takes, `@` stands for the new tensor and `~` for the operator.
+    In the text that `define` takes, `@` stands for the new tensor and a backtick for the operator `@`.
     """
 
     most_elements, most_terms = 5000, 100_000
@@ -97,20 +97,23 @@ class Builder:
 
     def append(self, shape, text):
         tensor = self.add("t", shape)
-        self.statements.append((tensor, fill(text, **{"@": tensor.name, "~": "@"})))
+        self.statements.append((tensor, fill(text, **{"@": tensor.name, "`": "@"})))
         return tensor
+
+    def readable(self):
+        return self.tensors
 
     def use(self, tensor):
         self.unread = [other for other in self.unread if other != tensor]
         return tensor
 
     def pick(self, least_rank=0):
-        fitting = [tensor for tensor in self.tensors if len(tensor.shape) >= least_rank]
+        fitting = [tensor for tensor in self.readable() if len(tensor.shape) >= least_rank]
         fitting += [tensor for tensor in self.unread if tensor in fitting] * 2
         return self.use(self.chance.choice(fitting)) if fitting else self.shaped(self.shape((least_rank,)))
 
     def shaped(self, shape):
-        fitting = [tensor for tensor in self.tensors if tensor.shape == tuple(shape)]
+        fitting = [tensor for tensor in self.readable() if tensor.shape == tuple(shape)]
         if fitting and self.chance.random() < 0.7:
             return self.use(self.chance.choice(fitting))
         return self.use(self.chance.choice((self.declare, self.elements))(shape))
@@ -129,11 +132,14 @@ class Builder:
             chance.choice((forms.SUBSCRIPTS,) * 8 + (forms.DATA_SUBSCRIPTS, forms.DOUBTFUL_DATA_SUBSCRIPTS))
         )
         text = fill(form, I=first, J=second, D=extent.text)
-        if form not in forms.SUBSCRIPTS:
+        if form not in forms.SUBSCRIPTS or extent.value == 0:
             return text, form in forms.DOUBTFUL_DATA_SUBSCRIPTS or extent.value == 0
         position = eval(f"lambda I, J, D: {form}")
         pairs = itertools.product(ends(choices[first].value), ends(choices[second].value))
         return text, any(not 0 <= position(i, j, extent.value) < extent.value for i, j in pairs)
+
+    def number(self):
+        return "0.7"
 
     def read(self, indices):
         tensor, free = self.pick(), dict(indices)
@@ -150,7 +156,11 @@ class Builder:
         ]
         if not guards:
             return text
-        fallback = self.read(indices) if self.chance.random() < 0.3 else self.chance.choice(("0", "0", "0.7"))
+        fallback = (
+            self.read(indices)
+            if self.chance.random() < 0.3
+            else self.chance.choice(("0", "0", self.number()))
+        )
         return self.chance.choice(
             (f"({text} ?? {fallback})",) * 2 + (f"where({' and '.join(guards)}, {text}, {fallback})",)
         )
@@ -159,6 +169,9 @@ class Builder:
         inner = self.indices(self.shape((1, 1, 1, 2)))
         if volume((indices | inner).values()) > self.most_terms:
             return self.read(indices)
+        return self.reduce(indices, inner, depth)
+
+    def reduce(self, indices, inner, depth):
         kind = self.chance.choice(("sum", "sum", "sum", "mean", "max", "min", "prod"))
         term = self.element(indices | inner, depth - 1)
         return f"{kind}{binding(inner)}({self.tame(kind, term, volume(inner.values()))})"
@@ -200,11 +213,14 @@ class Builder:
     def define_elements(self, indices, value):
         return self.define(indices.values(), f"@{binding(indices)} = {value}")
 
+    def scanned(self, kind, along, term):
+        return f"cum{kind}[{along}]({term})"
+
     def scan(self):
         indices = self.indices(self.shape((1, 2, 2, 3)))
         along, kind = self.chance.choice(list(indices)), self.chance.choice(("sum", "prod", "max", "min"))
         term = self.element(indices, self.chance.choice((0, 1)))
-        value = f"cum{kind}[{along}]({self.tame(kind, term, indices[along].value)})"
+        value = self.scanned(kind, along, self.tame(kind, term, indices[along].value))
         value = self.chance.choice((value, f"{value} * {self.read(indices)}"))
         self.define_elements(indices, value)
 
@@ -227,7 +243,7 @@ class Builder:
             right = self.shaped((*batch, left.shape[-1], *columns)).name
         self.define(
             (*left.shape[:-1], *columns),
-            f"@ = {left.name} ~ {right} / {math.isqrt(left.shape[-1].value) or 1}",
+            f"@ = {left.name} ` {right} / {math.isqrt(left.shape[-1].value) or 1}",
         )
 
     def convolve(self):
@@ -274,8 +290,10 @@ class Builder:
         self.define(tensor.shape, text.replace("$", tensor.name))
 
     def update(self):
+        self.update_of(self.pick(1), self.chance.random() < 0.5)
+
+    def update_of(self, target, replaces):
         """Writes of `:=` never collide, since any of them might win."""
-        target, replaces = self.pick(1), self.chance.random() < 0.5
         if replaces:
             places = [self.distinct_places(extent) for extent in target.shape]
             indices = {name: extent for _, own in places for name, extent in own.items()}
@@ -285,7 +303,7 @@ class Builder:
             drawn = [(*self.subscript(indices, extent), extent) for extent in target.shape]
             subscripts = [f"({text}) % {extent.text}" if misses else text for text, misses, extent in drawn]
         value = self.element(indices, 1)
-        self.define(
+        return self.define(
             target.shape, self.spell_update(target, indices, subscripts, ":=" if replaces else "+=", value)
         )
 

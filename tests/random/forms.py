@@ -71,3 +71,84 @@ GUARDED_FUNCTIONS = (
     *(f"c[..., j] = r[..., j] * {kind}[k](cos(r[..., k])); {ROW_IS_SAFE}" for kind in ("sum", "prod", "max")),
     *(f"c[..., j] = cum{kind}[j](cos(r[..., j])); {START_IS_SAFE}" for kind in ("sum", "prod", "max")),
 )
+
+# ---- For programs of every type. Each table has those of one operand, and those of two.
+
+FLOATS = ("bf16",) * 6 + ("f16",) * 3 + ("f32",) * 7 + ("f64",) * 2 + ("f8e4m3", "f8e5m2")
+INTEGERS = ("i8", "i8", "u8", "i16", "u16", "i32", "i32", "u32", "i64")
+
+# On small whole numbers these round nothing, so they may jump.
+EXACT = (
+    (
+        *(f"{name}($)" for name in ("abs", "relu", "sign", "f32", "f64", "bf16", "f16", "f8e4m3", "f8e5m2")),
+        *(f"{name}($ / 4)" for name in ("floor", "ceil", "round", "trunc")),
+        *("(-$)", "(+$)", "($ ** 2)", "($ / 2)", "($ % 3)", "($ % -1.5)", "($ // 2)", "clamp($, -1, 2)"),
+        *("($ * 1)", "($ * 0)", "($ + 0)", "(0 - $)", "($ - $)", "(1.5 * $)", "($ + 1)", "max($, 0)"),
+    ),
+    (
+        *("($ + #)", "($ - #)", "($ * #)") * 3,
+        *("max($, #)", "min($, #)", "($ * # + $)", "($ * # - # * 2)", "cast($, #)", "abs($ - #)"),
+        *("where($ > 0, $, #)", "where($ == #, 1.5, #)", "($ % (1 + abs(#)))", "($ // (1 + abs(#)))"),
+    ),
+)
+
+# These make infinities and NaN, or tell them apart.
+UNGUARDED = (
+    (
+        *(f"{name}($)" for name in ("log", "log1p", "log2", "sqrt", "rsqrt", "asin", "acos", "exp", "expm1")),
+        *("(1 / $)", "($ / 0)", "($ ** 0.5)", "($ ** -1)", "where(isnan($), 2, $)", "where(isinf($), 0, $)"),
+        *("where($ > 0, $, -inf)", "where($ != $, inf, $)", "where($ < 2, $, nan)", "max($, -inf)"),
+    ),
+    ("($ / #)", "($ ** #)", "($ % #)", "($ // #)", "where(not ($ < #), $, #)", "min($ + inf, #)"),
+)
+
+ON_INTEGERS = (
+    (
+        *(f"{name}($)" for name in (*INTEGERS, "abs", "sign", "relu")),
+        *("(-$)", "(~$)", "($ + 1)", "($ * 3)", "($ ** 2)", "($ ** 3)", "($ & 15)", "($ >> 4)", "($ << 3)"),
+        *("($ // 3)", "($ // 4)", "($ % 5)", "($ % 8)", "(i32($) // -2)", "(i64($) % -3)", "($ // 0)"),
+        *("($ // 4 * 4 + $ % 4)", "(($ >> 4) & 15)", "(($ & 15) - 8)", "clamp($, 1, 7)", "($ >> 70)"),
+        *("(i64($) * 4611686018427387904 // 4)", "(($ + 100) % 7 // 2)", "i64(u64($) >> 60)", "(-$ % 4)"),
+    ),
+    (
+        *(f"($ {sign} #)" for sign in ("+", "-", "*", "+", "-", "*", "//", "%", "&", "|", "^", "<<", ">>")),
+        *(f"i64(u64($) {sign} u64(#))" for sign in ("+", "*", "//", "%", ">>")),
+        *("max($, #)", "min($, #)", "($ << (# & 7))", "($ ** (# % 5))", "i64(max(u64($), u64(#)))"),
+        *("where($ < #, $, #)", "where(u64($) < #, 1, #)", "((2 * $ + #) // 2)", "((4 * $ + #) % 2)"),
+    ),
+)
+ON_BOOLEANS = (
+    ("(not $)", "(~$)", "($ == true)", "($ and true)", "($ or not $)"),
+    (*(f"($ {sign} #)" for sign in ("and", "or", "&", "|", "^", "==", "!=", "<")), "max($, #)", "min($, #)"),
+)
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+# Of the indices I and J.
+MASKS = (
+    *("I <= J", "J <= I", "J < I", "I == J", "abs(I - J) < 5", "J <= I + at % 40", "J % 2 == 0 or J == 1"),
+    *("I // 16 == J // 16 or J == 0", "J <= I and I - J < 33", "J < 20", "I + J >= 7", "ids[J % 7] > 30"),
+)
+
+# The weights of an attention `@_p`, from its scores `@_s`.
+WEIGHTS = (
+    *("@_p = softmax(@_s)",) * 3,
+    "@_p = exp(log_softmax(@_s))",
+    "@_p = sigmoid(@_s) / 4",
+    "@_p = relu(@_s) / 8",
+    "@_p[..., j] = exp(@_s[..., j] - logsumexp(@_s)[...])",
+    "@_m[...] = max[j](@_s[..., j]); @_p[..., j] = exp(@_s[..., j] - @_m[...]) / 4",
+)
+
+# Like ROW_FUNCTIONS, but only for kernels: these have no derivative, or no use for one.
+MORE_ROW_FUNCTIONS = (
+    "@ = dropout($, 0.25, at)",
+    "@ = $ + uniform($, 7)",
+    "@ = $ * normal($, at + 1)",
+    "m[...] = mean[j]($[..., j]); @[..., j] = $[..., j] * mean[k](($[..., k] - m[...]) ** 2)",
+    "m[...] = max[j](abs($[..., j])); @[..., j] = $[..., j] / (1 + m[...])",
+    "m[...] = min[j]($[..., j]); @[..., j] = $[..., j] + log(sum[k](exp(m[...] - $[..., k])))",
+    "m[...] = max[j]($[..., j]); @[..., j] = $[..., j] + sum[k](exp(2 * ($[..., k] - m[...])) * $[..., k])",
+    "m[...] = max[j]($[..., j]); @[..., j] = where($[..., j] == m[...], $[..., j], 0)",
+    "@[..., j] = cumsum[j](softmax($)[..., j])",
+    "m = mean[...]($[...]); @ = $ - m",
+)

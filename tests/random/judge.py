@@ -1,0 +1,102 @@
+"""Runs a random program with --check, and says what came of it."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from inputs import inputs_for
+
+BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).resolve().parents[2] / "build"))
+
+AGREED = "agreed"
+REFUSED = "refused"  # by the reference too, so the program is at fault
+SENSITIVE = "sensitive"  # it disagrees, but so does the reference when it rounds at random
+WRONG, BROKEN = "wrong", "broken"  # a wrong result, or none
+
+EXACT_TOLERANCE = 1e-4  # for narrow results that no rounding can reach, where --check is too lenient
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    detail: str = ""
+    report: dict | None = None
+
+    @property
+    def is_failure(self):
+        return self.kind in (WRONG, BROKEN)
+
+
+def settings(text):
+    """The environment and the options that a program's first line gives."""
+    words = text.split("\n")[0][1:].split() if text.startswith("#") else []
+    variables = dict(word.split("=") for word in words if word.startswith("TX_"))
+    return variables, [word for word in words if not word.startswith("TX_")]
+
+
+def write_case(text, stem):
+    """Writes the program and its data, and gives the arguments that run them."""
+    program, data = stem.with_suffix(".tx"), stem.with_suffix(".npz")
+    program.write_text(text)
+    if arrays := inputs_for(text):
+        np.savez(data, **arrays)
+    return [str(program), *(["-i", str(data)] if arrays else []), "--seed", "1", *settings(text)[1]]
+
+
+def run(command, text, *more, timeout=120):
+    with tempfile.TemporaryDirectory() as folder:
+        words = [*map(str, command), *write_case(text, Path(folder) / "program"), *more]
+        environment = os.environ | settings(text)[0] | {"TX_CACHE_DIR": folder}
+        try:
+            done = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(words, -1, "", f"error: no end after {timeout} s")
+        done.stderr = done.stderr.replace(folder + "/", "")
+        return done
+
+
+def run_reference(text, *more, command="tcc"):
+    return run([BUILD / command, "--device", "cpu"], text, "--json", *more)
+
+
+def complaint(done):
+    said = re.sub(r"(?m)^.*(note|warning): .*\n(^\s.*\n)*", "", done.stderr)
+    return f"status {done.returncode}: {said[:600]}"
+
+
+def checks(done):
+    return {output["name"]: output["check"] for output in json.loads(done.stdout)["outputs"]}
+
+
+def is_doubtful(check):
+    return not check["passed"] or check["near_ties"] or float(check["error"]) > EXACT_TOLERANCE
+
+
+def is_explained(check, noise):
+    if noise["near_ties"] or not noise["passed"]:
+        return True
+    return float(noise["error"]) > (0 if check["passed"] else float(check["error"]) / 4)
+
+
+def judge(command, text):
+    done = run(command, text, "--check", "--json")
+    if done.returncode not in (0, 4):
+        reference = run_reference(text)
+        refused = done.returncode == reference.returncode == 1
+        return Verdict(REFUSED if refused else BROKEN, complaint(done))
+    report = json.loads(done.stdout)
+    doubtful = {name: check for name, check in checks(done).items() if is_doubtful(check)}
+    return weigh(text, doubtful, report) if doubtful else Verdict(AGREED, "", report)
+
+
+def weigh(text, doubtful, report):
+    noises = checks(run_reference(text, "--check", command="tcc-noisy"))
+    for name, check in doubtful.items():
+        if not is_explained(check, noises[name]):
+            return Verdict(WRONG, f"{name}: {check}; rounding explains {noises[name]['error']}", report)
+    return Verdict(AGREED if all(check["passed"] for check in doubtful.values()) else SENSITIVE, "", report)

@@ -1,0 +1,123 @@
+// build/tcc-noisy is the command with a reference that rounds at random, wherever a kernel may round. Its
+// `--device cpu --check` reports the worst of many such runs, which tells a program that amplifies rounding
+// from a wrong kernel. The linker's --wrap puts this between the command and its check.
+#include "cli/check.h"
+#include <float.h>
+
+enum { TRIALS = 24 };
+
+typedef struct {
+  tx_graph *graph;
+  int trial;
+} shaker;
+
+// A few steps of the type: twice the rounding of a stored value, and the error of a library function.
+static double reach_of(tx_dtype type) {
+  switch (type) {
+  case TX_F64: return 0x1p-50;
+  case TX_F32: return 0x1p-21;
+  case TX_F16: return 0x1p-10;
+  case TX_BF16: return 0x1p-7;
+  default: return 0x1p-3;
+  }
+}
+
+static tx_expr magnitude(tx_graph *graph, tx_expr value) { return tx_unary(graph, TX_OP_ABS, value); }
+
+// The error is a function of the value, as that of rounding is, so a value stays one value to all its readers.
+static tx_expr shaken(const shaker *shake, tx_expr value, tx_dtype type, int salt) {
+  tx_graph *graph = shake->graph;
+  tx_expr phase = tx_add(graph, tx_multiply(graph, value, tx_real(graph, value->type, 12345.678)),
+                         tx_real(graph, value->type, shake->trial * 2.4 + salt * 1.7 * (shake->trial + 1)));
+  tx_expr error =
+      tx_multiply(graph, tx_unary(graph, TX_OP_SIN, phase), tx_real(graph, value->type, reach_of(type)));
+  tx_expr moved = tx_add(graph, value, tx_multiply(graph, value, error));
+  return tx_select(graph, tx_unary(graph, TX_OP_IS_NAN, moved), value, moved);
+}
+
+// Small multiples of 1/256, which arithmetic gives exactly.
+static tx_expr is_plain(tx_graph *graph, tx_expr value) {
+  tx_expr scaled = tx_multiply(graph, value, tx_real(graph, value->type, 256));
+  return tx_and(graph, tx_binary(graph, TX_OP_EQUAL, scaled, tx_unary(graph, TX_OP_FLOOR, scaled)),
+                tx_below(graph, magnitude(graph, scaled), tx_real(graph, value->type, 0x1p22)));
+}
+
+// The evaluator has the range of f64 for every float.
+static tx_expr within_f32(tx_graph *graph, tx_expr value) {
+  tx_expr size = magnitude(graph, value);
+  tx_expr huge = tx_below(graph, tx_real(graph, TX_F32, FLT_MAX), size);
+  tx_expr tiny = tx_below(graph, size, tx_real(graph, TX_F32, FLT_MIN));
+  tx_expr factor = tx_select(graph, tiny, tx_zero(graph, TX_F32), tx_real(graph, TX_F32, 1));
+  return tx_multiply(graph, value, tx_select(graph, huge, tx_real(graph, TX_F32, INFINITY), factor));
+}
+
+static tx_expr computed(const shaker *shake, tx_expr value, bool may_be_exact, int salt) {
+  tx_expr moved = shaken(shake, value, value->type, salt);
+  if (may_be_exact)
+    moved = tx_select(shake->graph, is_plain(shake->graph, value), value, moved);
+  return value->type == TX_F32 ? within_f32(shake->graph, moved) : moved;
+}
+
+static tx_expr stored(const shaker *shake, tx_expr value, const tx_stage *stage) {
+  tx_graph *graph = shake->graph;
+  if (!tx_is_narrow_float(stage->type))
+    return stage->kind == TX_STAGE_MAP ? value : computed(shake, value, true, stage->id);
+  tx_expr moved = shaken(shake, value, stage->type, stage->id);
+  return tx_select(graph, tx_binary(graph, TX_OP_EQUAL, value, tx_convert(graph, value, stage->type)), value,
+                   shake->trial % 2 ? moved : tx_convert(graph, moved, stage->type));
+}
+
+static tx_expr shake_node(void *state, tx_expr original, tx_expr node) {
+  (void)original;
+  if (!tx_is_float(node->type) || tx_is_step(node->op))
+    return node;
+  switch (node->op) {
+  case TX_OP_READ: return node->stage->body ? stored(state, node, node->stage) : node;
+  case TX_OP_NEGATE:
+  case TX_OP_ABS:
+  case TX_OP_MIN:
+  case TX_OP_MAX: return node;
+  case TX_OP_ADD:
+  case TX_OP_SUBTRACT:
+  case TX_OP_MULTIPLY:
+  case TX_OP_MODULO: return computed(state, node, true, 0);
+  case TX_OP_DIVIDE: return computed(state, node, tx_is_constant(node->operands[1]), 0);
+  default: return tx_is_table_op(node->op) ? computed(state, node, false, 0) : node;
+  }
+}
+
+static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, int trial) {
+  shaker shake = {tx_graph_clone(context, plain, NULL), trial};
+  TX_EACH (item, shake.graph->stages) {
+    tx_stage *stage = *item;
+    if (!stage->body)
+      continue;
+    tx_stage_rewrite(shake.graph, stage, shake_node, &shake);
+    if (stage->kind != TX_STAGE_MAP && stage->combine == TX_COMBINE_SUM && tx_is_float(stage->type))
+      stage->body = computed(&shake, stage->body, true, 0);
+  }
+  return shake.graph;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+const tx_comparison *__real_tx_check_results(tx_context *context, const tx_reference *reference,
+                                             const tx_tensor *results);
+
+const tx_comparison *__wrap_tx_check_results(tx_context *context, const tx_reference *reference,
+                                             const tx_tensor *results) {
+  int count = reference->graph->results.count;
+  tx_comparison *worst = TX_NEW_ARRAY(context, tx_comparison, count);
+  for (int trial = 0; trial < TRIALS; trial++) {
+    tx_reference noisy = *reference;
+    noisy.graph = shaken_graph(context, reference->graph, trial);
+    const tx_comparison *found = __real_tx_check_results(context, &noisy, results);
+    for (int k = 0; k < count; k++) {
+      size_t near_ties = worst[k].near_ties + found[k].near_ties;
+      if (found[k].error >= worst[k].error)
+        worst[k] = found[k];
+      worst[k].near_ties = near_ties;
+    }
+  }
+  return worst;
+}
+// NOLINTEND(bugprone-reserved-identifier)
