@@ -19,6 +19,7 @@ SENSITIVE = "sensitive"  # it disagrees, but so does the reference when it round
 WRONG, BROKEN = "wrong", "broken"  # a wrong result, or none
 
 EXACT_TOLERANCE = 1e-4  # for narrow results that no rounding can reach, where --check is too lenient
+TRIALS = (1, 4, 24)  # of rounding at random; the first nearly always settles it
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def run(command, text, *more, timeout=120):
         return done
 
 
-def run_reference(text, *more, command="tcc"):
-    return run([BUILD / command, "--device", "cpu"], text, "--json", *more)
+def run_reference(text):
+    return run([BUILD / "tcc", "--device", "cpu"], text, "--json")
 
 
 def complaint(done):
@@ -95,8 +96,12 @@ def judge(command, text):
 
 
 def weigh(text, doubtful, report):
-    noises = checks(run_reference(text, "--check", command="tcc-noisy"))
-    for name, check in doubtful.items():
-        if not is_explained(check, noises[name]):
-            return Verdict(WRONG, f"{name}: {check}; rounding explains {noises[name]['error']}", report)
-    return Verdict(AGREED if all(check["passed"] for check in doubtful.values()) else SENSITIVE, "", report)
+    for trials in TRIALS:
+        noisy = ["env", f"TX_NOISY_TRIALS={trials}", BUILD / "tcc-noisy", "--device", "cpu"]
+        noises = checks(run(noisy, text, "--check", "--json", timeout=None))
+        unexplained = [name for name, check in doubtful.items() if not is_explained(check, noises[name])]
+        if not unexplained:
+            passed = all(check["passed"] for check in doubtful.values())
+            return Verdict(AGREED if passed else SENSITIVE, "", report)
+    name = unexplained[0]
+    return Verdict(WRONG, f"{name}: {doubtful[name]}; rounding explains {noises[name]['error']}", report)

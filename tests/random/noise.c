@@ -1,10 +1,9 @@
 // build/tcc-noisy is the command with a reference that rounds at random, wherever a kernel may round. Its
-// `--device cpu --check` reports the worst of many such runs, which tells a program that amplifies rounding
+// `--device cpu --check` reports the worst of $TX_NOISY_TRIALS such runs, which tells a program that amplifies rounding
 // from a wrong kernel. The linker's --wrap puts this between the command and its check.
 #include "cli/check.h"
 #include <float.h>
-
-enum { TRIALS = 24 };
+#include <stdlib.h>
 
 typedef struct {
   tx_graph *graph;
@@ -107,7 +106,8 @@ const tx_comparison *__wrap_tx_check_results(tx_context *context, const tx_refer
                                              const tx_tensor *results) {
   int count = reference->graph->results.count;
   tx_comparison *worst = TX_NEW_ARRAY(context, tx_comparison, count);
-  for (int trial = 0; trial < TRIALS; trial++) {
+  const char *trials = getenv("TX_NOISY_TRIALS");
+  for (int trial = 0; trial < (trials ? strtol(trials, NULL, 10) : 1); trial++) {
     tx_reference noisy = *reference;
     noisy.graph = shaken_graph(context, reference->graph, trial);
     const tx_comparison *found = __real_tx_check_results(context, &noisy, results);

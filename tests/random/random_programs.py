@@ -10,7 +10,8 @@ from builder import Builder, Extent, binding, brackets, constant, fill, volume
 
 REAL, INTEGER, BOOLEAN = "real", "integer", "boolean"
 SHORT = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8)
-MEDIUM = (9, 13, 16, 17, 24, 31, 32, 33, 40, 64, 64, 65, 67, 72, 127, 128, 129, 136)
+TILES = (64, 64, 65, 67, 72, 127, 128, 129, 136)
+MEDIUM = (9, 13, 16, 17, 24, 31, 32, 33, 40, *TILES)
 LONG = (192, 255, 256, 257, 264, 513, 521, 1024, 1025, 1031, 2049, 4097, 8200)
 MOST_WORK = 1 << 24
 SHARE_OF_DENSE = 0.4  # programs whose types, shapes and statements suit the tensor cores
@@ -39,7 +40,7 @@ class RandomProgram(Builder):
         if self.dense:
             self.float = chance.choice(("bf16", "bf16", "f16", self.float))
             self.integer = chance.choice(("i8", "i8", "u8"))
-            ranges = (chance.choice((SHORT[1:], MEDIUM, MEDIUM)), MEDIUM[2:], MEDIUM[2:] + LONG[:6])
+            ranges = (chance.choice((SHORT[1:], MEDIUM, TILES)), TILES, TILES + LONG[:6])
         self.extents = [constant(chance.choice(lengths)) for lengths in ranges]
         self.bounded = Extent("T", chance.choice(SHORT + MEDIUM)) if chance.random() < 0.2 else None
         self.extents += [self.bounded] * bool(self.bounded)
@@ -101,7 +102,7 @@ class RandomProgram(Builder):
             raise TooLarge
 
     def shape(self, ranks=(0, 1, 1, 2, 2, 2, 3)):
-        return super().shape((2, 2, 3) if self.dense and 3 in ranks else ranks)
+        return super().shape((2, 2, 2, 3) if self.dense and 3 in ranks else ranks)
 
     def pick(self, least_rank=0):
         if self.dense and not self.readable():
@@ -122,7 +123,7 @@ class RandomProgram(Builder):
         return (
             "bool"
             if self.kind == BOOLEAN
-            else self.chance.choice((usual,) * 5 + (self.chance.choice(types),))
+            else self.chance.choice((usual,) * (15 if self.dense else 5) + (self.chance.choice(types),))
         )
 
     def data(self):
