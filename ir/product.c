@@ -192,8 +192,9 @@ static bool find_column(tx_graph *graph, const access sides[2], tx_product_form 
   return false;
 }
 
-bool tx_find_product_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b,
-                          int planes, tx_product_form *form) {
+// Of a sum over the product of these reads, one for each plane. `b` supplies the columns.
+static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int planes,
+                      tx_product_form *form) {
   access sides[2];
   *form = (tx_product_form){0};
   if (!split_read(graph, a[0], &sides[0]) || !split_read(graph, b[0], &sides[1]))
@@ -245,8 +246,8 @@ bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_for
   if (product->planes == 0 || counts[0] != product->planes || counts[1] != product->planes)
     return false;
   tx_product_form other;
-  bool found = tx_find_product_form(graph, product, reads[0], reads[1], product->planes, form);
-  if (!tx_find_product_form(graph, product, reads[1], reads[0], product->planes, &other))
+  bool found = find_form(graph, product, reads[0], reads[1], product->planes, form);
+  if (!find_form(graph, product, reads[1], reads[0], product->planes, &other))
     return found;
   *form = found && merit(form) >= merit(&other) ? *form : other;
   return true;

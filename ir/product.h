@@ -32,12 +32,8 @@ typedef struct {
   tx_view a, b;
 } tx_product_form;
 
-// Finds the form of a sum over the product of these reads, one for each plane. `b` supplies the columns.
-bool tx_find_product_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b,
-                          int planes, tx_product_form *form);
-
-// The same for a stage that the passes have prepared, whose body has no other reads, with whichever side
-// gives fuller tiles as the columns.
+// Finds the form of a stage that the passes have prepared, whose body has no other reads than its operands',
+// with whichever side gives fuller tiles as the columns.
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form);
 
 // The view of a read, in terms of the form's axes, whose first dimensions are these of them.

@@ -28,7 +28,8 @@ static void declare_shape(tx_emitter *emitter) {
           (int)tx_axis_size(&forms[TX_MIXING], forms[TX_MIXING].column), schedule->stages);
 }
 
-tx_attending *tx_begin_attention(tx_emitter *emitter) {
+// Declares `Shape`.
+static tx_attending *begin_attention(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = emitter->kernel->products;
   tx_attending *attending = TX_NEW(emitter->context, tx_attending);
@@ -144,6 +145,5 @@ tx_attended tx_attended_operand(const tx_attending *attending, tx_attention_oper
 }
 
 void tx_emit_attention(tx_emitter *emitter) {
-  (tx_uses_wgmma(&emitter->plan->variant) ? tx_attend_by_wgmma
-                                          : tx_attend_by_mma)(tx_begin_attention(emitter));
+  (tx_uses_wgmma(&emitter->plan->variant) ? tx_attend_by_wgmma : tx_attend_by_mma)(begin_attention(emitter));
 }

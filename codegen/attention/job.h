@@ -13,9 +13,6 @@ typedef struct {
   tx_kernel epilogue;       // the kernel as a product of weights and values, with what follows that
 } tx_attending;
 
-// Declares `Shape`.
-tx_attending *tx_begin_attention(tx_emitter *emitter);
-
 // Jobs are numbered with the tiles of queries last to first, since under a causal mask those are the longest;
 // then by head, then by part. Where they are paired, there is one for each pair.
 tx_expr tx_count_query_jobs(const tx_attending *attending);
