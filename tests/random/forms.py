@@ -128,6 +128,7 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 MASKS = (
     *("I <= J", "J <= I", "J < I", "I == J", "abs(I - J) < 5", "J <= I + at % 40", "J % 2 == 0 or J == 1"),
     *("I // 16 == J // 16 or J == 0", "J <= I and I - J < 33", "J < 20", "I + J >= 7", "ids[J % 7] > 30"),
+    *("J <= min(I, 70)", "max(J, 9) < I + at", "i8(J) <= I", "-J > -I", "u8(J + at) < 100", "2 * J - I < 50"),
 )
 
 # The weights of an attention `@_p`, from its scores `@_s`.
@@ -137,6 +138,7 @@ WEIGHTS = (
     "@_p = sigmoid(@_s) / 4",
     "@_p = relu(@_s) / 8",
     "@_p[..., j] = exp(@_s[..., j] - logsumexp(@_s)[...])",
+    "output @_l = logsumexp(@_s); @_p[..., j] = exp(@_s[..., j] - @_l[...])",
     "@_m[...] = max[j](@_s[..., j]); @_p[..., j] = exp(@_s[..., j] - @_m[...]) / 4",
 )
 
@@ -152,4 +154,25 @@ MORE_ROW_FUNCTIONS = (
     "m[...] = max[j]($[..., j]); @[..., j] = where($[..., j] == m[...], $[..., j], 0)",
     "@[..., j] = cumsum[j](softmax($)[..., j])",
     "m = mean[...]($[...]); @ = $ - m",
+)
+
+# Small integers, at column k of row n of `#`, each with its type and how many of them an element holds.
+QUANTISED = (
+    ("u8", 2, "i32((#[n, k // 2] >> (4 * (k % 2))) & 15) - 8"),
+    ("u8", 2, "i32(((#[n, k // 2] >> (4 - 4 * (k % 2))) & 15) ^ 8) - 8"),
+    ("u8", 2, "where(k % 2 == 0, #[n, k // 2] & 15, #[n, k // 2] >> 4)"),
+    ("u8", 4, "((#[n, k // 4] >> (2 * (k % 4))) & 3) + -1"),
+    ("i32", 8, "((#[n, k // 8] >> (4 * (k % 8))) & 15) - 7"),
+    ("u32", 8, "(#[n, k // 8] >> (4 * (k % 8))) & 13"),
+    ("i8", 1, "#[n, k]"),
+    ("i8", 1, "#[n, k] >> 4"),
+    ("u8", 1, "#[n, k] - 128"),
+)
+
+# The body of a loop over layers, each of which has its own slice of the weights `#`.
+LAYERS = (
+    "@ += tanh(@ ` #[l] / 16)",
+    "@ = relu(rms_norm(@, 1) ` transpose(#[l])) / 8",
+    "@ = @ + silu(rms_norm(@, #[l][0]) ` #[l] / 16) * (@ ` #[0]) / 64",
+    "@ = softmax(@ ` #[l] / 16) + #[l][l % dim(#, 1)]",
 )

@@ -59,7 +59,7 @@ def values_as_inputs(lines):
 
 
 def groups(line):
-    """Each call, reduction, read or pair of parentheses: where it starts, opens and ends. Outer ones first."""
+    """Where each call, reduction, read or parenthesis starts, opens and ends. Outer ones come first."""
     found, opened, starts = [], [], {}
     for at, letter in enumerate(line):
         if letter in "([":

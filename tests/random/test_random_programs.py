@@ -1,4 +1,4 @@
-"""The parts that decide whether random programs can find anything: their coverage, the judge and the shrinker."""
+"""What decides whether random programs can find anything: their coverage, the judge and the shrinker."""
 
 import json
 import re
