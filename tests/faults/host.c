@@ -139,6 +139,7 @@ REPLACEMENT int pthread_join(pthread_t th, void **thread_return) {
 
 bool tx_shares_blocks(void) { return !(splits_blocks && is_watched()); }
 
+bool host_is_sanitized(void) { return sanitized_malloc != NULL; }
 void host_split_blocks(bool split) { splits_blocks = split; }
 void host_watch(bool watch) { watched = watch; }
 int host_request_count(void) { return requests; }

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+bool host_is_sanitized(void);
+
 void host_watch(bool watch);
 
 // Calls of malloc, calloc, realloc, mmap and pthread_create so far.
