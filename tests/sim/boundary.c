@@ -16,6 +16,8 @@ enum { WITHOUT_ORDERING = 1 };
 
 static _Thread_local bool inside;
 
+bool tx_sim_has_thread_sanitizer(void) { return create_fiber != NULL; }
+
 static void begin_ignoring(void) {
   begin_ignoring_locks(__FILE__, __LINE__);
   begin_ignoring_accesses(__FILE__, __LINE__);
@@ -28,13 +30,13 @@ static void end_ignoring(void) {
 
 void tx_sim_enter(void) {
   inside = true;
-  if (create_fiber)
+  if (tx_sim_has_thread_sanitizer())
     begin_ignoring();
 }
 
 void tx_sim_leave(void) {
   inside = false;
-  if (create_fiber)
+  if (tx_sim_has_thread_sanitizer())
     end_ignoring();
 }
 
@@ -45,7 +47,7 @@ bool tx_sim_is_inside(void) { return inside; }
 static void *kernels, *caller;
 
 void tx_sim_enter_kernel(void) {
-  if (!create_fiber)
+  if (!tx_sim_has_thread_sanitizer())
     return;
   caller = current_fiber();
   kernels = kernels ? kernels : create_fiber(0);
@@ -54,7 +56,7 @@ void tx_sim_enter_kernel(void) {
 }
 
 void tx_sim_leave_kernel(void) {
-  if (!create_fiber)
+  if (!tx_sim_has_thread_sanitizer())
     return;
   end_ignoring();
   switch_to_fiber(caller, WITHOUT_ORDERING);

@@ -4,6 +4,10 @@
 // threads and so hide their races. For that the simulator must be compiled without it.
 #pragma once
 
+#include <stdbool.h>
+
+bool tx_sim_has_thread_sanitizer(void);
+
 // Around all that a simulated function does.
 void tx_sim_enter(void);
 void tx_sim_leave(void);

@@ -2,6 +2,7 @@
 // pages.
 #include "tests/sim/memory.h"
 
+#include "tests/sim/boundary.h"
 #include "tests/sim/control.h"
 #include "tests/sim/device/machine.h"
 #include <stdio.h>
@@ -44,6 +45,7 @@ static char *next_slack(const tx_sim_region *region, char *place) {
 
 // Faulting in its staging would be most of a small program's time, so the pages of the last one are kept,
 // closed.
+// ThreadSanitizer must see them unmapped, or it would take their next owner for a race.
 static struct spare {
   char *start;
   size_t bytes;
@@ -60,7 +62,8 @@ static char *take_pages(size_t bytes) {
 
 static void give_pages(const tx_sim_region *region) {
   struct spare pages = {first_page(region), mapped_bytes(region->padded_bytes)};
-  if (region->space == TX_SIM_PINNED && pages.bytes > GUARD_BYTES && !spare.start) {
+  if (region->space == TX_SIM_PINNED && pages.bytes > GUARD_BYTES && !spare.start &&
+      !tx_sim_has_thread_sanitizer()) {
     tx_sim_set_accessible(region, false);
     spare = pages;
   } else {
