@@ -15,7 +15,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-files test-emit test-examples test-gpu
+TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-files test-emit test-examples test-gpu
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -125,14 +125,14 @@ run:
 
 test:
 	@$(PROVIDE) build test
-	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(BUILD)/tx-tests $(CLIENTS)
+	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(BUILD)/tx-tests $(CLIENTS)
 	@rm -rf $(BUILD)/cache
 	@$(MAKE) -j1 --keep-going $(TESTS)
 
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
 	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
 
-test-python: all $(BUILD)/tcc-sim $(BUILD)/libtx-sim.so
+test-python: all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(BUILD)/libtx-sim.so
 	$(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
 
 test-package:
@@ -160,17 +160,21 @@ test-attention: $(BUILD)/tcc-sim
 test-gradients: $(BUILD)/tcc-sim
 	$(ACCEPT) gradients --tiny --schedules 0 --count 10 -- $< --tune off
 
+test-random: $(BUILD)/tcc $(BUILD)/tcc-sim $(BUILD)/tcc-noisy
+	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 60
+
 test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit
 
-test-examples: $(filter $(BUILD)/examples/%,$(CLIENTS))
+# `generate` needs a checkpoint, so tests/models runs it.
+test-examples: $(filter-out %/generate,$(filter $(BUILD)/examples/%,$(CLIENTS)))
 	for example in $^; do $$example || exit; done
 
 ifeq ($(and $(filter test-gpu,$(MAKECMDGOALS)),$(shell $(PYTHON) scripts/driver_major.py 2>/dev/null)),)
 test-gpu:
 	@echo 'SKIPPED: the GPU tests, since there is no GPU'
 else
-test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
+test-gpu: all $(BUILD)/tcc-noisy $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(CASES) -- $(BUILD)/tcc --device cuda --tune off
 	for program in $(filter $(BUILD)/tests/gpu/%,$^); do $$program || exit; done
 	$(ACCEPT) workloads
@@ -182,6 +186,7 @@ test-gpu: all $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(ACCEPT) attention --every-schedule --count 100
 	TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
 	$(ACCEPT) gradients --count 100
+	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 3000 -- $(BUILD)/tcc
 	$(PYTHON) tests/models/full_size.py
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
 	  $(ACCEPT) skeletons --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
