@@ -132,11 +132,13 @@ void tx_safetensors_produce(tx_context *context, const tx_saved_tensor *tensors,
   tensors = by_width(context, tensors, count);
   json_t *header = tx_json_keep(context, json_object());
   size_t offset = 0;
-  for (int k = 0; k < count; offset += saved_bytes(&tensors[k++]))
-    if (strcmp(tensors[k].name, metadata_key) == 0 ||
-        json_object_set_new(header, tensors[k].name, header_entry(&tensors[k], offset)) != 0)
+  for (int k = 0; k < count; offset += saved_bytes(&tensors[k++])) {
+    if (strcmp(tensors[k].name, metadata_key) == 0)
       tx_fail(context, TX_ERROR_PROGRAM, "error: a .safetensors file cannot hold a tensor named `%s`",
               tensors[k].name);
+    if (json_object_set_new(header, tensors[k].name, header_entry(&tensors[k], offset)) != 0)
+      tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+  }
   const char *compact = tx_json_text(context, header, JSON_COMPACT);
   size_t padded = (strlen(compact) + 7) / 8 * 8;
   const char *text = tx_format(context, "%-*s", (int)padded, compact);
