@@ -134,7 +134,8 @@ class RandomProgram(TypedBuilder):
         self.define_elements(outer, self.scaled(f"sum{binding(inner)}({term})", volume(inner.values())))
 
     def attend(self):
-        queries = self.pick(2)
+        fresh = self.dense and self.chance.random() < 0.6
+        queries = self.use(self.declare(self.shape())) if fresh else self.pick(2)
         (*batch, _, depth), (keys, width) = queries.shape, self.chance.choices(self.extents[1:], k=2)
         self.spend((*queries.shape[:-1], keys, constant(depth.value + width.value)))
         batch = batch if self.chance.random() < 0.7 else []
@@ -143,7 +144,7 @@ class RandomProgram(TypedBuilder):
         lines = [f"@_s = {queries.name} ` transpose({k}) / {scale * math.isqrt(depth.value) or 1}"]
         if self.chance.random() < 0.3:
             lines += ["@_s = " + fill(self.chance.choice(forms.UNARY), **{"$": "@_s"})]
-        if self.chance.random() < 0.5:
+        if self.chance.random() < 0.8:
             lines += [f"@_s[..., i, j] = where({self.mask('i', 'j')} or j == 0, @_s[..., i, j], -inf)"]
         lines += [self.chance.choice(forms.WEIGHTS), f"@ = @_p ` {v}"]
         self.define((*queries.shape[:-1], width), "; ".join(lines))
