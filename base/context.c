@@ -1,10 +1,15 @@
 #include "base/context.h"
+#include "base/sanitizer.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 16, BLOCK_BYTES = 64 << 10, HUGE_PAGE_BYTES = 2 << 20, HUGE_BLOCK_BYTES = 32 << 20 };
+
+// To AddressSanitizer a block is one allocation, so all of it that is not handed out is poisoned, and a gap
+// follows each piece.
+enum { GAP_BYTES = TX_SANITIZED ? 32 : 0 };
 
 struct tx_block {
   struct tx_block *next;
@@ -77,6 +82,7 @@ static struct tx_block *add_block(tx_context *context, size_t bytes) {
     return NULL;
   if (capacity == HUGE_BLOCK_BYTES)
     ask_for_huge_pages(block->bytes, capacity);
+  ASAN_POISON_MEMORY_REGION(block->bytes, capacity);
   block->earlier = earlier;
   struct tx_block **link = large && context->blocks ? &context->blocks->next : &context->blocks;
   block->capacity = capacity;
@@ -89,14 +95,16 @@ static void *try_allocate(tx_context *context, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
     return NULL;
-  bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+  bytes = (bytes + GAP_BYTES + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
   struct tx_block *block = context->blocks;
   if (!block || block->capacity - block->used < bytes)
     block = add_block(context, bytes);
   if (!block)
     return NULL;
+  char *memory = block->bytes + block->used;
   block->used += bytes;
-  return block->bytes + block->used - bytes;
+  ASAN_UNPOISON_MEMORY_REGION(memory, count * size);
+  return memory;
 }
 
 void *tx_allocate(tx_context *context, size_t count, size_t size) {

@@ -3,6 +3,7 @@
 #undef _FORTIFY_SOURCE
 #include "tests/sim/fiber.h"
 
+#include "base/sanitizer.h"
 #include "tests/sim/memory.h"
 #include <setjmp.h>
 #include <stddef.h>
@@ -14,15 +15,42 @@ struct tx_sim_fiber {
   jmp_buf start, stopped;
   void (*body)(void); // until it has started
   tx_sim_fiber *next_free, *next_made;
+  const void *stack;
+  size_t stack_bytes;
+  void *locals; // those that AddressSanitizer keeps off the stack
 };
 
 static tx_sim_fiber host, *first_free, *last_made;
 static jmp_buf maker;
 
+// AddressSanitizer must know which stack is in use, to clear what a jump leaves on it. It tells a fiber that
+// arrives where the last one was, which is how the host's stack becomes known.
+#if TX_SANITIZED
+static tx_sim_fiber *running = &host, *left;
+
+static void depart(tx_sim_fiber *to, void **locals) {
+  left = running;
+  running = to;
+  __sanitizer_start_switch_fiber(locals, to->stack, to->stack_bytes);
+}
+
+static void arrive(void *locals) {
+  __sanitizer_finish_switch_fiber(locals, &left->stack, &left->stack_bytes);
+}
+#else
+static tx_sim_fiber *const left = NULL;
+static void depart(tx_sim_fiber *to, void **locals) { (void)to, (void)locals; }
+static void arrive(void *locals) { (void)locals; }
+#endif
+
 static void wait_to_start(void) {
   tx_sim_fiber *const self = last_made;
-  if (!_setjmp(self->start))
+  if (!_setjmp(self->start)) {
+    arrive(NULL);
+    depart(left, NULL);
     _longjmp(maker, 1);
+  }
+  arrive(NULL);
   void (*body)(void) = self->body;
   self->body = NULL;
   body();
@@ -34,7 +62,7 @@ static void make_fiber(void) {
   const size_t top = STACK_BYTES - sizeof(tx_sim_fiber) - count++ % COLOURS * CACHE_LINE;
   char *stack = tx_sim_map(STACK_BYTES);
   tx_sim_fiber *fiber = (tx_sim_fiber *)(stack + top);
-  fiber->next_made = last_made;
+  *fiber = (tx_sim_fiber){.next_made = last_made, .stack = stack, .stack_bytes = top};
   last_made = fiber;
   tx_sim_give_fiber(fiber);
 
@@ -43,8 +71,12 @@ static void make_fiber(void) {
   context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = top};
   context.uc_link = NULL;
   makecontext(&context, wait_to_start, 0);
-  if (!_setjmp(maker))
+  static void *locals;
+  if (!_setjmp(maker)) {
+    depart(fiber, &locals);
     setcontext(&context);
+  }
+  arrive(locals);
 }
 
 tx_sim_fiber *tx_sim_host_fiber(void) { return &host; }
@@ -70,7 +102,10 @@ void tx_sim_give_all_fibers(void) {
 }
 
 void tx_sim_switch(tx_sim_fiber *from, tx_sim_fiber *to) {
-  if (from && _setjmp(from->stopped))
+  if (from && _setjmp(from->stopped)) {
+    arrive(from->locals);
     return;
+  }
+  depart(to, from ? &from->locals : NULL);
   _longjmp(to->body ? to->start : to->stopped, 1);
 }
