@@ -60,6 +60,7 @@ Test(replay, a_ready_launch_is_one_graph) {
   cr_assert_eq(tx_sim_call_count("*") - calls, 3, "the context, the capture and the graph");
   client_expect("y", chained(ramp, MOST), MOST);
   expect_run(ramp, MOST, true);
+  test_driver.cuStreamDestroy(stream);
 }
 
 Test(replay, a_few_kernels_make_no_graph) {
@@ -144,6 +145,7 @@ Test(replay, a_capture_gets_the_kernels_themselves) {
   OK(tx_launch(program, stream));
   cr_assert_eq(tx_sim_end_capture(), 2 * program->lowered->current->plan->launches);
   expect_run(ramp + 4, MOST, true);
+  test_driver.cuStreamDestroy(stream);
 }
 
 Test(replay, a_run_does_without_a_graph_that_fails) {
@@ -200,6 +202,7 @@ static void expect_overlaps(int count) {
   OK(tx_launch(program, stream));
   cr_assert_gt(tx_sim_end_capture(), 0);
   cr_assert_eq(tx_sim_overlap_count() - before, 2 * count, "captured");
+  test_driver.cuStreamDestroy(stream);
 }
 
 Test(replay, all_that_may_overlap_do_but_the_first) {

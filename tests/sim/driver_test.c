@@ -61,6 +61,7 @@ Test(sim_driver, work_is_not_done_until_the_host_waits) {
   cr_expect(*pinned == 5 && *device == 5);
   test_driver.cuStreamSynchronize(NULL);
   cr_expect_eq(*device, 0);
+  test_driver.cuEventDestroy(event);
 }
 
 Test(sim_driver, checks_transfers_and_frees) {
@@ -111,6 +112,7 @@ Test(sim_driver, a_capture_takes_work_and_refuses_to_allocate_or_wait) {
   cr_expect_eq(test_driver.cuMemAlloc(&(CUdeviceptr){0}, 1), TX_SIM_CAPTURE_UNSUPPORTED);
   cr_expect_eq(test_driver.cuStreamSynchronize(stream), TX_SIM_CAPTURE_UNSUPPORTED);
   cr_expect_eq(tx_sim_end_capture(), -1);
+  test_driver.cuStreamDestroy(stream);
 }
 
 Test(sim_driver, refuses_a_real_cubin) {
