@@ -21,7 +21,7 @@ typedef struct {
 
 static motion motion_of(const follower *follower, const void *key) {
   const motion *known = tx_map_get(&follower->motions, key);
-  return known ? *known : (motion){STILL};
+  return known ? *known : (motion){.kind = STILL};
 }
 
 static void note(follower *follower, const void *key, motion motion) {
@@ -46,7 +46,7 @@ static motion combined(motion a, motion b, motion_kind kind, double sign) {
     return a.kind == STILL ? b : a;
   if (a.kind == TANGLED || b.kind == TANGLED || a.unit != b.unit)
     return TANGLE;
-  return cancel(a, b, 1) ? (motion){STILL} : (motion){kind, a.rate + b.rate, a.unit};
+  return cancel(a, b, 1) ? (motion){.kind = STILL} : (motion){kind, a.rate + b.rate, a.unit};
 }
 
 static motion common(motion a, motion b) {
@@ -75,7 +75,7 @@ static motion move_node(const follower *follower, tx_expr node) {
   motion a = motion_of(follower, operands[first]),
          b = motion_of(follower, operands[TX_MIN(first + 1, node->count - 1)]);
   if ((a.kind == STILL && b.kind == STILL) || tx_is_step(node->op))
-    return (motion){STILL};
+    return (motion){.kind = STILL};
   switch (node->op) {
   case TX_OP_ADD:
   case TX_OP_SUBTRACT:
