@@ -2,8 +2,6 @@
 #include "ir/derivative.h"
 #include "frontend/lowering.h"
 
-enum { NODES_PER_STEP = 4 };
-
 static tx_value lower_float(tx_lowering *l, const tx_syntax *node) {
   tx_value value = tx_lower_whole(l, node, "an operand of `grad`");
   tx_require_tensor(l, node, value);
@@ -48,26 +46,25 @@ static tx_expr read_behind(tx_lowering *l, const tx_syntax *node, tx_value value
 }
 
 typedef struct {
-  tx_lowering *lowering;
+  const tx_lowering *lowering;
   tx_span span;
-  int first_node;
-} bill;
+} place;
 
-static void pay(void *argument) {
-  const bill *bill = argument;
-  tx_spend(bill->lowering, bill->span,
-           (bill->lowering->graph->node_count - bill->first_node) / NODES_PER_STEP);
+static void refuse(void *argument) {
+  const place *place = argument;
+  tx_reject(place->lowering, place->span, "each `grad` of a `grad` is about three times the size of the last",
+            "the program is too large: its derivatives take more than %d operations", TX_MOST_DERIVED_NODES);
 }
 
-// A derivative of a derivative is several times its size, so one alone could fill the memory before it is
-// paid for.
+// One derivative alone could take many times the limit, so it is stopped on the way.
 static tx_expr derive(tx_lowering *l, tx_span span, tx_backward *backward, tx_expr read) {
-  bill bill = {l, span, l->graph->node_count};
-  const tx_ceiling ceiling = {bill.first_node + (tx_steps_left(l) + 1) * NODES_PER_STEP, pay, &bill};
+  int first_node = l->graph->node_count;
+  const tx_ceiling ceiling = {first_node + TX_MOST_DERIVED_NODES - l->derived_nodes + 1, refuse,
+                              &(place){l, span}};
   l->graph->ceiling = &ceiling;
   tx_expr gradient = tx_gradient(backward, read->stage, read->operands);
   l->graph->ceiling = NULL;
-  pay(&bill);
+  l->derived_nodes += l->graph->node_count - first_node;
   return gradient;
 }
 

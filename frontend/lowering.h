@@ -104,6 +104,7 @@ typedef struct {
   int depth, levels;
   int guarded_checks; // how many range checks have depended on a guard
   int64_t steps;
+  int derived_nodes;
 } tx_lowering;
 
 // ---- scope.c
@@ -117,9 +118,15 @@ _Noreturn void tx_reject(const tx_lowering *l, tx_span span, const char *hint, c
 void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint);
 const char *tx_quote(const tx_lowering *l, const tx_syntax *node);
 
+// A fuzzer would spend its time in long loops, and could not tell them from work that escapes the count.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+enum { TX_MOST_STEPS = 10000, TX_MOST_STAGES = 400, TX_MOST_DERIVED_NODES = 5000 };
+#else
+enum { TX_MOST_STEPS = 2000000, TX_MOST_STAGES = 200000, TX_MOST_DERIVED_NODES = 500000 };
+#endif
+
 // These keep a lowering's time, memory and stack bounded.
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps);
-int tx_steps_left(const tx_lowering *l);
 void tx_descend(tx_lowering *l, tx_span span);
 static inline void tx_ascend(tx_lowering *l) { l->depth--; }
 

@@ -2,7 +2,7 @@
 #include "frontend/lowering.h"
 #include <string.h>
 
-enum { DEEPEST = 256, MOST_STEPS = 2000000, MOST_STAGES = 200000, MOST_REMARKS = 32 };
+enum { DEEPEST = 256, MOST_REMARKS = 32 };
 
 static const tx_frame *users_frame(const tx_lowering *l, const tx_frame **library_call) {
   const tx_frame *frame = l->frame;
@@ -63,14 +63,13 @@ const char *tx_quote(const tx_lowering *l, const tx_syntax *node) {
 
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps) {
   l->steps += steps;
-  if (l->steps > MOST_STEPS || l->graph->stages.count > MOST_STAGES)
-    tx_reject(
-        l, span, "loops are unrolled and calls are inlined; to repeat a step, use a state and `--steps`",
-        "the program is too large: it unrolls to more than %d %s",
-        l->steps > MOST_STEPS ? MOST_STEPS : MOST_STAGES, l->steps > MOST_STEPS ? "operations" : "tensors");
+  if (l->steps > TX_MOST_STEPS || l->graph->stages.count > TX_MOST_STAGES)
+    tx_reject(l, span,
+              "loops are unrolled and calls are inlined; to repeat a step, use a state and `--steps`",
+              "the program is too large: it unrolls to more than %d %s",
+              l->steps > TX_MOST_STEPS ? TX_MOST_STEPS : TX_MOST_STAGES,
+              l->steps > TX_MOST_STEPS ? "operations" : "tensors");
 }
-
-int tx_steps_left(const tx_lowering *l) { return (int)(MOST_STEPS - l->steps); }
 
 void tx_descend(tx_lowering *l, tx_span span) {
   tx_spend(l, span, 1);

@@ -114,7 +114,9 @@ size_t tx_npy_header_bytes(const tx_mapping *start) {
     tx_file_fail(start->context, start->path, "version %d of the .npy format is not supported", version);
   size_t length = tx_little_endian(start->bytes + MAGIC_BYTES + 2, length_bytes(start));
   if (length > LONGEST_HEADER)
-    tx_file_fail(start->context, start->path, "the .npy header is malformed: it claims %zu bytes", length);
+    tx_file_fail(start->context, start->path,
+                 "the .npy header claims %zu bytes, and at most %d MiB are supported", length,
+                 LONGEST_HEADER >> 20);
   return MAGIC_BYTES + 2 + (size_t)length_bytes(start) + length;
 }
 

@@ -1,6 +1,7 @@
 // NumPy's .npz: a zip archive of .npy files. Sizes come from the central directory, since a local header may
 // have none. Archives are written uncompressed, and always with zip64's wide fields.
 #define ZLIB_CONST
+#include "base/work.h"
 #include "runtime/files/formats.h"
 #include <limits.h>
 #include <string.h>
@@ -27,6 +28,9 @@ enum {
   BEST_DEFLATE_RATIO = 1032,
   CHECKED_AT_ONCE = 16 << 20,
 };
+
+// A few megabytes of an archive can stand for gigabytes.
+enum { MOST_INFLATED_GIB = 16, MOST_SURPLUS_MIB = 1, MOST_HEADERS_MIB = 32 };
 
 static _Noreturn void damaged(const tx_mapping *archive, const char *cause) {
   tx_file_fail(archive->context, archive->path, "the zip archive is damaged: %s", cause);
@@ -146,10 +150,30 @@ static tx_storage *locate(const tx_mapping *archive, const member *entry) {
                           .deflated = entry->method == METHOD_DEFLATED,
                           .unpacked_length = entry->unpacked_length,
                           .checksum = (uint32_t)entry->checksum};
-  if (storage->deflated ? entry->unpacked_length / BEST_DEFLATE_RATIO > entry->length
-                        : entry->unpacked_length != entry->length)
+  if (!storage->deflated && entry->unpacked_length != entry->length)
     damaged(archive, "a member's sizes disagree");
   return storage;
+}
+
+// NULL if it may be. The other members can be read in any case.
+static const char *why_not_inflated(tx_context *context, const tx_file_tensor *tensor) {
+  const tx_storage *storage = tensor->storage;
+  size_t inflated = storage->unpacked_length;
+  size_t needed = storage->offset + tensor->elements * (size_t)tx_type_bytes(tensor->type);
+  if (inflated > (size_t)MOST_INFLATED_GIB << 30)
+    return tx_format(context,
+                     "would inflate to %s, and a compressed member may have at most %d GiB\n"
+                     "hint: `numpy.savez` and .safetensors have no such limit",
+                     tx_bytes_text(context, inflated), MOST_INFLATED_GIB);
+  if (inflated / BEST_DEFLATE_RATIO > storage->length)
+    return tx_format(context, "claims to inflate from %s to %s, and deflate gives at most %d times as much",
+                     tx_bytes_text(context, storage->length), tx_bytes_text(context, inflated),
+                     BEST_DEFLATE_RATIO);
+  if (inflated - needed > (size_t)MOST_SURPLUS_MIB << 20)
+    return tx_format(context,
+                     "would inflate to %s, and at most %d MiB may follow the %s that its shape needs",
+                     tx_bytes_text(context, inflated), MOST_SURPLUS_MIB, tx_bytes_text(context, needed));
+  return NULL;
 }
 
 static tx_file_tensor describe(const tx_mapping *archive, const member *entry) {
@@ -161,12 +185,15 @@ static tx_file_tensor describe(const tx_mapping *archive, const member *entry) {
   tx_file_tensor tensor = tx_npy_describe(&start, storage->unpacked_length, storage);
   tensor.name = tx_copy_text(context, entry->name, strlen(entry->name) - strlen(".npy"));
   tensor.path = archive->path;
+  if (storage->deflated && !storage->obstacle)
+    storage->obstacle = why_not_inflated(context, &tensor);
   return tensor;
 }
 
 void tx_npz_list(const tx_mapping *archive, tx_file *file) {
   tx_context *context = archive->context;
   tx_map seen = {0};
+  size_t header_bytes = 0;
   for (directory rest = find_directory(archive); rest.count > 0; rest.count--) {
     member entry = next_member(archive, &rest.offset);
     if (strstr(entry.name, "/data.pkl"))
@@ -176,7 +203,12 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
     if (tx_map_get_text(&seen, entry.name))
       tx_file_fail(context, archive->path, "the archive has `%s` twice", tx_printable(context, entry.name));
     tx_map_put_text(context, &seen, entry.name, entry.name);
-    TX_PUSH(context, file->tensors, describe(archive, &entry));
+    tx_file_tensor tensor = describe(archive, &entry);
+    header_bytes += tensor.storage->offset;
+    if (header_bytes > (size_t)MOST_HEADERS_MIB << 20)
+      tx_file_fail(context, archive->path, "the headers of its members may have at most %d MiB in all",
+                   MOST_HEADERS_MIB);
+    TX_PUSH(context, file->tensors, tensor);
   }
 }
 

@@ -89,7 +89,8 @@ void tx_safetensors_list(const tx_mapping *mapping, tx_file *file) {
   tx_mapping text = {context, mapping->path, mapping->bytes + LENGTH_BYTES,
                      tx_little_endian(mapping->bytes, LENGTH_BYTES), mapping->mapped};
   if (text.length > LONGEST_HEADER)
-    tx_file_fail(context, mapping->path, "the header is malformed: it claims %zu bytes", text.length);
+    tx_file_fail(context, mapping->path, "the header claims %zu bytes, and at most %d are supported",
+                 text.length, LONGEST_HEADER);
   if (text.length > mapping->length - LENGTH_BYTES)
     tx_file_fail(context, mapping->path, "the file is truncated within its header");
   tx_mapping data = {context, mapping->path, text.bytes + text.length,

@@ -3,6 +3,8 @@
 import struct
 import subprocess
 import sys
+import zipfile
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,9 +47,20 @@ def lines(pattern, count, between="\n"):
 # ---- Beyond the limits
 
 SCALAR = "input x: f32\n"
-# Growing to the whole limit takes these derivatives too long for a test, so an empty loop uses up most of it.
-NEARLY_FULL = SCALAR + "for k < 1_970_000 { }\n"
 OPERATIONS, TENSORS = "more than 2000000 operations", "more than 200000 tensors"
+DERIVATIVES = "derivatives take more than 500000 operations"
+
+
+def endless_grad(term):
+    """Differentiates the sum of a term, and then that of the same term of its gradient."""
+    return f"""
+        input x: f32[8, 8]; input n: i32[8]
+        y = x
+        for k < 100 {{ z[i < 8, j < 8] = {term}; y = grad(sum[...](z[...] ** 2), x) }}
+        output y
+    """
+
+
 REFUSED = {
     "text": ("#" * (16 << 20) + "\n", "16 MiB"),
     "brackets": ("output y = " + "(" * 10**6, "nested too deeply"),
@@ -58,35 +71,47 @@ REFUSED = {
     ),
     "parameters": (f"def f({lines('p{k}', 257, ', ')}) = 0\noutput y = 0", "256"),
     "grad_in_a_loop": (SCALAR + "for k < 10 ** 12 { x += grad(sin(x), x) }\noutput x", OPERATIONS),
-    "grad_of_itself": (NEARLY_FULL + "y = exp(sin(x))\nfor k < 100 { y = grad(y, x) }\noutput y", OPERATIONS),
-    "grad_nested": (NEARLY_FULL + "output y = " + "grad(" * 100 + "exp(sin(x))" + ", x)" * 100, OPERATIONS),
+    "grad_of_itself": (SCALAR + "y = exp(sin(x))\nfor k < 100 { y = grad(y, x) }\noutput y", DERIVATIVES),
+    "grad_nested": (SCALAR + "output y = " + "grad(" * 100 + "exp(sin(x))" + ", x)" * 100, DERIVATIVES),
+    "grad_of_products": (endless_grad("sum[m](y[i, m] * y[m, j])"), DERIVATIVES),
+    "grad_of_extremes": (endless_grad("max[m](y[i, m]) * max(y[i, j], 0.5)"), DERIVATIVES),
+    "grad_of_scans": (endless_grad("cumprod[j](y[i, j])"), DERIVATIVES),
+    "grad_of_gathers": (endless_grad("y[n[i], j] * (y[i + j - 3, j] ?? 1)"), DERIVATIVES),
+    "grad_of_a_long_chain": (
+        "input x: f32[4, 4]\ny = x\nfor k < 70_000 { y = sin(y) }\noutput g = grad(sum[...](y[...]), x)",
+        DERIVATIVES,
+    ),
 }
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_refusal_is_quick(tcc, name):
-    source, cause = REFUSED[name]
+def expect_quick_refusal(tcc, source, cause, *arguments):
     for _ in range(ATTEMPTS):
-        cost = measure(tcc, source, status=1)
+        cost = measure(tcc, source, *arguments, status=1)
         assert cause in cost.message
         if cost.seconds < 2:
             break
     assert cost.seconds < 2
 
 
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal_is_quick(tcc, name):
+    expect_quick_refusal(tcc, *REFUSED[name])
+
+
 @pytest.mark.parametrize(
-    ("name", "start", "claimed"),
+    ("name", "start", "claimed", "limit"),
     [
-        ("x.npy", b"\x93NUMPY\x02\x00" + struct.pack("<I", 2**20 + 1), 2**20 + 1),
-        ("x.safetensors", struct.pack("<Q", 10**8 + 1) + b"{", 10**8 + 1),
+        ("x.npy", b"\x93NUMPY\x02\x00" + struct.pack("<I", 2**20 + 1), 2**20 + 1, "1 MiB"),
+        ("x.safetensors", struct.pack("<Q", 10**8 + 1) + b"{", 10**8 + 1, "100000000"),
     ],
     ids=["npy", "safetensors"],
 )
-def test_long_header_is_refused(tcc, name, start, claimed):
+def test_long_header_is_refused(tcc, name, start, claimed, limit):
     with open(name, "wb") as file:
         file.write(start)
         file.truncate(2 * claimed)
-    assert f"claims {claimed} bytes" in tcc.error(1, SCALAR + "output y = x", "-i", f"x={name}")
+    cause = f"claims {claimed} bytes, and at most {limit} are supported"
+    expect_quick_refusal(tcc, SCALAR + "output y = x", cause, "-i", f"x={name}")
 
 
 def test_impossible_inflated_size_is_refused(tcc):
@@ -94,7 +119,53 @@ def test_impossible_inflated_size_is_refused(tcc):
     archive = bytearray(Path("x.npz").read_bytes())
     struct.pack_into("<I", archive, archive.rindex(b"PK\x01\x02") + 24, 1 << 31)
     Path("x.npz").write_bytes(archive)
-    assert "sizes disagree" in tcc.error(1, SCALAR + "output y = x", "-i", "x=x.npz")
+    expect_quick_refusal(tcc, SCALAR + "output y = x", "at most 1032 times", "-i", "x=x.npz")
+
+
+def npy_header(elements, padding=0):
+    text = f"{{'descr': '|u1', 'fortran_order': False, {' ' * padding}'shape': ({elements},)}}".encode()
+    return b"\x93NUMPY\x02\x00" + struct.pack("<I", len(text)) + text
+
+
+def write_zeros(path, header, mebibytes):
+    """An archive whose member `x` does inflate to the header and so many zeros, though its checksum is wrong.
+
+    After a full flush deflate starts afresh, so one compressed piece can be repeated.
+    """
+    packer = zlib.compressobj(wbits=-15)
+    start, piece = (
+        packer.compress(data) + packer.flush(zlib.Z_FULL_FLUSH) for data in (header, bytes(1 << 20))
+    )
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("x.npy", start + piece * mebibytes + packer.flush())
+        member = archive.getinfo("x.npy")
+        member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, len(header) + (mebibytes << 20)
+        archive.writestr("small.npy", npy_header(2) + bytes([3, 4]))
+
+
+BYTES = "input x: u8[N]\noutput y = x + 1"
+
+
+@pytest.mark.parametrize(
+    ("elements", "mebibytes", "cause"),
+    [
+        (17 << 30, 17 << 10, "17.0 GiB, and a compressed member may have at most 16 GiB"),
+        (1, 3 << 10, "at most 1 MiB may follow"),
+    ],
+    ids=["tensor", "surplus"],
+)
+def test_large_inflated_size_is_refused(tcc, elements, mebibytes, cause):
+    write_zeros("x.npz", npy_header(elements), mebibytes)
+    expect_quick_refusal(tcc, BYTES, cause, "-i", "x.npz")
+    tcc.run("input small: u8[2]\noutput y = small", "-i", "x.npz", "-o", "y=y.npy")
+    assert np.load("y.npy").tolist() == [3, 4]
+
+
+def test_many_long_headers_are_refused(tcc):
+    with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        for k in range(34):
+            archive.writestr(f"x{k}.npy", npy_header(0, padding=10**6))
+    expect_quick_refusal(tcc, BYTES, "at most 32 MiB in all", "-i", "x.npz")
 
 
 # ---- Below them
@@ -107,6 +178,38 @@ def test_long_sum(tcc, term):
     tcc.run(source, "-i", "x=x.npy", "-o", "y=y.npy")
     assert np.load("y.npy") == sum(range(20000))
     measure(tcc, source, "--emit", "cuda")
+
+
+def test_large_tensor_that_compresses_well(tcc):
+    x = np.zeros(1 << 24, np.float64)
+    x[-1] = 7
+    np.savez_compressed("x.npz", x=x)
+    tcc.run("input x: f64[N]\noutput y = x[N - 1]", "-i", "x.npz", "-o", "y=y.npy")
+    assert np.load("y.npy") == 7
+
+
+def test_tenth_derivative(tcc):
+    tcc.run("input x: f64 = 0\ny = exp(sin(x))\nfor k < 10 { y = grad(y, x) }\noutput y", "-o", "y=y.npy")
+    assert np.load("y.npy") == pytest.approx(-2951)
+
+
+@pytest.mark.parametrize(("layers", "order"), [(500, 1), (150, 2), (50, 3)])
+def test_derivatives_of_a_deep_transformer(tcc, layers, order):
+    source = f"""
+        input x: f32[8, 64, 128]
+        weights w: f32[{layers}, 6, 128, 128]
+        weights g, b: f32[{layers}, 128]
+        h = x
+        for l < {layers} {{
+          n = layer_norm(h, g[l], b[l]); q = n @ w[l, 0]; k = n @ w[l, 1]
+          s[p, i, j] = where(j <= i, sum[e](q[p, i, e] * k[p, j, e]), -inf)
+          h = h + (softmax(s) @ (n @ w[l, 2])) @ w[l, 3]
+          h = h + gelu(layer_norm(h, g[l], b[l]) @ w[l, 4]) @ w[l, 5]
+        }}
+        for r < {order} {{ h = grad(sum[...](h[...] ** 2), x) }}
+        output h
+    """
+    assert "d_h" in tcc.run(source, "--emit", "ir").stdout
 
 
 def test_grad_by_thousands_of_values(tcc):
