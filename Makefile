@@ -1,6 +1,8 @@
 # make           the command and the libraries
 # make run       installs what is missing, then runs an example
 # make test      installs what is missing, then runs each of TESTS, which are targets too
+# make test-sanitized  the tests that run the most C, under AddressSanitizer and UBSan
+# make fuzz      each of FUZZERS for FUZZ_SECONDS; FUZZERS='npy npz' picks some
 # make bench     the workloads beside their peers; WORKLOADS='softmax rope' picks some
 # make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
 # make dist      a source archive of the last commit, in dist/
@@ -19,7 +21,7 @@ TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-work
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test $(TESTS) bench install uninstall dist lint format clean
+.PHONY: all run test $(TESTS) test-sanitized fuzz bench install uninstall dist lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -35,11 +37,13 @@ COMMAND_SOURCES := $(call files,cli,*.c)
 SIMULATOR_SOURCES := $(filter-out %_test.c,$(wildcard tests/sim/*.c))
 # Each of these is a program of its own over the shared library.
 CLIENT_SOURCES := $(wildcard examples/*.c bench/*.c tests/gpu/*.c)
-TEST_SOURCES := $(filter-out $(CLIENT_SOURCES),$(call files,tests,*.c))
-SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES)
+FUZZ_SOURCES := $(wildcard tests/fuzz/*.c)
+TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(FUZZ_SOURCES),$(call files,tests,*.c))
+SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(FUZZ_SOURCES)
 
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:.c=.o)
 CLIENTS := $(CLIENT_SOURCES:%.c=$(BUILD)/%)
+FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.c,%,$(filter %_fuzzer.c,$(FUZZ_SOURCES)))
 
 # ---- Compiling
 
@@ -98,6 +102,10 @@ $(BUILD)/libtx-sim.so: $(filter-out %/cuda_load.o,$(LIBRARY_OBJECTS)) \
 	$(LINK) -shared $^ $(LIBRARIES)
 $(BUILD)/tx-tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/internals.a
 	$(LINK) $^ -lcriterion $(LIBRARIES)
+$(BUILD)/%-fuzzer: $(BUILD)/tests/fuzz/%_fuzzer.o $(BUILD)/tests/fuzz/harness.o $(BUILD)/internals.a
+	$(LINK) -fsanitize=fuzzer $^ $(LIBRARIES)
+$(BUILD)/source-fuzzer: $(BUILD)/tests/fuzz/source_mutator.o
+.SECONDARY: $(call objects,$(FUZZ_SOURCES))
 
 $(CLIENTS): %: %.o $(BUILD)/libtx.so
 	$(LINK) $< -L$(BUILD) -ltx -Wl,-rpath,$(abspath $(BUILD)) -ldl -lm -pthread
@@ -190,6 +198,23 @@ bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 	$(PYTHON) bench/run.py $(WORKLOADS)
 	$(if $(WORKLOADS),,$(PYTHON) bench/gradients.py)
 	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
+
+# ---- Sanitizing and fuzzing
+
+CLANG ?= clang
+FUZZ_SECONDS ?= 60
+SANITIZE := -O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+INSTRUMENT := -fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+
+fuzz:
+	@$(PROVIDE) build test sanitize
+	@echo Building && $(MAKE) $(PARALLEL) --silent $(BUILD)/seeds
+	@$(MAKE) $(PARALLEL) --silent BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS='$(SANITIZE) $(INSTRUMENT)' \
+	  $(FUZZERS:%=$(BUILD)/fuzz/%-fuzzer)
+	tests/fuzz/run $(BUILD)/fuzz $(BUILD)/seeds $(FUZZ_SECONDS) $(FUZZERS)
+
+$(BUILD)/seeds: tests/fuzz/seeds.py $(BUILD)/tcc-sim $(wildcard tests/cases/*.tx)
+	rm -rf $@ && $(TOOL_PYTHON) $< $(BUILD)/tcc-sim $@.new && mv $@.new $@
 
 # ---- Installing
 

@@ -31,6 +31,9 @@ typedef struct tx_storage {
   const struct tx_sheet *sheet; // of text, which has nothing else here
 } tx_storage;
 
+// tx_file_open_for, of bytes that are in memory already.
+const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *wanted);
+
 // `error: PATH: ` and the rest, with TX_ERROR_PROGRAM.
 _Noreturn void tx_file_fail(tx_context *context, const char *path, const char *format, ...) TX_PRINTF(3);
 

@@ -210,6 +210,12 @@ static tx_file *list_text(const tx_mapping *mapping, const tx_wanted_tensor *wan
   return file;
 }
 
+const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *wanted) {
+  if (is_text(mapping))
+    return list_text(mapping, wanted);
+  return ends_with(mapping->path, ".json") ? list_shards(mapping) : list_tensors(mapping);
+}
+
 const tx_file *tx_file_open(tx_context *context, const char *path) {
   return tx_file_open_for(context, path, NULL);
 }
@@ -219,9 +225,7 @@ const tx_file *tx_file_open_for(tx_context *context, const char *path, const tx_
   bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
   tx_mapping mapping =
       map_file(context, is_folder ? file_of_folder(context, path) : tx_format(context, "%s", path));
-  if (is_text(&mapping))
-    return list_text(&mapping, wanted);
-  return ends_with(mapping.path, ".json") ? list_shards(&mapping) : list_tensors(&mapping);
+  return tx_file_list(&mapping, wanted);
 }
 
 const tx_file_tensor *tx_file_find(const tx_file *file, const char *name) {
