@@ -1,9 +1,9 @@
 # make           the command and the libraries
 # make run       installs what is missing, then runs an example
 # make test      installs what is missing, then runs each of TESTS, which are targets too
-# make test-sanitized  the tests that run the most C, under AddressSanitizer and UBSan
+# make test-sanitized  some of those under AddressSanitizer and UBSan; make test SANITIZE=yes runs them only so
 # make fuzz      each of FUZZERS for FUZZ_SECONDS; FUZZERS='npy npz' picks some
-# make bench     the workloads beside their peers; WORKLOADS='softmax rope' picks some
+# make bench     the workloads beside their peers, and their chart; WORKLOADS='softmax rope' picks some
 # make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
 # make dist      a source archive of the last commit, in dist/
 # make lint, make format, make clean
@@ -37,9 +37,10 @@ COMMAND_SOURCES := $(call files,cli,*.c)
 SIMULATOR_SOURCES := $(filter-out %_test.c,$(wildcard tests/sim/*.c))
 # Each of these is a program of its own over the shared library.
 CLIENT_SOURCES := $(wildcard examples/*.c bench/*.c tests/gpu/*.c)
+NOISE_SOURCE := tests/random/noise.c
 FUZZ_SOURCES := $(wildcard tests/fuzz/*.c)
-TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(FUZZ_SOURCES),$(call files,tests,*.c))
-SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(FUZZ_SOURCES)
+TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(NOISE_SOURCE) $(FUZZ_SOURCES),$(call files,tests,*.c))
+SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(NOISE_SOURCE) $(FUZZ_SOURCES)
 
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:.c=.o)
 CLIENTS := $(CLIENT_SOURCES:%.c=$(BUILD)/%)
@@ -97,6 +98,8 @@ $(BUILD)/tcc: $(BUILD)/cli/main.o $(BUILD)/internals.a
 	$(LINK) $^ $(LIBRARIES)
 $(BUILD)/tcc-sim: $(BUILD)/cli/main.o $(call objects,$(SIMULATOR_SOURCES)) $(BUILD)/internals.a
 	$(LINK) $^ $(LIBRARIES)
+$(BUILD)/tcc-noisy: $(BUILD)/cli/main.o $(call objects,$(NOISE_SOURCE)) $(BUILD)/internals.a
+	$(LINK) -Wl,--wrap=tx_check_results $^ $(LIBRARIES)
 $(BUILD)/libtx-sim.so: $(filter-out %/cuda_load.o,$(LIBRARY_OBJECTS)) \
     $(call objects,$(SIMULATOR_SOURCES) tests/python/simulated_gpu.c)
 	$(LINK) -shared $^ $(LIBRARIES)
@@ -198,6 +201,7 @@ bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 	$(PYTHON) bench/run.py $(WORKLOADS)
 	$(if $(WORKLOADS),,$(PYTHON) bench/gradients.py)
 	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
+	$(if $(WORKLOADS),,$(PYTHON) bench/chart.py)
 
 # ---- Sanitizing and fuzzing
 

@@ -2,21 +2,19 @@
 
 import contextlib
 import functools
-import json
 import math
-import subprocess
 import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+import suite
 import tx
-from suite import BUILD, WORKLOADS
+from suite import WORKLOADS, Record
 from workloads import peers
 
 Tensors = dict[str, torch.Tensor]
-Record = dict[str, Any]
 
 DEVICE = "cuda"
 
@@ -30,7 +28,6 @@ SLOW_SECONDS = 0.02
 JUDGED_BY: dict[tuple[str, str], Callable[[Tensors, torch.Tensor], torch.Tensor]] = {
     ("nearest", "label"): lambda inputs, label: ((inputs["x"] - inputs["c"][label]) ** 2).sum(1),
 }
-
 
 # These must also be as near to the result in f64 as their peer is.
 HELD_TO_PEERS_ERROR = ("matmul_f32",)
@@ -132,12 +129,11 @@ def start_peers(name: str, inputs: Tensors, only_first: bool) -> tuple[Record, t
 
 def count_launches(name: str, sizes: dict[str, int]) -> int | None:
     major, minor = torch.cuda.get_device_capability()
-    command = [str(BUILD / "tcc"), str(WORKLOADS / f"{name}.tx"), "--emit", "plan", "--json"]
-    command += ["--arch", f"sm_{major}{minor}"]
-    command += [word for size, value in sizes.items() for word in ("-D", f"{size}={value}")]
+    arguments = [WORKLOADS / f"{name}.tx", "--emit", "plan", "--arch", f"sm_{major}{minor}"]
+    arguments += [f"-D{size}={value}" for size, value in sizes.items()]
     try:
-        return int(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["launches"])
-    except (OSError, subprocess.CalledProcessError):
+        return int(suite.tcc(*arguments)["launches"])
+    except (OSError, RuntimeError):
         return None
 
 
@@ -157,6 +153,22 @@ def race(entrants: dict[str, Entrant], rivals: Record) -> dict[str, float]:
     return times
 
 
+def judge_entrants(
+    name: str, inputs: Tensors, entrants: dict[str, Entrant], expected: tuple[torch.Tensor, ...]
+) -> tuple[dict[str, list[str]], dict[str, float]]:
+    """What is wrong with each, and the errors against f64 if the workload is held to those."""
+    wrong = {
+        level: complaints(name, inputs, entrant.results, expected) for level, entrant in entrants.items()
+    }
+    errors = {}
+    if name in HELD_TO_PEERS_ERROR:
+        firsts = {level: next(iter(entrant.results.values())) for level, entrant in entrants.items()}
+        errors = errors_against_f64(name, inputs, firsts | {"peer": expected[0]})
+        for level in (level for level in entrants if errors[level] > errors["peer"]):
+            wrong[level].append(f"its error of {errors[level]:.2g} is above the peer's {errors['peer']:.2g}")
+    return wrong, errors
+
+
 def contest(
     name: str, overrides: dict[str, int], programs: dict[str, tx.Program], with_peers: bool
 ) -> Record:
@@ -167,15 +179,7 @@ def contest(
     for entrant in entrants.values():
         entrant.run()
     rivals, expected = start_peers(name, inputs, only_first=not with_peers)
-    wrong = {
-        level: complaints(name, inputs, entrant.results, expected) for level, entrant in entrants.items()
-    }
-    errors = {}
-    if name in HELD_TO_PEERS_ERROR:
-        firsts = {level: next(iter(entrant.results.values())) for level, entrant in entrants.items()}
-        errors = errors_against_f64(name, inputs, firsts | {"peer": expected[0]})
-        for level in (level for level in entrants if errors[level] > errors["peer"]):
-            wrong[level].append(f"its error of {errors[level]:.2g} is above the peer's {errors['peer']:.2g}")
+    wrong, errors = judge_entrants(name, inputs, entrants, expected)
     moved = sum(tensor.nbytes for tensor in (*inputs.values(), *expected))
     del expected
 
