@@ -18,10 +18,13 @@ OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
 TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-files test-emit test-examples test-gpu
+SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
+# Those of pytest's that only run the command. The others load the library into Python, or measure its memory.
+COMMAND_TESTS := $(filter-out %/test_digits.py,$(wildcard tests/cli/test_*.py tests/files/test_*_files.py))
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test $(TESTS) test-sanitized fuzz bench install uninstall dist lint format clean
+.PHONY: all run test $(TESTS) test-sanitized test-command test-seeds fuzz bench install uninstall dist lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -115,16 +118,19 @@ $(CLIENTS): %: %.o $(BUILD)/libtx.so
 
 # ---- Running
 
-PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' PYTHON='$(PYTHON)' scripts/install $(BUILD)
+PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' CLANG='$(CLANG)' PYTHON='$(PYTHON)' scripts/install $(BUILD)
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 # Packages that PYTHON lacks are installed into an environment of our own.
 TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
 CASES = $(PYTHON) tests/cases/run --jobs $(JOBS)
+PYTEST = $(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
 ACCEPT = $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
+
+SANITIZING := $(filter yes,$(SANITIZE))
 
 export TX_BUILD := $(abspath $(BUILD))
 export TX_LIBRARY := $(TX_BUILD)/libtx.so
-$(TESTS): export TX_CACHE_DIR := $(TX_BUILD)/cache
+$(TESTS) test-command: export TX_CACHE_DIR := $(TX_BUILD)/cache
 
 run:
 	@$(PROVIDE) build
@@ -133,15 +139,15 @@ run:
 
 test:
 	@$(PROVIDE) build test
-	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(BUILD)/tx-tests $(CLIENTS)
+	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(if $(SANITIZING),,$(BUILD)/tx-tests) $(CLIENTS)
 	@rm -rf $(BUILD)/cache
-	@$(MAKE) -j1 --keep-going $(TESTS)
+	@$(MAKE) -j1 --keep-going $(if $(SANITIZING),$(filter-out $(SANITIZED_TESTS),$(TESTS)) test-sanitized,$(TESTS))
 
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
 	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
 
 test-python: all $(BUILD)/tcc-sim $(BUILD)/libtx-sim.so
-	$(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
+	$(PYTEST) $(if $(SANITIZING),$(COMMAND_TESTS:%=--ignore=%))
 
 test-package:
 	INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/package/run
@@ -207,14 +213,35 @@ bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 
 CLANG ?= clang
 FUZZ_SECONDS ?= 60
-SANITIZE := -O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
-INSTRUMENT := -fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+SANITIZERS := -O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+COVERAGE := -fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+SANITIZED := BUILD=$(BUILD)/sanitized CC=$(CLANG) CFLAGS='$(SANITIZERS)'
+FUZZED := BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS='$(SANITIZERS) $(COVERAGE)'
+
+# The links lead that build to the tools that were installed for this one. Python can load only the plain library.
+test-sanitized:
+	@$(PROVIDE) build test sanitize
+	@mkdir -p $(BUILD)/sanitized && ln -sfn ../venv ../nvrtc $(BUILD)/sanitized/
+	@echo Building && $(MAKE) $(PARALLEL) --silent $(BUILD)/libtx.so
+	@$(MAKE) $(PARALLEL) --silent $(SANITIZED) \
+	  $(addprefix $(BUILD)/sanitized/,tcc tcc-sim tx-tests $(FUZZERS:%=%-fuzzer))
+	@rm -rf $(BUILD)/sanitized/cache
+	@tests/support/sanitized $(MAKE) -j1 --keep-going $(SANITIZED) TX_LIBRARY=$(TX_LIBRARY) \
+	  $(SANITIZED_TESTS) test-command test-seeds
+
+test-command: $(BUILD)/tcc $(BUILD)/tcc-sim
+	$(PYTEST) $(COMMAND_TESTS)
+
+test-seeds: $(BUILD)/seeds $(FUZZERS:%=$(BUILD)/%-fuzzer)
+	@for name in $(FUZZERS); do \
+	  $(BUILD)/$$name-fuzzer $</$$name/* 2>$(BUILD)/$$name.log || { tail $(BUILD)/$$name.log; exit 1; }; \
+	  echo "$$name: $$(grep -c ^Executed $(BUILD)/$$name.log) seeds passed"; \
+	done
 
 fuzz:
 	@$(PROVIDE) build test sanitize
 	@echo Building && $(MAKE) $(PARALLEL) --silent $(BUILD)/seeds
-	@$(MAKE) $(PARALLEL) --silent BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS='$(SANITIZE) $(INSTRUMENT)' \
-	  $(FUZZERS:%=$(BUILD)/fuzz/%-fuzzer)
+	@$(MAKE) $(PARALLEL) --silent $(FUZZED) $(FUZZERS:%=$(BUILD)/fuzz/%-fuzzer)
 	tests/fuzz/run $(BUILD)/fuzz $(BUILD)/seeds $(FUZZ_SECONDS) $(FUZZERS)
 
 $(BUILD)/seeds: tests/fuzz/seeds.py $(BUILD)/tcc-sim $(wildcard tests/cases/*.tx)
