@@ -215,8 +215,9 @@ CLANG ?= clang
 FUZZ_SECONDS ?= 60
 SANITIZERS := -O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 COVERAGE := -fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-SANITIZED := BUILD=$(BUILD)/sanitized CC=$(CLANG) CFLAGS='$(SANITIZERS)'
-FUZZED := BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS='$(SANITIZERS) $(COVERAGE)'
+# Where newer kernels place a PIE, an older AddressSanitizer sometimes cannot start.
+SANITIZED := BUILD=$(BUILD)/sanitized CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS)'
+FUZZED := BUILD=$(BUILD)/fuzz CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS) $(COVERAGE)'
 
 # The links lead that build to the tools that were installed for this one. Python can load only the plain library.
 test-sanitized:
