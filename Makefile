@@ -19,8 +19,9 @@ JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
 TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-files test-emit test-examples test-gpu
 SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
-# Those of pytest's that only run the command. The others load the library into Python, or measure its memory.
-COMMAND_TESTS := $(filter-out %/test_digits.py,$(wildcard tests/cli/test_*.py tests/files/test_*_files.py))
+# Those of pytest's that only run the command. The others load the library into Python or measure its memory,
+# and those of attention spend their time in simulated kernels, which are not sanitized.
+COMMAND_TESTS := $(filter-out %/test_digits.py %/test_attention.py,$(wildcard tests/cli/test_*.py tests/files/test_*_files.py))
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
