@@ -1,5 +1,6 @@
 // Saving a program with all its variants, and opening one that was saved. A variant is tuned and compiled
 // here but never loaded, so saving needs neither the inputs nor room for the weights.
+#include "frontend/text.h"
 #include "runtime/program.h"
 #include "runtime/saved_file.h"
 #include "runtime/stopwatch.h"
@@ -11,13 +12,20 @@
 
 enum { MOST_VARIANTS = 4096 };
 
+static bool has_fitting_value(const tx_definition *definition, tx_declared_kind kind) {
+  uint64_t size;
+  if (kind == TX_DECLARED_SIZE)
+    return tx_read_integer(definition->value, &size) && size <= INT64_MAX;
+  return kind == TX_DECLARED_TYPE && tx_type_named(definition->value, &(tx_dtype){0});
+}
+
 // The value of a bounded size belongs to a run.
 static bool is_lasting(const tx_module *module, const tx_definition *definition) {
   int count;
   const tx_declaration *declarations = tx_module_declarations(module, &count);
   for (int k = 0; k < count; k++)
     if (strcmp(declarations[k].name, definition->name) == 0)
-      return declarations[k].kind == TX_DECLARED_SIZE || declarations[k].kind == TX_DECLARED_TYPE;
+      return has_fitting_value(definition, declarations[k].kind);
   return false;
 }
 
@@ -29,8 +37,10 @@ void tx_open_saved(tx_program *program, const char *path, const char *bytes, siz
   TX_EACH (definition, saved.definitions) {
     if (!is_lasting(program->module, definition))
       TX_REFUSE(program->context, TX_ERROR_PROGRAM,
-                "%s: the saved program is damaged: it defines `%s`, which is no fixed size or type in it",
-                path, tx_printable(program->context, definition->name));
+                "%s: the saved program is damaged: it defines `%s` as `%s`, which suits no fixed size or "
+                "type in it",
+                path, tx_printable(program->context, definition->name),
+                tx_printable(program->context, definition->value));
     tx_set_definition(program, definition);
   }
 }

@@ -195,6 +195,9 @@ def test_damage_is_refused_with_the_reason(tcc, whole):
         (pack(manifest | {"files": [main | {"imports": {}}]}), "not saved with the program"),
         (pack(manifest | {"definitions": {"K": 5}}), "`definitions`"),
         (pack(manifest | {"definitions": {"\33x": "5"}}), "it defines `?x`"),
+        (pack(manifest | {"definitions": {"K": "="}}), "it defines `K` as `=`"),
+        (pack(manifest | {"definitions": {"K": str(2**63)}}), "it defines `K` as"),
+        (pack(manifest | {"definitions": {"E": "\33"}}), "it defines `E` as `?`"),
         (pack(manifest | {"tf32": None}), "`tf32`"),
     ):
         assert reason in tcc.error(1, *given(contents))
