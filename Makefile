@@ -229,8 +229,8 @@ FUZZED := BUILD=$(BUILD)/fuzz CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS) 
 test-sanitized:
 	@$(PROVIDE) build test sanitize
 	@mkdir -p $(BUILD)/sanitized && ln -sfn ../venv ../nvrtc $(BUILD)/sanitized/
-	@echo Building && $(MAKE) $(PARALLEL) --silent $(BUILD)/libtx.so
-	@$(MAKE) $(PARALLEL) --silent $(SANITIZED) \
+	@echo Building && $(MAKE) -j$(JOBS) --silent $(BUILD)/libtx.so
+	@$(MAKE) -j$(JOBS) --silent $(SANITIZED) \
 	  $(addprefix $(BUILD)/sanitized/,tcc tcc-sim tx-tests $(FUZZERS:%=%-fuzzer))
 	@rm -rf $(BUILD)/sanitized/cache
 	@tests/support/sanitized $(MAKE) -j1 --keep-going $(SANITIZED) TX_LIBRARY=$(TX_LIBRARY) \
