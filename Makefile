@@ -1,6 +1,8 @@
 # make           the command and the libraries
 # make run       installs what is missing, then runs an example
 # make test      installs what is missing, then runs each of TESTS, which are targets too
+# make test-sanitized  some of those under AddressSanitizer and UBSan; make test SANITIZE=yes runs them only so
+# make fuzz      each of FUZZERS for FUZZ_SECONDS; FUZZERS='npy npz' picks some
 # make bench     the workloads beside their peers, and their chart; WORKLOADS='softmax rope' picks some
 # make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
 # make dist      a source archive of the last commit, in dist/
@@ -16,10 +18,14 @@ OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
 TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-files test-emit test-examples test-gpu
+SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
+# Those of pytest's that only run the command. The others load the library into Python or measure its memory,
+# and those of attention spend their time in simulated kernels, which are not sanitized.
+COMMAND_TESTS := $(filter-out %/test_digits.py %/test_attention.py,$(wildcard tests/cli/test_*.py tests/files/test_*_files.py))
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test $(TESTS) bench install uninstall dist lint format clean
+.PHONY: all run test $(TESTS) test-sanitized test-command test-seeds fuzz bench install uninstall dist lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -36,11 +42,13 @@ SIMULATOR_SOURCES := $(filter-out %_test.c,$(wildcard tests/sim/*.c))
 # Each of these is a program of its own over the shared library.
 CLIENT_SOURCES := $(wildcard examples/*.c bench/*.c tests/gpu/*.c)
 NOISE_SOURCE := tests/random/noise.c
-TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(NOISE_SOURCE),$(call files,tests,*.c))
-SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(NOISE_SOURCE)
+FUZZ_SOURCES := $(wildcard tests/fuzz/*.c)
+TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(NOISE_SOURCE) $(FUZZ_SOURCES),$(call files,tests,*.c))
+SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(NOISE_SOURCE) $(FUZZ_SOURCES)
 
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:.c=.o)
 CLIENTS := $(CLIENT_SOURCES:%.c=$(BUILD)/%)
+FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.c,%,$(filter %_fuzzer.c,$(FUZZ_SOURCES)))
 
 # ---- Compiling
 
@@ -101,22 +109,29 @@ $(BUILD)/libtx-sim.so: $(filter-out %/cuda_load.o,$(LIBRARY_OBJECTS)) \
 	$(LINK) -shared $^ $(LIBRARIES)
 $(BUILD)/tx-tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/internals.a
 	$(LINK) $^ -lcriterion $(LIBRARIES)
+$(BUILD)/%-fuzzer: $(BUILD)/tests/fuzz/%_fuzzer.o $(BUILD)/tests/fuzz/harness.o $(BUILD)/internals.a
+	$(LINK) -fsanitize=fuzzer $^ $(LIBRARIES)
+$(BUILD)/source-fuzzer: $(BUILD)/tests/fuzz/source_mutator.o
+.SECONDARY: $(call objects,$(FUZZ_SOURCES))
 
 $(CLIENTS): %: %.o $(BUILD)/libtx.so
 	$(LINK) $< -L$(BUILD) -ltx -Wl,-rpath,$(abspath $(BUILD)) -ldl -lm -pthread
 
 # ---- Running
 
-PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' PYTHON='$(PYTHON)' scripts/install $(BUILD)
+PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' CLANG='$(CLANG)' PYTHON='$(PYTHON)' scripts/install $(BUILD)
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 # Packages that PYTHON lacks are installed into an environment of our own.
 TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
 CASES = $(PYTHON) tests/cases/run --jobs $(JOBS)
+PYTEST = $(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
 ACCEPT = $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
+
+SANITIZING := $(filter yes,$(SANITIZE))
 
 export TX_BUILD := $(abspath $(BUILD))
 export TX_LIBRARY := $(TX_BUILD)/libtx.so
-$(TESTS): export TX_CACHE_DIR := $(TX_BUILD)/cache
+$(TESTS) test-command: export TX_CACHE_DIR := $(TX_BUILD)/cache
 
 run:
 	@$(PROVIDE) build
@@ -125,15 +140,15 @@ run:
 
 test:
 	@$(PROVIDE) build test
-	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(BUILD)/tx-tests $(CLIENTS)
+	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(if $(SANITIZING),,$(BUILD)/tx-tests) $(CLIENTS)
 	@rm -rf $(BUILD)/cache
-	@$(MAKE) -j1 --keep-going $(TESTS)
+	@$(MAKE) -j1 --keep-going $(if $(SANITIZING),$(filter-out $(SANITIZED_TESTS),$(TESTS)) test-sanitized,$(TESTS))
 
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
 	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
 
 test-python: all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(BUILD)/libtx-sim.so
-	$(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
+	$(PYTEST) $(if $(SANITIZING),$(COMMAND_TESTS:%=--ignore=%))
 
 test-package:
 	INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/package/run
@@ -199,6 +214,45 @@ bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
 	$(if $(WORKLOADS),,$(PYTHON) bench/gradients.py)
 	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
 	$(if $(WORKLOADS),,$(PYTHON) bench/chart.py)
+
+# ---- Sanitizing and fuzzing
+
+CLANG ?= clang
+FUZZ_SECONDS ?= 60
+SANITIZERS := -O1 -gline-tables-only -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+COVERAGE := -fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+# Where newer kernels place a PIE, an older AddressSanitizer sometimes cannot start.
+SANITIZED := BUILD=$(BUILD)/sanitized CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS)'
+FUZZED := BUILD=$(BUILD)/fuzz CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS) $(COVERAGE)'
+
+# The links lead that build to the tools that were installed for this one. Python can load only the plain library.
+test-sanitized:
+	@$(PROVIDE) build test sanitize
+	@mkdir -p $(BUILD)/sanitized && ln -sfn ../venv ../nvrtc $(BUILD)/sanitized/
+	@echo Building && $(MAKE) -j$(JOBS) --silent $(BUILD)/libtx.so
+	@$(MAKE) -j$(JOBS) --silent $(SANITIZED) \
+	  $(addprefix $(BUILD)/sanitized/,tcc tcc-sim tx-tests $(FUZZERS:%=%-fuzzer))
+	@rm -rf $(BUILD)/sanitized/cache
+	@tests/support/sanitized $(MAKE) -j1 --keep-going $(SANITIZED) TX_LIBRARY=$(TX_LIBRARY) \
+	  $(SANITIZED_TESTS) test-command test-seeds
+
+test-command: $(BUILD)/tcc $(BUILD)/tcc-sim
+	$(PYTEST) $(COMMAND_TESTS)
+
+test-seeds: $(BUILD)/seeds $(FUZZERS:%=$(BUILD)/%-fuzzer)
+	@for name in $(FUZZERS); do \
+	  $(BUILD)/$$name-fuzzer $</$$name/* 2>$(BUILD)/$$name.log || { tail $(BUILD)/$$name.log; exit 1; }; \
+	  echo "$$name: $$(grep -c ^Executed $(BUILD)/$$name.log) seeds passed"; \
+	done
+
+fuzz:
+	@$(PROVIDE) build test sanitize
+	@echo Building && $(MAKE) $(PARALLEL) --silent $(BUILD)/seeds
+	@$(MAKE) $(PARALLEL) --silent $(FUZZED) $(FUZZERS:%=$(BUILD)/fuzz/%-fuzzer)
+	tests/fuzz/run $(BUILD)/fuzz $(BUILD)/seeds $(FUZZ_SECONDS) $(FUZZERS)
+
+$(BUILD)/seeds: tests/fuzz/seeds.py $(BUILD)/tcc-sim $(wildcard tests/cases/*.tx)
+	rm -rf $@ && $(TOOL_PYTHON) $< $(BUILD)/tcc-sim $@.new && mv $@.new $@
 
 # ---- Installing
 
