@@ -17,7 +17,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-files test-emit test-examples test-gpu
+TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-threads test-files test-emit test-examples test-gpu
 SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
 # Those of pytest's that only run the command. The others load the library into Python or measure its memory,
 # and those of attention spend their time in simulated kernels, which are not sanitized.
@@ -177,6 +177,9 @@ test-gradients: $(BUILD)/tcc-sim
 
 test-random: $(BUILD)/tcc $(BUILD)/tcc-sim $(BUILD)/tcc-noisy
 	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 60
+
+test-threads:
+	JOBS=$(JOBS) CC='$(CC)' tests/faults/threads $(BUILD)
 
 test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit

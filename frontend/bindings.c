@@ -65,6 +65,20 @@ int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, co
   return -1;
 }
 
+// The size that a dimension consists of, or NULL.
+static const tx_statement *size_alone(const tx_module *module, const tx_syntax *extent) {
+  const tx_statement *size = extent->kind == TX_SYNTAX_NAME ? declaration_of(module, extent->name) : NULL;
+  return size && tx_declares_size(size->declares) ? size : NULL;
+}
+
+bool tx_sets_a_size(const tx_module *module, const char *name) {
+  const tx_statement *declaration = declaration_of(module, name);
+  for (int k = 0; declaration && k < declaration->items.count; k++)
+    if (size_alone(module, declaration->items.items[k]))
+      return true;
+  return false;
+}
+
 static void override(tx_lowering *l, const char *name, tx_override new) {
   const tx_override *old = tx_map_get_text(&l->overrides, name);
   if (!old)
@@ -103,9 +117,8 @@ static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
                tx_known_shape_text(l, tensor));
   for (int k = 0; k < tensor->rank; k++) {
     const tx_syntax *extent = declaration->items.items[k];
-    const tx_statement *size =
-        extent->kind == TX_SYNTAX_NAME ? declaration_of(l->module, extent->name) : NULL;
-    if (size && tx_declares_size(size->declares))
+    const tx_statement *size = size_alone(l->module, extent);
+    if (size)
       override(l, size->name,
                (tx_override){tensor->shape[k], tx_format(l->context, "the shape of `%s`", tensor->name),
                              extent->span});

@@ -96,6 +96,9 @@ tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx
 int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, const char *name,
                         int dimension);
 
+// Whether binding this declared tensor would give some size its value.
+bool tx_sets_a_size(const tx_module *module, const char *name);
+
 // Checks the program and lowers it. The graph's parameters are the declared tensors in order, used or not,
 // then the members of groups that the program names. Its results are the outputs in order, then the states.
 // A backward program has the gradients by outputs as its last parameters, and those by inputs as its results.

@@ -180,12 +180,13 @@ bool tx_try_settle(tx_program *program) {
   return program->settled = true;
 }
 
-// A tensor that a file lacks may be why a size has no value.
+// A tensor that a file lacks may be why a size has no value, or the wrong one.
 static _Noreturn void fail_to_settle(tx_program *program) {
   tx_context *context = program->context;
   const char *hint = "";
   for (int k = 0; k < program->declared_count && !*hint && context->status == TX_ERROR_PROGRAM; k++)
-    hint = tx_absence_hint(context, program->inputs.items[k]);
+    if (tx_sets_a_size(program->module, program->inputs.items[k]->name))
+      hint = tx_absence_hint(context, program->inputs.items[k]);
   tx_fail(context, context->status, "%s%s", context->message, hint);
 }
 

@@ -89,7 +89,9 @@ def test_takes_131072_keys(sim):
 
 
 def test_the_manuals_example_is_one_kernel(sim):
-    source = (Path(__file__).parents[2] / "docs" / "attention.md").read_text().split("```")[1]
+    source = (
+        (Path(__file__).parents[2] / "docs" / "attention.md").read_text().split("```")[1].removeprefix("tx")
+    )
     plan = sim.json(source, "--emit", "plan")
     assert [kernel["kind"] for kernel in plan["kernels"]] == ["attention"]
 

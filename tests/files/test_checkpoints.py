@@ -95,6 +95,12 @@ def test_a_declared_tensor_that_the_file_lacks(tcc, extent, name, status):
     assert "model.safetensors has no tensor `bias`; the nearest name in it is `layer.bias`" in message
 
 
+def test_a_lacking_tensor_that_sets_no_size_is_not_blamed_for_another_error(tcc):
+    message = complaint(tcc, {"bins": 2}, "weights bias, bins: f32[2]\noutput y = bias + typo", None, 1)
+    assert "`typo` is not defined" in message
+    assert "has no tensor" not in message
+
+
 def test_a_misshapen_declared_tensor(tcc):
     assert "`w` is given as [3]" in complaint(tcc, {"w": 3}, "weights w: f32[2]\noutput y = w", None)
 

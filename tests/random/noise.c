@@ -1,6 +1,6 @@
 // build/tcc-noisy is the command with a reference that rounds at random, wherever a kernel may round. Its
-// `--device cpu --check` reports the worst of $TX_NOISY_TRIALS such runs, which tells a program that amplifies rounding
-// from a wrong kernel. The linker's --wrap puts this between the command and its check.
+// `--device cpu --check` reports the worst of $TX_NOISY_TRIALS such runs, which tells a program that
+// amplifies rounding from a wrong kernel. The linker's --wrap puts this between the command and its check.
 #include "cli/check.h"
 #include <float.h>
 #include <stdlib.h>
@@ -23,7 +23,8 @@ static double reach_of(tx_dtype type) {
 
 static tx_expr magnitude(tx_graph *graph, tx_expr value) { return tx_unary(graph, TX_OP_ABS, value); }
 
-// The error is a function of the value, as that of rounding is, so a value stays one value to all its readers.
+// The error is a function of the value, as that of rounding is, so a value stays one value to all its
+// readers.
 static tx_expr shaken(const shaker *shake, tx_expr value, tx_dtype type, int salt) {
   tx_graph *graph = shake->graph;
   tx_expr phase = tx_add(graph, tx_multiply(graph, value, tx_real(graph, value->type, 12345.678)),
