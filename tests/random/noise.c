@@ -2,6 +2,7 @@
 // `--device cpu --check` reports the worst of $TX_NOISY_TRIALS such runs, which tells a program that
 // amplifies rounding from a wrong kernel. The linker's --wrap puts this between the command and its check.
 #include "cli/check.h"
+#include "passes/edit.h"
 #include <float.h>
 #include <stdlib.h>
 
@@ -86,14 +87,37 @@ static tx_expr shake_node(void *state, tx_expr original, tx_expr node) {
   }
 }
 
+// Whether a factor of the term that may leave the sum is infinite.
+static tx_expr has_infinite_factor(tx_graph *graph, const tx_stage *sum, const tx_map *used, tx_expr term,
+                                   bool divides) {
+  if (!(tx_bits_at(used, term) >> sum->rank))
+    return divides ? tx_binary(graph, TX_OP_EQUAL, term, tx_zero(graph, term->type))
+                   : tx_unary(graph, TX_OP_IS_INF, term);
+  if (term->op != TX_OP_MULTIPLY && term->op != TX_OP_DIVIDE)
+    return tx_boolean(graph, false);
+  return tx_binary(
+      graph, TX_OP_OR, has_infinite_factor(graph, sum, used, term->operands[0], divides),
+      has_infinite_factor(graph, sum, used, term->operands[1], divides != (term->op == TX_OP_DIVIDE)));
+}
+
+// Such a sum is infinite where terms of both signs would make it NaN.
+static tx_expr with_factors_moved(tx_graph *graph, const tx_stage *sum) {
+  tx_map used = tx_indices_used(graph, sum);
+  return tx_select(graph, has_infinite_factor(graph, sum, &used, sum->body, false),
+                   tx_real(graph, sum->body->type, INFINITY), sum->body);
+}
+
 static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, int trial) {
   shaker shake = {tx_graph_clone(context, plain, NULL), trial};
   TX_EACH (item, shake.graph->stages) {
     tx_stage *stage = *item;
     if (!stage->body)
       continue;
+    bool adds = stage->kind != TX_STAGE_MAP && stage->combine == TX_COMBINE_SUM && tx_is_float(stage->type);
+    if (adds && stage->kind == TX_STAGE_REDUCE && trial % 2)
+      stage->body = with_factors_moved(shake.graph, stage);
     tx_stage_rewrite(shake.graph, stage, shake_node, &shake);
-    if (stage->kind != TX_STAGE_MAP && stage->combine == TX_COMBINE_SUM && tx_is_float(stage->type))
+    if (adds)
       stage->body = computed(&shake, stage->body, true, 0);
   }
   return shake.graph;

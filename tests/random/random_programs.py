@@ -36,7 +36,9 @@ class RandomProgram(TypedBuilder):
         if self.kind != BOOLEAN:
             kinds += [self.contract, self.contract, self.product, self.scan, self.update, self.keep]
             kinds += [self.convolve, self.shift, self.update_and_look_back]
-            kinds += [self.contract, self.product, self.product, self.convolve] * 3 * self.dense
+            kinds += (
+                [self.contract, self.product, self.product, self.convolve, self.deep_product] * 3 * self.dense
+            )
         if self.kind == INTEGER:
             kinds += [self.unsigned]
         if self.kind == REAL:
@@ -104,10 +106,9 @@ class RandomProgram(TypedBuilder):
     def some(self, indices):
         return {name: extent for name, extent in indices.items() if self.chance.random() < 0.5}
 
-    def product(self):
-        left = self.pick(1)
+    def product(self, left=None, columns=None):
+        left, columns = left or self.pick(1), columns or self.shape((1, 1, 1, 1, 0))
         batch = [self.chance.choice((extent, constant(1))) for extent in left.shape[:-2]]
-        columns = self.shape((1, 1, 1, 1, 0))
         batch = batch if columns and self.chance.random() < 0.5 else []
         self.spend((*left.shape, *columns))
         if columns and self.chance.random() < 0.5:
@@ -116,6 +117,11 @@ class RandomProgram(TypedBuilder):
             right = self.operand((*batch, left.shape[-1], *columns)).name
         value = self.scaled(f"({left.name} ` {right})", left.shape[-1].value)
         self.define((*left.shape[:-1], *columns), f"@ = {value}")
+
+    def deep_product(self):
+        """Few tiles and many steps, so that the steps may be split over blocks."""
+        rows, depth = self.chance.choice(self.extents[:2]), constant(self.chance.choice(LONG[5:10]))
+        self.product(self.use(self.declare((rows, depth))), self.chance.choices(self.extents[:2]))
 
     def convolve(self):
         chance = self.chance
@@ -137,6 +143,7 @@ class RandomProgram(TypedBuilder):
         fresh = self.dense and self.chance.random() < 0.6
         queries = self.use(self.declare(self.shape())) if fresh else self.pick(2)
         (*batch, _, depth), (keys, width) = queries.shape, self.chance.choices(self.extents[1:], k=2)
+        keys = constant(self.chance.choice(LONG[5:10])) if self.chance.random() < 0.2 else keys
         self.spend((*queries.shape[:-1], keys, constant(depth.value + width.value)))
         batch = batch if self.chance.random() < 0.7 else []
         k, v = (self.operand((*batch, keys, last)).name for last in (depth, width))

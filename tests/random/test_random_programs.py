@@ -84,6 +84,13 @@ def test_a_program_that_amplifies_rounding_is_not_counted():
     assert judge.judge(SIMULATOR, text).kind == judge.SENSITIVE
 
 
+def test_an_infinite_factor_may_leave_a_sum_but_an_infinite_term_must_stay(tmp_path):
+    inputs = "input whole0: bf16[64, 64]\ninput real_wild1: bf16[64, 64]\n"
+    text = inputs + "output y[i, j] = sum[k](whole0[i, k] * real_wild1[j, k]"
+    assert judge.judge(SIMULATOR, text + " / 0)\n").kind == judge.SENSITIVE
+    assert judge.judge(lying(tmp_path, error="inf"), text + ")\n").kind == judge.WRONG
+
+
 def test_only_what_the_reference_refuses_too_is_excused():
     assert judge.judge(SIMULATOR, "output y = z\n").kind == judge.REFUSED
     assert judge.judge(["false"], "output y = 1\n").kind == judge.BROKEN
