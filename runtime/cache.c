@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -87,8 +88,12 @@ void tx_cache_put(tx_context *context, const char *directory, tx_key key, const 
     return;
   tx_temporary file = {.descriptor = -1};
   tx_key sum = checksum(key, entry, bytes);
-  if (tx_temporary_create(&file, path_of(context, directory, key), 0600) &&
-      tx_write_fully(file.descriptor, &sum, sizeof sum) && tx_write_fully(file.descriptor, entry, bytes) &&
+  static _Atomic bool swept; // once, since a cache may hold many thousands of files
+  if (!tx_temporary_create(&file, path_of(context, directory, key), 0600))
+    return;
+  if (!atomic_exchange(&swept, true))
+    tx_temporary_remove_stale(&file);
+  if (tx_write_fully(file.descriptor, &sum, sizeof sum) && tx_write_fully(file.descriptor, entry, bytes) &&
       tx_temporary_flush(&file))
     tx_temporary_publish(&file);
   tx_temporary_close(&file);

@@ -80,6 +80,7 @@ tx_draft *tx_draft_open(tx_drafts *drafts, const char *path) {
     if (other->destination && strcmp(other->destination, draft->destination) == 0)
       tx_fail(drafts->context, TX_ERROR_USAGE, "error: %s would be written twice", path);
   start(draft);
+  tx_temporary_remove_stale(&draft->file);
   discard(draft);
   return draft;
 }

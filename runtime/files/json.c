@@ -7,6 +7,7 @@
 #include "runtime/files/formats.h"
 #include <errno.h>
 #include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 
 // For the character that ends a token, which Jansson holds with it for a moment.
@@ -20,6 +21,7 @@ typedef struct {
     size_t length;
   } parts[PARTS];
   int next;
+  bool has_room; // it is known that the padding fits
 } feed;
 
 static size_t longest_token(const char *text, size_t length) {
@@ -41,7 +43,7 @@ static size_t give_bytes(void *buffer, size_t capacity, void *state) {
   feed *feed = state;
   while (feed->next < PARTS && feed->parts[feed->next].length == 0)
     feed->next++;
-  if (feed->next == PARTS || (feed->next == SEPARATOR && errno == ENOMEM))
+  if (feed->next == PARTS || (feed->next == SEPARATOR && errno == ENOMEM && !feed->has_room))
     return 0;
   struct part *part = &feed->parts[feed->next];
   size_t length = TX_MIN(capacity, part->length);
@@ -56,19 +58,28 @@ static size_t give_bytes(void *buffer, size_t capacity, void *state) {
 }
 
 // The buffer doubles at an odd position, which an odd padding keeps its own closing quote from.
-static json_t *load_padded(const char *text, size_t length, size_t padding, json_error_t *error) {
-  feed feed = {{{"[\"", 2}, {NULL, padding | 1}, {"\",", 2}, {text, length}, {"]", 1}}, OPENING};
+static json_t *load_padded(const char *text, size_t length, size_t padding, bool has_room,
+                           json_error_t *error) {
+  feed feed = {{{"[\"", 2}, {NULL, padding | 1}, {"\",", 2}, {text, length}, {"]", 1}}, OPENING, has_room};
   errno = 0;
   return json_load_callback(give_bytes, &feed, JSON_REJECT_DUPLICATES, error);
+}
+
+// While it doubles, the buffer takes up to three times the padding.
+static bool has_room_for(size_t padding) {
+  void *volatile trial = calloc(4, padding);
+  bool found = trial != NULL;
+  free(trial);
+  return found;
 }
 
 json_t *tx_json_parse(tx_context *context, const void *text, size_t length, const char **problem) {
   json_error_t error;
   size_t padding = longest_token(text, length) + LOOKAHEAD_BYTES;
-  json_t *pair = load_padded(text, length, padding, &error);
+  json_t *pair = load_padded(text, length, padding, false, &error);
   // A malloc that had to look for another source of memory sets errno even though it succeeds.
   if (!pair && errno == ENOMEM)
-    pair = load_padded(text, length, padding, &error);
+    pair = load_padded(text, length, padding, has_room_for(padding), &error);
   if (!pair) {
     tx_fail_if_out_of_memory(context);
     bool at_closing = (size_t)error.position > (padding | 1) + strlen("[\"\",") + length;

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,8 +24,9 @@ static bool spell_name(tx_temporary *file, const char *leaf) {
   return snprintf(file->name, PATH_MAX, "%.*s/%s", folder_length, file->destination, leaf) < PATH_MAX;
 }
 
-static void remove_stale(const char *folder) {
-  DIR *listing = opendir(folder);
+void tx_temporary_remove_stale(const tx_temporary *file) {
+  tx_temporary folder = {.destination = file->destination};
+  DIR *listing = file->has_name && spell_name(&folder, "") ? opendir(folder.name) : NULL;
   if (!listing)
     return;
   struct stat facts;
@@ -44,8 +46,6 @@ static bool link_as(const tx_temporary *file, const char *path) {
 
 // Makes the file if it is not open yet.
 static bool take_name(tx_temporary *file, mode_t mode) {
-  if (spell_name(file, ""))
-    remove_stale(file->name);
   for (int attempt = 0;; attempt++) {
     char leaf[64];
     snprintf(leaf, sizeof leaf, ".tx-%ld-%d.part", (long)getpid(), attempt);
@@ -65,7 +65,7 @@ static bool take_name(tx_temporary *file, mode_t mode) {
 bool tx_temporary_create(tx_temporary *file, const char *destination, mode_t mode) {
   file->destination = destination;
   if (access(DESCRIPTORS, F_OK) == 0 && spell_name(file, ""))
-    file->descriptor = open(file->name, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    file->descriptor = open(file->name, O_RDWR | O_TMPFILE | O_CLOEXEC, mode);
   return file->descriptor >= 0 || take_name(file, mode);
 }
 
@@ -74,11 +74,29 @@ bool tx_temporary_flush(const tx_temporary *file) {
   return twin >= 0 && close(twin) == 0;
 }
 
+// For where a nameless file can be made but not linked.
+static bool copy_under_name(tx_temporary *file) {
+  struct stat facts;
+  int nameless = file->descriptor;
+  if (fstat(nameless, &facts) != 0)
+    return false;
+  file->descriptor = -1;
+  bool copied = take_name(file, 0600);
+  for (off_t done = 0; copied && done < facts.st_size;)
+    copied =
+        TEMP_FAILURE_RETRY(sendfile(file->descriptor, nameless, &done, (size_t)(facts.st_size - done))) > 0;
+  if (copied)
+    fchmod(file->descriptor, facts.st_mode & ACCESSPERMS);
+  close(nameless);
+  return copied && tx_temporary_flush(file);
+}
+
 // Only renaming can replace a file.
 bool tx_temporary_publish(tx_temporary *file) {
   if (!file->has_name && link_as(file, file->destination))
     return true;
-  if ((!file->has_name && !take_name(file, 0)) || rename(file->name, file->destination) != 0)
+  if (!(file->has_name || take_name(file, 0) || copy_under_name(file)) ||
+      rename(file->name, file->destination) != 0)
     return false;
   file->has_name = false;
   return true;

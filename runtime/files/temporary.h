@@ -1,7 +1,6 @@
 // A file that is written out of sight and then takes its destination's place in one step. Where the file
 // system allows, it has no name until then, so that even a kill leaves nothing. Elsewhere it is
-// `.tx-PID-N.part` beside the destination, and those that a kill has left there are removed once they are a
-// day old.
+// `.tx-PID-N.part` beside the destination.
 //
 // These allocate nothing that they need, and on failure give false and set errno.
 #pragma once
@@ -20,6 +19,8 @@ typedef struct {
 } tx_temporary;
 
 bool tx_temporary_create(tx_temporary *file, const char *destination, mode_t mode);
+// If it had to have a name, removes those beside it that a kill left a day ago. That lists the folder.
+void tx_temporary_remove_stale(const tx_temporary *file);
 // Brings out the errors that a network's file system reports only on closing.
 bool tx_temporary_flush(const tx_temporary *file);
 bool tx_temporary_publish(tx_temporary *file);

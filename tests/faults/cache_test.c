@@ -149,6 +149,11 @@ static void leave_too_little_room(void) {
   limit_files(bytes - 1);
 }
 
+static void impose(const struct sock_fprog *rules) {
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, rules) != 0)
+    cr_skip_test("this kernel has no seccomp");
+}
+
 // As NFS does.
 static void refuse_nameless_files(void) {
   struct sock_filter rules[] = {
@@ -159,9 +164,17 @@ static void refuse_nameless_files(void) {
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EOPNOTSUPP),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){TX_COUNT(rules), rules}) != 0)
-    cr_skip_test("this kernel has no seccomp");
+  impose(&(struct sock_fprog){TX_COUNT(rules), rules});
+}
+
+static void refuse_links(void) {
+  struct sock_filter rules[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_linkat, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  impose(&(struct sock_fprog){TX_COUNT(rules), rules});
 }
 
 static void require_nameless_files(void) {
@@ -187,6 +200,19 @@ Test(faults_cache, one_that_is_full_keeps_nothing) { run_with_a_full_cache(); }
 Test(faults_cache, one_that_is_full_keeps_no_named_draft) {
   refuse_nameless_files();
   run_with_a_full_cache();
+}
+
+Test(faults_cache, files_are_kept_where_links_are_refused) {
+  refuse_links();
+  umask(027);
+  cr_assert(runs_right() && saves());
+  struct stat facts;
+  cr_assert(stat(saved_path(), &facts) == 0 && (facts.st_mode & ACCESSPERMS) == 0640);
+  tx_program *loaded = NULL;
+  cr_expect_eq(tx_compile_file(saved_path(), &client_options, &loaded), TX_OK, "%s", tx_message(loaded));
+  tx_free(loaded);
+  cr_assert_eq(unlink(saved_path()), 0);
+  expect_whole_cache();
 }
 
 static int pipe_ends[2];

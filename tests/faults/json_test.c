@@ -2,6 +2,9 @@
 #include "runtime/files/json.h"
 #include "tests/support/context.h"
 #include <criterion/criterion.h>
+#include <errno.h>
+#include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 
 TestSuite(faults_json, .fini = test_release);
@@ -28,4 +31,18 @@ Test(faults_json, only_one_whole_object_or_array_is_taken) {
     cr_expect(cases[k].problem ? !taken && strstr(problem, cases[k].problem) : taken, "%s: %s", cases[k].text,
               problem);
   }
+}
+
+// As glibc's does when the heap cannot grow, and it maps memory instead.
+static void *allocate_and_set_errno(size_t bytes) {
+  void *memory = malloc(bytes);
+  errno = ENOMEM;
+  return memory;
+}
+
+Test(faults_json, an_allocation_that_succeeds_is_no_shortage) {
+  json_set_alloc_funcs(allocate_and_set_errno, free);
+  const char *problem = "", text[] = "[\"longer than the first buffer for tokens\"]";
+  const json_t *value = tx_json_parse(&test_context, text, strlen(text), &problem);
+  cr_assert_str_eq(json_string_value(json_array_get(value, 0)), "longer than the first buffer for tokens");
 }
