@@ -6,8 +6,9 @@
 
 enum { ROUNDS = 1000, WARMING_ROUNDS = 20, COUNT = 4096, STEPS = 8 };
 
-// The driver takes GPU memory in pages of 2 MiB, and keeps books of its own on the host. Any one tensor that
-// was lost in each round would pass these, as would any one block of a context.
+// The driver takes GPU memory in pages of 2 MiB, and keeps books of its own on the host. A tensor of N
+// elements or a block of a context that was lost in each round would exceed these. Smaller losses show only
+// in the simulator, which counts.
 enum { DEVICE_SLACK = 4 << 20, HEAP_SLACK = 4 << 20, RESIDENT_SLACK = 32 << 20 };
 
 // With a one-time kernel, a state, a range check, and kernels enough for a graph.

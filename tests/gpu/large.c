@@ -1,8 +1,8 @@
-// Every element of results over a tensor of more than 2^31 elements. `large ROWS COLUMNS` takes another
-// shape.
+// Every element of results over a tensor of more than 2^32 elements, so that no offset of 32 bits serves.
+// `large ROWS COLUMNS` takes another shape.
 #include "tests/gpu/driver.h"
 
-static int64_t rows = 32771, columns = 65552, count;
+static int64_t rows = 65539, columns = 65552, count;
 static uint8_t *x, *y; // on the host
 static void *device_x;
 
