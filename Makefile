@@ -16,6 +16,7 @@ PYTHON ?= python3
 INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
+SCHEDULES ?= 0,7
 SONAME := libtx.so.1
 TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-threads test-files test-emit test-examples test-gpu
 SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
@@ -124,7 +125,7 @@ PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 # Packages that PYTHON lacks are installed into an environment of our own.
 TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
 CASES = $(PYTHON) tests/cases/run --jobs $(JOBS)
-PYTEST = $(TOOL_PYTHON) -m pytest -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
+PYTEST = $(TOOL_PYTHON) -m pytest -n $(JOBS) --dist loadfile -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
 ACCEPT = $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
 
 SANITIZING := $(filter yes,$(SANITIZE))
@@ -163,7 +164,7 @@ test-workloads test-files: test-%: $(BUILD)/tcc-sim
 	$(ACCEPT) $* --tiny -- $< --tune off
 
 test-skeletons: $(BUILD)/tcc-sim
-	$(ACCEPT) skeletons --schedules 0,7 -- $<
+	$(ACCEPT) skeletons --schedules $(SCHEDULES) -- $<
 	$(ACCEPT) products --schedules 1 -- $<
 	$(ACCEPT) bundles --schedules 0 -- $<
 	TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<

@@ -144,8 +144,8 @@ static int count_wrong(const product *product) {
 
 RIGHT(multiplies_with_multicast, TX_BF16, .cluster = 2, .sizes = {256, 256, 256})
 RIGHT(multiplies_ragged_sizes, TX_F16, .cluster = 1, .sizes = {131, 136, 72})
-RIGHT(multiplies_a_transposed_a, TX_F16, {true, false}, 1, {136, 24, 136})
-RIGHT(multiplies_a_transposed_b, TX_BF16, {false, true}, 2, {130, 200, 72})
+RIGHT(multiplies_a_transposed_a, TX_F16, .transposed = {true, false}, .cluster = 1, .sizes = {136, 24, 136})
+RIGHT(multiplies_a_transposed_b, TX_BF16, .transposed = {false, true}, .cluster = 2, .sizes = {130, 200, 72})
 RIGHT(multiplies_tf32, TX_F32, .cluster = 1, .sizes = {70, 40, 100})
 RIGHT(multiplies_f8e4m3, TX_F8E4M3, .cluster = 1, .sizes = {70, 40, 144})
 RIGHT(multiplies_f8e5m2, TX_F8E5M2, .cluster = 1, .sizes = {70, 40, 144})
