@@ -107,15 +107,37 @@ static tx_expr with_factors_moved(tx_graph *graph, const tx_stage *sum) {
                    tx_real(graph, sum->body->type, INFINITY), sum->body);
 }
 
+// `masked` says it for each earlier stage.
+static bool depends_on_a_mask(tx_graph *graph, const bool *masked, tx_expr value) {
+  tx_exprs nodes = tx_nodes(graph, &value, 1);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_SELECT || ((*node)->op == TX_OP_READ && masked[(*node)->stage->id]))
+      return true;
+  return false;
+}
+
+// A term whose weight a `where` made zero may be skipped, and then its other factor's NaN is not seen.
+static tx_expr with_terms_skipped(tx_graph *graph, const bool *masked, tx_expr term) {
+  tx_expr kept = term, zero = tx_zero(graph, term->type);
+  for (int side = 0; term->op == TX_OP_MULTIPLY && side < 2; side++)
+    if (depends_on_a_mask(graph, masked, term->operands[side]))
+      kept = tx_select(graph, tx_binary(graph, TX_OP_EQUAL, term->operands[side], zero), zero, kept);
+  return kept;
+}
+
 static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, int trial) {
   shaker shake = {tx_graph_clone(context, plain, NULL), trial};
+  bool *masked = TX_NEW_ARRAY(context, bool, plain->stages.count);
   TX_EACH (item, shake.graph->stages) {
     tx_stage *stage = *item;
     if (!stage->body)
       continue;
     bool adds = stage->kind != TX_STAGE_MAP && stage->combine == TX_COMBINE_SUM && tx_is_float(stage->type);
+    masked[stage->id] = depends_on_a_mask(shake.graph, masked, stage->body);
     if (adds && stage->kind == TX_STAGE_REDUCE && trial % 2)
       stage->body = with_factors_moved(shake.graph, stage);
+    else if (adds && stage->kind == TX_STAGE_REDUCE && trial > 0)
+      stage->body = with_terms_skipped(shake.graph, masked, stage->body);
     tx_stage_rewrite(shake.graph, stage, shake_node, &shake);
     if (adds)
       stage->body = computed(&shake, stage->body, true, 0);

@@ -91,6 +91,13 @@ def test_an_infinite_factor_may_leave_a_sum_but_an_infinite_term_must_stay(tmp_p
     assert judge.judge(lying(tmp_path, error="inf"), text + ")\n").kind == judge.WRONG
 
 
+def test_only_a_mask_may_hide_a_term(tmp_path):
+    inputs = "input whole0: bf16[64, 64]\ninput real_wild1: bf16[64, 64]\n"
+    liar = lying(tmp_path, error="inf")
+    assert judge.judge(liar, inputs + "output y = relu(whole0) @ real_wild1\n").kind == judge.SENSITIVE
+    assert judge.judge(liar, inputs + "output y = abs(whole0) @ real_wild1\n").kind == judge.WRONG
+
+
 def test_only_what_the_reference_refuses_too_is_excused():
     assert judge.judge(SIMULATOR, "output y = z\n").kind == judge.REFUSED
     assert judge.judge(["false"], "output y = 1\n").kind == judge.BROKEN
