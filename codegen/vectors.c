@@ -130,6 +130,8 @@ tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_e
                    .has_spare = has_spare,
                    .wanted_by_all = tx_boolean(graph, true),
                    .wanted_by_lane = tx_boolean(graph, true)};
+  if (tx_stage_elements(load->stage) == 0) // its size, as a limit, would mean that there is none
+    return NULL;
   if (tx_is_constant(lane) || lane->range.high >= MOST_LANES || emitter->plan->variant.unaligned ||
       !split_offset(&spread, load->operands[0], lane))
     return NULL;
