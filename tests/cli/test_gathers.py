@@ -1,4 +1,4 @@
-"""Each skeleton that reduces checks a gathered row, up to the last that exists and no further."""
+"""Reads at an edge: gathered rows are checked up to the last that exists, and an empty tensor is not read."""
 
 import pytest
 
@@ -21,3 +21,13 @@ def test_the_last_row_is_checked_and_no_padding(sim, skeleton):
     report = sim.json(PROGRAMS[skeleton], *arguments(11), "--check")
     assert report["kernels"][-1]["kind"] == skeleton
     assert "subscript 11 is out of range" in sim.error(1, PROGRAMS[skeleton], *arguments(12))
+
+
+@pytest.mark.parametrize("size", ["N = 0", "N <= 9"])
+@pytest.mark.parametrize("schedule", [0, 5])
+def test_a_padded_read_of_an_empty_tensor_touches_no_memory(sim, size, schedule):
+    source = f"size {size}; input x: f32[N]\noutput y[i < 2, j < 16] = x[j - i] ?? 2"
+    options = ("-D", "N=0", "--schedule", schedule)
+    assert "load_shifted" not in sim.run(source, *options, "--emit", "cuda").stdout
+    (y,) = sim.json(source, *options)["outputs"]
+    assert y["min"] == y["max"] == 2

@@ -336,8 +336,3 @@ PROGRAMS["row_bounded_in_the_middle"] = (
     output y = softmax(rms_norm(x, w)); output top[b, t, h] = max[j](x[b, t, h, j])""",
     ["T=0 N=40", "T=1 N=40", "T=37 N=131"],
 )
-PROGRAMS["map_over_an_empty_tensor"] = (
-    """size T <= 9; input x: f32[N]; input b: f32[T]
-    output y[i < 33, j < 16] = x[j - i] ?? 2; output z[i < 33, j < 20] = b[j - i] ?? 3""",
-    ["N=0 T=0", "N=1 T=1"],
-)
