@@ -1,6 +1,7 @@
 # make           the command and the libraries
 # make run       installs what is missing, then runs an example
 # make test      installs what is missing, then runs each of TESTS, which are targets too
+#                SAMPLE=yes runs only a part of the longest
 # make test-sanitized  some of those under AddressSanitizer and UBSan; make test SANITIZE=yes runs them only so
 # make fuzz      each of FUZZERS for FUZZ_SECONDS; FUZZERS='npy npz' picks some
 # make bench     the workloads beside their peers, and their chart; WORKLOADS='softmax rope' picks some
@@ -16,7 +17,6 @@ PYTHON ?= python3
 INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
-SCHEDULES ?= 0,7
 SONAME := libtx.so.1
 TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-threads test-files test-emit test-examples test-gpu
 SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
@@ -129,6 +129,8 @@ PYTEST = $(TOOL_PYTHON) -m pytest -n $(JOBS) --dist loadfile -o cache_dir=$(BUIL
 ACCEPT = $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
 
 SANITIZING := $(filter yes,$(SANITIZE))
+SAMPLING := $(filter yes,$(SAMPLE))
+COMMA := ,
 
 export TX_BUILD := $(abspath $(BUILD))
 export TX_LIBRARY := $(TX_BUILD)/libtx.so
@@ -152,7 +154,7 @@ test-python: all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(BUILD)/libtx-sim.so
 	$(PYTEST) $(if $(SANITIZING),$(COMMAND_TESTS:%=--ignore=%))
 
 test-package:
-	INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/package/run
+	SAMPLE=$(SAMPLING) INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/package/run
 
 test-cases-cpu: $(BUILD)/tcc
 	$(CASES) -- $< --device cpu
@@ -164,17 +166,17 @@ test-workloads test-files: test-%: $(BUILD)/tcc-sim
 	$(ACCEPT) $* --tiny -- $< --tune off
 
 test-skeletons: $(BUILD)/tcc-sim
-	$(ACCEPT) skeletons --schedules $(SCHEDULES) -- $<
+	$(ACCEPT) skeletons --schedules $(if $(SAMPLING),7,0$(COMMA)7) -- $<
 	$(ACCEPT) products --schedules 1 -- $<
 	$(ACCEPT) bundles --schedules 0 -- $<
-	TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<
+	$(if $(SAMPLING),,TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<)
 
 test-attention: $(BUILD)/tcc-sim
 	$(ACCEPT) attention --schedules 0 --count 10 -- $<
-	TX_SIM_ARCH=86 $(ACCEPT) attention --schedules 1 --count 10 -- $<
+	TX_SIM_ARCH=86 $(ACCEPT) attention --schedules 1 --count 10 $(if $(SAMPLING),--only 'seed*') -- $<
 
 test-gradients: $(BUILD)/tcc-sim
-	$(ACCEPT) gradients --tiny --schedules 0 --count 10 -- $< --tune off
+	$(ACCEPT) gradients --tiny --schedules 0 --count $(if $(SAMPLING),3,10) -- $< --tune off
 
 test-random: $(BUILD)/tcc $(BUILD)/tcc-sim $(BUILD)/tcc-noisy
 	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 60
@@ -183,7 +185,7 @@ test-threads:
 	JOBS=$(JOBS) CC='$(CC)' tests/faults/threads $(BUILD)
 
 test-emit: $(BUILD)/tcc
-	$(ACCEPT) emit
+	$(ACCEPT) emit $(if $(SAMPLING),--only sm_75 --only sm_120)
 
 # `generate` needs a checkpoint, so tests/models runs it.
 test-examples: $(filter-out %/generate,$(filter $(BUILD)/examples/%,$(CLIENTS)))

@@ -114,7 +114,7 @@ void sweep(void (*scenario)(void), fault_kind kind, int most_points) {
   play_and_count(scenario, (struct fault){.kind = kind, .lasting = true});
   const char *wish = getenv("TX_FAULTS");
   const bool all = wish && strcmp(wish, "all") == 0;
-  const int sample = host_is_sanitized() ? most_points / 4 : most_points; // each takes that much longer
+  const int sample = host_is_sanitized() ? most_points / 10 + 1 : most_points; // each takes far longer
   const int points = fault.passed, stride = all ? 1 : points / sample + 1;
   int strikes = 0;
   for (int point = 1; point <= points; point += stride) {
