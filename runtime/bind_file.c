@@ -119,7 +119,7 @@ static void bind_one(tx_program *program, tx_binding *binding, const opening *op
 
 static void open_file(tx_context *context, void *argument) {
   opening *opening = argument;
-  opening->file = tx_file_open_for(context, tx_format(context, "%s", opening->path), opening->wanted);
+  opening->file = tx_file_open(context, tx_format(context, "%s", opening->path), opening->wanted);
 }
 
 // NULL unless the file may be text and the binding has a declaration to read it by.

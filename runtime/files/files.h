@@ -22,10 +22,6 @@ typedef struct {
   TX_VECTOR(tx_file_tensor) tensors;
 } tx_file;
 
-// `path` is a file of any of the three formats, which is told by its content; an index of shards; or a folder
-// with one index or one .safetensors file. The file stays mapped until the context is released.
-const tx_file *tx_file_open(tx_context *context, const char *path);
-
 // What a program declares. Text has no type or rank of its own, so it is read with this in mind.
 typedef struct {
   const char *name;
@@ -34,9 +30,11 @@ typedef struct {
   int64_t shape[2]; // -1 where any extent will do
 } tx_wanted_tensor;
 
+// `path` is a file of any of the three formats, which is told by its content; an index of shards; or a folder
+// with one index or one .safetensors file. The file stays mapped until the context is released.
 // Also opens text, which is told by the end of its name, unless `wanted` is NULL. What it leaves out of the
 // text, it says among the context's remarks.
-const tx_file *tx_file_open_for(tx_context *context, const char *path, const tx_wanted_tensor *wanted);
+const tx_file *tx_file_open(tx_context *context, const char *path, const tx_wanted_tensor *wanted);
 
 // NULL if there is none.
 const tx_file_tensor *tx_file_find(const tx_file *file, const char *name);

@@ -31,7 +31,7 @@ typedef struct tx_storage {
   const struct tx_sheet *sheet; // of text, which has nothing else here
 } tx_storage;
 
-// tx_file_open_for, of bytes that are in memory already.
+// tx_file_open, of bytes that are in memory already.
 const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *wanted);
 
 // `error: PATH: ` and the rest, with TX_ERROR_PROGRAM.

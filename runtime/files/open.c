@@ -218,11 +218,7 @@ const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *w
   return ends_with(mapping->path, ".json") ? list_shards(mapping) : list_tensors(mapping);
 }
 
-const tx_file *tx_file_open(tx_context *context, const char *path) {
-  return tx_file_open_for(context, path, NULL);
-}
-
-const tx_file *tx_file_open_for(tx_context *context, const char *path, const tx_wanted_tensor *wanted) {
+const tx_file *tx_file_open(tx_context *context, const char *path, const tx_wanted_tensor *wanted) {
   struct stat status;
   bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
   tx_mapping mapping =

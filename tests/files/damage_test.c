@@ -16,7 +16,7 @@ typedef struct {
 
 static void read_everything(void *argument) {
   attempt *job = argument;
-  const tx_file *file = tx_file_open(&job->context, job->path);
+  const tx_file *file = tx_file_open(&job->context, job->path, NULL);
   TX_EACH (tensor, file->tensors)
     tx_file_read(&job->context, tensor, TX_F64, tensor->name, true);
 }
