@@ -169,6 +169,7 @@ test-skeletons: $(BUILD)/tcc-sim
 	$(ACCEPT) skeletons --schedules $(if $(SAMPLING),7,0$(COMMA)7) -- $<
 	$(ACCEPT) products --schedules 1 -- $<
 	$(ACCEPT) bundles --schedules 0 -- $<
+	$(ACCEPT) deferred --tiny -- $<
 	$(if $(SAMPLING),,TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<)
 
 test-attention: $(BUILD)/tcc-sim
@@ -204,6 +205,7 @@ test-gpu: all $(BUILD)/tcc-noisy $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(ACCEPT) products --every-schedule --count 200
 	TX_TENSOR_CORES=mma $(ACCEPT) products --count 100
 	$(ACCEPT) bundles --count 200
+	$(ACCEPT) deferred
 	$(ACCEPT) attention --every-schedule --count 100
 	TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
 	$(ACCEPT) gradients --count 100

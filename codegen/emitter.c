@@ -70,6 +70,17 @@ tx_expr tx_open_range(tx_emitter *emitter, const char *name, tx_expr first, tx_e
   return index;
 }
 
+tx_expr tx_open_count(tx_emitter *emitter, const char *kind, const char *name, int count) {
+  tx_expr index = count == 1 ? tx_integer(emitter->graph, 0)
+                             : tx_fresh_index(emitter->graph, tx_integer(emitter->graph, count));
+  tx_open(emitter, count == 1 ? NULL
+                              : tx_format(emitter->context, "%s for (int %s = 0; %s < %d; %s++)", kind, name,
+                                          name, count, name));
+  if (count > 1)
+    tx_name_as(emitter, index, name, 0);
+  return index;
+}
+
 void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops) {
   tx_binding *binding = TX_NEW(emitter->context, tx_binding);
   *binding = (tx_binding){

@@ -58,6 +58,8 @@ unsigned tx_open_loops(const tx_emitter *emitter);
 
 // Opens a loop from `first` while below `end`, and returns its index.
 tx_expr tx_open_range(tx_emitter *emitter, const char *name, tx_expr first, tx_expr end, int64_t stride);
+// The same for `count` turns, whose `kind` is ROLLED or UNROLL. A single turn needs no loop.
+tx_expr tx_open_count(tx_emitter *emitter, const char *kind, const char *name, int count);
 
 // Until the scope ends, `node` is written as `text`.
 void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops);

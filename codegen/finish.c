@@ -143,7 +143,6 @@ static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, i
 static void store_band(const tx_chunk *chunk, const tx_kernel_store *store, const char *values) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_product_form *form = chunk->tiling->form;
   tx_expr zero = tx_integer(graph, 0), point[TX_MAX_DOMAIN];
   const char *exists[2];
   for (int half = 0; half < 2; half++)
@@ -154,11 +153,7 @@ static void store_band(const tx_chunk *chunk, const tx_kernel_store *store, cons
   const char *pair = tx_unique_name(emitter, "band_sums");
   TX_LINE(emitter, "float %s[2];", pair);
   TX_LINE(emitter, "sum_columns(%s, %s, %s, %s);", pair, values, exists[0], exists[1]);
-  tx_open_if(emitter, tx_locate_in_chunk(chunk, zero, tx_times(graph, chunk->lane, 2), point));
-  const char *offset =
-      tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
-  TX_LINE(emitter, "store(%s, %s, %s);", tx_pointer_to(emitter, store->stage, true), offset, pair);
-  tx_close(emitter);
+  tx_store_column_sums(chunk, store, tx_times(graph, chunk->lane, 2), pair);
 }
 
 static void store_chunk(const tx_chunk *chunk, const tx_outlet *outlet, int k, const char *values) {
@@ -180,17 +175,6 @@ static void store_chunk(const tx_chunk *chunk, const tx_outlet *outlet, int k, c
   }
 }
 
-static tx_expr open_count(tx_emitter *emitter, const char *kind, const char *name, int count) {
-  tx_expr index = count == 1 ? tx_integer(emitter->graph, 0)
-                             : tx_fresh_index(emitter->graph, tx_integer(emitter->graph, count));
-  tx_open(emitter, count == 1 ? NULL
-                              : tx_format(emitter->context, "%s for (int %s = 0; %s < %d; %s++)", kind, name,
-                                          name, count, name));
-  if (count > 1)
-    tx_name_as(emitter, index, name, 0);
-  return index;
-}
-
 // Registers cannot be indexed, so a rolled loop moves each chunk's sums to the front. That is worth the
 // quicker compilation where the work is hidden under another tile's products, or is long anyway.
 static bool rolls_chunks(const tx_emitter *emitter) {
@@ -208,8 +192,8 @@ void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_j
   int chunks = tiling->warp_columns / CHUNK_COLUMNS;
   bool rolls = chunks > 1 && rolls_chunks(emitter);
   // Bands share what is loaded for their columns.
-  tx_expr across = open_count(emitter, rolls ? "ROLLED" : "UNROLL", "chunk", chunks),
-          band = open_count(emitter, "UNROLL", "band", bands);
+  tx_expr across = tx_open_count(emitter, rolls ? "ROLLED" : "UNROLL", "chunk", chunks),
+          band = tx_open_count(emitter, "UNROLL", "band", bands);
   tx_chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
                     tx_add(graph, top, tx_times(graph, band, tiling->band_distance)),
                     tx_times(graph, across, CHUNK_COLUMNS)};

@@ -79,9 +79,13 @@ static void load_source(const tx_tiling *tiling, const source *source, const tx_
   }
 }
 
+static int64_t most_clusters(const tx_tiling *tiling) {
+  return tiling->emitter->plan->variant.target.multiprocessors / tiling->blocks;
+}
+
 static tx_expr open_jobs(const tx_tiling *tiling, tx_expr turn, int turns) {
   tx_emitter *emitter = tiling->emitter;
-  int64_t clusters = emitter->plan->variant.target.multiprocessors / tiling->blocks;
+  int64_t clusters = most_clusters(tiling);
   tx_expr first = tx_add(emitter->graph, tx_quotient(emitter->graph, emitter->block, tiling->blocks),
                          tx_times(emitter->graph, turn, clusters));
   return tx_open_range(emitter, "job", first, tiling->jobs, clusters * turns);
@@ -123,13 +127,23 @@ static void produce(const tx_tiling *tiling, source_list sources) {
   TX_LINE(emitter, "pipeline.drain();");
 }
 
-static void consume(const tx_tiling *tiling) {
+static void consume_ahead(const tx_tiling *tiling, tx_expr warp) {
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  TX_LINE(emitter, "Shape::Sum sums[1][%d];", all_columns(emitter) / 2);
+  TX_LINE(emitter, "pipeline.multiply(sums, %s);", tx_text(emitter, tiling->steps));
+  tx_expr number = open_jobs(tiling, tx_integer(graph, 0), 1);
+  tx_job job = tx_locate_job(tiling, number);
+  tx_finish_under_next(tiling, &job, warp,
+                       tx_below(graph, tx_plus(graph, number, most_clusters(tiling)), tiling->jobs));
+  tx_close(emitter);
+}
+
+static void consume(const tx_tiling *tiling, tx_expr warp) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  tx_expr warp = tx_fresh_index(graph, tx_integer(graph, CONSUMER_WARPS)),
-          group = tx_quotient(graph, warp, 4), zero = tx_integer(graph, 0);
-  tx_name_as(emitter, warp, "warp", 0);
+  tx_expr group = tx_quotient(graph, warp, 4), zero = tx_integer(graph, 0);
   int bands = schedule->tile_rows / BAND_ROWS / (schedule->alternates ? 1 : 2);
   tx_expr top =
       tx_add(graph, tx_times(graph, schedule->alternates ? zero : group, (int64_t)bands * BAND_ROWS),
@@ -155,7 +169,7 @@ void tx_emit_matmul(tx_emitter *emitter) {
   }
   tx_graph *graph = emitter->graph;
   tx_tiling tiling = tx_tile_product(emitter);
-  tx_expr clusters = tx_integer(graph, emitter->plan->variant.target.multiprocessors / tiling.blocks);
+  tx_expr clusters = tx_integer(graph, most_clusters(&tiling));
   tx_set_blocks(emitter, tx_times(graph, tx_binary(graph, TX_OP_MIN, tiling.jobs, clusters), tiling.blocks));
   emitter->code->cluster = tiling.blocks;
   source_list sources = list_sources(&tiling);
@@ -170,6 +184,8 @@ void tx_emit_matmul(tx_emitter *emitter) {
   tx_close(emitter);
   tx_open(emitter, "else");
   TX_LINE(emitter, "take_registers<232>();");
-  consume(&tiling);
+  tx_expr warp = tx_fresh_index(graph, tx_integer(graph, CONSUMER_WARPS));
+  tx_name_as(emitter, warp, "warp", 0);
+  (emitter->schedule->defers ? consume_ahead : consume)(&tiling, warp);
   tx_close(emitter);
 }

@@ -70,11 +70,18 @@ typedef struct {
 
 // Fills in the axes of the chunk's element at a row and column, and returns whether that exists.
 tx_expr tx_locate_in_chunk(const tx_chunk *chunk, tx_expr row, tx_expr column, tx_expr *point);
-// Makes the piece that is a thread's part of so many columns, and gives the kernel, which is over the axes,
-// in terms of it. An element that does not exist repeats the last that does, so it needs no branches.
+// Completes a piece that has its loops and `valid`, and whose lanes start at a row and column. Gives the
+// kernel, which is over the axes, in terms of it. An element that does not exist repeats the last that does,
+// so its loads need no branches.
+tx_kernel tx_place_in_chunk(const tx_chunk *chunk, tx_kernel kernel, tx_expr row, tx_expr column,
+                            tx_piece *piece);
+// The same for the piece that is a thread's sums of so many columns.
 tx_kernel tx_place_on_sums(const tx_chunk *chunk, tx_kernel kernel, int columns, tx_piece *piece);
 // The position of such a piece's element among the sums.
 tx_expr tx_sum_number(tx_graph *graph, const tx_piece *piece);
+// Stores the array `pair`, of the sums down a column and the next.
+void tx_store_column_sums(const tx_chunk *chunk, const tx_kernel_store *store, tx_expr column,
+                          const char *pair);
 // Names the tiling's `row_results` as they are for the upper or lower row.
 void tx_name_row_results(const tx_tiling *tiling, tx_expr half);
 
@@ -89,3 +96,7 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp);
 void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top,
                     int bands);
 void tx_close_outlet(const tx_tiling *tiling, const tx_outlet *outlet);
+
+// The same for a schedule that defers (codegen/deferred.c). If there is a next tile, this leaves its `sums`;
+// otherwise it breaks out of the loop over jobs.
+void tx_finish_under_next(const tx_tiling *tiling, const tx_job *job, tx_expr warp, tx_expr has_next);

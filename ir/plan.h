@@ -73,6 +73,7 @@ typedef struct {
   // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
   int tile_rows, tile_columns, stages;
   bool alternates; // the two groups of warps take whole tiles by turns
+  bool defers;     // a tile is finished between the steps of the next
 
   // Attention has tiles of queries by keys, and is split along the keys.
   bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
@@ -92,6 +93,9 @@ enum { TX_FEWEST_KEY_TILES = 4 };
 
 // The outlets are the shared memory through which a warp's results leave, and with wgmma a product's.
 enum { TX_WARP_COLUMNS = 64, TX_WARP_OUTLET_BYTES = 4 << 10, TX_OUTLET_BYTES = 8 * TX_WARP_OUTLET_BYTES };
+
+// When a product's tile is deferred, a thread finishes so many neighbouring elements at a time.
+enum { TX_STRIP_LANES = 8 };
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
 // chained to that reduction and the schedule makes use of that.

@@ -10,7 +10,10 @@ const char *tx_skeleton_name(tx_skeleton skeleton) {
 
 static const char *tile_text(tx_context *context, const tx_schedule *schedule) {
   return tx_format(context, "tile %d x %d, stages %d%s%s%s%s", schedule->tile_rows, schedule->tile_columns,
-                   schedule->stages, schedule->alternates ? ", by turns" : "",
+                   schedule->stages,
+                   schedule->alternates ? ", by turns"
+                   : schedule->defers   ? ", deferred"
+                                        : "",
                    schedule->paired ? ", paired" : "", schedule->cluster ? ", cluster 2" : "",
                    schedule->split > 1 ? tx_format(context, ", split %d", schedule->split) : "");
 }

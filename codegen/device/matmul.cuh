@@ -130,6 +130,26 @@ template <class S> struct Pipeline {
     }
   }
 
+  // Issues the products of some steps of a tile.
+  __device__ void advance(Sum (&sums)[BANDS][SUMS], int first, int end) {
+    ROLLED for (int step = first; step < end; step++, ring.count++) {
+      ring.await_full();
+      if constexpr (S::PROMOTES)
+        promote(sums);
+      else
+        accumulate(sums, step > 0);
+    }
+  }
+
+  // After a tile's last step, waits for its sums.
+  __device__ void settle(Sum (&sums)[BANDS][SUMS]) const {
+    if constexpr (!S::PROMOTES) {
+      wgmma_await<0>();
+      ring.template release<S::BLOCKS>(ring.count - 1);
+      UNROLL for (int k = 0; k < BANDS * SUMS; k++) pin(sums[k / SUMS][k % SUMS]);
+    }
+  }
+
   __device__ void multiply(Sum (&sums)[BANDS][SUMS], int steps) {
     // The first product ignores its sums, but the compiler cannot know, and would keep the last tile's.
     if constexpr (S::PROMOTES || BANDS * SUMS > 128) {
@@ -137,20 +157,10 @@ template <class S> struct Pipeline {
     }
     if (S::ALTERNATES)
       named_wait(1 + group, 256);
-    ROLLED for (int step = 0; step < steps; step++, ring.count++) {
-      ring.await_full();
-      if constexpr (S::PROMOTES)
-        promote(sums);
-      else
-        accumulate(sums, step > 0);
-    }
+    advance(sums, 0, steps);
     if (S::ALTERNATES)
       named_arrive(2 - group, 256);
-    if constexpr (!S::PROMOTES) {
-      wgmma_await<0>();
-      ring.template release<S::BLOCKS>(ring.count - 1);
-      UNROLL for (int k = 0; k < BANDS * SUMS; k++) pin(sums[k / SUMS][k % SUMS]);
-    }
+    settle(sums);
     ring.count += S::ALTERNATES ? steps : 0;
   }
 };
@@ -190,21 +200,32 @@ template <int COUNT, class Sum, int N> __device__ inline void shift_down(Sum (&s
   UNROLL for (int k = 0; k + COUNT < N; k++) sums[k] = sums[k + COUNT];
 }
 
-// sum_columns: of a warp's 16 x 64 values, in a product's layout, over the rows that exist. Each exchange
-// halves the columns that a lane has.
+// sum_across_lanes: N columns, over the N / 2 lanes that have other rows of them, which are 64 / N apart.
+// Each exchange halves the columns that a lane has.
+template <int N> __device__ inline void sum_across_lanes(float (&pair)[2], float (&sums)[N]) {
+  UNROLL for (int kept = N / 2; kept >= 2; kept /= 2) {
+    const bool keeps_right = threadIdx.x & 32 * kept / N;
+    UNROLL for (int k = 0; k < kept; k++) sums[k] =
+        (keeps_right ? sums[kept + k] : sums[k]) +
+        __shfl_xor_sync(~0u, keeps_right ? sums[k] : sums[kept + k], 32 * kept / N);
+  }
+  pair[0] = sums[0];
+  pair[1] = sums[1];
+}
+
+// sum_columns: of a warp's 16 x 64 values, in a product's layout, over the rows that exist.
 __device__ inline void sum_columns(float (&pair)[2], const float (&values)[32], bool has_upper,
                                    bool has_lower) {
   float sums[16];
   UNROLL for (int k = 0; k < 16; k++) sums[k] =
       (has_upper ? values[k / 2 * 4 + k % 2] : 0) + (has_lower ? values[k / 2 * 4 + k % 2 + 2] : 0);
-  UNROLL for (int kept = 8; kept >= 2; kept /= 2) {
-    const bool keeps_right = threadIdx.x & 2 * kept;
-    UNROLL for (int k = 0; k < kept; k++) sums[k] =
-        (keeps_right ? sums[kept + k] : sums[k]) +
-        __shfl_xor_sync(~0u, keeps_right ? sums[k] : sums[kept + k], 2 * kept);
-  }
-  pair[0] = sums[0];
-  pair[1] = sums[1];
+  sum_across_lanes(pair, sums);
+}
+
+// sum_strips: the same of values in a Backlog's layout.
+template <int STRIPS> __device__ inline void sum_strips(float (&pair)[2], float (&values)[STRIPS][8]) {
+  UNROLL for (int k = 8; k < STRIPS * 8; k++) values[0][k % 8] += values[k / 8][k % 8];
+  sum_across_lanes(pair, values[0]);
 }
 
 // Outlet: a warp's way out, through two slabs of 16 rows of its own, so that no other warp is waited for.
@@ -255,5 +276,41 @@ struct HopperOutlet : Outlet {
     if (BY_ENGINE)
       publish_shared();
     __syncwarp();
+  }
+};
+
+// Backlog: a warp's 16 x 256 sums, rounded to T, so that their registers are free for the next tile's. Half
+// wait in the warp's two slabs, and the rest in registers until those have been read. They are read in strips
+// of four rows of a slab, in which a lane has eight neighbouring columns.
+template <class T, int SIBLINGS> struct Backlog {
+  char *base;
+  u32 later[2][16];
+
+  __device__ void fill(const u32 (&words)[2][16]) const {
+    const int lane = threadIdx.x % 32;
+    __syncwarp();
+    UNROLL for (int k = 0; k < 32; k += 4)
+        store_matrices(shared_address(Outlet{base, u32(k / 16)}.at<T>(lane % 16, k % 16 * 4 + lane / 16 * 8)),
+                       &words[k / 16][k % 16]);
+    __syncwarp();
+  }
+  // Siblings' sums for the same columns are in the slabs together.
+  __device__ void take(const float (&sums)[128]) {
+    u32 first[2][16];
+    UNROLL for (int k = 0; k < 32; k++) {
+      const float *const pair = sums + k / 16 * 32 * SIBLINGS + k % 16 * 2;
+      first[k / 16][k % 16] = packed<T>(pair);
+      later[k / 16][k % 16] = packed<T>(pair + 64 / SIBLINGS);
+    }
+    fill(first);
+  }
+  __device__ void turn_to(int chunk) const {
+    if (chunk == 2 / SIBLINGS)
+      fill(later);
+  }
+  __device__ Vector<T, 8> read(int chunk, int sibling, int strip) const {
+    const int lane = threadIdx.x % 32;
+    return load<8>(Outlet{base, u32(chunk * SIBLINGS + sibling)}.at<T>(strip * 4 + lane / 8, lane % 8 * 8),
+                   0);
   }
 };

@@ -1,9 +1,11 @@
 // Products that passes/products.c has prepared, with whatever follows them element by element. Siblings that
 // share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock cycles.
+#include "ir/affine.h"
 #include "passes/cost.h"
 #include "passes/schedule/mma.h"
 
 enum { MOST_SIBLINGS = 2, THREADS = 384, BARRIER_BYTES = 256, MOST_STAGES = 8, MOST_SUMS = 192 };
+enum { DEFERRED_ROWS = 128, DEFERRED_COLUMNS = 256 };
 
 // Bytes a cycle: into one multiprocessor, and out of the GPU's memory.
 static const double FEED_RATE = 52, MEMORY_RATE = 1650;
@@ -56,6 +58,27 @@ static tx_product_form *find_forms(const tx_survey *survey) {
   return can_sum_bands(kernel, forms) ? forms : NULL;
 }
 
+static bool stores_whole_strips(const tx_survey *survey, const tx_product_form *form) {
+  tx_expr column = form->axes[form->column];
+  int64_t stride = 0;
+  TX_EACH (store, survey->kernel->stores)
+    if (!tx_stride_along(survey->graph, store->offset, column, &stride) || stride != 1)
+      return false;
+  return !survey->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;
+}
+
+// A deferred tile is stored in 16 bits, which the sums' own type must allow, and there must be a next tile.
+static bool can_defer(const tx_survey *survey, const tx_product_form *form) {
+  const tx_kernel *kernel = survey->kernel;
+  tx_dtype type = tx_operand_type(form);
+  TX_EACH (reduction, kernel->reductions)
+    if (reduction->stage->type != type)
+      return false;
+  return tx_type_bytes(type) == 2 && !tx_promotes_sums(form) && stores_whole_strips(survey, form) &&
+         survey->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS / kernel->reductions.count *
+                            survey->variant->target.multiprocessors;
+}
+
 static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }
 
 static double estimate(const tx_survey *survey) {
@@ -98,7 +121,9 @@ static double count_cycles(const model *model, const tx_schedule *schedule, int6
   if (schedule->split > 1)
     finishing += 3000 + filled * columns * 4 * (1 + schedule->split) / 30;
   double cycles = schedule->alternates ? waves * TX_MAX(summing, finishing / 2) + finishing
-                                       : waves * (summing + finishing);
+                  : schedule->defers
+                      ? summing + (waves - 1) * TX_MAX(summing, 2 * finishing) + 500 * waves + finishing
+                      : waves * (summing + finishing);
   double merged = schedule->split > 1 ? jobs * filled * columns * 8 : 0;
   double memory =
       (survey->read_bytes + survey->written_bytes + merged) / TX_MIN(MEMORY_RATE, busy * FEED_RATE / 3);
@@ -126,7 +151,7 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
     for (schedule.split = 1; schedule.split <= 32; schedule.split += (schedule.split + 2) / 3) {
       bool has_one_axis = form->count == form->outputs + 1;
       if (schedule.split > 1 &&
-          (!has_one_axis || blocks > 1 || model->steps < 4 * schedule.split || sums > 128))
+          (!has_one_axis || schedule.defers || blocks > 1 || model->steps < 4 * schedule.split || sums > 128))
         break;
       schedule.cluster = blocks > 1;
       tx_make_offer(model->survey, offers, schedule, 8 * log2(count_cycles(model, &schedule, row_tiles)));
@@ -174,6 +199,13 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
                                  .tile_columns = columns,
                                  .alternates = alternates});
   adopt_form(survey, form);
+  if (has_wgmma && can_defer(survey, form))
+    offer_tile(&model, offers,
+               (tx_schedule){.threads = THREADS,
+                             .resident = 1,
+                             .tile_rows = DEFERRED_ROWS,
+                             .tile_columns = DEFERRED_COLUMNS / model.siblings,
+                             .defers = true});
 }
 
 const tx_skeleton_rules tx_matmul_rules = {"it is a product that the tensor cores take", estimate, offer};

@@ -41,7 +41,7 @@ static bool same_schedule(const tx_schedule *a, const tx_schedule *b) {
          a->split == b->split && a->tile_rows == b->tile_rows && a->tile_columns == b->tile_columns &&
          a->alternates == b->alternates && a->resident == b->resident && a->cluster == b->cluster &&
          a->tall == b->tall && a->depth == b->depth && a->chained == b->chained && a->staged == b->staged &&
-         a->fenced == b->fenced && a->paired == b->paired;
+         a->fenced == b->fenced && a->paired == b->paired && a->defers == b->defers;
 }
 
 void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {

@@ -12,6 +12,7 @@ bundles    does the same with --count random products of few rows, with what may
 attention  does the same with attentions.py and --count random ones, and checks plans
 gradients  does the same with --count random derivatives, and as many of random products; and checks the
            backward pass of each workload and bench/gradients, at the sizes of `workloads`
+deferred   runs large products with --check, under each schedule that finishes a tile under the next
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default
@@ -37,7 +38,7 @@ from pathlib import Path
 
 from attentions import ATTENTIONS, NEAR_MISSES
 from backward_passes import float_inputs, with_gradients
-from programs import PROGRAMS
+from programs import DEFERRED, PROGRAMS
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "random"))
 
@@ -130,6 +131,15 @@ def check_every_schedule(text, sizes, tcc, folder):
     trials = [trial for kernel in report["kernels"] for trial in kernel["trials"]]
     wrong = [trial for trial in trials if trial["verdict"] != "timed"]
     assert trials and not wrong, wrong
+
+
+def check_deferred(text, sizes, tcc, folder):
+    plan = json.loads(tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan", "--json"))
+    (product,) = (kernel for kernel in plan["kernels"] if kernel["kind"] == "matmul")
+    schedules = [k for k, schedule in enumerate(product["schedules"]) if "deferred" in schedule]
+    assert schedules, product["schedules"]
+    for schedule in schedules:
+        check_schedule(schedule, text, sizes, tcc, folder)
 
 
 def check_backward(check, text, sizes, tcc, folder):
@@ -327,6 +337,11 @@ def gradient_tests(options):
             yield label, functools.partial(check_backward, check, text, "")
 
 
+def deferred_tests(options):
+    for name, (text, sizes, tiny) in DEFERRED.items():
+        yield f"deferred/{name}", functools.partial(check_deferred, text, tiny if options.tiny else sizes)
+
+
 def emit_tests(options):
     for path in WORKLOADS:
         for architecture in ARCHITECTURES:
@@ -349,6 +364,7 @@ SUITES = {
     "bundles": bundle_tests,
     "attention": attention_tests,
     "gradients": gradient_tests,
+    "deferred": deferred_tests,
     "emit": emit_tests,
     "files": file_tests,
 }

@@ -336,3 +336,29 @@ PROGRAMS["row_bounded_in_the_middle"] = (
     output y = softmax(rms_norm(x, w)); output top[b, t, h] = max[j](x[b, t, h, j])""",
     ["T=0 N=40", "T=1 N=40", "T=37 N=131"],
 )
+
+# Products whose tiles are finished under the next: (text, sizes for a GPU, for the simulator). A block must get
+# several tiles, and a sum keeps its 16-bit type only from 2^20 elements up.
+DEFERRED = {
+    "column_sums": (
+        """size M <= 20000; input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]; input t: f16[M, N]
+        z = x @ w; output y = gelu(z + b); output down[j] = sum[i](f32(y[i, j]))
+        output loss = mean[i, j]((z[i, j] - t[i, j]) ** 2)""",
+        "M=17003 N=504 K=1096",
+        "M=2101 N=504 K=200",
+    ),
+    "states": (
+        """input x: f16[M, K]; input dy: f16[M, N]; state w, m: f16[N, K]; input rate: f32
+        m = 0.9 * m + transpose(dy) @ x; w = w - f16(rate) * m""",
+        "M=2056 N=2440 K=2296",
+        "M=72 N=1048 K=1016",
+    ),
+    "siblings": (
+        """input x: bf16[B, M, K]; input g, u: bf16[N, K]; input r: bf16[9, N]; input at: u8[B, M]
+        h = x @ transpose(g); v = x @ transpose(u)
+        output y[b, i, j] = silu(h[b, i, j]) * v[b, i, j] + r[at[b, i] % 9, j]; output large = y > 1e6""",
+        "B=3 M=2001 N=1016 K=520",
+        "B=3 M=699 N=504 K=72",
+    ),
+    "convolution": (CONVOLUTION, "B=22 H=30 W=31 C=64 O=248", "B=5 H=30 W=31 C=64 O=248"),
+}
