@@ -16,14 +16,11 @@ static int count_chunks(const tx_tiling *tiling) { return tiling->warp_columns /
 
 static void issue_steps(const finisher *finisher, tx_expr strip) {
   const tx_tiling *tiling = finisher->chunk.tiling;
-  tx_graph *graph = tiling->emitter->graph;
-  tx_expr share = tx_add(graph, tx_times(graph, finisher->number, STRIPS), strip);
-  const char *ends[2];
-  for (int k = 0; k < 2; k++)
-    ends[k] = tx_text(tiling->emitter,
-                      tx_quotient(graph, tx_multiply(graph, tx_plus(graph, share, k), tiling->steps),
-                                  (int64_t)count_chunks(tiling) * STRIPS));
-  TX_LINE(tiling->emitter, "pipeline.advance(sums, %s, %s);", ends[0], ends[1]);
+  tx_emitter *emitter = tiling->emitter;
+  const char *share = tx_text(
+                 emitter, tx_add(emitter->graph, tx_times(emitter->graph, finisher->number, STRIPS), strip)),
+             *steps = tx_text(emitter, tiling->steps);
+  TX_LINE(emitter, "pipeline.advance_share<%d>(sums, %s, %s);", count_chunks(tiling) * STRIPS, share, steps);
 }
 
 static void read_backlog(const finisher *finisher, const tx_piece *piece, tx_expr strip) {

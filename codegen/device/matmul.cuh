@@ -141,6 +141,15 @@ template <class S> struct Pipeline {
     }
   }
 
+  // The second group's shares end half a share later, so that one group feeds the tensor cores while the
+  // other is between two.
+  template <int SHARES> __device__ void advance_share(Sum (&sums)[BANDS][SUMS], int share, int steps) {
+    const auto start = [&](int at) {
+      return minimum(int(u64(2 * at + group) * steps / (2 * SHARES)), steps);
+    };
+    advance(sums, share ? start(share) : 0, start(share + 1));
+  }
+
   // After a tile's last step, waits for its sums.
   __device__ void settle(Sum (&sums)[BANDS][SUMS]) const {
     if constexpr (!S::PROMOTES) {

@@ -67,16 +67,26 @@ static bool stores_whole_strips(const tx_survey *survey, const tx_product_form *
   return !survey->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;
 }
 
-// A deferred tile is stored in 16 bits, which the sums' own type must allow, and there must be a next tile.
+// Deferred sums wait in their own type. That must lose little that the results would have kept: neither the
+// precision of wider ones, nor the range that f16 lacks, unless the sum is stored anyway.
+static bool may_round_early(const tx_kernel *kernel, const tx_stage *sum) {
+  bool is_stored = false;
+  TX_EACH (store, kernel->stores) {
+    if (!store->is_summed && !tx_is_narrow_float(store->stage->type))
+      return false;
+    is_stored |= store->stage == sum;
+  }
+  return sum->type == TX_BF16 || (sum->type == TX_F16 && is_stored);
+}
+
 static bool can_defer(const tx_survey *survey, const tx_product_form *form) {
   const tx_kernel *kernel = survey->kernel;
-  tx_dtype type = tx_operand_type(form);
-  TX_EACH (reduction, kernel->reductions)
-    if (reduction->stage->type != type)
+  TX_EACH (sum, kernel->reductions)
+    if (sum->stage->type != tx_operand_type(form) || !may_round_early(kernel, sum->stage))
       return false;
-  return tx_type_bytes(type) == 2 && !tx_promotes_sums(form) && stores_whole_strips(survey, form) &&
-         survey->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS / kernel->reductions.count *
-                            survey->variant->target.multiprocessors;
+  bool has_next_tile = survey->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS / kernel->reductions.count *
+                                          survey->variant->target.multiprocessors;
+  return has_next_tile && !tx_promotes_sums(form) && stores_whole_strips(survey, form);
 }
 
 static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }
@@ -97,6 +107,15 @@ typedef struct {
   double batches, steps; // outside a tile: the output's other axes, and the tiles of the sum
   double finishing;      // instructions for an element of the output
 } model;
+
+// From the cycles of one tile's two parts. Finishing is slower between products than on its own.
+static double over_waves(const tx_schedule *schedule, double waves, double summing, double finishing) {
+  if (schedule->alternates)
+    return waves * TX_MAX(summing, finishing / 2) + finishing;
+  if (schedule->defers)
+    return summing + (waves - 1) * TX_MAX(summing, 2 * finishing) + 500 * waves + finishing;
+  return waves * (summing + finishing);
+}
 
 static double count_cycles(const model *model, const tx_schedule *schedule, int64_t row_tiles) {
   const tx_survey *survey = model->survey;
@@ -120,10 +139,7 @@ static double count_cycles(const model *model, const tx_schedule *schedule, int6
   double finishing = 500 + rows * columns / 128 * (3 + model->finishing) * (schedule->alternates ? 1.5 : 1);
   if (schedule->split > 1)
     finishing += 3000 + filled * columns * 4 * (1 + schedule->split) / 30;
-  double cycles = schedule->alternates ? waves * TX_MAX(summing, finishing / 2) + finishing
-                  : schedule->defers
-                      ? summing + (waves - 1) * TX_MAX(summing, 2 * finishing) + 500 * waves + finishing
-                      : waves * (summing + finishing);
+  double cycles = over_waves(schedule, waves, summing, finishing);
   double merged = schedule->split > 1 ? jobs * filled * columns * 8 : 0;
   double memory =
       (survey->read_bytes + survey->written_bytes + merged) / TX_MIN(MEMORY_RATE, busy * FEED_RATE / 3);
@@ -138,6 +154,8 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
   int box[TX_MOST_ROW_AXES], columns = schedule.tile_columns * model->siblings;
   int64_t row_tiles = tx_shape_box(form, schedule.tile_rows, box);
   int stage_bytes = (schedule.tile_rows + columns) * TX_SLAB_BYTES * tx_plane_count(form);
+  schedule.threads = THREADS;
+  schedule.resident = 1;
   schedule.stages =
       TX_MIN((model->survey->variant->target.shared_bytes - TX_OUTLET_BYTES - BARRIER_BYTES) / stage_bytes,
              MOST_STAGES);
@@ -156,6 +174,19 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
       schedule.cluster = blocks > 1;
       tx_make_offer(model->survey, offers, schedule, 8 * log2(count_cycles(model, &schedule, row_tiles)));
     }
+}
+
+static void offer_wgmma(const model *model, tx_offers *offers) {
+  for (int rows = 64; rows <= 256; rows *= 2)
+    for (int columns = 64; columns <= 256; columns += 64)
+      for (int alternates = rows == 64; alternates <= 1; alternates++)
+        offer_tile(model, offers,
+                   (tx_schedule){.tile_rows = rows, .tile_columns = columns, .alternates = alternates});
+  if (can_defer(model->survey, model->form))
+    offer_tile(model, offers,
+               (tx_schedule){.tile_rows = DEFERRED_ROWS,
+                             .tile_columns = DEFERRED_COLUMNS / model->siblings,
+                             .defers = true});
 }
 
 static tx_expr onto_axes(void *state, tx_expr original, tx_expr node) {
@@ -186,26 +217,11 @@ static void offer(const tx_survey *survey, tx_offers *offers) {
       model.batches *= (double)tx_axis_size(form, axis);
   TX_EACH (store, survey->kernel->stores)
     model.finishing += tx_nodes_cost(tx_nodes(survey->graph, &store->value, 1)) / model.siblings;
-  bool has_wgmma = tx_uses_wgmma(survey->variant);
-  if (!has_wgmma)
-    tx_offer_mma(survey, offers, form, model.batches, model.steps);
-  for (int rows = 64; has_wgmma && rows <= 256; rows *= 2)
-    for (int columns = 64; columns <= 256; columns += 64)
-      for (int alternates = rows == 64; alternates <= 1; alternates++)
-        offer_tile(&model, offers,
-                   (tx_schedule){.threads = THREADS,
-                                 .resident = 1,
-                                 .tile_rows = rows,
-                                 .tile_columns = columns,
-                                 .alternates = alternates});
   adopt_form(survey, form);
-  if (has_wgmma && can_defer(survey, form))
-    offer_tile(&model, offers,
-               (tx_schedule){.threads = THREADS,
-                             .resident = 1,
-                             .tile_rows = DEFERRED_ROWS,
-                             .tile_columns = DEFERRED_COLUMNS / model.siblings,
-                             .defers = true});
+  if (tx_uses_wgmma(survey->variant))
+    offer_wgmma(&model, offers);
+  else
+    tx_offer_mma(survey, offers, form, model.batches, model.steps);
 }
 
 const tx_skeleton_rules tx_matmul_rules = {"it is a product that the tensor cores take", estimate, offer};

@@ -348,17 +348,27 @@ DEFERRED = {
         "M=2101 N=504 K=200",
     ),
     "states": (
-        """input x: f16[M, K]; input dy: f16[M, N]; state w, m: f16[N, K]; input rate: f32
-        m = 0.9 * m + transpose(dy) @ x; w = w - f16(rate) * m""",
+        """input x: bf16[M, K]; input dy: bf16[M, N]; state w, m: bf16[N, K]; input rate: bf16
+        m = 0.9 * m + transpose(dy) @ x; w = w - rate * m""",
         "M=2056 N=2440 K=2296",
         "M=72 N=1048 K=1016",
     ),
     "siblings": (
         """input x: bf16[B, M, K]; input g, u: bf16[N, K]; input r: bf16[9, N]; input at: u8[B, M]
         h = x @ transpose(g); v = x @ transpose(u)
-        output y[b, i, j] = silu(h[b, i, j]) * v[b, i, j] + r[at[b, i] % 9, j]; output large = y > 1e6""",
+        output y[b, i, j] = silu(h[b, i, j]) * v[b, i, j] + r[at[b, i] % 9, j]; output small = f8e5m2(v)""",
         "B=3 M=2001 N=1016 K=520",
         "B=3 M=699 N=504 K=72",
     ),
-    "convolution": (CONVOLUTION, "B=22 H=30 W=31 C=64 O=248", "B=5 H=30 W=31 C=64 O=248"),
+    "f16": (
+        PRODUCT.format("M, K", "N, K", "i, k", "j, k"),
+        "M=4500 N=1016 K=264 E=f16",
+        "M=600 N=248 K=136 E=f16",
+    ),
+    "convolution": (
+        """input x: bf16[B, H, W, 64]; input k: bf16[O, 2, 64]; input r: bf16[B, H, W, O]
+        z[b, h < H, w < W, o] = sum[s, c]((x[b, h, w + s - 1, c] ?? 0) * k[o, s, c]); output y = relu(z + r)""",
+        "B=22 H=30 W=31 O=248",
+        "B=5 H=30 W=31 O=248",
+    ),
 }

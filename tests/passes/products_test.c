@@ -1,6 +1,7 @@
 // Which sums go to the tensor cores, and what is repacked on the way.
 #include "tests/passes/planning.h"
 #include <criterion/criterion.h>
+#include <stdio.h>
 
 TestSuite(products, .fini = test_release);
 
@@ -167,4 +168,29 @@ Test(products, a_deep_sum_with_few_tiles_is_split) {
                1);
   cr_expect_eq(
       last_kernel(plan_of("input a, b: bf16[4096, 4096]; output c = a @ b"))->schedules.items[0].split, 1);
+}
+
+static bool may_defer(const char *type, int rows, const char *statements) {
+  char text[256];
+  snprintf(text, sizeof text, "input a: %s[%d, 4096]; input b: %s[4096, 4096]; input wide: f32[4096]\n%s",
+           type, rows, type, statements);
+  const tx_kernel *kernel = last_kernel(plan_of(text));
+  cr_assert_eq(kernel->skeleton, TX_SKELETON_MATMUL, "%s", text);
+  TX_EACH (schedule, kernel->schedules)
+    if (schedule->defers)
+      return true;
+  return false;
+}
+
+Test(products, a_tile_is_deferred_only_under_another) {
+  cr_expect(may_defer("bf16", 8192, "output c = gelu(a @ b)"));
+  cr_expect_not(may_defer("bf16", 1024, "output c = gelu(a @ b)"));
+}
+
+Test(products, deferring_costs_no_wider_result_its_precision_and_none_its_range) {
+  cr_expect_not(may_defer("bf16", 8192, "output c = bf16(f32(a @ b) + wide)"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b + wide"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b > 3"));
+  cr_expect_not(may_defer("f16", 8192, "output c = a @ b / 100"));
+  cr_expect(may_defer("f16", 8192, "output c = a @ b"));
 }
