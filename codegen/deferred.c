@@ -3,7 +3,11 @@
 // (codegen/device/matmul.cuh). A strip's loads are begun before the steps and used after them.
 #include "codegen/tile.h"
 
-enum { WARP_ROWS = 16, STRIP_ROWS = 4, STRIPS = WARP_ROWS / STRIP_ROWS, ROW_LANES = 32 / STRIP_ROWS };
+enum {
+  ROW_LANES = TX_WARP_COLUMNS / TX_STRIP_LANES,
+  STRIP_ROWS = 32 / ROW_LANES,
+  STRIPS = TX_CHUNK_ROWS / STRIP_ROWS
+};
 
 typedef struct {
   tx_chunk chunk;
@@ -72,7 +76,7 @@ static void declare_column_sums(const finisher *finisher) {
   }
 }
 
-static void store_column_sums(const tx_chunk *chunk) {
+static void store_bands(const tx_chunk *chunk) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
   tx_expr column = tx_add(graph, tx_times(graph, tx_remainder(graph, chunk->lane, ROW_LANES), TX_STRIP_LANES),
@@ -99,7 +103,7 @@ static void finish_chunks(tx_chunk chunk, bool has_next) {
   declare_column_sums(&finisher);
   finish_strips(&finisher, tx_open_count(emitter, "ROLLED", "strip", STRIPS / finisher.together));
   tx_close(emitter);
-  store_column_sums(&finisher.chunk);
+  store_bands(&finisher.chunk);
   tx_close(emitter);
 }
 
@@ -107,8 +111,8 @@ void tx_finish_under_next(const tx_tiling *tiling, const tx_job *job, tx_expr wa
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  tx_chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32), tx_times(graph, warp, WARP_ROWS),
-                    NULL};
+  tx_chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
+                    tx_times(graph, warp, TX_CHUNK_ROWS), NULL};
   TX_LINE(emitter, "Backlog<%s, %d> backlog{outlets + %s * %d};",
           tx_cuda_type(kernel->reductions.items[0].stage->type), kernel->reductions.count,
           tx_text(emitter, warp), TX_WARP_OUTLET_BYTES);

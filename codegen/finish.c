@@ -4,7 +4,7 @@
 #include "codegen/tile.h"
 #include "ir/affine.h"
 
-enum { WARP_ROWS = 16, CHUNK_COLUMNS = 64, CHUNK_VALUES = 32 };
+enum { CHUNK_COLUMNS = 64, CHUNK_VALUES = 32 };
 
 // In nodes.
 enum { SHORT_EPILOGUE = 12, LONG_EPILOGUE = 40 };
@@ -33,7 +33,7 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
     if (kernel->stores.items[k].is_summed)
       continue;
     int sizes[TX_MAX_DOMAIN] = {0};
-    sizes[tiling->form->rows[0]] = WARP_ROWS;
+    sizes[tiling->form->rows[0]] = TX_CHUNK_ROWS;
     sizes[tiling->form->column] = slab_columns(kernel->stores.items[k].stage);
     outlet.maps[k] = tx_map_argument(tiling, &outlet.views[k], 0, sizes, true);
     TX_LINE(emitter, "if (thread == 128) prefetch_map(%s);", outlet.maps[k]);
@@ -108,7 +108,7 @@ static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, i
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = chunk->tiling->form;
   int width = copy_width(chunk, store), across = slab_columns(store->stage) / width,
-      rounds = WARP_ROWS * across / 32, unroll = TX_MIN(rounds, 8);
+      rounds = TX_CHUNK_ROWS * across / 32, unroll = TX_MIN(rounds, 8);
   tx_expr first = rounds == unroll ? tx_integer(graph, 0)
                                    : tx_open_range(emitter, "round", tx_integer(graph, 0),
                                                    tx_integer(graph, rounds / unroll), 1);
@@ -120,9 +120,9 @@ static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, i
   tx_expr at =
       tx_add(graph, tx_times(graph, tx_add(graph, tx_times(graph, first, unroll), step), 32), chunk->lane);
   bool downward = runs_along(chunk, store->offset, form->rows[0]);
-  tx_expr row = downward ? tx_remainder(graph, at, WARP_ROWS) : tx_quotient(graph, at, across);
-  tx_expr column =
-      tx_times(graph, downward ? tx_quotient(graph, at, WARP_ROWS) : tx_remainder(graph, at, across), width);
+  tx_expr row = downward ? tx_remainder(graph, at, TX_CHUNK_ROWS) : tx_quotient(graph, at, across);
+  tx_expr column = tx_times(
+      graph, downward ? tx_quotient(graph, at, TX_CHUNK_ROWS) : tx_remainder(graph, at, across), width);
   tx_expr exists = tx_locate_in_chunk(chunk, row, tx_plus(graph, column, first_column), point);
   const char *element = tx_memory_type(store->stage->type),
              *type = width > 1 ? tx_format(emitter->context, "Vector<%s, %d>", element, width) : element;

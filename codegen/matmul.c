@@ -127,6 +127,7 @@ static void produce(const tx_tiling *tiling, source_list sources) {
   TX_LINE(emitter, "pipeline.drain();");
 }
 
+// Every block has a first job, since no more are launched than there are jobs.
 static void consume_ahead(const tx_tiling *tiling, tx_expr warp) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;

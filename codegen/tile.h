@@ -59,6 +59,8 @@ const char *tx_box_at(const tx_tiling *tiling, const tx_view *view, const tx_exp
 void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *point, tx_expr wanted,
                    tx_expr place);
 
+enum { TX_CHUNK_ROWS = 16 };
+
 // Some columns of a warp's 16 rows, whose elements are dealt to the lanes as a product's sums are
 // (codegen/chunk.c).
 typedef struct {
@@ -97,6 +99,6 @@ void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_j
                     int bands);
 void tx_close_outlet(const tx_tiling *tiling, const tx_outlet *outlet);
 
-// The same for a schedule that defers (codegen/deferred.c). If there is a next tile, this leaves its `sums`;
-// otherwise it breaks out of the loop over jobs.
+// Finishes and stores a warp's `sums` while multiplying the next tile into them (codegen/deferred.c). After
+// the last tile, it breaks out of the loop over jobs.
 void tx_finish_under_next(const tx_tiling *tiling, const tx_job *job, tx_expr warp, tx_expr has_next);

@@ -94,7 +94,8 @@ enum { TX_FEWEST_KEY_TILES = 4 };
 // The outlets are the shared memory through which a warp's results leave, and with wgmma a product's.
 enum { TX_WARP_COLUMNS = 64, TX_WARP_OUTLET_BYTES = 4 << 10, TX_OUTLET_BYTES = 8 * TX_WARP_OUTLET_BYTES };
 
-// When a product's tile is deferred, a thread finishes so many neighbouring elements at a time.
+// When a product's tile is deferred, a thread finishes so many neighbouring elements at a time, as a Backlog
+// deals them.
 enum { TX_STRIP_LANES = 8 };
 
 // A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is

@@ -2,10 +2,12 @@
 // share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock cycles.
 #include "ir/affine.h"
 #include "passes/cost.h"
+#include "passes/rounding.h"
 #include "passes/schedule/mma.h"
 
 enum { MOST_SIBLINGS = 2, THREADS = 384, BARRIER_BYTES = 256, MOST_STAGES = 8, MOST_SUMS = 192 };
-enum { DEFERRED_ROWS = 128, DEFERRED_COLUMNS = 256 };
+// The tile that a Backlog holds (codegen/device/matmul.cuh), and the cycles that setting it aside takes.
+enum { DEFERRED_ROWS = 128, DEFERRED_COLUMNS = 256, DEFERRING_CYCLES = 500 };
 
 // Bytes a cycle: into one multiprocessor, and out of the GPU's memory.
 static const double FEED_RATE = 52, MEMORY_RATE = 1650;
@@ -67,26 +69,15 @@ static bool stores_whole_strips(const tx_survey *survey, const tx_product_form *
   return !survey->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;
 }
 
-// Deferred sums wait in their own type. That must lose little that the results would have kept: neither the
-// precision of wider ones, nor the range that f16 lacks, unless the sum is stored anyway.
-static bool may_round_early(const tx_kernel *kernel, const tx_stage *sum) {
-  bool is_stored = false;
-  TX_EACH (store, kernel->stores) {
-    if (!store->is_summed && !tx_is_narrow_float(store->stage->type))
-      return false;
-    is_stored |= store->stage == sum;
-  }
-  return sum->type == TX_BF16 || (sum->type == TX_F16 && is_stored);
-}
-
 static bool can_defer(const tx_survey *survey, const tx_product_form *form) {
   const tx_kernel *kernel = survey->kernel;
   TX_EACH (sum, kernel->reductions)
-    if (sum->stage->type != tx_operand_type(form) || !may_round_early(kernel, sum->stage))
+    if (sum->stage->type != tx_operand_type(form) || tx_promotes_sums(form) ||
+        tx_type_bytes(sum->stage->type) != 2)
       return false;
   bool has_next_tile = survey->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS / kernel->reductions.count *
                                           survey->variant->target.multiprocessors;
-  return has_next_tile && !tx_promotes_sums(form) && stores_whole_strips(survey, form);
+  return has_next_tile && stores_whole_strips(survey, form) && tx_bears_rounded_sums(survey->graph, kernel);
 }
 
 static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }
@@ -113,7 +104,7 @@ static double over_waves(const tx_schedule *schedule, double waves, double summi
   if (schedule->alternates)
     return waves * TX_MAX(summing, finishing / 2) + finishing;
   if (schedule->defers)
-    return summing + (waves - 1) * TX_MAX(summing, 2 * finishing) + 500 * waves + finishing;
+    return summing + (waves - 1) * TX_MAX(summing, 2 * finishing) + DEFERRING_CYCLES * waves + finishing;
   return waves * (summing + finishing);
 }
 
@@ -165,7 +156,8 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
       sums > (schedule.alternates && !promotes ? MOST_SUMS : 128) ||
       (promotes && (columns == 192 || (schedule.alternates && schedule.tile_rows > 64))))
     return;
-  for (int blocks = 1; blocks <= (row_tiles > 1 ? 2 : 1); blocks++)
+  int most_blocks = row_tiles > 1 && model->survey->variant->target.multiprocessors > 1 ? 2 : 1;
+  for (int blocks = 1; blocks <= most_blocks; blocks++)
     for (schedule.split = 1; schedule.split <= 32; schedule.split += (schedule.split + 2) / 3) {
       bool has_one_axis = form->count == form->outputs + 1;
       if (schedule.split > 1 &&

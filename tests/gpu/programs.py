@@ -338,7 +338,7 @@ PROGRAMS["row_bounded_in_the_middle"] = (
 )
 
 # Products whose tiles are finished under the next: (text, sizes for a GPU, for the simulator). A block must get
-# several tiles, and a sum keeps its 16-bit type only from 2^20 elements up.
+# several tiles, and a sum that is read keeps its 16-bit type only from 2^20 elements up.
 DEFERRED = {
     "column_sums": (
         """size M <= 20000; input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]; input t: f16[M, N]
@@ -348,8 +348,8 @@ DEFERRED = {
         "M=2101 N=504 K=200",
     ),
     "states": (
-        """input x: bf16[M, K]; input dy: bf16[M, N]; state w, m: bf16[N, K]; input rate: bf16
-        m = 0.9 * m + transpose(dy) @ x; w = w - rate * m""",
+        """input x: bf16[M, K]; input dy: bf16[M, N]; state w, m, v: bf16[N, K]
+        g = transpose(dy) @ x; m = 0.9 * m + 0.1 * g; v = 0.9 * v + 0.1 * g * g; w = w - m / (sqrt(v) + 0.1)""",
         "M=2056 N=2440 K=2296",
         "M=72 N=1048 K=1016",
     ),
@@ -359,6 +359,12 @@ DEFERRED = {
         output y[b, i, j] = silu(h[b, i, j]) * v[b, i, j] + r[at[b, i] % 9, j]; output small = f8e5m2(v)""",
         "B=3 M=2001 N=1016 K=520",
         "B=3 M=699 N=504 K=72",
+    ),
+    "stored_anyway": (
+        """input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]
+        output z = x @ w; output wide = f32(z + b) * 3; output large = z > 1e6""",
+        "M=4500 N=1016 K=264",
+        "M=1100 N=1016 K=24",
     ),
     "f16": (
         PRODUCT.format("M, K", "N, K", "i, k", "j, k"),

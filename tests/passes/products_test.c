@@ -194,3 +194,23 @@ Test(products, deferring_costs_no_wider_result_its_precision_and_none_its_range)
   cr_expect_not(may_defer("f16", 8192, "output c = a @ b / 100"));
   cr_expect(may_defer("f16", 8192, "output c = a @ b"));
 }
+
+Test(products, a_sum_is_deferred_through_arithmetic_that_keeps_its_error_small) {
+  cr_expect(may_defer("bf16", 8192, "output c = relu(a @ b + a)"));
+  cr_expect(may_defer("bf16", 8192, "output c = silu(a @ b + a)"));
+  cr_expect(may_defer("bf16", 8192, "output c = where(a > 0, gelu_tanh(a @ b), 0) / a"));
+  cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = (a + g) / (sqrt(0.9 * a + 0.1 * g * g) + 1e-8)"));
+  cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = g * rsqrt((a + g ** 2) / 0.3 + 1e-8)"));
+}
+
+Test(products, a_sum_whose_error_would_be_amplified_is_deferred_only_if_stored) {
+  static const char *const values[] = {
+      "where(z + a > 0, a, 0)", "exp(z)",     "sin(z)",      "floor(z)", "a / (z + a)", "sqrt(z + a)",
+      "log(a - z * z)",         "f16(z + a)", "bf16(i32(z))"};
+  for (int k = 0; k < TX_COUNT(values); k++)
+    for (int is_stored = 0; is_stored < 2; is_stored++) {
+      char text[128];
+      snprintf(text, sizeof text, "%sz = a @ b; output c = %s", is_stored ? "output " : "", values[k]);
+      cr_expect_eq(may_defer("bf16", 8192, text), is_stored, "%s", text);
+    }
+}
