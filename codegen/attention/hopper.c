@@ -4,11 +4,17 @@
 
 enum { GROUP_ROWS = 64, GROUP_WARPS = 4 };
 
+// Even a lone block asks for its number: where NVRTC can see that the loop runs once, it takes thirty times
+// as long.
 static tx_job open_jobs(const tx_attending *attending) {
   tx_emitter *emitter = attending->emitter;
-  return tx_open_query_job(attending,
-                           tx_open_range(emitter, "job", emitter->block, tx_count_query_jobs(attending),
-                                         emitter->plan->variant.target.multiprocessors));
+  tx_expr first = emitter->block;
+  if (first->range.high == 0) {
+    first = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, 2));
+    tx_name_as(emitter, first, "int(blockIdx.x)", 0);
+  }
+  return tx_open_query_job(attending, tx_open_range(emitter, "job", first, tx_count_query_jobs(attending),
+                                                    emitter->plan->variant.target.multiprocessors));
 }
 
 static void close_jobs(tx_emitter *emitter) {

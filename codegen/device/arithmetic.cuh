@@ -20,14 +20,15 @@ template <class T> __device__ inline T floor_modulo(T a, T b) {
   return b == 0 ? T(0) : wrapping_subtract(a, wrapping_multiply(floor_divide(a, b), b));
 }
 
-// real_floor_divide, real_modulo: as NumPy's, by way of the exact remainder.
+// real_floor_divide, real_modulo: as NumPy's, by way of the exact remainder. That has loops, and a copy for
+// each of a thread's elements would take seconds to compile.
 __device__ inline float exact_rest(float a, float b) { return fmodf(a, b); }
 __device__ inline double exact_rest(double a, double b) { return fmod(a, b); }
-template <class T> __device__ inline T real_modulo(T a, T b) {
+template <class T> __device__ CALLED T real_modulo(T a, T b) {
   const T rest = exact_rest(a, b);
   return rest == 0 ? (b < 0 ? -T(0) : T(0)) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
-template <class T> __device__ inline T real_floor_divide(T a, T b) {
+template <class T> __device__ CALLED T real_floor_divide(T a, T b) {
   const T rest = exact_rest(a, b);
   const T quotient = T(rint(double((a - rest) / b))) - T(rest != 0 && (rest < 0) != (b < 0));
   return b == 0 ? a / b : quotient == 0 ? T(0) * (a / b) : quotient;

@@ -77,7 +77,8 @@ static void gather_of_rows(void) {
 static void gather_after_a_bad_index(void) {
   int64_t at[] = {0, count / 2, count - columns, count};
   char subscript[64];
-  snprintf(subscript, sizeof subscript, "subscript %lld ", (long long)count);
+  snprintf(subscript, sizeof subscript, "subscript %d %s", (int)TX_MIN(count, INT32_MAX),
+           count < INT32_MAX ? "is" : "or more");
   tx_program *program = over_x("input x: u8[N]\ninput at: i64[4]\noutput y[i] = x[at[i]]", 1);
   TX(program, tx_bind(program, "at", TX_HOST, TX_I64, 1, (int64_t[]){TX_COUNT(at)}, at));
   REQUIRE_STATUS(TX_ERROR_PROGRAM, program, tx_run(program));

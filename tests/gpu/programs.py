@@ -361,8 +361,8 @@ DEFERRED = {
         "B=3 M=699 N=504 K=72",
     ),
     "stored_anyway": (
-        """input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]
-        output z = x @ w; output wide = f32(z + b) * 3; output large = z > 1e6""",
+        """input x: bf16[M, K]; input w: bf16[K, N]; input r: bf16[M, N]
+        output z = x @ w; output wide = f32(z + r % 0.75) * 3; output large = z > 1e6""",
         "M=4500 N=1016 K=264",
         "M=1100 N=1016 K=24",
     ),
