@@ -19,7 +19,7 @@
   X(DIVIDE, "divide", 2, FLOATS, 9, a / b, 0, "$0 / $1", "") \
   X(FLOOR_DIVIDE, "floor_divide", 2, ANY, 4, tx_real_floor_divide(a, b), tx_floor_divide(type, a, b), "real_floor_divide($0, $1)", "floor_divide($0, $1)") \
   X(MODULO, "modulo", 2, ANY, 4, tx_real_modulo(a, b), tx_modulo(type, a, b), "real_modulo($0, $1)", "floor_modulo($0, $1)") \
-  X(POWER, "power", 2, ANY, 70, pow(a, b), tx_integer_power(type, a, b), "pow#($0, $1)", "integer_power($0, $1)") \
+  X(POWER, "power", 2, ANY, 70, pow(a, b), tx_integer_power(type, a, b), "real_power($0, $1)", "integer_power($0, $1)") \
   X(MIN, "min", 2, ANY, 1, a < b || a != a ? a : b, tx_less(type, a, b) ? a : b, "minimum($0, $1)", "minimum($0, $1)") \
   X(MAX, "max", 2, ANY, 1, a > b || a != a ? a : b, tx_less(type, b, a) ? a : b, "maximum($0, $1)", "maximum($0, $1)") \
   X(ABS, "abs", 1, ANY, 0, fabs(a), tx_less(type, a, 0) ? tx_wrapping_subtract(0, a) : a, "fabs#($0)", "wrapping_abs($0)") \
@@ -42,13 +42,13 @@
   X(LOG, "log", 1, FLOATS, 25, log(a), 0, "log#($0)", "") \
   X(LOG2, "log2", 1, FLOATS, 25, log2(a), 0, "log2#($0)", "") \
   X(LOG1P, "log1p", 1, FLOATS, 30, log1p(a), 0, "log1p#($0)", "") \
-  X(SIN, "sin", 1, FLOATS, 30, sin(a), 0, "sin#($0)", "") \
-  X(COS, "cos", 1, FLOATS, 30, cos(a), 0, "cos#($0)", "") \
-  X(TAN, "tan", 1, FLOATS, 35, tan(a), 0, "tan#($0)", "") \
+  X(SIN, "sin", 1, FLOATS, 30, sin(a), 0, "sine($0)", "") \
+  X(COS, "cos", 1, FLOATS, 30, cos(a), 0, "cosine($0)", "") \
+  X(TAN, "tan", 1, FLOATS, 35, tan(a), 0, "tangent($0)", "") \
   X(ASIN, "asin", 1, FLOATS, 25, asin(a), 0, "asin#($0)", "") \
   X(ACOS, "acos", 1, FLOATS, 25, acos(a), 0, "acos#($0)", "") \
   X(ATAN, "atan", 1, FLOATS, 25, atan(a), 0, "atan#($0)", "") \
-  X(ATAN2, "atan2", 2, FLOATS, 45, atan2(a, b), 0, "atan2#($0, $1)", "") \
+  X(ATAN2, "atan2", 2, FLOATS, 45, atan2(a, b), 0, "angle_of($0, $1)", "") \
   X(SINH, "sinh", 1, FLOATS, 25, sinh(a), 0, "sinh#($0)", "") \
   X(COSH, "cosh", 1, FLOATS, 20, cosh(a), 0, "cosh#($0)", "") \
   X(TANH, "tanh", 1, FLOATS, 18, tanh(a), 0, "tanh#($0)", "") \

@@ -20,8 +20,7 @@ template <class T> __device__ inline T floor_modulo(T a, T b) {
   return b == 0 ? T(0) : wrapping_subtract(a, wrapping_multiply(floor_divide(a, b), b));
 }
 
-// real_floor_divide, real_modulo: as NumPy's, by way of the exact remainder. That has loops, and a copy for
-// each of a thread's elements would take seconds to compile.
+// real_floor_divide, real_modulo: as NumPy's, by way of the exact remainder.
 __device__ inline float exact_rest(float a, float b) { return fmodf(a, b); }
 __device__ inline double exact_rest(double a, double b) { return fmod(a, b); }
 template <class T> __device__ CALLED T real_modulo(T a, T b) {
@@ -33,6 +32,26 @@ template <class T> __device__ CALLED T real_floor_divide(T a, T b) {
   const T quotient = T(rint(double((a - rest) / b))) - T(rest != 0 && (rest < 0) != (b < 0));
   return b == 0 ? a / b : quotient == 0 ? T(0) * (a / b) : quotient;
 }
+
+// sine: the library's.
+__device__ CALLED float sine(float angle) { return sinf(angle); }
+__device__ CALLED double sine(double angle) { return sin(angle); }
+
+// cosine: the library's.
+__device__ CALLED float cosine(float angle) { return cosf(angle); }
+__device__ CALLED double cosine(double angle) { return cos(angle); }
+
+// tangent: the library's.
+__device__ CALLED float tangent(float angle) { return tanf(angle); }
+__device__ CALLED double tangent(double angle) { return tan(angle); }
+
+// angle_of: the library's atan2.
+__device__ CALLED float angle_of(float y, float x) { return atan2f(y, x); }
+__device__ CALLED double angle_of(double y, double x) { return atan2(y, x); }
+
+// real_power: the library's.
+__device__ CALLED float real_power(float base, float exponent) { return powf(base, exponent); }
+__device__ CALLED double real_power(double base, double exponent) { return pow(base, exponent); }
 
 // integer_power: with a negative exponent, truncated toward zero.
 template <class T> __device__ inline T integer_power(T base, T exponent) {

@@ -16,8 +16,9 @@ using u64 = unsigned long long;
 // INLINED: for a lambda whose arguments must be known where it is called.
 #define INLINED __attribute__((always_inline))
 
-// CALLED: for a long function that is not to be inlined.
-#define CALLED __attribute__((noinline))
+// CALLED: for a function with loops or many branches. A copy for each of a thread's elements could take
+// minutes to compile.
+#define CALLED inline __attribute__((noinline))
 
 // infinity, not_a_number: constants that need no header.
 __device__ inline float infinity() { return __uint_as_float(0x7f800000); }
