@@ -212,8 +212,9 @@ test-gpu: all $(BUILD)/tcc-noisy $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 3000 -- $(BUILD)/tcc
 	$(PYTHON) tests/models/full_size.py
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
-	  $(ACCEPT) skeletons --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
-	  $(ACCEPT) attention --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
+	  for suite in skeletons attention deferred; do \
+	    $(ACCEPT) $$suite --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
+	  done; \
 	done; else echo 'SKIPPED: compute-sanitizer, which is not installed'; fi
 endif
 
