@@ -161,6 +161,12 @@ static tx_phrase logic(tx_emitter *emitter, tx_expr node, const tx_phrase *opera
   }
 }
 
+static const char *pattern_of(tx_op op, tx_dtype type) {
+  if (type == TX_I16 && op == TX_OP_ABS)
+    return "to_short(wrapping_abs(int($0)))";
+  return tx_is_float(type) ? tx_ops[op].cuda_float : tx_ops[op].cuda_integer;
+}
+
 static tx_phrase table_op(tx_emitter *emitter, tx_expr node, const tx_phrase *operands) {
   tx_dtype result = tx_emitted_type(node), declared = node->operands[0]->type;
   tx_dtype type = declared == TX_I64 && result != TX_I64 ? TX_I32 : declared;
@@ -176,8 +182,7 @@ static tx_phrase table_op(tx_emitter *emitter, tx_expr node, const tx_phrase *op
 
   for (int k = 0; k < node->count; k++)
     typed[k] = tx_is_predicate(node->op) ? operands[k] : as_type(emitter, operands[k], type);
-  phrase = fill_pattern(
-      emitter, tx_is_float(type) ? tx_ops[node->op].cuda_float : tx_ops[node->op].cuda_integer, type, typed);
+  phrase = fill_pattern(emitter, pattern_of(node->op, type), type, typed);
   // C's operators give bool for a comparison, and int for anything narrower.
   phrase.type = tx_is_predicate(node->op)                             ? TX_BOOL
                 : phrase.precedence < ATOM && tx_type_bytes(type) < 4 ? TX_I32
@@ -190,6 +195,8 @@ static tx_phrase conversion(tx_emitter *emitter, tx_expr node, tx_phrase value) 
   if (tx_is_float(value.type) && !tx_is_float(target) && target != TX_BOOL)
     return call(emitter, target, tx_format(emitter->context, "saturated<%s>", tx_cuda_type(target)),
                 value.text);
+  if (target == TX_I16 && value.type != TX_I16)
+    return call(emitter, target, "to_short", value.text);
   if (!tx_is_narrow_float(target))
     return as_type(emitter, value, tx_emitted_type(node));
   if (value.type != TX_F32)

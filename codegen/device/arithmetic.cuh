@@ -7,6 +7,10 @@ template <class T> __device__ inline T wrapping_multiply(T a, T b) { return T(u6
 template <class T> __device__ inline T wrapping_negate(T a) { return T(0 - u64(a)); }
 template <class T> __device__ inline T wrapping_abs(T a) { return a > 0 ? a : wrapping_negate(a); }
 
+// to_short: the low 16 bits, in a way that NVRTC cannot see through. It would otherwise find uses for
+// `abs.s16`, whose result for -32768 ptxas widens to 32768.
+__device__ inline i16 to_short(u32 value) { return i16(masked_xor(value, ~0u, 0)); }
+
 // is_signed: of an integer type.
 template <class T> constexpr bool is_signed = T(-1) < T(1);
 

@@ -355,3 +355,13 @@ def test_check_fails_where_f32_loses_the_answer(sim):
     )
     assert "error: --check failed for `lost`, so no file" in done.stderr
     assert os.listdir() == ["program.tx"]
+
+
+@pytest.mark.parametrize(
+    "value", ["abs(x)", "where(x < 0, i16(-x), x)", "i16(abs(i32(x)))", "max(x, i16(-x))"]
+)
+def test_no_absolute_value_takes_the_instruction_that_ptxas_widens_wrongly(tcc, value):
+    assert (
+        "abs.s16"
+        not in tcc.run(f"input x: i16; input w: i64; output y = {value} + w", "--emit", "ptx").stdout
+    )

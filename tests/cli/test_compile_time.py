@@ -1,4 +1,4 @@
-"""Programs that differ little take about as long to compile. Times are the processor's, so load matters little."""
+"""Programs that differ little take about as much of the processor's time to compile."""
 
 import os
 

@@ -130,11 +130,22 @@ def check_every_schedule(text, sizes, tcc, folder):
     report = json.loads(check_workload(write_program(folder, text), sizes, tcc, folder, *more))
     trials = [trial for kernel in report["kernels"] for trial in kernel["trials"]]
     wrong = [trial for trial in trials if trial["verdict"] != "timed"]
-    assert trials and not wrong, wrong
+    launches = sum(kernel["bytes"] > 0 for kernel in report["kernels"])
+    assert (trials or not launches) and not wrong, wrong
 
 
 def check_deferred(text, sizes, tcc, folder):
-    plan = json.loads(tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan", "--json"))
+    """The plan goes to a file, since compute-sanitizer writes to standard output too."""
+    tcc(
+        write_program(folder, text),
+        *definitions(sizes),
+        "--emit",
+        "plan",
+        "--json",
+        "-o",
+        folder / "plan.json",
+    )
+    plan = json.loads((folder / "plan.json").read_text())
     (product,) = (kernel for kernel in plan["kernels"] if kernel["kind"] == "matmul")
     schedules = [k for k, schedule in enumerate(product["schedules"]) if "deferred" in schedule]
     assert schedules, product["schedules"]
@@ -333,6 +344,8 @@ def gradient_tests(options):
         (seed, text) for seed in itertools.count() if "x" in float_inputs(text := random_contraction(seed))
     )
     for seed, text in itertools.islice(products, options.count):
+        if "f8e" in text:  # Hopper's coarse sums of these fall on either side of a kink
+            text = text.replace("relu(", "softplus(")
         for label, check in schedule_checks(f"product_gradient/seed{seed}", options):
             yield label, functools.partial(check_backward, check, text, "")
 

@@ -331,6 +331,12 @@ PROGRAMS["matmul_bands_of_fewer_rows"] = (
     output z = f32(x @ w); output down[j] = sum[i < U](z[i, j]); output total = sum[i < U, j](abs(z[i, j]))""",
     ["M=500 U=300", "M=8500 U=8200"],
 )
+PROGRAMS["map_lowest_integers"] = (
+    """type E = i16; size L = 32768; input low: bool[N]; input w: i64[N]; state x: E[N]
+    output a = abs(x) + w; output b = where(x < 0, E(-x), x) + w; output c = f32(max(x, E(-x)))
+    output d = E(abs(i32(x))) + w; x = E(i64(low) * L)""",
+    ["N=67", "N=67 E=i8 L=128"],
+)
 PROGRAMS["row_bounded_in_the_middle"] = (
     """size T <= 300; input x: bf16[3, T, 2, N]; input w: bf16[N]
     output y = softmax(rms_norm(x, w)); output top[b, t, h] = max[j](x[b, t, h, j])""",
