@@ -24,7 +24,7 @@ static error of_product(const tx_map *errors, tx_expr a, tx_expr b) {
   return is_square ? SQUARE : TX_MAX(left, right);
 }
 
-static error of_sum(error a, error b) { return TX_MAX(a, b) == RELATIVE ? ABSOLUTE : TX_MAX(a, b); }
+static error of_sum(error worst_term) { return worst_term == RELATIVE ? ABSOLUTE : worst_term; }
 
 // Only in a sigmoid, 1 / (1 + exp(x)), is the slope bounded.
 static error of_reciprocal(const tx_map *errors, tx_expr divisor) {
@@ -52,8 +52,9 @@ static error of_node(const tx_map *errors, tx_expr node) {
     return worst;
   switch (node->op) {
   case TX_OP_MULTIPLY: return of_product(errors, operands[0], operands[1]);
-  case TX_OP_ADD: return of_sum(worst, EXACT);
-  case TX_OP_FMA: return of_sum(of_product(errors, operands[0], operands[1]), error_at(errors, operands[2]));
+  case TX_OP_ADD: return of_sum(worst);
+  case TX_OP_FMA:
+    return of_sum(TX_MAX(of_product(errors, operands[0], operands[1]), error_at(errors, operands[2])));
   case TX_OP_NEGATE: return TX_MAX(worst, RELATIVE);
   case TX_OP_ABS: return worst;
   case TX_OP_SELECT: return of_choice(errors, operands[0], operands[1], operands[2]);
