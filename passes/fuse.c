@@ -1,6 +1,7 @@
 // Merges stages into kernels, greedily: first producers with their consumers, then siblings that read the
 // same tensor. A merge is made if the kernels stay acyclic, its stages line up, and the model says that it
 // saves time.
+#include "base/map.h"
 #include "base/work.h"
 #include "passes/kernel.h"
 #include "passes/passes.h"
@@ -16,6 +17,7 @@ typedef struct {
   double time;
   int reads;           // of tensors, counted stage by stage
   const char *refusal; // of the last merge with a producer
+  tx_map mismatches;   // by group, why a trial with it came to nothing
   int horizon;         // the highest id among its stages and those of all the groups that it needs
   int visit;
 } group;
@@ -96,6 +98,33 @@ static int by_id(const void *a, const void *b) {
   return (*(tx_stage *const *)a)->id - (*(tx_stage *const *)b)->id;
 }
 
+static group *unite(tx_context *context, const group *later, const group *earlier) {
+  group *united = TX_NEW(context, group);
+  *united = (group){.stages = later->stages,
+                    .reads = later->reads + earlier->reads,
+                    .horizon = TX_MAX(later->horizon, earlier->horizon)};
+  TX_UNSHARE(context, united->stages);
+  TX_EACH (stage, earlier->stages)
+    TX_PUSH(context, united->stages, *stage);
+  qsort(united->stages.items, (size_t)united->stages.count, sizeof *united->stages.items, by_id);
+  return united;
+}
+
+// Sets `merged`, or returns why the two are better apart. A pair comes up once for each tensor that they
+// share, and a group's stages never change, so a refusal is kept.
+static const char *try_together(const fuser *fuser, group *later, const group *earlier, group **merged) {
+  const char *refusal = tx_map_get(&later->mismatches, earlier);
+  if (refusal)
+    return refusal;
+  *merged = unite(fuser->graph->context, later, earlier);
+  refusal = appraise(fuser, *merged);
+  if (!refusal && (*merged)->time >= later->time + earlier->time)
+    refusal = "together they would be slower";
+  if (refusal)
+    tx_map_put(fuser->graph->context, &later->mismatches, earlier, refusal);
+  return refusal;
+}
+
 // Returns why not, or NULL once it is done. The cheapest tests come first.
 static const char *merge(fuser *fuser, group *later, group *earlier) {
   static const char between[] = "another kernel has to run between them";
@@ -106,22 +135,13 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
     return "the kernel would be too large";
   if (has_detour(fuser, earlier, later))
     return between;
-  TX_UNSHARE(fuser->graph->context, stages);
-  TX_EACH (stage, earlier->stages)
-    TX_PUSH(fuser->graph->context, stages, *stage);
-  qsort(stages.items, (size_t)stages.count, sizeof *stages.items, by_id);
-  group *merged = TX_NEW(fuser->graph->context, group);
-  *merged = (group){.stages = stages,
-                    .reads = later->reads + earlier->reads,
-                    .horizon = TX_MAX(later->horizon, earlier->horizon)};
-  const char *refusal = appraise(fuser, merged);
+  group *merged = NULL;
+  const char *refusal = try_together(fuser, later, earlier, &merged);
   if (refusal)
     return refusal;
-  if (merged->time >= later->time + earlier->time)
-    return "together they would be slower";
   if (has_detour(fuser, later, earlier))
     return between;
-  TX_EACH (stage, stages)
+  TX_EACH (stage, merged->stages)
     fuser->groups[(*stage)->id] = merged;
   spread_horizon(fuser, merged);
   return NULL;

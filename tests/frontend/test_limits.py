@@ -285,11 +285,24 @@ def training(layers):
     ]
 
 
+def siblings(shared):
+    """Sums that cannot be fused, and that all read the same tensors."""
+    return [
+        f"""
+        input {lines("a{k}", shared, ", ")}: f32[1 << 24]
+        input total: f32
+        for l < 50 {{ total = sum[i](max(total, {lines("a{k}[i]", shared, " + ")})) }}
+        output total
+        """
+    ]
+
+
 MODELS = {
     "perceptron": (perceptron, 60),
     "prompt": (lambda layers: llama(layers, 256), 10),
     "step": (lambda layers: llama(layers, 1), 10),
     "training": (training, 20),
+    "siblings": (siblings, 12),
 }
 
 
