@@ -96,7 +96,7 @@ const char *tx_help(tx_context *context) {
                  "  tcc softmax.tx -D N=4097 --check --bench\n"
                  "  tcc gpt2.tx -i model=gpt2/ -i 'tokens=[464,3290]' -o out.safetensors\n\n"
                  "Exit status: 0 done; 1 a fault in the program or its data; 2 a wrong call;\n"
-                 "3 the GPU or NVRTC failed; 4 --check failed.\n"
+                 "3 the GPU or NVRTC failed; 4 --check failed; 70 a bug in tcc.\n"
                  "Kernels are cached in $TX_CACHE_DIR, by default $XDG_CACHE_HOME/tx or ~/.cache/tx.\n");
   return tx_written(&out);
 }
