@@ -212,9 +212,9 @@ test-gpu: all $(BUILD)/tcc-noisy $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
 	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 3000 -- $(BUILD)/tcc
 	$(PYTHON) tests/models/full_size.py
 	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
-	  for suite in skeletons attention deferred; do \
-	    $(ACCEPT) $$suite --schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc || exit; \
-	  done; \
+	  watched="--schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc"; \
+	  for suite in skeletons attention deferred; do $(ACCEPT) $$suite $$watched || exit; done; \
+	  TX_TENSOR_CORES=mma $(ACCEPT) products --count 40 $$watched || exit; \
 	done; else echo 'SKIPPED: compute-sanitizer, which is not installed'; fi
 endif
 
