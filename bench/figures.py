@@ -51,7 +51,7 @@ EARLY_DECODING = "Attention", "takes {long:.1f} us in a cache of 32,768, and {sh
 SWEEP_MACHINE = "Attention", "against cuDNN, on an {gpu} with `--tune {tune}`,"
 SWEEP_MEANS = (
     "Attention",
-    "mean is **{speedup:.2f}x**, and the error against `f64` is within {error:.0%} of cuDNN's. "
+    "mean is **{speedup:.2f}x**, and the error against `f64` is within about {error:.0%} of cuDNN's. "
     "A causal length of 131,072 is {longest:.2f}x.",
 )
 MODEL_COSTS = (

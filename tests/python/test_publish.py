@@ -85,7 +85,7 @@ def test_a_run_reaches_the_page_and_the_readme(top):
         "takes 12.3 us in a cache of 32,768, and 11.1 us",
         "on an H200 with `--tune quick`",
         "| 64, causal | 2.01, 2.51 | 2.02, 2.52 | 2.04, 2.54 | 2.08, 2.58 | 2.16, 2.66 |",
-        "within 4% of cuDNN's. A causal length of 131,072 is 3.28x.",
+        "within about 4% of cuDNN's. A causal length of 131,072 is 3.28x.",
         "| a decoding step: 1,250 tokens/s | 800 | transformers' `generate`, with a compiled static cache |",
         "| | | a bare loop over that model, compiled as a CUDA graph | 2,400 | 3.00x |",
         "at 61% of the copy rate. The Llama's kernels for a prompt are loaded 1.5 s after a cold start and",
