@@ -42,10 +42,12 @@ COMMAND_SOURCES := $(call files,cli,*.c)
 SIMULATOR_SOURCES := $(filter-out %_test.c,$(wildcard tests/sim/*.c))
 # Each of these is a program of its own over the shared library.
 CLIENT_SOURCES := $(wildcard examples/*.c bench/*.c tests/gpu/*.c)
+# Each of these wraps a part of the command.
 NOISE_SOURCE := tests/random/noise.c
+BATCH_SOURCE := tests/runner/batch.c
 FUZZ_SOURCES := $(wildcard tests/fuzz/*.c)
-TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(NOISE_SOURCE) $(FUZZ_SOURCES),$(call files,tests,*.c))
-SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(NOISE_SOURCE) $(FUZZ_SOURCES)
+TEST_SOURCES := $(filter-out $(CLIENT_SOURCES) $(NOISE_SOURCE) $(BATCH_SOURCE) $(FUZZ_SOURCES),$(call files,tests,*.c))
+SOURCES := $(LIBRARY_SOURCES) $(COMMAND_SOURCES) $(CLIENT_SOURCES) $(TEST_SOURCES) $(NOISE_SOURCE) $(BATCH_SOURCE) $(FUZZ_SOURCES)
 
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES)) $(GENERATED:.c=.o)
 CLIENTS := $(CLIENT_SOURCES:%.c=$(BUILD)/%)
@@ -105,6 +107,9 @@ $(BUILD)/tcc-sim: $(BUILD)/cli/main.o $(call objects,$(SIMULATOR_SOURCES)) $(BUI
 	$(LINK) $^ $(LIBRARIES)
 $(BUILD)/tcc-noisy: $(BUILD)/cli/main.o $(call objects,$(NOISE_SOURCE)) $(BUILD)/internals.a
 	$(LINK) -Wl,--wrap=tx_check_results $^ $(LIBRARIES)
+$(BUILD)/tcc-batch $(BUILD)/tcc-sim-batch: $(BUILD)/cli/main.o $(call objects,$(BATCH_SOURCE)) $(BUILD)/internals.a
+	$(LINK) -Wl,--wrap=main,--wrap=tx_load_driver $(filter %.o,$^) $(BUILD)/internals.a $(LIBRARIES)
+$(BUILD)/tcc-sim-batch: $(call objects,$(SIMULATOR_SOURCES))
 $(BUILD)/libtx-sim.so: $(filter-out %/cuda_load.o,$(LIBRARY_OBJECTS)) \
     $(call objects,$(SIMULATOR_SOURCES) tests/python/simulated_gpu.c)
 	$(LINK) -shared $^ $(LIBRARIES)
@@ -150,7 +155,7 @@ test:
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
 	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
 
-test-python: all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(BUILD)/libtx-sim.so
+test-python: all $(BUILD)/tcc-sim $(BUILD)/tcc-sim-batch $(BUILD)/tcc-noisy $(BUILD)/libtx-sim.so
 	$(PYTEST) $(if $(SANITIZING),$(COMMAND_TESTS:%=--ignore=%))
 
 test-package:

@@ -4,12 +4,17 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from inputs import inputs_for
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "runner"))
+
+import batch
 
 BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).resolve().parents[2] / "build"))
 
@@ -52,9 +57,9 @@ def write_case(text, stem):
 def run(command, text, *more, timeout=120):
     with tempfile.TemporaryDirectory() as folder:
         words = [*map(str, command), *write_case(text, Path(folder) / "program"), *more]
-        environment = os.environ | settings(text)[0] | {"TX_CACHE_DIR": folder}
+        environment = {"TX_SIM_OPTIMIZE": "0"} | os.environ | settings(text)[0] | {"TX_CACHE_DIR": folder}
         try:
-            done = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=timeout)
+            done = batch.run(words, environment, timeout)
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(words, -1, "", f"error: no end after {timeout} s")
         done.stderr = done.stderr.replace(folder + "/", "")

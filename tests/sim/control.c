@@ -62,14 +62,15 @@ static uint64_t from_environment(const char *name, uint64_t otherwise) {
   return value;
 }
 
-static void read_environment(void) {
+void tx_sim_read_environment(void) {
   settings = (tx_sim_settings){.architecture = from_environment("TX_SIM_ARCH", 90),
                                .multiprocessors = from_environment("TX_SIM_MULTIPROCESSORS", 4),
                                .devices = from_environment("TX_SIM_DEVICES", 1),
                                .driver_version = from_environment("TX_SIM_DRIVER", 13000),
                                .memory_bytes = from_environment("TX_SIM_MEMORY", 8ull << 30),
                                .l2_bytes = 256 << 10,
-                               .seed = from_environment("TX_SIM_SEED", 1)};
+                               .seed = from_environment("TX_SIM_SEED", 1),
+                               .optimizes = from_environment("TX_SIM_OPTIMIZE", 1)};
   const char *request = getenv("TX_SIM_FAIL");
   char function[64];
   int nth = 1, result = 0;
@@ -79,7 +80,7 @@ static void read_environment(void) {
 
 tx_sim_settings *tx_sim_configuration(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, read_environment);
+  pthread_once(&once, tx_sim_read_environment);
   return &settings;
 }
 

@@ -119,9 +119,10 @@ static void consume_file(const temporary *file, tx_writer *writer) {
 // ---- Compiling and loading
 
 static bool run_compiler(temporary *unit, temporary *object, const temporary *messages) {
+  char *const level = tx_sim_configuration()->optimizes ? "-O1" : "-O0";
   // clang-format off
   char *const command[] = {
-      "c++", "-std=c++17", "-O1", "-w", "-Werror=return-type", "-fmax-errors=5", "-pipe",
+      "c++", "-std=c++17", level, "-w", "-Werror=return-type", "-fmax-errors=5", "-pipe",
       "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions",
       "-fsanitize=alignment,bounds,integer-divide-by-zero",
       "-fPIC", "-fvisibility=hidden", "-shared", "-nostdlib", "-Wl,-z,defs",

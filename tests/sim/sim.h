@@ -35,10 +35,14 @@ typedef struct {
   size_t memory_bytes; // TX_SIM_MEMORY=8589934592
   int l2_bytes;        // 256 KiB; the stopwatch's flush takes time in proportion
   uint64_t seed;       // TX_SIM_SEED=1, of the order in which threads run
+  bool optimizes;      // TX_SIM_OPTIMIZE=1; without, c++ takes half as long and the kernels longer
 } tx_sim_settings;
 
 // A test may change them while no other thread is in the driver.
 tx_sim_settings *tx_sim_configuration(void);
+
+// Again, for a process whose environment has changed.
+void tx_sim_read_environment(void);
 
 // A `function` is one of the two tables, "tx_load_driver" or "tx_find_nvrtc"; "*" is any of the tables'.
 
