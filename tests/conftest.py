@@ -1,6 +1,7 @@
-"""Fixtures that run the command in a folder of the test's own."""
+"""Fixtures that run the command in a folder of the test's own, and the library on the simulated GPU."""
 
 import contextlib
+import ctypes
 import json
 import os
 import pty
@@ -8,6 +9,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+import tx
+from tx import _library
 
 BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).parent.parent / "build")).resolve()
 
@@ -74,3 +78,24 @@ def tcc(tmp_path, monkeypatch):
 def sim(tcc):
     """The command on the simulated GPU."""
     return Command(tcc.folder, BUILD / "tcc-sim", "--device", "cuda", "--tune", "off")
+
+
+@pytest.fixture
+def simulator(monkeypatch):
+    """Has the Python package use the library with the simulated GPU, and gives that."""
+    monkeypatch.setenv("TX_LIBRARY", str(BUILD / "libtx-sim.so"))
+    _library.load.cache_clear()
+    library = _library.load()
+    library.tx_test_device_memory.restype = ctypes.c_void_p
+    yield library
+    _library.load.cache_clear()
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def anywhere(request):
+    """Compiles a program for the CPU, or for the simulated GPU."""
+    if request.param == "cuda":
+        request.getfixturevalue("simulator")
+    options = {"device": request.param, "tune": "off", "cache_directory": BUILD / "cache"}
+    with contextlib.ExitStack() as programs:
+        yield lambda source: programs.enter_context(tx.compile(source, **options))

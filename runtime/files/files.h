@@ -1,5 +1,5 @@
-// Tensor files: .npy, .npz and .safetensors, the last also in shards, and text. Opening maps a file and lists
-// what it holds; but for text, a tensor's data is touched only when it is read.
+// Tensor files: .npy, .npz and .safetensors, the last also in shards, and text. Opening lists what a file
+// holds. A large file's tensors are touched only when they are read, which fails if the file has changed.
 //
 // A file that cannot be opened or written fails with TX_ERROR_USAGE; one that is malformed, or that holds the
 // wrong type, with TX_ERROR_PROGRAM. Every message starts with `error: ` and names the file.
@@ -31,7 +31,7 @@ typedef struct {
 } tx_wanted_tensor;
 
 // `path` is a file of any of the three formats, which is told by its content; an index of shards; or a folder
-// with one index or one .safetensors file. The file stays mapped until the context is released.
+// with one index or one .safetensors file. The file stays open until the context is released.
 // Also opens text, which is told by the end of its name, unless `wanted` is NULL. What it leaves out of the
 // text, it says among the context's remarks.
 const tx_file *tx_file_open(tx_context *context, const char *path, const tx_wanted_tensor *wanted);
@@ -39,7 +39,7 @@ const tx_file *tx_file_open(tx_context *context, const char *path, const tx_want
 // NULL if there is none.
 const tx_file_tensor *tx_file_find(const tx_file *file, const char *name);
 
-// The elements as `type`, row-major and aligned to their size. They are read-only, may be the mapping itself,
+// The elements as `type`, row-major and aligned to their size. They are read-only,
 // and last while both `context` and the file's own context do. `name` is what messages call the tensor.
 // Floats convert to any float, and integers and bools to any type that holds all their values exactly. A
 // conversion leaves a `note: ` among the context's remarks unless `quietly`, and a `warning: ` if it

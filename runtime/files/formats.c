@@ -2,8 +2,6 @@
 #include "runtime/files/formats.h"
 #include "runtime/files/json.h"
 #include <jansson.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 void tx_file_fail(tx_context *context, const char *path, const char *format, ...) {
   va_list arguments;
@@ -48,12 +46,4 @@ size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_storage
   tensor->elements = (size_t)elements;
   tensor->storage = storage;
   return tensor->elements * (size_t)tx_type_bytes(tensor->type);
-}
-
-// A neighbour that shares the first or last page only has to fault it in again.
-void tx_storage_drop(const tx_storage *storage, size_t offset, size_t length) {
-  const unsigned char *begin = storage->bytes + offset;
-  size_t into_page = (uintptr_t)begin % (size_t)sysconf(_SC_PAGESIZE);
-  if (storage->mapped && length > 0)
-    madvise((void *)(begin - into_page), into_page + length, MADV_DONTNEED);
 }

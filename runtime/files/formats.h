@@ -7,18 +7,21 @@
 #include "ir/expression.h"
 #include "runtime/files/files.h"
 
+typedef struct tx_open_file tx_open_file;
+
 typedef struct {
   tx_context *context;
   const char *path;
   const unsigned char *bytes;
   size_t length;
-  bool mapped; // from the file, so its pages can be dropped and read again
+  const tx_open_file *file; // if the bytes are its mapping, which only listing may touch
 } tx_mapping;
 
 typedef struct tx_storage {
   const unsigned char *bytes; // for a member of a .npz, all of it as it is in the archive
   size_t length;
-  bool mapped, archived, deflated;
+  const tx_open_file *file;
+  bool archived, deflated;
   size_t unpacked_length;
   uint32_t checksum;
   size_t offset; // of the elements, within the unpacked bytes
@@ -30,6 +33,13 @@ typedef struct tx_storage {
 
   const struct tx_sheet *sheet; // of text, which has nothing else here
 } tx_storage;
+
+tx_mapping tx_map_file(tx_context *context, const char *path);
+_Noreturn void tx_fail_to_open(tx_context *context, const char *path); // for the reason in errno
+
+// These of the storage's bytes: where they lie, or else in `*buffer`, which is allocated if it is NULL.
+const unsigned char *tx_storage_fetch(tx_context *context, const tx_storage *storage, size_t offset,
+                                      size_t length, unsigned char **buffer);
 
 // tx_file_open, of bytes that are in memory already.
 const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *wanted);
@@ -67,11 +77,8 @@ size_t tx_npy_header_bytes(const tx_mapping *start);
 tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_storage *storage);
 
 void tx_npz_list(const tx_mapping *archive, tx_file *file);
-// The whole .npy file that a member holds, checked against its checksum.
-const unsigned char *tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
-
-// Takes these of the storage's bytes out of the process's memory. They stay readable.
-void tx_storage_drop(const tx_storage *storage, size_t offset, size_t length);
+// Checks a member against its checksum, and gives the storage of the .npy file that it holds.
+tx_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
 
 void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
 

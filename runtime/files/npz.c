@@ -26,7 +26,7 @@ enum {
   METHOD_DEFLATED = 8,
   FIRST_DATE = 1 << 5 | 1, // 1 January 1980
   BEST_DEFLATE_RATIO = 1032,
-  CHECKED_AT_ONCE = 16 << 20,
+  CHECKED_AT_ONCE = 1 << 20,
 };
 
 // A few megabytes of an archive can stand for gigabytes.
@@ -116,7 +116,7 @@ static member next_member(const tx_mapping *archive, uint64_t *offset) {
 static tx_mapping unpack(tx_context *context, const char *path, const tx_storage *storage, size_t length) {
   length = TX_MIN(length, storage->unpacked_length);
   if (!storage->deflated)
-    return (tx_mapping){context, path, storage->bytes, length, storage->mapped};
+    return (tx_mapping){context, path, storage->bytes, length, storage->file};
   unsigned char *bytes = tx_allocate(context, length, 1);
   z_stream stream = {.next_in = storage->bytes, .next_out = bytes};
   int status = inflateInit2(&stream, -MAX_WBITS);
@@ -130,7 +130,7 @@ static tx_mapping unpack(tx_context *context, const char *path, const tx_storage
     tx_fail(context, TX_ERROR_MEMORY, "out of memory");
   if (stream.total_out < length)
     tx_file_fail(context, path, "the compressed data is damaged");
-  return (tx_mapping){context, path, bytes, length, false};
+  return (tx_mapping){context, path, bytes, length, NULL};
 }
 
 static tx_storage *locate(const tx_mapping *archive, const member *entry) {
@@ -145,7 +145,7 @@ static tx_storage *locate(const tx_mapping *archive, const member *entry) {
   tx_storage *storage = TX_NEW(archive->context, tx_storage);
   *storage = (tx_storage){.bytes = bytes_at(archive, begin, entry->length),
                           .length = entry->length,
-                          .mapped = archive->mapped,
+                          .file = archive->file,
                           .archived = true,
                           .deflated = entry->method == METHOD_DEFLATED,
                           .unpacked_length = entry->unpacked_length,
@@ -212,19 +212,28 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
   }
 }
 
-const unsigned char *tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor) {
-  tx_mapping whole = unpack(context, tensor->path, tensor->storage, SIZE_MAX);
+static tx_storage inflate_member(tx_context *context, const tx_file_tensor *tensor) {
+  tx_storage storage = *tensor->storage;
+  storage.bytes = tx_storage_fetch(context, &storage, 0, storage.length, &(unsigned char *){NULL});
+  tx_mapping whole = unpack(context, tensor->path, &storage, SIZE_MAX);
+  storage.bytes = whole.bytes;
+  storage.length = whole.length;
+  storage.file = NULL;
+  return storage;
+}
+
+tx_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor) {
+  tx_storage storage = tensor->storage->deflated ? inflate_member(context, tensor) : *tensor->storage;
+  unsigned char *buffer = NULL;
   uLong checksum = 0;
-  for (size_t at = 0; at < whole.length; at += CHECKED_AT_ONCE) {
-    size_t length = TX_MIN(whole.length - at, (size_t)CHECKED_AT_ONCE);
-    checksum = crc32_z(checksum, whole.bytes + at, length);
-    if (whole.mapped)
-      tx_storage_drop(tensor->storage, at, length);
+  for (size_t at = 0; at < storage.length; at += CHECKED_AT_ONCE) {
+    size_t length = TX_MIN(storage.length - at, (size_t)CHECKED_AT_ONCE);
+    checksum = crc32_z(checksum, tx_storage_fetch(context, &storage, at, length, &buffer), length);
   }
   if (checksum != tensor->storage->checksum)
     tx_file_fail(context, tensor->path, "`%s` is damaged: its checksum is wrong",
                  tx_printable(context, tensor->name));
-  return whole.bytes;
+  return storage;
 }
 
 static void measure(void *state, const void *bytes, size_t length) {

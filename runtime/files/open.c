@@ -2,13 +2,9 @@
 #include "base/work.h"
 #include "runtime/files/formats.h"
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <jansson.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static bool ends_with(const char *text, const char *end) {
   size_t length = strlen(text), end_length = strlen(end);
@@ -23,55 +19,6 @@ tx_file_format tx_file_format_of(const char *path) {
          : ends_with(path, ".tsv")         ? TX_FORMAT_TSV
          : ends_with(path, ".txt")         ? TX_FORMAT_TXT
                                            : TX_FORMAT_NONE;
-}
-
-static _Noreturn void cannot_open(tx_context *context, const char *path) {
-  tx_fail_if_out_of_memory(context);
-  tx_fail(context, TX_ERROR_USAGE, "error: cannot open %s: %s", path, strerror(errno));
-}
-
-typedef struct {
-  int descriptor;
-  void *mapped;
-  size_t length;
-} open_file;
-
-static void release_file(void *resource) {
-  const open_file *file = resource;
-  if (file->descriptor >= 0)
-    close(file->descriptor);
-  if (file->mapped != MAP_FAILED)
-    munmap(file->mapped, file->length);
-}
-
-static tx_mapping read_to_end(tx_context *context, const char *path, int descriptor) {
-  tx_writer writer = {.context = context};
-  char piece[1 << 14];
-  for (ssize_t length; (length = read(descriptor, piece, sizeof piece)) != 0;)
-    if (length > 0)
-      tx_write_bytes(&writer, piece, (size_t)length);
-    else if (errno != EINTR)
-      cannot_open(context, path);
-  return (tx_mapping){context, path, (const unsigned char *)tx_written(&writer), writer.length, false};
-}
-
-// What cannot be mapped, such as a pipe, is copied.
-static tx_mapping map_file(tx_context *context, const char *path) {
-  open_file *file = TX_NEW(context, open_file);
-  *file = (open_file){.descriptor = open(path, O_RDONLY | O_CLOEXEC), .mapped = MAP_FAILED};
-  tx_defer(context, release_file, file);
-  struct stat status;
-  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
-    cannot_open(context, path);
-  file->length = (size_t)status.st_size;
-  if (S_ISREG(status.st_mode))
-    file->mapped = mmap(NULL, file->length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
-  tx_mapping mapping = file->mapped == MAP_FAILED
-                           ? read_to_end(context, path, file->descriptor)
-                           : (tx_mapping){context, path, file->mapped, file->length, true};
-  close(file->descriptor);
-  file->descriptor = -1;
-  return mapping;
 }
 
 static bool starts_with(const tx_mapping *mapping, const char *start) {
@@ -111,7 +58,7 @@ static tx_file *list_tensors(const tx_mapping *mapping) {
   case TX_FORMAT_SAFETENSORS: tx_safetensors_list(mapping, file); break;
   case TX_FORMAT_NPY: {
     tx_storage *storage = TX_NEW(context, tx_storage);
-    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length, .mapped = mapping->mapped};
+    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length, .file = mapping->file};
     file->bare = true;
     TX_PUSH(context, file->tensors, tx_npy_describe(mapping, mapping->length, storage));
     break;
@@ -136,7 +83,7 @@ static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const c
                  tx_printable(context, name));
   const char *slash = strrchr(index->path, '/');
   int folder_length = slash ? (int)(slash + 1 - index->path) : 0;
-  tx_mapping mapping = map_file(context, tx_format(context, "%.*s%s", folder_length, index->path, name));
+  tx_mapping mapping = tx_map_file(context, tx_format(context, "%.*s%s", folder_length, index->path, name));
   const tx_file *shard = list_tensors(&mapping);
   tensors = TX_NEW(context, tx_map);
   TX_EACH (tensor, shard->tensors)
@@ -186,7 +133,7 @@ static const char *only_file(tx_context *context, DIR *folder, const char *path,
 static const char *file_of_folder(tx_context *context, const char *path) {
   DIR *folder = opendir(path);
   if (!folder)
-    cannot_open(context, path);
+    tx_fail_to_open(context, path);
   tx_defer(context, close_folder, folder);
   const char *found = only_file(context, folder, path, ".safetensors.index.json");
   if (!found)
@@ -222,7 +169,7 @@ const tx_file *tx_file_open(tx_context *context, const char *path, const tx_want
   struct stat status;
   bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
   tx_mapping mapping =
-      map_file(context, is_folder ? file_of_folder(context, path) : tx_format(context, "%s", path));
+      tx_map_file(context, is_folder ? file_of_folder(context, path) : tx_format(context, "%s", path));
   return tx_file_list(&mapping, wanted);
 }
 

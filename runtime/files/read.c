@@ -133,15 +133,22 @@ static reading start_reading(tx_context *context, const tx_file_tensor *tensor, 
   return job;
 }
 
+static tx_storage unpacked(const reading *job) {
+  return job->tensor->storage->archived ? tx_npz_unpack(job->context, job->tensor) : *job->tensor->storage;
+}
+
+static bool is_reordered(const reading *job) {
+  return job->tensor->storage->big_endian || (job->tensor->storage->column_major && job->tensor->rank > 1);
+}
+
 // Row-major and in this machine's byte order, but still of the stored type.
 static const char *ordered_elements(const reading *job) {
-  const tx_storage *storage = job->tensor->storage;
-  const char *data =
-      (const char *)(storage->archived ? tx_npz_unpack(job->context, job->tensor) : storage->bytes) +
-      storage->offset;
-  if (storage->big_endian)
+  tx_storage storage = unpacked(job);
+  const char *data = (const char *)tx_storage_fetch(
+      job->context, &storage, storage.offset, job->tensor->elements * job->size, &(unsigned char *){NULL});
+  if (storage.big_endian)
     data = swap_bytes(job, data);
-  return storage->column_major && job->tensor->rank > 1 ? to_row_major(job, data) : data;
+  return storage.column_major && job->tensor->rank > 1 ? to_row_major(job, data) : data;
 }
 
 const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
@@ -171,19 +178,21 @@ void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype 
     sink(state, tx_sheet_read(context, storage->sheet, type), tensor->elements * (size_t)tx_type_bytes(type));
     return;
   }
-  const char *data = ordered_elements(&job);
+  tx_storage source = is_reordered(&job)
+                          ? (tx_storage){.bytes = (const unsigned char *)ordered_elements(&job)}
+                          : unpacked(&job);
+  unsigned char *buffer = NULL;
   void *converted = NULL;
   for (size_t first = 0; first < tensor->elements; first += PIECE_ELEMENTS) {
-    piece piece = {data + first * job.size, first, TX_MIN(tensor->elements - first, (size_t)PIECE_ELEMENTS)};
+    piece piece = {.first = first, .count = TX_MIN(tensor->elements - first, (size_t)PIECE_ELEMENTS)};
+    piece.data = (const char *)tx_storage_fetch(context, &source, source.offset + first * job.size,
+                                                piece.count * job.size, &buffer);
     bool converts = needs_converting(&job, piece);
     if (converts) {
       converted = converted ? converted : tx_allocate_elements(context, type, piece.count);
       convert(&job, piece, converted);
     }
     sink(state, converts ? converted : piece.data, piece.count * (size_t)tx_type_bytes(type));
-    if (!storage->deflated)
-      tx_storage_drop(storage, storage->offset + first * job.size, piece.count * job.size);
   }
-  tx_storage_drop(storage, 0, storage->length);
   remark_on_conversion(&job, quietly);
 }

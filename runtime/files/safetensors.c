@@ -49,7 +49,7 @@ static tx_file_tensor describe(const tx_mapping *data, const char *name, const j
                  "the file is truncated: `%s` needs %lld bytes of data, and there are %zu", quote,
                  (long long)offsets[1], data->length);
   tx_storage *storage = TX_NEW(context, tx_storage);
-  *storage = (tx_storage){.mapped = data->mapped,
+  *storage = (tx_storage){.file = data->file,
                           .bytes = data->bytes + offsets[0],
                           .length = (size_t)(offsets[1] - offsets[0]),
                           .type_name = tag};
@@ -88,14 +88,14 @@ static void require_exact_cover(const tx_mapping *data, tx_file *file) {
 void tx_safetensors_list(const tx_mapping *mapping, tx_file *file) {
   tx_context *context = mapping->context;
   tx_mapping text = {context, mapping->path, mapping->bytes + LENGTH_BYTES,
-                     tx_little_endian(mapping->bytes, LENGTH_BYTES), mapping->mapped};
+                     tx_little_endian(mapping->bytes, LENGTH_BYTES), mapping->file};
   if (text.length > LONGEST_HEADER)
     tx_file_fail(context, mapping->path, "the header claims %zu bytes, and at most %d are supported",
                  text.length, LONGEST_HEADER);
   if (text.length > mapping->length - LENGTH_BYTES)
     tx_file_fail(context, mapping->path, "the file is truncated within its header");
   tx_mapping data = {context, mapping->path, text.bytes + text.length,
-                     mapping->length - LENGTH_BYTES - text.length, mapping->mapped};
+                     mapping->length - LENGTH_BYTES - text.length, mapping->file};
   json_t *header = tx_file_parse_json(&text, "the header");
   for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at))
     if (strcmp(json_object_iter_key(at), metadata_key) != 0)

@@ -2,20 +2,16 @@
 
 import ctypes
 import gc
-import os
 import struct
 import sys
 import weakref
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tx
-from tx import _library
 
-BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).parents[2] / "build"))
 DOUBLE = "input x: f32[M, N]\noutput y = 2 * x"
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
@@ -96,13 +92,8 @@ def test_jax_arrays(name, jax_name):
 
 
 @pytest.fixture
-def gpu(monkeypatch):
-    monkeypatch.setenv("TX_LIBRARY", str(BUILD / "libtx-sim.so"))
-    _library.load.cache_clear()
-    library = _library.load()
-    library.tx_test_device_memory.restype = ctypes.c_void_p
-    yield library
-    _library.load.cache_clear()
+def gpu(simulator):
+    return simulator
 
 
 class CudaArray:

@@ -1,0 +1,90 @@
+// A file's bytes. Its owner may save over it while it is bound, as numpy.save does, and then a mapped page
+// has other contents or raises SIGBUS. So a small file is copied at once. A large one is mapped only to be
+// listed: its tensors are read through the descriptor, and count only if the file is still as it was.
+#include "base/work.h"
+#include "runtime/files/elements.h"
+#include "runtime/files/formats.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// To write a larger file takes longer than a tick of the clock that dates it, so the change shows.
+enum { LARGEST_COPY = 16 << 20 };
+
+struct tx_open_file {
+  const char *path;
+  int descriptor;
+  struct stat status; // when it was opened
+  unsigned char *mapped;
+};
+
+void tx_fail_to_open(tx_context *context, const char *path) {
+  tx_fail_if_out_of_memory(context);
+  tx_fail(context, TX_ERROR_USAGE, "error: cannot open %s: %s", path, strerror(errno));
+}
+
+static void close_file(void *resource) {
+  tx_open_file *file = resource;
+  if (file->descriptor >= 0)
+    close(file->descriptor);
+  file->descriptor = -1;
+  if (file->mapped != MAP_FAILED)
+    munmap(file->mapped, (size_t)file->status.st_size);
+}
+
+// To its end, since it may be a pipe.
+static tx_mapping copy_file(tx_context *context, tx_open_file *file) {
+  tx_writer writer = {.context = context, .capacity = (size_t)TX_MIN(file->status.st_size, LARGEST_COPY) + 1};
+  writer.bytes = tx_allocate(context, writer.capacity, 1);
+  char piece[1 << 14];
+  for (ssize_t length; (length = TEMP_FAILURE_RETRY(read(file->descriptor, piece, sizeof piece))) != 0;) {
+    if (length < 0)
+      tx_fail_to_open(context, file->path);
+    tx_write_bytes(&writer, piece, (size_t)length);
+  }
+  close_file(file);
+  return (tx_mapping){context, file->path, (const unsigned char *)tx_written(&writer), writer.length, NULL};
+}
+
+tx_mapping tx_map_file(tx_context *context, const char *path) {
+  tx_open_file *file = TX_NEW(context, tx_open_file);
+  *file = (tx_open_file){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC), .mapped = MAP_FAILED};
+  tx_defer(context, close_file, file);
+  if (file->descriptor < 0 || fstat(file->descriptor, &file->status) != 0)
+    tx_fail_to_open(context, path);
+  size_t length = (size_t)file->status.st_size;
+  if (S_ISREG(file->status.st_mode) && length > LARGEST_COPY)
+    file->mapped = mmap(NULL, length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
+  return file->mapped == MAP_FAILED ? copy_file(context, file)
+                                    : (tx_mapping){context, path, file->mapped, length, file};
+}
+
+static bool has_changed(const tx_open_file *file) {
+  struct stat now;
+  return fstat(file->descriptor, &now) != 0 || now.st_size != file->status.st_size ||
+         now.st_mtim.tv_sec != file->status.st_mtim.tv_sec ||
+         now.st_mtim.tv_nsec != file->status.st_mtim.tv_nsec;
+}
+
+const unsigned char *tx_storage_fetch(tx_context *context, const tx_storage *storage, size_t offset,
+                                      size_t length, unsigned char **buffer) {
+  const tx_open_file *file = storage->file;
+  if (!file)
+    return storage->bytes + offset;
+  if (!*buffer)
+    *buffer = tx_allocate_elements(context, TX_U8, length);
+  off_t start = storage->bytes + offset - file->mapped;
+  size_t done = 0;
+  for (ssize_t count = 1; done < length && count > 0; done += (size_t)count) {
+    count = TEMP_FAILURE_RETRY(pread(file->descriptor, *buffer + done, length - done, start + (off_t)done));
+    if (count < 0)
+      tx_fail(context, TX_ERROR_USAGE, "error: cannot read %s: %s", file->path, strerror(errno));
+  }
+  if (done < length || has_changed(file))
+    tx_fail(context, TX_ERROR_USAGE, "error: %s has changed since it was bound\nhint: bind it again",
+            file->path);
+  return *buffer;
+}
