@@ -177,6 +177,9 @@ static void bind_output(tx_program *program, void *argument) {
   tx_origin origin = offer->data ? offer->origin : TX_FROM_NOWHERE;
   if (binding->origin == origin && binding->data == offer->data && binding->capacity == offer->capacity)
     return;
+  if (binding->owed)
+    tx_require_idle(program);
+  binding->replayed = false;
   binding->origin = origin;
   binding->data = (void *)offer->data;
   binding->capacity = offer->capacity;

@@ -61,6 +61,8 @@ typedef struct {
   tx_dtype loaded_type;
   bool released;          // it was loaded, and no longer needed
   uint64_t written_after; // an output holds a value once there have been more runs than this
+  size_t owed;            // of an output in host memory: the bytes that runs have left on the GPU for it
+  bool replayed;          // a captured graph may write that output at any time
 } tx_binding;
 
 typedef TX_VECTOR(tx_binding *) tx_binding_list;
@@ -145,10 +147,11 @@ struct tx_program {
   CUdeviceptr fault_address;
 
   uint64_t runs, weight_bindings;
-  bool filling;   // stores are being filled on the GPU's own stream
-  bool streamed;  // files have been read since it was last prepared fully
-  bool pending;   // a run has not been waited for
-  bool capturing; // the call under way is a launch on a stream that is being captured
+  CUstream stream; // of the last launch; it may be gone
+  bool filling;    // stores are being filled on the GPU's own stream
+  bool streamed;   // files have been read since it was last prepared fully
+  bool pending;    // a run has not been waited for
+  bool capturing;  // the call under way is a launch on a stream that is being captured
 
   tx_profiler profiler;
   tx_costs costs;
@@ -279,7 +282,8 @@ void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered 
 
 // ---- run.c
 
-// Comes before all that a captured stream forbids or that a run under way would notice.
+// Comes before all that a captured stream forbids or that a run under way would notice. Outputs in
+// host memory then hold the results of all runs.
 void tx_require_idle(tx_program *program);
 // Makes the program ready, has its one-time kernels done if they are due, and frees what only they read.
 void tx_prepare_fully(tx_program *program);

@@ -31,6 +31,8 @@ static void report_fault(tx_program *program) {
   tx_context *context = program->context;
   tx_fault fault = *program->fault;
   *program->fault = (tx_fault){0};
+  TX_EACH (output, program->outputs)
+    (*output)->owed = 0;
   const tx_lowered *lowered = program->lowered;
   int site = fault.site - 1;
   if (site < 0 || site >= lowered->graph->sites.count)
@@ -44,6 +46,72 @@ static void check_run(tx_program *program, CUresult result) {
     tx_gpu_fail(program->context, &program->gpu, result, "the run");
 }
 
+// ---- Outputs in host memory
+//
+// A run on the GPU leaves them in the program's storage. They are handed over by whatever waits next, and
+// a call that would lose track of them waits first.
+
+static void copy_out(tx_program *program, void *to, const tx_binding *binding, size_t bytes) {
+  if (tx_on_gpu(program))
+    tx_gpu_download(program->context, &program->gpu, to, binding->address, bytes);
+  else if (bytes > 0)
+    memmove(to, (const void *)binding->address, bytes);
+}
+
+static bool is_written(const tx_program *program, const tx_binding *output) {
+  return program->runs > output->written_after;
+}
+
+static bool has_host_outputs(const tx_program *program) {
+  TX_EACH (output, program->outputs)
+    if ((*output)->origin == TX_FROM_HOST)
+      return true;
+  return false;
+}
+
+static void owe(tx_binding *output) { output->owed = TX_MAX(output->owed, output->bytes); }
+
+static void owe_outputs(tx_program *program) {
+  TX_EACH (output, program->outputs)
+    if ((*output)->origin == TX_FROM_HOST && program->capturing)
+      (*output)->replayed = true;
+    else if ((*output)->origin == TX_FROM_HOST)
+      owe(*output);
+}
+
+// Outputs that fit the staging follow the run on its stream, so that one wait serves for all. Gives where
+// they will lie, one after another, or NULL.
+static const char *stage_outputs(tx_program *program, CUstream stream) {
+  size_t total = 0;
+  TX_EACH (output, program->outputs)
+    total += (*output)->owed;
+  if (total == 0 || total > TX_STAGED_BYTES)
+    return NULL;
+  char *staged = tx_gpu_borrow_staging(program->context, &program->gpu, total), *next = staged;
+  TX_EACH (output, program->outputs) {
+    size_t bytes = (*output)->owed;
+    if (bytes > 0)
+      check_run(program, program->gpu.driver.cuMemcpyDtoHAsync(next, (*output)->address, bytes, stream));
+    next += bytes;
+  }
+  return staged;
+}
+
+static void deliver_outputs(tx_program *program, const char *staged) {
+  size_t offset = 0;
+  TX_EACH (output, program->outputs) {
+    size_t bytes = (*output)->owed;
+    if (bytes > 0 && staged)
+      memcpy((*output)->data, staged + offset, bytes);
+    else if (bytes > 0)
+      copy_out(program, (*output)->data, *output, bytes);
+    offset += bytes;
+    (*output)->owed = 0;
+  }
+}
+
+// ---- Runs
+
 // It waits for the whole context, since the stream of the run may be gone by now.
 void tx_require_idle(tx_program *program) {
   if (!tx_on_gpu(program))
@@ -56,6 +124,7 @@ void tx_require_idle(tx_program *program) {
   if (program->pending)
     check_run(program, program->gpu.driver.cuCtxSynchronize());
   report_fault(program);
+  deliver_outputs(program, NULL);
 }
 
 void tx_evaluate_lowered(tx_context *context, void *lowered) {
@@ -141,8 +210,8 @@ void tx_prepare_fully(tx_program *program) {
 // Asking the driver takes time, which a launch that is the same either way is spared.
 static bool capture_matters(const tx_program *program) {
   const tx_lowered *lowered = program->lowered;
-  return !program->ready || lowered->upload_count > 0 || hoisted_are_due(program) ||
-         (lowered->current && lowered->current->replay);
+  return !program->ready || lowered->upload_count > 0 || has_host_outputs(program) ||
+         hoisted_are_due(program) || (lowered->current && lowered->current->replay);
 }
 
 static void launch(tx_program *program, void *stream) {
@@ -157,10 +226,12 @@ static void launch(tx_program *program, void *stream) {
   tx_range_open(&program->profiler, tx_module_path(program->module));
   if (kernels) {
     program->pending = true;
+    program->stream = stream;
     tx_upload_inputs(program, stream);
     if (hoisted_are_due(program))
       launch_hoisted(program, stream);
     launch_run(program, stream);
+    owe_outputs(program);
   } else {
     tx_scoped(program->context, tx_evaluate_lowered, program->lowered);
   }
@@ -168,55 +239,15 @@ static void launch(tx_program *program, void *stream) {
   program->runs++;
 }
 
-static void copy_out(tx_program *program, void *to, const tx_binding *binding) {
-  if (tx_on_gpu(program))
-    tx_gpu_download(program->context, &program->gpu, to, binding->address, binding->bytes);
-  else if (binding->bytes > 0)
-    memmove(to, (const void *)binding->address, binding->bytes);
-}
-
-static bool is_written(const tx_program *program, const tx_binding *output) {
-  return program->runs > output->written_after;
-}
-
-static size_t bytes_for_host(const tx_program *program, const tx_binding *output) {
-  return output->origin == TX_FROM_HOST && is_written(program, output) ? output->bytes : 0;
-}
-
-// Outputs that fit the staging follow the run on its stream, so that one wait serves for all. Gives where
-// they will lie, one after another, or NULL.
-static const char *stage_outputs(tx_program *program, CUstream stream) {
-  size_t total = 0;
-  TX_EACH (output, program->outputs)
-    total += bytes_for_host(program, *output);
-  if (total == 0 || total > TX_STAGED_BYTES)
-    return NULL;
-  char *staged = tx_gpu_borrow_staging(program->context, &program->gpu, total), *next = staged;
-  TX_EACH (output, program->outputs) {
-    size_t bytes = bytes_for_host(program, *output);
-    if (bytes > 0)
-      check_run(program, program->gpu.driver.cuMemcpyDtoHAsync(next, (*output)->address, bytes, stream));
-    next += bytes;
-  }
-  return staged;
-}
-
-static void deliver_outputs(tx_program *program, const char *staged) {
-  size_t offset = 0;
-  TX_EACH (output, program->outputs) {
-    size_t bytes = bytes_for_host(program, *output);
-    if (bytes > 0 && staged)
-      memcpy((*output)->data, staged + offset, bytes);
-    else if (bytes > 0)
-      copy_out(program, (*output)->data, *output);
-    offset += bytes;
-  }
-}
-
 static void wait_for(tx_program *program, void *stream) {
   if (!tx_on_gpu(program))
     return;
   tx_use_device(program);
+  if (program->pending && stream != program->stream)
+    tx_require_idle(program);
+  TX_EACH (output, program->outputs)
+    if ((*output)->replayed && is_written(program, *output))
+      owe(*output);
   const char *staged = stage_outputs(program, stream);
   check_run(program, program->gpu.driver.cuStreamSynchronize(stream));
   report_fault(program);
@@ -267,7 +298,7 @@ static void fetch(tx_program *program, void *argument) {
     TX_REFUSE(context, TX_ERROR_USAGE, "`%s` takes %zu bytes, but there is room for %zu", binding->name,
               binding->bytes, fetching->capacity);
   tx_require_idle(program);
-  copy_out(program, fetching->data, binding);
+  copy_out(program, fetching->data, binding, binding->bytes);
 }
 
 tx_status tx_fetch(tx_program *program, const char *name, void *data, size_t capacity) {

@@ -20,11 +20,11 @@ typedef struct {
   struct streaming *streaming;
 } need;
 
-static bool used_in_place(const tx_program *program, const tx_binding *binding, const tx_stage *stage) {
-  if (binding->origin == TX_FROM_DEVICE)
-    return true;
-  return !tx_on_gpu(program) && binding->origin == TX_FROM_HOST && binding->role != TX_ROLE_STATE &&
-         (binding->role == TX_ROLE_OUTPUT || binding->type == stage->type);
+// The CPU copies weights, so that a change to them shows on no device until they are bound again.
+static bool used_in_place(const tx_program *program, const tx_binding *binding) {
+  bool each_run = binding->role == TX_ROLE_INPUT || binding->role == TX_ROLE_OUTPUT;
+  return binding->origin == TX_FROM_DEVICE ||
+         (binding->origin == TX_FROM_HOST && each_run && !tx_on_gpu(program));
 }
 
 static bool filled_once(const tx_binding *binding) {
@@ -62,7 +62,7 @@ static bool next_need(tx_program *program, const tx_kernels *kernels, int *curso
   }
   need->program = program;
   need->store = &need->binding->storage;
-  need->bytes = need->spared || used_in_place(program, need->binding, need->stage)
+  need->bytes = need->spared || used_in_place(program, need->binding)
                     ? 0
                     : room_for(program, kernels, need->binding, need->stage, position);
   return true;
@@ -187,7 +187,7 @@ static void stream_file(tx_context *context, void *argument) {
   tx_pass_remarks(need->program, context);
 }
 
-// The CPU reads a file's tensor where it lies, or where it was converted to.
+// The CPU uses a file's tensor where it was read to.
 static void refer(tx_context *owner, void *argument) {
   const need *need = argument;
   need->store->address = (uintptr_t)contents(owner, need);
@@ -228,7 +228,7 @@ static size_t bytes_to_stream(tx_program *program, const tx_kernels *kernels) {
 static void place(need *need) {
   tx_program *program = need->program;
   tx_binding *binding = need->binding;
-  bool in_place = used_in_place(program, binding, need->stage);
+  bool in_place = used_in_place(program, binding);
   if (!in_place && !filled_once(binding))
     make_room(need);
   else if (!in_place && !need->spared && !is_loaded(need))

@@ -35,6 +35,53 @@ ON_BOTH_DEVICES(api_run, inputs_are_read_by_each_run_and_states_persist) {
   cr_assert_eq(calls[0], 40);
 }
 
+ON_BOTH_DEVICES(api_run, each_launch_fills_the_host_output_that_it_had) {
+  float x[1], y[3] = {0};
+  client_compile("input x: f32[1]\noutput y = x");
+  OK(client_bind("x", TX_HOST, x, 1));
+  for (int k = 0; k < TX_COUNT(y); k++) {
+    x[0] = (float)k + 1;
+    OK(tx_bind_output(program, "y", TX_HOST, &y[k], sizeof *y));
+    OK(tx_launch(program, NULL));
+  }
+  OK(tx_wait(program, NULL));
+  cr_assert(y[0] == 1 && y[1] == 2 && y[2] == 3, "%g %g %g", y[0], y[1], y[2]);
+  y[2] = 7;
+  OK(tx_wait(program, NULL));
+  cr_assert_eq(y[2], 7, "a wait with no run before it has nothing to write");
+}
+
+ON_BOTH_DEVICES(api_run, a_host_output_survives_what_comes_before_the_wait) {
+  static const char *const sources[] = {"size T <= 8\ninput x: f32[T]\noutput y = 2 * x",
+                                        "input x: f32[T]\noutput y = 2 * x"};
+  for (int k = 0; k < 2 * TX_COUNT(sources); k++) {
+    float y[4] = {0};
+    client_compile(sources[k / 2]);
+    OK(client_bind("x", TX_HOST, FLOATS(1, 2, 3, 4)));
+    OK(tx_bind_output(program, "y", TX_HOST, y, sizeof y));
+    OK(tx_launch(program, NULL));
+    OK(client_bind("x", TX_HOST, FLOATS(5, 6, 7)));
+    OK(k % 2 ? tx_bind_output(program, "y", TX_HOST, NULL, 0) : tx_prepare(program));
+    OK(tx_wait(program, NULL));
+    cr_assert_arr_eq(y, ((float[]){2, 4, 6, 8}), sizeof y, "case %d", k);
+  }
+}
+
+ON_BOTH_DEVICES(api_run, host_weights_are_read_once) {
+  float w[] = {1, 2};
+  client_compile("weights w: f32[2]\nweights m.*\noutput y = w + m.w");
+  OK(client_bind("w", TX_HOST, w, 2));
+  OK(client_bind("m.w", TX_HOST, w, 2));
+  w[0] = 3;
+  OK(tx_prepare(program));
+  w[0] = 10;
+  OK(tx_run(program));
+  client_expect("y", FLOATS(6, 4));
+  OK(client_bind("w", TX_HOST, w, 2));
+  OK(tx_run(program));
+  client_expect("y", FLOATS(13, 4));
+}
+
 ON_BOTH_DEVICES(api_run, arguments_are_copied) {
   char source[] = "input x: f32[N]\noutput x\nx = 2 * x", name[] = "x", value[] = "2";
   int64_t shape[] = {2};

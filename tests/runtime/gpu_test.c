@@ -153,6 +153,34 @@ Test(runtime_gpu, small_host_outputs_take_one_wait_and_no_failed_run) {
   cr_assert_arr_eq(y, tripled, sizeof y);
 }
 
+Test(runtime_gpu, each_wait_brings_the_host_output_of_a_captured_run) {
+  float y[2] = {0};
+  compile_scale();
+  OK(client_bind("x", TX_DEVICE, client_device_copy(ramp, 2), 2));
+  CUstream stream = new_stream();
+  OK(tx_bind_output(program, "y", TX_HOST, y, sizeof y));
+  OK(tx_run(program));
+  tx_sim_begin_capture(stream);
+  OK(tx_launch(program, stream));
+  cr_assert_eq(tx_sim_end_capture(), 1);
+  for (int replay = 0; replay < 2; replay++) {
+    memset(y, 0, sizeof y);
+    OK(tx_wait(program, stream));
+    cr_assert_arr_eq(y, tripled, sizeof y);
+  }
+}
+
+// The simulator has one queue for all streams, so only the calls can show this.
+Test(runtime_gpu, a_wait_on_another_stream_covers_the_launch) {
+  compile_scale();
+  OK(client_bind("x", TX_DEVICE, client_device_copy(ramp, 2), 2));
+  OK(tx_prepare(program));
+  OK(tx_launch(program, new_stream()));
+  int before = tx_sim_call_count("cuCtxSynchronize");
+  OK(tx_wait(program, NULL));
+  cr_assert_eq(tx_sim_call_count("cuCtxSynchronize") - before, 1);
+}
+
 Test(runtime_gpu, transfers_larger_than_the_staging) {
   enum { COUNT = 1700003 };
   static float x[COUNT], y[COUNT];
