@@ -1,4 +1,5 @@
 // --doctor: what was found on this machine, and what to do about the rest.
+#include "base/work.h"
 #include "cli/command.h"
 #include "cli/table.h"
 
@@ -29,9 +30,10 @@ void tx_command_doctor(tx_command *command) {
   for (int k = 0; k < machine.gpu_count; k++)
     add_gpu(&table, k, &machine.gpus[k]);
   if (!add_problem(&table, "cache", machine.cache_problem))
-    tx_table_add(&table, "cache\tok\t%s, %lld entries, %s", machine.cache_directory,
+    tx_table_add(&table, "cache\tok\t%s, %lld entries, %s of at most %s", machine.cache_directory,
                  (long long)machine.cache_entries,
-                 tx_quantity_text(command->context, (double)machine.cache_bytes, "B"));
+                 tx_bytes_text(command->context, (size_t)machine.cache_bytes),
+                 tx_bytes_text(command->context, (size_t)machine.cache_limit));
 
   tx_write(&command->out, "tcc %s\n\n", tx_version());
   tx_table_print(&command->out, &table);

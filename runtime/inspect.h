@@ -114,7 +114,7 @@ typedef struct {
   const char *nvrtc_problem, *nvrtc_path;
   int nvrtc_major, nvrtc_minor;
   const char *cache_problem, *cache_directory;
-  int64_t cache_entries, cache_bytes;
+  int64_t cache_entries, cache_bytes, cache_limit;
 } tx_machine;
 
 tx_machine tx_inspect_machine(tx_context *context);

@@ -47,7 +47,8 @@ static void check_cache(tx_context *context, tx_machine *machine) {
   if (!tx_cache_create(context, directory))
     machine->cache_problem =
         tx_format(context, "%s cannot be written (%m); set TX_CACHE_DIR to another folder", directory);
-  tx_cache_measure(directory, &machine->cache_entries, &machine->cache_bytes);
+  tx_cache_measure(context, directory, &machine->cache_entries, &machine->cache_bytes);
+  machine->cache_limit = tx_cache_limit(context);
 }
 
 tx_machine tx_inspect_machine(tx_context *context) {

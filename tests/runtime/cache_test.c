@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 TestSuite(runtime_cache, .fini = client_finish);
@@ -77,6 +79,67 @@ Test(runtime_cache, the_directory_comes_from_the_environment) {
   cr_assert_str_eq(tx_cache_directory(&test_context, NULL), "/ours");
   cr_assert_str_eq(tx_cache_directory(&test_context, "chosen"), "chosen");
   cr_assert_null(tx_cache_directory(&test_context, ""));
+}
+
+static void put_many(const char *directory, uint64_t writer, uint64_t count) {
+  for (uint64_t k = 0; k < count; k++)
+    tx_cache_put(&test_context, directory, (tx_key){writer, k}, entry, sizeof entry);
+}
+
+static int64_t bytes_in(const char *directory) {
+  int64_t entries, bytes;
+  tx_cache_measure(&test_context, directory, &entries, &bytes);
+  return bytes;
+}
+
+static void put_long_ago(const char *directory, tx_key key, int days) {
+  const char *path = put(client_path("aside"), key);
+  struct timespec then = {.tv_sec = time(NULL) - (time_t)days * 86400};
+  cr_assert_eq(utimensat(AT_FDCWD, path, (struct timespec[]){then, then}, 0), 0);
+  cr_assert(tx_cache_create(&test_context, directory));
+  cr_assert_eq(rename(path, tx_format(&test_context, "%s/%s", directory, basename(path))), 0);
+}
+
+Test(runtime_cache, what_has_gone_unused_longest_makes_room) {
+  const char *directory = client_path("small"), *others = client_path("small/notes.txc");
+  tx_key used = {1, 0}, unused = {2, 0};
+  put_long_ago(directory, used, 9);
+  put_long_ago(directory, unused, 2);
+  cr_assert(close(creat(others, 0600)) == 0 && truncate(others, 1 << 20) == 0);
+  cr_assert_not_null(get(directory, used));
+  setenv("TX_CACHE_LIMIT", "32K", 1);
+  put_many(directory, 3, 6);
+  cr_assert_null(get(directory, unused));
+  cr_assert_not_null(get(directory, used));
+  cr_assert_eq(bytes_in(directory), 28 << 10);
+  setenv("TX_CACHE_LIMIT", "0", 1);
+  put_many(directory, 4, 1);
+  cr_assert_eq(bytes_in(directory), 0);
+  cr_assert_eq(access(others, F_OK), 0);
+}
+
+Test(runtime_cache, processes_keep_to_the_limit_together) {
+  const char *directory = client_path("shared");
+  setenv("TX_CACHE_LIMIT", "2m", 1);
+  for (uint64_t writer = 0; writer < 4; writer++)
+    if (fork() == 0) {
+      put_many(directory, writer, 300);
+      _exit(0);
+    }
+  for (int status; wait(&status) > 0;)
+    cr_assert_eq(status, 0);
+  cr_assert_leq(bytes_in(directory), 2 << 20);
+  cr_assert_geq(bytes_in(directory), 3 << 19);
+}
+
+Test(runtime_cache, a_limit_that_is_no_size_is_refused) {
+  static const char *const wrong[] = {"-1", "G", "1.5G", "2 GB", "lots"};
+  for (int k = 0; k < TX_COUNT(wrong); k++) {
+    setenv("TX_CACHE_LIMIT", wrong[k], 1);
+    REFUSED(tx_compile("", 0, NULL, &program), TX_ERROR_USAGE, "TX_CACHE_LIMIT");
+    tx_free(program);
+    program = NULL;
+  }
 }
 
 static int compilations_to_run(void) {
