@@ -20,6 +20,9 @@ static const struct {
     {"--no-cache", 1209}, // NVRTC's own cache would start the driver
 };
 
+// A cubin for one of these runs on no other GPU, and they run no other's.
+static const int tegras[] = {87, 88, 101, 110};
+
 tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *cache, int arch,
                             tx_image_kind kind) {
   tx_compiler compiler = {
@@ -30,6 +33,7 @@ tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *c
   const int64_t numbers[] = {file.st_size, file.st_mtime, arch, kind};
   tx_key_add_text(&compiler.key, compiler.nvrtc_path);
   tx_key_add(&compiler.key, numbers, sizeof numbers);
+  tx_key_add(&compiler.key, tegras, sizeof tegras);
   for (int i = 0; i < TX_COUNT(flags); i++)
     tx_key_add_text(&compiler.key, flags[i].text);
   return compiler;
@@ -72,13 +76,20 @@ static void check(tx_context *context, nvrtcResult result) {
     TX_REFUSE(context, TX_ERROR_DEVICE, "NVRTC failed with error %d", result);
 }
 
+static bool is_tegra(int arch) {
+  for (int i = 0; i < TX_COUNT(tegras); i++)
+    if (tegras[i] == arch)
+      return true;
+  return false;
+}
+
 static int nearest_arch(tx_context *context, const tx_nvrtc *nvrtc, int wanted) {
   int count = 0, nearest = 0;
   check(context, nvrtc->nvrtcGetNumSupportedArchs(&count));
   int *archs = TX_NEW_ARRAY(context, int, count);
   check(context, nvrtc->nvrtcGetSupportedArchs(archs));
   for (int i = 0; i < count; i++)
-    if (archs[i] <= wanted)
+    if (archs[i] == wanted || (archs[i] < wanted && !is_tegra(archs[i])))
       nearest = TX_MAX(nearest, archs[i]);
   return nearest;
 }
@@ -90,7 +101,8 @@ static void choose_flags(tx_context *context, const tx_compiler *compiler, batch
   int arch = nearest_arch(context, &batch->nvrtc, compiler->arch);
   if (arch == 0 || (arch != compiler->arch && compiler->kind != TX_IMAGE_LOADABLE))
     TX_REFUSE(context, TX_ERROR_DEVICE, "NVRTC %d.%d cannot compile for sm_%d", major, minor, compiler->arch);
-  batch->ptx = compiler->kind == TX_IMAGE_PTX || arch / 10 != compiler->arch / 10;
+  bool cubin_runs = is_tegra(compiler->arch) ? arch == compiler->arch : arch / 10 == compiler->arch / 10;
+  batch->ptx = compiler->kind == TX_IMAGE_PTX || !cubin_runs;
   const char *target = tx_format(context, "-arch=%s_%d%s", batch->ptx ? "compute" : "sm", arch,
                                  compiler->arch == 90 ? "a" : "");
   TX_PUSH(context, batch->flags, target);

@@ -17,13 +17,16 @@ typedef struct CUgraphNode_st *CUgraphNode;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct _nvrtcProgram *nvrtcProgram;
 typedef struct {
-  _Alignas(64) uint64_t opaque[16];
+  _Alignas(128) uint64_t opaque[16];
 } CUtensorMap;
 
 typedef struct {
   unsigned id;
   union {
     _Alignas(8) char pad[64];
+    struct {
+      unsigned x, y, z;
+    } clusterDim;
     int programmaticStreamSerializationAllowed;
   } value;
 } CUlaunchAttribute;
@@ -55,6 +58,7 @@ typedef struct {
   X(CUDA_ERROR_NO_DEVICE, 100)                                 \
   X(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, 803)                    \
   X(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, 804)            \
+  X(CUDA_ERROR_INVALID_CLUSTER_SIZE, 912)                      \
   X(CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 13)                        \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)              \
   X(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 36)                 \
@@ -69,6 +73,7 @@ typedef struct {
   X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                              \
   X(CU_STREAM_NON_BLOCKING, 1)                                 \
   X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
+  X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                  \
   X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
   X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                 \
   X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                  \
@@ -130,6 +135,7 @@ enum { TX_DRIVER_ABI = 12000 };
   X(cuModuleUnload, CUmodule module)                                                                    \
   X(cuModuleGetFunction, CUfunction *function, CUmodule module, const char *name)                       \
   X(cuFuncSetAttribute, CUfunction function, unsigned attribute, int value)                             \
+  X(cuOccupancyMaxActiveClusters, int *count, CUfunction function, const CUlaunchConfig *configuration) \
   X(cuTensorMapEncodeTiled, CUtensorMap *map, unsigned type, unsigned rank, void *address,              \
     const uint64_t *extents, const uint64_t *strides, const unsigned *box, const unsigned *steps,       \
     unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill)                           \

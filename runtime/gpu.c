@@ -133,11 +133,24 @@ static _Noreturn void too_little_memory(tx_context *context, const tx_gpu *gpu, 
             tx_bytes_text(context, total));
 }
 
+static CUdeviceptr allocate(tx_context *context, const tx_gpu *gpu, size_t bytes) {
+  CUdeviceptr memory = 0;
+  CUresult result = gpu->driver.cuMemAlloc(&memory, bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    too_little_memory(context, gpu, bytes);
+  if (result != CUDA_SUCCESS)
+    tx_gpu_fail(context, gpu, result, "cuMemAlloc");
+  return memory;
+}
+
+// An integrated GPU does not count as free what the system would take back from its page cache, or swap out.
 void tx_gpu_require(tx_context *context, const tx_gpu *gpu, size_t bytes) {
   size_t available = 0, total = 0;
   TX_CUDA(context, gpu, cuMemGetInfo, &available, &total);
-  if (bytes > available)
+  if (bytes > total)
     too_little_memory(context, gpu, bytes);
+  if (bytes > available)
+    TX_CUDA(context, gpu, cuMemFree, allocate(context, gpu, bytes));
 }
 
 // What a context holds of the driver's. It is recorded first and filled after, so nothing can be lost.
@@ -172,11 +185,7 @@ CUdeviceptr tx_gpu_allocate(tx_context *context, const tx_gpu *gpu, size_t bytes
   if (bytes == 0)
     return 0;
   holding *held = hold(context, gpu);
-  CUresult result = gpu->driver.cuMemAlloc(&held->memory, bytes);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY)
-    too_little_memory(context, gpu, bytes);
-  if (result != CUDA_SUCCESS)
-    tx_gpu_fail(context, gpu, result, "cuMemAlloc");
+  held->memory = allocate(context, gpu, bytes);
   return held->memory;
 }
 

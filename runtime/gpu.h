@@ -50,7 +50,7 @@ _Noreturn void tx_gpu_fail(tx_context *context, const tx_gpu *gpu, CUresult resu
       tx_gpu_fail(context, gpu, cuda_result, #function);        \
   } while (0)
 
-// Fails, with the amounts, unless that many bytes are free.
+// Fails, with the amounts, unless that many bytes can be allocated.
 void tx_gpu_require(tx_context *context, const tx_gpu *gpu, size_t bytes);
 
 // These last until the context is released.

@@ -74,6 +74,33 @@ tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule mo
   return launcher;
 }
 
+static CUlaunchConfig configure(const tx_code *code, unsigned blocks, CUstream stream,
+                                CUlaunchAttribute *attribute) {
+  return (CUlaunchConfig){.gridDimX = blocks,
+                          .gridDimY = 1,
+                          .gridDimZ = 1,
+                          .blockDimX = (unsigned)code->threads,
+                          .blockDimY = 1,
+                          .blockDimZ = 1,
+                          .sharedMemBytes = (unsigned)code->shared_bytes,
+                          .hStream = stream,
+                          .attrs = attribute,
+                          .numAttrs = 1};
+}
+
+bool tx_cluster_fits(tx_context *context, const tx_gpu *gpu, const tx_launcher *launcher) {
+  unsigned blocks = (unsigned)launcher->code->cluster;
+  if (blocks == 1)
+    return true;
+  CUlaunchAttribute size = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {blocks, 1, 1}};
+  CUlaunchConfig configuration = configure(launcher->code, blocks, gpu->stream, &size);
+  int clusters = 0;
+  CUresult result = gpu->driver.cuOccupancyMaxActiveClusters(&clusters, launcher->function, &configuration);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_INVALID_CLUSTER_SIZE)
+    tx_gpu_fail(context, gpu, result, "cuOccupancyMaxActiveClusters");
+  return result == CUDA_SUCCESS && clusters > 0;
+}
+
 static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   switch (argument->kind) {
   case TX_ARGUMENT_BUFFER:
@@ -156,16 +183,7 @@ static CUresult launch_in_turn(const tx_gpu *gpu, const tx_launcher *launcher, C
 static CUresult launch_overlapping(const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream) {
   CUlaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   attribute.value.programmaticStreamSerializationAllowed = 1;
-  CUlaunchConfig configuration = {.gridDimX = launcher->blocks,
-                                  .gridDimY = 1,
-                                  .gridDimZ = 1,
-                                  .blockDimX = (unsigned)launcher->code->threads,
-                                  .blockDimY = 1,
-                                  .blockDimZ = 1,
-                                  .sharedMemBytes = (unsigned)launcher->code->shared_bytes,
-                                  .hStream = stream,
-                                  .attrs = &attribute,
-                                  .numAttrs = 1};
+  CUlaunchConfig configuration = configure(launcher->code, launcher->blocks, stream, &attribute);
   return gpu->driver.cuLaunchKernelEx(&configuration, launcher->function, launcher->arguments, NULL);
 }
 

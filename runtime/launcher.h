@@ -33,6 +33,9 @@ const int *tx_first_equals(tx_context *context, const tx_key *keys, int count);
 tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code);
 tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule module, const char *entry,
                              const tx_code *code);
+// Whether the GPU has room for a cluster of it. A small one, or a MIG slice, may lack it for the portable
+// size.
+bool tx_cluster_fits(tx_context *context, const tx_gpu *gpu, const tx_launcher *launcher);
 void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launcher, const tx_places *places);
 
 // Whether it may start while the kernel before it still runs, provided that that is of the same run.

@@ -193,6 +193,30 @@ static bool load_sealed(tx_context *context, loading *loading) {
   return false;
 }
 
+// The best schedule with smaller clusters than one that the GPU has no room for.
+static int smaller_schedule(tx_context *context, const tx_kernel *kernel, int refused) {
+  const tx_schedule *schedules = kernel->schedules.items;
+  for (int k = 0; k < kernel->schedules.count; k++)
+    if (!schedules[k].cluster || schedules[k].split < schedules[refused].split)
+      return k;
+  TX_BUG(context, "every schedule of %s needs a cluster", kernel->name);
+}
+
+// Gives whether any schedule was changed. Only a loaded kernel can be asked about.
+static bool shrink_clusters(tx_context *context, const tx_gpu *gpu, tx_kernels *kernels) {
+  const tx_plan *plan = kernels->plan;
+  int *schedules =
+      tx_duplicate(context, kernels->choices.schedules, (size_t)plan->kernels.count, sizeof(int));
+  bool changed = false;
+  for (int k = 0; k < plan->kernels.count; k++)
+    if (!tx_cluster_fits(context, gpu, &kernels->launchers[k])) {
+      schedules[k] = smaller_schedule(context, plan->kernels.items[k], schedules[k]);
+      changed = true;
+    }
+  kernels->choices.schedules = schedules;
+  return changed;
+}
+
 static void load(tx_context *context, void *argument) {
   const loading *loading = argument;
   tx_program *program = loading->program;
@@ -202,6 +226,8 @@ static void load(tx_context *context, void *argument) {
     kernels->choices = tx_choose_schedules(context, program, kernels->plan);
     tx_scoped(context, load_modules, argument);
   }
+  while (shrink_clusters(context, &program->gpu, kernels))
+    tx_scoped(context, load_modules, argument);
   tx_find_readers(context, kernels);
   if (program->profiler.attached)
     kernels->labels = label_kernels(context, kernels->plan);

@@ -28,7 +28,17 @@ __device__ inline unsigned address_in_block(const void *place, int rank) {
 }
 
 // Mailbox, open_mailbox, expect_mail, send_word, await_mail: counts the bytes that the cluster sends to a
-// block, once. One thread opens it and says what to expect, which may be after some has come.
+// block, once. One thread opens it and says what to expect, which may be after some has come. NVRTC 12.0
+// lacks st.async, so there a plain store is counted by hand, after a fence.
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0
+#define MAIL_STORE                                           \
+  "st.shared::cluster.b32 [%0], %1; fence.acq_rel.cluster; " \
+  "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%2], 4;"
+#define MAIL_ORDER ".acquire.cluster"
+#else
+#define MAIL_STORE "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+#define MAIL_ORDER ""
+#endif
 struct Mailbox {
   unsigned long long barrier;
 };
@@ -42,18 +52,16 @@ __device__ inline void expect_mail(Mailbox *box, unsigned bytes) {
                : "memory");
 }
 __device__ inline void send_word(unsigned *place, unsigned word, Mailbox *box, int rank) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-                   address_in_block(place, rank)),
-               "r"(word), "r"(address_in_block(box, rank))
+  asm volatile(MAIL_STORE ::"r"(address_in_block(place, rank)), "r"(word), "r"(address_in_block(box, rank))
                : "memory");
 }
 __device__ inline void await_mail(Mailbox *box) {
   for (unsigned done = 0; !done;)
-    asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
-        : "=r"(done)
-        : "r"(shared_address(box))
-        : "memory");
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity" MAIL_ORDER
+                 ".shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(shared_address(box))
+                 : "memory");
 }
 
 // await_earlier_kernels: until they have ended, and all that they wrote can be seen. Then the next kernel may

@@ -67,7 +67,7 @@ __device__ inline void barrier_wait(unsigned barrier, unsigned parity) {
 // TensorMap: a tensor of five dimensions, innermost first, and the box of it that one copy moves. In shared
 // memory a box is a slab of 128-byte rows on a 1024-byte boundary, with the 16-byte chunk c of row r at c ^ r
 // % 8.
-struct alignas(64) TensorMap {
+struct alignas(128) TensorMap {
   unsigned long long opaque[16];
 };
 

@@ -58,6 +58,17 @@ void tx_make_offer(const tx_survey *survey, tx_offers *offers, tx_schedule sched
   offers->items[at] = (tx_offer){schedule, penalty};
 }
 
+// The best, and in any case one that needs no cluster, for a GPU that has no room for those.
+static void keep_schedules(tx_context *context, tx_kernel *kernel, tx_offers offers) {
+  bool has_plain = false;
+  TX_EACH (offer, offers)
+    if (kernel->schedules.count < MOST_SCHEDULES || (!has_plain && !offer->schedule.cluster)) {
+      TX_PUSH(context, kernel->schedules, offer->schedule);
+      has_plain |= !offer->schedule.cluster;
+    }
+  kernel->quick_schedules = TX_MIN(offers.count, QUICK_SCHEDULES);
+}
+
 void tx_tile(tx_plan *plan) {
   TX_EACH (kernel, plan->kernels) {
     tx_survey survey = tx_survey_kernel(plan->graph, &plan->variant, *kernel);
@@ -66,8 +77,6 @@ void tx_tile(tx_plan *plan) {
     if (offers.count == 0)
       TX_BUG(plan->graph->context, "the %s skeleton has no schedule for %s",
              tx_skeleton_name((*kernel)->skeleton), (*kernel)->name);
-    for (int k = 0; k < TX_MIN(offers.count, MOST_SCHEDULES); k++)
-      TX_PUSH(plan->graph->context, (*kernel)->schedules, offers.items[k].schedule);
-    (*kernel)->quick_schedules = TX_MIN(offers.count, QUICK_SCHEDULES);
+    keep_schedules(plan->graph->context, *kernel, offers);
   }
 }

@@ -12,9 +12,10 @@ CC = os.environ.get("CC", "cc")
 ABIS = {"TX_DRIVER_FUNCTIONS": 12000, "TX_OVERLAP_FUNCTIONS": 12030}
 SHAPE = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes"
 MEMBERS = {
-    "CUlaunchAttribute": "id value value.programmaticStreamSerializationAllowed",
+    "CUlaunchAttribute": "id value value.clusterDim value.programmaticStreamSerializationAllowed",
     "CUlaunchConfig": f"{SHAPE} hStream attrs numAttrs",
     "CUDA_KERNEL_NODE_PARAMS": f"func {SHAPE} kernelParams extra kern ctx",
+    "CUtensorMap": "opaque",
     "CUgraphEdgeData": "from_port to_port type reserved",
 }
 

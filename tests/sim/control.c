@@ -68,6 +68,7 @@ void tx_sim_read_environment(void) {
                                .devices = from_environment("TX_SIM_DEVICES", 1),
                                .driver_version = from_environment("TX_SIM_DRIVER", 13000),
                                .memory_bytes = from_environment("TX_SIM_MEMORY", 8ull << 30),
+                               .largest_cluster = from_environment("TX_SIM_CLUSTER", 16),
                                .l2_bytes = 256 << 10,
                                .seed = from_environment("TX_SIM_SEED", 1),
                                .optimizes = from_environment("TX_SIM_OPTIMIZE", 1)};

@@ -73,7 +73,7 @@ static const struct {
     {TX_SIM_ILLEGAL_ADDRESS, "CUDA_ERROR_ILLEGAL_ADDRESS", "illegal memory access"},
     {TX_SIM_LAUNCH_FAILED, "CUDA_ERROR_LAUNCH_FAILED", "launch failure"},
     {TX_SIM_CAPTURE_UNSUPPORTED, "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", "not permitted during capture"},
-    {TX_SIM_INVALID_CLUSTER_SIZE, "CUDA_ERROR_INVALID_CLUSTER_SIZE", "invalid cluster size"},
+    {CUDA_ERROR_INVALID_CLUSTER_SIZE, "CUDA_ERROR_INVALID_CLUSTER_SIZE", "invalid cluster size"},
     {TX_SIM_UNKNOWN, "CUDA_ERROR_UNKNOWN", "unknown error"},
 };
 

@@ -74,6 +74,20 @@ int cuFuncSetAttribute(CUfunction function, unsigned attribute, int value) {
   return CUDA_SUCCESS;
 }
 
+static bool has_room_for_cluster(const tx_sim_kernel *kernel) {
+  return (int)kernel->cluster <= tx_sim_configuration()->largest_cluster;
+}
+
+int cuOccupancyMaxActiveClusters(int *count, CUfunction function, const CUlaunchConfig *shape) {
+  DRIVER_CALL(NO_FAULT);
+  const unsigned cluster = function->kernel->cluster;
+  if (shape->numAttrs != 1 || shape->attrs->id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ||
+      shape->attrs->value.clusterDim.x != cluster || shape->gridDimX % cluster)
+    return INVALID("the configuration must be of clusters of %u", cluster);
+  *count = has_room_for_cluster(function->kernel);
+  return CUDA_SUCCESS;
+}
+
 int cuTensorMapEncodeTiled(CUtensorMap *map, unsigned type, unsigned rank, void *address,
                            const uint64_t *extents, const uint64_t *strides, const unsigned *box,
                            const unsigned *steps, unsigned interleave, unsigned swizzle, unsigned promotion,
@@ -104,8 +118,9 @@ static int check_launch(CUfunction function, const tx_sim_launch *launch) {
   if (launch->shared_bytes > function->most_shared_bytes)
     return REFUSE_LAUNCH(TX_SIM_INVALID_VALUE, "%zu bytes of shared memory, where %u may be",
                          launch->shared_bytes, function->most_shared_bytes);
-  if (kernel->cluster > function->largest_cluster || launch->blocks % kernel->cluster)
-    return REFUSE_LAUNCH(TX_SIM_INVALID_CLUSTER_SIZE, "%u blocks in clusters of %u", launch->blocks,
+  if (kernel->cluster > function->largest_cluster || !has_room_for_cluster(kernel) ||
+      launch->blocks % kernel->cluster)
+    return REFUSE_LAUNCH(CUDA_ERROR_INVALID_CLUSTER_SIZE, "%u blocks in clusters of %u", launch->blocks,
                          kernel->cluster);
   return tx_sim_check_pointers(launch);
 }

@@ -10,7 +10,7 @@ static size_t available_bytes(void) {
 
 int cuMemGetInfo(size_t *available, size_t *total) {
   DRIVER_CALL(NO_FAULT);
-  *available = available_bytes();
+  *available = available_bytes() - TX_MIN(tx_sim_configuration()->cached_bytes, available_bytes());
   *total = tx_sim_configuration()->memory_bytes;
   return CUDA_SUCCESS;
 }

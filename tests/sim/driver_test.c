@@ -25,7 +25,7 @@ Test(sim_driver, checks_a_launch) {
   expect_launch(store, 1, 0, 0, TX_SIM_INVALID_VALUE);
   expect_launch(store, 1, 129, 0, TX_SIM_INVALID_VALUE);
   expect_launch(four, 4, 1025, 0, TX_SIM_INVALID_VALUE);
-  expect_launch(four, 6, 32, 0, TX_SIM_INVALID_CLUSTER_SIZE);
+  expect_launch(four, 6, 32, 0, CUDA_ERROR_INVALID_CLUSTER_SIZE);
 
   int on_the_host;
   cr_expect_eq(test_run(store, (test_shape){1, 1, .arguments = {&on_the_host}}), TX_SIM_INVALID_VALUE);
@@ -35,7 +35,7 @@ Test(sim_driver, checks_a_launch) {
 Test(sim_driver, large_launches_must_opt_in) {
   CUmodule module = test_module(source);
   CUfunction sixteen = test_function(module, "sixteen"), store = test_function(module, "store");
-  expect_launch(sixteen, 16, 32, 0, TX_SIM_INVALID_CLUSTER_SIZE);
+  expect_launch(sixteen, 16, 32, 0, CUDA_ERROR_INVALID_CLUSTER_SIZE);
   test_driver.cuFuncSetAttribute(sixteen, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   expect_launch(sixteen, 16, 32, 0, CUDA_SUCCESS);
 

@@ -8,7 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
-static const int architectures[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
+// Each with the versions that know it.
+static const struct {
+  int number, since, before;
+} architectures[] = {{75, 0, INT_MAX},      {80, 0, INT_MAX},      {86, 0, INT_MAX},
+                     {87, 0, INT_MAX},      {88, 13000, INT_MAX},  {89, 0, INT_MAX},
+                     {90, 0, INT_MAX},      {100, 12080, INT_MAX}, {101, 12080, 13000},
+                     {103, 12090, INT_MAX}, {110, 13000, INT_MAX}, {120, 12080, INT_MAX},
+                     {121, 12090, INT_MAX}};
 
 struct _nvrtcProgram {
   tx_context context;
@@ -40,15 +47,24 @@ static int nvrtcVersion(int *major, int *minor) {
   return NVRTC_SUCCESS;
 }
 
+static bool is_known(int k) {
+  const int version = tx_sim_configuration()->driver_version;
+  return version >= architectures[k].since && version < architectures[k].before;
+}
+
 static int nvrtcGetNumSupportedArchs(int *count) {
   NVRTC_CALL();
-  *count = TX_COUNT(architectures);
+  *count = 0;
+  for (int k = 0; k < TX_COUNT(architectures); k++)
+    *count += is_known(k);
   return NVRTC_SUCCESS;
 }
 
 static int nvrtcGetSupportedArchs(int *supported) {
   NVRTC_CALL();
-  memcpy(supported, architectures, sizeof architectures);
+  for (int k = 0; k < TX_COUNT(architectures); k++)
+    if (is_known(k))
+      *supported++ = architectures[k].number;
   return NVRTC_SUCCESS;
 }
 
@@ -75,15 +91,15 @@ static int nvrtcDestroyProgram(nvrtcProgram *program) {
 
 static bool is_supported(int architecture) {
   for (int k = 0; k < TX_COUNT(architectures); k++)
-    if (architectures[k] == architecture)
-      return true;
+    if (architectures[k].number == architecture)
+      return is_known(k);
   return false;
 }
 
 static int nvrtcCompileProgram(nvrtcProgram program, int option_count, const char *const *options) {
   NVRTC_CALL();
   char kind[16] = "compute";
-  int architecture = architectures[0];
+  int architecture = architectures[0].number;
   for (int k = 0; k < option_count; k++)
     if (!strncmp(options[k], "-arch=", strlen("-arch=")) || strstr(options[k], "-gpu-architecture="))
       sscanf(strchr(options[k], '='), "=%15[a-z]_%d", kind, &architecture);

@@ -20,7 +20,6 @@ enum {
   TX_SIM_ILLEGAL_ADDRESS = 700,
   TX_SIM_LAUNCH_FAILED = 719,
   TX_SIM_CAPTURE_UNSUPPORTED = 900,
-  TX_SIM_INVALID_CLUSTER_SIZE = 912,
   TX_SIM_UNKNOWN = 999,
   TX_SIM_NVRTC_INVALID_OPTION = 5,
   TX_SIM_NVRTC_COMPILATION = 6,
@@ -33,6 +32,8 @@ typedef struct {
   int devices;         // TX_SIM_DEVICES=1
   int driver_version;  // TX_SIM_DRIVER=13000
   size_t memory_bytes; // TX_SIM_MEMORY=8589934592
+  size_t cached_bytes; // 0; what an integrated GPU can give of its memory, but does not count as free
+  int largest_cluster; // TX_SIM_CLUSTER=16, in blocks
   int l2_bytes;        // 256 KiB; the stopwatch's flush takes time in proportion
   uint64_t seed;       // TX_SIM_SEED=1, of the order in which threads run
   bool optimizes;      // TX_SIM_OPTIMIZE=1; without, c++ takes half as long and the kernels longer

@@ -25,7 +25,7 @@ const char *tx_sim_encode_map(CUtensorMap *map, unsigned type, unsigned rank, vo
                               const uint64_t *extents, const uint64_t *strides, const unsigned *box,
                               const unsigned *steps) {
   if (!map || (uintptr_t)map % _Alignof(CUtensorMap))
-    return "the map must be aligned to 64 bytes";
+    return "the map must be aligned to 128 bytes";
   if (type >= TX_COUNT(element_bytes))
     return "the type must be one of whole bytes";
   if (rank < 1 || rank > TX_SIM_MAP_RANK)

@@ -45,7 +45,7 @@ inline void barrier_wait(unsigned barrier, unsigned parity, TX_SIM_LINE) {
   tx_sim.hopper->barrier_wait(barrier, parity, line);
 }
 
-struct alignas(64) TensorMap {
+struct alignas(128) TensorMap {
   unsigned long long opaque[16];
 };
 
