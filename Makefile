@@ -3,6 +3,8 @@
 # make test      installs what is missing, then runs each of TESTS, which are targets too
 #                SAMPLE=yes runs only a part of the longest
 # make test-sanitized  some of those under AddressSanitizer and UBSan; make test SANITIZE=yes runs them only so
+# make test-gpu  the tests that need a GPU, in minutes; test-gpu-long tries every schedule; SUITES='cases random' picks some
+# make bundle    those tests' programs and the benchmarks', in BUILD/bundle, for a machine that cannot build
 # make fuzz      each of FUZZERS for FUZZ_SECONDS; FUZZERS='npy npz' picks some
 # make bench     the workloads beside their peers, and their chart; WORKLOADS='softmax rope' picks some
 # make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
@@ -26,7 +28,7 @@ COMMAND_TESTS := $(filter-out %/test_digits.py %/test_attention.py,$(wildcard te
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test $(TESTS) test-sanitized test-command test-seeds fuzz bench install uninstall dist lint format clean
+.PHONY: all run test $(TESTS) test-sanitized test-command test-seeds test-gpu-long bundle fuzz bench install uninstall dist lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -139,7 +141,7 @@ COMMA := ,
 
 export TX_BUILD := $(abspath $(BUILD))
 export TX_LIBRARY := $(TX_BUILD)/libtx.so
-$(TESTS) test-command: export TX_CACHE_DIR := $(TX_BUILD)/cache
+$(TESTS) test-command test-gpu-long: export TX_CACHE_DIR := $(TX_BUILD)/cache
 
 run:
 	@$(PROVIDE) build
@@ -148,14 +150,14 @@ run:
 
 test:
 	@$(PROVIDE) build test
-	@echo Building && $(MAKE) $(PARALLEL) --silent all $(BUILD)/tcc-sim $(BUILD)/tcc-noisy $(if $(SANITIZING),,$(BUILD)/tx-tests) $(CLIENTS)
+	@echo Building && $(MAKE) $(PARALLEL) --silent all $(GPU_PROGRAMS) $(if $(SANITIZING),,$(BUILD)/tx-tests)
 	@rm -rf $(BUILD)/cache
 	@$(MAKE) -j1 --keep-going $(if $(SANITIZING),$(filter-out $(SANITIZED_TESTS),$(TESTS)) test-sanitized,$(TESTS))
 
 test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
 	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
 
-test-python: all $(BUILD)/tcc-sim $(BUILD)/tcc-sim-batch $(BUILD)/tcc-noisy $(BUILD)/libtx-sim.so
+test-python: all bundle
 	$(PYTEST) $(if $(SANITIZING),$(COMMAND_TESTS:%=--ignore=%))
 
 test-package:
@@ -197,37 +199,22 @@ test-emit: $(BUILD)/tcc
 test-examples: $(filter-out %/generate,$(filter $(BUILD)/examples/%,$(CLIENTS)))
 	for example in $^; do $$example || exit; done
 
-ifeq ($(and $(filter test-gpu,$(MAKECMDGOALS)),$(shell $(PYTHON) scripts/driver_major.py 2>/dev/null)),)
-test-gpu:
+# All that tests/gpu/run and bench/all start or load.
+GPU_PROGRAMS := $(addprefix $(BUILD)/,tcc tcc-batch tcc-noisy tcc-sim tcc-sim-batch libtx.so libtx-sim.so) $(CLIENTS)
+
+ifeq ($(and $(filter test-gpu%,$(MAKECMDGOALS)),$(shell $(PYTHON) scripts/driver_major.py 2>/dev/null)),)
+test-gpu test-gpu-long:
 	@echo 'SKIPPED: the GPU tests, since there is no GPU'
 else
-test-gpu: all $(BUILD)/tcc-noisy $(filter $(BUILD)/tests/gpu/%,$(CLIENTS))
-	$(CASES) -- $(BUILD)/tcc --device cuda --tune off
-	for program in $(filter $(BUILD)/tests/gpu/%,$^); do $$program || exit; done
-	$(ACCEPT) workloads
-	$(ACCEPT) files
-	$(ACCEPT) skeletons --every-schedule
-	$(ACCEPT) products --every-schedule --count 200
-	TX_TENSOR_CORES=mma $(ACCEPT) products --count 100
-	$(ACCEPT) bundles --count 200
-	$(ACCEPT) deferred
-	$(ACCEPT) attention --every-schedule --count 100
-	TX_TENSOR_CORES=mma $(ACCEPT) attention --every-schedule
-	$(ACCEPT) gradients --count 100
-	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 3000 -- $(BUILD)/tcc
-	$(PYTHON) tests/models/full_size.py
-	if command -v compute-sanitizer; then for tool in memcheck racecheck; do \
-	  watched="--schedules 0 -- compute-sanitizer --tool $$tool --error-exitcode 9 $(BUILD)/tcc"; \
-	  for suite in skeletons attention deferred; do $(ACCEPT) $$suite $$watched || exit; done; \
-	  TX_TENSOR_CORES=mma $(ACCEPT) products --count 40 $$watched || exit; \
-	done; else echo 'SKIPPED: compute-sanitizer, which is not installed'; fi
+test-gpu test-gpu-long: $(GPU_PROGRAMS)
+	$(TOOL_PYTHON) tests/gpu/run --jobs $(JOBS) $(if $(filter %-long,$@),--long) $(SUITES:%='%')
 endif
 
+bundle: $(GPU_PROGRAMS)
+	@OBJCOPY='$(OBJCOPY)' scripts/bundle $(BUILD) $^
+
 bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
-	$(PYTHON) bench/run.py $(WORKLOADS)
-	$(if $(WORKLOADS),,$(PYTHON) bench/gradients.py)
-	$(if $(WORKLOADS),,$(PYTHON) bench/models.py)
-	$(if $(WORKLOADS),,$(PYTHON) bench/chart.py)
+	PYTHON='$(PYTHON)' bench/all $(WORKLOADS)
 
 # ---- Sanitizing and fuzzing
 

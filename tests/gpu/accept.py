@@ -13,11 +13,13 @@ attention  does the same with attentions.py and --count random ones, and checks 
 gradients  does the same with --count random derivatives, and as many of random products; and checks the
            backward pass of each workload and bench/gradients, at the sizes of `workloads`
 deferred   runs large products with --check, under each schedule that finishes a tile under the next
+templates  runs with --check the cheapest of those programs that has each template, and sees that it ran
 emit       compiles each workload to a cubin for each architecture; needs no GPU
 files      sends arrays saved by NumPy and by safetensors through the command, and loads what it writes
 all        the default
 
 The command is build/tcc unless one is given, and runs with `--device cuda` unless it names a device.
+build/tcc-batch starts CUDA, and any wrapper such as compute-sanitizer, once for many programs.
 """
 
 import argparse
@@ -32,20 +34,21 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from attentions import ATTENTIONS, NEAR_MISSES
 from backward_passes import float_inputs, with_gradients
 from programs import DEFERRED, PROGRAMS
+from templates import cheapest_examples, skeletons, template
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "random"))
+sys.path.extend(str(Path(__file__).resolve().parents[1] / folder) for folder in ("random", "runner"))
 
+import batch
 from random_attentions import random_attention
 from random_bundles import random_bundle
 from random_contractions import random_contraction
 from random_gradients import LARGE, SMALL, RandomGradient
+from suites import Run, Skipped, Suite, clipped, jobs_of
 
 TOP = Path(__file__).resolve().parents[2]
 WORKLOADS = sorted((TOP / "bench" / "workloads").glob("*.tx"))
@@ -93,10 +96,6 @@ SIZES = {  # name: (reduced, odd, tiny)
 }
 
 
-class Skipped(Exception):
-    pass
-
-
 def need(*packages):
     for package in packages:
         if not importlib.util.find_spec(package):
@@ -134,23 +133,23 @@ def check_every_schedule(text, sizes, tcc, folder):
     assert (trials or not launches) and not wrong, wrong
 
 
-def check_deferred(text, sizes, tcc, folder):
-    """The plan goes to a file, since compute-sanitizer writes to standard output too."""
-    tcc(
-        write_program(folder, text),
-        *definitions(sizes),
-        "--emit",
-        "plan",
-        "--json",
-        "-o",
-        folder / "plan.json",
-    )
-    plan = json.loads((folder / "plan.json").read_text())
-    (product,) = (kernel for kernel in plan["kernels"] if kernel["kind"] == "matmul")
-    schedules = [k for k, schedule in enumerate(product["schedules"]) if "deferred" in schedule]
-    assert schedules, product["schedules"]
-    for schedule in schedules:
-        check_schedule(schedule, text, sizes, tcc, folder)
+def check_offered(schedules, plan, tcc, folder):
+    if plan["arch"] != "sm_90":
+        raise Skipped("only sm_90 defers tiles")
+    assert schedules, plan
+
+
+def check_template(name, example, tcc, folder):
+    path, more = write_program(folder, example.text), ("--schedule", example.schedule, "--steps", 2, "--json")
+    said = check_workload(path, example.sizes, tcc, folder, *more)
+    # compute-sanitizer may write to standard output too.
+    kernels = json.loads(said[said.index("{") : said.rindex("}") + 1])["kernels"]
+    assert name in [template(kernel, kernel["schedule"]) for kernel in kernels], kernels
+
+
+def check_skeletons_have_examples(examples, tcc, folder):
+    found = {name.partition(",")[0] for name in examples}
+    assert found == skeletons(), f"only {sorted(found)} have a program"
 
 
 def check_backward(check, text, sizes, tcc, folder):
@@ -350,9 +349,44 @@ def gradient_tests(options):
             yield label, functools.partial(check_backward, check, text, "")
 
 
+@functools.cache
+def plan_for(command, variables, text, sizes):
+    with tempfile.TemporaryDirectory() as folder:
+        path = write_program(Path(folder), text)
+        return json.loads(
+            call(command, variables, 120, path, *definitions(sizes), "--emit", "plan", "--json")
+        )
+
+
+def planner(options):
+    """The command without its wrapper, which has nothing to watch."""
+    words = itertools.dropwhile(lambda word: not Path(word).name.startswith("tcc"), options.command)
+    return functools.partial(plan_for, tuple(words), tuple(options.set))
+
+
+def deferred_programs(options):
+    return [(name, text, tiny if options.tiny else sizes) for name, (text, sizes, tiny) in DEFERRED.items()]
+
+
 def deferred_tests(options):
-    for name, (text, sizes, tiny) in DEFERRED.items():
-        yield f"deferred/{name}", functools.partial(check_deferred, text, tiny if options.tiny else sizes)
+    for name, text, sizes in deferred_programs(options):
+        plan = planner(options)(text, sizes)
+        products = [kernel for kernel in plan["kernels"] if kernel["kind"] == "matmul"]
+        schedules = [
+            k for one in products for k, schedule in enumerate(one["schedules"]) if "deferred" in schedule
+        ]
+        yield f"deferred/{name}/plan", functools.partial(check_offered, schedules, plan)
+        for rank, schedule in enumerate(schedules):
+            yield f"deferred/{name}/{rank}", functools.partial(check_schedule, schedule, text, sizes)
+
+
+def template_tests(options):
+    tables = PROGRAMS | {name: entry[1:] for name, entry in ATTENTIONS.items()}
+    programs = [(name, text, sizes) for name, (text, all_sizes) in tables.items() for sizes in all_sizes]
+    examples = cheapest_examples(programs + deferred_programs(options), planner(options))
+    yield "template/every_skeleton", functools.partial(check_skeletons_have_examples, examples)
+    for name, example in sorted(examples.items(), key=lambda item: item[1], reverse=True):
+        yield f"template/{name}/{example.label}", functools.partial(check_template, name, example)
 
 
 def emit_tests(options):
@@ -378,30 +412,30 @@ SUITES = {
     "attention": attention_tests,
     "gradients": gradient_tests,
     "deferred": deferred_tests,
+    "templates": template_tests,
     "emit": emit_tests,
     "files": file_tests,
 }
 
 
-def run_test(name, test, command, timeout):
-    def tcc(*arguments):
-        words = [*command, *map(str, arguments)]
-        done = subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=timeout)
-        said = (done.stdout[-1000:] + done.stderr[-2000:]).strip()
-        assert done.returncode == 0, f"status {done.returncode} from {shlex.join(words)}\n{said}"
-        return done.stdout
-
-    began = time.perf_counter()
+def call(command, variables, timeout, *arguments):
+    """Standard output. A failure tells all that it takes to repeat the call."""
+    words, environment = [*command, *map(str, arguments)], dict(each.split("=", 1) for each in variables)
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            test(tcc, Path(folder))
-        verdict, detail = "passed", f"{time.perf_counter() - began:.1f} s"
-    except Skipped as reason:
-        verdict, detail = "skipped", reason
-    except Exception as error:
-        verdict, detail = "failed", f"{type(error).__name__}: {error}"
-    print(f"{verdict if verdict == 'passed' else verdict.upper()} {name}: {detail}\n", end="", flush=True)
-    return verdict
+        done = batch.run(words, os.environ | environment, timeout)
+        if done.returncode == 0:
+            return done.stdout
+        outcome, said = f"status {done.returncode}", [done.stdout, done.stderr]
+    except subprocess.TimeoutExpired:
+        outcome, said = f"no end after {timeout:g} s", []
+    texts = [Path(word).read_text() for word in words if word.endswith("/program.tx")]
+    lines = [f"{outcome} from {shlex.join([*variables, *words])}", *map(clipped, texts + said)]
+    raise AssertionError("\n".join(lines))
+
+
+def run_test(test, options):
+    with tempfile.TemporaryDirectory() as folder:
+        test(functools.partial(call, options.command, options.set, options.timeout), Path(folder))
 
 
 def is_chosen(name, patterns):
@@ -409,7 +443,7 @@ def is_chosen(name, patterns):
     return not patterns or any(fnmatch.fnmatch(part, pattern) for part in parts for pattern in patterns)
 
 
-def main():
+def parse_options(words):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -426,24 +460,33 @@ def main():
         metavar="PATTERN",
         help="such as 'softmax*', odd or rope/sm_75; may be repeated",
     )
-    add("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0))))
+    add("--stride", type=int, default=1, metavar="N", help="only every Nth test")
+    add("--set", action="append", default=[], metavar="NAME=VALUE", help="in the command's environment")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     add("--timeout", type=float, default=120, metavar="SECONDS", help="for each test")
-    end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    options = parser.parse_intermixed_args(sys.argv[1:end])
+    end = words.index("--") if "--" in words else len(words)
+    options = parser.parse_intermixed_args(words[:end])
     built = Path(os.environ.get("TX_BUILD", TOP / "build")) / "tcc"
-    command = [*options.command, *sys.argv[end + 1 :]] or [str(built)]
+    command = [*options.command, *words[end + 1 :]] or [str(built)]
     if not any(word.startswith("--device") for word in command):
         command += ["--device", "cuda"]
+    options.command = command
+    return options
 
-    tests = [
-        test for name, suite in SUITES.items() if options.suite in (name, "all") for test in suite(options)
-    ]
-    with ThreadPoolExecutor(options.jobs) as pool:
-        chosen = [test for test in tests if is_chosen(test[0], options.only)]
-        verdicts = list(pool.map(lambda test: run_test(*test, command, options.timeout), chosen))
-    skipped = f", {verdicts.count('skipped')} skipped" if "skipped" in verdicts else ""
-    print(f"{verdicts.count('passed')} passed, {verdicts.count('failed')} failed{skipped}")
-    return int("failed" in verdicts or "passed" not in verdicts)
+
+def jobs(name, options):
+    tests = [test for test in SUITES[name](options) if is_chosen(test[0], options.only)][:: options.stride]
+    yield from jobs_of(
+        [(label, functools.partial(run_test, test, options)) for label, test in tests], options.command
+    )
+
+
+def main():
+    options, run = parse_options(sys.argv[1:]), Run(verbose=True)
+    run.run(
+        [Suite(name, jobs(name, options)) for name in SUITES if options.suite in (name, "all")], options.jobs
+    )
+    return run.conclude()
 
 
 if __name__ == "__main__":

@@ -117,11 +117,19 @@ def run_alone(words, env, timeout):
     return process.returncode, *(said.decode(errors="replace") for said in output)
 
 
+def is_batch(word):
+    return Path(word).name in ("tcc-batch", "tcc-sim-batch")
+
+
+def is_wrapped(words):
+    return any(map(is_batch, words[1:]))
+
+
 def run(words, env=None, timeout=None):
     """As subprocess.run does, with the output captured as text."""
     words, env = [str(word) for word in words], dict(os.environ if env is None else env)
     for count, word in enumerate(words, 1):
-        if Path(word).name in ("tcc-batch", "tcc-sim-batch"):
+        if is_batch(word):
             return subprocess.CompletedProcess(
                 words, *run_kept(tuple(words[:count]), words[count:], env, timeout)
             )
