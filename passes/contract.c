@@ -6,11 +6,23 @@
 //   - if it has another user;
 //   - if the other operand holds a statistic, which may be of the same product;
 //   - if the other has the same factor, as in `x * 0.3 - max(x) * 0.3`;
-//   - if it only scales a statistic, so that `x - sum(x) * (1 / N)` remains a deviation from the mean.
+//   - if it only scales a statistic, so that `x - sum(x) * (1 / N)` remains a deviation from the mean;
+//   - if it may be meant to cancel a product in the other, as in a determinant: both are then rounded alike.
 #include "passes/edit.h"
 #include "passes/passes.h"
 
-enum { USED = 1, USED_AGAIN = 2, HAS_STATISTIC = 4 };
+enum {
+  USED = 1,
+  USED_AGAIN = 2,
+  HAS_STATISTIC = 4,
+  ADDS_PRODUCT = 8, // a rounded product is one of its terms
+  SUBTRACTS_PRODUCT = 16,
+  IS_NEGATED = 32, // as it is written
+  IS_SUM = 64,
+  GOES_ON = 128, // it is a sum to which a further product is added
+  PRODUCTS = ADDS_PRODUCT | SUBTRACTS_PRODUCT,
+  TERMS = PRODUCTS | IS_NEGATED | IS_SUM,
+};
 
 typedef struct {
   tx_graph *graph;
@@ -28,13 +40,89 @@ static bool share_a_factor(tx_expr a, tx_expr b) {
   return first[0] == second[0] || first[0] == second[1] || first[1] == second[0] || first[1] == second[1];
 }
 
+// ---- Products that may cancel
+
+static unsigned opposite(unsigned terms) {
+  return (terms & ADDS_PRODUCT ? SUBTRACTS_PRODUCT : 0) | (terms & SUBTRACTS_PRODUCT ? ADDS_PRODUCT : 0) |
+         (terms & IS_SUM) | (~terms & IS_NEGATED);
+}
+
+static bool is_power_of_two(tx_expr node) {
+  int exponent = 0;
+  return tx_is_constant(node) && fabs(frexp(node->value.real, &exponent)) == 0.5;
+}
+
+static unsigned terms_of_product(tx_expr product, unsigned a, unsigned b) {
+  if (is_power_of_two(product->operands[0])) // which rounds nothing
+    return a & IS_NEGATED ? opposite(b) : b;
+  if (is_power_of_two(product->operands[1]))
+    return b & IS_NEGATED ? opposite(a) : a;
+  return (a ^ b) & IS_NEGATED ? opposite(ADDS_PRODUCT) : ADDS_PRODUCT;
+}
+
+// `stage_terms` has those of each map's body, by its id.
+static unsigned find_terms(const contractor *contractor, tx_expr node, const unsigned *stage_terms) {
+  unsigned of[3] = {0};
+  for (int k = 0; k < TX_MIN(node->count, TX_COUNT(of)); k++)
+    of[k] = tx_bits_at(&contractor->facts, node->operands[k]) & TERMS;
+  switch (node->op) {
+  case TX_OP_CONSTANT: return node->value.real < 0 ? IS_NEGATED : 0;
+  case TX_OP_READ: return stage_terms[node->stage->id] & IS_SUM ? 0 : stage_terms[node->stage->id];
+  case TX_OP_MULTIPLY: return terms_of_product(node, of[0], of[1]);
+  case TX_OP_NEGATE: return opposite(of[0]);
+  case TX_OP_ADD: return IS_SUM | ((of[0] | of[1]) & PRODUCTS);
+  case TX_OP_SUBTRACT: return IS_SUM | ((of[0] | opposite(of[1])) & PRODUCTS);
+  case TX_OP_ABS: return of[0] & PRODUCTS ? ADDS_PRODUCT | (of[0] & IS_SUM) : 0;
+  case TX_OP_CHECK: return of[0];
+  case TX_OP_MIN:
+  case TX_OP_MAX:
+  case TX_OP_SELECT: return (of[0] | of[1] | of[2]) & (PRODUCTS | IS_SUM);
+  default: return 0;
+  }
+}
+
+static bool is_square(tx_expr node) {
+  return node->op == TX_OP_MULTIPLY && node->operands[0] == node->operands[1];
+}
+
+// The constant factor of `0.1 * g * g` or `g * 0.1`, or NULL.
+static tx_expr weight_of(tx_expr product) {
+  for (; product->op == TX_OP_MULTIPLY; product = product->operands[0])
+    if (tx_is_constant(product->operands[1]))
+      return product->operands[1];
+  return tx_is_constant(product) ? product : NULL;
+}
+
+// A sum of just two products may be a difference whose sign is in the data, as in a rotation or a complex
+// product. Sums of squares, weighted averages and longer sums of like signs are not taken for that.
+static bool may_cancel(const contractor *contractor, tx_expr sum) {
+  tx_expr a = sum->operands[0], b = sum->operands[1];
+  unsigned first = tx_bits_at(&contractor->facts, a), second = tx_bits_at(&contractor->facts, b),
+           both = tx_bits_at(&contractor->facts, sum);
+  if (!(first & PRODUCTS) || !(second & PRODUCTS))
+    return false;
+  if ((both & PRODUCTS) == PRODUCTS)
+    return true;
+  return !((first | second) & IS_SUM) && !(both & GOES_ON) && !(is_square(a) && is_square(b)) &&
+         !(weight_of(a) && weight_of(b) && weight_of(a) != weight_of(b));
+}
+
+static void note_longer_sum(contractor *contractor, tx_expr sum) {
+  for (int side = 0; sum->op == TX_OP_ADD && side < 2; side++)
+    if (tx_bits_at(&contractor->facts, sum->operands[1 - side]) & PRODUCTS)
+      tx_set_bits(contractor->graph->context, &contractor->facts, sum->operands[side],
+                  tx_bits_at(&contractor->facts, sum->operands[side]) | GOES_ON);
+}
+
+// ---- The pass
+
 static bool may_fuse(const contractor *contractor, tx_expr sum, int side) {
   tx_expr product = sum->operands[side];
   unsigned own = tx_bits_at(&contractor->facts, product),
            other = tx_bits_at(&contractor->facts, sum->operands[1 - side]);
   bool is_smaller = tx_bits_at(&contractor->indices, product) != tx_bits_at(&contractor->indices, sum);
   return !(own & USED_AGAIN) && !(other & HAS_STATISTIC) && !(own & HAS_STATISTIC && is_smaller) &&
-         !share_a_factor(sum->operands[0], sum->operands[1]);
+         !share_a_factor(sum->operands[0], sum->operands[1]) && !may_cancel(contractor, sum);
 }
 
 static tx_expr contract_node(void *state, tx_expr original, tx_expr node) {
@@ -65,7 +153,7 @@ static bool may_pass_on(tx_expr body) {
   return body->op == TX_OP_MAX || body->op == TX_OP_MIN || body->op == TX_OP_SELECT || body->op == TX_OP_READ;
 }
 
-static void contract_stage(tx_graph *graph, tx_stage *stage, bool *extremes) {
+static void contract_stage(tx_graph *graph, tx_stage *stage, bool *extremes, unsigned *stage_terms) {
   contractor contractor = {.graph = graph, .indices = tx_indices_used(graph, stage)};
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (at, nodes) {
@@ -77,8 +165,13 @@ static void contract_stage(tx_graph *graph, tx_stage *stage, bool *extremes) {
                   known | (known & USED ? USED_AGAIN : USED));
       facts |= known & HAS_STATISTIC;
     }
+    if (tx_is_float(node->type))
+      facts |= find_terms(&contractor, node, stage_terms);
     tx_set_bits(graph->context, &contractor.facts, node, facts);
+    note_longer_sum(&contractor, node);
   }
+  if (stage->kind == TX_STAGE_MAP)
+    stage_terms[stage->id] = tx_bits_at(&contractor.facts, stage->body) & TERMS;
   extremes[stage->id] =
       stage->kind == TX_STAGE_MAP
           ? may_pass_on(stage->body) && tx_bits_at(&contractor.facts, stage->body) & HAS_STATISTIC
@@ -88,6 +181,7 @@ static void contract_stage(tx_graph *graph, tx_stage *stage, bool *extremes) {
 
 void tx_contract(tx_graph *graph) {
   bool *extremes = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  unsigned *stage_terms = TX_NEW_ARRAY(graph->context, unsigned, graph->stages.count);
   TX_EACH (stage, graph->stages)
-    contract_stage(graph, *stage, extremes);
+    contract_stage(graph, *stage, extremes, stage_terms);
 }

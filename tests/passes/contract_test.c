@@ -14,6 +14,13 @@ Test(contract, fuses_on_either_side_and_with_either_sign) {
   cr_expect_eq(fused("output y = layer_norm(x, w, b)"), 1);
 }
 
+Test(contract, fuses_sums_of_products_that_are_not_differences) {
+  cr_expect_eq(fused("output y = x * x + w * w"), 1);
+  cr_expect_eq(fused("output y = 0.9 * x + 0.1 * w * w"), 1);
+  cr_expect_eq(fused("output y[i] = sum[k < 3](x[i, k] * w[i, k])"), 2);
+  cr_expect_eq(fused("output y = x * w - 4 * b"), 1);
+}
+
 Test(contract, leaves_integers) { cr_expect_eq(fused("output y = i32(x) * i32(w) + i32(b)"), 0); }
 
 Test(contract, keeps_a_product_that_has_another_reader) {
