@@ -102,13 +102,16 @@ void tx_remark_add(tx_context *context, const char *text) {
   context->last_remark = remark;
 }
 
-const char *tx_printable(tx_context *context, const char *text) {
-  size_t length = strnlen(text, LONGEST_PRINTABLE);
+const char *tx_without_controls(tx_context *context, const char *text, size_t length) {
   char *copy = tx_copy_text(context, text, length);
   for (size_t at = 0; at < length; at++)
     if ((unsigned char)copy[at] < ' ' || copy[at] == 0x7f)
       copy[at] = '?';
   return copy;
+}
+
+const char *tx_printable(tx_context *context, const char *text) {
+  return tx_without_controls(context, text, strnlen(text, LONGEST_PRINTABLE));
 }
 
 // Insertions, deletions, replacements and swaps of neighbours, ignoring case.

@@ -37,6 +37,7 @@ void tx_remark_add(tx_context *context, const char *text);
 
 // Text from a file, made fit for a message: short, and without control characters.
 const char *tx_printable(tx_context *context, const char *text);
+const char *tx_without_controls(tx_context *context, const char *text, size_t length);
 
 // Finds what a misspelt name meant: start as `{.wanted = name}`, offer every candidate, then read `best`,
 // which stays NULL if none is close, or `nearest`, which may be far.

@@ -35,17 +35,21 @@ bool tx_calls_built_in(const tx_lowering *l, const tx_syntax *call, const char *
 
 // ---- Built-ins
 
-static void check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most) {
+void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most) {
   TX_EACH (argument, call->items)
     if ((*argument)->kind == TX_SYNTAX_ARGUMENT)
       tx_reject(l, (*argument)->name_span, NULL, "`%s` has no parameter `%s`", call->name, (*argument)->name);
-  if (call->items.count < least || call->items.count > most)
+  int count = call->items.count, limit = count < least ? least : most;
+  if (count < least || count > most)
     tx_reject(l, call->span,
               tx_is_reduction(call->name)
                   ? tx_format(l->context, "the reduction is `%s[i](x[i])`", call->name)
                   : NULL,
-              "`%s` takes %s%d argument%s, not %d", call->name, most > least ? "at least " : "", least,
-              least == 1 ? "" : "s", call->items.count);
+              "`%s` takes %s%d argument%s, not %d", call->name,
+              most == least   ? ""
+              : count < least ? "at least "
+                              : "at most ",
+              limit, limit == 1 ? "" : "s", count);
 }
 
 static tx_value lower_where(tx_lowering *l, const tx_syntax *call) {
@@ -86,14 +90,20 @@ static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   return tx_convert_value(l, value, type);
 }
 
+static tx_value reject_require(tx_lowering *l, const tx_syntax *call) {
+  tx_reject(l, call->name_span, NULL, "`require` is a statement, and has no value");
+}
+
 static const struct {
   const char *name;
   int least, most;
   tx_value (*lower)(tx_lowering *l, const tx_syntax *call);
 } special_forms[] = {
-    {"where", 3, 3, lower_where},  {"cast", 2, 2, lower_cast},
-    {"dim", 2, 2, tx_lower_dim},   {"reshape", 1, INT32_MAX, tx_lower_reshape},
-    {"grad", 2, 2, tx_lower_grad}, {"stop_grad", 1, 1, tx_lower_stop_grad},
+    {"where", 3, 3, lower_where},        {"cast", 2, 2, lower_cast},
+    {"dim", 2, 2, tx_lower_dim},         {"reshape", 1, INT32_MAX, tx_lower_reshape},
+    {"grad", 2, 2, tx_lower_grad},       {"stop_grad", 1, 1, tx_lower_stop_grad},
+    {"has", 2, 2, tx_lower_has},         {"unused", 1, INT32_MAX, tx_lower_unused},
+    {"setting", 2, 3, tx_lower_setting}, {"require", 0, INT32_MAX, reject_require},
 };
 
 static void offer_functions(tx_speller *speller, const tx_source_file *file) {
@@ -125,14 +135,14 @@ static _Noreturn void reject_unknown(const tx_lowering *l, const tx_syntax *call
 }
 
 static tx_value lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype type) {
-  check_arguments(l, call, 1, 1);
+  tx_check_arguments(l, call, 1, 1);
   return tx_convert_value(l, tx_lower_operand(l, call->items.items[0]), type);
 }
 
 static tx_value lower_built_in(tx_lowering *l, const tx_syntax *call) {
   for (int k = 0; k < TX_COUNT(special_forms); k++)
     if (strcmp(special_forms[k].name, call->name) == 0) {
-      check_arguments(l, call, special_forms[k].least, special_forms[k].most);
+      tx_check_arguments(l, call, special_forms[k].least, special_forms[k].most);
       return special_forms[k].lower(l, call);
     }
   tx_dtype type;
@@ -141,7 +151,7 @@ static tx_value lower_built_in(tx_lowering *l, const tx_syntax *call) {
   const tx_operator *operation = tx_operator_named(call->name, -1);
   if (!operation)
     reject_unknown(l, call);
-  check_arguments(l, call, tx_operator_arity(operation), tx_operator_arity(operation));
+  tx_check_arguments(l, call, tx_operator_arity(operation), tx_operator_arity(operation));
   tx_value operands[2];
   for (int k = 0; k < call->items.count; k++)
     operands[k] = tx_lower_operand(l, call->items.items[k]);

@@ -9,6 +9,17 @@ int64_t tx_initial_value(const tx_lowering *l, tx_expr extent) {
   return tx_evaluate_size(extent, sizes);
 }
 
+typedef struct {
+  const tx_lowering *l;
+  bool found;
+} setting_search;
+
+static bool find_setting(void *state, const tx_syntax *node) {
+  setting_search *search = state;
+  search->found |= tx_calls_built_in(search->l, node, "setting");
+  return !search->found;
+}
+
 static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const tx_override *given) {
   const char *name = declaration->name;
   if (!given && !declaration->value)
@@ -20,8 +31,12 @@ static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const
               "the size `%s` has no value", name);
   if (!given)
     return tx_lower_extent(l, declaration->value, "a size");
-  // A default that follows a bounded size goes on following it, as long as the caller agrees.
-  tx_expr usual = declaration->value ? tx_lower_integer(l, declaration->value, "a size") : NULL;
+  // A default that follows a bounded size goes on following it, as long as the caller agrees. But a setting
+  // that is overridden need not exist.
+  setting_search search = {l, false};
+  tx_syntax_walk(l->context, declaration->value, find_setting, &search);
+  tx_expr usual =
+      declaration->value && !search.found ? tx_lower_integer(l, declaration->value, "a size") : NULL;
   return usual && tx_initial_value(l, usual) == given->value ? usual : tx_integer(l->graph, given->value);
 }
 

@@ -23,7 +23,9 @@ static tx_backward *backward_of(tx_lowering *l, const tx_syntax *node) {
   tx_backward *backward = tx_map_get(&l->backward_passes, value.expr);
   if (!backward) {
     tx_spend(l, node->span, l->graph->stages.count);
-    backward = tx_backward_new(l->graph, tx_store_value(l, node->span, value, (tx_exprs){0}));
+    tx_stage *scalar = tx_store_value(l, node->span, value, (tx_exprs){0});
+    scalar->taken = NULL; // the pass may serve other branches too
+    backward = tx_backward_new(l->graph, scalar);
     tx_map_put(l->context, &l->backward_passes, value.expr, backward);
   }
   return backward;

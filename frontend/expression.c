@@ -11,26 +11,47 @@ static tx_value lower_unary(tx_lowering *l, const tx_syntax *node) {
   return operation ? tx_operate(l, node->name_span, operation, &operand) : operand;
 }
 
+static bool tests_equality(const tx_syntax *node) {
+  return strcmp(node->name, "==") == 0 || strcmp(node->name, "!=") == 0;
+}
+
+// An operand of `node`, which may be a string if that tests equality.
+static tx_value lower_side(tx_lowering *l, const tx_syntax *node, const tx_syntax *side) {
+  tx_value value = tx_lower_any(l, side);
+  if (!value.text || !tests_equality(node))
+    tx_require_tensor(l, side, value);
+  return value;
+}
+
+static tx_value compare_strings(tx_lowering *l, const tx_syntax *node, tx_value a, tx_value b) {
+  if (!a.text || !b.text)
+    tx_reject(l, node->name_span, NULL, "the string \"%s\" can be compared only with a string, not with `%s`",
+              tx_printable(l->context, a.text ? a.text : b.text),
+              tx_quote(l, a.text ? node->right : node->left));
+  return tx_number(tx_boolean(l->graph, (strcmp(a.text, b.text) == 0) == (node->name[0] == '=')));
+}
+
 static tx_value lower_right_operand(tx_lowering *l, const tx_syntax *node, tx_value left) {
   bool is_and = strcmp(node->name, "and") == 0;
   if (left.type != TX_BOOL || (!is_and && strcmp(node->name, "or") != 0))
-    return tx_lower_operand(l, node->right);
+    return lower_side(l, node, node->right);
   return tx_lower_guarded(l, node->right, is_and ? left.expr : tx_unary(l->graph, TX_OP_NOT, left.expr));
 }
 
 // A long sum leans to the left, so that side is a loop and uses no stack.
 static tx_value lower_binary(tx_lowering *l, const tx_syntax *node) {
   TX_VECTOR(const tx_syntax *) spine = {0};
-  const tx_syntax *first = node->left;
-  for (; first->kind == TX_SYNTAX_BINARY; first = first->left)
-    TX_PUSH(l->context, spine, first);
-  tx_value operands[2] = {tx_lower_operand(l, first)};
+  const tx_syntax *first = node;
+  for (; first->left->kind == TX_SYNTAX_BINARY; first = first->left)
+    TX_PUSH(l->context, spine, first->left);
+  tx_value operands[2] = {lower_side(l, first, first->left)};
   for (int k = spine.count; k >= 0; k--) {
     const tx_syntax *step = k ? spine.items[k - 1] : node;
     operands[1] = lower_right_operand(l, step, operands[0]);
     const tx_operator *operation = tx_operator_named(step->name, 2);
-    operands[0] = operation ? tx_operate(l, step->name_span, operation, operands)
-                            : tx_matmul(l, step->name_span, operands[0], operands[1]);
+    operands[0] = operands[0].text || operands[1].text ? compare_strings(l, step, operands[0], operands[1])
+                  : operation                          ? tx_operate(l, step->name_span, operation, operands)
+                              : tx_matmul(l, step->name_span, operands[0], operands[1]);
   }
   return operands[0];
 }
@@ -59,6 +80,7 @@ static tx_value lower_node(tx_lowering *l, const tx_syntax *node) {
   case TX_SYNTAX_INTEGER:
     return tx_number(tx_constant(l->graph, node->value.integer < 0 ? TX_U64 : TX_I64, node->value));
   case TX_SYNTAX_REAL: return tx_number(tx_constant(l->graph, TX_F64, node->value));
+  case TX_SYNTAX_STRING: return (tx_value){.text = node->name};
   case TX_SYNTAX_NAME: return tx_look_up(l, node);
   case TX_SYNTAX_LIST: return tx_lower_list(l, node);
   case TX_SYNTAX_UNARY: return lower_unary(l, node);
@@ -85,6 +107,9 @@ tx_value tx_lower_any(tx_lowering *l, const tx_syntax *node) {
 }
 
 void tx_require_tensor(const tx_lowering *l, const tx_syntax *node, tx_value value) {
+  if (value.text)
+    tx_reject(l, node->span, "a string exists only when compiling, where `==` and `!=` compare it",
+              "`%s` is a string, not a tensor", tx_quote(l, node));
   if (!value.expr)
     tx_reject(l, node->span, tx_part_hint(l, value.part), "`%s` is a group, not a tensor", tx_quote(l, node));
 }
@@ -112,8 +137,17 @@ tx_value tx_lower_whole(tx_lowering *l, const tx_syntax *node, const char *role)
   return value;
 }
 
-tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role) {
-  tx_value value = tx_lower_whole(l, node, role);
+static tx_value as_integer(tx_lowering *l, const tx_syntax *node, tx_value setting, const char *role) {
+  double real = setting.expr->value.real;
+  if (real != trunc(real) || fabs(real) >= 0x1p63)
+    tx_reject(l, node->span, NULL, "%s must be a whole number of 64 bits, and `%s` is %.9g", role,
+              tx_quote(l, node), real);
+  return tx_number(tx_integer(l->graph, (int64_t)real));
+}
+
+static tx_expr integer_of(tx_lowering *l, const tx_syntax *node, tx_value value, const char *role) {
+  if (value.from_setting && tx_is_known(value) && tx_is_float(value.type))
+    value = as_integer(l, node, value, role);
   if (!tx_is_number(value))
     tx_reject(l, node->span, "such a number is built from literals, sizes, loop counters and `dim(x, k)`",
               "%s must be a compile-time number, and `%s` is not one", role, tx_quote(l, node));
@@ -128,6 +162,10 @@ tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role
   return tx_convert(l->graph, value.expr, TX_I64);
 }
 
+tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role) {
+  return integer_of(l, node, tx_lower_whole(l, node, role), role);
+}
+
 tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role) {
   tx_expr extent = tx_lower_integer(l, node, role);
   if (extent->range.high < 0)
@@ -135,10 +173,22 @@ tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role)
   return extent;
 }
 
-int64_t tx_lower_constant(tx_lowering *l, const tx_syntax *node, const char *role) {
-  tx_expr value = tx_lower_integer(l, node, role);
+int64_t tx_constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, const char *role) {
+  tx_expr value = integer_of(l, node, number, role);
   if (!tx_is_constant(value))
     tx_reject(l, node->span, "a bounded size is known only when running",
               "%s cannot depend on a bounded size, and this is %s", role, tx_extent_text(l, value));
   return value->value.integer;
+}
+
+int64_t tx_lower_constant(tx_lowering *l, const tx_syntax *node, const char *role) {
+  return tx_constant_of(l, node, tx_lower_whole(l, node, role), role);
+}
+
+const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *role) {
+  tx_value value = tx_lower_whole(l, node, role);
+  if (!value.text)
+    tx_reject(l, node->span, "a string stands in double quotes", "%s must be a string, and `%s` is not one",
+              role, tx_quote(l, node));
+  return value.text;
 }

@@ -67,6 +67,13 @@ typedef struct {
   const int64_t *shape;
 } tx_known_tensor;
 
+// The config.json beside the checkpoint of a group.
+typedef struct {
+  const char *group, *path;
+  const struct json_t *settings; // NULL if there is no such file, or if it has a problem
+  const char *problem;
+} tx_config;
+
 // What a backward program is to give: the gradients by `inputs`, from those by `outputs`.
 typedef TX_VECTOR(const char *) tx_tensor_names;
 
@@ -85,6 +92,8 @@ typedef struct {
   const tx_known_tensor *tensors;
   int tensor_count;
   const tx_gradients *gradients; // NULL but for a backward program
+  const tx_config *configs;
+  int config_count;
 } tx_bindings;
 
 // The type of a declared tensor, after any definitions of type names.

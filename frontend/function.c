@@ -71,9 +71,10 @@ static _Noreturn void reject_shape(tx_lowering *l, const argument *given, const 
   tx_reject(l, is_default ? callee->call : given->written->span, tx_blame(l, hint, &given->value, 1),
             "`%s` needs `%s`%s, but `%s` is %s", callee->function->name, tx_quote(l, given->parameter),
             detail, tx_quote(l, given->written),
-            !given->value.expr  ? "a group"
-            : given->value.rank ? tx_shape_text(l, given->value.shape, given->value.rank)
-                                : "a scalar");
+            given->value.text    ? "a string"
+            : !given->value.expr ? "a group"
+            : given->value.rank  ? tx_shape_text(l, given->value.shape, given->value.rank)
+                                 : "a scalar");
 }
 
 // The dimension that each item of a parameter's shape stands for; NULL for `...`.
@@ -153,9 +154,9 @@ tx_values tx_lower_function(tx_lowering *l, const tx_syntax *call, const tx_stat
   tx_top_level(l, file);
   tx_frame *caller = l->frame;
   tx_frame frame = {.file = file, .function = function, .caller = caller, .call = call->span};
-  frame.at.guard = tx_boolean(l->graph, true);
+  frame.at.guard = l->taken;
 
-  // The call does not inherit the guard, so what it checks does not depend on that.
+  // The call inherits no guard of a `where`, so what it checks does not depend on that.
   int guarded_checks = l->guarded_checks;
   l->frame = &frame;
   bind_parameters(l, arguments, function->items.count);

@@ -3,6 +3,7 @@
 #include "base/writer.h"
 #include "frontend/lowering.h"
 #include <ctype.h>
+#include <inttypes.h>
 #include <string.h>
 
 enum { MEMBERS_LISTED = 8 };
@@ -47,18 +48,28 @@ tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration) {
 
 static bool is_numbered(const char *name) { return isdigit((unsigned char)name[0]) || name[0] == '-'; }
 
-static bool is_number(const char *name) { return *name && !name[strspn(name, "0123456789")]; }
+bool tx_is_digits(const char *text) { return *text && !text[strspn(text, "0123456789")]; }
+
+static bool is_word(const char *name) {
+  for (const unsigned char *at = (const unsigned char *)name; *at; at++)
+    if (!isalnum(*at) && *at != '_' && *at < 0x80)
+      return false;
+  return *name && !is_numbered(name);
+}
 
 // As a program would write it.
 static const char *path_of(const tx_lowering *l, const tx_part *part) {
   const char *path = "";
   for (; part->parent; part = part->parent)
-    path = is_numbered(part->name) ? tx_format(l->context, "[%s]%s", part->name, path)
-                                   : tx_format(l->context, ".%s%s", part->name, path);
+    path = tx_is_digits(part->name) ? tx_format(l->context, "[%s]%s", part->name, path)
+           : is_word(part->name)    ? tx_format(l->context, ".%s%s", part->name, path)
+                                    : tx_format(l->context, "[\"%s\"]%s", part->name, path);
   return tx_format(l->context, "%s%s", part->name, path);
 }
 
 const char *tx_part_hint(const tx_lowering *l, const tx_part *part) {
+  if (part->members.count == 0 && part->parent)
+    return "it is a tensor";
   if (part->members.count == 0)
     return tx_format(l->context, "bind a checkpoint to it, as with `-i %s=PATH`", part->name);
   tx_writer text = {.context = l->context};
@@ -149,8 +160,8 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
       nearest ? tx_format(l->context, "did you mean `%s`?", tx_printable(l->context, path_of(l, nearest)))
               : tx_part_hint(l, part);
   tx_reject(l, span, with_nearest_tensor(l, part, name, hint),
-            part->members.count ? "`%s` has no member `%s`"
-                                : "the group `%s` is empty, so it has no member `%s`",
+            part->members.count || part->parent ? "`%s` has no member `%s`"
+                                                : "the group `%s` is empty, so it has no member `%s`",
             path_of(l, part), name);
 }
 
@@ -171,17 +182,80 @@ static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_part *memb
   return stage;
 }
 
-tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char *name) {
+static tx_part *named_member(tx_lowering *l, tx_span span, const tx_part *part, const char *name) {
   tx_part *member = tx_map_get_text(&part->by_name, name);
   if (!member)
     reject_member(l, span, part, name);
   member->named = true;
-  member->parent->numbered_member_named |= is_number(name);
+  member->parent->numbered_member_named |= tx_is_digits(name);
+  return member;
+}
+
+tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char *name) {
+  char *rest = tx_copy_text(l->context, name, strlen(name));
+  tx_part *member = named_member(l, span, part, strsep(&rest, "."));
+  while (rest)
+    member = named_member(l, span, member, strsep(&rest, "."));
   if (member->tensor && !member->stage)
     member->stage = add_parameter(l, span, member);
   tx_value value = member->stage ? tx_stage_value(l, member->stage) : (tx_value){0};
   value.part = member->members.count ? member : NULL;
   return value;
+}
+
+// ---- Questions about a group
+
+const tx_statement *tx_group_of(const tx_part *part) { return part->group; }
+
+const tx_part *tx_lower_part(tx_lowering *l, const tx_syntax *node, const char *role) {
+  const tx_part *part = tx_lower_whole(l, node, role).part;
+  if (!part)
+    tx_reject(l, node->span, "a group is declared as `weights model.*`",
+              "%s must be a group or a part of one, and `%s` is neither", role, tx_quote(l, node));
+  return part;
+}
+
+const char *tx_lower_key(tx_lowering *l, const tx_syntax *node) {
+  const char *role = "the number of a member";
+  tx_value key = tx_lower_whole(l, node, role);
+  return key.text ? key.text : tx_format(l->context, "%" PRId64, tx_constant_of(l, node, key, role));
+}
+
+tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call) {
+  const tx_part *part = tx_lower_part(l, call->items.items[0], "the first argument of `has`");
+  char *rest = tx_format(l->context, "%s", tx_lower_key(l, call->items.items[1]));
+  while (part && rest)
+    part = tx_map_get_text(&part->by_name, strsep(&rest, "."));
+  return tx_number(tx_boolean(l->graph, part != NULL));
+}
+
+// Whether the name has one of these between its dots.
+static bool is_excused(const tx_lowering *l, const char *name, tx_tensor_names excuses) {
+  const char *dotted = tx_format(l->context, ".%s.", name);
+  TX_EACH (excuse, excuses)
+    if (strstr(dotted, *excuse))
+      return true;
+  return false;
+}
+
+tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call) {
+  TX_VECTOR(const tx_part *) parts = {0};
+  TX_PUSH(l->context, parts, tx_lower_part(l, call->items.items[0], "the first argument of `unused`"));
+  tx_tensor_names excuses = {0};
+  for (int k = 1; k < call->items.count; k++)
+    TX_PUSH(l->context, excuses,
+            tx_format(l->context, ".%s.", tx_lower_string(l, call->items.items[k], "a name to pass over")));
+  const char *first = NULL;
+  for (int k = 0; k < parts.count; k++) {
+    const tx_part *part = parts.items[k];
+    tx_spend(l, call->span, 1);
+    if (part->tensor && !part->stage && (!first || strverscmp(part->tensor->name, first) < 0) &&
+        !is_excused(l, part->tensor->name, excuses))
+      first = part->tensor->name;
+    TX_EACH (member, part->members)
+      TX_PUSH(l->context, parts, *member);
+  }
+  return (tx_value){.text = first ? first : ""};
 }
 
 // ---- Layers that go unused
@@ -191,7 +265,7 @@ tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char
 static const tx_part *skipped_layer_of(const tx_part *part) {
   while (part->parent->parent && !part->parent->named)
     part = part->parent;
-  return !part->named && is_number(part->name) && part->parent->numbered_member_named ? part : NULL;
+  return !part->named && tx_is_digits(part->name) && part->parent->numbered_member_named ? part : NULL;
 }
 
 typedef struct {

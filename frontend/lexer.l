@@ -17,7 +17,6 @@
 #define YY_USER_ACTION advance(yyextra, (uint32_t)yyleng);
 #define NAMED(kind) (leaf(yyextra, TX_SYNTAX_NAME, yytext), TX_TOKEN_##kind)
 #define REFUSE(hint, ...) tx_fail_at(yyextra->context, yyextra->scanned.span, hint, __VA_ARGS__)
-#define USE_WHERE "choose between values with `where(condition, a, b)`"
 
 static void advance(tx_reader *reader, uint32_t length) {
   tx_span last = reader->scanned.span;
@@ -38,6 +37,14 @@ static void word(tx_reader *reader, const char *text, size_t skipped) {
   span.length -= (uint32_t)skipped;
   tx_check_letters(reader->context, span);
   leaf(reader, TX_SYNTAX_NAME, text + skipped)->span = span;
+}
+
+// Within it, two quotes stand for one.
+static void string(tx_reader *reader, const char *token, size_t length) {
+  char *text = tx_allocate(reader->context, length, 1), *end = text;
+  for (size_t at = 1; at < length - 1; at += token[at] == '"' ? 2 : 1)
+    *end++ = token[at];
+  leaf(reader, TX_SYNTAX_STRING, text);
 }
 %}
 
@@ -63,11 +70,12 @@ output              return TX_TOKEN_OUTPUT;
 def                 return TX_TOKEN_DEF;
 return              return TX_TOKEN_RETURN;
 import              return TX_TOKEN_IMPORT;
+if                  return TX_TOKEN_IF;
+else                return TX_TOKEN_ELSE;
 for                 return TX_TOKEN_FOR;
 and                 return NAMED(AND);
 or                  return NAMED(OR);
 not                 return NAMED(NOT);
-if|else             REFUSE(USE_WHERE, "`%s` is a reserved word", yytext);
 while|in            REFUSE("a loop is `for l < L { ... }`", "`%s` is a reserved word", yytext);
 as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word");
 
@@ -92,11 +100,7 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
                              "`%s` is not a number", tx_span_text(yyextra->context, yyextra->scanned.span));
                     }
 
-\"[^"\n]*\"         {
-                      const char *path = tx_copy_text(yyextra->context, yytext + 1, (size_t)yyleng - 2);
-                      leaf(yyextra, TX_SYNTAX_NAME, path);
-                      return TX_TOKEN_STRING;
-                    }
+(\"[^"\n]*\")+      string(yyextra, yytext, (size_t)yyleng); return TX_TOKEN_STRING;
 \"                  REFUSE(NULL, "this `\"` is not closed on its line");
 
 "..."               leaf(yyextra, TX_SYNTAX_ELLIPSIS, yytext); return TX_TOKEN_ELLIPSIS;
@@ -131,7 +135,7 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
                              "`%s` is not an operator", yytext);
                     }
 [-*/]"="            REFUSE("the updates are `:=` and `+=`", "`%s` is not an operator", yytext);
-"?"                 REFUSE(USE_WHERE, "`?` is not an operator");
+"?"                 REFUSE(TX_USE_WHERE, "`?` is not an operator");
 .                   tx_check_letters(yyextra->context, yyextra->scanned.span);
 
 %%

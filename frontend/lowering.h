@@ -13,16 +13,18 @@ typedef enum { TX_FROM_NUMBERS, TX_FROM_INDICES, TX_FROM_DATA } tx_basis;
 // expression has indices in it. Dimension k of a whole is the index tx_axis(k), counted from the right as
 // broadcasting counts, so that the expressions of two wholes can be combined as they are.
 typedef struct {
-  tx_expr expr; // NULL for a part of a group
+  tx_expr expr; // NULL for a part of a group, and for a string
   int rank;
   const tx_expr *shape;
   tx_dtype type; // as the language has it. A weak float is f32 here, though `expr` may be f64.
   bool weak;
   bool widened; // a product that is f32 only because one factor is
   tx_basis basis;
-  int outermost; // the level of the outermost index that it uses as written, or 0
-  int origin;    // of a weak float that is no number: see promote.c
+  int outermost;     // the level of the outermost index that it uses as written, or 0
+  int origin;        // of a weak float that is no number: see promote.c
+  bool from_setting; // JSON may spell a whole number as a float
   const struct tx_part *part;
+  const char *text; // of a string
 } tx_value;
 
 typedef TX_VECTOR(tx_value) tx_values;
@@ -30,6 +32,9 @@ typedef TX_VECTOR(tx_value) tx_values;
 static inline bool tx_is_number(tx_value value) {
   return value.expr && value.rank == 0 && value.basis == TX_FROM_NUMBERS;
 }
+
+// A number that uses no bounded size.
+static inline bool tx_is_known(tx_value value) { return tx_is_number(value) && tx_is_constant(value.expr); }
 
 // ---- Scopes
 
@@ -101,6 +106,7 @@ typedef struct {
   tx_map overrides, known_tensors; // by name
   TX_VECTOR(const struct tx_part *) group_tensors;
   tx_float_origins origins, earlier_origins;
+  tx_expr taken; // true where the branches around this statement are taken, those of its callers too
   int depth, levels;
   int guarded_checks; // how many range checks have depended on a guard
   int64_t steps;
@@ -124,6 +130,9 @@ enum { TX_MOST_STEPS = 10000, TX_MOST_STAGES = 400, TX_MOST_DERIVED_NODES = 5000
 #else
 enum { TX_MOST_STEPS = 2000000, TX_MOST_STAGES = 200000, TX_MOST_DERIVED_NODES = 500000 };
 #endif
+
+// Passing over a site costs about this much less than a step.
+enum { TX_SITE_DISCOUNT = 1024 };
 
 // These keep a lowering's time, memory and stack bounded.
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps);
@@ -235,6 +244,8 @@ void tx_require_tensor(const tx_lowering *l, const tx_syntax *node, tx_value val
 tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role);
 tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role);
 int64_t tx_lower_constant(tx_lowering *l, const tx_syntax *node, const char *role);
+int64_t tx_constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, const char *role);
+const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *role);
 
 // ---- index.c
 
@@ -294,6 +305,7 @@ tx_value tx_lower_stop_grad(tx_lowering *l, const tx_syntax *call);
 // ---- call.c, function.c
 
 tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call);
+void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most);
 bool tx_calls_built_in(const tx_lowering *l, const tx_syntax *call, const char *name);
 tx_values tx_lower_function(tx_lowering *l, const tx_syntax *call, const tx_statement *function,
                             const tx_source_file *file);
@@ -307,7 +319,16 @@ tx_value tx_lower_update(tx_lowering *l, const tx_statement *update);
 // Makes the frame of a file's top level and runs its statements, unless that was done.
 tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file);
 
-// ---- bindings.c, declare.c, group.c
+// ---- branch.c, require.c
+
+// A scalar bool. What it is made of by `and`, `or` and `not` is added to `tests`, unless that is NULL.
+tx_value tx_lower_condition(tx_lowering *l, const tx_syntax *node, tx_syntaxes *tests);
+void tx_lower_if(tx_lowering *l, const tx_statement *statement);
+void tx_lower_require(tx_lowering *l, const tx_syntax *call);
+// True unless a `require` so far has failed.
+tx_expr tx_requirements_hold(tx_lowering *l);
+
+// ---- bindings.c, declare.c, group.c, setting.c
 
 void tx_apply_bindings(tx_lowering *l);
 const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor);
@@ -316,7 +337,16 @@ void tx_lower_declaration(tx_lowering *l, const tx_statement *declaration);
 int64_t tx_initial_value(const tx_lowering *l, tx_expr extent);
 tx_dtype tx_type_of(const tx_lowering *l, const tx_statement *declaration);
 tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration);
+const tx_statement *tx_group_of(const struct tx_part *part);
+const struct tx_part *tx_lower_part(tx_lowering *l, const tx_syntax *node, const char *role);
+// The name that a string or a number in brackets stands for.
+const char *tx_lower_key(tx_lowering *l, const tx_syntax *node);
+// Each dot in `name` leads a level down.
 tx_value tx_member(tx_lowering *l, tx_span span, const struct tx_part *part, const char *name);
+tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_setting(tx_lowering *l, const tx_syntax *call);
+bool tx_is_digits(const char *text);
 // What to write instead of a part of a group where a tensor is wanted.
 const char *tx_part_hint(const tx_lowering *l, const struct tx_part *part);
 void tx_note_skipped_layers(tx_lowering *l); // once the whole program has been lowered

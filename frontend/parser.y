@@ -56,12 +56,12 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %token <tx_syntax *> NOT INVERT
 %token COMMA "," EQUALS "=" REPLACE ":=" ADD_TO "+="
 
-%token SIZE TYPE INPUT WEIGHTS STATE OUTPUT DEF RETURN IMPORT FOR
+%token SIZE TYPE INPUT WEIGHTS STATE OUTPUT DEF RETURN IMPORT IF ELSE FOR
 %token <tx_syntax *> NAME STRING MEMBER INTEGER REAL ELLIPSIS
 %token ALL_MEMBERS ".*" COLON ":" SEMICOLON NEWLINE
 %token OPEN_ROUND "(" CLOSE_ROUND ")" OPEN_SQUARE "[" CLOSE_SQUARE "]" OPEN_BLOCK "{" CLOSE_BLOCK "}"
 
-%type <tx_statements> statements statement block sizes size binding
+%type <tx_statements> statements statement block branches sizes size binding
 %type <tx_statement_kind> binder
 %type <tx_declared_kind> tensor_kind
 %type <tx_syntaxes> names expressions shape subscripts subscript_list arguments argument_list
@@ -108,13 +108,21 @@ statement
   | OUTPUT expressions { $$ = tx_statement_outputs(context, $2); }
   | OUTPUT binding
     { $$ = tx_statements_join(context, $2, tx_statement_outputs(context, $2.items[0]->items)); }
-  | IMPORT STRING { $$ = tx_statement_named(context, $2, (tx_statement){.kind = TX_STATEMENT_IMPORT}); }
+  | IMPORT STRING { $$ = tx_statement_import(context, $2); }
   | DEF NAME parameters block { $$ = tx_statement_function(context, $2, $3, $4); }
   | DEF NAME parameters "=" expression
     { $$ = tx_statement_function(context, $2, $3,
                                  tx_statement_return(context, @5, append(context, NONE, $5))); }
   | RETURN expressions { $$ = tx_statement_return(context, @1, $2); }
   | FOR NAME "<" expression block { $$ = tx_statement_loop(context, $2, $4, $5); }
+  | branches { $$ = tx_statement_if(context, $1); }
+  | branches ELSE block { $$ = tx_statement_if(context, tx_statement_branch(context, $1, @2, NULL, $3)); }
+  | operand arguments { $$ = tx_statement_call(context, tx_syntax_call(context, $1, $2, @$)); }
+  ;
+
+branches
+  : IF expression block               { $$ = tx_statement_branch(context, (tx_statements){0}, @1, $2, $3); }
+  | branches ELSE IF expression block { $$ = tx_statement_branch(context, $1, @3, $4, $5); }
   ;
 
 binding: expressions binder expression { $$ = tx_statement_binding(context, $2, $1, $3); };
@@ -197,6 +205,7 @@ operand
   : NAME
   | INTEGER
   | REAL
+  | STRING
   | "(" expression ")"        { $$ = $2; $$->parenthesized = true; $$->span = @$; }
   | "[" "]"                   { $$ = NODE(LIST, .span = @$); }
   | "[" expressions comma "]" { $$ = NODE(LIST, .span = @$, .items = $2); }

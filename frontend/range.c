@@ -5,8 +5,8 @@
 #include "ir/witness.h"
 #include <inttypes.h>
 
-// A step of the search, and passing over a site, cost about this much less than a step of lowering.
-enum { SEARCH_DISCOUNT = 64, SITE_DISCOUNT = 1024 };
+// A step of the search costs about this much less than a step of lowering.
+enum { SEARCH_DISCOUNT = 64 };
 
 // Looks through the callers too, whose elements a function may have been given.
 static const tx_binder *binder_of(const tx_lowering *l, tx_expr index, bool only_usable) {
@@ -27,7 +27,7 @@ static tx_expr needed_here(tx_lowering *l, tx_span span) {
   TX_EACH (index, indices)
     if (!binder_of(l, *index, true))
       TX_PUSH(l->context, foreign, *index);
-  return foreign.count ? tx_reduce(l, span, TX_COMBINE_MAX, guard, foreign).expr : guard.expr;
+  return tx_and(l->graph, tx_requirements_hold(l), tx_reduce(l, span, TX_COMBINE_MAX, guard, foreign).expr);
 }
 
 static tx_witness search(tx_lowering *l, tx_span span, tx_expr fault, tx_expr probe) {
@@ -82,7 +82,7 @@ tx_expr tx_check_access(tx_lowering *l, const tx_access *access, tx_expr value) 
   for (int k = 0; k < access->count; k++) {
     if (!may_miss(l, access, k))
       continue;
-    tx_spend(l, access->node->span, l->graph->sites.count / SITE_DISCOUNT);
+    tx_spend(l, access->node->span, l->graph->sites.count / TX_SITE_DISCOUNT);
     needed = needed ? needed : needed_here(l, access->node->span);
     tx_site site = {.span = tx_place(l, access->written[k]->span),
                     .tensor = tx_quote(l, access->node->left),

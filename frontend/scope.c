@@ -91,7 +91,7 @@ const tx_name *tx_visible(const tx_lowering *l, const char *name) {
   if (local)
     return local;
   const tx_name *outer = tx_local(top_level_of(l), name);
-  return outer && tx_is_number(outer->value) ? outer : NULL;
+  return outer && (tx_is_number(outer->value) || outer->value.text) ? outer : NULL;
 }
 
 tx_name *tx_define_name(tx_lowering *l, const char *name, tx_span span, tx_name_kind kind, tx_value value) {
@@ -144,11 +144,25 @@ static const char *spelling_hint(const tx_lowering *l, const char *name) {
   return tx_spelling_hint(l->context, &speller, l->frame->at.elements ? if_index : NULL);
 }
 
+static bool defines(const tx_statement *statement, const char *name) {
+  TX_EACH (target, statement->items)
+    if (strcmp((*target)->name, name) == 0)
+      return true;
+  TX_EACH (inner, statement->body)
+    if (defines(*inner, name))
+      return true;
+  return false;
+}
+
 static const char *later_definition_hint(const tx_lowering *l, const tx_syntax *node) {
   const tx_frame *frame = l->frame;
   tx_statements statements = frame->function ? frame->function->body : frame->file->statements;
   TX_EACH (each, statements) {
     const tx_statement *statement = *each;
+    if (statement->kind == TX_STATEMENT_IF && statement->span.offset < node->span.offset &&
+        defines(statement, node->name))
+      return tx_format(l->context, "the `if` on line %d defines it, but not on the way here",
+                       tx_span_line(statement->span));
     if (statement->kind == TX_STATEMENT_OUTPUT || !statement->name ||
         strcmp(statement->name, node->name) != 0)
       continue;

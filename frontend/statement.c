@@ -56,6 +56,8 @@ static void lower_statement(tx_lowering *l, const tx_statement *statement) {
   switch (statement->kind) {
   case TX_STATEMENT_DECLARE: tx_lower_declaration(l, statement); break;
   case TX_STATEMENT_LOOP: lower_loop(l, statement); break;
+  case TX_STATEMENT_IF: tx_lower_if(l, statement); break;
+  case TX_STATEMENT_CALL: tx_lower_require(l, statement->value); break;
   case TX_STATEMENT_ASSIGN: lower_assignment(l, statement); break;
   case TX_STATEMENT_DEFINE: define(l, statement->target->left, lower_definition(l, statement)); break;
   case TX_STATEMENT_REPLACE:
@@ -122,13 +124,20 @@ tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file) {
   tx_frame *frame = tx_map_get(&l->top_levels, file), *current = l->frame;
   if (frame)
     return frame;
+  // The first call into a file may stand in a branch.
+  tx_expr taken = l->taken;
+  tx_stage *stage = l->graph->taken;
   l->frame = frame = TX_NEW(l->context, tx_frame);
-  *frame = (tx_frame){.file = file, .at.guard = tx_boolean(l->graph, true)};
+  l->taken = tx_boolean(l->graph, true);
+  l->graph->taken = NULL;
+  *frame = (tx_frame){.file = file, .at.guard = l->taken};
   tx_map_put(l->context, &l->top_levels, file, frame);
   if (file == l->module->main)
     tx_lower_statements(l, file->statements.items, file->statements.count);
   else
     lower_imported(l, file->statements);
   l->frame = current;
+  l->taken = taken;
+  l->graph->taken = stage;
   return frame;
 }

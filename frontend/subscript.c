@@ -1,6 +1,5 @@
-// Reads: elements, slices off the front, numbered parts of groups, and `??`.
+// Reads: elements, slices off the front, parts of groups, and `??`.
 #include "frontend/lowering.h"
-#include <inttypes.h>
 
 // Range inference has usually lowered a base already. That value serves unless it depends on the guard.
 tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node) {
@@ -94,21 +93,21 @@ static tx_value as_number_if_known(tx_value value) {
   return value;
 }
 
-static tx_value numbered_part(tx_lowering *l, const tx_syntax *node, tx_value group) {
+static tx_value part_by_key(tx_lowering *l, const tx_syntax *node, tx_value group) {
   TX_EACH (subscript, node->items) {
     if (!group.part)
       tx_reject(l, (*subscript)->span, NULL, "this is one subscript too many for the group `%s`",
                 tx_quote(l, node->left));
-    int64_t number = tx_lower_constant(l, *subscript, "the number of a member");
-    group = tx_member(l, (*subscript)->span, group.part, tx_format(l->context, "%" PRId64, number));
+    group = tx_member(l, (*subscript)->span, group.part, tx_lower_key(l, *subscript));
   }
   return group;
 }
 
 tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
   tx_value base = tx_lower_base(l, node->left);
-  if (!base.expr)
-    return numbered_part(l, node, base);
+  // One name may be both a tensor and the start of others.
+  if (base.part && (!base.expr || node->items.items[0]->kind == TX_SYNTAX_STRING))
+    return part_by_key(l, node, base);
   tx_access access;
   tx_lower_access(l, node, base, &access);
   tx_value value = accessed(l, &access);

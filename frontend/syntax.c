@@ -223,3 +223,23 @@ tx_statements tx_statement_loop(tx_context *context, const tx_syntax *counter, t
   return tx_statement_named(context, counter,
                             (tx_statement){.kind = TX_STATEMENT_LOOP, .value = bound, .body = body});
 }
+
+tx_statements tx_statement_import(tx_context *context, const tx_syntax *path) {
+  return single(context, (tx_statement){.kind = TX_STATEMENT_IMPORT, .name = path->name, .span = path->span});
+}
+
+tx_statements tx_statement_call(tx_context *context, tx_syntax *call) {
+  return single(context, (tx_statement){.kind = TX_STATEMENT_CALL, .span = call->name_span, .value = call});
+}
+
+tx_statements tx_statement_branch(tx_context *context, tx_statements branches, tx_span keyword,
+                                  tx_syntax *condition, tx_statements body) {
+  check_nested(context, body.items, body.count);
+  tx_statement branch = {.kind = TX_STATEMENT_BRANCH, .span = keyword, .value = condition, .body = body};
+  return tx_statements_join(context, branches, single(context, branch));
+}
+
+tx_statements tx_statement_if(tx_context *context, tx_statements branches) {
+  return single(context,
+                (tx_statement){.kind = TX_STATEMENT_IF, .span = branches.items[0]->span, .body = branches});
+}

@@ -12,6 +12,7 @@ typedef TX_VECTOR(tx_syntax *) tx_syntaxes;
 typedef enum {
   TX_SYNTAX_INTEGER,   // value, as a u64
   TX_SYNTAX_REAL,      // value
+  TX_SYNTAX_STRING,    // "name"
   TX_SYNTAX_NAME,      // name
   TX_SYNTAX_ELLIPSIS,  // its name is "..."
   TX_SYNTAX_LIST,      // [items]
@@ -46,6 +47,9 @@ typedef enum {
   TX_STATEMENT_FUNCTION, // def name(items) { body }; the body ends with its return
   TX_STATEMENT_RETURN,   // return items
   TX_STATEMENT_LOOP,     // for name < value { body }
+  TX_STATEMENT_IF,       // its body is its branches
+  TX_STATEMENT_BRANCH,   // if value { body }; with no value, else { body }
+  TX_STATEMENT_CALL,     // value, which only `require` can be
   TX_STATEMENT_ASSIGN,   // items = value
   TX_STATEMENT_DEFINE,   // target = value; here and below, `items` has the name before the subscripts
   TX_STATEMENT_REPLACE,  // target := value
@@ -98,6 +102,12 @@ tx_statements tx_statement_function(tx_context *context, const tx_syntax *name, 
                                     tx_statements body);
 tx_statements tx_statement_loop(tx_context *context, const tx_syntax *counter, tx_syntax *bound,
                                 tx_statements body);
+tx_statements tx_statement_import(tx_context *context, const tx_syntax *path);
+tx_statements tx_statement_call(tx_context *context, tx_syntax *call);
+// Adds one to the branches so far.
+tx_statements tx_statement_branch(tx_context *context, tx_statements branches, tx_span keyword,
+                                  tx_syntax *condition, tx_statements body);
+tx_statements tx_statement_if(tx_context *context, tx_statements branches);
 tx_statements tx_statements_join(tx_context *context, tx_statements first, tx_statements second);
 
 // Parses a whole file.

@@ -2,6 +2,7 @@
 #include "frontend/tokens.h"
 #include "base/writer.h"
 #include "frontend/parser.h"
+#include <string.h>
 
 // parser.y declares the tokens in runs, so that these are ranges.
 static bool is_binary(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_POWER; }
@@ -23,7 +24,7 @@ tx_token tx_next_token(tx_reader *reader) {
     tx_lexer_scan(reader);
   int next = reader->scanned.kind;
   bool goes_on = reader->brackets.count || continues_line(reader->last.kind) || is_binary(next) ||
-                 next == TX_TOKEN_OPEN_BLOCK;
+                 next == TX_TOKEN_OPEN_BLOCK || next == TX_TOKEN_ELSE;
   reader->holding = token.kind == TX_TOKEN_NEWLINE && !goes_on;
   if (!reader->holding && next != TX_TOKEN_YYEOF)
     token = reader->scanned;
@@ -45,6 +46,13 @@ static const char *hint_for(const tx_reader *reader, tx_span span) {
   }
   if (reader->last.kind == TX_TOKEN_REAL && span.source->text[span.offset] == '.')
     return "a numbered member of a group is written `model.h[0]`";
+  if (reader->last.kind == TX_TOKEN_IF && !is_keyword(reader->before_last.kind))
+    return "`if` starts a statement; " TX_USE_WHERE;
+  if (reader->last.kind == TX_TOKEN_ELSE && !is_keyword(reader->before_last.kind))
+    return "`else` follows the `}` of an `if`";
+  if (reader->before_last.kind == TX_TOKEN_CLOSE_BLOCK &&
+      strcmp(tx_span_text(reader->context, span), "elif") == 0)
+    return "write `else if`";
   // In `state = 3`, the parser takes the word for the start of a declaration and stops at the `=`.
   tx_token word = is_keyword(reader->last.kind) ? reader->last : reader->before_last;
   return is_keyword(word.kind)

@@ -3,6 +3,8 @@
 
 #include "frontend/syntax.h"
 
+#define TX_USE_WHERE "choose between values with `where(condition, a, b)`"
+
 typedef struct {
   int kind;
   tx_span span;

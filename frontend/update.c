@@ -139,6 +139,8 @@ tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
   tx_expr written = tx_check_access(l, &access, element.expr);
   l->frame->at = outer;
   tx_close_indices(&result, level);
+  if (old.rank > 0) // a write that is out of range is dropped, so a branch that is not taken writes nothing
+    access.subscripts[0] = tx_select(l->graph, l->taken, access.subscripts[0], tx_integer(l->graph, -1));
   tx_combine combine = update->kind == TX_STATEMENT_ADD ? TX_COMBINE_SUM : TX_COMBINE_REPLACE;
   result.expr = updated(l, &access, combine, result, written, indices);
   return counts ? tx_convert_value(l, result, TX_BOOL) : result;

@@ -86,6 +86,7 @@ tx_value tx_abstract(tx_lowering *l, tx_span span, tx_value element, const tx_ex
 
 void tx_depend_on(tx_value *value, tx_value operand) {
   value->basis = TX_MAX(value->basis, operand.basis);
+  value->from_setting |= operand.from_setting;
   if (operand.outermost && (!value->outermost || operand.outermost < value->outermost))
     value->outermost = operand.outermost;
 }

@@ -38,6 +38,7 @@ static void copy_stage(cloner *cloner, const tx_stage *original) {
   stage->body = stage->body ? *copy_all(cloner, &stage->body, 1) : NULL;
   stage->target = stage->target ? copy_all(cloner, stage->target, stage->rank) : NULL;
   stage->base = tx_map_get(&cloner->copies, stage->base);
+  stage->taken = NULL;
   stage->leader = tx_map_get(&cloner->copies, stage->leader);
   tx_map_put(context, &cloner->copies, original, stage);
   TX_PUSH(context, cloner->graph->stages, stage);
@@ -55,6 +56,7 @@ tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_in
   TX_EACH (result, graph->results)
     TX_PUSH(context, copy->results,
             (tx_result){result->name, tx_map_get(&cloner.copies, result->stage), result->state});
+  copy->requirement = tx_map_get(&cloner.copies, graph->requirement);
   TX_EACH (size, graph->sizes)
     TX_PUSH(context, copy->sizes,
             (tx_bounded_size){size->name, *copy_all(&cloner, &size->value, 1), size->initial});

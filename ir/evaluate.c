@@ -79,12 +79,16 @@ static void plan(evaluator *run) {
     run->storage[(*stage)->id] = describe_storage(run->evaluation, *stage);
   TX_EACH (result, run->graph->results)
     run->lives[result->stage->id].last_reader = UNTIL_THE_END;
+  if (run->graph->requirement)
+    run->lives[run->graph->requirement->id].last_reader = UNTIL_THE_END;
   for (int id = run->graph->stages.count - 1; id >= 0; id--) {
     const tx_stage *stage = run->graph->stages.items[id];
     life *own = &run->lives[id];
     if (!own->last_reader || !is_computed(stage))
       continue;
     own->inputs = tx_stage_inputs(run->graph, stage);
+    if (stage->taken)
+      TX_PUSH(run->graph->context, own->inputs, stage->taken);
     TX_EACH (input, own->inputs)
       run->lives[(*input)->id].last_reader = TX_MAX(run->lives[(*input)->id].last_reader, id);
     own->routine = tx_routine_new(run->graph, stage, run->storage, run->evaluation->sizes);
@@ -189,17 +193,25 @@ static void make_room(evaluator *run, const tx_stage *stage) {
     copy_as(run, &run->storage[stage->base->id], storage->type, storage->data);
 }
 
-static void compute(evaluator *run, const tx_routine *routine) {
-  int id = routine->stage->id, workers = tx_sweep_workers(routine, run->workers);
-  make_room(run, routine->stage);
+static void sweep(evaluator *run, const tx_routine *routine) {
+  int workers = tx_sweep_workers(routine, run->workers);
   run->working_memory = allocate(run, (double)tx_sweep_bytes(routine, workers));
   tx_fault fault = tx_sweep(routine, workers, run->working_memory);
   let_go(&run->working_memory);
   if (fault.check)
     tx_site_fail(run->graph->context, &run->graph->sites.items[fault.check->number], fault.subscript,
                  fault.extent);
-  TX_EACH (input, run->lives[id].inputs)
-    if (run->lives[(*input)->id].last_reader == id)
+}
+
+static void compute(evaluator *run, const tx_routine *routine) {
+  const tx_stage *stage = routine->stage;
+  make_room(run, stage);
+  if (!stage->taken || *(const bool *)run->storage[stage->taken->id].data)
+    sweep(run, routine);
+  else if (stage->kind != TX_STAGE_UPDATE)
+    memset(run->storage[stage->id].data, 0, (size_t)bytes_of(&run->storage[stage->id]));
+  TX_EACH (input, run->lives[stage->id].inputs)
+    if (run->lives[(*input)->id].last_reader == stage->id)
       let_go(&run->lives[(*input)->id].owned);
 }
 

@@ -56,6 +56,7 @@ static tx_stage *append_computed(tx_graph *graph, tx_stage stage, const tx_expr 
   }
   stage.shape = stage.base ? stage.base->shape : extents;
   stage.domain = domain;
+  stage.taken = graph->taken;
   stage.body = tx_substitute(graph, body, indices, domain, stage.depth);
   return append(graph, stage);
 }
@@ -223,6 +224,10 @@ void tx_graph_prune(tx_graph *graph) {
   tx_map live = {0};
   TX_EACH (result, graph->results)
     tx_map_put(graph->context, &live, result->stage, result);
+  if (graph->requirement && tx_is_constant(graph->requirement->body)) // these sizes meet it
+    graph->requirement = NULL;
+  if (graph->requirement)
+    tx_map_put(graph->context, &live, graph->requirement, graph);
   for (int k = graph->stages.count - 1; k >= 0; k--) {
     if (!tx_map_get(&live, graph->stages.items[k]))
       continue;
@@ -230,6 +235,8 @@ void tx_graph_prune(tx_graph *graph) {
     if (attention) // even if its scores have come to ignore them
       tx_map_put(graph->context, &live, attention->dots, attention);
     tx_stages inputs = tx_stage_inputs(graph, graph->stages.items[k]);
+    if (graph->stages.items[k]->taken)
+      TX_PUSH(graph->context, inputs, graph->stages.items[k]->taken);
     TX_EACH (input, inputs)
       tx_map_put(graph->context, &live, *input, *input);
   }

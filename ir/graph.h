@@ -52,6 +52,10 @@ struct tx_stage {
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
 
+  // A scalar bool, or NULL. Where it is false, the stage's branch is not taken: an update writes nothing, and
+  // the value of any other stage does not matter. A clone, and so the passes, do without it.
+  tx_stage *taken;
+
   bool stops;    // no derivative passes through it
   bool hoisted;  // it is computed when the weights are bound, and not by each run
   bool realigns; // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
@@ -110,6 +114,8 @@ struct tx_graph {
   tx_stages stages; // a stage reads only those before it
   TX_VECTOR(tx_parameter) parameters;
   TX_VECTOR(tx_result) results;
+  tx_stage *requirement; // a scalar that each run computes for the sake of its checks, or NULL
+  tx_stage *taken;       // what new stages get
   TX_VECTOR(tx_bounded_size) sizes;
   TX_VECTOR(tx_site) sites;
   TX_VECTOR(tx_site) refusals; // for the plan: where a pass could not take a fast path, and why

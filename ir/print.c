@@ -267,4 +267,6 @@ void tx_print_graph(tx_writer *writer, tx_graph *graph) {
   TX_EACH (result, graph->results)
     tx_write(writer, "%s %s = %s\n", result->state < 0 ? "output" : "next", result->name,
              stage_label(graph->context, result->stage));
+  if (graph->requirement)
+    tx_write(writer, "require %s\n", stage_label(graph->context, graph->requirement));
 }

@@ -185,4 +185,7 @@ void tx_verify(tx_graph *graph, const char *after) {
             "a parameter is not in the graph");
   TX_EACH (result, graph->results)
     verify_result(&(verifier){graph, after, result->stage}, result);
+  if (graph->requirement)
+    require(&(verifier){graph, after, graph->requirement}, is_in_graph(graph, graph->requirement),
+            "the requirement is not in the graph");
 }

@@ -16,6 +16,8 @@ tx_usage *tx_find_uses(tx_graph *graph) {
     if (result->state >= 0)
       usage[result->stage->id].replaces = graph->parameters.items[result->state].stage;
   }
+  if (graph->requirement)
+    usage[graph->requirement->id].is_result = true;
   return usage;
 }
 
@@ -158,6 +160,8 @@ static tx_expr preserved_operand(tx_expr node) {
 }
 
 static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
+  if (subscript->op == TX_OP_SELECT && tx_equals(subscript->operands[2], -1)) // which is not written
+    subscript = subscript->operands[1];
   while (preserved_operand(subscript))
     subscript = preserved_operand(subscript);
   int64_t stride = 0;

@@ -156,4 +156,6 @@ void tx_simplify(tx_graph *graph) {
       simplify_stage(&simplifier, *stage);
   TX_EACH (result, graph->results)
     result->stage = survivor(&simplifier, result->stage);
+  if (graph->requirement)
+    graph->requirement = survivor(&simplifier, graph->requirement);
 }

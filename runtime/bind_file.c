@@ -1,5 +1,6 @@
 // Binding a file: which of its tensors go to which names. Their data is read only when they are placed.
 #include "runtime/bind.h"
+#include "runtime/files/config.h"
 #include <stdlib.h>
 
 void tx_let_go_of_file(tx_shared_file *file) {
@@ -14,6 +15,7 @@ typedef struct {
   tx_shared_file *shared;
   const tx_file *file;
   const tx_wanted_tensor *wanted;
+  tx_config config;
 } opening;
 
 static void accept_from_file(tx_program *program, tx_binding *binding, const opening *opening,
@@ -33,9 +35,15 @@ static void require_names(tx_program *program, const opening *opening) {
               "%s holds one tensor with no name, so it can be bound only to one", opening->path);
 }
 
-static void bind_group(tx_program *program, tx_binding *group, const opening *opening) {
+static void read_config(tx_context *context, void *argument) {
+  opening *opening = argument;
+  opening->config = tx_read_config(context, opening->path);
+}
+
+static void bind_group(tx_program *program, tx_binding *group, opening *opening) {
   require_names(program, opening);
   // All that can fail comes first, so that the group is never half of one file.
+  tx_delegate(program->context, &opening->shared->owner, read_config, opening);
   int count = opening->file->tensors.count;
   const tx_file_tensor *tensors = opening->file->tensors.items;
   tx_binding **members = TX_NEW_ARRAY(program->context, tx_binding *, count);
@@ -47,7 +55,12 @@ static void bind_group(tx_program *program, tx_binding *group, const opening *op
       tx_unbind(*old);
   program->stale = true;
   tx_unsettle(program);
+  tx_unbind(group);
   group->origin = TX_FROM_FILE;
+  group->file = opening->shared;
+  group->file->users++;
+  group->config = opening->config;
+  group->config.group = group->name;
   for (int k = 0; k < count; k++)
     accept_from_file(program, members[k], opening, &tensors[k]);
 }

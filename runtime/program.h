@@ -46,6 +46,7 @@ typedef struct {
   void *data;
   tx_shared_file *file;
   const tx_file_tensor *in_file;
+  tx_config config; // of a group, while it has a file
   tx_dtype type;
   int rank;
   int64_t shape[TX_MAX_RANK];

@@ -68,15 +68,23 @@ static bool fits(const tx_program *program, tx_lowered *lowered) {
 
 tx_bindings tx_bindings_of(tx_context *context, const tx_program *program) {
   TX_VECTOR(tx_known_tensor) tensors = {0};
+  TX_VECTOR(tx_config) configs = {0};
   TX_EACH (each, program->inputs) {
     const tx_binding *binding = *each;
+    if (binding->role == TX_ROLE_GROUP && binding->file)
+      TX_PUSH(context, configs, binding->config);
     if (binding->origin != TX_FROM_NOWHERE && binding->role != TX_ROLE_GROUP)
       TX_PUSH(context, tensors,
               (tx_known_tensor){binding->group, binding->member ? binding->member : binding->name,
                                 binding->type, binding->rank, binding->shape});
   }
-  return (tx_bindings){program->definitions.items, program->definitions.count, tensors.items, tensors.count,
-                       program->gradients};
+  return (tx_bindings){program->definitions.items,
+                       program->definitions.count,
+                       tensors.items,
+                       tensors.count,
+                       program->gradients,
+                       configs.items,
+                       configs.count};
 }
 
 typedef struct {

@@ -60,7 +60,7 @@ static tx_outflows outflows_of(tx_backward *backward, tx_stage *stage) {
 
 typedef struct {
   const tx_stage *reader;
-  const tx_outflow *outflow;
+  tx_outflow outflow;
 } scattering;
 
 typedef struct {
@@ -79,15 +79,21 @@ static void collect_from(collector *collector, tx_stage *reader) {
   if (reader->base == collector->stage)
     adjoint->flow =
         tx_join_flows(graph, adjoint->flow, tx_seed_base(graph, reader, theirs, adjoint->indices));
+  // A branch that is not taken may hold infinities, and a product would not keep a zero apart from those.
+  tx_expr taken = reader->taken ? tx_read(graph, reader->taken, NULL) : tx_boolean(graph, true);
+  graph->taken = reader->taken;
   tx_outflows outflows = outflows_of(collector->backward, reader);
   TX_EACH (outflow, outflows) {
     if (outflow->read->stage != collector->stage)
       continue;
     tx_flow gathered = tx_gather(graph, reader, outflow, adjoint->indices);
-    if (!gathered.value)
-      TX_PUSH(graph->context, collector->scatterings, (scattering){reader, outflow});
-    adjoint->flow = tx_join_flows(graph, adjoint->flow, gathered);
+    if (gathered.value)
+      adjoint->flow = tx_join_flows(graph, adjoint->flow, tx_restrict_flow(graph, gathered, taken));
+    else
+      TX_PUSH(graph->context, collector->scatterings,
+              (scattering){reader, {outflow->read, tx_restrict_flow(graph, outflow->flow, taken)}});
   }
+  graph->taken = NULL;
 }
 
 // A product of narrow floats takes its derivative in their type too, even where its own sum is kept whole.
@@ -119,7 +125,7 @@ static void settle(const collector *collector) {
   if (!tx_is_constant(value) || scatters) {
     tx_stage *total = tx_stage_map(graph, adjoint_type(graph, stage), adjoint->indices, stage->rank, value);
     TX_EACH (each, collector->scatterings)
-      tx_scatter(graph, each->reader, each->outflow, &total, &marks);
+      tx_scatter(graph, each->reader, &each->outflow, &total, &marks);
     total->name = stage->name ? tx_format(graph->context, "d_%s", stage->name) : NULL;
     value = tx_read(graph, total, adjoint->indices);
   }
@@ -178,8 +184,11 @@ tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subsc
       list(backward, &due, *reader);
   if (due.count > 1)
     qsort(due.items, (size_t)due.count, sizeof *due.items, last_first);
+  tx_stage *taken = backward->graph->taken; // the pass is shared, whichever branch asks for it first
+  backward->graph->taken = NULL;
   TX_EACH (next, due)
     find_adjoint(backward, *next);
+  backward->graph->taken = taken;
   const tx_adjoint *adjoint = &backward->accounts[stage->id].adjoint;
   return adjoint->flow.value ? tx_adjoint_at(backward->graph, stage, adjoint, subscripts).value
                              : tx_zero(backward->graph, stage->type);

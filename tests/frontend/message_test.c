@@ -46,7 +46,17 @@ Test(messages, explain_characters) {
       {"y = 18446744073709551616", "2:5: error: this integer does not fit in 64 bits", NULL},
       {"y = x > 0 && x < 1", "2:11: error: `&&` is not an operator", "the logical operators are `and`"},
       {"x *= 2", "2:3: error: `*=` is not an operator", NULL},
-      {"y = x if x > 0 else 0", "2:7: error: `if` is a reserved word", "choose between values with `where"},
+      {"y = x if x > 0 else 0", "2:7: error: expected", "choose between values with `where"},
+      {"if true { y = x } elif true { y = x }", "not `elif`", "write `else if`"},
+      {"y = x; else { y = x }", "not `else`", "`else` follows the `}` of an `if`"},
+      {"if true { output y = x }", "`output` must be at the top level"},
+      {"if false { z = x }; y = z", "`z` is not defined", "the `if` on line 2 defines it"},
+      {"exp(x)", "nothing takes the result of `exp`", "`y = exp(...)`"},
+      {"y = require(true, \"a\")", "`require` is a statement"},
+      {"require(true, 3)", "the text of `require` must be a string"},
+      {"require(dim(x, 0) > 99, \"short\")", "2:1: error: short", "`dim(x, 0)` is "},
+      {"y = has(x, \"a\")", "must be a group or a part of one"},
+      {"y = setting(x, \"a\", 1, 2)", "`setting` takes at most 3 arguments, not 4"},
       {"import \"a.tx", "2:8: error: this `\"` is not closed", NULL},
   };
   expect_all(mistakes, TX_COUNT(mistakes));
