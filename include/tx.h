@@ -109,7 +109,8 @@ TX_API tx_status tx_differentiate(const tx_program *forward, const char *const *
                                   const char *const *inputs, const tx_options *options,
                                   tx_program **backward);
 
-// Waits for any run that is still under way. NULL is allowed.
+// Waits for any run that is still under way, but writes no output. It may come while a stream is being
+// captured, by any thread. NULL is allowed.
 TX_API void tx_free(tx_program *program);
 
 // Why the last call failed, or "". It is valid until the next call on the program. NULL is allowed.
@@ -139,6 +140,7 @@ typedef struct tx_info {
   const int64_t *shape; // under the present bindings; NULL for an input while they do not settle all shapes
   size_t bytes;         // 0 if `shape` is NULL
   uint64_t bounded;     // bit k is set if dimension k depends on a bounded size; 0 if `shape` is NULL
+  int from_file;        // non-zero if tx_bind_file was the last to bind it
 } tx_info;
 
 // The inputs, weights, states and groups, in the order declared. These need nothing to be bound.
@@ -159,6 +161,8 @@ typedef enum tx_memory { TX_HOST = 0, TX_DEVICE = 1 } tx_memory;
 //   weights  read once; bind again after changing it          must not change; bind again after changing it
 //   state    its first value, read once; see tx_fetch          read and written by each run
 //
+// What is read once is read by the next call that prepares, on the CPU as on a GPU.
+//
 // What depends on weights alone may be computed once and kept. It is computed again only after a weight has
 // been bound again, even if to the same device memory.
 //
@@ -168,15 +172,19 @@ TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory
 
 // Binds from a .npy, .npz or .safetensors file, or a folder of shards. `name` is a group, or one declared
 // tensor, or NULL for every declared tensor that the file has. Another type is converted, with a note, where
-// no value is lost but by rounding. The file must not change while it is bound.
+// no value is lost but by rounding.
+//
+// The file may be saved over while it is bound. One of up to 16 MiB is read now. A larger one is read when
+// its tensors are needed, which fails with TX_ERROR_USAGE if it has been written to since.
 //
 // A declared tensor of rank up to 2 also takes text: a .csv, .tsv or .txt file. Where that can be read in two
 // ways, the declaration and the definitions made so far decide, or else the call fails.
 TX_API tx_status tx_bind_file(tx_program *program, const char *name, const char *path);
 
-// Has an output written to `data`, which has room for `capacity` bytes: device memory by each run, host
-// memory by tx_wait. An output that is not bound is kept by the program, for tx_fetch; NULL makes it so
-// again.
+// Has an output written to `data`, which has room for `capacity` bytes, with the type and shape that
+// tx_output_info gives for the run. Device memory is written by each run, and host memory by tx_wait at the
+// latest. To replace host memory that a launch has yet to fill, this waits as tx_fetch does, and fills it.
+// An output that is not bound is kept by the program, for tx_fetch; NULL makes it so again.
 TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory, void *data,
                                 size_t capacity);
 
@@ -198,10 +206,15 @@ TX_API const char *tx_device(const tx_program *program);
 // a range error surfaces here.
 TX_API tx_status tx_launch(tx_program *program, void *stream);
 
-// Waits for `stream`. A subscript that was out of range in any run since the last wait, replays of a graph
-// included, surfaces here as TX_ERROR_PROGRAM, or from an earlier call that had to wait. Outputs and states
-// then hold unspecified values; no other memory was touched, and the program can run again.
+// Waits for `stream`, and for the whole GPU if the last launch is on another and has not been waited for. A
+// subscript that was out of range in any run since the last wait, replays of a graph included, surfaces here
+// as TX_ERROR_PROGRAM, or from an earlier call that had to wait. Outputs and states then hold unspecified
+// values; no other memory was touched, and the program can run again.
 TX_API tx_status tx_wait(tx_program *program, void *stream);
+
+// If a run has met a subscript out of range by now, waits for the whole GPU and reports as tx_wait does.
+// Otherwise it returns at once, so it suits a host that never waits.
+TX_API tx_status tx_poll(tx_program *program);
 
 // tx_launch and tx_wait on the default stream.
 TX_API tx_status tx_run(tx_program *program);
@@ -221,6 +234,10 @@ TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, siz
 // Every later release opens it. With the same shapes, release and kind of GPU it needs no NVRTC; otherwise it
 // is compiled again from its source.
 TX_API tx_status tx_save(tx_program *program, const char *path);
+
+// The bytes of a saved program with no kernels, for tx_compile. This needs no shapes and no device. They are
+// valid until the next call on the program.
+TX_API tx_status tx_serialize(tx_program *program, const char **bytes, size_t *length);
 
 #ifdef __cplusplus
 }

@@ -73,6 +73,7 @@ typedef struct {
   X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                              \
   X(CU_STREAM_NON_BLOCKING, 1)                                 \
   X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                         \
   X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                  \
   X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
   X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                 \
@@ -126,6 +127,7 @@ enum { TX_DRIVER_ABI = 12000 };
   X(cuStreamDestroy, CUstream stream)                                                                   \
   X(cuStreamSynchronize, CUstream stream)                                                               \
   X(cuStreamIsCapturing, CUstream stream, unsigned *status)                                             \
+  X(cuThreadExchangeStreamCaptureMode, unsigned *mode)                                                  \
   X(cuEventCreate, CUevent *event, unsigned flags)                                                      \
   X(cuEventDestroy, CUevent event)                                                                      \
   X(cuEventRecord, CUevent event, CUstream stream)                                                      \

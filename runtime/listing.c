@@ -15,6 +15,7 @@ static void answer(tx_program *program, const query *query, const tx_binding *bi
   info.name = binding->name;
   info.role = binding->role;
   info.optional = binding->has_default || binding->role == TX_ROLE_STATE || binding->role == TX_ROLE_OUTPUT;
+  info.from_file = binding->origin == TX_FROM_FILE;
   if (stage) {
     int64_t *shape = program->listed_shape;
     for (int k = 0; k < stage->rank; k++) {

@@ -237,17 +237,24 @@ static void release_bindings(const tx_binding_list *bindings) {
   }
 }
 
+// To wait for the context would ruin any capture that is under way, and the stream of the run may be gone.
+// But the driver also waits for all streams before it frees memory.
 static void enter_and_wait(void *argument) {
   tx_program *program = argument;
   tx_gpu_enter(&program->recent, &program->gpu);
-  if (program->pending)
-    program->gpu.driver.cuCtxSynchronize();
+  CUdeviceptr byte;
+  if (program->pending && program->gpu.driver.cuMemAlloc(&byte, 1) == CUDA_SUCCESS)
+    program->gpu.driver.cuMemFree(byte);
 }
 
+// A garbage collector may call this while a stream is being captured, when only a thread in the relaxed mode
+// may free memory. If the driver has gone, as it may have at exit, all its calls fail harmlessly.
 void tx_free(tx_program *program) {
   if (!program)
     return;
-  // If the driver has gone, as it may have at exit, all that follows fails harmlessly.
+  CUresult (*exchange_mode)(unsigned *) = program->gpu.driver.cuThreadExchangeStreamCaptureMode;
+  unsigned mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool relaxed = tx_on_gpu(program) && exchange_mode(&mode) == CUDA_SUCCESS;
   if (tx_on_gpu(program))
     tx_protect(&program->recent, enter_and_wait, program);
   tx_discard_lowered(program);
@@ -256,6 +263,8 @@ void tx_free(tx_program *program) {
   tx_context_release(&program->recent);
   tx_context_release(&program->lasting);
   tx_gpu_close(&program->gpu);
+  if (relaxed)
+    exchange_mode(&mode);
   tx_host_close(&program->host);
   free(program);
 }

@@ -259,9 +259,17 @@ static void run(tx_program *program, void *argument) {
   wait_for(program, argument);
 }
 
+static void look_for_fault(tx_program *program, void *argument) {
+  (void)argument;
+  if (program->fault && program->fault->site != 0)
+    tx_require_idle(program);
+}
+
 tx_status tx_launch(tx_program *program, void *stream) { return tx_call(program, launch, stream); }
 
 tx_status tx_wait(tx_program *program, void *stream) { return tx_call(program, wait_for, stream); }
+
+tx_status tx_poll(tx_program *program) { return tx_call(program, look_for_fault, NULL); }
 
 tx_status tx_run(tx_program *program) { return tx_call(program, run, NULL); }
 

@@ -220,20 +220,25 @@ static void refuse_to_replace_other_files(tx_context *context, const char *path)
     TX_REFUSE(context, TX_ERROR_USAGE, "%s is not a saved program, so it is not replaced", path);
 }
 
-tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *path) {
-  tx_context *context = drafts->context;
+static tx_saved without_kernels(tx_context *context, const tx_program *program) {
   if (program->gradients)
     TX_REFUSE(context, TX_ERROR_USAGE,
               "a backward program cannot be saved\nhint: write its gradients as outputs, with `grad`");
-  refuse_to_replace_other_files(context, path);
-  struct tx_draft *draft = tx_draft_open(drafts, path);
-  tx_settle(program);
-  tx_use_device(program);
   tx_saved saved = {
       .bundle = tx_module_bundle(context, program->module), .tf32 = program->options.tf32, .seal = ""};
   TX_EACH (definition, program->definitions)
     if (is_lasting(program->module, definition))
       TX_PUSH(context, saved.definitions, *definition);
+  return saved;
+}
+
+tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *path) {
+  tx_context *context = drafts->context;
+  tx_saved saved = without_kernels(context, program);
+  refuse_to_replace_other_files(context, path);
+  struct tx_draft *draft = tx_draft_open(drafts, path);
+  tx_settle(program);
+  tx_use_device(program);
   tx_saving saving = {.arch = program->gpu.facts.target.arch};
   if (tx_on_gpu(program))
     saving.variants = seal_program(context, program, &saved);
@@ -271,4 +276,24 @@ static void save(tx_program *program, void *argument) {
 
 tx_status tx_save(tx_program *program, const char *path) {
   return tx_call(program, save, &(request){program, path});
+}
+
+typedef struct {
+  const char **bytes;
+  size_t *length;
+} destination;
+
+static void serialize(tx_program *program, void *argument) {
+  const destination *to = argument;
+  if (!to->bytes || !to->length)
+    TX_REFUSE(program->context, TX_ERROR_USAGE, "the address of the bytes or of their length is NULL");
+  tx_saved saved = without_kernels(program->context, program);
+  tx_writer file = {.context = program->context};
+  tx_saved_write(&file, &saved);
+  *to->bytes = file.bytes;
+  *to->length = file.length;
+}
+
+tx_status tx_serialize(tx_program *program, const char **bytes, size_t *length) {
+  return tx_call(program, serialize, &(destination){bytes, length});
 }

@@ -112,3 +112,17 @@ Test(api_save, survives_a_failure_of_any_call) {
     client_expect("y", tripled, 4);
   }
 }
+
+Test(api_save, serializing_needs_no_shapes) {
+  client_compile("size K = 1\ninput x: f32[N]\noutput y = K * x");
+  OK(tx_define(program, "K", "3"));
+  const char *bytes;
+  size_t length;
+  OK(tx_serialize(program, &bytes, &length));
+  tx_program *original = program;
+  OK(tx_compile(bytes, length, &client_options, &program));
+  tx_free(original);
+  OK(client_bind("x", TX_HOST, FLOATS(1, 2)));
+  OK(tx_run(program));
+  client_expect("y", FLOATS(3, 6));
+}

@@ -113,6 +113,35 @@ Test(runtime_gpu, only_what_is_prepared_can_be_captured) {
   cr_assert_eq(tx_sim_end_capture(), 0);
 }
 
+Test(runtime_gpu, freeing_waits_for_the_run_and_spares_a_capture) {
+  float *y = client_device_copy(ramp, 4);
+  CUstream stream = new_stream();
+  int resources = tx_sim_live_resources();
+  compile_scale();
+  OK(client_bind("x", TX_HOST, ramp, 4));
+  OK(tx_bind_output(program, "y", TX_DEVICE, y, 4 * sizeof(float)));
+  OK(tx_launch(program, NULL));
+  tx_sim_begin_capture(stream);
+  tx_free(program);
+  program = NULL;
+  cr_assert_eq(tx_sim_end_capture(), 0);
+  cr_assert_arr_eq(y, tripled, 4 * sizeof(float));
+  cr_assert_eq(tx_sim_live_resources(), resources);
+  unsigned mode = 0;
+  test_driver.cuThreadExchangeStreamCaptureMode(&mode);
+  cr_assert_neq(mode, CU_STREAM_CAPTURE_MODE_RELAXED);
+}
+
+Test(runtime_gpu, a_poll_finds_the_range_error_of_a_finished_run) {
+  client_compile("input table: f32[3]\ninput at: i32 = 3\noutput y = table[at]");
+  OK(client_bind("table", TX_DEVICE, client_device_copy(ramp, 3), 3));
+  OK(tx_launch(program, NULL));
+  OK(tx_poll(program));
+  test_driver.cuCtxSynchronize();
+  REFUSED(tx_poll(program), TX_ERROR_PROGRAM, "subscript 3");
+  OK(tx_wait(program, NULL));
+}
+
 Test(runtime_gpu, a_range_error_waits_for_the_wait) {
   client_compile("input table: f32[3]\ninput at: i32[2]\noutput y[i] = table[at[i]]");
   int32_t at[] = {0, -1};

@@ -17,6 +17,7 @@ static bool initialized;
 static struct CUctx_st contexts[MOST_DEVICES];
 static _Thread_local CUcontext context_stack[DEEPEST_CONTEXT];
 static _Thread_local int context_depth;
+static _Thread_local unsigned capture_mode;
 
 // ---- What every call goes through
 
@@ -32,7 +33,9 @@ int tx_sim_begin_call(const char *function, tx_sim_need need) {
     return tx_sim_complain(TX_SIM_INVALID_CONTEXT, "%s with no current context", function);
   if (need >= NO_FAULT && tx_sim_fault())
     return tx_sim_fault();
-  return need >= NO_CAPTURE ? tx_sim_refuse_in_capture(function) : CUDA_SUCCESS;
+  const bool relaxed = capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+  return need >= (relaxed ? NEVER_IN_CAPTURE : NO_CAPTURE) ? tx_sim_refuse_in_capture(function)
+                                                           : CUDA_SUCCESS;
 }
 
 void tx_sim_end_call(const int *refusal) {
@@ -218,8 +221,16 @@ int cuCtxPopCurrent(CUcontext *context) {
 }
 
 int cuCtxSynchronize(void) {
-  DRIVER_CALL(NO_CAPTURE);
+  DRIVER_CALL(NEVER_IN_CAPTURE);
   return tx_sim_wait(NULL);
+}
+
+int cuThreadExchangeStreamCaptureMode(unsigned *mode) {
+  DRIVER_CALL(DRIVER);
+  const unsigned before = capture_mode;
+  capture_mode = *mode;
+  *mode = before;
+  return CUDA_SUCCESS;
 }
 
 void tx_load_driver(tx_context *context, tx_driver *driver) {

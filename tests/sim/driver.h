@@ -8,8 +8,8 @@
 TX_DRIVER_FUNCTIONS(AS_DECLARATION)
 TX_OVERLAP_FUNCTIONS(AS_DECLARATION)
 
-// Each needs all that those before it do.
-typedef enum { NOTHING, DRIVER, CONTEXT, NO_FAULT, NO_CAPTURE } tx_sim_need;
+// Each needs all that those before it do. A thread in the relaxed mode of capture is spared NO_CAPTURE.
+typedef enum { NOTHING, DRIVER, CONTEXT, NO_FAULT, NO_CAPTURE, NEVER_IN_CAPTURE } tx_sim_need;
 
 // Gives the result that the call is refused with, or zero.
 int tx_sim_begin_call(const char *function, tx_sim_need need);
