@@ -1,5 +1,6 @@
 // Calls. A name is looked for in its own file, then in that file's imports, then in the standard library,
 // then among the built-ins. A function of the language is inlined.
+#include "frontend/familiar.h"
 #include "frontend/lowering.h"
 #include <string.h>
 
@@ -108,7 +109,8 @@ static const struct {
 
 static void offer_functions(tx_speller *speller, const tx_source_file *file) {
   TX_EACH (statement, file->statements)
-    if ((*statement)->kind == TX_STATEMENT_FUNCTION)
+    if ((*statement)->kind == TX_STATEMENT_FUNCTION &&
+        ((*statement)->name[0] != '_' || speller->wanted[0] == '_'))
       tx_speller_offer(speller, (*statement)->name);
 }
 
@@ -122,6 +124,7 @@ static _Noreturn void reject_unknown(const tx_lowering *l, const tx_syntax *call
   offer_functions(&speller, l->frame->file);
   TX_EACH (import, l->frame->file->imports)
     offer_functions(&speller, *import);
+  const char *own = speller.best;
   offer_functions(&speller, l->module->library);
   tx_offer_operators(&speller);
   for (int k = 0; k < TX_COUNT(special_forms); k++)
@@ -130,7 +133,8 @@ static _Noreturn void reject_unknown(const tx_lowering *l, const tx_syntax *call
     tx_speller_offer(&speller, tx_type_name((tx_dtype)type));
   tx_reject(l, call->name_span,
             tx_visible(l, name) ? tx_format(l->context, "subscripts go in square brackets: `%s[...]`", name)
-                                : tx_spelling_hint(l->context, &speller, NULL),
+            : own && own == speller.best ? tx_spelling_hint(l->context, &speller, NULL)
+                                         : tx_function_hint(l->context, &speller, NULL),
             "there is no function `%s`", name);
 }
 
