@@ -15,6 +15,9 @@ static int slab_columns(const tx_stage *stage) {
   return TX_MIN(TX_SLAB_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS);
 }
 
+// A kernel's parameters have room for no more (see passes/arguments.h).
+enum { MOST_OUTPUT_MAPS = 8 };
+
 tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
   tx_emitter *emitter = tiling->emitter;
   const tx_kernel *kernel = emitter->kernel;
@@ -24,7 +27,7 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
   TX_LINE(emitter, "%sOutlet outlet{outlets + %s * %d};", is_hopper ? "Hopper" : "", tx_text(emitter, warp),
           TX_WARP_OUTLET_BYTES);
   for (int k = 0; k < kernel->stores.count; k++)
-    if (!is_hopper || emitter->plan->variant.unaligned ||
+    if (!is_hopper || emitter->plan->variant.unaligned || kernel->stores.count > MOST_OUTPUT_MAPS ||
         (!kernel->stores.items[k].is_summed &&
          !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage,
                               kernel->stores.items[k].offset, &outlet.views[k])))

@@ -3,6 +3,7 @@
 // saves time.
 #include "base/map.h"
 #include "base/work.h"
+#include "passes/arguments.h"
 #include "passes/kernel.h"
 #include "passes/passes.h"
 #include "passes/schedule/schedule.h"
@@ -16,6 +17,7 @@ typedef struct {
   const char *name;
   double time;
   int reads;           // of tensors, counted stage by stage
+  int arguments;       // likewise, with one to store each
   const char *refusal; // of the last merge with a producer
   tx_map mismatches;   // by group, why a trial with it came to nothing
   int horizon;         // the highest id among its stages and those of all the groups that it needs
@@ -102,6 +104,7 @@ static group *unite(tx_context *context, const group *later, const group *earlie
   group *united = TX_NEW(context, group);
   *united = (group){.stages = later->stages,
                     .reads = later->reads + earlier->reads,
+                    .arguments = later->arguments + earlier->arguments,
                     .horizon = TX_MAX(later->horizon, earlier->horizon)};
   TX_UNSHARE(context, united->stages);
   TX_EACH (stage, earlier->stages)
@@ -131,7 +134,8 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
   tx_stages stages = later->stages;
   if (stages.items[0]->hoisted != earlier->stages.items[0]->hoisted)
     return "that is computed only once";
-  if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS)
+  if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS ||
+      later->arguments + earlier->arguments > TX_MOST_KERNEL_ARGUMENTS)
     return "the kernel would be too large";
   if (has_detour(fuser, earlier, later))
     return between;
@@ -216,12 +220,12 @@ static void order_kernels(fuser *fuser, bool hoisted, int done) {
   }
 }
 
-static int count_reads(tx_graph *graph, const tx_stage *stage) {
-  int reads = 0;
+static void add_stage(tx_graph *graph, group *group, tx_stage *stage) {
+  TX_PUSH(graph->context, group->stages, stage);
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
-    reads += (*node)->op == TX_OP_READ;
-  return reads;
+    group->reads += (*node)->op == TX_OP_READ;
+  group->arguments += tx_count_arguments(graph, nodes) + 1;
 }
 
 // A stage starts alone, but the last of an attention's with all the others.
@@ -231,8 +235,7 @@ static void start_group(fuser *fuser, const tx_stage *last) {
   started->horizon = last->id;
   for (int id = last->attention ? last->attention->dots->id : last->id; id <= last->id; id++) {
     fuser->groups[id] = started;
-    TX_PUSH(graph->context, started->stages, graph->stages.items[id]);
-    started->reads += count_reads(graph, graph->stages.items[id]);
+    add_stage(graph, started, graph->stages.items[id]);
   }
   const char *refusal = appraise(fuser, started);
   if (refusal)

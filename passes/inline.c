@@ -1,6 +1,7 @@
 // A map goes into its readers where recomputing it is cheaper than storing it. It goes into all of them or
 // into none, so that none sees it rounded while another does not. Maps that stay may still be fused with
 // their readers.
+#include "passes/arguments.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/hoist.h"
@@ -15,6 +16,7 @@ typedef struct {
   const tx_usage *usage;
   tx_map *indices; // by stage id, for the expressions that `usage` was found in
   bool *inlined;
+  int *arguments; // likewise, no fewer than it will have
 } inliner;
 
 // The bytes that computing all of a map reads.
@@ -95,6 +97,19 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
   return recomputing <= storing || stage->nested; // whose reads will come from registers
 }
 
+// The map's arguments take the place of its own tensor among those of each reader, if all have room.
+static bool pass_on_arguments(const inliner *inliner, const tx_stage *stage) {
+  const tx_usage *usage = &inliner->usage[stage->id];
+  int more = tx_count_arguments(inliner->graph, tx_stage_nodes(inliner->graph, stage)) - 1;
+  TX_EACH (use, usage->uses)
+    if (inliner->arguments[use->reader->id] + more > TX_MOST_STAGE_ARGUMENTS)
+      return false;
+  TX_EACH (use, usage->uses)
+    if (use == usage->uses.items || use->reader != use[-1].reader)
+      inliner->arguments[use->reader->id] += more;
+  return true;
+}
+
 static tx_expr replace_read(void *state, tx_expr original, tx_expr node) {
   const inliner *inliner = state;
   bool replaced = original->op == TX_OP_READ && node->op == TX_OP_READ && inliner->inlined[node->stage->id];
@@ -103,9 +118,12 @@ static tx_expr replace_read(void *state, tx_expr original, tx_expr node) {
 
 static void inline_maps(tx_graph *graph, bool shared_too) {
   inliner inliner = {graph, tx_find_uses(graph), TX_NEW_ARRAY(graph->context, tx_map, graph->stages.count),
-                     TX_NEW_ARRAY(graph->context, bool, graph->stages.count)};
-  TX_EACH (stage, graph->stages)
+                     TX_NEW_ARRAY(graph->context, bool, graph->stages.count),
+                     TX_NEW_ARRAY(graph->context, int, graph->stages.count)};
+  TX_EACH (stage, graph->stages) {
     inliner.indices[(*stage)->id] = tx_indices_used(graph, *stage);
+    inliner.arguments[(*stage)->id] = tx_count_arguments(graph, tx_stage_nodes(graph, *stage));
+  }
   tx_map needs = {0};
   TX_EACH (stage, graph->stages) {
     tx_stage_rewrite(graph, *stage, replace_read, &inliner);
@@ -113,7 +131,8 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
     bool may_hoist = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
     bool eligible = (*stage)->kind == TX_STAGE_MAP && !(*stage)->attention &&
                     (shared_too || (usage->uses.count == 1 && !usage->is_result));
-    inliner.inlined[(*stage)->id] = eligible && pays_to_inline(&inliner, *stage, may_hoist);
+    inliner.inlined[(*stage)->id] =
+        eligible && pays_to_inline(&inliner, *stage, may_hoist) && pass_on_arguments(&inliner, *stage);
   }
 }
 

@@ -9,6 +9,8 @@ static const struct {
     {"simplify", .run = tx_simplify},
     // Before anything is decided by what a subscript is.
     {"slices", .run = tx_pass_slices},
+    // The slices are arguments too. Later passes keep to the limit.
+    {"limit arguments", .run = tx_limit_arguments},
     // The program's own stages still show how its products are joined.
     {"chain products", .run_for = tx_chain_products},
     // A product that this writes out needs no tensor core.

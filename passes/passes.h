@@ -8,6 +8,7 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
 // The steps of that, each in the file of its name. These go from graph to graph:
 void tx_simplify(tx_graph *graph);
 void tx_pass_slices(tx_graph *graph);
+void tx_limit_arguments(tx_graph *graph);                           // in arguments.c
 void tx_chain_products(tx_graph *graph, const tx_variant *variant); // in passes/attention
 void tx_nest_reductions(tx_graph *graph);
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant);
