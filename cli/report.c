@@ -27,16 +27,31 @@ static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kerne
   return 2 * tx_stage_points(product) * products / peak;
 }
 
+// The share of a kernel's points that these sizes leave, of those that it was planned for.
+static double share_in_use(const tx_kernel *kernel, const int64_t *sizes) {
+  double used = 0, planned = 0;
+  TX_EACH (stage, kernel->stages) {
+    double points = 1;
+    for (int k = 0; k < (*stage)->depth; k++)
+      points *= fmax((double)tx_evaluate_size(tx_extent((*stage)->domain[k]), sizes), 0);
+    used += points;
+    planned += tx_stage_points(*stage);
+  }
+  return used / fmax(planned, 1);
+}
+
 // With no list of kernels, they are the first `count`.
 static tx_speed speed_of(const tx_report *report, const int *kernels, int count, double microseconds) {
   const tx_gpu_facts *gpu = report->prepared.gpu;
   tx_speed speed = {.microseconds = microseconds};
   double seconds = microseconds * 1e-6, arithmetic = 0;
   for (int k = 0; k < count; k++) {
-    const tx_kernel *kernel = report->prepared.plan->kernels.items[kernels ? kernels[k] : k];
-    speed.bytes += kernel->bytes;
-    speed.flops += kernel->flops;
-    arithmetic += arithmetic_seconds(gpu, kernel);
+    int number = kernels ? kernels[k] : k;
+    const tx_kernel *kernel = report->prepared.plan->kernels.items[number];
+    double share = share_in_use(kernel, report->prepared.sizes);
+    speed.bytes += report->prepared.bytes[number];
+    speed.flops += round(share * kernel->flops);
+    arithmetic += share * arithmetic_seconds(gpu, kernel);
   }
   if (seconds > 0 && gpu) {
     speed.gigabytes_per_second = speed.bytes / seconds * 1e-9;

@@ -50,12 +50,13 @@ static void print(tx_writer *out, const json_t *object) {
   tx_write(out, "%s\n", tx_json_text(out->context, object, JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS)));
 }
 
-static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel *kernel) {
+static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel *kernel, double flops,
+                             double bytes) {
   return append(context, list,
                 json_pack("{ss ss so so so}", "name", kernel->name, "kind",
                           tx_skeleton_name(kernel->skeleton), "line",
                           kernel->span.source ? json_integer(tx_span_line(kernel->span)) : json_null(),
-                          "flops", amount(kernel->flops), "bytes", amount(kernel->bytes)));
+                          "flops", amount(flops), "bytes", amount(bytes)));
 }
 
 void tx_plan_json(tx_writer *out, const tx_plan *plan) {
@@ -67,7 +68,8 @@ void tx_plan_json(tx_writer *out, const tx_plan *plan) {
   json_t *kernels = put_list(context, object, "kernels"),
          *once = put_list(context, object, "one_time_kernels");
   TX_EACH (kernel, plan->kernels) {
-    json_t *entry = append_kernel(context, tx_is_hoisted(*kernel) ? once : kernels, *kernel);
+    json_t *entry = append_kernel(context, tx_is_hoisted(*kernel) ? once : kernels, *kernel, (*kernel)->flops,
+                                  (*kernel)->bytes);
     put(context, entry, "reason", json_string((*kernel)->reason ? (*kernel)->reason : ""));
     json_t *schedules = put_list(context, entry, "schedules");
     TX_EACH (schedule, (*kernel)->schedules)
@@ -153,11 +155,13 @@ void tx_report_json(tx_writer *out, const tx_report *report) {
   for (int k = 0; k < report->result_count; k++)
     append_result(context, outputs, report, k);
   for (int k = 0; k < tx_report_kernel_count(report); k++) {
-    json_t *entry = append_kernel(context, kernels, report->prepared.plan->kernels.items[k]);
+    tx_speed speed = tx_report_speed(report, k);
+    json_t *entry =
+        append_kernel(context, kernels, report->prepared.plan->kernels.items[k], speed.flops, speed.bytes);
     put(context, entry, "schedule", json_string(tx_report_schedule(context, report, k)));
     put(context, entry, "schedule_number", json_integer(report->prepared.schedules[k]));
     if (report->timings)
-      put_speed(context, entry, tx_report_speed(report, k));
+      put_speed(context, entry, speed);
     if (report->trials)
       append_trials(context, put_list(context, entry, "trials"), report, k);
   }

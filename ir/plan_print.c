@@ -1,6 +1,7 @@
 // The plan as text and as a drawing.
 #include "ir/plan.h"
 #include "ir/print.h"
+#include <string.h>
 
 const char *tx_skeleton_name(tx_skeleton skeleton) {
   static const char *const names[] = {"map",  "row",    "column",    "scan",   "pairs",
@@ -68,13 +69,33 @@ static bool is_stored(const tx_kernel *kernel, const tx_stage *stage) {
   return false;
 }
 
+// Each line once, though a loop or a call may come back to it.
+static void print_source(tx_writer *writer, const tx_kernel *kernel) {
+  tx_context *context = writer->context;
+  tx_map printed = {0};
+  TX_EACH (stage, kernel->stages) {
+    tx_span span = (*stage)->span;
+    if (!span.source)
+      continue;
+    const char *place =
+        tx_format(context, "%s:%d", tx_printable(context, basename(span.source->path)), tx_span_line(span));
+    if (tx_map_get_text(&printed, place))
+      continue;
+    const char *text = tx_span_line_text(context, span);
+    tx_write(writer, "  %-8s  %s: %s\n", printed.count ? "" : "source", place, text + strspn(text, " "));
+    tx_map_put_text(context, &printed, place, place);
+  }
+}
+
 static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel) {
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
   tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_hoisted(kernel) ? "one-time " : "", kernel->name,
            tx_skeleton_name(kernel->skeleton), tx_expr_text(graph, tx_extent(kernel->row)),
            tx_expr_text(graph, tx_extent(kernel->column)));
-  tx_write(writer, "  why       %s\n  computes ", kernel->reason);
+  tx_write(writer, "  why       %s\n", kernel->reason);
+  print_source(writer, kernel);
+  tx_write(writer, "  computes ");
   TX_EACH (stage, kernel->stages)
     tx_write(writer, " %s", stage_label(context, *stage));
   tx_write(writer, "\n");

@@ -1,4 +1,5 @@
 // Looking into a program: its graph, plan and code, and how long they take.
+#include "passes/traffic.h"
 #include "runtime/program.h"
 #include <math.h>
 #include <string.h>
@@ -152,8 +153,15 @@ tx_saving tx_inspect_save(tx_drafts *drafts, tx_program *program, const char *pa
 static void prepare(tx_program *program, void *argument) {
   tx_prepare_fully(program);
   const tx_kernels *kernels = program->lowered->current;
-  if (kernels)
-    *(tx_prepared *)argument = (tx_prepared){&program->gpu.facts, kernels->plan, kernels->choices.schedules};
+  if (!kernels)
+    return;
+  const tx_plan *plan = kernels->plan;
+  const int64_t *sizes = program->lowered->run_sizes;
+  double *bytes = TX_NEW_ARRAY(program->context, double, plan->launches);
+  for (int k = 0; k < plan->launches; k++)
+    bytes[k] = tx_count_traffic(program->context, plan->graph, plan->kernels.items[k], sizes);
+  *(tx_prepared *)argument =
+      (tx_prepared){&program->gpu.facts, plan, kernels->choices.schedules, sizes, bytes};
 }
 
 tx_prepared tx_inspect_prepared(tx_context *context, tx_program *program) {

@@ -71,6 +71,8 @@ typedef struct {
   const tx_gpu_facts *gpu; // NULL on the CPU, which has no plan either
   const tx_plan *plan;
   const int *schedules; // for each kernel, the position of the chosen one among its own
+  const int64_t *sizes; // the bounded ones, where the plan has only their ranges
+  const double *bytes;  // that each kernel touches at those sizes
 } tx_prepared;
 
 // Prepares the program if need be.

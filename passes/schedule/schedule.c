@@ -1,5 +1,6 @@
 #include "passes/schedule/schedule.h"
 #include "passes/passes.h"
+#include "passes/traffic.h"
 
 enum { QUICK_SCHEDULES = 8, MOST_SCHEDULES = 40 };
 
@@ -32,7 +33,6 @@ double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel) {
       kernel->reason = skeletons[k]->reason;
     }
   }
-  kernel->bytes = survey.read_bytes + survey.written_bytes;
   return best;
 }
 
@@ -78,5 +78,6 @@ void tx_tile(tx_plan *plan) {
       TX_BUG(plan->graph->context, "the %s skeleton has no schedule for %s",
              tx_skeleton_name((*kernel)->skeleton), (*kernel)->name);
     keep_schedules(plan->graph->context, *kernel, offers);
+    (*kernel)->bytes = tx_count_traffic(plan->graph->context, plan->graph, *kernel, NULL);
   }
 }

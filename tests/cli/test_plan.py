@@ -1,0 +1,48 @@
+"""What the plan says of a program is so."""
+
+import pytest
+
+STACK = "input w: f32[32, 64, 64]; input x: f32[64]; input at: i32[3]; input l: i32\n"
+ROW, SLICE = 64 * 4, 64 * 64 * 4
+TRAFFIC = {
+    "slice": ("output y = w[3] @ x", SLICE + 2 * ROW),
+    "slice by data": ("output y = w[l] @ x", SLICE + 2 * ROW + 4),
+    "slice in a product": ("output y[i, j] = max[k](w[3, i, k] * w[4, j, k])", 3 * SLICE),
+    "stencil of a slice": ("output y[i < 64, j] = w[3, i, j] + (w[3, i + 1, j] ?? 0)", 2 * SLICE),
+    "window": ("output y[i < 60, j] = max[r < 5](w[l, i + r, j])", SLICE + 60 * ROW + 4),
+    "gather": ("output y[t, i] = max[j](w[at[t], 0, j] * x[i])", 3 * ROW + ROW + 12 + 3 * ROW),
+    "repeated rows": ("output y[i < 64, j] = w[0, i // 8, j]", 8 * ROW + SLICE),
+    "diagonal": ("output y[i] = w[1, i, i]", 2 * ROW),
+    "update": ("state s: f32[32, 64]\ns[l, j] := x[j]", 2 * ROW + 4),
+    "update that adds": ("state s: f32[32, 64]\ns[l, j] += x[j]", 3 * ROW + 4),
+}
+
+
+def traffic(tcc, source):
+    return [kernel["bytes"] for kernel in tcc.json(source, "--emit", "plan")["kernels"]]
+
+
+@pytest.mark.parametrize("name", TRAFFIC)
+def test_only_the_bytes_that_are_touched_count(tcc, name):
+    source, expected = TRAFFIC[name]
+    assert traffic(tcc, STACK + source) == [expected]
+
+
+def test_each_layer_counts_its_own_slice(tcc):
+    source = "weights w: bf16[8, 512, 512]; input x: bf16[512, 512]\nfor l < 8 { x = x @ w[l] }\noutput x"
+    assert traffic(tcc, source) == [3 * 512 * 512 * 2] * 8
+
+
+def test_a_kernel_quotes_its_lines_once(tcc):
+    source = "input x: f32[64, 64]\nfor l < 2 {\n  x = softmax(x)\n}\noutput y[i] = sum[j](x[i, j])"
+    lines = [
+        line.split("program.tx:")[1]
+        for line in tcc.run(source, "--emit", "plan").stdout.splitlines()
+        if "program.tx:" in line
+    ]
+    assert lines == ["3: x = softmax(x)", "5: output y[i] = sum[j](x[i, j])"]
+
+
+def test_a_run_counts_the_size_that_it_had_and_not_the_bound(sim):
+    (kernel,) = sim.json("size T <= 2048; input x: f32[T]; output y = 2 * x", "-D", "T=1025")["kernels"]
+    assert (kernel["bytes"], kernel["flops"]) == (2 * 4 * 1025, 1025)
