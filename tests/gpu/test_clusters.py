@@ -1,0 +1,34 @@
+"""What only a GPU can show of clusters: the driver finds room for them, and their blocks' mail arrives."""
+
+import pytest
+from conftest import BUILD, Command
+
+import tx
+
+LONG_ROWS = "input x: f32[8, 50257]\noutput y = softmax(x)"
+PRODUCT = "input a, b: bf16[512, 512]\noutput y = a @ b"
+OLDEST = BUILD / "nvrtc-oldest/libnvrtc.so.12"
+
+
+@pytest.fixture
+def gpu(tcc):
+    try:
+        with tx.compile("output y = 1", device="cuda") as program:
+            program.prepare()
+    except tx.DeviceError:
+        pytest.skip("there is no GPU")
+    return Command(tcc.folder, BUILD / "tcc", "--device", "cuda")
+
+
+@pytest.mark.parametrize("oldest", [False, True], ids=["usual NVRTC", "NVRTC 12.0"])
+@pytest.mark.parametrize("source", [LONG_ROWS, PRODUCT], ids=["long rows", "product"])
+def test_a_cluster_runs_as_it_was_chosen(gpu, source, oldest):
+    if oldest and not OLDEST.exists():
+        pytest.skip("NVRTC 12.0 is not installed")
+    schedules = gpu.json(source, "--emit", "plan")["kernels"][0]["schedules"]
+    chosen = next((text for text in schedules if "cluster" in text), None)
+    if not chosen:
+        pytest.skip("this GPU's kernel has no clusters")
+    env = {"TX_NVRTC": str(OLDEST)} if oldest else {}
+    report = gpu.json(source, "--schedule", schedules.index(chosen), "--check", env=env)
+    assert report["kernels"][0]["schedule"] == chosen
