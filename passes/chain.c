@@ -148,15 +148,18 @@ static tx_expr term_about(const chainer *chainer, tx_expr center) {
 }
 
 // Rescaling starts from the maximum itself: if that is -inf, the sum is 0 and must stay so however low c is.
+// The fixed factors join the exponential first, since they may be what keeps it in range.
 static tx_expr move_center(const chainer *chainer, tx_expr total, tx_expr center, tx_expr count) {
   tx_graph *graph = chainer->graph;
   if (chainer->chain == TX_CHAIN_RESCALE) {
     tx_expr peak = tx_read(graph, chainer->leader, chainer->sum->domain);
-    return tx_multiply(graph, total, exponential(graph, tx_subtract(graph, peak, chainer->c)));
+    return tx_multiply(
+        graph, total,
+        apply_factors(graph, exponential(graph, tx_subtract(graph, peak, chainer->c)), chainer->fixed));
   }
   tx_expr shift = tx_subtract(graph, center, chainer->c);
-  return tx_add(graph, total,
-                tx_multiply(graph, tx_convert(graph, count, total->type), tx_multiply(graph, shift, shift)));
+  tx_expr added = tx_multiply(graph, tx_convert(graph, count, total->type), tx_multiply(graph, shift, shift));
+  return apply_factors(graph, tx_add(graph, total, added), chainer->fixed);
 }
 
 static void chain_sum(const chainer *chainer) {
@@ -172,7 +175,7 @@ static void chain_sum(const chainer *chainer) {
   carried->chain = chainer->chain;
   carried->leader = chainer->leader;
   tx_expr total = tx_read(graph, tx_placed_like(carried, sum), sum->domain);
-  tx_expr moved = apply_factors(graph, move_center(chainer, total, center, count), chainer->fixed);
+  tx_expr moved = move_center(chainer, total, center, count);
   tx_become_map(graph, sum, tx_select(graph, tx_below(graph, tx_integer(graph, 0), count), moved, total));
 }
 

@@ -1,6 +1,7 @@
 #include "passes/factors.h"
 #include "ir/affine.h"
 #include "passes/edit.h"
+#include "passes/exponential.h"
 
 enum { DEEPEST_FACTOR = 8 };
 
@@ -61,6 +62,9 @@ static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
     return value->stage->type;
   if (value->op == TX_OP_CHECK)
     return type_of(graph, sum, value->operands[0]);
+  if (value->op == TX_OP_SELECT && tx_equals_real(value->operands[2], 0) &&
+      !tx_is_constant(value->operands[1]))
+    return type_of(graph, sum, source_of(graph, value->operands[1]));
   if (fits_i8(value))
     return TX_I8;
   if (value->op == TX_OP_CONVERT)
@@ -150,7 +154,8 @@ bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found) {
   tx_expr term = term_of(graph, sum), one = tx_is_float(term->type) ? tx_real(graph, term->type, 1) : NULL;
   *found = (tx_factors){.scale = one};
   sorter sorter = {.graph = graph, .sum = sum, .found = found};
-  term = without_scale(&sorter, term, 0);
+  if (!tx_has_raw_exponential(graph, term))
+    term = without_scale(&sorter, term, 0);
   found->scale = found->scale == one ? NULL : found->scale;
   sort_factors(&sorter, term, outputs_among(&sorter, indices_of(&sorter, term)), 0);
   if (term->type == TX_U32 || !are_apart(&sorter, found->sides[0].indices, found->sides[1].indices))

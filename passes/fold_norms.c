@@ -55,11 +55,18 @@ static tx_map find_foldable_maps(tx_graph *graph) {
   return foldable;
 }
 
+// While such a sum is finite, what it scales is below 2^64, and can be summed before it is scaled.
+static bool sums_squares(const tx_stage *stage) {
+  tx_expr term = stage->body;
+  while (term && term->op == TX_OP_READ && term->stage->kind == TX_STAGE_MAP)
+    term = term->stage->body;
+  return tx_is_plain_sum(stage) && term->op == TX_OP_MULTIPLY && term->operands[0] == term->operands[1];
+}
+
 // One that needs another, as a variance needs its mean, cannot be had in the product's single sweep.
 static bool is_statistic(const folder *folder, tx_expr node) {
   tx_graph *graph = folder->graph;
-  if (node->op != TX_OP_READ || !tx_is_plain_sum(node->stage) ||
-      tx_stage_elements(node->stage) > TX_FEW_ROWS ||
+  if (node->op != TX_OP_READ || !sums_squares(node->stage) || tx_stage_elements(node->stage) > TX_FEW_ROWS ||
       !tx_equals(tx_stage_has(graph, node->stage, node->operands), 1) ||
       tx_count_terms(graph, node->stage) != tx_count_terms(graph, folder->sum))
     return false;

@@ -2,6 +2,7 @@
 // by side share that product: m[j] * d[i, j, c] * r[i, j] => (m[j] * r[i, j]) * d[i, j, c]. It is the freedom
 // that lets a factor leave a sum.
 #include "passes/edit.h"
+#include "passes/exponential.h"
 #include "passes/passes.h"
 
 enum { MOST_FACTORS = 8 };
@@ -16,7 +17,7 @@ static void regroup_term(tx_graph *graph, tx_stage *sum) {
   for (; rest->op == TX_OP_MULTIPLY && count < MOST_FACTORS - 1; rest = rest->operands[0])
     factors[count++] = rest->operands[1];
   factors[count++] = rest;
-  if (count < 3)
+  if (count < 3 || tx_has_raw_exponential(graph, sum->body))
     return;
   tx_map used = tx_indices_used(graph, sum);
   for (int index = sum->rank - 1; index >= 0; index--) {

@@ -1,0 +1,26 @@
+// Conditions as sets of conjuncts, and conditions on some of their indices.
+#pragma once
+
+#include "ir/graph.h"
+
+// Distinct and in the order of their ids, so that equal sets make one expression. `not (a or b)` has two, and
+// `true` has none.
+tx_exprs tx_conjuncts(tx_graph *graph, tx_expr condition);
+
+// The conjuncts of either condition, those of both, and those of the first alone.
+tx_expr tx_all_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
+tx_expr tx_common_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
+tx_expr tx_other_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
+
+// The distinct indices in an expression.
+tx_exprs tx_indices_in(tx_graph *graph, tx_expr expr);
+
+// With the maps of integers and bools that it reads written out, as far as it stays short.
+tx_expr tx_spell_out(tx_graph *graph, tx_expr condition);
+
+// Whether the condition holds for some values of the indices. That is a formula where one is known, and
+// otherwise a read of a new stage. It may hold needlessly where the condition's arithmetic wraps.
+tx_expr tx_for_some(tx_graph *graph, tx_expr condition, tx_exprs indices);
+
+// The same over all that the value does not depend on, such as a head's place in its group.
+tx_expr tx_for_some_user(tx_graph *graph, tx_expr condition, tx_expr value);
