@@ -3,9 +3,10 @@
 //
 //   dots[q, j]   = sum[d](queries[q, d] * keys[q, j, d])
 //   mask[q, j], scores[q, j], gates[q, j]    maps, of which only `scores` reads `dots`
+//   counted[q, j]                            a map that is the same for all queries that share their values
 //   peak[q]      = max[j](scores where the mask holds)
 //   total[q]     = sum[j](weight)
-//   mixed[q, e]  = sum[j](weight * gates * values[q, j, e])
+//   mixed[q, e]  = sum[j](weight * gates * where(counted, values[q, j, e], 0))
 //
 // Where the mask holds, a weight is exp(scale * (scores - peak)), with 0 for an infinite peak; or, if there
 // is no peak, the score itself. Elsewhere it is 0.
@@ -15,9 +16,10 @@
 
 typedef struct tx_attention {
   tx_stage *dots, *scores, *mixed;
-  tx_stage *mask, *gates, *peak, *total; // each may be NULL
+  tx_stage *mask, *gates, *counted, *peak, *total; // each may be NULL
   double scale;
-  bool gates_total; // the total has the gates too
+  bool gates_total;      // the total has the gates too
+  bool has_wide_weights; // they may lie outside the range of the values' type
 } tx_attention;
 
 typedef enum { TX_QUERIES, TX_KEYS, TX_VALUES, TX_ATTENTION_OPERANDS } tx_attention_operand;

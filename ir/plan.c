@@ -28,6 +28,7 @@ static places places_of_roots(tx_context *context, tx_kernel *kernel) {
   TX_PUSH(context, found, &kernel->mask);
   TX_PUSH(context, found, &kernel->score);
   TX_PUSH(context, found, &kernel->gate);
+  TX_PUSH(context, found, &kernel->counted);
   TX_EACH (reduction, kernel->reductions)
     TX_PUSH(context, found, &reduction->term);
   TX_EACH (store, kernel->stores) {

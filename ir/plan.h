@@ -149,7 +149,7 @@ typedef struct {
 
   // An attention has two `products`, and all its expressions are over their axes.
   const tx_attention *attention;
-  tx_expr mask, score, gate; // the values of those stages, or NULL
+  tx_expr mask, score, gate, counted; // the values of those stages, or NULL
 } tx_kernel;
 
 static inline bool tx_is_hoisted(const tx_kernel *kernel) { return kernel->stages.items[0]->hoisted; }

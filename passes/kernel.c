@@ -176,6 +176,7 @@ tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *us
     kernel->mask = value_of(&builder, kernel->attention->mask);
     kernel->score = value_of(&builder, kernel->attention->scores);
     kernel->gate = value_of(&builder, kernel->attention->gates);
+    kernel->counted = value_of(&builder, kernel->attention->counted);
   }
   if (!kernel->name)
     kernel->name =

@@ -45,6 +45,18 @@ static void produce(const tx_attending *attending, const char *const *maps) {
   close_jobs(attending->emitter);
 }
 
+static void clear(const tx_attending *attending) {
+  tx_emitter *emitter = attending->emitter;
+  tx_job job = open_jobs(attending),
+         at_tile = tx_open_tile_lambda(attending, &job, "is_counted", ", int key");
+  tx_expr key = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, emitter->schedule->tile_columns));
+  tx_name_as(emitter, key, "key", 0);
+  TX_LINE(emitter, "return %s;", tx_text(emitter, tx_is_counted(attending, &at_tile, key)));
+  tx_close_lambda(emitter);
+  TX_LINE(emitter, "sweep.clear(tiles, is_counted);");
+  close_jobs(emitter);
+}
+
 static void consume(const tx_attending *attending, int groups) {
   tx_emitter *emitter = attending->emitter;
   tx_expr warp = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, (int64_t)groups * GROUP_WARPS));
@@ -76,8 +88,9 @@ static void declare_sweep(const tx_attending *attending, const char **maps, int 
   TX_LINE(emitter, "char *const outlets = %s;",
           tx_shared_array(emitter, "char", TX_WARP_OUTLET_BYTES, (int64_t)groups * GROUP_WARPS));
   TX_LINE(emitter, "const int warp = warp_index() - 4;");
-  TX_LINE(emitter, "HopperSweep<Shape> sweep(%s, %s, warp);", slabs,
-          tx_shared_array(emitter, "u64", sizeof(uint64_t), 2 + 4 * schedule->stages));
+  bool clears = emitter->kernel->counted;
+  TX_LINE(emitter, "HopperSweep<Shape%s> sweep(%s, %s, warp);", clears ? ", /* clears */ true" : "", slabs,
+          tx_shared_array(emitter, "u64", sizeof(uint64_t), 2 + (clears ? 6 : 4) * schedule->stages));
 }
 
 // With a single group, all threads have as many registers as any may.
@@ -96,6 +109,11 @@ void tx_attend_by_wgmma(const tx_attending *attending) {
   tx_open(emitter, "if (warp == -4)");
   produce(attending, maps);
   tx_close(emitter);
+  if (emitter->kernel->counted) {
+    tx_open(emitter, "else if (warp == -3)");
+    clear(attending);
+    tx_close(emitter);
+  }
   tx_close(emitter);
   tx_open(emitter, "else");
   if (groups > 1)

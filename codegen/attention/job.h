@@ -42,6 +42,8 @@ tx_attended tx_attended_operand(const tx_attending *attending, tx_attention_oper
 
 // Declares `tiles`, those of the job's keys that the mask does not rule out.
 void tx_find_key_tiles(const tx_attending *attending, const tx_job *job);
+// Whether the value of a key of the tile is to be read; if not, it is zero.
+tx_expr tx_is_counted(const tx_attending *attending, const tx_job *at_tile, tx_expr key);
 // Declares `rows`, and the lambda `weigh`.
 void tx_define_weighing(const tx_attending *attending, const tx_job *job, tx_expr warp);
 

@@ -18,6 +18,7 @@ static void define_copy(const tx_attending *attending, tx_attention_operand whic
           row = tx_add(graph, skipped, tx_quotient(graph, emitter->thread, ROW_CHUNKS)),
           *point = operand.origin.origin;
   const tx_view *view = operand.view;
+  tx_expr wanted = which == TX_VALUES ? tx_is_counted(attending, &at_tile, row) : tx_boolean(graph, true);
   point[view->dimensions[0].axis] =
       tx_add(graph, tx_times(graph, slab, TX_SLAB_COLUMNS),
              tx_times(graph, tx_remainder(graph, emitter->thread, ROW_CHUNKS), TX_SLAB_COLUMNS / ROW_CHUNKS));
@@ -29,7 +30,7 @@ static void define_copy(const tx_attending *attending, tx_attention_operand whic
   tx_open_loop(emitter, round);
   tx_open_loop(emitter, slab);
   tx_copy_chunk(
-      operand.tiling, view, point, tx_boolean(graph, true),
+      operand.tiling, view, point, wanted,
       tx_add(graph, own,
              tx_times(graph, tx_add(graph, skipped, tx_times(graph, slab, operand.rows)), TX_SLAB_BYTES)));
   tx_close(emitter);

@@ -92,6 +92,8 @@ void tx_finish_queries(const tx_attending *attending, const tx_outlet *outlet, c
     TX_PUSH(emitter->context, tiling.row_results, (tx_row_result){total, "rows.total"});
     TX_LINE(emitter, "rows.finish_total();");
   }
+  if (kernel->attention->has_wide_weights)
+    TX_LINE(emitter, "rows.finish_sums();");
   tx_chunk chunk = {&tiling, job, tx_remainder(graph, emitter->thread, 32), tx_times(graph, warp, WARP_ROWS),
                     tx_integer(graph, 0)};
   open_merged(attending, &chunk, warp);

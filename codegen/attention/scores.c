@@ -41,6 +41,7 @@ void tx_find_key_tiles(const tx_attending *attending, const tx_job *job) {
     share = tx_format(emitter->context, ".share<%d, %d>(%s)", emitter->schedule->split, TX_FEWEST_KEY_TILES,
                       tx_text(emitter, job->part));
   fetch_for_job(attending, job, emitter->kernel->mask);
+  fetch_for_job(attending, job, emitter->kernel->counted);
   tx_job anywhere = *job;
   anywhere.origin[tiling->form->column] = tiling->form->axes[tiling->form->column];
   if (tx_equals(judge_tile(attending, &anywhere).sometimes, 1)) {
@@ -51,6 +52,17 @@ void tx_find_key_tiles(const tx_attending *attending, const tx_job *job) {
   TX_LINE(emitter, "return %s;", tx_text(emitter, judge_tile(attending, &at_tile).sometimes));
   tx_close_lambda(emitter);
   TX_LINE(emitter, "const KeyTiles tiles = needed_tiles(%s, is_needed)%s;", count, share);
+}
+
+tx_expr tx_is_counted(const tx_attending *attending, const tx_job *at_tile, tx_expr key) {
+  tx_graph *graph = attending->emitter->graph;
+  const tx_product_form *form = attending->tilings[TX_SCORING].form;
+  tx_expr counted = attending->emitter->kernel->counted;
+  tx_job at_key = *at_tile;
+  at_key.origin[form->column] = tx_binary(graph, TX_OP_MIN, tx_add(graph, at_tile->origin[form->column], key),
+                                          tx_plus(graph, tx_extent(form->axes[form->column]), -1));
+  return counted ? tx_substitute(graph, counted, form->axes, at_key.origin, form->outputs)
+                 : tx_boolean(graph, true);
 }
 
 // Sets each score to `value`, in which `old` stands for what it was.
@@ -99,7 +111,8 @@ void tx_define_weighing(const tx_attending *attending, const tx_job *job, tx_exp
   const tx_attention *attention = kernel->attention;
   fetch_for_job(attending, job, kernel->score);
   fetch_for_job(attending, job, kernel->gate);
-  TX_LINE(emitter, "QueryRows<Shape, /* softmax */ %s> rows(%s);", tx_truth(attention->peak),
+  TX_LINE(emitter, "QueryRows<Shape, /* softmax */ %s%s> rows(%s);", tx_truth(attention->peak),
+          attention->has_wide_weights ? ", /* wide */ true" : "",
           tx_text(emitter, tx_real(graph, TX_F32, attention->scale * M_LOG2E)));
   tx_job at_tile = tx_open_tile_lambda(attending, job, "weigh", "");
   tx_chunk chunk = {&attending->tilings[TX_SCORING], &at_tile, tx_remainder(graph, emitter->thread, 32),
@@ -122,5 +135,7 @@ void tx_define_weighing(const tx_attending *attending, const tx_job *job, tx_exp
                              tx_multiply(graph, old, placed.gate), old));
   if (has_total && attention->gates_total)
     TX_LINE(emitter, "rows.add_to_total();");
+  if (attention->has_wide_weights)
+    TX_LINE(emitter, "rows.fit_weights();");
   tx_close_lambda(emitter);
 }

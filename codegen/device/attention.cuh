@@ -35,11 +35,12 @@ template <class Test> __device__ inline KeyTiles needed_tiles(int count, Test is
 }
 
 // QueryRows: a thread's part of two rows, each of which it shares with three other lanes. With SOFTMAX,
-// `sums` and `total` are relative to the running `peak`, and RATE turns a score into a power of two.
-template <class S, bool SOFTMAX> struct QueryRows {
+// `sums` and `total` are relative to the running `peak`, and RATE turns a score into a power of two. WIDE
+// weights may lie outside the range of f16, so they and `sums` are counted in a running `unit` too.
+template <class S, bool SOFTMAX, bool WIDE = false> struct QueryRows {
   float scores[S::KEYS / 2];
   u32 weights[S::KEYS / 4]; // the last tile's, rounded: just the operand that the second product needs
-  float sums[1][S::SUMS] = {}, total[2] = {}, peak[2], decay[2];
+  float sums[1][S::SUMS] = {}, total[2] = {}, peak[2], decay[2], unit[2] = {};
   const float rate;
 
   __device__ QueryRows(float rate) : rate(rate) { peak[0] = peak[1] = SOFTMAX ? -infinity() : 0; }
@@ -71,8 +72,27 @@ template <class S, bool SOFTMAX> struct QueryRows {
     UNROLL for (int k = 0; k < S::KEYS / 2; k++) total[k / 2 % 2] += scores[k];
   }
 
+  // The unit is a power of two, by which the largest weight so far is below 2^15.
+  __device__ void fit_weights() {
+    float top[2] = {}, inverse[2];
+    UNROLL for (int k = 0; k < S::KEYS / 2; k++) top[k / 2 % 2] = fmaxf(top[k / 2 % 2], fabsf(scores[k]));
+    UNROLL for (int half = 0; half < 2; half++) {
+      top[half] = fmaxf(top[half], __shfl_xor_sync(~0u, top[half], 1));
+      top[half] = fmaxf(top[half], __shfl_xor_sync(~0u, top[half], 2));
+      const float old = SOFTMAX ? unit[half] * decay[half] : unit[half];
+      const float least = fminf(fmaxf(fmaxf(top[half] * 0x1p-14f, old), 0x1p-126f), 0x1p114f);
+      const u32 exponent = same_bits<u32>(least) & 0x7f800000;
+      unit[half] = same_bits<float>(exponent);
+      inverse[half] = same_bits<float>(0x7f000000 - exponent);
+      decay[half] = old * inverse[half];
+    }
+    UNROLL for (int k = 0; k < S::KEYS / 2; k++) scores[k] *= inverse[k / 2 % 2];
+  }
+
+  __device__ void finish_sums() { UNROLL for (int k = 0; k < S::SUMS; k++) sums[0][k] *= unit[k / 2 % 2]; }
+
   __device__ void rescale() {
-    UNROLL for (int k = 0; SOFTMAX && k < S::SUMS; k++) sums[0][k] *= decay[k / 2 % 2];
+    UNROLL for (int k = 0; (SOFTMAX || WIDE) && k < S::SUMS; k++) sums[0][k] *= decay[k / 2 % 2];
   }
 
   __device__ void round_weights() {
@@ -90,8 +110,8 @@ template <class S, bool SOFTMAX> struct QueryRows {
 // merge_keys: over the warps that have taken the same queries through different keys, by the rule that joins
 // one tile to the next. True in the last of them to finish, which has the result. With up to 8 queries, a
 // thread has only one of its two rows, and the registers that this saves fetch more parts at once.
-template <int MOST_PARTS, int HALVES, class S, bool SOFTMAX>
-__device__ inline bool merge_keys(QueryRows<S, SOFTMAX> &rows, int group, int part, int parts,
+template <int MOST_PARTS, int HALVES, class S, bool SOFTMAX, bool WIDE>
+__device__ inline bool merge_keys(QueryRows<S, SOFTMAX, WIDE> &rows, int group, int part, int parts,
                                   void *workspace, u32 *counters) {
   if (parts == 1)
     return true;
@@ -146,21 +166,26 @@ __device__ inline bool merge_keys(QueryRows<S, SOFTMAX> &rows, int group, int pa
 
 // HopperSweep: one warp feeds the queries, keys and values by the copy engine, and each of the other
 // warpgroups takes 64 queries. They issue their products by turns, so that one's exponentials run under
-// another's products. Tiles go from last to first, and the keys run one ahead of the values.
-template <class S> struct HopperSweep {
+// another's products. Tiles go from last to first, and the keys run one ahead of the values. If it
+// CLEARS, the values are handed on by another warp, which first zeroes those that do not count.
+template <class S, bool CLEARS = false> struct HopperSweep {
   static constexpr int GROUPS = S::ROWS / 64;
+  char *memory;
   u32 base;
   Ring<1> queries;
-  Ring<S::STAGES> keys, values;
+  Ring<S::STAGES> keys, values, landed;
   int group;
 
-  __device__ HopperSweep(const void *slabs, const void *barriers, int warp)
-      : base(shared_address(slabs)), queries{shared_address(barriers)}, keys{queries.base + 16},
-        values{keys.base + 16 * S::STAGES}, group(warp / 4) {
+  __device__ HopperSweep(char *slabs, const void *barriers, int warp)
+      : memory(slabs), base(shared_address(slabs)), queries{shared_address(barriers)},
+        keys{queries.base + 16}, values{keys.base + 16 * S::STAGES}, landed{values.base + 16 * S::STAGES},
+        group(warp / 4) {
     if (threadIdx.x == 0) {
       queries.open(4 * GROUPS);
       keys.open(4 * GROUPS);
       values.open(4 * GROUPS);
+      if constexpr (CLEARS)
+        landed.open(1);
     }
     __syncthreads();
   }
@@ -171,11 +196,12 @@ template <class S> struct HopperSweep {
   }
 
   template <int STAGES, class Load>
-  __device__ static void refill(Ring<STAGES> &ring, u32 stage, int bytes, int tile, Load load) {
+  __device__ static void refill(Ring<STAGES> &ring, u32 stage, int bytes, int tile, Load load,
+                                u32 detour = 0) {
     ring.await_empty();
     if (elect_one()) {
-      barrier_expect(ring.full(), bytes);
-      load(tile, stage, ring.full());
+      barrier_expect(ring.full() + detour, bytes);
+      load(tile, stage, ring.full() + detour);
     }
     ring.count++;
   }
@@ -189,7 +215,31 @@ template <class S> struct HopperSweep {
     ROLLED for (int tile = tiles.end - 1; tile >= tiles.first; tile--) {
       if (tile > tiles.first)
         refill(keys, key_stage(), S::KEY_BYTES, tile - 1, load_keys);
-      refill(values, value_stage(), S::VALUE_BYTES, tile, load_values);
+      refill(values, value_stage(), S::VALUE_BYTES, tile, load_values,
+             CLEARS ? landed.base - values.base : 0);
+    }
+  }
+
+  // A weight of zero would not hide a NaN. Each lane has its own keys, and starts at its own chunk of them.
+  template <class Test> __device__ void clear(KeyTiles tiles, Test is_counted) {
+    const int lane = threadIdx.x % 32;
+    ROLLED for (int tile = tiles.end - 1; tile >= tiles.first; tile--, landed.count++, values.count++) {
+      u32 unwanted = 0;
+      UNROLL for (int k = 0; k < S::KEYS / 32; k++) unwanted |= u32(!is_counted(tile, 32 * k + lane)) << k;
+      landed.await_full();
+      if (unwanted) {
+        char *const rows = memory + (value_stage() - base) + lane * 128;
+        UNROLL for (int k = 0; k < S::VALUE_BYTES / (32 * 128); k++) {
+          UNROLL for (int chunk = 0; chunk < 8; chunk++) {
+            if (unwanted >> k % (S::KEYS / 32) & 1)
+              *reinterpret_cast<Vector<u32, 4> *>(rows + k * 32 * 128 + (chunk ^ lane % 8) * 16) = {};
+          }
+        }
+        publish_shared();
+      }
+      __syncwarp();
+      if (lane == 0)
+        barrier_arrive(values.full());
     }
   }
 

@@ -1,9 +1,11 @@
 // Makes the stages of ir/attention.h. The program's own maximum and sums become maps of them: each is its
 // term with the peak in place of the score, times what the kernel has summed.
 #include "ir/affine.h"
+#include "ir/logic.h"
 #include "passes/attention/joint.h"
 #include "passes/chain.h"
 #include "passes/edit.h"
+#include "passes/factors.h"
 
 enum { ROW_ELEMENTS = 8, MOST_GROWTH = 16 };
 
@@ -16,6 +18,7 @@ typedef struct {
   tx_expr before[TX_MAX_DOMAIN]; // the same in the joint's terms
   tx_expr after[TX_MAX_DOMAIN];  // the joint's indices and value axis in these terms
   int queries;                   // how many axes a query has
+  tx_expr counted;               // as the joint's, if the kernel is to see to that; or NULL
   tx_map tops; // maps of the peak, by the multiple of the score that they are the maximum of
 } builder;
 
@@ -122,14 +125,34 @@ static tx_expr repack(const builder *builder, tx_attention_operand which, tx_exp
   return tx_read(graph, tx_placed_like(copy, builder->joint->dots), indices);
 }
 
-static bool prepare_operands(const builder *builder, tx_dtype type, tx_expr *operands) {
+// The kernel can clear whole values, for all the queries of a tile.
+static bool can_clear(const builder *builder, tx_expr counted, tx_expr values) {
+  tx_exprs indices = tx_indices_in(builder->graph, counted);
+  TX_EACH (index, indices)
+    if (*index == builder->axes[builder->model.depth] ||
+        ((*index)->range.high > 0 && !tx_mentions(builder->graph, values, *index)))
+      return false;
+  return true;
+}
+
+static bool prepare_operands(builder *builder, tx_dtype type, tx_expr *operands) {
   tx_product_form forms[2];
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
     operands[k] = on_axes(builder, builder->joint->operands[k]);
   tx_expr value_axis = builder->axes[builder->model.depth];
   unsigned unfit = tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
+  tx_expr counted = on_axes(builder, builder->joint->counted);
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {
-    if (!(unfit >> k & 1) && operands[k]->stage->type == type && !builder->joint->variant->unaligned)
+    bool serves =
+        !(unfit >> k & 1) && operands[k]->stage->type == type && !builder->joint->variant->unaligned;
+    if (k == TX_VALUES && serves && can_clear(builder, counted, operands[k]))
+      builder->counted = tx_equals(counted, 1) ? NULL : counted;
+    else if (k == TX_VALUES) {
+      operands[k] =
+          tx_select(builder->graph, counted, operands[k], tx_zero(builder->graph, operands[k]->type));
+      serves = false;
+    }
+    if (serves)
       continue;
     if (!can_repack(builder, k, operands[k]))
       return false;
@@ -207,6 +230,23 @@ static void add_mixing(const builder *builder, tx_expr term, const tx_stage *mod
   builder->attention->mixed->planes = 1;
 }
 
+// The largest weight need not have the largest score, so a gate's size joins the score:
+// exp(scale * s) * g => exp(scale * (s + log(|g|) / scale)) * sign(g).
+static void move_gate_into_score(tx_graph *graph, tx_weighing *mixing) {
+  tx_expr size = tx_unary(graph, TX_OP_LOG, tx_unary(graph, TX_OP_ABS, mixing->gate));
+  mixing->score =
+      tx_add(graph, mixing->score, tx_multiply(graph, size, tx_real(graph, TX_F32, 1 / mixing->scale)));
+  mixing->gate = tx_unary(graph, TX_OP_SIGN, mixing->gate);
+}
+
+// An exponential less its peak fits f16. So does one that is dropped out, as well as the program's own would.
+static bool may_leave_f16(const tx_joint *joint, const tx_weighing *mixing, const tx_weighing *total) {
+  if (!mixing->power)
+    return mixing->score->op != TX_OP_CONVERT || mixing->score->target != TX_F16;
+  return mixing->gate &&
+         (!total || total->gate || tx_operand_of(joint->graph, mixing->stage, mixing->gate).type != TX_I8);
+}
+
 static void add_stages(const builder *builder, const tx_expr *operands, const tx_weighing *mixing,
                        const tx_weighing *total) {
   tx_graph *graph = builder->graph;
@@ -231,11 +271,14 @@ static void add_stages(const builder *builder, const tx_expr *operands, const tx
     gated = tx_multiply(graph, weight,
                         add_pair_map(builder, &attention->gates,
                                      tx_select(graph, condition, on_axes(builder, mixing->gate), zero)));
+  tx_expr values = operands[TX_VALUES];
+  if (builder->counted)
+    values = tx_select(graph, add_pair_map(builder, &attention->counted, builder->counted), values, zero);
   attention->gates_total = total && total->gate;
   if (total)
     attention->total =
         add_row_reduction(builder, TX_COMBINE_SUM, attention->gates_total ? gated : weight, total->stage);
-  add_mixing(builder, tx_multiply(graph, gated, operands[TX_VALUES]), mixing->stage);
+  add_mixing(builder, tx_multiply(graph, gated, values), mixing->stage);
 }
 
 // It is one stage for all who need it, so that it cancels exactly however later passes approximate it.
@@ -291,9 +334,17 @@ const char *tx_build_attention(const tx_joint *joint, const tx_weighing *weighin
     return mixing->guard ? "a `where` hides other values from each query; put it around the weight alone"
                          : "the keys or values differ from query to query";
   const tx_weighing *total = NULL;
-  for (const tx_weighing *other = weighings; other < weighings + count; other++)
+  bool is_all_gated = mixing->power;
+  for (const tx_weighing *other = weighings; other < weighings + count; other++) {
     total = other != mixing && other->stage->combine == TX_COMBINE_SUM ? other : total;
-  add_stages(&builder, operands, mixing, total);
+    is_all_gated &= other->gate != NULL;
+  }
+  tx_weighing carried = *mixing;
+  if (is_all_gated)
+    move_gate_into_score(joint->graph, &carried);
+  builder.attention->has_wide_weights =
+      type == TX_F16 && !is_all_gated && may_leave_f16(joint, mixing, total);
+  add_stages(&builder, operands, &carried, total);
   for (int k = 0; k < count; k++)
     replace_reduction(&builder, &weighings[k]);
   return NULL;

@@ -13,8 +13,8 @@ enum {
 static bool goes_along(const tx_joint *joint, const tx_weighing *other, const tx_weighing *mixing) {
   if (other->is_tangled || other->mask != mixing->mask || other->score != mixing->score)
     return false;
-  if (other->stage->combine == TX_COMBINE_MAX) // a peak among spared keys would drown unshifted weights
-    return mixing->power && (!mixing->spared || tx_has_statistic(joint, mixing->power));
+  if (other->stage->combine == TX_COMBINE_MAX) // a peak that ignores the gates would drown unshifted weights
+    return mixing->power && (!mixing->gate || tx_has_statistic(joint, mixing->power));
   return !other->power == !mixing->power && other->scale == mixing->scale &&
          (!other->gate || other->gate == mixing->gate);
 }
@@ -32,10 +32,20 @@ static bool all_go_along(const tx_joint *joint, const tx_weighing *weighings, in
   return true;
 }
 
+// Takes off each `where` that gives some keys values of zero.
+static void find_values(tx_joint *joint, const tx_weighing *mixing) {
+  tx_graph *graph = joint->graph;
+  tx_expr values = mixing->values;
+  joint->counted = mixing->guard ? mixing->guard : tx_boolean(graph, true);
+  for (; values->op == TX_OP_SELECT && tx_equals_real(values->operands[2], 0); values = values->operands[1])
+    joint->counted = tx_and(graph, joint->counted, values->operands[0]);
+  joint->operands[TX_VALUES] = values;
+}
+
 // Bytes are exact in either 16-bit type. TX_F32 stands for there being none that holds all three.
 static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
   tx_dtype type = TX_BOOL;
-  joint->operands[TX_VALUES] = mixing->values;
+  find_values(joint, mixing);
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {
     tx_factor operand =
         tx_operand_of(joint->graph, k == TX_VALUES ? mixing->stage : joint->dots, joint->operands[k]);
@@ -43,9 +53,6 @@ static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
     if (tx_type_bytes(operand.type) > 1)
       type = type == TX_BOOL || type == operand.type ? operand.type : TX_F32;
   }
-  tx_expr *values = &joint->operands[TX_VALUES];
-  if (mixing->guard && tx_is_float((*values)->type))
-    *values = tx_select(joint->graph, mixing->guard, *values, tx_zero(joint->graph, (*values)->type));
   return type == TX_BOOL ? TX_BF16 : type;
 }
 
@@ -83,34 +90,6 @@ static bool is_better_apart(const tx_joint *joint, const tx_weighing *mixing) {
          tx_mentions(joint->graph, keys->operands[keys->count - 1], joint->key);
 }
 
-// Whether the term is one value of the program's times the values.
-static bool has_whole_weight(const tx_joint *joint, const tx_weighing *mixing) {
-  tx_expr term = mixing->stage->body;
-  for (int side = 0; term->op == TX_OP_MULTIPLY && side < 2; side++)
-    if (tx_list_multipliers(joint, term->operands[side]).count == 1 &&
-        tx_mentions(joint->graph, term->operands[side], mixing->value_index))
-      return true;
-  return false;
-}
-
-// An exponential less its peak fits f16, but a weight that is put together from other factors may not.
-static bool may_exceed_f16(const tx_joint *joint, const tx_weighing *mixing) {
-  const tx_stage *sum = mixing->stage;
-  if (mixing->power && !mixing->gate)
-    return false;
-  tx_multipliers factors = tx_list_multipliers(joint, sum->body);
-  if (sum->type == TX_F16)
-    return !mixing->power && factors.count > 2 && !has_whole_weight(joint, mixing);
-  TX_EACH (factor, factors) {
-    tx_expr value = factor->value;
-    bool is_power = mixing->power && value->op == mixing->power->op;
-    if (!is_power && tx_mentions(joint->graph, value, sum->domain[sum->rank]) &&
-        tx_operand_of(joint->graph, sum, value).type == TX_F32)
-      return true;
-  }
-  return !mixing->power && factors.count > 2;
-}
-
 const char *tx_try_attention(tx_joint *joint, const tx_weighing *weighings, int count,
                              const tx_weighing *mixing) {
   tx_dtype type = describe_operands(joint, mixing);
@@ -118,7 +97,7 @@ const char *tx_try_attention(tx_joint *joint, const tx_weighing *weighings, int 
     return "the kernel needs sm_80 or later";
   if ((type != TX_F16 && type != TX_BF16) || joint->dot->type != TX_F32 || mixing->stage->type == TX_F64)
     return "the queries, keys and values are not all f16 or all bf16";
-  if (!mixing->rounds || (type == TX_F16 && may_exceed_f16(joint, mixing)))
+  if (!mixing->rounds)
     return "the weights are f32; convert them to the values' type to let the tensor cores round them";
   if (joint->is_needed_whole)
     return "something else needs the scores";

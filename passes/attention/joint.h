@@ -26,6 +26,7 @@ typedef struct {
   bool is_needed_whole; // something else reads it or its family
   tx_expr key, value_axis;
   tx_expr operands[TX_ATTENTION_OPERANDS];
+  tx_expr counted;   // where it fails, the values are zero
   tx_expr peak_mask; // of the maximum, once that is known
   tx_expr dot;       // a variable for the sum of queries times keys
   tx_expr scaled;    // what `dots` is in terms of that

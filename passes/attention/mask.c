@@ -1,5 +1,6 @@
 // A mask is found by its effect, wherever it is written: it is the condition of any `where` one of whose
 // branches makes the whole term vanish.
+#include "ir/logic.h"
 #include "passes/attention/joint.h"
 
 typedef struct {
@@ -44,6 +45,9 @@ static tx_expr assume_node(void *state, tx_expr original, tx_expr node) {
   if (original->op == TX_OP_SELECT && node->op == TX_OP_SELECT &&
       original->operands[0] == assumption->condition)
     return node->operands[assumption->holds ? 1 : 2];
+  if (original->op == TX_OP_CONVERT && original->operands[0] == assumption->condition &&
+      tx_is_float(node->type))
+    return tx_real(assumption->graph, node->type, assumption->holds);
   return node == original      ? node
          : assumption->settles ? settle(assumption->graph, node)
                                : without_identity(node);
@@ -83,26 +87,12 @@ static tx_expr find_mask(const tx_joint *joint, tx_expr expr, double nothing, bo
   return NULL;
 }
 
-// In the order of their ids, so that all reductions over the same keys get the same mask.
-static tx_expr join_conditions(tx_graph *graph, tx_exprs conditions) {
-  tx_expr mask = tx_boolean(graph, true);
-  for (int last = -1;;) {
-    tx_expr next = NULL;
-    TX_EACH (condition, conditions)
-      next = (*condition)->id > last && (!next || (*condition)->id < next->id) ? *condition : next;
-    if (!next)
-      return mask;
-    mask = tx_and(graph, mask, next);
-    last = next->id;
-  }
-}
-
 static bool has_zero_branch(const tx_joint *joint, tx_expr expr, tx_expr condition, bool holds) {
   tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_SELECT && (*node)->operands[0] == condition &&
         tx_equals_real((*node)->operands[holds ? 2 : 1], 0) &&
-        !tx_is_constant((*node)->operands[holds ? 1 : 2]))
+        tx_mentions(joint->graph, (*node)->operands[holds ? 1 : 2], joint->dot))
       return true;
   return false;
 }
@@ -117,20 +107,20 @@ static bool guards_values(const tx_joint *joint, tx_expr expr, tx_expr condition
 
 tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_weighing *weighing) {
   tx_graph *graph = joint->graph;
-  tx_exprs conditions = {0};
+  weighing->mask = tx_boolean(graph, true);
   bool holds = true;
   for (tx_expr choice; (choice = find_mask(joint, expr, nothing, &holds));) {
     tx_expr condition = choice->operands[0], kept = holds ? condition : tx_unary(graph, TX_OP_NOT, condition);
     if (guards_values(joint, expr, condition))
       weighing->guard = weighing->guard ? tx_and(graph, weighing->guard, kept) : kept;
-    if (nothing == 0 && joint->peak_mask && !tx_mentions(graph, joint->peak_mask, kept)) {
-      weighing->spared = weighing->spared ? tx_and(graph, weighing->spared, kept) : kept;
-    } else {
-      weighing->masks_weight |= has_zero_branch(joint, expr, condition, holds);
-      TX_PUSH(graph->context, conditions, kept);
-    }
+    tx_expr shared =
+                nothing == 0 && joint->peak_mask ? tx_common_conjuncts(graph, kept, joint->peak_mask) : kept,
+            spared = tx_other_conjuncts(graph, kept, shared);
+    if (!tx_equals(spared, 1))
+      weighing->spared = tx_all_conjuncts(graph, weighing->spared ? weighing->spared : spared, spared);
+    weighing->masks_weight |= !tx_equals(shared, 1) && has_zero_branch(joint, expr, condition, holds);
+    weighing->mask = tx_all_conjuncts(graph, weighing->mask, shared);
     expr = assume((assumption){graph, condition, holds, false}, expr);
   }
-  weighing->mask = join_conditions(graph, conditions);
   return expr;
 }

@@ -23,14 +23,24 @@ def scored(score, inputs=""):
     )
 
 
-def spoiled(term):
-    """Values from 100 on are NaN, as in a cache that is not full."""
-    return (
-        f"{DOTS}input count: i32 = 100; w[b, h < H, j, e] = {VALUES} / T(j < count) * T(j < count)\n"
-        "s[b, h, i, j] = where(j < count, dots[b, h, i, j], -inf)\n"
-        f"output o[b, h, i, e] = sum[j]({term})"
-    )
+def spoiled(term, score="where({kept}, x, -inf)", kept="j < count", hidden=None):
+    """The keys and values that no query may see are NaN and infinite, as in a cache that is not full."""
+    hidden = hidden or f"not ({kept})"
+    return f"""type T = bf16; size B = 1, H = 2, G = H, M = 150, N = M, D = 64, E = D, COUNT = 100
+        input q: T[B, H, M, D]; weights good_k: T[B, G, N, D]; weights good_v: T[B, G, N, E]
+        input count: i32 = COUNT
+        k[b, g, j, d] = where({hidden.replace("count", "COUNT")}, nan, good_k[b, g, j, d])
+        v[b, g, j, e] = where({hidden.replace("count", "COUNT")}, inf, good_v[b, g, j, e])
+        dots[b, h, i, j] = sum[d](q[b, h, i, d] * k[b, h // (H // G), j, d]) / sqrt(D)
+        s[b, h, i, j] = {score.replace("x", "dots[b, h, i, j]").format(kept=kept)}
+        output o[b, h, i, e] = sum[j]({term})"""
 
+
+USUAL = f"softmax(s)[b, h, i, j] * {VALUES}"
+GATED = f"""{DOTS}g[j < N] = T(where(j % 3 == 0, 0, {{gate}}))
+s[b, h, i, j] = dots[b, h, i, j] + {{lift}} * (j % 3 == 0)
+w[b, h, i, j] = exp(s[b, h, i, j]) * g[j]
+output o[b, h, i, e] = sum[j](w[b, h, i, j] * {VALUES}) / sum[j](w[b, h, i, j])"""
 
 CACHED = """size H = 8, G = 2, N = 1500, D = 64, P = 700; size T <= 300; input q, k, v: bf16[T, H, D]
 input pos: {type} = P; input keys, values: bf16[G, N, D]
@@ -91,10 +101,34 @@ ATTENTIONS = {
     ),
     "infinite_gate": (1, weighted("softmax(dots)[b, h, i, j] * (1 / (N - 1 - j))"), [""]),
     "dropout_by_where": (
-        1,
+        2,
         f"{DOTS}input keep: bool[M, N]; s[b, h, i, j] = where(j <= i, dots[b, h, i, j], -inf)\n"
         f"output o[b, h, i, e] = sum[j](where(keep[i, j], softmax(s)[b, h, i, j] / 0.5, 0) * {VALUES})",
         [""],
+    ),
+    # Factors beside the exponential, and weights beyond f16
+    "mask_by_factor": (
+        1,
+        GATED.format(gate="(j % 3 - 1.2) * (j % 2 + 1)", lift=0).replace("/ sum[j](w[b, h, i, j])", ""),
+        [""],
+    ),
+    "drowning_scores": (1, GATED.format(gate="j % 3", lift=25), ["T=f16", "H=1 M=20 N=1100"]),
+    "wide_weights": (
+        1,
+        weighted("f32(dots[b, h, i, j] * 20) ** 4") + " / 2 ** 20",
+        ["T=f16", "H=1 M=20 N=1100 T=f16"],
+    ),
+    "tiny_terms": (
+        1,
+        f"{DOTS}output o[b, h, i, e] = sum[j](relu(dots[b, h, i, j]) * {VALUES} * 1e-8) * 1e6",
+        ["T=f16"],
+    ),
+    "wide_gates": (
+        1,
+        weighted("softmax(dots)[b, h, i, j] * w[j]").replace(
+            "dots[", "w[j < N] = f32(j) * 1e4 + 1; dots[", 1
+        ),
+        ["T=f16", "H=1 M=20 N=1100 T=f16"],
     ),
     # Masks
     "causal": (1, scored("where(j <= i + N - M, x, -inf)"), ["M=640 H=1", "M=389 H=3 D=128", "M=70 N=600"]),
@@ -116,8 +150,25 @@ ATTENTIONS = {
         ["M=300 H=1"],
     ),
     "undefined_rows": (1, scored("where(j < i - 130, x, -inf)"), ["M=300 H=1"]),
-    "guarded_values": (2, spoiled("softmax(s)[b, h, i, j] * where(j < count, w[b, h, j, e], 0)"), [""]),
-    "guarded_terms": (2, spoiled("where(j < count, softmax(s)[b, h, i, j] * w[b, h, j, e], 0)"), [""]),
+    "stale_cache": (1, spoiled(USUAL), ["", "H=4 G=1 M=3 N=1300 COUNT=700 T=f16", "D=256 N=300 COUNT=129"]),
+    "stale_added": (1, spoiled(USUAL, "x + where({kept}, 0, -inf)"), ["N=300 COUNT=128"]),
+    "stale_lengths": (1, spoiled(USUAL, kept="j < count - 45 * b"), ["B=3 H=1 M=20 D=128"]),
+    "stale_holes": (1, spoiled(USUAL, kept="j % count > 40"), ["N=700 M=260 H=1"]),
+    "stale_window": (
+        1,
+        spoiled(
+            USUAL, kept="j <= count + i and count + i - j < 70", hidden="j >= count + M or j <= count - 70"
+        ),
+        ["N=600 COUNT=250"],
+    ),
+    "stale_pairs": (
+        2,
+        spoiled(USUAL, kept="(i * j + i) % count > 0 or j == 0", hidden="j % count == count - 1"),
+        ["COUNT=7"],
+    ),
+    "stale_no_softmax": (1, spoiled(f"sigmoid(s[b, h, i, j]) * {VALUES}"), ["T=f16"]),
+    "guarded_values": (1, spoiled(f"softmax(s)[b, h, i, j] * where(j < count, {VALUES}, 0)"), [""]),
+    "guarded_terms": (1, spoiled(f"where(j < count, {USUAL}, 0)"), [""]),
     "masked_elements": (
         2,
         f"{DOTS}output o[b, h, i, e] = sum[j](softmax(dots)[b, h, i, j] * where(j < e, {VALUES}, 0))",
@@ -179,16 +230,11 @@ ATTENTIONS = {
 
 # These must not take the kernel, and must still be right.
 NEAR_MISSES = {
-    "wide_weights": (weighted("f32(dots[b, h, i, j] * 20) ** 4"), ["T=f16"]),
-    "tiny_terms": (
-        f"{DOTS}output o[b, h, i, e] = sum[j](relu(dots[b, h, i, j]) * {VALUES} * 1e-8) * 1e6",
-        ["T=f16"],
-    ),
-    "wide_gates": (
-        weighted("softmax(dots)[b, h, i, j] * w[j]").replace(
-            "dots[", "w[j < N] = f32(j) * 1e4 + 1; dots[", 1
-        ),
-        ["T=f16"],
+    "stale_f32": (spoiled(USUAL), ["T=f32", "T=f32 M=1 N=700"]),
+    "stale_gradients": (
+        spoiled(USUAL)
+        + "\nloss = sum[...](o[...] ** 2); output dq = grad(loss, q); output dk = grad(loss, k)",
+        [""],
     ),
     "masked_elements_of_terms": (
         f"{DOTS}output o[b, h, i, e] = sum[j](where(j < e, relu(dots[b, h, i, j]) * {VALUES}, 0))",

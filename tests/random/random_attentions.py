@@ -1,6 +1,7 @@
 """Seeded random attentions, of every layout and spelling and of awkward sizes."""
 
 import random
+import re
 
 QUERIES = (1, 1, 3, 17, 64, 65, 127, 129, 193, 257)
 KEYS = (1, 17, 64, 65, 127, 128, 129, 131, 192, 257, 257, 384, 521, 521, 1031, 1031)
@@ -34,6 +35,7 @@ MASKS = (
 )
 MASKINGS = ("where({mask}, {s}, -inf)", "where(not ({mask}), -inf, {s})", "{s} + where({mask}, 0, -inf)")
 POWERS = "m[b, h, i] = max[j](s[b, h, i, j]); p[b, h, i, j] = exp(s[b, h, i, j] - m[b, h, i])"
+GATED = "p[b, h, i, j] = exp(s[b, h, i, j] / 4) * 2.0 ** (j % 7 - 3)"
 SPELLINGS = (
     ("", "sum[j](softmax(s)[b, h, i, j] * {v})"),
     ("", "sum[j]({v} * T(softmax(f32(s))[b, h, i, j]))"),
@@ -42,6 +44,9 @@ SPELLINGS = (
     (POWERS, "sum[j](p[b, h, i, j] * {v}) / sum[j](p[b, h, i, j])"),
     (POWERS, "sum[j](p[b, h, i, j] * {v}) / (sum[j](p[b, h, i, j]) + exp(-m[b, h, i]))"),
     ("input keep: bool[M, N]", "sum[j](softmax(s)[b, h, i, j] * keep[i, j] * {v})"),
+    (GATED, "sum[j](p[b, h, i, j] * {v}) / sum[j](p[b, h, i, j])"),
+    (f"{POWERS} * (j % 5 + 1)", "sum[j](p[b, h, i, j] * {v}) / sum[j](p[b, h, i, j])"),
+    ("", "sum[j](sigmoid(s[b, h, i, j]) * {v})"),
     ("", "sum[j](where({mask}, sigmoid(x[b, h, i, j] - 2), 0) * {v})"),
     ("", "sum[j](where({mask}, relu(x[b, h, i, j]) / 8, 0) * {v})"),
 )
@@ -84,19 +89,30 @@ def choose_sizes(chance):
             return f"{heads}, M = {queries}, N = {keys}, D = {depth}, E = {width}"
 
 
+def spoil(name, read, mask, size, element):
+    """Defines a copy of keys or values with NaN for those that no query sees, and gives a read of it."""
+    seen = f"any[i < M, h < H]({mask})"
+    copy = f"{name}[b < B, g < G, j < N, {element} < {size}] = where({seen}, {read}, nan)"
+    return copy, f"{name}[b, g, j, {element}]"
+
+
 def random_attention(seed):
     chance = random.Random(seed)
     group = chance.choice(("h // (H // G)", "h // (H // G)", "h % G"))
     cache = "f8e4m3" if chance.random() < 0.1 else "T"
     queries, q = operand(chance, "q", "T", [("B", "b"), ("H", "h"), ("M", "i"), ("D", "d")])
-    keys, k = operand(chance, "k", cache, [("B", "b"), ("G", group), ("N", "j"), ("D", "d")])
-    values, v = operand(chance, "v", cache, [("B", "b"), ("G", group), ("N", "j"), ("E", "e")])
+    keys, k = operand(chance, "k", cache, [("B", "b"), ("G", "g"), ("N", "j"), ("D", "d")])
+    values, v = operand(chance, "v", cache, [("B", "b"), ("G", "g"), ("N", "j"), ("E", "e")])
     for_score, score = chance.choice(SCORES)
     for_mask, mask = chance.choice(MASKS)
     for_sum, mixed = chance.choice(SPELLINGS)
+    stale_keys = stale_values = ""
+    if chance.random() < 0.4:
+        (stale_keys, k), (stale_values, v) = spoil("sk", k, mask, "D", "d"), spoil("sv", v, mask, "E", "e")
+    k, v = (re.sub(r"\bg\b", group, read) for read in (k, v))
     lines = (
         f"type T = {chance.choice(('bf16', 'f16'))}; size {choose_sizes(chance)}",
-        *(queries, keys, values, for_score, for_mask),
+        *(queries, keys, values, for_score, for_mask, stale_keys, stale_values),
         f"dots[b < B, h < H, i < M, j < N] = sum[d < D]({' * '.join(chance.sample((q, k), 2))}) / sqrt(D)",
         f"x[b, h, i, j] = {score.format(s='dots[b, h, i, j]')}",
         f"s[b, h, i, j] = {chance.choice(MASKINGS).format(s='x[b, h, i, j]', mask=mask)}",

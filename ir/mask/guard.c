@@ -1,0 +1,169 @@
+// Keeps the NaNs of excluded keys out of the terms of masked reductions, and of the maps on the way to them.
+#include "ir/mask.h"
+#include "ir/mask/masker.h"
+
+typedef struct {
+  const tx_masker *masker;
+  const tx_stage *stage;
+  const tx_masking *masking;
+  unsigned keys;
+  tx_demand demand;
+} guard;
+
+static bool follows_keys(const guard *guard, tx_expr expr) {
+  return tx_index_bits(guard->masker->graph, expr) & guard->keys;
+}
+
+static bool is_made_of_weights(const tx_masker *masker, tx_expr expr) {
+  tx_exprs nodes = tx_nodes(masker->graph, &expr, 1);
+  bool found = false;
+  TX_EACH (node, nodes) {
+    if ((*node)->op != TX_OP_READ)
+      continue;
+    if (!masker->stages[(*node)->stage->id].is_weights)
+      return false;
+    found = true;
+  }
+  return found;
+}
+
+// Without a softmax, a product with `weights` is a layer, and they are no values of keys.
+static bool may_spoil(const guard *guard, tx_expr other, tx_vanishing vanishing) {
+  bool is_finite =
+      tx_is_constant(other) || (other->op == TX_OP_CONVERT && !tx_is_float(other->operands[0]->type));
+  return !is_finite && follows_keys(guard, other) &&
+         (vanishing.is_score || !is_made_of_weights(guard->masker, other));
+}
+
+// Values must stay the same for all the queries that share them, or the sum would be no product. The weight
+// itself is left alone: in a row with no keys it is NaN, which must show.
+static tx_expr guard_operand(const guard *guard, tx_expr original, tx_expr node, int side) {
+  tx_graph *graph = guard->masker->graph;
+  tx_expr weight = original->operands[side], other = original->operands[1 - side],
+          operands[] = {node->operands[0], node->operands[1]};
+  tx_vanishing vanishing = tx_vanishing_of(guard->masking, weight),
+               own = tx_vanishing_of(guard->masking, other);
+  if (!vanishing.kept || !tx_absorbs(original->op, side, vanishing.value) ||
+      !may_spoil(guard, other, vanishing))
+    return node;
+  tx_expr kept = own.kept && isfinite(own.value) && original->op != TX_OP_DIVIDE
+                     ? tx_other_conjuncts(graph, vanishing.kept, own.kept)
+                     : vanishing.kept;
+  if (follows_keys(guard, kept) && tx_index_bits(graph, other) & ~tx_index_bits(graph, weight))
+    kept = tx_for_some_user(graph, kept, other);
+  if (!follows_keys(guard, kept))
+    return node;
+  operands[1 - side] =
+      tx_select(graph, kept, operands[1 - side], tx_real(graph, node->type, original->op == TX_OP_DIVIDE));
+  return tx_rebuild(graph, node, operands);
+}
+
+// x + where(c, 0, -inf) => where(c, x + where(c, 0, -inf), -inf)
+static tx_expr guard_sum(const guard *guard, tx_expr original, tx_expr node) {
+  tx_graph *graph = guard->masker->graph;
+  tx_vanishing vanishing = tx_vanishing_of(guard->masking, original);
+  if (!vanishing.kept || !isinf(vanishing.value) || !follows_keys(guard, vanishing.kept))
+    return node;
+  for (int side = 0; side < 2; side++)
+    if (tx_vanishing_of(guard->masking, original->operands[side]).kept != vanishing.kept &&
+        may_spoil(guard, original->operands[side], vanishing))
+      return tx_select(graph, vanishing.kept, node, tx_real(graph, node->type, vanishing.value));
+  return node;
+}
+
+static tx_expr guard_node(void *state, tx_expr original, tx_expr node) {
+  const guard *guard = state;
+  if (node->op != original->op)
+    return node;
+  switch (node->op) {
+  case TX_OP_CHECK: return tx_guard_check(guard->masker, guard->stage, node, guard->demand);
+  case TX_OP_ADD:
+  case TX_OP_SUBTRACT: return guard_sum(guard, original, node);
+  case TX_OP_MULTIPLY:
+  case TX_OP_DIVIDE: return guard_operand(guard, original, guard_operand(guard, original, node, 0), 1);
+  default: return node;
+  }
+}
+
+static void describe(tx_masker *masker, const tx_stage *stage) {
+  tx_graph *graph = masker->graph;
+  tx_masking *masking = &masker->stages[stage->id];
+  if (!stage->body) {
+    masking->is_weights =
+        !stage->table && graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS;
+    return;
+  }
+  masking->is_weights = !stage->base && is_made_of_weights(masker, stage->body);
+  masking->has_checks = stage->body->contents & TX_HAS_CHECK;
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    masking->has_checks |= masker->stages[(*input)->id].has_checks;
+  tx_find_vanishing(masker, stage);
+}
+
+// A guard may read a stage that comes later, which then moves up with all that it needs.
+static void restore_order(tx_graph *graph) {
+  tx_stages old = graph->stages, pending = {0};
+  bool *is_placed = TX_NEW_ARRAY(graph->context, bool, old.count);
+  graph->stages = (tx_stages){0};
+  TX_EACH (stage, old) {
+    TX_PUSH(graph->context, pending, *stage);
+    while (pending.count > 0) {
+      int waiting = pending.count;
+      tx_stage *next = pending.items[waiting - 1];
+      tx_stages inputs = is_placed[next->id] ? (tx_stages){0} : tx_stage_inputs(graph, next);
+      if (next->taken)
+        TX_PUSH(graph->context, inputs, next->taken);
+      TX_EACH (input, inputs)
+        if (!is_placed[(*input)->id])
+          TX_PUSH(graph->context, pending, *input);
+      if (pending.count > waiting)
+        continue;
+      if (!is_placed[next->id])
+        TX_PUSH(graph->context, graph->stages, next);
+      is_placed[next->id] = true;
+      pending.count--;
+    }
+  }
+  for (int id = 0; id < graph->stages.count; id++)
+    graph->stages.items[id]->id = id;
+}
+
+// The stages that are added for a stage belong to its line.
+static void place_added(const tx_graph *graph, int first, const tx_stage *model) {
+  for (int id = first; id < graph->stages.count; id++)
+    graph->stages.items[id]->span = model->span;
+}
+
+static void guard_stage(const tx_masker *masker, tx_stage *stage) {
+  guard guard = {masker, stage, &masker->stages[stage->id], tx_masked_keys(masker, stage),
+                 tx_find_demand(masker, stage)};
+  tx_pass_demand(masker, stage, guard.demand);
+  if (guard.demand.keys)
+    tx_stage_rewrite(masker->graph, stage, guard_node, &guard);
+}
+
+void tx_apply_masks(tx_graph *graph, const tx_map *derived) {
+  tx_masker masker = {.graph = graph,
+                      .derived = derived,
+                      .stages = TX_NEW_ARRAY(graph->context, tx_masking, graph->stages.count),
+                      .count = graph->stages.count};
+  for (int id = 0; id < masker.count; id++) {
+    int first = graph->stages.count;
+    describe(&masker, graph->stages.items[id]);
+    place_added(graph, first, graph->stages.items[id]);
+  }
+  if (!tx_find_keys(&masker))
+    return;
+  TX_EACH (result, graph->results)
+    masker.stages[result->stage->id].needed = tx_boolean(graph, true);
+  if (graph->requirement)
+    masker.stages[graph->requirement->id].needed = tx_boolean(graph, true);
+  for (int id = masker.count - 1; id >= 0; id--) {
+    int first = graph->stages.count;
+    if (masker.stages[id].needed)
+      guard_stage(&masker, graph->stages.items[id]);
+    place_added(graph, first, graph->stages.items[id]);
+  }
+  restore_order(graph);
+}

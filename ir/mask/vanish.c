@@ -1,0 +1,306 @@
+// Follows what a mask puts in place of a score or a weight through the arithmetic after it: -inf less a
+// maximum, its exponential, that over a sum. A mask is a `where` with a branch of -inf or 0, or a bool that
+// multiplies an exponential.
+#include "ir/affine.h"
+#include "ir/mask/masker.h"
+
+enum { DEEPEST = 6, MOST_NODES = 400 /* of a condition */ };
+
+typedef struct {
+  tx_masker *masker;
+  tx_graph *graph;
+  const tx_stage *stage;
+  tx_masking *masking;
+} follower;
+
+static const tx_vanishing UNKNOWN = {0};
+
+unsigned tx_index_bits(tx_graph *graph, tx_expr expr) {
+  tx_exprs indices = tx_indices_in(graph, expr);
+  unsigned bits = 0;
+  TX_EACH (index, indices)
+    bits |= 1U << (*index)->number;
+  return bits;
+}
+
+static tx_expr drop_check(void *state, tx_expr original, tx_expr node) {
+  (void)state;
+  return original->op == TX_OP_CHECK && node->op == TX_OP_CHECK ? node->operands[0] : node;
+}
+
+tx_expr tx_without_checks(tx_graph *graph, tx_expr expr) {
+  if (expr->contents & TX_HAS_CHECK)
+    tx_rewrite(graph, &expr, 1, drop_check, NULL);
+  return expr;
+}
+
+// ---- Which conditions are masks
+
+// A test of the value itself is an activation. One of floats that are computed for each element is that or
+// dropout, unless a mask of scores makes it.
+static bool is_activation(const follower *follower, tx_expr test, tx_expr branch, double value) {
+  tx_graph *graph = follower->graph;
+  tx_exprs nodes = tx_nodes(graph, &test, 1);
+  bool is_given = false, is_computed = false;
+  TX_EACH (at, nodes) {
+    if ((*at)->op != TX_OP_READ || !tx_is_float((*at)->type))
+      continue;
+    if (tx_mentions(graph, branch, *at))
+      return true;
+    const tx_stage *stage = (*at)->stage;
+    *(!stage->body || follower->masker->stages[stage->id].is_tested ? &is_given : &is_computed) = true;
+  }
+  unsigned tested = tx_index_bits(graph, test);
+  return value == 0 && (is_computed || !is_given) && tested & (tested - 1) &&
+         !(tx_index_bits(graph, branch) & ~tested);
+}
+
+static bool pads_a_read(tx_graph *graph, tx_expr condition, tx_expr branch) {
+  tx_exprs nodes = condition->contents & TX_HAS_DATA ? (tx_exprs){0} : tx_nodes(graph, &branch, 1);
+  TX_EACH (node, nodes) {
+    tx_expr inside =
+        (*node)->op == TX_OP_READ ? tx_stage_has(graph, (*node)->stage, (*node)->operands) : NULL;
+    if (inside && !tx_equals(inside, 1) && !(inside->contents & TX_HAS_DATA))
+      return true;
+  }
+  return false;
+}
+
+static bool is_mask(const follower *follower, tx_expr condition, tx_expr branch, double value) {
+  tx_graph *graph = follower->graph;
+  tx_expr whole = tx_spell_out(graph, condition);
+  tx_exprs nodes = tx_nodes(graph, &whole, 1);
+  if (nodes.count > MOST_NODES || (value == 0 && pads_a_read(graph, condition, branch)))
+    return false;
+  TX_EACH (node, nodes)
+    if (tx_is_predicate((*node)->op) && tx_is_float((*node)->operands[0]->type) &&
+        is_activation(follower, *node, branch, value))
+      return false;
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_READ && (*node)->stage->id < follower->masker->count)
+      follower->masker->stages[(*node)->stage->id].is_tested = true;
+  return true;
+}
+
+// Derivatives are full of conditions, from slices for instance, which matter only if the program has a mask.
+static tx_vanishing of_mask(const follower *follower, tx_expr kept, tx_expr branch, double value) {
+  tx_graph *graph = follower->graph;
+  if (tx_is_derived(follower->masker, follower->stage) && !follower->masker->excludes_keys)
+    return UNKNOWN;
+  tx_exprs parts = tx_conjuncts(graph, tx_without_checks(graph, kept));
+  kept = tx_boolean(graph, true);
+  TX_EACH (part, parts)
+    kept = is_mask(follower, *part, branch, value) ? tx_and(graph, kept, *part) : kept;
+  return (tx_vanishing){kept, value, value != 0};
+}
+
+// ---- Through an expression
+
+static bool is_known(tx_vanishing vanishing) { return vanishing.kept && !tx_equals(vanishing.kept, 1); }
+
+static void note(const follower *follower, tx_expr node, tx_vanishing vanishing) {
+  tx_context *context = follower->graph->context;
+  if (is_known(vanishing))
+    tx_map_put(context, &follower->masking->nodes, node,
+               tx_duplicate(context, &vanishing, 1, sizeof vanishing));
+}
+
+// A constant has its value everywhere.
+static tx_vanishing of_operand(const follower *follower, tx_expr node) {
+  return tx_is_constant(node) && tx_is_float(node->type)
+             ? (tx_vanishing){tx_boolean(follower->graph, false), node->value.real, false}
+             : tx_vanishing_of(follower->masking, node);
+}
+
+static tx_vanishing where_either(tx_graph *graph, tx_vanishing a, tx_vanishing b) {
+  if (!is_known(a) || !is_known(b) || a.value != b.value)
+    return !is_known(a) || (is_known(b) && b.is_score && !a.is_score) ? b : a;
+  return (tx_vanishing){tx_all_conjuncts(graph, a.kept, b.kept), a.value, a.is_score || b.is_score};
+}
+
+static tx_vanishing where_both(tx_graph *graph, tx_vanishing a, tx_vanishing b, double value) {
+  if (!a.kept || !b.kept)
+    return UNKNOWN;
+  tx_expr kept = tx_equals(a.kept, 0)   ? b.kept
+                 : tx_equals(b.kept, 0) ? a.kept
+                                        : tx_common_conjuncts(graph, a.kept, b.kept);
+  return (tx_vanishing){kept, value, a.is_score || b.is_score};
+}
+
+// where(x <= 0, 0, x), which leaves a NaN as it is.
+static tx_vanishing of_clamp(const follower *follower, tx_expr node) {
+  tx_expr test = node->operands[0], x = node->operands[2];
+  tx_vanishing inner = tx_vanishing_of(follower->masking, x);
+  bool clamps = inner.kept && inner.value == -INFINITY && tx_equals_real(node->operands[1], 0) &&
+                (test->op == TX_OP_LESS || test->op == TX_OP_LESS_EQUAL) && test->operands[0] == x &&
+                tx_equals_real(test->operands[1], 0);
+  return clamps ? (tx_vanishing){inner.kept, 0, true} : UNKNOWN;
+}
+
+static tx_vanishing of_choice(const follower *follower, tx_expr node) {
+  tx_graph *graph = follower->graph;
+  const tx_expr *operands = node->operands;
+  tx_vanishing a = of_operand(follower, operands[1]), b = of_operand(follower, operands[2]),
+               found = a.value == b.value ? where_both(graph, a, b, a.value) : of_clamp(follower, node);
+  for (int side = 1; side <= 2; side++) {
+    tx_expr nothing = operands[3 - side];
+    if (tx_equals_real(nothing, 0) || tx_equals_real(nothing, -INFINITY))
+      found =
+          where_either(graph, found,
+                       of_mask(follower, side == 1 ? operands[0] : tx_unary(graph, TX_OP_NOT, operands[0]),
+                               operands[side], nothing->value.real));
+  }
+  return found;
+}
+
+// Whether a subscript takes some of its values several times, as that of a convolution's window does.
+static bool slides(tx_expr subscript) {
+  tx_affine sum = tx_affine_of(subscript);
+  double points = 1;
+  for (int k = 0; k < sum.count; k++)
+    points *= (double)sum.terms[k].atom->range.high - (double)sum.terms[k].atom->range.low + 1;
+  return sum.count > 1 && points > (double)subscript->range.high - (double)subscript->range.low + 1;
+}
+
+static tx_vanishing of_read(const follower *follower, tx_expr read) {
+  tx_graph *graph = follower->graph;
+  tx_vanishing found = follower->masker->stages[read->stage->id].vanishing;
+  if (!found.kept || (found.value != 0 && !tx_equals(tx_stage_has(graph, read->stage, read->operands), 1)))
+    return UNKNOWN;
+  for (int k = 0; k < read->count; k++)
+    if (slides(read->operands[k]) && !(read->operands[k]->contents & TX_HAS_DATA))
+      return UNKNOWN;
+  found.kept = tx_without_checks(
+      graph, tx_substitute(graph, found.kept, read->stage->domain, read->operands, read->count));
+  return tx_nodes(graph, &found.kept, 1).count <= MOST_NODES ? found : UNKNOWN;
+}
+
+static tx_expr behind_maps(tx_graph *graph, tx_expr node) {
+  for (int room = DEEPEST; room > 0 && tx_is_float(node->type); room--) {
+    if (node->op == TX_OP_CONVERT)
+      node = node->operands[0];
+    else if (node->op == TX_OP_READ && node->stage->kind == TX_STAGE_MAP &&
+             tx_equals(tx_stage_has(graph, node->stage, node->operands), 1))
+      node = tx_substitute(graph, node->stage->body, node->stage->domain, node->operands, node->count);
+    else
+      break;
+  }
+  return node;
+}
+
+// Beside a normalised weight, a bool is dropout.
+static void find_masking_factor(const follower *follower, tx_expr factor, tx_expr weight) {
+  tx_expr kept = behind_maps(follower->graph, factor);
+  if (kept->type != TX_BOOL)
+    return;
+  tx_op op = behind_maps(follower->graph, weight)->op;
+  if (op == TX_OP_EXP || op == TX_OP_EXP2)
+    note(follower, factor, of_mask(follower, kept, weight, 0));
+}
+
+bool tx_absorbs(tx_op op, int side, double value) {
+  return op == TX_OP_MULTIPLY ? value == 0
+         : op == TX_OP_DIVIDE ? (side == 0 ? value == 0 : isinf(value))
+                              : (op == TX_OP_ADD || op == TX_OP_SUBTRACT) && isinf(value);
+}
+
+static double evaluate(tx_expr node, double a, double b) {
+  return tx_op_evaluate(node->op, node->type, (tx_scalar[]){{.real = a}, {.real = b}, {.real = b}}).real;
+}
+
+// A zero that a product leaves may have either sign. Other numbers than these would depend on rounding.
+static tx_vanishing of_known_operands(const follower *follower, tx_expr node) {
+  tx_vanishing a = of_operand(follower, node->operands[0]),
+               b = of_operand(follower, node->operands[node->count - 1]);
+  if (!a.kept || !b.kept)
+    return UNKNOWN;
+  double value = evaluate(node, a.value, b.value);
+  bool is_certain = value == evaluate(node, a.value == 0 ? -a.value : a.value, b.value) &&
+                    value == evaluate(node, a.value, b.value == 0 ? -b.value : b.value);
+  return is_certain && (value == 0 || value == 1 || isinf(value)) ? where_both(follower->graph, a, b, value)
+                                                                  : UNKNOWN;
+}
+
+// Under a temperature that is data, -inf stays so only if that is positive.
+static tx_vanishing of_scaling(const follower *follower, tx_expr node, int side) {
+  tx_graph *graph = follower->graph;
+  tx_vanishing scaled = tx_vanishing_of(follower->masking, node->operands[side]);
+  tx_expr by = tx_without_checks(graph, node->operands[1 - side]);
+  if (!scaled.kept || !isinf(scaled.value) || tx_is_constant(by) || tx_nodes(graph, &by, 1).count > DEEPEST ||
+      !(node->op == TX_OP_MULTIPLY || (node->op == TX_OP_DIVIDE && side == 0)))
+    return UNKNOWN;
+  scaled.kept = tx_binary(graph, TX_OP_OR, scaled.kept,
+                          tx_binary(graph, TX_OP_LESS_EQUAL, by, tx_zero(graph, by->type)));
+  return scaled;
+}
+
+static tx_vanishing of_arithmetic(const follower *follower, tx_expr node) {
+  tx_vanishing found = UNKNOWN;
+  for (int side = 0; node->op == TX_OP_MULTIPLY && side < 2; side++)
+    find_masking_factor(follower, node->operands[side], node->operands[1 - side]);
+  for (int side = 0; node->count == 2 && side < 2; side++) {
+    tx_vanishing own = tx_vanishing_of(follower->masking, node->operands[side]);
+    bool absorbs = own.kept && tx_absorbs(node->op, side, own.value);
+    if (absorbs)
+      own.value = evaluate(node, side == 0 ? own.value : 1, side == 0 ? 1 : own.value);
+    found = where_either(follower->graph, found, absorbs ? own : of_scaling(follower, node, side));
+  }
+  return is_known(found) ? found : of_known_operands(follower, node);
+}
+
+static tx_vanishing of_node(const follower *follower, tx_expr node) {
+  switch (node->op) {
+  case TX_OP_READ: return of_read(follower, node);
+  case TX_OP_SELECT: return of_choice(follower, node);
+  case TX_OP_CHECK:
+  case TX_OP_CONVERT: {
+    bool saturates = node->op == TX_OP_CONVERT && tx_type_bytes(node->target) == 1;
+    tx_vanishing inner = tx_vanishing_of(follower->masking, node->operands[0]);
+    return saturates && inner.value != 0 ? UNKNOWN : inner;
+  }
+  default: return tx_is_table_op(node->op) && node->count <= 2 ? of_arithmetic(follower, node) : UNKNOWN;
+  }
+}
+
+// ---- Through a stage
+
+static tx_exprs reduced_indices(const tx_stage *stage) {
+  int count = stage->depth - stage->rank;
+  return (tx_exprs){(tx_expr *)stage->domain + stage->rank, count, count};
+}
+
+// A causal mask leaves each key to some query.
+static bool may_exclude_keys(tx_graph *graph, const tx_stage *stage, tx_vanishing term) {
+  for (int k = 0; k < stage->rank; k++)
+    if (tx_equals(tx_for_some(graph, term.kept, (tx_exprs){(tx_expr *)stage->domain + k, 1, 1}), 1))
+      return false;
+  return term.is_score || tx_shares_a_factor(graph, stage);
+}
+
+// The derivative by an excluded key is a sum over the queries, and vanishes as all its terms do.
+static void follow_reduction(const follower *follower, tx_vanishing term) {
+  const tx_stage *stage = follower->stage;
+  tx_masking *masking = follower->masking;
+  if (!tx_is_derived(follower->masker, stage) && !follower->masker->excludes_keys &&
+      tx_masked_keys(follower->masker, stage))
+    follower->masker->excludes_keys = may_exclude_keys(follower->graph, stage, term);
+  if (tx_is_derived(follower->masker, stage) && stage->combine == TX_COMBINE_SUM && term.value == 0) {
+    term.kept = tx_for_some(follower->graph, term.kept, reduced_indices(stage));
+    masking->vanishing = is_known(term) ? term : UNKNOWN;
+  }
+}
+
+void tx_find_vanishing(tx_masker *masker, const tx_stage *stage) {
+  follower follower = {masker, masker->graph, stage, &masker->stages[stage->id]};
+  tx_exprs nodes = tx_nodes(masker->graph, &stage->body, 1);
+  TX_EACH (node, nodes)
+    if (tx_is_float((*node)->type))
+      note(&follower, *node, of_node(&follower, *node));
+  tx_vanishing term = tx_vanishing_of(follower.masking, stage->body);
+  if (!term.kept)
+    return;
+  if (stage->kind == TX_STAGE_MAP)
+    follower.masking->vanishing = term;
+  else if (stage->kind == TX_STAGE_REDUCE)
+    follow_reduction(&follower, term);
+}
