@@ -31,9 +31,9 @@ typedef struct {
 } tx_wanted_tensor;
 
 // `path` is a file of any of the three formats, which is told by its content; an index of shards; or a folder
-// with one index or one .safetensors file. The file stays open until the context is released.
-// Also opens text, which is told by the end of its name, unless `wanted` is NULL. What it leaves out of the
-// text, it says among the context's remarks.
+// with a model.safetensors, or else one index or one .safetensors file. The file stays open until the context
+// is released. Also opens text, which is told by the end of its name, unless `wanted` is NULL. What it leaves
+// out of the text, it says among the context's remarks.
 const tx_file *tx_file_open(tx_context *context, const char *path, const tx_wanted_tensor *wanted);
 
 // NULL if there is none.

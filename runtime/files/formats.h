@@ -68,6 +68,9 @@ static inline void tx_write_little_endian(tx_writer *writer, uint64_t value, int
     tx_write_bytes(writer, &(unsigned char){(unsigned char)(value >> 8 * k)}, 1);
 }
 
+#define TX_PICKLE_ADVICE \
+  "save it as .safetensors: safetensors.torch.save_file(torch.load(PATH), \"model.safetensors\")"
+
 #define TX_NPY_MAGIC "\x93NUMPY"
 
 // The bytes before the elements, judged from the first TX_NPY_PREFIX_BYTES of a .npy file.

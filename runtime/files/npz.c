@@ -197,7 +197,8 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
   for (directory rest = find_directory(archive); rest.count > 0; rest.count--) {
     member entry = next_member(archive, &rest.offset);
     if (strstr(entry.name, "/data.pkl"))
-      tx_file_fail(context, archive->path, "this is a pickle by torch.save\nhint: save it as .safetensors");
+      tx_file_fail(context, archive->path,
+                   "this is a pickle by torch.save, which is never loaded\nhint: " TX_PICKLE_ADVICE);
     if (tx_file_format_of(entry.name) != TX_FORMAT_NPY || strncmp(entry.name, "__MACOSX/", 9) == 0)
       continue;
     if (tx_map_get_text(&seen, entry.name))

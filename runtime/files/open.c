@@ -38,13 +38,47 @@ static tx_file_format format_within(const tx_mapping *mapping) {
 
 static bool is_pointer(const tx_mapping *mapping) { return starts_with(mapping, "version https://git-lfs"); }
 
+// The other formats in which models are published.
+typedef struct {
+  const char *what, *advice;
+  const char *ends[5]; // of its files' names
+} foreign_format;
+
+enum { GGUF, ONNX, PICKLE };
+
+static const foreign_format foreign_formats[] = {
+    [GGUF] = {"a GGUF file", "download the .safetensors checkpoint that it was made from", {".gguf"}},
+    [ONNX] = {"an ONNX model",
+              "download the .safetensors checkpoint that it was made from, or save its initializers as .npz",
+              {".onnx"}},
+    [PICKLE] = {"a pickle", TX_PICKLE_ADVICE, {".bin", ".pt", ".pth", ".ckpt", ".pkl"}},
+};
+
+// ONNX has no magic number, but a model starts with the protobuf field of its version, and then another.
+static const foreign_format *foreign_format_within(const tx_mapping *mapping) {
+  const unsigned char *bytes = mapping->bytes;
+  if (mapping->length < 4)
+    return NULL;
+  if (starts_with(mapping, "GGUF"))
+    return &foreign_formats[GGUF];
+  if (bytes[0] == 0x80 && bytes[1] >= 2 && bytes[1] <= 5) // the protocol
+    return &foreign_formats[PICKLE];
+  bool is_onnx =
+      bytes[0] == 0x08 && bytes[1] < 0x20 && bytes[2] && strchr("\x12\x1a\x22\x28\x32\x3a", bytes[2]);
+  return is_onnx || ends_with(mapping->path, ".onnx") ? &foreign_formats[ONNX] : NULL;
+}
+
 static _Noreturn void not_recognised(const tx_mapping *mapping) {
+  const foreign_format *foreign = foreign_format_within(mapping);
   const char *cause = "this is not a .npy, .npz or .safetensors file\nhint: the name of a text file ends in "
                       ".csv, .tsv or .txt";
   if (mapping->length == 0)
     cause = "the file is empty";
   else if (is_pointer(mapping))
     cause = "this is a Git LFS pointer, not the tensors\nhint: fetch them with `git lfs pull`";
+  else if (foreign)
+    cause = tx_format(mapping->context, "this is %s, which is never loaded\nhint: %s", foreign->what,
+                      foreign->advice);
   else if (mapping->length <= 8 && tx_file_format_of(mapping->path) != TX_FORMAT_NONE)
     cause = "the file is truncated within its header";
   tx_file_fail(mapping->context, mapping->path, "%s", cause);
@@ -114,20 +148,53 @@ static tx_file *list_shards(const tx_mapping *index) {
 
 static void close_folder(void *folder) { closedir(folder); }
 
+// The name of the folder's next file that has this end, or NULL.
+static const char *next_file(DIR *folder, const char *end) {
+  for (const struct dirent *entry; (entry = readdir(folder));)
+    if (entry->d_name[0] != '.' && ends_with(entry->d_name, end))
+      return entry->d_name;
+  return NULL;
+}
+
+static const char *path_within(tx_context *context, const char *path, const char *name) {
+  return tx_format(context, "%s%s%s", path, ends_with(path, "/") ? "" : "/", name);
+}
+
 // The path of the one file whose name has this end, or NULL if there is none.
 static const char *only_file(tx_context *context, DIR *folder, const char *path, const char *end) {
-  const char *found = NULL;
   rewinddir(folder);
-  for (const struct dirent *entry; (entry = readdir(folder));) {
-    if (entry->d_name[0] == '.' || !ends_with(entry->d_name, end))
-      continue;
-    if (found)
-      tx_fail(context, TX_ERROR_USAGE,
-              "error: %s has several %s files\nhint: name one of them, or add the index if they are shards",
-              path, end);
-    found = tx_format(context, "%s%s%s", path, ends_with(path, "/") ? "" : "/", entry->d_name);
-  }
+  const char *name = next_file(folder, end), *found = name ? path_within(context, path, name) : NULL;
+  if (found && next_file(folder, end))
+    tx_fail(context, TX_ERROR_USAGE,
+            "error: %s has several %s files\nhint: name one of them, or add the index if they are shards",
+            path, end);
   return found;
+}
+
+// In the order of transformers, which leaves an old index behind when it saves a model as one file.
+static const char *usual_file(tx_context *context, const char *path) {
+  static const char *const names[] = {"model.safetensors", "model.safetensors.index.json"};
+  for (int k = 0; k < TX_COUNT(names); k++) {
+    const char *file = path_within(context, path, names[k]);
+    struct stat status;
+    if (stat(file, &status) == 0 && S_ISREG(status.st_mode))
+      return file;
+  }
+  return NULL;
+}
+
+static _Noreturn void reject_folder(tx_context *context, DIR *folder, const char *path) {
+  const char *lack = tx_format(context, "error: the folder %s has no .safetensors file or index", path);
+  for (const foreign_format *format = foreign_formats; format < foreign_formats + TX_COUNT(foreign_formats);
+       format++)
+    for (int k = 0; k < TX_COUNT(format->ends) && format->ends[k]; k++) {
+      rewinddir(folder);
+      const char *name = next_file(folder, format->ends[k]);
+      if (name)
+        tx_fail(context, TX_ERROR_USAGE, "%s; `%s` looks like %s, which is never loaded\nhint: %s", lack,
+                tx_printable(context, name), format->what, format->advice);
+    }
+  tx_fail(context, TX_ERROR_USAGE, "%s", lack);
 }
 
 static const char *file_of_folder(tx_context *context, const char *path) {
@@ -135,11 +202,13 @@ static const char *file_of_folder(tx_context *context, const char *path) {
   if (!folder)
     tx_fail_to_open(context, path);
   tx_defer(context, close_folder, folder);
-  const char *found = only_file(context, folder, path, ".safetensors.index.json");
+  const char *found = usual_file(context, path);
+  if (!found)
+    found = only_file(context, folder, path, ".safetensors.index.json");
   if (!found)
     found = only_file(context, folder, path, ".safetensors");
   if (!found)
-    tx_fail(context, TX_ERROR_USAGE, "error: the folder %s has no .safetensors file or index", path);
+    reject_folder(context, folder, path);
   return found;
 }
 

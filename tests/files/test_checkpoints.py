@@ -1,5 +1,10 @@
 """What a user is told of a checkpoint that does not suit the program, by the command and by the library."""
 
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -124,3 +129,86 @@ def test_layers_that_go_unused_draw_one_note(tcc):
 def test_other_unused_tensors_draw_none(tcc, spare):
     save(SHAPES | {spare: 1})
     assert tcc.run(MODEL, "-i", "model=model.safetensors").stderr == ""
+
+
+# ---- Folders, and other formats
+
+
+def test_one_file_wins_over_a_stale_index(tcc):
+    save_file({"w": np.float32([1])}, "model-00001-of-00001.safetensors")
+    index = {"weight_map": {"w": "model-00001-of-00001.safetensors"}}
+    for name in ("model", "other"):
+        Path(f"{name}.safetensors.index.json").write_text(json.dumps(index))
+    for value in (1, 2):
+        tcc.run("weights model.*\noutput y = model.w", "-i", "model=.", "-o", "y=y.npy")
+        assert np.load("y.npy") == [value]
+        save_file({"w": np.float32([2])}, "model.safetensors")
+
+
+def zipped_pickle(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("archive/data.pkl", pickle.dumps({}, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "kind"),
+    [
+        ("q4.gguf", lambda path: path.write_bytes(b"GGUF\3\0\0\0" + bytes(16)), "a GGUF file"),
+        ("model.onnx", lambda path: path.write_bytes(b"\x08\x08\x12\x07pytorch"), "an ONNX model"),
+        ("old.pth", lambda path: path.write_bytes(pickle.dumps({"w": 1}, 2)), "a pickle"),
+        ("model.pkl", lambda path: path.write_bytes(pickle.dumps({"w": 1}, 5)), "a pickle"),
+        ("pytorch_model.bin", zipped_pickle, "a pickle"),
+    ],
+)
+def test_another_format_is_named(tcc, name, write, kind):
+    Path("folder").mkdir()
+    write(Path("folder", name))
+    write(Path("renamed.safetensors"))
+    for path, status in ((f"folder/{name}", 1), ("renamed.safetensors", 1), ("folder", 2)):
+        complaint, hint = tcc.error(status, MODEL, "-i", f"model={path}").split("hint: ")
+        assert kind in complaint
+        assert ".safetensors" in hint
+
+
+# ---- Settings
+
+SCALED = """weights model.*
+size N = setting(model, "count")
+require(setting(model, "kind") == "scaled", "another kind")
+output y[i < N] = model.w[0] * setting(model, "gain") + i"""
+
+
+def configure(**settings):
+    save({"w": 1})
+    Path("config.json").write_text(json.dumps({"kind": "scaled", "count": 2} | settings))
+
+
+def test_settings_are_read_when_the_checkpoint_is_bound(tcc, anywhere):
+    program = anywhere(SCALED)
+    for gain, count in ((3, 2), (0.5, 2), (0.5, 3.0)):
+        configure(gain=gain, count=count)
+        program.bind_file(tcc.folder, "model")
+        Path("config.json").unlink()
+        program.run()
+        assert program.fetch("y").tolist() == [gain + i for i in range(int(count))]
+    program.bind("model.w", np.float32([4]))
+    program.run()
+    assert program.fetch("y").tolist() == [2, 3, 4]
+    configure(gain=1, kind="other")
+    program.bind_file("model.safetensors", "model")
+    with pytest.raises(tx.Error, match="another kind"):
+        program.run()
+
+
+def test_a_saved_program_follows_the_settings_that_it_is_given(sim):
+    def run(**options):
+        sim.run(None, "scaled.txp", "-i", "model=.", "-o", "y=y.npy", **options)
+        return np.load("y.npy").tolist()
+
+    no_compiler = {"TX_SIM_NO_NVRTC": "1", "TX_CACHE_DIR": ""}
+    configure(gain=3)
+    sim.run(SCALED, "-i", "model=.", "--save", "scaled.txp")
+    assert run(env=no_compiler) == [3, 4]
+    configure(gain=5)
+    assert run() == [5, 6]
+    assert "NVRTC" in sim.run(None, "scaled.txp", "-i", "model=.", env=no_compiler, status=3).stderr

@@ -31,13 +31,14 @@ Test(lowering, every_workload_lowers_with_places_in_its_own_text) {
 
 typedef TX_VECTOR(tx_known_tensor) checkpoint;
 
-// A layer's weight, which is a vector if it has no rows, and its bias.
-static void add_layer(checkpoint *tensors, const char *name, int64_t rows, int64_t columns) {
+// A layer's weight, which is a vector if it has no rows, and perhaps its bias.
+static void add_layer(checkpoint *tensors, const char *name, int64_t rows, int64_t columns, bool biased) {
   const int64_t *shape = tx_duplicate(&test_context, (int64_t[]){rows, columns}, 2, sizeof *shape);
   const char *weight = tx_format(&test_context, "%s.weight", name),
              *bias = tx_format(&test_context, "%s.bias", name);
   TX_PUSH(&test_context, *tensors, (tx_known_tensor){"model", weight, TX_F32, rows ? 2 : 1, shape + !rows});
-  TX_PUSH(&test_context, *tensors, (tx_known_tensor){"model", bias, TX_F32, 1, shape + 1});
+  if (biased)
+    TX_PUSH(&test_context, *tensors, (tx_known_tensor){"model", bias, TX_F32, 1, shape + 1});
 }
 
 Test(lowering, gpt2) {
@@ -47,13 +48,13 @@ Test(lowering, gpt2) {
   } block[] = {{"ln_1", 0, 768}, {"attn.c_attn", 768, 2304}, {"attn.c_proj", 768, 768},
                {"ln_2", 0, 768}, {"mlp.c_fc", 768, 3072},    {"mlp.c_proj", 3072, 768}};
   checkpoint tensors = {0};
-  add_layer(&tensors, "wte", 50257, 768);
-  add_layer(&tensors, "wpe", 1024, 768);
-  add_layer(&tensors, "ln_f", 0, 768);
+  add_layer(&tensors, "wte", 50257, 768, false);
+  add_layer(&tensors, "wpe", 1024, 768, false);
+  add_layer(&tensors, "ln_f", 0, 768, true);
   for (int layer = 0; layer < 12; layer++)
     for (int k = 0; k < TX_COUNT(block); k++)
       add_layer(&tensors, tx_format(&test_context, "h.%d.%s", layer, block[k].name), block[k].rows,
-                block[k].columns);
+                block[k].columns, true);
   cr_assert_eq(chdir("examples"), 0); // where its import is; each test has a process of its own
   tx_graph *graph = front_lower(front_read_file("gpt2.tx"),
                                 &(tx_bindings){.tensors = tensors.items, .tensor_count = tensors.count});
@@ -62,8 +63,9 @@ Test(lowering, gpt2) {
   int members = 0;
   TX_EACH (parameter, graph->parameters)
     members += parameter->group != NULL;
-  cr_expect_eq(members, tensors.count - 2, "all but the biases that the embeddings do not have");
-  cr_expect_null(test_context.first_remark);
+  cr_expect_eq(members, tensors.count);
+  cr_expect(strstr(test_context.first_remark->text, "every setting has the program's default"));
+  cr_expect_null(test_context.first_remark->next);
 }
 
 Test(lowering, a_nested_reduction_is_lifted_over_the_indices_that_it_uses) {

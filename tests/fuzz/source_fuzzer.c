@@ -4,6 +4,7 @@
 #include "frontend/frontend.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
+#include "runtime/files/json.h"
 #include "runtime/program.h"
 #include "tests/fuzz/harness.h"
 #include <string.h>
@@ -18,7 +19,7 @@ static const tx_module *parse(tx_context *context, const tx_source *input) {
   return tx_parse_bundle(context, (tx_bundle){files, TX_COUNT(files), 0});
 }
 
-// Each size with no default is 3, and a group that is named `model` has a few members.
+// Each size with no default is 3, and a group that is named `model` has a few members and settings.
 static tx_bindings bindings_for(tx_context *context, const tx_module *module) {
   static const int64_t square[] = {4, 4};
   static const tx_known_tensor members[] = {{"model", "bias", TX_F32, 1, square},
@@ -27,7 +28,12 @@ static tx_bindings bindings_for(tx_context *context, const tx_module *module) {
   int count;
   const tx_declaration *declared = tx_module_declarations(module, &count);
   tx_definition *sizes = TX_NEW_ARRAY(context, tx_definition, count);
-  tx_bindings bindings = {.definitions = sizes, .tensors = members};
+  static const char json[] =
+      "{\"layers\": 2.0, \"tied\": true, \"rope\": {\"type\": \"a\", \"scales\": [1, null]}}";
+  tx_config *config = TX_NEW(context, tx_config);
+  *config = (tx_config){"model", "config.json",
+                        tx_json_parse(context, json, strlen(json), &(const char *){0}), NULL};
+  tx_bindings bindings = {.definitions = sizes, .tensors = members, .configs = config, .config_count = 1};
   for (int k = 0; k < count; k++)
     if (declared[k].kind == TX_DECLARED_SIZE && !declared[k].has_default)
       sizes[bindings.definition_count++] = (tx_definition){declared[k].name, "3"};

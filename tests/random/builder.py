@@ -343,3 +343,52 @@ class Builder:
             )
         )
         self.define(start.shape, f"@ = {start.name}; for l < {self.chance.randint(1, 3)} {{ {body} }}")
+
+    def condition(self):
+        """Of integers, so that rounding cannot change the branch."""
+        known = ("1 < 2", '"a" == "b"', f"{self.chance.choice(self.extents).text} > 4")
+        drawn = (
+            "at % 2 == 0",
+            "ids[0] < ids[1]",
+            "any[i](ids[i] % 4 == 0)",
+            "at % 3 != 0 and ids[at % 7] > 1",
+        )
+        return self.chance.choice(known + drawn * 2)
+
+    def branch(self, start, depth):
+        """It leaves `@` with its shape and type."""
+        other = self.shaped(start.shape).name
+        if depth and self.chance.random() < 0.25:
+            return self.branches(start, depth - 1)
+        return self.chance.choice(
+            (
+                f"@ = cast(sin(@) + {other}, @)",
+                "@ = cast(softmax(@), @)",
+                f"@[..., 0] := cos({other}[..., 0])",
+                f"@[..., j] += tanh({other}[..., j]); @[..., at % dim(@, -1)] += @[..., 0]",
+                f"for l < 2 {{ @ = cast(tanh(@ * {other}), @) }}",
+                'require(all[i](ids[i] % 5 < 5 and ids[i] != 12345), "it holds")',
+            )
+        )
+
+    def branches(self, start, depth):
+        arms = [
+            f"if {self.condition()} {{ {self.branch(start, depth)} }}"
+            for _ in range(self.chance.randint(1, 2))
+        ]
+        if self.chance.random() < 0.4:  # never taken, and full of what must not count
+            harm = self.chance.choice(
+                (
+                    "@[..., j] = @[..., j] * @[..., j + ids[at + 7] + 1]",
+                    "@[..., dim(@, -1)] := 1",
+                    "@[..., j] = cast(sum[k](log(-1 - abs(@[..., k])) * @[..., j]), @)",
+                    'require(false, "never")',
+                )
+            )
+            arms.insert(self.chance.randint(0, len(arms)), f"if at == 12345 {{ {harm} }}")
+        arms += [f"{{ {self.branch(start, depth)} }}"] * self.chance.randint(0, 1)
+        return " else ".join(arms)
+
+    def choose(self):
+        if volume((start := self.pick(1)).shape):
+            self.define(start.shape, f"@ = {start.name} * 0.5; {self.branches(start, 1)}")

@@ -55,6 +55,7 @@ class RandomGradient(Builder):
             self.rearrange,
             self.rows,
             self.loop,
+            self.choose,
         ]
         for _ in range(count):
             self.chance.choice(kinds)()

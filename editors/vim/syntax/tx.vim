@@ -3,8 +3,8 @@ if exists("b:current_syntax")
   finish
 endif
 
-syntax keyword txKeyword size type input weights state output def return import for and or not
-syntax keyword txRefused if else while in as
+syntax keyword txKeyword size type input weights state output def return import if else for and or not
+syntax keyword txRefused while in as
 syntax keyword txType bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64
 syntax keyword txConstant inf nan pi true false
 
@@ -17,6 +17,7 @@ syntax match txBuiltin "\<\%(atan2\|sinh\|cosh\|tanh\|erf\|isnan\|isinf\|cast\|d
 syntax match txBuiltin "\<\%(grad\|stop_grad\|relu\|clamp\|sigmoid\|silu\|softplus\|gelu\)\ze\s*("
 syntax match txBuiltin "\<\%(gelu_tanh\|transpose\|softmax\|log_softmax\|logsumexp\)\ze\s*("
 syntax match txBuiltin "\<\%(layer_norm\|rms_norm\|uniform\|normal\|dropout\)\ze\s*("
+syntax match txBuiltin "\<\%(require\|has\|setting\|unused\)\ze\s*("
 
 syntax match txNumber "\%(\<\d[0-9_]*\%(\.[0-9_]*\)\=\|\.\d[0-9_]*\)\%([eE][-+]\=\d[0-9_]*\)\="
 syntax match txNumber "\<0[xX]\x[0-9a-fA-F_]*"

@@ -1,0 +1,147 @@
+"""Tiny random checkpoints by transformers: each gives its logits in the examples, or is refused by name."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tx
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+safetensors = pytest.importorskip("safetensors.torch")
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+PROMPT, FOLLOWING = [5, 60, 0, 17, 42, 5, 63, 8, 9, 31, 2], [7, 13]
+
+SPECIAL_TOKENS = {"vocab_size": 64, "bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
+LLAMA = SPECIAL_TOKENS | {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+LLAMA |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+GPT2 = SPECIAL_TOKENS | {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 16}
+
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 64}
+LLAMA3 |= {"low_freq_factor": 2.0, "high_freq_factor": 6.0}
+LINEAR = {"rope_type": "linear", "factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
+UP = "model.layers.1.mlp.up_proj"
+
+
+class Checkpoint:
+    """`written` changes the saved config.json, where None removes a key. `added` are further tensors."""
+
+    def __init__(self, family, *, written=None, added=None, headless=False, example=None, **settings):
+        self.family, self.settings, self.headless = family, settings, headless
+        self.written, self.added = written or {}, added or {}
+        self.example = EXAMPLES / (example or ("gpt2.tx" if family == "gpt2" else "llama.tx"))
+
+    def save(self, folder):
+        sizes = GPT2 if self.family == "gpt2" else LLAMA
+        configuration = transformers.AutoConfig.for_model(self.family, **sizes | self.settings)
+        maker = transformers.AutoModel if self.headless else transformers.AutoModelForCausalLM
+        model = maker.from_config(configuration)
+        torch.manual_seed(0)
+        for tensor in model.parameters():  # as they start, they would hide the gains, biases and positions
+            tensor.data.normal_(float(tensor.ndim == 1), 0.25)
+        model.save_pretrained(folder)
+        settings = json.loads((folder / "config.json").read_text()) | self.written
+        kept = {key: value for key, value in settings.items() if value is not None or key not in self.written}
+        (folder / "config.json").write_text(json.dumps(kept))
+        tensors = safetensors.load_file(folder / "model.safetensors")
+        tensors |= {name: torch.randn(shape) for name, shape in self.added.items()}
+        safetensors.save_file(tensors, folder / "new", {"format": "pt"})
+        (folder / "new").replace(folder / "model.safetensors")
+
+    def logits(self, folder):
+        """After the prompt, and after each following token."""
+        rows, position = [], 0
+        with tx.compile_file(self.example, device="cpu") as program:
+            program.define(F="f32", S=16)
+            program.bind_file(folder, "model")
+            for tokens in (PROMPT, *([token] for token in FOLLOWING)):
+                program.bind("tokens", tokens)
+                program.bind("pos", position)
+                program.run()
+                rows.append(program.fetch("logits"))
+                position += len(tokens)
+        return rows
+
+
+def in_old_spelling(**written):
+    return Checkpoint("llama", written={"rope_parameters": None} | written)
+
+
+IMPLEMENTED = {
+    "untied": Checkpoint("llama"),
+    "tied": Checkpoint("llama", tie_word_embeddings=True),
+    "tied, yet with a head": Checkpoint(
+        "llama", tie_word_embeddings=True, added={"lm_head.weight": (64, 32)}
+    ),
+    "wide heads": Checkpoint("llama", head_dim=16, num_key_value_heads=1),
+    "eps": Checkpoint("llama", rms_norm_eps=0.1),
+    "biases": Checkpoint("llama", attention_bias=True, mlp_bias=True),
+    "theta": Checkpoint("llama", rope_parameters={"rope_type": "default", "rope_theta": 50.0}),
+    "llama3": Checkpoint("llama", rope_parameters=LLAMA3 | {"rope_theta": 500.0}),
+    "linear": Checkpoint("llama", rope_parameters=LINEAR | {"rope_theta": 500.0}),
+    "old theta": in_old_spelling(rope_theta=50.0),
+    "old llama3": in_old_spelling(rope_theta=500, rope_scaling=LLAMA3),
+    "old linear": in_old_spelling(rope_scaling={"type": "linear", "factor": 4.0}),
+    "oldest": in_old_spelling(head_dim=None, rms_norm_eps=None),
+    "saved rates": Checkpoint("llama", added={"model.layers.0.self_attn.rotary_emb.inv_freq": (4,)}),
+    "mistral": Checkpoint("mistral", sliding_window=None),
+    "window": Checkpoint("mistral", sliding_window=4),
+    "qwen2": Checkpoint("qwen2", written={"sliding_window": 4}),
+    "qwen3": Checkpoint("qwen3", head_dim=16, tie_word_embeddings=True),
+    "qwen3 with biases": Checkpoint("qwen3", head_dim=8, attention_bias=True),
+    "gpt2": Checkpoint("gpt2", headless=True, added={"h.0.attn.bias": (1, 1, 16, 16)}),
+    "gpt2 under transformer": Checkpoint("gpt2", layer_norm_epsilon=0.1, n_head=2, n_inner=48),
+    "gpt2 untied": Checkpoint("gpt2", tie_word_embeddings=False),
+}
+
+REFUSED = [  # each with what the message must name
+    ("gemma", Checkpoint("gemma", head_dim=8)),
+    ("granite", Checkpoint("granite", logits_scaling=4.0)),
+    ("gpt2", Checkpoint("gpt2", example="llama.tx")),
+    ("llama", Checkpoint("llama", example="gpt2.tx")),
+    ("gelu", Checkpoint("llama", hidden_act="gelu")),
+    ("yarn", Checkpoint("qwen2", rope_parameters=YARN | {"rope_theta": 500.0})),
+    ("dynamic", in_old_spelling(rope_scaling={"type": "dynamic", "factor": 2.0})),
+    ("rope_scaling", Checkpoint("llama", written={"rope_scaling": LINEAR})),
+    ("partial_rotary_factor", Checkpoint("llama", written={"partial_rotary_factor": 0.5})),
+    ("is_causal", Checkpoint("llama", written={"is_causal": False})),
+    ("use_sliding_window", Checkpoint("qwen2", use_sliding_window=True, max_window_layers=1)),
+    ("layer_types", Checkpoint("mistral", written={"layer_types": ["full_attention", "sliding_attention"]})),
+    ("fp8", Checkpoint("llama", written={"quantization_config": {"quant_method": "fp8"}})),
+    (f"{UP}.weight_scale", Checkpoint("llama", added={f"{UP}.weight_scale": (48, 1)})),
+    (f"{UP}.bias", Checkpoint("llama", added={f"{UP}.bias": (48,)})),
+    ("model.layers.1", Checkpoint("llama", written={"num_hidden_layers": 1})),
+    ("lm_head", Checkpoint("llama", tie_word_embeddings=True, written={"tie_word_embeddings": False})),
+    ("relu", Checkpoint("gpt2", activation_function="relu")),
+    ("scale_attn_weights", Checkpoint("gpt2", scale_attn_weights=False)),
+    ("scale_attn_by_inverse_layer_idx", Checkpoint("gpt2", scale_attn_by_inverse_layer_idx=True)),
+    ("crossattention", Checkpoint("gpt2", add_cross_attention=True)),
+]
+
+
+@pytest.mark.filterwarnings("error::tx.Note")
+@pytest.mark.parametrize("name", IMPLEMENTED)
+def test_the_logits_are_those_of_transformers(tmp_path, name):
+    IMPLEMENTED[name].save(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    expected = model(torch.tensor([PROMPT + FOLLOWING])).logits[0, len(PROMPT) - 1 :].detach()
+    np.testing.assert_allclose(IMPLEMENTED[name].logits(tmp_path), expected, atol=5e-5)
+
+
+@pytest.mark.parametrize(("cause", "checkpoint"), REFUSED, ids=[cause for cause, _ in REFUSED])
+def test_the_rest_is_refused_by_name(tmp_path, cause, checkpoint):
+    checkpoint.save(tmp_path)
+    with pytest.raises(tx.Error) as raised:
+        checkpoint.logits(tmp_path)
+    first, _, _, *hints = str(raised.value).split("\n")  # but for the line that it quotes
+    assert cause in first.split("error: ")[1] + "".join(hints)
+
+
+@pytest.mark.parametrize("name", ["biases", "window", "qwen3", "gpt2 untied"])
+def test_the_kernels_agree_with_the_reference(sim, name):
+    IMPLEMENTED[name].save(sim.folder)
+    sim.run(None, IMPLEMENTED[name].example, "-i", "model=.", "-DS=16", "-i", f"tokens={PROMPT}", "--check")
