@@ -53,7 +53,7 @@ def chat(conversation: Conversation) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds model.safetensors and tokenizer.json")
+    parser.add_argument("folder", type=Path, help="holds model.safetensors, config.json and tokenizer.json")
     parser.add_argument("--temperature", type=float, default=0.2, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--int4", action="store_true", help="quantise the weights")

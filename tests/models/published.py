@@ -28,6 +28,7 @@ def load(example, repository, device):
 
     program = tx.compile_file(TOP / "examples" / example, device=device)
     program.define(F="f32")
+    hf_hub_download(repository, "config.json")  # into the same folder
     program.bind_file(hf_hub_download(repository, "model.safetensors"), "model")
     return program
 

@@ -1,5 +1,6 @@
 """The example models on small random checkpoints: on the simulator, against the reference and NumPy."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -160,6 +161,29 @@ def test_llama_is_the_same_as_in_numpy(tcc, theta, stretch, int4):
     expected = llama_logits(tensors, PROMPT + FOLLOWING, theta, stretch, int4)[len(PROMPT) - 1 :]
     np.testing.assert_allclose([step["logits"] for step in steps], expected, atol=1e-5)
     assert [step["token"] for step in steps] == expected.argmax(1).tolist()
+
+
+def test_with_no_config_the_defaults_draw_a_warning(tcc):
+    save_checkpoint(llama_shapes())
+    done = tcc.run(None, EXAMPLES / "llama.tx", "-i", "model=.", *SIZES, "-i", f"tokens={PROMPT}")
+    assert "warning: there is no ./config.json" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["lm_head.weight", "model.layers.1.self_attn.q_proj.bias"])
+def test_with_no_config_another_model_is_refused(tcc, name):
+    save_checkpoint(llama_shapes() | {name: (WIDTH,)})
+    arguments = (EXAMPLES / "llama.tx", "-i", "model=.", *SIZES, "-i", f"tokens={PROMPT}")
+    assert "needs its config.json" in tcc.run(None, *arguments, status=1).stderr.split("\n")[0]
+
+
+def test_definitions_override_the_config(tcc):
+    tensors = save_checkpoint(llama_shapes())
+    settings = {"model_type": "llama", "num_hidden_layers": 7, "tie_word_embeddings": True}
+    Path("config.json").write_text(json.dumps(settings | {"rms_norm_eps": 1e-5, "rope_theta": 10.0}))
+    found = run(
+        tcc, "llama.tx", *SIZES, "-DF=f32", "-DTHETA=500000", "-DSTRETCH=32", "-i", f"tokens={PROMPT}"
+    )
+    np.testing.assert_allclose(found["logits"], llama_logits(tensors, PROMPT, 500000, 32, 0)[-1], atol=1e-5)
 
 
 def test_gpt2_decodes_to_where_a_longer_prompt_leads(tcc):
