@@ -2,6 +2,8 @@
 # make run       installs what is missing, then runs an example
 # make test      installs what is missing, then runs each of TESTS, which are targets too
 #                SAMPLE=yes runs only a part of the longest
+#                FRAMEWORKS=yes also installs PyTorch, transformers, JAX and Graphviz, whose tests are otherwise skipped
+# make test-published  the examples' models beside transformers and timm, on weights that it downloads
 # make test-sanitized  some of those under AddressSanitizer and UBSan; make test SANITIZE=yes runs them only so
 # make test-gpu  the tests that need a GPU, in minutes; test-gpu-long tries every schedule; SUITES='cases random' picks some
 # make bundle    those tests' programs and the benchmarks', in BUILD/bundle, for a machine that cannot build
@@ -28,7 +30,7 @@ COMMAND_TESTS := $(filter-out %/test_digits.py %/test_attention.py,$(wildcard te
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test $(TESTS) test-sanitized test-command test-seeds test-gpu-long bundle fuzz bench install uninstall dist lint format clean
+.PHONY: all run test $(TESTS) test-sanitized test-command test-seeds test-published test-gpu-long bundle fuzz bench install uninstall dist lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -149,7 +151,7 @@ run:
 	$(BUILD)/tcc examples/softmax.tx
 
 test:
-	@$(PROVIDE) build test
+	@$(PROVIDE) build test $(if $(filter yes,$(FRAMEWORKS)),frameworks)
 	@echo Building && $(MAKE) $(PARALLEL) --silent all $(GPU_PROGRAMS) $(if $(SANITIZING),,$(BUILD)/tx-tests)
 	@rm -rf $(BUILD)/cache
 	@$(MAKE) -j1 --keep-going $(if $(SANITIZING),$(filter-out $(SANITIZED_TESTS),$(TESTS)) test-sanitized,$(TESTS))
@@ -198,6 +200,10 @@ test-emit: $(BUILD)/tcc
 # `generate` needs a checkpoint, so tests/models runs it.
 test-examples: $(filter-out %/generate,$(filter $(BUILD)/examples/%,$(CLIENTS)))
 	for example in $^; do $$example || exit; done
+
+test-published: $(BUILD)/libtx.so
+	@$(PROVIDE) build frameworks
+	$(TOOL_PYTHON) tests/models/published.py
 
 # All that tests/gpu/run and bench/all start or load.
 GPU_PROGRAMS := $(addprefix $(BUILD)/,tcc tcc-batch tcc-noisy tcc-sim tcc-sim-batch libtx.so libtx-sim.so) $(CLIENTS)

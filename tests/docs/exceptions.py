@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import importlib.util
 import itertools
 import re
 import shlex
@@ -12,7 +13,7 @@ from pages import TOP
 FOR_DEVELOPERS = "is one of the tests' own commands"
 BEFORE_THE_NAME = re.compile(r"\w+=.*|sudo|env|time|nice|timeout|\d+|do|then")
 
-# The first that matches gives the reason.
+# The first that matches gives the reason, or None to run it after all.
 NOT_RUN = {
     r"apt(-get)? ": "installs system packages",
     r"pip install ": "downloads packages",
@@ -20,7 +21,7 @@ NOT_RUN = {
     r"make .*PREFIX=/": "installs outside the test's folder",
     r"hf download ": "downloads a checkpoint; a small random one stands in for it",
     r"examples/chat\.py": "needs the published tokenizer",
-    r"(python3 )?bench/\w+\.py --tiny": "needs PyTorch",
+    r"(python3 )?bench/\w+\.py --tiny": None if importlib.util.find_spec("torch") else "needs PyTorch",
     r"make bench|(python3 )?bench/(?!publish)|build/bench/|\S*tcc .*--device cuda": "needs a GPU",
     r"(python3 )?tests/|\.ci/|build/(?!tcc |tcc-sim |examples/)": FOR_DEVELOPERS,
     r"make .*\b(BUILD|CC|CFLAGS)=": "builds everything again",
