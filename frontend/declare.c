@@ -1,6 +1,7 @@
 // Declarations: sizes become numbers, and inputs, weights and states become parameters of the graph.
 #include "frontend/lowering.h"
 #include <inttypes.h>
+#include <string.h>
 
 int64_t tx_initial_value(const tx_lowering *l, tx_expr extent) {
   int64_t *sizes = TX_NEW_ARRAY(l->context, int64_t, l->graph->sizes.count);
@@ -20,6 +21,22 @@ static bool find_setting(void *state, const tx_syntax *node) {
   return !search->found;
 }
 
+static tx_expr add_size(tx_lowering *l, const char *name, tx_interval range, int64_t initial) {
+  tx_expr size = tx_size(l->graph, l->graph->sizes.count, range);
+  TX_PUSH(l->context, l->graph->sizes, (tx_bounded_size){name, size, initial});
+  return size;
+}
+
+// Its range, if the caller wants the size loose. An extent of 0 or 1 follows rules of its own, so it stays.
+static bool is_loose(const tx_lowering *l, const char *name, int64_t value, tx_interval *range) {
+  const tx_loose_sizes *loose = &l->bindings->loose;
+  range->low = 2;
+  TX_EACH (each, loose->names)
+    if (strcmp(*each, name) == 0)
+      return value >= range->low && !__builtin_mul_overflow(value, loose->headroom, &range->high);
+  return false;
+}
+
 static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const tx_override *given) {
   const char *name = declaration->name;
   if (!given && !declaration->value)
@@ -31,6 +48,9 @@ static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const
               "the size `%s` has no value", name);
   if (!given)
     return tx_lower_extent(l, declaration->value, "a size");
+  tx_interval range;
+  if (is_loose(l, name, given->value, &range))
+    return add_size(l, name, range, given->value);
   // A default that follows a bounded size goes on following it, as long as the caller agrees. But a setting
   // that is overridden need not exist.
   setting_search search = {l, false};
@@ -52,10 +72,7 @@ static tx_expr bounded_size(tx_lowering *l, const tx_statement *declaration, con
     tx_fail(l->context, given->span.source ? TX_ERROR_PROGRAM : TX_ERROR_USAGE, "%s",
             tx_describe_at(l->context, declaration->span, "error", message, NULL));
   }
-  tx_expr size = tx_size(l->graph, l->graph->sizes.count, (tx_interval){0, bound});
-  TX_PUSH(l->context, l->graph->sizes,
-          (tx_bounded_size){declaration->name, size, given ? given->value : bound});
-  return size;
+  return add_size(l, declaration->name, (tx_interval){0, bound}, given ? given->value : bound);
 }
 
 static void lower_size(tx_lowering *l, const tx_statement *declaration) {

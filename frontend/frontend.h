@@ -86,6 +86,13 @@ const char *tx_gradient_name(tx_context *context, const char *name);
 // Fails unless the module has a backward program with these inputs, as far as its declarations tell.
 void tx_check_gradients(tx_context *context, const tx_module *module, const tx_gradients *gradients);
 
+// Plain sizes that are to be lowered as bounded ones, from 2 to `headroom` times the value that they are
+// given.
+typedef struct {
+  TX_VECTOR(const char *) names;
+  int64_t headroom;
+} tx_loose_sizes;
+
 typedef struct {
   const tx_definition *definitions;
   int definition_count;
@@ -94,6 +101,7 @@ typedef struct {
   const tx_gradients *gradients; // NULL but for a backward program
   const tx_config *configs;
   int config_count;
+  tx_loose_sizes loose;
 } tx_bindings;
 
 // The type of a declared tensor, after any definitions of type names.

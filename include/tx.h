@@ -151,6 +151,11 @@ TX_API tx_status tx_input_info(tx_program *program, int index, tx_info *info);
 TX_API tx_status tx_output_count(tx_program *program, int *count);
 TX_API tx_status tx_output_info(tx_program *program, int index, tx_info *info);
 
+// How the outputs' shapes follow from the inputs', around the present bindings, as the JSON that
+// docs/c-api.md describes. It is for a framework that traces with symbolic shapes, and is valid until the
+// next call.
+TX_API tx_status tx_shape_function(tx_program *program, const char **json);
+
 typedef enum tx_memory { TX_HOST = 0, TX_DEVICE = 1 } tx_memory;
 
 // Binds an input, a weight, a state, or a member of a group as "group.member". The type must be the declared

@@ -78,13 +78,13 @@ tx_bindings tx_bindings_of(tx_context *context, const tx_program *program) {
               (tx_known_tensor){binding->group, binding->member ? binding->member : binding->name,
                                 binding->type, binding->rank, binding->shape});
   }
-  return (tx_bindings){program->definitions.items,
-                       program->definitions.count,
-                       tensors.items,
-                       tensors.count,
-                       program->gradients,
-                       configs.items,
-                       configs.count};
+  return (tx_bindings){.definitions = program->definitions.items,
+                       .definition_count = program->definitions.count,
+                       .tensors = tensors.items,
+                       .tensor_count = tensors.count,
+                       .gradients = program->gradients,
+                       .configs = configs.items,
+                       .config_count = configs.count};
 }
 
 typedef struct {
