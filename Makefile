@@ -201,8 +201,9 @@ test-emit: $(BUILD)/tcc
 test-examples: $(filter-out %/generate,$(filter $(BUILD)/examples/%,$(CLIENTS)))
 	for example in $^; do $$example || exit; done
 
-test-published: $(BUILD)/libtx.so
+test-published:
 	@$(PROVIDE) build frameworks
+	@$(MAKE) $(PARALLEL) --silent $(BUILD)/libtx.so
 	$(TOOL_PYTHON) tests/models/published.py
 
 # All that tests/gpu/run and bench/all start or load.
