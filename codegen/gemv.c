@@ -5,7 +5,7 @@
 #include "codegen/skeletons.h"
 #include "codegen/small_integer.h"
 #include "ir/affine.h"
-#include "ir/logic.h"
+#include "passes/exponential.h"
 
 enum { DEEPEST_FACTOR = 4 };
 
@@ -55,40 +55,32 @@ static layout deal_rows(tx_emitter *emitter) {
   return layout;
 }
 
-static bool differs_by_row(tx_graph *graph, tx_expr value, tx_expr row) {
-  tx_exprs indices = tx_indices_in(graph, row);
-  TX_EACH (index, indices)
-    if (tx_mentions(graph, value, *index))
-      return true;
-  return false;
-}
-
-// Returns the product of the factors that change with `index`, and multiplies `steady` by the others. What
-// all rows share stays whole: it is computed once for them, and may overflow without its normaliser.
-static tx_expr changing_factors(tx_graph *graph, tx_expr term, tx_expr row, tx_expr index, tx_expr *steady,
-                                int depth) {
+// Returns the product of the factors that change with `index`, and multiplies `steady` by the others.
+static tx_expr changing_factors(tx_graph *graph, tx_expr term, tx_expr index, tx_expr *steady, int depth) {
   if (!tx_mentions(graph, term, index)) {
     *steady = *steady ? tx_multiply(graph, *steady, term) : term;
     return NULL;
   }
-  if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR || !differs_by_row(graph, term, row))
+  if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR)
     return term;
-  tx_expr a = changing_factors(graph, term->operands[0], row, index, steady, depth + 1),
-          b = changing_factors(graph, term->operands[1], row, index, steady, depth + 1);
+  tx_expr a = changing_factors(graph, term->operands[0], index, steady, depth + 1),
+          b = changing_factors(graph, term->operands[1], index, steady, depth + 1);
   return a && b ? tx_multiply(graph, a, b) : a ? a : b;
 }
 
 // Takes out of each term what stays the same along a run, such as a group's scale. Returns those factors, or
 // NULL if runs need no sums of their own. They do where a term is the same for all of a tile's rows, as a
 // norm's is, since then the CUDA compiler sums it once.
-static tx_expr *take_scales(tx_emitter *emitter, tx_kernel *placed, tx_expr row, tx_expr down,
-                            tx_expr along) {
+static tx_expr *take_scales(tx_emitter *emitter, tx_kernel *placed, tx_expr down, tx_expr along) {
   tx_expr *scales = TX_NEW_ARRAY(emitter->context, tx_expr, placed->reductions.count);
   bool any = false;
   for (int k = 0; k < placed->reductions.count && !tx_is_constant(along); k++) {
     tx_expr *term = &placed->reductions.items[k].term;
-    if (tx_mentions(emitter->graph, *term, along))
-      *term = changing_factors(emitter->graph, *term, row, along, &scales[k], 0);
+    tx_expr steady = NULL, changing = changing_factors(emitter->graph, *term, along, &steady, 0);
+    if (changing && !tx_has_raw_exponential(emitter->graph, changing)) {
+      *term = changing;
+      scales[k] = steady;
+    }
     any |= scales[k] || (!tx_is_constant(down) && !tx_mentions(emitter->graph, *term, down));
   }
   return any ? scales : NULL;
@@ -137,7 +129,7 @@ static void add_tile(const layout *layout, tx_expr first_column, int columns) {
   tx_fetch_loads(emitter, &piece, tx_terms_of(emitter, &layout->partial, &placed));
   if (emitter->schedule->fenced)
     TX_LINE(emitter, "keep_order();");
-  const tx_expr *scales = take_scales(emitter, &placed, piece.row, down, along);
+  const tx_expr *scales = take_scales(emitter, &placed, down, along);
   tx_open_loop(emitter, down);
   const char *into = tx_format(emitter->context, "%s[%s]", layout->sums, tx_text(emitter, down));
   if (scales)
