@@ -60,19 +60,28 @@ def test_scores_of_any_finite_size_give_a_finite_result(sim, architecture):
 @pytest.mark.parametrize(
     ("mask", "queries", "position", "needed"),
     [
-        ("j <= i", 128, 0, (0, 128)),
-        ("j <= pos + i", 4, 500, (0, 512)),
-        ("j <= pos + i and pos + i - j < 200", 4, 1000, (768, 1024)),
-        ("j <= i or j < pos", 64, 250, (0, 256)),
+        ("j <= i", 100, 0, (0, 100)),
+        ("j <= pos + i", 4, 500, (0, 504)),
+        ("j <= pos + i and pos + i - j < 200", 4, 1000, (801, 1004)),
+        ("j <= i or j < pos", 64, 250, (0, 250)),
     ],
 )
-def test_never_visits_a_tile_that_the_mask_rules_out(sim, architecture, mask, queries, position, needed):
-    """A weight of zero times a NaN would show."""
+def test_excluded_keys_change_no_bit(sim, architecture, mask, queries, position, needed):
     inputs = operands(queries, 2048) | {"pos": np.int32(position)}
     clean = attend(sim, architecture, mask, inputs)["o"]
-    inputs["v"][: needed[0]] = inputs["v"][needed[1] :] = np.nan
+    for name in "kv":
+        inputs[name][: needed[0]], inputs[name][needed[1] :] = np.inf, np.nan
     assert np.isfinite(clean).all()
     np.testing.assert_array_equal(attend(sim, architecture, mask, inputs)["o"], clean)
+
+
+@on_both_paths
+def test_never_visits_a_tile_that_the_mask_rules_out(sim, architecture):
+    """The first and last values count for other queries, so a weight of zero times their NaN would show."""
+    inputs = operands(900, 900) | {"pos": np.int32(40)}
+    inputs["v"][0] = inputs["v"][-1] = np.nan
+    result = attend(sim, architecture, "j <= i and i - j < pos", inputs)["o"]
+    assert np.isfinite(result[384:768]).all() and np.isnan(result[[0, -1]]).all()
 
 
 @on_both_paths
