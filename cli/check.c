@@ -1,9 +1,11 @@
 // Results are first compared with no regard for near ties. Only if that finds a fault is the reference run
 // again with the stages that measure slack, which cost several times as much.
 #include "cli/check.h"
+#include "base/work.h"
 #include "cli/slack.h"
 #include "ir/evaluate.h"
 #include "runtime/files/elements.h"
+#include <limits.h>
 #include <string.h>
 
 // The graph's results after all the steps. A state that has no first value starts as zeros.
@@ -151,10 +153,12 @@ static const void **parameters_for(tx_context *context, const tx_reference *refe
   return parameters;
 }
 
-static void allow_near_ties(tx_context *context, const tx_reference *reference, tx_graph *graph,
-                            const tx_precisions *precisions, const tx_tensor *results, tx_comparison *found) {
+static void allow_near_ties(tx_context *context, const tx_reference *reference, const tx_tensor *results,
+                            tx_comparison *found) {
+  tx_graph *graph = tx_graph_clone(context, reference->graph, NULL);
+  tx_precisions precisions = tx_find_precisions(graph, reference->tf32, reference->steps > 1);
   int count = graph->results.count;
-  const int *slack_at = tx_add_slack(graph, precisions);
+  const int *slack_at = tx_add_slack(graph, &precisions);
   bool may_help = false;
   for (int k = 0; k < count; k++)
     may_help |= found[k].wrong && slack_at[k] >= 0;
@@ -168,20 +172,102 @@ static void allow_near_ties(tx_context *context, const tx_reference *reference, 
       found[k] = compare(&results[k], &expected[k], found[k].narrowest, expected[slack_at[k]].data);
 }
 
+// What results are held against.
+typedef struct {
+  const tx_reference *reference;
+  const tx_tensor *expected;
+  const tx_dtype *narrowest; // by result
+} standard;
+
+static tx_comparison *compare_all(tx_context *context, const standard *standard, const tx_tensor *results) {
+  const tx_reference *reference = standard->reference;
+  int count = reference->graph->results.count;
+  tx_comparison *found = TX_NEW_ARRAY(context, tx_comparison, count);
+  bool any_wrong = false;
+  for (int k = 0; k < count; k++) {
+    found[k] = compare(&results[k], &standard->expected[k], standard->narrowest[k], NULL);
+    any_wrong |= found[k].wrong > 0;
+  }
+  if (any_wrong)
+    allow_near_ties(context, reference, results, found);
+  return found;
+}
+
+// ---- What the roundings that the program allows would do
+
+typedef struct {
+  const standard *standard;
+  int made, seen;       // the first so many are made
+  tx_rounding last;     // of those
+  tx_comparison *found; // by result
+} rounding_trial;
+
+static tx_expr round_if_due(void *state, tx_graph *graph, const tx_rounding *rounding, tx_expr value) {
+  rounding_trial *trial = state;
+  if (rounding->keeps_range || trial->seen++ >= trial->made)
+    return value;
+  trial->last = *rounding;
+  return tx_convert(graph, value, rounding->type);
+}
+
+static void try_roundings(tx_context *scratch, void *argument) {
+  rounding_trial *trial = argument;
+  const tx_reference *reference = trial->standard->reference;
+  tx_graph *graph = tx_graph_clone(scratch, reference->graph, NULL);
+  trial->seen = 0;
+  tx_apply_roundings(graph, round_if_due, trial);
+  if (trial->seen == 0)
+    return;
+  const tx_tensor *rounded =
+      evaluate(scratch, reference, graph, parameters_for(scratch, reference, graph, NULL));
+  memcpy(trial->found, compare_all(scratch, trial->standard, rounded),
+         (size_t)graph->results.count * sizeof *trial->found);
+}
+
+// Makes the first so many, and returns the first result that they spoil, or -1. A subscript that they put out
+// of range is a tie like any other.
+static int first_spoilt(tx_context *context, rounding_trial *trial, int made) {
+  trial->made = made;
+  bool ran = tx_try_scoped(context, try_roundings, trial);
+  for (int k = 0; ran && k < trial->standard->reference->graph->results.count; k++)
+    if (trial->found[k].wrong)
+      return k;
+  return -1;
+}
+
+// By bisection. Later roundings are judged once the user has mended this one.
+static void find_spoiler(tx_context *context, const standard *standard, tx_comparison *found) {
+  rounding_trial trial = {
+      standard, .found = TX_NEW_ARRAY(context, tx_comparison, standard->reference->graph->results.count)};
+  int result = first_spoilt(context, &trial, INT_MAX);
+  if (result < 0)
+    return;
+  tx_rounding spoiler = trial.last;
+  double error = trial.found[result].error;
+  for (int harmless = 0, harmful = trial.seen; harmful - harmless > 1;) {
+    int middle = (harmless + harmful) / 2, spoilt = first_spoilt(context, &trial, middle);
+    *(spoilt < 0 ? &harmless : &harmful) = middle;
+    if (spoilt < 0)
+      continue;
+    spoiler = trial.last;
+    error = trial.found[result = spoilt].error;
+  }
+  found[result].spoiler = tx_duplicate(context, &spoiler, 1, sizeof spoiler);
+  found[result].spoilt_error = error;
+}
+
 const tx_comparison *tx_check_results(tx_context *context, const tx_reference *reference,
                                       const tx_tensor *results) {
   tx_graph *graph = tx_graph_clone(context, reference->graph, NULL);
   tx_precisions precisions = tx_find_precisions(graph, reference->tf32, reference->steps > 1);
-  const tx_tensor *expected =
-      evaluate(context, reference, graph, parameters_for(context, reference, graph, results));
-  tx_comparison *found = TX_NEW_ARRAY(context, tx_comparison, graph->results.count);
-  bool any_wrong = false;
-  for (int k = 0; k < graph->results.count; k++) {
-    found[k] = compare(&results[k], &expected[k],
-                       precisions.of_stage[graph->results.items[k].stage->id].narrowest, NULL);
-    any_wrong |= found[k].wrong > 0;
-  }
-  if (any_wrong)
-    allow_near_ties(context, reference, graph, &precisions, results, found);
+  tx_dtype *narrowest = TX_NEW_ARRAY(context, tx_dtype, graph->results.count);
+  for (int k = 0; k < graph->results.count; k++)
+    narrowest[k] = precisions.of_stage[graph->results.items[k].stage->id].narrowest;
+  const standard standard = {
+      reference, evaluate(context, reference, graph, parameters_for(context, reference, graph, results)),
+      narrowest};
+  tx_comparison *found = compare_all(context, &standard, results);
+  if (reference->finds_spoilers)
+    find_spoiler(context, &standard, found);
   return found;
 }

@@ -1,6 +1,7 @@
 // --check: a run's results against the reference evaluator's.
 #pragma once
 
+#include "cli/rounding.h"
 #include "cli/tensor.h"
 
 typedef struct {
@@ -10,6 +11,11 @@ typedef struct {
   size_t wrong, near_ties;
   size_t worst;       // the element with that error
   tx_scalar expected; // its value in the reference
+
+  // The first rounding that the program allows and that, with those before it, would put the result beyond
+  // its tolerance; or NULL. Another size may make a rounding that this one skips.
+  const tx_rounding *spoiler;
+  double spoilt_error;
 } tx_comparison;
 
 typedef struct {
@@ -18,6 +24,7 @@ typedef struct {
   const void *const *parameters; // as they were before the first step; NULL for a state of zeros
   int64_t steps;
   bool tf32;
+  bool finds_spoilers;
 } tx_reference;
 
 // One comparison for each of the graph's results.

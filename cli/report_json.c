@@ -100,6 +100,12 @@ static void append_result(tx_context *context, json_t *list, const tx_report *re
       json_pack("{sb so sf sI sI}", "passed", found->wrong == 0, "error", real(context, found->error),
                 "tolerance", found->tolerance, "wrong", (json_int_t)found->wrong, "near_ties",
                 (json_int_t)found->near_ties));
+  const tx_rounding *spoiler = found->spoiler;
+  if (spoiler)
+    put(context, json_object_get(entry, "check"), "spoilt_by",
+        json_pack("{ss? si so}", "name", spoiler->name, "line",
+                  spoiler->span.source ? tx_span_line(spoiler->span) : 0, "error",
+                  real(context, found->spoilt_error)));
 }
 
 static void put_speed(tx_context *context, json_t *object, tx_speed speed) {

@@ -94,7 +94,8 @@ static void fetch_results(const tx_command *command, tx_report *report) {
 }
 
 static tx_reference reference_of(const tx_command *command) {
-  tx_reference reference = {.steps = command->arguments.steps, .tf32 = tx_inspect_tf32(command->program)};
+  tx_reference reference = {
+      .steps = command->arguments.steps, .tf32 = tx_inspect_tf32(command->program), .finds_spoilers = true};
   const tx_graph *graph = tx_inspect_graph(command->context, command->program, &reference.sizes);
   const void **parameters = TX_NEW_ARRAY(command->context, const void *, graph->parameters.count);
   for (int k = 0; k < graph->parameters.count; k++)
@@ -104,6 +105,20 @@ static tx_reference reference_of(const tx_command *command) {
   return reference;
 }
 
+static void warn_of_spoiler(tx_context *context, const char *result, const tx_comparison *found) {
+  const tx_rounding *spoiler = found->spoiler;
+  const char *value = spoiler->name        ? tx_format(context, "`%s`", spoiler->name)
+                      : spoiler->is_factor ? "a factor of this sum"
+                                           : "this value";
+  const char *effect = isfinite(found->spoilt_error) ? tx_format(context, "off by %.2g", found->spoilt_error)
+                                                     : "infinite or NaN";
+  tx_say(tx_describe_at(context, spoiler->span, "warning",
+                        tx_format(context,
+                                  "%s may be rounded to %s, at this size or another, and `%s` is then %s",
+                                  value, tx_type_name(spoiler->type), result, effect),
+                        "keep it whole with `f32(...)`, or use it in the statement that computes it"));
+}
+
 static void check(tx_command *command, const tx_reference *reference, tx_report *report) {
   if (!report->prepared.gpu)
     tx_say("note: the CPU runs the reference itself, so --check has no kernels to judge");
@@ -111,9 +126,12 @@ static void check(tx_command *command, const tx_reference *reference, tx_report 
   report->comparisons = tx_check_results(command->context, reference, report->results);
   tx_show_progress(NULL, "running the reference", 1, 1);
   tx_names wrong = {0};
-  for (int k = 0; k < report->result_count; k++)
+  for (int k = 0; k < report->result_count; k++) {
+    if (report->comparisons[k].spoiler)
+      warn_of_spoiler(command->context, report->results[k].name, &report->comparisons[k]);
     if (report->comparisons[k].wrong)
       TX_PUSH(command->context, wrong, report->results[k].name);
+  }
   if (wrong.count)
     command->check_failure =
         tx_format(command->context, "error: --check failed for %s%s", tx_name_list(command->context, wrong),

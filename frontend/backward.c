@@ -130,10 +130,7 @@ void tx_turn_backward(tx_lowering *l) {
   TX_EACH (name, gradients->inputs)
     TX_PUSH(l->context, inputs, input_named(l, *name));
   tx_backward *backward = backward_pass(l, gradients->outputs);
-  int first_stage = l->graph->stages.count;
   l->graph->results.count = 0;
   for (int k = 0; k < inputs.count; k++)
     add_gradient(l, backward, gradients->inputs.items[k], inputs.items[k]);
-  for (int id = first_stage; id < l->graph->stages.count; id++)
-    tx_map_put(l->context, &l->backward_passes, l->graph->stages.items[id], backward);
 }

@@ -60,15 +60,13 @@ static void refuse(void *argument) {
 
 // One derivative alone could take many times the limit, so it is stopped on the way.
 static tx_expr derive(tx_lowering *l, tx_span span, tx_backward *backward, tx_expr read) {
-  int first_node = l->graph->node_count, first_stage = l->graph->stages.count;
+  int first_node = l->graph->node_count;
   const tx_ceiling ceiling = {first_node + TX_MOST_DERIVED_NODES - l->derived_nodes + 1, refuse,
                               &(place){l, span}};
   l->graph->ceiling = &ceiling;
   tx_expr gradient = tx_gradient(backward, read->stage, read->operands);
   l->graph->ceiling = NULL;
   l->derived_nodes += l->graph->node_count - first_node;
-  for (int id = first_stage; id < l->graph->stages.count; id++)
-    tx_map_put(l->context, &l->backward_passes, l->graph->stages.items[id], backward);
   return gradient;
 }
 

@@ -48,6 +48,7 @@ static argument *lower_arguments(tx_lowering *l, const tx_syntax *call, const tx
       tx_reject(l, given->span, NULL, "`%s` is given twice", given->name);
     slot->written = given->kind == TX_SYNTAX_ARGUMENT ? given->right : given;
     slot->value = tx_settled(l, slot->written->span, tx_lower_any(l, slot->written));
+    tx_note_named(l, slot->value);
   }
   for (int k = 0; k < function->items.count; k++) {
     arguments[k].parameter = function->items.items[k];

@@ -1,6 +1,7 @@
 // Lowers a whole program: runs its top level, then makes results of what its outputs and states have become.
 #include "frontend/lowering.h"
 #include "ir/mask.h"
+#include "ir/rounding.h"
 #include <inttypes.h>
 
 // Members of groups were added as the program named them, perhaps before a later declaration.
@@ -92,7 +93,8 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
   tx_note_skipped_layers(&l);
   if (bindings->gradients)
     tx_turn_backward(&l);
-  tx_apply_masks(l.graph, &l.backward_passes);
+  tx_mark_unrounded(l.graph);
+  tx_apply_masks(l.graph);
   tx_graph_prune(l.graph);
   return l.graph;
 }

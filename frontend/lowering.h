@@ -174,7 +174,9 @@ tx_stage *tx_store_value(tx_lowering *l, tx_span span, tx_value value, tx_exprs 
 tx_value tx_in_new_stage(tx_lowering *l, tx_span span, tx_value value);
 // The same value, in a form that may be read many times without computing it again.
 tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value);
-// Likewise, for a value that a statement names.
+// Records that a settled value has a name, which the user's own text must give it.
+void tx_note_named(tx_lowering *l, tx_value value);
+// Both, for a value that a statement names.
 tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value);
 
 const char *tx_extent_text(const tx_lowering *l, tx_expr extent);
@@ -289,9 +291,6 @@ tx_expr tx_check_sizes_hold(tx_lowering *l, tx_span span, tx_expr value, tx_expr
 // ---- reduce.c
 
 tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node);
-// A reduction or scan that has no name yet. Until it has, its stage may change between a narrow float and
-// f32.
-bool tx_is_lifted(const tx_stage *stage);
 bool tx_is_reduction(const char *name);
 bool tx_is_scan(const char *name);
 // Combines `term`, which has the result's type already, over the indices.

@@ -148,9 +148,6 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
 }
 
 tx_value tx_convert_value(tx_lowering *l, tx_value value, tx_dtype type) {
-  tx_stage *read = value.expr->op == TX_OP_READ ? value.expr->stage : NULL;
-  if (read && tx_is_lifted(read)) // a conversion gets the unrounded sum
-    read->type = tx_compute_type(read->type);
   if (type == TX_F64)
     reach_f64(l, value);
   tx_value result = {.expr = tx_convert(l->graph, value.expr, type), .type = type};

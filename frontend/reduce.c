@@ -40,19 +40,6 @@ bool tx_is_scan(const char *name) {
   return tx_is_reduction(name) && reduction_named(name)->form == FORM_SCAN;
 }
 
-bool tx_is_lifted(const tx_stage *stage) {
-  return (stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN) && !stage->name;
-}
-
-// A sum inside an expression is often far larger than the result, and could overflow f16, so it stays f32
-// until it is named. A product of tensors keeps its narrow type, in which it may enter a tensor core.
-static tx_dtype lifted_type(tx_combine combine, tx_value term) {
-  if (combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN)
-    return TX_I64;
-  bool accumulates = combine == TX_COMBINE_SUM || combine == TX_COMBINE_PRODUCT;
-  return accumulates && term.expr->op != TX_OP_MULTIPLY ? term.expr->type : tx_stored_type(term);
-}
-
 tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value term, tx_exprs indices) {
   if (term.widened && combine == TX_COMBINE_SUM)
     tx_remark_at(l, span, "note", "this product is computed in f32 only because one operand is f32",
@@ -70,8 +57,9 @@ tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value te
     TX_PUSH(l->context, domain, *index);
   }
   tx_check_domain(l, span, domain, rank);
-  tx_stage *stage = tx_stage_reduce(l->graph, lifted_type(combine, term), combine, domain.items, rank,
-                                    domain.count, term.expr);
+  bool finds_position = combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN;
+  tx_stage *stage = tx_stage_reduce(l->graph, finds_position ? TX_I64 : tx_stored_type(term), combine,
+                                    domain.items, rank, domain.count, term.expr);
   stage->span = tx_stage_place(l, span);
   term.expr = tx_read(l->graph, stage, domain.items);
   return term;
@@ -90,8 +78,6 @@ static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reductio
 }
 
 static tx_value divide_by_count(tx_lowering *l, tx_span span, tx_value sum, tx_exprs indices) {
-  if (indices.count && sum.expr->op == TX_OP_READ) // see lifted_type
-    sum.expr->stage->type = sum.expr->type;
   tx_expr count = tx_integer(l->graph, 1);
   TX_EACH (index, indices)
     count = tx_multiply(l->graph, count, tx_extent(*index));
@@ -149,8 +135,8 @@ static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reductio
   int axis = 0;
   while (domain.items[axis] != index)
     axis++;
-  tx_stage *stage = tx_stage_scan(l->graph, lifted_type(kind->combine, term), kind->combine, domain.items,
-                                  domain.count, axis, term.expr);
+  tx_stage *stage = tx_stage_scan(l->graph, tx_stored_type(term), kind->combine, domain.items, domain.count,
+                                  axis, term.expr);
   stage->span = tx_stage_place(l, node->span);
   term.expr = tx_read(l->graph, stage, domain.items);
   return term;

@@ -106,7 +106,7 @@ static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combi
   tx_stage *base = tx_stage_of(l, old);
   if (!base || outer.count || base->type != tx_stored_type(old))
     base = tx_store_value(l, span, old, outer);
-  if (!base->name) // which also fixes its type: see tx_is_lifted
+  if (!base->name)
     base->name = access->node->left->name;
   tx_exprs domain = tx_concatenate(l, outer, indices);
   tx_check_domain(l, span, domain, base->rank);

@@ -165,15 +165,20 @@ tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value) {
                                                                           : tx_in_new_stage(l, span, value);
 }
 
+void tx_note_named(tx_lowering *l, tx_value value) {
+  tx_stage *stage = value.expr ? tx_stage_of(l, value) : NULL;
+  if (stage && l->frame->file != l->module->library)
+    stage->is_named = true;
+}
+
 tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value) {
   if (stays_expression(l, span, value))
     return value;
   if (!tx_stage_of(l, value))
     value = tx_in_new_stage(l, span, value);
+  tx_note_named(l, value);
   tx_stage *stage = value.expr->op == TX_OP_READ ? value.expr->stage : NULL;
   if (stage && !stage->name && l->frame->file != l->module->library) {
-    if (tx_is_lifted(stage))
-      stage->type = tx_stored_type(value);
     stage->name = name;
     stage->span = span;
   }

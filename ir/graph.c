@@ -5,6 +5,7 @@
 tx_graph *tx_graph_new(tx_context *context) {
   tx_graph *graph = TX_NEW(context, tx_graph);
   graph->context = context;
+  graph->threshold_scale = 1;
   return graph;
 }
 

@@ -30,8 +30,8 @@ typedef enum {
 typedef enum { TX_CHAIN_NONE, TX_CHAIN_RESCALE, TX_CHAIN_DEVIATION } tx_chain;
 
 // The body's type is tx_compute_type(type), except under ARGMAX and ARGMIN, whose stage is i64. A narrow
-// float `type` allows rounding to it, where the value is stored; only TX_OP_CONVERT and being a result demand
-// it.
+// float `type` allows rounding to it where the value is stored, unless the stage is `unrounded`; only
+// TX_OP_CONVERT and being a result demand it.
 struct tx_stage {
   tx_stage_kind kind;
   int id; // its position in the graph
@@ -55,6 +55,10 @@ struct tx_stage {
   // A scalar bool, or NULL. Where it is false, the stage's branch is not taken: an update writes nothing, and
   // the value of any other stage does not matter. A clone, and so the passes, do without it.
   tx_stage *taken;
+
+  bool is_named;   // by a statement or a parameter of the user's; or it is the gradient by such a value
+  bool is_derived; // `grad` made it
+  bool unrounded;  // its readers must see it in f32 (see ir/rounding.h)
 
   bool stops;    // no derivative passes through it
   bool hoisted;  // it is computed when the weights are bound, and not by each run
@@ -119,6 +123,8 @@ struct tx_graph {
   TX_VECTOR(tx_bounded_size) sizes;
   TX_VECTOR(tx_site) sites;
   TX_VECTOR(tx_site) refusals; // for the plan: where a pass could not take a fast path, and why
+  tx_stages recomputed;        // those that a pass has computed again in some reader (see passes/edit.h)
+  double threshold_scale;      // 1, but less in tests, so that small programs are planned as large ones are
   tx_map nodes;
   const tx_graph *under; // see tx_graph_layer
   int node_count, fresh_count;
@@ -166,8 +172,12 @@ int64_t tx_stage_elements(const tx_stage *stage);
 
 // The points of its domain, likewise.
 double tx_stage_points(const tx_stage *stage);
+// The bytes of one element in memory, and of all.
+static inline int tx_stored_bytes(const tx_stage *stage) {
+  return tx_type_bytes(stage->unrounded ? TX_F32 : stage->type);
+}
 static inline double tx_stage_size(const tx_stage *stage) {
-  return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type);
+  return (double)tx_stage_elements(stage) * tx_stored_bytes(stage);
 }
 // Whether some of what a reduction reads along its terms serves several of its elements.
 bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction);
@@ -179,6 +189,13 @@ tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type);
 // The operation that joins two values; under ARGMAX and ARGMIN, MAX and MIN.
 tx_op tx_combine_op(tx_combine combine);
 const char *tx_combine_name(tx_combine combine);
+
+// Whether a node is the larger or smaller of two computed floats, as in a short reduction that is written
+// out.
+static inline bool tx_is_extreme(tx_expr node) {
+  return (node->op == TX_OP_MAX || node->op == TX_OP_MIN) && tx_is_float(node->type) &&
+         !tx_is_constant(node->operands[0]) && !tx_is_constant(node->operands[1]);
+}
 
 // A copy that the passes may change, with each bounded size narrowed to `sizes[k]` (NULL keeps them). It
 // borrows names, sources and tables from the original.

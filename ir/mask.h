@@ -9,6 +9,5 @@
 
 #include "ir/graph.h"
 
-// For a whole program. The stages that derivatives have added are keys of `derived`. It leaves stages to be
-// pruned.
-void tx_apply_masks(tx_graph *graph, const tx_map *derived);
+// For a whole program. It leaves stages to be pruned.
+void tx_apply_masks(tx_graph *graph);

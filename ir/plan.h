@@ -20,7 +20,8 @@ typedef struct {
   const tx_interval *sizes; // what each bounded size may be; NULL for all up to its bound
   bool unaligned;           // some parameter or output is not on a 16-byte boundary
   bool tf32;
-  bool forces_mma; // products take the path of other GPUs on sm_90 too
+  bool forces_mma;       // products take the path of other GPUs on sm_90 too
+  int threshold_divisor; // for tests: above 1, small programs are planned as large ones are
 } tx_variant;
 
 // The tensor cores are driven by wgmma on sm_90, and by mma.sync on all others from sm_80 on.
@@ -110,8 +111,10 @@ typedef struct {
   tx_expr term;
   tx_expr result; // a variable
   tx_sweep_number sweep;
-  int leader;     // the reduction that it is chained to, or -1
-  tx_expr center; // if chained, all that `term` knows of the leader
+  int leader;      // the reduction that it is chained to, or -1
+  tx_expr center;  // if chained, all that `term` knows of the leader
+  tx_expr handoff; // if a product's tiles can be deferred, what waits in its place (see
+                   // passes/schedule/handoff.h)
 } tx_reduction;
 
 typedef struct {
@@ -145,7 +148,8 @@ typedef struct {
   bool across;                      // a gemv's matrix is contiguous from row to row
   int64_t band;                     // the rows in one, if any store is summed; otherwise 0
   bool bundled;                     // a row has several elements of a stage (see passes/bundle.c)
-  tx_map names;                     // the user's, for expressions that are whole stages
+  tx_exprs roundable; // until it has schedules, a product's bf16 values that may be rounded and are not
+  tx_map names;       // the user's, for expressions that are whole stages
 
   // An attention has two `products`, and all its expressions are over their axes.
   const tx_attention *attention;

@@ -250,6 +250,7 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
   for (int k = 0; k < stage->rank; k++)
     tx_write(writer, "%s%s%s", k ? ", " : "[", tx_expr_text(graph, stage->shape[k]),
              k == stage->rank - 1 ? "]" : "");
+  tx_write(writer, "%s", stage->unrounded ? " unrounded" : "");
   if (stage->kind == TX_STAGE_TABLE)
     write_table(writer, graph->context, stage);
   else if (!parameter)

@@ -189,3 +189,20 @@ void tx_verify(tx_graph *graph, const char *after) {
     require(&(verifier){graph, after, graph->requirement}, is_in_graph(graph, graph->requirement),
             "the requirement is not in the graph");
 }
+
+void tx_verify_storage(tx_graph *graph) {
+  bool *is_recomputed = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  TX_EACH (stage, graph->recomputed)
+    if (is_in_graph(graph, *stage))
+      is_recomputed[(*stage)->id] = true;
+  TX_EACH (reader, graph->stages) {
+    tx_stages inputs = tx_stage_inputs(graph, *reader);
+    TX_EACH (input, inputs) {
+      const verifier v = {graph, "choose storage", *input};
+      bool is_whole = !tx_is_narrow_float((*input)->type);
+      require(&v, is_whole || !(*input)->unrounded, "a value is rounded where the program does not allow it");
+      require(&v, is_whole || !is_recomputed[(*input)->id],
+              "one reader sees a value rounded and another does not");
+    }
+  }
+}

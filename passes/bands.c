@@ -5,6 +5,7 @@
 //
 // That kernel reduces the rows, as a norm's dx does beside its dw; or it is a product, as before a bias's
 // gradient or a loss, for which a sum of everything is first a sum of columns.
+#include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 #include <string.h>
@@ -12,6 +13,7 @@
 enum {
   LOWEST_BAND = 8,           // or the bands' sums would be much of the traffic
   WIDEST_BAND = 16384,       // that a block may hold
+  MOST_MAPS = 2,             // between a product and the sum: a bias, and what is made of that
   FEWEST_PRODUCTS = 1 << 12, // for each multiprocessor; fewer would be read again from the L2 cache
 };
 
@@ -59,18 +61,19 @@ static bool is_matrix_product(const tx_stage *stage) {
   return stage->planes && !stage->attention && stage->rank >= 2 && stage->depth == stage->rank + 1;
 }
 
-static bool follows_a_product(tx_graph *graph, const tx_stage *stage) {
-  tx_stages inputs = stage->kind == TX_STAGE_MAP ? tx_stage_inputs(graph, stage) : (tx_stages){0};
+static bool follows_a_product(tx_graph *graph, const tx_stage *stage, int maps) {
+  tx_stages inputs = stage->kind == TX_STAGE_MAP && maps > 0 ? tx_stage_inputs(graph, stage) : (tx_stages){0};
   TX_EACH (input, inputs)
-    if (is_matrix_product(*input) && (*input)->rank == stage->rank &&
-        memcmp((*input)->shape, stage->shape, (size_t)stage->rank * sizeof(tx_expr)) == 0)
+    if ((*input)->rank == stage->rank &&
+        memcmp((*input)->shape, stage->shape, (size_t)stage->rank * sizeof(tx_expr)) == 0 &&
+        follows_a_product(graph, *input, maps - 1))
       return true;
   return is_matrix_product(stage);
 }
 
 static cut cut_after_product(tx_graph *graph, const tx_stage *sum, const tx_stage *matrix,
                              int multiprocessors) {
-  if (sum->body->type != TX_F32 || !follows_a_product(graph, matrix))
+  if (sum->body->type != TX_F32 || !follows_a_product(graph, matrix, MOST_MAPS))
     return (cut){0};
   tx_expr columns = matrix->shape[matrix->rank - 1];
   bool fits =
@@ -78,7 +81,7 @@ static cut cut_after_product(tx_graph *graph, const tx_stage *sum, const tx_stag
       columns->value.integer % 2 == 0 &&
       (sum->rank == 0 || tx_count_points(graph, sum->domain, sum->rank) == columns) &&
       tx_count_points(graph, sum->domain, sum->depth) == tx_product(graph, matrix->shape, matrix->rank) &&
-      tx_stage_elements(matrix) >= (int64_t)FEWEST_PRODUCTS * multiprocessors;
+      tx_is_at_least(graph, (double)tx_stage_elements(matrix) / multiprocessors, FEWEST_PRODUCTS);
   return (cut){tx_product(graph, matrix->shape, matrix->rank - 1), columns, fits ? TX_PRODUCT_BAND : 0};
 }
 

@@ -4,7 +4,17 @@
 
 #include "ir/graph.h"
 
-#define TX_LAUNCH_TIME 2.0
+static inline double tx_launch_time(const tx_graph *graph) { return 2 * graph->threshold_scale; }
+
+// Whether a count of elements or terms reaches a threshold that is there for the sake of speed.
+static inline bool tx_is_at_least(const tx_graph *graph, double count, double threshold) {
+  return count >= threshold * graph->threshold_scale;
+}
+
+// With fewer elements, keeping a narrow float in f32 costs no time to speak of.
+static inline bool tx_is_worth_narrowing(const tx_graph *graph, double elements) {
+  return tx_is_at_least(graph, elements, 1 << 20);
+}
 
 static inline double tx_memory_time(double bytes) { return bytes / 3e6; }
 static inline double tx_compute_time(double instructions) { return instructions / 3e7; }

@@ -1,5 +1,6 @@
 #include "passes/edit.h"
 #include "ir/affine.h"
+#include "ir/rounding.h"
 
 tx_usage *tx_find_uses(tx_graph *graph) {
   tx_usage *usage = TX_NEW_ARRAY(graph->context, tx_usage, graph->stages.count);
@@ -60,6 +61,7 @@ void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
                       .type = stage->type,
                       .name = stage->name,
                       .span = stage->span,
+                      .unrounded = stage->unrounded,
                       .rank = stage->rank,
                       .shape = stage->shape,
                       .depth = stage->rank,
@@ -125,6 +127,8 @@ static tx_expr expand(void *state, tx_expr original, tx_expr rebuilt) {
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read) {
   expansion at = {graph, read, tx_stage_has(graph, read->stage, read->operands)};
   tx_expr body = read->stage->body;
+  if (tx_rounding_shows(read->stage))
+    TX_PUSH(graph->context, graph->recomputed, read->stage);
   if (tx_equals(at.inside, 1))
     return tx_substitute(graph, body, read->stage->domain, read->operands, read->count);
   tx_rewrite(graph, &body, 1, expand, &at);

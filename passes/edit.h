@@ -46,7 +46,9 @@ void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat,
 // Makes a reduction the map that joins its terms one by one, if it is that small and finds no position.
 void tx_write_out(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes);
 
-// What a read of a map gives, as an expression in the reader's indices.
+// What a read of a map gives, as an expression in the reader's indices. That is not rounded, so a map that
+// might be joins the graph's `recomputed`, and then is rounded for none of its readers. A pass that only
+// looks takes it off that list again.
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read);
 
 // For each node under a stage's body and target, the set of its domain's indices that it uses, as bits.
@@ -56,13 +58,6 @@ static inline unsigned tx_bits_at(const tx_map *map, const void *key) {
 }
 static inline void tx_set_bits(tx_context *context, tx_map *map, const void *key, unsigned bits) {
   tx_map_put(context, map, key, (void *)(uintptr_t)bits);
-}
-
-// Whether a node is the larger or smaller of two computed floats, as in a short reduction that is written
-// out.
-static inline bool tx_is_extreme(tx_expr node) {
-  return (node->op == TX_OP_MAX || node->op == TX_OP_MIN) && tx_is_float(node->type) &&
-         !tx_is_constant(node->operands[0]) && !tx_is_constant(node->operands[1]);
 }
 
 // A sum that is no work for the tensor cores.

@@ -1,5 +1,6 @@
 #include "passes/factors.h"
 #include "ir/affine.h"
+#include "ir/rounding.h"
 #include "passes/edit.h"
 #include "passes/exponential.h"
 
@@ -39,14 +40,6 @@ static tx_expr source_of(tx_graph *graph, tx_expr value) {
   }
 }
 
-static bool reads_type(tx_graph *graph, tx_expr value, tx_dtype type) {
-  tx_exprs nodes = tx_nodes(graph, &value, 1);
-  TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && (*node)->stage->type == type)
-      return true;
-  return false;
-}
-
 // A mask, or a byte less its zero point, is as exact as a byte.
 static bool fits_i8(tx_expr value) {
   value = value->op == TX_OP_CONVERT && tx_is_float(value->type) && tx_type_bytes(value->target) > 1
@@ -56,7 +49,6 @@ static bool fits_i8(tx_expr value) {
          value->range.high <= INT8_MAX;
 }
 
-// Arithmetic on narrow floats has their type, which a narrow sum shows.
 static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   if (value->op == TX_OP_READ)
     return value->stage->type;
@@ -69,7 +61,7 @@ static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
     return TX_I8;
   if (value->op == TX_OP_CONVERT)
     return value->target;
-  return tx_is_narrow_float(sum->type) && reads_type(graph, value, sum->type) ? sum->type : value->type;
+  return tx_factor_type(graph, sum, value);
 }
 
 tx_factor tx_operand_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
@@ -81,7 +73,6 @@ typedef struct {
   tx_graph *graph;
   const tx_stage *sum;
   tx_factors *found;
-  bool regrouped[2]; // the side is a product that the program does not make
 } sorter;
 
 static unsigned indices_of(const sorter *sorter, tx_expr value) {
@@ -137,7 +128,6 @@ static void sort_factors(sorter *sorter, tx_expr value, unsigned outputs, int de
   }
   tx_factor *sides = sorter->found->sides;
   int side = sides[0].value && are_apart(sorter, sides[0].indices, bits);
-  sorter->regrouped[side] = sides[side].value;
   sides[side].value = sides[side].value ? tx_multiply(sorter->graph, sides[side].value, value) : value;
   sides[side].indices |= bits;
 }
@@ -151,6 +141,7 @@ static tx_expr term_of(tx_graph *graph, const tx_stage *sum) {
 bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found) {
   if (sum->kind != TX_STAGE_REDUCE || sum->combine != TX_COMBINE_SUM)
     return false;
+  int recomputed = graph->recomputed.count;
   tx_expr term = term_of(graph, sum), one = tx_is_float(term->type) ? tx_real(graph, term->type, 1) : NULL;
   *found = (tx_factors){.scale = one};
   sorter sorter = {.graph = graph, .sum = sum, .found = found};
@@ -158,14 +149,14 @@ bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found) {
     term = without_scale(&sorter, term, 0);
   found->scale = found->scale == one ? NULL : found->scale;
   sort_factors(&sorter, term, outputs_among(&sorter, indices_of(&sorter, term)), 0);
-  if (term->type == TX_U32 || !are_apart(&sorter, found->sides[0].indices, found->sides[1].indices))
+  if (term->type == TX_U32 || !are_apart(&sorter, found->sides[0].indices, found->sides[1].indices)) {
+    graph->recomputed.count = recomputed;
     return false;
+  }
   for (int k = 0; k < 2; k++) {
     tx_factor *side = &found->sides[k];
     side->value = source_of(graph, side->value);
     side->type = type_of(graph, sum, side->value);
-    // It may leave the range of f16 where none of the program's values does.
-    side->type = sorter.regrouped[k] && side->type == TX_F16 ? TX_F32 : side->type;
   }
   return true;
 }

@@ -36,7 +36,7 @@ static bool can_take(tx_graph *graph, const tx_stage *sum, tx_expr value) {
     *(tx_mentions(graph, value, sum->domain[k]) ? &inputs : &outputs) *= (double)sum->shape[k]->range.high;
   return inputs <= TX_FEW_ROWS && outputs >= TX_FEWEST_OUTPUTS &&
          points >= inputs * outputs * TX_SHORTEST_SUM &&
-         tx_compute_time(points * ADDED_WORK) < TX_LAUNCH_TIME / 2;
+         tx_compute_time(points * ADDED_WORK) < tx_launch_time(graph) / 2;
 }
 
 // A norm that anything else reads would still be launched.
@@ -142,9 +142,12 @@ static tx_expr widen_statistic(void *state, tx_expr original, tx_expr node) {
 static void fold(folder *folder) {
   tx_graph *graph = folder->graph;
   tx_stage *sum = folder->sum;
+  int recomputed = graph->recomputed.count;
   tx_expr rest = take_scales(folder, sum->body, 0);
-  if (!folder->scale || !rest || !can_take(graph, sum, folder->scale))
+  if (!folder->scale || !rest || !can_take(graph, sum, folder->scale)) {
+    graph->recomputed.count = recomputed;
     return;
+  }
   tx_rewrite(graph, &folder->scale, 1, widen_statistic, folder);
   tx_become_map(graph, sum,
                 tx_multiply(graph, tx_read(graph, sum_beside(folder, rest), sum->domain), folder->scale));

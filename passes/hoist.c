@@ -9,7 +9,9 @@
 // From one bit to an f32. What grows by more is a table, and not an unpacked copy.
 enum { LARGEST_UNPACKING = 32 };
 
-double tx_keeping_time(double bytes) { return TX_LAUNCH_TIME / 20 + tx_memory_time(bytes) / 5; }
+double tx_keeping_time(const tx_graph *graph, double bytes) {
+  return tx_launch_time(graph) / 20 + tx_memory_time(bytes) / 5;
+}
 
 // A range error is raised by each run that has it.
 static unsigned needs_of_contents(tx_expr node) {

@@ -11,4 +11,4 @@ unsigned tx_needs_of(const tx_map *needs, tx_exprs nodes);
 unsigned tx_note_needs(tx_graph *graph, tx_map *needs, const tx_stage *stage, bool is_result);
 
 // What a run must save, in microseconds, for so many bytes to be worth keeping.
-double tx_keeping_time(double bytes);
+double tx_keeping_time(const tx_graph *graph, double bytes);

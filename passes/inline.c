@@ -1,6 +1,7 @@
 // A map goes into its readers where recomputing it is cheaper than storing it. It goes into all of them or
 // into none, so that none sees it rounded while another does not. Maps that stay may still be fused with
 // their readers.
+#include "ir/rounding.h"
 #include "passes/arguments.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
@@ -24,7 +25,7 @@ static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
   double bytes = 0;
   tx_stages inputs = tx_stage_inputs(graph, stage);
   TX_EACH (input, inputs)
-    bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_type_bytes((*input)->type));
+    bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_stored_bytes(*input));
   return bytes;
 }
 
@@ -58,6 +59,23 @@ static bool is_residual(tx_graph *graph, const tx_stage *stage) {
   return whole > 1 && has_product;
 }
 
+// The product's kernel can store it narrow, where its readers would need the whole sum. A lone reader that is
+// such a map too takes its place there.
+static bool narrows_a_product(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
+  int64_t elements = tx_stage_elements(stage);
+  const tx_stage *reader = usage->uses.count == 1 ? usage->uses.items[0].reader : NULL;
+  if (reader && reader->kind == TX_STAGE_MAP && tx_stage_elements(reader) == elements)
+    return false;
+  if (!tx_may_round(stage) || !tx_is_worth_narrowing(graph, (double)elements))
+    return false;
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    if (tx_stage_elements(*input) == elements && tx_stage_size(*input) > tx_stage_size(stage) &&
+        !(*input)->attention && is_product(graph, *input))
+      return true;
+  return false;
+}
+
 // Its readers would need the state's old value, which then could not be overwritten.
 static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
   tx_stages inputs = usage->replaces ? tx_stage_inputs(graph, stage) : (tx_stages){0};
@@ -70,6 +88,7 @@ static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usag
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_hoist) {
   const tx_usage *usage = &inliner->usage[stage->id];
   if (renews_a_state(inliner->graph, stage, usage) ||
+      (!stage->nested && narrows_a_product(inliner->graph, stage, usage)) ||
       (usage->uses.count > 1 && !stage->nested && is_residual(inliner->graph, stage)))
     return false;
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
@@ -77,9 +96,10 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
          points = TX_MAX(tx_stage_points(stage), 1);
   double recomputing = 0, storing = 0;
   if (may_hoist)
-    storing = tx_keeping_time(tx_stage_size(stage));
+    storing = tx_keeping_time(inliner->graph, tx_stage_size(stage));
   else if (!usage->is_result)
-    storing = TX_LAUNCH_TIME + tx_compute_time(points * cost) + tx_memory_time(behind + tx_stage_size(stage));
+    storing = tx_launch_time(inliner->graph) + tx_compute_time(points * cost) +
+              tx_memory_time(behind + tx_stage_size(stage));
 
   int reader = -1;
   int growth = 0;

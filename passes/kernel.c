@@ -1,4 +1,5 @@
 #include "passes/kernel.h"
+#include "ir/rounding.h"
 #include "passes/chain.h"
 #include "passes/placement.h"
 
@@ -144,6 +145,9 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   builder->values[position] = used_outside && tx_is_narrow_float(stage->type)
                                   ? tx_convert(builder->graph, value, stage->type)
                                   : value;
+  if (!used_outside && stage->type == TX_BF16 && tx_may_round(stage) && kernel->reductions.count > 0 &&
+      kernel->reductions.items[0].stage->planes)
+    TX_PUSH(builder->graph->context, kernel->roundable, value);
   kernel->name = stage->name ? stage->name : kernel->name;
   kernel->span = stage->span.source ? stage->span : kernel->span;
 }

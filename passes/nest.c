@@ -1,5 +1,6 @@
 // A short reduction that is made for all pairs, only to be reduced again, is written out: the squared
 // distance under an argmin. As a map it can then go into its readers, and never reaches memory.
+#include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 
@@ -12,7 +13,7 @@ static bool is_for_all_pairs(tx_graph *graph, const tx_stage *stage) {
   TX_EACH (input, inputs)
     if (tx_stage_elements(*input) > pairs / 2)
       return false;
-  return pairs >= FEWEST_PAIRS;
+  return tx_is_at_least(graph, (double)pairs, FEWEST_PAIRS);
 }
 
 // Whether all readers reduce it by far, or are maps of which that is known.

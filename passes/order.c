@@ -1,6 +1,7 @@
 // Kernels run in the program's order, with two exceptions that a training step needs. One that overwrites a
 // state waits for all that read the old value, or the new one would have to be copied. And one that makes
 // nothing but results goes as early as it can, so that the tensors which it reads are free sooner.
+#include "passes/cost.h"
 #include "passes/passes.h"
 
 enum { LARGE_BYTES = 1 << 20 };
@@ -41,7 +42,7 @@ static void find_links(scheduler *scheduler, job *own, const tx_map *results) {
       if ((*input)->body) {
         TX_PUSH(graph->context, maker->readers, own);
         own->missing++;
-        own->frees |= !(*input)->hoisted && tx_stage_size(*input) >= LARGE_BYTES;
+        own->frees |= !(*input)->hoisted && tx_is_at_least(graph, tx_stage_size(*input), LARGE_BYTES);
       } else {
         TX_PUSH(graph->context, own->overwriters, maker);
         maker->in_the_way++;

@@ -39,18 +39,23 @@ static const struct {
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant) {
   tx_plan *plan = TX_NEW(context, tx_plan);
   plan->graph = tx_graph_clone(context, graph, variant->sizes);
+  plan->graph->threshold_scale = 1.0 / TX_MAX(variant->threshold_divisor, 1);
   plan->variant = *variant;
   if (variant->sizes)
     plan->variant.sizes =
         tx_duplicate(context, variant->sizes, (size_t)graph->sizes.count, sizeof(tx_interval));
-  for (int k = 0; k < TX_COUNT(pipeline); k++) {
+  for (int k = 0, seen = 0; k < TX_COUNT(pipeline); k++) {
     if (pipeline[k].run)
       pipeline[k].run(plan->graph);
     else
       pipeline[k].run_for(plan->graph, variant);
+    // Those that recompute a value see it unrounded, so all its readers must.
+    for (; seen < plan->graph->recomputed.count; seen++)
+      plan->graph->recomputed.items[seen]->unrounded = true;
     tx_graph_prune(plan->graph);
     tx_verify(plan->graph, pipeline[k].name);
   }
+  tx_verify_storage(plan->graph);
   tx_fuse(plan);
   tx_order_kernels(plan);
   tx_plan_memory(plan); // may add kernels that copy

@@ -6,6 +6,7 @@
 // the nine products of planes have the accuracy of f32. The scales keep tiny values from underflowing. An
 // infinity or NaN goes into p2, which meets only the other's p0 and so no zero that is not really one.
 #include "ir/product.h"
+#include "ir/rounding.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/factors.h"
@@ -50,6 +51,18 @@ static double size_of(const tx_stage *stage, unsigned indices) {
 static unsigned summed(const tx_stage *sum) { return ((1U << sum->depth) - 1) >> sum->rank << sum->rank; }
 static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
 
+// TF32 has the precision of f16 and the range of f32.
+static bool needs_range_of_f32(const preparer *preparer) {
+  bool needs = false;
+  for (int side = 0; side < 2; side++) {
+    const tx_factor *factor = &preparer->factors.sides[side];
+    if (tx_type_bytes(factor->type) > 2)
+      return false;
+    needs |= factor->type == TX_F16 && !tx_is_within_f16(preparer->graph, factor->value);
+  }
+  return needs;
+}
+
 // A type that holds both operands. Sums of bytes are taken in 32 bits.
 static bool choose_type(preparer *preparer) {
   tx_dtype a = preparer->factors.sides[0].type, b = preparer->factors.sides[1].type;
@@ -60,6 +73,10 @@ static bool choose_type(preparer *preparer) {
            size_of(preparer->sum, summed(preparer->sum)) * (a == TX_I8 ? 128 * 128 : 255 * 255) <= INT32_MAX;
   if (preparer->sum->type == TX_F64)
     return false;
+  if (needs_range_of_f32(preparer)) {
+    preparer->type = TX_F32;
+    return true;
+  }
   if (a == b && (tx_uses_wgmma(preparer->variant) ? tx_is_narrow_float(a) : tx_is_half(a)))
     return true;
   if ((tx_is_half(a) || is_byte(a)) && (tx_is_half(b) || is_byte(b)) && (is_byte(a) || is_byte(b))) {
@@ -80,7 +97,8 @@ static bool is_large_enough(const preparer *preparer) {
       return false;
   return narrower >= (preparer->planes > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          size_of(sum, k) >= SHORTEST_SUM &&
-         tx_stage_points(sum) >= (preparer->planes > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
+         tx_is_at_least(preparer->graph, tx_stage_points(sum),
+                        preparer->planes > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
 
 // The largest f32 would round to infinity.
@@ -108,7 +126,7 @@ static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indi
       value->type == tx_compute_type(preparer->type) ? value : tx_convert(graph, value, preparer->type)};
   if (preparer->planes > 1)
     split_into_planes(graph, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32), planes);
-  operand packed = {.time = TX_LAUNCH_TIME};
+  operand packed = {.time = tx_launch_time(graph)};
   for (int plane = 0; plane < preparer->planes; plane++) {
     tx_stage *stage =
         tx_placed_like(tx_stage_map(graph, preparer->type, indices, rank, planes[plane]), preparer->sum);

@@ -108,10 +108,12 @@ static void share(simplifier *simplifier, tx_stage *stage) {
   tx_context *context = simplifier->graph->context;
   uint64_t hash = tx_hash_mix(stage->combine, (uint64_t)stage->body->id << 8);
   tx_stage *earlier = tx_map_get_hashed(&simplifier->distinct, stage, hash, same_stage);
-  if (earlier)
-    tx_map_put(context, &simplifier->replacements, stage, earlier);
-  else
+  if (!earlier) {
     tx_map_put_hashed(context, &simplifier->distinct, stage, hash, same_stage, stage);
+    return;
+  }
+  earlier->unrounded |= stage->unrounded;
+  tx_map_put(context, &simplifier->replacements, stage, earlier);
 }
 
 // The stage that a map only copies, or NULL. A padded read of a copy could not see through it.

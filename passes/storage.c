@@ -1,42 +1,11 @@
-// Settles what each stage is stored as, should it reach memory: from here on that is its type. And gives
-// every result a computed stage of its own.
+// Settles what each stage is stored as, should it reach memory: from here on that is its type. A stage that
+// may be rounded (ir/rounding.h) is, if that saves time. Also gives every result a computed stage of its own.
+#include "ir/rounding.h"
+#include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 
-// Below this many elements, keeping a narrow float in f32 costs no time to speak of.
-enum { SMALLEST_ROUNDED = 1 << 20 };
-
 enum { DEEPEST_FACTOR = 8 };
-
-// What is known of a value, as bits.
-enum { FITS = 1, IS_EXTREME = 2 };
-
-// FITS: storing it as `type` loses nothing. IS_EXTREME: it may be the maximum or minimum of values that do
-// not fit.
-static unsigned facts_of(tx_expr node, tx_dtype type, const tx_map *facts) {
-  if (node->op == TX_OP_READ)
-    return node->stage->type == type ? FITS : tx_bits_at(facts, node->stage);
-  if (node->op == TX_OP_CONVERT || tx_is_constant(node))
-    return tx_is_constant(node) || node->target == type ? FITS : 0;
-  if (node->op == TX_OP_CHECK)
-    return tx_bits_at(facts, node->operands[0]);
-  if (node->op != TX_OP_SELECT && node->op != TX_OP_MAX && node->op != TX_OP_MIN)
-    return 0;
-  unsigned a = tx_bits_at(facts, node->operands[node->count - 2]),
-           b = tx_bits_at(facts, node->operands[node->count - 1]);
-  return a & b & FITS ? FITS : tx_is_extreme(node) ? IS_EXTREME : (a | b) & IS_EXTREME;
-}
-
-// A maximum must go on equalling one of its elements, also where it is written out or passed on by a map.
-static bool holds_extreme(tx_graph *graph, const tx_stage *stage, tx_map *facts) {
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
-  TX_EACH (node, nodes)
-    tx_set_bits(graph->context, facts, *node, facts_of(*node, stage->type, facts));
-  bool holds = stage->kind == TX_STAGE_MAP ? tx_bits_at(facts, stage->body) & IS_EXTREME
-                                           : stage->combine != TX_COMBINE_SUM;
-  tx_set_bits(graph->context, facts, stage, holds ? IS_EXTREME : 0);
-  return holds;
-}
 
 static bool is_factor(tx_expr term, tx_expr read, int depth) {
   if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR)
@@ -49,29 +18,11 @@ static bool is_factor(tx_expr term, tx_expr read, int depth) {
 static bool is_read_over_and_over(tx_graph *graph, const tx_usage *usage) {
   TX_EACH (use, usage->uses) {
     const tx_stage *sum = use->reader;
-    if (tx_is_plain_sum(sum) && tx_stage_points(sum) >= SMALLEST_ROUNDED &&
+    if (tx_is_plain_sum(sum) && tx_is_worth_narrowing(graph, tx_stage_points(sum)) &&
         is_factor(sum->body, use->read, 0) && tx_mentions(graph, use->read, sum->domain[sum->depth - 1]))
       return true;
   }
   return false;
-}
-
-static bool is_worth_rounding(tx_graph *graph, const tx_stage *stage, const tx_usage *usage, tx_map *facts) {
-  if (stage->kind == TX_STAGE_PARAMETER || stage->kind == TX_STAGE_UPDATE)
-    return true;
-  if (stage->kind == TX_STAGE_TABLE || holds_extreme(graph, stage, facts))
-    return false;
-  bool is_rounded =
-      stage->kind == TX_STAGE_MAP && stage->body->op == TX_OP_CONVERT && stage->body->target == stage->type;
-  return is_rounded || tx_stage_elements(stage) >= SMALLEST_ROUNDED || is_read_over_and_over(graph, usage);
-}
-
-static void widen(tx_graph *graph, tx_stage *stage) {
-  tx_dtype narrow = stage->type;
-  stage->type = TX_F32;
-  TX_EACH (result, graph->results)
-    if (result->stage == stage)
-      result->stage = tx_copy_stage(graph, stage, narrow);
 }
 
 static bool is_pinned(const tx_usage *usage) {
@@ -79,6 +30,46 @@ static bool is_pinned(const tx_usage *usage) {
     if (tx_needs_memory(use))
       return true;
   return false;
+}
+
+static bool stays_narrow(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
+  if (stage->kind == TX_STAGE_UPDATE || stage->kind == TX_STAGE_PARAMETER)
+    return !stage->unrounded;
+  if (usage->uses.count == 0)
+    return true;
+  if (!tx_may_round(stage))
+    return stage->table && is_pinned(usage);
+  bool is_rounded =
+      stage->kind == TX_STAGE_MAP && stage->body->op == TX_OP_CONVERT && stage->body->target == stage->type;
+  return is_rounded || is_pinned(usage) || tx_is_worth_narrowing(graph, (double)tx_stage_elements(stage)) ||
+         is_read_over_and_over(graph, usage);
+}
+
+typedef struct {
+  tx_graph *graph;
+  tx_stage *from, *to;
+} redirection;
+
+static tx_expr redirect_read(void *state, tx_expr original, tx_expr node) {
+  (void)original;
+  const redirection *reads = state;
+  bool moves = node->op == TX_OP_READ && node->stage == reads->from;
+  return moves ? tx_read(reads->graph, reads->to, node->operands) : node;
+}
+
+// Results, and the operands of the tensor cores, become narrow copies.
+static void widen(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
+  tx_dtype narrow = stage->type;
+  stage->type = TX_F32;
+  TX_EACH (result, graph->results)
+    if (result->stage == stage)
+      result->stage = tx_copy_stage(graph, stage, narrow);
+  redirection reads = {graph, stage, NULL};
+  TX_EACH (use, usage->uses)
+    if (use->reader->planes) {
+      reads.to = reads.to ? reads.to : tx_copy_stage(graph, stage, narrow);
+      tx_stage_rewrite(graph, use->reader, redirect_read, &reads);
+    }
 }
 
 // There are atomic adds only from 32 bits up, and narrow floats are summed in f32 anyway.
@@ -89,6 +80,7 @@ static void add_in_wider_type(tx_graph *graph, tx_stage *update) {
   tx_stage *sum =
       tx_stage_update(graph, base, TX_COMBINE_SUM, update->domain, update->depth, update->target, body);
   tx_become_map(graph, update, tx_copy_stage(graph, tx_placed_like(sum, update), update->type)->body);
+  update->unrounded = tx_is_narrow_float(update->type);
 }
 
 // States choose first, since they may be updated in place.
@@ -106,18 +98,23 @@ static void separate_results(tx_graph *graph) {
     }
 }
 
+static void store_stage(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
+  if (stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_type_bytes(stage->type) < 4)
+    add_in_wider_type(graph, stage);
+  bool widens = tx_is_narrow_float(stage->type) && !stays_narrow(graph, stage, usage);
+  tx_dtype type = widens ? TX_F32 : stage->type;
+  if (stage->base && stage->base->type != type)
+    stage->base = tx_copy_stage(graph, stage->base, type);
+  tx_put_stage(graph, stage);
+  if (widens)
+    widen(graph, stage, usage);
+  stage->unrounded &= usage->uses.count > 0;
+}
+
 void tx_choose_storage(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   tx_stages stages = tx_take_stages(graph);
-  tx_map facts = {0}; // of nodes and of stages
-  for (int k = 0; k < stages.count; k++) {
-    tx_stage *stage = stages.items[k];
-    if (stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_type_bytes(stage->type) < 4)
-      add_in_wider_type(graph, stage);
-    tx_put_stage(graph, stage);
-    if (tx_is_narrow_float(stage->type) && usage[k].uses.count > 0 && !is_pinned(&usage[k]) &&
-        !is_worth_rounding(graph, stage, &usage[k], &facts))
-      widen(graph, stage);
-  }
+  for (int k = 0; k < stages.count; k++)
+    store_stage(graph, stages.items[k], &usage[k]);
   separate_results(graph);
 }

@@ -34,8 +34,8 @@ static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
   tx_exprs nodes = tx_nodes(graph, &node, 1);
   double cost = tx_nodes_cost(nodes), bytes = size * tx_type_bytes(node->type);
   double making = tx_needs_of(tabulator->needs, nodes) == TX_NEEDS_WEIGHTS
-                      ? tx_keeping_time(bytes)
-                      : 2 * TX_LAUNCH_TIME + tx_compute_time(size * cost) + tx_memory_time(bytes);
+                      ? tx_keeping_time(graph, bytes)
+                      : 2 * tx_launch_time(graph) + tx_compute_time(size * cost) + tx_memory_time(bytes);
   double saved = tx_compute_time(tx_evaluations(stage, used) * (cost - LOOKUP_COST));
   if (rank > TX_MAX_RANK || size > LARGEST_TABLE || saved <= making + tx_memory_time(bytes))
     return node;

@@ -206,6 +206,7 @@ static tx_status compile(creation creation, tx_program **result) {
   }
   *result = program;
   program->forced = -1;
+  program->misaligns = secure_getenv("TX_MISALIGN") != NULL;
   program->profiler = tx_profiler_attach();
   return program->unusable = tx_call(program, create, &creation);
 }

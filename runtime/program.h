@@ -132,7 +132,8 @@ struct tx_program {
   int declared_count;
   tx_map input_names, output_names;
   int64_t listed_shape[TX_MAX_RANK]; // for tx_info
-  int forced;                        // the schedule of every kernel, or -1
+  bool misaligns; // for tests: its own tensors start one element off a boundary, as a caller's may
+  int forced;     // the schedule of every kernel, or -1
 
   tx_lowered *lowered;
   bool stale;   // the graph is out of date whether or not the bindings fit it

@@ -92,8 +92,10 @@ size_t tx_missing_bytes(tx_program *program, const tx_kernels *kernels) {
 // What a store had before stays allocated, since a captured graph of a smaller variant may still use it.
 static void grow(tx_context *owner, void *argument) {
   const need *need = argument;
-  need->store->address = tx_on_gpu(need->program) ? tx_gpu_allocate(owner, &need->program->gpu, need->bytes)
-                                                  : (uintptr_t)tx_allocate(owner, need->bytes, 1);
+  size_t skew = need->program->misaligns && need->binding ? (size_t)tx_type_bytes(need->stage->type) : 0;
+  need->store->address = tx_on_gpu(need->program)
+                             ? tx_gpu_allocate(owner, &need->program->gpu, skew + need->bytes) + skew
+                             : (uintptr_t)tx_allocate(owner, need->bytes, 1);
   need->store->capacity = need->bytes;
 }
 

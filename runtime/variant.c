@@ -31,7 +31,8 @@ tx_variant tx_wanted_variant(const tx_program *program, tx_target target) {
     lowered->buckets[k] = tx_bucket_of(lowered->sizes[k], graph->sizes.items[k].value->range);
   return (tx_variant){.target = target,
                       .sizes = lowered->buckets,
-                      .unaligned = any_unaligned(lowered->parameters, graph->parameters.count) ||
+                      .unaligned = program->misaligns ||
+                                   any_unaligned(lowered->parameters, graph->parameters.count) ||
                                    any_unaligned(lowered->results, graph->results.count),
                       .tf32 = program->options.tf32 != 0};
 }
@@ -49,6 +50,8 @@ tx_plan *tx_plan_variant(tx_context *context, const tx_program *program, tx_vari
   const tx_graph *graph = program->lowered->graph;
   const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
   variant.forces_mma = tensor_cores && strcmp(tensor_cores, "mma") == 0;
+  const char *divisor = secure_getenv("TX_THRESHOLD_DIVISOR");
+  variant.threshold_divisor = divisor ? (int)strtol(divisor, NULL, 10) : 1;
   variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);
   tx_plan *plan = tx_plan_graph(context, graph, &variant);
   TX_EACH (kernel, plan->kernels)

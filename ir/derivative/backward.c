@@ -44,9 +44,11 @@ bool tx_feeds(const tx_backward *backward, const tx_stage *stage) {
 
 // New stages belong to the line of the one that they differentiate.
 static void place_new_stages(const tx_graph *graph, int first, const tx_stage *model) {
-  for (int id = first; id < graph->stages.count; id++)
-    if (!graph->stages.items[id]->span.source)
-      graph->stages.items[id]->span = model->span;
+  for (int id = first; id < graph->stages.count; id++) {
+    tx_stage *stage = graph->stages.items[id];
+    stage->span = stage->span.source ? stage->span : model->span;
+    stage->is_derived = true;
+  }
 }
 
 static tx_outflows outflows_of(tx_backward *backward, tx_stage *stage) {
@@ -96,21 +98,6 @@ static void collect_from(collector *collector, tx_stage *reader) {
   graph->taken = NULL;
 }
 
-// A product of narrow floats takes its derivative in their type too, even where its own sum is kept whole.
-static tx_dtype adjoint_type(tx_graph *graph, const tx_stage *stage) {
-  if (stage->type != TX_F32 || !tx_sums_products(stage) || !tx_shares_a_factor(graph, stage))
-    return tx_gradient_type(stage->type);
-  tx_dtype type = TX_F32;
-  tx_stages inputs = tx_stage_inputs(graph, stage);
-  TX_EACH (input, inputs) {
-    tx_dtype own = tx_is_float((*input)->type) ? tx_gradient_type((*input)->type) : type;
-    if (tx_is_float((*input)->type) && (own == TX_F32 || (type != TX_F32 && own != type)))
-      return TX_F32;
-    type = own;
-  }
-  return type;
-}
-
 static void settle(const collector *collector) {
   tx_graph *graph = collector->backward->graph;
   const tx_stage *stage = collector->stage;
@@ -123,7 +110,9 @@ static void settle(const collector *collector) {
                         ? NULL
                         : tx_stage_map(graph, TX_BOOL, adjoint->indices, stage->rank, live);
   if (!tx_is_constant(value) || scatters) {
-    tx_stage *total = tx_stage_map(graph, adjoint_type(graph, stage), adjoint->indices, stage->rank, value);
+    tx_stage *total =
+        tx_stage_map(graph, tx_gradient_type(stage->type), adjoint->indices, stage->rank, value);
+    total->is_named = stage->is_named || !stage->body;
     TX_EACH (each, collector->scatterings)
       tx_scatter(graph, each->reader, &each->outflow, &total, &marks);
     total->name = stage->name ? tx_format(graph->context, "d_%s", stage->name) : NULL;

@@ -102,13 +102,13 @@ static tx_expr without_matches(tx_graph *graph, tx_expr condition, tx_expr subsc
 tx_expr tx_guard_check(const tx_masker *masker, const tx_stage *stage, tx_expr check, tx_demand demand) {
   tx_graph *graph = masker->graph;
   const tx_expr *parts = check->operands;
-  bool is_on_condition = tx_is_derived(masker, stage) && check->type == TX_BOOL;
+  bool is_on_condition = stage->is_derived && check->type == TX_BOOL;
   tx_expr guard = tx_other_conjuncts(graph, demand.condition, parts[1]);
   if (!(is_on_condition ? tx_index_bits(graph, parts[2]) & demand.keys
                         : belongs_to_keys(graph, parts[0], demand)) ||
       is_computed_from(graph, guard, stage))
     return check;
-  guard = tx_is_derived(masker, stage) ? without_matches(graph, guard, parts[2]) : guard;
+  guard = stage->is_derived ? without_matches(graph, guard, parts[2]) : guard;
   guard = is_on_condition ? guard : tx_for_some_user(graph, guard, parts[0]);
   return tx_check(graph, (int)check->number, parts[0], tx_and(graph, parts[1], guard), parts[2], parts[3]);
 }

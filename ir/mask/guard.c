@@ -143,9 +143,8 @@ static void guard_stage(const tx_masker *masker, tx_stage *stage) {
     tx_stage_rewrite(masker->graph, stage, guard_node, &guard);
 }
 
-void tx_apply_masks(tx_graph *graph, const tx_map *derived) {
+void tx_apply_masks(tx_graph *graph) {
   tx_masker masker = {.graph = graph,
-                      .derived = derived,
                       .stages = TX_NEW_ARRAY(graph->context, tx_masking, graph->stages.count),
                       .count = graph->stages.count};
   for (int id = 0; id < masker.count; id++) {

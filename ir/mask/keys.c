@@ -7,7 +7,7 @@ unsigned tx_masked_keys(const tx_masker *masker, const tx_stage *stage) {
   tx_expr kept = stage->body ? tx_vanishing_of(masking, stage->body).kept : NULL;
   if (!kept)
     return 0;
-  if (tx_is_derived(masker, stage) || stage->kind == TX_STAGE_MAP)
+  if (stage->is_derived || stage->kind == TX_STAGE_MAP)
     return masking->keys;
   return stage->kind == TX_STAGE_REDUCE ? tx_index_bits(masker->graph, kept) >> stage->rank << stage->rank
                                         : 0;
@@ -39,13 +39,13 @@ bool tx_find_keys(const tx_masker *masker) {
   tx_stage **stages = masker->graph->stages.items;
   bool has_keys = false;
   for (int id = masker->count - 1; id >= 0; id--) {
-    unsigned keys = tx_is_derived(masker, stages[id]) ? 0 : tx_masked_keys(masker, stages[id]);
+    unsigned keys = stages[id]->is_derived ? 0 : tx_masked_keys(masker, stages[id]);
     if (keys)
       pass_keys_back(masker, stages[id], keys);
     has_keys |= keys != 0;
   }
   for (int id = 0; masker->excludes_keys && id < masker->count; id++)
-    if (tx_is_derived(masker, stages[id]))
+    if (stages[id]->is_derived)
       inherit_keys(masker, stages[id]);
   return has_keys;
 }

@@ -25,15 +25,10 @@ typedef struct {
 
 typedef struct {
   tx_graph *graph;
-  const tx_map *derived;
   tx_masking *stages; // by id
   int count;          // of those; the stages that are added have none
   bool excludes_keys; // some mask so far may, so its derivatives must follow it
 } tx_masker;
-
-static inline bool tx_is_derived(const tx_masker *masker, const tx_stage *stage) {
-  return tx_map_get(masker->derived, stage);
-}
 
 static inline tx_vanishing tx_vanishing_of(const tx_masking *masking, tx_expr node) {
   const tx_vanishing *known = tx_map_get(&masking->nodes, node);

@@ -85,7 +85,7 @@ static bool is_mask(const follower *follower, tx_expr condition, tx_expr branch,
 // Derivatives are full of conditions, from slices for instance, which matter only if the program has a mask.
 static tx_vanishing of_mask(const follower *follower, tx_expr kept, tx_expr branch, double value) {
   tx_graph *graph = follower->graph;
-  if (tx_is_derived(follower->masker, follower->stage) && !follower->masker->excludes_keys)
+  if (follower->stage->is_derived && !follower->masker->excludes_keys)
     return UNKNOWN;
   tx_exprs parts = tx_conjuncts(graph, tx_without_checks(graph, kept));
   kept = tx_boolean(graph, true);
@@ -281,10 +281,9 @@ static bool may_exclude_keys(tx_graph *graph, const tx_stage *stage, tx_vanishin
 static void follow_reduction(const follower *follower, tx_vanishing term) {
   const tx_stage *stage = follower->stage;
   tx_masking *masking = follower->masking;
-  if (!tx_is_derived(follower->masker, stage) && !follower->masker->excludes_keys &&
-      tx_masked_keys(follower->masker, stage))
+  if (!stage->is_derived && !follower->masker->excludes_keys && tx_masked_keys(follower->masker, stage))
     follower->masker->excludes_keys = may_exclude_keys(follower->graph, stage, term);
-  if (tx_is_derived(follower->masker, stage) && stage->combine == TX_COMBINE_SUM && term.value == 0) {
+  if (stage->is_derived && stage->combine == TX_COMBINE_SUM && term.value == 0) {
     term.kept = tx_for_some(follower->graph, term.kept, reduced_indices(stage));
     masking->vanishing = is_known(term) ? term : UNKNOWN;
   }

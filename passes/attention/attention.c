@@ -96,10 +96,10 @@ static void move_into_place(const finder *finder, int first_new) {
 }
 
 // Two products with no softmax between them are seldom meant as attention, so those get no remark.
-static void chain_products(finder *finder) {
+static bool chain_products(finder *finder) {
   tx_joint *joint = &finder->joint;
   if (!gather_readers(finder, joint->dots))
-    return;
+    return false;
   mark_downstream(finder);
   const tx_weighing *mixing = NULL;
   for (tx_weighing *weighing = finder->weighings; weighing < finder->weighings + finder->count; weighing++)
@@ -108,7 +108,7 @@ static void chain_products(finder *finder) {
     else if (weighing->values)
       mixing = weighing;
   if (!mixing)
-    return;
+    return false;
   int first_new = joint->graph->stages.count;
   const char *refusal = tx_try_attention(joint, finder->weighings, finder->count, mixing);
   if (!refusal)
@@ -116,6 +116,7 @@ static void chain_products(finder *finder) {
   else if (mixing->power || mixing->is_tangled)
     tx_note_refusal(joint->graph, mixing->stage->span,
                     tx_format(joint->graph->context, "this attention is not one kernel, since %s", refusal));
+  return !refusal;
 }
 
 void tx_chain_products(tx_graph *graph, const tx_variant *variant) {
@@ -126,8 +127,13 @@ void tx_chain_products(tx_graph *graph, const tx_variant *variant) {
   TX_UNSHARE(graph->context, stages);
   TX_EACH (stage, stages)
     tx_map_put(graph->context, &usage, *stage, &uses[(*stage)->id]);
-  TX_EACH (stage, stages)
-    if (reduces_one_index(*stage) && (*stage)->combine == TX_COMBINE_SUM)
-      chain_products(&(finder){
-          .joint = {.graph = graph, .variant = variant, .dots = *stage, .traces = &traces}, .usage = &usage});
+  TX_EACH (stage, stages) {
+    if (!reduces_one_index(*stage) || (*stage)->combine != TX_COMBINE_SUM)
+      continue;
+    int recomputed = graph->recomputed.count;
+    if (!chain_products(
+            &(finder){.joint = {.graph = graph, .variant = variant, .dots = *stage, .traces = &traces},
+                      .usage = &usage}))
+      graph->recomputed.count = recomputed;
+  }
 }

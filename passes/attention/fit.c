@@ -1,5 +1,6 @@
 // Whether the reductions that read the dots fit one kernel, and if not, why.
 #include "passes/attention/joint.h"
+#include "passes/cost.h"
 #include "passes/factors.h"
 
 enum {
@@ -86,8 +87,9 @@ static const char *check_sizes(const tx_joint *joint) {
 // and with no softmax either, small scores are better left to the L2 cache.
 static bool is_better_apart(const tx_joint *joint, const tx_weighing *mixing) {
   tx_expr keys = joint->operands[TX_KEYS];
-  return !mixing->power && tx_stage_elements(joint->dots) < FEWEST_LARGE_SCORES && keys->op == TX_OP_READ &&
-         tx_mentions(joint->graph, keys->operands[keys->count - 1], joint->key);
+  return !mixing->power &&
+         !tx_is_at_least(joint->graph, (double)tx_stage_elements(joint->dots), FEWEST_LARGE_SCORES) &&
+         keys->op == TX_OP_READ && tx_mentions(joint->graph, keys->operands[keys->count - 1], joint->key);
 }
 
 const char *tx_try_attention(tx_joint *joint, const tx_weighing *weighings, int count,

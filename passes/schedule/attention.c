@@ -28,7 +28,7 @@ typedef struct {
 
 static double estimate(const tx_survey *survey) {
   const tx_attention *attention = survey->kernel->attention;
-  return TX_LAUNCH_TIME +
+  return tx_launch_time(survey->graph) +
          tx_tensor_time(2 * (tx_stage_points(attention->dots) + tx_stage_points(attention->mixed))) +
          tx_memory_time(survey->read_bytes + survey->written_bytes);
 }

@@ -39,9 +39,9 @@ static double estimate(const tx_survey *survey) {
   double threads = outputs * count_matrices(survey) * (product.across ? team : TX_MIN(team, LARGEST_TEAM));
   // Only the multiply-adds are repeated for each input, and a tile shares most of the rest.
   double instructions = survey->instructions / USUAL_ROWS + product.inputs * survey->kernel->reductions.count;
-  return TX_LAUNCH_TIME + (tx_memory_time(survey->read_bytes + survey->written_bytes) +
-                           tx_compute_time(outputs * (double)survey->columns * instructions)) /
-                              TX_MIN(threads / tx_threads_to_fill(survey), 1);
+  return tx_launch_time(survey->graph) + (tx_memory_time(survey->read_bytes + survey->written_bytes) +
+                                          tx_compute_time(outputs * (double)survey->columns * instructions)) /
+                                             TX_MIN(threads / tx_threads_to_fill(survey), 1);
 }
 
 static bool is_input(const shape *shape, const tx_access *access) {

@@ -38,7 +38,7 @@ static int find_tile_axis(const tx_survey *survey, const tx_stage *stage) {
   tx_graph *graph = survey->graph;
   int found = -1;
   int last = stage->rank - 1;
-  if (stage->target || last < 1 || survey->columns < SMALLEST_TILED)
+  if (stage->target || last < 1 || !tx_is_at_least(survey->graph, (double)survey->columns, SMALLEST_TILED))
     return found;
   tx_expr flat = tx_flatten(graph, stage->domain, stage->shape, stage->rank);
   TX_EACH (access, survey->accesses) {

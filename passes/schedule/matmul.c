@@ -2,7 +2,7 @@
 // share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock cycles.
 #include "ir/affine.h"
 #include "passes/cost.h"
-#include "passes/rounding.h"
+#include "passes/schedule/handoff.h"
 #include "passes/schedule/mma.h"
 
 enum { MOST_SIBLINGS = 2, THREADS = 384, BARRIER_BYTES = 256, MOST_STAGES = 8, MOST_SUMS = 192 };
@@ -69,15 +69,12 @@ static bool stores_whole_strips(const tx_survey *survey, const tx_product_form *
   return !survey->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;
 }
 
-static bool can_defer(const tx_survey *survey, const tx_product_form *form) {
-  const tx_kernel *kernel = survey->kernel;
-  TX_EACH (sum, kernel->reductions)
-    if (sum->stage->type != tx_operand_type(form) || tx_promotes_sums(form) ||
-        tx_type_bytes(sum->stage->type) != 2)
-      return false;
-  bool has_next_tile = survey->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS / kernel->reductions.count *
+static bool suits_deferring(const tx_survey *survey, const tx_product_form *form) {
+  bool has_next_tile = survey->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS /
+                                          survey->kernel->reductions.count *
                                           survey->variant->target.multiprocessors;
-  return has_next_tile && stores_whole_strips(survey, form) && tx_bears_rounded_sums(survey->graph, kernel);
+  return has_next_tile && tx_is_half(tx_operand_type(form)) && !tx_promotes_sums(form) &&
+         stores_whole_strips(survey, form);
 }
 
 static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }
@@ -88,7 +85,8 @@ static double estimate(const tx_survey *survey) {
     return INFINITY;
   double work = (double)survey->rows * (double)survey->columns * survey->kernel->reductions.count *
                 tx_type_bytes(tx_operand_type(form)) * passes_of(form);
-  return TX_LAUNCH_TIME + tx_tensor_time(work) + tx_memory_time(survey->read_bytes + survey->written_bytes);
+  return tx_launch_time(survey->graph) + tx_tensor_time(work) +
+         tx_memory_time(survey->read_bytes + survey->written_bytes);
 }
 
 typedef struct {
@@ -168,17 +166,33 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
     }
 }
 
+// No schedule rounds what another does not. So where deferring takes a rounding that the program allows but
+// does not need, the kernel makes it under every schedule, and only if the model expects deferring to win.
+static void offer_deferred(const model *model, tx_offers *offers) {
+  const tx_survey *survey = model->survey;
+  tx_offers deferred = {0};
+  offer_tile(model, &deferred,
+             (tx_schedule){.tile_rows = DEFERRED_ROWS,
+                           .tile_columns = DEFERRED_COLUMNS / model->siblings,
+                           .defers = true});
+  bool wins = deferred.count && offers->count && deferred.items[0].penalty < offers->items[0].penalty;
+  tx_kernel trial = *survey->kernel;
+  if (!tx_find_handoffs(survey->graph, &trial) &&
+      !(wins && tx_round_early(survey->graph, &trial) && tx_find_handoffs(survey->graph, &trial)))
+    return;
+  *survey->kernel = trial;
+  TX_EACH (each, deferred)
+    tx_make_offer(survey, offers, each->schedule, each->penalty);
+}
+
 static void offer_wgmma(const model *model, tx_offers *offers) {
   for (int rows = 64; rows <= 256; rows *= 2)
     for (int columns = 64; columns <= 256; columns += 64)
       for (int alternates = rows == 64; alternates <= 1; alternates++)
         offer_tile(model, offers,
                    (tx_schedule){.tile_rows = rows, .tile_columns = columns, .alternates = alternates});
-  if (can_defer(model->survey, model->form))
-    offer_tile(model, offers,
-               (tx_schedule){.tile_rows = DEFERRED_ROWS,
-                             .tile_columns = DEFERRED_COLUMNS / model->siblings,
-                             .defers = true});
+  if (suits_deferring(model->survey, model->form))
+    offer_deferred(model, offers);
 }
 
 static tx_expr onto_axes(void *state, tx_expr original, tx_expr node) {

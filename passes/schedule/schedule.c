@@ -74,6 +74,7 @@ void tx_tile(tx_plan *plan) {
     tx_survey survey = tx_survey_kernel(plan->graph, &plan->variant, *kernel);
     tx_offers offers = {0};
     skeletons[(*kernel)->skeleton]->offer(&survey, &offers);
+    (*kernel)->roundable.count = 0;
     if (offers.count == 0)
       TX_BUG(plan->graph->context, "the %s skeleton has no schedule for %s",
              tx_skeleton_name((*kernel)->skeleton), (*kernel)->name);

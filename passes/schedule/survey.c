@@ -147,5 +147,6 @@ double tx_estimate(const tx_survey *survey, tx_expr index, double threads, int s
       bytes += points * TX_MIN((double)stride * tx_type_bytes(access->stage->type), SECTOR_BYTES);
   }
   double busy = TX_MIN(TX_MAX(threads, 32) / tx_threads_to_fill(survey), 1);
-  return TX_LAUNCH_TIME + (tx_memory_time(bytes) + tx_compute_time(points * survey->instructions)) / busy;
+  return tx_launch_time(survey->graph) +
+         (tx_memory_time(bytes) + tx_compute_time(points * survey->instructions)) / busy;
 }

@@ -25,7 +25,7 @@ static void run_trial(void *argument) {
     results[k] = tx_tensor_for(context, graph->results.items[k].name, graph->results.items[k].stage, NULL);
   results[0] = tx_parse_literal(context, results[0].name, results[0].type, job->claimed);
   job->found = *tx_check_results(
-      context, &(tx_reference){graph, NULL, parameters, TX_MAX(job->steps, 1), job->tf32}, results);
+      context, &(tx_reference){graph, NULL, parameters, TX_MAX(job->steps, 1), job->tf32, true}, results);
 }
 
 static tx_comparison compare(trial job) {

@@ -76,17 +76,9 @@ Test(lowering, a_nested_reduction_is_lifted_over_the_indices_that_it_uses) {
   const tx_stage *sum = graph->stages.items[1];
   cr_expect(sum->kind == TX_STAGE_REDUCE && sum->rank == 2 && sum->depth == 3 && !sum->name);
   cr_expect(tx_equals(sum->shape[0], 2) && tx_equals(sum->shape[1], 5));
-  cr_expect_eq(sum->type, TX_F32);
+  cr_expect(sum->type == TX_BF16 && sum->unrounded);
   cr_expect_str_eq(last_stage(graph)->name, "y");
   cr_expect_eq(last_stage(graph)->type, TX_BF16);
-}
-
-Test(lowering, a_product_is_narrow_unless_it_is_converted) {
-  tx_graph *graph = front_lower("input a: bf16[4, 4]; output y = a @ a", NULL);
-  cr_assert_eq(graph->stages.count, 2);
-  cr_expect(last_stage(graph)->kind == TX_STAGE_REDUCE && last_stage(graph)->type == TX_BF16);
-  cr_expect_eq(front_lower("input a: bf16[4, 4]; output y = f32(a @ a)", NULL)->stages.items[1]->type,
-               TX_F32);
 }
 
 Test(lowering, only_the_weak_floats_that_reach_f64_are_f64) {

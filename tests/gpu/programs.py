@@ -355,20 +355,28 @@ DEFERRED = {
     ),
     "states": (
         """input x: bf16[M, K]; input dy: bf16[M, N]; state w, m, v: bf16[N, K]
-        g = transpose(dy) @ x; m = 0.9 * m + 0.1 * g; v = 0.9 * v + 0.1 * g * g; w = w - m / (sqrt(v) + 0.1)""",
+        g = bf16(transpose(dy) @ x)
+        m = 0.9 * m + 0.1 * g; v = 0.9 * v + 0.1 * g * g; w = w - m / (sqrt(v) + 0.1)""",
         "M=2056 N=2440 K=2296",
         "M=72 N=1048 K=1016",
     ),
     "siblings": (
         """input x: bf16[B, M, K]; input g, u: bf16[N, K]; input r: bf16[9, N]; input at: u8[B, M]
-        h = x @ transpose(g); v = x @ transpose(u)
+        h = bf16(x @ transpose(g) + r[0]); v = bf16(x @ transpose(u) / 4)
         output y[b, i, j] = silu(h[b, i, j]) * v[b, i, j] + r[at[b, i] % 9, j]; output small = f8e5m2(v)""",
         "B=3 M=2001 N=1016 K=520",
         "B=3 M=699 N=504 K=72",
     ),
-    "stored_anyway": (
-        """input x: bf16[M, K]; input w: bf16[K, N]; input r: bf16[M, N]
-        output z = x @ w; output wide = f32(z + r % 0.75) * 3; output large = z > 1e6""",
+    "bias_first": (
+        """input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]; input s: f32[M]
+        a = bf16(4 + x / 8); v = bf16(4 + w / 8); c = bf16(b - 16 * K)
+        output y[i, j] = bf16((sum[k](a[i, k] * v[k, j]) + c[j]) * s[i])""",
+        "M=4500 N=1016 K=264",
+        "M=1100 N=1016 K=24",
+    ),
+    "converted": (
+        """input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]; input r: bf16[M, N]
+        z = bf16(x @ w + b); output wide = f32(z + r % 0.75) * 3; output large = z > 1e6""",
         "M=4500 N=1016 K=264",
         "M=1100 N=1016 K=24",
     ),
@@ -379,7 +387,8 @@ DEFERRED = {
     ),
     "convolution": (
         """input x: bf16[B, H, W, 64]; input k: bf16[O, 2, 64]; input r: bf16[B, H, W, O]
-        z[b, h < H, w < W, o] = sum[s, c]((x[b, h, w + s - 1, c] ?? 0) * k[o, s, c]); output y = relu(z + r)""",
+        z[b, h < H, w < W, o] = sum[s, c]((x[b, h, w + s - 1, c] ?? 0) * k[o, s, c])
+        output y = relu(bf16(z) + r)""",
         "B=22 H=30 W=31 O=248",
         "B=5 H=30 W=31 O=248",
     ),

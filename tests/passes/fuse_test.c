@@ -70,8 +70,9 @@ Test(fuse, says_why_it_refuses) {
 }
 
 Test(fuse, rounds_for_its_own_stages_what_other_kernels_see_rounded) {
-  tx_plan *plan = plan_of("input x: bf16[1048576, 16]; s[i] = sum[j](x[i, j]); output y[i] = f32(s[i]) * 2; "
-                          "output top = max[i](s[i])");
+  tx_plan *plan =
+      plan_of("input x: bf16[1048576, 16]; s[i] = sum[j](x[i, j] * x[0, j]); output y[i] = f32(s[i]) * 2; "
+              "output top = max[i](s[i])");
   cr_assert_eq(plan->kernels.count, 2);
   tx_expr doubled = plan->kernels.items[0]->stores.items[1].value;
   cr_expect(doubled->operands[0]->op == TX_OP_CONVERT && doubled->operands[0]->target == TX_BF16);

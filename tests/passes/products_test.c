@@ -187,30 +187,40 @@ Test(products, a_tile_is_deferred_only_under_another) {
   cr_expect_not(may_defer("bf16", 1024, "output c = gelu(a @ b)"));
 }
 
-Test(products, deferring_costs_no_wider_result_its_precision_and_none_its_range) {
-  cr_expect_not(may_defer("bf16", 8192, "output c = bf16(f32(a @ b) + wide)"));
+Test(products, a_sum_waits_only_after_the_work_of_its_own_statement) {
+  cr_expect(may_defer("bf16", 8192, "output c = bf16(f32(a @ b) + wide)"));
+  cr_expect(may_defer("f16", 8192, "output c = a @ b / 100"));
+  cr_expect(may_defer("f16", 8192, "output c = a @ b"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b + a"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = erf(erf(a @ b))"));
   cr_expect_not(may_defer("bf16", 8192, "output c = a @ b + wide"));
   cr_expect_not(may_defer("bf16", 8192, "output c = a @ b > 3"));
-  cr_expect_not(may_defer("f16", 8192, "output c = a @ b / 100"));
-  cr_expect(may_defer("f16", 8192, "output c = a @ b"));
+  cr_expect_not(may_defer("f16", 8192, "z = a @ b; output c = z / 100 + a"));
 }
 
-Test(products, a_sum_is_deferred_through_arithmetic_that_keeps_its_error_small) {
-  cr_expect(may_defer("bf16", 8192, "output c = relu(a @ b + a)"));
-  cr_expect(may_defer("bf16", 8192, "output c = silu(a @ b + a)"));
+Test(products, a_rounding_for_deferring_is_made_under_every_schedule) {
+  const tx_kernel *kernel = last_kernel(
+      plan_of("input a: bf16[8192, 4096]; input b: bf16[4096, 4096]; z = a @ b; output c = z * a"));
+  tx_expr factor = kernel->stores.items[0].value->operands[0];
+  cr_expect(factor->op == TX_OP_CONVERT && factor == kernel->reductions.items[0].handoff);
+}
+
+Test(products, a_named_sum_is_deferred_through_arithmetic_that_keeps_its_error_small) {
+  cr_expect(may_defer("bf16", 8192, "z = a @ b; output c = relu(z + a)"));
+  cr_expect(may_defer("bf16", 8192, "z = a @ b; output c = silu(z + a)"));
   cr_expect(may_defer("bf16", 8192, "output c = where(a > 0, gelu_tanh(a @ b), 0) / a"));
   cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = (a + g) / (sqrt(0.9 * a + 0.1 * g * g) + 1e-8)"));
   cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = g * rsqrt((a + g ** 2) / 0.3 + 1e-8)"));
 }
 
-Test(products, a_sum_whose_error_would_be_amplified_is_deferred_only_if_stored) {
-  static const char *const values[] = {
-      "where(z + a > 0, a, 0)", "exp(z)",     "sin(z)",      "floor(z)", "a / (z + a)", "sqrt(z + a)",
-      "log(a - z * z)",         "f16(z + a)", "bf16(i32(z))"};
+Test(products, a_sum_whose_error_would_be_amplified_is_deferred_only_if_converted) {
+  static const char *const values[] = {"where(z + a > 0, a, 0)", "exp(z + a)",  "sin(z)",
+                                       "floor(z + a)",           "a / (z + a)", "sqrt(z + a)",
+                                       "log(a - z * z)",         "f16(z + a)",  "bf16(i32(z + a))"};
   for (int k = 0; k < TX_COUNT(values); k++)
-    for (int is_stored = 0; is_stored < 2; is_stored++) {
+    for (int converts = 0; converts < 2; converts++) {
       char text[128];
-      snprintf(text, sizeof text, "%sz = a @ b; output c = %s", is_stored ? "output " : "", values[k]);
-      cr_expect_eq(may_defer("bf16", 8192, text), is_stored, "%s", text);
+      snprintf(text, sizeof text, "z = %s(a @ b); output c = %s", converts ? "bf16" : "", values[k]);
+      cr_expect_eq(may_defer("bf16", 8192, text), converts, "%s", text);
     }
 }

@@ -14,26 +14,28 @@ static tx_dtype stored_as(int rows, const char *definition_of_v) {
 }
 
 Test(storage, rounds_only_large_tensors) {
-  cr_expect_eq(stored_as(FEW, "v[i] = sum[j](x[i, j])"), TX_F32);
-  cr_expect_eq(stored_as(MANY, "v[i] = sum[j](x[i, j])"), TX_BF16);
+  cr_expect_eq(stored_as(FEW, "v = x @ x[0]"), TX_F32);
+  cr_expect_eq(stored_as(MANY, "v = x @ x[0]"), TX_BF16);
+  cr_expect_eq(stored_as(MANY, "v[i] = sum[j](x[i, j])"), TX_F32, "this is no product");
   cr_expect_eq(stored_as(MANY, "v[i] = max(x[i, 0] * 0.3, 0)"), TX_BF16);
   cr_expect_eq(stored_as(FEW, "v[i] = bf16(x[i, 0] * 0.3)"), TX_BF16, "this is rounded already");
 }
 
-static tx_dtype small_operand_stored_as(const char *term) {
-  const char *text =
-      tx_format(&test_context, "input x: f16[%d, 16]; v[j] = sum[i](x[i, j] ** 2); output y[i] = sum[j](%s)",
-                MANY, term);
+static tx_dtype small_operand_stored_as(const char *value, const char *term) {
+  const char *text = tx_format(&test_context, "input x: f16[%d, 16]; v[j] = %s; output y[i] = sum[j](%s)",
+                               MANY, value, term);
   return stage_named(passes_run(text, false, (graph_pass *const[]){tx_simplify, tx_choose_storage, NULL}),
                      "v")
       ->type;
 }
 
 Test(storage, rounds_the_input_of_a_large_product_but_no_statistic) {
-  cr_expect_eq(small_operand_stored_as("x[i, j] * v[j]"), TX_F16);
-  cr_expect_eq(small_operand_stored_as("x[i, j] / v[j]"), TX_F32);
-  cr_expect_eq(small_operand_stored_as("x[i, j] * rsqrt(v[j])"), TX_F32);
-  cr_expect_eq(small_operand_stored_as("x[i, j] - v[j]"), TX_F32);
+  const char *square = "x[0, j] ** 2";
+  cr_expect_eq(small_operand_stored_as(square, "x[i, j] * v[j]"), TX_F16);
+  cr_expect_eq(small_operand_stored_as("sum[i](x[i, j] ** 2)", "x[i, j] * v[j]"), TX_F32);
+  cr_expect_eq(small_operand_stored_as(square, "x[i, j] / v[j]"), TX_F32);
+  cr_expect_eq(small_operand_stored_as(square, "x[i, j] * rsqrt(v[j])"), TX_F32);
+  cr_expect_eq(small_operand_stored_as(square, "x[i, j] - v[j]"), TX_F32);
 }
 
 Test(storage, lets_no_rounding_part_a_maximum_from_its_element) {

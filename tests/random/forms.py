@@ -176,3 +176,21 @@ LAYERS = (
     "@ = @ + silu(rms_norm(@, #[l][0]) ` #[l] / 16) * (@ ` #[0]) / 64",
     "@ = softmax(@ ` #[l] / 16) + #[l][l % dim(#, 1)]",
 )
+
+# Each has its type E, and defines @ from $, which has rows of D, and from the square matrices # and ~.
+DELICATE = (
+    ("bf16", "@_a = E(4 + $ / 8); @_w = E(4 + # / 8); @ = softmax(@_a ` @_w - 16 * D)"),
+    ("bf16", "@_a = E(4 + $ / 8); @_w = E(4 + # / 8); @ = @_a ` @_w - @_a ` E(4 + ~ / 8)"),
+    ("f16", "@_a = E(200 * $); @_w = E(200 * #); @ = layer_norm(@_a ` @_w / 65536, 1, 0)"),
+    ("f16", "@[i, j] = log(sum[k](exp(9 + 4 * sin($[i, k])) * exp(#[k, j] - 9)))"),
+    ("f16", "@_v[i] = sum[k]((300 * $[i, k]) ** 2); @[i, j] = $[i, j] * @_v[i] / (1 + @_v[0])"),
+    ("f16", "@_c[i, j] = cumsum[j](9000 * abs($[i, j])); @[i, j] = @_c[i, j] / (1 + @_c[0, D - 1])"),
+    ("bf16", "@_m[j] = mean[i]($[i, j] + 300); @[i, j] = ($[i, j] + 300) - @_m[j]"),
+    ("bf16", "@_s = E(3 + $ / 4) ` E(3 + # / 4); @ = softmax(@_s) ` ~; output @_top = logsumexp(@_s)"),
+    *(
+        (element, "@_h = $ ` # + ~[0]; @_f = @_h + @_h ` ~; @_g = grad(sum[k](max[i](@_f[i, k])), $)\n"
+         "@[i, j] = sum[r](f32(@_g[r, j])) / D + $[i, j]")
+        for element in ("f16", "bf16")
+    ),
+    ("bf16", "@_h = $ * 0.3 + 0.1; @_m[j] = max[i](@_h[i, j]); @ = where(@_h == @_m, 9, $)"),
+)  # fmt: skip

@@ -1,4 +1,4 @@
-// build/tcc-noisy is the command with a reference that rounds at random, wherever a kernel may round. Its
+// build/tcc-noisy is the command with a reference that rounds at random, wherever the language allows it. Its
 // `--device cpu --check` reports the worst of $TX_NOISY_TRIALS such runs, which tells a program that
 // amplifies rounding from a wrong kernel. The linker's --wrap puts this between the command and its check.
 #include "cli/check.h"
@@ -8,7 +8,7 @@
 
 typedef struct {
   tx_graph *graph;
-  int trial;
+  int trial, stage;
 } shaker;
 
 // A few steps of the type: twice the rounding of a stored value, and the error of a library function.
@@ -59,13 +59,22 @@ static tx_expr computed(const shaker *shake, tx_expr value, bool may_be_exact, i
   return value->type == TX_F32 ? within_f32(shake->graph, moved) : moved;
 }
 
-static tx_expr stored(const shaker *shake, tx_expr value, const tx_stage *stage) {
+// The noise is arithmetic too, and must not be shaken. So a rounding is first marked by an operation that no
+// program has, whose second operand is the type, or that negated if the range is kept.
+static tx_expr mark_rounding(void *state, tx_graph *graph, const tx_rounding *rounding, tx_expr value) {
+  (void)state;
+  double type = rounding->type;
+  return tx_binary(graph, TX_OP_FAST_DIVIDE, value,
+                   tx_real(graph, TX_F32, rounding->keeps_range ? -type : type));
+}
+
+// Every other trial has the type's range and steps too.
+static tx_expr rounded(const shaker *shake, tx_expr value, double mark) {
   tx_graph *graph = shake->graph;
-  if (!tx_is_narrow_float(stage->type))
-    return stage->kind == TX_STAGE_MAP ? value : computed(shake, value, true, stage->id);
-  tx_expr moved = shaken(shake, value, stage->type, stage->id);
-  return tx_select(graph, tx_binary(graph, TX_OP_EQUAL, value, tx_convert(graph, value, stage->type)), value,
-                   shake->trial % 2 ? moved : tx_convert(graph, moved, stage->type));
+  tx_dtype type = (tx_dtype)fabs(mark);
+  tx_expr moved = shaken(shake, value, type, shake->stage);
+  return tx_select(graph, tx_binary(graph, TX_OP_EQUAL, value, tx_convert(graph, value, type)), value,
+                   shake->trial % 2 || mark < 0 ? moved : tx_convert(graph, moved, type));
 }
 
 static tx_expr shake_node(void *state, tx_expr original, tx_expr node) {
@@ -73,7 +82,11 @@ static tx_expr shake_node(void *state, tx_expr original, tx_expr node) {
   if (!tx_is_float(node->type) || tx_is_step(node->op))
     return node;
   switch (node->op) {
-  case TX_OP_READ: return node->stage->body ? stored(state, node, node->stage) : node;
+  case TX_OP_READ:
+    return node->stage->body && node->stage->kind != TX_STAGE_MAP
+               ? computed(state, node, true, node->stage->id)
+               : node;
+  case TX_OP_FAST_DIVIDE: return rounded(state, node->operands[0], node->operands[1]->value.real);
   case TX_OP_NEGATE:
   case TX_OP_ABS:
   case TX_OP_MIN:
@@ -126,8 +139,9 @@ static tx_expr with_terms_skipped(tx_graph *graph, const bool *masked, tx_expr t
 }
 
 static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, int trial) {
-  shaker shake = {tx_graph_clone(context, plain, NULL), trial};
-  bool *masked = TX_NEW_ARRAY(context, bool, plain->stages.count);
+  shaker shake = {tx_graph_clone(context, plain, NULL), trial, 0};
+  tx_apply_roundings(shake.graph, mark_rounding, NULL);
+  bool *masked = TX_NEW_ARRAY(context, bool, shake.graph->stages.count);
   TX_EACH (item, shake.graph->stages) {
     tx_stage *stage = *item;
     if (!stage->body)
@@ -138,6 +152,7 @@ static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, 
       stage->body = with_factors_moved(shake.graph, stage);
     else if (adds && stage->kind == TX_STAGE_REDUCE && trial > 0)
       stage->body = with_terms_skipped(shake.graph, masked, stage->body);
+    shake.stage = stage->id;
     tx_stage_rewrite(shake.graph, stage, shake_node, &shake);
     if (adds)
       stage->body = computed(&shake, stage->body, true, 0);
@@ -156,6 +171,7 @@ const tx_comparison *__wrap_tx_check_results(tx_context *context, const tx_refer
   const char *trials = getenv("TX_NOISY_TRIALS");
   for (int trial = 0; trial < (trials ? strtol(trials, NULL, 10) : 1); trial++) {
     tx_reference noisy = *reference;
+    noisy.finds_spoilers = false;
     noisy.graph = shaken_graph(context, reference->graph, trial);
     const tx_comparison *found = __real_tx_check_results(context, &noisy, results);
     for (int k = 0; k < count; k++) {

@@ -46,6 +46,7 @@ class RandomProgram(TypedBuilder):
             kinds += [self.margins, self.dequantise] + [self.layers, self.product_and_margins] * (
                 1 + self.dense
             )
+            kinds += [self.delicate] * (1 + 3 * self.dense)
             kinds += [self.loop, self.chance.choice((self.guard, self.product))]
             kinds += [self.attend, self.attend, self.broadcast, self.differentiate] * 4 * self.dense
         return kinds
@@ -69,6 +70,8 @@ class RandomProgram(TypedBuilder):
             f"--schedule {chance.choice((0, chance.randrange(8), *chance.choices(range(5040), k=3)))}",
             f"--steps {chance.choice((1, 2))}",
         ]
+        words += [f"TX_THRESHOLD_DIVISOR={chance.choice((64, 4096, 4096, 1 << 20))}"]
+        words += ["TX_MISALIGN=1"] if chance.random() < 0.15 else []
         words += [f"-D T={self.bounded.value}"] if self.bounded else []
         words += ["--tf32"] if chance.random() < 0.05 else []
         return "# " + " ".join(words)
@@ -155,6 +158,19 @@ class RandomProgram(TypedBuilder):
             lines += [f"@_s[..., i, j] = where({self.mask('i', 'j')} or j == 0, @_s[..., i, j], -inf)"]
         lines += [self.chance.choice(forms.WEIGHTS), f"@ = @_p ` {v}"]
         self.define((*queries.shape[:-1], width), "; ".join(lines))
+
+    def delicate(self):
+        """Work that is right only if nothing is rounded but where the language allows it."""
+        element, form = self.chance.choice(forms.DELICATE)
+        rows, depth = self.chance.choices([constant(length) for length in (16, 24, 33, *TILES[:5])], k=2)
+        self.spend((rows, depth, depth, constant(6)))
+        shapes = {"$": (rows, depth), "#": (depth, depth), "~": (depth, depth)}
+        names = {
+            mark: self.use(self.declare(shape, "input", element)).name
+            for mark, shape in shapes.items()
+            if mark in form
+        }
+        self.append((rows, depth), fill(form, **names, E=element, D=depth.text))
 
     def rows(self):
         tensor = self.pick(1)

@@ -1,6 +1,5 @@
-// The language allows that rounding anywhere, but a choice of schedule should not show in the results. So the
-// error is followed through the kernel, and must reach each store at about the size of the store's own.
-#include "passes/rounding.h"
+// Follows a rounding error through a kernel.
+#include "passes/schedule/sensitivity.h"
 #include "passes/edit.h"
 
 typedef enum {
@@ -45,11 +44,11 @@ static error of_choice(const tx_map *errors, tx_expr condition, tx_expr yes, tx_
 
 static error of_node(const tx_map *errors, tx_expr node) {
   const tx_expr *operands = node->operands;
-  error worst = error_at(errors, node);
+  error worst = EXACT;
   for (int k = 0; k < node->count; k++)
     worst = TX_MAX(worst, error_at(errors, operands[k]));
-  if (worst == EXACT || node->op == TX_OP_VARIABLE)
-    return worst;
+  if (worst == EXACT)
+    return error_at(errors, node);
   switch (node->op) {
   case TX_OP_MULTIPLY: return of_product(errors, operands[0], operands[1]);
   case TX_OP_ADD: return of_sum(worst);
@@ -76,29 +75,16 @@ static error of_node(const tx_map *errors, tx_expr node) {
   }
 }
 
-// The kernel then sees it rounded under every schedule.
-static bool is_stored(const tx_kernel *kernel, const tx_stage *stage) {
-  TX_EACH (store, kernel->stores)
-    if (store->stage == stage)
-      return true;
-  return false;
-}
-
 // Down a column the errors average out, as those of a product's operands do.
 static bool hides_rounding(const tx_kernel_store *store) {
   tx_dtype type = store->stage->type;
   return store->is_summed || (tx_is_narrow_float(type) && type != TX_F16);
 }
 
-bool tx_bears_rounded_sums(tx_graph *graph, const tx_kernel *kernel) {
+bool tx_bears_rounding(tx_graph *graph, const tx_kernel *kernel, tx_exprs values) {
   tx_map errors = {0};
-  TX_EACH (sum, kernel->reductions) {
-    if (is_stored(kernel, sum->stage))
-      continue;
-    if (sum->stage->type != TX_BF16) // a sum may be beyond the range of f16, though what is made of it is not
-      return false;
-    tx_set_bits(graph->context, &errors, sum->result, RELATIVE);
-  }
+  TX_EACH (value, values)
+    tx_set_bits(graph->context, &errors, *value, RELATIVE);
   tx_exprs nodes = tx_kernel_nodes(graph, kernel);
   TX_EACH (node, nodes)
     tx_set_bits(graph->context, &errors, *node, of_node(&errors, *node));

@@ -1,0 +1,86 @@
+#include "passes/schedule/handoff.h"
+#include "passes/cost.h"
+#include "passes/schedule/sensitivity.h"
+
+// In instructions: a scale, a bias and a ReLU.
+enum { MOST_IMMEDIATE_WORK = 8 };
+
+// Nothing hides the loads, so each must serve a whole row or column of the tile.
+static bool is_cheap(tx_graph *graph, const tx_product_form *form, tx_expr value) {
+  tx_exprs nodes = tx_nodes(graph, &value, 1);
+  TX_EACH (node, nodes)
+    for (int k = 0; (*node)->op == TX_OP_LOAD && k < form->row_count; k++)
+      if (tx_mentions(graph, *node, form->axes[form->rows[k]]) &&
+          tx_mentions(graph, *node, form->axes[form->column]))
+        return false;
+  return !(value->contents & TX_HAS_CHECK) && tx_nodes_cost(nodes) <= MOST_IMMEDIATE_WORK;
+}
+
+static bool follows_only(tx_graph *graph, const tx_kernel *kernel, const tx_reduction *sum, tx_expr value) {
+  TX_EACH (other, kernel->reductions)
+    if (tx_mentions(graph, value, other->result) != (other == sum))
+      return false;
+  return true;
+}
+
+// A store rounds its value too.
+static tx_expr as_stored(tx_graph *graph, const tx_kernel_store *store) {
+  tx_dtype type = store->stage->type;
+  bool is_rounded = store->value->op == TX_OP_CONVERT && store->value->target == type;
+  return is_rounded || store->is_summed || !tx_is_half(type) ? store->value
+                                                             : tx_convert(graph, store->value, type);
+}
+
+static bool is_handoff(tx_graph *graph, const tx_kernel *kernel, const tx_reduction *sum, tx_expr node) {
+  if (node->op != TX_OP_CONVERT || !tx_is_half(node->target) || node->operands[0]->type != TX_F32 ||
+      !follows_only(graph, kernel, sum, node) || !is_cheap(graph, kernel->products, node->operands[0]))
+    return false;
+  tx_expr stand_in = tx_variable(graph, node->type);
+  TX_EACH (store, kernel->stores)
+    if (tx_mentions(graph, tx_substitute(graph, as_stored(graph, store), &node, &stand_in, 1), sum->result))
+      return false;
+  return true;
+}
+
+bool tx_find_handoffs(tx_graph *graph, tx_kernel *kernel) {
+  tx_exprs values = {0};
+  TX_EACH (store, kernel->stores)
+    TX_PUSH(graph->context, values, as_stored(graph, store));
+  tx_exprs nodes = tx_nodes(graph, values.items, values.count);
+  TX_UNSHARE(graph->context, kernel->reductions);
+  TX_EACH (sum, kernel->reductions) {
+    sum->handoff = NULL;
+    for (int at = 0; at < nodes.count && !sum->handoff && sum->result->type == TX_F32; at++)
+      sum->handoff = is_handoff(graph, kernel, sum, nodes.items[at]) ? nodes.items[at] : NULL;
+    if (!sum->handoff || sum->handoff->target != kernel->reductions.items[0].handoff->target)
+      return false;
+  }
+  return true;
+}
+
+typedef struct {
+  tx_graph *graph;
+  tx_exprs values;
+} rounder;
+
+static tx_expr round_node(void *state, tx_expr original, tx_expr node) {
+  const rounder *rounder = state;
+  TX_EACH (value, rounder->values)
+    if (original == *value)
+      return tx_convert(rounder->graph, node, TX_BF16);
+  return node;
+}
+
+bool tx_round_early(tx_graph *graph, tx_kernel *kernel) {
+  rounder rounder = {.graph = graph};
+  TX_EACH (sum, kernel->reductions)
+    TX_EACH (value, kernel->roundable)
+      if (follows_only(graph, kernel, sum, *value)) {
+        TX_PUSH(graph->context, rounder.values, *value);
+        break;
+      }
+  if (!tx_bears_rounding(graph, kernel, rounder.values))
+    return false;
+  tx_kernel_rewrite(graph, kernel, round_node, &rounder);
+  return true;
+}
