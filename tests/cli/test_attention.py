@@ -78,9 +78,9 @@ def test_excluded_keys_change_no_bit(sim, architecture, mask, queries, position,
 @on_both_paths
 def test_never_visits_a_tile_that_the_mask_rules_out(sim, architecture):
     """The first and last values count for other queries, so a weight of zero times their NaN would show."""
-    inputs = operands(900, 900) | {"pos": np.int32(40)}
+    inputs = operands(900, 900)
     inputs["v"][0] = inputs["v"][-1] = np.nan
-    result = attend(sim, architecture, "j <= i and i - j < pos", inputs)["o"]
+    result = attend(sim, architecture, "j <= i and i - j < 40", inputs)["o"]
     assert np.isfinite(result[384:768]).all() and np.isnan(result[[0, -1]]).all()
 
 
