@@ -119,5 +119,5 @@ output t4
 
 
 def test_every_bug_can_still_be_planted():
-    for file, (_, sound, _) in runpy.run_path(str(TOP / "tests/random/plant"))["BUGS"].items():
+    for file, _, sound, _ in runpy.run_path(str(TOP / "tests/random/plant"))["BUGS"].values():
         assert (TOP / file).read_text().count(sound) == 1, file
