@@ -1,8 +1,9 @@
 """Compiles .tx programs to GPU kernels and runs them, through libtx. docs/python.md is the guide."""
 
 from ._errors import DeviceError, Error, Note, ProgramError, UsageError
+from ._handle import Info
 from ._memory import DeviceArray
-from ._program import Info, Program, compile, compile_file, version
+from ._program import Program, compile, compile_file, version
 
 __all__ = [
     "DeviceArray",

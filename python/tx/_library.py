@@ -40,6 +40,7 @@ class Info(ctypes.Structure):
         ("shape", POINTER(c_int64)),
         ("bytes", c_size_t),
         ("bounded", ctypes.c_uint64),
+        ("from_file", c_int),
     )
 
 
@@ -64,14 +65,17 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_input_info": (c_int, c_void_p, c_int, POINTER(Info)),
     "tx_output_count": (c_int, c_void_p, POINTER(c_int)),
     "tx_output_info": (c_int, c_void_p, c_int, POINTER(Info)),
+    "tx_shape_function": (c_int, c_void_p, POINTER(c_char_p)),
     "tx_bind": (c_int, c_void_p, c_char_p, c_int, c_int, c_int, POINTER(c_int64), c_void_p),
     "tx_bind_file": (c_int, c_void_p, c_char_p, c_char_p),
     "tx_bind_output": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_size_t),
     "tx_prepare": (c_int, c_void_p),
     "tx_save": (c_int, c_void_p, c_char_p),
+    "tx_serialize": (c_int, c_void_p, POINTER(c_void_p), POINTER(c_size_t)),
     "tx_device": (c_char_p, c_void_p),
     "tx_launch": (c_int, c_void_p, c_void_p),
     "tx_wait": (c_int, c_void_p, c_void_p),
+    "tx_poll": (c_int, c_void_p),
     "tx_fetch": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
 }
 

@@ -6,6 +6,7 @@ those of ml_dtypes' types, and parameters that require a gradient.
 
 import importlib
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class View:
     owner: object  # keeps the memory alive
     ordinal: int | None = None  # of the GPU that a framework has it on
     read_only: bool = False
+    copy: NDArray[Any] | None = None  # of an array that the library cannot read where it lies
 
     @property
     def bytes(self) -> int:
@@ -73,18 +75,39 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return np.dtype(array_name)
 
 
-def _is_torch(value: object) -> bool:
+def is_torch(value: object) -> bool:
     return hasattr(value, "data_ptr") and hasattr(value, "is_cuda")
 
 
 def is_tensor(value: object) -> bool:
     if isinstance(value, np.generic):  # a number, which takes the declared type
         return False
-    return isinstance(value, DeviceArray) or _is_torch(value) or hasattr(value, "__dlpack__")
+    return isinstance(value, DeviceArray) or is_torch(value) or hasattr(value, "__dlpack__")
+
+
+def _is_masked_array(value: object) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)
+
+
+def refuse_mask(name: str, value: Any) -> None:
+    if isinstance(value, list | tuple):
+        for item in value:
+            refuse_mask(name, item)
+    elif _is_masked_array(value) and np.ma.getmask(value).any():
+        raise UsageError(
+            f"the array for `{name}` has masked elements, which a tensor cannot have\n"
+            "hint: bind `array.filled(value)`, and the mask as an input of its own"
+        )
+
+
+def is_indirect(value: object, view: View) -> bool:
+    """Whether a NumPy array is more than the memory of its view."""
+    return view.copy is not None or _is_masked_array(value)
 
 
 def literal(name: str, value: Any, dtype: str) -> NDArray[Any]:
     """Numbers, or nested lists of them, as an array of a declared type that loses nothing but by rounding."""
+    refuse_mask(name, value)
     given = np.array(value, dtype=object)
     numbers = [each.item() if isinstance(each, np.generic) else each for each in given.flat]
     allowed = bool if dtype == "bool" else int if dtype[0] in "iu" else int | float
@@ -105,23 +128,34 @@ def _element_type(name: str, table: dict[str, ElementType], spelling: str) -> El
 
 def _view_array(name: str, array: NDArray[Any], writable: bool) -> View:
     element = _element_type(name, _BY_ARRAY_NAME, array.dtype.name)
-    if writable and not (array.flags.carray and array.dtype.isnative):
+    refuse_mask(name, array)
+    flags = array.flags
+    usable = flags.c_contiguous and flags.aligned and array.dtype.isnative
+    if writable and not (usable and flags.writeable):
         raise UsageError(
             f"the array for `{name}` must be writable, C-contiguous, aligned and in native order"
         )
-    dense = np.require(array, array.dtype.newbyteorder("="), ("C_CONTIGUOUS", "ALIGNED"))
-    return View(_library.HOST, dense.ctypes.data, element, dense.shape, dense)
+    dense = array if usable else np.array(array, array.dtype.newbyteorder("="), order="C")
+    return View(_library.HOST, dense.ctypes.data, element, dense.shape, dense, copy=None if usable else dense)
+
+
+def torch_type(name: str, tensor: Any) -> ElementType:
+    return _element_type(name, _BY_ARRAY_NAME, str(tensor.dtype).removeprefix("torch."))
 
 
 def _view_torch(name: str, tensor: Any) -> View:
-    if tensor.device.type not in ("cpu", "cuda"):
+    torch, on_gpu = sys.modules["torch"], tensor.is_cuda
+    if not on_gpu and not tensor.is_cpu:
         raise UsageError(f"the tensor for `{name}` is on {tensor.device}, not on the CPU or a CUDA device")
-    if not tensor.is_contiguous() or tensor.is_neg():
+    if tensor.layout != torch.strided or not tensor.is_contiguous() or tensor.is_neg():
         raise UsageError(f"the tensor for `{name}` is not dense and row-major; pass a contiguous copy")
-    element = _element_type(name, _BY_ARRAY_NAME, str(tensor.dtype).removeprefix("torch."))
-    memory = _library.DEVICE if tensor.is_cuda else _library.HOST
-    ordinal = tensor.device.index if tensor.is_cuda else None
-    return View(memory, tensor.data_ptr(), element, tuple(tensor.shape), tensor, ordinal)
+    element = torch_type(name, tensor)
+    # The storage is the owner, since the tensor lets go of it when it is given another.
+    storage, shape = tensor.untyped_storage(), tuple(tensor.shape)
+    if 0 not in shape and storage.nbytes() < (tensor.storage_offset() + math.prod(shape)) * element.bytes:
+        raise UsageError(f"the tensor for `{name}` has been parted from its memory")
+    memory, ordinal = (_library.DEVICE, tensor.get_device()) if on_gpu else (_library.HOST, None)
+    return View(memory, tensor.data_ptr(), element, shape, storage, ordinal)
 
 
 def _export(array: Any) -> tuple[_dlpack.Export, int | None]:
@@ -141,11 +175,13 @@ def _view_dlpack(name: str, array: Any, writable: bool) -> View:
         raise UsageError(f"the array for `{name}` cannot be shared: {error}") from error
     if not export.dense:
         raise UsageError(f"the array for `{name}` is not dense and row-major; pass a contiguous copy")
-    if writable and export.read_only:
+    # JAX marks all its arrays as read-only. A new one that nothing has read may be written all the same.
+    from_jax = _streams.framework_of(array) == "jax"
+    if writable and export.read_only and not from_jax:
         raise UsageError(f"`{name}` is written by a run, but its array is read-only")
     element = _element_type(name, _BY_ARRAY_NAME, export.type_name)
     memory = _library.HOST if ordinal is None else _library.DEVICE
-    read_only = export.read_only or _streams.framework_of(array) == "jax"
+    read_only = export.read_only or from_jax
     return View(memory, export.address, element, export.shape, (export.capsule, array), ordinal, read_only)
 
 
@@ -157,6 +193,6 @@ def view(name: str, value: Any, *, writable: bool = False) -> View:
     if isinstance(value, DeviceArray):
         element = _element_type(name, _BY_NAME, value.dtype)
         return View(_library.DEVICE, value.address, element, tuple(value.shape), value)
-    if _is_torch(value):
+    if is_torch(value):
         return _view_torch(name, value)
     return _view_dlpack(name, value, writable)

@@ -1,43 +1,19 @@
-"""A program, as an object over its handle."""
+"""A program, as an object over its handle and the arrays that are bound to it."""
 
-import ctypes
 import functools
-import os
-import warnings
-import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _library, _memory
-from ._errors import BY_STATUS, Error, Note, UsageError
-from ._streams import Stream, Streams, framework_of
+from ._binding import Binding
+from ._errors import UsageError
+from ._handle import Handle, Info, Options, PathLike, Tune, encode
+from ._streams import Stream, Streams, handle_of
+from ._turns import Turns, in_turn
 
-PathLike = str | os.PathLike[str]
-Tune = Literal["off", "quick", "full"]
-
-
-@dataclass(frozen=True)
-class Info:
-    """An input or an output. A group has no `dtype`, and `shape` is None while it is not settled."""
-
-    name: str
-    role: str
-    dtype: str | None
-    shape: tuple[int, ...] | None
-    optional: bool
-
-
-def _encode(text: PathLike | None) -> bytes | None:
-    if text is None:
-        return None
-    encoded = os.fsencode(text)
-    if b"\0" in encoded:
-        raise UsageError(f"{text!r} holds a null character")
-    return encoded
+_Key = tuple[bool, str]
 
 
 def _ordinal(device: str | None) -> int:
@@ -45,243 +21,270 @@ def _ordinal(device: str | None) -> int:
     return int(number) if number.isdecimal() else 0
 
 
-def _free(library: ctypes.CDLL, handle: ctypes.c_void_p, borrowed: dict[object, object]) -> None:
-    library.tx_free(handle)
-    handle.value = None
-    borrowed.clear()
+def _find_output(outputs: dict[str, Info], name: str) -> tuple[str, tuple[int, ...]]:
+    info = outputs.get(name)
+    if info is None or info.dtype is None or info.shape is None:
+        raise UsageError(f"the program has no output or state `{name}`; it has {', '.join(outputs)}")
+    return info.dtype, info.shape
+
+
+def _check_output(outputs: dict[str, Info], name: str, view: _memory.View) -> None:
+    dtype, shape = _find_output(outputs, name)
+    if view.type.name != dtype or (view.shape != shape and len(view.shape) != 1):
+        raise UsageError(
+            f"`{name}` is {dtype}{list(shape)}, but its array is {view.type.name}{list(view.shape)}"
+        )
 
 
 class Program:
-    """Made by `compile` or `compile_file`. It belongs to one thread at a time."""
+    """Made by `compile` or `compile_file`. Calls from several threads take turns."""
 
-    def __init__(self) -> None:
-        self._handle = ctypes.c_void_p()
-        self._notes: list[bytes] = []
-        self._borrowed: dict[object, object] = {}  # all that the library points to
+    def __init__(self, options: Options, function: str, *arguments: object) -> None:
+        self._handle = Handle(options, function, *arguments)
+        self._streams = Streams(_ordinal(options.device))
+        self._bindings: dict[_Key, Binding] = {}
+        self._replaced: list[Binding] = []  # what a run under way may still use
+        self._handle.borrowed += self._bindings, self._replaced
+        self._watched: dict[_Key, Binding] = {}
         # Of the last run, whose shapes later bindings may change. None while the bindings are still its own.
         self._last_outputs: dict[str, Info] | None = {}
-        self._streams = Streams(0)
+        self._outputs_fit = True
         self._running = False
-        self._replaced: list[object] = []  # what a run under way may still read
-        self._jax_outputs: dict[str, bool] = {}  # whether each has been written
-        self._finalizer = weakref.finalize(self, _free, _library.load(), self._handle, self._borrowed)
+        self._turns = Turns(self._handle.lock)
 
-    def _open(
-        self,
-        parse: Callable[[_library.Options, ctypes.c_void_p], int],
-        device: str,
-        tune: Tune,
-        tf32: bool,
-        cache_directory: PathLike | None,
-        path: PathLike | None,
-    ) -> "Program":
-        if tune not in _library.TUNE_LEVELS:
-            raise UsageError(f"tune must be 'off', 'quick' or 'full', not {tune!r}")
-        self._streams.ordinal = _ordinal(device)
-        notes = self._notes  # a callback that held `self` would keep it alive
-        self._borrowed["note"] = note = _library.NoteCallback(lambda _, text: notes.append(text))
-        options = _library.Options(
-            size=ctypes.sizeof(_library.Options),
-            device=_encode(device),
-            tune=_library.TUNE_LEVELS.index(tune),
-            tf32=tf32,
-            path=_encode(path),
-            cache_directory=_encode(cache_directory),
-            note=note,
-        )
-        self._report(parse(options, self._handle))
-        return self
-
-    def _report(self, status: int) -> None:
-        # A warning may be set to raise, which it could not do from inside the callback.
-        while self._notes:
-            warnings.warn(self._notes.pop(0).decode(errors="replace"), Note, stacklevel=4)
-        if status:
-            message = _library.load().tx_message(self._handle).decode(errors="replace")
-            raise BY_STATUS.get(status, Error)(message or "out of memory")
-
-    def _live_handle(self) -> ctypes.c_void_p:
-        if not self._handle:
-            raise UsageError("the program is closed")
-        return self._handle
-
-    def _call(self, function: str, *arguments: object) -> None:
-        self._report(getattr(_library.load(), function)(self._live_handle(), *arguments))
-
-    def _describe(self, side: str) -> Iterator[_library.Info]:
-        """Each one's shape lasts only until the next."""
-        count = ctypes.c_int()
-        self._call(f"tx_{side}_count", count)
-        for index in range(count.value):
-            info = _library.Info(size=ctypes.sizeof(_library.Info))
-            self._call(f"tx_{side}_info", index, info)
-            yield info
-
-    def _bounded_dimensions(self) -> dict[str, int]:
-        return {info.name.decode(): info.bounded for info in self._describe("input")}
-
-    def _list(self, side: str) -> dict[str, Info]:
-        found = {}
-        for info in self._describe(side):
-            name, role = info.name.decode(), _library.ROLES[info.role]
-            dtype = None if role == "group" else _memory.TYPES[info.dtype].name
-            shape = tuple(info.shape[: info.rank]) if dtype and (info.shape or info.rank == 0) else None
-            found[name] = Info(name, role, dtype, shape, bool(info.optional))
-        return found
-
-    def _remember_outputs(self) -> None:
-        if self._last_outputs is None:
-            self._last_outputs = {name: info for name, info in self.outputs.items() if info.role == "output"}
-
-    @staticmethod
-    def _output(outputs: dict[str, Info], name: str) -> tuple[str, tuple[int, ...]]:
-        info = outputs.get(name)
-        if info is None or info.dtype is None or info.shape is None:
-            raise UsageError(f"the program has no output or state `{name}`; it has {', '.join(outputs)}")
-        return info.dtype, info.shape
+    # ---- Listing
 
     @property
+    @in_turn
     def inputs(self) -> dict[str, Info]:
         """The inputs, weights, states and groups, in the order declared."""
-        return self._list("input")
+        return self._handle.listing("input")
 
     @property
+    @in_turn
     def outputs(self) -> dict[str, Info]:
         """The outputs in order, then the states. This checks the program under the present bindings."""
-        return self._list("output")
+        self._refresh(outputs=False)
+        return self._handle.listing("output")
 
     @property
+    @in_turn
     def device(self) -> str | None:
         """Where the program runs, `cpu` or `cuda:N`, once it has been prepared."""
-        name: bytes | None = _library.load().tx_device(self._live_handle())
-        return name.decode() if name else None
-
-    def define(self, /, **values: int | str) -> None:
-        """Sets sizes and type names, like `-D name=value`."""
-        self._remember_outputs()
-        for name, value in values.items():
-            self._call("tx_define", _encode(name), _encode(str(value)))
-
-    def bind(self, name: str, value: object) -> None:
-        """Binds an input, a weight, a state or `group.member` to an array, a tensor, or numbers."""
-        self._remember_outputs()
-        if not _memory.is_tensor(value):
-            declared = self.inputs.get(name)
-            if declared is None or declared.dtype is None:
-                raise UsageError(f"the program declares no tensor `{name}`; it has {', '.join(self.inputs)}")
-            value = _memory.literal(name, value, declared.dtype)
-        view = self._view(name, value)
-        if view.read_only and view.memory == _library.DEVICE and self._is_state(name):
-            raise UsageError(f"`{name}` is a state, which a run writes, but its array is read-only")
-        self._borrow(("input", name), value, view, self._offer(name, view))
-
-    def _offer(self, name: str, view: _memory.View) -> int:
-        shape = (ctypes.c_int64 * len(view.shape))(*view.shape)
-        dtype = _memory.TYPES.index(view.type)
-        status = _library.load().tx_bind(
-            self._live_handle(), _encode(name), view.memory, dtype, len(shape), shape, view.address
-        )
-        return int(status)
+        return self._handle.device()
 
     @functools.cached_property
-    def _states(self) -> set[str]:
-        return {name for name, info in self.inputs.items() if info.role == "state"}
+    def _roles(self) -> dict[str, str]:
+        return {name: info.role for name, info in self.inputs.items()}
 
-    def _is_state(self, name: str) -> bool:
-        return "." not in name and name in self._states
+    def _before_reshaping(self) -> None:
+        self._outputs_fit = False
+        if self._last_outputs is None:
+            outputs = self._handle.listing("output")
+            self._last_outputs = {name: info for name, info in outputs.items() if info.role == "output"}
 
-    def _view(self, name: str, value: object, *, writable: bool = False) -> _memory.View:
-        view, own = _memory.view(name, value, writable=writable), self._streams.ordinal
+    # ---- Binding
+
+    @in_turn
+    def define(self, /, **values: int | str) -> None:
+        """Sets sizes and type names, like `-D name=value`."""
+        self._before_reshaping()
+        for name, value in values.items():
+            self._handle.define(name, value)
+
+    @in_turn
+    def bind(self, name: str, value: object) -> None:
+        """Binds an input, a weight, a state or `group.member` to an array, a tensor, or numbers."""
+        if not _memory.is_tensor(value):
+            value = self._literal(name, value)
+        self._bind_in_turn(name, "weights" if "." in name else self._roles.get(name, "input"), value)
+
+    def _literal(self, name: str, numbers: object) -> NDArray[Any]:
+        declared = self.inputs.get(name)
+        if declared is None or declared.dtype is None:
+            raise UsageError(f"the program declares no tensor `{name}`; it has {', '.join(self.inputs)}")
+        return _memory.literal(name, numbers, declared.dtype)
+
+    @in_turn
+    def bind_output(self, name: str, value: object) -> None:
+        """Has an output written to an array or tensor of its type: of its shape, or flat and long enough."""
+        self._bind_in_turn(name, "output", value)
+
+    @in_turn
+    def bind_file(self, path: PathLike, name: str | None = None) -> None:
+        """Binds a group or one tensor from a file; with no name, every declared tensor that the file has."""
+        self._before_reshaping()
+        status = self._handle.attempt("tx_bind_file", encode(name), encode(path))
+        if status == 0 and self._bindings:
+            self._forget_what_a_file_gave(name)
+        self._handle.report(status)
+
+    def _forget_what_a_file_gave(self, name: str | None) -> None:
+        if name is None:
+            names = [info.name.decode() for info in self._handle.describe("input") if info.from_file]
+        elif self._roles.get(name) == "group":
+            names = [member for _, member in self._bindings if member.startswith(f"{name}.")]
+        else:
+            names = [name]
+        for each in names:
+            self._forget((False, each))
+            self._turns.note_binding((False, each), changed=True)
+
+    def _view(self, name: str, role: str, value: object) -> _memory.View:
+        view, own = _memory.view(name, value, writable=role == "output"), self._streams.ordinal
         if view.ordinal not in (None, own):
             raise UsageError(
                 f"the array for `{name}` is on cuda:{view.ordinal}, but the program is for cuda:{own}"
             )
+        if role == "state" and view.read_only and view.memory == _library.DEVICE:
+            raise UsageError(f"`{name}` is a state, which a run writes, but its array is read-only")
         return view
 
-    def _borrow(self, key: tuple[str, str], value: object, view: _memory.View, status: int) -> None:
+    def _bind_in_turn(self, name: str, role: str, value: object) -> None:
+        key = role == "output", name
+        old = self._bindings.get(key)
+        self._bind(name, role, value)
+        self._turns.note_binding(key, changed=old is None or old.value is not value)
+
+    def _bind(self, name: str, role: str, value: object) -> None:
+        new = Binding(name, role, value, self._view(name, role, value))
+        old = self._bindings.get(new.key)
+        if role == "output":
+            _check_output(self.outputs, name, new.view)
+            new.has_run = old is not None and old.value is value and old.has_run
+        elif old is None or (old.view.type, old.view.shape) != (new.view.type, new.view.shape):
+            self._before_reshaping()
+        status = self._handle.offer(name, new.view, output=role == "output")
         if status == 0:
-            if self._running and self._streams.frees_out_of_order(key):
-                self._replaced.append(self._borrowed[key])
-            self._borrowed[key] = view
-            self._streams.track(key, value if view.ordinal is not None else None)
-        self._report(status)
+            self._forget(new.key)
+            self._bindings[new.key] = new
+            if new.is_watched:
+                self._watched[new.key] = new
+            self._streams.track(new.key, value if new.view.ordinal is not None else None)
+        self._handle.report(status)
 
-    def _has_waited(self) -> None:
-        self._running = False
-        self._replaced.clear()
+    def _forget(self, key: _Key) -> None:
+        old = self._bindings.pop(key, None)
+        if old is not None and self._running and self._streams.frees_out_of_order(key):
+            self._replaced.append(old)
+        self._watched.pop(key, None)
+        self._streams.track(key, None)
 
-    def bind_file(self, path: PathLike, name: str | None = None) -> None:
-        """Binds a group or one tensor from a file; with no name, every declared tensor that the file has."""
-        self._remember_outputs()
-        self._call("tx_bind_file", _encode(name), _encode(path))
+    def _refresh(self, *, outputs: bool) -> None:
+        """Binds again those inputs, or those outputs, that have changed under the library's feet."""
+        stale = [each for key, each in self._watched.items() if key[0] == outputs and not each.refresh()]
+        for each in stale:
+            self._bind(each.name, each.role, each.value)
 
-    def bind_output(self, name: str, value: object) -> None:
-        """Has an output written to an array or tensor of its type: of its shape, or flat and long enough."""
-        view = self._view(name, value, writable=True)
-        dtype, shape = self._output(self.outputs, name)
-        if view.type.name != dtype or (view.shape != shape and len(view.shape) != 1):
-            raise UsageError(f"`{name}` is {dtype}{list(shape)}, not {view.type.name}{list(view.shape)}")
-        status = _library.load().tx_bind_output(
-            self._handle, _encode(name), view.memory, view.address, view.bytes
-        )
-        self._borrow(("output", name), value, view, status)
-        self._jax_outputs.pop(name, None)
-        if framework_of(value) == "jax":
-            self._jax_outputs[name] = False
+    def _bring_up_to_date(self) -> None:
+        self._refresh(outputs=False)
+        self._refresh(outputs=True)
+        if self._outputs_fit:
+            return
+        bound = [each for each in self._bindings.values() if each.role == "output"]
+        outputs = self._handle.listing("output") if bound else {}
+        for each in bound:
+            _check_output(outputs, each.name, each.view)
+        self._outputs_fit = True
 
+    # ---- Running
+
+    @in_turn
     def prepare(self) -> None:
         """Compiles, tunes and allocates for the present bindings. A run does this itself if need be."""
-        self._call("tx_prepare")
+        self._bring_up_to_date()
+        self._handle.call("tx_prepare")
 
+    @in_turn
     def save(self, path: PathLike) -> None:
         """Compiles and tunes every variant for the present shapes, into a file that `compile_file` opens."""
-        self._call("tx_save", _encode(path))
+        self._refresh(outputs=False)
+        self._handle.call("tx_save", encode(path))
 
+    def _renew_weights(self, stream: Stream) -> None:
+        """Has the library read again those that may have changed with no sign of it.
+
+        So may any on the GPU, between the replays of a graph. One is enough to make all one-time work due.
+        """
+        weights = [each for each in self._watched.values() if each.is_torch_weight]
+        if not weights:
+            return
+        capturing = self._streams.is_being_captured(stream)
+        due = [each for each in weights if (each.on_gpu if capturing else each.changes_unseen)]
+        for each in [each for each in due if not each.on_gpu] or due[:1]:
+            self._handle.report(self._handle.offer(each.name, each.view))
+
+    @in_turn
     def launch(self, stream: Stream = None) -> None:
         """Starts a run, by default on the current stream of the framework whose GPU arrays are bound.
 
         With all tensors on the device, a prepared run can be captured in a CUDA graph.
         """
-        # JAX takes its arrays never to change, and so keeps what it has once read of one.
-        for name, written in self._jax_outputs.items():
-            if written:
-                raise UsageError(f"the JAX array for `{name}` holds an earlier run's result; bind a new one")
-        self._call("tx_launch", self._streams.for_launch(stream))
-        self._jax_outputs = dict.fromkeys(self._jax_outputs, True)
-        self._running = True
-        self._last_outputs = None
+        self._turns.check_launch()
+        self._bring_up_to_date()
+        for each in self._watched.values():
+            each.check_writable()
+        stream = self._streams.for_launch(stream)
+        self._renew_weights(stream)
+        status = self._handle.attempt("tx_launch", handle_of(stream))
+        for key, each in list(self._watched.items()):
+            each.note_launch(stream, started=status == 0)
+            if not each.is_watched:
+                del self._watched[key]
+        if status == 0:
+            self._turns.note_launch()
+            self._running = True
+            self._last_outputs = None
+        self._handle.report(status)
 
+    @in_turn
     def wait(self, stream: Stream = None) -> None:
         """Waits for the stream, and raises the range error of any run since the last wait."""
         for handle in self._streams.for_wait(stream):
-            self._call("tx_wait", handle)
-        self._has_waited()
+            self._handle.wait(handle)
+        self._running = False
+        self._replaced.clear()
 
+    @in_turn
     def run(self, stream: Stream = None) -> None:
         """Launches, then waits."""
         self.launch(stream)
         self.wait(stream)
 
+    @in_turn
     def fetch(self, name: str) -> NDArray[Any]:
         """A copy of an output of the last run, or of a state."""
+        self.wait()
+        if self._roles.get(name) == "state":
+            self._refresh(outputs=False)
+        else:
+            self._turns.check_fetch()
+            bound = self._watched.get((True, name))
+            if bound is not None and not bound.refresh():
+                raise UsageError(
+                    f"the tensor for `{name}` has moved since it was bound; run the program again"
+                )
         last = self._last_outputs or {}
-        dtype, shape = self._output(last if name in last else self.outputs, name)
+        dtype, shape = _find_output(last if name in last else self._handle.listing("output"), name)
         array = np.empty(shape, _memory.numpy_type(dtype))
-        self._call("tx_fetch", _encode(name), array.ctypes.data, array.nbytes)
-        self._has_waited()
+        self._handle.call("tx_fetch", encode(name), array.ctypes.data, array.nbytes)
         return array
 
+    @in_turn
     def close(self) -> None:
         """Frees the program now, and not when it is collected."""
-        self._finalizer()
+        self._handle.close()
+        self._bindings, self._watched, self._replaced = {}, {}, []
         self._streams.clear()
-        self._has_waited()
 
     def __enter__(self) -> "Program":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a tx.Program cannot be copied or pickled; compile it again, or `save` it")
 
 
 def compile(
@@ -295,11 +298,7 @@ def compile(
 ) -> Program:
     """Parses a program. `path` names the source in messages and anchors its imports."""
     text = source.encode()
-
-    def parse(options: _library.Options, handle: ctypes.c_void_p) -> int:
-        return int(_library.load().tx_compile(text, len(text), options, handle))
-
-    return Program()._open(parse, device, tune, tf32, cache_directory, path)
+    return Program(Options(device, tune, tf32, cache_directory, path), "tx_compile", text, len(text))
 
 
 def compile_file(
@@ -311,11 +310,7 @@ def compile_file(
     cache_directory: PathLike | None = None,
 ) -> Program:
     """Parses the program in a file, or opens one that was saved."""
-
-    def parse(options: _library.Options, handle: ctypes.c_void_p) -> int:
-        return int(_library.load().tx_compile_file(_encode(path), options, handle))
-
-    return Program()._open(parse, device, tune, tf32, cache_directory, None)
+    return Program(Options(device, tune, tf32, cache_directory), "tx_compile_file", encode(path))
 
 
 def version() -> str:

@@ -4,9 +4,10 @@ PyTorch and CuPy say which stream is current. Any other producer, as JAX is, kee
 is asked through DLPack to make ours wait. None is imported here: one that has made an array is loaded.
 """
 
+import functools
 import sys
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 from . import _dlpack
 
@@ -27,9 +28,19 @@ _FRAMEWORKS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax"}
 _WITH_STREAMS = ("torch", "cupy")  # by preference
 
 
-def framework_of(array: object) -> str | None:
-    packages = (kind.__module__.partition(".")[0] for kind in type(array).__mro__)
+@functools.lru_cache
+def _framework_of_type(kind: type) -> str | None:
+    packages = (each.__module__.partition(".")[0] for each in kind.__mro__)
     return next((_FRAMEWORKS[package] for package in packages if package in _FRAMEWORKS), None)
+
+
+def framework_of(array: object) -> str | None:
+    kind: type = type(array)
+    return _framework_of_type(kind)
+
+
+def is_torch_stream(stream: Stream) -> TypeGuard[TorchStream]:
+    return hasattr(stream, "wait_stream")
 
 
 def handle_of(stream: Any) -> int:
@@ -48,15 +59,17 @@ def for_dlpack(stream: Stream) -> int:
     return handle_of(stream) or _dlpack.LEGACY_DEFAULT_STREAM
 
 
-def _is_being_captured(stream: Any, ordinal: int) -> bool:
-    if not handle_of(stream):
+def _is_torch_capturing() -> bool:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda is not None and cuda.is_initialized() and cuda.is_current_stream_capturing()
+
+
+def is_thread_capturing() -> bool:
+    """As far as PyTorch knows."""
+    try:
+        return _is_torch_capturing()
+    except RuntimeError:  # CUDA has failed for good, or this is a forked process
         return False
-    if hasattr(stream, "is_capturing"):
-        return bool(stream.is_capturing())
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized() or not torch.cuda.is_current_stream_capturing():
-        return False
-    return handle_of(stream) == handle_of(current_stream("torch", ordinal))
 
 
 @dataclass
@@ -71,7 +84,8 @@ class Streams:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._bound: dict[str | None, dict[object, _Bound]] = {}
-        self._unwaited: Stream = None
+        self._unwaited: Any = None
+        self._unknown_to: set[str] = set()  # the frameworks that know nothing of the stream of some run
 
     def track(self, key: object, array: object | None) -> None:
         """None is for memory that no framework has on the GPU."""
@@ -82,8 +96,14 @@ class Streams:
 
     def frees_out_of_order(self, key: object) -> bool:
         """Whether the array's memory, once dropped, may be used again by a stream that is not behind ours."""
-        late = ("jax", None, "cupy") if self._bound.get("torch") else ("jax", None)
-        return any(key in self._bound.get(framework, ()) for framework in late)
+        return any(key in self._bound.get(framework, ()) for framework in ("jax", None, *self._unknown_to))
+
+    def is_being_captured(self, stream: Any) -> bool:
+        if not handle_of(stream):
+            return False
+        if hasattr(stream, "ptr"):
+            return bool(stream.is_capturing())
+        return _is_torch_capturing() and handle_of(stream) == handle_of(current_stream("torch", self.ordinal))
 
     def _current(self) -> Any:
         leader = next((framework for framework in _WITH_STREAMS if self._bound.get(framework)), None)
@@ -98,29 +118,44 @@ class Streams:
             if bound.ready_on != handle
         ]
         # To wait for work from outside a capture would ruin the capture.
-        if not due or _is_being_captured(stream, self.ordinal):
+        if not due or self.is_being_captured(stream):
             return
         for framework, bound in due:
             _dlpack.capsule_of(bound.array, handle)
             bound.ready_on = handle if framework == "jax" else None
 
-    def for_launch(self, given: Stream) -> int:
+    def _follow_last_run(self, stream: Any) -> None:
+        """Runs share scratch memory."""
+        last = self._unwaited
+        if type(last) is not type(stream) or handle_of(last) == handle_of(stream):
+            return
+        if self.is_being_captured(stream):
+            return
+        if is_torch_stream(last):
+            stream.wait_stream(last)
+        elif hasattr(stream, "wait_event"):
+            stream.wait_event(last.record())
+
+    def for_launch(self, given: Stream) -> Stream:
         """Whoever names a stream orders it after PyTorch's and CuPy's, as those two expect."""
-        stream = self._current() if given is None else given
-        beside_torch = ("cupy",) if given is None and self._bound.get("torch") else ()
-        self._await_arrays((*beside_torch, "jax", None), stream)
-        # A bare handle may be destroyed before the wait. The default stream follows any that is blocking.
+        current = self._current()
+        is_current = given is None or (current is not None and handle_of(given) == handle_of(current))
+        stream: Stream = current if is_current else given
+        beside_torch = bool(self._bound.get("torch"))
+        self._await_arrays(("cupy", "jax", None) if is_current and beside_torch else ("jax", None), stream)
+        self._follow_last_run(stream)
+        if beside_torch or not is_current:
+            self._unknown_to |= {"cupy"} if is_torch_stream(stream) else {"cupy", "torch"}
+        # A bare handle may be destroyed before the wait.
         self._unwaited = 0 if stream is None or isinstance(stream, int) else stream
-        return handle_of(stream)
+        return stream
 
     def for_wait(self, given: Stream) -> list[int]:
         """The current stream may have changed since the launch, and it is where a graph is replayed."""
-        if given is not None:
-            if handle_of(given) == handle_of(self._unwaited):
-                self._unwaited = None
-            return [handle_of(given)]
-        streams = (self._current(),) if self._unwaited is None else (self._unwaited, self._current())
+        last = self._current() if given is None else given
+        streams = (last,) if self._unwaited is None or given is not None else (self._unwaited, last)
         self._unwaited = None
+        self._unknown_to.clear()
         return list(dict.fromkeys(map(handle_of, streams)))
 
     def clear(self) -> None:

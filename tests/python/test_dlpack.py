@@ -130,14 +130,32 @@ class CupyArray(CudaArray):
 
 class TorchTensor(CudaArray):
     __module__ = "torch"
-    dtype, is_cuda = "torch.float32", True
+    dtype, layout, is_cuda, requires_grad, _version = "torch.float32", "strided", True, False, 0
 
     def __init__(self, gpu, values):
         super().__init__(gpu, values)
-        self.device = SimpleNamespace(type="cuda", index=0)
-        self.shape = self.shape.tolist()
-        self.data_ptr = lambda: self.values.ctypes.data
-        self.is_contiguous, self.is_neg = lambda: True, lambda: False
+        self.shape, self.recorded = self.shape.tolist(), []
+        self.record_stream = self.recorded.append
+
+    def data_ptr(self):
+        return self.values.ctypes.data
+
+    def untyped_storage(self):
+        return SimpleNamespace(nbytes=lambda: self.values.nbytes)
+
+    def is_contiguous(self):
+        return True
+
+    def is_neg(self):
+        return 0
+
+    is_inference = get_device = storage_offset = stride = is_neg
+
+
+class TorchStream:
+    def __init__(self, handle):
+        self.cuda_stream, self.awaited = handle, []
+        self.wait_stream = self.awaited.append
 
 
 @pytest.fixture
@@ -145,14 +163,17 @@ def current(monkeypatch):
     """The current stream of each mock framework, and whether it is being captured."""
     streams = SimpleNamespace(torch=0x1000, cupy=0x2000, captured=False)
     torch = SimpleNamespace(
-        current_stream=lambda _: SimpleNamespace(cuda_stream=streams.torch),
+        current_stream=lambda _: TorchStream(streams.torch),
         is_initialized=lambda: True,
         is_current_stream_capturing=lambda: streams.captured,
     )
     cupy = SimpleNamespace(
         get_current_stream=lambda _: SimpleNamespace(ptr=streams.cupy, is_capturing=lambda: streams.captured)
     )
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=torch))
+    autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=lambda _: None))
+    monkeypatch.setitem(
+        sys.modules, "torch", SimpleNamespace(cuda=torch, strided="strided", autograd=autograd)
+    )
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cupy))
     return streams
 
@@ -193,7 +214,7 @@ def test_a_run_takes_the_frameworks_current_stream(gpu, doubling, current, kind,
     assert launches_on(gpu, getattr(current, framework), doubling) == 1
     setattr(current, framework, 0x3000)
     assert launches_on(gpu, 0x3000, doubling) == 1
-    assert launches_on(gpu, 0x4000, doubling, SimpleNamespace(ptr=0x4000)) == 1
+    assert launches_on(gpu, 0x4000, doubling, SimpleNamespace(ptr=0x4000, is_capturing=lambda: True)) == 1
     assert launches_on(gpu, 0x3000, doubling, 0) == 0
     doubling.bind("x", tx.DeviceArray(CudaArray(gpu, [[1, 2]]).values.ctypes.data, "f32", (1, 2)))
     assert launches_on(gpu, 0x3000, doubling) == 0
@@ -270,12 +291,69 @@ def test_an_array_outlives_its_binding_until_its_run_is_waited_for(gpu, doubling
     assert alive() is None and doubling.fetch("y").tolist() == [[2, 4]]
 
 
-def test_a_jax_array_is_written_once(gpu, doubling):
+def test_a_tensor_is_recorded_on_each_stream_once(gpu, doubling, current):
+    doubling.bind("x", x := TorchTensor(gpu, [[1, 2]]))
+    doubling.bind_output("y", y := TorchTensor(gpu, [[0, 0]]))
+    side = TorchStream(0x4000)
+    for stream in (None, side, side, current.torch):
+        doubling.launch(stream)
+    for tensor in (x, y):
+        assert [stream.cuda_stream for stream in tensor.recorded] == [current.torch, 0x4000]
+    assert [stream.cuda_stream for stream in side.awaited] == [current.torch]
+
+
+@pytest.mark.parametrize("kind", [TorchTensor, CupyArray])
+def test_an_array_outlives_a_run_on_a_stream_that_its_framework_does_not_know(gpu, doubling, current, kind):
+    doubling.bind("x", x := kind(gpu, [[1, 2]]))
+    alive = weakref.ref(x)
+    del x
+    doubling.launch(0x4000)
+    doubling.bind("x", kind(gpu, [[3, 4]]))
+    assert alive() is not None
+    doubling.wait()
+    assert alive() is None
+
+
+def test_one_time_work_follows_a_weight_on_the_gpu(gpu, cache, current):
+    source = "input x: f32[1]\nweights w: f32[4096]\noutput y = x * sum[k](w[k])"
+    with tx.compile(source, device="cuda", tune="off", cache_directory=cache) as program:
+        program.bind("x", TorchTensor(gpu, [1]))
+        program.bind("w", w := TorchTensor(gpu, np.ones(4096)))
+        assert launches_on(gpu, current.torch, program) == 1
+        w.values[:], w._version = 2, 1
+        program.run()
+        assert program.fetch("y") == 8192 and launches_on(gpu, current.torch, program) == 1
+        w.values[:], w.requires_grad = 3, True
+        program.run()
+        assert program.fetch("y") == 3 * 4096
+        w.requires_grad, current.captured = False, True
+        assert launches_on(gpu, current.torch, program) == 2
+        current.captured = False
+
+
+def test_a_program_that_is_collected_during_a_capture_is_freed_after_it(gpu, cache, doubling, current):
+    program = tx.compile(DOUBLE, device="cuda", tune="off", cache_directory=cache)
+    program.bind("x", np.ones((1, 2), np.float32))
+    program.launch()
+    calls, current.captured = gpu.tx_test_call_count(b"*"), True
+    del program
+    gc.collect()
+    assert gpu.tx_test_call_count(b"*") == calls
+    releases, current.captured = gpu.tx_test_call_count(b"cuDevicePrimaryCtxRelease"), False
+    doubling.wait()
+    assert gpu.tx_test_call_count(b"cuDevicePrimaryCtxRelease") == releases + 1
+
+
+@pytest.mark.parametrize("flags", [0, 1])  # read-only
+def test_a_jax_array_is_written_once(gpu, doubling, flags):
     doubling.bind("x", JaxArray(gpu, [[1, 2]]))
     for _ in range(2):
-        doubling.bind_output("y", y := JaxArray(gpu, [[0, 0]]))
+        doubling.bind_output("y", y := JaxArray(gpu, [[0, 0]], flags=flags))
         doubling.run()
         assert y.values.tolist() == [2, 4]
+    with pytest.raises(tx.UsageError, match=r"`y`.*new"):
+        doubling.run()
+    doubling.bind_output("y", y)
     with pytest.raises(tx.UsageError, match=r"`y`.*new"):
         doubling.run()
 
