@@ -26,6 +26,8 @@ static bool gather_readers(finder *finder, const tx_stage *stage) {
   joint->is_needed_whole |= usage->is_result;
   TX_EACH (use, usage->uses) {
     tx_stage *reader = use->reader;
+    joint->is_widened |=
+        stage == joint->dots && !(tx_is_narrow_float(stage->type) && tx_is_narrow_float(reader->type));
     bool is_known = tx_map_get(&joint->family, reader);
     for (int k = 0; k < finder->count; k++)
       is_known |= finder->weighings[k].stage == reader;

@@ -161,7 +161,7 @@ static bool prepare_operands(builder *builder, tx_dtype type, tx_expr *operands)
   return !tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
 }
 
-// For scores that the program lets be rounded to 16 bits: one instruction for tanh, one for all the
+// For scores of a 16-bit type: one instruction for tanh, one for all the
 // numbers that scale a value, and one division for all the keys.
 static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   (void)original;
@@ -213,7 +213,7 @@ static tx_expr add_scores(const builder *builder, const tx_expr *operands, tx_ex
   dots->planes = 1;
   score = tx_substitute(graph, on_axes(builder, score), &joint->dot,
                         (tx_expr[]){tx_read(graph, dots, builder->axes)}, 1);
-  if (tx_is_narrow_float(joint->dots->type))
+  if (!joint->is_widened)
     tx_rewrite(graph, &score, 1, approximate_node, (void *)builder);
   return add_pair_map(builder, &builder->attention->scores, score);
 }

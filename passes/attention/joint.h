@@ -24,6 +24,7 @@ typedef struct {
   tx_map family;        // the maps between it and the reductions that read it
   tx_traces *traces;    // by stage id
   bool is_needed_whole; // something else reads it or its family
+  bool is_widened;      // it, or something that reads it, is f32
   tx_expr key, value_axis;
   tx_expr operands[TX_ATTENTION_OPERANDS];
   tx_expr counted;   // where it fails, the values are zero

@@ -125,3 +125,18 @@ Test(attention, a_perceptron_is_joined_only_if_its_hidden_layer_is_large) {
     cr_expect_eq(plan->kernels.items[1]->skeleton, rows == 256 ? TX_SKELETON_MATMUL : TX_SKELETON_ATTENTION);
   }
 }
+
+static int count_fast_tanh(const char *dots) {
+  const char *text = tx_format(&test_context,
+                               "input q, k, v: bf16[256, 64]\n"
+                               "output o = bf16(softmax(30 * tanh(%s / 30))) @ v",
+                               dots);
+  tx_plan *plan = plan_of(text);
+  cr_assert_eq(plan->kernels.items[0]->skeleton, TX_SKELETON_ATTENTION);
+  return count_operations(plan->graph, TX_OP_FAST_TANH);
+}
+
+Test(attention, approximates_no_scores_that_are_converted_to_f32) {
+  cr_expect_eq(count_fast_tanh("q @ transpose(k)"), 1);
+  cr_expect_eq(count_fast_tanh("f32(q @ transpose(k))"), 0);
+}
