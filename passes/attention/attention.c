@@ -97,6 +97,15 @@ static void move_into_place(const finder *finder, int first_new) {
     stages[k]->id = k;
 }
 
+// Exponentials weigh the values, and are added up too. A norm between two layers is not that, nor an
+// activation, nor the gradient of a cross entropy.
+static bool has_softmax(const finder *finder, const tx_weighing *mixing) {
+  for (int k = 0; k < finder->count; k++)
+    if (mixing->power && finder->weighings[k].power && !finder->weighings[k].values)
+      return true;
+  return false;
+}
+
 // Two products with no softmax between them are seldom meant as attention, so those get no remark.
 static bool chain_products(finder *finder) {
   tx_joint *joint = &finder->joint;
@@ -115,7 +124,7 @@ static bool chain_products(finder *finder) {
   const char *refusal = tx_try_attention(joint, finder->weighings, finder->count, mixing);
   if (!refusal)
     move_into_place(finder, first_new);
-  else if (mixing->power || mixing->is_tangled)
+  else if (has_softmax(finder, mixing))
     tx_note_refusal(joint->graph, mixing->stage->span,
                     tx_format(joint->graph->context, "this attention is not one kernel, since %s", refusal));
   return !refusal;

@@ -78,9 +78,25 @@ Test(attention, the_plan_says_why_not) {
   }
 }
 
-Test(attention, two_wide_products_get_no_remark) {
-  cr_expect_eq(plan_of("input x, a, b: bf16[1024, 1024]; output y = gelu(x @ a) @ b")->graph->refusals.count,
-               0);
+#define TRAINED(loss) "p = relu(x @ a) @ b; output y = grad(" loss ", a)"
+
+Test(attention, a_perceptron_gets_no_remark) {
+  static const char *const perceptrons[] = {
+      "output y = gelu(x @ a) @ b",
+      "output y = exp(-(x @ a) ** 2) @ b",
+      "output y = relu(layer_norm(x @ a, g, g)) @ b",
+      TRAINED("mean[i](log_softmax(p)[i, t[i]])"),
+      TRAINED("mean[i](logsumexp(p)[i] - p[i, t[i]])"),
+      TRAINED("mean[i](log(softmax(p)[i, t[i]]))"),
+      TRAINED("mean[i, j]((softmax(p)[i, j] - x[i, j]) ** 2)"),
+      TRAINED("sum[i, j](x[i, j] * log_softmax(p)[i, j])"),
+  };
+  for (int k = 0; k < TX_COUNT(perceptrons); k++) {
+    const char *text =
+        tx_format(&test_context, "input x, a, b: bf16[512, 512]; input g: bf16[512]; input t: i32[512]\n%s",
+                  perceptrons[k]);
+    cr_expect_eq(plan_of(text)->graph->refusals.count, 0, "%s", perceptrons[k]);
+  }
 }
 
 static const tx_kernel *only_kernel(const char *text) {
