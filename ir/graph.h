@@ -56,6 +56,9 @@ struct tx_stage {
   // the value of any other stage does not matter. A clone, and so the passes, do without it.
   tx_stage *taken;
 
+  // MAP: NULL, or another form of `body`, which only derivatives look at. It may read stages that are pruned.
+  tx_expr smooth_body;
+
   bool is_named;   // by a statement or a parameter of the user's; or it is the gradient by such a value
   bool is_derived; // `grad` made it
   bool unrounded;  // its readers must see it in f32 (see ir/rounding.h)

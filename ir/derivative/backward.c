@@ -17,6 +17,12 @@ struct tx_backward {
   tx_stages *readers; // likewise: those that feed the scalar
 };
 
+static tx_stages differentiated_inputs(tx_graph *graph, const tx_stage *stage) {
+  tx_stage smooth = *stage;
+  smooth.body = tx_differentiated_body(stage);
+  return stage->stops ? (tx_stages){0} : tx_stage_inputs(graph, &smooth);
+}
+
 tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
   tx_backward *backward = TX_NEW(graph->context, tx_backward);
   *backward = (tx_backward){graph, scalar, TX_NEW_ARRAY(graph->context, account, scalar->id + 1),
@@ -27,8 +33,7 @@ tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
                 .adjoint.flow = tx_flow_of(graph, tx_real(graph, tx_compute_type(scalar->type), 1))};
   for (int id = scalar->id; id >= 0; id--) {
     tx_stage *stage = graph->stages.items[id];
-    tx_stages inputs =
-        backward->accounts[id].feeds && !stage->stops ? tx_stage_inputs(graph, stage) : (tx_stages){0};
+    tx_stages inputs = backward->accounts[id].feeds ? differentiated_inputs(graph, stage) : (tx_stages){0};
     TX_EACH (input, inputs)
       if (tx_is_float((*input)->type)) {
         backward->accounts[(*input)->id].feeds = true;

@@ -301,8 +301,9 @@ static void through_node(const step *step) {
 tx_outflows tx_flow_through(tx_graph *graph, tx_stage *stage, tx_flow seed) {
   tx_outflows outflows = {0};
   tx_map flows = {0};
-  tx_map_put(graph->context, &flows, stage->body, &seed);
-  tx_exprs nodes = tx_nodes(graph, &stage->body, 1);
+  tx_expr body = tx_differentiated_body(stage);
+  tx_map_put(graph->context, &flows, body, &seed);
+  tx_exprs nodes = tx_nodes(graph, &body, 1);
   for (int at = nodes.count - 1; at >= 0; at--) {
     tx_expr node = nodes.items[at];
     const tx_flow *flow = tx_map_get(&flows, node);
@@ -313,8 +314,7 @@ tx_outflows tx_flow_through(tx_graph *graph, tx_stage *stage, tx_flow seed) {
       continue;
     }
     // Whether a map's own value is kept or computed again is then for the passes to say.
-    tx_expr value =
-        node == stage->body && stage->kind == TX_STAGE_MAP ? tx_read(graph, stage, stage->domain) : node;
+    tx_expr value = node == body && stage->kind == TX_STAGE_MAP ? tx_read(graph, stage, stage->domain) : node;
     through_node(
         &(step){graph, &flows, node, node->operands[0], node->operands[node->count > 1], value, *flow});
   }

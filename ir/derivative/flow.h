@@ -19,6 +19,10 @@ static inline tx_expr tx_masked(tx_graph *graph, tx_expr mask, tx_expr value) {
   return tx_select(graph, mask, value, tx_zero(graph, value->type));
 }
 
+static inline tx_expr tx_differentiated_body(const tx_stage *stage) {
+  return stage->smooth_body ? stage->smooth_body : stage->body;
+}
+
 // Whether a stage sums products.
 static inline bool tx_sums_products(const tx_stage *stage) {
   return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM &&

@@ -42,7 +42,7 @@ static tx_expr scanned_back(const lines *lines, tx_combine combine, tx_expr valu
 }
 
 // The neighbour at a distance, if there is one.
-static tx_expr beside(const lines *lines, tx_expr read, int distance, tx_expr otherwise) {
+static tx_expr beside(const lines *lines, tx_expr read, int64_t distance, tx_expr otherwise) {
   tx_expr position = tx_plus(lines->graph, lines->along, distance);
   return tx_select(lines->graph, tx_within(lines->graph, position, tx_extent(lines->along)),
                    at(lines, read, position), otherwise);
@@ -119,7 +119,7 @@ static tx_expr weighed_onward(const lines *lines, tx_flow flow, tx_expr weight) 
 
 // Up to the first zero, a product over a term is the product of the others. At that zero, it counts as a one.
 // After it, all products have a zero that is not the term.
-static tx_expr through_products(const lines *lines, tx_expr term, tx_expr product, tx_flow flow) {
+static tx_expr by_division(const lines *lines, tx_expr term, tx_expr product, tx_flow flow) {
   tx_graph *graph = lines->graph;
   tx_expr one = tx_real(graph, term->type, 1), is_zero = equal(graph, term, tx_zero(graph, term->type));
   tx_expr zeros = scanned(lines, TX_COMBINE_SUM, tx_convert(graph, is_zero, TX_I64));
@@ -128,6 +128,28 @@ static tx_expr through_products(const lines *lines, tx_expr term, tx_expr produc
   tx_expr before = weighed_onward(lines, flow, product), at_zero = weighed_onward(lines, flow, spared);
   return tx_select(graph, equal(graph, zeros, tx_integer(graph, 0)),
                    tx_binary(graph, TX_OP_DIVIDE, before, term), tx_masked(graph, is_first, at_zero));
+}
+
+// The same as a polynomial: the product before a term, times the solution of s[j] = flow[j] + term[j + 1] *
+// s[j + 1]. Each round doubles the span that is summed.
+static tx_expr by_doubling(const lines *lines, tx_expr term, tx_expr product, tx_flow flow, tx_expr live) {
+  tx_graph *graph = lines->graph;
+  tx_expr zero = tx_zero(graph, term->type), sum = kept(lines, flow.value),
+          factor = kept(lines, beside(lines, tx_masked(graph, live, term), 1, zero));
+  for (int64_t span = 1; span < tx_extent(lines->along)->range.high; span *= 2) {
+    sum = kept(lines, tx_add(graph, sum, tx_multiply(graph, factor, beside(lines, sum, span, zero))));
+    factor = kept(lines, tx_multiply(graph, factor, beside(lines, factor, span, zero)));
+  }
+  return tx_multiply(graph, beside(lines, product, -1, tx_real(graph, term->type, 1)), sum);
+}
+
+// Division takes fewer passes, but its own derivative is wrong at a zero and cancels near one. Its term may
+// be NaN where it is not live.
+static tx_flow seed_products(const lines *lines, tx_expr term, tx_expr product, tx_flow flow, tx_expr live) {
+  tx_expr smooth = by_doubling(lines, term, product, flow, live),
+          read = kept(lines, by_division(lines, term, product, flow));
+  read->stage->smooth_body = smooth; // over the same indices, since the lines are a stage's domain
+  return tx_restrict_flow(lines->graph, tx_flow_of(lines->graph, read), live);
 }
 
 // A running extreme stays the same over a stretch, in which each position's derivative goes to the terms so
@@ -155,18 +177,17 @@ static tx_flow seed_scan(tx_graph *graph, tx_stage *stage, tx_flow flow) {
       .graph = graph, .along = stage->domain[stage->axis], .rank = stage->rank, .axis = stage->axis};
   for (int k = 0; k < stage->rank; k++)
     lines.indices[k] = stage->domain[k];
+  tx_expr live =
+      tx_is_constant(flow.live) ? tx_boolean(graph, true) : scanned_back(&lines, TX_COMBINE_MAX, flow.live);
   tx_flow seed;
   if (stage->combine == TX_COMBINE_SUM)
     seed = tx_flow_of(graph, scanned_back(&lines, TX_COMBINE_SUM, flow.value));
   else if (stage->combine == TX_COMBINE_PRODUCT)
-    seed = tx_flow_of(graph, through_products(&lines, kept(&lines, stage->body),
-                                              tx_read(graph, stage, stage->domain), flow));
+    seed = seed_products(&lines, kept(&lines, stage->body), tx_read(graph, stage, stage->domain), flow, live);
   else
     seed = seed_extremes(&lines, stage->combine, kept(&lines, stage->body), flow.value);
-  if (!tx_is_constant(flow.live))
-    seed.live = scanned_back(&lines, TX_COMBINE_MAX, flow.live);
-  // A product's has been divided by its term, which may be NaN where it is not live.
-  return stage->combine == TX_COMBINE_PRODUCT ? tx_restrict_flow(graph, seed, seed.live) : seed;
+  seed.live = live;
+  return seed;
 }
 
 tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint) {

@@ -112,12 +112,13 @@ static motion move_read(const follower *follower, tx_expr read) {
 }
 
 static motion move_stage(follower *follower, const tx_stage *stage) {
-  tx_exprs nodes = tx_nodes(follower->graph, &stage->body, 1);
+  tx_expr body = tx_differentiated_body(stage);
+  tx_exprs nodes = tx_nodes(follower->graph, &body, 1);
   TX_EACH (node, nodes)
     if (tx_is_float((*node)->type) && ((*node)->count > 0 || (*node)->op == TX_OP_READ))
       note(follower, *node,
            (*node)->op == TX_OP_READ ? move_read(follower, *node) : move_node(follower, *node));
-  motion moved = motion_of(follower, stage->body);
+  motion moved = motion_of(follower, body);
   if (stage->base && motion_of(follower, stage->base).kind != STILL)
     return TANGLE;
   if (moved.kind == STILL || moved.kind == TANGLED || stage->kind == TX_STAGE_MAP)
