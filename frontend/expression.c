@@ -77,8 +77,7 @@ static tx_value lower_single_result(tx_lowering *l, const tx_syntax *call) {
 
 static tx_value lower_node(tx_lowering *l, const tx_syntax *node) {
   switch (node->kind) {
-  case TX_SYNTAX_INTEGER:
-    return tx_number(tx_constant(l->graph, node->value.integer < 0 ? TX_U64 : TX_I64, node->value));
+  case TX_SYNTAX_INTEGER: return tx_lower_integer_literal(l, node);
   case TX_SYNTAX_REAL: return tx_number(tx_constant(l->graph, TX_F64, node->value));
   case TX_SYNTAX_STRING: return (tx_value){.text = node->name};
   case TX_SYNTAX_NAME: return tx_look_up(l, node);
@@ -146,11 +145,12 @@ static tx_value as_integer(tx_lowering *l, const tx_syntax *node, tx_value setti
 }
 
 static tx_expr integer_of(tx_lowering *l, const tx_syntax *node, tx_value value, const char *role) {
-  if (value.from_setting && tx_is_known(value) && tx_is_float(value.type))
+  if (value.from_setting && tx_is_known(value) && tx_holds_floats(value))
     value = as_integer(l, node, value, role);
   if (!tx_is_number(value))
     tx_reject(l, node->span, "such a number is built from literals, sizes, loop counters and `dim(x, k)`",
               "%s must be a compile-time number, and `%s` is not one", role, tx_quote(l, node));
+  tx_require_64_bits(l, &node->span, value);
   if (tx_is_float(value.type) || value.type == TX_BOOL)
     tx_reject(l, node->span, value.type == TX_BOOL ? NULL : "`//` divides integers, and `i64(x)` converts",
               "%s must be an integer, not %s", role, tx_type_text(value));

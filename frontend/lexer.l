@@ -84,9 +84,8 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
 
 {integer}           {
                       uint64_t value;
-                      if (!tx_read_integer(yytext, &value))
-                        REFUSE("a float has a `.` or an exponent", "this integer does not fit in 64 bits");
-                      leaf(yyextra, TX_SYNTAX_INTEGER, "")->value.integer = (int64_t)value;
+                      const char *digits = tx_read_integer(yytext, &value) ? "" : yytext;
+                      leaf(yyextra, TX_SYNTAX_INTEGER, digits)->value.integer = *digits ? -1 : (int64_t)value;
                       return TX_TOKEN_INTEGER;
                     }
 {real}              {

@@ -47,9 +47,10 @@ static void add_outputs(tx_lowering *l) {
     if (declared && declared->declares == TX_DECLARED_STATE)
       continue;
     tx_value value = last_value(l, output->name, output->span);
-    if (tx_is_huge_literal(value))
+    tx_require_64_bits(l, &output->span, value);
+    if (tx_is_huge(value))
       tx_reject(l, output->span, "convert it, as in `u64(...)`",
-                "a literal of 2^63 or more may meet only u64");
+                "an integer of 2^63 or more may meet only u64 or a float");
     add_result(l, output->name, output->span, value, value.type, -1);
   }
 }

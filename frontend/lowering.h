@@ -24,7 +24,8 @@ typedef struct {
   int origin;        // of a weak float that is no number: see promote.c
   bool from_setting; // JSON may spell a whole number as a float
   const struct tx_part *part;
-  const char *text; // of a string
+  const char *text;                   // of a string
+  const struct tx_oversize *oversize; // of an integer beyond 64 bits, which is otherwise a weak float
 } tx_value;
 
 typedef TX_VECTOR(tx_value) tx_values;
@@ -35,6 +36,8 @@ static inline bool tx_is_number(tx_value value) {
 
 // A number that uses no bounded size.
 static inline bool tx_is_known(tx_value value) { return tx_is_number(value) && tx_is_constant(value.expr); }
+
+static inline bool tx_holds_floats(tx_value value) { return tx_is_float(value.type) && !value.oversize; }
 
 // ---- Scopes
 
@@ -106,6 +109,8 @@ typedef struct {
   tx_map overrides, known_tensors; // by name
   TX_VECTOR(const struct tx_part *) group_tensors;
   tx_float_origins origins, earlier_origins;
+  tx_map ranges; // of integer nodes, and of the first `ranged_stages` stages
+  int ranged_stages;
   tx_expr taken; // true where the branches around this statement are taken, those of its callers too
   int depth, levels;
   int guarded_checks; // how many range checks have depended on a guard
@@ -200,9 +205,33 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
 // The language's conversion.
 tx_value tx_convert_value(tx_lowering *l, tx_value value, tx_dtype type);
 bool tx_fits(tx_value integer, tx_dtype type);
-bool tx_is_huge_literal(tx_value value);
+// Whether it is a weak integer that i64 cannot hold.
+bool tx_is_huge(tx_value value);
 // Marks all that a weak float which reached an f64 was computed from. False if none did.
 bool tx_spread_width(tx_float_origins origins);
+
+// ---- exact.c
+
+tx_value tx_lower_integer_literal(tx_lowering *l, const tx_syntax *node);
+// An operation on integers. False unless they are weak numbers for which 64 bits might not do.
+bool tx_compute_exactly(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b, tx_value *result);
+// For a value that is about to meet a float. Weak integers of indices and tables, as in `1 / 2 ** i`, then do
+// not wrap either.
+tx_value tx_unwrapped(tx_lowering *l, tx_value value);
+// Fails for an integer beyond 64 bits: at its `use`, or with NULL where it was made.
+void tx_require_64_bits(const tx_lowering *l, const tx_span *use, tx_value value);
+// -1, 0 or 1, as a constant integer is below, at or above the float that it rounds to.
+int tx_compare_with_nearest(tx_value integer, double nearest);
+
+// ---- magnitude.c
+
+tx_interval tx_integer_range(tx_lowering *l, tx_expr integer);
+// Whether f32 or f64 holds every integer up to the largest magnitude that this one may have.
+bool tx_float_holds(tx_lowering *l, tx_dtype type, tx_value integer);
+
+// ---- compare.c
+
+tx_value tx_compare(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b);
 
 // ---- operator.c
 

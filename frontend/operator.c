@@ -4,11 +4,11 @@
 
 typedef enum {
   KIND_PLAIN,
-  KIND_LOGIC,      // on bools only
-  KIND_BITS,       // on bools and integers
-  KIND_SHIFT,      // likewise, and a weak count need not fit
-  KIND_COMPARISON, // of integers, by value
-  KIND_REVERSED,   // a comparison with its operands swapped
+  KIND_LOGIC, // on bools only
+  KIND_BITS,  // on bools and integers
+  KIND_SHIFT, // likewise, and a weak count need not fit
+  KIND_COMPARISON,
+  KIND_REVERSED, // a comparison with its operands swapped
 } operator_kind;
 
 struct tx_operator {
@@ -73,65 +73,29 @@ static void check_operand(const tx_lowering *l, tx_span span, const tx_operator 
                           tx_value operand) {
   if (operation->kind == KIND_LOGIC)
     tx_require_bool(l, span, operand, tx_format(l->context, "an operand of `%s`", operation->name));
-  if ((operation->kind == KIND_BITS || operation->kind == KIND_SHIFT) && tx_is_float(operand.type))
+  if ((operation->kind == KIND_BITS || operation->kind == KIND_SHIFT) && tx_holds_floats(operand))
     tx_reject(l, span, operation->op == TX_OP_XOR ? "`^` is not a power; write `**`" : NULL,
               "`%s` works on integers and bools, not on %s", operation->name, tx_type_text(operand));
 }
 
-static tx_expr as_type(tx_lowering *l, tx_value value, tx_dtype type) {
-  return tx_convert(l->graph, value.expr, type);
-}
-
-// An index is compared in 64 bits whatever it meets, where the passes can reason about it.
-static bool compares_as(tx_value value, tx_dtype type) {
-  return tx_fits(value, type) && (!value.weak || tx_is_constant(value.expr) || tx_type_bytes(type) == 8);
-}
-
-static tx_expr compare_integers(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b) {
-  tx_graph *graph = l->graph;
-  if (tx_is_huge_literal(a) || tx_is_huge_literal(b))
-    tx_promote(l, span, TX_RULE_CHOICE, (tx_value[]){a, b}, 2, NULL);
-  const tx_dtype types[] = {a.weak ? b.type : a.type, b.weak ? a.type : b.type, TX_I32, TX_I64};
-  for (int k = 0; k < TX_COUNT(types); k++)
-    if (compares_as(a, types[k]) && compares_as(b, types[k]))
-      return tx_binary(graph, op, as_type(l, a, types[k]), as_type(l, b, types[k]));
-
-  // One is u64, and is the greater if the other is negative.
-  bool first_signed = a.type != TX_U64;
-  tx_expr negative = tx_below(graph, as_type(l, first_signed ? a : b, TX_I64), tx_integer(graph, 0));
-  tx_expr if_negative =
-      tx_binary(graph, op, tx_integer(graph, !first_signed), tx_integer(graph, first_signed));
-  return tx_select(graph, negative, if_negative,
-                   tx_binary(graph, op, as_type(l, a, TX_U64), as_type(l, b, TX_U64)));
-}
-
-static tx_value compare(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b) {
-  tx_value result = {.weak = a.weak && b.weak};
-  tx_depend_on(&result, a);
-  tx_depend_on(&result, b);
-  if (tx_is_float(a.type) || tx_is_float(b.type)) {
-    tx_value operands[] = {a, b};
-    tx_promote(l, span, TX_RULE_CHOICE, operands, 2, NULL);
-    result.expr = tx_binary(l->graph, op, operands[0].expr, operands[1].expr);
-  } else {
-    result.expr = compare_integers(l, span, op, a, b);
-  }
-  return result;
-}
-
 // Every count outside 0 to 63 shifts all the bits out, as 64 does, and 64 fits in every type.
 static void limit_count(tx_lowering *l, tx_value *count) {
-  if (!count->weak)
+  if (!count->weak || count->oversize)
     return;
-  tx_expr limit = tx_integer(l->graph, 64), wide = as_type(l, *count, TX_I64);
+  tx_expr limit = tx_integer(l->graph, 64), wide = tx_convert(l->graph, count->expr, TX_I64);
   count->expr = tx_select(l->graph, tx_within(l->graph, wide, limit), wide, limit);
   count->type = TX_I64;
 }
 
+static bool is_negative_number(tx_value value) {
+  if (value.oversize)
+    return tx_is_constant(value.expr) && value.expr->value.real < 0;
+  return tx_is_number(value) && tx_is_signed(value.type) && value.expr->range.high < 0;
+}
+
 static tx_promotion rule_for(const tx_operator *operation, const tx_value *operands) {
   tx_value last = operands[tx_operator_arity(operation) - 1];
-  if (operation->op == TX_OP_POWER && tx_is_number(last) && tx_is_signed(last.type) &&
-      last.expr->range.high < 0)
+  if (operation->op == TX_OP_POWER && is_negative_number(last))
     return TX_RULE_REAL;
   if (operation->op == TX_OP_SHIFT_RIGHT && operands[0].type == TX_BOOL)
     return TX_RULE_ARITHMETIC;
@@ -157,16 +121,16 @@ static bool widens(tx_value wide, tx_value narrow) {
 
 static tx_value compute(tx_lowering *l, tx_span span, const tx_operator *operation, tx_value *operands) {
   int arity = tx_operator_arity(operation);
-  tx_value a = operands[0], b = operands[arity - 1];
-  if (operation->kind == KIND_COMPARISON)
-    return compare(l, span, operation->op, a, b);
-  if (operation->kind == KIND_REVERSED)
-    return compare(l, span, operation->op, b, a);
-  if (operation->op == TX_OP_NEGATE && tx_is_huge_literal(a) && tx_equals(a.expr, INT64_MIN) && a.rank == 0)
-    return tx_number(tx_integer(l->graph, INT64_MIN));
+  bool swaps = operation->kind == KIND_REVERSED;
+  tx_value a = operands[swaps], b = operands[swaps ? 0 : arity - 1], result;
+  tx_promotion rule = rule_for(operation, operands);
+  if (rule != TX_RULE_REAL && tx_compute_exactly(l, span, operation->op, a, b, &result))
+    return result;
+  if (operation->kind == KIND_COMPARISON || swaps)
+    return tx_compare(l, span, operation->op, a, b);
   if (operation->kind == KIND_SHIFT)
     limit_count(l, &operands[1]);
-  tx_value result = tx_promote(l, span, rule_for(operation, operands), operands, arity, NULL);
+  result = tx_promote(l, span, rule, operands, arity, NULL);
   result.expr = apply(l, operation->op, operands[0].expr, operands[arity - 1].expr);
   result.widened = operation->op == TX_OP_MULTIPLY && result.type == TX_F32 && (widens(a, b) || widens(b, a));
   return result;

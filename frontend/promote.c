@@ -1,12 +1,13 @@
 // The type of a result, from those of its operands.
 //
-// A weak float is computed in f64 if it reaches an f64, which may happen long after it was lowered. So each
-// operation that makes one is recorded as an origin, with those of its operands. If any turns out to be wide,
-// the program is lowered again, and the same operations, met in the same order, know their widths.
+// A weak float is computed in f64 if an integer too large for f32 may enter it. So it is if it reaches an
+// f64, which may happen long after it was lowered. Hence each operation that makes one is recorded as an
+// origin, with those of its operands. If any turns out to be wide, the program is lowered again, and the same
+// operations, met in the same order, know their widths.
 #include "frontend/lowering.h"
 #include <inttypes.h>
 
-bool tx_is_huge_literal(tx_value value) { return value.weak && value.type == TX_U64; }
+bool tx_is_huge(tx_value value) { return value.oversize || (value.weak && value.type == TX_U64); }
 
 bool tx_fits(tx_value integer, tx_dtype type) {
   tx_interval range = integer.expr->range;
@@ -50,6 +51,7 @@ static tx_dtype integer_type(const tx_lowering *l, tx_span span, tx_promotion ru
   bool all_weak = true;
   for (int k = 0; k < count; k++) {
     all_weak &= operands[k].weak;
+    tx_require_64_bits(l, &span, operands[k]);
     if (operands[k].weak)
       weak_type = TX_MAX(weak_type, operands[k].type);
     else
@@ -80,26 +82,39 @@ bool tx_spread_width(tx_float_origins origins) {
   return any;
 }
 
+static bool needs_f64(tx_lowering *l, tx_value operand) {
+  if (tx_holds_floats(operand))
+    return operand.expr->type == TX_F64 && varies(operand);
+  if (tx_is_constant(operand.expr))
+    return tx_compare_with_nearest(operand, tx_convert(l->graph, operand.expr, TX_F32)->value.real) != 0;
+  return !tx_float_holds(l, TX_F32, operand);
+}
+
 // The type that a weak float result is computed in.
 static tx_dtype weak_float_type(tx_lowering *l, tx_value *result, const tx_value *operands, int count) {
   if (result->basis == TX_FROM_NUMBERS)
     return TX_F64;
   tx_float_origin origin = {0};
   bool wide = l->origins.count < l->earlier_origins.count && l->earlier_origins.items[l->origins.count].wide;
-  for (int k = 0; k < count && k < TX_COUNT(origin.operands); k++) {
+  for (int k = 0; k < count && k < TX_COUNT(origin.operands); k++)
     origin.operands[k] = operands[k].origin;
-    wide |= operands[k].expr->type == TX_F64 && varies(operands[k]);
-  }
+  for (int k = 0; k < count; k++)
+    wide |= needs_f64(l, operands[k]);
+  for (int k = 0; k < count; k++)
+    if (wide && operands[k].expr->type == TX_F32)
+      reach_f64(l, operands[k]);
   TX_PUSH(l->context, l->origins, origin);
   result->origin = l->origins.count;
   return wide ? TX_F64 : TX_F32;
 }
 
 static void check_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dtype type) {
-  if (tx_is_huge_literal(operand) && type != TX_U64)
-    tx_reject(l, span, "convert it, as in `u64(...)`", "a literal of 2^63 or more may meet only u64");
-  if (operand.weak && tx_is_number(operand) && tx_is_constant(operand.expr) && !tx_is_float(type) &&
-      !tx_fits(operand, type))
+  if (tx_is_float(type))
+    return;
+  if (tx_is_huge(operand) && type != TX_U64)
+    tx_reject(l, span, "convert it, as in `u64(...)`",
+              "an integer of 2^63 or more may meet only u64 or a float");
+  if (operand.weak && tx_is_number(operand) && tx_is_constant(operand.expr) && !tx_fits(operand, type))
     tx_reject(l, span, "convert the other operand to a type that holds it", "%" PRId64 " does not fit in %s",
               operand.expr->value.integer, tx_type_name(type));
 }
@@ -121,8 +136,11 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
   for (int k = 0; k < count; k++) {
     tx_depend_on(&result, operands[k]);
     result.weak &= operands[k].weak;
-    real |= tx_is_float(operands[k].type);
+    real |= tx_holds_floats(operands[k]);
   }
+
+  for (int k = 0; real && k < count; k++)
+    operands[k] = tx_unwrapped(l, operands[k]);
 
   tx_dtype computed;
   if (!real) {
@@ -148,6 +166,10 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
 }
 
 tx_value tx_convert_value(tx_lowering *l, tx_value value, tx_dtype type) {
+  if (tx_is_float(type))
+    value = tx_unwrapped(l, value);
+  else
+    tx_require_64_bits(l, NULL, value);
   if (type == TX_F64)
     reach_f64(l, value);
   tx_value result = {.expr = tx_convert(l->graph, value.expr, type), .type = type};

@@ -51,6 +51,7 @@ static void add_integer(tx_lowering *l, tx_access *access, const tx_syntax *node
     tx_reject(l, node->span, "gather with an indexed definition, as in `y[t, d] = table[ids[t], d]`",
               "a subscript must be a scalar, and `%s` is %s", tx_quote(l, node),
               tx_shape_text(l, value.shape, value.rank));
+  tx_require_64_bits(l, &node->span, value);
   if (tx_is_float(value.type) || value.type == TX_BOOL)
     tx_reject(l, node->span, value.type == TX_BOOL ? "select with `where`" : "`//` divides integers",
               "a subscript must be an integer, not %s", tx_type_text(value));

@@ -10,7 +10,7 @@ typedef struct tx_syntax tx_syntax;
 typedef TX_VECTOR(tx_syntax *) tx_syntaxes;
 
 typedef enum {
-  TX_SYNTAX_INTEGER,   // value, as a u64
+  TX_SYNTAX_INTEGER,   // value, as a u64; if that cannot hold it, `name` is its text
   TX_SYNTAX_REAL,      // value
   TX_SYNTAX_STRING,    // "name"
   TX_SYNTAX_NAME,      // name

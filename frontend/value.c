@@ -217,5 +217,5 @@ const char *tx_shape_text(const tx_lowering *l, const tx_expr *shape, int rank) 
 const char *tx_type_text(tx_value value) {
   if (!value.weak || value.type == TX_BOOL)
     return tx_type_name(value.type);
-  return tx_is_float(value.type) ? "a float" : "an integer";
+  return tx_holds_floats(value) ? "a float" : "an integer";
 }

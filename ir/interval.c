@@ -58,6 +58,15 @@ static tx_interval rest(tx_interval a, tx_interval b) {
   return result;
 }
 
+static tx_interval power(tx_interval a, tx_interval b) {
+  double most = pow(fmax(fmax(-(double)a.low, (double)a.high), 1), fmax((double)b.high, 0));
+  if (!(most < 0x1p62))
+    return ANYTHING;
+  int64_t high =
+      tx_integer_power(TX_I64, TX_MAX(TX_MAX(a.low == INT64_MIN ? 1 : -a.low, a.high), 1), TX_MAX(b.high, 0));
+  return (tx_interval){a.low >= 0 || (b.low == b.high && b.low % 2 == 0) ? 0 : -high, high};
+}
+
 static tx_interval bitwise(tx_op op, tx_dtype type, tx_interval a, tx_interval b) {
   if (type == TX_BOOL && op != TX_OP_XOR)
     return corners(op == TX_OP_AND ? TX_OP_MIN : TX_OP_MAX, a, b);
@@ -100,6 +109,7 @@ static tx_interval of_table_op(tx_op op, tx_dtype type, tx_interval a, tx_interv
   case TX_OP_SIGN: return (tx_interval){(a.low > 0) - (a.low < 0), (a.high > 0) - (a.high < 0)};
   case TX_OP_FLOOR_DIVIDE: return quotient(a, b);
   case TX_OP_MODULO: return rest(a, b);
+  case TX_OP_POWER: return power(a, b);
   case TX_OP_AND:
   case TX_OP_OR:
   case TX_OP_XOR: return bitwise(op, type, a, b);

@@ -11,10 +11,33 @@ enum { LOOKUP_COST = 6, LARGEST_TABLE = 1 << 22 };
 typedef struct {
   tx_graph *graph;
   const tx_stage *stage;
-  tx_map *needs; // see passes/hoist.h
+  tx_map *needs;  // see passes/hoist.h
+  tx_map *tables; // of all stages, by their bodies
   tx_map indices;
   tx_map widest; // nodes with a user that uses more indices, so that no larger part could be taken
 } tabulator;
+
+// Such as the cosine of an angle that is f64 because a large integer may enter it. Most GPUs take longer over
+// one of these than over a launch, however few there are.
+static bool narrows_a_slow_function(tx_expr root, tx_exprs nodes) {
+  TX_EACH (node, nodes)
+    if ((*node)->type == TX_F64 && tx_is_table_op((*node)->op) &&
+        tx_ops[(*node)->op].cost > tx_ops[TX_OP_DIVIDE].cost)
+      return root->type != TX_F64;
+  return false;
+}
+
+// The layers of a model share one.
+static tx_stage *table_of(const tabulator *tabulator, tx_expr node, const tx_expr *indices, int rank) {
+  tx_graph *graph = tabulator->graph;
+  tx_stage *table = tx_placed_like(tx_stage_map(graph, node->type, indices, rank, node), tabulator->stage),
+           *earlier = tx_map_get(tabulator->tables, table->body);
+  if (earlier)
+    return earlier;
+  tx_map_put(graph->context, tabulator->tables, table->body, table);
+  tx_note_needs(graph, tabulator->needs, table, false);
+  return table;
+}
 
 static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
   const tabulator *tabulator = state;
@@ -37,11 +60,11 @@ static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
                       ? tx_keeping_time(graph, bytes)
                       : 2 * tx_launch_time(graph) + tx_compute_time(size * cost) + tx_memory_time(bytes);
   double saved = tx_compute_time(tx_evaluations(stage, used) * (cost - LOOKUP_COST));
-  if (rank > TX_MAX_RANK || size > LARGEST_TABLE || saved <= making + tx_memory_time(bytes))
+  bool pays = saved > making + tx_memory_time(bytes) ||
+              (size < tx_stage_points(stage) && narrows_a_slow_function(node, nodes));
+  if (rank > TX_MAX_RANK || size > LARGEST_TABLE || !pays)
     return node;
-  tx_stage *table = tx_placed_like(tx_stage_map(graph, node->type, indices, rank, node), stage);
-  tx_note_needs(graph, tabulator->needs, table, false);
-  return tx_read(graph, table, indices);
+  return tx_read(graph, table_of(tabulator, node, indices, rank), indices);
 }
 
 // A chained sum must go on reading its leader itself.
@@ -49,9 +72,12 @@ static bool is_center(const tx_stage *stage, unsigned used) {
   return stage->chain && used >> stage->rank == 0;
 }
 
-static void tabulate_stage(tx_graph *graph, tx_stage *stage, tx_map *needs) {
-  tabulator tabulator = {
-      .graph = graph, .stage = stage, .needs = needs, .indices = tx_indices_used(graph, stage)};
+static void tabulate_stage(tx_graph *graph, tx_stage *stage, tx_map *needs, tx_map *tables) {
+  tabulator tabulator = {.graph = graph,
+                         .stage = stage,
+                         .needs = needs,
+                         .tables = tables,
+                         .indices = tx_indices_used(graph, stage)};
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
     for (int k = 0; k < (*node)->count; k++) {
@@ -65,10 +91,10 @@ static void tabulate_stage(tx_graph *graph, tx_stage *stage, tx_map *needs) {
 void tx_tabulate(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   tx_stages stages = tx_take_stages(graph);
-  tx_map needs = {0};
+  tx_map needs = {0}, tables = {0};
   TX_EACH (stage, stages) {
     if (!(*stage)->attention) // whose stages must stay together
-      tabulate_stage(graph, *stage, &needs);
+      tabulate_stage(graph, *stage, &needs, &tables);
     tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result);
     tx_put_stage(graph, *stage);
   }

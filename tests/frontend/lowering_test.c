@@ -96,6 +96,34 @@ Test(lowering, only_the_weak_floats_that_reach_f64_are_f64) {
   cr_expect_eq(seen, 3);
 }
 
+static tx_dtype weak_type(const char *definitions) {
+  const char *text = tx_format(
+      &test_context, "input p: u8[300, 300]; input n: i32[300]; %s; output y = f32(w)", definitions);
+  tx_graph *graph = front_lower(text, NULL);
+  TX_EACH (stage, graph->stages)
+    if ((*stage)->name && strcmp((*stage)->name, "w") == 0)
+      return (*stage)->type;
+  return TX_BOOL;
+}
+
+Test(lowering, a_weak_float_is_f64_only_if_a_large_integer_may_enter_it) {
+  static const char *const small[] = {"q = i32(p & 15) - 8; w = q * 0.1",
+                                      "w = p / sum[i](n[i] > 0)",
+                                      "w = p - mean[i, j](p[i, j])",
+                                      "w = (n % 1000) ** 2 / 7",
+                                      "w = [1, -2][p[0, 0]] * 0.5",
+                                      "w = argmax[i](n[i]) / 2",
+                                      "w = where(n > 0, 0.0, -10 ** 9)",
+                                      "c[k < 9] = 0; c[n[i]] += 1; w = c / 300",
+                                      "w = n * f32(0.5)"};
+  static const char *const large[] = {"w = n / 2", "w = sum[i, j](p[i, j]) / 2", "w = mean[i](n[i])",
+                                      "w = p * 0.5 + 16777217", "q = p * 70000; w = sqrt(q)"};
+  for (int k = 0; k < TX_COUNT(small); k++)
+    cr_expect_eq(weak_type(small[k]), TX_F32, "%s", small[k]);
+  for (int k = 0; k < TX_COUNT(large); k++)
+    cr_expect_eq(weak_type(large[k]), TX_F64, "%s", large[k]);
+}
+
 Test(lowering, a_read_is_checked_only_if_it_may_miss) {
   static const struct {
     const char *element;

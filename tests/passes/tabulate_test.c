@@ -22,3 +22,12 @@ Test(tabulate, refuses_what_does_not_repay_a_launch) {
   cr_expect_eq(count_stages(tabulated(65536, "(t * 0.5 + d)"), TX_STAGE_MAP), 1);
   cr_expect_eq(count_stages(tabulated(65536, "cos(t + d + b)"), TX_STAGE_MAP), 1);
 }
+
+Test(tabulate, computes_a_function_in_f64_once_for_all_stages) {
+  const char *text = "input x, w: f32[4, 64]; input position: i32\n"
+                     "output y[b, d] = x[b, d] * cos(position * 0.9 ** d)\n"
+                     "output z[d, b] = w[b, d] + cos(position * 0.9 ** d)";
+  tx_graph *graph = PASSES(text, tx_tabulate);
+  cr_expect_eq(count_stages(graph, TX_STAGE_MAP), 3);
+  cr_expect_eq(count_operations(graph, TX_OP_COS), 1);
+}
