@@ -5,7 +5,7 @@
 #include "codegen/skeletons.h"
 #include "codegen/small_integer.h"
 #include "ir/affine.h"
-#include "passes/exponential.h"
+#include "ir/exponential.h"
 
 enum { DEEPEST_FACTOR = 4 };
 

@@ -1,8 +1,8 @@
 #include "passes/factors.h"
 #include "ir/affine.h"
+#include "ir/exponential.h"
 #include "ir/rounding.h"
 #include "passes/edit.h"
-#include "passes/exponential.h"
 
 enum { DEEPEST_FACTOR = 8 };
 

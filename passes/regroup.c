@@ -1,8 +1,8 @@
 // In a sum's term, the factors that an output index does not move are multiplied first, so that outputs side
 // by side share that product: m[j] * d[i, j, c] * r[i, j] => (m[j] * r[i, j]) * d[i, j, c]. It is the freedom
 // that lets a factor leave a sum.
+#include "ir/exponential.h"
 #include "passes/edit.h"
-#include "passes/exponential.h"
 #include "passes/passes.h"
 
 enum { MOST_FACTORS = 8 };

@@ -2,6 +2,7 @@
 // so the derivative of a product is a product, and that of a convolution a convolution. Otherwise they
 // scatter it.
 #include "ir/derivative/flow.h"
+#include "ir/exponential.h"
 
 enum {
   DEEPEST = 16, // of the conjunctions and products that are taken apart
@@ -119,14 +120,16 @@ static tx_flow sum_up(const transposer *transposer, tx_exprs outer, tx_flow flow
   tx_expr mask = take_varying(transposer, &flow.mask), live = take_varying(transposer, &flow.live),
           term = flow.value, count = tx_integer(graph, 1), unused = count;
   tx_dtype type = term->type;
-  tx_flow outside = tx_flow_of(graph, tx_real(graph, type, 1));
-  if (tx_equals(mask, 1) && !transposer->contracts)
+  // The factors meet the sum one by one, since their own product, such as 1 / z / z, may be out of range.
+  tx_expr sum = tx_variable(graph, type);
+  tx_flow outside = tx_flow_of(graph, sum);
+  if (tx_equals(mask, 1) && !transposer->contracts && !tx_has_raw_exponential(graph, term))
     term = take_factors(transposer, term, &outside, 0);
   term = reduce(transposer, outer,
                 transposer->contracts ? tx_gradient_type(transposer->read->stage->type) : type,
                 TX_COMBINE_SUM, term ? tx_masked(graph, mask, term) : tx_real(graph, type, 1), &count);
-  outside = tx_scale_flow(graph, outside, TX_OP_MULTIPLY, term);
-  flow.value = tx_scale_flow(graph, outside, TX_OP_MULTIPLY, tx_convert(graph, count, type)).value;
+  term = tx_scale_flow(graph, tx_flow_of(graph, term), TX_OP_MULTIPLY, tx_convert(graph, count, type)).value;
+  flow.value = tx_substitute(graph, outside.value, &sum, &term, 1);
   if (!transposer->contracts)
     flow.live =
         tx_and(graph, flow.live,

@@ -1,4 +1,4 @@
-#include "passes/exponential.h"
+#include "ir/exponential.h"
 
 enum { DEEPEST = 8 /* products and maps */, MAXIMUM_REACH = 3 /* maps */ };
 
