@@ -20,6 +20,7 @@ typedef struct {
   unsigned needed_keys;   // the indices that are keys to those readers
   bool has_checks;        // or a stage that it is computed from has
   bool is_tested;         // by a mask
+  bool is_factor;         // of an exponential, so that its zeros are a mask
   bool is_weights;        // it is made of `weights` alone
 } tx_masking;
 

@@ -1,6 +1,6 @@
 // Follows what a mask puts in place of a score or a weight through the arithmetic after it: -inf less a
-// maximum, its exponential, that over a sum. A mask is a `where` with a branch of -inf or 0, or a bool that
-// multiplies an exponential.
+// maximum, its exponential, that over a sum. A mask is a `where` with a branch that is 0 or infinite, or a
+// factor of an exponential that may be 0.
 #include "ir/affine.h"
 #include "ir/mask/masker.h"
 
@@ -137,14 +137,23 @@ static tx_vanishing of_clamp(const follower *follower, tx_expr node) {
   return clamps ? (tx_vanishing){inner.kept, 0, true} : UNKNOWN;
 }
 
+static tx_vanishing unless(tx_graph *graph, tx_expr exception, tx_vanishing vanishing) {
+  if (vanishing.kept)
+    vanishing.kept = tx_binary(graph, TX_OP_OR, vanishing.kept, exception);
+  return vanishing;
+}
+
 static tx_vanishing of_choice(const follower *follower, tx_expr node) {
   tx_graph *graph = follower->graph;
   const tx_expr *operands = node->operands;
   tx_vanishing a = of_operand(follower, operands[1]), b = of_operand(follower, operands[2]),
                found = a.value == b.value ? where_both(graph, a, b, a.value) : of_clamp(follower, node);
+  if (!is_known(found) && !(operands[0]->contents & TX_HAS_DATA)) // scores with a sink before or after them
+    found = a.is_score ? unless(graph, tx_unary(graph, TX_OP_NOT, operands[0]), a)
+                       : unless(graph, operands[0], b.is_score ? b : UNKNOWN);
   for (int side = 1; side <= 2; side++) {
     tx_expr nothing = operands[3 - side];
-    if (tx_equals_real(nothing, 0) || tx_equals_real(nothing, -INFINITY))
+    if (tx_is_constant(nothing) && (nothing->value.real == 0 || isinf(nothing->value.real)))
       found =
           where_either(graph, found,
                        of_mask(follower, side == 1 ? operands[0] : tx_unary(graph, TX_OP_NOT, operands[0]),
@@ -165,13 +174,16 @@ static bool slides(tx_expr subscript) {
 static tx_vanishing of_read(const follower *follower, tx_expr read) {
   tx_graph *graph = follower->graph;
   tx_vanishing found = follower->masker->stages[read->stage->id].vanishing;
-  if (!found.kept || (found.value != 0 && !tx_equals(tx_stage_has(graph, read->stage, read->operands), 1)))
+  if (!found.kept)
     return UNKNOWN;
   for (int k = 0; k < read->count; k++)
     if (slides(read->operands[k]) && !(read->operands[k]->contents & TX_HAS_DATA))
       return UNKNOWN;
-  found.kept = tx_without_checks(
-      graph, tx_substitute(graph, found.kept, read->stage->domain, read->operands, read->count));
+  found.kept = tx_substitute(graph, found.kept, read->stage->domain, read->operands, read->count);
+  if (found.value != 0)
+    found =
+        unless(graph, tx_unary(graph, TX_OP_NOT, tx_stage_has(graph, read->stage, read->operands)), found);
+  found.kept = tx_without_checks(graph, found.kept);
   return tx_nodes(graph, &found.kept, 1).count <= MOST_NODES ? found : UNKNOWN;
 }
 
@@ -188,14 +200,51 @@ static tx_expr behind_maps(tx_graph *graph, tx_expr node) {
   return node;
 }
 
-// Beside a normalised weight, a bool is dropout.
+// where(c, 1, 0) is an integer.
+static tx_vanishing of_integer(const follower *follower, tx_expr node) {
+  tx_graph *graph = follower->graph;
+  tx_expr choice = tx_spell_out(graph, node);
+  while (choice->op == TX_OP_CONVERT && choice->type != TX_BOOL && !tx_is_float(choice->operands[0]->type))
+    choice = choice->operands[0];
+  for (int side = 1; choice->op == TX_OP_SELECT && side <= 2; side++)
+    if (tx_equals(choice->operands[3 - side], 0))
+      return of_mask(follower,
+                     side == 1 ? choice->operands[0] : tx_unary(graph, TX_OP_NOT, choice->operands[0]),
+                     choice->operands[side], 0);
+  return UNKNOWN;
+}
+
+// For a bool or an integer that is used as a float.
+static tx_vanishing of_indicator(const follower *follower, tx_expr node) {
+  tx_graph *graph = follower->graph;
+  tx_expr integer = behind_maps(graph, node);
+  if (tx_is_float(integer->type) || (integer->type != TX_BOOL && !(integer->contents & TX_HAS_DATA)))
+    return UNKNOWN;
+  return of_mask(follower, integer->type == TX_BOOL ? integer : tx_convert(graph, integer, TX_BOOL), node, 0);
+}
+
+// A float that is given for each key, and is the same for several of the weights.
+static tx_vanishing of_factor(const follower *follower, tx_expr factor, tx_expr weight) {
+  tx_graph *graph = follower->graph;
+  unsigned own = tx_index_bits(graph, factor), all = tx_index_bits(graph, weight);
+  if (factor->op != TX_OP_READ || !own || own & ~all || own == all || follower->stage->kind != TX_STAGE_MAP)
+    return UNKNOWN;
+  follower->masker->stages[factor->stage->id].is_factor = true;
+  return (tx_vanishing){
+      tx_binary(graph, TX_OP_NOT_EQUAL, tx_without_checks(graph, factor), tx_zero(graph, factor->type)), 0,
+      false};
+}
+
+// Beside a normalised weight, it would be dropout. A derivative has the factor apart from the exponential.
 static void find_masking_factor(const follower *follower, tx_expr factor, tx_expr weight) {
-  tx_expr kept = behind_maps(follower->graph, factor);
-  if (kept->type != TX_BOOL)
-    return;
   tx_op op = behind_maps(follower->graph, weight)->op;
-  if (op == TX_OP_EXP || op == TX_OP_EXP2)
-    note(follower, factor, of_mask(follower, kept, weight, 0));
+  bool is_derived = follower->stage->is_derived,
+       is_known_factor = factor->op == TX_OP_READ && follower->masker->stages[factor->stage->id].is_factor;
+  if (tx_vanishing_of(follower->masking, factor).kept || (!is_derived && op != TX_OP_EXP && op != TX_OP_EXP2))
+    return;
+  tx_vanishing found = of_indicator(follower, factor);
+  note(follower, factor,
+       found.kept || (is_derived && !is_known_factor) ? found : of_factor(follower, factor, weight));
 }
 
 bool tx_absorbs(tx_op op, int side, double value) {
@@ -229,13 +278,13 @@ static tx_vanishing of_scaling(const follower *follower, tx_expr node, int side)
   if (!scaled.kept || !isinf(scaled.value) || tx_is_constant(by) || tx_nodes(graph, &by, 1).count > DEEPEST ||
       !(node->op == TX_OP_MULTIPLY || (node->op == TX_OP_DIVIDE && side == 0)))
     return UNKNOWN;
-  scaled.kept = tx_binary(graph, TX_OP_OR, scaled.kept,
-                          tx_binary(graph, TX_OP_LESS_EQUAL, by, tx_zero(graph, by->type)));
-  return scaled;
+  return unless(graph, tx_binary(graph, TX_OP_LESS_EQUAL, by, tx_zero(graph, by->type)), scaled);
 }
 
 static tx_vanishing of_arithmetic(const follower *follower, tx_expr node) {
   tx_vanishing found = UNKNOWN;
+  if (node->op == TX_OP_LOG && behind_maps(follower->graph, node->operands[0])->type == TX_BOOL)
+    note(follower, node->operands[0], of_indicator(follower, node->operands[0]));
   for (int side = 0; node->op == TX_OP_MULTIPLY && side < 2; side++)
     find_masking_factor(follower, node->operands[side], node->operands[1 - side]);
   for (int side = 0; node->count == 2 && side < 2; side++) {
@@ -254,6 +303,8 @@ static tx_vanishing of_node(const follower *follower, tx_expr node) {
   case TX_OP_SELECT: return of_choice(follower, node);
   case TX_OP_CHECK:
   case TX_OP_CONVERT: {
+    if (!tx_is_float(node->operands[0]->type))
+      return of_integer(follower, node->operands[0]);
     bool saturates = node->op == TX_OP_CONVERT && tx_type_bytes(node->target) == 1;
     tx_vanishing inner = tx_vanishing_of(follower->masking, node->operands[0]);
     return saturates && inner.value != 0 ? UNKNOWN : inner;
@@ -283,7 +334,8 @@ static void follow_reduction(const follower *follower, tx_vanishing term) {
   tx_masking *masking = follower->masking;
   if (!stage->is_derived && !follower->masker->excludes_keys && tx_masked_keys(follower->masker, stage))
     follower->masker->excludes_keys = may_exclude_keys(follower->graph, stage, term);
-  if (stage->is_derived && stage->combine == TX_COMBINE_SUM && term.value == 0) {
+  bool mixes_heads = term.is_score && !tx_masked_keys(follower->masker, stage);
+  if ((stage->is_derived || mixes_heads) && stage->combine == TX_COMBINE_SUM && term.value == 0) {
     term.kept = tx_for_some(follower->graph, term.kept, reduced_indices(stage));
     masking->vanishing = is_known(term) ? term : UNKNOWN;
   }
