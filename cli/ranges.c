@@ -79,8 +79,9 @@ static tx_interval of_stage(const survey *all, const tx_stage *stage) {
 static void count_strays(const survey *all, const tx_stage *tensor, const tx_expr *subscripts,
                          strays *found) {
   for (int k = 0; k < tensor->rank; k++) {
-    tx_interval range = all->of_node[subscripts[k]->id];
-    if (!(subscripts[k]->contents & TX_HAS_DATA))
+    tx_expr subscript = tx_may_be_dropped(subscripts[k]) ? subscripts[k]->operands[1] : subscripts[k];
+    tx_interval range = all->of_node[subscript->id];
+    if (!(subscript->contents & TX_HAS_DATA))
       continue;
     found->count += (range.low < 0) + (range.high >= tensor->shape[k]->range.high);
     if (range.low > -FURTHEST_START)

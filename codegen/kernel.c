@@ -1,6 +1,7 @@
 // What surrounds a skeleton's body: the comment, the attributes and the parameters.
 #include "base/work.h"
 #include "codegen/skeletons.h"
+#include "passes/demand.h"
 #include <string.h>
 
 static void (*const skeletons[])(tx_emitter *) = {
@@ -75,6 +76,15 @@ static bool awaits_by_itself(const tx_plan *plan, const tx_kernel *kernel) {
   return kernel->products && tx_uses_wgmma(&plan->variant);
 }
 
+// Every thread of every block finds the same, so none is left waiting for another.
+static void end_unless_needed(tx_emitter *emitter) {
+  TX_EACH (condition, emitter->kernel->conditions) {
+    tx_open_if(emitter, tx_unary(emitter->graph, TX_OP_NOT, tx_with_loads(emitter->graph, *condition)));
+    TX_LINE(emitter, "return;");
+    tx_close(emitter);
+  }
+}
+
 static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_kernel *kernel,
                              const tx_schedule *schedule) {
   tx_code *code = TX_NEW(context, tx_code);
@@ -93,8 +103,9 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
   emitter.thread = tx_fresh_index(emitter.graph, tx_integer(emitter.graph, schedule->threads));
   tx_name_as(&emitter, emitter.thread, "thread", 0);
   TX_LINE(&emitter, "const int thread = threadIdx.x;");
-  if (!awaits_by_itself(plan, kernel))
+  if (!awaits_by_itself(plan, kernel) || kernel->conditions.count > 0)
     tx_await_inputs(&emitter);
+  end_unless_needed(&emitter);
   skeletons[kernel->skeleton](&emitter);
   code->head = write_head(&emitter, kernel);
   code->tail = write_tail(&emitter);

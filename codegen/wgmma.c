@@ -66,6 +66,7 @@ void tx_define_wgmma(tx_emitter *emitter, const tx_product_form *form, int colum
 void tx_prefetch_maps(tx_emitter *emitter) {
   tx_open(emitter, "if (thread == 32)");
   for (int k = 0; k < emitter->code->arguments.count; k++)
-    TX_LINE(emitter, "prefetch_map(%s);", emitter->parameters.items[k]);
+    if (emitter->code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP)
+      TX_LINE(emitter, "prefetch_map(%s);", emitter->parameters.items[k]);
   tx_close(emitter);
 }

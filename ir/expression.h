@@ -134,6 +134,11 @@ static inline bool tx_equals_real(tx_expr node, double value) {
   return tx_is_constant(node) && tx_is_float(node->type) && node->value.real == value;
 }
 
+// Whether an update's subscript is `where(condition, subscript, -1)`, so that it writes only if that holds.
+static inline bool tx_may_be_dropped(tx_expr subscript) {
+  return subscript->op == TX_OP_SELECT && tx_equals(subscript->operands[2], -1);
+}
+
 // 0 <= subscript < extent; the constant true where that is evident.
 tx_expr tx_within(tx_graph *graph, tx_expr subscript, tx_expr extent);
 tx_expr tx_product(tx_graph *graph, const tx_expr *extents, int count);

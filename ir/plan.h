@@ -133,6 +133,7 @@ typedef struct {
   const char *reason; // why this skeleton, and why no more was fused
   tx_span span;
   tx_stages stages;
+  tx_exprs conditions;              // it ends at once unless all are true (see passes/demand.h)
   double flops, bytes;              // with each tensor read or written once
   TX_VECTOR(tx_schedule) schedules; // ranked; the first is good without tuning
   int quick_schedules;              // how many of the first a quick search tries

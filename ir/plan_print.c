@@ -95,6 +95,8 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
            tx_expr_text(graph, tx_extent(kernel->column)));
   tx_write(writer, "  why       %s\n", kernel->reason);
   print_source(writer, kernel);
+  TX_EACH (condition, kernel->conditions)
+    tx_write(writer, "  only if   %s\n", tx_expr_text(graph, *condition));
   tx_write(writer, "  computes ");
   TX_EACH (stage, kernel->stages)
     tx_write(writer, " %s", stage_label(context, *stage));

@@ -164,7 +164,7 @@ static tx_expr preserved_operand(tx_expr node) {
 }
 
 static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
-  if (subscript->op == TX_OP_SELECT && tx_equals(subscript->operands[2], -1)) // which is not written
+  if (tx_may_be_dropped(subscript))
     subscript = subscript->operands[1];
   while (preserved_operand(subscript))
     subscript = preserved_operand(subscript);

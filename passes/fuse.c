@@ -4,10 +4,16 @@
 #include "base/map.h"
 #include "base/work.h"
 #include "passes/arguments.h"
+#include "passes/cost.h"
+#include "passes/demand.h"
 #include "passes/kernel.h"
 #include "passes/passes.h"
 #include "passes/schedule/schedule.h"
+#include <limits.h>
 #include <stdlib.h>
+
+// Keeping a kernel apart costs a launch, so its work beyond its own launch must be worth as much.
+enum { LAUNCHES_WORTH_SKIPPING = 2 };
 
 // These keep a kernel quick to compile, and the search linear.
 enum { MOST_STAGES = 48, MOST_READS = 256, MOST_SIBLINGS = 8 };
@@ -21,6 +27,8 @@ typedef struct {
   const char *refusal; // of the last merge with a producer
   tx_map mismatches;   // by group, why a trial with it came to nothing
   int horizon;         // the highest id among its stages and those of all the groups that it needs
+  tx_demand demand;    // that all its stages have
+  int decides;         // the first stage that is worth skipping by what it computes, or INT_MAX
   int visit;
 } group;
 
@@ -28,7 +36,8 @@ typedef struct {
   tx_plan *plan;
   tx_graph *graph;
   const tx_usage *usage;
-  tx_stages *inputs;          // by stage id
+  const tx_demand *demands;   // by stage id
+  tx_stages *inputs;          // likewise
   group **groups;             // likewise; NULL where nothing is computed
   TX_VECTOR(group *) pending; // of the search at hand
   int visits;
@@ -105,7 +114,9 @@ static group *unite(tx_context *context, const group *later, const group *earlie
   *united = (group){.stages = later->stages,
                     .reads = later->reads + earlier->reads,
                     .arguments = later->arguments + earlier->arguments,
-                    .horizon = TX_MAX(later->horizon, earlier->horizon)};
+                    .horizon = TX_MAX(later->horizon, earlier->horizon),
+                    .demand = tx_either_demand(later->demand, earlier->demand),
+                    .decides = TX_MIN(later->decides, earlier->decides)};
   TX_UNSHARE(context, united->stages);
   TX_EACH (stage, earlier->stages)
     TX_PUSH(context, united->stages, *stage);
@@ -128,6 +139,17 @@ static const char *try_together(const fuser *fuser, group *later, const group *e
   return refusal;
 }
 
+static bool is_worth_skipping(const fuser *fuser, const group *group) {
+  return group->demand.count > 0 && group->time > LAUNCHES_WORTH_SKIPPING * tx_launch_time(fuser->graph);
+}
+
+// Together, `own` would be needed more often, or its condition would come too late.
+static bool spoils_skipping(const fuser *fuser, const group *own, const group *other) {
+  return other->horizon >= own->decides ||
+         (is_worth_skipping(fuser, own) &&
+          tx_either_demand(own->demand, other->demand).count < own->demand.count);
+}
+
 // Returns why not, or NULL once it is done. The cheapest tests come first.
 static const char *merge(fuser *fuser, group *later, group *earlier) {
   static const char between[] = "another kernel has to run between them";
@@ -137,6 +159,8 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
   if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS ||
       later->arguments + earlier->arguments > TX_MOST_KERNEL_ARGUMENTS)
     return "the kernel would be too large";
+  if (spoils_skipping(fuser, later, earlier) || spoils_skipping(fuser, earlier, later))
+    return "a branch that is not taken could then not be skipped";
   if (has_detour(fuser, earlier, later))
     return between;
   group *merged = NULL;
@@ -188,6 +212,8 @@ static void add_kernel(const fuser *fuser, const group *group) {
   if (!kernel)
     TX_BUG(fuser->graph->context, "the stages of %s no longer make a kernel: %s", group->name, refusal);
   tx_choose_skeleton(fuser->plan, kernel);
+  TX_EACH (condition, group->demand)
+    TX_PUSH(fuser->graph->context, kernel->conditions, *condition);
   if (group->refusal)
     kernel->reason = tx_format(fuser->graph->context, "%s; %s", kernel->reason, group->refusal);
   TX_PUSH(fuser->graph->context, fuser->plan->kernels, kernel);
@@ -228,18 +254,30 @@ static void add_stage(tx_graph *graph, group *group, tx_stage *stage) {
   group->arguments += tx_count_arguments(graph, nodes) + 1;
 }
 
+static void mark_deciders(const fuser *fuser, const group *skippable) {
+  tx_exprs nodes = tx_nodes(fuser->graph, skippable->demand.items, skippable->demand.count);
+  TX_EACH (node, nodes) {
+    group *decider = (*node)->op == TX_OP_READ ? fuser->groups[(*node)->stage->id] : NULL;
+    if (decider)
+      decider->decides = TX_MIN(decider->decides, skippable->horizon);
+  }
+}
+
 // A stage starts alone, but the last of an attention's with all the others.
 static void start_group(fuser *fuser, const tx_stage *last) {
   tx_graph *graph = fuser->graph;
   group *started = TX_NEW(graph->context, group);
-  started->horizon = last->id;
+  *started = (group){.horizon = last->id, .demand = fuser->demands[last->id], .decides = INT_MAX};
   for (int id = last->attention ? last->attention->dots->id : last->id; id <= last->id; id++) {
     fuser->groups[id] = started;
+    started->demand = tx_either_demand(started->demand, fuser->demands[id]);
     add_stage(graph, started, graph->stages.items[id]);
   }
   const char *refusal = appraise(fuser, started);
   if (refusal)
     TX_BUG(graph->context, "no kernel takes a single stage: %s", refusal);
+  if (is_worth_skipping(fuser, started))
+    mark_deciders(fuser, started);
 }
 
 void tx_fuse(tx_plan *plan) {
@@ -247,6 +285,7 @@ void tx_fuse(tx_plan *plan) {
   fuser fuser = {.plan = plan,
                  .graph = graph,
                  .usage = tx_find_uses(graph),
+                 .demands = tx_find_demands(graph),
                  .inputs = TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
                  .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count)};
   // Later stages have no group yet, so the search for a detour stops at this one.

@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 #include "ir/verify.h"
+#include "passes/demand.h"
 
 static const struct {
   const char *name;
@@ -59,6 +60,7 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_fuse(plan);
   tx_order_kernels(plan);
   tx_plan_memory(plan); // may add kernels that copy
+  tx_skip_kernels(plan);
   tx_share_divisors(plan);
   tx_tile(plan);
   tx_set_hoisted_aside(plan);

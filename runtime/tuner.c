@@ -154,7 +154,8 @@ static void run_race(tx_context *context, void *argument) {
 static void enter_kernel(tournament *tournament, int number) {
   tx_context *context = tournament->context;
   const tx_plan *plan = tournament->tuner->plan;
-  const tx_kernel *kernel = plan->kernels.items[number];
+  tx_kernel *kernel = tx_duplicate(context, plan->kernels.items[number], 1, sizeof *kernel);
+  kernel->conditions.count = 0; // scratch data would not meet them
   int count = candidate_count(kernel, tournament->effort);
   contest contest = {.tuner = tournament->tuner,
                      .effort = tournament->effort,

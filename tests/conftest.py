@@ -81,6 +81,17 @@ def sim(tcc):
 
 
 @pytest.fixture
+def gpu(tcc):
+    """The command on a real GPU."""
+    try:
+        with tx.compile("output y = 1", device="cuda") as program:
+            program.prepare()
+    except tx.DeviceError:
+        pytest.skip("there is no GPU")
+    return Command(tcc.folder, BUILD / "tcc", "--device", "cuda")
+
+
+@pytest.fixture
 def simulator(monkeypatch):
     """Has the Python package use the library with the simulated GPU, and gives that."""
     monkeypatch.setenv("TX_LIBRARY", str(BUILD / "libtx-sim.so"))

@@ -1,23 +1,11 @@
 """What only a GPU can show of clusters: the driver finds room for them, and their blocks' mail arrives."""
 
 import pytest
-from conftest import BUILD, Command
-
-import tx
+from conftest import BUILD
 
 LONG_ROWS = "input x: f32[8, 50257]\noutput y = softmax(x)"
 PRODUCT = "input a, b: bf16[512, 512]\noutput y = a @ b"
 OLDEST = BUILD / "nvrtc-oldest/libnvrtc.so.12"
-
-
-@pytest.fixture
-def gpu(tcc):
-    try:
-        with tx.compile("output y = 1", device="cuda") as program:
-            program.prepare()
-    except tx.DeviceError:
-        pytest.skip("there is no GPU")
-    return Command(tcc.folder, BUILD / "tcc", "--device", "cuda")
 
 
 @pytest.mark.parametrize("oldest", [False, True], ids=["usual NVRTC", "NVRTC 12.0"])

@@ -47,7 +47,7 @@ class RandomProgram(TypedBuilder):
                 1 + self.dense
             )
             kinds += [self.delicate] * (1 + 3 * self.dense)
-            kinds += [self.loop, self.chance.choice((self.guard, self.product))]
+            kinds += [self.loop, self.choose, self.choose, self.chance.choice((self.guard, self.product))]
             kinds += [self.attend, self.attend, self.broadcast, self.differentiate] * 4 * self.dense
         return kinds
 

@@ -37,7 +37,21 @@ def test_programs_use_every_type_and_function_of_the_manual(programs):
 
 @pytest.mark.parametrize(
     "mark",
-    ["state ", "weights ", " := ", "] += ", " ?? ", " @ ", "size T <=", "for l <", "[0]", "[1]", "[129]"],
+    [
+        "state ",
+        "weights ",
+        " := ",
+        "] += ",
+        " ?? ",
+        " @ ",
+        "size T <=",
+        "for l <",
+        "} else if ",
+        "require(",
+        "[0]",
+        "[1]",
+        "[129]",
+    ],
 )
 def test_programs_use_every_form(programs, mark):
     assert sum(mark in text for text in programs) >= 5
