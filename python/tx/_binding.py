@@ -27,8 +27,11 @@ class Binding:
         self._has_counter = self._is_torch and self._is_read_once and not value.is_inference()
         self._stamp = self._look() if self._is_torch else None
         self._recorded_on: set[int] = set()
-        self.is_torch_weight = self._is_torch and role == "weights"
-        self.is_watched = self._is_torch or self._is_jax_output or _memory.is_indirect(value, view)
+        lent = self.on_gpu and view.ordinal is not None and not view.read_only  # by a framework
+        self.is_live_weight = role == "weights" and (self._is_torch or lent)
+        self.is_watched = (
+            self._is_torch or self.is_live_weight or self._is_jax_output or _memory.is_indirect(value, view)
+        )
 
     def _look(self) -> tuple[object, ...]:
         tensor = self.value
@@ -38,7 +41,7 @@ class Binding:
     @property
     def changes_unseen(self) -> bool:
         """Fused optimisers and writes through `.data` change a parameter, but not its version counter."""
-        return self.value.requires_grad or not self._has_counter
+        return not self._has_counter or self.value.requires_grad
 
     def refresh(self) -> bool:
         """Gives False if it has to be bound again."""
@@ -58,7 +61,7 @@ class Binding:
         """Tells PyTorch what its own operators would. A launch that fails may have written too."""
         if started and not self.has_run:
             self.has_run = True
-            self.is_watched = self.is_torch_weight or not self._is_read_once
+            self.is_watched = self.is_live_weight or not self._is_read_once
         if not self._is_torch:
             return
         if self._is_written:

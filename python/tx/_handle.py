@@ -1,5 +1,6 @@
 """A tx_program: its creation, its calls with their notes and errors, and its end."""
 
+import contextlib
 import ctypes
 import os
 import threading
@@ -58,19 +59,21 @@ class Options:
         )
 
 
-_collected: list[Callable[[], None]] = []
+# To free waits for the GPU, which has no place in a capture. So there it is put off until a later call.
+_put_off: list[Callable[[], None]] = []
 
 
-def _free_collected(*more: Callable[[], None]) -> None:
-    """To free waits for the GPU, which has no place in a capture. So it is put off until a later call."""
-    _collected.extend(more)
-    if not _collected or _streams.is_thread_capturing():
-        return
-    try:
-        while True:
-            _collected.pop()()
-    except IndexError:
-        return
+def _free_soon(free: Callable[[], None]) -> None:
+    if _streams.is_thread_capturing():
+        _put_off.append(free)
+    else:
+        free()
+
+
+def _catch_up() -> None:
+    with contextlib.suppress(IndexError):  # another thread took the last
+        while _put_off and not _streams.is_thread_capturing():
+            _put_off.pop()()
 
 
 class Handle:
@@ -78,7 +81,7 @@ class Handle:
 
     def __init__(self, options: Options, function: str, *arguments: object) -> None:
         """`function` is one that makes a program, and `arguments` are those before its options."""
-        _free_collected()
+        _catch_up()
         self.lock = lock = threading.RLock()
         self.borrowed: list[object] = []  # holds all that the library points to
         self._library = library = _library.load()
@@ -93,7 +96,7 @@ class Handle:
                 pointer.value = None
                 borrowed.clear()
 
-        self.close = weakref.finalize(self, _free_collected, free)
+        self.close = weakref.finalize(self, _free_soon, free)
         self.report(getattr(library, function)(*arguments, options.for_library(note), pointer))
 
     @property
@@ -121,7 +124,7 @@ class Handle:
 
     def wait(self, stream: int) -> None:
         self.call("tx_wait", stream)
-        _free_collected()
+        _catch_up()
 
     def offer(self, name: str, view: _memory.View, *, output: bool = False) -> int:
         if output:

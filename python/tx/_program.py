@@ -206,7 +206,7 @@ class Program:
 
         So may any on the GPU, between the replays of a graph. One is enough to make all one-time work due.
         """
-        weights = [each for each in self._watched.values() if each.is_torch_weight]
+        weights = [each for each in self._watched.values() if each.is_live_weight]
         if not weights:
             return
         capturing = self._streams.is_being_captured(stream)

@@ -101,7 +101,7 @@ class Streams:
     def is_being_captured(self, stream: Any) -> bool:
         if not handle_of(stream):
             return False
-        if hasattr(stream, "ptr"):
+        if hasattr(stream, "is_capturing"):
             return bool(stream.is_capturing())
         return _is_torch_capturing() and handle_of(stream) == handle_of(current_stream("torch", self.ordinal))
 
@@ -127,13 +127,11 @@ class Streams:
     def _follow_last_run(self, stream: Any) -> None:
         """Runs share scratch memory."""
         last = self._unwaited
-        if type(last) is not type(stream) or handle_of(last) == handle_of(stream):
+        if last is None or handle_of(last) == handle_of(stream) or self.is_being_captured(stream):
             return
-        if self.is_being_captured(stream):
-            return
-        if is_torch_stream(last):
+        if is_torch_stream(last) and hasattr(stream, "wait_stream"):
             stream.wait_stream(last)
-        elif hasattr(stream, "wait_event"):
+        elif hasattr(last, "record") and hasattr(stream, "record"):  # CuPy's
             stream.wait_event(last.record())
 
     def for_launch(self, given: Stream) -> Stream:

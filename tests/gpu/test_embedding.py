@@ -1,8 +1,10 @@
 """The library on a real GPU, beside the frameworks and without NVRTC. A test that lacks one is skipped."""
 
+import gc
 import importlib
 import re
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +53,94 @@ def test_it_follows_pytorchs_stream_and_graph(chain):
     for _ in range(3):
         graph.replay()
     assert (x == 5 + 3 * LAYERS).all()
+
+
+@pytest.fixture
+def torch(gpu):
+    return pytest.importorskip("torch")
+
+
+def test_launches_fill_their_own_host_outputs(chain):
+    outputs = np.zeros((3, 8), np.float32)
+    for k, y in enumerate(outputs):
+        chain.bind("x", np.full(8, k, np.float32))
+        chain.bind_output("y", y)
+        chain.launch()
+    chain.wait()
+    assert outputs.tolist() == [[k + LAYERS] * 8 for k in range(3)]
+
+
+def test_a_tensor_on_a_named_stream_is_not_given_away_early(chain, torch):
+    x, y, side = torch.ones(4096, device="cuda"), torch.zeros(4096, device="cuda"), torch.cuda.Stream()
+    chain.bind("x", x)
+    chain.bind_output("y", y)
+    chain.prepare()
+    torch.cuda.synchronize()
+    for stream in (side, side.cuda_stream):
+        chain.bind("x", x := torch.ones_like(y))
+        y.zero_()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(200_000_000)
+        chain.launch(stream)
+        del x
+        chain.bind("x", torch.zeros_like(y))
+        others = [torch.full_like(y, 100) for _ in range(8)]
+        chain.wait()
+        assert (y == 1 + LAYERS).all() and (others[0] == 100).all()
+
+
+def test_one_time_work_follows_pytorchs_weights(torch):
+    x, w, y = torch.ones(1, device="cuda"), torch.ones(4096, device="cuda"), torch.zeros(1, device="cuda")
+    source = "input x: f32[1]; weights w: f32[4096]; output y = x * sum[k](w[k])"
+    with tx.compile(source, device="cuda", tune="off") as program:
+        program.bind("x", x)
+        program.bind("w", w)
+        program.bind_output("y", y)
+        for change in (lambda: None, lambda: w.mul_(2), lambda: setattr(w, "data", w + 1)):
+            change()
+            program.launch()
+            assert y == w.sum()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            program.launch()
+        w += 1
+        graph.replay()
+        assert program.fetch("y") == 4 * 4096
+
+
+def under_way(torch, y):
+    """A program whose run has yet to start, on a stream of its own."""
+    program, side = tx.compile("output y[i < 8] = f32(i)", device="cuda", tune="off"), torch.cuda.Stream()
+    program.bind_output("y", y)
+    program.prepare()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(400_000_000)
+        program.launch()
+    return program, side
+
+
+def test_closing_waits_for_the_run(torch):
+    program, side = under_way(torch, torch.zeros(8, device="cuda"))
+    program.close()
+    assert side.query()
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["in the capturing thread", "in another thread"])
+def test_a_capture_survives_the_collection_of_a_program(torch, elsewhere):
+    y, count, graph = torch.zeros(8, device="cuda"), torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    programs = [under_way(torch, y)]
+    collector = threading.Thread(target=lambda: (programs.clear(), gc.collect()))
+    with torch.cuda.graph(graph):
+        count += 1
+        if elsewhere:
+            collector.start()
+            collector.join()
+        else:
+            collector.run()
+        count += 1
+    graph.replay()
+    assert count == 2 and y.tolist() == list(range(8))
 
 
 @pytest.fixture
@@ -107,7 +197,18 @@ def test_a_pytorch_function_is_captured_with_its_backward_pass(layer):
         torch.testing.assert_close(found, value_and_gradients(expected, x, w), rtol=1e-4, atol=1e-4)
 
 
-def test_a_pytorch_function_reports_a_range_error_when_waited_for(gpu):
+def test_a_pytorch_function_is_compiled_for_changing_shapes(layer):
+    torch, function, expected, x, w = layer
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, w: function(x, w, 0.25) * 2, backend="aot_eager", fullgraph=True)
+    for rows in (96, 40, 7):
+        part = x.detach()[:rows].clone().requires_grad_()
+        results = compiled(part, w), expected(part, w, 0.25) * 2
+        found, wanted = ((y, *torch.autograd.grad(y[:, 3].sum(), (part, w))) for y in results)
+        torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_a_pytorch_function_reports_a_range_error_when_waited_for_or_called_again(gpu):
     torch = pytest.importorskip("torch")
     function = importlib.import_module("tx.torch").compile("input x: f32[3]; input k: i64; output y = x[k]")
     x = torch.arange(3.0, device="cuda")
@@ -115,6 +216,9 @@ def test_a_pytorch_function_reports_a_range_error_when_waited_for(gpu):
     with pytest.raises(tx.ProgramError, match="out of range"):
         function.wait()
     assert function(x, torch.tensor(2)) == 2
+    function(x, 3).item()
+    with pytest.raises(tx.ProgramError, match="out of range"):
+        function(x, 0)
 
 
 def test_the_digits_are_learnt_and_resumed(gpu):

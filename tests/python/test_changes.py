@@ -167,13 +167,12 @@ def test_weights_that_change_in_place_are_read_again(anywhere, torch):
     assert result(program) == [2, 0]
 
 
-def test_unchanged_weights_are_not_uploaded_again(simulator, torch):
-    with tx.compile(SCALE, device="cuda", tune="off") as program:
-        program.bind("w", torch.ones(2))
-        program.run()
-        uploads = simulator.tx_test_call_count(b"cuMemcpyHtoDAsync")
-        program.run()
-        assert simulator.tx_test_call_count(b"cuMemcpyHtoDAsync") == uploads
+def test_unchanged_weights_are_not_read_again(anywhere, torch):
+    program, w = anywhere(SCALE), torch.ones(2)
+    program.bind("w", w)
+    program.run()
+    w.numpy()[:] = 2  # which PyTorch cannot count
+    assert result(program) == [1, 1]
 
 
 def test_weights_are_followed_where_the_version_counter_is_blind(anywhere, torch):

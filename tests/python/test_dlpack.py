@@ -214,7 +214,7 @@ def test_a_run_takes_the_frameworks_current_stream(gpu, doubling, current, kind,
     assert launches_on(gpu, getattr(current, framework), doubling) == 1
     setattr(current, framework, 0x3000)
     assert launches_on(gpu, 0x3000, doubling) == 1
-    assert launches_on(gpu, 0x4000, doubling, SimpleNamespace(ptr=0x4000, is_capturing=lambda: True)) == 1
+    assert launches_on(gpu, 0x4000, doubling, SimpleNamespace(ptr=0x4000)) == 1
     assert launches_on(gpu, 0x3000, doubling, 0) == 0
     doubling.bind("x", tx.DeviceArray(CudaArray(gpu, [[1, 2]]).values.ctypes.data, "f32", (1, 2)))
     assert launches_on(gpu, 0x3000, doubling) == 0
@@ -329,6 +329,19 @@ def test_one_time_work_follows_a_weight_on_the_gpu(gpu, cache, current):
         w.requires_grad, current.captured = False, True
         assert launches_on(gpu, current.torch, program) == 2
         current.captured = False
+
+
+def test_one_time_work_is_kept_only_for_an_array_that_cannot_change(gpu, cache, current):
+    source = "input x: f32[1]\nweights w: f32[4096]\noutput y = x * sum[k](w[k])"
+    with tx.compile(source, device="cuda", tune="off", cache_directory=cache) as program:
+        program.bind("x", CupyArray(gpu, [1]))
+        program.bind("w", w := CupyArray(gpu, np.ones(4096)))
+        program.run()
+        w.values[:] = 2
+        program.run()
+        assert program.fetch("y") == 8192
+        program.bind("w", JaxArray(gpu, np.ones(4096)))
+        assert launches_on(gpu, current.cupy, program) == 1
 
 
 def test_a_program_that_is_collected_during_a_capture_is_freed_after_it(gpu, cache, doubling, current):
