@@ -1,5 +1,6 @@
 // Reductions and scans. Each becomes a stage of its own, over just the outer indices that it uses, and its
 // value is a read of that stage.
+#include "frontend/familiar.h"
 #include "frontend/lowering.h"
 #include <string.h>
 
@@ -159,7 +160,7 @@ tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node) {
     for (int k = 0; k < TX_COUNT(reductions); k++)
       tx_speller_offer(&speller, reductions[k].name);
     tx_reject(l, node->name_span,
-              tx_spelling_hint(l->context, &speller, "is an operator missing before the `(`?"),
+              tx_function_hint(l->context, &speller, "is an operator missing before the `(`?"),
               "`%s` is not a reduction or a scan", node->name);
   }
   bool takes_one = kind->form == FORM_POSITION || kind->form == FORM_SCAN;

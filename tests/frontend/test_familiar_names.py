@@ -46,7 +46,7 @@ def test_the_hint_runs(tcc, name):
         np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("call", ["erfc(x)", "median(x)", "cov(x)"])
+@pytest.mark.parametrize("call", ["erfc(x)", "median[i](x[i])", "cov(x)"])
 def test_no_look_alike_is_offered(tcc, call):
     assert hint(tcc, f"output y = {call}") == "the language lacks it, so define it with `def`"
 
