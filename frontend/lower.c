@@ -95,7 +95,10 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
   if (bindings->gradients)
     tx_turn_backward(&l);
   tx_mark_unrounded(l.graph);
-  tx_apply_masks(l.graph);
+  const bool *is_masked = tx_apply_masks(l.graph);
+  TX_EACH (read, l.stray_reads)
+    if (!is_masked[read->site])
+      tx_raise(&l, read->complaint);
   tx_graph_prune(l.graph);
   return l.graph;
 }

@@ -96,6 +96,18 @@ typedef struct {
   tx_span span;       // of the dimension that implies it, if one does
 } tx_override;
 
+// An error, as the user will read it.
+typedef struct {
+  tx_span span;
+  const char *hint, *message;
+} tx_complaint;
+
+// A read that some of its indices take out of range, which is an error unless a mask excludes it.
+typedef struct {
+  int site;
+  tx_complaint complaint;
+} tx_stray_read;
+
 typedef struct {
   tx_context *context;
   const tx_module *module;
@@ -116,6 +128,7 @@ typedef struct {
   int guarded_checks; // how many range checks have depended on a guard
   int64_t steps;
   int derived_nodes;
+  TX_VECTOR(tx_stray_read) stray_reads;
 } tx_lowering;
 
 // ---- scope.c
@@ -124,6 +137,8 @@ typedef struct {
 tx_span tx_place(const tx_lowering *l, tx_span span);
 // Where a stage is said to come from: the statement that needs it, if it is in a function of one expression.
 tx_span tx_stage_place(const tx_lowering *l, tx_span span);
+tx_complaint tx_complain(const tx_lowering *l, tx_span span, const char *hint, const char *message);
+_Noreturn void tx_raise(const tx_lowering *l, tx_complaint complaint);
 _Noreturn void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...)
     TX_PRINTF(4);
 void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint);

@@ -46,17 +46,34 @@ static const char *index_values(const tx_lowering *l, const tx_witness *witness)
   return text.length ? tx_written(&text) : "";
 }
 
-static _Noreturn void reject_subscript(const tx_lowering *l, const tx_access *access, int dimension,
-                                       const tx_witness *witness) {
+static tx_complaint blame_subscript(const tx_lowering *l, const tx_access *access, int dimension,
+                                    const tx_witness *witness) {
   const char *hint = access->is_target ? "give the index a smaller extent, as in `i < n`"
                      : witness->indices.count == 0 && witness->probed < 0
                          ? "a negative subscript does not wrap; the last is `dim(x, 0) - 1`"
                          : "use `?? 0` after the read to pad, or guard it with `where`";
-  tx_reject(l, access->written[dimension]->span,
-            tx_blame(l, access->is_target && !witness->indices.count ? NULL : hint, &access->tensor, 1),
-            "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s", witness->probed,
-            dimension, tx_quote(l, access->node->left),
-            tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, witness));
+  return tx_complain(
+      l, access->written[dimension]->span,
+      tx_blame(l, access->is_target && !witness->indices.count ? NULL : hint, &access->tensor, 1),
+      tx_format(l->context, "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s",
+                witness->probed, dimension, tx_quote(l, access->node->left),
+                tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, witness)));
+}
+
+static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
+  tx_spend(l, access->node->span, l->graph->sites.count / TX_SITE_DISCOUNT);
+  return tx_site_add(l->graph, (tx_site){.span = tx_place(l, access->written[dimension]->span),
+                                         .tensor = tx_quote(l, access->node->left),
+                                         .dimension = dimension});
+}
+
+// Whether a read is of a key, and what masks that, shows only once the whole program is known.
+static void note_fault(tx_lowering *l, const tx_access *access, int dimension, const tx_witness *witness) {
+  tx_complaint complaint = blame_subscript(l, access, dimension, witness);
+  if (access->is_target || witness->indices.count == 0)
+    tx_raise(l, complaint);
+  tx_stray_read read = {site_of(l, access, dimension), complaint};
+  TX_PUSH(l->context, l->stray_reads, read);
 }
 
 static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
@@ -71,7 +88,7 @@ static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
     tx_witness witness = search(l, access->node->span, faults[k], subscript);
     if (witness.verdict == TX_WITNESS_FOUND && access->chooser.basis != TX_FROM_DATA &&
         tx_is_constant(extent))
-      reject_subscript(l, access, dimension, &witness);
+      note_fault(l, access, dimension, &witness);
     undecided |= witness.verdict != TX_WITNESS_NEVER;
   }
   return undecided;
@@ -82,12 +99,8 @@ tx_expr tx_check_access(tx_lowering *l, const tx_access *access, tx_expr value) 
   for (int k = 0; k < access->count; k++) {
     if (!may_miss(l, access, k))
       continue;
-    tx_spend(l, access->node->span, l->graph->sites.count / TX_SITE_DISCOUNT);
     needed = needed ? needed : needed_here(l, access->node->span);
-    tx_site site = {.span = tx_place(l, access->written[k]->span),
-                    .tensor = tx_quote(l, access->node->left),
-                    .dimension = k};
-    value = tx_check(l->graph, tx_site_add(l->graph, site), value, needed, access->subscripts[k],
+    value = tx_check(l->graph, site_of(l, access, k), value, needed, access->subscripts[k],
                      access->tensor.shape[k]);
   }
   return value;

@@ -37,15 +37,23 @@ static const char *with_call(const tx_lowering *l, const tx_frame *frame, const 
                    tx_span_line(frame->call));
 }
 
+tx_complaint tx_complain(const tx_lowering *l, tx_span span, const char *hint, const char *message) {
+  const tx_frame *library_call, *frame = users_frame(l, &library_call);
+  if (library_call)
+    message = tx_format(l->context, "in `%s`, %s", library_call->function->name, message);
+  return (tx_complaint){tx_place(l, span), with_call(l, frame, hint), message};
+}
+
+void tx_raise(const tx_lowering *l, tx_complaint complaint) {
+  tx_fail_at(l->context, complaint.span, complaint.hint, "%s", complaint.message);
+}
+
 void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   const char *message = tx_format_list(l->context, format, arguments);
   va_end(arguments);
-  const tx_frame *library_call, *frame = users_frame(l, &library_call);
-  if (library_call)
-    message = tx_format(l->context, "in `%s`, %s", library_call->function->name, message);
-  tx_fail_at(l->context, tx_place(l, span), with_call(l, frame, hint), "%s", message);
+  tx_raise(l, tx_complain(l, span, hint, message));
 }
 
 void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint) {

@@ -10,4 +10,5 @@
 #include "ir/graph.h"
 
 // For a whole program. It leaves stages to be pruned.
-void tx_apply_masks(tx_graph *graph);
+// Returns, for each of the graph's sites, whether a mask now guards its check.
+const bool *tx_apply_masks(tx_graph *graph);

@@ -110,5 +110,6 @@ tx_expr tx_guard_check(const tx_masker *masker, const tx_stage *stage, tx_expr c
     return check;
   guard = stage->is_derived ? without_matches(graph, guard, parts[2]) : guard;
   guard = is_on_condition ? guard : tx_for_some_user(graph, guard, parts[0]);
+  masker->is_masked[check->number] |= !tx_equals(guard, 1);
   return tx_check(graph, (int)check->number, parts[0], tx_and(graph, parts[1], guard), parts[2], parts[3]);
 }

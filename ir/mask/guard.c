@@ -143,17 +143,18 @@ static void guard_stage(const tx_masker *masker, tx_stage *stage) {
     tx_stage_rewrite(masker->graph, stage, guard_node, &guard);
 }
 
-void tx_apply_masks(tx_graph *graph) {
+const bool *tx_apply_masks(tx_graph *graph) {
   tx_masker masker = {.graph = graph,
                       .stages = TX_NEW_ARRAY(graph->context, tx_masking, graph->stages.count),
-                      .count = graph->stages.count};
+                      .count = graph->stages.count,
+                      .is_masked = TX_NEW_ARRAY(graph->context, bool, graph->sites.count)};
   for (int id = 0; id < masker.count; id++) {
     int first = graph->stages.count;
     describe(&masker, graph->stages.items[id]);
     place_added(graph, first, graph->stages.items[id]);
   }
   if (!tx_find_keys(&masker))
-    return;
+    return masker.is_masked;
   TX_EACH (result, graph->results)
     masker.stages[result->stage->id].needed = tx_boolean(graph, true);
   if (graph->requirement)
@@ -165,4 +166,5 @@ void tx_apply_masks(tx_graph *graph) {
     place_added(graph, first, graph->stages.items[id]);
   }
   restore_order(graph);
+  return masker.is_masked;
 }

@@ -28,6 +28,7 @@ typedef struct {
   tx_graph *graph;
   tx_masking *stages; // by id
   int count;          // of those; the stages that are added have none
+  bool *is_masked;    // by site
   bool excludes_keys; // some mask so far may, so its derivatives must follow it
 } tx_masker;
 
