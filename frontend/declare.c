@@ -95,7 +95,8 @@ static tx_scalar default_value(tx_lowering *l, const tx_syntax *node, tx_dtype t
 static tx_expr declared_extent(tx_lowering *l, const tx_statement *declaration, int dimension) {
   const tx_syntax *node = declaration->items.items[dimension];
   tx_expr extent = tx_lower_extent(l, node, "a dimension");
-  if (declaration->declares != TX_DECLARED_INPUT)
+  // A graph with loose sizes never runs, so any tensor may follow them.
+  if (declaration->declares != TX_DECLARED_INPUT && l->bindings->loose.names.count == 0)
     tx_lower_constant(l, node,
                       declaration->declares == TX_DECLARED_STATE ? "the shape of a state"
                                                                  : "the shape of a weight");

@@ -56,6 +56,12 @@ static void list_tensors(int64_t length) {
   EXPECT(count == 2);
   CALL(first, tx_output_info(first, 0, &info));
   EXPECT(info.bytes == length * sizeof(float));
+  const char *text = "";
+  size_t bytes = 0;
+  CALL(first, tx_shape_function(first, &text));
+  EXPECT(strstr(text, "\"y\":[[\"size\",0]]"));
+  CALL(first, tx_serialize(first, &text, &bytes));
+  EXPECT(bytes > 0 && memcmp(text + 1, "TXP", 3) == 0);
 }
 
 // A run that fails may or may not have changed the state.

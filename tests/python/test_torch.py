@@ -268,6 +268,18 @@ def test_torch_compile_needs_no_trace_for_each_shape(layer, dynamic, traces):
     assert len(graphs) == traces
 
 
+def test_a_weight_may_change_its_shape_under_one_trace():
+    function, graphs = (
+        tx.torch.compile("input x: f64[M, N]; weights g: f64[N]; output y = rms_norm(x, g, 0)"),
+        [],
+    )
+    compiled = torch.compile(function, backend=counting_backend(graphs), fullgraph=True, dynamic=True)
+    for columns in (3, 4, 9):
+        x, g = leaf(5, columns), leaf(columns)
+        assert_same_gradients(compiled(x, g), torch.nn.functional.rms_norm(x, g.shape, g, 0), (x, g))
+    assert len(graphs) == 1
+
+
 def test_inductor_compiles_around_it(layer):
     compiled = torch.compile(layer, fullgraph=True, dynamic=True)
     for rows in (5, 6):
