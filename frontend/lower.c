@@ -91,6 +91,7 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
     l.earlier_origins = origins;
     lower_program(&l);
   }
+  tx_warn_of_defaults(&l);
   tx_note_skipped_layers(&l);
   if (bindings->gradients)
     tx_turn_backward(&l);

@@ -119,6 +119,8 @@ typedef struct {
   tx_map backward_passes;          // by the expression of their scalar
   tx_map folded_tables;            // those that some read has taken a number from
   tx_map overrides, known_tensors; // by name
+  tx_map configured_groups;        // the declarations of those that had some setting that was asked for
+  tx_map defaulted_groups;         // and of those that lacked one
   TX_VECTOR(const struct tx_part *) group_tensors;
   tx_float_origins origins, earlier_origins;
   tx_map ranges; // of integer nodes, and of the first `ranged_stages` stages
@@ -393,6 +395,7 @@ bool tx_is_digits(const char *text);
 // What to write instead of a part of a group where a tensor is wanted.
 const char *tx_part_hint(const tx_lowering *l, const struct tx_part *part);
 void tx_note_skipped_layers(tx_lowering *l); // once the whole program has been lowered
+void tx_warn_of_defaults(tx_lowering *l);    // likewise
 
 // ---- backward.c
 

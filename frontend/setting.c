@@ -49,15 +49,6 @@ static _Noreturn void reject_absent(const tx_lowering *l, tx_span span, const ch
   tx_reject(l, span, spelling_hint(l, config->settings, key), "%s has no setting `%s`", config->path, shown);
 }
 
-// A checkpoint that has lost its config.json still runs, perhaps as another model.
-static void warn_of_defaults(tx_lowering *l, const tx_statement *group, const tx_config *config) {
-  const char *lack = config ? tx_format(l->context, "there is no %s", config->path)
-                            : tx_format(l->context, "`%s` is not bound to a file", group->name);
-  tx_remark_at(l, group->span, "warning",
-               tx_format(l->context, "%s, so every setting has the program's default", lack),
-               "those may not suit this checkpoint; its config.json belongs beside it");
-}
-
 static tx_value value_of(tx_lowering *l, const json_t *json) {
   if (json_is_string(json))
     return (tx_value){.text = tx_format(l->context, "%s", json_string_value(json))};
@@ -80,13 +71,31 @@ tx_value tx_lower_setting(tx_lowering *l, const tx_syntax *call) {
     tx_reject(l, arguments[1]->span, "a dot leads to what it holds, as in \"rope.factor\" or \"depths.0\"",
               "`%s` is an %s in %s, not a number, a bool or a string", tx_printable(l->context, key),
               json_is_object(json) ? "object" : "array", config->path);
+  tx_map_put(l->context, json ? &l->configured_groups : &l->defaulted_groups, group, group);
   if (json)
     return value_of(l, json);
   if (call->items.count < 3)
     reject_absent(l, arguments[1]->span, group->name, config, key);
-  if (!config || !config->settings)
-    warn_of_defaults(l, group, config);
   tx_value fallback = tx_lower_any(l, arguments[2]);
   fallback.from_setting = true;
   return fallback;
+}
+
+// A checkpoint that has lost its config.json still runs, perhaps as another model.
+static void warn_of_defaults(tx_lowering *l, const tx_statement *group) {
+  const tx_config *config = config_of(l, group->name);
+  const char *lack = !config             ? tx_format(l->context, "`%s` is not bound to a file", group->name)
+                     : !config->settings ? tx_format(l->context, "there is no %s", config->path)
+                                         : tx_format(l->context, "%s has none of them", config->path);
+  const char *message = tx_format(l->context, "every setting has the program's default, since %s", lack);
+  // Not by tx_remark_at, which would let this hide the note on skipped layers.
+  tx_remark_add(l->context,
+                tx_describe_at(l->context, group->span, "warning", message,
+                               "those may not suit this checkpoint; its own config.json belongs beside it"));
+}
+
+void tx_warn_of_defaults(tx_lowering *l) {
+  TX_EACH (group, l->module->main->statements)
+    if (tx_map_get(&l->defaulted_groups, *group) && !tx_map_get(&l->configured_groups, *group))
+      warn_of_defaults(l, *group);
 }

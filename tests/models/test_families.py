@@ -103,6 +103,7 @@ REFUSED = [  # each with what the message must name
     ("granite", Checkpoint("granite", logits_scaling=4.0)),
     ("gpt2", Checkpoint("gpt2", example="llama.tx")),
     ("llama", Checkpoint("llama", example="gpt2.tx")),
+    ("model_type", Checkpoint("llama", written={"model_type": None})),
     ("gelu", Checkpoint("llama", hidden_act="gelu")),
     ("yarn", Checkpoint("qwen2", rope_parameters=YARN | {"rope_theta": 500.0})),
     ("dynamic", in_old_spelling(rope_scaling={"type": "dynamic", "factor": 2.0})),

@@ -163,10 +163,15 @@ def test_llama_is_the_same_as_in_numpy(tcc, theta, stretch, int4):
     assert [step["token"] for step in steps] == expected.argmax(1).tolist()
 
 
-def test_with_no_config_the_defaults_draw_a_warning(tcc):
+def test_with_no_config_or_a_foreign_one_the_defaults_draw_a_warning(tcc):
     save_checkpoint(llama_shapes())
-    done = tcc.run(None, EXAMPLES / "llama.tx", "-i", "model=.", *SIZES, "-i", f"tokens={PROMPT}")
-    assert "warning: there is no ./config.json" in done.stderr
+    for cause in ("there is no ./config.json", "./config.json has none of them"):
+        done = tcc.run(
+            None, EXAMPLES / "llama.tx", "-i", "model=.", "-DL=1", "-i", f"tokens={PROMPT}", "-DE=16"
+        )
+        assert f"warning: every setting has the program's default, since {cause}" in done.stderr
+        assert "note: the program never uses" in done.stderr
+        Path("config.json").write_text('{"port": 80}')
 
 
 @pytest.mark.parametrize("name", ["lm_head.weight", "model.layers.1.self_attn.q_proj.bias"])
