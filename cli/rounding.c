@@ -14,10 +14,8 @@ static tx_expr round_factor(const applier *applier, const tx_stage *product, tx_
   tx_expr value = factor.value;
   if (!tx_is_narrow_float(factor.type) || (value->op == TX_OP_READ && !value->stage->unrounded))
     return value;
-  tx_rounding rounding = {.span = product->span,
-                          .is_factor = true,
-                          .type = factor.type,
-                          .keeps_range = factor.type == TX_F16 && !tx_is_within_f16(applier->graph, value)};
+  tx_rounding rounding = {
+      .span = product->span, .is_factor = true, .type = factor.type, .keeps_range = factor.keeps_range};
   return applier->round(applier->state, applier->graph, &rounding, value);
 }
 

@@ -73,8 +73,9 @@ static void lower_program(tx_lowering *l) {
   TX_EACH (parameter, l->graph->parameters)
     if (parameter->kind == TX_PARAMETER_STATE)
       add_state(l, parameter);
-  if (l->graph->results.count > 0)
-    return;
+}
+
+static _Noreturn void reject_resultless(const tx_lowering *l) {
   tx_statements statements = l->module->main->statements;
   tx_span end = statements.count ? statements.items[statements.count - 1]->span
                                  : (tx_span){.source = l->module->main->source};
@@ -93,13 +94,16 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
   }
   tx_warn_of_defaults(&l);
   tx_note_skipped_layers(&l);
-  if (bindings->gradients)
+  bool has_results = l.graph->results.count > 0;
+  if (bindings->gradients && has_results)
     tx_turn_backward(&l);
   tx_mark_unrounded(l.graph);
   const bool *is_masked = tx_apply_masks(l.graph);
   TX_EACH (read, l.stray_reads)
     if (!is_masked[read->site])
       tx_raise(&l, read->complaint);
+  if (!has_results)
+    reject_resultless(&l);
   tx_graph_prune(l.graph);
   return l.graph;
 }

@@ -166,9 +166,8 @@ tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value) {
 }
 
 void tx_note_named(tx_lowering *l, tx_value value) {
-  tx_stage *stage = value.expr ? tx_stage_of(l, value) : NULL;
-  if (stage && l->frame->file != l->module->library)
-    stage->is_named = true;
+  if (value.expr && value.expr->op == TX_OP_READ && l->frame->file != l->module->library)
+    value.expr->stage->is_named = true;
 }
 
 tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value) {

@@ -182,7 +182,8 @@ static void classify(const analysis *facts, tx_stage *stage) {
 
 static void find_needs(const analysis *facts, const tx_stage *reader) {
   bool multiplies = facts->of_stage[reader->id] & IS_PRODUCT,
-       moves = reader->kind == TX_STAGE_MAP && tx_may_round(reader);
+       replaces = reader->kind == TX_STAGE_UPDATE && reader->combine == TX_COMBINE_REPLACE,
+       moves = (reader->kind == TX_STAGE_MAP || replaces) && tx_may_round(reader);
   tx_exprs nodes = fresh_nodes(facts, reader);
   facts->of_node[reader->body->id] = multiplies || moves ? 0 : NEEDED_WHOLE;
   if (reader->base)

@@ -195,8 +195,15 @@ void tx_verify_storage(tx_graph *graph) {
   TX_EACH (stage, graph->recomputed)
     if (is_in_graph(graph, *stage))
       is_recomputed[(*stage)->id] = true;
+  bool *only_copies =
+      TX_NEW_ARRAY(graph->context, bool, graph->stages.count); // as two results that are equal do
+  TX_EACH (result, graph->results) {
+    tx_expr body = result->stage->body;
+    only_copies[result->stage->id] = result->stage->kind == TX_STAGE_MAP && body->op == TX_OP_READ &&
+                                     body->stage->type == result->stage->type;
+  }
   TX_EACH (reader, graph->stages) {
-    tx_stages inputs = tx_stage_inputs(graph, *reader);
+    tx_stages inputs = only_copies[(*reader)->id] ? (tx_stages){0} : tx_stage_inputs(graph, *reader);
     TX_EACH (input, inputs) {
       const verifier v = {graph, "choose storage", *input};
       bool is_whole = !tx_is_narrow_float((*input)->type);

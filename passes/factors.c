@@ -50,7 +50,7 @@ static bool fits_i8(tx_expr value) {
 }
 
 static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
-  if (value->op == TX_OP_READ)
+  if (value->op == TX_OP_READ && !value->stage->unrounded)
     return value->stage->type;
   if (value->op == TX_OP_CHECK)
     return type_of(graph, sum, value->operands[0]);
@@ -66,7 +66,9 @@ static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
 
 tx_factor tx_operand_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   value = source_of(graph, value);
-  return (tx_factor){.value = value, .type = type_of(graph, sum, value)};
+  tx_dtype type = type_of(graph, sum, value);
+  return (tx_factor){
+      .value = value, .type = type, .keeps_range = type == TX_F16 && !tx_is_within_f16(graph, value)};
 }
 
 typedef struct {
@@ -154,9 +156,9 @@ bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found) {
     return false;
   }
   for (int k = 0; k < 2; k++) {
-    tx_factor *side = &found->sides[k];
-    side->value = source_of(graph, side->value);
-    side->type = type_of(graph, sum, side->value);
+    unsigned indices = found->sides[k].indices;
+    found->sides[k] = tx_operand_of(graph, sum, found->sides[k].value);
+    found->sides[k].indices = indices;
   }
   return true;
 }

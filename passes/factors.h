@@ -8,6 +8,7 @@ typedef struct {
   tx_expr value;
   unsigned indices; // of the sum's domain, as bits
   tx_dtype type;    // that it has, or may be rounded to
+  bool keeps_range; // it may be beyond f16, and so needs TF32, which has the same precision
 } tx_factor;
 
 typedef struct {

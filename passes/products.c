@@ -6,7 +6,6 @@
 // the nine products of planes have the accuracy of f32. The scales keep tiny values from underflowing. An
 // infinity or NaN goes into p2, which meets only the other's p0 and so no zero that is not really one.
 #include "ir/product.h"
-#include "ir/rounding.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/factors.h"
@@ -51,16 +50,10 @@ static double size_of(const tx_stage *stage, unsigned indices) {
 static unsigned summed(const tx_stage *sum) { return ((1U << sum->depth) - 1) >> sum->rank << sum->rank; }
 static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
 
-// TF32 has the precision of f16 and the range of f32.
 static bool needs_range_of_f32(const preparer *preparer) {
-  bool needs = false;
-  for (int side = 0; side < 2; side++) {
-    const tx_factor *factor = &preparer->factors.sides[side];
-    if (tx_type_bytes(factor->type) > 2)
-      return false;
-    needs |= factor->type == TX_F16 && !tx_is_within_f16(preparer->graph, factor->value);
-  }
-  return needs;
+  const tx_factor *sides = preparer->factors.sides;
+  return (sides[0].keeps_range || sides[1].keeps_range) && tx_type_bytes(sides[0].type) <= 2 &&
+         tx_type_bytes(sides[1].type) <= 2;
 }
 
 // A type that holds both operands. Sums of bytes are taken in 32 bits.

@@ -52,7 +52,7 @@ static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
         tx_operand_of(joint->graph, k == TX_VALUES ? mixing->stage : joint->dots, joint->operands[k]);
     joint->operands[k] = operand.value;
     if (tx_type_bytes(operand.type) > 1)
-      type = type == TX_BOOL || type == operand.type ? operand.type : TX_F32;
+      type = (type == TX_BOOL || type == operand.type) && !operand.keeps_range ? operand.type : TX_F32;
   }
   return type == TX_BOOL ? TX_BF16 : type;
 }

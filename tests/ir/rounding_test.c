@@ -22,6 +22,8 @@ static bool may_round_first_sum(const char *statements) {
 Test(rounding, a_product_is_rounded_only_where_it_is_named_or_an_operand) {
   cr_expect(may_round_first_sum("v = a @ b; output y = v + c"));
   cr_expect(may_round_first_sum("output y = gelu(a @ b)"));
+  cr_expect(may_round_first_sum("output y = gelu(reshape(a @ b, 16, 64))"));
+  cr_expect(may_round_first_sum("c[i, j] := (a @ b)[j, i]; output c"));
   cr_expect(may_round_first_sum("output y = a @ b @ c"));
   cr_expect(may_round_first_sum("output y = reshape(a @ b, 16, 64)"));
   cr_expect_not(may_round_first_sum("output y = a @ b + c"));

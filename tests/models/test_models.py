@@ -49,7 +49,7 @@ def gpt2_shapes():
     return shapes
 
 
-def llama_shapes(width=WIDTH, hidden=HIDDEN, shared_width=SHARED_HEADS * HEAD):
+def llama_shapes(width=WIDTH, hidden=HIDDEN, shared_width=SHARED_HEADS * HEAD, layers=LAYERS):
     block = {
         "input_layernorm": (width,),
         "self_attn.q_proj": (width, width),
@@ -61,7 +61,7 @@ def llama_shapes(width=WIDTH, hidden=HIDDEN, shared_width=SHARED_HEADS * HEAD):
         "mlp.up_proj": (hidden, width),
         "mlp.down_proj": (width, hidden),
     }
-    parts = {f"layers.{layer}.{name}": shape for layer in range(LAYERS) for name, shape in block.items()}
+    parts = {f"layers.{layer}.{name}": shape for layer in range(layers) for name, shape in block.items()}
     parts |= {"embed_tokens": (VOCABULARY, width), "norm": (width,)}
     return {f"model.{name}.weight": shape for name, shape in parts.items()}
 
@@ -251,9 +251,12 @@ def test_resnet_folds_its_norms_at_load_and_convolves_on_the_tensor_cores(tcc):
 
 @pytest.mark.parametrize("int4", [0, 1])
 def test_a_layer_of_a_step_is_five_launches(tcc, int4):
-    save_checkpoint(llama_shapes(width=1024, hidden=2048, shared_width=256))
-    one, two = (plan(tcc, "llama.tx", f"-DINT4={int4}", "-DT=1", f"-DL={count}") for count in (1, 2))
-    assert two["launches"] - one["launches"] == 5
+    save_checkpoint(llama_shapes(width=1024, hidden=2048, shared_width=256, layers=4))
+    found = [
+        plan(tcc, "llama.tx", f"-DINT4={int4}", "-DT=1", f"-DL={count}")["launches"] for count in (1, 2, 4)
+    ]
+    assert found[1] - found[0] <= 6  # once layers share RoPE's sines, those are a table
+    assert found[2] - found[1] == 2 * 5
 
 
 @pytest.mark.parametrize("tokens", [1, 2])
