@@ -100,11 +100,17 @@ static const struct {
   int least, most;
   tx_value (*lower)(tx_lowering *l, const tx_syntax *call);
 } special_forms[] = {
-    {"where", 3, 3, lower_where},        {"cast", 2, 2, lower_cast},
-    {"dim", 2, 2, tx_lower_dim},         {"reshape", 1, INT32_MAX, tx_lower_reshape},
-    {"grad", 2, 2, tx_lower_grad},       {"stop_grad", 1, 1, tx_lower_stop_grad},
-    {"has", 2, 2, tx_lower_has},         {"unused", 1, INT32_MAX, tx_lower_unused},
-    {"setting", 2, 3, tx_lower_setting}, {"require", 0, INT32_MAX, reject_require},
+    {"where", 3, 3, lower_where},
+    {"cast", 2, 2, lower_cast},
+    {"dim", 2, 2, tx_lower_dim},
+    {"reshape", 1, INT32_MAX, tx_lower_reshape},
+    {"grad", 2, 2, tx_lower_grad},
+    {"stop_grad", 1, 1, tx_lower_stop_grad},
+    {"has", 2, 2, tx_lower_has},
+    {"unused", 1, INT32_MAX, tx_lower_unused},
+    {"setting", 2, 4, tx_lower_setting},
+    {"require", 0, INT32_MAX, reject_require},
+    {"string", 1, INT32_MAX, tx_lower_joined},
 };
 
 static void offer_functions(tx_speller *speller, const tx_source_file *file) {

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MEMBERS_LISTED = 8 };
+enum { MEMBERS_LISTED = 8, LONGEST_JOINED = 4096 };
 
 typedef struct tx_part {
   const tx_statement *group;
@@ -215,10 +215,24 @@ const tx_part *tx_lower_part(tx_lowering *l, const tx_syntax *node, const char *
   return part;
 }
 
+static const char *as_text(tx_lowering *l, const tx_syntax *node, const char *role) {
+  tx_value value = tx_lower_whole(l, node, role);
+  return value.text ? value.text : tx_format(l->context, "%" PRId64, tx_constant_of(l, node, value, role));
+}
+
 const char *tx_lower_key(tx_lowering *l, const tx_syntax *node) {
-  const char *role = "the number of a member";
-  tx_value key = tx_lower_whole(l, node, role);
-  return key.text ? key.text : tx_format(l->context, "%" PRId64, tx_constant_of(l, node, key, role));
+  return as_text(l, node, "the number of a member");
+}
+
+tx_value tx_lower_joined(tx_lowering *l, const tx_syntax *call) {
+  tx_writer joined = {.context = l->context};
+  TX_EACH (piece, call->items) {
+    tx_write(&joined, "%s", as_text(l, *piece, "a number in `string`"));
+    if (joined.length > LONGEST_JOINED)
+      tx_reject(l, call->span, NULL, "`string` can make at most %d bytes", LONGEST_JOINED);
+  }
+  tx_spend(l, call->span, (int)joined.length / 64);
+  return (tx_value){.text = tx_written(&joined)};
 }
 
 tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call) {

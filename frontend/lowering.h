@@ -386,6 +386,7 @@ const tx_statement *tx_group_of(const struct tx_part *part);
 const struct tx_part *tx_lower_part(tx_lowering *l, const tx_syntax *node, const char *role);
 // The name that a string or a number in brackets stands for.
 const char *tx_lower_key(tx_lowering *l, const tx_syntax *node);
+tx_value tx_lower_joined(tx_lowering *l, const tx_syntax *call); // `string`
 // Each dot in `name` leads a level down.
 tx_value tx_member(tx_lowering *l, tx_span span, const struct tx_part *part, const char *name);
 tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call);

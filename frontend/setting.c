@@ -22,7 +22,7 @@ static const json_t *find(tx_context *context, const json_t *value, const char *
   char *rest = tx_copy_text(context, key, strlen(key));
   while (value && rest)
     value = child(value, strsep(&rest, child(value, rest) ? "" : "."));
-  return json_is_null(value) ? NULL : value;
+  return value;
 }
 
 // Keys of the innermost object that the key does lead to.
@@ -72,11 +72,11 @@ tx_value tx_lower_setting(tx_lowering *l, const tx_syntax *call) {
               "`%s` is an %s in %s, not a number, a bool or a string", tx_printable(l->context, key),
               json_is_object(json) ? "object" : "array", config->path);
   tx_map_put(l->context, json ? &l->configured_groups : &l->defaulted_groups, group, group);
-  if (json)
+  if (json && !json_is_null(json))
     return value_of(l, json);
   if (call->items.count < 3)
     reject_absent(l, arguments[1]->span, group->name, config, key);
-  tx_value fallback = tx_lower_any(l, arguments[2]);
+  tx_value fallback = tx_lower_any(l, arguments[json ? call->items.count - 1 : 2]);
   fallback.from_setting = true;
   return fallback;
 }

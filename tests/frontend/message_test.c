@@ -56,7 +56,7 @@ Test(messages, explain_characters) {
       {"require(true, 3)", "2:15: error: the text of `require` must be a string", NULL},
       {"require(dim(x, 0) > 99, \"short\")", "2:1: error: short", "`dim(x, 0)` is 4"},
       {"y = has(x, \"a\")", "2:9: error: the first argument of `has` must be a group", NULL},
-      {"y = setting(x, \"a\", 1, 2)", "2:5: error: `setting` takes at most 3 arguments, not 4", NULL},
+      {"y = setting(x, \"a\", 1, 2, 3)", "2:5: error: `setting` takes at most 4 arguments, not 5", NULL},
       {"import \"a.tx", "2:8: error: this `\"` is not closed", NULL},
   };
   expect_all(mistakes, TX_COUNT(mistakes));
