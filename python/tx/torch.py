@@ -16,10 +16,17 @@ from ._handle import Handle, Options, PathLike, Tune, encode
 __all__ = ["Function", "compile", "compile_file"]
 
 
+def _shape(numbers: Any) -> list[int]:
+    return [len(numbers), *_shape(numbers[0] if numbers else 0)] if isinstance(numbers, list) else []
+
+
 def _checked(name: str, value: Any, declared: str) -> Any:
     """Numbers, or nested lists of them, of which the declared type loses nothing but by rounding."""
     if isinstance(value, (list, tuple, range)):
-        return [_checked(name, each, declared) for each in value]
+        rows = [_checked(name, each, declared) for each in value]
+        if any(_shape(row) != _shape(rows[0]) for row in rows):
+            raise UsageError(f"the lists for `{name}` are not all of one length")
+        return rows
     number, dtype = value.item() if isinstance(value, np.generic) else value, _runners.TORCH_TYPES[declared]
     if dtype.is_floating_point:
         fits = isinstance(number, (int, float, torch.SymInt, torch.SymFloat))
@@ -30,7 +37,7 @@ def _checked(name: str, value: Any, declared: str) -> Any:
         fits = isinstance(number, (int, torch.SymInt)) and limits.min <= number <= limits.max
     if not fits:
         raise UsageError(f"`{name}` is {declared}, and cannot hold {number!r}")
-    return number
+    return float(number) if dtype.is_floating_point else number
 
 
 class Function:

@@ -195,6 +195,14 @@ def test_wrong_calls_leave_it_usable():
     assert_same_gradients(function(x, 1), x[1], x)
 
 
+def test_numbers_are_taken_as_a_program_takes_them():
+    function = tx.torch.compile("input k: f64; input x: f64[M, N]; output y = k * x")
+    assert function(10**30, [[1], [2**70]]).tolist() == [[1e30], [1e30 * 2**70]]
+    for ragged in ([[1, 2], [3]], [[1], 2], [[[1]], [[]]]):
+        with pytest.raises(tx.UsageError, match="`x`"):
+            function(1, ragged)
+
+
 def test_zero_and_sparse_gradients():
     function, x = tx.torch.compile("input x: f64[M, N]; output y = x * x"), leaf(4, 2)
     (found,) = torch.autograd.grad(function(x).sgn().sum(), x)  # whose gradient has no memory
