@@ -193,6 +193,10 @@ TX_API tx_status tx_bind_file(tx_program *program, const char *name, const char 
 TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory, void *data,
                                 size_t capacity);
 
+// Says that an output's host memory has moved to `data`, as by realloc, or with NULL that it is gone. Unlike
+// tx_bind_output, this never writes to the old place: what launches have yet to fill goes to the new one.
+TX_API tx_status tx_move_output(tx_program *program, const char *name, void *data);
+
 // ---- Running ----
 
 // Checks, compiles, tunes, allocates, uploads weights and computes from them, for the present bindings. A run

@@ -192,3 +192,22 @@ tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory
   return tx_call(program, bind_output,
                  &(tx_offer){.name = name, .origin = origin_of(memory), .data = data, .capacity = capacity});
 }
+
+static void move_output(tx_program *program, void *argument) {
+  const tx_offer *offer = argument;
+  tx_require_argument(program, offer->name, "the name");
+  tx_binding *binding = tx_map_get_text(&program->output_names, offer->name);
+  if (!binding || binding->origin != TX_FROM_HOST)
+    TX_REFUSE(program->context, TX_ERROR_USAGE, "no output `%s` is bound to host memory", offer->name);
+  if (offer->data) {
+    binding->data = (void *)offer->data;
+    program->ready = false;
+  } else {
+    binding->owed = 0;
+    bind_output(program, argument);
+  }
+}
+
+tx_status tx_move_output(tx_program *program, const char *name, void *data) {
+  return tx_call(program, move_output, &(tx_offer){.name = name, .origin = TX_FROM_HOST, .data = data});
+}

@@ -69,6 +69,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_bind": (c_int, c_void_p, c_char_p, c_int, c_int, c_int, POINTER(c_int64), c_void_p),
     "tx_bind_file": (c_int, c_void_p, c_char_p, c_char_p),
     "tx_bind_output": (c_int, c_void_p, c_char_p, c_int, c_void_p, c_size_t),
+    "tx_move_output": (c_int, c_void_p, c_char_p, c_void_p),
     "tx_prepare": (c_int, c_void_p),
     "tx_save": (c_int, c_void_p, c_char_p),
     "tx_serialize": (c_int, c_void_p, POINTER(c_void_p), POINTER(c_size_t)),

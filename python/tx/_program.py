@@ -46,11 +46,19 @@ class Program:
         self._replaced: list[Binding] = []  # what a run under way may still use
         self._handle.borrowed += self._bindings, self._replaced
         self._watched: dict[_Key, Binding] = {}
+        self._filled_late: dict[_Key, Binding] = {}
         # Of the last run, whose shapes later bindings may change. None while the bindings are still its own.
         self._last_outputs: dict[str, Info] | None = {}
         self._outputs_fit = True
         self._running = False
         self._turns = Turns(self._handle.lock)
+
+    def _begin_turn(self) -> None:
+        """Any call may have to wait, and then fills host outputs. `resize_` may have freed one by now."""
+        for each in self._filled_late.values():
+            address = each.reallocation()
+            if address is not None:
+                self._handle.call("tx_move_output", encode(each.name), address)
 
     # ---- Listing
 
@@ -151,7 +159,6 @@ class Program:
         old = self._bindings.get(new.key)
         if role == "output":
             _check_output(self.outputs, name, new.view)
-            new.has_run = old is not None and old.value is value and old.has_run
         elif old is None or (old.view.type, old.view.shape) != (new.view.type, new.view.shape):
             self._before_reshaping()
         status = self._handle.offer(name, new.view, output=role == "output")
@@ -160,6 +167,8 @@ class Program:
             self._bindings[new.key] = new
             if new.is_watched:
                 self._watched[new.key] = new
+            if new.is_filled_late:
+                self._filled_late[new.key] = new
             self._streams.track(new.key, value if new.view.ordinal is not None else None)
         self._handle.report(status)
 
@@ -168,6 +177,7 @@ class Program:
         if old is not None and self._running and self._streams.frees_out_of_order(key):
             self._replaced.append(old)
         self._watched.pop(key, None)
+        self._filled_late.pop(key, None)
         self._streams.track(key, None)
 
     def _refresh(self, *, outputs: bool) -> None:
@@ -175,6 +185,16 @@ class Program:
         stale = [each for key, each in self._watched.items() if key[0] == outputs and not each.refresh()]
         for each in stale:
             self._bind(each.name, each.role, each.value)
+        if stale and any(each.role == "weights" for each in stale):
+            self._read_again(self._live_weights())
+
+    def _live_weights(self) -> list[Binding]:
+        return [each for each in self._watched.values() if each.is_live_weight]
+
+    def _read_again(self, weights: list[Binding]) -> None:
+        """Those on the GPU are read in place, so one is enough to make all one-time work due."""
+        for each in [each for each in weights if not each.on_gpu] or weights[:1]:
+            self._handle.report(self._handle.offer(each.name, each.view))
 
     def _bring_up_to_date(self) -> None:
         self._refresh(outputs=False)
@@ -204,15 +224,14 @@ class Program:
     def _renew_weights(self, stream: Stream) -> None:
         """Has the library read again those that may have changed with no sign of it.
 
-        So may any on the GPU, between the replays of a graph. One is enough to make all one-time work due.
+        So may any on the GPU, between the replays of a graph. Where one changes, so may the rest: PyTorch
+        does not count the updates of a batch norm's statistics.
         """
-        weights = [each for each in self._watched.values() if each.is_live_weight]
-        if not weights:
-            return
-        capturing = self._streams.is_being_captured(stream)
-        due = [each for each in weights if (each.on_gpu if capturing else each.changes_unseen)]
-        for each in [each for each in due if not each.on_gpu] or due[:1]:
-            self._handle.report(self._handle.offer(each.name, each.view))
+        weights = self._live_weights()
+        if weights and self._streams.is_being_captured(stream):
+            self._read_again([each for each in weights if each.on_gpu])
+        elif any(each.changes_unseen for each in weights):
+            self._read_again(weights)
 
     @in_turn
     def launch(self, stream: Stream = None) -> None:
@@ -274,7 +293,7 @@ class Program:
     def close(self) -> None:
         """Frees the program now, and not when it is collected."""
         self._handle.close()
-        self._bindings, self._watched, self._replaced = {}, {}, []
+        self._bindings, self._watched, self._filled_late, self._replaced = {}, {}, {}, []
         self._streams.clear()
 
     def __enter__(self) -> "Program":

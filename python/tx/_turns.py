@@ -50,6 +50,8 @@ class Turns:
 class _Shared(Protocol):
     _turns: Turns
 
+    def _begin_turn(self) -> None: ...
+
 
 _Self = TypeVar("_Self", bound=_Shared)
 _Arguments = ParamSpec("_Arguments")
@@ -66,6 +68,7 @@ def in_turn(
             turns.contended = True
             turns.lock.acquire()
         try:
+            self._begin_turn()
             return method(self, *arguments, **keywords)
         finally:
             turns.lock.release()

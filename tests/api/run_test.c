@@ -67,6 +67,25 @@ ON_BOTH_DEVICES(api_run, a_host_output_survives_what_comes_before_the_wait) {
   }
 }
 
+ON_BOTH_DEVICES(api_run, a_host_output_may_move_before_the_wait) {
+  float before = 0, after;
+  client_compile("output y = 3.0");
+  REFUSED(tx_move_output(program, "y", &after), TX_ERROR_USAGE, "host memory");
+  OK(tx_bind_output(program, "y", TX_HOST, &before, sizeof before));
+  OK(tx_launch(program, NULL));
+  after = before;
+  before = -1;
+  OK(tx_move_output(program, "y", &after));
+  OK(tx_wait(program, NULL));
+  cr_assert(before == -1 && after == 3);
+  OK(tx_launch(program, NULL));
+  after = -1;
+  OK(tx_move_output(program, "y", NULL));
+  OK(tx_run(program));
+  cr_assert(before == -1 && after == -1);
+  client_expect("y", FLOATS(3));
+}
+
 ON_BOTH_DEVICES(api_run, host_weights_are_read_once) {
   float w[] = {1, 2};
   client_compile("weights w: f32[2]\nweights m.*\noutput y = w + m.w");

@@ -132,6 +132,32 @@ def test_a_tensor_is_followed_to_its_new_storage(anywhere, torch):
         program.fetch("y")
 
 
+@pytest.mark.parametrize("following", ["wait", "run"])
+def test_an_output_may_move_between_the_launch_and_the_wait(anywhere, torch, following):
+    program, y = anywhere(DOUBLE), torch.zeros(3)[1:]
+    program.bind("x", [[1, 2]])
+    program.bind_output("y", y)
+    for move in (lambda: y.resize_(1 << 16).resize_(2), y.share_memory_):
+        y.zero_()
+        program.launch()
+        move()
+        getattr(program, following)()
+        assert y.tolist() == [2, 4]
+
+
+def test_an_output_may_lose_its_memory_before_the_wait(anywhere, torch):
+    program, y = anywhere("output y[i < 2 ** 18] = 1.0"), torch.zeros(2**18)
+    program.bind_output("y", y)
+    program.launch()
+    y.untyped_storage().resize_(0)
+    program.wait()
+    with pytest.raises(tx.UsageError, match="parted from its memory"):
+        program.run()
+    y.untyped_storage().resize_(4 * 2**18)
+    program.run()
+    assert y.sum() == 2**18
+
+
 def test_a_tensor_that_no_longer_suits_is_refused(anywhere, torch):
     program = anywhere(DOUBLE)
     for spoil, reason in (
@@ -190,6 +216,24 @@ def test_weights_are_followed_where_the_version_counter_is_blind(anywhere, torch
         program.run()
         w += 2
         assert result(program) == [3, 3]
+
+
+def test_a_frozen_parameter_is_followed(anywhere, torch):
+    program, average = anywhere(SCALE), torch.nn.Parameter(torch.ones(2), requires_grad=False)
+    program.bind("w", average)
+    program.run()
+    average.data.lerp_(torch.zeros(2), 0.25)
+    assert result(program) == [0.75, 0.75]
+
+
+@pytest.mark.parametrize("keep_vars", [True, False])
+def test_a_batch_norms_statistics_are_followed(anywhere, torch, keep_vars):
+    program, norm = anywhere("weights m.*\noutput y = m.running_mean * m.weight"), torch.nn.BatchNorm1d(2)
+    for name, tensor in norm.state_dict(keep_vars=keep_vars).items():
+        program.bind(f"m.{name}", tensor)
+    program.run()
+    norm(torch.ones(4, 2))
+    assert result(program) == norm.running_mean.tolist() != [0, 0]
 
 
 def test_a_run_counts_as_a_change_of_its_outputs(anywhere, torch):

@@ -171,8 +171,9 @@ def current(monkeypatch):
         get_current_stream=lambda _: SimpleNamespace(ptr=streams.cupy, is_capturing=lambda: streams.captured)
     )
     autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=lambda _: None))
+    nn = SimpleNamespace(Parameter=type("Parameter", (), {}))
     monkeypatch.setitem(
-        sys.modules, "torch", SimpleNamespace(cuda=torch, strided="strided", autograd=autograd)
+        sys.modules, "torch", SimpleNamespace(cuda=torch, strided="strided", autograd=autograd, nn=nn)
     )
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cupy))
     return streams
@@ -366,6 +367,8 @@ def test_a_jax_array_is_written_once(gpu, doubling, flags):
         assert y.values.tolist() == [2, 4]
     with pytest.raises(tx.UsageError, match=r"`y`.*new"):
         doubling.run()
+    doubling.bind_output("y", JaxArray(gpu, [[0, 0]], flags=flags))
+    doubling.run()
     doubling.bind_output("y", y)
     with pytest.raises(tx.UsageError, match=r"`y`.*new"):
         doubling.run()
