@@ -7,6 +7,7 @@ typedef struct {
   const tx_syntax *parameter;
   const tx_syntax *written; // by the caller, or else the default
   tx_value value;
+  bool names_a_stage; // that had no name
 } argument;
 
 static int parameter_named(const tx_statement *function, const char *name) {
@@ -48,7 +49,7 @@ static argument *lower_arguments(tx_lowering *l, const tx_syntax *call, const tx
       tx_reject(l, given->span, NULL, "`%s` is given twice", given->name);
     slot->written = given->kind == TX_SYNTAX_ARGUMENT ? given->right : given;
     slot->value = tx_settled(l, slot->written->span, tx_lower_any(l, slot->written));
-    tx_note_named(l, slot->value);
+    slot->names_a_stage = tx_note_named(l, slot->value);
   }
   for (int k = 0; k < function->items.count; k++) {
     arguments[k].parameter = function->items.items[k];
@@ -145,6 +146,17 @@ static tx_values lower_body(tx_lowering *l, tx_statements body) {
   return results;
 }
 
+// A function that only moves its argument, as `transpose` does, is no more a place for rounding than
+// `reshape`.
+static void unname_if_only_moved(const argument *given, tx_values results) {
+  tx_expr result = results.count == 1 ? results.items[0].expr : NULL;
+  if (!given->names_a_stage || !result || result->op != TX_OP_READ || result->stage->kind != TX_STAGE_MAP)
+    return;
+  tx_expr moved = result->stage->body;
+  if (moved->op == TX_OP_READ && moved->stage == given->value.expr->stage)
+    moved->stage->is_named = false;
+}
+
 tx_values tx_lower_function(tx_lowering *l, const tx_syntax *call, const tx_statement *function,
                             const tx_source_file *file) {
   for (const tx_frame *active = l->frame; active; active = active->caller)
@@ -164,5 +176,7 @@ tx_values tx_lower_function(tx_lowering *l, const tx_syntax *call, const tx_stat
   tx_values results = lower_body(l, function->body);
   l->frame = caller;
   l->guarded_checks = guarded_checks;
+  for (int k = 0; k < function->items.count; k++)
+    unname_if_only_moved(&arguments[k], results);
   return results;
 }

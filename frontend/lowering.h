@@ -196,8 +196,8 @@ tx_stage *tx_store_value(tx_lowering *l, tx_span span, tx_value value, tx_exprs 
 tx_value tx_in_new_stage(tx_lowering *l, tx_span span, tx_value value);
 // The same value, in a form that may be read many times without computing it again.
 tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value);
-// Records that a settled value has a name, which the user's own text must give it.
-void tx_note_named(tx_lowering *l, tx_value value);
+// Records that a settled value has a name, which the user's own text must give it. True if it had none.
+bool tx_note_named(tx_lowering *l, tx_value value);
 // Both, for a value that a statement names.
 tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value);
 

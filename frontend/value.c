@@ -165,9 +165,10 @@ tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value) {
                                                                           : tx_in_new_stage(l, span, value);
 }
 
-void tx_note_named(tx_lowering *l, tx_value value) {
-  if (value.expr && value.expr->op == TX_OP_READ && l->frame->file != l->module->library)
-    value.expr->stage->is_named = true;
+bool tx_note_named(tx_lowering *l, tx_value value) {
+  if (!value.expr || value.expr->op != TX_OP_READ || value.expr->stage->is_named)
+    return false;
+  return value.expr->stage->is_named = l->frame->file != l->module->library;
 }
 
 tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value) {

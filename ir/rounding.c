@@ -254,13 +254,36 @@ static bool is_at_least_one(tx_expr node) {
   return false;
 }
 
+typedef struct {
+  tx_graph *graph;
+  tx_map bounds; // by node
+  int room;      // how many more stages may be looked into
+} bounder;
+
+static double largest_of(bounder *bounder, tx_expr value);
+
+// A stage that keeps f32 is bounded by how it is computed, so a mean is no larger than its terms.
+static double largest_of_stage(bounder *bounder, const tx_stage *stage) {
+  if (!stage->unrounded)
+    return largest_of_type(stage->type);
+  bool is_sum = stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM,
+       chooses =
+           is_reduction(stage) && (stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN);
+  if ((stage->kind != TX_STAGE_MAP && !is_sum && !chooses) || bounder->room-- <= 0)
+    return INFINITY;
+  double bound = largest_of(bounder, stage->body);
+  for (int k = stage->rank; is_sum && k < stage->depth; k++)
+    bound *= (double)tx_extent(stage->domain[k])->range.high;
+  return bound;
+}
+
 // A bound on a node's finite magnitudes, given those of its operands.
-static double largest_of_node(tx_expr node, const double *of) {
+static double largest_of_node(bounder *bounder, tx_expr node, const double *of) {
   if (!tx_is_float(node->type))
     return fmax(fabs((double)node->range.low), fabs((double)node->range.high));
   switch (node->op) {
   case TX_OP_CONSTANT: return isfinite(node->value.real) ? fabs(node->value.real) : 0;
-  case TX_OP_READ: return node->stage->unrounded ? INFINITY : largest_of_type(node->stage->type);
+  case TX_OP_READ: return largest_of_stage(bounder, node->stage);
   case TX_OP_CONVERT: return fmin(of[0], largest_of_type(node->target));
   case TX_OP_SELECT: return fmax(of[1], of[2]);
   case TX_OP_MIN:
@@ -285,17 +308,22 @@ static double largest_of_node(tx_expr node, const double *of) {
   }
 }
 
-bool tx_is_within_f16(tx_graph *graph, tx_expr value) {
-  tx_exprs nodes = tx_nodes(graph, &value, 1);
-  double *bounds = TX_NEW_ARRAY(graph->context, double, nodes.count);
-  tx_map places = {0};
-  for (int at = 0; at < nodes.count; at++) {
-    tx_expr node = nodes.items[at];
+static double largest_of(bounder *bounder, tx_expr value) {
+  tx_context *context = bounder->graph->context;
+  tx_exprs nodes = tx_nodes(bounder->graph, &value, 1);
+  TX_EACH (at, nodes) {
+    if (tx_map_get(&bounder->bounds, *at))
+      continue;
     double operands[TX_MAX_RANK] = {0};
-    for (int k = 0; k < node->count; k++)
-      operands[k] = *(const double *)tx_map_get(&places, node->operands[k]);
-    bounds[at] = largest_of_node(node, operands);
-    tx_map_put(graph->context, &places, node, &bounds[at]);
+    for (int k = 0; k < (*at)->count; k++)
+      operands[k] = *(const double *)tx_map_get(&bounder->bounds, (*at)->operands[k]);
+    double bound = largest_of_node(bounder, *at, operands);
+    tx_map_put(context, &bounder->bounds, *at, tx_duplicate(context, &bound, 1, sizeof bound));
   }
-  return bounds[nodes.count - 1] <= largest_of_type(TX_F16);
+  return *(const double *)tx_map_get(&bounder->bounds, value);
+}
+
+bool tx_is_within_f16(tx_graph *graph, tx_expr value) {
+  enum { MOST_STAGES = 16 };
+  return isfinite(tx_round_to(TX_F16, largest_of(&(bounder){.graph = graph, .room = MOST_STAGES}, value)));
 }

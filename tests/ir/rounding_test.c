@@ -30,6 +30,7 @@ Test(rounding, a_product_is_rounded_only_where_it_is_named_or_an_operand) {
   cr_expect_not(may_round_first_sum("output y = gelu(a @ b / 3)"));
   cr_expect_not(may_round_first_sum("output y = f32(a @ b)"));
   cr_expect_not(may_round_first_sum("output y = reshape(a @ b, 16, 64) / 3"));
+  cr_expect_not(may_round_first_sum("output y = transpose(a @ b) + c"));
   cr_expect_not(may_round_first_sum("def f(x, w) = x @ w\noutput y = f(a, b) - f(a, c)"));
 }
 
@@ -67,6 +68,8 @@ Test(rounding, a_factor_takes_f16_only_if_it_cannot_overflow) {
   cr_expect(is_within_f16("silu(a[i, j])"));
   cr_expect(is_within_f16("gelu(a[i, j]) * tanh(b[i, j])"));
   cr_expect(is_within_f16("(relu(a[i, j]) - b[i, j]) / 2"));
+  cr_expect(is_within_f16("mean[k < 7](a[i, k]) * tanh(b[i, j])"));
+  cr_expect_not(is_within_f16("sum[k < 7](a[i, k]) * tanh(b[i, j])"));
   cr_expect_not(is_within_f16("exp(a[i, j])"));
   cr_expect_not(is_within_f16("a[i, j] + b[i, j]"));
   cr_expect_not(is_within_f16("a[i, j] / b[i, j]"));
