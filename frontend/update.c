@@ -96,6 +96,23 @@ static tx_value settle_types(tx_lowering *l, const tx_statement *update, const t
   return result;
 }
 
+static bool covers(const tx_stage *base, tx_exprs domain, tx_exprs target) {
+  for (int k = 0; domain.count == base->rank && k < base->rank; k++)
+    if (target.items[k] != domain.items[k] || tx_extent(domain.items[k]) != base->shape[k])
+      return false;
+  return domain.count == base->rank;
+}
+
+// An update of every element is a definition, so that a mask that is applied in this way is seen as one.
+static tx_stage *update_stage(tx_graph *graph, tx_stage *base, tx_combine combine, tx_exprs domain,
+                              tx_exprs target, tx_expr element) {
+  if (!covers(base, domain, target))
+    return tx_stage_update(graph, base, combine, domain.items, domain.count, target.items, element);
+  if (combine == TX_COMBINE_SUM)
+    element = tx_add(graph, tx_read(graph, base, target.items), element);
+  return tx_stage_map(graph, base->type, domain.items, domain.count, element);
+}
+
 // In a function called on elements, each of the caller's elements updates a tensor of its own.
 static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combine, tx_value old,
                        tx_expr element, tx_exprs indices) {
@@ -110,8 +127,8 @@ static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combi
     base->name = access->node->left->name;
   tx_exprs domain = tx_concatenate(l, outer, indices);
   tx_check_domain(l, span, domain, base->rank);
-  tx_stage *stage = tx_stage_update(l->graph, base, combine, domain.items, domain.count,
-                                    tx_concatenate(l, outer, subscripts).items, element);
+  tx_stage *stage =
+      update_stage(l->graph, base, combine, domain, tx_concatenate(l, outer, subscripts), element);
   stage->span = tx_stage_place(l, span);
   return tx_read(l->graph, stage, tx_concatenate(l, outer, axes).items);
 }

@@ -2,6 +2,7 @@
 
 #include "ir/graph.h"
 
-// Whether a factor of a product is an exponential from whose argument no maximum is subtracted. It may be
-// close to overflowing, so the scales beside it must be applied before it is summed or multiplied further.
+// Whether a factor of a product grows with a high power, or with an exponential from whose argument no
+// maximum is subtracted. It may be close to overflowing, so the scales beside it must be applied before it is
+// summed or multiplied further.
 bool tx_has_raw_exponential(tx_graph *graph, tx_expr product);

@@ -2,6 +2,7 @@
 // and the statistic behind the scale becomes a second sum of the product's own shape, in the same kernel:
 //
 //   sum[d](x[d] * rsqrt(sum[k](x[k] ** 2)) * w[n, d])  =>  sum[d](x[d] * w[n, d]) * rsqrt(sum[d](x[d] ** 2))
+#include "ir/exponential.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -144,7 +145,8 @@ static void fold(folder *folder) {
   tx_stage *sum = folder->sum;
   int recomputed = graph->recomputed.count;
   tx_expr rest = take_scales(folder, sum->body, 0);
-  if (!folder->scale || !rest || !can_take(graph, sum, folder->scale)) {
+  if (!folder->scale || !rest || !can_take(graph, sum, folder->scale) ||
+      tx_has_raw_exponential(graph, rest)) {
     graph->recomputed.count = recomputed;
     return;
   }

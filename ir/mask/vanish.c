@@ -148,9 +148,11 @@ static tx_vanishing of_choice(const follower *follower, tx_expr node) {
   const tx_expr *operands = node->operands;
   tx_vanishing a = of_operand(follower, operands[1]), b = of_operand(follower, operands[2]),
                found = a.value == b.value ? where_both(graph, a, b, a.value) : of_clamp(follower, node);
-  if (!is_known(found) && !(operands[0]->contents & TX_HAS_DATA)) // scores with a sink before or after them
-    found = a.is_score ? unless(graph, tx_unary(graph, TX_OP_NOT, operands[0]), a)
-                       : unless(graph, operands[0], b.is_score ? b : UNKNOWN);
+  // Scores with a sink before or after them, or with a switch that chooses their mask.
+  if (!is_known(found) && (!(operands[0]->contents & TX_HAS_DATA) || !(operands[0]->contents & TX_HAS_INDEX)))
+    found =
+        where_either(graph, unless(graph, tx_unary(graph, TX_OP_NOT, operands[0]), a.is_score ? a : UNKNOWN),
+                     unless(graph, operands[0], b.is_score ? b : UNKNOWN));
   for (int side = 1; side <= 2; side++) {
     tx_expr nothing = operands[3 - side];
     if (tx_is_constant(nothing) && (nothing->value.real == 0 || isinf(nothing->value.real)))
