@@ -218,8 +218,8 @@ static void try_roundings(tx_context *scratch, void *argument) {
   tx_apply_roundings(graph, round_if_due, trial);
   if (trial->seen == 0)
     return;
-  const tx_tensor *rounded =
-      evaluate(scratch, reference, graph, parameters_for(scratch, reference, graph, NULL));
+  const tx_tensor *rounded = evaluate(scratch, reference, graph,
+                                      parameters_for(scratch, reference, graph, trial->standard->expected));
   memcpy(trial->found, compare_all(scratch, trial->standard, rounded),
          (size_t)graph->results.count * sizeof *trial->found);
 }

@@ -58,10 +58,12 @@ static tx_map find_foldable_maps(tx_graph *graph) {
 
 // While such a sum is finite, what it scales is below 2^64, and can be summed before it is scaled.
 static bool sums_squares(const tx_stage *stage) {
+  if (!tx_is_plain_sum(stage))
+    return false;
   tx_expr term = stage->body;
-  while (term && term->op == TX_OP_READ && term->stage->kind == TX_STAGE_MAP)
+  while (term->op == TX_OP_READ && term->stage->kind == TX_STAGE_MAP)
     term = term->stage->body;
-  return tx_is_plain_sum(stage) && term->op == TX_OP_MULTIPLY && term->operands[0] == term->operands[1];
+  return term->op == TX_OP_MULTIPLY && term->operands[0] == term->operands[1];
 }
 
 // One that needs another, as a variance needs its mean, cannot be had in the product's single sweep.
