@@ -22,7 +22,7 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-workloads test-skeletons test-attention test-gradients test-random test-threads test-files test-emit test-examples test-gpu
+TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-cases-large test-workloads test-skeletons test-attention test-gradients test-random test-threads test-files test-emit test-examples test-gpu
 SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
 # Those of pytest's that only run the command. The others load the library into Python or measure its memory,
 # and those of attention spend their time in simulated kernels, which are not sanitized.
@@ -170,6 +170,11 @@ test-cases-cpu: $(BUILD)/tcc
 
 test-cases-sim: $(BUILD)/tcc $(BUILD)/tcc-sim
 	$(CASES) -- tests/conformance/simulate
+
+# Under the sanitizers, each would take a minute.
+test-cases-large: $(BUILD)/tcc $(BUILD)/tcc-sim
+	$(CASES) --cases tests/cases/large -- $< --device cpu
+	$(CASES) --cases tests/cases/large -- tests/conformance/simulate
 
 test-workloads test-files: test-%: $(BUILD)/tcc-sim
 	$(ACCEPT) $* --tiny -- $< --tune off

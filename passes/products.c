@@ -206,8 +206,8 @@ static operand lay_out(const preparer *preparer, const tx_factor *factor, layout
   }
   if (layout != AS_IT_IS)
     return layout == FLAT ? pack_flat(preparer, factor) : pack_keeping_padding(preparer, factor->value);
-  bool serves = factor->value->op == TX_OP_READ && factor->type == preparer->type && preparer->planes == 1 &&
-                !preparer->variant->unaligned;
+  bool serves = factor->value->op == TX_OP_READ && factor->value->stage->type == preparer->type &&
+                preparer->planes == 1 && !preparer->variant->unaligned;
   return (operand){.reads = {serves ? factor->value : NULL}};
 }
 
