@@ -1,6 +1,8 @@
 // exp, sqrt and division may be approximated where all that they feed is next rounded to 16 bits or fewer.
 // The demand for an exact value flows backwards, from wide results and from whatever has a step in it, such
 // as a comparison or `floor`, where the last bit can decide.
+#include "ir/rounding.h"
+#include "passes/edit.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -22,6 +24,13 @@ static bool is_at_least_one(tx_expr node) {
   return false;
 }
 
+// The mean of equal elements must be that element, or their deviations would not be zero.
+static bool is_mean(tx_graph *graph, tx_expr quotient) {
+  tx_expr sum = quotient->operands[0];
+  return tx_is_constant(quotient->operands[1]) && sum->op == TX_OP_READ && tx_is_plain_sum(sum->stage) &&
+         !tx_is_product(graph, sum->stage);
+}
+
 static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   const approximator *approximator = state;
   tx_graph *graph = approximator->graph;
@@ -29,7 +38,7 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
     return node;
   if (node->op == TX_OP_EXP || node->op == TX_OP_SQRT)
     return tx_apply(graph, node->op == TX_OP_EXP ? TX_OP_FAST_EXP : TX_OP_FAST_SQRT, node->operands);
-  if (node->op != TX_OP_DIVIDE)
+  if (node->op != TX_OP_DIVIDE || is_mean(graph, node))
     return node;
   tx_expr divisor = node->operands[1];
   if (tx_is_constant(divisor) && isnormal((float)divisor->value.real) &&
