@@ -1,0 +1,62 @@
+"""The programs whose emitted code is compared: the benchmarks, the kernels' tests, and random ones."""
+
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from attentions import ATTENTIONS, NEAR_MISSES
+from judge import settings
+from programs import DEFERRED, PROGRAMS
+from random_attentions import random_attention
+from random_bundles import random_bundle
+from random_contractions import random_contraction
+from random_programs import random_program
+
+TOP = Path(__file__).resolve().parents[2]
+ARCHITECTURES = (75, 80, 90, 120)
+SCHEDULES = (0, 7, 11)  # each modulo a kernel's number of schedules
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    text: str
+    arguments: list
+    variables: dict = field(default_factory=dict)
+
+
+def sized(name, text, sizes, architecture, schedule):
+    definitions = [word for size in sizes.split() for word in ("-D", size)]
+    arguments = [*definitions, "--arch", f"sm_{architecture}", "--schedule", str(schedule)]
+    return Program(f"{name}/sm_{architecture}-{schedule}", text, arguments)
+
+
+def benchmarks():
+    for path in sorted(TOP.glob("bench/*/*.tx")):
+        for architecture, schedule in itertools.product(ARCHITECTURES, SCHEDULES):
+            yield sized(f"bench/{path.parent.name}/{path.stem}", path.read_text(), "", architecture, schedule)
+
+
+def kernel_tests():
+    tables = PROGRAMS | NEAR_MISSES | {name: entry[1:] for name, entry in ATTENTIONS.items()}
+    tables |= {f"deferred_{name}": (text, sizes) for name, (text, *sizes) in DEFERRED.items()}
+    for name, (text, all_sizes) in tables.items():
+        for (number, sizes), target in itertools.product(enumerate(all_sizes), ((90, 0), (90, 7), (80, 0))):
+            yield sized(f"kernels/{name}/{number}", text, sizes, *target)
+
+
+def random_programs(count):
+    """Each has the GPU, the schedule and the thresholds that its first line names."""
+    for seed in range(count):
+        variables, words = settings(text := random_program(seed))
+        del words[words.index("--steps") : words.index("--steps") + 2]
+        yield Program(f"random/{seed}", text, [*words, "--arch", f"sm_{variables['TX_SIM_ARCH']}"], variables)
+    for seed in range(count // 6):
+        target = ((90, 80, 90)[seed % 3], seed)
+        yield sized(f"attentions/{seed}", random_attention(seed), "", *target)
+        yield sized(f"products/{seed}", random_contraction(seed), "", *target)
+        yield sized(f"bundles/{seed}", *random_bundle(seed), *target)
+
+
+def corpus(count):
+    return itertools.chain(benchmarks(), kernel_tests(), random_programs(count))
