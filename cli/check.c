@@ -3,7 +3,7 @@
 #include "cli/check.h"
 #include "base/work.h"
 #include "cli/slack.h"
-#include "ir/evaluate.h"
+#include "ir/evaluate/evaluate.h"
 #include "runtime/files/elements.h"
 #include <limits.h>
 #include <string.h>

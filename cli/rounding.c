@@ -1,7 +1,7 @@
 #include "cli/rounding.h"
-#include "ir/rounding.h"
+#include "ir/analysis/rounding.h"
 #include "passes/edit.h"
-#include "passes/factors.h"
+#include "passes/gemm/factors.h"
 
 typedef struct {
   tx_graph *graph;

@@ -1,5 +1,5 @@
 // The reference rounds only conversions and results. This gives it the other roundings that a program allows
-// (ir/rounding.h), to see what they would do.
+// (ir/analysis/rounding.h), to see what they would do.
 #pragma once
 
 #include "ir/graph.h"

@@ -1,7 +1,7 @@
 // From the plan to CUDA C. Nothing is decided here.
 #pragma once
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 typedef enum {
   TX_ARGUMENT_BUFFER,     // a pointer to `buffer`

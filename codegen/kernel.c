@@ -1,7 +1,7 @@
 // What surrounds a skeleton's body: the comment, the attributes and the parameters.
 #include "base/work.h"
 #include "codegen/skeletons.h"
-#include "passes/demand.h"
+#include "passes/plan/demand.h"
 #include <string.h>
 
 static void (*const skeletons[])(tx_emitter *) = {

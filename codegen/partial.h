@@ -3,7 +3,7 @@
 // the other.
 #pragma once
 
-#include "codegen/piece.h"
+#include "codegen/fragment.h"
 
 typedef struct {
   int sweep;

@@ -1,7 +1,7 @@
 // Finds vectors by the algebra of offsets. An offset splits into a base that no lane changes and a part that
 // only the lane does. If the base is aligned, the lanes' elements lie in a few aligned chunks: one for a
 // plain run, a reversed one or `k // 2`; two for a stencil's neighbour or a stride of two.
-#include "codegen/piece.h"
+#include "codegen/fragment.h"
 #include "ir/affine.h"
 
 enum { MOST_LANES = 32, WORD_BYTES = 4, VECTOR_BYTES = 16, MOST_BYTES = 64, MOST_INTERLEAVED = 8 };

@@ -1,7 +1,7 @@
 // Turns a lowered program into its backward program. That is done on the graph, where an input is still there
 // when its name has been given to something else, and where the shapes of the outputs are known.
 #include "frontend/lowering.h"
-#include "ir/derivative.h"
+#include "ir/autodiff/autodiff.h"
 #include <string.h>
 
 const char *tx_gradient_name(tx_context *context, const char *name) {

@@ -1,6 +1,6 @@
-// `grad` and `stop_grad`. A value is known to ir/derivative.h by the stage that holds it.
-#include "ir/derivative.h"
+// `grad` and `stop_grad`. A value is known to ir/autodiff/autodiff.h by the stage that holds it.
 #include "frontend/lowering.h"
+#include "ir/autodiff/autodiff.h"
 
 static tx_value lower_float(tx_lowering *l, const tx_syntax *node) {
   tx_value value = tx_lower_whole(l, node, "an operand of `grad`");

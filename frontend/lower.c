@@ -1,7 +1,7 @@
 // Lowers a whole program: runs its top level, then makes results of what its outputs and states have become.
 #include "frontend/lowering.h"
-#include "ir/mask.h"
-#include "ir/rounding.h"
+#include "ir/analysis/rounding.h"
+#include "ir/mask/mask.h"
 #include <inttypes.h>
 
 // Members of groups were added as the program named them, perhaps before a later declaration.

@@ -2,7 +2,7 @@
 // for the run, each with the guard under which its value is needed.
 #include "base/writer.h"
 #include "frontend/lowering.h"
-#include "ir/witness.h"
+#include "ir/analysis/counterexample.h"
 #include <inttypes.h>
 
 // A step of the search costs about this much less than a step of lowering.

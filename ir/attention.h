@@ -12,7 +12,7 @@
 // is no peak, the score itself. Elsewhere it is 0.
 #pragma once
 
-#include "ir/product.h"
+#include "ir/analysis/product.h"
 
 typedef struct tx_attention {
   tx_stage *dots, *scores, *mixed;

@@ -26,7 +26,8 @@ typedef enum {
   TX_COMBINE_REPLACE,
 } tx_combine;
 
-// How a sum can be carried along with the earlier reduction that it reads (see passes/chain.c).
+// How a sum can be carried along with the earlier reduction that it reads (see
+// passes/graph/online_reduction.c).
 typedef enum { TX_CHAIN_NONE, TX_CHAIN_RESCALE, TX_CHAIN_DEVIATION } tx_chain;
 
 // The body's type is tx_compute_type(type), except under ARGMAX and ARGMIN, whose stage is i64. A narrow
@@ -61,7 +62,7 @@ struct tx_stage {
 
   bool is_named;   // by a statement or a parameter of the user's; or it is the gradient by such a value
   bool is_derived; // `grad` made it
-  bool unrounded;  // its readers must see it in f32 (see ir/rounding.h)
+  bool unrounded;  // its readers must see it in f32 (see ir/analysis/rounding.h)
 
   bool stops;    // no derivative passes through it
   bool hoisted;  // it is computed when the weights are bound, and not by each run
@@ -69,10 +70,11 @@ struct tx_stage {
 
   tx_chain chain; // a hint from the passes, which does not change the value
   tx_stage *leader;
-  bool nested;         // another: a map for all pairs, which belongs inside its readers (see passes/nest.c)
-  tx_expr banded_rows; // another: how many rows there are, in a sum of their bands (see passes/bands.c)
+  bool nested; // another: a map for all pairs, which belongs inside its readers (see passes/graph/nest.c)
+  tx_expr banded_rows; // another: how many rows there are, in a sum of their bands (see
+                       // passes/graph/split_reduction.c)
   int planes;          // likewise: of each operand, in a sum that is ready for the tensor cores (see
-                       // passes/products.c)
+                       // passes/gemm/prepare.c)
   const struct tx_attention *attention; // that it is a part of (see ir/attention.h)
 };
 

@@ -1,6 +1,6 @@
 #include "passes/edit.h"
 #include "ir/affine.h"
-#include "ir/rounding.h"
+#include "ir/analysis/rounding.h"
 
 tx_usage *tx_find_uses(tx_graph *graph) {
   tx_usage *usage = TX_NEW_ARRAY(graph->context, tx_usage, graph->stages.count);

@@ -1,5 +1,5 @@
 // Looking into a program: its graph, plan and code, and how long they take.
-#include "passes/traffic.h"
+#include "passes/plan/traffic.h"
 #include "runtime/program.h"
 #include <math.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "frontend/frontend.h"
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 #include "runtime/files/files.h"
 
 const tx_module *tx_inspect_module(const tx_program *program);

@@ -1,6 +1,6 @@
 // Launching, waiting and fetching. A launch of a ready program is a few tests and then the driver's own
 // calls.
-#include "ir/evaluate.h"
+#include "ir/evaluate/evaluate.h"
 #include "runtime/program.h"
 #include <string.h>
 

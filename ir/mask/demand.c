@@ -1,6 +1,6 @@
 // The keys and values may be gathered in statements of their own, which know of no mask. So where a masked
 // reduction needs its operands is passed on to the stages that they come from, and guards the checks there.
-#include "ir/derivative/flow.h"
+#include "ir/autodiff/flow.h"
 #include "ir/mask/masker.h"
 
 enum { MOST_NODES = 400 /* of a condition */ };

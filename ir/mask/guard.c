@@ -1,5 +1,5 @@
 // Keeps the NaNs of excluded keys out of the terms of masked reductions, and of the maps on the way to them.
-#include "ir/mask.h"
+#include "ir/mask/mask.h"
 #include "ir/mask/masker.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 // needed of each is passed on (demand.c) and its terms are guarded (guard.c).
 #pragma once
 
-#include "ir/logic.h"
+#include "ir/analysis/logic.h"
 
 // Where `kept` fails, a float is `value` or NaN. With no `kept`, nothing is known.
 typedef struct {

@@ -1,11 +1,11 @@
 // Makes the stages of ir/attention.h. The program's own maximum and sums become maps of them: each is its
 // term with the peak in place of the score, times what the kernel has summed.
 #include "ir/affine.h"
-#include "ir/logic.h"
+#include "ir/analysis/logic.h"
 #include "passes/attention/joint.h"
-#include "passes/chain.h"
 #include "passes/edit.h"
-#include "passes/factors.h"
+#include "passes/gemm/factors.h"
+#include "passes/graph/online_reduction.h"
 
 enum { ROW_ELEMENTS = 8, MOST_GROWTH = 16 };
 

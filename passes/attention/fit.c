@@ -1,7 +1,7 @@
 // Whether the reductions that read the dots fit one kernel, and if not, why.
 #include "passes/attention/joint.h"
 #include "passes/cost.h"
-#include "passes/factors.h"
+#include "passes/gemm/factors.h"
 
 enum {
   SMALLEST_HEAD = 16,

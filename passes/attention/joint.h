@@ -2,7 +2,7 @@
 // sum's own indices and the value axis.
 #pragma once
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 enum { TX_MOST_JOINED_MAPS = 32 };
 

@@ -1,6 +1,6 @@
 // A mask is found by its effect, wherever it is written: it is the condition of any `where` one of whose
 // branches makes the whole term vanish.
-#include "ir/logic.h"
+#include "ir/analysis/logic.h"
 #include "passes/attention/joint.h"
 
 typedef struct {

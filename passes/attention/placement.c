@@ -1,7 +1,7 @@
 // An attention's own stages are at its axes. A map may follow if it reads each element of one of them once,
 // in any order: those of the result, or those that each query has one of.
-#include "passes/placement.h"
-#include "passes/invert.h"
+#include "passes/plan/placement.h"
+#include "passes/plan/invert.h"
 
 static void place_own(tx_graph *graph, const tx_attention *attention, tx_placement *placement) {
   const tx_stage *dots = attention->dots, *stage = placement->stage;

@@ -3,8 +3,8 @@
 #include "passes/attention/joint.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
-#include "passes/factors.h"
-#include "passes/invert.h"
+#include "passes/gemm/factors.h"
+#include "passes/plan/invert.h"
 
 enum { MOST_NODES = 400, CHEAP_MAP = 8 /* instructions */ };
 

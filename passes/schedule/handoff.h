@@ -2,7 +2,7 @@
 // sum through one value that is rounded anyway, its handoff, and that is cheap enough to compute at once.
 #pragma once
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 // Sets the `handoff` of each reduction of a kernel that is over its product's axes, or returns false.
 bool tx_find_handoffs(tx_graph *graph, tx_kernel *kernel);

@@ -1,5 +1,6 @@
-// Products that passes/products.c has prepared, with whatever follows them element by element. Siblings that
-// share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock cycles.
+// Products that passes/gemm/prepare.c has prepared, with whatever follows them element by element. Siblings
+// that share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock
+// cycles.
 #include "ir/affine.h"
 #include "passes/cost.h"
 #include "passes/schedule/handoff.h"

@@ -2,7 +2,7 @@
 // of shared memory rare, and the column is dealt out until every multiprocessor has the same amount to do.
 #include "passes/cost.h"
 #include "passes/edit.h"
-#include "passes/pairing.h"
+#include "passes/schedule/pairing.h"
 #include "passes/schedule/schedule.h"
 
 enum { SHORTEST = 16, LEAST_REUSE = 8, MOST_SHARED_BYTES = 48 << 10, MOST_REGISTERS = 200, MOST_SPLIT = 64 };

@@ -1,6 +1,6 @@
 #include "passes/schedule/schedule.h"
 #include "passes/passes.h"
-#include "passes/traffic.h"
+#include "passes/plan/traffic.h"
 
 enum { QUICK_SCHEDULES = 8, MOST_SCHEDULES = 40 };
 

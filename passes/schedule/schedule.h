@@ -1,7 +1,7 @@
 // Which skeleton a kernel takes, and the ways that it may run.
 #pragma once
 
-#include "ir/plan.h"
+#include "ir/plan/plan.h"
 
 // Picks the fastest skeleton that accepts the kernel, and returns its time by the model.
 double tx_choose_skeleton(const tx_plan *plan, tx_kernel *kernel);

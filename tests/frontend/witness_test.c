@@ -1,5 +1,5 @@
 // The search for a witness, against trying every point.
-#include "ir/witness.h"
+#include "ir/analysis/counterexample.h"
 #include "tests/ir/fixture.h"
 #include <criterion/criterion.h>
 

@@ -1,5 +1,5 @@
 // A box's verdict against every point of the box.
-#include "ir/box.h"
+#include "ir/analysis/box.h"
 #include "tests/ir/fixture.h"
 #include <criterion/criterion.h>
 

@@ -1,6 +1,6 @@
 // Random programs go through the evaluator and through the naive interpreter. Their floats are small
 // multiples of a half, so sums are exact in any order, and the two must agree to the bit.
-#include "ir/evaluate.h"
+#include "ir/evaluate/evaluate.h"
 #include "ir/print.h"
 #include "ir/verify.h"
 #include "tests/ir/fixture.h"

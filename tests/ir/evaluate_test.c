@@ -1,4 +1,4 @@
-#include "ir/evaluate.h"
+#include "ir/evaluate/evaluate.h"
 #include "ir/evaluate/lanes.h"
 #include "tests/ir/fixture.h"
 #include <criterion/criterion.h>

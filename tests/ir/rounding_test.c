@@ -1,4 +1,4 @@
-#include "ir/rounding.h"
+#include "ir/analysis/rounding.h"
 #include "ir/verify.h"
 #include "tests/passes/planning.h"
 #include <criterion/criterion.h>

@@ -1,4 +1,4 @@
-#include "ir/pairing.h"
+#include "ir/plan/pairing.h"
 #include "tests/passes/planning.h"
 #include <criterion/criterion.h>
 

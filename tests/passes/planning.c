@@ -1,5 +1,5 @@
 #include "tests/passes/planning.h"
-#include "ir/evaluate.h"
+#include "ir/evaluate/evaluate.h"
 #include "ir/verify.h"
 #include <criterion/criterion.h>
 #include <string.h>

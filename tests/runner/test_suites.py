@@ -82,7 +82,7 @@ def test_the_programs_offer_every_skeleton_and_every_kind_of_schedule():
             )
         )
     ]
-    printer = (accept.TOP / "ir/plan_print.c").read_text()
+    printer = (accept.TOP / "ir/plan/print.c").read_text()
     kinds = {word.replace(" ", "_") for word in re.findall(r'", ([a-z][a-z ]+)"', printer)}
     assert "paired" in kinds and "attention" in accept.skeletons()
     assert set(",".join(names).split(",")) >= kinds | accept.skeletons() | {"warps", "cluster", "split"}

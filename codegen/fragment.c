@@ -1,0 +1,237 @@
+#include "codegen/fragment.h"
+#include "codegen/phrase.h"
+#include "ir/affine.h"
+#include <inttypes.h>
+
+enum { FEW_ROWS = 16 };
+
+typedef struct {
+  tx_emitter *emitter;
+  const tx_piece *piece;
+} placer;
+
+static tx_expr validity_of(const placer *placer, tx_expr original) {
+  tx_graph *graph = placer->emitter->graph;
+  const tx_kernel *kernel = placer->emitter->kernel;
+  if (tx_mentions(graph, original, kernel->column))
+    return placer->piece->valid;
+  return tx_mentions(graph, original, kernel->row) ? placer->piece->row_valid : tx_boolean(graph, true);
+}
+
+// A load that stays within its tensor anyway does no harm for an element that does not exist.
+static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) {
+  tx_graph *graph = placer->emitter->graph;
+  const tx_piece *piece = placer->piece;
+  tx_expr offset = load->operands[0], size = tx_product(graph, load->stage->shape, load->stage->rank);
+  tx_expr valid =
+      tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
+  int64_t stride = 0;
+  bool has_spare = piece->has_spare && tx_equals(original->operands[1], 1) &&
+                   tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) &&
+                   stride == 1;
+  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, piece->lane, has_spare);
+  return value ? value
+               : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
+                         load->operands[3]);
+}
+
+static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
+  const placer *placer = state;
+  tx_graph *graph = placer->emitter->graph;
+  if (original == placer->emitter->kernel->row)
+    return placer->piece->row;
+  if (original == placer->emitter->kernel->column)
+    return placer->piece->column;
+  if (original->op == TX_OP_LOAD && node->op == TX_OP_LOAD)
+    return place_load(placer, original, node);
+  if (original->op != TX_OP_CHECK || node->op != TX_OP_CHECK)
+    return node;
+  // Even a check that uses no index is only for elements that exist: it may read a reduction over none.
+  const tx_expr *operands = node->operands;
+  return tx_rebuild(
+      graph, node,
+      (tx_expr[]){operands[0], tx_and(graph, placer->piece->valid, operands[1]), operands[2], operands[3]});
+}
+
+tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_piece *piece) {
+  tx_kernel placed = *emitter->kernel;
+  tx_kernel_rewrite(emitter->graph, &placed, place_node, &(placer){emitter, piece});
+  emitter->user_names = placed.names;
+  return placed;
+}
+
+static const char *subscripts(tx_emitter *emitter, const tx_piece *piece, unsigned loops, bool extents) {
+  tx_writer text = {.context = emitter->context};
+  if (loops & TX_LOOP_STEP)
+    tx_write(&text, extents ? "[%" PRId64 "]" : "[step]", piece->step->range.high + 1);
+  if (loops & TX_LOOP_LANE)
+    tx_write(&text, extents ? "[%" PRId64 "]" : "[lane]", piece->lane->range.high + 1);
+  return tx_written(&text);
+}
+
+static const char *raw_load(tx_emitter *emitter, tx_expr load) {
+  tx_phrase operands[4];
+  for (int k = 0; k < load->count; k++)
+    operands[k] = tx_phrase_of(emitter, load->operands[k]);
+  return tx_raw_load(emitter, load, operands);
+}
+
+// Loads that depend on the same loops share one nest of them.
+static void fetch_together(tx_emitter *emitter, const tx_piece *piece, const tx_expr *loads, int count,
+                           unsigned loops) {
+  tx_expr none = tx_integer(emitter->graph, 0);
+  const char **places = TX_NEW_ARRAY(emitter->context, const char *, count);
+  for (int k = 0; k < count; k++) {
+    const char *name = tx_users_name(emitter, loads[k]->stage->name, "held");
+    places[k] = tx_format(emitter->context, "%s%s", name, subscripts(emitter, piece, loops, false));
+    if (loops)
+      TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, loads[k]), name,
+              subscripts(emitter, piece, loops, true));
+    tx_name_as(emitter, loads[k], tx_loaded_value(emitter, loads[k], places[k]), loops);
+  }
+  tx_open_loop(emitter, loops & TX_LOOP_STEP ? piece->step : none);
+  tx_open_loop(emitter, loops & TX_LOOP_LANE ? piece->lane : none);
+  for (int k = 0; k < count; k++) {
+    const char *load = raw_load(emitter, loads[k]);
+    TX_LINE(emitter, "%s%s = %s;", loops ? "" : "const auto ", places[k], load);
+  }
+  tx_close(emitter);
+  tx_close(emitter);
+}
+
+// What all rows share comes from the cache.
+static bool can_wait(const tx_emitter *emitter, const tx_piece *piece, tx_expr load, unsigned loops) {
+  const tx_kernel *kernel = emitter->kernel;
+  return piece->is_crowded && loops & TX_LOOP_STEP && tx_extent(kernel->row)->range.high > FEW_ROWS &&
+         tx_stage_elements(load->stage) <= tx_extent(kernel->column)->range.high;
+}
+
+void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots) {
+  tx_exprs nodes = tx_nodes(emitter->graph, roots.items, roots.count);
+  tx_map loops = tx_find_loops(emitter, nodes);
+  // A load's address depends on no loop that the load does not, so this order puts it after those that it
+  // needs.
+  for (unsigned wanted = 0; wanted < TX_LOOP_UNKNOWN; wanted++) {
+    tx_exprs loads = {0};
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_LOAD && !tx_binding_of(emitter, *node) &&
+          tx_loops_at(&loops, *node) == wanted && !can_wait(emitter, piece, *node, wanted))
+        TX_PUSH(emitter->context, loads, *node);
+    if (loads.count > 0)
+      fetch_together(emitter, piece, loads.items, loads.count, wanted);
+  }
+}
+
+void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int sweep) {
+  TX_EACH (store, placed->stores)
+    if (store->per_row ? sweep < 0 : tx_sweep_under(store->sweep, emitter->schedule) == sweep)
+      TX_PUSH(emitter->context, elements->stores, *store);
+}
+
+tx_exprs tx_element_roots(tx_emitter *emitter, const tx_elements *elements) {
+  tx_exprs roots = elements->values;
+  TX_UNSHARE(emitter->context, roots);
+  TX_EACH (store, elements->stores) {
+    TX_PUSH(emitter->context, roots, store->value);
+    if (store->stage->target) {
+      TX_PUSH(emitter->context, roots, store->offset);
+      TX_PUSH(emitter->context, roots, store->wanted);
+    }
+  }
+  return roots;
+}
+
+void tx_begin_elements(tx_emitter *emitter, tx_elements *elements) {
+  const tx_piece *piece = elements->piece;
+  tx_exprs roots = tx_element_roots(emitter, elements);
+  tx_declare_invariant(emitter, roots);
+  tx_open_loop(emitter, piece->step);
+  tx_open_if(emitter, piece->valid);
+  tx_declare_invariant(emitter, roots);
+  elements->vectors = TX_NEW_ARRAY(emitter->context, const char *, elements->stores.count);
+  for (int k = 0; k < elements->stores.count; k++) {
+    const tx_kernel_store *store = &elements->stores.items[k];
+    if (store->is_summed || !tx_vector_store_offset(emitter, store, piece->lane))
+      continue;
+    elements->vectors[k] = tx_users_name(emitter, store->stage->name, "lanes");
+    TX_LINE(emitter, "%s %s%s;", tx_cuda_type(store->value->type), elements->vectors[k],
+            subscripts(emitter, piece, TX_LOOP_LANE, true));
+  }
+  tx_open_loop(emitter, piece->lane);
+  tx_declare_shared(emitter, roots);
+}
+
+tx_expr tx_value_to_store(const tx_kernel_store *store) {
+  tx_expr value = store->value;
+  bool rounds_twice = value->op == TX_OP_CONVERT && value->target == store->stage->type &&
+                      value->operands[0]->type == value->type;
+  return rounds_twice ? value->operands[0] : value;
+}
+
+static void store_element(tx_emitter *emitter, const tx_kernel_store *store, const char *value) {
+  const char *pointer = tx_pointer_to(emitter, store->stage, true);
+  tx_open_if(emitter, store->wanted);
+  const char *offset = tx_text(emitter, store->offset);
+  if (store->stage->target && store->stage->combine == TX_COMBINE_SUM)
+    TX_LINE(emitter, "atomic_add(&%s[%s], %s);", pointer, offset, value);
+  else if (tx_is_narrow_float(store->stage->type))
+    TX_LINE(emitter, "%s[%s] = %s(%s);", pointer, offset, tx_cuda_type(store->stage->type), value);
+  else
+    TX_LINE(emitter, "%s[%s] = %s;", pointer, offset, value);
+  tx_close(emitter);
+}
+
+void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
+  for (int k = 0; k < elements->stores.count; k++) {
+    const tx_kernel_store *store = &elements->stores.items[k];
+    const char *value = tx_text(emitter, tx_value_to_store(store));
+    if (store->is_summed)
+      TX_LINE(emitter, "%s[%s][%s] += %s;", (const char *)tx_map_get(&emitter->band_sums, store->stage),
+              tx_text(emitter, elements->piece->step), tx_text(emitter, elements->piece->lane), value);
+    else if (elements->vectors[k])
+      TX_LINE(emitter, "%s[lane] = %s;", elements->vectors[k], value);
+    else
+      store_element(emitter, store, value);
+  }
+  tx_close(emitter);
+  for (int k = 0; k < elements->stores.count; k++) {
+    const tx_kernel_store *store = &elements->stores.items[k];
+    if (!elements->vectors[k])
+      continue;
+    tx_open_if(emitter, store->wanted);
+    const char *offset = tx_text(emitter, tx_vector_store_offset(emitter, store, elements->piece->lane));
+    TX_LINE(emitter, "store(%s, %s, %s);", tx_pointer_to(emitter, store->stage, true), offset,
+            elements->vectors[k]);
+    tx_close(emitter);
+  }
+  tx_close(emitter);
+  tx_close(emitter);
+}
+
+void tx_emit_stores(tx_emitter *emitter, const tx_piece *piece, int sweep) {
+  tx_kernel placed = tx_kernel_on(emitter, piece);
+  tx_elements elements = {.piece = piece};
+  tx_add_stores(emitter, &elements, &placed, sweep);
+  tx_fetch_loads(emitter, piece, tx_element_roots(emitter, &elements));
+  tx_begin_elements(emitter, &elements);
+  tx_end_elements(emitter, &elements);
+}
+
+void tx_emit_row_stores(tx_emitter *emitter, const tx_piece *piece, tx_expr leads) {
+  tx_graph *graph = emitter->graph;
+  bool any = false;
+  TX_EACH (store, emitter->kernel->stores)
+    any |= store->per_row;
+  if (!any)
+    return;
+  tx_expr zero = tx_integer(graph, 0), yes = tx_boolean(graph, true);
+  tx_piece row = {.step = zero,
+                  .lane = tx_mentions(graph, piece->row, piece->lane) ? piece->lane : zero,
+                  .row = piece->row,
+                  .column = zero,
+                  .row_valid = yes,
+                  .valid = yes};
+  tx_open_if(emitter, tx_and(graph, piece->row_valid, leads));
+  tx_emit_stores(emitter, &row, -1);
+  tx_close(emitter);
+}

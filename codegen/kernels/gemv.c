@@ -1,0 +1,228 @@
+// gemv: a thread takes tiles of a few rows by a run of columns, and keeps the sums of each row. Its lanes lie
+// in the matrix's contiguous direction and its steps in the other. A team shares the rows. No load needs a
+// condition: a tile that would reach past the last row is moved back, and its repeated rows are not stored.
+#include "codegen/partial.h"
+#include "codegen/skeletons.h"
+#include "codegen/small_integer.h"
+#include "ir/affine.h"
+#include "ir/analysis/exponential.h"
+
+enum { DEEPEST_FACTOR = 4 };
+
+typedef struct {
+  tx_emitter *emitter;
+  tx_partial partial;
+  const char *sums;   // a partial result for each of the thread's rows
+  int rows, columns;  // of a tile
+  int teams;          // in a block
+  tx_expr tile, part; // which rows the block has, and which it is among those that split them
+  tx_expr group;      // which rows the thread has
+  tx_expr first_row, member;
+} layout;
+
+static tx_expr first_row_of(const layout *layout, tx_expr group) {
+  tx_graph *graph = layout->emitter->graph;
+  tx_expr rows = tx_extent(layout->emitter->kernel->row);
+  if (tx_known_divisor(rows) % layout->rows != 0)
+    return tx_define_index(layout->emitter, "first_row",
+                           tx_binary(graph, TX_OP_MIN, tx_times(graph, group, layout->rows),
+                                     tx_plus(graph, rows, -layout->rows)));
+  tx_expr last = tx_plus(graph, tx_quotient(graph, rows, layout->rows), -1);
+  return tx_times(graph, tx_define_index(layout->emitter, "group", tx_binary(graph, TX_OP_MIN, group, last)),
+                  layout->rows);
+}
+
+static layout deal_rows(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  bool across = emitter->kernel->across;
+  layout layout = {.emitter = emitter,
+                   .rows = across ? schedule->vector : schedule->unroll,
+                   .columns = across ? schedule->unroll : schedule->vector,
+                   .teams = schedule->threads / schedule->team};
+  tx_expr tiles = tx_quotient_up(graph, tx_extent(emitter->kernel->row), (int64_t)layout.teams * layout.rows);
+  tx_expr grid[] = {tx_integer(graph, schedule->split), tiles}, place[2];
+  tx_set_blocks(emitter, tx_product(graph, grid, 2));
+  tx_unflatten(graph, emitter->block, grid, 2, place);
+  layout.part = tx_define_index(emitter, "part", place[0]);
+  layout.tile = tx_define_index(emitter, "tile", place[1]);
+  int neighbours = across ? layout.teams : schedule->team;
+  tx_expr near = tx_remainder(graph, emitter->thread, neighbours),
+          far = tx_quotient(graph, emitter->thread, neighbours);
+  layout.member = across ? far : near;
+  layout.group = tx_add(graph, tx_times(graph, layout.tile, layout.teams), across ? near : far);
+  layout.first_row = first_row_of(&layout, layout.group);
+  return layout;
+}
+
+// Returns the product of the factors that change with `index`, and multiplies `steady` by the others.
+static tx_expr changing_factors(tx_graph *graph, tx_expr term, tx_expr index, tx_expr *steady, int depth) {
+  if (!tx_mentions(graph, term, index)) {
+    *steady = *steady ? tx_multiply(graph, *steady, term) : term;
+    return NULL;
+  }
+  if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR)
+    return term;
+  tx_expr a = changing_factors(graph, term->operands[0], index, steady, depth + 1),
+          b = changing_factors(graph, term->operands[1], index, steady, depth + 1);
+  return a && b ? tx_multiply(graph, a, b) : a ? a : b;
+}
+
+// Takes out of each term what stays the same along a run, such as a group's scale. Returns those factors, or
+// NULL if runs need no sums of their own. They do where a term is the same for all of a tile's rows, as a
+// norm's is, since then the CUDA compiler sums it once.
+static tx_expr *take_scales(tx_emitter *emitter, tx_kernel *placed, tx_expr down, tx_expr along) {
+  tx_expr *scales = TX_NEW_ARRAY(emitter->context, tx_expr, placed->reductions.count);
+  bool any = false;
+  for (int k = 0; k < placed->reductions.count && !tx_is_constant(along); k++) {
+    tx_expr *term = &placed->reductions.items[k].term;
+    tx_expr steady = NULL, changing = changing_factors(emitter->graph, *term, along, &steady, 0);
+    if (changing && !tx_has_raw_exponential(emitter->graph, changing)) {
+      *term = changing;
+      scales[k] = steady;
+    }
+    any |= scales[k] || (!tx_is_constant(down) && !tx_mentions(emitter->graph, *term, down));
+  }
+  return any ? scales : NULL;
+}
+
+static void add_run(const layout *layout, const tx_piece *piece, const tx_kernel *placed, tx_expr along,
+                    const char *into) {
+  tx_emitter *emitter = layout->emitter;
+  tx_exprs terms = tx_terms_of(emitter, &layout->partial, placed);
+  if (!tx_is_constant(along))
+    tx_declare_invariant(emitter, terms);
+  tx_open_loop(emitter, along);
+  tx_declare_small_integers(emitter, terms);
+  tx_declare_shared(emitter, terms);
+  tx_accumulate(emitter, &layout->partial, placed, piece, into);
+  tx_close(emitter);
+}
+
+static void add_scaled_run(const layout *layout, const tx_piece *piece, tx_kernel *placed, tx_expr along,
+                           const tx_expr *scales, const char *into) {
+  tx_emitter *emitter = layout->emitter;
+  const char *run = tx_unique_name(emitter, "run");
+  TX_LINE(emitter, "%s %s;", layout->partial.type, run);
+  add_run(layout, piece, placed, along, run);
+  tx_bind_results(emitter, &layout->partial, run, tx_open_loops(emitter));
+  for (int k = 0; k < placed->reductions.count; k++) {
+    tx_reduction *sum = &placed->reductions.items[k];
+    sum->term = scales[k] ? tx_multiply(emitter->graph, sum->result, scales[k]) : sum->result;
+  }
+  tx_accumulate(emitter, &layout->partial, placed, piece, into);
+}
+
+static void add_tile(const layout *layout, tx_expr first_column, int columns) {
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  bool across = emitter->kernel->across;
+  tx_expr down = tx_loop_index(emitter, across ? TX_LOOP_LANE : TX_LOOP_STEP, layout->rows),
+          along = tx_loop_index(emitter, across ? TX_LOOP_STEP : TX_LOOP_LANE, columns);
+  tx_piece piece = {.step = across ? along : down,
+                    .lane = across ? down : along,
+                    .row = tx_add(graph, layout->first_row, down),
+                    .column = tx_add(graph, first_column, along),
+                    .row_valid = tx_boolean(graph, true),
+                    .valid = tx_boolean(graph, true)};
+  tx_kernel placed = tx_kernel_on(emitter, &piece);
+  tx_fetch_loads(emitter, &piece, tx_terms_of(emitter, &layout->partial, &placed));
+  if (emitter->schedule->fenced)
+    TX_LINE(emitter, "keep_order();");
+  const tx_expr *scales = take_scales(emitter, &placed, down, along);
+  tx_open_loop(emitter, down);
+  const char *into = tx_format(emitter->context, "%s[%s]", layout->sums, tx_text(emitter, down));
+  if (scales)
+    add_scaled_run(layout, &piece, &placed, along, scales, into);
+  else
+    add_run(layout, &piece, &placed, along, into);
+  tx_close(emitter);
+}
+
+// Whole runs first, and then what columns are left, one by one.
+static void sweep_columns(const layout *layout) {
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_schedule *schedule = emitter->schedule;
+  tx_expr columns = tx_extent(emitter->kernel->column), runs = tx_quotient(graph, columns, layout->columns);
+  tx_expr first = tx_add(graph, tx_times(graph, layout->part, schedule->team), layout->member);
+  int64_t members = (int64_t)schedule->team * schedule->split;
+  add_tile(layout, tx_times(graph, tx_open_range(emitter, "at", first, runs, members), layout->columns),
+           layout->columns);
+  tx_close(emitter);
+  if (tx_known_divisor(columns) % layout->columns == 0)
+    return;
+  first = tx_add(graph, first, tx_times(graph, runs, layout->columns));
+  add_tile(layout, tx_open_range(emitter, "column", first, columns, members), 1);
+  tx_close(emitter);
+}
+
+static void declare_total(layout *layout, const char *value) {
+  tx_partial *partial = &layout->partial;
+  partial->total = tx_unique_name(layout->emitter, "total");
+  partial->total_size = partial->size;
+  TX_LINE(layout->emitter, "%s %s = %s;", partial->type, partial->total, value);
+}
+
+// Stores row `at` of a group's, from the total.
+static void store_row(const layout *layout, tx_expr group, tx_expr first_row, tx_expr at, tx_expr leads) {
+  tx_graph *graph = layout->emitter->graph;
+  tx_piece piece = {.lane = tx_integer(graph, 0),
+                    .row = tx_define_index(layout->emitter, "row", tx_add(graph, first_row, at))};
+  piece.row_valid = tx_binary(graph, TX_OP_LESS_EQUAL, tx_times(graph, group, layout->rows), piece.row);
+  tx_finish_total(layout->emitter, &layout->partial);
+  tx_emit_row_stores(layout->emitter, &piece, leads);
+}
+
+// All of a team get all its sums, and then each finishes a row.
+static void finish_along(layout *layout) {
+  tx_emitter *emitter = layout->emitter;
+  const tx_schedule *schedule = emitter->schedule;
+  const char *type = tx_format(emitter->context, "Lanes<%s, %d>", layout->partial.type, layout->rows);
+  if (schedule->team > 32)
+    TX_LINE(
+        emitter, "merge_warps<%d>(%s, %s);", schedule->team / 32, layout->sums,
+        tx_shared_array(emitter, type, layout->partial.size * (size_t)layout->rows, schedule->threads / 32));
+  else
+    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->team, layout->sums);
+  tx_expr at =
+      tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->rows), schedule->team);
+  declare_total(layout, tx_format(emitter->context, "pick_lane(%s, %s)", layout->sums, tx_text(emitter, at)));
+  store_row(layout, layout->group, layout->first_row, at, tx_boolean(emitter->graph, true));
+  tx_close(emitter);
+}
+
+// Once each thread has one row, the block is that of a column kernel with a smaller team.
+static void finish_across(layout *layout) {
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  tx_partial *partial = &layout->partial;
+  tx_schedule *schedule = tx_duplicate(emitter->context, emitter->schedule, 1, sizeof *schedule);
+  schedule->team /= layout->rows;
+  emitter->schedule = schedule;
+  int width = layout->teams * layout->rows;
+  // The words are no longer needed when the slots are, so they share their place.
+  const char *words = tx_shared_array(
+      emitter, "u32", TX_MAX(partial->size, sizeof(uint32_t) * (size_t)layout->rows), schedule->threads);
+  const char *slots = tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words);
+  declare_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", schedule->threads,
+                                  layout->sums, words));
+  TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->team, width, partial->total, slots);
+  if (schedule->split > 1)
+    tx_merge_split(emitter, partial, layout->tile, layout->part,
+                   emitter->code->blocks->range.high / schedule->split, slots);
+  tx_expr group = tx_add(graph, tx_times(graph, layout->tile, layout->teams),
+                         tx_quotient(graph, emitter->thread, layout->rows));
+  store_row(layout, group, first_row_of(layout, group), tx_remainder(graph, emitter->thread, layout->rows),
+            tx_below(graph, emitter->thread, tx_integer(graph, width)));
+}
+
+void tx_emit_gemv(tx_emitter *emitter) {
+  layout layout = deal_rows(emitter);
+  layout.partial = tx_declare_partial(emitter, 0);
+  layout.sums = tx_unique_name(emitter, "sums");
+  TX_LINE(emitter, "%s", "");
+  TX_LINE(emitter, "Lanes<%s, %d> %s;", layout.partial.type, layout.rows, layout.sums);
+  sweep_columns(&layout);
+  (emitter->kernel->across ? finish_across : finish_along)(&layout);
+}

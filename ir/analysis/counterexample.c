@@ -1,0 +1,211 @@
+// Branch and bound. Interval arithmetic over a box of index values says that the condition is false
+// throughout, true throughout, or undecided; an undecided box is cut in two along its widest side. A boundary
+// such as `d < half` is located in a few dozen boxes at any size. A diagonal one such as `j <= i` would take
+// a box for each of its points, so two inequalities that contradict each other are looked for first.
+#include "ir/analysis/counterexample.h"
+#include "ir/graph.h"
+
+enum { STEP_BUDGET = 1 << 17, PREPARATION_STEPS = 32, MOST_FACTS = 12, MOST_CONNECTIVES = 48 };
+
+// ---- Contradictions
+
+typedef struct {
+  tx_graph *graph;
+  tx_expr slack[MOST_FACTS]; // each is at least zero wherever the condition is true
+  int count, connectives;
+} facts;
+
+static bool cannot_wrap(tx_expr node) {
+  return node->type == TX_I64 && node->range.low > INT64_MIN / 8 && node->range.high < INT64_MAX / 8;
+}
+
+// low + gap <= high
+static void add_fact(facts *known, tx_expr low, int gap, tx_expr high) {
+  tx_graph *graph = known->graph;
+  if (known->count < MOST_FACTS && cannot_wrap(low) && cannot_wrap(high))
+    known->slack[known->count++] = tx_subtract(graph, high, tx_add(graph, low, tx_integer(graph, gap)));
+}
+
+static void assume(facts *known, tx_expr node, bool truth) {
+  if (known->connectives++ > MOST_CONNECTIVES)
+    return;
+  if (node->op == TX_OP_NOT) {
+    assume(known, node->operands[0], !truth);
+  } else if (node->op == (truth ? TX_OP_AND : TX_OP_OR)) {
+    assume(known, node->operands[1], truth);
+    assume(known, node->operands[0], truth);
+  } else if (node->op == TX_OP_LESS || node->op == TX_OP_LESS_EQUAL) {
+    add_fact(known, node->operands[!truth], (node->op == TX_OP_LESS) == truth, node->operands[truth]);
+  }
+}
+
+static bool contradicts_itself(tx_graph *graph, tx_expr condition) {
+  facts known = {.graph = graph};
+  assume(&known, condition, true);
+  for (int a = 0; a < known.count; a++)
+    for (int b = 0; b < a; b++)
+      if (tx_equals(tx_below(graph, tx_add(graph, known.slack[a], known.slack[b]), tx_integer(graph, 0)), 1))
+        return true;
+  return false;
+}
+
+// ---- Boxes
+
+typedef struct slot {
+  tx_expr node;
+  struct slot *operands[TX_MAX_RANK];
+  tx_interval side;  // of an index or a size: its part of the box
+  tx_interval range; // over the box
+  bool exact;        // it has one value over the box
+  tx_scalar value;
+} slot;
+
+typedef struct {
+  slot *slots, *condition, *probe;
+  int count, steps;
+  TX_VECTOR(slot *) variables;
+  bool decidable; // it depends on nothing that only a run knows
+} search;
+
+static bool is_variable(tx_expr node) { return node->op == TX_OP_INDEX || node->op == TX_OP_SIZE; }
+static bool reads_table(tx_expr node) {
+  return node->op == TX_OP_READ && node->stage->kind == TX_STAGE_TABLE;
+}
+
+static void add_variable(tx_context *context, search *s, slot *variable) {
+  TX_PUSH(context, s->variables, variable);
+  slot **at = &s->variables.items[s->variables.count - 1];
+  for (; at > s->variables.items && at[-1]->node->id > variable->node->id; at--)
+    at[0] = at[-1];
+  *at = variable;
+}
+
+static search prepare(tx_graph *graph, tx_exprs nodes, tx_expr condition, tx_expr probe) {
+  search s = {
+      .slots = TX_NEW_ARRAY(graph->context, slot, nodes.count), .count = nodes.count, .decidable = true};
+  tx_map slot_of = {0};
+  for (int k = 0; k < nodes.count; k++) {
+    tx_expr node = nodes.items[k];
+    s.slots[k] = (slot){.node = node, .side = node->range};
+    for (int operand = 0; operand < node->count; operand++)
+      s.slots[k].operands[operand] = tx_map_get(&slot_of, node->operands[operand]);
+    tx_map_put(graph->context, &slot_of, node, &s.slots[k]);
+    if (is_variable(node))
+      add_variable(graph->context, &s, &s.slots[k]);
+    s.decidable &= node->op != TX_OP_SIZE && (node->op != TX_OP_READ || reads_table(node));
+  }
+  s.condition = tx_map_get(&slot_of, condition);
+  s.probe = tx_map_get(&slot_of, probe);
+  return s;
+}
+
+static tx_scalar table_element(const tx_stage *table, const tx_scalar *subscripts) {
+  int64_t offset = 0;
+  for (int k = 0; k < table->rank; k++) {
+    int64_t extent = table->shape[k]->value.integer;
+    if (subscripts[k].integer < 0 || subscripts[k].integer >= extent)
+      return (tx_scalar){0};
+    offset = offset * extent + subscripts[k].integer;
+  }
+  return table->table[offset];
+}
+
+// Intervals know nothing of floats and tables, but at a single point those can simply be computed.
+static tx_scalar value_at_point(tx_expr node, const tx_scalar *operands) {
+  switch (node->op) {
+  case TX_OP_CONSTANT: return node->value;
+  case TX_OP_READ: return table_element(node->stage, operands);
+  case TX_OP_SELECT: return operands[operands[0].integer ? 1 : 2];
+  case TX_OP_CONVERT: return tx_convert_scalar(operands[0], node->operands[0]->type, node->target);
+  case TX_OP_CHECK: return operands[0];
+  default: return tx_op_evaluate(node->op, node->operands[0]->type, operands);
+  }
+}
+
+static void evaluate(slot *at) {
+  tx_expr node = at->node;
+  tx_interval ranges[TX_MAX_RANK];
+  tx_scalar values[TX_MAX_RANK] = {{0}};
+  at->exact = !is_variable(node) && (node->op != TX_OP_READ || reads_table(node));
+  for (int k = 0; k < node->count; k++) {
+    ranges[k] = at->operands[k]->range;
+    values[k] = at->operands[k]->value;
+    at->exact &= at->operands[k]->exact;
+  }
+  if (at->exact) {
+    at->value = value_at_point(node, values);
+    at->range = tx_is_float(node->type) ? node->range : (tx_interval){at->value.integer, at->value.integer};
+    return;
+  }
+  at->range = is_variable(node) ? at->side : tx_interval_of(node, node->count ? ranges : NULL);
+  at->exact = at->range.low == at->range.high;
+  at->value.integer = at->range.low;
+}
+
+// False if the box lies where some index is beyond an extent that is a bounded size.
+static bool evaluate_box(search *s) {
+  for (int k = 0; k < s->count; k++)
+    evaluate(&s->slots[k]);
+  s->steps += s->count;
+  TX_EACH (variable, s->variables)
+    if ((*variable)->node->op == TX_OP_INDEX && (*variable)->side.low >= (*variable)->operands[0]->range.high)
+      return false;
+  return true;
+}
+
+static slot *widest_side(const search *s) {
+  slot *widest = NULL;
+  int64_t width = 0;
+  TX_EACH (variable, s->variables)
+    if ((*variable)->side.high - (*variable)->side.low > width) {
+      widest = *variable;
+      width = widest->side.high - widest->side.low;
+    }
+  return widest;
+}
+
+// On finding a witness, leaves the box as one that has it at its lowest corner.
+static tx_witness_verdict explore(search *s) {
+  if (s->steps > STEP_BUDGET)
+    return TX_WITNESS_UNKNOWN;
+  if (!evaluate_box(s) || s->condition->range.high == 0)
+    return TX_WITNESS_NEVER;
+  slot *widest = widest_side(s);
+  if (s->condition->range.low == 1 && s->decidable)
+    return TX_WITNESS_FOUND;
+  if (!widest)
+    return TX_WITNESS_UNKNOWN;
+  tx_interval whole = widest->side;
+  int64_t middle = whole.low + (whole.high - whole.low) / 2;
+  widest->side = (tx_interval){whole.low, middle};
+  tx_witness_verdict verdict = explore(s);
+  if (verdict == TX_WITNESS_NEVER) {
+    widest->side = (tx_interval){middle + 1, whole.high};
+    verdict = explore(s);
+  }
+  if (verdict == TX_WITNESS_NEVER)
+    widest->side = whole;
+  return verdict;
+}
+
+static void describe(tx_context *context, search *s, tx_witness *witness) {
+  int64_t *values = TX_NEW_ARRAY(context, int64_t, s->variables.count);
+  TX_EACH (variable, s->variables) {
+    values[witness->indices.count] = (*variable)->side.high = (*variable)->side.low;
+    TX_PUSH(context, witness->indices, (*variable)->node);
+  }
+  evaluate_box(s);
+  witness->values = values;
+  witness->probed = s->probe->value.integer;
+}
+
+tx_witness tx_find_witness(tx_graph *graph, tx_expr condition, tx_expr probe) {
+  if (tx_equals(condition, 0) || contradicts_itself(graph, condition))
+    return (tx_witness){.verdict = TX_WITNESS_NEVER};
+  search s = prepare(graph, tx_nodes(graph, (tx_expr[]){condition, probe}, 2), condition, probe);
+  tx_witness witness = {.verdict = explore(&s)};
+  if (witness.verdict == TX_WITNESS_FOUND)
+    describe(graph->context, &s, &witness);
+  witness.steps = s.steps + PREPARATION_STEPS * s.count;
+  return witness;
+}

@@ -1,0 +1,306 @@
+#include "ir/analysis/product.h"
+#include "ir/affine.h"
+
+// The limits of the copy engine.
+enum { STRIDE_BYTES = 16, LONGEST_BOX = 256, LONGEST_STEP = 8 };
+// Axes are numbered clear of all other indices.
+enum { AXIS_NUMBER = 300, SMALLEST_TILE = 64 };
+
+// An access as an offset, but for the subscripts that may be out of range, which stay apart.
+typedef struct {
+  tx_stage *stage;
+  tx_expr offset;
+  int padded_count;
+  tx_dimension padded[TX_MAX_RANK];
+} access;
+
+static bool split_read(tx_graph *graph, tx_expr read, access *found) {
+  tx_stage *stage = read->stage;
+  tx_expr inside[TX_MAX_RANK];
+  *found = (access){.stage = stage};
+  for (int k = 0; k < stage->rank; k++) {
+    inside[k] = read->operands[k];
+    if (inside[k]->contents & TX_HAS_DATA)
+      return false;
+    if (tx_equals(tx_within(graph, inside[k], stage->shape[k]), 1))
+      continue;
+    tx_expr stride = tx_product(graph, stage->shape + k + 1, stage->rank - k - 1);
+    if (!tx_is_constant(stride))
+      return false;
+    found->padded[found->padded_count++] =
+        (tx_dimension){inside[k], stage->shape[k], stride->value.integer, -1, 1};
+    inside[k] = tx_integer(graph, 0);
+  }
+  found->offset = tx_flatten(graph, inside, stage->shape, stage->rank);
+  return true;
+}
+
+static bool is_padded_along(tx_graph *graph, const access *access, tx_expr index) {
+  for (int k = 0; k < access->padded_count; k++)
+    if (tx_mentions(graph, access->padded[k].coordinate, index))
+      return true;
+  return false;
+}
+
+static bool uses(tx_graph *graph, const access *access, tx_expr index) {
+  return tx_mentions(graph, access->offset, index) || is_padded_along(graph, access, index);
+}
+
+static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_expr inner) {
+  int64_t outer_stride = 0, inner_stride = 0;
+  return !is_padded_along(graph, access, outer) && !is_padded_along(graph, access, inner) &&
+         tx_is_constant(tx_extent(inner)) && tx_stride_along(graph, access->offset, outer, &outer_stride) &&
+         tx_stride_along(graph, access->offset, inner, &inner_stride) &&
+         outer_stride == inner_stride * tx_extent(inner)->value.integer;
+}
+
+// As an access is linear in the indices of one axis, the innermost can stand for them all.
+static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2], tx_product_form *form) {
+  tx_expr stand_ins[TX_MAX_DOMAIN];
+  for (int k = 0, last = -1; k < sum->depth; k++) {
+    tx_expr index = sum->domain[k], extent = tx_extent(index);
+    stand_ins[k] = tx_integer(graph, 0);
+    if (tx_equals(extent, 1))
+      continue;
+    if (last >= 0 && (last < sum->rank) == (k < sum->rank) &&
+        runs_on(graph, &sides[0], sum->domain[last], index) &&
+        runs_on(graph, &sides[1], sum->domain[last], index)) {
+      extent = tx_multiply(graph, tx_extent(form->axes[--form->count]), extent);
+      stand_ins[last] = stand_ins[k];
+    }
+    stand_ins[k] = form->axes[form->count] = tx_index(graph, AXIS_NUMBER + form->count, extent);
+    form->count++;
+    form->outputs = k < sum->rank ? form->count : form->outputs;
+    last = k;
+  }
+  for (access *side = sides; side < sides + 2; side++) {
+    side->offset = tx_substitute(graph, side->offset, sum->domain, stand_ins, sum->depth);
+    for (int k = 0; k < side->padded_count; k++)
+      side->padded[k].coordinate =
+          tx_substitute(graph, side->padded[k].coordinate, sum->domain, stand_ins, sum->depth);
+  }
+}
+
+static bool add_dimension(tx_view *view, tx_dimension dimension) {
+  int64_t bytes = dimension.stride * tx_type_bytes(view->planes[0]->type);
+  bool fits = view->rank == 0 ? dimension.stride == 1 && dimension.coordinate->op == TX_OP_INDEX
+                              : bytes > 0 && bytes % STRIDE_BYTES == 0 && bytes < (int64_t)1 << 40;
+  if (view->rank == TX_VIEW_RANK || !fits || dimension.extent->range.high > INT32_MAX / 2 ||
+      dimension.coordinate->range.high > INT32_MAX / 2 || dimension.coordinate->range.low < INT32_MIN / 2)
+    return false;
+  view->dimensions[view->rank++] = dimension;
+  return true;
+}
+
+// Moves an axis out of the access into a dimension of its own.
+static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, access *rest, tx_view *view) {
+  tx_expr index = form->axes[axis];
+  int64_t stride = 0;
+  for (int k = 0; k < rest->padded_count; k++) {
+    tx_dimension padded = rest->padded[k];
+    if (!tx_mentions(graph, padded.coordinate, index))
+      continue;
+    rest->padded[k] = rest->padded[--rest->padded_count];
+    if (!tx_stride_along(graph, padded.coordinate, index, &stride) || stride < 1 || stride > LONGEST_STEP ||
+        uses(graph, rest, index) || axis == form->depth || axis == form->column || view->rank == 0)
+      return false;
+    padded.axis = axis;
+    padded.step = (int)stride;
+    return add_dimension(view, padded);
+  }
+  for (int k = 0; k < view->rank; k++)
+    if (tx_mentions(graph, view->dimensions[k].coordinate, index))
+      return false;
+  if (!tx_stride_along(graph, rest->offset, index, &stride))
+    return false;
+  rest->offset = tx_subtract(graph, rest->offset, tx_times(graph, index, stride));
+  if (index->range.high == 0 && view->rank > 0) // any stride serves a single element
+    stride = STRIDE_BYTES;
+  return add_dimension(view, (tx_dimension){index, tx_extent(index), stride, axis, 1});
+}
+
+// All that no tile extends along fits one more dimension.
+static bool find_view(tx_graph *graph, const tx_product_form *form, access rest, const int *axes, int count,
+                      tx_view *view) {
+  *view = (tx_view){.planes = {rest.stage}};
+  for (int k = 0; k < count; k++)
+    if (!take_axis(graph, form, axes[k], &rest, view))
+      return false;
+  for (int k = 0; k < view->rank; k++)
+    for (int other = 0; other < count; other++)
+      if (axes[other] != view->dimensions[k].axis &&
+          tx_mentions(graph, view->dimensions[k].coordinate, form->axes[axes[other]]))
+        return false;
+  for (int k = 0; k < rest.padded_count; k++)
+    if (!add_dimension(view, rest.padded[k]))
+      return false;
+  int64_t stride = tx_known_divisor(rest.offset);
+  if (stride == 0)
+    return true;
+  tx_expr coordinate = tx_quotient(graph, rest.offset, stride);
+  return coordinate->range.low >= 0 &&
+         add_dimension(
+             view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, 1});
+}
+
+bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
+                  tx_view *view) {
+  access access;
+  return read->op == TX_OP_READ && split_read(graph, read, &access) &&
+         find_view(graph, form, access, axes, count, view);
+}
+
+// Only 16-bit elements can be transposed on their way into the tensor cores.
+static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, const access *access, int axis,
+                                 tx_view *view) {
+  view->transposed = tx_type_bytes(access->stage->type) == 2 &&
+                     find_view(graph, form, *access, (int[]){axis, form->depth}, 2, view);
+  return view->transposed;
+}
+
+static bool is_own_axis(tx_graph *graph, const access *own, const access *other, tx_expr axis) {
+  return uses(graph, own, axis) && !uses(graph, other, axis);
+}
+
+// A tile spans further M axes only while those that it has would leave it partly empty.
+static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  int axes[1 + TX_MOST_ROW_AXES] = {form->depth};
+  form->row_count = 0;
+  for (int axis = form->outputs - 1; axis >= 0 && form->row_count < TX_MOST_ROW_AXES; axis--) {
+    if (!is_own_axis(graph, &sides[0], &sides[1], form->axes[axis]))
+      continue;
+    tx_view view;
+    axes[1 + form->row_count] = form->rows[form->row_count] = axis;
+    if (form->row_count == 0 && find_transposed_view(graph, form, &sides[0], axis, &form->a))
+      return ++form->row_count;
+    if (!find_view(graph, form, sides[0], axes, 2 + form->row_count, &view))
+      continue;
+    form->a = view;
+    form->row_count++;
+    if (tx_axis_size(form, axis) % LONGEST_BOX == 0 && view.dimensions[form->row_count].step == 1)
+      break;
+  }
+  return form->row_count > 0;
+}
+
+static bool find_column(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  for (form->column = form->outputs - 1; form->column >= 0; form->column--)
+    if (is_own_axis(graph, &sides[1], &sides[0], form->axes[form->column]) &&
+        (find_transposed_view(graph, form, &sides[1], form->column, &form->b) ||
+         find_view(graph, form, sides[1], (int[]){form->depth, form->column}, 2, &form->b)))
+      return true;
+  return false;
+}
+
+// Of a sum over the product of these reads, one for each plane. `b` supplies the columns.
+static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int planes,
+                      tx_product_form *form) {
+  access sides[2];
+  *form = (tx_product_form){0};
+  if (!split_read(graph, a[0], &sides[0]) || !split_read(graph, b[0], &sides[1]))
+    return false;
+  merge_indices(graph, sum, sides, form);
+  for (form->depth = form->count - 1; form->depth >= form->outputs; form->depth--) {
+    if (!find_column(graph, sides, form) || !find_rows(graph, sides, form))
+      continue;
+    for (int plane = 0; plane < planes; plane++) {
+      form->a.planes[plane] = a[plane]->stage;
+      form->b.planes[plane] = b[plane]->stage;
+    }
+    return true;
+  }
+  return false;
+}
+
+static bool has_same_subscripts(tx_expr a, tx_expr b) {
+  for (int k = 0; k < a->count && a->count == b->count; k++)
+    if (a->operands[k] != b->operands[k])
+      return false;
+  return a->count == b->count;
+}
+
+// Planes were made in their order.
+static void add_plane(tx_expr *planes, int *count, tx_expr read) {
+  int at = (*count)++;
+  for (; at > 0 && planes[at - 1]->stage->id > read->stage->id; at--)
+    planes[at] = planes[at - 1];
+  planes[at] = read;
+}
+
+// An output is written fastest along its last axis.
+static double merit(const tx_product_form *form) {
+  return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : 0.7);
+}
+
+bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form) {
+  tx_expr reads[2][TX_MOST_PLANES];
+  int counts[2] = {0, 0};
+  tx_exprs nodes = tx_stage_nodes(graph, product);
+  TX_EACH (node, nodes) {
+    int side = (*node)->op == TX_OP_READ && counts[0] > 0 && !has_same_subscripts(*node, reads[0][0]);
+    if ((*node)->op == TX_OP_READ && counts[side] == product->planes)
+      return false;
+    if ((*node)->op == TX_OP_READ)
+      add_plane(reads[side], &counts[side], *node);
+  }
+  if (product->planes == 0 || counts[0] != product->planes || counts[1] != product->planes)
+    return false;
+  tx_product_form other;
+  bool found = find_form(graph, product, reads[0], reads[1], product->planes, form);
+  if (!find_form(graph, product, reads[1], reads[0], product->planes, &other))
+    return found;
+  *form = found && merit(form) >= merit(&other) ? *form : other;
+  return true;
+}
+
+bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,
+                         tx_view *view) {
+  int bytes = tx_type_bytes(stage->type);
+  return form->row_count == 1 && (bytes == 2 || bytes == 4) &&
+         tx_known_divisor(tx_extent(form->axes[form->column])) * bytes % STRIDE_BYTES == 0 &&
+         find_view(graph, form, (access){.stage = stage, .offset = offset},
+                   (int[]){form->column, form->rows[0]}, 2, view);
+}
+
+static int64_t tiles_along(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
+
+static int64_t shape_box_from(const tx_product_form *form, int first, int rows, int *box) {
+  if (first == form->row_count)
+    return rows == 1 ? 1 : INT64_MAX;
+  int step = form->a.transposed ? 1 : form->a.dimensions[1 + first].step, inner[TX_MOST_ROW_AXES] = {0};
+  int64_t fewest = INT64_MAX;
+  for (int size = rows; size >= 1; size /= 2) {
+    int64_t rest =
+        size * step > LONGEST_BOX ? INT64_MAX : shape_box_from(form, first + 1, rows / size, inner);
+    int64_t tiles =
+        rest == INT64_MAX ? rest : rest * tiles_along(tx_axis_size(form, form->rows[first]), size);
+    if (tiles >= fewest)
+      continue;
+    fewest = tiles;
+    box[first] = size;
+    for (int k = first + 1; k < form->row_count; k++)
+      box[k] = inner[k];
+  }
+  return fewest;
+}
+
+int64_t tx_shape_box(const tx_product_form *form, int rows, int *box) {
+  return shape_box_from(form, 0, rows, box);
+}
+
+double tx_product_fill(const tx_product_form *form) {
+  int box[TX_MOST_ROW_AXES];
+  double fill = 1 / ((double)tx_shape_box(form, SMALLEST_TILE, box) * SMALLEST_TILE);
+  for (int k = 0; k < form->row_count; k++)
+    fill *= (double)tx_axis_size(form, form->rows[k]);
+  int64_t columns = tx_axis_size(form, form->column), depth = tx_axis_size(form, form->depth);
+  return fill * (double)columns / (double)(tiles_along(columns, SMALLEST_TILE) * SMALLEST_TILE) *
+         (double)depth / (double)(tiles_along(depth, tx_tile_depth(form)) * tx_tile_depth(form));
+}
+
+bool tx_is_tiled(const tx_product_form *form, int axis) {
+  for (int k = 0; k < form->row_count; k++)
+    if (axis == form->rows[k])
+      return true;
+  return axis == form->column || axis == form->depth;
+}

@@ -1,0 +1,189 @@
+// Goes through the stages between a scalar and what it is differentiated by, from last to first, and adds up
+// what flows to each from its readers.
+#include "ir/autodiff/autodiff.h"
+#include "ir/autodiff/flow.h"
+#include <stdlib.h>
+
+typedef struct {
+  bool feeds, is_listed, has_flowed;
+  tx_adjoint adjoint;
+  tx_outflows outflows;
+} account;
+
+struct tx_backward {
+  tx_graph *graph;
+  const tx_stage *scalar;
+  account *accounts;  // by stage id, up to the scalar's
+  tx_stages *readers; // likewise: those that feed the scalar
+};
+
+static tx_stages differentiated_inputs(tx_graph *graph, const tx_stage *stage) {
+  tx_stage smooth = *stage;
+  smooth.body = tx_differentiated_body(stage);
+  return stage->stops ? (tx_stages){0} : tx_stage_inputs(graph, &smooth);
+}
+
+tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
+  tx_backward *backward = TX_NEW(graph->context, tx_backward);
+  *backward = (tx_backward){graph, scalar, TX_NEW_ARRAY(graph->context, account, scalar->id + 1),
+                            TX_NEW_ARRAY(graph->context, tx_stages, scalar->id + 1)};
+  backward->accounts[scalar->id] =
+      (account){.feeds = true,
+                .is_listed = true,
+                .adjoint.flow = tx_flow_of(graph, tx_real(graph, tx_compute_type(scalar->type), 1))};
+  for (int id = scalar->id; id >= 0; id--) {
+    tx_stage *stage = graph->stages.items[id];
+    tx_stages inputs = backward->accounts[id].feeds ? differentiated_inputs(graph, stage) : (tx_stages){0};
+    TX_EACH (input, inputs)
+      if (tx_is_float((*input)->type)) {
+        backward->accounts[(*input)->id].feeds = true;
+        TX_PUSH(graph->context, backward->readers[(*input)->id], stage);
+      }
+  }
+  return backward;
+}
+
+bool tx_feeds(const tx_backward *backward, const tx_stage *stage) {
+  return stage->id <= backward->scalar->id && backward->accounts[stage->id].feeds;
+}
+
+// New stages belong to the line of the one that they differentiate.
+static void place_new_stages(const tx_graph *graph, int first, const tx_stage *model) {
+  for (int id = first; id < graph->stages.count; id++) {
+    tx_stage *stage = graph->stages.items[id];
+    stage->span = stage->span.source ? stage->span : model->span;
+    stage->is_derived = true;
+  }
+}
+
+static tx_outflows outflows_of(tx_backward *backward, tx_stage *stage) {
+  account *account = &backward->accounts[stage->id];
+  if (!account->has_flowed && tx_stage_points(stage) > 0)
+    account->outflows =
+        tx_flow_through(backward->graph, stage, tx_seed_body(backward->graph, stage, &account->adjoint));
+  account->has_flowed = true;
+  return account->outflows;
+}
+
+typedef struct {
+  const tx_stage *reader;
+  tx_outflow outflow;
+} scattering;
+
+typedef struct {
+  tx_backward *backward;
+  tx_stage *stage;
+  tx_adjoint *adjoint;
+  TX_VECTOR(scattering) scatterings;
+} collector;
+
+static void collect_from(collector *collector, tx_stage *reader) {
+  tx_graph *graph = collector->backward->graph;
+  tx_adjoint *adjoint = collector->adjoint;
+  const tx_adjoint *theirs = &collector->backward->accounts[reader->id].adjoint;
+  if (!theirs->flow.value)
+    return;
+  if (reader->base == collector->stage)
+    adjoint->flow =
+        tx_join_flows(graph, adjoint->flow, tx_seed_base(graph, reader, theirs, adjoint->indices));
+  // A branch that is not taken may hold infinities, and a product would not keep a zero apart from those.
+  tx_expr taken = reader->taken ? tx_read(graph, reader->taken, NULL) : tx_boolean(graph, true);
+  graph->taken = reader->taken;
+  tx_outflows outflows = outflows_of(collector->backward, reader);
+  TX_EACH (outflow, outflows) {
+    if (outflow->read->stage != collector->stage)
+      continue;
+    tx_flow gathered = tx_gather(graph, reader, outflow, adjoint->indices);
+    if (gathered.value)
+      adjoint->flow = tx_join_flows(graph, adjoint->flow, tx_restrict_flow(graph, gathered, taken));
+    else
+      TX_PUSH(graph->context, collector->scatterings,
+              (scattering){reader, {outflow->read, tx_restrict_flow(graph, outflow->flow, taken)}});
+  }
+  graph->taken = NULL;
+}
+
+static void settle(const collector *collector) {
+  tx_graph *graph = collector->backward->graph;
+  const tx_stage *stage = collector->stage;
+  tx_adjoint *adjoint = collector->adjoint;
+  tx_flow flow = adjoint->flow.value ? adjoint->flow : tx_flow_of(graph, tx_zero(graph, stage->type));
+  tx_expr value = tx_masked(graph, flow.mask, flow.value),
+          live = adjoint->flow.value ? tx_and(graph, flow.mask, flow.live) : tx_boolean(graph, false);
+  bool scatters = collector->scatterings.count > 0;
+  tx_stage *marks = (scatters ? tx_equals(live, 1) : tx_is_constant(live))
+                        ? NULL
+                        : tx_stage_map(graph, TX_BOOL, adjoint->indices, stage->rank, live);
+  if (!tx_is_constant(value) || scatters) {
+    tx_stage *total =
+        tx_stage_map(graph, tx_gradient_type(stage->type), adjoint->indices, stage->rank, value);
+    total->is_named = stage->is_named || !stage->body;
+    TX_EACH (each, collector->scatterings)
+      tx_scatter(graph, each->reader, &each->outflow, &total, &marks);
+    total->name = stage->name ? tx_format(graph->context, "d_%s", stage->name) : NULL;
+    value = tx_read(graph, total, adjoint->indices);
+  }
+  if (marks)
+    live = tx_read(graph, marks, adjoint->indices);
+  adjoint->flow = (tx_flow){value, tx_boolean(graph, true), live, flow.divides};
+}
+
+// Only these are worth the question.
+static bool may_be_a_shift(tx_graph *graph, const tx_stage *stage) {
+  if (stage->kind != TX_STAGE_MAP)
+    return stage->kind == TX_STAGE_REDUCE &&
+           (stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN);
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  return inputs.count == 1 && inputs.items[0]->kind == TX_STAGE_REDUCE &&
+         may_be_a_shift(graph, inputs.items[0]);
+}
+
+static void find_adjoint(tx_backward *backward, tx_stage *stage) {
+  tx_graph *graph = backward->graph;
+  collector collector = {backward, stage, &backward->accounts[stage->id].adjoint, {0}};
+  if (tx_stage_elements(stage) == 0 ||
+      (may_be_a_shift(graph, stage) && tx_is_only_a_shift(graph, stage, backward->readers, backward->scalar)))
+    return;
+  for (int k = 0; k < stage->rank; k++)
+    collector.adjoint->indices[k] = tx_fresh_index(graph, stage->shape[k]);
+  const tx_stage *last = stage;
+  TX_EACH (reader, backward->readers[stage->id]) {
+    int first = graph->stages.count;
+    collect_from(&collector, *reader);
+    place_new_stages(graph, first, last = *reader);
+  }
+  int first = graph->stages.count;
+  if (collector.adjoint->flow.value || collector.scatterings.count > 0)
+    settle(&collector);
+  place_new_stages(graph, first, last);
+}
+
+static int last_first(const void *a, const void *b) {
+  return (*(tx_stage *const *)b)->id - (*(tx_stage *const *)a)->id;
+}
+
+static void list(tx_backward *backward, tx_stages *due, tx_stage *stage) {
+  if (!backward->accounts[stage->id].is_listed)
+    TX_PUSH(backward->graph->context, *due, stage);
+  backward->accounts[stage->id].is_listed = true;
+}
+
+tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts) {
+  if (!tx_feeds(backward, stage))
+    return tx_zero(backward->graph, stage->type);
+  tx_stages due = {0};
+  list(backward, &due, stage);
+  for (int k = 0; k < due.count; k++)
+    TX_EACH (reader, backward->readers[due.items[k]->id])
+      list(backward, &due, *reader);
+  if (due.count > 1)
+    qsort(due.items, (size_t)due.count, sizeof *due.items, last_first);
+  tx_stage *taken = backward->graph->taken; // the pass is shared, whichever branch asks for it first
+  backward->graph->taken = NULL;
+  TX_EACH (next, due)
+    find_adjoint(backward, *next);
+  backward->graph->taken = taken;
+  const tx_adjoint *adjoint = &backward->accounts[stage->id].adjoint;
+  return adjoint->flow.value ? tx_adjoint_at(backward->graph, stage, adjoint, subscripts).value
+                             : tx_zero(backward->graph, stage->type);
+}

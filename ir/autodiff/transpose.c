@@ -1,0 +1,290 @@
+// A read turned round. Where its subscripts can be inverted, each element gathers what flowed to its readers,
+// so the derivative of a product is a product, and that of a convolution a convolution. Otherwise they
+// scatter it.
+#include "ir/analysis/exponential.h"
+#include "ir/autodiff/flow.h"
+
+enum {
+  DEEPEST = 16, // of the conjunctions and products that are taken apart
+  // A gather may try this many times the terms that a scatter would have. A stride of 4 in three dimensions
+  // needs the first.
+  MOST_WASTE = 64,
+  MOST_WASTE_ON_DATA = 4,
+};
+
+typedef struct {
+  tx_graph *graph;
+  const tx_stage *reader;
+  tx_expr read;
+  tx_exprs summed; // indices
+  bool contracts;  // the sum is of products that suit the tensor cores
+} transposer;
+
+static bool is_among(tx_exprs list, tx_expr wanted) {
+  TX_EACH (item, list)
+    if (*item == wanted)
+      return true;
+  return false;
+}
+
+static bool varies(const transposer *transposer, tx_expr value) {
+  TX_EACH (index, transposer->summed)
+    if (tx_mentions(transposer->graph, value, *index))
+      return true;
+  return false;
+}
+
+static void list_conditions(tx_graph *graph, tx_expr condition, tx_exprs *list, int depth) {
+  for (int k = 0; condition->op == TX_OP_AND && depth < DEEPEST && k < 2; k++)
+    list_conditions(graph, condition->operands[k], list, depth + 1);
+  if ((condition->op != TX_OP_AND || depth == DEEPEST) && !is_among(*list, condition))
+    TX_PUSH(graph->context, *list, condition);
+}
+
+// Gives the part of a condition that varies within the sum, and leaves the rest.
+static tx_expr take_varying(const transposer *transposer, tx_expr *condition) {
+  tx_graph *graph = transposer->graph;
+  tx_exprs parts = {0};
+  list_conditions(graph, *condition, &parts, 0);
+  tx_expr varying = *condition = tx_boolean(graph, true);
+  TX_EACH (part, parts) {
+    tx_expr *side = varies(transposer, *part) ? &varying : condition;
+    *side = tx_and(graph, *side, *part);
+  }
+  return varying;
+}
+
+// Leaves out what only says that a read is in range, as `??` does.
+static tx_expr without_presence(tx_graph *graph, tx_expr read, tx_expr mask) {
+  tx_exprs parts = {0}, known = {0};
+  list_conditions(graph, mask, &parts, 0);
+  list_conditions(graph, tx_stage_has(graph, read->stage, read->operands), &known, 0);
+  mask = tx_boolean(graph, true);
+  TX_EACH (part, parts)
+    mask = is_among(known, *part) ? mask : tx_and(graph, mask, *part);
+  return mask;
+}
+
+// ---- Summing
+
+// Moves the factors that are the same for all terms to `outside`, and returns the rest or NULL. A sum then
+// need not wait for them.
+static tx_expr take_factors(const transposer *transposer, tx_expr value, tx_flow *outside, int depth) {
+  tx_graph *graph = transposer->graph;
+  const tx_expr *operands = value->operands;
+  if (!varies(transposer, value)) {
+    *outside = tx_scale_flow(graph, *outside, TX_OP_MULTIPLY, value);
+    return NULL;
+  }
+  if (depth == DEEPEST)
+    return value;
+  if (value->op == TX_OP_NEGATE) {
+    outside->value = tx_unary(graph, TX_OP_NEGATE, outside->value);
+    return take_factors(transposer, operands[0], outside, depth + 1);
+  }
+  if (value->op == TX_OP_DIVIDE && !varies(transposer, operands[1])) {
+    *outside = tx_scale_flow(graph, *outside, TX_OP_DIVIDE, operands[1]);
+    return take_factors(transposer, operands[0], outside, depth + 1);
+  }
+  if (value->op != TX_OP_MULTIPLY)
+    return value;
+  tx_expr a = take_factors(transposer, operands[0], outside, depth + 1),
+          b = take_factors(transposer, operands[1], outside, depth + 1);
+  return a && b ? tx_multiply(graph, a, b) : a ? a : b;
+}
+
+// Over those of `outer` and of the summed indices that the term uses. `count` is multiplied by the others'.
+static tx_expr reduce(const transposer *transposer, tx_exprs outer, tx_dtype type, tx_combine combine,
+                      tx_expr term, tx_expr *count) {
+  tx_graph *graph = transposer->graph;
+  tx_exprs domain = {0};
+  TX_EACH (index, outer)
+    if (tx_mentions(graph, term, *index))
+      TX_PUSH(graph->context, domain, *index);
+  int rank = domain.count;
+  TX_EACH (index, transposer->summed)
+    if (tx_mentions(graph, term, *index))
+      TX_PUSH(graph->context, domain, *index);
+    else
+      *count = tx_multiply(graph, *count, tx_extent(*index));
+  if (domain.count == rank)
+    return term;
+  return tx_read(graph, tx_stage_reduce(graph, type, combine, domain.items, rank, domain.count, term),
+                 domain.items);
+}
+
+static tx_flow sum_up(const transposer *transposer, tx_exprs outer, tx_flow flow) {
+  tx_graph *graph = transposer->graph;
+  if (transposer->summed.count == 0)
+    return flow;
+  tx_expr mask = take_varying(transposer, &flow.mask), live = take_varying(transposer, &flow.live),
+          term = flow.value, count = tx_integer(graph, 1), unused = count;
+  tx_dtype type = term->type;
+  // The factors meet the sum one by one, since their own product, such as 1 / z / z, may be out of range.
+  tx_expr sum = tx_variable(graph, type);
+  tx_flow outside = tx_flow_of(graph, sum);
+  if (tx_equals(mask, 1) && !transposer->contracts && !tx_has_raw_exponential(graph, term))
+    term = take_factors(transposer, term, &outside, 0);
+  term = reduce(transposer, outer,
+                transposer->contracts ? tx_gradient_type(transposer->read->stage->type) : type,
+                TX_COMBINE_SUM, term ? tx_masked(graph, mask, term) : tx_real(graph, type, 1), &count);
+  term = tx_scale_flow(graph, tx_flow_of(graph, term), TX_OP_MULTIPLY, tx_convert(graph, count, type)).value;
+  flow.value = tx_substitute(graph, outside.value, &sum, &term, 1);
+  if (!transposer->contracts)
+    flow.live =
+        tx_and(graph, flow.live,
+               reduce(transposer, outer, TX_BOOL, TX_COMBINE_MAX, tx_and(graph, mask, live), &unused));
+  if (!tx_is_constant(count)) // there may be no terms
+    flow.mask = tx_and(graph, flow.mask, tx_below(graph, tx_integer(graph, 0), count));
+  return flow;
+}
+
+// In the order of the subscripts, so that a sum over the others is laid out as the tensor is.
+static tx_exprs indices_read(const transposer *transposer) {
+  const tx_stage *reader = transposer->reader;
+  tx_exprs used = {0};
+  for (int dimension = 0; dimension < transposer->read->count; dimension++)
+    for (int k = 0; k < reader->depth; k++)
+      if (!is_among(used, reader->domain[k]) &&
+          tx_mentions(transposer->graph, transposer->read->operands[dimension], reader->domain[k]))
+        TX_PUSH(transposer->graph->context, used, reader->domain[k]);
+  return used;
+}
+
+static transposer begin(tx_graph *graph, const tx_stage *reader, tx_expr read) {
+  transposer transposer = {.graph = graph, .reader = reader, .read = read};
+  for (int k = 0; k < reader->depth; k++)
+    if (!tx_mentions(graph, read, reader->domain[k]) && !tx_equals(tx_extent(reader->domain[k]), 1))
+      TX_PUSH(graph->context, transposer.summed, reader->domain[k]);
+  transposer.contracts = tx_sums_products(reader) && tx_shares_a_factor(graph, reader) &&
+                         tx_compute_type(read->stage->type) == reader->body->type;
+  return transposer;
+}
+
+// An index with one value that the read does not use is neither summed over nor solved for.
+static tx_flow without_single_indices(const transposer *transposer, tx_flow flow) {
+  tx_graph *graph = transposer->graph;
+  tx_expr zero = tx_integer(graph, 0), *parts[] = {&flow.value, &flow.mask, &flow.live};
+  for (int k = 0; k < transposer->reader->depth; k++) {
+    tx_expr index = transposer->reader->domain[k];
+    if (!tx_equals(tx_extent(index), 1) || tx_mentions(graph, transposer->read, index))
+      continue;
+    for (int part = 0; part < TX_COUNT(parts); part++)
+      *parts[part] = tx_substitute(graph, *parts[part], &index, &zero, 1);
+  }
+  return flow;
+}
+
+// ---- Gathering
+
+typedef struct {
+  tx_graph *graph;
+  const tx_solution *solution;
+} mover;
+
+// A point that is not in the domain cannot fail a check.
+static tx_expr guard_check(void *state, tx_expr original, tx_expr node) {
+  (void)original;
+  const mover *mover = state;
+  if (node->op != TX_OP_CHECK)
+    return node;
+  const tx_expr *operands = node->operands;
+  return tx_check(mover->graph, (int)node->number, operands[0],
+                  tx_and(mover->graph, mover->solution->exists, operands[1]), operands[2], operands[3]);
+}
+
+// The padding of a convolution: the first factor is what flowed in.
+static tx_expr with_first_masked(tx_graph *graph, tx_expr product, tx_expr mask, int depth) {
+  if (product->op != TX_OP_MULTIPLY || depth == DEEPEST)
+    return tx_masked(graph, product->op == TX_OP_READ ? without_presence(graph, product, mask) : mask,
+                     product);
+  return tx_multiply(graph, with_first_masked(graph, product->operands[0], mask, depth + 1),
+                     product->operands[1]);
+}
+
+static tx_flow move(const transposer *transposer, const tx_solution *solution, tx_flow flow) {
+  tx_graph *graph = transposer->graph;
+  const tx_stage *reader = transposer->reader;
+  tx_expr point[TX_MAX_DOMAIN],
+      parts[] = {flow.value, flow.mask, flow.live, tx_and(graph, solution->exists, solution->matches)};
+  for (int k = 0; k < reader->depth; k++)
+    point[k] = tx_equals(tx_extent(reader->domain[k]), 1) ? tx_integer(graph, 0) : solution->point[k];
+  for (int k = 0; k < 3; k++)
+    parts[k] = tx_substitute(graph, parts[k], reader->domain, point, reader->depth);
+  unsigned contents = 0;
+  for (int k = 0; k < TX_COUNT(parts); k++)
+    contents |= parts[k]->contents;
+  if (contents & TX_HAS_CHECK)
+    tx_rewrite(graph, parts, TX_COUNT(parts), guard_check, &(mover){graph, solution});
+  if (transposer->contracts && solution->free.count > 0)
+    parts[0] = with_first_masked(graph, parts[0], take_varying(transposer, &parts[3]), 0);
+  return (tx_flow){parts[0], tx_and(graph, parts[3], parts[1]), parts[2], flow.divides};
+}
+
+static double count_points(tx_exprs indices) {
+  double points = 1;
+  TX_EACH (index, indices)
+    points *= (double)tx_extent(*index)->range.high;
+  return points;
+}
+
+static bool pays_to_gather(const transposer *transposer, const tx_solution *solution) {
+  tx_expr read = transposer->read;
+  double tries = count_points(solution->free);
+  unsigned contents = 0;
+  for (int k = 0; k < read->count; k++) {
+    tries *= read->operands[k]->contents & TX_HAS_INDEX ? (double)read->stage->shape[k]->range.high : 1;
+    contents |= read->operands[k]->contents;
+  }
+  return read->count + transposer->summed.count + solution->free.count <= TX_MAX_DOMAIN &&
+         tries <= count_points(indices_read(transposer)) *
+                      (contents & TX_HAS_DATA ? MOST_WASTE_ON_DATA : MOST_WASTE);
+}
+
+// With one candidate for each element, the sum comes first, and has no terms for elements that are not read.
+tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow,
+                  const tx_expr *indices) {
+  transposer transposer = begin(graph, reader, outflow->read);
+  tx_solution solution = tx_solve_read(graph, reader, outflow->read, indices);
+  tx_flow flow = without_single_indices(&transposer, outflow->flow);
+  flow.mask = without_presence(graph, outflow->read, flow.mask);
+  tx_exprs used = indices_read(&transposer);
+  if (solution.free.count == 0 && used.count <= TX_MAX_RANK)
+    return move(&transposer, &solution, sum_up(&transposer, used, flow));
+  if (!pays_to_gather(&transposer, &solution))
+    return (tx_flow){0};
+  // The free indices are those of a window, which come before a contiguous one in a convolution's own order.
+  tx_exprs unused = transposer.summed;
+  transposer.summed = solution.free;
+  TX_UNSHARE(graph->context, transposer.summed);
+  TX_EACH (index, unused)
+    TX_PUSH(graph->context, transposer.summed, *index);
+  int rank = outflow->read->count;
+  return sum_up(&transposer, (tx_exprs){(tx_expr *)indices, rank, rank}, move(&transposer, &solution, flow));
+}
+
+// A point that is not live aims outside the tensor, where a write is dropped.
+static tx_stage *mark_live(tx_graph *graph, tx_stage *live, tx_exprs domain, tx_expr read, tx_flow flow) {
+  tx_expr target[TX_MAX_RANK];
+  for (int k = 0; k < read->count; k++)
+    target[k] = k > 0 ? read->operands[k]
+                      : tx_select(graph, tx_and(graph, flow.mask, flow.live), read->operands[k],
+                                  tx_integer(graph, -1));
+  return tx_stage_update(graph, live, TX_COMBINE_REPLACE, domain.items, domain.count, target,
+                         tx_boolean(graph, true));
+}
+
+void tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, tx_stage **total,
+                tx_stage **live) {
+  transposer transposer = begin(graph, reader, outflow->read);
+  tx_exprs used = indices_read(&transposer);
+  tx_flow flow = without_single_indices(&transposer, outflow->flow);
+  if (used.count <= TX_MAX_RANK)
+    flow = sum_up(&transposer, used, flow);
+  else
+    used = (tx_exprs){(tx_expr *)reader->domain, reader->depth, reader->depth};
+  if (*live)
+    *live = mark_live(graph, *live, used, outflow->read, flow);
+  *total = tx_stage_update(graph, *total, TX_COMBINE_SUM, used.items, used.count, outflow->read->operands,
+                           tx_masked(graph, flow.mask, flow.value));
+}

@@ -1,0 +1,254 @@
+// Computes the stages that the results need, one after another, and holds each in memory until its last
+// reader is done. The whole run is planned first, so a program that is too large is refused before any work.
+#include "ir/evaluate/evaluate.h"
+#include "ir/evaluate/lanes.h"
+#include "ir/evaluate/machine.h"
+#include "ir/evaluate/sweep.h"
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_MINUTES = 5, STRIPS_PER_COPIER = 256, UNTIL_THE_END = INT_MAX };
+
+static const char SMALLER_SIZES[] = "make the sizes smaller with -D NAME=VALUE";
+
+typedef struct {
+  int last_reader; // a stage's id, UNTIL_THE_END for a result, or 0 if nothing needs it
+  tx_stages inputs;
+  tx_routine *routine; // NULL unless it is to be computed
+  bool in_place;       // an update that takes over the memory of its base
+  void *owned;         // its storage's data, if that is ours to free
+} life;
+
+typedef struct {
+  tx_graph *graph; // a layer over the caller's
+  const tx_evaluation *evaluation;
+  tx_storage *storage; // by stage id
+  life *lives;         // likewise
+  int workers;
+  void *working_memory;
+} evaluator;
+
+typedef struct {
+  const tx_storage *from;
+  tx_dtype type;
+  void *to;
+} copy_job;
+
+static double bytes_of(const tx_storage *storage) { return storage->elements * tx_type_bytes(storage->type); }
+
+static tx_storage describe_storage(const tx_evaluation *evaluation, const tx_stage *stage) {
+  tx_storage storage = {.type = tx_is_float(stage->type) ? TX_F64 : stage->type, .rank = stage->rank};
+  if (stage->kind == TX_STAGE_PARAMETER) {
+    storage.type = stage->type;
+    storage.data = (void *)evaluation->parameters[stage->parameter];
+  } else if (stage->kind == TX_STAGE_TABLE) {
+    storage.type = tx_is_float(stage->type) ? TX_F64 : TX_I64;
+    storage.data = (void *)stage->table;
+  }
+  for (int k = 0; k < stage->rank; k++) {
+    int64_t extent = tx_evaluate_size(stage->shape[k], evaluation->sizes);
+    storage.shape[k] = TX_MAX(extent, 0);
+  }
+  storage.elements = tx_volume(storage.shape, stage->rank);
+  int64_t stride = storage.elements > 0;
+  for (int k = stage->rank - 1; k >= 0; k--) {
+    storage.strides[k] = stride;
+    stride = tx_wrapping_multiply(stride, storage.shape[k]);
+  }
+  return storage;
+}
+
+static bool is_computed(const tx_stage *stage) {
+  return stage->kind != TX_STAGE_PARAMETER && stage->kind != TX_STAGE_TABLE;
+}
+
+static bool can_update_in_place(const evaluator *run, const tx_routine *routine) {
+  const tx_stage *stage = routine->stage;
+  if (stage->kind != TX_STAGE_UPDATE || !is_computed(stage->base) ||
+      run->lives[stage->base->id].last_reader != stage->id)
+    return false;
+  TX_EACH (step, routine->steps)
+    if (step->node->op == TX_OP_READ && step->node->stage == stage->base)
+      return false;
+  return true;
+}
+
+static void plan(evaluator *run) {
+  TX_EACH (stage, run->graph->stages)
+    run->storage[(*stage)->id] = describe_storage(run->evaluation, *stage);
+  TX_EACH (result, run->graph->results)
+    run->lives[result->stage->id].last_reader = UNTIL_THE_END;
+  if (run->graph->requirement)
+    run->lives[run->graph->requirement->id].last_reader = UNTIL_THE_END;
+  for (int id = run->graph->stages.count - 1; id >= 0; id--) {
+    const tx_stage *stage = run->graph->stages.items[id];
+    life *own = &run->lives[id];
+    if (!own->last_reader || !is_computed(stage))
+      continue;
+    own->inputs = tx_stage_inputs(run->graph, stage);
+    if (stage->taken)
+      TX_PUSH(run->graph->context, own->inputs, stage->taken);
+    TX_EACH (input, own->inputs)
+      run->lives[(*input)->id].last_reader = TX_MAX(run->lives[(*input)->id].last_reader, id);
+    own->routine = tx_routine_new(run->graph, stage, run->storage, run->evaluation->sizes);
+    own->in_place = can_update_in_place(run, own->routine);
+  }
+}
+
+static void refuse_if_too_big(const evaluator *run) {
+  double held = 0, limit = tx_machine_memory();
+  TX_EACH (parameter, run->graph->parameters)
+    held += bytes_of(&run->storage[parameter->stage->id]);
+  TX_EACH (result, run->graph->results)
+    held +=
+        result->state < 0 ? run->storage[result->stage->id].elements * tx_type_bytes(result->stage->type) : 0;
+  double peak = held;
+  const tx_stage *largest = NULL;
+  for (int id = 0; id < run->graph->stages.count; id++) {
+    const life *own = &run->lives[id];
+    if (!own->routine)
+      continue;
+    if (!largest || bytes_of(&run->storage[id]) > bytes_of(&run->storage[largest->id]))
+      largest = own->routine->stage;
+    held += bytes_of(&run->storage[id]);
+    peak = fmax(peak, held - (own->in_place ? bytes_of(&run->storage[id]) : 0));
+    TX_EACH (input, own->inputs)
+      if (is_computed(*input) && run->lives[(*input)->id].last_reader == id)
+        held -= bytes_of(&run->storage[(*input)->id]);
+  }
+  if (largest && peak > limit)
+    tx_fail_at(run->graph->context, largest->span, SMALLER_SIZES,
+               "the program is too large for the reference evaluator: it needs %.4g GB of memory, and this "
+               "machine has %.4g GB",
+               peak / 1e9, limit / 1e9);
+}
+
+static void refuse_if_too_slow(const evaluator *run) {
+  double minutes = 0;
+  const tx_routine *slowest = NULL;
+  for (int id = 0; id < run->graph->stages.count; id++) {
+    const tx_routine *routine = run->lives[id].routine;
+    if (!routine)
+      continue;
+    minutes += routine->nanoseconds / tx_sweep_workers(routine, run->workers) / 60e9;
+    slowest = slowest && slowest->nanoseconds >= routine->nanoseconds ? slowest : routine;
+  }
+  if (slowest && minutes > LONGEST_MINUTES)
+    tx_fail_at(run->graph->context, slowest->stage->span, SMALLER_SIZES,
+               "the program is too large for the reference evaluator: it would take about %.3g minutes",
+               minutes);
+}
+
+static void *allocate(const evaluator *run, double bytes) {
+  void *memory = malloc((size_t)bytes + 1);
+  if (!memory)
+    tx_fail(run->graph->context, TX_ERROR_MEMORY, "the reference evaluator is out of memory\nhint: %s",
+            SMALLER_SIZES);
+  return memory;
+}
+
+static void let_go(void **memory) {
+  free(*memory);
+  *memory = NULL;
+}
+
+static void let_all_go(void *argument) {
+  evaluator *run = argument;
+  for (int id = 0; id < run->graph->stages.count; id++)
+    let_go(&run->lives[id].owned);
+  let_go(&run->working_memory);
+}
+
+static void copy_strips(void *state, int worker, int64_t begin, int64_t end) {
+  const copy_job *job = state;
+  (void)worker;
+  for (int64_t first = begin * TX_MAX_STRIP; first < end * TX_MAX_STRIP; first += TX_MAX_STRIP) {
+    tx_scalar lanes[TX_MAX_STRIP];
+    int count = (int)TX_MIN(TX_MAX_STRIP, (int64_t)job->from->elements - first);
+    tx_lanes_load(job->from->type, job->from->data, first, 1, lanes, count);
+    tx_lanes_store(job->type, job->to, first, 1, lanes, count);
+  }
+}
+
+static void copy_as(const evaluator *run, const tx_storage *from, tx_dtype type, void *to) {
+  int64_t strips = ((int64_t)from->elements + TX_MAX_STRIP - 1) / TX_MAX_STRIP;
+  if (type != from->type)
+    tx_share_out(copy_strips, &(copy_job){from, type, to}, strips,
+                 (int)TX_MIN(run->workers, strips / STRIPS_PER_COPIER + 1));
+  else if (strips > 0 && to != from->data)
+    memcpy(to, from->data, (size_t)bytes_of(from));
+}
+
+static void make_room(evaluator *run, const tx_stage *stage) {
+  life *own = &run->lives[stage->id];
+  tx_storage *storage = &run->storage[stage->id];
+  if (own->in_place) {
+    storage->data = own->owned = run->lives[stage->base->id].owned;
+    run->lives[stage->base->id].owned = NULL;
+    return;
+  }
+  storage->data = own->owned = allocate(run, bytes_of(storage));
+  if (stage->kind == TX_STAGE_UPDATE)
+    copy_as(run, &run->storage[stage->base->id], storage->type, storage->data);
+}
+
+static void sweep(evaluator *run, const tx_routine *routine) {
+  int workers = tx_sweep_workers(routine, run->workers);
+  run->working_memory = allocate(run, (double)tx_sweep_bytes(routine, workers));
+  tx_fault fault = tx_sweep(routine, workers, run->working_memory);
+  let_go(&run->working_memory);
+  if (fault.check)
+    tx_site_fail(run->graph->context, &run->graph->sites.items[fault.check->number], fault.subscript,
+                 fault.extent);
+}
+
+static void compute(evaluator *run, const tx_routine *routine) {
+  const tx_stage *stage = routine->stage;
+  make_room(run, stage);
+  if (!stage->taken || *(const bool *)run->storage[stage->taken->id].data)
+    sweep(run, routine);
+  else if (stage->kind != TX_STAGE_UPDATE)
+    memset(run->storage[stage->id].data, 0, (size_t)bytes_of(&run->storage[stage->id]));
+  TX_EACH (input, run->lives[stage->id].inputs)
+    if (run->lives[(*input)->id].last_reader == stage->id)
+      let_go(&run->lives[(*input)->id].owned);
+}
+
+// The old value of a state may itself be a result, and must outlast the writing of the new one.
+static void set_aside_old_states(evaluator *run) {
+  TX_EACH (result, run->graph->results) {
+    if (result->state < 0)
+      continue;
+    const tx_stage *old = run->graph->parameters.items[result->state].stage;
+    life *own = &run->lives[old->id];
+    tx_storage *storage = &run->storage[old->id];
+    if (own->last_reader == UNTIL_THE_END && result->stage != old) {
+      own->owned = allocate(run, bytes_of(storage));
+      copy_as(run, storage, storage->type, own->owned);
+      storage->data = own->owned;
+    }
+  }
+}
+
+void tx_evaluate(tx_context *context, const tx_graph *graph, const tx_evaluation *evaluation) {
+  evaluator *run = TX_NEW(context, evaluator);
+  *run = (evaluator){.graph = tx_graph_layer(context, graph),
+                     .evaluation = evaluation,
+                     .storage = TX_NEW_ARRAY(context, tx_storage, graph->stages.count),
+                     .lives = TX_NEW_ARRAY(context, life, graph->stages.count),
+                     .workers = tx_machine_workers()};
+  tx_defer(context, let_all_go, run);
+  plan(run);
+  refuse_if_too_big(run);
+  refuse_if_too_slow(run);
+  for (int id = 0; id < run->graph->stages.count; id++)
+    if (run->lives[id].routine)
+      compute(run, run->lives[id].routine);
+  set_aside_old_states(run);
+  for (int k = 0; k < graph->results.count; k++) {
+    const tx_stage *stage = graph->results.items[k].stage;
+    copy_as(run, &run->storage[stage->id], stage->type, evaluation->results[k]);
+  }
+  let_all_go(run);
+}

@@ -1,0 +1,76 @@
+#include "ir/plan/kernel.h"
+
+tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage) {
+  TX_EACH (reduction, kernel->reductions)
+    if (reduction->stage == stage)
+      return reduction->result;
+  return NULL;
+}
+
+typedef TX_VECTOR(tx_expr *) places;
+
+static places places_of_roots(tx_context *context, tx_kernel *kernel) {
+  places found = {0};
+  TX_PUSH(context, found, &kernel->mask);
+  TX_PUSH(context, found, &kernel->score);
+  TX_PUSH(context, found, &kernel->gate);
+  TX_PUSH(context, found, &kernel->counted);
+  TX_EACH (value, kernel->roundable)
+    TX_PUSH(context, found, value);
+  TX_EACH (reduction, kernel->reductions)
+    TX_PUSH(context, found, &reduction->term);
+  TX_EACH (store, kernel->stores) {
+    TX_PUSH(context, found, &store->value);
+    TX_PUSH(context, found, &store->offset);
+    TX_PUSH(context, found, &store->wanted);
+  }
+  return found;
+}
+
+static tx_expr *roots_at(tx_context *context, places found) {
+  tx_expr *roots = TX_NEW_ARRAY(context, tx_expr, found.count);
+  for (int k = 0; k < found.count; k++)
+    roots[k] = *found.items[k];
+  return roots;
+}
+
+tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel) {
+  tx_kernel copy = *kernel;
+  places found = places_of_roots(graph->context, &copy);
+  return tx_nodes(graph, roots_at(graph->context, found), found.count);
+}
+
+typedef struct {
+  tx_context *context;
+  tx_map old_names, *names;
+  tx_rule *rule;
+  void *state;
+} renaming;
+
+static tx_expr keep_name(void *state, tx_expr original, tx_expr rebuilt) {
+  renaming *renaming = state;
+  tx_expr result = renaming->rule(renaming->state, original, rebuilt);
+  const char *name = tx_map_get(&renaming->old_names, original);
+  if (name)
+    tx_map_put(renaming->context, renaming->names, result, name);
+  return result;
+}
+
+void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *state) {
+  tx_context *context = graph->context;
+  TX_UNSHARE(context, kernel->reductions);
+  TX_UNSHARE(context, kernel->stores);
+  TX_UNSHARE(context, kernel->roundable);
+  places found = places_of_roots(context, kernel);
+  tx_expr *roots = roots_at(context, found);
+  renaming renaming = {context, kernel->names, &kernel->names, rule, state};
+  kernel->names = (tx_map){0};
+  tx_rewrite(graph, roots, found.count, keep_name, &renaming);
+  for (int k = 0; k < found.count; k++)
+    *found.items[k] = roots[k];
+}
+
+bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted) {
+  return tx_equals(wanted, 1) &&
+         offset == tx_add(graph, tx_multiply(graph, kernel->row, tx_extent(kernel->column)), kernel->column);
+}

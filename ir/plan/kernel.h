@@ -1,0 +1,135 @@
+// A kernel: stages that are computed in one launch, and the ways that it may run.
+#pragma once
+
+#include "ir/attention.h"
+
+typedef enum {
+  TX_SKELETON_MAP,
+  TX_SKELETON_ROW,
+  TX_SKELETON_COLUMN,
+  TX_SKELETON_SCAN,
+  TX_SKELETON_PAIRS,
+  TX_SKELETON_GEMV,
+  TX_SKELETON_MATMUL,
+  TX_SKELETON_ATTENTION,
+  TX_SKELETON_GENERIC
+} tx_skeleton;
+
+// One way to run a kernel.
+typedef struct {
+  int threads;  // in a block
+  int vector;   // neighbouring elements that a thread takes at once
+  int unroll;   // vectors that a thread has in flight
+  int team;     // threads of a block that share a row; 0 in a map that ignores rows
+  int split;    // blocks that share a row
+  int resident; // blocks that must fit a multiprocessor, which caps their registers; 0 for any
+  bool cluster; // those blocks form a cluster; otherwise they meet in global memory
+  bool chained; // a chained sum is carried along with its leader, in one sweep
+  bool spare;   // a row's last whole vector is taken element by element, so that loads may reach into it
+  bool staged;  // a block's rows pass through shared memory as one slab
+  bool fenced;  // no load of a tile may be put off until the arithmetic has begun
+
+  // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
+  int tile_rows, tile_columns, stages;
+  bool alternates; // the two groups of warps take whole tiles by turns
+  bool defers;     // a tile is finished between the steps of the next
+
+  // Attention has tiles of queries by keys, and is split along the keys.
+  bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
+
+  // Of pairs, whose blocks also take tiles: a thread has `tall` by `vector` of one, and `depth` terms are
+  // staged at a time.
+  int tall, depth;
+  int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
+} tx_schedule;
+
+// Sums down the columns of a row kernel have this many bands of rows, each of which is one block.
+// After a product, a band is the rows that a warp finishes at once.
+enum { TX_BANDS_A_MULTIPROCESSOR = 4, TX_PRODUCT_BAND = 16 };
+
+// A part of a split attention has at least so many tiles of keys, since merging takes about as long.
+enum { TX_FEWEST_KEY_TILES = 4 };
+
+// The outlets are the shared memory through which a warp's results leave, and with wgmma a product's.
+enum { TX_WARP_COLUMNS = 64, TX_WARP_OUTLET_BYTES = 4 << 10, TX_OUTLET_BYTES = 8 * TX_WARP_OUTLET_BYTES };
+
+// When a product's tile is deferred, a thread finishes so many neighbouring elements at a time, as a Backlog
+// deals them.
+enum { TX_STRIP_LANES = 8 };
+
+// A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
+// chained to that reduction and the schedule makes use of that.
+typedef struct {
+  int plain, chained;
+} tx_sweep_number;
+
+// A reduction or a scan along the row.
+typedef struct {
+  tx_stage *stage;
+  tx_expr term;
+  tx_expr result; // a variable
+  tx_sweep_number sweep;
+  int leader;      // the reduction that it is chained to, or -1
+  tx_expr center;  // if chained, all that `term` knows of the leader
+  tx_expr handoff; // if a product's tiles can be deferred, what waits in its place (see
+                   // passes/schedule/handoff.h)
+} tx_reduction;
+
+typedef struct {
+  tx_stage *stage;
+  tx_expr offset, wanted, value;
+  bool per_row; // made after the last sweep
+  tx_sweep_number sweep;
+  bool is_summed; // over the rows of a band
+} tx_kernel_store;
+
+// Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
+// Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
+typedef struct {
+  const char *name; // from the user's names; not unique
+  tx_skeleton skeleton;
+  const char *reason; // why this skeleton, and why no more was fused
+  tx_span span;
+  tx_stages stages;
+  tx_exprs conditions;              // it ends at once unless all are true (see passes/plan/demand.h)
+  double flops, bytes;              // with each tensor read or written once
+  TX_VECTOR(tx_schedule) schedules; // ranked; the first is good without tuning
+  int quick_schedules;              // how many of the first a quick search tries
+
+  tx_expr row, column;
+  TX_VECTOR(tx_reduction) reductions;
+  TX_VECTOR(tx_kernel_store) stores;
+  tx_sweep_number sweeps;           // how many
+  tx_expr row_start;                // the offset of a row in the tensor that vectors are aligned to
+  tx_exprs transposed;              // loads that are contiguous from row to row of a tiled map
+  const tx_product_form *products;  // of a matmul, for each reduction; its stores are over their axes
+  const struct tx_pairing *pairing; // of pairs
+  bool across;                      // a gemv's matrix is contiguous from row to row
+  int64_t band;                     // the rows in one, if any store is summed; otherwise 0
+  bool bundled;                     // a row has several elements of a stage (see passes/plan/multi_output.c)
+  tx_exprs roundable; // until it has schedules, a product's bf16 values that may be rounded and are not
+  tx_map names;       // the user's, for expressions that are whole stages
+
+  // An attention has two `products`, and all its expressions are over their axes.
+  const tx_attention *attention;
+  tx_expr mask, score, gate, counted; // the values of those stages, or NULL
+} tx_kernel;
+
+static inline bool tx_is_hoisted(const tx_kernel *kernel) { return kernel->stages.items[0]->hoisted; }
+
+static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *schedule) {
+  return schedule->chained ? number.chained : number.plain;
+}
+
+// The variable for one of a kernel's reductions; NULL if it does not have that stage.
+tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage);
+
+// Every node of a kernel's terms and stores, operands first.
+tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);
+// Rewrites those. The kernel gets lists of its own, so a copy of the struct leaves the original as it was.
+void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *state);
+// Whether an access at this offset runs through whole rows, one after another.
+bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted);
+
+const char *tx_skeleton_name(tx_skeleton skeleton);
+const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule);

@@ -1,0 +1,44 @@
+// The plan: a program as kernels to launch in order, and the memory that they use.
+#pragma once
+
+#include "base/writer.h"
+#include "ir/plan/kernel.h"
+#include "ir/plan/target.h"
+
+typedef enum {
+  TX_HOME_PARAMETER, // the memory of the graph's parameter `number`; a state's is also written
+  TX_HOME_OUTPUT,    // that of its result `number`
+  TX_HOME_SCRATCH,   // at `offset` in the plan's scratch
+  TX_HOME_CONSTANTS, // at `offset` in the plan's constants
+  TX_HOME_HOISTED,   // at `offset` in what the one-time kernels leave for all runs
+} tx_home;
+
+// Where a stage is stored. A tensor that a bounded size makes empty is never touched.
+typedef struct {
+  tx_home home;
+  int number;
+  size_t offset, bytes; // with every bounded size at its largest
+  tx_dtype type;
+} tx_buffer;
+
+typedef struct {
+  tx_graph *graph; // after the passes; parameters, results, sizes and sites are numbered as in the original
+  tx_variant variant;
+  TX_VECTOR(tx_kernel *) kernels; // those of a run, then the one-time ones that must have come before it
+  int launches;                   // how many a run has
+  tx_buffer **buffers;            // by stage id; NULL for a stage that never reaches memory
+  size_t scratch_bytes, hoisted_bytes;
+  const void *constants; // to be copied to the device once
+  size_t constant_bytes;
+} tx_plan;
+
+// Whether a kernel may start, and do what needs no result, while the one before it still runs.
+static inline bool tx_overlaps(const tx_plan *plan, const tx_kernel *kernel) {
+  return plan->variant.target.arch >= 90 && plan->launches > 1 && !tx_is_hoisted(kernel);
+}
+// Whether no kernel of a run writes to it.
+bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer);
+
+void tx_print_plan(tx_writer *writer, const tx_plan *plan);
+// The stages as a Graphviz graph, with a box around each kernel.
+void tx_print_plan_dot(tx_writer *writer, const tx_plan *plan);

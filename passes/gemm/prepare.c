@@ -1,0 +1,298 @@
+// Prepares products for the tensor cores. An operand that is not already a view of a tensor of the right type
+// (ir/analysis/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
+// kernel serves every layout, alignment and spelling.
+//
+// An f32 operand is split, exactly, into three bf16 planes: x = p0 + p1 / 2^8 + p2 / 2^16. The six largest of
+// the nine products of planes have the accuracy of f32. The scales keep tiny values from underflowing. An
+// infinity or NaN goes into p2, which meets only the other's p0 and so no zero that is not really one.
+#include "ir/analysis/product.h"
+#include "passes/cost.h"
+#include "passes/edit.h"
+#include "passes/gemm/factors.h"
+#include "passes/graph/slide.h"
+#include "passes/passes.h"
+
+enum {
+  FEWEST_ROWS = 9,
+  FEWEST_SPLIT_ROWS = 48,
+  SHORTEST_SUM = 16,
+  LEAST_WORK = 1 << 17,
+  LEAST_SPLIT_WORK = 1 << 21,
+  HARMLESS_ELEMENTS = 1 << 30,
+  MOST_GROWTH = 32
+};
+
+// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
+// behind a window; FLAT gives every index its own element.
+typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, LAYOUTS } layout;
+
+typedef struct {
+  tx_graph *graph;
+  const tx_variant *variant;
+  const tx_stage *sum;
+  tx_factors factors;
+  tx_dtype type;
+  int planes;
+} preparer;
+
+typedef struct {
+  tx_expr reads[TX_MOST_PLANES]; // NULL if it cannot have this layout
+  double time;
+} operand;
+
+static double size_of(const tx_stage *stage, unsigned indices) {
+  double size = 1;
+  for (int k = 0; k < stage->depth; k++)
+    size *= indices >> k & 1 ? (double)tx_extent(stage->domain[k])->range.high : 1;
+  return size;
+}
+
+static unsigned summed(const tx_stage *sum) { return ((1U << sum->depth) - 1) >> sum->rank << sum->rank; }
+static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
+
+static bool needs_range_of_f32(const preparer *preparer) {
+  const tx_factor *sides = preparer->factors.sides;
+  return (sides[0].keeps_range || sides[1].keeps_range) && tx_type_bytes(sides[0].type) <= 2 &&
+         tx_type_bytes(sides[1].type) <= 2;
+}
+
+// A type that holds both operands. Sums of bytes are taken in 32 bits.
+static bool choose_type(preparer *preparer) {
+  tx_dtype a = preparer->factors.sides[0].type, b = preparer->factors.sides[1].type;
+  preparer->planes = 1;
+  preparer->type = a;
+  if (!tx_is_float(preparer->sum->type))
+    return a == b && (a == TX_I8 || a == TX_U8) &&
+           size_of(preparer->sum, summed(preparer->sum)) * (a == TX_I8 ? 128 * 128 : 255 * 255) <= INT32_MAX;
+  if (preparer->sum->type == TX_F64)
+    return false;
+  if (needs_range_of_f32(preparer)) {
+    preparer->type = TX_F32;
+    return true;
+  }
+  if (a == b && (tx_uses_wgmma(preparer->variant) ? tx_is_narrow_float(a) : tx_is_half(a)))
+    return true;
+  if ((tx_is_half(a) || is_byte(a)) && (tx_is_half(b) || is_byte(b)) && (is_byte(a) || is_byte(b))) {
+    preparer->type = tx_is_half(a) ? a : tx_is_half(b) ? b : TX_BF16;
+    return true;
+  }
+  preparer->type = preparer->variant->tf32 ? TX_F32 : TX_BF16;
+  preparer->planes = preparer->variant->tf32 ? 1 : TX_MOST_PLANES;
+  return true;
+}
+
+static bool is_large_enough(const preparer *preparer) {
+  const tx_stage *sum = preparer->sum;
+  unsigned a = preparer->factors.sides[0].indices, b = preparer->factors.sides[1].indices, k = summed(sum);
+  double narrower = TX_MIN(size_of(sum, a & ~b & ~k), size_of(sum, b & ~a & ~k));
+  for (int index = sum->rank; index < sum->depth; index++)
+    if (tx_extent(sum->domain[index])->range.low < 1)
+      return false;
+  return narrower >= (preparer->planes > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
+         size_of(sum, k) >= SHORTEST_SUM &&
+         tx_is_at_least(preparer->graph, tx_stage_points(sum),
+                        preparer->planes > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
+}
+
+// The largest f32 would round to infinity.
+static tx_expr finite_bf16(tx_graph *graph, tx_expr x) {
+  x = tx_binary(graph, TX_OP_MIN, x, tx_real(graph, TX_F32, 0x1.fep127));
+  return tx_convert(graph, tx_binary(graph, TX_OP_MAX, x, tx_real(graph, TX_F32, -0x1.fep127)), TX_BF16);
+}
+
+static void split_into_planes(tx_graph *graph, tx_expr x, tx_expr *planes) {
+  tx_expr scale = tx_real(graph, TX_F32, 256);
+  tx_expr is_finite = tx_below(graph, tx_unary(graph, TX_OP_ABS, x), tx_real(graph, TX_F32, INFINITY));
+  tx_expr rest = tx_select(graph, is_finite, x, tx_unary(graph, TX_OP_SIGN, x));
+  for (int plane = 0; plane < TX_MOST_PLANES - 1; plane++) {
+    planes[plane] = finite_bf16(graph, rest);
+    rest = tx_multiply(graph, tx_subtract(graph, rest, planes[plane]), scale);
+  }
+  planes[TX_MOST_PLANES - 1] = tx_convert(graph, tx_select(graph, is_finite, rest, x), TX_BF16);
+}
+
+// Stores `value` over these indices, and reads it back at these subscripts.
+static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indices,
+                    const tx_expr *subscripts, int rank) {
+  tx_graph *graph = preparer->graph;
+  tx_expr planes[TX_MOST_PLANES] = {
+      value->type == tx_compute_type(preparer->type) ? value : tx_convert(graph, value, preparer->type)};
+  if (preparer->planes > 1)
+    split_into_planes(graph, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32), planes);
+  operand packed = {.time = tx_launch_time(graph)};
+  for (int plane = 0; plane < preparer->planes; plane++) {
+    tx_stage *stage =
+        tx_placed_like(tx_stage_map(graph, preparer->type, indices, rank, planes[plane]), preparer->sum);
+    stage->name = "packed";
+    stage->realigns = preparer->variant->unaligned;
+    packed.reads[plane] = tx_read(graph, stage, subscripts);
+    packed.time += tx_memory_time(2 * tx_stage_size(stage));
+  }
+  return packed;
+}
+
+// Rows start on 32-byte sectors, or on whole lines if they are long.
+static tx_expr padded_index(const preparer *preparer, tx_expr extent) {
+  int64_t size = extent->range.high, bytes = tx_type_bytes(preparer->type),
+          unit = (size * bytes > 1024 ? TX_SLAB_BYTES : 32) / bytes;
+  return tx_fresh_index(preparer->graph, tx_integer(preparer->graph, (size + unit - 1) / unit * unit));
+}
+
+static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
+  tx_graph *graph = preparer->graph;
+  int inner = -1;
+  for (int k = 0; read->op == TX_OP_READ && k < read->count; k++)
+    if (read->operands[k]->op == TX_OP_INDEX && read->operands[k]->number >= preparer->sum->rank &&
+        (inner < 0 || read->operands[k]->range.high >= read->operands[inner]->range.high))
+      inner = k;
+  if (inner < 0)
+    return (operand){0};
+  tx_expr indices[TX_MAX_RANK], subscripts[TX_MAX_RANK], source[TX_MAX_RANK];
+  for (int k = 0; k < read->count; k++) {
+    int place = k == inner ? read->count - 1 : k - (k > inner);
+    source[k] = indices[place] = k == inner ? padded_index(preparer, read->stage->shape[k])
+                                            : tx_fresh_index(graph, read->stage->shape[k]);
+    subscripts[place] = read->operands[k];
+  }
+  return pack(preparer, tx_read(graph, read->stage, source), indices, subscripts, read->count);
+}
+
+static int list_indices(const tx_stage *sum, unsigned bits, tx_expr *indices, tx_expr *extents) {
+  int count = 0;
+  for (int k = 0; k < sum->depth; k++)
+    if (bits >> k & 1) {
+      indices[count] = sum->domain[k];
+      extents[count++] = tx_extent(sum->domain[k]);
+    }
+  return count;
+}
+
+// A sliding window is copied once for each of its taps, which for a long filter would fill the GPU.
+static bool is_too_large_flat(const preparer *preparer, const tx_factor *factor) {
+  double elements = size_of(preparer->sum, factor->indices | summed(preparer->sum)),
+         touched = (double)tx_stage_elements(preparer->sum);
+  tx_stages inputs = tx_stage_inputs(preparer->graph, preparer->sum);
+  TX_EACH (input, inputs)
+    touched += (double)tx_stage_elements(*input);
+  return elements * preparer->planes > TX_MAX(HARMLESS_ELEMENTS, MOST_GROWTH * touched);
+}
+
+// The padding is read from beyond a map of the operand, so that it is zero and fails no range check.
+static operand pack_flat(const preparer *preparer, const tx_factor *factor) {
+  tx_graph *graph = preparer->graph;
+  const tx_stage *sum = preparer->sum;
+  tx_expr outer[TX_MAX_DOMAIN + 1], inner[TX_MAX_DOMAIN], extents[TX_MAX_DOMAIN], indices[TX_MAX_DOMAIN + 1],
+      digits[TX_MAX_DOMAIN];
+  int rank = list_indices(sum, factor->indices & ~summed(sum), outer, extents),
+      count = list_indices(sum, summed(sum), inner, extents);
+  if (rank >= TX_MAX_RANK || is_too_large_flat(preparer, factor))
+    return (operand){0};
+  for (int k = 0; k < rank; k++)
+    indices[k] = outer[k];
+  indices[rank] = tx_fresh_index(graph, tx_product(graph, extents, count));
+  tx_unflatten(graph, indices[rank], extents, count, digits);
+  tx_stage *whole = tx_stage_map(graph, factor->value->type, indices, rank + 1,
+                                 tx_substitute(graph, factor->value, inner, digits, count));
+  indices[rank] = padded_index(preparer, tx_extent(indices[rank]));
+  outer[rank] = tx_flatten(graph, inner, extents, count);
+  return pack(preparer, tx_expand_read(graph, tx_read(graph, tx_placed_like(whole, sum), indices)), indices,
+              outer, rank + 1);
+}
+
+static operand lay_out(const preparer *preparer, const tx_factor *factor, layout layout) {
+  if (layout == SLIDING) {
+    tx_expr read = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
+    return read ? pack_keeping_padding(preparer, read) : (operand){0};
+  }
+  if (layout != AS_IT_IS)
+    return layout == FLAT ? pack_flat(preparer, factor) : pack_keeping_padding(preparer, factor->value);
+  bool serves = factor->value->op == TX_OP_READ && factor->value->stage->type == preparer->type &&
+                preparer->planes == 1 && !preparer->variant->unaligned;
+  return (operand){.reads = {serves ? factor->value : NULL}};
+}
+
+static tx_expr product_of(const preparer *preparer, const operand *a, const operand *b) {
+  tx_graph *graph = preparer->graph;
+  tx_dtype type = preparer->sum->body->type;
+  if (!tx_is_float(type))
+    return tx_multiply(graph, tx_convert(graph, a->reads[0], type), tx_convert(graph, b->reads[0], type));
+  tx_expr total = NULL;
+  for (int order = preparer->planes - 1; order >= 0; order--) {
+    total = total ? tx_multiply(graph, total, tx_real(graph, type, 1.0 / 256)) : NULL;
+    for (int plane = 0; plane <= order; plane++) {
+      tx_expr term = tx_multiply(graph, a->reads[plane], b->reads[order - plane]);
+      total = total ? tx_add(graph, total, term) : term;
+    }
+  }
+  return total;
+}
+
+// NULL if no layouts serve. Those that are not chosen are left to be pruned.
+static tx_expr cheapest_product(const preparer *preparer) {
+  const tx_stage *sum = preparer->sum;
+  tx_stage trial = *sum;
+  tx_expr cheapest = NULL;
+  operand operands[2][LAYOUTS];
+  for (int side = 0; side < 2; side++)
+    for (layout layout = AS_IT_IS; layout < LAYOUTS; layout++)
+      operands[side][layout] = lay_out(preparer, &preparer->factors.sides[side], layout);
+  double best = INFINITY,
+         work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->planes > 1 ? 6 : 1);
+  for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
+    for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
+      tx_product_form form;
+      if (!a->reads[0] || !b->reads[0] || a->time + b->time >= best)
+        continue;
+      trial.body = product_of(preparer, a, b);
+      trial.planes = preparer->planes;
+      double time = tx_form_of_product(preparer->graph, &trial, &form)
+                        ? a->time + b->time + tx_tensor_time(work / tx_product_fill(&form))
+                        : INFINITY;
+      if (time < best) {
+        best = time;
+        cheapest = trial.body;
+      }
+    }
+  return cheapest;
+}
+
+static bool recognise(preparer *preparer, const tx_stage *sum) {
+  preparer->sum = sum;
+  return sum && tx_find_factors(preparer->graph, sum, &preparer->factors) && choose_type(preparer) &&
+         is_large_enough(preparer);
+}
+
+// With a scale or with groups, the product is a stage of its own, and the sum becomes a map of that.
+static void prepare(preparer *preparer, tx_stage *sum) {
+  tx_graph *graph = preparer->graph;
+  tx_expr grouped[TX_MAX_DOMAIN];
+  if (sum->attention ||
+      (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped))))
+    return;
+  const tx_stage *model = preparer->sum;
+  tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;
+  if (!body)
+    return;
+  if (model == sum && !scale) {
+    sum->body = body;
+    sum->planes = preparer->planes;
+    return;
+  }
+  tx_stage *product =
+      tx_stage_reduce(graph, body->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, body);
+  tx_placed_like(product, sum)->planes = preparer->planes;
+  tx_expr value = tx_read(graph, product, model->domain);
+  value = scale ? tx_multiply(graph, value, scale) : value;
+  tx_become_map(graph, sum,
+                model == sum ? value : tx_substitute(graph, value, model->domain, grouped, model->rank));
+}
+
+void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
+  if (variant->target.arch < 80)
+    return;
+  tx_stages stages = tx_take_stages(graph);
+  TX_EACH (stage, stages) {
+    prepare(&(preparer){.graph = graph, .variant = variant}, *stage);
+    tx_put_stage(graph, *stage);
+  }
+}

@@ -1,0 +1,160 @@
+// A map goes into its readers where recomputing it is cheaper than storing it. It goes into all of them or
+// into none, so that none sees it rounded while another does not. Maps that stay may still be fused with
+// their readers.
+#include "ir/analysis/rounding.h"
+#include "passes/cost.h"
+#include "passes/edit.h"
+#include "passes/graph/arguments.h"
+#include "passes/graph/prepack.h"
+#include "passes/passes.h"
+#include "passes/schedule/few_rows.h"
+
+// What one stage may add to one reader, in nodes. This bounds the growth of a chain of stencils.
+enum { MOST_GROWTH = 400, MOST_NESTED_GROWTH = 1600 };
+
+typedef struct {
+  tx_graph *graph;
+  const tx_usage *usage;
+  tx_map *indices; // by stage id, for the expressions that `usage` was found in
+  bool *inlined;
+  int *arguments; // likewise, no fewer than it will have
+} inliner;
+
+// The bytes that computing all of a map reads.
+static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
+  double bytes = 0;
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_stored_bytes(*input));
+  return bytes;
+}
+
+// A sum with few rows computes what they have in common once for all of them (see
+// passes/schedule/few_rows.h).
+static double count_sharers(const tx_stage *reader, unsigned used) {
+  if (reader->kind != TX_STAGE_REDUCE || reader->combine != TX_COMBINE_SUM || !(used >> reader->rank))
+    return 1;
+  double rows = 1;
+  for (int k = 0; k < reader->rank; k++)
+    rows *= used >> k & 1 ? 1 : (double)TX_MAX(reader->shape[k]->range.high, 1);
+  return rows <= TX_FEW_ROWS ? rows : 1;
+}
+
+// Whether it sums over data that several of its outputs share.
+static bool is_product(tx_graph *graph, const tx_stage *stage) {
+  return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM &&
+         tx_shares_a_factor(graph, stage);
+}
+
+// A product's kernel stores such a sum at no cost. Inlined, each layer would add up all the layers before it.
+static bool is_residual(tx_graph *graph, const tx_stage *stage) {
+  int whole = 0;
+  bool has_product = false;
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    if (tx_stage_elements(*input) == tx_stage_elements(stage)) {
+      whole++;
+      has_product |= is_product(graph, *input);
+    }
+  return whole > 1 && has_product;
+}
+
+// The product's kernel can store it narrow, where its readers would need the whole sum. A lone reader that is
+// such a map too takes its place there.
+static bool narrows_a_product(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
+  int64_t elements = tx_stage_elements(stage);
+  const tx_stage *reader = usage->uses.count == 1 ? usage->uses.items[0].reader : NULL;
+  if (reader && reader->kind == TX_STAGE_MAP && tx_stage_elements(reader) == elements)
+    return false;
+  if (!tx_may_round(stage) || !tx_is_worth_narrowing(graph, (double)elements))
+    return false;
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    if (tx_stage_elements(*input) == elements && tx_stage_size(*input) > tx_stage_size(stage) &&
+        !(*input)->attention && is_product(graph, *input))
+      return true;
+  return false;
+}
+
+// Its readers would need the state's old value, which then could not be overwritten.
+static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
+  tx_stages inputs = usage->replaces ? tx_stage_inputs(graph, stage) : (tx_stages){0};
+  TX_EACH (input, inputs)
+    if (*input == usage->replaces)
+      return true;
+  return false;
+}
+
+static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_hoist) {
+  const tx_usage *usage = &inliner->usage[stage->id];
+  if (renews_a_state(inliner->graph, stage, usage) ||
+      (!stage->nested && narrows_a_product(inliner->graph, stage, usage)) ||
+      (usage->uses.count > 1 && !stage->nested && is_residual(inliner->graph, stage)))
+    return false;
+  tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
+  double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
+         points = TX_MAX(tx_stage_points(stage), 1);
+  double recomputing = 0, storing = 0;
+  if (may_hoist)
+    storing = tx_keeping_time(inliner->graph, tx_stage_size(stage));
+  else if (!usage->is_result)
+    storing = tx_launch_time(inliner->graph) + tx_compute_time(points * cost) +
+              tx_memory_time(behind + tx_stage_size(stage));
+
+  int reader = -1;
+  int growth = 0;
+  TX_EACH (use, usage->uses) {
+    growth = nodes.count + (use->reader->id == reader ? growth : 0);
+    if (tx_needs_memory(use) || growth > (stage->nested ? MOST_NESTED_GROWTH : MOST_GROWTH))
+      return false;
+    unsigned used = tx_bits_at(&inliner->indices[use->reader->id], use->read);
+    double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
+    double share = use->reader->id == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
+    recomputing += tx_compute_time(evaluations * cost) + tx_memory_time(share * behind);
+    storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage));
+    reader = use->reader->id;
+  }
+  return recomputing <= storing || stage->nested; // whose reads will come from registers
+}
+
+// The map's arguments take the place of its own tensor among those of each reader, if all have room.
+static bool pass_on_arguments(const inliner *inliner, const tx_stage *stage) {
+  const tx_usage *usage = &inliner->usage[stage->id];
+  int more = tx_count_arguments(inliner->graph, tx_stage_nodes(inliner->graph, stage)) - 1;
+  TX_EACH (use, usage->uses)
+    if (inliner->arguments[use->reader->id] + more > TX_MOST_STAGE_ARGUMENTS)
+      return false;
+  TX_EACH (use, usage->uses)
+    if (use == usage->uses.items || use->reader != use[-1].reader)
+      inliner->arguments[use->reader->id] += more;
+  return true;
+}
+
+static tx_expr replace_read(void *state, tx_expr original, tx_expr node) {
+  const inliner *inliner = state;
+  bool replaced = original->op == TX_OP_READ && node->op == TX_OP_READ && inliner->inlined[node->stage->id];
+  return replaced ? tx_expand_read(inliner->graph, node) : node;
+}
+
+static void inline_maps(tx_graph *graph, bool shared_too) {
+  inliner inliner = {graph, tx_find_uses(graph), TX_NEW_ARRAY(graph->context, tx_map, graph->stages.count),
+                     TX_NEW_ARRAY(graph->context, bool, graph->stages.count),
+                     TX_NEW_ARRAY(graph->context, int, graph->stages.count)};
+  TX_EACH (stage, graph->stages) {
+    inliner.indices[(*stage)->id] = tx_indices_used(graph, *stage);
+    inliner.arguments[(*stage)->id] = tx_count_arguments(graph, tx_stage_nodes(graph, *stage));
+  }
+  tx_map needs = {0};
+  TX_EACH (stage, graph->stages) {
+    tx_stage_rewrite(graph, *stage, replace_read, &inliner);
+    const tx_usage *usage = &inliner.usage[(*stage)->id];
+    bool may_hoist = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
+    bool eligible = (*stage)->kind == TX_STAGE_MAP && !(*stage)->attention &&
+                    (shared_too || (usage->uses.count == 1 && !usage->is_result));
+    inliner.inlined[(*stage)->id] =
+        eligible && pays_to_inline(&inliner, *stage, may_hoist) && pass_on_arguments(&inliner, *stage);
+  }
+}
+
+void tx_inline_single(tx_graph *graph) { inline_maps(graph, false); }
+void tx_inline(tx_graph *graph) { inline_maps(graph, true); }

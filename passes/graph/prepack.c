@@ -1,0 +1,87 @@
+// Stages that need only weights and numbers are computed once, when the weights are bound. Whether such a
+// stage should exist at all was decided by the passes that inline and tabulate, which know that it costs a
+// run nothing.
+#include "passes/graph/prepack.h"
+#include "passes/cost.h"
+#include "passes/edit.h"
+#include "passes/passes.h"
+
+// From one bit to an f32. What grows by more is a table, and not an unpacked copy.
+enum { LARGEST_UNPACKING = 32 };
+
+double tx_keeping_time(const tx_graph *graph, double bytes) {
+  return tx_launch_time(graph) / 20 + tx_memory_time(bytes) / 5;
+}
+
+// A range error is raised by each run that has it.
+static unsigned needs_of_contents(tx_expr node) {
+  return node->contents & (TX_HAS_SIZE | TX_HAS_CHECK) ? TX_NEEDS_RUN : 0;
+}
+
+unsigned tx_needs_of(const tx_map *needs, tx_exprs nodes) {
+  unsigned found = 0;
+  TX_EACH (node, nodes)
+    found |= needs_of_contents(*node) | ((*node)->op == TX_OP_READ ? tx_bits_at(needs, (*node)->stage) : 0);
+  return found;
+}
+
+// Weights are quantised to take less memory, which keeping them unpacked would undo.
+static bool dequantises(tx_graph *graph, const tx_stage *stage) {
+  double largest = 0;
+  bool is_quantised = false;
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    if (tx_stage_size(*input) > largest) {
+      largest = tx_stage_size(*input);
+      is_quantised = !tx_is_float((*input)->type) || tx_type_bytes((*input)->type) == 1;
+    }
+  double size = tx_stage_size(stage);
+  return is_quantised && size >= 2 * largest && size <= LARGEST_UNPACKING * largest;
+}
+
+static unsigned needs_of_stage(tx_graph *graph, const tx_map *needs, const tx_stage *stage) {
+  if (stage->kind == TX_STAGE_PARAMETER)
+    return graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS ? TX_NEEDS_WEIGHTS
+                                                                                  : TX_NEEDS_RUN;
+  if (stage->attention) // its stages cannot be parted
+    return TX_NEEDS_RUN;
+  unsigned found = tx_needs_of(needs, tx_stage_nodes(graph, stage));
+  if (stage->base)
+    found |= tx_bits_at(needs, stage->base);
+  for (int k = 0; k < stage->depth; k++)
+    found |= needs_of_contents(stage->domain[k]);
+  return found == TX_NEEDS_WEIGHTS && dequantises(graph, stage) ? TX_NEEDS_RUN : found;
+}
+
+// Each run writes its results anew, since their memory is the caller's.
+unsigned tx_note_needs(tx_graph *graph, tx_map *needs, const tx_stage *stage, bool is_result) {
+  unsigned found = is_result && stage->body ? TX_NEEDS_RUN : needs_of_stage(graph, needs, stage);
+  tx_set_bits(graph->context, needs, stage, found);
+  return found;
+}
+
+void tx_hoist(tx_graph *graph) {
+  const tx_usage *usage = tx_find_uses(graph);
+  tx_map needs = {0};
+  TX_EACH (stage, graph->stages)
+    (*stage)->hoisted =
+        tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result) == TX_NEEDS_WEIGHTS &&
+        (*stage)->body;
+  // What needs only numbers goes along if it has to.
+  for (int k = graph->stages.count - 1; k >= 0; k--)
+    TX_EACH (use, usage[k].uses)
+      graph->stages.items[k]->hoisted |= use->reader->hoisted && graph->stages.items[k]->body;
+}
+
+void tx_set_hoisted_aside(tx_plan *plan) {
+  int count = plan->kernels.count;
+  tx_kernel **kernels =
+      tx_duplicate(plan->graph->context, plan->kernels.items, (size_t)count, sizeof *kernels);
+  int once = 0;
+  for (; once < count && tx_is_hoisted(kernels[once]); once++)
+    kernels[once]->schedules.count = kernels[once]->quick_schedules =
+        1; // tuning would take longer than it saves
+  plan->launches = count - once;
+  for (int k = 0; k < count; k++)
+    plan->kernels.items[k] = kernels[(k + once) % count];
+}

@@ -1,0 +1,76 @@
+#include "passes/graph/slide.h"
+#include "ir/affine.h"
+#include "passes/edit.h"
+
+typedef struct {
+  tx_graph *graph;
+  tx_expr value;
+  int rank;
+  tx_expr indices[TX_MAX_DOMAIN], subscripts[TX_MAX_DOMAIN]; // of the image, and in the sum
+} image;
+
+// Puts one index for `solved + other`, if the value then no longer needs the index within `other`.
+static bool try_combination(image *image, tx_term solved, tx_term other) {
+  tx_graph *graph = image->graph;
+  if (other.factor % solved.factor != 0)
+    return false;
+  tx_expr shift = tx_times(graph, other.atom, other.factor / solved.factor),
+          place = tx_add(graph, solved.atom, shift);
+  if (place->contents & TX_HAS_SIZE)
+    return false;
+  tx_expr index = tx_fresh_index(graph, tx_integer(graph, place->range.high - place->range.low + 1));
+  tx_expr solution = tx_subtract(graph, tx_plus(graph, index, place->range.low), shift);
+  tx_expr value = tx_substitute(graph, image->value, &solved.atom, &solution, 1);
+  if (tx_mentions(graph, value, other.atom))
+    return false;
+  image->value = value;
+  image->indices[image->rank] = index;
+  image->subscripts[image->rank++] = tx_plus(graph, place, -place->range.low);
+  return true;
+}
+
+static bool is_index_of(const tx_stage *sum, tx_expr atom, bool summed) {
+  return atom->op == TX_OP_INDEX && atom->number < sum->depth && (atom->number >= sum->rank) == summed;
+}
+
+static bool combine_a_pair(image *image, const tx_stage *sum) {
+  tx_exprs nodes = tx_nodes(image->graph, &image->value, 1);
+  TX_EACH (node, nodes) {
+    if ((*node)->type != TX_I64 || (*node)->op != TX_OP_ADD)
+      continue;
+    tx_affine terms = tx_affine_of(*node);
+    for (int first = 0; terms.count == 2 && first < 2; first++) {
+      tx_term output = terms.terms[first], tap = terms.terms[1 - first];
+      if (is_index_of(sum, output.atom, false) && is_index_of(sum, tap.atom, true) &&
+          (try_combination(image, output, tap) || try_combination(image, tap, output)))
+        return true;
+    }
+  }
+  return false;
+}
+
+// The image may have elements that the sum never reads, so it may not check any.
+tx_expr tx_as_sliding_read(tx_graph *graph, const tx_stage *sum, tx_expr value) {
+  image image = {.graph = graph, .value = value};
+  while (!(value->contents & TX_HAS_CHECK) && combine_a_pair(&image, sum))
+    continue;
+  if (image.rank == 0)
+    return NULL;
+  // Other outputs' indices go first, as a batch does, and the summed ones last, as channels do.
+  tx_expr indices[TX_MAX_DOMAIN], subscripts[TX_MAX_DOMAIN];
+  int rank = 0;
+  for (int k = 0; k <= sum->depth; k++) {
+    for (int pair = 0; k == sum->rank && pair < image.rank; pair++) {
+      indices[rank] = image.indices[pair];
+      subscripts[rank++] = image.subscripts[pair];
+    }
+    if (k < sum->depth && tx_mentions(graph, image.value, sum->domain[k])) {
+      indices[rank] = subscripts[rank] = sum->domain[k];
+      rank++;
+    }
+  }
+  if (rank > TX_MAX_RANK)
+    return NULL;
+  return tx_read(graph, tx_placed_like(tx_stage_map(graph, value->type, indices, rank, image.value), sum),
+                 subscripts);
+}

@@ -1,0 +1,101 @@
+// A costly part of an expression that uses only some of its stage's indices becomes a small table, computed
+// once: the `cos(angle[t, d])` of a stage over b, t, h and d.
+#include "passes/cost.h"
+#include "passes/edit.h"
+#include "passes/graph/prepack.h"
+#include "passes/passes.h"
+
+// A table is read through the cache, which is not free either.
+enum { LOOKUP_COST = 6, LARGEST_TABLE = 1 << 22 };
+
+typedef struct {
+  tx_graph *graph;
+  const tx_stage *stage;
+  tx_map *needs;  // see passes/graph/prepack.h
+  tx_map *tables; // of all stages, by their bodies
+  tx_map indices;
+  tx_map widest; // nodes with a user that uses more indices, so that no larger part could be taken
+} tabulator;
+
+// Such as the cosine of an angle that is f64 because a large integer may enter it. Most GPUs take longer over
+// one of these than over a launch, however few there are.
+static bool narrows_a_slow_function(tx_expr root, tx_exprs nodes) {
+  TX_EACH (node, nodes)
+    if ((*node)->type == TX_F64 && tx_is_table_op((*node)->op) &&
+        tx_ops[(*node)->op].cost > tx_ops[TX_OP_DIVIDE].cost)
+      return root->type != TX_F64;
+  return false;
+}
+
+// The layers of a model share one.
+static tx_stage *table_of(const tabulator *tabulator, tx_expr node, const tx_expr *indices, int rank) {
+  tx_graph *graph = tabulator->graph;
+  tx_stage *table = tx_placed_like(tx_stage_map(graph, node->type, indices, rank, node), tabulator->stage),
+           *earlier = tx_map_get(tabulator->tables, table->body);
+  if (earlier)
+    return earlier;
+  tx_map_put(graph->context, tabulator->tables, table->body, table);
+  tx_note_needs(graph, tabulator->needs, table, false);
+  return table;
+}
+
+static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
+  const tabulator *tabulator = state;
+  tx_graph *graph = tabulator->graph;
+  const tx_stage *stage = tabulator->stage;
+  if (!tx_map_get(&tabulator->widest, original) || !tx_is_float(node->type))
+    return node;
+  unsigned used = tx_bits_at(&tabulator->indices, original);
+  tx_expr indices[TX_MAX_DOMAIN];
+  int rank = 0;
+  double size = 1;
+  for (int k = 0; k < stage->depth; k++)
+    if (used >> k & 1) {
+      indices[rank++] = stage->domain[k];
+      size *= (double)tx_extent(stage->domain[k])->range.high;
+    }
+  tx_exprs nodes = tx_nodes(graph, &node, 1);
+  double cost = tx_nodes_cost(nodes), bytes = size * tx_type_bytes(node->type);
+  double making = tx_needs_of(tabulator->needs, nodes) == TX_NEEDS_WEIGHTS
+                      ? tx_keeping_time(graph, bytes)
+                      : 2 * tx_launch_time(graph) + tx_compute_time(size * cost) + tx_memory_time(bytes);
+  double saved = tx_compute_time(tx_evaluations(stage, used) * (cost - LOOKUP_COST));
+  bool pays = saved > making + tx_memory_time(bytes) ||
+              (size < tx_stage_points(stage) && narrows_a_slow_function(node, nodes));
+  if (rank > TX_MAX_RANK || size > LARGEST_TABLE || !pays)
+    return node;
+  return tx_read(graph, table_of(tabulator, node, indices, rank), indices);
+}
+
+// A chained sum must go on reading its leader itself.
+static bool is_center(const tx_stage *stage, unsigned used) {
+  return stage->chain && used >> stage->rank == 0;
+}
+
+static void tabulate_stage(tx_graph *graph, tx_stage *stage, tx_map *needs, tx_map *tables) {
+  tabulator tabulator = {.graph = graph,
+                         .stage = stage,
+                         .needs = needs,
+                         .tables = tables,
+                         .indices = tx_indices_used(graph, stage)};
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    for (int k = 0; k < (*node)->count; k++) {
+      unsigned used = tx_bits_at(&tabulator.indices, (*node)->operands[k]);
+      if (used != tx_bits_at(&tabulator.indices, *node) && !is_center(stage, used))
+        tx_map_put(graph->context, &tabulator.widest, (*node)->operands[k], *node);
+    }
+  tx_stage_rewrite(graph, stage, tabulate_node, &tabulator);
+}
+
+void tx_tabulate(tx_graph *graph) {
+  const tx_usage *usage = tx_find_uses(graph);
+  tx_stages stages = tx_take_stages(graph);
+  tx_map needs = {0}, tables = {0};
+  TX_EACH (stage, stages) {
+    if (!(*stage)->attention) // whose stages must stay together
+      tabulate_stage(graph, *stage, &needs, &tables);
+    tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result);
+    tx_put_stage(graph, *stage);
+  }
+}

@@ -1,0 +1,68 @@
+#include "ir/verify.h"
+#include "passes/passes.h"
+#include "passes/plan/demand.h"
+
+static const struct {
+  const char *name;
+  void (*run)(tx_graph *);
+  void (*run_for)(tx_graph *, const tx_variant *);
+} pipeline[] = {
+    {"simplify", .run = tx_simplify},
+    // Before anything is decided by what a subscript is.
+    {"slices", .run = tx_pass_slices},
+    // The slices are arguments too. Later passes keep to the limit.
+    {"limit arguments", .run = tx_limit_arguments},
+    // The program's own stages still show how its products are joined.
+    {"chain products", .run_for = tx_chain_products},
+    // A product that this writes out needs no tensor core.
+    {"nest", .run = tx_nest_reductions},
+    // Each operand still has its own type here.
+    {"prepare products", .run_for = tx_prepare_products},
+    {"windows", .run = tx_write_out_windows},
+    {"regroup", .run = tx_regroup},
+    // This makes the expressions that the next three look into. They change values, so they come before
+    // anything is computed twice: a value must be one value to all its readers.
+    {"inline single", .run = tx_inline_single},
+    {"fold norms", .run = tx_fold_norms},
+    {"approximate", .run = tx_approximate},
+    {"contract", .run = tx_contract},
+    {"inline", .run = tx_inline},
+    // Reductions that were spelled differently are now equal.
+    {"simplify again", .run = tx_simplify},
+    {"chain reductions", .run = tx_chain_reductions},
+    {"orient products", .run = tx_orient_products},
+    {"tabulate", .run = tx_tabulate},
+    {"bands", .run_for = tx_cut_into_bands},
+    {"choose storage", .run = tx_choose_storage},
+    {"hoist", .run = tx_hoist},
+};
+
+tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant) {
+  tx_plan *plan = TX_NEW(context, tx_plan);
+  plan->graph = tx_graph_clone(context, graph, variant->sizes);
+  plan->graph->threshold_scale = 1.0 / TX_MAX(variant->threshold_divisor, 1);
+  plan->variant = *variant;
+  if (variant->sizes)
+    plan->variant.sizes =
+        tx_duplicate(context, variant->sizes, (size_t)graph->sizes.count, sizeof(tx_interval));
+  for (int k = 0, seen = 0; k < TX_COUNT(pipeline); k++) {
+    if (pipeline[k].run)
+      pipeline[k].run(plan->graph);
+    else
+      pipeline[k].run_for(plan->graph, variant);
+    // Those that recompute a value see it unrounded, so all its readers must.
+    for (; seen < plan->graph->recomputed.count; seen++)
+      plan->graph->recomputed.items[seen]->unrounded = true;
+    tx_graph_prune(plan->graph);
+    tx_verify(plan->graph, pipeline[k].name);
+  }
+  tx_verify_storage(plan->graph);
+  tx_fuse(plan);
+  tx_order_kernels(plan);
+  tx_plan_memory(plan); // may add kernels that copy
+  tx_skip_kernels(plan);
+  tx_share_divisors(plan);
+  tx_tile(plan);
+  tx_set_hoisted_aside(plan);
+  return plan;
+}

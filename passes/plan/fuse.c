@@ -1,0 +1,309 @@
+// Merges stages into kernels, greedily: first producers with their consumers, then siblings that read the
+// same tensor. A merge is made if the kernels stay acyclic, its stages line up, and the model says that it
+// saves time.
+#include "base/map.h"
+#include "base/work.h"
+#include "passes/cost.h"
+#include "passes/graph/arguments.h"
+#include "passes/passes.h"
+#include "passes/plan/demand.h"
+#include "passes/plan/kernel.h"
+#include "passes/schedule/schedule.h"
+#include <limits.h>
+#include <stdlib.h>
+
+// Keeping a kernel apart costs a launch, so its work beyond its own launch must be worth as much.
+enum { LAUNCHES_WORTH_SKIPPING = 2 };
+
+// These keep a kernel quick to compile, and the search linear.
+enum { MOST_STAGES = 48, MOST_READS = 256, MOST_SIBLINGS = 8 };
+
+typedef struct {
+  tx_stages stages;
+  const char *name;
+  double time;
+  int reads;           // of tensors, counted stage by stage
+  int arguments;       // likewise, with one to store each
+  const char *refusal; // of the last merge with a producer
+  tx_map mismatches;   // by group, why a trial with it came to nothing
+  int horizon;         // the highest id among its stages and those of all the groups that it needs
+  tx_demand demand;    // that all its stages have
+  int decides;         // the first stage that is worth skipping by what it computes, or INT_MAX
+  int visit;
+} group;
+
+typedef struct {
+  tx_plan *plan;
+  tx_graph *graph;
+  const tx_usage *usage;
+  const tx_demand *demands;   // by stage id
+  tx_stages *inputs;          // likewise
+  group **groups;             // likewise; NULL where nothing is computed
+  TX_VECTOR(group *) pending; // of the search at hand
+  int visits;
+} fuser;
+
+typedef struct {
+  const fuser *fuser;
+  group *group;
+  const char *refusal;
+} trial;
+
+static void run_trial(tx_context *scratch, void *argument) {
+  trial *trial = argument;
+  tx_plan plan = *trial->fuser->plan;
+  plan.graph = tx_graph_layer(scratch, plan.graph);
+  tx_kernel *kernel = tx_build_kernel(plan.graph, trial->group->stages, trial->fuser->usage, &trial->refusal);
+  if (!kernel)
+    return;
+  trial->group->name = kernel->name;
+  trial->group->time = tx_choose_skeleton(&plan, kernel);
+}
+
+// Sets the name and time that the group has as a kernel, or returns why it cannot be one. Most trials come to
+// nothing, so their memory is given back at once.
+static const char *appraise(const fuser *fuser, group *group) {
+  trial trial = {fuser, group, NULL};
+  tx_scoped(fuser->graph->context, run_trial, &trial);
+  return trial.refusal;
+}
+
+// Whether `to` needs `from` by way of a third group. Breadth first, since a detour is mostly short.
+static bool has_detour(fuser *fuser, group *from, const group *to) {
+  fuser->pending.count = 0;
+  TX_PUSH(fuser->graph->context, fuser->pending, from);
+  from->visit = ++fuser->visits;
+  for (int at = 0; at < fuser->pending.count; at++) {
+    const group *current = fuser->pending.items[at];
+    TX_EACH (stage, current->stages)
+      TX_EACH (use, fuser->usage[(*stage)->id].uses) {
+        group *next = fuser->groups[use->reader->id];
+        if (next == to && current != from)
+          return true;
+        if (next && next != to && next->horizon <= to->horizon && next->visit != fuser->visits) {
+          next->visit = fuser->visits;
+          TX_PUSH(fuser->graph->context, fuser->pending, next);
+        }
+      }
+  }
+  return false;
+}
+
+static void spread_horizon(fuser *fuser, group *from) {
+  fuser->pending.count = 0;
+  TX_PUSH(fuser->graph->context, fuser->pending, from);
+  while (fuser->pending.count > 0) {
+    const group *current = fuser->pending.items[--fuser->pending.count];
+    TX_EACH (stage, current->stages)
+      TX_EACH (use, fuser->usage[(*stage)->id].uses) {
+        group *next = fuser->groups[use->reader->id];
+        if (next && next->horizon < from->horizon) {
+          next->horizon = from->horizon;
+          TX_PUSH(fuser->graph->context, fuser->pending, next);
+        }
+      }
+  }
+}
+
+static int by_id(const void *a, const void *b) {
+  return (*(tx_stage *const *)a)->id - (*(tx_stage *const *)b)->id;
+}
+
+static group *unite(tx_context *context, const group *later, const group *earlier) {
+  group *united = TX_NEW(context, group);
+  *united = (group){.stages = later->stages,
+                    .reads = later->reads + earlier->reads,
+                    .arguments = later->arguments + earlier->arguments,
+                    .horizon = TX_MAX(later->horizon, earlier->horizon),
+                    .demand = tx_either_demand(later->demand, earlier->demand),
+                    .decides = TX_MIN(later->decides, earlier->decides)};
+  TX_UNSHARE(context, united->stages);
+  TX_EACH (stage, earlier->stages)
+    TX_PUSH(context, united->stages, *stage);
+  qsort(united->stages.items, (size_t)united->stages.count, sizeof *united->stages.items, by_id);
+  return united;
+}
+
+// Sets `merged`, or returns why the two are better apart. A pair comes up once for each tensor that they
+// share, and a group's stages never change, so a refusal is kept.
+static const char *try_together(const fuser *fuser, group *later, const group *earlier, group **merged) {
+  const char *refusal = tx_map_get(&later->mismatches, earlier);
+  if (refusal)
+    return refusal;
+  *merged = unite(fuser->graph->context, later, earlier);
+  refusal = appraise(fuser, *merged);
+  if (!refusal && (*merged)->time >= later->time + earlier->time)
+    refusal = "together they would be slower";
+  if (refusal)
+    tx_map_put(fuser->graph->context, &later->mismatches, earlier, refusal);
+  return refusal;
+}
+
+static bool is_worth_skipping(const fuser *fuser, const group *group) {
+  return group->demand.count > 0 && group->time > LAUNCHES_WORTH_SKIPPING * tx_launch_time(fuser->graph);
+}
+
+// Together, `own` would be needed more often, or its condition would come too late.
+static bool spoils_skipping(const fuser *fuser, const group *own, const group *other) {
+  return other->horizon >= own->decides ||
+         (is_worth_skipping(fuser, own) &&
+          tx_either_demand(own->demand, other->demand).count < own->demand.count);
+}
+
+// Returns why not, or NULL once it is done. The cheapest tests come first.
+static const char *merge(fuser *fuser, group *later, group *earlier) {
+  static const char between[] = "another kernel has to run between them";
+  tx_stages stages = later->stages;
+  if (stages.items[0]->hoisted != earlier->stages.items[0]->hoisted)
+    return "that is computed only once";
+  if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS ||
+      later->arguments + earlier->arguments > TX_MOST_KERNEL_ARGUMENTS)
+    return "the kernel would be too large";
+  if (spoils_skipping(fuser, later, earlier) || spoils_skipping(fuser, earlier, later))
+    return "a branch that is not taken could then not be skipped";
+  if (has_detour(fuser, earlier, later))
+    return between;
+  group *merged = NULL;
+  const char *refusal = try_together(fuser, later, earlier, &merged);
+  if (refusal)
+    return refusal;
+  if (has_detour(fuser, later, earlier))
+    return between;
+  TX_EACH (stage, merged->stages)
+    fuser->groups[(*stage)->id] = merged;
+  spread_horizon(fuser, merged);
+  return NULL;
+}
+
+// The latest producer goes first, since an earlier one may reach this stage only through it.
+static void merge_with_producers(fuser *fuser, const tx_stage *stage) {
+  tx_stages inputs = fuser->inputs[stage->id];
+  const group *refused = NULL;
+  for (int k = inputs.count - 1; k >= 0; k--) {
+    group *own = fuser->groups[stage->id], *producer = fuser->groups[inputs.items[k]->id];
+    if (!producer || producer == own || producer == refused)
+      continue;
+    const char *refusal = merge(fuser, own, producer);
+    refused = refusal ? producer : NULL;
+    if (refusal)
+      own->refusal = tx_format(fuser->graph->context, "not fused with %s: %s", producer->name, refusal);
+    else
+      k = inputs.count;
+  }
+}
+
+static void merge_readers(fuser *fuser, const tx_usage *usage) {
+  for (int k = 1; k < usage->uses.count; k++) {
+    const group *refused = NULL;
+    for (int other = k - 1; other >= TX_MAX(k - MOST_SIBLINGS, 0); other--) {
+      group *own = fuser->groups[usage->uses.items[k].reader->id],
+            *sibling = fuser->groups[usage->uses.items[other].reader->id];
+      if (own && own == sibling)
+        break;
+      if (own && sibling && sibling != refused && merge(fuser, own, sibling))
+        refused = sibling;
+    }
+  }
+}
+
+static void add_kernel(const fuser *fuser, const group *group) {
+  const char *refusal = NULL;
+  tx_kernel *kernel = tx_build_kernel(fuser->graph, group->stages, fuser->usage, &refusal);
+  if (!kernel)
+    TX_BUG(fuser->graph->context, "the stages of %s no longer make a kernel: %s", group->name, refusal);
+  tx_choose_skeleton(fuser->plan, kernel);
+  TX_EACH (condition, group->demand)
+    TX_PUSH(fuser->graph->context, kernel->conditions, *condition);
+  if (group->refusal)
+    kernel->reason = tx_format(fuser->graph->context, "%s; %s", kernel->reason, group->refusal);
+  TX_PUSH(fuser->graph->context, fuser->plan->kernels, kernel);
+}
+
+// Appends each kernel after all that it reads, and otherwise in the order of the program.
+static void order_kernels(fuser *fuser, bool hoisted, int done) {
+  tx_context *context = fuser->graph->context;
+  TX_VECTOR(group *) pending = {0};
+  TX_EACH (first, fuser->graph->stages) {
+    if (fuser->groups[(*first)->id] && (*first)->hoisted == hoisted)
+      TX_PUSH(context, pending, fuser->groups[(*first)->id]);
+    while (pending.count > 0) {
+      int before = pending.count;
+      group *top = pending.items[before - 1];
+      TX_EACH (stage, top->stages)
+        TX_EACH (input, fuser->inputs[(*stage)->id]) {
+          group *producer = fuser->groups[(*input)->id];
+          if (producer && producer != top && producer->visit != done)
+            TX_PUSH(context, pending, producer);
+        }
+      if (pending.count > before)
+        continue;
+      pending.count--;
+      if (top->visit == done)
+        continue;
+      top->visit = done;
+      add_kernel(fuser, top);
+    }
+  }
+}
+
+static void add_stage(tx_graph *graph, group *group, tx_stage *stage) {
+  TX_PUSH(graph->context, group->stages, stage);
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    group->reads += (*node)->op == TX_OP_READ;
+  group->arguments += tx_count_arguments(graph, nodes) + 1;
+}
+
+static void mark_deciders(const fuser *fuser, const group *skippable) {
+  tx_exprs nodes = tx_nodes(fuser->graph, skippable->demand.items, skippable->demand.count);
+  TX_EACH (node, nodes) {
+    group *decider = (*node)->op == TX_OP_READ ? fuser->groups[(*node)->stage->id] : NULL;
+    if (decider)
+      decider->decides = TX_MIN(decider->decides, skippable->horizon);
+  }
+}
+
+// A stage starts alone, but the last of an attention's with all the others.
+static void start_group(fuser *fuser, const tx_stage *last) {
+  tx_graph *graph = fuser->graph;
+  group *started = TX_NEW(graph->context, group);
+  *started = (group){.horizon = last->id, .demand = fuser->demands[last->id], .decides = INT_MAX};
+  for (int id = last->attention ? last->attention->dots->id : last->id; id <= last->id; id++) {
+    fuser->groups[id] = started;
+    started->demand = tx_either_demand(started->demand, fuser->demands[id]);
+    add_stage(graph, started, graph->stages.items[id]);
+  }
+  const char *refusal = appraise(fuser, started);
+  if (refusal)
+    TX_BUG(graph->context, "no kernel takes a single stage: %s", refusal);
+  if (is_worth_skipping(fuser, started))
+    mark_deciders(fuser, started);
+}
+
+void tx_fuse(tx_plan *plan) {
+  tx_graph *graph = plan->graph;
+  fuser fuser = {.plan = plan,
+                 .graph = graph,
+                 .usage = tx_find_uses(graph),
+                 .demands = tx_find_demands(graph),
+                 .inputs = TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
+                 .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count)};
+  // Later stages have no group yet, so the search for a detour stops at this one.
+  TX_EACH (stage, graph->stages) {
+    tx_stages *inputs = &fuser.inputs[(*stage)->id];
+    *inputs = tx_stage_inputs(graph, *stage);
+    if (inputs->count > 1)
+      qsort(inputs->items, (size_t)inputs->count, sizeof *inputs->items, by_id);
+    const tx_attention *attention = (*stage)->attention;
+    if (!(*stage)->body || tx_stage_elements(*stage) == 0 || (attention && *stage != attention->mixed))
+      continue;
+    start_group(&fuser, *stage);
+    if (!attention)
+      merge_with_producers(&fuser, *stage);
+  }
+  TX_EACH (stage, graph->stages)
+    merge_readers(&fuser, &fuser.usage[(*stage)->id]);
+  int done = ++fuser.visits;
+  order_kernels(&fuser, true, done);
+  order_kernels(&fuser, false, done);
+}

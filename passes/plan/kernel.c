@@ -1,0 +1,190 @@
+#include "passes/plan/kernel.h"
+#include "ir/analysis/rounding.h"
+#include "passes/graph/online_reduction.h"
+#include "passes/plan/placement.h"
+
+typedef struct {
+  tx_graph *graph;
+  tx_kernel *kernel;
+  tx_placements placements;
+  const tx_placement *current;
+  tx_expr *values; // for each placement, what the kernel's other stages see of it
+} builder;
+
+// A bundle lacks an element that is read only on a branch that its reader's place rules out.
+static tx_expr inner_value(const builder *builder, tx_expr read, tx_expr offset) {
+  TX_EACH (placement, builder->placements)
+    if (placement->stage == read->stage && (!builder->kernel->bundled || placement->offset == offset))
+      return builder->values[placement - builder->placements.items];
+  return tx_zero(builder->graph, read->type);
+}
+
+static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
+  const builder *builder = state;
+  tx_graph *graph = builder->graph;
+  if (original->op == TX_OP_INDEX)
+    return builder->current->point[original->number];
+  if (original->op != TX_OP_READ)
+    return node;
+  tx_stage *stage = original->stage;
+  tx_expr offset = tx_flatten(graph, node->operands, stage->shape, stage->rank);
+  if (tx_kernel_position(builder->kernel, stage) >= 0)
+    return inner_value(builder, original, offset);
+  return tx_load(graph, stage, offset, tx_is_inside(graph, stage, original->operands, node->operands), 1,
+                 tx_integer(graph, 0));
+}
+
+static tx_expr translate(builder *builder, tx_expr expr) {
+  tx_rewrite(builder->graph, &expr, 1, translate_node, builder);
+  return expr;
+}
+
+// The first sweep in which all that `expr` needs is there. A chained term does not wait for its leader.
+static tx_sweep_number earliest_sweep(const builder *builder, tx_expr expr, int leader) {
+  tx_sweep_number sweep = {0, 0};
+  const tx_kernel *kernel = builder->kernel;
+  for (int k = 0; k < kernel->reductions.count; k++) {
+    const tx_reduction *earlier = &kernel->reductions.items[k];
+    if (earlier->stage->kind == TX_STAGE_REDUCE && tx_mentions(builder->graph, expr, earlier->result)) {
+      sweep.plain = TX_MAX(sweep.plain, earlier->sweep.plain + 1);
+      sweep.chained = TX_MAX(sweep.chained, earlier->sweep.chained + (k != leader));
+    }
+  }
+  return sweep;
+}
+
+static void count_sweep(tx_kernel *kernel, tx_sweep_number sweep) {
+  kernel->sweeps.plain = TX_MAX(kernel->sweeps.plain, sweep.plain + 1);
+  kernel->sweeps.chained = TX_MAX(kernel->sweeps.chained, sweep.chained + 1);
+}
+
+// A sum is carried along only if it sees its leader through the center alone, and can start as early.
+static void try_chain(const builder *builder, tx_reduction *sum, int position) {
+  tx_graph *graph = builder->graph;
+  const tx_reduction *leader = &builder->kernel->reductions.items[position];
+  tx_expr center =
+      tx_chain_center(graph, sum->stage->chain, leader->result, tx_extent(builder->kernel->column));
+  tx_expr rest = tx_substitute(graph, sum->term, &center, (tx_expr[]){tx_variable(graph, center->type)}, 1);
+  if (rest == sum->term || tx_mentions(graph, rest, leader->result) ||
+      earliest_sweep(builder, sum->term, position).chained != leader->sweep.chained)
+    return;
+  sum->leader = position;
+  sum->center = center;
+}
+
+static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr term) {
+  tx_kernel *kernel = builder->kernel;
+  TX_EACH (earlier, kernel->reductions)
+    if (earlier->term == term && tx_is_plain_sum(earlier->stage) && tx_is_plain_sum(stage))
+      return earlier->result;
+  tx_reduction reduction = {.stage = stage,
+                            .term = term,
+                            .result = tx_variable(builder->graph, tx_compute_type(stage->type)),
+                            .leader = -1};
+  for (int k = 0; k < kernel->reductions.count; k++)
+    if (kernel->reductions.items[k].stage == stage->leader)
+      try_chain(builder, &reduction, k);
+  reduction.sweep = earliest_sweep(builder, term, reduction.leader);
+  count_sweep(kernel, reduction.sweep);
+  TX_PUSH(builder->graph->context, kernel->reductions, reduction);
+  return reduction.result;
+}
+
+static void add_store(builder *builder, tx_expr value) {
+  tx_graph *graph = builder->graph;
+  tx_stage *stage = builder->current->stage;
+  tx_kernel_store store = {stage,
+                           builder->current->offset,
+                           tx_boolean(graph, true),
+                           value,
+                           builder->current->per_row,
+                           earliest_sweep(builder, value, -1),
+                           builder->current->is_summed};
+  if (stage->target) {
+    tx_expr target[TX_MAX_RANK];
+    for (int k = 0; k < stage->rank; k++)
+      target[k] = translate(builder, stage->target[k]);
+    store.offset = tx_flatten(graph, target, stage->shape, stage->rank);
+    store.wanted = tx_is_inside(graph, stage, stage->target, target);
+  }
+  if (!store.per_row)
+    count_sweep(builder->kernel, store.sweep);
+  TX_PUSH(graph->context, builder->kernel->stores, store);
+}
+
+static double count_flops(tx_graph *graph, const tx_stage *stage) {
+  if (stage->planes) // the products of planes are how it is done, not what was asked
+    return 2 * tx_stage_points(stage);
+  int flops = stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    if (tx_is_table_op((*node)->op) && (*node)->type != TX_BOOL &&
+        ((*node)->contents & TX_HAS_DATA || tx_is_float((*node)->type)))
+      flops += (*node)->op == TX_OP_FMA ? 2 : 1;
+  double points = tx_stage_points(stage);
+  // A folded norm is the same for all of its product's outputs, and counts once.
+  for (int k = 0; tx_is_plain_sum(stage) && k < stage->rank; k++)
+    if (!tx_mentions(graph, stage->body, stage->domain[k]))
+      points /= (double)TX_MAX(stage->shape[k]->range.high, 1);
+  return flops * points;
+}
+
+static void add_stage(builder *builder, int position, const tx_usage *usage) {
+  tx_kernel *kernel = builder->kernel;
+  builder->current = &builder->placements.items[position];
+  tx_stage *stage = builder->current->stage;
+  tx_expr value = translate(builder, stage->body);
+  if ((stage->kind == TX_STAGE_REDUCE && !builder->current->is_summed) || stage->kind == TX_STAGE_SCAN)
+    value = add_reduction(builder, stage, value);
+  bool used_outside = usage && tx_is_read_outside(kernel, &usage[stage->id]);
+  if (!builder->current->inner && (!usage || used_outside || usage[stage->id].is_result))
+    add_store(builder, value);
+  if (stage->name && value->op != TX_OP_LOAD)
+    tx_map_put(builder->graph->context, &kernel->names, value, stage->name);
+  // If other kernels will see it rounded, so must this one.
+  builder->values[position] = used_outside && tx_is_narrow_float(stage->type)
+                                  ? tx_convert(builder->graph, value, stage->type)
+                                  : value;
+  if (!used_outside && stage->type == TX_BF16 && tx_may_round(stage) && kernel->reductions.count > 0 &&
+      kernel->reductions.items[0].stage->planes)
+    TX_PUSH(builder->graph->context, kernel->roundable, value);
+  kernel->name = stage->name ? stage->name : kernel->name;
+  kernel->span = stage->span.source ? stage->span : kernel->span;
+}
+
+static bool scans_a_scan(tx_graph *graph, const tx_kernel *kernel) {
+  TX_EACH (scan, kernel->reductions)
+    TX_EACH (other, kernel->reductions)
+      if (scan->stage->kind == TX_STAGE_SCAN && tx_mentions(graph, scan->term, other->result))
+        return true;
+  return false;
+}
+
+static tx_expr value_of(const builder *builder, const tx_stage *stage) {
+  return stage ? builder->values[tx_kernel_position(builder->kernel, stage)] : NULL;
+}
+
+tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *usage, const char **refusal) {
+  tx_kernel *kernel = TX_NEW(graph->context, tx_kernel);
+  kernel->stages = stages;
+  builder builder = {
+      .graph = graph, .kernel = kernel, .placements = tx_place_stages(graph, kernel, usage, refusal)};
+  if (builder.placements.count == 0)
+    return NULL;
+  builder.values = TX_NEW_ARRAY(graph->context, tx_expr, builder.placements.count);
+  for (int k = 0; k < builder.placements.count; k++)
+    add_stage(&builder, k, usage);
+  TX_EACH (stage, stages)
+    kernel->flops += count_flops(graph, *stage);
+  if (kernel->attention) {
+    kernel->mask = value_of(&builder, kernel->attention->mask);
+    kernel->score = value_of(&builder, kernel->attention->scores);
+    kernel->gate = value_of(&builder, kernel->attention->gates);
+    kernel->counted = value_of(&builder, kernel->attention->counted);
+  }
+  if (!kernel->name)
+    kernel->name =
+        kernel->reductions.count ? tx_combine_name(kernel->reductions.items[0].stage->combine) : "table";
+  *refusal = scans_a_scan(graph, kernel) ? "one scan needs the other's result" : NULL;
+  return *refusal ? NULL : kernel;
+}

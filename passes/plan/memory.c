@@ -1,0 +1,152 @@
+// Gives every stored stage its memory. Whatever is no parameter, output or table, nor kept for all runs,
+// shares one scratch arena, in which a tensor's place is free again after its last reader.
+#include "passes/passes.h"
+#include "passes/plan/in_place.h"
+
+enum { ALIGNMENT = 256, SMALL_SHARE = 256 };
+
+typedef struct {
+  tx_buffer *buffer;
+  int first, last; // the kernels that use it
+} tenancy;
+
+typedef struct {
+  tx_plan *plan;
+  tx_context *context;
+  tx_stage **owners;
+  TX_VECTOR(tenancy *) tenancies; // in the order of their first use
+  tx_map tenancy_of;              // by buffer
+  tx_writer constants;
+} allocator;
+
+static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+
+static size_t bytes_of(tx_context *context, const tx_stage *stage) {
+  if (tx_stage_size(stage) > 0x1p56)
+    tx_fail_at(context, stage->span, "use smaller sizes", "this tensor is too large for any GPU's memory");
+  return (size_t)tx_stage_elements(stage) * (size_t)tx_type_bytes(stage->type);
+}
+
+static size_t add_constants(allocator *allocator, const tx_stage *table, size_t bytes) {
+  size_t offset = allocator->constants.length;
+  void *data = tx_allocate(allocator->context, aligned(bytes), 1);
+  for (int64_t k = 0; k < tx_stage_elements(table); k++)
+    tx_store_scalar(table->type, data, (size_t)k, table->table[k]);
+  tx_write_bytes(&allocator->constants, data, aligned(bytes));
+  return offset;
+}
+
+static tx_buffer *buffer_for(allocator *allocator, const tx_stage *stage) {
+  const tx_stage *owner = allocator->owners[stage->id];
+  tx_buffer **buffer = &allocator->plan->buffers[owner->id];
+  if (!*buffer) {
+    *buffer = TX_NEW(allocator->context, tx_buffer);
+    **buffer = (tx_buffer){
+        .home = TX_HOME_SCRATCH, .bytes = bytes_of(allocator->context, owner), .type = owner->type};
+    if (owner->kind == TX_STAGE_PARAMETER) {
+      (*buffer)->home = TX_HOME_PARAMETER;
+      (*buffer)->number = owner->parameter;
+    } else if (owner->kind == TX_STAGE_TABLE) {
+      (*buffer)->home = TX_HOME_CONSTANTS;
+      (*buffer)->offset = add_constants(allocator, owner, (*buffer)->bytes);
+    }
+  }
+  return allocator->plan->buffers[stage->id] = *buffer;
+}
+
+// Of what the one-time kernels store, only what runs read is kept. It lies in the program's order, which is
+// the same for every variant.
+static void keep_hoisted(allocator *allocator) {
+  tx_plan *plan = allocator->plan;
+  bool *is_read = TX_NEW_ARRAY(allocator->context, bool, plan->graph->stages.count);
+  TX_EACH (kernel, plan->kernels) {
+    tx_exprs nodes = tx_is_hoisted(*kernel) ? (tx_exprs){0} : tx_kernel_nodes(plan->graph, *kernel);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_LOAD)
+        is_read[(*node)->stage->id] = true;
+  }
+  TX_EACH (stage, plan->graph->stages) {
+    tx_buffer *buffer = is_read[(*stage)->id] && (*stage)->hoisted ? buffer_for(allocator, *stage) : NULL;
+    if (!buffer || buffer->home == TX_HOME_HOISTED)
+      continue;
+    buffer->home = TX_HOME_HOISTED;
+    buffer->offset = aligned(plan->hoisted_bytes);
+    plan->hoisted_bytes = buffer->offset + buffer->bytes;
+  }
+}
+
+static void note_use(allocator *allocator, const tx_stage *stage, int kernel) {
+  tx_buffer *buffer = buffer_for(allocator, stage);
+  if (buffer->home != TX_HOME_SCRATCH)
+    return;
+  tenancy *stay = tx_map_get(&allocator->tenancy_of, buffer);
+  if (!stay) {
+    stay = tx_duplicate(allocator->context, &(tenancy){buffer, kernel, kernel}, 1, sizeof *stay);
+    tx_map_put(allocator->context, &allocator->tenancy_of, buffer, stay);
+    TX_PUSH(allocator->context, allocator->tenancies, stay);
+  }
+  stay->last = kernel;
+}
+
+// First fit, among the present tenants kept in the order of their offsets. Those of a size from `least` to
+// below `most` go after all that has a place.
+static void lay_out_some(allocator *allocator, size_t least, size_t most) {
+  size_t floor = aligned(allocator->plan->scratch_bytes);
+  tenancy **present = TX_NEW_ARRAY(allocator->context, tenancy *, allocator->tenancies.count);
+  int count = 0;
+  TX_EACH (arrival, allocator->tenancies) {
+    tx_buffer *buffer = (*arrival)->buffer;
+    if (buffer->bytes < least || buffer->bytes >= most)
+      continue;
+    int kept = 0;
+    for (int k = 0; k < count; k++)
+      if (present[k]->last >= (*arrival)->first)
+        present[kept++] = present[k];
+    buffer->offset = floor;
+    int at = 0;
+    for (; at < kept && buffer->offset + buffer->bytes > present[at]->buffer->offset; at++)
+      buffer->offset = aligned(present[at]->buffer->offset + present[at]->buffer->bytes);
+    for (int k = kept; k > at; k--)
+      present[k] = present[k - 1];
+    present[at] = *arrival;
+    count = kept + 1;
+    allocator->plan->scratch_bytes = TX_MAX(allocator->plan->scratch_bytes, buffer->offset + buffer->bytes);
+  }
+}
+
+// A scalar that settled in a large tensor's place would spoil it for the next.
+static void lay_out_scratch(allocator *allocator) {
+  size_t largest = 0;
+  TX_EACH (stay, allocator->tenancies)
+    largest = TX_MAX(largest, (*stay)->buffer->bytes);
+  lay_out_some(allocator, largest / SMALL_SHARE, SIZE_MAX);
+  lay_out_some(allocator, 0, largest / SMALL_SHARE);
+}
+
+void tx_plan_memory(tx_plan *plan) {
+  tx_graph *graph = plan->graph;
+  allocator allocator = {.plan = plan,
+                         .context = graph->context,
+                         .owners = tx_work_in_place(plan),
+                         .constants = {.context = graph->context}};
+  plan->buffers = TX_NEW_ARRAY(graph->context, tx_buffer *, graph->stages.count);
+  for (int k = 0; k < graph->results.count; k++) {
+    tx_buffer *buffer = buffer_for(&allocator, graph->results.items[k].stage);
+    if (graph->results.items[k].state < 0) {
+      buffer->home = TX_HOME_OUTPUT;
+      buffer->number = k;
+    }
+  }
+  keep_hoisted(&allocator);
+  for (int k = 0; k < plan->kernels.count; k++) {
+    tx_exprs nodes = tx_kernel_nodes(graph, plan->kernels.items[k]);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_LOAD)
+        note_use(&allocator, (*node)->stage, k);
+    TX_EACH (store, plan->kernels.items[k]->stores)
+      note_use(&allocator, store->stage, k);
+  }
+  lay_out_scratch(&allocator);
+  plan->constants = allocator.constants.bytes;
+  plan->constant_bytes = allocator.constants.length;
+}

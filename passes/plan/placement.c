@@ -1,0 +1,236 @@
+// A reduction or scan fixes the kernel's rows and columns. A map then either has an element for each row, or
+// some of its dimensions make up the column and the others the row; or, as after a reshape, its elements are
+// those of the rows in turn. Its neighbours decide which.
+#include "passes/plan/placement.h"
+
+enum { ROW_NUMBER = 100, COLUMN_NUMBER };
+
+typedef struct {
+  tx_graph *graph;
+  tx_kernel *kernel;
+  tx_placement *placements;
+} placer;
+
+int tx_kernel_position(const tx_kernel *kernel, const tx_stage *stage) {
+  for (int k = 0; k < kernel->stages.count; k++)
+    if (kernel->stages.items[k] == stage)
+      return k;
+  return -1;
+}
+
+bool tx_is_read_outside(const tx_kernel *kernel, const tx_usage *usage) {
+  TX_EACH (use, usage->uses)
+    if (tx_kernel_position(kernel, use->reader) < 0)
+      return true;
+  return false;
+}
+
+tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *before, const tx_expr *after) {
+  tx_expr inside = tx_boolean(graph, true);
+  for (int k = 0; k < stage->rank; k++)
+    if (!tx_equals(tx_within(graph, before[k], stage->shape[k]), 1))
+      inside = tx_and(graph, inside, tx_within(graph, after[k], stage->shape[k]));
+  return inside;
+}
+
+static unsigned all_indices(const tx_stage *stage) { return (1U << stage->depth) - 1; }
+
+// As bits, the indices that a stage itself puts along a row.
+static unsigned own_columns(const tx_stage *stage) {
+  if (stage->kind == TX_STAGE_REDUCE)
+    return all_indices(stage) >> stage->rank << stage->rank;
+  return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : all_indices(stage);
+}
+
+static int pick_indices(const tx_stage *stage, unsigned indices, tx_expr *picked) {
+  int count = 0;
+  for (int k = 0; k < stage->depth; k++)
+    if (indices >> k & 1)
+      picked[count++] = stage->domain[k];
+  return count;
+}
+
+static tx_expr size_of(tx_graph *graph, const tx_stage *stage, unsigned indices) {
+  tx_expr picked[TX_MAX_DOMAIN];
+  return tx_count_points(graph, picked, pick_indices(stage, indices, picked));
+}
+
+static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, tx_expr flat) {
+  tx_expr picked[TX_MAX_DOMAIN];
+  tx_spread(graph, picked, pick_indices(placement->stage, indices, picked), flat, placement->point);
+}
+
+static tx_expr at_point(tx_graph *graph, const tx_placement *placement, tx_expr expr) {
+  return tx_substitute(graph, expr, placement->stage->domain, placement->point, placement->stage->depth);
+}
+
+// Digits that a bounded size has parted join again only if they are in place before they are flattened.
+static bool is_own_element(tx_graph *graph, const tx_placement *reader, tx_expr read,
+                           const tx_placement *writer) {
+  const tx_stage *stage = writer->stage;
+  return at_point(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) ==
+             writer->offset ||
+         tx_flatten(graph, at_point(graph, reader, read)->operands, stage->shape, stage->rank) ==
+             writer->offset;
+}
+
+static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
+  tx_graph *graph = placer->graph;
+  const tx_stage *stage = writer->stage;
+  TX_EACH (read, reader->inner_reads) {
+    if ((*read)->stage != stage)
+      continue;
+    tx_expr inside = tx_stage_has(graph, stage, (*read)->operands);
+    // The last band may reach past the rows, but a kernel takes only those that there are.
+    if (!tx_equals(reader->is_summed ? at_point(graph, reader, inside) : inside, 1) || writer->is_summed ||
+        !is_own_element(graph, reader, *read, writer))
+      return false;
+  }
+  return true;
+}
+
+// Places the stage at its `point`, if that suits those that are placed.
+static bool try_point(const placer *placer, tx_placement *placement, bool per_row) {
+  tx_graph *graph = placer->graph;
+  const tx_kernel *kernel = placer->kernel;
+  const tx_stage *stage = placement->stage;
+  placement->per_row = per_row || (stage->kind == TX_STAGE_REDUCE && !placement->is_summed);
+  placement->offset = stage->target ? NULL : tx_flatten(graph, placement->point, stage->shape, stage->rank);
+  for (int k = 0; k < kernel->stages.count; k++) {
+    const tx_placement *other = &placer->placements[k];
+    if (other->placed &&
+        !(reads_line_up(placer, placement, other) && reads_line_up(placer, other, placement)))
+      return false;
+  }
+  return placement->placed = true;
+}
+
+static bool try_place(const placer *placer, tx_placement *placement, unsigned columns, bool per_row) {
+  tx_graph *graph = placer->graph;
+  const tx_kernel *kernel = placer->kernel;
+  const tx_stage *stage = placement->stage;
+  if (size_of(graph, stage, ~columns) != tx_extent(kernel->row) ||
+      (!per_row && size_of(graph, stage, columns) != tx_extent(kernel->column)))
+    return false;
+  spread(graph, placement, ~columns, kernel->row);
+  spread(graph, placement, columns, kernel->column);
+  return try_point(placer, placement, per_row);
+}
+
+static bool try_flat(const placer *placer, tx_placement *placement) {
+  tx_graph *graph = placer->graph;
+  tx_expr row = placer->kernel->row, column = placer->kernel->column;
+  unsigned all = all_indices(placement->stage);
+  if (size_of(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
+    return false;
+  spread(graph, placement, all, tx_add(graph, tx_multiply(graph, row, tx_extent(column)), column));
+  return try_point(placer, placement, false);
+}
+
+// The matrix is the kernel's rows by its columns; or, after a product, each of its elements is a row.
+static bool try_band(const placer *placer, tx_placement *placement, bool per_row) {
+  tx_graph *graph = placer->graph;
+  tx_kernel *kernel = placer->kernel;
+  const tx_stage *stage = placement->stage;
+  int64_t height = tx_extent(stage->domain[2])->value.integer, width = stage->shape[1]->value.integer;
+  tx_expr row = per_row ? tx_quotient(graph, kernel->row, width) : kernel->row,
+          column = per_row ? tx_remainder(graph, kernel->row, width) : kernel->column;
+  if (tx_times(graph, stage->banded_rows, per_row ? width : 1) != tx_extent(kernel->row) ||
+      (per_row ? height != TX_PRODUCT_BAND : stage->shape[1] != tx_extent(kernel->column)) ||
+      (kernel->band && kernel->band != height))
+    return false;
+  kernel->band = height;
+  placement->is_summed = true;
+  placement->point[0] = tx_quotient(graph, row, height);
+  placement->point[1] = column;
+  placement->point[2] = tx_remainder(graph, row, height);
+  return try_point(placer, placement, per_row);
+}
+
+// Where nothing decides, the last dimensions make up the column.
+static bool place_map(const placer *placer, tx_placement *placement, bool reduces) {
+  if (reduces && try_place(placer, placement, 0, true))
+    return true;
+  for (unsigned columns = all_indices(placement->stage) + 1; columns-- > 0;)
+    if (try_place(placer, placement, columns, false))
+      return true;
+  return try_flat(placer, placement);
+}
+
+static bool reads(const tx_placement *reader, const tx_placement *writer) {
+  TX_EACH (read, reader->inner_reads)
+    if ((*read)->stage == writer->stage)
+      return true;
+  return false;
+}
+
+// A map beside a placed stage goes before one that is still free to choose.
+static tx_placement *next_to_place(const placer *placer) {
+  tx_placement *all = placer->placements, *unbound = NULL;
+  for (int k = placer->kernel->stages.count - 1; k >= 0; k--) {
+    if (all[k].placed)
+      continue;
+    unbound = &all[k];
+    for (int other = 0; other < placer->kernel->stages.count; other++)
+      if (all[other].placed && (reads(&all[k], &all[other]) || reads(&all[other], &all[k])))
+        return unbound;
+  }
+  return unbound;
+}
+
+static int weight_as_anchor(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_MAP ? 0 : stage->banded_rows ? 1 : 2;
+}
+
+static const tx_stage *describe_stages(const placer *placer) {
+  const tx_kernel *kernel = placer->kernel;
+  const tx_stage *anchor = kernel->stages.items[0];
+  for (int k = 0; k < kernel->stages.count; k++) {
+    tx_placement *placement = &placer->placements[k];
+    placement->stage = kernel->stages.items[k];
+    anchor = weight_as_anchor(placement->stage) > weight_as_anchor(anchor) ? placement->stage : anchor;
+    tx_exprs nodes = tx_stage_nodes(placer->graph, placement->stage);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_READ && tx_kernel_position(kernel, (*node)->stage) >= 0)
+        TX_PUSH(placer->graph->context, placement->inner_reads, *node);
+  }
+  return anchor;
+}
+
+static const char *place_all(const placer *placer, const tx_stage *anchor) {
+  int count = placer->kernel->stages.count;
+  if (anchor->kind == TX_STAGE_UPDATE && count > 1)
+    return "an update runs alone";
+  for (int k = 0; k < count; k++) {
+    tx_placement *placement = &placer->placements[k];
+    if (placement->stage->kind == TX_STAGE_MAP)
+      continue;
+    if (placement->stage->kind != anchor->kind)
+      return "reductions, scans and updates do not mix";
+    bool is_band = placement->stage->banded_rows && !anchor->banded_rows;
+    if (is_band ? !try_band(placer, placement, anchor->planes > 0)
+                : !try_place(placer, placement, own_columns(placement->stage), false))
+      return "they run along different rows";
+  }
+  for (tx_placement *placement; (placement = next_to_place(placer));)
+    if (!place_map(placer, placement, anchor->kind == TX_STAGE_REDUCE))
+      return "one needs elements that another thread would compute";
+  return NULL;
+}
+
+tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
+                              const char **refusal) {
+  placer placer = {graph, kernel, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
+  const tx_stage *anchor = describe_stages(&placer);
+  TX_EACH (stage, kernel->stages)
+    kernel->attention = kernel->attention ? kernel->attention : (*stage)->attention;
+  anchor = kernel->attention ? kernel->attention->mixed : anchor;
+  kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
+  kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
+  *refusal = kernel->attention ? tx_place_around_attention(graph, kernel, placer.placements)
+                               : place_all(&placer, anchor);
+  if (!*refusal)
+    return (tx_placements){placer.placements, kernel->stages.count, kernel->stages.count};
+  kernel->band = 0; // a bundle takes a band's sum as any other
+  return tx_bundle_stages(graph, kernel, usage, placer.placements);
+}

@@ -1,0 +1,151 @@
+// A read touches no more elements than its subscripts have values. So a slice counts as a slice, whichever it
+// is, and a gather as the rows that it asks for.
+#include "passes/plan/traffic.h"
+#include "base/work.h"
+#include "ir/affine.h"
+#include "passes/plan/placement.h"
+
+typedef struct {
+  tx_graph *graph;
+  const int64_t *sizes;
+  tx_map values; // by node, a double: at most so many in one run
+} counter;
+
+static double span_of(tx_interval range) { return (double)range.high - (double)range.low + 1; }
+
+static double length_of(const counter *counter, tx_expr extent) {
+  int64_t length = counter->sizes ? tx_evaluate_size(extent, counter->sizes) : extent->range.high;
+  return (double)TX_MAX(length, 0);
+}
+
+static double values_of(const counter *counter, tx_expr node) {
+  return *(const double *)tx_map_get(&counter->values, node);
+}
+
+// The combinations of the indices that they use.
+static double count_points(const counter *counter, const tx_expr *subscripts, int rank) {
+  double points = 1;
+  tx_exprs nodes = tx_nodes(counter->graph, subscripts, rank);
+  TX_EACH (node, nodes)
+    points *= (*node)->op == TX_OP_INDEX ? length_of(counter, tx_extent(*node)) : 1;
+  return points;
+}
+
+// What uses no index only shifts the rest, however wide its own range is.
+static double moving_span(tx_expr subscript) {
+  tx_affine sum = tx_affine_of(subscript);
+  double span = 1;
+  for (int k = 0; k < sum.count; k++)
+    if (sum.terms[k].atom->contents & TX_HAS_INDEX)
+      span += fabs((double)sum.terms[k].factor) * (span_of(sum.terms[k].atom->range) - 1);
+  return span;
+}
+
+static double count_values(const counter *counter, tx_expr node) {
+  if (!(node->contents & TX_HAS_INDEX))
+    return 1;
+  if (node->op == TX_OP_INDEX)
+    return length_of(counter, tx_extent(node));
+  double values = 1;
+  for (int k = 0; k < (node->op == TX_OP_CHECK ? 1 : node->count); k++)
+    values *= values_of(counter, node->operands[k]);
+  return TX_MIN(values, node->type == TX_I64 ? moving_span(node) : span_of(node->range));
+}
+
+static void note_values(counter *counter, const tx_expr *subscripts, int rank) {
+  tx_context *context = counter->graph->context;
+  tx_exprs nodes = tx_nodes(counter->graph, subscripts, rank);
+  TX_EACH (node, nodes)
+    if (!tx_map_get(&counter->values, *node))
+      tx_map_put(context, &counter->values, *node,
+                 tx_duplicate(context, &(double){count_values(counter, *node)}, 1, sizeof(double)));
+}
+
+// Accesses to one tensor touch no more than they do apart, nor than the box around them.
+typedef struct {
+  const tx_stage *stage;
+  double apart, sides[TX_MAX_RANK];
+  tx_map seen[TX_MAX_RANK]; // the subscripts that each side has counted
+} footprint;
+
+static void add_access(counter *counter, footprint *footprint, const tx_expr *subscripts) {
+  const tx_stage *stage = footprint->stage;
+  note_values(counter, subscripts, stage->rank);
+  double elements = 1;
+  for (int k = 0; k < stage->rank; k++) {
+    double points = count_points(counter, &subscripts[k], 1);
+    double values =
+        fmin(length_of(counter, stage->shape[k]), fmin(values_of(counter, subscripts[k]), points));
+    elements *= values;
+    footprint->sides[k] += tx_map_get(&footprint->seen[k], subscripts[k]) ? 0 : values;
+    tx_map_put(counter->graph->context, &footprint->seen[k], subscripts[k], footprint);
+  }
+  double points = count_points(counter, subscripts, stage->rank);
+  footprint->apart += TX_MIN(elements, points);
+}
+
+static double bytes_of(const counter *counter, const footprint *footprint) {
+  double box = 1;
+  for (int k = 0; k < footprint->stage->rank; k++)
+    box *= fmin(length_of(counter, footprint->stage->shape[k]), footprint->sides[k]);
+  return TX_MIN(footprint->apart, box) * tx_type_bytes(footprint->stage->type);
+}
+
+static double count_reads(counter *counter, const tx_kernel *kernel) {
+  tx_context *context = counter->graph->context;
+  TX_VECTOR(footprint *) footprints = {0};
+  tx_map by_stage = {0}, counted = {0};
+  TX_EACH (stage, kernel->stages) {
+    tx_exprs nodes = tx_stage_nodes(counter->graph, *stage);
+    TX_EACH (at, nodes) {
+      tx_expr read = *at;
+      if (read->op != TX_OP_READ || tx_kernel_position(kernel, read->stage) >= 0 ||
+          tx_map_get(&counted, read))
+        continue;
+      tx_map_put(context, &counted, read, read);
+      footprint *found = tx_map_get(&by_stage, read->stage);
+      if (!found) {
+        found = tx_duplicate(context, &(footprint){.stage = read->stage}, 1, sizeof *found);
+        tx_map_put(context, &by_stage, read->stage, found);
+        TX_PUSH(context, footprints, found);
+      }
+      add_access(counter, found, read->operands);
+    }
+  }
+  double bytes = 0;
+  TX_EACH (each, footprints)
+    bytes += bytes_of(counter, *each);
+  return bytes;
+}
+
+// An update that adds also reads what it writes.
+static double count_write(counter *counter, const tx_stage *stage) {
+  footprint written = {.stage = stage};
+  add_access(counter, &written, stage->target ? stage->target : stage->domain);
+  return bytes_of(counter, &written) * (stage->target && stage->combine == TX_COMBINE_SUM ? 2 : 1);
+}
+
+typedef struct {
+  const tx_graph *graph;
+  const tx_kernel *kernel;
+  const int64_t *sizes;
+  double bytes;
+} counting;
+
+static void count(tx_context *scratch, void *argument) {
+  counting *counting = argument;
+  counter counter = {.graph = tx_graph_layer(scratch, counting->graph), .sizes = counting->sizes};
+  counting->bytes = count_reads(&counter, counting->kernel);
+  tx_map written = {0}; // a bundle has several stores of one stage
+  TX_EACH (store, counting->kernel->stores) {
+    counting->bytes += tx_map_get(&written, store->stage) ? 0 : count_write(&counter, store->stage);
+    tx_map_put(scratch, &written, store->stage, store);
+  }
+}
+
+double tx_count_traffic(tx_context *context, const tx_graph *graph, const tx_kernel *kernel,
+                        const int64_t *sizes) {
+  counting counting = {graph, kernel, sizes, 0};
+  tx_scoped(context, count, &counting);
+  return counting.bytes;
+}

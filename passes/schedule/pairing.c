@@ -1,0 +1,249 @@
+// Sorts a kernel's output indices by the loads that they move. Two groups that move no load in common make a
+// grid, as the i and j of a product do; a group that moves none, as the bodies that feel a force, is one by
+// itself. All other indices are the batch.
+#include "passes/schedule/pairing.h"
+#include "passes/edit.h"
+#include <stdlib.h>
+
+// A side longer than AMPLE_SIDE brings no more sharing.
+enum { MOST_COMPONENTS = 4, AMPLE_SIDE = 64 };
+enum { DOWN = 1, ACROSS = 2, COLUMN = 4, ALL_THREE = 7, BATCH = 8 };
+
+typedef struct {
+  tx_graph *graph;
+  const tx_stage *anchor;
+  tx_pairing *pairing;
+  tx_expr indices[TX_MAX_RANK];   // what is to stand for the anchor's output indices
+  unsigned together[TX_MAX_RANK]; // for each, as bits, those with which it moves some load along the column
+  unsigned groups[TX_MAX_RANK];   // and those that move just the same loads
+  tx_map uses, variables;         // by node
+} finder;
+
+static tx_expr replace_known(void *replacements, tx_expr original, tx_expr node) {
+  tx_expr replacement = tx_map_get(replacements, original);
+  return replacement ? replacement : node;
+}
+
+// A bounded size leaves divisions that no algebra undoes, so every run of the row's digits is looked for.
+static void replace_row(const finder *finder, tx_kernel *kernel) {
+  tx_graph *graph = finder->graph;
+  const tx_stage *anchor = finder->anchor;
+  tx_expr digits[TX_MAX_RANK];
+  tx_unflatten(graph, kernel->row, anchor->shape, anchor->rank, digits);
+  tx_map runs = {0};
+  tx_map_put(graph->context, &runs, kernel->row,
+             tx_flatten(graph, finder->indices, anchor->shape, anchor->rank));
+  for (int first = 0; first < anchor->rank; first++)
+    for (int count = 1; first + count <= anchor->rank; count++) {
+      tx_expr run = tx_flatten(graph, digits + first, anchor->shape + first, count);
+      if (!tx_is_constant(run))
+        tx_map_put(graph->context, &runs, run,
+                   tx_flatten(graph, finder->indices + first, anchor->shape + first, count));
+    }
+  tx_kernel_rewrite(graph, kernel, replace_known, &runs);
+}
+
+static tx_exprs term_nodes(tx_graph *graph, const tx_kernel *kernel) {
+  tx_kernel terms = {.reductions = kernel->reductions};
+  return tx_kernel_nodes(graph, &terms);
+}
+
+// Gives each node the bits of all that is under it.
+static void spread_uses(finder *finder, tx_exprs nodes) {
+  TX_EACH (node, nodes) {
+    unsigned bits = tx_bits_at(&finder->uses, *node);
+    for (int k = 0; k < (*node)->count; k++)
+      bits |= tx_bits_at(&finder->uses, (*node)->operands[k]);
+    tx_set_bits(finder->graph->context, &finder->uses, *node, bits);
+  }
+}
+
+static void group_indices(finder *finder) {
+  tx_graph *graph = finder->graph;
+  tx_kernel apart = finder->pairing->kernel;
+  int rank = finder->anchor->rank;
+  for (int k = 0; k < rank; k++) {
+    finder->indices[k] = tx_fresh_index(graph, finder->anchor->shape[k]);
+    finder->groups[k] = (1U << rank) - 1;
+    tx_set_bits(graph->context, &finder->uses, finder->indices[k], 1U << k);
+  }
+  tx_set_bits(graph->context, &finder->uses, apart.column, 1U << rank);
+  replace_row(finder, &apart);
+  tx_exprs nodes = term_nodes(graph, &apart);
+  spread_uses(finder, nodes);
+  TX_EACH (node, nodes) {
+    unsigned bits = tx_bits_at(&finder->uses, *node);
+    for (int k = 0; (*node)->op == TX_OP_LOAD && bits >> rank && k < rank; k++) {
+      finder->together[k] |= bits >> k & 1 ? bits : 0;
+      finder->groups[k] &= bits >> k & 1 ? bits : ~bits;
+    }
+  }
+}
+
+static int extents_of(const finder *finder, unsigned group, tx_expr *extents) {
+  int count = 0;
+  for (int k = 0; k < finder->anchor->rank; k++)
+    if (group >> k & 1)
+      extents[count++] = finder->anchor->shape[k];
+  return count;
+}
+
+static tx_expr size_of(const finder *finder, unsigned group) {
+  tx_expr extents[TX_MAX_RANK];
+  return tx_product(finder->graph, extents, extents_of(finder, group, extents));
+}
+
+static bool is_few(tx_expr size) { return tx_is_constant(size) && size->value.integer <= MOST_COMPONENTS; }
+
+// The later indices go across, where stores are contiguous, unless the others are just a few components.
+static bool choose_grid(const finder *finder, unsigned *down, unsigned *across) {
+  int64_t best = 1;
+  for (int a = 0; a < finder->anchor->rank; a++)
+    for (int b = 0; b < finder->anchor->rank; b++) {
+      unsigned first = finder->groups[a], second = finder->groups[b] & ~first;
+      tx_expr height = size_of(finder, first), width = size_of(finder, second);
+      bool is_grid = is_few(width) ? !finder->together[a] : !is_few(height) && first < second;
+      int64_t sharing = TX_MIN(height->range.high, AMPLE_SIDE) * TX_MIN(width->range.high, AMPLE_SIDE);
+      if (is_grid && !(finder->together[a] & second) && sharing > best) {
+        best = sharing;
+        *down = first;
+        *across = second;
+      }
+    }
+  return best > 1;
+}
+
+static tx_expr index_for(finder *finder, unsigned group) {
+  tx_expr extents[TX_MAX_RANK], digits[TX_MAX_RANK];
+  tx_expr index = tx_fresh_index(finder->graph, size_of(finder, group));
+  tx_unflatten(finder->graph, index, extents, extents_of(finder, group, extents), digits);
+  for (int k = 0, next = 0; k < finder->anchor->rank; k++)
+    if (group >> k & 1)
+      finder->indices[k] = digits[next++];
+  return index;
+}
+
+// Each of a few components gets reductions of its own, so that what they have in common is one expression.
+static void write_out_components(tx_graph *graph, tx_pairing *pairing) {
+  tx_context *context = graph->context;
+  const tx_kernel whole = pairing->kernel;
+  tx_kernel *all = &pairing->kernel;
+  TX_UNSHARE(context, all->reductions);
+  TX_UNSHARE(context, all->stores);
+  all->reductions.count = all->stores.count = 0;
+  for (int component = 0; component <= pairing->across->range.high; component++) {
+    tx_map replacements = {0};
+    tx_map_put(context, &replacements, pairing->across, tx_integer(graph, component));
+    TX_EACH (reduction, whole.reductions)
+      tx_map_put(context, &replacements, reduction->result, tx_variable(graph, reduction->result->type));
+    tx_kernel one = whole;
+    tx_kernel_rewrite(graph, &one, replace_known, &replacements);
+    TX_EACH (reduction, one.reductions) {
+      reduction->result = tx_map_get(&replacements, reduction->result);
+      reduction->leader += reduction->leader < 0 ? 0 : component * whole.reductions.count;
+      tx_rewrite(graph, &reduction->center, 1, replace_known, &replacements);
+      TX_PUSH(context, all->reductions, *reduction);
+    }
+    TX_EACH (store, one.stores)
+      TX_PUSH(context, all->stores, *store);
+    all->names = one.names;
+  }
+  pairing->across = tx_fresh_index(graph, tx_integer(graph, 1));
+}
+
+static bool is_shared(const finder *finder, tx_expr node) {
+  return (tx_bits_at(&finder->uses, node) & ALL_THREE) != ALL_THREE;
+}
+
+static bool runs_along(tx_graph *graph, tx_expr load, tx_expr index) {
+  tx_expr at[2];
+  for (int k = 0; k < 2; k++)
+    at[k] = tx_substitute(graph, load->operands[0], &index, (tx_expr[]){tx_integer(graph, k)}, 1);
+  return tx_equals(tx_subtract(graph, at[1], at[0]), 1);
+}
+
+// Arithmetic on indices alone is cheaper to repeat than to fetch.
+static void add_operand(finder *finder, tx_expr value) {
+  tx_graph *graph = finder->graph;
+  unsigned uses = tx_bits_at(&finder->uses, value);
+  bool is_costly = value->contents & (TX_HAS_DATA | TX_HAS_CHECK) || (uses && tx_is_float(value->type));
+  if (!is_costly || !is_shared(finder, value) || tx_map_get(&finder->variables, value))
+    return;
+  tx_pair_operand operand = {.kind = !(uses & COLUMN) ? TX_OPERAND_HELD
+                                     : uses & DOWN    ? TX_OPERAND_DOWN
+                                     : uses & ACROSS  ? TX_OPERAND_ACROSS
+                                                      : TX_OPERAND_COMMON,
+                             .value = value,
+                             .variable = tx_variable(graph, value->type)};
+  tx_exprs nodes = tx_nodes(graph, &value, 1);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_LOAD && tx_bits_at(&finder->uses, *node) == uses) {
+      operand.name = (*node)->stage->name;
+      operand.along_column = runs_along(graph, *node, finder->pairing->kernel.column);
+    }
+  tx_map_put(graph->context, &finder->variables, value, operand.variable);
+  TX_PUSH(graph->context, finder->pairing->operands, operand);
+}
+
+// No padding then falls between them in a slice.
+static int by_width(const void *first, const void *second) {
+  const tx_pair_operand *a = first, *b = second;
+  int narrower = tx_type_bytes(b->value->type) - tx_type_bytes(a->value->type);
+  return narrower ? narrower : a->kind != b->kind ? (int)a->kind - (int)b->kind : a->value->id - b->value->id;
+}
+
+// The operands are the largest parts of the terms that pairs share.
+static bool take_operands(finder *finder) {
+  tx_graph *graph = finder->graph;
+  tx_pairing *pairing = finder->pairing;
+  finder->uses = (tx_map){0};
+  tx_set_bits(graph->context, &finder->uses, pairing->batch, BATCH);
+  tx_set_bits(graph->context, &finder->uses, pairing->down,
+              pairing->across->range.high > 0 ? DOWN : DOWN | ACROSS);
+  tx_set_bits(graph->context, &finder->uses, pairing->across, ACROSS);
+  tx_set_bits(graph->context, &finder->uses, pairing->kernel.column, COLUMN);
+  TX_EACH (reduction, pairing->kernel.reductions)
+    tx_set_bits(graph->context, &finder->uses, reduction->result, ALL_THREE);
+  tx_exprs nodes = term_nodes(graph, &pairing->kernel);
+  spread_uses(finder, nodes);
+  TX_EACH (node, nodes) {
+    if (is_shared(finder, *node))
+      continue;
+    if ((*node)->op == TX_OP_LOAD)
+      return false;
+    for (int k = 0; k < (*node)->count; k++)
+      add_operand(finder, (*node)->operands[k]);
+  }
+  TX_EACH (reduction, pairing->kernel.reductions)
+    add_operand(finder, reduction->term);
+  if (pairing->operands.count == 0)
+    return false;
+  qsort(pairing->operands.items, (size_t)pairing->operands.count, sizeof(tx_pair_operand), by_width);
+  tx_kernel terms = {.reductions = pairing->kernel.reductions, .names = pairing->kernel.names};
+  tx_kernel_rewrite(graph, &terms, replace_known, &finder->variables);
+  pairing->kernel.reductions = terms.reductions;
+  pairing->kernel.names = terms.names;
+  return true;
+}
+
+tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
+  TX_EACH (store, kernel->stores)
+    if (!store->per_row)
+      return NULL;
+  if (kernel->sweeps.chained != 1)
+    return NULL;
+  tx_pairing *pairing = TX_NEW(graph->context, tx_pairing);
+  pairing->kernel = *kernel;
+  finder finder = {.graph = graph, .anchor = kernel->reductions.items[0].stage, .pairing = pairing};
+  group_indices(&finder);
+  unsigned down = 0, across = 0;
+  if (!choose_grid(&finder, &down, &across))
+    return NULL;
+  pairing->batch = index_for(&finder, ~(down | across));
+  pairing->down = index_for(&finder, down);
+  pairing->across = index_for(&finder, across);
+  replace_row(&finder, &pairing->kernel);
+  if (is_few(tx_extent(pairing->across)))
+    write_out_components(graph, pairing);
+  return take_operands(&finder) ? pairing : NULL;
+}
