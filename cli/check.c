@@ -4,7 +4,7 @@
 #include "base/work.h"
 #include "cli/slack.h"
 #include "ir/evaluate/evaluate.h"
-#include "runtime/files/elements.h"
+#include "runtime/formats/elements.h"
 #include <limits.h>
 #include <string.h>
 

@@ -4,7 +4,7 @@
 
 #include "base/writer.h"
 #include "cli/arguments.h"
-#include "runtime/files/files.h"
+#include "runtime/formats/files.h"
 #include "runtime/inspect.h"
 
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
   tx_arguments arguments;
   tx_program *program;
   tx_writer out;
-  tx_drafts drafts;
+  tx_atomic_writes writes;
   const char *check_failure; // the one error that leaves the report to be printed
 } tx_command;
 

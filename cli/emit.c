@@ -61,8 +61,8 @@ void tx_command_emit(tx_command *command) {
     write_stage(command, &command->out);
     return;
   }
-  struct tx_draft *draft = tx_draft_open(&command->drafts, output->value);
+  struct tx_atomic_file *file = tx_atomic_open(&command->writes, output->value);
   tx_writer text = {.context = context};
   write_stage(command, &text);
-  tx_draft_write(draft, text.bytes, text.length);
+  tx_atomic_write(file, text.bytes, text.length);
 }

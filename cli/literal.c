@@ -1,6 +1,6 @@
 // Tensors written on the command line: a number, or nested lists of them.
 #include "cli/tensor.h"
-#include "runtime/files/files.h"
+#include "runtime/formats/files.h"
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>

@@ -17,7 +17,7 @@ typedef struct {
 static tx_command command;
 
 static void end_by_signal(int number) {
-  tx_drafts_abandon(&command.drafts);
+  tx_atomic_abandon(&command.writes);
   signal(number, SIG_DFL);
   raise(number);
 }
@@ -38,7 +38,7 @@ static void postpone_signal(int number) { postponed_signal = number; }
 // Between the first rename and the last, ending would leave some files new and others old.
 static void commit_files(void) {
   handle_ending_signals(postpone_signal);
-  tx_drafts_commit(&command.drafts);
+  tx_atomic_commit(&command.writes);
   handle_ending_signals(end_by_signal);
   if (postponed_signal)
     raise(postponed_signal);
@@ -86,16 +86,16 @@ static void say_error(const char *message) {
 
 int main(int count, char **words) {
   static tx_context context;
-  command = (tx_command){.context = &context, .out = {.context = &context}, .drafts = {.context = &context}};
+  command = (tx_command){.context = &context, .out = {.context = &context}, .writes = {.context = &context}};
   handle_ending_signals(end_by_signal);
   signal(SIGXFSZ, SIG_IGN); // so that a limit on files is a failed write like any other
   tx_status status = tx_protect(&context, act, &(invocation){count, words});
   if (status != TX_OK || command.check_failure)
     say_error(status != TX_OK ? context.message : command.check_failure);
-  // Drafts and the memory that the program borrows are both in the context.
+  // Uncommitted files and the memory that the program borrows are both in the context.
   tx_free(command.program);
-  tx_drafts_abandon(&command.drafts);
-  command.drafts.first = NULL;
+  tx_atomic_abandon(&command.writes);
+  command.writes.first = NULL;
   tx_context_release(&context);
   return exit_status(status);
 }

@@ -2,7 +2,7 @@
 // numbers come from Marsaglia and Tsang's ziggurat, which nearly always takes one draw and one
 // multiplication.
 #include "cli/tensor.h"
-#include "runtime/files/elements.h"
+#include "runtime/formats/elements.h"
 
 enum { LAYERS = 256 };
 

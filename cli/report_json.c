@@ -1,8 +1,8 @@
 // A run's report, and a plan, for programs. Fields are only ever added.
 #include "cli/report.h"
 #include "frontend/text.h"
-#include "runtime/files/formats.h"
-#include "runtime/files/json.h"
+#include "runtime/formats/formats.h"
+#include "runtime/formats/json.h"
 #include <jansson.h>
 
 enum { FIRST_VALUES = 8, DIGITS = 16 };

@@ -6,7 +6,7 @@
 // One file, and the results that go into it.
 typedef struct {
   const char *path;
-  struct tx_draft *draft;
+  struct tx_atomic_file *output;
   bool *takes; // by result
 } destination;
 
@@ -23,7 +23,7 @@ static destination *destination_at(tx_command *command, destinations *files, con
                   "in .csv, .tsv or .txt",
                   path);
   TX_PUSH(command->context, *files,
-          (destination){path, tx_draft_open(&command->drafts, path),
+          (destination){path, tx_atomic_open(&command->writes, path),
                         TX_NEW_ARRAY(command->context, bool, result_count)});
   return &files->items[files->count - 1];
 }
@@ -73,7 +73,7 @@ static void save(tx_context *context, const destination *file, const tx_report *
       TX_PUSH(context, saved,
               (tx_saved_tensor){result->name, result->type, result->rank, result->shape, result->data});
   }
-  tx_draft_write_tensors(file->draft, tx_file_format_of(file->path), saved.items, saved.count);
+  tx_atomic_write_tensors(file->output, tx_file_format_of(file->path), saved.items, saved.count);
 }
 
 static void fetch_results(const tx_command *command, tx_report *report) {

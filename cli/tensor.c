@@ -1,7 +1,7 @@
 // Going through large tensors on every processor.
 #include "cli/tensor.h"
 #include "ir/evaluate/machine.h"
-#include "runtime/files/elements.h"
+#include "runtime/formats/elements.h"
 
 enum { SURELY_FITS = 1 << 26 }; // bytes for which the machine need not be asked
 

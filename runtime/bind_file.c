@@ -1,6 +1,6 @@
 // Binding a file: which of its tensors go to which names. Their data is read only when they are placed.
 #include "runtime/bind.h"
-#include "runtime/files/config.h"
+#include "runtime/formats/config.h"
 #include <stdlib.h>
 
 void tx_let_go_of_file(tx_shared_file *file) {

@@ -2,7 +2,7 @@
 #include "base/diagnostic.h"
 #include "base/vector.h"
 #include "base/work.h"
-#include "runtime/files/temporary.h"
+#include "runtime/formats/temporary.h"
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>

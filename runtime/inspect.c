@@ -132,20 +132,20 @@ const char *tx_inspect_code(tx_context *context, tx_program *program, const tx_p
 }
 
 typedef struct {
-  tx_drafts *drafts;
+  tx_atomic_writes *writes;
   const char *path;
   tx_saving saving;
-} drafting;
+} save_request;
 
-static void draft_saved(tx_program *program, void *argument) {
-  drafting *drafting = argument;
-  drafting->saving = tx_draft_saved(program, drafting->drafts, drafting->path);
+static void write_saved(tx_program *program, void *argument) {
+  save_request *request = argument;
+  request->saving = tx_write_saved(program, request->writes, request->path);
 }
 
-tx_saving tx_inspect_save(tx_drafts *drafts, tx_program *program, const char *path) {
-  drafting drafting = {.drafts = drafts, .path = path};
-  inspect(drafts->context, program, draft_saved, &drafting);
-  return drafting.saving;
+tx_saving tx_inspect_save(tx_atomic_writes *writes, tx_program *program, const char *path) {
+  save_request request = {.writes = writes, .path = path};
+  inspect(writes->context, program, write_saved, &request);
+  return request.saving;
 }
 
 // ---- Once prepared

@@ -4,7 +4,7 @@
 
 #include "frontend/frontend.h"
 #include "ir/plan/plan.h"
-#include "runtime/files/files.h"
+#include "runtime/formats/files.h"
 
 const tx_module *tx_inspect_module(const tx_program *program);
 
@@ -41,8 +41,8 @@ typedef struct {
   size_t bytes;
 } tx_saving;
 
-// tx_save, into a draft that the caller commits, or abandons on a signal.
-tx_saving tx_inspect_save(tx_drafts *drafts, tx_program *program, const char *path);
+// tx_save, as an atomic write that the caller commits, or abandons on a signal.
+tx_saving tx_inspect_save(tx_atomic_writes *writes, tx_program *program, const char *path);
 
 // ---- Once prepared ----
 

@@ -10,7 +10,7 @@
 
 #include "base/work.h"
 #include "runtime/compiler.h"
-#include "runtime/files/files.h"
+#include "runtime/formats/files.h"
 #include "runtime/host.h"
 #include "runtime/modules.h"
 #include "runtime/profiler.h"
@@ -249,8 +249,8 @@ void tx_open_saved(tx_program *program, const char *path, const char *bytes, siz
 // What the saved program chose for this plan, if it has that.
 bool tx_recall_sealed(tx_context *context, const tx_program *program, const tx_plan *plan,
                       tx_choices *choices);
-// All of tx_save but for committing the draft. The drafts' context must be protected.
-tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *path);
+// All of tx_save but for committing the write. The writes' context must be protected.
+tx_saving tx_write_saved(tx_program *program, tx_atomic_writes *writes, const char *path);
 
 // ---- storage.c
 

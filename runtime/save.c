@@ -232,11 +232,11 @@ static tx_saved without_kernels(tx_context *context, const tx_program *program) 
   return saved;
 }
 
-tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *path) {
-  tx_context *context = drafts->context;
+tx_saving tx_write_saved(tx_program *program, tx_atomic_writes *writes, const char *path) {
+  tx_context *context = writes->context;
   tx_saved saved = without_kernels(context, program);
   refuse_to_replace_other_files(context, path);
-  struct tx_draft *draft = tx_draft_open(drafts, path);
+  struct tx_atomic_file *output = tx_atomic_open(writes, path);
   tx_settle(program);
   tx_use_device(program);
   tx_saving saving = {.arch = program->gpu.facts.target.arch};
@@ -249,7 +249,7 @@ tx_saving tx_draft_saved(tx_program *program, tx_drafts *drafts, const char *pat
   if (file.length > TX_LARGEST_PROGRAM)
     TX_REFUSE(context, TX_ERROR_PROGRAM, "the saved program would take %s, and none may take more than %s",
               tx_bytes_text(context, file.length), tx_bytes_text(context, TX_LARGEST_PROGRAM));
-  tx_draft_write(draft, file.bytes, file.length);
+  tx_atomic_write(output, file.bytes, file.length);
   saving.bytes = file.length;
   return saving;
 }
@@ -261,12 +261,12 @@ typedef struct {
 
 static void write_file(tx_context *context, void *argument) {
   const request *request = argument;
-  tx_drafts drafts = {.context = context};
-  tx_draft_saved(request->program, &drafts, request->path);
-  tx_drafts_commit(&drafts);
+  tx_atomic_writes writes = {.context = context};
+  tx_write_saved(request->program, &writes, request->path);
+  tx_atomic_commit(&writes);
 }
 
-// In a context of its own, so that a draft is gone when a failed call returns.
+// In a context of its own, so that the temporary file is gone when a failed call returns.
 static void save(tx_program *program, void *argument) {
   const request *request = argument;
   if (!request->path)

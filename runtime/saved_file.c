@@ -2,8 +2,8 @@
 // never taken for a later release's work, nor that for damage.
 #include "runtime/saved_file.h"
 #include "frontend/text.h"
-#include "runtime/files/formats.h"
-#include "runtime/files/json.h"
+#include "runtime/formats/formats.h"
+#include "runtime/formats/json.h"
 #include <inttypes.h>
 #include <jansson.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 // What a run reads and writes, which must be the same on every device.
-#include "runtime/files/files.h"
+#include "runtime/formats/files.h"
 #include "tests/api/client.h"
 #include <string.h>
 
@@ -169,9 +169,9 @@ ON_BOTH_DEVICES(api_run, a_bounded_size_follows_shapes_and_definitions) {
 static void save(void *path) {
   const tx_saved_tensor tensors[] = {{"x", TX_F64, 1, (int64_t[]){2}, (double[]){1, 2}},
                                      {"layer.0.bias", TX_F32, 1, (int64_t[]){2}, (float[]){10, 20}}};
-  tx_drafts drafts = {.context = &test_context};
-  tx_draft_write_tensors(tx_draft_open(&drafts, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors));
-  tx_drafts_commit(&drafts);
+  tx_atomic_writes writes = {.context = &test_context};
+  tx_atomic_write_tensors(tx_atomic_open(&writes, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors));
+  tx_atomic_commit(&writes);
 }
 
 ON_BOTH_DEVICES(api_run, files_and_groups) {

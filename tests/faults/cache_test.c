@@ -197,7 +197,7 @@ static void run_with_a_full_cache(void) {
 
 Test(faults_cache, one_that_is_full_keeps_nothing) { run_with_a_full_cache(); }
 
-Test(faults_cache, one_that_is_full_keeps_no_named_draft) {
+Test(faults_cache, one_that_is_full_keeps_no_named_temporary_file) {
   refuse_nameless_files();
   run_with_a_full_cache();
 }
@@ -258,16 +258,16 @@ Test(faults_cache, a_kill_while_writing_leaves_nothing) {
   expect_whole_cache();
 }
 
-Test(faults_cache, a_named_draft_that_a_kill_left_goes_after_a_day) {
+Test(faults_cache, a_named_temporary_file_that_a_kill_left_goes_after_a_day) {
   refuse_nameless_files();
   leave_too_little_room();
   kill_while_writing(runs_right);
   limit_files(RLIM_INFINITY);
   cr_assert_eq(entries().count, 1);
-  const char *draft = entries().items[0];
-  cr_assert(runs_right() && compilations == 1 && access(draft, F_OK) == 0, "its writer might live");
+  const char *temporary = entries().items[0];
+  cr_assert(runs_right() && compilations == 1 && access(temporary, F_OK) == 0, "its writer might live");
   const time_t then = time(NULL) - 25 * 60 * 60;
-  cr_assert(utime(draft, &(struct utimbuf){then, then}) == 0 && saves());
+  cr_assert(utime(temporary, &(struct utimbuf){then, then}) == 0 && saves());
   cr_assert(unlink(saved_path()) == 0);
   expect_whole_cache();
 }
@@ -300,7 +300,7 @@ static void share_among_processes(void) {
 
 Test(faults_cache, eight_processes_share_one) { share_among_processes(); }
 
-Test(faults_cache, eight_processes_share_one_by_named_drafts) {
+Test(faults_cache, eight_processes_share_one_by_named_temporary_files) {
   refuse_nameless_files();
   share_among_processes();
 }

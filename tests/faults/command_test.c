@@ -32,7 +32,7 @@ static void act(void *argument) {
     count++;
   command->arguments = tx_parse_arguments(command->context, count, call.words);
   call.action(command);
-  tx_drafts_commit(&command->drafts);
+  tx_atomic_commit(&command->writes);
   const char *text = tx_written(&command->out), *end = call.last_part ? strstr(text, call.last_part) : NULL;
   call.printed = (tx_key){0};
   tx_key_add(&call.printed, text, end ? (size_t)(end - text) : strlen(text));
@@ -40,7 +40,7 @@ static void act(void *argument) {
 
 static tx_status perform(void) {
   tx_context context = {0};
-  tx_command command = {.context = &context, .out = {.context = &context}, .drafts = {.context = &context}};
+  tx_command command = {.context = &context, .out = {.context = &context}, .writes = {.context = &context}};
   const tx_status status = tx_protect(&context, act, &command);
   tx_free(command.program);
   tx_context_release(&context);

@@ -1,5 +1,5 @@
 // The padding that makes Jansson safe must not change what counts as JSON.
-#include "runtime/files/json.h"
+#include "runtime/formats/json.h"
 #include "tests/support/context.h"
 #include <criterion/criterion.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 // Whatever is done to a file, reading it either works or is a fault of the data that names the file.
-#include "runtime/files/formats.h"
+#include "runtime/formats/formats.h"
 #include "tests/support/context.h"
 #include <criterion/criterion.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 // The fast conversions must give the very bits of the scalar ones.
-#include "runtime/files/elements.h"
+#include "runtime/formats/elements.h"
 #include <criterion/criterion.h>
 #include <math.h>
 

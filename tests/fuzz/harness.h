@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/work.h"
-#include "runtime/files/formats.h"
+#include "runtime/formats/formats.h"
 
 // libFuzzer's interface. Each fuzzer defines the first, and may define the second in terms of the third.
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);

@@ -4,7 +4,7 @@
 #include "frontend/frontend.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
-#include "runtime/files/json.h"
+#include "runtime/formats/json.h"
 #include "runtime/program.h"
 #include "tests/fuzz/harness.h"
 #include <string.h>

@@ -1,5 +1,5 @@
 // When weights from a file leave the GPU, and when they come back.
-#include "runtime/files/files.h"
+#include "runtime/formats/files.h"
 #include "tests/api/client.h"
 #include "tests/sim/memory.h"
 #include "tests/support/kernel.h"
@@ -20,9 +20,9 @@ static void save(void *path) {
   static const float w[COUNT] = {1, 2, [COUNT - 1] = 4};
   const tx_saved_tensor tensors[] = {{"w", TX_F32, 1, (int64_t[]){COUNT}, w},
                                      {"b", TX_F32, 1, (int64_t[]){1}, (float[]){0}}};
-  tx_drafts drafts = {.context = &test_context};
-  tx_draft_write_tensors(tx_draft_open(&drafts, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors));
-  tx_drafts_commit(&drafts);
+  tx_atomic_writes writes = {.context = &test_context};
+  tx_atomic_write_tensors(tx_atomic_open(&writes, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors));
+  tx_atomic_commit(&writes);
 }
 
 static int loads;

@@ -2,7 +2,7 @@
 // have none. Archives are written uncompressed, and always with zip64's wide fields.
 #define ZLIB_CONST
 #include "base/work.h"
-#include "runtime/files/formats.h"
+#include "runtime/formats/formats.h"
 #include <limits.h>
 #include <string.h>
 #include <zlib.h>

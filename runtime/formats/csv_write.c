@@ -1,5 +1,5 @@
 // Writes a tensor as text that reads back exactly: a line for each row, or for each element of a vector.
-#include "runtime/files/sheet.h"
+#include "runtime/formats/csv.h"
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -50,8 +50,8 @@ static bool looks_numbered(const tx_saved_tensor *tensor, size_t rows, size_t co
          (counts(tensor, columns, 1) || (columns > 1 && counts(tensor, rows, columns)));
 }
 
-void tx_sheet_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
-                      void *state) {
+void tx_csv_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
+                    void *state) {
   size_t elements = tx_saved_elements(tensor), columns = tensor->rank == 2 ? (size_t)tensor->shape[1] : 1;
   locale_t neutral = tx_neutral_locale(context);
   tx_writer piece = {.context = context};

@@ -1,6 +1,6 @@
-#include "runtime/files/config.h"
+#include "runtime/formats/config.h"
 #include "base/work.h"
-#include "runtime/files/json.h"
+#include "runtime/formats/json.h"
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>

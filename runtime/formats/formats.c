@@ -1,6 +1,6 @@
 // Complaints and checks that every format needs.
-#include "runtime/files/formats.h"
-#include "runtime/files/json.h"
+#include "runtime/formats/formats.h"
+#include "runtime/formats/json.h"
 #include <jansson.h>
 
 void tx_file_fail(tx_context *context, const char *path, const char *format, ...) {

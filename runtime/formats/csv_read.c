@@ -1,6 +1,6 @@
 // From cells to elements. Each is read straight as the wanted type, so no integer passes through a float.
-#include "runtime/files/elements.h"
-#include "runtime/files/sheet.h"
+#include "runtime/formats/csv.h"
+#include "runtime/formats/elements.h"
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
   tx_context *context;
-  const tx_sheet *sheet;
+  const tx_csv *csv;
   tx_dtype type;
   locale_t neutral;
   tally missing, too_large, rounded;
@@ -23,12 +23,12 @@ typedef struct {
 
 static void count(tally *cells, tx_cell cell) { cells->first = cells->count++ ? cells->first : cell; }
 
-static const char *advice(const tx_sheet *sheet, tx_cell cell) {
+static const char *advice(const tx_csv *csv, tx_cell cell) {
   static const char *const marks[] = {",", ".", " ", "'", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x99"};
   for (int k = 0; k < TX_COUNT(marks); k++)
-    if (tx_cell_is_grouped(sheet, cell, marks[k]))
+    if (tx_cell_is_grouped(csv, cell, marks[k]))
       return "remove the thousands separators";
-  if (memmem(sheet->text + cell.begin, cell.end - cell.begin, "\xc2\xa0", 2))
+  if (memmem(csv->text + cell.begin, cell.end - cell.begin, "\xc2\xa0", 2))
     return "it has a non-breaking space, U+00A0";
   return "keep only plain numbers, below at most one row of names; other lines start with `# `";
 }
@@ -51,17 +51,17 @@ static bool read_magnitude(const char *digits, uint64_t *magnitude) {
 }
 
 static tx_scalar read_integer(const reading *job, tx_cell cell, const tx_spelling *spelling) {
-  const char *name = job->sheet->wanted.name, *type = tx_type_name(job->type);
+  const char *name = job->csv->wanted.name, *type = tx_type_name(job->type);
   if (spelling->kind <= TX_CELL_MISSING)
-    tx_sheet_fail(job->context, job->sheet, cell,
-                  "this cell has no value, and `%s` is %s, which has no NaN\nhint: fill it in", name, type);
+    tx_csv_fail(job->context, job->csv, cell,
+                "this cell has no value, and `%s` is %s, which has no NaN\nhint: fill it in", name, type);
   bool negative = spelling->plain[0] == '-';
   uint64_t magnitude = 0, limit = negative ? -(uint64_t)tx_type_lowest(job->type).integer
                                            : (uint64_t)tx_type_highest(job->type).integer;
   if (spelling->kind == TX_CELL_SPECIAL ||
       !read_magnitude(spelling->plain + strspn(spelling->plain, "+-"), &magnitude) || magnitude > limit)
-    tx_sheet_fail(job->context, job->sheet, cell, "`%s` is %s, which cannot hold %s", name, type,
-                  tx_sheet_quote(job->context, job->sheet, cell));
+    tx_csv_fail(job->context, job->csv, cell, "`%s` is %s, which cannot hold %s", name, type,
+                tx_csv_quote(job->context, job->csv, cell));
   return (tx_scalar){.integer = (int64_t)(negative ? -magnitude : magnitude)};
 }
 
@@ -89,20 +89,20 @@ static void remark(const reading *job, tally cells, const char *severity, const 
   if (cells.count)
     tx_remark_add(job->context,
                   tx_format(job->context, "%s: %s: `%s` has %zu %s %s, the first here", severity,
-                            tx_sheet_place(job->context, job->sheet, cells.first), job->sheet->wanted.name,
+                            tx_csv_place(job->context, job->csv, cells.first), job->csv->wanted.name,
                             cells.count, cells.count == 1 ? "value" : "values", what));
 }
 
-const void *tx_sheet_read(tx_context *context, const tx_sheet *sheet, tx_dtype type) {
-  reading job = {context, sheet, type, .neutral = tx_neutral_locale(context)};
-  void *elements = tx_allocate_elements(context, type, (size_t)sheet->cells.count);
-  for (int at = 0; at < sheet->cells.count; at++) {
-    tx_cell cell = sheet->cells.items[at];
+const void *tx_csv_read(tx_context *context, const tx_csv *csv, tx_dtype type) {
+  reading job = {context, csv, type, .neutral = tx_neutral_locale(context)};
+  void *elements = tx_allocate_elements(context, type, (size_t)csv->cells.count);
+  for (int at = 0; at < csv->cells.count; at++) {
+    tx_cell cell = csv->cells.items[at];
     tx_spelling spelling;
-    tx_cell_spell(sheet, cell, &spelling);
+    tx_cell_spell(csv, cell, &spelling);
     if (spelling.kind >= TX_CELL_NAME)
-      tx_sheet_fail(context, sheet, cell, "`%s` is not a number\nhint: %s",
-                    tx_sheet_quote(context, sheet, cell), advice(sheet, cell));
+      tx_csv_fail(context, csv, cell, "`%s` is not a number\nhint: %s", tx_csv_quote(context, csv, cell),
+                  advice(csv, cell));
     tx_store_scalar(type, elements, (size_t)at,
                     tx_is_float(type) ? read_real(&job, cell, &spelling)
                                       : read_integer(&job, cell, &spelling));

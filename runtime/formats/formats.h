@@ -5,7 +5,7 @@
 #include "base/diagnostic.h"
 #include "base/writer.h"
 #include "ir/expression.h"
-#include "runtime/files/files.h"
+#include "runtime/formats/files.h"
 
 typedef struct tx_open_file tx_open_file;
 
@@ -31,7 +31,7 @@ typedef struct tx_storage {
   bool big_endian, column_major;
   const char *obstacle; // why it cannot be read, to follow its name; or NULL
 
-  const struct tx_sheet *sheet; // of text, which has nothing else here
+  const struct tx_csv *csv; // of text, which has nothing else here
 } tx_storage;
 
 tx_mapping tx_map_file(tx_context *context, const char *path);
@@ -85,11 +85,11 @@ tx_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
 
 void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
 
-tx_file_tensor tx_sheet_describe(const tx_mapping *file, const tx_wanted_tensor *wanted);
-const void *tx_sheet_read(tx_context *context, const struct tx_sheet *sheet, tx_dtype type);
+tx_file_tensor tx_csv_describe(const tx_mapping *file, const tx_wanted_tensor *wanted);
+const void *tx_csv_read(tx_context *context, const struct tx_csv *csv, tx_dtype type);
 
-void tx_sheet_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
-                      void *state);
+void tx_csv_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
+                    void *state);
 void tx_npy_produce(tx_context *context, const tx_saved_tensor *tensor, tx_sink *sink, void *state);
 void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
                     void *state);

@@ -1,4 +1,4 @@
-#include "runtime/files/temporary.h"
+#include "runtime/formats/temporary.h"
 #include "base/context.h"
 #include <dirent.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 // From a path to a list of tensors: maps the file, tells its format, and follows an index to its shards.
 #include "base/work.h"
-#include "runtime/files/formats.h"
+#include "runtime/formats/formats.h"
 #include <dirent.h>
 #include <jansson.h>
 #include <string.h>
@@ -224,7 +224,7 @@ static tx_file *list_text(const tx_mapping *mapping, const tx_wanted_tensor *wan
             mapping->path);
   tx_file *file = TX_NEW(mapping->context, tx_file);
   file->bare = true;
-  TX_PUSH(mapping->context, file->tensors, tx_sheet_describe(mapping, wanted));
+  TX_PUSH(mapping->context, file->tensors, tx_csv_describe(mapping, wanted));
   return file;
 }
 

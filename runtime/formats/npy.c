@@ -1,6 +1,6 @@
 // NumPy's .npy: a magic string, a version, a length, a Python dict literal, and the elements.
-#include "runtime/files/elements.h"
-#include "runtime/files/formats.h"
+#include "runtime/formats/elements.h"
+#include "runtime/formats/formats.h"
 #include <string.h>
 
 enum { MAGIC_BYTES = 6, LONGEST_HEADER = 1 << 20, HEADER_ALIGNMENT = 64, PIECE_ELEMENTS = 1 << 16 };

@@ -2,8 +2,8 @@
 // has other contents or raises SIGBUS. So a small file is copied at once. A large one is mapped only to be
 // listed: its tensors are read through the descriptor, and count only if the file is still as it was.
 #include "base/work.h"
-#include "runtime/files/elements.h"
-#include "runtime/files/formats.h"
+#include "runtime/formats/elements.h"
+#include "runtime/formats/formats.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 // What one cell holds, judged by its spelling alone. Nothing here asks the host's locale.
-#include "runtime/files/sheet.h"
+#include "runtime/formats/csv.h"
 #include <string.h>
 
 #define DIGITS "0123456789"
@@ -56,9 +56,9 @@ static tx_cell_kind spell_word(tx_spelling *spelling) {
   return padded || strchr("+-#", spelling->plain[0]) ? TX_CELL_GARBLED : TX_CELL_NAME;
 }
 
-void tx_cell_spell(const tx_sheet *sheet, tx_cell cell, tx_spelling *spelling) {
+void tx_cell_spell(const tx_csv *csv, tx_cell cell, tx_spelling *spelling) {
   size_t length = cell.end - cell.begin;
-  normalise(sheet->text + cell.begin, TX_MIN(length, TX_LONGEST_NUMBER), spelling->plain);
+  normalise(csv->text + cell.begin, TX_MIN(length, TX_LONGEST_NUMBER), spelling->plain);
   spelling->mark = 0;
   char first = spelling->plain[sign_length(spelling->plain)];
   if (!first || !strchr(DIGITS ".,", first))
@@ -67,15 +67,15 @@ void tx_cell_spell(const tx_sheet *sheet, tx_cell cell, tx_spelling *spelling) {
     spelling->kind = length > TX_LONGEST_NUMBER ? TX_CELL_GARBLED : spell_number(spelling);
 }
 
-tx_cell_kind tx_cell_kind_of(const tx_sheet *sheet, tx_cell cell) {
+tx_cell_kind tx_cell_kind_of(const tx_csv *csv, tx_cell cell) {
   tx_spelling spelling;
-  tx_cell_spell(sheet, cell, &spelling);
+  tx_cell_spell(csv, cell, &spelling);
   return spelling.kind;
 }
 
-bool tx_cell_is_grouped(const tx_sheet *sheet, tx_cell cell, const char *mark) {
+bool tx_cell_is_grouped(const tx_csv *csv, tx_cell cell, const char *mark) {
   char plain[TX_LONGEST_NUMBER + 1] = "";
-  normalise(sheet->text + cell.begin, TX_MIN(cell.end - cell.begin, TX_LONGEST_NUMBER), plain);
+  normalise(csv->text + cell.begin, TX_MIN(cell.end - cell.begin, TX_LONGEST_NUMBER), plain);
   const char *start = plain + sign_length(plain);
   size_t leading = strspn(start, DIGITS), length = strlen(mark);
   const char *at = start + leading;
@@ -88,10 +88,10 @@ bool tx_cell_is_grouped(const tx_sheet *sheet, tx_cell cell, const char *mark) {
   return !*at;
 }
 
-bool tx_cell_counts(const tx_sheet *sheet, tx_cell cell, int number) {
+bool tx_cell_counts(const tx_csv *csv, tx_cell cell, int number) {
   uint32_t at = cell.end;
   do {
-    if (at == cell.begin || sheet->text[--at] != '0' + number % 10)
+    if (at == cell.begin || csv->text[--at] != '0' + number % 10)
       return false;
     number /= 10;
   } while (number);

@@ -2,9 +2,9 @@
 // failed assertion, or a write beyond the buffer. Its allocator belongs to the host, so we cannot set our
 // own. But the buffer never shrinks. So the text is read as `["xx...x", text]`, where the padding is longer
 // than any token, and reading stops there if memory ran out.
-#include "runtime/files/json.h"
+#include "runtime/formats/json.h"
 #include "base/work.h"
-#include "runtime/files/formats.h"
+#include "runtime/formats/formats.h"
 #include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>

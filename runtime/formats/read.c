@@ -1,8 +1,8 @@
 // From stored bytes to the elements that a program wants. Each step copies only if it has something to
 // change.
 #include "base/diagnostic.h"
-#include "runtime/files/elements.h"
-#include "runtime/files/formats.h"
+#include "runtime/formats/elements.h"
+#include "runtime/formats/formats.h"
 #include <string.h>
 
 // A piece is large enough for all threads to convert, and a whole number of the transfers to a GPU.
@@ -156,8 +156,8 @@ const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_d
   reading job = start_reading(context, tensor, type, name);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
     return TX_NEW(context, tx_scalar);
-  if (tensor->storage->sheet)
-    return tx_sheet_read(context, tensor->storage->sheet, type);
+  if (tensor->storage->csv)
+    return tx_csv_read(context, tensor->storage->csv, type);
   piece whole = {ordered_elements(&job), 0, tensor->elements};
   if (!needs_converting(&job, whole))
     return (uintptr_t)whole.data % job.size ? tx_duplicate(context, whole.data, whole.count, job.size)
@@ -174,8 +174,8 @@ void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype 
   reading job = start_reading(context, tensor, type, name);
   if (tensor->elements == 0)
     return;
-  if (storage->sheet) {
-    sink(state, tx_sheet_read(context, storage->sheet, type), tensor->elements * (size_t)tx_type_bytes(type));
+  if (storage->csv) {
+    sink(state, tx_csv_read(context, storage->csv, type), tensor->elements * (size_t)tx_type_bytes(type));
     return;
   }
   tx_storage source = is_reordered(&job)

@@ -82,21 +82,21 @@ typedef struct {
   const void *data;
 } tx_saved_tensor;
 
-// Files that appear together and whole, or not at all: a draft is written under a temporary name until it is
+// Files that appear together and whole, or not at all: each is written under a temporary name until it is
 // committed, and releasing the context discards it. Start as `{.context = context}`.
 typedef struct {
   tx_context *context;
-  struct tx_draft *_Atomic first;
-} tx_drafts;
+  struct tx_atomic_file *_Atomic first;
+} tx_atomic_writes;
 
 // Fails at once if `path` could not be written, and leaves nothing on disk until the first write, so it is
 // worth calling before the work is done.
-struct tx_draft *tx_draft_open(tx_drafts *drafts, const char *path);
-void tx_draft_write(struct tx_draft *draft, const void *bytes, size_t length);
+struct tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path);
+void tx_atomic_write(struct tx_atomic_file *file, const void *bytes, size_t length);
 // A .npy file takes exactly one tensor, and text one of rank 2 at most. NumPy's formats get bf16 and 8-bit
 // floats as f32.
-void tx_draft_write_tensors(struct tx_draft *draft, tx_file_format format, const tx_saved_tensor *tensors,
-                            int count);
-void tx_drafts_commit(tx_drafts *drafts);
+void tx_atomic_write_tensors(struct tx_atomic_file *file, tx_file_format format,
+                             const tx_saved_tensor *tensors, int count);
+void tx_atomic_commit(tx_atomic_writes *writes);
 // For the handler of a signal that ends the process.
-void tx_drafts_abandon(const tx_drafts *drafts);
+void tx_atomic_abandon(const tx_atomic_writes *writes);

@@ -1,6 +1,6 @@
 // .safetensors: the length of a JSON header, that header, and the tensors' bytes end to end.
-#include "runtime/files/formats.h"
-#include "runtime/files/json.h"
+#include "runtime/formats/formats.h"
+#include "runtime/formats/json.h"
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
