@@ -102,7 +102,7 @@ $(BUILD)/libtx.a: $(LIBRARY_OBJECTS)
 	rm -f $@ && $(AR) qcs $@ $(BUILD)/libtx.o
 
 # The command and the tests use the internals too. Linked before this archive, the simulator takes the place
-# of runtime/cuda_load.c.
+# of runtime/cuda/load.c.
 $(BUILD)/internals.a: $(LIBRARY_OBJECTS) $(call objects,$(filter-out cli/main.c,$(COMMAND_SOURCES)))
 	rm -f $@ && $(AR) qcs $@ $^
 $(BUILD)/tcc: $(BUILD)/cli/main.o $(BUILD)/internals.a
@@ -114,7 +114,7 @@ $(BUILD)/tcc-noisy: $(BUILD)/cli/main.o $(call objects,$(NOISE_SOURCE)) $(BUILD)
 $(BUILD)/tcc-batch $(BUILD)/tcc-sim-batch: $(BUILD)/cli/main.o $(call objects,$(BATCH_SOURCE)) $(BUILD)/internals.a
 	$(LINK) -Wl,--wrap=main,--wrap=tx_load_driver $(filter %.o,$^) $(BUILD)/internals.a $(LIBRARIES)
 $(BUILD)/tcc-sim-batch: $(call objects,$(SIMULATOR_SOURCES))
-$(BUILD)/libtx-sim.so: $(filter-out %/cuda_load.o,$(LIBRARY_OBJECTS)) \
+$(BUILD)/libtx-sim.so: $(filter-out %/cuda/load.o,$(LIBRARY_OBJECTS)) \
     $(call objects,$(SIMULATOR_SOURCES) tests/python/simulated_gpu.c)
 	$(LINK) -shared $^ $(LIBRARIES)
 $(BUILD)/tx-tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/internals.a

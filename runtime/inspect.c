@@ -1,6 +1,6 @@
 // Looking into a program: its graph, plan and code, and how long they take.
 #include "passes/plan/traffic.h"
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 #include <math.h>
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // What this machine has of all that running on a GPU takes. Each part is tried whatever became of the others.
 #include "base/work.h"
-#include "runtime/compiler.h"
-#include "runtime/gpu.h"
+#include "runtime/cuda/compiler.h"
+#include "runtime/cuda/gpu.h"
 
 typedef struct {
   tx_context *context;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/vector.h"
-#include "runtime/cache.h"
+#include "runtime/cache/cache.h"
 
 typedef TX_VECTOR(const char *) folder_listing;
 

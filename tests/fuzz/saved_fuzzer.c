@@ -1,7 +1,7 @@
 // A saved program: its frame, its manifest, the source in that, and the sealed schedules. The images are the
 // driver's to read. One that is refused is tried again with its lengths and its checksum made right.
-#include "runtime/program.h"
-#include "runtime/saved_file.h"
+#include "runtime/api/saved_file.h"
+#include "runtime/program/program.h"
 #include "tests/fuzz/harness.h"
 #include <string.h>
 #include <zlib.h>

@@ -1,7 +1,7 @@
 // For programs that use the driver themselves beside libtx, as a CUDA application would, with no toolkit.
 #pragma once
 
-#include "runtime/cuda.h"
+#include "runtime/cuda/driver.h"
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

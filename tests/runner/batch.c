@@ -5,7 +5,7 @@
 // describes with its output in FOLDER/stdout and FOLDER/stderr, and sends the status as a byte to the pipe
 // FOLDER/replies. These have names, so that no wrapper such as compute-sanitizer needs to pass anything on.
 // With other arguments it is the command, so a call that failed can be typed again.
-#include "runtime/cuda.h"
+#include "runtime/cuda/driver.h"
 #include <err.h>
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "runtime/cache.h"
+#include "runtime/cache/cache.h"
 #include "tests/api/client.h"
 #include <fcntl.h>
 #include <glob.h>

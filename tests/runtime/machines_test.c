@@ -1,5 +1,5 @@
 // GPUs and versions of NVRTC other than the usual ones.
-#include "runtime/compiler.h"
+#include "runtime/cuda/compiler.h"
 #include "tests/api/client.h"
 #include "tests/sim/module.h"
 #include <string.h>

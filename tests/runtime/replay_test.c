@@ -1,5 +1,5 @@
 // Runs of many kernels: when they are a graph, what keeps that up to date, and which kernels overlap.
-#include "runtime/program.h"
+#include "runtime/program/program.h"
 #include "tests/api/client.h"
 #include "tests/support/kernel.h"
 #include <string.h>

@@ -1,4 +1,4 @@
-"""runtime/cuda.h repeats what NVIDIA's headers declare; where a toolkit is installed, the two must agree."""
+"""runtime/cuda/driver.h repeats what NVIDIA's headers declare; where a toolkit is installed, the two must agree."""
 
 import os
 import re
@@ -36,12 +36,12 @@ def layouts(header, program):
 
 
 def test_structs_are_nvidias(tmp_path):
-    assert layouts("runtime/cuda.h", tmp_path / "ours") == layouts("cuda.h", tmp_path / "theirs")
+    assert layouts("runtime/cuda/driver.h", tmp_path / "ours") == layouts("cuda.h", tmp_path / "theirs")
 
 
 def test_prototypes_and_constants_are_nvidias():
     dump = subprocess.check_output(
-        [*CC.split(), "-I.", "-Iinclude", "-dM", "-E", "runtime/cuda.h"], text=True
+        [*CC.split(), "-I.", "-Iinclude", "-dM", "-E", "runtime/cuda/driver.h"], text=True
     )
     lists = dict(re.findall(r"#define (TX_(?:CUDA_CONSTANTS|\w+_FUNCTIONS))\(X\) (.*)", dump))
     entries = {name: re.findall(r"X\((\w+), ([^()]*)\)", text) for name, text in lists.items()}

@@ -1,5 +1,5 @@
 // What the tuner's made-up tensors hold depends on how the candidates reach them.
-#include "runtime/testbed.h"
+#include "runtime/tune/buffers.h"
 #include "tests/support/context.h"
 #include <criterion/criterion.h>
 

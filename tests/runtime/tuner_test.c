@@ -1,5 +1,5 @@
-#include "runtime/compiler.h"
-#include "runtime/stopwatch.h"
+#include "runtime/cuda/compiler.h"
+#include "runtime/tune/stopwatch.h"
 #include "tests/api/client.h"
 #include <math.h>
 #include <string.h>

@@ -15,5 +15,5 @@ int tx_sim_complain(int result, const char *format, ...) TX_PRINTF(2);
 void tx_sim_require(bool met, const char *need);
 void *tx_sim_zeros(size_t bytes) __attribute__((returns_nonnull));
 
-// Fills a table of runtime/cuda.h with the functions of the same names.
+// Fills a table of runtime/cuda/driver.h with the functions of the same names.
 #define TX_SIM_AS_ENTRY(name, ...) .name = name,

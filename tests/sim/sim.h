@@ -1,9 +1,9 @@
-// A GPU made of the CPU, for tests. It is linked in place of runtime/cuda_load.c, so that tx_load_driver and
+// A GPU made of the CPU, for tests. It is linked in place of runtime/cuda/load.c, so that tx_load_driver and
 // tx_load_nvrtc give its functions. This header is how a test steers it; docs/testing.md says what it
 // catches.
 #pragma once
 
-#include "runtime/cuda.h"
+#include "runtime/cuda/driver.h"
 
 // The codes that it gives beyond those which the runtime tells apart.
 enum {

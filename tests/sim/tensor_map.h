@@ -1,7 +1,7 @@
 // What the simulator keeps in a CUtensorMap.
 #pragma once
 
-#include "runtime/cuda.h"
+#include "runtime/cuda/driver.h"
 
 enum { TX_SIM_MAP_RANK = 5, TX_SIM_MAP_MARK = 0x70616d74 };
 

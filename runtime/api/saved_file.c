@@ -1,0 +1,151 @@
+// The magic, the version, the length and the closing checksum frame every version alike, so that damage is
+// never taken for a later release's work, nor that for damage.
+#include "runtime/api/saved_file.h"
+#include "frontend/text.h"
+#include "runtime/formats/formats.h"
+#include "runtime/formats/json.h"
+#include <inttypes.h>
+#include <jansson.h>
+#include <string.h>
+#include <zlib.h>
+
+// As PNG's, it is no text, and a transfer that changes line endings spoils it.
+static const char MAGIC[] = "\x89TXP\r\n\x1a\n";
+
+enum { VERSION = 1 };
+enum {
+  MAGIC_BYTES = 8,
+  VERSION_AT = 8,
+  LENGTH_AT = 12,
+  MANIFEST_LENGTH_AT = 20,
+  MANIFEST_AT = 28,
+  CHECKSUM_BYTES = 4
+};
+
+bool tx_is_saved(const char *bytes, size_t length) {
+  if (length > 0 && memcmp(bytes, MAGIC, TX_MIN(length, (size_t)MAGIC_BYTES / 2)) == 0)
+    return true;
+  int wrong = 0;
+  for (int k = 0; length >= MAGIC_BYTES && k < MAGIC_BYTES; k++)
+    wrong += bytes[k] != MAGIC[k];
+  return wrong == 1;
+}
+
+static uint32_t checksum(const void *bytes, size_t length) { return (uint32_t)crc32_z(0, bytes, length); }
+
+// ---- Writing
+
+static void require(tx_context *context, int status) {
+  if (status != 0)
+    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+}
+
+static json_t *describe_file(tx_context *context, const tx_bundled_file *file) {
+  json_t *imports = tx_json_keep(context, json_object());
+  TX_EACH (import, file->imports)
+    require(context, json_object_set_new(imports, import->name, json_integer(import->file)));
+  return json_pack("{ss ss% sO}", "path", tx_as_utf8(context, file->source.path), "text", file->source.text,
+                   file->source.length, "imports", imports);
+}
+
+static tx_writer write_manifest(tx_context *context, const tx_saved *saved) {
+  json_t *files = tx_json_keep(context, json_array()), *definitions = tx_json_keep(context, json_object());
+  TX_EACH (file, saved->bundle)
+    require(context, json_array_append_new(files, describe_file(context, file)));
+  TX_EACH (definition, saved->definitions)
+    require(context, json_object_set_new(definitions, definition->name, json_string(definition->value)));
+  json_t *manifest = tx_json_keep(
+      context, json_pack("{sO sO sb}", "files", files, "definitions", definitions, "tf32", saved->tf32));
+  tx_writer text = {.context = context};
+  tx_write(&text, "%s", tx_json_text(context, manifest, 0));
+  return text;
+}
+
+void tx_saved_write(tx_writer *file, const tx_saved *saved) {
+  tx_writer manifest = write_manifest(file->context, saved);
+  tx_write_bytes(file, MAGIC, MAGIC_BYTES);
+  tx_write_little_endian(file, VERSION, 4);
+  tx_write_little_endian(file, MANIFEST_AT + manifest.length + saved->seal_length + CHECKSUM_BYTES, 8);
+  tx_write_little_endian(file, manifest.length, 8);
+  tx_write_bytes(file, manifest.bytes, manifest.length);
+  tx_write_bytes(file, saved->seal, saved->seal_length);
+  tx_write_little_endian(file, checksum(file->bytes, file->length), CHECKSUM_BYTES);
+}
+
+// ---- Reading
+
+#define REFUSE(file, ...) tx_file_fail((file)->context, (file)->path, "the saved program " __VA_ARGS__)
+
+static void check_frame(const tx_mapping *file) {
+  if (file->length < MANIFEST_LENGTH_AT + CHECKSUM_BYTES)
+    REFUSE(file, "is truncated within its header");
+  if (memcmp(file->bytes, MAGIC, MAGIC_BYTES) != 0)
+    REFUSE(file, "is damaged: its first bytes are wrong\nhint: was it copied as text?");
+  uint64_t length = tx_little_endian(file->bytes + LENGTH_AT, 8);
+  if (length != file->length)
+    REFUSE(file, "is %s: it has %zu bytes, and its header says %" PRIu64,
+           length > file->length ? "truncated" : "damaged", file->length, length);
+  size_t end = file->length - CHECKSUM_BYTES;
+  if (checksum(file->bytes, end) != tx_little_endian(file->bytes + end, CHECKSUM_BYTES))
+    REFUSE(file, "is damaged: its checksum is wrong");
+  uint64_t version = tx_little_endian(file->bytes + VERSION_AT, 4);
+  if (version != VERSION)
+    REFUSE(file,
+           "has version %" PRIu64 " of the format, and libtx " TX_VERSION " knows only %d\n"
+           "hint: open it with a later release, or save it again from its source",
+           version, VERSION);
+}
+
+static void expect(const tx_mapping *file, bool valid, const char *field) {
+  if (!valid)
+    REFUSE(file, "is damaged: its manifest has no valid `%s`", field);
+}
+
+static tx_bundled_file read_file(const tx_mapping *file, json_t *entry, size_t file_count) {
+  json_t *path = json_object_get(entry, "path"), *text = json_object_get(entry, "text"),
+         *imports = json_object_get(entry, "imports");
+  expect(file, json_is_string(path) && json_is_string(text) && json_is_object(imports), "files");
+  tx_bundled_file read = {.source = {tx_printable(file->context, json_string_value(path)),
+                                     json_string_value(text), json_string_length(text)}};
+  for (void *at = json_object_iter(imports); at; at = json_object_iter_next(imports, at)) {
+    const json_t *number = json_object_iter_value(at);
+    expect(file, json_is_integer(number) && (uint64_t)json_integer_value(number) < file_count, "imports");
+    TX_PUSH(file->context, read.imports,
+            (tx_import){json_object_iter_key(at), (int)json_integer_value(number)});
+  }
+  return read;
+}
+
+static tx_saved read_manifest(const tx_mapping *file, size_t length) {
+  const char *problem;
+  json_t *manifest = tx_json_parse(file->context, file->bytes + MANIFEST_AT, length, &problem);
+  if (!manifest)
+    REFUSE(file, "is damaged: its manifest is not JSON");
+  json_t *files = json_object_get(manifest, "files"), *definitions = json_object_get(manifest, "definitions");
+  expect(file, json_array_size(files) > 0, "files");
+  expect(file, json_is_object(definitions), "definitions");
+  expect(file, json_is_boolean(json_object_get(manifest, "tf32")), "tf32");
+  tx_saved saved = {.tf32 = json_is_true(json_object_get(manifest, "tf32"))};
+  for (size_t k = 0; k < json_array_size(files); k++)
+    TX_PUSH(file->context, saved.bundle, read_file(file, json_array_get(files, k), json_array_size(files)));
+  for (void *at = json_object_iter(definitions); at; at = json_object_iter_next(definitions, at)) {
+    tx_definition definition = {json_object_iter_key(at), json_string_value(json_object_iter_value(at))};
+    expect(file, definition.value, "definitions");
+    TX_PUSH(file->context, saved.definitions, definition);
+  }
+  return saved;
+}
+
+tx_saved tx_saved_read(tx_context *context, const char *path, const char *bytes, size_t length) {
+  const tx_mapping file = {
+      .context = context, .path = path, .bytes = (const unsigned char *)bytes, .length = length};
+  check_frame(&file);
+  size_t end = length - CHECKSUM_BYTES;
+  uint64_t manifest_length = end < MANIFEST_AT ? 0 : tx_little_endian(file.bytes + MANIFEST_LENGTH_AT, 8);
+  if (end < MANIFEST_AT || manifest_length > end - MANIFEST_AT)
+    REFUSE(&file, "is damaged: its manifest reaches beyond its end");
+  tx_saved saved = read_manifest(&file, manifest_length);
+  saved.seal = bytes + MANIFEST_AT + manifest_length;
+  saved.seal_length = end - MANIFEST_AT - manifest_length;
+  return saved;
+}

@@ -1,0 +1,118 @@
+// How the outputs' shapes follow from the inputs', for a framework that traces with symbolic shapes. The
+// front end already has formulas for whatever depends on a bounded size. So the program is lowered with as
+// many of its sizes bounded as it will bear, and with bounds as wide as it will bear.
+#include "runtime/api/bind.h"
+#include <inttypes.h>
+#include <string.h>
+
+enum { LEAST_HEADROOM = 2, MOST_HEADROOM = 1 << 25 };
+
+typedef struct {
+  const tx_program *program;
+  tx_loose_sizes loose;
+  tx_writer *json; // NULL for a trial
+} attempt;
+
+static void write_formula(tx_writer *json, tx_expr node) {
+  if (tx_is_constant(node) && !tx_is_float(node->type)) {
+    tx_write(json, "%" PRId64, node->value.integer);
+    return;
+  }
+  if (node->op == TX_OP_SIZE) {
+    tx_write(json, "[\"size\",%" PRId64 "]", node->number);
+    return;
+  }
+  if (node->op >= TX_OP_CONSTANT || node->type != TX_I64) {
+    tx_write(json, "[\"other\"]");
+    return;
+  }
+  tx_write(json, "[\"%s\"", tx_ops[node->op].name);
+  for (int k = 0; k < node->count; k++) {
+    tx_write(json, ",");
+    write_formula(json, node->operands[k]);
+  }
+  tx_write(json, "]");
+}
+
+// A declared name has no character that JSON would escape.
+static void write_shape(tx_writer *json, bool first, const char *name, const tx_stage *stage) {
+  tx_write(json, "%s\"%s\":[", first ? "" : ",", name);
+  for (int k = 0; k < stage->rank; k++) {
+    tx_write(json, "%s", k ? "," : "");
+    write_formula(json, stage->shape[k]);
+  }
+  tx_write(json, "]");
+}
+
+static void write_graph(tx_writer *json, const tx_program *program, const tx_graph *graph) {
+  tx_write(json, "{\"sizes\":[");
+  TX_EACH (size, graph->sizes)
+    tx_write(json, "%s{\"low\":%" PRId64 ",\"high\":%" PRId64 ",\"value\":%" PRId64 "}",
+             size == graph->sizes.items ? "" : ",", size->value->range.low, size->value->range.high,
+             size->initial);
+  tx_write(json, "],\"inputs\":{");
+  int written = 0;
+  TX_EACH (parameter, graph->parameters) {
+    const tx_binding *binding = tx_map_get_text(&program->input_names, parameter->name);
+    if (!binding->group)
+      write_shape(json, !written++, parameter->name, parameter->stage);
+  }
+  tx_write(json, "},\"outputs\":{");
+  TX_EACH (result, graph->results)
+    write_shape(json, result == graph->results.items, result->name, result->stage);
+  tx_write(json, "}}");
+}
+
+static void lower(tx_context *context, void *argument) {
+  const attempt *attempt = argument;
+  tx_bindings bindings = tx_bindings_of(context, attempt->program);
+  bindings.loose = attempt->loose;
+  const tx_graph *graph = tx_lower(context, attempt->program->module, &bindings);
+  if (attempt->json)
+    write_graph(attempt->json, attempt->program, graph);
+}
+
+static bool lowers(tx_context *context, attempt attempt) {
+  if (tx_try_scoped(context, lower, &attempt))
+    return true;
+  tx_fail_again_if_out_of_memory(context);
+  return false;
+}
+
+static bool is_defined(const tx_program *program, const char *name) {
+  TX_EACH (definition, program->definitions)
+    if (strcmp(definition->name, name) == 0)
+      return true;
+  return false;
+}
+
+static tx_loose_sizes loosen(tx_context *context, const tx_program *program) {
+  attempt trial = {program, {.headroom = LEAST_HEADROOM}, NULL};
+  int count;
+  const tx_declaration *declarations = tx_module_declarations(program->module, &count);
+  for (int k = 0; k < count; k++) {
+    if (declarations[k].kind != TX_DECLARED_SIZE || is_defined(program, declarations[k].name))
+      continue;
+    TX_PUSH(context, trial.loose.names, declarations[k].name);
+    trial.loose.names.count -= !lowers(context, trial);
+  }
+  trial.loose.headroom = MOST_HEADROOM;
+  while (trial.loose.headroom > LEAST_HEADROOM && !lowers(context, trial))
+    trial.loose.headroom /= 8;
+  return trial.loose;
+}
+
+static void describe(tx_program *program, void *text) {
+  tx_context *context = program->context;
+  tx_require_argument(program, text, "the address of the text");
+  if (program->gradients)
+    TX_REFUSE(context, TX_ERROR_USAGE, "a backward program's outputs have the shapes of its inputs");
+  tx_settle(program);
+  tx_writer json = {.context = context};
+  tx_scoped(context, lower, &(attempt){program, loosen(context, program), &json});
+  *(const char **)text = tx_written(&json);
+}
+
+tx_status tx_shape_function(tx_program *program, const char **json) {
+  return tx_call(program, describe, json);
+}

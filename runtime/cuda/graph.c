@@ -1,0 +1,108 @@
+// The graph is a chain, built node by node. Capturing a stream would be shorter, but in every mode of capture
+// a thread that waits for the whole context meanwhile would both fail and spoil the capture.
+#include "runtime/cuda/graph.h"
+
+// Below this, launches keep ahead of the GPU anyway, and the first kernel starts sooner without a graph.
+enum { FEWEST_KERNELS = 8 };
+
+typedef struct {
+  CUgraphNode handle; // NULL for a kernel that had no blocks
+  uint64_t revision;  // of the launcher, when the node took its arguments
+} node;
+
+struct tx_replay {
+  const tx_driver *driver;
+  const tx_launcher *launchers;
+  node *nodes;
+  int count;
+  CUgraph graph; // owns the nodes, by which those of the executable are named
+  CUgraphExec executable;
+};
+
+static void destroy(void *resource) {
+  const tx_replay *replay = resource;
+  if (replay->executable)
+    replay->driver->cuGraphExecDestroy(replay->executable);
+  if (replay->graph)
+    replay->driver->cuGraphDestroy(replay->graph);
+}
+
+static CUDA_KERNEL_NODE_PARAMS parameters_of(const tx_launcher *launcher) {
+  return (CUDA_KERNEL_NODE_PARAMS){.func = launcher->function,
+                                   .gridDimX = launcher->blocks,
+                                   .gridDimY = 1,
+                                   .gridDimZ = 1,
+                                   .blockDimX = (unsigned)launcher->code->threads,
+                                   .blockDimY = 1,
+                                   .blockDimZ = 1,
+                                   .sharedMemBytes = (unsigned)launcher->code->shared_bytes,
+                                   .kernelParams = launcher->arguments};
+}
+
+static CUgraphNode add_node(tx_context *context, const tx_gpu *gpu, CUgraph graph,
+                            const tx_launcher *launcher, CUgraphNode previous) {
+  static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
+  bool overlaps = previous && tx_may_overlap(gpu, launcher), waits = previous && !overlaps;
+  CUgraphNode added;
+  TX_CUDA(context, gpu, cuGraphAddKernelNode, &added, graph, waits ? &previous : NULL, waits, &parameters);
+  if (overlaps)
+    TX_CUDA(context, gpu, cuGraphAddDependencies, graph, &previous, &added, &programmatic, 1);
+  return added;
+}
+
+static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_replay *replay) {
+  CUgraphNode previous = NULL;
+  for (int k = 0; k < replay->count; k++) {
+    const tx_launcher *launcher = &replay->launchers[k];
+    if (launcher->blocks == 0)
+      continue;
+    previous = add_node(context, gpu, replay->graph, launcher, previous);
+    replay->nodes[k] = (node){previous, launcher->revision};
+  }
+}
+
+tx_replay *tx_replay_new(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count) {
+  int launched = 0;
+  for (int k = 0; k < count; k++)
+    launched += launchers[k].blocks > 0;
+  if (launched < FEWEST_KERNELS)
+    return NULL;
+  tx_replay *replay = TX_NEW(context, tx_replay);
+  *replay = (tx_replay){.driver = &gpu->driver,
+                        .launchers = launchers,
+                        .nodes = TX_NEW_ARRAY(context, node, count),
+                        .count = count};
+  tx_defer(context, destroy, replay);
+  TX_CUDA(context, gpu, cuGraphCreate, &replay->graph, 0);
+  add_nodes(context, gpu, replay);
+  TX_CUDA(context, gpu, cuGraphInstantiateWithFlags, &replay->executable, replay->graph, 0);
+  TX_CUDA(context, gpu, cuGraphUpload, replay->executable, gpu->stream);
+  tx_gpu_finish(context, gpu);
+  return replay;
+}
+
+// Launches that are under way keep the arguments that they had.
+static bool bring_up_to_date(const tx_replay *replay, node *node, const tx_launcher *launcher) {
+  if (!node->handle || launcher->blocks == 0)
+    return !node->handle && launcher->blocks == 0;
+  if (node->revision == launcher->revision)
+    return true;
+  CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
+  if (replay->driver->cuGraphExecKernelNodeSetParams(replay->executable, node->handle, &parameters) !=
+      CUDA_SUCCESS)
+    return false;
+  node->revision = launcher->revision;
+  return true;
+}
+
+bool tx_replay_launch(tx_context *context, const tx_gpu *gpu, tx_replay *replay, CUstream stream) {
+  if (!replay)
+    return false;
+  for (int k = 0; k < replay->count; k++)
+    if (!bring_up_to_date(replay, &replay->nodes[k], &replay->launchers[k]))
+      return false;
+  TX_CUDA(context, gpu, cuGraphLaunch, replay->executable, stream);
+  return true;
+}

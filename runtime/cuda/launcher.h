@@ -1,0 +1,45 @@
+// A loaded kernel with its arguments packed, so that launching it is one call of the driver.
+#pragma once
+
+#include "codegen/codegen.h"
+#include "runtime/cache/cache.h"
+#include "runtime/cuda/gpu.h"
+
+typedef struct tx_packed_map tx_packed_map;
+
+typedef struct {
+  const tx_code *code;
+  CUfunction function;
+  unsigned blocks;
+  uint64_t *values;
+  tx_packed_map *maps; // one for each tensor map, in order
+  void **arguments;    // point to the values and the maps
+  uint64_t revision;   // grows whenever packing changes any of that
+} tx_launcher;
+
+// What a kernel's arguments stand for.
+typedef struct {
+  CUdeviceptr (*locate)(const void *buffers, const tx_buffer *buffer);
+  const void *buffers;
+  const int64_t *sizes;
+  CUdeviceptr workspace, counters, fault;
+} tx_places;
+
+// Equal for kernels with equal text.
+tx_key tx_code_key(const tx_code *code);
+// For each key, the position of the first that equals it.
+const int *tx_first_equals(tx_context *context, const tx_key *keys, int count);
+
+tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code);
+tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule module, const char *entry,
+                             const tx_code *code);
+// Whether the GPU has room for a cluster of it. A small one, or a MIG slice, may lack it for the portable
+// size.
+bool tx_cluster_fits(tx_context *context, const tx_gpu *gpu, const tx_launcher *launcher);
+void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launcher, const tx_places *places);
+
+// Whether it may start while the kernel before it still runs, provided that that is of the same run.
+bool tx_may_overlap(const tx_gpu *gpu, const tx_launcher *launcher);
+// As one run: the first to be launched waits for all that the stream has, and the others may overlap.
+void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
+                   CUstream stream);

@@ -1,0 +1,174 @@
+// Finds and opens the driver and NVRTC. Nothing else in the library knows where they come from.
+#include "base/work.h"
+#include "base/writer.h"
+#include "runtime/cuda/driver.h"
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { OLDEST_NVRTC = 12 };
+
+typedef CUresult get_address(const char *name, void **function, int version, uint64_t flags, unsigned *found);
+
+// The exported names are those of the first ABI, so every function is asked for by name and version.
+static void *driver_function(tx_context *context, void *library, const char *name, int version) {
+  get_address *get = (get_address *)dlsym(library, "cuGetProcAddress_v2");
+  if (!get)
+    TX_REFUSE(context, TX_ERROR_DEVICE, "the NVIDIA driver is too old; install version 525 or later");
+  void *function = NULL;
+  unsigned found = 0;
+  CUresult result = get(name, &function, version, 0, &found);
+  if (result == CUDA_ERROR_STUB_LIBRARY)
+    TX_REFUSE(context, TX_ERROR_DEVICE,
+              "libcuda.so.1 is the toolkit's stub, not a driver; take its folder out of LD_LIBRARY_PATH");
+  if (result != CUDA_SUCCESS || !function)
+    TX_REFUSE(context, TX_ERROR_DEVICE, "the NVIDIA driver does not provide %s (error %d); reinstall it",
+              name, result);
+  return function;
+}
+
+void tx_load_driver(tx_context *context, tx_driver *driver) {
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    TX_REFUSE(context, TX_ERROR_DEVICE, "no NVIDIA driver was found (%s); a GPU needs version 525 or later",
+              dlerror());
+#define LOAD(name, ...) driver->name = (int (*)(__VA_ARGS__))driver_function(context, library, #name, abi);
+  int abi = TX_DRIVER_ABI, version = 0;
+  TX_DRIVER_FUNCTIONS(LOAD)
+  abi = TX_OVERLAP_ABI;
+  if (driver->cuDriverGetVersion(&version) != CUDA_SUCCESS || version < abi)
+    return;
+  TX_OVERLAP_FUNCTIONS(LOAD)
+#undef LOAD
+}
+
+typedef struct {
+  tx_context *context;
+  int major;
+  const char *found;
+} search;
+
+// NULL if there is no such file.
+static const char *real_path(tx_context *context, const char *file) {
+  char path[PATH_MAX];
+  if (realpath(file, path))
+    return tx_format(context, "%s", path);
+  tx_fail_if_out_of_memory(context);
+  return NULL;
+}
+
+static void free_matches(void *matches) { globfree(matches); }
+
+// `root` is a folder's name, or NULL; `pattern` may have wildcards.
+static void look(search *search, const char *root, const char *pattern) {
+  if (search->found || !root || !*root)
+    return;
+  tx_writer writer = {.context = search->context};
+  for (; *root; root++)
+    tx_write(&writer, "%s%c", strchr("*?[\\", *root) ? "\\" : "", *root);
+  tx_write(&writer, "/%s/libnvrtc.so.%d", pattern, search->major);
+  glob_t *matches = TX_NEW(search->context, glob_t);
+  tx_defer(search->context, free_matches, matches);
+  int result = glob(tx_written(&writer), 0, NULL, matches);
+  if (result == GLOB_NOSPACE)
+    tx_fail(search->context, TX_ERROR_MEMORY, "out of memory");
+  if (result == 0)
+    search->found = real_path(search->context, matches->gl_pathv[matches->gl_pathc - 1]);
+}
+
+static void look_along(search *search, const char *folders, const char *pattern) {
+  while (folders && *folders) {
+    size_t length = strcspn(folders, ":");
+    look(search, tx_copy_text(search->context, folders, length), pattern);
+    folders += length + (folders[length] == ':');
+  }
+}
+
+static const char *folder_of(tx_context *context, const char *file) {
+  const char *path = real_path(context, file);
+  return path ? tx_copy_text(context, path, (size_t)(strrchr(path, '/') - path)) : NULL;
+}
+
+// The Makefile unpacks NVIDIA's wheel into `nvrtc` where there is no toolkit, and pip puts it beside our
+// package.
+static void look_beside_ourselves(search *search) {
+  Dl_info library;
+  if (dladdr((void *)tx_find_nvrtc, &library) && strchr(library.dli_fname, '/')) {
+    look(search, folder_of(search->context, library.dli_fname), "nvrtc");
+    look(search, folder_of(search->context, library.dli_fname), "../nvidia/*/lib");
+  }
+  look(search, folder_of(search->context, "/proc/self/exe"), "nvrtc");
+}
+
+static void look_in_toolkits(search *search) {
+  look(search, secure_getenv("CUDA_HOME"), "lib64");
+  look(search, secure_getenv("CUDA_PATH"), "lib64");
+  look(search, secure_getenv("CONDA_PREFIX"), "lib");
+  look_along(search, secure_getenv("LD_LIBRARY_PATH"), ".");
+  look(search, "/usr/local/cuda", "lib64");
+  look(search, "/opt/cuda", "lib64");
+  look(search, "/usr/local", "cuda-*/lib64");
+  look(search, "/usr/lib", "*-linux-gnu");
+  look(search, "/usr", "lib64");
+}
+
+// Every Python environment in use has its `bin` folder on the path.
+static void look_in_wheels(search *search) {
+  look_along(search, secure_getenv("PATH"), "../lib/python3*/*-packages/nvidia/*/lib");
+  look_along(search, secure_getenv("PYTHONPATH"), "nvidia/*/lib");
+  look(search, secure_getenv("HOME"), ".local/lib/python3*/site-packages/nvidia/*/lib");
+}
+
+// The loader knows folders that we do not, and what the process has open, but tells only by opening.
+static void ask_the_loader(search *search) {
+  void *library = dlopen(tx_format(search->context, "libnvrtc.so.%d", search->major), RTLD_NOW | RTLD_LOCAL);
+  struct link_map *map;
+  if (library && dlinfo(library, RTLD_DI_LINKMAP, &map) == 0)
+    search->found = map->l_name;
+}
+
+const char *tx_find_nvrtc(tx_context *context, int newest_major) {
+  const char *chosen = secure_getenv("TX_NVRTC");
+  if (chosen && *chosen) {
+    if (access(chosen, R_OK) != 0)
+      TX_REFUSE(context, TX_ERROR_DEVICE, "TX_NVRTC names %s, which cannot be read: %m", chosen);
+    return tx_format(context, "%s%s", strchr(chosen, '/') ? "" : "./", chosen);
+  }
+  static void (*const ways[])(search *) = {look_beside_ourselves, look_in_toolkits, look_in_wheels,
+                                           ask_the_loader};
+  for (int way = 0; way < TX_COUNT(ways); way++)
+    for (search search = {context, newest_major, NULL}; search.major >= OLDEST_NVRTC; search.major--) {
+      ways[way](&search);
+      if (search.found)
+        return search.found;
+    }
+  TX_REFUSE(context, TX_ERROR_DEVICE,
+            "NVRTC (libnvrtc.so.%d) was not found; install the CUDA toolkit, or `pip install %s`, or set "
+            "TX_NVRTC to its path",
+            newest_major, newest_major == OLDEST_NVRTC ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+}
+
+static void *nvrtc_function(tx_context *context, void *library, const char *path, const char *name) {
+  void *function = dlsym(library, name);
+  if (!function)
+    TX_REFUSE(context, TX_ERROR_DEVICE, "%s is not NVRTC 12 or later: it lacks %s", path, name);
+  return function;
+}
+
+void tx_load_nvrtc(tx_context *context, const char *path, tx_nvrtc *nvrtc) {
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    TX_REFUSE(context, TX_ERROR_DEVICE, "NVRTC cannot be opened: %s", dlerror());
+#define LOAD(name, ...) nvrtc->name = (int (*)(__VA_ARGS__))nvrtc_function(context, library, path, #name);
+  TX_NVRTC_FUNCTIONS(LOAD)
+#undef LOAD
+  // NVRTC opens its built-ins by bare name, and a wheel's copy does not look beside itself.
+  int major = 0, minor = 0;
+  const char *folder = folder_of(context, path);
+  if (folder && nvrtc->nvrtcVersion(&major, &minor) == NVRTC_SUCCESS)
+    dlopen(tx_format(context, "%s/libnvrtc-builtins.so.%d.%d", folder, major, minor), RTLD_NOW | RTLD_LOCAL);
+}

@@ -1,0 +1,221 @@
+// Tensors may be gigabytes, so the host makes one small block that the GPU repeats, and looks at a few
+// windows of what comes out. Floats are positive, which keeps roots and logarithms off their slow paths and
+// sums free of cancellation. Integers are zero, since they may be subscripts.
+//
+// What is behind a tensor map feeds the tensor cores, whose power, and so whose clock, depends on how many
+// bits flip. There floats have both signs, and bytes that no pointer reaches are random.
+#include "runtime/tune/buffers.h"
+#include <math.h>
+#include <string.h>
+
+enum {
+  BLOCK_BYTES = 257 * 256, // no power of two, so that rows differ
+  WINDOW_BYTES = 4096,
+  WINDOWS = 16,
+  POISON = 0x5a,
+};
+
+typedef struct {
+  tx_buffer buffer;
+  bool read, written;
+  bool mapped, pointed_to; // by any candidate
+  CUdeviceptr address;
+  const void *block;
+  const void *expected;
+} tensor;
+
+struct tx_testbed {
+  tx_context *context;
+  tx_gpu *gpu;
+  TX_VECTOR(tensor) tensors;
+  size_t counter_bytes;
+  tx_places places;
+  double tolerance; // of the least precise float that the kernel computes
+  char sample[WINDOWS * WINDOW_BYTES];
+};
+
+// Stages that share a place, as an update does with its base, share a tensor.
+static tensor *find(const tx_testbed *bed, const tx_buffer *buffer) {
+  bool numbered = buffer->home == TX_HOME_PARAMETER || buffer->home == TX_HOME_OUTPUT;
+  TX_EACH (tensor, bed->tensors)
+    if (tensor->buffer.home == buffer->home && tensor->buffer.bytes == buffer->bytes &&
+        (numbered ? tensor->buffer.number == buffer->number : tensor->buffer.offset == buffer->offset))
+      return tensor;
+  return NULL;
+}
+
+static CUdeviceptr locate(const void *bed, const tx_buffer *buffer) { return find(bed, buffer)->address; }
+
+static void add_tensors(tx_testbed *bed, const tx_code *code) {
+  TX_EACH (argument, code->arguments) {
+    if (argument->kind != TX_ARGUMENT_BUFFER && argument->kind != TX_ARGUMENT_TENSOR_MAP)
+      continue;
+    if (!find(bed, argument->buffer))
+      TX_PUSH(bed->context, bed->tensors, (tensor){.buffer = *argument->buffer});
+    tensor *tensor = find(bed, argument->buffer);
+    tensor->read |= argument->read;
+    tensor->written |= argument->written;
+    tensor->mapped |= argument->kind == TX_ARGUMENT_TENSOR_MAP;
+    tensor->pointed_to |= argument->kind == TX_ARGUMENT_BUFFER;
+  }
+}
+
+static bool is_random(const tensor *tensor) {
+  tx_dtype type = tensor->buffer.type;
+  return tensor->read && (tx_is_float(type) || ((type == TX_I8 || type == TX_U8) && !tensor->pointed_to));
+}
+
+static const void *random_block(tx_context *context, const tensor *tensor, uint64_t seed) {
+  const tx_buffer *buffer = &tensor->buffer;
+  size_t bytes = TX_MIN(buffer->bytes, (size_t)BLOCK_BYTES);
+  uint8_t *block = tx_allocate(context, bytes, 1);
+  for (size_t at = 0; at < bytes / (size_t)tx_type_bytes(buffer->type); at++) {
+    seed = seed * 6364136223846793005u + 1442695040888963407u;
+    double unit = (double)(seed >> 40) / (1 << 24);
+    if (tx_is_float(buffer->type))
+      tx_store_scalar(buffer->type, block, at,
+                      (tx_scalar){.real = tensor->mapped ? 2 * unit - 1 : 0.25 + unit});
+    else
+      block[at] = (uint8_t)(seed >> 56);
+  }
+  return block;
+}
+
+static void fill(tx_testbed *bed, const tensor *tensor) {
+  size_t bytes = tensor->buffer.bytes, done = TX_MIN(bytes, (size_t)BLOCK_BYTES);
+  if (!tensor->block) {
+    tx_gpu_fill(bed->context, bed->gpu, tensor->address, tensor->read ? 0 : POISON, bytes);
+    return;
+  }
+  tx_gpu_upload(bed->context, bed->gpu, tensor->address, tensor->block, done, bed->gpu->stream);
+  for (; done < bytes; done *= 2)
+    tx_gpu_copy(bed->context, bed->gpu, tensor->address + done, tensor->address, TX_MIN(done, bytes - done));
+}
+
+// Schedules order their sums differently, and the results may then round differently.
+static double tolerance_of(tx_dtype type) {
+  switch (type) {
+  case TX_F64: return 1e-9;
+  case TX_F32: return 1e-3;
+  case TX_F16: return 1e-2;
+  case TX_BF16: return 5e-2;
+  case TX_F8E4M3:
+  case TX_F8E5M2: return 0.26;
+  default: return 0;
+  }
+}
+
+// A kernel may round to a type that none of its stages has: in a conversion, or an attention's weights.
+static double tolerance_for(tx_graph *graph, const tx_kernel *kernel) {
+  double tolerance = 0;
+  TX_EACH (stage, kernel->stages)
+    tolerance = fmax(tolerance, tolerance_of((*stage)->type));
+  tx_exprs nodes = tx_kernel_nodes(graph, kernel);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_CONVERT)
+      tolerance = fmax(tolerance, tolerance_of((*node)->target));
+  return kernel->attention ? fmax(tolerance, tolerance_of(kernel->products->a.planes[0]->type)) : tolerance;
+}
+
+static const int64_t *largest_sizes(tx_context *context, const tx_graph *graph) {
+  int64_t *sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count);
+  for (int k = 0; k < graph->sizes.count; k++)
+    sizes[k] = graph->sizes.items[k].value->range.high;
+  return sizes;
+}
+
+tx_testbed *tx_testbed_new(tx_context *context, tx_gpu *gpu, const tx_plan *plan, const tx_kernel *kernel,
+                           const tx_code *const *codes, int count) {
+  tx_testbed *bed = TX_NEW(context, tx_testbed);
+  bed->context = context;
+  bed->gpu = gpu;
+  size_t workspace_bytes = 0;
+  for (int k = 0; k < count; k++) {
+    add_tensors(bed, codes[k]);
+    workspace_bytes = TX_MAX(workspace_bytes, codes[k]->workspace_bytes);
+    bed->counter_bytes = TX_MAX(bed->counter_bytes, codes[k]->counter_bytes);
+  }
+  bed->tolerance = tolerance_for(tx_graph_layer(context, plan->graph), kernel);
+  bed->places = (tx_places){.locate = locate,
+                            .buffers = bed,
+                            .sizes = largest_sizes(context, plan->graph),
+                            .workspace = tx_gpu_allocate(context, gpu, workspace_bytes),
+                            .counters = tx_gpu_allocate(context, gpu, bed->counter_bytes),
+                            .fault = tx_gpu_allocate(context, gpu, sizeof(tx_fault))};
+  TX_EACH (tensor, bed->tensors) {
+    tensor->address = tx_gpu_allocate(context, gpu, tensor->buffer.bytes);
+    if (is_random(tensor))
+      tensor->block = random_block(context, tensor, tx_hash_mix(1, (uint64_t)(tensor - bed->tensors.items)));
+    if (!tensor->written)
+      fill(bed, tensor);
+  }
+  return bed;
+}
+
+const tx_places *tx_testbed_places(const tx_testbed *bed) { return &bed->places; }
+
+void tx_testbed_reset(tx_testbed *bed) {
+  tx_gpu_fill(bed->context, bed->gpu, bed->places.counters, 0, bed->counter_bytes);
+  TX_EACH (tensor, bed->tensors)
+    if (tensor->written)
+      fill(bed, tensor);
+}
+
+// All of a small tensor; of a large one, evenly spaced windows that include both ends.
+static size_t take_sample(tx_testbed *bed, const tensor *tensor) {
+  size_t bytes = tensor->buffer.bytes, size = (size_t)tx_type_bytes(tensor->buffer.type);
+  if (bytes <= sizeof bed->sample) {
+    tx_gpu_download(bed->context, bed->gpu, bed->sample, tensor->address, bytes);
+    return bytes;
+  }
+  for (size_t window = 0; window < WINDOWS; window++) {
+    size_t offset = (bytes - WINDOW_BYTES) / size * window / (WINDOWS - 1) * size;
+    tx_gpu_download(bed->context, bed->gpu, bed->sample + window * WINDOW_BYTES, tensor->address + offset,
+                    WINDOW_BYTES);
+  }
+  return sizeof bed->sample;
+}
+
+// Poison is huge in most types, so what the kernel did not write would hide any difference in what it did.
+static double root_mean_square(tx_dtype type, const void *values, size_t count) {
+  double sum = 0, poison = tx_load_scalar(type, &(uint64_t){POISON * (UINT64_MAX / UINT8_MAX)}, 0).real;
+  for (size_t at = 0; at < count; at++) {
+    double value = tx_load_scalar(type, values, at).real;
+    sum += isfinite(value) && value != poison ? value * value : 0;
+  }
+  return sqrt(sum / (double)count);
+}
+
+static const char *difference(const tx_testbed *bed, const tensor *tensor, size_t bytes) {
+  tx_dtype type = tensor->buffer.type;
+  if (memcmp(bed->sample, tensor->expected, bytes) == 0)
+    return NULL;
+  if (!tx_is_float(type))
+    return "its integers differ";
+  size_t count = bytes / (size_t)tx_type_bytes(type);
+  double scale = root_mean_square(type, tensor->expected, count);
+  double tolerance = fmax(bed->tolerance, tolerance_of(type));
+  for (size_t at = 0; at < count; at++) {
+    double actual = tx_load_scalar(type, bed->sample, at).real;
+    double expected = tx_load_scalar(type, tensor->expected, at).real;
+    bool close = isfinite(expected) ? fabs(actual - expected) <= tolerance * fmax(fabs(expected), scale)
+                                    : actual == expected || (isnan(actual) && isnan(expected));
+    if (!close)
+      return tx_format(bed->context, "it gave %g where the first gave %g", actual, expected);
+  }
+  return NULL;
+}
+
+const char *tx_testbed_compare(tx_testbed *bed) {
+  TX_EACH (tensor, bed->tensors) {
+    if (!tensor->written)
+      continue;
+    size_t bytes = take_sample(bed, tensor);
+    if (!tensor->expected)
+      tensor->expected = tx_duplicate(bed->context, bed->sample, bytes, 1);
+    const char *problem = difference(bed, tensor, bytes);
+    if (problem)
+      return problem;
+  }
+  return NULL;
+}
