@@ -26,7 +26,7 @@ TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-case
 SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
 # Those of pytest's that only run the command. The others load the library into Python or measure its memory,
 # and those of attention spend their time in simulated kernels, which are not sanitized.
-COMMAND_TESTS := $(filter-out %/test_digits.py %/test_attention.py,$(wildcard tests/cli/test_*.py tests/files/test_*_files.py))
+COMMAND_TESTS := $(filter-out %/test_digits.py %/test_attention.py,$(wildcard tests/system/cli/test_*.py tests/system/files/test_*_files.py))
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -36,7 +36,7 @@ all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
 # ---- What there is
 
-files = $(sort $(foreach folder,$(1),$(wildcard $(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2))))
+files = $(sort $(foreach folder,$(1),$(wildcard $(folder)/$(2) $(folder)/*/$(2) $(folder)/*/*/$(2) $(folder)/*/*/*/$(2))))
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 
 LIBRARY_FOLDERS := base ir frontend passes codegen runtime
@@ -115,7 +115,7 @@ $(BUILD)/tcc-batch $(BUILD)/tcc-sim-batch: $(BUILD)/cli/main.o $(call objects,$(
 	$(LINK) -Wl,--wrap=main,--wrap=tx_load_driver $(filter %.o,$^) $(BUILD)/internals.a $(LIBRARIES)
 $(BUILD)/tcc-sim-batch: $(call objects,$(SIMULATOR_SOURCES))
 $(BUILD)/libtx-sim.so: $(filter-out %/cuda/load.o,$(LIBRARY_OBJECTS)) \
-    $(call objects,$(SIMULATOR_SOURCES) tests/python/simulated_gpu.c)
+    $(call objects,$(SIMULATOR_SOURCES) tests/support/simulated_gpu.c)
 	$(LINK) -shared $^ $(LIBRARIES)
 $(BUILD)/tx-tests: $(call objects,$(TEST_SOURCES)) $(BUILD)/internals.a
 	$(LINK) $^ -lcriterion $(LIBRARIES)
@@ -133,9 +133,9 @@ PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' CLANG='$(CLANG)' PYTHON='$(PYTHON)' scri
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 # Packages that PYTHON lacks are installed into an environment of our own.
 TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
-CASES = $(PYTHON) tests/cases/run --jobs $(JOBS)
+CASES = $(PYTHON) -m tests.conformance.run --jobs $(JOBS)
 PYTEST = $(TOOL_PYTHON) -m pytest -n $(JOBS) --dist loadfile -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
-ACCEPT = $(TOOL_PYTHON) tests/gpu/accept.py --jobs $(JOBS)
+ACCEPT = $(TOOL_PYTHON) -m tests.kernels.accept --jobs $(JOBS)
 
 SANITIZING := $(filter yes,$(SANITIZE))
 SAMPLING := $(filter yes,$(SAMPLE))
@@ -163,7 +163,7 @@ test-python: all bundle
 	$(PYTEST) $(if $(SANITIZING),$(COMMAND_TESTS:%=--ignore=%))
 
 test-package:
-	SAMPLE=$(SAMPLING) INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/package/run
+	SAMPLE=$(SAMPLING) INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/system/package/run
 
 test-cases-cpu: $(BUILD)/tcc
 	$(CASES) -- $< --device cpu
@@ -173,8 +173,8 @@ test-cases-sim: $(BUILD)/tcc $(BUILD)/tcc-sim
 
 # Under the sanitizers, each would take a minute.
 test-cases-large: $(BUILD)/tcc $(BUILD)/tcc-sim
-	$(CASES) --cases tests/cases/large -- $< --device cpu
-	$(CASES) --cases tests/cases/large -- tests/conformance/simulate
+	$(CASES) --cases tests/conformance/large -- $< --device cpu
+	$(CASES) --cases tests/conformance/large -- tests/conformance/simulate
 
 test-workloads test-files: test-%: $(BUILD)/tcc-sim
 	$(ACCEPT) $* --tiny -- $< --tune off
@@ -194,24 +194,24 @@ test-gradients: $(BUILD)/tcc-sim
 	$(ACCEPT) gradients --tiny --schedules 0 --count $(if $(SAMPLING),3,10) -- $< --tune off
 
 test-random: $(BUILD)/tcc $(BUILD)/tcc-sim $(BUILD)/tcc-noisy
-	$(TOOL_PYTHON) tests/random/run --jobs $(JOBS) --count 60
+	$(TOOL_PYTHON) -m tests.random.run --jobs $(JOBS) --count 60
 
 test-threads:
-	JOBS=$(JOBS) CC='$(CC)' tests/faults/threads $(BUILD)
+	JOBS=$(JOBS) CC='$(CC)' tests/unit/faults/threads $(BUILD)
 
 test-emit: $(BUILD)/tcc
 	$(ACCEPT) emit $(if $(SAMPLING),--only sm_75 --only sm_120)
 
-# `generate` needs a checkpoint, so tests/models runs it.
+# `generate` needs a checkpoint, so tests/system/models runs it.
 test-examples: $(filter-out %/generate,$(filter $(BUILD)/examples/%,$(CLIENTS)))
 	for example in $^; do $$example || exit; done
 
 test-published:
 	@$(PROVIDE) build frameworks
 	@$(MAKE) $(PARALLEL) --silent $(BUILD)/libtx.so
-	$(TOOL_PYTHON) tests/models/published.py
+	$(TOOL_PYTHON) tests/system/models/published.py
 
-# All that tests/gpu/run and bench/all start or load.
+# All that tests/gpu/run.py and bench/all start or load.
 GPU_PROGRAMS := $(addprefix $(BUILD)/,tcc tcc-batch tcc-noisy tcc-sim tcc-sim-batch libtx.so libtx-sim.so) $(CLIENTS)
 
 ifeq ($(and $(filter test-gpu%,$(MAKECMDGOALS)),$(shell $(PYTHON) scripts/driver_major.py 2>/dev/null)),)
@@ -219,7 +219,7 @@ test-gpu test-gpu-long:
 	@echo 'SKIPPED: the GPU tests, since there is no GPU'
 else
 test-gpu test-gpu-long: $(GPU_PROGRAMS)
-	$(TOOL_PYTHON) tests/gpu/run --jobs $(JOBS) $(if $(filter %-long,$@),--long) $(SUITES:%='%')
+	$(TOOL_PYTHON) -m tests.gpu.run --jobs $(JOBS) $(if $(filter %-long,$@),--long) $(SUITES:%='%')
 endif
 
 bundle: $(GPU_PROGRAMS)
@@ -264,7 +264,7 @@ fuzz:
 	@$(MAKE) $(PARALLEL) --silent $(FUZZED) $(FUZZERS:%=$(BUILD)/fuzz/%-fuzzer)
 	tests/fuzz/run $(BUILD)/fuzz $(BUILD)/seeds $(FUZZ_SECONDS) $(FUZZERS)
 
-$(BUILD)/seeds: tests/fuzz/seeds.py $(BUILD)/tcc-sim $(wildcard tests/cases/*.tx)
+$(BUILD)/seeds: tests/fuzz/seeds.py $(BUILD)/tcc-sim $(wildcard tests/conformance/cases/*.tx)
 	rm -rf $@ && $(TOOL_PYTHON) $< $(BUILD)/tcc-sim $@.new && mv $@.new $@
 
 # ---- Installing

@@ -1,6 +1,7 @@
 // The program's side of NVTX 3. A tool names its library in the environment, and fills in tables of function
 // pointers that the program offers. NVIDIA's header does this too, but comes only with the toolkit or a
-// wheel, and building needs neither. tests/runtime/test_profiler.py holds these declarations to that header.
+// wheel, and building needs neither. tests/system/runtime/test_profiler.py holds these declarations to that
+// header.
 #include "runtime/profiler.h"
 #include <dlfcn.h>
 #include <pthread.h>

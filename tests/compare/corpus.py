@@ -4,13 +4,13 @@ import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attentions import ATTENTIONS, NEAR_MISSES
-from judge import settings
-from programs import DEFERRED, PROGRAMS
-from random_attentions import random_attention
-from random_bundles import random_bundle
-from random_contractions import random_contraction
-from random_programs import random_program
+from tests.kernels.attentions import ATTENTIONS, NEAR_MISSES
+from tests.kernels.programs import DEFERRED, PROGRAMS
+from tests.random.attentions import random_attention
+from tests.random.contractions import random_contraction
+from tests.random.judge import settings
+from tests.random.multi_output import random_bundle
+from tests.random.programs import random_program
 
 TOP = Path(__file__).resolve().parents[2]
 ARCHITECTURES = (75, 80, 90, 120)

@@ -13,7 +13,7 @@ TCC = Path(os.environ.get("TX_BUILD", TOP / "build")).resolve() / "tcc"
 
 def run_compare(other, only, *options):
     words = [TCC, other, "--count", "0", "--only", only, "--keep", other.parent / "kept", *options]
-    done = subprocess.run([sys.executable, TOP / "tests/compare/run", *words], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", "tests.compare.run", *words], capture_output=True, text=True)
     return done.returncode, done.stdout
 
 

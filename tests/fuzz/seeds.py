@@ -35,7 +35,7 @@ def written(write, *arguments, **options):
 
 
 def source():
-    for pattern in ("tests/cases/*.tx", "examples/*.tx", "bench/*/*.tx"):
+    for pattern in ("tests/conformance/cases/*.tx", "examples/*.tx", "bench/*/*.tx"):
         for path in sorted(ROOT.glob(pattern)):
             for case in re.split(rb"(?m)^# --- case .*", path.read_bytes()):
                 yield re.sub(rb"(?m)^#.*\n", b"", case)
@@ -108,7 +108,7 @@ def with_short_images(saved):
 
 
 def saved():
-    yield (ROOT / "tests/files/saved/version1.txp").read_bytes()
+    yield (ROOT / "tests/system/files/version1.txp").read_bytes()
     program = "input x: f32[64, 512]\noutput y[i] = sum[j](x[i, j])\noutput z[j] = max[i](x[i, j])"
     yield with_short_images(made_by_tcc(program, "--save", "made.txp"))
 

@@ -5,11 +5,11 @@ The simulator has no cuDNN, so there the peer is f64 with the two roundings that
 
 import numpy as np
 import pytest
-from attentions import ATTENTIONS
-from conftest import BUILD, Command
 from ml_dtypes import bfloat16
 
 import tx
+from tests.conftest import BUILD, Command
+from tests.kernels.attentions import ATTENTIONS
 
 H, M, D = 2, 256, 64
 SCALE = D**-0.5

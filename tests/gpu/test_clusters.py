@@ -1,7 +1,8 @@
 """What only a GPU can show of clusters: the driver finds room for them, and their blocks' mail arrives."""
 
 import pytest
-from conftest import BUILD
+
+from tests.conftest import BUILD
 
 LONG_ROWS = "input x: f32[8, 50257]\noutput y = softmax(x)"
 PRODUCT = "input a, b: bf16[512, 512]\noutput y = a @ b"

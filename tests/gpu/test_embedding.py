@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BUILD, Command
 
 import tx
+from tests.conftest import BUILD, Command
 
 LAYERS = 12  # each is a launch, so the run is replayed as a graph
 CHAIN = f"""size N <= 4096; input x: f32[N]

@@ -6,7 +6,7 @@ import random
 import re
 from dataclasses import dataclass
 
-import forms
+from tests.random import forms
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,14 @@ import json
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from inputs import inputs_for
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "runner"))
-
-import batch
+from tests.random.inputs import inputs_for
+from tests.runner import batch
 
 BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).resolve().parents[2] / "build"))
 

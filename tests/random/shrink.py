@@ -3,7 +3,7 @@
 import json
 import re
 
-from judge import run_reference
+from tests.random.judge import run_reference
 
 OPERATOR = re.compile(r",|\?\?| (?:and|or|[-+*/%&|^<>=!@]+) ")
 DEFINITION = re.compile(r"(?:output )?(\w+)(?:\[.*?\])? [+:]?= ")

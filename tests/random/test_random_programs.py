@@ -6,12 +6,13 @@ import runpy
 import sys
 from pathlib import Path
 
-import judge
 import numpy as np
 import pytest
-from inputs import inputs_for
-from random_programs import random_program
-from shrink import shrink
+
+from tests.random import judge
+from tests.random.inputs import inputs_for
+from tests.random.programs import random_program
+from tests.random.shrink import shrink
 
 TOP = Path(__file__).resolve().parents[2]
 SIMULATOR = [judge.BUILD / "tcc-sim", "--device", "cuda"]
@@ -133,5 +134,5 @@ output t4
 
 
 def test_every_bug_can_still_be_planted():
-    for file, _, sound, _ in runpy.run_path(str(TOP / "tests/random/plant"))["BUGS"].values():
+    for file, _, sound, _ in runpy.run_path(str(TOP / "tests/random/plant.py"))["BUGS"].values():
         assert (TOP / file).read_text().count(sound) == 1, file

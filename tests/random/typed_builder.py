@@ -2,8 +2,8 @@
 
 import contextlib
 
-import forms
-from builder import Builder, binding, brackets, constant, fill, volume
+from tests.random import forms
+from tests.random.builder import Builder, binding, brackets, constant, fill, volume
 
 REAL, INTEGER, BOOLEAN = "real", "integer", "boolean"
 MOST_WORK = 1 << 24

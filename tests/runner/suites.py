@@ -9,8 +9,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-import batch
-import cores
+from tests.runner import batch, cores
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 NOT_RUN = "not run"

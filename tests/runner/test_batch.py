@@ -8,9 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import batch
 import pytest
-from conftest import BUILD
+
+from tests.conftest import BUILD
+from tests.runner import batch
 
 COMMAND = (str(BUILD / "tcc-sim-batch"),)
 
@@ -99,8 +100,6 @@ def test_an_error_that_the_program_did_not_see_is_its_too(run):
 
 def test_a_wrappers_verdict_fails_the_run_even_if_nobody_asks(tmp_path):
     wrapper = script(tmp_path / "wrapper", '"$@"; echo a hazard; exit 9')
-    call = f"import batch; assert batch.run({[str(wrapper), *COMMAND, '--version']}).returncode == 0"
-    done = subprocess.run(
-        [sys.executable, "-c", call], cwd=Path(__file__).parent, capture_output=True, text=True
-    )
+    call = f"from tests.runner import batch; assert batch.run({[str(wrapper), *COMMAND, '--version']}).returncode == 0"
+    done = subprocess.run([sys.executable, "-c", call], capture_output=True, text=True)
     assert done.returncode == 1 and "a hazard" in done.stdout and not done.stderr

@@ -6,12 +6,13 @@ import re
 import subprocess
 import sys
 
-import accept
-import batch
 import pytest
-from conftest import BUILD
-from suites import Run, Skipped, Suite, jobs_of
-from test_batch import script
+
+from tests.conftest import BUILD
+from tests.kernels import accept
+from tests.runner import batch
+from tests.runner.suites import Run, Skipped, Suite, jobs_of
+from tests.runner.test_batch import script
 
 BUNDLE = BUILD / "bundle"
 
@@ -89,8 +90,8 @@ def test_the_programs_offer_every_skeleton_and_every_kind_of_schedule():
 
 
 def from_the_bundle(*arguments, **variables):
-    words = [sys.executable, accept.TOP / "tests/gpu/run", "--build", BUNDLE, *arguments]
-    return subprocess.run(words, env=os.environ | variables, capture_output=True, text=True, cwd="/")
+    words = [sys.executable, "-m", "tests.gpu.run", "--build", BUNDLE, *arguments]
+    return subprocess.run(words, env=os.environ | variables, capture_output=True, text=True)
 
 
 def test_a_bundle_needs_only_glibc():

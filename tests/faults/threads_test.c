@@ -1,9 +1,0 @@
-// tests/faults/threads does the same under ThreadSanitizer.
-#include "tests/api/client.h"
-#include "tests/faults/crowd.h"
-
-TestSuite(faults_threads, .fini = client_finish);
-
-ON_BOTH_DEVICES(faults_threads, eight_at_once) {
-  cr_assert_eq(crowd_main(3, (const char *[]){"crowd", client_options.device, client_path("")}), 0);
-}

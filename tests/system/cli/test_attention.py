@@ -1,0 +1,112 @@
+"""What `--check` is too coarse to see of the attention kernel, on the simulator."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+SOURCE = """type T = bf16; input q: T[M, D]; input k, v: T[N, D]; input pos: i32 = 0
+s[i, j] = where({mask}, sum[d](q[i, d] * k[j, d]) / sqrt(D), -inf)
+output o = softmax(s) @ v; output lse = logsumexp(f32(s))"""
+
+on_both_paths = pytest.mark.parametrize("architecture", [90, 86])
+
+
+def operands(queries, keys, dtype=bfloat16, scale=1):
+    random = np.random.default_rng(0)
+    q, k, v = (random.normal(size=(length, 64)) for length in (queries, keys, keys))
+    return {name: x.astype(dtype).astype(np.float32) for name, x in {"q": q * scale, "k": k, "v": v}.items()}
+
+
+def attend(sim, architecture, mask, inputs, *options):
+    np.savez("in.npz", **inputs)
+    env = {"TX_SIM_ARCH": str(architecture)}
+    report = sim.json(SOURCE.format(mask=mask), "-i", "in.npz", "-o", "out.npz", *options, env=env)
+    assert [kernel["kind"] for kernel in report["kernels"]] == ["attention"]
+    return np.load("out.npz")
+
+
+def exactly(inputs, mask, rounded=lambda x: x):
+    """In f64, but for the two roundings that any kernel on the tensor cores makes."""
+    q, k, v = (inputs[name].astype(np.float64) for name in "qkv")
+    scores = np.where(mask, q @ k.T / 8, -np.inf)
+    peak = scores.max(1, keepdims=True)
+    weights = np.exp(scores - peak)
+    total = weights.sum(1, keepdims=True)
+    return rounded(rounded(weights) @ v / total), (peak + np.log(total))[:, 0]
+
+
+@on_both_paths
+@pytest.mark.parametrize(("name", "dtype"), [("bf16", bfloat16), ("f16", np.float16)])
+@pytest.mark.parametrize(("queries", "scale"), [(200, 1), (4, 3), (200, 300), (4, 1e4)])
+def test_has_no_error_but_its_two_roundings(sim, architecture, name, dtype, queries, scale):
+    inputs = operands(queries, 1100, dtype, scale)
+    i, j = np.ogrid[:queries, :1100]
+    results = attend(sim, architecture, "j <= i + 900", inputs, "-D", f"T={name}")
+    truth, lse = exactly(inputs, j <= i + 900)
+    best, _ = exactly(inputs, j <= i + 900, lambda x: x.astype(dtype).astype(np.float64))
+    assert np.linalg.norm(results["o"] - truth) <= 1.2 * np.linalg.norm(best - truth) + 1e-3
+    np.testing.assert_allclose(results["lse"], lse, rtol=2e-6, atol=1e-5)
+
+
+@on_both_paths
+def test_scores_of_any_finite_size_give_a_finite_result(sim, architecture):
+    inputs = operands(20, 300, scale=1e30)
+    np.testing.assert_array_equal(attend(sim, architecture, "j >= 0", inputs)["o"], exactly(inputs, True)[0])
+
+
+@on_both_paths
+@pytest.mark.parametrize(
+    ("mask", "queries", "position", "needed"),
+    [
+        ("j <= i", 100, 0, (0, 100)),
+        ("j <= pos + i", 4, 500, (0, 504)),
+        ("j <= pos + i and pos + i - j < 200", 4, 1000, (801, 1004)),
+        ("j <= i or j < pos", 64, 250, (0, 250)),
+    ],
+)
+def test_excluded_keys_change_no_bit(sim, architecture, mask, queries, position, needed):
+    inputs = operands(queries, 2048) | {"pos": np.int32(position)}
+    clean = attend(sim, architecture, mask, inputs)["o"]
+    for name in "kv":
+        inputs[name][: needed[0]], inputs[name][needed[1] :] = np.inf, np.nan
+    assert np.isfinite(clean).all()
+    np.testing.assert_array_equal(attend(sim, architecture, mask, inputs)["o"], clean)
+
+
+@on_both_paths
+def test_never_visits_a_tile_that_the_mask_rules_out(sim, architecture):
+    """The first and last values count for other queries, so a weight of zero times their NaN would show."""
+    inputs = operands(900, 900)
+    inputs["v"][0] = inputs["v"][-1] = np.nan
+    result = attend(sim, architecture, "j <= i and i - j < 40", inputs)["o"]
+    assert np.isfinite(result[384:768]).all() and np.isnan(result[[0, -1]]).all()
+
+
+@on_both_paths
+def test_a_position_that_wraps_within_a_tile_is_judged_key_by_key(sim, architecture):
+    inputs = operands(8, 256) | {"pos": np.int32(2**31 - 4)}
+    i, j = np.ogrid[:8, :256]
+    results = attend(sim, architecture, "j <= pos + i or j == 0", inputs)
+    np.testing.assert_allclose(results["o"], exactly(inputs, (i < 4) | (j == 0))[0], atol=5e-3)
+
+
+def test_takes_131072_keys(sim):
+    inputs = operands(3, 131072, scale=4)
+    np.testing.assert_allclose(attend(sim, 90, "j >= 0", inputs)["o"], exactly(inputs, True)[0], atol=5e-3)
+
+
+def test_the_manuals_example_is_one_kernel(sim):
+    source = (
+        (Path(__file__).parents[3] / "docs" / "attention.md").read_text().split("```")[1].removeprefix("tx")
+    )
+    plan = sim.json(source, "--emit", "plan")
+    assert [kernel["kind"] for kernel in plan["kernels"]] == ["attention"]
+
+
+def test_schedules_agree_where_only_the_weights_are_narrow(sim):
+    source = "input q: bf16[20, 32]; input k, v: bf16[300, 32]\noutput y = f32(softmax(q @ transpose(k)) @ v)"
+    (kernel,) = sim.json(source, "--tune", "off", "--schedules")["kernels"]
+    assert len(kernel["trials"]) > 1
+    assert {trial["verdict"] for trial in kernel["trials"]} == {"timed"}

@@ -1,0 +1,73 @@
+"""Gradients of seeded random programs against central differences, on the reference evaluator.
+
+TX_SEEDS=1000:3000 runs other seeds.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import tx
+from tests.random.gradients import RandomGradient
+
+SEEDS = range(*map(int, os.environ.get("TX_SEEDS", "0:1000").split(":")))
+BATCH = 100
+STEP = 1e-6
+TOLERANCE = 1e-6
+KINK = 1e-3  # between the slopes on the two sides of a point
+
+
+def compile_with(text, inputs):
+    program = tx.compile(text, device="cpu")
+    for name, array in inputs.items():
+        program.bind(name, array)
+    return program
+
+
+def slopes(program, shift, direction):
+    """Of the loss, on the left and on the right."""
+    losses = []
+    for step in (-STEP, STEP, 0):
+        shift[...] = step * direction
+        program.run()
+        losses.append(float(program.fetch("loss")))
+    return (losses[2] - losses[0]) / STEP, (losses[1] - losses[2]) / STEP
+
+
+def compare(seed):
+    """For each variable, whether the loss was smooth enough to judge its gradient."""
+    case, random = RandomGradient(seed), np.random.default_rng(seed)
+    inputs = {tensor.name: random.standard_normal(tensor.lengths) for tensor in case.inputs}
+    inputs |= {"ids": random.integers(0, 100, 7, np.int32), "at": np.array(random.integers(100), np.int32)}
+    shifts = {f"shift_{tensor.name}": np.zeros(tensor.lengths) for tensor in case.variables}
+    with (
+        compile_with(case.program(), inputs) as derived,
+        compile_with(case.shifted_program(), inputs | shifts) as shifted,
+    ):
+        for program in (derived, shifted) if case.bounded else ():
+            program.define(T=case.bounded.value)
+        derived.run()
+        for tensor in case.variables:
+            gradient, direction = derived.fetch(f"d_{tensor.name}"), random.standard_normal(tensor.lengths)
+            assert (gradient.shape, gradient.dtype) == (tensor.lengths, np.float64)
+            assert np.isfinite(gradient).all(), f"by {tensor.name}"
+            left, right = slopes(shifted, shifts[f"shift_{tensor.name}"], direction)
+            scale = 0.01 * (1 + abs(derived.fetch("loss"))) + np.linalg.norm(gradient * direction)
+            smooth = abs(right - left) < KINK * scale
+            expected = pytest.approx((left + right) / 2, abs=TOLERANCE * scale + abs(right - left))
+            assert not smooth or (gradient * direction).sum() == expected, f"by {tensor.name}"
+            yield smooth
+
+
+@pytest.mark.filterwarnings("ignore::tx.Note")
+@pytest.mark.parametrize("first", SEEDS[::BATCH])
+def test_gradients_match_finite_differences(first):
+    judged, failures = [], []
+    for seed in range(first, min(first + BATCH, SEEDS.stop)):
+        try:
+            judged += compare(seed)
+        except (AssertionError, tx.Error) as error:
+            failures.append(f"seed {seed}: {error}\n{RandomGradient(seed).program()}")
+    assert not failures, "\n\n".join(failures)
+    assert np.mean(judged) > 0.9

@@ -1,0 +1,59 @@
+"""A function that is known from elsewhere gets a spelling that computes it, and no look-alike."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+TABLE = (Path(__file__).parents[3] / "frontend/familiar.c").read_text()
+NAMES = [name for names in re.findall(r'^    \{"([^"]+)",', TABLE, re.MULTILINE) for name in names.split()]
+INPUTS = "input x, z: f64[4]\n"
+X, Z = np.array([0.5, -0.75, 0.5, 0.25]), np.array([2.0, 3.0, 1.0, -1.0])
+UNARY = [
+    "fabs",
+    "arccos",
+    "arcsinh",
+    "arctanh",
+    "rint",
+    "square",
+    "isfinite",
+    "log10",
+    "sinc",
+    "amax",
+    "var",
+    "std",
+    "sort",
+    "argsort",
+]
+BINARY = ["arctan2", "remainder", "power", "fmax", "fmin", "logaddexp", "dot", "outer", "isin"]
+
+
+def hint(tcc, text):
+    return tcc.error(1, INPUTS + text).split("\nhint: ")[1].strip()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_hint_runs(tcc, name):
+    spelling = re.fullmatch(r"write it as in `(.*)`", hint(tcc, f"output y = {name}(x)"))[1]
+    statements = spelling if " = " in spelling else f"y = {spelling}"
+    tcc.run(
+        f"{INPUTS}{statements}\noutput y", "-i", f"x={X.tolist()}", "-i", f"z={Z.tolist()}", "-o", "y.npy"
+    )
+    if name in UNARY + BINARY:
+        with np.errstate(invalid="ignore"):
+            expected = getattr(np, name)(*([X] if name in UNARY else [X, Z]))
+        np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("call", ["erfc(x)", "median[i](x[i])", "cov(x)"])
+def test_no_look_alike_is_offered(tcc, call):
+    assert hint(tcc, f"output y = {call}") == "the language lacks it, so define it with `def`"
+
+
+def test_a_function_of_ones_own_comes_first(tcc):
+    assert hint(tcc, "def sort2(v) = v\noutput y = sort(x)") == "did you mean `sort2`?"
+
+
+def test_the_librarys_own_names_are_not_offered(tcc):
+    assert "_places" not in tcc.error(1, INPUTS + "output y = places(x)")

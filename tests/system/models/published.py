@@ -1,0 +1,131 @@
+#!/usr/bin/env python3
+"""Runs the examples in f32 on the published checkpoints, beside transformers and timm.
+
+The language models must give the same 20 greedy tokens on three prompts, and ResNet-18 the same top five on
+three images. It downloads about 850 MB once. The status is 1 if a check fails.
+"""
+
+import argparse
+import importlib.util
+import sys
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parents[3]
+sys.path.insert(0, str(TOP / "python"))
+
+NEW_TOKENS = 20
+PROMPTS = (
+    "Hello",
+    "The Eiffel Tower is located in the city of",
+    "It was the best of times, it was the worst of times, it was the age of wisdom, it was the age of",
+)
+
+
+def load(example, repository, device):
+    from huggingface_hub import hf_hub_download
+
+    import tx
+
+    program = tx.compile_file(TOP / "examples" / example, device=device)
+    program.define(F="f32")
+    hf_hub_download(repository, "config.json")  # into the same folder
+    program.bind_file(hf_hub_download(repository, "model.safetensors"), "model")
+    return program
+
+
+def our_tokens(program, prompt):
+    tokens, position = list(prompt), 0
+    for _ in range(NEW_TOKENS):
+        program.bind("tokens", tokens[position:])
+        program.bind("pos", position)
+        program.run()
+        position = len(tokens)
+        tokens.append(int(program.fetch("token")))
+    return tokens[len(prompt) :]
+
+
+def their_tokens(model, prompt):
+    """Not by `generate`, which follows the repository's settings and stops at the end of a text."""
+    import torch
+
+    tokens = list(prompt)
+    for _ in range(NEW_TOKENS):
+        tokens.append(int(model(torch.tensor([tokens])).logits[0, -1].argmax()))
+    return tokens[len(prompt) :]
+
+
+def check_language_model(example, repository, device):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(repository)
+    model = AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32).requires_grad_(False)
+    with load(example, repository, device) as program:
+        program.define(S=64)  # the reference evaluator goes through the whole cache
+        for text in PROMPTS:
+            prompt = tokenizer.encode(text)
+            ours, theirs = our_tokens(program, prompt), their_tokens(model, prompt)
+            yield repr(text), ours == theirs, tokenizer.decode(ours), tokenizer.decode(theirs)
+
+
+def drawn_images():
+    """Channels last, in about the range of a normalised photograph."""
+    import torch
+
+    y, x, colour = torch.meshgrid(*(torch.arange(float(n)) for n in (224, 224, 3)), indexing="ij")
+    return {
+        "stripes": 2 * torch.sin((x + y / 3) / 5 + colour),
+        "rings": 2 * torch.cos(torch.hypot(x - 100, y - 120) / (3 + colour)),
+        "a chequerboard": 3 * ((x // 28 + y // 28) % 2) - 1.5,
+    }
+
+
+def check_classifier(example, repository, device):
+    import timm
+
+    model = timm.create_model(f"hf_hub:{repository}", pretrained=True).eval().requires_grad_(False)
+    with load(example, repository, device) as program:
+        for name, image in drawn_images().items():
+            program.bind("images", image[None])
+            program.run()
+            ours = (-program.fetch("logits")[0]).argsort()[:5].tolist()
+            theirs = model(image.permute(2, 0, 1)[None])[0].topk(5).indices.tolist()
+            yield name, ours == theirs, ours, theirs
+
+
+MODELS = {  # name: the check, the package of its peer, the example, the repository
+    "gpt2": (check_language_model, "transformers", "gpt2.tx", "openai-community/gpt2"),
+    "smollm2": (check_language_model, "transformers", "llama.tx", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "resnet18": (check_classifier, "timm", "resnet18.tx", "timm/resnet18.a1_in1k"),
+}
+
+
+def verdicts(name, device):
+    check, peer, example, repository = MODELS[name]
+    missing = [package for package in ("torch", peer) if not importlib.util.find_spec(package)]
+    if missing:
+        yield "SKIPPED", f"which needs `pip install {' '.join(missing)}`"
+        return
+    for case, same, ours, theirs in check(example, repository, device):
+        difference = "" if same else f", where {peer} gives {theirs!r}"
+        yield "passed" if same else "FAILED", f"{case}: {ours!r}{difference}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(MODELS)}")
+    parser.add_argument("--device", default="cpu", help="default: %(default)s")
+    options = parser.parse_args()
+    if not set(options.names) <= set(MODELS):
+        parser.error(f"the models are {', '.join(MODELS)}")
+    counts = {"passed": 0, "FAILED": 0, "SKIPPED": 0}
+    for name in options.names or MODELS:
+        for verdict, detail in verdicts(name, options.device):
+            counts[verdict] += 1
+            print(f"{verdict} {name}, {detail}", flush=True)
+    print(", ".join(f"{count} {verdict.lower()}" for verdict, count in counts.items()))
+    return int(counts["FAILED"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,158 @@
+// What becomes one attention kernel, and what the plan says where it does not. tests/kernels/attentions.py
+// checks the kernels' values.
+#include "codegen/codegen.h"
+#include "tests/unit/passes/planning.h"
+#include <criterion/criterion.h>
+#include <string.h>
+
+TestSuite(attention, .fini = test_release);
+
+static tx_variant variant_for(int arch) { return (tx_variant){.target = tx_target_for(arch)}; }
+
+static void chain_products(tx_graph *graph) {
+  tx_variant variant = variant_for(90);
+  tx_chain_products(graph, &variant);
+}
+
+#define SMALL                                                                                               \
+  "input q: f16[4, 20, 16]; input k, v: f16[2, 24, 16]\ns[h, i, j] = sum[d](q[h, i, d] * k[h // 2, j, d]) " \
+  "/ 3\n"
+#define MIXED(weight) "output o[h, i, e] = sum[j]((" weight ") * v[h // 2, j, e])\n"
+
+Test(attention, the_rewritten_stages_have_the_same_values) {
+  static const char *const programs[] = {
+      SMALL MIXED("softmax(s)[h, i, j]"),
+      SMALL "output l = logsumexp(s)\n" MIXED("exp(s[h, i, j] - l[h, i])"),
+      SMALL "output m[h, i] = max[j](s[h, i, j] * 2)\n" MIXED("exp2((s[h, i, j] - m[h, i]) / 5) * (j + h)"),
+      SMALL "t[h, i, j] = s[h, i, j] + where(j < i, 0, -inf)\n" MIXED("softmax(t)[h, i, j]"),
+      SMALL "p[h, i, j] = where(j < i, exp(s[h, i, j]), 0) * j; output z[i, h] = sum[j](p[h, i, j])\n" MIXED(
+          "p[h, i, j]"),
+      SMALL "t[h, i, j] = where(j > i, -inf, s[h, i, j])\n" MIXED("sigmoid(t[h, i, j]) / 24"),
+  };
+  for (int k = 0; k < TX_COUNT(programs); k++) {
+    const tx_graph *graph = PASSES(programs[k], tx_simplify, chain_products);
+    int own = 0;
+    TX_EACH (stage, graph->stages) {
+      own += (*stage)->attention != NULL;
+      cr_expect((*stage)->attention || (*stage)->kind != TX_STAGE_REDUCE, "%s", programs[k]);
+    }
+    cr_expect_geq(own, 3, "%s", programs[k]);
+  }
+}
+
+#define HEADS(type, length, size) "input q, k, v: " type "[16, " length ", " size "]; s = q @ transpose(k)\n"
+#define USUAL HEADS("bf16", "4096", "128")
+
+Test(attention, nothing_grows_with_the_square_of_the_length) {
+  for (int arch = 80; arch <= 120; arch += 10) {
+    const tx_plan *plan =
+        plan_under(HEADS("f16", "131072", "256") "t[h, i, j] = where(j <= i, s[h, i, j], -inf)\n"
+                                                 "output o = softmax(t) @ v; output l = logsumexp(t)",
+                   NULL, variant_for(arch));
+    cr_assert_eq(plan->kernels.count, 1);
+    cr_expect_eq(plan->scratch_bytes, 0);
+    const tx_kernel *kernel = plan->kernels.items[0];
+    TX_EACH (schedule, kernel->schedules) {
+      const tx_code *code = tx_emit_kernel(plan, kernel, schedule);
+      cr_expect_eq(code->workspace_bytes, 0);
+      cr_expect_leq(code->shared_bytes, (size_t)plan->variant.target.shared_bytes);
+    }
+  }
+}
+
+Test(attention, the_plan_says_why_not) {
+  static const struct {
+    const char *text, *reason;
+  } cases[] = {
+      {HEADS("f32", "512", "64") "output o = softmax(s) @ v", "not all f16 or all bf16"},
+      {HEADS("bf16", "512", "512") "output o = softmax(s) @ v", "more than 256 elements"},
+      {USUAL "output o = softmax(f32(s)) @ v", "the weights are f32"},
+      {USUAL "output p = softmax(s); output o = p @ v", "something else needs the scores"},
+      {USUAL "output o = softmax(s) @ v; output z[h, i] = sum[j](s[h, i, j])", "one maximum and one sum"},
+  };
+  for (int k = 0; k < TX_COUNT(cases); k++) {
+    tx_writer text = {.context = &test_context};
+    tx_print_plan(&text, plan_of(cases[k].text));
+    cr_expect(strstr(tx_written(&text), cases[k].reason) && !strstr(tx_written(&text), ": attention over"),
+              "%s", tx_written(&text));
+  }
+}
+
+#define TRAINED(loss) "p = relu(x @ a) @ b; output y = grad(" loss ", a)"
+
+Test(attention, a_perceptron_gets_no_remark) {
+  static const char *const perceptrons[] = {
+      "output y = gelu(x @ a) @ b",
+      "output y = exp(-(x @ a) ** 2) @ b",
+      "output y = relu(layer_norm(x @ a, g, g)) @ b",
+      TRAINED("mean[i](log_softmax(p)[i, t[i]])"),
+      TRAINED("mean[i](logsumexp(p)[i] - p[i, t[i]])"),
+      TRAINED("mean[i](log(softmax(p)[i, t[i]]))"),
+      TRAINED("mean[i, j]((softmax(p)[i, j] - x[i, j]) ** 2)"),
+      TRAINED("sum[i, j](x[i, j] * log_softmax(p)[i, j])"),
+  };
+  for (int k = 0; k < TX_COUNT(perceptrons); k++) {
+    const char *text =
+        tx_format(&test_context, "input x, a, b: bf16[512, 512]; input g: bf16[512]; input t: i32[512]\n%s",
+                  perceptrons[k]);
+    cr_expect_eq(plan_of(text)->graph->refusals.count, 0, "%s", perceptrons[k]);
+  }
+}
+
+static const tx_kernel *only_kernel(const char *text) {
+  const tx_plan *plan = plan_of(text);
+  cr_assert_eq(plan->kernels.count, 1, "%s", text);
+  return plan->kernels.items[0];
+}
+
+Test(attention, a_triangle_is_dealt_out_in_pairs) {
+  cr_expect_not(only_kernel(USUAL "output o = softmax(s) @ v")->schedules.items->paired);
+  for (int size = 64; size <= 128; size *= 2)
+    cr_expect(
+        only_kernel(
+            tx_format(&test_context,
+                      HEADS("bf16", "4096",
+                            "%d") "t[h, i, j] = where(j <= i, s[h, i, j], -inf); output o = softmax(t) @ v",
+                      size))
+            ->schedules.items->paired);
+}
+
+Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
+  const tx_kernel *kernel = only_kernel("input q: bf16[24, 128]; input k, v: bf16[4, 30000, 128]\n"
+                                        "s[h, j] = sum[d](q[h, d] * k[h // 6, j, d])\n"
+                                        "output o[h, e] = sum[j](softmax(s)[h, j] * v[h // 6, j, e])");
+  cr_expect_eq(tx_axis_size(kernel->products, kernel->products->rows[0]), 6);
+  cr_expect_geq(4 * kernel->schedules.items->split, 100);
+}
+
+Test(attention, its_result_keeps_its_type_for_the_next_product) {
+  const tx_plan *plan = plan_of(USUAL "input w: bf16[128, 512]; output y = (s @ v) @ w");
+  cr_assert_eq(plan->kernels.count, 2);
+  cr_expect_eq(plan->kernels.items[1]->reductions.items->stage->planes, 1);
+}
+
+Test(attention, a_perceptron_is_joined_only_if_its_hidden_layer_is_large) {
+  for (int rows = 256; rows <= 65536; rows *= 256) {
+    const tx_plan *plan = plan_of(tx_format(&test_context,
+                                            "input x: bf16[%d, 128]; input a: bf16[128, 512]; input b: "
+                                            "bf16[512, 128]; output y = gelu(x @ a) @ b",
+                                            rows));
+    cr_assert_eq(plan->kernels.count, 2);
+    cr_expect_eq(plan->kernels.items[1]->skeleton, rows == 256 ? TX_SKELETON_MATMUL : TX_SKELETON_ATTENTION);
+  }
+}
+
+static int count_fast_tanh(const char *dots) {
+  const char *text = tx_format(&test_context,
+                               "input q, k, v: bf16[256, 64]\n"
+                               "output o = bf16(softmax(30 * tanh(%s / 30))) @ v",
+                               dots);
+  tx_plan *plan = plan_of(text);
+  cr_assert_eq(plan->kernels.items[0]->skeleton, TX_SKELETON_ATTENTION);
+  return count_operations(plan->graph, TX_OP_FAST_TANH);
+}
+
+Test(attention, approximates_no_scores_that_are_converted_to_f32) {
+  cr_expect_eq(count_fast_tanh("q @ transpose(k)"), 1);
+  cr_expect_eq(count_fast_tanh("f32(q @ transpose(k))"), 0);
+}

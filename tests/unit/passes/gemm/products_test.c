@@ -1,0 +1,226 @@
+// Which sums go to the tensor cores, and what is repacked on the way.
+#include "tests/unit/passes/planning.h"
+#include <criterion/criterion.h>
+#include <stdio.h>
+
+TestSuite(products, .fini = test_release);
+
+static const tx_kernel *last_kernel(const tx_plan *plan) {
+  return plan->kernels.items[plan->kernels.count - 1];
+}
+
+static const tx_product_form *expect_product(const char *text, int launches) {
+  const tx_plan *plan = plan_of(text);
+  cr_assert_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL, "%s", text);
+  cr_expect_eq(plan->kernels.count, launches, "%d launches for %s", plan->kernels.count, text);
+  if (launches == 1)
+    cr_expect_eq(plan->scratch_bytes, 0, "%s", text);
+  return last_kernel(plan)->products;
+}
+
+#define SQUARES "input a, b: bf16[512, 512]\n"
+
+Test(products, every_spelling_and_layout_is_one_kernel) {
+  expect_product(SQUARES "output c = a @ b", 1);
+  expect_product(SQUARES "output c = transpose(a) @ transpose(b)", 1);
+  expect_product(SQUARES "output c[n, m] = sum[z](b[z, n] * a[m, z])", 1);
+  expect_product(SQUARES "output c[i, j] = sum[k](f32(a[i, k]) * f32(a[j, k]))", 1);
+  expect_product(SQUARES "output c[i, j] = mean[k](a[i, k] * b[k, j])", 1);
+  expect_product(SQUARES "output c = reshape(a, 4, 128, 512) @ b", 1);
+  expect_product(SQUARES "r = reshape(b, 8, 64, 512)\n"
+                         "output c[i, j] = sum[g, k](reshape(a, 512, 8, 64)[i, g, k] * r[g, k, j])",
+                 1);
+}
+
+Test(products, a_scale_follows_the_sum) {
+  expect_product(SQUARES "output c[i, j] = sum[k](a[i, k] * b[k, j] / sqrt(512))", 1);
+  expect_product(SQUARES "output c[i, j] = sum[k](-(0.3 * (a[i, k] * b[k, j])))", 1);
+  const tx_product_form *form = expect_product("input a, b: f8e4m3[512, 512]; input s: f32[512]\n"
+                                               "output c[i, j] = sum[k]((a[i, k] * s[i]) * (b[j, k] * s[j]))",
+                                               1);
+  cr_expect_eq(tx_operand_type(form), TX_F8E4M3);
+}
+
+Test(products, terms_may_be_named_or_grouped_any_way) {
+  expect_product(SQUARES "p[i, k, j] = a[i, k] * b[k, j]; output c[i, j] = sum[k](p[i, k, j])", 1);
+  expect_product(SQUARES "output c[i, j] = sum[k](a[0, k] * (a[i, k] * b[k, j]))", 2);
+}
+
+Test(products, small_integers_need_no_split) {
+  cr_expect_null(expect_product(SQUARES "input w: u8[512, 512]\n"
+                                        "output c[i, j] = sum[k](a[i, k] * (w[j, k] - 128))",
+                                2)
+                     ->b.planes[1]);
+  cr_expect_null(expect_product(SQUARES "input t: i32[512]\n"
+                                        "output c[i, j] = sum[k]((t[i] == k) * b[k, j])",
+                                2)
+                     ->a.planes[1]);
+}
+
+Test(products, a_grouped_convolution_is_one_kernel) {
+  expect_product("input x: f16[8, 28, 28, 256]; input k: f16[256, 3, 3, 64]\n"
+                 "z[b, h < 28, w < 28, o] =\n"
+                 "  sum[r, s, c]((x[b, h + r - 1, w + s - 1, o // 64 * 64 + c] ?? 0) * k[o, r, s, c])\n"
+                 "output y = relu(z)",
+                 1);
+}
+
+Test(products, a_long_filter_does_not_fill_the_memory) {
+  cr_expect_eq(plan_of("input x: bf16[1000000]; input k: bf16[64, 4096]\n"
+                       "output y[t < 990000, o] = sum[r](x[t + r] * k[o, r])")
+                   ->scratch_bytes,
+               0);
+}
+
+Test(products, a_view_knows_which_way_it_runs) {
+  const tx_product_form *form = expect_product(SQUARES "output c = a @ b", 1);
+  cr_expect(!form->a.transposed && form->b.transposed);
+  form = expect_product(SQUARES "output c = transpose(a) @ transpose(b)", 1);
+  cr_expect(form->a.transposed && !form->b.transposed);
+}
+
+Test(products, grouped_heads_need_no_copy) {
+  expect_product("input q: bf16[256, 8, 64]; input k: bf16[256, 2, 64]\n"
+                 "output s[h, t, j] = sum[d](q[t, h, d] * k[j, h // 4, d])",
+                 1);
+}
+
+Test(products, siblings_and_epilogues_are_fused) {
+  expect_product(SQUARES "input g, r: bf16[512, 512]; input bias: f32[512]\n"
+                         "h = a @ b + bias; output y = silu(a @ g) * h + r; output h",
+                 1);
+}
+
+Test(products, a_convolution_reads_its_image_in_boxes) {
+  const tx_product_form *form = expect_product("input x: f16[8, 28, 28, 64]; input k: f16[64, 3, 3, 64]\n"
+                                               "output y[b, h < 14, w < 14, o] = sum[r, s, c](k[o, r, s, c] "
+                                               "* (x[b, 2 * h + r - 1, 2 * w + s - 1, c] ?? 0))",
+                                               1);
+  cr_expect_eq(form->row_count, 3);
+  cr_expect_eq(form->a.dimensions[1].step, 2);
+}
+
+Test(products, channels_first_are_transposed_and_not_unfolded) {
+  const tx_plan *plan = plan_of(
+      "input x: f16[8, 64, 32, 32]; input k: f16[64, 64, 3, 3]\n"
+      "output y[b, o, h < 32, w < 32] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])");
+  cr_expect_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL);
+  cr_expect_lt(plan->scratch_bytes, 2 * 8 * 64 * 32 * 32 * 2);
+}
+
+Test(products, a_transposed_convolution_stores_only_its_stuffed_image) {
+  const tx_plan *plan = plan_of("input x: f16[8, 512, 64]; input k: f16[64, 8, 64]\n"
+                                "output y[b, t < 1024, o] = sum[r, c](where((t - r) % 2 == 0, x[b, (t - r) "
+                                "// 2, c] ?? 0, 0) * k[o, r, c])");
+  cr_expect_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL);
+  cr_expect_eq(plan->scratch_bytes, 8 * (1024 + 7) * 64 * 2);
+}
+
+Test(products, a_depthwise_convolution_is_vectorised_in_either_layout) {
+  static const char *const texts[] = {
+      "input x: f16[8, 64, 64, 64]; input k: f16[64, 5, 5]\n"
+      "output y[b, c, h < 64, w < 64] = sum[r, s]((x[b, c, h + r - 2, w + s - 2] ?? 0) * k[c, r, s])",
+      "input x: f16[8, 64, 64, 64]; input k: f16[5, 5, 64]\n"
+      "output y[b, h < 64, w < 64, c] = sum[r, s]((x[b, h + r - 2, w + s - 2, c] ?? 0) * k[r, s, c])",
+  };
+  for (int k = 0; k < TX_COUNT(texts); k++)
+    cr_expect_geq(last_kernel(plan_of(texts[k]))->schedules.items[0].vector, 4, "%s", texts[k]);
+}
+
+Test(products, only_the_operand_that_needs_it_is_repacked) {
+  expect_product("input a: bf16[512, 512]; input b: bf16[512, 509]; output c = a @ b", 2);
+  expect_product("input a: bf16[512, 512]; input b: i8[512, 512]; output c = a @ b", 2);
+  expect_product("input a, b: i8[512, 512]; output c = a @ b", 2);
+  expect_product(SQUARES "output c[i, j] = sum[k](relu(a[i, k]) * b[k, j])", 2);
+}
+
+Test(products, f32_is_split_unless_tf32_is_asked_for) {
+  const char *text = "input a, b: f32[512, 512]; output c = a @ transpose(b)";
+  cr_expect_not_null(expect_product(text, 3)->a.planes[2]);
+  cr_expect_eq(last_kernel(plan_of(text))->flops, 2.0 * 512 * 512 * 512);
+  const tx_plan *plan =
+      plan_under(text, &(tx_bindings){0}, (tx_variant){.target = tx_target_for(90), .tf32 = true});
+  cr_expect_eq(plan->kernels.count, 1);
+  cr_expect_eq(tx_operand_type(last_kernel(plan)->products), TX_F32);
+}
+
+Test(products, an_integer_operand_is_not_rounded) {
+  cr_expect_not_null(
+      expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 3)->b.planes[2]);
+}
+
+Test(products, others_are_left_to_other_skeletons) {
+  static const char *const texts[] = {
+      "input a, b: f64[512, 512]; output c = a @ b",
+      "input a, b: i32[512, 512]; output c = a @ b",
+      "input a: bf16[4, 512]; input b: bf16[512, 512]; output c = a @ b",
+      SQUARES "output c[i] = sum[k](a[i, k] * b[i, k])",
+      SQUARES "output c[i, j] = max[k](a[i, k] * b[k, j])",
+  };
+  for (int k = 0; k < TX_COUNT(texts); k++)
+    cr_expect_neq(last_kernel(plan_of(texts[k]))->skeleton, TX_SKELETON_MATMUL, "%s", texts[k]);
+}
+
+Test(products, a_deep_sum_with_few_tiles_is_split) {
+  cr_expect_gt(last_kernel(plan_of("input a, b: bf16[128, 16384]; output c = a @ transpose(b)"))
+                   ->schedules.items[0]
+                   .split,
+               1);
+  cr_expect_eq(
+      last_kernel(plan_of("input a, b: bf16[4096, 4096]; output c = a @ b"))->schedules.items[0].split, 1);
+}
+
+static bool may_defer(const char *type, int rows, const char *statements) {
+  char text[256];
+  snprintf(text, sizeof text, "input a: %s[%d, 4096]; input b: %s[4096, 4096]; input wide: f32[4096]\n%s",
+           type, rows, type, statements);
+  const tx_kernel *kernel = last_kernel(plan_of(text));
+  cr_assert_eq(kernel->skeleton, TX_SKELETON_MATMUL, "%s", text);
+  TX_EACH (schedule, kernel->schedules)
+    if (schedule->defers)
+      return true;
+  return false;
+}
+
+Test(products, a_tile_is_deferred_only_under_another) {
+  cr_expect(may_defer("bf16", 8192, "output c = gelu(a @ b)"));
+  cr_expect_not(may_defer("bf16", 1024, "output c = gelu(a @ b)"));
+}
+
+Test(products, a_sum_waits_only_after_the_work_of_its_own_statement) {
+  cr_expect(may_defer("bf16", 8192, "output c = bf16(f32(a @ b) + wide)"));
+  cr_expect(may_defer("f16", 8192, "output c = a @ b / 100"));
+  cr_expect(may_defer("f16", 8192, "output c = a @ b"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b + a"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = erf(erf(a @ b))"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b + wide"));
+  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b > 3"));
+  cr_expect_not(may_defer("f16", 8192, "z = a @ b; output c = z / 100 + a"));
+}
+
+Test(products, a_rounding_for_deferring_is_made_under_every_schedule) {
+  const tx_kernel *kernel = last_kernel(
+      plan_of("input a: bf16[8192, 4096]; input b: bf16[4096, 4096]; z = a @ b; output c = z * a"));
+  tx_expr factor = kernel->stores.items[0].value->operands[0];
+  cr_expect(factor->op == TX_OP_CONVERT && factor == kernel->reductions.items[0].handoff);
+}
+
+Test(products, a_named_sum_is_deferred_through_arithmetic_that_keeps_its_error_small) {
+  cr_expect(may_defer("bf16", 8192, "z = a @ b; output c = relu(z + a)"));
+  cr_expect(may_defer("bf16", 8192, "z = a @ b; output c = silu(z + a)"));
+  cr_expect(may_defer("bf16", 8192, "output c = where(a > 0, gelu_tanh(a @ b), 0) / a"));
+  cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = (a + g) / (sqrt(0.9 * a + 0.1 * g * g) + 1e-8)"));
+  cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = g * rsqrt((a + g ** 2) / 0.3 + 1e-8)"));
+}
+
+Test(products, a_sum_whose_error_would_be_amplified_is_deferred_only_if_converted) {
+  static const char *const values[] = {"where(z + a > 0, a, 0)", "exp(z + a)",  "sin(z)",
+                                       "floor(z + a)",           "a / (z + a)", "sqrt(z + a)",
+                                       "log(a - z * z)",         "f16(z + a)",  "bf16(i32(z + a))"};
+  for (int k = 0; k < TX_COUNT(values); k++)
+    for (int converts = 0; converts < 2; converts++) {
+      char text[128];
+      snprintf(text, sizeof text, "z = %s(a @ b); output c = %s", converts ? "bf16" : "", values[k]);
+      cr_expect_eq(may_defer("bf16", 8192, text), converts, "%s", text);
+    }
+}

@@ -1,0 +1,50 @@
+// A kernel that starts before the last has ended must touch nothing that a run writes until it has waited.
+// The simulator runs kernels one after another, so this reads their text.
+#include "codegen/codegen.h"
+#include "tests/support/context.h"
+#include "tests/unit/passes/planning.h"
+#include <criterion/criterion.h>
+#include <string.h>
+
+TestSuite(overlap, .fini = test_release);
+
+static const char EVERY_SKELETON[] =
+    "input x: bf16[256, 128]; input v: f32[256]; weights w: bf16[128, 128]; weights u: bf16[512, 256]\n"
+    "state s: f32[512, 256]\n"
+    "a = x @ (w * 2); b = softmax(a @ transpose(a)) @ a; c[i, j] = cumsum[j](f32(b[i, j]))\n"
+    "d[i, j] = sum[k](abs(c[i, k] - c[j, k])); e[j] = max[i](d[i, j]); f = softmax(e * v)\n"
+    "output y = u @ f + s @ f; s[0, j] := y[j + 1]";
+
+Test(overlap, waits_before_it_touches_what_a_run_writes) {
+  const tx_plan *plan = plan_of(EVERY_SKELETON);
+  unsigned skeletons = 0;
+  for (int k = 0; k < plan->launches; k++) {
+    const tx_kernel *kernel = plan->kernels.items[k];
+    const tx_code *code = tx_emit_kernel(plan, kernel, kernel->schedules.items);
+    const char *body = strstr(code->tail, ") {\n"), *wait = strstr(body, "\n  await_earlier_kernels();"),
+               *box = strstr(body, "load_box"), *pointer = strstr(body, "_data");
+    cr_assert(code->overlaps && wait, "%s", code->tail);
+    cr_expect((!pointer || pointer > wait) && (!box || box > wait), "%s", code->tail);
+    skeletons |= 1U << kernel->skeleton;
+  }
+  cr_expect_eq(skeletons, (1U << TX_SKELETON_GENERIC) - 1);
+}
+
+Test(overlap, only_what_is_steady_is_read_as_constant) {
+  const tx_plan *plan =
+      plan_of("input x: f32[999]; state s: f32[999]; t[i] = cumsum[i](x[i]); output y = t[998] * x + s");
+  const tx_kernel *last = plan->kernels.items[1];
+  const char *code = tx_emit_kernel(plan, last, last->schedules.items)->tail;
+  static const char *const parts[] = {"const float *t_data", "const float *s_data", "*__restrict__ x_data"};
+  for (int k = 0; k < TX_COUNT(parts); k++)
+    cr_expect(strstr(code, parts[k]), "%s", code);
+}
+
+Test(overlap, is_only_for_runs_of_several_kernels_from_sm_90) {
+  const tx_plan *plan = plan_of(EVERY_SKELETON);
+  cr_expect_not(tx_overlaps(plan, plan->kernels.items[plan->launches]));
+  plan = plan_under(EVERY_SKELETON, NULL, (tx_variant){.target = tx_target_for(89)});
+  cr_expect_not(tx_overlaps(plan, plan->kernels.items[0]));
+  plan = plan_of("input x: f32[99]; output y = softmax(x)");
+  cr_expect_not(tx_overlaps(plan, plan->kernels.items[0]));
+}
