@@ -10,7 +10,7 @@ size_t tx_plan_extra_bytes(const tx_plan *plan) {
     workspace = TX_MAX(workspace, code->workspace_bytes);
     counters = TX_MAX(counters, code->counter_bytes);
   }
-  return plan->scratch_bytes + plan->constant_bytes + plan->hoisted_bytes + workspace + counters;
+  return plan->scratch_bytes + plan->constant_bytes + plan->prepacked_bytes + workspace + counters;
 }
 
 // The tensor cores' rate halves as operands double in width, and the rest of a product's kernel runs beside

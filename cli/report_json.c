@@ -64,12 +64,12 @@ void tx_plan_json(tx_writer *out, const tx_plan *plan) {
   json_t *object = tx_json_keep(
       context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->variant.target.arch),
                          "launches", plan->launches, "scratch_bytes", (json_int_t)tx_plan_extra_bytes(plan)));
-  put(context, object, "one_time_bytes", amount((double)plan->hoisted_bytes));
+  put(context, object, "one_time_bytes", amount((double)plan->prepacked_bytes));
   json_t *kernels = put_list(context, object, "kernels"),
          *once = put_list(context, object, "one_time_kernels");
   TX_EACH (kernel, plan->kernels) {
-    json_t *entry = append_kernel(context, tx_is_hoisted(*kernel) ? once : kernels, *kernel, (*kernel)->flops,
-                                  (*kernel)->bytes);
+    json_t *entry = append_kernel(context, tx_is_one_time(*kernel) ? once : kernels, *kernel,
+                                  (*kernel)->flops, (*kernel)->bytes);
     put(context, entry, "reason", json_string((*kernel)->reason ? (*kernel)->reason : ""));
     json_t *schedules = put_list(context, entry, "schedules");
     TX_EACH (schedule, (*kernel)->schedules)

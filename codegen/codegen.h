@@ -51,7 +51,7 @@ typedef struct {
   int cluster;         // blocks in a cluster, which the text declares too; 1 for none
   size_t shared_bytes; // all dynamic
   size_t workspace_bytes, counter_bytes;
-  bool overlaps; // it waits for the kernel before it by itself, so it may be started while that still runs
+  bool is_dependent_launch; // it waits for the kernel before it by itself, so it may start early
 } tx_code;
 
 // Works in the plan's context.

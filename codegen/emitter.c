@@ -154,7 +154,7 @@ static int find_argument(const tx_emitter *emitter, tx_argument wanted) {
 }
 
 void tx_await_inputs(tx_emitter *emitter) {
-  if (emitter->code->overlaps)
+  if (emitter->code->is_dependent_launch)
     TX_LINE(emitter, "await_earlier_kernels();");
 }
 

@@ -40,7 +40,8 @@ static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel
 // The CUDA compiler takes what is read through a restricted pointer to be constant from the kernel's start,
 // and may then load it before the wait for the kernel that writes it.
 static bool may_restrict(const tx_emitter *emitter, const tx_argument *argument) {
-  return !emitter->code->overlaps || !argument->read || tx_is_steady(emitter->plan, argument->buffer);
+  return !emitter->code->is_dependent_launch || !argument->read ||
+         tx_is_steady(emitter->plan, argument->buffer);
 }
 
 static const char *parameter_type(const tx_emitter *emitter, const tx_argument *argument) {
@@ -90,7 +91,7 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
   tx_code *code = TX_NEW(context, tx_code);
   *code = (tx_code){.threads = schedule->threads,
                     .cluster = schedule->cluster ? schedule->split : 1,
-                    .overlaps = tx_overlaps(plan, kernel)};
+                    .is_dependent_launch = tx_is_dependent_launch(plan, kernel)};
   // A layer of its own makes the text the same whatever else has been emitted, as the cache needs.
   tx_emitter emitter = {.context = context,
                         .graph = tx_graph_layer(context, plan->graph),

@@ -64,9 +64,9 @@ struct tx_stage {
   bool is_derived; // `grad` made it
   bool unrounded;  // its readers must see it in f32 (see ir/analysis/rounding.h)
 
-  bool stops;    // no derivative passes through it
-  bool hoisted;  // it is computed when the weights are bound, and not by each run
-  bool realigns; // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
+  bool stops;     // no derivative passes through it
+  bool prepacked; // it is computed when the weights are bound, and not by each run
+  bool realigns;  // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
 
   tx_chain chain; // a hint from the passes, which does not change the value
   tx_stage *leader;

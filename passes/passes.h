@@ -24,7 +24,7 @@ void tx_orient_products(tx_graph *graph);
 void tx_tabulate(tx_graph *graph);
 void tx_cut_into_bands(tx_graph *graph, const tx_variant *variant); // in bands.c
 void tx_choose_storage(tx_graph *graph);
-void tx_hoist(tx_graph *graph);
+void tx_prepack_weights(tx_graph *graph);
 
 // And these fill in the plan:
 void tx_fuse(tx_plan *plan);
@@ -32,4 +32,4 @@ void tx_order_kernels(tx_plan *plan);
 void tx_plan_memory(tx_plan *plan);
 void tx_share_divisors(tx_plan *plan);
 void tx_tile(tx_plan *plan);
-void tx_set_hoisted_aside(tx_plan *plan);
+void tx_set_prepacking_aside(tx_plan *plan);

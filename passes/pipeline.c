@@ -34,7 +34,7 @@ static const struct {
     {"tabulate", .run = tx_tabulate},
     {"bands", .run_for = tx_cut_into_bands},
     {"choose storage", .run = tx_choose_storage},
-    {"hoist", .run = tx_hoist},
+    {"prepack weights", .run = tx_prepack_weights},
 };
 
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant) {
@@ -63,6 +63,6 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_skip_kernels(plan);
   tx_share_divisors(plan);
   tx_tile(plan);
-  tx_set_hoisted_aside(plan);
+  tx_set_prepacking_aside(plan);
   return plan;
 }

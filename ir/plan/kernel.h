@@ -106,7 +106,7 @@ typedef struct {
   const struct tx_pairing *pairing; // of pairs
   bool across;                      // a gemv's matrix is contiguous from row to row
   int64_t band;                     // the rows in one, if any store is summed; otherwise 0
-  bool bundled;                     // a row has several elements of a stage (see passes/plan/multi_output.c)
+  bool is_multi_output;             // a row has several elements of a stage (see passes/plan/multi_output.c)
   tx_exprs roundable; // until it has schedules, a product's bf16 values that may be rounded and are not
   tx_map names;       // the user's, for expressions that are whole stages
 
@@ -115,7 +115,7 @@ typedef struct {
   tx_expr mask, score, gate, counted; // the values of those stages, or NULL
 } tx_kernel;
 
-static inline bool tx_is_hoisted(const tx_kernel *kernel) { return kernel->stages.items[0]->hoisted; }
+static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }
 
 static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *schedule) {
   return schedule->chained ? number.chained : number.plain;

@@ -3,5 +3,5 @@
 bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer) {
   if (buffer->home == TX_HOME_PARAMETER)
     return plan->graph->parameters.items[buffer->number].kind != TX_PARAMETER_STATE;
-  return buffer->home == TX_HOME_CONSTANTS || buffer->home == TX_HOME_HOISTED;
+  return buffer->home == TX_HOME_CONSTANTS || buffer->home == TX_HOME_PREPACKED;
 }

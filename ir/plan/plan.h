@@ -10,7 +10,7 @@ typedef enum {
   TX_HOME_OUTPUT,    // that of its result `number`
   TX_HOME_SCRATCH,   // at `offset` in the plan's scratch
   TX_HOME_CONSTANTS, // at `offset` in the plan's constants
-  TX_HOME_HOISTED,   // at `offset` in what the one-time kernels leave for all runs
+  TX_HOME_PREPACKED, // at `offset` in what the one-time kernels leave for all runs
 } tx_home;
 
 // Where a stage is stored. A tensor that a bounded size makes empty is never touched.
@@ -27,14 +27,15 @@ typedef struct {
   TX_VECTOR(tx_kernel *) kernels; // those of a run, then the one-time ones that must have come before it
   int launches;                   // how many a run has
   tx_buffer **buffers;            // by stage id; NULL for a stage that never reaches memory
-  size_t scratch_bytes, hoisted_bytes;
+  size_t scratch_bytes, prepacked_bytes;
   const void *constants; // to be copied to the device once
   size_t constant_bytes;
 } tx_plan;
 
-// Whether a kernel may start, and do what needs no result, while the one before it still runs.
-static inline bool tx_overlaps(const tx_plan *plan, const tx_kernel *kernel) {
-  return plan->variant.target.arch >= 90 && plan->launches > 1 && !tx_is_hoisted(kernel);
+// Programmatic dependent launch: whether a kernel may start, and do what needs no result, while the one
+// before it still runs.
+static inline bool tx_is_dependent_launch(const tx_plan *plan, const tx_kernel *kernel) {
+  return plan->variant.target.arch >= 90 && plan->launches > 1 && !tx_is_one_time(kernel);
 }
 // Whether no kernel of a run writes to it.
 bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer);

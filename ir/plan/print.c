@@ -57,7 +57,7 @@ static const char *home_text(tx_context *context, const tx_buffer *buffer) {
   switch (buffer->home) {
   case TX_HOME_PARAMETER: return "in place";
   case TX_HOME_OUTPUT: return "output";
-  case TX_HOME_HOISTED: return tx_format(context, "kept at %zu", buffer->offset);
+  case TX_HOME_PREPACKED: return tx_format(context, "kept at %zu", buffer->offset);
   default: return tx_format(context, "scratch at %zu", buffer->offset);
   }
 }
@@ -90,8 +90,8 @@ static void print_source(tx_writer *writer, const tx_kernel *kernel) {
 static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel) {
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
-  tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_hoisted(kernel) ? "one-time " : "", kernel->name,
-           tx_skeleton_name(kernel->skeleton), tx_expr_text(graph, tx_extent(kernel->row)),
+  tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_one_time(kernel) ? "one-time " : "",
+           kernel->name, tx_skeleton_name(kernel->skeleton), tx_expr_text(graph, tx_extent(kernel->row)),
            tx_expr_text(graph, tx_extent(kernel->column)));
   tx_write(writer, "  why       %s\n", kernel->reason);
   print_source(writer, kernel);
@@ -113,8 +113,8 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
 void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch", plan->variant.target.arch,
            plan->launches, plan->launches == 1 ? "" : "es", plan->scratch_bytes);
-  if (plan->hoisted_bytes > 0)
-    tx_write(writer, ", of which %zu are computed once from the weights", plan->hoisted_bytes);
+  if (plan->prepacked_bytes > 0)
+    tx_write(writer, ", of which %zu are computed once from the weights", plan->prepacked_bytes);
   tx_write(writer, "\n");
   TX_EACH (remark, plan->graph->refusals)
     tx_write(writer, "  line %d: %s\n", tx_span_line(remark->span), remark->message);

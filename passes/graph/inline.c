@@ -85,7 +85,7 @@ static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usag
   return false;
 }
 
-static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_hoist) {
+static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_prepack) {
   const tx_usage *usage = &inliner->usage[stage->id];
   if (renews_a_state(inliner->graph, stage, usage) ||
       (!stage->nested && narrows_a_product(inliner->graph, stage, usage)) ||
@@ -95,7 +95,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
   double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
          points = TX_MAX(tx_stage_points(stage), 1);
   double recomputing = 0, storing = 0;
-  if (may_hoist)
+  if (may_prepack)
     storing = tx_keeping_time(inliner->graph, tx_stage_size(stage));
   else if (!usage->is_result)
     storing = tx_launch_time(inliner->graph) + tx_compute_time(points * cost) +
@@ -148,11 +148,11 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
   TX_EACH (stage, graph->stages) {
     tx_stage_rewrite(graph, *stage, replace_read, &inliner);
     const tx_usage *usage = &inliner.usage[(*stage)->id];
-    bool may_hoist = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
+    bool may_prepack = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
     bool eligible = (*stage)->kind == TX_STAGE_MAP && !(*stage)->attention &&
                     (shared_too || (usage->uses.count == 1 && !usage->is_result));
     inliner.inlined[(*stage)->id] =
-        eligible && pays_to_inline(&inliner, *stage, may_hoist) && pass_on_arguments(&inliner, *stage);
+        eligible && pays_to_inline(&inliner, *stage, may_prepack) && pass_on_arguments(&inliner, *stage);
   }
 }
 

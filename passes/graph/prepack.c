@@ -60,25 +60,25 @@ unsigned tx_note_needs(tx_graph *graph, tx_map *needs, const tx_stage *stage, bo
   return found;
 }
 
-void tx_hoist(tx_graph *graph) {
+void tx_prepack_weights(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   tx_map needs = {0};
   TX_EACH (stage, graph->stages)
-    (*stage)->hoisted =
+    (*stage)->prepacked =
         tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result) == TX_NEEDS_WEIGHTS &&
         (*stage)->body;
   // What needs only numbers goes along if it has to.
   for (int k = graph->stages.count - 1; k >= 0; k--)
     TX_EACH (use, usage[k].uses)
-      graph->stages.items[k]->hoisted |= use->reader->hoisted && graph->stages.items[k]->body;
+      graph->stages.items[k]->prepacked |= use->reader->prepacked && graph->stages.items[k]->body;
 }
 
-void tx_set_hoisted_aside(tx_plan *plan) {
+void tx_set_prepacking_aside(tx_plan *plan) {
   int count = plan->kernels.count;
   tx_kernel **kernels =
       tx_duplicate(plan->graph->context, plan->kernels.items, (size_t)count, sizeof *kernels);
   int once = 0;
-  for (; once < count && tx_is_hoisted(kernels[once]); once++)
+  for (; once < count && tx_is_one_time(kernels[once]); once++)
     kernels[once]->schedules.count = kernels[once]->quick_schedules =
         1; // tuning would take longer than it saves
   plan->launches = count - once;

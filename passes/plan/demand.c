@@ -130,7 +130,7 @@ const tx_demand *tx_find_demands(tx_graph *graph) {
     const tx_demand *wanted = tx_map_get(&of_stages, stage);
     if (!stage->body)
       continue;
-    if (wanted && !usage[id].is_result && !stage->hoisted)
+    if (wanted && !usage[id].is_result && !stage->prepacked)
       demands[id] = known_before(graph, *wanted, stage);
     if (stage->base)
       add_demand(graph->context, &of_stages, stage->base, demands[id]);

@@ -154,7 +154,7 @@ static bool spoils_skipping(const fuser *fuser, const group *own, const group *o
 static const char *merge(fuser *fuser, group *later, group *earlier) {
   static const char between[] = "another kernel has to run between them";
   tx_stages stages = later->stages;
-  if (stages.items[0]->hoisted != earlier->stages.items[0]->hoisted)
+  if (stages.items[0]->prepacked != earlier->stages.items[0]->prepacked)
     return "that is computed only once";
   if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS ||
       later->arguments + earlier->arguments > TX_MOST_KERNEL_ARGUMENTS)
@@ -220,11 +220,11 @@ static void add_kernel(const fuser *fuser, const group *group) {
 }
 
 // Appends each kernel after all that it reads, and otherwise in the order of the program.
-static void order_kernels(fuser *fuser, bool hoisted, int done) {
+static void order_kernels(fuser *fuser, bool prepacked, int done) {
   tx_context *context = fuser->graph->context;
   TX_VECTOR(group *) pending = {0};
   TX_EACH (first, fuser->graph->stages) {
-    if (fuser->groups[(*first)->id] && (*first)->hoisted == hoisted)
+    if (fuser->groups[(*first)->id] && (*first)->prepacked == prepacked)
       TX_PUSH(context, pending, fuser->groups[(*first)->id]);
     while (pending.count > 0) {
       int before = pending.count;

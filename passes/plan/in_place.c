@@ -59,7 +59,7 @@ static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, c
 static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const tx_stage *update) {
   const tx_stage *owner = planner->owners[update->base->id];
   const life *base = &planner->lives[update->base->id], *own = &planner->lives[update->id];
-  if (update->base->hoisted != update->hoisted || base->is_result || base->last_read > own->written ||
+  if (update->base->prepacked != update->prepacked || base->is_result || base->last_read > own->written ||
       (!owner->body && own->becomes != owner))
     return false;
   return reads_only_own_elements(planner, kernel, update, owner);
@@ -68,7 +68,7 @@ static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const 
 static void settle_update(planner *planner, const tx_kernel *kernel, tx_stage *update) {
   if (!can_overwrite_base(planner, kernel, update)) {
     update->base = tx_copy_stage(planner->plan->graph, update->base, update->type);
-    update->base->hoisted = update->hoisted;
+    update->base->prepacked = update->prepacked;
     add_copy(planner, update->base, "copies what the next update may not overwrite");
   }
   planner->owners[update->id] = planner->owners[update->base->id];

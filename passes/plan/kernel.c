@@ -11,10 +11,10 @@ typedef struct {
   tx_expr *values; // for each placement, what the kernel's other stages see of it
 } builder;
 
-// A bundle lacks an element that is read only on a branch that its reader's place rules out.
+// A multi-output row lacks an element that is read only on a branch that its reader's place rules out.
 static tx_expr inner_value(const builder *builder, tx_expr read, tx_expr offset) {
   TX_EACH (placement, builder->placements)
-    if (placement->stage == read->stage && (!builder->kernel->bundled || placement->offset == offset))
+    if (placement->stage == read->stage && (!builder->kernel->is_multi_output || placement->offset == offset))
       return builder->values[placement - builder->placements.items];
   return tx_zero(builder->graph, read->type);
 }

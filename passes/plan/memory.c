@@ -56,22 +56,22 @@ static tx_buffer *buffer_for(allocator *allocator, const tx_stage *stage) {
 
 // Of what the one-time kernels store, only what runs read is kept. It lies in the program's order, which is
 // the same for every variant.
-static void keep_hoisted(allocator *allocator) {
+static void keep_prepacked(allocator *allocator) {
   tx_plan *plan = allocator->plan;
   bool *is_read = TX_NEW_ARRAY(allocator->context, bool, plan->graph->stages.count);
   TX_EACH (kernel, plan->kernels) {
-    tx_exprs nodes = tx_is_hoisted(*kernel) ? (tx_exprs){0} : tx_kernel_nodes(plan->graph, *kernel);
+    tx_exprs nodes = tx_is_one_time(*kernel) ? (tx_exprs){0} : tx_kernel_nodes(plan->graph, *kernel);
     TX_EACH (node, nodes)
       if ((*node)->op == TX_OP_LOAD)
         is_read[(*node)->stage->id] = true;
   }
   TX_EACH (stage, plan->graph->stages) {
-    tx_buffer *buffer = is_read[(*stage)->id] && (*stage)->hoisted ? buffer_for(allocator, *stage) : NULL;
-    if (!buffer || buffer->home == TX_HOME_HOISTED)
+    tx_buffer *buffer = is_read[(*stage)->id] && (*stage)->prepacked ? buffer_for(allocator, *stage) : NULL;
+    if (!buffer || buffer->home == TX_HOME_PREPACKED)
       continue;
-    buffer->home = TX_HOME_HOISTED;
-    buffer->offset = aligned(plan->hoisted_bytes);
-    plan->hoisted_bytes = buffer->offset + buffer->bytes;
+    buffer->home = TX_HOME_PREPACKED;
+    buffer->offset = aligned(plan->prepacked_bytes);
+    plan->prepacked_bytes = buffer->offset + buffer->bytes;
   }
 }
 
@@ -137,7 +137,7 @@ void tx_plan_memory(tx_plan *plan) {
       buffer->number = k;
     }
   }
-  keep_hoisted(&allocator);
+  keep_prepacked(&allocator);
   for (int k = 0; k < plan->kernels.count; k++) {
     tx_exprs nodes = tx_kernel_nodes(graph, plan->kernels.items[k]);
     TX_EACH (node, nodes)

@@ -1,11 +1,12 @@
-// Where stages do not line up one to one, a row of a product with few rows takes a bundle of their elements:
-// both halves of a rotation, or four of a query for each of a key. What is stored is dealt out evenly, and
-// the rest is placed wherever that reads it. So updates can follow a product too.
+// A multi-output epilogue. Where the stages after a product with few rows do not line up one to one, each row
+// of the kernel computes several of their elements: both halves of a rotation, or four of a query for each of
+// a key. What is stored is distributed evenly, and the rest is placed wherever that reads it. So updates can
+// follow a product too.
 #include "ir/affine.h"
 #include "passes/plan/placement.h"
 #include <stdlib.h>
 
-enum { MOST_PARTNERS = 4, LARGEST_BUNDLE = 32, MOST_PLACEMENTS = 128 };
+enum { MOST_PARTNERS = 4, MOST_OUTPUTS_PER_ROW = 32, MOST_PLACEMENTS = 128 };
 
 typedef struct {
   tx_graph *graph;
@@ -15,11 +16,11 @@ typedef struct {
   int64_t run; // so many neighbouring elements go to neighbouring rows, and the next to the same again
   tx_placements *found; // by position
   int count;
-} bundler;
+} epilogue;
 
-static bool is_stored(const bundler *bundler, const tx_stage *stage) {
-  const tx_usage *usage = &bundler->usage[stage->id];
-  return usage->is_result || tx_is_read_outside(bundler->kernel, usage);
+static bool is_stored(const epilogue *epilogue, const tx_stage *stage) {
+  const tx_usage *usage = &epilogue->usage[stage->id];
+  return usage->is_result || tx_is_read_outside(epilogue->kernel, usage);
 }
 
 static int count_outer(const tx_stage *stage) {
@@ -30,32 +31,32 @@ static tx_expr elements_of(tx_graph *graph, const tx_stage *stage) {
   return tx_count_points(graph, stage->domain, count_outer(stage));
 }
 
-// ---- Which stages may be bundled
+// ---- Which stages may take part
 
 // An update works in its base's memory, where nothing else of the kernel may be. An empty one would leave the
 // kernel no rows.
-static bool may_update(const bundler *bundler, const tx_stage *update) {
+static bool may_update(const epilogue *epilogue, const tx_stage *update) {
   if (update->combine != TX_COMBINE_REPLACE || tx_stage_points(update) == 0 ||
-      !tx_writes_once(bundler->graph, update) || tx_kernel_position(bundler->kernel, update->base) >= 0)
+      !tx_writes_once(epilogue->graph, update) || tx_kernel_position(epilogue->kernel, update->base) >= 0)
     return false;
-  TX_EACH (use, bundler->usage[update->id].uses)
-    if (tx_kernel_position(bundler->kernel, use->reader) >= 0)
+  TX_EACH (use, epilogue->usage[update->id].uses)
+    if (tx_kernel_position(epilogue->kernel, use->reader) >= 0)
       return false;
-  TX_EACH (use, bundler->usage[update->base->id].uses)
-    if ((use->read || use->reader != update) && tx_kernel_position(bundler->kernel, use->reader) >= 0)
+  TX_EACH (use, epilogue->usage[update->base->id].uses)
+    if ((use->read || use->reader != update) && tx_kernel_position(epilogue->kernel, use->reader) >= 0)
       return false;
   return true;
 }
 
 // The length of the sums; NULL if the stages are not equally long sums and what follows them.
-static tx_expr find_length(const bundler *bundler) {
+static tx_expr find_length(const epilogue *epilogue) {
   tx_expr length = NULL;
-  for (const tx_placement *each = bundler->stages; each < bundler->stages + bundler->kernel->stages.count;
+  for (const tx_placement *each = epilogue->stages; each < epilogue->stages + epilogue->kernel->stages.count;
        each++) {
     const tx_stage *stage = each->stage;
-    if (stage->kind == TX_STAGE_MAP || (stage->kind == TX_STAGE_UPDATE && may_update(bundler, stage)))
+    if (stage->kind == TX_STAGE_MAP || (stage->kind == TX_STAGE_UPDATE && may_update(epilogue, stage)))
       continue;
-    tx_expr own = tx_count_terms(bundler->graph, stage);
+    tx_expr own = tx_count_terms(epilogue->graph, stage);
     if (!tx_is_plain_sum(stage) || each->inner_reads.count > 0 || (length && own != length))
       return NULL;
     length = own;
@@ -63,7 +64,7 @@ static tx_expr find_length(const bundler *bundler) {
   return length;
 }
 
-// ---- How they are dealt out
+// ---- How they are distributed
 
 // Where a read goes when `index` is 1, and all its reader's other indices are 0.
 static int64_t offset_at(tx_graph *graph, const tx_stage *reader, tx_expr read, tx_expr index) {
@@ -75,16 +76,16 @@ static int64_t offset_at(tx_graph *graph, const tx_stage *reader, tx_expr read, 
 }
 
 // The least distance between two elements of a stage that one element of another needs; 0 if none needs two.
-static int64_t partners_distance(const bundler *bundler) {
+static int64_t partners_distance(const epilogue *epilogue) {
   int64_t least = 0;
-  for (const tx_placement *each = bundler->stages; each < bundler->stages + bundler->kernel->stages.count;
+  for (const tx_placement *each = epilogue->stages; each < epilogue->stages + epilogue->kernel->stages.count;
        each++)
     TX_EACH (first, each->inner_reads)
       for (const tx_expr *second = each->inner_reads.items; second < first; second++) {
         if ((*first)->stage != (*second)->stage)
           continue;
-        int64_t distance = llabs(offset_at(bundler->graph, each->stage, *first, NULL) -
-                                 offset_at(bundler->graph, each->stage, *second, NULL));
+        int64_t distance = llabs(offset_at(epilogue->graph, each->stage, *first, NULL) -
+                                 offset_at(epilogue->graph, each->stage, *second, NULL));
         least = distance && (!least || distance < least) ? distance : least;
       }
   return least;
@@ -109,20 +110,20 @@ static void order_indices(tx_graph *graph, const tx_placement *reader, tx_expr *
   }
 }
 
-static tx_expr fewest_stored(const bundler *bundler) {
+static tx_expr fewest_stored(const epilogue *epilogue) {
   tx_expr fewest = NULL;
-  TX_EACH (stage, bundler->kernel->stages) {
-    tx_expr elements = elements_of(bundler->graph, *stage);
-    if (is_stored(bundler, *stage) && (!fewest || elements->range.high < fewest->range.high))
+  TX_EACH (stage, epilogue->kernel->stages) {
+    tx_expr elements = elements_of(epilogue->graph, *stage);
+    if (is_stored(epilogue, *stage) && (!fewest || elements->range.high < fewest->range.high))
       fewest = elements;
   }
   return fewest;
 }
 
-// The longest run that keeps a bundle within one row of each product.
-static int64_t longest_run(const bundler *bundler, tx_expr rows) {
+// The longest run that keeps a row's outputs within one row of each product.
+static int64_t longest_run(const epilogue *epilogue, tx_expr rows) {
   int64_t run = tx_known_divisor(rows);
-  TX_EACH (stage, bundler->kernel->stages)
+  TX_EACH (stage, epilogue->kernel->stages)
     if (tx_is_plain_sum(*stage) && (*stage)->rank > 0)
       run = tx_common_divisor(run, tx_known_divisor((*stage)->shape[(*stage)->rank - 1]));
   return run;
@@ -130,35 +131,35 @@ static int64_t longest_run(const bundler *bundler, tx_expr rows) {
 
 // ---- Placing
 
-static void add(bundler *bundler, int position, tx_placement placement) {
-  tx_graph *graph = bundler->graph;
-  const tx_stage *stage = placement.stage = bundler->stages[position].stage;
+static void add(epilogue *epilogue, int position, tx_placement placement) {
+  tx_graph *graph = epilogue->graph;
+  const tx_stage *stage = placement.stage = epilogue->stages[position].stage;
   int outer = count_outer(stage);
-  tx_spread(graph, stage->domain + outer, stage->depth - outer, bundler->kernel->column, placement.point);
+  tx_spread(graph, stage->domain + outer, stage->depth - outer, epilogue->kernel->column, placement.point);
   placement.per_row = true;
   placement.offset = stage->target ? NULL : tx_flatten(graph, placement.point, stage->shape, stage->rank);
-  TX_EACH (other, bundler->found[position])
+  TX_EACH (other, epilogue->found[position])
     if (placement.inner && other->offset == placement.offset)
       return;
-  TX_PUSH(graph->context, bundler->found[position], placement);
-  bundler->count++;
+  TX_PUSH(graph->context, epilogue->found[position], placement);
+  epilogue->count++;
 }
 
-static bool deal_out(bundler *bundler, int position) {
-  tx_graph *graph = bundler->graph;
-  const tx_stage *stage = bundler->stages[position].stage;
-  tx_expr row = bundler->kernel->row, elements = elements_of(graph, stage), order[TX_MAX_DOMAIN];
-  int64_t share = elements->range.high / tx_extent(row)->range.high, run = bundler->run;
-  if (share > LARGEST_BUNDLE || tx_times(graph, tx_extent(row), share) != elements)
+static bool distribute(epilogue *epilogue, int position) {
+  tx_graph *graph = epilogue->graph;
+  const tx_stage *stage = epilogue->stages[position].stage;
+  tx_expr row = epilogue->kernel->row, elements = elements_of(graph, stage), order[TX_MAX_DOMAIN];
+  int64_t share = elements->range.high / tx_extent(row)->range.high, run = epilogue->run;
+  if (share > MOST_OUTPUTS_PER_ROW || tx_times(graph, tx_extent(row), share) != elements)
     return false;
-  order_indices(graph, &bundler->stages[position], order);
+  order_indices(graph, &epilogue->stages[position], order);
   tx_expr first = share == 1 ? row
                              : tx_add(graph, tx_times(graph, tx_quotient(graph, row, run), run * share),
                                       tx_remainder(graph, row, run));
   for (int k = 0; k < share; k++) {
     tx_placement placement = {0};
     tx_spread(graph, order, count_outer(stage), tx_plus(graph, first, k * run), placement.point);
-    add(bundler, position, placement);
+    add(epilogue, position, placement);
   }
   return true;
 }
@@ -185,17 +186,17 @@ static tx_expr locate_node(void *state, tx_expr original, tx_expr node) {
 }
 
 // At the reader's own place, the branches that it does not take have fallen away.
-static bool place_operands(bundler *bundler, const tx_placement *reader) {
+static bool place_operands(epilogue *epilogue, const tx_placement *reader) {
   tx_stage *stage = reader->stage;
-  locator locator = {.graph = bundler->graph, .reader = reader};
+  locator locator = {.graph = epilogue->graph, .reader = reader};
   tx_expr roots[TX_MAX_RANK + 1] = {stage->body};
   int count = 1;
   for (int k = 0; stage->target && k < stage->rank; k++)
     roots[count++] = stage->target[k];
-  tx_rewrite(bundler->graph, roots, count, locate_node, &locator);
-  tx_exprs nodes = tx_nodes(bundler->graph, roots, count);
+  tx_rewrite(epilogue->graph, roots, count, locate_node, &locator);
+  tx_exprs nodes = tx_nodes(epilogue->graph, roots, count);
   TX_EACH (node, nodes) {
-    int position = (*node)->op == TX_OP_READ ? tx_kernel_position(bundler->kernel, (*node)->stage) : -1;
+    int position = (*node)->op == TX_OP_READ ? tx_kernel_position(epilogue->kernel, (*node)->stage) : -1;
     if (position < 0)
       continue;
     if (!tx_map_get(&locator.certain, *node))
@@ -203,57 +204,57 @@ static bool place_operands(bundler *bundler, const tx_placement *reader) {
     tx_placement operand = {.inner = true};
     for (int k = 0; k < (*node)->count; k++)
       operand.point[k] = (*node)->operands[k];
-    add(bundler, position, operand);
+    add(epilogue, position, operand);
   }
-  return bundler->count <= MOST_PLACEMENTS;
+  return epilogue->count <= MOST_PLACEMENTS;
 }
 
 // Fails if any sum would be computed twice.
-static bool try_bundles(bundler *bundler, tx_expr rows, int64_t run) {
-  tx_kernel *kernel = bundler->kernel;
+static bool try_distribution(epilogue *epilogue, tx_expr rows, int64_t run) {
+  tx_kernel *kernel = epilogue->kernel;
   if (tx_known_divisor(rows) % run != 0)
     return false;
-  kernel->row = tx_index(bundler->graph, (int)kernel->row->number, rows);
-  bundler->run = run;
-  bundler->count = 0;
-  bundler->found = TX_NEW_ARRAY(bundler->graph->context, tx_placements, kernel->stages.count);
+  kernel->row = tx_index(epilogue->graph, (int)kernel->row->number, rows);
+  epilogue->run = run;
+  epilogue->count = 0;
+  epilogue->found = TX_NEW_ARRAY(epilogue->graph->context, tx_placements, kernel->stages.count);
   for (int k = 0; k < kernel->stages.count; k++)
-    if (is_stored(bundler, kernel->stages.items[k]) && !deal_out(bundler, k))
+    if (is_stored(epilogue, kernel->stages.items[k]) && !distribute(epilogue, k))
       return false;
   for (int k = kernel->stages.count - 1; k >= 0; k--) {
     const tx_stage *stage = kernel->stages.items[k];
-    if (tx_is_plain_sum(stage) && bundler->found[k].count > tx_stage_elements(stage) / rows->range.high)
+    if (tx_is_plain_sum(stage) && epilogue->found[k].count > tx_stage_elements(stage) / rows->range.high)
       return false;
-    TX_EACH (reader, bundler->found[k])
-      if (bundler->stages[k].inner_reads.count > 0 && !place_operands(bundler, reader))
+    TX_EACH (reader, epilogue->found[k])
+      if (epilogue->stages[k].inner_reads.count > 0 && !place_operands(epilogue, reader))
         return false;
   }
   return true;
 }
 
-static bool find_bundles(bundler *bundler) {
-  tx_expr fewest = fewest_stored(bundler);
-  if (try_bundles(bundler, fewest, longest_run(bundler, fewest)))
+static bool find_distribution(epilogue *epilogue) {
+  tx_expr fewest = fewest_stored(epilogue);
+  if (try_distribution(epilogue, fewest, longest_run(epilogue, fewest)))
     return true;
-  int64_t distance = partners_distance(bundler);
+  int64_t distance = partners_distance(epilogue);
   for (int partners = 2; distance && partners <= MOST_PARTNERS; partners *= 2)
     if (tx_known_divisor(fewest) % partners == 0 &&
-        try_bundles(bundler, tx_quotient(bundler->graph, fewest, partners), distance))
+        try_distribution(epilogue, tx_quotient(epilogue->graph, fewest, partners), distance))
       return true;
   return false;
 }
 
-tx_placements tx_bundle_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
-                               const tx_placement *stages) {
-  bundler bundler = {.graph = graph, .kernel = kernel, .usage = usage, .stages = stages};
+tx_placements tx_place_multi_output(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
+                                    const tx_placement *stages) {
+  epilogue epilogue = {.graph = graph, .kernel = kernel, .usage = usage, .stages = stages};
   tx_placements all = {0};
-  tx_expr length = find_length(&bundler);
+  tx_expr length = find_length(&epilogue);
   if (!length)
     return all;
   kernel->column = tx_index(graph, (int)kernel->column->number, length);
-  kernel->bundled = find_bundles(&bundler);
-  for (int k = 0; kernel->bundled && k < kernel->stages.count; k++)
-    TX_EACH (placement, bundler.found[k])
+  kernel->is_multi_output = find_distribution(&epilogue);
+  for (int k = 0; kernel->is_multi_output && k < kernel->stages.count; k++)
+    TX_EACH (placement, epilogue.found[k])
       TX_PUSH(graph->context, all, *placement);
   return all;
 }

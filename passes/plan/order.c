@@ -42,7 +42,7 @@ static void find_links(scheduler *scheduler, job *own, const tx_map *results) {
       if ((*input)->body) {
         TX_PUSH(graph->context, maker->readers, own);
         own->missing++;
-        own->frees |= !(*input)->hoisted && tx_is_at_least(graph, tx_stage_size(*input), LARGE_BYTES);
+        own->frees |= !(*input)->prepacked && tx_is_at_least(graph, tx_stage_size(*input), LARGE_BYTES);
       } else {
         TX_PUSH(graph->context, own->overwriters, maker);
         maker->in_the_way++;
@@ -69,7 +69,7 @@ static void run(scheduler *scheduler, job *job) {
 
 // The first that is left has all its inputs. If every other needs it, it cannot wait for them.
 static job *next_job(scheduler *scheduler, job *first, const job *end) {
-  if (tx_is_hoisted(first->kernel))
+  if (tx_is_one_time(first->kernel))
     return first;
   if (scheduler->freeing.count > 0)
     return scheduler->freeing.items[--scheduler->freeing.count];

@@ -231,6 +231,6 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
                                : place_all(&placer, anchor);
   if (!*refusal)
     return (tx_placements){placer.placements, kernel->stages.count, kernel->stages.count};
-  kernel->band = 0; // a bundle takes a band's sum as any other
-  return tx_bundle_stages(graph, kernel, usage, placer.placements);
+  kernel->band = 0; // a multi-output epilogue takes a band's sum as any other
+  return tx_place_multi_output(graph, kernel, usage, placer.placements);
 }

@@ -9,7 +9,7 @@ typedef struct {
   tx_exprs inner_reads; // of the kernel's other stages
   bool placed, per_row;
   bool is_summed;               // down a band of the kernel's rows
-  bool inner;                   // this element of a bundle is only for the kernel's own use
+  bool inner;                   // this element of a multi-output row is only for the kernel's own use
   tx_expr point[TX_MAX_DOMAIN]; // its indices, in the kernel's
   tx_expr offset;               // of that element
 } tx_placement;
@@ -17,14 +17,15 @@ typedef struct {
 typedef TX_VECTOR(tx_placement) tx_placements; // in the order of their stages
 
 // Sets the kernel's row and column, and returns placements such that its stages read each other only at those
-// elements: one for each stage, unless it is bundled. Returns none, and says why in `refusal`, if that fails.
+// elements: one for each stage, unless it is multi-output. Returns none, and says why in `refusal`, if that
+// fails.
 tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
                               const char **refusal);
 
 // That with several elements of a stage to a row (passes/plan/multi_output.c), given `stages` that are not
 // placed.
-tx_placements tx_bundle_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
-                               const tx_placement *stages);
+tx_placements tx_place_multi_output(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
+                                    const tx_placement *stages);
 
 // That for a kernel with an attention (passes/attention/placement.c). Returns the refusal.
 const char *tx_place_around_attention(tx_graph *graph, tx_kernel *kernel, tx_placement *placements);

@@ -136,7 +136,7 @@ static void count(tx_context *scratch, void *argument) {
   counting *counting = argument;
   counter counter = {.graph = tx_graph_layer(scratch, counting->graph), .sizes = counting->sizes};
   counting->bytes = count_reads(&counter, counting->kernel);
-  tx_map written = {0}; // a bundle has several stores of one stage
+  tx_map written = {0}; // a multi-output epilogue has several stores of one stage
   TX_EACH (store, counting->kernel->stores) {
     counting->bytes += tx_map_get(&written, store->stage) ? 0 : count_write(&counter, store->stage);
     tx_map_put(scratch, &written, store->stage, store);

@@ -32,7 +32,7 @@ static tx_expr offset_in_digits(const tx_survey *survey, const tx_few_rows *foun
   return tx_substitute(survey->graph, access->offset, &survey->kernel->row, &row, 1);
 }
 
-// The row has the digits of the first sum, less the share of the last one that a bundle holds.
+// The row has the digits of the first sum, less the share of the last one that one row computes.
 static void choose_digits(const tx_survey *survey, tx_few_rows *found) {
   tx_graph *graph = survey->graph;
   const tx_stage *sum = survey->kernel->reductions.items[0].stage;

@@ -17,7 +17,7 @@ static const tx_skeleton_rules *const skeletons[] = {
 static bool may_take(tx_skeleton skeleton, const tx_kernel *kernel) {
   if (kernel->band)
     return skeleton == (kernel->reductions.items[0].stage->planes ? TX_SKELETON_MATMUL : TX_SKELETON_ROW);
-  if (kernel->bundled)
+  if (kernel->is_multi_output)
     return skeleton == TX_SKELETON_GEMV;
   return (skeleton == TX_SKELETON_ATTENTION) == (kernel->attention != NULL);
 }

@@ -158,8 +158,8 @@ static void notice_capture(tx_program *program, CUstream stream) {
   program->capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-static bool hoisted_are_due(const tx_program *program) {
-  return tx_hoisted_are_due(program, program->lowered->current);
+static bool prepacked_are_due(const tx_program *program) {
+  return tx_prepacked_are_due(program, program->lowered->current);
 }
 
 static void launch_singly(tx_program *program, int first, int end, CUstream stream) {
@@ -180,7 +180,7 @@ static void launch_run(tx_program *program, CUstream stream) {
 }
 
 // A graph that is being captured may never be replayed, so they stay due.
-static void launch_hoisted(tx_program *program, CUstream stream) {
+static void launch_prepacked(tx_program *program, CUstream stream) {
   tx_kernels *kernels = program->lowered->current;
   const tx_plan *plan = kernels->plan;
   launch_singly(program, plan->launches, plan->kernels.count, stream);
@@ -190,19 +190,19 @@ static void launch_hoisted(tx_program *program, CUstream stream) {
     kernels->kept->made_for = program->weight_bindings;
 }
 
-static void compute_hoisted(tx_program *program) {
+static void compute_prepacked(tx_program *program) {
   double *account = tx_charge(program, &program->costs.allocate_ms);
   program->pending = true; // the caller may still be writing the weights, on a stream that we do not know
   tx_require_idle(program);
-  launch_hoisted(program, program->gpu.stream);
+  launch_prepacked(program, program->gpu.stream);
   tx_gpu_finish(program->context, &program->gpu);
   tx_charge(program, account);
 }
 
 void tx_prepare_fully(tx_program *program) {
   tx_make_ready(program);
-  if (hoisted_are_due(program))
-    compute_hoisted(program);
+  if (prepacked_are_due(program))
+    compute_prepacked(program);
   tx_release_originals(program);
   program->streamed = false;
 }
@@ -211,7 +211,7 @@ void tx_prepare_fully(tx_program *program) {
 static bool capture_matters(const tx_program *program) {
   const tx_lowered *lowered = program->lowered;
   return !program->ready || lowered->upload_count > 0 || has_host_outputs(program) ||
-         hoisted_are_due(program) || (lowered->current && lowered->current->replay);
+         prepacked_are_due(program) || (lowered->current && lowered->current->replay);
 }
 
 static void launch(tx_program *program, void *stream) {
@@ -228,8 +228,8 @@ static void launch(tx_program *program, void *stream) {
     program->pending = true;
     program->stream = stream;
     tx_upload_inputs(program, stream);
-    if (hoisted_are_due(program))
-      launch_hoisted(program, stream);
+    if (prepacked_are_due(program))
+      launch_prepacked(program, stream);
     launch_run(program, stream);
     owe_outputs(program);
   } else {

@@ -171,7 +171,7 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
 
 // An older driver could launch it so, but not while the caller captures the stream.
 bool tx_may_overlap(const tx_gpu *gpu, const tx_launcher *launcher) {
-  return launcher->code->overlaps && gpu->driver_version >= TX_OVERLAP_ABI;
+  return launcher->code->is_dependent_launch && gpu->driver_version >= TX_OVERLAP_ABI;
 }
 
 static CUresult launch_in_turn(const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream) {

@@ -40,8 +40,8 @@ static tx_key key_of(tx_context *context, const tx_plan *plan) {
 static void look_for_equal(tx_context *context, void *argument) {
   tx_kernels *kernels = argument;
   const tx_plan *plan = kernels->plan;
-  for (const tx_kernels *other = kernels->next; other && plan->hoisted_bytes > 0; other = other->next) {
-    if (other->kept != &other->own_kept || other->plan->hoisted_bytes != plan->hoisted_bytes)
+  for (const tx_kernels *other = kernels->next; other && plan->prepacked_bytes > 0; other = other->next) {
+    if (other->kept != &other->own_kept || other->plan->prepacked_bytes != plan->prepacked_bytes)
       continue;
     tx_key own = key_of(context, plan), theirs = key_of(context, other->plan);
     if (tx_keys_equal(&own, &theirs)) {
@@ -56,7 +56,7 @@ void tx_find_kept(tx_kernels *kernels) {
   tx_scoped(kernels->context, look_for_equal, kernels);
 }
 
-bool tx_hoisted_are_due(const tx_program *program, const tx_kernels *kernels) {
+bool tx_prepacked_are_due(const tx_program *program, const tx_kernels *kernels) {
   return kernels && kernels->plan->launches < kernels->plan->kernels.count &&
          kernels->kept->made_for != program->weight_bindings;
 }

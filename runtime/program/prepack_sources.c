@@ -16,7 +16,7 @@ void tx_find_readers(tx_context *context, tx_kernels *kernels) {
 }
 
 bool tx_stays_released(const tx_program *program, const tx_kernels *kernels, int parameter) {
-  return program->lowered->parameters[parameter]->released && !tx_hoisted_are_due(program, kernels) &&
+  return program->lowered->parameters[parameter]->released && !tx_prepacked_are_due(program, kernels) &&
          !(kernels->loaded && kernels->readers[parameter].run);
 }
 
@@ -26,7 +26,7 @@ static bool may_be_launched(const tx_program *program) {
   const tx_lowered *lowered = program->lowered;
   bool may = lowered->captured_for == program->weight_bindings;
   for (const tx_kernels *kernels = lowered->variants; kernels; kernels = kernels->next)
-    may |= kernels->loaded && tx_hoisted_are_due(program, kernels);
+    may |= kernels->loaded && tx_prepacked_are_due(program, kernels);
   for (int p = 0; p < lowered->graph->parameters.count; p++)
     may |=
         lowered->parameters[p]->role == TX_ROLE_WEIGHTS && lowered->parameters[p]->origin == TX_FROM_DEVICE;

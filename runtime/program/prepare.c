@@ -8,7 +8,7 @@ static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
   case TX_HOME_PARAMETER: return lowered->parameters[buffer->number]->address;
   case TX_HOME_OUTPUT: return lowered->results[buffer->number]->address;
   case TX_HOME_SCRATCH: return lowered->scratch.address + buffer->offset;
-  case TX_HOME_HOISTED: return lowered->current->kept->address + buffer->offset;
+  case TX_HOME_PREPACKED: return lowered->current->kept->address + buffer->offset;
   case TX_HOME_CONSTANTS: return lowered->current->constants + buffer->offset;
   }
   return 0;
@@ -75,7 +75,7 @@ static void try_to_build_replay(tx_program *program) {
 static void pack(tx_program *program) {
   tx_kernels *kernels = program->lowered->current;
   // Unless the one-time kernels are due, their weights may have no address.
-  int count = tx_hoisted_are_due(program, kernels) ? kernels->plan->kernels.count : kernels->plan->launches;
+  int count = tx_prepacked_are_due(program, kernels) ? kernels->plan->kernels.count : kernels->plan->launches;
   tx_pack_launchers(program->context, &program->gpu, program->lowered, program->fault_address,
                     kernels->launchers, count);
   if (!kernels->packed && !kernels->labels)

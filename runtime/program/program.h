@@ -232,7 +232,7 @@ tx_tuner tx_tuner_for(tx_program *program, const tx_plan *plan);
 
 // For a new variant, whose context must be protected.
 void tx_find_kept(tx_kernels *kernels);
-bool tx_hoisted_are_due(const tx_program *program, const tx_kernels *kernels); // false for NULL
+bool tx_prepacked_are_due(const tx_program *program, const tx_kernels *kernels); // false for NULL
 
 // ---- originals.c
 

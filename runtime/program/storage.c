@@ -82,7 +82,7 @@ static size_t shortfall(const need *need) { return need->bytes > need->store->ca
 
 size_t tx_missing_bytes(tx_program *program, const tx_kernels *kernels) {
   need need = scratch_need(program, kernels);
-  size_t total = shortfall(&need) + (kernels->kept->address ? 0 : kernels->plan->hoisted_bytes);
+  size_t total = shortfall(&need) + (kernels->kept->address ? 0 : kernels->plan->prepacked_bytes);
   for (int cursor = 0; next_need(program, kernels, &cursor, &need);)
     if (__builtin_add_overflow(total, shortfall(&need), &total))
       return SIZE_MAX;

@@ -163,7 +163,7 @@ static void allocate_own_memory(tx_context *context, tx_gpu *gpu, tx_kernels *ke
   kernels->counters = tx_gpu_allocate(context, gpu, counter_bytes);
   tx_gpu_fill(context, gpu, kernels->counters, 0, counter_bytes);
   if (!kernels->kept->address)
-    kernels->kept->address = tx_gpu_allocate(context, gpu, plan->hoisted_bytes);
+    kernels->kept->address = tx_gpu_allocate(context, gpu, plan->prepacked_bytes);
   kernels->constants = tx_gpu_allocate(context, gpu, plan->constant_bytes);
   tx_gpu_upload(context, gpu, kernels->constants, plan->constants, plan->constant_bytes, gpu->stream);
   tx_gpu_finish(context, gpu);

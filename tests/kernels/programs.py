@@ -266,13 +266,13 @@ PROGRAMS |= {
         z[b, t < T, o] = sum[r, c]((x[b, t + r - 1, o // O * C + c] ?? 0) * k[o, r, c]); output y = relu(z + bias)""",
         ["B=2 T=70 C=64 O=48", "B=1 T=131 C=17 O=33"],
     ),
-    "hoisted_quantising": (
+    "prepacked_quantising": (
         """input x: bf16[M, K]; weights w: f32[N, K]; s[n] = max[k](abs(w[n, k])) / 127
         q[n, k] = i8(round(w[n, k] / s[n] * 1e-3) + 9 * sign(w[n, k]))
         output y[m, n] = sum[k](q[n, k] * x[m, k]) * s[n]""",
         ["M=2 N=1024 K=1024"],
     ),
-    "hoisted_updates": (
+    "prepacked_updates": (
         """input x: f32[N]; weights w: f32[N]; state t: f32[N]
         ramp[i < N] = f32(i); steps[i] = cumsum[i](ramp[i] % 3)
         a = w; a[0] := sum[i](w[i] * steps[i]) / N; b = a; b[1] := 2; c = b; c[2] := x[0]; t = b; t[3] += x[1]

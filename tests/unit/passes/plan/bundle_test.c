@@ -54,14 +54,14 @@ Test(bundle, leaves_apart_what_it_would_repeat_or_overwrite) {
     const tx_plan *plan = plan_of(sources[k]);
     cr_expect_geq(plan->launches, 2, "%s", sources[k]);
     TX_EACH (kernel, plan->kernels)
-      cr_expect(!(*kernel)->bundled && !strstr((*kernel)->reason, "copies"), "%s", sources[k]);
+      cr_expect(!(*kernel)->is_multi_output && !strstr((*kernel)->reason, "copies"), "%s", sources[k]);
   }
 }
 
 Test(bundle, an_empty_update_stays_apart) {
   const tx_plan *plan = plan_of(PRODUCT "cache[p, n < 0] := z[n]; output z");
   TX_EACH (kernel, plan->kernels)
-    cr_expect_not((*kernel)->bundled);
+    cr_expect_not((*kernel)->is_multi_output);
 }
 
 Test(bundle, a_folded_norm_has_the_same_value) {
@@ -80,5 +80,5 @@ Test(bundle, forgets_the_bands_of_a_placement_that_failed) {
                  "output r[i < 512] = v[i] * v[i + 512]; output s[j] = sum[i](w[i, j] * u[i])",
                  NULL, variant);
   TX_EACH (kernel, plan->kernels)
-    cr_expect(!(*kernel)->bundled || (*kernel)->skeleton == TX_SKELETON_GEMV, "%s", (*kernel)->name);
+    cr_expect(!(*kernel)->is_multi_output || (*kernel)->skeleton == TX_SKELETON_GEMV, "%s", (*kernel)->name);
 }

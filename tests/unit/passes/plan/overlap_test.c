@@ -23,7 +23,7 @@ Test(overlap, waits_before_it_touches_what_a_run_writes) {
     const tx_code *code = tx_emit_kernel(plan, kernel, kernel->schedules.items);
     const char *body = strstr(code->tail, ") {\n"), *wait = strstr(body, "\n  await_earlier_kernels();"),
                *box = strstr(body, "load_box"), *pointer = strstr(body, "_data");
-    cr_assert(code->overlaps && wait, "%s", code->tail);
+    cr_assert(code->is_dependent_launch && wait, "%s", code->tail);
     cr_expect((!pointer || pointer > wait) && (!box || box > wait), "%s", code->tail);
     skeletons |= 1U << kernel->skeleton;
   }
@@ -42,9 +42,9 @@ Test(overlap, only_what_is_steady_is_read_as_constant) {
 
 Test(overlap, is_only_for_runs_of_several_kernels_from_sm_90) {
   const tx_plan *plan = plan_of(EVERY_SKELETON);
-  cr_expect_not(tx_overlaps(plan, plan->kernels.items[plan->launches]));
+  cr_expect_not(tx_is_dependent_launch(plan, plan->kernels.items[plan->launches]));
   plan = plan_under(EVERY_SKELETON, NULL, (tx_variant){.target = tx_target_for(89)});
-  cr_expect_not(tx_overlaps(plan, plan->kernels.items[0]));
+  cr_expect_not(tx_is_dependent_launch(plan, plan->kernels.items[0]));
   plan = plan_of("input x: f32[99]; output y = softmax(x)");
-  cr_expect_not(tx_overlaps(plan, plan->kernels.items[0]));
+  cr_expect_not(tx_is_dependent_launch(plan, plan->kernels.items[0]));
 }

@@ -2,7 +2,7 @@
 #include "tests/support/kernel.h"
 #include "tests/unit/api/client.h"
 
-TestSuite(hoist, .fini = client_finish);
+TestSuite(prepack, .fini = client_finish);
 
 static const char scaled[] = "size T <= 4\ninput x: f32[T]\nweights w: f32[16]\noutput y = x * sum[k](w[k])";
 static const float ramp[] = {1, 2, 3, 4}, three[16] = {1, 2}, five[16] = {[15] = 5};
@@ -13,7 +13,7 @@ static int launches_of_a_run(void) {
   return tx_sim_call_count("cuLaunchKernel") - before;
 }
 
-Test(hoist, a_run_launches_only_the_rest) {
+Test(prepack, a_run_launches_only_the_rest) {
   client_compile(scaled);
   OK(client_bind("w", TX_HOST, three, 16));
   OK(client_bind("x", TX_HOST, ramp, 2));
@@ -24,7 +24,7 @@ Test(hoist, a_run_launches_only_the_rest) {
   client_expect("y", FLOATS(9, 12));
 }
 
-Test(hoist, variants_share_it_until_a_weight_is_bound_again) {
+Test(prepack, variants_share_it_until_a_weight_is_bound_again) {
   float *w = client_device_copy(three, 16);
   client_compile(scaled);
   OK(client_bind("w", TX_DEVICE, w, 16));
@@ -42,7 +42,7 @@ Test(hoist, variants_share_it_until_a_weight_is_bound_again) {
   client_expect("y", FLOATS(7));
 }
 
-Test(hoist, variants_that_keep_different_things_share_nothing) {
+Test(prepack, variants_that_keep_different_things_share_nothing) {
   client_compile("size T <= 4\ninput x: f32[T]\nweights w: f32[16]\n"
                  "output y = x * sum[k](w[k] * where(T < 2, 10.0, 100.0))");
   OK(client_bind("w", TX_HOST, three, 16));
@@ -62,7 +62,7 @@ static int captured_launches(CUstream stream) {
   return tx_sim_end_capture();
 }
 
-Test(hoist, a_capture_has_the_one_time_kernels_only_while_they_are_due) {
+Test(prepack, a_capture_has_the_one_time_kernels_only_while_they_are_due) {
   static CUstream stream; // lasts as long as the test
   client_compile(scaled);
   OK(client_bind("w", TX_DEVICE, client_device_copy(three, 16), 16));
@@ -77,7 +77,7 @@ Test(hoist, a_capture_has_the_one_time_kernels_only_while_they_are_due) {
   client_expect("y", FLOATS(5, 10));
 }
 
-Test(hoist, timing_leaves_what_is_kept) {
+Test(prepack, timing_leaves_what_is_kept) {
   client_compile(scaled);
   OK(client_bind("w", TX_HOST, five, 16));
   OK(client_bind("x", TX_HOST, ramp, 2));
@@ -86,7 +86,7 @@ Test(hoist, timing_leaves_what_is_kept) {
   client_expect("y", FLOATS(5, 10));
 }
 
-Test(hoist, only_what_makes_a_run_faster) {
+Test(prepack, only_what_makes_a_run_faster) {
   static const struct {
     const char *source;
     int launches;
@@ -111,7 +111,7 @@ Test(hoist, only_what_makes_a_run_faster) {
   for (int k = 0; k < TX_COUNT(cases); k++) {
     client_compile(cases[k].source);
     const tx_plan *plan = tx_inspect_plan(&test_context, program, 90);
-    cr_expect_eq(plan->hoisted_bytes, cases[k].kept, "%zu: %s", plan->hoisted_bytes, cases[k].source);
+    cr_expect_eq(plan->prepacked_bytes, cases[k].kept, "%zu: %s", plan->prepacked_bytes, cases[k].source);
     cr_expect_eq(plan->launches, cases[k].launches, "%d: %s", plan->launches, cases[k].source);
   }
 }
