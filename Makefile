@@ -41,7 +41,7 @@ objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 
 LIBRARY_FOLDERS := base ir frontend passes codegen runtime
 LIBRARY_SOURCES := $(call files,$(LIBRARY_FOLDERS),*.c)
-GENERATED := $(patsubst %,$(BUILD)/%.c,$(basename $(wildcard frontend/*.[yl])))
+GENERATED := $(patsubst %,$(BUILD)/%.c,$(basename $(wildcard frontend/syntax/*.[yl])))
 COMMAND_SOURCES := $(call files,cli,*.c)
 SIMULATOR_SOURCES := $(filter-out %_test.c,$(wildcard tests/sim/*.c))
 # Each of these is a program of its own over the shared library.

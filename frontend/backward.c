@@ -1,6 +1,6 @@
 // Turns a lowered program into its backward program. That is done on the graph, where an input is still there
 // when its name has been given to something else, and where the shapes of the outputs are known.
-#include "frontend/lowering.h"
+#include "frontend/semantics/lowering.h"
 #include "ir/autodiff/autodiff.h"
 #include <string.h>
 

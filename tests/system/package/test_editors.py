@@ -18,14 +18,14 @@ def words(path, pattern):
     return found
 
 
-KEYWORDS = words("frontend/lexer.l", r"(?m)^([a-z]+) +return ")
-REFUSED = words("frontend/lexer.l", r"(?m)^([a-z|]+) +REFUSE")
+KEYWORDS = words("frontend/syntax/lexer.l", r"(?m)^([a-z]+) +return ")
+REFUSED = words("frontend/syntax/lexer.l", r"(?m)^([a-z|]+) +REFUSE")
 TYPES = words("ir/type.c", r'\[TX_\w+\] = \{(?:\.name = )?"(\w+)"')
-CONSTANTS = words("frontend/scope.c", r'\{"(\w+)", TX_')
-REDUCTIONS = words("frontend/reduce.c", r'\{"(\w+)", TX_COMBINE')
+CONSTANTS = words("frontend/semantics/scope.c", r'\{"(\w+)", TX_')
+REDUCTIONS = words("frontend/lower/reduction.c", r'\{"(\w+)", TX_COMBINE')
 FUNCTIONS = (
-    words("frontend/operator.c", r'(?:OPERATOR|FUNCTION)\("(\w+)"')
-    | words("frontend/call.c", r'\{"(\w+)", \d')
+    words("frontend/semantics/operator.c", r'(?:OPERATOR|FUNCTION)\("(\w+)"')
+    | words("frontend/lower/builtin.c", r'\{"(\w+)", \d')
     | words("frontend/std.tx", r"(?m)^def ([a-z]\w*)")
 ) - KEYWORDS
 

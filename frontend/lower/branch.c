@@ -1,0 +1,316 @@
+// `if`. A condition that is known now picks its branch, and the others are never looked at. Otherwise every
+// branch is lowered, each under the condition that it is taken, and the names that they define are merged.
+#include "frontend/semantics/lowering.h"
+#include <string.h>
+
+// ---- Conditions
+
+static bool is_logic(const tx_syntax *node) {
+  return node->kind == TX_SYNTAX_BINARY && (strcmp(node->name, "and") == 0 || strcmp(node->name, "or") == 0);
+}
+
+static tx_value lower_test(tx_lowering *l, const tx_syntax *node, tx_syntaxes *tests) {
+  tx_value value = tx_lower_operand(l, node);
+  tx_require_bool(l, node->span, value, "a condition");
+  if (value.rank > 0)
+    tx_reject(l, node->span, "reduce it with `all` or `any`, or choose element by element with `where`",
+              "a condition must be a scalar, and `%s` is %s", tx_quote(l, node),
+              tx_shape_text(l, value.shape, value.rank));
+  if (tests)
+    TX_PUSH(l->context, *tests, (tx_syntax *)node);
+  return value;
+}
+
+static tx_value negated(tx_lowering *l, tx_value condition) {
+  condition.expr = tx_unary(l->graph, TX_OP_NOT, condition.expr);
+  return condition;
+}
+
+// The right side cannot change a scalar's shape, so it is left alone where the left is known to decide.
+static tx_value lower_logic(tx_lowering *l, const tx_syntax *node, tx_value left, tx_syntaxes *tests) {
+  tx_value undecided = strcmp(node->name, "and") == 0 ? left : negated(l, left);
+  if (tx_is_known(undecided) && tx_equals(undecided.expr, 0))
+    return left;
+  tx_expr guard = l->frame->at.guard;
+  l->frame->at.guard = tx_and(l->graph, guard, undecided.expr);
+  tx_value right = tx_lower_condition(l, node->right, tests);
+  l->frame->at.guard = guard;
+  return tx_operate(l, node->name_span, tx_operator_named(node->name, 2), (tx_value[]){left, right});
+}
+
+tx_value tx_lower_condition(tx_lowering *l, const tx_syntax *node, tx_syntaxes *tests) {
+  tx_descend(l, node->span);
+  TX_VECTOR(const tx_syntax *) spine = {0};
+  for (; is_logic(node); node = node->left)
+    TX_PUSH(l->context, spine, node);
+  tx_value value = node->kind == TX_SYNTAX_UNARY && strcmp(node->name, "not") == 0
+                       ? negated(l, tx_lower_condition(l, node->right, tests))
+                       : lower_test(l, node, tests);
+  while (spine.count > 0)
+    value = lower_logic(l, spine.items[--spine.count], value, tests);
+  tx_ascend(l);
+  return value;
+}
+
+// ---- Branches
+
+// What one branch leaves.
+typedef struct {
+  const tx_statement *branch; // NULL for an `else` that is not written
+  tx_value condition;
+  int first_stage;
+  tx_name *names; // one for each target
+} outcome;
+
+typedef struct {
+  tx_lowering *l;
+  tx_syntaxes targets; // the names that any branch may define
+  tx_map is_target;
+  tx_name *before;
+  TX_VECTOR(outcome) outcomes;
+} choice;
+
+static void find_targets(choice *choice, const tx_statement *statement) {
+  tx_lowering *l = choice->l;
+  tx_spend(l, statement->span, 1);
+  TX_EACH (target, statement->items)
+    if (!tx_map_get_text(&choice->is_target, (*target)->name)) {
+      tx_map_put_text(l->context, &choice->is_target, (*target)->name, *target);
+      TX_PUSH(l->context, choice->targets, *target);
+    }
+  TX_EACH (inner, statement->body)
+    find_targets(choice, *inner);
+}
+
+static tx_name *present_names(const choice *choice, tx_span span) {
+  tx_lowering *l = choice->l;
+  tx_spend(l, span, choice->targets.count);
+  tx_name *names = TX_NEW_ARRAY(l->context, tx_name, choice->targets.count);
+  for (int k = 0; k < choice->targets.count; k++) {
+    const char *name = choice->targets.items[k]->name;
+    const tx_name *local = tx_local(l->frame, name);
+    names[k] = local ? *local : (tx_name){.name = name, .kind = TX_NAME_UNSET};
+  }
+  return names;
+}
+
+static void restore_names(const choice *choice) {
+  for (int k = 0; k < choice->targets.count; k++) {
+    tx_name *local = tx_local(choice->l->frame, choice->before[k].name);
+    if (local)
+      *local = choice->before[k];
+  }
+}
+
+// From here on, all that is lowered counts only if the condition holds.
+static void assume(tx_lowering *l, tx_span span, tx_value condition) {
+  l->frame->at.guard = l->taken = tx_and(l->graph, l->taken, condition.expr);
+  if (l->taken->contents & TX_HAS_INDEX) // in a function called on elements, each takes its own branch
+    return;
+  l->graph->taken = NULL;
+  l->graph->taken = tx_store_value(l, span, (tx_value){.expr = l->taken, .type = TX_BOOL}, (tx_exprs){0});
+}
+
+static void lower_body(tx_lowering *l, const tx_statement *branch) {
+  tx_descend(l, branch->span);
+  tx_lower_statements(l, branch->body.items, branch->body.count);
+  tx_ascend(l);
+}
+
+static void add_outcome(choice *choice, const tx_statement *branch, tx_value condition) {
+  tx_lowering *l = choice->l;
+  int first_stage = l->graph->stages.count;
+  lower_body(l, branch);
+  TX_PUSH(l->context, choice->outcomes,
+          (outcome){branch, condition, first_stage, present_names(choice, branch->span)});
+  restore_names(choice);
+}
+
+static tx_value condition_of(tx_lowering *l, const tx_statement *branch) {
+  if (!branch->value)
+    return tx_number(tx_boolean(l->graph, true));
+  tx_value condition = tx_lower_condition(l, branch->value, NULL);
+  l->frame->bases = (tx_map){0};
+  return tx_settled(l, branch->value->span, condition);
+}
+
+static void resume(tx_lowering *l, tx_expr taken, tx_stage *stage) {
+  l->frame->at.guard = l->taken = taken;
+  l->graph->taken = stage;
+}
+
+// The condition of the first is known only when running.
+static void lower_branches(choice *choice, tx_statements branches, int first, tx_value condition) {
+  tx_lowering *l = choice->l;
+  for (int k = first; k < branches.count; k++) {
+    const tx_statement *branch = branches.items[k];
+    condition = k == first ? condition : condition_of(l, branch);
+    if (tx_is_known(condition) && tx_equals(condition.expr, 0))
+      continue;
+    tx_expr taken = l->taken;
+    tx_stage *stage = l->graph->taken;
+    assume(l, branch->span, condition);
+    add_outcome(choice, branch, condition);
+    if (tx_is_known(condition))
+      return;
+    resume(l, taken, stage);
+    assume(l, branch->span, negated(l, condition));
+  }
+  TX_PUSH(l->context, choice->outcomes, (outcome){.names = choice->before});
+}
+
+// ---- Merging
+
+static bool same_value(tx_value a, tx_value b) {
+  if (a.text || b.text)
+    return a.text && b.text && strcmp(a.text, b.text) == 0;
+  return a.expr == b.expr && a.part == b.part && a.type == b.type && a.weak == b.weak && tx_same_shape(a, b);
+}
+
+static bool is_settled(const choice *choice, int target) {
+  const tx_name *first = &choice->outcomes.items[0].names[target];
+  TX_EACH (outcome, choice->outcomes)
+    if (outcome->names[target].kind != first->kind || !same_value(outcome->names[target].value, first->value))
+      return false;
+  return true;
+}
+
+// Where some branch defines it.
+static tx_span place_of(const choice *choice, int target) {
+  tx_span before = choice->before[target].span;
+  TX_EACH (outcome, choice->outcomes) {
+    tx_span span = outcome->names[target].span;
+    if (span.source && (span.source != before.source || span.offset != before.offset))
+      return span;
+  }
+  return before;
+}
+
+static const char *describe(const tx_lowering *l, const tx_name *name) {
+  tx_value value = name->value;
+  const char *shape = value.rank ? tx_shape_text(l, value.shape, value.rank) : "";
+  return tx_format(l->context, "%s%s%s by line %d", tx_type_text(value), value.rank && value.weak ? " " : "",
+                   shape, tx_span_line(name->span));
+}
+
+static bool can_become(tx_value value, tx_value model) {
+  if (!value.weak || value.type == TX_BOOL || model.type == TX_BOOL)
+    return value.type == model.type;
+  return model.weak || tx_is_float(model.type) || !tx_is_float(value.type);
+}
+
+// Gives the value whose shape and type the others have or, if they are weak, take.
+static tx_value check_outcomes(const choice *choice, int target) {
+  const tx_lowering *l = choice->l;
+  tx_span span = place_of(choice, target);
+  const tx_name *model = &choice->outcomes.items[0].names[target];
+  TX_EACH (outcome, choice->outcomes) {
+    const tx_name *name = &outcome->names[target];
+    if (name->kind == TX_NAME_UNSET)
+      tx_reject(l, span, "define it before the `if` or in every branch, or move that work into a function",
+                "`%s` is defined in only some branches of an `if` that is decided when running", name->name);
+    if (!name->value.expr)
+      tx_reject(l, span, "such a choice needs a compile-time condition",
+                "`%s` is a %s, so an `if` that is decided when running cannot change it", name->name,
+                name->value.text ? "string" : "group");
+    model = model->value.weak && !name->value.weak ? name : model;
+  }
+  TX_EACH (outcome, choice->outcomes) {
+    const tx_name *name = &outcome->names[target];
+    if (!tx_same_shape(name->value, model->value) || !can_become(name->value, model->value))
+      tx_reject(l, span, "an `if` that is decided when running leaves each name with one shape and type",
+                "`%s` is %s, but %s", name->name, describe(l, model), describe(l, name));
+  }
+  return model->value;
+}
+
+// The updates that lead from `old` to what the branch leaves, last first. False if there is more to it.
+static bool find_updates(tx_lowering *l, const outcome *outcome, int target, const tx_stage *old,
+                         tx_stages *updates) {
+  tx_stage *stage = tx_stage_of(l, outcome->names[target].value);
+  for (; stage && stage != old && stage->id >= outcome->first_stage; stage = stage->base)
+    TX_PUSH(l->context, *updates, stage);
+  return stage == old;
+}
+
+static tx_stage *repeat_update(tx_lowering *l, const tx_stage *update, tx_stage *base) {
+  tx_spend(l, update->span, 1);
+  tx_stage *stage = tx_stage_update(l->graph, base, update->combine, update->domain, update->depth,
+                                    update->target, update->body);
+  stage->name = update->name;
+  stage->span = update->span;
+  stage->taken = update->taken;
+  return stage;
+}
+
+// An update writes nothing unless its branch is taken (see update.c). So where the branches only update a
+// tensor, all their updates can follow one another, and it is not copied. Gives the last, or NULL.
+static tx_stage *chain_updates(const choice *choice, int target) {
+  tx_lowering *l = choice->l;
+  tx_value before = choice->before[target].value;
+  tx_stage *old = before.rank > 0 && !before.weak ? tx_stage_of(l, before) : NULL, *last = old;
+  tx_stages updates = {0};
+  for (int k = choice->outcomes.count - 1; old && k >= 0; k--)
+    if (!find_updates(l, &choice->outcomes.items[k], target, old, &updates))
+      return NULL;
+  while (updates.count > 0) {
+    tx_stage *update = updates.items[--updates.count];
+    last = update->base == last ? update : repeat_update(l, update, last);
+  }
+  return last;
+}
+
+static tx_value select_outcome(const choice *choice, int target, tx_value model, tx_span span) {
+  tx_lowering *l = choice->l;
+  tx_value merged = {0};
+  for (int k = choice->outcomes.count - 1; k >= 0; k--) {
+    const outcome *outcome = &choice->outcomes.items[k];
+    tx_value value = outcome->names[target].value;
+    if (value.weak && !model.weak) // two weak integers that met only each other would become i64
+      value = tx_choose(l, span, tx_number(tx_boolean(l->graph, true)), value, model);
+    merged = merged.expr ? tx_choose(l, span, outcome->condition, value, merged) : value;
+  }
+  return merged;
+}
+
+static void merge(const choice *choice, int target) {
+  tx_lowering *l = choice->l;
+  const tx_name *first = &choice->outcomes.items[0].names[target];
+  tx_span span = place_of(choice, target);
+  if (is_settled(choice, target)) {
+    if (first->kind == TX_NAME_VALUE)
+      tx_define_name(l, first->name, span, TX_NAME_VALUE, first->value);
+    return;
+  }
+  tx_value model = check_outcomes(choice, target);
+  tx_stage *updated = chain_updates(choice, target);
+  tx_value value = updated ? tx_stage_value(l, updated) : select_outcome(choice, target, model, span);
+  tx_define_name(l, first->name, span, TX_NAME_VALUE, tx_settled_as(l, first->name, span, value));
+}
+
+static void choose_when_running(tx_lowering *l, const tx_statement *statement, int first,
+                                tx_value condition) {
+  choice choice = {.l = l};
+  find_targets(&choice, statement);
+  choice.before = present_names(&choice, statement->span);
+  tx_expr taken = l->taken;
+  tx_stage *stage = l->graph->taken;
+  lower_branches(&choice, statement->body, first, condition);
+  resume(l, taken, stage);
+  for (int target = 0; target < choice.targets.count; target++)
+    merge(&choice, target);
+}
+
+void tx_lower_if(tx_lowering *l, const tx_statement *statement) {
+  for (int k = 0; k < statement->body.count; k++) {
+    tx_value condition = condition_of(l, statement->body.items[k]);
+    if (!tx_is_known(condition)) {
+      choose_when_running(l, statement, k, condition);
+      return;
+    }
+    if (tx_equals(condition.expr, 1)) {
+      lower_body(l, statement->body.items[k]);
+      return;
+    }
+  }
+}

@@ -1,0 +1,174 @@
+// Binds indices. Their ranges must be known before the expression that uses them is lowered, so a first walk
+// over it looks at the tensors in which they stand alone.
+#include "frontend/semantics/lowering.h"
+
+// What the reads say about one binder.
+typedef struct {
+  tx_binder *binder;
+  const tx_syntax *read; // the first that gave it a range
+  tx_value tensor;       // of that read
+  int rank;
+  tx_expr extents[TX_MAX_RANK];
+} range;
+
+typedef struct {
+  tx_lowering *l;
+  range *ranges;
+  int count;
+} inference;
+
+static const tx_syntax *name_of(const tx_syntax *node) {
+  return tx_syntax_has_extent(node) ? node->left : node;
+}
+
+const tx_binder *tx_lone_binder(const tx_lowering *l, const tx_syntax *subscript) {
+  const tx_syntax *name = name_of(subscript);
+  if (name->kind != TX_SYNTAX_NAME && name->kind != TX_SYNTAX_ELLIPSIS)
+    return NULL;
+  const tx_binder *binder = tx_binder_named(l, name->name);
+  return binder && (name == subscript || binder->node == subscript) ? binder : NULL;
+}
+
+tx_value tx_binder_value(const tx_binder *binder) {
+  return (tx_value){.expr = binder->indices[0],
+                    .type = TX_I64,
+                    .weak = true,
+                    .basis = TX_FROM_INDICES,
+                    .outermost = binder->count ? binder->level : 0};
+}
+
+void tx_close_indices(tx_value *value, int level) {
+  if (value->outermost >= level)
+    value->outermost = 0;
+}
+
+static range *range_of(const inference *inferring, const tx_syntax *subscript) {
+  const tx_binder *binder = tx_lone_binder(inferring->l, subscript);
+  for (int k = 0; k < inferring->count; k++)
+    if (inferring->ranges[k].binder == binder && !tx_syntax_has_extent(binder->node))
+      return &inferring->ranges[k];
+  return NULL;
+}
+
+static void constrain(tx_lowering *l, range *known, const tx_syntax *read, const tx_syntax *subscript,
+                      tx_value tensor, int dimension, int rank) {
+  const tx_expr *extents = rank ? tensor.shape + dimension : NULL;
+  const tx_value both[] = {known->tensor, tensor};
+  if (subscript->kind == TX_SYNTAX_NAME && known->read && known->extents[0] != extents[0])
+    tx_reject(
+        l, subscript->span,
+        tx_blame(l,
+                 tx_format(l->context, "to use a part of one, give the extent where it is bound: `%s < n`",
+                           subscript->name),
+                 both, 2),
+        "the index `%s` ranges over %s in `%s`, but over %s in `%s`", subscript->name,
+        tx_extent_text(l, known->extents[0]), tx_quote(l, known->read), tx_extent_text(l, extents[0]),
+        tx_quote(l, read));
+  if (!tx_join_shape(known->extents, &known->rank, extents, rank))
+    tx_reject(l, subscript->span, tx_blame(l, NULL, both, 2),
+              "`...` covers %s in `%s`, which does not broadcast with %s before it",
+              tx_shape_text(l, extents, rank), tx_quote(l, read),
+              tx_shape_text(l, known->extents, known->rank));
+  known->tensor = known->read ? known->tensor : tensor;
+  known->read = known->read ? known->read : read;
+}
+
+static void infer_from_read(inference *inferring, const tx_syntax *read) {
+  tx_lowering *l = inferring->l;
+  bool relevant = false;
+  TX_EACH (subscript, read->items)
+    relevant |= range_of(inferring, *subscript) != NULL;
+  if (!relevant)
+    return;
+  tx_value tensor = tx_lower_base(l, read->left);
+  tx_require_tensor(l, read->left, tensor);
+  int covered = tx_covered_dimensions(l, read, tensor), dimension = 0;
+  TX_EACH (subscript, read->items) {
+    int width = (*subscript)->kind == TX_SYNTAX_ELLIPSIS ? covered : 1;
+    range *known = range_of(inferring, *subscript);
+    if (known)
+      constrain(l, known, read, *subscript, tensor, dimension, width);
+    dimension += width;
+  }
+}
+
+static bool infer(void *state, const tx_syntax *node) {
+  inference *inferring = state;
+  if (node->kind != TX_SYNTAX_SUBSCRIPT)
+    return node->kind != TX_SYNTAX_MEMBER;
+  infer_from_read(inferring, node);
+  tx_descend(inferring->l, node->span);
+  TX_EACH (subscript, node->items)
+    if ((*subscript)->kind != TX_SYNTAX_NAME)
+      tx_syntax_walk(inferring->l->context, *subscript, infer, state);
+  tx_ascend(inferring->l);
+  return false;
+}
+
+static void check_new_name(const tx_lowering *l, const tx_syntax *name) {
+  if (name->kind != TX_SYNTAX_NAME && name->kind != TX_SYNTAX_ELLIPSIS)
+    tx_reject(l, name->span, "an index is bound as `i` or `i < n`; to write to other elements, use `:=`",
+              "`%s` is not a new index", tx_quote(l, name));
+  if (tx_binder_named(l, name->name))
+    tx_reject(l, name->span, name->kind == TX_SYNTAX_NAME ? "give this one another name" : NULL,
+              "`%s` is already an index here", name->name);
+  const tx_name *other = tx_local(l->frame, name->name);
+  if (other && other->value.expr && other->value.rank == 0)
+    tx_reject(l, name->span, "rename the index; or, to write to that one element, use `:=`",
+              "`%s` is a %s, so it cannot also be an index", name->name,
+              other->kind == TX_NAME_SIZE      ? "size"
+              : other->kind == TX_NAME_COUNTER ? "loop counter"
+              : tx_is_number(other->value)     ? "number"
+                                               : "scalar");
+}
+
+static tx_binder *push_binder(tx_lowering *l, const tx_syntax *node) {
+  const tx_syntax *name = name_of(node);
+  check_new_name(l, name);
+  tx_binder *binder = TX_NEW(l->context, tx_binder);
+  *binder =
+      (tx_binder){.outer = l->frame->at.binders, .name = name->name, .node = node, .level = ++l->levels};
+  l->frame->at.binders = binder;
+  tx_map_put_text(l->context, &l->frame->index_names, name->name, name);
+  return binder;
+}
+
+static void make_indices(tx_lowering *l, range *known, tx_exprs *indices) {
+  tx_binder *binder = known->binder;
+  if (tx_syntax_has_extent(binder->node))
+    known->extents[known->rank++] = tx_lower_extent(l, binder->node->right, "an extent");
+  else if (!known->read && binder->node->kind == TX_SYNTAX_ELLIPSIS)
+    tx_reject(l, binder->node->span, NULL, "`...` has no range, since no tensor is read with it");
+  else if (!known->read)
+    tx_reject(l, binder->node->span, tx_format(l->context, "give its extent, as in `%s < n`", binder->name),
+              "the index `%s` has no range, since it stands alone in no subscript", binder->name);
+  for (; binder->count < known->rank; binder->count++) {
+    tx_expr extent = known->extents[binder->count];
+    binder->indices[binder->count] = tx_fresh_index(l->graph, extent);
+    TX_PUSH(l->context, *indices, binder->indices[binder->count]);
+    if (extent->range.high <= 0)
+      l->frame->at.guard = tx_boolean(l->graph, false);
+  }
+}
+
+tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *const *uses, int use_count) {
+  if (nodes.count > TX_MAX_DOMAIN)
+    tx_reject(l, nodes.items[TX_MAX_DOMAIN]->span, NULL, "at most %d indices can be in use at once, not %d",
+              TX_MAX_DOMAIN, nodes.count);
+  inference inferring = {l, TX_NEW_ARRAY(l->context, range, nodes.count), nodes.count};
+  for (int k = 0; k < nodes.count; k++)
+    inferring.ranges[k].binder = push_binder(l, nodes.items[k]);
+
+  // Only shapes are wanted from this walk, so it checks no range.
+  tx_expr guard = l->frame->at.guard;
+  l->frame->at.elements = true;
+  l->frame->at.guard = tx_boolean(l->graph, false);
+  for (int k = 0; k < use_count; k++)
+    tx_syntax_walk(l->context, uses[k], infer, &inferring);
+  l->frame->at.guard = guard;
+
+  tx_exprs indices = {0};
+  for (int k = 0; k < nodes.count; k++)
+    make_indices(l, &inferring.ranges[k], &indices);
+  return indices;
+}

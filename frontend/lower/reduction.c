@@ -1,0 +1,171 @@
+// Reductions and scans. Each becomes a stage of its own, over just the outer indices that it uses, and its
+// value is a read of that stage.
+#include "frontend/semantics/hint.h"
+#include "frontend/semantics/lowering.h"
+#include <string.h>
+
+typedef enum { FORM_PLAIN, FORM_MEAN, FORM_LOGIC, FORM_POSITION, FORM_SCAN } reduction_form;
+
+typedef struct {
+  const char *name;
+  tx_combine combine;
+  tx_promotion rule;
+  reduction_form form;
+} reduction;
+
+static const reduction reductions[] = {
+    {"sum", TX_COMBINE_SUM, TX_RULE_TOTAL, FORM_PLAIN},
+    {"prod", TX_COMBINE_PRODUCT, TX_RULE_TOTAL, FORM_PLAIN},
+    {"mean", TX_COMBINE_SUM, TX_RULE_TOTAL, FORM_MEAN},
+    {"max", TX_COMBINE_MAX, TX_RULE_CHOICE, FORM_PLAIN},
+    {"min", TX_COMBINE_MIN, TX_RULE_CHOICE, FORM_PLAIN},
+    {"any", TX_COMBINE_MAX, TX_RULE_CHOICE, FORM_LOGIC},
+    {"all", TX_COMBINE_MIN, TX_RULE_CHOICE, FORM_LOGIC},
+    {"argmax", TX_COMBINE_ARGMAX, TX_RULE_CHOICE, FORM_POSITION},
+    {"argmin", TX_COMBINE_ARGMIN, TX_RULE_CHOICE, FORM_POSITION},
+    {"cumsum", TX_COMBINE_SUM, TX_RULE_TOTAL, FORM_SCAN},
+    {"cumprod", TX_COMBINE_PRODUCT, TX_RULE_TOTAL, FORM_SCAN},
+    {"cummax", TX_COMBINE_MAX, TX_RULE_CHOICE, FORM_SCAN},
+    {"cummin", TX_COMBINE_MIN, TX_RULE_CHOICE, FORM_SCAN},
+};
+
+static const reduction *reduction_named(const char *name) {
+  for (int k = 0; k < TX_COUNT(reductions); k++)
+    if (strcmp(reductions[k].name, name) == 0)
+      return &reductions[k];
+  return NULL;
+}
+
+bool tx_is_reduction(const char *name) { return reduction_named(name); }
+bool tx_is_scan(const char *name) {
+  return tx_is_reduction(name) && reduction_named(name)->form == FORM_SCAN;
+}
+
+tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value term, tx_exprs indices) {
+  if (term.widened && combine == TX_COMBINE_SUM)
+    tx_remark_at(l, span, "note", "this product is computed in f32 only because one operand is f32",
+                 "convert that operand to the other's type, if that is accurate enough");
+  term.widened = false;
+  if (indices.count == 0) // `...` may cover no dimension
+    return term;
+  tx_exprs domain = tx_free_indices(l, span, &term.expr, 1, indices);
+  int rank = domain.count;
+  TX_EACH (index, indices) {
+    if (tx_extent(*index)->range.high <= 0) {
+      term.expr = tx_constant(l->graph, term.expr->type, tx_combine_identity(combine, term.expr->type));
+      return term;
+    }
+    TX_PUSH(l->context, domain, *index);
+  }
+  tx_check_domain(l, span, domain, rank);
+  bool finds_position = combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN;
+  tx_stage *stage = tx_stage_reduce(l->graph, finds_position ? TX_I64 : tx_stored_type(term), combine,
+                                    domain.items, rank, domain.count, term.expr);
+  stage->span = tx_stage_place(l, span);
+  term.expr = tx_read(l->graph, stage, domain.items);
+  return term;
+}
+
+static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reduction *kind, tx_value index) {
+  tx_value term = tx_lower_operand(l, node->right);
+  if (kind->form == FORM_LOGIC)
+    tx_require_bool(l, node->right->span, term, tx_format(l->context, "the operand of `%s`", node->name));
+  // The exact sum of 64-bit data could wrap, where its mean would not.
+  bool may_wrap = kind->form == FORM_MEAN && !term.weak && tx_type_bytes(term.type) == 8;
+  tx_value result = tx_promote(l, node->span, may_wrap ? TX_RULE_REAL : kind->rule, &term, 1, &index);
+  result.expr = term.expr;
+  result.widened = term.widened && kind->form == FORM_PLAIN;
+  return result;
+}
+
+// The terms say how wide a mean of integers is, not their sum, so that of many pixels is still f32.
+static tx_value as_wide_as_term(tx_lowering *l, tx_span span, tx_value sum, tx_value term) {
+  if (tx_is_float(sum.type))
+    return sum;
+  tx_value real = tx_promote(l, span, TX_RULE_REAL, &term, 1, NULL);
+  real.expr = tx_convert(l->graph, sum.expr, term.expr->type);
+  return real;
+}
+
+static tx_value divide_by_count(tx_lowering *l, tx_span span, tx_value sum, tx_value term, tx_exprs indices) {
+  tx_expr count = tx_integer(l->graph, 1);
+  TX_EACH (index, indices)
+    count = tx_multiply(l->graph, count, tx_extent(*index));
+  return tx_operate(l, span, tx_operator_named("/", 2),
+                    (tx_value[]){as_wide_as_term(l, span, sum, term), tx_number(count)});
+}
+
+static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reduction *kind, tx_value term,
+                            tx_exprs indices) {
+  tx_value position = {.type = TX_I64};
+  tx_depend_on(&position, term);
+  tx_expr any = tx_below(l->graph, tx_integer(l->graph, 0), tx_extent(indices.items[0]));
+  position.expr = tx_check_sizes_hold(
+      l, node->span, tx_reduce(l, node->span, kind->combine, term, indices).expr, any,
+      tx_format(l->context, "`%s` of nothing: the range of its index is empty", node->name));
+  return position;
+}
+
+static tx_value lower_reduce(tx_lowering *l, const tx_syntax *node, const reduction *kind) {
+  tx_position outer = l->frame->at;
+  int level = l->levels + 1;
+  tx_exprs indices = tx_bind_indices(l, node->items, (const tx_syntax *[]){node->right}, 1);
+  tx_value term = lower_term(l, node, kind, (tx_value){.weak = true, .basis = TX_FROM_INDICES});
+  l->frame->at = outer;
+  tx_close_indices(&term, level);
+  if (kind->form == FORM_POSITION)
+    return position_of(l, node, kind, term, indices);
+  tx_value result = tx_reduce(l, node->span, kind->combine, term, indices);
+  return kind->form == FORM_MEAN ? divide_by_count(l, node->span, result, term, indices) : result;
+}
+
+// A position is needed if the scan's value is needed there or at any later one.
+static tx_expr guard_of_scan(tx_lowering *l, tx_expr index) {
+  tx_expr guard = l->frame->at.guard;
+  if (!tx_mentions(l->graph, guard, index))
+    return guard;
+  tx_expr later = tx_fresh_index(l->graph, tx_extent(index));
+  return tx_and(l->graph, tx_substitute(l->graph, guard, &index, &later, 1),
+                tx_binary(l->graph, TX_OP_LESS_EQUAL, index, later));
+}
+
+static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reduction *kind) {
+  const tx_syntax *name = node->items.items[0];
+  const tx_binder *binder = tx_lone_binder(l, name);
+  if (!binder)
+    tx_reject(l, name->span, tx_format(l->context, "write `y[j] = %s[j](x[j])`", node->name),
+              "`%s` runs along an index that is already bound, and `%s` is not one", node->name,
+              tx_quote(l, name));
+  tx_expr index = binder->indices[0], guard = l->frame->at.guard;
+  l->frame->at.guard = guard_of_scan(l, index);
+  tx_value term = lower_term(l, node, kind, tx_binder_value(binder));
+  l->frame->at.guard = guard;
+
+  tx_exprs domain = tx_free_indices(l, node->span, (tx_expr[]){term.expr, index}, 2, (tx_exprs){0});
+  tx_check_domain(l, node->span, domain, domain.count);
+  int axis = 0;
+  while (domain.items[axis] != index)
+    axis++;
+  tx_stage *stage = tx_stage_scan(l->graph, tx_stored_type(term), kind->combine, domain.items, domain.count,
+                                  axis, term.expr);
+  stage->span = tx_stage_place(l, node->span);
+  term.expr = tx_read(l->graph, stage, domain.items);
+  return term;
+}
+
+tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node) {
+  const reduction *kind = reduction_named(node->name);
+  if (!kind) {
+    tx_speller speller = {.wanted = node->name};
+    for (int k = 0; k < TX_COUNT(reductions); k++)
+      tx_speller_offer(&speller, reductions[k].name);
+    tx_reject(l, node->name_span,
+              tx_function_hint(l->context, &speller, "is an operator missing before the `(`?"),
+              "`%s` is not a reduction or a scan", node->name);
+  }
+  bool takes_one = kind->form == FORM_POSITION || kind->form == FORM_SCAN;
+  if (takes_one && (node->items.count > 1 || node->items.items[0]->kind == TX_SYNTAX_ELLIPSIS))
+    tx_reject(l, node->items.items[node->items.count - 1]->span, "`reshape` can join dimensions",
+              "`%s` takes one index", node->name);
+  return kind->form == FORM_SCAN ? lower_scan(l, node, kind) : lower_reduce(l, node, kind);
+}

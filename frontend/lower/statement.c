@@ -1,0 +1,143 @@
+// Runs statements in a frame. Each definition or update gives a name a new value.
+#include "frontend/semantics/lowering.h"
+
+tx_values tx_lower_results(tx_lowering *l, const tx_syntax *node) {
+  tx_values results = {0};
+  if (node->kind != TX_SYNTAX_CALL) {
+    TX_PUSH(l->context, results, tx_lower_any(l, node));
+    return results;
+  }
+  tx_descend(l, node->span);
+  results = tx_lower_call(l, node);
+  tx_ascend(l);
+  return results;
+}
+
+static void define(tx_lowering *l, const tx_syntax *name, tx_value value) {
+  tx_define_name(l, name->name, name->span, TX_NAME_VALUE, tx_settled_as(l, name->name, name->span, value));
+}
+
+static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
+  tx_values results = tx_lower_results(l, statement->value);
+  int count = statement->items.count;
+  if (results.count != count)
+    tx_reject(l, statement->value->span, NULL, "this has %d result%s, for %d name%s", results.count,
+              results.count == 1 ? "" : "s", count, count == 1 ? "" : "s");
+  for (int k = 0; k < count; k++)
+    define(l, statement->items.items[k], results.items[k]);
+}
+
+static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) {
+  tx_position outer = l->frame->at;
+  int level = l->levels + 1;
+  tx_exprs indices = tx_bind_indices(l, statement->target->items, (const tx_syntax *[]){statement->value}, 1);
+  tx_value element = tx_lower_operand(l, statement->value);
+  l->frame->at = outer;
+  tx_close_indices(&element, level);
+  return tx_abstract(l, statement->target->span, element, indices.items, indices.count);
+}
+
+// The counter hides a value of its name until the loop ends.
+static void lower_loop(tx_lowering *l, const tx_statement *loop) {
+  int64_t count = tx_lower_constant(l, loop->value, "the bound of a loop");
+  const tx_name *hidden = tx_local(l->frame, loop->name);
+  tx_name before = hidden ? *hidden : (tx_name){.name = loop->name, .kind = TX_NAME_UNSET};
+  tx_name *counter = tx_define_name(l, loop->name, loop->span, TX_NAME_COUNTER, (tx_value){0});
+  for (int64_t k = 0; k < count; k++) {
+    tx_descend(l, loop->span);
+    counter->value = tx_number(tx_integer(l->graph, k));
+    tx_lower_statements(l, loop->body.items, loop->body.count);
+    tx_ascend(l);
+  }
+  *counter = before;
+}
+
+static void lower_statement(tx_lowering *l, const tx_statement *statement) {
+  switch (statement->kind) {
+  case TX_STATEMENT_DECLARE: tx_lower_declaration(l, statement); break;
+  case TX_STATEMENT_LOOP: lower_loop(l, statement); break;
+  case TX_STATEMENT_IF: tx_lower_if(l, statement); break;
+  case TX_STATEMENT_CALL: tx_lower_require(l, statement->value); break;
+  case TX_STATEMENT_ASSIGN: lower_assignment(l, statement); break;
+  case TX_STATEMENT_DEFINE: define(l, statement->target->left, lower_definition(l, statement)); break;
+  case TX_STATEMENT_REPLACE:
+  case TX_STATEMENT_ADD: define(l, statement->target->left, tx_lower_update(l, statement)); break;
+  default: break;
+  }
+}
+
+void tx_lower_statements(tx_lowering *l, tx_statement *const *statements, int count) {
+  for (int k = 0; k < count; k++) {
+    lower_statement(l, statements[k]);
+    l->frame->bases = (tx_map){0};
+  }
+}
+
+// ---- An imported file may be a whole program. What depends on its inputs is left out.
+
+typedef struct {
+  tx_context *context;
+  tx_map names; // those with no value
+  bool found;
+} omitted;
+
+static bool find_omitted(void *state, const tx_syntax *node) {
+  omitted *left_out = state;
+  left_out->found |= node->kind == TX_SYNTAX_NAME && tx_map_get_text(&left_out->names, node->name);
+  return !left_out->found;
+}
+
+static void look_for_omitted(omitted *left_out, const tx_statement *statement) {
+  left_out->found |= statement->kind == TX_STATEMENT_DECLARE && statement->declares != TX_DECLARED_TYPE &&
+                     !(tx_declares_size(statement->declares) && statement->value);
+  tx_syntax_walk(left_out->context, statement->target, find_omitted, left_out);
+  tx_syntax_walk(left_out->context, statement->value, find_omitted, left_out);
+  TX_EACH (inner, statement->body)
+    look_for_omitted(left_out, *inner);
+}
+
+static void omit(omitted *left_out, const tx_statement *statement) {
+  if (statement->kind == TX_STATEMENT_DECLARE)
+    tx_map_put_text(left_out->context, &left_out->names, statement->name, statement);
+  else
+    TX_EACH (target, statement->items)
+      tx_map_put_text(left_out->context, &left_out->names, (*target)->name, statement);
+  TX_EACH (inner, statement->body)
+    omit(left_out, *inner);
+}
+
+static void lower_imported(tx_lowering *l, tx_statements statements) {
+  omitted left_out = {.context = l->context};
+  TX_EACH (statement, statements) {
+    if ((*statement)->kind == TX_STATEMENT_FUNCTION)
+      continue;
+    left_out.found = false;
+    look_for_omitted(&left_out, *statement);
+    if (left_out.found)
+      omit(&left_out, *statement);
+    else
+      tx_lower_statements(l, statement, 1);
+  }
+}
+
+tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file) {
+  tx_frame *frame = tx_map_get(&l->top_levels, file), *current = l->frame;
+  if (frame)
+    return frame;
+  // The first call into a file may stand in a branch.
+  tx_expr taken = l->taken;
+  tx_stage *stage = l->graph->taken;
+  l->frame = frame = TX_NEW(l->context, tx_frame);
+  l->taken = tx_boolean(l->graph, true);
+  l->graph->taken = NULL;
+  *frame = (tx_frame){.file = file, .at.guard = l->taken};
+  tx_map_put(l->context, &l->top_levels, file, frame);
+  if (file == l->module->main)
+    tx_lower_statements(l, file->statements.items, file->statements.count);
+  else
+    lower_imported(l, file->statements);
+  l->frame = current;
+  l->taken = taken;
+  l->graph->taken = stage;
+  return frame;
+}

@@ -1,0 +1,142 @@
+// Reads: elements, slices off the front, parts of groups, and `??`.
+#include "frontend/semantics/lowering.h"
+
+// Range inference has usually lowered a base already. That value serves unless it depends on the guard.
+tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node) {
+  const tx_value *known = tx_map_get(&l->frame->bases, node);
+  if (known)
+    return *known;
+  int checks = l->guarded_checks;
+  tx_value value = tx_settled(l, node->span, tx_lower_whole(l, node, "what stands before a subscript"));
+  if (node->kind != TX_SYNTAX_NAME && l->guarded_checks == checks)
+    tx_map_put(l->context, &l->frame->bases, node, tx_duplicate(l->context, &value, 1, sizeof value));
+  return value;
+}
+
+int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, tx_value tensor) {
+  int count = 0, rank = tensor.rank;
+  TX_EACH (subscript, read->items)
+    count += (*subscript)->kind != TX_SYNTAX_ELLIPSIS;
+  bool has_ellipsis = count < read->items.count;
+  if (count > rank || (count < rank && l->frame->at.elements && !has_ellipsis))
+    tx_reject(l, read->span,
+              tx_blame(l, count < rank ? "here a tensor needs all its subscripts" : NULL, &tensor, 1),
+              "`%s` has %d dimension%s, but %d subscript%s", tx_quote(l, read->left), rank,
+              rank == 1 ? "" : "s", count, count == 1 ? "" : "s");
+  return has_ellipsis ? rank - count : 0;
+}
+
+static void add_subscript(tx_access *access, const tx_syntax *written, tx_expr subscript) {
+  access->written[access->count] = written;
+  access->subscripts[access->count++] = subscript;
+}
+
+static void add_ellipsis(tx_lowering *l, tx_access *access, const tx_syntax *node, int covered) {
+  const tx_binder *binder = tx_lone_binder(l, node);
+  if (!binder)
+    tx_reject(l, node->span, "it is bound on the left, `y[...] = `, or by a reduction, `sum[...]`",
+              "`...` is not bound here");
+  for (int k = binder->count - covered; k < binder->count; k++)
+    add_subscript(access, node,
+                  tx_broadcast_index(l, access->tensor.shape[access->count], binder->indices[k]));
+  if (covered)
+    tx_depend_on(&access->chooser, tx_binder_value(binder));
+}
+
+// A u64 of 2^63 or more turns negative, which is just as far out of range.
+static void add_integer(tx_lowering *l, tx_access *access, const tx_syntax *node) {
+  const tx_binder *binder = tx_lone_binder(l, node);
+  tx_value value = binder ? tx_binder_value(binder) : tx_lower_operand(l, node);
+  if (value.rank > 0)
+    tx_reject(l, node->span, "gather with an indexed definition, as in `y[t, d] = table[ids[t], d]`",
+              "a subscript must be a scalar, and `%s` is %s", tx_quote(l, node),
+              tx_shape_text(l, value.shape, value.rank));
+  tx_require_64_bits(l, &node->span, value);
+  if (tx_is_float(value.type) || value.type == TX_BOOL)
+    tx_reject(l, node->span, value.type == TX_BOOL ? "select with `where`" : "`//` divides integers",
+              "a subscript must be an integer, not %s", tx_type_text(value));
+  add_subscript(access, node, tx_convert(l->graph, value.expr, TX_I64));
+  tx_depend_on(&access->chooser, value);
+}
+
+void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_access *access) {
+  tx_require_tensor(l, node->left, tensor);
+  *access = (tx_access){.node = node, .tensor = tensor, .chooser = {.type = TX_BOOL}};
+  int covered = tx_covered_dimensions(l, node, tensor);
+  TX_EACH (subscript, node->items)
+    if ((*subscript)->kind == TX_SYNTAX_ELLIPSIS)
+      add_ellipsis(l, access, *subscript, covered);
+    else
+      add_integer(l, access, *subscript);
+  access->chooser.weak = access->chooser.basis != TX_FROM_DATA;
+}
+
+// The element or slice, whether or not it is in range.
+static tx_value accessed(tx_lowering *l, const tx_access *access) {
+  tx_value value = access->tensor;
+  tx_expr subscripts[TX_MAX_RANK];
+  for (int k = 0; k < value.rank; k++)
+    subscripts[k] = k < access->count ? access->subscripts[k] : tx_axis(l, value, k);
+  value.expr = tx_fold_table_read(l, tx_element_at(l, value, subscripts));
+  value.rank -= access->count;
+  value.shape = value.rank ? value.shape + access->count : NULL;
+  value.part = NULL;
+  tx_depend_on(&value, access->chooser);
+  value.weak &= tx_is_float(value.type) || access->chooser.weak;
+  return value;
+}
+
+// Such as `strides[0]`, of a tensor that is written out.
+static tx_value as_number_if_known(tx_value value) {
+  if (value.rank == 0 && value.basis == TX_FROM_INDICES && !value.outermost &&
+      !(value.expr->contents & ~(unsigned)TX_HAS_SIZE))
+    value.basis = TX_FROM_NUMBERS;
+  return value;
+}
+
+static tx_value part_by_key(tx_lowering *l, const tx_syntax *node, tx_value group) {
+  TX_EACH (subscript, node->items) {
+    if (!group.part)
+      tx_reject(l, (*subscript)->span, NULL, "this is one subscript too many for the group `%s`",
+                tx_quote(l, node->left));
+    group = tx_member(l, (*subscript)->span, group.part, tx_lower_key(l, *subscript));
+  }
+  return group;
+}
+
+tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
+  tx_value base = tx_lower_base(l, node->left);
+  // One name may be both a tensor and the start of others.
+  if (base.part && (!base.expr || node->items.items[0]->kind == TX_SYNTAX_STRING))
+    return part_by_key(l, node, base);
+  tx_access access;
+  tx_lower_access(l, node, base, &access);
+  tx_value value = accessed(l, &access);
+  value.expr = tx_check_access(l, &access, value.expr);
+  return as_number_if_known(value);
+}
+
+static bool cannot_miss(const tx_lowering *l, const tx_syntax *read) {
+  TX_EACH (subscript, read->items) {
+    const tx_binder *binder = tx_lone_binder(l, *subscript);
+    if (!binder || tx_syntax_has_extent(binder->node))
+      return false;
+  }
+  return true;
+}
+
+tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node) {
+  const tx_syntax *read = node->left;
+  tx_access access;
+  tx_lower_access(l, read, tx_lower_base(l, read->left), &access);
+  if (cannot_miss(l, read))
+    tx_reject(l, node->name_span, "to go beyond it, give the index an extent, as in `c[i < N + M] = `",
+              "`%s` cannot be out of range, since its indices take their ranges from it", tx_quote(l, read));
+  tx_value present = access.chooser;
+  present.expr = tx_boolean(l->graph, true);
+  for (int k = 0; k < access.count; k++)
+    present.expr =
+        tx_and(l->graph, present.expr, tx_within(l->graph, access.subscripts[k], access.tensor.shape[k]));
+  tx_value fallback = tx_lower_guarded(l, node->right, tx_unary(l->graph, TX_OP_NOT, present.expr));
+  return tx_choose(l, node->name_span, present, as_number_if_known(accessed(l, &access)), fallback);
+}

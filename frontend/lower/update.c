@@ -1,0 +1,164 @@
+// `y[s, ...] := e` and `y[s, ...] += e`. The indices are not listed, so they are found among the subscripts.
+#include "frontend/semantics/lowering.h"
+#include <string.h>
+
+typedef struct {
+  tx_lowering *l;
+  tx_syntaxes binders;
+  tx_map reduced; // the names that a reduction among the subscripts binds
+} collector;
+
+static void add_binder(collector *collecting, const tx_syntax *name, const tx_syntax *node) {
+  tx_context *context = collecting->l->context;
+  for (int k = 0; k < collecting->binders.count; k++) {
+    tx_syntax **known = &collecting->binders.items[k];
+    bool has_extent = tx_syntax_has_extent(*known);
+    if (strcmp((has_extent ? (*known)->left : *known)->name, name->name) != 0)
+      continue;
+    if (has_extent && node != name)
+      tx_reject(collecting->l, node->span, NULL, "the index `%s` is given an extent twice", name->name);
+    if (node != name)
+      *known = (tx_syntax *)node;
+    return;
+  }
+  if (collecting->binders.count <= TX_MAX_DOMAIN) // one more than the limit is enough to be refused
+    TX_PUSH(context, collecting->binders, (tx_syntax *)node);
+}
+
+static void consider_name(collector *collecting, const tx_syntax *name) {
+  tx_lowering *l = collecting->l;
+  const tx_name *known = tx_visible(l, name->name);
+  if (tx_map_get_text(&collecting->reduced, name->name))
+    return;
+  if (!known || known->value.rank > 0) {
+    add_binder(collecting, name, name);
+    return;
+  }
+  const tx_syntax *index = tx_map_get_text(&l->frame->index_names, name->name);
+  if (index && known->kind == TX_NAME_VALUE && known->value.expr)
+    tx_remark_at(l, name->span, "warning",
+                 tx_format(l->context, "`%s` is a scalar here, not an index as on line %d", name->name,
+                           tx_span_line(index->span)),
+                 "rename the scalar, or the index");
+}
+
+static bool collect(void *state, const tx_syntax *node);
+
+static void collect_subscripts(collector *collecting, const tx_syntax *read) {
+  tx_descend(collecting->l, read->span);
+  TX_EACH (subscript, read->items)
+    if (tx_syntax_has_extent(*subscript))
+      add_binder(collecting, (*subscript)->left, *subscript);
+    else
+      tx_syntax_walk(collecting->l->context, *subscript, collect, collecting);
+  tx_ascend(collecting->l);
+}
+
+static bool collect(void *state, const tx_syntax *node) {
+  collector *collecting = state;
+  tx_lowering *l = collecting->l;
+  if (node->kind == TX_SYNTAX_NAME || node->kind == TX_SYNTAX_ELLIPSIS)
+    consider_name(collecting, node);
+  if (node->kind == TX_SYNTAX_SUBSCRIPT)
+    collect_subscripts(collecting, node);
+  if (node->kind == TX_SYNTAX_REDUCTION && !tx_is_scan(node->name))
+    TX_EACH (item, node->items) {
+      const tx_syntax *name = tx_syntax_has_extent(*item) ? (*item)->left : *item;
+      if (name->name)
+        tx_map_put_text(l->context, &collecting->reduced, name->name, name);
+    }
+  if (tx_calls_built_in(l, node, "cast") && node->items.count) {
+    tx_syntax_walk(l->context, node->items.items[0], collect, state);
+    return false;
+  }
+  return node->kind != TX_SYNTAX_SUBSCRIPT && node->kind != TX_SYNTAX_MEMBER &&
+         !tx_calls_built_in(l, node, "dim");
+}
+
+// Returns the old tensor in the type of the result, and brings the written element to that type.
+static tx_value settle_types(tx_lowering *l, const tx_statement *update, const tx_access *access,
+                             tx_value old, tx_value *element) {
+  tx_value result = old;
+  if (old.weak) {
+    tx_value operands[] = {old, *element};
+    tx_promotion rule = update->kind == TX_STATEMENT_ADD ? TX_RULE_ARITHMETIC : TX_RULE_CHOICE;
+    result = tx_promote(l, update->span, rule, operands, 2, &access->chooser);
+    result.rank = old.rank;
+    result.shape = old.shape;
+    result.expr = operands[0].expr;
+    element->expr = operands[1].expr;
+  } else if (element->weak || element->type != old.type) {
+    *element = tx_convert_value(l, *element, old.type);
+  }
+  tx_depend_on(&result, *element);
+  tx_depend_on(&result, access->chooser);
+  result.part = NULL;
+  return result;
+}
+
+static bool covers(const tx_stage *base, tx_exprs domain, tx_exprs target) {
+  for (int k = 0; domain.count == base->rank && k < base->rank; k++)
+    if (target.items[k] != domain.items[k] || tx_extent(domain.items[k]) != base->shape[k])
+      return false;
+  return domain.count == base->rank;
+}
+
+// An update of every element is a definition, so that a mask that is applied in this way is seen as one.
+static tx_stage *update_stage(tx_graph *graph, tx_stage *base, tx_combine combine, tx_exprs domain,
+                              tx_exprs target, tx_expr element) {
+  if (!covers(base, domain, target))
+    return tx_stage_update(graph, base, combine, domain.items, domain.count, target.items, element);
+  if (combine == TX_COMBINE_SUM)
+    element = tx_add(graph, tx_read(graph, base, target.items), element);
+  return tx_stage_map(graph, base->type, domain.items, domain.count, element);
+}
+
+// In a function called on elements, each of the caller's elements updates a tensor of its own.
+static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combine, tx_value old,
+                       tx_expr element, tx_exprs indices) {
+  tx_span span = access->node->span;
+  tx_exprs axes = tx_axes(l, old), subscripts = {(tx_expr *)access->subscripts, old.rank, old.rank};
+  tx_exprs roots = tx_concatenate(l, subscripts, (tx_exprs){(tx_expr[]){old.expr, element}, 2, 2});
+  tx_exprs outer = tx_free_indices(l, span, roots.items, roots.count, tx_concatenate(l, axes, indices));
+  tx_stage *base = tx_stage_of(l, old);
+  if (!base || outer.count || base->type != tx_stored_type(old))
+    base = tx_store_value(l, span, old, outer);
+  if (!base->name)
+    base->name = access->node->left->name;
+  tx_exprs domain = tx_concatenate(l, outer, indices);
+  tx_check_domain(l, span, domain, base->rank);
+  tx_stage *stage =
+      update_stage(l->graph, base, combine, domain, tx_concatenate(l, outer, subscripts), element);
+  stage->span = tx_stage_place(l, span);
+  return tx_read(l->graph, stage, tx_concatenate(l, outer, axes).items);
+}
+
+tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
+  tx_position outer = l->frame->at;
+  int level = l->levels + 1;
+  tx_value old = tx_lower_base(l, update->target->left);
+  collector collecting = {.l = l};
+  collect_subscripts(&collecting, update->target);
+  tx_exprs indices =
+      tx_bind_indices(l, collecting.binders, (const tx_syntax *[]){update->target, update->value}, 2);
+
+  tx_access access;
+  tx_lower_access(l, update->target, old, &access);
+  access.is_target = true;
+  tx_value element = tx_lower_operand(l, update->value);
+  tx_value result = settle_types(l, update, &access, old, &element);
+  // Adding to a bool is `or`, as in NumPy, so the writes are counted and the count is tested.
+  bool counts = result.type == TX_BOOL && update->kind == TX_STATEMENT_ADD;
+  if (counts) {
+    result = tx_convert_value(l, result, TX_I64);
+    element = tx_convert_value(l, element, TX_I64);
+  }
+  tx_expr written = tx_check_access(l, &access, element.expr);
+  l->frame->at = outer;
+  tx_close_indices(&result, level);
+  if (old.rank > 0) // a write that is out of range is dropped, so a branch that is not taken writes nothing
+    access.subscripts[0] = tx_select(l->graph, l->taken, access.subscripts[0], tx_integer(l->graph, -1));
+  tx_combine combine = update->kind == TX_STATEMENT_ADD ? TX_COMBINE_SUM : TX_COMBINE_REPLACE;
+  result.expr = updated(l, &access, combine, result, written, indices);
+  return counts ? tx_convert_value(l, result, TX_BOOL) : result;
+}

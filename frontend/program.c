@@ -1,0 +1,121 @@
+// Lowers a whole program: runs its top level, then makes results of what its outputs and states have become.
+#include "frontend/semantics/lowering.h"
+#include "ir/analysis/rounding.h"
+#include "ir/mask/mask.h"
+#include <inttypes.h>
+
+// Members of groups were added as the program named them, perhaps before a later declaration.
+static void order_parameters(tx_graph *graph) {
+  int count = graph->parameters.count, next = 0;
+  const tx_parameter *old = tx_duplicate(graph->context, graph->parameters.items, (size_t)count, sizeof *old);
+  for (int members = 0; members < 2; members++)
+    for (int k = 0; k < count; k++)
+      if ((old[k].group != NULL) == members) {
+        old[k].stage->parameter = next;
+        graph->parameters.items[next++] = old[k];
+      }
+}
+
+static tx_value last_value(tx_lowering *l, const char *name, tx_span span) {
+  const tx_syntax node = {.kind = TX_SYNTAX_NAME, .name = name, .span = span};
+  return tx_lower_operand(l, &node);
+}
+
+static void add_result(tx_lowering *l, const char *name, tx_span span, tx_value value, tx_dtype type,
+                       int state) {
+  if (tx_stored_type(value) != type)
+    value = tx_convert_value(l, value, type);
+  tx_stage *stage = tx_stage_of(l, value);
+  if (!stage || stage->type != type) {
+    const tx_name *defined = tx_local(l->frame, name);
+    stage = tx_store_value(l, defined ? defined->span : span, value, (tx_exprs){0});
+    stage->name = name;
+  }
+  TX_PUSH(l->context, l->graph->results, (tx_result){name, stage, state});
+}
+
+// A state that is also called an output is one result.
+static void add_outputs(tx_lowering *l) {
+  const tx_source_file *main = l->module->main;
+  tx_map seen = {0};
+  TX_EACH (each, main->statements) {
+    const tx_statement *output = *each;
+    if (output->kind != TX_STATEMENT_OUTPUT || tx_map_get_text(&seen, output->name))
+      continue;
+    tx_map_put_text(l->context, &seen, output->name, output);
+    const tx_statement *declared = tx_map_get_text(&main->declarations, output->name);
+    if (declared && declared->declares == TX_DECLARED_STATE)
+      continue;
+    tx_value value = last_value(l, output->name, output->span);
+    tx_require_64_bits(l, &output->span, value);
+    if (tx_is_huge(value))
+      tx_reject(l, output->span, "convert it, as in `u64(...)`",
+                "an integer of 2^63 or more may meet only u64 or a float");
+    add_result(l, output->name, output->span, value, value.type, -1);
+  }
+}
+
+static void add_state(tx_lowering *l, const tx_parameter *state) {
+  tx_span span = tx_local(l->frame, state->name)->span;
+  tx_value value = last_value(l, state->name, span), old = tx_stage_value(l, state->stage);
+  if (!tx_same_shape(value, old))
+    tx_reject(l, span, tx_blame(l, NULL, &value, 1), "the state `%s` is declared as %s, but ends as %s",
+              state->name, tx_shape_text(l, old.shape, old.rank), tx_shape_text(l, value.shape, value.rank));
+  add_result(l, state->name, span, value, old.type, state->stage->parameter);
+}
+
+static void lower_program(tx_lowering *l) {
+  l->graph = tx_graph_new(l->context);
+  tx_apply_bindings(l);
+  l->frame = tx_top_level(l, l->module->main);
+  order_parameters(l->graph);
+  add_outputs(l);
+  TX_EACH (parameter, l->graph->parameters)
+    if (parameter->kind == TX_PARAMETER_STATE)
+      add_state(l, parameter);
+}
+
+static _Noreturn void reject_resultless(const tx_lowering *l) {
+  tx_statements statements = l->module->main->statements;
+  tx_span end = statements.count ? statements.items[statements.count - 1]->span
+                                 : (tx_span){.source = l->module->main->source};
+  tx_reject(l, end, "mark a result, as in `output y = ...`", "the program has no output and no state");
+}
+
+tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings) {
+  const tx_lowering start = {.context = context, .module = module, .bindings = bindings};
+  tx_lowering l = start;
+  lower_program(&l);
+  tx_float_origins origins = l.origins;
+  if (tx_spread_width(origins)) {
+    l = start;
+    l.earlier_origins = origins;
+    lower_program(&l);
+  }
+  tx_warn_of_defaults(&l);
+  tx_note_skipped_layers(&l);
+  bool has_results = l.graph->results.count > 0;
+  if (bindings->gradients && has_results)
+    tx_turn_backward(&l);
+  tx_mark_unrounded(l.graph);
+  const bool *is_masked = tx_apply_masks(l.graph);
+  TX_EACH (read, l.stray_reads)
+    if (!is_masked[read->site])
+      tx_raise(&l, read->complaint);
+  if (!has_results)
+    reject_resultless(&l);
+  tx_graph_prune(l.graph);
+  return l.graph;
+}
+
+void tx_check_extents(tx_context *context, const tx_graph *graph, const int64_t *sizes) {
+  TX_EACH (each, graph->stages) {
+    const tx_stage *stage = *each;
+    for (int k = 0; k < stage->rank + stage->depth; k++) {
+      tx_expr extent = k < stage->rank ? stage->shape[k] : tx_extent(stage->domain[k - stage->rank]);
+      if (extent->range.low < 0 && tx_evaluate_size(extent, sizes) < 0)
+        tx_fail_at(context, stage->span, "the bounded sizes of this run make it so",
+                   "an extent cannot be negative, and one here is %" PRId64, tx_evaluate_size(extent, sizes));
+    }
+  }
+}

@@ -1,0 +1,148 @@
+// What the caller has said: the values of `-D`, and the sizes that the shapes of its tensors imply.
+#include "frontend/semantics/lowering.h"
+#include "frontend/text.h"
+#include <inttypes.h>
+#include <string.h>
+
+static const tx_statement *declaration_of(const tx_module *module, const char *name) {
+  return tx_map_get_text(&module->main->declarations, name);
+}
+
+static _Noreturn void reject_name(tx_context *context, const tx_module *module, const char *name,
+                                  const char *wanted) {
+  tx_speller speller = {.wanted = name};
+  TX_EACH (declaration, module->declarations)
+    if (strcmp(declaration->name, name) != 0)
+      tx_speller_offer(&speller, declaration->name);
+  const char *message = tx_format(context, "the program declares no %s `%s`", wanted, name);
+  tx_fail(context, TX_ERROR_USAGE, "%s",
+          tx_describe_at(context, (tx_span){0}, "error", message, tx_spelling_hint(context, &speller, NULL)));
+}
+
+static tx_dtype defined_type(tx_context *context, const tx_definition *definition) {
+  tx_dtype type;
+  if (!tx_type_named(definition->value, &type))
+    tx_fail(context, TX_ERROR_USAGE, "error: `%s` is a type name, and `%s` is not a type\nhint: %s",
+            definition->name, definition->value, TX_ALL_TYPES);
+  return type;
+}
+
+static tx_dtype resolve_type(tx_context *context, const tx_bindings *bindings,
+                             const tx_statement *declaration) {
+  for (;; declaration = declaration->alias) {
+    for (int k = 0; bindings && declaration->declares == TX_DECLARED_TYPE && k < bindings->definition_count;
+         k++)
+      if (strcmp(bindings->definitions[k].name, declaration->name) == 0)
+        return defined_type(context, &bindings->definitions[k]);
+    if (!declaration->alias)
+      return declaration->element_type;
+  }
+}
+
+tx_dtype tx_type_of(const tx_lowering *l, const tx_statement *declaration) {
+  bool in_main = declaration->span.source == l->module->main->source;
+  return resolve_type(l->context, in_main ? l->bindings : NULL, declaration);
+}
+
+tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx_bindings *bindings,
+                          const char *name) {
+  const tx_statement *declaration = declaration_of(module, name);
+  if (!declaration || !declaration->type)
+    reject_name(context, module, name, "tensor");
+  return resolve_type(context, bindings, declaration);
+}
+
+int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, const char *name,
+                        int dimension) {
+  const tx_syntax *extent = declaration_of(module, name)->items.items[dimension];
+  if (extent->kind == TX_SYNTAX_INTEGER)
+    return TX_MAX(extent->value.integer, -1);
+  uint64_t value;
+  for (int k = 0; extent->kind == TX_SYNTAX_NAME && k < bindings->definition_count; k++)
+    if (strcmp(bindings->definitions[k].name, extent->name) == 0 &&
+        tx_read_integer(bindings->definitions[k].value, &value) && value <= INT64_MAX)
+      return (int64_t)value;
+  return -1;
+}
+
+// The size that a dimension consists of, or NULL.
+static const tx_statement *size_alone(const tx_module *module, const tx_syntax *extent) {
+  const tx_statement *size = extent->kind == TX_SYNTAX_NAME ? declaration_of(module, extent->name) : NULL;
+  return size && tx_declares_size(size->declares) ? size : NULL;
+}
+
+bool tx_sets_a_size(const tx_module *module, const char *name) {
+  const tx_statement *declaration = declaration_of(module, name);
+  for (int k = 0; declaration && k < declaration->items.count; k++)
+    if (size_alone(module, declaration->items.items[k]))
+      return true;
+  return false;
+}
+
+static void override(tx_lowering *l, const char *name, tx_override new) {
+  const tx_override *old = tx_map_get_text(&l->overrides, name);
+  if (!old)
+    tx_map_put_text(l->context, &l->overrides, name, tx_duplicate(l->context, &new, 1, sizeof new));
+  else if (old->value != new.value)
+    tx_fail_at(l->context, new.span, NULL, "the size `%s` is %" PRId64 " by %s, but %" PRId64 " by %s", name,
+               old->value, old->source, new.value, new.source);
+}
+
+static void apply_definition(tx_lowering *l, const tx_definition *definition) {
+  const char *name = definition->name;
+  const tx_statement *declaration = declaration_of(l->module, name);
+  if (!declaration || !(tx_declares_size(declaration->declares) || declaration->declares == TX_DECLARED_TYPE))
+    reject_name(l->context, l->module, name, "size or type");
+  uint64_t value = 0;
+  if (declaration->declares == TX_DECLARED_TYPE)
+    value = defined_type(l->context, definition);
+  else if (!tx_read_integer(definition->value, &value) || value > INT64_MAX)
+    tx_fail(l->context, TX_ERROR_USAGE,
+            "error: the size `%s` must be an integer from 0 to 2^63 - 1, not `%s`", name, definition->value);
+  const tx_override *old = tx_map_get_text(&l->overrides, name);
+  if (old && old->value != (int64_t)value)
+    tx_fail(l->context, TX_ERROR_USAGE, "error: `%s` is defined twice, with different values", name);
+  override(l, name, (tx_override){.value = (int64_t)value, .source = "its definition with -D"});
+}
+
+static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
+  const tx_statement *declaration = declaration_of(l->module, tensor->name);
+  if (!declaration || !tx_declares_tensor(declaration->declares))
+    reject_name(l->context, l->module, tensor->name, "tensor");
+  tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);
+  if (tensor->rank != declaration->items.count)
+    tx_fail_at(l->context, declaration->span, NULL,
+               "`%s` is declared with %d dimension%s, but is given as %s", tensor->name,
+               declaration->items.count, declaration->items.count == 1 ? "" : "s",
+               tx_known_shape_text(l, tensor));
+  for (int k = 0; k < tensor->rank; k++) {
+    const tx_syntax *extent = declaration->items.items[k];
+    const tx_statement *size = size_alone(l->module, extent);
+    if (size)
+      override(l, size->name,
+               (tx_override){tensor->shape[k], tx_format(l->context, "the shape of `%s`", tensor->name),
+                             extent->span});
+  }
+}
+
+const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor) {
+  tx_expr *shape = TX_NEW_ARRAY(l->context, tx_expr, tensor->rank);
+  for (int k = 0; k < tensor->rank; k++)
+    shape[k] = tx_integer(l->graph, tensor->shape[k]);
+  return tensor->rank ? tx_shape_text(l, shape, tensor->rank) : "a scalar";
+}
+
+void tx_apply_bindings(tx_lowering *l) {
+  for (int k = 0; k < l->bindings->definition_count; k++)
+    apply_definition(l, &l->bindings->definitions[k]);
+  for (int k = 0; k < l->bindings->tensor_count; k++) {
+    const tx_known_tensor *tensor = &l->bindings->tensors[k];
+    const tx_statement *group = tensor->group ? declaration_of(l->module, tensor->group) : NULL;
+    if (!tensor->group && tx_is_incoming_gradient(l, tensor->name))
+      tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);
+    else if (!tensor->group)
+      apply_shape(l, tensor);
+    else if (!group || group->declares != TX_DECLARED_GROUP)
+      reject_name(l->context, l->module, tensor->group, "group");
+  }
+}

@@ -1,0 +1,101 @@
+#include "frontend/semantics/hint.h"
+#include "frontend/syntax/module.h"
+#include <string.h>
+
+#define RANKS "rank[i] = sum[j](x[j] < x[i] or x[j] == x[i] and j < i); "
+
+static const struct {
+  const char *names, *spelling;
+} spellings[] = {
+    {"absolute fabs", "abs(x)"},
+    {"arccos", "acos(x)"},
+    {"arcsin", "asin(x)"},
+    {"arctan", "atan(x)"},
+    {"arctan2", "atan2(x, z)"},
+    {"acosh arccosh", "log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))"},
+    {"asinh arcsinh", "log1p(abs(x) * (1 + abs(x) / (1 + sqrt(1 + x * x)))) * sign(x)"},
+    {"atanh arctanh", "(log1p(x) - log1p(-x)) / 2"},
+    {"around rint", "round(x)"},
+    {"clip", "clamp(x, 0, 1)"},
+    {"div divide", "x / z"},
+    {"mod remainder", "x % z"},
+    {"pow power", "x ** z"},
+    {"square", "x * x"},
+    {"maximum", "max(x, z)"},
+    {"minimum", "min(x, z)"},
+    {"fmax", "where(isnan(x) or z > x, z, x)"},
+    {"fmin", "where(isnan(x) or z < x, z, x)"},
+    {"isfinite", "abs(x) < inf"},
+    {"isneginf", "x == -inf"},
+    {"isposinf", "x == inf"},
+    {"ln", "log(x)"},
+    {"log10", "log(x) / log(10)"},
+    {"logaddexp", "max(x, z) + softplus(-abs(x - z))"},
+    {"logit", "log(x) - log1p(-x)"},
+    {"xlogy", "where(x == 0, 0, x * log(z))"},
+    {"ldexp", "x * exp2(z)"},
+    {"sinc", "where(x == 0, 1, sin(pi * x) / (pi * x))"},
+    {"lerp mix", "x + 0.5 * (z - x)"},
+    {"expit", "sigmoid(x)"},
+    {"logsigmoid log_sigmoid", "-softplus(-x)"},
+    {"hardsigmoid", "clamp(x / 6 + 0.5, 0, 1)"},
+    {"swish", "silu(x)"},
+    {"mish", "x * tanh(softplus(x))"},
+    {"relu6", "clamp(x, 0, 6)"},
+    {"leaky_relu prelu", "where(x > 0, x, 0.01 * x)"},
+    {"elu celu", "where(x > 0, x, expm1(x))"},
+    {"selu", "1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * expm1(x))"},
+    {"softmin", "softmax(-x)"},
+    {"amax", "max[i](x[i])"},
+    {"amin", "min[i](x[i])"},
+    {"average avg", "mean[i](x[i])"},
+    {"var", "mean[i]((x[i] - mean[j](x[j])) ** 2)"},
+    {"std", "sqrt(mean[i]((x[i] - mean[j](x[j])) ** 2))"},
+    {"norm", "sqrt(sum[i](x[i] ** 2))"},
+    {"normalize", "x / max(sqrt(sum[i](x[i] ** 2)), 1e-12)"},
+    {"dot matmul mm bmm", "x @ z"},
+    {"einsum outer", "y[i, j] = x[i] * z[j]"},
+    {"cat concat concatenate", "y[i < dim(x, 0) + dim(z, 0)] = x[i] ?? z[i - dim(x, 0)]"},
+    {"pad", "y[i < dim(x, 0) + 2] = x[i - 1] ?? 0"},
+    {"arange range", "y[i < 10] = i"},
+    {"zeros", "y[i < 10] = 0.0"},
+    {"ones", "y[i < 10] = 1.0"},
+    {"len shape", "dim(x, 0)"},
+    {"flatten view", "reshape(x, -1)"},
+    {"isin", "y[i] = any[j](x[i] == z[j])"},
+    {"sort msort sorted", RANKS "y = x; y[rank[i]] := x[i]"},
+    {"argsort", RANKS "y = rank; y[rank[i]] := i"},
+    {"detach", "stop_grad(x)"},
+    {"rand", "uniform(x, 0)"},
+    {"randn", "normal(x, 0)"},
+    {"half float16", "f16(x)"},
+    {"bfloat16", "bf16(x)"},
+    {"float float32", "f32(x)"},
+    {"double float64", "f64(x)"},
+    {"short", "i16(x)"},
+    {"int", "i32(x)"},
+    {"long", "i64(x)"},
+};
+
+// These are spelled much like something that is there, and have no short spelling.
+static const char LACKING[] =
+    "argwhere cdist cov cross dropout1d dropout2d dropout3d erfc erfcx frexp glu i0 i1 isqrt "
+    "logcumsumexp median ndim rrelu xlog1py";
+
+static bool is_listed(const char *name, const char *names) {
+  for (size_t length; *names; names += length + (names[length] == ' ')) {
+    length = strcspn(names, " ");
+    if (length == strlen(name) && strncmp(names, name, length) == 0)
+      return true;
+  }
+  return false;
+}
+
+const char *tx_function_hint(tx_context *context, const tx_speller *speller, const char *otherwise) {
+  for (int k = 0; k < TX_COUNT(spellings); k++)
+    if (is_listed(speller->wanted, spellings[k].names))
+      return tx_format(context, "write it as in `%s`", spellings[k].spelling);
+  if (is_listed(speller->wanted, LACKING))
+    return "the language lacks it, so define it with `def`";
+  return tx_spelling_hint(context, speller, otherwise);
+}

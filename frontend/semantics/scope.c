@@ -1,0 +1,205 @@
+// Names, and the messages that must know which call they are in.
+#include "frontend/semantics/lowering.h"
+#include <string.h>
+
+enum { DEEPEST = 256, MOST_REMARKS = 32 };
+
+static const tx_frame *users_frame(const tx_lowering *l, const tx_frame **library_call) {
+  const tx_frame *frame = l->frame;
+  *library_call = NULL;
+  for (; frame->file == l->module->library && frame->caller; frame = frame->caller)
+    *library_call = frame;
+  return frame;
+}
+
+tx_span tx_place(const tx_lowering *l, tx_span span) {
+  const tx_frame *library_call;
+  users_frame(l, &library_call);
+  return library_call && span.source == l->module->library->source ? library_call->call : span;
+}
+
+tx_span tx_stage_place(const tx_lowering *l, tx_span span) {
+  const tx_frame *frame = l->frame;
+  for (; frame->function && (frame->file == l->module->library || frame->function->body.count == 1);
+       frame = frame->caller)
+    span = frame->call;
+  return span;
+}
+
+// Adds the way in from the top level, since a function's own text cannot say which call went wrong.
+static const char *with_call(const tx_lowering *l, const tx_frame *frame, const char *hint) {
+  if (!frame->function)
+    return hint;
+  while (frame->caller->function)
+    frame = frame->caller;
+  return tx_format(l->context, "%s%sthis is reached from `%s` at %s:%d", hint ? hint : "", hint ? "; " : "",
+                   tx_span_text(l->context, frame->call), frame->call.source->path,
+                   tx_span_line(frame->call));
+}
+
+tx_complaint tx_complain(const tx_lowering *l, tx_span span, const char *hint, const char *message) {
+  const tx_frame *library_call, *frame = users_frame(l, &library_call);
+  if (library_call)
+    message = tx_format(l->context, "in `%s`, %s", library_call->function->name, message);
+  return (tx_complaint){tx_place(l, span), with_call(l, frame, hint), message};
+}
+
+void tx_raise(const tx_lowering *l, tx_complaint complaint) {
+  tx_fail_at(l->context, complaint.span, complaint.hint, "%s", complaint.message);
+}
+
+void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = tx_format_list(l->context, format, arguments);
+  va_end(arguments);
+  tx_raise(l, tx_complain(l, span, hint, message));
+}
+
+void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint) {
+  span = tx_place(l, span);
+  const char *place = span.source->text + span.offset;
+  if (l->remarked.count == MOST_REMARKS || tx_map_get(&l->remarked, place))
+    return;
+  tx_map_put(l->context, &l->remarked, place, place);
+  tx_remark_add(l->context, tx_describe_at(l->context, span, severity, message, hint));
+}
+
+const char *tx_quote(const tx_lowering *l, const tx_syntax *node) {
+  return tx_span_text(l->context, node->span);
+}
+
+void tx_spend(tx_lowering *l, tx_span span, int64_t steps) {
+  l->steps += steps;
+  if (l->steps > TX_MOST_STEPS || l->graph->stages.count > TX_MOST_STAGES)
+    tx_reject(l, span,
+              "loops are unrolled and calls are inlined; to repeat a step, use a state and `--steps`",
+              "the program is too large: it unrolls to more than %d %s",
+              l->steps > TX_MOST_STEPS ? TX_MOST_STEPS : TX_MOST_STAGES,
+              l->steps > TX_MOST_STEPS ? "operations" : "tensors");
+}
+
+void tx_descend(tx_lowering *l, tx_span span) {
+  tx_spend(l, span, 1);
+  if (++l->depth > DEEPEST)
+    tx_reject(l, span, "name some of its parts", "this is nested too deeply: more than %d levels", DEEPEST);
+}
+
+tx_name *tx_local(const tx_frame *frame, const char *name) {
+  tx_name *found = tx_map_get_text(&frame->names, name);
+  return found && found->kind != TX_NAME_UNSET ? found : NULL;
+}
+
+static const tx_frame *top_level_of(const tx_lowering *l) {
+  return tx_map_get(&l->top_levels, l->frame->file);
+}
+
+const tx_name *tx_visible(const tx_lowering *l, const char *name) {
+  const tx_name *local = tx_local(l->frame, name);
+  if (local)
+    return local;
+  const tx_name *outer = tx_local(top_level_of(l), name);
+  return outer && (tx_is_number(outer->value) || outer->value.text) ? outer : NULL;
+}
+
+tx_name *tx_define_name(tx_lowering *l, const char *name, tx_span span, tx_name_kind kind, tx_value value) {
+  tx_name *bound = tx_map_get_text(&l->frame->names, name);
+  if (bound && (bound->kind == TX_NAME_SIZE || bound->kind == TX_NAME_COUNTER))
+    tx_reject(l, span, NULL, "`%s` is a %s, so it cannot be redefined", name,
+              bound->kind == TX_NAME_SIZE ? "size" : "loop counter");
+  if (!bound) {
+    bound = TX_NEW(l->context, tx_name);
+    tx_map_put_text(l->context, &l->frame->names, name, bound);
+    TX_PUSH(l->context, l->frame->in_order, bound);
+  }
+  *bound = (tx_name){name, kind, value, span};
+  return bound;
+}
+
+static const tx_binder *find_binder(const tx_binder *first, const tx_binder *end, const char *name) {
+  for (const tx_binder *binder = first; binder != end; binder = binder->outer)
+    if (strcmp(binder->name, name) == 0)
+      return binder;
+  return NULL;
+}
+
+const tx_binder *tx_binder_named(const tx_lowering *l, const char *name) {
+  return find_binder(l->frame->at.binders, l->frame->at.hidden, name);
+}
+
+static const struct {
+  const char *name;
+  tx_dtype type;
+  tx_scalar value;
+} predefined[] = {
+    {"inf", TX_F64, {.real = INFINITY}}, {"nan", TX_F64, {.real = NAN}},     {"pi", TX_F64, {.real = M_PI}},
+    {"true", TX_BOOL, {.integer = 1}},   {"false", TX_BOOL, {.integer = 0}},
+};
+
+static const char *spelling_hint(const tx_lowering *l, const char *name) {
+  tx_speller speller = {.wanted = name};
+  const tx_frame *frames[] = {l->frame, top_level_of(l)};
+  for (int k = 0; k < TX_COUNT(frames); k++)
+    TX_EACH (other, frames[k]->in_order)
+      if (tx_visible(l, (*other)->name))
+        tx_speller_offer(&speller, (*other)->name);
+  for (const tx_binder *binder = l->frame->at.binders; binder != l->frame->at.hidden; binder = binder->outer)
+    tx_speller_offer(&speller, binder->name);
+  for (int k = 0; k < TX_COUNT(predefined); k++)
+    tx_speller_offer(&speller, predefined[k].name);
+  const char *if_index =
+      tx_format(l->context, "an index is bound on the left or by a reduction, as in `sum[%s](...)`", name);
+  return tx_spelling_hint(l->context, &speller, l->frame->at.elements ? if_index : NULL);
+}
+
+static bool defines(const tx_statement *statement, const char *name) {
+  TX_EACH (target, statement->items)
+    if (strcmp((*target)->name, name) == 0)
+      return true;
+  TX_EACH (inner, statement->body)
+    if (defines(*inner, name))
+      return true;
+  return false;
+}
+
+static const char *later_definition_hint(const tx_lowering *l, const tx_syntax *node) {
+  const tx_frame *frame = l->frame;
+  tx_statements statements = frame->function ? frame->function->body : frame->file->statements;
+  TX_EACH (each, statements) {
+    const tx_statement *statement = *each;
+    if (statement->kind == TX_STATEMENT_IF && statement->span.offset < node->span.offset &&
+        defines(statement, node->name))
+      return tx_format(l->context, "the `if` on line %d defines it, but not on the way here",
+                       tx_span_line(statement->span));
+    if (statement->kind == TX_STATEMENT_OUTPUT || !statement->name ||
+        strcmp(statement->name, node->name) != 0)
+      continue;
+    if (statement->kind == TX_STATEMENT_LOOP)
+      return "a counter lives only inside its loop";
+    if (!tx_map_get_text(&frame->file->functions, node->name) && statement->span.offset > node->span.offset)
+      return tx_format(l->context, "it is defined later, on line %d", tx_span_line(statement->span));
+  }
+  if (tx_map_get_text(&frame->file->functions, node->name) || tx_operator_named(node->name, -1))
+    return tx_format(l->context, "there is a function of that name; call it as `%s(...)`", node->name);
+  return spelling_hint(l, node->name);
+}
+
+tx_value tx_look_up(tx_lowering *l, const tx_syntax *node) {
+  const tx_binder *binder = tx_binder_named(l, node->name);
+  if (binder)
+    return tx_binder_value(binder);
+  // A hidden index still hides the numbers of the top level, though it may share a name with a tensor.
+  const tx_name *name = tx_local(l->frame, node->name);
+  if (!name && find_binder(l->frame->at.hidden, NULL, node->name))
+    tx_reject(l, node->span, "write `x[i, j]`, not `x[i][j]`; and mask with `where` for a range that varies",
+              "%s cannot use the index `%s`", l->frame->at.why_hidden, node->name);
+  name = name ? name : tx_visible(l, node->name);
+  if (name)
+    return name->value;
+  for (int k = 0; k < TX_COUNT(predefined); k++)
+    if (strcmp(predefined[k].name, node->name) == 0)
+      return tx_number(tx_constant(l->graph, predefined[k].type, predefined[k].value));
+  if (tx_local(top_level_of(l), node->name))
+    tx_reject(l, node->span, "pass it as an argument", "a function cannot see the tensor `%s`", node->name);
+  tx_reject(l, node->span, later_definition_hint(l, node), "`%s` is not defined", node->name);
+}

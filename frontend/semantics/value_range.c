@@ -1,0 +1,109 @@
+// How large an integer can be. To its own node, a read may be anything that its type holds; this looks into
+// the stage that is read, so that a name or a sum does not lose the bounds of a pixel or of a count.
+#include "frontend/semantics/lowering.h"
+
+static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
+
+static tx_interval hull(tx_interval a, tx_interval b) {
+  return (tx_interval){TX_MIN(a.low, b.low), TX_MAX(a.high, b.high)};
+}
+
+// `range`, unless that may have wrapped or says no more than `whole`.
+static tx_interval within(tx_interval range, tx_interval whole) {
+  return range.low >= whole.low && range.high <= whole.high ? range : whole;
+}
+
+static tx_interval known_range(const tx_lowering *l, const void *key, tx_interval otherwise) {
+  const tx_interval *known = tx_map_get(&l->ranges, key);
+  return known ? *known : otherwise;
+}
+
+static void note_range(tx_lowering *l, const void *key, tx_interval range) {
+  tx_map_put(l->context, &l->ranges, key, tx_duplicate(l->context, &range, 1, sizeof range));
+}
+
+static tx_interval node_range(const tx_lowering *l, tx_expr node) {
+  if (node->op == TX_OP_READ) // which gives 0 outside its tensor
+    return within(hull(known_range(l, node->stage, ANYTHING), (tx_interval){0, 0}), node->range);
+  tx_interval operands[TX_MAX_RANK];
+  for (int k = 0; k < node->count; k++)
+    operands[k] = known_range(l, node->operands[k], node->operands[k]->range);
+  return tx_interval_of(node, operands);
+}
+
+static tx_interval expression_range(tx_lowering *l, tx_expr root) {
+  tx_exprs nodes = tx_map_get(&l->ranges, root) ? (tx_exprs){0} : tx_nodes(l->graph, &root, 1);
+  l->steps += nodes.count / 2;
+  TX_EACH (node, nodes)
+    if (!tx_is_float((*node)->type) && (*node)->contents & TX_HAS_DATA && !tx_map_get(&l->ranges, *node))
+      note_range(l, *node, node_range(l, *node));
+  return known_range(l, root, root->range);
+}
+
+// Of `start` plus any of `count` terms.
+static tx_interval sum_range(tx_interval start, tx_interval term, double count) {
+  double low = (double)start.low + count * (double)TX_MIN(term.low, 0),
+         high = (double)start.high + count * (double)TX_MAX(term.high, 0);
+  return fmax(-low, high) < 0x1p53 ? (tx_interval){(int64_t)low, (int64_t)high} : ANYTHING;
+}
+
+static double count_terms(const tx_stage *stage) {
+  if (stage->kind == TX_STAGE_SCAN)
+    return (double)stage->shape[stage->axis]->range.high;
+  double terms = 1;
+  for (int k = stage->base ? 0 : stage->rank; k < stage->depth; k++)
+    terms *= (double)TX_MAX(tx_extent(stage->domain[k])->range.high, 0);
+  return terms;
+}
+
+static tx_interval table_range(const tx_stage *table) {
+  tx_interval range = {0, 0};
+  for (int64_t k = 0, count = tx_stage_elements(table); k < count; k++)
+    range = hull(range, (tx_interval){table->table[k].integer, table->table[k].integer});
+  return range;
+}
+
+static bool may_be_empty(const tx_stage *reduction) {
+  for (int k = reduction->rank; k < reduction->depth; k++)
+    if (tx_extent(reduction->domain[k])->range.low <= 0)
+      return true;
+  return false;
+}
+
+static tx_interval stage_range(tx_lowering *l, const tx_stage *stage) {
+  if (!stage->body)
+    return stage->table ? table_range(stage) : ANYTHING;
+  tx_interval term = expression_range(l, stage->body),
+              start = stage->base ? known_range(l, stage->base, ANYTHING) : (tx_interval){0, 0};
+  if (stage->kind == TX_STAGE_MAP)
+    return term;
+  switch (stage->combine) {
+  case TX_COMBINE_SUM: return sum_range(start, term, count_terms(stage));
+  case TX_COMBINE_PRODUCT:
+    return term.low >= -1 && term.high <= 1 ? hull(term, (tx_interval){1, 1}) : ANYTHING;
+  case TX_COMBINE_ARGMAX:
+  case TX_COMBINE_ARGMIN: return (tx_interval){0, (int64_t)count_terms(stage)};
+  case TX_COMBINE_REPLACE: return hull(start, term);
+  default: return may_be_empty(stage) ? ANYTHING : term;
+  }
+}
+
+tx_interval tx_integer_range(tx_lowering *l, tx_expr integer) {
+  for (; l->ranged_stages < l->graph->stages.count; l->ranged_stages++) {
+    const tx_stage *stage = l->graph->stages.items[l->ranged_stages];
+    if (!tx_is_float(stage->type))
+      note_range(l, stage, stage_range(l, stage));
+  }
+  return expression_range(l, integer);
+}
+
+static bool is_held(tx_interval range, tx_expr integer, tx_dtype type) {
+  int64_t most = (int64_t)1 << (type == TX_F64 ? 53 : 24);
+  return range.low >= (integer->type == TX_U64 ? 0 : -most) && range.high <= most;
+}
+
+bool tx_float_holds(tx_lowering *l, tx_dtype type, tx_value integer) {
+  tx_expr expr = integer.expr;
+  return !integer.oversize &&
+         (is_held(expr->range, expr, type) || is_held(tx_integer_range(l, expr), expr, type));
+}

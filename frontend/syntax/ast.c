@@ -1,0 +1,245 @@
+// Builds the syntax tree, and refuses the forms that the grammar lets through only to explain them.
+#include "frontend/syntax/ast.h"
+#include "base/map.h"
+#include <string.h>
+
+enum { LONGEST_QUOTE = 48, MOST_PARAMETERS = 256 };
+
+tx_span tx_span_join(tx_span first, tx_span last) {
+  return (tx_span){first.source, first.offset, last.offset + last.length - first.offset};
+}
+
+const char *tx_span_text(tx_context *context, tx_span span) {
+  const char *text = span.source->text + span.offset;
+  uint32_t length = 0;
+  while (length < span.length && text[length] != '\n' &&
+         (length < LONGEST_QUOTE || ((unsigned char)text[length] & 0xc0) == 0x80))
+    length++;
+  return tx_format(context, "%.*s%s", (int)length, text, length < span.length ? "..." : "");
+}
+
+tx_syntax *tx_syntax_new(tx_context *context, tx_syntax node) {
+  return tx_duplicate(context, &node, 1, sizeof node);
+}
+
+static tx_syntax *operation(tx_context *context, tx_syntax_kind kind, tx_syntax *left,
+                            const tx_syntax *symbol, tx_syntax *right) {
+  return tx_syntax_new(context, (tx_syntax){.kind = kind,
+                                            .span = tx_span_join((left ? left : symbol)->span, right->span),
+                                            .name_span = symbol->span,
+                                            .name = symbol->name,
+                                            .left = left,
+                                            .right = right});
+}
+
+tx_syntax *tx_syntax_unary(tx_context *context, const tx_syntax *symbol, tx_syntax *operand) {
+  return operation(context, TX_SYNTAX_UNARY, NULL, symbol, operand);
+}
+
+static bool is_bare(const tx_syntax *node, tx_syntax_kind kind) {
+  return node->kind == kind && !node->parenthesized;
+}
+
+static bool compares(const char *symbol) {
+  return strchr(symbol, '=') || strcmp(symbol, "<") == 0 || strcmp(symbol, ">") == 0;
+}
+
+tx_syntax *tx_syntax_binary(tx_context *context, tx_syntax *left, const tx_syntax *symbol, tx_syntax *right) {
+  if (compares(symbol->name) && is_bare(left, TX_SYNTAX_BINARY) && compares(left->name))
+    tx_fail_at(context, symbol->span, "write `a < b and b < c`", "comparisons do not chain");
+  return operation(context, TX_SYNTAX_BINARY, left, symbol, right);
+}
+
+static bool is_bare_operation(const tx_syntax *node) {
+  return is_bare(node, TX_SYNTAX_UNARY) || is_bare(node, TX_SYNTAX_BINARY);
+}
+
+tx_syntax *tx_syntax_fallback(tx_context *context, tx_syntax *read, tx_span symbol, tx_syntax *fallback) {
+  bool negated = is_bare(fallback, TX_SYNTAX_UNARY) && strcmp(fallback->name, "-") == 0;
+  const tx_syntax *other = is_bare_operation(read) ? read : negated ? fallback->right : fallback;
+  if (is_bare_operation(other))
+    tx_fail_at(context, symbol, "write `(x[i - 1] ?? 0) + x[i]`", "`??` needs parentheses to mix with `%s`",
+               other->name);
+  if (read->kind != TX_SYNTAX_SUBSCRIPT)
+    tx_fail_at(context, read->span, "write `x[i - 1] ?? 0`", "the left side of `??` must be a read");
+  return operation(context, TX_SYNTAX_FALLBACK, read, &(tx_syntax){.span = symbol, .name = "??"}, fallback);
+}
+
+tx_syntax *tx_syntax_call(tx_context *context, const tx_syntax *callee, tx_syntaxes arguments, tx_span span) {
+  bool reduces = is_bare(callee, TX_SYNTAX_SUBSCRIPT);
+  const tx_syntax *name = reduces ? callee->left : callee;
+  if (!is_bare(name, TX_SYNTAX_NAME))
+    tx_fail_at(context, callee->span, "is an operator missing before the `(`?", "`%s` is not a function",
+               tx_span_text(context, callee->span));
+  tx_syntax call = {
+      .kind = TX_SYNTAX_CALL, .span = span, .name_span = name->span, .name = name->name, .items = arguments};
+  if (reduces) {
+    if (arguments.count != 1 || arguments.items[0]->kind == TX_SYNTAX_ARGUMENT)
+      tx_fail_at(context, span, NULL, "`%s` takes one expression", tx_span_text(context, callee->span));
+    call.kind = TX_SYNTAX_REDUCTION;
+    call.items = callee->items;
+    call.right = arguments.items[0];
+  }
+  return tx_syntax_new(context, call);
+}
+
+tx_syntaxes tx_syntax_subscripts(tx_context *context, tx_syntaxes subscripts) {
+  int ellipses = 0;
+  TX_EACH (subscript, subscripts)
+    if ((*subscript)->kind == TX_SYNTAX_ELLIPSIS && ellipses++)
+      tx_fail_at(context, (*subscript)->span, NULL, "`...` may stand only once in a list");
+  return subscripts;
+}
+
+bool tx_syntax_has_extent(const tx_syntax *node) {
+  return node->kind == TX_SYNTAX_BINARY && strcmp(node->name, "<") == 0 && node->left->kind == TX_SYNTAX_NAME;
+}
+
+void tx_syntax_walk(tx_context *context, const tx_syntax *root, tx_visitor *visit, void *state) {
+  TX_VECTOR(const tx_syntax *) pending = {0};
+  for (const tx_syntax *node = root; node; node = pending.count ? pending.items[--pending.count] : NULL) {
+    if (!visit(state, node))
+      continue;
+    if (node->right)
+      TX_PUSH(context, pending, node->right);
+    for (int k = node->items.count - 1; k >= 0; k--)
+      TX_PUSH(context, pending, node->items.items[k]);
+    if (node->left)
+      TX_PUSH(context, pending, node->left);
+  }
+}
+
+static tx_statements single(tx_context *context, tx_statement statement) {
+  tx_statements list = {0};
+  TX_PUSH(context, list, tx_duplicate(context, &statement, 1, sizeof statement));
+  return list;
+}
+
+tx_statements tx_statements_join(tx_context *context, tx_statements first, tx_statements second) {
+  TX_EACH (statement, second)
+    TX_PUSH(context, first, *statement);
+  return first;
+}
+
+tx_statements tx_statement_named(tx_context *context, const tx_syntax *name, tx_statement statement) {
+  if (!is_bare(name, TX_SYNTAX_NAME))
+    tx_fail_at(context, name->span, NULL, "expected a name, not `%s`", tx_span_text(context, name->span));
+  statement.name = name->name;
+  statement.span = name->span;
+  return single(context, statement);
+}
+
+tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_statement declaration) {
+  if (declaration.value && (declaration.declares != TX_DECLARED_INPUT || declaration.items.count))
+    tx_fail_at(context, declaration.value->span, NULL, "only a scalar input can have a default");
+  tx_statements list = {0};
+  TX_EACH (name, names)
+    list = tx_statements_join(context, list, tx_statement_named(context, *name, declaration));
+  return list;
+}
+
+tx_statements tx_statement_group(tx_context *context, tx_declared_kind kind, const tx_syntax *name,
+                                 tx_syntax *type) {
+  if (kind != TX_DECLARED_WEIGHTS)
+    tx_fail_at(context, name->span, tx_format(context, "write `weights %s.*`", name->name),
+               "only weights can be a group");
+  return tx_statement_named(context, name, (tx_statement){.declares = TX_DECLARED_GROUP, .type = type});
+}
+
+tx_statements tx_statement_outputs(tx_context *context, tx_syntaxes targets) {
+  return tx_statement_tensors(context, targets, (tx_statement){.kind = TX_STATEMENT_OUTPUT});
+}
+
+static void check_distinct(tx_context *context, tx_syntaxes names) {
+  tx_map seen = {0};
+  TX_EACH (name, names) {
+    if (tx_map_get_text(&seen, (*name)->name))
+      tx_fail_at(context, (*name)->name_span, NULL, "`%s` is named twice", (*name)->name);
+    tx_map_put_text(context, &seen, (*name)->name, *name);
+  }
+}
+
+static tx_statements assignment(tx_context *context, tx_syntaxes targets, tx_syntax *value) {
+  TX_EACH (target, targets)
+    if (!is_bare(*target, TX_SYNTAX_NAME))
+      tx_fail_at(context, (*target)->span, "the left side is `y`, `y[i, j]` or `a, b`", "cannot define `%s`",
+                 tx_span_text(context, (*target)->span));
+  if (targets.count > 1)
+    check_distinct(context, targets);
+  return tx_statement_named(context, targets.items[0],
+                            (tx_statement){.kind = TX_STATEMENT_ASSIGN, .items = targets, .value = value});
+}
+
+tx_statements tx_statement_binding(tx_context *context, tx_statement_kind kind, tx_syntaxes targets,
+                                   tx_syntax *value) {
+  tx_syntax *target = targets.items[0];
+  if (targets.count == 1 && is_bare(target, TX_SYNTAX_SUBSCRIPT)) {
+    tx_statement statement = {.kind = kind, .target = target, .value = value};
+    TX_PUSH(context, statement.items, target->left);
+    return tx_statement_named(context, target->left, statement);
+  }
+  if (kind != TX_STATEMENT_DEFINE && targets.count > 1)
+    tx_fail_at(context, targets.items[1]->span, NULL, "an update has one target");
+  if (kind == TX_STATEMENT_REPLACE)
+    tx_fail_at(context, target->span, "`=` defines a whole tensor", "`:=` needs subscripts on its left");
+  if (kind == TX_STATEMENT_ADD)
+    value = tx_syntax_binary(context, target, &(tx_syntax){.span = target->span, .name = "+"}, value);
+  return assignment(context, targets, value);
+}
+
+tx_statements tx_statement_return(tx_context *context, tx_span span, tx_syntaxes values) {
+  return single(context, (tx_statement){.kind = TX_STATEMENT_RETURN, .span = span, .items = values});
+}
+
+static void check_nested(tx_context *context, tx_statement *const *body, int count) {
+  static const char *const refused[] = {
+      [TX_STATEMENT_DECLARE] = "a declaration must be at the top level",
+      [TX_STATEMENT_OUTPUT] = "`output` must be at the top level",
+      [TX_STATEMENT_IMPORT] = "`import` must be at the top level",
+      [TX_STATEMENT_FUNCTION] = "a function must be defined at the top level",
+      [TX_STATEMENT_RETURN] = "`return` must be the last statement of a function",
+  };
+  for (int k = 0; k < count; k++)
+    if ((int)body[k]->kind < TX_COUNT(refused))
+      tx_fail_at(context, body[k]->span, NULL, "%s", refused[body[k]->kind]);
+}
+
+tx_statements tx_statement_function(tx_context *context, const tx_syntax *name, tx_syntaxes parameters,
+                                    tx_statements body) {
+  bool returns = body.count && body.items[body.count - 1]->kind == TX_STATEMENT_RETURN;
+  if (parameters.count > MOST_PARAMETERS)
+    tx_fail_at(context, name->span, NULL, "a function can have at most %d parameters", MOST_PARAMETERS);
+  check_distinct(context, parameters);
+  check_nested(context, body.items, body.count - returns);
+  if (!returns)
+    tx_fail_at(context, name->span, NULL, "`%s` must end with `return`", name->name);
+  return tx_statement_named(context, name,
+                            (tx_statement){.kind = TX_STATEMENT_FUNCTION, .items = parameters, .body = body});
+}
+
+tx_statements tx_statement_loop(tx_context *context, const tx_syntax *counter, tx_syntax *bound,
+                                tx_statements body) {
+  check_nested(context, body.items, body.count);
+  return tx_statement_named(context, counter,
+                            (tx_statement){.kind = TX_STATEMENT_LOOP, .value = bound, .body = body});
+}
+
+tx_statements tx_statement_import(tx_context *context, const tx_syntax *path) {
+  return single(context, (tx_statement){.kind = TX_STATEMENT_IMPORT, .name = path->name, .span = path->span});
+}
+
+tx_statements tx_statement_call(tx_context *context, tx_syntax *call) {
+  return single(context, (tx_statement){.kind = TX_STATEMENT_CALL, .span = call->name_span, .value = call});
+}
+
+tx_statements tx_statement_branch(tx_context *context, tx_statements branches, tx_span keyword,
+                                  tx_syntax *condition, tx_statements body) {
+  check_nested(context, body.items, body.count);
+  tx_statement branch = {.kind = TX_STATEMENT_BRANCH, .span = keyword, .value = condition, .body = body};
+  return tx_statements_join(context, branches, single(context, branch));
+}
+
+tx_statements tx_statement_if(tx_context *context, tx_statements branches) {
+  return single(context,
+                (tx_statement){.kind = TX_STATEMENT_IF, .span = branches.items[0]->span, .body = branches});
+}

@@ -1,0 +1,267 @@
+// Reads a program and its imports, and indexes what each file declares.
+#include "frontend/syntax/module.h"
+#include "base/embed.h"
+#include "base/work.h"
+#include "frontend/text.h"
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+TX_EMBED(tx_library_text, "frontend/std.tx");
+
+const char *tx_spelling_hint(tx_context *context, const tx_speller *speller, const char *otherwise) {
+  return speller->best ? tx_format(context, "did you mean `%s`?", speller->best) : otherwise;
+}
+
+typedef struct {
+  tx_context *context;
+  tx_source_file *file;
+  tx_map assigned; // the names that statements have defined so far
+} indexer;
+
+static void add_unique(tx_context *context, tx_map *names, const tx_statement *statement) {
+  const tx_statement *earlier = tx_map_get_text(names, statement->name);
+  if (earlier) {
+    bool implied =
+        earlier->kind == TX_STATEMENT_DECLARE && earlier->declares == TX_DECLARED_SIZE && !earlier->value;
+    tx_fail_at(context, statement->span, implied ? "declare a size before the shapes that name it" : NULL,
+               "`%s` is already defined, on line %d", statement->name, tx_span_line(earlier->span));
+  }
+  tx_map_put_text(context, names, statement->name, statement);
+}
+
+static bool is_type(const tx_statement *statement) {
+  return statement && statement->kind == TX_STATEMENT_DECLARE && statement->declares == TX_DECLARED_TYPE;
+}
+
+static void resolve_type(const indexer *indexing, tx_statement *declaration) {
+  const char *name = declaration->type->name;
+  const tx_statement *alias = tx_map_get_text(&indexing->file->declarations, name);
+  if (is_type(alias))
+    declaration->alias = alias;
+  if (declaration->alias || tx_type_named(name, &declaration->element_type))
+    return;
+  tx_speller speller = {.wanted = name};
+  for (int type = 0; type < TX_TYPE_COUNT; type++)
+    tx_speller_offer(&speller, tx_type_name((tx_dtype)type));
+  TX_EACH (statement, indexing->file->statements)
+    if (is_type(*statement))
+      tx_speller_offer(&speller, (*statement)->name);
+  tx_fail_at(indexing->context, declaration->type->span,
+             tx_spelling_hint(indexing->context, &speller, TX_ALL_TYPES), "unknown type `%s`", name);
+}
+
+static void add_statement(indexer *indexing, tx_statement *statement);
+
+static bool declare_implied_size(void *state, const tx_syntax *node) {
+  indexer *indexing = state;
+  if (node->kind == TX_SYNTAX_NAME && !tx_map_get_text(&indexing->assigned, node->name) &&
+      !tx_map_get_text(&indexing->file->declarations, node->name)) {
+    tx_statement *size = TX_NEW(indexing->context, tx_statement);
+    *size = (tx_statement){.declares = TX_DECLARED_SIZE, .name = node->name, .span = node->name_span};
+    add_statement(indexing, size);
+  }
+  return node->kind != TX_SYNTAX_REDUCTION;
+}
+
+static void note_assigned(indexer *indexing, const tx_statement *statement) {
+  TX_EACH (target, statement->items)
+    tx_map_put_text(indexing->context, &indexing->assigned, (*target)->name, statement);
+  TX_EACH (inner, statement->body)
+    note_assigned(indexing, *inner);
+}
+
+static void add_declaration(indexer *indexing, tx_statement *declaration) {
+  if (declaration->type)
+    resolve_type(indexing, declaration);
+  TX_EACH (extent, declaration->items)
+    tx_syntax_walk(indexing->context, *extent, declare_implied_size, indexing);
+  add_unique(indexing->context, &indexing->file->declarations, declaration);
+  add_unique(indexing->context, is_type(declaration) ? &indexing->file->functions : &indexing->assigned,
+             declaration);
+}
+
+static void add_statement(indexer *indexing, tx_statement *statement) {
+  switch (statement->kind) {
+  case TX_STATEMENT_DECLARE: add_declaration(indexing, statement); break;
+  case TX_STATEMENT_FUNCTION: add_unique(indexing->context, &indexing->file->functions, statement); break;
+  case TX_STATEMENT_RETURN:
+    tx_fail_at(indexing->context, statement->span, "a program's results are marked with `output`",
+               "`return` must be the last statement of a function");
+  case TX_STATEMENT_OUTPUT:
+  case TX_STATEMENT_IMPORT: break;
+  default: note_assigned(indexing, statement);
+  }
+  TX_PUSH(indexing->context, indexing->file->statements, statement);
+}
+
+static tx_source_file *parse_file(tx_context *context, const char *path, const char *text, size_t length) {
+  indexer indexing = {.context = context, .file = TX_NEW(context, tx_source_file)};
+  indexing.file->source = tx_source_new(context, path, text, length);
+  tx_statements statements = tx_parse_source(context, indexing.file->source);
+  TX_EACH (statement, statements)
+    add_statement(&indexing, *statement);
+  return indexing.file;
+}
+
+// Files are known by their real paths, so each is read once and imports may form a cycle.
+typedef struct {
+  tx_context *context;
+  tx_module *module;
+  tx_map by_real_path;
+} importer;
+
+static const char *real_path(tx_context *context, const char *path) {
+  char resolved[PATH_MAX];
+  return realpath(path, resolved) ? tx_copy_text(context, resolved, strlen(resolved)) : path;
+}
+
+static void add_file(importer *importing, tx_source_file *file) {
+  TX_PUSH(importing->context, importing->module->files, file);
+  tx_map_put_text(importing->context, &importing->by_real_path,
+                  real_path(importing->context, file->source->path), file);
+}
+
+static _Noreturn void reject_import(tx_context *context, const tx_statement *import, const char *path,
+                                    const char *reason) {
+  tx_fail_at(context, import->span, "the path is relative to the file that imports it",
+             "cannot import `%s`: %s", path, reason);
+}
+
+static tx_source_file *read_import(tx_context *context, const tx_statement *import, const char *path) {
+  struct stat status;
+  char reason[128];
+  if (stat(path, &status) != 0)
+    reject_import(context, import, path, strerror_r(errno, reason, sizeof reason));
+  if (!S_ISREG(status.st_mode))
+    reject_import(context, import, path, "it is not a plain file");
+  size_t length = (size_t)TX_MIN(status.st_size, TX_LONGEST_SOURCE + 1);
+  char *text = tx_allocate(context, length + 1, 1);
+  FILE *stream = fopen(path, "rbe");
+  if (!stream) {
+    tx_fail_if_out_of_memory(context);
+    reject_import(context, import, path, strerror_r(errno, reason, sizeof reason));
+  }
+  length = fread(text, 1, length, stream);
+  bool failed = ferror(stream);
+  fclose(stream);
+  if (failed)
+    reject_import(context, import, path, "reading it failed");
+  return parse_file(context, path, text, length);
+}
+
+static const tx_source_file *imported_file(importer *importing, const tx_statement *import) {
+  tx_context *context = importing->context;
+  const char *from = import->span.source->path, *slash = strrchr(from, '/');
+  int folder = slash && import->name[0] != '/' ? (int)(slash + 1 - from) : 0;
+  const char *path = tx_format(context, "%.*s%s", folder, from, import->name);
+  tx_source_file *file = tx_map_get_text(&importing->by_real_path, real_path(context, path));
+  if (!file) {
+    file = read_import(context, import, path);
+    add_file(importing, file);
+  }
+  return file;
+}
+
+static void read_imports(tx_context *context, tx_module *module, tx_source_file *main) {
+  importer importing = {.context = context, .module = module};
+  add_file(&importing, main);
+  for (int k = 0; k < module->files.count; k++) {
+    tx_source_file *file = module->files.items[k];
+    TX_EACH (statement, file->statements)
+      if ((*statement)->kind == TX_STATEMENT_IMPORT)
+        TX_PUSH(context, file->imports, imported_file(&importing, *statement));
+  }
+}
+
+static const tx_module *complete(tx_context *context, tx_module *module) {
+  const tx_source_file *main = module->main = module->files.items[0];
+  module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
+  TX_EACH (each, main->statements) {
+    const tx_statement *statement = *each;
+    if (statement->kind == TX_STATEMENT_DECLARE)
+      TX_PUSH(context, module->declarations,
+              (tx_declaration){.name = statement->name,
+                               .kind = statement->declares,
+                               .has_default = statement->value || is_type(statement),
+                               .rank = statement->items.count,
+                               .span = statement->span});
+  }
+  return module;
+}
+
+const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
+  tx_module *module = TX_NEW(context, tx_module);
+  read_imports(context, module, parse_file(context, path, text, length));
+  return complete(context, module);
+}
+
+static int bundled_import(tx_context *context, const tx_bundled_file *file, const tx_statement *statement) {
+  TX_EACH (import, file->imports)
+    if (strcmp(import->name, statement->name) == 0)
+      return import->file;
+  tx_fail_at(context, statement->span, NULL, "cannot import `%s`: it was not saved with the program",
+             statement->name);
+}
+
+const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
+  tx_module *module = TX_NEW(context, tx_module);
+  for (const tx_bundled_file *file = bundle.items; file < bundle.items + bundle.count; file++)
+    TX_PUSH(context, module->files,
+            parse_file(context, file->source.path, file->source.text, file->source.length));
+  for (int k = 0; k < bundle.count; k++) {
+    tx_source_file *file = module->files.items[k];
+    TX_EACH (statement, file->statements)
+      if ((*statement)->kind == TX_STATEMENT_IMPORT)
+        TX_PUSH(context, file->imports,
+                module->files.items[bundled_import(context, &bundle.items[k], *statement)]);
+  }
+  return complete(context, module);
+}
+
+static int position_of(const tx_module *module, const tx_source_file *file) {
+  int position = 0;
+  while (module->files.items[position] != file)
+    position++;
+  return position;
+}
+
+tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
+  tx_bundle bundle = {0};
+  TX_EACH (file, module->files) {
+    tx_bundled_file bundled = {.source = *(*file)->source};
+    const tx_source_file *const *imported = (*file)->imports.items;
+    TX_EACH (statement, (*file)->statements)
+      if ((*statement)->kind == TX_STATEMENT_IMPORT)
+        TX_PUSH(context, bundled.imports, (tx_import){(*statement)->name, position_of(module, *imported++)});
+    TX_PUSH(context, bundle, bundled);
+  }
+  return bundle;
+}
+
+const tx_declaration *tx_module_declarations(const tx_module *module, int *count) {
+  *count = module->declarations.count;
+  return module->declarations.items;
+}
+
+const char *tx_module_path(const tx_module *module) { return module->main->source->path; }
+
+static const char *name_at(tx_statements statements, uint32_t offset, const char *outer) {
+  const tx_statement *last = NULL;
+  TX_EACH (statement, statements)
+    if ((*statement)->span.offset <= offset && (!last || (*statement)->span.offset >= last->span.offset))
+      last = *statement;
+  if (!last || last->kind == TX_STATEMENT_RETURN)
+    return outer;
+  return name_at(last->body, offset, last->kind == TX_STATEMENT_LOOP || !last->name ? outer : last->name);
+}
+
+const char *tx_module_name_at(const tx_module *module, tx_span span) {
+  TX_EACH (file, module->files)
+    if ((*file)->source == span.source)
+      return name_at((*file)->statements, span.offset, NULL);
+  return NULL;
+}

@@ -1,0 +1,33 @@
+// A module is the main file, the files that it imports, and the standard library, with all that can be known
+// about them before any size has a value.
+#pragma once
+
+#include "base/map.h"
+#include "frontend/syntax/ast.h"
+
+#define TX_ALL_TYPES "the types are bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64"
+
+typedef struct tx_source_file {
+  const tx_source *source;
+  tx_statements statements; // with a declaration before the first use of each size that only a shape names
+  tx_map declarations;      // by name, its TX_STATEMENT_DECLARE
+  tx_map functions;         // by name, its TX_STATEMENT_FUNCTION, or the declaration of a type
+  TX_VECTOR(const struct tx_source_file *) imports;
+} tx_source_file;
+
+struct tx_module {
+  const tx_source_file *main, *library;
+  TX_VECTOR(tx_source_file *) files; // the main one, then all that it imports
+  TX_VECTOR(tx_declaration) declarations;
+};
+
+static inline bool tx_declares_tensor(tx_declared_kind kind) {
+  return kind == TX_DECLARED_INPUT || kind == TX_DECLARED_WEIGHTS || kind == TX_DECLARED_STATE;
+}
+
+static inline bool tx_declares_size(tx_declared_kind kind) {
+  return kind == TX_DECLARED_SIZE || kind == TX_DECLARED_BOUNDED_SIZE;
+}
+
+// "did you mean `best`?", or `otherwise` if nothing was close.
+const char *tx_spelling_hint(tx_context *context, const tx_speller *speller, const char *otherwise);
