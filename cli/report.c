@@ -19,7 +19,7 @@ static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kerne
   if (kernel->attention)
     return 2 * (tx_stage_points(kernel->attention->dots) + tx_stage_points(kernel->attention->mixed)) /
            gpu->peak_tensor_flops;
-  if (kernel->skeleton != TX_SKELETON_MATMUL)
+  if (kernel->template != TX_TEMPLATE_MATMUL)
     return kernel->flops / gpu->peak_flops;
   const tx_stage *product = kernel->reductions.items[0].stage;
   int products = kernel->reductions.count * product->planes * (product->planes + 1) / 2;

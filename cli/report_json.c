@@ -54,7 +54,7 @@ static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel 
                              double bytes) {
   return append(context, list,
                 json_pack("{ss ss so so so}", "name", kernel->name, "kind",
-                          tx_skeleton_name(kernel->skeleton), "line",
+                          tx_template_name(kernel->template), "line",
                           kernel->span.source ? json_integer(tx_span_line(kernel->span)) : json_null(),
                           "flops", amount(flops), "bytes", amount(bytes)));
 }

@@ -8,7 +8,7 @@
 // vector. What depends on them can still be kept outside them, in an array of registers.
 typedef enum { TX_LOOP_STEP = 1, TX_LOOP_LANE = 2, TX_LOOP_UNKNOWN = 4 } tx_loops;
 
-// A piece of C with what is needed to nest it in another.
+// Some C with what is needed to nest it in another.
 typedef struct {
   const char *text;
   tx_dtype type; // an i64 that fits is an i32 here
@@ -17,12 +17,12 @@ typedef struct {
 
 enum { TX_PRECEDENCE_ATOM = 15 };
 
-typedef struct tx_binding {
+typedef struct tx_declared {
   tx_phrase phrase;
   unsigned loops; // that its text mentions
   const struct tx_scope *scope;
-  const struct tx_binding *hidden;
-} tx_binding;
+  const struct tx_declared *hidden;
+} tx_declared;
 
 typedef struct {
   tx_context *context;
@@ -63,7 +63,7 @@ tx_expr tx_open_count(tx_emitter *emitter, const char *kind, const char *name, i
 
 // Until the scope ends, `node` is written as `text`.
 void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops);
-const tx_binding *tx_binding_of(const tx_emitter *emitter, tx_expr node);
+const tx_declared *tx_declaration_of(const tx_emitter *emitter, tx_expr node);
 // A variable that is written as `text`.
 tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text);
 // Declares a number that is not negative, and returns an index for it that no later arithmetic looks into.

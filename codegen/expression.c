@@ -5,7 +5,7 @@
 enum { LONGEST_PHRASE = 72, SHORTEST_SHARED = 24 };
 
 static int operand_count(const tx_emitter *emitter, tx_expr node) {
-  return node->op == TX_OP_INDEX || tx_binding_of(emitter, node) ? 0 : node->count;
+  return node->op == TX_OP_INDEX || tx_declaration_of(emitter, node) ? 0 : node->count;
 }
 
 static void count_use(tx_emitter *emitter, tx_map *uses, tx_expr node) {
@@ -32,7 +32,7 @@ static tx_phrase declare(tx_emitter *emitter, tx_expr node, tx_phrase phrase) {
   bool is_vector = node->op == TX_OP_LOAD && tx_load_width(node) > 1;
   TX_LINE(emitter, "const %s %s = %s;", is_vector ? "auto" : tx_cuda_type(phrase.type), name, phrase.text);
   tx_name_as(emitter, node, name, tx_open_loops(emitter));
-  return tx_binding_of(emitter, node)->phrase;
+  return tx_declaration_of(emitter, node)->phrase;
 }
 
 static bool deserves_name(const tx_emitter *emitter, tx_expr node, tx_phrase phrase, bool shared) {
@@ -44,7 +44,7 @@ static bool deserves_name(const tx_emitter *emitter, tx_expr node, tx_phrase phr
 }
 
 tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr root) {
-  const tx_binding *known = tx_binding_of(emitter, root);
+  const tx_declared *known = tx_declaration_of(emitter, root);
   if (known)
     return known->phrase;
   tx_exprs nodes = tx_nodes(emitter->graph, &root, 1);
@@ -58,7 +58,7 @@ tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr root) {
     tx_phrase operands[TX_MAX_RANK];
     for (int k = 0; k < operand_count(emitter, node); k++)
       operands[k] = *(const tx_phrase *)tx_map_get(&phrases, node->operands[k]);
-    const tx_binding *binding = tx_binding_of(emitter, node);
+    const tx_declared *binding = tx_declaration_of(emitter, node);
     phrase = binding ? binding->phrase : tx_phrase_for(emitter, node, operands);
     if (!binding && node != root && deserves_name(emitter, node, phrase, count > 1))
       phrase = declare(emitter, node, phrase);
@@ -91,7 +91,7 @@ tx_map tx_find_loops(tx_emitter *emitter, tx_exprs nodes) {
   tx_map loops = {0};
   TX_EACH (at, nodes) {
     tx_expr node = *at;
-    const tx_binding *binding = tx_binding_of(emitter, node);
+    const tx_declared *binding = tx_declaration_of(emitter, node);
     uintptr_t found = binding ? binding->loops : tx_loop_of(node);
     if (!binding && !found &&
         (node->op == TX_OP_VARIABLE || (node->op == TX_OP_INDEX && node->range.high > 0)))

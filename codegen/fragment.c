@@ -7,29 +7,29 @@ enum { FEW_ROWS = 16 };
 
 typedef struct {
   tx_emitter *emitter;
-  const tx_piece *piece;
+  const tx_fragment *fragment;
 } placer;
 
 static tx_expr validity_of(const placer *placer, tx_expr original) {
   tx_graph *graph = placer->emitter->graph;
   const tx_kernel *kernel = placer->emitter->kernel;
   if (tx_mentions(graph, original, kernel->column))
-    return placer->piece->valid;
-  return tx_mentions(graph, original, kernel->row) ? placer->piece->row_valid : tx_boolean(graph, true);
+    return placer->fragment->valid;
+  return tx_mentions(graph, original, kernel->row) ? placer->fragment->row_valid : tx_boolean(graph, true);
 }
 
 // A load that stays within its tensor anyway does no harm for an element that does not exist.
 static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) {
   tx_graph *graph = placer->emitter->graph;
-  const tx_piece *piece = placer->piece;
+  const tx_fragment *fragment = placer->fragment;
   tx_expr offset = load->operands[0], size = tx_product(graph, load->stage->shape, load->stage->rank);
   tx_expr valid =
       tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
   int64_t stride = 0;
-  bool has_spare = piece->has_spare && tx_equals(original->operands[1], 1) &&
+  bool has_spare = fragment->has_spare && tx_equals(original->operands[1], 1) &&
                    tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) &&
                    stride == 1;
-  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, piece->lane, has_spare);
+  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, fragment->lane, has_spare);
   return value ? value
                : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
                          load->operands[3]);
@@ -39,33 +39,34 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
   const placer *placer = state;
   tx_graph *graph = placer->emitter->graph;
   if (original == placer->emitter->kernel->row)
-    return placer->piece->row;
+    return placer->fragment->row;
   if (original == placer->emitter->kernel->column)
-    return placer->piece->column;
+    return placer->fragment->column;
   if (original->op == TX_OP_LOAD && node->op == TX_OP_LOAD)
     return place_load(placer, original, node);
   if (original->op != TX_OP_CHECK || node->op != TX_OP_CHECK)
     return node;
   // Even a check that uses no index is only for elements that exist: it may read a reduction over none.
   const tx_expr *operands = node->operands;
-  return tx_rebuild(
-      graph, node,
-      (tx_expr[]){operands[0], tx_and(graph, placer->piece->valid, operands[1]), operands[2], operands[3]});
+  return tx_rebuild(graph, node,
+                    (tx_expr[]){operands[0], tx_and(graph, placer->fragment->valid, operands[1]), operands[2],
+                                operands[3]});
 }
 
-tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_piece *piece) {
+tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment) {
   tx_kernel placed = *emitter->kernel;
-  tx_kernel_rewrite(emitter->graph, &placed, place_node, &(placer){emitter, piece});
+  tx_kernel_rewrite(emitter->graph, &placed, place_node, &(placer){emitter, fragment});
   emitter->user_names = placed.names;
   return placed;
 }
 
-static const char *subscripts(tx_emitter *emitter, const tx_piece *piece, unsigned loops, bool extents) {
+static const char *subscripts(tx_emitter *emitter, const tx_fragment *fragment, unsigned loops,
+                              bool extents) {
   tx_writer text = {.context = emitter->context};
   if (loops & TX_LOOP_STEP)
-    tx_write(&text, extents ? "[%" PRId64 "]" : "[step]", piece->step->range.high + 1);
+    tx_write(&text, extents ? "[%" PRId64 "]" : "[step]", fragment->step->range.high + 1);
   if (loops & TX_LOOP_LANE)
-    tx_write(&text, extents ? "[%" PRId64 "]" : "[lane]", piece->lane->range.high + 1);
+    tx_write(&text, extents ? "[%" PRId64 "]" : "[lane]", fragment->lane->range.high + 1);
   return tx_written(&text);
 }
 
@@ -77,20 +78,20 @@ static const char *raw_load(tx_emitter *emitter, tx_expr load) {
 }
 
 // Loads that depend on the same loops share one nest of them.
-static void fetch_together(tx_emitter *emitter, const tx_piece *piece, const tx_expr *loads, int count,
+static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, const tx_expr *loads, int count,
                            unsigned loops) {
   tx_expr none = tx_integer(emitter->graph, 0);
   const char **places = TX_NEW_ARRAY(emitter->context, const char *, count);
   for (int k = 0; k < count; k++) {
     const char *name = tx_users_name(emitter, loads[k]->stage->name, "held");
-    places[k] = tx_format(emitter->context, "%s%s", name, subscripts(emitter, piece, loops, false));
+    places[k] = tx_format(emitter->context, "%s%s", name, subscripts(emitter, fragment, loops, false));
     if (loops)
       TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, loads[k]), name,
-              subscripts(emitter, piece, loops, true));
+              subscripts(emitter, fragment, loops, true));
     tx_name_as(emitter, loads[k], tx_loaded_value(emitter, loads[k], places[k]), loops);
   }
-  tx_open_loop(emitter, loops & TX_LOOP_STEP ? piece->step : none);
-  tx_open_loop(emitter, loops & TX_LOOP_LANE ? piece->lane : none);
+  tx_open_loop(emitter, loops & TX_LOOP_STEP ? fragment->step : none);
+  tx_open_loop(emitter, loops & TX_LOOP_LANE ? fragment->lane : none);
   for (int k = 0; k < count; k++) {
     const char *load = raw_load(emitter, loads[k]);
     TX_LINE(emitter, "%s%s = %s;", loops ? "" : "const auto ", places[k], load);
@@ -100,13 +101,13 @@ static void fetch_together(tx_emitter *emitter, const tx_piece *piece, const tx_
 }
 
 // What all rows share comes from the cache.
-static bool can_wait(const tx_emitter *emitter, const tx_piece *piece, tx_expr load, unsigned loops) {
+static bool can_wait(const tx_emitter *emitter, const tx_fragment *fragment, tx_expr load, unsigned loops) {
   const tx_kernel *kernel = emitter->kernel;
-  return piece->is_crowded && loops & TX_LOOP_STEP && tx_extent(kernel->row)->range.high > FEW_ROWS &&
+  return fragment->is_crowded && loops & TX_LOOP_STEP && tx_extent(kernel->row)->range.high > FEW_ROWS &&
          tx_stage_elements(load->stage) <= tx_extent(kernel->column)->range.high;
 }
 
-void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots) {
+void tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs roots) {
   tx_exprs nodes = tx_nodes(emitter->graph, roots.items, roots.count);
   tx_map loops = tx_find_loops(emitter, nodes);
   // A load's address depends on no loop that the load does not, so this order puts it after those that it
@@ -114,11 +115,11 @@ void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots) 
   for (unsigned wanted = 0; wanted < TX_LOOP_UNKNOWN; wanted++) {
     tx_exprs loads = {0};
     TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_LOAD && !tx_binding_of(emitter, *node) &&
-          tx_loops_at(&loops, *node) == wanted && !can_wait(emitter, piece, *node, wanted))
+      if ((*node)->op == TX_OP_LOAD && !tx_declaration_of(emitter, *node) &&
+          tx_loops_at(&loops, *node) == wanted && !can_wait(emitter, fragment, *node, wanted))
         TX_PUSH(emitter->context, loads, *node);
     if (loads.count > 0)
-      fetch_together(emitter, piece, loads.items, loads.count, wanted);
+      fetch_together(emitter, fragment, loads.items, loads.count, wanted);
   }
 }
 
@@ -142,22 +143,22 @@ tx_exprs tx_element_roots(tx_emitter *emitter, const tx_elements *elements) {
 }
 
 void tx_begin_elements(tx_emitter *emitter, tx_elements *elements) {
-  const tx_piece *piece = elements->piece;
+  const tx_fragment *fragment = elements->fragment;
   tx_exprs roots = tx_element_roots(emitter, elements);
   tx_declare_invariant(emitter, roots);
-  tx_open_loop(emitter, piece->step);
-  tx_open_if(emitter, piece->valid);
+  tx_open_loop(emitter, fragment->step);
+  tx_open_if(emitter, fragment->valid);
   tx_declare_invariant(emitter, roots);
   elements->vectors = TX_NEW_ARRAY(emitter->context, const char *, elements->stores.count);
   for (int k = 0; k < elements->stores.count; k++) {
     const tx_kernel_store *store = &elements->stores.items[k];
-    if (store->is_summed || !tx_vector_store_offset(emitter, store, piece->lane))
+    if (store->is_summed || !tx_vector_store_offset(emitter, store, fragment->lane))
       continue;
     elements->vectors[k] = tx_users_name(emitter, store->stage->name, "lanes");
     TX_LINE(emitter, "%s %s%s;", tx_cuda_type(store->value->type), elements->vectors[k],
-            subscripts(emitter, piece, TX_LOOP_LANE, true));
+            subscripts(emitter, fragment, TX_LOOP_LANE, true));
   }
-  tx_open_loop(emitter, piece->lane);
+  tx_open_loop(emitter, fragment->lane);
   tx_declare_shared(emitter, roots);
 }
 
@@ -187,7 +188,7 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
     const char *value = tx_text(emitter, tx_value_to_store(store));
     if (store->is_summed)
       TX_LINE(emitter, "%s[%s][%s] += %s;", (const char *)tx_map_get(&emitter->band_sums, store->stage),
-              tx_text(emitter, elements->piece->step), tx_text(emitter, elements->piece->lane), value);
+              tx_text(emitter, elements->fragment->step), tx_text(emitter, elements->fragment->lane), value);
     else if (elements->vectors[k])
       TX_LINE(emitter, "%s[lane] = %s;", elements->vectors[k], value);
     else
@@ -199,7 +200,7 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
     if (!elements->vectors[k])
       continue;
     tx_open_if(emitter, store->wanted);
-    const char *offset = tx_text(emitter, tx_vector_store_offset(emitter, store, elements->piece->lane));
+    const char *offset = tx_text(emitter, tx_vector_store_offset(emitter, store, elements->fragment->lane));
     TX_LINE(emitter, "store(%s, %s, %s);", tx_pointer_to(emitter, store->stage, true), offset,
             elements->vectors[k]);
     tx_close(emitter);
@@ -208,16 +209,16 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
   tx_close(emitter);
 }
 
-void tx_emit_stores(tx_emitter *emitter, const tx_piece *piece, int sweep) {
-  tx_kernel placed = tx_kernel_on(emitter, piece);
-  tx_elements elements = {.piece = piece};
+void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int sweep) {
+  tx_kernel placed = tx_kernel_on(emitter, fragment);
+  tx_elements elements = {.fragment = fragment};
   tx_add_stores(emitter, &elements, &placed, sweep);
-  tx_fetch_loads(emitter, piece, tx_element_roots(emitter, &elements));
+  tx_fetch_loads(emitter, fragment, tx_element_roots(emitter, &elements));
   tx_begin_elements(emitter, &elements);
   tx_end_elements(emitter, &elements);
 }
 
-void tx_emit_row_stores(tx_emitter *emitter, const tx_piece *piece, tx_expr leads) {
+void tx_emit_row_stores(tx_emitter *emitter, const tx_fragment *fragment, tx_expr leads) {
   tx_graph *graph = emitter->graph;
   bool any = false;
   TX_EACH (store, emitter->kernel->stores)
@@ -225,13 +226,13 @@ void tx_emit_row_stores(tx_emitter *emitter, const tx_piece *piece, tx_expr lead
   if (!any)
     return;
   tx_expr zero = tx_integer(graph, 0), yes = tx_boolean(graph, true);
-  tx_piece row = {.step = zero,
-                  .lane = tx_mentions(graph, piece->row, piece->lane) ? piece->lane : zero,
-                  .row = piece->row,
-                  .column = zero,
-                  .row_valid = yes,
-                  .valid = yes};
-  tx_open_if(emitter, tx_and(graph, piece->row_valid, leads));
+  tx_fragment row = {.step = zero,
+                     .lane = tx_mentions(graph, fragment->row, fragment->lane) ? fragment->lane : zero,
+                     .row = fragment->row,
+                     .column = zero,
+                     .row_valid = yes,
+                     .valid = yes};
+  tx_open_if(emitter, tx_and(graph, fragment->row_valid, leads));
   tx_emit_stores(emitter, &row, -1);
   tx_close(emitter);
 }

@@ -1,5 +1,5 @@
-// A piece is some elements of one thread: a few steps, each of a vector of lanes. Skeletons differ in how
-// they deal pieces out; what is done with one is the same in all.
+// A fragment is some elements of one thread: a few steps, each of a vector of lanes. Templates differ in how
+// they deal fragments out; what is done with one is the same in all.
 #pragma once
 
 #include "codegen/emitter.h"
@@ -10,11 +10,11 @@ typedef struct {
   tx_expr row_valid, valid; // whether the row, and the element, exists; neither may use `lane`
   bool has_spare;           // after each vector, a vector's worth of columns exists as well
   bool is_crowded; // registers are short, so what comes from the cache is loaded only as it is needed
-} tx_piece;
+} tx_fragment;
 
-// The kernel in terms of the piece, with loads merged into vectors, and with nothing loaded or checked for
+// The kernel in terms of the fragment, with loads merged into vectors, and with nothing loaded or checked for
 // elements that do not exist.
-tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_piece *piece);
+tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment);
 
 // Turns a load of one element into a part of a vector, if the lanes allow it (codegen/vectors.c). `valid` is
 // added to what it is wanted for. With `has_spare`, a vector's worth of elements after it is known to be in
@@ -25,14 +25,14 @@ tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store
 
 // Issues all loads under the roots into registers, so that they are in flight together. They keep their names
 // until the scope ends.
-void tx_fetch_loads(tx_emitter *emitter, const tx_piece *piece, tx_exprs roots);
+void tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs roots);
 
 // Without a last conversion, since a store rounds anyway.
 tx_expr tx_value_to_store(const tx_kernel_store *store);
 
 // Between these two, the code is that of one element. The stores are made at its end.
 typedef struct {
-  const tx_piece *piece;
+  const tx_fragment *fragment;
   tx_exprs values; // what the caller will ask for
   TX_VECTOR(tx_kernel_store) stores;
   const char **vectors; // set by tx_begin_elements
@@ -44,7 +44,7 @@ tx_exprs tx_element_roots(tx_emitter *emitter, const tx_elements *elements);
 void tx_begin_elements(tx_emitter *emitter, tx_elements *elements);
 void tx_end_elements(tx_emitter *emitter, const tx_elements *elements);
 
-// All of that for a piece that only stores.
-void tx_emit_stores(tx_emitter *emitter, const tx_piece *piece, int sweep);
+// All of that for a fragment that only stores.
+void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int sweep);
 // The stores that are made once for a row, by the threads for which `leads` holds.
-void tx_emit_row_stores(tx_emitter *emitter, const tx_piece *piece, tx_expr leads);
+void tx_emit_row_stores(tx_emitter *emitter, const tx_fragment *fragment, tx_expr leads);

@@ -1,15 +1,15 @@
-// What surrounds a skeleton's body: the comment, the attributes and the parameters.
+// What surrounds a template's body: the comment, the attributes and the parameters.
 #include "base/work.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 #include "passes/plan/demand.h"
 #include <string.h>
 
-static void (*const skeletons[])(tx_emitter *) = {
-    [TX_SKELETON_MAP] = tx_emit_map,         [TX_SKELETON_ROW] = tx_emit_row,
-    [TX_SKELETON_COLUMN] = tx_emit_column,   [TX_SKELETON_SCAN] = tx_emit_scan,
-    [TX_SKELETON_PAIRS] = tx_emit_pairs,     [TX_SKELETON_GEMV] = tx_emit_gemv,
-    [TX_SKELETON_MATMUL] = tx_emit_matmul,   [TX_SKELETON_ATTENTION] = tx_emit_attention,
-    [TX_SKELETON_GENERIC] = tx_emit_generic,
+static void (*const templates[])(tx_emitter *) = {
+    [TX_TEMPLATE_MAP] = tx_emit_map,         [TX_TEMPLATE_ROW] = tx_emit_row,
+    [TX_TEMPLATE_COLUMN] = tx_emit_column,   [TX_TEMPLATE_SCAN] = tx_emit_scan,
+    [TX_TEMPLATE_PAIRS] = tx_emit_pairs,     [TX_TEMPLATE_GEMV] = tx_emit_gemv,
+    [TX_TEMPLATE_MATMUL] = tx_emit_matmul,   [TX_TEMPLATE_ATTENTION] = tx_emit_attention,
+    [TX_TEMPLATE_GENERIC] = tx_emit_generic,
 };
 
 // The quotation is closed so that a backslash in it cannot continue the comment.
@@ -28,8 +28,8 @@ static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel
   write_source_lines(&writer, kernel);
   tx_write_line(&writer, "// %s", tx_schedule_text(emitter->context, kernel, emitter->schedule));
   tx_write(&writer, "extern \"C\" __global__ void __launch_bounds__(%d", emitter->code->threads);
-  if (emitter->schedule->resident)
-    tx_write(&writer, ", %d", emitter->schedule->resident);
+  if (emitter->schedule->blocks_per_sm)
+    tx_write(&writer, ", %d", emitter->schedule->blocks_per_sm);
   tx_write(&writer, ")");
   if (emitter->code->cluster > 1)
     tx_write(&writer, " __cluster_dims__(%d, 1, 1)", emitter->code->cluster);
@@ -100,14 +100,14 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
                         .schedule = schedule,
                         .code = code,
                         .writer = {.context = context, .depth = 1}};
-  code->name = tx_users_name(&emitter, kernel->name, tx_skeleton_name(kernel->skeleton));
+  code->name = tx_users_name(&emitter, kernel->name, tx_template_name(kernel->template));
   emitter.thread = tx_fresh_index(emitter.graph, tx_integer(emitter.graph, schedule->threads));
   tx_name_as(&emitter, emitter.thread, "thread", 0);
   TX_LINE(&emitter, "const int thread = threadIdx.x;");
   if (!awaits_by_itself(plan, kernel) || kernel->conditions.count > 0)
     tx_await_inputs(&emitter);
   end_unless_needed(&emitter);
-  skeletons[kernel->skeleton](&emitter);
+  templates[kernel->template](&emitter);
   code->head = write_head(&emitter, kernel);
   code->tail = write_tail(&emitter);
   return code;

@@ -10,7 +10,7 @@ static bool is_carried(const tx_emitter *emitter, const tx_reduction *reduction)
 
 // Whether each thread meets its columns in rising order.
 static bool goes_in_order(const tx_emitter *emitter) {
-  return emitter->kernel->skeleton == TX_SKELETON_PAIRS;
+  return emitter->kernel->template == TX_TEMPLATE_PAIRS;
 }
 
 static const char *member(tx_emitter *emitter, const char *holder, const char *field) {
@@ -50,7 +50,7 @@ static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, con
   tx_expr old = tx_named_value(emitter, term->type, field);
   tx_op op = tx_combine_op(reduction->stage->combine);
   bool fuses = op == TX_OP_ADD && term->op == TX_OP_MULTIPLY && tx_is_float(term->type) &&
-               !tx_binding_of(emitter, term);
+               !tx_declaration_of(emitter, term);
   tx_expr combined = fuses
                          ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){term->operands[0], term->operands[1], old})
                          : tx_binary(graph, op, old, term);
@@ -156,14 +156,14 @@ tx_exprs tx_terms_of(tx_emitter *emitter, const tx_partial *partial, const tx_ke
 }
 
 void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                   const tx_piece *piece, const char *into) {
+                   const tx_fragment *fragment, const char *into) {
   for (int k = 0; k < placed->reductions.count; k++) {
     const tx_reduction *reduction = &placed->reductions.items[k];
     if (!partial->fields[k] || is_carried(emitter, reduction))
       continue;
     const char *field = member(emitter, into, partial->fields[k]);
     if (finds_position(reduction)) {
-      const char *value = tx_text(emitter, reduction->term), *position = tx_text(emitter, piece->column);
+      const char *value = tx_text(emitter, reduction->term), *position = tx_text(emitter, fragment->column);
       if (goes_in_order(emitter))
         TX_LINE(emitter, "keep_later_%s(%s, %s, %s);",
                 reduction->stage->combine == TX_COMBINE_ARGMAX ? "highest" : "lowest", field, value,
@@ -193,7 +193,7 @@ static const char *own_part(tx_emitter *emitter, const tx_partial *partial, cons
 
 // The chained sums of a batch are taken about the center of that batch alone.
 static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                               const tx_piece *piece, const char *batch) {
+                               const tx_fragment *fragment, const char *batch) {
   tx_open(emitter, NULL);
   TX_EACH (reduction, placed->reductions) {
     if (!partial->fields[reduction - placed->reductions.items] || !is_carried(emitter, reduction))
@@ -210,7 +210,7 @@ static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, c
     }
     tx_name_as(emitter, reduction->center, center, partial->per_lane ? TX_LOOP_LANE : 0);
   }
-  tx_elements elements = {.piece = piece, .values = some_terms(emitter, partial, placed, true)};
+  tx_elements elements = {.fragment = fragment, .values = some_terms(emitter, partial, placed, true)};
   tx_begin_elements(emitter, &elements);
   for (int k = 0; k < placed->reductions.count; k++)
     if (partial->fields[k] && is_carried(emitter, &placed->reductions.items[k]))
@@ -220,15 +220,17 @@ static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, c
   tx_close(emitter);
 }
 
-void tx_sweep_pieces(tx_emitter *emitter, const tx_partial *partial, const tx_piece *pieces, int count) {
+void tx_sweep_fragments(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragments,
+                        int count) {
   tx_kernel *placed = TX_NEW_ARRAY(emitter->context, tx_kernel, count);
   tx_elements *elements = TX_NEW_ARRAY(emitter->context, tx_elements, count);
   for (int k = 0; k < count; k++) {
-    placed[k] = tx_kernel_on(emitter, &pieces[k]);
-    elements[k] = (tx_elements){.piece = &pieces[k], .values = tx_terms_of(emitter, partial, &placed[k])};
+    placed[k] = tx_kernel_on(emitter, &fragments[k]);
+    elements[k] =
+        (tx_elements){.fragment = &fragments[k], .values = tx_terms_of(emitter, partial, &placed[k])};
     tx_add_stores(emitter, &elements[k], &placed[k], partial->sweep);
-    tx_fetch_loads(emitter, &pieces[k], tx_element_roots(emitter, &elements[k]));
-    tx_fetch_loads(emitter, &pieces[k], some_terms(emitter, partial, &placed[k], true));
+    tx_fetch_loads(emitter, &fragments[k], tx_element_roots(emitter, &elements[k]));
+    tx_fetch_loads(emitter, &fragments[k], some_terms(emitter, partial, &placed[k], true));
   }
   const char *batch = partial->has_chain ? tx_unique_name(emitter, "batch") : partial->total;
   if (partial->has_chain)
@@ -236,7 +238,7 @@ void tx_sweep_pieces(tx_emitter *emitter, const tx_partial *partial, const tx_pi
   for (int k = 0; k < count; k++) {
     emitter->user_names = placed[k].names;
     tx_begin_elements(emitter, &elements[k]);
-    tx_accumulate(emitter, partial, &placed[k], &pieces[k], own_part(emitter, partial, batch));
+    tx_accumulate(emitter, partial, &placed[k], &fragments[k], own_part(emitter, partial, batch));
     if (partial->has_count)
       TX_LINE(emitter, "%s.count += 1;", own_part(emitter, partial, batch));
     tx_end_elements(emitter, &elements[k]);
@@ -244,7 +246,7 @@ void tx_sweep_pieces(tx_emitter *emitter, const tx_partial *partial, const tx_pi
   if (!partial->has_chain)
     return;
   for (int k = 0; k < count; k++)
-    accumulate_carried(emitter, partial, &placed[k], &pieces[k], own_part(emitter, partial, batch));
+    accumulate_carried(emitter, partial, &placed[k], &fragments[k], own_part(emitter, partial, batch));
   TX_LINE(emitter, "%s.merge(%s);", partial->total, batch);
 }
 
@@ -256,12 +258,12 @@ void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {
 void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr group, tx_expr part,
                     int64_t groups, const char *slots) {
   const tx_schedule *schedule = emitter->schedule;
-  int across = schedule->threads / schedule->team;
+  int across = schedule->threads / schedule->threads_per_row;
   emitter->code->workspace_bytes =
       (size_t)groups * (size_t)schedule->split * (size_t)across * partial->total_size;
   emitter->code->counter_bytes = (size_t)groups * sizeof(uint32_t);
   const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part);
-  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", schedule->team, across,
+  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", schedule->threads_per_row, across,
           schedule->split, partial->total, group_text, part_text,
           tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
           tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), slots);
@@ -271,7 +273,7 @@ void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr grou
 void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
                       tx_elements *elements, const char *running) {
   tx_begin_elements(emitter, elements);
-  tx_accumulate(emitter, partial, placed, elements->piece, running);
+  tx_accumulate(emitter, partial, placed, elements->fragment, running);
   tx_bind_results(emitter, partial, running, tx_open_loops(emitter));
   tx_end_elements(emitter, elements);
 }

@@ -25,12 +25,13 @@ void tx_declare_total(tx_emitter *emitter, tx_partial *partial, int lanes);
 tx_exprs tx_terms_of(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed);
 // Adds one element's terms to `into`, but for those that are chained.
 void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                   const tx_piece *piece, const char *into);
+                   const tx_fragment *fragment, const char *into);
 // Makes the kernel's results stand for the fields of `holder`.
 void tx_bind_results(tx_emitter *emitter, const tx_partial *partial, const char *holder, unsigned loops);
 
-// Adds the pieces to the total, and makes the sweep's stores. All their loads are issued first.
-void tx_sweep_pieces(tx_emitter *emitter, const tx_partial *partial, const tx_piece *pieces, int count);
+// Adds the fragments to the total, and makes the sweep's stores. All their loads are issued first.
+void tx_sweep_fragments(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragments,
+                        int count);
 // After the total has been merged over the threads that share a row.
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial);
 

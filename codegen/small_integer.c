@@ -100,7 +100,7 @@ static bool converts_exactly(tx_expr node) {
 void tx_declare_small_integers(tx_emitter *emitter, tx_exprs roots) {
   tx_exprs nodes = tx_nodes(emitter->graph, roots.items, roots.count);
   TX_EACH (node, nodes) {
-    if (!converts_exactly(*node) || tx_binding_of(emitter, *node))
+    if (!converts_exactly(*node) || tx_declaration_of(emitter, *node))
       continue;
     const char *text = float_text(emitter, (*node)->operands[0]), *name = tx_unique_name(emitter, "v");
     TX_LINE(emitter, "const float %s = %s;", name, text);

@@ -137,7 +137,7 @@ tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_e
     return NULL;
   split_condition(&spread, tx_and(graph, valid, load->operands[1]), lane);
   int bytes = tx_type_bytes(load->stage->type);
-  tx_expr value = emitter->kernel->skeleton == TX_SKELETON_GEMV ? load_interleaved(&spread) : NULL;
+  tx_expr value = emitter->kernel->template == TX_TEMPLATE_GEMV ? load_interleaved(&spread) : NULL;
   for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES;
        width /= 2)
     value = load_aligned(&spread, width);

@@ -1,12 +1,12 @@
 // column: the kernel's rows lie side by side in memory. A thread's lanes are neighbouring rows, a block is a
 // few threads wide, and each row's team is stacked beneath them.
 #include "codegen/partial.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 
 void tx_emit_column(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  int across = schedule->threads / schedule->team;
+  int across = schedule->threads / schedule->threads_per_row;
   tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->row), schedule->vector),
           columns = tx_extent(emitter->kernel->column);
   // Blocks that start together are side by side.
@@ -20,28 +20,28 @@ void tx_emit_column(tx_emitter *emitter) {
       tx_add(graph, tx_times(graph, tile, across), tx_remainder(graph, emitter->thread, across)));
   tx_expr member = tx_quotient(graph, emitter->thread, across);
 
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
-                    .row_valid = tx_below(graph, vector, vectors)};
-  piece.row = tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane);
-  int64_t per_block = (int64_t)schedule->team * schedule->unroll;
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+                          .row_valid = tx_below(graph, vector, vectors)};
+  fragment.row = tx_add(graph, tx_times(graph, vector, schedule->vector), fragment.lane);
+  int64_t per_block = (int64_t)schedule->threads_per_row * schedule->unroll;
   for (int sweep = 0; sweep < tx_sweep_under(emitter->kernel->sweeps, schedule); sweep++) {
     TX_LINE(emitter, "%s", "");
     tx_partial partial = tx_declare_partial(emitter, sweep);
     tx_declare_total(emitter, &partial, schedule->vector);
     tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
                                   columns, per_block * schedule->split);
-    piece.column = tx_add(graph, first, tx_times(graph, piece.step, schedule->team));
-    piece.valid = tx_and(graph, piece.row_valid, tx_below(graph, piece.column, columns));
-    tx_sweep_pieces(emitter, &partial, &piece, 1);
+    fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, schedule->threads_per_row));
+    fragment.valid = tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, columns));
+    tx_sweep_fragments(emitter, &partial, &fragment, 1);
     tx_close(emitter);
     if (!partial.type)
       continue;
     const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size, schedule->threads);
-    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->team, across, partial.total, slots);
+    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->threads_per_row, across, partial.total, slots);
     if (schedule->split > 1)
       tx_merge_split(emitter, &partial, tile, part, grid[1]->range.high, slots);
     tx_finish_total(emitter, &partial);
   }
-  tx_emit_row_stores(emitter, &piece, tx_below(graph, member, tx_integer(graph, 1)));
+  tx_emit_row_stores(emitter, &fragment, tx_below(graph, member, tx_integer(graph, 1)));
 }

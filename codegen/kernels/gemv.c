@@ -2,8 +2,8 @@
 // in the matrix's contiguous direction and its steps in the other. A team shares the rows. No load needs a
 // condition: a tile that would reach past the last row is moved back, and its repeated rows are not stored.
 #include "codegen/partial.h"
-#include "codegen/skeletons.h"
 #include "codegen/small_integer.h"
+#include "codegen/templates.h"
 #include "ir/affine.h"
 #include "ir/analysis/exponential.h"
 
@@ -39,14 +39,14 @@ static layout deal_rows(tx_emitter *emitter) {
   layout layout = {.emitter = emitter,
                    .rows = across ? schedule->vector : schedule->unroll,
                    .columns = across ? schedule->unroll : schedule->vector,
-                   .teams = schedule->threads / schedule->team};
+                   .teams = schedule->threads / schedule->threads_per_row};
   tx_expr tiles = tx_quotient_up(graph, tx_extent(emitter->kernel->row), (int64_t)layout.teams * layout.rows);
   tx_expr grid[] = {tx_integer(graph, schedule->split), tiles}, place[2];
   tx_set_blocks(emitter, tx_product(graph, grid, 2));
   tx_unflatten(graph, emitter->block, grid, 2, place);
   layout.part = tx_define_index(emitter, "part", place[0]);
   layout.tile = tx_define_index(emitter, "tile", place[1]);
-  int neighbours = across ? layout.teams : schedule->team;
+  int neighbours = across ? layout.teams : schedule->threads_per_row;
   tx_expr near = tx_remainder(graph, emitter->thread, neighbours),
           far = tx_quotient(graph, emitter->thread, neighbours);
   layout.member = across ? far : near;
@@ -86,7 +86,7 @@ static tx_expr *take_scales(tx_emitter *emitter, tx_kernel *placed, tx_expr down
   return any ? scales : NULL;
 }
 
-static void add_run(const layout *layout, const tx_piece *piece, const tx_kernel *placed, tx_expr along,
+static void add_run(const layout *layout, const tx_fragment *fragment, const tx_kernel *placed, tx_expr along,
                     const char *into) {
   tx_emitter *emitter = layout->emitter;
   tx_exprs terms = tx_terms_of(emitter, &layout->partial, placed);
@@ -95,22 +95,22 @@ static void add_run(const layout *layout, const tx_piece *piece, const tx_kernel
   tx_open_loop(emitter, along);
   tx_declare_small_integers(emitter, terms);
   tx_declare_shared(emitter, terms);
-  tx_accumulate(emitter, &layout->partial, placed, piece, into);
+  tx_accumulate(emitter, &layout->partial, placed, fragment, into);
   tx_close(emitter);
 }
 
-static void add_scaled_run(const layout *layout, const tx_piece *piece, tx_kernel *placed, tx_expr along,
-                           const tx_expr *scales, const char *into) {
+static void add_scaled_run(const layout *layout, const tx_fragment *fragment, tx_kernel *placed,
+                           tx_expr along, const tx_expr *scales, const char *into) {
   tx_emitter *emitter = layout->emitter;
   const char *run = tx_unique_name(emitter, "run");
   TX_LINE(emitter, "%s %s;", layout->partial.type, run);
-  add_run(layout, piece, placed, along, run);
+  add_run(layout, fragment, placed, along, run);
   tx_bind_results(emitter, &layout->partial, run, tx_open_loops(emitter));
   for (int k = 0; k < placed->reductions.count; k++) {
     tx_reduction *sum = &placed->reductions.items[k];
     sum->term = scales[k] ? tx_multiply(emitter->graph, sum->result, scales[k]) : sum->result;
   }
-  tx_accumulate(emitter, &layout->partial, placed, piece, into);
+  tx_accumulate(emitter, &layout->partial, placed, fragment, into);
 }
 
 static void add_tile(const layout *layout, tx_expr first_column, int columns) {
@@ -119,23 +119,23 @@ static void add_tile(const layout *layout, tx_expr first_column, int columns) {
   bool across = emitter->kernel->across;
   tx_expr down = tx_loop_index(emitter, across ? TX_LOOP_LANE : TX_LOOP_STEP, layout->rows),
           along = tx_loop_index(emitter, across ? TX_LOOP_STEP : TX_LOOP_LANE, columns);
-  tx_piece piece = {.step = across ? along : down,
-                    .lane = across ? down : along,
-                    .row = tx_add(graph, layout->first_row, down),
-                    .column = tx_add(graph, first_column, along),
-                    .row_valid = tx_boolean(graph, true),
-                    .valid = tx_boolean(graph, true)};
-  tx_kernel placed = tx_kernel_on(emitter, &piece);
-  tx_fetch_loads(emitter, &piece, tx_terms_of(emitter, &layout->partial, &placed));
+  tx_fragment fragment = {.step = across ? along : down,
+                          .lane = across ? down : along,
+                          .row = tx_add(graph, layout->first_row, down),
+                          .column = tx_add(graph, first_column, along),
+                          .row_valid = tx_boolean(graph, true),
+                          .valid = tx_boolean(graph, true)};
+  tx_kernel placed = tx_kernel_on(emitter, &fragment);
+  tx_fetch_loads(emitter, &fragment, tx_terms_of(emitter, &layout->partial, &placed));
   if (emitter->schedule->fenced)
     TX_LINE(emitter, "keep_order();");
   const tx_expr *scales = take_scales(emitter, &placed, down, along);
   tx_open_loop(emitter, down);
   const char *into = tx_format(emitter->context, "%s[%s]", layout->sums, tx_text(emitter, down));
   if (scales)
-    add_scaled_run(layout, &piece, &placed, along, scales, into);
+    add_scaled_run(layout, &fragment, &placed, along, scales, into);
   else
-    add_run(layout, &piece, &placed, along, into);
+    add_run(layout, &fragment, &placed, along, into);
   tx_close(emitter);
 }
 
@@ -145,8 +145,8 @@ static void sweep_columns(const layout *layout) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   tx_expr columns = tx_extent(emitter->kernel->column), runs = tx_quotient(graph, columns, layout->columns);
-  tx_expr first = tx_add(graph, tx_times(graph, layout->part, schedule->team), layout->member);
-  int64_t members = (int64_t)schedule->team * schedule->split;
+  tx_expr first = tx_add(graph, tx_times(graph, layout->part, schedule->threads_per_row), layout->member);
+  int64_t members = (int64_t)schedule->threads_per_row * schedule->split;
   add_tile(layout, tx_times(graph, tx_open_range(emitter, "at", first, runs, members), layout->columns),
            layout->columns);
   tx_close(emitter);
@@ -167,11 +167,11 @@ static void declare_total(layout *layout, const char *value) {
 // Stores row `at` of a group's, from the total.
 static void store_row(const layout *layout, tx_expr group, tx_expr first_row, tx_expr at, tx_expr leads) {
   tx_graph *graph = layout->emitter->graph;
-  tx_piece piece = {.lane = tx_integer(graph, 0),
-                    .row = tx_define_index(layout->emitter, "row", tx_add(graph, first_row, at))};
-  piece.row_valid = tx_binary(graph, TX_OP_LESS_EQUAL, tx_times(graph, group, layout->rows), piece.row);
+  tx_fragment fragment = {.lane = tx_integer(graph, 0),
+                          .row = tx_define_index(layout->emitter, "row", tx_add(graph, first_row, at))};
+  fragment.row_valid = tx_binary(graph, TX_OP_LESS_EQUAL, tx_times(graph, group, layout->rows), fragment.row);
   tx_finish_total(layout->emitter, &layout->partial);
-  tx_emit_row_stores(layout->emitter, &piece, leads);
+  tx_emit_row_stores(layout->emitter, &fragment, leads);
 }
 
 // All of a team get all its sums, and then each finishes a row.
@@ -179,14 +179,14 @@ static void finish_along(layout *layout) {
   tx_emitter *emitter = layout->emitter;
   const tx_schedule *schedule = emitter->schedule;
   const char *type = tx_format(emitter->context, "Lanes<%s, %d>", layout->partial.type, layout->rows);
-  if (schedule->team > 32)
+  if (schedule->threads_per_row > 32)
     TX_LINE(
-        emitter, "merge_warps<%d>(%s, %s);", schedule->team / 32, layout->sums,
+        emitter, "merge_warps<%d>(%s, %s);", schedule->threads_per_row / 32, layout->sums,
         tx_shared_array(emitter, type, layout->partial.size * (size_t)layout->rows, schedule->threads / 32));
   else
-    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->team, layout->sums);
-  tx_expr at =
-      tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->rows), schedule->team);
+    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->threads_per_row, layout->sums);
+  tx_expr at = tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->rows),
+                             schedule->threads_per_row);
   declare_total(layout, tx_format(emitter->context, "pick_lane(%s, %s)", layout->sums, tx_text(emitter, at)));
   store_row(layout, layout->group, layout->first_row, at, tx_boolean(emitter->graph, true));
   tx_close(emitter);
@@ -198,7 +198,7 @@ static void finish_across(layout *layout) {
   tx_graph *graph = emitter->graph;
   tx_partial *partial = &layout->partial;
   tx_schedule *schedule = tx_duplicate(emitter->context, emitter->schedule, 1, sizeof *schedule);
-  schedule->team /= layout->rows;
+  schedule->threads_per_row /= layout->rows;
   emitter->schedule = schedule;
   int width = layout->teams * layout->rows;
   // The words are no longer needed when the slots are, so they share their place.
@@ -207,7 +207,7 @@ static void finish_across(layout *layout) {
   const char *slots = tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words);
   declare_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", schedule->threads,
                                   layout->sums, words));
-  TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->team, width, partial->total, slots);
+  TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->threads_per_row, width, partial->total, slots);
   if (schedule->split > 1)
     tx_merge_split(emitter, partial, layout->tile, layout->part,
                    emitter->code->blocks->range.high / schedule->split, slots);

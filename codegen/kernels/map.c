@@ -1,16 +1,16 @@
 // map: every element on its own, as one flat run or in tiles.
 #include "codegen/fragment.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 #include "ir/affine.h"
 
-// The piece whose elements are at these places in the run, as far as its first `count`.
-static tx_piece flat_piece(tx_graph *graph, tx_expr step, tx_expr lane, tx_expr first, tx_expr count) {
-  return (tx_piece){.step = step,
-                    .lane = lane,
-                    .row = tx_integer(graph, 0),
-                    .column = tx_add(graph, first, lane),
-                    .row_valid = tx_boolean(graph, true),
-                    .valid = tx_below(graph, first, count)};
+// The fragment whose elements are at these places in the run, as far as its first `count`.
+static tx_fragment flat_fragment(tx_graph *graph, tx_expr step, tx_expr lane, tx_expr first, tx_expr count) {
+  return (tx_fragment){.step = step,
+                       .lane = lane,
+                       .row = tx_integer(graph, 0),
+                       .column = tx_add(graph, first, lane),
+                       .row_valid = tx_boolean(graph, true),
+                       .valid = tx_below(graph, first, count)};
 }
 
 static void emit_flat(tx_emitter *emitter) {
@@ -25,14 +25,14 @@ static void emit_flat(tx_emitter *emitter) {
   tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, unroll),
           lane = tx_loop_index(emitter, TX_LOOP_LANE, width);
   tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", start), tx_times(graph, step, threads));
-  tx_piece vectors = flat_piece(graph, step, lane, tx_times(graph, vector, width), whole);
+  tx_fragment vectors = flat_fragment(graph, step, lane, tx_times(graph, vector, width), whole);
   tx_emit_stores(emitter, &vectors, 0);
   if (whole == count)
     return;
 
   TX_LINE(emitter, "// The few elements after the last whole vector.");
   tx_open_if(emitter, tx_below(graph, emitter->block, tx_integer(graph, 1)));
-  tx_piece rest = flat_piece(graph, zero, zero, tx_add(graph, whole, emitter->thread), count);
+  tx_fragment rest = flat_fragment(graph, zero, zero, tx_add(graph, whole, emitter->thread), count);
   tx_emit_stores(emitter, &rest, 0);
   tx_close(emitter);
 }
@@ -65,8 +65,8 @@ static tx_expr through_shared(void *state, tx_expr original, tx_expr node) {
   return node;
 }
 
-// The piece in which a thread's lanes run down the tile.
-static tx_piece piece_downward(const tiler *tiler) {
+// The fragment in which a thread's lanes run down the tile.
+static tx_fragment fragment_downward(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
@@ -74,39 +74,43 @@ static tx_piece piece_downward(const tiler *tiler) {
   int lanes = TX_MIN(schedule->vector, tiler->height);
   while (tx_known_divisor(rows) % lanes != 0)
     lanes /= 2;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll * schedule->vector / lanes),
-                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes)};
-  tx_expr vector = tx_add(graph, tx_times(graph, piece.step, schedule->threads), emitter->thread);
+  tx_fragment fragment = {
+      .step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll * schedule->vector / lanes),
+      .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes)};
+  tx_expr vector = tx_add(graph, tx_times(graph, fragment.step, schedule->threads), emitter->thread);
   tx_expr first = tx_add(graph, tx_times(graph, tiler->top, tiler->height),
                          tx_times(graph, tx_remainder(graph, vector, tiler->height / lanes), lanes));
-  piece.row = tx_add(graph, first, piece.lane);
-  piece.column = tx_add(graph, tx_times(graph, tiler->left, tiler->width),
-                        tx_quotient(graph, vector, tiler->height / lanes));
-  piece.row_valid = tx_below(graph, first, rows);
-  piece.valid =
-      tx_and(graph, piece.row_valid, tx_below(graph, piece.column, tx_extent(emitter->kernel->column)));
-  return piece;
+  fragment.row = tx_add(graph, first, fragment.lane);
+  fragment.column = tx_add(graph, tx_times(graph, tiler->left, tiler->width),
+                           tx_quotient(graph, vector, tiler->height / lanes));
+  fragment.row_valid = tx_below(graph, first, rows);
+  fragment.valid =
+      tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, tx_extent(emitter->kernel->column)));
+  return fragment;
 }
 
-static tx_piece piece_across(const tiler *tiler) {
+static tx_fragment fragment_across(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector)};
-  tx_expr band = tx_times(graph, tx_quotient(graph, emitter->thread, schedule->team), schedule->unroll);
-  tx_expr first =
-      tx_add(graph, tx_times(graph, tiler->left, tiler->width),
-             tx_times(graph, tx_remainder(graph, emitter->thread, schedule->team), schedule->vector));
-  piece.row = tx_add(graph, tx_times(graph, tiler->top, tiler->height), tx_add(graph, band, piece.step));
-  piece.column = tx_add(graph, first, piece.lane);
-  piece.row_valid = tx_below(graph, piece.row, tx_extent(emitter->kernel->row));
-  piece.valid = tx_and(graph, piece.row_valid, tx_below(graph, first, tx_extent(emitter->kernel->column)));
-  return piece;
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector)};
+  tx_expr band =
+      tx_times(graph, tx_quotient(graph, emitter->thread, schedule->threads_per_row), schedule->unroll);
+  tx_expr first = tx_add(
+      graph, tx_times(graph, tiler->left, tiler->width),
+      tx_times(graph, tx_remainder(graph, emitter->thread, schedule->threads_per_row), schedule->vector));
+  fragment.row =
+      tx_add(graph, tx_times(graph, tiler->top, tiler->height), tx_add(graph, band, fragment.step));
+  fragment.column = tx_add(graph, first, fragment.lane);
+  fragment.row_valid = tx_below(graph, fragment.row, tx_extent(emitter->kernel->row));
+  fragment.valid =
+      tx_and(graph, fragment.row_valid, tx_below(graph, first, tx_extent(emitter->kernel->column)));
+  return fragment;
 }
 
 // The other operands are asked for first, so that they are on their way while the tile is filled.
-static void transpose_loads(tiler *tiler, const tx_piece *across) {
+static void transpose_loads(tiler *tiler, const tx_fragment *across) {
   tx_emitter *emitter = tiler->emitter;
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
   tiler->filler = (tx_kernel){.name = kernel->name, .row = kernel->row, .column = kernel->column};
@@ -120,7 +124,7 @@ static void transpose_loads(tiler *tiler, const tx_piece *across) {
       TX_PUSH(emitter->context, early, *node);
   tx_fetch_loads(emitter, across, early);
 
-  tx_piece downward = piece_downward(tiler);
+  tx_fragment downward = fragment_downward(tiler);
   emitter->kernel = &tiler->filler;
   tx_emit_stores(emitter, &downward, 0);
   emitter->kernel = kernel;
@@ -132,8 +136,8 @@ static void emit_tiles(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   tiler tiler = {.emitter = emitter,
-                 .height = schedule->threads / schedule->team * schedule->unroll,
-                 .width = schedule->team * schedule->vector};
+                 .height = schedule->threads / schedule->threads_per_row * schedule->unroll,
+                 .width = schedule->threads_per_row * schedule->vector};
   tx_expr tiles[] = {tx_quotient_up(graph, tx_extent(emitter->kernel->row), tiler.height),
                      tx_quotient_up(graph, tx_extent(emitter->kernel->column), tiler.width)},
           tile[2];
@@ -141,14 +145,14 @@ static void emit_tiles(tx_emitter *emitter) {
   tx_unflatten(graph, emitter->block, tiles, 2, tile);
   tiler.top = tx_define_index(emitter, "top", tile[0]);
   tiler.left = tx_define_index(emitter, "left", tile[1]);
-  tx_piece piece = piece_across(&tiler);
+  tx_fragment fragment = fragment_across(&tiler);
   if (emitter->kernel->transposed.count > 0)
-    transpose_loads(&tiler, &piece);
-  tx_emit_stores(emitter, &piece, 0);
+    transpose_loads(&tiler, &fragment);
+  tx_emit_stores(emitter, &fragment, 0);
 }
 
 void tx_emit_map(tx_emitter *emitter) {
-  if (emitter->schedule->team > 0)
+  if (emitter->schedule->threads_per_row > 0)
     emit_tiles(emitter);
   else
     emit_flat(emitter);

@@ -2,7 +2,7 @@
 // operands for each column, in shared memory; the next one is on its way into registers while this one is
 // used. A thread's lanes are its own small rectangle.
 #include "codegen/partial.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 #include "ir/affine.h"
 #include "ir/plan/pairing.h"
 
@@ -244,17 +244,17 @@ static void sweep_slices(const walker *walker, const tx_partial *partial, tx_exp
   tx_graph *graph = emitter->graph;
   tx_expr yes = tx_boolean(graph, true), step = tx_loop_index(emitter, TX_LOOP_STEP, unroll);
   tx_expr at = tx_open_range(emitter, "at", tx_add(graph, from, tx_times(graph, walker->member, unroll)), to,
-                             (int64_t)emitter->schedule->team * unroll);
+                             (int64_t)emitter->schedule->threads_per_row * unroll);
   tx_expr slice = tx_add(graph, at, step);
   name_operands(walker, step, slice);
-  tx_sweep_pieces(emitter, partial,
-                  &(tx_piece){.step = step,
-                              .lane = walker->lane,
-                              .row = emitter->kernel->row,
-                              .column = tx_add(graph, start, slice),
-                              .row_valid = yes,
-                              .valid = yes},
-                  1);
+  tx_sweep_fragments(emitter, partial,
+                     &(tx_fragment){.step = step,
+                                    .lane = walker->lane,
+                                    .row = emitter->kernel->row,
+                                    .column = tx_add(graph, start, slice),
+                                    .row_valid = yes,
+                                    .valid = yes},
+                     1);
   tx_close(emitter);
 }
 
@@ -305,27 +305,27 @@ static void store_results(const walker *walker, const tx_partial *partial) {
   tx_graph *graph = emitter->graph;
   const side *down = &walker->sides[TX_OPERAND_DOWN], *across = &walker->sides[TX_OPERAND_ACROSS];
   int vector = tx_known_divisor(across->extent) % across->run == 0 ? across->run : 1;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, down->each * across->each / vector),
-                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, vector),
-                    .row = emitter->kernel->row,
-                    .column = tx_integer(graph, 0)};
-  tx_expr own = tx_times(graph, piece.step, vector), place = place_of(walker, TX_OPERAND_DOWN, own);
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, down->each * across->each / vector),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, vector),
+                          .row = emitter->kernel->row,
+                          .column = tx_integer(graph, 0)};
+  tx_expr own = tx_times(graph, fragment.step, vector), place = place_of(walker, TX_OPERAND_DOWN, own);
   tx_expr vectors = tx_quotient(graph, across->extent, vector);
   tx_expr nth =
       tx_quotient(graph, tx_add(graph, across->first, place_of(walker, TX_OPERAND_ACROSS, own)), vector);
-  piece.row_valid = piece.valid = tx_and(
+  fragment.row_valid = fragment.valid = tx_and(
       graph, tx_below(graph, tx_add(graph, down->first, place), down->extent), tx_below(graph, nth, vectors));
   use_kernel_at(walker,
                 point_at(walker, position_at(walker, TX_OPERAND_DOWN, place),
-                         tx_add(graph, tx_times(graph, clamped(graph, nth, vectors), vector), piece.lane),
-                         piece.column));
+                         tx_add(graph, tx_times(graph, clamped(graph, nth, vectors), vector), fragment.lane),
+                         fragment.column));
   const char *holder = !partial->per_lane ? partial->total
                                           : tx_format(emitter->context, "%s[%s * %d + %s]", partial->total,
-                                                      tx_loop_of(piece.step) ? "step" : "0", vector,
-                                                      tx_loop_of(piece.lane) ? "lane" : "0");
-  tx_bind_results(emitter, partial, holder, tx_loop_of(piece.step) | tx_loop_of(piece.lane));
+                                                      tx_loop_of(fragment.step) ? "step" : "0", vector,
+                                                      tx_loop_of(fragment.lane) ? "lane" : "0");
+  tx_bind_results(emitter, partial, holder, tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
   tx_open_if(emitter, tx_below(graph, walker->member, tx_integer(graph, 1)));
-  tx_emit_stores(emitter, &piece, -1);
+  tx_emit_stores(emitter, &fragment, -1);
   tx_close(emitter);
 }
 
@@ -342,7 +342,7 @@ void tx_emit_pairs(tx_emitter *emitter) {
           part = tx_remainder(graph, emitter->block, schedule->split);
   tx_unflatten(graph, group, grid, 3, tiles);
   tx_unflatten(graph, emitter->thread,
-               (tx_expr[]){tx_integer(graph, schedule->team),
+               (tx_expr[]){tx_integer(graph, schedule->threads_per_row),
                            tx_integer(graph, schedule->tile_rows / schedule->tall),
                            tx_integer(graph, schedule->tile_columns / schedule->vector)},
                3, threads);
@@ -364,10 +364,10 @@ void tx_emit_pairs(tx_emitter *emitter) {
   walk_column(&walker, &partial, part);
 
   const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size,
-                                      schedule->team > 1 ? schedule->threads : 0);
-  if (schedule->team > 1)
-    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->team, schedule->threads / schedule->team,
-            partial.total, slots);
+                                      schedule->threads_per_row > 1 ? schedule->threads : 0);
+  if (schedule->threads_per_row > 1)
+    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->threads_per_row,
+            schedule->threads / schedule->threads_per_row, partial.total, slots);
   if (schedule->split > 1)
     tx_merge_split(emitter, &partial, group, part, groups->range.high, slots);
   store_results(&walker, &partial);

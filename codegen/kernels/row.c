@@ -1,9 +1,9 @@
 // row: a team of neighbouring threads takes a row, in aligned vectors. Where a row starts or ends within a
-// vector, those few elements are a piece of their own. If the team can take the row in one round, what it has
-// loaded stays in its registers for all sweeps. Where columns are summed too, a block takes a whole band of
-// rows.
+// vector, those few elements are a fragment of their own. If the team can take the row in one round, what it
+// has loaded stays in its registers for all sweeps. Where columns are summed too, a block takes a whole band
+// of rows.
 #include "codegen/partial.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 #include "codegen/tensor_core/shared_tile.h"
 #include "ir/affine.h"
 
@@ -39,61 +39,63 @@ static void find_vectors(layout *layout) {
   layout->skip = tx_subtract(graph, tx_times(graph, first, width), start);
 }
 
-static tx_piece vector_piece(const layout *layout, tx_expr first, int sweep) {
+static tx_fragment vector_fragment(const layout *layout, tx_expr first, int sweep) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
-                    .row = layout->row,
-                    .row_valid = layout->row_valid};
-  piece.has_spare = schedule->spare;
-  piece.is_crowded = sweep > 0;
-  tx_expr vector = tx_add(graph, first, tx_times(graph, piece.step, schedule->team));
-  piece.column =
-      tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane));
-  piece.valid = tx_and(graph, layout->row_valid, tx_below(graph, vector, layout->vectors));
-  return piece;
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+                          .row = layout->row,
+                          .row_valid = layout->row_valid};
+  fragment.has_spare = schedule->spare;
+  fragment.is_crowded = sweep > 0;
+  tx_expr vector = tx_add(graph, first, tx_times(graph, fragment.step, schedule->threads_per_row));
+  fragment.column =
+      tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, schedule->vector), fragment.lane));
+  fragment.valid = tx_and(graph, layout->row_valid, tx_below(graph, vector, layout->vectors));
+  return fragment;
 }
 
-static tx_piece loose_piece(const layout *layout) {
+static tx_fragment loose_fragment(const layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  int team = emitter->schedule->team;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, (layout->most_loose + team - 1) / team),
-                    .lane = tx_integer(graph, 0),
-                    .row = layout->row,
-                    .row_valid = layout->row_valid};
-  tx_expr number = tx_add(graph, layout->member, tx_times(graph, piece.step, team));
-  piece.column =
+  int team = emitter->schedule->threads_per_row;
+  tx_fragment fragment = {.step =
+                              tx_loop_index(emitter, TX_LOOP_STEP, (layout->most_loose + team - 1) / team),
+                          .lane = tx_integer(graph, 0),
+                          .row = layout->row,
+                          .row_valid = layout->row_valid};
+  tx_expr number = tx_add(graph, layout->member, tx_times(graph, fragment.step, team));
+  fragment.column =
       tx_select(graph, tx_below(graph, number, layout->head), number,
                 tx_add(graph, number, tx_times(graph, layout->vectors, emitter->schedule->vector)));
-  piece.valid =
+  fragment.valid =
       tx_and(graph, tx_and(graph, layout->row_valid, tx_below(graph, layout->part, tx_integer(graph, 1))),
-             tx_below(graph, piece.column, tx_extent(emitter->kernel->column)));
-  return piece;
+             tx_below(graph, fragment.column, tx_extent(emitter->kernel->column)));
+  return fragment;
 }
 
 static void sweep_row(const layout *layout, const tx_partial *partial) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  int64_t per_block = (int64_t)schedule->team * schedule->unroll, per_round = per_block * schedule->split;
+  int64_t per_block = (int64_t)schedule->threads_per_row * schedule->unroll,
+          per_round = per_block * schedule->split;
   tx_expr first = tx_add(graph, tx_times(graph, layout->part, per_block), layout->member);
   if (layout->vectors->range.high <= per_round) {
-    tx_piece pieces[2] = {vector_piece(layout, first, partial->sweep)};
+    tx_fragment fragments[2] = {vector_fragment(layout, first, partial->sweep)};
     if (layout->most_loose > 0)
-      pieces[1] = loose_piece(layout);
-    tx_sweep_pieces(emitter, partial, pieces, layout->most_loose > 0 ? 2 : 1);
+      fragments[1] = loose_fragment(layout);
+    tx_sweep_fragments(emitter, partial, fragments, layout->most_loose > 0 ? 2 : 1);
     return;
   }
-  tx_piece piece = vector_piece(layout, tx_open_range(emitter, "first", first, layout->vectors, per_round),
-                                partial->sweep);
-  tx_sweep_pieces(emitter, partial, &piece, 1);
+  tx_fragment fragment = vector_fragment(
+      layout, tx_open_range(emitter, "first", first, layout->vectors, per_round), partial->sweep);
+  tx_sweep_fragments(emitter, partial, &fragment, 1);
   tx_close(emitter);
   if (layout->most_loose > 0) {
-    piece = loose_piece(layout);
-    tx_sweep_pieces(emitter, partial, &piece, 1);
+    fragment = loose_fragment(layout);
+    tx_sweep_fragments(emitter, partial, &fragment, 1);
   }
 }
 
@@ -107,11 +109,11 @@ static void merge_total(const layout *layout, const tx_partial *partial, const c
     TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, schedule->split, partial->total,
             tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * schedule->split),
             mailbox);
-  } else if (schedule->team > 32) {
-    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", schedule->team / 32, partial->total,
+  } else if (schedule->threads_per_row > 32) {
+    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", schedule->threads_per_row / 32, partial->total,
             tx_shared_array(emitter, partial->type, partial->size, warps));
-  } else if (schedule->team > 1) {
-    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->team, partial->total);
+  } else if (schedule->threads_per_row > 1) {
+    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->threads_per_row, partial->total);
   }
   if (schedule->split > 1 && !schedule->cluster)
     tx_merge_split(emitter, partial, layout->row, layout->part, tx_extent(emitter->kernel->row)->range.high,
@@ -122,14 +124,14 @@ static void merge_total(const layout *layout, const tx_partial *partial, const c
 static layout deal_rows(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  int teams = schedule->threads / schedule->team;
+  int teams = schedule->threads / schedule->threads_per_row;
   tx_expr rows = tx_extent(emitter->kernel->row);
   tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, rows, teams), schedule->split));
   tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, schedule->split), teams),
-                       tx_quotient(graph, emitter->thread, schedule->team));
+                       tx_quotient(graph, emitter->thread, schedule->threads_per_row));
   layout layout = {.emitter = emitter,
                    .row = schedule->staged ? row : tx_define_index(emitter, "row", row),
-                   .member = tx_remainder(graph, emitter->thread, schedule->team),
+                   .member = tx_remainder(graph, emitter->thread, schedule->threads_per_row),
                    .part = tx_remainder(graph, emitter->block, schedule->split)};
   layout.row_valid = teams == 1 ? tx_boolean(graph, true) : tx_below(graph, layout.row, rows);
   find_vectors(&layout);
@@ -152,15 +154,15 @@ static layout open_band(tx_emitter *emitter) {
     TX_LINE(emitter, "%s %s[%d][%d] = {};", tx_cuda_type(store->value->type), name, schedule->unroll,
             schedule->vector);
   }
-  int teams = schedule->threads / schedule->team;
+  int teams = schedule->threads / schedule->threads_per_row;
   tx_expr turn =
               tx_open_range(emitter, "turn", tx_integer(graph, 0), tx_quotient_up(graph, height, teams), 1),
           within = tx_add(graph, tx_times(graph, turn, teams),
-                          tx_quotient(graph, emitter->thread, schedule->team));
+                          tx_quotient(graph, emitter->thread, schedule->threads_per_row));
   layout layout = {.emitter = emitter,
                    .row = tx_define_index(emitter, "row",
                                           tx_add(graph, tx_multiply(graph, emitter->block, height), within)),
-                   .member = tx_remainder(graph, emitter->thread, schedule->team),
+                   .member = tx_remainder(graph, emitter->thread, schedule->threads_per_row),
                    .part = tx_integer(graph, 0)};
   layout.row_valid = tx_and(graph, tx_below(graph, within, height), tx_below(graph, layout.row, rows));
   find_vectors(&layout);
@@ -169,10 +171,10 @@ static layout open_band(tx_emitter *emitter) {
 
 static void close_band(tx_emitter *emitter, int merges) {
   const tx_schedule *schedule = emitter->schedule;
-  if (merges == 1 && schedule->team > 32)
+  if (merges == 1 && schedule->threads_per_row > 32)
     TX_LINE(emitter, "__syncthreads(); // the next row's merge uses the same slots");
   tx_close(emitter);
-  int teams = schedule->threads / schedule->team;
+  int teams = schedule->threads / schedule->threads_per_row;
   int64_t columns = tx_extent(emitter->kernel->column)->value.integer;
   size_t widest = 0;
   TX_EACH (store, emitter->kernel->stores)
@@ -180,7 +182,7 @@ static void close_band(tx_emitter *emitter, int merges) {
   const char *slots = tx_shared_array(emitter, "char", widest, teams > 1 ? teams * columns : 0);
   TX_EACH (store, emitter->kernel->stores)
     if (store->is_summed)
-      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", schedule->team, teams, (int)columns,
+      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", schedule->threads_per_row, teams, (int)columns,
               tx_pointer_to(emitter, store->stage, true),
               (const char *)tx_map_get(&emitter->band_sums, store->stage), slots);
 }
@@ -219,7 +221,7 @@ void tx_emit_row(tx_emitter *emitter) {
     merges += partials[sweep].type != NULL;
   }
   tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
-  tx_piece row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};
+  tx_fragment row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};
   tx_emit_row_stores(emitter, &row,
                      schedule->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
   if (schedule->staged)

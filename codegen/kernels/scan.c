@@ -1,28 +1,28 @@
 // scan: a tile of a row is read once and held. Each vector is totalled, the totals are scanned across the
 // team, and each vector is then run through again from what precedes it.
 #include "codegen/partial.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 
 // A warp's vectors are contiguous, so that only the warps' totals go through shared memory.
-static tx_piece tile_piece(tx_emitter *emitter, tx_expr row, tx_expr first) {
+static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  int lanes = TX_MIN(schedule->team, 32);
-  tx_expr member = tx_remainder(graph, emitter->thread, schedule->team);
+  int lanes = TX_MIN(schedule->threads_per_row, 32);
+  tx_expr member = tx_remainder(graph, emitter->thread, schedule->threads_per_row);
   tx_expr own =
       tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * schedule->unroll),
              tx_remainder(graph, member, lanes));
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
-                    .row = row,
-                    .row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row))};
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+                          .row = row,
+                          .row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row))};
   tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)),
-                          tx_times(graph, piece.step, lanes));
-  piece.column = tx_add(graph, tx_times(graph, vector, schedule->vector), piece.lane);
-  piece.valid =
-      tx_and(graph, piece.row_valid,
+                          tx_times(graph, fragment.step, lanes));
+  fragment.column = tx_add(graph, tx_times(graph, vector, schedule->vector), fragment.lane);
+  fragment.valid =
+      tx_and(graph, fragment.row_valid,
              tx_below(graph, tx_times(graph, vector, schedule->vector), tx_extent(emitter->kernel->column)));
-  return piece;
+  return fragment;
 }
 
 static void look_back(tx_emitter *emitter, const tx_partial *partial) {
@@ -38,20 +38,20 @@ static void look_back(tx_emitter *emitter, const tx_partial *partial) {
           tx_shared_array(emitter, partial->type, partial->size, schedule->threads / 32));
 }
 
-static void scan_tile(tx_emitter *emitter, const tx_partial *partial, const tx_piece *piece) {
+static void scan_tile(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragment) {
   const tx_schedule *schedule = emitter->schedule;
-  tx_kernel placed = tx_kernel_on(emitter, piece);
-  tx_elements totalling = {.piece = piece, .values = tx_terms_of(emitter, partial, &placed)},
+  tx_kernel placed = tx_kernel_on(emitter, fragment);
+  tx_elements totalling = {.fragment = fragment, .values = tx_terms_of(emitter, partial, &placed)},
               storing = totalling;
   tx_add_stores(emitter, &storing, &placed, 0);
-  tx_fetch_loads(emitter, piece, tx_element_roots(emitter, &storing));
+  tx_fetch_loads(emitter, fragment, tx_element_roots(emitter, &storing));
 
   const char *running = schedule->unroll > 1 ? "running[step]" : "running[0]";
   TX_LINE(emitter, "%s running[%d];", partial->type, schedule->unroll);
   tx_begin_elements(emitter, &totalling);
-  tx_accumulate(emitter, partial, &placed, piece, running);
+  tx_accumulate(emitter, partial, &placed, fragment, running);
   tx_end_elements(emitter, &totalling);
-  TX_LINE(emitter, "const %s whole = scan_team<%d>(running, %s);", partial->type, schedule->team,
+  TX_LINE(emitter, "const %s whole = scan_team<%d>(running, %s);", partial->type, schedule->threads_per_row,
           tx_shared_array(emitter, partial->type, partial->size, schedule->threads / 32));
   if (schedule->split > 1)
     look_back(emitter, partial);
@@ -69,16 +69,16 @@ static void emit_split(tx_emitter *emitter, const tx_partial *partial) {
           tx_shared_array(emitter, "int", sizeof(int), 1));
   tx_name_as(emitter, ticket, "ticket", 0);
   tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, schedule->split));
-  tx_piece piece = tile_piece(emitter, row,
-                              tx_times(graph, tx_remainder(graph, ticket, schedule->split),
-                                       (int64_t)schedule->team * schedule->unroll));
-  scan_tile(emitter, partial, &piece);
+  tx_fragment fragment = tile_fragment(emitter, row,
+                                       tx_times(graph, tx_remainder(graph, ticket, schedule->split),
+                                                (int64_t)schedule->threads_per_row * schedule->unroll));
+  scan_tile(emitter, partial, &fragment);
 }
 
 void tx_emit_scan(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  int teams = schedule->threads / schedule->team;
+  int teams = schedule->threads / schedule->threads_per_row;
   tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), teams),
                                   schedule->split));
   tx_partial partial = tx_declare_partial(emitter, 0);
@@ -88,13 +88,13 @@ void tx_emit_scan(tx_emitter *emitter) {
   }
   tx_expr row = tx_define_index(emitter, "row",
                                 tx_add(graph, tx_times(graph, emitter->block, teams),
-                                       tx_quotient(graph, emitter->thread, schedule->team)));
+                                       tx_quotient(graph, emitter->thread, schedule->threads_per_row)));
   TX_LINE(emitter, "%s before;", partial.type);
   tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->column), schedule->vector);
-  tx_piece piece = tile_piece(emitter, row,
-                              tx_open_range(emitter, "first", tx_integer(graph, 0), vectors,
-                                            (int64_t)schedule->team * schedule->unroll));
-  scan_tile(emitter, &partial, &piece);
+  tx_fragment fragment = tile_fragment(emitter, row,
+                                       tx_open_range(emitter, "first", tx_integer(graph, 0), vectors,
+                                                     (int64_t)schedule->threads_per_row * schedule->unroll));
+  scan_tile(emitter, &partial, &fragment);
   TX_LINE(emitter, "before.merge(whole);");
   tx_close(emitter);
 }

@@ -53,18 +53,18 @@ void tx_close_outlet(const tx_tiling *tiling, const tx_outlet *outlet) {
 static const char **compute_chunk(const tx_chunk *chunk, tx_expr band, tx_expr first_sum) {
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
-  tx_piece piece;
-  tx_kernel placed = tx_place_on_sums(chunk, *emitter->kernel, CHUNK_COLUMNS, &piece);
-  tx_elements elements = {.piece = &piece};
+  tx_fragment fragment;
+  tx_kernel placed = tx_place_on_sums(chunk, *emitter->kernel, CHUNK_COLUMNS, &fragment);
+  tx_elements elements = {.fragment = &fragment};
   const char **names = TX_NEW_ARRAY(emitter->context, const char *, placed.stores.count);
   for (int k = 0; k < placed.stores.count; k++) {
     TX_PUSH(emitter->context, elements.values, tx_value_to_store(&placed.stores.items[k]));
     names[k] = tx_users_name(emitter, placed.stores.items[k].stage->name, "values");
     TX_LINE(emitter, "%s %s[%d];", tx_cuda_type(elements.values.items[k]->type), names[k], CHUNK_VALUES);
   }
-  tx_fetch_loads(emitter, &piece, elements.values);
+  tx_fetch_loads(emitter, &fragment, elements.values);
   tx_begin_elements(emitter, &elements);
-  tx_expr at = tx_sum_number(graph, &piece);
+  tx_expr at = tx_sum_number(graph, &fragment);
   if (chunk->tiling->row_results.count > 0)
     tx_name_row_results(chunk->tiling, tx_remainder(graph, tx_quotient(graph, at, 2), 2));
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {

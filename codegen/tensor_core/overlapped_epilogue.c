@@ -29,15 +29,15 @@ static void issue_steps(const finisher *finisher, tx_expr strip) {
   TX_LINE(emitter, "pipeline.advance_share<%d>(sums, %s, %s);", count_chunks(tiling) * STRIPS, share, steps);
 }
 
-static void read_backlog(const finisher *finisher, const tx_piece *piece, tx_expr strip) {
+static void read_backlog(const finisher *finisher, const tx_fragment *fragment, tx_expr strip) {
   tx_emitter *emitter = finisher->chunk.tiling->emitter;
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {
     const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
     const char *name = tx_users_name(emitter, reduction->stage->name, "held");
     TX_LINE(emitter, "Vector<%s, %d> %s[%d];", tx_cuda_type(reduction->handoff->target), TX_STRIP_LANES, name,
             finisher->together);
-    tx_open_loop(emitter, piece->step);
-    const char *place = tx_format(emitter->context, "%s[%s]", name, tx_text(emitter, piece->step));
+    tx_open_loop(emitter, fragment->step);
+    const char *place = tx_format(emitter->context, "%s[%s]", name, tx_text(emitter, fragment->step));
     TX_LINE(emitter, "%s = backlog.read(%s, %d, %s);", place, tx_text(emitter, finisher->number), k,
             tx_text(emitter, strip));
     unsigned loops = tx_open_loops(emitter) | TX_LOOP_LANE;
@@ -50,19 +50,19 @@ static void finish_strips(const finisher *finisher, tx_expr first) {
   const tx_chunk *chunk = &finisher->chunk;
   tx_emitter *emitter = chunk->tiling->emitter;
   tx_graph *graph = emitter->graph;
-  tx_piece piece = {.step = tx_loop_index(emitter, TX_LOOP_STEP, finisher->together),
-                    .lane = tx_loop_index(emitter, TX_LOOP_LANE, TX_STRIP_LANES)};
-  tx_expr strip = tx_add(graph, first, piece.step), point[TX_MAX_DOMAIN];
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, finisher->together),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, TX_STRIP_LANES)};
+  tx_expr strip = tx_add(graph, first, fragment.step), point[TX_MAX_DOMAIN];
   tx_expr row = tx_add(graph, tx_times(graph, strip, STRIP_ROWS), tx_quotient(graph, chunk->lane, ROW_LANES)),
           column = tx_times(graph, tx_remainder(graph, chunk->lane, ROW_LANES), TX_STRIP_LANES);
-  piece.valid = tx_locate_in_chunk(chunk, row, column, point);
-  tx_kernel placed = tx_place_in_chunk(chunk, finisher->rest, row, column, &piece);
-  tx_elements elements = {.piece = &piece};
+  fragment.valid = tx_locate_in_chunk(chunk, row, column, point);
+  tx_kernel placed = tx_place_in_chunk(chunk, finisher->rest, row, column, &fragment);
+  tx_elements elements = {.fragment = &fragment};
   tx_add_stores(emitter, &elements, &placed, -1);
-  tx_fetch_loads(emitter, &piece, tx_element_roots(emitter, &elements));
+  tx_fetch_loads(emitter, &fragment, tx_element_roots(emitter, &elements));
   if (finisher->has_next)
     issue_steps(finisher, first);
-  read_backlog(finisher, &piece, strip);
+  read_backlog(finisher, &fragment, strip);
   tx_begin_elements(emitter, &elements);
   tx_end_elements(emitter, &elements);
 }
@@ -135,12 +135,12 @@ static void compute_handoff(tx_chunk chunk, const tx_reduction *sum, int first_s
   handoff.value = sum->handoff->operands[0];
   early.stores.items = &handoff;
   early.stores.count = 1;
-  tx_piece piece;
-  tx_expr value = tx_place_on_sums(&chunk, early, TX_WARP_COLUMNS, &piece).stores.items[0].value;
-  tx_elements elements = {.piece = &piece, .values = {&value, 1, 1}};
-  tx_fetch_loads(emitter, &piece, elements.values);
+  tx_fragment fragment;
+  tx_expr value = tx_place_on_sums(&chunk, early, TX_WARP_COLUMNS, &fragment).stores.items[0].value;
+  tx_elements elements = {.fragment = &fragment, .values = {&value, 1, 1}};
+  tx_fetch_loads(emitter, &fragment, elements.values);
   tx_begin_elements(emitter, &elements);
-  tx_expr at = tx_add(graph, tx_times(graph, number, TX_WARP_COLUMNS / 2), tx_sum_number(graph, &piece));
+  tx_expr at = tx_add(graph, tx_times(graph, number, TX_WARP_COLUMNS / 2), tx_sum_number(graph, &fragment));
   const char *place =
       tx_format(emitter->context, "sums[0][%s]", tx_text(emitter, tx_plus(graph, at, first_sum)));
   tx_name_as(emitter, sum->result, place, tx_open_loops(emitter));

@@ -41,7 +41,7 @@ tx_slabs tx_load_slabs(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
   int64_t columns = tx_extent(kernel->column)->value.integer,
-          rows = emitter->schedule->threads / emitter->schedule->team;
+          rows = emitter->schedule->threads / emitter->schedule->threads_per_row;
   stager stager = {
       emitter,
       {.count = rows * columns},

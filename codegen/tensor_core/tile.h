@@ -72,15 +72,15 @@ typedef struct {
 
 // Fills in the axes of the chunk's element at a row and column, and returns whether that exists.
 tx_expr tx_locate_in_chunk(const tx_chunk *chunk, tx_expr row, tx_expr column, tx_expr *point);
-// Completes a piece that has its loops and `valid`, and whose lanes start at a row and column. Gives the
+// Completes a fragment that has its loops and `valid`, and whose lanes start at a row and column. Gives the
 // kernel, which is over the axes, in terms of it. An element that does not exist repeats the last that does,
 // so its loads need no branches.
 tx_kernel tx_place_in_chunk(const tx_chunk *chunk, tx_kernel kernel, tx_expr row, tx_expr column,
-                            tx_piece *piece);
-// The same for the piece that is a thread's sums of so many columns.
-tx_kernel tx_place_on_sums(const tx_chunk *chunk, tx_kernel kernel, int columns, tx_piece *piece);
-// The position of such a piece's element among the sums.
-tx_expr tx_sum_number(tx_graph *graph, const tx_piece *piece);
+                            tx_fragment *fragment);
+// The same for the fragment that is a thread's sums of so many columns.
+tx_kernel tx_place_on_sums(const tx_chunk *chunk, tx_kernel kernel, int columns, tx_fragment *fragment);
+// The position of such a fragment's element among the sums.
+tx_expr tx_sum_number(tx_graph *graph, const tx_fragment *fragment);
 // Stores the array `pair`, of the sums down a column and the next.
 void tx_store_column_sums(const tx_chunk *chunk, const tx_kernel_store *store, tx_expr column,
                           const char *pair);

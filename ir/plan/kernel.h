@@ -4,30 +4,30 @@
 #include "ir/attention.h"
 
 typedef enum {
-  TX_SKELETON_MAP,
-  TX_SKELETON_ROW,
-  TX_SKELETON_COLUMN,
-  TX_SKELETON_SCAN,
-  TX_SKELETON_PAIRS,
-  TX_SKELETON_GEMV,
-  TX_SKELETON_MATMUL,
-  TX_SKELETON_ATTENTION,
-  TX_SKELETON_GENERIC
-} tx_skeleton;
+  TX_TEMPLATE_MAP,
+  TX_TEMPLATE_ROW,
+  TX_TEMPLATE_COLUMN,
+  TX_TEMPLATE_SCAN,
+  TX_TEMPLATE_PAIRS,
+  TX_TEMPLATE_GEMV,
+  TX_TEMPLATE_MATMUL,
+  TX_TEMPLATE_ATTENTION,
+  TX_TEMPLATE_GENERIC
+} tx_template;
 
 // One way to run a kernel.
 typedef struct {
-  int threads;  // in a block
-  int vector;   // neighbouring elements that a thread takes at once
-  int unroll;   // vectors that a thread has in flight
-  int team;     // threads of a block that share a row; 0 in a map that ignores rows
-  int split;    // blocks that share a row
-  int resident; // blocks that must fit a multiprocessor, which caps their registers; 0 for any
-  bool cluster; // those blocks form a cluster; otherwise they meet in global memory
-  bool chained; // a chained sum is carried along with its leader, in one sweep
-  bool spare;   // a row's last whole vector is taken element by element, so that loads may reach into it
-  bool staged;  // a block's rows pass through shared memory as one slab
-  bool fenced;  // no load of a tile may be put off until the arithmetic has begun
+  int threads;         // in a block
+  int vector;          // neighbouring elements that a thread takes at once
+  int unroll;          // vectors that a thread has in flight
+  int threads_per_row; // threads of a block that share a row; 0 in a map that ignores rows
+  int split;           // blocks that share a row
+  int blocks_per_sm;   // blocks that must fit a multiprocessor, which caps their registers; 0 for any
+  bool cluster;        // those blocks form a cluster; otherwise they meet in global memory
+  bool chained;        // a chained sum is carried along with its leader, in one sweep
+  bool spare;  // a row's last whole vector is taken element by element, so that loads may reach into it
+  bool staged; // a block's rows pass through shared memory as one slab
+  bool fenced; // no load of a tile may be put off until the arithmetic has begun
 
   // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
   int tile_rows, tile_columns, stages;
@@ -87,8 +87,8 @@ typedef struct {
 // Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
 typedef struct {
   const char *name; // from the user's names; not unique
-  tx_skeleton skeleton;
-  const char *reason; // why this skeleton, and why no more was fused
+  tx_template template;
+  const char *reason; // why this template, and why no more was fused
   tx_span span;
   tx_stages stages;
   tx_exprs conditions;              // it ends at once unless all are true (see passes/plan/demand.h)
@@ -131,5 +131,5 @@ void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *
 // Whether an access at this offset runs through whole rows, one after another.
 bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted);
 
-const char *tx_skeleton_name(tx_skeleton skeleton);
+const char *tx_template_name(tx_template template);
 const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule);

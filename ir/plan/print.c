@@ -3,10 +3,10 @@
 #include "ir/plan/plan.h"
 #include <string.h>
 
-const char *tx_skeleton_name(tx_skeleton skeleton) {
+const char *tx_template_name(tx_template template) {
   static const char *const names[] = {"map",  "row",    "column",    "scan",   "pairs",
                                       "gemv", "matmul", "attention", "generic"};
-  return names[skeleton];
+  return names[template];
 }
 
 static const char *tile_text(tx_context *context, const tx_schedule *schedule) {
@@ -23,22 +23,22 @@ const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const
   tx_writer writer = {.context = context};
   if (schedule->warp_rows)
     return tx_format(context, "%s, warps %d, resident %d", tile_text(context, schedule),
-                     schedule->threads / 32, schedule->resident);
-  if (kernel->skeleton == TX_SKELETON_MATMUL || kernel->attention)
+                     schedule->threads / 32, schedule->blocks_per_sm);
+  if (kernel->template == TX_TEMPLATE_MATMUL || kernel->attention)
     return tile_text(context, schedule);
   tx_write(&writer, "threads %d, vector %d, unroll %d", schedule->threads, schedule->vector,
            schedule->unroll);
-  if (schedule->team > 0 && kernel->skeleton != TX_SKELETON_GENERIC)
-    tx_write(&writer, ", team %d", schedule->team);
-  if (kernel->skeleton == TX_SKELETON_PAIRS)
+  if (schedule->threads_per_row > 0 && kernel->template != TX_TEMPLATE_GENERIC)
+    tx_write(&writer, ", team %d", schedule->threads_per_row);
+  if (kernel->template == TX_TEMPLATE_PAIRS)
     tx_write(&writer, ", tall %d, tile %d x %d x %d", schedule->tall, schedule->tile_rows,
              schedule->tile_columns, schedule->depth);
   if (schedule->split > 1)
     tx_write(&writer, ", %s %d", schedule->cluster ? "cluster" : "split", schedule->split);
   if (schedule->chained && kernel->sweeps.chained < kernel->sweeps.plain)
     tx_write(&writer, ", chained");
-  if (schedule->resident)
-    tx_write(&writer, ", resident %d", schedule->resident);
+  if (schedule->blocks_per_sm)
+    tx_write(&writer, ", resident %d", schedule->blocks_per_sm);
   if (schedule->staged)
     tx_write(&writer, ", staged");
   if (schedule->fenced)
@@ -91,7 +91,7 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
   tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_one_time(kernel) ? "one-time " : "",
-           kernel->name, tx_skeleton_name(kernel->skeleton), tx_expr_text(graph, tx_extent(kernel->row)),
+           kernel->name, tx_template_name(kernel->template), tx_expr_text(graph, tx_extent(kernel->row)),
            tx_expr_text(graph, tx_extent(kernel->column)));
   tx_write(writer, "  why       %s\n", kernel->reason);
   print_source(writer, kernel);
@@ -148,7 +148,7 @@ void tx_print_plan_dot(tx_writer *writer, const tx_plan *plan) {
     const tx_kernel *kernel = plan->kernels.items[k];
     tx_write_open(writer, "subgraph cluster_%d", k);
     tx_write_line(writer, "label=\"%s (%s)\";", quoted(writer->context, kernel->name),
-                  tx_skeleton_name(kernel->skeleton));
+                  tx_template_name(kernel->template));
     TX_EACH (stage, kernel->stages)
       draw_stage(writer, plan, *stage);
     tx_write_close(writer, "");

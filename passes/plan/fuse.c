@@ -57,7 +57,7 @@ static void run_trial(tx_context *scratch, void *argument) {
   if (!kernel)
     return;
   trial->group->name = kernel->name;
-  trial->group->time = tx_choose_skeleton(&plan, kernel);
+  trial->group->time = tx_choose_template(&plan, kernel);
 }
 
 // Sets the name and time that the group has as a kernel, or returns why it cannot be one. Most trials come to
@@ -211,7 +211,7 @@ static void add_kernel(const fuser *fuser, const group *group) {
   tx_kernel *kernel = tx_build_kernel(fuser->graph, group->stages, fuser->usage, &refusal);
   if (!kernel)
     TX_BUG(fuser->graph->context, "the stages of %s no longer make a kernel: %s", group->name, refusal);
-  tx_choose_skeleton(fuser->plan, kernel);
+  tx_choose_template(fuser->plan, kernel);
   TX_EACH (condition, group->demand)
     TX_PUSH(fuser->graph->context, kernel->conditions, *condition);
   if (group->refusal)

@@ -20,15 +20,15 @@ static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
   const char *refusal = NULL;
   tx_stages alone = {tx_duplicate(graph->context, &copy, 1, sizeof copy), 1, 1};
   tx_kernel *kernel = tx_build_kernel(graph, alone, NULL, &refusal);
-  tx_choose_skeleton(planner->plan, kernel);
+  tx_choose_template(planner->plan, kernel);
   kernel->reason = reason;
   planner->owners[copy->id] = copy;
   TX_PUSH(graph->context, planner->plan->kernels, kernel);
 }
 
-// In these skeletons, what follows a row's reductions is done once, by a thread that loads before it stores.
+// In these templates, what follows a row's reductions is done once, by a thread that loads before it stores.
 static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kernel, tx_expr load) {
-  if (kernel->skeleton == TX_SKELETON_MAP)
+  if (kernel->template == TX_TEMPLATE_MAP)
     return true;
   TX_EACH (store, kernel->stores)
     if (!store->per_row)
@@ -36,8 +36,8 @@ static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kerne
   TX_EACH (reduction, kernel->reductions)
     if (tx_mentions(graph, reduction->term, load))
       return false;
-  return kernel->skeleton == TX_SKELETON_ROW || kernel->skeleton == TX_SKELETON_COLUMN ||
-         kernel->skeleton == TX_SKELETON_MATMUL;
+  return kernel->template == TX_TEMPLATE_ROW || kernel->template == TX_TEMPLATE_COLUMN ||
+         kernel->template == TX_TEMPLATE_MATMUL;
 }
 
 // A thread may overwrite what only it reads.

@@ -1,5 +1,5 @@
 // The memory that a kernel touches, for reports and for timing it. The planner's own estimate is in
-// passes/schedule/survey.c.
+// passes/schedule/access.c.
 #pragma once
 
 #include "ir/plan/plan.h"

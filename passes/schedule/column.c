@@ -5,19 +5,19 @@
 
 enum { SHORTEST = 32, LARGEST_TEAM = 64, MOST_SHARED_BYTES = 40 << 10 };
 
-static bool has_vectors(const tx_survey *survey) {
-  return tx_natural_vector(survey, survey->kernel->row) > 1 &&
-         tx_known_divisor(tx_extent(survey->kernel->row)) % 2 == 0;
+static bool has_vectors(const tx_access_analysis *analysis) {
+  return tx_natural_vector(analysis, analysis->kernel->row) > 1 &&
+         tx_known_divisor(tx_extent(analysis->kernel->row)) % 2 == 0;
 }
 
-// With neither vectors nor a team to offer, this would only be the generic skeleton.
-static double estimate(const tx_survey *survey) {
-  if (!survey->reduces || (survey->columns < SHORTEST && !has_vectors(survey)))
+// With neither vectors nor a team, this would only be the generic template.
+static double estimate(const tx_access_analysis *analysis) {
+  if (!analysis->reduces || (analysis->columns < SHORTEST && !has_vectors(analysis)))
     return INFINITY;
-  int sweeps = survey->kernel->sweeps.chained;
-  double team = (double)survey->columns / 4;
-  return tx_estimate(survey, survey->kernel->row,
-                     (double)survey->rows * (sweeps > 1 ? TX_MIN(team, LARGEST_TEAM) : team), sweeps);
+  int sweeps = analysis->kernel->sweeps.chained;
+  double team = (double)analysis->columns / 4;
+  return tx_estimate(analysis, analysis->kernel->row,
+                     (double)analysis->rows * (sweeps > 1 ? TX_MIN(team, LARGEST_TEAM) : team), sweeps);
 }
 
 // At most: a position, or a count, may go with a value.
@@ -32,45 +32,48 @@ static int partial_bytes(const tx_kernel *kernel) {
   return bytes;
 }
 
-static void offer_splits(const tx_survey *survey, tx_offers *offers, tx_schedule schedule, double penalty) {
-  int64_t width = schedule.threads / schedule.team * schedule.vector,
-          tiles = tx_divide_up(survey->rows, width);
-  int64_t rounds = tx_divide_up(survey->columns, (int64_t)schedule.team * schedule.unroll);
-  penalty += 3 * log2((double)(tiles * width) / (double)survey->rows) +
-             3 * log2((double)(rounds * schedule.team * schedule.unroll) / (double)survey->columns);
-  for (int halves = 0; halves <= (survey->kernel->sweeps.chained > 1 ? 0 : 2); halves++) {
-    int64_t split = (int64_t)(halves * tx_threads_to_fill(survey) / 2) / schedule.threads / tiles;
+static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates, tx_schedule schedule,
+                        double cost) {
+  int64_t width = schedule.threads / schedule.threads_per_row * schedule.vector,
+          tiles = tx_divide_up(analysis->rows, width);
+  int64_t rounds = tx_divide_up(analysis->columns, (int64_t)schedule.threads_per_row * schedule.unroll);
+  cost += 3 * log2((double)(tiles * width) / (double)analysis->rows) +
+          3 * log2((double)(rounds * schedule.threads_per_row * schedule.unroll) / (double)analysis->columns);
+  for (int halves = 0; halves <= (analysis->kernel->sweeps.chained > 1 ? 0 : 2); halves++) {
+    int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / schedule.threads / tiles;
     schedule.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
-    double shortfall = tx_shortfall(survey, 2.0 * (double)tiles * schedule.threads * schedule.split);
+    double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * schedule.threads * schedule.split);
     // All blocks should be resident at once. The most that fill the GPU leave 64 registers a thread.
     bool is_tight = halves == 2 && schedule.split == split && split > 1 && schedule.threads >= 128;
-    schedule.resident = is_tight ? 1024 / schedule.threads : 0;
-    double crowding = is_tight ? (schedule.vector * partial_bytes(survey->kernel) > 48 ? 1 : 0) : 0.2;
-    tx_make_offer(survey, offers, schedule,
-                  penalty + 1.5 * shortfall + (schedule.split > 1 ? 0.5 + crowding : 0));
+    schedule.blocks_per_sm = is_tight ? 1024 / schedule.threads : 0;
+    double crowding = is_tight ? (schedule.vector * partial_bytes(analysis->kernel) > 48 ? 1 : 0) : 0.2;
+    tx_add_candidate(analysis, candidates, schedule,
+                     cost + 1.5 * shortfall + (schedule.split > 1 ? 0.5 + crowding : 0));
   }
 }
 
-static void offer(const tx_survey *survey, tx_offers *offers) {
-  int natural = tx_natural_vector(survey, survey->kernel->row);
-  int ideal_unroll = TX_MAX(8 / tx_count_major_loads(survey), 1);
+static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  int natural = tx_natural_vector(analysis, analysis->kernel->row);
+  int ideal_unroll = TX_MAX(8 / tx_count_major_loads(analysis), 1);
   for (int vector = natural; vector >= 1; vector /= 2)
     for (int threads = 32; threads <= 512; threads *= 2)
       for (int across = 1; across <= TX_MIN(threads, 256); across *= 2)
         for (int unroll = TX_MAX(ideal_unroll / 4, 1); unroll <= ideal_unroll; unroll *= 2) {
           int team = threads / across;
-          bool fits = threads * vector * partial_bytes(survey->kernel) <= MOST_SHARED_BYTES;
-          if (!fits || tx_known_divisor(tx_extent(survey->kernel->row)) % vector != 0)
+          bool fits = threads * vector * partial_bytes(analysis->kernel) <= MOST_SHARED_BYTES;
+          if (!fits || tx_known_divisor(tx_extent(analysis->kernel->row)) % vector != 0)
             continue;
-          double penalty = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) +
-                           0.5 * tx_distance(unroll, ideal_unroll) +
-                           (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
-          offer_splits(
-              survey, offers,
-              (tx_schedule){
-                  .threads = threads, .vector = vector, .unroll = unroll, .team = team, .chained = true},
-              penalty);
+          double cost = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) +
+                        0.5 * tx_distance(unroll, ideal_unroll) +
+                        (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
+          list_splits(analysis, candidates,
+                      (tx_schedule){.threads = threads,
+                                    .vector = vector,
+                                    .unroll = unroll,
+                                    .threads_per_row = team,
+                                    .chained = true},
+                      cost);
         }
 }
 
-const tx_skeleton_rules tx_column_rules = {"it reduces across contiguous data", estimate, offer};
+const tx_template_rules tx_column_rules = {"it reduces across contiguous data", estimate, list_schedules};

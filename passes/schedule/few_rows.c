@@ -13,9 +13,9 @@ static bool only_sums(const tx_kernel *kernel) {
   return kernel->sweeps.plain == 1;
 }
 
-static const tx_access *find_matrix(const tx_survey *survey) {
-  TX_EACH (access, survey->accesses)
-    if (access->uses_row && access->uses_column && access->bytes == survey->largest)
+static const tx_access *find_matrix(const tx_access_analysis *analysis) {
+  TX_EACH (access, analysis->accesses)
+    if (access->uses_row && access->uses_column && access->bytes == analysis->largest)
       return access;
   return NULL;
 }
@@ -27,33 +27,34 @@ static tx_expr flatten_digits(tx_graph *graph, const tx_few_rows *found, const t
   return tx_flatten(graph, values, extents, found->rank);
 }
 
-static tx_expr offset_in_digits(const tx_survey *survey, const tx_few_rows *found, const tx_access *access) {
-  tx_expr row = flatten_digits(survey->graph, found, found->digits);
-  return tx_substitute(survey->graph, access->offset, &survey->kernel->row, &row, 1);
+static tx_expr offset_in_digits(const tx_access_analysis *analysis, const tx_few_rows *found,
+                                const tx_access *access) {
+  tx_expr row = flatten_digits(analysis->graph, found, found->digits);
+  return tx_substitute(analysis->graph, access->offset, &analysis->kernel->row, &row, 1);
 }
 
 // The row has the digits of the first sum, less the share of the last one that one row computes.
-static void choose_digits(const tx_survey *survey, tx_few_rows *found) {
-  tx_graph *graph = survey->graph;
-  const tx_stage *sum = survey->kernel->reductions.items[0].stage;
-  tx_expr extents[TX_MAX_RANK], rows = tx_extent(survey->kernel->row);
+static void choose_digits(const tx_access_analysis *analysis, tx_few_rows *found) {
+  tx_graph *graph = analysis->graph;
+  const tx_stage *sum = analysis->kernel->reductions.items[0].stage;
+  tx_expr extents[TX_MAX_RANK], rows = tx_extent(analysis->kernel->row);
   int count = 0;
   for (int k = 0; k < sum->rank; k++)
     if (!tx_equals(sum->shape[k], 1))
       extents[count++] = sum->shape[k];
   if (count > 0)
     extents[count - 1] =
-        tx_quotient(graph, extents[count - 1], TX_MAX(tx_stage_elements(sum) / survey->rows, 1));
+        tx_quotient(graph, extents[count - 1], TX_MAX(tx_stage_elements(sum) / analysis->rows, 1));
   bool fits = tx_product(graph, extents, count) == rows;
   for (int k = 0; k < (fits ? count : 1); k++)
     found->digits[found->rank++] = tx_fresh_index(graph, fits ? extents[k] : rows);
 }
 
 // Returns the last of the matrix's own digits, or NULL if there are too many inputs.
-static tx_expr sort_digits(const tx_survey *survey, tx_few_rows *found) {
-  tx_graph *graph = survey->graph;
-  choose_digits(survey, found);
-  tx_expr offset = offset_in_digits(survey, found, found->matrix), last = NULL;
+static tx_expr sort_digits(const tx_access_analysis *analysis, tx_few_rows *found) {
+  tx_graph *graph = analysis->graph;
+  choose_digits(analysis, found);
+  tx_expr offset = offset_in_digits(analysis, found, found->matrix), last = NULL;
   for (int k = 0; k < found->rank; k++) {
     tx_expr extent = tx_extent(found->digits[k]);
     found->own[k] = tx_mentions(graph, offset, found->digits[k]);
@@ -69,17 +70,18 @@ static tx_expr sort_digits(const tx_survey *survey, tx_few_rows *found) {
   return last;
 }
 
-static bool shares_a_load(const tx_survey *survey, const tx_few_rows *found, tx_expr digit) {
-  TX_EACH (access, survey->accesses)
-    if (access->uses_column && !tx_mentions(survey->graph, offset_in_digits(survey, found, access), digit))
+static bool shares_a_load(const tx_access_analysis *analysis, const tx_few_rows *found, tx_expr digit) {
+  TX_EACH (access, analysis->accesses)
+    if (access->uses_column &&
+        !tx_mentions(analysis->graph, offset_in_digits(analysis, found, access), digit))
       return true;
   return false;
 }
 
 // 0 unless the matrix is contiguous along the index.
-static double bits_along(const tx_survey *survey, const tx_few_rows *found, tx_expr index) {
-  tx_graph *graph = survey->graph;
-  tx_expr offset = offset_in_digits(survey, found, found->matrix), at[2];
+static double bits_along(const tx_access_analysis *analysis, const tx_few_rows *found, tx_expr index) {
+  tx_graph *graph = analysis->graph;
+  tx_expr offset = offset_in_digits(analysis, found, found->matrix), at[2];
   for (int k = 0; k < 2; k++)
     at[k] = tx_substitute(graph, offset, &index, (tx_expr[]){tx_integer(graph, k ? RUN : 0)}, 1);
   tx_interval span = tx_subtract(graph, at[1], at[0])->range;
@@ -88,19 +90,20 @@ static double bits_along(const tx_survey *survey, const tx_few_rows *found, tx_e
   return 8.0 * tx_type_bytes(found->matrix->stage->type) * (double)span.high / RUN;
 }
 
-bool tx_find_few_rows(const tx_survey *survey, tx_few_rows *found) {
-  const tx_kernel *kernel = survey->kernel;
-  if (!survey->reduces || survey->columns < TX_SHORTEST_SUM || !only_sums(kernel))
+bool tx_find_few_rows(const tx_access_analysis *analysis, tx_few_rows *found) {
+  const tx_kernel *kernel = analysis->kernel;
+  if (!analysis->reduces || analysis->columns < TX_SHORTEST_SUM || !only_sums(kernel))
     return false;
-  *found = (tx_few_rows){.matrix = find_matrix(survey), .inputs = 1, .outputs = tx_integer(survey->graph, 1)};
-  tx_expr last = found->matrix ? sort_digits(survey, found) : NULL;
+  *found =
+      (tx_few_rows){.matrix = find_matrix(analysis), .inputs = 1, .outputs = tx_integer(analysis->graph, 1)};
+  tx_expr last = found->matrix ? sort_digits(analysis, found) : NULL;
   if (!last || found->outputs->range.low < TX_FEWEST_OUTPUTS ||
-      found->inputs * kernel->reductions.count > MOST_SUMS || !shares_a_load(survey, found, last))
+      found->inputs * kernel->reductions.count > MOST_SUMS || !shares_a_load(analysis, found, last))
     return false;
-  found->bits = bits_along(survey, found, kernel->column);
+  found->bits = bits_along(analysis, found, kernel->column);
   found->across = found->bits == 0;
   if (found->across)
-    found->bits = bits_along(survey, found, last);
+    found->bits = bits_along(analysis, found, last);
   return found->bits > 0;
 }
 

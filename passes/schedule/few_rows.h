@@ -17,7 +17,7 @@ typedef struct {
   double bits;     // what one step in that direction takes of it
 } tx_few_rows;
 
-bool tx_find_few_rows(const tx_survey *survey, tx_few_rows *found);
+bool tx_find_few_rows(const tx_access_analysis *analysis, tx_few_rows *found);
 
 // Makes each input's sums and stores siblings of the first one's, so that a row is a row of the matrix, and
 // all that is computed from the matrix alone is shared.

@@ -18,35 +18,37 @@ enum {
 };
 
 typedef struct {
-  const tx_survey *survey;
-  tx_offers *offers;
+  const tx_access_analysis *analysis;
+  tx_candidates *candidates;
   tx_few_rows product;
   int natural, sums, matrices;
 } shape;
 
-static int count_matrices(const tx_survey *survey) {
+static int count_matrices(const tx_access_analysis *analysis) {
   int count = 0;
-  TX_EACH (access, survey->accesses)
-    count += access->uses_row && access->uses_column && 2 * access->bytes > survey->largest;
-  return TX_MIN(count, survey->kernel->reductions.count);
+  TX_EACH (access, analysis->accesses)
+    count += access->uses_row && access->uses_column && 2 * access->bytes > analysis->largest;
+  return TX_MIN(count, analysis->kernel->reductions.count);
 }
 
-static double estimate(const tx_survey *survey) {
+static double estimate(const tx_access_analysis *analysis) {
   tx_few_rows product;
-  if (!tx_find_few_rows(survey, &product))
+  if (!tx_find_few_rows(analysis, &product))
     return INFINITY;
-  double outputs = (double)product.outputs->range.high, team = (double)survey->columns * product.inputs / 4;
-  double threads = outputs * count_matrices(survey) * (product.across ? team : TX_MIN(team, LARGEST_TEAM));
+  double outputs = (double)product.outputs->range.high, team = (double)analysis->columns * product.inputs / 4;
+  double threads = outputs * count_matrices(analysis) * (product.across ? team : TX_MIN(team, LARGEST_TEAM));
   // Only the multiply-adds are repeated for each input, and a tile shares most of the rest.
-  double instructions = survey->instructions / USUAL_ROWS + product.inputs * survey->kernel->reductions.count;
-  return tx_launch_time(survey->graph) + (tx_memory_time(survey->read_bytes + survey->written_bytes) +
-                                          tx_compute_time(outputs * (double)survey->columns * instructions)) /
-                                             TX_MIN(threads / tx_threads_to_fill(survey), 1);
+  double instructions =
+      analysis->instructions / USUAL_ROWS + product.inputs * analysis->kernel->reductions.count;
+  return tx_launch_time(analysis->graph) +
+         (tx_memory_time(analysis->read_bytes + analysis->written_bytes) +
+          tx_compute_time(outputs * (double)analysis->columns * instructions)) /
+             TX_MIN(threads / tx_threads_to_fill(analysis), 1);
 }
 
 static bool is_input(const shape *shape, const tx_access *access) {
   return access->uses_column &&
-         tx_stage_elements(access->stage) <= shape->product.inputs * shape->survey->columns;
+         tx_stage_elements(access->stage) <= shape->product.inputs * shape->analysis->columns;
 }
 
 static int tile_rows(const shape *shape, const tx_schedule *schedule) {
@@ -56,7 +58,7 @@ static int tile_rows(const shape *shape, const tx_schedule *schedule) {
 // Numbers may be packed in the other direction too, and then several steps share a vector.
 static double tile_words(const shape *shape, const tx_schedule *schedule) {
   const tx_few_rows *product = &shape->product;
-  double numbers = (double)product->outputs->range.high * (double)shape->survey->columns;
+  double numbers = (double)product->outputs->range.high * (double)shape->analysis->columns;
   double bits =
       TX_MAX(product->bits, schedule->unroll * TX_MIN(product->bits, 8 * product->matrix->bytes / numbers));
   return schedule->vector * bits / 32 * shape->matrices;
@@ -72,7 +74,7 @@ static double tile_registers(const shape *shape, const tx_schedule *schedule) {
 // arrive.
 static double input_burden(const shape *shape, const tx_schedule *schedule) {
   double cycles = 0;
-  TX_EACH (access, shape->survey->accesses) {
+  TX_EACH (access, shape->analysis->accesses) {
     double vectors = 8.0 * schedule->vector * tx_type_bytes(access->stage->type) / VECTOR_BITS;
     if (is_input(shape, access))
       cycles += 4 * vectors * TX_MAX(vectors, 1) * (access->uses_row ? shape->product.inputs : 1);
@@ -80,7 +82,7 @@ static double input_burden(const shape *shape, const tx_schedule *schedule) {
   return cycles / (CYCLES_A_WORD * tile_words(shape, schedule));
 }
 
-static double tile_penalty(const shape *shape, const tx_schedule *schedule) {
+static double tile_cost(const shape *shape, const tx_schedule *schedule) {
   const tx_few_rows *product = &shape->product;
   return 1.2 * tx_distance(schedule->vector, shape->natural) +
          0.6 * tx_distance(tile_words(shape, schedule), product->across ? 32 : 16) +
@@ -91,7 +93,7 @@ static double tile_penalty(const shape *shape, const tx_schedule *schedule) {
 // Beside its matrices and its inputs, a tile holds scales for each row, and a norm's gains.
 static double other_registers(const shape *shape, const tx_schedule *schedule) {
   int rows = tile_rows(shape, schedule), inputs = 0, per_row = -shape->matrices;
-  TX_EACH (access, shape->survey->accesses) {
+  TX_EACH (access, shape->analysis->accesses) {
     inputs += is_input(shape, access);
     per_row += access->uses_row && access->uses_column && !is_input(shape, access);
   }
@@ -107,79 +109,83 @@ static int resident_blocks(const shape *shape, const tx_schedule *schedule) {
 
 // Left alone, the CUDA compiler saves registers by putting off some of a tile's loads, and then waits for
 // memory twice.
-static void offer_fences(const shape *shape, tx_schedule schedule, int64_t blocks, double penalty) {
-  schedule.resident = (int)TX_MIN(resident_blocks(shape, &schedule),
-                                  tx_divide_up(blocks, shape->survey->variant->target.multiprocessors));
-  for (int fenced = 0; fenced <= 1 && schedule.resident > 0; fenced++) {
+static void list_fences(const shape *shape, tx_schedule schedule, int64_t blocks, double cost) {
+  schedule.blocks_per_sm =
+      (int)TX_MIN(resident_blocks(shape, &schedule),
+                  tx_divide_up(blocks, shape->analysis->variant->target.multiprocessors));
+  for (int fenced = 0; fenced <= 1 && schedule.blocks_per_sm > 0; fenced++) {
     schedule.fenced = fenced;
-    tx_make_offer(shape->survey, shape->offers, schedule, penalty + (fenced ? 0 : 0.5));
+    tx_add_candidate(shape->analysis, shape->candidates, schedule, cost + (fenced ? 0 : 0.5));
   }
 }
 
 // A team of neighbours shares its rows, and merging their sums costs about as much as one more round.
-static void offer_along(const shape *shape, tx_schedule schedule, double penalty) {
-  const tx_survey *survey = shape->survey;
-  int64_t vectors = survey->columns / schedule.vector;
-  penalty += 2 * input_burden(shape, &schedule);
+static void list_along(const shape *shape, tx_schedule schedule, double cost) {
+  const tx_access_analysis *analysis = shape->analysis;
+  int64_t vectors = analysis->columns / schedule.vector;
+  cost += 2 * input_burden(shape, &schedule);
   int64_t groups = tx_divide_up(shape->product.outputs->range.high, schedule.unroll);
-  for (schedule.team = 2; schedule.team <= LARGEST_TEAM && schedule.team < 2 * vectors; schedule.team *= 2) {
-    int64_t rounds = tx_divide_up(vectors, schedule.team);
-    schedule.threads = TX_MAX(schedule.team, 128);
-    offer_fences(shape, schedule, tx_divide_up(groups * schedule.team, schedule.threads),
-                 penalty + 2 * log2((double)(rounds * schedule.team) / (double)vectors) +
-                     1.0 / (double)rounds + 0.9 * tx_shortfall(survey, (double)(groups * schedule.team)) +
-                     (schedule.team < 32 ? 0.5 : 0.15) * tx_distance(schedule.team, 64));
+  for (schedule.threads_per_row = 2;
+       schedule.threads_per_row <= LARGEST_TEAM && schedule.threads_per_row < 2 * vectors;
+       schedule.threads_per_row *= 2) {
+    int64_t rounds = tx_divide_up(vectors, schedule.threads_per_row);
+    schedule.threads = TX_MAX(schedule.threads_per_row, 128);
+    list_fences(shape, schedule, tx_divide_up(groups * schedule.threads_per_row, schedule.threads),
+                cost + 2 * log2((double)(rounds * schedule.threads_per_row) / (double)vectors) +
+                    1.0 / (double)rounds +
+                    0.9 * tx_shortfall(analysis, (double)(groups * schedule.threads_per_row)) +
+                    (schedule.threads_per_row < 32 ? 0.5 : 0.15) * tx_distance(schedule.threads_per_row, 64));
   }
 }
 
 // There are few tiles of rows, so blocks split the sum. A last wave of only a few of them would be slow.
-static void offer_splits(const shape *shape, tx_schedule schedule, double penalty) {
-  const tx_survey *survey = shape->survey;
-  int64_t width = (int64_t)schedule.threads / schedule.team * schedule.vector,
+static void list_splits(const shape *shape, tx_schedule schedule, double cost) {
+  const tx_access_analysis *analysis = shape->analysis;
+  int64_t width = (int64_t)schedule.threads / schedule.threads_per_row * schedule.vector,
           outputs = shape->product.outputs->range.high;
-  int64_t tiles = tx_divide_up(outputs, width), runs = tx_divide_up(survey->columns, schedule.unroll);
+  int64_t tiles = tx_divide_up(outputs, width), runs = tx_divide_up(analysis->columns, schedule.unroll);
   int64_t wave =
-      (int64_t)TX_MAX(resident_blocks(shape, &schedule), 1) * survey->variant->target.multiprocessors;
+      (int64_t)TX_MAX(resident_blocks(shape, &schedule), 1) * analysis->variant->target.multiprocessors;
   for (int waves = 0; waves <= 2; waves++) {
-    schedule.split = (int)TX_MAX(TX_MIN(waves * wave / tiles, runs / schedule.team / 2), 1);
-    int64_t members = (int64_t)schedule.team * schedule.split, rounds = tx_divide_up(runs, members);
+    schedule.split = (int)TX_MAX(TX_MIN(waves * wave / tiles, runs / schedule.threads_per_row / 2), 1);
+    int64_t members = (int64_t)schedule.threads_per_row * schedule.split,
+            rounds = tx_divide_up(runs, members);
     int64_t blocks = tiles * schedule.split;
     double idle = (double)(tiles * width) / (double)outputs * (double)(rounds * members) / (double)runs *
                   (double)(tx_divide_up(blocks, wave) * wave) / (double)blocks;
-    offer_fences(shape, schedule, blocks,
-                 penalty + 1.5 * log2(idle) + 1.0 / (double)rounds + (schedule.split > 1 ? 0.3 : 0));
+    list_fences(shape, schedule, blocks,
+                cost + 1.5 * log2(idle) + 1.0 / (double)rounds + (schedule.split > 1 ? 0.3 : 0));
   }
 }
 
 // Neighbours take neighbouring rows, and should share a whole line of the cache.
-static void offer_across(const shape *shape, tx_schedule schedule, double penalty) {
+static void list_across(const shape *shape, tx_schedule schedule, double cost) {
   for (int threads = 128; threads <= 512 && threads * schedule.vector <= MOST_EXCHANGED; threads *= 2)
     for (int across = 4; across <= 32 && across * schedule.vector <= threads; across *= 2) {
       schedule.threads = threads;
-      schedule.team = threads / across;
-      offer_splits(shape, schedule,
-                   penalty + 0.3 * tx_distance(threads, 256) +
-                       (across < 8 ? 0.6 : 0.2) * tx_distance(across, 8));
+      schedule.threads_per_row = threads / across;
+      list_splits(shape, schedule,
+                  cost + 0.3 * tx_distance(threads, 256) + (across < 8 ? 0.6 : 0.2) * tx_distance(across, 8));
     }
 }
 
-static void offer(const tx_survey *survey, tx_offers *offers) {
-  shape shape = {.survey = survey, .offers = offers, .natural = 1, .matrices = count_matrices(survey)};
-  if (!tx_find_few_rows(survey, &shape.product))
+static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  shape shape = {
+      .analysis = analysis, .candidates = candidates, .natural = 1, .matrices = count_matrices(analysis)};
+  if (!tx_find_few_rows(analysis, &shape.product))
     return;
-  tx_fold_inputs(survey->graph, survey->kernel, &shape.product);
-  survey->kernel->across = shape.product.across;
-  shape.sums = survey->kernel->reductions.count;
-  while (!survey->variant->unaligned && shape.natural < MOST_LANES &&
+  tx_fold_inputs(analysis->graph, analysis->kernel, &shape.product);
+  analysis->kernel->across = shape.product.across;
+  shape.sums = analysis->kernel->reductions.count;
+  while (!analysis->variant->unaligned && shape.natural < MOST_LANES &&
          2 * shape.natural * shape.product.bits <= VECTOR_BITS)
     shape.natural *= 2;
   for (int vector = shape.natural; vector >= 1; vector /= 2)
     for (int unroll = 1; unroll <= (shape.product.across ? MOST_LANES : 2 * USUAL_ROWS); unroll *= 2) {
       tx_schedule schedule = {.vector = vector, .unroll = unroll};
       if (tile_registers(&shape, &schedule) <= MOST_REGISTERS)
-        (shape.product.across ? offer_across : offer_along)(&shape, schedule,
-                                                            tile_penalty(&shape, &schedule));
+        (shape.product.across ? list_across : list_along)(&shape, schedule, tile_cost(&shape, &schedule));
     }
 }
 
-const tx_skeleton_rules tx_gemv_rules = {"it is a product with few rows", estimate, offer};
+const tx_template_rules tx_gemv_rules = {"it is a product with few rows", estimate, list_schedules};

@@ -39,17 +39,17 @@ static bool can_sum_bands(const tx_kernel *kernel, const tx_product_form *form) 
   return true;
 }
 
-static tx_product_form *find_forms(const tx_survey *survey) {
-  const tx_kernel *kernel = survey->kernel;
-  if (!survey->reduces || kernel->reductions.count > MOST_SIBLINGS ||
+static tx_product_form *find_forms(const tx_access_analysis *analysis) {
+  const tx_kernel *kernel = analysis->kernel;
+  if (!analysis->reduces || kernel->reductions.count > MOST_SIBLINGS ||
       !kernel->reductions.items[0].stage->planes)
     return NULL;
   TX_EACH (store, kernel->stores)
     if (!store->per_row)
       return NULL;
-  tx_product_form *forms = TX_NEW_ARRAY(survey->graph->context, tx_product_form, kernel->reductions.count);
+  tx_product_form *forms = TX_NEW_ARRAY(analysis->graph->context, tx_product_form, kernel->reductions.count);
   for (int k = 0; k < kernel->reductions.count; k++)
-    if (!tx_form_of_product(survey->graph, kernel->reductions.items[k].stage, &forms[k]) ||
+    if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
   // An operand must come from memory.
@@ -61,37 +61,37 @@ static tx_product_form *find_forms(const tx_survey *survey) {
   return can_sum_bands(kernel, forms) ? forms : NULL;
 }
 
-static bool stores_whole_strips(const tx_survey *survey, const tx_product_form *form) {
+static bool stores_whole_strips(const tx_access_analysis *analysis, const tx_product_form *form) {
   tx_expr column = form->axes[form->column];
   int64_t stride = 0;
-  TX_EACH (store, survey->kernel->stores)
-    if (!tx_stride_along(survey->graph, store->offset, column, &stride) || stride != 1)
+  TX_EACH (store, analysis->kernel->stores)
+    if (!tx_stride_along(analysis->graph, store->offset, column, &stride) || stride != 1)
       return false;
-  return !survey->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;
+  return !analysis->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;
 }
 
-static bool suits_deferring(const tx_survey *survey, const tx_product_form *form) {
-  bool has_next_tile = survey->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS /
-                                          survey->kernel->reductions.count *
-                                          survey->variant->target.multiprocessors;
+static bool suits_deferring(const tx_access_analysis *analysis, const tx_product_form *form) {
+  bool has_next_tile = analysis->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS /
+                                            analysis->kernel->reductions.count *
+                                            analysis->variant->target.multiprocessors;
   return has_next_tile && tx_is_half(tx_operand_type(form)) && !tx_promotes_sums(form) &&
-         stores_whole_strips(survey, form);
+         stores_whole_strips(analysis, form);
 }
 
 static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }
 
-static double estimate(const tx_survey *survey) {
-  const tx_product_form *form = find_forms(survey);
+static double estimate(const tx_access_analysis *analysis) {
+  const tx_product_form *form = find_forms(analysis);
   if (!form)
     return INFINITY;
-  double work = (double)survey->rows * (double)survey->columns * survey->kernel->reductions.count *
+  double work = (double)analysis->rows * (double)analysis->columns * analysis->kernel->reductions.count *
                 tx_type_bytes(tx_operand_type(form)) * passes_of(form);
-  return tx_launch_time(survey->graph) + tx_tensor_time(work) +
-         tx_memory_time(survey->read_bytes + survey->written_bytes);
+  return tx_launch_time(analysis->graph) + tx_tensor_time(work) +
+         tx_memory_time(analysis->read_bytes + analysis->written_bytes);
 }
 
 typedef struct {
-  const tx_survey *survey;
+  const tx_access_analysis *analysis;
   const tx_product_form *form;
   int siblings;
   double batches, steps; // outside a tile: the output's other axes, and the tiles of the sum
@@ -108,15 +108,15 @@ static double over_waves(const tx_schedule *schedule, double waves, double summi
 }
 
 static double count_cycles(const model *model, const tx_schedule *schedule, int64_t row_tiles) {
-  const tx_survey *survey = model->survey;
+  const tx_access_analysis *analysis = model->analysis;
   int blocks = schedule->cluster ? 2 : 1, planes = tx_plane_count(model->form);
   double rows = schedule->tile_rows, columns = schedule->tile_columns * model->siblings;
   double jobs = model->batches * (double)(tx_divide_up(row_tiles, blocks) * blocks) *
                 (double)tx_divide_up(tx_axis_size(model->form, model->form->column), schedule->tile_columns) *
                 schedule->split;
-  double multiprocessors = survey->variant->target.multiprocessors, waves = ceil(jobs / multiprocessors),
+  double multiprocessors = analysis->variant->target.multiprocessors, waves = ceil(jobs / multiprocessors),
          busy = TX_MIN(jobs, multiprocessors);
-  double filled = TX_MIN(rows, (double)survey->rows / model->batches /
+  double filled = TX_MIN(rows, (double)analysis->rows / model->batches /
                                    (double)tx_axis_size(model->form, model->form->column));
   // Shared memory moves a slab's row a cycle: each is written once, and the columns are read for every 64
   // rows.
@@ -132,22 +132,22 @@ static double count_cycles(const model *model, const tx_schedule *schedule, int6
   double cycles = over_waves(schedule, waves, summing, finishing);
   double merged = schedule->split > 1 ? jobs * filled * columns * 8 : 0;
   double memory =
-      (survey->read_bytes + survey->written_bytes + merged) / TX_MIN(MEMORY_RATE, busy * FEED_RATE / 3);
+      (analysis->read_bytes + analysis->written_bytes + merged) / TX_MIN(MEMORY_RATE, busy * FEED_RATE / 3);
   // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends
   // on.
   cycles = schedule->cluster ? 0.97 * cycles + 1500 : cycles;
   return 3000 + TX_MAX(cycles, memory) + 0.1 * TX_MIN(cycles, memory);
 }
 
-static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedule) {
+static void list_tile(const model *model, tx_candidates *candidates, tx_schedule schedule) {
   const tx_product_form *form = model->form;
   int box[TX_MOST_ROW_AXES], columns = schedule.tile_columns * model->siblings;
   int64_t row_tiles = tx_shape_box(form, schedule.tile_rows, box);
   int stage_bytes = (schedule.tile_rows + columns) * TX_SLAB_BYTES * tx_plane_count(form);
   schedule.threads = THREADS;
-  schedule.resident = 1;
+  schedule.blocks_per_sm = 1;
   schedule.stages =
-      TX_MIN((model->survey->variant->target.shared_bytes - TX_OUTLET_BYTES - BARRIER_BYTES) / stage_bytes,
+      TX_MIN((model->analysis->variant->target.shared_bytes - TX_OUTLET_BYTES - BARRIER_BYTES) / stage_bytes,
              MOST_STAGES);
   int sums = schedule.tile_rows * columns / (schedule.alternates ? 128 : 256);
   bool promotes = tx_promotes_sums(form);
@@ -155,7 +155,7 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
       sums > (schedule.alternates && !promotes ? MOST_SUMS : 128) ||
       (promotes && (columns == 192 || (schedule.alternates && schedule.tile_rows > 64))))
     return;
-  int most_blocks = row_tiles > 1 && model->survey->variant->target.multiprocessors > 1 ? 2 : 1;
+  int most_blocks = row_tiles > 1 && model->analysis->variant->target.multiprocessors > 1 ? 2 : 1;
   for (int blocks = 1; blocks <= most_blocks; blocks++)
     for (schedule.split = 1; schedule.split <= 32; schedule.split += (schedule.split + 2) / 3) {
       bool has_one_axis = form->count == form->outputs + 1;
@@ -163,37 +163,38 @@ static void offer_tile(const model *model, tx_offers *offers, tx_schedule schedu
           (!has_one_axis || schedule.defers || blocks > 1 || model->steps < 4 * schedule.split || sums > 128))
         break;
       schedule.cluster = blocks > 1;
-      tx_make_offer(model->survey, offers, schedule, 8 * log2(count_cycles(model, &schedule, row_tiles)));
+      tx_add_candidate(model->analysis, candidates, schedule,
+                       8 * log2(count_cycles(model, &schedule, row_tiles)));
     }
 }
 
 // No schedule rounds what another does not. So where deferring takes a rounding that the program allows but
 // does not need, the kernel makes it under every schedule, and only if the model expects deferring to win.
-static void offer_deferred(const model *model, tx_offers *offers) {
-  const tx_survey *survey = model->survey;
-  tx_offers deferred = {0};
-  offer_tile(model, &deferred,
-             (tx_schedule){.tile_rows = DEFERRED_ROWS,
-                           .tile_columns = DEFERRED_COLUMNS / model->siblings,
-                           .defers = true});
-  bool wins = deferred.count && offers->count && deferred.items[0].penalty < offers->items[0].penalty;
-  tx_kernel trial = *survey->kernel;
-  if (!tx_find_handoffs(survey->graph, &trial) &&
-      !(wins && tx_round_early(survey->graph, &trial) && tx_find_handoffs(survey->graph, &trial)))
+static void list_deferred(const model *model, tx_candidates *candidates) {
+  const tx_access_analysis *analysis = model->analysis;
+  tx_candidates deferred = {0};
+  list_tile(model, &deferred,
+            (tx_schedule){.tile_rows = DEFERRED_ROWS,
+                          .tile_columns = DEFERRED_COLUMNS / model->siblings,
+                          .defers = true});
+  bool wins = deferred.count && candidates->count && deferred.items[0].cost < candidates->items[0].cost;
+  tx_kernel trial = *analysis->kernel;
+  if (!tx_find_handoffs(analysis->graph, &trial) &&
+      !(wins && tx_round_early(analysis->graph, &trial) && tx_find_handoffs(analysis->graph, &trial)))
     return;
-  *survey->kernel = trial;
+  *analysis->kernel = trial;
   TX_EACH (each, deferred)
-    tx_make_offer(survey, offers, each->schedule, each->penalty);
+    tx_add_candidate(analysis, candidates, each->schedule, each->cost);
 }
 
-static void offer_wgmma(const model *model, tx_offers *offers) {
+static void list_wgmma(const model *model, tx_candidates *candidates) {
   for (int rows = 64; rows <= 256; rows *= 2)
     for (int columns = 64; columns <= 256; columns += 64)
       for (int alternates = rows == 64; alternates <= 1; alternates++)
-        offer_tile(model, offers,
-                   (tx_schedule){.tile_rows = rows, .tile_columns = columns, .alternates = alternates});
-  if (suits_deferring(model->survey, model->form))
-    offer_deferred(model, offers);
+        list_tile(model, candidates,
+                  (tx_schedule){.tile_rows = rows, .tile_columns = columns, .alternates = alternates});
+  if (suits_deferring(model->analysis, model->form))
+    list_deferred(model, candidates);
 }
 
 static tx_expr onto_axes(void *state, tx_expr original, tx_expr node) {
@@ -202,33 +203,34 @@ static tx_expr onto_axes(void *state, tx_expr original, tx_expr node) {
 }
 
 // From here on, the kernel's stores are in terms of the product's axes.
-static void adopt_form(const tx_survey *survey, const tx_product_form *forms) {
-  tx_kernel *kernel = survey->kernel;
+static void adopt_form(const tx_access_analysis *analysis, const tx_product_form *forms) {
+  tx_kernel *kernel = analysis->kernel;
   tx_expr extents[TX_MAX_DOMAIN];
   for (int k = 0; k < forms->outputs; k++)
     extents[k] = tx_extent(forms->axes[k]);
   tx_kernel_rewrite(
-      survey->graph, kernel, onto_axes,
-      (tx_expr[]){kernel->row, tx_flatten(survey->graph, forms->axes, extents, forms->outputs)});
+      analysis->graph, kernel, onto_axes,
+      (tx_expr[]){kernel->row, tx_flatten(analysis->graph, forms->axes, extents, forms->outputs)});
   kernel->products = forms;
 }
 
-static void offer(const tx_survey *survey, tx_offers *offers) {
-  const tx_product_form *form = find_forms(survey);
-  model model = {survey, form, survey->kernel->reductions.count, 1, 1, 0};
+static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_product_form *form = find_forms(analysis);
+  model model = {analysis, form, analysis->kernel->reductions.count, 1, 1, 0};
   for (int axis = 0; axis < form->count; axis++)
     if (axis >= form->outputs)
       model.steps *=
           (double)tx_divide_up(tx_axis_size(form, axis), axis == form->depth ? tx_tile_depth(form) : 1);
     else if (!tx_is_tiled(form, axis))
       model.batches *= (double)tx_axis_size(form, axis);
-  TX_EACH (store, survey->kernel->stores)
-    model.finishing += tx_nodes_cost(tx_nodes(survey->graph, &store->value, 1)) / model.siblings;
-  adopt_form(survey, form);
-  if (tx_uses_wgmma(survey->variant))
-    offer_wgmma(&model, offers);
+  TX_EACH (store, analysis->kernel->stores)
+    model.finishing += tx_nodes_cost(tx_nodes(analysis->graph, &store->value, 1)) / model.siblings;
+  adopt_form(analysis, form);
+  if (tx_uses_wgmma(analysis->variant))
+    list_wgmma(&model, candidates);
   else
-    tx_offer_mma(survey, offers, form, model.batches, model.steps);
+    tx_list_mma(analysis, candidates, form, model.batches, model.steps);
 }
 
-const tx_skeleton_rules tx_matmul_rules = {"it is a product that the tensor cores take", estimate, offer};
+const tx_template_rules tx_matmul_rules = {"it is a product that the tensor cores take", estimate,
+                                           list_schedules};

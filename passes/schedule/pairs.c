@@ -15,9 +15,9 @@ enum { BUSY_THREADS = 384 };
 enum { BLOCK_BANDWIDTH = 40000 };
 
 typedef struct {
-  const tx_survey *survey;
+  const tx_access_analysis *analysis;
   const tx_pairing *pairing;
-  tx_offers *offers;
+  tx_candidates *candidates;
   double instructions; // for one pair
   double joining;      // those of them that join its terms to the results
   int result_words;    // for one row, at most
@@ -26,17 +26,18 @@ typedef struct {
 static int words_of(tx_expr value) { return TX_MAX(tx_type_bytes(value->type) / 4, 1); }
 static int64_t length_of(tx_expr index) { return TX_MAX(tx_extent(index)->range.high, 1); }
 
-static problem describe(const tx_survey *survey, const tx_pairing *pairing, tx_offers *offers) {
-  problem problem = {.survey = survey, .pairing = pairing, .offers = offers};
+static problem describe(const tx_access_analysis *analysis, const tx_pairing *pairing,
+                        tx_candidates *candidates) {
+  problem problem = {.analysis = analysis, .pairing = pairing, .candidates = candidates};
   tx_kernel terms = {.reductions = pairing->kernel.reductions};
   TX_EACH (reduction, terms.reductions) {
     bool ranks = reduction->stage->combine >= TX_COMBINE_ARGMAX;
     bool fuses = reduction->stage->combine == TX_COMBINE_SUM && reduction->term->op == TX_OP_MULTIPLY;
     problem.joining += ranks ? 4 : !fuses;
-    problem.instructions -= tx_nodes_cost(tx_nodes(survey->graph, &reduction->center, 1)); // once for many
+    problem.instructions -= tx_nodes_cost(tx_nodes(analysis->graph, &reduction->center, 1)); // once for many
     problem.result_words += words_of(reduction->term) * (ranks || reduction->stage->chain ? 2 : 1);
   }
-  problem.instructions += tx_nodes_cost(tx_kernel_nodes(survey->graph, &terms)) + problem.joining;
+  problem.instructions += tx_nodes_cost(tx_kernel_nodes(analysis->graph, &terms)) + problem.joining;
   return problem;
 }
 
@@ -72,14 +73,15 @@ static int64_t count_groups(const tx_pairing *pairing, const tx_schedule *schedu
 static double instructions_under(const problem *problem, const tx_schedule *schedule, overhead overhead) {
   return schedule->tall * schedule->vector * problem->instructions + READ_COST * overhead.reads +
          (double)LOOP_COST / schedule->unroll +
-         (overhead.fetches + 2) * FETCH_COST * schedule->team / schedule->depth;
+         (overhead.fetches + 2) * FETCH_COST * schedule->threads_per_row / schedule->depth;
 }
 
 // That of the multiprocessor with the most blocks.
 static double time_under(const problem *problem, const tx_schedule *schedule, overhead overhead) {
-  int multiprocessors = problem->survey->variant->target.multiprocessors;
-  int64_t columns = tx_divide_up(problem->survey->columns, (int64_t)schedule->split * schedule->team);
-  double merges = 1 + log2(schedule->team) + (schedule->split > 1 ? 4 : 0);
+  int multiprocessors = problem->analysis->variant->target.multiprocessors;
+  int64_t columns =
+      tx_divide_up(problem->analysis->columns, (int64_t)schedule->split * schedule->threads_per_row);
+  double merges = 1 + log2(schedule->threads_per_row) + (schedule->split > 1 ? 4 : 0);
   double each_thread = (double)columns * instructions_under(problem, schedule, overhead) +
                        overhead.fetches * FETCH_COST +
                        merges * schedule->tall * schedule->vector * problem->result_words * MERGE_COST;
@@ -89,30 +91,31 @@ static double time_under(const problem *problem, const tx_schedule *schedule, ov
   double resident = TX_MIN(threads, 65536.0 / overhead.registers);
   double stalls = 1 + pow(BUSY_THREADS / resident, 2) / 8;
   double parts = 4.0 * schedule->split * schedule->tile_rows * schedule->tile_columns * problem->result_words;
-  double last_merge =
-      schedule->split > 1 ? 2 + 0.5 * schedule->split / schedule->team + parts / BLOCK_BANDWIDTH : 0;
+  double last_merge = schedule->split > 1
+                          ? 2 + 0.5 * schedule->split / schedule->threads_per_row + parts / BLOCK_BANDWIDTH
+                          : 0;
   return tx_compute_time(each_thread * threads * multiprocessors) * stalls + last_merge;
 }
 
-// The penalty is the time. Only the best split of each shape is offered.
-static void offer_shape(const problem *problem, tx_schedule schedule) {
+// The cost is the time. Only the best split of each shape is listed.
+static void list_shape(const problem *problem, tx_schedule schedule) {
   int result_bytes = schedule.tall * schedule.vector * problem->result_words * 4;
-  int room = MOST_SHARED_BYTES - (schedule.team > 1 ? schedule.threads * result_bytes : 0);
+  int room = MOST_SHARED_BYTES - (schedule.threads_per_row > 1 ? schedule.threads * result_bytes : 0);
   while (schedule.depth > 1 && (schedule.depth * tx_slice_bytes(problem->pairing, &schedule) > room ||
-                                schedule.depth >= 2 * problem->survey->columns))
+                                schedule.depth >= 2 * problem->analysis->columns))
     schedule.depth /= 2;
   overhead overhead = overhead_of(problem, &schedule);
-  if (schedule.depth < schedule.team * schedule.unroll || overhead.registers > MOST_REGISTERS)
+  if (schedule.depth < schedule.threads_per_row * schedule.unroll || overhead.registers > MOST_REGISTERS)
     return;
   if (overhead.registers <= 128 && overhead.registers > 96)
-    schedule.resident = 512 / schedule.threads;
-  tx_offer best = {.penalty = INFINITY};
+    schedule.blocks_per_sm = 512 / schedule.threads;
+  tx_candidate best = {.cost = INFINITY};
   for (schedule.split = 1; schedule.split <= MOST_SPLIT; schedule.split++) {
     double time = time_under(problem, &schedule, overhead);
-    if (time < 0.99 * best.penalty)
-      best = (tx_offer){schedule, time};
+    if (time < 0.99 * best.cost)
+      best = (tx_candidate){schedule, time};
   }
-  tx_make_offer(problem->survey, problem->offers, best.schedule, best.penalty);
+  tx_add_candidate(problem->analysis, problem->candidates, best.schedule, best.cost);
 }
 
 // Enough columns at once to hide the loop, and few enough to compile quickly.
@@ -123,74 +126,74 @@ static int unroll_for(const problem *problem, int lanes) {
   return unroll;
 }
 
-static void offer_lines(const problem *problem) {
+static void list_lines(const problem *problem) {
   for (int tall = 1; tall <= 8; tall *= 2)
     for (int threads = 128; threads <= 512; threads *= 2)
       for (int team = 1; team <= threads / 32; team *= 4)
-        offer_shape(problem, (tx_schedule){.threads = threads,
-                                           .vector = 1,
-                                           .unroll = unroll_for(problem, tall),
-                                           .team = team,
-                                           .chained = true,
-                                           .tall = tall,
-                                           .tile_rows = threads / team * tall,
-                                           .tile_columns = 1,
-                                           .depth = threads});
+        list_shape(problem, (tx_schedule){.threads = threads,
+                                          .vector = 1,
+                                          .unroll = unroll_for(problem, tall),
+                                          .threads_per_row = team,
+                                          .chained = true,
+                                          .tall = tall,
+                                          .tile_rows = threads / team * tall,
+                                          .tile_columns = 1,
+                                          .depth = threads});
 }
 
-static void offer_grids(const problem *problem) {
+static void list_grids(const problem *problem) {
   static const struct {
     int tall, vector, down, across;
   } shapes[] = {{8, 8, 16, 16}, {8, 8, 8, 16}, {8, 4, 16, 16}, {8, 4, 8, 16}, {4, 4, 16, 16},
                 {4, 4, 8, 16},  {4, 4, 32, 4}, {4, 4, 4, 32},  {2, 2, 16, 16}};
   for (int k = 0; k < TX_COUNT(shapes); k++)
     for (int depth = 8; depth <= 32; depth *= 2)
-      offer_shape(problem, (tx_schedule){.threads = shapes[k].down * shapes[k].across,
-                                         .vector = shapes[k].vector,
-                                         .unroll = unroll_for(problem, shapes[k].tall * shapes[k].vector),
-                                         .team = 1,
-                                         .chained = true,
-                                         .tall = shapes[k].tall,
-                                         .tile_rows = shapes[k].down * shapes[k].tall,
-                                         .tile_columns = shapes[k].across * shapes[k].vector,
-                                         .depth = depth});
+      list_shape(problem, (tx_schedule){.threads = shapes[k].down * shapes[k].across,
+                                        .vector = shapes[k].vector,
+                                        .unroll = unroll_for(problem, shapes[k].tall * shapes[k].vector),
+                                        .threads_per_row = 1,
+                                        .chained = true,
+                                        .tall = shapes[k].tall,
+                                        .tile_rows = shapes[k].down * shapes[k].tall,
+                                        .tile_columns = shapes[k].across * shapes[k].vector,
+                                        .depth = depth});
 }
 
-static void offer_shapes(const problem *problem) {
+static void list_shapes(const problem *problem) {
   if (length_of(problem->pairing->across) == 1)
-    offer_lines(problem);
+    list_lines(problem);
   else
-    offer_grids(problem);
+    list_grids(problem);
 }
 
-static bool has_reuse(const tx_survey *survey) {
-  double points = (double)survey->rows * (double)survey->columns;
-  TX_EACH (access, survey->accesses)
+static bool has_reuse(const tx_access_analysis *analysis) {
+  double points = (double)analysis->rows * (double)analysis->columns;
+  TX_EACH (access, analysis->accesses)
     if (access->uses_column && access->bytes * LEAST_REUSE > points * tx_type_bytes(access->stage->type))
       return false;
   return true;
 }
 
-// Like the other skeletons' estimates, this leaves out latencies and the joining of terms.
-static double estimate(const tx_survey *survey) {
-  if (!survey->reduces || survey->columns < SHORTEST || !has_reuse(survey))
+// Like the other templates' estimates, this leaves out latencies and the joining of terms.
+static double estimate(const tx_access_analysis *analysis) {
+  if (!analysis->reduces || analysis->columns < SHORTEST || !has_reuse(analysis))
     return INFINITY;
-  const tx_pairing *pairing = tx_find_pairing(survey->graph, survey->kernel);
-  tx_offers offers = {0};
+  const tx_pairing *pairing = tx_find_pairing(analysis->graph, analysis->kernel);
+  tx_candidates candidates = {0};
   if (!pairing)
     return INFINITY;
-  problem problem = describe(survey, pairing, &offers);
-  offer_shapes(&problem);
+  problem problem = describe(analysis, pairing, &candidates);
+  list_shapes(&problem);
   problem.instructions -= problem.joining;
   double least = INFINITY; // instructions for one column of all rows
-  TX_EACH (offer, offers) {
-    const tx_schedule *schedule = &offer->schedule;
-    double threads = (double)count_groups(pairing, schedule) * schedule->threads / schedule->team;
+  TX_EACH (candidate, candidates) {
+    const tx_schedule *schedule = &candidate->schedule;
+    double threads = (double)count_groups(pairing, schedule) * schedule->threads / schedule->threads_per_row;
     least = fmin(least, threads * instructions_under(&problem, schedule, overhead_of(&problem, schedule)));
   }
-  tx_survey tiled = *survey;
-  tiled.instructions = least / (double)survey->rows;
-  return tx_estimate(&tiled, NULL, (double)survey->rows * (double)survey->columns / 4, 1);
+  tx_access_analysis tiled = *analysis;
+  tiled.instructions = least / (double)analysis->rows;
+  return tx_estimate(&tiled, NULL, (double)analysis->rows * (double)analysis->columns / 4, 1);
 }
 
 // ---- A softened distance is never subnormal, so its reciprocal root needs no care for that ----
@@ -226,12 +229,12 @@ static tx_expr shorten_root(void *state, tx_expr original, tx_expr node) {
   return is_normal ? tx_apply(bounder->graph, TX_OP_NORMAL_RSQRT, node->operands) : node;
 }
 
-static void offer(const tx_survey *survey, tx_offers *offers) {
-  tx_pairing *pairing = tx_find_pairing(survey->graph, survey->kernel);
-  problem problem = describe(survey, pairing, offers);
-  offer_shapes(&problem);
-  tx_kernel_rewrite(survey->graph, &pairing->kernel, shorten_root, &(bounder){.graph = survey->graph});
-  survey->kernel->pairing = pairing;
+static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  tx_pairing *pairing = tx_find_pairing(analysis->graph, analysis->kernel);
+  problem problem = describe(analysis, pairing, candidates);
+  list_shapes(&problem);
+  tx_kernel_rewrite(analysis->graph, &pairing->kernel, shorten_root, &(bounder){.graph = analysis->graph});
+  analysis->kernel->pairing = pairing;
 }
 
-const tx_skeleton_rules tx_pairs_rules = {"many rows share each of its loads", estimate, offer};
+const tx_template_rules tx_pairs_rules = {"many rows share each of its loads", estimate, list_schedules};

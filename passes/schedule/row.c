@@ -18,216 +18,222 @@ enum {
 };
 
 typedef struct {
-  const tx_survey *survey;
-  tx_offers *offers;
+  const tx_access_analysis *analysis;
+  tx_candidates *candidates;
   int vector, loads;
   int64_t vectors; // in a row
-  double penalty;  // of this choice of vector
+  double cost;     // of this choice of vector
   int element_bytes;
   bool spare;
 } shape;
 
-static int largest_cluster(const tx_survey *survey) {
-  int arch = survey->variant->target.arch;
+static int largest_cluster(const tx_access_analysis *analysis) {
+  int arch = analysis->variant->target.arch;
   return arch >= 90 ? LARGEST_CLUSTER : 1;
 }
 
 // Neighbours in a small team share only part of a line, and idle threads take room from busy ones.
-static double team_penalty(const shape *shape, const tx_schedule *schedule) {
-  const tx_survey *survey = shape->survey;
-  int64_t step = (int64_t)schedule->team * schedule->split * schedule->unroll;
+static double team_cost(const shape *shape, const tx_schedule *schedule) {
+  const tx_access_analysis *analysis = shape->analysis;
+  int64_t step = (int64_t)schedule->threads_per_row * schedule->split * schedule->unroll;
   double idle = (double)(tx_divide_up(shape->vectors, step) * step) / (double)shape->vectors;
-  double narrow = schedule->staged || schedule->team >= 8
+  double narrow = schedule->staged || schedule->threads_per_row >= 8
                       ? 0
-                      : tx_distance(schedule->team, TX_MIN((double)shape->vectors, 8));
-  return shape->penalty + 2 * log2(idle) + 1.5 * narrow +
-         1.2 * tx_shortfall(survey, (double)survey->rows * schedule->team * schedule->split);
+                      : tx_distance(schedule->threads_per_row, TX_MIN((double)shape->vectors, 8));
+  return shape->cost + 2 * log2(idle) + 1.5 * narrow +
+         1.2 * tx_shortfall(analysis, (double)analysis->rows * schedule->threads_per_row * schedule->split);
 }
 
 // Left alone, the CUDA compiler may take a few registers more than the row needs, and lose a whole block by
 // it.
-static void offer_capped(const shape *shape, tx_schedule schedule, double penalty) {
+static void list_capped(const shape *shape, tx_schedule schedule, double cost) {
   int words = schedule.unroll * shape->vector * shape->loads * shape->element_bytes / 4;
   int resident = REGISTERS / (schedule.threads * (words + SPARE_REGISTERS));
   bool may_cap = words > IDEAL_HELD && resident > 1 && resident * schedule.threads <= 1024 &&
-                 shape->survey->instructions < 50;
-  tx_make_offer(shape->survey, shape->offers, schedule, penalty + (may_cap ? 0.2 : 0));
-  schedule.resident = resident;
+                 shape->analysis->instructions < 50;
+  tx_add_candidate(shape->analysis, shape->candidates, schedule, cost + (may_cap ? 0.2 : 0));
+  schedule.blocks_per_sm = resident;
   if (may_cap)
-    tx_make_offer(shape->survey, shape->offers, schedule, penalty);
+    tx_add_candidate(shape->analysis, shape->candidates, schedule, cost);
 }
 
 // A large team has a longer wait to make up for; a staged row is not in flight from registers at all.
 static double ideal_held(const shape *shape, const tx_schedule *schedule) {
   if (schedule->cluster)
     return TX_MIN(4.0 * IDEAL_HELD / shape->element_bytes, MOST_HELD);
-  return IDEAL_HELD * (schedule->staged ? 0.5 : schedule->team > 256 ? 1.5 : 0.75);
+  return IDEAL_HELD * (schedule->staged ? 0.5 : schedule->threads_per_row > 256 ? 1.5 : 0.75);
 }
 
 // A cluster is worth its exchange only where one block cannot hold the row, or there are too few rows.
-static void offer_held(const shape *shape, tx_schedule schedule) {
-  int64_t unroll = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split);
+static void list_held(const shape *shape, tx_schedule schedule) {
+  int64_t unroll = tx_divide_up(shape->vectors, (int64_t)schedule.threads_per_row * schedule.split);
   int64_t held = unroll * shape->vector * shape->loads;
   if (held > (schedule.threads > 512 ? MOST_HELD / 2 : MOST_HELD) && (unroll > 1 || schedule.threads > 512))
     return;
   schedule.unroll = (int)unroll;
   schedule.spare = shape->spare;
   schedule.cluster = schedule.split > 1;
-  double penalty = team_penalty(shape, &schedule) + 0.25 * tx_distance(schedule.threads, 128) +
-                   0.6 * tx_distance((double)held, ideal_held(shape, &schedule));
+  double cost = team_cost(shape, &schedule) + 0.25 * tx_distance(schedule.threads, 128) +
+                0.6 * tx_distance((double)held, ideal_held(shape, &schedule));
   if (!schedule.cluster) {
-    offer_capped(shape, schedule, penalty);
+    list_capped(shape, schedule, cost);
     return;
   }
-  penalty += 1.2 + 0.1 * log2(schedule.split);
+  cost += 1.2 + 0.1 * log2(schedule.split);
   // Chaining saves an exchange and costs instructions, of which narrow elements have fewer to spare.
-  bool has_chain = shape->survey->kernel->sweeps.chained < shape->survey->kernel->sweeps.plain;
+  bool has_chain = shape->analysis->kernel->sweeps.chained < shape->analysis->kernel->sweeps.plain;
   for (int chained = 0; chained <= has_chain; chained++) {
     schedule.chained = chained;
-    offer_capped(shape, schedule, penalty + (chained == (shape->element_bytes >= 4) ? 0 : 0.3));
+    list_capped(shape, schedule, cost + (chained == (shape->element_bytes >= 4) ? 0 : 0.3));
   }
 }
 
-static void offer_streamed(const shape *shape, tx_schedule schedule) {
-  bool rereads = shape->survey->kernel->sweeps.chained > 1;
+static void list_streamed(const shape *shape, tx_schedule schedule) {
+  bool rereads = shape->analysis->kernel->sweeps.chained > 1;
   int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / ((shape->loads + 1) / 2), 1);
   schedule.chained = true;
   schedule.cluster = rereads && schedule.split > 1;
   schedule.spare = shape->spare;
   for (schedule.unroll = 1; schedule.unroll <= 4 * ideal && schedule.unroll * shape->vector <= MOST_HELD;
        schedule.unroll *= 2) {
-    int64_t rounds = tx_divide_up(shape->vectors, (int64_t)schedule.team * schedule.split * schedule.unroll);
+    int64_t rounds =
+        tx_divide_up(shape->vectors, (int64_t)schedule.threads_per_row * schedule.split * schedule.unroll);
     if (rounds == 1 && (schedule.split == 1 || rereads))
       return;
-    double penalty = team_penalty(shape, &schedule) + 0.3 * tx_distance(schedule.unroll, ideal) +
-                     0.7 * tx_distance(schedule.team, 512) + 0.1 * tx_distance(schedule.threads, 256);
-    tx_make_offer(shape->survey, shape->offers, schedule,
-                  penalty + (rereads ? 3 : 0) + (schedule.split > 1 ? 0.5 : 0));
+    double cost = team_cost(shape, &schedule) + 0.3 * tx_distance(schedule.unroll, ideal) +
+                  0.7 * tx_distance(schedule.threads_per_row, 512) + 0.1 * tx_distance(schedule.threads, 256);
+    tx_add_candidate(shape->analysis, shape->candidates, schedule,
+                     cost + (rereads ? 3 : 0) + (schedule.split > 1 ? 0.5 : 0));
   }
 }
 
-static void offer_splits(const shape *shape, int threads) {
-  const tx_survey *survey = shape->survey;
+static void list_splits(const shape *shape, int threads) {
+  const tx_access_analysis *analysis = shape->analysis;
   for (int waves = 1; waves <= 2; waves *= 2) {
-    int64_t split = (int64_t)(waves * tx_threads_to_fill(survey)) / threads / survey->rows;
+    int64_t split = (int64_t)(waves * tx_threads_to_fill(analysis)) / threads / analysis->rows;
     split = TX_MIN(split, shape->vectors / (4 * threads));
     if (split > 1)
-      offer_streamed(
-          shape,
-          (tx_schedule){.threads = threads, .vector = shape->vector, .team = threads, .split = (int)split});
+      list_streamed(shape, (tx_schedule){.threads = threads,
+                                         .vector = shape->vector,
+                                         .threads_per_row = threads,
+                                         .split = (int)split});
   }
 }
 
-static void offer_teams(const shape *shape) {
-  const tx_survey *survey = shape->survey;
-  bool rereads = survey->kernel->sweeps.chained > 1;
+static void list_teams(const shape *shape) {
+  const tx_access_analysis *analysis = shape->analysis;
+  bool rereads = analysis->kernel->sweeps.chained > 1;
   for (int threads = 128; threads <= 1024; threads *= 2) {
     for (int team = threads > 256 ? threads : 1; team <= threads && team < 2 * shape->vectors; team *= 2)
-      for (int split = 1; split <= (team == threads && rereads ? largest_cluster(survey) : 1); split *= 2) {
-        tx_schedule schedule = {.threads = threads, .vector = shape->vector, .team = team, .split = split};
-        offer_held(shape, schedule);
-        offer_streamed(shape, schedule);
+      for (int split = 1; split <= (team == threads && rereads ? largest_cluster(analysis) : 1); split *= 2) {
+        tx_schedule schedule = {
+            .threads = threads, .vector = shape->vector, .threads_per_row = team, .split = split};
+        list_held(shape, schedule);
+        list_streamed(shape, schedule);
       }
     if (!rereads)
-      offer_splits(shape, threads);
+      list_splits(shape, threads);
   }
 }
 
 // Short rows that start anywhere have no whole vectors to speak of, but a block's rows together do.
-static void offer_staged(const tx_survey *survey, tx_offers *offers) {
+static void list_staged(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int64_t row_bytes = 0;
-  TX_EACH (access, survey->accesses)
-    if (tx_is_dense(survey->graph, survey->kernel, access->offset, access->wanted))
-      row_bytes += survey->columns * tx_type_bytes(access->stage->type);
-  shape shape = {survey, offers, 1, tx_count_major_loads(survey), survey->columns, 0, 4, false};
+  TX_EACH (access, analysis->accesses)
+    if (tx_is_dense(analysis->graph, analysis->kernel, access->offset, access->wanted))
+      row_bytes += analysis->columns * tx_type_bytes(access->stage->type);
+  shape shape = {analysis, candidates, 1, tx_count_major_loads(analysis), analysis->columns, 0, 4, false};
   for (int threads = 64; threads <= 256; threads *= 2)
     for (int team = 1; threads / team >= 16; team *= 2)
       if (row_bytes > 0 && row_bytes * threads / team <= MOST_STAGED_BYTES)
-        offer_held(&shape,
-                   (tx_schedule){.threads = threads, .vector = 1, .team = team, .split = 1, .staged = true});
+        list_held(&shape,
+                  (tx_schedule){
+                      .threads = threads, .vector = 1, .threads_per_row = team, .split = 1, .staged = true});
 }
 
-static tx_expr find_row_start(const tx_survey *survey) {
-  tx_graph *graph = survey->graph;
+static tx_expr find_row_start(const tx_access_analysis *analysis) {
+  tx_graph *graph = analysis->graph;
   tx_expr start = tx_integer(graph, 0);
   double most = 0;
-  TX_EACH (access, survey->accesses) {
+  TX_EACH (access, analysis->accesses) {
     int64_t stride = 0;
     double weight = access->bytes * (access->is_store ? 1.5 : 1); // a load can be realigned, a store cannot
     if (weight > most && !(access->offset->contents & TX_HAS_DATA) &&
-        tx_stride_along(graph, access->offset, survey->kernel->column, &stride) && stride == 1) {
+        tx_stride_along(graph, access->offset, analysis->kernel->column, &stride) && stride == 1) {
       most = weight;
-      start = tx_subtract(graph, access->offset, survey->kernel->column);
+      start = tx_subtract(graph, access->offset, analysis->kernel->column);
     }
   }
   return start;
 }
 
 // A thread keeps the same columns from row to row, and their sums. The bands are dealt out in whole waves.
-static void offer_band(const shape *shape, tx_schedule schedule, int sums) {
-  schedule.unroll = (int)tx_divide_up(shape->vectors, schedule.team);
+static void list_band(const shape *shape, tx_schedule schedule, int sums) {
+  schedule.unroll = (int)tx_divide_up(shape->vectors, schedule.threads_per_row);
   int64_t held = (int64_t)schedule.unroll * shape->vector;
   double registers = (double)held * (sums + shape->loads * shape->element_bytes / 4.0) + BAND_REGISTERS;
-  for (schedule.resident = TX_BANDS_A_MULTIPROCESSOR; schedule.resident >= 1; schedule.resident /= 2) {
-    int threads = schedule.resident * schedule.threads;
+  for (schedule.blocks_per_sm = TX_BANDS_A_MULTIPROCESSOR; schedule.blocks_per_sm >= 1;
+       schedule.blocks_per_sm /= 2) {
+    int threads = schedule.blocks_per_sm * schedule.threads;
     if (registers > TX_MIN(REGISTERS / threads, MOST_REGISTERS) ||
-        threads > shape->survey->variant->target.threads_per_multiprocessor)
+        threads > shape->analysis->variant->target.threads_per_multiprocessor)
       continue;
     double bytes = (double)(threads * held * shape->loads * shape->element_bytes);
-    tx_make_offer(shape->survey, shape->offers, schedule,
-                  team_penalty(shape, &schedule) +
-                      tx_distance(TX_MIN(bytes, ENOUGH_IN_FLIGHT), ENOUGH_IN_FLIGHT) +
-                      0.3 * tx_distance(schedule.resident, TX_BANDS_A_MULTIPROCESSOR) +
-                      0.1 * tx_distance(schedule.team, 32));
+    tx_add_candidate(shape->analysis, shape->candidates, schedule,
+                     team_cost(shape, &schedule) +
+                         tx_distance(TX_MIN(bytes, ENOUGH_IN_FLIGHT), ENOUGH_IN_FLIGHT) +
+                         0.3 * tx_distance(schedule.blocks_per_sm, TX_BANDS_A_MULTIPROCESSOR) +
+                         0.1 * tx_distance(schedule.threads_per_row, 32));
   }
 }
 
-static void offer_bands(const tx_survey *survey, tx_offers *offers) {
-  int natural = tx_natural_vector(survey, survey->kernel->column), sums = 0, widest = natural;
-  int64_t divisor = tx_common_divisor(tx_known_divisor(find_row_start(survey)), survey->columns);
+static void list_bands(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  int natural = tx_natural_vector(analysis, analysis->kernel->column), sums = 0, widest = natural;
+  int64_t divisor = tx_common_divisor(tx_known_divisor(find_row_start(analysis)), analysis->columns);
   while (divisor % widest != 0)
     widest /= 2;
-  TX_EACH (store, survey->kernel->stores)
+  TX_EACH (store, analysis->kernel->stores)
     sums += store->is_summed * tx_type_bytes(store->value->type) / 4;
   for (int vector = widest; vector >= TX_MAX(widest / 2, 1); vector /= 2) {
-    shape shape = {survey,
-                   offers,
+    shape shape = {analysis,
+                   candidates,
                    vector,
-                   tx_count_major_loads(survey),
-                   survey->columns / vector,
+                   tx_count_major_loads(analysis),
+                   analysis->columns / vector,
                    1.5 * tx_distance(vector, widest),
                    natural > 1 ? 16 / natural : 4,
                    false};
     for (int threads = 128; threads <= 1024; threads *= 2)
       for (int team = 1; team <= threads && team < 2 * shape.vectors; team *= 2)
-        if (threads == team || threads / team * survey->columns * 8 <= MOST_STAGED_BYTES)
-          offer_band(&shape, (tx_schedule){.threads = threads, .vector = vector, .team = team, .split = 1},
-                     sums);
+        if (threads == team || threads / team * analysis->columns * 8 <= MOST_STAGED_BYTES)
+          list_band(&shape,
+                    (tx_schedule){.threads = threads, .vector = vector, .threads_per_row = team, .split = 1},
+                    sums);
   }
 }
 
-static bool can_hold_band(const tx_survey *survey) {
-  tx_offers offers = {0};
-  offer_bands(survey, &offers);
-  return offers.count > 0;
+static bool can_hold_band(const tx_access_analysis *analysis) {
+  tx_candidates candidates = {0};
+  list_bands(analysis, &candidates);
+  return candidates.count > 0;
 }
 
-static double estimate(const tx_survey *survey) {
-  if (!survey->reduces || (survey->kernel->band && !can_hold_band(survey)))
+static double estimate(const tx_access_analysis *analysis) {
+  if (!analysis->reduces || (analysis->kernel->band && !can_hold_band(analysis)))
     return INFINITY;
-  int sweeps = survey->kernel->sweeps.chained;
-  double team = TX_MAX((double)survey->columns / 4, 1), largest_team = 1024.0 * largest_cluster(survey);
-  bool held = (double)survey->columns * tx_count_major_loads(survey) <= largest_team * IDEAL_HELD;
-  return tx_estimate(survey, survey->kernel->column,
-                     (double)survey->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team),
+  int sweeps = analysis->kernel->sweeps.chained;
+  double team = TX_MAX((double)analysis->columns / 4, 1), largest_team = 1024.0 * largest_cluster(analysis);
+  bool held = (double)analysis->columns * tx_count_major_loads(analysis) <= largest_team * IDEAL_HELD;
+  return tx_estimate(analysis, analysis->kernel->column,
+                     (double)analysis->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team),
                      held ? 1 : sweeps);
 }
 
 // Such as a norm's weights, beside rows that start anywhere.
-static bool has_shifted_load(const tx_survey *survey, int vector) {
-  tx_graph *graph = survey->graph;
-  const tx_kernel *kernel = survey->kernel;
-  TX_EACH (access, survey->accesses) {
+static bool has_shifted_load(const tx_access_analysis *analysis, int vector) {
+  tx_graph *graph = analysis->graph;
+  const tx_kernel *kernel = analysis->kernel;
+  TX_EACH (access, analysis->accesses) {
     tx_expr gap = tx_subtract(graph, access->offset, tx_add(graph, kernel->row_start, kernel->column));
     if (access->load && access->uses_column && !tx_mentions(graph, gap, kernel->column) &&
         tx_known_divisor(gap) % vector != 0)
@@ -236,28 +242,28 @@ static bool has_shifted_load(const tx_survey *survey, int vector) {
   return false;
 }
 
-static void offer(const tx_survey *survey, tx_offers *offers) {
-  tx_kernel *kernel = survey->kernel;
-  kernel->row_start = find_row_start(survey);
+static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  tx_kernel *kernel = analysis->kernel;
+  kernel->row_start = find_row_start(analysis);
   if (kernel->band) {
-    offer_bands(survey, offers);
+    list_bands(analysis, candidates);
     return;
   }
-  int natural = tx_natural_vector(survey, kernel->column), loads = tx_count_major_loads(survey);
-  bool short_rows = survey->columns <= LONGEST_STAGED;
+  int natural = tx_natural_vector(analysis, kernel->column), loads = tx_count_major_loads(analysis);
+  bool short_rows = analysis->columns <= LONGEST_STAGED;
   for (int vector = natural; vector >= 1; vector /= 2) {
     bool ragged = tx_known_divisor(kernel->row_start) % vector != 0 ||
                   tx_known_divisor(tx_extent(kernel->column)) % vector != 0;
     if (vector == natural && ragged && short_rows && tx_is_constant(tx_extent(kernel->column)))
-      offer_staged(survey, offers);
+      list_staged(analysis, candidates);
     // Beyond a row's whole vectors, each of its few other elements costs as much as a vector.
-    double penalty =
-        1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)survey->columns : 0);
-    if (vector <= survey->columns)
-      offer_teams(&(shape){survey, offers, vector, loads, survey->columns / vector, penalty,
-                           natural > 1 ? 16 / natural : 4,
-                           vector >= 4 && !short_rows && has_shifted_load(survey, vector)});
+    double cost =
+        1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)analysis->columns : 0);
+    if (vector <= analysis->columns)
+      list_teams(&(shape){analysis, candidates, vector, loads, analysis->columns / vector, cost,
+                          natural > 1 ? 16 / natural : 4,
+                          vector >= 4 && !short_rows && has_shifted_load(analysis, vector)});
   }
 }
 
-const tx_skeleton_rules tx_row_rules = {"it reduces along contiguous data", estimate, offer};
+const tx_template_rules tx_row_rules = {"it reduces along contiguous data", estimate, list_schedules};

@@ -30,7 +30,7 @@ static void fetch_for_job(const tx_attending *attending, const tx_job *job, tx_e
   for (int axis = 0; axis < form->outputs; axis++)
     point[axis] = tx_is_tiled(form, axis) ? form->axes[axis] : job->origin[axis];
   root = tx_substitute(emitter->graph, root, form->axes, point, form->outputs);
-  tx_fetch_loads(emitter, &(tx_piece){0}, (tx_exprs){&root, 1, 1});
+  tx_fetch_loads(emitter, &(tx_fragment){0}, (tx_exprs){&root, 1, 1});
 }
 
 void tx_find_key_tiles(const tx_attending *attending, const tx_job *job) {
@@ -66,14 +66,14 @@ tx_expr tx_is_counted(const tx_attending *attending, const tx_job *at_tile, tx_e
 }
 
 // Sets each score to `value`, in which `old` stands for what it was.
-static void rewrite_scores(tx_emitter *emitter, const tx_piece *piece, tx_expr old, tx_expr value) {
+static void rewrite_scores(tx_emitter *emitter, const tx_fragment *fragment, tx_expr old, tx_expr value) {
   tx_graph *graph = emitter->graph;
   if (value == old)
     return;
-  tx_elements elements = {.piece = piece, .values = {&value, 1, 1}};
+  tx_elements elements = {.fragment = fragment, .values = {&value, 1, 1}};
   tx_begin_elements(emitter, &elements);
   const char *score =
-      tx_format(emitter->context, "rows.scores[%s]", tx_text(emitter, tx_sum_number(graph, piece)));
+      tx_format(emitter->context, "rows.scores[%s]", tx_text(emitter, tx_sum_number(graph, fragment)));
   tx_name_as(emitter, old, score, tx_open_loops(emitter));
   TX_LINE(emitter, "%s = %s;", score, tx_text(emitter, value));
   tx_end_elements(emitter, &elements);
@@ -87,7 +87,7 @@ static tx_expr has_key(const tx_attending *attending, const tx_job *at_tile, tx_
 }
 
 // Keys beyond the last arrive as zeros, so they are masked too.
-static void apply_mask(const tx_attending *attending, const tx_job *at_tile, const tx_piece *piece,
+static void apply_mask(const tx_attending *attending, const tx_job *at_tile, const tx_fragment *fragment,
                        tx_expr mask) {
   tx_emitter *emitter = attending->emitter;
   tx_graph *graph = emitter->graph;
@@ -96,9 +96,9 @@ static void apply_mask(const tx_attending *attending, const tx_job *at_tile, con
              has_key(attending, at_tile, tx_integer(graph, emitter->schedule->tile_columns - 1)));
   if (tx_equals(is_whole, 1))
     return;
-  tx_expr exists = has_key(attending, at_tile, piece->column), old = tx_variable(graph, TX_F32);
+  tx_expr exists = has_key(attending, at_tile, fragment->column), old = tx_variable(graph, TX_F32);
   tx_open_if(emitter, tx_unary(graph, TX_OP_NOT, is_whole));
-  rewrite_scores(emitter, piece, old,
+  rewrite_scores(emitter, fragment, old,
                  tx_select(graph, mask ? tx_and(graph, exists, mask) : exists, old,
                            tx_real(graph, TX_F32, emitter->kernel->attention->peak ? -INFINITY : 0)));
   tx_close(emitter);
@@ -119,19 +119,19 @@ void tx_define_weighing(const tx_attending *attending, const tx_job *job, tx_exp
                     tx_times(graph, warp, WARP_ROWS), tx_integer(graph, 0)};
   tx_kernel pairwise = *kernel;
   pairwise.stores.count = 0;
-  tx_piece piece;
-  tx_kernel placed = tx_place_on_sums(&chunk, pairwise, emitter->schedule->tile_columns, &piece);
+  tx_fragment fragment;
+  tx_kernel placed = tx_place_on_sums(&chunk, pairwise, emitter->schedule->tile_columns, &fragment);
   tx_expr old = tx_result_of(kernel, attention->dots);
-  rewrite_scores(emitter, &piece, old, placed.score);
-  apply_mask(attending, &at_tile, &piece, placed.mask);
+  rewrite_scores(emitter, &fragment, old, placed.score);
+  apply_mask(attending, &at_tile, &fragment, placed.mask);
   if (attention->peak)
     TX_LINE(emitter, "rows.exponentiate();");
   bool has_total = tx_result_of(kernel, attention->total);
   if (has_total && !attention->gates_total)
     TX_LINE(emitter, "rows.add_to_total();");
   if (placed.gate) // keys beyond the last have its gate, which may be infinite
-    rewrite_scores(emitter, &piece, old,
-                   tx_select(graph, has_key(attending, &at_tile, piece.column),
+    rewrite_scores(emitter, &fragment, old,
+                   tx_select(graph, has_key(attending, &at_tile, fragment.column),
                              tx_multiply(graph, old, placed.gate), old));
   if (has_total && attention->gates_total)
     TX_LINE(emitter, "rows.add_to_total();");

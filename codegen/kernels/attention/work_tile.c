@@ -1,12 +1,12 @@
 #include "codegen/kernels/attention/work_tile.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 
 // What has no index of a value is stored once for a query.
 static tx_kernel epilogue_of(const tx_emitter *emitter) {
   const tx_kernel *kernel = emitter->kernel;
   const tx_product_form *form = &kernel->products[TX_MIXING];
   tx_kernel epilogue = {.name = kernel->name,
-                        .skeleton = kernel->skeleton,
+                        .template = kernel->template,
                         .row = kernel->row,
                         .column = kernel->column,
                         .names = kernel->names};

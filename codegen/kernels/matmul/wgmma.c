@@ -1,7 +1,7 @@
 // matmul: persistent blocks walk the tiles of a product (codegen/device/matmul.cuh). This writes the tile's
 // shape, the producer's copies and the consumers' loop.
 #include "codegen/tensor_core/wgmma.h"
-#include "codegen/skeletons.h"
+#include "codegen/templates.h"
 #include "codegen/tensor_core/tile.h"
 
 enum { BAND_ROWS = 64, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };

@@ -138,7 +138,7 @@ Test(attention, a_perceptron_is_joined_only_if_its_hidden_layer_is_large) {
                                             "bf16[512, 128]; output y = gelu(x @ a) @ b",
                                             rows));
     cr_assert_eq(plan->kernels.count, 2);
-    cr_expect_eq(plan->kernels.items[1]->skeleton, rows == 256 ? TX_SKELETON_MATMUL : TX_SKELETON_ATTENTION);
+    cr_expect_eq(plan->kernels.items[1]->template, rows == 256 ? TX_TEMPLATE_MATMUL : TX_TEMPLATE_ATTENTION);
   }
 }
 
@@ -148,7 +148,7 @@ static int count_fast_tanh(const char *dots) {
                                "output o = bf16(softmax(30 * tanh(%s / 30))) @ v",
                                dots);
   tx_plan *plan = plan_of(text);
-  cr_assert_eq(plan->kernels.items[0]->skeleton, TX_SKELETON_ATTENTION);
+  cr_assert_eq(plan->kernels.items[0]->template, TX_TEMPLATE_ATTENTION);
   return count_operations(plan->graph, TX_OP_FAST_TANH);
 }
 

@@ -11,7 +11,7 @@ static const tx_kernel *last_kernel(const tx_plan *plan) {
 
 static const tx_product_form *expect_product(const char *text, int launches) {
   const tx_plan *plan = plan_of(text);
-  cr_assert_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL, "%s", text);
+  cr_assert_eq(last_kernel(plan)->template, TX_TEMPLATE_MATMUL, "%s", text);
   cr_expect_eq(plan->kernels.count, launches, "%d launches for %s", plan->kernels.count, text);
   if (launches == 1)
     cr_expect_eq(plan->scratch_bytes, 0, "%s", text);
@@ -104,7 +104,7 @@ Test(products, channels_first_are_transposed_and_not_unfolded) {
   const tx_plan *plan = plan_of(
       "input x: f16[8, 64, 32, 32]; input k: f16[64, 64, 3, 3]\n"
       "output y[b, o, h < 32, w < 32] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])");
-  cr_expect_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL);
+  cr_expect_eq(last_kernel(plan)->template, TX_TEMPLATE_MATMUL);
   cr_expect_lt(plan->scratch_bytes, 2 * 8 * 64 * 32 * 32 * 2);
 }
 
@@ -112,7 +112,7 @@ Test(products, a_transposed_convolution_stores_only_its_stuffed_image) {
   const tx_plan *plan = plan_of("input x: f16[8, 512, 64]; input k: f16[64, 8, 64]\n"
                                 "output y[b, t < 1024, o] = sum[r, c](where((t - r) % 2 == 0, x[b, (t - r) "
                                 "// 2, c] ?? 0, 0) * k[o, r, c])");
-  cr_expect_eq(last_kernel(plan)->skeleton, TX_SKELETON_MATMUL);
+  cr_expect_eq(last_kernel(plan)->template, TX_TEMPLATE_MATMUL);
   cr_expect_eq(plan->scratch_bytes, 8 * (1024 + 7) * 64 * 2);
 }
 
@@ -149,7 +149,7 @@ Test(products, an_integer_operand_is_not_rounded) {
       expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 3)->b.planes[2]);
 }
 
-Test(products, others_are_left_to_other_skeletons) {
+Test(products, others_are_left_to_other_templates) {
   static const char *const texts[] = {
       "input a, b: f64[512, 512]; output c = a @ b",
       "input a, b: i32[512, 512]; output c = a @ b",
@@ -158,7 +158,7 @@ Test(products, others_are_left_to_other_skeletons) {
       SQUARES "output c[i, j] = max[k](a[i, k] * b[k, j])",
   };
   for (int k = 0; k < TX_COUNT(texts); k++)
-    cr_expect_neq(last_kernel(plan_of(texts[k]))->skeleton, TX_SKELETON_MATMUL, "%s", texts[k]);
+    cr_expect_neq(last_kernel(plan_of(texts[k]))->template, TX_TEMPLATE_MATMUL, "%s", texts[k]);
 }
 
 Test(products, a_deep_sum_with_few_tiles_is_split) {
@@ -175,7 +175,7 @@ static bool may_defer(const char *type, int rows, const char *statements) {
   snprintf(text, sizeof text, "input a: %s[%d, 4096]; input b: %s[4096, 4096]; input wide: f32[4096]\n%s",
            type, rows, type, statements);
   const tx_kernel *kernel = last_kernel(plan_of(text));
-  cr_assert_eq(kernel->skeleton, TX_SKELETON_MATMUL, "%s", text);
+  cr_assert_eq(kernel->template, TX_TEMPLATE_MATMUL, "%s", text);
   TX_EACH (schedule, kernel->schedules)
     if (schedule->defers)
       return true;

@@ -8,7 +8,7 @@
 
 TestSuite(overlap, .fini = test_release);
 
-static const char EVERY_SKELETON[] =
+static const char EVERY_TEMPLATE[] =
     "input x: bf16[256, 128]; input v: f32[256]; weights w: bf16[128, 128]; weights u: bf16[512, 256]\n"
     "state s: f32[512, 256]\n"
     "a = x @ (w * 2); b = softmax(a @ transpose(a)) @ a; c[i, j] = cumsum[j](f32(b[i, j]))\n"
@@ -16,8 +16,8 @@ static const char EVERY_SKELETON[] =
     "output y = u @ f + s @ f; s[0, j] := y[j + 1]";
 
 Test(overlap, waits_before_it_touches_what_a_run_writes) {
-  const tx_plan *plan = plan_of(EVERY_SKELETON);
-  unsigned skeletons = 0;
+  const tx_plan *plan = plan_of(EVERY_TEMPLATE);
+  unsigned templates = 0;
   for (int k = 0; k < plan->launches; k++) {
     const tx_kernel *kernel = plan->kernels.items[k];
     const tx_code *code = tx_emit_kernel(plan, kernel, kernel->schedules.items);
@@ -25,9 +25,9 @@ Test(overlap, waits_before_it_touches_what_a_run_writes) {
                *box = strstr(body, "load_box"), *pointer = strstr(body, "_data");
     cr_assert(code->is_dependent_launch && wait, "%s", code->tail);
     cr_expect((!pointer || pointer > wait) && (!box || box > wait), "%s", code->tail);
-    skeletons |= 1U << kernel->skeleton;
+    templates |= 1U << kernel->template;
   }
-  cr_expect_eq(skeletons, (1U << TX_SKELETON_GENERIC) - 1);
+  cr_expect_eq(templates, (1U << TX_TEMPLATE_GENERIC) - 1);
 }
 
 Test(overlap, only_what_is_steady_is_read_as_constant) {
@@ -41,9 +41,9 @@ Test(overlap, only_what_is_steady_is_read_as_constant) {
 }
 
 Test(overlap, is_only_for_runs_of_several_kernels_from_sm_90) {
-  const tx_plan *plan = plan_of(EVERY_SKELETON);
+  const tx_plan *plan = plan_of(EVERY_TEMPLATE);
   cr_expect_not(tx_is_dependent_launch(plan, plan->kernels.items[plan->launches]));
-  plan = plan_under(EVERY_SKELETON, NULL, (tx_variant){.target = tx_target_for(89)});
+  plan = plan_under(EVERY_TEMPLATE, NULL, (tx_variant){.target = tx_target_for(89)});
   cr_expect_not(tx_is_dependent_launch(plan, plan->kernels.items[0]));
   plan = plan_of("input x: f32[99]; output y = softmax(x)");
   cr_expect_not(tx_is_dependent_launch(plan, plan->kernels.items[0]));

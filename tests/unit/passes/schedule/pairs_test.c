@@ -6,7 +6,7 @@ TestSuite(pairs, .fini = test_release);
 
 static const tx_pairing *only_pairing(const tx_plan *plan) {
   cr_assert_eq(plan->kernels.count, 1);
-  cr_assert_eq(plan->kernels.items[0]->skeleton, TX_SKELETON_PAIRS);
+  cr_assert_eq(plan->kernels.items[0]->template, TX_TEMPLATE_PAIRS);
   cr_expect_eq(plan->scratch_bytes, 0);
   return plan->kernels.items[0]->pairing;
 }
@@ -71,5 +71,5 @@ Test(pairs, sorts_indices_by_the_loads_that_they_move) {
 Test(pairs, refuses_a_load_that_no_rows_share) {
   tx_plan *plan = plan_of("input x: f32[4096]; input w: f32[4096, 4096]\n"
                           "output y[i] = max[j](abs(x[i] - x[j]) * w[i, j])");
-  cr_expect_neq(plan->kernels.items[0]->skeleton, TX_SKELETON_PAIRS);
+  cr_expect_neq(plan->kernels.items[0]->template, TX_TEMPLATE_PAIRS);
 }

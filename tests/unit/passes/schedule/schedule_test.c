@@ -1,4 +1,4 @@
-// The choice of a skeleton, and what every schedule owes to the GPU.
+// The choice of a template, and what every schedule owes to the GPU.
 #include "codegen/codegen.h"
 #include "tests/unit/passes/planning.h"
 #include <criterion/criterion.h>
@@ -16,19 +16,19 @@ static const char *program(const char *type, int rows, int columns, const char *
   return tx_format(&test_context, "input x: %s[%d, %d]; %s", type, rows, columns, definitions);
 }
 
-static tx_skeleton skeleton_of(int rows, int columns, const char *definitions) {
-  return plan_of(program("f32", rows, columns, definitions))->kernels.items[0]->skeleton;
+static tx_template template_of(int rows, int columns, const char *definitions) {
+  return plan_of(program("f32", rows, columns, definitions))->kernels.items[0]->template;
 }
 
 Test(schedule, follows_the_direction_of_the_data) {
-  cr_expect_eq(skeleton_of(4096, 4096, TRANSPOSE), TX_SKELETON_MAP);
-  cr_expect_eq(skeleton_of(4096, 4096, ROWS), TX_SKELETON_ROW);
-  cr_expect_eq(skeleton_of(1, 1 << 24, SUMS), TX_SKELETON_ROW);
-  cr_expect_eq(skeleton_of(4096, 4096, COLUMNS), TX_SKELETON_COLUMN);
-  cr_expect_eq(skeleton_of(16, 1 << 20, COLUMNS), TX_SKELETON_COLUMN);
-  cr_expect_eq(skeleton_of(16, (1 << 20) + 1, COLUMNS), TX_SKELETON_GENERIC);
-  cr_expect_eq(skeleton_of(4096, 4096, SCAN), TX_SKELETON_SCAN);
-  cr_expect_eq(skeleton_of(64, 1 << 20, SCAN_DOWN), TX_SKELETON_GENERIC);
+  cr_expect_eq(template_of(4096, 4096, TRANSPOSE), TX_TEMPLATE_MAP);
+  cr_expect_eq(template_of(4096, 4096, ROWS), TX_TEMPLATE_ROW);
+  cr_expect_eq(template_of(1, 1 << 24, SUMS), TX_TEMPLATE_ROW);
+  cr_expect_eq(template_of(4096, 4096, COLUMNS), TX_TEMPLATE_COLUMN);
+  cr_expect_eq(template_of(16, 1 << 20, COLUMNS), TX_TEMPLATE_COLUMN);
+  cr_expect_eq(template_of(16, (1 << 20) + 1, COLUMNS), TX_TEMPLATE_GENERIC);
+  cr_expect_eq(template_of(4096, 4096, SCAN), TX_TEMPLATE_SCAN);
+  cr_expect_eq(template_of(64, 1 << 20, SCAN_DOWN), TX_TEMPLATE_GENERIC);
 }
 
 Test(schedule, splits_one_long_row_over_many_blocks) {
@@ -39,7 +39,7 @@ Test(schedule, splits_one_long_row_over_many_blocks) {
 static const char *fault_of(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule) {
   if (schedule->threads % 32 != 0 || schedule->threads > 1024 || schedule->threads < 32)
     return "a block is not a few whole warps";
-  if (schedule->team > 0 && schedule->threads % schedule->team != 0)
+  if (schedule->threads_per_row > 0 && schedule->threads % schedule->threads_per_row != 0)
     return "a block is not whole teams";
   if (schedule->cluster && (plan->variant.target.arch < 90 || schedule->split > 8))
     return "the GPU has no such cluster";
@@ -60,7 +60,7 @@ static void expect_valid(void *argument) {
     TX_EACH (schedule, kernel->schedules) {
       const char *fault = fault_of(plan, kernel, schedule);
       if (fault)
-        cr_assert_fail("%s, %s: %s", tx_skeleton_name(kernel->skeleton),
+        cr_assert_fail("%s, %s: %s", tx_template_name(kernel->template),
                        tx_schedule_text(&test_context, kernel, schedule), fault);
     }
   }
@@ -95,7 +95,7 @@ Test(schedule, fits_products_to_every_gpu_with_mma) {
       tx_variant variant = {.target = tx_target_for(architectures[a]), .forces_mma = architectures[a] == 90};
       const tx_plan *plan = plan_under(text, NULL, variant);
       const tx_kernel *product = plan->kernels.items[plan->kernels.count - 1];
-      cr_expect(product->skeleton == TX_SKELETON_MATMUL && product->schedules.items[0].warp_rows > 0,
+      cr_expect(product->template == TX_TEMPLATE_MATMUL && product->schedules.items[0].warp_rows > 0,
                 "%s on sm_%d", types[t], architectures[a]);
       test_must_succeed(expect_valid, (void *)plan);
       test_release();

@@ -38,47 +38,48 @@ static double count_points(tx_graph *graph, tx_expr offset) {
   return points;
 }
 
-static void add_access(tx_survey *survey, tx_access access, unsigned uses) {
+static void add_access(tx_access_analysis *analysis, tx_access access, unsigned uses) {
   access.uses_row = uses & USES_ROW;
   access.uses_column = uses & USES_COLUMN;
-  access.row_stride = access.uses_row ? first_stride(survey->graph, access.offset, survey->kernel->row) : 0;
+  access.row_stride =
+      access.uses_row ? first_stride(analysis->graph, access.offset, analysis->kernel->row) : 0;
   access.column_stride =
-      access.uses_column ? first_stride(survey->graph, access.offset, survey->kernel->column) : 0;
-  double points = survey->kernel->attention ? count_points(survey->graph, access.offset)
-                                            : (access.uses_row ? (double)survey->rows : 1) *
-                                                  (access.uses_column ? (double)survey->columns : 1);
+      access.uses_column ? first_stride(analysis->graph, access.offset, analysis->kernel->column) : 0;
+  double points = analysis->kernel->attention ? count_points(analysis->graph, access.offset)
+                                              : (access.uses_row ? (double)analysis->rows : 1) *
+                                                    (access.uses_column ? (double)analysis->columns : 1);
   access.bytes = TX_MIN(tx_stage_size(access.stage), points * tx_type_bytes(access.stage->type));
   if (access.uses_column)
-    survey->largest = TX_MAX(survey->largest, access.bytes);
-  TX_PUSH(survey->graph->context, survey->accesses, access);
+    analysis->largest = TX_MAX(analysis->largest, access.bytes);
+  TX_PUSH(analysis->graph->context, analysis->accesses, access);
 }
 
 // Several loads of one tensor read no more than all of it.
-static void count_bytes(tx_survey *survey) {
+static void count_bytes(tx_access_analysis *analysis) {
   tx_map counted = {0};
-  TX_EACH (access, survey->accesses) {
+  TX_EACH (access, analysis->accesses) {
     if (access->is_store) {
-      survey->written_bytes += access->bytes;
+      analysis->written_bytes += access->bytes;
       continue;
     }
     double *read = tx_map_get(&counted, access->stage);
     if (!read)
-      tx_map_put(survey->graph->context, &counted, access->stage,
-                 read = TX_NEW(survey->graph->context, double));
+      tx_map_put(analysis->graph->context, &counted, access->stage,
+                 read = TX_NEW(analysis->graph->context, double));
     double more = TX_MIN(access->bytes, tx_stage_size(access->stage) - *read);
     *read += more;
-    survey->read_bytes += more;
+    analysis->read_bytes += more;
   }
 }
 
-tx_survey tx_survey_kernel(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel) {
-  tx_survey survey = {.graph = graph,
-                      .variant = variant,
-                      .kernel = kernel,
-                      .rows = TX_MAX(tx_extent(kernel->row)->range.high, 1),
-                      .columns = TX_MAX(tx_extent(kernel->column)->range.high, 1)};
-  survey.scans = kernel->reductions.count > 0 && kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN;
-  survey.reduces = kernel->reductions.count > 0 && !survey.scans;
+tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel) {
+  tx_access_analysis analysis = {.graph = graph,
+                                 .variant = variant,
+                                 .kernel = kernel,
+                                 .rows = TX_MAX(tx_extent(kernel->row)->range.high, 1),
+                                 .columns = TX_MAX(tx_extent(kernel->column)->range.high, 1)};
+  analysis.scans = kernel->reductions.count > 0 && kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN;
+  analysis.reduces = kernel->reductions.count > 0 && !analysis.scans;
   tx_map uses = {0};
   tx_exprs nodes = tx_kernel_nodes(graph, kernel);
   TX_EACH (at, nodes) {
@@ -87,31 +88,31 @@ tx_survey tx_survey_kernel(tx_graph *graph, const tx_variant *variant, tx_kernel
     for (int k = 0; k < node->count; k++)
       bits |= tx_bits_at(&uses, node->operands[k]);
     tx_set_bits(graph->context, &uses, node, bits);
-    survey.instructions += bits & USES_COLUMN ? tx_node_cost(node) : 0;
+    analysis.instructions += bits & USES_COLUMN ? tx_node_cost(node) : 0;
     if (node->op == TX_OP_LOAD)
       add_access(
-          &survey,
+          &analysis,
           (tx_access){
               .stage = node->stage, .load = node, .offset = node->operands[0], .wanted = node->operands[1]},
           tx_bits_at(&uses, node->operands[0]));
   }
   TX_EACH (store, kernel->stores)
-    add_access(&survey,
+    add_access(&analysis,
                (tx_access){
                    .stage = store->stage, .offset = store->offset, .wanted = store->wanted, .is_store = true},
                tx_bits_at(&uses, store->offset));
-  count_bytes(&survey);
-  return survey;
+  count_bytes(&analysis);
+  return analysis;
 }
 
-bool tx_is_major(const tx_survey *survey, const tx_access *access) {
-  return access->uses_column && access->bytes * MAJOR_SHARE >= survey->largest;
+bool tx_is_major(const tx_access_analysis *analysis, const tx_access *access) {
+  return access->uses_column && access->bytes * MAJOR_SHARE >= analysis->largest;
 }
 
-int tx_count_major_loads(const tx_survey *survey) {
+int tx_count_major_loads(const tx_access_analysis *analysis) {
   int count = 0;
-  TX_EACH (access, survey->accesses)
-    count += !access->is_store && tx_is_major(survey, access);
+  TX_EACH (access, analysis->accesses)
+    count += !access->is_store && tx_is_major(analysis, access);
   return TX_MAX(count, 1);
 }
 
@@ -125,28 +126,28 @@ static bool runs_in_vectors(tx_graph *graph, tx_expr offset, tx_expr index, int 
 
 // Beside wider elements, the narrow ones take half vectors: a thread's two halves of a wide one would each
 // touch every sector.
-int tx_natural_vector(const tx_survey *survey, tx_expr index) {
+int tx_natural_vector(const tx_access_analysis *analysis, tx_expr index) {
   int widest = 0, narrowest = VECTOR_BYTES;
-  TX_EACH (access, survey->accesses) {
+  TX_EACH (access, analysis->accesses) {
     int bytes = tx_type_bytes(access->stage->type);
-    if (tx_is_major(survey, access) &&
-        runs_in_vectors(survey->graph, access->offset, index, VECTOR_BYTES / bytes)) {
+    if (tx_is_major(analysis, access) &&
+        runs_in_vectors(analysis->graph, access->offset, index, VECTOR_BYTES / bytes)) {
       widest = TX_MAX(widest, bytes);
       narrowest = TX_MIN(narrowest, bytes);
     }
   }
-  return widest == 0 || survey->variant->unaligned ? 1 : VECTOR_BYTES / TX_MIN(widest, 4 * narrowest);
+  return widest == 0 || analysis->variant->unaligned ? 1 : VECTOR_BYTES / TX_MIN(widest, 4 * narrowest);
 }
 
-double tx_estimate(const tx_survey *survey, tx_expr index, double threads, int sweeps) {
-  double points = (double)survey->rows * (double)survey->columns;
-  double bytes = survey->read_bytes * sweeps + survey->written_bytes;
-  TX_EACH (access, survey->accesses) {
-    int64_t stride = index == survey->kernel->row ? access->row_stride : access->column_stride;
+double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double threads, int sweeps) {
+  double points = (double)analysis->rows * (double)analysis->columns;
+  double bytes = analysis->read_bytes * sweeps + analysis->written_bytes;
+  TX_EACH (access, analysis->accesses) {
+    int64_t stride = index == analysis->kernel->row ? access->row_stride : access->column_stride;
     if (index && access->uses_column && stride > 2)
       bytes += points * TX_MIN((double)stride * tx_type_bytes(access->stage->type), SECTOR_BYTES);
   }
-  double busy = TX_MIN(TX_MAX(threads, 32) / tx_threads_to_fill(survey), 1);
-  return tx_launch_time(survey->graph) +
-         (tx_memory_time(bytes) + tx_compute_time(points * survey->instructions)) / busy;
+  double busy = TX_MIN(TX_MAX(threads, 32) / tx_threads_to_fill(analysis), 1);
+  return tx_launch_time(analysis->graph) +
+         (tx_memory_time(bytes) + tx_compute_time(points * analysis->instructions)) / busy;
 }
