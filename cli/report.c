@@ -17,7 +17,7 @@ size_t tx_plan_extra_bytes(const tx_plan *plan) {
 // them. Operands split into n planes take n (n + 1) / 2 products.
 static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kernel) {
   if (kernel->attention)
-    return 2 * (tx_stage_points(kernel->attention->dots) + tx_stage_points(kernel->attention->mixed)) /
+    return 2 * (tx_stage_points(kernel->attention->scores) + tx_stage_points(kernel->attention->output)) /
            gpu->peak_tensor_flops;
   if (kernel->template != TX_TEMPLATE_MATMUL)
     return kernel->flops / gpu->peak_flops;

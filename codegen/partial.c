@@ -5,7 +5,7 @@ static bool finds_position(const tx_reduction *reduction) {
 }
 
 static bool is_carried(const tx_emitter *emitter, const tx_reduction *reduction) {
-  return emitter->schedule->chained && reduction->leader >= 0;
+  return emitter->schedule->chained && reduction->statistic >= 0;
 }
 
 // Whether each thread meets its columns in rising order.
@@ -67,19 +67,19 @@ static void rank_into(tx_emitter *emitter, const tx_reduction *reduction, const 
 static void merge_field(tx_emitter *emitter, const tx_partial *partial, int k) {
   const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
   const char *field = partial->fields[k], *other = member(emitter, "other", field);
-  const char *leader = is_carried(emitter, reduction) ? partial->fields[reduction->leader] : NULL;
-  if (leader && reduction->stage->chain == TX_CHAIN_RESCALE)
-    TX_LINE(emitter, "%s = merge_rescaled(%s, %s, %s, other.%s);", field, field, leader, other, leader);
-  else if (leader)
-    TX_LINE(emitter, "%s = merge_deviations(%s, %s, count, %s, other.%s, other.count);", field, field, leader,
-            other, leader);
+  const char *statistic = is_carried(emitter, reduction) ? partial->fields[reduction->statistic] : NULL;
+  if (statistic && reduction->stage->online == TX_ONLINE_SOFTMAX)
+    TX_LINE(emitter, "%s = merge_rescaled(%s, %s, %s, other.%s);", field, field, statistic, other, statistic);
+  else if (statistic)
+    TX_LINE(emitter, "%s = merge_deviations(%s, %s, count, %s, other.%s, other.count);", field, field,
+            statistic, other, statistic);
   else if (finds_position(reduction))
     rank_into(emitter, reduction, field, tx_format(emitter->context, "%s.value, %s.at", other, other));
   else
     combine_into(emitter, reduction, field, tx_named_value(emitter, reduction->term->type, other));
 }
 
-// A chained sum comes after its leader, and must see it before it is merged.
+// A chained sum comes after its statistic, and must see it before it is merged.
 static void declare_merge(tx_emitter *emitter, const tx_partial *partial) {
   tx_open(emitter, tx_format(emitter->context, "__device__ void merge(const %s &other)", partial->type));
   for (int k = emitter->kernel->reductions.count - 1; k >= 0; k--)
@@ -101,7 +101,7 @@ static size_t name_fields(tx_emitter *emitter, tx_partial *partial) {
     partial->fields[k] =
         tx_users_name(emitter, stage->name ? stage->name : "running", tx_combine_name(stage->combine));
     partial->has_chain |= is_carried(emitter, reduction);
-    partial->has_count |= is_carried(emitter, reduction) && stage->chain == TX_CHAIN_DEVIATION;
+    partial->has_count |= is_carried(emitter, reduction) && stage->online == TX_ONLINE_VARIANCE;
     widest = TX_MAX(widest, field_alignment(emitter, reduction));
   }
   return widest;
@@ -198,10 +198,10 @@ static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, c
   TX_EACH (reduction, placed->reductions) {
     if (!partial->fields[reduction - placed->reductions.items] || !is_carried(emitter, reduction))
       continue;
-    const char *leader = member(emitter, batch, partial->fields[reduction->leader]);
-    const char *center = reduction->stage->chain == TX_CHAIN_RESCALE
-                             ? tx_format(emitter->context, "finite_or_zero(%s)", leader)
-                             : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", leader,
+    const char *statistic = member(emitter, batch, partial->fields[reduction->statistic]);
+    const char *center = reduction->stage->online == TX_ONLINE_SOFTMAX
+                             ? tx_format(emitter->context, "finite_or_zero(%s)", statistic)
+                             : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", statistic,
                                          tx_cuda_type(reduction->term->type), batch);
     if (!partial->per_lane) {
       const char *name = tx_unique_name(emitter, "center");

@@ -3,8 +3,8 @@
 // Queries this many or more fill tiles alone. Fewer are joined by the other heads that share their keys.
 enum { MANY_QUERIES = 128 };
 
-tx_expr tx_value_axis(tx_graph *graph, const tx_stage *dots, tx_expr extent) {
-  return tx_index(graph, dots->depth, extent);
+tx_expr tx_value_axis(tx_graph *graph, const tx_stage *scores, tx_expr extent) {
+  return tx_index(graph, scores->depth, extent);
 }
 
 // The longest axis, not yet among the rows, along which only the queries change; or -1.
@@ -48,14 +48,14 @@ static bool find_rows(tx_graph *graph, tx_product_form *form, const tx_expr *ope
   return true;
 }
 
-unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *dots, tx_expr value_axis,
+unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,
                                  const tx_expr operands[TX_ATTENTION_OPERANDS], tx_product_form forms[2]) {
-  int column = dots->rank, depth = column + 1;
+  int column = scores->rank, depth = column + 1;
   tx_product_form *scoring = &forms[TX_SCORING], *mixing = &forms[TX_MIXING];
   *scoring = (tx_product_form){.count = depth + 1, .outputs = depth, .column = column, .depth = depth};
-  scoring->axes[0] = tx_index(graph, dots->depth + 1, tx_integer(graph, 1));
+  scoring->axes[0] = tx_index(graph, scores->depth + 1, tx_integer(graph, 1));
   for (int axis = 1; axis < scoring->count; axis++)
-    scoring->axes[axis] = dots->domain[axis - 1];
+    scoring->axes[axis] = scores->domain[axis - 1];
   bool has_queries = find_rows(graph, scoring, operands),
        has_keys = tx_find_view(graph, scoring, operands[TX_KEYS], (int[]){depth, column}, 2, &scoring->b);
   *mixing = *scoring;
@@ -67,23 +67,24 @@ unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *dots, tx_expr 
          (has_values ? 0 : 1U << TX_VALUES);
 }
 
-static tx_expr read_of_values(tx_graph *graph, const tx_stage *mixed) {
-  tx_exprs nodes = tx_stage_nodes(graph, mixed);
+static tx_expr read_of_values(tx_graph *graph, const tx_stage *output) {
+  tx_exprs nodes = tx_stage_nodes(graph, output);
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && (*node)->stage->attention != mixed->attention)
+    if ((*node)->op == TX_OP_READ && (*node)->stage->attention != output->attention)
       return *node;
   TX_BUG(graph->context, "an attention has lost its values");
 }
 
 const tx_product_form *tx_forms_of_attention(tx_graph *graph, const tx_attention *attention) {
-  const tx_stage *dots = attention->dots, *mixed = attention->mixed;
-  int last = dots->rank - 1;
-  tx_expr value_axis = tx_value_axis(graph, dots, mixed->shape[last]);
-  tx_expr values = tx_substitute(graph, read_of_values(graph, mixed), mixed->domain + last,
-                                 (tx_expr[]){value_axis, dots->domain[last]}, 2);
+  const tx_stage *scores = attention->scores, *output = attention->output;
+  int last = scores->rank - 1;
+  tx_expr value_axis = tx_value_axis(graph, scores, output->shape[last]);
+  tx_expr values = tx_substitute(graph, read_of_values(graph, output), output->domain + last,
+                                 (tx_expr[]){value_axis, scores->domain[last]}, 2);
   tx_product_form *forms = TX_NEW_ARRAY(graph->context, tx_product_form, 2);
-  if (tx_find_attention_forms(graph, dots, value_axis,
-                              (tx_expr[]){dots->body->operands[0], dots->body->operands[1], values}, forms))
+  if (tx_find_attention_forms(graph, scores, value_axis,
+                              (tx_expr[]){scores->body->operands[0], scores->body->operands[1], values},
+                              forms))
     TX_BUG(graph->context, "an operand of an attention is no longer a view");
   return forms;
 }

@@ -1,24 +1,24 @@
 // Attention: two products joined through an index j, the key. With q for all the indices of a query, it is
 // these ordinary stages, which stand together in the graph and make one kernel:
 //
-//   dots[q, j]   = sum[d](queries[q, d] * keys[q, j, d])
-//   mask[q, j], scores[q, j], gates[q, j]    maps, of which only `scores` reads `dots`
-//   counted[q, j]                            a map that is the same for all queries that share their values
-//   peak[q]      = max[j](scores where the mask holds)
-//   total[q]     = sum[j](weight)
-//   mixed[q, e]  = sum[j](weight * gates * where(counted, values[q, j, e], 0))
+//   scores[q, j]     = sum[d](queries[q, d] * keys[q, j, d])
+//   modified_scores[q, j], mask[q, j], gates[q, j]    maps, of which only the first reads `scores`
+//   value_mask[q, j]                                  a map, the same for all queries that share their values
+//   row_max[q]       = max[j](modified_scores where the mask holds)
+//   row_sum[q]       = sum[j](weight)
+//   output[q, e]     = sum[j](weight * gates * where(value_mask, values[q, j, e], 0))
 //
-// Where the mask holds, a weight is exp(scale * (scores - peak)), with 0 for an infinite peak; or, if there
-// is no peak, the score itself. Elsewhere it is 0.
+// Where the mask holds, a weight is exp(scale * (modified_scores - row_max)), with 0 for an infinite maximum;
+// or, if there is no row_max, the modified score itself. Elsewhere it is 0.
 #pragma once
 
 #include "ir/analysis/product.h"
 
 typedef struct tx_attention {
-  tx_stage *dots, *scores, *mixed;
-  tx_stage *mask, *gates, *counted, *peak, *total; // each may be NULL
+  tx_stage *scores, *modified_scores, *output;
+  tx_stage *mask, *gates, *value_mask, *row_max, *row_sum; // each may be NULL
   double scale;
-  bool gates_total;      // the total has the gates too
+  bool row_sum_is_gated; // the row sum has the gates too
   bool has_wide_weights; // they may lie outside the range of the values' type
 } tx_attention;
 
@@ -28,11 +28,11 @@ typedef enum { TX_QUERIES, TX_KEYS, TX_VALUES, TX_ATTENTION_OPERANDS } tx_attent
 // and the second as its depth.
 enum { TX_SCORING, TX_MIXING };
 
-// The axes are the domain of the dots, and this one.
-tx_expr tx_value_axis(tx_graph *graph, const tx_stage *dots, tx_expr extent);
+// The axes are the domain of the scores, and this one.
+tx_expr tx_value_axis(tx_graph *graph, const tx_stage *scores, tx_expr extent);
 
 // Finds both forms, given the operands over the axes. Returns, as bits, the operands that are no views.
-unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *dots, tx_expr value_axis,
+unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,
                                  const tx_expr operands[TX_ATTENTION_OPERANDS], tx_product_form forms[2]);
 
 // The same for stages that the passes have prepared.

@@ -39,7 +39,7 @@ static void copy_stage(cloner *cloner, const tx_stage *original) {
   stage->target = stage->target ? copy_all(cloner, stage->target, stage->rank) : NULL;
   stage->base = tx_map_get(&cloner->copies, stage->base);
   stage->taken = NULL;
-  stage->leader = tx_map_get(&cloner->copies, stage->leader);
+  stage->statistic = tx_map_get(&cloner->copies, stage->statistic);
   tx_map_put(context, &cloner->copies, original, stage);
   TX_PUSH(context, cloner->graph->stages, stage);
 }

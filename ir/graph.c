@@ -234,7 +234,7 @@ void tx_graph_prune(tx_graph *graph) {
       continue;
     const tx_attention *attention = graph->stages.items[k]->attention;
     if (attention) // even if its scores have come to ignore them
-      tx_map_put(graph->context, &live, attention->dots, attention);
+      tx_map_put(graph->context, &live, attention->scores, attention);
     tx_stages inputs = tx_stage_inputs(graph, graph->stages.items[k]);
     if (graph->stages.items[k]->taken)
       TX_PUSH(graph->context, inputs, graph->stages.items[k]->taken);

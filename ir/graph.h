@@ -28,7 +28,7 @@ typedef enum {
 
 // How a sum can be carried along with the earlier reduction that it reads (see
 // passes/graph/online_reduction.c).
-typedef enum { TX_CHAIN_NONE, TX_CHAIN_RESCALE, TX_CHAIN_DEVIATION } tx_chain;
+typedef enum { TX_ONLINE_NONE, TX_ONLINE_SOFTMAX, TX_ONLINE_VARIANCE } tx_online_form;
 
 // The body's type is tx_compute_type(type), except under ARGMAX and ARGMIN, whose stage is i64. A narrow
 // float `type` allows rounding to it where the value is stored, unless the stage is `unrounded`; only
@@ -68,13 +68,14 @@ struct tx_stage {
   bool prepacked; // it is computed when the weights are bound, and not by each run
   bool realigns;  // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
 
-  tx_chain chain; // a hint from the passes, which does not change the value
-  tx_stage *leader;
-  bool nested; // another: a map for all pairs, which belongs inside its readers (see passes/graph/nest.c)
-  tx_expr banded_rows; // another: how many rows there are, in a sum of their bands (see
-                       // passes/graph/split_reduction.c)
-  int planes;          // likewise: of each operand, in a sum that is ready for the tensor cores (see
-                       // passes/gemm/prepare.c)
+  tx_online_form online; // a hint from the passes, which does not change the value
+  tx_stage *statistic;
+  bool
+      must_inline; // another: a map for all pairs, which belongs inside its readers (see passes/graph/nest.c)
+  tx_expr unsplit_rows; // another: how many rows there are, in a split reduction (see
+                        // passes/graph/split_reduction.c)
+  int planes;           // likewise: of each operand, in a sum that is ready for the tensor cores (see
+                        // passes/gemm/prepare.c)
   const struct tx_attention *attention; // that it is a part of (see ir/attention.h)
 };
 
@@ -195,8 +196,7 @@ tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type);
 tx_op tx_combine_op(tx_combine combine);
 const char *tx_combine_name(tx_combine combine);
 
-// Whether a node is the larger or smaller of two computed floats, as in a short reduction that is written
-// out.
+// Whether a node is the larger or smaller of two computed floats, as in a short reduction that is unrolled.
 static inline bool tx_is_extreme(tx_expr node) {
   return (node->op == TX_OP_MAX || node->op == TX_OP_MIN) && tx_is_float(node->type) &&
          !tx_is_constant(node->operands[0]) && !tx_is_constant(node->operands[1]);

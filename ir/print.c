@@ -216,9 +216,9 @@ static void write_formula(tx_writer *writer, const printer *p, const tx_stage *s
              subscripted(p, stage_label(p->context, stage->base), stage->target, stage->rank),
              stage->combine == TX_COMBINE_SUM ? "+=" : ":=", body);
   }
-  if (stage->chain != TX_CHAIN_NONE)
-    tx_write(writer, "  # %s %s", stage->chain == TX_CHAIN_RESCALE ? "rescaled with" : "deviation from",
-             stage_label(p->context, stage->leader));
+  if (stage->online != TX_ONLINE_NONE)
+    tx_write(writer, "  # %s %s", stage->online == TX_ONLINE_SOFTMAX ? "rescaled with" : "deviation from",
+             stage_label(p->context, stage->statistic));
 }
 
 static void write_definition(tx_writer *writer, tx_graph *graph, const tx_stage *stage) {

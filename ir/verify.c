@@ -138,8 +138,8 @@ static void verify_computed(const verifier *v) {
             "the base is not an earlier stage of the same type and shape");
     require(v, all_of_type(stage->target, stage->rank, TX_I64), "a target's subscript is not i64");
   }
-  require(v, stage->chain == TX_CHAIN_NONE || is_earlier(v, stage->leader),
-          "the leader is not an earlier stage");
+  require(v, stage->online == TX_ONLINE_NONE || is_earlier(v, stage->statistic),
+          "the statistic is not an earlier stage");
   tx_exprs nodes = tx_stage_nodes(v->graph, stage);
   TX_EACH (node, nodes)
     verify_node(v, *node);

@@ -87,7 +87,7 @@ void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat,
     point[indices[k]->number] = digits[k];
 }
 
-void tx_write_out(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes) {
+void tx_unroll_reduction(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes) {
   int count = stage->depth - stage->rank;
   tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
   for (int k = 0; k < count; k++)

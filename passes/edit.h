@@ -44,7 +44,7 @@ static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction)
 void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat, tx_expr *point);
 
 // Makes a reduction the map that joins its terms one by one, if it is that small and finds no position.
-void tx_write_out(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes);
+void tx_unroll_reduction(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes);
 
 // What a read of a map gives, as an expression in the reader's indices. That is not rounded, so a map that
 // might be joins the graph's `recomputed`, and then is rounded for none of its readers. A pass that only

@@ -9,20 +9,20 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
 void tx_simplify(tx_graph *graph);
 void tx_pass_slices(tx_graph *graph);
 void tx_limit_arguments(tx_graph *graph);                           // in arguments.c
-void tx_chain_products(tx_graph *graph, const tx_variant *variant); // in passes/attention
-void tx_nest_reductions(tx_graph *graph);
+void tx_fuse_attention(tx_graph *graph, const tx_variant *variant); // in passes/attention
+void tx_unroll_all_pairs(tx_graph *graph);
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant);
-void tx_write_out_windows(tx_graph *graph);
+void tx_unroll_windows(tx_graph *graph);
 void tx_regroup(tx_graph *graph);
 void tx_inline_single(tx_graph *graph);
 void tx_fold_norms(tx_graph *graph);
 void tx_approximate(tx_graph *graph);
-void tx_contract(tx_graph *graph);
+void tx_form_fmas(tx_graph *graph);
 void tx_inline(tx_graph *graph);
-void tx_chain_reductions(tx_graph *graph);
+void tx_form_online_reductions(tx_graph *graph);
 void tx_orient_products(tx_graph *graph);
 void tx_tabulate(tx_graph *graph);
-void tx_cut_into_bands(tx_graph *graph, const tx_variant *variant); // in bands.c
+void tx_split_reductions(tx_graph *graph, const tx_variant *variant);
 void tx_choose_storage(tx_graph *graph);
 void tx_prepack_weights(tx_graph *graph);
 

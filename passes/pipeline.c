@@ -13,26 +13,26 @@ static const struct {
     // The slices are arguments too. Later passes keep to the limit.
     {"limit arguments", .run = tx_limit_arguments},
     // The program's own stages still show how its products are joined.
-    {"chain products", .run_for = tx_chain_products},
-    // A product that this writes out needs no tensor core.
-    {"nest", .run = tx_nest_reductions},
+    {"fuse attention", .run_for = tx_fuse_attention},
+    // A product that this unrolls needs no tensor core.
+    {"unroll all pairs", .run = tx_unroll_all_pairs},
     // Each operand still has its own type here.
     {"prepare products", .run_for = tx_prepare_products},
-    {"windows", .run = tx_write_out_windows},
+    {"unroll windows", .run = tx_unroll_windows},
     {"regroup", .run = tx_regroup},
     // This makes the expressions that the next three look into. They change values, so they come before
     // anything is computed twice: a value must be one value to all its readers.
     {"inline single", .run = tx_inline_single},
     {"fold norms", .run = tx_fold_norms},
     {"approximate", .run = tx_approximate},
-    {"contract", .run = tx_contract},
+    {"form FMAs", .run = tx_form_fmas},
     {"inline", .run = tx_inline},
     // Reductions that were spelled differently are now equal.
     {"simplify again", .run = tx_simplify},
-    {"chain reductions", .run = tx_chain_reductions},
+    {"online reductions", .run = tx_form_online_reductions},
     {"orient products", .run = tx_orient_products},
     {"tabulate", .run = tx_tabulate},
-    {"bands", .run_for = tx_cut_into_bands},
+    {"split reductions", .run_for = tx_split_reductions},
     {"choose storage", .run = tx_choose_storage},
     {"prepack weights", .run = tx_prepack_weights},
 };

@@ -144,8 +144,8 @@ static layout open_band(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
   const tx_kernel *kernel = emitter->kernel;
-  tx_expr rows = tx_extent(kernel->row), height = tx_integer(graph, kernel->band);
-  tx_set_blocks(emitter, tx_quotient_up(graph, rows, kernel->band));
+  tx_expr rows = tx_extent(kernel->row), height = tx_integer(graph, kernel->split_rows);
+  tx_set_blocks(emitter, tx_quotient_up(graph, rows, kernel->split_rows));
   TX_EACH (store, kernel->stores) {
     if (!store->is_summed)
       continue;
@@ -205,7 +205,7 @@ static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partia
 void tx_emit_row(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_schedule *schedule = emitter->schedule;
-  layout layout = emitter->kernel->band ? open_band(emitter) : deal_rows(emitter);
+  layout layout = emitter->kernel->split_rows ? open_band(emitter) : deal_rows(emitter);
   int sweeps = tx_sweep_under(emitter->kernel->sweeps, schedule), merges = 0;
   tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, sweeps);
   for (int sweep = 0; sweep < sweeps; sweep++)
@@ -226,6 +226,6 @@ void tx_emit_row(tx_emitter *emitter) {
                      schedule->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
   if (schedule->staged)
     tx_store_slabs(emitter, &slabs);
-  if (emitter->kernel->band)
+  if (emitter->kernel->split_rows)
     close_band(emitter, merges);
 }

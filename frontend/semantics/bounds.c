@@ -30,34 +30,37 @@ static tx_expr needed_here(tx_lowering *l, tx_span span) {
   return tx_and(l->graph, tx_requirements_hold(l), tx_reduce(l, span, TX_COMBINE_MAX, guard, foreign).expr);
 }
 
-static tx_witness search(tx_lowering *l, tx_span span, tx_expr fault, tx_expr probe) {
-  tx_witness witness = tx_find_witness(l->graph, tx_and(l->graph, l->frame->at.guard, fault), probe);
-  tx_spend(l, span, witness.steps / SEARCH_DISCOUNT);
-  return witness;
+static tx_counterexample search(tx_lowering *l, tx_span span, tx_expr fault, tx_expr probe) {
+  tx_counterexample counterexample =
+      tx_find_counterexample(l->graph, tx_and(l->graph, l->frame->at.guard, fault), probe);
+  tx_spend(l, span, counterexample.steps / SEARCH_DISCOUNT);
+  return counterexample;
 }
 
-static const char *index_values(const tx_lowering *l, const tx_witness *witness) {
+static const char *index_values(const tx_lowering *l, const tx_counterexample *counterexample) {
   tx_writer text = {.context = l->context};
-  for (int k = 0; k < witness->indices.count; k++) {
-    const tx_binder *binder = binder_of(l, witness->indices.items[k], false);
+  for (int k = 0; k < counterexample->indices.count; k++) {
+    const tx_binder *binder = binder_of(l, counterexample->indices.items[k], false);
     if (binder && binder->node->kind != TX_SYNTAX_ELLIPSIS)
-      tx_write(&text, "%s %s = %" PRId64, text.length ? "," : ", when", binder->name, witness->values[k]);
+      tx_write(&text, "%s %s = %" PRId64, text.length ? "," : ", when", binder->name,
+               counterexample->values[k]);
   }
   return text.length ? tx_written(&text) : "";
 }
 
 static tx_complaint blame_subscript(const tx_lowering *l, const tx_access *access, int dimension,
-                                    const tx_witness *witness) {
+                                    const tx_counterexample *counterexample) {
   const char *hint = access->is_target ? "give the index a smaller extent, as in `i < n`"
-                     : witness->indices.count == 0 && witness->probed < 0
+                     : counterexample->indices.count == 0 && counterexample->probed < 0
                          ? "a negative subscript does not wrap; the last is `dim(x, 0) - 1`"
                          : "use `?? 0` after the read to pad, or guard it with `where`";
   return tx_complain(
       l, access->written[dimension]->span,
-      tx_blame(l, access->is_target && !witness->indices.count ? NULL : hint, &access->tensor, 1),
+      tx_blame(l, access->is_target && !counterexample->indices.count ? NULL : hint, &access->tensor, 1),
       tx_format(l->context, "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s",
-                witness->probed, dimension, tx_quote(l, access->node->left),
-                tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, witness)));
+                counterexample->probed, dimension, tx_quote(l, access->node->left),
+                tx_shape_text(l, access->tensor.shape, access->tensor.rank),
+                index_values(l, counterexample)));
 }
 
 static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
@@ -68,9 +71,10 @@ static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
 }
 
 // Whether a read is of a key, and what masks that, shows only once the whole program is known.
-static void note_fault(tx_lowering *l, const tx_access *access, int dimension, const tx_witness *witness) {
-  tx_complaint complaint = blame_subscript(l, access, dimension, witness);
-  if (access->is_target || witness->indices.count == 0)
+static void note_fault(tx_lowering *l, const tx_access *access, int dimension,
+                       const tx_counterexample *counterexample) {
+  tx_complaint complaint = blame_subscript(l, access, dimension, counterexample);
+  if (access->is_target || counterexample->indices.count == 0)
     tx_raise(l, complaint);
   tx_stray_read read = {site_of(l, access, dimension), complaint};
   TX_PUSH(l->context, l->stray_reads, read);
@@ -85,11 +89,11 @@ static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
                             tx_binary(l->graph, TX_OP_LESS_EQUAL, extent, subscript)};
   bool undecided = false;
   for (int k = 0; k < TX_COUNT(faults); k++) {
-    tx_witness witness = search(l, access->node->span, faults[k], subscript);
-    if (witness.verdict == TX_WITNESS_FOUND && access->chooser.basis != TX_FROM_DATA &&
+    tx_counterexample counterexample = search(l, access->node->span, faults[k], subscript);
+    if (counterexample.verdict == TX_COUNTEREXAMPLE_FOUND && access->chooser.basis != TX_FROM_DATA &&
         tx_is_constant(extent))
-      note_fault(l, access, dimension, &witness);
-    undecided |= witness.verdict != TX_WITNESS_NEVER;
+      note_fault(l, access, dimension, &counterexample);
+    undecided |= counterexample.verdict != TX_COUNTEREXAMPLE_NONE;
   }
   return undecided;
 }
@@ -114,7 +118,7 @@ tx_expr tx_check_sizes_hold(tx_lowering *l, tx_span span, tx_expr value, tx_expr
     return value;
   l->guarded_checks++;
   tx_expr zero = tx_integer(l->graph, 0);
-  if (search(l, span, tx_unary(l->graph, TX_OP_NOT, condition), zero).verdict == TX_WITNESS_NEVER)
+  if (search(l, span, tx_unary(l->graph, TX_OP_NOT, condition), zero).verdict == TX_COUNTEREXAMPLE_NONE)
     return value;
   int site = tx_site_add(l->graph, (tx_site){.span = tx_place(l, span), .message = message});
   return tx_check(l->graph, site, value, needed_here(l, span), zero, tx_convert(l->graph, condition, TX_I64));

@@ -164,48 +164,48 @@ static slot *widest_side(const search *s) {
   return widest;
 }
 
-// On finding a witness, leaves the box as one that has it at its lowest corner.
-static tx_witness_verdict explore(search *s) {
+// On finding a counterexample, leaves the box as one that has it at its lowest corner.
+static tx_search_outcome explore(search *s) {
   if (s->steps > STEP_BUDGET)
-    return TX_WITNESS_UNKNOWN;
+    return TX_COUNTEREXAMPLE_UNKNOWN;
   if (!evaluate_box(s) || s->condition->range.high == 0)
-    return TX_WITNESS_NEVER;
+    return TX_COUNTEREXAMPLE_NONE;
   slot *widest = widest_side(s);
   if (s->condition->range.low == 1 && s->decidable)
-    return TX_WITNESS_FOUND;
+    return TX_COUNTEREXAMPLE_FOUND;
   if (!widest)
-    return TX_WITNESS_UNKNOWN;
+    return TX_COUNTEREXAMPLE_UNKNOWN;
   tx_interval whole = widest->side;
   int64_t middle = whole.low + (whole.high - whole.low) / 2;
   widest->side = (tx_interval){whole.low, middle};
-  tx_witness_verdict verdict = explore(s);
-  if (verdict == TX_WITNESS_NEVER) {
+  tx_search_outcome verdict = explore(s);
+  if (verdict == TX_COUNTEREXAMPLE_NONE) {
     widest->side = (tx_interval){middle + 1, whole.high};
     verdict = explore(s);
   }
-  if (verdict == TX_WITNESS_NEVER)
+  if (verdict == TX_COUNTEREXAMPLE_NONE)
     widest->side = whole;
   return verdict;
 }
 
-static void describe(tx_context *context, search *s, tx_witness *witness) {
+static void describe(tx_context *context, search *s, tx_counterexample *counterexample) {
   int64_t *values = TX_NEW_ARRAY(context, int64_t, s->variables.count);
   TX_EACH (variable, s->variables) {
-    values[witness->indices.count] = (*variable)->side.high = (*variable)->side.low;
-    TX_PUSH(context, witness->indices, (*variable)->node);
+    values[counterexample->indices.count] = (*variable)->side.high = (*variable)->side.low;
+    TX_PUSH(context, counterexample->indices, (*variable)->node);
   }
   evaluate_box(s);
-  witness->values = values;
-  witness->probed = s->probe->value.integer;
+  counterexample->values = values;
+  counterexample->probed = s->probe->value.integer;
 }
 
-tx_witness tx_find_witness(tx_graph *graph, tx_expr condition, tx_expr probe) {
+tx_counterexample tx_find_counterexample(tx_graph *graph, tx_expr condition, tx_expr probe) {
   if (tx_equals(condition, 0) || contradicts_itself(graph, condition))
-    return (tx_witness){.verdict = TX_WITNESS_NEVER};
+    return (tx_counterexample){.verdict = TX_COUNTEREXAMPLE_NONE};
   search s = prepare(graph, tx_nodes(graph, (tx_expr[]){condition, probe}, 2), condition, probe);
-  tx_witness witness = {.verdict = explore(&s)};
-  if (witness.verdict == TX_WITNESS_FOUND)
-    describe(graph->context, &s, &witness);
-  witness.steps = s.steps + PREPARATION_STEPS * s.count;
-  return witness;
+  tx_counterexample counterexample = {.verdict = explore(&s)};
+  if (counterexample.verdict == TX_COUNTEREXAMPLE_FOUND)
+    describe(graph->context, &s, &counterexample);
+  counterexample.steps = s.steps + PREPARATION_STEPS * s.count;
+  return counterexample;
 }

@@ -1,23 +1,24 @@
-// Decides whether a condition can be true for some values of its indices and bounded sizes.
+// Decides whether a condition, such as a subscript being out of range, can be true for some values of its
+// indices and bounded sizes.
 #pragma once
 
 #include "ir/expression.h"
 
 typedef enum {
-  TX_WITNESS_NEVER,   // whatever the data and the bounded sizes are
-  TX_WITNESS_FOUND,   // of a condition on indices, numbers and tables alone
-  TX_WITNESS_UNKNOWN, // it depends on what only a run knows, or the search gave up
-} tx_witness_verdict;
+  TX_COUNTEREXAMPLE_NONE,    // whatever the data and the bounded sizes are
+  TX_COUNTEREXAMPLE_FOUND,   // of a condition on indices, numbers and tables alone
+  TX_COUNTEREXAMPLE_UNKNOWN, // it depends on what only a run knows, or the search gave up
+} tx_search_outcome;
 
 typedef struct {
-  tx_witness_verdict verdict;
+  tx_search_outcome verdict;
   int steps; // the work done, in evaluations of one node
 
   // If found: the indices of the condition and the probe, oldest first, and their values and the probe's.
   tx_exprs indices;
   const int64_t *values;
   int64_t probed;
-} tx_witness;
+} tx_counterexample;
 
-// `probe` is an integer expression whose value at the witness is wanted. No extent may be zero.
-tx_witness tx_find_witness(tx_graph *graph, tx_expr condition, tx_expr probe);
+// `probe` is an integer expression whose value at the counterexample is wanted. No extent may be zero.
+tx_counterexample tx_find_counterexample(tx_graph *graph, tx_expr condition, tx_expr probe);

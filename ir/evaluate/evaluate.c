@@ -196,11 +196,11 @@ static void make_room(evaluator *run, const tx_stage *stage) {
 static void sweep(evaluator *run, const tx_routine *routine) {
   int workers = tx_sweep_workers(routine, run->workers);
   run->working_memory = allocate(run, (double)tx_sweep_bytes(routine, workers));
-  tx_fault fault = tx_sweep(routine, workers, run->working_memory);
+  tx_check_failure failure = tx_sweep(routine, workers, run->working_memory);
   let_go(&run->working_memory);
-  if (fault.check)
-    tx_site_fail(run->graph->context, &run->graph->sites.items[fault.check->number], fault.subscript,
-                 fault.extent);
+  if (failure.check)
+    tx_site_fail(run->graph->context, &run->graph->sites.items[failure.check->number], failure.subscript,
+                 failure.extent);
 }
 
 static void compute(evaluator *run, const tx_routine *routine) {

@@ -19,7 +19,7 @@ tx_strip tx_strip_start(const tx_routine *routine, void *memory) {
       .routine = routine, .memory = lanes, .values = (const tx_scalar **)(lanes + lane_count(routine))};
 }
 
-void tx_fault_keep_first(tx_fault *kept, tx_fault other) {
+void tx_keep_first_failure(tx_check_failure *kept, tx_check_failure other) {
   if (other.check && (!kept->check || other.position < kept->position ||
                       (other.position == kept->position && other.check->id < kept->check->id)))
     *kept = other;
@@ -104,8 +104,9 @@ static void check(tx_strip *strip, const tx_step *step) {
     count = tx_is_uniform(&strip->routine->steps.items[step->operands[k]]) ? count : strip->length;
   for (int lane = 0; lane < count; lane++)
     if (needed[lane].integer && !within(subscript[lane].integer, extent[lane].integer)) {
-      tx_fault_keep_first(&strip->fault, (tx_fault){step->node, place_in_domain(strip, step, lane),
-                                                    subscript[lane].integer, extent[lane].integer});
+      tx_keep_first_failure(&strip->failure,
+                            (tx_check_failure){step->node, place_in_domain(strip, step, lane),
+                                               subscript[lane].integer, extent[lane].integer});
       return;
     }
 }

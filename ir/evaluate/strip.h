@@ -9,7 +9,7 @@
 typedef struct {
   tx_expr check; // NULL if all held
   int64_t position, subscript, extent;
-} tx_fault;
+} tx_check_failure;
 
 typedef struct {
   const tx_routine *routine;
@@ -17,7 +17,7 @@ typedef struct {
   const tx_scalar **values;        // for each step, its lanes there or in a stage's storage
   int64_t position[TX_MAX_DOMAIN]; // of the first lane
   int length;                      // 0 before the first strip
-  tx_fault fault;
+  tx_check_failure failure;
 } tx_strip;
 
 size_t tx_strip_bytes(const tx_routine *routine);
@@ -30,4 +30,4 @@ const tx_scalar *tx_strip_run(tx_strip *strip, const int64_t *position);
 void tx_strip_locate(const tx_strip *strip, const tx_storage *storage, const int *subscripts,
                      tx_scalar *offsets);
 
-void tx_fault_keep_first(tx_fault *kept, tx_fault other);
+void tx_keep_first_failure(tx_check_failure *kept, tx_check_failure other);

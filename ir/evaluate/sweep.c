@@ -267,7 +267,7 @@ size_t tx_sweep_bytes(const tx_routine *routine, int workers) {
   return (size_t)workers * worker_bytes(routine) + partials * sizeof(accumulator);
 }
 
-tx_fault tx_sweep(const tx_routine *routine, int workers, void *memory) {
+tx_check_failure tx_sweep(const tx_routine *routine, int workers, void *memory) {
   sweep plan = arrange(routine);
   for (int worker = 0; worker < workers; worker++) {
     plan.strips[worker] = memory;
@@ -281,8 +281,8 @@ tx_fault tx_sweep(const tx_routine *routine, int workers, void *memory) {
   } else if (plan.out->elements > 0 || plan.stage->kind == TX_STAGE_UPDATE) {
     tx_share_out(do_trips, &plan, plan.outer.trips, workers);
   }
-  tx_fault first = {0};
+  tx_check_failure first = {0};
   for (int worker = 0; worker < workers; worker++)
-    tx_fault_keep_first(&first, plan.strips[worker]->fault);
+    tx_keep_first_failure(&first, plan.strips[worker]->failure);
   return first;
 }

@@ -10,4 +10,4 @@ int tx_sweep_workers(const tx_routine *routine, int available);
 size_t tx_sweep_bytes(const tx_routine *routine, int workers);
 
 // Fills the stage's storage, where an update finds its base. No bit of it depends on the number of workers.
-tx_fault tx_sweep(const tx_routine *routine, int workers, void *memory);
+tx_check_failure tx_sweep(const tx_routine *routine, int workers, void *memory);

@@ -24,7 +24,7 @@ typedef struct {
   int split;           // blocks that share a row
   int blocks_per_sm;   // blocks that must fit a multiprocessor, which caps their registers; 0 for any
   bool cluster;        // those blocks form a cluster; otherwise they meet in global memory
-  bool chained;        // a chained sum is carried along with its leader, in one sweep
+  bool chained;        // a chained sum is carried along with its statistic, in one sweep
   bool spare;  // a row's last whole vector is taken element by element, so that loads may reach into it
   bool staged; // a block's rows pass through shared memory as one slab
   bool fenced; // no load of a tile may be put off until the arithmetic has begun
@@ -43,9 +43,9 @@ typedef struct {
   int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
 } tx_schedule;
 
-// Sums down the columns of a row kernel have this many bands of rows, each of which is one block.
-// After a product, a band is the rows that a warp finishes at once.
-enum { TX_BANDS_A_MULTIPROCESSOR = 4, TX_PRODUCT_BAND = 16 };
+// Sums down the columns of a row kernel have this many splits of rows for each SM, each of which is one
+// block. After a product, a split is the rows that a warp finishes at once.
+enum { TX_ROW_SPLITS_PER_SM = 4, TX_EPILOGUE_SPLIT_ROWS = 16 };
 
 // A part of a split attention has at least so many tiles of keys, since merging takes about as long.
 enum { TX_FEWEST_KEY_TILES = 4 };
@@ -69,8 +69,8 @@ typedef struct {
   tx_expr term;
   tx_expr result; // a variable
   tx_sweep_number sweep;
-  int leader;      // the reduction that it is chained to, or -1
-  tx_expr center;  // if chained, all that `term` knows of the leader
+  int statistic;   // the reduction that it is chained to, or -1
+  tx_expr center;  // if chained, all that `term` knows of the statistic
   tx_expr handoff; // if a product's tiles can be deferred, what waits in its place (see
                    // passes/schedule/handoff.h)
 } tx_reduction;
@@ -80,7 +80,7 @@ typedef struct {
   tx_expr offset, wanted, value;
   bool per_row; // made after the last sweep
   tx_sweep_number sweep;
-  bool is_summed; // over the rows of a band
+  bool is_summed; // over the rows of a split
 } tx_kernel_store;
 
 // Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
@@ -105,7 +105,7 @@ typedef struct {
   const tx_product_form *products;  // of a matmul, for each reduction; its stores are over their axes
   const struct tx_pairing *pairing; // of pairs
   bool across;                      // a gemv's matrix is contiguous from row to row
-  int64_t band;                     // the rows in one, if any store is summed; otherwise 0
+  int64_t split_rows;               // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;             // a row has several elements of a stage (see passes/plan/multi_output.c)
   tx_exprs roundable; // until it has schedules, a product's bf16 values that may be rounded and are not
   tx_map names;       // the user's, for expressions that are whole stages

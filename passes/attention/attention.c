@@ -67,7 +67,7 @@ static void mark_downstream(finder *finder) {
     TX_PUSH(joint->graph->context, *joint->traces, (tx_trace){0});
   joint->traces->items[joint->dots->id].dots = joint->dots;
   for (int first = joint->dots->id + 1, end; first <= finder->last; first = end) {
-    end = 1 + (stages[first]->attention ? stages[first]->attention->mixed->id : first);
+    end = 1 + (stages[first]->attention ? stages[first]->attention->output->id : first);
     bool needs = false;
     for (int k = first; k < end; k++)
       needs |= reads_downstream(joint, stages[k]);
@@ -107,7 +107,7 @@ static bool has_softmax(const finder *finder, const tx_weighing *mixing) {
 }
 
 // Two products with no softmax between them are seldom meant as attention, so those get no remark.
-static bool chain_products(finder *finder) {
+static bool fuse_attention(finder *finder) {
   tx_joint *joint = &finder->joint;
   if (!gather_readers(finder, joint->dots))
     return false;
@@ -130,7 +130,7 @@ static bool chain_products(finder *finder) {
   return !refusal;
 }
 
-void tx_chain_products(tx_graph *graph, const tx_variant *variant) {
+void tx_fuse_attention(tx_graph *graph, const tx_variant *variant) {
   const tx_usage *uses = tx_find_uses(graph);
   tx_map usage = {0};
   tx_traces traces = {0};
@@ -142,7 +142,7 @@ void tx_chain_products(tx_graph *graph, const tx_variant *variant) {
     if (!reduces_one_index(*stage) || (*stage)->combine != TX_COMBINE_SUM)
       continue;
     int recomputed = graph->recomputed.count;
-    if (!chain_products(
+    if (!fuse_attention(
             &(finder){.joint = {.graph = graph, .variant = variant, .dots = *stage, .traces = &traces},
                       .usage = &usage}))
       graph->recomputed.count = recomputed;

@@ -209,13 +209,13 @@ static tx_expr add_scores(const builder *builder, const tx_expr *operands, tx_ex
   tx_stage *dots =
       tx_stage_reduce(graph, TX_F32, TX_COMBINE_SUM, builder->axes, builder->model.rank, builder->model.depth,
                       tx_multiply(graph, operands[TX_QUERIES], operands[TX_KEYS]));
-  builder->attention->dots = join(builder, dots, joint->dots);
+  builder->attention->scores = join(builder, dots, joint->dots);
   dots->planes = 1;
   score = tx_substitute(graph, on_axes(builder, score), &joint->dot,
                         (tx_expr[]){tx_read(graph, dots, builder->axes)}, 1);
   if (!joint->is_widened)
     tx_rewrite(graph, &score, 1, approximate_node, (void *)builder);
-  return add_pair_map(builder, &builder->attention->scores, score);
+  return add_pair_map(builder, &builder->attention->modified_scores, score);
 }
 
 static void add_mixing(const builder *builder, tx_expr term, const tx_stage *model) {
@@ -225,9 +225,9 @@ static void add_mixing(const builder *builder, tx_expr term, const tx_stage *mod
     indices[k] = builder->axes[k];
   indices[rank - 1] = builder->axes[builder->model.depth];
   indices[rank] = builder->axes[rank - 1];
-  builder->attention->mixed = join(
+  builder->attention->output = join(
       builder, tx_stage_reduce(builder->graph, TX_F32, TX_COMBINE_SUM, indices, rank, rank + 1, term), model);
-  builder->attention->mixed->planes = 1;
+  builder->attention->output->planes = 1;
 }
 
 // The largest weight need not have the largest score, so a gate's size joins the score:
@@ -256,11 +256,11 @@ static void add_stages(const builder *builder, const tx_expr *operands, const tx
   if (!tx_equals(condition, 1))
     mask = add_pair_map(builder, &attention->mask, condition);
   if (mixing->power) {
-    attention->peak =
+    attention->row_max =
         add_row_reduction(builder, TX_COMBINE_MAX,
                           tx_select(graph, mask, weight, tx_real(graph, TX_F32, -INFINITY)), mixing->stage);
     tx_expr center =
-        tx_chain_center(graph, TX_CHAIN_RESCALE, tx_read(graph, attention->peak, builder->axes), NULL);
+        tx_online_center(graph, TX_ONLINE_SOFTMAX, tx_read(graph, attention->row_max, builder->axes), NULL);
     weight = tx_unary(
         graph, TX_OP_EXP,
         tx_multiply(graph, tx_subtract(graph, weight, center), tx_real(graph, TX_F32, attention->scale)));
@@ -273,11 +273,11 @@ static void add_stages(const builder *builder, const tx_expr *operands, const tx
                                      tx_select(graph, condition, on_axes(builder, mixing->gate), zero)));
   tx_expr values = operands[TX_VALUES];
   if (builder->counted)
-    values = tx_select(graph, add_pair_map(builder, &attention->counted, builder->counted), values, zero);
-  attention->gates_total = total && total->gate;
+    values = tx_select(graph, add_pair_map(builder, &attention->value_mask, builder->counted), values, zero);
+  attention->row_sum_is_gated = total && total->gate;
   if (total)
-    attention->total =
-        add_row_reduction(builder, TX_COMBINE_SUM, attention->gates_total ? gated : weight, total->stage);
+    attention->row_sum = add_row_reduction(builder, TX_COMBINE_SUM,
+                                           attention->row_sum_is_gated ? gated : weight, total->stage);
   add_mixing(builder, tx_multiply(graph, gated, values), mixing->stage);
 }
 
@@ -286,7 +286,7 @@ static tx_expr read_top(builder *builder, const tx_weighing *weighing) {
   tx_graph *graph = builder->graph;
   tx_stage *top = tx_map_get(&builder->tops, weighing->multiple);
   if (!top) {
-    tx_expr peak = tx_read(graph, builder->attention->peak, builder->axes);
+    tx_expr peak = tx_read(graph, builder->attention->row_max, builder->axes);
     top = tx_stage_map(graph, TX_F32, builder->axes, builder->queries,
                        tx_substitute(graph, weighing->multiple, &weighing->score, &peak, 1));
     tx_map_put(graph->context, &builder->tops, weighing->multiple, tx_placed_like(top, weighing->stage));
@@ -302,7 +302,7 @@ static tx_expr value_of(builder *builder, const tx_weighing *weighing) {
   tx_expr subscripts[TX_MAX_RANK];
   for (int k = 0; k <= builder->queries; k++)
     subscripts[k] = k < builder->queries ? builder->before[k] : builder->joint->value_axis;
-  tx_expr sum = tx_read(graph, weighing->values ? attention->mixed : attention->total, subscripts);
+  tx_expr sum = tx_read(graph, weighing->values ? attention->output : attention->row_sum, subscripts);
   if (!weighing->power)
     return weighing->outside ? tx_multiply(graph, sum, weighing->outside) : sum;
   tx_expr top = read_top(builder, weighing),

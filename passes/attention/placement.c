@@ -4,10 +4,10 @@
 #include "passes/plan/invert.h"
 
 static void place_own(tx_graph *graph, const tx_attention *attention, tx_placement *placement) {
-  const tx_stage *dots = attention->dots, *stage = placement->stage;
+  const tx_stage *dots = attention->scores, *stage = placement->stage;
   for (int k = 0; k < stage->depth; k++)
     placement->point[k] = dots->domain[k];
-  if (stage != attention->mixed)
+  if (stage != attention->output)
     return;
   placement->point[stage->rank] = dots->domain[stage->rank - 1];
   placement->point[stage->rank - 1] = tx_value_axis(graph, dots, stage->shape[stage->rank - 1]);
@@ -36,7 +36,7 @@ static bool place_map(tx_graph *graph, const tx_kernel *kernel, const tx_placeme
 }
 
 const char *tx_place_around_attention(tx_graph *graph, tx_kernel *kernel, tx_placement *placements) {
-  if (kernel->stages.items[0] != kernel->attention->dots)
+  if (kernel->stages.items[0] != kernel->attention->scores)
     return "attention takes its operands from memory";
   for (tx_placement *placement = placements; placement < placements + kernel->stages.count; placement++) {
     const tx_stage *stage = placement->stage;

@@ -2,7 +2,7 @@
 //
 // Left to the CUDA compiler, this would fuse `x * 0.3` into `x * 0.3 - max(x * 0.3)` but not into the
 // maximum, and the largest element would not cancel. A statistic is a smaller computed tensor, or a maximum
-// that is written out. A product stays
+// that is unrolled. A product stays
 //   - if it has another user;
 //   - if the other operand holds a statistic, which may be of the same product;
 //   - if the other has the same factor, as in `x * 0.3 - max(x) * 0.3`;
@@ -27,7 +27,7 @@ enum {
 typedef struct {
   tx_graph *graph;
   tx_map facts, indices;
-} contractor;
+} fma_former;
 
 static tx_expr negated_if(tx_graph *graph, bool negate, tx_expr value) {
   return negate ? tx_unary(graph, TX_OP_NEGATE, value) : value;
@@ -61,10 +61,10 @@ static unsigned terms_of_product(tx_expr product, unsigned a, unsigned b) {
 }
 
 // `stage_terms` has those of each map's body, by its id.
-static unsigned find_terms(const contractor *contractor, tx_expr node, const unsigned *stage_terms) {
+static unsigned find_terms(const fma_former *former, tx_expr node, const unsigned *stage_terms) {
   unsigned of[3] = {0};
   for (int k = 0; k < TX_MIN(node->count, TX_COUNT(of)); k++)
-    of[k] = tx_bits_at(&contractor->facts, node->operands[k]) & TERMS;
+    of[k] = tx_bits_at(&former->facts, node->operands[k]) & TERMS;
   switch (node->op) {
   case TX_OP_CONSTANT: return node->value.real < 0 ? IS_NEGATED : 0;
   case TX_OP_READ: return stage_terms[node->stage->id] & IS_SUM ? 0 : stage_terms[node->stage->id];
@@ -95,10 +95,10 @@ static tx_expr weight_of(tx_expr product) {
 
 // A sum of just two products may be a difference whose sign is in the data, as in a rotation or a complex
 // product. Sums of squares, weighted averages and longer sums of like signs are not taken for that.
-static bool may_cancel(const contractor *contractor, tx_expr sum) {
+static bool may_cancel(const fma_former *former, tx_expr sum) {
   tx_expr a = sum->operands[0], b = sum->operands[1];
-  unsigned first = tx_bits_at(&contractor->facts, a), second = tx_bits_at(&contractor->facts, b),
-           both = tx_bits_at(&contractor->facts, sum);
+  unsigned first = tx_bits_at(&former->facts, a), second = tx_bits_at(&former->facts, b),
+           both = tx_bits_at(&former->facts, sum);
   if (!(first & PRODUCTS) || !(second & PRODUCTS))
     return false;
   if ((both & PRODUCTS) == PRODUCTS)
@@ -107,34 +107,34 @@ static bool may_cancel(const contractor *contractor, tx_expr sum) {
          !(weight_of(a) && weight_of(b) && weight_of(a) != weight_of(b));
 }
 
-static void note_longer_sum(contractor *contractor, tx_expr sum) {
+static void note_longer_sum(fma_former *former, tx_expr sum) {
   for (int side = 0; sum->op == TX_OP_ADD && side < 2; side++)
-    if (tx_bits_at(&contractor->facts, sum->operands[1 - side]) & PRODUCTS)
-      tx_set_bits(contractor->graph->context, &contractor->facts, sum->operands[side],
-                  tx_bits_at(&contractor->facts, sum->operands[side]) | GOES_ON);
+    if (tx_bits_at(&former->facts, sum->operands[1 - side]) & PRODUCTS)
+      tx_set_bits(former->graph->context, &former->facts, sum->operands[side],
+                  tx_bits_at(&former->facts, sum->operands[side]) | GOES_ON);
 }
 
 // ---- The pass
 
-static bool may_fuse(const contractor *contractor, tx_expr sum, int side) {
+static bool may_fuse(const fma_former *former, tx_expr sum, int side) {
   tx_expr product = sum->operands[side];
-  unsigned own = tx_bits_at(&contractor->facts, product),
-           other = tx_bits_at(&contractor->facts, sum->operands[1 - side]);
-  bool is_smaller = tx_bits_at(&contractor->indices, product) != tx_bits_at(&contractor->indices, sum);
+  unsigned own = tx_bits_at(&former->facts, product),
+           other = tx_bits_at(&former->facts, sum->operands[1 - side]);
+  bool is_smaller = tx_bits_at(&former->indices, product) != tx_bits_at(&former->indices, sum);
   return !(own & USED_AGAIN) && !(other & HAS_STATISTIC) && !(own & HAS_STATISTIC && is_smaller) &&
-         !share_a_factor(sum->operands[0], sum->operands[1]) && !may_cancel(contractor, sum);
+         !share_a_factor(sum->operands[0], sum->operands[1]) && !may_cancel(former, sum);
 }
 
-static tx_expr contract_node(void *state, tx_expr original, tx_expr node) {
-  const contractor *contractor = state;
+static tx_expr fuse_node(void *state, tx_expr original, tx_expr node) {
+  const fma_former *former = state;
   if ((node->op != TX_OP_ADD && node->op != TX_OP_SUBTRACT) || !tx_is_float(node->type))
     return node;
   for (int side = 0; side < 2; side++) {
     tx_expr product = node->operands[side], other = node->operands[1 - side];
-    if (product->op != TX_OP_MULTIPLY || !may_fuse(contractor, original, side))
+    if (product->op != TX_OP_MULTIPLY || !may_fuse(former, original, side))
       continue;
     bool subtracts = node->op == TX_OP_SUBTRACT;
-    tx_graph *graph = contractor->graph;
+    tx_graph *graph = former->graph;
     return tx_apply(graph, TX_OP_FMA,
                     (tx_expr[]){negated_if(graph, subtracts && side == 1, product->operands[0]),
                                 product->operands[1], negated_if(graph, subtracts && side == 0, other)});
@@ -153,35 +153,35 @@ static bool may_pass_on(tx_expr body) {
   return body->op == TX_OP_MAX || body->op == TX_OP_MIN || body->op == TX_OP_SELECT || body->op == TX_OP_READ;
 }
 
-static void contract_stage(tx_graph *graph, tx_stage *stage, bool *extremes, unsigned *stage_terms) {
-  contractor contractor = {.graph = graph, .indices = tx_indices_used(graph, stage)};
+static void fuse_stage(tx_graph *graph, tx_stage *stage, bool *extremes, unsigned *stage_terms) {
+  fma_former former = {.graph = graph, .indices = tx_indices_used(graph, stage)};
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (at, nodes) {
     tx_expr node = *at;
     unsigned facts = is_statistic(stage, node, extremes) ? HAS_STATISTIC : 0;
     for (int k = 0; k < node->count; k++) {
-      unsigned known = tx_bits_at(&contractor.facts, node->operands[k]);
-      tx_set_bits(graph->context, &contractor.facts, node->operands[k],
+      unsigned known = tx_bits_at(&former.facts, node->operands[k]);
+      tx_set_bits(graph->context, &former.facts, node->operands[k],
                   known | (known & USED ? USED_AGAIN : USED));
       facts |= known & HAS_STATISTIC;
     }
     if (tx_is_float(node->type))
-      facts |= find_terms(&contractor, node, stage_terms);
-    tx_set_bits(graph->context, &contractor.facts, node, facts);
-    note_longer_sum(&contractor, node);
+      facts |= find_terms(&former, node, stage_terms);
+    tx_set_bits(graph->context, &former.facts, node, facts);
+    note_longer_sum(&former, node);
   }
   if (stage->kind == TX_STAGE_MAP)
-    stage_terms[stage->id] = tx_bits_at(&contractor.facts, stage->body) & TERMS;
+    stage_terms[stage->id] = tx_bits_at(&former.facts, stage->body) & TERMS;
   extremes[stage->id] =
       stage->kind == TX_STAGE_MAP
-          ? may_pass_on(stage->body) && tx_bits_at(&contractor.facts, stage->body) & HAS_STATISTIC
+          ? may_pass_on(stage->body) && tx_bits_at(&former.facts, stage->body) & HAS_STATISTIC
           : stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN;
-  tx_stage_rewrite(graph, stage, contract_node, &contractor);
+  tx_stage_rewrite(graph, stage, fuse_node, &former);
 }
 
-void tx_contract(tx_graph *graph) {
+void tx_form_fmas(tx_graph *graph) {
   bool *extremes = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
   unsigned *stage_terms = TX_NEW_ARRAY(graph->context, unsigned, graph->stages.count);
   TX_EACH (stage, graph->stages)
-    contract_stage(graph, *stage, extremes, stage_terms);
+    fuse_stage(graph, *stage, extremes, stage_terms);
 }

@@ -88,8 +88,8 @@ static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usag
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_prepack) {
   const tx_usage *usage = &inliner->usage[stage->id];
   if (renews_a_state(inliner->graph, stage, usage) ||
-      (!stage->nested && narrows_a_product(inliner->graph, stage, usage)) ||
-      (usage->uses.count > 1 && !stage->nested && is_residual(inliner->graph, stage)))
+      (!stage->must_inline && narrows_a_product(inliner->graph, stage, usage)) ||
+      (usage->uses.count > 1 && !stage->must_inline && is_residual(inliner->graph, stage)))
     return false;
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
   double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
@@ -105,7 +105,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
   int growth = 0;
   TX_EACH (use, usage->uses) {
     growth = nodes.count + (use->reader->id == reader ? growth : 0);
-    if (tx_needs_memory(use) || growth > (stage->nested ? MOST_NESTED_GROWTH : MOST_GROWTH))
+    if (tx_needs_memory(use) || growth > (stage->must_inline ? MOST_NESTED_GROWTH : MOST_GROWTH))
       return false;
     unsigned used = tx_bits_at(&inliner->indices[use->reader->id], use->read);
     double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
@@ -114,7 +114,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
     storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage));
     reader = use->reader->id;
   }
-  return recomputing <= storing || stage->nested; // whose reads will come from registers
+  return recomputing <= storing || stage->must_inline; // whose reads will come from registers
 }
 
 // The map's arguments take the place of its own tensor among those of each reader, if all have room.

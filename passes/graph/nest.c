@@ -30,7 +30,7 @@ static bool is_only_reduced(const tx_stage *stage, const tx_usage *usage, const 
   return !usage->is_result;
 }
 
-void tx_nest_reductions(tx_graph *graph) {
+void tx_unroll_all_pairs(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   bool *only_reduced = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
   for (int k = graph->stages.count - 1; k >= 0; k--)
@@ -39,10 +39,10 @@ void tx_nest_reductions(tx_graph *graph) {
     tx_stage *stage = graph->stages.items[k];
     if (only_reduced[k] && stage->kind == TX_STAGE_REDUCE && !stage->attention &&
         is_for_all_pairs(graph, stage)) {
-      tx_write_out(graph, stage, MOST_TERMS, MOST_NODES);
-      stage->nested = stage->kind == TX_STAGE_MAP;
+      tx_unroll_reduction(graph, stage, MOST_TERMS, MOST_NODES);
+      stage->must_inline = stage->kind == TX_STAGE_MAP;
     }
     TX_EACH (use, usage[k].uses)
-      use->reader->nested |= stage->nested && use->reader->kind == TX_STAGE_MAP;
+      use->reader->must_inline |= stage->must_inline && use->reader->kind == TX_STAGE_MAP;
   }
 }

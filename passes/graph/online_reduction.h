@@ -2,5 +2,5 @@
 
 #include "ir/graph.h"
 
-// What a chained sum measures its terms from, given its leader's value over `count` elements.
-tx_expr tx_chain_center(tx_graph *graph, tx_chain chain, tx_expr leader, tx_expr count);
+// What an online sum measures its terms from, given its statistic's value over `count` elements.
+tx_expr tx_online_center(tx_graph *graph, tx_online_form online, tx_expr statistic, tx_expr count);

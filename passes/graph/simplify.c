@@ -134,7 +134,7 @@ static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
 static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   tx_graph *graph = simplifier->graph;
   if (stage->kind == TX_STAGE_REDUCE)
-    tx_write_out(graph, stage, LONGEST_UNROLLED, MOST_UNROLLED_NODES);
+    tx_unroll_reduction(graph, stage, LONGEST_UNROLLED, MOST_UNROLLED_NODES);
   if (stage->kind == TX_STAGE_UPDATE) {
     stage->base = survivor(simplifier, stage->base);
     simplify_update(graph, stage);

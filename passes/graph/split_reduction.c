@@ -1,7 +1,7 @@
-// A sum down the columns of a matrix is cut into bands of rows, where the kernel that has the matrix in its
-// registers can then sum each band on the way. A small sum of the bands follows:
+// A sum down the columns of a matrix is split along the rows, where the kernel that has the matrix in its
+// registers can then sum each split on the way. A small sum of the partial sums follows:
 //
-//   sum[i](t[i, j])  =>  sum[band](sum[r](t[band * height + r, j]))
+//   sum[i](t[i, j])  =>  sum[split](sum[r](t[split * height + r, j]))
 //
 // That kernel reduces the rows, as a norm's dx does beside its dw; or it is a product, as before a bias's
 // gradient or a loss, for which a sum of everything is first a sum of columns.
@@ -11,8 +11,8 @@
 #include <string.h>
 
 enum {
-  LOWEST_BAND = 8,           // or the bands' sums would be much of the traffic
-  WIDEST_BAND = 16384,       // that a block may hold
+  FEWEST_SPLIT_ROWS = 8,     // or the partial sums would be much of the traffic
+  MOST_COLUMNS = 16384,      // that a block may hold
   MOST_MAPS = 2,             // between a product and the sum: a bias, and what is made of that
   FEWEST_PRODUCTS = 1 << 12, // for each multiprocessor; fewer would be read again from the L2 cache
 };
@@ -47,13 +47,13 @@ static bool runs_along_the_same_rows(tx_graph *graph, const tx_use *use, const t
 static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_usage *matrix,
                            int multiprocessors) {
   cut cut = {tx_count_terms(graph, sum), tx_count_points(graph, sum->domain, sum->rank), 0};
-  int64_t bands = (int64_t)TX_BANDS_A_MULTIPROCESSOR * multiprocessors, rows = cut.rows->range.high;
-  if (!tx_is_constant(cut.columns) || tx_stage_elements(sum) < 2 || tx_stage_elements(sum) > WIDEST_BAND ||
-      rows < LOWEST_BAND * bands)
+  int64_t splits = (int64_t)TX_ROW_SPLITS_PER_SM * multiprocessors, rows = cut.rows->range.high;
+  if (!tx_is_constant(cut.columns) || tx_stage_elements(sum) < 2 || tx_stage_elements(sum) > MOST_COLUMNS ||
+      rows < FEWEST_SPLIT_ROWS * splits)
     return cut;
   TX_EACH (use, matrix->uses)
     if (use->read && runs_along_the_same_rows(graph, use, sum))
-      cut.height = (rows + bands - 1) / bands;
+      cut.height = (rows + splits - 1) / splits;
   return cut;
 }
 
@@ -82,15 +82,16 @@ static cut cut_after_product(tx_graph *graph, const tx_stage *sum, const tx_stag
       (sum->rank == 0 || tx_count_points(graph, sum->domain, sum->rank) == columns) &&
       tx_count_points(graph, sum->domain, sum->depth) == tx_product(graph, matrix->shape, matrix->rank) &&
       tx_is_at_least(graph, (double)tx_stage_elements(matrix) / multiprocessors, FEWEST_PRODUCTS);
-  return (cut){tx_product(graph, matrix->shape, matrix->rank - 1), columns, fits ? TX_PRODUCT_BAND : 0};
+  return (cut){tx_product(graph, matrix->shape, matrix->rank - 1), columns,
+               fits ? TX_EPILOGUE_SPLIT_ROWS : 0};
 }
 
-// A sum that another is chained to must stay whole.
+// The statistic of an online sum must stay whole.
 static bool may_cut(const tx_stage *sum, const tx_usage *usage) {
   TX_EACH (use, usage->uses)
-    if (use->reader->leader == sum)
+    if (use->reader->statistic == sum)
       return false;
-  return tx_is_plain_sum(sum) && !sum->chain && tx_is_float(sum->type);
+  return tx_is_plain_sum(sum) && !sum->online && tx_is_float(sum->type);
 }
 
 static cut choose_cut(tx_graph *graph, const tx_stage *sum, const tx_usage *usage, int multiprocessors) {
@@ -106,7 +107,7 @@ static cut choose_cut(tx_graph *graph, const tx_stage *sum, const tx_usage *usag
 }
 
 // The rows beyond the last are read from beyond a map of the terms, so they are zero and fail no range check.
-static tx_stage *sum_bands(tx_graph *graph, const tx_stage *sum, cut cut) {
+static tx_stage *sum_splits(tx_graph *graph, const tx_stage *sum, cut cut) {
   tx_expr row = tx_fresh_index(graph, cut.rows), column = tx_fresh_index(graph, cut.columns),
           point[TX_MAX_DOMAIN];
   tx_spread(graph, sum->domain, sum->rank, column, point);
@@ -115,29 +116,29 @@ static tx_stage *sum_bands(tx_graph *graph, const tx_stage *sum, cut cut) {
   tx_dtype type = sum->body->type;
   tx_stage *terms = tx_stage_map(graph, type, (tx_expr[]){row, column}, 2,
                                  tx_substitute(graph, sum->body, sum->domain, point, sum->depth));
-  tx_expr band = tx_fresh_index(graph, tx_quotient_up(graph, cut.rows, cut.height)),
+  tx_expr split = tx_fresh_index(graph, tx_quotient_up(graph, cut.rows, cut.height)),
           within = tx_fresh_index(graph, tx_integer(graph, cut.height));
   tx_expr term =
-      tx_read(graph, terms, (tx_expr[]){tx_add(graph, tx_times(graph, band, cut.height), within), column});
-  tx_stage *bands = tx_stage_reduce(graph, type, TX_COMBINE_SUM, (tx_expr[]){band, column, within}, 2, 3,
-                                    tx_expand_read(graph, term));
-  bands->banded_rows = cut.rows;
-  return tx_placed_like(bands, sum);
+      tx_read(graph, terms, (tx_expr[]){tx_add(graph, tx_times(graph, split, cut.height), within), column});
+  tx_stage *splits = tx_stage_reduce(graph, type, TX_COMBINE_SUM, (tx_expr[]){split, column, within}, 2, 3,
+                                     tx_expand_read(graph, term));
+  splits->unsplit_rows = cut.rows;
+  return tx_placed_like(splits, sum);
 }
 
-static void become_sum_of(tx_graph *graph, tx_stage *sum, tx_stage *bands) {
+static void become_sum_of(tx_graph *graph, tx_stage *sum, tx_stage *splits) {
   int rank = sum->rank;
   tx_expr *domain = TX_NEW_ARRAY(graph->context, tx_expr, rank + 2);
   for (int k = 0; k < rank + 2; k++)
-    domain[k] = k < rank ? sum->domain[k] : tx_index(graph, k, bands->shape[k - rank]);
+    domain[k] = k < rank ? sum->domain[k] : tx_index(graph, k, splits->shape[k - rank]);
   sum->body =
-      tx_read(graph, bands,
+      tx_read(graph, splits,
               (tx_expr[]){domain[rank], rank > 0 ? tx_flatten(graph, domain, sum->shape, rank) : domain[1]});
   sum->domain = domain;
   sum->depth = rank > 0 ? rank + 1 : 2;
 }
 
-void tx_cut_into_bands(tx_graph *graph, const tx_variant *variant) {
+void tx_split_reductions(tx_graph *graph, const tx_variant *variant) {
   const tx_usage *usage = tx_find_uses(graph);
   cut *cuts = TX_NEW_ARRAY(graph->context, cut, graph->stages.count);
   TX_EACH (stage, graph->stages)
@@ -145,7 +146,7 @@ void tx_cut_into_bands(tx_graph *graph, const tx_variant *variant) {
   tx_stages stages = tx_take_stages(graph);
   for (int k = 0; k < stages.count; k++) {
     if (cuts[k].height)
-      become_sum_of(graph, stages.items[k], sum_bands(graph, stages.items[k], cuts[k]));
+      become_sum_of(graph, stages.items[k], sum_splits(graph, stages.items[k], cuts[k]));
     tx_put_stage(graph, stages.items[k]);
   }
 }

@@ -67,9 +67,9 @@ static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
   return tx_read(graph, table_of(tabulator, node, indices, rank), indices);
 }
 
-// A chained sum must go on reading its leader itself.
+// An online sum must go on reading its statistic itself.
 static bool is_center(const tx_stage *stage, unsigned used) {
-  return stage->chain && used >> stage->rank == 0;
+  return stage->online && used >> stage->rank == 0;
 }
 
 static void tabulate_stage(tx_graph *graph, tx_stage *stage, tx_map *needs, tx_map *tables) {

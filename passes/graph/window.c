@@ -21,8 +21,8 @@ static bool has_window(tx_graph *graph, const tx_stage *stage) {
   return false;
 }
 
-void tx_write_out_windows(tx_graph *graph) {
+void tx_unroll_windows(tx_graph *graph) {
   TX_EACH (stage, graph->stages)
     if ((*stage)->kind == TX_STAGE_REDUCE && !(*stage)->planes && has_window(graph, *stage))
-      tx_write_out(graph, *stage, MOST_TERMS, MOST_NODES);
+      tx_unroll_reduction(graph, *stage, MOST_TERMS, MOST_NODES);
 }

@@ -268,7 +268,7 @@ static void start_group(fuser *fuser, const tx_stage *last) {
   tx_graph *graph = fuser->graph;
   group *started = TX_NEW(graph->context, group);
   *started = (group){.horizon = last->id, .demand = fuser->demands[last->id], .decides = INT_MAX};
-  for (int id = last->attention ? last->attention->dots->id : last->id; id <= last->id; id++) {
+  for (int id = last->attention ? last->attention->scores->id : last->id; id <= last->id; id++) {
     fuser->groups[id] = started;
     started->demand = tx_either_demand(started->demand, fuser->demands[id]);
     add_stage(graph, started, graph->stages.items[id]);
@@ -295,7 +295,7 @@ void tx_fuse(tx_plan *plan) {
     if (inputs->count > 1)
       qsort(inputs->items, (size_t)inputs->count, sizeof *inputs->items, by_id);
     const tx_attention *attention = (*stage)->attention;
-    if (!(*stage)->body || tx_stage_elements(*stage) == 0 || (attention && *stage != attention->mixed))
+    if (!(*stage)->body || tx_stage_elements(*stage) == 0 || (attention && *stage != attention->output))
       continue;
     start_group(&fuser, *stage);
     if (!attention)

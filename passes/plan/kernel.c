@@ -39,15 +39,15 @@ static tx_expr translate(builder *builder, tx_expr expr) {
   return expr;
 }
 
-// The first sweep in which all that `expr` needs is there. A chained term does not wait for its leader.
-static tx_sweep_number earliest_sweep(const builder *builder, tx_expr expr, int leader) {
+// The first sweep in which all that `expr` needs is there. A chained term does not wait for its statistic.
+static tx_sweep_number earliest_sweep(const builder *builder, tx_expr expr, int statistic) {
   tx_sweep_number sweep = {0, 0};
   const tx_kernel *kernel = builder->kernel;
   for (int k = 0; k < kernel->reductions.count; k++) {
     const tx_reduction *earlier = &kernel->reductions.items[k];
     if (earlier->stage->kind == TX_STAGE_REDUCE && tx_mentions(builder->graph, expr, earlier->result)) {
       sweep.plain = TX_MAX(sweep.plain, earlier->sweep.plain + 1);
-      sweep.chained = TX_MAX(sweep.chained, earlier->sweep.chained + (k != leader));
+      sweep.chained = TX_MAX(sweep.chained, earlier->sweep.chained + (k != statistic));
     }
   }
   return sweep;
@@ -58,17 +58,17 @@ static void count_sweep(tx_kernel *kernel, tx_sweep_number sweep) {
   kernel->sweeps.chained = TX_MAX(kernel->sweeps.chained, sweep.chained + 1);
 }
 
-// A sum is carried along only if it sees its leader through the center alone, and can start as early.
-static void try_chain(const builder *builder, tx_reduction *sum, int position) {
+// A sum is carried along only if it sees its statistic through the center alone, and can start as early.
+static void try_online(const builder *builder, tx_reduction *sum, int position) {
   tx_graph *graph = builder->graph;
-  const tx_reduction *leader = &builder->kernel->reductions.items[position];
+  const tx_reduction *statistic = &builder->kernel->reductions.items[position];
   tx_expr center =
-      tx_chain_center(graph, sum->stage->chain, leader->result, tx_extent(builder->kernel->column));
+      tx_online_center(graph, sum->stage->online, statistic->result, tx_extent(builder->kernel->column));
   tx_expr rest = tx_substitute(graph, sum->term, &center, (tx_expr[]){tx_variable(graph, center->type)}, 1);
-  if (rest == sum->term || tx_mentions(graph, rest, leader->result) ||
-      earliest_sweep(builder, sum->term, position).chained != leader->sweep.chained)
+  if (rest == sum->term || tx_mentions(graph, rest, statistic->result) ||
+      earliest_sweep(builder, sum->term, position).chained != statistic->sweep.chained)
     return;
-  sum->leader = position;
+  sum->statistic = position;
   sum->center = center;
 }
 
@@ -80,11 +80,11 @@ static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr te
   tx_reduction reduction = {.stage = stage,
                             .term = term,
                             .result = tx_variable(builder->graph, tx_compute_type(stage->type)),
-                            .leader = -1};
+                            .statistic = -1};
   for (int k = 0; k < kernel->reductions.count; k++)
-    if (kernel->reductions.items[k].stage == stage->leader)
-      try_chain(builder, &reduction, k);
-  reduction.sweep = earliest_sweep(builder, term, reduction.leader);
+    if (kernel->reductions.items[k].stage == stage->statistic)
+      try_online(builder, &reduction, k);
+  reduction.sweep = earliest_sweep(builder, term, reduction.statistic);
   count_sweep(kernel, reduction.sweep);
   TX_PUSH(builder->graph->context, kernel->reductions, reduction);
   return reduction.result;
@@ -178,9 +178,9 @@ tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *us
     kernel->flops += count_flops(graph, *stage);
   if (kernel->attention) {
     kernel->mask = value_of(&builder, kernel->attention->mask);
-    kernel->score = value_of(&builder, kernel->attention->scores);
+    kernel->score = value_of(&builder, kernel->attention->modified_scores);
     kernel->gate = value_of(&builder, kernel->attention->gates);
-    kernel->counted = value_of(&builder, kernel->attention->counted);
+    kernel->counted = value_of(&builder, kernel->attention->value_mask);
   }
   if (!kernel->name)
     kernel->name =

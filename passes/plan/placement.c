@@ -81,7 +81,7 @@ static bool reads_line_up(const placer *placer, const tx_placement *reader, cons
     if ((*read)->stage != stage)
       continue;
     tx_expr inside = tx_stage_has(graph, stage, (*read)->operands);
-    // The last band may reach past the rows, but a kernel takes only those that there are.
+    // The last split may reach past the rows, but a kernel takes only those that there are.
     if (!tx_equals(reader->is_summed ? at_point(graph, reader, inside) : inside, 1) || writer->is_summed ||
         !is_own_element(graph, reader, *read, writer))
       return false;
@@ -128,18 +128,18 @@ static bool try_flat(const placer *placer, tx_placement *placement) {
 }
 
 // The matrix is the kernel's rows by its columns; or, after a product, each of its elements is a row.
-static bool try_band(const placer *placer, tx_placement *placement, bool per_row) {
+static bool try_split_sum(const placer *placer, tx_placement *placement, bool per_row) {
   tx_graph *graph = placer->graph;
   tx_kernel *kernel = placer->kernel;
   const tx_stage *stage = placement->stage;
   int64_t height = tx_extent(stage->domain[2])->value.integer, width = stage->shape[1]->value.integer;
   tx_expr row = per_row ? tx_quotient(graph, kernel->row, width) : kernel->row,
           column = per_row ? tx_remainder(graph, kernel->row, width) : kernel->column;
-  if (tx_times(graph, stage->banded_rows, per_row ? width : 1) != tx_extent(kernel->row) ||
-      (per_row ? height != TX_PRODUCT_BAND : stage->shape[1] != tx_extent(kernel->column)) ||
-      (kernel->band && kernel->band != height))
+  if (tx_times(graph, stage->unsplit_rows, per_row ? width : 1) != tx_extent(kernel->row) ||
+      (per_row ? height != TX_EPILOGUE_SPLIT_ROWS : stage->shape[1] != tx_extent(kernel->column)) ||
+      (kernel->split_rows && kernel->split_rows != height))
     return false;
-  kernel->band = height;
+  kernel->split_rows = height;
   placement->is_summed = true;
   placement->point[0] = tx_quotient(graph, row, height);
   placement->point[1] = column;
@@ -179,7 +179,7 @@ static tx_placement *next_to_place(const placer *placer) {
 }
 
 static int weight_as_anchor(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_MAP ? 0 : stage->banded_rows ? 1 : 2;
+  return stage->kind == TX_STAGE_MAP ? 0 : stage->unsplit_rows ? 1 : 2;
 }
 
 static const tx_stage *describe_stages(const placer *placer) {
@@ -207,9 +207,9 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
       continue;
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";
-    bool is_band = placement->stage->banded_rows && !anchor->banded_rows;
-    if (is_band ? !try_band(placer, placement, anchor->planes > 0)
-                : !try_place(placer, placement, own_columns(placement->stage), false))
+    bool is_split_sum = placement->stage->unsplit_rows && !anchor->unsplit_rows;
+    if (is_split_sum ? !try_split_sum(placer, placement, anchor->planes > 0)
+                     : !try_place(placer, placement, own_columns(placement->stage), false))
       return "they run along different rows";
   }
   for (tx_placement *placement; (placement = next_to_place(placer));)
@@ -224,13 +224,13 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
   const tx_stage *anchor = describe_stages(&placer);
   TX_EACH (stage, kernel->stages)
     kernel->attention = kernel->attention ? kernel->attention : (*stage)->attention;
-  anchor = kernel->attention ? kernel->attention->mixed : anchor;
+  anchor = kernel->attention ? kernel->attention->output : anchor;
   kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
   kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
   *refusal = kernel->attention ? tx_place_around_attention(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
   if (!*refusal)
     return (tx_placements){placer.placements, kernel->stages.count, kernel->stages.count};
-  kernel->band = 0; // a multi-output epilogue takes a band's sum as any other
+  kernel->split_rows = 0; // a multi-output epilogue takes a split sum as any other
   return tx_place_multi_output(graph, kernel, usage, placer.placements);
 }

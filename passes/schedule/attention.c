@@ -29,7 +29,7 @@ typedef struct {
 static double estimate(const tx_access_analysis *analysis) {
   const tx_attention *attention = analysis->kernel->attention;
   return tx_launch_time(analysis->graph) +
-         tx_tensor_time(2 * (tx_stage_points(attention->dots) + tx_stage_points(attention->mixed))) +
+         tx_tensor_time(2 * (tx_stage_points(attention->scores) + tx_stage_points(attention->output))) +
          tx_memory_time(analysis->read_bytes + analysis->written_bytes);
 }
 

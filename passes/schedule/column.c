@@ -27,7 +27,7 @@ static int partial_bytes(const tx_kernel *kernel) {
     int value = TX_MAX(tx_type_bytes(reduction->term->type), 4);
     bool is_plain =
         reduction->term->type == reduction->result->type && reduction->stage->combine < TX_COMBINE_ARGMAX;
-    bytes += !is_plain ? 16 : reduction->stage->chain == TX_CHAIN_DEVIATION ? 2 * value : value;
+    bytes += !is_plain ? 16 : reduction->stage->online == TX_ONLINE_VARIANCE ? 2 * value : value;
   }
   return bytes;
 }

@@ -140,7 +140,7 @@ static void write_out_components(tx_graph *graph, tx_pairing *pairing) {
     tx_kernel_rewrite(graph, &one, replace_known, &replacements);
     TX_EACH (reduction, one.reductions) {
       reduction->result = tx_map_get(&replacements, reduction->result);
-      reduction->leader += reduction->leader < 0 ? 0 : component * whole.reductions.count;
+      reduction->statistic += reduction->statistic < 0 ? 0 : component * whole.reductions.count;
       tx_rewrite(graph, &reduction->center, 1, replace_known, &replacements);
       TX_PUSH(context, all->reductions, *reduction);
     }

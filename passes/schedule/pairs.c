@@ -35,7 +35,7 @@ static problem describe(const tx_access_analysis *analysis, const tx_pairing *pa
     bool fuses = reduction->stage->combine == TX_COMBINE_SUM && reduction->term->op == TX_OP_MULTIPLY;
     problem.joining += ranks ? 4 : !fuses;
     problem.instructions -= tx_nodes_cost(tx_nodes(analysis->graph, &reduction->center, 1)); // once for many
-    problem.result_words += words_of(reduction->term) * (ranks || reduction->stage->chain ? 2 : 1);
+    problem.result_words += words_of(reduction->term) * (ranks || reduction->stage->online ? 2 : 1);
   }
   problem.instructions += tx_nodes_cost(tx_kernel_nodes(analysis->graph, &terms)) + problem.joining;
   return problem;

@@ -172,7 +172,7 @@ static void list_band(const shape *shape, tx_schedule schedule, int sums) {
   schedule.unroll = (int)tx_divide_up(shape->vectors, schedule.threads_per_row);
   int64_t held = (int64_t)schedule.unroll * shape->vector;
   double registers = (double)held * (sums + shape->loads * shape->element_bytes / 4.0) + BAND_REGISTERS;
-  for (schedule.blocks_per_sm = TX_BANDS_A_MULTIPROCESSOR; schedule.blocks_per_sm >= 1;
+  for (schedule.blocks_per_sm = TX_ROW_SPLITS_PER_SM; schedule.blocks_per_sm >= 1;
        schedule.blocks_per_sm /= 2) {
     int threads = schedule.blocks_per_sm * schedule.threads;
     if (registers > TX_MIN(REGISTERS / threads, MOST_REGISTERS) ||
@@ -182,7 +182,7 @@ static void list_band(const shape *shape, tx_schedule schedule, int sums) {
     tx_add_candidate(shape->analysis, shape->candidates, schedule,
                      team_cost(shape, &schedule) +
                          tx_distance(TX_MIN(bytes, ENOUGH_IN_FLIGHT), ENOUGH_IN_FLIGHT) +
-                         0.3 * tx_distance(schedule.blocks_per_sm, TX_BANDS_A_MULTIPROCESSOR) +
+                         0.3 * tx_distance(schedule.blocks_per_sm, TX_ROW_SPLITS_PER_SM) +
                          0.1 * tx_distance(schedule.threads_per_row, 32));
   }
 }
@@ -219,7 +219,7 @@ static bool can_hold_band(const tx_access_analysis *analysis) {
 }
 
 static double estimate(const tx_access_analysis *analysis) {
-  if (!analysis->reduces || (analysis->kernel->band && !can_hold_band(analysis)))
+  if (!analysis->reduces || (analysis->kernel->split_rows && !can_hold_band(analysis)))
     return INFINITY;
   int sweeps = analysis->kernel->sweeps.chained;
   double team = TX_MAX((double)analysis->columns / 4, 1), largest_team = 1024.0 * largest_cluster(analysis);
@@ -245,7 +245,7 @@ static bool has_shifted_load(const tx_access_analysis *analysis, int vector) {
 static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
   tx_kernel *kernel = analysis->kernel;
   kernel->row_start = find_row_start(analysis);
-  if (kernel->band) {
+  if (kernel->split_rows) {
     list_bands(analysis, candidates);
     return;
   }

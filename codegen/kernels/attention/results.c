@@ -84,8 +84,8 @@ void tx_finish_queries(const tx_attending *attending, const tx_outlet *outlet, c
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
   tx_tiling tiling = attending->tilings[TX_MIXING];
-  tx_expr peak = tx_result_of(kernel, kernel->attention->peak),
-          total = tx_result_of(kernel, kernel->attention->total);
+  tx_expr peak = tx_result_of(kernel, kernel->attention->row_max),
+          total = tx_result_of(kernel, kernel->attention->row_sum);
   if (peak)
     TX_PUSH(emitter->context, tiling.row_results, (tx_row_result){peak, "rows.peak"});
   if (total) {

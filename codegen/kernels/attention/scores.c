@@ -100,7 +100,7 @@ static void apply_mask(const tx_attending *attending, const tx_job *at_tile, con
   tx_open_if(emitter, tx_unary(graph, TX_OP_NOT, is_whole));
   rewrite_scores(emitter, fragment, old,
                  tx_select(graph, mask ? tx_and(graph, exists, mask) : exists, old,
-                           tx_real(graph, TX_F32, emitter->kernel->attention->peak ? -INFINITY : 0)));
+                           tx_real(graph, TX_F32, emitter->kernel->attention->row_max ? -INFINITY : 0)));
   tx_close(emitter);
 }
 
@@ -111,7 +111,7 @@ void tx_define_weighing(const tx_attending *attending, const tx_job *job, tx_exp
   const tx_attention *attention = kernel->attention;
   fetch_for_job(attending, job, kernel->score);
   fetch_for_job(attending, job, kernel->gate);
-  TX_LINE(emitter, "QueryRows<Shape, /* softmax */ %s%s> rows(%s);", tx_truth(attention->peak),
+  TX_LINE(emitter, "QueryRows<Shape, /* softmax */ %s%s> rows(%s);", tx_truth(attention->row_max),
           attention->has_wide_weights ? ", /* wide */ true" : "",
           tx_text(emitter, tx_real(graph, TX_F32, attention->scale * M_LOG2E)));
   tx_job at_tile = tx_open_tile_lambda(attending, job, "weigh", "");
@@ -121,19 +121,19 @@ void tx_define_weighing(const tx_attending *attending, const tx_job *job, tx_exp
   pairwise.stores.count = 0;
   tx_fragment fragment;
   tx_kernel placed = tx_place_on_sums(&chunk, pairwise, emitter->schedule->tile_columns, &fragment);
-  tx_expr old = tx_result_of(kernel, attention->dots);
+  tx_expr old = tx_result_of(kernel, attention->scores);
   rewrite_scores(emitter, &fragment, old, placed.score);
   apply_mask(attending, &at_tile, &fragment, placed.mask);
-  if (attention->peak)
+  if (attention->row_max)
     TX_LINE(emitter, "rows.exponentiate();");
-  bool has_total = tx_result_of(kernel, attention->total);
-  if (has_total && !attention->gates_total)
+  bool has_total = tx_result_of(kernel, attention->row_sum);
+  if (has_total && !attention->row_sum_is_gated)
     TX_LINE(emitter, "rows.add_to_total();");
   if (placed.gate) // keys beyond the last have its gate, which may be infinite
     rewrite_scores(emitter, &fragment, old,
                    tx_select(graph, has_key(attending, &at_tile, fragment.column),
                              tx_multiply(graph, old, placed.gate), old));
-  if (has_total && attention->gates_total)
+  if (has_total && attention->row_sum_is_gated)
     TX_LINE(emitter, "rows.add_to_total();");
   if (attention->has_wide_weights)
     TX_LINE(emitter, "rows.fit_weights();");

@@ -9,9 +9,9 @@ TestSuite(attention, .fini = test_release);
 
 static tx_variant variant_for(int arch) { return (tx_variant){.target = tx_target_for(arch)}; }
 
-static void chain_products(tx_graph *graph) {
+static void fuse_attention(tx_graph *graph) {
   tx_variant variant = variant_for(90);
-  tx_chain_products(graph, &variant);
+  tx_fuse_attention(graph, &variant);
 }
 
 #define SMALL                                                                                               \
@@ -30,7 +30,7 @@ Test(attention, the_rewritten_stages_have_the_same_values) {
       SMALL "t[h, i, j] = where(j > i, -inf, s[h, i, j])\n" MIXED("sigmoid(t[h, i, j]) / 24"),
   };
   for (int k = 0; k < TX_COUNT(programs); k++) {
-    const tx_graph *graph = PASSES(programs[k], tx_simplify, chain_products);
+    const tx_graph *graph = PASSES(programs[k], tx_simplify, fuse_attention);
     int own = 0;
     TX_EACH (stage, graph->stages) {
       own += (*stage)->attention != NULL;

@@ -53,9 +53,9 @@ Test(pairs, nests_a_short_sum_once_for_all_its_readers) {
 }
 
 Test(pairs, leaves_a_sum_that_is_long_or_is_stored_anyway) {
-  cr_expect_eq(count_stages(PASSES_UNCOMPARED(nearest(65, ""), tx_nest_reductions), TX_STAGE_REDUCE), 3);
+  cr_expect_eq(count_stages(PASSES_UNCOMPARED(nearest(65, ""), tx_unroll_all_pairs), TX_STAGE_REDUCE), 3);
   cr_expect_eq(
-      count_stages(PASSES_UNCOMPARED(nearest(16, "output all = far"), tx_nest_reductions), TX_STAGE_REDUCE),
+      count_stages(PASSES_UNCOMPARED(nearest(16, "output all = far"), tx_unroll_all_pairs), TX_STAGE_REDUCE),
       3);
 }
 

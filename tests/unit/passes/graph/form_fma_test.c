@@ -5,7 +5,7 @@ TestSuite(contract, .fini = test_release);
 
 static int fused(const char *definitions) {
   const char *text = tx_format(&test_context, "input x, w, b: f32[5, 40]; %s", definitions);
-  return count_operations(PASSES(text, tx_simplify, tx_inline_single, tx_contract), TX_OP_FMA);
+  return count_operations(PASSES(text, tx_simplify, tx_inline_single, tx_form_fmas), TX_OP_FMA);
 }
 
 Test(contract, fuses_on_either_side_and_with_either_sign) {

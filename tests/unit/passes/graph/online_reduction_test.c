@@ -4,22 +4,22 @@
 TestSuite(chain, .fini = test_release);
 
 // The rows of `masked` are all -inf, partly so, and with an inf and a NaN.
-static tx_chain chain_in(const char *definitions) {
+static tx_online_form chain_in(const char *definitions) {
   const char *text = tx_format(&test_context,
                                "size N = 32; input x, w: f32[5, N]\n"
                                "masked[i, j] = where(i == 0 or (i == 1 and j < 9), -inf, where(j == 3 and i "
                                "> 2, where(i == 3, inf, nan), x[i, j]))\n"
                                "m[i] = max[j](x[i, j]); mu[i] = mean[j](x[i, j]); %s",
                                definitions);
-  tx_graph *graph =
-      PASSES(text, tx_simplify, tx_inline_single, tx_contract, tx_inline, tx_simplify, tx_chain_reductions);
+  tx_graph *graph = PASSES(text, tx_simplify, tx_inline_single, tx_form_fmas, tx_inline, tx_simplify,
+                           tx_form_online_reductions);
   TX_EACH (stage, graph->stages)
-    if ((*stage)->chain)
-      return (*stage)->chain;
-  return TX_CHAIN_NONE;
+    if ((*stage)->online)
+      return (*stage)->online;
+  return TX_ONLINE_NONE;
 }
 
-static void expect_terms(tx_chain chain, const char *const *terms, int count) {
+static void expect_terms(tx_online_form chain, const char *const *terms, int count) {
   for (int k = 0; k < count; k++)
     cr_expect_eq(chain_in(tx_format(&test_context, "output y[i] = sum[j](%s)", terms[k])), chain, "%s",
                  terms[k]);
@@ -36,7 +36,7 @@ Test(chain, rescales_a_sum_of_exponentials_in_any_spelling) {
       "w[i, j] * exp(x[i, j] - m[i]) / (3 + x[i, j]) * 2",
       "softmax(x)[i, j] * w[i, j]",
   };
-  expect_terms(TX_CHAIN_RESCALE, terms, TX_COUNT(terms));
+  expect_terms(TX_ONLINE_SOFTMAX, terms, TX_COUNT(terms));
 }
 
 Test(chain, carries_a_variance_in_any_spelling) {
@@ -50,7 +50,7 @@ Test(chain, carries_a_variance_in_any_spelling) {
       "(x[i, j] + -mu[i]) ** 2",
       "(x[i, j] - (mu[i] + 1)) ** 2",
   };
-  expect_terms(TX_CHAIN_DEVIATION, terms, TX_COUNT(terms));
+  expect_terms(TX_ONLINE_VARIANCE, terms, TX_COUNT(terms));
 }
 
 Test(chain, refuses_what_only_looks_alike) {
@@ -67,15 +67,15 @@ Test(chain, refuses_what_only_looks_alike) {
       "(x[i, j] - mu[i]) / (x[i, j] - mu[i])",
       "(x[i, j] - mu[i] * w[i, j]) ** 2",
   };
-  expect_terms(TX_CHAIN_NONE, terms, TX_COUNT(terms));
+  expect_terms(TX_ONLINE_NONE, terms, TX_COUNT(terms));
 }
 
 Test(chain, keeps_infinities_and_nan_where_they_were) {
-  cr_expect_eq(chain_in("output y = softmax(masked)"), TX_CHAIN_RESCALE);
-  cr_expect_eq(chain_in("output y = logsumexp(masked)"), TX_CHAIN_RESCALE);
+  cr_expect_eq(chain_in("output y = softmax(masked)"), TX_ONLINE_SOFTMAX);
+  cr_expect_eq(chain_in("output y = logsumexp(masked)"), TX_ONLINE_SOFTMAX);
   cr_expect_eq(
       chain_in("c[i] = max(max[j](masked[i, j]), -1e30); output y[i] = sum[j](exp(masked[i, j] - c[i]))"),
-      TX_CHAIN_RESCALE);
+      TX_ONLINE_SOFTMAX);
   cr_expect_eq(chain_in("output y[i] = mean[j]((masked[i, j] - mean[k](masked[i, k])) ** 2)"),
-               TX_CHAIN_DEVIATION);
+               TX_ONLINE_VARIANCE);
 }
