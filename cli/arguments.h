@@ -11,7 +11,7 @@ typedef enum {
   TX_ACTION_HELP,
   TX_ACTION_VERSION,
   TX_ACTION_DOCTOR
-} tx_action;
+} tx_command_kind;
 typedef enum { TX_EMIT_IR, TX_EMIT_PLAN, TX_EMIT_CUDA, TX_EMIT_PTX, TX_EMIT_CUBIN, TX_EMIT_DOT } tx_emit;
 
 // `name=value`, or with no name just `value`.
@@ -20,7 +20,7 @@ typedef struct {
 } tx_assignment;
 
 typedef struct {
-  tx_action action;
+  tx_command_kind action;
   const char *path;
   TX_VECTOR(tx_assignment) inputs, outputs, definitions;
   const char *device, *save;

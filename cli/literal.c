@@ -1,5 +1,5 @@
 // Tensors written on the command line: a number, or nested lists of them.
-#include "cli/tensor.h"
+#include "runtime/check/tensor.h"
 #include "runtime/formats/files.h"
 #include <ctype.h>
 #include <errno.h>

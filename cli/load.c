@@ -1,7 +1,7 @@
 // From the arguments to a program with all its inputs bound.
 #include "cli/command.h"
-#include "cli/ranges.h"
-#include "cli/tensor.h"
+#include "ir/check/input_ranges.h"
+#include "runtime/check/tensor.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>

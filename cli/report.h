@@ -1,7 +1,7 @@
 // What a run found, and its two forms.
 #pragma once
 
-#include "cli/check.h"
+#include "runtime/check/check.h"
 #include "runtime/inspect.h"
 
 typedef struct {

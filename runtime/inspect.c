@@ -42,7 +42,7 @@ void tx_inspect_force_schedule(tx_program *program, int number) {
 
 static void settle(tx_program *program, void *argument) {
   (void)argument;
-  tx_settle(program);
+  tx_resolve_shapes(program);
 }
 
 tx_graph *tx_inspect_graph(tx_context *context, tx_program *program, const int64_t **sizes) {
@@ -86,7 +86,7 @@ typedef struct {
 static void make_plan(tx_program *program, void *argument) {
   planning *planning = argument;
   tx_context *context = program->context;
-  tx_settle(program);
+  tx_resolve_shapes(program);
   tx_charge(program, &program->costs.startup_ms);
   tx_target target = planning->arch ? tx_target_for(planning->arch) : present_target(context, program);
   tx_charge(program, &program->costs.compile_ms);
@@ -152,7 +152,7 @@ tx_saving tx_inspect_save(tx_atomic_writes *writes, tx_program *program, const c
 
 static void prepare(tx_program *program, void *argument) {
   tx_prepare_fully(program);
-  const tx_kernels *kernels = program->lowered->current;
+  const tx_executable *kernels = program->lowered->current;
   if (!kernels)
     return;
   const tx_plan *plan = kernels->plan;

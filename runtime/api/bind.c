@@ -171,7 +171,7 @@ static void bind_output(tx_program *program, void *argument) {
     tx_require_argument(program, offer->data, "the data");
   // Lowering makes a binding for each output. Until that can be done, a name has to be taken on trust.
   tx_binding *binding = tx_map_get_text(&program->output_names, offer->name);
-  if (!binding && tx_try_settle(program) && !tx_map_get_text(&program->output_names, offer->name))
+  if (!binding && tx_try_resolve_shapes(program) && !tx_map_get_text(&program->output_names, offer->name))
     tx_fail_unknown_output(program, offer->name);
   binding = binding ? binding : tx_output_binding(program, offer->name);
   tx_origin origin = offer->data ? offer->origin : TX_FROM_NOWHERE;

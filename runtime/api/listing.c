@@ -47,7 +47,7 @@ static void count_inputs(tx_program *program, void *count) {
 }
 
 static void count_outputs(tx_program *program, void *count) {
-  tx_settle(program);
+  tx_resolve_shapes(program);
   give_count(program, count, program->lowered->graph->results.count);
 }
 
@@ -58,8 +58,8 @@ static void describe_input(tx_program *program, void *argument) {
   const tx_stage *stage = NULL;
   tx_info info = {0};
   if (binding->is_gradient)
-    tx_settle(program);
-  if (binding->role != TX_ROLE_GROUP && tx_try_settle(program)) {
+    tx_resolve_shapes(program);
+  if (binding->role != TX_ROLE_GROUP && tx_try_resolve_shapes(program)) {
     for (int p = 0; !stage; p++)
       if (program->lowered->parameters[p] == binding)
         stage = program->lowered->graph->parameters.items[p].stage;
@@ -73,8 +73,8 @@ static void describe_input(tx_program *program, void *argument) {
 
 static void describe_output(tx_program *program, void *argument) {
   const query *query = argument;
-  tx_settle(program);
-  const tx_lowered *lowered = program->lowered;
+  tx_resolve_shapes(program);
+  const tx_specialisation *lowered = program->lowered;
   check_index(program, query->index, lowered->graph->results.count, "output");
   answer(program, query, lowered->results[query->index], lowered->graph->results.items[query->index].stage,
          (tx_info){0});

@@ -5,7 +5,7 @@
 #include <string.h>
 
 // A kernel tells only the site and the subscript. Gives -1 if the site's checks disagree on the extent.
-static int64_t extent_at(tx_context *context, const tx_lowered *lowered, int site) {
+static int64_t extent_at(tx_context *context, const tx_specialisation *lowered, int site) {
   tx_graph scratch = {.context = context, .node_count = lowered->graph->node_count};
   int64_t extent = -1;
   TX_EACH (stage, lowered->graph->stages) {
@@ -33,7 +33,7 @@ static void report_fault(tx_program *program) {
   *program->fault = (tx_fault){0};
   TX_EACH (output, program->outputs)
     (*output)->owed = 0;
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   int site = fault.site - 1;
   if (site < 0 || site >= lowered->graph->sites.count)
     TX_BUG(context, "a kernel reported the check %d, which does not exist", site);
@@ -128,7 +128,7 @@ void tx_require_idle(tx_program *program) {
 }
 
 void tx_evaluate_lowered(tx_context *context, void *lowered) {
-  const tx_lowered *tensors = lowered;
+  const tx_specialisation *tensors = lowered;
   const tx_graph *graph = tensors->graph;
   const void **parameters = TX_NEW_ARRAY(context, const void *, graph->parameters.count);
   void **results = TX_NEW_ARRAY(context, void *, graph->results.count);
@@ -140,7 +140,7 @@ void tx_evaluate_lowered(tx_context *context, void *lowered) {
 }
 
 void tx_upload_inputs(tx_program *program, CUstream stream) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   for (int k = 0; k < lowered->upload_count; k++) {
     const tx_binding *input = lowered->uploads[k];
     if (program->capturing)
@@ -163,7 +163,7 @@ static bool prepacked_are_due(const tx_program *program) {
 }
 
 static void launch_singly(tx_program *program, int first, int end, CUstream stream) {
-  const tx_kernels *kernels = program->lowered->current;
+  const tx_executable *kernels = program->lowered->current;
   for (int k = first; k < end; k++) {
     tx_range_open(&program->profiler, kernels->labels ? kernels->labels[k] : NULL);
     tx_launch_all(program->context, &program->gpu, &kernels->launchers[k], 1, stream);
@@ -172,16 +172,17 @@ static void launch_singly(tx_program *program, int first, int end, CUstream stre
 }
 
 static void launch_run(tx_program *program, CUstream stream) {
-  const tx_kernels *kernels = program->lowered->current;
+  const tx_executable *kernels = program->lowered->current;
   if (kernels->labels)
     launch_singly(program, 0, kernels->plan->launches, stream);
-  else if (program->capturing || !tx_replay_launch(program->context, &program->gpu, kernels->replay, stream))
+  else if (program->capturing ||
+           !tx_cuda_graph_launch(program->context, &program->gpu, kernels->cuda_graph, stream))
     tx_launch_all(program->context, &program->gpu, kernels->launchers, kernels->plan->launches, stream);
 }
 
 // A graph that is being captured may never be replayed, so they stay due.
 static void launch_prepacked(tx_program *program, CUstream stream) {
-  tx_kernels *kernels = program->lowered->current;
+  tx_executable *kernels = program->lowered->current;
   const tx_plan *plan = kernels->plan;
   launch_singly(program, plan->launches, plan->kernels.count, stream);
   if (program->capturing)
@@ -209,9 +210,9 @@ void tx_prepare_fully(tx_program *program) {
 
 // Asking the driver takes time, which a launch that is the same either way is spared.
 static bool capture_matters(const tx_program *program) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   return !program->ready || lowered->upload_count > 0 || has_host_outputs(program) ||
-         prepacked_are_due(program) || (lowered->current && lowered->current->replay);
+         prepacked_are_due(program) || (lowered->current && lowered->current->cuda_graph);
 }
 
 static void launch(tx_program *program, void *stream) {
@@ -222,7 +223,7 @@ static void launch(tx_program *program, void *stream) {
   // A launch that has waited for files may as well wait until it can free them.
   if (program->streamed && !program->capturing)
     tx_prepare_fully(program);
-  const tx_kernels *kernels = program->lowered->current;
+  const tx_executable *kernels = program->lowered->current;
   tx_range_open(&program->profiler, tx_module_path(program->module));
   if (kernels) {
     program->pending = true;
@@ -284,7 +285,7 @@ static const tx_binding *fetchable(tx_program *program, const char *name) {
       tx_make_ready(program);
     return state;
   }
-  tx_settle(program);
+  tx_resolve_shapes(program);
   if (!tx_map_get_text(&program->output_names, name))
     tx_fail_unknown_output(program, name);
   TX_REFUSE(program->context, TX_ERROR_USAGE, "`%s` has no value yet; run the program first", name);

@@ -33,7 +33,7 @@ void tx_open_saved(tx_program *program, const char *path, const char *bytes, siz
   tx_saved saved = tx_saved_read(program->context, path, bytes, length);
   program->module = tx_parse_bundle(&program->lasting, saved.bundle);
   program->options.tf32 |= saved.tf32;
-  program->seal = tx_seal_read(&program->lasting, saved.seal, saved.seal_length);
+  program->embedded = tx_embedded_read(&program->lasting, saved.embedded, saved.embedded_length);
   TX_EACH (definition, saved.definitions) {
     if (!is_lasting(program->module, definition))
       TX_REFUSE(program->context, TX_ERROR_PROGRAM,
@@ -116,7 +116,7 @@ static variants all_variants(tx_context *context, const tx_program *program) {
   return runnable;
 }
 
-// ---- Sealing
+// ---- The embedded cache
 
 // The schedules, after the number of modules that the kernels are dealt out among, since that depends on the
 // machine. The text under the first schedule stands for a kernel, as it does for the tuner.
@@ -142,12 +142,12 @@ static tx_key record_key(tx_context *context, const tx_plan *plan) {
   return key;
 }
 
-bool tx_recall_sealed(tx_context *context, const tx_program *program, const tx_plan *plan,
-                      tx_choices *choices) {
-  const tx_seal *seal = program->compiler.seal;
+bool tx_recall_embedded(tx_context *context, const tx_program *program, const tx_plan *plan,
+                        tx_choices *choices) {
+  const tx_embedded_cache *embedded = program->compiler.embedded;
   size_t bytes = 0;
   const record *found =
-      seal && program->forced < 0 ? tx_seal_get(seal, record_key(context, plan), &bytes) : NULL;
+      embedded && program->forced < 0 ? tx_embedded_get(embedded, record_key(context, plan), &bytes) : NULL;
   if (!found || bytes != record_bytes(plan) || found->hands < 1)
     return false;
   for (int k = 0; k < plan->kernels.count; k++)
@@ -159,48 +159,48 @@ bool tx_recall_sealed(tx_context *context, const tx_program *program, const tx_p
 
 typedef struct {
   tx_program *program;
-  tx_seal_writer seal;
+  tx_embedded_writer embedded;
   const tx_variant *variant;
-} sealing;
+} embedding;
 
-static void seal_units(tx_context *context, sealing *sealing, tx_unit *units, int count) {
-  tx_program *program = sealing->program;
+static void embed_units(tx_context *context, embedding *embedding, tx_unit *units, int count) {
+  tx_program *program = embedding->program;
   tx_compile_units(context, &program->compiler, units, count, INFINITY, &program->options);
   for (int k = 0; k < count; k++)
-    tx_seal_put(&sealing->seal, tx_sealed_key(units[k].source), tx_unit_image(context, &units[k]),
-                units[k].bytes);
+    tx_embedded_put(&embedding->embedded, tx_embedded_key(units[k].source), tx_unit_image(context, &units[k]),
+                    units[k].bytes);
 }
 
-static void seal_variant(tx_context *context, void *argument) {
-  sealing *sealing = argument;
-  tx_program *program = sealing->program;
-  const tx_plan *plan = tx_plan_variant(context, program, *sealing->variant);
+static void embed_variant(tx_context *context, void *argument) {
+  embedding *embedding = argument;
+  tx_program *program = embedding->program;
+  const tx_plan *plan = tx_plan_variant(context, program, *embedding->variant);
   tx_choices choices;
-  if (!tx_recall_sealed(context, program, plan, &choices))
+  if (!tx_recall_embedded(context, program, plan, &choices))
     choices = tx_choose_schedules(context, program, plan);
   tx_modules modules = tx_deal_modules(context, plan, choices);
-  seal_units(context, sealing, modules.units, modules.count);
+  embed_units(context, embedding, modules.units, modules.count);
   record *made = tx_allocate(context, record_bytes(plan), 1);
   made->hands = choices.hands;
   memcpy(made->schedules, choices.schedules, record_bytes(plan) - sizeof *made);
-  tx_seal_put(&sealing->seal, record_key(context, plan), made, record_bytes(plan));
+  tx_embedded_put(&embedding->embedded, record_key(context, plan), made, record_bytes(plan));
   tx_pass_remarks(program, context);
 }
 
 // Gives the number of variants.
-static int seal_program(tx_context *context, tx_program *program, tx_saved *saved) {
+static int embed_program(tx_context *context, tx_program *program, tx_saved *saved) {
   variants all = all_variants(context, program);
-  sealing sealing = {program, tx_seal_start(context, program->gpu.facts.target.arch), NULL};
+  embedding embedding = {program, tx_embedded_start(context, program->gpu.facts.target.arch), NULL};
   tx_require_idle(program);
   for (int k = 0; k < all.count; k++) {
     tx_report_progress(&program->options, "saving", k, all.count);
-    sealing.variant = &all.items[k];
-    tx_scoped(context, seal_variant, &sealing);
+    embedding.variant = &all.items[k];
+    tx_scoped(context, embed_variant, &embedding);
   }
-  seal_units(context, &sealing, &(tx_unit){.source = tx_stopwatch_source}, 1); // for timing without NVRTC
+  embed_units(context, &embedding, &(tx_unit){.source = tx_stopwatch_source}, 1); // for timing without NVRTC
   tx_report_progress(&program->options, "saving", all.count, all.count);
-  saved->seal = sealing.seal.bytes.bytes;
-  saved->seal_length = sealing.seal.bytes.length;
+  saved->embedded = embedding.embedded.bytes.bytes;
+  saved->embedded_length = embedding.embedded.bytes.length;
   return all.count;
 }
 
@@ -225,7 +225,7 @@ static tx_saved without_kernels(tx_context *context, const tx_program *program) 
     TX_REFUSE(context, TX_ERROR_USAGE,
               "a backward program cannot be saved\nhint: write its gradients as outputs, with `grad`");
   tx_saved saved = {
-      .bundle = tx_module_bundle(context, program->module), .tf32 = program->options.tf32, .seal = ""};
+      .bundle = tx_module_bundle(context, program->module), .tf32 = program->options.tf32, .embedded = ""};
   TX_EACH (definition, program->definitions)
     if (is_lasting(program->module, definition))
       TX_PUSH(context, saved.definitions, *definition);
@@ -237,11 +237,11 @@ tx_saving tx_write_saved(tx_program *program, tx_atomic_writes *writes, const ch
   tx_saved saved = without_kernels(context, program);
   refuse_to_replace_other_files(context, path);
   struct tx_atomic_file *output = tx_atomic_open(writes, path);
-  tx_settle(program);
+  tx_resolve_shapes(program);
   tx_use_device(program);
   tx_saving saving = {.arch = program->gpu.facts.target.arch};
   if (tx_on_gpu(program))
-    saving.variants = seal_program(context, program, &saved);
+    saving.variants = embed_program(context, program, &saved);
   else
     tx_note(program, "warning: the program runs on the CPU, so its source is saved with no kernels");
   tx_writer file = {.context = context};

@@ -65,10 +65,10 @@ void tx_saved_write(tx_writer *file, const tx_saved *saved) {
   tx_writer manifest = write_manifest(file->context, saved);
   tx_write_bytes(file, MAGIC, MAGIC_BYTES);
   tx_write_little_endian(file, VERSION, 4);
-  tx_write_little_endian(file, MANIFEST_AT + manifest.length + saved->seal_length + CHECKSUM_BYTES, 8);
+  tx_write_little_endian(file, MANIFEST_AT + manifest.length + saved->embedded_length + CHECKSUM_BYTES, 8);
   tx_write_little_endian(file, manifest.length, 8);
   tx_write_bytes(file, manifest.bytes, manifest.length);
-  tx_write_bytes(file, saved->seal, saved->seal_length);
+  tx_write_bytes(file, saved->embedded, saved->embedded_length);
   tx_write_little_endian(file, checksum(file->bytes, file->length), CHECKSUM_BYTES);
 }
 
@@ -145,7 +145,7 @@ tx_saved tx_saved_read(tx_context *context, const char *path, const char *bytes,
   if (end < MANIFEST_AT || manifest_length > end - MANIFEST_AT)
     REFUSE(&file, "is damaged: its manifest reaches beyond its end");
   tx_saved saved = read_manifest(&file, manifest_length);
-  saved.seal = bytes + MANIFEST_AT + manifest_length;
-  saved.seal_length = end - MANIFEST_AT - manifest_length;
+  saved.embedded = bytes + MANIFEST_AT + manifest_length;
+  saved.embedded_length = end - MANIFEST_AT - manifest_length;
   return saved;
 }

@@ -9,9 +9,9 @@ typedef struct {
   tx_bundle bundle;
   TX_VECTOR(tx_definition) definitions;
   bool tf32;
-  // What was compiled from it, which is no part of the format (see seal.h).
-  const char *seal;
-  size_t seal_length;
+  // What was compiled from it, which is no part of the format (see runtime/cache/embedded.h).
+  const char *embedded;
+  size_t embedded_length;
 } tx_saved;
 
 // Whether these first bytes are meant for a saved program, even if it is cut short or damaged. No source is.

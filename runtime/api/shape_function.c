@@ -107,7 +107,7 @@ static void describe(tx_program *program, void *text) {
   tx_require_argument(program, text, "the address of the text");
   if (program->gradients)
     TX_REFUSE(context, TX_ERROR_USAGE, "a backward program's outputs have the shapes of its inputs");
-  tx_settle(program);
+  tx_resolve_shapes(program);
   tx_writer json = {.context = context};
   tx_scoped(context, lower, &(attempt){program, loosen(context, program), &json});
   *(const char **)text = tx_written(&json);

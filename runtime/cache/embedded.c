@@ -20,13 +20,13 @@ typedef struct {
   const void *contents;
 } entry;
 
-const tx_seal *tx_seal_read(tx_context *context, const char *bytes, size_t length) {
+const tx_embedded_cache *tx_embedded_read(tx_context *context, const char *bytes, size_t length) {
   heading heading;
   if (length < sizeof heading || memcmp(bytes, TAG, sizeof TAG) != 0)
     return NULL;
   memcpy(&heading, bytes, sizeof heading);
-  tx_seal *seal = TX_NEW(context, tx_seal);
-  seal->arch = heading.arch;
+  tx_embedded_cache *embedded = TX_NEW(context, tx_embedded_cache);
+  embedded->arch = heading.arch;
   for (size_t at = sizeof heading; length - at >= sizeof(label);) {
     entry *next = TX_NEW(context, entry);
     memcpy(&next->label, bytes + at, sizeof(label));
@@ -35,33 +35,34 @@ const tx_seal *tx_seal_read(tx_context *context, const char *bytes, size_t lengt
       return NULL;
     next->contents = tx_copy_text(context, bytes + at, next->label.bytes);
     at += next->label.bytes;
-    tx_map_put_hashed(context, &seal->entries, &next->label.key, next->label.key.low, tx_keys_equal, next);
+    tx_map_put_hashed(context, &embedded->entries, &next->label.key, next->label.key.low, tx_keys_equal,
+                      next);
   }
-  return seal;
+  return embedded;
 }
 
-const void *tx_seal_get(const tx_seal *seal, tx_key key, size_t *bytes) {
-  const entry *found = seal ? tx_map_get_hashed(&seal->entries, &key, key.low, tx_keys_equal) : NULL;
+const void *tx_embedded_get(const tx_embedded_cache *embedded, tx_key key, size_t *bytes) {
+  const entry *found = embedded ? tx_map_get_hashed(&embedded->entries, &key, key.low, tx_keys_equal) : NULL;
   if (!found)
     return NULL;
   *bytes = found->label.bytes;
   return found->contents;
 }
 
-tx_seal_writer tx_seal_start(tx_context *context, int arch) {
-  tx_seal_writer seal = {.bytes = {.context = context}};
+tx_embedded_writer tx_embedded_start(tx_context *context, int arch) {
+  tx_embedded_writer embedded = {.bytes = {.context = context}};
   heading heading = {.arch = arch};
   memcpy(heading.tag, TAG, sizeof TAG);
-  tx_write_bytes(&seal.bytes, &heading, sizeof heading);
-  return seal;
+  tx_write_bytes(&embedded.bytes, &heading, sizeof heading);
+  return embedded;
 }
 
-void tx_seal_put(tx_seal_writer *seal, tx_key key, const void *entry, size_t bytes) {
-  tx_context *context = seal->bytes.context;
-  if (tx_map_get_hashed(&seal->keys, &key, key.low, tx_keys_equal))
+void tx_embedded_put(tx_embedded_writer *embedded, tx_key key, const void *entry, size_t bytes) {
+  tx_context *context = embedded->bytes.context;
+  if (tx_map_get_hashed(&embedded->keys, &key, key.low, tx_keys_equal))
     return;
   const tx_key *kept = tx_duplicate(context, &key, 1, sizeof key);
-  tx_map_put_hashed(context, &seal->keys, kept, key.low, tx_keys_equal, kept);
-  tx_write_bytes(&seal->bytes, &(label){key, bytes}, sizeof(label));
-  tx_write_bytes(&seal->bytes, entry, bytes);
+  tx_map_put_hashed(context, &embedded->keys, kept, key.low, tx_keys_equal, kept);
+  tx_write_bytes(&embedded->bytes, &(label){key, bytes}, sizeof(label));
+  tx_write_bytes(&embedded->bytes, entry, bytes);
 }

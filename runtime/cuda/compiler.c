@@ -39,7 +39,7 @@ tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *c
   return compiler;
 }
 
-tx_key tx_sealed_key(const char *source) {
+tx_key tx_embedded_key(const char *source) {
   tx_key key = {0};
   for (int i = 0; i < TX_COUNT(flags); i++)
     tx_key_add_text(&key, flags[i].text);
@@ -194,8 +194,9 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
   for (tx_unit *unit = units; unit < units + count; unit++) {
     tx_key key = compiler->key;
     tx_key_add_text(&key, unit->source);
-    unit->image =
-        compiler->seal ? tx_seal_get(compiler->seal, tx_sealed_key(unit->source), &unit->bytes) : NULL;
+    unit->image = compiler->embedded
+                      ? tx_embedded_get(compiler->embedded, tx_embedded_key(unit->source), &unit->bytes)
+                      : NULL;
     if (!unit->image)
       unit->image = tx_cache_get(context, compiler->cache, key, &unit->bytes);
     if (!unit->image)

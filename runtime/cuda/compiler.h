@@ -19,9 +19,10 @@ typedef struct {
   const char *nvrtc_path, *cache;
   int arch;
   tx_image_kind kind;
-  tx_key key;          // of all but the source
-  int compilations;    // so far
-  const tx_seal *seal; // a saved program's images for this architecture, which come before the cache; or NULL
+  tx_key key;       // of all but the source
+  int compilations; // so far
+  const tx_embedded_cache
+      *embedded; // a saved program's images for this architecture, which come before the cache; or NULL
   const char *no_nvrtc; // why there is no `nvrtc_path`, which only a saved program can do without
 } tx_compiler;
 
@@ -37,8 +38,8 @@ typedef struct {
   tx_status status; // of the problem
 } tx_unit;
 
-// An image's key in a seal. Unlike that in the cache, it does not depend on which NVRTC is present.
-tx_key tx_sealed_key(const char *source);
+// An image's key in an embedded cache. Unlike that on disk, it does not depend on which NVRTC is present.
+tx_key tx_embedded_key(const char *source);
 
 // How many units are compiled at once.
 int tx_compiler_threads(void);

@@ -10,7 +10,7 @@ typedef struct {
   uint64_t revision;  // of the launcher, when the node took its arguments
 } node;
 
-struct tx_replay {
+struct tx_cuda_graph {
   const tx_driver *driver;
   const tx_launcher *launchers;
   node *nodes;
@@ -20,11 +20,11 @@ struct tx_replay {
 };
 
 static void destroy(void *resource) {
-  const tx_replay *replay = resource;
-  if (replay->executable)
-    replay->driver->cuGraphExecDestroy(replay->executable);
-  if (replay->graph)
-    replay->driver->cuGraphDestroy(replay->graph);
+  const tx_cuda_graph *cuda_graph = resource;
+  if (cuda_graph->executable)
+    cuda_graph->driver->cuGraphExecDestroy(cuda_graph->executable);
+  if (cuda_graph->graph)
+    cuda_graph->driver->cuGraphDestroy(cuda_graph->graph);
 }
 
 static CUDA_KERNEL_NODE_PARAMS parameters_of(const tx_launcher *launcher) {
@@ -52,57 +52,59 @@ static CUgraphNode add_node(tx_context *context, const tx_gpu *gpu, CUgraph grap
   return added;
 }
 
-static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_replay *replay) {
+static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph) {
   CUgraphNode previous = NULL;
-  for (int k = 0; k < replay->count; k++) {
-    const tx_launcher *launcher = &replay->launchers[k];
+  for (int k = 0; k < cuda_graph->count; k++) {
+    const tx_launcher *launcher = &cuda_graph->launchers[k];
     if (launcher->blocks == 0)
       continue;
-    previous = add_node(context, gpu, replay->graph, launcher, previous);
-    replay->nodes[k] = (node){previous, launcher->revision};
+    previous = add_node(context, gpu, cuda_graph->graph, launcher, previous);
+    cuda_graph->nodes[k] = (node){previous, launcher->revision};
   }
 }
 
-tx_replay *tx_replay_new(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count) {
+tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers,
+                                 int count) {
   int launched = 0;
   for (int k = 0; k < count; k++)
     launched += launchers[k].blocks > 0;
   if (launched < FEWEST_KERNELS)
     return NULL;
-  tx_replay *replay = TX_NEW(context, tx_replay);
-  *replay = (tx_replay){.driver = &gpu->driver,
-                        .launchers = launchers,
-                        .nodes = TX_NEW_ARRAY(context, node, count),
-                        .count = count};
-  tx_defer(context, destroy, replay);
-  TX_CUDA(context, gpu, cuGraphCreate, &replay->graph, 0);
-  add_nodes(context, gpu, replay);
-  TX_CUDA(context, gpu, cuGraphInstantiateWithFlags, &replay->executable, replay->graph, 0);
-  TX_CUDA(context, gpu, cuGraphUpload, replay->executable, gpu->stream);
+  tx_cuda_graph *cuda_graph = TX_NEW(context, tx_cuda_graph);
+  *cuda_graph = (tx_cuda_graph){.driver = &gpu->driver,
+                                .launchers = launchers,
+                                .nodes = TX_NEW_ARRAY(context, node, count),
+                                .count = count};
+  tx_defer(context, destroy, cuda_graph);
+  TX_CUDA(context, gpu, cuGraphCreate, &cuda_graph->graph, 0);
+  add_nodes(context, gpu, cuda_graph);
+  TX_CUDA(context, gpu, cuGraphInstantiateWithFlags, &cuda_graph->executable, cuda_graph->graph, 0);
+  TX_CUDA(context, gpu, cuGraphUpload, cuda_graph->executable, gpu->stream);
   tx_gpu_finish(context, gpu);
-  return replay;
+  return cuda_graph;
 }
 
 // Launches that are under way keep the arguments that they had.
-static bool bring_up_to_date(const tx_replay *replay, node *node, const tx_launcher *launcher) {
+static bool bring_up_to_date(const tx_cuda_graph *cuda_graph, node *node, const tx_launcher *launcher) {
   if (!node->handle || launcher->blocks == 0)
     return !node->handle && launcher->blocks == 0;
   if (node->revision == launcher->revision)
     return true;
   CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
-  if (replay->driver->cuGraphExecKernelNodeSetParams(replay->executable, node->handle, &parameters) !=
+  if (cuda_graph->driver->cuGraphExecKernelNodeSetParams(cuda_graph->executable, node->handle, &parameters) !=
       CUDA_SUCCESS)
     return false;
   node->revision = launcher->revision;
   return true;
 }
 
-bool tx_replay_launch(tx_context *context, const tx_gpu *gpu, tx_replay *replay, CUstream stream) {
-  if (!replay)
+bool tx_cuda_graph_launch(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph,
+                          CUstream stream) {
+  if (!cuda_graph)
     return false;
-  for (int k = 0; k < replay->count; k++)
-    if (!bring_up_to_date(replay, &replay->nodes[k], &replay->launchers[k]))
+  for (int k = 0; k < cuda_graph->count; k++)
+    if (!bring_up_to_date(cuda_graph, &cuda_graph->nodes[k], &cuda_graph->launchers[k]))
       return false;
-  TX_CUDA(context, gpu, cuGraphLaunch, replay->executable, stream);
+  TX_CUDA(context, gpu, cuGraphLaunch, cuda_graph->executable, stream);
   return true;
 }

@@ -3,12 +3,13 @@
 
 #include "runtime/cuda/launcher.h"
 
-typedef struct tx_replay tx_replay;
+typedef struct tx_cuda_graph tx_cuda_graph;
 
 // Gives NULL if the kernels are too few to gain by it. They must be packed, and outlive the context, which
 // has the graph. It waits for the GPU's own stream.
-tx_replay *tx_replay_new(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count);
+tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers,
+                                 int count);
 
 // Launches the kernels as they are packed now, into a stream that is not being captured. Gives false, and
-// launches nothing, if the graph cannot stand for them or `replay` is NULL.
-bool tx_replay_launch(tx_context *context, const tx_gpu *gpu, tx_replay *replay, CUstream stream);
+// launches nothing, if the graph cannot stand for them or `cuda_graph` is NULL.
+bool tx_cuda_graph_launch(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph, CUstream stream);

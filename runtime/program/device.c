@@ -14,17 +14,18 @@ static void find_compiler(void *argument) {
 static void choose_compiler(tx_program *program) {
   tx_context *context = program->context;
   int arch = program->gpu.facts.target.arch;
-  const tx_seal *seal = program->seal && program->seal->arch == arch ? program->seal : NULL;
+  const tx_embedded_cache *embedded =
+      program->embedded && program->embedded->arch == arch ? program->embedded : NULL;
   tx_status status = tx_protect(context, find_compiler, program);
-  if (status == TX_ERROR_DEVICE && seal)
+  if (status == TX_ERROR_DEVICE && embedded)
     program->compiler =
         (tx_compiler){.arch = arch, .no_nvrtc = tx_format(&program->lasting, "%s", tx_reason(context))};
-  else if (status == TX_ERROR_DEVICE && program->seal)
-    TX_REFUSE(context, status, "the saved kernels are for sm_%d, not sm_%d, and %s", program->seal->arch,
+  else if (status == TX_ERROR_DEVICE && program->embedded)
+    TX_REFUSE(context, status, "the saved kernels are for sm_%d, not sm_%d, and %s", program->embedded->arch,
               arch, tx_reason(context));
   else if (status != TX_OK)
     tx_fail_again(context);
-  program->compiler.seal = seal;
+  program->compiler.embedded = embedded;
 }
 
 static void open_gpu(void *argument) {

@@ -38,9 +38,9 @@ static tx_key key_of(tx_context *context, const tx_plan *plan) {
 }
 
 static void look_for_equal(tx_context *context, void *argument) {
-  tx_kernels *kernels = argument;
+  tx_executable *kernels = argument;
   const tx_plan *plan = kernels->plan;
-  for (const tx_kernels *other = kernels->next; other && plan->prepacked_bytes > 0; other = other->next) {
+  for (const tx_executable *other = kernels->next; other && plan->prepacked_bytes > 0; other = other->next) {
     if (other->kept != &other->own_kept || other->plan->prepacked_bytes != plan->prepacked_bytes)
       continue;
     tx_key own = key_of(context, plan), theirs = key_of(context, other->plan);
@@ -51,12 +51,12 @@ static void look_for_equal(tx_context *context, void *argument) {
   }
 }
 
-void tx_find_kept(tx_kernels *kernels) {
+void tx_find_kept(tx_executable *kernels) {
   kernels->kept = &kernels->own_kept;
   tx_scoped(kernels->context, look_for_equal, kernels);
 }
 
-bool tx_prepacked_are_due(const tx_program *program, const tx_kernels *kernels) {
+bool tx_prepacked_are_due(const tx_program *program, const tx_executable *kernels) {
   return kernels && kernels->plan->launches < kernels->plan->kernels.count &&
          kernels->kept->made_for != program->weight_bindings;
 }

@@ -2,7 +2,7 @@
 // file, it leaves the GPU once they are done, and is loaded again when something needs it.
 #include "runtime/program/program.h"
 
-void tx_find_readers(tx_context *context, tx_kernels *kernels) {
+void tx_find_readers(tx_context *context, tx_executable *kernels) {
   const tx_plan *plan = kernels->plan;
   kernels->readers = TX_NEW_ARRAY(context, tx_readers, plan->graph->parameters.count);
   for (int k = 0; k < plan->kernels.count; k++)
@@ -15,7 +15,7 @@ void tx_find_readers(tx_context *context, tx_kernels *kernels) {
     }
 }
 
-bool tx_stays_released(const tx_program *program, const tx_kernels *kernels, int parameter) {
+bool tx_stays_released(const tx_program *program, const tx_executable *kernels, int parameter) {
   return program->lowered->parameters[parameter]->released && !tx_prepacked_are_due(program, kernels) &&
          !(kernels->loaded && kernels->readers[parameter].run);
 }
@@ -23,9 +23,9 @@ bool tx_stays_released(const tx_program *program, const tx_kernels *kernels, int
 // The one-time kernels may come in a launch that must not wait for a file: in a graph of the caller's, for a
 // variant where they are due, or after a weight in device memory has been bound again.
 static bool may_be_launched(const tx_program *program) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   bool may = lowered->captured_for == program->weight_bindings;
-  for (const tx_kernels *kernels = lowered->variants; kernels; kernels = kernels->next)
+  for (const tx_executable *kernels = lowered->variants; kernels; kernels = kernels->next)
     may |= kernels->loaded && tx_prepacked_are_due(program, kernels);
   for (int p = 0; p < lowered->graph->parameters.count; p++)
     may |=
@@ -33,15 +33,15 @@ static bool may_be_launched(const tx_program *program) {
   return may;
 }
 
-static bool is_only_an_original(const tx_lowered *lowered, int parameter) {
-  for (const tx_kernels *kernels = lowered->variants; kernels; kernels = kernels->next)
+static bool is_only_an_original(const tx_specialisation *lowered, int parameter) {
+  for (const tx_executable *kernels = lowered->variants; kernels; kernels = kernels->next)
     if (kernels->loaded && kernels->readers[parameter].run)
       return false;
   return lowered->current->readers[parameter].one_time;
 }
 
 void tx_release_originals(tx_program *program) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   if (!lowered->current || may_be_launched(program))
     return;
   for (int p = 0; p < lowered->graph->parameters.count; p++) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
-  const tx_lowered *lowered = tensors;
+  const tx_specialisation *lowered = tensors;
   switch (buffer->home) {
   case TX_HOME_PARAMETER: return lowered->parameters[buffer->number]->address;
   case TX_HOME_OUTPUT: return lowered->results[buffer->number]->address;
@@ -14,9 +14,9 @@ static CUdeviceptr locate(const void *tensors, const tx_buffer *buffer) {
   return 0;
 }
 
-void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
-                       tx_launcher *launchers, int count) {
-  const tx_kernels *kernels = tensors->current;
+void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_specialisation *tensors,
+                       CUdeviceptr fault, tx_launcher *launchers, int count) {
+  const tx_executable *kernels = tensors->current;
   tx_places places = {.locate = locate,
                       .buffers = tensors,
                       .sizes = tensors->run_sizes,
@@ -37,8 +37,8 @@ static void map_fault(tx_program *program) {
   tx_charge(program, account);
 }
 
-static tx_kernels *loaded_kernels(tx_program *program) {
-  tx_kernels *kernels = tx_find_kernels(program);
+static tx_executable *loaded_kernels(tx_program *program) {
+  tx_executable *kernels = tx_find_kernels(program);
   size_t missing = tx_missing_bytes(program, kernels);
   if (missing > 0 || !kernels->loaded)
     tx_require_idle(program);
@@ -54,8 +54,9 @@ static tx_kernels *loaded_kernels(tx_program *program) {
 
 static void build_replay(tx_context *context, void *argument) {
   tx_program *program = argument;
-  tx_kernels *kernels = program->lowered->current;
-  kernels->replay = tx_replay_new(context, &program->gpu, kernels->launchers, kernels->plan->launches);
+  tx_executable *kernels = program->lowered->current;
+  kernels->cuda_graph =
+      tx_cuda_graph_new(context, &program->gpu, kernels->launchers, kernels->plan->launches);
 }
 
 // A graph only saves time, so a run can do without.
@@ -73,7 +74,7 @@ static void try_to_build_replay(tx_program *program) {
 }
 
 static void pack(tx_program *program) {
-  tx_kernels *kernels = program->lowered->current;
+  tx_executable *kernels = program->lowered->current;
   // Unless the one-time kernels are due, their weights may have no address.
   int count = tx_prepacked_are_due(program, kernels) ? kernels->plan->kernels.count : kernels->plan->launches;
   tx_pack_launchers(program->context, &program->gpu, program->lowered, program->fault_address,
@@ -89,11 +90,11 @@ void tx_make_ready(tx_program *program) {
     return;
   }
   // A mistake in the program is reported before the GPU is started.
-  tx_settle(program);
+  tx_resolve_shapes(program);
   tx_check_bindings(program);
   tx_check_extents(program->context, program->lowered->graph, program->lowered->sizes);
   tx_use_device(program);
-  tx_lowered *lowered = program->lowered;
+  tx_specialisation *lowered = program->lowered;
   const tx_graph *graph = lowered->graph;
   if (!tx_on_gpu(program))
     tx_refuse_device_memory(program);

@@ -80,21 +80,21 @@ typedef struct {
 } tx_readers;
 
 // The kernels for one interval of each bounded size, and one alignment.
-typedef struct tx_kernels {
-  struct tx_kernels *next;
+typedef struct tx_executable {
+  struct tx_executable *next;
   tx_context *context; // has all of this
   const tx_plan *plan;
   int forced;
   bool loaded, packed; // the latter once its launchers have had arguments
   tx_choices choices;
   tx_launcher *launchers;
-  tx_replay *replay;   // of a run's launchers, or NULL
-  tx_readers *readers; // of each parameter
-  const char **labels; // for a profiler, if there is one
+  tx_cuda_graph *cuda_graph; // of a run's launchers, or NULL
+  tx_readers *readers;       // of each parameter
+  const char **labels;       // for a profiler, if there is one
   size_t workspace_bytes;
   CUdeviceptr constants, counters;
   tx_kept *kept, own_kept; // its own, or an earlier variant's
-} tx_kernels;
+} tx_executable;
 
 // The program under one set of definitions and of sizes that are not bounded.
 typedef struct {
@@ -104,14 +104,14 @@ typedef struct {
   tx_binding **parameters, **results; // a state's result has its parameter's binding
   int64_t *sizes, *run_sizes;         // under the present bindings, and as last prepared
   tx_interval *buckets;
-  tx_kernels *variants, *current;
+  tx_executable *variants, *current;
   tx_store scratch; // shared by the variants, each with its workspace behind
   tx_binding **uploads;
   int upload_count;      // inputs in host memory
   uint64_t captured_for; // the program's `weight_bindings` when one-time kernels were last captured
-} tx_lowered;
+} tx_specialisation;
 
-typedef enum { TX_ON_EITHER, TX_ON_GPU, TX_ON_CPU } tx_placement;
+typedef enum { TX_ON_EITHER, TX_ON_GPU, TX_ON_CPU } tx_device_choice;
 
 struct tx_program {
   tx_context lasting;  // for what lasts as long as the program
@@ -124,8 +124,8 @@ struct tx_program {
   tx_map notes; // already given
 
   const tx_module *module;
-  const tx_seal *seal;           // of a saved program
-  const tx_gradients *gradients; // of a backward program
+  const tx_embedded_cache *embedded; // of a saved program
+  const tx_gradients *gradients;     // of a backward program
   TX_VECTOR(tx_definition) definitions;
   tx_map defined_texts;            // a tx_writer for each, which holds its value
   tx_binding_list inputs, outputs; // the declared inputs come first, then members of groups
@@ -135,12 +135,12 @@ struct tx_program {
   bool misaligns; // for tests: its own tensors start one element off a boundary, as a caller's may
   int forced;     // the schedule of every kernel, or -1
 
-  tx_lowered *lowered;
+  tx_specialisation *lowered;
   bool stale;   // the graph is out of date whether or not the bindings fit it
   bool settled; // the graph and sizes are those of the bindings
   bool ready;
 
-  tx_placement placement;
+  tx_device_choice placement;
   int ordinal;
   const char *device; // once chosen
   tx_gpu gpu;
@@ -202,9 +202,9 @@ _Noreturn void tx_fail_unknown_output(tx_program *program, const char *name);
 
 // ---- settle.c
 
-void tx_settle(tx_program *program);
+void tx_resolve_shapes(tx_program *program);
 // Gives false, and says nothing, if the program does not lower under the present bindings.
-bool tx_try_settle(tx_program *program);
+bool tx_try_resolve_shapes(tx_program *program);
 // All that the front end is told.
 tx_bindings tx_bindings_of(tx_context *context, const tx_program *program);
 bool tx_plain_number(const char *text, int64_t *number);
@@ -222,24 +222,24 @@ tx_plan *tx_plan_variant(tx_context *context, const tx_program *program, tx_vari
 tx_choices tx_choose_schedules(tx_context *context, tx_program *program, const tx_plan *plan);
 
 // The variant for the present sizes and addresses, planned if need be.
-tx_kernels *tx_find_kernels(tx_program *program);
+tx_executable *tx_find_kernels(tx_program *program);
 tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target target);
 int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced);
-void tx_load_kernels(tx_program *program, tx_kernels *kernels);
+void tx_load_kernels(tx_program *program, tx_executable *kernels);
 tx_tuner tx_tuner_for(tx_program *program, const tx_plan *plan);
 
 // ---- kept.c
 
 // For a new variant, whose context must be protected.
-void tx_find_kept(tx_kernels *kernels);
-bool tx_prepacked_are_due(const tx_program *program, const tx_kernels *kernels); // false for NULL
+void tx_find_kept(tx_executable *kernels);
+bool tx_prepacked_are_due(const tx_program *program, const tx_executable *kernels); // false for NULL
 
 // ---- originals.c
 
 // Once the launchers are loaded.
-void tx_find_readers(tx_context *context, tx_kernels *kernels);
+void tx_find_readers(tx_context *context, tx_executable *kernels);
 // Whether that parameter has been released, and these kernels are not known to need it.
-bool tx_stays_released(const tx_program *program, const tx_kernels *kernels, int parameter);
+bool tx_stays_released(const tx_program *program, const tx_executable *kernels, int parameter);
 void tx_release_originals(tx_program *program);
 
 // ---- save.c
@@ -247,8 +247,8 @@ void tx_release_originals(tx_program *program);
 // Gives a new program the module, definitions and options of a saved one.
 void tx_open_saved(tx_program *program, const char *path, const char *bytes, size_t length);
 // What the saved program chose for this plan, if it has that.
-bool tx_recall_sealed(tx_context *context, const tx_program *program, const tx_plan *plan,
-                      tx_choices *choices);
+bool tx_recall_embedded(tx_context *context, const tx_program *program, const tx_plan *plan,
+                        tx_choices *choices);
 // All of tx_save but for committing the write. The writes' context must be protected.
 tx_saving tx_write_saved(tx_program *program, tx_atomic_writes *writes, const char *path);
 
@@ -257,9 +257,9 @@ tx_saving tx_write_saved(tx_program *program, tx_atomic_writes *writes, const ch
 // A parameter's first value, as the graph's type. NULL for zeros, and for device memory.
 const void *tx_host_value(tx_context *context, tx_program *program, const tx_stage *stage);
 // What placing the tensors would allocate on the GPU.
-size_t tx_missing_bytes(tx_program *program, const tx_kernels *kernels);
-void tx_place_tensors(tx_program *program, const tx_kernels *kernels); // `kernels` is NULL on the CPU
-size_t tx_workspace_offset(const tx_kernels *kernels);                 // in the scratch
+size_t tx_missing_bytes(tx_program *program, const tx_executable *kernels);
+void tx_place_tensors(tx_program *program, const tx_executable *kernels); // `kernels` is NULL on the CPU
+size_t tx_workspace_offset(const tx_executable *kernels);                 // in the scratch
 void tx_release_storage(tx_store *store);
 
 // ---- bind_check.c
@@ -279,8 +279,8 @@ void tx_use_device(tx_program *program);
 
 void tx_make_ready(tx_program *program);
 // The first `count`. `tensors` is the program's `lowered`, or a copy with other bindings.
-void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_lowered *tensors, CUdeviceptr fault,
-                       tx_launcher *launchers, int count);
+void tx_pack_launchers(tx_context *context, const tx_gpu *gpu, const tx_specialisation *tensors,
+                       CUdeviceptr fault, tx_launcher *launchers, int count);
 
 // ---- run.c
 

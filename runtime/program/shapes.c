@@ -19,7 +19,7 @@ size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes) {
   return bytes;
 }
 
-static void take_sizes_from_shapes(tx_lowered *lowered) {
+static void take_sizes_from_shapes(tx_specialisation *lowered) {
   const tx_graph *graph = lowered->graph;
   for (int p = 0; p < graph->parameters.count; p++) {
     const tx_binding *binding = lowered->parameters[p];
@@ -30,7 +30,7 @@ static void take_sizes_from_shapes(tx_lowered *lowered) {
   }
 }
 
-static bool find_sizes(const tx_program *program, tx_lowered *lowered) {
+static bool find_sizes(const tx_program *program, tx_specialisation *lowered) {
   const tx_graph *graph = lowered->graph;
   for (int k = 0; k < graph->sizes.count; k++)
     lowered->sizes[k] = graph->sizes.items[k].initial;
@@ -54,7 +54,7 @@ static bool has_shape(const tx_binding *binding, const tx_stage *stage, const in
   return same;
 }
 
-static bool fits(const tx_program *program, tx_lowered *lowered) {
+static bool fits(const tx_program *program, tx_specialisation *lowered) {
   if (!find_sizes(program, lowered))
     return false;
   for (int p = 0; p < lowered->graph->parameters.count; p++) {
@@ -89,7 +89,7 @@ tx_bindings tx_bindings_of(tx_context *context, const tx_program *program) {
 
 typedef struct {
   tx_program *program;
-  tx_lowered *lowered;
+  tx_specialisation *lowered;
 } lowering;
 
 static void lower(tx_context *context, void *argument) {
@@ -97,15 +97,15 @@ static void lower(tx_context *context, void *argument) {
   const tx_program *program = lowering->program;
   tx_bindings bindings = tx_bindings_of(context, program);
   tx_graph *graph = tx_lower(context, program->module, &bindings);
-  tx_lowered *lowered = lowering->lowered = TX_NEW(context, tx_lowered);
-  *lowered = (tx_lowered){.context = context,
-                          .graph = graph,
-                          .parameters = TX_NEW_ARRAY(context, tx_binding *, graph->parameters.count),
-                          .results = TX_NEW_ARRAY(context, tx_binding *, graph->results.count),
-                          .sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count),
-                          .run_sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count),
-                          .buckets = TX_NEW_ARRAY(context, tx_interval, graph->sizes.count),
-                          .uploads = TX_NEW_ARRAY(context, tx_binding *, graph->parameters.count)};
+  tx_specialisation *lowered = lowering->lowered = TX_NEW(context, tx_specialisation);
+  *lowered = (tx_specialisation){.context = context,
+                                 .graph = graph,
+                                 .parameters = TX_NEW_ARRAY(context, tx_binding *, graph->parameters.count),
+                                 .results = TX_NEW_ARRAY(context, tx_binding *, graph->results.count),
+                                 .sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count),
+                                 .run_sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count),
+                                 .buckets = TX_NEW_ARRAY(context, tx_interval, graph->sizes.count),
+                                 .uploads = TX_NEW_ARRAY(context, tx_binding *, graph->parameters.count)};
   for (int p = 0; p < graph->parameters.count; p++) {
     lowered->parameters[p] = tx_map_get_text(&program->input_names, graph->parameters.items[p].name);
     if (!lowered->parameters[p])
@@ -116,10 +116,10 @@ static void lower(tx_context *context, void *argument) {
 }
 
 void tx_discard_lowered(tx_program *program) {
-  tx_lowered *lowered = program->lowered;
+  tx_specialisation *lowered = program->lowered;
   if (!lowered)
     return;
-  for (tx_kernels *kernels = lowered->variants, *next; kernels; kernels = next) {
+  for (tx_executable *kernels = lowered->variants, *next; kernels; kernels = next) {
     next = kernels->next;
     tx_discard(kernels->context);
   }
@@ -146,7 +146,7 @@ static void retire_graph(tx_program *program) {
 
 static void discard_unless_taken(void *slot) { tx_discard(*(tx_context **)slot); }
 
-static void adopt(tx_program *program, tx_lowered *lowered, tx_context **slot) {
+static void adopt(tx_program *program, tx_specialisation *lowered, tx_context **slot) {
   const tx_graph *graph = lowered->graph;
   for (int r = 0; r < graph->results.count; r++) {
     const tx_result *result = &graph->results.items[r];
@@ -169,7 +169,7 @@ static void adopt(tx_program *program, tx_lowered *lowered, tx_context **slot) {
   }
 }
 
-bool tx_try_settle(tx_program *program) {
+bool tx_try_resolve_shapes(tx_program *program) {
   if (program->settled)
     return true;
   if (program->stale || !program->lowered || !fits(program, program->lowered)) {
@@ -198,8 +198,8 @@ static _Noreturn void fail_to_settle(tx_program *program) {
   tx_fail(context, context->status, "%s%s", context->message, hint);
 }
 
-void tx_settle(tx_program *program) {
-  if (!tx_try_settle(program))
+void tx_resolve_shapes(tx_program *program) {
+  if (!tx_try_resolve_shapes(program))
     fail_to_settle(program);
   if (!program->lowered->announced)
     tx_pass_remarks(program, program->lowered->context);

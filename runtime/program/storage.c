@@ -33,7 +33,7 @@ static bool filled_once(const tx_binding *binding) {
 }
 
 // On the GPU a store that runs fill has room for the whole bucket, so that no size within it allocates.
-static size_t room_for(const tx_program *program, const tx_kernels *kernels, const tx_binding *binding,
+static size_t room_for(const tx_program *program, const tx_executable *kernels, const tx_binding *binding,
                        const tx_stage *stage, int position) {
   if (!kernels || filled_once(binding))
     return tx_stage_bytes(stage, program->lowered->sizes);
@@ -44,8 +44,8 @@ static size_t room_for(const tx_program *program, const tx_kernels *kernels, con
 }
 
 // The parameters, then the outputs. Gives false after the last.
-static bool next_need(tx_program *program, const tx_kernels *kernels, int *cursor, need *need) {
-  const tx_lowered *lowered = program->lowered;
+static bool next_need(tx_program *program, const tx_executable *kernels, int *cursor, need *need) {
+  const tx_specialisation *lowered = program->lowered;
   const tx_graph *graph = lowered->graph;
   int position = (*cursor)++;
   need->spared =
@@ -68,11 +68,11 @@ static bool next_need(tx_program *program, const tx_kernels *kernels, int *curso
   return true;
 }
 
-size_t tx_workspace_offset(const tx_kernels *kernels) {
+size_t tx_workspace_offset(const tx_executable *kernels) {
   return (kernels->plan->scratch_bytes + 255) / 256 * 256;
 }
 
-static need scratch_need(tx_program *program, const tx_kernels *kernels) {
+static need scratch_need(tx_program *program, const tx_executable *kernels) {
   return (need){.program = program,
                 .store = &program->lowered->scratch,
                 .bytes = tx_workspace_offset(kernels) + kernels->workspace_bytes};
@@ -80,7 +80,7 @@ static need scratch_need(tx_program *program, const tx_kernels *kernels) {
 
 static size_t shortfall(const need *need) { return need->bytes > need->store->capacity ? need->bytes : 0; }
 
-size_t tx_missing_bytes(tx_program *program, const tx_kernels *kernels) {
+size_t tx_missing_bytes(tx_program *program, const tx_executable *kernels) {
   need need = scratch_need(program, kernels);
   size_t total = shortfall(&need) + (kernels->kept->address ? 0 : kernels->plan->prepacked_bytes);
   for (int cursor = 0; next_need(program, kernels, &cursor, &need);)
@@ -218,7 +218,7 @@ static bool is_loaded(const need *need) {
   return need->binding->loaded && need->binding->loaded_type == need->stage->type;
 }
 
-static size_t bytes_to_stream(tx_program *program, const tx_kernels *kernels) {
+static size_t bytes_to_stream(tx_program *program, const tx_executable *kernels) {
   size_t bytes = 0;
   need need;
   for (int cursor = 0; next_need(program, kernels, &cursor, &need);)
@@ -243,8 +243,8 @@ static void place(need *need) {
   binding->bytes = bytes;
 }
 
-void tx_place_tensors(tx_program *program, const tx_kernels *kernels) {
-  tx_lowered *lowered = program->lowered;
+void tx_place_tensors(tx_program *program, const tx_executable *kernels) {
+  tx_specialisation *lowered = program->lowered;
   double *account = program->account;
   need need;
   if (kernels) {

@@ -10,8 +10,8 @@ typedef struct {
 } timing;
 
 // The program's tensors, with copies in place of all that a run writes.
-static tx_lowered stand_ins(tx_context *context, const tx_program *program) {
-  tx_lowered tensors = *program->lowered;
+static tx_specialisation stand_ins(tx_context *context, const tx_program *program) {
+  tx_specialisation tensors = *program->lowered;
   const tx_graph *graph = tensors.graph;
   tensors.parameters =
       tx_duplicate(context, tensors.parameters, (size_t)graph->parameters.count, sizeof(tx_binding *));
@@ -33,7 +33,7 @@ static tx_lowered stand_ins(tx_context *context, const tx_program *program) {
 
 static void time_on_cpu(tx_context *context, void *argument) {
   timing *timing = argument;
-  tx_lowered tensors = stand_ins(context, timing->program);
+  tx_specialisation tensors = stand_ins(context, timing->program);
   tx_subject run = {0};
   double deadline = tx_now() + BENCH_MILLISECONDS;
   do {
@@ -55,8 +55,8 @@ static void time_subjects(tx_stopwatch *watch, tx_subject *subjects, int count) 
 static void time_on_gpu(tx_context *context, void *argument) {
   timing *timing = argument;
   tx_program *program = timing->program;
-  tx_lowered tensors = stand_ins(context, program);
-  const tx_kernels *kernels = tensors.current;
+  tx_specialisation tensors = stand_ins(context, program);
+  const tx_executable *kernels = tensors.current;
   int count = kernels->plan->launches;
   tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, count);
   tx_subject run = {.launchers = launchers, .launcher_count = count};
@@ -69,8 +69,8 @@ static void time_on_gpu(tx_context *context, void *argument) {
   }
   tx_pack_launchers(context, &program->gpu, &tensors,
                     tx_gpu_allocate(context, &program->gpu, sizeof(tx_fault)), launchers, count);
-  if (kernels->replay)
-    run.replay = tx_replay_new(context, &program->gpu, launchers, count);
+  if (kernels->cuda_graph)
+    run.cuda_graph = tx_cuda_graph_new(context, &program->gpu, launchers, count);
   tx_stopwatch watch = {.context = context, .gpu = &program->gpu, .compiler = &program->compiler};
   time_subjects(&watch, &run, 1);
   timing->run_us = tx_typical_time(&run);

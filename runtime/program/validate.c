@@ -15,7 +15,7 @@ static void check_parameter(tx_program *program, const tx_binding *binding, cons
 
 static void check_output(tx_program *program, tx_binding *binding) {
   tx_context *context = program->context;
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   const tx_stage *stage = NULL;
   for (int r = 0; r < lowered->graph->results.count; r++)
     if (lowered->results[r] == binding)
@@ -34,7 +34,7 @@ static void check_output(tx_program *program, tx_binding *binding) {
 }
 
 void tx_check_bindings(tx_program *program) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   for (int p = 0; p < lowered->graph->parameters.count; p++)
     check_parameter(program, lowered->parameters[p], &lowered->graph->parameters.items[p]);
   TX_EACH (output, program->outputs)
@@ -50,7 +50,7 @@ static void refuse_device_memory(tx_program *program, tx_binding *const *binding
 }
 
 void tx_refuse_device_memory(tx_program *program) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   refuse_device_memory(program, lowered->parameters, lowered->graph->parameters.count);
   refuse_device_memory(program, lowered->results, lowered->graph->results.count);
 }
@@ -69,7 +69,7 @@ static void refuse_overlap(tx_program *program, const tx_binding *written, tx_bi
 }
 
 void tx_check_overlaps(tx_program *program) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   const tx_graph *graph = lowered->graph;
   for (int r = 0; r < graph->results.count; r++) {
     const tx_binding *result = lowered->results[r];

@@ -25,7 +25,7 @@ static bool any_unaligned(tx_binding *const *bindings, int count) {
 }
 
 tx_variant tx_wanted_variant(const tx_program *program, tx_target target) {
-  const tx_lowered *lowered = program->lowered;
+  const tx_specialisation *lowered = program->lowered;
   const tx_graph *graph = lowered->graph;
   for (int k = 0; k < graph->sizes.count; k++)
     lowered->buckets[k] = tx_bucket_of(lowered->sizes[k], graph->sizes.items[k].value->range);
@@ -65,21 +65,21 @@ tx_plan *tx_plan_for(tx_context *context, const tx_program *program, tx_target t
 
 static void plan_kernels(tx_context *context, void *argument) {
   tx_program *program = argument;
-  tx_lowered *lowered = program->lowered;
-  tx_kernels *kernels = TX_NEW(context, tx_kernels);
-  *kernels = (tx_kernels){.next = lowered->variants,
-                          .context = context,
-                          .plan = tx_plan_for(context, program, program->gpu.facts.target),
-                          .forced = program->forced};
+  tx_specialisation *lowered = program->lowered;
+  tx_executable *kernels = TX_NEW(context, tx_executable);
+  *kernels = (tx_executable){.next = lowered->variants,
+                             .context = context,
+                             .plan = tx_plan_for(context, program, program->gpu.facts.target),
+                             .forced = program->forced};
   tx_find_kept(kernels);
   lowered->variants = kernels;
 }
 
-tx_kernels *tx_find_kernels(tx_program *program) {
-  const tx_lowered *lowered = program->lowered;
+tx_executable *tx_find_kernels(tx_program *program) {
+  const tx_specialisation *lowered = program->lowered;
   tx_variant wanted = tx_wanted_variant(program, program->gpu.facts.target);
   size_t bytes = (size_t)lowered->graph->sizes.count * sizeof *wanted.sizes;
-  for (tx_kernels *kernels = lowered->variants; kernels; kernels = kernels->next) {
+  for (tx_executable *kernels = lowered->variants; kernels; kernels = kernels->next) {
     const tx_variant *variant = &kernels->plan->variant;
     if (variant->unaligned == wanted.unaligned && kernels->forced == program->forced &&
         (bytes == 0 || memcmp(variant->sizes, wanted.sizes, bytes) == 0))
@@ -131,13 +131,13 @@ tx_choices tx_choose_schedules(tx_context *context, tx_program *program, const t
 
 typedef struct {
   tx_program *program;
-  tx_kernels *kernels;
+  tx_executable *kernels;
 } loading;
 
 static void load_modules(tx_context *context, void *argument) {
   const loading *loading = argument;
   tx_program *program = loading->program;
-  tx_kernels *kernels = loading->kernels;
+  tx_executable *kernels = loading->kernels;
   tx_modules modules = tx_deal_modules(context, kernels->plan, kernels->choices);
   tx_range_open(&program->profiler, "compiling");
   tx_compile_units(context, &program->compiler, modules.units, modules.count, INFINITY, &program->options);
@@ -153,7 +153,7 @@ static void load_modules(tx_context *context, void *argument) {
   }
 }
 
-static void allocate_own_memory(tx_context *context, tx_gpu *gpu, tx_kernels *kernels) {
+static void allocate_own_memory(tx_context *context, tx_gpu *gpu, tx_executable *kernels) {
   const tx_plan *plan = kernels->plan;
   size_t counter_bytes = 0;
   for (int k = 0; k < plan->kernels.count; k++) {
@@ -182,9 +182,9 @@ static const char **label_kernels(tx_context *context, const tx_plan *plan) {
 }
 
 // A driver may be too old for the images of a saved program, and then NVRTC makes others.
-static bool load_sealed(tx_context *context, loading *loading) {
+static bool load_embedded(tx_context *context, loading *loading) {
   tx_program *program = loading->program;
-  if (!tx_recall_sealed(context, program, loading->kernels->plan, &loading->kernels->choices))
+  if (!tx_recall_embedded(context, program, loading->kernels->plan, &loading->kernels->choices))
     return false;
   if (tx_try_scoped(context, load_modules, loading))
     return true;
@@ -192,7 +192,7 @@ static bool load_sealed(tx_context *context, loading *loading) {
     tx_fail_again(context);
   tx_note(program,
           tx_format(context, "note: the saved kernels are compiled again, since %s", tx_reason(context)));
-  program->compiler.seal = NULL;
+  program->compiler.embedded = NULL;
   return false;
 }
 
@@ -206,7 +206,7 @@ static int smaller_schedule(tx_context *context, const tx_kernel *kernel, int re
 }
 
 // Gives whether any schedule was changed. Only a loaded kernel can be asked about.
-static bool shrink_clusters(tx_context *context, const tx_gpu *gpu, tx_kernels *kernels) {
+static bool shrink_clusters(tx_context *context, const tx_gpu *gpu, tx_executable *kernels) {
   const tx_plan *plan = kernels->plan;
   int *schedules =
       tx_duplicate(context, kernels->choices.schedules, (size_t)plan->kernels.count, sizeof(int));
@@ -223,9 +223,9 @@ static bool shrink_clusters(tx_context *context, const tx_gpu *gpu, tx_kernels *
 static void load(tx_context *context, void *argument) {
   const loading *loading = argument;
   tx_program *program = loading->program;
-  tx_kernels *kernels = loading->kernels;
+  tx_executable *kernels = loading->kernels;
   kernels->launchers = TX_NEW_ARRAY(context, tx_launcher, kernels->plan->kernels.count);
-  if (!load_sealed(context, argument)) {
+  if (!load_embedded(context, argument)) {
     kernels->choices = tx_choose_schedules(context, program, kernels->plan);
     tx_scoped(context, load_modules, argument);
   }
@@ -247,7 +247,7 @@ static void note_unwritable_cache(tx_program *program) {
                       "note: kernels are not kept, since the cache %s cannot be written: %m", cache));
 }
 
-void tx_load_kernels(tx_program *program, tx_kernels *kernels) {
+void tx_load_kernels(tx_program *program, tx_executable *kernels) {
   double *account = tx_charge(program, &program->costs.compile_ms);
   tx_delegate(program->context, kernels->context, load, &(loading){program, kernels});
   kernels->loaded = true;

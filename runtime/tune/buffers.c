@@ -24,7 +24,7 @@ typedef struct {
   const void *expected;
 } tensor;
 
-struct tx_testbed {
+struct tx_tuning_buffers {
   tx_context *context;
   tx_gpu *gpu;
   TX_VECTOR(tensor) tensors;
@@ -35,24 +35,26 @@ struct tx_testbed {
 };
 
 // Stages that share a place, as an update does with its base, share a tensor.
-static tensor *find(const tx_testbed *bed, const tx_buffer *buffer) {
+static tensor *find(const tx_tuning_buffers *buffers, const tx_buffer *buffer) {
   bool numbered = buffer->home == TX_HOME_PARAMETER || buffer->home == TX_HOME_OUTPUT;
-  TX_EACH (tensor, bed->tensors)
+  TX_EACH (tensor, buffers->tensors)
     if (tensor->buffer.home == buffer->home && tensor->buffer.bytes == buffer->bytes &&
         (numbered ? tensor->buffer.number == buffer->number : tensor->buffer.offset == buffer->offset))
       return tensor;
   return NULL;
 }
 
-static CUdeviceptr locate(const void *bed, const tx_buffer *buffer) { return find(bed, buffer)->address; }
+static CUdeviceptr locate(const void *buffers, const tx_buffer *buffer) {
+  return find(buffers, buffer)->address;
+}
 
-static void add_tensors(tx_testbed *bed, const tx_code *code) {
+static void add_tensors(tx_tuning_buffers *buffers, const tx_code *code) {
   TX_EACH (argument, code->arguments) {
     if (argument->kind != TX_ARGUMENT_BUFFER && argument->kind != TX_ARGUMENT_TENSOR_MAP)
       continue;
-    if (!find(bed, argument->buffer))
-      TX_PUSH(bed->context, bed->tensors, (tensor){.buffer = *argument->buffer});
-    tensor *tensor = find(bed, argument->buffer);
+    if (!find(buffers, argument->buffer))
+      TX_PUSH(buffers->context, buffers->tensors, (tensor){.buffer = *argument->buffer});
+    tensor *tensor = find(buffers, argument->buffer);
     tensor->read |= argument->read;
     tensor->written |= argument->written;
     tensor->mapped |= argument->kind == TX_ARGUMENT_TENSOR_MAP;
@@ -81,15 +83,16 @@ static const void *random_block(tx_context *context, const tensor *tensor, uint6
   return block;
 }
 
-static void fill(tx_testbed *bed, const tensor *tensor) {
+static void fill(tx_tuning_buffers *buffers, const tensor *tensor) {
   size_t bytes = tensor->buffer.bytes, done = TX_MIN(bytes, (size_t)BLOCK_BYTES);
   if (!tensor->block) {
-    tx_gpu_fill(bed->context, bed->gpu, tensor->address, tensor->read ? 0 : POISON, bytes);
+    tx_gpu_fill(buffers->context, buffers->gpu, tensor->address, tensor->read ? 0 : POISON, bytes);
     return;
   }
-  tx_gpu_upload(bed->context, bed->gpu, tensor->address, tensor->block, done, bed->gpu->stream);
+  tx_gpu_upload(buffers->context, buffers->gpu, tensor->address, tensor->block, done, buffers->gpu->stream);
   for (; done < bytes; done *= 2)
-    tx_gpu_copy(bed->context, bed->gpu, tensor->address + done, tensor->address, TX_MIN(done, bytes - done));
+    tx_gpu_copy(buffers->context, buffers->gpu, tensor->address + done, tensor->address,
+                TX_MIN(done, bytes - done));
 }
 
 // Schedules order their sums differently, and the results may then round differently.
@@ -124,56 +127,57 @@ static const int64_t *largest_sizes(tx_context *context, const tx_graph *graph) 
   return sizes;
 }
 
-tx_testbed *tx_testbed_new(tx_context *context, tx_gpu *gpu, const tx_plan *plan, const tx_kernel *kernel,
-                           const tx_code *const *codes, int count) {
-  tx_testbed *bed = TX_NEW(context, tx_testbed);
-  bed->context = context;
-  bed->gpu = gpu;
+tx_tuning_buffers *tx_tuning_buffers_new(tx_context *context, tx_gpu *gpu, const tx_plan *plan,
+                                         const tx_kernel *kernel, const tx_code *const *codes, int count) {
+  tx_tuning_buffers *buffers = TX_NEW(context, tx_tuning_buffers);
+  buffers->context = context;
+  buffers->gpu = gpu;
   size_t workspace_bytes = 0;
   for (int k = 0; k < count; k++) {
-    add_tensors(bed, codes[k]);
+    add_tensors(buffers, codes[k]);
     workspace_bytes = TX_MAX(workspace_bytes, codes[k]->workspace_bytes);
-    bed->counter_bytes = TX_MAX(bed->counter_bytes, codes[k]->counter_bytes);
+    buffers->counter_bytes = TX_MAX(buffers->counter_bytes, codes[k]->counter_bytes);
   }
-  bed->tolerance = tolerance_for(tx_graph_layer(context, plan->graph), kernel);
-  bed->places = (tx_places){.locate = locate,
-                            .buffers = bed,
-                            .sizes = largest_sizes(context, plan->graph),
-                            .workspace = tx_gpu_allocate(context, gpu, workspace_bytes),
-                            .counters = tx_gpu_allocate(context, gpu, bed->counter_bytes),
-                            .fault = tx_gpu_allocate(context, gpu, sizeof(tx_fault))};
-  TX_EACH (tensor, bed->tensors) {
+  buffers->tolerance = tolerance_for(tx_graph_layer(context, plan->graph), kernel);
+  buffers->places = (tx_places){.locate = locate,
+                                .buffers = buffers,
+                                .sizes = largest_sizes(context, plan->graph),
+                                .workspace = tx_gpu_allocate(context, gpu, workspace_bytes),
+                                .counters = tx_gpu_allocate(context, gpu, buffers->counter_bytes),
+                                .fault = tx_gpu_allocate(context, gpu, sizeof(tx_fault))};
+  TX_EACH (tensor, buffers->tensors) {
     tensor->address = tx_gpu_allocate(context, gpu, tensor->buffer.bytes);
     if (is_random(tensor))
-      tensor->block = random_block(context, tensor, tx_hash_mix(1, (uint64_t)(tensor - bed->tensors.items)));
+      tensor->block =
+          random_block(context, tensor, tx_hash_mix(1, (uint64_t)(tensor - buffers->tensors.items)));
     if (!tensor->written)
-      fill(bed, tensor);
+      fill(buffers, tensor);
   }
-  return bed;
+  return buffers;
 }
 
-const tx_places *tx_testbed_places(const tx_testbed *bed) { return &bed->places; }
+const tx_places *tx_tuning_buffers_places(const tx_tuning_buffers *buffers) { return &buffers->places; }
 
-void tx_testbed_reset(tx_testbed *bed) {
-  tx_gpu_fill(bed->context, bed->gpu, bed->places.counters, 0, bed->counter_bytes);
-  TX_EACH (tensor, bed->tensors)
+void tx_tuning_buffers_reset(tx_tuning_buffers *buffers) {
+  tx_gpu_fill(buffers->context, buffers->gpu, buffers->places.counters, 0, buffers->counter_bytes);
+  TX_EACH (tensor, buffers->tensors)
     if (tensor->written)
-      fill(bed, tensor);
+      fill(buffers, tensor);
 }
 
 // All of a small tensor; of a large one, evenly spaced windows that include both ends.
-static size_t take_sample(tx_testbed *bed, const tensor *tensor) {
+static size_t take_sample(tx_tuning_buffers *buffers, const tensor *tensor) {
   size_t bytes = tensor->buffer.bytes, size = (size_t)tx_type_bytes(tensor->buffer.type);
-  if (bytes <= sizeof bed->sample) {
-    tx_gpu_download(bed->context, bed->gpu, bed->sample, tensor->address, bytes);
+  if (bytes <= sizeof buffers->sample) {
+    tx_gpu_download(buffers->context, buffers->gpu, buffers->sample, tensor->address, bytes);
     return bytes;
   }
   for (size_t window = 0; window < WINDOWS; window++) {
     size_t offset = (bytes - WINDOW_BYTES) / size * window / (WINDOWS - 1) * size;
-    tx_gpu_download(bed->context, bed->gpu, bed->sample + window * WINDOW_BYTES, tensor->address + offset,
-                    WINDOW_BYTES);
+    tx_gpu_download(buffers->context, buffers->gpu, buffers->sample + window * WINDOW_BYTES,
+                    tensor->address + offset, WINDOW_BYTES);
   }
-  return sizeof bed->sample;
+  return sizeof buffers->sample;
 }
 
 // Poison is huge in most types, so what the kernel did not write would hide any difference in what it did.
@@ -186,34 +190,34 @@ static double root_mean_square(tx_dtype type, const void *values, size_t count) 
   return sqrt(sum / (double)count);
 }
 
-static const char *difference(const tx_testbed *bed, const tensor *tensor, size_t bytes) {
+static const char *difference(const tx_tuning_buffers *buffers, const tensor *tensor, size_t bytes) {
   tx_dtype type = tensor->buffer.type;
-  if (memcmp(bed->sample, tensor->expected, bytes) == 0)
+  if (memcmp(buffers->sample, tensor->expected, bytes) == 0)
     return NULL;
   if (!tx_is_float(type))
     return "its integers differ";
   size_t count = bytes / (size_t)tx_type_bytes(type);
   double scale = root_mean_square(type, tensor->expected, count);
-  double tolerance = fmax(bed->tolerance, tolerance_of(type));
+  double tolerance = fmax(buffers->tolerance, tolerance_of(type));
   for (size_t at = 0; at < count; at++) {
-    double actual = tx_load_scalar(type, bed->sample, at).real;
+    double actual = tx_load_scalar(type, buffers->sample, at).real;
     double expected = tx_load_scalar(type, tensor->expected, at).real;
     bool close = isfinite(expected) ? fabs(actual - expected) <= tolerance * fmax(fabs(expected), scale)
                                     : actual == expected || (isnan(actual) && isnan(expected));
     if (!close)
-      return tx_format(bed->context, "it gave %g where the first gave %g", actual, expected);
+      return tx_format(buffers->context, "it gave %g where the first gave %g", actual, expected);
   }
   return NULL;
 }
 
-const char *tx_testbed_compare(tx_testbed *bed) {
-  TX_EACH (tensor, bed->tensors) {
+const char *tx_tuning_buffers_compare(tx_tuning_buffers *buffers) {
+  TX_EACH (tensor, buffers->tensors) {
     if (!tensor->written)
       continue;
-    size_t bytes = take_sample(bed, tensor);
+    size_t bytes = take_sample(buffers, tensor);
     if (!tensor->expected)
-      tensor->expected = tx_duplicate(bed->context, bed->sample, bytes, 1);
-    const char *problem = difference(bed, tensor, bytes);
+      tensor->expected = tx_duplicate(buffers->context, buffers->sample, bytes, 1);
+    const char *problem = difference(buffers, tensor, bytes);
     if (problem)
       return problem;
   }

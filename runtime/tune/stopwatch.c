@@ -45,7 +45,7 @@ void tx_stopwatch_prepare(tx_stopwatch *watch, double bytes) {
 
 static void launch(const tx_stopwatch *watch, const tx_subject *subject) {
   const tx_gpu *gpu = watch->gpu;
-  if (!tx_replay_launch(watch->context, gpu, subject->replay, gpu->stream))
+  if (!tx_cuda_graph_launch(watch->context, gpu, subject->cuda_graph, gpu->stream))
     tx_launch_all(watch->context, gpu, subject->launchers, subject->launcher_count, gpu->stream);
 }
 

@@ -11,9 +11,9 @@ enum { TX_MOST_SAMPLES = 41 };
 typedef struct {
   const tx_launcher *launchers;
   int launcher_count;
-  tx_replay *replay; // of those, or NULL
-  double bytes;      // that they move
-  bool retired;      // takes no part in further rounds
+  tx_cuda_graph *cuda_graph; // of those, or NULL
+  double bytes;              // that they move
+  bool retired;              // takes no part in further rounds
   CUevent start, end;
   float samples[TX_MOST_SAMPLES]; // microseconds, sorted
   int sample_count;

@@ -50,7 +50,7 @@ typedef struct {
   tx_context *results;
   const contest *contest;
   tx_stopwatch watch;
-  tx_testbed *bed;
+  tx_tuning_buffers *buffers;
   tx_launcher *launchers;
   tx_subject *subjects;
   int current;
@@ -82,12 +82,12 @@ static void qualify(void *argument) {
   CUmodule module = tx_gpu_load_module(context, race->watch.gpu, tx_unit_image(context, contest->units[k]));
   race->launchers[k] =
       tx_launcher_load(context, race->watch.gpu, module, contest->entries[k], contest->codes[k]);
-  tx_launcher_pack(context, race->watch.gpu, &race->launchers[k], tx_testbed_places(race->bed));
+  tx_launcher_pack(context, race->watch.gpu, &race->launchers[k], tx_tuning_buffers_places(race->buffers));
   race->subjects[k] =
       (tx_subject){.launchers = &race->launchers[k], .launcher_count = 1, .bytes = contest->kernel->bytes};
-  tx_testbed_reset(race->bed);
+  tx_tuning_buffers_reset(race->buffers);
   tx_time_round(&race->watch, &race->subjects[k], 1);
-  const char *problem = tx_testbed_compare(race->bed);
+  const char *problem = tx_tuning_buffers_compare(race->buffers);
   judge(race, k, problem ? TX_TRIAL_DISAGREED : TX_TRIAL_TIMED, problem);
 }
 
@@ -132,8 +132,8 @@ static void run_race(tx_context *context, void *argument) {
   const contest *contest = race->contest;
   const tx_tuner *tuner = contest->tuner;
   race->watch = (tx_stopwatch){.context = context, .gpu = tuner->gpu, .compiler = tuner->compiler};
-  race->bed =
-      tx_testbed_new(context, tuner->gpu, tuner->plan, contest->kernel, contest->codes, contest->count);
+  race->buffers = tx_tuning_buffers_new(context, tuner->gpu, tuner->plan, contest->kernel, contest->codes,
+                                        contest->count);
   race->launchers = TX_NEW_ARRAY(context, tx_launcher, contest->count);
   race->subjects = TX_NEW_ARRAY(context, tx_subject, contest->count);
   tx_stopwatch_prepare(&race->watch, contest->kernel->bytes);

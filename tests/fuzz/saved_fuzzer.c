@@ -1,5 +1,5 @@
-// A saved program: its frame, its manifest, the source in that, and the sealed schedules. The images are the
-// driver's to read. One that is refused is tried again with its lengths and its checksum made right.
+// A saved program: its frame, its manifest, the source in that, and the embedded schedules. The images are
+// the driver's to read. One that is refused is tried again with its lengths and its checksum made right.
 #include "runtime/api/saved_file.h"
 #include "runtime/program/program.h"
 #include "tests/fuzz/harness.h"
@@ -10,12 +10,12 @@
 enum { LENGTH_AT = 12, MANIFEST_LENGTH_AT = 20, MANIFEST_AT = 28, CHECKSUM_BYTES = 4 };
 enum { SEEDS_ARCHITECTURE = 90 };
 
-static void follow_seal(tx_context *context, void *argument) {
+static void follow_embedded(tx_context *context, void *argument) {
   tx_program *program = argument;
   const tx_plan *plan = tx_inspect_plan(context, program, SEEDS_ARCHITECTURE);
-  program->compiler.seal = program->seal;
+  program->compiler.embedded = program->embedded;
   tx_choices choices;
-  if (tx_recall_sealed(context, program, plan, &choices))
+  if (tx_recall_embedded(context, program, plan, &choices))
     tx_deal_modules(context, plan, choices);
 }
 
@@ -25,13 +25,13 @@ static bool open_saved(const char *bytes, size_t length) {
   tx_status status = tx_compile(bytes, length, &options, &program);
   fuzz_judge(status, tx_message(program));
   if (status == TX_OK)
-    fuzz_attempt(follow_seal, program);
+    fuzz_attempt(follow_embedded, program);
   tx_free(program);
   return status == TX_OK;
 }
 
 // NULL if there is none.
-static const char *find_seal(const void *bytes, size_t length) {
+static const char *find_embedded(const void *bytes, size_t length) {
   return memmem(bytes, length, "tx seal", strlen("tx seal"));
 }
 
@@ -39,18 +39,19 @@ static void open_mended(tx_context *context, void *argument) {
   const tx_source *input = argument;
   char *bytes = tx_duplicate(context, input->text, input->length, 1);
   size_t end = input->length - CHECKSUM_BYTES;
-  const char *seal = find_seal(bytes + MANIFEST_AT, end - MANIFEST_AT);
+  const char *embedded = find_embedded(bytes + MANIFEST_AT, end - MANIFEST_AT);
   memcpy(bytes + LENGTH_AT, &(uint64_t){input->length}, sizeof(uint64_t));
-  if (seal) // without one, the manifest's length stays the fuzzer's to choose
-    memcpy(bytes + MANIFEST_LENGTH_AT, &(uint64_t){(uint64_t)(seal - bytes) - MANIFEST_AT}, sizeof(uint64_t));
+  if (embedded) // without one, the manifest's length stays the fuzzer's to choose
+    memcpy(bytes + MANIFEST_LENGTH_AT, &(uint64_t){(uint64_t)(embedded - bytes) - MANIFEST_AT},
+           sizeof(uint64_t));
   memcpy(bytes + end, &(uint32_t){(uint32_t)crc32_z(0, (unsigned char *)bytes, end)}, CHECKSUM_BYTES);
   open_saved(bytes, input->length);
 }
 
-// Any change to the source makes the seal's keys miss, so half of the changes are kept to the seal.
+// Any change to the source makes the embedded cache miss, so half of the changes are kept to that.
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t length, size_t capacity, unsigned seed) {
-  const char *seal = seed % 2 ? find_seal(bytes, length) : NULL;
-  size_t kept = seal ? (size_t)(seal - (const char *)bytes) : 0;
+  const char *embedded = seed % 2 ? find_embedded(bytes, length) : NULL;
+  size_t kept = embedded ? (size_t)(embedded - (const char *)bytes) : 0;
   return kept + LLVMFuzzerMutate(bytes + kept, length - kept, capacity - kept);
 }
 

@@ -87,7 +87,7 @@ def text():
 def made_by_tcc(program, option, name):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "main.tx").write_text(program)
-        # With an H100's multiprocessors, a seal has the keys that the fuzzer's plans ask for.
+        # With an H100's multiprocessors, an embedded cache has the keys that the fuzzer's plans ask for.
         env = os.environ | {"TX_SIM_MULTIPROCESSORS": "132", "TX_CACHE_DIR": folder}
         words = [Path(sys.argv[1]).resolve(), "main.tx", "--tune", "off", option, name]
         subprocess.run(words, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)

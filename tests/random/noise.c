@@ -1,8 +1,8 @@
 // build/tcc-noisy is the command with a reference that rounds at random, wherever the language allows it. Its
 // `--device cpu --check` reports the worst of $TX_NOISY_TRIALS such runs, which tells a program that
 // amplifies rounding from a wrong kernel. The linker's --wrap puts this between the command and its check.
-#include "cli/check.h"
 #include "passes/edit.h"
+#include "runtime/check/check.h"
 #include <float.h>
 #include <stdlib.h>
 

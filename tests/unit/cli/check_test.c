@@ -1,6 +1,6 @@
 // The rules of --check, judged on results that are made up here.
-#include "cli/check.h"
 #include "frontend/frontend.h"
+#include "runtime/check/check.h"
 #include <criterion/criterion.h>
 #include <string.h>
 
@@ -97,7 +97,7 @@ Test(cli_check, rounding_may_go_only_to_the_other_side_of_a_near_tie) {
   EXPECT(1, 1, "input x: f32[2]; output y = x // 0.1", "[0.300001,0.35]", "[2,2]");
 }
 
-Test(cli_check, slack_follows_a_decision_downstream) {
+Test(cli_check, a_tie_tolerance_follows_a_decision_downstream) {
   const char *values = "[1.00001,0.99999,5,0]";
   const char *count = "input x: f32[4]; output y = sum[i](x[i] * x[i] > 1)";
   EXPECT(0, 1, count, values, "4");

@@ -186,7 +186,7 @@ Test(replay, timing_replays_a_graph_of_its_own) {
 
 // Whatever the code generator chose, all but that kernel may overlap. The graph is built anew.
 static void let_overlap_but(int exception) {
-  tx_kernels *kernels = program->lowered->current;
+  tx_executable *kernels = program->lowered->current;
   for (int k = 0; k < kernels->plan->kernels.count; k++)
     ((tx_code *)kernels->launchers[k].code)->is_dependent_launch = k != exception;
   kernels->packed = program->ready = false;

@@ -15,9 +15,9 @@ static void start(void) {
 
 TestSuite(runtime_testbed, .init = start, .fini = test_release);
 
-static tx_testbed *bed;
+static tx_tuning_buffers *buffers;
 
-// Makes the bed for a kernel with two arguments that name one buffer, and gives the buffer's elements.
+// Makes the buffers for a kernel with two arguments that name one buffer, and gives the buffer's elements.
 static void *new_bed(tx_dtype type, tx_argument_kind first, tx_argument_kind second, bool written) {
   const tx_buffer buffer = {.bytes = COUNT * tx_type_bytes(type), .type = type};
   tx_code code = {0};
@@ -26,10 +26,10 @@ static void *new_bed(tx_dtype type, tx_argument_kind first, tx_argument_kind sec
         &test_context, code.arguments,
         (tx_argument){.kind = k ? second : first, .buffer = &buffer, .read = !written, .written = written});
   const tx_plan plan = {.graph = tx_graph_new(&test_context)};
-  bed = tx_testbed_new(&test_context, &gpu, &plan, &(tx_kernel){0}, (const tx_code *[]){&code}, 1);
-  tx_testbed_reset(bed);
+  buffers = tx_tuning_buffers_new(&test_context, &gpu, &plan, &(tx_kernel){0}, (const tx_code *[]){&code}, 1);
+  tx_tuning_buffers_reset(buffers);
   tx_gpu_finish(&test_context, &gpu);
-  return (void *)tx_testbed_places(bed)->locate(bed, &buffer);
+  return (void *)tx_tuning_buffers_places(buffers)->locate(buffers, &buffer);
 }
 
 static int count_negative(tx_dtype type, tx_argument_kind first, tx_argument_kind second) {
@@ -58,9 +58,10 @@ Test(runtime_testbed, results_are_compared_on_the_scale_of_what_was_written) {
   float *results = new_bed(TX_F32, TX_ARGUMENT_TENSOR_MAP, TX_ARGUMENT_TENSOR_MAP, true);
   for (int at = 0; at < COUNT / 2; at++)
     results[at] = at % 2 ? 100 : 0;
-  cr_expect_null(tx_testbed_compare(bed));
+  cr_expect_null(tx_tuning_buffers_compare(buffers));
   results[0] = 0.01f;
-  cr_expect_null(tx_testbed_compare(bed), "a sum that cancels is no more exact than its neighbours");
+  cr_expect_null(tx_tuning_buffers_compare(buffers),
+                 "a sum that cancels is no more exact than its neighbours");
   results[0] = 1;
-  cr_expect_not_null(tx_testbed_compare(bed));
+  cr_expect_not_null(tx_tuning_buffers_compare(buffers));
 }

@@ -1,9 +1,9 @@
-// Slack is computed by more stages beside the program's own, so the reference evaluator does the work. NULL
-// stands for a slack that is zero everywhere.
+// Tie tolerances are computed by more stages beside the program's own, so the reference evaluator does the
+// work. NULL stands for a tolerance that is zero everywhere.
 //
-// An integer whose slack cannot be bounded gets an infinite one. A float gets none in that case, and none
+// An integer whose tolerance cannot be bounded gets an infinite one. A float gets none in that case, and none
 // through a reduction, or else one `where(x > 0, ...)` in a network would excuse all that follows it.
-#include "cli/slack.h"
+#include "ir/check/tie_tolerance.h"
 
 typedef struct {
   tx_graph *graph;
@@ -15,8 +15,10 @@ typedef struct {
 
 static tx_expr number(const tracer *trace, double value) { return tx_real(trace->graph, TX_F64, value); }
 static tx_expr real(const tracer *trace, tx_expr value) { return tx_convert(trace->graph, value, TX_F64); }
-static tx_expr slack_of(const tracer *trace, tx_expr node) { return trace->of_node[node->id]; }
-static tx_expr or_zero(const tracer *trace, tx_expr slack) { return slack ? slack : number(trace, 0); }
+static tx_expr tolerance_of(const tracer *trace, tx_expr node) { return trace->of_node[node->id]; }
+static tx_expr or_zero(const tracer *trace, tx_expr tolerance) {
+  return tolerance ? tolerance : number(trace, 0);
+}
 
 static tx_expr magnitude(const tracer *trace, tx_expr value) {
   return tx_unary(trace->graph, TX_OP_ABS, real(trace, value));
@@ -39,11 +41,11 @@ static tx_expr if_doubtful(const tracer *trace, tx_expr doubt, tx_expr amount) {
   return doubt ? only_if(trace, tx_below(trace->graph, number(trace, 0), doubt), amount) : NULL;
 }
 
-static tx_expr any_slack(const tracer *trace, const tx_expr *nodes, int count) {
-  tx_expr slack = NULL;
+static tx_expr any_tolerance(const tracer *trace, const tx_expr *nodes, int count) {
+  tx_expr tolerance = NULL;
   for (int k = 0; k < count; k++)
-    slack = both(trace, TX_OP_MAX, slack, slack_of(trace, nodes[k]));
-  return slack;
+    tolerance = both(trace, TX_OP_MAX, tolerance, tolerance_of(trace, nodes[k]));
+  return tolerance;
 }
 
 // A read, within the present stage, of `body` combined over all but its first `rank` indices.
@@ -69,7 +71,7 @@ static tx_expr rounding_error(const tracer *trace, tx_expr value, tx_dtype narro
 // How far the operand of a decision may be off.
 static tx_expr margin(const tracer *trace, tx_expr node) {
   tx_precision precision = trace->precisions->of_node[node->id];
-  return both(trace, TX_OP_ADD, slack_of(trace, node),
+  return both(trace, TX_OP_ADD, tolerance_of(trace, node),
               precision.exact ? NULL : rounding_error(trace, node, precision.narrowest));
 }
 
@@ -96,25 +98,26 @@ static tx_expr of_conversion(const tracer *trace, tx_expr node) {
     return of_comparison(trace, magnitude(trace, operand), margin(trace, operand));
   if (tx_is_float(operand->type) && !tx_is_float(node->type))
     return of_rounding(trace, TX_OP_TRUNC, operand, margin(trace, operand));
-  return slack_of(trace, operand);
+  return tolerance_of(trace, operand);
 }
 
-// (|a| + slack a) * slack b + |b| * slack a
+// (|a| + da) * db + |b| * da, where da and db are the tolerances
 static tx_expr of_product(const tracer *trace, tx_expr a, tx_expr b) {
-  tx_expr a_slack = slack_of(trace, a), b_slack = slack_of(trace, b);
-  tx_expr largest_a = both(trace, TX_OP_ADD, magnitude(trace, a), a_slack);
-  return both(trace, TX_OP_ADD, if_doubtful(trace, b_slack, both(trace, TX_OP_MULTIPLY, largest_a, b_slack)),
-              if_doubtful(trace, a_slack, both(trace, TX_OP_MULTIPLY, magnitude(trace, b), a_slack)));
+  tx_expr a_tolerance = tolerance_of(trace, a), b_tolerance = tolerance_of(trace, b);
+  tx_expr largest_a = both(trace, TX_OP_ADD, magnitude(trace, a), a_tolerance);
+  return both(trace, TX_OP_ADD,
+              if_doubtful(trace, b_tolerance, both(trace, TX_OP_MULTIPLY, largest_a, b_tolerance)),
+              if_doubtful(trace, a_tolerance, both(trace, TX_OP_MULTIPLY, magnitude(trace, b), a_tolerance)));
 }
 
 static tx_expr of_selection(const tracer *trace, tx_expr condition, tx_expr a, tx_expr b) {
-  tx_expr either = both(trace, TX_OP_MAX, slack_of(trace, a), slack_of(trace, b));
-  tx_expr chosen = either ? tx_select(trace->graph, condition, or_zero(trace, slack_of(trace, a)),
-                                      or_zero(trace, slack_of(trace, b)))
+  tx_expr either = both(trace, TX_OP_MAX, tolerance_of(trace, a), tolerance_of(trace, b));
+  tx_expr chosen = either ? tx_select(trace->graph, condition, or_zero(trace, tolerance_of(trace, a)),
+                                      or_zero(trace, tolerance_of(trace, b)))
                           : NULL;
-  return both(
-      trace, TX_OP_MAX, chosen,
-      if_doubtful(trace, slack_of(trace, condition), both(trace, TX_OP_ADD, distance(trace, a, b), either)));
+  return both(trace, TX_OP_MAX, chosen,
+              if_doubtful(trace, tolerance_of(trace, condition),
+                          both(trace, TX_OP_ADD, distance(trace, a, b), either)));
 }
 
 static tx_expr of_operation(const tracer *trace, tx_expr node) {
@@ -122,11 +125,11 @@ static tx_expr of_operation(const tracer *trace, tx_expr node) {
   switch (node->op) {
   case TX_OP_CHECK:
   case TX_OP_NEGATE:
-  case TX_OP_ABS: return slack_of(trace, a);
+  case TX_OP_ABS: return tolerance_of(trace, a);
   case TX_OP_ADD:
-  case TX_OP_SUBTRACT: return both(trace, TX_OP_ADD, slack_of(trace, a), slack_of(trace, b));
+  case TX_OP_SUBTRACT: return both(trace, TX_OP_ADD, tolerance_of(trace, a), tolerance_of(trace, b));
   case TX_OP_MIN:
-  case TX_OP_MAX: return any_slack(trace, node->operands, node->count);
+  case TX_OP_MAX: return any_tolerance(trace, node->operands, node->count);
   case TX_OP_MULTIPLY: return of_product(trace, a, b);
   case TX_OP_SELECT: return of_selection(trace, a, node->operands[1], b);
   case TX_OP_CONVERT: return of_conversion(trace, node);
@@ -144,7 +147,7 @@ static tx_expr of_operation(const tracer *trace, tx_expr node) {
   default: break;
   }
   if (!tx_is_float(node->type))
-    return if_doubtful(trace, any_slack(trace, node->operands, node->count),
+    return if_doubtful(trace, any_tolerance(trace, node->operands, node->count),
                        number(trace, node->type == TX_BOOL ? 1 : INFINITY));
   if (node->op != TX_OP_FLOOR_DIVIDE)
     return NULL;
@@ -156,9 +159,9 @@ static tx_expr of_operation(const tracer *trace, tx_expr node) {
 static tx_expr of_node(const tracer *trace, tx_expr node) {
   if (node->op != TX_OP_READ)
     return node->count && node->op != TX_OP_INDEX ? of_operation(trace, node) : NULL;
-  tx_stage *slack = trace->of_stage[node->stage->id];
-  return both(trace, TX_OP_MAX, slack ? tx_read(trace->graph, slack, node->operands) : NULL,
-              if_doubtful(trace, any_slack(trace, node->operands, node->count), number(trace, INFINITY)));
+  tx_stage *tolerance = trace->of_stage[node->stage->id];
+  return both(trace, TX_OP_MAX, tolerance ? tx_read(trace->graph, tolerance, node->operands) : NULL,
+              if_doubtful(trace, any_tolerance(trace, node->operands, node->count), number(trace, INFINITY)));
 }
 
 static bool finds_position(const tx_stage *stage) {
@@ -166,8 +169,8 @@ static bool finds_position(const tx_stage *stage) {
          (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN);
 }
 
-// A rival is a position that could win if each value moved within its margin. The slack is the distance to
-// the farthest rival, or with `claims`, to the one that is claimed.
+// A rival is a position that could win if each value moved within its margin. The tolerance is the distance
+// to the farthest rival, or with `claims`, to the one that is claimed.
 static tx_expr of_position(const tracer *trace, tx_stage *claims) {
   tx_graph *graph = trace->graph;
   tx_stage *stage = trace->stage;
@@ -201,18 +204,18 @@ static tx_expr combined(const tracer *trace, tx_combine combine, tx_expr body) {
 
 static tx_expr of_combination(const tracer *trace) {
   tx_stage *stage = trace->stage;
-  tx_expr slack = slack_of(trace, stage->body);
+  tx_expr tolerance = tolerance_of(trace, stage->body);
   if (finds_position(stage))
     return of_position(trace, NULL);
-  if (!slack || tx_is_float(stage->type))
+  if (!tolerance || tx_is_float(stage->type))
     return NULL;
   if (stage->combine == TX_COMBINE_SUM)
-    return combined(trace, TX_COMBINE_SUM, slack);
+    return combined(trace, TX_COMBINE_SUM, tolerance);
   if (stage->combine == TX_COMBINE_PRODUCT)
-    return if_doubtful(trace, combined(trace, TX_COMBINE_MAX, slack), number(trace, INFINITY));
+    return if_doubtful(trace, combined(trace, TX_COMBINE_MAX, tolerance), number(trace, INFINITY));
   tx_graph *graph = trace->graph;
   tx_expr value = tx_read(graph, stage, stage->domain), body = real(trace, stage->body);
-  tx_expr low = tx_subtract(graph, body, slack), high = tx_add(graph, body, slack);
+  tx_expr low = tx_subtract(graph, body, tolerance), high = tx_add(graph, body, tolerance);
   if (stage->type == TX_BOOL) {
     low = tx_binary(graph, TX_OP_MAX, low, number(trace, 0));
     high = tx_binary(graph, TX_OP_MIN, high, number(trace, 1));
@@ -226,9 +229,9 @@ static tx_stage *of_update(const tracer *trace) {
   tx_graph *graph = trace->graph;
   const tx_stage *stage = trace->stage;
   tx_stage *base = trace->of_stage[stage->base->id];
-  tx_expr written = slack_of(trace, stage->body), indices[TX_MAX_RANK];
+  tx_expr written = tolerance_of(trace, stage->body), indices[TX_MAX_RANK];
   tx_expr effect = stage->combine == TX_COMBINE_SUM ? magnitude(trace, stage->body) : number(trace, INFINITY);
-  tx_expr astray = if_doubtful(trace, any_slack(trace, stage->target, stage->rank), effect);
+  tx_expr astray = if_doubtful(trace, any_tolerance(trace, stage->target, stage->rank), effect);
   if (tx_is_float(stage->type) && stage->combine == TX_COMBINE_SUM)
     written = astray = NULL;
   if (!written && !astray)
@@ -243,8 +246,9 @@ static tx_stage *of_update(const tracer *trace) {
                  : base;
 }
 
-static tx_stage *as_stage(const tracer *trace, tx_expr slack) {
-  return slack ? tx_stage_map(trace->graph, TX_F64, trace->stage->domain, trace->stage->rank, slack) : NULL;
+static tx_stage *as_stage(const tracer *trace, tx_expr tolerance) {
+  return tolerance ? tx_stage_map(trace->graph, TX_F64, trace->stage->domain, trace->stage->rank, tolerance)
+                   : NULL;
 }
 
 static void enter(tracer *trace, tx_stage *stage) {
@@ -258,7 +262,8 @@ static tx_stage *of_stage(tracer *trace, tx_stage *stage) {
   enter(trace, stage);
   if (stage->kind == TX_STAGE_UPDATE)
     return of_update(trace);
-  return as_stage(trace, stage->kind == TX_STAGE_MAP ? slack_of(trace, stage->body) : of_combination(trace));
+  return as_stage(trace,
+                  stage->kind == TX_STAGE_MAP ? tolerance_of(trace, stage->body) : of_combination(trace));
 }
 
 static tx_stage *parameter_like(tx_graph *graph, tx_result result, tx_parameter_kind kind, tx_dtype type) {
@@ -286,7 +291,7 @@ static tx_stage *of_result(tracer *trace, tx_result result) {
                   of_position(trace, parameter_like(trace->graph, result, TX_PARAMETER_INPUT, source->type)));
 }
 
-const int *tx_add_slack(tx_graph *graph, const tx_precisions *precisions) {
+const int *tx_add_tie_tolerances(tx_graph *graph, const tx_precisions *precisions) {
   tx_context *context = graph->context;
   int stage_count = graph->stages.count, result_count = graph->results.count;
   tracer trace = {.graph = graph,
@@ -304,12 +309,12 @@ const int *tx_add_slack(tx_graph *graph, const tx_precisions *precisions) {
   int *positions = TX_NEW_ARRAY(context, int, result_count);
   for (int k = 0; k < result_count; k++) {
     tx_result result = graph->results.items[k];
-    tx_stage *slack = of_result(&trace, result);
+    tx_stage *tolerance = of_result(&trace, result);
     const tx_stage *old =
         result.state < 0 ? NULL : trace.of_stage[graph->parameters.items[result.state].stage->id];
-    positions[k] = slack ? graph->results.count : -1;
-    if (slack)
-      TX_PUSH(context, graph->results, (tx_result){result.name, slack, old ? old->parameter : -1});
+    positions[k] = tolerance ? graph->results.count : -1;
+    if (tolerance)
+      TX_PUSH(context, graph->results, (tx_result){result.name, tolerance, old ? old->parameter : -1});
   }
   return positions;
 }

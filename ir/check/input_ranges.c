@@ -1,7 +1,7 @@
 // What random integers may be. Interval arithmetic through the graph tells whether a choice of ranges lets a
 // subscript stray, however it is computed: `pos + t`, `ids[i] - 1`, `2 * row`. Each range starts as one
 // value, and they take turns to grow for as long as no more subscripts stray than before.
-#include "cli/ranges.h"
+#include "ir/check/input_ranges.h"
 
 // An integer that subscripts nothing is a count or a code, for which small values are the likeliest to suit.
 enum { USUAL_HIGHEST = 99, FURTHEST_START = 1 << 20 };

@@ -1,4 +1,4 @@
-#include "cli/precision.h"
+#include "ir/check/precision.h"
 
 double tx_tolerance(tx_dtype narrowest) {
   switch (narrowest) {

@@ -1,4 +1,4 @@
-#include "cli/rounding.h"
+#include "passes/roundings.h"
 #include "ir/analysis/rounding.h"
 #include "passes/edit.h"
 #include "passes/gemm/factors.h"

@@ -1,7 +1,7 @@
 // Random tensors. Each piece has a SplitMix64 stream of its own, so threads do not change the values. Normal
 // numbers come from Marsaglia and Tsang's ziggurat, which nearly always takes one draw and one
 // multiplication.
-#include "cli/tensor.h"
+#include "runtime/check/tensor.h"
 #include "runtime/formats/elements.h"
 
 enum { LAYERS = 256 };

@@ -1,5 +1,5 @@
 // Going through large tensors on every processor.
-#include "cli/tensor.h"
+#include "runtime/check/tensor.h"
 #include "ir/evaluate/machine.h"
 #include "runtime/formats/elements.h"
 

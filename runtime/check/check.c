@@ -1,8 +1,8 @@
 // Results are first compared with no regard for near ties. Only if that finds a fault is the reference run
-// again with the stages that measure slack, which cost several times as much.
-#include "cli/check.h"
+// again with the stages that measure tie tolerances, which cost several times as much.
+#include "runtime/check/check.h"
 #include "base/work.h"
-#include "cli/slack.h"
+#include "ir/check/tie_tolerance.h"
 #include "ir/evaluate/evaluate.h"
 #include "runtime/formats/elements.h"
 #include <limits.h>
@@ -30,7 +30,7 @@ static const tx_tensor *evaluate(tx_context *context, const tx_reference *refere
 
 typedef struct {
   const tx_tensor *actual, *expected;
-  const double *slack; // or NULL
+  const double *ties; // each element's tie tolerance, or NULL
   double tolerance, root_mean_square;
   double norms[TX_SHARES]; // of the finite elements
   size_t finite[TX_SHARES];
@@ -84,8 +84,8 @@ static void judge(const comparing *job, tx_comparison *found, size_t at, double 
     gap = INFINITY;
   }
   bool beyond = gap > job->tolerance * scale;
-  if (beyond && job->slack && job->slack[at] > 0 &&
-      gap <= job->slack[at] + job->tolerance * (scale + job->slack[at])) {
+  if (beyond && job->ties && job->ties[at] > 0 &&
+      gap <= job->ties[at] + job->tolerance * (scale + job->ties[at])) {
     found->near_ties++;
     return;
   }
@@ -115,8 +115,8 @@ static void compare_piece(void *state, int share, size_t first, size_t count) {
 }
 
 static tx_comparison compare(const tx_tensor *actual, const tx_tensor *expected, tx_dtype narrowest,
-                             const double *slack) {
-  comparing job = {.actual = actual, .expected = expected, .slack = slack};
+                             const double *ties) {
+  comparing job = {.actual = actual, .expected = expected, .ties = ties};
   if (tx_is_float(actual->type)) {
     job.tolerance = tx_tolerance(narrowest);
     job.root_mean_square = root_mean_square(&job);
@@ -158,18 +158,18 @@ static void allow_near_ties(tx_context *context, const tx_reference *reference, 
   tx_graph *graph = tx_graph_clone(context, reference->graph, NULL);
   tx_precisions precisions = tx_find_precisions(graph, reference->tf32, reference->steps > 1);
   int count = graph->results.count;
-  const int *slack_at = tx_add_slack(graph, &precisions);
+  const int *tolerance_at = tx_add_tie_tolerances(graph, &precisions);
   bool may_help = false;
   for (int k = 0; k < count; k++)
-    may_help |= found[k].wrong && slack_at[k] >= 0;
+    may_help |= found[k].wrong && tolerance_at[k] >= 0;
   if (!may_help)
     return;
   tx_graph_prune(graph);
   const tx_tensor *expected =
       evaluate(context, reference, graph, parameters_for(context, reference, graph, results));
   for (int k = 0; k < count; k++)
-    if (found[k].wrong && slack_at[k] >= 0)
-      found[k] = compare(&results[k], &expected[k], found[k].narrowest, expected[slack_at[k]].data);
+    if (found[k].wrong && tolerance_at[k] >= 0)
+      found[k] = compare(&results[k], &expected[k], found[k].narrowest, expected[tolerance_at[k]].data);
 }
 
 // What results are held against.

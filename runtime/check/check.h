@@ -1,8 +1,8 @@
 // --check: a run's results against the reference evaluator's.
 #pragma once
 
-#include "cli/rounding.h"
-#include "cli/tensor.h"
+#include "passes/roundings.h"
+#include "runtime/check/tensor.h"
 
 typedef struct {
   tx_dtype narrowest; // the float that sets the tolerance
