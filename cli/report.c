@@ -14,7 +14,7 @@ size_t tx_plan_extra_bytes(const tx_plan *plan) {
 }
 
 // The tensor cores' rate halves as operands double in width, and the rest of a product's kernel runs beside
-// them. Operands split into n planes take n (n + 1) / 2 products.
+// them. Operands split into n parts take n (n + 1) / 2 products.
 static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kernel) {
   if (kernel->attention)
     return 2 * (tx_stage_points(kernel->attention->scores) + tx_stage_points(kernel->attention->output)) /
@@ -22,7 +22,7 @@ static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kerne
   if (kernel->template != TX_TEMPLATE_MATMUL)
     return kernel->flops / gpu->peak_flops;
   const tx_stage *product = kernel->reductions.items[0].stage;
-  int products = kernel->reductions.count * product->planes * (product->planes + 1) / 2;
+  int products = kernel->reductions.count * product->precision_parts * (product->precision_parts + 1) / 2;
   double peak = gpu->peak_tensor_flops * 2 / tx_type_bytes(tx_operand_type(kernel->products));
   return 2 * tx_stage_points(product) * products / peak;
 }

@@ -13,14 +13,12 @@ typedef enum {
   TX_ARGUMENT_TENSOR_MAP, // a CUtensorMap of `buffer`, by value, as `map` describes it
 } tx_argument_kind;
 
-enum { TX_MAP_RANK = 5 };
-
 // For cuTensorMapEncodeTiled: innermost first, always of rank 5, with the 128-byte swizzle and zeros outside.
 typedef struct {
-  tx_expr extents[TX_MAP_RANK]; // for tx_evaluate_size; one below 1 counts as 1
-  int64_t strides[TX_MAP_RANK]; // in bytes; the first is the element's size
-  int box[TX_MAP_RANK];         // the elements that a copy spans
-  int steps[TX_MAP_RANK];       // of which it takes one in so many
+  tx_expr extents[TX_TMA_RANK]; // for tx_evaluate_size; one below 1 counts as 1
+  int64_t strides[TX_TMA_RANK]; // in bytes; the first is the element's size
+  int box[TX_TMA_RANK];         // the elements that a copy spans
+  int steps[TX_TMA_RANK];       // of which it takes one in so many
   bool is_read_once;            // then it costs 6% if the L2 cache fetches a line's neighbour along with it
 } tx_tensor_map;
 

@@ -74,7 +74,7 @@ static const char *write_tail(const tx_emitter *emitter) {
 
 // These set up their barriers first.
 static bool awaits_by_itself(const tx_plan *plan, const tx_kernel *kernel) {
-  return kernel->products && tx_uses_wgmma(&plan->variant);
+  return kernel->products && tx_tensor_core_of(&plan->variant.target) == &tx_wgmma;
 }
 
 // Every thread of every block finds the same, so none is left waiting for another.
@@ -138,7 +138,7 @@ static const tx_code *keep_code(tx_context *context, tx_code code) {
   TX_UNSHARE(context, code.arguments);
   TX_EACH (argument, code.arguments) {
     tx_tensor_map *map = argument->map ? tx_duplicate(context, argument->map, 1, sizeof *map) : NULL;
-    for (int k = 0; map && k < TX_MAP_RANK; k++)
+    for (int k = 0; map && k < TX_TMA_RANK; k++)
       map->extents[k] = keep_size(context, map->extents[k]);
     argument->map = map;
   }

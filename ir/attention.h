@@ -12,7 +12,7 @@
 // or, if there is no row_max, the modified score itself. Elsewhere it is 0.
 #pragma once
 
-#include "ir/analysis/product.h"
+#include "ir/plan/product.h"
 
 typedef struct tx_attention {
   tx_stage *scores, *modified_scores, *output;

@@ -74,7 +74,7 @@ struct tx_stage {
       must_inline; // another: a map for all pairs, which belongs inside its readers (see passes/graph/nest.c)
   tx_expr unsplit_rows; // another: how many rows there are, in a split reduction (see
                         // passes/graph/split_reduction.c)
-  int planes;           // likewise: of each operand, in a sum that is ready for the tensor cores (see
+  int precision_parts;  // likewise: of each operand, in a sum that is ready for the tensor cores (see
                         // passes/gemm/prepare.c)
   const struct tx_attention *attention; // that it is a part of (see ir/attention.h)
 };

@@ -10,7 +10,7 @@ typedef struct {
 } tx_use;
 
 // Whether it takes the stage from memory, in just its type.
-static inline bool tx_needs_memory(const tx_use *use) { return !use->read || use->reader->planes; }
+static inline bool tx_needs_memory(const tx_use *use) { return !use->read || use->reader->precision_parts; }
 
 typedef struct {
   TX_VECTOR(tx_use) uses; // in the order of their readers
@@ -62,7 +62,7 @@ static inline void tx_set_bits(tx_context *context, tx_map *map, const void *key
 
 // A sum that is no work for the tensor cores.
 static inline bool tx_is_plain_sum(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM && !stage->planes &&
+  return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM && !stage->precision_parts &&
          !stage->attention;
 }
 

@@ -12,7 +12,7 @@ enum { SHORT_EPILOGUE = 12, LONG_EPILOGUE = 40 };
 enum { FEW_STORES = 2 };
 
 static int slab_columns(const tx_stage *stage) {
-  return TX_MIN(TX_SLAB_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS);
+  return TX_MIN(TX_SWIZZLE_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS);
 }
 
 // A kernel's parameters have room for no more (see passes/graph/arguments.h).
@@ -23,7 +23,7 @@ tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
   const tx_kernel *kernel = emitter->kernel;
   tx_outlet outlet = {TX_NEW_ARRAY(emitter->context, tx_view, kernel->stores.count),
                       TX_NEW_ARRAY(emitter->context, const char *, kernel->stores.count)};
-  bool is_hopper = tx_uses_wgmma(&emitter->plan->variant);
+  bool is_hopper = tx_tensor_core_of(&emitter->plan->variant.target) == &tx_wgmma;
   TX_LINE(emitter, "%sOutlet outlet{outlets + %s * %d};", is_hopper ? "Hopper" : "", tx_text(emitter, warp),
           TX_WARP_OUTLET_BYTES);
   for (int k = 0; k < kernel->stores.count; k++)

@@ -137,13 +137,13 @@ void tx_open_merged(const tx_tiling *tiling, const tx_job *job, tx_expr top, tx_
                              tx_special_argument(emitter, TX_ARGUMENT_COUNTERS)));
 }
 
-const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes,
+const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int part, const int *sizes,
                             bool to_write) {
   tx_emitter *emitter = tiling->emitter;
-  const tx_stage *stage = view->planes[plane];
+  const tx_stage *stage = view->parts[part];
   tx_tensor_map *map = TX_NEW(emitter->context, tx_tensor_map);
   map->is_read_once = tiling->reads_once && !to_write;
-  for (int k = 0; k < TX_MAP_RANK; k++) {
+  for (int k = 0; k < TX_TMA_RANK; k++) {
     const tx_dimension *dimension = k < view->rank ? &view->dimensions[k] : NULL;
     map->extents[k] = dimension ? dimension->extent : tx_integer(emitter->graph, 1);
     map->strides[k] = dimension ? dimension->stride * tx_type_bytes(stage->type) : map->strides[k - 1];

@@ -49,7 +49,7 @@ void tx_locate_step(const tx_tiling *tiling, tx_job *job, tx_expr step);
 void tx_open_merged(const tx_tiling *tiling, const tx_job *job, tx_expr top, tx_expr member, int bands);
 
 // Adds an argument for copying boxes of a view that have these sizes along the axes, and gives its name.
-const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int plane, const int *sizes,
+const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int part, const int *sizes,
                             bool to_write);
 // The coordinates, as arguments, of the box that starts at a point of the axes.
 const char *tx_box_at(const tx_tiling *tiling, const tx_view *view, const tx_expr *point);

@@ -35,7 +35,8 @@ typedef struct {
 // Programmatic dependent launch: whether a kernel may start, and do what needs no result, while the one
 // before it still runs.
 static inline bool tx_is_dependent_launch(const tx_plan *plan, const tx_kernel *kernel) {
-  return plan->variant.target.arch >= 90 && plan->launches > 1 && !tx_is_one_time(kernel);
+  return tx_target_can(&plan->variant.target, TX_CAN_DEPENDENT_LAUNCH) && plan->launches > 1 &&
+         !tx_is_one_time(kernel);
 }
 // Whether no kernel of a run writes to it.
 bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer);

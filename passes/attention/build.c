@@ -210,7 +210,7 @@ static tx_expr add_scores(const builder *builder, const tx_expr *operands, tx_ex
       tx_stage_reduce(graph, TX_F32, TX_COMBINE_SUM, builder->axes, builder->model.rank, builder->model.depth,
                       tx_multiply(graph, operands[TX_QUERIES], operands[TX_KEYS]));
   builder->attention->scores = join(builder, dots, joint->dots);
-  dots->planes = 1;
+  dots->precision_parts = 1;
   score = tx_substitute(graph, on_axes(builder, score), &joint->dot,
                         (tx_expr[]){tx_read(graph, dots, builder->axes)}, 1);
   if (!joint->is_widened)
@@ -227,7 +227,7 @@ static void add_mixing(const builder *builder, tx_expr term, const tx_stage *mod
   indices[rank] = builder->axes[rank - 1];
   builder->attention->output = join(
       builder, tx_stage_reduce(builder->graph, TX_F32, TX_COMBINE_SUM, indices, rank, rank + 1, term), model);
-  builder->attention->output->planes = 1;
+  builder->attention->output->precision_parts = 1;
 }
 
 // The largest weight need not have the largest score, so a gate's size joins the score:

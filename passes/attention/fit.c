@@ -95,7 +95,7 @@ static bool is_better_apart(const tx_joint *joint, const tx_weighing *mixing) {
 const char *tx_try_attention(tx_joint *joint, const tx_weighing *weighings, int count,
                              const tx_weighing *mixing) {
   tx_dtype type = describe_operands(joint, mixing);
-  if (joint->variant->target.arch < 80)
+  if (!tx_tensor_core_of(&joint->variant->target))
     return "the kernel needs sm_80 or later";
   if ((type != TX_F16 && type != TX_BF16) || joint->dot->type != TX_F32 || mixing->stage->type == TX_F64)
     return "the queries, keys and values are not all f16 or all bf16";

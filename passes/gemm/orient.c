@@ -1,6 +1,6 @@
 // A product that is read only with its dimensions in another order takes that order, so that its readers can
 // follow it in its kernel. The gradient of a transposed matrix is one.
-#include "ir/analysis/product.h"
+#include "ir/plan/product.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 
@@ -79,7 +79,7 @@ void tx_orient_products(tx_graph *graph) {
   TX_EACH (stage, graph->stages) {
     turner turner = {.graph = graph, .product = *stage};
     const tx_usage *own = &usage[(*stage)->id];
-    if (!(*stage)->planes || (*stage)->attention || !all_turn_it(&turner, own))
+    if (!(*stage)->precision_parts || (*stage)->attention || !all_turn_it(&turner, own))
       continue;
     tx_stage trial = turned(&turner);
     if (!fills_as_well(graph, &trial, *stage))

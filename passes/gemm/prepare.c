@@ -1,11 +1,11 @@
 // Prepares products for the tensor cores. An operand that is not already a view of a tensor of the right type
-// (ir/analysis/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
+// (ir/plan/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
 // kernel serves every layout, alignment and spelling.
 //
-// An f32 operand is split, exactly, into three bf16 planes: x = p0 + p1 / 2^8 + p2 / 2^16. The six largest of
-// the nine products of planes have the accuracy of f32. The scales keep tiny values from underflowing. An
+// An f32 operand is split, exactly, into three bf16 parts: x = p0 + p1 / 2^8 + p2 / 2^16. The six largest of
+// the nine products of parts have the accuracy of f32. The scales keep tiny values from underflowing. An
 // infinity or NaN goes into p2, which meets only the other's p0 and so no zero that is not really one.
-#include "ir/analysis/product.h"
+#include "ir/plan/product.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/factors.h"
@@ -32,11 +32,11 @@ typedef struct {
   const tx_stage *sum;
   tx_factors factors;
   tx_dtype type;
-  int planes;
+  int parts;
 } preparer;
 
 typedef struct {
-  tx_expr reads[TX_MOST_PLANES]; // NULL if it cannot have this layout
+  tx_expr reads[TX_PRECISION_PARTS]; // NULL if it cannot have this layout
   double time;
 } operand;
 
@@ -59,7 +59,7 @@ static bool needs_range_of_f32(const preparer *preparer) {
 // A type that holds both operands. Sums of bytes are taken in 32 bits.
 static bool choose_type(preparer *preparer) {
   tx_dtype a = preparer->factors.sides[0].type, b = preparer->factors.sides[1].type;
-  preparer->planes = 1;
+  preparer->parts = 1;
   preparer->type = a;
   if (!tx_is_float(preparer->sum->type))
     return a == b && (a == TX_I8 || a == TX_U8) &&
@@ -70,14 +70,15 @@ static bool choose_type(preparer *preparer) {
     preparer->type = TX_F32;
     return true;
   }
-  if (a == b && (tx_uses_wgmma(preparer->variant) ? tx_is_narrow_float(a) : tx_is_half(a)))
+  if (a == b &&
+      (tx_tensor_core_of(&preparer->variant->target)->takes_fp8 ? tx_is_narrow_float(a) : tx_is_half(a)))
     return true;
   if ((tx_is_half(a) || is_byte(a)) && (tx_is_half(b) || is_byte(b)) && (is_byte(a) || is_byte(b))) {
     preparer->type = tx_is_half(a) ? a : tx_is_half(b) ? b : TX_BF16;
     return true;
   }
   preparer->type = preparer->variant->tf32 ? TX_F32 : TX_BF16;
-  preparer->planes = preparer->variant->tf32 ? 1 : TX_MOST_PLANES;
+  preparer->parts = preparer->variant->tf32 ? 1 : TX_PRECISION_PARTS;
   return true;
 }
 
@@ -88,10 +89,10 @@ static bool is_large_enough(const preparer *preparer) {
   for (int index = sum->rank; index < sum->depth; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
-  return narrower >= (preparer->planes > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
+  return narrower >= (preparer->parts > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          size_of(sum, k) >= SHORTEST_SUM &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum),
-                        preparer->planes > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
+                        preparer->parts > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
 
 // The largest f32 would round to infinity.
@@ -100,32 +101,32 @@ static tx_expr finite_bf16(tx_graph *graph, tx_expr x) {
   return tx_convert(graph, tx_binary(graph, TX_OP_MAX, x, tx_real(graph, TX_F32, -0x1.fep127)), TX_BF16);
 }
 
-static void split_into_planes(tx_graph *graph, tx_expr x, tx_expr *planes) {
+static void split_precision(tx_graph *graph, tx_expr x, tx_expr *parts) {
   tx_expr scale = tx_real(graph, TX_F32, 256);
   tx_expr is_finite = tx_below(graph, tx_unary(graph, TX_OP_ABS, x), tx_real(graph, TX_F32, INFINITY));
   tx_expr rest = tx_select(graph, is_finite, x, tx_unary(graph, TX_OP_SIGN, x));
-  for (int plane = 0; plane < TX_MOST_PLANES - 1; plane++) {
-    planes[plane] = finite_bf16(graph, rest);
-    rest = tx_multiply(graph, tx_subtract(graph, rest, planes[plane]), scale);
+  for (int part = 0; part < TX_PRECISION_PARTS - 1; part++) {
+    parts[part] = finite_bf16(graph, rest);
+    rest = tx_multiply(graph, tx_subtract(graph, rest, parts[part]), scale);
   }
-  planes[TX_MOST_PLANES - 1] = tx_convert(graph, tx_select(graph, is_finite, rest, x), TX_BF16);
+  parts[TX_PRECISION_PARTS - 1] = tx_convert(graph, tx_select(graph, is_finite, rest, x), TX_BF16);
 }
 
 // Stores `value` over these indices, and reads it back at these subscripts.
 static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indices,
                     const tx_expr *subscripts, int rank) {
   tx_graph *graph = preparer->graph;
-  tx_expr planes[TX_MOST_PLANES] = {
+  tx_expr parts[TX_PRECISION_PARTS] = {
       value->type == tx_compute_type(preparer->type) ? value : tx_convert(graph, value, preparer->type)};
-  if (preparer->planes > 1)
-    split_into_planes(graph, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32), planes);
+  if (preparer->parts > 1)
+    split_precision(graph, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32), parts);
   operand packed = {.time = tx_launch_time(graph)};
-  for (int plane = 0; plane < preparer->planes; plane++) {
+  for (int part = 0; part < preparer->parts; part++) {
     tx_stage *stage =
-        tx_placed_like(tx_stage_map(graph, preparer->type, indices, rank, planes[plane]), preparer->sum);
+        tx_placed_like(tx_stage_map(graph, preparer->type, indices, rank, parts[part]), preparer->sum);
     stage->name = "packed";
     stage->realigns = preparer->variant->unaligned;
-    packed.reads[plane] = tx_read(graph, stage, subscripts);
+    packed.reads[part] = tx_read(graph, stage, subscripts);
     packed.time += tx_memory_time(2 * tx_stage_size(stage));
   }
   return packed;
@@ -134,7 +135,7 @@ static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indi
 // Rows start on 32-byte sectors, or on whole lines if they are long.
 static tx_expr padded_index(const preparer *preparer, tx_expr extent) {
   int64_t size = extent->range.high, bytes = tx_type_bytes(preparer->type),
-          unit = (size * bytes > 1024 ? TX_SLAB_BYTES : 32) / bytes;
+          unit = (size * bytes > 1024 ? TX_SWIZZLE_BYTES : 32) / bytes;
   return tx_fresh_index(preparer->graph, tx_integer(preparer->graph, (size + unit - 1) / unit * unit));
 }
 
@@ -174,7 +175,7 @@ static bool is_too_large_flat(const preparer *preparer, const tx_factor *factor)
   tx_stages inputs = tx_stage_inputs(preparer->graph, preparer->sum);
   TX_EACH (input, inputs)
     touched += (double)tx_stage_elements(*input);
-  return elements * preparer->planes > TX_MAX(HARMLESS_ELEMENTS, MOST_GROWTH * touched);
+  return elements * preparer->parts > TX_MAX(HARMLESS_ELEMENTS, MOST_GROWTH * touched);
 }
 
 // The padding is read from beyond a map of the operand, so that it is zero and fails no range check.
@@ -207,7 +208,7 @@ static operand lay_out(const preparer *preparer, const tx_factor *factor, layout
   if (layout != AS_IT_IS)
     return layout == FLAT ? pack_flat(preparer, factor) : pack_keeping_padding(preparer, factor->value);
   bool serves = factor->value->op == TX_OP_READ && factor->value->stage->type == preparer->type &&
-                preparer->planes == 1 && !preparer->variant->unaligned;
+                preparer->parts == 1 && !preparer->variant->unaligned;
   return (operand){.reads = {serves ? factor->value : NULL}};
 }
 
@@ -217,10 +218,10 @@ static tx_expr product_of(const preparer *preparer, const operand *a, const oper
   if (!tx_is_float(type))
     return tx_multiply(graph, tx_convert(graph, a->reads[0], type), tx_convert(graph, b->reads[0], type));
   tx_expr total = NULL;
-  for (int order = preparer->planes - 1; order >= 0; order--) {
+  for (int order = preparer->parts - 1; order >= 0; order--) {
     total = total ? tx_multiply(graph, total, tx_real(graph, type, 1.0 / 256)) : NULL;
-    for (int plane = 0; plane <= order; plane++) {
-      tx_expr term = tx_multiply(graph, a->reads[plane], b->reads[order - plane]);
+    for (int part = 0; part <= order; part++) {
+      tx_expr term = tx_multiply(graph, a->reads[part], b->reads[order - part]);
       total = total ? tx_add(graph, total, term) : term;
     }
   }
@@ -237,14 +238,14 @@ static tx_expr cheapest_product(const preparer *preparer) {
     for (layout layout = AS_IT_IS; layout < LAYOUTS; layout++)
       operands[side][layout] = lay_out(preparer, &preparer->factors.sides[side], layout);
   double best = INFINITY,
-         work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->planes > 1 ? 6 : 1);
+         work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->parts > 1 ? 6 : 1);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
       tx_product_form form;
       if (!a->reads[0] || !b->reads[0] || a->time + b->time >= best)
         continue;
       trial.body = product_of(preparer, a, b);
-      trial.planes = preparer->planes;
+      trial.precision_parts = preparer->parts;
       double time = tx_form_of_product(preparer->graph, &trial, &form)
                         ? a->time + b->time + tx_tensor_time(work / tx_product_fill(&form))
                         : INFINITY;
@@ -275,12 +276,12 @@ static void prepare(preparer *preparer, tx_stage *sum) {
     return;
   if (model == sum && !scale) {
     sum->body = body;
-    sum->planes = preparer->planes;
+    sum->precision_parts = preparer->parts;
     return;
   }
   tx_stage *product =
       tx_stage_reduce(graph, body->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, body);
-  tx_placed_like(product, sum)->planes = preparer->planes;
+  tx_placed_like(product, sum)->precision_parts = preparer->parts;
   tx_expr value = tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;
   tx_become_map(graph, sum,
@@ -288,7 +289,7 @@ static void prepare(preparer *preparer, tx_stage *sum) {
 }
 
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
-  if (variant->target.arch < 80)
+  if (!tx_tensor_core_of(&variant->target))
     return;
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {

@@ -67,7 +67,7 @@ static void widen(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
       result->stage = tx_copy_stage(graph, stage, narrow);
   redirection reads = {graph, stage, NULL};
   TX_EACH (use, usage->uses)
-    if (use->reader->planes) {
+    if (use->reader->precision_parts) {
       reads.to = reads.to ? reads.to : tx_copy_stage(graph, stage, narrow);
       tx_stage_rewrite(graph, use->reader, redirect_read, &reads);
     }

@@ -23,6 +23,6 @@ static bool has_window(tx_graph *graph, const tx_stage *stage) {
 
 void tx_unroll_windows(tx_graph *graph) {
   TX_EACH (stage, graph->stages)
-    if ((*stage)->kind == TX_STAGE_REDUCE && !(*stage)->planes && has_window(graph, *stage))
+    if ((*stage)->kind == TX_STAGE_REDUCE && !(*stage)->precision_parts && has_window(graph, *stage))
       tx_unroll_reduction(graph, *stage, MOST_TERMS, MOST_NODES);
 }

@@ -113,7 +113,7 @@ static void add_store(builder *builder, tx_expr value) {
 }
 
 static double count_flops(tx_graph *graph, const tx_stage *stage) {
-  if (stage->planes) // the products of planes are how it is done, not what was asked
+  if (stage->precision_parts) // the products of parts are how it is done, not what was asked
     return 2 * tx_stage_points(stage);
   int flops = stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
@@ -146,7 +146,7 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
                                   ? tx_convert(builder->graph, value, stage->type)
                                   : value;
   if (!used_outside && stage->type == TX_BF16 && tx_may_round(stage) && kernel->reductions.count > 0 &&
-      kernel->reductions.items[0].stage->planes)
+      kernel->reductions.items[0].stage->precision_parts)
     TX_PUSH(builder->graph->context, kernel->roundable, value);
   kernel->name = stage->name ? stage->name : kernel->name;
   kernel->span = stage->span.source ? stage->span : kernel->span;

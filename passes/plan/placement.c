@@ -208,7 +208,7 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";
     bool is_split_sum = placement->stage->unsplit_rows && !anchor->unsplit_rows;
-    if (is_split_sum ? !try_split_sum(placer, placement, anchor->planes > 0)
+    if (is_split_sum ? !try_split_sum(placer, placement, anchor->precision_parts > 0)
                      : !try_place(placer, placement, own_columns(placement->stage), false))
       return "they run along different rows";
   }

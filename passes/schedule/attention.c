@@ -51,7 +51,7 @@ static double count_step(const model *model, const tx_schedule *schedule) {
   int groups = schedule->tile_rows * schedule->blocks_per_sm / GROUP_ROWS;
   double computing =
       TX_MAX(multiplying, weighing) + TX_MIN(multiplying, weighing) * 0.9 / (groups * groups - groups + 1);
-  return TX_MAX(150 + computing, schedule->tile_columns * slabs * TX_SLAB_BYTES / FEED_RATE);
+  return TX_MAX(150 + computing, schedule->tile_columns * slabs * TX_SWIZZLE_BYTES / FEED_RATE);
 }
 
 // In jobs of the mean length. Persistent blocks take them in a fixed order, so unless they are paired, one
@@ -80,7 +80,7 @@ static double count_cycles(const model *model, const tx_schedule *schedule, doub
                   (count_steps(model, schedule, tiles) * count_step(model, schedule) + ends);
   double jobs = model->heads * tiles * schedule->split,
          busy = jobs / ceil(jobs / analysis->variant->target.multiprocessors);
-  double in_flight = schedule->stages * schedule->tile_columns * count_slabs(model) * TX_SLAB_BYTES;
+  double in_flight = schedule->stages * schedule->tile_columns * count_slabs(model) * TX_SWIZZLE_BYTES;
   double memory =
       analysis->read_bytes / TX_MIN(MEMORY_RATE, busy * TX_MIN(in_flight / MEMORY_LATENCY, FEED_RATE) / 3);
   return 3000 + TX_MAX(cycles, memory) + 0.1 * TX_MIN(cycles, memory);
@@ -92,8 +92,8 @@ static int count_stages(const model *model, const tx_schedule *schedule) {
       outlets = schedule->tile_rows / WARP_ROWS * TX_WARP_OUTLET_BYTES;
   int room = schedule->warp_rows ? (shared + RESERVED_BYTES) / schedule->blocks_per_sm - RESERVED_BYTES
                                  : shared - BARRIER_BYTES - outlets;
-  room -= schedule->tile_rows * tx_key_slabs(model->forms) * TX_SLAB_BYTES;
-  return TX_MIN(room / (schedule->tile_columns * count_slabs(model) * TX_SLAB_BYTES),
+  room -= schedule->tile_rows * tx_key_slabs(model->forms) * TX_SWIZZLE_BYTES;
+  return TX_MIN(room / (schedule->tile_columns * count_slabs(model) * TX_SWIZZLE_BYTES),
                 schedule->tile_rows > GROUP_ROWS ? 2 : MOST_STAGES);
 }
 
@@ -139,7 +139,7 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
   tx_kernel *kernel = analysis->kernel;
   kernel->products = tx_forms_of_attention(analysis->graph, kernel->attention);
   model model = make_model(analysis);
-  bool has_wgmma = tx_uses_wgmma(analysis->variant);
+  bool has_wgmma = tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma;
   for (int groups = 1; groups <= (has_wgmma ? 3 : 2); groups++)
     for (int keys = has_wgmma ? 64 : 32; keys <= (has_wgmma ? 128 : 64); keys *= 2)
       for (int resident = 1; resident <= (has_wgmma ? 1 : 2 / groups); resident++)

@@ -25,7 +25,7 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
   for (int k = 0; k < first->count; k++)
     if (first->count != other->count || first->axes[k] != other->axes[k])
       return false;
-  return first->a.planes[0] == other->a.planes[0] && tx_plane_count(first) == 1 &&
+  return first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
          has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed;
 }
@@ -42,7 +42,7 @@ static bool can_sum_bands(const tx_kernel *kernel, const tx_product_form *form) 
 static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   const tx_kernel *kernel = analysis->kernel;
   if (!analysis->reduces || kernel->reductions.count > MOST_SIBLINGS ||
-      !kernel->reductions.items[0].stage->planes)
+      !kernel->reductions.items[0].stage->precision_parts)
     return NULL;
   TX_EACH (store, kernel->stores)
     if (!store->per_row)
@@ -55,8 +55,8 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   // An operand must come from memory.
   TX_EACH (stage, kernel->stages)
     for (int k = 0; k < kernel->reductions.count; k++)
-      for (int plane = 0; plane < TX_MOST_PLANES; plane++)
-        if (*stage == forms[k].a.planes[plane] || *stage == forms[k].b.planes[plane])
+      for (int part = 0; part < TX_PRECISION_PARTS; part++)
+        if (*stage == forms[k].a.parts[part] || *stage == forms[k].b.parts[part])
           return NULL;
   return can_sum_bands(kernel, forms) ? forms : NULL;
 }
@@ -74,11 +74,11 @@ static bool suits_deferring(const tx_access_analysis *analysis, const tx_product
   bool has_next_tile = analysis->rows > (int64_t)DEFERRED_ROWS * DEFERRED_COLUMNS /
                                             analysis->kernel->reductions.count *
                                             analysis->variant->target.multiprocessors;
-  return has_next_tile && tx_is_half(tx_operand_type(form)) && !tx_promotes_sums(form) &&
+  return has_next_tile && tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) &&
          stores_whole_strips(analysis, form);
 }
 
-static int passes_of(const tx_product_form *form) { return tx_plane_count(form) > 1 ? 6 : 1; }
+static int passes_of(const tx_product_form *form) { return tx_precision_parts(form) > 1 ? 6 : 1; }
 
 static double estimate(const tx_access_analysis *analysis) {
   const tx_product_form *form = find_forms(analysis);
@@ -109,7 +109,7 @@ static double over_waves(const tx_schedule *schedule, double waves, double summi
 
 static double count_cycles(const model *model, const tx_schedule *schedule, int64_t row_tiles) {
   const tx_access_analysis *analysis = model->analysis;
-  int blocks = schedule->cluster ? 2 : 1, planes = tx_plane_count(model->form);
+  int blocks = schedule->cluster ? 2 : 1, parts = tx_precision_parts(model->form);
   double rows = schedule->tile_rows, columns = schedule->tile_columns * model->siblings;
   double jobs = model->batches * (double)(tx_divide_up(row_tiles, blocks) * blocks) *
                 (double)tx_divide_up(tx_axis_size(model->form, model->form->column), schedule->tile_columns) *
@@ -120,10 +120,10 @@ static double count_cycles(const model *model, const tx_schedule *schedule, int6
                                    (double)tx_axis_size(model->form, model->form->column));
   // Shared memory moves a slab's row a cycle: each is written once, and the columns are read for every 64
   // rows.
-  double sharing = 0.92 * (passes_of(model->form) * rows / 64 * (64 + columns) + planes * (rows + columns));
+  double sharing = 0.92 * (passes_of(model->form) * rows / 64 * (64 + columns) + parts * (rows + columns));
   double computing = TX_MAX(rows * columns / 32 * passes_of(model->form), sharing) *
-                     (schedule->alternates && tx_promotes_sums(model->form) ? 1.4 : 1);
-  double feeding = (filled + columns / blocks) * TX_SLAB_BYTES * planes / FEED_RATE;
+                     (schedule->alternates && tx_accumulates_in_two_levels(model->form) ? 1.4 : 1);
+  double feeding = (filled + columns / blocks) * TX_SWIZZLE_BYTES * parts / FEED_RATE;
   double summing =
       ceil(model->steps / schedule->split) * TX_MAX(computing, feeding) * (schedule->stages < 4 ? 1.03 : 1);
   double finishing = 500 + rows * columns / 128 * (3 + model->finishing) * (schedule->alternates ? 1.5 : 1);
@@ -143,14 +143,14 @@ static void list_tile(const model *model, tx_candidates *candidates, tx_schedule
   const tx_product_form *form = model->form;
   int box[TX_MOST_ROW_AXES], columns = schedule.tile_columns * model->siblings;
   int64_t row_tiles = tx_shape_box(form, schedule.tile_rows, box);
-  int stage_bytes = (schedule.tile_rows + columns) * TX_SLAB_BYTES * tx_plane_count(form);
+  int stage_bytes = (schedule.tile_rows + columns) * TX_SWIZZLE_BYTES * tx_precision_parts(form);
   schedule.threads = THREADS;
   schedule.blocks_per_sm = 1;
   schedule.stages =
       TX_MIN((model->analysis->variant->target.shared_bytes - TX_OUTLET_BYTES - BARRIER_BYTES) / stage_bytes,
              MOST_STAGES);
   int sums = schedule.tile_rows * columns / (schedule.alternates ? 128 : 256);
-  bool promotes = tx_promotes_sums(form);
+  bool promotes = tx_accumulates_in_two_levels(form);
   if (row_tiles == INT64_MAX || columns > 256 || schedule.stages < 2 ||
       sums > (schedule.alternates && !promotes ? MOST_SUMS : 128) ||
       (promotes && (columns == 192 || (schedule.alternates && schedule.tile_rows > 64))))
@@ -226,7 +226,7 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
   TX_EACH (store, analysis->kernel->stores)
     model.finishing += tx_nodes_cost(tx_nodes(analysis->graph, &store->value, 1)) / model.siblings;
   adopt_form(analysis, form);
-  if (tx_uses_wgmma(analysis->variant))
+  if (tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma)
     list_wgmma(&model, candidates);
   else
     tx_list_mma(analysis, candidates, form, model.batches, model.steps);

@@ -15,15 +15,15 @@ static const double TENSOR_RATE = 20, FEED_RATE = 36;
 typedef struct {
   const tx_access_analysis *analysis;
   const tx_product_form *form;
-  int siblings, planes;
+  int siblings, parts;
   double batches, steps;
 } model;
 
 // In shared memory, a stage's rows are written once, and read by each warp that needs them.
 static double count_step(const model *model, const tx_schedule *schedule) {
   double rows = schedule->tile_rows, columns = schedule->tile_columns * model->siblings,
-         passes = model->planes * (model->planes + 1) / 2.0, copied = (rows + columns) * model->planes;
-  double computing = passes * rows * columns / TENSOR_RATE, feeding = copied * TX_SLAB_BYTES / FEED_RATE;
+         passes = model->parts * (model->parts + 1) / 2.0, copied = (rows + columns) * model->parts;
+  double computing = passes * rows * columns / TENSOR_RATE, feeding = copied * TX_SWIZZLE_BYTES / FEED_RATE;
   double sharing =
       passes * schedule->threads / 32 * (schedule->warp_rows + TX_WARP_COLUMNS * model->siblings) + copied;
   return (TX_MAX(TX_MAX(computing, feeding), sharing) + 0.2 * sharing) * (schedule->stages < 3 ? 1.15 : 1);
@@ -46,9 +46,9 @@ static void list_tile(const model *model, tx_candidates *candidates, tx_schedule
   const tx_product_form *form = model->form;
   int box[TX_MOST_ROW_AXES],
       warps = schedule.tile_rows / schedule.warp_rows * schedule.tile_columns / TX_WARP_COLUMNS;
-  int sums = schedule.warp_rows * TX_WARP_COLUMNS * model->siblings / 32 * (model->planes > 1 ? 2 : 1);
+  int sums = schedule.warp_rows * TX_WARP_COLUMNS * model->siblings / 32 * (model->parts > 1 ? 2 : 1);
   int stage_bytes =
-      (schedule.tile_rows + schedule.tile_columns * model->siblings) * TX_SLAB_BYTES * model->planes;
+      (schedule.tile_rows + schedule.tile_columns * model->siblings) * TX_SWIZZLE_BYTES * model->parts;
   int room = (model->analysis->variant->target.shared_bytes + RESERVED_BYTES) / schedule.blocks_per_sm -
              RESERVED_BYTES;
   int64_t row_tiles = tx_shape_box(form, schedule.tile_rows, box);
@@ -66,7 +66,7 @@ static void list_tile(const model *model, tx_candidates *candidates, tx_schedule
 void tx_list_mma(const tx_access_analysis *analysis, tx_candidates *candidates, const tx_product_form *form,
                  double batches, double steps) {
   const tx_kernel *kernel = analysis->kernel;
-  model model = {analysis, form, kernel->reductions.count, kernel->reductions.items[0].stage->planes,
+  model model = {analysis, form, kernel->reductions.count, kernel->reductions.items[0].stage->precision_parts,
                  batches,  steps};
   for (int rows = 64; rows <= 256; rows *= 2)
     for (int columns = 64; columns <= 256; columns *= 2)

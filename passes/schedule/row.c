@@ -28,8 +28,7 @@ typedef struct {
 } shape;
 
 static int largest_cluster(const tx_access_analysis *analysis) {
-  int arch = analysis->variant->target.arch;
-  return arch >= 90 ? LARGEST_CLUSTER : 1;
+  return tx_target_can(&analysis->variant->target, TX_CAN_CLUSTERS) ? LARGEST_CLUSTER : 1;
 }
 
 // Neighbours in a small team share only part of a line, and idle threads take room from busy ones.

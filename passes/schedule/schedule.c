@@ -16,7 +16,8 @@ static const tx_template_rules *const templates[] = {
 // The others know only rows and columns, with one element of each stage at each.
 static bool may_take(tx_template template, const tx_kernel *kernel) {
   if (kernel->split_rows)
-    return template == (kernel->reductions.items[0].stage->planes ? TX_TEMPLATE_MATMUL : TX_TEMPLATE_ROW);
+    return template ==
+           (kernel->reductions.items[0].stage->precision_parts ? TX_TEMPLATE_MATMUL : TX_TEMPLATE_ROW);
   if (kernel->is_multi_output)
     return template == TX_TEMPLATE_GEMV;
   return (template == TX_TEMPLATE_ATTENTION) == (kernel->attention != NULL);

@@ -51,14 +51,6 @@ static double hertz(const tx_gpu *gpu, unsigned which) {
                                                                                           : 0;
 }
 
-// Of one multiprocessor in a cycle. GeForce cards reach half of this with f32 sums, but no attribute tells
-// them from their workstation twins.
-static int tensor_multiply_adds(int arch) {
-  if (arch >= 100 && arch < 120)
-    return 4096;
-  return arch == 90 ? 2048 : arch == 80 || arch == 87 ? 1024 : 512;
-}
-
 void tx_gpu_select(tx_context *context, tx_gpu *gpu, int ordinal) {
   tx_gpu_facts *facts = &gpu->facts;
   TX_CUDA(context, gpu, cuDeviceGet, &gpu->device, ordinal);
@@ -80,8 +72,8 @@ void tx_gpu_select(tx_context *context, tx_gpu *gpu, int ordinal) {
   facts->peak_bytes_per_second = 2 * hertz(gpu, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                                  attribute(context, gpu, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
   double cycles = hertz(gpu, CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * target->multiprocessors;
-  facts->peak_flops = 2 * cycles * (arch <= 80 ? 64 : 128);
-  facts->peak_tensor_flops = 2 * cycles * tensor_multiply_adds(arch);
+  facts->peak_flops = 2 * cycles * target->fmas;
+  facts->peak_tensor_flops = 2 * cycles * target->tensor_fmas;
 }
 
 void tx_gpu_open(tx_context *context, tx_gpu *gpu) {

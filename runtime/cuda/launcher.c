@@ -9,7 +9,7 @@ enum { PLAIN_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER = 8 };
 // All that may differ from one packing of a tensor map to the next.
 typedef struct {
   CUdeviceptr address;
-  uint64_t extents[TX_MAP_RANK];
+  uint64_t extents[TX_TMA_RANK];
 } map_view;
 
 struct tx_packed_map {
@@ -128,9 +128,9 @@ static unsigned map_type(int64_t element_bytes) {
 static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
                      CUdeviceptr buffer, const int64_t *sizes) {
   map_view view = {.address = buffer};
-  uint64_t strides[TX_MAP_RANK];
-  unsigned box[TX_MAP_RANK], steps[TX_MAP_RANK];
-  for (int k = 0; k < TX_MAP_RANK; k++) {
+  uint64_t strides[TX_TMA_RANK];
+  unsigned box[TX_TMA_RANK], steps[TX_TMA_RANK];
+  for (int k = 0; k < TX_TMA_RANK; k++) {
     int64_t extent = tx_evaluate_size(map->extents[k], sizes);
     view.extents[k] = (uint64_t)TX_MAX(extent, 1);
     strides[k] = (uint64_t)map->strides[k];
@@ -140,7 +140,7 @@ static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *pack
   if (memcmp(&view, &packed->view, sizeof view) == 0)
     return false;
   packed->view = (map_view){0}; // a failure may leave the old encoding spoilt
-  TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_type(map->strides[0]), TX_MAP_RANK,
+  TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_type(map->strides[0]), TX_TMA_RANK,
           (void *)view.address, view.extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
           CU_TENSOR_MAP_SWIZZLE_128B,
           map->is_read_once ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,

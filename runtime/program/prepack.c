@@ -15,7 +15,7 @@ static void add_argument(tx_key *key, const tx_plan *plan, const tx_argument *ar
     tx_key_add(key, (const char *)plan->constants + buffer->offset, buffer->bytes);
   else
     add_number(key, (int64_t)buffer->offset);
-  for (int k = 0; argument->map && k < TX_MAP_RANK; k++) {
+  for (int k = 0; argument->map && k < TX_TMA_RANK; k++) {
     add_number(key, argument->map->extents[k]->range.high);
     add_number(key, argument->map->strides[k]);
   }

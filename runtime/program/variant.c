@@ -49,7 +49,8 @@ static void name_after_statement(const tx_module *module, tx_kernel *kernel) {
 tx_plan *tx_plan_variant(tx_context *context, const tx_program *program, tx_variant variant) {
   const tx_graph *graph = program->lowered->graph;
   const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
-  variant.forces_mma = tensor_cores && strcmp(tensor_cores, "mma") == 0;
+  if (tensor_cores && strcmp(tensor_cores, "mma") == 0)
+    variant.target.capabilities &= ~TX_CAN_WGMMA;
   const char *divisor = secure_getenv("TX_THRESHOLD_DIVISOR");
   variant.threshold_divisor = divisor ? (int)strtol(divisor, NULL, 10) : 1;
   variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);

@@ -117,7 +117,7 @@ static double tolerance_for(tx_graph *graph, const tx_kernel *kernel) {
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_CONVERT)
       tolerance = fmax(tolerance, tolerance_of((*node)->target));
-  return kernel->attention ? fmax(tolerance, tolerance_of(kernel->products->a.planes[0]->type)) : tolerance;
+  return kernel->attention ? fmax(tolerance, tolerance_of(kernel->products->a.parts[0]->type)) : tolerance;
 }
 
 static const int64_t *largest_sizes(tx_context *context, const tx_graph *graph) {

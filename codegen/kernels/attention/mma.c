@@ -1,7 +1,7 @@
 // Attention by mma.sync: a block takes one job, and its threads copy the operands.
 #include "codegen/kernels/attention/work_tile.h"
 
-enum { ROW_CHUNKS = 8, CHUNK_BYTES = TX_SLAB_BYTES / ROW_CHUNKS };
+enum { ROW_CHUNKS = 8, CHUNK_BYTES = TX_SWIZZLE_BYTES / ROW_CHUNKS };
 
 // Eight threads take a row of a slab, so a thread's rows are all swizzled alike.
 static void define_copy(const tx_attending *attending, tx_attention_operand which, const tx_job *job,
@@ -19,9 +19,9 @@ static void define_copy(const tx_attending *attending, tx_attention_operand whic
           *point = operand.origin.origin;
   const tx_view *view = operand.view;
   tx_expr wanted = which == TX_VALUES ? tx_is_counted(attending, &at_tile, row) : tx_boolean(graph, true);
-  point[view->dimensions[0].axis] =
-      tx_add(graph, tx_times(graph, slab, TX_SLAB_COLUMNS),
-             tx_times(graph, tx_remainder(graph, emitter->thread, ROW_CHUNKS), TX_SLAB_COLUMNS / ROW_CHUNKS));
+  point[view->dimensions[0].axis] = tx_add(
+      graph, tx_times(graph, slab, TX_SWIZZLE_COLUMNS),
+      tx_times(graph, tx_remainder(graph, emitter->thread, ROW_CHUNKS), TX_SWIZZLE_COLUMNS / ROW_CHUNKS));
   for (int k = 1; k < view->rank && view->dimensions[k].axis >= 0; k++) {
     int axis = view->dimensions[k].axis;
     point[axis] = tx_add(graph, point[axis], tx_remainder(graph, row, operand.sizes[axis]));
@@ -32,7 +32,7 @@ static void define_copy(const tx_attending *attending, tx_attention_operand whic
   tx_copy_chunk(
       operand.tiling, view, point, wanted,
       tx_add(graph, own,
-             tx_times(graph, tx_add(graph, skipped, tx_times(graph, slab, operand.rows)), TX_SLAB_BYTES)));
+             tx_times(graph, tx_add(graph, skipped, tx_times(graph, slab, operand.rows)), TX_SWIZZLE_BYTES)));
   tx_close(emitter);
   tx_close(emitter);
   tx_close_lambda(emitter);
@@ -46,7 +46,7 @@ void tx_attend_by_mma(const tx_attending *attending) {
   tx_set_blocks(emitter, tx_count_query_jobs(attending));
   int rows = schedule->tile_rows * tx_key_slabs(forms) +
              schedule->stages * schedule->tile_columns * (tx_key_slabs(forms) + tx_value_slabs(forms));
-  TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", TX_SLAB_BYTES, rows));
+  TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", TX_SWIZZLE_BYTES, rows));
   TX_LINE(emitter, "const int own_chunk = (thread ^ thread / 8 %% 8) * 16;");
   tx_expr warp = tx_define_index(emitter, "warp", tx_quotient(graph, emitter->thread, 32)),
           own = tx_fresh_index(graph, tx_integer(graph, (int64_t)schedule->threads * CHUNK_BYTES));

@@ -30,9 +30,9 @@ static void define_load(const tx_attending *attending, tx_attention_operand whic
   tx_attended operand = tx_attended_operand(attending, which, &at_tile);
   for (int slab = 0; slab < operand.slabs; slab++) {
     operand.origin.origin[operand.view->dimensions[0].axis] =
-        tx_integer(emitter->graph, (int64_t)slab * TX_SLAB_COLUMNS);
+        tx_integer(emitter->graph, (int64_t)slab * TX_SWIZZLE_COLUMNS);
     const char *box = tx_box_at(operand.tiling, operand.view, operand.origin.origin);
-    TX_LINE(emitter, "load_box(stage + %d, full, %s, %s);", slab * operand.rows * TX_SLAB_BYTES, map, box);
+    TX_LINE(emitter, "load_box(stage + %d, full, %s, %s);", slab * operand.rows * TX_SWIZZLE_BYTES, map, box);
   }
   tx_close_lambda(emitter);
 }
@@ -84,7 +84,7 @@ static void declare_sweep(const tx_attending *attending, const char **maps, int 
   const tx_tiling *mixing = &attending->tilings[TX_MIXING];
   tx_define_wgmma(emitter, attending->tilings[TX_SCORING].form, schedule->tile_columns, false);
   tx_define_wgmma(emitter, mixing->form, mixing->warp_columns, true);
-  const char *slabs = tx_shared_array(emitter, "char", TX_SLAB_BYTES, rows);
+  const char *slabs = tx_shared_array(emitter, "char", TX_SWIZZLE_BYTES, rows);
   TX_LINE(emitter, "char *const outlets = %s;",
           tx_shared_array(emitter, "char", TX_WARP_OUTLET_BYTES, (int64_t)groups * GROUP_WARPS));
   TX_LINE(emitter, "const int warp = warp_index() - 4;");

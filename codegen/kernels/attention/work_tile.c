@@ -45,7 +45,7 @@ static tx_attending *begin_attention(tx_emitter *emitter) {
   tiling.reads_once = attending->row_tiles->range.high == 1;
   attending->tilings[TX_SCORING] = attending->tilings[TX_MIXING] = tiling;
   attending->tilings[TX_MIXING].form = &form[TX_MIXING];
-  attending->tilings[TX_MIXING].warp_columns = tx_value_slabs(form) * TX_SLAB_COLUMNS;
+  attending->tilings[TX_MIXING].warp_columns = tx_value_slabs(form) * TX_SWIZZLE_COLUMNS;
   declare_shape(emitter);
   return attending;
 }
@@ -136,7 +136,7 @@ tx_attended tx_attended_operand(const tx_attending *attending, tx_attention_oper
   int inner = operand.view->dimensions[0].axis;
   operand.slabs = tx_count_slabs(form, inner);
   for (int axis = 0; axis < form->count; axis++)
-    operand.sizes[axis] = axis == inner          ? TX_SLAB_COLUMNS
+    operand.sizes[axis] = axis == inner          ? TX_SWIZZLE_COLUMNS
                           : axis >= form->column ? schedule->tile_columns
                                                  : tx_tile_size(tiling, axis);
   if (which == TX_VALUES) // whose keys are the depth of their product
@@ -145,5 +145,6 @@ tx_attended tx_attended_operand(const tx_attending *attending, tx_attention_oper
 }
 
 void tx_emit_attention(tx_emitter *emitter) {
-  (tx_uses_wgmma(&emitter->plan->variant) ? tx_attend_by_wgmma : tx_attend_by_mma)(begin_attention(emitter));
+  (tx_tensor_core_of(&emitter->plan->variant.target) == &tx_wgmma ? tx_attend_by_wgmma : tx_attend_by_mma)(
+      begin_attention(emitter));
 }

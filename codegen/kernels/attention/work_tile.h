@@ -4,8 +4,6 @@
 
 #include "codegen/tensor_core/tile.h"
 
-enum { TX_SLAB_COLUMNS = 64 };
-
 typedef struct {
   tx_emitter *emitter;
   tx_tiling tilings[2];     // of the two products

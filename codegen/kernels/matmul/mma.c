@@ -7,7 +7,7 @@
 enum {
   BAND_ROWS = 16,
   CHUNK_BYTES = 16,
-  ROW_CHUNKS = TX_SLAB_BYTES / CHUNK_BYTES,
+  ROW_CHUNKS = TX_SWIZZLE_BYTES / CHUNK_BYTES,
   TRANSPOSED_ROWS = 64 // of a slab
 };
 
@@ -16,11 +16,11 @@ typedef struct {
   const tx_view *view;
   const int *axes, *box; // what it has in the tile besides K, and how much of each
   int count;
-  int first_row, rows; // of 128 bytes, in a plane of the stage
+  int first_row, rows; // of 128 bytes, in a part of the stage
 } source;
 
 static int count_planes(const tx_emitter *emitter) {
-  return emitter->kernel->reductions.items[0].stage->planes;
+  return emitter->kernel->reductions.items[0].stage->precision_parts;
 }
 
 static int plane_rows(const tx_emitter *emitter) {
@@ -67,11 +67,11 @@ void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *
                : tx_select(graph, wanted, tx_binary(graph, TX_OP_MIN, left, tx_integer(graph, CHUNK_BYTES)),
                            tx_integer(graph, 0));
   const char *from = tx_text(emitter, offset), *amount_text = tx_text(emitter, amount);
-  for (int plane = 0; plane < count_planes(emitter); plane++) {
+  for (int part = 0; part < count_planes(emitter); part++) {
     const char *to =
-        tx_text(emitter, tx_plus(graph, place, (int64_t)plane * plane_rows(emitter) * TX_SLAB_BYTES));
+        tx_text(emitter, tx_plus(graph, place, (int64_t)part * plane_rows(emitter) * TX_SWIZZLE_BYTES));
     TX_LINE(emitter, "copy_chunk%s(stage + %s, &%s[%s], %s);", is_whole ? "" : "_start", to,
-            tx_pointer_to(emitter, view->planes[plane], false), from, amount_text);
+            tx_pointer_to(emitter, view->parts[part], false), from, amount_text);
   }
 }
 
@@ -89,7 +89,7 @@ static void copy_source(const tx_tiling *tiling, const source *source, tx_job jo
                job.origin);
   tx_copy_chunk(
       tiling, source->view, job.origin, wanted,
-      tx_add(graph, own, tx_times(graph, tx_plus(graph, skipped, source->first_row), TX_SLAB_BYTES)));
+      tx_add(graph, own, tx_times(graph, tx_plus(graph, skipped, source->first_row), TX_SWIZZLE_BYTES)));
   tx_close(emitter);
   tx_close(emitter);
 }
@@ -131,12 +131,12 @@ static void multiply(const tx_tiling *tiling, tx_expr top, tx_expr left, int ban
   const char *sum = tx_is_float(tx_operand_type(form)) ? "float" : "int", *top_text = tx_text(emitter, top),
              *left_text = tx_text(emitter, left);
   TX_LINE(emitter, "char *const stages = %s;",
-          tx_shared_array(emitter, "char", TX_SLAB_BYTES,
+          tx_shared_array(emitter, "char", TX_SWIZZLE_BYTES,
                           (int64_t)plane_rows(emitter) * count_planes(emitter) * schedule->stages));
   TX_LINE(emitter, "using Tile = WarpTile<Operand::of_%s, %s, %d, %d, /* products */ %d, /* bands */ %d,",
           tx_operand_name(tx_operand_type(form)), sum, schedule->tile_rows, schedule->tile_columns, products,
           bands);
-  TX_LINE(emitter, "    /* stages */ %d, /* planes */ %d, /* transposed */ %d, %d>;", schedule->stages,
+  TX_LINE(emitter, "    /* stages */ %d, /* parts */ %d, /* transposed */ %d, %d>;", schedule->stages,
           count_planes(emitter), form->a.transposed, form->b.transposed);
   TX_LINE(emitter, "%s sums[%d][Tile::SUMS] = {};", sum, bands);
   TX_LINE(emitter, "Tile(stages, %s, %s).multiply(sums, steps, fetch);", top_text, left_text);

@@ -15,18 +15,19 @@ static void declare_pipeline(const tx_tiling *tiling) {
   const tx_schedule *schedule = emitter->schedule;
   const tx_product_form *form = tiling->form;
   int columns = all_columns(emitter);
-  tx_define_wgmma(emitter, form, tx_promotes_sums(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns, false);
+  tx_define_wgmma(emitter, form,
+                  tx_accumulates_in_two_levels(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns, false);
   TX_LINE(emitter,
-          "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* planes */ %d, /* blocks "
+          "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* parts */ %d, /* blocks "
           "*/ %d,",
           tx_operand_name(tx_operand_type(form)), tx_is_float(tx_operand_type(form)) ? "float" : "int",
-          schedule->tile_rows, columns, schedule->stages, tx_plane_count(form), tiling->blocks);
+          schedule->tile_rows, columns, schedule->stages, tx_precision_parts(form), tiling->blocks);
   TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;",
           tx_truth(form->a.transposed), tx_truth(form->b.transposed), tx_truth(schedule->alternates),
-          tx_truth(tx_promotes_sums(form)));
+          tx_truth(tx_accumulates_in_two_levels(form)));
   const char *stages =
-      tx_shared_array(emitter, "char", TX_SLAB_BYTES,
-                      (int64_t)(schedule->tile_rows + columns) * tx_plane_count(form) * schedule->stages);
+      tx_shared_array(emitter, "char", TX_SWIZZLE_BYTES,
+                      (int64_t)(schedule->tile_rows + columns) * tx_precision_parts(form) * schedule->stages);
   TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", 1, TX_OUTLET_BYTES));
   TX_LINE(emitter, "const int warp = warp_index() - 4;");
   TX_LINE(emitter, "Pipeline<Shape> pipeline(%s, %s, warp);", stages,
@@ -37,9 +38,9 @@ static void declare_pipeline(const tx_tiling *tiling) {
 typedef struct {
   const tx_view *view;
   int axis, size; // its first axis in the tile, and its elements along that
-  int offset;     // in a plane of the stage
+  int offset;     // in a part of the stage
   int blocks;     // that share it, each of which loads a part of every slab for all
-  const char *maps[TX_MOST_PLANES];
+  const char *maps[TX_PRECISION_PARTS];
 } source;
 
 static source make_source(const tx_tiling *tiling, source made) {
@@ -49,8 +50,8 @@ static source make_source(const tx_tiling *tiling, source made) {
     sizes[form->rows[k]] = tiling->box[k];
   sizes[form->depth] = tx_tile_depth(form) / (made.view->transposed ? made.blocks : 1);
   sizes[made.axis] = made.view->transposed ? BAND_ROWS : made.size / made.blocks;
-  for (int plane = 0; plane < tx_plane_count(form); plane++)
-    made.maps[plane] = tx_map_argument(tiling, made.view, plane, sizes, false);
+  for (int part = 0; part < tx_precision_parts(form); part++)
+    made.maps[part] = tx_map_argument(tiling, made.view, part, sizes, false);
   return made;
 }
 
@@ -59,7 +60,7 @@ static void load_source(const tx_tiling *tiling, const source *source, const tx_
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = tiling->form;
   bool transposed = source->view->transposed;
-  int plane_bytes = (emitter->schedule->tile_rows + all_columns(emitter)) * TX_SLAB_BYTES,
+  int plane_bytes = (emitter->schedule->tile_rows + all_columns(emitter)) * TX_SWIZZLE_BYTES,
       shared_axis = transposed ? form->depth : source->axis;
   tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks),
                              (transposed ? tx_tile_depth(form) : source->size) / source->blocks);
@@ -69,12 +70,12 @@ static void load_source(const tx_tiling *tiling, const source *source, const tx_
       point[axis] = tx_plus(graph, axis == shared_axis ? tx_add(graph, origin[axis], skipped) : origin[axis],
                             axis == source->axis ? first : 0);
     const char *box = tx_box_at(tiling, source->view, point);
-    for (int plane = 0; plane < tx_plane_count(form); plane++) {
+    for (int part = 0; part < tx_precision_parts(form); part++) {
       const char *place =
-          tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SLAB_BYTES),
-                                   plane * plane_bytes + source->offset + first * TX_SLAB_BYTES));
+          tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SWIZZLE_BYTES),
+                                   part * plane_bytes + source->offset + first * TX_SWIZZLE_BYTES));
       TX_LINE(emitter, "load_box<%d>(pipeline.stage() + %s, pipeline.ring.full(), %s, %s);", source->blocks,
-              place, source->maps[plane], box);
+              place, source->maps[part], box);
     }
   }
 }
@@ -104,12 +105,12 @@ static source_list list_sources(const tx_tiling *tiling) {
                   (source){.view = &form->a, .axis = form->rows[0], .size = tiling->box[0], .blocks = 1}));
   for (int k = 0; k < emitter->kernel->reductions.count; k++)
     TX_PUSH(emitter->context, sources,
-            make_source(tiling,
-                        (source){.view = &form[k].b,
-                                 .axis = form->column,
-                                 .size = schedule->tile_columns,
-                                 .offset = (schedule->tile_rows + k * schedule->tile_columns) * TX_SLAB_BYTES,
-                                 .blocks = tiling->blocks}));
+            make_source(tiling, (source){.view = &form[k].b,
+                                         .axis = form->column,
+                                         .size = schedule->tile_columns,
+                                         .offset = (schedule->tile_rows + k * schedule->tile_columns) *
+                                                   TX_SWIZZLE_BYTES,
+                                         .blocks = tiling->blocks}));
   return sources;
 }
 
@@ -164,7 +165,7 @@ static void consume(const tx_tiling *tiling, tx_expr warp) {
 }
 
 void tx_emit_matmul(tx_emitter *emitter) {
-  if (!tx_uses_wgmma(&emitter->plan->variant)) {
+  if (tx_tensor_core_of(&emitter->plan->variant.target) != &tx_wgmma) {
     tx_emit_mma(emitter);
     return;
   }

@@ -128,7 +128,7 @@ Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
 Test(attention, its_result_keeps_its_type_for_the_next_product) {
   const tx_plan *plan = plan_of(USUAL "input w: bf16[128, 512]; output y = (s @ v) @ w");
   cr_assert_eq(plan->kernels.count, 2);
-  cr_expect_eq(plan->kernels.items[1]->reductions.items->stage->planes, 1);
+  cr_expect_eq(plan->kernels.items[1]->reductions.items->stage->precision_parts, 1);
 }
 
 Test(attention, a_perceptron_is_joined_only_if_its_hidden_layer_is_large) {

@@ -50,11 +50,11 @@ Test(products, small_integers_need_no_split) {
   cr_expect_null(expect_product(SQUARES "input w: u8[512, 512]\n"
                                         "output c[i, j] = sum[k](a[i, k] * (w[j, k] - 128))",
                                 2)
-                     ->b.planes[1]);
+                     ->b.parts[1]);
   cr_expect_null(expect_product(SQUARES "input t: i32[512]\n"
                                         "output c[i, j] = sum[k]((t[i] == k) * b[k, j])",
                                 2)
-                     ->a.planes[1]);
+                     ->a.parts[1]);
 }
 
 Test(products, a_grouped_convolution_is_one_kernel) {
@@ -136,7 +136,7 @@ Test(products, only_the_operand_that_needs_it_is_repacked) {
 
 Test(products, f32_is_split_unless_tf32_is_asked_for) {
   const char *text = "input a, b: f32[512, 512]; output c = a @ transpose(b)";
-  cr_expect_not_null(expect_product(text, 3)->a.planes[2]);
+  cr_expect_not_null(expect_product(text, 3)->a.parts[2]);
   cr_expect_eq(last_kernel(plan_of(text))->flops, 2.0 * 512 * 512 * 512);
   const tx_plan *plan =
       plan_under(text, &(tx_bindings){0}, (tx_variant){.target = tx_target_for(90), .tf32 = true});
@@ -146,7 +146,7 @@ Test(products, f32_is_split_unless_tf32_is_asked_for) {
 
 Test(products, an_integer_operand_is_not_rounded) {
   cr_expect_not_null(
-      expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 3)->b.planes[2]);
+      expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 3)->b.parts[2]);
 }
 
 Test(products, others_are_left_to_other_templates) {

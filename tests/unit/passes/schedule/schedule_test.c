@@ -92,7 +92,8 @@ Test(schedule, fits_products_to_every_gpu_with_mma) {
     for (int a = 0; a < TX_COUNT(architectures); a++) {
       const char *text = tx_format(
           &test_context, "input x: %s[1000, 4096]\noutput y[i, j] = sum[k](x[i, k] * x[j, k])", types[t]);
-      tx_variant variant = {.target = tx_target_for(architectures[a]), .forces_mma = architectures[a] == 90};
+      tx_variant variant = {.target = tx_target_for(architectures[a])};
+      variant.target.capabilities &= ~TX_CAN_WGMMA;
       const tx_plan *plan = plan_under(text, NULL, variant);
       const tx_kernel *product = plan->kernels.items[plan->kernels.count - 1];
       cr_expect(product->template == TX_TEMPLATE_MATMUL && product->schedules.items[0].warp_rows > 0,

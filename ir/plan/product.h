@@ -3,8 +3,9 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "ir/plan/tensor_core.h"
 
-enum { TX_VIEW_RANK = 5, TX_MOST_PLANES = 3, TX_MOST_ROW_AXES = 3, TX_SLAB_BYTES = 128 };
+enum { TX_PRECISION_PARTS = 3, TX_MOST_ROW_AXES = 3 };
 
 typedef struct {
   tx_expr coordinate; // in terms of the product's axes
@@ -16,9 +17,10 @@ typedef struct {
 
 // The first dimension is contiguous, and all strides are multiples of 16 bytes.
 typedef struct {
-  tx_stage *planes[TX_MOST_PLANES]; // of one shape
+  tx_stage
+      *parts[TX_PRECISION_PARTS]; // of one shape; more than one with split precision (passes/gemm/prepare.c)
   int rank;
-  tx_dimension dimensions[TX_VIEW_RANK];
+  tx_dimension dimensions[TX_TMA_RANK];
   bool transposed; // it is contiguous along M or N rather than K
 } tx_view;
 
@@ -54,18 +56,20 @@ double tx_product_fill(const tx_product_form *form);
 static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
   return tx_extent(form->axes[axis])->range.high;
 }
-static inline tx_dtype tx_operand_type(const tx_product_form *form) { return form->a.planes[0]->type; }
-static inline int tx_plane_count(const tx_product_form *form) {
-  return form->a.planes[1] ? TX_MOST_PLANES : 1;
+static inline tx_dtype tx_operand_type(const tx_product_form *form) { return form->a.parts[0]->type; }
+static inline int tx_precision_parts(const tx_product_form *form) {
+  return form->a.parts[1] ? TX_PRECISION_PARTS : 1;
 }
 // The elements of K in one tile.
 static inline int tx_tile_depth(const tx_product_form *form) {
-  return TX_SLAB_BYTES / tx_type_bytes(tx_operand_type(form));
+  return TX_SWIZZLE_BYTES / tx_type_bytes(tx_operand_type(form));
 }
 
-// Whether the tensor cores' own sums would be too coarse.
-static inline bool tx_promotes_sums(const tx_product_form *form) {
-  return tx_plane_count(form) > 1 || tx_operand_type(form) == TX_F8E4M3 || tx_operand_type(form) == TX_F8E5M2;
+// Whether the tensor cores' own accumulation is too coarse, so that each tile of K must join the total by an
+// ordinary addition.
+static inline bool tx_accumulates_in_two_levels(const tx_product_form *form) {
+  return tx_precision_parts(form) > 1 || tx_operand_type(form) == TX_F8E4M3 ||
+         tx_operand_type(form) == TX_F8E5M2;
 }
 
 bool tx_is_tiled(const tx_product_form *form, int axis);

@@ -1,8 +1,6 @@
-#include "ir/analysis/product.h"
+#include "ir/plan/product.h"
 #include "ir/affine.h"
 
-// The limits of the copy engine.
-enum { STRIDE_BYTES = 16, LONGEST_BOX = 256, LONGEST_STEP = 8 };
 // Axes are numbered clear of all other indices.
 enum { AXIS_NUMBER = 300, SMALLEST_TILE = 64 };
 
@@ -82,10 +80,10 @@ static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2],
 }
 
 static bool add_dimension(tx_view *view, tx_dimension dimension) {
-  int64_t bytes = dimension.stride * tx_type_bytes(view->planes[0]->type);
+  int64_t bytes = dimension.stride * tx_type_bytes(view->parts[0]->type);
   bool fits = view->rank == 0 ? dimension.stride == 1 && dimension.coordinate->op == TX_OP_INDEX
-                              : bytes > 0 && bytes % STRIDE_BYTES == 0 && bytes < (int64_t)1 << 40;
-  if (view->rank == TX_VIEW_RANK || !fits || dimension.extent->range.high > INT32_MAX / 2 ||
+                              : bytes > 0 && bytes % TX_TMA_STRIDE_BYTES == 0 && bytes < (int64_t)1 << 40;
+  if (view->rank == TX_TMA_RANK || !fits || dimension.extent->range.high > INT32_MAX / 2 ||
       dimension.coordinate->range.high > INT32_MAX / 2 || dimension.coordinate->range.low < INT32_MIN / 2)
     return false;
   view->dimensions[view->rank++] = dimension;
@@ -101,8 +99,9 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
     if (!tx_mentions(graph, padded.coordinate, index))
       continue;
     rest->padded[k] = rest->padded[--rest->padded_count];
-    if (!tx_stride_along(graph, padded.coordinate, index, &stride) || stride < 1 || stride > LONGEST_STEP ||
-        uses(graph, rest, index) || axis == form->depth || axis == form->column || view->rank == 0)
+    if (!tx_stride_along(graph, padded.coordinate, index, &stride) || stride < 1 ||
+        stride > TX_TMA_LONGEST_STEP || uses(graph, rest, index) || axis == form->depth ||
+        axis == form->column || view->rank == 0)
       return false;
     padded.axis = axis;
     padded.step = (int)stride;
@@ -115,14 +114,14 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
     return false;
   rest->offset = tx_subtract(graph, rest->offset, tx_times(graph, index, stride));
   if (index->range.high == 0 && view->rank > 0) // any stride serves a single element
-    stride = STRIDE_BYTES;
+    stride = TX_TMA_STRIDE_BYTES;
   return add_dimension(view, (tx_dimension){index, tx_extent(index), stride, axis, 1});
 }
 
 // All that no tile extends along fits one more dimension.
 static bool find_view(tx_graph *graph, const tx_product_form *form, access rest, const int *axes, int count,
                       tx_view *view) {
-  *view = (tx_view){.planes = {rest.stage}};
+  *view = (tx_view){.parts = {rest.stage}};
   for (int k = 0; k < count; k++)
     if (!take_axis(graph, form, axes[k], &rest, view))
       return false;
@@ -177,7 +176,7 @@ static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *f
       continue;
     form->a = view;
     form->row_count++;
-    if (tx_axis_size(form, axis) % LONGEST_BOX == 0 && view.dimensions[form->row_count].step == 1)
+    if (tx_axis_size(form, axis) % TX_TMA_LONGEST_BOX == 0 && view.dimensions[form->row_count].step == 1)
       break;
   }
   return form->row_count > 0;
@@ -192,8 +191,8 @@ static bool find_column(tx_graph *graph, const access sides[2], tx_product_form 
   return false;
 }
 
-// Of a sum over the product of these reads, one for each plane. `b` supplies the columns.
-static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int planes,
+// Of a sum over the product of these reads, one for each part. `b` supplies the columns.
+static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int parts,
                       tx_product_form *form) {
   access sides[2];
   *form = (tx_product_form){0};
@@ -203,9 +202,9 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, co
   for (form->depth = form->count - 1; form->depth >= form->outputs; form->depth--) {
     if (!find_column(graph, sides, form) || !find_rows(graph, sides, form))
       continue;
-    for (int plane = 0; plane < planes; plane++) {
-      form->a.planes[plane] = a[plane]->stage;
-      form->b.planes[plane] = b[plane]->stage;
+    for (int part = 0; part < parts; part++) {
+      form->a.parts[part] = a[part]->stage;
+      form->b.parts[part] = b[part]->stage;
     }
     return true;
   }
@@ -219,12 +218,12 @@ static bool has_same_subscripts(tx_expr a, tx_expr b) {
   return a->count == b->count;
 }
 
-// Planes were made in their order.
-static void add_plane(tx_expr *planes, int *count, tx_expr read) {
+// Parts were made in their order.
+static void add_part(tx_expr *parts, int *count, tx_expr read) {
   int at = (*count)++;
-  for (; at > 0 && planes[at - 1]->stage->id > read->stage->id; at--)
-    planes[at] = planes[at - 1];
-  planes[at] = read;
+  for (; at > 0 && parts[at - 1]->stage->id > read->stage->id; at--)
+    parts[at] = parts[at - 1];
+  parts[at] = read;
 }
 
 // An output is written fastest along its last axis.
@@ -233,21 +232,22 @@ static double merit(const tx_product_form *form) {
 }
 
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form) {
-  tx_expr reads[2][TX_MOST_PLANES];
+  tx_expr reads[2][TX_PRECISION_PARTS];
   int counts[2] = {0, 0};
   tx_exprs nodes = tx_stage_nodes(graph, product);
   TX_EACH (node, nodes) {
     int side = (*node)->op == TX_OP_READ && counts[0] > 0 && !has_same_subscripts(*node, reads[0][0]);
-    if ((*node)->op == TX_OP_READ && counts[side] == product->planes)
+    if ((*node)->op == TX_OP_READ && counts[side] == product->precision_parts)
       return false;
     if ((*node)->op == TX_OP_READ)
-      add_plane(reads[side], &counts[side], *node);
+      add_part(reads[side], &counts[side], *node);
   }
-  if (product->planes == 0 || counts[0] != product->planes || counts[1] != product->planes)
+  if (product->precision_parts == 0 || counts[0] != product->precision_parts ||
+      counts[1] != product->precision_parts)
     return false;
   tx_product_form other;
-  bool found = find_form(graph, product, reads[0], reads[1], product->planes, form);
-  if (!find_form(graph, product, reads[1], reads[0], product->planes, &other))
+  bool found = find_form(graph, product, reads[0], reads[1], product->precision_parts, form);
+  if (!find_form(graph, product, reads[1], reads[0], product->precision_parts, &other))
     return found;
   *form = found && merit(form) >= merit(&other) ? *form : other;
   return true;
@@ -257,7 +257,7 @@ bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage 
                          tx_view *view) {
   int bytes = tx_type_bytes(stage->type);
   return form->row_count == 1 && (bytes == 2 || bytes == 4) &&
-         tx_known_divisor(tx_extent(form->axes[form->column])) * bytes % STRIDE_BYTES == 0 &&
+         tx_known_divisor(tx_extent(form->axes[form->column])) * bytes % TX_TMA_STRIDE_BYTES == 0 &&
          find_view(graph, form, (access){.stage = stage, .offset = offset},
                    (int[]){form->column, form->rows[0]}, 2, view);
 }
@@ -271,7 +271,7 @@ static int64_t shape_box_from(const tx_product_form *form, int first, int rows, 
   int64_t fewest = INT64_MAX;
   for (int size = rows; size >= 1; size /= 2) {
     int64_t rest =
-        size * step > LONGEST_BOX ? INT64_MAX : shape_box_from(form, first + 1, rows / size, inner);
+        size * step > TX_TMA_LONGEST_BOX ? INT64_MAX : shape_box_from(form, first + 1, rows / size, inner);
     int64_t tiles =
         rest == INT64_MAX ? rest : rest * tiles_along(tx_axis_size(form, form->rows[first]), size);
     if (tiles >= fewest)
