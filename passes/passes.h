@@ -32,4 +32,4 @@ void tx_order_kernels(tx_plan *plan);
 void tx_plan_memory(tx_plan *plan);
 void tx_share_divisors(tx_plan *plan);
 void tx_tile(tx_plan *plan);
-void tx_set_prepacking_aside(tx_plan *plan);
+void tx_arrange_steps(tx_plan *plan);

@@ -1,3 +1,4 @@
+#include "ir/plan/verify.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "passes/plan/demand.h"
@@ -63,6 +64,7 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_skip_kernels(plan);
   tx_share_divisors(plan);
   tx_tile(plan);
-  tx_set_prepacking_aside(plan);
+  tx_arrange_steps(plan);
+  tx_verify_plan(plan);
   return plan;
 }

@@ -1,4 +1,4 @@
-// The plan: a program as kernels to launch in order, and the memory that they use.
+// The plan: a program as kernels, the steps that launch them, and the memory that they use.
 #pragma once
 
 #include "base/writer.h"
@@ -21,11 +21,27 @@ typedef struct {
   tx_dtype type;
 } tx_buffer;
 
+typedef enum {
+  TX_STEP_KERNEL, // launches the plan's kernel number `kernel`
+  TX_STEP_BRANCH, // `body` matters only if all `conditions` hold. The host does not wait to find out: it
+                  // launches the body, whose kernels test them and end at once.
+} tx_step_kind;
+
+typedef TX_VECTOR(struct tx_step) tx_steps;
+
+typedef struct tx_step {
+  tx_step_kind kind;
+  int kernel;
+  tx_exprs conditions;
+  tx_steps body;
+} tx_step;
+
 typedef struct {
   tx_graph *graph; // after the passes; parameters, results, sizes and sites are numbered as in the original
   tx_variant variant;
-  TX_VECTOR(tx_kernel *) kernels; // those of a run, then the one-time ones that must have come before it
-  int launches;                   // how many a run has
+  TX_VECTOR(tx_kernel *) kernels; // by number: those of `run`, then the one-time kernels of `prepack`
+  int launches;                   // how many `run` has
+  tx_steps prepack, run;          // what is done once when the weights are bound, and what each run does
   tx_buffer **buffers;            // by stage id; NULL for a stage that never reaches memory
   size_t scratch_bytes, prepacked_bytes;
   const void *constants; // to be copied to the device once
@@ -40,6 +56,9 @@ static inline bool tx_is_dependent_launch(const tx_plan *plan, const tx_kernel *
 }
 // Whether no kernel of a run writes to it.
 bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer);
+
+// Visits the numbers of the steps' kernels, in the order of their launches.
+void tx_for_each_launch(tx_steps steps, void (*visit)(void *state, int kernel), void *state);
 
 void tx_print_plan(tx_writer *writer, const tx_plan *plan);
 // The stages as a Graphviz graph, with a box around each kernel.

@@ -87,7 +87,8 @@ static void print_source(tx_writer *writer, const tx_kernel *kernel) {
   }
 }
 
-static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel) {
+static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel,
+                         tx_exprs conditions) {
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
   tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_one_time(kernel) ? "one-time " : "",
@@ -95,7 +96,7 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
            tx_expr_text(graph, tx_extent(kernel->column)));
   tx_write(writer, "  why       %s\n", kernel->reason);
   print_source(writer, kernel);
-  TX_EACH (condition, kernel->conditions)
+  TX_EACH (condition, conditions)
     tx_write(writer, "  only if   %s\n", tx_expr_text(graph, *condition));
   tx_write(writer, "  computes ");
   TX_EACH (stage, kernel->stages)
@@ -110,6 +111,14 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
            tx_schedule_text(context, kernel, &kernel->schedules.items[0]), kernel->schedules.count);
 }
 
+static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, tx_exprs conditions) {
+  TX_EACH (step, steps)
+    switch (step->kind) {
+    case TX_STEP_KERNEL: print_kernel(writer, plan, plan->kernels.items[step->kernel], conditions); break;
+    case TX_STEP_BRANCH: print_steps(writer, plan, step->body, step->conditions); break;
+    }
+}
+
 void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch", plan->variant.target.arch,
            plan->launches, plan->launches == 1 ? "" : "es", plan->scratch_bytes);
@@ -118,8 +127,8 @@ void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   tx_write(writer, "\n");
   TX_EACH (remark, plan->graph->refusals)
     tx_write(writer, "  line %d: %s\n", tx_span_line(remark->span), remark->message);
-  for (int k = 0; k < plan->kernels.count; k++)
-    print_kernel(writer, plan, plan->kernels.items[(plan->launches + k) % plan->kernels.count]);
+  print_steps(writer, plan, plan->prepack, (tx_exprs){0});
+  print_steps(writer, plan, plan->run, (tx_exprs){0});
 }
 
 // A checkpoint may name its tensors anything.

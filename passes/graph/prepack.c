@@ -72,16 +72,3 @@ void tx_prepack_weights(tx_graph *graph) {
     TX_EACH (use, usage[k].uses)
       graph->stages.items[k]->prepacked |= use->reader->prepacked && graph->stages.items[k]->body;
 }
-
-void tx_set_prepacking_aside(tx_plan *plan) {
-  int count = plan->kernels.count;
-  tx_kernel **kernels =
-      tx_duplicate(plan->graph->context, plan->kernels.items, (size_t)count, sizeof *kernels);
-  int once = 0;
-  for (; once < count && tx_is_one_time(kernels[once]); once++)
-    kernels[once]->schedules.count = kernels[once]->quick_schedules =
-        1; // tuning would take longer than it saves
-  plan->launches = count - once;
-  for (int k = 0; k < count; k++)
-    plan->kernels.items[k] = kernels[(k + once) % count];
-}

@@ -48,7 +48,7 @@ Test(fuse, counts_a_sweep_less_for_a_chained_sum) {
   const tx_kernel *kernel = only_kernel("output y = softmax(x)");
   cr_expect_eq(kernel->sweeps.plain, 3);
   cr_expect_eq(kernel->sweeps.chained, 2);
-  cr_expect_eq(kernel->reductions.items[1].leader, 0);
+  cr_expect_eq(kernel->reductions.items[1].statistic, 0);
   cr_expect_eq(only_kernel("output v[j] = mean[i]((x[i, j] - mean[k](x[k, j])) ** 2)")->sweeps.chained, 1);
 }
 

@@ -1,0 +1,122 @@
+// Follows the steps, and keeps track of which stage's value each buffer holds. A fault of ordering, of
+// working in place or of sharing the scratch then shows as a read of a value that is not there, or not any
+// more.
+#include "ir/plan/verify.h"
+
+typedef struct {
+  const tx_plan *plan;
+  tx_context *context;
+  tx_map contents;                      // by buffer, the stage
+  TX_VECTOR(const tx_buffer *) scratch; // those of the scratch that hold one
+  int *launches;                        // by kernel
+} verifier;
+
+static void require(const verifier *verifier, bool holds, const char *culprit, const char *complaint,
+                    const tx_stage *stage) {
+  if (!holds)
+    TX_BUG(verifier->context, "in the plan, %s %s stage %d", culprit, complaint, stage->id);
+}
+
+static bool share_scratch(const tx_buffer *a, const tx_buffer *b) {
+  return a->home == TX_HOME_SCRATCH && b->home == TX_HOME_SCRATCH &&
+         TX_MAX(a->offset, b->offset) < TX_MIN(a->offset + a->bytes, b->offset + b->bytes);
+}
+
+// A parameter or a table is there until something is written over it.
+static void verify_present(const verifier *verifier, const char *reader, const tx_stage *stage) {
+  const tx_buffer *buffer = verifier->plan->buffers[stage->id];
+  require(verifier, buffer, reader, "finds no memory for", stage);
+  const tx_stage *content = tx_map_get(&verifier->contents, buffer);
+  require(verifier, content == stage || (!content && !stage->body) || buffer->bytes == 0, reader,
+          "does not find the value of", stage);
+}
+
+// Those that `written` overlaps lose their values; without it, all do.
+static void evict(verifier *verifier, const tx_buffer *written) {
+  int kept = 0;
+  TX_EACH (buffer, verifier->scratch)
+    if (!written || *buffer == written || share_scratch(*buffer, written))
+      tx_map_put(verifier->context, &verifier->contents, *buffer, NULL);
+    else
+      verifier->scratch.items[kept++] = *buffer;
+  verifier->scratch.count = kept;
+}
+
+static void verify_store(verifier *verifier, const tx_kernel *kernel, const tx_stage *stage) {
+  const tx_plan *plan = verifier->plan;
+  const tx_buffer *buffer = plan->buffers[stage->id];
+  require(verifier, buffer, kernel->name, "finds no memory for", stage);
+  if (tx_map_get(&verifier->contents, buffer) == stage) // one of several stores
+    return;
+  if (stage->base) {
+    verify_present(verifier, kernel->name, stage->base);
+    require(verifier, plan->buffers[stage->base->id] == buffer, kernel->name, "updates a copy of",
+            stage->base);
+  }
+  bool is_private = buffer->home == TX_HOME_SCRATCH || buffer->home == TX_HOME_PREPACKED;
+  require(verifier, tx_is_one_time(kernel) ? is_private : !tx_is_steady(plan, buffer), kernel->name,
+          "may not write where it stores", stage);
+  size_t room = buffer->home == TX_HOME_SCRATCH ? plan->scratch_bytes : plan->prepacked_bytes;
+  require(verifier, !is_private || buffer->offset + buffer->bytes <= room, kernel->name, "has no room for",
+          stage);
+  if (buffer->home == TX_HOME_SCRATCH) {
+    evict(verifier, buffer);
+    TX_PUSH(verifier->context, verifier->scratch, buffer);
+  }
+  tx_map_put(verifier->context, &verifier->contents, buffer, stage);
+}
+
+static void verify_kernel(verifier *verifier, const tx_kernel *kernel) {
+  tx_exprs nodes = tx_kernel_nodes(verifier->plan->graph, kernel);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_LOAD)
+      verify_present(verifier, kernel->name, (*node)->stage);
+  TX_EACH (store, kernel->stores)
+    verify_store(verifier, kernel, store->stage);
+  // Its loads and stores are in no order, so it may replace a value in place, but evict none that it uses.
+  TX_EACH (store, kernel->stores)
+    verify_present(verifier, kernel->name, store->stage);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_LOAD &&
+        !tx_map_get(&verifier->contents, verifier->plan->buffers[(*node)->stage->id]))
+      verify_present(verifier, kernel->name, (*node)->stage);
+}
+
+static void verify_steps(verifier *verifier, tx_steps steps, tx_exprs conditions) {
+  const tx_plan *plan = verifier->plan;
+  tx_exprs tested = tx_nodes(plan->graph, conditions.items, conditions.count);
+  TX_EACH (step, steps) {
+    TX_EACH (node, tested)
+      if ((*node)->op == TX_OP_READ)
+        verify_present(verifier, "a branch", (*node)->stage);
+    switch (step->kind) {
+    case TX_STEP_KERNEL:
+      verifier->launches[step->kernel]++;
+      verify_kernel(verifier, plan->kernels.items[step->kernel]);
+      break;
+    case TX_STEP_BRANCH: verify_steps(verifier, step->body, step->conditions); break;
+    }
+  }
+}
+
+static void verify_result(const verifier *verifier, int number) {
+  const tx_result *result = &verifier->plan->graph->results.items[number];
+  verify_present(verifier, "the caller", result->stage);
+  const tx_buffer *buffer = verifier->plan->buffers[result->stage->id];
+  bool is_there = result->state < 0 ? buffer->home == TX_HOME_OUTPUT && buffer->number == number
+                                    : buffer->home == TX_HOME_PARAMETER && buffer->number == result->state;
+  require(verifier, is_there || buffer->bytes == 0, "the caller", "looks elsewhere for", result->stage);
+}
+
+void tx_verify_plan(const tx_plan *plan) {
+  tx_context *context = plan->graph->context;
+  verifier verifier = {plan, context, .launches = TX_NEW_ARRAY(context, int, plan->kernels.count)};
+  verify_steps(&verifier, plan->prepack, (tx_exprs){0});
+  evict(&verifier, NULL); // a run finds only what was prepacked
+  verify_steps(&verifier, plan->run, (tx_exprs){0});
+  for (int k = 0; k < plan->graph->results.count; k++)
+    verify_result(&verifier, k);
+  for (int k = 0; k < plan->kernels.count; k++)
+    if (verifier.launches[k] != 1)
+      TX_BUG(context, "the plan launches %s %d times", plan->kernels.items[k]->name, verifier.launches[k]);
+}

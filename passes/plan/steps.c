@@ -1,0 +1,33 @@
+// Numbers the kernels, and arranges them as the steps of prepacking and of a run.
+#include "passes/passes.h"
+#include <string.h>
+
+static bool are_equal(tx_exprs a, tx_exprs b) {
+  return a.count == b.count && memcmp(a.items, b.items, (size_t)a.count * sizeof *a.items) == 0;
+}
+
+// Neighbouring kernels under the same conditions make one branch.
+static void add_step(tx_plan *plan, tx_steps *steps, int number) {
+  tx_context *context = plan->graph->context;
+  tx_exprs conditions = plan->kernels.items[number]->conditions;
+  if (conditions.count > 0) {
+    if (steps->count == 0 || !are_equal(conditions, steps->items[steps->count - 1].conditions))
+      TX_PUSH(context, *steps, (tx_step){TX_STEP_BRANCH, .conditions = conditions});
+    steps = &steps->items[steps->count - 1].body;
+  }
+  TX_PUSH(context, *steps, (tx_step){TX_STEP_KERNEL, .kernel = number});
+}
+
+// The one-time kernels come first in the order of the earlier passes, and last in the numbering.
+void tx_arrange_steps(tx_plan *plan) {
+  int count = plan->kernels.count, one_time = 0;
+  tx_kernel **ordered =
+      tx_duplicate(plan->graph->context, plan->kernels.items, (size_t)count, sizeof *ordered);
+  for (; one_time < count && tx_is_one_time(ordered[one_time]); one_time++) // tuning would not pay
+    ordered[one_time]->schedules.count = ordered[one_time]->quick_schedules = 1;
+  plan->launches = count - one_time;
+  for (int k = 0; k < count; k++) {
+    plan->kernels.items[k] = ordered[(k + one_time) % count];
+    add_step(plan, k < plan->launches ? &plan->run : &plan->prepack, k);
+  }
+}
