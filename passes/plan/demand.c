@@ -147,29 +147,29 @@ const tx_demand *tx_find_demands(tx_graph *graph) {
 // Positions of kernels, counted from 1; 0 for none.
 typedef struct {
   int stored, last_loaded;
-} life;
+} stored_range;
 
-static const life *trace_lives(const tx_plan *plan) {
-  life *lives = TX_NEW_ARRAY(plan->graph->context, life, plan->graph->stages.count);
+static const stored_range *trace_ranges(const tx_plan *plan) {
+  stored_range *ranges = TX_NEW_ARRAY(plan->graph->context, stored_range, plan->graph->stages.count);
   for (int k = 0; k < plan->kernels.count; k++) {
     TX_EACH (store, plan->kernels.items[k]->stores)
-      lives[store->stage->id].stored = k + 1;
+      ranges[store->stage->id].stored = k + 1;
     tx_exprs nodes = tx_kernel_nodes(plan->graph, plan->kernels.items[k]);
     TX_EACH (node, nodes)
       if ((*node)->op == TX_OP_LOAD)
-        lives[(*node)->stage->id].last_loaded = k + 1;
+        ranges[(*node)->stage->id].last_loaded = k + 1;
   }
-  return lives;
+  return ranges;
 }
 
-// Memory was planned without these reads, so they must fall within a life that the tensor has anyway.
-static bool can_test(const tx_plan *plan, const life *lives, int position, tx_expr condition) {
+// Memory was planned without these reads, so they must fall within a live range that the tensor has anyway.
+static bool can_test(const tx_plan *plan, const stored_range *ranges, int position, tx_expr condition) {
   tx_exprs nodes = tx_nodes(plan->graph, &condition, 1);
   TX_EACH (node, nodes) {
     if ((*node)->op != TX_OP_READ)
       continue;
-    life life = lives[(*node)->stage->id];
-    if (life.stored > position || life.last_loaded <= position)
+    stored_range range = ranges[(*node)->stage->id];
+    if (range.stored > position || range.last_loaded <= position)
       return false;
     TX_EACH (store, plan->kernels.items[position]->stores)
       if (plan->buffers[store->stage->id] == plan->buffers[(*node)->stage->id])
@@ -179,13 +179,13 @@ static bool can_test(const tx_plan *plan, const life *lives, int position, tx_ex
 }
 
 void tx_skip_kernels(tx_plan *plan) {
-  const life *lives = NULL;
+  const stored_range *ranges = NULL;
   for (int position = 0; position < plan->kernels.count; position++) {
     tx_kernel *kernel = plan->kernels.items[position];
-    lives = lives || kernel->conditions.count == 0 ? lives : trace_lives(plan);
+    ranges = ranges || kernel->conditions.count == 0 ? ranges : trace_ranges(plan);
     int kept = 0;
     TX_EACH (condition, kernel->conditions)
-      if (can_test(plan, lives, position, *condition))
+      if (can_test(plan, ranges, position, *condition))
         kernel->conditions.items[kept++] = *condition;
     kernel->conditions.count = kept;
   }

@@ -6,13 +6,13 @@ typedef struct {
   bool is_result;
   const tx_stage *becomes; // the state whose new value it is, or is updated into
   int written, last_read;  // positions of kernels
-  tx_stages owned;         // those whose owner it is, once the updates are settled
-} life;
+  tx_stages owned;         // those whose owner it is, once the updates are placed
+} liveness;
 
 typedef struct {
   tx_plan *plan;
-  life *lives;       // by stage id, with room for the copies
-  tx_stage **owners; // likewise
+  liveness *liveness; // by stage id, with room for the copies
+  tx_stage **owners;  // likewise
 } planner;
 
 static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
@@ -58,14 +58,14 @@ static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, c
 
 static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const tx_stage *update) {
   const tx_stage *owner = planner->owners[update->base->id];
-  const life *base = &planner->lives[update->base->id], *own = &planner->lives[update->id];
+  const liveness *base = &planner->liveness[update->base->id], *own = &planner->liveness[update->id];
   if (update->base->prepacked != update->prepacked || base->is_result || base->last_read > own->written ||
       (!owner->body && own->becomes != owner))
     return false;
   return reads_only_own_elements(planner, kernel, update, owner);
 }
 
-static void settle_update(planner *planner, const tx_kernel *kernel, tx_stage *update) {
+static void place_update(planner *planner, const tx_kernel *kernel, tx_stage *update) {
   if (!can_overwrite_base(planner, kernel, update)) {
     update->base = tx_copy_stage(planner->plan->graph, update->base, update->type);
     update->base->prepacked = update->prepacked;
@@ -74,45 +74,45 @@ static void settle_update(planner *planner, const tx_kernel *kernel, tx_stage *u
   planner->owners[update->id] = planner->owners[update->base->id];
 }
 
-static void trace_lives(planner *planner) {
+static void trace_liveness(planner *planner) {
   tx_graph *graph = planner->plan->graph;
   TX_EACH (stage, graph->stages)
-    planner->lives[(*stage)->id].last_read = -1;
+    planner->liveness[(*stage)->id].last_read = -1;
   for (int k = 0; k < planner->plan->kernels.count; k++)
     TX_EACH (stage, planner->plan->kernels.items[k]->stages) {
-      planner->lives[(*stage)->id].written = k;
+      planner->liveness[(*stage)->id].written = k;
       tx_stages inputs = tx_stage_inputs(graph, *stage);
       TX_EACH (input, inputs)
-        planner->lives[(*input)->id].last_read = k;
+        planner->liveness[(*input)->id].last_read = k;
     }
 }
 
 static void trace_results(planner *planner) {
   tx_graph *graph = planner->plan->graph;
   TX_EACH (result, graph->results)
-    planner->lives[result->stage->id].is_result = true;
+    planner->liveness[result->stage->id].is_result = true;
   TX_EACH (result, graph->results)
     for (tx_stage *stage = result->stage; result->state >= 0 && stage; stage = stage->base) {
-      if (stage != result->stage && planner->lives[stage->id].is_result)
+      if (stage != result->stage && planner->liveness[stage->id].is_result)
         break;
-      planner->lives[stage->id].becomes = graph->parameters.items[result->state].stage;
+      planner->liveness[stage->id].becomes = graph->parameters.items[result->state].stage;
     }
 }
 
 static bool can_overwrite_state(planner *planner, const tx_stage *first, const tx_stage *state) {
-  int written = planner->lives[first->id].written;
-  TX_EACH (stage, planner->lives[state->id].owned)
-    if (planner->lives[(*stage)->id].last_read > written)
+  int written = planner->liveness[first->id].written;
+  TX_EACH (stage, planner->liveness[state->id].owned)
+    if (planner->liveness[(*stage)->id].last_read > written)
       return false;
   return reads_only_own_elements(planner, planner->plan->kernels.items[written], first, state);
 }
 
 static void set_owner(planner *planner, tx_stage *stage, tx_stage *owner) {
   planner->owners[stage->id] = owner;
-  TX_PUSH(planner->plan->graph->context, planner->lives[owner->id].owned, stage);
+  TX_PUSH(planner->plan->graph->context, planner->liveness[owner->id].owned, stage);
 }
 
-static void settle_state(planner *planner, tx_result *result) {
+static void place_state(planner *planner, tx_result *result) {
   tx_graph *graph = planner->plan->graph;
   tx_stage *state = graph->parameters.items[result->state].stage, *first = planner->owners[result->stage->id];
   if (first == state || tx_stage_elements(state) == 0)
@@ -122,19 +122,19 @@ static void settle_state(planner *planner, tx_result *result) {
     add_copy(planner, first, "writes back a state whose old value was needed until now");
     set_owner(planner, first, first);
   }
-  TX_EACH (stage, planner->lives[first->id].owned)
+  TX_EACH (stage, planner->liveness[first->id].owned)
     set_owner(planner, *stage, state);
-  planner->lives[first->id].owned.count = 0;
+  planner->liveness[first->id].owned.count = 0;
 }
 
 tx_stage **tx_work_in_place(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   int room = 2 * graph->stages.count + graph->results.count, count = plan->kernels.count;
-  planner planner = {plan, TX_NEW_ARRAY(graph->context, life, room),
+  planner planner = {plan, TX_NEW_ARRAY(graph->context, liveness, room),
                      TX_NEW_ARRAY(graph->context, tx_stage *, room)};
   TX_EACH (stage, graph->stages)
     planner.owners[(*stage)->id] = *stage;
-  trace_lives(&planner);
+  trace_liveness(&planner);
   trace_results(&planner);
 
   tx_kernel **kernels = tx_duplicate(graph->context, plan->kernels.items, (size_t)count, sizeof *kernels);
@@ -142,15 +142,15 @@ tx_stage **tx_work_in_place(tx_plan *plan) {
   for (int k = 0; k < count; k++) {
     TX_EACH (stage, kernels[k]->stages)
       if ((*stage)->kind == TX_STAGE_UPDATE)
-        settle_update(&planner, kernels[k], *stage);
+        place_update(&planner, kernels[k], *stage);
     TX_PUSH(graph->context, plan->kernels, kernels[k]);
   }
 
-  trace_lives(&planner); // the copies have moved the kernels
+  trace_liveness(&planner); // the copies have moved the kernels
   TX_EACH (stage, graph->stages)
     set_owner(&planner, *stage, planner.owners[(*stage)->id]);
   TX_EACH (result, graph->results)
     if (result->state >= 0)
-      settle_state(&planner, result);
+      place_state(&planner, result);
   return planner.owners;
 }

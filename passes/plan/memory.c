@@ -8,14 +8,14 @@ enum { ALIGNMENT = 256, SMALL_SHARE = 256 };
 typedef struct {
   tx_buffer *buffer;
   int first, last; // the kernels that use it
-} tenancy;
+} live_range;
 
 typedef struct {
   tx_plan *plan;
   tx_context *context;
   tx_stage **owners;
-  TX_VECTOR(tenancy *) tenancies; // in the order of their first use
-  tx_map tenancy_of;              // by buffer
+  TX_VECTOR(live_range *) ranges; // in the order of their first use
+  tx_map range_of;                // by buffer
   tx_writer constants;
 } allocator;
 
@@ -79,36 +79,36 @@ static void note_use(allocator *allocator, const tx_stage *stage, int kernel) {
   tx_buffer *buffer = buffer_for(allocator, stage);
   if (buffer->home != TX_HOME_SCRATCH)
     return;
-  tenancy *stay = tx_map_get(&allocator->tenancy_of, buffer);
-  if (!stay) {
-    stay = tx_duplicate(allocator->context, &(tenancy){buffer, kernel, kernel}, 1, sizeof *stay);
-    tx_map_put(allocator->context, &allocator->tenancy_of, buffer, stay);
-    TX_PUSH(allocator->context, allocator->tenancies, stay);
+  live_range *range = tx_map_get(&allocator->range_of, buffer);
+  if (!range) {
+    range = tx_duplicate(allocator->context, &(live_range){buffer, kernel, kernel}, 1, sizeof *range);
+    tx_map_put(allocator->context, &allocator->range_of, buffer, range);
+    TX_PUSH(allocator->context, allocator->ranges, range);
   }
-  stay->last = kernel;
+  range->last = kernel;
 }
 
-// First fit, among the present tenants kept in the order of their offsets. Those of a size from `least` to
+// First fit, among the live buffers kept in the order of their offsets. Those of a size from `least` to
 // below `most` go after all that has a place.
 static void lay_out_some(allocator *allocator, size_t least, size_t most) {
   size_t floor = aligned(allocator->plan->scratch_bytes);
-  tenancy **present = TX_NEW_ARRAY(allocator->context, tenancy *, allocator->tenancies.count);
+  live_range **live = TX_NEW_ARRAY(allocator->context, live_range *, allocator->ranges.count);
   int count = 0;
-  TX_EACH (arrival, allocator->tenancies) {
-    tx_buffer *buffer = (*arrival)->buffer;
+  TX_EACH (next, allocator->ranges) {
+    tx_buffer *buffer = (*next)->buffer;
     if (buffer->bytes < least || buffer->bytes >= most)
       continue;
     int kept = 0;
     for (int k = 0; k < count; k++)
-      if (present[k]->last >= (*arrival)->first)
-        present[kept++] = present[k];
+      if (live[k]->last >= (*next)->first)
+        live[kept++] = live[k];
     buffer->offset = floor;
     int at = 0;
-    for (; at < kept && buffer->offset + buffer->bytes > present[at]->buffer->offset; at++)
-      buffer->offset = aligned(present[at]->buffer->offset + present[at]->buffer->bytes);
+    for (; at < kept && buffer->offset + buffer->bytes > live[at]->buffer->offset; at++)
+      buffer->offset = aligned(live[at]->buffer->offset + live[at]->buffer->bytes);
     for (int k = kept; k > at; k--)
-      present[k] = present[k - 1];
-    present[at] = *arrival;
+      live[k] = live[k - 1];
+    live[at] = *next;
     count = kept + 1;
     allocator->plan->scratch_bytes = TX_MAX(allocator->plan->scratch_bytes, buffer->offset + buffer->bytes);
   }
@@ -117,8 +117,8 @@ static void lay_out_some(allocator *allocator, size_t least, size_t most) {
 // A scalar that settled in a large tensor's place would spoil it for the next.
 static void lay_out_scratch(allocator *allocator) {
   size_t largest = 0;
-  TX_EACH (stay, allocator->tenancies)
-    largest = TX_MAX(largest, (*stay)->buffer->bytes);
+  TX_EACH (range, allocator->ranges)
+    largest = TX_MAX(largest, (*range)->buffer->bytes);
   lay_out_some(allocator, largest / SMALL_SHARE, SIZE_MAX);
   lay_out_some(allocator, 0, largest / SMALL_SHARE);
 }

@@ -6,46 +6,47 @@
 
 enum { LARGE_BYTES = 1 << 20 };
 
-typedef struct job {
+typedef struct kernel_node {
   tx_kernel *kernel;
-  TX_VECTOR(struct job *) readers, overwriters; // of what it computes, and of the states that it reads
-  int missing, in_the_way;                      // how many have it among those, and are not done
+  TX_VECTOR(struct kernel_node *)
+  readers, overwriters;    // of what it computes, and of the states that it reads
+  int missing, in_the_way; // how many have it among those, and are not done
   bool is_done, frees;
-} job;
+} kernel_node;
 
 typedef struct {
   tx_plan *plan;
-  job *jobs;
-  job **makers;             // by stage id; for a state, that of its new value
-  TX_VECTOR(job *) freeing; // that are ready
-} scheduler;
+  kernel_node *nodes;
+  kernel_node **producers;          // by stage id; for a state, that of its new value
+  TX_VECTOR(kernel_node *) freeing; // that are ready
+} list_scheduler;
 
-static void find_makers(scheduler *scheduler, int count) {
+static void find_producers(list_scheduler *scheduler, int count) {
   const tx_graph *graph = scheduler->plan->graph;
-  for (job *job = scheduler->jobs; job < scheduler->jobs + count; job++)
-    TX_EACH (stage, job->kernel->stages)
-      scheduler->makers[(*stage)->id] = job;
+  for (kernel_node *node = scheduler->nodes; node < scheduler->nodes + count; node++)
+    TX_EACH (stage, node->kernel->stages)
+      scheduler->producers[(*stage)->id] = node;
   TX_EACH (result, graph->results)
     if (result->state >= 0)
-      scheduler->makers[graph->parameters.items[result->state].stage->id] =
-          result->stage->body && !result->stage->base ? scheduler->makers[result->stage->id] : NULL;
+      scheduler->producers[graph->parameters.items[result->state].stage->id] =
+          result->stage->body && !result->stage->base ? scheduler->producers[result->stage->id] : NULL;
 }
 
-static void find_links(scheduler *scheduler, job *own, const tx_map *results) {
+static void find_dependences(list_scheduler *scheduler, kernel_node *own, const tx_map *results) {
   tx_graph *graph = scheduler->plan->graph;
   TX_EACH (stage, own->kernel->stages) {
     tx_stages inputs = tx_stage_inputs(graph, *stage);
     TX_EACH (input, inputs) {
-      job *maker = scheduler->makers[(*input)->id];
-      if (!maker || maker == own)
+      kernel_node *producer = scheduler->producers[(*input)->id];
+      if (!producer || producer == own)
         continue;
       if ((*input)->body) {
-        TX_PUSH(graph->context, maker->readers, own);
+        TX_PUSH(graph->context, producer->readers, own);
         own->missing++;
         own->frees |= !(*input)->prepacked && tx_is_at_least(graph, tx_stage_size(*input), LARGE_BYTES);
       } else {
-        TX_PUSH(graph->context, own->overwriters, maker);
-        maker->in_the_way++;
+        TX_PUSH(graph->context, own->overwriters, producer);
+        producer->in_the_way++;
       }
     }
   }
@@ -53,49 +54,49 @@ static void find_links(scheduler *scheduler, job *own, const tx_map *results) {
     own->frees = own->frees && tx_map_get(results, store->stage);
 }
 
-static void release(scheduler *scheduler, job *job, int *count) {
-  if (--*count == 0 && job->missing + job->in_the_way == 0 && job->frees && !job->is_done)
-    TX_PUSH(scheduler->plan->graph->context, scheduler->freeing, job);
+static void release(list_scheduler *scheduler, kernel_node *node, int *count) {
+  if (--*count == 0 && node->missing + node->in_the_way == 0 && node->frees && !node->is_done)
+    TX_PUSH(scheduler->plan->graph->context, scheduler->freeing, node);
 }
 
-static void run(scheduler *scheduler, job *job) {
-  job->is_done = true;
-  TX_PUSH(scheduler->plan->graph->context, scheduler->plan->kernels, job->kernel);
-  TX_EACH (reader, job->readers)
+static void run(list_scheduler *scheduler, kernel_node *node) {
+  node->is_done = true;
+  TX_PUSH(scheduler->plan->graph->context, scheduler->plan->kernels, node->kernel);
+  TX_EACH (reader, node->readers)
     release(scheduler, *reader, &(*reader)->missing);
-  TX_EACH (overwriter, job->overwriters)
+  TX_EACH (overwriter, node->overwriters)
     release(scheduler, *overwriter, &(*overwriter)->in_the_way);
 }
 
 // The first that is left has all its inputs. If every other needs it, it cannot wait for them.
-static job *next_job(scheduler *scheduler, job *first, const job *end) {
+static kernel_node *next_node(list_scheduler *scheduler, kernel_node *first, const kernel_node *end) {
   if (tx_is_one_time(first->kernel))
     return first;
   if (scheduler->freeing.count > 0)
     return scheduler->freeing.items[--scheduler->freeing.count];
-  for (job *job = first; job < end; job++)
-    if (!job->is_done && job->missing + job->in_the_way == 0)
-      return job;
+  for (kernel_node *node = first; node < end; node++)
+    if (!node->is_done && node->missing + node->in_the_way == 0)
+      return node;
   return first;
 }
 
 void tx_order_kernels(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   int count = plan->kernels.count;
-  scheduler scheduler = {plan,
-                         TX_NEW_ARRAY(graph->context, job, count),
-                         TX_NEW_ARRAY(graph->context, job *, graph->stages.count),
-                         {0}};
+  list_scheduler scheduler = {plan,
+                              TX_NEW_ARRAY(graph->context, kernel_node, count),
+                              TX_NEW_ARRAY(graph->context, kernel_node *, graph->stages.count),
+                              {0}};
   tx_map results = {0};
   TX_EACH (result, graph->results)
     tx_map_put(graph->context, &results, result->stage, result);
   for (int k = 0; k < count; k++)
-    scheduler.jobs[k].kernel = plan->kernels.items[k];
-  find_makers(&scheduler, count);
+    scheduler.nodes[k].kernel = plan->kernels.items[k];
+  find_producers(&scheduler, count);
   for (int k = 0; k < count; k++)
-    find_links(&scheduler, &scheduler.jobs[k], &results);
+    find_dependences(&scheduler, &scheduler.nodes[k], &results);
   plan->kernels.count = 0;
-  for (job *first = scheduler.jobs, *end = first + count; first < end; first++)
+  for (kernel_node *first = scheduler.nodes, *end = first + count; first < end; first++)
     while (!first->is_done)
-      run(&scheduler, next_job(&scheduler, first, end));
+      run(&scheduler, next_node(&scheduler, first, end));
 }

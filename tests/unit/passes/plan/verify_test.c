@@ -51,7 +51,7 @@ Test(plan_verify, rejects_a_tensor_beyond_the_scratch) {
 }
 
 Test(plan_verify, rejects_a_state_that_is_overwritten_before_its_reader) {
-  tx_plan *plan = plan_of(MATRICES "state s: f32[64, 64]; output y = s @ w; s := x + 1");
+  tx_plan *plan = plan_of(MATRICES "state s: f32[64, 64]; output y = s @ w; s = x + 1");
   swap_first_steps(plan);
   expect_complaint(plan, "y does not find the value");
 }
@@ -75,7 +75,8 @@ Test(plan_verify, rejects_a_kernel_that_no_step_launches) {
 }
 
 Test(plan_verify, rejects_a_branch_before_its_condition) {
-  tx_plan *plan = plan_of(MATRICES "s = 0; if any[i](w[0, i] > 0) { s = max[i, j](x[i, j]) }; output s");
+  tx_plan *plan = plan_of(
+      "input x, w: f32[4096, 4096]; s = 0; if any[i](w[0, i] > 0) { s = max[i, j](x[i, j]) }; output s");
   cr_assert_eq(plan->run.items[1].kind, TX_STEP_BRANCH);
   swap_first_steps(plan);
   expect_complaint(plan, "a branch does not find the value");
