@@ -16,9 +16,11 @@ typedef struct {
   int file;
 } tx_import;
 
+typedef TX_VECTOR(tx_import) tx_imports;
+
 typedef struct {
   tx_source source;
-  TX_VECTOR(tx_import) imports;
+  tx_imports imports;
 } tx_bundled_file;
 
 typedef TX_VECTOR(tx_bundled_file) tx_bundle;

@@ -18,7 +18,7 @@ static callee find_callee(const tx_lowering *l, const tx_syntax *call) {
   if (found.definition)
     return found;
   TX_EACH (import, l->frame->file->imports) {
-    callee other = find_in(*import, call->name);
+    callee other = find_in(l->module->files.items[import->file], call->name);
     if (!other.definition || other.definition->kind != TX_STATEMENT_FUNCTION)
       continue;
     if (found.definition && found.file != other.file)
@@ -62,29 +62,24 @@ static tx_value lower_where(tx_lowering *l, const tx_syntax *call) {
   return tx_choose(l, call->span, condition, if_true, if_false);
 }
 
-typedef struct {
-  const tx_lowering *l;
-  bool found;
-} index_search;
-
-static bool find_index(void *state, const tx_syntax *node) {
-  index_search *search = state;
-  if (node->kind == TX_SYNTAX_SUBSCRIPT)
-    TX_EACH (subscript, node->items)
-      search->found |= tx_lone_binder(search->l, *subscript) != NULL;
-  search->found |= node->kind == TX_SYNTAX_NAME && tx_binder_named(search->l, node->name) &&
-                   !tx_local(search->l->frame, node->name);
-  return !search->found;
+static bool uses_an_index(const tx_lowering *l, const tx_syntax *root) {
+  TX_EACH_NODE (walk, l->context, root) {
+    const tx_syntax *node = walk.node;
+    if (node->kind == TX_SYNTAX_NAME && tx_binder_named(l, node->name) && !tx_local(l->frame, node->name))
+      return true;
+    TX_EACH (item, node->items)
+      if (node->kind == TX_SYNTAX_SUBSCRIPT && tx_lone_binder(l, *item))
+        return true;
+  }
+  return false;
 }
 
 // Only the type of `x` matters, so it may be an element or a whole.
 static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   tx_value value = tx_lower_operand(l, call->items.items[0]);
   const tx_syntax *model = call->items.items[1];
-  index_search search = {l, false};
-  tx_syntax_walk(l->context, model, find_index, &search);
   tx_position outer = l->frame->at;
-  if (!search.found)
+  if (!uses_an_index(l, model))
     l->frame->at = (tx_position){.guard = outer.guard};
   tx_dtype type = tx_lower_guarded(l, model, tx_boolean(l->graph, false)).type;
   l->frame->at = outer;
@@ -129,7 +124,7 @@ static _Noreturn void reject_unknown(const tx_lowering *l, const tx_syntax *call
   tx_speller speller = {.wanted = name};
   offer_functions(&speller, l->frame->file);
   TX_EACH (import, l->frame->file->imports)
-    offer_functions(&speller, *import);
+    offer_functions(&speller, l->module->files.items[import->file]);
   const char *own = speller.best;
   offer_functions(&speller, l->module->library);
   tx_offer_operators(&speller);

@@ -10,15 +10,11 @@ int64_t tx_initial_value(const tx_lowering *l, tx_expr extent) {
   return tx_evaluate_size(extent, sizes);
 }
 
-typedef struct {
-  const tx_lowering *l;
-  bool found;
-} setting_search;
-
-static bool find_setting(void *state, const tx_syntax *node) {
-  setting_search *search = state;
-  search->found |= tx_calls_built_in(search->l, node, "setting");
-  return !search->found;
+static bool uses_a_setting(const tx_lowering *l, const tx_syntax *root) {
+  TX_EACH_NODE (walk, l->context, root)
+    if (tx_calls_built_in(l, walk.node, "setting"))
+      return true;
+  return false;
 }
 
 static tx_expr add_size(tx_lowering *l, const char *name, tx_interval range, int64_t initial) {
@@ -53,10 +49,8 @@ static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const
     return add_size(l, name, range, given->value);
   // A default that follows a bounded size goes on following it, as long as the caller agrees. But a setting
   // that is overridden need not exist.
-  setting_search search = {l, false};
-  tx_syntax_walk(l->context, declaration->value, find_setting, &search);
-  tx_expr usual =
-      declaration->value && !search.found ? tx_lower_integer(l, declaration->value, "a size") : NULL;
+  bool follows = declaration->value && !uses_a_setting(l, declaration->value);
+  tx_expr usual = follows ? tx_lower_integer(l, declaration->value, "a size") : NULL;
   return usual && tx_initial_value(l, usual) == given->value ? usual : tx_integer(l->graph, given->value);
 }
 

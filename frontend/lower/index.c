@@ -11,18 +11,10 @@ typedef struct {
   tx_expr extents[TX_MAX_RANK];
 } range;
 
-typedef struct {
-  tx_lowering *l;
-  range *ranges;
-  int count;
-} inference;
-
-static const tx_syntax *name_of(const tx_syntax *node) {
-  return tx_syntax_has_extent(node) ? node->left : node;
-}
+typedef TX_VECTOR(range) index_ranges;
 
 const tx_binder *tx_lone_binder(const tx_lowering *l, const tx_syntax *subscript) {
-  const tx_syntax *name = name_of(subscript);
+  const tx_syntax *name = tx_without_extent(subscript);
   if (name->kind != TX_SYNTAX_NAME && name->kind != TX_SYNTAX_ELLIPSIS)
     return NULL;
   const tx_binder *binder = tx_binder_named(l, name->name);
@@ -42,11 +34,11 @@ void tx_close_indices(tx_value *value, int level) {
     value->outermost = 0;
 }
 
-static range *range_of(const inference *inferring, const tx_syntax *subscript) {
-  const tx_binder *binder = tx_lone_binder(inferring->l, subscript);
-  for (int k = 0; k < inferring->count; k++)
-    if (inferring->ranges[k].binder == binder && !tx_syntax_has_extent(binder->node))
-      return &inferring->ranges[k];
+static range *range_of(const tx_lowering *l, index_ranges ranges, const tx_syntax *subscript) {
+  const tx_binder *binder = tx_lone_binder(l, subscript);
+  TX_EACH (known, ranges)
+    if (known->binder == binder && !tx_syntax_has_extent(binder->node))
+      return known;
   return NULL;
 }
 
@@ -73,11 +65,10 @@ static void constrain(tx_lowering *l, range *known, const tx_syntax *read, const
   known->read = known->read ? known->read : read;
 }
 
-static void infer_from_read(inference *inferring, const tx_syntax *read) {
-  tx_lowering *l = inferring->l;
+static void infer_from_read(tx_lowering *l, index_ranges ranges, const tx_syntax *read) {
   bool relevant = false;
   TX_EACH (subscript, read->items)
-    relevant |= range_of(inferring, *subscript) != NULL;
+    relevant |= range_of(l, ranges, *subscript) != NULL;
   if (!relevant)
     return;
   tx_value tensor = tx_lower_base(l, read->left);
@@ -85,24 +76,24 @@ static void infer_from_read(inference *inferring, const tx_syntax *read) {
   int covered = tx_covered_dimensions(l, read, tensor), dimension = 0;
   TX_EACH (subscript, read->items) {
     int width = (*subscript)->kind == TX_SYNTAX_ELLIPSIS ? covered : 1;
-    range *known = range_of(inferring, *subscript);
+    range *known = range_of(l, ranges, *subscript);
     if (known)
       constrain(l, known, read, *subscript, tensor, dimension, width);
     dimension += width;
   }
 }
 
-static bool infer(void *state, const tx_syntax *node) {
-  inference *inferring = state;
-  if (node->kind != TX_SYNTAX_SUBSCRIPT)
-    return node->kind != TX_SYNTAX_MEMBER;
-  infer_from_read(inferring, node);
-  tx_descend(inferring->l, node->span);
-  TX_EACH (subscript, node->items)
-    if ((*subscript)->kind != TX_SYNTAX_NAME)
-      tx_syntax_walk(inferring->l->context, *subscript, infer, state);
-  tx_ascend(inferring->l);
-  return false;
+static void infer_ranges(tx_lowering *l, index_ranges ranges, const tx_syntax *root) {
+  TX_EACH_NODE (walk, l->context, root) {
+    walk.skip_children = walk.node->kind == TX_SYNTAX_SUBSCRIPT || walk.node->kind == TX_SYNTAX_MEMBER;
+    if (walk.node->kind != TX_SYNTAX_SUBSCRIPT)
+      continue;
+    infer_from_read(l, ranges, walk.node);
+    tx_descend(l, walk.node->span);
+    TX_EACH (subscript, walk.node->items)
+      infer_ranges(l, ranges, *subscript);
+    tx_ascend(l);
+  }
 }
 
 static void check_new_name(const tx_lowering *l, const tx_syntax *name) {
@@ -123,7 +114,7 @@ static void check_new_name(const tx_lowering *l, const tx_syntax *name) {
 }
 
 static tx_binder *push_binder(tx_lowering *l, const tx_syntax *node) {
-  const tx_syntax *name = name_of(node);
+  const tx_syntax *name = tx_without_extent(node);
   check_new_name(l, name);
   tx_binder *binder = TX_NEW(l->context, tx_binder);
   *binder =
@@ -151,24 +142,24 @@ static void make_indices(tx_lowering *l, range *known, tx_exprs *indices) {
   }
 }
 
-tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *const *uses, int use_count) {
+tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *target, const tx_syntax *value) {
   if (nodes.count > TX_MAX_DOMAIN)
     tx_reject(l, nodes.items[TX_MAX_DOMAIN]->span, NULL, "at most %d indices can be in use at once, not %d",
               TX_MAX_DOMAIN, nodes.count);
-  inference inferring = {l, TX_NEW_ARRAY(l->context, range, nodes.count), nodes.count};
-  for (int k = 0; k < nodes.count; k++)
-    inferring.ranges[k].binder = push_binder(l, nodes.items[k]);
+  index_ranges ranges = {0};
+  TX_EACH (node, nodes)
+    TX_PUSH(l->context, ranges, (range){.binder = push_binder(l, *node)});
 
   // Only shapes are wanted from this walk, so it checks no range.
   tx_expr guard = l->frame->at.guard;
   l->frame->at.elements = true;
   l->frame->at.guard = tx_boolean(l->graph, false);
-  for (int k = 0; k < use_count; k++)
-    tx_syntax_walk(l->context, uses[k], infer, &inferring);
+  infer_ranges(l, ranges, target);
+  infer_ranges(l, ranges, value);
   l->frame->at.guard = guard;
 
   tx_exprs indices = {0};
-  for (int k = 0; k < nodes.count; k++)
-    make_indices(l, &inferring.ranges[k], &indices);
+  TX_EACH (known, ranges)
+    make_indices(l, known, &indices);
   return indices;
 }

@@ -30,7 +30,7 @@ static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
 static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) {
   tx_position outer = l->frame->at;
   int level = l->levels + 1;
-  tx_exprs indices = tx_bind_indices(l, statement->target->items, (const tx_syntax *[]){statement->value}, 1);
+  tx_exprs indices = tx_bind_indices(l, statement->target->items, NULL, statement->value);
   tx_value element = tx_lower_operand(l, statement->value);
   l->frame->at = outer;
   tx_close_indices(&element, level);
@@ -75,49 +75,30 @@ void tx_lower_statements(tx_lowering *l, tx_statement *const *statements, int co
 
 // ---- An imported file may be a whole program. What depends on its inputs is left out.
 
-typedef struct {
-  tx_context *context;
-  tx_map names; // those with no value
-  bool found;
-} omitted;
-
-static bool find_omitted(void *state, const tx_syntax *node) {
-  omitted *left_out = state;
-  left_out->found |= node->kind == TX_SYNTAX_NAME && tx_map_get_text(&left_out->names, node->name);
-  return !left_out->found;
+static bool mentions(tx_context *context, const tx_syntax *root, const tx_map *names) {
+  TX_EACH_NODE (walk, context, root)
+    if (walk.node->kind == TX_SYNTAX_NAME && tx_map_get_text(names, walk.node->name))
+      return true;
+  return false;
 }
 
-static void look_for_omitted(omitted *left_out, const tx_statement *statement) {
-  left_out->found |= statement->kind == TX_STATEMENT_DECLARE && statement->declares != TX_DECLARED_TYPE &&
-                     !(tx_declares_size(statement->declares) && statement->value);
-  tx_syntax_walk(left_out->context, statement->target, find_omitted, left_out);
-  tx_syntax_walk(left_out->context, statement->value, find_omitted, left_out);
+static bool needs_inputs(tx_context *context, const tx_statement *statement, const tx_map *omitted) {
   TX_EACH (inner, statement->body)
-    look_for_omitted(left_out, *inner);
-}
-
-static void omit(omitted *left_out, const tx_statement *statement) {
-  if (statement->kind == TX_STATEMENT_DECLARE)
-    tx_map_put_text(left_out->context, &left_out->names, statement->name, statement);
-  else
-    TX_EACH (target, statement->items)
-      tx_map_put_text(left_out->context, &left_out->names, (*target)->name, statement);
-  TX_EACH (inner, statement->body)
-    omit(left_out, *inner);
+    if (needs_inputs(context, *inner, omitted))
+      return true;
+  bool is_input = statement->kind == TX_STATEMENT_DECLARE && statement->declares != TX_DECLARED_TYPE &&
+                  !(tx_declares_size(statement->declares) && statement->value);
+  return is_input || mentions(context, statement->target, omitted) ||
+         mentions(context, statement->value, omitted);
 }
 
 static void lower_imported(tx_lowering *l, tx_statements statements) {
-  omitted left_out = {.context = l->context};
-  TX_EACH (statement, statements) {
-    if ((*statement)->kind == TX_STATEMENT_FUNCTION)
-      continue;
-    left_out.found = false;
-    look_for_omitted(&left_out, *statement);
-    if (left_out.found)
-      omit(&left_out, *statement);
+  tx_map omitted = {0}; // the names that have no value
+  TX_EACH (statement, statements)
+    if ((*statement)->kind != TX_STATEMENT_FUNCTION && needs_inputs(l->context, *statement, &omitted))
+      tx_collect_defined(l->context, *statement, &omitted);
     else
       tx_lower_statements(l, statement, 1);
-  }
 }
 
 tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file) {

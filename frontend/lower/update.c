@@ -8,21 +8,20 @@ typedef struct {
   tx_map reduced; // the names that a reduction among the subscripts binds
 } collector;
 
-static void add_binder(collector *collecting, const tx_syntax *name, const tx_syntax *node) {
-  tx_context *context = collecting->l->context;
-  for (int k = 0; k < collecting->binders.count; k++) {
-    tx_syntax **known = &collecting->binders.items[k];
-    bool has_extent = tx_syntax_has_extent(*known);
-    if (strcmp((has_extent ? (*known)->left : *known)->name, name->name) != 0)
+// `node` is `i`, `i < n` or `...`.
+static void add_binder(collector *collecting, const tx_syntax *node) {
+  const char *name = tx_without_extent(node)->name;
+  TX_EACH (known, collecting->binders) {
+    if (strcmp(tx_without_extent(*known)->name, name) != 0)
       continue;
-    if (has_extent && node != name)
-      tx_reject(collecting->l, node->span, NULL, "the index `%s` is given an extent twice", name->name);
-    if (node != name)
+    if (tx_syntax_has_extent(node) && tx_syntax_has_extent(*known))
+      tx_reject(collecting->l, node->span, NULL, "the index `%s` is given an extent twice", name);
+    if (tx_syntax_has_extent(node))
       *known = (tx_syntax *)node;
     return;
   }
   if (collecting->binders.count <= TX_MAX_DOMAIN) // one more than the limit is enough to be refused
-    TX_PUSH(context, collecting->binders, (tx_syntax *)node);
+    TX_PUSH(collecting->l->context, collecting->binders, (tx_syntax *)node);
 }
 
 static void consider_name(collector *collecting, const tx_syntax *name) {
@@ -31,7 +30,7 @@ static void consider_name(collector *collecting, const tx_syntax *name) {
   if (tx_map_get_text(&collecting->reduced, name->name))
     return;
   if (!known || known->value.rank > 0) {
-    add_binder(collecting, name, name);
+    add_binder(collecting, name);
     return;
   }
   const tx_syntax *index = tx_map_get_text(&l->frame->index_names, name->name);
@@ -42,37 +41,36 @@ static void consider_name(collector *collecting, const tx_syntax *name) {
                  "rename the scalar, or the index");
 }
 
-static bool collect(void *state, const tx_syntax *node);
+static void collect(collector *collecting, const tx_syntax *root);
 
 static void collect_subscripts(collector *collecting, const tx_syntax *read) {
   tx_descend(collecting->l, read->span);
   TX_EACH (subscript, read->items)
     if (tx_syntax_has_extent(*subscript))
-      add_binder(collecting, (*subscript)->left, *subscript);
+      add_binder(collecting, *subscript);
     else
-      tx_syntax_walk(collecting->l->context, *subscript, collect, collecting);
+      collect(collecting, *subscript);
   tx_ascend(collecting->l);
 }
 
-static bool collect(void *state, const tx_syntax *node) {
-  collector *collecting = state;
+static void collect(collector *collecting, const tx_syntax *root) {
   tx_lowering *l = collecting->l;
-  if (node->kind == TX_SYNTAX_NAME || node->kind == TX_SYNTAX_ELLIPSIS)
-    consider_name(collecting, node);
-  if (node->kind == TX_SYNTAX_SUBSCRIPT)
-    collect_subscripts(collecting, node);
-  if (node->kind == TX_SYNTAX_REDUCTION && !tx_is_scan(node->name))
-    TX_EACH (item, node->items) {
-      const tx_syntax *name = tx_syntax_has_extent(*item) ? (*item)->left : *item;
-      if (name->name)
-        tx_map_put_text(l->context, &collecting->reduced, name->name, name);
-    }
-  if (tx_calls_built_in(l, node, "cast") && node->items.count) {
-    tx_syntax_walk(l->context, node->items.items[0], collect, state);
-    return false;
+  TX_EACH_NODE (walk, l->context, root) {
+    const tx_syntax *node = walk.node;
+    if (node->kind == TX_SYNTAX_NAME || node->kind == TX_SYNTAX_ELLIPSIS)
+      consider_name(collecting, node);
+    if (node->kind == TX_SYNTAX_SUBSCRIPT)
+      collect_subscripts(collecting, node);
+    if (node->kind == TX_SYNTAX_REDUCTION && !tx_is_scan(node->name))
+      TX_EACH (item, node->items)
+        if (tx_without_extent(*item)->name)
+          tx_map_put_text(l->context, &collecting->reduced, tx_without_extent(*item)->name, *item);
+    bool is_cast = tx_calls_built_in(l, node, "cast") && node->items.count;
+    if (is_cast) // its second argument only lends a type
+      collect(collecting, node->items.items[0]);
+    walk.skip_children = is_cast || node->kind == TX_SYNTAX_SUBSCRIPT || node->kind == TX_SYNTAX_MEMBER ||
+                         tx_calls_built_in(l, node, "dim");
   }
-  return node->kind != TX_SYNTAX_SUBSCRIPT && node->kind != TX_SYNTAX_MEMBER &&
-         !tx_calls_built_in(l, node, "dim");
 }
 
 // Returns the old tensor in the type of the result, and brings the written element to that type.
@@ -139,8 +137,7 @@ tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
   tx_value old = tx_lower_base(l, update->target->left);
   collector collecting = {.l = l};
   collect_subscripts(&collecting, update->target);
-  tx_exprs indices =
-      tx_bind_indices(l, collecting.binders, (const tx_syntax *[]){update->target, update->value}, 2);
+  tx_exprs indices = tx_bind_indices(l, collecting.binders, update->target, update->value);
 
   tx_access access;
   tx_lower_access(l, update->target, old, &access);

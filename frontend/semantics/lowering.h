@@ -299,7 +299,7 @@ const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *r
 
 // Binds an index for each of `nodes`, with ranges inferred from the reads in `uses`, and goes among elements.
 // Returns the indices in order. The caller restores the frame's position.
-tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *const *uses, int use_count);
+tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *target, const tx_syntax *value);
 // The index or `...` that a subscript is, if it stands alone.
 const tx_binder *tx_lone_binder(const tx_lowering *l, const tx_syntax *subscript);
 tx_value tx_binder_value(const tx_binder *binder);

@@ -152,14 +152,10 @@ static const char *spelling_hint(const tx_lowering *l, const char *name) {
   return tx_spelling_hint(l->context, &speller, l->frame->at.elements ? if_index : NULL);
 }
 
-static bool defines(const tx_statement *statement, const char *name) {
-  TX_EACH (target, statement->items)
-    if (strcmp((*target)->name, name) == 0)
-      return true;
-  TX_EACH (inner, statement->body)
-    if (defines(*inner, name))
-      return true;
-  return false;
+static bool defines(const tx_lowering *l, const tx_statement *statement, const char *name) {
+  tx_map names = {0};
+  tx_collect_defined(l->context, statement, &names);
+  return tx_map_get_text(&names, name);
 }
 
 static const char *later_definition_hint(const tx_lowering *l, const tx_syntax *node) {
@@ -168,7 +164,7 @@ static const char *later_definition_hint(const tx_lowering *l, const tx_syntax *
   TX_EACH (each, statements) {
     const tx_statement *statement = *each;
     if (statement->kind == TX_STATEMENT_IF && statement->span.offset < node->span.offset &&
-        defines(statement, node->name))
+        defines(l, statement, node->name))
       return tx_format(l->context, "the `if` on line %d defines it, but not on the way here",
                        tx_span_line(statement->span));
     if (statement->kind == TX_STATEMENT_OUTPUT || !statement->name ||

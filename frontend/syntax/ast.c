@@ -1,6 +1,5 @@
 // Builds the syntax tree, and refuses the forms that the grammar lets through only to explain them.
 #include "frontend/syntax/ast.h"
-#include "base/map.h"
 #include <string.h>
 
 enum { LONGEST_QUOTE = 48, MOST_PARAMETERS = 256 };
@@ -22,20 +21,6 @@ tx_syntax *tx_syntax_new(tx_context *context, tx_syntax node) {
   return tx_duplicate(context, &node, 1, sizeof node);
 }
 
-static tx_syntax *operation(tx_context *context, tx_syntax_kind kind, tx_syntax *left,
-                            const tx_syntax *symbol, tx_syntax *right) {
-  return tx_syntax_new(context, (tx_syntax){.kind = kind,
-                                            .span = tx_span_join((left ? left : symbol)->span, right->span),
-                                            .name_span = symbol->span,
-                                            .name = symbol->name,
-                                            .left = left,
-                                            .right = right});
-}
-
-tx_syntax *tx_syntax_unary(tx_context *context, const tx_syntax *symbol, tx_syntax *operand) {
-  return operation(context, TX_SYNTAX_UNARY, NULL, symbol, operand);
-}
-
 static bool is_bare(const tx_syntax *node, tx_syntax_kind kind) {
   return node->kind == kind && !node->parenthesized;
 }
@@ -44,10 +29,16 @@ static bool compares(const char *symbol) {
   return strchr(symbol, '=') || strcmp(symbol, "<") == 0 || strcmp(symbol, ">") == 0;
 }
 
-tx_syntax *tx_syntax_binary(tx_context *context, tx_syntax *left, const tx_syntax *symbol, tx_syntax *right) {
-  if (compares(symbol->name) && is_bare(left, TX_SYNTAX_BINARY) && compares(left->name))
+tx_syntax *tx_syntax_operator(tx_context *context, tx_syntax *left, const tx_syntax *symbol,
+                              tx_syntax *right) {
+  if (left && compares(symbol->name) && is_bare(left, TX_SYNTAX_BINARY) && compares(left->name))
     tx_fail_at(context, symbol->span, "write `a < b and b < c`", "comparisons do not chain");
-  return operation(context, TX_SYNTAX_BINARY, left, symbol, right);
+  return tx_syntax_new(context, (tx_syntax){.kind = left ? TX_SYNTAX_BINARY : TX_SYNTAX_UNARY,
+                                            .span = tx_span_join((left ? left : symbol)->span, right->span),
+                                            .name_span = symbol->span,
+                                            .name = symbol->name,
+                                            .left = left,
+                                            .right = right});
 }
 
 static bool is_bare_operation(const tx_syntax *node) {
@@ -62,7 +53,9 @@ tx_syntax *tx_syntax_fallback(tx_context *context, tx_syntax *read, tx_span symb
                other->name);
   if (read->kind != TX_SYNTAX_SUBSCRIPT)
     tx_fail_at(context, read->span, "write `x[i - 1] ?? 0`", "the left side of `??` must be a read");
-  return operation(context, TX_SYNTAX_FALLBACK, read, &(tx_syntax){.span = symbol, .name = "??"}, fallback);
+  tx_syntax *node = tx_syntax_operator(context, read, &(tx_syntax){.span = symbol, .name = "??"}, fallback);
+  node->kind = TX_SYNTAX_FALLBACK;
+  return node;
 }
 
 tx_syntax *tx_syntax_call(tx_context *context, const tx_syntax *callee, tx_syntaxes arguments, tx_span span) {
@@ -95,21 +88,32 @@ bool tx_syntax_has_extent(const tx_syntax *node) {
   return node->kind == TX_SYNTAX_BINARY && strcmp(node->name, "<") == 0 && node->left->kind == TX_SYNTAX_NAME;
 }
 
-void tx_syntax_walk(tx_context *context, const tx_syntax *root, tx_visitor *visit, void *state) {
-  TX_VECTOR(const tx_syntax *) pending = {0};
-  for (const tx_syntax *node = root; node; node = pending.count ? pending.items[--pending.count] : NULL) {
-    if (!visit(state, node))
-      continue;
-    if (node->right)
-      TX_PUSH(context, pending, node->right);
-    for (int k = node->items.count - 1; k >= 0; k--)
-      TX_PUSH(context, pending, node->items.items[k]);
-    if (node->left)
-      TX_PUSH(context, pending, node->left);
+bool tx_syntax_advance(tx_syntax_walk *walk) {
+  const tx_syntax *last = walk->node;
+  if (last && !walk->skip_children) {
+    if (last->right)
+      TX_PUSH(walk->arena, walk->pending, last->right);
+    for (int k = last->items.count - 1; k >= 0; k--)
+      TX_PUSH(walk->arena, walk->pending, last->items.items[k]);
+    if (last->left)
+      TX_PUSH(walk->arena, walk->pending, last->left);
   }
+  walk->skip_children = false;
+  walk->node = !last ? walk->first : walk->pending.count ? walk->pending.items[--walk->pending.count] : NULL;
+  return walk->node;
 }
 
-static tx_statements single(tx_context *context, tx_statement statement) {
+void tx_collect_defined(tx_context *context, const tx_statement *statement, tx_map *names) {
+  if (statement->kind == TX_STATEMENT_DECLARE)
+    tx_map_put_text(context, names, statement->name, statement);
+  else
+    TX_EACH (target, statement->items)
+      tx_map_put_text(context, names, (*target)->name, statement);
+  TX_EACH (inner, statement->body)
+    tx_collect_defined(context, *inner, names);
+}
+
+tx_statements tx_statement_new(tx_context *context, tx_statement statement) {
   tx_statements list = {0};
   TX_PUSH(context, list, tx_duplicate(context, &statement, 1, sizeof statement));
   return list;
@@ -126,7 +130,7 @@ tx_statements tx_statement_named(tx_context *context, const tx_syntax *name, tx_
     tx_fail_at(context, name->span, NULL, "expected a name, not `%s`", tx_span_text(context, name->span));
   statement.name = name->name;
   statement.span = name->span;
-  return single(context, statement);
+  return tx_statement_new(context, statement);
 }
 
 tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_statement declaration) {
@@ -144,10 +148,6 @@ tx_statements tx_statement_group(tx_context *context, tx_declared_kind kind, con
     tx_fail_at(context, name->span, tx_format(context, "write `weights %s.*`", name->name),
                "only weights can be a group");
   return tx_statement_named(context, name, (tx_statement){.declares = TX_DECLARED_GROUP, .type = type});
-}
-
-tx_statements tx_statement_outputs(tx_context *context, tx_syntaxes targets) {
-  return tx_statement_tensors(context, targets, (tx_statement){.kind = TX_STATEMENT_OUTPUT});
 }
 
 static void check_distinct(tx_context *context, tx_syntaxes names) {
@@ -183,15 +183,11 @@ tx_statements tx_statement_binding(tx_context *context, tx_statement_kind kind, 
   if (kind == TX_STATEMENT_REPLACE)
     tx_fail_at(context, target->span, "`=` defines a whole tensor", "`:=` needs subscripts on its left");
   if (kind == TX_STATEMENT_ADD)
-    value = tx_syntax_binary(context, target, &(tx_syntax){.span = target->span, .name = "+"}, value);
+    value = tx_syntax_operator(context, target, &(tx_syntax){.span = target->span, .name = "+"}, value);
   return assignment(context, targets, value);
 }
 
-tx_statements tx_statement_return(tx_context *context, tx_span span, tx_syntaxes values) {
-  return single(context, (tx_statement){.kind = TX_STATEMENT_RETURN, .span = span, .items = values});
-}
-
-static void check_nested(tx_context *context, tx_statement *const *body, int count) {
+void tx_check_nested(tx_context *context, tx_statement *const *body, int count) {
   static const char *const refused[] = {
       [TX_STATEMENT_DECLARE] = "a declaration must be at the top level",
       [TX_STATEMENT_OUTPUT] = "`output` must be at the top level",
@@ -210,36 +206,9 @@ tx_statements tx_statement_function(tx_context *context, const tx_syntax *name, 
   if (parameters.count > MOST_PARAMETERS)
     tx_fail_at(context, name->span, NULL, "a function can have at most %d parameters", MOST_PARAMETERS);
   check_distinct(context, parameters);
-  check_nested(context, body.items, body.count - returns);
+  tx_check_nested(context, body.items, body.count - returns);
   if (!returns)
     tx_fail_at(context, name->span, NULL, "`%s` must end with `return`", name->name);
   return tx_statement_named(context, name,
                             (tx_statement){.kind = TX_STATEMENT_FUNCTION, .items = parameters, .body = body});
-}
-
-tx_statements tx_statement_loop(tx_context *context, const tx_syntax *counter, tx_syntax *bound,
-                                tx_statements body) {
-  check_nested(context, body.items, body.count);
-  return tx_statement_named(context, counter,
-                            (tx_statement){.kind = TX_STATEMENT_LOOP, .value = bound, .body = body});
-}
-
-tx_statements tx_statement_import(tx_context *context, const tx_syntax *path) {
-  return single(context, (tx_statement){.kind = TX_STATEMENT_IMPORT, .name = path->name, .span = path->span});
-}
-
-tx_statements tx_statement_call(tx_context *context, tx_syntax *call) {
-  return single(context, (tx_statement){.kind = TX_STATEMENT_CALL, .span = call->name_span, .value = call});
-}
-
-tx_statements tx_statement_branch(tx_context *context, tx_statements branches, tx_span keyword,
-                                  tx_syntax *condition, tx_statements body) {
-  check_nested(context, body.items, body.count);
-  tx_statement branch = {.kind = TX_STATEMENT_BRANCH, .span = keyword, .value = condition, .body = body};
-  return tx_statements_join(context, branches, single(context, branch));
-}
-
-tx_statements tx_statement_if(tx_context *context, tx_statements branches) {
-  return single(context,
-                (tx_statement){.kind = TX_STATEMENT_IF, .span = branches.items[0]->span, .body = branches});
 }

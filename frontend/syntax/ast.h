@@ -2,8 +2,6 @@
 // "unexpected token" would: the left side of a statement, for one, is parsed as any expression.
 #pragma once
 
-#include "base/diagnostic.h"
-#include "base/vector.h"
 #include "frontend/frontend.h"
 
 typedef struct tx_syntax tx_syntax;
@@ -76,39 +74,46 @@ tx_span tx_span_join(tx_span first, tx_span last);
 const char *tx_span_text(tx_context *context, tx_span span);
 
 tx_syntax *tx_syntax_new(tx_context *context, tx_syntax node);
-tx_syntax *tx_syntax_unary(tx_context *context, const tx_syntax *symbol, tx_syntax *operand);
-tx_syntax *tx_syntax_binary(tx_context *context, tx_syntax *left, const tx_syntax *symbol, tx_syntax *right);
+tx_syntax *tx_syntax_operator(tx_context *context, tx_syntax *left, const tx_syntax *symbol,
+                              tx_syntax *right);
 tx_syntax *tx_syntax_fallback(tx_context *context, tx_syntax *read, tx_span symbol, tx_syntax *fallback);
 tx_syntax *tx_syntax_call(tx_context *context, const tx_syntax *callee, tx_syntaxes arguments, tx_span span);
 tx_syntaxes tx_syntax_subscripts(tx_context *context, tx_syntaxes subscripts);
 
 // Whether a node is `name < extent`.
 bool tx_syntax_has_extent(const tx_syntax *node);
+static inline const tx_syntax *tx_without_extent(const tx_syntax *node) {
+  return tx_syntax_has_extent(node) ? node->left : node;
+}
 
-// Visits nodes in the order written, and those under a node if `visit` returns true for it.
-typedef bool tx_visitor(void *state, const tx_syntax *node);
-void tx_syntax_walk(tx_context *context, const tx_syntax *root, tx_visitor *visit, void *state);
+typedef struct {
+  tx_context *arena;
+  const tx_syntax *first, *node;
+  bool skip_children;
+  tx_syntaxes pending;
+} tx_syntax_walk;
+
+// Makes `walk.node` each node of a tree, which may be NULL, in the order written. It uses no recursion.
+#define TX_EACH_NODE(walk, context, root) \
+  for (tx_syntax_walk walk = {.arena = (context), .first = (root)}; tx_syntax_advance(&(walk));)
+bool tx_syntax_advance(tx_syntax_walk *walk);
+
+// Adds the names that a declaration, or a statement that may stand in a block, gives a value.
+void tx_collect_defined(tx_context *context, const tx_statement *statement, tx_map *names);
 
 // Most give a list, since one line such as `output y = x` may be several statements.
+tx_statements tx_statement_new(tx_context *context, tx_statement statement);
 tx_statements tx_statement_named(tx_context *context, const tx_syntax *name, tx_statement statement);
 tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_statement declaration);
 tx_statements tx_statement_group(tx_context *context, tx_declared_kind kind, const tx_syntax *name,
                                  tx_syntax *type);
-tx_statements tx_statement_outputs(tx_context *context, tx_syntaxes targets);
 tx_statements tx_statement_binding(tx_context *context, tx_statement_kind kind, tx_syntaxes targets,
                                    tx_syntax *value);
-tx_statements tx_statement_return(tx_context *context, tx_span span, tx_syntaxes values);
 tx_statements tx_statement_function(tx_context *context, const tx_syntax *name, tx_syntaxes parameters,
                                     tx_statements body);
-tx_statements tx_statement_loop(tx_context *context, const tx_syntax *counter, tx_syntax *bound,
-                                tx_statements body);
-tx_statements tx_statement_import(tx_context *context, const tx_syntax *path);
-tx_statements tx_statement_call(tx_context *context, tx_syntax *call);
-// Adds one to the branches so far.
-tx_statements tx_statement_branch(tx_context *context, tx_statements branches, tx_span keyword,
-                                  tx_syntax *condition, tx_statements body);
-tx_statements tx_statement_if(tx_context *context, tx_statements branches);
 tx_statements tx_statements_join(tx_context *context, tx_statements first, tx_statements second);
+// Refuses the statements that only the top level may have.
+void tx_check_nested(tx_context *context, tx_statement *const *body, int count);
 
 // Parses a whole file.
 tx_statements tx_parse_source(tx_context *context, const tx_source *source);

@@ -1,4 +1,3 @@
-// Reads a program and its imports, and indexes what each file declares.
 #include "frontend/syntax/module.h"
 #include "base/embed.h"
 #include "base/work.h"
@@ -56,29 +55,24 @@ static void resolve_type(const indexer *indexing, tx_statement *declaration) {
 
 static void add_statement(indexer *indexing, tx_statement *statement);
 
-static bool declare_implied_size(void *state, const tx_syntax *node) {
-  indexer *indexing = state;
-  if (node->kind == TX_SYNTAX_NAME && !tx_map_get_text(&indexing->assigned, node->name) &&
-      !tx_map_get_text(&indexing->file->declarations, node->name)) {
+static void declare_implied_sizes(indexer *indexing, const tx_syntax *extent) {
+  TX_EACH_NODE (walk, indexing->context, extent) {
+    const tx_syntax *node = walk.node;
+    walk.skip_children = node->kind == TX_SYNTAX_REDUCTION;
+    if (node->kind != TX_SYNTAX_NAME || tx_map_get_text(&indexing->assigned, node->name) ||
+        tx_map_get_text(&indexing->file->declarations, node->name))
+      continue;
     tx_statement *size = TX_NEW(indexing->context, tx_statement);
     *size = (tx_statement){.declares = TX_DECLARED_SIZE, .name = node->name, .span = node->name_span};
     add_statement(indexing, size);
   }
-  return node->kind != TX_SYNTAX_REDUCTION;
-}
-
-static void note_assigned(indexer *indexing, const tx_statement *statement) {
-  TX_EACH (target, statement->items)
-    tx_map_put_text(indexing->context, &indexing->assigned, (*target)->name, statement);
-  TX_EACH (inner, statement->body)
-    note_assigned(indexing, *inner);
 }
 
 static void add_declaration(indexer *indexing, tx_statement *declaration) {
   if (declaration->type)
     resolve_type(indexing, declaration);
   TX_EACH (extent, declaration->items)
-    tx_syntax_walk(indexing->context, *extent, declare_implied_size, indexing);
+    declare_implied_sizes(indexing, *extent);
   add_unique(indexing->context, &indexing->file->declarations, declaration);
   add_unique(indexing->context, is_type(declaration) ? &indexing->file->functions : &indexing->assigned,
              declaration);
@@ -93,7 +87,7 @@ static void add_statement(indexer *indexing, tx_statement *statement) {
                "`return` must be the last statement of a function");
   case TX_STATEMENT_OUTPUT:
   case TX_STATEMENT_IMPORT: break;
-  default: note_assigned(indexing, statement);
+  default: tx_collect_defined(indexing->context, statement, &indexing->assigned);
   }
   TX_PUSH(indexing->context, indexing->file->statements, statement);
 }
@@ -107,22 +101,9 @@ static tx_source_file *parse_file(tx_context *context, const char *path, const c
   return indexing.file;
 }
 
-// Files are known by their real paths, so each is read once and imports may form a cycle.
-typedef struct {
-  tx_context *context;
-  tx_module *module;
-  tx_map by_real_path;
-} importer;
-
 static const char *real_path(tx_context *context, const char *path) {
   char resolved[PATH_MAX];
   return realpath(path, resolved) ? tx_copy_text(context, resolved, strlen(resolved)) : path;
-}
-
-static void add_file(importer *importing, tx_source_file *file) {
-  TX_PUSH(importing->context, importing->module->files, file);
-  tx_map_put_text(importing->context, &importing->by_real_path,
-                  real_path(importing->context, file->source->path), file);
 }
 
 static _Noreturn void reject_import(tx_context *context, const tx_statement *import, const char *path,
@@ -153,31 +134,40 @@ static tx_source_file *read_import(tx_context *context, const tx_statement *impo
   return parse_file(context, path, text, length);
 }
 
-static const tx_source_file *imported_file(importer *importing, const tx_statement *import) {
-  tx_context *context = importing->context;
+// Files are known by their real paths, so each is read once and imports may form a cycle.
+static int imported_file(tx_context *context, tx_module *module, const tx_statement *import) {
   const char *from = import->span.source->path, *slash = strrchr(from, '/');
   int folder = slash && import->name[0] != '/' ? (int)(slash + 1 - from) : 0;
-  const char *path = tx_format(context, "%.*s%s", folder, from, import->name);
-  tx_source_file *file = tx_map_get_text(&importing->by_real_path, real_path(context, path));
-  if (!file) {
-    file = read_import(context, import, path);
-    add_file(importing, file);
-  }
-  return file;
+  const char *path = tx_format(context, "%.*s%s", folder, from, import->name),
+             *real = real_path(context, path);
+  for (int k = 0; k < module->files.count; k++)
+    if (strcmp(module->files.items[k]->real_path, real) == 0)
+      return k;
+  tx_source_file *file = read_import(context, import, path);
+  file->real_path = real;
+  TX_PUSH(context, module->files, file);
+  return module->files.count - 1;
 }
 
-static void read_imports(tx_context *context, tx_module *module, tx_source_file *main) {
-  importer importing = {.context = context, .module = module};
-  add_file(&importing, main);
+static int bundled_import(tx_context *context, const tx_bundled_file *file, const tx_statement *statement) {
+  TX_EACH (import, file->imports)
+    if (strcmp(import->name, statement->name) == 0)
+      return import->file;
+  tx_fail_at(context, statement->span, NULL, "cannot import `%s`: it was not saved with the program",
+             statement->name);
+}
+
+// Follows the imports, through the file system unless there is a bundle, and adds the standard library.
+static const tx_module *link_module(tx_context *context, tx_module *module, const tx_bundle *bundle) {
   for (int k = 0; k < module->files.count; k++) {
     tx_source_file *file = module->files.items[k];
     TX_EACH (statement, file->statements)
       if ((*statement)->kind == TX_STATEMENT_IMPORT)
-        TX_PUSH(context, file->imports, imported_file(&importing, *statement));
+        TX_PUSH(context, file->imports,
+                (tx_import){(*statement)->name, bundle
+                                                    ? bundled_import(context, &bundle->items[k], *statement)
+                                                    : imported_file(context, module, *statement)});
   }
-}
-
-static const tx_module *complete(tx_context *context, tx_module *module) {
   const tx_source_file *main = module->main = module->files.items[0];
   module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
   TX_EACH (each, main->statements) {
@@ -195,50 +185,23 @@ static const tx_module *complete(tx_context *context, tx_module *module) {
 
 const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
   tx_module *module = TX_NEW(context, tx_module);
-  read_imports(context, module, parse_file(context, path, text, length));
-  return complete(context, module);
-}
-
-static int bundled_import(tx_context *context, const tx_bundled_file *file, const tx_statement *statement) {
-  TX_EACH (import, file->imports)
-    if (strcmp(import->name, statement->name) == 0)
-      return import->file;
-  tx_fail_at(context, statement->span, NULL, "cannot import `%s`: it was not saved with the program",
-             statement->name);
+  TX_PUSH(context, module->files, parse_file(context, path, text, length));
+  module->files.items[0]->real_path = real_path(context, path);
+  return link_module(context, module, NULL);
 }
 
 const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
   tx_module *module = TX_NEW(context, tx_module);
-  for (const tx_bundled_file *file = bundle.items; file < bundle.items + bundle.count; file++)
+  TX_EACH (file, bundle)
     TX_PUSH(context, module->files,
             parse_file(context, file->source.path, file->source.text, file->source.length));
-  for (int k = 0; k < bundle.count; k++) {
-    tx_source_file *file = module->files.items[k];
-    TX_EACH (statement, file->statements)
-      if ((*statement)->kind == TX_STATEMENT_IMPORT)
-        TX_PUSH(context, file->imports,
-                module->files.items[bundled_import(context, &bundle.items[k], *statement)]);
-  }
-  return complete(context, module);
-}
-
-static int position_of(const tx_module *module, const tx_source_file *file) {
-  int position = 0;
-  while (module->files.items[position] != file)
-    position++;
-  return position;
+  return link_module(context, module, &bundle);
 }
 
 tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
   tx_bundle bundle = {0};
-  TX_EACH (file, module->files) {
-    tx_bundled_file bundled = {.source = *(*file)->source};
-    const tx_source_file *const *imported = (*file)->imports.items;
-    TX_EACH (statement, (*file)->statements)
-      if ((*statement)->kind == TX_STATEMENT_IMPORT)
-        TX_PUSH(context, bundled.imports, (tx_import){(*statement)->name, position_of(module, *imported++)});
-    TX_PUSH(context, bundle, bundled);
-  }
+  TX_EACH (file, module->files)
+    TX_PUSH(context, bundle, (tx_bundled_file){*(*file)->source, (*file)->imports});
   return bundle;
 }
 

@@ -29,6 +29,9 @@
 #define NODE(tag, ...) tx_syntax_new(context, (tx_syntax){.kind = TX_SYNTAX_##tag, __VA_ARGS__})
 #define NAMED(node) .name = (node)->name, .name_span = (node)->span
 #define DECLARATION(tag, ...) ((tx_statement){.declares = TX_DECLARED_##tag, __VA_ARGS__})
+#define STATEMENT(tag, ...) tx_statement_new(context, (tx_statement){.kind = TX_STATEMENT_##tag, __VA_ARGS__})
+#define JOIN(first, second) tx_statements_join(context, first, second)
+#define OUTPUTS(names) tx_statement_tensors(context, names, (tx_statement){.kind = TX_STATEMENT_OUTPUT})
 #define NONE ((tx_syntaxes){0})
 
 static tx_syntaxes append(tx_context *context, tx_syntaxes list, tx_syntax *item) {
@@ -61,7 +64,7 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %token ALL_MEMBERS ".*" COLON ":" SEMICOLON NEWLINE
 %token OPEN_ROUND "(" CLOSE_ROUND ")" OPEN_SQUARE "[" CLOSE_SQUARE "]" OPEN_BLOCK "{" CLOSE_BLOCK "}"
 
-%type <tx_statements> statements statement block branches sizes size binding
+%type <tx_statements> statements statement block nested branches branch sizes size binding
 %type <tx_statement_kind> binder
 %type <tx_declared_kind> tensor_kind
 %type <tx_syntaxes> names expressions shape subscripts subscript_list arguments argument_list
@@ -88,12 +91,14 @@ program: statements { reader->program = $1; };
 
 statements
   : statement
-  | statements separator statement { $$ = tx_statements_join(context, $1, $3); }
+  | statements separator statement { $$ = JOIN($1, $3); }
   ;
 
 separator: NEWLINE | SEMICOLON;
 
 block: "{" statements "}" { $$ = $2; };
+
+nested: block { $$ = $1; tx_check_nested(context, $1.items, $1.count); };
 
 statement
   : %empty { $$ = (tx_statements){0}; }
@@ -105,25 +110,28 @@ statement
                                 (tx_statement){.declares = $1, .type = $4, .items = $5, .value = $6}); }
   | tensor_kind NAME ".*" { $$ = tx_statement_group(context, $1, $2, NULL); }
   | tensor_kind NAME ".*" ":" NAME { $$ = tx_statement_group(context, $1, $2, $5); }
-  | OUTPUT expressions { $$ = tx_statement_outputs(context, $2); }
-  | OUTPUT binding
-    { $$ = tx_statements_join(context, $2, tx_statement_outputs(context, $2.items[0]->items)); }
-  | IMPORT STRING { $$ = tx_statement_import(context, $2); }
+  | OUTPUT expressions { $$ = OUTPUTS($2); }
+  | OUTPUT binding { $$ = JOIN($2, OUTPUTS($2.items[0]->items)); }
+  | IMPORT STRING { $$ = STATEMENT(IMPORT, .name = $2->name, .span = $2->span); }
   | DEF NAME parameters block { $$ = tx_statement_function(context, $2, $3, $4); }
   | DEF NAME parameters "=" expression
     { $$ = tx_statement_function(context, $2, $3,
-                                 tx_statement_return(context, @5, append(context, NONE, $5))); }
-  | RETURN expressions { $$ = tx_statement_return(context, @1, $2); }
-  | FOR NAME "<" expression block { $$ = tx_statement_loop(context, $2, $4, $5); }
-  | branches { $$ = tx_statement_if(context, $1); }
-  | branches ELSE block { $$ = tx_statement_if(context, tx_statement_branch(context, $1, @2, NULL, $3)); }
-  | operand arguments { $$ = tx_statement_call(context, tx_syntax_call(context, $1, $2, @$)); }
+                                 STATEMENT(RETURN, .span = @5, .items = append(context, NONE, $5))); }
+  | RETURN expressions { $$ = STATEMENT(RETURN, .span = @1, .items = $2); }
+  | FOR NAME "<" expression nested
+    { $$ = STATEMENT(LOOP, .name = $2->name, .span = $2->span, .value = $4, .body = $5); }
+  | branches { $$ = STATEMENT(IF, .span = $1.items[0]->span, .body = $1); }
+  | branches ELSE nested
+    { tx_statements branches = JOIN($1, STATEMENT(BRANCH, .span = @2, .body = $3));
+      $$ = STATEMENT(IF, .span = branches.items[0]->span, .body = branches); }
+  | operand arguments
+    { tx_syntax *call = tx_syntax_call(context, $1, $2, @$);
+      $$ = STATEMENT(CALL, .span = call->name_span, .value = call); }
   ;
 
-branches
-  : IF expression block               { $$ = tx_statement_branch(context, (tx_statements){0}, @1, $2, $3); }
-  | branches ELSE IF expression block { $$ = tx_statement_branch(context, $1, @3, $4, $5); }
-  ;
+branches: branch | branches ELSE branch { $$ = JOIN($1, $3); };
+
+branch: IF expression nested { $$ = STATEMENT(BRANCH, .span = @1, .value = $2, .body = $3); };
 
 binding: expressions binder expression { $$ = tx_statement_binding(context, $2, $1, $3); };
 
@@ -133,7 +141,7 @@ binder
   | "+=" { $$ = TX_STATEMENT_ADD; }
   ;
 
-sizes: size | sizes "," size { $$ = tx_statements_join(context, $1, $3); };
+sizes: size | sizes "," size { $$ = JOIN($1, $3); };
 
 size
   : NAME "=" expression  { $$ = tx_statement_named(context, $1, DECLARATION(SIZE, .value = $3)); }
@@ -184,21 +192,21 @@ expressions
 expression
   : operand
   | expression FALLBACK expression { $$ = tx_syntax_fallback(context, $1, @2, $3); }
-  | expression OR expression       { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression AND expression      { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression "<" expression      { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression "<=" expression     { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression COMPARE expression  { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression BIT_OR expression   { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression BIT_XOR expression  { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression BIT_AND expression  { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression SHIFT expression    { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression SIGN expression     { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression TIMES expression    { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | expression POWER expression    { $$ = tx_syntax_binary(context, $1, $2, $3); }
-  | NOT expression                 { $$ = tx_syntax_unary(context, $1, $2); }
-  | SIGN expression %prec INVERT   { $$ = tx_syntax_unary(context, $1, $2); }
-  | INVERT expression              { $$ = tx_syntax_unary(context, $1, $2); }
+  | expression OR expression       { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression AND expression      { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression "<" expression      { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression "<=" expression     { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression COMPARE expression  { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression BIT_OR expression   { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression BIT_XOR expression  { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression BIT_AND expression  { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression SHIFT expression    { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression SIGN expression     { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression TIMES expression    { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | expression POWER expression    { $$ = tx_syntax_operator(context, $1, $2, $3); }
+  | NOT expression                 { $$ = tx_syntax_operator(context, NULL, $1, $2); }
+  | SIGN expression %prec INVERT   { $$ = tx_syntax_operator(context, NULL, $1, $2); }
+  | INVERT expression              { $$ = tx_syntax_operator(context, NULL, $1, $2); }
   ;
 
 operand
