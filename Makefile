@@ -1,12 +1,13 @@
 # make           the command and the libraries
 # make run       installs what is missing, then runs an example
-# make test      installs what is missing, then runs each of TESTS, which are targets too
-#                SAMPLE=yes runs only a part of the longest
+# make test      installs what is missing, then runs the suites of tests/suites.py; with a GPU, that includes make test-gpu
+#                SUITES='unit cases-*' picks suites, and FILTER=PATTERN picks tests within them
+#                SAMPLE=yes runs only a part of the longest; SANITIZE=yes runs those of make test-sanitized only so
 #                FRAMEWORKS=yes also installs PyTorch, transformers, JAX and Graphviz, whose tests are otherwise skipped
-# make test-published  the examples' models beside transformers and timm, on weights that it downloads
-# make test-sanitized  some of those under AddressSanitizer and UBSan; make test SANITIZE=yes runs them only so
 # make test-gpu  the tests that need a GPU, in minutes; test-gpu-long tries every schedule; SUITES='cases random' picks some
-# make bundle    those tests' programs and the benchmarks', in BUILD/bundle, for a machine that cannot build
+# make test-sanitized  some suites under AddressSanitizer and UBSan
+# make test-published  the examples' models beside transformers and timm, on weights that it downloads
+# make bundle    the programs of the GPU tests and the benchmarks, in BUILD/bundle, for a machine that cannot build
 # make fuzz      each of FUZZERS for FUZZ_SECONDS; FUZZERS='npy npz' picks some
 # make bench     the workloads beside their peers, and their chart; WORKLOADS='softmax rope' picks some
 # make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
@@ -22,15 +23,10 @@ INSTALL ?= yes
 OBJCOPY ?= objcopy
 JOBS ?= $(shell nproc)
 SONAME := libtx.so.1
-TESTS := test-c test-python test-package test-cases-cpu test-cases-sim test-cases-large test-workloads test-skeletons test-attention test-gradients test-random test-threads test-files test-emit test-examples test-gpu
-SANITIZED_TESTS := test-c test-cases-cpu test-cases-sim
-# Those of pytest's that only run the command. The others load the library into Python or measure its memory,
-# and those of attention spend their time in simulated kernels, which are not sanitized.
-COMMAND_TESTS := $(filter-out %/test_digits.py %/test_attention.py,$(wildcard tests/system/cli/test_*.py tests/system/files/test_*_files.py))
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run test $(TESTS) test-sanitized test-command test-seeds test-published test-gpu-long bundle fuzz bench install uninstall dist lint format clean
+.PHONY: all run test test-gpu test-gpu-long test-sanitized test-published sanitized bundle fuzz bench install uninstall dist lint format clean
 
 all: $(BUILD)/tcc $(BUILD)/libtx.so $(BUILD)/libtx.a
 
@@ -131,19 +127,17 @@ $(CLIENTS): %: %.o $(BUILD)/libtx.so
 
 PROVIDE = INSTALL=$(INSTALL) CC='$(CC)' CLANG='$(CLANG)' PYTHON='$(PYTHON)' scripts/install $(BUILD)
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
-# Packages that PYTHON lacks are installed into an environment of our own.
-TOOL_PYTHON = $(firstword $(wildcard $(BUILD)/venv/bin/python3) $(PYTHON))
-CASES = $(PYTHON) -m tests.conformance.run --jobs $(JOBS)
-PYTEST = $(TOOL_PYTHON) -m pytest -n $(JOBS) --dist loadfile -o cache_dir=$(BUILD)/pytest $(if $(FILTER),-k '$(FILTER)')
-ACCEPT = $(TOOL_PYTHON) -m tests.kernels.accept --jobs $(JOBS)
-
+# Packages that PYTHON lacks are installed into an environment of our own. The shell looks for it, since make would
+# look before the first line of a recipe had made it.
+TOOL_PYTHON = $$(command -v $(BUILD)/venv/bin/python3 || echo $(PYTHON))
+RUN_TESTS = $(TOOL_PYTHON) -m tests --jobs $(JOBS) $(if $(filter yes,$(SAMPLE)),--sample) $(if $(FILTER),--only '$(FILTER)')
 SANITIZING := $(filter yes,$(SANITIZE))
-SAMPLING := $(filter yes,$(SAMPLE))
-COMMA := ,
+# All that the GPU tests and bench/all start or load.
+GPU_PROGRAMS := $(addprefix $(BUILD)/,tcc tcc-batch tcc-noisy tcc-sim tcc-sim-batch libtx.so libtx-sim.so) $(CLIENTS)
 
 export TX_BUILD := $(abspath $(BUILD))
 export TX_LIBRARY := $(TX_BUILD)/libtx.so
-$(TESTS) test-command test-gpu-long: export TX_CACHE_DIR := $(TX_BUILD)/cache
+test test-gpu test-gpu-long test-sanitized $(BUILD)/seeds: export TX_CACHE_DIR := $(TX_BUILD)/cache
 
 run:
 	@$(PROVIDE) build
@@ -151,76 +145,30 @@ run:
 	$(BUILD)/tcc examples/softmax.tx
 
 test:
-	@$(PROVIDE) build test $(if $(filter yes,$(FRAMEWORKS)),frameworks)
-	@echo Building && $(MAKE) $(PARALLEL) --silent all $(GPU_PROGRAMS) $(if $(SANITIZING),,$(BUILD)/tx-tests)
-	@rm -rf $(BUILD)/cache
-	@$(MAKE) -j1 --keep-going $(if $(SANITIZING),$(filter-out $(SANITIZED_TESTS),$(TESTS)) test-sanitized,$(TESTS))
-
-test-c: $(BUILD)/tx-tests $(BUILD)/tcc $(BUILD)/tcc-sim
-	$< --jobs $(JOBS) --timeout 120 $(if $(FILTER),--filter '$(FILTER)')
-
-test-python: all bundle
-	$(PYTEST) $(if $(SANITIZING),$(COMMAND_TESTS:%=--ignore=%))
-
-test-package:
-	SAMPLE=$(SAMPLING) INSTALL=$(INSTALL) JOBS=$(JOBS) PYTHON='$(PYTHON)' tests/system/package/run
-
-test-cases-cpu: $(BUILD)/tcc
-	$(CASES) -- $< --device cpu
-
-test-cases-sim: $(BUILD)/tcc $(BUILD)/tcc-sim
-	$(CASES) -- tests/conformance/simulate
-
-# Under the sanitizers, each would take a minute.
-test-cases-large: $(BUILD)/tcc $(BUILD)/tcc-sim
-	$(CASES) --cases tests/conformance/large -- $< --device cpu
-	$(CASES) --cases tests/conformance/large -- tests/conformance/simulate
-
-test-workloads test-files: test-%: $(BUILD)/tcc-sim
-	$(ACCEPT) $* --tiny -- $< --tune off
-
-test-skeletons: $(BUILD)/tcc-sim
-	$(ACCEPT) skeletons --schedules $(if $(SAMPLING),7,0$(COMMA)7) -- $<
-	$(ACCEPT) products --schedules 1 -- $<
-	$(ACCEPT) bundles --schedules 0 -- $<
-	$(ACCEPT) deferred --tiny -- $<
-	$(if $(SAMPLING),,TX_SIM_ARCH=80 $(ACCEPT) skeletons --schedules 0 --only 'matmul_*' -- $<)
-
-test-attention: $(BUILD)/tcc-sim
-	$(ACCEPT) attention --schedules 0 --count 10 -- $<
-	TX_SIM_ARCH=86 $(ACCEPT) attention --schedules 1 --count 10 $(if $(SAMPLING),--only 'seed*') -- $<
-
-test-gradients: $(BUILD)/tcc-sim
-	$(ACCEPT) gradients --tiny --schedules 0 --count $(if $(SAMPLING),3,10) -- $< --tune off
-
-test-random: $(BUILD)/tcc $(BUILD)/tcc-sim $(BUILD)/tcc-noisy
-	$(TOOL_PYTHON) -m tests.random.run --jobs $(JOBS) --count 60
-
-test-threads:
-	JOBS=$(JOBS) CC='$(CC)' tests/unit/faults/threads $(BUILD)
-
-test-emit: $(BUILD)/tcc
-	$(ACCEPT) emit $(if $(SAMPLING),--only sm_75 --only sm_120)
-
-# `generate` needs a checkpoint, so tests/system/models runs it.
-test-examples: $(filter-out %/generate,$(filter $(BUILD)/examples/%,$(CLIENTS)))
-	for example in $^; do $$example || exit; done
-
-test-published:
-	@$(PROVIDE) build frameworks
-	@$(MAKE) $(PARALLEL) --silent $(BUILD)/libtx.so
-	$(TOOL_PYTHON) tests/system/models/published.py
-
-# All that tests/gpu/run.py and bench/all start or load.
-GPU_PROGRAMS := $(addprefix $(BUILD)/,tcc tcc-batch tcc-noisy tcc-sim tcc-sim-batch libtx.so libtx-sim.so) $(CLIENTS)
+	@$(PROVIDE) build test $(if $(filter yes,$(FRAMEWORKS)),frameworks) $(if $(SANITIZING),sanitize)
+	@echo Building && $(MAKE) $(PARALLEL) --silent all bundle $(if $(SANITIZING),sanitized,$(BUILD)/tx-tests) >/dev/null
+	@rm -rf $(BUILD)/cache $(BUILD)/sanitized/cache
+	@$(RUN_TESTS) $(if $(SANITIZING),--sanitize) $(SUITES:%='%')
 
 ifeq ($(and $(filter test-gpu%,$(MAKECMDGOALS)),$(shell $(PYTHON) scripts/driver_major.py 2>/dev/null)),)
 test-gpu test-gpu-long:
 	@echo 'SKIPPED: the GPU tests, since there is no GPU'
 else
 test-gpu test-gpu-long: $(GPU_PROGRAMS)
-	$(TOOL_PYTHON) -m tests.gpu.run --jobs $(JOBS) $(if $(filter %-long,$@),--long) $(SUITES:%='%')
+	@$(RUN_TESTS) $(if $(filter %-long,$@),--long) $(or $(SUITES:%='gpu/%'),gpu)
 endif
+
+# Python can load only the plain library.
+test-sanitized:
+	@$(PROVIDE) build test sanitize
+	@echo Building && $(MAKE) $(PARALLEL) --silent $(BUILD)/libtx.so sanitized
+	@rm -rf $(BUILD)/sanitized/cache
+	@$(RUN_TESTS) $(or $(SUITES:%='sanitized/%'),sanitized)
+
+test-published:
+	@$(PROVIDE) build frameworks
+	@$(MAKE) $(PARALLEL) --silent $(BUILD)/libtx.so
+	@$(RUN_TESTS) published
 
 bundle: $(GPU_PROGRAMS)
 	@OBJCOPY='$(OBJCOPY)' scripts/bundle $(BUILD) $^
@@ -238,25 +186,11 @@ COVERAGE := -fsanitize=fuzzer-no-link -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 SANITIZED := BUILD=$(BUILD)/sanitized CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS)'
 FUZZED := BUILD=$(BUILD)/fuzz CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS) $(COVERAGE)'
 
-# The links lead that build to the tools that were installed for this one. Python can load only the plain library.
-test-sanitized:
-	@$(PROVIDE) build test sanitize
+# The links lead that build to the tools that were installed for this one.
+sanitized:
 	@mkdir -p $(BUILD)/sanitized && ln -sfn ../venv ../nvrtc $(BUILD)/sanitized/
-	@echo Building && $(MAKE) -j$(JOBS) --silent $(BUILD)/libtx.so
-	@$(MAKE) -j$(JOBS) --silent $(SANITIZED) \
-	  $(addprefix $(BUILD)/sanitized/,tcc tcc-sim tx-tests $(FUZZERS:%=%-fuzzer))
-	@rm -rf $(BUILD)/sanitized/cache
-	@tests/support/sanitized $(MAKE) -j1 --keep-going $(SANITIZED) TX_LIBRARY=$(TX_LIBRARY) \
-	  $(SANITIZED_TESTS) test-command test-seeds
-
-test-command: $(BUILD)/tcc $(BUILD)/tcc-sim
-	$(PYTEST) $(COMMAND_TESTS)
-
-test-seeds: $(BUILD)/seeds $(FUZZERS:%=$(BUILD)/%-fuzzer)
-	@for name in $(FUZZERS); do \
-	  $(BUILD)/$$name-fuzzer $</$$name/* 2>$(BUILD)/$$name.log || { tail $(BUILD)/$$name.log; exit 1; }; \
-	  echo "$$name: $$(grep -c ^Executed $(BUILD)/$$name.log) seeds passed"; \
-	done
+	@tests/support/sanitized $(MAKE) $(SANITIZED) \
+	  $(addprefix $(BUILD)/sanitized/,tcc tcc-sim tx-tests seeds $(FUZZERS:%=%-fuzzer))
 
 fuzz:
 	@$(PROVIDE) build test sanitize
@@ -265,7 +199,7 @@ fuzz:
 	tests/fuzz/run $(BUILD)/fuzz $(BUILD)/seeds $(FUZZ_SECONDS) $(FUZZERS)
 
 $(BUILD)/seeds: tests/fuzz/seeds.py $(BUILD)/tcc-sim $(wildcard tests/conformance/cases/*.tx)
-	rm -rf $@ && $(TOOL_PYTHON) $< $(BUILD)/tcc-sim $@.new && mv $@.new $@
+	rm -rf $@ && $(TOOL_PYTHON) -m tests.fuzz.seeds $(BUILD)/tcc-sim $@.new && mv $@.new $@
 
 # ---- Installing
 
@@ -301,16 +235,16 @@ lint:
 lint-format:
 	@clang-format --dry-run -Werror $(FORMATTED)
 lint-python:
-	$(TOOL_PYTHON) -m ruff check
-	$(TOOL_PYTHON) -m ruff format --check
-	$(TOOL_PYTHON) -m mypy
+	@$(TOOL_PYTHON) -m ruff check
+	@$(TOOL_PYTHON) -m ruff format --check
+	@$(TOOL_PYTHON) -m mypy
 # With its default budget for a function, the analyser takes seven times as long.
 $(SOURCES:%=lint/%): lint/%: % $(GENERATED)
 	@clang-tidy --quiet $< -- $(LANGUAGE) -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=20000
 
 format:
 	clang-format -i $(FORMATTED)
-	$(TOOL_PYTHON) -m ruff format
+	@$(TOOL_PYTHON) -m ruff format
 
 clean:
 	rm -rf $(BUILD)

@@ -6,14 +6,12 @@ import json
 import os
 import pty
 import subprocess
-from pathlib import Path
 
 import pytest
 
 import tx
+from tests.paths import BUILD
 from tx import _library
-
-BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).parent.parent / "build")).resolve()
 
 
 class Command:

@@ -2,17 +2,17 @@
 
 import itertools
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tests.kernels.attentions import ATTENTIONS, NEAR_MISSES
-from tests.kernels.programs import DEFERRED, PROGRAMS
+from tests.kernels.command import definitions
+from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
+from tests.paths import TOP
 from tests.random.attentions import random_attention
 from tests.random.contractions import random_contraction
 from tests.random.judge import settings
-from tests.random.multi_output import random_bundle
+from tests.random.multi_output import random_multi_output
 from tests.random.programs import random_program
 
-TOP = Path(__file__).resolve().parents[2]
 ARCHITECTURES = (75, 80, 90, 120)
 SCHEDULES = (0, 7, 11)  # each modulo a kernel's number of schedules
 
@@ -26,8 +26,7 @@ class Program:
 
 
 def sized(name, text, sizes, architecture, schedule):
-    definitions = [word for size in sizes.split() for word in ("-D", size)]
-    arguments = [*definitions, "--arch", f"sm_{architecture}", "--schedule", str(schedule)]
+    arguments = [*definitions(sizes), "--arch", f"sm_{architecture}", "--schedule", str(schedule)]
     return Program(f"{name}/sm_{architecture}-{schedule}", text, arguments)
 
 
@@ -39,7 +38,7 @@ def benchmarks():
 
 def kernel_tests():
     tables = PROGRAMS | NEAR_MISSES | {name: entry[1:] for name, entry in ATTENTIONS.items()}
-    tables |= {f"deferred_{name}": (text, sizes) for name, (text, *sizes) in DEFERRED.items()}
+    tables |= {f"overlapped_{name}": (text, sizes) for name, (text, *sizes) in OVERLAPPED_EPILOGUES.items()}
     for name, (text, all_sizes) in tables.items():
         for (number, sizes), target in itertools.product(enumerate(all_sizes), ((90, 0), (90, 7), (80, 0))):
             yield sized(f"kernels/{name}/{number}", text, sizes, *target)
@@ -55,7 +54,7 @@ def random_programs(count):
         target = ((90, 80, 90)[seed % 3], seed)
         yield sized(f"attentions/{seed}", random_attention(seed), "", *target)
         yield sized(f"products/{seed}", random_contraction(seed), "", *target)
-        yield sized(f"bundles/{seed}", *random_bundle(seed), *target)
+        yield sized(f"multi_output/{seed}", *random_multi_output(seed), *target)
 
 
 def corpus(count):

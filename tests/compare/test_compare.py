@@ -1,19 +1,20 @@
 """The comparison of two builds, of which the second is the first with its output edited."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-TOP = Path(__file__).resolve().parents[2]
-TCC = Path(os.environ.get("TX_BUILD", TOP / "build")).resolve() / "tcc"
+from tests.paths import BUILD, TOP
+
+TCC = BUILD / "tcc"
 
 
 def run_compare(other, only, *options):
     words = [TCC, other, "--count", "0", "--only", only, "--keep", other.parent / "kept", *options]
-    done = subprocess.run([sys.executable, "-m", "tests.compare.run", *words], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.compare", *words], cwd=TOP, capture_output=True, text=True
+    )
     return done.returncode, done.stdout
 
 

@@ -15,7 +15,8 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.paths import TOP
+
 TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", ml_dtypes.bfloat16]
 BLOCK = np.arange(24).reshape(2, 3, 4)
 ARRAYS = [BLOCK[0].astype(dtype) for dtype in TYPES] + [
@@ -36,7 +37,7 @@ def written(write, *arguments, **options):
 
 def source():
     for pattern in ("tests/conformance/cases/*.tx", "examples/*.tx", "bench/*/*.tx"):
-        for path in sorted(ROOT.glob(pattern)):
+        for path in sorted(TOP.glob(pattern)):
             for case in re.split(rb"(?m)^# --- case .*", path.read_bytes()):
                 yield re.sub(rb"(?m)^#.*\n", b"", case)
     yield b'import "lib.tx"\ninput x: f32[4]\noutput y = twice(x)\n\fdef twice(v) = 2 * v'
@@ -108,7 +109,7 @@ def with_short_images(saved):
 
 
 def saved():
-    yield (ROOT / "tests/system/files/version1.txp").read_bytes()
+    yield (TOP / "tests/system/files/version1.txp").read_bytes()
     program = "input x: f32[64, 512]\noutput y[i] = sum[j](x[i, j])\noutput z[j] = max[i](x[i, j])"
     yield with_short_images(made_by_tcc(program, "--save", "made.txp"))
 

@@ -8,8 +8,9 @@ import pytest
 from ml_dtypes import bfloat16
 
 import tx
-from tests.conftest import BUILD, Command
+from tests.conftest import Command
 from tests.kernels.attentions import ATTENTIONS
+from tests.paths import BUILD
 
 H, M, D = 2, 256, 64
 SCALE = D**-0.5

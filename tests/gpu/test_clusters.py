@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.conftest import BUILD
+from tests.paths import BUILD
 
 LONG_ROWS = "input x: f32[8, 50257]\noutput y = softmax(x)"
 PRODUCT = "input a, b: bf16[512, 512]\noutput y = a @ b"

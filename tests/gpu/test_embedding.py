@@ -5,13 +5,13 @@ import importlib
 import re
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tx
-from tests.conftest import BUILD, Command
+from tests.conftest import Command
+from tests.paths import BUILD, TOP
 
 LAYERS = 12  # each is a launch, so the run is replayed as a graph
 CHAIN = f"""size N <= 4096; input x: f32[N]
@@ -223,9 +223,8 @@ def test_a_pytorch_function_reports_a_range_error_when_waited_for_or_called_agai
 
 def test_the_digits_are_learnt_and_resumed(gpu):
     pytest.importorskip("sklearn")
-    top = Path(__file__).resolve().parents[2]
-    digits = Command(gpu.folder, sys.executable, top / "examples/digits.py", "--device=cuda")
-    env = {"PYTHONPATH": str(top / "python")}
+    digits = Command(gpu.folder, sys.executable, TOP / "examples/digits.py", "--device=cuda")
+    env = {"PYTHONPATH": str(TOP / "python")}
     said = digits.run(None, "--save=unbroken.npz", env=env).stdout
     assert int(re.search(r"(\d+) of 359", said)[1]) >= 0.98 * 359
     digits.run(None, "--stop=300", "--save=broken.npz", env=env)

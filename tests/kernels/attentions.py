@@ -1,7 +1,7 @@
 """Spellings and variants of attention, at sizes that the simulator can run.
 
-Each has the most launches that it may take, and the sizes to run it with. accept.py checks their plans, and
-their results against the reference.
+Each has the most launches that it may take, and the sizes to run it with. schedules.py checks their plans,
+and their results against the reference.
 """
 
 HEADS = """type T = bf16; size B = 1, H = 2, G = H, M = 150, N = M, D = 64, E = D

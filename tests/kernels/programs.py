@@ -1,6 +1,6 @@
-"""Programs that take every path through the skeletons, at sizes that the simulator can run.
+"""Programs that take every path through the kernel templates, at sizes that the simulator can run.
 
-Each has the sizes to run it with. accept.py checks them against the reference under several schedules.
+Each has the sizes to run it with. schedules.py checks them against the reference under several schedules.
 """
 
 SOFTMAX = "type E = f32; input x: E[M, N]; output y = softmax(x)"
@@ -187,7 +187,7 @@ PROGRAMS = {
         output z[b, i, j] = min[k](a[b, i, k] + v[b, j, k])""",
         ["B=1 M=128 N=128 K=64", "B=2 M=123 N=251 K=53 E=i32", "B=3 M=61 N=60 K=301"],
     ),
-    "pairs_chained": (
+    "pairs_online": (
         """size K <= 400; input x: f32[1024]; input y, z: f32[2, K]; s[c, i, j] = abs(x[i] - y[c, j]) * z[c, j]
         mu[c, i] = mean[j](s[c, i, j]); output var[c, i] = mean[j]((s[c, i, j] - mu[c, i]) ** 2)
         output l = logsumexp(s)""",
@@ -296,20 +296,20 @@ PROGRAMS["matmul_transposed_convolution"] = (
     ["H=8 W=16 C=64", "H=7 W=9 C=50"],
 )
 
-# The simulated GPU cuts 128 rows or more into bands, and an H100 4,224 or more.
-PROGRAMS["row_bands"] = (
+# The simulated GPU splits a reduction over 128 rows or more, and an H100 one over 4,224 or more.
+PROGRAMS["row_split"] = (
     """type E = bf16; size M <= 5000; input x, dy: E[M, N]; input w, b: E[N]
     output y = layer_norm(x, w, b); loss = sum[i, j](y[i, j] * dy[i, j])
     output dx = grad(loss, x); output dw = grad(loss, w); output db = grad(loss, b)""",
     ["M=4301 N=72", "M=131 N=1032", "M=4100 N=33 E=f32"],
 )
-PROGRAMS["row_bands_of_heads"] = (
+PROGRAMS["row_split_of_heads"] = (
     """type E = f16; input x: E[B, T, H, 24]; input ids: i32[B, T]; input table: f32[7]
     output top[b, t] = max[h, e](x[b, t, h, e])
     output total[h, e] = sum[b, t](x[b, t, h, e] * table[abs(ids[b, t]) % 7])""",
     ["B=3 T=1499 H=2", "B=2 T=67 H=90", "B=65 T=66 H=1 E=f64"],
 )
-PROGRAMS["row_bands_padded"] = (
+PROGRAMS["row_split_padded"] = (
     """input x: f32[M, 64]; top[i] = max[j](x[i, j])
     output y[a < 2 * M, b < 32] = x[a // 2, a % 2 * 32 + b] - top[a // 2]
     output total[j < 64] = sum[i]((y[2 * i, j] ?? 0) * x[i, j])""",
@@ -321,12 +321,12 @@ PROGRAMS["matmul_into_states"] = (
     m = 0.9 * m + grad(loss, w); w = w - 0.01 * m; b = b * 0.5 - grad(loss, b)""",
     ["M=200 N=136 K=72", "M=67 N=65 K=131"],
 )
-PROGRAMS["matmul_bands"] = (
+PROGRAMS["matmul_split"] = (
     """size M <= 9000; input x: bf16[M, K]; input w: bf16[K, N]; input t: f16[M, N]
     z = x @ w; output y = relu(z); output down[j] = sum[i](f32(y[i, j])); output loss = mean[i, j]((z[i, j] - t[i, j]) ** 2)""",
     ["M=259 N=136 K=72", "M=130 N=130 K=1032", "M=8201 N=72 K=16"],
 )
-PROGRAMS["matmul_bands_of_fewer_rows"] = (
+PROGRAMS["matmul_split_of_fewer_rows"] = (
     """size M <= 9000, U <= 9000; input x: bf16[M, 32]; input w: bf16[32, 64]
     output z = f32(x @ w); output down[j] = sum[i < U](z[i, j]); output total = sum[i < U, j](abs(z[i, j]))""",
     ["M=500 U=300", "M=8500 U=8200"],
@@ -343,9 +343,9 @@ PROGRAMS["row_bounded_in_the_middle"] = (
     ["T=0 N=40", "T=1 N=40", "T=37 N=131"],
 )
 
-# Products whose tiles are finished under the next: (text, sizes for a GPU, for the simulator). A block must get
-# several tiles, and a sum that is read keeps its 16-bit type only from 2^20 elements up.
-DEFERRED = {
+# Products whose epilogue overlaps the next tile's main loop: (text, sizes for a GPU, for the simulator). A block
+# must get several tiles, and a sum that is read keeps its 16-bit type only from 2^20 elements up.
+OVERLAPPED_EPILOGUES = {
     "column_sums": (
         """size M <= 20000; input x: bf16[M, K]; input w: bf16[K, N]; input b: bf16[N]; input t: f16[M, N]
         z = x @ w; output y = gelu(z + b); output down[j] = sum[i](f32(y[i, j]))

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.paths import BUILD
 from tests.random.inputs import inputs_for
 from tests.runner import batch
-
-BUILD = Path(os.environ.get("TX_BUILD", Path(__file__).resolve().parents[2] / "build"))
 
 AGREED = "agreed"
 REFUSED = "refused"  # by the reference too, so the program is at fault

@@ -100,7 +100,7 @@ def branch(chance, number, kind, width):
     return re.sub(r"\b([Nvz])\b", r"\1$", "\n".join(lines)).replace("$", str(number))
 
 
-def random_bundle(seed):
+def random_multi_output(seed):
     chance = random.Random(seed)
     kind, width = chance.choice(TYPES), chance.choice((8, 16, 16, 32, 6, 10))
     rows = chance.choice((1, 1, 1, 2, 2, 3, 4, 7))

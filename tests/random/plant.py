@@ -11,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.random.judge import AGREED, BUILD, judge
+from tests.paths import BUILD, TOP
+from tests.random.judge import AGREED, judge
 
-TOP = Path(__file__).resolve().parents[2]
 COUNT = 3000
 
 BUGS = {  # name: (the file, what goes wrong, the sound text, the planted text)
@@ -107,7 +107,9 @@ def is_caught(name, folder, shrink):
     (folder / file).write_text(source)
     options = ["--count", str(COUNT), "--failures", "1", "--keep", kept, "--", folder / "build" / "tcc-sim"]
     subprocess.run(
-        [sys.executable, "-m", "tests.random.run", *["--no-shrink"] * (not shrink), *options], check=False
+        [sys.executable, "-m", "tests.random", *["--no-shrink"] * (not shrink), *options],
+        cwd=TOP,
+        check=False,
     )
     verdicts = [
         judge([BUILD / "tcc-sim", "--device", "cuda"], path.read_text()) for path in kept.glob("*.tx")

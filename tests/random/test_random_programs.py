@@ -2,19 +2,18 @@
 
 import json
 import re
-import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.paths import TOP
 from tests.random import judge
 from tests.random.inputs import inputs_for
+from tests.random.plant import BUGS
 from tests.random.programs import random_program
 from tests.random.shrink import shrink
 
-TOP = Path(__file__).resolve().parents[2]
 SIMULATOR = [judge.BUILD / "tcc-sim", "--device", "cuda"]
 
 
@@ -134,5 +133,5 @@ output t4
 
 
 def test_every_bug_can_still_be_planted():
-    for file, _, sound, _ in runpy.run_path(str(TOP / "tests/random/plant.py"))["BUGS"].values():
+    for file, _, sound, _ in BUGS.values():
         assert (TOP / file).read_text().count(sound) == 1, file

@@ -14,10 +14,13 @@ import subprocess
 import tempfile
 import threading
 import time
+import weakref
 from pathlib import Path
 
 SOUND_STATUSES = (0, 1, 2, 4)  # after any other, the process is not to be trusted
 CLOSING_SECONDS = 30
+
+started, starting = weakref.WeakSet(), threading.Lock()
 
 
 def kill(process):
@@ -28,9 +31,20 @@ def kill(process):
 
 def start(words, env, stdout, stderr):
     """In a session of its own, so that its children can be killed with it."""
-    return subprocess.Popen(
-        words, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True
-    )
+    with starting:
+        process = subprocess.Popen(
+            words, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True
+        )
+        started.add(process)
+    return process
+
+
+def kill_all():
+    """Ctrl-C does not reach other sessions. No process starts after this."""
+    starting.acquire()
+    for process in list(started):
+        if process.poll() is None:
+            kill(process)
 
 
 def text_of(path):

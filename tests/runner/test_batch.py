@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import BUILD
+from tests.paths import BUILD, TOP
 from tests.runner import batch
 
 COMMAND = (str(BUILD / "tcc-sim-batch"),)
@@ -100,6 +100,7 @@ def test_an_error_that_the_program_did_not_see_is_its_too(run):
 
 def test_a_wrappers_verdict_fails_the_run_even_if_nobody_asks(tmp_path):
     wrapper = script(tmp_path / "wrapper", '"$@"; echo a hazard; exit 9')
-    call = f"from tests.runner import batch; assert batch.run({[str(wrapper), *COMMAND, '--version']}).returncode == 0"
-    done = subprocess.run([sys.executable, "-c", call], capture_output=True, text=True)
+    words = [str(wrapper), *COMMAND, "--version"]
+    call = f"from tests.runner import batch; assert batch.run({words}).returncode == 0"
+    done = subprocess.run([sys.executable, "-c", call], cwd=TOP, capture_output=True, text=True)
     assert done.returncode == 1 and "a hazard" in done.stdout and not done.stderr

@@ -3,11 +3,13 @@
 import importlib
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).resolve().parents[3] / "docs/performance.md"
+import suite
+from tests.paths import TOP
+
+PAGE = TOP / "docs/performance.md"
 CARD = re.search(r"from an (.*?) with PyTorch", PAGE.read_text())[1]
 MACHINE = {"gpu": f"NVIDIA {CARD}", "torch": "2.12.1+cu130", "copy_GBps": 2999.6}
 
@@ -77,8 +79,6 @@ def prefill(shape, dtype, causal, _):
 
 
 def write(folder):
-    suite = importlib.import_module("suite")
-
     def run(script, file, *arguments, **replaced):
         module = importlib.import_module(script)
         with pytest.MonkeyPatch.context() as patch:

@@ -1,9 +1,8 @@
 """The arithmetic of the benchmark's summary, which needs no GPU."""
 
-import importlib
-from pathlib import Path
-
 import pytest
+
+import run
 
 
 def row(workload, off_us, quick_us, wrong=()):
@@ -14,8 +13,7 @@ def row(workload, off_us, quick_us, wrong=()):
     return {"workload": workload, "ours": ours}
 
 
-def test_the_means_count_only_memory_bound_workloads_that_passed(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "bench")
+def test_the_means_count_only_memory_bound_workloads_that_passed():
     rows = [
         row("softmax", 4, 1),
         row("rope", 4, 4),
@@ -23,7 +21,7 @@ def test_the_means_count_only_memory_bound_workloads_that_passed(monkeypatch):
         row("matmul", 1, 1),
         {"workload": "cumsum", "error": "failed"},
     ]
-    summary = importlib.import_module("run").summarise(rows, ["off", "quick"])
+    summary = run.summarise(rows, ["off", "quick"])
     assert summary["count"] == 2
     assert summary["speedup"] == pytest.approx({"off": 2, "quick": 4})
     assert summary["copy_share"] == pytest.approx({"off": 0.25, "quick": 0.625})

@@ -4,23 +4,20 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from tests.paths import TOP
 from tests.system.bench import made_up_run
 
-TOP = Path(__file__).resolve().parents[3]
 PUBLISHED = ("README.md", "docs/performance.md", "docs/speedups.svg")
 
 
 @pytest.fixture(scope="module")
 def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(TOP / "bench")
-        made_up_run.write(folder)
+    made_up_run.write(folder)
     return folder
 
 

@@ -1,10 +1,10 @@
 """What `--check` is too coarse to see of the attention kernel, on the simulator."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
+
+from tests.paths import TOP
 
 SOURCE = """type T = bf16; input q: T[M, D]; input k, v: T[N, D]; input pos: i32 = 0
 s[i, j] = where({mask}, sum[d](q[i, d] * k[j, d]) / sqrt(D), -inf)
@@ -98,9 +98,7 @@ def test_takes_131072_keys(sim):
 
 
 def test_the_manuals_example_is_one_kernel(sim):
-    source = (
-        (Path(__file__).parents[3] / "docs" / "attention.md").read_text().split("```")[1].removeprefix("tx")
-    )
+    source = (TOP / "docs" / "attention.md").read_text().split("```")[1].removeprefix("tx")
     plan = sim.json(source, "--emit", "plan")
     assert [kernel["kind"] for kernel in plan["kernels"]] == ["attention"]
 

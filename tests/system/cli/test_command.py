@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[3]
+from tests.paths import TOP
+
 DOUBLE = "size N = 4\ninput values: f32[N]\noutput doubled = 2 * values"
 SOFTMAX = "input x: f32[6, 300]\noutput y = softmax(x)"
 COUNTER = "input step: i32 = 2\nstate count: i32\ncount = count + step\noutput twice = 2 * count"
@@ -25,7 +26,7 @@ def results(tcc, source, *arguments):
 
 def test_help_and_manual_name_the_same_options(tcc):
     in_help = set(re.findall(r"(?m)^  (-[-\w]+)", tcc.run(None, "--help").stdout))
-    in_manual = set(re.findall(r"(?m)^\| `(-[-\w]+)", (ROOT / "docs/command.md").read_text()))
+    in_manual = set(re.findall(r"(?m)^\| `(-[-\w]+)", (TOP / "docs/command.md").read_text()))
     assert "--check" in in_help and in_help == in_manual
     assert re.fullmatch(r"tcc \d+\.\d+\.\d+\n", tcc.run(None, "--version").stdout)
 

@@ -4,16 +4,13 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.conftest import BUILD
+from tests.paths import BUILD, TOP
 
 pytest.importorskip("sklearn")
-
-TOP = Path(__file__).resolve().parents[3]
 
 
 def train(*arguments):

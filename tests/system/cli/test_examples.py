@@ -1,12 +1,13 @@
 """Each example against the same thing in NumPy, and its kernels against the reference."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
+from tests.paths import TOP
+
+EXAMPLES = TOP / "examples"
 RANDOM = np.random.default_rng(0)
 
 

@@ -16,11 +16,11 @@ def arguments(last):
     return "-i", f"ids={[1] * (ROWS - 1) + [last]}", "--tune", "off"
 
 
-@pytest.mark.parametrize("skeleton", PROGRAMS)
-def test_the_last_row_is_checked_and_no_padding(sim, skeleton):
-    report = sim.json(PROGRAMS[skeleton], *arguments(11), "--check")
-    assert report["kernels"][-1]["kind"] == skeleton
-    assert "subscript 11 is out of range" in sim.error(1, PROGRAMS[skeleton], *arguments(12))
+@pytest.mark.parametrize("template", PROGRAMS)
+def test_the_last_row_is_checked_and_no_padding(sim, template):
+    report = sim.json(PROGRAMS[template], *arguments(11), "--check")
+    assert report["kernels"][-1]["kind"] == template
+    assert "subscript 11 is out of range" in sim.error(1, PROGRAMS[template], *arguments(12))
 
 
 @pytest.mark.parametrize("size", ["N = 0", "N <= 9"])

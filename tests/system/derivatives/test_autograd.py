@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tx
-from tests.kernels.accept import SIZES, TOP, WORKLOADS
 from tests.kernels.backward_passes import FLOATS, float_inputs, with_gradients
+from tests.kernels.workloads import SIZES, WORKLOADS
 
 torch = pytest.importorskip("torch")
 
@@ -19,8 +19,7 @@ TOLERANCES = {"f64": 1e-5, "f32": 1e-4, "bf16": 2e-2, "f8e4m3": 6e-2}
 
 
 @pytest.fixture
-def peers(monkeypatch):
-    monkeypatch.syspath_prepend(TOP / "bench")
+def peers():
     return importlib.import_module("workloads.peers")
 
 

@@ -7,8 +7,9 @@ import itertools
 import re
 import shlex
 import subprocess
+import sys
 
-from tests.system.docs.pages import TOP
+from tests.paths import TOP
 
 FOR_DEVELOPERS = "is one of the tests' own commands"
 BEFORE_THE_NAME = re.compile(r"\w+=.*|sudo|env|time|nice|timeout|\d+|do|then")
@@ -75,16 +76,39 @@ def rules():
     return [rule.replace("%", "*") for rule in re.findall(r"(?m)^([^\s#:%][^\s:]*):(?!=)", database)]
 
 
-def check_spelling(words):
-    """What can be known of a command without running it: that its targets, scripts and options exist."""
-    for target in make_targets(words):
+def said_by(*arguments):
+    done = subprocess.run([sys.executable, "-m", *arguments], cwd=TOP, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def check_options(words, name, manual):
+    for option in re.findall(r"(?<= )--[\w-]+", " ".join(words)):
+        assert re.search(rf"{option}(?![\w-])", manual), f"{name} has no option {option}"
+
+
+def check_make(words):
+    targets = make_targets(words)
+    for target in targets:
         known = target.startswith("build/") or any(fnmatch.fnmatch(target, rule) for rule in rules())
         assert known, f"the Makefile has no target {target}"
+    group = "gpu/" * any(target.startswith("test-gpu") for target in targets)
+    for word in words:
+        if word.startswith("SUITES="):
+            said_by("tests", "--list", *(group + name for name in word.removeprefix("SUITES=").split()))
+
+
+def check_spelling(words):
+    """Without running a command, sees that its targets, scripts, suites and options exist."""
+    check_make(words)
     own = words[: words.index("--")] if "--" in words else words
     paths = [word for word in own if re.fullmatch(r"(bench|examples|tests|\.ci)/[\w./-]+", word)]
     for path in paths:
         assert (TOP / path).exists(), f"there is no {path}"
-    if paths and paths[0] in own[:2] and own[0] in (paths[0], "python3"):
+    if own[:3] == ["python3", "-m", "tests"]:
+        said_by(*own[2:], "--list")
+    elif " ".join(own).startswith("python3 -m tests."):
+        check_options(own, own[2], said_by(own[2], "--help"))
+    elif paths and paths[0] in own[:2] and own[0] in (paths[0], "python3"):
         script = (TOP / paths[0]).read_text() + (TOP / "bench/suite.py").read_text() * ("bench/" in paths[0])
-        for option in re.findall(r"(?<= )--[\w-]+", " ".join(own)):
-            assert re.search(rf"{option}(?![\w-])", script), f"{paths[0]} has no option {option}"
+        check_options(own, paths[0], script)

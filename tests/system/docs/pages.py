@@ -6,7 +6,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-TOP = Path(__file__).resolve().parents[3]
+from tests.paths import TOP
+
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").rglob("*.md"))]
 MAN_PAGE = TOP / "man/tcc.1.in"
 FENCED = re.compile(r"(?ms)^ *(?P<fence>```+|~~~+) *(?P<language>\S*)[^\n]*\n(?P<text>.*?)^ *(?P=fence) *$")

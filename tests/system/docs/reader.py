@@ -6,16 +6,16 @@ import os
 import re
 import shlex
 import shutil
+import site
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.paths import BUILD, TOP
 from tests.system.docs import exceptions, stand_ins
-from tests.system.docs.pages import TOP
 
-BUILD = Path(os.environ.get("TX_BUILD", TOP / "build")).resolve()
 PRELUDE = Path(__file__).with_name("prelude.h")
 COPIED = ("README.md", "docs", "bench")  # since examples write to them
 SMALL = 64
@@ -56,7 +56,8 @@ def environment(home, checkout):
         "PREFIX": str(home / ".local"),
         "PATH": os.pathsep.join([str(home / "bin"), str(checkout / "build"), os.environ["PATH"]]),
         "PKG_CONFIG_PATH": str(home / ".local/lib/pkgconfig"),
-        "PYTHONPATH": os.pathsep.join([str(TOP / "python"), *sys.path]),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(TOP / "python"), os.getenv("PYTHONPATH")])),
+        "PYTHONUSERBASE": site.getuserbase(),  # which would move with HOME
         "TX_LIBRARY": str(BUILD / "libtx.so"),
         "TX_CACHE_DIR": str(BUILD / "cache"),
         "INSTALL": "no",

@@ -1,19 +1,11 @@
 """Small random files in place of those that the manual takes a reader to have."""
 
-import importlib.util
 import re
 
 import numpy as np
 from safetensors.numpy import save_file
 
-from tests.system.docs.pages import TOP
-
-# It is loaded under a name of our own, since pytest may or may not have collected it.
-specification = importlib.util.spec_from_file_location(
-    "small_models", TOP / "tests/system/models/test_models.py"
-)
-models = importlib.util.module_from_spec(specification)
-specification.loader.exec_module(models)
+from tests.system.models import test_models as models
 
 VOCABULARY = 3000  # enough for the tokens in the manual
 

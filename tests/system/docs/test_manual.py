@@ -59,6 +59,10 @@ def test_example(example, outcome_of):
         ("sh\nmake test-nothing", "no target test-nothing"),
         ("sh\ncd . && make -j 2 CFLAGS='-O1 -g' test-nothing", "no target test-nothing"),
         ("sh\nbench/run.py --nothing", "no option --nothing"),
+        ("sh\npython3 -m tests.nothing", "No module named tests.nothing"),
+        ("sh\npython3 -m tests.random --nothing", "no option --nothing"),
+        ("sh\npython3 -m tests gpu/nothing", "no suite is named gpu/nothing"),
+        ("sh\nmake test-gpu SUITES='cases nothing'", "no suite is named gpu/nothing"),
         ("sh\nX=1 tests/nothing", "no tests/nothing"),
         ("console\n$ echo 1\n2", "but it prints"),
         ("console\n$ echo error: none\nerror: none", "status 0"),
@@ -77,7 +81,7 @@ def test_a_wrong_example_fails(tmp_path, block, complaint):
     "command",
     [
         "make JOBS=1 test",
-        "for k in 1 2; do\n  timeout 9 tests/conformance/run.py\ndone",
+        "for k in 1 2; do\n  timeout 9 python3 -m tests.conformance\ndone",
         "true; sudo apt install x",
     ],
 )

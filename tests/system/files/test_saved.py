@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import tx
-from tests.conftest import BUILD, Command
+from tests.conftest import Command
+from tests.paths import BUILD
 
 MAGIC = b"\x89TXP\r\n\x1a\n"
 VERSION_1 = Path(__file__).parent / "version1.txp"

@@ -11,6 +11,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.paths import TOP
+
 NAN, INF = np.nan, np.inf
 FRAME = [[1.5, NAN, -INF], [1e-7, 2, 3]]
 SERIES = [1.5, NAN, 3]
@@ -267,7 +269,7 @@ def test_the_hosts_locale_changes_nothing(tcc):
     """Turkish has decimal commas, and its `I` is not the capital of `i`."""
     subprocess.run(["localedef", "-i", "tr_TR", "-f", "ISO-8859-9", "./hosts"], check=True)
     Path("x.csv").write_text("1.5,INF")
-    environment = {"LOCPATH": str(tcc.folder), "PYTHONPATH": str(Path(__file__).parents[3] / "python")}
+    environment = {"LOCPATH": str(tcc.folder), "PYTHONPATH": str(TOP / "python")}
     done = subprocess.run(
         [sys.executable, "-c", HOST], env=os.environ | environment, capture_output=True, text=True
     )

@@ -1,12 +1,13 @@
 """A function that is known from elsewhere gets a spelling that computes it, and no look-alike."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-TABLE = (Path(__file__).parents[3] / "frontend/semantics/hint.c").read_text()
+from tests.paths import TOP
+
+TABLE = (TOP / "frontend/semantics/hint.c").read_text()
 NAMES = [name for names in re.findall(r'^    \{"([^"]+)",', TABLE, re.MULTILINE) for name in names.split()]
 INPUTS = "input x, z: f64[4]\n"
 X, Z = np.array([0.5, -0.75, 0.5, 0.25]), np.array([2.0, 3.0, 1.0, -1.0])

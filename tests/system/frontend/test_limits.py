@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-LLAMA = Path(__file__).resolve().parents[3] / "examples/llama.tx"
+from tests.paths import TOP
+
+LLAMA = TOP / "examples/llama.tx"
 ATTEMPTS = 3  # a busy machine slows even the processor's own time
 
 # A process inherits its parent's peak memory, so a small one stands between pytest and the command.

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Runs the examples in f32 on the published checkpoints, beside transformers and timm.
 
 The language models must give the same 20 greedy tokens on three prompts, and ResNet-18 the same top five on
@@ -8,10 +7,8 @@ three images. It downloads about 850 MB once. The status is 1 if a check fails.
 import argparse
 import importlib.util
 import sys
-from pathlib import Path
 
-TOP = Path(__file__).resolve().parents[3]
-sys.path.insert(0, str(TOP / "python"))
+from tests.paths import TOP
 
 NEW_TOKENS = 20
 PROMPTS = (

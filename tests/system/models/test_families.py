@@ -1,18 +1,18 @@
 """Tiny random checkpoints by transformers: each gives its logits in the examples, or is refused by name."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tx
+from tests.paths import TOP
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 safetensors = pytest.importorskip("safetensors.torch")
 
-EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
+EXAMPLES = TOP / "examples"
 PROMPT, FOLLOWING = [5, 60, 0, 17, 42, 5, 63, 8, 9, 31, 2], [7, 13]
 
 SPECIAL_TOKENS = {"vocab_size": 64, "bos_token_id": None, "eos_token_id": None, "pad_token_id": None}

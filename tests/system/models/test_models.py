@@ -1,7 +1,6 @@
 """The example models on small random checkpoints: on the simulator, against the reference and NumPy."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -9,9 +8,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-TOP = Path(__file__).resolve().parents[3]
+from tests.paths import BUILD, TOP
+
 EXAMPLES = TOP / "examples"
-BUILD = Path(os.environ.get("TX_BUILD", TOP / "build")).resolve()
 
 LAYERS, WIDTH, HIDDEN, HEAD, SHARED_HEADS, VOCABULARY, CAPACITY = 2, 64, 96, 16, 2, 101, 32
 SIZES = ("-D", f"L={LAYERS}", "-D", f"E={HEAD}", "-D", f"S={CAPACITY}")

@@ -4,11 +4,11 @@ import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-TOP = Path(__file__).resolve().parents[3]
+from tests.paths import TOP
+
 VIM, VSCODE = TOP / "editors/vim", TOP / "editors/vscode"
 
 

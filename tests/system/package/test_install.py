@@ -4,12 +4,11 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-TOP = Path(__file__).resolve().parents[3]
-BUILD = Path(os.environ.get("TX_BUILD", TOP / "build"))
+from tests.paths import BUILD, TOP
+
 FILES = {
     "bin/tcc",
     "include/tx.h",

@@ -1,14 +1,11 @@
 """Both libraries give a program the functions of tx.h, and no other name."""
 
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-TOP = Path(__file__).resolve().parents[3]
-BUILD = Path(os.environ.get("TX_BUILD", TOP / "build"))
+from tests.paths import BUILD, TOP
 
 
 @pytest.mark.parametrize(("library", "table"), [("libtx.so", "--dynamic"), ("libtx.a", "--extern-only")])

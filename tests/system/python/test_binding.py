@@ -6,14 +6,13 @@ import re
 import subprocess
 import sys
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tx
+from tests.paths import TOP
 
-TOP = Path(__file__).parents[3]
 DOUBLE = "input x: f32[M, N]\noutput y = 2 * x"
 TYPES = {"bool": "bool", "f16": "float16", "f32": "float32", "f64": "float64"}
 TYPES |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 import pickle
 import re
 import runpy
@@ -9,18 +10,17 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 import tx
+from tests.paths import TOP
 
 torch = pytest.importorskip("torch")
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 import tx.torch  # noqa: E402
 
-TOP = Path(__file__).parents[3]
 SQUARE = "input x: f64[N]; output y = x * x"
 
 
@@ -369,11 +369,16 @@ def test_another_process_runs_what_was_pickled_or_exported(layer, tmp_path):
     x, rows = torch.randn(5, 4, dtype=torch.float64), torch.export.Dim("rows", min=2, max=100)
     torch.export.save(torch.export.export(layer, (x,), dynamic_shapes=[{0: rows}]), tmp_path / "layer.pt2")
     torch.save((layer.function, x[:3], layer.w, layer.expected(x[:3])), tmp_path / "call.pt")
-    code = f"""import sys; sys.path.insert(0, {str(TOP / "python")!r}); import torch, tx.torch
+    code = """import torch, tx.torch
 module = torch.export.load("layer.pt2").module()
 function, x, w, expected = torch.load("call.pt", weights_only=False)
 torch.testing.assert_close((module(x), function(x.sin(), w, 0.5) + 1), (expected, expected))"""
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(TOP / "python")},
+        check=True,
+    )
 
 
 def test_the_guides_example_runs():

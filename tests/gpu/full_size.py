@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Compares the examples' logits in bf16 with PyTorch's, on full-size checkpoints of random weights.
 
 The truth is PyTorch in f32. After the prompt and after each decoded step, our error may be at most twice the
@@ -10,8 +9,6 @@ import functools
 import sys
 import tempfile
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "bench"))
 
 try:
     import torch

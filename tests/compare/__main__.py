@@ -1,10 +1,10 @@
 """Compares the plans and the CUDA that two builds emit for a few thousand programs. It needs no GPU.
 
-    run main                        that commit against this build
-    run main~5 main --count 200     two commits, with fewer random programs
-    run main --only 'bench/*'       only some programs
-    run main --renamed              words may differ, one for one; it lists them
-    run main --compiled             the CUDA may differ if NVRTC makes the same instructions of it
+    python3 -m tests.compare main                      that commit against this build
+    python3 -m tests.compare main~5 main --count 200   two commits, with fewer random programs
+    python3 -m tests.compare main --only 'bench/*'     only some programs
+    python3 -m tests.compare main --renamed            words may differ, one for one; it lists them
+    python3 -m tests.compare main --compiled           the CUDA may differ if its instructions are the same
 
 Either side may also be the path of a command. The status is 1 if anything differs; the diffs go to --keep.
 """
@@ -21,10 +21,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TOP = Path(__file__).resolve().parents[2]
-from tests.compare.corpus import corpus  # noqa: E402
+from tests.compare.corpus import corpus
+from tests.paths import BUILD, TOP
 
-BUILD = Path(os.environ.get("TX_BUILD", TOP / "build"))
 VERDICTS = ("same", "refused", "renamed", "compiled alike", "different")  # from best to worst
 SHF_EXECINSTR = 4
 WORD = re.compile(r"\b[A-Za-z_]\w*")
@@ -106,7 +105,7 @@ def compare(program, options):
 
 def parse_options():
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        "python3 -m tests.compare", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
     add("before")

@@ -1,26 +1,25 @@
 """Compares the kernels of seeded random programs with the reference, and shrinks those that fail.
 
-    run --count 3000 -- build/tcc-sim      until so many agree
-    run --count 3000 -- build/tcc-batch    on a GPU, many to a process
-    run --first 17 --count 1 --print       one program
-    run --file small.tx -- build/tcc       one that was kept
+    python3 -m tests.random --count 3000 -- build/tcc-sim      until so many agree
+    python3 -m tests.random --count 3000 -- build/tcc-batch    on a GPU, many to a process
+    python3 -m tests.random --first 17 --count 1 --print       one program
+    python3 -m tests.random --file small.tx -- build/tcc       one that was kept
 
 A failure is written to --keep as a small .tx with its data. The command is build/tcc-sim unless one is given.
 """
 
-import argparse
 import collections
 import itertools
-import os
 import re
 import sys
 from concurrent.futures import FIRST_COMPLETED, wait
 from pathlib import Path
 
-from tests.random.judge import AGREED, BUILD, judge, settings, write_case
+from tests.paths import BUILD
+from tests.random.judge import AGREED, judge, settings, write_case
 from tests.random.programs import random_program
 from tests.random.shrink import shrink
-from tests.runner import cores
+from tests.runner import arguments, cores
 
 MOST_UNJUDGED = 0.25  # of the programs, or a fault could hide among them
 
@@ -73,11 +72,8 @@ def tally(words):
 
 
 def parse_options():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = arguments.parser("tests.random", __doc__)
     add = parser.add_argument
-    add("command", nargs="*", default=[str(BUILD / "tcc-sim")])
     add("--first", type=int, default=0, metavar="SEED")
     add("--count", type=int, default=100)
     add("--failures", type=int, default=5, help="stop after so many")
@@ -85,10 +81,8 @@ def parse_options():
     add("--keep", type=Path, default=BUILD / "random", metavar="FOLDER")
     add("--no-shrink", dest="shrink", action="store_false")
     add("--print", action="store_true", help="the programs, and run nothing")
-    add("--verbose", action="store_true")
-    add("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    options = parser.parse_args()
-    options.command += ["--device", "cuda"]
+    options = arguments.parse(parser, sys.argv[1:])
+    options.command = [*(options.command or [str(BUILD / "tcc-sim")]), "--device", "cuda"]
     return options
 
 

@@ -1,7 +1,10 @@
 """Runs suites through one pool, in the order given, and reports each failure and each suite as it ends."""
 
 import collections
+import fnmatch
 import functools
+import importlib.util
+import os
 import shlex
 import threading
 import time
@@ -13,13 +16,20 @@ from tests.runner import batch, cores
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
 NOT_RUN = "not run"
-SHIFT_LENGTH = 12  # tests for each start of a wrapper
+GROUP_LENGTH = 12  # tests for each start of a wrapper
 MOST_FAILURES = 20  # jobs of a suite, after which the rest would only fill the log
 SLOWEST_SHOWN = 8
+AND_THEN = " and then "
 
 
 class Skipped(Exception):
     pass
+
+
+def need(*packages):
+    for package in packages:
+        if not importlib.util.find_spec(package):
+            raise Skipped(f"{package} is not installed")
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class Result:
 
     @property
     def verdict(self):
-        return next((verdict for verdict in (FAILED, SKIPPED) if self.counts.get(verdict)), PASSED)
+        return next((verdict for verdict in (FAILED, SKIPPED, NOT_RUN) if self.counts.get(verdict)), PASSED)
 
 
 @dataclass
@@ -40,6 +50,8 @@ class Suite:
 
     name: str
     jobs: Iterable[Callable[[], list[Result]]]
+    repeat: str = ""  # a command that runs it again, and takes --only
+    tells_skips: bool = False  # whether each skip is printed with its reason, or only counted
     results: list[Result] = field(default_factory=list)
     unfinished: int = 1  # counting the making of its jobs
     seconds: float = 0
@@ -50,8 +62,18 @@ class Suite:
 
 
 def clipped(text, most=4000):
+    """For compute-sanitizer, which may say the same of each of a million threads."""
     text = text.strip()
     return text if len(text) <= most else f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"
+
+
+def chosen(tests, patterns):
+    """Of pairs that begin with a name. A pattern may match all of it, or any part between slashes."""
+
+    def is_chosen(name):
+        return any(fnmatch.filter([name, *name.split("/")], pattern) for pattern in patterns)
+
+    return [test for test in tests if not patterns or is_chosen(test[0])]
 
 
 def attempt(name, test):
@@ -66,7 +88,7 @@ def attempt(name, test):
     return Result(name, {verdict: 1}, detail, time.monotonic() - began)
 
 
-def run_shift(tests):
+def run_group(tests):
     """A wrapper judges its process as a whole, so if anything is wrong, each test gets one to itself."""
     results = [attempt(*test) for test in tests]
     complaints = [
@@ -77,20 +99,20 @@ def run_shift(tests):
     complaints += [result.detail for result in results if result.verdict == FAILED]
     if not complaints:
         return results
-    name = " and then ".join(name for name, _ in tests)
+    name = AND_THEN.join(name for name, _ in tests)
     whole = Result(name, {FAILED: 1}, "\n".join(complaints), sum(result.seconds for result in results))
     if len(tests) == 1:
         return [whole]
-    singly = [result for test in tests for result in run_shift([test])]
+    singly = [result for test in tests for result in run_group([test])]
     return singly if any(result.verdict == FAILED for result in singly) else [*singly, whole]
 
 
-def jobs_of(tests, command):
-    """From pairs of a name and a test. They go in shifts only if a wrapper is to start once for many."""
-    tests, length = list(tests), SHIFT_LENGTH if batch.is_wrapped(command) else 1
-    shifts = -(-len(tests) // length)
-    # Dealt out, since tests of a like cost are neighbours.
-    return [functools.partial(run_shift, tests[first::shifts]) for first in range(shifts)]
+def jobs_of(tests, command=()):
+    """From pairs of a name and a test. They go in groups only if a wrapper is to start once for many."""
+    tests, length = list(tests), GROUP_LENGTH if batch.is_wrapped(command) else 1
+    groups = -(-len(tests) // length)
+    # Interleaved, since tests of a like cost are neighbours.
+    return [functools.partial(run_group, tests[first::groups]) for first in range(groups)]
 
 
 def tally(counts):
@@ -106,19 +128,25 @@ def guarded(name, job):
 
 
 class Run:
-    def __init__(self, verbose=False, seconds=float("inf")):
+    def __init__(self, verbose=False, seconds=float("inf"), tells_suites=True):
         """No job starts after so many seconds."""
         self.verbose, self.seconds, self.began = verbose, seconds, time.monotonic()
-        self.suites, self.lock = [], threading.Lock()
+        self.tells_suites, self.suites, self.lock = tells_suites, [], threading.Lock()
 
     def elapsed(self):
         return time.monotonic() - self.began
 
     def run(self, suites, jobs):
         self.suites += suites
-        with cores.pool(jobs) as pool:
+        pool = cores.pool(jobs)
+        try:
             for suite in suites:
                 self.record(suite, guarded(suite.name, functools.partial(self.submit, suite, pool)), 0)
+            pool.shutdown()
+        except KeyboardInterrupt:
+            self.lock.acquire()  # so that no job that is killed is told as a failure
+            batch.kill_all()
+            os._exit(130)
 
     def submit(self, suite, pool):
         jobs = list(suite.jobs)
@@ -137,33 +165,52 @@ class Run:
 
     def record(self, suite, results, seconds):
         with self.lock:
-            for result in results:
-                if result.verdict != PASSED:
-                    print(
-                        f"{result.verdict.upper()} {suite.name}: {result.name}: {result.detail}", flush=True
-                    )
-                elif self.verbose and result.counts.get(PASSED):
-                    print(f"passed {result.name}: {result.seconds:.1f} s", flush=True)
             suite.results += results
             suite.seconds += seconds
             suite.unfinished -= 1
-            if not suite.unfinished and len(self.suites) > 1:
-                print(f"at {self.elapsed():.0f} s, {suite.name}: {tally(suite.counts)}", flush=True)
+            for result in results:
+                self.tell(suite, result)
+            if not suite.unfinished:
+                self.finish(suite)
 
-    def show_times(self):
+    def tell(self, suite, result):
+        skips = result.counts.get(SKIPPED) and suite.tells_skips
+        if result.verdict == FAILED or skips or self.verbose:
+            detail = result.detail and f": {result.detail}"
+            print(f"{result.verdict.upper()} {suite.name}: {result.name}{detail}", flush=True)
+        if result.verdict == FAILED and suite.repeat:
+            names = [] if result.name == suite.name else result.name.split(AND_THEN)
+            only = "".join(f" --only {shlex.quote(name)}" for name in names)
+            print(f"To repeat it: {suite.repeat}{only}\n", flush=True)
+
+    def finish(self, suite):
+        if not suite.counts:
+            suite.results.append(Result(suite.name, {FAILED: 1}, "it ran no test", 0))
+            self.tell(suite, suite.results[-1])
+        if self.tells_suites:
+            print(f"{suite.name}: {tally(suite.counts)} ({suite.seconds:.0f} s)", flush=True)
+
+    def show_slowest(self):
         results = [
             (result.seconds, suite.name, result.name) for suite in self.suites for result in suite.results
         ]
         print("\nThe slowest:")
         for seconds, suite, name in sorted(results, reverse=True)[:SLOWEST_SHOWN]:
             print(f"{seconds:6.0f} s  {suite}: {name}")
-        print("\nEach suite, with the sum of its jobs' times:")
-        for suite in self.suites:
-            print(f"{suite.seconds:6.0f} s  {suite.name}: {tally(suite.counts)}")
-        print(f"\nIn {self.elapsed():.0f} s: ", end="")
 
     def conclude(self):
         """The exit status."""
         counts = sum((suite.counts for suite in self.suites), collections.Counter())
+        if self.tells_suites:
+            bad = [suite.name for suite in self.suites if suite.counts[FAILED] or suite.counts[NOT_RUN]]
+            outcome = f"these failed: {' '.join(bad)}" if bad else "no suite failed"
+            print(f"\nIn {self.elapsed():.0f} s, {outcome}")
         print(tally(counts), flush=True)
         return int(bool(counts[FAILED] or counts[NOT_RUN] or not counts[PASSED]))
+
+
+def run_tests(name, tests, options):
+    """A tool's one suite. Gives the exit status."""
+    run = Run(options.verbose, tells_suites=False)
+    run.run([Suite(name, jobs_of(tests, options.command), tells_skips=True)], options.jobs)
+    return run.conclude()

@@ -1,0 +1,75 @@
+"""The suites that run written and random programs under several schedules of each kernel template."""
+
+import functools
+import re
+
+from tests.kernels.attentions import ATTENTIONS, NEAR_MISSES
+from tests.kernels.checks import check_schedule, schedule_tests
+from tests.kernels.command import definitions, planner, write_program
+from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
+from tests.random.attentions import random_attention
+from tests.random.contractions import random_contraction
+from tests.random.multi_output import random_multi_output
+from tests.runner.pool import Skipped
+
+
+def template_tests(options):
+    for name, (text, all_sizes) in PROGRAMS.items():
+        for sizes in all_sizes:
+            yield from schedule_tests(f"{name}/{sizes.replace(' ', ',')}", text, sizes, options)
+
+
+def product_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"product/seed{seed}", random_contraction(seed), "", options)
+
+
+def multi_output_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"multi_output/seed{seed}", *random_multi_output(seed), options)
+
+
+def check_attention_plan(text, sizes, launches, tcc, folder):
+    """Only an attention kernel may have anything to do with pairs of queries and keys."""
+    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
+    kernels = re.findall(r"^kernel (\S+): (\w+) ", plan, re.MULTILINE)
+    assert [kind for name, kind in kernels if name not in ("packed", "unmasked")] == ["attention"], plan
+    assert len(kernels) <= launches, plan
+
+
+def attention_tests(options):
+    for name, (launches, text, all_sizes) in ATTENTIONS.items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
+            yield f"{label}/plan", functools.partial(check_attention_plan, text, sizes, launches)
+            yield from schedule_tests(label, text, sizes, options)
+    for name, (text, all_sizes) in NEAR_MISSES.items():
+        for sizes in all_sizes:
+            yield from schedule_tests(name, text, sizes, options)
+    for seed in range(options.count):
+        yield from schedule_tests(f"attention/seed{seed}", random_attention(seed), "", options)
+
+
+def overlapped_programs(options):
+    return [
+        (name, text, tiny if options.tiny else sizes)
+        for name, (text, sizes, tiny) in OVERLAPPED_EPILOGUES.items()
+    ]
+
+
+def check_has_schedules(schedules, plan, tcc, folder):
+    if plan["arch"] != "sm_90":
+        raise Skipped("only sm_90 overlaps an epilogue with the next tile")
+    assert schedules, plan
+
+
+def overlapped_tests(options):
+    for name, text, sizes in overlapped_programs(options):
+        plan = planner(options)(text, sizes)
+        products = [kernel for kernel in plan["kernels"] if kernel["kind"] == "matmul"]
+        schedules = [
+            k for one in products for k, schedule in enumerate(one["schedules"]) if "deferred" in schedule
+        ]
+        yield f"{name}/plan", functools.partial(check_has_schedules, schedules, plan)
+        for rank, schedule in enumerate(schedules):
+            yield f"{name}/{rank}", functools.partial(check_schedule, schedule, text, sizes)

@@ -1,0 +1,133 @@
+"""Every suite. Jobs start in this order: the longest first, so that short ones fill the cores at the end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tests.runner import kinds
+from tests.runner.kinds import cases, kernels, memcheck, racecheck
+
+
+@dataclass(frozen=True)
+class Row:
+    """`usual` has the arguments for its kind. So have `sampled` and `long`, where --sample or --long changes
+    them. None leaves the suite out."""
+
+    name: str
+    kind: Callable
+    usual: str | None = ""
+    sampled: str | None = ...
+    long: str | None = ...
+
+    def arguments(self, form):
+        return self.usual if getattr(self, form) is ... else getattr(self, form)
+
+
+PACKAGE = "tests/system/package/run"
+ON_THE_CPU, SIMULATED = "-- tcc --device cpu", "-- tests/conformance/simulate"
+MMA, SM80, SM86 = "--set TX_TENSOR_CORES=mma", "--set TX_SIM_ARCH=80", "--set TX_SIM_ARCH=86"
+MODELS = "llama int4 gpt2 resnet18"
+
+# On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
+HOST = [
+    Row("package", kinds.script, PACKAGE, sampled=f"env SAMPLE=yes {PACKAGE}"),
+    Row("threads", kinds.script, "tests/unit/faults/threads"),
+    Row("random", kinds.random_programs, "--count 60"),
+    Row("python", kinds.other_pytests),
+    Row("command", kinds.command_pytests),
+    Row("unit", kinds.criterion),
+    Row("cases-large-sim", cases, f"large {SIMULATED}"),
+    Row("cases-large-cpu", cases, f"large {ON_THE_CPU}"),
+    Row("overlapped-epilogue", kernels, "overlapped-epilogue --tiny"),
+    Row(
+        "gradients",
+        kernels,
+        "gradients --tiny --schedules 0 --count 10 -- --tune off",
+        sampled="gradients --tiny --schedules 0 --count 3 -- --tune off",
+    ),
+    Row("templates", kernels, "templates --schedules 0,7", sampled="templates --schedules 7"),
+    Row("templates-sm80", kernels, f"templates {SM80} --schedules 0 --only 'matmul_*'", sampled=None),
+    Row("attention", kernels, "attention --schedules 0 --count 10"),
+    Row(
+        "attention-sm86",
+        kernels,
+        f"attention {SM86} --schedules 1 --count 10",
+        sampled=f"attention {SM86} --schedules 1 --count 10 --only 'seed*'",
+    ),
+    Row("products", kernels, "products --schedules 1"),
+    Row("multi-output", kernels, "multi-output --schedules 0"),
+    Row("workloads", kernels, "workloads --tiny -- --tune off"),
+    Row("files", kernels, "files -- --tune off"),
+    Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
+    Row("cases-sim", cases, f"cases {SIMULATED}"),
+    Row("cases-cpu", cases, f"cases {ON_THE_CPU}"),
+    Row("examples", kinds.examples),
+]
+
+# Under AddressSanitizer and UBSan. Each of the large cases would take a minute there.
+SANITIZED = [
+    Row("seeds", kinds.fuzz_seeds),
+    *(row for row in HOST if row.name in ("command", "unit", "cases-sim", "cases-cpu")),
+]
+
+
+def watched(name, usual, long=...):
+    """Under both tools of compute-sanitizer."""
+    return [
+        Row(f"racecheck-{name}", racecheck, usual, long=long),
+        Row(f"memcheck-{name}", memcheck, usual, long=long),
+    ]
+
+
+VARIANTS_MMA = f"variants {MMA} --only 'matmul*' --only 'attention*'"
+
+# On a GPU, so `kernels` runs tcc-batch. The first has the card to itself.
+GPU = [
+    Row("alone", kinds.lone_programs),
+    Row("models", kinds.full_size_models, f"{MODELS} -- --tune off", long=f"{MODELS} -- --tune quick"),
+    Row("pytest", kinds.gpu_pytests, "-n 2"),
+    Row("programs", kinds.sharing_programs),
+    Row("cases", cases, "cases large"),
+    Row(
+        "overlapped-epilogue", kernels, "overlapped-epilogue --only plan --only 0", long="overlapped-epilogue"
+    ),
+    *watched("overlapped-epilogue", None, long="overlapped-epilogue"),
+    *watched("variants", "variants"),
+    *watched("variants-mma", VARIANTS_MMA),
+    *watched(
+        "attention", "attention --schedules 0 --count 0 --only 0 --stride 2", long="attention --schedules 0"
+    ),
+    *watched("templates", "templates --schedules 0"),
+    *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
+    Row("random", kinds.random_shards, "400", long="3000"),
+    Row("workloads", kernels, "workloads"),
+    Row("variants", kernels, "variants"),
+    Row("variants-mma", kernels, VARIANTS_MMA),
+    Row(
+        "gradients",
+        kernels,
+        "gradients --count 20 --schedules 0,7 -- --tune off",
+        long="gradients --count 100",
+    ),
+    Row("templates", kernels, "templates", long="templates --every-schedule"),
+    Row("attention", kernels, "attention --schedules 0,7", long="attention --every-schedule --count 100"),
+    Row("attention-mma", kernels, f"attention {MMA} --schedules 7", long=f"attention {MMA} --every-schedule"),
+    Row("products", kernels, "products --count 60", long="products --every-schedule --count 200"),
+    Row(
+        "products-mma",
+        kernels,
+        f"products {MMA} --count 60 --schedules 0,7",
+        long=f"products {MMA} --count 100",
+    ),
+    Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
+    Row("files", kernels, "files"),
+]
+
+# It downloads weights, so it runs only when it is named.
+PUBLISHED = Row("published", kinds.published_models)
+
+SUITES = [
+    PUBLISHED,
+    *HOST,
+    *(replace(row, name=f"sanitized/{row.name}") for row in SANITIZED),
+    *(replace(row, name=f"gpu/{row.name}") for row in GPU),
+]
