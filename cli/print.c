@@ -7,15 +7,6 @@
 
 enum { MOST_SHOWN_WHOLE = 200, EDGE = 3, LINE_WIDTH = 75, MOST_DECIMALS = 8 };
 
-const char *tx_tensor_type_text(tx_context *context, const tx_tensor *tensor) {
-  tx_writer text = {.context = context};
-  tx_write(&text, "%s[", tx_type_name(tensor->type));
-  for (int k = 0; k < tensor->rank; k++)
-    tx_write(&text, "%s%" PRId64, k ? ", " : "", tensor->shape[k]);
-  tx_write(&text, "]");
-  return tx_written(&text);
-}
-
 // NumPy has neither bf16 nor 8-bit floats, and sees them as f32.
 static tx_dtype shown_type(tx_dtype type) { return type == TX_F16 ? type : tx_compute_type(type); }
 

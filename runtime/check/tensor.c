@@ -2,8 +2,18 @@
 #include "runtime/check/tensor.h"
 #include "ir/evaluate/machine.h"
 #include "runtime/formats/elements.h"
+#include <inttypes.h>
 
 enum { SURELY_FITS = 1 << 26 }; // bytes for which the machine need not be asked
+
+const char *tx_tensor_type_text(tx_context *context, const tx_tensor *tensor) {
+  tx_writer text = {.context = context};
+  tx_write(&text, "%s[", tx_type_name(tensor->type));
+  for (int k = 0; k < tensor->rank; k++)
+    tx_write(&text, "%s%" PRId64, k ? ", " : "", tensor->shape[k]);
+  tx_write(&text, "]");
+  return tx_written(&text);
+}
 
 tx_tensor tx_tensor_new(tx_context *context, const char *name, tx_dtype type, int rank,
                         const int64_t *shape) {
