@@ -13,18 +13,10 @@ size_t tx_plan_extra_bytes(const tx_plan *plan) {
   return plan->scratch_bytes + plan->constant_bytes + plan->prepacked_bytes + workspace + counters;
 }
 
-// The tensor cores' rate halves as operands double in width, and the rest of a product's kernel runs beside
-// them. Operands split into n parts take n (n + 1) / 2 products.
+// The rest of a product's kernel runs beside the tensor cores.
 static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kernel) {
-  if (kernel->attention)
-    return 2 * (tx_stage_points(kernel->attention->scores) + tx_stage_points(kernel->attention->output)) /
-           gpu->peak_tensor_flops;
-  if (kernel->template != TX_TEMPLATE_MATMUL)
-    return kernel->flops / gpu->peak_flops;
-  const tx_stage *product = kernel->reductions.items[0].stage;
-  int products = kernel->reductions.count * product->precision_parts * (product->precision_parts + 1) / 2;
-  double peak = gpu->peak_tensor_flops * 2 / tx_type_bytes(tx_operand_type(kernel->products));
-  return 2 * tx_stage_points(product) * products / peak;
+  return kernel->tensor_flops > 0 ? kernel->tensor_flops / gpu->peak_tensor_flops
+                                  : kernel->flops / gpu->peak_flops;
 }
 
 // The share of a kernel's points that these sizes leave, of those that it was planned for.
@@ -51,7 +43,7 @@ static tx_speed speed_of(const tx_report *report, const int *kernels, int count,
     double share = share_in_use(kernel, report->prepared.sizes);
     speed.bytes += report->prepared.bytes[number];
     speed.flops += round(share * kernel->flops);
-    arithmetic += share * arithmetic_seconds(gpu, kernel);
+    arithmetic += share * arithmetic_seconds(gpu, tx_report_schedule(report, number)->kernel);
   }
   if (seconds > 0 && gpu) {
     speed.gigabytes_per_second = speed.bytes / seconds * 1e-9;
@@ -78,9 +70,8 @@ tx_speed tx_trial_speed(const tx_report *report, const tx_trial *trial) {
   return speed_of(report, &trial->kernel, 1, trial->microseconds);
 }
 
-const char *tx_report_schedule(tx_context *context, const tx_report *report, int kernel) {
-  const tx_kernel *ran = report->prepared.plan->kernels.items[kernel];
-  return tx_schedule_text(context, ran, &ran->schedules.items[report->prepared.schedules[kernel]]);
+const tx_schedule *tx_report_schedule(const tx_report *report, int kernel) {
+  return &report->prepared.plan->kernels.items[kernel]->schedules.items[report->prepared.schedules[kernel]];
 }
 
 const char *tx_verdict_name(tx_verdict verdict) {

@@ -56,5 +56,5 @@ static inline int tx_report_kernel_count(const tx_report *report) {
 }
 
 // The schedule that a kernel ran with.
-const char *tx_report_schedule(tx_context *context, const tx_report *report, int kernel);
+const tx_schedule *tx_report_schedule(const tx_report *report, int kernel);
 const char *tx_verdict_name(tx_verdict verdict);

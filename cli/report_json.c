@@ -53,8 +53,7 @@ static void print(tx_writer *out, const json_t *object) {
 static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel *kernel, double flops,
                              double bytes) {
   return append(context, list,
-                json_pack("{ss ss so so so}", "name", kernel->name, "kind",
-                          tx_template_name(kernel->template), "line",
+                json_pack("{ss ss so so so}", "name", kernel->name, "kind", kernel->template->name, "line",
                           kernel->span.source ? json_integer(tx_span_line(kernel->span)) : json_null(),
                           "flops", amount(flops), "bytes", amount(bytes)));
 }
@@ -73,7 +72,7 @@ void tx_plan_json(tx_writer *out, const tx_plan *plan) {
     put(context, entry, "reason", json_string((*kernel)->reason ? (*kernel)->reason : ""));
     json_t *schedules = put_list(context, entry, "schedules");
     TX_EACH (schedule, (*kernel)->schedules)
-      append(context, schedules, json_string(tx_schedule_text(context, *kernel, schedule)));
+      append(context, schedules, json_string(schedule->text));
   }
   print(out, object);
 }
@@ -164,7 +163,7 @@ void tx_report_json(tx_writer *out, const tx_report *report) {
     tx_speed speed = tx_report_speed(report, k);
     json_t *entry =
         append_kernel(context, kernels, report->prepared.plan->kernels.items[k], speed.flops, speed.bytes);
-    put(context, entry, "schedule", json_string(tx_report_schedule(context, report, k)));
+    put(context, entry, "schedule", json_string(tx_report_schedule(report, k)->text));
     put(context, entry, "schedule_number", json_integer(report->prepared.schedules[k]));
     if (report->timings)
       put_speed(context, entry, speed);

@@ -71,10 +71,10 @@ static void print_kernels(tx_writer *out, const tx_report *report) {
                report->timings ? SPEED_HEADINGS "\t" : "");
   for (int k = 0; k < tx_report_kernel_count(report); k++) {
     const tx_kernel *kernel = report->prepared.plan->kernels.items[k];
-    tx_table_add(&table, "%s\t%s\t%s", kernel->name, tx_template_name(kernel->template),
+    tx_table_add(&table, "%s\t%s\t%s", kernel->name, kernel->template->name,
                  kernel->span.source ? tx_format(out->context, "%d", tx_span_line(kernel->span)) : "");
     add_work(&table, report, k);
-    tx_table_add(&table, "%s", tx_report_schedule(out->context, report, k));
+    tx_table_add(&table, "%s", tx_report_schedule(report, k)->text);
   }
   if (tx_report_kernel_count(report) > 1) {
     tx_table_add(&table, "whole program\t\t");

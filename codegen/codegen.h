@@ -52,7 +52,11 @@ typedef struct {
   bool is_dependent_launch; // it waits for the kernel before it by itself, so it may start early
 } tx_code;
 
-// Works in the plan's context.
+// Every kernel template, up to a NULL.
+extern const tx_template *const tx_templates[];
+
+// Works in the plan's context. The name and the conditions are those of `kernel`, and the rest is the
+// schedule's.
 const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule);
 
 // One translation unit, with no #include, that holds each distinct kernel once and the building blocks that

@@ -24,15 +24,17 @@ typedef struct tx_declared {
   const struct tx_declared *hidden;
 } tx_declared;
 
-typedef struct {
+typedef struct tx_emitter {
   tx_context *context;
   tx_graph *graph;
   const tx_plan *plan;
-  const tx_kernel *kernel;
+  const tx_kernel *kernel; // starts as the schedule's
   const tx_schedule *schedule;
+  const void *params; // the schedule's
   tx_code *code;
   tx_writer writer;
   tx_expr block, thread; // indices; `block` is there once tx_set_blocks has been called
+  bool visits_in_order;  // each thread meets its columns in rising order, which simplifies an argmax
 
   struct tx_scope *scope;
   tx_map bindings;                    // by expression

@@ -29,7 +29,7 @@ static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) 
   bool has_spare = fragment->has_spare && tx_equals(original->operands[1], 1) &&
                    tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) &&
                    stride == 1;
-  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, fragment->lane, has_spare);
+  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, fragment, has_spare);
   return value ? value
                : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
                          load->operands[3]);

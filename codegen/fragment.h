@@ -9,7 +9,8 @@ typedef struct {
   tx_expr row, column;      // in terms of those, and of the thread's place
   tx_expr row_valid, valid; // whether the row, and the element, exists; neither may use `lane`
   bool has_spare;           // after each vector, a vector's worth of columns exists as well
-  bool is_crowded; // registers are short, so what comes from the cache is loaded only as it is needed
+  bool is_crowded;  // registers are short, so what comes from the cache is loaded only as it is needed
+  bool interleaves; // of loads whose elements alternate in memory, all are wanted
 } tx_fragment;
 
 // The kernel in terms of the fragment, with loads merged into vectors, and with nothing loaded or checked for
@@ -19,7 +20,8 @@ tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment);
 // Turns a load of one element into a part of a vector, if the lanes allow it (codegen/vectors.c). `valid` is
 // added to what it is wanted for. With `has_spare`, a vector's worth of elements after it is known to be in
 // the tensor.
-tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr lane, bool has_spare);
+tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, const tx_fragment *fragment,
+                          bool has_spare);
 // Where the lanes of a store make one aligned vector, its offset; otherwise NULL.
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane);
 

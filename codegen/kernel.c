@@ -1,16 +1,8 @@
 // What surrounds a template's body: the comment, the attributes and the parameters.
 #include "base/work.h"
-#include "codegen/templates.h"
+#include "codegen/emitter.h"
 #include "passes/plan/demand.h"
 #include <string.h>
-
-static void (*const templates[])(tx_emitter *) = {
-    [TX_TEMPLATE_MAP] = tx_emit_map,         [TX_TEMPLATE_ROW] = tx_emit_row,
-    [TX_TEMPLATE_COLUMN] = tx_emit_column,   [TX_TEMPLATE_SCAN] = tx_emit_scan,
-    [TX_TEMPLATE_PAIRS] = tx_emit_pairs,     [TX_TEMPLATE_GEMV] = tx_emit_gemv,
-    [TX_TEMPLATE_MATMUL] = tx_emit_matmul,   [TX_TEMPLATE_ATTENTION] = tx_emit_attention,
-    [TX_TEMPLATE_GENERIC] = tx_emit_generic,
-};
 
 // The quotation is closed so that a backslash in it cannot continue the comment.
 static void write_source_lines(tx_writer *writer, const tx_kernel *kernel) {
@@ -26,7 +18,7 @@ static void write_source_lines(tx_writer *writer, const tx_kernel *kernel) {
 static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel) {
   tx_writer writer = {.context = emitter->context};
   write_source_lines(&writer, kernel);
-  tx_write_line(&writer, "// %s", tx_schedule_text(emitter->context, kernel, emitter->schedule));
+  tx_write_line(&writer, "// %s", emitter->schedule->text);
   tx_write(&writer, "extern \"C\" __global__ void __launch_bounds__(%d", emitter->code->threads);
   if (emitter->schedule->blocks_per_sm)
     tx_write(&writer, ", %d", emitter->schedule->blocks_per_sm);
@@ -72,14 +64,9 @@ static const char *write_tail(const tx_emitter *emitter) {
   return tx_written(&writer);
 }
 
-// These set up their barriers first.
-static bool awaits_by_itself(const tx_plan *plan, const tx_kernel *kernel) {
-  return kernel->products && tx_tensor_core_of(&plan->variant.target) == &tx_wgmma;
-}
-
 // Every thread of every block finds the same, so none is left waiting for another.
-static void end_unless_needed(tx_emitter *emitter) {
-  TX_EACH (condition, emitter->kernel->conditions) {
+static void end_unless_needed(tx_emitter *emitter, tx_exprs conditions) {
+  TX_EACH (condition, conditions) {
     tx_open_if(emitter, tx_unary(emitter->graph, TX_OP_NOT, tx_with_loads(emitter->graph, *condition)));
     TX_LINE(emitter, "return;");
     tx_close(emitter);
@@ -88,26 +75,28 @@ static void end_unless_needed(tx_emitter *emitter) {
 
 static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_kernel *kernel,
                              const tx_schedule *schedule) {
+  const tx_template *template = schedule->kernel->template;
   tx_code *code = TX_NEW(context, tx_code);
   *code = (tx_code){.threads = schedule->threads,
-                    .cluster = schedule->cluster ? schedule->split : 1,
+                    .cluster = TX_MAX(schedule->cluster, 1),
                     .is_dependent_launch = tx_is_dependent_launch(plan, kernel)};
   // A layer of its own makes the text the same whatever else has been emitted, as the cache needs.
   tx_emitter emitter = {.context = context,
                         .graph = tx_graph_layer(context, plan->graph),
                         .plan = plan,
-                        .kernel = kernel,
+                        .kernel = schedule->kernel,
                         .schedule = schedule,
+                        .params = schedule->params,
                         .code = code,
                         .writer = {.context = context, .depth = 1}};
-  code->name = tx_users_name(&emitter, kernel->name, tx_template_name(kernel->template));
+  code->name = tx_users_name(&emitter, kernel->name, template->name);
   emitter.thread = tx_fresh_index(emitter.graph, tx_integer(emitter.graph, schedule->threads));
   tx_name_as(&emitter, emitter.thread, "thread", 0);
   TX_LINE(&emitter, "const int thread = threadIdx.x;");
-  if (!awaits_by_itself(plan, kernel) || kernel->conditions.count > 0)
+  if (!schedule->awaits_inputs || kernel->conditions.count > 0)
     tx_await_inputs(&emitter);
-  end_unless_needed(&emitter);
-  templates[kernel->template](&emitter);
+  end_unless_needed(&emitter, kernel->conditions);
+  template->emit(&emitter);
   code->head = write_head(&emitter, kernel);
   code->tail = write_tail(&emitter);
   return code;

@@ -8,11 +8,6 @@ static bool is_carried(const tx_emitter *emitter, const tx_reduction *reduction)
   return emitter->schedule->chained && reduction->statistic >= 0;
 }
 
-// Whether each thread meets its columns in rising order.
-static bool goes_in_order(const tx_emitter *emitter) {
-  return emitter->kernel->template == TX_TEMPLATE_PAIRS;
-}
-
 static const char *member(tx_emitter *emitter, const char *holder, const char *field) {
   return holder ? tx_format(emitter->context, "%s.%s", holder, field) : field;
 }
@@ -37,7 +32,7 @@ static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_red
       emitter, tx_constant(emitter->graph, type, tx_combine_identity(reduction->stage->combine, type)));
   if (finds_position(reduction))
     TX_LINE(emitter, "Ranked<%s, %s> %s = {%s%s};", tx_cuda_type(type), tx_cuda_type(position_type(emitter)),
-            name, identity, goes_in_order(emitter) ? ", 0" : "");
+            name, identity, emitter->visits_in_order ? ", 0" : "");
   else
     TX_LINE(emitter, "%s %s = %s;", tx_cuda_type(type), name, identity);
   size_t bytes = field_alignment(emitter, reduction);
@@ -164,7 +159,7 @@ void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kern
     const char *field = member(emitter, into, partial->fields[k]);
     if (finds_position(reduction)) {
       const char *value = tx_text(emitter, reduction->term), *position = tx_text(emitter, fragment->column);
-      if (goes_in_order(emitter))
+      if (emitter->visits_in_order)
         TX_LINE(emitter, "keep_later_%s(%s, %s, %s);",
                 reduction->stage->combine == TX_COMBINE_ARGMAX ? "highest" : "lowest", field, value,
                 position);
@@ -255,15 +250,15 @@ void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {
                   partial->per_lane ? TX_LOOP_LANE : 0);
 }
 
-void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr group, tx_expr part,
-                    int64_t groups, const char *slots) {
+void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
+                    tx_expr part, int64_t groups, const char *slots) {
   const tx_schedule *schedule = emitter->schedule;
-  int across = schedule->threads / schedule->threads_per_row;
+  int across = schedule->threads / threads_per_row;
   emitter->code->workspace_bytes =
       (size_t)groups * (size_t)schedule->split * (size_t)across * partial->total_size;
   emitter->code->counter_bytes = (size_t)groups * sizeof(uint32_t);
   const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part);
-  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", schedule->threads_per_row, across,
+  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", threads_per_row, across,
           schedule->split, partial->total, group_text, part_text,
           tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
           tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), slots);

@@ -36,8 +36,8 @@ void tx_sweep_fragments(tx_emitter *emitter, const tx_partial *partial, const tx
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial);
 
 // Merges the totals of the blocks that split a group of rows. Only the last of them goes on.
-void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, tx_expr group, tx_expr part,
-                    int64_t groups, const char *slots);
+void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
+                    tx_expr part, int64_t groups, const char *slots);
 
 // For scans: adds each element's terms to `running`, and then makes its stores from that.
 void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,

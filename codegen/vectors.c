@@ -123,7 +123,9 @@ static tx_expr load_interleaved(spread *spread) {
   return tx_element(graph, load_chunk(spread, spread->base, width, true), spread->moving);
 }
 
-tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_expr lane, bool has_spare) {
+tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, const tx_fragment *fragment,
+                          bool has_spare) {
+  tx_expr lane = fragment->lane;
   tx_graph *graph = emitter->graph;
   spread spread = {.graph = graph,
                    .stage = load->stage,
@@ -137,7 +139,7 @@ tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, tx_e
     return NULL;
   split_condition(&spread, tx_and(graph, valid, load->operands[1]), lane);
   int bytes = tx_type_bytes(load->stage->type);
-  tx_expr value = emitter->kernel->template == TX_TEMPLATE_GEMV ? load_interleaved(&spread) : NULL;
+  tx_expr value = fragment->interleaves ? load_interleaved(&spread) : NULL;
   for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES;
        width /= 2)
     value = load_aligned(&spread, width);

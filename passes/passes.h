@@ -3,7 +3,8 @@
 #include "ir/plan/plan.h"
 
 // Optimises a copy of the graph, which must outlive the plan, and turns it into kernels.
-tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant);
+tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant,
+                       const tx_template *const *templates);
 
 // The steps of that, each in the file of its name. These go from graph to graph:
 void tx_simplify(tx_graph *graph);
@@ -31,5 +32,5 @@ void tx_fuse(tx_plan *plan);
 void tx_order_kernels(tx_plan *plan);
 void tx_plan_memory(tx_plan *plan);
 void tx_share_divisors(tx_plan *plan);
-void tx_tile(tx_plan *plan);
+void tx_schedule_kernels(tx_plan *plan);
 void tx_arrange_steps(tx_plan *plan);

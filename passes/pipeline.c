@@ -38,11 +38,13 @@ static const struct {
     {"prepack weights", .run = tx_prepack_weights},
 };
 
-tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant) {
+tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant,
+                       const tx_template *const *templates) {
   tx_plan *plan = TX_NEW(context, tx_plan);
   plan->graph = tx_graph_clone(context, graph, variant->sizes);
   plan->graph->threshold_scale = 1.0 / TX_MAX(variant->threshold_divisor, 1);
   plan->variant = *variant;
+  plan->templates = templates;
   if (variant->sizes)
     plan->variant.sizes =
         tx_duplicate(context, variant->sizes, (size_t)graph->sizes.count, sizeof(tx_interval));
@@ -63,7 +65,7 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_plan_memory(plan); // may add kernels that copy
   tx_skip_kernels(plan);
   tx_share_divisors(plan);
-  tx_tile(plan);
+  tx_schedule_kernels(plan);
   tx_arrange_steps(plan);
   tx_verify_plan(plan);
   return plan;

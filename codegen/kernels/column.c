@@ -1,16 +1,16 @@
 // column: the kernel's rows lie side by side in memory. A thread's lanes are neighbouring rows, a block is a
 // few threads wide, and each row's team is stacked beneath them.
+#include "passes/schedule/column.h"
 #include "codegen/partial.h"
-#include "codegen/templates.h"
 
-void tx_emit_column(tx_emitter *emitter) {
+static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  int across = schedule->threads / schedule->threads_per_row;
-  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->row), schedule->vector),
+  const tx_column_params *params = emitter->params;
+  int across = params->threads / params->threads_per_row;
+  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->row), params->vector),
           columns = tx_extent(emitter->kernel->column);
   // Blocks that start together are side by side.
-  tx_expr grid[] = {tx_integer(graph, schedule->split), tx_quotient_up(graph, vectors, across)}, place[2];
+  tx_expr grid[] = {tx_integer(graph, params->split), tx_quotient_up(graph, vectors, across)}, place[2];
   tx_set_blocks(emitter, tx_product(graph, grid, 2));
   tx_unflatten(graph, emitter->block, grid, 2, place);
   tx_expr part = tx_define_index(emitter, "part", place[0]),
@@ -20,28 +20,38 @@ void tx_emit_column(tx_emitter *emitter) {
       tx_add(graph, tx_times(graph, tile, across), tx_remainder(graph, emitter->thread, across)));
   tx_expr member = tx_quotient(graph, emitter->thread, across);
 
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector),
                           .row_valid = tx_below(graph, vector, vectors)};
-  fragment.row = tx_add(graph, tx_times(graph, vector, schedule->vector), fragment.lane);
-  int64_t per_block = (int64_t)schedule->threads_per_row * schedule->unroll;
-  for (int sweep = 0; sweep < tx_sweep_under(emitter->kernel->sweeps, schedule); sweep++) {
+  fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
+  int64_t per_block = (int64_t)params->threads_per_row * params->unroll;
+  for (int sweep = 0; sweep < tx_sweep_under(emitter->kernel->sweeps, emitter->schedule); sweep++) {
     TX_LINE(emitter, "%s", "");
     tx_partial partial = tx_declare_partial(emitter, sweep);
-    tx_declare_total(emitter, &partial, schedule->vector);
+    tx_declare_total(emitter, &partial, params->vector);
     tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
-                                  columns, per_block * schedule->split);
-    fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, schedule->threads_per_row));
+                                  columns, per_block * params->split);
+    fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
     fragment.valid = tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, columns));
     tx_sweep_fragments(emitter, &partial, &fragment, 1);
     tx_close(emitter);
     if (!partial.type)
       continue;
-    const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size, schedule->threads);
-    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->threads_per_row, across, partial.total, slots);
-    if (schedule->split > 1)
-      tx_merge_split(emitter, &partial, tile, part, grid[1]->range.high, slots);
+    const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size, params->threads);
+    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", params->threads_per_row, across, partial.total, slots);
+    if (params->split > 1)
+      tx_merge_split(emitter, &partial, params->threads_per_row, tile, part, grid[1]->range.high, slots);
     tx_finish_total(emitter, &partial);
   }
   tx_emit_row_stores(emitter, &fragment, tx_below(graph, member, tx_integer(graph, 1)));
 }
+
+const tx_template tx_column_template = {
+    .name = "column",
+    .reason = "it reduces across contiguous data",
+    .works_in_place = true,
+    .estimate = tx_estimate_column,
+    .list_schedules = tx_list_column,
+    .describe = tx_describe_column,
+    .emit = emit,
+};

@@ -1,9 +1,9 @@
 // gemv: a thread takes tiles of a few rows by a run of columns, and keeps the sums of each row. Its lanes lie
 // in the matrix's contiguous direction and its steps in the other. A team shares the rows. No load needs a
 // condition: a tile that would reach past the last row is moved back, and its repeated rows are not stored.
+#include "passes/schedule/gemv.h"
 #include "codegen/partial.h"
 #include "codegen/small_integer.h"
-#include "codegen/templates.h"
 #include "ir/affine.h"
 #include "ir/analysis/exponential.h"
 
@@ -34,19 +34,19 @@ static tx_expr first_row_of(const layout *layout, tx_expr group) {
 
 static layout deal_rows(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  bool across = emitter->kernel->across;
+  const tx_gemv_params *params = emitter->params;
+  bool across = ((const tx_lowered_gemv *)emitter->kernel->lowered)->product.across;
   layout layout = {.emitter = emitter,
-                   .rows = across ? schedule->vector : schedule->unroll,
-                   .columns = across ? schedule->unroll : schedule->vector,
-                   .teams = schedule->threads / schedule->threads_per_row};
+                   .rows = across ? params->vector : params->unroll,
+                   .columns = across ? params->unroll : params->vector,
+                   .teams = params->threads / params->threads_per_row};
   tx_expr tiles = tx_quotient_up(graph, tx_extent(emitter->kernel->row), (int64_t)layout.teams * layout.rows);
-  tx_expr grid[] = {tx_integer(graph, schedule->split), tiles}, place[2];
+  tx_expr grid[] = {tx_integer(graph, params->split), tiles}, place[2];
   tx_set_blocks(emitter, tx_product(graph, grid, 2));
   tx_unflatten(graph, emitter->block, grid, 2, place);
   layout.part = tx_define_index(emitter, "part", place[0]);
   layout.tile = tx_define_index(emitter, "tile", place[1]);
-  int neighbours = across ? layout.teams : schedule->threads_per_row;
+  int neighbours = across ? layout.teams : params->threads_per_row;
   tx_expr near = tx_remainder(graph, emitter->thread, neighbours),
           far = tx_quotient(graph, emitter->thread, neighbours);
   layout.member = across ? far : near;
@@ -116,7 +116,7 @@ static void add_scaled_run(const layout *layout, const tx_fragment *fragment, tx
 static void add_tile(const layout *layout, tx_expr first_column, int columns) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  bool across = emitter->kernel->across;
+  bool across = ((const tx_lowered_gemv *)emitter->kernel->lowered)->product.across;
   tx_expr down = tx_loop_index(emitter, across ? TX_LOOP_LANE : TX_LOOP_STEP, layout->rows),
           along = tx_loop_index(emitter, across ? TX_LOOP_STEP : TX_LOOP_LANE, columns);
   tx_fragment fragment = {.step = across ? along : down,
@@ -124,10 +124,11 @@ static void add_tile(const layout *layout, tx_expr first_column, int columns) {
                           .row = tx_add(graph, layout->first_row, down),
                           .column = tx_add(graph, first_column, along),
                           .row_valid = tx_boolean(graph, true),
-                          .valid = tx_boolean(graph, true)};
+                          .valid = tx_boolean(graph, true),
+                          .interleaves = true};
   tx_kernel placed = tx_kernel_on(emitter, &fragment);
   tx_fetch_loads(emitter, &fragment, tx_terms_of(emitter, &layout->partial, &placed));
-  if (emitter->schedule->fenced)
+  if (((const tx_gemv_params *)emitter->params)->fenced)
     TX_LINE(emitter, "keep_order();");
   const tx_expr *scales = take_scales(emitter, &placed, down, along);
   tx_open_loop(emitter, down);
@@ -143,10 +144,10 @@ static void add_tile(const layout *layout, tx_expr first_column, int columns) {
 static void sweep_columns(const layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_gemv_params *params = emitter->params;
   tx_expr columns = tx_extent(emitter->kernel->column), runs = tx_quotient(graph, columns, layout->columns);
-  tx_expr first = tx_add(graph, tx_times(graph, layout->part, schedule->threads_per_row), layout->member);
-  int64_t members = (int64_t)schedule->threads_per_row * schedule->split;
+  tx_expr first = tx_add(graph, tx_times(graph, layout->part, params->threads_per_row), layout->member);
+  int64_t members = (int64_t)params->threads_per_row * params->split;
   add_tile(layout, tx_times(graph, tx_open_range(emitter, "at", first, runs, members), layout->columns),
            layout->columns);
   tx_close(emitter);
@@ -177,16 +178,16 @@ static void store_row(const layout *layout, tx_expr group, tx_expr first_row, tx
 // All of a team get all its sums, and then each finishes a row.
 static void finish_along(layout *layout) {
   tx_emitter *emitter = layout->emitter;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_gemv_params *params = emitter->params;
   const char *type = tx_format(emitter->context, "Lanes<%s, %d>", layout->partial.type, layout->rows);
-  if (schedule->threads_per_row > 32)
+  if (params->threads_per_row > 32)
     TX_LINE(
-        emitter, "merge_warps<%d>(%s, %s);", schedule->threads_per_row / 32, layout->sums,
-        tx_shared_array(emitter, type, layout->partial.size * (size_t)layout->rows, schedule->threads / 32));
+        emitter, "merge_warps<%d>(%s, %s);", params->threads_per_row / 32, layout->sums,
+        tx_shared_array(emitter, type, layout->partial.size * (size_t)layout->rows, params->threads / 32));
   else
-    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->threads_per_row, layout->sums);
+    TX_LINE(emitter, "merge_lanes<%d>(%s);", params->threads_per_row, layout->sums);
   tx_expr at = tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->rows),
-                             schedule->threads_per_row);
+                             params->threads_per_row);
   declare_total(layout, tx_format(emitter->context, "pick_lane(%s, %s)", layout->sums, tx_text(emitter, at)));
   store_row(layout, layout->group, layout->first_row, at, tx_boolean(emitter->graph, true));
   tx_close(emitter);
@@ -197,32 +198,43 @@ static void finish_across(layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   tx_partial *partial = &layout->partial;
-  tx_schedule *schedule = tx_duplicate(emitter->context, emitter->schedule, 1, sizeof *schedule);
-  schedule->threads_per_row /= layout->rows;
-  emitter->schedule = schedule;
+  const tx_gemv_params *params = emitter->params;
+  int sharing = params->threads_per_row / layout->rows;
   int width = layout->teams * layout->rows;
   // The words are no longer needed when the slots are, so they share their place.
   const char *words = tx_shared_array(
-      emitter, "u32", TX_MAX(partial->size, sizeof(uint32_t) * (size_t)layout->rows), schedule->threads);
+      emitter, "u32", TX_MAX(partial->size, sizeof(uint32_t) * (size_t)layout->rows), params->threads);
   const char *slots = tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words);
-  declare_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", schedule->threads,
+  declare_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", params->threads,
                                   layout->sums, words));
-  TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->threads_per_row, width, partial->total, slots);
-  if (schedule->split > 1)
-    tx_merge_split(emitter, partial, layout->tile, layout->part,
-                   emitter->code->blocks->range.high / schedule->split, slots);
+  TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", sharing, width, partial->total, slots);
+  if (params->split > 1)
+    tx_merge_split(emitter, partial, sharing, layout->tile, layout->part,
+                   emitter->code->blocks->range.high / params->split, slots);
   tx_expr group = tx_add(graph, tx_times(graph, layout->tile, layout->teams),
                          tx_quotient(graph, emitter->thread, layout->rows));
   store_row(layout, group, first_row_of(layout, group), tx_remainder(graph, emitter->thread, layout->rows),
             tx_below(graph, emitter->thread, tx_integer(graph, width)));
 }
 
-void tx_emit_gemv(tx_emitter *emitter) {
+static void emit(tx_emitter *emitter) {
   layout layout = deal_rows(emitter);
   layout.partial = tx_declare_partial(emitter, 0);
   layout.sums = tx_unique_name(emitter, "sums");
   TX_LINE(emitter, "%s", "");
   TX_LINE(emitter, "Lanes<%s, %d> %s;", layout.partial.type, layout.rows, layout.sums);
   sweep_columns(&layout);
-  (emitter->kernel->across ? finish_across : finish_along)(&layout);
+  (((const tx_lowered_gemv *)emitter->kernel->lowered)->product.across ? finish_across
+                                                                       : finish_along)(&layout);
 }
+
+const tx_template tx_gemv_template = {
+    .name = "gemv",
+    .reason = "it is a product with few rows",
+    .takes_multi_output = true,
+    .estimate = tx_estimate_gemv,
+    .lower = tx_lower_gemv,
+    .list_schedules = tx_list_gemv,
+    .describe = tx_describe_gemv,
+    .emit = emit,
+};

@@ -1,6 +1,6 @@
 // generic: one thread walks a whole row, and shares nothing with any other.
+#include "passes/schedule/generic.h"
 #include "codegen/partial.h"
-#include "codegen/templates.h"
 
 static void scan_fragment(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragment) {
   tx_kernel placed = tx_kernel_on(emitter, fragment);
@@ -10,22 +10,22 @@ static void scan_fragment(tx_emitter *emitter, const tx_partial *partial, const 
   tx_scan_elements(emitter, partial, &placed, &elements, partial->total);
 }
 
-void tx_emit_generic(tx_emitter *emitter) {
+static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_generic_params *params = emitter->params;
   tx_expr columns = tx_extent(kernel->column), zero = tx_integer(graph, 0), yes = tx_boolean(graph, true);
-  tx_set_blocks(emitter, tx_quotient_up(graph, tx_extent(kernel->row), schedule->threads));
+  tx_set_blocks(emitter, tx_quotient_up(graph, tx_extent(kernel->row), params->threads));
   tx_fragment fragment = {
-      .step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll), .lane = zero, .row_valid = yes};
+      .step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll), .lane = zero, .row_valid = yes};
   fragment.row = tx_define_index(
-      emitter, "row", tx_add(graph, tx_times(graph, emitter->block, schedule->threads), emitter->thread));
+      emitter, "row", tx_add(graph, tx_times(graph, emitter->block, params->threads), emitter->thread));
   tx_open_if(emitter, tx_below(graph, fragment.row, tx_extent(kernel->row)));
-  for (int sweep = 0; sweep < tx_sweep_under(kernel->sweeps, schedule); sweep++) {
+  for (int sweep = 0; sweep < tx_sweep_under(kernel->sweeps, emitter->schedule); sweep++) {
     tx_partial partial = tx_declare_partial(emitter, sweep);
     tx_declare_total(emitter, &partial, 1);
     fragment.column =
-        tx_add(graph, tx_open_range(emitter, "first", zero, columns, schedule->unroll), fragment.step);
+        tx_add(graph, tx_open_range(emitter, "first", zero, columns, params->unroll), fragment.step);
     fragment.valid = tx_below(graph, fragment.column, columns);
     if (kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN)
       scan_fragment(emitter, &partial, &fragment);
@@ -37,3 +37,12 @@ void tx_emit_generic(tx_emitter *emitter) {
   tx_emit_row_stores(emitter, &fragment, yes);
   tx_close(emitter);
 }
+
+const tx_template tx_generic_template = {
+    .name = "generic",
+    .reason = "one thread a row, as no faster template suits its accesses",
+    .estimate = tx_estimate_generic,
+    .list_schedules = tx_list_generic,
+    .describe = tx_describe_generic,
+    .emit = emit,
+};

@@ -1,6 +1,6 @@
 // map: every element on its own, as one flat run or in tiles.
+#include "passes/schedule/map.h"
 #include "codegen/fragment.h"
-#include "codegen/templates.h"
 #include "ir/affine.h"
 
 // The fragment whose elements are at these places in the run, as far as its first `count`.
@@ -15,8 +15,8 @@ static tx_fragment flat_fragment(tx_graph *graph, tx_expr step, tx_expr lane, tx
 
 static void emit_flat(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  int threads = emitter->schedule->threads, width = emitter->schedule->vector,
-      unroll = emitter->schedule->unroll;
+  int threads = emitter->schedule->threads, width = ((const tx_map_params *)emitter->params)->vector,
+      unroll = ((const tx_map_params *)emitter->params)->unroll;
   tx_expr count = tx_extent(emitter->kernel->column);
   tx_expr whole = tx_times(graph, tx_quotient(graph, count, width), width), zero = tx_integer(graph, 0);
   tx_set_blocks(emitter, tx_quotient_up(graph, count, (int64_t)threads * unroll * width));
@@ -50,7 +50,7 @@ static tx_expr through_shared(void *state, tx_expr original, tx_expr node) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  TX_EACH (load, kernel->transposed) {
+  TX_EACH (load, ((const tx_lowered_map *)kernel->lowered)->transposed) {
     if (*load != original)
       continue;
     int pitch = tiler->height + TX_MAX(4 / tx_type_bytes(node->type), 1);
@@ -69,15 +69,15 @@ static tx_expr through_shared(void *state, tx_expr original, tx_expr node) {
 static tx_fragment fragment_downward(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_map_params *params = emitter->params;
   tx_expr rows = tx_extent(emitter->kernel->row);
-  int lanes = TX_MIN(schedule->vector, tiler->height);
+  int lanes = TX_MIN(params->vector, tiler->height);
   while (tx_known_divisor(rows) % lanes != 0)
     lanes /= 2;
-  tx_fragment fragment = {
-      .step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll * schedule->vector / lanes),
-      .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes)};
-  tx_expr vector = tx_add(graph, tx_times(graph, fragment.step, schedule->threads), emitter->thread);
+  tx_fragment fragment = {.step =
+                              tx_loop_index(emitter, TX_LOOP_STEP, params->unroll * params->vector / lanes),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes)};
+  tx_expr vector = tx_add(graph, tx_times(graph, fragment.step, params->threads), emitter->thread);
   tx_expr first = tx_add(graph, tx_times(graph, tiler->top, tiler->height),
                          tx_times(graph, tx_remainder(graph, vector, tiler->height / lanes), lanes));
   fragment.row = tx_add(graph, first, fragment.lane);
@@ -92,14 +92,14 @@ static tx_fragment fragment_downward(const tiler *tiler) {
 static tx_fragment fragment_across(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector)};
+  const tx_map_params *params = emitter->params;
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector)};
   tx_expr band =
-      tx_times(graph, tx_quotient(graph, emitter->thread, schedule->threads_per_row), schedule->unroll);
-  tx_expr first = tx_add(
-      graph, tx_times(graph, tiler->left, tiler->width),
-      tx_times(graph, tx_remainder(graph, emitter->thread, schedule->threads_per_row), schedule->vector));
+      tx_times(graph, tx_quotient(graph, emitter->thread, params->threads_per_row), params->unroll);
+  tx_expr first =
+      tx_add(graph, tx_times(graph, tiler->left, tiler->width),
+             tx_times(graph, tx_remainder(graph, emitter->thread, params->threads_per_row), params->vector));
   fragment.row =
       tx_add(graph, tx_times(graph, tiler->top, tiler->height), tx_add(graph, band, fragment.step));
   fragment.column = tx_add(graph, first, fragment.lane);
@@ -134,10 +134,10 @@ static void transpose_loads(tiler *tiler, const tx_fragment *across) {
 // Rows are whole vectors.
 static void emit_tiles(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_map_params *params = emitter->params;
   tiler tiler = {.emitter = emitter,
-                 .height = schedule->threads / schedule->threads_per_row * schedule->unroll,
-                 .width = schedule->threads_per_row * schedule->vector};
+                 .height = params->threads / params->threads_per_row * params->unroll,
+                 .width = params->threads_per_row * params->vector};
   tx_expr tiles[] = {tx_quotient_up(graph, tx_extent(emitter->kernel->row), tiler.height),
                      tx_quotient_up(graph, tx_extent(emitter->kernel->column), tiler.width)},
           tile[2];
@@ -146,14 +146,25 @@ static void emit_tiles(tx_emitter *emitter) {
   tiler.top = tx_define_index(emitter, "top", tile[0]);
   tiler.left = tx_define_index(emitter, "left", tile[1]);
   tx_fragment fragment = fragment_across(&tiler);
-  if (emitter->kernel->transposed.count > 0)
+  if (((const tx_lowered_map *)emitter->kernel->lowered)->transposed.count > 0)
     transpose_loads(&tiler, &fragment);
   tx_emit_stores(emitter, &fragment, 0);
 }
 
-void tx_emit_map(tx_emitter *emitter) {
-  if (emitter->schedule->threads_per_row > 0)
+static void emit(tx_emitter *emitter) {
+  if (((const tx_map_params *)emitter->params)->threads_per_row > 0)
     emit_tiles(emitter);
   else
     emit_flat(emitter);
 }
+
+const tx_template tx_map_template = {
+    .name = "map",
+    .reason = "each element is computed on its own",
+    .works_in_place = true,
+    .estimate = tx_estimate_map,
+    .lower = tx_lower_map,
+    .list_schedules = tx_list_map,
+    .describe = tx_describe_map,
+    .emit = emit,
+};

@@ -1,10 +1,9 @@
 // pairs: a block takes a rectangle of the grid, and walks the column a tile at a time. A tile is a slice of
 // operands for each column, in shared memory; the next one is on its way into registers while this one is
 // used. A thread's lanes are its own small rectangle.
+#include "passes/schedule/pairs.h"
 #include "codegen/partial.h"
-#include "codegen/templates.h"
 #include "ir/affine.h"
-#include "ir/plan/pairing.h"
 
 enum { LONGEST_RUN = 4 };
 
@@ -26,7 +25,7 @@ typedef struct {
 static side side_of(tx_emitter *emitter, tx_expr index, int length, int each, tx_expr tile, tx_expr thread,
                     const char *name) {
   tx_graph *graph = emitter->graph;
-  int run = emitter->schedule->tile_columns > 1 ? TX_MIN(each, LONGEST_RUN) : 1;
+  int run = ((const tx_pairs_params *)emitter->params)->tile_columns > 1 ? TX_MIN(each, LONGEST_RUN) : 1;
   return (side){
       tx_extent(index),
       length,
@@ -86,7 +85,7 @@ static tx_expr move_to_point(void *state, tx_expr original, tx_expr node) {
 
 static void use_kernel_at(const walker *walker, point point) {
   tx_emitter *emitter = walker->emitter;
-  tx_kernel *kernel = tx_duplicate(emitter->context, &walker->pairing->kernel, 1, sizeof *kernel);
+  tx_kernel *kernel = tx_duplicate(emitter->context, emitter->schedule->kernel, 1, sizeof *kernel);
   tx_kernel_rewrite(emitter->graph, kernel, move_to_point, &point);
   emitter->kernel = kernel;
 }
@@ -103,14 +102,14 @@ typedef struct {
 static share share_of(const walker *walker, const tx_pair_operand *operand) {
   tx_emitter *emitter = walker->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_pairs_params *params = emitter->params;
   if (operand->kind == TX_OPERAND_HELD)
     return (share){.loop = walker->lane,
                    .valid = tx_below(graph, tx_integer(graph, 0), tx_extent(emitter->kernel->column))};
-  int length = tx_slice_elements(operand, schedule), count = length * schedule->depth;
-  tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, (count + schedule->threads - 1) / schedule->threads);
-  tx_expr element = tx_add(graph, tx_times(graph, step, schedule->threads), emitter->thread);
-  int inner = operand->along_column ? schedule->depth : length;
+  int length = tx_slice_elements(operand, params), count = length * params->depth;
+  tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, (count + params->threads - 1) / params->threads);
+  tx_expr element = tx_add(graph, tx_times(graph, step, params->threads), emitter->thread);
+  int inner = operand->along_column ? params->depth : length;
   tx_expr digits[] = {tx_quotient(graph, element, inner), tx_remainder(graph, element, inner)};
   return (share){step, tx_below(graph, element, tx_integer(graph, count)), digits[operand->along_column],
                  digits[!operand->along_column]};
@@ -188,12 +187,12 @@ static void move_operands(const walker *walker, move move, tx_expr first) {
 static void declare_operands(walker *walker) {
   tx_emitter *emitter = walker->emitter;
   const tx_pairing *pairing = walker->pairing;
-  int padding = tx_slice_bytes(pairing, emitter->schedule);
+  int padding = tx_slice_bytes(pairing, emitter->params);
   walker->names = TX_NEW_ARRAY(emitter->context, const char *, pairing->operands.count);
   tx_write_open(&emitter->writer, "struct alignas(16) Slice");
   for (int k = 0; k < pairing->operands.count; k++) {
     const tx_pair_operand *operand = &pairing->operands.items[k];
-    int count = tx_slice_elements(operand, emitter->schedule);
+    int count = tx_slice_elements(operand, emitter->params);
     walker->names[k] = tx_users_name(emitter, operand->name, count ? "tiled" : "own");
     padding -= count * tx_type_bytes(operand->value->type);
     if (count)
@@ -204,8 +203,8 @@ static void declare_operands(walker *walker) {
     TX_LINE(emitter, "char padding[%d];", padding);
   tx_write_close(&emitter->writer, ";");
   TX_LINE(emitter, "Slice *const tile = %s;",
-          tx_shared_array(emitter, "Slice", (size_t)tx_slice_bytes(pairing, emitter->schedule),
-                          emitter->schedule->depth));
+          tx_shared_array(emitter, "Slice", (size_t)tx_slice_bytes(pairing, emitter->params),
+                          ((const tx_pairs_params *)emitter->params)->depth));
   for (int k = 0; k < pairing->operands.count; k++) {
     const tx_pair_operand *operand = &pairing->operands.items[k];
     TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(operand->value->type), walker->names[k],
@@ -244,7 +243,7 @@ static void sweep_slices(const walker *walker, const tx_partial *partial, tx_exp
   tx_graph *graph = emitter->graph;
   tx_expr yes = tx_boolean(graph, true), step = tx_loop_index(emitter, TX_LOOP_STEP, unroll);
   tx_expr at = tx_open_range(emitter, "at", tx_add(graph, from, tx_times(graph, walker->member, unroll)), to,
-                             (int64_t)emitter->schedule->threads_per_row * unroll);
+                             (int64_t)((const tx_pairs_params *)emitter->params)->threads_per_row * unroll);
   tx_expr slice = tx_add(graph, at, step);
   name_operands(walker, step, slice);
   tx_sweep_fragments(emitter, partial,
@@ -261,11 +260,12 @@ static void sweep_slices(const walker *walker, const tx_partial *partial, tx_exp
 static void sweep_tile(const walker *walker, const tx_partial *partial, tx_expr start, tx_expr end) {
   tx_emitter *emitter = walker->emitter;
   tx_graph *graph = emitter->graph;
-  int unroll = emitter->schedule->unroll;
+  int unroll = ((const tx_pairs_params *)emitter->params)->unroll;
   start = tx_define_index(emitter, "start", start);
-  tx_expr count = tx_define_index(emitter, "count",
-                                  tx_binary(graph, TX_OP_MIN, tx_subtract(graph, end, start),
-                                            tx_integer(graph, emitter->schedule->depth)));
+  tx_expr count =
+      tx_define_index(emitter, "count",
+                      tx_binary(graph, TX_OP_MIN, tx_subtract(graph, end, start),
+                                tx_integer(graph, ((const tx_pairs_params *)emitter->params)->depth)));
   bool is_even = tx_known_divisor(tx_extent(emitter->kernel->column)) % unroll == 0;
   tx_expr whole = is_even ? count : tx_times(graph, tx_quotient(graph, count, unroll), unroll);
   sweep_slices(walker, partial, start, tx_integer(graph, 0), whole, unroll);
@@ -277,21 +277,21 @@ static void sweep_tile(const walker *walker, const tx_partial *partial, tx_expr 
 static void walk_column(const walker *walker, const tx_partial *partial, tx_expr part) {
   tx_emitter *emitter = walker->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_pairs_params *params = emitter->params;
   tx_expr begin = tx_integer(graph, 0), end = tx_extent(emitter->kernel->column);
-  if (schedule->split > 1) {
-    tx_expr length = tx_times(graph, tx_quotient_up(graph, end, (int64_t)schedule->split * schedule->unroll),
-                              schedule->unroll);
+  if (params->split > 1) {
+    tx_expr length =
+        tx_times(graph, tx_quotient_up(graph, end, (int64_t)params->split * params->unroll), params->unroll);
     begin =
         tx_define_index(emitter, "begin", tx_binary(graph, TX_OP_MIN, tx_multiply(graph, part, length), end));
     end = tx_define_index(emitter, "end", tx_binary(graph, TX_OP_MIN, tx_add(graph, begin, length), end));
   }
-  tx_expr next = tx_open_range(emitter, "next", begin, tx_plus(graph, end, schedule->depth), schedule->depth);
+  tx_expr next = tx_open_range(emitter, "next", begin, tx_plus(graph, end, params->depth), params->depth);
   tx_open_if(emitter, tx_below(graph, next, end));
   move_operands(walker, FETCH, next);
   tx_close(emitter);
   tx_open_if(emitter, tx_below(graph, begin, next));
-  sweep_tile(walker, partial, tx_plus(graph, next, -schedule->depth), end);
+  sweep_tile(walker, partial, tx_plus(graph, next, -params->depth), end);
   tx_close(emitter);
   TX_LINE(emitter, "__syncthreads();");
   move_operands(walker, PUBLISH, next);
@@ -329,46 +329,57 @@ static void store_results(const walker *walker, const tx_partial *partial) {
   tx_close(emitter);
 }
 
-void tx_emit_pairs(tx_emitter *emitter) {
+static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  const tx_pairing *pairing = emitter->kernel->pairing;
+  const tx_pairs_params *params = emitter->params;
+  const tx_pairing *pairing = emitter->kernel->lowered;
+  emitter->visits_in_order = true;
   tx_expr grid[] = {tx_extent(pairing->batch),
-                    tx_quotient_up(graph, tx_extent(pairing->down), schedule->tile_rows),
-                    tx_quotient_up(graph, tx_extent(pairing->across), schedule->tile_columns)};
+                    tx_quotient_up(graph, tx_extent(pairing->down), params->tile_rows),
+                    tx_quotient_up(graph, tx_extent(pairing->across), params->tile_columns)};
   tx_expr groups = tx_product(graph, grid, 3), tiles[3], threads[3];
-  tx_set_blocks(emitter, tx_times(graph, groups, schedule->split));
-  tx_expr group = tx_quotient(graph, emitter->block, schedule->split),
-          part = tx_remainder(graph, emitter->block, schedule->split);
+  tx_set_blocks(emitter, tx_times(graph, groups, params->split));
+  tx_expr group = tx_quotient(graph, emitter->block, params->split),
+          part = tx_remainder(graph, emitter->block, params->split);
   tx_unflatten(graph, group, grid, 3, tiles);
   tx_unflatten(graph, emitter->thread,
-               (tx_expr[]){tx_integer(graph, schedule->threads_per_row),
-                           tx_integer(graph, schedule->tile_rows / schedule->tall),
-                           tx_integer(graph, schedule->tile_columns / schedule->vector)},
+               (tx_expr[]){tx_integer(graph, params->threads_per_row),
+                           tx_integer(graph, params->tile_rows / params->tall),
+                           tx_integer(graph, params->tile_columns / params->vector)},
                3, threads);
   walker walker = {.emitter = emitter,
                    .pairing = pairing,
                    .batch = tx_define_index(emitter, "batch", tiles[0]),
                    .member = tx_define_index(emitter, "member", threads[0]),
-                   .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->tall * schedule->vector)};
+                   .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->tall * params->vector)};
   walker.sides[TX_OPERAND_DOWN] =
-      side_of(emitter, pairing->down, schedule->tile_rows, schedule->tall, tiles[1], threads[1], "down");
-  walker.sides[TX_OPERAND_ACROSS] = side_of(emitter, pairing->across, schedule->tile_columns,
-                                            schedule->vector, tiles[2], threads[2], "across");
+      side_of(emitter, pairing->down, params->tile_rows, params->tall, tiles[1], threads[1], "down");
+  walker.sides[TX_OPERAND_ACROSS] =
+      side_of(emitter, pairing->across, params->tile_columns, params->vector, tiles[2], threads[2], "across");
   use_kernel_at(&walker, point_of_lane(&walker, walker.lane));
 
   declare_operands(&walker);
   move_operands(&walker, HOLD, NULL);
   tx_partial partial = tx_declare_partial(emitter, 0);
-  tx_declare_total(emitter, &partial, schedule->tall * schedule->vector);
+  tx_declare_total(emitter, &partial, params->tall * params->vector);
   walk_column(&walker, &partial, part);
 
   const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size,
-                                      schedule->threads_per_row > 1 ? schedule->threads : 0);
-  if (schedule->threads_per_row > 1)
-    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", schedule->threads_per_row,
-            schedule->threads / schedule->threads_per_row, partial.total, slots);
-  if (schedule->split > 1)
-    tx_merge_split(emitter, &partial, group, part, groups->range.high, slots);
+                                      params->threads_per_row > 1 ? params->threads : 0);
+  if (params->threads_per_row > 1)
+    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", params->threads_per_row,
+            params->threads / params->threads_per_row, partial.total, slots);
+  if (params->split > 1)
+    tx_merge_split(emitter, &partial, params->threads_per_row, group, part, groups->range.high, slots);
   store_results(&walker, &partial);
 }
+
+const tx_template tx_pairs_template = {
+    .name = "pairs",
+    .reason = "many rows share each of its loads",
+    .estimate = tx_estimate_pairs,
+    .lower = tx_lower_pairs,
+    .list_schedules = tx_list_pairs,
+    .describe = tx_describe_pairs,
+    .emit = emit,
+};

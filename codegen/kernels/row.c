@@ -2,10 +2,10 @@
 // vector, those few elements are a fragment of their own. If the team can take the row in one round, what it
 // has loaded stays in its registers for all sweeps. Where columns are summed too, a block takes a whole band
 // of rows.
+#include "passes/schedule/row.h"
 #include "codegen/partial.h"
-#include "codegen/templates.h"
-#include "codegen/tensor_core/shared_tile.h"
 #include "ir/affine.h"
+#include <inttypes.h>
 
 typedef struct {
   tx_emitter *emitter;
@@ -21,12 +21,13 @@ static void find_vectors(layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  int width = emitter->schedule->vector;
-  tx_expr start = tx_substitute(graph, kernel->row_start, &kernel->row, &layout->row, 1);
+  int width = ((const tx_row_params *)emitter->params)->vector;
+  tx_expr start =
+      tx_substitute(graph, ((const tx_lowered_row *)kernel->lowered)->start, &kernel->row, &layout->row, 1);
   tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width),
           rest = tx_subtract(graph, tx_extent(kernel->column), head);
   layout->head = layout->skip = tx_define_index(emitter, "head", head);
-  int spare = emitter->schedule->spare;
+  int spare = ((const tx_row_params *)emitter->params)->spare;
   layout->vectors =
       tx_define_index(emitter, "vectors",
                       tx_binary(graph, TX_OP_MAX, tx_plus(graph, tx_quotient(graph, rest, width), -spare),
@@ -42,16 +43,16 @@ static void find_vectors(layout *layout) {
 static tx_fragment vector_fragment(const layout *layout, tx_expr first, int sweep) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+  const tx_row_params *params = emitter->params;
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector),
                           .row = layout->row,
                           .row_valid = layout->row_valid};
-  fragment.has_spare = schedule->spare;
+  fragment.has_spare = params->spare;
   fragment.is_crowded = sweep > 0;
-  tx_expr vector = tx_add(graph, first, tx_times(graph, fragment.step, schedule->threads_per_row));
+  tx_expr vector = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
   fragment.column =
-      tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, schedule->vector), fragment.lane));
+      tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane));
   fragment.valid = tx_and(graph, layout->row_valid, tx_below(graph, vector, layout->vectors));
   return fragment;
 }
@@ -59,7 +60,7 @@ static tx_fragment vector_fragment(const layout *layout, tx_expr first, int swee
 static tx_fragment loose_fragment(const layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  int team = emitter->schedule->threads_per_row;
+  int team = ((const tx_row_params *)emitter->params)->threads_per_row;
   tx_fragment fragment = {.step =
                               tx_loop_index(emitter, TX_LOOP_STEP, (layout->most_loose + team - 1) / team),
                           .lane = tx_integer(graph, 0),
@@ -68,7 +69,8 @@ static tx_fragment loose_fragment(const layout *layout) {
   tx_expr number = tx_add(graph, layout->member, tx_times(graph, fragment.step, team));
   fragment.column =
       tx_select(graph, tx_below(graph, number, layout->head), number,
-                tx_add(graph, number, tx_times(graph, layout->vectors, emitter->schedule->vector)));
+                tx_add(graph, number,
+                       tx_times(graph, layout->vectors, ((const tx_row_params *)emitter->params)->vector)));
   fragment.valid =
       tx_and(graph, tx_and(graph, layout->row_valid, tx_below(graph, layout->part, tx_integer(graph, 1))),
              tx_below(graph, fragment.column, tx_extent(emitter->kernel->column)));
@@ -78,9 +80,9 @@ static tx_fragment loose_fragment(const layout *layout) {
 static void sweep_row(const layout *layout, const tx_partial *partial) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  int64_t per_block = (int64_t)schedule->threads_per_row * schedule->unroll,
-          per_round = per_block * schedule->split;
+  const tx_row_params *params = emitter->params;
+  int64_t per_block = (int64_t)params->threads_per_row * params->unroll,
+          per_round = per_block * params->split;
   tx_expr first = tx_add(graph, tx_times(graph, layout->part, per_block), layout->member);
   if (layout->vectors->range.high <= per_round) {
     tx_fragment fragments[2] = {vector_fragment(layout, first, partial->sweep)};
@@ -101,38 +103,38 @@ static void sweep_row(const layout *layout, const tx_partial *partial) {
 
 static void merge_total(const layout *layout, const tx_partial *partial, const char *mailbox) {
   tx_emitter *emitter = layout->emitter;
-  const tx_schedule *schedule = emitter->schedule;
-  int warps = schedule->threads / 32;
-  if (schedule->cluster) {
+  const tx_row_params *params = emitter->params;
+  int warps = params->threads / 32;
+  if (params->cluster) {
     if (partial->sweep == 0)
       TX_LINE(emitter, "cluster_wait(); // for all mailboxes to be open");
-    TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, schedule->split, partial->total,
-            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * schedule->split),
-            mailbox);
-  } else if (schedule->threads_per_row > 32) {
-    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", schedule->threads_per_row / 32, partial->total,
+    TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, params->split, partial->total,
+            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * params->split), mailbox);
+  } else if (params->threads_per_row > 32) {
+    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", params->threads_per_row / 32, partial->total,
             tx_shared_array(emitter, partial->type, partial->size, warps));
-  } else if (schedule->threads_per_row > 1) {
-    TX_LINE(emitter, "merge_lanes<%d>(%s);", schedule->threads_per_row, partial->total);
+  } else if (params->threads_per_row > 1) {
+    TX_LINE(emitter, "merge_lanes<%d>(%s);", params->threads_per_row, partial->total);
   }
-  if (schedule->split > 1 && !schedule->cluster)
-    tx_merge_split(emitter, partial, layout->row, layout->part, tx_extent(emitter->kernel->row)->range.high,
-                   tx_shared_array(emitter, partial->type, partial->size, schedule->threads));
+  if (params->split > 1 && !params->cluster)
+    tx_merge_split(emitter, partial, params->threads_per_row, layout->row, layout->part,
+                   tx_extent(emitter->kernel->row)->range.high,
+                   tx_shared_array(emitter, partial->type, partial->size, params->threads));
   tx_finish_total(emitter, partial);
 }
 
 static layout deal_rows(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  int teams = schedule->threads / schedule->threads_per_row;
+  const tx_row_params *params = emitter->params;
+  int teams = params->threads / params->threads_per_row;
   tx_expr rows = tx_extent(emitter->kernel->row);
-  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, rows, teams), schedule->split));
-  tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, schedule->split), teams),
-                       tx_quotient(graph, emitter->thread, schedule->threads_per_row));
+  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, rows, teams), params->split));
+  tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, params->split), teams),
+                       tx_quotient(graph, emitter->thread, params->threads_per_row));
   layout layout = {.emitter = emitter,
-                   .row = schedule->staged ? row : tx_define_index(emitter, "row", row),
-                   .member = tx_remainder(graph, emitter->thread, schedule->threads_per_row),
-                   .part = tx_remainder(graph, emitter->block, schedule->split)};
+                   .row = params->staged ? row : tx_define_index(emitter, "row", row),
+                   .member = tx_remainder(graph, emitter->thread, params->threads_per_row),
+                   .part = tx_remainder(graph, emitter->block, params->split)};
   layout.row_valid = teams == 1 ? tx_boolean(graph, true) : tx_below(graph, layout.row, rows);
   find_vectors(&layout);
   return layout;
@@ -142,7 +144,7 @@ static layout deal_rows(tx_emitter *emitter) {
 // since they share barriers.
 static layout open_band(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_row_params *params = emitter->params;
   const tx_kernel *kernel = emitter->kernel;
   tx_expr rows = tx_extent(kernel->row), height = tx_integer(graph, kernel->split_rows);
   tx_set_blocks(emitter, tx_quotient_up(graph, rows, kernel->split_rows));
@@ -151,18 +153,18 @@ static layout open_band(tx_emitter *emitter) {
       continue;
     const char *name = tx_unique_name(emitter, "band_sums");
     tx_map_put(emitter->context, &emitter->band_sums, store->stage, name);
-    TX_LINE(emitter, "%s %s[%d][%d] = {};", tx_cuda_type(store->value->type), name, schedule->unroll,
-            schedule->vector);
+    TX_LINE(emitter, "%s %s[%d][%d] = {};", tx_cuda_type(store->value->type), name, params->unroll,
+            params->vector);
   }
-  int teams = schedule->threads / schedule->threads_per_row;
+  int teams = params->threads / params->threads_per_row;
   tx_expr turn =
               tx_open_range(emitter, "turn", tx_integer(graph, 0), tx_quotient_up(graph, height, teams), 1),
           within = tx_add(graph, tx_times(graph, turn, teams),
-                          tx_quotient(graph, emitter->thread, schedule->threads_per_row));
+                          tx_quotient(graph, emitter->thread, params->threads_per_row));
   layout layout = {.emitter = emitter,
                    .row = tx_define_index(emitter, "row",
                                           tx_add(graph, tx_multiply(graph, emitter->block, height), within)),
-                   .member = tx_remainder(graph, emitter->thread, schedule->threads_per_row),
+                   .member = tx_remainder(graph, emitter->thread, params->threads_per_row),
                    .part = tx_integer(graph, 0)};
   layout.row_valid = tx_and(graph, tx_below(graph, within, height), tx_below(graph, layout.row, rows));
   find_vectors(&layout);
@@ -170,11 +172,11 @@ static layout open_band(tx_emitter *emitter) {
 }
 
 static void close_band(tx_emitter *emitter, int merges) {
-  const tx_schedule *schedule = emitter->schedule;
-  if (merges == 1 && schedule->threads_per_row > 32)
+  const tx_row_params *params = emitter->params;
+  if (merges == 1 && params->threads_per_row > 32)
     TX_LINE(emitter, "__syncthreads(); // the next row's merge uses the same slots");
   tx_close(emitter);
-  int teams = schedule->threads / schedule->threads_per_row;
+  int teams = params->threads / params->threads_per_row;
   int64_t columns = tx_extent(emitter->kernel->column)->value.integer;
   size_t widest = 0;
   TX_EACH (store, emitter->kernel->stores)
@@ -182,15 +184,15 @@ static void close_band(tx_emitter *emitter, int merges) {
   const char *slots = tx_shared_array(emitter, "char", widest, teams > 1 ? teams * columns : 0);
   TX_EACH (store, emitter->kernel->stores)
     if (store->is_summed)
-      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", schedule->threads_per_row, teams, (int)columns,
+      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", params->threads_per_row, teams, (int)columns,
               tx_pointer_to(emitter, store->stage, true),
               (const char *)tx_map_get(&emitter->band_sums, store->stage), slots);
 }
 
 static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partials, int sweeps) {
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_row_params *params = emitter->params;
   const char **mailboxes = TX_NEW_ARRAY(emitter->context, const char *, sweeps);
-  if (!schedule->cluster)
+  if (!params->cluster)
     return mailboxes;
   tx_open(emitter, "if (thread == 0)");
   for (int sweep = 0; sweep < sweeps && partials[sweep].type; sweep++) {
@@ -202,16 +204,95 @@ static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partia
   return mailboxes;
 }
 
-void tx_emit_row(tx_emitter *emitter) {
+typedef struct {
+  tx_stage *tensor, *stand_in;
+  bool is_output;
+} tx_slab;
+
+typedef struct {
+  TX_VECTOR(tx_slab) list;
+  tx_expr first, available; // the offset of the block's first element, and how many there are from there on
+  int64_t count;
+} tx_slabs;
+
+typedef struct {
+  tx_emitter *emitter;
+  tx_slabs slabs;
+  tx_expr offset; // of the kernel's element in a slab
+} stager;
+
+static tx_stage *add_slab(stager *stager, tx_stage *tensor, bool is_output) {
+  tx_emitter *emitter = stager->emitter;
+  tx_stage *stand_in = tx_shared_stage(emitter, tensor, tensor->type, stager->slabs.count);
+  TX_PUSH(emitter->context, stager->slabs.list, (tx_slab){tensor, stand_in, is_output});
+  return stand_in;
+}
+
+static tx_expr stage_load(void *state, tx_expr original, tx_expr node) {
+  stager *stager = state;
+  tx_graph *graph = stager->emitter->graph;
+  if (original->op != TX_OP_LOAD ||
+      !tx_is_dense(graph, stager->emitter->kernel, original->operands[0], original->operands[1]))
+    return node;
+  return tx_load(graph, add_slab(stager, node->stage, false), stager->offset, node->operands[1], 1,
+                 node->operands[3]);
+}
+
+static void copy_slabs(tx_emitter *emitter, const tx_slabs *slabs, bool outputs) {
+  TX_EACH (slab, slabs->list) {
+    if (slab->is_output != outputs)
+      continue;
+    const char *first = tx_text(emitter, slabs->first), *available = tx_text(emitter, slabs->available);
+    const char *ends[] = {
+        tx_pointer_to(emitter, slab->stand_in, !outputs),
+        tx_format(emitter->context, "&%s[%s]", tx_pointer_to(emitter, slab->tensor, outputs), first)};
+    TX_LINE(emitter, "copy_slab<%d, %" PRId64 ">(%s, %s, %s);", emitter->schedule->threads, slabs->count,
+            ends[outputs], ends[!outputs], available);
+  }
+}
+
+static tx_slabs tx_load_slabs(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
+  int64_t columns = tx_extent(kernel->column)->value.integer,
+          rows = emitter->schedule->threads / ((const tx_row_params *)emitter->params)->threads_per_row;
+  stager stager = {
+      emitter,
+      {.count = rows * columns},
+      tx_add(graph, tx_times(graph, tx_remainder(graph, kernel->row, rows), columns), kernel->column)};
+  stager.slabs.first = tx_times(graph, emitter->block, stager.slabs.count);
+  stager.slabs.available =
+      tx_subtract(graph, tx_times(graph, tx_extent(kernel->row), columns), stager.slabs.first);
+  stager.slabs.available =
+      tx_binary(graph, TX_OP_MIN, stager.slabs.available, tx_integer(graph, stager.slabs.count));
+
+  tx_kernel_rewrite(graph, kernel, stage_load, &stager);
+  TX_EACH (store, kernel->stores)
+    if (tx_is_dense(graph, kernel, store->offset, store->wanted)) {
+      store->stage = add_slab(&stager, store->stage, true);
+      store->offset = stager.offset;
+    }
+  emitter->kernel = kernel;
+  copy_slabs(emitter, &stager.slabs, false);
+  TX_LINE(emitter, "__syncthreads();");
+  return stager.slabs;
+}
+
+static void tx_store_slabs(tx_emitter *emitter, const tx_slabs *slabs) {
+  TX_LINE(emitter, "__syncthreads();");
+  copy_slabs(emitter, slabs, true);
+}
+
+static void emit(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_row_params *params = emitter->params;
   layout layout = emitter->kernel->split_rows ? open_band(emitter) : deal_rows(emitter);
-  int sweeps = tx_sweep_under(emitter->kernel->sweeps, schedule), merges = 0;
+  int sweeps = tx_sweep_under(emitter->kernel->sweeps, emitter->schedule), merges = 0;
   tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, sweeps);
   for (int sweep = 0; sweep < sweeps; sweep++)
     partials[sweep] = tx_declare_partial(emitter, sweep);
   const char **mailboxes = open_mailboxes(emitter, partials, sweeps);
-  tx_slabs slabs = schedule->staged ? tx_load_slabs(emitter) : (tx_slabs){0};
+  tx_slabs slabs = params->staged ? tx_load_slabs(emitter) : (tx_slabs){0};
   for (int sweep = 0; sweep < sweeps; sweep++) {
     TX_LINE(emitter, "%s", "");
     tx_declare_total(emitter, &partials[sweep], 1);
@@ -223,9 +304,21 @@ void tx_emit_row(tx_emitter *emitter) {
   tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
   tx_fragment row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};
   tx_emit_row_stores(emitter, &row,
-                     schedule->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
-  if (schedule->staged)
+                     params->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
+  if (params->staged)
     tx_store_slabs(emitter, &slabs);
   if (emitter->kernel->split_rows)
     close_band(emitter, merges);
 }
+
+const tx_template tx_row_template = {
+    .name = "row",
+    .reason = "it reduces along contiguous data",
+    .takes_split_reductions = true,
+    .works_in_place = true,
+    .estimate = tx_estimate_row,
+    .lower = tx_lower_row,
+    .list_schedules = tx_list_row,
+    .describe = tx_describe_row,
+    .emit = emit,
+};

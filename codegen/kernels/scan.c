@@ -1,59 +1,59 @@
 // scan: a tile of a row is read once and held. Each vector is totalled, the totals are scanned across the
 // team, and each vector is then run through again from what precedes it.
+#include "passes/schedule/scan.h"
 #include "codegen/partial.h"
-#include "codegen/templates.h"
 
 // A warp's vectors are contiguous, so that only the warps' totals go through shared memory.
 static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  int lanes = TX_MIN(schedule->threads_per_row, 32);
-  tx_expr member = tx_remainder(graph, emitter->thread, schedule->threads_per_row);
+  const tx_scan_params *params = emitter->params;
+  int lanes = TX_MIN(params->threads_per_row, 32);
+  tx_expr member = tx_remainder(graph, emitter->thread, params->threads_per_row);
   tx_expr own =
-      tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * schedule->unroll),
+      tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * params->unroll),
              tx_remainder(graph, member, lanes));
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, schedule->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, schedule->vector),
+  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
+                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector),
                           .row = row,
                           .row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row))};
   tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)),
                           tx_times(graph, fragment.step, lanes));
-  fragment.column = tx_add(graph, tx_times(graph, vector, schedule->vector), fragment.lane);
+  fragment.column = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
   fragment.valid =
       tx_and(graph, fragment.row_valid,
-             tx_below(graph, tx_times(graph, vector, schedule->vector), tx_extent(emitter->kernel->column)));
+             tx_below(graph, tx_times(graph, vector, params->vector), tx_extent(emitter->kernel->column)));
   return fragment;
 }
 
 static void look_back(tx_emitter *emitter, const tx_partial *partial) {
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_scan_params *params = emitter->params;
   // As in look_back: a note for each tile, and one for each group of tiles.
   size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high *
-                 (size_t)(schedule->split + schedule->split / schedule->threads);
+                 (size_t)(params->split + params->split / params->threads);
   emitter->code->workspace_bytes = notes * partial->size;
   emitter->code->counter_bytes = (2 + notes) * sizeof(uint32_t);
   TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s, %s);", partial->type,
-          schedule->threads, schedule->split, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+          params->threads, params->split, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
           tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
-          tx_shared_array(emitter, partial->type, partial->size, schedule->threads / 32));
+          tx_shared_array(emitter, partial->type, partial->size, params->threads / 32));
 }
 
 static void scan_tile(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragment) {
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_scan_params *params = emitter->params;
   tx_kernel placed = tx_kernel_on(emitter, fragment);
   tx_elements totalling = {.fragment = fragment, .values = tx_terms_of(emitter, partial, &placed)},
               storing = totalling;
   tx_add_stores(emitter, &storing, &placed, 0);
   tx_fetch_loads(emitter, fragment, tx_element_roots(emitter, &storing));
 
-  const char *running = schedule->unroll > 1 ? "running[step]" : "running[0]";
-  TX_LINE(emitter, "%s running[%d];", partial->type, schedule->unroll);
+  const char *running = params->unroll > 1 ? "running[step]" : "running[0]";
+  TX_LINE(emitter, "%s running[%d];", partial->type, params->unroll);
   tx_begin_elements(emitter, &totalling);
   tx_accumulate(emitter, partial, &placed, fragment, running);
   tx_end_elements(emitter, &totalling);
-  TX_LINE(emitter, "const %s whole = scan_team<%d>(running, %s);", partial->type, schedule->threads_per_row,
-          tx_shared_array(emitter, partial->type, partial->size, schedule->threads / 32));
-  if (schedule->split > 1)
+  TX_LINE(emitter, "const %s whole = scan_team<%d>(running, %s);", partial->type, params->threads_per_row,
+          tx_shared_array(emitter, partial->type, partial->size, params->threads / 32));
+  if (params->split > 1)
     look_back(emitter, partial);
   TX_LINE(emitter, "UNROLL for (%s &sum : running) sum.merge(before);", partial->type);
   tx_scan_elements(emitter, partial, &placed, &storing, running);
@@ -62,39 +62,48 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, const tx_f
 // A block may wait only for tiles that have been started, so tiles are taken by ticket.
 static void emit_split(tx_emitter *emitter, const tx_partial *partial) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
+  const tx_scan_params *params = emitter->params;
   tx_expr ticket = tx_fresh_index(graph, tx_extent(emitter->block));
   TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
           tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
           tx_shared_array(emitter, "int", sizeof(int), 1));
   tx_name_as(emitter, ticket, "ticket", 0);
-  tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, schedule->split));
+  tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, params->split));
   tx_fragment fragment = tile_fragment(emitter, row,
-                                       tx_times(graph, tx_remainder(graph, ticket, schedule->split),
-                                                (int64_t)schedule->threads_per_row * schedule->unroll));
+                                       tx_times(graph, tx_remainder(graph, ticket, params->split),
+                                                (int64_t)params->threads_per_row * params->unroll));
   scan_tile(emitter, partial, &fragment);
 }
 
-void tx_emit_scan(tx_emitter *emitter) {
+static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  int teams = schedule->threads / schedule->threads_per_row;
-  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), teams),
-                                  schedule->split));
+  const tx_scan_params *params = emitter->params;
+  int teams = params->threads / params->threads_per_row;
+  tx_set_blocks(
+      emitter, tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), teams), params->split));
   tx_partial partial = tx_declare_partial(emitter, 0);
-  if (schedule->split > 1) {
+  if (params->split > 1) {
     emit_split(emitter, &partial);
     return;
   }
   tx_expr row = tx_define_index(emitter, "row",
                                 tx_add(graph, tx_times(graph, emitter->block, teams),
-                                       tx_quotient(graph, emitter->thread, schedule->threads_per_row)));
+                                       tx_quotient(graph, emitter->thread, params->threads_per_row)));
   TX_LINE(emitter, "%s before;", partial.type);
-  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->column), schedule->vector);
+  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->column), params->vector);
   tx_fragment fragment = tile_fragment(emitter, row,
                                        tx_open_range(emitter, "first", tx_integer(graph, 0), vectors,
-                                                     (int64_t)schedule->threads_per_row * schedule->unroll));
+                                                     (int64_t)params->threads_per_row * params->unroll));
   scan_tile(emitter, &partial, &fragment);
   TX_LINE(emitter, "before.merge(whole);");
   tx_close(emitter);
 }
+
+const tx_template tx_scan_template = {
+    .name = "scan",
+    .reason = "it scans along contiguous data",
+    .estimate = tx_estimate_scan,
+    .list_schedules = tx_list_scan,
+    .describe = tx_describe_scan,
+    .emit = emit,
+};

@@ -3,31 +3,19 @@
 
 #include "ir/attention.h"
 
-typedef enum {
-  TX_TEMPLATE_MAP,
-  TX_TEMPLATE_ROW,
-  TX_TEMPLATE_COLUMN,
-  TX_TEMPLATE_SCAN,
-  TX_TEMPLATE_PAIRS,
-  TX_TEMPLATE_GEMV,
-  TX_TEMPLATE_MATMUL,
-  TX_TEMPLATE_ATTENTION,
-  TX_TEMPLATE_GENERIC
-} tx_template;
+typedef struct tx_template tx_template;
 
 // One way to run a kernel.
 typedef struct {
-  int threads;         // in a block
-  int vector;          // neighbouring elements that a thread takes at once
-  int unroll;          // vectors that a thread has in flight
-  int threads_per_row; // threads of a block that share a row; 0 in a map that ignores rows
-  int split;           // blocks that share a row
-  int blocks_per_sm;   // blocks that must fit a multiprocessor, which caps their registers; 0 for any
-  bool cluster;        // those blocks form a cluster; otherwise they meet in global memory
-  bool chained;        // a chained sum is carried along with its statistic, in one sweep
-  bool spare;  // a row's last whole vector is taken element by element, so that loads may reach into it
-  bool staged; // a block's rows pass through shared memory as one slab
-  bool fenced; // no load of a tile may be put off until the arithmetic has begun
+  const struct tx_kernel *kernel; // as the schedule's template has lowered it
+  const void *params;             // that template's own struct
+  const char *text;               // for people, and for cache keys
+  int threads;                    // in a block
+  int blocks_per_sm;              // that must fit an SM together, which caps their registers; 0 for any
+  int split;                      // blocks that share a reduction, if more than one
+  int cluster;                    // blocks in a cluster; 0 for none
+  bool chained;                   // a chained sum is carried along with its statistic, in one sweep
+  bool awaits_inputs;             // the template calls tx_await_inputs itself, after some setting up
 
   // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
   int tile_rows, tile_columns, stages;
@@ -37,11 +25,13 @@ typedef struct {
   // Attention has tiles of queries by keys, and is split along the keys.
   bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
 
-  // Of pairs, whose blocks also take tiles: a thread has `tall` by `vector` of one, and `depth` terms are
-  // staged at a time.
-  int tall, depth;
   int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
 } tx_schedule;
+
+typedef TX_VECTOR(tx_schedule) tx_schedules;
+
+// How many of a kernel's first schedules a quick search tries.
+enum { TX_QUICK_SCHEDULES = 8 };
 
 // Sums down the columns of a row kernel have this many splits of rows for each SM, each of which is one
 // block. After a product, a split is the rows that a warp finishes at once.
@@ -85,30 +75,29 @@ typedef struct {
 
 // Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
 // Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
-typedef struct {
+typedef struct tx_kernel {
   const char *name; // from the user's names; not unique
-  tx_template template;
+  const tx_template *template;
   const char *reason; // why this template, and why no more was fused
   tx_span span;
   tx_stages stages;
-  tx_exprs conditions;              // it ends at once unless all are true (see passes/plan/demand.h)
-  double flops, bytes;              // with each tensor read or written once
-  TX_VECTOR(tx_schedule) schedules; // ranked; the first is good without tuning
-  int quick_schedules;              // how many of the first a quick search tries
+  tx_exprs conditions;    // it ends at once unless all are true (see passes/plan/demand.h)
+  double flops, bytes;    // with each tensor read or written once
+  tx_schedules schedules; // ranked; the first is good without tuning
 
   tx_expr row, column;
   TX_VECTOR(tx_reduction) reductions;
   TX_VECTOR(tx_kernel_store) stores;
-  tx_sweep_number sweeps;           // how many
-  tx_expr row_start;                // the offset of a row in the tensor that vectors are aligned to
-  tx_exprs transposed;              // loads that are contiguous from row to row of a tiled map
-  const tx_product_form *products;  // of a matmul, for each reduction; its stores are over their axes
-  const struct tx_pairing *pairing; // of pairs
-  bool across;                      // a gemv's matrix is contiguous from row to row
-  int64_t split_rows;               // the rows that a split reduction sums, if a store is one; otherwise 0
-  bool is_multi_output;             // a row has several elements of a stage (see passes/plan/multi_output.c)
+  tx_sweep_number sweeps;          // how many
+  const tx_product_form *products; // of a matmul, for each reduction; its stores are over their axes
+  int64_t split_rows;              // the rows that a split reduction sums, if a store is one; otherwise 0
+  bool is_multi_output;            // a row has several elements of a stage (see passes/plan/multi_output.c)
   tx_exprs roundable; // until it has schedules, a product's bf16 values that may be rounded and are not
   tx_map names;       // the user's, for expressions that are whole stages
+
+  // Only in the copy that a template has lowered.
+  const void *lowered; // the template's own data
+  double tensor_flops; // its work for the tensor cores, counted as if the operands had 16 bits
 
   // An attention has two `products`, and all its expressions are over their axes.
   const tx_attention *attention;
@@ -130,6 +119,3 @@ tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);
 void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *state);
 // Whether an access at this offset runs through whole rows, one after another.
 bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted);
-
-const char *tx_template_name(tx_template template);
-const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule);

@@ -1,9 +1,8 @@
 // The plan: a program as kernels, the steps that launch them, and the memory that they use.
 #pragma once
 
-#include "base/writer.h"
-#include "ir/plan/kernel.h"
 #include "ir/plan/target.h"
+#include "ir/plan/template.h"
 
 typedef enum {
   TX_HOME_PARAMETER, // the memory of the graph's parameter `number`; a state's is also written
@@ -39,6 +38,7 @@ typedef struct tx_step {
 typedef struct {
   tx_graph *graph; // after the passes; parameters, results, sizes and sites are numbered as in the original
   tx_variant variant;
+  const tx_template *const *templates; // that its kernels choose from, up to a NULL
   TX_VECTOR(tx_kernel *) kernels; // by number: those of `run`, then the one-time kernels of `prepack`
   int launches;                   // how many `run` has
   tx_steps prepack, run;          // what is done once when the weights are bound, and what each run does

@@ -3,49 +3,6 @@
 #include "ir/plan/plan.h"
 #include <string.h>
 
-const char *tx_template_name(tx_template template) {
-  static const char *const names[] = {"map",  "row",    "column",    "scan",   "pairs",
-                                      "gemv", "matmul", "attention", "generic"};
-  return names[template];
-}
-
-static const char *tile_text(tx_context *context, const tx_schedule *schedule) {
-  return tx_format(context, "tile %d x %d, stages %d%s%s%s%s", schedule->tile_rows, schedule->tile_columns,
-                   schedule->stages,
-                   schedule->alternates ? ", by turns"
-                   : schedule->defers   ? ", deferred"
-                                        : "",
-                   schedule->paired ? ", paired" : "", schedule->cluster ? ", cluster 2" : "",
-                   schedule->split > 1 ? tx_format(context, ", split %d", schedule->split) : "");
-}
-
-const char *tx_schedule_text(tx_context *context, const tx_kernel *kernel, const tx_schedule *schedule) {
-  tx_writer writer = {.context = context};
-  if (schedule->warp_rows)
-    return tx_format(context, "%s, warps %d, resident %d", tile_text(context, schedule),
-                     schedule->threads / 32, schedule->blocks_per_sm);
-  if (kernel->template == TX_TEMPLATE_MATMUL || kernel->attention)
-    return tile_text(context, schedule);
-  tx_write(&writer, "threads %d, vector %d, unroll %d", schedule->threads, schedule->vector,
-           schedule->unroll);
-  if (schedule->threads_per_row > 0 && kernel->template != TX_TEMPLATE_GENERIC)
-    tx_write(&writer, ", team %d", schedule->threads_per_row);
-  if (kernel->template == TX_TEMPLATE_PAIRS)
-    tx_write(&writer, ", tall %d, tile %d x %d x %d", schedule->tall, schedule->tile_rows,
-             schedule->tile_columns, schedule->depth);
-  if (schedule->split > 1)
-    tx_write(&writer, ", %s %d", schedule->cluster ? "cluster" : "split", schedule->split);
-  if (schedule->chained && kernel->sweeps.chained < kernel->sweeps.plain)
-    tx_write(&writer, ", chained");
-  if (schedule->blocks_per_sm)
-    tx_write(&writer, ", resident %d", schedule->blocks_per_sm);
-  if (schedule->staged)
-    tx_write(&writer, ", staged");
-  if (schedule->fenced)
-    tx_write(&writer, ", fenced");
-  return tx_written(&writer);
-}
-
 static const char *stage_label(tx_context *context, const tx_stage *stage) {
   if (stage->name)
     return stage->name;
@@ -91,9 +48,10 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
                          tx_exprs conditions) {
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
+  const tx_kernel *lowered = kernel->schedules.items->kernel;
   tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_one_time(kernel) ? "one-time " : "",
-           kernel->name, tx_template_name(kernel->template), tx_expr_text(graph, tx_extent(kernel->row)),
-           tx_expr_text(graph, tx_extent(kernel->column)));
+           kernel->name, kernel->template->name, tx_expr_text(graph, tx_extent(lowered->row)),
+           tx_expr_text(graph, tx_extent(lowered->column)));
   tx_write(writer, "  why       %s\n", kernel->reason);
   print_source(writer, kernel);
   TX_EACH (condition, conditions)
@@ -107,8 +65,8 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
       tx_write(writer, "  stores    %s: %s, %s\n", stage_label(context, *stage), tx_type_name((*stage)->type),
                home_text(context, plan->buffers[(*stage)->id]));
   tx_write(writer, "  work      %.0f bytes, %.0f flops\n", kernel->bytes, kernel->flops);
-  tx_write(writer, "  schedule  %s (the first of %d)\n",
-           tx_schedule_text(context, kernel, &kernel->schedules.items[0]), kernel->schedules.count);
+  tx_write(writer, "  schedule  %s (the first of %d)\n", kernel->schedules.items->text,
+           kernel->schedules.count);
 }
 
 static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, tx_exprs conditions) {
@@ -157,7 +115,7 @@ void tx_print_plan_dot(tx_writer *writer, const tx_plan *plan) {
     const tx_kernel *kernel = plan->kernels.items[k];
     tx_write_open(writer, "subgraph cluster_%d", k);
     tx_write_line(writer, "label=\"%s (%s)\";", quoted(writer->context, kernel->name),
-                  tx_template_name(kernel->template));
+                  kernel->template->name);
     TX_EACH (stage, kernel->stages)
       draw_stage(writer, plan, *stage);
     tx_write_close(writer, "");

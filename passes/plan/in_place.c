@@ -26,18 +26,16 @@ static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
   TX_PUSH(graph->context, planner->plan->kernels, kernel);
 }
 
-// In these templates, what follows a row's reductions is done once, by a thread that loads before it stores.
 static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kernel, tx_expr load) {
-  if (kernel->template == TX_TEMPLATE_MAP)
-    return true;
+  if (!kernel->template->works_in_place || kernel->reductions.count == 0)
+    return kernel->template->works_in_place;
   TX_EACH (store, kernel->stores)
     if (!store->per_row)
       return false;
   TX_EACH (reduction, kernel->reductions)
     if (tx_mentions(graph, reduction->term, load))
       return false;
-  return kernel->template == TX_TEMPLATE_ROW || kernel->template == TX_TEMPLATE_COLUMN ||
-         kernel->template == TX_TEMPLATE_MATMUL;
+  return true;
 }
 
 // A thread may overwrite what only it reads.

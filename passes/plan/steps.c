@@ -24,7 +24,7 @@ void tx_arrange_steps(tx_plan *plan) {
   tx_kernel **ordered =
       tx_duplicate(plan->graph->context, plan->kernels.items, (size_t)count, sizeof *ordered);
   for (; one_time < count && tx_is_one_time(ordered[one_time]); one_time++) // tuning would not pay
-    ordered[one_time]->schedules.count = ordered[one_time]->quick_schedules = 1;
+    ordered[one_time]->schedules.count = 1;
   plan->launches = count - one_time;
   for (int k = 0; k < count; k++) {
     plan->kernels.items[k] = ordered[(k + one_time) % count];

@@ -1,6 +1,6 @@
-// Attention, as passes/attention has prepared it. Schedules are ranked by a model in clock cycles.
+#include "passes/schedule/attention.h"
 #include "passes/cost.h"
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/matmul.h"
 
 enum {
   GROUP_ROWS = 64,
@@ -26,8 +26,10 @@ typedef struct {
   bool is_uneven;      // the mask may leave some queries more keys than others
 } model;
 
-static double estimate(const tx_access_analysis *analysis) {
+double tx_estimate_attention(const tx_access_analysis *analysis) {
   const tx_attention *attention = analysis->kernel->attention;
+  if (!attention)
+    return INFINITY;
   return tx_launch_time(analysis->graph) +
          tx_tensor_time(2 * (tx_stage_points(attention->scores) + tx_stage_points(attention->output))) +
          tx_memory_time(analysis->read_bytes + analysis->written_bytes);
@@ -114,13 +116,12 @@ static void list_tile(const model *model, tx_candidates *candidates, tx_schedule
     bool fills =
         schedule.split == (int)room || schedule.split == (int)(2 * room) || schedule.split == most_parts;
     if (fills || (schedule.split & (schedule.split - 1)) == 0)
-      tx_add_candidate(model->analysis, candidates, schedule,
-                       8 * log2(count_cycles(model, &schedule, tiles)));
+      TX_ADD_CANDIDATE(candidates, schedule, 8 * log2(count_cycles(model, &schedule, tiles)));
   }
   schedule.split = 1;
   schedule.paired = true;
   if (model->is_uneven && tiles > 1 && !schedule.warp_rows)
-    tx_add_candidate(model->analysis, candidates, schedule, 8 * log2(count_cycles(model, &schedule, tiles)));
+    TX_ADD_CANDIDATE(candidates, schedule, 8 * log2(count_cycles(model, &schedule, tiles)));
 }
 
 static model make_model(const tx_access_analysis *analysis) {
@@ -135,9 +136,11 @@ static model make_model(const tx_access_analysis *analysis) {
   return model;
 }
 
-static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candidates) {
   tx_kernel *kernel = analysis->kernel;
   kernel->products = tx_forms_of_attention(analysis->graph, kernel->attention);
+  kernel->tensor_flops =
+      2 * (tx_stage_points(kernel->attention->scores) + tx_stage_points(kernel->attention->output));
   model model = make_model(analysis);
   bool has_wgmma = tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma;
   for (int groups = 1; groups <= (has_wgmma ? 3 : 2); groups++)
@@ -154,5 +157,6 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
     candidates->count = TX_MIN(candidates->count, 1);
 }
 
-const tx_template_rules tx_attention_rules = {"it is two products joined through their keys", estimate,
-                                              list_schedules};
+tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  return tx_describe_matmul(text, kernel, params);
+}

@@ -1,7 +1,5 @@
-// The kernel's rows lie side by side in memory, so neighbouring threads take neighbouring rows, and a team's
-// members are a block's width apart.
+#include "passes/schedule/column.h"
 #include "ir/affine.h"
-#include "passes/schedule/schedule.h"
 
 enum { SHORTEST = 32, LARGEST_TEAM = 64, MOST_SHARED_BYTES = 40 << 10 };
 
@@ -11,7 +9,7 @@ static bool has_vectors(const tx_access_analysis *analysis) {
 }
 
 // With neither vectors nor a team, this would only be the generic template.
-static double estimate(const tx_access_analysis *analysis) {
+double tx_estimate_column(const tx_access_analysis *analysis) {
   if (!analysis->reduces || (analysis->columns < SHORTEST && !has_vectors(analysis)))
     return INFINITY;
   int sweeps = analysis->kernel->sweeps.chained;
@@ -32,27 +30,26 @@ static int partial_bytes(const tx_kernel *kernel) {
   return bytes;
 }
 
-static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates, tx_schedule schedule,
-                        double cost) {
-  int64_t width = schedule.threads / schedule.threads_per_row * schedule.vector,
+static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
+                        tx_column_params params, double cost) {
+  int64_t width = params.threads / params.threads_per_row * params.vector,
           tiles = tx_divide_up(analysis->rows, width);
-  int64_t rounds = tx_divide_up(analysis->columns, (int64_t)schedule.threads_per_row * schedule.unroll);
+  int64_t rounds = tx_divide_up(analysis->columns, (int64_t)params.threads_per_row * params.unroll);
   cost += 3 * log2((double)(tiles * width) / (double)analysis->rows) +
-          3 * log2((double)(rounds * schedule.threads_per_row * schedule.unroll) / (double)analysis->columns);
+          3 * log2((double)(rounds * params.threads_per_row * params.unroll) / (double)analysis->columns);
   for (int halves = 0; halves <= (analysis->kernel->sweeps.chained > 1 ? 0 : 2); halves++) {
-    int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / schedule.threads / tiles;
-    schedule.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
-    double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * schedule.threads * schedule.split);
+    int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / params.threads / tiles;
+    params.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
+    double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * params.threads * params.split);
     // All blocks should be resident at once. The most that fill the GPU leave 64 registers a thread.
-    bool is_tight = halves == 2 && schedule.split == split && split > 1 && schedule.threads >= 128;
-    schedule.blocks_per_sm = is_tight ? 1024 / schedule.threads : 0;
-    double crowding = is_tight ? (schedule.vector * partial_bytes(analysis->kernel) > 48 ? 1 : 0) : 0.2;
-    tx_add_candidate(analysis, candidates, schedule,
-                     cost + 1.5 * shortfall + (schedule.split > 1 ? 0.5 + crowding : 0));
+    bool is_tight = halves == 2 && params.split == split && split > 1 && params.threads >= 128;
+    params.blocks_per_sm = is_tight ? 1024 / params.threads : 0;
+    double crowding = is_tight ? (params.vector * partial_bytes(analysis->kernel) > 48 ? 1 : 0) : 0.2;
+    TX_ADD_CANDIDATE(candidates, params, cost + 1.5 * shortfall + (params.split > 1 ? 0.5 + crowding : 0));
   }
 }
 
-static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int natural = tx_natural_vector(analysis, analysis->kernel->row);
   int ideal_unroll = TX_MAX(8 / tx_count_major_loads(analysis), 1);
   for (int vector = natural; vector >= 1; vector /= 2)
@@ -67,13 +64,19 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
                         0.5 * tx_distance(unroll, ideal_unroll) +
                         (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
           list_splits(analysis, candidates,
-                      (tx_schedule){.threads = threads,
-                                    .vector = vector,
-                                    .unroll = unroll,
-                                    .threads_per_row = team,
-                                    .chained = true},
+                      (tx_column_params){
+                          .threads = threads, .vector = vector, .unroll = unroll, .threads_per_row = team},
                       cost);
         }
 }
 
-const tx_template_rules tx_column_rules = {"it reduces across contiguous data", estimate, list_schedules};
+tx_schedule tx_describe_column(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  const tx_column_params *column = params;
+  tx_write(text, "threads %d, vector %d, unroll %d, team %d", column->threads, column->vector, column->unroll,
+           column->threads_per_row);
+  return tx_describe_launch(text, kernel,
+                            (tx_schedule){.threads = column->threads,
+                                          .split = column->split,
+                                          .blocks_per_sm = column->blocks_per_sm,
+                                          .chained = true});
+}

@@ -1,9 +1,6 @@
-// A map is one flat run of elements, unless it reads across the rows of its result: a transposed operand, or
-// the neighbours of a stencil. Then its blocks are tiles, and a thread takes the same columns of several
-// rows.
+#include "passes/schedule/map.h"
 #include "ir/affine.h"
 #include "passes/cost.h"
-#include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
 enum {
@@ -14,7 +11,7 @@ enum {
   MOST_SHARED_BYTES = 48 << 10
 };
 
-static double estimate(const tx_access_analysis *analysis) {
+double tx_estimate_map(const tx_access_analysis *analysis) {
   return analysis->kernel->reductions.count ? INFINITY
                                             : tx_estimate(analysis, NULL, (double)analysis->columns, 1);
 }
@@ -84,6 +81,36 @@ static void give_rows(tx_graph *graph, tx_kernel *kernel, const tx_stage *stage,
   tx_kernel_rewrite(graph, kernel, reshape_node, &reshaping);
 }
 
+static int bytes_of(tx_exprs values) {
+  int bytes = 0;
+  TX_EACH (value, values)
+    bytes += tx_type_bytes((*value)->type);
+  return bytes;
+}
+
+static tx_exprs find_transposed(const tx_access_analysis *flat) {
+  tx_access_analysis analysis = tx_analyze_accesses(flat->graph, flat->variant, flat->kernel);
+  tx_exprs loads = {0};
+  TX_EACH (access, analysis.accesses)
+    if (access->load && access->row_stride == 1 && access->column_stride > 2 &&
+        !(access->offset->contents & TX_HAS_DATA) && bytes_of(loads) < MOST_TRANSPOSED_BYTES)
+      TX_PUSH(analysis.graph->context, loads, access->load);
+  return loads;
+}
+
+void tx_lower_map(const tx_access_analysis *analysis, tx_kernel *kernel) {
+  const tx_stage *stage = kernel->stores.count ? kernel->stores.items[0].stage : kernel->stages.items[0];
+  tx_lowered_map *map = TX_NEW(analysis->graph->context, tx_lowered_map);
+  kernel->lowered = map;
+  map->vector = tx_natural_vector(analysis, kernel->column);
+  int axis = find_tile_axis(analysis, stage);
+  map->is_tiled = axis >= 0;
+  if (map->is_tiled) {
+    give_rows(analysis->graph, kernel, stage, axis);
+    map->transposed = find_transposed(analysis);
+  }
+}
+
 static double excess(const tx_access_analysis *analysis, int elements) {
   double instructions = elements * analysis->instructions;
   return instructions > MOST_INSTRUCTIONS ? 3 * tx_distance(instructions, MOST_INSTRUCTIONS) : 0;
@@ -103,29 +130,16 @@ static void list_flat(const tx_access_analysis *analysis, tx_candidates *candida
         double cost = (computes ? 0.5 : 1.5) * tx_distance(vector, natural) +
                       0.6 * tx_distance(vector * unroll, elements) + 0.4 * tx_distance(threads, 256) +
                       tx_shortfall(analysis, working) + excess(analysis, vector * unroll);
-        tx_add_candidate(analysis, candidates,
-                         (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll}, cost);
+        TX_ADD_CANDIDATE(candidates, ((tx_map_params){threads, vector, unroll, 0}), cost);
       }
 }
 
-// Gives the bytes that they take in shared memory for each element.
-static int find_transposed(const tx_access_analysis *flat) {
-  tx_access_analysis analysis = tx_analyze_accesses(flat->graph, flat->variant, flat->kernel);
-  int bytes = 0;
-  TX_EACH (access, analysis.accesses)
-    if (access->load && access->row_stride == 1 && access->column_stride > 2 &&
-        !(access->offset->contents & TX_HAS_DATA) && bytes < MOST_TRANSPOSED_BYTES) {
-      TX_PUSH(analysis.graph->context, analysis.kernel->transposed, access->load);
-      bytes += tx_type_bytes(access->load->type);
-    }
-  return bytes;
-}
-
 // A transposing tile is best square, with 256 bytes a side; for a stencil, a few rows are enough to share.
-static void list_tiles(const tx_access_analysis *analysis, tx_candidates *candidates, int vector) {
+static void list_tiles(const tx_access_analysis *analysis, tx_candidates *candidates,
+                       const tx_lowered_map *map) {
   int64_t rows = tx_extent(analysis->kernel->row)->range.high,
           columns = tx_extent(analysis->kernel->column)->range.high;
-  int shared = find_transposed(analysis);
+  int shared = bytes_of(map->transposed), vector = map->vector;
   while (tx_known_divisor(tx_extent(analysis->kernel->column)) % vector != 0)
     vector /= 2;
   for (int team = 1; team <= 128; team *= 2)
@@ -140,23 +154,23 @@ static void list_tiles(const tx_access_analysis *analysis, tx_candidates *candid
                                     0.3 * tx_distance(threads, 512)
                               : 0.5 * tx_distance(team, 32) + 0.8 * tx_distance(unroll * vector, 4) +
                                     0.4 * tx_distance(threads, 256);
-        tx_add_candidate(
-            analysis, candidates,
-            (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .threads_per_row = team},
-            shape + 4 * log2(padding) + excess(analysis, vector * unroll));
+        TX_ADD_CANDIDATE(candidates, ((tx_map_params){threads, vector, unroll, team}),
+                         shape + 4 * log2(padding) + excess(analysis, vector * unroll));
       }
 }
 
-static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  tx_kernel *kernel = analysis->kernel;
-  const tx_stage *stage = kernel->stores.count ? kernel->stores.items[0].stage : kernel->stages.items[0];
-  int vector = tx_natural_vector(analysis, kernel->column), axis = find_tile_axis(analysis, stage);
-  if (axis < 0) {
-    list_flat(analysis, candidates, vector);
-    return;
-  }
-  give_rows(analysis->graph, kernel, stage, axis);
-  list_tiles(analysis, candidates, vector);
+void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_lowered_map *map = analysis->kernel->lowered;
+  if (map->is_tiled)
+    list_tiles(analysis, candidates, map);
+  else
+    list_flat(analysis, candidates, map->vector);
 }
 
-const tx_template_rules tx_map_rules = {"each element is computed on its own", estimate, list_schedules};
+tx_schedule tx_describe_map(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  const tx_map_params *map = params;
+  tx_write(text, "threads %d, vector %d, unroll %d", map->threads, map->vector, map->unroll);
+  if (map->threads_per_row > 0)
+    tx_write(text, ", team %d", map->threads_per_row);
+  return tx_describe_launch(text, kernel, (tx_schedule){.threads = map->threads});
+}

@@ -1,6 +1,4 @@
-// Products that passes/gemm/prepare.c has prepared, with whatever follows them element by element. Siblings
-// that share their rows' operand lie side by side in one tile. Schedules are ranked by a model in clock
-// cycles.
+#include "passes/schedule/matmul.h"
 #include "ir/affine.h"
 #include "passes/cost.h"
 #include "passes/schedule/handoff.h"
@@ -80,7 +78,7 @@ static bool suits_deferring(const tx_access_analysis *analysis, const tx_product
 
 static int passes_of(const tx_product_form *form) { return tx_precision_parts(form) > 1 ? 6 : 1; }
 
-static double estimate(const tx_access_analysis *analysis) {
+double tx_estimate_matmul(const tx_access_analysis *analysis) {
   const tx_product_form *form = find_forms(analysis);
   if (!form)
     return INFINITY;
@@ -162,9 +160,8 @@ static void list_tile(const model *model, tx_candidates *candidates, tx_schedule
       if (schedule.split > 1 &&
           (!has_one_axis || schedule.defers || blocks > 1 || model->steps < 4 * schedule.split || sums > 128))
         break;
-      schedule.cluster = blocks > 1;
-      tx_add_candidate(model->analysis, candidates, schedule,
-                       8 * log2(count_cycles(model, &schedule, row_tiles)));
+      schedule.cluster = blocks > 1 ? blocks : 0;
+      TX_ADD_CANDIDATE(candidates, schedule, 8 * log2(count_cycles(model, &schedule, row_tiles)));
     }
 }
 
@@ -172,7 +169,7 @@ static void list_tile(const model *model, tx_candidates *candidates, tx_schedule
 // does not need, the kernel makes it under every schedule, and only if the model expects deferring to win.
 static void list_deferred(const model *model, tx_candidates *candidates) {
   const tx_access_analysis *analysis = model->analysis;
-  tx_candidates deferred = {0};
+  tx_candidates deferred = {.context = analysis->graph->context};
   list_tile(model, &deferred,
             (tx_schedule){.tile_rows = DEFERRED_ROWS,
                           .tile_columns = DEFERRED_COLUMNS / model->siblings,
@@ -184,7 +181,7 @@ static void list_deferred(const model *model, tx_candidates *candidates) {
     return;
   *analysis->kernel = trial;
   TX_EACH (each, deferred)
-    tx_add_candidate(analysis, candidates, each->schedule, each->cost);
+    TX_ADD_CANDIDATE(candidates, *(const tx_schedule *)each->params, each->cost);
 }
 
 static void list_wgmma(const model *model, tx_candidates *candidates) {
@@ -212,9 +209,11 @@ static void adopt_form(const tx_access_analysis *analysis, const tx_product_form
       analysis->graph, kernel, onto_axes,
       (tx_expr[]){kernel->row, tx_flatten(analysis->graph, forms->axes, extents, forms->outputs)});
   kernel->products = forms;
+  kernel->tensor_flops = tx_stage_points(kernel->reductions.items[0].stage) * kernel->reductions.count *
+                         tx_type_bytes(tx_operand_type(forms)) * passes_of(forms);
 }
 
-static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_product_form *form = find_forms(analysis);
   model model = {analysis, form, analysis->kernel->reductions.count, 1, 1, 0};
   for (int axis = 0; axis < form->count; axis++)
@@ -232,5 +231,18 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
     tx_list_mma(analysis, candidates, form, model.batches, model.steps);
 }
 
-const tx_template_rules tx_matmul_rules = {"it is a product that the tensor cores take", estimate,
-                                           list_schedules};
+tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  (void)kernel;
+  tx_schedule schedule = *(const tx_schedule *)params;
+  tx_write(text, "tile %d x %d, stages %d%s%s%s", schedule.tile_rows, schedule.tile_columns, schedule.stages,
+           schedule.alternates ? ", by turns"
+           : schedule.defers   ? ", deferred"
+                               : "",
+           schedule.paired ? ", paired" : "", schedule.cluster ? ", cluster 2" : "");
+  if (schedule.split > 1)
+    tx_write(text, ", split %d", schedule.split);
+  if (schedule.warp_rows)
+    tx_write(text, ", warps %d, resident %d", schedule.threads / 32, schedule.blocks_per_sm);
+  schedule.awaits_inputs = !schedule.warp_rows; // wgmma's barriers are set up first
+  return schedule;
+}

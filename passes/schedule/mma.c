@@ -59,8 +59,7 @@ static void list_tile(const model *model, tx_candidates *candidates, tx_schedule
     return;
   double most_parts = form->count == form->outputs + 1 ? TX_MAX(TX_MIN(model->steps / 4, 32), 1) : 1;
   for (schedule.split = 1; schedule.split <= most_parts; schedule.split += (schedule.split + 2) / 3)
-    tx_add_candidate(model->analysis, candidates, schedule,
-                     8 * log2(count_cycles(model, &schedule, row_tiles)));
+    TX_ADD_CANDIDATE(candidates, schedule, 8 * log2(count_cycles(model, &schedule, row_tiles)));
 }
 
 void tx_list_mma(const tx_access_analysis *analysis, tx_candidates *candidates, const tx_product_form *form,

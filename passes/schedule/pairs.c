@@ -1,9 +1,6 @@
-// Every load is shared by many rows, so arithmetic is the limit. A thread takes enough rows to make its reads
-// of shared memory rare, and the column is dealt out until every multiprocessor has the same amount to do.
+#include "passes/schedule/pairs.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
-#include "passes/schedule/pairing.h"
-#include "passes/schedule/schedule.h"
 
 enum { SHORTEST = 16, LEAST_REUSE = 8, MOST_SHARED_BYTES = 48 << 10, MOST_REGISTERS = 200, MOST_SPLIT = 64 };
 // In instructions: to bring an operand to shared memory, to read 16 bytes there, to go round a loop, and to
@@ -26,8 +23,8 @@ typedef struct {
 static int words_of(tx_expr value) { return TX_MAX(tx_type_bytes(value->type) / 4, 1); }
 static int64_t length_of(tx_expr index) { return TX_MAX(tx_extent(index)->range.high, 1); }
 
-static problem describe(const tx_access_analysis *analysis, const tx_pairing *pairing,
-                        tx_candidates *candidates) {
+static problem pose_problem(const tx_access_analysis *analysis, const tx_pairing *pairing,
+                            tx_candidates *candidates) {
   problem problem = {.analysis = analysis, .pairing = pairing, .candidates = candidates};
   tx_kernel terms = {.reductions = pairing->kernel.reductions};
   TX_EACH (reduction, terms.reductions) {
@@ -47,14 +44,14 @@ typedef struct {
   int registers;
 } overhead;
 
-static overhead overhead_of(const problem *problem, const tx_schedule *schedule) {
-  int lanes = schedule->tall * schedule->vector;
+static overhead overhead_of(const problem *problem, const tx_pairs_params *params) {
+  int lanes = params->tall * params->vector;
   overhead overhead = {.registers = 24 + lanes * problem->result_words};
   TX_EACH (operand, problem->pairing->operands) {
-    const int own[] = {schedule->tall, schedule->vector, 1, lanes};
+    const int own[] = {params->tall, params->vector, 1, lanes};
     int words = own[operand->kind] * words_of(operand->value);
     int fetches =
-        (int)tx_divide_up((int64_t)tx_slice_elements(operand, schedule) * schedule->depth, schedule->threads);
+        (int)tx_divide_up((int64_t)tx_slice_elements(operand, params) * params->depth, params->threads);
     overhead.reads += operand->kind == TX_OPERAND_HELD ? 0 : words / 4.0;
     overhead.fetches += fetches;
     // What is common to all lanes is read only as it is needed.
@@ -64,58 +61,60 @@ static overhead overhead_of(const problem *problem, const tx_schedule *schedule)
   return overhead;
 }
 
-static int64_t count_groups(const tx_pairing *pairing, const tx_schedule *schedule) {
-  return length_of(pairing->batch) * tx_divide_up(length_of(pairing->down), schedule->tile_rows) *
-         tx_divide_up(length_of(pairing->across), schedule->tile_columns);
+static int64_t count_groups(const tx_pairing *pairing, const tx_pairs_params *params) {
+  return length_of(pairing->batch) * tx_divide_up(length_of(pairing->down), params->tile_rows) *
+         tx_divide_up(length_of(pairing->across), params->tile_columns);
 }
 
 // A thread's, for each column that it takes.
-static double instructions_under(const problem *problem, const tx_schedule *schedule, overhead overhead) {
-  return schedule->tall * schedule->vector * problem->instructions + READ_COST * overhead.reads +
-         (double)LOOP_COST / schedule->unroll +
-         (overhead.fetches + 2) * FETCH_COST * schedule->threads_per_row / schedule->depth;
+static double instructions_under(const problem *problem, const tx_pairs_params *params, overhead overhead) {
+  return params->tall * params->vector * problem->instructions + READ_COST * overhead.reads +
+         (double)LOOP_COST / params->unroll +
+         (overhead.fetches + 2) * FETCH_COST * params->threads_per_row / params->depth;
 }
 
 // That of the multiprocessor with the most blocks.
-static double time_under(const problem *problem, const tx_schedule *schedule, overhead overhead) {
+static double time_under(const problem *problem, const tx_pairs_params *params, overhead overhead) {
   int multiprocessors = problem->analysis->variant->target.multiprocessors;
   int64_t columns =
-      tx_divide_up(problem->analysis->columns, (int64_t)schedule->split * schedule->threads_per_row);
-  double merges = 1 + log2(schedule->threads_per_row) + (schedule->split > 1 ? 4 : 0);
-  double each_thread = (double)columns * instructions_under(problem, schedule, overhead) +
+      tx_divide_up(problem->analysis->columns, (int64_t)params->split * params->threads_per_row);
+  double merges = 1 + log2(params->threads_per_row) + (params->split > 1 ? 4 : 0);
+  double each_thread = (double)columns * instructions_under(problem, params, overhead) +
                        overhead.fetches * FETCH_COST +
-                       merges * schedule->tall * schedule->vector * problem->result_words * MERGE_COST;
+                       merges * params->tall * params->vector * problem->result_words * MERGE_COST;
   double threads =
-      (double)tx_divide_up(count_groups(problem->pairing, schedule) * schedule->split, multiprocessors) *
-      schedule->threads;
+      (double)tx_divide_up(count_groups(problem->pairing, params) * params->split, multiprocessors) *
+      params->threads;
   double resident = TX_MIN(threads, 65536.0 / overhead.registers);
   double stalls = 1 + pow(BUSY_THREADS / resident, 2) / 8;
-  double parts = 4.0 * schedule->split * schedule->tile_rows * schedule->tile_columns * problem->result_words;
-  double last_merge = schedule->split > 1
-                          ? 2 + 0.5 * schedule->split / schedule->threads_per_row + parts / BLOCK_BANDWIDTH
-                          : 0;
+  double parts = 4.0 * params->split * params->tile_rows * params->tile_columns * problem->result_words;
+  double last_merge =
+      params->split > 1 ? 2 + 0.5 * params->split / params->threads_per_row + parts / BLOCK_BANDWIDTH : 0;
   return tx_compute_time(each_thread * threads * multiprocessors) * stalls + last_merge;
 }
 
 // The cost is the time. Only the best split of each shape is listed.
-static void list_shape(const problem *problem, tx_schedule schedule) {
-  int result_bytes = schedule.tall * schedule.vector * problem->result_words * 4;
-  int room = MOST_SHARED_BYTES - (schedule.threads_per_row > 1 ? schedule.threads * result_bytes : 0);
-  while (schedule.depth > 1 && (schedule.depth * tx_slice_bytes(problem->pairing, &schedule) > room ||
-                                schedule.depth >= 2 * problem->analysis->columns))
-    schedule.depth /= 2;
-  overhead overhead = overhead_of(problem, &schedule);
-  if (schedule.depth < schedule.threads_per_row * schedule.unroll || overhead.registers > MOST_REGISTERS)
+static void list_shape(const problem *problem, tx_pairs_params params) {
+  int result_bytes = params.tall * params.vector * problem->result_words * 4;
+  int room = MOST_SHARED_BYTES - (params.threads_per_row > 1 ? params.threads * result_bytes : 0);
+  while (params.depth > 1 && (params.depth * tx_slice_bytes(problem->pairing, &params) > room ||
+                              params.depth >= 2 * problem->analysis->columns))
+    params.depth /= 2;
+  overhead overhead = overhead_of(problem, &params);
+  if (params.depth < params.threads_per_row * params.unroll || overhead.registers > MOST_REGISTERS)
     return;
   if (overhead.registers <= 128 && overhead.registers > 96)
-    schedule.blocks_per_sm = 512 / schedule.threads;
-  tx_candidate best = {.cost = INFINITY};
-  for (schedule.split = 1; schedule.split <= MOST_SPLIT; schedule.split++) {
-    double time = time_under(problem, &schedule, overhead);
-    if (time < 0.99 * best.cost)
-      best = (tx_candidate){schedule, time};
+    params.blocks_per_sm = 512 / params.threads;
+  tx_pairs_params best = params;
+  double least = INFINITY;
+  for (params.split = 1; params.split <= MOST_SPLIT; params.split++) {
+    double time = time_under(problem, &params, overhead);
+    if (time < 0.99 * least) {
+      best = params;
+      least = time;
+    }
   }
-  tx_add_candidate(problem->analysis, problem->candidates, best.schedule, best.cost);
+  TX_ADD_CANDIDATE(problem->candidates, best, least);
 }
 
 // Enough columns at once to hide the loop, and few enough to compile quickly.
@@ -130,15 +129,15 @@ static void list_lines(const problem *problem) {
   for (int tall = 1; tall <= 8; tall *= 2)
     for (int threads = 128; threads <= 512; threads *= 2)
       for (int team = 1; team <= threads / 32; team *= 4)
-        list_shape(problem, (tx_schedule){.threads = threads,
-                                          .vector = 1,
-                                          .unroll = unroll_for(problem, tall),
-                                          .threads_per_row = team,
-                                          .chained = true,
-                                          .tall = tall,
-                                          .tile_rows = threads / team * tall,
-                                          .tile_columns = 1,
-                                          .depth = threads});
+        list_shape(problem, (tx_pairs_params){.threads = threads,
+                                              .vector = 1,
+                                              .unroll = unroll_for(problem, tall),
+                                              .threads_per_row = team,
+
+                                              .tall = tall,
+                                              .tile_rows = threads / team * tall,
+                                              .tile_columns = 1,
+                                              .depth = threads});
 }
 
 static void list_grids(const problem *problem) {
@@ -148,15 +147,15 @@ static void list_grids(const problem *problem) {
                 {4, 4, 8, 16},  {4, 4, 32, 4}, {4, 4, 4, 32},  {2, 2, 16, 16}};
   for (int k = 0; k < TX_COUNT(shapes); k++)
     for (int depth = 8; depth <= 32; depth *= 2)
-      list_shape(problem, (tx_schedule){.threads = shapes[k].down * shapes[k].across,
-                                        .vector = shapes[k].vector,
-                                        .unroll = unroll_for(problem, shapes[k].tall * shapes[k].vector),
-                                        .threads_per_row = 1,
-                                        .chained = true,
-                                        .tall = shapes[k].tall,
-                                        .tile_rows = shapes[k].down * shapes[k].tall,
-                                        .tile_columns = shapes[k].across * shapes[k].vector,
-                                        .depth = depth});
+      list_shape(problem, (tx_pairs_params){.threads = shapes[k].down * shapes[k].across,
+                                            .vector = shapes[k].vector,
+                                            .unroll = unroll_for(problem, shapes[k].tall * shapes[k].vector),
+                                            .threads_per_row = 1,
+
+                                            .tall = shapes[k].tall,
+                                            .tile_rows = shapes[k].down * shapes[k].tall,
+                                            .tile_columns = shapes[k].across * shapes[k].vector,
+                                            .depth = depth});
 }
 
 static void list_shapes(const problem *problem) {
@@ -175,21 +174,21 @@ static bool has_reuse(const tx_access_analysis *analysis) {
 }
 
 // Like the other templates' estimates, this leaves out latencies and the joining of terms.
-static double estimate(const tx_access_analysis *analysis) {
+double tx_estimate_pairs(const tx_access_analysis *analysis) {
   if (!analysis->reduces || analysis->columns < SHORTEST || !has_reuse(analysis))
     return INFINITY;
   const tx_pairing *pairing = tx_find_pairing(analysis->graph, analysis->kernel);
-  tx_candidates candidates = {0};
+  tx_candidates candidates = {.context = analysis->graph->context};
   if (!pairing)
     return INFINITY;
-  problem problem = describe(analysis, pairing, &candidates);
+  problem problem = pose_problem(analysis, pairing, &candidates);
   list_shapes(&problem);
   problem.instructions -= problem.joining;
   double least = INFINITY; // instructions for one column of all rows
   TX_EACH (candidate, candidates) {
-    const tx_schedule *schedule = &candidate->schedule;
-    double threads = (double)count_groups(pairing, schedule) * schedule->threads / schedule->threads_per_row;
-    least = fmin(least, threads * instructions_under(&problem, schedule, overhead_of(&problem, schedule)));
+    const tx_pairs_params *params = candidate->params;
+    double threads = (double)count_groups(pairing, params) * params->threads / params->threads_per_row;
+    least = fmin(least, threads * instructions_under(&problem, params, overhead_of(&problem, params)));
   }
   tx_access_analysis tiled = *analysis;
   tiled.instructions = least / (double)analysis->rows;
@@ -229,12 +228,26 @@ static tx_expr shorten_root(void *state, tx_expr original, tx_expr node) {
   return is_normal ? tx_apply(bounder->graph, TX_OP_NORMAL_RSQRT, node->operands) : node;
 }
 
-static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  tx_pairing *pairing = tx_find_pairing(analysis->graph, analysis->kernel);
-  problem problem = describe(analysis, pairing, candidates);
-  list_shapes(&problem);
-  tx_kernel_rewrite(analysis->graph, &pairing->kernel, shorten_root, &(bounder){.graph = analysis->graph});
-  analysis->kernel->pairing = pairing;
+void tx_lower_pairs(const tx_access_analysis *analysis, tx_kernel *kernel) {
+  tx_pairing *pairing = tx_find_pairing(analysis->graph, kernel);
+  *kernel = pairing->kernel;
+  tx_kernel_rewrite(analysis->graph, kernel, shorten_root, &(bounder){.graph = analysis->graph});
+  kernel->lowered = pairing;
 }
 
-const tx_template_rules tx_pairs_rules = {"many rows share each of its loads", estimate, list_schedules};
+void tx_list_pairs(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  problem problem = pose_problem(analysis, analysis->kernel->lowered, candidates);
+  list_shapes(&problem);
+}
+
+tx_schedule tx_describe_pairs(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  const tx_pairs_params *pairs = params;
+  tx_write(text, "threads %d, vector %d, unroll %d, team %d, tall %d, tile %d x %d x %d", pairs->threads,
+           pairs->vector, pairs->unroll, pairs->threads_per_row, pairs->tall, pairs->tile_rows,
+           pairs->tile_columns, pairs->depth);
+  return tx_describe_launch(text, kernel,
+                            (tx_schedule){.threads = pairs->threads,
+                                          .split = pairs->split,
+                                          .blocks_per_sm = pairs->blocks_per_sm,
+                                          .chained = true});
+}

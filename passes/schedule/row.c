@@ -1,8 +1,5 @@
-// A team of threads takes a row. If the kernel sweeps the row more than once, they should hold it in their
-// registers, as a cluster if need be. If it sweeps only once, the row may stream, and be split over any
-// number of blocks.
+#include "passes/schedule/row.h"
 #include "ir/affine.h"
-#include "passes/schedule/schedule.h"
 
 enum {
   MOST_HELD = 64,      // elements in one thread's registers
@@ -32,77 +29,76 @@ static int largest_cluster(const tx_access_analysis *analysis) {
 }
 
 // Neighbours in a small team share only part of a line, and idle threads take room from busy ones.
-static double team_cost(const shape *shape, const tx_schedule *schedule) {
+static double team_cost(const shape *shape, const tx_row_params *params) {
   const tx_access_analysis *analysis = shape->analysis;
-  int64_t step = (int64_t)schedule->threads_per_row * schedule->split * schedule->unroll;
+  int64_t step = (int64_t)params->threads_per_row * params->split * params->unroll;
   double idle = (double)(tx_divide_up(shape->vectors, step) * step) / (double)shape->vectors;
-  double narrow = schedule->staged || schedule->threads_per_row >= 8
+  double narrow = params->staged || params->threads_per_row >= 8
                       ? 0
-                      : tx_distance(schedule->threads_per_row, TX_MIN((double)shape->vectors, 8));
+                      : tx_distance(params->threads_per_row, TX_MIN((double)shape->vectors, 8));
   return shape->cost + 2 * log2(idle) + 1.5 * narrow +
-         1.2 * tx_shortfall(analysis, (double)analysis->rows * schedule->threads_per_row * schedule->split);
+         1.2 * tx_shortfall(analysis, (double)analysis->rows * params->threads_per_row * params->split);
 }
 
 // Left alone, the CUDA compiler may take a few registers more than the row needs, and lose a whole block by
 // it.
-static void list_capped(const shape *shape, tx_schedule schedule, double cost) {
-  int words = schedule.unroll * shape->vector * shape->loads * shape->element_bytes / 4;
-  int resident = REGISTERS / (schedule.threads * (words + SPARE_REGISTERS));
-  bool may_cap = words > IDEAL_HELD && resident > 1 && resident * schedule.threads <= 1024 &&
+static void list_capped(const shape *shape, tx_row_params params, double cost) {
+  int words = params.unroll * shape->vector * shape->loads * shape->element_bytes / 4;
+  int resident = REGISTERS / (params.threads * (words + SPARE_REGISTERS));
+  bool may_cap = words > IDEAL_HELD && resident > 1 && resident * params.threads <= 1024 &&
                  shape->analysis->instructions < 50;
-  tx_add_candidate(shape->analysis, shape->candidates, schedule, cost + (may_cap ? 0.2 : 0));
-  schedule.blocks_per_sm = resident;
+  TX_ADD_CANDIDATE(shape->candidates, params, cost + (may_cap ? 0.2 : 0));
+  params.blocks_per_sm = resident;
   if (may_cap)
-    tx_add_candidate(shape->analysis, shape->candidates, schedule, cost);
+    TX_ADD_CANDIDATE(shape->candidates, params, cost);
 }
 
 // A large team has a longer wait to make up for; a staged row is not in flight from registers at all.
-static double ideal_held(const shape *shape, const tx_schedule *schedule) {
-  if (schedule->cluster)
+static double ideal_held(const shape *shape, const tx_row_params *params) {
+  if (params->cluster)
     return TX_MIN(4.0 * IDEAL_HELD / shape->element_bytes, MOST_HELD);
-  return IDEAL_HELD * (schedule->staged ? 0.5 : schedule->threads_per_row > 256 ? 1.5 : 0.75);
+  return IDEAL_HELD * (params->staged ? 0.5 : params->threads_per_row > 256 ? 1.5 : 0.75);
 }
 
 // A cluster is worth its exchange only where one block cannot hold the row, or there are too few rows.
-static void list_held(const shape *shape, tx_schedule schedule) {
-  int64_t unroll = tx_divide_up(shape->vectors, (int64_t)schedule.threads_per_row * schedule.split);
+static void list_held(const shape *shape, tx_row_params params) {
+  int64_t unroll = tx_divide_up(shape->vectors, (int64_t)params.threads_per_row * params.split);
   int64_t held = unroll * shape->vector * shape->loads;
-  if (held > (schedule.threads > 512 ? MOST_HELD / 2 : MOST_HELD) && (unroll > 1 || schedule.threads > 512))
+  if (held > (params.threads > 512 ? MOST_HELD / 2 : MOST_HELD) && (unroll > 1 || params.threads > 512))
     return;
-  schedule.unroll = (int)unroll;
-  schedule.spare = shape->spare;
-  schedule.cluster = schedule.split > 1;
-  double cost = team_cost(shape, &schedule) + 0.25 * tx_distance(schedule.threads, 128) +
-                0.6 * tx_distance((double)held, ideal_held(shape, &schedule));
-  if (!schedule.cluster) {
-    list_capped(shape, schedule, cost);
+  params.unroll = (int)unroll;
+  params.spare = shape->spare;
+  params.cluster = params.split > 1;
+  double cost = team_cost(shape, &params) + 0.25 * tx_distance(params.threads, 128) +
+                0.6 * tx_distance((double)held, ideal_held(shape, &params));
+  if (!params.cluster) {
+    list_capped(shape, params, cost);
     return;
   }
-  cost += 1.2 + 0.1 * log2(schedule.split);
+  cost += 1.2 + 0.1 * log2(params.split);
   // Chaining saves an exchange and costs instructions, of which narrow elements have fewer to spare.
   bool has_chain = shape->analysis->kernel->sweeps.chained < shape->analysis->kernel->sweeps.plain;
   for (int chained = 0; chained <= has_chain; chained++) {
-    schedule.chained = chained;
-    list_capped(shape, schedule, cost + (chained == (shape->element_bytes >= 4) ? 0 : 0.3));
+    params.chained = chained;
+    list_capped(shape, params, cost + (chained == (shape->element_bytes >= 4) ? 0 : 0.3));
   }
 }
 
-static void list_streamed(const shape *shape, tx_schedule schedule) {
+static void list_streamed(const shape *shape, tx_row_params params) {
   bool rereads = shape->analysis->kernel->sweeps.chained > 1;
   int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / ((shape->loads + 1) / 2), 1);
-  schedule.chained = true;
-  schedule.cluster = rereads && schedule.split > 1;
-  schedule.spare = shape->spare;
-  for (schedule.unroll = 1; schedule.unroll <= 4 * ideal && schedule.unroll * shape->vector <= MOST_HELD;
-       schedule.unroll *= 2) {
+  params.chained = true;
+  params.cluster = rereads && params.split > 1;
+  params.spare = shape->spare;
+  for (params.unroll = 1; params.unroll <= 4 * ideal && params.unroll * shape->vector <= MOST_HELD;
+       params.unroll *= 2) {
     int64_t rounds =
-        tx_divide_up(shape->vectors, (int64_t)schedule.threads_per_row * schedule.split * schedule.unroll);
-    if (rounds == 1 && (schedule.split == 1 || rereads))
+        tx_divide_up(shape->vectors, (int64_t)params.threads_per_row * params.split * params.unroll);
+    if (rounds == 1 && (params.split == 1 || rereads))
       return;
-    double cost = team_cost(shape, &schedule) + 0.3 * tx_distance(schedule.unroll, ideal) +
-                  0.7 * tx_distance(schedule.threads_per_row, 512) + 0.1 * tx_distance(schedule.threads, 256);
-    tx_add_candidate(shape->analysis, shape->candidates, schedule,
-                     cost + (rereads ? 3 : 0) + (schedule.split > 1 ? 0.5 : 0));
+    double cost = team_cost(shape, &params) + 0.3 * tx_distance(params.unroll, ideal) +
+                  0.7 * tx_distance(params.threads_per_row, 512) + 0.1 * tx_distance(params.threads, 256);
+    TX_ADD_CANDIDATE(shape->candidates, params, cost + (rereads ? 3 : 0) + (params.split > 1 ? 0.5 : 0));
   }
 }
 
@@ -112,10 +108,10 @@ static void list_splits(const shape *shape, int threads) {
     int64_t split = (int64_t)(waves * tx_threads_to_fill(analysis)) / threads / analysis->rows;
     split = TX_MIN(split, shape->vectors / (4 * threads));
     if (split > 1)
-      list_streamed(shape, (tx_schedule){.threads = threads,
-                                         .vector = shape->vector,
-                                         .threads_per_row = threads,
-                                         .split = (int)split});
+      list_streamed(shape, (tx_row_params){.threads = threads,
+                                           .vector = shape->vector,
+                                           .threads_per_row = threads,
+                                           .split = (int)split});
   }
 }
 
@@ -125,10 +121,10 @@ static void list_teams(const shape *shape) {
   for (int threads = 128; threads <= 1024; threads *= 2) {
     for (int team = threads > 256 ? threads : 1; team <= threads && team < 2 * shape->vectors; team *= 2)
       for (int split = 1; split <= (team == threads && rereads ? largest_cluster(analysis) : 1); split *= 2) {
-        tx_schedule schedule = {
+        tx_row_params params = {
             .threads = threads, .vector = shape->vector, .threads_per_row = team, .split = split};
-        list_held(shape, schedule);
-        list_streamed(shape, schedule);
+        list_held(shape, params);
+        list_streamed(shape, params);
       }
     if (!rereads)
       list_splits(shape, threads);
@@ -146,7 +142,7 @@ static void list_staged(const tx_access_analysis *analysis, tx_candidates *candi
     for (int team = 1; threads / team >= 16; team *= 2)
       if (row_bytes > 0 && row_bytes * threads / team <= MOST_STAGED_BYTES)
         list_held(&shape,
-                  (tx_schedule){
+                  (tx_row_params){
                       .threads = threads, .vector = 1, .threads_per_row = team, .split = 1, .staged = true});
 }
 
@@ -167,22 +163,21 @@ static tx_expr find_row_start(const tx_access_analysis *analysis) {
 }
 
 // A thread keeps the same columns from row to row, and their sums. The bands are dealt out in whole waves.
-static void list_band(const shape *shape, tx_schedule schedule, int sums) {
-  schedule.unroll = (int)tx_divide_up(shape->vectors, schedule.threads_per_row);
-  int64_t held = (int64_t)schedule.unroll * shape->vector;
+static void list_band(const shape *shape, tx_row_params params, int sums) {
+  params.unroll = (int)tx_divide_up(shape->vectors, params.threads_per_row);
+  int64_t held = (int64_t)params.unroll * shape->vector;
   double registers = (double)held * (sums + shape->loads * shape->element_bytes / 4.0) + BAND_REGISTERS;
-  for (schedule.blocks_per_sm = TX_ROW_SPLITS_PER_SM; schedule.blocks_per_sm >= 1;
-       schedule.blocks_per_sm /= 2) {
-    int threads = schedule.blocks_per_sm * schedule.threads;
+  for (params.blocks_per_sm = TX_ROW_SPLITS_PER_SM; params.blocks_per_sm >= 1; params.blocks_per_sm /= 2) {
+    int threads = params.blocks_per_sm * params.threads;
     if (registers > TX_MIN(REGISTERS / threads, MOST_REGISTERS) ||
         threads > shape->analysis->variant->target.threads_per_multiprocessor)
       continue;
     double bytes = (double)(threads * held * shape->loads * shape->element_bytes);
-    tx_add_candidate(shape->analysis, shape->candidates, schedule,
-                     team_cost(shape, &schedule) +
+    TX_ADD_CANDIDATE(shape->candidates, params,
+                     team_cost(shape, &params) +
                          tx_distance(TX_MIN(bytes, ENOUGH_IN_FLIGHT), ENOUGH_IN_FLIGHT) +
-                         0.3 * tx_distance(schedule.blocks_per_sm, TX_ROW_SPLITS_PER_SM) +
-                         0.1 * tx_distance(schedule.threads_per_row, 32));
+                         0.3 * tx_distance(params.blocks_per_sm, TX_ROW_SPLITS_PER_SM) +
+                         0.1 * tx_distance(params.threads_per_row, 32));
   }
 }
 
@@ -205,19 +200,22 @@ static void list_bands(const tx_access_analysis *analysis, tx_candidates *candid
     for (int threads = 128; threads <= 1024; threads *= 2)
       for (int team = 1; team <= threads && team < 2 * shape.vectors; team *= 2)
         if (threads == team || threads / team * analysis->columns * 8 <= MOST_STAGED_BYTES)
-          list_band(&shape,
-                    (tx_schedule){.threads = threads, .vector = vector, .threads_per_row = team, .split = 1},
-                    sums);
+          list_band(
+              &shape,
+              (tx_row_params){.threads = threads, .vector = vector, .threads_per_row = team, .split = 1},
+              sums);
   }
 }
 
+// What follows a product that is prepared for the tensor cores stays with them.
 static bool can_hold_band(const tx_access_analysis *analysis) {
-  tx_candidates candidates = {0};
-  list_bands(analysis, &candidates);
+  tx_candidates candidates = {.context = analysis->graph->context};
+  if (!analysis->kernel->reductions.items[0].stage->precision_parts)
+    list_bands(analysis, &candidates);
   return candidates.count > 0;
 }
 
-static double estimate(const tx_access_analysis *analysis) {
+double tx_estimate_row(const tx_access_analysis *analysis) {
   if (!analysis->reduces || (analysis->kernel->split_rows && !can_hold_band(analysis)))
     return INFINITY;
   int sweeps = analysis->kernel->sweeps.chained;
@@ -229,11 +227,11 @@ static double estimate(const tx_access_analysis *analysis) {
 }
 
 // Such as a norm's weights, beside rows that start anywhere.
-static bool has_shifted_load(const tx_access_analysis *analysis, int vector) {
+static bool has_shifted_load(const tx_access_analysis *analysis, tx_expr row_start, int vector) {
   tx_graph *graph = analysis->graph;
   const tx_kernel *kernel = analysis->kernel;
   TX_EACH (access, analysis->accesses) {
-    tx_expr gap = tx_subtract(graph, access->offset, tx_add(graph, kernel->row_start, kernel->column));
+    tx_expr gap = tx_subtract(graph, access->offset, tx_add(graph, row_start, kernel->column));
     if (access->load && access->uses_column && !tx_mentions(graph, gap, kernel->column) &&
         tx_known_divisor(gap) % vector != 0)
       return true;
@@ -241,9 +239,15 @@ static bool has_shifted_load(const tx_access_analysis *analysis, int vector) {
   return false;
 }
 
-static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  tx_kernel *kernel = analysis->kernel;
-  kernel->row_start = find_row_start(analysis);
+void tx_lower_row(const tx_access_analysis *analysis, tx_kernel *kernel) {
+  tx_lowered_row *row = TX_NEW(analysis->graph->context, tx_lowered_row);
+  row->start = find_row_start(analysis);
+  kernel->lowered = row;
+}
+
+void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_kernel *kernel = analysis->kernel;
+  tx_expr row_start = ((const tx_lowered_row *)kernel->lowered)->start;
   if (kernel->split_rows) {
     list_bands(analysis, candidates);
     return;
@@ -251,7 +255,7 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
   int natural = tx_natural_vector(analysis, kernel->column), loads = tx_count_major_loads(analysis);
   bool short_rows = analysis->columns <= LONGEST_STAGED;
   for (int vector = natural; vector >= 1; vector /= 2) {
-    bool ragged = tx_known_divisor(kernel->row_start) % vector != 0 ||
+    bool ragged = tx_known_divisor(row_start) % vector != 0 ||
                   tx_known_divisor(tx_extent(kernel->column)) % vector != 0;
     if (vector == natural && ragged && short_rows && tx_is_constant(tx_extent(kernel->column)))
       list_staged(analysis, candidates);
@@ -261,8 +265,18 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
     if (vector <= analysis->columns)
       list_teams(&(shape){analysis, candidates, vector, loads, analysis->columns / vector, cost,
                           natural > 1 ? 16 / natural : 4,
-                          vector >= 4 && !short_rows && has_shifted_load(analysis, vector)});
+                          vector >= 4 && !short_rows && has_shifted_load(analysis, row_start, vector)});
   }
 }
 
-const tx_template_rules tx_row_rules = {"it reduces along contiguous data", estimate, list_schedules};
+tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  const tx_row_params *row = params;
+  tx_write(text, "threads %d, vector %d, unroll %d, team %d%s", row->threads, row->vector, row->unroll,
+           row->threads_per_row, row->staged ? ", staged" : "");
+  return tx_describe_launch(text, kernel,
+                            (tx_schedule){.threads = row->threads,
+                                          .split = row->split,
+                                          .blocks_per_sm = row->blocks_per_sm,
+                                          .cluster = row->cluster ? row->split : 0,
+                                          .chained = row->chained});
+}

@@ -1,37 +1,35 @@
-// A team takes a row tile by tile, carrying the total along. Where rows are few, each tile is a block of its
-// own, which looks back at the totals of those before it.
+#include "passes/schedule/scan.h"
 #include "ir/affine.h"
-#include "passes/schedule/schedule.h"
 
-static double estimate(const tx_access_analysis *analysis) {
+double tx_estimate_scan(const tx_access_analysis *analysis) {
   if (!analysis->scans)
     return INFINITY;
   return tx_estimate(analysis, analysis->kernel->column,
                      (double)analysis->rows * TX_MAX((double)analysis->columns / 4, 1), 1);
 }
 
-static void list_team(const tx_access_analysis *analysis, tx_candidates *candidates, tx_schedule schedule) {
-  int64_t vectors = tx_divide_up(analysis->columns, schedule.vector),
-          tile = (int64_t)schedule.threads_per_row * schedule.unroll;
+static void list_team(const tx_access_analysis *analysis, tx_candidates *candidates, tx_scan_params params) {
+  int64_t vectors = tx_divide_up(analysis->columns, params.vector),
+          tile = (int64_t)params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(vectors, tile);
-  double elements = (double)schedule.unroll * schedule.vector * tx_count_major_loads(analysis);
-  double cost = 0.6 * tx_distance(elements, schedule.vector > 1 ? 16 : 8) +
-                0.4 * tx_distance(schedule.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
-                0.7 * tx_distance(schedule.threads_per_row,
-                                  TX_MIN((double)vectors / schedule.unroll, schedule.threads)) +
-                2 * log2((double)(tiles * tile) / (double)vectors);
-  tx_add_candidate(analysis, candidates, schedule,
-                   cost + 1.5 * tx_shortfall(analysis, (double)analysis->rows * schedule.threads_per_row));
-  if (schedule.threads_per_row < schedule.threads || tiles < 2 || tiles > INT32_MAX / analysis->rows)
+  double elements = (double)params.unroll * params.vector * tx_count_major_loads(analysis);
+  double cost =
+      0.6 * tx_distance(elements, params.vector > 1 ? 16 : 8) +
+      0.4 * tx_distance(params.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
+      0.7 * tx_distance(params.threads_per_row, TX_MIN((double)vectors / params.unroll, params.threads)) +
+      2 * log2((double)(tiles * tile) / (double)vectors);
+  TX_ADD_CANDIDATE(candidates, params,
+                   cost + 1.5 * tx_shortfall(analysis, (double)analysis->rows * params.threads_per_row));
+  if (params.threads_per_row < params.threads || tiles < 2 || tiles > INT32_MAX / analysis->rows)
     return;
-  schedule.split = (int)tiles;
-  tx_add_candidate(
-      analysis, candidates, schedule,
-      cost + 1.5 * tx_shortfall(analysis, (double)(analysis->rows * tiles) * schedule.threads_per_row) +
+  params.split = (int)tiles;
+  TX_ADD_CANDIDATE(
+      candidates, params,
+      cost + 1.5 * tx_shortfall(analysis, (double)(analysis->rows * tiles) * params.threads_per_row) +
           (tiles < 8 ? 5 : 0.9));
 }
 
-static void list_schedules(const tx_access_analysis *analysis, tx_candidates *candidates) {
+void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int vector = tx_natural_vector(analysis, analysis->kernel->column);
   while (tx_known_divisor(tx_extent(analysis->kernel->column)) % vector != 0)
     vector /= 2;
@@ -40,7 +38,13 @@ static void list_schedules(const tx_access_analysis *analysis, tx_candidates *ca
       for (int unroll = 1; unroll <= 8 && unroll * vector <= 32; unroll *= 2)
         list_team(
             analysis, candidates,
-            (tx_schedule){.threads = threads, .vector = vector, .unroll = unroll, .threads_per_row = team});
+            (tx_scan_params){
+                .threads = threads, .vector = vector, .unroll = unroll, .threads_per_row = team, .split = 1});
 }
 
-const tx_template_rules tx_scan_rules = {"it scans along contiguous data", estimate, list_schedules};
+tx_schedule tx_describe_scan(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  const tx_scan_params *scan = params;
+  tx_write(text, "threads %d, vector %d, unroll %d, team %d", scan->threads, scan->vector, scan->unroll,
+           scan->threads_per_row);
+  return tx_describe_launch(text, kernel, (tx_schedule){.threads = scan->threads, .split = scan->split});
+}

@@ -6,6 +6,10 @@
 // Picks the fastest template that accepts the kernel, and returns its time by the model.
 double tx_choose_template(const tx_plan *plan, tx_kernel *kernel);
 
+// The best schedules under a template that accepts the kernel, in order. The kernel stays as it is, so those
+// of several templates may be raced against each other.
+tx_schedules tx_list_schedules(const tx_plan *plan, const tx_kernel *kernel, const tx_template *template);
+
 // ---- For the templates ----
 
 // A load or store. Strides are in elements, between the first two rows or columns.
@@ -18,8 +22,9 @@ typedef struct {
   double bytes; // of the tensor that it can touch
 } tx_access;
 
-// What the templates ask of a kernel. Bounded sizes count at their largest.
-typedef struct {
+// What the templates ask of a kernel. Bounded sizes count at their largest. After lowering, `kernel`
+// is the lowered copy, and all else is as it was before.
+typedef struct tx_access_analysis {
   tx_graph *graph;
   const tx_variant *variant;
   tx_kernel *kernel;
@@ -50,16 +55,25 @@ static inline double tx_threads_to_fill(const tx_access_analysis *analysis) {
 }
 
 typedef struct {
-  tx_schedule schedule;
+  const void *params;
   double cost;
 } tx_candidate;
 
-typedef TX_VECTOR(tx_candidate) tx_candidates;
+// The cheapest first. Start with `{.context = context}`.
+typedef struct tx_candidates {
+  tx_context *context;
+  tx_candidate *items;
+  int count, capacity;
+} tx_candidates;
 
-// Keeps the candidates distinct, and in the order of their costs. A cost of 1 is about one parameter that
-// is off by a factor of two.
-void tx_add_candidate(const tx_access_analysis *analysis, tx_candidates *candidates, tx_schedule schedule,
-                      double cost);
+// Copies `params`, a template's own struct. Costs only rank the candidates of one list. Where no model gives
+// a time, 1 is about one parameter that is off by a factor of two.
+#define TX_ADD_CANDIDATE(candidates, params, cost) \
+  tx_add_candidate(candidates, &(params), sizeof(params), cost)
+void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size, double cost);
+
+// For `describe`: adds a schedule's shared fields to its text, and returns it.
+tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_schedule schedule);
 
 // How many doublings apart two amounts are.
 static inline double tx_distance(double a, double b) { return fabs(log2(TX_MAX(a, 1) / TX_MAX(b, 1))); }
@@ -68,12 +82,3 @@ static inline double tx_shortfall(const tx_access_analysis *analysis, double thr
   return threads < tx_threads_to_fill(analysis) ? tx_distance(threads, tx_threads_to_fill(analysis)) : 0;
 }
 static inline int64_t tx_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-typedef struct {
-  const char *reason;
-  double (*estimate)(const tx_access_analysis *analysis); // INFINITY if it does not accept the kernel
-  void (*list_schedules)(const tx_access_analysis *analysis, tx_candidates *candidates);
-} tx_template_rules;
-
-extern const tx_template_rules tx_map_rules, tx_row_rules, tx_column_rules, tx_scan_rules, tx_pairs_rules,
-    tx_gemv_rules, tx_matmul_rules, tx_attention_rules, tx_generic_rules;

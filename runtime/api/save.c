@@ -129,7 +129,7 @@ static size_t record_bytes(const tx_plan *plan) {
   return sizeof(record) + (size_t)plan->kernels.count * sizeof(int);
 }
 
-static tx_key record_key(tx_context *context, const tx_plan *plan) {
+static tx_key record_key(const tx_plan *plan) {
   tx_key key = {0};
   tx_key_add(&key, plan->variant.sizes, (size_t)plan->graph->sizes.count * sizeof *plan->variant.sizes);
   tx_key_add(&key, &plan->variant.unaligned, sizeof plan->variant.unaligned);
@@ -137,17 +137,17 @@ static tx_key record_key(tx_context *context, const tx_plan *plan) {
     tx_key text = tx_code_key(tx_emit_kernel(plan, *kernel, (*kernel)->schedules.items));
     tx_key_add(&key, &text, sizeof text);
     TX_EACH (schedule, (*kernel)->schedules)
-      tx_key_add_text(&key, tx_schedule_text(context, *kernel, schedule));
+      tx_key_add_text(&key, schedule->text);
   }
   return key;
 }
 
-bool tx_recall_embedded(tx_context *context, const tx_program *program, const tx_plan *plan,
+bool tx_recall_embedded(const tx_program *program, const tx_plan *plan,
                         tx_choices *choices) {
   const tx_embedded_cache *embedded = program->compiler.embedded;
   size_t bytes = 0;
   const record *found =
-      embedded && program->forced < 0 ? tx_embedded_get(embedded, record_key(context, plan), &bytes) : NULL;
+      embedded && program->forced < 0 ? tx_embedded_get(embedded, record_key(plan), &bytes) : NULL;
   if (!found || bytes != record_bytes(plan) || found->hands < 1)
     return false;
   for (int k = 0; k < plan->kernels.count; k++)
@@ -176,14 +176,14 @@ static void embed_variant(tx_context *context, void *argument) {
   tx_program *program = embedding->program;
   const tx_plan *plan = tx_plan_variant(context, program, *embedding->variant);
   tx_choices choices;
-  if (!tx_recall_embedded(context, program, plan, &choices))
+  if (!tx_recall_embedded(program, plan, &choices))
     choices = tx_choose_schedules(context, program, plan);
   tx_modules modules = tx_deal_modules(context, plan, choices);
   embed_units(context, embedding, modules.units, modules.count);
   record *made = tx_allocate(context, record_bytes(plan), 1);
   made->hands = choices.hands;
   memcpy(made->schedules, choices.schedules, record_bytes(plan) - sizeof *made);
-  tx_embedded_put(&embedding->embedded, record_key(context, plan), made, record_bytes(plan));
+  tx_embedded_put(&embedding->embedded, record_key(plan), made, record_bytes(plan));
   tx_pass_remarks(program, context);
 }
 

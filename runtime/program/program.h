@@ -247,7 +247,7 @@ void tx_release_originals(tx_program *program);
 // Gives a new program the module, definitions and options of a saved one.
 void tx_open_saved(tx_program *program, const char *path, const char *bytes, size_t length);
 // What the saved program chose for this plan, if it has that.
-bool tx_recall_embedded(tx_context *context, const tx_program *program, const tx_plan *plan,
+bool tx_recall_embedded(const tx_program *program, const tx_plan *plan,
                         tx_choices *choices);
 // All of tx_save but for committing the write. The writes' context must be protected.
 tx_saving tx_write_saved(tx_program *program, tx_atomic_writes *writes, const char *path);

@@ -54,7 +54,7 @@ tx_plan *tx_plan_variant(tx_context *context, const tx_program *program, tx_vari
   const char *divisor = secure_getenv("TX_THRESHOLD_DIVISOR");
   variant.threshold_divisor = divisor ? (int)strtol(divisor, NULL, 10) : 1;
   variant.sizes = tx_duplicate(context, variant.sizes, (size_t)graph->sizes.count, sizeof *variant.sizes);
-  tx_plan *plan = tx_plan_graph(context, graph, &variant);
+  tx_plan *plan = tx_plan_graph(context, graph, &variant, tx_templates);
   TX_EACH (kernel, plan->kernels)
     name_after_statement(program->module, *kernel);
   return plan;
@@ -185,7 +185,7 @@ static const char **label_kernels(tx_context *context, const tx_plan *plan) {
 // A driver may be too old for the images of a saved program, and then NVRTC makes others.
 static bool load_embedded(tx_context *context, loading *loading) {
   tx_program *program = loading->program;
-  if (!tx_recall_embedded(context, program, loading->kernels->plan, &loading->kernels->choices))
+  if (!tx_recall_embedded(program, loading->kernels->plan, &loading->kernels->choices))
     return false;
   if (tx_try_scoped(context, load_modules, loading))
     return true;
@@ -201,7 +201,7 @@ static bool load_embedded(tx_context *context, loading *loading) {
 static int smaller_schedule(tx_context *context, const tx_kernel *kernel, int refused) {
   const tx_schedule *schedules = kernel->schedules.items;
   for (int k = 0; k < kernel->schedules.count; k++)
-    if (!schedules[k].cluster || schedules[k].split < schedules[refused].split)
+    if (schedules[k].cluster < schedules[refused].cluster)
       return k;
   TX_BUG(context, "every schedule of %s needs a cluster", kernel->name);
 }

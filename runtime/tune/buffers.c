@@ -117,7 +117,18 @@ static double tolerance_for(tx_graph *graph, const tx_kernel *kernel) {
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_CONVERT)
       tolerance = fmax(tolerance, tolerance_of((*node)->target));
-  return kernel->attention ? fmax(tolerance, tolerance_of(kernel->products->a.parts[0]->type)) : tolerance;
+  return kernel->attention && kernel->products
+             ? fmax(tolerance, tolerance_of(kernel->products->a.parts[0]->type))
+             : tolerance;
+}
+
+// Each template may add roundings of its own.
+static double tolerance_among(tx_graph *graph, const tx_kernel *kernel) {
+  double tolerance = tolerance_for(graph, kernel);
+  TX_EACH (schedule, kernel->schedules)
+    if (schedule == kernel->schedules.items || schedule->kernel != schedule[-1].kernel)
+      tolerance = fmax(tolerance, tolerance_for(graph, schedule->kernel));
+  return tolerance;
 }
 
 static const int64_t *largest_sizes(tx_context *context, const tx_graph *graph) {
@@ -138,7 +149,7 @@ tx_tuning_buffers *tx_tuning_buffers_new(tx_context *context, tx_gpu *gpu, const
     workspace_bytes = TX_MAX(workspace_bytes, codes[k]->workspace_bytes);
     buffers->counter_bytes = TX_MAX(buffers->counter_bytes, codes[k]->counter_bytes);
   }
-  buffers->tolerance = tolerance_for(tx_graph_layer(context, plan->graph), kernel);
+  buffers->tolerance = tolerance_among(tx_graph_layer(context, plan->graph), kernel);
   buffers->places = (tx_places){.locate = locate,
                                 .buffers = buffers,
                                 .sizes = largest_sizes(context, plan->graph),

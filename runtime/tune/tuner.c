@@ -62,7 +62,7 @@ static const effort *effort_of(const tx_tuner *tuner) {
 
 static int candidate_count(const tx_kernel *kernel, const effort *effort) {
   int all = kernel->schedules.count;
-  return effort->every_schedule ? all : TX_MIN(all, TX_MAX(kernel->quick_schedules, 1));
+  return effort->every_schedule ? all : TX_MIN(all, TX_QUICK_SCHEDULES);
 }
 
 // ---- One race
@@ -168,8 +168,7 @@ static void enter_kernel(tournament *tournament, int number) {
   for (int k = 0; k < count; k++) {
     const tx_schedule *schedule = &kernel->schedules.items[k];
     contest.codes[k] = tx_emit_kernel(plan, kernel, schedule);
-    contest.trials[k] = (tx_trial){
-        number, k, tx_schedule_text(context, kernel, schedule), TX_TRIAL_SKIPPED, "time ran out", 0};
+    contest.trials[k] = (tx_trial){number, k, schedule->text, TX_TRIAL_SKIPPED, "time ran out", 0};
   }
   TX_PUSH(context, tournament->contests, contest);
 }
@@ -242,14 +241,14 @@ const tx_trial *tx_try_all_schedules(tx_context *context, const tx_tuner *tuner,
 // ---- Remembering winners
 
 // The text under the first schedule stands for the kernel, so that a hit emits no other candidate.
-static tx_key key_of(tx_context *context, const tx_tuner *tuner, const tx_kernel *kernel) {
+static tx_key key_of(const tx_tuner *tuner, const tx_kernel *kernel) {
   const tx_schedule *schedules = kernel->schedules.items;
   tx_key key = tx_code_key(tx_emit_kernel(tuner->plan, kernel, schedules));
   const tx_gpu_facts *facts = &tuner->gpu->facts;
   const double numbers[] = {kernel->bytes, kernel->flops, facts->target.multiprocessors,
                             tuner->options->tune};
   for (int k = 0; k < candidate_count(kernel, effort_of(tuner)); k++)
-    tx_key_add_text(&key, tx_schedule_text(context, kernel, &schedules[k]));
+    tx_key_add_text(&key, schedules[k].text);
   tx_key_add(&key, numbers, sizeof numbers);
   tx_key_add_text(&key, facts->name);
   tx_key_add(&key, &tuner->compiler->key, sizeof(tx_key));
@@ -261,7 +260,7 @@ static int recall(tx_context *context, const tx_tuner *tuner, const tx_kernel *k
   if (count == 1)
     return 0;
   size_t bytes;
-  const int *winner = tx_cache_get(context, tuner->compiler->cache, key_of(context, tuner, kernel), &bytes);
+  const int *winner = tx_cache_get(context, tuner->compiler->cache, key_of(tuner, kernel), &bytes);
   return winner && bytes == sizeof *winner && *winner >= 0 && *winner < count ? *winner : -1;
 }
 
@@ -279,7 +278,7 @@ void tx_tune_schedules(tx_context *context, const tx_tuner *tuner, int *schedule
   tx_key *keys = TX_NEW_ARRAY(context, tx_key, count);
   for (int k = 0; k < count; k++)
     if (schedules[k] < 0)
-      keys[k] = key_of(context, tuner, tuner->plan->kernels.items[k]);
+      keys[k] = key_of(tuner, tuner->plan->kernels.items[k]);
   const int *firsts = tx_first_equals(context, keys, count);
   tournament tournament = {tuner, effort_of(tuner), context, {0}};
   for (int k = 0; k < count; k++)

@@ -15,7 +15,7 @@ static void follow_embedded(tx_context *context, void *argument) {
   const tx_plan *plan = tx_inspect_plan(context, program, SEEDS_ARCHITECTURE);
   program->compiler.embedded = program->embedded;
   tx_choices choices;
-  if (tx_recall_embedded(context, program, plan, &choices))
+  if (tx_recall_embedded(program, plan, &choices))
     tx_deal_modules(context, plan, choices);
 }
 

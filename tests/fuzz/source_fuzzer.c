@@ -65,7 +65,7 @@ static void compile(tx_context *context, void *argument) {
   tx_verify(graph, "lowering");
   tx_variant variant = {.target = tx_target_for(architectures[input->length % TX_COUNT(architectures)]),
                         .sizes = largest_sizes(context, graph)};
-  const tx_plan *plan = tx_plan_graph(context, graph, &variant);
+  const tx_plan *plan = tx_plan_graph(context, graph, &variant, tx_templates);
   size_t turn = input->length / TX_COUNT(architectures);
   TX_EACH (kernel, plan->kernels)
     tx_emit_kernel(plan, *kernel, &(*kernel)->schedules.items[turn % (size_t)(*kernel)->schedules.count]);

@@ -70,7 +70,7 @@ static void store_for_queries(const tx_chunk *chunk) {
              tx_and(graph, exists,
                     tx_below(graph, tx_remainder(graph, chunk->lane, SHARED_BY), tx_integer(graph, 1))));
   tx_name_row_results(chunk->tiling, half);
-  tx_elements elements = {.fragment = &(tx_fragment){zero, zero, zero, zero, yes, yes, false, false}};
+  tx_elements elements = {.fragment = &(tx_fragment){zero, zero, zero, zero, .row_valid = yes, .valid = yes}};
   tx_add_stores(emitter, &elements, &stores, -1);
   tx_begin_elements(emitter, &elements);
   tx_end_elements(emitter, &elements);

@@ -1,5 +1,5 @@
 #include "codegen/kernels/attention/work_tile.h"
-#include "codegen/templates.h"
+#include "passes/schedule/attention.h"
 
 // What has no index of a value is stored once for a query.
 static tx_kernel epilogue_of(const tx_emitter *emitter) {
@@ -144,7 +144,17 @@ tx_attended tx_attended_operand(const tx_attending *attending, tx_attention_oper
   return operand;
 }
 
-void tx_emit_attention(tx_emitter *emitter) {
+static void emit(tx_emitter *emitter) {
   (tx_tensor_core_of(&emitter->plan->variant.target) == &tx_wgmma ? tx_attend_by_wgmma : tx_attend_by_mma)(
       begin_attention(emitter));
 }
+
+const tx_template tx_attention_template = {
+    .name = "attention",
+    .reason = "it is two products joined through their keys",
+    .takes_attention = true,
+    .estimate = tx_estimate_attention,
+    .list_schedules = tx_list_attention,
+    .describe = tx_describe_attention,
+    .emit = emit,
+};

@@ -1,6 +1,6 @@
 // matmul by mma.sync: a block takes one tile (codegen/device/mma.cuh). This writes the tile's shape, and the
 // threads' copies, which do by hand what the copy engine does with a view.
-#include "codegen/templates.h"
+#include "codegen/kernels/matmul/mma.h"
 #include "codegen/tensor_core/tile.h"
 #include "ir/affine.h"
 

@@ -1,8 +1,9 @@
 // matmul: persistent blocks walk the tiles of a product (codegen/device/matmul.cuh). This writes the tile's
 // shape, the producer's copies and the consumers' loop.
 #include "codegen/tensor_core/wgmma.h"
-#include "codegen/templates.h"
+#include "codegen/kernels/matmul/mma.h"
 #include "codegen/tensor_core/tile.h"
+#include "passes/schedule/matmul.h"
 
 enum { BAND_ROWS = 64, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };
 
@@ -164,7 +165,7 @@ static void consume(const tx_tiling *tiling, tx_expr warp) {
   tx_close_outlet(tiling, &outlet);
 }
 
-void tx_emit_matmul(tx_emitter *emitter) {
+static void emit(tx_emitter *emitter) {
   if (tx_tensor_core_of(&emitter->plan->variant.target) != &tx_wgmma) {
     tx_emit_mma(emitter);
     return;
@@ -173,7 +174,7 @@ void tx_emit_matmul(tx_emitter *emitter) {
   tx_tiling tiling = tx_tile_product(emitter);
   tx_expr clusters = tx_integer(graph, most_clusters(&tiling));
   tx_set_blocks(emitter, tx_times(graph, tx_binary(graph, TX_OP_MIN, tiling.jobs, clusters), tiling.blocks));
-  emitter->code->cluster = tiling.blocks;
+
   source_list sources = list_sources(&tiling);
   tx_prefetch_maps(emitter);
   declare_pipeline(&tiling);
@@ -191,3 +192,14 @@ void tx_emit_matmul(tx_emitter *emitter) {
   (emitter->schedule->defers ? consume_ahead : consume)(&tiling, warp);
   tx_close(emitter);
 }
+
+const tx_template tx_matmul_template = {
+    .name = "matmul",
+    .reason = "it is a product that the tensor cores take",
+    .takes_split_reductions = true,
+    .works_in_place = true,
+    .estimate = tx_estimate_matmul,
+    .list_schedules = tx_list_matmul,
+    .describe = tx_describe_matmul,
+    .emit = emit,
+};

@@ -1,4 +1,5 @@
 #include "tests/unit/passes/planning.h"
+#include "codegen/codegen.h"
 #include "ir/evaluate/evaluate.h"
 #include "ir/verify.h"
 #include <criterion/criterion.h>
@@ -90,7 +91,7 @@ typedef struct {
 
 static void make_plan(void *argument) {
   planning *job = argument;
-  job->plan = tx_plan_graph(&test_context, job->graph, &job->variant);
+  job->plan = tx_plan_graph(&test_context, job->graph, &job->variant, tx_templates);
 }
 
 tx_plan *plan_under(const char *text, const tx_bindings *bindings, tx_variant variant) {
@@ -129,3 +130,14 @@ int count_operations(tx_graph *graph, tx_op op) {
 }
 
 int count_launches(const char *text) { return plan_of(text)->kernels.count; }
+
+bool takes(const tx_kernel *kernel, const char *template) {
+  return strcmp(kernel->template->name, template) == 0;
+}
+
+const tx_kernel *lowered(const tx_kernel *kernel) { return kernel->schedules.items->kernel; }
+
+int parameter_of(const tx_schedule *schedule, const char *name) {
+  const char *found = strstr(schedule->text, name);
+  return found ? (int)strtol(found + strlen(name), NULL, 10) : 0;
+}

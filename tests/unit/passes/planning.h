@@ -16,6 +16,12 @@ tx_graph *passes_run(const char *text, bool compare, graph_pass *const *passes);
 tx_plan *plan_of(const char *text);
 tx_plan *plan_under(const char *text, const tx_bindings *bindings, tx_variant variant);
 
+bool takes(const tx_kernel *kernel, const char *template);
+// As its first schedule's template has lowered it.
+const tx_kernel *lowered(const tx_kernel *kernel);
+// The number that follows `name` in a schedule's text, or 0.
+int parameter_of(const tx_schedule *schedule, const char *name);
+
 // The last stage of that name, or NULL.
 tx_stage *stage_named(const tx_graph *graph, const char *name);
 int count_stages(const tx_graph *graph, tx_stage_kind kind);

@@ -94,7 +94,7 @@ static void expect_like_the_original(int k, const tx_plan *plan) {
   const tx_kernel *original = main_kernel(plan_workload(k, false));
   cr_expect_eq(plan->kernels.count, workloads[k].launches, "%s has %d launches", workloads[k].name,
                plan->kernels.count);
-  cr_expect_eq(main_kernel(plan)->template, original->template, "%s", workloads[k].name);
+  cr_expect_str_eq(main_kernel(plan)->template->name, original->template->name, "%s", workloads[k].name);
   cr_expect_eq(main_kernel(plan)->sweeps.chained, original->sweeps.chained, "%s", workloads[k].name);
 }
 

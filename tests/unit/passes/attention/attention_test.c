@@ -121,7 +121,7 @@ Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
   const tx_kernel *kernel = only_kernel("input q: bf16[24, 128]; input k, v: bf16[4, 30000, 128]\n"
                                         "s[h, j] = sum[d](q[h, d] * k[h // 6, j, d])\n"
                                         "output o[h, e] = sum[j](softmax(s)[h, j] * v[h // 6, j, e])");
-  cr_expect_eq(tx_axis_size(kernel->products, kernel->products->rows[0]), 6);
+  cr_expect_eq(tx_axis_size(lowered(kernel)->products, lowered(kernel)->products->rows[0]), 6);
   cr_expect_geq(4 * kernel->schedules.items->split, 100);
 }
 
@@ -138,7 +138,7 @@ Test(attention, a_perceptron_is_joined_only_if_its_hidden_layer_is_large) {
                                             "bf16[512, 128]; output y = gelu(x @ a) @ b",
                                             rows));
     cr_assert_eq(plan->kernels.count, 2);
-    cr_expect_eq(plan->kernels.items[1]->template, rows == 256 ? TX_TEMPLATE_MATMUL : TX_TEMPLATE_ATTENTION);
+    cr_expect_str_eq(plan->kernels.items[1]->template->name, rows == 256 ? "matmul" : "attention");
   }
 }
 
@@ -148,7 +148,7 @@ static int count_fast_tanh(const char *dots) {
                                "output o = bf16(softmax(30 * tanh(%s / 30))) @ v",
                                dots);
   tx_plan *plan = plan_of(text);
-  cr_assert_eq(plan->kernels.items[0]->template, TX_TEMPLATE_ATTENTION);
+  cr_assert_str_eq(plan->kernels.items[0]->template->name, "attention");
   return count_operations(plan->graph, TX_OP_FAST_TANH);
 }
 

@@ -11,11 +11,11 @@ static const tx_kernel *last_kernel(const tx_plan *plan) {
 
 static const tx_product_form *expect_product(const char *text, int launches) {
   const tx_plan *plan = plan_of(text);
-  cr_assert_eq(last_kernel(plan)->template, TX_TEMPLATE_MATMUL, "%s", text);
+  cr_assert_str_eq(last_kernel(plan)->template->name, "matmul", "%s", text);
   cr_expect_eq(plan->kernels.count, launches, "%d launches for %s", plan->kernels.count, text);
   if (launches == 1)
     cr_expect_eq(plan->scratch_bytes, 0, "%s", text);
-  return last_kernel(plan)->products;
+  return lowered(last_kernel(plan))->products;
 }
 
 #define SQUARES "input a, b: bf16[512, 512]\n"
@@ -104,7 +104,7 @@ Test(products, channels_first_are_transposed_and_not_unfolded) {
   const tx_plan *plan = plan_of(
       "input x: f16[8, 64, 32, 32]; input k: f16[64, 64, 3, 3]\n"
       "output y[b, o, h < 32, w < 32] = sum[c, r, s]((x[b, c, h + r - 1, w + s - 1] ?? 0) * k[o, c, r, s])");
-  cr_expect_eq(last_kernel(plan)->template, TX_TEMPLATE_MATMUL);
+  cr_expect_str_eq(last_kernel(plan)->template->name, "matmul");
   cr_expect_lt(plan->scratch_bytes, 2 * 8 * 64 * 32 * 32 * 2);
 }
 
@@ -112,7 +112,7 @@ Test(products, a_transposed_convolution_stores_only_its_stuffed_image) {
   const tx_plan *plan = plan_of("input x: f16[8, 512, 64]; input k: f16[64, 8, 64]\n"
                                 "output y[b, t < 1024, o] = sum[r, c](where((t - r) % 2 == 0, x[b, (t - r) "
                                 "// 2, c] ?? 0, 0) * k[o, r, c])");
-  cr_expect_eq(last_kernel(plan)->template, TX_TEMPLATE_MATMUL);
+  cr_expect_str_eq(last_kernel(plan)->template->name, "matmul");
   cr_expect_eq(plan->scratch_bytes, 8 * (1024 + 7) * 64 * 2);
 }
 
@@ -124,7 +124,7 @@ Test(products, a_depthwise_convolution_is_vectorised_in_either_layout) {
       "output y[b, h < 64, w < 64, c] = sum[r, s]((x[b, h + r - 2, w + s - 2, c] ?? 0) * k[r, s, c])",
   };
   for (int k = 0; k < TX_COUNT(texts); k++)
-    cr_expect_geq(last_kernel(plan_of(texts[k]))->schedules.items[0].vector, 4, "%s", texts[k]);
+    cr_expect_geq(parameter_of(last_kernel(plan_of(texts[k]))->schedules.items, "vector"), 4, "%s", texts[k]);
 }
 
 Test(products, only_the_operand_that_needs_it_is_repacked) {
@@ -141,7 +141,7 @@ Test(products, f32_is_split_unless_tf32_is_asked_for) {
   const tx_plan *plan =
       plan_under(text, &(tx_bindings){0}, (tx_variant){.target = tx_target_for(90), .tf32 = true});
   cr_expect_eq(plan->kernels.count, 1);
-  cr_expect_eq(tx_operand_type(last_kernel(plan)->products), TX_F32);
+  cr_expect_eq(tx_operand_type(lowered(last_kernel(plan))->products), TX_F32);
 }
 
 Test(products, an_integer_operand_is_not_rounded) {
@@ -158,7 +158,7 @@ Test(products, others_are_left_to_other_templates) {
       SQUARES "output c[i, j] = max[k](a[i, k] * b[k, j])",
   };
   for (int k = 0; k < TX_COUNT(texts); k++)
-    cr_expect_neq(last_kernel(plan_of(texts[k]))->template, TX_TEMPLATE_MATMUL, "%s", texts[k]);
+    cr_expect_str_neq(last_kernel(plan_of(texts[k]))->template->name, "matmul", "%s", texts[k]);
 }
 
 Test(products, a_deep_sum_with_few_tiles_is_split) {
@@ -175,7 +175,7 @@ static bool may_defer(const char *type, int rows, const char *statements) {
   snprintf(text, sizeof text, "input a: %s[%d, 4096]; input b: %s[4096, 4096]; input wide: f32[4096]\n%s",
            type, rows, type, statements);
   const tx_kernel *kernel = last_kernel(plan_of(text));
-  cr_assert_eq(kernel->template, TX_TEMPLATE_MATMUL, "%s", text);
+  cr_assert_str_eq(kernel->template->name, "matmul", "%s", text);
   TX_EACH (schedule, kernel->schedules)
     if (schedule->defers)
       return true;
@@ -199,8 +199,8 @@ Test(products, a_sum_waits_only_after_the_work_of_its_own_statement) {
 }
 
 Test(products, a_rounding_for_deferring_is_made_under_every_schedule) {
-  const tx_kernel *kernel = last_kernel(
-      plan_of("input a: bf16[8192, 4096]; input b: bf16[4096, 4096]; z = a @ b; output c = z * a"));
+  const tx_kernel *kernel = lowered(last_kernel(
+      plan_of("input a: bf16[8192, 4096]; input b: bf16[4096, 4096]; z = a @ b; output c = z * a")));
   tx_expr factor = kernel->stores.items[0].value->operands[0];
   cr_expect(factor->op == TX_OP_CONVERT && factor == kernel->reductions.items[0].handoff);
 }

@@ -5,10 +5,10 @@
 
 TestSuite(backward, .fini = test_release);
 
-static int count_templates(const tx_plan *plan, tx_template template) {
+static int count_templates(const tx_plan *plan, const char *template) {
   int count = 0;
   TX_EACH (kernel, plan->kernels)
-    count += (*kernel)->template == template;
+    count += takes(*kernel, template);
   return count;
 }
 
@@ -58,14 +58,14 @@ Test(backward, products_and_convolutions_stay_on_the_tensor_cores) {
   const tx_plan *plan = plan_of("input x, dy: bf16[512, 512]; input w: bf16[512, 512]\n"
                                 "loss = sum[i, j](f32(x @ transpose(w))[i, j] * dy[i, j])\n"
                                 "output dx = grad(loss, x); output dw = grad(loss, w)");
-  cr_expect_eq(count_templates(plan, TX_TEMPLATE_MATMUL), 2);
+  cr_expect_eq(count_templates(plan, "matmul"), 2);
   TX_EACH (kernel, plan->kernels)
     cr_expect((*kernel)->reductions.count == 0 || (*kernel)->reductions.items->stage->precision_parts == 1);
   plan =
       plan_of("input x, dy: bf16[8, 32, 32, 64]; input k: bf16[64, 3, 3, 64]\n"
               "y[b, h < 32, w < 32, o] = sum[r, s, c]((x[b, h + r - 1, w + s - 1, c] ?? 0) * k[o, r, s, c])\n"
               "loss = sum[...](y[...] * dy[...]); output dx = grad(loss, x); output dk = grad(loss, k)");
-  cr_expect_eq(count_templates(plan, TX_TEMPLATE_MATMUL), 2);
+  cr_expect_eq(count_templates(plan, "matmul"), 2);
   cr_expect_eq(plan->launches, 2);
 }
 
@@ -109,9 +109,8 @@ Test(backward, a_training_step_copies_no_weights_and_reads_no_product_again) {
                           "output loss = mean[i, j](((relu(x @ a + c) @ b)[i, j] - t[i, j]) ** 2)\n"
                           "c = c - grad(loss, c); %s",
                           orders[k]));
-    cr_expect_eq(count_templates(plan, TX_TEMPLATE_MATMUL), 5);
+    cr_expect_eq(count_templates(plan, "matmul"), 5);
     TX_EACH (kernel, plan->kernels)
-      cr_expect((*kernel)->template == TX_TEMPLATE_MATMUL || (*kernel)->bytes < 2 * 1024 * 1024, "%s",
-                (*kernel)->name);
+      cr_expect(takes(*kernel, "matmul") || (*kernel)->bytes < 2 * 1024 * 1024, "%s", (*kernel)->name);
   }
 }

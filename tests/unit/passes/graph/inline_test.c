@@ -56,6 +56,5 @@ Test(inlining, leaves_a_residual_to_the_product_that_it_follows) {
   const tx_plan *plan = plan_of("input x, g: bf16[2048]; weights w: bf16[6, 2048, 2048]\n"
                                 "for l < 6 { x += w[l] @ rms_norm(x, g) }; output y = rms_norm(x, g)");
   TX_EACH (kernel, plan->kernels)
-    cr_expect((*kernel)->template == TX_TEMPLATE_GEMV || (*kernel)->bytes <= 3 * 2048 * sizeof(float), "%s",
-              (*kernel)->name);
+    cr_expect(takes(*kernel, "gemv") || (*kernel)->bytes <= 3 * 2048 * sizeof(float), "%s", (*kernel)->name);
 }

@@ -34,7 +34,7 @@ Test(bundle, is_one_kernel_that_computes_each_sum_once) {
   for (int k = 0; k < TX_COUNT(cases); k++) {
     const tx_plan *plan = plan_of(cases[k].source);
     const tx_kernel *kernel = plan->kernels.items[0];
-    cr_expect(plan->kernels.count == 1 && kernel->template == TX_TEMPLATE_GEMV, "%s", cases[k].source);
+    cr_expect(plan->kernels.count == 1 && takes(kernel, "gemv"), "%s", cases[k].source);
     cr_expect_eq(kernel->row->range.high + 1, cases[k].rows, "%s", cases[k].source);
     cr_expect_eq(kernel->reductions.count, cases[k].sums, "%s", cases[k].source);
   }
@@ -80,5 +80,5 @@ Test(bundle, forgets_the_bands_of_a_placement_that_failed) {
                  "output r[i < 512] = v[i] * v[i + 512]; output s[j] = sum[i](w[i, j] * u[i])",
                  NULL, variant);
   TX_EACH (kernel, plan->kernels)
-    cr_expect(!(*kernel)->is_multi_output || (*kernel)->template == TX_TEMPLATE_GEMV, "%s", (*kernel)->name);
+    cr_expect(!(*kernel)->is_multi_output || takes(*kernel, "gemv"), "%s", (*kernel)->name);
 }

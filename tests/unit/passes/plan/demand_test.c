@@ -13,7 +13,7 @@ static const tx_plan *plan(const char *statements) {
 static int products_testing(const tx_plan *plan, int conditions) {
   int count = 0;
   TX_EACH (kernel, plan->kernels)
-    count += (*kernel)->template == TX_TEMPLATE_MATMUL && (*kernel)->conditions.count == conditions;
+    count += takes(*kernel, "matmul") && (*kernel)->conditions.count == conditions;
   return count;
 }
 
@@ -61,5 +61,5 @@ Test(demand, a_bounded_size_leaves_one_branch) {
   tx_variant variant = {.target = tx_target_for(90), .sizes = &(tx_interval){5, 8}};
   const tx_plan *found = plan_under(text, &(tx_bindings){0}, variant);
   cr_assert_eq(found->launches, 1);
-  cr_expect_eq(found->kernels.items[0]->template, TX_TEMPLATE_MAP);
+  cr_expect_str_eq(found->kernels.items[0]->template->name, "map");
 }

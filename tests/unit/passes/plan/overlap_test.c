@@ -17,7 +17,7 @@ static const char EVERY_TEMPLATE[] =
 
 Test(overlap, waits_before_it_touches_what_a_run_writes) {
   const tx_plan *plan = plan_of(EVERY_TEMPLATE);
-  unsigned templates = 0;
+  tx_map seen = {0};
   for (int k = 0; k < plan->launches; k++) {
     const tx_kernel *kernel = plan->kernels.items[k];
     const tx_code *code = tx_emit_kernel(plan, kernel, kernel->schedules.items);
@@ -25,9 +25,10 @@ Test(overlap, waits_before_it_touches_what_a_run_writes) {
                *box = strstr(body, "load_box"), *pointer = strstr(body, "_data");
     cr_assert(code->is_dependent_launch && wait, "%s", code->tail);
     cr_expect((!pointer || pointer > wait) && (!box || box > wait), "%s", code->tail);
-    templates |= 1U << kernel->template;
+    tx_map_put(&test_context, &seen, kernel->template, kernel);
   }
-  cr_expect_eq(templates, (1U << TX_TEMPLATE_GENERIC) - 1);
+  for (const tx_template *const *each = tx_templates; *each; each++)
+    cr_expect(tx_map_get(&seen, *each) || strcmp((*each)->name, "generic") == 0, "%s", (*each)->name);
 }
 
 Test(overlap, only_what_is_steady_is_read_as_constant) {

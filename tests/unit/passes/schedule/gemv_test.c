@@ -24,7 +24,7 @@ Test(gemv, is_found_by_structure) {
     const tx_plan *plan = plan_of(cases[k].source);
     cr_assert_eq(plan->kernels.count, 1, "%s", cases[k].source);
     const tx_kernel *kernel = plan->kernels.items[0];
-    cr_expect_eq(kernel->template == TX_TEMPLATE_GEMV ? kernel->reductions.count : 0, cases[k].sums, "%s",
+    cr_expect_eq(takes(kernel, "gemv") ? lowered(kernel)->reductions.count : 0, cases[k].sums, "%s",
                  cases[k].source);
   }
 }

@@ -1,4 +1,4 @@
-#include "ir/plan/pairing.h"
+#include "passes/schedule/pairing.h"
 #include "tests/unit/passes/planning.h"
 #include <criterion/criterion.h>
 
@@ -6,14 +6,15 @@ TestSuite(pairs, .fini = test_release);
 
 static const tx_pairing *only_pairing(const tx_plan *plan) {
   cr_assert_eq(plan->kernels.count, 1);
-  cr_assert_eq(plan->kernels.items[0]->template, TX_TEMPLATE_PAIRS);
+  cr_assert_str_eq(plan->kernels.items[0]->template->name, "pairs");
   cr_expect_eq(plan->scratch_bytes, 0);
-  return plan->kernels.items[0]->pairing;
+  return lowered(plan->kernels.items[0])->lowered;
 }
 
 static int count_in_terms(const tx_plan *plan, tx_op op) {
+  only_pairing(plan);
   tx_exprs nodes =
-      tx_kernel_nodes(plan->graph, &(tx_kernel){.reductions = only_pairing(plan)->kernel.reductions});
+      tx_kernel_nodes(plan->graph, &(tx_kernel){.reductions = lowered(plan->kernels.items[0])->reductions});
   int count = 0;
   TX_EACH (node, nodes)
     count += (*node)->op == op;
@@ -29,7 +30,7 @@ static tx_plan *forces(const char *softening) {
 
 Test(pairs, components_share_their_distance) {
   tx_plan *plan = forces("0.5");
-  cr_expect_eq(only_pairing(plan)->kernel.reductions.count, 3);
+  cr_expect_eq(lowered(plan->kernels.items[0])->reductions.count, 3);
   cr_expect_eq(count_in_terms(plan, TX_OP_SUBTRACT), 3);
   cr_expect_eq(count_in_terms(plan, TX_OP_NORMAL_RSQRT), 1);
 }
@@ -71,5 +72,5 @@ Test(pairs, sorts_indices_by_the_loads_that_they_move) {
 Test(pairs, refuses_a_load_that_no_rows_share) {
   tx_plan *plan = plan_of("input x: f32[4096]; input w: f32[4096, 4096]\n"
                           "output y[i] = max[j](abs(x[i] - x[j]) * w[i, j])");
-  cr_expect_neq(plan->kernels.items[0]->template, TX_TEMPLATE_PAIRS);
+  cr_expect_str_neq(plan->kernels.items[0]->template->name, "pairs");
 }

@@ -16,19 +16,19 @@ static const char *program(const char *type, int rows, int columns, const char *
   return tx_format(&test_context, "input x: %s[%d, %d]; %s", type, rows, columns, definitions);
 }
 
-static tx_template template_of(int rows, int columns, const char *definitions) {
-  return plan_of(program("f32", rows, columns, definitions))->kernels.items[0]->template;
+static const char *template_of(int rows, int columns, const char *definitions) {
+  return plan_of(program("f32", rows, columns, definitions))->kernels.items[0]->template->name;
 }
 
 Test(schedule, follows_the_direction_of_the_data) {
-  cr_expect_eq(template_of(4096, 4096, TRANSPOSE), TX_TEMPLATE_MAP);
-  cr_expect_eq(template_of(4096, 4096, ROWS), TX_TEMPLATE_ROW);
-  cr_expect_eq(template_of(1, 1 << 24, SUMS), TX_TEMPLATE_ROW);
-  cr_expect_eq(template_of(4096, 4096, COLUMNS), TX_TEMPLATE_COLUMN);
-  cr_expect_eq(template_of(16, 1 << 20, COLUMNS), TX_TEMPLATE_COLUMN);
-  cr_expect_eq(template_of(16, (1 << 20) + 1, COLUMNS), TX_TEMPLATE_GENERIC);
-  cr_expect_eq(template_of(4096, 4096, SCAN), TX_TEMPLATE_SCAN);
-  cr_expect_eq(template_of(64, 1 << 20, SCAN_DOWN), TX_TEMPLATE_GENERIC);
+  cr_expect_str_eq(template_of(4096, 4096, TRANSPOSE), "map");
+  cr_expect_str_eq(template_of(4096, 4096, ROWS), "row");
+  cr_expect_str_eq(template_of(1, 1 << 24, SUMS), "row");
+  cr_expect_str_eq(template_of(4096, 4096, COLUMNS), "column");
+  cr_expect_str_eq(template_of(16, 1 << 20, COLUMNS), "column");
+  cr_expect_str_eq(template_of(16, (1 << 20) + 1, COLUMNS), "generic");
+  cr_expect_str_eq(template_of(4096, 4096, SCAN), "scan");
+  cr_expect_str_eq(template_of(64, 1 << 20, SCAN_DOWN), "generic");
 }
 
 Test(schedule, splits_one_long_row_over_many_blocks) {
@@ -39,13 +39,13 @@ Test(schedule, splits_one_long_row_over_many_blocks) {
 static const char *fault_of(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule) {
   if (schedule->threads % 32 != 0 || schedule->threads > 1024 || schedule->threads < 32)
     return "a block is not a few whole warps";
-  if (schedule->threads_per_row > 0 && schedule->threads % schedule->threads_per_row != 0)
+  if (schedule->threads % TX_MAX(parameter_of(schedule, "team"), 1) != 0)
     return "a block is not whole teams";
   if (schedule->cluster && (plan->variant.target.arch < 90 || schedule->split > 8))
     return "the GPU has no such cluster";
   if (schedule->split > 1 && !schedule->cluster && tx_sweep_under(kernel->sweeps, schedule) > 1)
     return "blocks that cannot wait for each other share several sweeps";
-  if (plan->variant.unaligned && schedule->vector > 1)
+  if (plan->variant.unaligned && parameter_of(schedule, "vector") > 1)
     return "it has vectors in unaligned memory";
   const tx_code *code = tx_emit_kernel(plan, kernel, schedule);
   return code->shared_bytes > (size_t)plan->variant.target.shared_bytes ? "it takes too much shared memory"
@@ -56,17 +56,16 @@ static void expect_valid(void *argument) {
   const tx_plan *plan = argument;
   TX_EACH (at, plan->kernels) {
     const tx_kernel *kernel = *at;
-    cr_assert(kernel->quick_schedules >= 1 && kernel->quick_schedules <= kernel->schedules.count);
+    cr_assert(kernel->schedules.count >= 1);
     TX_EACH (schedule, kernel->schedules) {
       const char *fault = fault_of(plan, kernel, schedule);
       if (fault)
-        cr_assert_fail("%s, %s: %s", tx_template_name(kernel->template),
-                       tx_schedule_text(&test_context, kernel, schedule), fault);
+        cr_assert_fail("%s, %s: %s", kernel->template->name, schedule->text, fault);
     }
   }
 }
 
-Test(schedule, offers_only_what_the_target_can_run) {
+Test(schedule, lists_only_what_the_target_can_run) {
   static const char *const programs[] = {ROWS, SUMS, COLUMNS, SCAN, SCAN_DOWN, TRANSPOSE};
   static const int shapes[][2] = {{1, 1}, {3, 1000003}, {100003, 11}, {4097, 33}, {512, 131072}};
   static const struct {
@@ -96,8 +95,8 @@ Test(schedule, fits_products_to_every_gpu_with_mma) {
       variant.target.capabilities &= ~TX_CAN_WGMMA;
       const tx_plan *plan = plan_under(text, NULL, variant);
       const tx_kernel *product = plan->kernels.items[plan->kernels.count - 1];
-      cr_expect(product->template == TX_TEMPLATE_MATMUL && product->schedules.items[0].warp_rows > 0,
-                "%s on sm_%d", types[t], architectures[a]);
+      cr_expect(takes(product, "matmul") && product->schedules.items[0].warp_rows > 0, "%s on sm_%d",
+                types[t], architectures[a]);
       test_must_succeed(expect_valid, (void *)plan);
       test_release();
     }
