@@ -65,6 +65,14 @@ class Command:
         return done.stderr
 
 
+def need_gpu():
+    try:
+        with tx.compile("output y = 1", device="cuda") as program:
+            program.prepare()
+    except tx.DeviceError:
+        pytest.skip("there is no GPU")
+
+
 @pytest.fixture
 def tcc(tmp_path, monkeypatch):
     """The command on the CPU. The test works in the same folder."""
@@ -81,11 +89,7 @@ def sim(tcc):
 @pytest.fixture
 def gpu(tcc):
     """The command on a real GPU."""
-    try:
-        with tx.compile("output y = 1", device="cuda") as program:
-            program.prepare()
-    except tx.DeviceError:
-        pytest.skip("there is no GPU")
+    need_gpu()
     return Command(tcc.folder, BUILD / "tcc", "--device", "cuda")
 
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-import tx
-from tests.conftest import Command
+from tests.conftest import Command, need_gpu
 from tests.kernels.attentions import ATTENTIONS
 from tests.paths import BUILD
 
@@ -50,11 +49,7 @@ def by_cudnn(q, k, v, scale, causal):
 def rivals(request, sim):
     if request.param == "simulator":
         return sim, lambda *arguments: in_f64(*arguments, to_bf16)
-    try:
-        with tx.compile("output y = 1", device="cuda") as program:
-            program.prepare()
-    except tx.DeviceError:
-        pytest.skip("there is no GPU")
+    need_gpu()
     return Command(sim.folder, BUILD / "tcc", "--device", "cuda", "--tune", "off"), by_cudnn
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tx
-from tests.conftest import Command
+from tests.conftest import Command, need_gpu
 from tests.paths import BUILD, TOP
 
 LAYERS = 12  # each is a launch, so the run is replayed as a graph
@@ -21,11 +21,7 @@ output y = x"""
 
 @pytest.fixture
 def gpu(tcc):
-    try:
-        with tx.compile("output y = 1", device="cuda") as program:
-            program.prepare()
-    except tx.DeviceError:
-        pytest.skip("there is no GPU")
+    need_gpu()
     return Command(tcc.folder, BUILD / "tcc", "--device", "cuda", "--tune", "off")
 
 

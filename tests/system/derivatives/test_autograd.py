@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tx
+from tests.conftest import need_gpu
 from tests.kernels.backward_passes import FLOATS, float_inputs, with_gradients
 from tests.kernels.workloads import SIZES, WORKLOADS
 
@@ -25,11 +26,8 @@ def peers():
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    try:
-        with tx.compile("output y = 1", device=request.param) as program:
-            program.prepare()
-    except tx.DeviceError:
-        pytest.skip("there is no GPU")
+    if request.param == "cuda":
+        need_gpu()
     return request.param
 
 

@@ -1,4 +1,4 @@
-"""runtime/cuda/driver.h repeats what NVIDIA's headers declare; where a toolkit is installed, the two must agree."""
+"""runtime/cuda/driver.h repeats NVIDIA's declarations; where a toolkit is installed, the two must agree."""
 
 import os
 import re
