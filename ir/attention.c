@@ -3,6 +3,16 @@
 // Queries this many or more fill tiles alone. Fewer are joined by the other heads that share their keys.
 enum { MANY_QUERIES = 128 };
 
+const tx_attention *tx_clone_attention(tx_context *context, const tx_attention *original,
+                                       const tx_map *copies) {
+  tx_attention *copy = tx_duplicate(context, original, 1, sizeof *original);
+  tx_stage **roles[] = {&copy->scores, &copy->modified_scores, &copy->output,  &copy->mask,
+                        &copy->gates,  &copy->value_mask,      &copy->row_max, &copy->row_sum};
+  for (int k = 0; k < TX_COUNT(roles); k++)
+    *roles[k] = tx_map_get(copies, *roles[k]);
+  return copy;
+}
+
 tx_expr tx_value_axis(tx_graph *graph, const tx_stage *scores, tx_expr extent) {
   return tx_index(graph, scores->depth, extent);
 }
@@ -70,7 +80,7 @@ unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_exp
 static tx_expr read_of_values(tx_graph *graph, const tx_stage *output) {
   tx_exprs nodes = tx_stage_nodes(graph, output);
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && (*node)->stage->attention != output->attention)
+    if ((*node)->op == TX_OP_READ && (*node)->stage->owner != output->owner)
       return *node;
   TX_BUG(graph->context, "an attention has lost its values");
 }

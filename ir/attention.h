@@ -1,5 +1,5 @@
-// Attention: two products joined through an index j, the key. With q for all the indices of a query, it is
-// these ordinary stages, which stand together in the graph and make one kernel:
+// Attention: two products joined through an index j, the key. With q for all the indices of a query, it is a
+// composite stage with this body, whose last three are its results:
 //
 //   scores[q, j]     = sum[d](queries[q, d] * keys[q, j, d])
 //   modified_scores[q, j], mask[q, j], gates[q, j]    maps, of which only the first reads `scores`
@@ -14,6 +14,7 @@
 
 #include "ir/plan/product.h"
 
+// What each inner stage is for.
 typedef struct tx_attention {
   tx_stage *scores, *modified_scores, *output;
   tx_stage *mask, *gates, *value_mask, *row_max, *row_sum; // each may be NULL
@@ -21,6 +22,10 @@ typedef struct tx_attention {
   bool row_sum_is_gated; // the row sum has the gates too
   bool has_wide_weights; // they may lie outside the range of the values' type
 } tx_attention;
+
+// The same with each stage replaced by its copy.
+const tx_attention *tx_clone_attention(tx_context *context, const tx_attention *original,
+                                       const tx_map *copies);
 
 typedef enum { TX_QUERIES, TX_KEYS, TX_VALUES, TX_ATTENTION_OPERANDS } tx_attention_operand;
 

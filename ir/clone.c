@@ -1,5 +1,5 @@
 // Copies a graph into another context, narrowing its bounded sizes on the way.
-#include "ir/graph.h"
+#include "ir/attention.h"
 
 typedef struct {
   tx_graph *graph;
@@ -41,14 +41,30 @@ static void copy_stage(cloner *cloner, const tx_stage *original) {
   stage->taken = NULL;
   stage->statistic = tx_map_get(&cloner->copies, stage->statistic);
   tx_map_put(context, &cloner->copies, original, stage);
-  TX_PUSH(context, cloner->graph->stages, stage);
+  tx_put_stage(cloner->graph, stage);
+}
+
+static void copy_composite(cloner *cloner, const tx_stage *original) {
+  tx_graph *graph = cloner->graph;
+  int first = graph->stages.count;
+  tx_stages results = {0};
+  TX_EACH (inner, original->inner)
+    copy_stage(cloner, *inner);
+  TX_EACH (result, original->results)
+    TX_PUSH(graph->context, results, tx_map_get(&cloner->copies, *result));
+  tx_stage_composite(graph, original->kind, first, results)->attention =
+      tx_clone_attention(graph->context, original->attention, &cloner->copies);
 }
 
 tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes) {
   tx_graph *copy = tx_graph_new(context);
   cloner cloner = {.graph = copy, .sizes = sizes};
-  TX_EACH (stage, graph->stages)
-    copy_stage(&cloner, *stage);
+  tx_stages stages = tx_outer_stages(tx_graph_layer(context, graph));
+  TX_EACH (stage, stages)
+    if (tx_is_composite(*stage))
+      copy_composite(&cloner, *stage);
+    else
+      copy_stage(&cloner, *stage);
   TX_EACH (parameter, graph->parameters) {
     TX_PUSH(context, copy->parameters, *parameter);
     copy->parameters.items[copy->parameters.count - 1].stage = tx_map_get(&cloner.copies, parameter->stage);

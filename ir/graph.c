@@ -1,4 +1,4 @@
-#include "ir/attention.h"
+#include "ir/graph.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -18,11 +18,32 @@ tx_graph *tx_graph_layer(tx_context *context, const tx_graph *graph) {
   return layer;
 }
 
+tx_stages tx_outer_stages(const tx_graph *graph) {
+  tx_stages stages = {TX_NEW_ARRAY(graph->context, tx_stage *, graph->stages.count), 0, graph->stages.count};
+  TX_EACH (stage, graph->stages)
+    if (tx_outermost(*stage)->id == (*stage)->id)
+      stages.items[stages.count++] = tx_outermost(*stage);
+  return stages;
+}
+
+tx_stages tx_take_stages(tx_graph *graph) {
+  tx_stages stages = tx_outer_stages(graph);
+  graph->stages.count = 0;
+  return stages;
+}
+
+void tx_put_stage(tx_graph *graph, tx_stage *stage) {
+  TX_EACH (inner, stage->inner)
+    tx_put_stage(graph, *inner);
+  if (!tx_is_composite(stage))
+    TX_PUSH(graph->context, graph->stages, stage);
+  stage->id = graph->stages.count - 1;
+}
+
 static tx_stage *append(tx_graph *graph, tx_stage stage) {
-  stage.id = graph->stages.count;
   stage.shape = tx_duplicate(graph->context, stage.shape, (size_t)stage.rank, sizeof(tx_expr));
   tx_stage *made = tx_duplicate(graph->context, &stage, 1, sizeof stage);
-  TX_PUSH(graph->context, graph->stages, made);
+  tx_put_stage(graph, made);
   return made;
 }
 
@@ -95,6 +116,16 @@ tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, c
   return stage;
 }
 
+tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results) {
+  tx_stage *composite = TX_NEW(graph->context, tx_stage);
+  *composite = (tx_stage){.kind = kind, .id = graph->stages.count - 1, .results = results};
+  for (int id = first; id < graph->stages.count; id++) {
+    TX_PUSH(graph->context, composite->inner, graph->stages.items[id]);
+    graph->stages.items[id]->owner = composite;
+  }
+  return composite;
+}
+
 static bool same_text(const char *a, const char *b) { return a == b || (a && b && strcmp(a, b) == 0); }
 
 static bool same_site(const tx_site *a, const tx_site *b) {
@@ -143,6 +174,8 @@ tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage) {
 }
 
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state) {
+  TX_EACH (inner, stage->inner)
+    tx_stage_rewrite(graph, *inner, rule, state);
   tx_expr roots[1 + TX_MAX_RANK];
   int count = gather_roots(stage, roots);
   tx_rewrite(graph, roots, count, rule, state);
@@ -165,15 +198,29 @@ static void add_input(tx_context *context, tx_stages *inputs, tx_map *later, tx_
   TX_PUSH(context, *inputs, input);
 }
 
+static void add_reads(tx_graph *graph, const tx_stage *reader, const tx_stage *whole, tx_stages *inputs,
+                      tx_map *later) {
+  tx_exprs nodes = tx_stage_nodes(graph, reader);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_READ && (*node)->stage->owner != whole)
+      add_input(graph->context, inputs, later, (*node)->stage);
+}
+
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage) {
   tx_stages inputs = {0};
   tx_map later = {0}; // the inputs after the first few
   if (stage->base)
     TX_PUSH(graph->context, inputs, stage->base);
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
-  TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ)
-      add_input(graph->context, &inputs, &later, (*node)->stage);
+  add_reads(graph, stage, stage, &inputs, &later);
+  TX_EACH (inner, stage->inner)
+    add_reads(graph, *inner, stage, &inputs, &later);
+  return inputs;
+}
+
+tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage) {
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  if (stage->taken)
+    TX_PUSH(graph->context, inputs, stage->taken);
   return inputs;
 }
 
@@ -222,32 +269,23 @@ const char *tx_combine_name(tx_combine combine) {
 }
 
 void tx_graph_prune(tx_graph *graph) {
-  tx_map live = {0};
+  bool *is_live = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
   TX_EACH (result, graph->results)
-    tx_map_put(graph->context, &live, result->stage, result);
+    is_live[tx_outermost(result->stage)->id] = true;
   if (graph->requirement && tx_is_constant(graph->requirement->body)) // these sizes meet it
     graph->requirement = NULL;
   if (graph->requirement)
-    tx_map_put(graph->context, &live, graph->requirement, graph);
-  for (int k = graph->stages.count - 1; k >= 0; k--) {
-    if (!tx_map_get(&live, graph->stages.items[k]))
-      continue;
-    const tx_attention *attention = graph->stages.items[k]->attention;
-    if (attention) // even if its scores have come to ignore them
-      tx_map_put(graph->context, &live, attention->scores, attention);
-    tx_stages inputs = tx_stage_inputs(graph, graph->stages.items[k]);
-    if (graph->stages.items[k]->taken)
-      TX_PUSH(graph->context, inputs, graph->stages.items[k]->taken);
+    is_live[graph->requirement->id] = true;
+  tx_stages stages = tx_take_stages(graph);
+  for (int k = stages.count - 1; k >= 0; k--) {
+    tx_stages inputs =
+        is_live[stages.items[k]->id] ? tx_stage_dependencies(graph, stages.items[k]) : (tx_stages){0};
     TX_EACH (input, inputs)
-      tx_map_put(graph->context, &live, *input, *input);
+      is_live[tx_outermost(*input)->id] = true;
   }
-  int kept = 0;
-  TX_EACH (stage, graph->stages)
-    if ((*stage)->kind == TX_STAGE_PARAMETER || tx_map_get(&live, *stage)) {
-      (*stage)->id = kept;
-      graph->stages.items[kept++] = *stage;
-    }
-  graph->stages.count = kept;
+  TX_EACH (stage, stages)
+    if ((*stage)->kind == TX_STAGE_PARAMETER || is_live[(*stage)->id])
+      tx_put_stage(graph, *stage);
 }
 
 bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction) {

@@ -1,5 +1,9 @@
 // A program is a DAG of stages. A stage has a domain of indices, and a scalar expression over reads of
 // earlier stages. `@`, reshape, broadcasting, functions and loops do not exist here.
+//
+// A composite stage has several results, and for a body a small DAG of inner stages, which may read those
+// outside it. Later stages read its results, which are some of the inner stages, and no others. Passes may
+// rewrite the expressions in it, but they move, keep or drop it whole, and it is fused as one.
 #pragma once
 
 #include "base/diagnostic.h"
@@ -12,7 +16,10 @@ typedef enum {
   TX_STAGE_REDUCE,    // stage[first `rank` of the domain] = combine(body) over the rest
   TX_STAGE_SCAN,      // stage[domain] = combine(body) over positions 0 to its own along `axis`
   TX_STAGE_UPDATE,    // stage = base, then stage[target] combined with body over the domain
+  TX_STAGE_ATTENTION, // a composite (see ir/attention.h)
 } tx_stage_kind;
+
+typedef TX_VECTOR(tx_stage *) tx_stages;
 
 // On bools, MAX is `any` and MIN is `all`. ARGMAX and ARGMIN give the row-major position among the reduced
 // indices. An update is by SUM or REPLACE, and drops a write that is out of range.
@@ -35,7 +42,7 @@ typedef enum { TX_ONLINE_NONE, TX_ONLINE_SOFTMAX, TX_ONLINE_VARIANCE } tx_online
 // TX_OP_CONVERT and being a result demand it.
 struct tx_stage {
   tx_stage_kind kind;
-  int id; // its position in the graph
+  int id; // its position in the graph; a composite goes by that of its last inner stage
   tx_dtype type;
   const char *name; // the user's, or NULL
   tx_span span;
@@ -53,6 +60,10 @@ struct tx_stage {
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
 
+  tx_stages inner, results;             // of a composite, which has no type, shape or `body` of its own
+  tx_stage *owner;                      // the composite that it is inside, or NULL
+  const struct tx_attention *attention; // ATTENTION
+
   // A scalar bool, or NULL. Where it is false, the stage's branch is not taken: an update writes nothing, and
   // the value of any other stage does not matter. A clone, and so the passes, do without it.
   tx_stage *taken;
@@ -68,18 +79,13 @@ struct tx_stage {
   bool prepacked; // it is computed when the weights are bound, and not by each run
   bool realigns;  // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
 
-  tx_online_form online; // a hint from the passes, which does not change the value
+  // Hints from the passes, which do not change the value.
+  tx_online_form online; // of a sum that can be carried along with its `statistic`
   tx_stage *statistic;
-  bool
-      must_inline; // another: a map for all pairs, which belongs inside its readers (see passes/graph/nest.c)
-  tx_expr unsplit_rows; // another: how many rows there are, in a split reduction (see
-                        // passes/graph/split_reduction.c)
-  int precision_parts;  // likewise: of each operand, in a sum that is ready for the tensor cores (see
-                        // passes/gemm/prepare.c)
-  const struct tx_attention *attention; // that it is a part of (see ir/attention.h)
+  bool must_inline;     // a map over all pairs, which belongs inside its readers (passes/graph/unroll.c)
+  tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
+  int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };
-
-typedef TX_VECTOR(tx_stage *) tx_stages;
 
 typedef enum { TX_PARAMETER_INPUT, TX_PARAMETER_WEIGHTS, TX_PARAMETER_STATE } tx_parameter_kind;
 
@@ -121,7 +127,10 @@ typedef struct {
 
 struct tx_graph {
   tx_context *context;
-  tx_stages stages; // a stage reads only those before it
+  // All that have a value, by id; each reads only those before it. A composite is here as its inner stages,
+  // so what only computes or analyses values need not know of it. What changes the structure uses
+  // tx_outer_stages.
+  tx_stages stages;
   TX_VECTOR(tx_parameter) parameters;
   TX_VECTOR(tx_result) results;
   tx_stage *requirement; // a scalar that each run computes for the sake of its checks, or NULL
@@ -157,6 +166,17 @@ tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, cons
                         int axis, tx_expr body);
 tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
                           int depth, const tx_expr *target, tx_expr body);
+// Makes the stages from id `first` to the last the body of a composite.
+tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results);
+
+static inline bool tx_is_composite(const tx_stage *stage) { return stage->inner.count > 0; }
+static inline tx_stage *tx_outermost(tx_stage *stage) { return stage->owner ? stage->owner : stage; }
+
+// The stages in order, with each composite in the place of its inner stages.
+tx_stages tx_outer_stages(const tx_graph *graph);
+// Takes those out of the graph, so that a pass can put them back one by one with new ones between.
+tx_stages tx_take_stages(tx_graph *graph);
+void tx_put_stage(tx_graph *graph, tx_stage *stage);
 
 // The number of an equal site, which is added if there is none.
 int tx_site_add(tx_graph *graph, tx_site site);
@@ -169,10 +189,12 @@ static inline tx_expr tx_extent(tx_expr index) { return index->operands[0]; }
 
 // Every node of a stage's body and target, operands first.
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage);
-// Rewrites those.
+// Rewrites those, or those of all the stages in a composite.
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state);
-// The distinct stages that it reads, with an update's base.
+// The distinct stages that it reads outside itself, with an update's base.
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);
+// Those and its `taken`: all that must be computed before it.
+tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage);
 // Its elements, with every bounded size at its largest.
 int64_t tx_stage_elements(const tx_stage *stage);
 
@@ -195,6 +217,9 @@ tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type);
 // The operation that joins two values; under ARGMAX and ARGMIN, MAX and MIN.
 tx_op tx_combine_op(tx_combine combine);
 const char *tx_combine_name(tx_combine combine);
+static inline bool tx_finds_position(tx_combine combine) {
+  return combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN;
+}
 
 // Whether a node is the larger or smaller of two computed floats, as in a short reduction that is unrolled.
 static inline bool tx_is_extreme(tx_expr node) {

@@ -187,7 +187,7 @@ static void write_parts(tx_writer *writer, printer *p, const tx_stage *stage) {
     phrase *part = add_phrase(p, *node);
     size_t longest = tx_map_get(&shared, *node) ? LONGEST_REPEATED : LONGEST_INLINE;
     if (*node != stage->body && (*node)->count > 0 && strlen(part->text) > longest) {
-      tx_write(writer, "  $%d = %s\n", named, part->text);
+      tx_write_line(writer, "$%d = %s", named, part->text);
       *part = (phrase){tx_format(p->context, "$%d", named++), ATOM};
     }
   }
@@ -223,14 +223,15 @@ static void write_formula(tx_writer *writer, const printer *p, const tx_stage *s
 
 static void write_definition(tx_writer *writer, tx_graph *graph, const tx_stage *stage) {
   printer p = {graph, graph->context, {0}};
-  tx_writer parts = {.context = graph->context};
+  tx_writer parts = {.context = graph->context, .depth = writer->depth + 1};
   write_parts(&parts, &p, stage);
   if (parts.length)
-    tx_write(writer, " = {\n%s  ", tx_written(&parts));
+    tx_write(writer, " = {\n%s%*s", tx_written(&parts), 2 * parts.depth, "");
   else
     tx_write(writer, " = ");
   write_formula(writer, &p, stage);
-  tx_write(writer, "%s", parts.length ? "\n}" : "");
+  if (parts.length)
+    tx_write(writer, "\n%*s}", 2 * writer->depth, "");
 }
 
 static void write_table(tx_writer *writer, tx_context *context, const tx_stage *stage) {
@@ -245,8 +246,8 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
       [TX_PARAMETER_INPUT] = "input ", [TX_PARAMETER_WEIGHTS] = "weights ", [TX_PARAMETER_STATE] = "state "};
   const tx_parameter *parameter =
       stage->kind == TX_STAGE_PARAMETER ? &graph->parameters.items[stage->parameter] : NULL;
-  tx_write(writer, "%s%s: %s", parameter ? keywords[parameter->kind] : "", stage_label(graph->context, stage),
-           tx_type_name(stage->type));
+  tx_write(writer, "%*s%s%s: %s", 2 * writer->depth, "", parameter ? keywords[parameter->kind] : "",
+           stage_label(graph->context, stage), tx_type_name(stage->type));
   for (int k = 0; k < stage->rank; k++)
     tx_write(writer, "%s%s%s", k ? ", " : "[", tx_expr_text(graph, stage->shape[k]),
              k == stage->rank - 1 ? "]" : "");
@@ -260,11 +261,26 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
   tx_write(writer, "\n");
 }
 
+static void write_composite(tx_writer *writer, tx_graph *graph, const tx_stage *composite) {
+  static const char *const names[] = {[TX_STAGE_ATTENTION] = "attention"};
+  TX_EACH (result, composite->results)
+    tx_write(writer, "%s%s", result == composite->results.items ? "" : ", ",
+             stage_label(graph->context, *result));
+  tx_write_open(writer, " = %s", names[composite->kind]);
+  TX_EACH (inner, composite->inner)
+    write_stage(writer, graph, *inner);
+  tx_write_close(writer, "");
+}
+
 void tx_print_graph(tx_writer *writer, tx_graph *graph) {
   TX_EACH (size, graph->sizes)
     tx_write(writer, "size %s <= %" PRId64 "\n", size->name, size->value->range.high);
-  TX_EACH (stage, graph->stages)
-    write_stage(writer, graph, *stage);
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (stage, stages)
+    if (tx_is_composite(*stage))
+      write_composite(writer, graph, *stage);
+    else
+      write_stage(writer, graph, *stage);
   TX_EACH (result, graph->results)
     tx_write(writer, "%s %s = %s\n", result->state < 0 ? "output" : "next", result->name,
              stage_label(graph->context, result->stage));

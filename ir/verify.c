@@ -53,7 +53,17 @@ static void verify_table_op(const verifier *v, tx_expr node) {
   require(v, node->type == (tx_is_predicate(node->op) ? TX_BOOL : type), "an operation has the wrong type");
 }
 
+static bool is_visible(const tx_stage *stage, const tx_stage *reader) {
+  if (!stage->owner || stage->owner == reader->owner)
+    return true;
+  TX_EACH (result, stage->owner->results)
+    if (*result == stage)
+      return true;
+  return false;
+}
+
 static void verify_read(const verifier *v, tx_expr node) {
+  require(v, is_visible(node->stage, v->stage), "a read is of what a composite keeps to itself");
   require(v, is_earlier(v, node->stage), "a read is not of an earlier stage");
   require(v, node->count == node->stage->rank && all_of_type(node->operands, node->count, TX_I64),
           "a read lacks one i64 subscript for each dimension");
@@ -118,7 +128,7 @@ static void verify_domain(const verifier *v) {
 
 static void verify_computed(const verifier *v) {
   const tx_stage *stage = v->stage;
-  bool finds_position = stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN;
+  bool finds_position = tx_finds_position(stage->combine);
   verify_domain(v);
   require(v, stage->body, "there is no body");
   if (stage->kind == TX_STAGE_REDUCE && finds_position)
@@ -161,6 +171,16 @@ static void verify_stage(const verifier *v) {
     verify_computed(v);
 }
 
+static void verify_composite(const verifier *v) {
+  const tx_stage *composite = v->stage;
+  int id = composite->id - composite->inner.count;
+  TX_EACH (inner, composite->inner)
+    require(v, is_in_graph(v->graph, *inner) && (*inner)->id == ++id && (*inner)->owner == composite,
+            "a composite's inner stages do not stand together");
+  TX_EACH (result, composite->results)
+    require(v, (*result)->owner == composite, "a composite's result is not inside it");
+}
+
 static void verify_result(const verifier *v, const tx_result *result) {
   require(v, is_in_graph(v->graph, result->stage), "a result is not in the graph");
   if (result->state < 0)
@@ -178,6 +198,8 @@ void tx_verify(tx_graph *graph, const char *after) {
     verifier v = {graph, after, graph->stages.items[id]};
     require(&v, v.stage->id == id, "the id is not the stage's position");
     verify_stage(&v);
+    if (v.stage->owner)
+      verify_composite(&(verifier){graph, after, v.stage->owner});
   }
   TX_EACH (parameter, graph->parameters)
     require(&(verifier){graph, after, parameter->stage},

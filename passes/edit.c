@@ -22,17 +22,6 @@ tx_usage *tx_find_uses(tx_graph *graph) {
   return usage;
 }
 
-tx_stages tx_take_stages(tx_graph *graph) {
-  tx_stages stages = graph->stages;
-  graph->stages = (tx_stages){0};
-  return stages;
-}
-
-void tx_put_stage(tx_graph *graph, tx_stage *stage) {
-  stage->id = graph->stages.count;
-  TX_PUSH(graph->context, graph->stages, stage);
-}
-
 tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
   stage->span = model->span;
   return stage;
@@ -85,25 +74,6 @@ void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat,
   tx_unflatten(graph, flat, list_extents(indices, count, extents), count, digits);
   for (int k = 0; k < count; k++)
     point[indices[k]->number] = digits[k];
-}
-
-void tx_unroll_reduction(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes) {
-  int count = stage->depth - stage->rank;
-  tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(stage->domain[stage->rank + k]);
-  tx_expr terms = tx_product(graph, extents, count);
-  if (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN || !tx_is_constant(terms) ||
-      terms->value.integer > most_terms ||
-      terms->value.integer * tx_stage_nodes(graph, stage).count > most_nodes)
-    return;
-  tx_expr total = tx_constant(graph, stage->type, tx_combine_identity(stage->combine, stage->body->type));
-  for (int64_t at = 0; at < terms->value.integer; at++) {
-    tx_unflatten(graph, tx_integer(graph, at), extents, count, point);
-    tx_expr term = tx_substitute(graph, stage->body, stage->domain + stage->rank, point, count);
-    total = at ? tx_binary(graph, tx_combine_op(stage->combine), total, term) : term;
-  }
-  tx_become_map(graph, stage, total);
 }
 
 typedef struct {

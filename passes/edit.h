@@ -21,10 +21,6 @@ typedef struct {
 // By stage id.
 tx_usage *tx_find_uses(tx_graph *graph);
 
-// Takes the stages out of the graph, so that a pass can put them back one by one with new ones between.
-tx_stages tx_take_stages(tx_graph *graph);
-void tx_put_stage(tx_graph *graph, tx_stage *stage);
-
 // Gives a new stage the place in the source of the one that it serves.
 tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model);
 
@@ -43,9 +39,6 @@ static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction)
 // Gives each of the indices its digit of `flat`, at its own number in `point`.
 void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat, tx_expr *point);
 
-// Makes a reduction the map that joins its terms one by one, if it is that small and finds no position.
-void tx_unroll_reduction(tx_graph *graph, tx_stage *stage, int most_terms, int most_nodes);
-
 // What a read of a map gives, as an expression in the reader's indices. That is not rounded, so a map that
 // might be joins the graph's `recomputed`, and then is rounded for none of its readers. A pass that only
 // looks takes it off that list again.
@@ -60,10 +53,10 @@ static inline void tx_set_bits(tx_context *context, tx_map *map, const void *key
   tx_map_put(context, map, key, (void *)(uintptr_t)bits);
 }
 
-// A sum that is no work for the tensor cores.
+// A sum on its own that is no work for the tensor cores.
 static inline bool tx_is_plain_sum(const tx_stage *stage) {
   return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM && !stage->precision_parts &&
-         !stage->attention;
+         !stage->owner;
 }
 
 // Whether an update writes no element twice.

@@ -1,5 +1,6 @@
 // Computes the stages that the results need, one after another, and holds each in memory until its last
 // reader is done. The whole run is planned first, so a program that is too large is refused before any work.
+// A composite is computed as its body says, one inner stage after another.
 #include "ir/evaluate/evaluate.h"
 #include "ir/evaluate/lanes.h"
 #include "ir/evaluate/machine.h"
@@ -86,9 +87,7 @@ static void plan(evaluator *run) {
     life *own = &run->lives[id];
     if (!own->last_reader || !is_computed(stage))
       continue;
-    own->inputs = tx_stage_inputs(run->graph, stage);
-    if (stage->taken)
-      TX_PUSH(run->graph->context, own->inputs, stage->taken);
+    own->inputs = tx_stage_dependencies(run->graph, stage);
     TX_EACH (input, own->inputs)
       run->lives[(*input)->id].last_reader = TX_MAX(run->lives[(*input)->id].last_reader, id);
     own->routine = tx_routine_new(run->graph, stage, run->storage, run->evaluation->sizes);

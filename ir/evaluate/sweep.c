@@ -110,10 +110,6 @@ static void fill_with_identity(const sweep *plan, tx_scalar *lanes) {
                 plan->routine->width);
 }
 
-static bool finds_position(const sweep *plan) {
-  return plan->stage->combine == TX_COMBINE_ARGMAX || plan->stage->combine == TX_COMBINE_ARGMIN;
-}
-
 // Positive if `a` wins, and zero for a tie. A NaN beats every number.
 static int rank_against(const sweep *plan, tx_scalar a, tx_scalar b) {
   tx_dtype type = plan->stage->body->type;
@@ -126,7 +122,7 @@ static int rank_against(const sweep *plan, tx_scalar a, tx_scalar b) {
 
 static void merge(const sweep *plan, accumulator *into, const tx_scalar *values, const tx_scalar *positions,
                   int count) {
-  if (!finds_position(plan)) {
+  if (!tx_finds_position(plan->stage->combine)) {
     combine_lanes(plan, into->values, values, count);
     return;
   }
@@ -155,13 +151,14 @@ static void reduce_piece(const sweep *plan, tx_strip *strip, int64_t *position, 
           end = plan->inner.trips * (piece + 1) / plan->pieces;
   tx_scalar positions[TX_MAX_STRIP];
   fill_with_identity(plan, total->values);
-  if (finds_position(plan)) // the identity must lose even a tie, unless there is nothing else
+  if (tx_finds_position(
+          plan->stage->combine)) // the identity must lose even a tie, unless there is nothing else
     tx_lanes_ramp((tx_scalar){.integer = begin < end ? INT64_MAX : 0}, 0, total->positions,
                   plan->routine->width);
   seek(plan->routine, &plan->inner, begin, position);
   for (int64_t trip = begin; trip < end; trip++, advance(plan->routine, &plan->inner, position)) {
     const tx_scalar *values = tx_strip_run(strip, position);
-    if (finds_position(plan))
+    if (tx_finds_position(plan->stage->combine))
       number_lanes(plan, strip, positions);
     merge(plan, total, values, positions, strip->length);
   }
@@ -176,7 +173,7 @@ static void finish_reduction(const sweep *plan, const int64_t *position, accumul
       merge(plan, total, total->values + count - count / 2, total->positions + count - count / 2, count / 2);
   else
     count = (int)TX_MIN(count, routine->extents[routine->axis] - position[routine->axis]);
-  store(plan, position, finds_position(plan) ? total->positions : total->values, count);
+  store(plan, position, tx_finds_position(plan->stage->combine) ? total->positions : total->values, count);
 }
 
 static void reduce(const sweep *plan, tx_strip *strip, int64_t *position) {

@@ -79,9 +79,7 @@ static bool is_computed_from(tx_graph *graph, tx_expr expr, const tx_stage *stag
     if (next->id < stage->id || tx_map_get(&seen, next))
       continue;
     tx_map_put(graph->context, &seen, next, next);
-    tx_stages inputs = tx_stage_inputs(graph, next);
-    if (next->taken)
-      TX_PUSH(graph->context, pending, next->taken);
+    tx_stages inputs = tx_stage_dependencies(graph, next);
     TX_EACH (input, inputs)
       TX_PUSH(graph->context, pending, *input);
   }

@@ -111,9 +111,7 @@ static void restore_order(tx_graph *graph) {
     while (pending.count > 0) {
       int waiting = pending.count;
       tx_stage *next = pending.items[waiting - 1];
-      tx_stages inputs = is_placed[next->id] ? (tx_stages){0} : tx_stage_inputs(graph, next);
-      if (next->taken)
-        TX_PUSH(graph->context, inputs, next->taken);
+      tx_stages inputs = is_placed[next->id] ? (tx_stages){0} : tx_stage_dependencies(graph, next);
       TX_EACH (input, inputs)
         if (!is_placed[(*input)->id])
           TX_PUSH(graph->context, pending, *input);

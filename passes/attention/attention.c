@@ -59,20 +59,16 @@ static bool reads_downstream(const tx_joint *joint, const tx_stage *stage) {
   return false;
 }
 
-// The stages of another attention are one kernel, so each needs what any does.
+// An earlier attention is one stage, so all its results need what it does.
 static void mark_downstream(finder *finder) {
   tx_joint *joint = &finder->joint;
-  tx_stage **stages = joint->graph->stages.items;
   while (joint->traces->count < joint->graph->stages.count)
     TX_PUSH(joint->graph->context, *joint->traces, (tx_trace){0});
   joint->traces->items[joint->dots->id].dots = joint->dots;
-  for (int first = joint->dots->id + 1, end; first <= finder->last; first = end) {
-    end = 1 + (stages[first]->attention ? stages[first]->attention->output->id : first);
-    bool needs = false;
-    for (int k = first; k < end; k++)
-      needs |= reads_downstream(joint, stages[k]);
-    for (int k = first; needs && k < end; k++)
-      joint->traces->items[k].dots = joint->dots;
+  for (int id = joint->dots->id + 1; id <= finder->last; id++) {
+    const tx_stage *stage = tx_outermost(joint->graph->stages.items[id]);
+    if (stage->id == id && reads_downstream(joint, stage))
+      joint->traces->items[id].dots = joint->dots;
   }
 }
 
@@ -93,8 +89,10 @@ static void move_into_place(const finder *finder, int first_new) {
     stages[k + added] = stages[k];
   TX_EACH (stage, moved)
     stages[next++] = *stage;
-  for (int k = 0; k < graph->stages.count; k++)
+  for (int k = 0; k < graph->stages.count; k++) {
     stages[k]->id = k;
+    tx_outermost(stages[k])->id = k;
+  }
 }
 
 // Exponentials weigh the values, and are added up too. A norm between two layers is not that, nor an

@@ -184,23 +184,17 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   return isnormal((float)scale) ? tx_multiply(graph, value, tx_real(graph, TX_F32, scale)) : node;
 }
 
-static tx_stage *join(const builder *builder, tx_stage *stage, const tx_stage *model) {
-  stage->attention = builder->attention;
-  return tx_placed_like(stage, model);
-}
-
 static tx_expr add_pair_map(const builder *builder, tx_stage **stage, tx_expr body) {
-  *stage = join(builder, tx_stage_map(builder->graph, body->type, builder->axes, builder->model.rank, body),
-                builder->joint->dots);
+  *stage = tx_placed_like(tx_stage_map(builder->graph, body->type, builder->axes, builder->model.rank, body),
+                          builder->joint->dots);
   return tx_read(builder->graph, *stage, builder->axes);
 }
 
 static tx_stage *add_row_reduction(const builder *builder, tx_combine combine, tx_expr term,
                                    const tx_stage *model) {
-  return join(builder,
-              tx_stage_reduce(builder->graph, TX_F32, combine, builder->axes, builder->queries,
-                              builder->model.rank, term),
-              model);
+  return tx_placed_like(tx_stage_reduce(builder->graph, TX_F32, combine, builder->axes, builder->queries,
+                                        builder->model.rank, term),
+                        model);
 }
 
 static tx_expr add_scores(const builder *builder, const tx_expr *operands, tx_expr score) {
@@ -209,7 +203,7 @@ static tx_expr add_scores(const builder *builder, const tx_expr *operands, tx_ex
   tx_stage *dots =
       tx_stage_reduce(graph, TX_F32, TX_COMBINE_SUM, builder->axes, builder->model.rank, builder->model.depth,
                       tx_multiply(graph, operands[TX_QUERIES], operands[TX_KEYS]));
-  builder->attention->scores = join(builder, dots, joint->dots);
+  builder->attention->scores = tx_placed_like(dots, joint->dots);
   dots->precision_parts = 1;
   score = tx_substitute(graph, on_axes(builder, score), &joint->dot,
                         (tx_expr[]){tx_read(graph, dots, builder->axes)}, 1);
@@ -225,8 +219,8 @@ static void add_mixing(const builder *builder, tx_expr term, const tx_stage *mod
     indices[k] = builder->axes[k];
   indices[rank - 1] = builder->axes[builder->model.depth];
   indices[rank] = builder->axes[rank - 1];
-  builder->attention->output = join(
-      builder, tx_stage_reduce(builder->graph, TX_F32, TX_COMBINE_SUM, indices, rank, rank + 1, term), model);
+  builder->attention->output = tx_placed_like(
+      tx_stage_reduce(builder->graph, TX_F32, TX_COMBINE_SUM, indices, rank, rank + 1, term), model);
   builder->attention->output->precision_parts = 1;
 }
 
@@ -251,6 +245,7 @@ static void add_stages(const builder *builder, const tx_expr *operands, const tx
                        const tx_weighing *total) {
   tx_graph *graph = builder->graph;
   tx_attention *attention = builder->attention;
+  int first = graph->stages.count;
   tx_expr weight = add_scores(builder, operands, mixing->score), zero = tx_zero(graph, TX_F32),
           condition = on_axes(builder, mixing->mask), mask = condition;
   if (!tx_equals(condition, 1))
@@ -279,6 +274,13 @@ static void add_stages(const builder *builder, const tx_expr *operands, const tx
     attention->row_sum = add_row_reduction(builder, TX_COMBINE_SUM,
                                            attention->row_sum_is_gated ? gated : weight, total->stage);
   add_mixing(builder, tx_multiply(graph, gated, values), mixing->stage);
+  tx_stages results = {0};
+  if (attention->row_max)
+    TX_PUSH(graph->context, results, attention->row_max);
+  if (attention->row_sum)
+    TX_PUSH(graph->context, results, attention->row_sum);
+  TX_PUSH(graph->context, results, attention->output);
+  tx_stage_composite(graph, TX_STAGE_ATTENTION, first, results)->attention = attention;
 }
 
 // It is one stage for all who need it, so that it cancels exactly however later passes approximate it.

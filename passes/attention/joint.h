@@ -34,8 +34,9 @@ typedef struct {
 } tx_joint;
 
 // Whether a stage needs the dots. Apart from the family, those that do are statistics of whole rows.
-static inline bool tx_is_downstream(const tx_joint *joint, const tx_stage *stage) {
-  return stage->id < joint->traces->count && joint->traces->items[stage->id].dots == joint->dots;
+static inline bool tx_is_downstream(const tx_joint *joint, tx_stage *stage) {
+  int id = tx_outermost(stage)->id;
+  return id < joint->traces->count && joint->traces->items[id].dots == joint->dots;
 }
 
 // ---- weight.c: the normal form of a reduction over the keys

@@ -40,7 +40,7 @@ const char *tx_place_around_attention(tx_graph *graph, tx_kernel *kernel, tx_pla
     return "attention takes its operands from memory";
   for (tx_placement *placement = placements; placement < placements + kernel->stages.count; placement++) {
     const tx_stage *stage = placement->stage;
-    if (stage->attention == kernel->attention)
+    if (stage->owner == kernel->attention->output->owner)
       place_own(graph, kernel->attention, placement);
     else if (stage->kind != TX_STAGE_MAP || !place_map(graph, kernel, placements, placement))
       return "only element-wise work can follow an attention";

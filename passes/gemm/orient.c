@@ -76,10 +76,11 @@ static bool fills_as_well(tx_graph *graph, const tx_stage *trial, const tx_stage
 
 void tx_orient_products(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
-  TX_EACH (stage, graph->stages) {
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (stage, stages) {
     turner turner = {.graph = graph, .product = *stage};
     const tx_usage *own = &usage[(*stage)->id];
-    if (!(*stage)->precision_parts || (*stage)->attention || !all_turn_it(&turner, own))
+    if (!(*stage)->precision_parts || !all_turn_it(&turner, own))
       continue;
     tx_stage trial = turned(&turner);
     if (!fills_as_well(graph, &trial, *stage))

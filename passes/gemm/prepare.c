@@ -267,8 +267,7 @@ static bool recognise(preparer *preparer, const tx_stage *sum) {
 static void prepare(preparer *preparer, tx_stage *sum) {
   tx_graph *graph = preparer->graph;
   tx_expr grouped[TX_MAX_DOMAIN];
-  if (sum->attention ||
-      (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped))))
+  if (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped)))
     return;
   const tx_stage *model = preparer->sum;
   tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;

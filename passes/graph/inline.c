@@ -71,7 +71,7 @@ static bool narrows_a_product(tx_graph *graph, const tx_stage *stage, const tx_u
   tx_stages inputs = tx_stage_inputs(graph, stage);
   TX_EACH (input, inputs)
     if (tx_stage_elements(*input) == elements && tx_stage_size(*input) > tx_stage_size(stage) &&
-        !(*input)->attention && is_product(graph, *input))
+        !(*input)->owner && is_product(graph, *input))
       return true;
   return false;
 }
@@ -145,12 +145,13 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
     inliner.arguments[(*stage)->id] = tx_count_arguments(graph, tx_stage_nodes(graph, *stage));
   }
   tx_map needs = {0};
-  TX_EACH (stage, graph->stages) {
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (stage, stages) {
     tx_stage_rewrite(graph, *stage, replace_read, &inliner);
     const tx_usage *usage = &inliner.usage[(*stage)->id];
     bool may_prepack = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
-    bool eligible = (*stage)->kind == TX_STAGE_MAP && !(*stage)->attention &&
-                    (shared_too || (usage->uses.count == 1 && !usage->is_result));
+    bool eligible =
+        (*stage)->kind == TX_STAGE_MAP && (shared_too || (usage->uses.count == 1 && !usage->is_result));
     inliner.inlined[(*stage)->id] =
         eligible && pays_to_inline(&inliner, *stage, may_prepack) && pass_on_arguments(&inliner, *stage);
   }

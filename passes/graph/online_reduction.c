@@ -185,7 +185,7 @@ void tx_form_online_reductions(tx_graph *graph) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
     if ((*stage)->kind == TX_STAGE_REDUCE && (*stage)->combine == TX_COMBINE_SUM &&
-        tx_is_float((*stage)->type) && !(*stage)->attention) {
+        tx_is_float((*stage)->type)) {
       matcher matcher = {.graph = graph, .sum = *stage, .indices = tx_indices_used(graph, *stage)};
       find_factors(&matcher, (*stage)->body, TX_OP_MULTIPLY, DEEPEST_PRODUCT);
       if (match_square(&matcher) || match_exponential(&matcher))

@@ -43,7 +43,7 @@ static unsigned needs_of_stage(tx_graph *graph, const tx_map *needs, const tx_st
   if (stage->kind == TX_STAGE_PARAMETER)
     return graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS ? TX_NEEDS_WEIGHTS
                                                                                   : TX_NEEDS_RUN;
-  if (stage->attention) // its stages cannot be parted
+  if (tx_is_composite(stage))
     return TX_NEEDS_RUN;
   unsigned found = tx_needs_of(needs, tx_stage_nodes(graph, stage));
   if (stage->base)
@@ -57,13 +57,16 @@ static unsigned needs_of_stage(tx_graph *graph, const tx_map *needs, const tx_st
 unsigned tx_note_needs(tx_graph *graph, tx_map *needs, const tx_stage *stage, bool is_result) {
   unsigned found = is_result && stage->body ? TX_NEEDS_RUN : needs_of_stage(graph, needs, stage);
   tx_set_bits(graph->context, needs, stage, found);
+  TX_EACH (result, stage->results)
+    tx_set_bits(graph->context, needs, *result, found);
   return found;
 }
 
 void tx_prepack_weights(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   tx_map needs = {0};
-  TX_EACH (stage, graph->stages)
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (stage, stages)
     (*stage)->prepacked =
         tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result) == TX_NEEDS_WEIGHTS &&
         (*stage)->body;

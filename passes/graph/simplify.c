@@ -1,10 +1,11 @@
-// Rewrites that keep every value: local algebra, short reductions written out, updates that are less than
+// Rewrites that keep every value: local algebra, short reductions unrolled, updates that are less than
 // they seem, and equal stages shared. Never `x * 0` or `x - x`, which infinities and NaN would notice.
 #include "passes/edit.h"
+#include "passes/graph/unroll.h"
 #include "passes/passes.h"
 #include <string.h>
 
-enum { HIGHEST_EXPANDED_POWER = 8, LONGEST_UNROLLED = 9, MOST_UNROLLED_NODES = 256 };
+enum { HIGHEST_EXPANDED_POWER = 8 };
 
 typedef struct {
   tx_graph *graph;
@@ -134,13 +135,13 @@ static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
 static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   tx_graph *graph = simplifier->graph;
   if (stage->kind == TX_STAGE_REDUCE)
-    tx_unroll_reduction(graph, stage, LONGEST_UNROLLED, MOST_UNROLLED_NODES);
+    tx_unroll_if_short(graph, stage);
   if (stage->kind == TX_STAGE_UPDATE) {
     stage->base = survivor(simplifier, stage->base);
     simplify_update(graph, stage);
   }
   tx_stage_rewrite(graph, stage, simplify_node, simplifier);
-  if (stage->kind == TX_STAGE_UPDATE || stage->attention)
+  if (stage->kind == TX_STAGE_UPDATE || !stage->body)
     return;
   if (original_of(stage) && !simplifier->is_result[stage->id])
     tx_map_put(graph->context, &simplifier->replacements, stage, original_of(stage));
@@ -153,9 +154,9 @@ void tx_simplify(tx_graph *graph) {
                            .is_result = TX_NEW_ARRAY(graph->context, bool, graph->stages.count)};
   TX_EACH (result, graph->results)
     simplifier.is_result[result->stage->id] = true;
-  TX_EACH (stage, graph->stages)
-    if ((*stage)->body)
-      simplify_stage(&simplifier, *stage);
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (stage, stages)
+    simplify_stage(&simplifier, *stage);
   TX_EACH (result, graph->results)
     result->stage = survivor(&simplifier, result->stage);
   if (graph->requirement)

@@ -38,7 +38,7 @@ static bool reads_as_matrix(tx_graph *graph, const tx_stage *reader, tx_expr rea
 
 static bool runs_along_the_same_rows(tx_graph *graph, const tx_use *use, const tx_stage *sum) {
   const tx_stage *other = use->reader;
-  return other->kind == TX_STAGE_REDUCE && !other->precision_parts && !other->attention &&
+  return other->kind == TX_STAGE_REDUCE && !other->precision_parts &&
          tx_count_points(graph, other->domain, other->rank) == tx_count_terms(graph, sum) &&
          tx_count_terms(graph, other) == tx_count_points(graph, sum->domain, sum->rank) &&
          reads_as_matrix(graph, other, use->read, true);
@@ -58,7 +58,7 @@ static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_usage 
 }
 
 static bool is_matrix_product(const tx_stage *stage) {
-  return stage->precision_parts && !stage->attention && stage->rank >= 2 && stage->depth == stage->rank + 1;
+  return stage->precision_parts && !stage->owner && stage->rank >= 2 && stage->depth == stage->rank + 1;
 }
 
 static bool follows_a_product(tx_graph *graph, const tx_stage *stage, int maps) {
@@ -144,9 +144,9 @@ void tx_split_reductions(tx_graph *graph, const tx_variant *variant) {
   TX_EACH (stage, graph->stages)
     cuts[(*stage)->id] = choose_cut(graph, *stage, usage, variant->target.multiprocessors);
   tx_stages stages = tx_take_stages(graph);
-  for (int k = 0; k < stages.count; k++) {
-    if (cuts[k].height)
-      become_sum_of(graph, stages.items[k], sum_splits(graph, stages.items[k], cuts[k]));
-    tx_put_stage(graph, stages.items[k]);
+  TX_EACH (stage, stages) {
+    if (cuts[(*stage)->id].height)
+      become_sum_of(graph, *stage, sum_splits(graph, *stage, cuts[(*stage)->id]));
+    tx_put_stage(graph, *stage);
   }
 }

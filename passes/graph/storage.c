@@ -115,7 +115,7 @@ static void store_stage(tx_graph *graph, tx_stage *stage, const tx_usage *usage)
 void tx_choose_storage(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   tx_stages stages = tx_take_stages(graph);
-  for (int k = 0; k < stages.count; k++)
-    store_stage(graph, stages.items[k], &usage[k]);
+  TX_EACH (stage, stages)
+    store_stage(graph, *stage, &usage[(*stage)->id]);
   separate_results(graph);
 }

@@ -93,7 +93,7 @@ void tx_tabulate(tx_graph *graph) {
   tx_stages stages = tx_take_stages(graph);
   tx_map needs = {0}, tables = {0};
   TX_EACH (stage, stages) {
-    if (!(*stage)->attention) // whose stages must stay together
+    if ((*stage)->body)
       tabulate_stage(graph, *stage, &needs, &tables);
     tx_note_needs(graph, &needs, *stage, usage[(*stage)->id].is_result);
     tx_put_stage(graph, *stage);

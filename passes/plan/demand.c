@@ -77,11 +77,11 @@ static void pass_to_inputs(tx_graph *graph, tx_map *of_stages, const tx_stage *s
     tx_demand demand = *(const tx_demand *)tx_map_get(&of_nodes, node);
     if (node->op == TX_OP_READ)
       add_demand(graph->context, of_stages, node->stage, demand);
-    // An attention's kernel may make a select a weight of zero, which does not discard a NaN.
+    // A composite's kernel may make a select a factor of zero, which does not discard a NaN.
     for (int k = 0; k < node->count; k++)
       add_demand(graph->context, &of_nodes, node->operands[k],
-                 stage->attention && node->op != TX_OP_CHECK ? demand
-                                                             : demand_of_operand(graph, node, k, demand));
+                 stage->owner && node->op != TX_OP_CHECK ? demand
+                                                         : demand_of_operand(graph, node, k, demand));
   }
 }
 

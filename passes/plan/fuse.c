@@ -263,15 +263,15 @@ static void mark_deciders(const fuser *fuser, const group *skippable) {
   }
 }
 
-// A stage starts alone, but the last of an attention's with all the others.
-static void start_group(fuser *fuser, const tx_stage *last) {
+static void start_group(fuser *fuser, tx_stage *stage) {
   tx_graph *graph = fuser->graph;
   group *started = TX_NEW(graph->context, group);
-  *started = (group){.horizon = last->id, .demand = fuser->demands[last->id], .decides = INT_MAX};
-  for (int id = last->attention ? last->attention->scores->id : last->id; id <= last->id; id++) {
-    fuser->groups[id] = started;
-    started->demand = tx_either_demand(started->demand, fuser->demands[id]);
-    add_stage(graph, started, graph->stages.items[id]);
+  *started = (group){.horizon = stage->id, .demand = fuser->demands[stage->id], .decides = INT_MAX};
+  tx_stages members = tx_is_composite(stage) ? stage->inner : (tx_stages){&stage, 1, 1};
+  TX_EACH (member, members) {
+    fuser->groups[(*member)->id] = started;
+    started->demand = tx_either_demand(started->demand, fuser->demands[(*member)->id]);
+    add_stage(graph, started, *member);
   }
   const char *refusal = appraise(fuser, started);
   if (refusal)
@@ -288,19 +288,21 @@ void tx_fuse(tx_plan *plan) {
                  .demands = tx_find_demands(graph),
                  .inputs = TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
                  .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count)};
-  // Later stages have no group yet, so the search for a detour stops at this one.
   TX_EACH (stage, graph->stages) {
     tx_stages *inputs = &fuser.inputs[(*stage)->id];
     *inputs = tx_stage_inputs(graph, *stage);
     if (inputs->count > 1)
       qsort(inputs->items, (size_t)inputs->count, sizeof *inputs->items, by_id);
-    const tx_attention *attention = (*stage)->attention;
-    if (!(*stage)->body || tx_stage_elements(*stage) == 0 || (attention && *stage != attention->output))
-      continue;
-    start_group(&fuser, *stage);
-    if (!attention)
-      merge_with_producers(&fuser, *stage);
   }
+  // Later stages have no group yet, so the search for a detour stops at this one.
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (stage, stages)
+    if (tx_is_composite(*stage)) { // it takes its operands from memory
+      start_group(&fuser, *stage);
+    } else if ((*stage)->body && tx_stage_elements(*stage) > 0) {
+      start_group(&fuser, *stage);
+      merge_with_producers(&fuser, *stage);
+    }
   TX_EACH (stage, graph->stages)
     merge_readers(&fuser, &fuser.usage[(*stage)->id]);
   int done = ++fuser.visits;

@@ -223,7 +223,7 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
   placer placer = {graph, kernel, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
   const tx_stage *anchor = describe_stages(&placer);
   TX_EACH (stage, kernel->stages)
-    kernel->attention = kernel->attention ? kernel->attention : (*stage)->attention;
+    kernel->attention = kernel->attention ? kernel->attention : tx_outermost(*stage)->attention;
   anchor = kernel->attention ? kernel->attention->output : anchor;
   kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
   kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));

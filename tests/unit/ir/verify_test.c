@@ -54,3 +54,17 @@ Test(ir_verify, rejects_a_state_that_changes_type) {
   y->type = TX_F32;
   expect_complaint("another type or shape");
 }
+
+Test(ir_verify, rejects_reaching_into_a_composite_or_parting_it) {
+  tx_expr i = ir_index(4);
+  tx_stage *hidden = tx_stage_map(ir_graph, TX_F32, &i, 1, IR_READ(y, i)),
+           *result = tx_stage_map(ir_graph, TX_F32, &i, 1, IR_READ(hidden, i));
+  tx_stage *composite =
+               tx_stage_composite(ir_graph, TX_STAGE_ATTENTION, hidden->id, (tx_stages){&result, 1, 1}),
+           *reader = tx_stage_map(ir_graph, TX_F32, &i, 1, IR_READ(result, i));
+  cr_assert_eq(tx_protect(&ir_context, verify, NULL), TX_OK);
+  reader->body = IR_READ(hidden, reader->domain[0]);
+  expect_complaint("keeps to itself");
+  composite->inner.items[0] = y;
+  expect_complaint("do not stand together");
+}

@@ -1,6 +1,7 @@
 // What becomes one attention kernel, and what the plan says where it does not. tests/kernels/attentions.py
 // checks the kernels' values.
 #include "codegen/codegen.h"
+#include "ir/print.h"
 #include "tests/unit/passes/planning.h"
 #include <criterion/criterion.h>
 #include <string.h>
@@ -33,8 +34,8 @@ Test(attention, the_rewritten_stages_have_the_same_values) {
     const tx_graph *graph = PASSES(programs[k], tx_simplify, fuse_attention);
     int own = 0;
     TX_EACH (stage, graph->stages) {
-      own += (*stage)->attention != NULL;
-      cr_expect((*stage)->attention || (*stage)->kind != TX_STAGE_REDUCE, "%s", programs[k]);
+      own += (*stage)->owner != NULL;
+      cr_expect((*stage)->owner || (*stage)->kind != TX_STAGE_REDUCE, "%s", programs[k]);
     }
     cr_expect_geq(own, 3, "%s", programs[k]);
   }
@@ -155,4 +156,56 @@ static int count_fast_tanh(const char *dots) {
 Test(attention, approximates_no_scores_that_are_converted_to_f32) {
   cr_expect_eq(count_fast_tanh("q @ transpose(k)"), 1);
   cr_expect_eq(count_fast_tanh("f32(q @ transpose(k))"), 0);
+}
+
+#define WITH_STATISTICS SMALL "output l = logsumexp(s)\n" MIXED("softmax(s)[h, i, j]")
+
+static tx_stage *only_composite(const tx_graph *graph) {
+  tx_stages stages = tx_outer_stages(graph), composites = {0};
+  TX_EACH (stage, stages)
+    if (tx_is_composite(*stage))
+      TX_PUSH(&test_context, composites, *stage);
+  cr_assert_eq(composites.count, 1);
+  return composites.items[0];
+}
+
+static const char *text_of(tx_graph *graph) {
+  tx_writer text = {.context = &test_context};
+  tx_print_graph(&text, graph);
+  return tx_written(&text);
+}
+
+Test(attention, is_one_stage_with_several_results) {
+  tx_graph *graph = PASSES(WITH_STATISTICS, tx_simplify, fuse_attention);
+  const tx_stage *composite = only_composite(graph);
+  cr_expect_eq(composite->results.count, 3);
+  cr_expect_eq(tx_stage_inputs(graph, composite).count, 3);
+  cr_expect(strstr(text_of(graph), "%5, %6, %7 = attention {\n  %3: f32["), "%s", text_of(graph));
+}
+
+Test(attention, is_cloned_with_its_body) {
+  tx_graph *graph = PASSES(WITH_STATISTICS, tx_simplify, fuse_attention),
+           *copy = tx_graph_clone(&test_context, graph, NULL);
+  const tx_stage *composite = only_composite(copy);
+  cr_expect_neq(composite, only_composite(graph));
+  cr_expect_eq(composite->attention->row_max->owner, composite);
+  cr_expect_str_eq(text_of(copy), text_of(graph));
+}
+
+Test(attention, is_pruned_whole_or_not_at_all) {
+  tx_graph *graph = PASSES(WITH_STATISTICS, tx_simplify, fuse_attention);
+  int reductions = count_stages(graph, TX_STAGE_REDUCE);
+  graph->results.count = 1;
+  tx_graph_prune(graph);
+  cr_expect_eq(count_stages(graph, TX_STAGE_REDUCE), reductions);
+  graph->results.count = 0;
+  tx_graph_prune(graph);
+  cr_expect_eq(graph->stages.count, graph->parameters.count);
+}
+
+// Inlining `c` shows that nothing needs the output, but only once the attention is formed.
+Test(attention, still_runs_for_its_statistics_alone) {
+  const tx_plan *plan = plan_of(USUAL "input t: u8[4096]; c[i] = i32(t[i]); output l = logsumexp(s)\n"
+                                      "output o[h, i, e] = where(c[i] > 300, (softmax(s) @ v)[h, i, e], 0)");
+  cr_expect(plan->kernels.items[0]->attention);
 }

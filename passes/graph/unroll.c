@@ -1,0 +1,111 @@
+// Unrolling makes a reduction the map that joins its terms one by one:
+//
+//   sum[k < 3](t[i, k])  =>  t[i, 0] + t[i, 1] + t[i, 2]
+//
+// There are three reasons to, each at its own place in the pipeline.
+#include "passes/graph/unroll.h"
+#include "passes/cost.h"
+#include "passes/edit.h"
+#include "passes/passes.h"
+
+typedef struct {
+  int terms, nodes;
+} unroll_limit;
+
+// It is short, up to a 3 x 3 stencil. As a map it fuses with anything.
+static const unroll_limit SHORT = {.terms = 9, .nodes = 256};
+
+// It is made for all pairs, only to be reduced again, as the squared distance under an argmin is. As a map it
+// goes into its readers, and never reaches memory. A thread must hold a row's operands in registers.
+static const unroll_limit ALL_PAIRS = {.terms = 64, .nodes = 1024};
+
+// It is over a window, up to 7 x 7, that slides along contiguous data, as in a depthwise convolution or a
+// pooling with channels first. In a map a thread takes neighbouring outputs, whose windows share their loads.
+static const unroll_limit WINDOW = {.terms = 49, .nodes = 2048};
+
+// False if it is beyond the limit, or finds a position.
+static bool unroll(tx_graph *graph, tx_stage *reduction, unroll_limit limit) {
+  tx_expr terms = tx_count_terms(graph, reduction), point[TX_MAX_DOMAIN];
+  if (tx_finds_position(reduction->combine) || !tx_is_constant(terms) || terms->value.integer > limit.terms ||
+      terms->value.integer * tx_stage_nodes(graph, reduction).count > limit.nodes)
+    return false;
+  int rank = reduction->rank, count = reduction->depth - rank;
+  tx_expr total =
+      tx_constant(graph, reduction->type, tx_combine_identity(reduction->combine, reduction->body->type));
+  for (int64_t at = 0; at < terms->value.integer; at++) {
+    tx_spread(graph, reduction->domain + rank, count, tx_integer(graph, at), point);
+    tx_expr term = tx_substitute(graph, reduction->body, reduction->domain + rank, point + rank, count);
+    total = at ? tx_binary(graph, tx_combine_op(reduction->combine), total, term) : term;
+  }
+  tx_become_map(graph, reduction, total);
+  return true;
+}
+
+void tx_unroll_if_short(tx_graph *graph, tx_stage *reduction) { unroll(graph, reduction, SHORT); }
+
+// ---- All pairs
+
+// Readers may have a few components for each pair.
+enum { MOST_COMPONENTS = 4, LEAST_REUSE = 8, FEWEST_PAIRS = 1 << 14 };
+
+static bool is_for_all_pairs(tx_graph *graph, const tx_stage *stage) {
+  int64_t pairs = tx_stage_elements(stage);
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    if (tx_stage_elements(*input) > pairs / 2)
+      return false;
+  return tx_is_at_least(graph, (double)pairs, FEWEST_PAIRS);
+}
+
+// Whether all readers reduce it by far, or are maps of which that is known.
+static bool is_only_reduced(const tx_stage *stage, const tx_usage *usage, const bool *only_reduced) {
+  double pairs = (double)tx_stage_elements(stage);
+  TX_EACH (use, usage->uses) {
+    const tx_stage *reader = use->reader;
+    bool reduces =
+        reader->kind == TX_STAGE_REDUCE && (double)tx_stage_elements(reader) * LEAST_REUSE <= pairs;
+    if (tx_stage_points(reader) > pairs * MOST_COMPONENTS ||
+        !(reduces || (reader->kind == TX_STAGE_MAP && only_reduced[reader->id])))
+      return false;
+  }
+  return !usage->is_result;
+}
+
+void tx_unroll_all_pairs(tx_graph *graph) {
+  const tx_usage *usage = tx_find_uses(graph);
+  bool *only_reduced = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  for (int k = graph->stages.count - 1; k >= 0; k--)
+    only_reduced[k] = is_only_reduced(graph->stages.items[k], &usage[k], only_reduced);
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (at, stages) {
+    tx_stage *stage = *at;
+    if (only_reduced[stage->id] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage))
+      stage->must_inline = unroll(graph, stage, ALL_PAIRS);
+    TX_EACH (use, usage[stage->id].uses)
+      use->reader->must_inline |= stage->must_inline && use->reader->kind == TX_STAGE_MAP;
+  }
+}
+
+// ---- Windows
+
+// Whether a read's last subscript slides: it has both an output's index and a reduced one.
+static bool has_window(tx_graph *graph, const tx_stage *stage) {
+  tx_map used = tx_indices_used(graph, stage);
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes) {
+    if ((*node)->op != TX_OP_READ || (*node)->count == 0)
+      continue;
+    tx_expr last = (*node)->operands[(*node)->count - 1];
+    unsigned indices = tx_bits_at(&used, last);
+    if (indices >> stage->rank && indices & ((1U << stage->rank) - 1) && !(last->contents & TX_HAS_DATA))
+      return true;
+  }
+  return false;
+}
+
+void tx_unroll_windows(tx_graph *graph) {
+  tx_stages stages = tx_outer_stages(graph);
+  TX_EACH (stage, stages)
+    if ((*stage)->kind == TX_STAGE_REDUCE && !(*stage)->precision_parts && has_window(graph, *stage))
+      unroll(graph, *stage, WINDOW);
+}
