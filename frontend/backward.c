@@ -1,12 +1,9 @@
-// Turns a lowered program into its backward program. That is done on the graph, where an input is still there
-// when its name has been given to something else, and where the shapes of the outputs are known.
-#include "frontend/semantics/lowering.h"
+#include "frontend/backward.h"
+#include "frontend/semantics/bindings.h"
+#include "frontend/semantics/group.h"
+#include "frontend/semantics/operator.h"
 #include "ir/autodiff/autodiff.h"
 #include <string.h>
-
-const char *tx_gradient_name(tx_context *context, const char *name) {
-  return tx_format(context, "%s.grad", name);
-}
 
 static bool is_output(const tx_module *module, const char *name) {
   TX_EACH (statement, module->main->statements)
@@ -36,14 +33,6 @@ void tx_check_gradients(tx_context *context, const tx_module *module, const tx_g
   TX_EACH (name, gradients->inputs)
     if (!is_input(context, module, *name))
       tx_fail(context, TX_ERROR_USAGE, "error: the program has no input or weight `%s`", *name);
-}
-
-bool tx_is_incoming_gradient(const tx_lowering *l, const char *name) {
-  const tx_gradients *gradients = l->bindings->gradients;
-  for (int k = 0; gradients && k < gradients->outputs.count; k++)
-    if (strcmp(tx_gradient_name(l->context, gradients->outputs.items[k]), name) == 0)
-      return true;
-  return false;
 }
 
 static void require_float(const tx_lowering *l, const char *name, const tx_stage *stage) {
@@ -110,8 +99,7 @@ static tx_backward *backward_pass(tx_lowering *l, tx_tensor_names outputs) {
   tx_value total = weighted_sum(l, outputs.items[0]);
   tx_span span = total.expr->stage->span;
   for (int k = 1; k < outputs.count; k++)
-    total = tx_operate(l, span, tx_operator_named("+", 2),
-                       (tx_value[]){total, weighted_sum(l, outputs.items[k])});
+    total = tx_operate(l, span, "+", (tx_value[]){total, weighted_sum(l, outputs.items[k])}, 2);
   return tx_backward_new(l->graph, tx_store_value(l, span, total, (tx_exprs){0}));
 }
 

@@ -1,5 +1,13 @@
 // Lowers a whole program: runs its top level, then makes results of what its outputs and states have become.
-#include "frontend/semantics/lowering.h"
+#include "frontend/backward.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/statement.h"
+#include "frontend/semantics/bindings.h"
+#include "frontend/semantics/bounds.h"
+#include "frontend/semantics/group.h"
+#include "frontend/semantics/hint.h"
+#include "frontend/semantics/promote.h"
+#include "frontend/semantics/scope.h"
 #include "ir/analysis/rounding.h"
 #include "ir/mask/mask.h"
 #include <inttypes.h>
@@ -48,9 +56,7 @@ static void add_outputs(tx_lowering *l) {
       continue;
     tx_value value = last_value(l, output->name, output->span);
     tx_require_64_bits(l, &output->span, value);
-    if (tx_is_huge(value))
-      tx_reject(l, output->span, "convert it, as in `u64(...)`",
-                "an integer of 2^63 or more may meet only u64 or a float");
+    tx_require_fit(l, output->span, value, TX_I64);
     add_result(l, output->name, output->span, value, value.type, -1);
   }
 }
@@ -86,22 +92,18 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
   const tx_lowering start = {.context = context, .module = module, .bindings = bindings};
   tx_lowering l = start;
   lower_program(&l);
-  tx_float_origins origins = l.origins;
-  if (tx_spread_width(origins)) {
+  if (tx_spread_width(&l)) {
+    const tx_lowering *first_pass = tx_duplicate(context, &l, 1, sizeof l);
     l = start;
-    l.earlier_origins = origins;
+    l.first_pass = first_pass;
     lower_program(&l);
   }
-  tx_warn_of_defaults(&l);
-  tx_note_skipped_layers(&l);
+  tx_remark_on_groups(&l);
   bool has_results = l.graph->results.count > 0;
   if (bindings->gradients && has_results)
     tx_turn_backward(&l);
   tx_mark_unrounded(l.graph);
-  const bool *is_masked = tx_apply_masks(l.graph);
-  TX_EACH (read, l.stray_reads)
-    if (!is_masked[read->site])
-      tx_raise(&l, read->complaint);
+  tx_raise_unmasked(&l, tx_apply_masks(l.graph));
   if (!has_results)
     reject_resultless(&l);
   tx_graph_prune(l.graph);

@@ -1,6 +1,13 @@
-// `if`. A condition that is known now picks its branch, and the others are never looked at. Otherwise every
-// branch is lowered, each under the condition that it is taken, and the names that they define are merged.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/branch.h"
+#include "base/writer.h"
+#include "frontend/lower/builtin.h"
+#include "frontend/lower/call.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/statement.h"
+#include "frontend/semantics/bounds.h"
+#include "frontend/semantics/operator.h"
+#include "frontend/semantics/scope.h"
+#include <inttypes.h>
 #include <string.h>
 
 // ---- Conditions
@@ -26,28 +33,27 @@ static tx_value negated(tx_lowering *l, tx_value condition) {
   return condition;
 }
 
-// The right side cannot change a scalar's shape, so it is left alone where the left is known to decide.
-static tx_value lower_logic(tx_lowering *l, const tx_syntax *node, tx_value left, tx_syntaxes *tests) {
-  tx_value undecided = strcmp(node->name, "and") == 0 ? left : negated(l, left);
-  if (tx_is_known(undecided) && tx_equals(undecided.expr, 0))
-    return left;
-  tx_expr guard = l->frame->at.guard;
-  l->frame->at.guard = tx_and(l->graph, guard, undecided.expr);
-  tx_value right = tx_lower_condition(l, node->right, tests);
-  l->frame->at.guard = guard;
-  return tx_operate(l, node->name_span, tx_operator_named(node->name, 2), (tx_value[]){left, right});
-}
-
-tx_value tx_lower_condition(tx_lowering *l, const tx_syntax *node, tx_syntaxes *tests) {
+// A scalar bool. What it is made of by `and`, `or` and `not` is added to `tests`, unless that is NULL.
+static tx_value lower_condition(tx_lowering *l, const tx_syntax *node, tx_syntaxes *tests) {
   tx_descend(l, node->span);
   TX_VECTOR(const tx_syntax *) spine = {0};
   for (; is_logic(node); node = node->left)
     TX_PUSH(l->context, spine, node);
   tx_value value = node->kind == TX_SYNTAX_UNARY && strcmp(node->name, "not") == 0
-                       ? negated(l, tx_lower_condition(l, node->right, tests))
+                       ? negated(l, lower_condition(l, node->right, tests))
                        : lower_test(l, node, tests);
-  while (spine.count > 0)
-    value = lower_logic(l, spine.items[--spine.count], value, tests);
+  while (spine.count > 0) {
+    const tx_syntax *step = spine.items[--spine.count];
+    tx_value undecided = strcmp(step->name, "and") == 0 ? value : negated(l, value);
+    // The right side cannot change a scalar's shape, so it is left alone where the left is known to decide.
+    if (tx_is_known(undecided) && tx_equals(undecided.expr, 0))
+      continue;
+    tx_expr guard = l->frame->at.guard;
+    l->frame->at.guard = tx_and(l->graph, guard, undecided.expr);
+    tx_value right = lower_condition(l, step->right, tests);
+    l->frame->at.guard = guard;
+    value = tx_operate(l, step->name_span, step->name, (tx_value[]){value, right}, 2);
+  }
   tx_ascend(l);
   return value;
 }
@@ -111,16 +117,10 @@ static void assume(tx_lowering *l, tx_span span, tx_value condition) {
   l->graph->taken = tx_store_value(l, span, (tx_value){.expr = l->taken, .type = TX_BOOL}, (tx_exprs){0});
 }
 
-static void lower_body(tx_lowering *l, const tx_statement *branch) {
-  tx_descend(l, branch->span);
-  tx_lower_statements(l, branch->body.items, branch->body.count);
-  tx_ascend(l);
-}
-
 static void add_outcome(choice *choice, const tx_statement *branch, tx_value condition) {
   tx_lowering *l = choice->l;
   int first_stage = l->graph->stages.count;
-  lower_body(l, branch);
+  tx_lower_block(l, branch);
   TX_PUSH(l->context, choice->outcomes,
           (outcome){branch, condition, first_stage, present_names(choice, branch->span)});
   restore_names(choice);
@@ -129,7 +129,7 @@ static void add_outcome(choice *choice, const tx_statement *branch, tx_value con
 static tx_value condition_of(tx_lowering *l, const tx_statement *branch) {
   if (!branch->value)
     return tx_number(tx_boolean(l->graph, true));
-  tx_value condition = tx_lower_condition(l, branch->value, NULL);
+  tx_value condition = lower_condition(l, branch->value, NULL);
   l->frame->bases = (tx_map){0};
   return tx_settled(l, branch->value->span, condition);
 }
@@ -200,9 +200,8 @@ static bool can_become(tx_value value, tx_value model) {
 }
 
 // Gives the value whose shape and type the others have or, if they are weak, take.
-static tx_value check_outcomes(const choice *choice, int target) {
+static tx_value check_outcomes(const choice *choice, int target, tx_span span) {
   const tx_lowering *l = choice->l;
-  tx_span span = place_of(choice, target);
   const tx_name *model = &choice->outcomes.items[0].names[target];
   TX_EACH (outcome, choice->outcomes) {
     const tx_name *name = &outcome->names[target];
@@ -282,10 +281,10 @@ static void merge(const choice *choice, int target) {
       tx_define_name(l, first->name, span, TX_NAME_VALUE, first->value);
     return;
   }
-  tx_value model = check_outcomes(choice, target);
+  tx_value model = check_outcomes(choice, target, span);
   tx_stage *updated = chain_updates(choice, target);
   tx_value value = updated ? tx_stage_value(l, updated) : select_outcome(choice, target, model, span);
-  tx_define_name(l, first->name, span, TX_NAME_VALUE, tx_settled_as(l, first->name, span, value));
+  tx_assign(l, first->name, span, value);
 }
 
 static void choose_when_running(tx_lowering *l, const tx_statement *statement, int first,
@@ -309,8 +308,56 @@ void tx_lower_if(tx_lowering *l, const tx_statement *statement) {
       return;
     }
     if (tx_equals(condition.expr, 1)) {
-      lower_body(l, statement->body.items[k]);
+      tx_lower_block(l, statement->body.items[k]);
       return;
     }
   }
+}
+
+// ---- `require`
+
+static const char *known_value_text(const tx_lowering *l, tx_value value) {
+  if (value.text)
+    return tx_format(l->context, "\"%s\"", tx_printable(l->context, value.text));
+  if (!tx_is_known(value) || value.type == TX_BOOL || value.type == TX_U64)
+    return NULL;
+  return tx_is_float(value.type) ? tx_format(l->context, "%.9g", value.expr->value.real)
+                                 : tx_format(l->context, "%" PRId64, value.expr->value.integer);
+}
+
+static void describe_operand(tx_lowering *l, tx_writer *hint, const tx_syntax *node) {
+  if (node->kind == TX_SYNTAX_INTEGER || node->kind == TX_SYNTAX_REAL || node->kind == TX_SYNTAX_STRING)
+    return;
+  const char *value = known_value_text(l, tx_lower_any(l, node));
+  const char *fact = value ? tx_format(l->context, "`%s` is %s", tx_quote(l, node), value) : NULL;
+  if (fact && !(hint->length && strstr(tx_written(hint), fact)))
+    tx_write(hint, "%s%s", hint->length ? ", and " : "", fact);
+}
+
+// The text is fixed, so this says what the comparisons found.
+static const char *findings(tx_lowering *l, tx_syntaxes tests) {
+  enum { LONGEST_HINT = 400 };
+  tx_writer hint = {.context = l->context};
+  TX_EACH (test, tests)
+    if ((*test)->kind == TX_SYNTAX_BINARY && hint.length < LONGEST_HINT) {
+      describe_operand(l, &hint, (*test)->left);
+      describe_operand(l, &hint, (*test)->right);
+    }
+  return hint.length ? tx_written(&hint) : NULL;
+}
+
+void tx_lower_require(tx_lowering *l, const tx_syntax *call) {
+  if (!tx_calls_built_in(l, call, "require"))
+    tx_reject(l, call->span, tx_format(l->context, "give it a name, as in `y = %s(...)`", call->name),
+              "nothing takes the result of `%s`", call->name);
+  tx_check_arguments(l, call, 2, 2);
+  tx_syntaxes tests = {0};
+  tx_value holds = lower_condition(l, call->items.items[0], &tests);
+  const char *text = tx_lower_string(l, call->items.items[1], "the text of `require`");
+  text = tx_without_controls(l->context, text, strlen(text));
+  holds.expr = tx_binary(l->graph, TX_OP_OR, tx_unary(l->graph, TX_OP_NOT, l->taken), holds.expr);
+  if (tx_equals(holds.expr, 0))
+    tx_reject(l, call->name_span, findings(l, tests), "%s", text);
+  if (!tx_equals(holds.expr, 1))
+    tx_add_requirement(l, call->name_span, holds, text);
 }

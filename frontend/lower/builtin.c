@@ -1,40 +1,15 @@
-// Calls. A name is looked for in its own file, then in that file's imports, then in the standard library,
-// then among the built-ins. A function of the language is inlined.
+#include "frontend/lower/builtin.h"
+#include "base/writer.h"
+#include "frontend/lower/checkpoint.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/grad.h"
+#include "frontend/lower/reduction.h"
+#include "frontend/semantics/bounds.h"
 #include "frontend/semantics/hint.h"
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/operator.h"
+#include "frontend/semantics/scope.h"
+#include <inttypes.h>
 #include <string.h>
-
-typedef struct {
-  const tx_statement *definition; // of a function or a type
-  const tx_source_file *file;
-} callee;
-
-static callee find_in(const tx_source_file *file, const char *name) {
-  return (callee){tx_map_get_text(&file->functions, name), file};
-}
-
-static callee find_callee(const tx_lowering *l, const tx_syntax *call) {
-  callee found = find_in(l->frame->file, call->name);
-  if (found.definition)
-    return found;
-  TX_EACH (import, l->frame->file->imports) {
-    callee other = find_in(l->module->files.items[import->file], call->name);
-    if (!other.definition || other.definition->kind != TX_STATEMENT_FUNCTION)
-      continue;
-    if (found.definition && found.file != other.file)
-      tx_reject(l, call->name_span, "rename one, or define it in this file",
-                "`%s` is defined in both %s and %s", call->name, found.file->source->path,
-                other.file->source->path);
-    found = other;
-  }
-  return found.definition ? found : find_in(l->module->library, call->name);
-}
-
-bool tx_calls_built_in(const tx_lowering *l, const tx_syntax *call, const char *name) {
-  return call->kind == TX_SYNTAX_CALL && strcmp(call->name, name) == 0 && !find_callee(l, call).definition;
-}
-
-// ---- Built-ins
 
 void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most) {
   TX_EACH (argument, call->items)
@@ -86,6 +61,94 @@ static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   return tx_convert_value(l, value, type);
 }
 
+// Splits an extent into factors, so that those which both sides of a reshape have can cancel.
+static void add_factors(tx_lowering *l, tx_exprs *factors, tx_expr extent) {
+  if (extent->op != TX_OP_MULTIPLY) {
+    TX_PUSH(l->context, *factors, extent);
+    return;
+  }
+  add_factors(l, factors, extent->operands[0]);
+  add_factors(l, factors, extent->operands[1]);
+}
+
+// The numbers of elements of two shapes, without the bounded sizes that are factors of both.
+static void cancelled_totals(tx_lowering *l, tx_value a, tx_value b, tx_expr *totals) {
+  tx_exprs first = {0}, second = {0};
+  for (int k = 0; k < a.rank; k++)
+    add_factors(l, &first, a.shape[k]);
+  for (int k = 0; k < b.rank; k++)
+    add_factors(l, &second, b.shape[k]);
+  TX_EACH (one, first)
+    TX_EACH (other, second)
+      if (*one == *other && !tx_is_constant(*one))
+        *one = *other = tx_integer(l->graph, 1);
+  totals[0] = tx_product(l->graph, first.items, first.count);
+  totals[1] = tx_product(l->graph, second.items, second.count);
+}
+
+// Returns the condition under which the new shape has as many elements as the old.
+static tx_expr complete_shape(tx_lowering *l, const tx_syntax *call, tx_value old, tx_value *new) {
+  int rank = call->items.count - 1, unknown = -1;
+  tx_expr *shape = TX_NEW_ARRAY(l->context, tx_expr, rank), totals[2];
+  for (int k = 0; k < rank; k++) {
+    const tx_syntax *item = call->items.items[k + 1];
+    shape[k] = tx_lower_integer(l, item, "a dimension");
+    if (tx_equals(shape[k], -1) && unknown < 0)
+      shape[unknown = k] = tx_integer(l->graph, 1);
+    else if (shape[k]->range.high < 0)
+      tx_reject(l, item->span, "just one may be -1", "a dimension cannot be %s", tx_extent_text(l, shape[k]));
+  }
+  tx_set_shape(l, call->span, new, shape, rank);
+  cancelled_totals(l, old, *new, totals);
+  if (unknown < 0)
+    return tx_binary(l->graph, TX_OP_EQUAL, totals[0], totals[1]);
+  shape[unknown] = tx_binary(l->graph, TX_OP_FLOOR_DIVIDE, totals[0], totals[1]);
+  tx_set_shape(l, call->span, new, shape, rank);
+  tx_expr rest = tx_binary(l->graph, TX_OP_MODULO, totals[0], totals[1]), zero = tx_integer(l->graph, 0);
+  return tx_and(l->graph, tx_below(l->graph, zero, totals[1]), tx_binary(l->graph, TX_OP_EQUAL, rest, zero));
+}
+
+static tx_value lower_reshape(tx_lowering *l, const tx_syntax *call) {
+  tx_value old = tx_settled(l, call->span, tx_lower_operand(l, call->items.items[0])), new = old;
+  tx_expr fits = complete_shape(l, call, old, &new), subscripts[TX_MAX_RANK];
+  tx_unflatten(l->graph, tx_flatten(l->graph, tx_axes(l, new).items, new.shape, new.rank), old.shape,
+               old.rank, subscripts);
+  const char *complaint =
+      tx_format(l->context, "the new shape does not have as many elements as `%s`, which is %s",
+                tx_quote(l, call->items.items[0]), tx_shape_text(l, old.shape, old.rank));
+  if (tx_equals(fits, 0))
+    tx_reject(l, call->span, tx_blame(l, NULL, &old, 1), "%s", complaint);
+  new.expr = tx_check_sizes_hold(l, call->span, tx_element_at(l, old, subscripts), fits, complaint);
+  new.part = NULL;
+  return new;
+}
+
+static tx_value lower_dim(tx_lowering *l, const tx_syntax *call) {
+  const tx_syntax *measured = call->items.items[0], *number = call->items.items[1];
+  tx_expr guard = l->frame->at.guard;
+  l->frame->at.guard = tx_boolean(l->graph, false);
+  tx_value tensor = tx_lower_whole(l, measured, "the tensor of `dim`");
+  l->frame->at.guard = guard;
+  tx_require_tensor(l, measured, tensor);
+  int64_t dimension = tx_lower_constant(l, number, "the number of a dimension");
+  if (dimension < -tensor.rank || dimension >= tensor.rank)
+    tx_reject(l, number->span, tx_blame(l, "dimensions count from 0, or from -1 at the end", &tensor, 1),
+              "`%s` is %s, so it has no dimension %" PRId64, tx_quote(l, measured),
+              tx_shape_text(l, tensor.shape, tensor.rank), dimension);
+  return tx_number(tensor.shape[dimension < 0 ? dimension + tensor.rank : dimension]);
+}
+static tx_value lower_string(tx_lowering *l, const tx_syntax *call) {
+  enum { LONGEST_JOINED = 4096 };
+  tx_writer joined = {.context = l->context};
+  TX_EACH (piece, call->items) {
+    tx_write(&joined, "%s", tx_lower_key(l, *piece, "a number in `string`"));
+    if (joined.length > LONGEST_JOINED)
+      tx_reject(l, call->span, NULL, "`string` can make at most %d bytes", LONGEST_JOINED);
+  }
+  tx_spend(l, call->span, (int)joined.length / 64);
+  return (tx_value){.text = tx_written(&joined)};
+}
+
 static tx_value reject_require(tx_lowering *l, const tx_syntax *call) {
   tx_reject(l, call->name_span, NULL, "`require` is a statement, and has no value");
 }
@@ -97,15 +160,15 @@ static const struct {
 } special_forms[] = {
     {"where", 3, 3, lower_where},
     {"cast", 2, 2, lower_cast},
-    {"dim", 2, 2, tx_lower_dim},
-    {"reshape", 1, INT32_MAX, tx_lower_reshape},
+    {"dim", 2, 2, lower_dim},
+    {"reshape", 1, INT32_MAX, lower_reshape},
     {"grad", 2, 2, tx_lower_grad},
     {"stop_grad", 1, 1, tx_lower_stop_grad},
     {"has", 2, 2, tx_lower_has},
     {"unused", 1, INT32_MAX, tx_lower_unused},
     {"setting", 2, 4, tx_lower_setting},
     {"require", 0, INT32_MAX, reject_require},
-    {"string", 1, INT32_MAX, tx_lower_joined},
+    {"string", 1, INT32_MAX, lower_string},
 };
 
 static void offer_functions(tx_speller *speller, const tx_source_file *file) {
@@ -139,12 +202,12 @@ static _Noreturn void reject_unknown(const tx_lowering *l, const tx_syntax *call
             "there is no function `%s`", name);
 }
 
-static tx_value lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype type) {
+tx_value tx_lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype type) {
   tx_check_arguments(l, call, 1, 1);
   return tx_convert_value(l, tx_lower_operand(l, call->items.items[0]), type);
 }
 
-static tx_value lower_built_in(tx_lowering *l, const tx_syntax *call) {
+tx_value tx_lower_built_in(tx_lowering *l, const tx_syntax *call) {
   for (int k = 0; k < TX_COUNT(special_forms); k++)
     if (strcmp(special_forms[k].name, call->name) == 0) {
       tx_check_arguments(l, call, special_forms[k].least, special_forms[k].most);
@@ -152,22 +215,13 @@ static tx_value lower_built_in(tx_lowering *l, const tx_syntax *call) {
     }
   tx_dtype type;
   if (tx_type_named(call->name, &type))
-    return lower_conversion(l, call, type);
-  const tx_operator *operation = tx_operator_named(call->name, -1);
-  if (!operation)
+    return tx_lower_conversion(l, call, type);
+  int arity = tx_operator_arity(call->name);
+  if (!arity)
     reject_unknown(l, call);
-  tx_check_arguments(l, call, tx_operator_arity(operation), tx_operator_arity(operation));
+  tx_check_arguments(l, call, arity, arity);
   tx_value operands[2];
   for (int k = 0; k < call->items.count; k++)
     operands[k] = tx_lower_operand(l, call->items.items[k]);
-  return tx_operate(l, call->span, operation, operands);
-}
-
-tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call) {
-  callee found = find_callee(l, call);
-  if (found.definition && found.definition->kind == TX_STATEMENT_FUNCTION)
-    return tx_lower_function(l, call, found.definition, found.file);
-  tx_value result =
-      found.definition ? lower_conversion(l, call, tx_type_of(l, found.definition)) : lower_built_in(l, call);
-  return (tx_values){tx_duplicate(l->context, &result, 1, sizeof result), 1, 1};
+  return tx_operate(l, call->span, call->name, operands, arity);
 }

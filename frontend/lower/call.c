@@ -1,7 +1,43 @@
-// Inlines a call: matches arguments to parameters, binds and checks the parameters' shapes, and lowers the
-// body in a frame of its own.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/call.h"
+#include "frontend/lower/builtin.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/statement.h"
+#include "frontend/semantics/bindings.h"
+#include "frontend/semantics/hint.h"
+#include "frontend/semantics/scope.h"
 #include <string.h>
+
+typedef struct {
+  const tx_statement *definition; // of a function or a type
+  const tx_source_file *file;
+} callee;
+
+static callee find_in(const tx_source_file *file, const char *name) {
+  return (callee){tx_map_get_text(&file->functions, name), file};
+}
+
+static callee find_callee(const tx_lowering *l, const tx_syntax *call) {
+  callee found = find_in(l->frame->file, call->name);
+  if (found.definition)
+    return found;
+  TX_EACH (import, l->frame->file->imports) {
+    callee other = find_in(l->module->files.items[import->file], call->name);
+    if (!other.definition || other.definition->kind != TX_STATEMENT_FUNCTION)
+      continue;
+    if (found.definition && found.file != other.file)
+      tx_reject(l, call->name_span, "rename one, or define it in this file",
+                "`%s` is defined in both %s and %s", call->name, found.file->source->path,
+                other.file->source->path);
+    found = other;
+  }
+  return found.definition ? found : find_in(l->module->library, call->name);
+}
+
+bool tx_calls_built_in(const tx_lowering *l, const tx_syntax *call, const char *name) {
+  return call->kind == TX_SYNTAX_CALL && strcmp(call->name, name) == 0 && !find_callee(l, call).definition;
+}
+
+// ---- Inlining
 
 typedef struct {
   const tx_syntax *parameter;
@@ -157,8 +193,8 @@ static void unname_if_only_moved(const argument *given, tx_values results) {
     moved->stage->is_named = false;
 }
 
-tx_values tx_lower_function(tx_lowering *l, const tx_syntax *call, const tx_statement *function,
-                            const tx_source_file *file) {
+static tx_values inline_call(tx_lowering *l, const tx_syntax *call, const tx_statement *function,
+                             const tx_source_file *file) {
   for (const tx_frame *active = l->frame; active; active = active->caller)
     if (active->function == function)
       tx_reject(l, call->name_span, "functions are inlined; repeat with `for`", "`%s` may not recurse",
@@ -179,4 +215,13 @@ tx_values tx_lower_function(tx_lowering *l, const tx_syntax *call, const tx_stat
   for (int k = 0; k < function->items.count; k++)
     unname_if_only_moved(&arguments[k], results);
   return results;
+}
+
+tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call) {
+  callee found = find_callee(l, call);
+  if (found.definition && found.definition->kind == TX_STATEMENT_FUNCTION)
+    return inline_call(l, call, found.definition, found.file);
+  tx_value result = found.definition ? tx_lower_conversion(l, call, tx_type_of(l, found.definition))
+                                     : tx_lower_built_in(l, call);
+  return (tx_values){tx_duplicate(l->context, &result, 1, sizeof result), 1, 1};
 }

@@ -1,15 +1,56 @@
-// `setting`: a value from the config.json beside a group's checkpoint.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/checkpoint.h"
+#include "frontend/lower/expression.h"
+#include "frontend/semantics/group.h"
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const tx_config *config_of(const tx_lowering *l, const char *group) {
-  for (int k = 0; k < l->bindings->config_count; k++)
-    if (strcmp(l->bindings->configs[k].group, group) == 0)
-      return &l->bindings->configs[k];
-  return NULL;
+static const tx_part *lower_part(tx_lowering *l, const tx_syntax *node, const char *role) {
+  const tx_part *part = tx_lower_whole(l, node, role).part;
+  if (!part)
+    tx_reject(l, node->span, "a group is declared as `weights model.*`",
+              "%s must be a group or a part of one, and `%s` is neither", role, tx_quote(l, node));
+  return part;
 }
+
+tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call) {
+  const tx_part *part = lower_part(l, call->items.items[0], "the first argument of `has`");
+  char *rest = tx_format(l->context, "%s", tx_lower_key(l, call->items.items[1], "the number of a member"));
+  while (part && rest)
+    part = tx_map_get_text(&part->by_name, strsep(&rest, "."));
+  return tx_number(tx_boolean(l->graph, part != NULL));
+}
+
+// Whether the name has one of these between its dots.
+static bool is_ignored(const tx_lowering *l, const char *name, tx_tensor_names ignored) {
+  const char *dotted = tx_format(l->context, ".%s.", name);
+  TX_EACH (word, ignored)
+    if (strstr(dotted, *word))
+      return true;
+  return false;
+}
+
+tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call) {
+  TX_VECTOR(const tx_part *) parts = {0};
+  TX_PUSH(l->context, parts, lower_part(l, call->items.items[0], "the first argument of `unused`"));
+  tx_tensor_names ignored = {0};
+  for (int k = 1; k < call->items.count; k++)
+    TX_PUSH(l->context, ignored,
+            tx_format(l->context, ".%s.", tx_lower_string(l, call->items.items[k], "a name to pass over")));
+  const char *first = NULL;
+  for (int k = 0; k < parts.count; k++) {
+    const tx_part *part = parts.items[k];
+    tx_spend(l, call->span, 1);
+    if (part->tensor && !part->stage && (!first || strverscmp(part->tensor->name, first) < 0) &&
+        !is_ignored(l, part->tensor->name, ignored))
+      first = part->tensor->name;
+    TX_EACH (member, part->members)
+      TX_PUSH(l->context, parts, *member);
+  }
+  return (tx_value){.text = first ? first : ""};
+}
+
+// ---- Settings
 
 static const json_t *child(const json_t *parent, const char *name) {
   if (!json_is_array(parent))
@@ -61,9 +102,9 @@ static tx_value value_of(tx_lowering *l, const json_t *json) {
 
 tx_value tx_lower_setting(tx_lowering *l, const tx_syntax *call) {
   tx_syntax *const *arguments = call->items.items;
-  const tx_statement *group = tx_group_of(tx_lower_part(l, arguments[0], "the first argument of `setting`"));
+  tx_group *group = lower_part(l, arguments[0], "the first argument of `setting`")->group;
   const char *key = tx_lower_string(l, arguments[1], "the name of a setting");
-  const tx_config *config = config_of(l, group->name);
+  const tx_config *config = group->config;
   if (config && config->problem)
     tx_reject(l, call->span, NULL, "cannot read %s: %s", config->path, config->problem);
   const json_t *json = config ? find(l->context, config->settings, key) : NULL;
@@ -71,31 +112,13 @@ tx_value tx_lower_setting(tx_lowering *l, const tx_syntax *call) {
     tx_reject(l, arguments[1]->span, "a dot leads to what it holds, as in \"rope.factor\" or \"depths.0\"",
               "`%s` is an %s in %s, not a number, a bool or a string", tx_printable(l->context, key),
               json_is_object(json) ? "object" : "array", config->path);
-  tx_map_put(l->context, json ? &l->configured_groups : &l->defaulted_groups, group, group);
+  group->had_a_setting |= json != NULL;
+  group->lacked_a_setting |= json == NULL;
   if (json && !json_is_null(json))
     return value_of(l, json);
   if (call->items.count < 3)
-    reject_absent(l, arguments[1]->span, group->name, config, key);
+    reject_absent(l, arguments[1]->span, group->root.name, config, key);
   tx_value fallback = tx_lower_any(l, arguments[json ? call->items.count - 1 : 2]);
   fallback.from_setting = true;
   return fallback;
-}
-
-// A checkpoint that has lost its config.json still runs, perhaps as another model.
-static void warn_of_defaults(tx_lowering *l, const tx_statement *group) {
-  const tx_config *config = config_of(l, group->name);
-  const char *lack = !config             ? tx_format(l->context, "`%s` is not bound to a file", group->name)
-                     : !config->settings ? tx_format(l->context, "there is no %s", config->path)
-                                         : tx_format(l->context, "%s has none of them", config->path);
-  const char *message = tx_format(l->context, "every setting has the program's default, since %s", lack);
-  // Not by tx_remark_at, which would let this hide the note on skipped layers.
-  tx_remark_add(l->context,
-                tx_describe_at(l->context, group->span, "warning", message,
-                               "those may not suit this checkpoint; its own config.json belongs beside it"));
-}
-
-void tx_warn_of_defaults(tx_lowering *l) {
-  TX_EACH (group, l->module->main->statements)
-    if (tx_map_get(&l->defaulted_groups, *group) && !tx_map_get(&l->configured_groups, *group))
-      warn_of_defaults(l, *group);
 }

@@ -1,14 +1,12 @@
-// Declarations: sizes become numbers, and inputs, weights and states become parameters of the graph.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/declaration.h"
+#include "frontend/lower/call.h"
+#include "frontend/lower/expression.h"
+#include "frontend/semantics/bindings.h"
+#include "frontend/semantics/group.h"
+#include "frontend/semantics/promote.h"
+#include "frontend/semantics/scope.h"
 #include <inttypes.h>
 #include <string.h>
-
-int64_t tx_initial_value(const tx_lowering *l, tx_expr extent) {
-  int64_t *sizes = TX_NEW_ARRAY(l->context, int64_t, l->graph->sizes.count);
-  for (int k = 0; k < l->graph->sizes.count; k++)
-    sizes[k] = l->graph->sizes.items[k].initial;
-  return tx_evaluate_size(extent, sizes);
-}
 
 static bool uses_a_setting(const tx_lowering *l, const tx_syntax *root) {
   TX_EACH_NODE (walk, l->context, root)
@@ -79,7 +77,7 @@ static void lower_size(tx_lowering *l, const tx_statement *declaration) {
 
 static tx_scalar default_value(tx_lowering *l, const tx_syntax *node, tx_dtype type) {
   tx_value value = tx_lower_operand(l, node);
-  if (!tx_is_number(value) || !tx_is_constant(value.expr))
+  if (!tx_is_known(value))
     tx_reject(l, node->span, NULL, "a default must be a compile-time number that uses no bounded size");
   if (!tx_is_float(type) && (tx_is_float(value.type) || !tx_fits(value, type)))
     tx_reject(l, node->span, NULL, "`%s` does not fit in %s", tx_quote(l, node), tx_type_name(type));

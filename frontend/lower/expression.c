@@ -1,5 +1,13 @@
-// Lowers an expression, by its kind of syntax.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/call.h"
+#include "frontend/lower/reduction.h"
+#include "frontend/lower/subscript.h"
+#include "frontend/lower/table.h"
+#include "frontend/semantics/group.h"
+#include "frontend/semantics/operator.h"
+#include "frontend/semantics/reduce.h"
+#include "frontend/semantics/scope.h"
+#include <inttypes.h>
 #include <string.h>
 
 // tx_evaluate_size walks an extent as a tree, at every launch.
@@ -7,18 +15,13 @@ enum { LARGEST_EXTENT_FORMULA = 32 };
 
 static tx_value lower_unary(tx_lowering *l, const tx_syntax *node) {
   tx_value operand = tx_lower_operand(l, node->right);
-  const tx_operator *operation = tx_operator_named(node->name, 1);
-  return operation ? tx_operate(l, node->name_span, operation, &operand) : operand;
-}
-
-static bool tests_equality(const tx_syntax *node) {
-  return strcmp(node->name, "==") == 0 || strcmp(node->name, "!=") == 0;
+  return node->name[0] == '+' ? operand : tx_operate(l, node->name_span, node->name, &operand, 1);
 }
 
 // An operand of `node`, which may be a string if that tests equality.
 static tx_value lower_side(tx_lowering *l, const tx_syntax *node, const tx_syntax *side) {
   tx_value value = tx_lower_any(l, side);
-  if (!value.text || !tests_equality(node))
+  if (!value.text || (strcmp(node->name, "==") != 0 && strcmp(node->name, "!=") != 0))
     tx_require_tensor(l, side, value);
   return value;
 }
@@ -48,10 +51,9 @@ static tx_value lower_binary(tx_lowering *l, const tx_syntax *node) {
   for (int k = spine.count; k >= 0; k--) {
     const tx_syntax *step = k ? spine.items[k - 1] : node;
     operands[1] = lower_right_operand(l, step, operands[0]);
-    const tx_operator *operation = tx_operator_named(step->name, 2);
     operands[0] = operands[0].text || operands[1].text ? compare_strings(l, step, operands[0], operands[1])
-                  : operation                          ? tx_operate(l, step->name_span, operation, operands)
-                              : tx_matmul(l, step->name_span, operands[0], operands[1]);
+                  : step->name[0] == '@' ? tx_matmul(l, step->name_span, operands[0], operands[1])
+                                         : tx_operate(l, step->name_span, step->name, operands, 2);
   }
   return operands[0];
 }
@@ -173,7 +175,7 @@ tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role)
   return extent;
 }
 
-int64_t tx_constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, const char *role) {
+static int64_t constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, const char *role) {
   tx_expr value = integer_of(l, node, number, role);
   if (!tx_is_constant(value))
     tx_reject(l, node->span, "a bounded size is known only when running",
@@ -182,7 +184,7 @@ int64_t tx_constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, c
 }
 
 int64_t tx_lower_constant(tx_lowering *l, const tx_syntax *node, const char *role) {
-  return tx_constant_of(l, node, tx_lower_whole(l, node, role), role);
+  return constant_of(l, node, tx_lower_whole(l, node, role), role);
 }
 
 const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *role) {
@@ -191,4 +193,21 @@ const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *r
     tx_reject(l, node->span, "a string stands in double quotes", "%s must be a string, and `%s` is not one",
               role, tx_quote(l, node));
   return value.text;
+}
+
+const char *tx_lower_key(tx_lowering *l, const tx_syntax *node, const char *role) {
+  tx_value value = tx_lower_whole(l, node, role);
+  return value.text ? value.text : tx_format(l->context, "%" PRId64, constant_of(l, node, value, role));
+}
+
+tx_values tx_lower_results(tx_lowering *l, const tx_syntax *node) {
+  tx_values results = {0};
+  if (node->kind != TX_SYNTAX_CALL) {
+    TX_PUSH(l->context, results, tx_lower_any(l, node));
+    return results;
+  }
+  tx_descend(l, node->span);
+  results = tx_lower_call(l, node);
+  tx_ascend(l);
+  return results;
 }

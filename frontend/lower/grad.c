@@ -1,5 +1,5 @@
-// `grad` and `stop_grad`. A value is known to ir/autodiff/autodiff.h by the stage that holds it.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/grad.h"
+#include "frontend/lower/expression.h"
 #include "ir/autodiff/autodiff.h"
 
 static tx_value lower_float(tx_lowering *l, const tx_syntax *node) {

@@ -1,6 +1,7 @@
-// Binds indices. Their ranges must be known before the expression that uses them is lowered, so a first walk
-// over it looks at the tensors in which they stand alone.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/index.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/subscript.h"
+#include "frontend/semantics/hint.h"
 
 // What the reads say about one binder.
 typedef struct {
@@ -12,27 +13,6 @@ typedef struct {
 } range;
 
 typedef TX_VECTOR(range) index_ranges;
-
-const tx_binder *tx_lone_binder(const tx_lowering *l, const tx_syntax *subscript) {
-  const tx_syntax *name = tx_without_extent(subscript);
-  if (name->kind != TX_SYNTAX_NAME && name->kind != TX_SYNTAX_ELLIPSIS)
-    return NULL;
-  const tx_binder *binder = tx_binder_named(l, name->name);
-  return binder && (name == subscript || binder->node == subscript) ? binder : NULL;
-}
-
-tx_value tx_binder_value(const tx_binder *binder) {
-  return (tx_value){.expr = binder->indices[0],
-                    .type = TX_I64,
-                    .weak = true,
-                    .basis = TX_FROM_INDICES,
-                    .outermost = binder->count ? binder->level : 0};
-}
-
-void tx_close_indices(tx_value *value, int level) {
-  if (value->outermost >= level)
-    value->outermost = 0;
-}
 
 static range *range_of(const tx_lowering *l, index_ranges ranges, const tx_syntax *subscript) {
   const tx_binder *binder = tx_lone_binder(l, subscript);

@@ -1,7 +1,10 @@
-// Reductions and scans. Each becomes a stage of its own, over just the outer indices that it uses, and its
-// value is a read of that stage.
+#include "frontend/lower/reduction.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/index.h"
+#include "frontend/semantics/bounds.h"
 #include "frontend/semantics/hint.h"
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/operator.h"
+#include "frontend/semantics/reduce.h"
 #include <string.h>
 
 typedef enum { FORM_PLAIN, FORM_MEAN, FORM_LOGIC, FORM_POSITION, FORM_SCAN } reduction_form;
@@ -41,31 +44,6 @@ bool tx_is_scan(const char *name) {
   return tx_is_reduction(name) && reduction_named(name)->form == FORM_SCAN;
 }
 
-tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value term, tx_exprs indices) {
-  if (term.widened && combine == TX_COMBINE_SUM)
-    tx_remark_at(l, span, "note", "this product is computed in f32 only because one operand is f32",
-                 "convert that operand to the other's type, if that is accurate enough");
-  term.widened = false;
-  if (indices.count == 0) // `...` may cover no dimension
-    return term;
-  tx_exprs domain = tx_free_indices(l, span, &term.expr, 1, indices);
-  int rank = domain.count;
-  TX_EACH (index, indices) {
-    if (tx_extent(*index)->range.high <= 0) {
-      term.expr = tx_constant(l->graph, term.expr->type, tx_combine_identity(combine, term.expr->type));
-      return term;
-    }
-    TX_PUSH(l->context, domain, *index);
-  }
-  tx_check_domain(l, span, domain, rank);
-  bool finds_position = combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN;
-  tx_stage *stage = tx_stage_reduce(l->graph, finds_position ? TX_I64 : tx_stored_type(term), combine,
-                                    domain.items, rank, domain.count, term.expr);
-  stage->span = tx_stage_place(l, span);
-  term.expr = tx_read(l->graph, stage, domain.items);
-  return term;
-}
-
 static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reduction *kind, tx_value index) {
   tx_value term = tx_lower_operand(l, node->right);
   if (kind->form == FORM_LOGIC)
@@ -91,8 +69,7 @@ static tx_value divide_by_count(tx_lowering *l, tx_span span, tx_value sum, tx_v
   tx_expr count = tx_integer(l->graph, 1);
   TX_EACH (index, indices)
     count = tx_multiply(l->graph, count, tx_extent(*index));
-  return tx_operate(l, span, tx_operator_named("/", 2),
-                    (tx_value[]){as_wide_as_term(l, span, sum, term), tx_number(count)});
+  return tx_operate(l, span, "/", (tx_value[]){as_wide_as_term(l, span, sum, term), tx_number(count)}, 2);
 }
 
 static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reduction *kind, tx_value term,

@@ -1,21 +1,9 @@
-// Runs statements in a frame. Each definition or update gives a name a new value.
-#include "frontend/semantics/lowering.h"
-
-tx_values tx_lower_results(tx_lowering *l, const tx_syntax *node) {
-  tx_values results = {0};
-  if (node->kind != TX_SYNTAX_CALL) {
-    TX_PUSH(l->context, results, tx_lower_any(l, node));
-    return results;
-  }
-  tx_descend(l, node->span);
-  results = tx_lower_call(l, node);
-  tx_ascend(l);
-  return results;
-}
-
-static void define(tx_lowering *l, const tx_syntax *name, tx_value value) {
-  tx_define_name(l, name->name, name->span, TX_NAME_VALUE, tx_settled_as(l, name->name, name->span, value));
-}
+#include "frontend/lower/statement.h"
+#include "frontend/lower/branch.h"
+#include "frontend/lower/declaration.h"
+#include "frontend/lower/expression.h"
+#include "frontend/lower/index.h"
+#include "frontend/lower/update.h"
 
 static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
   tx_values results = tx_lower_results(l, statement->value);
@@ -24,7 +12,7 @@ static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
     tx_reject(l, statement->value->span, NULL, "this has %d result%s, for %d name%s", results.count,
               results.count == 1 ? "" : "s", count, count == 1 ? "" : "s");
   for (int k = 0; k < count; k++)
-    define(l, statement->items.items[k], results.items[k]);
+    tx_assign(l, statement->items.items[k]->name, statement->items.items[k]->span, results.items[k]);
 }
 
 static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) {
@@ -44,10 +32,8 @@ static void lower_loop(tx_lowering *l, const tx_statement *loop) {
   tx_name before = hidden ? *hidden : (tx_name){.name = loop->name, .kind = TX_NAME_UNSET};
   tx_name *counter = tx_define_name(l, loop->name, loop->span, TX_NAME_COUNTER, (tx_value){0});
   for (int64_t k = 0; k < count; k++) {
-    tx_descend(l, loop->span);
     counter->value = tx_number(tx_integer(l->graph, k));
-    tx_lower_statements(l, loop->body.items, loop->body.count);
-    tx_ascend(l);
+    tx_lower_block(l, loop);
   }
   *counter = before;
 }
@@ -59,9 +45,11 @@ static void lower_statement(tx_lowering *l, const tx_statement *statement) {
   case TX_STATEMENT_IF: tx_lower_if(l, statement); break;
   case TX_STATEMENT_CALL: tx_lower_require(l, statement->value); break;
   case TX_STATEMENT_ASSIGN: lower_assignment(l, statement); break;
-  case TX_STATEMENT_DEFINE: define(l, statement->target->left, lower_definition(l, statement)); break;
+  case TX_STATEMENT_DEFINE:
+    tx_assign(l, statement->name, statement->span, lower_definition(l, statement));
+    break;
   case TX_STATEMENT_REPLACE:
-  case TX_STATEMENT_ADD: define(l, statement->target->left, tx_lower_update(l, statement)); break;
+  case TX_STATEMENT_ADD: tx_assign(l, statement->name, statement->span, tx_lower_update(l, statement)); break;
   default: break;
   }
 }
@@ -71,6 +59,12 @@ void tx_lower_statements(tx_lowering *l, tx_statement *const *statements, int co
     lower_statement(l, statements[k]);
     l->frame->bases = (tx_map){0};
   }
+}
+
+void tx_lower_block(tx_lowering *l, const tx_statement *statement) {
+  tx_descend(l, statement->span);
+  tx_lower_statements(l, statement->body.items, statement->body.count);
+  tx_ascend(l);
 }
 
 // ---- An imported file may be a whole program. What depends on its inputs is left out.

@@ -1,5 +1,9 @@
-// Reads: elements, slices off the front, parts of groups, and `??`.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/subscript.h"
+#include "frontend/lower/expression.h"
+#include "frontend/semantics/group.h"
+#include "frontend/semantics/hint.h"
+#include "frontend/semantics/operator.h"
+#include "frontend/semantics/scope.h"
 
 // Range inference has usually lowered a base already. That value serves unless it depends on the guard.
 tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node) {
@@ -71,13 +75,27 @@ void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_
   access->chooser.weak = access->chooser.basis != TX_FROM_DATA;
 }
 
+// A read of a table at constant subscripts is a number.
+static tx_expr fold_table_read(tx_lowering *l, tx_expr read) {
+  if (read->op != TX_OP_READ || read->stage->kind != TX_STAGE_TABLE)
+    return read;
+  for (int k = 0; k < read->count; k++)
+    if (!tx_is_constant(read->operands[k]))
+      return read;
+    else if (!tx_equals(tx_within(l->graph, read->operands[k], read->stage->shape[k]), 1))
+      return tx_zero(l->graph, read->type);
+  tx_map_put(l->context, &l->folded_tables, read->stage, read);
+  tx_expr offset = tx_flatten(l->graph, read->operands, read->stage->shape, read->count);
+  return tx_constant(l->graph, read->type, read->stage->table[offset->value.integer]);
+}
+
 // The element or slice, whether or not it is in range.
 static tx_value accessed(tx_lowering *l, const tx_access *access) {
   tx_value value = access->tensor;
   tx_expr subscripts[TX_MAX_RANK];
   for (int k = 0; k < value.rank; k++)
     subscripts[k] = k < access->count ? access->subscripts[k] : tx_axis(l, value, k);
-  value.expr = tx_fold_table_read(l, tx_element_at(l, value, subscripts));
+  value.expr = fold_table_read(l, tx_element_at(l, value, subscripts));
   value.rank -= access->count;
   value.shape = value.rank ? value.shape + access->count : NULL;
   value.part = NULL;
@@ -99,7 +117,8 @@ static tx_value part_by_key(tx_lowering *l, const tx_syntax *node, tx_value grou
     if (!group.part)
       tx_reject(l, (*subscript)->span, NULL, "this is one subscript too many for the group `%s`",
                 tx_quote(l, node->left));
-    group = tx_member(l, (*subscript)->span, group.part, tx_lower_key(l, *subscript));
+    group =
+        tx_member(l, (*subscript)->span, group.part, tx_lower_key(l, *subscript, "the number of a member"));
   }
   return group;
 }

@@ -1,5 +1,6 @@
-// Tensors that are written out, such as `[[1, 0], [0, 1]]`.
-#include "frontend/semantics/lowering.h"
+#include "frontend/lower/table.h"
+#include "frontend/lower/expression.h"
+#include "frontend/semantics/promote.h"
 
 // The shape is that of the first item at each depth, and the others must agree.
 static void gather(tx_lowering *l, const tx_syntax *node, const tx_expr *shape, int rank,
@@ -61,17 +62,4 @@ tx_value tx_lower_list(tx_lowering *l, const tx_syntax *list) {
   if (numbers.count)
     table.expr = contents(l, list->span, table, numbers);
   return table;
-}
-
-tx_expr tx_fold_table_read(tx_lowering *l, tx_expr read) {
-  if (read->op != TX_OP_READ || read->stage->kind != TX_STAGE_TABLE)
-    return read;
-  for (int k = 0; k < read->count; k++)
-    if (!tx_is_constant(read->operands[k]))
-      return read;
-    else if (!tx_equals(tx_within(l->graph, read->operands[k], read->stage->shape[k]), 1))
-      return tx_zero(l->graph, read->type);
-  tx_map_put(l->context, &l->folded_tables, read->stage, read);
-  tx_expr offset = tx_flatten(l->graph, read->operands, read->stage->shape, read->count);
-  return tx_constant(l->graph, read->type, read->stage->table[offset->value.integer]);
 }

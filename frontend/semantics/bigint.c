@@ -1,7 +1,5 @@
-// Weak compile-time integers do not wrap. They are exact up to 127 bits. Beyond that only the nearest f64 is
-// known, which can still be scaled and negated. One that needs more than 64 bits stands as that f64, marked
-// so that it meets nothing but floats.
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/bigint.h"
+#include "frontend/semantics/value_range.h"
 #include "frontend/text.h"
 
 __extension__ typedef __int128 wide;

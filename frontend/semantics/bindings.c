@@ -1,5 +1,4 @@
-// What the caller has said: the values of `-D`, and the sizes that the shapes of its tensors imply.
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/bindings.h"
 #include "frontend/text.h"
 #include <inttypes.h>
 #include <string.h>
@@ -19,6 +18,13 @@ static _Noreturn void reject_name(tx_context *context, const tx_module *module, 
           tx_describe_at(context, (tx_span){0}, "error", message, tx_spelling_hint(context, &speller, NULL)));
 }
 
+static const tx_definition *definition_of(const tx_bindings *bindings, const char *name) {
+  for (int k = 0; bindings && k < bindings->definition_count; k++)
+    if (strcmp(bindings->definitions[k].name, name) == 0)
+      return &bindings->definitions[k];
+  return NULL;
+}
+
 static tx_dtype defined_type(tx_context *context, const tx_definition *definition) {
   tx_dtype type;
   if (!tx_type_named(definition->value, &type))
@@ -30,10 +36,8 @@ static tx_dtype defined_type(tx_context *context, const tx_definition *definitio
 static tx_dtype resolve_type(tx_context *context, const tx_bindings *bindings,
                              const tx_statement *declaration) {
   for (;; declaration = declaration->alias) {
-    for (int k = 0; bindings && declaration->declares == TX_DECLARED_TYPE && k < bindings->definition_count;
-         k++)
-      if (strcmp(bindings->definitions[k].name, declaration->name) == 0)
-        return defined_type(context, &bindings->definitions[k]);
+    if (declaration->declares == TX_DECLARED_TYPE && definition_of(bindings, declaration->name))
+      return defined_type(context, definition_of(bindings, declaration->name));
     if (!declaration->alias)
       return declaration->element_type;
   }
@@ -57,12 +61,9 @@ int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, co
   const tx_syntax *extent = declaration_of(module, name)->items.items[dimension];
   if (extent->kind == TX_SYNTAX_INTEGER)
     return TX_MAX(extent->value.integer, -1);
+  const tx_definition *size = extent->kind == TX_SYNTAX_NAME ? definition_of(bindings, extent->name) : NULL;
   uint64_t value;
-  for (int k = 0; extent->kind == TX_SYNTAX_NAME && k < bindings->definition_count; k++)
-    if (strcmp(bindings->definitions[k].name, extent->name) == 0 &&
-        tx_read_integer(bindings->definitions[k].value, &value) && value <= INT64_MAX)
-      return (int64_t)value;
-  return -1;
+  return size && tx_read_integer(size->value, &value) && value <= INT64_MAX ? (int64_t)value : -1;
 }
 
 // The size that a dimension consists of, or NULL.
@@ -125,11 +126,35 @@ static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
   }
 }
 
-const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor) {
+const tx_expr *tx_known_shape(const tx_lowering *l, const tx_known_tensor *tensor) {
   tx_expr *shape = TX_NEW_ARRAY(l->context, tx_expr, tensor->rank);
   for (int k = 0; k < tensor->rank; k++)
     shape[k] = tx_integer(l->graph, tensor->shape[k]);
-  return tensor->rank ? tx_shape_text(l, shape, tensor->rank) : "a scalar";
+  return shape;
+}
+
+const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor) {
+  return tensor->rank ? tx_shape_text(l, tx_known_shape(l, tensor), tensor->rank) : "a scalar";
+}
+
+int64_t tx_initial_value(const tx_lowering *l, tx_expr extent) {
+  int64_t *sizes = TX_NEW_ARRAY(l->context, int64_t, l->graph->sizes.count);
+  for (int k = 0; k < l->graph->sizes.count; k++)
+    sizes[k] = l->graph->sizes.items[k].initial;
+  return tx_evaluate_size(extent, sizes);
+}
+
+const char *tx_gradient_name(tx_context *context, const char *name) {
+  return tx_format(context, "%s.grad", name);
+}
+
+// Whether this is the gradient by an output, which no statement declares.
+static bool is_incoming_gradient(const tx_lowering *l, const char *name) {
+  const tx_gradients *gradients = l->bindings->gradients;
+  for (int k = 0; gradients && k < gradients->outputs.count; k++)
+    if (strcmp(tx_gradient_name(l->context, gradients->outputs.items[k]), name) == 0)
+      return true;
+  return false;
 }
 
 void tx_apply_bindings(tx_lowering *l) {
@@ -138,7 +163,7 @@ void tx_apply_bindings(tx_lowering *l) {
   for (int k = 0; k < l->bindings->tensor_count; k++) {
     const tx_known_tensor *tensor = &l->bindings->tensors[k];
     const tx_statement *group = tensor->group ? declaration_of(l->module, tensor->group) : NULL;
-    if (!tensor->group && tx_is_incoming_gradient(l, tensor->name))
+    if (!tensor->group && is_incoming_gradient(l, tensor->name))
       tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);
     else if (!tensor->group)
       apply_shape(l, tensor);

@@ -1,12 +1,24 @@
-// Range checks. One that cannot fail is dropped, one that must fail is an error now, and the rest are left
-// for the run, each with the guard under which its value is needed.
+#include "frontend/semantics/bounds.h"
 #include "base/writer.h"
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/hint.h"
+#include "frontend/semantics/reduce.h"
+#include "frontend/semantics/scope.h"
 #include "ir/analysis/counterexample.h"
 #include <inttypes.h>
 
-// A step of the search costs about this much less than a step of lowering.
-enum { SEARCH_DISCOUNT = 64 };
+// A step of the search, and passing over a site, cost about this much less than a step of lowering.
+enum { SEARCH_DISCOUNT = 64, SITE_DISCOUNT = 1024 };
+
+// Of a read that some of its indices take out of range, which is an error unless a mask excludes it.
+struct tx_deferred_error {
+  int site;
+  tx_complaint complaint;
+};
+
+// True unless a `require` so far has failed.
+static tx_expr requirements_hold(tx_lowering *l) {
+  return l->graph->requirement ? tx_read(l->graph, l->graph->requirement, NULL) : tx_boolean(l->graph, true);
+}
 
 // Looks through the callers too, whose elements a function may have been given.
 static const tx_binder *binder_of(const tx_lowering *l, tx_expr index, bool only_usable) {
@@ -27,57 +39,61 @@ static tx_expr needed_here(tx_lowering *l, tx_span span) {
   TX_EACH (index, indices)
     if (!binder_of(l, *index, true))
       TX_PUSH(l->context, foreign, *index);
-  return tx_and(l->graph, tx_requirements_hold(l), tx_reduce(l, span, TX_COMBINE_MAX, guard, foreign).expr);
+  return tx_and(l->graph, requirements_hold(l), tx_reduce(l, span, TX_COMBINE_MAX, guard, foreign).expr);
 }
 
 static tx_counterexample search(tx_lowering *l, tx_span span, tx_expr fault, tx_expr probe) {
-  tx_counterexample counterexample =
+  tx_counterexample example =
       tx_find_counterexample(l->graph, tx_and(l->graph, l->frame->at.guard, fault), probe);
-  tx_spend(l, span, counterexample.steps / SEARCH_DISCOUNT);
-  return counterexample;
+  tx_spend(l, span, example.steps / SEARCH_DISCOUNT);
+  return example;
 }
 
-static const char *index_values(const tx_lowering *l, const tx_counterexample *counterexample) {
+static const char *index_values(const tx_lowering *l, const tx_counterexample *example) {
   tx_writer text = {.context = l->context};
-  for (int k = 0; k < counterexample->indices.count; k++) {
-    const tx_binder *binder = binder_of(l, counterexample->indices.items[k], false);
+  for (int k = 0; k < example->indices.count; k++) {
+    const tx_binder *binder = binder_of(l, example->indices.items[k], false);
     if (binder && binder->node->kind != TX_SYNTAX_ELLIPSIS)
-      tx_write(&text, "%s %s = %" PRId64, text.length ? "," : ", when", binder->name,
-               counterexample->values[k]);
+      tx_write(&text, "%s %s = %" PRId64, text.length ? "," : ", when", binder->name, example->values[k]);
   }
   return text.length ? tx_written(&text) : "";
 }
 
-static tx_complaint blame_subscript(const tx_lowering *l, const tx_access *access, int dimension,
-                                    const tx_counterexample *counterexample) {
+static tx_complaint subscript_error(const tx_lowering *l, const tx_access *access, int dimension,
+                                    const tx_counterexample *example) {
   const char *hint = access->is_target ? "give the index a smaller extent, as in `i < n`"
-                     : counterexample->indices.count == 0 && counterexample->probed < 0
+                     : example->indices.count == 0 && example->probed < 0
                          ? "a negative subscript does not wrap; the last is `dim(x, 0) - 1`"
                          : "use `?? 0` after the read to pad, or guard it with `where`";
   return tx_complain(
       l, access->written[dimension]->span,
-      tx_blame(l, access->is_target && !counterexample->indices.count ? NULL : hint, &access->tensor, 1),
+      tx_blame(l, access->is_target && !example->indices.count ? NULL : hint, &access->tensor, 1),
       tx_format(l->context, "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s",
-                counterexample->probed, dimension, tx_quote(l, access->node->left),
-                tx_shape_text(l, access->tensor.shape, access->tensor.rank),
-                index_values(l, counterexample)));
+                example->probed, dimension, tx_quote(l, access->node->left),
+                tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, example)));
 }
 
 static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
-  tx_spend(l, access->node->span, l->graph->sites.count / TX_SITE_DISCOUNT);
+  tx_spend(l, access->node->span, l->graph->sites.count / SITE_DISCOUNT);
   return tx_site_add(l->graph, (tx_site){.span = tx_place(l, access->written[dimension]->span),
                                          .tensor = tx_quote(l, access->node->left),
                                          .dimension = dimension});
 }
 
 // Whether a read is of a key, and what masks that, shows only once the whole program is known.
-static void note_fault(tx_lowering *l, const tx_access *access, int dimension,
-                       const tx_counterexample *counterexample) {
-  tx_complaint complaint = blame_subscript(l, access, dimension, counterexample);
-  if (access->is_target || counterexample->indices.count == 0)
+static void report_or_defer(tx_lowering *l, const tx_access *access, int dimension,
+                            const tx_counterexample *example) {
+  tx_complaint complaint = subscript_error(l, access, dimension, example);
+  if (access->is_target || example->indices.count == 0)
     tx_raise(l, complaint);
-  tx_stray_read read = {site_of(l, access, dimension), complaint};
-  TX_PUSH(l->context, l->stray_reads, read);
+  TX_PUSH(l->context, l->deferred_errors,
+          (struct tx_deferred_error){site_of(l, access, dimension), complaint});
+}
+
+void tx_raise_unmasked(const tx_lowering *l, const bool *is_masked) {
+  TX_EACH (error, l->deferred_errors)
+    if (!is_masked[error->site])
+      tx_raise(l, error->complaint);
 }
 
 static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
@@ -89,11 +105,11 @@ static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
                             tx_binary(l->graph, TX_OP_LESS_EQUAL, extent, subscript)};
   bool undecided = false;
   for (int k = 0; k < TX_COUNT(faults); k++) {
-    tx_counterexample counterexample = search(l, access->node->span, faults[k], subscript);
-    if (counterexample.verdict == TX_COUNTEREXAMPLE_FOUND && access->chooser.basis != TX_FROM_DATA &&
+    tx_counterexample example = search(l, access->node->span, faults[k], subscript);
+    if (example.verdict == TX_COUNTEREXAMPLE_FOUND && access->chooser.basis != TX_FROM_DATA &&
         tx_is_constant(extent))
-      note_fault(l, access, dimension, &counterexample);
-    undecided |= counterexample.verdict != TX_COUNTEREXAMPLE_NONE;
+      report_or_defer(l, access, dimension, &example);
+    undecided |= example.verdict != TX_COUNTEREXAMPLE_NONE;
   }
   return undecided;
 }
@@ -122,4 +138,21 @@ tx_expr tx_check_sizes_hold(tx_lowering *l, tx_span span, tx_expr value, tx_expr
     return value;
   int site = tx_site_add(l->graph, (tx_site){.span = tx_place(l, span), .message = message});
   return tx_check(l->graph, site, value, needed_here(l, span), zero, tx_convert(l->graph, condition, TX_I64));
+}
+
+// It is a check in a scalar stage, which is true if it and all before it hold. Later checks count only if
+// that is true, so the run fails with the first of the program's texts.
+void tx_add_requirement(tx_lowering *l, tx_span span, tx_value holds, const char *text) {
+  tx_graph *graph = l->graph;
+  tx_stage *taken = graph->taken;
+  graph->taken = NULL; // these stages are read outside their branch
+  // In a function called on elements, it must hold for all of them.
+  holds = tx_reduce(l, span, TX_COMBINE_MIN, holds, tx_free_indices(l, span, &holds.expr, 1, (tx_exprs){0}));
+  tx_spend(l, span, graph->sites.count / SITE_DISCOUNT);
+  int site = tx_site_add(graph, (tx_site){.span = tx_place(l, span), .message = text});
+  tx_expr earlier = requirements_hold(l);
+  holds.expr = tx_check(graph, site, tx_and(graph, earlier, holds.expr), earlier, tx_integer(graph, 0),
+                        tx_convert(graph, holds.expr, TX_I64));
+  graph->requirement = tx_store_value(l, span, holds, (tx_exprs){0});
+  graph->taken = taken;
 }

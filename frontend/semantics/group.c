@@ -1,23 +1,10 @@
-// A group is the tree that a checkpoint's dotted names spell. A tensor in it becomes a parameter when the
-// program first names it.
+#include "frontend/semantics/group.h"
 #include "base/writer.h"
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/bindings.h"
 #include <ctype.h>
-#include <inttypes.h>
 #include <string.h>
 
-enum { MEMBERS_LISTED = 8, LONGEST_JOINED = 4096 };
-
-typedef struct tx_part {
-  const tx_statement *group;
-  struct tx_part *parent;
-  const char *name;
-  tx_map by_name;
-  TX_VECTOR(struct tx_part *) members;
-  const tx_known_tensor *tensor;
-  tx_stage *stage;
-  bool named, numbered_member_named; // by the program
-} tx_part;
+enum { MEMBERS_LISTED = 8 };
 
 static tx_part *add_member(tx_lowering *l, tx_part *part, const char *name) {
   tx_part *member = tx_map_get_text(&part->by_name, name);
@@ -31,19 +18,23 @@ static tx_part *add_member(tx_lowering *l, tx_part *part, const char *name) {
 }
 
 tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration) {
-  tx_part *root = TX_NEW(l->context, tx_part);
-  *root = (tx_part){.group = declaration, .name = declaration->name};
+  tx_group *group = TX_NEW(l->context, tx_group);
+  *group = (tx_group){.declaration = declaration, .root = {.group = group, .name = declaration->name}};
+  TX_PUSH(l->context, l->groups, group);
+  for (int k = 0; k < l->bindings->config_count && !group->config; k++)
+    if (strcmp(l->bindings->configs[k].group, declaration->name) == 0)
+      group->config = &l->bindings->configs[k];
   for (int k = 0; k < l->bindings->tensor_count; k++) {
     const tx_known_tensor *tensor = &l->bindings->tensors[k];
     if (!tensor->group || strcmp(tensor->group, declaration->name) != 0)
       continue;
-    tx_part *part = root;
-    for (char *rest = tx_copy_text(l->context, tensor->name, strlen(tensor->name)); rest;)
+    tx_part *part = &group->root;
+    for (char *rest = tx_format(l->context, "%s", tensor->name); rest;)
       part = add_member(l, part, strsep(&rest, "."));
     part->tensor = tensor;
-    TX_PUSH(l->context, l->group_tensors, part);
+    TX_PUSH(l->context, group->tensors, part);
   }
-  return (tx_value){.part = root};
+  return (tx_value){.part = &group->root};
 }
 
 static bool is_numbered(const char *name) { return isdigit((unsigned char)name[0]) || name[0] == '-'; }
@@ -113,11 +104,8 @@ static bool leads_to(const char *start, const char *whole) {
 static const char *nearest_tensor(const tx_lowering *l, const tx_part *part, const char *wanted) {
   tx_speller any = {.wanted = wanted}, respelt = any;
   tx_map tensors = {0}; // by a start, the first name that has it
-  for (int k = 0; k < l->bindings->tensor_count; k++) {
-    const tx_known_tensor *tensor = &l->bindings->tensors[k];
-    if (!tensor->group || strcmp(tensor->group, part->group->name) != 0)
-      continue;
-    const char *name = tx_printable(l->context, tensor->name);
+  TX_EACH (each, part->group->tensors) {
+    const char *name = tx_printable(l->context, (*each)->tensor->name);
     for (size_t length = 1; length <= strlen(name); length++) {
       const char *start =
           name[length] == '.' || !name[length] ? tx_copy_text(l->context, name, length) : NULL;
@@ -135,15 +123,6 @@ static const char *nearest_tensor(const tx_lowering *l, const tx_part *part, con
   return start ? tx_map_get_text(&tensors, start) : NULL;
 }
 
-static const char *with_nearest_tensor(const tx_lowering *l, const tx_part *part, const char *name,
-                                       const char *hint) {
-  const char *wanted = dotted_name(l, part, name), *nearest = nearest_tensor(l, part, wanted);
-  return nearest
-             ? tx_format(l->context, "the checkpoint has no `%s`; the nearest name in it is `%s`\nhint: %s",
-                         wanted, nearest, hint)
-             : hint;
-}
-
 // Checkpoints of one model often differ by a prefix, such as `transformer.`, so look one level down too.
 static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx_part *part,
                                     const char *name) {
@@ -159,7 +138,11 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
   const char *hint =
       nearest ? tx_format(l->context, "did you mean `%s`?", tx_printable(l->context, path_of(l, nearest)))
               : tx_part_hint(l, part);
-  tx_reject(l, span, with_nearest_tensor(l, part, name, hint),
+  const char *wanted = dotted_name(l, part, name), *tensor = nearest_tensor(l, part, wanted);
+  if (tensor)
+    hint = tx_format(l->context, "the checkpoint has no `%s`; the nearest name in it is `%s`\nhint: %s",
+                     wanted, tensor, hint);
+  tx_reject(l, span, hint,
             part->members.count || part->parent ? "`%s` has no member `%s`"
                                                 : "the group `%s` is empty, so it has no member `%s`",
             path_of(l, part), name);
@@ -167,10 +150,8 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
 
 static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_part *member) {
   const tx_known_tensor *tensor = member->tensor;
-  const tx_statement *group = member->group;
-  tx_expr *shape = TX_NEW_ARRAY(l->context, tx_expr, tensor->rank);
-  for (int k = 0; k < tensor->rank; k++)
-    shape[k] = tx_integer(l->graph, tensor->shape[k]);
+  const tx_statement *group = member->group->declaration;
+  const tx_expr *shape = tx_known_shape(l, tensor);
   tx_set_shape(l, span, &(tx_value){0}, shape, tensor->rank);
   tx_parameter parameter = {.name = tx_format(l->context, "%s.%s", group->name, tensor->name),
                             .group = group->name,
@@ -182,20 +163,17 @@ static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_part *memb
   return stage;
 }
 
-static tx_part *named_member(tx_lowering *l, tx_span span, const tx_part *part, const char *name) {
-  tx_part *member = tx_map_get_text(&part->by_name, name);
-  if (!member)
-    reject_member(l, span, part, name);
-  member->named = true;
-  member->parent->numbered_member_named |= tx_is_digits(name);
-  return member;
-}
-
 tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char *name) {
-  char *rest = tx_copy_text(l->context, name, strlen(name));
-  tx_part *member = named_member(l, span, part, strsep(&rest, "."));
-  while (rest)
-    member = named_member(l, span, member, strsep(&rest, "."));
+  char *rest = tx_format(l->context, "%s", name);
+  tx_part *member;
+  do {
+    const char *step = strsep(&rest, ".");
+    if (!(member = tx_map_get_text(&part->by_name, step)))
+      reject_member(l, span, part, step);
+    member->named = true;
+    member->parent->numbered_member_named |= tx_is_digits(step);
+    part = member;
+  } while (rest);
   if (member->tensor && !member->stage)
     member->stage = add_parameter(l, span, member);
   tx_value value = member->stage ? tx_stage_value(l, member->stage) : (tx_value){0};
@@ -203,76 +181,7 @@ tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char
   return value;
 }
 
-// ---- Questions about a group
-
-const tx_statement *tx_group_of(const tx_part *part) { return part->group; }
-
-const tx_part *tx_lower_part(tx_lowering *l, const tx_syntax *node, const char *role) {
-  const tx_part *part = tx_lower_whole(l, node, role).part;
-  if (!part)
-    tx_reject(l, node->span, "a group is declared as `weights model.*`",
-              "%s must be a group or a part of one, and `%s` is neither", role, tx_quote(l, node));
-  return part;
-}
-
-static const char *as_text(tx_lowering *l, const tx_syntax *node, const char *role) {
-  tx_value value = tx_lower_whole(l, node, role);
-  return value.text ? value.text : tx_format(l->context, "%" PRId64, tx_constant_of(l, node, value, role));
-}
-
-const char *tx_lower_key(tx_lowering *l, const tx_syntax *node) {
-  return as_text(l, node, "the number of a member");
-}
-
-tx_value tx_lower_joined(tx_lowering *l, const tx_syntax *call) {
-  tx_writer joined = {.context = l->context};
-  TX_EACH (piece, call->items) {
-    tx_write(&joined, "%s", as_text(l, *piece, "a number in `string`"));
-    if (joined.length > LONGEST_JOINED)
-      tx_reject(l, call->span, NULL, "`string` can make at most %d bytes", LONGEST_JOINED);
-  }
-  tx_spend(l, call->span, (int)joined.length / 64);
-  return (tx_value){.text = tx_written(&joined)};
-}
-
-tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call) {
-  const tx_part *part = tx_lower_part(l, call->items.items[0], "the first argument of `has`");
-  char *rest = tx_format(l->context, "%s", tx_lower_key(l, call->items.items[1]));
-  while (part && rest)
-    part = tx_map_get_text(&part->by_name, strsep(&rest, "."));
-  return tx_number(tx_boolean(l->graph, part != NULL));
-}
-
-// Whether the name has one of these between its dots.
-static bool is_excused(const tx_lowering *l, const char *name, tx_tensor_names excuses) {
-  const char *dotted = tx_format(l->context, ".%s.", name);
-  TX_EACH (excuse, excuses)
-    if (strstr(dotted, *excuse))
-      return true;
-  return false;
-}
-
-tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call) {
-  TX_VECTOR(const tx_part *) parts = {0};
-  TX_PUSH(l->context, parts, tx_lower_part(l, call->items.items[0], "the first argument of `unused`"));
-  tx_tensor_names excuses = {0};
-  for (int k = 1; k < call->items.count; k++)
-    TX_PUSH(l->context, excuses,
-            tx_format(l->context, ".%s.", tx_lower_string(l, call->items.items[k], "a name to pass over")));
-  const char *first = NULL;
-  for (int k = 0; k < parts.count; k++) {
-    const tx_part *part = parts.items[k];
-    tx_spend(l, call->span, 1);
-    if (part->tensor && !part->stage && (!first || strverscmp(part->tensor->name, first) < 0) &&
-        !is_excused(l, part->tensor->name, excuses))
-      first = part->tensor->name;
-    TX_EACH (member, part->members)
-      TX_PUSH(l->context, parts, *member);
-  }
-  return (tx_value){.text = first ? first : ""};
-}
-
-// ---- Layers that go unused
+// ---- Remarks
 
 // Published checkpoints hold buffers that no program wants, so an unused tensor alone is not worth a word.
 // But where `layers.15` is named and `layers.16` never is, a size is probably too small. Gives the latter.
@@ -282,41 +191,42 @@ static const tx_part *skipped_layer_of(const tx_part *part) {
   return !part->named && tx_is_digits(part->name) && part->parent->numbered_member_named ? part : NULL;
 }
 
-typedef struct {
-  int total, unused;
-  const tx_part *first; // of the tensors in skipped layers
-} census;
-
-static census take_census(const tx_lowering *l, const tx_statement *group) {
-  census census = {0};
-  TX_EACH (each, l->group_tensors) {
-    const tx_part *part = *each;
-    if (part->group != group)
-      continue;
-    census.total++;
-    census.unused += !part->stage;
-    if (skipped_layer_of(part) &&
-        (!census.first || strverscmp(part->tensor->name, census.first->tensor->name) < 0))
-      census.first = part;
-  }
-  return census;
-}
-
-static void note_skipped_layers(tx_lowering *l, const tx_statement *group) {
+static void note_skipped_layers(tx_lowering *l, const tx_group *group) {
   tx_context *context = l->context;
-  census census = take_census(l, group);
-  if (!census.first)
+  int unused = 0;
+  const tx_part *first = NULL; // of the tensors in skipped layers
+  TX_EACH (each, group->tensors) {
+    unused += !(*each)->stage;
+    if (skipped_layer_of(*each) && (!first || strverscmp((*each)->tensor->name, first->tensor->name) < 0))
+      first = *each;
+  }
+  if (!first)
     return;
   const char *message =
-      tx_format(context, "the program never uses %d of the %d tensors in `%s`, such as `%s`", census.unused,
-                census.total, group->name, tx_printable(context, census.first->tensor->name));
+      tx_format(context, "the program never uses %d of the %d tensors in `%s`, such as `%s`", unused,
+                group->tensors.count, group->root.name, tx_printable(context, first->tensor->name));
   const char *hint = tx_format(context, "it leaves out all of `%s`; is the number of layers too small?",
-                               tx_printable(context, path_of(l, skipped_layer_of(census.first))));
-  tx_remark_at(l, group->span, "note", message, hint);
+                               tx_printable(context, path_of(l, skipped_layer_of(first))));
+  tx_remark_at(l, group->declaration->span, "note", message, hint);
 }
 
-void tx_note_skipped_layers(tx_lowering *l) {
-  TX_EACH (statement, l->module->main->statements)
-    if ((*statement)->kind == TX_STATEMENT_DECLARE && (*statement)->declares == TX_DECLARED_GROUP)
-      note_skipped_layers(l, *statement);
+// A checkpoint that has lost its config.json still runs, perhaps as another model.
+static void warn_of_defaults(tx_lowering *l, const tx_group *group) {
+  const tx_config *config = group->config;
+  const char *lack = !config ? tx_format(l->context, "`%s` is not bound to a file", group->root.name)
+                     : !config->settings ? tx_format(l->context, "there is no %s", config->path)
+                                         : tx_format(l->context, "%s has none of them", config->path);
+  const char *message = tx_format(l->context, "every setting has the program's default, since %s", lack);
+  // Not by tx_remark_at, which would let this hide the note on skipped layers.
+  tx_remark_add(l->context,
+                tx_describe_at(l->context, group->declaration->span, "warning", message,
+                               "those may not suit this checkpoint; its own config.json belongs beside it"));
+}
+
+void tx_remark_on_groups(tx_lowering *l) {
+  TX_EACH (group, l->groups)
+    if ((*group)->lacked_a_setting && !(*group)->had_a_setting)
+      warn_of_defaults(l, *group);
+  TX_EACH (group, l->groups)
+    note_skipped_layers(l, *group);
 }

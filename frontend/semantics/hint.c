@@ -1,5 +1,5 @@
 #include "frontend/semantics/hint.h"
-#include "frontend/syntax/module.h"
+#include "base/writer.h"
 #include <string.h>
 
 #define RANKS "rank[i] = sum[j](x[j] < x[i] or x[j] == x[i] and j < i); "
@@ -82,20 +82,54 @@ static const char LACKING[] =
     "argwhere cdist cov cross dropout1d dropout2d dropout3d erfc erfcx frexp glu i0 i1 isqrt "
     "logcumsumexp median ndim rrelu xlog1py";
 
-static bool is_listed(const char *name, const char *names) {
-  for (size_t length; *names; names += length + (names[length] == ' ')) {
-    length = strcspn(names, " ");
-    if (length == strlen(name) && strncmp(names, name, length) == 0)
-      return true;
-  }
-  return false;
+static bool is_listed(tx_context *context, const char *name, const char *names) {
+  return strstr(tx_format(context, " %s ", names), tx_format(context, " %s ", name));
 }
 
 const char *tx_function_hint(tx_context *context, const tx_speller *speller, const char *otherwise) {
   for (int k = 0; k < TX_COUNT(spellings); k++)
-    if (is_listed(speller->wanted, spellings[k].names))
+    if (is_listed(context, speller->wanted, spellings[k].names))
       return tx_format(context, "write it as in `%s`", spellings[k].spelling);
-  if (is_listed(speller->wanted, LACKING))
+  if (is_listed(context, speller->wanted, LACKING))
     return "the language lacks it, so define it with `def`";
   return tx_spelling_hint(context, speller, otherwise);
+}
+
+// Breadth first, so that the likeliest come first and the earlier layers are left out.
+static tx_stages nearest_members(const tx_lowering *l, const tx_value *values, int count) {
+  enum { MOST_LISTED = 6 };
+  tx_stages queue = {0}, members = {0};
+  for (int k = count - 1; k >= 0; k--) {
+    tx_exprs nodes = tx_nodes(l->graph, &values[k].expr, 1);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_READ)
+        TX_PUSH(l->context, queue, (*node)->stage);
+  }
+  tx_map seen = {0};
+  for (int k = 0; k < queue.count && members.count < MOST_LISTED; k++) {
+    tx_stage *stage = queue.items[k];
+    if (tx_map_get(&seen, stage))
+      continue;
+    tx_map_put(l->context, &seen, stage, stage);
+    if (stage->kind == TX_STAGE_PARAMETER && l->graph->parameters.items[stage->parameter].group)
+      TX_PUSH(l->context, members, stage);
+    tx_stages inputs = tx_stage_inputs(l->graph, stage);
+    TX_EACH (input, inputs)
+      TX_PUSH(l->context, queue, *input);
+  }
+  return members;
+}
+
+const char *tx_blame(const tx_lowering *l, const char *hint, const tx_value *values, int count) {
+  tx_stages members = nearest_members(l, values, count);
+  if (members.count == 0)
+    return hint;
+  tx_writer text = {.context = l->context};
+  tx_write(&text, "%s%sthis comes from the checkpoint's", hint ? hint : "", hint ? "\nhint: " : "");
+  for (int k = 0; k < members.count; k++) {
+    const tx_stage *stage = members.items[k];
+    tx_write(&text, "%s `%s` %s", k ? "," : "", l->graph->parameters.items[stage->parameter].member,
+             tx_shape_text(l, stage->shape, stage->rank));
+  }
+  return tx_written(&text);
 }

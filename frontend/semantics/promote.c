@@ -1,11 +1,11 @@
-// The type of a result, from those of its operands.
-//
-// A weak float is computed in f64 if an integer too large for f32 may enter it. So it is if it reaches an
-// f64, which may happen long after it was lowered. Hence each operation that makes one is recorded as an
-// origin, with those of its operands. If any turns out to be wide, the program is lowered again, and the same
-// operations, met in the same order, know their widths.
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/promote.h"
+#include "frontend/semantics/value_range.h"
 #include <inttypes.h>
+
+struct tx_float_origin {
+  int operands[2]; // their origins, counted from 1, or 0
+  bool wide;
+};
 
 bool tx_is_huge(tx_value value) { return value.oversize || (value.weak && value.type == TX_U64); }
 
@@ -66,18 +66,18 @@ static tx_dtype integer_type(const tx_lowering *l, tx_span span, tx_promotion ru
 
 static bool varies(tx_value value) { return value.expr->contents & (TX_HAS_INDEX | TX_HAS_DATA); }
 
-static void reach_f64(tx_lowering *l, tx_value value) {
-  if (value.origin)
-    l->origins.items[value.origin - 1].wide = true;
+static void reach_f64(tx_lowering *l, int origin) {
+  if (origin)
+    l->origins.items[origin - 1].wide = true;
 }
 
-bool tx_spread_width(tx_float_origins origins) {
+bool tx_spread_width(tx_lowering *l) {
   bool any = false;
-  for (int k = origins.count - 1; k >= 0; k--) {
-    any |= origins.items[k].wide;
-    for (int operand = 0; operand < 2 && origins.items[k].wide; operand++)
-      if (origins.items[k].operands[operand])
-        origins.items[origins.items[k].operands[operand] - 1].wide = true;
+  for (int k = l->origins.count - 1; k >= 0; k--) {
+    struct tx_float_origin origin = l->origins.items[k];
+    any |= origin.wide;
+    for (int operand = 0; origin.wide && operand < TX_COUNT(origin.operands); operand++)
+      reach_f64(l, origin.operands[operand]);
   }
   return any;
 }
@@ -94,21 +94,22 @@ static bool needs_f64(tx_lowering *l, tx_value operand) {
 static tx_dtype weak_float_type(tx_lowering *l, tx_value *result, const tx_value *operands, int count) {
   if (result->basis == TX_FROM_NUMBERS)
     return TX_F64;
-  tx_float_origin origin = {0};
-  bool wide = l->origins.count < l->earlier_origins.count && l->earlier_origins.items[l->origins.count].wide;
+  struct tx_float_origin origin = {0};
+  const tx_lowering *first = l->first_pass;
+  bool wide = first && l->origins.count < first->origins.count && first->origins.items[l->origins.count].wide;
   for (int k = 0; k < count && k < TX_COUNT(origin.operands); k++)
     origin.operands[k] = operands[k].origin;
   for (int k = 0; k < count; k++)
     wide |= needs_f64(l, operands[k]);
   for (int k = 0; k < count; k++)
     if (wide && operands[k].expr->type == TX_F32)
-      reach_f64(l, operands[k]);
+      reach_f64(l, operands[k].origin);
   TX_PUSH(l->context, l->origins, origin);
   result->origin = l->origins.count;
   return wide ? TX_F64 : TX_F32;
 }
 
-static void check_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dtype type) {
+void tx_require_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dtype type) {
   if (tx_is_float(type))
     return;
   if (tx_is_huge(operand) && type != TX_U64)
@@ -157,9 +158,9 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
   }
 
   for (int k = 0; k < count; k++) {
-    check_fit(l, span, operands[k], computed);
+    tx_require_fit(l, span, operands[k], computed);
     if (result.type == TX_F64)
-      reach_f64(l, operands[k]);
+      reach_f64(l, operands[k].origin);
     operands[k].expr = to_compute_type(l, operands[k], computed, rule == TX_RULE_CHOICE && !result.weak);
   }
   return result;
@@ -171,7 +172,7 @@ tx_value tx_convert_value(tx_lowering *l, tx_value value, tx_dtype type) {
   else
     tx_require_64_bits(l, NULL, value);
   if (type == TX_F64)
-    reach_f64(l, value);
+    reach_f64(l, value.origin);
   tx_value result = {.expr = tx_convert(l->graph, value.expr, type), .type = type};
   result.rank = value.rank;
   result.shape = value.shape;

@@ -1,89 +1,6 @@
-// Names, and the messages that must know which call they are in.
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/scope.h"
+#include "frontend/semantics/operator.h"
 #include <string.h>
-
-enum { DEEPEST = 256, MOST_REMARKS = 32 };
-
-static const tx_frame *users_frame(const tx_lowering *l, const tx_frame **library_call) {
-  const tx_frame *frame = l->frame;
-  *library_call = NULL;
-  for (; frame->file == l->module->library && frame->caller; frame = frame->caller)
-    *library_call = frame;
-  return frame;
-}
-
-tx_span tx_place(const tx_lowering *l, tx_span span) {
-  const tx_frame *library_call;
-  users_frame(l, &library_call);
-  return library_call && span.source == l->module->library->source ? library_call->call : span;
-}
-
-tx_span tx_stage_place(const tx_lowering *l, tx_span span) {
-  const tx_frame *frame = l->frame;
-  for (; frame->function && (frame->file == l->module->library || frame->function->body.count == 1);
-       frame = frame->caller)
-    span = frame->call;
-  return span;
-}
-
-// Adds the way in from the top level, since a function's own text cannot say which call went wrong.
-static const char *with_call(const tx_lowering *l, const tx_frame *frame, const char *hint) {
-  if (!frame->function)
-    return hint;
-  while (frame->caller->function)
-    frame = frame->caller;
-  return tx_format(l->context, "%s%sthis is reached from `%s` at %s:%d", hint ? hint : "", hint ? "; " : "",
-                   tx_span_text(l->context, frame->call), frame->call.source->path,
-                   tx_span_line(frame->call));
-}
-
-tx_complaint tx_complain(const tx_lowering *l, tx_span span, const char *hint, const char *message) {
-  const tx_frame *library_call, *frame = users_frame(l, &library_call);
-  if (library_call)
-    message = tx_format(l->context, "in `%s`, %s", library_call->function->name, message);
-  return (tx_complaint){tx_place(l, span), with_call(l, frame, hint), message};
-}
-
-void tx_raise(const tx_lowering *l, tx_complaint complaint) {
-  tx_fail_at(l->context, complaint.span, complaint.hint, "%s", complaint.message);
-}
-
-void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const char *message = tx_format_list(l->context, format, arguments);
-  va_end(arguments);
-  tx_raise(l, tx_complain(l, span, hint, message));
-}
-
-void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint) {
-  span = tx_place(l, span);
-  const char *place = span.source->text + span.offset;
-  if (l->remarked.count == MOST_REMARKS || tx_map_get(&l->remarked, place))
-    return;
-  tx_map_put(l->context, &l->remarked, place, place);
-  tx_remark_add(l->context, tx_describe_at(l->context, span, severity, message, hint));
-}
-
-const char *tx_quote(const tx_lowering *l, const tx_syntax *node) {
-  return tx_span_text(l->context, node->span);
-}
-
-void tx_spend(tx_lowering *l, tx_span span, int64_t steps) {
-  l->steps += steps;
-  if (l->steps > TX_MOST_STEPS || l->graph->stages.count > TX_MOST_STAGES)
-    tx_reject(l, span,
-              "loops are unrolled and calls are inlined; to repeat a step, use a state and `--steps`",
-              "the program is too large: it unrolls to more than %d %s",
-              l->steps > TX_MOST_STEPS ? TX_MOST_STEPS : TX_MOST_STAGES,
-              l->steps > TX_MOST_STEPS ? "operations" : "tensors");
-}
-
-void tx_descend(tx_lowering *l, tx_span span) {
-  tx_spend(l, span, 1);
-  if (++l->depth > DEEPEST)
-    tx_reject(l, span, "name some of its parts", "this is nested too deeply: more than %d levels", DEEPEST);
-}
 
 tx_name *tx_local(const tx_frame *frame, const char *name) {
   tx_name *found = tx_map_get_text(&frame->names, name);
@@ -116,6 +33,10 @@ tx_name *tx_define_name(tx_lowering *l, const char *name, tx_span span, tx_name_
   return bound;
 }
 
+void tx_assign(tx_lowering *l, const char *name, tx_span span, tx_value value) {
+  tx_define_name(l, name, span, TX_NAME_VALUE, tx_settled_as(l, name, span, value));
+}
+
 static const tx_binder *find_binder(const tx_binder *first, const tx_binder *end, const char *name) {
   for (const tx_binder *binder = first; binder != end; binder = binder->outer)
     if (strcmp(binder->name, name) == 0)
@@ -125,6 +46,22 @@ static const tx_binder *find_binder(const tx_binder *first, const tx_binder *end
 
 const tx_binder *tx_binder_named(const tx_lowering *l, const char *name) {
   return find_binder(l->frame->at.binders, l->frame->at.hidden, name);
+}
+
+const tx_binder *tx_lone_binder(const tx_lowering *l, const tx_syntax *subscript) {
+  const tx_syntax *name = tx_without_extent(subscript);
+  if (name->kind != TX_SYNTAX_NAME && name->kind != TX_SYNTAX_ELLIPSIS)
+    return NULL;
+  const tx_binder *binder = tx_binder_named(l, name->name);
+  return binder && (name == subscript || binder->node == subscript) ? binder : NULL;
+}
+
+tx_value tx_binder_value(const tx_binder *binder) {
+  return (tx_value){.expr = binder->indices[0],
+                    .type = TX_I64,
+                    .weak = true,
+                    .basis = TX_FROM_INDICES,
+                    .outermost = binder->count ? binder->level : 0};
 }
 
 static const struct {
@@ -175,7 +112,7 @@ static const char *later_definition_hint(const tx_lowering *l, const tx_syntax *
     if (!tx_map_get_text(&frame->file->functions, node->name) && statement->span.offset > node->span.offset)
       return tx_format(l->context, "it is defined later, on line %d", tx_span_line(statement->span));
   }
-  if (tx_map_get_text(&frame->file->functions, node->name) || tx_operator_named(node->name, -1))
+  if (tx_map_get_text(&frame->file->functions, node->name) || tx_operator_arity(node->name))
     return tx_format(l->context, "there is a function of that name; call it as `%s(...)`", node->name);
   return spelling_hint(l, node->name);
 }

@@ -1,9 +1,7 @@
-// A value stays an expression until it is named or is about to be read more than once; then it settles into a
-// stage. Small integer functions of indices never do, so that subscripts built from them can be checked and
-// simplified at compile time.
+#include "frontend/semantics/value.h"
 #include "base/writer.h"
-#include "frontend/semantics/lowering.h"
 #include <inttypes.h>
+#include <string.h>
 
 enum { LARGEST_FORMULA = 64, MOST_ELEMENTS_LOG2 = 56 };
 
@@ -91,11 +89,35 @@ void tx_depend_on(tx_value *value, tx_value operand) {
     value->outermost = operand.outermost;
 }
 
+void tx_close_indices(tx_value *value, int level) {
+  if (value->outermost >= level)
+    value->outermost = 0;
+}
+
 bool tx_same_shape(tx_value a, tx_value b) {
   for (int k = 0; k < a.rank && a.rank == b.rank; k++)
     if (a.shape[k] != b.shape[k])
       return false;
   return a.rank == b.rank;
+}
+
+bool tx_join_shape(tx_expr *shape, int *rank, const tx_expr *other, int other_rank) {
+  tx_expr joined[TX_MAX_RANK];
+  int count = TX_MAX(*rank, other_rank);
+  for (int back = 1; back <= count; back++) {
+    tx_expr a = back <= *rank ? shape[*rank - back] : other[other_rank - back];
+    tx_expr b = back <= other_rank ? other[other_rank - back] : a;
+    if (a != b && !tx_equals(a, 1) && !tx_equals(b, 1))
+      return false;
+    joined[count - back] = tx_equals(a, 1) ? b : a;
+  }
+  memcpy(shape, joined, (size_t)count * sizeof *shape);
+  *rank = count;
+  return true;
+}
+
+tx_expr tx_broadcast_index(tx_lowering *l, tx_expr extent, tx_expr index) {
+  return extent == tx_extent(index) ? index : tx_integer(l->graph, 0);
 }
 
 tx_exprs tx_free_indices(tx_lowering *l, tx_span span, const tx_expr *roots, int root_count, tx_exprs own) {

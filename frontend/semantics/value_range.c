@@ -1,6 +1,4 @@
-// How large an integer can be. To its own node, a read may be anything that its type holds; this looks into
-// the stage that is read, so that a name or a sum does not lose the bounds of a pixel or of a count.
-#include "frontend/semantics/lowering.h"
+#include "frontend/semantics/value_range.h"
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 

@@ -1,0 +1,8 @@
+// Calls. A name is looked for in its own file, then in that file's imports, then in the standard library,
+// then among the built-ins. A function of the language is inlined: its body is lowered in a frame of its own.
+#pragma once
+
+#include "frontend/semantics/value.h"
+
+tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call);
+bool tx_calls_built_in(const tx_lowering *l, const tx_syntax *call, const char *name);

@@ -1,0 +1,23 @@
+// Lowers an expression, by its kind of syntax.
+#pragma once
+
+#include "frontend/semantics/value.h"
+
+// A tensor, an element or a part of a group.
+tx_value tx_lower_any(tx_lowering *l, const tx_syntax *node);
+tx_value tx_lower_operand(tx_lowering *l, const tx_syntax *node);
+// For what is needed only where `condition` is true.
+tx_value tx_lower_guarded(tx_lowering *l, const tx_syntax *node, tx_expr condition);
+// For what is whole even among elements. `role` says why, if it uses an index.
+tx_value tx_lower_whole(tx_lowering *l, const tx_syntax *node, const char *role);
+void tx_require_tensor(const tx_lowering *l, const tx_syntax *node, tx_value value);
+// A compile-time integer, which may depend on bounded sizes; one that is not negative; one that is known now.
+tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role);
+tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role);
+int64_t tx_lower_constant(tx_lowering *l, const tx_syntax *node, const char *role);
+int64_t tx_constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, const char *role);
+const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *role);
+// A string, or the digits of a constant.
+const char *tx_lower_key(tx_lowering *l, const tx_syntax *node, const char *role);
+// The values of an expression that may be a call with several results.
+tx_values tx_lower_results(tx_lowering *l, const tx_syntax *node);

@@ -1,0 +1,10 @@
+// Runs statements in a frame. Each definition or update gives a name a new value.
+#pragma once
+
+#include "frontend/semantics/lowering.h"
+
+void tx_lower_statements(tx_lowering *l, tx_statement *const *statements, int count);
+// The body of a loop or a branch.
+void tx_lower_block(tx_lowering *l, const tx_statement *statement);
+// Makes the frame of a file's top level and runs its statements, unless that was done.
+tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file);

@@ -1,0 +1,19 @@
+// What the caller has said: the values of `-D`, and the sizes that the shapes of its tensors imply.
+#pragma once
+
+#include "frontend/semantics/value.h"
+
+// The value that the caller gives a size.
+typedef struct {
+  int64_t value;
+  const char *source; // in words
+  tx_span span;       // of the dimension that implies it, if one does
+} tx_override;
+
+// Checks the bindings, and fills `l->overrides` and `l->known_tensors`.
+void tx_apply_bindings(tx_lowering *l);
+const tx_expr *tx_known_shape(const tx_lowering *l, const tx_known_tensor *tensor);
+const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor);
+// With every bounded size as the bindings or its default make it.
+int64_t tx_initial_value(const tx_lowering *l, tx_expr extent);
+tx_dtype tx_type_of(const tx_lowering *l, const tx_statement *declaration);

@@ -1,0 +1,35 @@
+// Symbol tables: the names of a frame, and the indices that are bound where an expression stands.
+#pragma once
+
+#include "frontend/semantics/value.h"
+
+typedef enum { TX_NAME_VALUE, TX_NAME_SIZE, TX_NAME_COUNTER, TX_NAME_UNSET } tx_name_kind;
+
+typedef struct tx_name {
+  const char *name;
+  tx_name_kind kind;
+  tx_value value;
+  tx_span span; // of its last definition
+} tx_name;
+
+// A named index, or the several that `...` stands for.
+typedef struct tx_binder {
+  const struct tx_binder *outer;
+  const char *name;
+  const tx_syntax *node; // `i`, `i < n` or `...`
+  int level;             // greater than that of every binder before it
+  int count;
+  tx_expr indices[TX_MAX_RANK];
+} tx_binder;
+
+tx_name *tx_local(const tx_frame *frame, const char *name);
+// A local, or in a function a top-level number of its file.
+const tx_name *tx_visible(const tx_lowering *l, const char *name);
+tx_name *tx_define_name(tx_lowering *l, const char *name, tx_span span, tx_name_kind kind, tx_value value);
+// Defines it as a value, which is materialized under that name.
+void tx_assign(tx_lowering *l, const char *name, tx_span span, tx_value value);
+const tx_binder *tx_binder_named(const tx_lowering *l, const char *name);
+// The index or `...` that a subscript is, if it stands alone.
+const tx_binder *tx_lone_binder(const tx_lowering *l, const tx_syntax *subscript);
+tx_value tx_binder_value(const tx_binder *binder);
+tx_value tx_look_up(tx_lowering *l, const tx_syntax *node);
