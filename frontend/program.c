@@ -1,6 +1,6 @@
 // Lowers a whole program: runs its top level, then makes results of what its outputs and states have become.
-#include "frontend/backward.h"
 #include "frontend/lower/expression.h"
+#include "frontend/lower/grad.h"
 #include "frontend/lower/statement.h"
 #include "frontend/semantics/bindings.h"
 #include "frontend/semantics/bounds.h"
@@ -35,7 +35,7 @@ static void add_result(tx_lowering *l, const char *name, tx_span span, tx_value 
     value = tx_convert_value(l, value, type);
   tx_stage *stage = tx_stage_of(l, value);
   if (!stage || stage->type != type) {
-    const tx_name *defined = tx_local(l->frame, name);
+    const tx_symbol *defined = tx_local(l->frame, name);
     stage = tx_store_value(l, defined ? defined->span : span, value, (tx_exprs){0});
     stage->name = name;
   }
@@ -65,7 +65,7 @@ static void add_state(tx_lowering *l, const tx_parameter *state) {
   tx_span span = tx_local(l->frame, state->name)->span;
   tx_value value = last_value(l, state->name, span), old = tx_stage_value(l, state->stage);
   if (!tx_same_shape(value, old))
-    tx_reject(l, span, tx_blame(l, NULL, &value, 1), "the state `%s` is declared as %s, but ends as %s",
+    tx_reject(l, span, tx_shape_hint(l, NULL, &value, 1), "the state `%s` is declared as %s, but ends as %s",
               state->name, tx_shape_text(l, old.shape, old.rank), tx_shape_text(l, value.shape, value.rank));
   add_result(l, state->name, span, value, old.type, state->stage->parameter);
 }
@@ -92,7 +92,7 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
   const tx_lowering start = {.context = context, .module = module, .bindings = bindings};
   tx_lowering l = start;
   lower_program(&l);
-  if (tx_spread_width(&l)) {
+  if (tx_propagate_f64(&l)) {
     const tx_lowering *first_pass = tx_duplicate(context, &l, 1, sizeof l);
     l = start;
     l.first_pass = first_pass;
@@ -101,7 +101,7 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
   tx_remark_on_groups(&l);
   bool has_results = l.graph->results.count > 0;
   if (bindings->gradients && has_results)
-    tx_turn_backward(&l);
+    tx_make_backward(&l);
   tx_mark_unrounded(l.graph);
   tx_raise_unmasked(&l, tx_apply_masks(l.graph));
   if (!has_results)

@@ -52,7 +52,7 @@ static tx_value lower_condition(tx_lowering *l, const tx_syntax *node, tx_syntax
     l->frame->at.guard = tx_and(l->graph, guard, undecided.expr);
     tx_value right = lower_condition(l, step->right, tests);
     l->frame->at.guard = guard;
-    value = tx_operate(l, step->name_span, step->name, (tx_value[]){value, right}, 2);
+    value = tx_apply_operator(l, step->name_span, step->name, (tx_value[]){value, right}, 2);
   }
   tx_ascend(l);
   return value;
@@ -62,21 +62,21 @@ static tx_value lower_condition(tx_lowering *l, const tx_syntax *node, tx_syntax
 
 // What one branch leaves.
 typedef struct {
-  const tx_statement *branch; // NULL for an `else` that is not written
   tx_value condition;
   int first_stage;
-  tx_name *names; // one for each target
-} outcome;
+  tx_symbol *names; // one for each target
+} branch_outcome;
 
 typedef struct {
   tx_lowering *l;
+  const tx_statement *statement;
   tx_syntaxes targets; // the names that any branch may define
   tx_map is_target;
-  tx_name *before;
-  TX_VECTOR(outcome) outcomes;
-} choice;
+  tx_symbol *before;
+  TX_VECTOR(branch_outcome) outcomes;
+} dynamic_if;
 
-static void find_targets(choice *choice, const tx_statement *statement) {
+static void find_targets(dynamic_if *choice, const tx_statement *statement) {
   tx_lowering *l = choice->l;
   tx_spend(l, statement->span, 1);
   TX_EACH (target, statement->items)
@@ -88,42 +88,57 @@ static void find_targets(choice *choice, const tx_statement *statement) {
     find_targets(choice, *inner);
 }
 
-static tx_name *present_names(const choice *choice, tx_span span) {
+static tx_symbol *present_names(const dynamic_if *choice, tx_span span) {
   tx_lowering *l = choice->l;
   tx_spend(l, span, choice->targets.count);
-  tx_name *names = TX_NEW_ARRAY(l->context, tx_name, choice->targets.count);
+  tx_symbol *names = TX_NEW_ARRAY(l->context, tx_symbol, choice->targets.count);
   for (int k = 0; k < choice->targets.count; k++) {
     const char *name = choice->targets.items[k]->name;
-    const tx_name *local = tx_local(l->frame, name);
-    names[k] = local ? *local : (tx_name){.name = name, .kind = TX_NAME_UNSET};
+    const tx_symbol *local = tx_local(l->frame, name);
+    names[k] = local ? *local : (tx_symbol){.name = name, .kind = TX_SYMBOL_UNSET};
   }
   return names;
 }
 
-static void restore_names(const choice *choice) {
+static void restore_names(const dynamic_if *choice) {
   for (int k = 0; k < choice->targets.count; k++) {
-    tx_name *local = tx_local(choice->l->frame, choice->before[k].name);
+    tx_symbol *local = tx_local(choice->l->frame, choice->before[k].name);
     if (local)
       *local = choice->before[k];
   }
 }
 
-// From here on, all that is lowered counts only if the condition holds.
-static void assume(tx_lowering *l, tx_span span, tx_value condition) {
-  l->frame->at.guard = l->taken = tx_and(l->graph, l->taken, condition.expr);
-  if (l->taken->contents & TX_HAS_INDEX) // in a function called on elements, each takes its own branch
-    return;
-  l->graph->taken = NULL;
-  l->graph->taken = tx_store_value(l, span, (tx_value){.expr = l->taken, .type = TX_BOOL}, (tx_exprs){0});
+static void resume(tx_lowering *l, tx_expr path, tx_stage *stage) {
+  l->frame->at.guard = l->path_condition = path;
+  l->graph->taken = stage;
 }
 
-static void add_outcome(choice *choice, const tx_statement *branch, tx_value condition) {
+// From here on, all that is lowered counts only if the condition holds.
+static void assume(tx_lowering *l, tx_span span, tx_value condition) {
+  l->frame->at.guard = l->path_condition = tx_and(l->graph, l->path_condition, condition.expr);
+  if (l->path_condition->contents &
+      TX_HAS_INDEX) // in a function called on elements, each takes its own branch
+    return;
+  l->graph->taken = NULL;
+  l->graph->taken =
+      tx_store_value(l, span, (tx_value){.expr = l->path_condition, .type = TX_BOOL}, (tx_exprs){0});
+}
+
+static void add_outcome(dynamic_if *choice, const tx_statement *branch, tx_value condition) {
   tx_lowering *l = choice->l;
+  if (choice->outcomes.count == 0) {
+    find_targets(choice, choice->statement);
+    choice->before = present_names(choice, choice->statement->span);
+  }
+  tx_expr path = l->path_condition;
+  tx_stage *taken = l->graph->taken;
+  assume(l, branch->span, condition);
   int first_stage = l->graph->stages.count;
   tx_lower_block(l, branch);
   TX_PUSH(l->context, choice->outcomes,
-          (outcome){branch, condition, first_stage, present_names(choice, branch->span)});
+          (branch_outcome){condition, first_stage, present_names(choice, branch->span)});
   restore_names(choice);
+  resume(l, path, taken);
 }
 
 static tx_value condition_of(tx_lowering *l, const tx_statement *branch) {
@@ -131,35 +146,10 @@ static tx_value condition_of(tx_lowering *l, const tx_statement *branch) {
     return tx_number(tx_boolean(l->graph, true));
   tx_value condition = lower_condition(l, branch->value, NULL);
   l->frame->bases = (tx_map){0};
-  return tx_settled(l, branch->value->span, condition);
+  return tx_materialize(l, branch->value->span, condition);
 }
 
-static void resume(tx_lowering *l, tx_expr taken, tx_stage *stage) {
-  l->frame->at.guard = l->taken = taken;
-  l->graph->taken = stage;
-}
-
-// The condition of the first is known only when running.
-static void lower_branches(choice *choice, tx_statements branches, int first, tx_value condition) {
-  tx_lowering *l = choice->l;
-  for (int k = first; k < branches.count; k++) {
-    const tx_statement *branch = branches.items[k];
-    condition = k == first ? condition : condition_of(l, branch);
-    if (tx_is_known(condition) && tx_equals(condition.expr, 0))
-      continue;
-    tx_expr taken = l->taken;
-    tx_stage *stage = l->graph->taken;
-    assume(l, branch->span, condition);
-    add_outcome(choice, branch, condition);
-    if (tx_is_known(condition))
-      return;
-    resume(l, taken, stage);
-    assume(l, branch->span, negated(l, condition));
-  }
-  TX_PUSH(l->context, choice->outcomes, (outcome){.names = choice->before});
-}
-
-// ---- Merging
+// ---- Merging, as a phi node does
 
 static bool same_value(tx_value a, tx_value b) {
   if (a.text || b.text)
@@ -167,8 +157,8 @@ static bool same_value(tx_value a, tx_value b) {
   return a.expr == b.expr && a.part == b.part && a.type == b.type && a.weak == b.weak && tx_same_shape(a, b);
 }
 
-static bool is_settled(const choice *choice, int target) {
-  const tx_name *first = &choice->outcomes.items[0].names[target];
+static bool is_same_in_all(const dynamic_if *choice, int target) {
+  const tx_symbol *first = &choice->outcomes.items[0].names[target];
   TX_EACH (outcome, choice->outcomes)
     if (outcome->names[target].kind != first->kind || !same_value(outcome->names[target].value, first->value))
       return false;
@@ -176,7 +166,7 @@ static bool is_settled(const choice *choice, int target) {
 }
 
 // Where some branch defines it.
-static tx_span place_of(const choice *choice, int target) {
+static tx_span place_of(const dynamic_if *choice, int target) {
   tx_span before = choice->before[target].span;
   TX_EACH (outcome, choice->outcomes) {
     tx_span span = outcome->names[target].span;
@@ -186,7 +176,7 @@ static tx_span place_of(const choice *choice, int target) {
   return before;
 }
 
-static const char *describe(const tx_lowering *l, const tx_name *name) {
+static const char *describe(const tx_lowering *l, const tx_symbol *name) {
   tx_value value = name->value;
   const char *shape = value.rank ? tx_shape_text(l, value.shape, value.rank) : "";
   return tx_format(l->context, "%s%s%s by line %d", tx_type_text(value), value.rank && value.weak ? " " : "",
@@ -200,12 +190,12 @@ static bool can_become(tx_value value, tx_value model) {
 }
 
 // Gives the value whose shape and type the others have or, if they are weak, take.
-static tx_value check_outcomes(const choice *choice, int target, tx_span span) {
+static tx_value check_outcomes(const dynamic_if *choice, int target, tx_span span) {
   const tx_lowering *l = choice->l;
-  const tx_name *model = &choice->outcomes.items[0].names[target];
+  const tx_symbol *model = &choice->outcomes.items[0].names[target];
   TX_EACH (outcome, choice->outcomes) {
-    const tx_name *name = &outcome->names[target];
-    if (name->kind == TX_NAME_UNSET)
+    const tx_symbol *name = &outcome->names[target];
+    if (name->kind == TX_SYMBOL_UNSET)
       tx_reject(l, span, "define it before the `if` or in every branch, or move that work into a function",
                 "`%s` is defined in only some branches of an `if` that is decided when running", name->name);
     if (!name->value.expr)
@@ -215,7 +205,7 @@ static tx_value check_outcomes(const choice *choice, int target, tx_span span) {
     model = model->value.weak && !name->value.weak ? name : model;
   }
   TX_EACH (outcome, choice->outcomes) {
-    const tx_name *name = &outcome->names[target];
+    const tx_symbol *name = &outcome->names[target];
     if (!tx_same_shape(name->value, model->value) || !can_become(name->value, model->value))
       tx_reject(l, span, "an `if` that is decided when running leaves each name with one shape and type",
                 "`%s` is %s, but %s", name->name, describe(l, model), describe(l, name));
@@ -224,7 +214,7 @@ static tx_value check_outcomes(const choice *choice, int target, tx_span span) {
 }
 
 // The updates that lead from `old` to what the branch leaves, last first. False if there is more to it.
-static bool find_updates(tx_lowering *l, const outcome *outcome, int target, const tx_stage *old,
+static bool find_updates(tx_lowering *l, const branch_outcome *outcome, int target, const tx_stage *old,
                          tx_stages *updates) {
   tx_stage *stage = tx_stage_of(l, outcome->names[target].value);
   for (; stage && stage != old && stage->id >= outcome->first_stage; stage = stage->base)
@@ -244,7 +234,7 @@ static tx_stage *repeat_update(tx_lowering *l, const tx_stage *update, tx_stage 
 
 // An update writes nothing unless its branch is taken (see update.c). So where the branches only update a
 // tensor, all their updates can follow one another, and it is not copied. Gives the last, or NULL.
-static tx_stage *chain_updates(const choice *choice, int target) {
+static tx_stage *chain_updates(const dynamic_if *choice, int target) {
   tx_lowering *l = choice->l;
   tx_value before = choice->before[target].value;
   tx_stage *old = before.rank > 0 && !before.weak ? tx_stage_of(l, before) : NULL, *last = old;
@@ -259,26 +249,26 @@ static tx_stage *chain_updates(const choice *choice, int target) {
   return last;
 }
 
-static tx_value select_outcome(const choice *choice, int target, tx_value model, tx_span span) {
+static tx_value select_outcome(const dynamic_if *choice, int target, tx_value model, tx_span span) {
   tx_lowering *l = choice->l;
   tx_value merged = {0};
   for (int k = choice->outcomes.count - 1; k >= 0; k--) {
-    const outcome *outcome = &choice->outcomes.items[k];
+    const branch_outcome *outcome = &choice->outcomes.items[k];
     tx_value value = outcome->names[target].value;
     if (value.weak && !model.weak) // two weak integers that met only each other would become i64
-      value = tx_choose(l, span, tx_number(tx_boolean(l->graph, true)), value, model);
-    merged = merged.expr ? tx_choose(l, span, outcome->condition, value, merged) : value;
+      value = tx_select_value(l, span, tx_number(tx_boolean(l->graph, true)), value, model);
+    merged = merged.expr ? tx_select_value(l, span, outcome->condition, value, merged) : value;
   }
   return merged;
 }
 
-static void merge(const choice *choice, int target) {
+static void merge(const dynamic_if *choice, int target) {
   tx_lowering *l = choice->l;
-  const tx_name *first = &choice->outcomes.items[0].names[target];
+  const tx_symbol *first = &choice->outcomes.items[0].names[target];
   tx_span span = place_of(choice, target);
-  if (is_settled(choice, target)) {
-    if (first->kind == TX_NAME_VALUE)
-      tx_define_name(l, first->name, span, TX_NAME_VALUE, first->value);
+  if (is_same_in_all(choice, target)) {
+    if (first->kind == TX_SYMBOL_VALUE)
+      tx_define_symbol(l, first->name, span, TX_SYMBOL_VALUE, first->value);
     return;
   }
   tx_value model = check_outcomes(choice, target, span);
@@ -287,31 +277,27 @@ static void merge(const choice *choice, int target) {
   tx_assign(l, first->name, span, value);
 }
 
-static void choose_when_running(tx_lowering *l, const tx_statement *statement, int first,
-                                tx_value condition) {
-  choice choice = {.l = l};
-  find_targets(&choice, statement);
-  choice.before = present_names(&choice, statement->span);
-  tx_expr taken = l->taken;
-  tx_stage *stage = l->graph->taken;
-  lower_branches(&choice, statement->body, first, condition);
-  resume(l, taken, stage);
+void tx_lower_if(tx_lowering *l, const tx_statement *statement) {
+  dynamic_if choice = {.l = l, .statement = statement};
+  tx_expr path = l->path_condition;
+  tx_stage *taken = l->graph->taken;
+  bool is_exhaustive = false;
+  for (int k = 0; k < statement->body.count && !is_exhaustive; k++) {
+    const tx_statement *branch = statement->body.items[k];
+    tx_value condition = condition_of(l, branch);
+    is_exhaustive = tx_is_known(condition) && tx_equals(condition.expr, 1);
+    if (is_exhaustive && choice.outcomes.count == 0)
+      tx_lower_block(l, branch);
+    else if (is_exhaustive || !tx_is_known(condition))
+      add_outcome(&choice, branch, condition);
+    if (!tx_is_known(condition))
+      assume(l, branch->span, negated(l, condition));
+  }
+  if (!is_exhaustive) // the `else` that is not written
+    TX_PUSH(l->context, choice.outcomes, (branch_outcome){.names = choice.before});
+  resume(l, path, taken);
   for (int target = 0; target < choice.targets.count; target++)
     merge(&choice, target);
-}
-
-void tx_lower_if(tx_lowering *l, const tx_statement *statement) {
-  for (int k = 0; k < statement->body.count; k++) {
-    tx_value condition = condition_of(l, statement->body.items[k]);
-    if (!tx_is_known(condition)) {
-      choose_when_running(l, statement, k, condition);
-      return;
-    }
-    if (tx_equals(condition.expr, 1)) {
-      tx_lower_block(l, statement->body.items[k]);
-      return;
-    }
-  }
 }
 
 // ---- `require`
@@ -347,7 +333,7 @@ static const char *findings(tx_lowering *l, tx_syntaxes tests) {
 }
 
 void tx_lower_require(tx_lowering *l, const tx_syntax *call) {
-  if (!tx_calls_built_in(l, call, "require"))
+  if (!tx_calls_builtin(l, call, "require"))
     tx_reject(l, call->span, tx_format(l->context, "give it a name, as in `y = %s(...)`", call->name),
               "nothing takes the result of `%s`", call->name);
   tx_check_arguments(l, call, 2, 2);
@@ -355,7 +341,7 @@ void tx_lower_require(tx_lowering *l, const tx_syntax *call) {
   tx_value holds = lower_condition(l, call->items.items[0], &tests);
   const char *text = tx_lower_string(l, call->items.items[1], "the text of `require`");
   text = tx_without_controls(l->context, text, strlen(text));
-  holds.expr = tx_binary(l->graph, TX_OP_OR, tx_unary(l->graph, TX_OP_NOT, l->taken), holds.expr);
+  holds.expr = tx_binary(l->graph, TX_OP_OR, tx_unary(l->graph, TX_OP_NOT, l->path_condition), holds.expr);
   if (tx_equals(holds.expr, 0))
     tx_reject(l, call->name_span, findings(l, tests), "%s", text);
   if (!tx_equals(holds.expr, 1))

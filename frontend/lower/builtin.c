@@ -34,7 +34,7 @@ static tx_value lower_where(tx_lowering *l, const tx_syntax *call) {
   tx_require_bool(l, arguments[0]->span, condition, "a condition");
   tx_value if_true = tx_lower_guarded(l, arguments[1], condition.expr);
   tx_value if_false = tx_lower_guarded(l, arguments[2], tx_unary(l->graph, TX_OP_NOT, condition.expr));
-  return tx_choose(l, call->span, condition, if_true, if_false);
+  return tx_select_value(l, call->span, condition, if_true, if_false);
 }
 
 static bool uses_an_index(const tx_lowering *l, const tx_syntax *root) {
@@ -53,9 +53,9 @@ static bool uses_an_index(const tx_lowering *l, const tx_syntax *root) {
 static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   tx_value value = tx_lower_operand(l, call->items.items[0]);
   const tx_syntax *model = call->items.items[1];
-  tx_position outer = l->frame->at;
+  tx_index_scope outer = l->frame->at;
   if (!uses_an_index(l, model))
-    l->frame->at = (tx_position){.guard = outer.guard};
+    l->frame->at = (tx_index_scope){.guard = outer.guard};
   tx_dtype type = tx_lower_guarded(l, model, tx_boolean(l->graph, false)).type;
   l->frame->at = outer;
   return tx_convert_value(l, value, type);
@@ -109,16 +109,16 @@ static tx_expr complete_shape(tx_lowering *l, const tx_syntax *call, tx_value ol
 }
 
 static tx_value lower_reshape(tx_lowering *l, const tx_syntax *call) {
-  tx_value old = tx_settled(l, call->span, tx_lower_operand(l, call->items.items[0])), new = old;
+  tx_value old = tx_materialize(l, call->span, tx_lower_operand(l, call->items.items[0])), new = old;
   tx_expr fits = complete_shape(l, call, old, &new), subscripts[TX_MAX_RANK];
   tx_unflatten(l->graph, tx_flatten(l->graph, tx_axes(l, new).items, new.shape, new.rank), old.shape,
                old.rank, subscripts);
-  const char *complaint =
+  const char *error =
       tx_format(l->context, "the new shape does not have as many elements as `%s`, which is %s",
                 tx_quote(l, call->items.items[0]), tx_shape_text(l, old.shape, old.rank));
   if (tx_equals(fits, 0))
-    tx_reject(l, call->span, tx_blame(l, NULL, &old, 1), "%s", complaint);
-  new.expr = tx_check_sizes_hold(l, call->span, tx_element_at(l, old, subscripts), fits, complaint);
+    tx_reject(l, call->span, tx_shape_hint(l, NULL, &old, 1), "%s", error);
+  new.expr = tx_check_sizes_hold(l, call->span, tx_element_at(l, old, subscripts), fits, error);
   new.part = NULL;
   return new;
 }
@@ -132,7 +132,7 @@ static tx_value lower_dim(tx_lowering *l, const tx_syntax *call) {
   tx_require_tensor(l, measured, tensor);
   int64_t dimension = tx_lower_constant(l, number, "the number of a dimension");
   if (dimension < -tensor.rank || dimension >= tensor.rank)
-    tx_reject(l, number->span, tx_blame(l, "dimensions count from 0, or from -1 at the end", &tensor, 1),
+    tx_reject(l, number->span, tx_shape_hint(l, "dimensions count from 0, or from -1 at the end", &tensor, 1),
               "`%s` is %s, so it has no dimension %" PRId64, tx_quote(l, measured),
               tx_shape_text(l, tensor.shape, tensor.rank), dimension);
   return tx_number(tensor.shape[dimension < 0 ? dimension + tensor.rank : dimension]);
@@ -207,7 +207,7 @@ tx_value tx_lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype typ
   return tx_convert_value(l, tx_lower_operand(l, call->items.items[0]), type);
 }
 
-tx_value tx_lower_built_in(tx_lowering *l, const tx_syntax *call) {
+tx_value tx_lower_builtin(tx_lowering *l, const tx_syntax *call) {
   for (int k = 0; k < TX_COUNT(special_forms); k++)
     if (strcmp(special_forms[k].name, call->name) == 0) {
       tx_check_arguments(l, call, special_forms[k].least, special_forms[k].most);
@@ -223,5 +223,5 @@ tx_value tx_lower_built_in(tx_lowering *l, const tx_syntax *call) {
   tx_value operands[2];
   for (int k = 0; k < call->items.count; k++)
     operands[k] = tx_lower_operand(l, call->items.items[k]);
-  return tx_operate(l, call->span, call->name, operands, arity);
+  return tx_apply_operator(l, call->span, call->name, operands, arity);
 }

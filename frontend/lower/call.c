@@ -7,34 +7,26 @@
 #include "frontend/semantics/scope.h"
 #include <string.h>
 
-typedef struct {
-  const tx_statement *definition; // of a function or a type
-  const tx_source_file *file;
-} callee;
-
-static callee find_in(const tx_source_file *file, const char *name) {
-  return (callee){tx_map_get_text(&file->functions, name), file};
-}
-
-static callee find_callee(const tx_lowering *l, const tx_syntax *call) {
-  callee found = find_in(l->frame->file, call->name);
-  if (found.definition)
+// The definition of a function or a type, or NULL.
+static const tx_statement *find_callee(const tx_lowering *l, const tx_syntax *call) {
+  const tx_statement *found = tx_map_get_text(&l->frame->file->functions, call->name);
+  if (found)
     return found;
   TX_EACH (import, l->frame->file->imports) {
-    callee other = find_in(l->module->files.items[import->file], call->name);
-    if (!other.definition || other.definition->kind != TX_STATEMENT_FUNCTION)
+    const tx_statement *other = tx_map_get_text(&l->module->files.items[import->file]->functions, call->name);
+    if (!other || other->kind != TX_STATEMENT_FUNCTION)
       continue;
-    if (found.definition && found.file != other.file)
+    if (found && found != other)
       tx_reject(l, call->name_span, "rename one, or define it in this file",
-                "`%s` is defined in both %s and %s", call->name, found.file->source->path,
-                other.file->source->path);
+                "`%s` is defined in both %s and %s", call->name, found->span.source->path,
+                other->span.source->path);
     found = other;
   }
-  return found.definition ? found : find_in(l->module->library, call->name);
+  return found ? found : tx_map_get_text(&l->module->library->functions, call->name);
 }
 
-bool tx_calls_built_in(const tx_lowering *l, const tx_syntax *call, const char *name) {
-  return call->kind == TX_SYNTAX_CALL && strcmp(call->name, name) == 0 && !find_callee(l, call).definition;
+bool tx_calls_builtin(const tx_lowering *l, const tx_syntax *call, const char *name) {
+  return call->kind == TX_SYNTAX_CALL && strcmp(call->name, name) == 0 && !find_callee(l, call);
 }
 
 // ---- Inlining
@@ -44,7 +36,7 @@ typedef struct {
   const tx_syntax *written; // by the caller, or else the default
   tx_value value;
   bool names_a_stage; // that had no name
-} argument;
+} call_argument;
 
 static int parameter_named(const tx_statement *function, const char *name) {
   for (int k = 0; k < function->items.count; k++)
@@ -76,15 +68,15 @@ static int position_of(const tx_lowering *l, const tx_statement *function, const
             call->name, given->name);
 }
 
-static argument *lower_arguments(tx_lowering *l, const tx_syntax *call, const tx_statement *function) {
-  argument *arguments = TX_NEW_ARRAY(l->context, argument, function->items.count);
+static call_argument *lower_arguments(tx_lowering *l, const tx_syntax *call, const tx_statement *function) {
+  call_argument *arguments = TX_NEW_ARRAY(l->context, call_argument, function->items.count);
   for (int k = 0; k < call->items.count; k++) {
     const tx_syntax *given = call->items.items[k];
-    argument *slot = &arguments[position_of(l, function, call, k)];
+    call_argument *slot = &arguments[position_of(l, function, call, k)];
     if (slot->written)
       tx_reject(l, given->span, NULL, "`%s` is given twice", given->name);
     slot->written = given->kind == TX_SYNTAX_ARGUMENT ? given->right : given;
-    slot->value = tx_settled(l, slot->written->span, tx_lower_any(l, slot->written));
+    slot->value = tx_materialize(l, slot->written->span, tx_lower_any(l, slot->written));
     slot->names_a_stage = tx_note_named(l, slot->value);
   }
   for (int k = 0; k < function->items.count; k++) {
@@ -97,7 +89,7 @@ static argument *lower_arguments(tx_lowering *l, const tx_syntax *call, const tx
 }
 
 // The fault is the caller's, so the message is from its frame.
-static _Noreturn void reject_shape(tx_lowering *l, const argument *given, const char *detail) {
+static _Noreturn void reject_shape(tx_lowering *l, const call_argument *given, const char *detail) {
   const tx_frame *callee = l->frame;
   l->frame = callee->caller;
   bool is_default = given->written == given->parameter->right;
@@ -106,7 +98,7 @@ static _Noreturn void reject_shape(tx_lowering *l, const argument *given, const 
                                                        "result, as in `%s(x)[i, j]`",
                                                        callee->function->name)
                                            : NULL;
-  tx_reject(l, is_default ? callee->call : given->written->span, tx_blame(l, hint, &given->value, 1),
+  tx_reject(l, is_default ? callee->call : given->written->span, tx_shape_hint(l, hint, &given->value, 1),
             "`%s` needs `%s`%s, but `%s` is %s", callee->function->name, tx_quote(l, given->parameter),
             detail, tx_quote(l, given->written),
             given->value.text    ? "a string"
@@ -116,7 +108,7 @@ static _Noreturn void reject_shape(tx_lowering *l, const argument *given, const 
 }
 
 // The dimension that each item of a parameter's shape stands for; NULL for `...`.
-static tx_expr dimension_at(const argument *given, int position) {
+static tx_expr dimension_at(const call_argument *given, int position) {
   tx_syntaxes items = given->parameter->items;
   for (int k = 0; k <= position; k++)
     if (items.items[k]->kind == TX_SYNTAX_ELLIPSIS)
@@ -124,9 +116,9 @@ static tx_expr dimension_at(const argument *given, int position) {
   return given->value.shape[position];
 }
 
-static void bind_parameter(tx_lowering *l, const argument *given) {
+static void bind_parameter(tx_lowering *l, const call_argument *given) {
   const tx_syntax *parameter = given->parameter;
-  tx_define_name(l, parameter->name, parameter->name_span, TX_NAME_VALUE, given->value);
+  tx_define_symbol(l, parameter->name, parameter->name_span, TX_SYMBOL_VALUE, given->value);
   if (!parameter->left)
     return;
   int named = 0, rank = given->value.rank;
@@ -138,11 +130,11 @@ static void bind_parameter(tx_lowering *l, const argument *given) {
     const tx_syntax *item = parameter->items.items[k];
     if (item->kind == TX_SYNTAX_NAME && !tx_local(l->frame, item->name) &&
         parameter_named(l->frame->function, item->name) < 0)
-      tx_define_name(l, item->name, item->span, TX_NAME_VALUE, tx_number(dimension_at(given, k)));
+      tx_define_symbol(l, item->name, item->span, TX_SYMBOL_VALUE, tx_number(dimension_at(given, k)));
   }
 }
 
-static void check_shape(tx_lowering *l, const argument *given) {
+static void check_shape(tx_lowering *l, const call_argument *given) {
   for (int k = 0; k < given->parameter->items.count; k++) {
     const tx_syntax *item = given->parameter->items.items[k];
     tx_expr actual = dimension_at(given, k),
@@ -156,7 +148,7 @@ static void check_shape(tx_lowering *l, const argument *given) {
 }
 
 // Defaults may use the arguments and their dimensions, and a shape may use any of those.
-static void bind_parameters(tx_lowering *l, argument *arguments, int count) {
+static void bind_parameters(tx_lowering *l, call_argument *arguments, int count) {
   for (int k = 0; k < count; k++)
     if (arguments[k].written)
       bind_parameter(l, &arguments[k]);
@@ -164,7 +156,7 @@ static void bind_parameters(tx_lowering *l, argument *arguments, int count) {
     if (arguments[k].written)
       continue;
     arguments[k].written = arguments[k].parameter->right;
-    arguments[k].value = tx_settled(l, arguments[k].written->span, tx_lower_any(l, arguments[k].written));
+    arguments[k].value = tx_materialize(l, arguments[k].written->span, tx_lower_any(l, arguments[k].written));
     bind_parameter(l, &arguments[k]);
   }
   for (int k = 0; k < count; k++)
@@ -184,7 +176,7 @@ static tx_values lower_body(tx_lowering *l, tx_statements body) {
 
 // A function that only moves its argument, as `transpose` does, is no more a place for rounding than
 // `reshape`.
-static void unname_if_only_moved(const argument *given, tx_values results) {
+static void unname_if_only_moved(const call_argument *given, tx_values results) {
   tx_expr result = results.count == 1 ? results.items[0].expr : NULL;
   if (!given->names_a_stage || !result || result->op != TX_OP_READ || result->stage->kind != TX_STAGE_MAP)
     return;
@@ -193,17 +185,16 @@ static void unname_if_only_moved(const argument *given, tx_values results) {
     moved->stage->is_named = false;
 }
 
-static tx_values inline_call(tx_lowering *l, const tx_syntax *call, const tx_statement *function,
-                             const tx_source_file *file) {
+static tx_values inline_call(tx_lowering *l, const tx_syntax *call, const tx_statement *function) {
   for (const tx_frame *active = l->frame; active; active = active->caller)
     if (active->function == function)
       tx_reject(l, call->name_span, "functions are inlined; repeat with `for`", "`%s` may not recurse",
                 call->name);
-  argument *arguments = lower_arguments(l, call, function);
-  tx_top_level(l, file);
+  call_argument *arguments = lower_arguments(l, call, function);
+  tx_top_level(l, function->file);
   tx_frame *caller = l->frame;
-  tx_frame frame = {.file = file, .function = function, .caller = caller, .call = call->span};
-  frame.at.guard = l->taken;
+  tx_frame frame = {.file = function->file, .function = function, .caller = caller, .call = call->span};
+  frame.at.guard = l->path_condition;
 
   // The call inherits no guard of a `where`, so what it checks does not depend on that.
   int guarded_checks = l->guarded_checks;
@@ -218,10 +209,9 @@ static tx_values inline_call(tx_lowering *l, const tx_syntax *call, const tx_sta
 }
 
 tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call) {
-  callee found = find_callee(l, call);
-  if (found.definition && found.definition->kind == TX_STATEMENT_FUNCTION)
-    return inline_call(l, call, found.definition, found.file);
-  tx_value result = found.definition ? tx_lower_conversion(l, call, tx_type_of(l, found.definition))
-                                     : tx_lower_built_in(l, call);
+  const tx_statement *found = find_callee(l, call);
+  if (found && found->kind == TX_STATEMENT_FUNCTION)
+    return inline_call(l, call, found);
+  tx_value result = found ? tx_lower_conversion(l, call, tx_type_of(l, found)) : tx_lower_builtin(l, call);
   return (tx_values){tx_duplicate(l->context, &result, 1, sizeof result), 1, 1};
 }

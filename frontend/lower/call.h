@@ -5,4 +5,4 @@
 #include "frontend/semantics/value.h"
 
 tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call);
-bool tx_calls_built_in(const tx_lowering *l, const tx_syntax *call, const char *name);
+bool tx_calls_builtin(const tx_lowering *l, const tx_syntax *call, const char *name);

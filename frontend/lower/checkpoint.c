@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const tx_part *lower_part(tx_lowering *l, const tx_syntax *node, const char *role) {
-  const tx_part *part = tx_lower_whole(l, node, role).part;
+static const tx_group_node *lower_part(tx_lowering *l, const tx_syntax *node, const char *role) {
+  const tx_group_node *part = tx_lower_whole(l, node, role).part;
   if (!part)
     tx_reject(l, node->span, "a group is declared as `weights model.*`",
               "%s must be a group or a part of one, and `%s` is neither", role, tx_quote(l, node));
@@ -14,7 +14,7 @@ static const tx_part *lower_part(tx_lowering *l, const tx_syntax *node, const ch
 }
 
 tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call) {
-  const tx_part *part = lower_part(l, call->items.items[0], "the first argument of `has`");
+  const tx_group_node *part = lower_part(l, call->items.items[0], "the first argument of `has`");
   char *rest = tx_format(l->context, "%s", tx_lower_key(l, call->items.items[1], "the number of a member"));
   while (part && rest)
     part = tx_map_get_text(&part->by_name, strsep(&rest, "."));
@@ -31,7 +31,7 @@ static bool is_ignored(const tx_lowering *l, const char *name, tx_tensor_names i
 }
 
 tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call) {
-  TX_VECTOR(const tx_part *) parts = {0};
+  TX_VECTOR(const tx_group_node *) parts = {0};
   TX_PUSH(l->context, parts, lower_part(l, call->items.items[0], "the first argument of `unused`"));
   tx_tensor_names ignored = {0};
   for (int k = 1; k < call->items.count; k++)
@@ -39,7 +39,7 @@ tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call) {
             tx_format(l->context, ".%s.", tx_lower_string(l, call->items.items[k], "a name to pass over")));
   const char *first = NULL;
   for (int k = 0; k < parts.count; k++) {
-    const tx_part *part = parts.items[k];
+    const tx_group_node *part = parts.items[k];
     tx_spend(l, call->span, 1);
     if (part->tensor && !part->stage && (!first || strverscmp(part->tensor->name, first) < 0) &&
         !is_ignored(l, part->tensor->name, ignored))

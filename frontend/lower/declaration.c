@@ -10,7 +10,7 @@
 
 static bool uses_a_setting(const tx_lowering *l, const tx_syntax *root) {
   TX_EACH_NODE (walk, l->context, root)
-    if (tx_calls_built_in(l, walk.node, "setting"))
+    if (tx_calls_builtin(l, walk.node, "setting"))
       return true;
   return false;
 }
@@ -31,7 +31,7 @@ static bool is_loose(const tx_lowering *l, const char *name, int64_t value, tx_i
   return false;
 }
 
-static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const tx_override *given) {
+static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const tx_size_override *given) {
   const char *name = declaration->name;
   if (!given && !declaration->value)
     tx_reject(l, declaration->span,
@@ -52,7 +52,7 @@ static tx_expr plain_size(tx_lowering *l, const tx_statement *declaration, const
   return usual && tx_initial_value(l, usual) == given->value ? usual : tx_integer(l->graph, given->value);
 }
 
-static tx_expr bounded_size(tx_lowering *l, const tx_statement *declaration, const tx_override *given) {
+static tx_expr bounded_size(tx_lowering *l, const tx_statement *declaration, const tx_size_override *given) {
   tx_lower_extent(l, declaration->value, "a bound");
   int64_t bound = tx_lower_constant(l, declaration->value, "a bound");
   if (l->frame->file != l->module->main)
@@ -68,11 +68,11 @@ static tx_expr bounded_size(tx_lowering *l, const tx_statement *declaration, con
 }
 
 static void lower_size(tx_lowering *l, const tx_statement *declaration) {
-  const tx_override *given =
+  const tx_size_override *given =
       l->frame->file == l->module->main ? tx_map_get_text(&l->overrides, declaration->name) : NULL;
   tx_expr size = declaration->declares == TX_DECLARED_SIZE ? plain_size(l, declaration, given)
                                                            : bounded_size(l, declaration, given);
-  tx_define_name(l, declaration->name, declaration->span, TX_NAME_SIZE, tx_number(size));
+  tx_define_symbol(l, declaration->name, declaration->span, TX_SYMBOL_SIZE, tx_number(size));
 }
 
 static tx_scalar default_value(tx_lowering *l, const tx_syntax *node, tx_dtype type) {
@@ -115,14 +115,14 @@ static void lower_tensor(tx_lowering *l, const tx_statement *declaration) {
     parameter.default_value = default_value(l, declaration->value, type);
   tx_stage *stage = tx_stage_parameter(l->graph, parameter, type, shape, rank);
   stage->span = declaration->span;
-  tx_define_name(l, declaration->name, declaration->span, TX_NAME_VALUE, tx_stage_value(l, stage));
+  tx_define_symbol(l, declaration->name, declaration->span, TX_SYMBOL_VALUE, tx_stage_value(l, stage));
 }
 
 static void lower_group(tx_lowering *l, const tx_statement *declaration) {
   if (declaration->type && !tx_is_float(tx_type_of(l, declaration)))
     tx_reject(l, declaration->type->span, NULL, "a group's type is that of its floats, so it cannot be %s",
               tx_type_name(tx_type_of(l, declaration)));
-  tx_define_name(l, declaration->name, declaration->span, TX_NAME_VALUE, tx_group_value(l, declaration));
+  tx_define_symbol(l, declaration->name, declaration->span, TX_SYMBOL_VALUE, tx_group_value(l, declaration));
 }
 
 void tx_lower_declaration(tx_lowering *l, const tx_statement *declaration) {

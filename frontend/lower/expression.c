@@ -2,7 +2,6 @@
 #include "frontend/lower/call.h"
 #include "frontend/lower/reduction.h"
 #include "frontend/lower/subscript.h"
-#include "frontend/lower/table.h"
 #include "frontend/semantics/group.h"
 #include "frontend/semantics/operator.h"
 #include "frontend/semantics/reduce.h"
@@ -13,9 +12,75 @@
 // tx_evaluate_size walks an extent as a tree, at every launch.
 enum { LARGEST_EXTENT_FORMULA = 32 };
 
+// ---- Tensors that are written out, such as `[[1, 0], [0, 1]]`
+
+// The shape is that of the first item at each depth, and the others must agree.
+static void gather(tx_lowering *l, const tx_syntax *node, const tx_expr *shape, int rank,
+                   tx_values *numbers) {
+  bool is_list = node->kind == TX_SYNTAX_LIST;
+  if (is_list != (rank > 0) || (is_list && !tx_equals(shape[0], node->items.count)))
+    tx_reject(l, node->span, NULL, "the rows of a tensor must be alike: this should be %s",
+              rank ? tx_format(l->context, "a list of %s", tx_extent_text(l, shape[0])) : "a number");
+  if (is_list) {
+    TX_EACH (item, node->items)
+      gather(l, *item, shape + 1, rank - 1, numbers);
+    return;
+  }
+  tx_value number = tx_lower_operand(l, node);
+  if (!tx_is_number(number))
+    tx_reject(l, node->span, "join tensors with `c[i < N + M] = a[i] ?? b[i - N]`",
+              "a tensor that is written out holds compile-time numbers, and `%s` is not one",
+              tx_quote(l, node));
+  TX_PUSH(l->context, *numbers, number);
+}
+
+// With a bounded size among the numbers, there is nothing to store.
+static tx_expr selection(tx_lowering *l, tx_value table, tx_values numbers) {
+  tx_expr chosen = numbers.items[0].expr;
+  tx_expr offset = tx_flatten(l->graph, tx_axes(l, table).items, table.shape, table.rank);
+  for (int k = 1; k < numbers.count; k++)
+    chosen = tx_select(l->graph, tx_below(l->graph, offset, tx_integer(l->graph, k)), chosen,
+                       numbers.items[k].expr);
+  return chosen;
+}
+
+static tx_expr contents(tx_lowering *l, tx_span span, tx_value table, tx_values numbers) {
+  tx_scalar *values = TX_NEW_ARRAY(l->context, tx_scalar, numbers.count);
+  for (int k = 0; k < numbers.count; k++) {
+    if (!tx_is_constant(numbers.items[k].expr))
+      return selection(l, table, numbers);
+    values[k] = numbers.items[k].expr->value;
+  }
+  tx_stage *stage = tx_stage_table(l->graph, numbers.items[0].expr->type, table.shape, table.rank, values);
+  stage->span = tx_stage_span(l, span);
+  return tx_stage_value(l, stage).expr;
+}
+
+static tx_value lower_list(tx_lowering *l, const tx_syntax *list) {
+  tx_exprs shape = {0};
+  for (const tx_syntax *row = list; row->kind == TX_SYNTAX_LIST; row = row->items.items[0]) {
+    TX_PUSH(l->context, shape, tx_integer(l->graph, row->items.count));
+    if (row->items.count == 0)
+      break;
+  }
+  tx_value shaped = {.weak = true};
+  tx_set_shape(l, list->span, &shaped, shape.items, shape.count);
+  tx_values numbers = {0};
+  gather(l, list, shaped.shape, shaped.rank, &numbers);
+  tx_value table = numbers.count
+                       ? tx_promote(l, list->span, TX_RULE_SELECT, numbers.items, numbers.count, &shaped)
+                       : tx_number(tx_zero(l->graph, TX_F64));
+  tx_set_shape(l, list->span, &table, shaped.shape, shaped.rank);
+  if (numbers.count)
+    table.expr = contents(l, list->span, table, numbers);
+  return table;
+}
+
+// ---- Operators, members and calls
+
 static tx_value lower_unary(tx_lowering *l, const tx_syntax *node) {
   tx_value operand = tx_lower_operand(l, node->right);
-  return node->name[0] == '+' ? operand : tx_operate(l, node->name_span, node->name, &operand, 1);
+  return node->name[0] == '+' ? operand : tx_apply_operator(l, node->name_span, node->name, &operand, 1);
 }
 
 // An operand of `node`, which may be a string if that tests equality.
@@ -53,7 +118,7 @@ static tx_value lower_binary(tx_lowering *l, const tx_syntax *node) {
     operands[1] = lower_right_operand(l, step, operands[0]);
     operands[0] = operands[0].text || operands[1].text ? compare_strings(l, step, operands[0], operands[1])
                   : step->name[0] == '@' ? tx_matmul(l, step->name_span, operands[0], operands[1])
-                                         : tx_operate(l, step->name_span, step->name, operands, 2);
+                                         : tx_apply_operator(l, step->name_span, step->name, operands, 2);
   }
   return operands[0];
 }
@@ -83,7 +148,7 @@ static tx_value lower_node(tx_lowering *l, const tx_syntax *node) {
   case TX_SYNTAX_REAL: return tx_number(tx_constant(l->graph, TX_F64, node->value));
   case TX_SYNTAX_STRING: return (tx_value){.text = node->name};
   case TX_SYNTAX_NAME: return tx_look_up(l, node);
-  case TX_SYNTAX_LIST: return tx_lower_list(l, node);
+  case TX_SYNTAX_LIST: return lower_list(l, node);
   case TX_SYNTAX_UNARY: return lower_unary(l, node);
   case TX_SYNTAX_BINARY: return lower_binary(l, node);
   case TX_SYNTAX_FALLBACK: return tx_lower_fallback(l, node);
@@ -107,12 +172,25 @@ tx_value tx_lower_any(tx_lowering *l, const tx_syntax *node) {
   return value;
 }
 
+tx_values tx_lower_results(tx_lowering *l, const tx_syntax *node) {
+  tx_values results = {0};
+  if (node->kind != TX_SYNTAX_CALL) {
+    TX_PUSH(l->context, results, tx_lower_any(l, node));
+    return results;
+  }
+  tx_descend(l, node->span);
+  results = tx_lower_call(l, node);
+  tx_ascend(l);
+  return results;
+}
+
 void tx_require_tensor(const tx_lowering *l, const tx_syntax *node, tx_value value) {
   if (value.text)
     tx_reject(l, node->span, "a string exists only when compiling, where `==` and `!=` compare it",
               "`%s` is a string, not a tensor", tx_quote(l, node));
   if (!value.expr)
-    tx_reject(l, node->span, tx_part_hint(l, value.part), "`%s` is a group, not a tensor", tx_quote(l, node));
+    tx_reject(l, node->span, tx_group_hint(l, value.part), "`%s` is a group, not a tensor",
+              tx_quote(l, node));
 }
 
 tx_value tx_lower_operand(tx_lowering *l, const tx_syntax *node) {
@@ -130,25 +208,24 @@ tx_value tx_lower_guarded(tx_lowering *l, const tx_syntax *node, tx_expr conditi
 }
 
 tx_value tx_lower_whole(tx_lowering *l, const tx_syntax *node, const char *role) {
-  tx_position outer = l->frame->at;
-  l->frame->at = (tx_position){
+  tx_index_scope outer = l->frame->at;
+  l->frame->at = (tx_index_scope){
       .binders = outer.binders, .hidden = outer.binders, .why_hidden = role, .guard = outer.guard};
   tx_value value = tx_lower_any(l, node);
   l->frame->at = outer;
   return value;
 }
 
-static tx_value as_integer(tx_lowering *l, const tx_syntax *node, tx_value setting, const char *role) {
-  double real = setting.expr->value.real;
-  if (real != trunc(real) || fabs(real) >= 0x1p63)
-    tx_reject(l, node->span, NULL, "%s must be a whole number of 64 bits, and `%s` is %.9g", role,
-              tx_quote(l, node), real);
-  return tx_number(tx_integer(l->graph, (int64_t)real));
-}
+// ---- Compile-time numbers and strings
 
 static tx_expr integer_of(tx_lowering *l, const tx_syntax *node, tx_value value, const char *role) {
-  if (value.from_setting && tx_is_known(value) && tx_holds_floats(value))
-    value = as_integer(l, node, value, role);
+  if (value.from_setting && tx_is_known(value) && tx_holds_floats(value)) {
+    double real = value.expr->value.real;
+    if (real != trunc(real) || fabs(real) >= 0x1p63)
+      tx_reject(l, node->span, NULL, "%s must be a whole number of 64 bits, and `%s` is %.9g", role,
+                tx_quote(l, node), real);
+    return tx_integer(l->graph, (int64_t)real);
+  }
   if (!tx_is_number(value))
     tx_reject(l, node->span, "such a number is built from literals, sizes, loop counters and `dim(x, k)`",
               "%s must be a compile-time number, and `%s` is not one", role, tx_quote(l, node));
@@ -198,16 +275,4 @@ const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *r
 const char *tx_lower_key(tx_lowering *l, const tx_syntax *node, const char *role) {
   tx_value value = tx_lower_whole(l, node, role);
   return value.text ? value.text : tx_format(l->context, "%" PRId64, constant_of(l, node, value, role));
-}
-
-tx_values tx_lower_results(tx_lowering *l, const tx_syntax *node) {
-  tx_values results = {0};
-  if (node->kind != TX_SYNTAX_CALL) {
-    TX_PUSH(l->context, results, tx_lower_any(l, node));
-    return results;
-  }
-  tx_descend(l, node->span);
-  results = tx_lower_call(l, node);
-  tx_ascend(l);
-  return results;
 }

@@ -15,7 +15,6 @@ void tx_require_tensor(const tx_lowering *l, const tx_syntax *node, tx_value val
 tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role);
 tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role);
 int64_t tx_lower_constant(tx_lowering *l, const tx_syntax *node, const char *role);
-int64_t tx_constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, const char *role);
 const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *role);
 // A string, or the digits of a constant.
 const char *tx_lower_key(tx_lowering *l, const tx_syntax *node, const char *role);

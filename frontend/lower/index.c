@@ -10,11 +10,11 @@ typedef struct {
   tx_value tensor;       // of that read
   int rank;
   tx_expr extents[TX_MAX_RANK];
-} range;
+} index_range;
 
-typedef TX_VECTOR(range) index_ranges;
+typedef TX_VECTOR(index_range) index_ranges;
 
-static range *range_of(const tx_lowering *l, index_ranges ranges, const tx_syntax *subscript) {
+static index_range *range_of(const tx_lowering *l, index_ranges ranges, const tx_syntax *subscript) {
   const tx_binder *binder = tx_lone_binder(l, subscript);
   TX_EACH (known, ranges)
     if (known->binder == binder && !tx_syntax_has_extent(binder->node))
@@ -22,22 +22,22 @@ static range *range_of(const tx_lowering *l, index_ranges ranges, const tx_synta
   return NULL;
 }
 
-static void constrain(tx_lowering *l, range *known, const tx_syntax *read, const tx_syntax *subscript,
+static void constrain(tx_lowering *l, index_range *known, const tx_syntax *read, const tx_syntax *subscript,
                       tx_value tensor, int dimension, int rank) {
   const tx_expr *extents = rank ? tensor.shape + dimension : NULL;
   const tx_value both[] = {known->tensor, tensor};
   if (subscript->kind == TX_SYNTAX_NAME && known->read && known->extents[0] != extents[0])
-    tx_reject(
-        l, subscript->span,
-        tx_blame(l,
-                 tx_format(l->context, "to use a part of one, give the extent where it is bound: `%s < n`",
-                           subscript->name),
-                 both, 2),
-        "the index `%s` ranges over %s in `%s`, but over %s in `%s`", subscript->name,
-        tx_extent_text(l, known->extents[0]), tx_quote(l, known->read), tx_extent_text(l, extents[0]),
-        tx_quote(l, read));
+    tx_reject(l, subscript->span,
+              tx_shape_hint(l,
+                            tx_format(l->context,
+                                      "to use a part of one, give the extent where it is bound: `%s < n`",
+                                      subscript->name),
+                            both, 2),
+              "the index `%s` ranges over %s in `%s`, but over %s in `%s`", subscript->name,
+              tx_extent_text(l, known->extents[0]), tx_quote(l, known->read), tx_extent_text(l, extents[0]),
+              tx_quote(l, read));
   if (!tx_join_shape(known->extents, &known->rank, extents, rank))
-    tx_reject(l, subscript->span, tx_blame(l, NULL, both, 2),
+    tx_reject(l, subscript->span, tx_shape_hint(l, NULL, both, 2),
               "`...` covers %s in `%s`, which does not broadcast with %s before it",
               tx_shape_text(l, extents, rank), tx_quote(l, read),
               tx_shape_text(l, known->extents, known->rank));
@@ -56,7 +56,7 @@ static void infer_from_read(tx_lowering *l, index_ranges ranges, const tx_syntax
   int covered = tx_covered_dimensions(l, read, tensor), dimension = 0;
   TX_EACH (subscript, read->items) {
     int width = (*subscript)->kind == TX_SYNTAX_ELLIPSIS ? covered : 1;
-    range *known = range_of(l, ranges, *subscript);
+    index_range *known = range_of(l, ranges, *subscript);
     if (known)
       constrain(l, known, read, *subscript, tensor, dimension, width);
     dimension += width;
@@ -83,14 +83,14 @@ static void check_new_name(const tx_lowering *l, const tx_syntax *name) {
   if (tx_binder_named(l, name->name))
     tx_reject(l, name->span, name->kind == TX_SYNTAX_NAME ? "give this one another name" : NULL,
               "`%s` is already an index here", name->name);
-  const tx_name *other = tx_local(l->frame, name->name);
+  const tx_symbol *other = tx_local(l->frame, name->name);
   if (other && other->value.expr && other->value.rank == 0)
     tx_reject(l, name->span, "rename the index; or, to write to that one element, use `:=`",
               "`%s` is a %s, so it cannot also be an index", name->name,
-              other->kind == TX_NAME_SIZE      ? "size"
-              : other->kind == TX_NAME_COUNTER ? "loop counter"
-              : tx_is_number(other->value)     ? "number"
-                                               : "scalar");
+              other->kind == TX_SYMBOL_SIZE      ? "size"
+              : other->kind == TX_SYMBOL_COUNTER ? "loop counter"
+              : tx_is_number(other->value)       ? "number"
+                                                 : "scalar");
 }
 
 static tx_binder *push_binder(tx_lowering *l, const tx_syntax *node) {
@@ -104,7 +104,7 @@ static tx_binder *push_binder(tx_lowering *l, const tx_syntax *node) {
   return binder;
 }
 
-static void make_indices(tx_lowering *l, range *known, tx_exprs *indices) {
+static void make_indices(tx_lowering *l, index_range *known, tx_exprs *indices) {
   tx_binder *binder = known->binder;
   if (tx_syntax_has_extent(binder->node))
     known->extents[known->rank++] = tx_lower_extent(l, binder->node->right, "an extent");
@@ -128,7 +128,7 @@ tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *tar
               TX_MAX_DOMAIN, nodes.count);
   index_ranges ranges = {0};
   TX_EACH (node, nodes)
-    TX_PUSH(l->context, ranges, (range){.binder = push_binder(l, *node)});
+    TX_PUSH(l->context, ranges, (index_range){.binder = push_binder(l, *node)});
 
   // Only shapes are wanted from this walk, so it checks no range.
   tx_expr guard = l->frame->at.guard;

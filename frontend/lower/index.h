@@ -5,6 +5,5 @@
 #include "frontend/semantics/scope.h"
 
 // Binds an index for each of `nodes`, with ranges inferred from the reads in `value` and in `target`, which
-// may be NULL, and goes among elements. Returns the indices in order.
-// The caller restores the frame's position.
+// may be NULL, and goes among elements. Returns the indices in order. The caller restores `frame->at`.
 tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *target, const tx_syntax *value);

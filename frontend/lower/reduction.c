@@ -14,25 +14,25 @@ typedef struct {
   tx_combine combine;
   tx_promotion rule;
   reduction_form form;
-} reduction;
+} reduction_info;
 
-static const reduction reductions[] = {
-    {"sum", TX_COMBINE_SUM, TX_RULE_TOTAL, FORM_PLAIN},
-    {"prod", TX_COMBINE_PRODUCT, TX_RULE_TOTAL, FORM_PLAIN},
-    {"mean", TX_COMBINE_SUM, TX_RULE_TOTAL, FORM_MEAN},
-    {"max", TX_COMBINE_MAX, TX_RULE_CHOICE, FORM_PLAIN},
-    {"min", TX_COMBINE_MIN, TX_RULE_CHOICE, FORM_PLAIN},
-    {"any", TX_COMBINE_MAX, TX_RULE_CHOICE, FORM_LOGIC},
-    {"all", TX_COMBINE_MIN, TX_RULE_CHOICE, FORM_LOGIC},
-    {"argmax", TX_COMBINE_ARGMAX, TX_RULE_CHOICE, FORM_POSITION},
-    {"argmin", TX_COMBINE_ARGMIN, TX_RULE_CHOICE, FORM_POSITION},
-    {"cumsum", TX_COMBINE_SUM, TX_RULE_TOTAL, FORM_SCAN},
-    {"cumprod", TX_COMBINE_PRODUCT, TX_RULE_TOTAL, FORM_SCAN},
-    {"cummax", TX_COMBINE_MAX, TX_RULE_CHOICE, FORM_SCAN},
-    {"cummin", TX_COMBINE_MIN, TX_RULE_CHOICE, FORM_SCAN},
+static const reduction_info reductions[] = {
+    {"sum", TX_COMBINE_SUM, TX_RULE_SUM, FORM_PLAIN},
+    {"prod", TX_COMBINE_PRODUCT, TX_RULE_SUM, FORM_PLAIN},
+    {"mean", TX_COMBINE_SUM, TX_RULE_SUM, FORM_MEAN},
+    {"max", TX_COMBINE_MAX, TX_RULE_SELECT, FORM_PLAIN},
+    {"min", TX_COMBINE_MIN, TX_RULE_SELECT, FORM_PLAIN},
+    {"any", TX_COMBINE_MAX, TX_RULE_SELECT, FORM_LOGIC},
+    {"all", TX_COMBINE_MIN, TX_RULE_SELECT, FORM_LOGIC},
+    {"argmax", TX_COMBINE_ARGMAX, TX_RULE_SELECT, FORM_POSITION},
+    {"argmin", TX_COMBINE_ARGMIN, TX_RULE_SELECT, FORM_POSITION},
+    {"cumsum", TX_COMBINE_SUM, TX_RULE_SUM, FORM_SCAN},
+    {"cumprod", TX_COMBINE_PRODUCT, TX_RULE_SUM, FORM_SCAN},
+    {"cummax", TX_COMBINE_MAX, TX_RULE_SELECT, FORM_SCAN},
+    {"cummin", TX_COMBINE_MIN, TX_RULE_SELECT, FORM_SCAN},
 };
 
-static const reduction *reduction_named(const char *name) {
+static const reduction_info *reduction_named(const char *name) {
   for (int k = 0; k < TX_COUNT(reductions); k++)
     if (strcmp(reductions[k].name, name) == 0)
       return &reductions[k];
@@ -44,13 +44,14 @@ bool tx_is_scan(const char *name) {
   return tx_is_reduction(name) && reduction_named(name)->form == FORM_SCAN;
 }
 
-static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reduction *kind, tx_value index) {
+static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reduction_info *kind,
+                           tx_value index) {
   tx_value term = tx_lower_operand(l, node->right);
   if (kind->form == FORM_LOGIC)
     tx_require_bool(l, node->right->span, term, tx_format(l->context, "the operand of `%s`", node->name));
   // The exact sum of 64-bit data could wrap, where its mean would not.
   bool may_wrap = kind->form == FORM_MEAN && !term.weak && tx_type_bytes(term.type) == 8;
-  tx_value result = tx_promote(l, node->span, may_wrap ? TX_RULE_REAL : kind->rule, &term, 1, &index);
+  tx_value result = tx_promote(l, node->span, may_wrap ? TX_RULE_FLOAT : kind->rule, &term, 1, &index);
   result.expr = term.expr;
   result.widened = term.widened && kind->form == FORM_PLAIN;
   return result;
@@ -60,7 +61,7 @@ static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reductio
 static tx_value as_wide_as_term(tx_lowering *l, tx_span span, tx_value sum, tx_value term) {
   if (tx_is_float(sum.type))
     return sum;
-  tx_value real = tx_promote(l, span, TX_RULE_REAL, &term, 1, NULL);
+  tx_value real = tx_promote(l, span, TX_RULE_FLOAT, &term, 1, NULL);
   real.expr = tx_convert(l->graph, sum.expr, term.expr->type);
   return real;
 }
@@ -69,10 +70,11 @@ static tx_value divide_by_count(tx_lowering *l, tx_span span, tx_value sum, tx_v
   tx_expr count = tx_integer(l->graph, 1);
   TX_EACH (index, indices)
     count = tx_multiply(l->graph, count, tx_extent(*index));
-  return tx_operate(l, span, "/", (tx_value[]){as_wide_as_term(l, span, sum, term), tx_number(count)}, 2);
+  return tx_apply_operator(l, span, "/", (tx_value[]){as_wide_as_term(l, span, sum, term), tx_number(count)},
+                           2);
 }
 
-static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reduction *kind, tx_value term,
+static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reduction_info *kind, tx_value term,
                             tx_exprs indices) {
   tx_value position = {.type = TX_I64};
   tx_depend_on(&position, term);
@@ -83,11 +85,11 @@ static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reducti
   return position;
 }
 
-static tx_value lower_reduce(tx_lowering *l, const tx_syntax *node, const reduction *kind) {
-  tx_position outer = l->frame->at;
+static tx_value lower_reduce(tx_lowering *l, const tx_syntax *node, const reduction_info *kind) {
+  tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
   tx_exprs indices = tx_bind_indices(l, node->items, NULL, node->right);
-  tx_value term = lower_term(l, node, kind, (tx_value){.weak = true, .basis = TX_FROM_INDICES});
+  tx_value term = lower_term(l, node, kind, (tx_value){.weak = true, .depends = TX_FROM_INDICES});
   l->frame->at = outer;
   tx_close_indices(&term, level);
   if (kind->form == FORM_POSITION)
@@ -106,7 +108,7 @@ static tx_expr guard_of_scan(tx_lowering *l, tx_expr index) {
                 tx_binary(l->graph, TX_OP_LESS_EQUAL, index, later));
 }
 
-static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reduction *kind) {
+static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reduction_info *kind) {
   const tx_syntax *name = node->items.items[0];
   const tx_binder *binder = tx_lone_binder(l, name);
   if (!binder)
@@ -125,13 +127,13 @@ static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reductio
     axis++;
   tx_stage *stage = tx_stage_scan(l->graph, tx_stored_type(term), kind->combine, domain.items, domain.count,
                                   axis, term.expr);
-  stage->span = tx_stage_place(l, node->span);
+  stage->span = tx_stage_span(l, node->span);
   term.expr = tx_read(l->graph, stage, domain.items);
   return term;
 }
 
 tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node) {
-  const reduction *kind = reduction_named(node->name);
+  const reduction_info *kind = reduction_named(node->name);
   if (!kind) {
     tx_speller speller = {.wanted = node->name};
     for (int k = 0; k < TX_COUNT(reductions); k++)

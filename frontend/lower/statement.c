@@ -16,21 +16,21 @@ static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
 }
 
 static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) {
-  tx_position outer = l->frame->at;
+  tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
   tx_exprs indices = tx_bind_indices(l, statement->target->items, NULL, statement->value);
   tx_value element = tx_lower_operand(l, statement->value);
   l->frame->at = outer;
   tx_close_indices(&element, level);
-  return tx_abstract(l, statement->target->span, element, indices.items, indices.count);
+  return tx_tabulate(l, statement->target->span, element, indices.items, indices.count);
 }
 
 // The counter hides a value of its name until the loop ends.
 static void lower_loop(tx_lowering *l, const tx_statement *loop) {
   int64_t count = tx_lower_constant(l, loop->value, "the bound of a loop");
-  const tx_name *hidden = tx_local(l->frame, loop->name);
-  tx_name before = hidden ? *hidden : (tx_name){.name = loop->name, .kind = TX_NAME_UNSET};
-  tx_name *counter = tx_define_name(l, loop->name, loop->span, TX_NAME_COUNTER, (tx_value){0});
+  const tx_symbol *hidden = tx_local(l->frame, loop->name);
+  tx_symbol before = hidden ? *hidden : (tx_symbol){.name = loop->name, .kind = TX_SYMBOL_UNSET};
+  tx_symbol *counter = tx_define_symbol(l, loop->name, loop->span, TX_SYMBOL_COUNTER, (tx_value){0});
   for (int64_t k = 0; k < count; k++) {
     counter->value = tx_number(tx_integer(l->graph, k));
     tx_lower_block(l, loop);
@@ -100,19 +100,19 @@ tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file) {
   if (frame)
     return frame;
   // The first call into a file may stand in a branch.
-  tx_expr taken = l->taken;
+  tx_expr taken = l->path_condition;
   tx_stage *stage = l->graph->taken;
   l->frame = frame = TX_NEW(l->context, tx_frame);
-  l->taken = tx_boolean(l->graph, true);
+  l->path_condition = tx_boolean(l->graph, true);
   l->graph->taken = NULL;
-  *frame = (tx_frame){.file = file, .at.guard = l->taken};
+  *frame = (tx_frame){.file = file, .at.guard = l->path_condition};
   tx_map_put(l->context, &l->top_levels, file, frame);
   if (file == l->module->main)
     tx_lower_statements(l, file->statements.items, file->statements.count);
   else
     lower_imported(l, file->statements);
   l->frame = current;
-  l->taken = taken;
+  l->path_condition = taken;
   l->graph->taken = stage;
   return frame;
 }

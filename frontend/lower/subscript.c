@@ -11,7 +11,7 @@ tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node) {
   if (known)
     return *known;
   int checks = l->guarded_checks;
-  tx_value value = tx_settled(l, node->span, tx_lower_whole(l, node, "what stands before a subscript"));
+  tx_value value = tx_materialize(l, node->span, tx_lower_whole(l, node, "what stands before a subscript"));
   if (node->kind != TX_SYNTAX_NAME && l->guarded_checks == checks)
     tx_map_put(l->context, &l->frame->bases, node, tx_duplicate(l->context, &value, 1, sizeof value));
   return value;
@@ -24,7 +24,7 @@ int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, tx_value 
   bool has_ellipsis = count < read->items.count;
   if (count > rank || (count < rank && l->frame->at.elements && !has_ellipsis))
     tx_reject(l, read->span,
-              tx_blame(l, count < rank ? "here a tensor needs all its subscripts" : NULL, &tensor, 1),
+              tx_shape_hint(l, count < rank ? "here a tensor needs all its subscripts" : NULL, &tensor, 1),
               "`%s` has %d dimension%s, but %d subscript%s", tx_quote(l, read->left), rank,
               rank == 1 ? "" : "s", count, count == 1 ? "" : "s");
   return has_ellipsis ? rank - count : 0;
@@ -44,7 +44,7 @@ static void add_ellipsis(tx_lowering *l, tx_access *access, const tx_syntax *nod
     add_subscript(access, node,
                   tx_broadcast_index(l, access->tensor.shape[access->count], binder->indices[k]));
   if (covered)
-    tx_depend_on(&access->chooser, tx_binder_value(binder));
+    tx_depend_on(&access->selector, tx_binder_value(binder));
 }
 
 // A u64 of 2^63 or more turns negative, which is just as far out of range.
@@ -60,19 +60,19 @@ static void add_integer(tx_lowering *l, tx_access *access, const tx_syntax *node
     tx_reject(l, node->span, value.type == TX_BOOL ? "select with `where`" : "`//` divides integers",
               "a subscript must be an integer, not %s", tx_type_text(value));
   add_subscript(access, node, tx_convert(l->graph, value.expr, TX_I64));
-  tx_depend_on(&access->chooser, value);
+  tx_depend_on(&access->selector, value);
 }
 
 void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_access *access) {
   tx_require_tensor(l, node->left, tensor);
-  *access = (tx_access){.node = node, .tensor = tensor, .chooser = {.type = TX_BOOL}};
+  *access = (tx_access){.node = node, .tensor = tensor, .selector = {.type = TX_BOOL}};
   int covered = tx_covered_dimensions(l, node, tensor);
   TX_EACH (subscript, node->items)
     if ((*subscript)->kind == TX_SYNTAX_ELLIPSIS)
       add_ellipsis(l, access, *subscript, covered);
     else
       add_integer(l, access, *subscript);
-  access->chooser.weak = access->chooser.basis != TX_FROM_DATA;
+  access->selector.weak = access->selector.depends != TX_FROM_DATA;
 }
 
 // A read of a table at constant subscripts is a number.
@@ -99,16 +99,16 @@ static tx_value accessed(tx_lowering *l, const tx_access *access) {
   value.rank -= access->count;
   value.shape = value.rank ? value.shape + access->count : NULL;
   value.part = NULL;
-  tx_depend_on(&value, access->chooser);
-  value.weak &= tx_is_float(value.type) || access->chooser.weak;
+  tx_depend_on(&value, access->selector);
+  value.weak &= tx_is_float(value.type) || access->selector.weak;
   return value;
 }
 
 // Such as `strides[0]`, of a tensor that is written out.
 static tx_value as_number_if_known(tx_value value) {
-  if (value.rank == 0 && value.basis == TX_FROM_INDICES && !value.outermost &&
+  if (value.rank == 0 && value.depends == TX_FROM_INDICES && !value.outermost &&
       !(value.expr->contents & ~(unsigned)TX_HAS_SIZE))
-    value.basis = TX_FROM_NUMBERS;
+    value.depends = TX_FROM_NUMBERS;
   return value;
 }
 
@@ -135,7 +135,7 @@ tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
   return as_number_if_known(value);
 }
 
-static bool cannot_miss(const tx_lowering *l, const tx_syntax *read) {
+static bool is_always_in_bounds(const tx_lowering *l, const tx_syntax *read) {
   TX_EACH (subscript, read->items) {
     const tx_binder *binder = tx_lone_binder(l, *subscript);
     if (!binder || tx_syntax_has_extent(binder->node))
@@ -148,14 +148,14 @@ tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node) {
   const tx_syntax *read = node->left;
   tx_access access;
   tx_lower_access(l, read, tx_lower_base(l, read->left), &access);
-  if (cannot_miss(l, read))
+  if (is_always_in_bounds(l, read))
     tx_reject(l, node->name_span, "to go beyond it, give the index an extent, as in `c[i < N + M] = `",
               "`%s` cannot be out of range, since its indices take their ranges from it", tx_quote(l, read));
-  tx_value present = access.chooser;
+  tx_value present = access.selector;
   present.expr = tx_boolean(l->graph, true);
   for (int k = 0; k < access.count; k++)
     present.expr =
         tx_and(l->graph, present.expr, tx_within(l->graph, access.subscripts[k], access.tensor.shape[k]));
   tx_value fallback = tx_lower_guarded(l, node->right, tx_unary(l->graph, TX_OP_NOT, present.expr));
-  return tx_choose(l, node->name_span, present, as_number_if_known(accessed(l, &access)), fallback);
+  return tx_select_value(l, node->name_span, present, as_number_if_known(accessed(l, &access)), fallback);
 }

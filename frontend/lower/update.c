@@ -11,10 +11,10 @@ typedef struct {
   tx_lowering *l;
   tx_syntaxes binders;
   tx_map reduced; // the names that a reduction among the subscripts binds
-} collector;
+} binder_collector;
 
 // `node` is `i`, `i < n` or `...`.
-static void add_binder(collector *collecting, const tx_syntax *node) {
+static void add_binder(binder_collector *collecting, const tx_syntax *node) {
   const char *name = tx_without_extent(node)->name;
   TX_EACH (known, collecting->binders) {
     if (strcmp(tx_without_extent(*known)->name, name) != 0)
@@ -29,9 +29,9 @@ static void add_binder(collector *collecting, const tx_syntax *node) {
     TX_PUSH(collecting->l->context, collecting->binders, (tx_syntax *)node);
 }
 
-static void consider_name(collector *collecting, const tx_syntax *name) {
+static void consider_name(binder_collector *collecting, const tx_syntax *name) {
   tx_lowering *l = collecting->l;
-  const tx_name *known = tx_visible(l, name->name);
+  const tx_symbol *known = tx_visible(l, name->name);
   if (tx_map_get_text(&collecting->reduced, name->name))
     return;
   if (!known || known->value.rank > 0) {
@@ -39,16 +39,16 @@ static void consider_name(collector *collecting, const tx_syntax *name) {
     return;
   }
   const tx_syntax *index = tx_map_get_text(&l->frame->index_names, name->name);
-  if (index && known->kind == TX_NAME_VALUE && known->value.expr)
+  if (index && known->kind == TX_SYMBOL_VALUE && known->value.expr)
     tx_remark_at(l, name->span, "warning",
                  tx_format(l->context, "`%s` is a scalar here, not an index as on line %d", name->name,
                            tx_span_line(index->span)),
                  "rename the scalar, or the index");
 }
 
-static void collect(collector *collecting, const tx_syntax *root);
+static void collect(binder_collector *collecting, const tx_syntax *root);
 
-static void collect_subscripts(collector *collecting, const tx_syntax *read) {
+static void collect_subscripts(binder_collector *collecting, const tx_syntax *read) {
   tx_descend(collecting->l, read->span);
   TX_EACH (subscript, read->items)
     if (tx_syntax_has_extent(*subscript))
@@ -58,7 +58,7 @@ static void collect_subscripts(collector *collecting, const tx_syntax *read) {
   tx_ascend(collecting->l);
 }
 
-static void collect(collector *collecting, const tx_syntax *root) {
+static void collect(binder_collector *collecting, const tx_syntax *root) {
   tx_lowering *l = collecting->l;
   TX_EACH_NODE (walk, l->context, root) {
     const tx_syntax *node = walk.node;
@@ -70,22 +70,22 @@ static void collect(collector *collecting, const tx_syntax *root) {
       TX_EACH (item, node->items)
         if (tx_without_extent(*item)->name)
           tx_map_put_text(l->context, &collecting->reduced, tx_without_extent(*item)->name, *item);
-    bool is_cast = tx_calls_built_in(l, node, "cast") && node->items.count;
+    bool is_cast = tx_calls_builtin(l, node, "cast") && node->items.count;
     if (is_cast) // its second argument only lends a type
       collect(collecting, node->items.items[0]);
     walk.skip_children = is_cast || node->kind == TX_SYNTAX_SUBSCRIPT || node->kind == TX_SYNTAX_MEMBER ||
-                         tx_calls_built_in(l, node, "dim");
+                         tx_calls_builtin(l, node, "dim");
   }
 }
 
 // Returns the old tensor in the type of the result, and brings the written element to that type.
-static tx_value settle_types(tx_lowering *l, const tx_statement *update, const tx_access *access,
-                             tx_value old, tx_value *element) {
+static tx_value unify_types(tx_lowering *l, const tx_statement *update, const tx_access *access, tx_value old,
+                            tx_value *element) {
   tx_value result = old;
   if (old.weak) {
     tx_value operands[] = {old, *element};
-    tx_promotion rule = update->kind == TX_STATEMENT_ADD ? TX_RULE_ARITHMETIC : TX_RULE_CHOICE;
-    result = tx_promote(l, update->span, rule, operands, 2, &access->chooser);
+    tx_promotion rule = update->kind == TX_STATEMENT_ADD ? TX_RULE_ARITHMETIC : TX_RULE_SELECT;
+    result = tx_promote(l, update->span, rule, operands, 2, &access->selector);
     result.rank = old.rank;
     result.shape = old.shape;
     result.expr = operands[0].expr;
@@ -94,7 +94,7 @@ static tx_value settle_types(tx_lowering *l, const tx_statement *update, const t
     *element = tx_convert_value(l, *element, old.type);
   }
   tx_depend_on(&result, *element);
-  tx_depend_on(&result, access->chooser);
+  tx_depend_on(&result, access->selector);
   result.part = NULL;
   return result;
 }
@@ -132,15 +132,15 @@ static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combi
   tx_check_domain(l, span, domain, base->rank);
   tx_stage *stage =
       update_stage(l->graph, base, combine, domain, tx_concatenate(l, outer, subscripts), element);
-  stage->span = tx_stage_place(l, span);
+  stage->span = tx_stage_span(l, span);
   return tx_read(l->graph, stage, tx_concatenate(l, outer, axes).items);
 }
 
 tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
-  tx_position outer = l->frame->at;
+  tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
   tx_value old = tx_lower_base(l, update->target->left);
-  collector collecting = {.l = l};
+  binder_collector collecting = {.l = l};
   collect_subscripts(&collecting, update->target);
   tx_exprs indices = tx_bind_indices(l, collecting.binders, update->target, update->value);
 
@@ -148,7 +148,7 @@ tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
   tx_lower_access(l, update->target, old, &access);
   access.is_target = true;
   tx_value element = tx_lower_operand(l, update->value);
-  tx_value result = settle_types(l, update, &access, old, &element);
+  tx_value result = unify_types(l, update, &access, old, &element);
   // Adding to a bool is `or`, as in NumPy, so the writes are counted and the count is tested.
   bool counts = result.type == TX_BOOL && update->kind == TX_STATEMENT_ADD;
   if (counts) {
@@ -159,7 +159,8 @@ tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
   l->frame->at = outer;
   tx_close_indices(&result, level);
   if (old.rank > 0) // a write that is out of range is dropped, so a branch that is not taken writes nothing
-    access.subscripts[0] = tx_select(l->graph, l->taken, access.subscripts[0], tx_integer(l->graph, -1));
+    access.subscripts[0] =
+        tx_select(l->graph, l->path_condition, access.subscripts[0], tx_integer(l->graph, -1));
   tx_combine combine = update->kind == TX_STATEMENT_ADD ? TX_COMBINE_SUM : TX_COMBINE_REPLACE;
   result.expr = updated(l, &access, combine, result, written, indices);
   return counts ? tx_convert_value(l, result, TX_BOOL) : result;

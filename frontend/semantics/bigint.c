@@ -2,59 +2,59 @@
 #include "frontend/semantics/value_range.h"
 #include "frontend/text.h"
 
-__extension__ typedef __int128 wide;
+__extension__ typedef __int128 int128;
 
-struct tx_oversize {
+struct tx_bigint {
   bool is_exact;
-  wide value;
+  int128 value;
   tx_span span; // where it was made
 };
 
 void tx_require_64_bits(const tx_lowering *l, const tx_span *use, tx_value value) {
-  if (!value.oversize)
+  if (!value.bigint)
     return;
-  tx_span span = use ? *use : value.oversize->span;
+  tx_span span = use ? *use : value.bigint->span;
   const char *hint = "such an integer may meet only a float; to wrap, compute in `u64(...)`";
   if (tx_is_constant(value.expr))
     tx_reject(l, span, hint, "%g does not fit in 64 bits", value.expr->value.real);
   tx_reject(l, span, hint, "at the bounds of its sizes, this integer may not fit in 64 bits");
 }
 
-static tx_value oversize(tx_lowering *l, tx_expr nearest, struct tx_oversize known) {
+static tx_value bigint(tx_lowering *l, tx_expr nearest, struct tx_bigint known) {
   if (tx_is_constant(nearest) && isinf(nearest->value.real))
     tx_reject(l, known.span, NULL, "this integer is too large even for f64");
   tx_value value = tx_number(nearest);
-  value.oversize = tx_duplicate(l->context, &known, 1, sizeof known);
+  value.bigint = tx_duplicate(l->context, &known, 1, sizeof known);
   return value;
 }
 
-static tx_value exactly(tx_lowering *l, tx_span span, wide value) {
+static tx_value from_int128(tx_lowering *l, tx_span span, int128 value) {
   if (value < INT64_MIN || value > UINT64_MAX)
-    return oversize(l, tx_real(l->graph, TX_F64, (double)value), (struct tx_oversize){true, value, span});
+    return bigint(l, tx_real(l->graph, TX_F64, (double)value), (struct tx_bigint){true, value, span});
   return tx_number(
       tx_constant(l->graph, value > INT64_MAX ? TX_U64 : TX_I64, (tx_scalar){.integer = (int64_t)value}));
 }
 
 tx_value tx_lower_integer_literal(tx_lowering *l, const tx_syntax *node) {
   if (!*node->name)
-    return exactly(l, node->span, (uint64_t)node->value.integer);
-  return oversize(l, tx_real(l->graph, TX_F64, tx_read_real(l->context, node->name)),
-                  (struct tx_oversize){.span = node->span});
+    return from_int128(l, node->span, (uint64_t)node->value.integer);
+  return bigint(l, tx_real(l->graph, TX_F64, tx_read_real(l->context, node->name)),
+                (struct tx_bigint){.span = node->span});
 }
 
 static bool is_exact(tx_value number) {
-  return number.oversize ? number.oversize->is_exact : tx_is_constant(number.expr);
+  return number.bigint ? number.bigint->is_exact : tx_is_constant(number.expr);
 }
 
-static wide value_of(tx_value number) {
-  if (number.oversize)
-    return number.oversize->value;
-  return number.type == TX_U64 ? (wide)(uint64_t)number.expr->value.integer : number.expr->value.integer;
+static int128 value_of(tx_value number) {
+  if (number.bigint)
+    return number.bigint->value;
+  return number.type == TX_U64 ? (int128)(uint64_t)number.expr->value.integer : number.expr->value.integer;
 }
 
 // ---- Each of these is false if the result needs more than 127 bits.
 
-static bool power(wide base, wide exponent, wide *result) {
+static bool power(int128 base, int128 exponent, int128 *result) {
   for (*result = 1; exponent > 0; exponent >>= 1)
     if ((exponent & 1 && __builtin_mul_overflow(*result, base, result)) ||
         (exponent > 1 && __builtin_mul_overflow(base, base, &base)))
@@ -62,7 +62,7 @@ static bool power(wide base, wide exponent, wide *result) {
   return true;
 }
 
-static bool divide(tx_op op, wide a, wide b, wide *result) {
+static bool divide(tx_op op, int128 a, int128 b, int128 *result) {
   if (b == 0 || b == -1)
     return !__builtin_mul_overflow(a, op == TX_OP_MODULO ? 0 : b, result);
   bool rounds_down = a % b != 0 && (a < 0) != (b < 0);
@@ -71,12 +71,12 @@ static bool divide(tx_op op, wide a, wide b, wide *result) {
 }
 
 // A negative count shifts all the bits out, as it does when running.
-static bool shift_left(wide a, wide count, wide *result) {
+static bool shift_left(int128 a, int128 count, int128 *result) {
   *result = 0;
-  return a == 0 || count < 0 || (count < 127 && !__builtin_mul_overflow(a, (wide)1 << count, result));
+  return a == 0 || count < 0 || (count < 127 && !__builtin_mul_overflow(a, (int128)1 << count, result));
 }
 
-static bool evaluate(tx_op op, wide a, wide b, wide *result) {
+static bool evaluate(tx_op op, int128 a, int128 b, int128 *result) {
   switch (op) {
   case TX_OP_ADD: return !__builtin_add_overflow(a, b, result);
   case TX_OP_SUBTRACT: return !__builtin_sub_overflow(a, b, result);
@@ -124,28 +124,28 @@ static bool may_overflow(tx_op op, tx_value a, tx_value b) {
   return (op == TX_OP_MULTIPLY ? x * y : op == TX_OP_POWER ? pow(x, y) : x * exp2(y)) >= 0x1p63;
 }
 
-static tx_value roughly(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b) {
+static tx_value approximate(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b) {
   tx_expr x = tx_convert(l->graph, a.expr, TX_F64), y = tx_convert(l->graph, b.expr, TX_F64);
   tx_expr nearest = op == TX_OP_SHIFT_LEFT ? tx_multiply(l->graph, x, tx_unary(l->graph, TX_OP_EXP2, y))
                                            : tx_binary(l->graph, op, x, y);
   if (tx_is_constant(nearest) && fabs(nearest->value.real) <= 1) // such as a product with 0
-    return exactly(l, span, (wide)nearest->value.real);
-  return oversize(l, nearest, (struct tx_oversize){.span = span});
+    return from_int128(l, span, (int128)nearest->value.real);
+  return bigint(l, nearest, (struct tx_bigint){.span = span});
 }
 
-static bool takes_part(tx_value value) {
+static bool is_weak_integer(tx_value value) {
   return tx_is_number(value) && value.weak && !tx_holds_floats(value);
 }
 
-bool tx_compute_exactly(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b, tx_value *result) {
-  if (!takes_part(a) || !takes_part(b) || (a.type == TX_BOOL && b.type == TX_BOOL))
+bool tx_fold_bigint(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b, tx_value *result) {
+  if (!is_weak_integer(a) || !is_weak_integer(b) || (a.type == TX_BOOL && b.type == TX_BOOL))
     return false;
-  wide value = 0;
+  int128 value = 0;
   bool are_exact = is_exact(a) && is_exact(b);
   if (are_exact && evaluate(op, value_of(a), value_of(b), &value))
-    *result = tx_is_predicate(op) ? tx_number(tx_boolean(l->graph, value)) : exactly(l, span, value);
-  else if (are_exact || (scales(op) && (a.oversize || b.oversize)) || may_overflow(op, a, b))
-    *result = roughly(l, span, op, a, b);
+    *result = tx_is_predicate(op) ? tx_number(tx_boolean(l->graph, value)) : from_int128(l, span, value);
+  else if (are_exact || (scales(op) && (a.bigint || b.bigint)) || may_overflow(op, a, b))
+    *result = approximate(l, span, op, a, b);
   else
     return false;
   return true;
@@ -177,14 +177,14 @@ static tx_expr without_wrapping(tx_lowering *l, tx_expr node, int depth) {
   return tx_apply(l->graph, node->op, reals);
 }
 
-tx_value tx_unwrapped(tx_lowering *l, tx_value value) {
+tx_value tx_without_overflow(tx_lowering *l, tx_value value) {
   enum { DEEPEST = 8 };
-  static const struct tx_oversize UNKNOWN = {0};
+  static const struct tx_bigint UNKNOWN = {0};
   tx_expr real = value.weak ? without_wrapping(l, value.expr, DEEPEST) : NULL;
   if (real) {
     value.expr = real;
     value.type = TX_F32;
-    value.oversize = &UNKNOWN;
+    value.bigint = &UNKNOWN;
   }
   return value;
 }
@@ -192,5 +192,5 @@ tx_value tx_unwrapped(tx_lowering *l, tx_value value) {
 int tx_compare_with_nearest(tx_value integer, double nearest) {
   if (!is_exact(integer) || fabs(nearest) >= 0x1p127)
     return (integer.expr->value.real > nearest) - (integer.expr->value.real < nearest);
-  return (value_of(integer) > (wide)nearest) - (value_of(integer) < (wide)nearest);
+  return (value_of(integer) > (int128)nearest) - (value_of(integer) < (int128)nearest);
 }

@@ -7,10 +7,10 @@
 
 tx_value tx_lower_integer_literal(tx_lowering *l, const tx_syntax *node);
 // An operation on integers. False unless they are weak numbers for which 64 bits might not do.
-bool tx_compute_exactly(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b, tx_value *result);
+bool tx_fold_bigint(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b, tx_value *result);
 // For a value that is about to meet a float. Weak integers of indices and tables, as in `1 / 2 ** i`, then do
 // not wrap either.
-tx_value tx_unwrapped(tx_lowering *l, tx_value value);
+tx_value tx_without_overflow(tx_lowering *l, tx_value value);
 // Fails for an integer beyond 64 bits: at its `use`, or with NULL where it was made.
 void tx_require_64_bits(const tx_lowering *l, const tx_span *use, tx_value value);
 // -1, 0 or 1, as a constant integer is below, at or above the float that it rounds to.

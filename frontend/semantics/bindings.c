@@ -44,8 +44,7 @@ static tx_dtype resolve_type(tx_context *context, const tx_bindings *bindings,
 }
 
 tx_dtype tx_type_of(const tx_lowering *l, const tx_statement *declaration) {
-  bool in_main = declaration->span.source == l->module->main->source;
-  return resolve_type(l->context, in_main ? l->bindings : NULL, declaration);
+  return resolve_type(l->context, declaration->file == l->module->main ? l->bindings : NULL, declaration);
 }
 
 tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx_bindings *bindings,
@@ -80,8 +79,8 @@ bool tx_sets_a_size(const tx_module *module, const char *name) {
   return false;
 }
 
-static void override(tx_lowering *l, const char *name, tx_override new) {
-  const tx_override *old = tx_map_get_text(&l->overrides, name);
+static void override(tx_lowering *l, const char *name, tx_size_override new) {
+  const tx_size_override *old = tx_map_get_text(&l->overrides, name);
   if (!old)
     tx_map_put_text(l->context, &l->overrides, name, tx_duplicate(l->context, &new, 1, sizeof new));
   else if (old->value != new.value)
@@ -100,10 +99,10 @@ static void apply_definition(tx_lowering *l, const tx_definition *definition) {
   else if (!tx_read_integer(definition->value, &value) || value > INT64_MAX)
     tx_fail(l->context, TX_ERROR_USAGE,
             "error: the size `%s` must be an integer from 0 to 2^63 - 1, not `%s`", name, definition->value);
-  const tx_override *old = tx_map_get_text(&l->overrides, name);
+  const tx_size_override *old = tx_map_get_text(&l->overrides, name);
   if (old && old->value != (int64_t)value)
     tx_fail(l->context, TX_ERROR_USAGE, "error: `%s` is defined twice, with different values", name);
-  override(l, name, (tx_override){.value = (int64_t)value, .source = "its definition with -D"});
+  override(l, name, (tx_size_override){.value = (int64_t)value, .source = "its definition with -D"});
 }
 
 static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
@@ -121,8 +120,8 @@ static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
     const tx_statement *size = size_alone(l->module, extent);
     if (size)
       override(l, size->name,
-               (tx_override){tensor->shape[k], tx_format(l->context, "the shape of `%s`", tensor->name),
-                             extent->span});
+               (tx_size_override){tensor->shape[k], tx_format(l->context, "the shape of `%s`", tensor->name),
+                                  extent->span});
   }
 }
 
@@ -146,6 +145,35 @@ int64_t tx_initial_value(const tx_lowering *l, tx_expr extent) {
 
 const char *tx_gradient_name(tx_context *context, const char *name) {
   return tx_format(context, "%s.grad", name);
+}
+
+static bool is_output(const tx_module *module, const char *name) {
+  TX_EACH (statement, module->main->statements)
+    if ((*statement)->kind == TX_STATEMENT_OUTPUT && strcmp((*statement)->name, name) == 0)
+      return true;
+  return false;
+}
+
+static bool is_input(tx_context *context, const tx_module *module, const char *name) {
+  size_t length = strcspn(name, ".");
+  const tx_statement *found = declaration_of(module, tx_copy_text(context, name, length));
+  return found && (name[length] ? found->declares == TX_DECLARED_GROUP : tx_declares_tensor(found->declares));
+}
+
+void tx_check_gradients(tx_context *context, const tx_module *module, const tx_gradients *gradients) {
+  TX_EACH (declaration, module->declarations)
+    if (declaration->kind == TX_DECLARED_STATE)
+      tx_fail_at(context, declaration->span, "take it as an input, and give its new value as an output",
+                 "`%s` is a state, so the program has no backward program", declaration->name);
+  TX_EACH (name, gradients->outputs) {
+    if (!is_output(module, *name))
+      tx_fail(context, TX_ERROR_USAGE, "error: the program has no output `%s`", *name);
+    if (is_input(context, module, tx_gradient_name(context, *name)))
+      tx_fail(context, TX_ERROR_USAGE, "error: the output `%s` has the name of a group", *name);
+  }
+  TX_EACH (name, gradients->inputs)
+    if (!is_input(context, module, *name))
+      tx_fail(context, TX_ERROR_USAGE, "error: the program has no input or weight `%s`", *name);
 }
 
 // Whether this is the gradient by an output, which no statement declares.

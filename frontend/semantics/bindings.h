@@ -8,7 +8,7 @@ typedef struct {
   int64_t value;
   const char *source; // in words
   tx_span span;       // of the dimension that implies it, if one does
-} tx_override;
+} tx_size_override;
 
 // Checks the bindings, and fills `l->overrides` and `l->known_tensors`.
 void tx_apply_bindings(tx_lowering *l);

@@ -12,7 +12,7 @@ enum { SEARCH_DISCOUNT = 64, SITE_DISCOUNT = 1024 };
 // Of a read that some of its indices take out of range, which is an error unless a mask excludes it.
 struct tx_deferred_error {
   int site;
-  tx_complaint complaint;
+  tx_lower_error error;
 };
 
 // True unless a `require` so far has failed.
@@ -33,7 +33,7 @@ static const tx_binder *binder_of(const tx_lowering *l, tx_expr index, bool only
 
 // The guard may have indices that the value cannot use: those of a whole condition, or those around a whole
 // tensor. Then the value is needed if the guard is true for any of them.
-static tx_expr needed_here(tx_lowering *l, tx_span span) {
+static tx_expr guard_here(tx_lowering *l, tx_span span) {
   tx_value guard = {.expr = l->frame->at.guard, .type = TX_BOOL};
   tx_exprs indices = tx_free_indices(l, span, &guard.expr, 1, (tx_exprs){0}), foreign = {0};
   TX_EACH (index, indices)
@@ -59,15 +59,15 @@ static const char *index_values(const tx_lowering *l, const tx_counterexample *e
   return text.length ? tx_written(&text) : "";
 }
 
-static tx_complaint subscript_error(const tx_lowering *l, const tx_access *access, int dimension,
-                                    const tx_counterexample *example) {
+static tx_lower_error subscript_error(const tx_lowering *l, const tx_access *access, int dimension,
+                                      const tx_counterexample *example) {
   const char *hint = access->is_target ? "give the index a smaller extent, as in `i < n`"
                      : example->indices.count == 0 && example->probed < 0
                          ? "a negative subscript does not wrap; the last is `dim(x, 0) - 1`"
                          : "use `?? 0` after the read to pad, or guard it with `where`";
-  return tx_complain(
+  return tx_make_error(
       l, access->written[dimension]->span,
-      tx_blame(l, access->is_target && !example->indices.count ? NULL : hint, &access->tensor, 1),
+      tx_shape_hint(l, access->is_target && !example->indices.count ? NULL : hint, &access->tensor, 1),
       tx_format(l->context, "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s",
                 example->probed, dimension, tx_quote(l, access->node->left),
                 tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, example)));
@@ -75,7 +75,7 @@ static tx_complaint subscript_error(const tx_lowering *l, const tx_access *acces
 
 static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
   tx_spend(l, access->node->span, l->graph->sites.count / SITE_DISCOUNT);
-  return tx_site_add(l->graph, (tx_site){.span = tx_place(l, access->written[dimension]->span),
+  return tx_site_add(l->graph, (tx_site){.span = tx_user_span(l, access->written[dimension]->span),
                                          .tensor = tx_quote(l, access->node->left),
                                          .dimension = dimension});
 }
@@ -83,20 +83,19 @@ static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
 // Whether a read is of a key, and what masks that, shows only once the whole program is known.
 static void report_or_defer(tx_lowering *l, const tx_access *access, int dimension,
                             const tx_counterexample *example) {
-  tx_complaint complaint = subscript_error(l, access, dimension, example);
+  tx_lower_error error = subscript_error(l, access, dimension, example);
   if (access->is_target || example->indices.count == 0)
-    tx_raise(l, complaint);
-  TX_PUSH(l->context, l->deferred_errors,
-          (struct tx_deferred_error){site_of(l, access, dimension), complaint});
+    tx_raise(l, error);
+  TX_PUSH(l->context, l->deferred_errors, (struct tx_deferred_error){site_of(l, access, dimension), error});
 }
 
 void tx_raise_unmasked(const tx_lowering *l, const bool *is_masked) {
   TX_EACH (error, l->deferred_errors)
     if (!is_masked[error->site])
-      tx_raise(l, error->complaint);
+      tx_raise(l, error->error);
 }
 
-static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
+static bool may_be_out_of_bounds(tx_lowering *l, const tx_access *access, int dimension) {
   tx_expr subscript = access->subscripts[dimension], extent = access->tensor.shape[dimension];
   if (tx_equals(tx_within(l->graph, subscript, extent), 1))
     return false;
@@ -106,7 +105,7 @@ static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
   bool undecided = false;
   for (int k = 0; k < TX_COUNT(faults); k++) {
     tx_counterexample example = search(l, access->node->span, faults[k], subscript);
-    if (example.verdict == TX_COUNTEREXAMPLE_FOUND && access->chooser.basis != TX_FROM_DATA &&
+    if (example.verdict == TX_COUNTEREXAMPLE_FOUND && access->selector.depends != TX_FROM_DATA &&
         tx_is_constant(extent))
       report_or_defer(l, access, dimension, &example);
     undecided |= example.verdict != TX_COUNTEREXAMPLE_NONE;
@@ -117,9 +116,9 @@ static bool may_miss(tx_lowering *l, const tx_access *access, int dimension) {
 tx_expr tx_check_access(tx_lowering *l, const tx_access *access, tx_expr value) {
   tx_expr needed = NULL;
   for (int k = 0; k < access->count; k++) {
-    if (!may_miss(l, access, k))
+    if (!may_be_out_of_bounds(l, access, k))
       continue;
-    needed = needed ? needed : needed_here(l, access->node->span);
+    needed = needed ? needed : guard_here(l, access->node->span);
     value = tx_check(l->graph, site_of(l, access, k), value, needed, access->subscripts[k],
                      access->tensor.shape[k]);
   }
@@ -136,8 +135,8 @@ tx_expr tx_check_sizes_hold(tx_lowering *l, tx_span span, tx_expr value, tx_expr
   tx_expr zero = tx_integer(l->graph, 0);
   if (search(l, span, tx_unary(l->graph, TX_OP_NOT, condition), zero).verdict == TX_COUNTEREXAMPLE_NONE)
     return value;
-  int site = tx_site_add(l->graph, (tx_site){.span = tx_place(l, span), .message = message});
-  return tx_check(l->graph, site, value, needed_here(l, span), zero, tx_convert(l->graph, condition, TX_I64));
+  int site = tx_site_add(l->graph, (tx_site){.span = tx_user_span(l, span), .message = message});
+  return tx_check(l->graph, site, value, guard_here(l, span), zero, tx_convert(l->graph, condition, TX_I64));
 }
 
 // It is a check in a scalar stage, which is true if it and all before it hold. Later checks count only if
@@ -149,7 +148,7 @@ void tx_add_requirement(tx_lowering *l, tx_span span, tx_value holds, const char
   // In a function called on elements, it must hold for all of them.
   holds = tx_reduce(l, span, TX_COMBINE_MIN, holds, tx_free_indices(l, span, &holds.expr, 1, (tx_exprs){0}));
   tx_spend(l, span, graph->sites.count / SITE_DISCOUNT);
-  int site = tx_site_add(graph, (tx_site){.span = tx_place(l, span), .message = text});
+  int site = tx_site_add(graph, (tx_site){.span = tx_user_span(l, span), .message = text});
   tx_expr earlier = requirements_hold(l);
   holds.expr = tx_check(graph, site, tx_and(graph, earlier, holds.expr), earlier, tx_integer(graph, 0),
                         tx_convert(graph, holds.expr, TX_I64));

@@ -11,7 +11,7 @@ typedef struct {
   int count;
   tx_expr subscripts[TX_MAX_RANK];
   const tx_syntax *written[TX_MAX_RANK];
-  tx_value chooser; // depends on all that the subscripts do
+  tx_value selector; // depends on all that the subscripts do
   bool is_target;
 } tx_access;
 

@@ -6,12 +6,12 @@
 
 enum { MEMBERS_LISTED = 8 };
 
-static tx_part *add_member(tx_lowering *l, tx_part *part, const char *name) {
-  tx_part *member = tx_map_get_text(&part->by_name, name);
+static tx_group_node *add_member(tx_lowering *l, tx_group_node *part, const char *name) {
+  tx_group_node *member = tx_map_get_text(&part->by_name, name);
   if (member)
     return member;
-  member = TX_NEW(l->context, tx_part);
-  *member = (tx_part){.group = part->group, .parent = part, .name = name};
+  member = TX_NEW(l->context, tx_group_node);
+  *member = (tx_group_node){.group = part->group, .parent = part, .name = name};
   tx_map_put_text(l->context, &part->by_name, name, member);
   TX_PUSH(l->context, part->members, member);
   return member;
@@ -28,7 +28,7 @@ tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration) {
     const tx_known_tensor *tensor = &l->bindings->tensors[k];
     if (!tensor->group || strcmp(tensor->group, declaration->name) != 0)
       continue;
-    tx_part *part = &group->root;
+    tx_group_node *part = &group->root;
     for (char *rest = tx_format(l->context, "%s", tensor->name); rest;)
       part = add_member(l, part, strsep(&rest, "."));
     part->tensor = tensor;
@@ -49,7 +49,7 @@ static bool is_word(const char *name) {
 }
 
 // As a program would write it.
-static const char *path_of(const tx_lowering *l, const tx_part *part) {
+static const char *path_of(const tx_lowering *l, const tx_group_node *part) {
   const char *path = "";
   for (; part->parent; part = part->parent)
     path = tx_is_digits(part->name) ? tx_format(l->context, "[%s]%s", part->name, path)
@@ -58,7 +58,7 @@ static const char *path_of(const tx_lowering *l, const tx_part *part) {
   return tx_format(l->context, "%s%s", part->name, path);
 }
 
-const char *tx_part_hint(const tx_lowering *l, const tx_part *part) {
+const char *tx_group_hint(const tx_lowering *l, const tx_group_node *part) {
   if (part->members.count == 0 && part->parent)
     return "it is a tensor";
   if (part->members.count == 0)
@@ -73,7 +73,7 @@ const char *tx_part_hint(const tx_lowering *l, const tx_part *part) {
 }
 
 // As the checkpoint spells it.
-static const char *dotted_name(const tx_lowering *l, const tx_part *part, const char *name) {
+static const char *dotted_name(const tx_lowering *l, const tx_group_node *part, const char *name) {
   for (; part->parent; part = part->parent)
     name = tx_format(l->context, "%s.%s", part->name, name);
   return name;
@@ -101,7 +101,7 @@ static bool leads_to(const char *start, const char *whole) {
 
 // `wanted` may be just the start of a name, so it is compared with every start. The same name behind a prefix
 // is the best guess, and the same tensor of another layer the last, though it is only a digit away.
-static const char *nearest_tensor(const tx_lowering *l, const tx_part *part, const char *wanted) {
+static const char *nearest_tensor(const tx_lowering *l, const tx_group_node *part, const char *wanted) {
   tx_speller any = {.wanted = wanted}, respelt = any;
   tx_map tensors = {0}; // by a start, the first name that has it
   TX_EACH (each, part->group->tensors) {
@@ -124,10 +124,10 @@ static const char *nearest_tensor(const tx_lowering *l, const tx_part *part, con
 }
 
 // Checkpoints of one model often differ by a prefix, such as `transformer.`, so look one level down too.
-static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx_part *part,
+static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx_group_node *part,
                                     const char *name) {
   tx_speller speller = {.wanted = name};
-  const tx_part *nearest = NULL;
+  const tx_group_node *nearest = NULL;
   TX_EACH (member, part->members) {
     tx_speller_offer(&speller, (*member)->name);
     if (!nearest)
@@ -137,7 +137,7 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
     nearest = tx_map_get_text(&part->by_name, speller.best);
   const char *hint =
       nearest ? tx_format(l->context, "did you mean `%s`?", tx_printable(l->context, path_of(l, nearest)))
-              : tx_part_hint(l, part);
+              : tx_group_hint(l, part);
   const char *wanted = dotted_name(l, part, name), *tensor = nearest_tensor(l, part, wanted);
   if (tensor)
     hint = tx_format(l->context, "the checkpoint has no `%s`; the nearest name in it is `%s`\nhint: %s",
@@ -148,7 +148,7 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
             path_of(l, part), name);
 }
 
-static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_part *member) {
+static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_group_node *member) {
   const tx_known_tensor *tensor = member->tensor;
   const tx_statement *group = member->group->declaration;
   const tx_expr *shape = tx_known_shape(l, tensor);
@@ -163,9 +163,9 @@ static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_part *memb
   return stage;
 }
 
-tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char *name) {
+tx_value tx_member(tx_lowering *l, tx_span span, const tx_group_node *part, const char *name) {
   char *rest = tx_format(l->context, "%s", name);
-  tx_part *member;
+  tx_group_node *member;
   do {
     const char *step = strsep(&rest, ".");
     if (!(member = tx_map_get_text(&part->by_name, step)))
@@ -185,7 +185,7 @@ tx_value tx_member(tx_lowering *l, tx_span span, const tx_part *part, const char
 
 // Published checkpoints hold buffers that no program wants, so an unused tensor alone is not worth a word.
 // But where `layers.15` is named and `layers.16` never is, a size is probably too small. Gives the latter.
-static const tx_part *skipped_layer_of(const tx_part *part) {
+static const tx_group_node *skipped_layer_of(const tx_group_node *part) {
   while (part->parent->parent && !part->parent->named)
     part = part->parent;
   return !part->named && tx_is_digits(part->name) && part->parent->numbered_member_named ? part : NULL;
@@ -194,7 +194,7 @@ static const tx_part *skipped_layer_of(const tx_part *part) {
 static void note_skipped_layers(tx_lowering *l, const tx_group *group) {
   tx_context *context = l->context;
   int unused = 0;
-  const tx_part *first = NULL; // of the tensors in skipped layers
+  const tx_group_node *first = NULL; // of the tensors in skipped layers
   TX_EACH (each, group->tensors) {
     unused += !(*each)->stage;
     if (skipped_layer_of(*each) && (!first || strverscmp((*each)->tensor->name, first->tensor->name) < 0))

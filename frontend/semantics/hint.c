@@ -120,7 +120,7 @@ static tx_stages nearest_members(const tx_lowering *l, const tx_value *values, i
   return members;
 }
 
-const char *tx_blame(const tx_lowering *l, const char *hint, const tx_value *values, int count) {
+const char *tx_shape_hint(const tx_lowering *l, const char *hint, const tx_value *values, int count) {
   tx_stages members = nearest_members(l, values, count);
   if (members.count == 0)
     return hint;

@@ -9,4 +9,4 @@ const char *tx_function_hint(tx_context *context, const tx_speller *speller, con
 
 // For an error about the shapes of these values: `hint`, which may be NULL, and the checkpoint's tensors that
 // they come from. A group declares no shapes, so a misshapen tensor shows only where two values disagree.
-const char *tx_blame(const tx_lowering *l, const char *hint, const tx_value *values, int count);
+const char *tx_shape_hint(const tx_lowering *l, const char *hint, const tx_value *values, int count);

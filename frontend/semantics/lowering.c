@@ -11,11 +11,11 @@ static const tx_frame *library_call(const tx_lowering *l) {
   return call;
 }
 
-tx_span tx_place(const tx_lowering *l, tx_span span) {
+tx_span tx_user_span(const tx_lowering *l, tx_span span) {
   return library_call(l) && span.source == l->module->library->source ? library_call(l)->call : span;
 }
 
-tx_span tx_stage_place(const tx_lowering *l, tx_span span) {
+tx_span tx_stage_span(const tx_lowering *l, tx_span span) {
   const tx_frame *frame = l->frame;
   for (; frame->function && (frame->file == l->module->library || frame->function->body.count == 1);
        frame = frame->caller)
@@ -34,15 +34,15 @@ static const char *with_call(const tx_lowering *l, const tx_frame *frame, const 
                    tx_span_line(frame->call));
 }
 
-tx_complaint tx_complain(const tx_lowering *l, tx_span span, const char *hint, const char *message) {
+tx_lower_error tx_make_error(const tx_lowering *l, tx_span span, const char *hint, const char *message) {
   const tx_frame *call = library_call(l);
   if (call)
     message = tx_format(l->context, "in `%s`, %s", call->function->name, message);
-  return (tx_complaint){tx_place(l, span), with_call(l, call ? call->caller : l->frame, hint), message};
+  return (tx_lower_error){tx_user_span(l, span), with_call(l, call ? call->caller : l->frame, hint), message};
 }
 
-void tx_raise(const tx_lowering *l, tx_complaint complaint) {
-  tx_fail_at(l->context, complaint.span, complaint.hint, "%s", complaint.message);
+void tx_raise(const tx_lowering *l, tx_lower_error error) {
+  tx_fail_at(l->context, error.span, error.hint, "%s", error.message);
 }
 
 void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...) {
@@ -50,11 +50,11 @@ void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char 
   va_start(arguments, format);
   const char *message = tx_format_list(l->context, format, arguments);
   va_end(arguments);
-  tx_raise(l, tx_complain(l, span, hint, message));
+  tx_raise(l, tx_make_error(l, span, hint, message));
 }
 
 void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint) {
-  span = tx_place(l, span);
+  span = tx_user_span(l, span);
   const char *place = span.source->text + span.offset;
   if (l->remarked.count == MOST_REMARKS || tx_map_get(&l->remarked, place))
     return;

@@ -11,7 +11,7 @@ typedef struct {
   const char *why_hidden;
   bool elements; // every operand is one element
   tx_expr guard; // true where the value is needed
-} tx_position;
+} tx_index_scope;
 
 // The top level of a file, or one call of a function.
 typedef struct tx_frame {
@@ -20,10 +20,10 @@ typedef struct tx_frame {
   struct tx_frame *caller;
   tx_span call;
   tx_map names;
-  TX_VECTOR(struct tx_name *) in_order;
+  TX_VECTOR(struct tx_symbol *) in_order;
   tx_map index_names; // every name that has been an index here
   tx_map bases;       // in this statement, the values of what stands before subscripts
-  tx_position at;
+  tx_index_scope at;
 } tx_frame;
 
 typedef struct tx_lowering {
@@ -32,39 +32,38 @@ typedef struct tx_lowering {
   const tx_bindings *bindings;
   tx_graph *graph;
   tx_frame *frame;
-  tx_map top_levels;    // by file, its frame
-  tx_expr taken;        // true where the branches around this statement are taken, those of its callers too
-  int levels;           // of indices, so far
-  int guarded_checks;   // how many bounds checks have depended on a guard
-  tx_map folded_tables; // those that some read has taken a number from
+  tx_map top_levels;      // by file, its frame
+  tx_expr path_condition; // true where the branches around this statement are taken, those of its callers too
+  int levels;             // of indices, so far
+  int guarded_checks;     // how many bounds checks have depended on a guard
+  tx_map folded_tables;   // those that some read has taken a number from
   tx_map overrides, known_tensors;     // by name (see bindings.h)
   TX_VECTOR(struct tx_group *) groups; // as declared (see group.h)
 
-  // Each of the rest is private to one module.
-  int64_t steps;     // lowering.c
-  int depth;         // lowering.c
-  tx_map remarked;   // lowering.c: the places in the text that have a remark
-  tx_map ranges;     // value_range.c: of integer nodes, and of the first `ranged_stages` stages
-  int ranged_stages; // value_range.c
-  TX_VECTOR(struct tx_float_origin) origins;           // promote.c
-  const struct tx_lowering *first_pass;                // promote.c reads its origins, if this is the second
-  TX_VECTOR(struct tx_deferred_error) deferred_errors; // bounds.c
-  tx_map backward_passes;                              // grad.c: by the expression of their scalar
-  int derived_nodes;                                   // grad.c
+  // Each of the rest is private to the module that its comment names.
+  int64_t steps, depth; // lowering
+  tx_map remarked;      // lowering: the places in the text that have a remark
+  tx_map ranges;        // value_range: of integer nodes, and of the first `ranged_stages` stages
+  int ranged_stages;    // value_range
+  TX_VECTOR(struct tx_float_origin) origins;           // promote
+  const struct tx_lowering *first_pass;                // promote: for its origins, if this is the second
+  TX_VECTOR(struct tx_deferred_error) deferred_errors; // bounds
+  tx_map backward_passes;                              // grad: by the expression of their scalar
+  int derived_nodes;                                   // grad
 } tx_lowering;
 
 // An error, as the user will read it.
 typedef struct {
   tx_span span;
   const char *hint, *message;
-} tx_complaint;
+} tx_lower_error;
 
 // Where to report `span`: inside the standard library, that is the user's call.
-tx_span tx_place(const tx_lowering *l, tx_span span);
+tx_span tx_user_span(const tx_lowering *l, tx_span span);
 // Where a stage is said to come from: the statement that needs it, if it is in a function of one expression.
-tx_span tx_stage_place(const tx_lowering *l, tx_span span);
-tx_complaint tx_complain(const tx_lowering *l, tx_span span, const char *hint, const char *message);
-_Noreturn void tx_raise(const tx_lowering *l, tx_complaint complaint);
+tx_span tx_stage_span(const tx_lowering *l, tx_span span);
+tx_lower_error tx_make_error(const tx_lowering *l, tx_span span, const char *hint, const char *message);
+_Noreturn void tx_raise(const tx_lowering *l, tx_lower_error error);
 _Noreturn void tx_reject(const tx_lowering *l, tx_span span, const char *hint, const char *format, ...)
     TX_PRINTF(4);
 void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char *message, const char *hint);

@@ -21,23 +21,23 @@ typedef struct {
 
 #define OPERATOR(name, op, rule, kind) \
   { name, TX_OP_##op, TX_RULE_##rule, KIND_##kind }
-#define FUNCTION(name, op) OPERATOR(name, op, REAL, PLAIN)
+#define FUNCTION(name, op) OPERATOR(name, op, FLOAT, PLAIN)
 
 static const operator_info operators[] = {
     OPERATOR("+", ADD, ARITHMETIC, PLAIN), OPERATOR("-", SUBTRACT, ARITHMETIC, PLAIN),
-    OPERATOR("*", MULTIPLY, ARITHMETIC, PLAIN), OPERATOR("/", DIVIDE, REAL, PLAIN),
+    OPERATOR("*", MULTIPLY, ARITHMETIC, PLAIN), OPERATOR("/", DIVIDE, FLOAT, PLAIN),
     OPERATOR("-", NEGATE, ARITHMETIC, PLAIN), OPERATOR("//", FLOOR_DIVIDE, ARITHMETIC, PLAIN),
     OPERATOR("%", MODULO, ARITHMETIC, PLAIN), OPERATOR("**", POWER, ARITHMETIC, PLAIN),
-    OPERATOR("<", LESS, CHOICE, COMPARISON), OPERATOR("<=", LESS_EQUAL, CHOICE, COMPARISON),
-    OPERATOR(">", LESS, CHOICE, REVERSED), OPERATOR(">=", LESS_EQUAL, CHOICE, REVERSED),
-    OPERATOR("==", EQUAL, CHOICE, COMPARISON), OPERATOR("!=", NOT_EQUAL, CHOICE, COMPARISON),
-    OPERATOR("and", AND, CHOICE, LOGIC), OPERATOR("or", OR, CHOICE, LOGIC),
-    OPERATOR("not", NOT, CHOICE, LOGIC), OPERATOR("&", AND, CHOICE, BITS), OPERATOR("|", OR, CHOICE, BITS),
-    OPERATOR("^", XOR, CHOICE, BITS), OPERATOR("~", NOT, CHOICE, BITS),
-    OPERATOR("<<", SHIFT_LEFT, ARITHMETIC, SHIFT), OPERATOR(">>", SHIFT_RIGHT, MAGNITUDE, SHIFT),
-    OPERATOR("min", MIN, CHOICE, PLAIN), OPERATOR("max", MAX, CHOICE, PLAIN),
-    OPERATOR("abs", ABS, MAGNITUDE, PLAIN), OPERATOR("sign", SIGN, MAGNITUDE, PLAIN),
-    OPERATOR("round", ROUND, MAGNITUDE, PLAIN),
+    OPERATOR("<", LESS, SELECT, COMPARISON), OPERATOR("<=", LESS_EQUAL, SELECT, COMPARISON),
+    OPERATOR(">", LESS, SELECT, REVERSED), OPERATOR(">=", LESS_EQUAL, SELECT, REVERSED),
+    OPERATOR("==", EQUAL, SELECT, COMPARISON), OPERATOR("!=", NOT_EQUAL, SELECT, COMPARISON),
+    OPERATOR("and", AND, SELECT, LOGIC), OPERATOR("or", OR, SELECT, LOGIC),
+    OPERATOR("not", NOT, SELECT, LOGIC), OPERATOR("&", AND, SELECT, BITS), OPERATOR("|", OR, SELECT, BITS),
+    OPERATOR("^", XOR, SELECT, BITS), OPERATOR("~", NOT, SELECT, BITS),
+    OPERATOR("<<", SHIFT_LEFT, ARITHMETIC, SHIFT), OPERATOR(">>", SHIFT_RIGHT, KEEP, SHIFT),
+    OPERATOR("min", MIN, SELECT, PLAIN), OPERATOR("max", MAX, SELECT, PLAIN),
+    OPERATOR("abs", ABS, KEEP, PLAIN), OPERATOR("sign", SIGN, KEEP, PLAIN),
+    OPERATOR("round", ROUND, KEEP, PLAIN),
     // clang-format off
     FUNCTION("floor", FLOOR), FUNCTION("ceil", CEIL), FUNCTION("trunc", TRUNC),
     FUNCTION("sqrt", SQRT), FUNCTION("rsqrt", RSQRT),
@@ -85,8 +85,8 @@ static bool compares_as(tx_value value, tx_dtype type) {
 
 static tx_expr compare_integers(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b) {
   tx_graph *graph = l->graph;
-  if (tx_is_huge(a) || tx_is_huge(b))
-    tx_promote(l, span, TX_RULE_CHOICE, (tx_value[]){a, b}, 2, NULL);
+  if (tx_exceeds_i64(a) || tx_exceeds_i64(b))
+    tx_promote(l, span, TX_RULE_SELECT, (tx_value[]){a, b}, 2, NULL);
   const tx_dtype types[] = {a.weak ? b.type : a.type, b.weak ? a.type : b.type, TX_I32, TX_I64};
   for (int k = 0; k < TX_COUNT(types); k++)
     if (compares_as(a, types[k]) && compares_as(b, types[k]))
@@ -103,7 +103,7 @@ static tx_expr compare_integers(tx_lowering *l, tx_span span, tx_op op, tx_value
 static bool make_integer(tx_lowering *l, tx_op op, tx_value *operands, int side) {
   tx_value *number = &operands[side];
   if (!tx_is_constant(number->expr) || !tx_holds_floats(*number) || tx_is_float(operands[1 - side].type) ||
-      tx_is_huge(operands[1 - side]))
+      tx_exceeds_i64(operands[1 - side]))
     return false;
   double value = number->expr->value.real, whole = (op == TX_OP_LESS) == side ? ceil(value) : floor(value);
   if (!(fabs(value) < 0x1p63))
@@ -120,7 +120,7 @@ static tx_expr compare_with_nearest(tx_lowering *l, tx_op op, tx_value integer, 
   int sign = side ? -1 : 1;
   if (tx_is_constant(integer.expr))
     return outcome(graph, op, sign * tx_compare_with_nearest(integer, nearest->value.real));
-  if (integer.oversize)
+  if (integer.bigint)
     return outcome(graph, op, 0);
   tx_dtype type = integer.type == TX_U64 ? TX_U64 : TX_I64;
   tx_expr own = as_type(l, integer, type), other = tx_convert(graph, nearest, type);
@@ -134,7 +134,7 @@ static tx_expr compare_with_nearest(tx_lowering *l, tx_op op, tx_value integer, 
 // Rounding keeps the order, so the floats decide unless they are equal.
 static tx_expr compare_floats(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b) {
   tx_value floats[] = {a, b};
-  tx_promote(l, span, TX_RULE_CHOICE, floats, 2, NULL);
+  tx_promote(l, span, TX_RULE_SELECT, floats, 2, NULL);
   int side = tx_holds_floats(a);
   tx_value integer = side ? b : a;
   tx_expr nearest = floats[side].expr, plain = tx_binary(l->graph, op, floats[0].expr, floats[1].expr);
@@ -148,8 +148,9 @@ static tx_expr compare_floats(tx_lowering *l, tx_span span, tx_op op, tx_value a
 }
 
 static tx_value compare(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b) {
-  tx_value result = {.weak = a.weak && b.weak}, operands[] = {tx_holds_floats(b) ? tx_unwrapped(l, a) : a,
-                                                              tx_holds_floats(a) ? tx_unwrapped(l, b) : b};
+  tx_value result = {.weak = a.weak && b.weak},
+           operands[] = {tx_holds_floats(b) ? tx_without_overflow(l, a) : a,
+                         tx_holds_floats(a) ? tx_without_overflow(l, b) : b};
   tx_depend_on(&result, a);
   tx_depend_on(&result, b);
   bool of_integers = (!tx_holds_floats(a) && !tx_holds_floats(b)) || make_integer(l, op, operands, 0) ||
@@ -175,8 +176,8 @@ static void check_operand(const tx_lowering *l, tx_span span, const operator_inf
 }
 
 // Every count outside 0 to 63 shifts all the bits out, as 64 does, and 64 fits in every type.
-static void limit_count(tx_lowering *l, tx_value *count) {
-  if (!count->weak || count->oversize)
+static void clamp_shift_count(tx_lowering *l, tx_value *count) {
+  if (!count->weak || count->bigint)
     return;
   tx_expr limit = tx_integer(l->graph, 64), wide = tx_convert(l->graph, count->expr, TX_I64);
   count->expr = tx_select(l->graph, tx_within(l->graph, wide, limit), wide, limit);
@@ -184,14 +185,14 @@ static void limit_count(tx_lowering *l, tx_value *count) {
 }
 
 static bool is_negative_number(tx_value value) {
-  if (value.oversize)
+  if (value.bigint)
     return tx_is_constant(value.expr) && value.expr->value.real < 0;
   return tx_is_number(value) && tx_is_signed(value.type) && value.expr->range.high < 0;
 }
 
 static tx_promotion rule_for(const operator_info *operation, tx_value a, tx_value b) {
   if (operation->op == TX_OP_POWER && is_negative_number(b))
-    return TX_RULE_REAL;
+    return TX_RULE_FLOAT;
   if (operation->op == TX_OP_SHIFT_RIGHT && a.type == TX_BOOL)
     return TX_RULE_ARITHMETIC;
   return operation->rule;
@@ -215,25 +216,25 @@ static tx_value compute(tx_lowering *l, tx_span span, const operator_info *opera
   bool swaps = operation->kind == KIND_REVERSED;
   tx_value a = operands[swaps], b = operands[swaps ? 0 : arity - 1], result;
   tx_promotion rule = rule_for(operation, a, b);
-  if (rule != TX_RULE_REAL && tx_compute_exactly(l, span, operation->op, a, b, &result))
+  if (rule != TX_RULE_FLOAT && tx_fold_bigint(l, span, operation->op, a, b, &result))
     return result;
   if (operation->kind == KIND_COMPARISON || swaps)
     return compare(l, span, operation->op, a, b);
   if (operation->kind == KIND_SHIFT)
-    limit_count(l, &operands[1]);
+    clamp_shift_count(l, &operands[1]);
   result = tx_promote(l, span, rule, operands, arity, NULL);
   result.expr = apply(l, operation->op, operands[0].expr, operands[arity - 1].expr);
   result.widened = operation->op == TX_OP_MULTIPLY && result.type == TX_F32 && (widens(a, b) || widens(b, a));
   return result;
 }
 
-static tx_value stretched(tx_lowering *l, tx_span span, tx_value value, tx_value shaped) {
+static tx_value broadcast_to(tx_lowering *l, tx_span span, tx_value value, tx_value shaped) {
   if (value.rank == 0 || tx_same_shape(value, shaped))
     return value;
   tx_expr subscripts[TX_MAX_RANK];
   for (int k = 0; k < value.rank; k++)
     subscripts[k] = tx_broadcast_index(l, value.shape[k], tx_axis(l, shaped, shaped.rank - value.rank + k));
-  value.expr = tx_element_at(l, tx_settled(l, span, value), subscripts);
+  value.expr = tx_element_at(l, tx_materialize(l, span, value), subscripts);
   return value;
 }
 
@@ -244,24 +245,24 @@ static tx_value broadcast(tx_lowering *l, tx_span span, tx_value *operands, int 
   for (int k = 0; k < count; k++)
     if (!tx_join_shape(shape, &rank, operands[k].shape, operands[k].rank))
       tx_reject(l, span,
-                tx_blame(l, "shapes are matched from the right, and only a dimension of 1 stretches",
-                         operands, k + 1),
+                tx_shape_hint(l, "shapes are matched from the right, and only a dimension of 1 stretches",
+                              operands, k + 1),
                 "the shapes %s and %s do not broadcast", tx_shape_text(l, shape, rank),
                 tx_shape_text(l, operands[k].shape, operands[k].rank));
   tx_value shaped = {0};
   tx_set_shape(l, span, &shaped, shape, rank);
   for (int k = 0; k < count; k++)
-    operands[k] = stretched(l, span, operands[k], shaped);
+    operands[k] = broadcast_to(l, span, operands[k], shaped);
   return shaped;
 }
 
-tx_value tx_operate(tx_lowering *l, tx_span span, const char *name, tx_value *operands, int arity) {
+tx_value tx_apply_operator(tx_lowering *l, tx_span span, const char *name, tx_value *operands, int arity) {
   const operator_info *operation = operator_named(name, arity);
   for (int k = 0; k < arity; k++)
     check_operand(l, span, operation, operands[k]);
   tx_value shaped = broadcast(l, span, operands, arity), result = compute(l, span, operation, operands);
   if (tx_is_predicate(operation->op)) {
-    result.weak &= result.basis != TX_FROM_DATA;
+    result.weak &= result.depends != TX_FROM_DATA;
     result.type = TX_BOOL;
     result.origin = 0;
   }
@@ -270,10 +271,11 @@ tx_value tx_operate(tx_lowering *l, tx_span span, const char *name, tx_value *op
   return result;
 }
 
-tx_value tx_choose(tx_lowering *l, tx_span span, tx_value condition, tx_value if_true, tx_value if_false) {
+tx_value tx_select_value(tx_lowering *l, tx_span span, tx_value condition, tx_value if_true,
+                         tx_value if_false) {
   tx_value operands[] = {condition, if_true, if_false};
   tx_value shaped = broadcast(l, span, operands, 3);
-  tx_value result = tx_promote(l, span, TX_RULE_CHOICE, operands + 1, 2, &operands[0]);
+  tx_value result = tx_promote(l, span, TX_RULE_SELECT, operands + 1, 2, &operands[0]);
   result.expr = tx_select(l->graph, operands[0].expr, operands[1].expr, operands[2].expr);
   result.rank = shaped.rank;
   result.shape = shaped.shape;

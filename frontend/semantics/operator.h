@@ -6,6 +6,7 @@
 // Of the operator or function with this name, or 0 if there is none.
 int tx_operator_arity(const char *name);
 void tx_offer_operators(tx_speller *speller);
-tx_value tx_operate(tx_lowering *l, tx_span span, const char *name, tx_value *operands, int arity);
-tx_value tx_choose(tx_lowering *l, tx_span span, tx_value condition, tx_value if_true, tx_value if_false);
+tx_value tx_apply_operator(tx_lowering *l, tx_span span, const char *name, tx_value *operands, int arity);
+tx_value tx_select_value(tx_lowering *l, tx_span span, tx_value condition, tx_value if_true,
+                         tx_value if_false);
 void tx_require_bool(const tx_lowering *l, tx_span span, tx_value value, const char *role);

@@ -7,7 +7,7 @@ struct tx_float_origin {
   bool wide;
 };
 
-bool tx_is_huge(tx_value value) { return value.oversize || (value.weak && value.type == TX_U64); }
+bool tx_exceeds_i64(tx_value value) { return value.bigint || (value.weak && value.type == TX_U64); }
 
 bool tx_fits(tx_value integer, tx_dtype type) {
   tx_interval range = integer.expr->range;
@@ -57,7 +57,7 @@ static tx_dtype integer_type(const tx_lowering *l, tx_span span, tx_promotion ru
     else
       type = wider_integer(l, span, type, operands[k].type);
   }
-  if (rule == TX_RULE_TOTAL)
+  if (rule == TX_RULE_SUM)
     return tx_is_unsigned(all_weak ? weak_type : type) ? TX_U64 : TX_I64;
   if (rule == TX_RULE_ARITHMETIC)
     return all_weak ? TX_I64 : tx_type_bytes(type) < 4 ? TX_I32 : type;
@@ -71,7 +71,7 @@ static void reach_f64(tx_lowering *l, int origin) {
     l->origins.items[origin - 1].wide = true;
 }
 
-bool tx_spread_width(tx_lowering *l) {
+bool tx_propagate_f64(tx_lowering *l) {
   bool any = false;
   for (int k = l->origins.count - 1; k >= 0; k--) {
     struct tx_float_origin origin = l->origins.items[k];
@@ -92,7 +92,7 @@ static bool needs_f64(tx_lowering *l, tx_value operand) {
 
 // The type that a weak float result is computed in.
 static tx_dtype weak_float_type(tx_lowering *l, tx_value *result, const tx_value *operands, int count) {
-  if (result->basis == TX_FROM_NUMBERS)
+  if (result->depends == TX_FROM_NUMBERS)
     return TX_F64;
   struct tx_float_origin origin = {0};
   const tx_lowering *first = l->first_pass;
@@ -112,7 +112,7 @@ static tx_dtype weak_float_type(tx_lowering *l, tx_value *result, const tx_value
 void tx_require_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dtype type) {
   if (tx_is_float(type))
     return;
-  if (tx_is_huge(operand) && type != TX_U64)
+  if (tx_exceeds_i64(operand) && type != TX_U64)
     tx_reject(l, span, "convert it, as in `u64(...)`",
               "an integer of 2^63 or more may meet only u64 or a float");
   if (operand.weak && tx_is_number(operand) && tx_is_constant(operand.expr) && !tx_fits(operand, type))
@@ -129,11 +129,11 @@ static tx_expr to_compute_type(tx_lowering *l, tx_value operand, tx_dtype type, 
 }
 
 tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *operands, int count,
-                    const tx_value *chooser) {
-  tx_value result = {.weak = !chooser || chooser->weak};
-  bool real = rule == TX_RULE_REAL;
-  if (chooser)
-    tx_depend_on(&result, *chooser);
+                    const tx_value *selector) {
+  tx_value result = {.weak = !selector || selector->weak};
+  bool real = rule == TX_RULE_FLOAT;
+  if (selector)
+    tx_depend_on(&result, *selector);
   for (int k = 0; k < count; k++) {
     tx_depend_on(&result, operands[k]);
     result.weak &= operands[k].weak;
@@ -141,14 +141,14 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
   }
 
   for (int k = 0; real && k < count; k++)
-    operands[k] = tx_unwrapped(l, operands[k]);
+    operands[k] = tx_without_overflow(l, operands[k]);
 
   tx_dtype computed;
   if (!real) {
-    result.weak &= result.basis != TX_FROM_DATA;
+    result.weak &= result.depends != TX_FROM_DATA;
     computed = result.type = integer_type(l, span, rule, operands, count);
   } else if (find_strong_float(operands, count, &result.type)) {
-    if (tx_type_bytes(result.type) == 1 && rule != TX_RULE_CHOICE)
+    if (tx_type_bytes(result.type) == 1 && rule != TX_RULE_SELECT)
       result.type = TX_BF16;
     computed = tx_compute_type(result.type);
   } else {
@@ -161,14 +161,14 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
     tx_require_fit(l, span, operands[k], computed);
     if (result.type == TX_F64)
       reach_f64(l, operands[k].origin);
-    operands[k].expr = to_compute_type(l, operands[k], computed, rule == TX_RULE_CHOICE && !result.weak);
+    operands[k].expr = to_compute_type(l, operands[k], computed, rule == TX_RULE_SELECT && !result.weak);
   }
   return result;
 }
 
 tx_value tx_convert_value(tx_lowering *l, tx_value value, tx_dtype type) {
   if (tx_is_float(type))
-    value = tx_unwrapped(l, value);
+    value = tx_without_overflow(l, value);
   else
     tx_require_64_bits(l, NULL, value);
   if (type == TX_F64)

@@ -22,7 +22,7 @@ tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value te
   bool finds_position = combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN;
   tx_stage *stage = tx_stage_reduce(l->graph, finds_position ? TX_I64 : tx_stored_type(term), combine,
                                     domain.items, rank, domain.count, term.expr);
-  stage->span = tx_stage_place(l, span);
+  stage->span = tx_stage_span(l, span);
   term.expr = tx_read(l->graph, stage, domain.items);
   return term;
 }
@@ -35,7 +35,7 @@ static tx_value factor(tx_lowering *l, tx_span span, tx_value matrix, const tx_e
   for (int k = 0; k < matrix.rank; k++)
     subscripts[k] = k < leading ? tx_broadcast_index(l, matrix.shape[k], batch[batch_rank - leading + k])
                                 : last[k - leading];
-  matrix.expr = tx_element_at(l, tx_settled(l, span, matrix), subscripts);
+  matrix.expr = tx_element_at(l, tx_materialize(l, span, matrix), subscripts);
   matrix.rank = 0;
   matrix.outermost = matrix.outermost ? matrix.outermost : l->levels;
   return matrix;
@@ -46,14 +46,14 @@ static _Noreturn void reject_product(const tx_lowering *l, tx_span span, tx_valu
   bool flips = a.rank > 0 && b.rank > 1 && a.shape[a.rank - 1] == b.shape[b.rank - 1] &&
                a.shape[a.rank - 1] != b.shape[b.rank - 2];
   tx_reject(l, span,
-            tx_blame(l, flips ? "does the right side need `transpose`?" : NULL, (tx_value[]){a, b}, 2),
+            tx_shape_hint(l, flips ? "does the right side need `transpose`?" : NULL, (tx_value[]){a, b}, 2),
             "cannot multiply %s by %s: %s", tx_shape_text(l, a.shape, a.rank),
             tx_shape_text(l, b.shape, b.rank), reason);
 }
 
 tx_value tx_matmul(tx_lowering *l, tx_span span, tx_value a, tx_value b) {
   if (a.rank == 0 || b.rank == 0)
-    tx_reject(l, span, tx_blame(l, "`*` multiplies scalars and elements", (tx_value[]){a, b}, 2),
+    tx_reject(l, span, tx_shape_hint(l, "`*` multiplies scalars and elements", (tx_value[]){a, b}, 2),
               "`@` needs tensors with at least one dimension");
   if (a.shape[a.rank - 1] != b.shape[TX_MAX(b.rank - 2, 0)])
     reject_product(l, span, a, b, "the inner dimensions differ");
@@ -71,8 +71,8 @@ tx_value tx_matmul(tx_lowering *l, tx_span span, tx_value a, tx_value b) {
   tx_expr inner = tx_fresh_index(l->graph, a.shape[a.rank - 1]);
   tx_value factors[] = {factor(l, span, a, indices, batch, (tx_expr[]){row ? row : inner, inner}),
                         factor(l, span, b, indices, batch, (tx_expr[]){inner, column})};
-  tx_value term = tx_operate(l, span, "*", factors, 2);
+  tx_value term = tx_apply_operator(l, span, "*", factors, 2);
   tx_value sum = tx_reduce(l, span, TX_COMBINE_SUM, term, (tx_exprs){&inner, 1, 1});
   tx_close_indices(&sum, level);
-  return tx_abstract(l, span, sum, indices, rank);
+  return tx_tabulate(l, span, sum, indices, rank);
 }

@@ -2,39 +2,40 @@
 #include "frontend/semantics/operator.h"
 #include <string.h>
 
-tx_name *tx_local(const tx_frame *frame, const char *name) {
-  tx_name *found = tx_map_get_text(&frame->names, name);
-  return found && found->kind != TX_NAME_UNSET ? found : NULL;
+tx_symbol *tx_local(const tx_frame *frame, const char *name) {
+  tx_symbol *found = tx_map_get_text(&frame->names, name);
+  return found && found->kind != TX_SYMBOL_UNSET ? found : NULL;
 }
 
 static const tx_frame *top_level_of(const tx_lowering *l) {
   return tx_map_get(&l->top_levels, l->frame->file);
 }
 
-const tx_name *tx_visible(const tx_lowering *l, const char *name) {
-  const tx_name *local = tx_local(l->frame, name);
+const tx_symbol *tx_visible(const tx_lowering *l, const char *name) {
+  const tx_symbol *local = tx_local(l->frame, name);
   if (local)
     return local;
-  const tx_name *outer = tx_local(top_level_of(l), name);
+  const tx_symbol *outer = tx_local(top_level_of(l), name);
   return outer && (tx_is_number(outer->value) || outer->value.text) ? outer : NULL;
 }
 
-tx_name *tx_define_name(tx_lowering *l, const char *name, tx_span span, tx_name_kind kind, tx_value value) {
-  tx_name *bound = tx_map_get_text(&l->frame->names, name);
-  if (bound && (bound->kind == TX_NAME_SIZE || bound->kind == TX_NAME_COUNTER))
+tx_symbol *tx_define_symbol(tx_lowering *l, const char *name, tx_span span, tx_symbol_kind kind,
+                            tx_value value) {
+  tx_symbol *bound = tx_map_get_text(&l->frame->names, name);
+  if (bound && (bound->kind == TX_SYMBOL_SIZE || bound->kind == TX_SYMBOL_COUNTER))
     tx_reject(l, span, NULL, "`%s` is a %s, so it cannot be redefined", name,
-              bound->kind == TX_NAME_SIZE ? "size" : "loop counter");
+              bound->kind == TX_SYMBOL_SIZE ? "size" : "loop counter");
   if (!bound) {
-    bound = TX_NEW(l->context, tx_name);
+    bound = TX_NEW(l->context, tx_symbol);
     tx_map_put_text(l->context, &l->frame->names, name, bound);
     TX_PUSH(l->context, l->frame->in_order, bound);
   }
-  *bound = (tx_name){name, kind, value, span};
+  *bound = (tx_symbol){name, kind, value, span};
   return bound;
 }
 
 void tx_assign(tx_lowering *l, const char *name, tx_span span, tx_value value) {
-  tx_define_name(l, name, span, TX_NAME_VALUE, tx_settled_as(l, name, span, value));
+  tx_define_symbol(l, name, span, TX_SYMBOL_VALUE, tx_materialize_as(l, name, span, value));
 }
 
 static const tx_binder *find_binder(const tx_binder *first, const tx_binder *end, const char *name) {
@@ -60,7 +61,7 @@ tx_value tx_binder_value(const tx_binder *binder) {
   return (tx_value){.expr = binder->indices[0],
                     .type = TX_I64,
                     .weak = true,
-                    .basis = TX_FROM_INDICES,
+                    .depends = TX_FROM_INDICES,
                     .outermost = binder->count ? binder->level : 0};
 }
 
@@ -122,7 +123,7 @@ tx_value tx_look_up(tx_lowering *l, const tx_syntax *node) {
   if (binder)
     return tx_binder_value(binder);
   // A hidden index still hides the numbers of the top level, though it may share a name with a tensor.
-  const tx_name *name = tx_local(l->frame, node->name);
+  const tx_symbol *name = tx_local(l->frame, node->name);
   if (!name && find_binder(l->frame->at.hidden, NULL, node->name))
     tx_reject(l, node->span, "write `x[i, j]`, not `x[i][j]`; and mask with `where` for a range that varies",
               "%s cannot use the index `%s`", l->frame->at.why_hidden, node->name);

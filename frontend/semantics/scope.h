@@ -3,14 +3,14 @@
 
 #include "frontend/semantics/value.h"
 
-typedef enum { TX_NAME_VALUE, TX_NAME_SIZE, TX_NAME_COUNTER, TX_NAME_UNSET } tx_name_kind;
+typedef enum { TX_SYMBOL_VALUE, TX_SYMBOL_SIZE, TX_SYMBOL_COUNTER, TX_SYMBOL_UNSET } tx_symbol_kind;
 
-typedef struct tx_name {
+typedef struct tx_symbol {
   const char *name;
-  tx_name_kind kind;
+  tx_symbol_kind kind;
   tx_value value;
   tx_span span; // of its last definition
-} tx_name;
+} tx_symbol;
 
 // A named index, or the several that `...` stands for.
 typedef struct tx_binder {
@@ -22,10 +22,11 @@ typedef struct tx_binder {
   tx_expr indices[TX_MAX_RANK];
 } tx_binder;
 
-tx_name *tx_local(const tx_frame *frame, const char *name);
+tx_symbol *tx_local(const tx_frame *frame, const char *name);
 // A local, or in a function a top-level number of its file.
-const tx_name *tx_visible(const tx_lowering *l, const char *name);
-tx_name *tx_define_name(tx_lowering *l, const char *name, tx_span span, tx_name_kind kind, tx_value value);
+const tx_symbol *tx_visible(const tx_lowering *l, const char *name);
+tx_symbol *tx_define_symbol(tx_lowering *l, const char *name, tx_span span, tx_symbol_kind kind,
+                            tx_value value);
 // Defines it as a value, which is materialized under that name.
 void tx_assign(tx_lowering *l, const char *name, tx_span span, tx_value value);
 const tx_binder *tx_binder_named(const tx_lowering *l, const char *name);

@@ -28,7 +28,7 @@ tx_exprs tx_concatenate(tx_lowering *l, tx_exprs first, tx_exprs second) {
 }
 
 tx_value tx_stage_value(tx_lowering *l, tx_stage *stage) {
-  tx_value value = {.type = stage->type, .basis = TX_FROM_DATA, .rank = stage->rank, .shape = stage->shape};
+  tx_value value = {.type = stage->type, .depends = TX_FROM_DATA, .rank = stage->rank, .shape = stage->shape};
   value.expr = tx_read(l->graph, stage, tx_axes(l, value).items);
   return value;
 }
@@ -57,7 +57,7 @@ void tx_set_shape(tx_lowering *l, tx_span span, tx_value *value, const tx_expr *
   value->rank = rank;
   value->shape = tx_duplicate(l->context, shape, (size_t)rank, sizeof *shape);
   if (rank > 0)
-    value->basis = TX_MAX(value->basis, TX_FROM_INDICES);
+    value->depends = TX_MAX(value->depends, TX_FROM_INDICES);
 }
 
 void tx_check_domain(tx_lowering *l, tx_span span, tx_exprs indices, int rank) {
@@ -71,7 +71,7 @@ void tx_check_domain(tx_lowering *l, tx_span span, tx_exprs indices, int rank) {
   check_elements(l, span, extents, indices.count);
 }
 
-tx_value tx_abstract(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank) {
+tx_value tx_tabulate(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank) {
   tx_expr shape[TX_MAX_RANK];
   check_rank(l, span, rank);
   for (int k = 0; k < rank; k++)
@@ -83,7 +83,7 @@ tx_value tx_abstract(tx_lowering *l, tx_span span, tx_value element, const tx_ex
 }
 
 void tx_depend_on(tx_value *value, tx_value operand) {
-  value->basis = TX_MAX(value->basis, operand.basis);
+  value->depends = TX_MAX(value->depends, operand.depends);
   value->from_setting |= operand.from_setting;
   if (operand.outermost && (!value->outermost || operand.outermost < value->outermost))
     value->outermost = operand.outermost;
@@ -154,7 +154,7 @@ tx_stage *tx_store_value(tx_lowering *l, tx_span span, tx_value value, tx_exprs 
   tx_exprs indices = tx_concatenate(l, outer, tx_axes(l, value));
   tx_check_domain(l, span, indices, indices.count);
   tx_stage *stage = tx_stage_map(l->graph, tx_stored_type(value), indices.items, indices.count, value.expr);
-  stage->span = tx_stage_place(l, span);
+  stage->span = tx_stage_span(l, span);
   return stage;
 }
 
@@ -182,7 +182,7 @@ tx_value tx_in_new_stage(tx_lowering *l, tx_span span, tx_value value) {
   return value;
 }
 
-tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value) {
+tx_value tx_materialize(tx_lowering *l, tx_span span, tx_value value) {
   return stays_expression(l, span, value) || value.expr->op == TX_OP_READ ? value
                                                                           : tx_in_new_stage(l, span, value);
 }
@@ -193,7 +193,7 @@ bool tx_note_named(tx_lowering *l, tx_value value) {
   return value.expr->stage->is_named = l->frame->file != l->module->library;
 }
 
-tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value) {
+tx_value tx_materialize_as(tx_lowering *l, const char *name, tx_span span, tx_value value) {
   if (stays_expression(l, span, value))
     return value;
   if (!tx_stage_of(l, value))

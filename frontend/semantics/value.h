@@ -1,12 +1,12 @@
-// A value stays an expression until it is named or is about to be read more than once; then it settles into a
-// stage. Small integer functions of indices never do, so that subscripts built from them can be checked and
-// simplified at compile time.
+// A value stays an expression until it is named or is about to be read more than once; then it is
+// materialized as a stage. Small integer functions of indices never are, so that subscripts built from them
+// can be checked and simplified at compile time.
 #pragma once
 
 #include "frontend/semantics/lowering.h"
 
 // The most that a value depends on.
-typedef enum { TX_FROM_NUMBERS, TX_FROM_INDICES, TX_FROM_DATA } tx_basis;
+typedef enum { TX_FROM_NUMBERS, TX_FROM_INDICES, TX_FROM_DATA } tx_dependence;
 
 // A whole tensor or one element: to the code that computes with them, an element is a tensor of rank 0 whose
 // expression has indices in it. Dimension k of a whole is the index tx_axis(k), counted from the right as
@@ -18,25 +18,25 @@ typedef struct {
   tx_dtype type; // as the language has it. A weak float is f32 here, though `expr` may be f64.
   bool weak;
   bool widened; // a product that is f32 only because one factor is
-  tx_basis basis;
+  tx_dependence depends;
   int outermost;     // the level of the outermost index that it uses as written, or 0
   int origin;        // of a weak float that is no number: see promote.c
   bool from_setting; // JSON may spell a whole number as a float
-  const struct tx_part *part;
-  const char *text;                   // of a string
-  const struct tx_oversize *oversize; // of an integer beyond 64 bits, which is otherwise a weak float
+  const struct tx_group_node *part;
+  const char *text;               // of a string
+  const struct tx_bigint *bigint; // of an integer beyond 64 bits, which is otherwise a weak float
 } tx_value;
 
 typedef TX_VECTOR(tx_value) tx_values;
 
 static inline bool tx_is_number(tx_value value) {
-  return value.expr && value.rank == 0 && value.basis == TX_FROM_NUMBERS;
+  return value.expr && value.rank == 0 && value.depends == TX_FROM_NUMBERS;
 }
 
 // A number that uses no bounded size.
 static inline bool tx_is_known(tx_value value) { return tx_is_number(value) && tx_is_constant(value.expr); }
 
-static inline bool tx_holds_floats(tx_value value) { return tx_is_float(value.type) && !value.oversize; }
+static inline bool tx_holds_floats(tx_value value) { return tx_is_float(value.type) && !value.bigint; }
 
 tx_value tx_number(tx_expr expr);
 tx_value tx_stage_value(tx_lowering *l, tx_stage *stage);
@@ -45,12 +45,11 @@ tx_exprs tx_axes(tx_lowering *l, tx_value value);
 tx_exprs tx_concatenate(tx_lowering *l, tx_exprs first, tx_exprs second);
 tx_expr tx_element_at(tx_lowering *l, tx_value value, const tx_expr *subscripts);
 // The tensor whose element at these distinct indices is `element`.
-tx_value tx_abstract(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank);
+tx_value tx_tabulate(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank);
 void tx_set_shape(tx_lowering *l, tx_span span, tx_value *value, const tx_expr *shape, int rank);
 void tx_depend_on(tx_value *value, tx_value operand);
 // Forgets that a value uses the indices from `level` inward.
 void tx_close_indices(tx_value *value, int level);
-
 // Extents are in normal form, so equal ones are the same pointer.
 bool tx_same_shape(tx_value a, tx_value b);
 // Broadcasts `shape` with another; false if they do not agree. It has room for TX_MAX_RANK.
@@ -71,11 +70,11 @@ tx_stage *tx_store_value(tx_lowering *l, tx_span span, tx_value value, tx_exprs 
 // The same value, as a read of a new stage.
 tx_value tx_in_new_stage(tx_lowering *l, tx_span span, tx_value value);
 // The same value, in a form that may be read many times without computing it again.
-tx_value tx_settled(tx_lowering *l, tx_span span, tx_value value);
-// Records that a settled value has a name, which the user's own text must give it. True if it had none.
+tx_value tx_materialize(tx_lowering *l, tx_span span, tx_value value);
+// Records that a materialized value has a name, which the user's own text must give it. True if it had none.
 bool tx_note_named(tx_lowering *l, tx_value value);
 // Both, for a value that a statement names.
-tx_value tx_settled_as(tx_lowering *l, const char *name, tx_span span, tx_value value);
+tx_value tx_materialize_as(tx_lowering *l, const char *name, tx_span span, tx_value value);
 
 const char *tx_extent_text(const tx_lowering *l, tx_expr extent);
 const char *tx_shape_text(const tx_lowering *l, const tx_expr *shape, int rank);

@@ -102,6 +102,6 @@ static bool is_held(tx_interval range, tx_expr integer, tx_dtype type) {
 
 bool tx_float_holds(tx_lowering *l, tx_dtype type, tx_value integer) {
   tx_expr expr = integer.expr;
-  return !integer.oversize &&
+  return !integer.bigint &&
          (is_held(expr->range, expr, type) || is_held(tx_integer_range(l, expr), expr, type));
 }

@@ -63,8 +63,9 @@ struct tx_statement {
   tx_syntaxes items;
   tx_statements body;
 
-  // What `type` names, found when the file is read: an earlier `type` statement, or else `element_type`.
-  const tx_statement *alias;
+  // Found when the file is read, for a statement of the top level.
+  const struct tx_source_file *file;
+  const tx_statement *alias; // what `type` names: an earlier `type` statement, or else `element_type`
   tx_dtype element_type;
 };
 

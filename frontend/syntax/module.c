@@ -15,12 +15,6 @@ const char *tx_spelling_hint(tx_context *context, const tx_speller *speller, con
   return speller->best ? tx_format(context, "did you mean `%s`?", speller->best) : otherwise;
 }
 
-typedef struct {
-  tx_context *context;
-  tx_source_file *file;
-  tx_map assigned; // the names that statements have defined so far
-} indexer;
-
 static void add_unique(tx_context *context, tx_map *names, const tx_statement *statement) {
   const tx_statement *earlier = tx_map_get_text(names, statement->name);
   if (earlier) {
@@ -36,9 +30,9 @@ static bool is_type(const tx_statement *statement) {
   return statement && statement->kind == TX_STATEMENT_DECLARE && statement->declares == TX_DECLARED_TYPE;
 }
 
-static void resolve_type(const indexer *indexing, tx_statement *declaration) {
+static void resolve_type(tx_context *context, const tx_source_file *file, tx_statement *declaration) {
   const char *name = declaration->type->name;
-  const tx_statement *alias = tx_map_get_text(&indexing->file->declarations, name);
+  const tx_statement *alias = tx_map_get_text(&file->declarations, name);
   if (is_type(alias))
     declaration->alias = alias;
   if (declaration->alias || tx_type_named(name, &declaration->element_type))
@@ -46,59 +40,59 @@ static void resolve_type(const indexer *indexing, tx_statement *declaration) {
   tx_speller speller = {.wanted = name};
   for (int type = 0; type < TX_TYPE_COUNT; type++)
     tx_speller_offer(&speller, tx_type_name((tx_dtype)type));
-  TX_EACH (statement, indexing->file->statements)
+  TX_EACH (statement, file->statements)
     if (is_type(*statement))
       tx_speller_offer(&speller, (*statement)->name);
-  tx_fail_at(indexing->context, declaration->type->span,
-             tx_spelling_hint(indexing->context, &speller, TX_ALL_TYPES), "unknown type `%s`", name);
+  tx_fail_at(context, declaration->type->span, tx_spelling_hint(context, &speller, TX_ALL_TYPES),
+             "unknown type `%s`", name);
 }
 
-static void add_statement(indexer *indexing, tx_statement *statement);
+static void add_statement(tx_context *context, tx_source_file *file, tx_statement *statement);
 
-static void declare_implied_sizes(indexer *indexing, const tx_syntax *extent) {
-  TX_EACH_NODE (walk, indexing->context, extent) {
+static void declare_implied_sizes(tx_context *context, tx_source_file *file, const tx_syntax *extent) {
+  TX_EACH_NODE (walk, context, extent) {
     const tx_syntax *node = walk.node;
     walk.skip_children = node->kind == TX_SYNTAX_REDUCTION;
-    if (node->kind != TX_SYNTAX_NAME || tx_map_get_text(&indexing->assigned, node->name) ||
-        tx_map_get_text(&indexing->file->declarations, node->name))
+    if (node->kind != TX_SYNTAX_NAME || tx_map_get_text(&file->assigned, node->name) ||
+        tx_map_get_text(&file->declarations, node->name))
       continue;
-    tx_statement *size = TX_NEW(indexing->context, tx_statement);
+    tx_statement *size = TX_NEW(context, tx_statement);
     *size = (tx_statement){.declares = TX_DECLARED_SIZE, .name = node->name, .span = node->name_span};
-    add_statement(indexing, size);
+    add_statement(context, file, size);
   }
 }
 
-static void add_declaration(indexer *indexing, tx_statement *declaration) {
+static void add_declaration(tx_context *context, tx_source_file *file, tx_statement *declaration) {
   if (declaration->type)
-    resolve_type(indexing, declaration);
+    resolve_type(context, file, declaration);
   TX_EACH (extent, declaration->items)
-    declare_implied_sizes(indexing, *extent);
-  add_unique(indexing->context, &indexing->file->declarations, declaration);
-  add_unique(indexing->context, is_type(declaration) ? &indexing->file->functions : &indexing->assigned,
-             declaration);
+    declare_implied_sizes(context, file, *extent);
+  add_unique(context, &file->declarations, declaration);
+  add_unique(context, is_type(declaration) ? &file->functions : &file->assigned, declaration);
 }
 
-static void add_statement(indexer *indexing, tx_statement *statement) {
+static void add_statement(tx_context *context, tx_source_file *file, tx_statement *statement) {
+  statement->file = file;
   switch (statement->kind) {
-  case TX_STATEMENT_DECLARE: add_declaration(indexing, statement); break;
-  case TX_STATEMENT_FUNCTION: add_unique(indexing->context, &indexing->file->functions, statement); break;
+  case TX_STATEMENT_DECLARE: add_declaration(context, file, statement); break;
+  case TX_STATEMENT_FUNCTION: add_unique(context, &file->functions, statement); break;
   case TX_STATEMENT_RETURN:
-    tx_fail_at(indexing->context, statement->span, "a program's results are marked with `output`",
+    tx_fail_at(context, statement->span, "a program's results are marked with `output`",
                "`return` must be the last statement of a function");
   case TX_STATEMENT_OUTPUT:
   case TX_STATEMENT_IMPORT: break;
-  default: tx_collect_defined(indexing->context, statement, &indexing->assigned);
+  default: tx_collect_defined(context, statement, &file->assigned);
   }
-  TX_PUSH(indexing->context, indexing->file->statements, statement);
+  TX_PUSH(context, file->statements, statement);
 }
 
 static tx_source_file *parse_file(tx_context *context, const char *path, const char *text, size_t length) {
-  indexer indexing = {.context = context, .file = TX_NEW(context, tx_source_file)};
-  indexing.file->source = tx_source_new(context, path, text, length);
-  tx_statements statements = tx_parse_source(context, indexing.file->source);
+  tx_source_file *file = TX_NEW(context, tx_source_file);
+  file->source = tx_source_new(context, path, text, length);
+  tx_statements statements = tx_parse_source(context, file->source);
   TX_EACH (statement, statements)
-    add_statement(&indexing, *statement);
-  return indexing.file;
+    add_statement(context, file, *statement);
+  return file;
 }
 
 static const char *real_path(tx_context *context, const char *path) {

@@ -6,12 +6,13 @@
 
 #define TX_ALL_TYPES "the types are bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64"
 
-typedef struct {
+typedef struct tx_source_file {
   const tx_source *source;
   const char *real_path;    // unless it is from a bundle
   tx_statements statements; // with a declaration before the first use of each size that only a shape names
   tx_map declarations;      // by name, its TX_STATEMENT_DECLARE
   tx_map functions;         // by name, its TX_STATEMENT_FUNCTION, or the declaration of a type
+  tx_map assigned;          // the names that statements have defined, so far
   tx_imports imports;
 } tx_source_file;
 
