@@ -82,19 +82,19 @@ tx_expr tx_open_count(tx_emitter *emitter, const char *kind, const char *name, i
 }
 
 void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops) {
-  tx_declared *binding = TX_NEW(emitter->context, tx_declared);
-  *binding = (tx_declared){{text, tx_emitted_type(node), TX_PRECEDENCE_ATOM},
-                           loops,
-                           emitter->scope,
-                           tx_declaration_of(emitter, node)};
-  tx_map_put(emitter->context, &emitter->bindings, node, binding);
+  tx_declared *declared = TX_NEW(emitter->context, tx_declared);
+  *declared = (tx_declared){{text, tx_emitted_type(node), TX_PRECEDENCE_ATOM},
+                            loops,
+                            emitter->scope,
+                            tx_declaration_of(emitter, node)};
+  tx_map_put(emitter->context, &emitter->bindings, node, declared);
 }
 
 const tx_declared *tx_declaration_of(const tx_emitter *emitter, tx_expr node) {
-  const tx_declared *binding = tx_map_get(&emitter->bindings, node);
-  while (binding && binding->scope && binding->scope->closed)
-    binding = binding->hidden;
-  return binding;
+  const tx_declared *declared = tx_map_get(&emitter->bindings, node);
+  while (declared && declared->scope && declared->scope->closed)
+    declared = declared->hidden;
+  return declared;
 }
 
 tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text) {

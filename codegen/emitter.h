@@ -13,12 +13,12 @@ typedef struct {
   const char *text;
   tx_dtype type; // an i64 that fits is an i32 here
   int precedence;
-} tx_phrase;
+} tx_c_expr;
 
 enum { TX_PRECEDENCE_ATOM = 15 };
 
 typedef struct tx_declared {
-  tx_phrase phrase;
+  tx_c_expr c_expr;
   unsigned loops; // that its text mentions
   const struct tx_scope *scope;
   const struct tx_declared *hidden;
@@ -41,7 +41,7 @@ typedef struct tx_emitter {
   tx_map user_names;                  // by expression
   tx_map names_taken;                 // how often, by stem
   tx_map pointers;                    // names, by the stages that stand for shared memory
-  tx_map band_sums;                   // names of arrays by step and lane, by the stages that are summed there
+  tx_map column_sums;                 // names of arrays by step and lane, by the stages that are summed there
   TX_VECTOR(const char *) parameters; // names, one for each of the code's arguments
 } tx_emitter;
 
@@ -94,7 +94,7 @@ const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, 
 // A stage that stands for so many elements of `tensor` in shared memory, held as `type`.
 tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype type, int64_t count);
 
-// ---- Expressions (codegen/expression.c) ----
+// ---- Expressions (codegen/naming.c) ----
 
 // The name of a type in the emitted code, and the type that an expression has there.
 const char *tx_cuda_type(tx_dtype type);

@@ -1,5 +1,5 @@
 #include "codegen/fragment.h"
-#include "codegen/phrase.h"
+#include "codegen/c_expr.h"
 #include "ir/affine.h"
 #include <inttypes.h>
 
@@ -71,9 +71,9 @@ static const char *subscripts(tx_emitter *emitter, const tx_fragment *fragment, 
 }
 
 static const char *raw_load(tx_emitter *emitter, tx_expr load) {
-  tx_phrase operands[4];
+  tx_c_expr operands[4];
   for (int k = 0; k < load->count; k++)
-    operands[k] = tx_phrase_of(emitter, load->operands[k]);
+    operands[k] = tx_to_c(emitter, load->operands[k]);
   return tx_raw_load(emitter, load, operands);
 }
 
@@ -123,9 +123,9 @@ void tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs r
   }
 }
 
-void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int sweep) {
+void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int pass) {
   TX_EACH (store, placed->stores)
-    if (store->per_row ? sweep < 0 : tx_sweep_under(store->sweep, emitter->schedule) == sweep)
+    if (store->per_row ? pass < 0 : tx_pass_under(store->pass, emitter->schedule) == pass)
       TX_PUSH(emitter->context, elements->stores, *store);
 }
 
@@ -187,7 +187,7 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
     const tx_kernel_store *store = &elements->stores.items[k];
     const char *value = tx_text(emitter, tx_value_to_store(store));
     if (store->is_summed)
-      TX_LINE(emitter, "%s[%s][%s] += %s;", (const char *)tx_map_get(&emitter->band_sums, store->stage),
+      TX_LINE(emitter, "%s[%s][%s] += %s;", (const char *)tx_map_get(&emitter->column_sums, store->stage),
               tx_text(emitter, elements->fragment->step), tx_text(emitter, elements->fragment->lane), value);
     else if (elements->vectors[k])
       TX_LINE(emitter, "%s[lane] = %s;", elements->vectors[k], value);
@@ -209,10 +209,10 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
   tx_close(emitter);
 }
 
-void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int sweep) {
+void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int pass) {
   tx_kernel placed = tx_kernel_on(emitter, fragment);
   tx_elements elements = {.fragment = fragment};
-  tx_add_stores(emitter, &elements, &placed, sweep);
+  tx_add_stores(emitter, &elements, &placed, pass);
   tx_fetch_loads(emitter, fragment, tx_element_roots(emitter, &elements));
   tx_begin_elements(emitter, &elements);
   tx_end_elements(emitter, &elements);

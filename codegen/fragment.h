@@ -40,13 +40,13 @@ typedef struct {
   const char **vectors; // set by tx_begin_elements
 } tx_elements;
 
-// Adds those of a placed kernel's stores that are made in a sweep, or per row if that is negative.
-void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int sweep);
+// Adds those of a placed kernel's stores that are made in a pass, or per row if that is negative.
+void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int pass);
 tx_exprs tx_element_roots(tx_emitter *emitter, const tx_elements *elements);
 void tx_begin_elements(tx_emitter *emitter, tx_elements *elements);
 void tx_end_elements(tx_emitter *emitter, const tx_elements *elements);
 
 // All of that for a fragment that only stores.
-void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int sweep);
+void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int pass);
 // The stores that are made once for a row, by the threads for which `leads` holds.
 void tx_emit_row_stores(tx_emitter *emitter, const tx_fragment *fragment, tx_expr leads);

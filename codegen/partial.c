@@ -5,7 +5,7 @@ static bool finds_position(const tx_reduction *reduction) {
 }
 
 static bool is_carried(const tx_emitter *emitter, const tx_reduction *reduction) {
-  return emitter->schedule->chained && reduction->statistic >= 0;
+  return emitter->schedule->online && reduction->statistic >= 0;
 }
 
 static const char *member(tx_emitter *emitter, const char *holder, const char *field) {
@@ -74,7 +74,7 @@ static void merge_field(tx_emitter *emitter, const tx_partial *partial, int k) {
     combine_into(emitter, reduction, field, tx_named_value(emitter, reduction->term->type, other));
 }
 
-// A chained sum comes after its statistic, and must see it before it is merged.
+// An online sum comes after its statistic, and must see it before it is merged.
 static void declare_merge(tx_emitter *emitter, const tx_partial *partial) {
   tx_open(emitter, tx_format(emitter->context, "__device__ void merge(const %s &other)", partial->type));
   for (int k = emitter->kernel->reductions.count - 1; k >= 0; k--)
@@ -90,21 +90,21 @@ static size_t name_fields(tx_emitter *emitter, tx_partial *partial) {
   size_t widest = 0;
   for (int k = 0; k < emitter->kernel->reductions.count; k++) {
     const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
-    if (tx_sweep_under(reduction->sweep, emitter->schedule) != partial->sweep)
+    if (tx_pass_under(reduction->pass, emitter->schedule) != partial->pass)
       continue;
     const tx_stage *stage = reduction->stage;
     partial->fields[k] =
         tx_users_name(emitter, stage->name ? stage->name : "running", tx_combine_name(stage->combine));
-    partial->has_chain |= is_carried(emitter, reduction);
+    partial->has_online |= is_carried(emitter, reduction);
     partial->has_count |= is_carried(emitter, reduction) && stage->online == TX_ONLINE_VARIANCE;
     widest = TX_MAX(widest, field_alignment(emitter, reduction));
   }
   return widest;
 }
 
-tx_partial tx_declare_partial(tx_emitter *emitter, int sweep) {
+tx_partial tx_declare_partial(tx_emitter *emitter, int pass) {
   const tx_kernel *kernel = emitter->kernel;
-  tx_partial partial = {.sweep = sweep,
+  tx_partial partial = {.pass = pass,
                         .fields = TX_NEW_ARRAY(emitter->context, const char *, kernel->reductions.count)};
   size_t widest = name_fields(emitter, &partial);
   if (widest == 0)
@@ -186,7 +186,7 @@ static const char *own_part(tx_emitter *emitter, const tx_partial *partial, cons
   return partial->per_lane ? tx_format(emitter->context, "%s[lane]", total) : total;
 }
 
-// The chained sums of a batch are taken about the center of that batch alone.
+// The online sums of a batch are taken about the center of that batch alone.
 static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
                                const tx_fragment *fragment, const char *batch) {
   tx_open(emitter, NULL);
@@ -215,20 +215,20 @@ static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, c
   tx_close(emitter);
 }
 
-void tx_sweep_fragments(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragments,
-                        int count) {
+void tx_reduce_fragments(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragments,
+                         int count) {
   tx_kernel *placed = TX_NEW_ARRAY(emitter->context, tx_kernel, count);
   tx_elements *elements = TX_NEW_ARRAY(emitter->context, tx_elements, count);
   for (int k = 0; k < count; k++) {
     placed[k] = tx_kernel_on(emitter, &fragments[k]);
     elements[k] =
         (tx_elements){.fragment = &fragments[k], .values = tx_terms_of(emitter, partial, &placed[k])};
-    tx_add_stores(emitter, &elements[k], &placed[k], partial->sweep);
+    tx_add_stores(emitter, &elements[k], &placed[k], partial->pass);
     tx_fetch_loads(emitter, &fragments[k], tx_element_roots(emitter, &elements[k]));
     tx_fetch_loads(emitter, &fragments[k], some_terms(emitter, partial, &placed[k], true));
   }
-  const char *batch = partial->has_chain ? tx_unique_name(emitter, "batch") : partial->total;
-  if (partial->has_chain)
+  const char *batch = partial->has_online ? tx_unique_name(emitter, "batch") : partial->total;
+  if (partial->has_online)
     TX_LINE(emitter, "%s %s;", partial->total_type, batch);
   for (int k = 0; k < count; k++) {
     emitter->user_names = placed[k].names;
@@ -238,7 +238,7 @@ void tx_sweep_fragments(tx_emitter *emitter, const tx_partial *partial, const tx
       TX_LINE(emitter, "%s.count += 1;", own_part(emitter, partial, batch));
     tx_end_elements(emitter, &elements[k]);
   }
-  if (!partial->has_chain)
+  if (!partial->has_online)
     return;
   for (int k = 0; k < count; k++)
     accumulate_carried(emitter, partial, &placed[k], &fragments[k], own_part(emitter, partial, batch));

@@ -25,15 +25,15 @@ static void emit(tx_emitter *emitter) {
                           .row_valid = tx_below(graph, vector, vectors)};
   fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
   int64_t per_block = (int64_t)params->threads_per_row * params->unroll;
-  for (int sweep = 0; sweep < tx_sweep_under(emitter->kernel->sweeps, emitter->schedule); sweep++) {
+  for (int pass = 0; pass < tx_pass_under(emitter->kernel->passes, emitter->schedule); pass++) {
     TX_LINE(emitter, "%s", "");
-    tx_partial partial = tx_declare_partial(emitter, sweep);
+    tx_partial partial = tx_declare_partial(emitter, pass);
     tx_declare_total(emitter, &partial, params->vector);
     tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
                                   columns, per_block * params->split);
     fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
     fragment.valid = tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, columns));
-    tx_sweep_fragments(emitter, &partial, &fragment, 1);
+    tx_reduce_fragments(emitter, &partial, &fragment, 1);
     tx_close(emitter);
     if (!partial.type)
       continue;

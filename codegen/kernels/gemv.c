@@ -141,7 +141,7 @@ static void add_tile(const layout *layout, tx_expr first_column, int columns) {
 }
 
 // Whole runs first, and then what columns are left, one by one.
-static void sweep_columns(const layout *layout) {
+static void reduce_columns(const layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_gemv_params *params = emitter->params;
@@ -223,7 +223,7 @@ static void emit(tx_emitter *emitter) {
   layout.sums = tx_unique_name(emitter, "sums");
   TX_LINE(emitter, "%s", "");
   TX_LINE(emitter, "Lanes<%s, %d> %s;", layout.partial.type, layout.rows, layout.sums);
-  sweep_columns(&layout);
+  reduce_columns(&layout);
   (((const tx_lowered_gemv *)emitter->kernel->lowered)->product.across ? finish_across
                                                                        : finish_along)(&layout);
 }

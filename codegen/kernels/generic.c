@@ -21,8 +21,8 @@ static void emit(tx_emitter *emitter) {
   fragment.row = tx_define_index(
       emitter, "row", tx_add(graph, tx_times(graph, emitter->block, params->threads), emitter->thread));
   tx_open_if(emitter, tx_below(graph, fragment.row, tx_extent(kernel->row)));
-  for (int sweep = 0; sweep < tx_sweep_under(kernel->sweeps, emitter->schedule); sweep++) {
-    tx_partial partial = tx_declare_partial(emitter, sweep);
+  for (int pass = 0; pass < tx_pass_under(kernel->passes, emitter->schedule); pass++) {
+    tx_partial partial = tx_declare_partial(emitter, pass);
     tx_declare_total(emitter, &partial, 1);
     fragment.column =
         tx_add(graph, tx_open_range(emitter, "first", zero, columns, params->unroll), fragment.step);
@@ -30,7 +30,7 @@ static void emit(tx_emitter *emitter) {
     if (kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN)
       scan_fragment(emitter, &partial, &fragment);
     else
-      tx_sweep_fragments(emitter, &partial, &fragment, 1);
+      tx_reduce_fragments(emitter, &partial, &fragment, 1);
     tx_close(emitter);
     tx_finish_total(emitter, &partial);
   }

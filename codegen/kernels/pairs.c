@@ -237,8 +237,8 @@ static void name_operands(const walker *walker, tx_expr step, tx_expr slice) {
 // ---- The walk ----
 
 // The team takes the tile's slices from `from` to `to`, so many at a time.
-static void sweep_slices(const walker *walker, const tx_partial *partial, tx_expr start, tx_expr from,
-                         tx_expr to, int unroll) {
+static void reduce_slices(const walker *walker, const tx_partial *partial, tx_expr start, tx_expr from,
+                          tx_expr to, int unroll) {
   tx_emitter *emitter = walker->emitter;
   tx_graph *graph = emitter->graph;
   tx_expr yes = tx_boolean(graph, true), step = tx_loop_index(emitter, TX_LOOP_STEP, unroll);
@@ -246,18 +246,18 @@ static void sweep_slices(const walker *walker, const tx_partial *partial, tx_exp
                              (int64_t)((const tx_pairs_params *)emitter->params)->threads_per_row * unroll);
   tx_expr slice = tx_add(graph, at, step);
   name_operands(walker, step, slice);
-  tx_sweep_fragments(emitter, partial,
-                     &(tx_fragment){.step = step,
-                                    .lane = walker->lane,
-                                    .row = emitter->kernel->row,
-                                    .column = tx_add(graph, start, slice),
-                                    .row_valid = yes,
-                                    .valid = yes},
-                     1);
+  tx_reduce_fragments(emitter, partial,
+                      &(tx_fragment){.step = step,
+                                     .lane = walker->lane,
+                                     .row = emitter->kernel->row,
+                                     .column = tx_add(graph, start, slice),
+                                     .row_valid = yes,
+                                     .valid = yes},
+                      1);
   tx_close(emitter);
 }
 
-static void sweep_tile(const walker *walker, const tx_partial *partial, tx_expr start, tx_expr end) {
+static void reduce_tile(const walker *walker, const tx_partial *partial, tx_expr start, tx_expr end) {
   tx_emitter *emitter = walker->emitter;
   tx_graph *graph = emitter->graph;
   int unroll = ((const tx_pairs_params *)emitter->params)->unroll;
@@ -268,9 +268,9 @@ static void sweep_tile(const walker *walker, const tx_partial *partial, tx_expr 
                                 tx_integer(graph, ((const tx_pairs_params *)emitter->params)->depth)));
   bool is_even = tx_known_divisor(tx_extent(emitter->kernel->column)) % unroll == 0;
   tx_expr whole = is_even ? count : tx_times(graph, tx_quotient(graph, count, unroll), unroll);
-  sweep_slices(walker, partial, start, tx_integer(graph, 0), whole, unroll);
+  reduce_slices(walker, partial, start, tx_integer(graph, 0), whole, unroll);
   if (!is_even)
-    sweep_slices(walker, partial, start, whole, count, 1);
+    reduce_slices(walker, partial, start, whole, count, 1);
 }
 
 // Each round fetches a tile and uses the one before it, so there is one more round than there are tiles.
@@ -291,7 +291,7 @@ static void walk_column(const walker *walker, const tx_partial *partial, tx_expr
   move_operands(walker, FETCH, next);
   tx_close(emitter);
   tx_open_if(emitter, tx_below(graph, begin, next));
-  sweep_tile(walker, partial, tx_plus(graph, next, -params->depth), end);
+  reduce_tile(walker, partial, tx_plus(graph, next, -params->depth), end);
   tx_close(emitter);
   TX_LINE(emitter, "__syncthreads();");
   move_operands(walker, PUBLISH, next);

@@ -1,6 +1,6 @@
 // row: a team of neighbouring threads takes a row, in aligned vectors. Where a row starts or ends within a
 // vector, those few elements are a fragment of their own. If the team can take the row in one round, what it
-// has loaded stays in its registers for all sweeps. Where columns are summed too, a block takes a whole band
+// has loaded stays in its registers for all passes. Where columns are summed too, a block takes a whole band
 // of rows.
 #include "passes/schedule/row.h"
 #include "codegen/partial.h"
@@ -40,7 +40,7 @@ static void find_vectors(layout *layout) {
   layout->skip = tx_subtract(graph, tx_times(graph, first, width), start);
 }
 
-static tx_fragment vector_fragment(const layout *layout, tx_expr first, int sweep) {
+static tx_fragment vector_fragment(const layout *layout, tx_expr first, int pass) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_row_params *params = emitter->params;
@@ -49,7 +49,7 @@ static tx_fragment vector_fragment(const layout *layout, tx_expr first, int swee
                           .row = layout->row,
                           .row_valid = layout->row_valid};
   fragment.has_spare = params->spare;
-  fragment.is_crowded = sweep > 0;
+  fragment.is_crowded = pass > 0;
   tx_expr vector = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
   fragment.column =
       tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane));
@@ -77,7 +77,7 @@ static tx_fragment loose_fragment(const layout *layout) {
   return fragment;
 }
 
-static void sweep_row(const layout *layout, const tx_partial *partial) {
+static void reduce_row(const layout *layout, const tx_partial *partial) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_row_params *params = emitter->params;
@@ -85,19 +85,19 @@ static void sweep_row(const layout *layout, const tx_partial *partial) {
           per_round = per_block * params->split;
   tx_expr first = tx_add(graph, tx_times(graph, layout->part, per_block), layout->member);
   if (layout->vectors->range.high <= per_round) {
-    tx_fragment fragments[2] = {vector_fragment(layout, first, partial->sweep)};
+    tx_fragment fragments[2] = {vector_fragment(layout, first, partial->pass)};
     if (layout->most_loose > 0)
       fragments[1] = loose_fragment(layout);
-    tx_sweep_fragments(emitter, partial, fragments, layout->most_loose > 0 ? 2 : 1);
+    tx_reduce_fragments(emitter, partial, fragments, layout->most_loose > 0 ? 2 : 1);
     return;
   }
   tx_fragment fragment = vector_fragment(
-      layout, tx_open_range(emitter, "first", first, layout->vectors, per_round), partial->sweep);
-  tx_sweep_fragments(emitter, partial, &fragment, 1);
+      layout, tx_open_range(emitter, "first", first, layout->vectors, per_round), partial->pass);
+  tx_reduce_fragments(emitter, partial, &fragment, 1);
   tx_close(emitter);
   if (layout->most_loose > 0) {
     fragment = loose_fragment(layout);
-    tx_sweep_fragments(emitter, partial, &fragment, 1);
+    tx_reduce_fragments(emitter, partial, &fragment, 1);
   }
 }
 
@@ -106,7 +106,7 @@ static void merge_total(const layout *layout, const tx_partial *partial, const c
   const tx_row_params *params = emitter->params;
   int warps = params->threads / 32;
   if (params->cluster) {
-    if (partial->sweep == 0)
+    if (partial->pass == 0)
       TX_LINE(emitter, "cluster_wait(); // for all mailboxes to be open");
     TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, params->split, partial->total,
             tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * params->split), mailbox);
@@ -152,7 +152,7 @@ static layout open_band(tx_emitter *emitter) {
     if (!store->is_summed)
       continue;
     const char *name = tx_unique_name(emitter, "band_sums");
-    tx_map_put(emitter->context, &emitter->band_sums, store->stage, name);
+    tx_map_put(emitter->context, &emitter->column_sums, store->stage, name);
     TX_LINE(emitter, "%s %s[%d][%d] = {};", tx_cuda_type(store->value->type), name, params->unroll,
             params->vector);
   }
@@ -186,18 +186,18 @@ static void close_band(tx_emitter *emitter, int merges) {
     if (store->is_summed)
       TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", params->threads_per_row, teams, (int)columns,
               tx_pointer_to(emitter, store->stage, true),
-              (const char *)tx_map_get(&emitter->band_sums, store->stage), slots);
+              (const char *)tx_map_get(&emitter->column_sums, store->stage), slots);
 }
 
-static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partials, int sweeps) {
+static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partials, int passes) {
   const tx_row_params *params = emitter->params;
-  const char **mailboxes = TX_NEW_ARRAY(emitter->context, const char *, sweeps);
+  const char **mailboxes = TX_NEW_ARRAY(emitter->context, const char *, passes);
   if (!params->cluster)
     return mailboxes;
   tx_open(emitter, "if (thread == 0)");
-  for (int sweep = 0; sweep < sweeps && partials[sweep].type; sweep++) {
-    mailboxes[sweep] = tx_shared_array(emitter, "Mailbox", sizeof(uint64_t), 1);
-    TX_LINE(emitter, "open_mailbox(%s);", mailboxes[sweep]);
+  for (int pass = 0; pass < passes && partials[pass].type; pass++) {
+    mailboxes[pass] = tx_shared_array(emitter, "Mailbox", sizeof(uint64_t), 1);
+    TX_LINE(emitter, "open_mailbox(%s);", mailboxes[pass]);
   }
   tx_close(emitter);
   TX_LINE(emitter, "cluster_arrive();");
@@ -287,19 +287,19 @@ static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_row_params *params = emitter->params;
   layout layout = emitter->kernel->split_rows ? open_band(emitter) : deal_rows(emitter);
-  int sweeps = tx_sweep_under(emitter->kernel->sweeps, emitter->schedule), merges = 0;
-  tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, sweeps);
-  for (int sweep = 0; sweep < sweeps; sweep++)
-    partials[sweep] = tx_declare_partial(emitter, sweep);
-  const char **mailboxes = open_mailboxes(emitter, partials, sweeps);
+  int passes = tx_pass_under(emitter->kernel->passes, emitter->schedule), merges = 0;
+  tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, passes);
+  for (int pass = 0; pass < passes; pass++)
+    partials[pass] = tx_declare_partial(emitter, pass);
+  const char **mailboxes = open_mailboxes(emitter, partials, passes);
   tx_slabs slabs = params->staged ? tx_load_slabs(emitter) : (tx_slabs){0};
-  for (int sweep = 0; sweep < sweeps; sweep++) {
+  for (int pass = 0; pass < passes; pass++) {
     TX_LINE(emitter, "%s", "");
-    tx_declare_total(emitter, &partials[sweep], 1);
-    sweep_row(&layout, &partials[sweep]);
-    if (partials[sweep].type)
-      merge_total(&layout, &partials[sweep], mailboxes[sweep]);
-    merges += partials[sweep].type != NULL;
+    tx_declare_total(emitter, &partials[pass], 1);
+    reduce_row(&layout, &partials[pass]);
+    if (partials[pass].type)
+      merge_total(&layout, &partials[pass], mailboxes[pass]);
+    merges += partials[pass].type != NULL;
   }
   tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
   tx_fragment row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};

@@ -73,7 +73,7 @@ static void declare_column_sums(const finisher *finisher) {
     if (!store->is_summed)
       continue;
     const char *name = tx_unique_name(emitter, "strip_sums");
-    tx_map_put(emitter->context, &emitter->band_sums, store->stage, name);
+    tx_map_put(emitter->context, &emitter->column_sums, store->stage, name);
     TX_LINE(emitter, "float %s[%d][%d] = {};", name, finisher->together, TX_STRIP_LANES);
   }
 }
@@ -89,7 +89,7 @@ static void store_bands(const tx_chunk *chunk) {
     const char *pair = tx_unique_name(emitter, "band_sums");
     TX_LINE(emitter, "float %s[2];", pair);
     TX_LINE(emitter, "sum_strips(%s, %s);", pair,
-            (const char *)tx_map_get(&emitter->band_sums, store->stage));
+            (const char *)tx_map_get(&emitter->column_sums, store->stage));
     tx_store_column_sums(chunk, store, column, pair);
   }
 }

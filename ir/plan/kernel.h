@@ -14,7 +14,7 @@ typedef struct {
   int blocks_per_sm;              // that must fit an SM together, which caps their registers; 0 for any
   int split;                      // blocks that share a reduction, if more than one
   int cluster;                    // blocks in a cluster; 0 for none
-  bool chained;                   // a chained sum is carried along with its statistic, in one sweep
+  bool online;                    // an online sum is carried along with its statistic, in one pass
   bool awaits_inputs;             // the template calls tx_await_inputs itself, after some setting up
 
   // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
@@ -47,20 +47,20 @@ enum { TX_WARP_COLUMNS = 64, TX_WARP_OUTLET_BYTES = 4 << 10, TX_OUTLET_BYTES = 8
 // deals them.
 enum { TX_STRIP_LANES = 8 };
 
-// A sweep is one pass over a row. What needs a reduction's result comes in a later sweep, unless it is
-// chained to that reduction and the schedule makes use of that.
+// A kernel makes passes over a row. What needs a reduction's result comes in a later pass, unless it is
+// online beside that reduction and the schedule makes use of that.
 typedef struct {
-  int plain, chained;
-} tx_sweep_number;
+  int plain, online;
+} tx_pass_number;
 
 // A reduction or a scan along the row.
 typedef struct {
   tx_stage *stage;
   tx_expr term;
   tx_expr result; // a variable
-  tx_sweep_number sweep;
-  int statistic;   // the reduction that it is chained to, or -1
-  tx_expr center;  // if chained, all that `term` knows of the statistic
+  tx_pass_number pass;
+  int statistic;   // the reduction that it runs online beside, or -1
+  tx_expr center;  // if online, all that `term` knows of the statistic
   tx_expr handoff; // if a product's tiles can be deferred, what waits in its place (see
                    // passes/schedule/handoff.h)
 } tx_reduction;
@@ -68,8 +68,8 @@ typedef struct {
 typedef struct {
   tx_stage *stage;
   tx_expr offset, wanted, value;
-  bool per_row; // made after the last sweep
-  tx_sweep_number sweep;
+  bool per_row; // made after the last pass
+  tx_pass_number pass;
   bool is_summed; // over the rows of a split
 } tx_kernel_store;
 
@@ -88,7 +88,7 @@ typedef struct tx_kernel {
   tx_expr row, column;
   TX_VECTOR(tx_reduction) reductions;
   TX_VECTOR(tx_kernel_store) stores;
-  tx_sweep_number sweeps;          // how many
+  tx_pass_number passes;           // how many
   const tx_product_form *products; // of a matmul, for each reduction; its stores are over their axes
   int64_t split_rows;              // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;            // a row has several elements of a stage (see passes/plan/multi_output.c)
@@ -106,8 +106,8 @@ typedef struct tx_kernel {
 
 static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }
 
-static inline int tx_sweep_under(tx_sweep_number number, const tx_schedule *schedule) {
-  return schedule->chained ? number.chained : number.plain;
+static inline int tx_pass_under(tx_pass_number number, const tx_schedule *schedule) {
+  return schedule->online ? number.online : number.plain;
 }
 
 // The variable for one of a kernel's reductions; NULL if it does not have that stage.

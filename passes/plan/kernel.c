@@ -39,23 +39,23 @@ static tx_expr translate(builder *builder, tx_expr expr) {
   return expr;
 }
 
-// The first sweep in which all that `expr` needs is there. A chained term does not wait for its statistic.
-static tx_sweep_number earliest_sweep(const builder *builder, tx_expr expr, int statistic) {
-  tx_sweep_number sweep = {0, 0};
+// The first pass in which all that `expr` needs is there. An online term does not wait for its statistic.
+static tx_pass_number earliest_pass(const builder *builder, tx_expr expr, int statistic) {
+  tx_pass_number pass = {0, 0};
   const tx_kernel *kernel = builder->kernel;
   for (int k = 0; k < kernel->reductions.count; k++) {
     const tx_reduction *earlier = &kernel->reductions.items[k];
     if (earlier->stage->kind == TX_STAGE_REDUCE && tx_mentions(builder->graph, expr, earlier->result)) {
-      sweep.plain = TX_MAX(sweep.plain, earlier->sweep.plain + 1);
-      sweep.chained = TX_MAX(sweep.chained, earlier->sweep.chained + (k != statistic));
+      pass.plain = TX_MAX(pass.plain, earlier->pass.plain + 1);
+      pass.online = TX_MAX(pass.online, earlier->pass.online + (k != statistic));
     }
   }
-  return sweep;
+  return pass;
 }
 
-static void count_sweep(tx_kernel *kernel, tx_sweep_number sweep) {
-  kernel->sweeps.plain = TX_MAX(kernel->sweeps.plain, sweep.plain + 1);
-  kernel->sweeps.chained = TX_MAX(kernel->sweeps.chained, sweep.chained + 1);
+static void count_pass(tx_kernel *kernel, tx_pass_number pass) {
+  kernel->passes.plain = TX_MAX(kernel->passes.plain, pass.plain + 1);
+  kernel->passes.online = TX_MAX(kernel->passes.online, pass.online + 1);
 }
 
 // A sum is carried along only if it sees its statistic through the center alone, and can start as early.
@@ -66,7 +66,7 @@ static void try_online(const builder *builder, tx_reduction *sum, int position) 
       tx_online_center(graph, sum->stage->online, statistic->result, tx_extent(builder->kernel->column));
   tx_expr rest = tx_substitute(graph, sum->term, &center, (tx_expr[]){tx_variable(graph, center->type)}, 1);
   if (rest == sum->term || tx_mentions(graph, rest, statistic->result) ||
-      earliest_sweep(builder, sum->term, position).chained != statistic->sweep.chained)
+      earliest_pass(builder, sum->term, position).online != statistic->pass.online)
     return;
   sum->statistic = position;
   sum->center = center;
@@ -84,8 +84,8 @@ static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr te
   for (int k = 0; k < kernel->reductions.count; k++)
     if (kernel->reductions.items[k].stage == stage->statistic)
       try_online(builder, &reduction, k);
-  reduction.sweep = earliest_sweep(builder, term, reduction.statistic);
-  count_sweep(kernel, reduction.sweep);
+  reduction.pass = earliest_pass(builder, term, reduction.statistic);
+  count_pass(kernel, reduction.pass);
   TX_PUSH(builder->graph->context, kernel->reductions, reduction);
   return reduction.result;
 }
@@ -98,7 +98,7 @@ static void add_store(builder *builder, tx_expr value) {
                            tx_boolean(graph, true),
                            value,
                            builder->current->per_row,
-                           earliest_sweep(builder, value, -1),
+                           earliest_pass(builder, value, -1),
                            builder->current->is_summed};
   if (stage->target) {
     tx_expr target[TX_MAX_RANK];
@@ -108,7 +108,7 @@ static void add_store(builder *builder, tx_expr value) {
     store.wanted = tx_is_inside(graph, stage, stage->target, target);
   }
   if (!store.per_row)
-    count_sweep(builder->kernel, store.sweep);
+    count_pass(builder->kernel, store.pass);
   TX_PUSH(graph->context, builder->kernel->stores, store);
 }
 

@@ -139,9 +139,9 @@ int tx_natural_vector(const tx_access_analysis *analysis, tx_expr index) {
   return widest == 0 || analysis->variant->unaligned ? 1 : VECTOR_BYTES / TX_MIN(widest, 4 * narrowest);
 }
 
-double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double threads, int sweeps) {
+double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double threads, int passes) {
   double points = (double)analysis->rows * (double)analysis->columns;
-  double bytes = analysis->read_bytes * sweeps + analysis->written_bytes;
+  double bytes = analysis->read_bytes * passes + analysis->written_bytes;
   TX_EACH (access, analysis->accesses) {
     int64_t stride = index == analysis->kernel->row ? access->row_stride : access->column_stride;
     if (index && access->uses_column && stride > 2)

@@ -12,10 +12,10 @@ static bool has_vectors(const tx_access_analysis *analysis) {
 double tx_estimate_column(const tx_access_analysis *analysis) {
   if (!analysis->reduces || (analysis->columns < SHORTEST && !has_vectors(analysis)))
     return INFINITY;
-  int sweeps = analysis->kernel->sweeps.chained;
+  int passes = analysis->kernel->passes.online;
   double team = (double)analysis->columns / 4;
   return tx_estimate(analysis, analysis->kernel->row,
-                     (double)analysis->rows * (sweeps > 1 ? TX_MIN(team, LARGEST_TEAM) : team), sweeps);
+                     (double)analysis->rows * (passes > 1 ? TX_MIN(team, LARGEST_TEAM) : team), passes);
 }
 
 // At most: a position, or a count, may go with a value.
@@ -37,7 +37,7 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
   int64_t rounds = tx_divide_up(analysis->columns, (int64_t)params.threads_per_row * params.unroll);
   cost += 3 * log2((double)(tiles * width) / (double)analysis->rows) +
           3 * log2((double)(rounds * params.threads_per_row * params.unroll) / (double)analysis->columns);
-  for (int halves = 0; halves <= (analysis->kernel->sweeps.chained > 1 ? 0 : 2); halves++) {
+  for (int halves = 0; halves <= (analysis->kernel->passes.online > 1 ? 0 : 2); halves++) {
     int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / params.threads / tiles;
     params.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
     double shortfall = tx_shortfall(analysis, 2.0 * (double)tiles * params.threads * params.split);
@@ -78,5 +78,5 @@ tx_schedule tx_describe_column(tx_writer *text, const tx_kernel *kernel, const v
                             (tx_schedule){.threads = column->threads,
                                           .split = column->split,
                                           .blocks_per_sm = column->blocks_per_sm,
-                                          .chained = true});
+                                          .online = true});
 }

@@ -10,7 +10,7 @@ static bool only_sums(const tx_kernel *kernel) {
   TX_EACH (store, kernel->stores)
     if (!store->per_row)
       return false;
-  return kernel->sweeps.plain == 1;
+  return kernel->passes.plain == 1;
 }
 
 static const tx_access *find_matrix(const tx_access_analysis *analysis) {

@@ -4,7 +4,7 @@ double tx_estimate_generic(const tx_access_analysis *analysis) {
   if (analysis->kernel->reductions.count == 0)
     return INFINITY;
   return tx_estimate(analysis, analysis->kernel->row, (double)analysis->rows,
-                     analysis->kernel->sweeps.chained);
+                     analysis->kernel->passes.online);
 }
 
 void tx_list_generic(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -18,5 +18,5 @@ void tx_list_generic(const tx_access_analysis *analysis, tx_candidates *candidat
 tx_schedule tx_describe_generic(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_generic_params *generic = params;
   tx_write(text, "threads %d, vector 1, unroll %d", generic->threads, generic->unroll);
-  return tx_describe_launch(text, kernel, (tx_schedule){.threads = generic->threads, .chained = true});
+  return tx_describe_launch(text, kernel, (tx_schedule){.threads = generic->threads, .online = true});
 }

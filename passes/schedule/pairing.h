@@ -25,5 +25,5 @@ typedef struct {
   TX_VECTOR(tx_pair_operand) operands; // the wider types first
 } tx_pairing;
 
-// NULL unless the kernel makes one sweep, stores only per row, and shares every load of its terms among rows.
+// NULL unless the kernel makes one pass, stores only per row, and shares every load of its terms among rows.
 tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel);

@@ -249,5 +249,5 @@ tx_schedule tx_describe_pairs(tx_writer *text, const tx_kernel *kernel, const vo
                             (tx_schedule){.threads = pairs->threads,
                                           .split = pairs->split,
                                           .blocks_per_sm = pairs->blocks_per_sm,
-                                          .chained = true});
+                                          .online = true});
 }

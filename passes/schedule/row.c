@@ -76,18 +76,18 @@ static void list_held(const shape *shape, tx_row_params params) {
     return;
   }
   cost += 1.2 + 0.1 * log2(params.split);
-  // Chaining saves an exchange and costs instructions, of which narrow elements have fewer to spare.
-  bool has_chain = shape->analysis->kernel->sweeps.chained < shape->analysis->kernel->sweeps.plain;
-  for (int chained = 0; chained <= has_chain; chained++) {
-    params.chained = chained;
-    list_capped(shape, params, cost + (chained == (shape->element_bytes >= 4) ? 0 : 0.3));
+  // An online sum saves an exchange and costs instructions, of which narrow elements have fewer to spare.
+  bool has_online = shape->analysis->kernel->passes.online < shape->analysis->kernel->passes.plain;
+  for (int online = 0; online <= has_online; online++) {
+    params.online = online;
+    list_capped(shape, params, cost + (online == (shape->element_bytes >= 4) ? 0 : 0.3));
   }
 }
 
 static void list_streamed(const shape *shape, tx_row_params params) {
-  bool rereads = shape->analysis->kernel->sweeps.chained > 1;
+  bool rereads = shape->analysis->kernel->passes.online > 1;
   int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / ((shape->loads + 1) / 2), 1);
-  params.chained = true;
+  params.online = true;
   params.cluster = rereads && params.split > 1;
   params.spare = shape->spare;
   for (params.unroll = 1; params.unroll <= 4 * ideal && params.unroll * shape->vector <= MOST_HELD;
@@ -117,7 +117,7 @@ static void list_splits(const shape *shape, int threads) {
 
 static void list_teams(const shape *shape) {
   const tx_access_analysis *analysis = shape->analysis;
-  bool rereads = analysis->kernel->sweeps.chained > 1;
+  bool rereads = analysis->kernel->passes.online > 1;
   for (int threads = 128; threads <= 1024; threads *= 2) {
     for (int team = threads > 256 ? threads : 1; team <= threads && team < 2 * shape->vectors; team *= 2)
       for (int split = 1; split <= (team == threads && rereads ? largest_cluster(analysis) : 1); split *= 2) {
@@ -218,12 +218,12 @@ static bool can_hold_band(const tx_access_analysis *analysis) {
 double tx_estimate_row(const tx_access_analysis *analysis) {
   if (!analysis->reduces || (analysis->kernel->split_rows && !can_hold_band(analysis)))
     return INFINITY;
-  int sweeps = analysis->kernel->sweeps.chained;
+  int passes = analysis->kernel->passes.online;
   double team = TX_MAX((double)analysis->columns / 4, 1), largest_team = 1024.0 * largest_cluster(analysis);
   bool held = (double)analysis->columns * tx_count_major_loads(analysis) <= largest_team * IDEAL_HELD;
   return tx_estimate(analysis, analysis->kernel->column,
-                     (double)analysis->rows * (sweeps > 1 ? TX_MIN(team, largest_team) : team),
-                     held ? 1 : sweeps);
+                     (double)analysis->rows * (passes > 1 ? TX_MIN(team, largest_team) : team),
+                     held ? 1 : passes);
 }
 
 // Such as a norm's weights, beside rows that start anywhere.
@@ -278,5 +278,5 @@ tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void
                                           .split = row->split,
                                           .blocks_per_sm = row->blocks_per_sm,
                                           .cluster = row->cluster ? row->split : 0,
-                                          .chained = row->chained});
+                                          .online = row->online});
 }

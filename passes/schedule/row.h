@@ -1,5 +1,5 @@
-// A team of threads takes a row. If the kernel sweeps the row more than once, they should hold it in their
-// registers, as a cluster if need be. If it sweeps only once, the row may stream, and be split over any
+// A team of threads takes a row. If the kernel makes several passes over the row, they should hold it in
+// their registers, as a cluster if need be. If it makes only one, the row may stream, and be split over any
 // number of blocks.
 #pragma once
 
@@ -16,7 +16,7 @@ typedef struct {
   int threads_per_row; // within a block
   int split, blocks_per_sm;
   bool cluster; // the blocks that split a row form a cluster; otherwise they meet in global memory
-  bool chained;
+  bool online;
   bool spare;  // a row's last whole vector is taken element by element, so that loads may reach into it
   bool staged; // a block's rows pass through shared memory as one slab
 } tx_row_params;

@@ -36,7 +36,7 @@ void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size
 tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_schedule schedule) {
   if (schedule.split > 1)
     tx_write(text, ", %s %d", schedule.cluster ? "cluster" : "split", schedule.split);
-  if (schedule.chained && kernel->sweeps.chained < kernel->sweeps.plain)
+  if (schedule.online && kernel->passes.online < kernel->passes.plain)
     tx_write(text, ", chained");
   if (schedule.blocks_per_sm)
     tx_write(text, ", resident %d", schedule.blocks_per_sm);

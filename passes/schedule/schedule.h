@@ -46,8 +46,8 @@ int tx_count_major_loads(const tx_access_analysis *analysis);
 int tx_natural_vector(const tx_access_analysis *analysis, tx_expr index);
 
 // The model's time where neighbouring threads differ in `index`, so many threads have work, and all is read
-// `sweeps` times.
-double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double threads, int sweeps);
+// `passes` times.
+double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double threads, int passes);
 
 // Enough threads to keep the GPU's memory busy.
 static inline double tx_threads_to_fill(const tx_access_analysis *analysis) {

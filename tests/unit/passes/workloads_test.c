@@ -95,7 +95,7 @@ static void expect_like_the_original(int k, const tx_plan *plan) {
   cr_expect_eq(plan->kernels.count, workloads[k].launches, "%s has %d launches", workloads[k].name,
                plan->kernels.count);
   cr_expect_str_eq(main_kernel(plan)->template->name, original->template->name, "%s", workloads[k].name);
-  cr_expect_eq(main_kernel(plan)->sweeps.chained, original->sweeps.chained, "%s", workloads[k].name);
+  cr_expect_eq(main_kernel(plan)->passes.online, original->passes.online, "%s", workloads[k].name);
 }
 
 Test(workloads, as_they_are) {

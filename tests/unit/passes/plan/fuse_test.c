@@ -33,7 +33,7 @@ Test(fuse, joins_siblings_that_read_one_tensor) {
   cr_expect_eq(only_kernel("output a = x + 1; output b = x * w")->stores.count, 2);
   const tx_kernel *kernel =
       only_kernel("output a[i] = sum[j](x[i, j]); output b[i] = argmax[j](x[i, j]); output c = 2 * x");
-  cr_expect_eq(kernel->sweeps.plain, 1);
+  cr_expect_eq(kernel->passes.plain, 1);
 }
 
 Test(fuse, lines_up_through_a_reshape_and_across_dimensions) {
@@ -44,18 +44,18 @@ Test(fuse, lines_up_through_a_reshape_and_across_dimensions) {
   cr_expect(tx_equals(tx_extent(kernel->row), 1024));
 }
 
-Test(fuse, counts_a_sweep_less_for_a_chained_sum) {
+Test(fuse, counts_a_pass_less_for_an_online_sum) {
   const tx_kernel *kernel = only_kernel("output y = softmax(x)");
-  cr_expect_eq(kernel->sweeps.plain, 3);
-  cr_expect_eq(kernel->sweeps.chained, 2);
+  cr_expect_eq(kernel->passes.plain, 3);
+  cr_expect_eq(kernel->passes.online, 2);
   cr_expect_eq(kernel->reductions.items[1].statistic, 0);
-  cr_expect_eq(only_kernel("output v[j] = mean[i]((x[i, j] - mean[k](x[k, j])) ** 2)")->sweeps.chained, 1);
+  cr_expect_eq(only_kernel("output v[j] = mean[i]((x[i, j] - mean[k](x[k, j])) ** 2)")->passes.online, 1);
 }
 
-Test(fuse, does_not_chain_a_sum_whose_weight_comes_later) {
+Test(fuse, does_not_sum_online_if_the_weight_comes_later) {
   const tx_kernel *kernel = only_kernel(
       "mu[i] = mean[j](w[i, j]); output y[i] = sum[j](exp(x[i, j] - max[k](x[i, k])) * (w[i, j] - mu[i]))");
-  cr_expect_eq(kernel->sweeps.chained, 2);
+  cr_expect_eq(kernel->passes.online, 2);
 }
 
 Test(fuse, says_why_it_refuses) {

@@ -43,8 +43,8 @@ static const char *fault_of(const tx_plan *plan, const tx_kernel *kernel, const 
     return "a block is not whole teams";
   if (schedule->cluster && (plan->variant.target.arch < 90 || schedule->split > 8))
     return "the GPU has no such cluster";
-  if (schedule->split > 1 && !schedule->cluster && tx_sweep_under(kernel->sweeps, schedule) > 1)
-    return "blocks that cannot wait for each other share several sweeps";
+  if (schedule->split > 1 && !schedule->cluster && tx_pass_under(kernel->passes, schedule) > 1)
+    return "blocks that cannot wait for each other share several passes";
   if (plan->variant.unaligned && parameter_of(schedule, "vector") > 1)
     return "it has vectors in unaligned memory";
   const tx_code *code = tx_emit_kernel(plan, kernel, schedule);

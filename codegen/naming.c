@@ -1,8 +1,8 @@
 // Decides which parts of an expression get a name: those that are shared, long, or the user's own.
-#include "codegen/phrase.h"
+#include "codegen/c_expr.h"
 #include <string.h>
 
-enum { LONGEST_PHRASE = 72, SHORTEST_SHARED = 24 };
+enum { LONGEST_UNNAMED = 72, SHORTEST_SHARED = 24 };
 
 static int operand_count(const tx_emitter *emitter, tx_expr node) {
   return node->op == TX_OP_INDEX || tx_declaration_of(emitter, node) ? 0 : node->count;
@@ -23,58 +23,58 @@ static tx_map count_uses(tx_emitter *emitter, tx_exprs roots, tx_exprs nodes) {
   return uses;
 }
 
-static tx_phrase declare(tx_emitter *emitter, tx_expr node, tx_phrase phrase) {
+static tx_c_expr declare(tx_emitter *emitter, tx_expr node, tx_c_expr c_expr) {
   const char *own = tx_map_get(&emitter->user_names, node);
   const char *name = own ? tx_users_name(emitter, own, "value")
                          : tx_unique_name(emitter, node->type == TX_BOOL     ? "is"
                                                    : tx_is_float(node->type) ? "v"
                                                                              : "n");
   bool is_vector = node->op == TX_OP_LOAD && tx_load_width(node) > 1;
-  TX_LINE(emitter, "const %s %s = %s;", is_vector ? "auto" : tx_cuda_type(phrase.type), name, phrase.text);
+  TX_LINE(emitter, "const %s %s = %s;", is_vector ? "auto" : tx_cuda_type(c_expr.type), name, c_expr.text);
   tx_name_as(emitter, node, name, tx_open_loops(emitter));
-  return tx_declaration_of(emitter, node)->phrase;
+  return tx_declaration_of(emitter, node)->c_expr;
 }
 
-static bool deserves_name(const tx_emitter *emitter, tx_expr node, tx_phrase phrase, bool shared) {
+static bool deserves_name(const tx_emitter *emitter, tx_expr node, tx_c_expr c_expr, bool shared) {
   if (node->count == 0 || node->op == TX_OP_INDEX)
     return false;
-  size_t length = strlen(phrase.text);
+  size_t length = strlen(c_expr.text);
   bool is_trivial = !tx_is_float(node->type) && !(node->contents & TX_HAS_CHECK) && length < SHORTEST_SHARED;
-  return (shared && !is_trivial) || length > LONGEST_PHRASE || tx_map_get(&emitter->user_names, node);
+  return (shared && !is_trivial) || length > LONGEST_UNNAMED || tx_map_get(&emitter->user_names, node);
 }
 
-tx_phrase tx_phrase_of(tx_emitter *emitter, tx_expr root) {
+tx_c_expr tx_to_c(tx_emitter *emitter, tx_expr root) {
   const tx_declared *known = tx_declaration_of(emitter, root);
   if (known)
-    return known->phrase;
+    return known->c_expr;
   tx_exprs nodes = tx_nodes(emitter->graph, &root, 1);
-  tx_map uses = count_uses(emitter, (tx_exprs){&root, 1, 1}, nodes), phrases = {0};
-  tx_phrase phrase = {.text = ""};
+  tx_map uses = count_uses(emitter, (tx_exprs){&root, 1, 1}, nodes), printed = {0};
+  tx_c_expr c_expr = {.text = ""};
   TX_EACH (at, nodes) {
     tx_expr node = *at;
     uintptr_t count = (uintptr_t)tx_map_get(&uses, node);
     if (count == 0)
       continue;
-    tx_phrase operands[TX_MAX_RANK];
+    tx_c_expr operands[TX_MAX_RANK];
     for (int k = 0; k < operand_count(emitter, node); k++)
-      operands[k] = *(const tx_phrase *)tx_map_get(&phrases, node->operands[k]);
-    const tx_declared *binding = tx_declaration_of(emitter, node);
-    phrase = binding ? binding->phrase : tx_phrase_for(emitter, node, operands);
-    if (!binding && node != root && deserves_name(emitter, node, phrase, count > 1))
-      phrase = declare(emitter, node, phrase);
-    tx_map_put(emitter->context, &phrases, node, tx_duplicate(emitter->context, &phrase, 1, sizeof phrase));
+      operands[k] = *(const tx_c_expr *)tx_map_get(&printed, node->operands[k]);
+    const tx_declared *declared = tx_declaration_of(emitter, node);
+    c_expr = declared ? declared->c_expr : tx_node_to_c(emitter, node, operands);
+    if (!declared && node != root && deserves_name(emitter, node, c_expr, count > 1))
+      c_expr = declare(emitter, node, c_expr);
+    tx_map_put(emitter->context, &printed, node, tx_duplicate(emitter->context, &c_expr, 1, sizeof c_expr));
   }
-  return phrase;
+  return c_expr;
 }
 
-const char *tx_text(tx_emitter *emitter, tx_expr node) { return tx_phrase_of(emitter, node).text; }
+const char *tx_text(tx_emitter *emitter, tx_expr node) { return tx_to_c(emitter, node).text; }
 
 static void give_name(tx_emitter *emitter, tx_expr node) {
   if (operand_count(emitter, node) == 0)
     return;
-  tx_phrase phrase = tx_phrase_of(emitter, node);
-  if (deserves_name(emitter, node, phrase, true))
-    declare(emitter, node, phrase);
+  tx_c_expr c_expr = tx_to_c(emitter, node);
+  if (deserves_name(emitter, node, c_expr, true))
+    declare(emitter, node, c_expr);
 }
 
 void tx_declare_shared(tx_emitter *emitter, tx_exprs roots) {
@@ -91,9 +91,9 @@ tx_map tx_find_loops(tx_emitter *emitter, tx_exprs nodes) {
   tx_map loops = {0};
   TX_EACH (at, nodes) {
     tx_expr node = *at;
-    const tx_declared *binding = tx_declaration_of(emitter, node);
-    uintptr_t found = binding ? binding->loops : tx_loop_of(node);
-    if (!binding && !found &&
+    const tx_declared *declared = tx_declaration_of(emitter, node);
+    uintptr_t found = declared ? declared->loops : tx_loop_of(node);
+    if (!declared && !found &&
         (node->op == TX_OP_VARIABLE || (node->op == TX_OP_INDEX && node->range.high > 0)))
       found = TX_LOOP_UNKNOWN;
     for (int k = 0; k < operand_count(emitter, node); k++)
