@@ -22,7 +22,7 @@ static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) 
   tx_value element = tx_lower_operand(l, statement->value);
   l->frame->at = outer;
   tx_close_indices(&element, level);
-  return tx_tabulate(l, statement->target->span, element, indices.items, indices.count);
+  return tx_tabulate_value(l, statement->target->span, element, indices.items, indices.count);
 }
 
 // The counter hides a value of its name until the loop ends.

@@ -74,5 +74,5 @@ tx_value tx_matmul(tx_lowering *l, tx_span span, tx_value a, tx_value b) {
   tx_value term = tx_apply_operator(l, span, "*", factors, 2);
   tx_value sum = tx_reduce(l, span, TX_COMBINE_SUM, term, (tx_exprs){&inner, 1, 1});
   tx_close_indices(&sum, level);
-  return tx_tabulate(l, span, sum, indices, rank);
+  return tx_tabulate_value(l, span, sum, indices, rank);
 }

@@ -71,7 +71,7 @@ void tx_check_domain(tx_lowering *l, tx_span span, tx_exprs indices, int rank) {
   check_elements(l, span, extents, indices.count);
 }
 
-tx_value tx_tabulate(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank) {
+tx_value tx_tabulate_value(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank) {
   tx_expr shape[TX_MAX_RANK];
   check_rank(l, span, rank);
   for (int k = 0; k < rank; k++)

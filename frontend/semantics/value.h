@@ -45,7 +45,7 @@ tx_exprs tx_axes(tx_lowering *l, tx_value value);
 tx_exprs tx_concatenate(tx_lowering *l, tx_exprs first, tx_exprs second);
 tx_expr tx_element_at(tx_lowering *l, tx_value value, const tx_expr *subscripts);
 // The tensor whose element at these distinct indices is `element`.
-tx_value tx_tabulate(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank);
+tx_value tx_tabulate_value(tx_lowering *l, tx_span span, tx_value element, const tx_expr *indices, int rank);
 void tx_set_shape(tx_lowering *l, tx_span span, tx_value *value, const tx_expr *shape, int rank);
 void tx_depend_on(tx_value *value, tx_value operand);
 // Forgets that a value uses the indices from `level` inward.
