@@ -116,8 +116,8 @@ static void resume(tx_lowering *l, tx_expr path, tx_stage *stage) {
 // From here on, all that is lowered counts only if the condition holds.
 static void assume(tx_lowering *l, tx_span span, tx_value condition) {
   l->frame->at.guard = l->path_condition = tx_and(l->graph, l->path_condition, condition.expr);
-  if (l->path_condition->contents &
-      TX_HAS_INDEX) // in a function called on elements, each takes its own branch
+  // In a function called on elements, each takes its own branch.
+  if (l->path_condition->contents & TX_HAS_INDEX)
     return;
   l->graph->taken = NULL;
   l->graph->taken =

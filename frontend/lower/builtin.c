@@ -137,6 +137,7 @@ static tx_value lower_dim(tx_lowering *l, const tx_syntax *call) {
               tx_shape_text(l, tensor.shape, tensor.rank), dimension);
   return tx_number(tensor.shape[dimension < 0 ? dimension + tensor.rank : dimension]);
 }
+
 static tx_value lower_string(tx_lowering *l, const tx_syntax *call) {
   enum { LONGEST_JOINED = 4096 };
   tx_writer joined = {.context = l->context};

@@ -164,7 +164,7 @@ static void bind_parameters(tx_lowering *l, call_argument *arguments, int count)
 }
 
 static tx_values lower_body(tx_lowering *l, tx_statements body) {
-  tx_lower_statements(l, body.items, body.count - 1);
+  tx_lower_statements(l, body);
   tx_syntaxes returned = body.items[body.count - 1]->items;
   if (returned.count == 1)
     return tx_lower_results(l, returned.items[0]);

@@ -52,18 +52,17 @@ static void lower_statement(tx_lowering *l, const tx_statement *statement) {
   case TX_STATEMENT_ADD: tx_assign(l, statement->name, statement->span, tx_lower_update(l, statement)); break;
   default: break;
   }
+  l->frame->bases = (tx_map){0};
 }
 
-void tx_lower_statements(tx_lowering *l, tx_statement *const *statements, int count) {
-  for (int k = 0; k < count; k++) {
-    lower_statement(l, statements[k]);
-    l->frame->bases = (tx_map){0};
-  }
+void tx_lower_statements(tx_lowering *l, tx_statements statements) {
+  TX_EACH (statement, statements)
+    lower_statement(l, *statement);
 }
 
 void tx_lower_block(tx_lowering *l, const tx_statement *statement) {
   tx_descend(l, statement->span);
-  tx_lower_statements(l, statement->body.items, statement->body.count);
+  tx_lower_statements(l, statement->body);
   tx_ascend(l);
 }
 
@@ -92,7 +91,7 @@ static void lower_imported(tx_lowering *l, tx_statements statements) {
     if ((*statement)->kind != TX_STATEMENT_FUNCTION && needs_inputs(l->context, *statement, &omitted))
       tx_collect_defined(l->context, *statement, &omitted);
     else
-      tx_lower_statements(l, statement, 1);
+      lower_statement(l, *statement);
 }
 
 tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file) {
@@ -100,19 +99,19 @@ tx_frame *tx_top_level(tx_lowering *l, const tx_source_file *file) {
   if (frame)
     return frame;
   // The first call into a file may stand in a branch.
-  tx_expr taken = l->path_condition;
-  tx_stage *stage = l->graph->taken;
+  tx_expr path = l->path_condition;
+  tx_stage *taken = l->graph->taken;
   l->frame = frame = TX_NEW(l->context, tx_frame);
   l->path_condition = tx_boolean(l->graph, true);
   l->graph->taken = NULL;
   *frame = (tx_frame){.file = file, .at.guard = l->path_condition};
   tx_map_put(l->context, &l->top_levels, file, frame);
   if (file == l->module->main)
-    tx_lower_statements(l, file->statements.items, file->statements.count);
+    tx_lower_statements(l, file->statements);
   else
     lower_imported(l, file->statements);
   l->frame = current;
-  l->path_condition = taken;
-  l->graph->taken = stage;
+  l->path_condition = path;
+  l->graph->taken = taken;
   return frame;
 }

@@ -3,7 +3,7 @@
 
 #include "frontend/semantics/lowering.h"
 
-void tx_lower_statements(tx_lowering *l, tx_statement *const *statements, int count);
+void tx_lower_statements(tx_lowering *l, tx_statements statements); // but a `return`, which is the call's
 // The body of a loop or a branch.
 void tx_lower_block(tx_lowering *l, const tx_statement *statement);
 // Makes the frame of a file's top level and runs its statements, unless that was done.

@@ -1,4 +1,5 @@
-// What the caller has said: the values of `-D`, and the sizes that the shapes of its tensors imply.
+// What the caller has said: the values of `-D`, the sizes that the shapes of its tensors imply, and the
+// gradients that it wants.
 #pragma once
 
 #include "frontend/semantics/value.h"

@@ -90,9 +90,9 @@ static void report_or_defer(tx_lowering *l, const tx_access *access, int dimensi
 }
 
 void tx_raise_unmasked(const tx_lowering *l, const bool *is_masked) {
-  TX_EACH (error, l->deferred_errors)
-    if (!is_masked[error->site])
-      tx_raise(l, error->error);
+  TX_EACH (deferred, l->deferred_errors)
+    if (!is_masked[deferred->site])
+      tx_raise(l, deferred->error);
 }
 
 static bool may_be_out_of_bounds(tx_lowering *l, const tx_access *access, int dimension) {
