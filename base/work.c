@@ -77,6 +77,13 @@ bool tx_try_scoped(tx_context *outer, tx_work *work, void *argument) {
   return done;
 }
 
+bool tx_succeeds(tx_context *outer, tx_work *work, void *argument) {
+  bool done = tx_try_scoped(outer, work, argument);
+  if (!done)
+    tx_fail_again_if_out_of_memory(outer);
+  return done;
+}
+
 static void release_child(void *child) { tx_context_release(child); }
 
 tx_context *tx_child(tx_context *parent) {

@@ -21,12 +21,15 @@ void tx_discard(void *context);                                         // NULL 
 // Does the work in a context that ends with it.
 void tx_scoped(tx_context *outer, tx_work *work, void *argument);
 bool tx_try_scoped(tx_context *outer, tx_work *work, void *argument);
+// The same for work that asks a question, to which a lack of memory is no answer: that failure goes on.
+bool tx_succeeds(tx_context *outer, tx_work *work, void *argument);
 
 // An empty context that is released with its parent.
 tx_context *tx_child(tx_context *parent);
 
 // Fails with a message that has no place in a source.
 #define TX_REFUSE(context, status, ...) tx_fail(context, status, "error: " __VA_ARGS__)
+#define TX_MISUSE(context, ...) TX_REFUSE(context, TX_ERROR_USAGE, __VA_ARGS__)
 
 // Goes on with a failure that was caught.
 _Noreturn void tx_fail_again(tx_context *context);

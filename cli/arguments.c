@@ -1,9 +1,6 @@
 // One table of options drives parsing, help and suggestions. Options may not be abbreviated, since every
 // abbreviation would have to keep its meaning when options are added.
 #include "cli/arguments.h"
-#include "base/diagnostic.h"
-#include "base/writer.h"
-#include "runtime/inspect.h"
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
@@ -101,14 +98,6 @@ const char *tx_help(tx_context *context) {
   return tx_written(&out);
 }
 
-void tx_fail_usage(tx_context *context, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const char *message = tx_format_list(context, format, arguments);
-  va_end(arguments);
-  tx_fail(context, TX_ERROR_USAGE, "error: %s", message);
-}
-
 const char *tx_name_list(tx_context *context, tx_names names) {
   tx_writer list = {.context = context};
   for (int k = 0; k < TX_MIN(names.count, LONGEST_LIST); k++)
@@ -138,8 +127,8 @@ static option find_option(tx_context *context, const char *name) {
   if (strcmp(name, "-h") == 0)
     return HELP;
   if (speller.best)
-    tx_fail_usage(context, "unknown option `%s`\nhint: did you mean `%s`?", name, speller.best);
-  tx_fail_usage(context, "unknown option `%s`\nhint: `tcc --help` lists the options", name);
+    TX_MISUSE(context, "unknown option `%s`\nhint: did you mean `%s`?", name, speller.best);
+  TX_MISUSE(context, "unknown option `%s`\nhint: `tcc --help` lists the options", name);
 }
 
 static int parse_choice(tx_context *context, option which, const char *value) {
@@ -150,8 +139,8 @@ static int parse_choice(tx_context *context, option which, const char *value) {
       return choices.count;
     TX_PUSH(context, choices, choice);
   }
-  tx_fail_usage(context, "%s has no choice `%s`%s", options[which].name, value,
-                tx_name_hint(context, value, choices));
+  TX_MISUSE(context, "%s has no choice `%s`%s", options[which].name, value,
+            tx_name_hint(context, value, choices));
 }
 
 static uint64_t parse_number(tx_context *context, option which, const char *value, uint64_t lowest,
@@ -160,10 +149,10 @@ static uint64_t parse_number(tx_context *context, option which, const char *valu
   errno = 0;
   unsigned long long number = strtoull(value, &end, 10);
   if (!isdigit((unsigned char)value[0]) || *end || number < lowest)
-    tx_fail_usage(context, "%s takes a whole number from %d up, not `%s`", options[which].name, (int)lowest,
-                  value);
+    TX_MISUSE(context, "%s takes a whole number from %d up, not `%s`", options[which].name, (int)lowest,
+              value);
   if (errno || number > highest)
-    tx_fail_usage(context, "%s is too large for %s", value, options[which].name);
+    TX_MISUSE(context, "%s is too large for %s", value, options[which].name);
   return number;
 }
 
@@ -173,10 +162,10 @@ static int parse_arch(tx_context *context, const char *value) {
   size_t length = strspn(digits, "0123456789");
   const char *suffix = digits + length;
   if (length < 2 || length > 3 || (*suffix && strcmp(suffix, "a") != 0 && strcmp(suffix, "f") != 0))
-    tx_fail_usage(context, "--arch takes a name such as sm_90, not `%s`", value);
+    TX_MISUSE(context, "--arch takes a name such as sm_90, not `%s`", value);
   int arch = (int)strtol(digits, NULL, 10);
   if (arch < TX_OLDEST_ARCH)
-    tx_fail_usage(context, "%s is too old: the oldest target is sm_%d", value, TX_OLDEST_ARCH);
+    TX_MISUSE(context, "%s is too old: the oldest target is sm_%d", value, TX_OLDEST_ARCH);
   return arch;
 }
 
@@ -185,9 +174,9 @@ static tx_assignment parse_assignment(tx_context *context, option which, const c
   size_t length = strcspn(text, "=/");
   bool named = text[length] == '=';
   if (named ? length == 0 || !text[length + 1] : which == DEFINE || !text[0])
-    tx_fail_usage(context, "%s takes %s, not `%s`", options[which].name, options[which].value, text);
+    TX_MISUSE(context, "%s takes %s, not `%s`", options[which].name, options[which].value, text);
   if (!named && which == INPUT && tx_file_format_of(text) == TX_FORMAT_NPY)
-    tx_fail_usage(context, "a .npy file does not name its tensor\nhint: write `-i NAME=%s`", text);
+    TX_MISUSE(context, "a .npy file does not name its tensor\nhint: write `-i NAME=%s`", text);
   return named ? (tx_assignment){tx_copy_text(context, text, length), text + length + 1}
                : (tx_assignment){NULL, text};
 }
@@ -222,10 +211,10 @@ static option take_option(tx_context *context, tx_arguments *parsed, int count, 
   option which = find_option(context, tx_copy_text(context, word, length));
   const char *value = word + length + (!is_short && word[length]);
   if (word[length] && !options[which].value)
-    tx_fail_usage(context, "%s takes no value", options[which].name);
+    TX_MISUSE(context, "%s takes no value", options[which].name);
   if (!word[length] && options[which].value) {
     if (++*at == count)
-      tx_fail_usage(context, "%s needs a value: %s", options[which].name, options[which].value);
+      TX_MISUSE(context, "%s needs a value: %s", options[which].name, options[which].value);
     value = words[*at];
   }
   apply(context, parsed, which, value);
@@ -234,25 +223,25 @@ static option take_option(tx_context *context, tx_arguments *parsed, int count, 
 
 static void check_emitting(tx_context *context, const tx_arguments *parsed) {
   if (parsed->json && parsed->emit != TX_EMIT_PLAN)
-    tx_fail_usage(context, "of what --emit prints, only the plan has a form for --json");
+    TX_MISUSE(context, "of what --emit prints, only the plan has a form for --json");
   if (parsed->outputs.count > 1)
-    tx_fail_usage(context, "--emit writes one file, and -o is given %d times", parsed->outputs.count);
+    TX_MISUSE(context, "--emit writes one file, and -o is given %d times", parsed->outputs.count);
 }
 
 static void check_saving(tx_context *context, const tx_arguments *parsed, const bool *given) {
   static const option of_others[] = {OUTPUT, CHECK, BENCH, STEPS, JSON, EMIT, SCHEDULES};
   for (int k = 0; k < TX_COUNT(of_others); k++)
     if (given[of_others[k]])
-      tx_fail_usage(context,
-                    "--save does not run or print the program, so it cannot go with %s\nhint: save it, then "
-                    "give tcc the saved file",
-                    options[of_others[k]].name);
+      TX_MISUSE(context,
+                "--save does not run or print the program, so it cannot go with %s\nhint: save it, then "
+                "give tcc the saved file",
+                options[of_others[k]].name);
   if (given[ARCH])
-    tx_fail_usage(context, "--arch is the target of --emit; --save compiles and tunes for the GPU present");
+    TX_MISUSE(context, "--arch is the target of --emit; --save compiles and tunes for the GPU present");
   if (!parsed->save[0] || strcmp(parsed->save, "-") == 0 ||
       tx_is_binary_format(tx_file_format_of(parsed->save)))
-    tx_fail_usage(context, "--save takes the name of a program's file, such as model.txp, not `%s`",
-                  parsed->save);
+    TX_MISUSE(context, "--save takes the name of a program's file, such as model.txp, not `%s`",
+              parsed->save);
 }
 
 tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *words) {
@@ -264,9 +253,8 @@ tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *wor
     else if (!options_ended && words[at][0] == '-' && words[at][1])
       given[take_option(context, &parsed, count, words, &at)] = true;
     else if (parsed.path)
-      tx_fail_usage(context,
-                    "there are two programs, `%s` and `%s`\nhint: each file of data needs its own -i",
-                    parsed.path, words[at]);
+      TX_MISUSE(context, "there are two programs, `%s` and `%s`\nhint: each file of data needs its own -i",
+                parsed.path, words[at]);
     else
       parsed.path = words[at];
   }
@@ -278,12 +266,12 @@ tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *wor
                   : given[EMIT]    ? TX_ACTION_EMIT
                                    : TX_ACTION_RUN;
   if (!parsed.path && parsed.action <= TX_ACTION_SAVE)
-    tx_fail_usage(context, "no program was given\nhint: `tcc model.tx` runs one, and `tcc --help` says more");
+    TX_MISUSE(context, "no program was given\nhint: `tcc model.tx` runs one, and `tcc --help` says more");
   if (parsed.action == TX_ACTION_SAVE)
     check_saving(context, &parsed, given);
   if (parsed.action == TX_ACTION_EMIT)
     check_emitting(context, &parsed);
   if (parsed.action == TX_ACTION_RUN && given[ARCH])
-    tx_fail_usage(context, "--arch is the target of --emit; a run is compiled for its own GPU");
+    TX_MISUSE(context, "--arch is the target of --emit; a run is compiled for its own GPU");
   return parsed;
 }

@@ -1,7 +1,7 @@
 // The command line, checked as far as it can be without the program.
 #pragma once
 
-#include "base/vector.h"
+#include "runtime/inspect.h"
 
 // Those that take a program come first.
 typedef enum {
@@ -12,7 +12,6 @@ typedef enum {
   TX_ACTION_VERSION,
   TX_ACTION_DOCTOR
 } tx_command_kind;
-typedef enum { TX_EMIT_IR, TX_EMIT_PLAN, TX_EMIT_CUDA, TX_EMIT_PTX, TX_EMIT_CUBIN, TX_EMIT_DOT } tx_emit;
 
 // `name=value`, or with no name just `value`.
 typedef struct {
@@ -36,11 +35,7 @@ typedef struct {
 tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *words);
 const char *tx_help(tx_context *context);
 
-// `error: ` and the rest, with TX_ERROR_USAGE.
-_Noreturn void tx_fail_usage(tx_context *context, const char *format, ...) TX_PRINTF(2);
-
 // A line of hint for an unknown name: the nearest of `names`, or else a list of them.
-typedef TX_VECTOR(const char *) tx_names;
 const char *tx_name_hint(tx_context *context, const char *wanted, tx_names names);
 // With commas between them, and cut short if there are many.
 const char *tx_name_list(tx_context *context, tx_names names);

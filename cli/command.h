@@ -2,10 +2,7 @@
 // can go wrong.
 #pragma once
 
-#include "base/writer.h"
 #include "cli/arguments.h"
-#include "runtime/formats/files.h"
-#include "runtime/inspect.h"
 
 typedef struct {
   tx_context *context;

@@ -1,5 +1,4 @@
 // --doctor: what was found on this machine, and what to do about the rest.
-#include "base/work.h"
 #include "cli/command.h"
 #include "cli/table.h"
 
@@ -27,8 +26,8 @@ void tx_command_doctor(tx_command *command) {
     tx_table_add(&table, "NVRTC\tok\t%d.%d, %s", machine.nvrtc_major, machine.nvrtc_minor,
                  machine.nvrtc_path);
   add_problem(&table, "GPU", machine.gpu_problem);
-  for (int k = 0; k < machine.gpu_count; k++)
-    add_gpu(&table, k, &machine.gpus[k]);
+  for (int k = 0; k < machine.gpus.count; k++)
+    add_gpu(&table, k, &machine.gpus.items[k]);
   if (!add_problem(&table, "cache", machine.cache_problem))
     tx_table_add(&table, "cache\tok\t%s, %lld entries, %s of at most %s", machine.cache_directory,
                  (long long)machine.cache_entries,

@@ -1,6 +1,5 @@
 // Tensors written on the command line: a number, or nested lists of them.
-#include "runtime/check/tensor.h"
-#include "runtime/formats/files.h"
+#include "cli/tensor_text.h"
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -43,13 +42,13 @@ bool tx_looks_literal(const char *text) {
 }
 
 static _Noreturn void malformed(const parser *in, const char *expected) {
-  tx_fail(in->context, TX_ERROR_USAGE, "error: the literal for `%s` is malformed: expected %s at %s",
-          in->name, expected, *in->at ? tx_format(in->context, "`%.*s`", LONGEST_QUOTE, in->at) : "its end");
+  TX_MISUSE(in->context, "the literal for `%s` is malformed: expected %s at %s", in->name, expected,
+            *in->at ? tx_format(in->context, "`%.*s`", LONGEST_QUOTE, in->at) : "its end");
 }
 
 static _Noreturn void ragged(const parser *in) {
-  tx_fail(in->context, TX_ERROR_PROGRAM,
-          "error: the literal for `%s` is ragged: its rows differ in length or depth", in->name);
+  TX_REFUSE(in->context, TX_ERROR_PROGRAM,
+            "the literal for `%s` is ragged: its rows differ in length or depth", in->name);
 }
 
 static bool accept(parser *in, char mark) {
@@ -88,8 +87,8 @@ static tx_scalar parse_number(parser *in) {
   uint64_t magnitude, limit = real < 0 ? -(uint64_t)tx_type_lowest(in->type).integer
                                        : (uint64_t)tx_type_highest(in->type).integer;
   if (!read_magnitude(word, real, &magnitude) || magnitude > limit)
-    tx_fail(in->context, TX_ERROR_PROGRAM, "error: `%s` is %s, which cannot hold %s", in->name,
-            tx_type_name(in->type), word);
+    TX_REFUSE(in->context, TX_ERROR_PROGRAM, "`%s` is %s, which cannot hold %s", in->name,
+              tx_type_name(in->type), word);
   return (tx_scalar){.integer = (int64_t)(real < 0 ? -magnitude : magnitude)};
 }
 
@@ -106,8 +105,8 @@ static void parse_value(parser *in, int depth) {
     return;
   }
   if (depth == TX_MAX_RANK)
-    tx_fail(in->context, TX_ERROR_PROGRAM, "error: the literal for `%s` has more than %d dimensions",
-            in->name, TX_MAX_RANK);
+    TX_REFUSE(in->context, TX_ERROR_PROGRAM, "the literal for `%s` has more than %d dimensions", in->name,
+              TX_MAX_RANK);
   int64_t length = 0;
   while (!accept(in, ']')) {
     parse_value(in, depth + 1);

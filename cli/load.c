@@ -1,7 +1,6 @@
 // From the arguments to a program with all its inputs bound.
 #include "cli/command.h"
-#include "ir/check/input_ranges.h"
-#include "runtime/check/tensor.h"
+#include "cli/tensor_text.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,7 +17,7 @@ static tx_status compile_standard_input(tx_command *command, tx_options options)
   while (!feof(stdin) && !ferror(stdin))
     tx_write_bytes(&source, piece, fread(piece, 1, sizeof piece, stdin));
   if (ferror(stdin))
-    tx_fail_usage(command->context, "cannot read standard input: %s", strerror(errno));
+    TX_MISUSE(command->context, "cannot read standard input: %s", strerror(errno));
   options.path = "<stdin>";
   return tx_compile(tx_written(&source), source.length, &options, &command->program);
 }
@@ -26,7 +25,7 @@ static tx_status compile_standard_input(tx_command *command, tx_options options)
 static void compile(tx_command *command) {
   const tx_arguments *arguments = &command->arguments;
   if (tx_is_binary_format(tx_file_format_of(arguments->path)))
-    tx_fail_usage(command->context, "%s is data, not a program\nhint: -i binds data", arguments->path);
+    TX_MISUSE(command->context, "%s is data, not a program\nhint: -i binds data", arguments->path);
   tx_options options = {.size = sizeof options,
                         .device = arguments->device,
                         .tune = arguments->tune,
@@ -49,12 +48,10 @@ static tx_info find_input(const tx_command *command, const char *name) {
       return info;
     TX_PUSH(command->context, names, info.name);
   }
-  const tx_declaration *declarations = tx_module_declarations(tx_inspect_module(command->program), &count);
-  for (int k = 0; k < count; k++)
-    if (strcmp(declarations[k].name, name) == 0)
-      tx_fail_usage(command->context, "`%s` is not an input\nhint: -D sets sizes and types", name);
-  tx_fail_usage(command->context, "the program has no input `%s`%s", name,
-                tx_name_hint(command->context, name, names));
+  if (tx_inspect_is_definable(command->program, name))
+    TX_MISUSE(command->context, "`%s` is not an input\nhint: -D sets sizes and types", name);
+  TX_MISUSE(command->context, "the program has no input `%s`%s", name,
+            tx_name_hint(command->context, name, names));
 }
 
 static void bind_tensor(const tx_command *command, const tx_tensor *tensor) {
@@ -71,8 +68,8 @@ static void bind_named(const tx_command *command, const tx_assignment *input) {
   }
   tx_info info = find_input(command, input->name);
   if (info.role == TX_ROLE_GROUP)
-    tx_fail_usage(command->context, "`%s` is a group, which takes a file or a folder of shards, not `%s`",
-                  info.name, input->value);
+    TX_MISUSE(command->context, "`%s` is a group, which takes a file or a folder of shards, not `%s`",
+              info.name, input->value);
   tx_tensor tensor = tx_parse_literal(command->context, info.name, info.dtype, input->value);
   bind_tensor(command, &tensor);
 }
@@ -93,50 +90,21 @@ void tx_command_load(tx_command *command) {
     tx_inspect_force_schedule(command->program, arguments->schedule);
 }
 
-static bool needs_value(const tx_command *command, const tx_parameter *parameter) {
-  return !parameter->group && parameter->kind != TX_PARAMETER_STATE && !parameter->has_default &&
-         !tx_inspect_is_bound(command->program, parameter->name);
-}
-
 // Someone who gives real data and forgets a part of it does not want an answer made of noise.
-static void announce_random(const tx_command *command, tx_names names) {
-  const tx_arguments *arguments = &command->arguments;
-  const char *list = tx_name_list(command->context, names), *verb = names.count == 1 ? "is" : "are";
-  TX_EACH (input, arguments->inputs)
-    if (is_file(input) && !arguments->seeded)
-      tx_fail_usage(command->context,
-                    "%s %s not bound%s\nhint: add `-i %s=FILE`, or `--seed 0` for random values", list, verb,
-                    tx_inspect_absence(command->context, command->program, names.items[0]), names.items[0]);
-  tx_say(tx_format(command->context, "note: %s %s random (--seed %" PRIu64 ")", list, verb, arguments->seed));
-}
-
 void tx_command_bind_rest(tx_command *command) {
   tx_context *context = command->context;
-  const int64_t *sizes;
-  const tx_graph *graph = tx_inspect_graph(context, command->program, &sizes);
-  const tx_parameter *parameters = graph->parameters.items;
-  int count = graph->parameters.count;
-  bool *random = TX_NEW_ARRAY(context, bool, count);
-  tx_names names = {0};
-  for (int k = 0; k < count; k++)
-    if ((random[k] = needs_value(command, &parameters[k])))
-      TX_PUSH(context, names, parameters[k].name);
+  const tx_arguments *arguments = &command->arguments;
+  const char *hint = "";
+  tx_names names = tx_inspect_unbound(context, command->program, &hint);
   if (names.count == 0)
     return;
-  announce_random(command, names);
-
-  const void **integers = TX_NEW_ARRAY(context, const void *, count);
-  for (int k = 0; k < count; k++)
-    if (!random[k] && !parameters[k].group && !tx_is_float(parameters[k].stage->type))
-      integers[k] = tx_inspect_host_value(context, command->program, &parameters[k]);
-  const tx_interval *ranges = tx_random_ranges(context, graph, sizes, random, integers);
-  // Binding may replace the graph, so all is made before any is bound.
-  TX_VECTOR(tx_tensor) tensors = {0};
-  for (int k = 0; k < count; k++)
-    if (random[k]) {
-      TX_PUSH(context, tensors, tx_tensor_for(context, parameters[k].name, parameters[k].stage, sizes));
-      tx_fill_random(&tensors.items[tensors.count - 1], command->arguments.seed, ranges[k]);
-    }
-  TX_EACH (tensor, tensors)
-    bind_tensor(command, tensor);
+  const char *list = tx_name_list(context, names), *verb = names.count == 1 ? "is" : "are";
+  TX_EACH (input, arguments->inputs)
+    if (is_file(input) && !arguments->seeded)
+      TX_MISUSE(context, "%s %s not bound%s\nhint: add `-i %s=FILE`, or `--seed 0` for random values", list,
+                verb, hint, names.items[0]);
+  tx_say(tx_format(context, "note: %s %s random (--seed %" PRIu64 ")", list, verb, arguments->seed));
+  const tx_tensor *tensors = tx_inspect_random_inputs(context, command->program, arguments->seed);
+  for (int k = 0; k < names.count; k++)
+    bind_tensor(command, &tensors[k]);
 }

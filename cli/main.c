@@ -59,7 +59,7 @@ static void act(void *argument) {
     commit_files();
   if (fwrite(tx_written(&command.out), 1, command.out.length, stdout) < command.out.length ||
       fflush(stdout) != 0)
-    tx_fail_usage(command.context, "cannot write to standard output: %s", strerror(errno));
+    TX_MISUSE(command.context, "cannot write to standard output: %s", strerror(errno));
 }
 
 static int exit_status(tx_status status) {

@@ -1,6 +1,6 @@
 // Tensors as NumPy shows them: the elements that will be seen decide one notation and one width for all.
 // Fewer are seen than by NumPy's default, so that several outputs fit a screen.
-#include "runtime/check/tensor.h"
+#include "cli/tensor_text.h"
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,77 +1,59 @@
 // Figures that both forms of the report show.
 #include "cli/report.h"
-#include "codegen/codegen.h"
+#include <stdlib.h>
+#include <string.h>
 
-// Kernels run one after another, so they share one workspace and one set of counters.
-size_t tx_plan_extra_bytes(const tx_plan *plan) {
-  size_t workspace = 0, counters = 0;
-  TX_EACH (kernel, plan->kernels) {
-    const tx_code *code = tx_emit_kernel(plan, *kernel, (*kernel)->schedules.items);
-    workspace = TX_MAX(workspace, code->workspace_bytes);
-    counters = TX_MAX(counters, code->counter_bytes);
+tx_speed tx_speed_of(const tx_profile *profile, tx_kernel_work work, double microseconds) {
+  double seconds = microseconds * 1e-6;
+  if (seconds <= 0)
+    return (tx_speed){0};
+  return (tx_speed){microseconds, work.bytes / seconds * 1e-9, work.flops / seconds * 1e-12,
+                    fmax(work.bytes / profile->gpu.peak_bytes_per_second, work.arithmetic_seconds) / seconds};
+}
+
+static void add_work(tx_kernel_work *sum, tx_kernel_work part) {
+  sum->bytes += part.bytes;
+  sum->flops += part.flops;
+  sum->arithmetic_seconds += part.arithmetic_seconds;
+  sum->microseconds += part.microseconds;
+}
+
+tx_kernel_work tx_whole_work(const tx_profile *profile) {
+  tx_kernel_work whole = {0};
+  TX_EACH (kernel, profile->kernels)
+    add_work(&whole, kernel->work);
+  return whole;
+}
+
+static tx_line_cost *line_of(tx_context *context, tx_line_costs *lines, tx_span span) {
+  int number = span.source ? tx_span_line(span) : 0;
+  TX_EACH (line, *lines)
+    if (line->span.source == span.source && line->number == number)
+      return line;
+  const char *text = span.source ? tx_span_line_text(context, span) : "";
+  TX_PUSH(context, *lines, (tx_line_cost){span, number, .text = text + strspn(text, " ")});
+  return &lines->items[lines->count - 1];
+}
+
+static int costliest_first(const void *first, const void *second) {
+  const tx_line_cost *a = first, *b = second;
+  if (a->work.microseconds != b->work.microseconds)
+    return a->work.microseconds > b->work.microseconds ? -1 : 1;
+  return a->kernels.items[0] - b->kernels.items[0];
+}
+
+tx_line_costs tx_report_lines(tx_context *context, const tx_profile *profile) {
+  tx_line_costs lines = {0};
+  double total = tx_whole_work(profile).microseconds;
+  for (int k = 0; k < profile->kernels.count; k++) {
+    tx_line_cost *line = line_of(context, &lines, profile->kernels.items[k].span);
+    TX_PUSH(context, line->kernels, k);
+    add_work(&line->work, profile->kernels.items[k].work);
+    line->share = total > 0 ? line->work.microseconds / total : 0;
   }
-  return plan->scratch_bytes + plan->constant_bytes + plan->prepacked_bytes + workspace + counters;
-}
-
-// The rest of a product's kernel runs beside the tensor cores.
-static double arithmetic_seconds(const tx_gpu_facts *gpu, const tx_kernel *kernel) {
-  return kernel->tensor_flops > 0 ? kernel->tensor_flops / gpu->peak_tensor_flops
-                                  : kernel->flops / gpu->peak_flops;
-}
-
-// The share of a kernel's points that these sizes leave, of those that it was planned for.
-static double share_in_use(const tx_kernel *kernel, const int64_t *sizes) {
-  double used = 0, planned = 0;
-  TX_EACH (stage, kernel->stages) {
-    double points = 1;
-    for (int k = 0; k < (*stage)->depth; k++)
-      points *= fmax((double)tx_evaluate_size(tx_extent((*stage)->domain[k]), sizes), 0);
-    used += points;
-    planned += tx_stage_points(*stage);
-  }
-  return used / fmax(planned, 1);
-}
-
-// With no list of kernels, they are the first `count`.
-static tx_speed speed_of(const tx_report *report, const int *kernels, int count, double microseconds) {
-  const tx_gpu_facts *gpu = report->prepared.gpu;
-  tx_speed speed = {.microseconds = microseconds};
-  double seconds = microseconds * 1e-6, arithmetic = 0;
-  for (int k = 0; k < count; k++) {
-    int number = kernels ? kernels[k] : k;
-    const tx_kernel *kernel = report->prepared.plan->kernels.items[number];
-    double share = share_in_use(kernel, report->prepared.sizes);
-    speed.bytes += report->prepared.bytes[number];
-    speed.flops += round(share * kernel->flops);
-    arithmetic += share * arithmetic_seconds(gpu, tx_report_schedule(report, number)->kernel);
-  }
-  if (seconds > 0 && gpu) {
-    speed.gigabytes_per_second = speed.bytes / seconds * 1e-9;
-    speed.teraflops = speed.flops / seconds * 1e-12;
-    speed.roofline = fmax(speed.bytes / gpu->peak_bytes_per_second, arithmetic) / seconds;
-  }
-  return speed;
-}
-
-tx_speed tx_joint_speed(const tx_report *report, const int *kernels, int count) {
-  double microseconds = 0;
-  for (int k = 0; report->timings && k < count; k++)
-    microseconds += report->timings->kernel_us[kernels[k]];
-  return speed_of(report, kernels, count, microseconds);
-}
-
-tx_speed tx_report_speed(const tx_report *report, int kernel) {
-  const tx_timings *timings = report->timings;
-  return kernel < 0 ? speed_of(report, NULL, tx_report_kernel_count(report), timings ? timings->run_us : 0)
-                    : tx_joint_speed(report, &kernel, 1);
-}
-
-tx_speed tx_trial_speed(const tx_report *report, const tx_trial *trial) {
-  return speed_of(report, &trial->kernel, 1, trial->microseconds);
-}
-
-const tx_schedule *tx_report_schedule(const tx_report *report, int kernel) {
-  return &report->prepared.plan->kernels.items[kernel]->schedules.items[report->prepared.schedules[kernel]];
+  if (lines.count > 0)
+    qsort(lines.items, (size_t)lines.count, sizeof *lines.items, costliest_first);
+  return lines;
 }
 
 const char *tx_verdict_name(tx_verdict verdict) {

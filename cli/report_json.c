@@ -50,36 +50,37 @@ static void print(tx_writer *out, const json_t *object) {
   tx_write(out, "%s\n", tx_json_text(out->context, object, JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS)));
 }
 
-static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel *kernel, double flops,
-                             double bytes) {
+static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel_profile *kernel) {
   return append(context, list,
-                json_pack("{ss ss so so so}", "name", kernel->name, "kind", kernel->template->name, "line",
+                json_pack("{ss ss so so so}", "name", kernel->name, "kind", kernel->kind, "line",
                           kernel->span.source ? json_integer(tx_span_line(kernel->span)) : json_null(),
-                          "flops", amount(flops), "bytes", amount(bytes)));
+                          "flops", amount(kernel->work.flops), "bytes", amount(kernel->work.bytes)));
 }
 
-void tx_plan_json(tx_writer *out, const tx_plan *plan) {
+static void append_planned(tx_context *context, json_t *list, tx_kernel_profiles kernels) {
+  TX_EACH (kernel, kernels) {
+    json_t *entry = append_kernel(context, list, kernel);
+    put(context, entry, "reason", json_string(kernel->reason));
+    json_t *schedules = put_list(context, entry, "schedules");
+    TX_EACH (schedule, kernel->schedules)
+      append(context, schedules, json_string(*schedule));
+  }
+}
+
+void tx_plan_json(tx_writer *out, const tx_profile *plan) {
   tx_context *context = out->context;
   json_t *object = tx_json_keep(
-      context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->variant.target.arch),
-                         "launches", plan->launches, "scratch_bytes", (json_int_t)tx_plan_extra_bytes(plan)));
+      context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->arch), "launches",
+                         plan->kernels.count, "scratch_bytes", (json_int_t)plan->scratch_bytes));
   put(context, object, "one_time_bytes", amount((double)plan->prepacked_bytes));
-  json_t *kernels = put_list(context, object, "kernels"),
-         *once = put_list(context, object, "one_time_kernels");
-  TX_EACH (kernel, plan->kernels) {
-    json_t *entry = append_kernel(context, tx_is_one_time(*kernel) ? once : kernels, *kernel,
-                                  (*kernel)->flops, (*kernel)->bytes);
-    put(context, entry, "reason", json_string((*kernel)->reason ? (*kernel)->reason : ""));
-    json_t *schedules = put_list(context, entry, "schedules");
-    TX_EACH (schedule, (*kernel)->schedules)
-      append(context, schedules, json_string(schedule->text));
-  }
+  append_planned(context, put_list(context, object, "kernels"), plan->kernels);
+  append_planned(context, put_list(context, object, "one_time_kernels"), plan->one_time_kernels);
   print(out, object);
 }
 
 static void append_result(tx_context *context, json_t *list, const tx_report *report, int k) {
   const tx_tensor *tensor = &report->results[k];
-  const tx_summary *summary = &report->summaries[k];
+  tx_summary summary = tx_summarise(tensor);
   json_t *entry =
       append(context, list, json_pack("{ss ss}", "name", tensor->name, "type", tx_type_name(tensor->type)));
   json_t *shape = put_list(context, entry, "shape"), *values = put_list(context, entry, "first_values");
@@ -87,11 +88,9 @@ static void append_result(tx_context *context, json_t *list, const tx_report *re
     append(context, shape, json_integer(tensor->shape[axis]));
   for (size_t at = 0; at < TX_MIN(tensor->elements, FIRST_VALUES); at++)
     append(context, values, scalar(context, tensor->type, tx_load_scalar(tensor->type, tensor->data, at)));
-  put(context, entry, "min",
-      tensor->elements ? scalar(context, tensor->type, summary->minimum) : json_null());
-  put(context, entry, "mean", tensor->elements ? real(context, summary->mean) : json_null());
-  put(context, entry, "max",
-      tensor->elements ? scalar(context, tensor->type, summary->maximum) : json_null());
+  put(context, entry, "min", tensor->elements ? scalar(context, tensor->type, summary.minimum) : json_null());
+  put(context, entry, "mean", tensor->elements ? real(context, summary.mean) : json_null());
+  put(context, entry, "max", tensor->elements ? scalar(context, tensor->type, summary.maximum) : json_null());
   if (!report->comparisons)
     return;
   const tx_comparison *found = &report->comparisons[k];
@@ -114,21 +113,22 @@ static void put_speed(tx_context *context, json_t *object, tx_speed speed) {
   put(context, object, "roofline", real(context, speed.roofline));
 }
 
-static void append_trials(tx_context *context, json_t *list, const tx_report *report, int kernel) {
-  for (const tx_trial *trial = report->trials; trial < report->trials + report->trial_count; trial++) {
-    if (trial->kernel != kernel)
-      continue;
+static void append_trials(tx_context *context, json_t *list, const tx_profile *profile,
+                          const tx_kernel_profile *kernel) {
+  for (int k = 0; k < kernel->schedules.count; k++) {
+    const tx_trial *trial = &kernel->trials[k];
     json_t *entry = append(context, list,
-                           json_pack("{si ss ss}", "number", trial->schedule, "schedule", trial->text,
+                           json_pack("{si ss ss}", "number", k, "schedule", kernel->schedules.items[k],
                                      "verdict", tx_verdict_name(trial->verdict)));
     if (trial->verdict == TX_TRIAL_TIMED)
-      put_speed(context, entry, tx_trial_speed(report, trial));
+      put_speed(context, entry, tx_speed_of(profile, kernel->work, trial->microseconds));
     else
       put(context, entry, "problem", json_string(trial->problem));
   }
 }
 
-static void append_line(tx_context *context, json_t *list, const tx_line_cost *line) {
+static void append_line(tx_context *context, json_t *list, const tx_profile *profile,
+                        const tx_line_cost *line) {
   const tx_source *source = line->span.source;
   json_t *entry =
       append(context, list,
@@ -137,46 +137,45 @@ static void append_line(tx_context *context, json_t *list, const tx_line_cost *l
   json_t *kernels = put_list(context, entry, "kernels");
   TX_EACH (kernel, line->kernels)
     append(context, kernels, json_integer(*kernel));
-  put(context, entry, "flops", amount(line->speed.flops));
-  put(context, entry, "bytes", amount(line->speed.bytes));
+  put(context, entry, "flops", amount(line->work.flops));
+  put(context, entry, "bytes", amount(line->work.bytes));
   put(context, entry, "share", real(context, line->share));
-  put_speed(context, entry, line->speed);
+  put_speed(context, entry, tx_speed_of(profile, line->work, line->work.microseconds));
 }
 
-static void put_lines(tx_context *context, json_t *object, const tx_report *report) {
+static void put_lines(tx_context *context, json_t *object, const tx_profile *profile) {
   json_t *list = put_list(context, object, "lines");
-  tx_line_costs lines = tx_report_lines(context, report);
+  tx_line_costs lines = tx_report_lines(context, profile);
   TX_EACH (line, lines)
-    append_line(context, list, line);
+    append_line(context, list, profile, line);
 }
 
 void tx_report_json(tx_writer *out, const tx_report *report) {
   tx_context *context = out->context;
-  const tx_gpu_facts *gpu = report->prepared.gpu;
-  json_t *object =
-      tx_json_keep(context, json_pack("{ss ss? ss?}", "device", report->device, "gpu", gpu ? gpu->name : NULL,
-                                      "arch", gpu ? tx_format(context, "sm_%d", gpu->target.arch) : NULL));
+  const tx_profile *profile = &report->profile;
+  bool on_gpu = profile->arch != 0;
+  json_t *object = tx_json_keep(
+      context, json_pack("{ss ss? ss?}", "device", report->device, "gpu", on_gpu ? profile->gpu.name : NULL,
+                         "arch", on_gpu ? tx_format(context, "sm_%d", profile->arch) : NULL));
   json_t *outputs = put_list(context, object, "outputs"), *kernels = put_list(context, object, "kernels");
   for (int k = 0; k < report->result_count; k++)
     append_result(context, outputs, report, k);
-  for (int k = 0; k < tx_report_kernel_count(report); k++) {
-    tx_speed speed = tx_report_speed(report, k);
-    json_t *entry =
-        append_kernel(context, kernels, report->prepared.plan->kernels.items[k], speed.flops, speed.bytes);
-    put(context, entry, "schedule", json_string(tx_report_schedule(report, k)->text));
-    put(context, entry, "schedule_number", json_integer(report->prepared.schedules[k]));
-    if (report->timings)
-      put_speed(context, entry, speed);
-    if (report->trials)
-      append_trials(context, put_list(context, entry, "trials"), report, k);
+  TX_EACH (kernel, profile->kernels) {
+    json_t *entry = append_kernel(context, kernels, kernel);
+    put(context, entry, "schedule", json_string(kernel->schedules.items[kernel->chosen]));
+    put(context, entry, "schedule_number", json_integer(kernel->chosen));
+    if (profile->timed)
+      put_speed(context, entry, tx_speed_of(profile, kernel->work, kernel->work.microseconds));
+    if (kernel->trials)
+      append_trials(context, put_list(context, entry, "trials"), profile, kernel);
   }
-  if (report->timings)
-    put_lines(context, object, report);
+  if (profile->timed)
+    put_lines(context, object, profile);
   put(context, object, "compile_ms", real(context, report->costs.compile_ms));
   put(context, object, "tune_ms", real(context, report->costs.tune_ms));
-  if (report->timings && gpu)
-    put_speed(context, object, tx_report_speed(report, -1));
-  else if (report->timings)
-    put(context, object, "run_us", real(context, report->timings->run_us));
+  if (profile->timed && on_gpu)
+    put_speed(context, object, tx_speed_of(profile, tx_whole_work(profile), profile->run_us));
+  else if (profile->timed)
+    put(context, object, "run_us", real(context, profile->run_us));
   print(out, object);
 }

@@ -1,6 +1,7 @@
-// A run's report, and a plan, for people.
+// A run's report for people.
 #include "cli/report.h"
 #include "cli/table.h"
+#include "cli/tensor_text.h"
 #include <string.h>
 
 // `[3, 17]`
@@ -37,14 +38,14 @@ static const char *extreme_text(tx_context *context, tx_dtype type, tx_scalar va
 static void print_result(tx_writer *out, const tx_report *report, int k) {
   tx_context *context = out->context;
   const tx_tensor *tensor = &report->results[k];
-  const tx_summary *summary = &report->summaries[k];
+  tx_summary summary = tx_summarise(tensor);
   bool has_spread = tensor->rank > 0 && tensor->elements > 0;
   tx_write(out, "%s: %s%s", tensor->name, tx_tensor_type_text(context, tensor), has_spread ? "\n" : " = ");
   tx_print_tensor(out, tensor);
   if (has_spread)
-    tx_write(out, "min %s, mean %s, max %s\n", extreme_text(context, tensor->type, summary->minimum),
-             extreme_text(context, TX_F64, (tx_scalar){.real = summary->mean}),
-             extreme_text(context, tensor->type, summary->maximum));
+    tx_write(out, "min %s, mean %s, max %s\n", extreme_text(context, tensor->type, summary.minimum),
+             extreme_text(context, TX_F64, (tx_scalar){.real = summary.mean}),
+             extreme_text(context, tensor->type, summary.maximum));
   if (report->comparisons)
     print_comparison(out, tensor, &report->comparisons[k]);
   tx_write(out, "\n");
@@ -57,38 +58,36 @@ static void add_speed(tx_table *table, tx_speed speed) {
                speed.teraflops, 100 * speed.roofline);
 }
 
-static void add_work(tx_table *table, const tx_report *report, int kernel) {
-  tx_speed speed = tx_report_speed(report, kernel);
-  tx_table_add(table, "%s\t%s", tx_quantity_text(table->context, speed.bytes, "B"),
-               tx_quantity_text(table->context, speed.flops, "FLOP"));
-  if (report->timings)
-    add_speed(table, speed);
+static void add_work(tx_table *table, const tx_profile *profile, tx_kernel_work work, double microseconds) {
+  tx_table_add(table, "%s\t%s", tx_quantity_text(table->context, work.bytes, "B"),
+               tx_quantity_text(table->context, work.flops, "FLOP"));
+  if (profile->timed)
+    add_speed(table, tx_speed_of(profile, work, microseconds));
 }
 
-static void print_kernels(tx_writer *out, const tx_report *report) {
-  tx_table table = {.context = out->context, .alignment = report->timings ? "<<>>>>>>><" : "<<>>><"};
+static void print_kernels(tx_writer *out, const tx_profile *profile) {
+  tx_table table = {.context = out->context, .alignment = profile->timed ? "<<>>>>>>><" : "<<>>><"};
   tx_table_add(&table, "kernel\tkind\tline\tmemory\tarithmetic\t%sschedule",
-               report->timings ? SPEED_HEADINGS "\t" : "");
-  for (int k = 0; k < tx_report_kernel_count(report); k++) {
-    const tx_kernel *kernel = report->prepared.plan->kernels.items[k];
-    tx_table_add(&table, "%s\t%s\t%s", kernel->name, kernel->template->name,
+               profile->timed ? SPEED_HEADINGS "\t" : "");
+  TX_EACH (kernel, profile->kernels) {
+    tx_table_add(&table, "%s\t%s\t%s", kernel->name, kernel->kind,
                  kernel->span.source ? tx_format(out->context, "%d", tx_span_line(kernel->span)) : "");
-    add_work(&table, report, k);
-    tx_table_add(&table, "%s", tx_report_schedule(report, k)->text);
+    add_work(&table, profile, kernel->work, kernel->work.microseconds);
+    tx_table_add(&table, "%s", kernel->schedules.items[kernel->chosen]);
   }
-  if (tx_report_kernel_count(report) > 1) {
+  if (profile->kernels.count > 1) {
     tx_table_add(&table, "whole program\t\t");
-    add_work(&table, report, -1);
+    add_work(&table, profile, tx_whole_work(profile), profile->run_us);
     tx_table_add(&table, "%s", "");
   }
   tx_table_print(out, &table);
   tx_write(out, "\n");
 }
 
-static void print_lines(tx_writer *out, const tx_report *report) {
+static void print_lines(tx_writer *out, const tx_profile *profile) {
   tx_context *context = out->context;
-  tx_line_costs lines = tx_report_lines(context, report);
-  if (lines.count == tx_report_kernel_count(report)) // it would only repeat the table of kernels
+  tx_line_costs lines = tx_report_lines(context, profile);
+  if (lines.count == profile->kernels.count) // it would only repeat the table of kernels
     return;
   tx_table table = {.context = context, .alignment = "<>>>>>><"};
   tx_table_add(&table, "line\tkernels\tshare\ttotal us\tGB/s\tTFLOP/s\troofline\tsource");
@@ -99,57 +98,51 @@ static void print_lines(tx_writer *out, const tx_report *report) {
         source ? tx_format(context, "%s:%d", tx_printable(context, basename(source->path)), line->number)
                : "",
         line->kernels.count, 100 * line->share);
-    add_speed(&table, line->speed);
+    add_speed(&table, tx_speed_of(profile, line->work, line->work.microseconds));
     tx_table_add(&table, "%s", line->text);
   }
   tx_table_print(out, &table);
   tx_write(out, "\n");
 }
 
-static void print_trials(tx_writer *out, const tx_report *report) {
+static void add_trial(tx_table *table, const tx_profile *profile, const tx_kernel_profile *kernel, int k) {
+  const tx_trial *trial = &kernel->trials[k];
+  tx_table_add(table, "%s\t%d\t%s", k > 0 ? "" : kernel->name, k, kernel->schedules.items[k]);
+  if (trial->verdict == TX_TRIAL_TIMED) {
+    add_speed(table, tx_speed_of(profile, kernel->work, trial->microseconds));
+    tx_table_add(table, "%s", k == kernel->chosen ? "in use" : "");
+  } else {
+    tx_table_add(table, "\t\t\t\t%s: %.*s", tx_verdict_name(trial->verdict),
+                 (int)strcspn(trial->problem, "\t\n"), trial->problem);
+  }
+}
+
+static void print_trials(tx_writer *out, const tx_profile *profile) {
   tx_table table = {.context = out->context, .alignment = "<><>>>><"};
   tx_table_add(&table, "kernel\tK\tschedule\t" SPEED_HEADINGS "\t");
-  for (const tx_trial *trial = report->trials; trial < report->trials + report->trial_count; trial++) {
-    bool continues = trial > report->trials && trial[-1].kernel == trial->kernel;
-    tx_table_add(&table, "%s\t%d\t%s",
-                 continues ? "" : report->prepared.plan->kernels.items[trial->kernel]->name, trial->schedule,
-                 trial->text);
-    if (trial->verdict == TX_TRIAL_TIMED) {
-      add_speed(&table, tx_trial_speed(report, trial));
-      tx_table_add(&table, "%s",
-                   report->prepared.schedules[trial->kernel] == trial->schedule ? "in use" : "");
-    } else {
-      tx_table_add(&table, "\t\t\t\t%s: %.*s", tx_verdict_name(trial->verdict),
-                   (int)strcspn(trial->problem, "\t\n"), trial->problem);
-    }
-  }
+  TX_EACH (kernel, profile->kernels)
+    for (int k = 0; k < kernel->schedules.count; k++)
+      add_trial(&table, profile, kernel, k);
   tx_table_print(out, &table);
   tx_write(out, "\n");
 }
 
-// To a user, scratch is also what the kernels' code asks for, which the plan itself cannot know.
-void tx_plan_text(tx_writer *out, const tx_plan *plan) {
-  tx_plan shown = *plan;
-  shown.scratch_bytes = tx_plan_extra_bytes(plan);
-  tx_print_plan(out, &shown);
-}
-
 void tx_report_text(tx_writer *out, const tx_report *report) {
+  const tx_profile *profile = &report->profile;
   for (int k = 0; k < report->result_count; k++)
     print_result(out, report, k);
-  if (tx_report_kernel_count(report))
-    print_kernels(out, report);
-  if (report->timings)
-    print_lines(out, report);
-  if (report->trial_count)
-    print_trials(out, report);
-  const tx_gpu_facts *gpu = report->prepared.gpu;
-  if (gpu)
-    tx_write(out, "%s (%s, sm_%d): compiled in %.0f ms, tuned in %.0f ms", report->device, gpu->name,
-             gpu->target.arch, report->costs.compile_ms, report->costs.tune_ms);
+  if (profile->kernels.count)
+    print_kernels(out, profile);
+  if (profile->timed)
+    print_lines(out, profile);
+  if (profile->kernels.count && profile->kernels.items->trials)
+    print_trials(out, profile);
+  if (profile->arch)
+    tx_write(out, "%s (%s, sm_%d): compiled in %.0f ms, tuned in %.0f ms", report->device, profile->gpu.name,
+             profile->arch, report->costs.compile_ms, report->costs.tune_ms);
   else
     tx_write(out, "%s (the reference evaluator): no kernels", report->device);
-  if (report->timings)
-    tx_write(out, "; a run takes %.2f us", report->timings->run_us);
+  if (profile->timed)
+    tx_write(out, "; a run takes %.2f us", profile->run_us);
   tx_write(out, "\n");
 }

@@ -18,31 +18,36 @@ static destination *destination_at(tx_command *command, destinations *files, con
     if (strcmp(file->path, path) == 0)
       return file;
   if (tx_file_format_of(path) == TX_FORMAT_NONE)
-    tx_fail_usage(command->context,
-                  "cannot tell a format from `%s`\nhint: end it in .npy, .npz or .safetensors, or for text "
-                  "in .csv, .tsv or .txt",
-                  path);
+    TX_MISUSE(command->context,
+              "cannot tell a format from `%s`\nhint: end it in .npy, .npz or .safetensors, or for text "
+              "in .csv, .tsv or .txt",
+              path);
   TX_PUSH(command->context, *files,
           (destination){path, tx_atomic_open(&command->writes, path),
                         TX_NEW_ARRAY(command->context, bool, result_count)});
   return &files->items[files->count - 1];
 }
 
-static void check_fits_text(tx_context *context, const tx_graph *graph, const destination *file) {
-  for (int k = 0; k < graph->results.count; k++) {
-    const tx_result *result = &graph->results.items[k];
-    if (file->takes[k] && result->stage->rank > 2)
-      tx_fail_usage(context, "`%s` has %d dimensions, and %s can hold at most 2\nhint: use a .npy file",
-                    result->name, result->stage->rank, file->path);
+static tx_info result_info(const tx_command *command, int index) {
+  tx_info info = {.size = sizeof info};
+  tx_command_require(command, tx_output_info(command->program, index, &info));
+  return info;
+}
+
+static void check_fits_text(const tx_command *command, const destination *file, int result_count) {
+  for (int k = 0; k < result_count; k++) {
+    tx_info result = result_info(command, k);
+    if (file->takes[k] && result.rank > 2)
+      TX_MISUSE(command->context, "`%s` has %d dimensions, and %s can hold at most 2\nhint: use a .npy file",
+                result.name, result.rank, file->path);
   }
 }
 
-static destinations open_destinations(tx_command *command) {
+static destinations open_destinations(tx_command *command, int result_count) {
   tx_context *context = command->context;
   tx_names names = {0};
-  const tx_graph *graph = tx_inspect_graph(context, command->program, NULL);
-  TX_EACH (result, graph->results)
-    TX_PUSH(context, names, result->name);
+  for (int k = 0; k < result_count; k++)
+    TX_PUSH(context, names, tx_format(context, "%s", result_info(command, k).name));
   destinations files = {0};
   TX_EACH (output, command->arguments.outputs) {
     destination *file = destination_at(command, &files, output->value, names.count);
@@ -53,14 +58,14 @@ static destinations open_destinations(tx_command *command) {
       taken += file->takes[k] |= match;
     }
     if (output->name && matches == 0)
-      tx_fail_usage(context, "the program has no output or state `%s`%s", output->name,
-                    tx_name_hint(context, output->name, names));
+      TX_MISUSE(context, "the program has no output or state `%s`%s", output->name,
+                tx_name_hint(context, output->name, names));
     tx_file_format format = tx_file_format_of(file->path);
     if (taken > 1 && (format == TX_FORMAT_NPY || tx_is_text_format(format)))
-      tx_fail_usage(context, "%s can hold one tensor, not %d\nhint: write `-o %s=%s`, or use a .npz file",
-                    file->path, taken, names.items[0], file->path);
+      TX_MISUSE(context, "%s can hold one tensor, not %d\nhint: write `-o %s=%s`, or use a .npz file",
+                file->path, taken, names.items[0], file->path);
     if (tx_is_text_format(format))
-      check_fits_text(context, graph, file);
+      check_fits_text(command, file, result_count);
   }
   return files;
 }
@@ -76,33 +81,14 @@ static void save(tx_context *context, const destination *file, const tx_report *
   tx_atomic_write_tensors(file->output, tx_file_format_of(file->path), saved.items, saved.count);
 }
 
-static void fetch_results(const tx_command *command, tx_report *report) {
-  tx_context *context = command->context;
-  tx_command_require(command, tx_output_count(command->program, &report->result_count));
-  tx_tensor *results = TX_NEW_ARRAY(context, tx_tensor, report->result_count);
-  tx_summary *summaries = TX_NEW_ARRAY(context, tx_summary, report->result_count);
-  for (int k = 0; k < report->result_count; k++) {
-    tx_info info = {.size = sizeof info};
-    tx_command_require(command, tx_output_info(command->program, k, &info));
-    results[k] = tx_tensor_new(context, info.name, info.dtype, info.rank, info.shape);
-    tx_command_require(command,
-                       tx_fetch(command->program, info.name, results[k].data, tx_tensor_bytes(&results[k])));
-    summaries[k] = tx_summarise(&results[k]);
+static const tx_tensor *fetch_results(const tx_command *command, int count) {
+  tx_tensor *results = TX_NEW_ARRAY(command->context, tx_tensor, count);
+  for (int k = 0; k < count; k++) {
+    tx_info info = result_info(command, k);
+    results[k] = tx_tensor_new(command->context, info.name, info.dtype, info.rank, info.shape);
+    tx_command_require(command, tx_fetch(command->program, info.name, results[k].data, info.bytes));
   }
-  report->results = results;
-  report->summaries = summaries;
-}
-
-static tx_reference reference_of(const tx_command *command) {
-  tx_reference reference = {
-      .steps = command->arguments.steps, .tf32 = tx_inspect_tf32(command->program), .finds_spoilers = true};
-  const tx_graph *graph = tx_inspect_graph(command->context, command->program, &reference.sizes);
-  const void **parameters = TX_NEW_ARRAY(command->context, const void *, graph->parameters.count);
-  for (int k = 0; k < graph->parameters.count; k++)
-    parameters[k] = tx_inspect_host_value(command->context, command->program, &graph->parameters.items[k]);
-  reference.graph = graph;
-  reference.parameters = parameters;
-  return reference;
+  return results;
 }
 
 static void warn_of_spoiler(tx_context *context, const char *result, const tx_comparison *found) {
@@ -119,11 +105,12 @@ static void warn_of_spoiler(tx_context *context, const char *result, const tx_co
                         "keep it whole with `f32(...)`, or use it in the statement that computes it"));
 }
 
-static void check(tx_command *command, const tx_reference *reference, tx_report *report) {
-  if (!report->prepared.gpu)
+static void check(tx_command *command, tx_report *report) {
+  if (!report->profile.arch)
     tx_say("note: the CPU runs the reference itself, so --check has no kernels to judge");
   tx_show_progress(NULL, "running the reference", 0, 1);
-  report->comparisons = tx_check_results(command->context, reference, report->results);
+  report->comparisons =
+      tx_inspect_check(command->context, command->program, command->arguments.steps, report->results);
   tx_show_progress(NULL, "running the reference", 1, 1);
   tx_names wrong = {0};
   for (int k = 0; k < report->result_count; k++) {
@@ -147,32 +134,30 @@ static void take_steps(const tx_command *command) {
   }
 }
 
-static void measure(const tx_command *command, tx_report *report) {
-  const tx_arguments *arguments = &command->arguments;
-  if (arguments->bench) {
-    tx_timings timings = tx_inspect_timings(command->context, command->program);
-    report->timings = tx_duplicate(command->context, &timings, 1, sizeof timings);
-  }
-  if (arguments->schedules && report->prepared.gpu)
-    report->trials = tx_inspect_trials(command->context, command->program, &report->trial_count);
-  else if (arguments->schedules)
+static void measure(const tx_command *command, tx_profile *profile) {
+  if (command->arguments.bench)
+    tx_inspect_timings(command->context, command->program, profile);
+  if (command->arguments.schedules && profile->arch)
+    tx_inspect_trials(command->context, command->program, profile);
+  else if (command->arguments.schedules)
     tx_say("note: the CPU has no kernels, so --schedules has nothing to list");
 }
 
 void tx_command_run(tx_command *command) {
+  tx_report report = {0};
   tx_command_load(command);
-  destinations files = open_destinations(command);
+  tx_command_require(command, tx_output_count(command->program, &report.result_count));
+  destinations files = open_destinations(command, report.result_count);
   tx_command_bind_rest(command);
-  tx_reference reference = command->arguments.check ? reference_of(command) : (tx_reference){0};
 
-  tx_report report = {.prepared = tx_inspect_prepared(command->context, command->program)};
+  report.profile = tx_inspect_prepared(command->context, command->program);
   report.device = tx_device(command->program);
   report.costs = tx_inspect_costs(command->program);
   take_steps(command);
-  fetch_results(command, &report);
-  measure(command, &report);
+  report.results = fetch_results(command, report.result_count);
+  measure(command, &report.profile);
   if (command->arguments.check)
-    check(command, &reference, &report);
+    check(command, &report);
 
   if (!command->check_failure)
     TX_EACH (file, files)

@@ -13,7 +13,8 @@ static bool is_standard_output(const char *path) {
 void tx_command_save(tx_command *command) {
   const char *path = command->arguments.save;
   tx_command_load(command);
-  tx_saving saving = tx_inspect_save(&command->writes, command->program, path);
+  tx_saving saving = {command->program, &command->writes, .path = path};
+  tx_inspect_save(&saving);
   if (is_standard_output(path)) // the summary would become a part of the file, and spoil it
     return;
   const char *kernels = saving.arch ? tx_format(command->context, "%d variant%s for sm_%d", saving.variants,

@@ -1,118 +1,95 @@
-// What the command and the tests may know of a program beyond tx.h. These fail through `context`, and their
-// results last until it is released or the program's definitions or shapes change, whichever is first.
+// What the command and the tests may know of a program beyond tx.h, as plain data: no graph, plan or kernel.
+// These fail through `context`, and their results last until it is released or the program's definitions or
+// shapes change, whichever is first.
 #pragma once
 
-#include "frontend/frontend.h"
-#include "ir/plan/plan.h"
+#include "runtime/check/check.h"
 #include "runtime/formats/files.h"
+#include "runtime/formats/json.h"
+#include "runtime/tune/tuner.h"
 
-const tx_module *tx_inspect_module(const tx_program *program);
+typedef TX_VECTOR(const char *) tx_names;
 
-// By the options, or by those that it was saved with.
-bool tx_inspect_tf32(const tx_program *program);
+tx_costs tx_inspect_costs(const tx_program *program);
+bool tx_inspect_is_definable(const tx_program *program, const char *name);
+// From now on every kernel uses its schedule `number`, modulo how many it has, and nothing is tuned.
+void tx_inspect_force_schedule(tx_program *program, int number);
 
-// Whether a parameter of the graph, or a group, has been bound.
-bool tx_inspect_is_bound(const tx_program *program, const char *name);
+// ---- Data. The shapes must have been resolved, as by tx_output_count.
 
-// For a parameter that is not bound, a line of hint on the file that lacks it; or "".
-const char *tx_inspect_absence(tx_context *context, const tx_program *program, const char *name);
+// The inputs that need a value and have none. `hint` is a line on the file that lacks the first, or "".
+tx_names tx_inspect_unbound(tx_context *context, const tx_program *program, const char **hint);
+// A tensor for each of those, with integers that keep the subscripts that depend on them in range.
+const tx_tensor *tx_inspect_random_inputs(tx_context *context, const tx_program *program, uint64_t seed);
+// Holds each result of so many runs against the reference evaluator's.
+const tx_comparison *tx_inspect_check(tx_context *context, const tx_program *program, int64_t steps,
+                                      const tx_tensor *results);
 
-// The graph under the present bindings, and the value of each of its bounded sizes. `sizes` may be NULL.
-tx_graph *tx_inspect_graph(tx_context *context, tx_program *program, const int64_t **sizes);
+// ---- Without running. An `arch` of 0 means the program's GPU if there is one, else sm_90.
 
-// What a parameter of that graph is bound to on the host, or its default, in its type; else NULL.
-const void *tx_inspect_host_value(tx_context *context, tx_program *program, const tx_parameter *parameter);
+typedef enum { TX_EMIT_IR, TX_EMIT_PLAN, TX_EMIT_CUDA, TX_EMIT_PTX, TX_EMIT_CUBIN, TX_EMIT_DOT } tx_emit;
 
-// ---- Without running ----
+// Code is one module with all the kernels, each under its first schedule or the forced one.
+void tx_inspect_emit(tx_writer *out, tx_program *program, tx_emit what, int arch);
 
-enum { TX_OLDEST_ARCH = 75 };
-
-// The plan for the present sizes. An `arch` of 0 means the program's GPU if there is one, else sm_90.
-const tx_plan *tx_inspect_plan(tx_context *context, tx_program *program, int arch);
-
-typedef enum { TX_FORM_CUDA, TX_FORM_PTX, TX_FORM_CUBIN } tx_form;
-
-// All of a plan's kernels, each under its first schedule or the forced one, as one module.
-const char *tx_inspect_code(tx_context *context, tx_program *program, const tx_plan *plan, tx_form form,
-                            size_t *bytes);
-
+// tx_save, into writes that the caller commits, or abandons on a signal. It fills in what follows the path.
 typedef struct {
+  tx_program *program;
+  tx_atomic_writes *writes;
+  const char *path;
   int arch, variants; // zeros on the CPU
   size_t bytes;
 } tx_saving;
 
-// tx_save, as an atomic write that the caller commits, or abandons on a signal.
-tx_saving tx_inspect_save(tx_atomic_writes *writes, tx_program *program, const char *path);
+void tx_inspect_save(tx_saving *saving);
 
-// ---- Once prepared ----
+// ---- Kernels
 
-// Times add up over all that the program has prepared, and do not overlap.
+// What a kernel does at the present sizes. That of several adds up.
 typedef struct {
-  double compile_ms;  // from source to loaded kernels: parsing, lowering, planning, NVRTC or the cache
-  double tune_ms;     // compiling and timing candidates
-  double startup_ms;  // loading the driver and making the context
-  double allocate_ms; // allocating buffers and uploading weights
-  int variants;       // prepared
-  int compilations;   // calls of NVRTC
-} tx_costs;
-
-tx_costs tx_inspect_costs(const tx_program *program);
+  double bytes, flops;
+  double arithmetic_seconds; // at the GPU's peak rate
+  double microseconds;       // once it is timed
+} tx_kernel_work;
 
 typedef struct {
-  char name[128];
-  tx_target target;
-  size_t memory_bytes, l2_bytes;
-  double peak_bytes_per_second;
-  double peak_flops;        // of f32 multiply-adds outside the tensor cores, each counted as two
-  double peak_tensor_flops; // likewise on them, with dense 16-bit operands and f32 sums
-} tx_gpu_facts;
+  const char *name, *kind;
+  const char *reason; // why it is a kernel of its own, or ""
+  tx_span span;
+  tx_kernel_work work;
+  tx_names schedules;
+  int chosen;
+  const tx_trial *trials; // for each schedule, once they are tried
+} tx_kernel_profile;
+
+typedef TX_VECTOR(tx_kernel_profile) tx_kernel_profiles;
 
 typedef struct {
-  const tx_gpu_facts *gpu; // NULL on the CPU, which has no plan either
-  const tx_plan *plan;
-  const int *schedules; // for each kernel, the position of the chosen one among its own
-  const int64_t *sizes; // the bounded ones, where the plan has only their ranges
-  const double *bytes;  // that each kernel touches at those sizes
-} tx_prepared;
-
-// Prepares the program if need be.
-tx_prepared tx_inspect_prepared(tx_context *context, tx_program *program);
-
-// Medians with a cold L2 and without host transfers. Outputs and states are left as they were.
-typedef struct {
+  int arch; // 0 on the CPU, which has no kernels
+  tx_gpu_facts gpu;
+  tx_kernel_profiles kernels, one_time_kernels;
+  size_t scratch_bytes, prepacked_bytes; // only from tx_inspect_plan; the first is all beyond the tensors
+  bool timed;
   double run_us;
-  const double *kernel_us; // for each kernel of a run; NULL on the CPU
-} tx_timings;
+} tx_profile;
 
-tx_timings tx_inspect_timings(tx_context *context, tx_program *program);
+// As planned, with each bounded size at the top of its bucket.
+tx_profile tx_inspect_plan(tx_context *context, tx_program *program, int arch);
+// As they run. Prepares the program if need be.
+tx_profile tx_inspect_prepared(tx_context *context, tx_program *program);
+// These add to that. Times are typical ones, with a cold L2 and without host transfers, and taking them
+// leaves outputs and states as they were.
+void tx_inspect_timings(tx_context *context, tx_program *program, tx_profile *profile);
+void tx_inspect_trials(tx_context *context, tx_program *program, tx_profile *profile);
 
-// ---- Schedules ----
-
-// From now on every kernel uses its schedule `number`, modulo how many it has, and nothing is tuned.
-void tx_inspect_force_schedule(tx_program *program, int number);
-
-typedef enum { TX_TRIAL_TIMED, TX_TRIAL_FAILED, TX_TRIAL_DISAGREED, TX_TRIAL_SKIPPED } tx_verdict;
-
-typedef struct {
-  int kernel, schedule; // positions in the prepared plan and in that kernel
-  const char *text;     // from tx_schedule_text
-  tx_verdict verdict;
-  const char *problem; // unless it was timed
-  double microseconds;
-} tx_trial;
-
-// Tries every schedule of a run's kernels as the tuner would, but to the end and past the cache of results.
-const tx_trial *tx_inspect_trials(tx_context *context, tx_program *program, int *count);
-
-// ---- The machine ----
+// ---- The machine
 
 // Each `problem` is NULL if all is well, else one line that says what is wrong and what to do about it.
 typedef struct {
   const char *driver_problem;
   int driver_version; // 12080 for CUDA 12.8; 0 if there is no driver
   const char *gpu_problem;
-  int gpu_count;
-  const tx_gpu_facts *gpus;
+  TX_VECTOR(tx_gpu_facts) gpus;
   const char *nvrtc_problem, *nvrtc_path;
   int nvrtc_major, nvrtc_minor;
   const char *cache_problem, *cache_directory;

@@ -1,17 +1,16 @@
 // How the outputs' shapes follow from the inputs', for a framework that traces with symbolic shapes. The
 // front end already has formulas for whatever depends on a bounded size. So the program is lowered with as
 // many of its sizes bounded as it will bear, and with bounds as wide as it will bear.
-#include "runtime/api/bind.h"
+#include "runtime/program/program.h"
 #include <inttypes.h>
-#include <string.h>
 
 enum { LEAST_HEADROOM = 2, MOST_HEADROOM = 1 << 25 };
 
 typedef struct {
-  const tx_program *program;
+  const tx_binding_table *table;
   tx_loose_sizes loose;
   tx_writer *json; // NULL for a trial
-} attempt;
+} loose_lowering;
 
 static void write_formula(tx_writer *json, tx_expr node) {
   if (tx_is_constant(node) && !tx_is_float(node->type)) {
@@ -44,7 +43,7 @@ static void write_shape(tx_writer *json, bool first, const char *name, const tx_
   tx_write(json, "]");
 }
 
-static void write_graph(tx_writer *json, const tx_program *program, const tx_graph *graph) {
+static void write_graph(tx_writer *json, const tx_graph *graph) {
   tx_write(json, "{\"sizes\":[");
   TX_EACH (size, graph->sizes)
     tx_write(json, "%s{\"low\":%" PRId64 ",\"high\":%" PRId64 ",\"value\":%" PRId64 "}",
@@ -52,11 +51,9 @@ static void write_graph(tx_writer *json, const tx_program *program, const tx_gra
              size->initial);
   tx_write(json, "],\"inputs\":{");
   int written = 0;
-  TX_EACH (parameter, graph->parameters) {
-    const tx_binding *binding = tx_map_get_text(&program->input_names, parameter->name);
-    if (!binding->group)
+  TX_EACH (parameter, graph->parameters)
+    if (!parameter->group)
       write_shape(json, !written++, parameter->name, parameter->stage);
-  }
   tx_write(json, "},\"outputs\":{");
   TX_EACH (result, graph->results)
     write_shape(json, result == graph->results.items, result->name, result->stage);
@@ -64,52 +61,39 @@ static void write_graph(tx_writer *json, const tx_program *program, const tx_gra
 }
 
 static void lower(tx_context *context, void *argument) {
-  const attempt *attempt = argument;
-  tx_bindings bindings = tx_bindings_of(context, attempt->program);
+  const loose_lowering *attempt = argument;
+  tx_bindings bindings = tx_bindings_of(context, attempt->table);
   bindings.loose = attempt->loose;
-  const tx_graph *graph = tx_lower(context, attempt->program->module, &bindings);
+  const tx_graph *graph = tx_lower(context, attempt->table->source->module, &bindings);
   if (attempt->json)
-    write_graph(attempt->json, attempt->program, graph);
+    write_graph(attempt->json, graph);
 }
 
-static bool lowers(tx_context *context, attempt attempt) {
-  if (tx_try_scoped(context, lower, &attempt))
-    return true;
-  tx_fail_again_if_out_of_memory(context);
-  return false;
-}
-
-static bool is_defined(const tx_program *program, const char *name) {
-  TX_EACH (definition, program->definitions)
-    if (strcmp(definition->name, name) == 0)
-      return true;
-  return false;
-}
-
-static tx_loose_sizes loosen(tx_context *context, const tx_program *program) {
-  attempt trial = {program, {.headroom = LEAST_HEADROOM}, NULL};
+static tx_loose_sizes loosen(tx_context *context, const tx_binding_table *table) {
+  loose_lowering trial = {table, {.headroom = LEAST_HEADROOM}, NULL};
   int count;
-  const tx_declaration *declarations = tx_module_declarations(program->module, &count);
+  const tx_declaration *declarations = tx_module_declarations(table->source->module, &count);
   for (int k = 0; k < count; k++) {
-    if (declarations[k].kind != TX_DECLARED_SIZE || is_defined(program, declarations[k].name))
+    if (declarations[k].kind != TX_DECLARED_SIZE || tx_defined_value(table->source, declarations[k].name))
       continue;
     TX_PUSH(context, trial.loose.names, declarations[k].name);
-    trial.loose.names.count -= !lowers(context, trial);
+    trial.loose.names.count -= !tx_succeeds(context, lower, &trial);
   }
   trial.loose.headroom = MOST_HEADROOM;
-  while (trial.loose.headroom > LEAST_HEADROOM && !lowers(context, trial))
+  while (trial.loose.headroom > LEAST_HEADROOM && !tx_succeeds(context, lower, &trial))
     trial.loose.headroom /= 8;
   return trial.loose;
 }
 
 static void describe(tx_program *program, void *text) {
-  tx_context *context = program->context;
-  tx_require_argument(program, text, "the address of the text");
-  if (program->gradients)
-    TX_REFUSE(context, TX_ERROR_USAGE, "a backward program's outputs have the shapes of its inputs");
+  tx_context *context = program->host.context;
+  tx_require_argument(&program->host, text, "the address of the text");
+  if (program->source.gradients)
+    TX_MISUSE(context, "a backward program's outputs have the shapes of its inputs");
   tx_resolve_shapes(program);
   tx_writer json = {.context = context};
-  tx_scoped(context, lower, &(attempt){program, loosen(context, program), &json});
+  tx_scoped(context, lower,
+            &(loose_lowering){&program->bindings, loosen(context, &program->bindings), &json});
   *(const char **)text = tx_written(&json);
 }
 

@@ -3,26 +3,18 @@
 // to last: a release that changes the layout changes its tag, and finds the older caches empty.
 #pragma once
 
-#include "base/map.h"
 #include "base/writer.h"
 #include "runtime/cache/cache.h"
 
 typedef struct {
   int arch;
-  tx_map entries;
+  tx_writer bytes;
 } tx_embedded_cache;
 
+tx_embedded_cache *tx_embedded_new(tx_context *context, int arch);
 // NULL if the bytes are none, or not of this release's layout. They are copied.
 const tx_embedded_cache *tx_embedded_read(tx_context *context, const char *bytes, size_t length);
 
-// As tx_cache_get. A NULL cache holds nothing.
-const void *tx_embedded_get(const tx_embedded_cache *embedded, tx_key key, size_t *bytes);
-
-typedef struct {
-  tx_writer bytes;
-  tx_map keys;
-} tx_embedded_writer;
-
-tx_embedded_writer tx_embedded_start(tx_context *context, int arch);
-// Of entries with one key, the first is kept.
-void tx_embedded_put(tx_embedded_writer *embedded, tx_key key, const void *entry, size_t bytes);
+// As tx_cache_get and tx_cache_put. Of entries with one key, the first is kept.
+void *tx_embedded_get(tx_context *context, const tx_embedded_cache *cache, tx_key key, size_t *bytes);
+void tx_embedded_put(tx_embedded_cache *cache, tx_key key, const void *entry, size_t bytes);

@@ -1,5 +1,6 @@
 // Going through large tensors on every processor.
 #include "runtime/check/tensor.h"
+#include "base/writer.h"
 #include "ir/evaluate/machine.h"
 #include "runtime/formats/elements.h"
 #include <inttypes.h>

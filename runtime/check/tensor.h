@@ -1,7 +1,6 @@
-// Tensors in host memory: made from literals and at random, summarised and printed.
+// Tensors in host memory: made at random, and summarised.
 #pragma once
 
-#include "base/writer.h"
 #include "ir/graph.h"
 
 typedef struct {
@@ -37,17 +36,9 @@ typedef struct {
 
 tx_summary tx_summarise(const tx_tensor *tensor);
 
-// Whether the text is meant as a literal and not as a path.
-bool tx_looks_literal(const char *text);
-tx_tensor tx_parse_literal(tx_context *context, const char *name, tx_dtype type, const char *text);
-
 // Floats are standard normal, and integers and bools uniform over `range`. The values depend only on the
 // seed, the tensor's name and their position.
 void tx_fill_random(const tx_tensor *tensor, uint64_t seed, tx_interval range);
 
 // `f32[2, 3]`
 const char *tx_tensor_type_text(tx_context *context, const tx_tensor *tensor);
-// In the fewest digits that tell it from its neighbours.
-const char *tx_scalar_text(tx_context *context, tx_dtype type, tx_scalar value);
-// As NumPy's str() would, with a final newline. A large tensor shows only its edges.
-void tx_print_tensor(tx_writer *out, const tx_tensor *tensor);

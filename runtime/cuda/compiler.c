@@ -1,9 +1,7 @@
 #include "runtime/cuda/compiler.h"
 #include "base/vector.h"
-#include "base/work.h"
-#include "runtime/program/host.h"
+#include "ir/evaluate/machine.h"
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -47,29 +45,28 @@ tx_key tx_embedded_key(const char *source) {
   return key;
 }
 
-int tx_compiler_threads(void) {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? TX_MIN(CPU_COUNT(&allowed), MOST_THREADS)
-                                                             : MOST_THREADS;
-}
+int tx_compiler_threads(void) { return TX_MIN(tx_machine_workers(), MOST_THREADS); }
 
 typedef struct {
-  const struct batch *batch;
+  const struct compile_batch *batch;
   tx_context *context; // its own, since it is another thread's
   tx_unit *unit;
   tx_key key;
-} job;
+  nvrtcProgram program;
+} compile_job;
 
-typedef struct batch {
+typedef struct compile_batch {
   const char *cache;
   tx_nvrtc nvrtc;
   TX_VECTOR(const char *) flags;
   bool ptx;
-  TX_VECTOR(job) jobs;
+  TX_VECTOR(compile_job) jobs;
   double deadline;
-  locale_t locale; // the calling thread's
+  tx_host *host;
+  pthread_t caller; // the one thread that may report progress
+  locale_t locale;  // which it has
   atomic_int started, finished;
-} batch;
+} compile_batch;
 
 static void check(tx_context *context, nvrtcResult result) {
   if (result != NVRTC_SUCCESS)
@@ -95,7 +92,7 @@ static int nearest_arch(tx_context *context, const tx_nvrtc *nvrtc, int wanted) 
 }
 
 // A cubin runs on later minors of its own major; beyond that the driver has to compile PTX.
-static void choose_flags(tx_context *context, const tx_compiler *compiler, batch *batch) {
+static void choose_flags(tx_context *context, const tx_compiler *compiler, compile_batch *batch) {
   int major = 0, minor = 0;
   check(context, batch->nvrtc.nvrtcVersion(&major, &minor));
   int arch = nearest_arch(context, &batch->nvrtc, compiler->arch);
@@ -122,20 +119,13 @@ static const char *log_of(tx_context *context, const tx_nvrtc *nvrtc, nvrtcProgr
   return tx_copy_text(context, log, length);
 }
 
-typedef struct {
-  const job *job;
-  nvrtcProgram program;
-} translation;
-
 static void translate(void *argument) {
-  translation *translation = argument;
-  const job *job = translation->job;
-  const batch *batch = job->batch;
+  compile_job *job = argument;
+  const compile_batch *batch = job->batch;
   const tx_nvrtc *nvrtc = &batch->nvrtc;
   tx_context *context = job->context;
-  check(context,
-        nvrtc->nvrtcCreateProgram(&translation->program, job->unit->source, "kernels.cu", 0, NULL, NULL));
-  nvrtcProgram program = translation->program;
+  check(context, nvrtc->nvrtcCreateProgram(&job->program, job->unit->source, "kernels.cu", 0, NULL, NULL));
+  nvrtcProgram program = job->program;
   nvrtcResult result = nvrtc->nvrtcCompileProgram(program, batch->flags.count, batch->flags.items);
   if (result != NVRTC_SUCCESS)
     TX_REFUSE(context, TX_ERROR_DEVICE, "NVRTC failed with error %d:\n%s", result,
@@ -149,58 +139,40 @@ static void translate(void *argument) {
   tx_cache_put(context, batch->cache, job->key, image, job->unit->bytes);
 }
 
-static bool do_next_job(batch *batch) {
-  if (tx_now() > batch->deadline)
-    return false;
-  int next = atomic_fetch_add(&batch->started, 1);
-  if (next >= batch->jobs.count)
-    return false;
-  const job *job = &batch->jobs.items[next];
-  translation translation = {job, NULL};
-  job->unit->status = tx_protect(job->context, translate, &translation);
-  if (job->unit->status != TX_OK)
-    job->unit->problem = tx_reason(job->context);
-  if (translation.program)
-    batch->nvrtc.nvrtcDestroyProgram(&translation.program);
-  batch->finished++;
-  return true;
-}
-
-static void *work(void *argument) {
-  batch *batch = argument;
+// Units are started in their order, whichever thread is free.
+static void do_jobs(void *argument, int worker, int64_t begin, int64_t end) {
+  (void)worker;
+  compile_batch *batch = argument;
   uselocale(batch->locale);
-  while (do_next_job(batch))
-    continue;
-  return NULL;
-}
-
-// The calling thread works too, so it does no harm if no other can be started.
-static void run_jobs(batch *batch, const tx_options *options) {
-  pthread_t threads[MOST_THREADS];
-  int total = batch->jobs.count, wanted = TX_MIN(total, tx_compiler_threads()) - 1, count = 0;
-  while (count < wanted && pthread_create(&threads[count], NULL, work, batch) == 0)
-    count++;
-  do
-    tx_report_progress(options, "compiling", TX_MIN(batch->finished, total - 1), total);
-  while (do_next_job(batch));
-  while (count > 0)
-    pthread_join(threads[--count], NULL);
-  tx_report_progress(options, "compiling", total, total);
+  for (int64_t turn = begin; turn < end && tx_now() <= batch->deadline; turn++) {
+    compile_job *job = &batch->jobs.items[batch->started++];
+    job->unit->status = tx_protect(job->context, translate, job);
+    if (job->unit->status != TX_OK)
+      job->unit->problem = tx_reason(job->context);
+    if (job->program)
+      batch->nvrtc.nvrtcDestroyProgram(&job->program);
+    int finished = ++batch->finished;
+    if (finished < batch->jobs.count && pthread_equal(pthread_self(), batch->caller))
+      tx_report_progress(batch->host, "compiling", finished, batch->jobs.count);
+  }
 }
 
 void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units, int count, double deadline,
-                      const tx_options *options) {
-  batch batch = {.cache = compiler->cache, .deadline = deadline, .locale = uselocale((locale_t)0)};
+                      tx_host *host) {
+  compile_batch batch = {.cache = compiler->cache,
+                         .deadline = deadline,
+                         .host = host,
+                         .caller = pthread_self(),
+                         .locale = uselocale((locale_t)0)};
   for (tx_unit *unit = units; unit < units + count; unit++) {
     tx_key key = compiler->key;
     tx_key_add_text(&key, unit->source);
-    unit->image = compiler->embedded
-                      ? tx_embedded_get(compiler->embedded, tx_embedded_key(unit->source), &unit->bytes)
-                      : NULL;
+    if (compiler->embedded)
+      unit->image = tx_embedded_get(context, compiler->embedded, tx_embedded_key(unit->source), &unit->bytes);
     if (!unit->image)
       unit->image = tx_cache_get(context, compiler->cache, key, &unit->bytes);
     if (!unit->image)
-      TX_PUSH(context, batch.jobs, (job){&batch, tx_child(context), unit, key});
+      TX_PUSH(context, batch.jobs, (compile_job){&batch, tx_child(context), unit, key, NULL});
   }
   if (batch.jobs.count == 0)
     return;
@@ -212,7 +184,9 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
               compiler->no_nvrtc);
   tx_load_nvrtc(context, compiler->nvrtc_path, &batch.nvrtc);
   choose_flags(context, compiler, &batch);
-  run_jobs(&batch, options);
+  tx_report_progress(host, "compiling", 0, batch.jobs.count);
+  tx_share_out(do_jobs, &batch, batch.jobs.count, tx_compiler_threads());
+  tx_report_progress(host, "compiling", batch.jobs.count, batch.jobs.count);
   compiler->compilations += batch.finished;
 }
 

@@ -2,9 +2,9 @@
 // opened only on a miss.
 #pragma once
 
-#include "runtime/cache/cache.h"
 #include "runtime/cache/embedded.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/host.h"
 
 // The newest NVRTC that is looked for where there is no driver to set a limit.
 enum { TX_NEWEST_NVRTC = 13 };
@@ -44,9 +44,9 @@ tx_key tx_embedded_key(const char *source);
 // How many units are compiled at once.
 int tx_compiler_threads(void);
 
-// No unit is started after `deadline`, by tx_now. `options` is told of progress, and may be NULL.
+// No unit is started after `deadline`, by tx_now. `host` is told of progress, and may be NULL.
 void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units, int count, double deadline,
-                      const tx_options *options);
+                      tx_host *host);
 
 // Fails with the unit's problem if it has no image.
 const char *tx_unit_image(tx_context *context, const tx_unit *unit);

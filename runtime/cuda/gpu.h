@@ -1,9 +1,20 @@
 // One GPU, in its primary context: memory, transfers and errors. A failure is TX_ERROR_DEVICE.
 #pragma once
 
+#include "ir/plan/target.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/inspect.h"
 #include <sys/types.h>
+
+enum { TX_OLDEST_ARCH = 75 };
+
+typedef struct {
+  char name[128];
+  tx_target target;
+  size_t memory_bytes, l2_bytes;
+  double peak_bytes_per_second;
+  double peak_flops;        // of f32 multiply-adds outside the tensor cores, each counted as two
+  double peak_tensor_flops; // likewise on them, with dense 16-bit operands and f32 sums
+} tx_gpu_facts;
 
 // Pinned memory that transfers pass through, in two halves, so that the host fills or drains one while the
 // GPU works on the other.

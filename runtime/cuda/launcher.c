@@ -17,25 +17,6 @@ struct tx_packed_map {
   map_view view; // zeros until it is encoded
 };
 
-tx_key tx_code_key(const tx_code *code) {
-  tx_key key = {0};
-  tx_key_add_text(&key, code->head);
-  tx_key_add_text(&key, code->tail);
-  return key;
-}
-
-const int *tx_first_equals(tx_context *context, const tx_key *keys, int count) {
-  int *firsts = TX_NEW_ARRAY(context, int, count);
-  tx_map seen = {0};
-  for (int k = 0; k < count; k++) {
-    const tx_key *first = tx_map_get_hashed(&seen, &keys[k], keys[k].low, tx_keys_equal);
-    if (!first)
-      tx_map_put_hashed(context, &seen, &keys[k], keys[k].low, tx_keys_equal, &keys[k]);
-    firsts[k] = first ? (int)(first - keys) : k;
-  }
-  return firsts;
-}
-
 // The context does not align as strictly as the driver wants.
 static tx_packed_map *new_maps(tx_context *context, const tx_code *code) {
   size_t count = 0, alignment = _Alignof(tx_packed_map);

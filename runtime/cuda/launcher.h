@@ -2,7 +2,6 @@
 #pragma once
 
 #include "codegen/codegen.h"
-#include "runtime/cache/cache.h"
 #include "runtime/cuda/gpu.h"
 
 typedef struct tx_packed_map tx_packed_map;
@@ -24,11 +23,6 @@ typedef struct {
   const int64_t *sizes;
   CUdeviceptr workspace, counters, fault;
 } tx_places;
-
-// Equal for kernels with equal text.
-tx_key tx_code_key(const tx_code *code);
-// For each key, the position of the first that equals it.
-const int *tx_first_equals(tx_context *context, const tx_key *keys, int count);
 
 tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code);
 tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule module, const char *entry,

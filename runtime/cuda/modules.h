@@ -6,21 +6,20 @@
 
 // All that decides their text, beyond the plan.
 typedef struct {
-  const int *schedules; // for each kernel
-  int hands;            // the most modules that there may be
+  int *schedules; // for each kernel
+  int most_modules;
 } tx_choices;
 
 typedef struct {
   const tx_code *code;
   int module;
-  const char *entry;
-} tx_dealt_kernel;
+  const char *name;
+} tx_module_entry;
 
 typedef struct {
   tx_unit *units;
   int count;
-  const tx_dealt_kernel *kernels;
+  tx_module_entry *entries; // for each kernel
 } tx_modules;
 
-const tx_code **tx_emit_plan(tx_context *context, const tx_plan *plan, const int *schedules);
-tx_modules tx_deal_modules(tx_context *context, const tx_plan *plan, tx_choices choices);
+tx_modules tx_emit_modules(tx_context *context, const tx_plan *plan, tx_choices choices);

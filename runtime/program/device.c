@@ -1,69 +1,95 @@
-// Choosing the device that a program runs on, and the compiler for it.
-#include "runtime/program/program.h"
+#include "runtime/program/device.h"
+#include "runtime/program/source.h"
+#include <limits.h>
+#include <string.h>
+
+enum { USUAL_ARCH = 90 };
+
+void tx_request_device(tx_compute_device *device, const char *request) {
+  int64_t ordinal = 0;
+  bool either = !request || strcmp(request, "auto") == 0;
+  device->may_be_cpu = either || strcmp(request, "cpu") == 0;
+  device->may_be_gpu =
+      either || strcmp(request, "cuda") == 0 ||
+      (strncmp(request, "cuda:", 5) == 0 && tx_plain_number(request + 5, &ordinal) && ordinal <= INT_MAX);
+  if (!device->may_be_cpu && !device->may_be_gpu)
+    TX_MISUSE(device->host->context, "`%s` is no device; there are auto, cuda, cuda:N and cpu", request);
+  device->ordinal = (int)ordinal;
+}
 
 static void find_compiler(void *argument) {
-  tx_program *program = argument;
-  const tx_gpu *gpu = &program->gpu;
-  program->compiler =
-      tx_compiler_for(program->context, gpu->driver_version / 1000, program->options.cache_directory,
-                      gpu->facts.target.arch, TX_IMAGE_LOADABLE);
-  program->compiler.nvrtc_path = tx_format(&program->lasting, "%s", program->compiler.nvrtc_path);
+  tx_compute_device *device = argument;
+  tx_host *host = device->host;
+  device->compiler =
+      tx_compiler_for(host->context, device->gpu.driver_version / 1000, host->options.cache_directory,
+                      device->gpu.facts.target.arch, TX_IMAGE_LOADABLE);
+  device->compiler.nvrtc_path = tx_format(&host->lasting, "%s", device->compiler.nvrtc_path);
 }
 
 // A program that was saved for this architecture may never need NVRTC.
-static void choose_compiler(tx_program *program) {
-  tx_context *context = program->context;
-  int arch = program->gpu.facts.target.arch;
-  const tx_embedded_cache *embedded =
-      program->embedded && program->embedded->arch == arch ? program->embedded : NULL;
-  tx_status status = tx_protect(context, find_compiler, program);
-  if (status == TX_ERROR_DEVICE && embedded)
-    program->compiler =
-        (tx_compiler){.arch = arch, .no_nvrtc = tx_format(&program->lasting, "%s", tx_reason(context))};
-  else if (status == TX_ERROR_DEVICE && program->embedded)
-    TX_REFUSE(context, status, "the saved kernels are for sm_%d, not sm_%d, and %s", program->embedded->arch,
+static void choose_compiler(tx_compute_device *device) {
+  tx_host *host = device->host;
+  tx_context *context = host->context;
+  int arch = device->gpu.facts.target.arch;
+  const tx_embedded_cache *usable =
+      device->embedded && device->embedded->arch == arch ? device->embedded : NULL;
+  double *account = tx_charge(host, &host->costs.compile_ms);
+  tx_status status = tx_protect(context, find_compiler, device);
+  tx_charge(host, account);
+  if (status == TX_ERROR_DEVICE && usable)
+    device->compiler =
+        (tx_compiler){.arch = arch, .no_nvrtc = tx_format(&host->lasting, "%s", tx_reason(context))};
+  else if (status == TX_ERROR_DEVICE && device->embedded)
+    TX_REFUSE(context, status, "the saved kernels are for sm_%d, not sm_%d, and %s", device->embedded->arch,
               arch, tx_reason(context));
   else if (status != TX_OK)
     tx_fail_again(context);
-  program->compiler.embedded = embedded;
+  device->compiler.embedded = usable;
+}
+
+static void select_gpu(void *argument) {
+  tx_compute_device *device = argument;
+  tx_context *context = device->host->context;
+  int count = tx_gpu_start_driver(context, &device->gpu);
+  if (device->ordinal >= count)
+    TX_REFUSE(context, TX_ERROR_DEVICE, "there is no cuda:%d; the last GPU is cuda:%d", device->ordinal,
+              count - 1);
+  tx_gpu_select(context, &device->gpu, device->ordinal);
 }
 
 static void open_gpu(void *argument) {
-  tx_program *program = argument;
-  tx_context *context = program->context;
-  tx_gpu *gpu = &program->gpu;
-  int count = tx_gpu_start_driver(context, gpu);
-  if (program->ordinal >= count)
-    TX_REFUSE(context, TX_ERROR_DEVICE, "there is no cuda:%d; the last GPU is cuda:%d", program->ordinal,
-              count - 1);
-  tx_gpu_select(context, gpu, program->ordinal);
-  tx_charge(program, &program->costs.compile_ms);
-  choose_compiler(program);
-  const char *name = tx_format(&program->lasting, "cuda:%d", program->ordinal);
-  tx_charge(program, &program->costs.startup_ms);
-  tx_gpu_open(context, gpu);
-  program->device = name;
+  tx_compute_device *device = argument;
+  select_gpu(device);
+  choose_compiler(device);
+  const char *name = tx_format(&device->host->lasting, "cuda:%d", device->ordinal);
+  tx_gpu_open(device->host->context, &device->gpu);
+  device->name = name;
 }
 
-static void choose_device(tx_program *program) {
-  tx_context *context = program->context;
-  if (program->placement != TX_ON_CPU) {
-    double *account = tx_charge(program, &program->costs.startup_ms);
-    tx_status status = tx_protect(context, open_gpu, program);
-    tx_charge(program, account);
+static void choose_device(tx_compute_device *device) {
+  tx_context *context = device->host->context;
+  if (device->may_be_gpu) {
+    tx_status status = tx_protect(context, open_gpu, device);
     if (status == TX_OK)
       return;
-    tx_gpu_close(&program->gpu);
-    if (program->placement == TX_ON_GPU || status != TX_ERROR_DEVICE)
+    tx_gpu_close(&device->gpu);
+    if (!device->may_be_cpu || status != TX_ERROR_DEVICE)
       tx_fail_again(context);
-    tx_note(program, tx_format(context, "note: running on the CPU, since %s", tx_reason(context)));
+    tx_note(device->host, "note: running on the CPU, since %s", tx_reason(context));
   }
-  program->device = "cpu";
+  device->name = "cpu";
 }
 
-void tx_use_device(tx_program *program) {
-  if (!program->device)
-    choose_device(program);
-  if (tx_on_gpu(program))
-    tx_gpu_enter(program->context, &program->gpu);
+void tx_use_device(tx_compute_device *device) {
+  if (!device->name)
+    choose_device(device);
+  if (tx_on_gpu(device))
+    tx_gpu_enter(device->host->context, &device->gpu);
+}
+
+tx_gpu_facts tx_probe_device(const tx_compute_device *device) {
+  tx_compute_device probe = {.host = device->host, .ordinal = device->ordinal};
+  if (device->may_be_gpu && tx_protect(device->host->context, select_gpu, &probe) == TX_OK)
+    return probe.gpu.facts;
+  return (tx_gpu_facts){.target = tx_target_for(USUAL_ARCH)};
 }

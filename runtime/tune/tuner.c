@@ -3,12 +3,10 @@
 // slower drop out. Nothing that goes wrong here fails the program, unless it ruins the GPU's context.
 #include "runtime/tune/tuner.h"
 #include "base/diagnostic.h"
-#include "base/work.h"
-#include "runtime/program/host.h"
+#include "runtime/cache/keys.h"
 #include "runtime/tune/buffers.h"
 #include "runtime/tune/stopwatch.h"
 #include <math.h>
-#include <string.h>
 
 // Times are in milliseconds. A budget is looked at between launches, which cannot be cut short.
 typedef struct {
@@ -20,7 +18,7 @@ typedef struct {
 
 static const effort QUICK = {false, 10e3, 5e3, 400, 120, 1.06};
 static const effort FULL = {true, 120e3, 120e3, 5e3, 1500, 1.1};
-static const effort SURVEY = {true, INFINITY, INFINITY, INFINITY, 1500, INFINITY};
+static const effort EXHAUSTIVE = {true, INFINITY, INFINITY, INFINITY, 1500, INFINITY};
 
 enum { ROUNDS_BEFORE_DROPPING = 6 };
 
@@ -28,10 +26,8 @@ enum { ROUNDS_BEFORE_DROPPING = 6 };
 static const double MARGIN = 0.996;
 
 typedef struct {
-  const tx_tuner *tuner;
-  const effort *effort;
   const tx_kernel *kernel;
-  int count;
+  int number, count; // its own in the plan, and how many candidates it has
   // One of each for each candidate:
   const tx_code **codes;
   const char **entries;
@@ -47,7 +43,7 @@ typedef struct {
 } tournament;
 
 typedef struct {
-  tx_context *results;
+  const tournament *tournament;
   const contest *contest;
   tx_stopwatch watch;
   tx_tuning_buffers *buffers;
@@ -55,10 +51,6 @@ typedef struct {
   tx_subject *subjects;
   int current;
 } race;
-
-static const effort *effort_of(const tx_tuner *tuner) {
-  return tuner->options->tune == TX_TUNE_FULL ? &FULL : &QUICK;
-}
 
 static int candidate_count(const tx_kernel *kernel, const effort *effort) {
   int all = kernel->schedules.count;
@@ -70,7 +62,7 @@ static int candidate_count(const tx_kernel *kernel, const effort *effort) {
 static void judge(const race *race, int candidate, tx_verdict verdict, const char *problem) {
   tx_trial *trial = &race->contest->trials[candidate];
   trial->verdict = verdict;
-  trial->problem = problem ? tx_format(race->results, "%s", problem) : NULL;
+  trial->problem = problem ? tx_format(race->tournament->context, "%s", problem) : NULL;
   race->subjects[candidate].retired = verdict != TX_TRIAL_TIMED;
 }
 
@@ -95,7 +87,7 @@ static void qualify(void *argument) {
 static int qualify_all(race *race) {
   const contest *contest = race->contest;
   tx_context *context = race->watch.context;
-  double deadline = tx_now() + contest->effort->qualifying;
+  double deadline = tx_now() + race->tournament->effort->qualifying;
   int qualified = 0;
   for (int k = 0; k < contest->count; k++) {
     race->current = k;
@@ -121,7 +113,7 @@ static int drop_the_hopeless(const race *race) {
       best = fmin(best, tx_typical_time(&subjects[k]));
   int left = 0;
   for (int k = 0; k < race->contest->count; k++) {
-    subjects[k].retired |= subjects[k].samples[0] > best * race->contest->effort->hopeless;
+    subjects[k].retired |= subjects[k].samples[0] > best * race->tournament->effort->hopeless;
     left += !subjects[k].retired;
   }
   return left;
@@ -130,15 +122,15 @@ static int drop_the_hopeless(const race *race) {
 static void run_race(tx_context *context, void *argument) {
   race *race = argument;
   const contest *contest = race->contest;
-  const tx_tuner *tuner = contest->tuner;
+  const tx_tuner *tuner = race->tournament->tuner;
   race->watch = (tx_stopwatch){.context = context, .gpu = tuner->gpu, .compiler = tuner->compiler};
   race->buffers = tx_tuning_buffers_new(context, tuner->gpu, tuner->plan, contest->kernel, contest->codes,
                                         contest->count);
   race->launchers = TX_NEW_ARRAY(context, tx_launcher, contest->count);
   race->subjects = TX_NEW_ARRAY(context, tx_subject, contest->count);
   tx_stopwatch_prepare(&race->watch, contest->kernel->bytes);
-  int left = qualify_all(race), fewest = contest->effort == &SURVEY ? 1 : 2;
-  double deadline = tx_now() + contest->effort->each_race;
+  int left = qualify_all(race), fewest = race->tournament->effort == &EXHAUSTIVE ? 1 : 2;
+  double deadline = tx_now() + race->tournament->effort->each_race;
   for (int round = 1; round < TX_MOST_SAMPLES && left >= fewest && tx_now() < deadline; round++) {
     tx_time_round(&race->watch, race->subjects, contest->count);
     if (round >= ROUNDS_BEFORE_DROPPING)
@@ -157,8 +149,7 @@ static void enter_kernel(tournament *tournament, int number) {
   tx_kernel *kernel = tx_duplicate(context, plan->kernels.items[number], 1, sizeof *kernel);
   kernel->conditions.count = 0; // scratch data would not meet them
   int count = candidate_count(kernel, tournament->effort);
-  contest contest = {.tuner = tournament->tuner,
-                     .effort = tournament->effort,
+  contest contest = {.number = number,
                      .kernel = kernel,
                      .count = count,
                      .codes = TX_NEW_ARRAY(context, const tx_code *, count),
@@ -166,9 +157,8 @@ static void enter_kernel(tournament *tournament, int number) {
                      .units = TX_NEW_ARRAY(context, const tx_unit *, count),
                      .trials = TX_NEW_ARRAY(context, tx_trial, count)};
   for (int k = 0; k < count; k++) {
-    const tx_schedule *schedule = &kernel->schedules.items[k];
-    contest.codes[k] = tx_emit_kernel(plan, kernel, schedule);
-    contest.trials[k] = (tx_trial){number, k, schedule->text, TX_TRIAL_SKIPPED, "time ran out", 0};
+    contest.codes[k] = tx_emit_kernel(plan, kernel, &kernel->schedules.items[k]);
+    contest.trials[k] = (tx_trial){TX_TRIAL_SKIPPED, "time ran out", 0};
   }
   TX_PUSH(context, tournament->contests, contest);
 }
@@ -187,13 +177,13 @@ static void compile_candidates(const tournament *tournament) {
         contest->units[rank] = &units[count++];
       }
   tx_compile_units(context, tournament->tuner->compiler, units, total,
-                   tx_now() + tournament->effort->compiling, tournament->tuner->options);
+                   tx_now() + tournament->effort->compiling, tournament->tuner->host);
 }
 
-static void call_off(tx_context *context, const contest *contest) {
+static void call_off(tx_context *context, const tx_gpu *gpu, const contest *contest) {
   const char *problem = tx_reason(context);
   // An error that stays is the end of CUDA in this process.
-  if (contest->tuner->gpu->driver.cuStreamSynchronize(contest->tuner->gpu->stream) != CUDA_SUCCESS)
+  if (gpu->driver.cuStreamSynchronize(gpu->stream) != CUDA_SUCCESS)
     TX_REFUSE(context, TX_ERROR_DEVICE, "while tuning the kernel %s, %s", contest->kernel->name, problem);
   for (int k = 0; k < contest->count; k++) {
     contest->trials[k].verdict = TX_TRIAL_SKIPPED;
@@ -208,12 +198,12 @@ static void hold(const tournament *tournament) {
   int total = tournament->contests.count;
   double deadline = tx_now() + tournament->effort->racing;
   for (int k = 0; k < total && tx_now() < deadline; k++) {
-    tx_report_progress(tournament->tuner->options, "tuning", k, total);
-    race race = {.results = tournament->context, .contest = &tournament->contests.items[k]};
+    tx_report_progress(tournament->tuner->host, "tuning", k, total);
+    race race = {.tournament = tournament, .contest = &tournament->contests.items[k]};
     if (!tx_try_scoped(tournament->context, run_race, &race))
-      call_off(tournament->context, race.contest);
+      call_off(tournament->context, tournament->tuner->gpu, race.contest);
   }
-  tx_report_progress(tournament->tuner->options, "tuning", total, total);
+  tx_report_progress(tournament->tuner->host, "tuning", total, total);
 }
 
 // -1 if none was timed.
@@ -222,76 +212,76 @@ static int winner_of(const contest *contest) {
   for (const tx_trial *trial = contest->trials; trial < contest->trials + contest->count; trial++)
     if (trial->verdict == TX_TRIAL_TIMED && (!best || trial->microseconds < MARGIN * best->microseconds))
       best = trial;
-  return best ? best->schedule : -1;
+  return best ? (int)(best - contest->trials) : -1;
 }
 
-const tx_trial *tx_try_all_schedules(tx_context *context, const tx_tuner *tuner, int *count) {
-  tournament tournament = {tuner, &SURVEY, context, {0}};
-  for (int k = 0; k < tuner->plan->launches; k++)
+const tx_trial **tx_try_all_schedules(tx_context *context, const tx_tuner *tuner) {
+  tournament tournament = {tuner, &EXHAUSTIVE, context, {0}};
+  const tx_trial **trials = TX_NEW_ARRAY(context, const tx_trial *, tuner->plan->launches);
+  for (int k = 0; k < tuner->plan->launches; k++) {
     enter_kernel(&tournament, k);
+    trials[k] = tournament.contests.items[k].trials;
+  }
   hold(&tournament);
-  TX_VECTOR(tx_trial) trials = {0};
-  TX_EACH (contest, tournament.contests)
-    for (int k = 0; k < contest->count; k++)
-      TX_PUSH(context, trials, contest->trials[k]);
-  *count = trials.count;
-  return trials.items;
+  return trials;
 }
 
 // ---- Remembering winners
 
-// The text under the first schedule stands for the kernel, so that a hit emits no other candidate.
-static tx_key key_of(const tx_tuner *tuner, const tx_kernel *kernel) {
-  const tx_schedule *schedules = kernel->schedules.items;
-  tx_key key = tx_code_key(tx_emit_kernel(tuner->plan, kernel, schedules));
-  const tx_gpu_facts *facts = &tuner->gpu->facts;
-  const double numbers[] = {kernel->bytes, kernel->flops, facts->target.multiprocessors,
-                            tuner->options->tune};
-  for (int k = 0; k < candidate_count(kernel, effort_of(tuner)); k++)
-    tx_key_add_text(&key, schedules[k].text);
-  tx_key_add(&key, numbers, sizeof numbers);
-  tx_key_add_text(&key, facts->name);
-  tx_key_add(&key, &tuner->compiler->key, sizeof(tx_key));
-  return key;
-}
-
-static int recall(tx_context *context, const tx_tuner *tuner, const tx_kernel *kernel) {
-  int count = candidate_count(kernel, effort_of(tuner));
+// Gives the winner in the cache, or -1. A kernel with one candidate needs no key.
+static int recall(const tournament *tournament, const tx_kernel *kernel, tx_key *key) {
+  const tx_tuner *tuner = tournament->tuner;
+  int count = candidate_count(kernel, tournament->effort);
   if (count == 1)
     return 0;
+  const tx_gpu_facts *facts = &tuner->gpu->facts;
+  const double numbers[] = {kernel->bytes, kernel->flops, facts->target.multiprocessors,
+                            tuner->host->options.tune};
+  *key = tuner->compiler->key;
+  tx_key_add_kernel(key, tuner->plan, kernel, count);
+  tx_key_add(key, numbers, sizeof numbers);
+  tx_key_add_text(key, facts->name);
   size_t bytes;
-  const int *winner = tx_cache_get(context, tuner->compiler->cache, key_of(tuner, kernel), &bytes);
+  const int *winner = tx_cache_get(tournament->context, tuner->compiler->cache, *key, &bytes);
   return winner && bytes == sizeof *winner && *winner >= 0 && *winner < count ? *winner : -1;
 }
 
-bool tx_recall_schedules(tx_context *context, const tx_tuner *tuner, int *schedules) {
-  bool all = true;
-  for (int k = 0; k < tuner->plan->kernels.count; k++) {
-    schedules[k] = recall(context, tuner, tuner->plan->kernels.items[k]);
-    all &= schedules[k] >= 0;
-  }
-  return all;
-}
-
-void tx_tune_schedules(tx_context *context, const tx_tuner *tuner, int *schedules) {
-  int count = tuner->plan->kernels.count;
-  tx_key *keys = TX_NEW_ARRAY(context, tx_key, count);
-  for (int k = 0; k < count; k++)
-    if (schedules[k] < 0)
-      keys[k] = key_of(tuner, tuner->plan->kernels.items[k]);
-  const int *firsts = tx_first_equals(context, keys, count);
-  tournament tournament = {tuner, effort_of(tuner), context, {0}};
+static void tune_the_rest(tournament *tournament, const tx_key *keys) {
+  const tx_tuner *tuner = tournament->tuner;
+  int count = tuner->plan->kernels.count, *schedules = tuner->schedules;
+  const int *firsts = tx_first_equals(tournament->context, keys, count);
   for (int k = 0; k < count; k++)
     if (schedules[k] < 0 && firsts[k] == k)
-      enter_kernel(&tournament, k);
-  hold(&tournament);
-  TX_EACH (contest, tournament.contests) {
-    int number = contest->trials->kernel, winner = winner_of(contest);
+      enter_kernel(tournament, k);
+  hold(tournament);
+  TX_EACH (contest, tournament->contests) {
+    int winner = winner_of(contest);
     if (winner >= 0)
-      tx_cache_put(context, tuner->compiler->cache, keys[number], &winner, sizeof winner);
-    schedules[number] = TX_MAX(winner, 0);
+      tx_cache_put(tournament->context, tuner->compiler->cache, keys[contest->number], &winner,
+                   sizeof winner);
+    schedules[contest->number] = TX_MAX(winner, 0);
   }
   for (int k = 0; k < count; k++)
     if (schedules[k] < 0)
       schedules[k] = schedules[firsts[k]];
+}
+
+void tx_tune_schedules(tx_context *context, void *argument) {
+  const tx_tuner *tuner = argument;
+  tx_host *host = tuner->host;
+  tournament tournament = {tuner, host->options.tune == TX_TUNE_FULL ? &FULL : &QUICK, context, {0}};
+  tx_key *keys = TX_NEW_ARRAY(context, tx_key, tuner->plan->kernels.count);
+  bool all_known = true;
+  for (int k = 0; k < tuner->plan->kernels.count; k++) {
+    tuner->schedules[k] = recall(&tournament, tuner->plan->kernels.items[k], &keys[k]);
+    all_known &= tuner->schedules[k] >= 0;
+  }
+  if (all_known)
+    return;
+  double *account = tx_charge(host, &host->costs.tune_ms);
+  tx_range_open(&host->profiler, "tuning");
+  tune_the_rest(&tournament, keys);
+  tx_range_close(&host->profiler);
+  tx_pass_remarks(host, context);
+  tx_charge(host, account);
 }

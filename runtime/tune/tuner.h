@@ -1,22 +1,31 @@
 // Chooses each kernel's schedule by timing the candidates on the GPU.
 #pragma once
 
+#include "ir/plan/plan.h"
 #include "runtime/cuda/compiler.h"
 #include "runtime/cuda/gpu.h"
 
 // The plan's context must be protected, since candidates are emitted in it.
 typedef struct {
+  tx_host *host;
   tx_gpu *gpu;
   tx_compiler *compiler;
   const tx_plan *plan;
-  const tx_options *options;
+  int *schedules; // gets the position of each kernel's winner
 } tx_tuner;
 
-// `schedules` gets a position for each kernel. Kernels with equal text and candidates are tuned once.
-// Recalling gives true if the cache had them all, and leaves -1 for the rest, which tuning then settles. What
-// keeps a kernel from being tuned becomes a remark of `context`.
-bool tx_recall_schedules(tx_context *context, const tx_tuner *tuner, int *schedules);
-void tx_tune_schedules(tx_context *context, const tx_tuner *tuner, int *schedules);
+// A tx_work. Kernels with equal text and candidates are tuned once, and none whose winner is in the cache.
+// What keeps a kernel from being tuned becomes a note.
+void tx_tune_schedules(tx_context *context, void *tuner);
 
-// For tx_inspect_trials.
-const tx_trial *tx_try_all_schedules(tx_context *context, const tx_tuner *tuner, int *count);
+typedef enum { TX_TRIAL_TIMED, TX_TRIAL_FAILED, TX_TRIAL_DISAGREED, TX_TRIAL_SKIPPED } tx_verdict;
+
+typedef struct {
+  tx_verdict verdict;
+  const char *problem; // unless it was timed
+  double microseconds;
+} tx_trial;
+
+// Times every schedule of a run's kernels, to the end and past the cache. The result is by kernel and
+// schedule.
+const tx_trial **tx_try_all_schedules(tx_context *context, const tx_tuner *tuner);

@@ -1,7 +1,7 @@
 // A saved program: its frame, its manifest, the source in that, and the embedded schedules. The images are
 // the driver's to read. One that is refused is tried again with its lengths and its checksum made right.
-#include "runtime/api/saved_file.h"
 #include "runtime/program/program.h"
+#include "runtime/program/saved_file.h"
 #include "tests/fuzz/harness.h"
 #include <string.h>
 #include <zlib.h>
@@ -10,13 +10,21 @@
 enum { LENGTH_AT = 12, MANIFEST_LENGTH_AT = 20, MANIFEST_AT = 28, CHECKSUM_BYTES = 4 };
 enum { SEEDS_ARCHITECTURE = 90 };
 
-static void follow_embedded(tx_context *context, void *argument) {
-  tx_program *program = argument;
-  const tx_plan *plan = tx_inspect_plan(context, program, SEEDS_ARCHITECTURE);
-  program->compiler.embedded = program->embedded;
+static void emit_embedded(tx_program *program, void *argument) {
+  (void)argument;
+  tx_context *context = program->host.context;
+  tx_resolve_shapes(program);
+  tx_variant variant =
+      tx_present_variant(context, &program->specialisation, tx_target_for(SEEDS_ARCHITECTURE));
+  const tx_plan *plan = tx_plan_variant(context, &program->specialisation, variant);
+  program->device.compiler.embedded = program->device.embedded;
   tx_choices choices;
-  if (tx_recall_embedded(program, plan, &choices))
-    tx_deal_modules(context, plan, choices);
+  if (tx_recall_choices(context, &program->device, plan, &choices))
+    tx_emit_modules(context, plan, choices);
+}
+
+static void follow_embedded(tx_context *context, void *program) {
+  tx_perform_or_fail(context, program, emit_embedded, NULL);
 }
 
 static bool open_saved(const char *bytes, size_t length) {

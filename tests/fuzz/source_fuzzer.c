@@ -5,7 +5,7 @@
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "runtime/formats/json.h"
-#include "runtime/program/program.h"
+#include "runtime/program/variant.h"
 #include "tests/fuzz/harness.h"
 #include <string.h>
 

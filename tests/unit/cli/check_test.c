@@ -1,4 +1,5 @@
 // The rules of --check, judged on results that are made up here.
+#include "cli/tensor_text.h"
 #include "frontend/frontend.h"
 #include "runtime/check/check.h"
 #include <criterion/criterion.h>

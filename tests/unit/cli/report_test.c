@@ -8,12 +8,10 @@ TestSuite(cli_report, .fini = client_finish);
 static double peak_rate(const char *type) {
   tx_context *context = &test_context;
   client_compile(tx_format(context, "input a, b: %s[4096, 4096]\noutput c = a @ transpose(b)", type));
-  tx_machine machine = tx_inspect_machine(context);
-  const tx_plan *plan = tx_inspect_plan(context, program, 0);
-  tx_report report = {.prepared = {.gpu = machine.gpus,
-                                   .plan = plan,
-                                   .bytes = TX_NEW_ARRAY(context, double, plan->launches)}};
-  tx_speed speed = tx_trial_speed(&report, &(tx_trial){.kernel = plan->launches - 1, .microseconds = 1});
+  tx_profile plan = tx_inspect_plan(context, program, 0);
+  tx_kernel_work work = plan.kernels.items[plan.kernels.count - 1].work;
+  work.bytes = 0;
+  tx_speed speed = tx_speed_of(&plan, work, 1);
   return 4096.0 * 4096 * 4096 / (4 * 1000 * speed.roofline);
 }
 

@@ -81,7 +81,7 @@ Test(prepack, timing_leaves_what_is_kept) {
   client_compile(scaled);
   OK(client_bind("w", TX_HOST, five, 16));
   OK(client_bind("x", TX_HOST, ramp, 2));
-  tx_inspect_timings(&test_context, program);
+  tx_inspect_timings(&test_context, program, &(tx_profile){0});
   cr_assert_eq(launches_of_a_run(), 1);
   client_expect("y", FLOATS(5, 10));
 }
@@ -110,8 +110,8 @@ Test(prepack, only_what_makes_a_run_faster) {
   };
   for (int k = 0; k < TX_COUNT(cases); k++) {
     client_compile(cases[k].source);
-    const tx_plan *plan = tx_inspect_plan(&test_context, program, 90);
-    cr_expect_eq(plan->prepacked_bytes, cases[k].kept, "%zu: %s", plan->prepacked_bytes, cases[k].source);
-    cr_expect_eq(plan->launches, cases[k].launches, "%d: %s", plan->launches, cases[k].source);
+    tx_profile plan = tx_inspect_plan(&test_context, program, 90);
+    cr_expect_eq(plan.prepacked_bytes, cases[k].kept, "%zu: %s", plan.prepacked_bytes, cases[k].source);
+    cr_expect_eq(plan.kernels.count, cases[k].launches, "%d: %s", plan.kernels.count, cases[k].source);
   }
 }

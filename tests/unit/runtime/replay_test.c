@@ -143,7 +143,7 @@ Test(replay, a_capture_gets_the_kernels_themselves) {
   OK(tx_launch(program, stream));
   OK(client_bind("x", TX_DEVICE, x + 4, MOST));
   OK(tx_launch(program, stream));
-  cr_assert_eq(tx_sim_end_capture(), 2 * program->lowered->current->plan->launches);
+  cr_assert_eq(tx_sim_end_capture(), 2 * program->executables.current->plan->launches);
   expect_run(ramp + 4, MOST, true);
   test_driver.cuStreamDestroy(stream);
 }
@@ -175,7 +175,7 @@ Test(replay, a_run_does_without_an_update_that_fails) {
 Test(replay, timing_replays_a_graph_of_its_own) {
   client_compile(chain);
   OK(client_bind("x", TX_HOST, ramp, MOST));
-  tx_inspect_timings(&test_context, program);
+  tx_inspect_timings(&test_context, program, &(tx_profile){0});
   cr_assert_geq(tx_sim_call_count("cuGraphLaunch"), 2);
   expect_run(ramp, MOST, true);
   client_compile(chain);
@@ -186,10 +186,11 @@ Test(replay, timing_replays_a_graph_of_its_own) {
 
 // Whatever the code generator chose, all but that kernel may overlap. The graph is built anew.
 static void let_overlap_but(int exception) {
-  tx_executable *kernels = program->lowered->current;
+  tx_executable *kernels = program->executables.current;
   for (int k = 0; k < kernels->plan->kernels.count; k++)
     ((tx_code *)kernels->launchers[k].code)->is_dependent_launch = k != exception;
-  kernels->packed = program->ready = false;
+  kernels->packed = false;
+  tx_invalidate(&program->bindings, TX_STALE_ADDRESSES);
   OK(tx_prepare(program));
 }
 
@@ -208,8 +209,8 @@ static void expect_overlaps(int count) {
 Test(replay, all_that_may_overlap_do_but_the_first) {
   for (int count = 5; count <= 6; count++) {
     prepare_chain(count);
-    int launches = program->lowered->current->plan->launches;
-    cr_assert_eq(program->lowered->current->launchers[0].blocks > 0, count > 5);
+    int launches = program->executables.current->plan->launches;
+    cr_assert_eq(program->executables.current->launchers[0].blocks > 0, count > 5);
     let_overlap_but(4);
     expect_overlaps(launches - 2 - (count == 5));
     expect_run(ramp, count, true);
@@ -232,7 +233,7 @@ Test(replay, nothing_overlaps_a_one_time_kernel) {
   OK(client_bind("x", TX_DEVICE, w, MOST));
   OK(client_bind("w", TX_DEVICE, w, MOST));
   OK(tx_prepare(program));
-  const tx_plan *plan = program->lowered->current->plan;
+  const tx_plan *plan = program->executables.current->plan;
   cr_assert(plan->launches == 2 && plan->kernels.count == 4);
   let_overlap_but(-1);
   OK(client_bind("w", TX_DEVICE, w, MOST));

@@ -39,18 +39,13 @@ static void run_once(void) {
   client_expect("total", threes, COUNT);
 }
 
-typedef struct {
-  const tx_trial *trials;
-  int count;
-} survey;
-
-static void take_survey(void *argument) {
-  survey *survey = argument;
-  survey->trials = tx_inspect_trials(&test_context, program, &survey->count);
+static void try_schedules(void *profile) {
+  *(tx_profile *)profile = tx_inspect_prepared(&test_context, program);
+  tx_inspect_trials(&test_context, program, profile);
 }
 
 static void find_choice(void *choice) {
-  *(int *)choice = tx_inspect_prepared(&test_context, program).schedules[0];
+  *(int *)choice = tx_inspect_prepared(&test_context, program).kernels.items[0].chosen;
 }
 
 static int choice(void) {
@@ -60,11 +55,11 @@ static int choice(void) {
 }
 
 static const char *source_of(const char *factor, int schedule) {
-  size_t bytes;
+  tx_writer source = {.context = &test_context};
   compile_adding(factor);
   tx_inspect_force_schedule(program, schedule);
-  return tx_inspect_code(&test_context, program, tx_inspect_plan(&test_context, program, 0), TX_FORM_CUDA,
-                         &bytes);
+  tx_inspect_emit(&source, program, TX_EMIT_CUDA, 0);
+  return tx_written(&source);
 }
 
 // The second candidate is found in the cache with the code of another program.
@@ -105,17 +100,16 @@ Test(runtime_tuner, tunes_once_and_survives_its_candidates) {
   cr_assert_eq(tx_sim_call_count("cuLaunchKernel"), launches + 1);
   cr_assert(tx_inspect_costs(program).tune_ms == 0 && tx_inspect_costs(program).compilations == 0);
 
-  survey survey;
+  tx_profile profile;
   tx_sim_fail_call("cuModuleLoadData", 4, 0); // the flush's comes first
-  test_must_succeed(take_survey, &survey);
-  cr_assert_geq(survey.count, 3);
-  cr_assert(survey.trials[1].verdict == TX_TRIAL_DISAGREED &&
-            strstr(survey.trials[1].problem, "where the first"));
-  cr_assert(survey.trials[2].verdict == TX_TRIAL_FAILED &&
-            strstr(survey.trials[2].problem, "cuModuleLoadData"));
-  for (int k = 0; k < survey.count; k++)
-    cr_assert(k == 1 || k == 2 ||
-              (survey.trials[k].verdict == TX_TRIAL_TIMED && survey.trials[k].microseconds > 0));
+  test_must_succeed(try_schedules, &profile);
+  const tx_trial *trials = profile.kernels.items[0].trials;
+  int count = profile.kernels.items[0].schedules.count;
+  cr_assert_geq(count, 3);
+  cr_assert(trials[1].verdict == TX_TRIAL_DISAGREED && strstr(trials[1].problem, "where the first"));
+  cr_assert(trials[2].verdict == TX_TRIAL_FAILED && strstr(trials[2].problem, "cuModuleLoadData"));
+  for (int k = 0; k < count; k++)
+    cr_assert(k == 1 || k == 2 || (trials[k].verdict == TX_TRIAL_TIMED && trials[k].microseconds > 0));
   tx_free(program);
   program = NULL;
   cr_assert_eq(tx_sim_live_resources(), 0);
@@ -132,7 +126,7 @@ Test(runtime_tuner, a_forced_schedule_wraps_around_and_is_not_tuned) {
   compile_adding("3");
   tx_inspect_force_schedule(program, 1001);
   run_once();
-  int count = tx_inspect_prepared(&test_context, program).plan->kernels.items[0]->schedules.count;
+  int count = tx_inspect_prepared(&test_context, program).kernels.items[0].schedules.count;
   cr_assert_eq(choice(), 1001 % count);
   cr_assert_eq(tx_inspect_costs(program).compilations, 1);
 }

@@ -1,6 +1,6 @@
 // The magic, the version, the length and the closing checksum frame every version alike, so that damage is
 // never taken for a later release's work, nor that for damage.
-#include "runtime/api/saved_file.h"
+#include "runtime/program/saved_file.h"
 #include "frontend/text.h"
 #include "runtime/formats/formats.h"
 #include "runtime/formats/json.h"
@@ -48,7 +48,7 @@ static json_t *describe_file(tx_context *context, const tx_bundled_file *file) {
                    file->source.length, "imports", imports);
 }
 
-static tx_writer write_manifest(tx_context *context, const tx_saved *saved) {
+static const char *write_manifest(tx_context *context, const tx_saved *saved) {
   json_t *files = tx_json_keep(context, json_array()), *definitions = tx_json_keep(context, json_object());
   TX_EACH (file, saved->bundle)
     require(context, json_array_append_new(files, describe_file(context, file)));
@@ -56,20 +56,21 @@ static tx_writer write_manifest(tx_context *context, const tx_saved *saved) {
     require(context, json_object_set_new(definitions, definition->name, json_string(definition->value)));
   json_t *manifest = tx_json_keep(
       context, json_pack("{sO sO sb}", "files", files, "definitions", definitions, "tf32", saved->tf32));
-  tx_writer text = {.context = context};
-  tx_write(&text, "%s", tx_json_text(context, manifest, 0));
-  return text;
+  return tx_json_text(context, manifest, 0);
 }
 
-void tx_saved_write(tx_writer *file, const tx_saved *saved) {
-  tx_writer manifest = write_manifest(file->context, saved);
-  tx_write_bytes(file, MAGIC, MAGIC_BYTES);
-  tx_write_little_endian(file, VERSION, 4);
-  tx_write_little_endian(file, MANIFEST_AT + manifest.length + saved->embedded_length + CHECKSUM_BYTES, 8);
-  tx_write_little_endian(file, manifest.length, 8);
-  tx_write_bytes(file, manifest.bytes, manifest.length);
-  tx_write_bytes(file, saved->embedded, saved->embedded_length);
-  tx_write_little_endian(file, checksum(file->bytes, file->length), CHECKSUM_BYTES);
+tx_writer tx_saved_write(tx_context *context, const tx_saved *saved) {
+  const char *manifest = write_manifest(context, saved);
+  size_t manifest_length = strlen(manifest);
+  tx_writer file = {.context = context}, embedded = saved->embedded ? saved->embedded->bytes : file;
+  tx_write_bytes(&file, MAGIC, MAGIC_BYTES);
+  tx_write_little_endian(&file, VERSION, 4);
+  tx_write_little_endian(&file, MANIFEST_AT + manifest_length + embedded.length + CHECKSUM_BYTES, 8);
+  tx_write_little_endian(&file, manifest_length, 8);
+  tx_write_bytes(&file, manifest, manifest_length);
+  tx_write_bytes(&file, tx_written(&embedded), embedded.length);
+  tx_write_little_endian(&file, checksum(file.bytes, file.length), CHECKSUM_BYTES);
+  return file;
 }
 
 // ---- Reading
@@ -136,7 +137,8 @@ static tx_saved read_manifest(const tx_mapping *file, size_t length) {
   return saved;
 }
 
-tx_saved tx_saved_read(tx_context *context, const char *path, const char *bytes, size_t length) {
+tx_saved tx_saved_read(tx_context *context, tx_context *lasting, const char *path, const char *bytes,
+                       size_t length) {
   const tx_mapping file = {
       .context = context, .path = path, .bytes = (const unsigned char *)bytes, .length = length};
   check_frame(&file);
@@ -145,7 +147,7 @@ tx_saved tx_saved_read(tx_context *context, const char *path, const char *bytes,
   if (end < MANIFEST_AT || manifest_length > end - MANIFEST_AT)
     REFUSE(&file, "is damaged: its manifest reaches beyond its end");
   tx_saved saved = read_manifest(&file, manifest_length);
-  saved.embedded = bytes + MANIFEST_AT + manifest_length;
-  saved.embedded_length = end - MANIFEST_AT - manifest_length;
+  size_t at = MANIFEST_AT + manifest_length;
+  saved.embedded = tx_embedded_read(lasting, bytes + at, end - at);
   return saved;
 }

@@ -1,13 +1,10 @@
 // What this machine has of all that running on a GPU takes. Each part is tried whatever became of the others.
-#include "base/work.h"
-#include "runtime/cuda/compiler.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/inspect.h"
 
 typedef struct {
   tx_context *context;
   tx_machine machine;
   tx_gpu gpu;
-  tx_gpu_facts *gpus;
   int ordinal, count;
 } checkup;
 
@@ -21,7 +18,7 @@ static void check_gpu(void *argument) {
   check_driver(checkup);
   tx_gpu_select(checkup->context, &checkup->gpu, checkup->ordinal);
   tx_gpu_open(checkup->context, &checkup->gpu);
-  checkup->gpus[checkup->machine.gpu_count++] = checkup->gpu.facts;
+  TX_PUSH(checkup->context, checkup->machine.gpus, checkup->gpu.facts);
 }
 
 static void check_nvrtc(void *argument) {
@@ -58,8 +55,7 @@ tx_machine tx_inspect_machine(tx_context *context) {
   machine->driver_version = checkup.gpu.driver_version;
   machine->driver_problem = machine->driver_version ? NULL : problem;
   machine->gpu_problem = machine->driver_problem ? "no GPU can be used without a driver" : problem;
-  machine->gpus = checkup.gpus = TX_NEW_ARRAY(context, tx_gpu_facts, checkup.count);
-  for (int count = checkup.count; checkup.ordinal < count && !machine->gpu_problem; checkup.ordinal++) {
+  for (; checkup.ordinal < checkup.count && !machine->gpu_problem; checkup.ordinal++) {
     machine->gpu_problem = problem_of(&checkup, check_gpu);
     tx_gpu_close(&checkup.gpu);
   }

@@ -1,0 +1,82 @@
+#include "runtime/host.h"
+#include "base/diagnostic.h"
+#include <stdlib.h>
+
+bool tx_host_open(tx_host *host) {
+  *host = (tx_host){.forced_schedule = -1,
+                    .misaligns = secure_getenv("TX_MISALIGN") != NULL,
+                    .neutral = newlocale(LC_ALL_MASK, "C", (locale_t)0),
+                    .profiler = tx_profiler_attach()};
+  return host->neutral != (locale_t)0;
+}
+
+void tx_host_close(tx_host *host) {
+  tx_context_release(&host->lasting);
+  freelocale(host->neutral);
+}
+
+void tx_host_enter(tx_host *host, tx_context *context) {
+  host->context = context;
+  host->callers = uselocale(host->neutral);
+}
+
+void tx_host_leave(tx_host *host) {
+  tx_charge(host, NULL);
+  tx_range_close_all(&host->profiler);
+  uselocale(host->callers);
+  host->context = NULL;
+}
+
+typedef struct {
+  tx_host *host;
+  const char *text;
+} given_note;
+
+static void remember_note(void *argument) {
+  const given_note *note = argument;
+  const char *copy = tx_format(&note->host->lasting, "%s", note->text);
+  tx_map_put_text(&note->host->lasting, &note->host->notes, copy, copy);
+}
+
+static void give_note(tx_host *host, const char *text) {
+  if (!host->options.note || tx_map_get_text(&host->notes, text))
+    return;
+  // With no memory to remember it, the worst is that it is said twice.
+  tx_protect(&host->lasting, remember_note, &(given_note){host, text});
+  uselocale(host->callers);
+  host->options.note(host->options.user, text);
+  host->callers = uselocale(host->neutral);
+}
+
+void tx_note(tx_host *host, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *text = tx_format_list(host->context, format, arguments);
+  va_end(arguments);
+  give_note(host, text);
+}
+
+void tx_pass_remarks(tx_host *host, const tx_context *context) {
+  for (const tx_remark *remark = context->first_remark; remark; remark = remark->next)
+    give_note(host, remark->text);
+}
+
+void tx_report_progress(tx_host *host, const char *activity, int64_t done, int64_t total) {
+  if (!host || !host->options.progress)
+    return;
+  uselocale(host->callers);
+  host->options.progress(host->options.user, activity, done, total);
+  host->callers = uselocale(host->neutral);
+}
+
+double *tx_charge(tx_host *host, double *account) {
+  double *before = host->account;
+  if (before == account)
+    return before;
+  double now = tx_now();
+  if (before)
+    *before += now - host->since;
+  host->account = account;
+  host->since = now;
+  return before;
+}

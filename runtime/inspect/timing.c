@@ -1,0 +1,117 @@
+// Timing a prepared program, each of its kernels and each of their schedules.
+#include "runtime/inspect.h"
+#include "runtime/program/program.h"
+#include "runtime/tune/stopwatch.h"
+
+enum { BENCH_MILLISECONDS = 1000 };
+
+typedef struct {
+  tx_program *program;
+  tx_profile *profile;
+} timed_program;
+
+// The program's tensors, with copies in place of all that a run writes.
+static tx_specialisation stand_ins(tx_context *context, const tx_program *program) {
+  const tx_gpu *gpu = tx_on_gpu(&program->device) ? &program->device.gpu : NULL;
+  tx_specialisation run = program->specialisation;
+  const tx_graph *graph = run.graph;
+  TX_UNSHARE(context, run.tensors);
+  run.results = TX_NEW_ARRAY(context, tx_binding *, graph->results.count);
+  for (int r = 0; r < graph->results.count; r++) {
+    const tx_binding *original = program->specialisation.results[r];
+    tx_binding *copy = run.results[r] = TX_NEW(context, tx_binding);
+    copy->address = gpu ? tx_gpu_allocate(context, gpu, original->bytes)
+                        : (uintptr_t)tx_allocate(context, original->bytes, 1);
+    // Kernels update a state in place, while the evaluator can go on reading the original.
+    if (original->role == TX_ROLE_STATE && gpu) {
+      run.tensors.items[original->position] = copy;
+      tx_gpu_copy(context, gpu, copy->address, original->address, original->bytes);
+    }
+  }
+  return run;
+}
+
+static void time_on_cpu(tx_context *context, void *argument) {
+  const timed_program *timed = argument;
+  tx_specialisation tensors = stand_ins(context, timed->program);
+  tx_subject run = {0};
+  double deadline = tx_now() + BENCH_MILLISECONDS;
+  do {
+    double start = tx_now();
+    tx_scoped(context, tx_evaluate_specialisation, &tensors);
+    tx_add_sample(&run, (float)(1000 * (tx_now() - start)));
+  } while (run.sample_count < TX_MOST_SAMPLES && tx_now() < deadline);
+  timed->profile->run_us = tx_typical_time(&run);
+}
+
+static void time_subjects(tx_stopwatch *watch, tx_subject *subjects, int count) {
+  for (int k = 0; k < count; k++)
+    tx_stopwatch_prepare(watch, subjects[k].bytes);
+  double deadline = tx_now() + BENCH_MILLISECONDS;
+  for (int round = 0; round < TX_MOST_SAMPLES && (round < 2 || tx_now() < deadline); round++)
+    tx_time_round(watch, subjects, count);
+}
+
+static void time_on_gpu(tx_context *context, void *argument) {
+  const timed_program *timed = argument;
+  tx_program *program = timed->program;
+  tx_gpu *gpu = &program->device.gpu;
+  tx_upload_inputs(&program->queue, gpu->stream);
+  tx_specialisation tensors = stand_ins(context, program);
+  const tx_executable *executable = program->executables.current;
+  int count = executable->plan->launches;
+  tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, count);
+  tx_subject run = {.launchers = launchers, .launcher_count = count};
+  tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
+  for (int k = 0; k < count; k++) {
+    launchers[k] = tx_launcher_new(context, executable->launchers[k].function, executable->launchers[k].code);
+    each[k] = (tx_subject){&launchers[k], 1, .bytes = executable->plan->kernels.items[k]->bytes};
+    run.bytes += each[k].bytes;
+  }
+  tx_pack_launchers(executable, &tensors, tx_gpu_allocate(context, gpu, sizeof(tx_fault)), launchers, count);
+  if (executable->cuda_graph)
+    run.cuda_graph = tx_cuda_graph_new(context, gpu, launchers, count);
+  tx_stopwatch watch = {.context = context, .gpu = gpu, .compiler = &program->device.compiler};
+  time_subjects(&watch, &run, 1);
+  timed->profile->run_us = tx_typical_time(&run);
+  if (count > 1)
+    time_subjects(&watch, each, count);
+  for (int k = 0; k < timed->profile->kernels.count; k++)
+    timed->profile->kernels.items[k].work.microseconds = tx_typical_time(count > 1 ? &each[k] : &run);
+}
+
+static void time_program(tx_program *program, void *profile) {
+  tx_prepare_fully(program);
+  tx_require_idle(&program->queue);
+  tx_scoped(program->host.context, tx_on_gpu(&program->device) ? time_on_gpu : time_on_cpu,
+            &(timed_program){program, profile});
+}
+
+void tx_inspect_timings(tx_context *context, tx_program *program, tx_profile *profile) {
+  tx_perform_or_fail(context, program, time_program, profile);
+  profile->timed = true;
+}
+
+static void try_schedules(tx_context *plans, void *argument) {
+  (void)plans;
+  const timed_program *timed = argument;
+  tx_compute_device *device = &timed->program->device;
+  tx_tuner tuner = {device->host, &device->gpu, &device->compiler, timed->program->executables.current->plan,
+                    NULL};
+  const tx_trial **trials = tx_try_all_schedules(device->host->context, &tuner);
+  for (int k = 0; k < timed->profile->kernels.count; k++)
+    timed->profile->kernels.items[k].trials = trials[k];
+}
+
+static void time_schedules(tx_program *program, void *profile) {
+  tx_make_ready(program);
+  tx_require_idle(&program->queue);
+  const tx_executable *executable = program->executables.current;
+  if (executable)
+    tx_delegate(program->host.context, executable->context, try_schedules,
+                &(timed_program){program, profile});
+}
+
+void tx_inspect_trials(tx_context *context, tx_program *program, tx_profile *profile) {
+  tx_perform_or_fail(context, program, time_schedules, profile);
+}

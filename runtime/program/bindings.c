@@ -1,0 +1,143 @@
+#include "runtime/program/bindings.h"
+#include <stdlib.h>
+#include <string.h>
+
+static tx_binding *add_binding(tx_binding_table *table, const char *name, tx_role role) {
+  tx_context *lasting = &table->host->lasting;
+  tx_binding *binding = TX_NEW(lasting, tx_binding);
+  binding->name = tx_format(lasting, "%s", name);
+  binding->role = role;
+  TX_PUSH(lasting, table->all, binding);
+  if (role == TX_ROLE_OUTPUT)
+    TX_PUSH(lasting, table->outputs, binding);
+  tx_map_put_text(lasting, role == TX_ROLE_OUTPUT ? &table->output_names : &table->input_names, binding->name,
+                  binding);
+  return binding;
+}
+
+void tx_declare_inputs(tx_binding_table *table, const tx_program_source *source) {
+  static const tx_role roles[] = {[TX_DECLARED_INPUT] = TX_ROLE_INPUT,
+                                  [TX_DECLARED_WEIGHTS] = TX_ROLE_WEIGHTS,
+                                  [TX_DECLARED_STATE] = TX_ROLE_STATE,
+                                  [TX_DECLARED_GROUP] = TX_ROLE_GROUP};
+  *table = (tx_binding_table){.host = source->host, .source = source, .stale = TX_STALE_GRAPH};
+  int count;
+  const tx_declaration *declarations = tx_module_declarations(source->module, &count);
+  for (int k = 0; k < count; k++) {
+    if (declarations[k].kind < TX_DECLARED_INPUT)
+      continue;
+    tx_binding *binding = add_binding(table, declarations[k].name, roles[declarations[k].kind]);
+    binding->has_default = declarations[k].has_default;
+    binding->rank = binding->declared_rank = declarations[k].rank;
+  }
+  for (int k = 0; source->gradients && k < source->gradients->outputs.count; k++) {
+    const char *name = tx_gradient_name(table->host->context, source->gradients->outputs.items[k]);
+    add_binding(table, name, TX_ROLE_INPUT)->is_gradient = true;
+  }
+  table->declared = table->all; // which is only ever added to
+}
+
+tx_binding *tx_output_binding(tx_binding_table *table, const char *name) {
+  tx_binding *binding = tx_map_get_text(&table->output_names, name);
+  return binding ? binding : add_binding(table, name, TX_ROLE_OUTPUT);
+}
+
+tx_binding *tx_member_binding(tx_binding_table *table, const tx_binding *group, const char *name) {
+  tx_binding *binding = tx_map_get_text(&table->input_names, name);
+  if (binding)
+    return binding;
+  binding = add_binding(table, name, TX_ROLE_WEIGHTS);
+  binding->group = group->name;
+  binding->member = binding->name + strlen(group->name) + 1;
+  return binding;
+}
+
+tx_binding *tx_input_binding(tx_binding_table *table, const char *name) {
+  tx_context *context = table->host->context;
+  tx_binding *binding = tx_map_get_text(&table->input_names, name);
+  if (binding)
+    return binding;
+  const char *dot = strchr(name, '.');
+  const tx_binding *group =
+      dot ? tx_map_get_text(&table->input_names, tx_copy_text(context, name, (size_t)(dot - name))) : NULL;
+  if (group && group->role == TX_ROLE_GROUP)
+    return tx_member_binding(table, group, name);
+  tx_speller speller = {.wanted = name};
+  TX_EACH (input, table->declared)
+    tx_speller_offer(&speller, (*input)->name);
+  TX_MISUSE(context, "the program has no input, weight or state `%s`%s", name,
+            tx_suggestion(context, &speller));
+}
+
+void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin,
+                  const tx_saved_tensor *tensor) {
+  size_t shape_bytes = (size_t)tensor->rank * sizeof *tensor->shape;
+  bool retyped = input->origin == TX_FROM_NOWHERE || input->type != tensor->type;
+  bool reshaped =
+      input->rank != tensor->rank || (tensor->rank && memcmp(input->shape, tensor->shape, shape_bytes) != 0);
+  // A member has no declared type, so the graph may have taken it from the binding.
+  if (input->group && retyped)
+    tx_invalidate(table, TX_STALE_GRAPH);
+  else if (retyped || reshaped || input->origin == TX_FROM_FILE)
+    tx_invalidate(table, TX_STALE_SIZES);
+  else if (input->role != TX_ROLE_INPUT || input->origin != origin || input->data != tensor->data)
+    tx_invalidate(table, TX_STALE_ADDRESSES);
+  table->weights_version += input->role == TX_ROLE_WEIGHTS;
+  tx_unbind(input);
+  input->origin = origin;
+  input->data = (void *)tensor->data;
+  input->type = tensor->type;
+  input->rank = tensor->rank;
+  if (tensor->rank)
+    memcpy(input->shape, tensor->shape, shape_bytes);
+}
+
+void tx_unbind(tx_binding *binding) {
+  tx_let_go_of_file(binding->file);
+  binding->file = NULL;
+  binding->origin = TX_FROM_NOWHERE;
+  binding->loaded = binding->released = false;
+}
+
+void tx_let_go_of_file(tx_shared_file *file) {
+  if (!file || --file->users > 0)
+    return;
+  tx_context_release(&file->owner);
+  free(file);
+}
+
+void tx_release_store(tx_store *store) {
+  tx_context_release(&store->owner);
+  store->address = store->capacity = 0;
+}
+
+bool tx_is_missing(const tx_binding *input) {
+  return input->origin == TX_FROM_NOWHERE && !input->has_default && input->role != TX_ROLE_STATE;
+}
+
+const char *tx_absence_hint(tx_context *context, const tx_binding *input) {
+  return tx_is_missing(input) && input->absence ? tx_format(context, "\nhint: %s", input->absence) : "";
+}
+
+tx_bindings tx_bindings_of(tx_context *context, const tx_binding_table *table) {
+  TX_VECTOR(tx_known_tensor) tensors = {0};
+  TX_VECTOR(tx_config) configs = {0};
+  TX_EACH (each, table->all) {
+    const tx_binding *binding = *each;
+    if (binding->origin == TX_FROM_NOWHERE || binding->role == TX_ROLE_OUTPUT)
+      continue;
+    if (binding->role == TX_ROLE_GROUP)
+      TX_PUSH(context, configs, binding->config);
+    else
+      TX_PUSH(context, tensors,
+              (tx_known_tensor){binding->group, binding->member ? binding->member : binding->name,
+                                binding->type, binding->rank, binding->shape});
+  }
+  return (tx_bindings){.definitions = table->source->definitions.items,
+                       .definition_count = table->source->definitions.count,
+                       .tensors = tensors.items,
+                       .tensor_count = tensors.count,
+                       .gradients = table->source->gradients,
+                       .configs = configs.items,
+                       .config_count = configs.count};
+}

@@ -1,0 +1,63 @@
+#include "runtime/program/choices.h"
+#include "runtime/cache/keys.h"
+#include "runtime/tune/tuner.h"
+#include <string.h>
+
+int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced) {
+  int *schedules = TX_NEW_ARRAY(context, int, plan->kernels.count);
+  for (int k = 0; forced > 0 && k < plan->kernels.count; k++)
+    schedules[k] = forced % plan->kernels.items[k]->schedules.count;
+  return schedules;
+}
+
+tx_choices tx_choose_schedules(tx_context *context, tx_compute_device *device, const tx_plan *plan) {
+  tx_host *host = device->host;
+  int *schedules = tx_forced_schedules(context, plan, host->forced_schedule);
+  if (host->forced_schedule < 0 && host->options.tune != TX_TUNE_OFF)
+    tx_scoped(context, tx_tune_schedules,
+              &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
+  return (tx_choices){schedules, tx_compiler_threads()};
+}
+
+// The number of modules is recorded too, since it depends on the machine.
+typedef struct {
+  int most_modules;
+  int schedules[];
+} embedded_choices;
+
+static size_t record_bytes(const tx_plan *plan) {
+  return sizeof(embedded_choices) + (size_t)plan->kernels.count * sizeof(int);
+}
+
+static tx_key record_key(const tx_plan *plan) {
+  tx_key key = {0};
+  tx_key_add(&key, plan->variant.sizes, (size_t)plan->graph->sizes.count * sizeof *plan->variant.sizes);
+  tx_key_add(&key, &plan->variant.unaligned, sizeof plan->variant.unaligned);
+  TX_EACH (kernel, plan->kernels)
+    tx_key_add_kernel(&key, plan, *kernel, (*kernel)->schedules.count);
+  return key;
+}
+
+void tx_embed_choices(tx_context *context, tx_embedded_cache *cache, const tx_plan *plan,
+                      tx_choices choices) {
+  embedded_choices *record = tx_allocate(context, record_bytes(plan), 1);
+  record->most_modules = choices.most_modules;
+  memcpy(record->schedules, choices.schedules, record_bytes(plan) - sizeof *record);
+  tx_embedded_put(cache, record_key(plan), record, record_bytes(plan));
+}
+
+bool tx_recall_choices(tx_context *context, const tx_compute_device *device, const tx_plan *plan,
+                       tx_choices *choices) {
+  const tx_embedded_cache *cache = device->compiler.embedded;
+  if (!cache || device->host->forced_schedule >= 0)
+    return false;
+  size_t bytes = 0;
+  embedded_choices *record = tx_embedded_get(context, cache, record_key(plan), &bytes);
+  if (!record || bytes != record_bytes(plan) || record->most_modules < 1)
+    return false;
+  for (int k = 0; k < plan->kernels.count; k++)
+    if (record->schedules[k] < 0 || record->schedules[k] >= plan->kernels.items[k]->schedules.count)
+      return false;
+  *choices = (tx_choices){record->schedules, record->most_modules};
+  return true;
+}

@@ -1,0 +1,164 @@
+#include "runtime/program/program.h"
+#include "ir/evaluate/evaluate.h"
+#include <string.h>
+
+// ---- The frame around every call
+
+typedef struct {
+  tx_program *program;
+  tx_action *action;
+  void *argument;
+} program_call;
+
+static void act(tx_context *lasting, void *argument) {
+  (void)lasting;
+  const program_call *call = argument;
+  call->action(call->program, call->argument);
+}
+
+static tx_status perform(tx_context *context, tx_program *program, tx_action *action, void *argument) {
+  tx_host_enter(&program->host, context);
+  tx_status status =
+      tx_attempt(context, &program->host.lasting, act, &(program_call){program, action, argument});
+  program->queue.capturing = false;
+  tx_gpu_leave(&program->device.gpu);
+  tx_host_leave(&program->host);
+  return status;
+}
+
+void tx_perform_or_fail(tx_context *context, tx_program *program, tx_action *action, void *argument) {
+  if (perform(context, program, action, argument) != TX_OK)
+    tx_fail_again(context);
+}
+
+tx_status tx_call(tx_program *program, tx_action *action, void *argument) {
+  if (!program)
+    return TX_ERROR_USAGE;
+  if (program->unusable || program->host.context)
+    return program->unusable ? program->unusable : TX_ERROR_USAGE;
+  // What the call before it gave may be among this one's arguments.
+  tx_context before = program->recent;
+  program->recent = (tx_context){0};
+  tx_status status = perform(&program->recent, program, action, argument);
+  program->message = status == TX_OK ? "" : program->recent.message;
+  tx_context_release(&before);
+  return status;
+}
+
+// ---- Resolving shapes
+
+bool tx_try_resolve_shapes(tx_program *program) {
+  tx_staleness stale = program->bindings.stale;
+  if (stale == TX_STALE_GRAPH || (stale == TX_STALE_SIZES && !tx_fit_sizes(&program->specialisation))) {
+    tx_specialisation *made = tx_specialise(&program->bindings);
+    if (!made)
+      return false;
+    tx_require_idle(&program->queue);
+    tx_discard_executables(&program->executables);
+    tx_adopt_specialisation(&program->specialisation, made);
+  }
+  program->bindings.stale = TX_MIN(stale, TX_STALE_ADDRESSES);
+  return true;
+}
+
+// A tensor that a file lacks may be why a size has no value, or the wrong one.
+static _Noreturn void fail_to_resolve(const tx_program *program) {
+  tx_context *context = program->host.context;
+  const char *hint = "";
+  TX_EACH (input, program->bindings.declared)
+    if (!*hint && context->status == TX_ERROR_PROGRAM &&
+        tx_sets_a_size(program->source.module, (*input)->name))
+      hint = tx_absence_hint(context, *input);
+  tx_fail(context, context->status, "%s%s", context->message, hint);
+}
+
+void tx_resolve_shapes(tx_program *program) {
+  if (!tx_try_resolve_shapes(program))
+    fail_to_resolve(program);
+  if (!program->specialisation.announced)
+    tx_pass_remarks(&program->host, program->specialisation.context);
+  program->specialisation.announced = true;
+}
+
+// ---- Preparing
+
+static void refuse_device_memory(const tx_program *program) {
+  TX_EACH (tensor, program->specialisation.tensors)
+    if ((*tensor)->origin == TX_FROM_DEVICE)
+      TX_MISUSE(program->host.context, "`%s` is in device memory, but the program runs on the CPU",
+                (*tensor)->name);
+}
+
+static tx_executable *loaded_executable(tx_program *program) {
+  tx_executable *executable = tx_find_executable(&program->executables);
+  size_t missing = tx_missing_bytes(executable);
+  if (missing > 0 || !executable->loaded)
+    tx_require_idle(&program->queue);
+  // Before compiling and tuning, and with the whole amount.
+  if (missing > 0)
+    tx_gpu_require(program->host.context, &program->device.gpu, missing);
+  tx_map_fault(&program->queue);
+  if (!executable->loaded)
+    tx_load_executable(executable);
+  return executable;
+}
+
+static void pack(tx_program *program, tx_executable *executable) {
+  // Unless the one-time kernels are due, their weights may have no address.
+  int count = tx_prepacking_is_due(executable) ? executable->plan->kernels.count : executable->plan->launches;
+  tx_pack_launchers(executable, &program->specialisation, program->queue.fault_address, executable->launchers,
+                    count);
+  if (!executable->packed && !executable->labels) {
+    tx_require_idle(&program->queue);
+    tx_build_cuda_graph(executable);
+  }
+  executable->packed = true;
+}
+
+void tx_make_ready(tx_program *program) {
+  if (program->bindings.stale == TX_STALE_NOTHING) {
+    tx_use_device(&program->device);
+    return;
+  }
+  // A mistake in the program is reported before the GPU is started.
+  tx_specialisation *specialisation = &program->specialisation;
+  tx_resolve_shapes(program);
+  tx_check_bindings(specialisation);
+  tx_use_device(&program->device);
+  if (tx_on_gpu(&program->device))
+    program->executables.current = loaded_executable(program);
+  else
+    refuse_device_memory(program);
+  program->streamed |= tx_place_tensors(&program->queue, program->executables.current);
+  tx_check_overlaps(specialisation);
+  memcpy(specialisation->run_sizes, specialisation->sizes,
+         (size_t)specialisation->graph->sizes.count * sizeof(int64_t));
+  if (program->executables.current)
+    pack(program, program->executables.current);
+  program->bindings.stale = TX_STALE_NOTHING;
+}
+
+void tx_prepare_fully(tx_program *program) {
+  tx_make_ready(program);
+  if (tx_prepacking_is_due(program->executables.current)) {
+    program->queue.pending =
+        true; // the caller may still be writing the weights, on a stream that we do not know
+    tx_require_idle(&program->queue);
+    tx_launch_prepacking(program->executables.current, program->device.gpu.stream, false);
+    tx_gpu_finish(program->host.context, &program->device.gpu);
+  }
+  tx_release_sources(&program->queue, &program->executables);
+  program->streamed = false;
+}
+
+void tx_evaluate_specialisation(tx_context *context, void *specialisation) {
+  const tx_specialisation *run = specialisation;
+  const tx_graph *graph = run->graph;
+  const void **parameters = TX_NEW_ARRAY(context, const void *, graph->parameters.count);
+  void **results = TX_NEW_ARRAY(context, void *, graph->results.count);
+  for (int p = 0; p < graph->parameters.count; p++)
+    parameters[p] = (const void *)run->tensors.items[p]->address;
+  for (int r = 0; r < graph->results.count; r++)
+    results[r] = (void *)run->results[r]->address;
+  tx_evaluate(context, graph, &(tx_evaluation){run->run_sizes, parameters, results});
+}

@@ -1,0 +1,208 @@
+#include "runtime/program/source.h"
+#include "frontend/text.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { LARGEST_SOURCE = 1 << 28 };
+
+bool tx_plain_number(const char *text, int64_t *number) {
+  errno = 0;
+  *number = strtoll(text, NULL, 10);
+  return *text && !text[strspn(text, "0123456789")] && errno == 0;
+}
+
+const char *tx_suggestion(tx_context *context, const tx_speller *speller) {
+  return speller->best ? tx_format(context, "; did you mean `%s`?", speller->best) : "";
+}
+
+// ---- Definitions
+
+// Offers the speller each name on the way.
+static const tx_declaration *search_definables(const tx_module *module, tx_speller *speller) {
+  int count;
+  const tx_declaration *declarations = tx_module_declarations(module, &count);
+  for (int k = 0; k < count; k++) {
+    if (declarations[k].kind > TX_DECLARED_TYPE)
+      continue;
+    if (strcmp(declarations[k].name, speller->wanted) == 0)
+      return &declarations[k];
+    tx_speller_offer(speller, declarations[k].name);
+  }
+  return NULL;
+}
+
+const tx_declaration *tx_find_definable(const tx_program_source *source, const char *name) {
+  return search_definables(source->module, &(tx_speller){.wanted = name});
+}
+
+static tx_definition *definition_of(const tx_program_source *source, const char *name) {
+  TX_EACH (definition, source->definitions)
+    if (strcmp(definition->name, name) == 0)
+      return definition;
+  return NULL;
+}
+
+const char *tx_defined_value(const tx_program_source *source, const char *name) {
+  const tx_definition *definition = definition_of(source, name);
+  return definition ? definition->value : NULL;
+}
+
+// In the place of the last value, so that defining it anew before each run does not grow the program.
+static const char *keep_value(tx_program_source *source, const tx_declaration *declaration,
+                              const char *value) {
+  tx_context *lasting = &source->host->lasting;
+  tx_writer *text = tx_map_get(&source->values, declaration);
+  if (!text) {
+    text = TX_NEW(lasting, tx_writer);
+    text->context = lasting;
+    tx_map_put(lasting, &source->values, declaration, text);
+  }
+  text->length = 0;
+  tx_write_bytes(text, value, strlen(value));
+  return tx_written(text);
+}
+
+const tx_declaration *tx_set_definition(tx_program_source *source, const tx_definition *given) {
+  tx_host *host = source->host;
+  tx_require_argument(host, given->name, "the name");
+  tx_require_argument(host, given->value, "the value");
+  tx_speller speller = {.wanted = given->name};
+  const tx_declaration *declaration = search_definables(source->module, &speller);
+  if (!declaration)
+    TX_MISUSE(host->context, "the program has no size or type `%s`%s", given->name,
+              tx_suggestion(host->context, &speller));
+  tx_definition *old = definition_of(source, given->name);
+  if (old && strcmp(old->value, given->value) == 0)
+    return NULL;
+  const char *value = keep_value(source, declaration, given->value);
+  if (old)
+    old->value = value;
+  else
+    TX_PUSH(&host->lasting, source->definitions, (tx_definition){declaration->name, value});
+  return declaration;
+}
+
+// ---- Sources and saved programs
+
+// The value of a bounded size belongs to a run, and is not saved.
+static bool is_lasting(const tx_program_source *source, const tx_definition *definition) {
+  const tx_declaration *declaration = tx_find_definable(source, definition->name);
+  uint64_t size;
+  if (declaration && declaration->kind == TX_DECLARED_SIZE)
+    return tx_read_integer(definition->value, &size) && size <= INT64_MAX;
+  return declaration && declaration->kind == TX_DECLARED_TYPE &&
+         tx_type_named(definition->value, &(tx_dtype){0});
+}
+
+tx_saved tx_source_to_save(tx_context *context, const tx_program_source *source) {
+  if (source->gradients)
+    TX_MISUSE(context,
+              "a backward program cannot be saved\nhint: write its gradients as outputs, with `grad`");
+  tx_saved saved = {.bundle = tx_module_bundle(context, source->module), .tf32 = source->host->options.tf32};
+  TX_EACH (definition, source->definitions)
+    if (is_lasting(source, definition))
+      TX_PUSH(context, saved.definitions, *definition);
+  return saved;
+}
+
+static const tx_embedded_cache *open_saved(tx_program_source *source, const char *path, tx_source text) {
+  tx_host *host = source->host;
+  tx_saved saved = tx_saved_read(host->context, &host->lasting, path, text.text, text.length);
+  source->module = tx_parse_bundle(&host->lasting, saved.bundle);
+  host->options.tf32 |= saved.tf32;
+  TX_EACH (definition, saved.definitions) {
+    if (!is_lasting(source, definition))
+      TX_REFUSE(host->context, TX_ERROR_PROGRAM,
+                "%s: the saved program is damaged: it defines `%s` as `%s`, which suits no fixed size or "
+                "type in it",
+                path, tx_printable(host->context, definition->name),
+                tx_printable(host->context, definition->value));
+    tx_set_definition(source, definition);
+  }
+  return saved.embedded;
+}
+
+static void close_file(void *file) {
+  if (*(int *)file >= 0)
+    close(*(int *)file);
+}
+
+// To its end, since it may be a pipe.
+static tx_source read_text(tx_context *context, const char *path) {
+  int *file = TX_NEW(context, int);
+  *file = open(path, O_RDONLY | O_CLOEXEC);
+  tx_defer(context, close_file, file);
+  if (*file < 0)
+    TX_MISUSE(context, "cannot open %s: %m", path);
+  tx_writer writer = {.context = context};
+  char piece[1 << 14];
+  for (ssize_t length; (length = TEMP_FAILURE_RETRY(read(*file, piece, sizeof piece))) != 0;) {
+    if (length < 0)
+      TX_MISUSE(context, "cannot read %s: %m", path);
+    if (writer.length > (tx_is_saved(writer.bytes, writer.length) ? TX_LARGEST_SAVED : LARGEST_SOURCE))
+      TX_REFUSE(context, TX_ERROR_PROGRAM, "%s is too large to be a program", path);
+    tx_write_bytes(&writer, piece, (size_t)length);
+  }
+  close_file(file);
+  *file = -1;
+  return (tx_source){path, tx_written(&writer), writer.length};
+}
+
+const tx_embedded_cache *tx_open_source(tx_program_source *source, tx_source text) {
+  tx_host *host = source->host;
+  tx_require_argument(host, text.text ? text.text : text.path, "the program's source or path");
+  if (!text.text)
+    text = read_text(host->context, text.path);
+  const char *path = text.path ? text.path : host->options.path ? host->options.path : "<source>";
+  if (tx_is_saved(text.text, text.length))
+    return open_saved(source, path, text);
+  source->module = tx_parse(&host->lasting, tx_format(&host->lasting, "%s", path), text.text, text.length);
+  return NULL;
+}
+
+// ---- Programs that are made from another
+
+static void add_name(tx_host *host, tx_tensor_names *names, const char *name) {
+  TX_EACH (earlier, *names)
+    if (strcmp(*earlier, name) == 0)
+      TX_MISUSE(host->context, "`%s` is listed twice", name);
+  TX_PUSH(&host->lasting, *names, tx_format(&host->lasting, "%s", name));
+}
+
+void tx_copy_source(tx_program_source *source, const tx_program_source *original) {
+  tx_host *host = source->host;
+  source->module = tx_parse_bundle(&host->lasting, tx_module_bundle(host->context, original->module));
+  host->options.tf32 |= original->host->options.tf32;
+  TX_EACH (definition, original->definitions)
+    tx_set_definition(source, definition);
+  if (!original->gradients)
+    return;
+  tx_gradients *gradients = TX_NEW(&host->lasting, tx_gradients);
+  TX_EACH (name, original->gradients->outputs)
+    add_name(host, &gradients->outputs, *name);
+  TX_EACH (name, original->gradients->inputs)
+    add_name(host, &gradients->inputs, *name);
+  source->gradients = gradients;
+}
+
+static void add_names(tx_host *host, tx_tensor_names *names, const char *const *list, const char *what) {
+  if (!list || !*list)
+    TX_MISUSE(host->context, "a backward program needs at least one %s", what);
+  for (; *list; list++)
+    add_name(host, names, *list);
+}
+
+void tx_choose_gradients(tx_program_source *source, const char *const *outputs, const char *const *inputs) {
+  tx_host *host = source->host;
+  if (source->gradients)
+    TX_MISUSE(host->context,
+              "a backward program has no backward program\nhint: write the first derivative with `grad`");
+  tx_gradients *gradients = TX_NEW(&host->lasting, tx_gradients);
+  add_names(host, &gradients->outputs, outputs, "output");
+  add_names(host, &gradients->inputs, inputs, "input");
+  source->gradients = gradients;
+  tx_check_gradients(host->context, source->module, gradients);
+}

@@ -1,0 +1,24 @@
+// Gives every tensor an address on the device that runs the program. Memory that the caller has there is used
+// as it is. The rest gets a store of the program's own, which is filled once (weights, states, files and
+// defaults), or by each run (inputs in host memory, on the GPU), or by the kernels (outputs).
+#pragma once
+
+#include "runtime/program/executable.h"
+#include "runtime/program/queue.h"
+
+// What placing the tensors would allocate on the GPU.
+size_t tx_missing_bytes(const tx_executable *executable);
+// `executable` is NULL on the CPU. Gives whether any file was streamed to the GPU.
+bool tx_place_tensors(tx_queue *queue, const tx_executable *executable);
+
+// Whether each run on the GPU must copy it there.
+bool tx_is_uploaded(const tx_binding *input);
+void tx_upload_inputs(const tx_queue *queue, CUstream stream);
+
+// A weight that only one-time kernels read is the source of prepacked ones. If it came from a file, it leaves
+// the GPU here, and is loaded again when something needs it.
+void tx_release_sources(tx_queue *queue, const tx_executables *executables);
+
+// An input's first value, as the graph's type. NULL for zeros, and for device memory.
+const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
+                          const tx_binding *input);
