@@ -59,7 +59,7 @@ def test_a_suite_with_no_test_fails_the_run(capsys):
     ],
 )
 def test_a_script_is_counted_by_what_it_says_and_how_it_ends(text, count, counts):
-    (result,) = scripts.script("script", ["sh", "-c", text], 2, count)()
+    (result,) = scripts.script("script", ["sh", "-c", text], 5, count)()
     assert tuple(result.counts[verdict] for verdict in ("passed", "failed", "skipped")) == counts
 
 
