@@ -15,7 +15,7 @@ def offered(tensor_cores):
 
 
 def test_the_programs_offer_every_template_and_every_kind_of_schedule():
-    printer = (TOP / "ir/plan/print.c").read_text()
-    kinds = {word.replace(" ", "_") for word in re.findall(r'", ([a-z][a-z ]+)"', printer)}
+    source = "".join(path.read_text() for path in TOP.glob("passes/schedule/**/*.c"))
+    kinds = {word.replace(" ", "_") for word in re.findall(r'", ([a-z][a-z -]+)"', source)}
     assert "paired" in kinds and "attention" in variants.templates()
     assert offered("") | offered("mma") >= kinds | variants.templates() | {"warps", "cluster", "split"}

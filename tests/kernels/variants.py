@@ -13,7 +13,7 @@ from tests.kernels.schedules import overlapped_programs
 from tests.paths import TOP
 
 SIZE = re.compile(r"(threads|vector|unroll|team|tall|tile|stages|resident) \d")
-EMITTERS = TOP / "codegen" / "kernel.c"
+TEMPLATE_TABLE = TOP / "codegen/templates.c"
 
 
 @dataclass(frozen=True, order=True)
@@ -26,7 +26,7 @@ class Example:
 
 
 def templates():
-    return set(re.findall(r"\] = tx_emit_(\w+)", EMITTERS.read_text()))
+    return set(re.findall(r"&tx_(\w+)_template", TEMPLATE_TABLE.read_text()))
 
 
 def variant(kernel, schedule):
@@ -58,7 +58,7 @@ def check_variant(name, example, tcc, folder):
 
 def check_templates_have_examples(examples, tcc, folder):
     found = {name.partition(",")[0] for name in examples}
-    assert found == templates(), f"only {sorted(found)} have a program"
+    assert found == templates(), f"of {sorted(templates())}, only {sorted(found)} have a program"
 
 
 def variant_tests(options):
