@@ -144,7 +144,7 @@ static tx_value lower_single_result(tx_lowering *l, const tx_syntax *call) {
 
 static tx_value lower_node(tx_lowering *l, const tx_syntax *node) {
   switch (node->kind) {
-  case TX_SYNTAX_INTEGER: return tx_lower_integer_literal(l, node);
+  case TX_SYNTAX_INTEGER: return tx_integer_literal(l, node);
   case TX_SYNTAX_REAL: return tx_number(tx_constant(l->graph, TX_F64, node->value));
   case TX_SYNTAX_STRING: return (tx_value){.text = node->name};
   case TX_SYNTAX_NAME: return tx_look_up(l, node);

@@ -24,9 +24,8 @@ static index_range *range_of(const tx_lowering *l, index_ranges ranges, const tx
 
 static void constrain(tx_lowering *l, index_range *known, const tx_syntax *read, const tx_syntax *subscript,
                       tx_value tensor, int dimension, int rank) {
-  const tx_expr *extents = rank ? tensor.shape + dimension : NULL;
   const tx_value both[] = {known->tensor, tensor};
-  if (subscript->kind == TX_SYNTAX_NAME && known->read && known->extents[0] != extents[0])
+  if (subscript->kind == TX_SYNTAX_NAME && known->read && known->extents[0] != tensor.shape[dimension])
     tx_reject(l, subscript->span,
               tx_shape_hint(l,
                             tx_format(l->context,
@@ -34,8 +33,9 @@ static void constrain(tx_lowering *l, index_range *known, const tx_syntax *read,
                                       subscript->name),
                             both, 2),
               "the index `%s` ranges over %s in `%s`, but over %s in `%s`", subscript->name,
-              tx_extent_text(l, known->extents[0]), tx_quote(l, known->read), tx_extent_text(l, extents[0]),
-              tx_quote(l, read));
+              tx_extent_text(l, known->extents[0]), tx_quote(l, known->read),
+              tx_extent_text(l, tensor.shape[dimension]), tx_quote(l, read));
+  const tx_expr *extents = rank ? tensor.shape + dimension : NULL;
   if (!tx_join_shape(known->extents, &known->rank, extents, rank))
     tx_reject(l, subscript->span, tx_shape_hint(l, NULL, both, 2),
               "`...` covers %s in `%s`, which does not broadcast with %s before it",

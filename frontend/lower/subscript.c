@@ -30,12 +30,12 @@ int tx_covered_dimensions(const tx_lowering *l, const tx_syntax *read, tx_value 
   return has_ellipsis ? rank - count : 0;
 }
 
-static void add_subscript(tx_access *access, const tx_syntax *written, tx_expr subscript) {
+static void add_subscript(tx_indexing *access, const tx_syntax *written, tx_expr subscript) {
   access->written[access->count] = written;
   access->subscripts[access->count++] = subscript;
 }
 
-static void add_ellipsis(tx_lowering *l, tx_access *access, const tx_syntax *node, int covered) {
+static void add_ellipsis(tx_lowering *l, tx_indexing *access, const tx_syntax *node, int covered) {
   const tx_binder *binder = tx_lone_binder(l, node);
   if (!binder)
     tx_reject(l, node->span, "it is bound on the left, `y[...] = `, or by a reduction, `sum[...]`",
@@ -48,7 +48,7 @@ static void add_ellipsis(tx_lowering *l, tx_access *access, const tx_syntax *nod
 }
 
 // A u64 of 2^63 or more turns negative, which is just as far out of range.
-static void add_integer(tx_lowering *l, tx_access *access, const tx_syntax *node) {
+static void add_integer(tx_lowering *l, tx_indexing *access, const tx_syntax *node) {
   const tx_binder *binder = tx_lone_binder(l, node);
   tx_value value = binder ? tx_binder_value(binder) : tx_lower_operand(l, node);
   if (value.rank > 0)
@@ -63,9 +63,9 @@ static void add_integer(tx_lowering *l, tx_access *access, const tx_syntax *node
   tx_depend_on(&access->selector, value);
 }
 
-void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_access *access) {
+void tx_lower_access(tx_lowering *l, const tx_syntax *node, tx_value tensor, tx_indexing *access) {
   tx_require_tensor(l, node->left, tensor);
-  *access = (tx_access){.node = node, .tensor = tensor, .selector = {.type = TX_BOOL}};
+  *access = (tx_indexing){.node = node, .tensor = tensor, .selector = {.type = TX_BOOL}};
   int covered = tx_covered_dimensions(l, node, tensor);
   TX_EACH (subscript, node->items)
     if ((*subscript)->kind == TX_SYNTAX_ELLIPSIS)
@@ -90,7 +90,7 @@ static tx_expr fold_table_read(tx_lowering *l, tx_expr read) {
 }
 
 // The element or slice, whether or not it is in range.
-static tx_value accessed(tx_lowering *l, const tx_access *access) {
+static tx_value accessed(tx_lowering *l, const tx_indexing *access) {
   tx_value value = access->tensor;
   tx_expr subscripts[TX_MAX_RANK];
   for (int k = 0; k < value.rank; k++)
@@ -128,7 +128,7 @@ tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
   // One name may be both a tensor and the start of others.
   if (base.part && (!base.expr || node->items.items[0]->kind == TX_SYNTAX_STRING))
     return part_by_key(l, node, base);
-  tx_access access;
+  tx_indexing access;
   tx_lower_access(l, node, base, &access);
   tx_value value = accessed(l, &access);
   value.expr = tx_check_access(l, &access, value.expr);
@@ -146,7 +146,7 @@ static bool is_always_in_bounds(const tx_lowering *l, const tx_syntax *read) {
 
 tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node) {
   const tx_syntax *read = node->left;
-  tx_access access;
+  tx_indexing access;
   tx_lower_access(l, read, tx_lower_base(l, read->left), &access);
   if (is_always_in_bounds(l, read))
     tx_reject(l, node->name_span, "to go beyond it, give the index an extent, as in `c[i < N + M] = `",

@@ -79,8 +79,8 @@ static void collect(binder_collector *collecting, const tx_syntax *root) {
 }
 
 // Returns the old tensor in the type of the result, and brings the written element to that type.
-static tx_value unify_types(tx_lowering *l, const tx_statement *update, const tx_access *access, tx_value old,
-                            tx_value *element) {
+static tx_value unify_types(tx_lowering *l, const tx_statement *update, const tx_indexing *access,
+                            tx_value old, tx_value *element) {
   tx_value result = old;
   if (old.weak) {
     tx_value operands[] = {old, *element};
@@ -117,7 +117,7 @@ static tx_stage *update_stage(tx_graph *graph, tx_stage *base, tx_combine combin
 }
 
 // In a function called on elements, each of the caller's elements updates a tensor of its own.
-static tx_expr updated(tx_lowering *l, const tx_access *access, tx_combine combine, tx_value old,
+static tx_expr updated(tx_lowering *l, const tx_indexing *access, tx_combine combine, tx_value old,
                        tx_expr element, tx_exprs indices) {
   tx_span span = access->node->span;
   tx_exprs axes = tx_axes(l, old), subscripts = {(tx_expr *)access->subscripts, old.rank, old.rank};
@@ -144,7 +144,7 @@ tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
   collect_subscripts(&collecting, update->target);
   tx_exprs indices = tx_bind_indices(l, collecting.binders, update->target, update->value);
 
-  tx_access access;
+  tx_indexing access;
   tx_lower_access(l, update->target, old, &access);
   access.is_target = true;
   tx_value element = tx_lower_operand(l, update->value);

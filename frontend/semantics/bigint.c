@@ -35,7 +35,7 @@ static tx_value from_int128(tx_lowering *l, tx_span span, int128 value) {
       tx_constant(l->graph, value > INT64_MAX ? TX_U64 : TX_I64, (tx_scalar){.integer = (int64_t)value}));
 }
 
-tx_value tx_lower_integer_literal(tx_lowering *l, const tx_syntax *node) {
+tx_value tx_integer_literal(tx_lowering *l, const tx_syntax *node) {
   if (!*node->name)
     return from_int128(l, node->span, (uint64_t)node->value.integer);
   return bigint(l, tx_real(l->graph, TX_F64, tx_read_real(l->context, node->name)),

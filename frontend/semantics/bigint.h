@@ -5,7 +5,7 @@
 
 #include "frontend/semantics/value.h"
 
-tx_value tx_lower_integer_literal(tx_lowering *l, const tx_syntax *node);
+tx_value tx_integer_literal(tx_lowering *l, const tx_syntax *node);
 // An operation on integers. False unless they are weak numbers for which 64 bits might not do.
 bool tx_fold_bigint(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value b, tx_value *result);
 // For a value that is about to meet a float. Weak integers of indices and tables, as in `1 / 2 ** i`, then do

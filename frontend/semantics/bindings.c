@@ -10,7 +10,7 @@ static const tx_statement *declaration_of(const tx_module *module, const char *n
 static _Noreturn void reject_name(tx_context *context, const tx_module *module, const char *name,
                                   const char *wanted) {
   tx_speller speller = {.wanted = name};
-  TX_EACH (declaration, module->declarations)
+  TX_EACH (declaration, module->main->declared)
     if (strcmp(declaration->name, name) != 0)
       tx_speller_offer(&speller, declaration->name);
   const char *message = tx_format(context, "the program declares no %s `%s`", wanted, name);
@@ -161,7 +161,7 @@ static bool is_input(tx_context *context, const tx_module *module, const char *n
 }
 
 void tx_check_gradients(tx_context *context, const tx_module *module, const tx_gradients *gradients) {
-  TX_EACH (declaration, module->declarations)
+  TX_EACH (declaration, module->main->declared)
     if (declaration->kind == TX_DECLARED_STATE)
       tx_fail_at(context, declaration->span, "take it as an input, and give its new value as an output",
                  "`%s` is a state, so the program has no backward program", declaration->name);

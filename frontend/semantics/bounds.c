@@ -59,7 +59,7 @@ static const char *index_values(const tx_lowering *l, const tx_counterexample *e
   return text.length ? tx_written(&text) : "";
 }
 
-static tx_lower_error subscript_error(const tx_lowering *l, const tx_access *access, int dimension,
+static tx_lower_error subscript_error(const tx_lowering *l, const tx_indexing *access, int dimension,
                                       const tx_counterexample *example) {
   const char *hint = access->is_target ? "give the index a smaller extent, as in `i < n`"
                      : example->indices.count == 0 && example->probed < 0
@@ -73,7 +73,7 @@ static tx_lower_error subscript_error(const tx_lowering *l, const tx_access *acc
                 tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, example)));
 }
 
-static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
+static int site_of(tx_lowering *l, const tx_indexing *access, int dimension) {
   tx_spend(l, access->node->span, l->graph->sites.count / SITE_DISCOUNT);
   return tx_site_add(l->graph, (tx_site){.span = tx_user_span(l, access->written[dimension]->span),
                                          .tensor = tx_quote(l, access->node->left),
@@ -81,7 +81,7 @@ static int site_of(tx_lowering *l, const tx_access *access, int dimension) {
 }
 
 // Whether a read is of a key, and what masks that, shows only once the whole program is known.
-static void report_or_defer(tx_lowering *l, const tx_access *access, int dimension,
+static void report_or_defer(tx_lowering *l, const tx_indexing *access, int dimension,
                             const tx_counterexample *example) {
   tx_lower_error error = subscript_error(l, access, dimension, example);
   if (access->is_target || example->indices.count == 0)
@@ -95,7 +95,7 @@ void tx_raise_unmasked(const tx_lowering *l, const bool *is_masked) {
       tx_raise(l, deferred->error);
 }
 
-static bool may_be_out_of_bounds(tx_lowering *l, const tx_access *access, int dimension) {
+static bool may_be_out_of_bounds(tx_lowering *l, const tx_indexing *access, int dimension) {
   tx_expr subscript = access->subscripts[dimension], extent = access->tensor.shape[dimension];
   if (tx_equals(tx_within(l->graph, subscript, extent), 1))
     return false;
@@ -113,7 +113,7 @@ static bool may_be_out_of_bounds(tx_lowering *l, const tx_access *access, int di
   return undecided;
 }
 
-tx_expr tx_check_access(tx_lowering *l, const tx_access *access, tx_expr value) {
+tx_expr tx_check_access(tx_lowering *l, const tx_indexing *access, tx_expr value) {
   tx_expr needed = NULL;
   for (int k = 0; k < access->count; k++) {
     if (!may_be_out_of_bounds(l, access, k))

@@ -13,10 +13,10 @@ typedef struct {
   const tx_syntax *written[TX_MAX_RANK];
   tx_value selector; // depends on all that the subscripts do
   bool is_target;
-} tx_access;
+} tx_indexing;
 
 // `value`, but an error wherever it is needed and a subscript of the access is out of range.
-tx_expr tx_check_access(tx_lowering *l, const tx_access *access, tx_expr value);
+tx_expr tx_check_access(tx_lowering *l, const tx_indexing *access, tx_expr value);
 // Likewise, where `condition`, which depends on sizes alone, is false.
 tx_expr tx_check_sizes_hold(tx_lowering *l, tx_span span, tx_expr value, tx_expr condition,
                             const char *message);

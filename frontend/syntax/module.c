@@ -67,6 +67,12 @@ static void add_declaration(tx_context *context, tx_source_file *file, tx_statem
     resolve_type(context, file, declaration);
   TX_EACH (extent, declaration->items)
     declare_implied_sizes(context, file, *extent);
+  TX_PUSH(context, file->declared,
+          (tx_declaration){.name = declaration->name,
+                           .kind = declaration->declares,
+                           .has_default = declaration->value || is_type(declaration),
+                           .rank = declaration->items.count,
+                           .span = declaration->span});
   add_unique(context, &file->declarations, declaration);
   add_unique(context, is_type(declaration) ? &file->functions : &file->assigned, declaration);
 }
@@ -95,6 +101,13 @@ static tx_source_file *parse_file(tx_context *context, const char *path, const c
   return file;
 }
 
+static tx_source_file *add_file(tx_context *context, tx_module *module, const char *path, const char *text,
+                                size_t length) {
+  TX_PUSH(context, module->files, parse_file(context, path, text, length));
+  module->main = module->files.items[0];
+  return module->files.items[module->files.count - 1];
+}
+
 static const char *real_path(tx_context *context, const char *path) {
   char resolved[PATH_MAX];
   return realpath(path, resolved) ? tx_copy_text(context, resolved, strlen(resolved)) : path;
@@ -106,7 +119,8 @@ static _Noreturn void reject_import(tx_context *context, const tx_statement *imp
              "cannot import `%s`: %s", path, reason);
 }
 
-static tx_source_file *read_import(tx_context *context, const tx_statement *import, const char *path) {
+static tx_source_file *read_import(tx_context *context, tx_module *module, const tx_statement *import,
+                                   const char *path) {
   struct stat status;
   char reason[128];
   if (stat(path, &status) != 0)
@@ -125,7 +139,7 @@ static tx_source_file *read_import(tx_context *context, const tx_statement *impo
   fclose(stream);
   if (failed)
     reject_import(context, import, path, "reading it failed");
-  return parse_file(context, path, text, length);
+  return add_file(context, module, path, text, length);
 }
 
 // Files are known by their real paths, so each is read once and imports may form a cycle.
@@ -137,9 +151,7 @@ static int imported_file(tx_context *context, tx_module *module, const tx_statem
   for (int k = 0; k < module->files.count; k++)
     if (strcmp(module->files.items[k]->real_path, real) == 0)
       return k;
-  tx_source_file *file = read_import(context, import, path);
-  file->real_path = real;
-  TX_PUSH(context, module->files, file);
+  read_import(context, module, import, path)->real_path = real;
   return module->files.count - 1;
 }
 
@@ -162,33 +174,20 @@ static const tx_module *link_module(tx_context *context, tx_module *module, cons
                                                     ? bundled_import(context, &bundle->items[k], *statement)
                                                     : imported_file(context, module, *statement)});
   }
-  const tx_source_file *main = module->main = module->files.items[0];
   module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
-  TX_EACH (each, main->statements) {
-    const tx_statement *statement = *each;
-    if (statement->kind == TX_STATEMENT_DECLARE)
-      TX_PUSH(context, module->declarations,
-              (tx_declaration){.name = statement->name,
-                               .kind = statement->declares,
-                               .has_default = statement->value || is_type(statement),
-                               .rank = statement->items.count,
-                               .span = statement->span});
-  }
   return module;
 }
 
 const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
   tx_module *module = TX_NEW(context, tx_module);
-  TX_PUSH(context, module->files, parse_file(context, path, text, length));
-  module->files.items[0]->real_path = real_path(context, path);
+  add_file(context, module, path, text, length)->real_path = real_path(context, path);
   return link_module(context, module, NULL);
 }
 
 const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
   tx_module *module = TX_NEW(context, tx_module);
   TX_EACH (file, bundle)
-    TX_PUSH(context, module->files,
-            parse_file(context, file->source.path, file->source.text, file->source.length));
+    add_file(context, module, file->source.path, file->source.text, file->source.length);
   return link_module(context, module, &bundle);
 }
 
@@ -200,8 +199,8 @@ tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
 }
 
 const tx_declaration *tx_module_declarations(const tx_module *module, int *count) {
-  *count = module->declarations.count;
-  return module->declarations.items;
+  *count = module->main->declared.count;
+  return module->main->declared.items;
 }
 
 const char *tx_module_path(const tx_module *module) { return module->main->source->path; }

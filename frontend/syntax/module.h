@@ -14,12 +14,12 @@ typedef struct tx_source_file {
   tx_map functions;         // by name, its TX_STATEMENT_FUNCTION, or the declaration of a type
   tx_map assigned;          // the names that statements have defined, so far
   tx_imports imports;
+  TX_VECTOR(tx_declaration) declared;
 } tx_source_file;
 
 struct tx_module {
   const tx_source_file *main, *library;
   TX_VECTOR(tx_source_file *) files; // the main one, then all that it imports
-  TX_VECTOR(tx_declaration) declarations;
 };
 
 static inline bool tx_declares_tensor(tx_declared_kind kind) {
