@@ -45,9 +45,7 @@ static _Noreturn void unwind(tx_context *context, tx_status status, const char *
   longjmp(escape->jump, 1);
 }
 
-static _Noreturn void out_of_memory(tx_context *context) {
-  unwind(context, TX_ERROR_MEMORY, "out of memory");
-}
+void tx_fail_out_of_memory(tx_context *context) { unwind(context, TX_ERROR_MEMORY, "out of memory"); }
 
 void tx_context_release(tx_context *context) {
   for (const struct tx_cleanup *cleanup = context->cleanups; cleanup; cleanup = cleanup->next)
@@ -139,7 +137,7 @@ static void *try_allocate(tx_context *context, size_t count, size_t size) {
 void *tx_allocate(tx_context *context, size_t count, size_t size) {
   void *memory = try_allocate(context, count, size);
   if (!memory)
-    out_of_memory(context);
+    tx_fail_out_of_memory(context);
   return memory;
 }
 
@@ -159,7 +157,7 @@ char *tx_format_list(tx_context *context, const char *format, va_list arguments)
   int length = vsnprintf(NULL, 0, format, again);
   va_end(again);
   if (length < 0)
-    out_of_memory(context);
+    tx_fail_out_of_memory(context);
   char *text = tx_allocate(context, (size_t)length + 1, 1);
   vsnprintf(text, (size_t)length + 1, format, arguments);
   return text;
@@ -177,7 +175,7 @@ void tx_defer(tx_context *context, void (*release)(void *), void *resource) {
   struct tx_cleanup *cleanup = try_allocate(context, 1, sizeof *cleanup);
   if (!cleanup) {
     release(resource);
-    out_of_memory(context);
+    tx_fail_out_of_memory(context);
   }
   *cleanup = (struct tx_cleanup){context->cleanups, release, resource};
   context->cleanups = cleanup;

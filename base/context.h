@@ -35,6 +35,7 @@ tx_status tx_protect(tx_context *context, void (*body)(void *), void *argument);
 tx_status tx_protect_within(tx_context *outer, tx_context *context, void (*body)(void *), void *argument);
 
 _Noreturn void tx_fail(tx_context *context, tx_status status, const char *format, ...) TX_PRINTF(3);
+_Noreturn void tx_fail_out_of_memory(tx_context *context);
 
 #define TX_BUG(context, ...)                                                             \
   tx_fail(context, TX_ERROR_INTERNAL, "internal error at %s:%d: %s", __FILE__, __LINE__, \

@@ -20,17 +20,8 @@ static const char *place(tx_span span) {
 }
 
 static const char *line_begin(tx_span span) {
-  const char *at = place(span);
-  while (at > span.source->text && at[-1] != '\n')
-    at--;
-  return at;
-}
-
-static const char *line_end(tx_span span) {
-  const char *at = place(span);
-  while (at < span.source->text + span.source->length && *at != '\n')
-    at++;
-  return at;
+  const char *text = span.source->text, *newline = memrchr(text, '\n', (size_t)(place(span) - text));
+  return newline ? newline + 1 : text;
 }
 
 int tx_span_line(tx_span span) {
@@ -40,8 +31,13 @@ int tx_span_line(tx_span span) {
   return line;
 }
 
+const char *tx_span_place(tx_context *context, tx_span span) {
+  return tx_format(context, "%s:%d:%d", span.source->path, tx_span_line(span),
+                   1 + count_characters(line_begin(span), place(span)));
+}
+
 static void quoted_part(tx_span span, const char **begin, const char **end) {
-  const char *at = place(span), *first = line_begin(span), *last = line_end(span);
+  const char *at = place(span), *first = line_begin(span), *last = strchrnul(at, '\n');
   *begin = at - TX_MIN(at - first, QUOTE_REACH);
   *end = at + TX_MIN(last - at, QUOTE_REACH);
   while (*begin < at && continues_character(**begin))
@@ -74,8 +70,7 @@ const char *tx_describe_at(tx_context *context, tx_span span, const char *severi
                            const char *hint) {
   tx_writer writer = {.context = context};
   if (span.source)
-    tx_write(&writer, "%s:%d:%d: ", span.source->path, tx_span_line(span),
-             1 + count_characters(line_begin(span), place(span)));
+    tx_write(&writer, "%s: ", tx_span_place(context, span));
   tx_write(&writer, "%s: %s", severity, message);
   if (span.source)
     write_quote(&writer, span);
@@ -111,7 +106,10 @@ const char *tx_without_controls(tx_context *context, const char *text, size_t le
 }
 
 const char *tx_printable(tx_context *context, const char *text) {
-  return tx_without_controls(context, text, strnlen(text, LONGEST_PRINTABLE));
+  size_t length = strnlen(text, LONGEST_PRINTABLE);
+  while (length && continues_character(text[length]))
+    length--;
+  return tx_without_controls(context, text, length);
 }
 
 // Insertions, deletions, replacements and swaps of neighbours, ignoring case.

@@ -3,7 +3,7 @@
 
 #include "base/context.h"
 
-// Text is UTF-8 with no byte-order mark, and its lines end in '\n'.
+// Text is UTF-8 with no byte-order mark. Its lines end in '\n', and a zero byte follows the last.
 typedef struct {
   const char *path, *text;
   size_t length;
@@ -22,6 +22,7 @@ typedef struct tx_remark {
 } tx_remark;
 
 int tx_span_line(tx_span span);
+const char *tx_span_place(tx_context *context, tx_span span); // `file:line:column`
 const char *tx_span_line_text(tx_context *context, tx_span span);
 
 // `file:line:column: severity: message`, then the line with the place marked, then the hint if there is one.

@@ -6,7 +6,7 @@ void *tx_make_room(tx_context *context, void *items, int count, int *capacity, s
   if (count < *capacity)
     return items;
   if (count > INT_MAX / 2)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(context);
   int larger = TX_MAX(2 * count, 4);
   void *grown = tx_allocate(context, (size_t)larger, size);
   *capacity = larger;

@@ -35,7 +35,7 @@ void tx_fail_again_if_out_of_memory(tx_context *context) {
 
 void tx_fail_if_out_of_memory(tx_context *context) {
   if (errno == ENOMEM)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(context);
 }
 
 void tx_delegate(tx_context *outer, tx_context *inner, tx_work *work, void *argument) {
@@ -46,7 +46,7 @@ void tx_delegate(tx_context *outer, tx_context *inner, tx_work *work, void *argu
 tx_context *tx_try_build(tx_context *outer, tx_work *work, void *argument) {
   tx_context *context = calloc(1, sizeof *context);
   if (!context)
-    tx_fail(outer, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(outer);
   if (tx_attempt(outer, context, work, argument) == TX_OK)
     return context;
   tx_discard(context);

@@ -63,9 +63,5 @@ const char *tx_format_real(tx_context *context, double value, bool single) {
     if ((single ? strtof(digits, NULL) : strtod(digits, NULL)) == value)
       break;
   }
-  // The locale's decimal mark may be any string.
-  int whole = (int)strspn(digits, "-0123456789");
-  if (!digits[whole] || digits[whole] == 'e')
-    return tx_format(context, "%s", digits);
-  return tx_format(context, "%.*s.%s", whole, digits, strpbrk(digits + whole, "0123456789"));
+  return tx_format(context, "%s", digits);
 }

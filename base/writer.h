@@ -20,5 +20,5 @@ void tx_write_close(tx_writer *writer, const char *suffix);                  // 
 // All that was written, terminated. Later writes may change it.
 const char *tx_written(const tx_writer *writer);
 
-// The shortest decimal that reads back as `value`, as a float if `single`, whatever the locale is.
+// The shortest decimal that reads back as `value`, as a float if `single`.
 const char *tx_format_real(tx_context *context, double value, bool single);

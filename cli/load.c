@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 void tx_command_require(const tx_command *command, tx_status status) {
   if (status != TX_OK)
@@ -74,6 +75,17 @@ static void bind_named(const tx_command *command, const tx_assignment *input) {
   bind_tensor(command, &tensor);
 }
 
+// Text may read in two ways until another input settles its shape. It can wait for that if it can be read
+// again, and if no later argument is to replace it.
+static bool may_wait(const tx_arguments *arguments, const tx_assignment *input) {
+  TX_EACH (later, arguments->inputs)
+    if (later > input && later->name && strcmp(later->name, input->name) == 0)
+      return false;
+  struct stat file;
+  return tx_is_text_format(tx_file_format_of(input->value)) && stat(input->value, &file) == 0 &&
+         S_ISREG(file.st_mode);
+}
+
 // What is bound by name overrides what a file binds wholesale, whichever comes first.
 void tx_command_load(tx_command *command) {
   const tx_arguments *arguments = &command->arguments;
@@ -83,9 +95,17 @@ void tx_command_load(tx_command *command) {
   TX_EACH (input, arguments->inputs)
     if (!input->name)
       tx_command_require(command, tx_bind_file(command->program, NULL, input->value));
-  TX_EACH (input, arguments->inputs)
-    if (input->name)
+  TX_VECTOR(tx_assignment) waiting = {0};
+  TX_EACH (input, arguments->inputs) {
+    if (!input->name)
+      continue;
+    if (!may_wait(arguments, input))
       bind_named(command, input);
+    else if (tx_bind_file(command->program, input->name, input->value) != TX_OK)
+      TX_PUSH(command->context, waiting, *input);
+  }
+  TX_EACH (input, waiting)
+    bind_named(command, input);
   if (arguments->schedule >= 0)
     tx_inspect_force_schedule(command->program, arguments->schedule);
 }

@@ -110,8 +110,8 @@ typedef struct {
 tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx_bindings *bindings,
                           const char *name);
 
-// A dimension of a declared tensor, if it is written as a number or as a size that is defined; else -1. A
-// size's default does not count, since a bound tensor overrides it.
+// A dimension of a declared tensor, if it is written as a number or as a size that a definition or another
+// tensor gives; else -1. A size's default does not count, since a bound tensor overrides it.
 int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, const char *name,
                         int dimension);
 

@@ -1,7 +1,8 @@
 // Characters and literals: all that the lexer needs to know about encodings and about numbers.
 #include "frontend/text.h"
+#include "base/work.h"
 #include "base/writer.h"
-#include <locale.h>
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,78 +23,57 @@ static int decode(const char *text, uint32_t *character) {
   return *character < least[length] || *character > 0x10ffff || surrogate ? 0 : length;
 }
 
-static void check_encoding(tx_context *context, tx_source *source) {
-  uint32_t character;
-  for (size_t at = 0, length; at < source->length; at += length) {
-    length = (size_t)decode(source->text + at, &character);
-    if (length)
-      continue;
-    source->length = at; // so that the message quotes only what is text
-    tx_fail_at(context, (tx_span){source, (uint32_t)at, 1}, "a program is text in UTF-8",
-               "the byte 0x%02x is not valid here", (unsigned char)source->text[at]);
+static const char *encoding_of(const tx_source *raw) {
+  static const struct {
+    const char *bytes, *encoding;
+    size_t length;
+  } marks[] = {{"\xff\xfe\0\0", "UTF-32LE", 4},
+               {"\0\0\xfe\xff", "UTF-32BE", 4},
+               {"\xff\xfe", "UTF-16LE", 2},
+               {"\xfe\xff", "UTF-16BE", 2}};
+  for (int k = 0; k < TX_COUNT(marks); k++)
+    if (raw->length >= marks[k].length && memcmp(raw->text, marks[k].bytes, marks[k].length) == 0)
+      return marks[k].encoding;
+  return "UTF-8";
+}
+
+// Gives the first byte that is not text, or the end. Zero is not, nor is what glibc lets pass beyond
+// U+10FFFF.
+static const char *normalise(tx_source *source, char *text, const char *end) {
+  const char *at = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+  *source = (tx_source){source->path, text, 0};
+  for (; at < end && *at && strncmp(at, "\xf4\x90", 2) < 0; at++)
+    if (*at != '\r' || at[1] != '\n')
+      text[source->length++] = (char)(*at == '\r' ? '\n' : *at);
+  return at;
+}
+
+const char *tx_try_decode_text(tx_context *context, tx_source *source) {
+  const char *encoding = encoding_of(source);
+  size_t unread = source->length, room = unread + unread / 2; // two bytes of UTF-16 may become three
+  char *in = (char *)source->text, *text = tx_allocate(context, room + 1, 1), *out = text;
+  iconv_t decoder = iconv_open("UTF-8", encoding);
+  if ((intptr_t)decoder == -1) {
+    tx_fail_if_out_of_memory(context);
+    TX_REFUSE(context, TX_ERROR_USAGE, "%s: iconv cannot read %s here\nhint: " TX_ENCODING_ADVICE,
+              source->path, encoding);
   }
+  iconv(decoder, &in, &unread, &out, &room);
+  iconv_close(decoder);
+  const char *stop = normalise(source, text, out);
+  unsigned char byte = (unsigned char)(stop < out || !unread ? *stop : *in);
+  text[source->length] = '\0';
+  if (stop == out && !unread)
+    return NULL;
+  return tx_format(context, "the byte 0x%02x is not valid in %s text", byte, encoding);
 }
 
-static uint32_t unit_at(const char *text, size_t at, bool big_endian) {
-  return (uint32_t)(unsigned char)text[at + !big_endian] << 8 | (unsigned char)text[at + big_endian];
-}
-
-// With no byte-order mark, it shows by the zeros between its first characters.
-static bool is_utf16(const char *text, size_t length, bool big_endian) {
-  if (length >= 2 && unit_at(text, 0, big_endian) == BYTE_ORDER_MARK)
-    return true;
-  return length >= 4 && unit_at(text, 0, big_endian) - 1 < 0x7f && unit_at(text, 2, big_endian) - 1 < 0x7f;
-}
-
-static bool is_utf32(const char *text, size_t length) {
-  return length >= 4 && (memcmp(text, "\xff\xfe\0\0", 4) == 0 || memcmp(text, "\0\0\xfe\xff", 4) == 0);
-}
-
-static void encode(tx_writer *out, uint32_t character) {
-  static const unsigned char leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
-  int length = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
-  unsigned char bytes[4];
-  for (int k = length - 1; k > 0; k--, character >>= 6)
-    bytes[k] = 0x80 | (character & 0x3f);
-  bytes[0] = (unsigned char)(leads[length] | character);
-  tx_write_bytes(out, bytes, (size_t)length);
-}
-
-static tx_source from_utf16(tx_context *context, tx_source raw, bool big_endian) {
-  tx_writer out = {.context = context};
-  for (size_t at = 0; at < raw.length; at += 2) {
-    bool whole = at + 2 <= raw.length;
-    uint32_t character = whole ? unit_at(raw.text, at, big_endian) : 0;
-    uint32_t next = at + 4 <= raw.length ? unit_at(raw.text, at + 2, big_endian) : 0;
-    if ((character & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
-      character = 0x10000 + ((character & 0x3ff) << 10 | (next & 0x3ff));
-      at += 2;
-    } else if (!whole || (character & 0xf800) == 0xd800) {
-      tx_fail(context, TX_ERROR_PROGRAM,
-              "error: %s: this UTF-16 text has half a character at byte %zu\nhint: save it as UTF-8",
-              raw.path, at);
-    }
-    encode(&out, character);
-  }
-  return (tx_source){raw.path, tx_written(&out), out.length};
-}
-
-tx_source tx_decode_text(tx_context *context, const char *path, const char *text, size_t length) {
-  if (is_utf32(text, length))
-    tx_fail(context, TX_ERROR_PROGRAM, "error: %s: this text is in UTF-32\nhint: save it as UTF-8", path);
-  tx_source raw = {path, text, length};
-  bool big_endian = is_utf16(text, length, true);
-  if (big_endian || is_utf16(text, length, false))
-    raw = from_utf16(context, raw, big_endian);
-  char *copy = tx_allocate(context, raw.length + 1, 1);
-  tx_source source = {.path = tx_copy_text(context, path, strlen(path)), .text = copy};
-  for (size_t at = raw.length >= 3 && memcmp(raw.text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; at < raw.length;
-       at++) {
-    if (raw.text[at] != '\r')
-      copy[source.length++] = raw.text[at];
-    else if (at + 1 == raw.length || raw.text[at + 1] != '\n')
-      copy[source.length++] = '\n';
-  }
+const tx_source *tx_decode_text(tx_context *context, const char *path, const char *text, size_t length) {
+  tx_source *source = TX_NEW(context, tx_source);
+  *source = (tx_source){tx_copy_text(context, path, strlen(path)), text, length};
+  const char *problem = tx_try_decode_text(context, source);
+  if (problem)
+    tx_fail_at(context, (tx_span){source, (uint32_t)source->length, 1}, TX_ENCODING_ADVICE, "%s", problem);
   return source;
 }
 
@@ -101,10 +81,7 @@ const tx_source *tx_source_new(tx_context *context, const char *path, const char
   if (length > TX_LONGEST_SOURCE)
     tx_fail(context, TX_ERROR_PROGRAM, "%s: error: a program may have at most %d MiB of text", path,
             TX_LONGEST_SOURCE >> 20);
-  tx_source *source = TX_NEW(context, tx_source);
-  *source = tx_decode_text(context, path, text, length);
-  check_encoding(context, source);
-  return source;
+  return tx_decode_text(context, path, text, length);
 }
 
 const char *tx_as_utf8(tx_context *context, const char *bytes) {
@@ -197,10 +174,5 @@ double tx_read_real(tx_context *context, const char *text) {
   for (char *end = plain; *text; text++)
     if (*text != '_')
       *end++ = *text;
-  locale_t neutral = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-  if (!neutral)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
-  double value = strtod_l(plain, NULL, neutral);
-  freelocale(neutral);
-  return value;
+  return strtod(plain, NULL);
 }

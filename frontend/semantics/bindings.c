@@ -60,9 +60,22 @@ int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, co
   const tx_syntax *extent = declaration_of(module, name)->items.items[dimension];
   if (extent->kind == TX_SYNTAX_INTEGER)
     return TX_MAX(extent->value.integer, -1);
-  const tx_definition *size = extent->kind == TX_SYNTAX_NAME ? definition_of(bindings, extent->name) : NULL;
+  if (extent->kind != TX_SYNTAX_NAME)
+    return -1;
+  const tx_definition *size = definition_of(bindings, extent->name);
   uint64_t value;
-  return size && tx_read_integer(size->value, &value) && value <= INT64_MAX ? (int64_t)value : -1;
+  if (size)
+    return tx_read_integer(size->value, &value) && value <= INT64_MAX ? (int64_t)value : -1;
+  for (int k = 0; k < bindings->tensor_count; k++) {
+    const tx_known_tensor *known = &bindings->tensors[k];
+    const tx_statement *other =
+        known->group || strcmp(known->name, name) == 0 ? NULL : declaration_of(module, known->name);
+    for (int axis = 0; other && axis < TX_MIN(known->rank, other->items.count); axis++)
+      if (other->items.items[axis]->kind == TX_SYNTAX_NAME &&
+          strcmp(other->items.items[axis]->name, extent->name) == 0)
+        return known->shape[axis];
+  }
+  return -1;
 }
 
 // The size that a dimension consists of, or NULL.

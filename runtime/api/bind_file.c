@@ -120,12 +120,15 @@ static const tx_wanted_tensor *wanted_from_text(tx_context *context, const given
   const tx_program_source *source = given->table->source;
   tx_bindings defined = {.definitions = source->definitions.items,
                          .definition_count = source->definitions.count};
+  tx_bindings all = tx_bindings_of(context, given->table);
   tx_wanted_tensor *wanted = TX_NEW(context, tx_wanted_tensor);
   wanted->name = input->name;
   wanted->type = tx_declared_type(context, source->module, &defined, input->name);
   wanted->rank = input->declared_rank;
-  for (int k = 0; k < TX_MIN(wanted->rank, TX_COUNT(wanted->shape)); k++)
+  for (int k = 0; k < TX_MIN(wanted->rank, TX_COUNT(wanted->shape)); k++) {
     wanted->shape[k] = tx_fixed_extent(source->module, &defined, input->name, k);
+    wanted->implied_shape[k] = tx_fixed_extent(source->module, &all, input->name, k);
+  }
   return wanted;
 }
 

@@ -31,8 +31,7 @@ static const char *parse(tx_context *context, tx_config *config, size_t length) 
   fclose(stream);
   const char *problem;
   config->settings = tx_json_parse(context, text, length, &problem);
-  return config->settings ? NULL
-                          : tx_format(context, "it is not valid JSON: %s", tx_printable(context, problem));
+  return config->settings ? NULL : tx_format(context, "it is not valid JSON: %s", problem);
 }
 
 tx_config tx_read_config(tx_context *context, const char *checkpoint) {

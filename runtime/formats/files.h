@@ -2,7 +2,7 @@
 // holds. A large file's tensors are touched only when they are read, which fails if the file has changed.
 //
 // A file that cannot be opened or written fails with TX_ERROR_USAGE; one that is malformed, or that holds the
-// wrong type, with TX_ERROR_PROGRAM. Every message starts with `error: ` and names the file.
+// wrong type, with TX_ERROR_PROGRAM. Every message names the file.
 #pragma once
 
 #include "base/vector.h"
@@ -27,7 +27,8 @@ typedef struct {
   const char *name;
   tx_dtype type;
   int rank;
-  int64_t shape[2]; // -1 where any extent will do
+  int64_t shape[2];         // -1 where any extent will do
+  int64_t implied_shape[2]; // also by the other inputs, which may yet be replaced, so it only settles a doubt
 } tx_wanted_tensor;
 
 // `path` is a file of any of the three formats, which is told by its content; an index of shards; or a folder

@@ -11,21 +11,11 @@ void tx_file_fail(tx_context *context, const char *path, const char *format, ...
   tx_fail(context, TX_ERROR_PROGRAM, "error: %s: %s", path, cause);
 }
 
-static void release_json(void *value) { json_decref(value); }
-
-json_t *tx_json_keep(tx_context *context, json_t *value) {
-  if (!value)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
-  tx_defer(context, release_json, value);
-  return value;
-}
-
 json_t *tx_file_parse_json(const tx_mapping *text, const char *what) {
   const char *problem;
   json_t *value = tx_json_parse(text->context, text->bytes, text->length, &problem);
   if (!value)
-    tx_file_fail(text->context, text->path, "%s is not valid JSON: %s", what,
-                 tx_printable(text->context, problem));
+    tx_file_fail(text->context, text->path, "%s is not valid JSON: %s", what, problem);
   return value;
 }
 

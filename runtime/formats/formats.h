@@ -46,9 +46,9 @@ const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *w
 
 // `error: PATH: ` and the rest, with TX_ERROR_PROGRAM.
 _Noreturn void tx_file_fail(tx_context *context, const char *path, const char *format, ...) TX_PRINTF(3);
+#define TX_FILE_REMARK(context, severity, path, ...) \
+  tx_remark_add(context, tx_format(context, "%s: %s: %s", severity, path, tx_format(context, __VA_ARGS__)))
 
-// Hands the value to the context, and returns it. NULL means that memory ran out.
-struct json_t *tx_json_keep(tx_context *context, struct json_t *value);
 // The value lasts as long as the context. `what` is what a message calls the text.
 struct json_t *tx_file_parse_json(const tx_mapping *text, const char *what);
 

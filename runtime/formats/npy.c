@@ -1,6 +1,9 @@
 // NumPy's .npy: a magic string, a version, a length, a Python dict literal, and the elements.
 #include "runtime/formats/elements.h"
 #include "runtime/formats/formats.h"
+#include "runtime/formats/json.h"
+#include <ctype.h>
+#include <jansson.h>
 #include <string.h>
 
 enum { MAGIC_BYTES = 6, LONGEST_HEADER = 1 << 20, HEADER_ALIGNMENT = 64, PIECE_ELEMENTS = 1 << 16 };
@@ -11,85 +14,29 @@ static const char *const codes[TX_TYPE_COUNT] = {
     [TX_U8] = "u1",     [TX_U16] = "u2", [TX_U32] = "u4",  [TX_U64] = "u8", [TX_F8E4M3] = "V1",
     [TX_F8E5M2] = "f1", [TX_F16] = "f2", [TX_BF16] = "V2", [TX_F32] = "f4", [TX_F64] = "f8"};
 
-typedef struct {
-  const tx_mapping *file;
-  const char *at, *end;
-} parser;
-
-static _Noreturn void malformed(const parser *in, const char *expected) {
-  tx_file_fail(in->file->context, in->file->path, "the .npy header is malformed: expected %s at byte %td",
-               expected, in->at - (const char *)in->file->bytes);
-}
-
-static char peek(parser *in) {
-  while (in->at < in->end && *in->at && strchr(" \t\r\n", *in->at))
-    in->at++;
-  return in->at < in->end ? *in->at : (char)0;
-}
-
-static bool accept(parser *in, const char *word) {
-  size_t length = strlen(word);
-  if (!peek(in) || (size_t)(in->end - in->at) < length || memcmp(in->at, word, length) != 0)
-    return false;
-  in->at += length;
-  return true;
-}
-
-static void expect(parser *in, const char *word) {
-  if (!accept(in, word))
-    malformed(in, tx_format(in->file->context, "`%s`", word));
-}
-
-// After an item of a list that `close` ends.
-static void expect_separator(parser *in, char close) {
-  if (peek(in) != close)
-    expect(in, ",");
-}
-
-static bool at_string(parser *in) { return peek(in) == '\'' || peek(in) == '"'; }
-
-static const char *parse_string(parser *in) {
-  const char *close = at_string(in) ? memchr(in->at + 1, *in->at, (size_t)(in->end - in->at - 1)) : NULL;
-  if (!close)
-    malformed(in, "a string");
-  const char *text = tx_copy_text(in->file->context, in->at + 1, (size_t)(close - in->at - 1));
-  in->at = close + 1;
-  return text;
-}
-
-static int64_t parse_dimension(parser *in) {
-  if (peek(in) < '0' || peek(in) > '9')
-    malformed(in, "a dimension");
-  int64_t value = 0;
-  for (; in->at < in->end && *in->at >= '0' && *in->at <= '9'; in->at++)
-    if (__builtin_mul_overflow(value, 10, &value) || __builtin_add_overflow(value, *in->at - '0', &value))
-      malformed(in, "a smaller dimension");
-  accept(in, "L"); // Python 2's long
-  return value;
-}
-
-static void skip_fields(parser *in) {
-  int depth = 0;
-  do {
-    if (!peek(in))
-      malformed(in, "`]`");
-    if (at_string(in)) {
-      parse_string(in);
-      continue;
+// The header is a Python literal, which differs from JSON only in how it is spelled. Python 2 ends a long
+// integer with `L`.
+static void respell_as_json(char *text) {
+  char quote = 0;
+  for (char *at = text; *at; at++)
+    if (quote ? *at == quote : *at == '\'' || *at == '"') {
+      quote = (char)(quote ? 0 : *at);
+      *at = '"';
+    } else if (quote) {
+      *at = (char)(isprint((unsigned char)*at) && !strchr("\"\\", *at) ? *at : '?');
+    } else if (*at == 'L' || (*at == ',' && strchr(")]}", at[1 + strspn(at + 1, " \t\r\n")]))) {
+      *at = ' ';
+    } else {
+      *at = (char)(*at == '(' ? '[' : *at == ')' ? ']' : tolower((unsigned char)*at));
     }
-    depth += (*in->at == '[') - (*in->at == ']');
-    in->at++;
-  } while (depth > 0);
 }
 
-static tx_dtype parse_type(parser *in, tx_storage *storage) {
-  tx_context *context = in->file->context;
-  if (peek(in) == '[') {
-    skip_fields(in);
+static tx_dtype type_of(tx_context *context, const json_t *descr, tx_storage *storage) {
+  if (json_is_array(descr)) {
     storage->obstacle = "is a structured array; save each field as an array of its own";
     return TX_F32;
   }
-  const char *code = storage->type_name = tx_printable(context, parse_string(in));
+  const char *code = storage->type_name = tx_printable(context, json_string_value(descr));
   storage->big_endian = code[0] == '>';
   code += code[0] && strchr("<>|=", code[0]);
   storage->opaque = code[0] == 'V';
@@ -120,48 +67,25 @@ size_t tx_npy_header_bytes(const tx_mapping *start) {
   return MAGIC_BYTES + 2 + (size_t)length_bytes(start) + length;
 }
 
-typedef struct {
-  tx_dtype type;
-  TX_VECTOR(int64_t) shape;
-} header;
-
-static header parse_header(parser *in, tx_storage *storage) {
-  header result = {0};
-  bool has_type = false, has_order = false, has_shape = false;
-  for (expect(in, "{"); !accept(in, "}"); expect_separator(in, '}')) {
-    const char *key = parse_string(in);
-    expect(in, ":");
-    if (!has_type && strcmp(key, "descr") == 0) {
-      has_type = true;
-      result.type = parse_type(in, storage);
-    } else if (!has_order && strcmp(key, "fortran_order") == 0) {
-      has_order = true;
-      storage->column_major = accept(in, "True");
-      if (!storage->column_major)
-        expect(in, "False");
-    } else if (!has_shape && strcmp(key, "shape") == 0) {
-      has_shape = true;
-      for (expect(in, "("); !accept(in, ")"); expect_separator(in, ')'))
-        TX_PUSH(in->file->context, result.shape, parse_dimension(in));
-    } else {
-      malformed(in, "no key but `descr`, `fortran_order` and `shape`");
-    }
-  }
-  if (!has_type || !has_order || !has_shape)
-    malformed(in, "all of `descr`, `fortran_order` and `shape`");
-  return result;
-}
-
 tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_storage *storage) {
   tx_context *context = start->context;
   storage->offset = tx_npy_header_bytes(start);
   if (storage->offset > start->length)
     tx_file_fail(context, start->path, "the file is truncated within its header");
-  const char *text = (const char *)start->bytes;
-  parser in = {start, text + MAGIC_BYTES + 2 + length_bytes(start), text + storage->offset};
-  header parsed = parse_header(&in, storage);
-  tx_file_tensor tensor = {.name = "", .path = start->path, .type = parsed.type};
-  size_t bytes = tx_file_set_shape(context, &tensor, storage, parsed.shape.items, parsed.shape.count);
+  size_t prefix = MAGIC_BYTES + 2 + (size_t)length_bytes(start);
+  char *text = tx_copy_text(context, (const char *)start->bytes + prefix, storage->offset - prefix);
+  respell_as_json(text);
+  const char *problem = "it must have just `descr`, `fortran_order` and `shape`, as NumPy writes them";
+  const json_t *header = tx_json_parse(context, text, strlen(text), &problem);
+  const json_t *descr = json_object_get(header, "descr"), *order = json_object_get(header, "fortran_order");
+  const json_t *extents = json_object_get(header, "shape");
+  const int64_t *shape = tx_json_whole_numbers(context, extents);
+  if (json_object_size(header) != 3 || !(json_is_string(descr) || json_is_array(descr)) ||
+      !json_is_boolean(order) || !shape)
+    tx_file_fail(context, start->path, "the .npy header is malformed: %s", problem);
+  storage->column_major = json_is_true(order);
+  tx_file_tensor tensor = {.name = "", .path = start->path, .type = type_of(context, descr, storage)};
+  size_t bytes = tx_file_set_shape(context, &tensor, storage, shape, (int)json_array_size(extents));
   if (!storage->obstacle && bytes > length - storage->offset)
     tx_file_fail(context, start->path,
                  "the file is truncated: its shape needs %zu bytes of data, and it has %zu", bytes,

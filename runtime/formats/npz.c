@@ -127,7 +127,7 @@ static tx_mapping unpack(tx_context *context, const char *path, const tx_storage
   }
   inflateEnd(&stream);
   if (status == Z_MEM_ERROR)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(context);
   if (stream.total_out < length)
     tx_file_fail(context, path, "the compressed data is damaged");
   return (tx_mapping){context, path, bytes, length, NULL};

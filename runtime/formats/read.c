@@ -113,15 +113,12 @@ static bool needs_converting(const reading *job, piece piece) {
 }
 
 static void remark_on_conversion(const reading *job, bool quietly) {
-  tx_context *context = job->context;
-  const char *path = job->tensor->path;
   if (job->overflows)
-    tx_remark_add(context,
-                  tx_format(context, "warning: %s: `%s` has %zu value%s too large for %s", path, job->name,
-                            job->overflows, job->overflows == 1 ? "" : "s", tx_type_name(job->wanted)));
+    TX_FILE_REMARK(job->context, "warning", job->tensor->path, "`%s` has %zu value%s too large for %s",
+                   job->name, job->overflows, job->overflows == 1 ? "" : "s", tx_type_name(job->wanted));
   if (job->stored != job->wanted && !quietly)
-    tx_remark_add(context, tx_format(context, "note: %s: converted `%s` from %s to %s", path, job->name,
-                                     tx_type_name(job->stored), tx_type_name(job->wanted)));
+    TX_FILE_REMARK(job->context, "note", job->tensor->path, "converted `%s` from %s to %s", job->name,
+                   tx_type_name(job->stored), tx_type_name(job->wanted));
 }
 
 static reading start_reading(tx_context *context, const tx_file_tensor *tensor, tx_dtype type,

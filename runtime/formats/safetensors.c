@@ -23,23 +23,12 @@ static tx_dtype type_of_tag(tx_context *context, tx_storage *storage) {
   return TX_F32;
 }
 
-// NULL unless it is a list of integers that are not negative.
-static const int64_t *whole_numbers(tx_context *context, const json_t *list) {
-  int64_t *numbers = TX_NEW_ARRAY(context, int64_t, json_array_size(list));
-  for (size_t k = 0; k < json_array_size(list); k++) {
-    const json_t *item = json_array_get(list, k);
-    numbers[k] = json_integer_value(item);
-    if (!json_is_integer(item) || numbers[k] < 0)
-      return NULL;
-  }
-  return json_is_array(list) ? numbers : NULL;
-}
-
 static tx_file_tensor describe(const tx_mapping *data, const char *name, const json_t *entry) {
   tx_context *context = data->context;
   const char *quote = tx_printable(context, name), *tag = json_string_value(json_object_get(entry, "dtype"));
   const json_t *dimensions = json_object_get(entry, "shape"), *ends = json_object_get(entry, "data_offsets");
-  const int64_t *shape = whole_numbers(context, dimensions), *offsets = whole_numbers(context, ends);
+  const int64_t *shape = tx_json_whole_numbers(context, dimensions),
+                *offsets = tx_json_whole_numbers(context, ends);
   if (!tag || !shape)
     tx_file_fail(context, data->path, "the header gives `%s` no valid `%s`", quote, tag ? "shape" : "dtype");
   if (!offsets || json_array_size(ends) != 2 || offsets[0] > offsets[1])
@@ -138,7 +127,7 @@ void tx_safetensors_produce(tx_context *context, const tx_saved_tensor *tensors,
       tx_fail(context, TX_ERROR_PROGRAM, "error: a .safetensors file cannot hold a tensor named `%s`",
               tensors[k].name);
     if (json_object_set_new(header, tensors[k].name, header_entry(&tensors[k], offset)) != 0)
-      tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+      tx_fail_out_of_memory(context);
   }
   const char *compact = tx_json_text(context, header, JSON_COMPACT);
   size_t padded = (strlen(compact) + 7) / 8 * 8;

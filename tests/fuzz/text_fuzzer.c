@@ -28,7 +28,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length) {
                      {.name = "x",
                       .type = (tx_dtype)(bytes[TYPE] % TX_TYPE_COUNT),
                       .rank = bytes[RANK] % 4,
-                      .shape = {extent(bytes[ROWS]), extent(bytes[COLUMNS])}}};
+                      .shape = {extent(bytes[ROWS]), extent(bytes[COLUMNS])},
+                      .implied_shape = {extent(bytes[ROWS] / 8), extent(bytes[COLUMNS] / 8)}}};
   fuzz_attempt(read_text, &request);
   return 0;
 }

@@ -71,7 +71,7 @@ def test_what_numpy_writes(tcc, delimiter):
     same(np.load("y.npy"), x)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("separator", [";", "\t"])
 def test_what_spreadsheets_write(tcc, encoding, separator):
     text = ";;\r\nGröße, m;Preis €;\r\n1,5;2;\r\n\r\n;;\r\n-3;4,25E+00;\r\n".replace(";", separator)
@@ -154,7 +154,7 @@ def test_readings(tcc, text, declared, expected, remark):
         ("#DIV/0!\n1", VECTOR, "1:1: `#DIV/0!` is not a number"),
         ("1;2\n###;3", MATRIX, "2:1: `###` is not a number"),
         ('1,"2\n3,4', MATRIX, '1:3: this `"` is never closed'),
-        ('1;"2"3', MATRIX, "1:3: this cell goes on after"),
+        ('1;"2"3', MATRIX, '1:3: `"2"3` is not a number'),
         ("1,,3", "i32[N]", "1:3: this cell has no value"),
         ("1 2.5", "i32[N]", "1:3: `x` is i32, which cannot hold 2.5"),
         ("9007199254740992.5", "i64", "cannot hold"),
@@ -166,12 +166,47 @@ def test_readings(tcc, text, declared, expected, remark):
         ("1 2\n3 4", "f64[2, 3]", "its dimension 1 must be 3"),
         ("1", "f64[1, 1, 1]", "text has at most 2"),
         ("# nothing", "f64", "the file has no numbers"),
-        ("12\n\0\n3", VECTOR, "this is not text"),
+        ("12\n\0\n3", VECTOR, "2:1: error: the byte 0x00 is not valid"),
+        ("0x10", "i32", "1:1: `0x10` is not a number"),
+        ("1.000000000000000000000001", "i32", "cannot hold"),
     ],
 )
 def test_refusals(tcc, text, declared, message):
     Path("x.csv").write_bytes(text.encode())
     assert message in tcc.error(1, copying(declared), "-i", "x=x.csv", "-o", "y.csv")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "place"),
+    [("cp1252", "2:3: error: the byte 0xf6"), ("utf-16-le", "1:2: error: the byte 0x00")],
+)
+def test_no_encoding_is_guessed(tcc, encoding, place):
+    Path("x.csv").write_bytes("# sizes\r\nGröße\r\n1.5\r\n".encode(encoding))
+    message = tcc.error(1, copying(VECTOR), "-i", "x=x.csv")
+    assert f"x.csv:{place} is not valid in UTF-8 text" in message
+    assert "hint: save the file as UTF-8" in message
+
+
+LABELLED = "input x: f32[N, 2]\ninput labels: i32[N]\noutput y = labels"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("x", ["x.csv", "x.npy", "[[1,2],[3,4],[5,6]]"])
+@pytest.mark.parametrize("labels", ["0\n2\n1\n", "0\n0\n2\n1\n"], ids=["data", "under pandas' header"])
+def test_another_input_settles_the_length_of_labels(tcc, labels, x, order):
+    Path("labels.csv").write_text(labels)
+    Path("x.csv").write_text("1.5,2\n3,4\n5,6\n")
+    np.save("x.npy", np.ones((3, 2), "f4"))
+    one, other = [f"x={x}", "labels=labels.csv"][::order]
+    tcc.run(LABELLED, "-i", one, "-i", other, "-o", "y.npy")
+    same(np.load("y.npy"), [0, 2, 1])
+
+
+def test_another_input_only_settles_doubts(tcc):
+    Path("labels.csv").write_text("0\n2\n1\n")
+    assert "this row may be data" in tcc.error(1, LABELLED, "-i", "x=[[1,2]]", "-i", "labels=labels.csv")
+    Path("labels.csv").write_text("# all data\n0\n2\n")
+    assert "the size `N` is" in tcc.error(1, LABELLED, "-i", "x=[[1,2]]", "-i", "labels=labels.csv")
 
 
 def test_definitions_decide_too(tcc):

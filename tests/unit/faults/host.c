@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -135,6 +136,18 @@ REPLACEMENT int pthread_join(pthread_t th, void **thread_return) {
   const int error = ORIGINAL(pthread_join)(th, thread_return);
   watched = was_watched;
   return error;
+}
+
+// Jansson 2.14 goes on, and may crash, when it cannot double its buffer for tokens. So a request of its that
+// could be that one is not refused.
+static void *allocate_for_jansson(size_t size) {
+  if (size >= 32 && (size & (size - 1)) == 0 && is_watched())
+    return count_block(ALLOCATOR(malloc)(size));
+  return malloc(size);
+}
+
+__attribute__((constructor)) static void serve_jansson(void) {
+  json_set_alloc_funcs(allocate_for_jansson, free);
 }
 
 bool tx_shares_blocks(void) { return !(splits_blocks && is_watched()); }

@@ -1,4 +1,4 @@
-// The padding that makes Jansson safe must not change what counts as JSON.
+// What counts as JSON, and what a lack of memory must not be taken for.
 #include "runtime/formats/json.h"
 #include "tests/support/context.h"
 #include <criterion/criterion.h>
@@ -15,14 +15,14 @@ Test(faults_json, only_one_whole_object_or_array_is_taken) {
   } cases[] = {
       {" {\"a\": [1, 2.5, \"\\\"]\"]}  ", NULL},
       {"[]", NULL},
-      {"", "do not match"},
-      {"{\"a\": ", "do not match"},
-      {"[1", "do not match"},
-      {"\"a", "do not match"},
-      {"1", "not one object"},
-      {"{}, {}", "not one object"},
-      {"{} x", "near 'x'"},
-      {"{}]", "do not match"},
+      {"", "near end of file"},
+      {"{\"a\": ", "near end of file"},
+      {"[1", "near end of file"},
+      {"\"a", "premature end"},
+      {"1", "'[' or '{' expected"},
+      {"{}, {}", "end of file expected"},
+      {"{}\n x", "line 2: end of file expected near 'x'"},
+      {"{}]", "end of file expected"},
       {"{\"a\": 1, \"a\": 2}", "duplicate"},
   };
   for (int k = 0; k < TX_COUNT(cases); k++) {

@@ -40,7 +40,7 @@ Test(messages, explain_characters) {
       {"y = x\xe2\x80\x8b", "2:6: error: unexpected character U+200B, an invisible mark", "delete it"},
       {"import “a.tx”", "2:8: error: unexpected character U+201C, a curly quotation mark", "type `\"`"},
       {"y = x $ 2", "2:7: error: unexpected character `$`", NULL},
-      {"# caf\xe9", "2:6: error: the byte 0xe9 is not valid here", "a program is text in UTF-8"},
+      {"# caf\xe9", "2:6: error: the byte 0xe9 is not valid in UTF-8 text", "save the file as UTF-8"},
       {"y = 2x", "2:5: error: `2x` is not a number", "a product needs its `*`"},
       {"y = 1__0", "2:5: error: `1__0` is not a number", NULL},
       {"y = i64(18446744073709551616)", "2:9: error: 1.84467e+19 does not fit in 64 bits", NULL},
