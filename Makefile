@@ -55,7 +55,9 @@ FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.c,%,$(filter %_fuzzer.c,$(FUZZ_SOURCES
 
 # ---- Compiling
 
-LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -I$(BUILD)
+# Where NVTX's header may be, if the compiler does not find it by itself.
+NVTX_INCLUDE ?= $(addsuffix /include,$(BUILD)/nvtx $(CUDA_HOME) $(CUDA_PATH) /usr/local/cuda /opt/cuda)
+LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iinclude -I$(BUILD) $(addprefix -idirafter ,$(wildcard $(NVTX_INCLUDE)))
 WARNINGS := -Wall -Wextra
 # The evaluator is the judge of rounding, so nothing may be contracted, and its strips are plain loops.
 CODE := -fPIC -fvisibility=hidden -pthread -ffp-contract=off -ftree-vectorize
@@ -82,6 +84,7 @@ $(BUILD)/%.c $(BUILD)/%.h: %.l
 # The compiler lists neither a generated header before it exists nor the files that TX_EMBED reads.
 $(filter $(BUILD)/frontend/%,$(LIBRARY_OBJECTS)): | $(GENERATED) $(GENERATED:.c=.h)
 $(call objects,$(shell grep -l TX_EMBED $(SOURCES))): $(wildcard frontend/*.tx codegen/device/* tests/sim/device/*)
+$(call objects,$(filter %/profiler.c,$(SOURCES))): $(wildcard $(NVTX_INCLUDE:=/nvtx3/nvToolsExt.h))
 -include $(patsubst %.o,%.d,$(call objects,$(SOURCES)) $(GENERATED:.c=.o))
 
 # ---- Linking
@@ -188,7 +191,7 @@ FUZZED := BUILD=$(BUILD)/fuzz CC=$(CLANG) LDFLAGS=-no-pie CFLAGS='$(SANITIZERS) 
 
 # The links lead that build to the tools that were installed for this one.
 sanitized:
-	@mkdir -p $(BUILD)/sanitized && ln -sfn ../venv ../nvrtc $(BUILD)/sanitized/
+	@mkdir -p $(BUILD)/sanitized && ln -sfn ../venv ../nvrtc ../nvtx $(BUILD)/sanitized/
 	@tests/support/sanitized $(MAKE) $(SANITIZED) \
 	  $(addprefix $(BUILD)/sanitized/,tcc tcc-sim tx-tests seeds $(FUZZERS:%=%-fuzzer))
 

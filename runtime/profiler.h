@@ -9,7 +9,7 @@ typedef struct {
   int open;
 } tx_profiler;
 
-// Looks for a tool, once in a process.
+// A tool names its library in the environment, and NVTX loads that with the first range.
 tx_profiler tx_profiler_attach(void);
 
 void tx_range_open(tx_profiler *profiler, const char *name);

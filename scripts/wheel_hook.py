@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,10 @@ NEEDS = "make gcc libc6-dev flex bison libjansson-dev libxxhash-dev zlib1g-dev"
 
 def make(root: str, folder: str) -> Path:
     jobs = len(os.sched_getaffinity(0))
+    headers = [header for place in sys.path for header in Path(place).glob("nvidia/*/include/nvtx3")]
+    nvtx = [f"NVTX_INCLUDE={header.parent}" for header in headers[:1]]
     try:
-        command = ["make", "--silent", f"-j{jobs}", f"BUILD={folder}", f"{folder}/libtx.so"]
+        command = ["make", "--silent", f"-j{jobs}", f"BUILD={folder}", *nvtx, f"{folder}/libtx.so"]
         subprocess.run(command, cwd=root, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         raise SystemExit(

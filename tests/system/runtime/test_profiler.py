@@ -1,34 +1,24 @@
-"""NVTX ranges, as a mock tool sees them. Where NVIDIA's header is installed, it is built on that too."""
+"""NVTX ranges, as a mock tool sees them."""
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-INCLUDE = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
+from tests.paths import BUILD
+
+TOOLKITS = [os.environ.get("CUDA_HOME", ""), os.environ.get("CUDA_PATH", ""), "/usr/local/cuda", "/opt/cuda"]
 PROGRAM = """input x: f32[4, 8]
 def total(x) = sum[i, j](x[i, j])
 scale = 1 / total(x * x)
 output y[j] = sum[i](x[i, j] * scale)"""
 
-OWN_DECLARATIONS = """
-typedef void (*NvtxFunctionPointer)(void), (***NvtxFunctionTable)(void);
-typedef const void *(*NvtxGetExportTableFunc_t)(unsigned);
-typedef struct {
-  size_t struct_size;
-  int (*GetModuleFunctionTable)(int, NvtxFunctionTable *, unsigned *);
-} NvtxExportTableCallbacks;
-typedef struct {
-  size_t struct_size;
-  unsigned version, reserved0;
-  void (*SetInjectionNvtxVersion)(unsigned);
-} NvtxExportTableVersionInfo;
-enum { NVTX_VERSION = 3, NVTX_ETID_CALLBACKS = 1, NVTX_ETID_VERSIONINFO = 3, NVTX_CB_MODULE_CORE = 1,
-       NVTX_CB_MODULE_SIZE = 7, NVTX_CBID_CORE_RangePushA = 9, NVTX_CBID_CORE_RangePop = 11,
-       NVTX_CBID_CORE_SIZE = 16 };
-"""
 TOOL = """
+#include <assert.h>
+#include <nvtx3/nvToolsExt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
 static int depth;
 static int push(const char *name) { return fprintf(stderr, "nvtx %d %s\\n", depth++, name); }
 static int pop(void) { return --depth; }
@@ -55,15 +45,14 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get) {
 """
 
 
-@pytest.fixture(scope="module", params=["own", "nvidia"])
-def tool(request, tmp_path_factory):
-    if request.param == "nvidia" and not (INCLUDE / "nvtx3").exists():
-        pytest.skip("no CUDA toolkit, so no NVTX header")
-    declarations = OWN_DECLARATIONS if request.param == "own" else "#include <nvtx3/nvToolsExt.h>\n"
-    source = "#include <assert.h>\n#include <stdio.h>\n#include <stdlib.h>\n" + declarations + TOOL
+@pytest.fixture(scope="module")
+def tool(tmp_path_factory):
+    folders = [f"-idirafter{folder}/include" for folder in [BUILD / "nvtx", *TOOLKITS]]
+    compiler = [*os.environ.get("CC", "cc").split(), *folders, "-xc", "-"]
+    if subprocess.run([*compiler, "-E"], input=TOOL, text=True, capture_output=True).returncode:
+        pytest.skip("no NVTX header, so the build has no ranges")
     library = tmp_path_factory.mktemp("tool") / "tool.so"
-    command = [*os.environ.get("CC", "cc").split(), f"-I{INCLUDE}", "-shared", "-fPIC", "-xc", "-"]
-    subprocess.run([*command, "-o", library], input=source, text=True, check=True)
+    subprocess.run([*compiler, "-shared", "-fPIC", "-o", library], input=TOOL, text=True, check=True)
     return {"NVTX_INJECTION64_PATH": str(library)}
 
 
