@@ -34,15 +34,6 @@ static tx_info result_info(const tx_command *command, int index) {
   return info;
 }
 
-static void check_fits_text(const tx_command *command, const destination *file, int result_count) {
-  for (int k = 0; k < result_count; k++) {
-    tx_info result = result_info(command, k);
-    if (file->takes[k] && result.rank > 2)
-      TX_MISUSE(command->context, "`%s` has %d dimensions, and %s can hold at most 2\nhint: use a .npy file",
-                result.name, result.rank, file->path);
-  }
-}
-
 static destinations open_destinations(tx_command *command, int result_count) {
   tx_context *context = command->context;
   tx_names names = {0};
@@ -51,21 +42,23 @@ static destinations open_destinations(tx_command *command, int result_count) {
   destinations files = {0};
   TX_EACH (output, command->arguments.outputs) {
     destination *file = destination_at(command, &files, output->value, names.count);
-    int matches = 0, taken = 0;
+    tx_file_format format = tx_file_format_of(file->path);
+    int matches = 0, taken = 0, too_deep = -1;
     for (int k = 0; k < names.count; k++) {
       bool match = !output->name || strcmp(output->name, names.items[k]) == 0;
       matches += match;
       taken += file->takes[k] |= match;
+      too_deep = match && result_info(command, k).rank > 2 ? k : too_deep;
     }
     if (output->name && matches == 0)
       TX_MISUSE(context, "the program has no output or state `%s`%s", output->name,
                 tx_name_hint(context, output->name, names));
-    tx_file_format format = tx_file_format_of(file->path);
     if (taken > 1 && (format == TX_FORMAT_NPY || tx_is_text_format(format)))
       TX_MISUSE(context, "%s can hold one tensor, not %d\nhint: write `-o %s=%s`, or use a .npz file",
                 file->path, taken, names.items[0], file->path);
-    if (tx_is_text_format(format))
-      check_fits_text(command, file, result_count);
+    if (too_deep >= 0 && tx_is_text_format(format))
+      TX_MISUSE(context, "`%s` has %d dimensions, and %s can hold at most 2\nhint: use a .npy file",
+                names.items[too_deep], result_info(command, too_deep).rank, file->path);
   }
   return files;
 }
@@ -136,9 +129,9 @@ static void take_steps(const tx_command *command) {
 
 static void measure(const tx_command *command, tx_profile *profile) {
   if (command->arguments.bench)
-    tx_inspect_timings(command->context, command->program, profile);
+    tx_inspect_timings(command->context, profile);
   if (command->arguments.schedules && profile->arch)
-    tx_inspect_trials(command->context, command->program, profile);
+    tx_inspect_trials(command->context, profile);
   else if (command->arguments.schedules)
     tx_say("note: the CPU has no kernels, so --schedules has nothing to list");
 }

@@ -147,6 +147,11 @@ tx_expr tx_product(tx_graph *graph, const tx_expr *extents, int count);
 tx_expr tx_flatten(tx_graph *graph, const tx_expr *subscripts, const tx_expr *extents, int rank);
 void tx_unflatten(tx_graph *graph, tx_expr offset, const tx_expr *extents, int rank, tx_expr *subscripts);
 
+static inline tx_interval tx_hull(tx_interval a, tx_interval b) {
+  return (tx_interval){TX_MIN(a.low, b.low), TX_MAX(a.high, b.high)};
+}
+// All that a type holds; for a float or a u64, anything.
+tx_interval tx_type_interval(tx_dtype type);
 // The interval of a node's result, given those of its operands.
 tx_interval tx_interval_of(tx_expr node, const tx_interval *operands);
 

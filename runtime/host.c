@@ -27,22 +27,11 @@ void tx_host_leave(tx_host *host) {
   host->context = NULL;
 }
 
-typedef struct {
-  tx_host *host;
-  const char *text;
-} given_note;
-
-static void remember_note(void *argument) {
-  const given_note *note = argument;
-  const char *copy = tx_format(&note->host->lasting, "%s", note->text);
-  tx_map_put_text(&note->host->lasting, &note->host->notes, copy, copy);
-}
-
 static void give_note(tx_host *host, const char *text) {
   if (!host->options.note || tx_map_get_text(&host->notes, text))
     return;
-  // With no memory to remember it, the worst is that it is said twice.
-  tx_protect(&host->lasting, remember_note, &(given_note){host, text});
+  const char *copy = tx_format(&host->lasting, "%s", text);
+  tx_map_put_text(&host->lasting, &host->notes, copy, copy);
   uselocale(host->callers);
   host->options.note(host->options.user, text);
   host->callers = uselocale(host->neutral);

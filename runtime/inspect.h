@@ -65,6 +65,7 @@ typedef struct {
 typedef TX_VECTOR(tx_kernel_profile) tx_kernel_profiles;
 
 typedef struct {
+  tx_program *program;
   int arch; // 0 on the CPU, which has no kernels
   tx_gpu_facts gpu;
   tx_kernel_profiles kernels, one_time_kernels;
@@ -79,8 +80,8 @@ tx_profile tx_inspect_plan(tx_context *context, tx_program *program, int arch);
 tx_profile tx_inspect_prepared(tx_context *context, tx_program *program);
 // These add to that. Times are typical ones, with a cold L2 and without host transfers, and taking them
 // leaves outputs and states as they were.
-void tx_inspect_timings(tx_context *context, tx_program *program, tx_profile *profile);
-void tx_inspect_trials(tx_context *context, tx_program *program, tx_profile *profile);
+void tx_inspect_timings(tx_context *context, tx_profile *profile);
+void tx_inspect_trials(tx_context *context, tx_profile *profile);
 
 // ---- The machine
 

@@ -2,10 +2,6 @@
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 
-static tx_interval hull(tx_interval a, tx_interval b) {
-  return (tx_interval){TX_MIN(a.low, b.low), TX_MAX(a.high, b.high)};
-}
-
 // `range`, unless that may have wrapped or says no more than `whole`.
 static tx_interval within(tx_interval range, tx_interval whole) {
   return range.low >= whole.low && range.high <= whole.high ? range : whole;
@@ -22,7 +18,7 @@ static void note_range(tx_lowering *l, const void *key, tx_interval range) {
 
 static tx_interval node_range(const tx_lowering *l, tx_expr node) {
   if (node->op == TX_OP_READ) // which gives 0 outside its tensor
-    return within(hull(known_range(l, node->stage, ANYTHING), (tx_interval){0, 0}), node->range);
+    return within(tx_hull(known_range(l, node->stage, ANYTHING), (tx_interval){0, 0}), node->range);
   tx_interval operands[TX_MAX_RANK];
   for (int k = 0; k < node->count; k++)
     operands[k] = known_range(l, node->operands[k], node->operands[k]->range);
@@ -57,7 +53,7 @@ static double count_terms(const tx_stage *stage) {
 static tx_interval table_range(const tx_stage *table) {
   tx_interval range = {0, 0};
   for (int64_t k = 0, count = tx_stage_elements(table); k < count; k++)
-    range = hull(range, (tx_interval){table->table[k].integer, table->table[k].integer});
+    range = tx_hull(range, (tx_interval){table->table[k].integer, table->table[k].integer});
   return range;
 }
 
@@ -78,10 +74,10 @@ static tx_interval stage_range(tx_lowering *l, const tx_stage *stage) {
   switch (stage->combine) {
   case TX_COMBINE_SUM: return sum_range(start, term, count_terms(stage));
   case TX_COMBINE_PRODUCT:
-    return term.low >= -1 && term.high <= 1 ? hull(term, (tx_interval){1, 1}) : ANYTHING;
+    return term.low >= -1 && term.high <= 1 ? tx_hull(term, (tx_interval){1, 1}) : ANYTHING;
   case TX_COMBINE_ARGMAX:
   case TX_COMBINE_ARGMIN: return (tx_interval){0, (int64_t)count_terms(stage)};
-  case TX_COMBINE_REPLACE: return hull(start, term);
+  case TX_COMBINE_REPLACE: return tx_hull(start, term);
   default: return may_be_empty(stage) ? ANYTHING : term;
   }
 }

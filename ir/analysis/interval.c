@@ -3,14 +3,10 @@
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 
-static tx_interval whole_type(tx_dtype type) {
+tx_interval tx_type_interval(tx_dtype type) {
   if (tx_is_float(type) || type == TX_U64)
     return ANYTHING;
   return (tx_interval){tx_type_lowest(type).integer, tx_type_highest(type).integer};
-}
-
-static tx_interval hull(tx_interval a, tx_interval b) {
-  return (tx_interval){TX_MIN(a.low, b.low), TX_MAX(a.high, b.high)};
 }
 
 static bool overflows(tx_op op, int64_t a, int64_t b, int64_t *result) {
@@ -34,7 +30,7 @@ static tx_interval corners(tx_op op, tx_interval a, tx_interval b) {
     int64_t value = 0;
     if (overflows(op, corner & 1 ? a.high : a.low, corner & 2 ? b.high : b.low, &value))
       return ANYTHING;
-    result = hull(result, (tx_interval){value, value});
+    result = tx_hull(result, (tx_interval){value, value});
   }
   return result;
 }
@@ -42,9 +38,9 @@ static tx_interval corners(tx_op op, tx_interval a, tx_interval b) {
 static tx_interval quotient(tx_interval a, tx_interval b) {
   tx_interval result = b.low <= 0 && b.high >= 0 ? (tx_interval){0, 0} : (tx_interval){INT64_MAX, INT64_MIN};
   if (b.high > 0)
-    result = hull(result, corners(TX_OP_FLOOR_DIVIDE, a, (tx_interval){TX_MAX(b.low, 1), b.high}));
+    result = tx_hull(result, corners(TX_OP_FLOOR_DIVIDE, a, (tx_interval){TX_MAX(b.low, 1), b.high}));
   if (b.low < 0)
-    result = hull(result, corners(TX_OP_FLOOR_DIVIDE, a, (tx_interval){b.low, TX_MIN(b.high, -1)}));
+    result = tx_hull(result, corners(TX_OP_FLOOR_DIVIDE, a, (tx_interval){b.low, TX_MIN(b.high, -1)}));
   return result;
 }
 
@@ -130,7 +126,7 @@ static tx_interval unwrapped(tx_expr node, const tx_interval *operands) {
   case TX_OP_INDEX: return (tx_interval){0, TX_MAX(operands[0].high, 1) - 1};
   case TX_OP_SIZE: return node->range;
   case TX_OP_SELECT:
-    return operands[0].low ? operands[1] : operands[0].high ? hull(operands[1], operands[2]) : operands[2];
+    return operands[0].low ? operands[1] : operands[0].high ? tx_hull(operands[1], operands[2]) : operands[2];
   case TX_OP_CONVERT: return of_conversion(node->operands[0]->type, node->type, operands[0]);
   case TX_OP_CHECK: return operands[0];
   default:
@@ -143,7 +139,7 @@ static tx_interval unwrapped(tx_expr node, const tx_interval *operands) {
 tx_interval tx_interval_of(tx_expr node, const tx_interval *operands) {
   if (tx_is_float(node->type))
     return ANYTHING;
-  tx_interval range = unwrapped(node, operands), whole = whole_type(node->type);
+  tx_interval range = unwrapped(node, operands), whole = tx_type_interval(node->type);
   bool fits = range.low >= whole.low && range.high <= whole.high && (node->type != TX_U64 || range.low >= 0);
   return fits ? range : whole;
 }

@@ -11,72 +11,56 @@ typedef struct {
   tx_exprs *nodes;         // by stage
   tx_interval *parameters; // the choice on trial
   tx_interval *of_stage, *of_node;
-} survey;
+} range_analysis;
 
 typedef struct {
   int count;         // of subscripts that may be out of range
   int64_t shortfall; // how far the lowest is below zero
 } strays;
 
-static tx_interval hull(tx_interval a, tx_interval b) {
-  return (tx_interval){TX_MIN(a.low, b.low), TX_MAX(a.high, b.high)};
-}
-
-static tx_interval whole_type(tx_dtype type) {
-  if (tx_is_float(type) || type == TX_U64)
-    return (tx_interval){INT64_MIN, INT64_MAX};
-  return (tx_interval){tx_type_lowest(type).integer, tx_type_highest(type).integer};
-}
-
-// The product of a stage's extents from `first` on.
-static double terms(const tx_stage *stage, int first) {
-  double count = 1;
-  for (int k = first; k < stage->depth; k++)
-    count *= (double)tx_extent(stage->domain[k])->range.high;
-  return count;
-}
-
 static tx_interval sum_of(tx_interval start, tx_interval term, double count, tx_dtype type) {
   double low = (double)start.low + fmin(0, (double)term.low * count);
   double high = (double)start.high + fmax(0, (double)term.high * count);
-  return fmax(-low, high) < 0x1p53 ? (tx_interval){(int64_t)low, (int64_t)high} : whole_type(type);
+  return fmax(-low, high) < 0x1p53 ? (tx_interval){(int64_t)low, (int64_t)high} : tx_type_interval(type);
 }
 
-static tx_interval of_table(const tx_stage *stage) {
+// The elements are of this type. With no data, they are zeros.
+static tx_interval of_values(const tx_stage *stage, tx_dtype type, const void *data) {
   tx_interval range = {0, 0};
-  for (int64_t at = 0; at < tx_stage_elements(stage); at++) {
-    tx_interval value = {stage->table[at].integer, stage->table[at].integer};
-    range = at ? hull(range, value) : value;
+  for (int64_t at = 0; data && !tx_is_float(type) && at < tx_stage_elements(stage); at++) {
+    int64_t value = tx_load_scalar(type, data, (size_t)at).integer;
+    range = at ? tx_hull(range, (tx_interval){value, value}) : (tx_interval){value, value};
   }
   return range;
 }
 
-static tx_interval of_stage(const survey *all, const tx_stage *stage) {
+static tx_interval of_stage(const range_analysis *all, const tx_stage *stage) {
   if (tx_is_float(stage->type))
-    return whole_type(stage->type);
+    return tx_type_interval(stage->type);
   if (stage->kind == TX_STAGE_PARAMETER)
     return all->parameters[stage->parameter];
   if (stage->kind == TX_STAGE_TABLE)
-    return of_table(stage);
+    return of_values(stage, TX_I64, stage->table);
   tx_interval body = all->of_node[stage->body->id], start = {0, 0};
   if (stage->base)
     start = all->of_stage[stage->base->id];
   if (stage->kind == TX_STAGE_MAP)
     return body;
-  double count = stage->kind == TX_STAGE_SCAN ? (double)stage->shape[stage->axis]->range.high
-                                              : terms(stage, stage->base ? 0 : stage->rank);
+  double count = stage->kind == TX_STAGE_SCAN
+                     ? (double)stage->shape[stage->axis]->range.high
+                     : tx_stage_points(stage) / (stage->base ? 1 : fmax((double)tx_stage_elements(stage), 1));
   switch (stage->combine) {
   case TX_COMBINE_SUM: return sum_of(start, body, count, stage->type);
-  case TX_COMBINE_REPLACE: return hull(start, body);
+  case TX_COMBINE_REPLACE: return tx_hull(start, body);
   case TX_COMBINE_MAX:
   case TX_COMBINE_MIN: return body;
   case TX_COMBINE_ARGMAX:
   case TX_COMBINE_ARGMIN: return sum_of(start, (tx_interval){0, 1}, count - 1, stage->type);
-  default: return whole_type(stage->type);
+  default: return tx_type_interval(stage->type);
   }
 }
 
-static void count_strays(const survey *all, const tx_stage *tensor, const tx_expr *subscripts,
+static void count_strays(const range_analysis *all, const tx_stage *tensor, const tx_expr *subscripts,
                          strays *found) {
   for (int k = 0; k < tensor->rank; k++) {
     tx_expr subscript = tx_may_be_dropped(subscripts[k]) ? subscripts[k]->operands[1] : subscripts[k];
@@ -89,7 +73,7 @@ static void count_strays(const survey *all, const tx_stage *tensor, const tx_exp
   }
 }
 
-static strays find_strays(const survey *all) {
+static strays find_strays(const range_analysis *all) {
   strays found = {0};
   TX_EACH (stage, all->graph->stages) {
     TX_EACH (item, all->nodes[(*stage)->id]) {
@@ -112,7 +96,7 @@ static strays find_strays(const survey *all) {
 }
 
 // Keeps the range if at most `allowed` subscripts then stray.
-static bool try_range(const survey *all, int parameter, tx_interval range, int allowed) {
+static bool try_range(const range_analysis *all, int parameter, tx_interval range, int allowed) {
   tx_interval before = all->parameters[parameter];
   all->parameters[parameter] = range;
   if (find_strays(all).count <= allowed)
@@ -121,11 +105,11 @@ static bool try_range(const survey *all, int parameter, tx_interval range, int a
   return false;
 }
 
-static tx_dtype type_of(const survey *all, int parameter) {
+static tx_dtype type_of(const range_analysis *all, int parameter) {
   return all->graph->parameters.items[parameter].stage->type;
 }
 
-static int64_t highest_tried(tx_dtype type) { return TX_MIN(whole_type(type).high, INT64_MAX / 4); }
+static int64_t highest_tried(tx_dtype type) { return TX_MIN(tx_type_interval(type).high, INT64_MAX / 4); }
 
 typedef struct {
   int parameter;
@@ -134,7 +118,7 @@ typedef struct {
 } grower;
 
 // The step doubles until one is refused, and halves from then on.
-static void grow(const survey *all, grower *next, int allowed) {
+static void grow(const range_analysis *all, grower *next, int allowed) {
   tx_interval range = all->parameters[next->parameter];
   next->step = TX_MIN(next->step, highest_tried(type_of(all, next->parameter)) - range.high);
   range.high += next->step;
@@ -142,7 +126,7 @@ static void grow(const survey *all, grower *next, int allowed) {
   next->step = next->blocked ? next->step / 2 : next->step * 2;
 }
 
-static void choose(const survey *all, grower *growers, int count) {
+static void choose(const range_analysis *all, grower *growers, int count) {
   for (int k = 0; k < count; k++) {
     strays found = find_strays(all);
     if (found.shortfall <= highest_tried(type_of(all, growers[k].parameter)))
@@ -161,19 +145,10 @@ static void choose(const survey *all, grower *growers, int count) {
     tx_dtype type = type_of(all, growers[k].parameter);
     tx_interval found = all->parameters[growers[k].parameter];
     if (tx_type_bytes(type) == 1)
-      try_range(all, growers[k].parameter, whole_type(type), allowed);
+      try_range(all, growers[k].parameter, tx_type_interval(type), allowed);
     else if (!growers[k].blocked)
       all->parameters[growers[k].parameter].high = TX_MIN(found.high, found.low + USUAL_HIGHEST);
   }
-}
-
-static tx_interval of_values(const tx_stage *stage, const void *data) {
-  tx_interval range = {0, 0};
-  for (int64_t at = 0; data && !tx_is_float(stage->type) && at < tx_stage_elements(stage); at++) {
-    int64_t value = tx_load_scalar(stage->type, data, (size_t)at).integer;
-    range = at ? hull(range, (tx_interval){value, value}) : (tx_interval){value, value};
-  }
-  return range;
 }
 
 const tx_interval *tx_random_ranges(tx_context *context, const tx_graph *graph, const int64_t *sizes,
@@ -190,15 +165,15 @@ const tx_interval *tx_random_ranges(tx_context *context, const tx_graph *graph, 
   for (int k = 0; k < graph->sizes.count; k++)
     exact_sizes[k] = (tx_interval){sizes[k], sizes[k]};
   tx_graph *sized = tx_graph_clone(context, graph, exact_sizes);
-  survey all = {.graph = sized,
-                .nodes = TX_NEW_ARRAY(context, tx_exprs, sized->stages.count),
-                .parameters = ranges,
-                .of_stage = TX_NEW_ARRAY(context, tx_interval, sized->stages.count),
-                .of_node = TX_NEW_ARRAY(context, tx_interval, sized->node_count)};
+  range_analysis all = {.graph = sized,
+                        .nodes = TX_NEW_ARRAY(context, tx_exprs, sized->stages.count),
+                        .parameters = ranges,
+                        .of_stage = TX_NEW_ARRAY(context, tx_interval, sized->stages.count),
+                        .of_node = TX_NEW_ARRAY(context, tx_interval, sized->node_count)};
   TX_EACH (stage, sized->stages)
     all.nodes[(*stage)->id] = tx_stage_nodes(sized, *stage);
   for (int k = 0; k < sized->parameters.count; k++)
-    ranges[k] = of_values(sized->parameters.items[k].stage, values[k]);
+    ranges[k] = of_values(sized->parameters.items[k].stage, type_of(&all, k), values[k]);
   choose(&all, growers.items, growers.count);
   return ranges;
 }

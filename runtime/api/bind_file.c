@@ -43,7 +43,7 @@ static void bind_group(tx_context *context, given_file *given) {
   tx_binding_list members = {0};
   TX_EACH (tensor, given->file->tensors)
     TX_PUSH(context, members,
-            tx_member_binding(given->table, group, tx_format(context, "%s.%s", group->name, tensor->name)));
+            tx_input_binding(given->table, tx_format(context, "%s.%s", group->name, tensor->name)));
   TX_EACH (old, given->table->all)
     if (*old == group || (*old)->group == group->name)
       tx_unbind(*old);

@@ -8,9 +8,24 @@
 #include <limits.h>
 #include <string.h>
 
+// The reference's, and for any that the graph has gained, zeros or the result of that name.
+static const void *parameter_value(tx_context *context, const tx_reference *reference,
+                                   const tx_parameter *parameter, const tx_tensor *judged) {
+  if (parameter->stage->parameter < reference->graph->parameters.count)
+    return reference->parameters[parameter->stage->parameter];
+  if (parameter->kind == TX_PARAMETER_STATE)
+    return tx_tensor_for(context, parameter->name, parameter->stage, reference->sizes).data;
+  while (strcmp(judged->name, parameter->name) != 0)
+    judged++;
+  return judged->data;
+}
+
 // The graph's results after all the steps. A state that has no first value starts as zeros.
 static const tx_tensor *evaluate(tx_context *context, const tx_reference *reference, const tx_graph *graph,
-                                 const void **parameters) {
+                                 const tx_tensor *judged) {
+  const void **parameters = TX_NEW_ARRAY(context, const void *, graph->parameters.count);
+  for (int k = 0; k < graph->parameters.count; k++)
+    parameters[k] = parameter_value(context, reference, &graph->parameters.items[k], judged);
   tx_tensor *results = TX_NEW_ARRAY(context, tx_tensor, graph->results.count);
   void **memory = TX_NEW_ARRAY(context, void *, graph->results.count);
   for (int k = 0; k < graph->results.count; k++) {
@@ -35,11 +50,11 @@ typedef struct {
   double norms[TX_SHARES]; // of the finite elements
   size_t finite[TX_SHARES];
   tx_comparison shares[TX_SHARES];
-} comparing;
+} comparison_job;
 
 // Scaled, since the squares of an f64 tensor may overflow.
 static void measure_piece(void *state, int share, size_t first, size_t count) {
-  comparing *job = state;
+  comparison_job *job = state;
   double reals[TX_RUN], largest = 0, squares = 0;
   size_t finite = 0;
   tx_tensor_reals(job->expected, first, count, reals);
@@ -54,7 +69,7 @@ static void measure_piece(void *state, int share, size_t first, size_t count) {
   job->norms[share] = hypot(job->norms[share], largest * sqrt(squares / (double)job->expected->elements));
 }
 
-static double root_mean_square(comparing *job) {
+static double root_mean_square(comparison_job *job) {
   tx_for_pieces(job->expected->elements, measure_piece, job);
   double norm = 0, finite = 0;
   for (int share = 0; share < TX_SHARES; share++) {
@@ -65,14 +80,15 @@ static double root_mean_square(comparing *job) {
 }
 
 // Among subnormal numbers, one step of an 8-bit float is more than its tolerance.
-static bool one_step_apart(const comparing *job, size_t at) {
+static bool one_step_apart(const comparison_job *job, size_t at) {
   const unsigned char *actual = job->actual->data, *expected = job->expected->data;
   return tx_type_bytes(job->actual->type) == 1 &&
          (actual[at] + 1 == expected[at] || actual[at] == expected[at] + 1);
 }
 
 // For an element that is not the same in both.
-static void judge(const comparing *job, tx_comparison *found, size_t at, double actual, double expected) {
+static void judge(const comparison_job *job, tx_comparison *found, size_t at, double actual,
+                  double expected) {
   double gap = fabs(actual - expected), scale = 1;
   if (!tx_is_float(job->actual->type)) {
     gap = fmax(gap, 1); // an f64 may not tell large integers apart
@@ -97,7 +113,7 @@ static void judge(const comparing *job, tx_comparison *found, size_t at, double 
 }
 
 static void compare_piece(void *state, int share, size_t first, size_t count) {
-  comparing *job = state;
+  comparison_job *job = state;
   size_t size = (size_t)tx_type_bytes(job->actual->type);
   const char *actual_bytes = job->actual->data, *expected_bytes = job->expected->data;
   double actual[TX_RUN], expected[TX_RUN];
@@ -116,7 +132,7 @@ static void compare_piece(void *state, int share, size_t first, size_t count) {
 
 static tx_comparison compare(const tx_tensor *actual, const tx_tensor *expected, tx_dtype narrowest,
                              const double *ties) {
-  comparing job = {.actual = actual, .expected = expected, .ties = ties};
+  comparison_job job = {.actual = actual, .expected = expected, .ties = ties};
   if (tx_is_float(actual->type)) {
     job.tolerance = tx_tolerance(narrowest);
     job.root_mean_square = root_mean_square(&job);
@@ -135,24 +151,6 @@ static tx_comparison compare(const tx_tensor *actual, const tx_tensor *expected,
   return whole;
 }
 
-// The reference's, and for any that the graph has gained, zeros or the result of that name.
-static const void **parameters_for(tx_context *context, const tx_reference *reference, const tx_graph *graph,
-                                   const tx_tensor *results) {
-  const void **parameters = TX_NEW_ARRAY(context, const void *, graph->parameters.count);
-  for (int k = 0; k < graph->parameters.count; k++) {
-    const tx_parameter *parameter = &graph->parameters.items[k];
-    if (k < reference->graph->parameters.count)
-      parameters[k] = reference->parameters[k];
-    else if (parameter->kind == TX_PARAMETER_STATE)
-      parameters[k] = tx_tensor_for(context, parameter->name, parameter->stage, reference->sizes).data;
-    else
-      for (int other = 0; other < reference->graph->results.count; other++)
-        if (strcmp(results[other].name, parameter->name) == 0)
-          parameters[k] = results[other].data;
-  }
-  return parameters;
-}
-
 static void allow_near_ties(tx_context *context, const tx_reference *reference, const tx_tensor *results,
                             tx_comparison *found) {
   tx_graph *graph = tx_graph_clone(context, reference->graph, NULL);
@@ -165,8 +163,7 @@ static void allow_near_ties(tx_context *context, const tx_reference *reference, 
   if (!may_help)
     return;
   tx_graph_prune(graph);
-  const tx_tensor *expected =
-      evaluate(context, reference, graph, parameters_for(context, reference, graph, results));
+  const tx_tensor *expected = evaluate(context, reference, graph, results);
   for (int k = 0; k < count; k++)
     if (found[k].wrong && tolerance_at[k] >= 0)
       found[k] = compare(&results[k], &expected[k], found[k].narrowest, expected[tolerance_at[k]].data);
@@ -177,9 +174,10 @@ typedef struct {
   const tx_reference *reference;
   const tx_tensor *expected;
   const tx_dtype *narrowest; // by result
-} standard;
+} expectation;
 
-static tx_comparison *compare_all(tx_context *context, const standard *standard, const tx_tensor *results) {
+static tx_comparison *compare_all(tx_context *context, const expectation *standard,
+                                  const tx_tensor *results) {
   const tx_reference *reference = standard->reference;
   int count = reference->graph->results.count;
   tx_comparison *found = TX_NEW_ARRAY(context, tx_comparison, count);
@@ -196,10 +194,13 @@ static tx_comparison *compare_all(tx_context *context, const standard *standard,
 // ---- What the roundings that the program allows would do
 
 typedef struct {
-  const standard *standard;
-  int made, seen;       // the first so many are made
-  tx_rounding last;     // of those
-  tx_comparison *found; // by result
+  const expectation *standard;
+  int made, seen;   // the first so many are made
+  tx_rounding last; // of those
+  // From the latest trial that put a result beyond its tolerance:
+  int spoiling, result; // how many it made, and the first such result
+  tx_rounding spoiler;
+  double error;
 } rounding_trial;
 
 static tx_expr round_if_due(void *state, tx_graph *graph, const tx_rounding *rounding, tx_expr value) {
@@ -218,42 +219,32 @@ static void try_roundings(tx_context *scratch, void *argument) {
   tx_apply_roundings(graph, round_if_due, trial);
   if (trial->seen == 0)
     return;
-  const tx_tensor *rounded = evaluate(scratch, reference, graph,
-                                      parameters_for(scratch, reference, graph, trial->standard->expected));
-  memcpy(trial->found, compare_all(scratch, trial->standard, rounded),
-         (size_t)graph->results.count * sizeof *trial->found);
+  const tx_tensor *rounded = evaluate(scratch, reference, graph, NULL);
+  const tx_comparison *found = compare_all(scratch, trial->standard, rounded);
+  for (int k = graph->results.count - 1; k >= 0; k--)
+    if (found[k].wrong) {
+      trial->result = k;
+      trial->spoiling = TX_MIN(trial->made, trial->seen);
+      trial->spoiler = trial->last;
+      trial->error = found[k].error;
+    }
 }
 
-// Makes the first so many, and returns the first result that they spoil, or -1. A subscript that they put out
-// of range is a tie like any other.
-static int first_spoilt(tx_context *context, rounding_trial *trial, int made) {
-  trial->made = made;
-  bool ran = tx_try_scoped(context, try_roundings, trial);
-  for (int k = 0; ran && k < trial->standard->reference->graph->results.count; k++)
-    if (trial->found[k].wrong)
-      return k;
-  return -1;
-}
-
-// By bisection. Later roundings are judged once the user has mended this one.
-static void find_spoiler(tx_context *context, const standard *standard, tx_comparison *found) {
-  rounding_trial trial = {
-      standard, .found = TX_NEW_ARRAY(context, tx_comparison, standard->reference->graph->results.count)};
-  int result = first_spoilt(context, &trial, INT_MAX);
-  if (result < 0)
+// By bisection. Later roundings are judged once the user has mended this one. A subscript that they put out
+// of range is a tie like any other, so a trial may fail.
+static void find_spoiler(tx_context *context, const expectation *standard, tx_comparison *found) {
+  rounding_trial trial = {standard, .made = INT_MAX};
+  tx_try_scoped(context, try_roundings, &trial);
+  if (trial.spoiling == 0)
     return;
-  tx_rounding spoiler = trial.last;
-  double error = trial.found[result].error;
-  for (int harmless = 0, harmful = trial.seen; harmful - harmless > 1;) {
-    int middle = (harmless + harmful) / 2, spoilt = first_spoilt(context, &trial, middle);
-    *(spoilt < 0 ? &harmless : &harmful) = middle;
-    if (spoilt < 0)
-      continue;
-    spoiler = trial.last;
-    error = trial.found[result = spoilt].error;
+  for (int harmless = 0; trial.spoiling - harmless > 1;) {
+    trial.made = (harmless + trial.spoiling) / 2;
+    tx_try_scoped(context, try_roundings, &trial);
+    if (trial.spoiling > trial.made)
+      harmless = trial.made;
   }
-  found[result].spoiler = tx_duplicate(context, &spoiler, 1, sizeof spoiler);
-  found[result].spoilt_error = error;
+  found[trial.result].spoiler = tx_duplicate(context, &trial.spoiler, 1, sizeof trial.spoiler);
+  found[trial.result].spoilt_error = trial.error;
 }
 
 const tx_comparison *tx_check_results(tx_context *context, const tx_reference *reference,
@@ -263,9 +254,7 @@ const tx_comparison *tx_check_results(tx_context *context, const tx_reference *r
   tx_dtype *narrowest = TX_NEW_ARRAY(context, tx_dtype, graph->results.count);
   for (int k = 0; k < graph->results.count; k++)
     narrowest[k] = precisions.of_stage[graph->results.items[k].stage->id].narrowest;
-  const standard standard = {
-      reference, evaluate(context, reference, graph, parameters_for(context, reference, graph, results)),
-      narrowest};
+  const expectation standard = {reference, evaluate(context, reference, graph, results), narrowest};
   tx_comparison *found = compare_all(context, &standard, results);
   if (reference->finds_spoilers)
     find_spoiler(context, &standard, found);

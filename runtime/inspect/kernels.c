@@ -116,7 +116,7 @@ static void describe_plan(tx_program *program, void *argument) {
 }
 
 tx_profile tx_inspect_plan(tx_context *context, tx_program *program, int arch) {
-  tx_profile profile = {.arch = arch};
+  tx_profile profile = {program, .arch = arch};
   tx_perform_or_fail(context, program, describe_plan, &profile);
   return profile;
 }
@@ -158,7 +158,7 @@ static void describe_prepared(tx_program *program, void *argument) {
 }
 
 tx_profile tx_inspect_prepared(tx_context *context, tx_program *program) {
-  tx_profile profile = {0};
+  tx_profile profile = {.program = program};
   tx_perform_or_fail(context, program, describe_prepared, &profile);
   return profile;
 }

@@ -5,11 +5,6 @@
 
 enum { BENCH_MILLISECONDS = 1000 };
 
-typedef struct {
-  tx_program *program;
-  tx_profile *profile;
-} timed_program;
-
 // The program's tensors, with copies in place of all that a run writes.
 static tx_specialisation stand_ins(tx_context *context, const tx_program *program) {
   const tx_gpu *gpu = tx_on_gpu(&program->device) ? &program->device.gpu : NULL;
@@ -32,8 +27,8 @@ static tx_specialisation stand_ins(tx_context *context, const tx_program *progra
 }
 
 static void time_on_cpu(tx_context *context, void *argument) {
-  const timed_program *timed = argument;
-  tx_specialisation tensors = stand_ins(context, timed->program);
+  tx_profile *profile = argument;
+  tx_specialisation tensors = stand_ins(context, profile->program);
   tx_subject run = {0};
   double deadline = tx_now() + BENCH_MILLISECONDS;
   do {
@@ -41,7 +36,7 @@ static void time_on_cpu(tx_context *context, void *argument) {
     tx_scoped(context, tx_evaluate_specialisation, &tensors);
     tx_add_sample(&run, (float)(1000 * (tx_now() - start)));
   } while (run.sample_count < TX_MOST_SAMPLES && tx_now() < deadline);
-  timed->profile->run_us = tx_typical_time(&run);
+  profile->run_us = tx_typical_time(&run);
 }
 
 static void time_subjects(tx_stopwatch *watch, tx_subject *subjects, int count) {
@@ -53,8 +48,8 @@ static void time_subjects(tx_stopwatch *watch, tx_subject *subjects, int count) 
 }
 
 static void time_on_gpu(tx_context *context, void *argument) {
-  const timed_program *timed = argument;
-  tx_program *program = timed->program;
+  tx_profile *profile = argument;
+  tx_program *program = profile->program;
   tx_gpu *gpu = &program->device.gpu;
   tx_upload_inputs(&program->queue, gpu->stream);
   tx_specialisation tensors = stand_ins(context, program);
@@ -73,34 +68,33 @@ static void time_on_gpu(tx_context *context, void *argument) {
     run.cuda_graph = tx_cuda_graph_new(context, gpu, launchers, count);
   tx_stopwatch watch = {.context = context, .gpu = gpu, .compiler = &program->device.compiler};
   time_subjects(&watch, &run, 1);
-  timed->profile->run_us = tx_typical_time(&run);
+  profile->run_us = tx_typical_time(&run);
   if (count > 1)
     time_subjects(&watch, each, count);
-  for (int k = 0; k < timed->profile->kernels.count; k++)
-    timed->profile->kernels.items[k].work.microseconds = tx_typical_time(count > 1 ? &each[k] : &run);
+  for (int k = 0; k < profile->kernels.count; k++)
+    profile->kernels.items[k].work.microseconds = tx_typical_time(count > 1 ? &each[k] : &run);
 }
 
 static void time_program(tx_program *program, void *profile) {
   tx_prepare_fully(program);
   tx_require_idle(&program->queue);
-  tx_scoped(program->host.context, tx_on_gpu(&program->device) ? time_on_gpu : time_on_cpu,
-            &(timed_program){program, profile});
+  tx_scoped(program->host.context, tx_on_gpu(&program->device) ? time_on_gpu : time_on_cpu, profile);
 }
 
-void tx_inspect_timings(tx_context *context, tx_program *program, tx_profile *profile) {
-  tx_perform_or_fail(context, program, time_program, profile);
+void tx_inspect_timings(tx_context *context, tx_profile *profile) {
+  tx_perform_or_fail(context, profile->program, time_program, profile);
   profile->timed = true;
 }
 
 static void try_schedules(tx_context *plans, void *argument) {
   (void)plans;
-  const timed_program *timed = argument;
-  tx_compute_device *device = &timed->program->device;
-  tx_tuner tuner = {device->host, &device->gpu, &device->compiler, timed->program->executables.current->plan,
-                    NULL};
+  tx_profile *profile = argument;
+  tx_compute_device *device = &profile->program->device;
+  tx_tuner tuner = {device->host, &device->gpu, &device->compiler,
+                    profile->program->executables.current->plan, NULL};
   const tx_trial **trials = tx_try_all_schedules(device->host->context, &tuner);
-  for (int k = 0; k < timed->profile->kernels.count; k++)
-    timed->profile->kernels.items[k].trials = trials[k];
+  for (int k = 0; k < profile->kernels.count; k++)
+    profile->kernels.items[k].trials = trials[k];
 }
 
 static void time_schedules(tx_program *program, void *profile) {
@@ -108,10 +102,9 @@ static void time_schedules(tx_program *program, void *profile) {
   tx_require_idle(&program->queue);
   const tx_executable *executable = program->executables.current;
   if (executable)
-    tx_delegate(program->host.context, executable->context, try_schedules,
-                &(timed_program){program, profile});
+    tx_delegate(program->host.context, executable->context, try_schedules, profile);
 }
 
-void tx_inspect_trials(tx_context *context, tx_program *program, tx_profile *profile) {
-  tx_perform_or_fail(context, program, time_schedules, profile);
+void tx_inspect_trials(tx_context *context, tx_profile *profile) {
+  tx_perform_or_fail(context, profile->program, time_schedules, profile);
 }

@@ -42,16 +42,6 @@ tx_binding *tx_output_binding(tx_binding_table *table, const char *name) {
   return binding ? binding : add_binding(table, name, TX_ROLE_OUTPUT);
 }
 
-tx_binding *tx_member_binding(tx_binding_table *table, const tx_binding *group, const char *name) {
-  tx_binding *binding = tx_map_get_text(&table->input_names, name);
-  if (binding)
-    return binding;
-  binding = add_binding(table, name, TX_ROLE_WEIGHTS);
-  binding->group = group->name;
-  binding->member = binding->name + strlen(group->name) + 1;
-  return binding;
-}
-
 tx_binding *tx_input_binding(tx_binding_table *table, const char *name) {
   tx_context *context = table->host->context;
   tx_binding *binding = tx_map_get_text(&table->input_names, name);
@@ -60,8 +50,12 @@ tx_binding *tx_input_binding(tx_binding_table *table, const char *name) {
   const char *dot = strchr(name, '.');
   const tx_binding *group =
       dot ? tx_map_get_text(&table->input_names, tx_copy_text(context, name, (size_t)(dot - name))) : NULL;
-  if (group && group->role == TX_ROLE_GROUP)
-    return tx_member_binding(table, group, name);
+  if (group && group->role == TX_ROLE_GROUP) {
+    binding = add_binding(table, name, TX_ROLE_WEIGHTS);
+    binding->group = group->name;
+    binding->member = binding->name + strlen(group->name) + 1;
+    return binding;
+  }
   tx_speller speller = {.wanted = name};
   TX_EACH (input, table->declared)
     tx_speller_offer(&speller, (*input)->name);

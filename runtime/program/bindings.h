@@ -82,7 +82,6 @@ static inline void tx_invalidate(tx_binding_table *table, tx_staleness stale) {
 
 // Each is made if there is none yet. An input that is neither declared nor in a group is refused.
 tx_binding *tx_input_binding(tx_binding_table *table, const char *name);
-tx_binding *tx_member_binding(tx_binding_table *table, const tx_binding *group, const char *name);
 tx_binding *tx_output_binding(tx_binding_table *table, const char *name);
 
 // Cannot fail. The tensor's name is not used.

@@ -5,6 +5,7 @@
 // What is behind a tensor map feeds the tensor cores, whose power, and so whose clock, depends on how many
 // bits flip. There floats have both signs, and bytes that no pointer reaches are random.
 #include "runtime/tune/buffers.h"
+#include "ir/check/precision.h"
 #include <math.h>
 #include <string.h>
 
@@ -22,12 +23,12 @@ typedef struct {
   CUdeviceptr address;
   const void *block;
   const void *expected;
-} tensor;
+} tuning_tensor;
 
 struct tx_tuning_buffers {
   tx_context *context;
   tx_gpu *gpu;
-  TX_VECTOR(tensor) tensors;
+  TX_VECTOR(tuning_tensor) tensors;
   size_t counter_bytes;
   tx_places places;
   double tolerance; // of the least precise float that the kernel computes
@@ -35,7 +36,7 @@ struct tx_tuning_buffers {
 };
 
 // Stages that share a place, as an update does with its base, share a tensor.
-static tensor *find(const tx_tuning_buffers *buffers, const tx_buffer *buffer) {
+static tuning_tensor *find(const tx_tuning_buffers *buffers, const tx_buffer *buffer) {
   bool numbered = buffer->home == TX_HOME_PARAMETER || buffer->home == TX_HOME_OUTPUT;
   TX_EACH (tensor, buffers->tensors)
     if (tensor->buffer.home == buffer->home && tensor->buffer.bytes == buffer->bytes &&
@@ -53,8 +54,8 @@ static void add_tensors(tx_tuning_buffers *buffers, const tx_code *code) {
     if (argument->kind != TX_ARGUMENT_BUFFER && argument->kind != TX_ARGUMENT_TENSOR_MAP)
       continue;
     if (!find(buffers, argument->buffer))
-      TX_PUSH(buffers->context, buffers->tensors, (tensor){.buffer = *argument->buffer});
-    tensor *tensor = find(buffers, argument->buffer);
+      TX_PUSH(buffers->context, buffers->tensors, (tuning_tensor){.buffer = *argument->buffer});
+    tuning_tensor *tensor = find(buffers, argument->buffer);
     tensor->read |= argument->read;
     tensor->written |= argument->written;
     tensor->mapped |= argument->kind == TX_ARGUMENT_TENSOR_MAP;
@@ -62,12 +63,12 @@ static void add_tensors(tx_tuning_buffers *buffers, const tx_code *code) {
   }
 }
 
-static bool is_random(const tensor *tensor) {
+static bool is_random(const tuning_tensor *tensor) {
   tx_dtype type = tensor->buffer.type;
   return tensor->read && (tx_is_float(type) || ((type == TX_I8 || type == TX_U8) && !tensor->pointed_to));
 }
 
-static const void *random_block(tx_context *context, const tensor *tensor, uint64_t seed) {
+static const void *random_block(tx_context *context, const tuning_tensor *tensor, uint64_t seed) {
   const tx_buffer *buffer = &tensor->buffer;
   size_t bytes = TX_MIN(buffer->bytes, (size_t)BLOCK_BYTES);
   uint8_t *block = tx_allocate(context, bytes, 1);
@@ -83,7 +84,7 @@ static const void *random_block(tx_context *context, const tensor *tensor, uint6
   return block;
 }
 
-static void fill(tx_tuning_buffers *buffers, const tensor *tensor) {
+static void fill(tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
   size_t bytes = tensor->buffer.bytes, done = TX_MIN(bytes, (size_t)BLOCK_BYTES);
   if (!tensor->block) {
     tx_gpu_fill(buffers->context, buffers->gpu, tensor->address, tensor->read ? 0 : POISON, bytes);
@@ -97,15 +98,9 @@ static void fill(tx_tuning_buffers *buffers, const tensor *tensor) {
 
 // Schedules order their sums differently, and the results may then round differently.
 static double tolerance_of(tx_dtype type) {
-  switch (type) {
-  case TX_F64: return 1e-9;
-  case TX_F32: return 1e-3;
-  case TX_F16: return 1e-2;
-  case TX_BF16: return 5e-2;
-  case TX_F8E4M3:
-  case TX_F8E5M2: return 0.26;
-  default: return 0;
-  }
+  if (type == TX_F8E4M3 || type == TX_F8E5M2)
+    return 0.26;
+  return tx_tolerance(type) * (tx_is_narrow_float(type) ? 1 : 10);
 }
 
 // A kernel may round to a type that none of its stages has: in a conversion, or an attention's weights.
@@ -177,7 +172,7 @@ void tx_tuning_buffers_reset(tx_tuning_buffers *buffers) {
 }
 
 // All of a small tensor; of a large one, evenly spaced windows that include both ends.
-static size_t take_sample(tx_tuning_buffers *buffers, const tensor *tensor) {
+static size_t take_sample(tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
   size_t bytes = tensor->buffer.bytes, size = (size_t)tx_type_bytes(tensor->buffer.type);
   if (bytes <= sizeof buffers->sample) {
     tx_gpu_download(buffers->context, buffers->gpu, buffers->sample, tensor->address, bytes);
@@ -201,7 +196,7 @@ static double root_mean_square(tx_dtype type, const void *values, size_t count) 
   return sqrt(sum / (double)count);
 }
 
-static const char *difference(const tx_tuning_buffers *buffers, const tensor *tensor, size_t bytes) {
+static const char *difference(const tx_tuning_buffers *buffers, const tuning_tensor *tensor, size_t bytes) {
   tx_dtype type = tensor->buffer.type;
   if (memcmp(buffers->sample, tensor->expected, bytes) == 0)
     return NULL;

@@ -1,6 +1,6 @@
-// Each kernel's candidates hold a contest. All are compiled at once, a module each, so that one may fail
-// alone. A candidate qualifies by agreeing with the first that ran; then they race in rounds, and the clearly
-// slower drop out. Nothing that goes wrong here fails the program, unless it ruins the GPU's context.
+// Each kernel's candidates race. All are compiled at once, a module each, so that one may fail
+// alone. A candidate qualifies by agreeing with the first that ran; then they are timed in rounds, and the
+// clearly slower drop out. Nothing that goes wrong here fails the program, unless it ruins the GPU's context.
 #include "runtime/tune/tuner.h"
 #include "base/diagnostic.h"
 #include "runtime/cache/keys.h"
@@ -14,11 +14,11 @@ typedef struct {
   double compiling, racing;     // all kernels together
   double qualifying, each_race; // one kernel
   double hopeless;              // how many times slower than the best a candidate must be to drop out
-} effort;
+} tuning_effort;
 
-static const effort QUICK = {false, 10e3, 5e3, 400, 120, 1.06};
-static const effort FULL = {true, 120e3, 120e3, 5e3, 1500, 1.1};
-static const effort EXHAUSTIVE = {true, INFINITY, INFINITY, INFINITY, 1500, INFINITY};
+static const tuning_effort QUICK = {false, 10e3, 5e3, 400, 120, 1.06};
+static const tuning_effort FULL = {true, 120e3, 120e3, 5e3, 1500, 1.1};
+static const tuning_effort EXHAUSTIVE = {true, INFINITY, INFINITY, INFINITY, 1500, INFINITY};
 
 enum { ROUNDS_BEFORE_DROPPING = 6 };
 
@@ -26,57 +26,54 @@ enum { ROUNDS_BEFORE_DROPPING = 6 };
 static const double MARGIN = 0.996;
 
 typedef struct {
+  const struct tuning_session *session;
   const tx_kernel *kernel;
-  int number, count; // its own in the plan, and how many candidates it has
-  // One of each for each candidate:
-  const tx_code **codes;
-  const char **entries;
-  const tx_unit **units;
+  int number, count; // the kernel's in the plan, and how many candidates it has
+  struct {
+    const char *entry;
+    const tx_unit *unit;
+    tx_launcher launcher;
+  } * candidates;
+  const tx_code **codes; // by candidate, like the next two
   tx_trial *trials;
-} contest;
-
-typedef struct {
-  const tx_tuner *tuner;
-  const effort *effort;
-  tx_context *context; // for what outlasts a race
-  TX_VECTOR(contest) contests;
-} tournament;
-
-typedef struct {
-  const tournament *tournament;
-  const contest *contest;
+  tx_subject *subjects;
+  // While it is under way:
   tx_stopwatch watch;
   tx_tuning_buffers *buffers;
-  tx_launcher *launchers;
-  tx_subject *subjects;
   int current;
-} race;
+} kernel_race;
 
-static int candidate_count(const tx_kernel *kernel, const effort *effort) {
+typedef struct tuning_session {
+  const tx_tuner *tuner;
+  const tuning_effort *effort;
+  tx_context *context; // for what outlasts a race
+  TX_VECTOR(kernel_race) races;
+} tuning_session;
+
+static int candidate_count(const tx_kernel *kernel, const tuning_effort *effort) {
   int all = kernel->schedules.count;
   return effort->every_schedule ? all : TX_MIN(all, TX_QUICK_SCHEDULES);
 }
 
 // ---- One race
 
-static void judge(const race *race, int candidate, tx_verdict verdict, const char *problem) {
-  tx_trial *trial = &race->contest->trials[candidate];
+static void judge(const kernel_race *race, int candidate, tx_verdict verdict, const char *problem) {
+  tx_trial *trial = &race->trials[candidate];
   trial->verdict = verdict;
-  trial->problem = problem ? tx_format(race->tournament->context, "%s", problem) : NULL;
+  trial->problem = problem ? tx_format(race->session->context, "%s", problem) : NULL;
   race->subjects[candidate].retired = verdict != TX_TRIAL_TIMED;
 }
 
 static void qualify(void *argument) {
-  race *race = argument;
-  const contest *contest = race->contest;
+  kernel_race *race = argument;
   tx_context *context = race->watch.context;
   int k = race->current;
-  CUmodule module = tx_gpu_load_module(context, race->watch.gpu, tx_unit_image(context, contest->units[k]));
-  race->launchers[k] =
-      tx_launcher_load(context, race->watch.gpu, module, contest->entries[k], contest->codes[k]);
-  tx_launcher_pack(context, race->watch.gpu, &race->launchers[k], tx_tuning_buffers_places(race->buffers));
-  race->subjects[k] =
-      (tx_subject){.launchers = &race->launchers[k], .launcher_count = 1, .bytes = contest->kernel->bytes};
+  tx_launcher *launcher = &race->candidates[k].launcher;
+  CUmodule module =
+      tx_gpu_load_module(context, race->watch.gpu, tx_unit_image(context, race->candidates[k].unit));
+  *launcher = tx_launcher_load(context, race->watch.gpu, module, race->candidates[k].entry, race->codes[k]);
+  tx_launcher_pack(context, race->watch.gpu, launcher, tx_tuning_buffers_places(race->buffers));
+  race->subjects[k] = (tx_subject){launcher, 1, .bytes = race->kernel->bytes};
   tx_tuning_buffers_reset(race->buffers);
   tx_time_round(&race->watch, &race->subjects[k], 1);
   const char *problem = tx_tuning_buffers_compare(race->buffers);
@@ -84,15 +81,14 @@ static void qualify(void *argument) {
 }
 
 // Gives how many qualified.
-static int qualify_all(race *race) {
-  const contest *contest = race->contest;
+static int qualify_all(kernel_race *race) {
   tx_context *context = race->watch.context;
-  double deadline = tx_now() + race->tournament->effort->qualifying;
+  double deadline = tx_now() + race->session->effort->qualifying;
   int qualified = 0;
-  for (int k = 0; k < contest->count; k++) {
+  for (int k = 0; k < race->count; k++) {
     race->current = k;
     race->subjects[k].retired = true;
-    const tx_unit *unit = contest->units[k];
+    const tx_unit *unit = race->candidates[k].unit;
     if ((!unit->image && !unit->problem) || (qualified > 0 && tx_now() > deadline))
       continue;
     if (tx_protect(context, qualify, race) != TX_OK) {
@@ -105,133 +101,131 @@ static int qualify_all(race *race) {
 }
 
 // Gives how many are left.
-static int drop_the_hopeless(const race *race) {
+static int drop_the_hopeless(const kernel_race *race) {
   tx_subject *subjects = race->subjects;
   double best = INFINITY;
-  for (int k = 0; k < race->contest->count; k++)
+  for (int k = 0; k < race->count; k++)
     if (!subjects[k].retired)
       best = fmin(best, tx_typical_time(&subjects[k]));
   int left = 0;
-  for (int k = 0; k < race->contest->count; k++) {
-    subjects[k].retired |= subjects[k].samples[0] > best * race->tournament->effort->hopeless;
+  for (int k = 0; k < race->count; k++) {
+    subjects[k].retired |= subjects[k].samples[0] > best * race->session->effort->hopeless;
     left += !subjects[k].retired;
   }
   return left;
 }
 
 static void run_race(tx_context *context, void *argument) {
-  race *race = argument;
-  const contest *contest = race->contest;
-  const tx_tuner *tuner = race->tournament->tuner;
+  kernel_race *race = argument;
+  const tx_tuner *tuner = race->session->tuner;
   race->watch = (tx_stopwatch){.context = context, .gpu = tuner->gpu, .compiler = tuner->compiler};
-  race->buffers = tx_tuning_buffers_new(context, tuner->gpu, tuner->plan, contest->kernel, contest->codes,
-                                        contest->count);
-  race->launchers = TX_NEW_ARRAY(context, tx_launcher, contest->count);
-  race->subjects = TX_NEW_ARRAY(context, tx_subject, contest->count);
-  tx_stopwatch_prepare(&race->watch, contest->kernel->bytes);
-  int left = qualify_all(race), fewest = race->tournament->effort == &EXHAUSTIVE ? 1 : 2;
-  double deadline = tx_now() + race->tournament->effort->each_race;
+  race->buffers =
+      tx_tuning_buffers_new(context, tuner->gpu, tuner->plan, race->kernel, race->codes, race->count);
+  tx_stopwatch_prepare(&race->watch, race->kernel->bytes);
+  int left = qualify_all(race), fewest = race->session->effort == &EXHAUSTIVE ? 1 : 2;
+  double deadline = tx_now() + race->session->effort->each_race;
   for (int round = 1; round < TX_MOST_SAMPLES && left >= fewest && tx_now() < deadline; round++) {
-    tx_time_round(&race->watch, race->subjects, contest->count);
+    tx_time_round(&race->watch, race->subjects, race->count);
     if (round >= ROUNDS_BEFORE_DROPPING)
       left = drop_the_hopeless(race);
   }
-  for (int k = 0; k < contest->count; k++)
-    if (contest->trials[k].verdict == TX_TRIAL_TIMED)
-      contest->trials[k].microseconds = tx_typical_time(&race->subjects[k]);
+  for (int k = 0; k < race->count; k++)
+    if (race->trials[k].verdict == TX_TRIAL_TIMED)
+      race->trials[k].microseconds = tx_typical_time(&race->subjects[k]);
 }
 
 // ---- All the races
 
-static void enter_kernel(tournament *tournament, int number) {
-  tx_context *context = tournament->context;
-  const tx_plan *plan = tournament->tuner->plan;
+static void enter_kernel(tuning_session *session, int number) {
+  tx_context *context = session->context;
+  const tx_plan *plan = session->tuner->plan;
   tx_kernel *kernel = tx_duplicate(context, plan->kernels.items[number], 1, sizeof *kernel);
   kernel->conditions.count = 0; // scratch data would not meet them
-  int count = candidate_count(kernel, tournament->effort);
-  contest contest = {.number = number,
-                     .kernel = kernel,
-                     .count = count,
-                     .codes = TX_NEW_ARRAY(context, const tx_code *, count),
-                     .entries = TX_NEW_ARRAY(context, const char *, count),
-                     .units = TX_NEW_ARRAY(context, const tx_unit *, count),
-                     .trials = TX_NEW_ARRAY(context, tx_trial, count)};
+  int count = candidate_count(kernel, session->effort);
+  kernel_race race = {session,
+                      kernel,
+                      number,
+                      count,
+                      .candidates = tx_allocate(context, (size_t)count, sizeof *race.candidates),
+                      .codes = TX_NEW_ARRAY(context, const tx_code *, count),
+                      .trials = TX_NEW_ARRAY(context, tx_trial, count),
+                      .subjects = TX_NEW_ARRAY(context, tx_subject, count)};
   for (int k = 0; k < count; k++) {
-    contest.codes[k] = tx_emit_kernel(plan, kernel, &kernel->schedules.items[k]);
-    contest.trials[k] = (tx_trial){TX_TRIAL_SKIPPED, "time ran out", 0};
+    race.codes[k] = tx_emit_kernel(plan, kernel, &kernel->schedules.items[k]);
+    race.trials[k] = (tx_trial){TX_TRIAL_SKIPPED, "time ran out", 0};
   }
-  TX_PUSH(context, tournament->contests, contest);
+  TX_PUSH(context, session->races, race);
 }
 
 // By rank, so that it is the least promising that miss out if time does run out.
-static void compile_candidates(const tournament *tournament) {
-  tx_context *context = tournament->context;
+static void compile_candidates(const tuning_session *session) {
+  tx_context *context = session->context;
   int total = 0, count = 0;
-  TX_EACH (contest, tournament->contests)
-    total += contest->count;
+  TX_EACH (race, session->races)
+    total += race->count;
   tx_unit *units = TX_NEW_ARRAY(context, tx_unit, total);
   for (int rank = 0; count < total; rank++)
-    TX_EACH (contest, tournament->contests)
-      if (rank < contest->count) {
-        units[count].source = tx_emit_module(context, &contest->codes[rank], 1, &contest->entries[rank]);
-        contest->units[rank] = &units[count++];
+    TX_EACH (race, session->races)
+      if (rank < race->count) {
+        units[count].source = tx_emit_module(context, &race->codes[rank], 1, &race->candidates[rank].entry);
+        race->candidates[rank].unit = &units[count++];
       }
-  tx_compile_units(context, tournament->tuner->compiler, units, total,
-                   tx_now() + tournament->effort->compiling, tournament->tuner->host);
+  tx_compile_units(context, session->tuner->compiler, units, total, tx_now() + session->effort->compiling,
+                   session->tuner->host);
 }
 
-static void call_off(tx_context *context, const tx_gpu *gpu, const contest *contest) {
+static void call_off(tx_context *context, const kernel_race *race) {
+  const tx_gpu *gpu = race->session->tuner->gpu;
   const char *problem = tx_reason(context);
   // An error that stays is the end of CUDA in this process.
   if (gpu->driver.cuStreamSynchronize(gpu->stream) != CUDA_SUCCESS)
-    TX_REFUSE(context, TX_ERROR_DEVICE, "while tuning the kernel %s, %s", contest->kernel->name, problem);
-  for (int k = 0; k < contest->count; k++) {
-    contest->trials[k].verdict = TX_TRIAL_SKIPPED;
-    contest->trials[k].problem = problem;
+    TX_REFUSE(context, TX_ERROR_DEVICE, "while tuning the kernel %s, %s", race->kernel->name, problem);
+  for (int k = 0; k < race->count; k++) {
+    race->trials[k].verdict = TX_TRIAL_SKIPPED;
+    race->trials[k].problem = problem;
   }
   tx_remark_add(context,
-                tx_format(context, "note: the kernel %s is not tuned: %s", contest->kernel->name, problem));
+                tx_format(context, "note: the kernel %s is not tuned: %s", race->kernel->name, problem));
 }
 
-static void hold(const tournament *tournament) {
-  compile_candidates(tournament);
-  int total = tournament->contests.count;
-  double deadline = tx_now() + tournament->effort->racing;
+static void run_races(const tuning_session *session) {
+  compile_candidates(session);
+  int total = session->races.count;
+  double deadline = tx_now() + session->effort->racing;
   for (int k = 0; k < total && tx_now() < deadline; k++) {
-    tx_report_progress(tournament->tuner->host, "tuning", k, total);
-    race race = {.tournament = tournament, .contest = &tournament->contests.items[k]};
-    if (!tx_try_scoped(tournament->context, run_race, &race))
-      call_off(tournament->context, tournament->tuner->gpu, race.contest);
+    tx_report_progress(session->tuner->host, "tuning", k, total);
+    if (!tx_try_scoped(session->context, run_race, &session->races.items[k]))
+      call_off(session->context, &session->races.items[k]);
   }
-  tx_report_progress(tournament->tuner->host, "tuning", total, total);
+  tx_report_progress(session->tuner->host, "tuning", total, total);
 }
 
 // -1 if none was timed.
-static int winner_of(const contest *contest) {
+static int winner_of(const kernel_race *race) {
   const tx_trial *best = NULL;
-  for (const tx_trial *trial = contest->trials; trial < contest->trials + contest->count; trial++)
+  for (const tx_trial *trial = race->trials; trial < race->trials + race->count; trial++)
     if (trial->verdict == TX_TRIAL_TIMED && (!best || trial->microseconds < MARGIN * best->microseconds))
       best = trial;
-  return best ? (int)(best - contest->trials) : -1;
+  return best ? (int)(best - race->trials) : -1;
 }
 
 const tx_trial **tx_try_all_schedules(tx_context *context, const tx_tuner *tuner) {
-  tournament tournament = {tuner, &EXHAUSTIVE, context, {0}};
+  tuning_session session = {tuner, &EXHAUSTIVE, context, {0}};
   const tx_trial **trials = TX_NEW_ARRAY(context, const tx_trial *, tuner->plan->launches);
   for (int k = 0; k < tuner->plan->launches; k++) {
-    enter_kernel(&tournament, k);
-    trials[k] = tournament.contests.items[k].trials;
+    enter_kernel(&session, k);
+    trials[k] = session.races.items[k].trials;
   }
-  hold(&tournament);
+  run_races(&session);
   return trials;
 }
 
 // ---- Remembering winners
 
 // Gives the winner in the cache, or -1. A kernel with one candidate needs no key.
-static int recall(const tournament *tournament, const tx_kernel *kernel, tx_key *key) {
-  const tx_tuner *tuner = tournament->tuner;
-  int count = candidate_count(kernel, tournament->effort);
+static int recall(const tuning_session *session, const tx_kernel *kernel, tx_key *key) {
+  const tx_tuner *tuner = session->tuner;
+  int count = candidate_count(kernel, session->effort);
   if (count == 1)
     return 0;
   const tx_gpu_facts *facts = &tuner->gpu->facts;
@@ -242,24 +236,23 @@ static int recall(const tournament *tournament, const tx_kernel *kernel, tx_key 
   tx_key_add(key, numbers, sizeof numbers);
   tx_key_add_text(key, facts->name);
   size_t bytes;
-  const int *winner = tx_cache_get(tournament->context, tuner->compiler->cache, *key, &bytes);
+  const int *winner = tx_cache_get(session->context, tuner->compiler->cache, *key, &bytes);
   return winner && bytes == sizeof *winner && *winner >= 0 && *winner < count ? *winner : -1;
 }
 
-static void tune_the_rest(tournament *tournament, const tx_key *keys) {
-  const tx_tuner *tuner = tournament->tuner;
+static void tune_the_rest(tuning_session *session, const tx_key *keys) {
+  const tx_tuner *tuner = session->tuner;
   int count = tuner->plan->kernels.count, *schedules = tuner->schedules;
-  const int *firsts = tx_first_equals(tournament->context, keys, count);
+  const int *firsts = tx_first_equals(session->context, keys, count);
   for (int k = 0; k < count; k++)
     if (schedules[k] < 0 && firsts[k] == k)
-      enter_kernel(tournament, k);
-  hold(tournament);
-  TX_EACH (contest, tournament->contests) {
-    int winner = winner_of(contest);
+      enter_kernel(session, k);
+  run_races(session);
+  TX_EACH (race, session->races) {
+    int winner = winner_of(race);
     if (winner >= 0)
-      tx_cache_put(tournament->context, tuner->compiler->cache, keys[contest->number], &winner,
-                   sizeof winner);
-    schedules[contest->number] = TX_MAX(winner, 0);
+      tx_cache_put(session->context, tuner->compiler->cache, keys[race->number], &winner, sizeof winner);
+    schedules[race->number] = TX_MAX(winner, 0);
   }
   for (int k = 0; k < count; k++)
     if (schedules[k] < 0)
@@ -269,18 +262,18 @@ static void tune_the_rest(tournament *tournament, const tx_key *keys) {
 void tx_tune_schedules(tx_context *context, void *argument) {
   const tx_tuner *tuner = argument;
   tx_host *host = tuner->host;
-  tournament tournament = {tuner, host->options.tune == TX_TUNE_FULL ? &FULL : &QUICK, context, {0}};
+  tuning_session session = {tuner, host->options.tune == TX_TUNE_FULL ? &FULL : &QUICK, context, {0}};
   tx_key *keys = TX_NEW_ARRAY(context, tx_key, tuner->plan->kernels.count);
   bool all_known = true;
   for (int k = 0; k < tuner->plan->kernels.count; k++) {
-    tuner->schedules[k] = recall(&tournament, tuner->plan->kernels.items[k], &keys[k]);
+    tuner->schedules[k] = recall(&session, tuner->plan->kernels.items[k], &keys[k]);
     all_known &= tuner->schedules[k] >= 0;
   }
   if (all_known)
     return;
   double *account = tx_charge(host, &host->costs.tune_ms);
   tx_range_open(&host->profiler, "tuning");
-  tune_the_rest(&tournament, keys);
+  tune_the_rest(&session, keys);
   tx_range_close(&host->profiler);
   tx_pass_remarks(host, context);
   tx_charge(host, account);

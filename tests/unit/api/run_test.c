@@ -191,7 +191,7 @@ ON_BOTH_DEVICES(api_run, files_and_groups) {
   client_expect("y", FLOATS(259, 68));
 }
 
-static void time_it(void *profile) { tx_inspect_timings(&test_context, program, profile); }
+static void time_it(void *profile) { tx_inspect_timings(&test_context, profile); }
 
 ON_BOTH_DEVICES(api_run, timing_leaves_outputs_and_states_alone) {
   float x[] = {1, 2, 3};
@@ -200,7 +200,7 @@ ON_BOTH_DEVICES(api_run, timing_leaves_outputs_and_states_alone) {
   OK(client_bind("w", TX_HOST, FLOATS(0, 10)));
   OK(tx_run(program));
   x[0] = 100;
-  tx_profile timings = {0};
+  tx_profile timings = {.program = program};
   test_must_succeed(time_it, &timings);
   cr_assert_gt(timings.run_us, 0);
   client_expect("calls", FLOATS(1));

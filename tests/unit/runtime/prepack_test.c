@@ -81,7 +81,7 @@ Test(prepack, timing_leaves_what_is_kept) {
   client_compile(scaled);
   OK(client_bind("w", TX_HOST, five, 16));
   OK(client_bind("x", TX_HOST, ramp, 2));
-  tx_inspect_timings(&test_context, program, &(tx_profile){0});
+  tx_inspect_timings(&test_context, &(tx_profile){.program = program});
   cr_assert_eq(launches_of_a_run(), 1);
   client_expect("y", FLOATS(5, 10));
 }

@@ -175,7 +175,7 @@ Test(replay, a_run_does_without_an_update_that_fails) {
 Test(replay, timing_replays_a_graph_of_its_own) {
   client_compile(chain);
   OK(client_bind("x", TX_HOST, ramp, MOST));
-  tx_inspect_timings(&test_context, program, &(tx_profile){0});
+  tx_inspect_timings(&test_context, &(tx_profile){.program = program});
   cr_assert_geq(tx_sim_call_count("cuGraphLaunch"), 2);
   expect_run(ramp, MOST, true);
   client_compile(chain);

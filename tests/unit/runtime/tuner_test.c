@@ -41,7 +41,7 @@ static void run_once(void) {
 
 static void try_schedules(void *profile) {
   *(tx_profile *)profile = tx_inspect_prepared(&test_context, program);
-  tx_inspect_trials(&test_context, program, profile);
+  tx_inspect_trials(&test_context, profile);
 }
 
 static void find_choice(void *choice) {
