@@ -124,13 +124,8 @@ void tx_rewrite(tx_graph *graph, tx_expr *roots, int count, tx_rule *rule, void 
   walker->links.count = first_link;
 }
 
-typedef struct {
-  const tx_expr *from, *to;
-  int count;
-} substitution;
-
-static tx_expr substitute(void *state, tx_expr original, tx_expr rebuilt) {
-  const substitution *pairs = state;
+tx_expr tx_substitute_node(void *state, tx_expr original, tx_expr rebuilt) {
+  const tx_substitution *pairs = state;
   for (int k = 0; k < pairs->count; k++)
     if (original == pairs->from[k])
       return pairs->to[k];
@@ -142,7 +137,7 @@ tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const 
   while (same < count && from[same] == to[same])
     same++;
   if (same < count)
-    tx_rewrite(graph, &root, 1, substitute, &(substitution){from, to, count});
+    tx_rewrite(graph, &root, 1, tx_substitute_node, &(tx_substitution){from, to, count});
   return root;
 }
 

@@ -12,7 +12,13 @@ typedef tx_expr tx_rule(void *state, tx_expr original, tx_expr rebuilt);
 // Rewrites the roots in place, from the leaves up.
 void tx_rewrite(tx_graph *graph, tx_expr *roots, int count, tx_rule *rule, void *state);
 
-// Replaces each `from[k]` by `to[k]`, all at once.
+// Replaces each `from[k]` by `to[k]`, all at once: as a rule, or in one root.
+typedef struct {
+  const tx_expr *from, *to;
+  int count;
+} tx_substitution;
+
+tx_rule tx_substitute_node;
 tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const tx_expr *to, int count);
 
 bool tx_mentions(tx_graph *graph, tx_expr root, tx_expr part);

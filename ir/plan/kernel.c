@@ -70,6 +70,11 @@ void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *
     *found.items[k] = roots[k];
 }
 
+void tx_kernel_substitute(tx_graph *graph, tx_kernel *kernel, const tx_expr *from, const tx_expr *to,
+                          int count) {
+  tx_kernel_rewrite(graph, kernel, tx_substitute_node, &(tx_substitution){from, to, count});
+}
+
 bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted) {
   return tx_equals(wanted, 1) &&
          offset == tx_add(graph, tx_multiply(graph, kernel->row, tx_extent(kernel->column)), kernel->column);

@@ -117,5 +117,7 @@ tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage);
 tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);
 // Rewrites those. The kernel gets lists of its own, so a copy of the struct leaves the original as it was.
 void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *state);
+void tx_kernel_substitute(tx_graph *graph, tx_kernel *kernel, const tx_expr *from, const tx_expr *to,
+                          int count);
 // Whether an access at this offset runs through whole rows, one after another.
 bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted);
