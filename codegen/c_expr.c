@@ -255,9 +255,8 @@ tx_c_expr tx_node_to_c(tx_emitter *emitter, tx_expr node, const tx_c_expr *opera
   switch (node->op) {
   case TX_OP_CONSTANT: return literal(emitter, type, node->value);
   case TX_OP_SIZE:
-    return as_type(emitter, (tx_c_expr){tx_size_argument(emitter, (int)node->number), TX_I64, ATOM}, type);
   case TX_OP_SLICE:
-    return as_type(emitter, (tx_c_expr){tx_slice_argument(emitter, (int)node->number), TX_I64, ATOM}, type);
+    return as_type(emitter, (tx_c_expr){tx_number_argument(emitter, node), TX_I64, ATOM}, type);
   case TX_OP_SELECT: return choice(emitter, node, operands);
   case TX_OP_CONVERT: return conversion(emitter, node, operands[0]);
   case TX_OP_CHECK: return check(emitter, node, operands);

@@ -82,16 +82,14 @@ tx_expr tx_open_count(tx_emitter *emitter, const char *kind, const char *name, i
 }
 
 void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops) {
-  tx_declared *declared = TX_NEW(emitter->context, tx_declared);
-  *declared = (tx_declared){{text, tx_emitted_type(node), TX_PRECEDENCE_ATOM},
-                            loops,
-                            emitter->scope,
-                            tx_declaration_of(emitter, node)};
-  tx_map_put(emitter->context, &emitter->bindings, node, declared);
+  tx_c_expr name = {text, tx_emitted_type(node), TX_PRECEDENCE_ATOM};
+  tx_declared declared = {name, loops, emitter->scope, tx_declaration_of(emitter, node)};
+  tx_map_put(emitter->context, &emitter->declared, node,
+             tx_duplicate(emitter->context, &declared, 1, sizeof declared));
 }
 
 const tx_declared *tx_declaration_of(const tx_emitter *emitter, tx_expr node) {
-  const tx_declared *declared = tx_map_get(&emitter->bindings, node);
+  const tx_declared *declared = tx_map_get(&emitter->declared, node);
   while (declared && declared->scope && declared->scope->closed)
     declared = declared->hidden;
   return declared;
@@ -147,14 +145,6 @@ const char *tx_users_name(tx_emitter *emitter, const char *name, const char *suf
   return tx_unique_name(emitter, tx_written(&safe));
 }
 
-static int find_argument(const tx_emitter *emitter, tx_argument wanted) {
-  TX_EACH (argument, emitter->code->arguments)
-    if (argument->kind == wanted.kind && argument->buffer == wanted.buffer &&
-        argument->number == wanted.number)
-      return (int)(argument - emitter->code->arguments.items);
-  return -1;
-}
-
 void tx_await_inputs(tx_emitter *emitter) {
   if (emitter->code->is_dependent_launch)
     TX_LINE(emitter, "await_earlier_kernels();");
@@ -166,34 +156,33 @@ int tx_add_argument(tx_emitter *emitter, tx_argument argument, const char *name)
   return emitter->parameters.count - 1;
 }
 
+// Adds it on first use, under a name of the user's if there is a suffix for one.
+static int use_argument(tx_emitter *emitter, tx_argument wanted, const char *name, const char *suffix) {
+  TX_EACH (known, emitter->code->arguments)
+    if (known->kind == wanted.kind && known->buffer == wanted.buffer && known->number == wanted.number)
+      return (int)(known - emitter->code->arguments.items);
+  return tx_add_argument(emitter, wanted,
+                         suffix ? tx_users_name(emitter, name, suffix) : tx_unique_name(emitter, name));
+}
+
 const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_write) {
   const char *shared = tx_map_get(&emitter->pointers, stage);
   if (shared)
     return shared;
   tx_argument argument = {.kind = TX_ARGUMENT_BUFFER, .buffer = emitter->plan->buffers[stage->id]};
-  int at = find_argument(emitter, argument);
-  if (at < 0)
-    at = tx_add_argument(emitter, argument, tx_users_name(emitter, stage->name, "data"));
+  int at = use_argument(emitter, argument, stage->name, "data");
   tx_argument *known = &emitter->code->arguments.items[at];
   known->written |= to_write;
   known->read |= !to_write || stage->kind == TX_STAGE_UPDATE;
   return emitter->parameters.items[at];
 }
 
-const char *tx_size_argument(tx_emitter *emitter, int number) {
-  tx_argument argument = {.kind = TX_ARGUMENT_SIZE, .number = number};
-  int at = find_argument(emitter, argument);
-  if (at < 0)
-    at = tx_add_argument(emitter, argument,
-                         tx_users_name(emitter, emitter->graph->sizes.items[number].name, "size"));
-  return emitter->parameters.items[at];
-}
-
-const char *tx_slice_argument(tx_emitter *emitter, int number) {
-  tx_argument argument = {.kind = TX_ARGUMENT_SLICE, .number = number};
-  int at = find_argument(emitter, argument);
-  if (at < 0)
-    at = tx_add_argument(emitter, argument, tx_unique_name(emitter, "slice"));
+const char *tx_number_argument(tx_emitter *emitter, tx_expr node) {
+  bool is_size = node->op == TX_OP_SIZE;
+  tx_argument argument = {.kind = is_size ? TX_ARGUMENT_SIZE : TX_ARGUMENT_SLICE,
+                          .number = (int)node->number};
+  int at = is_size ? use_argument(emitter, argument, emitter->graph->sizes.items[node->number].name, "size")
+                   : use_argument(emitter, argument, "slice", NULL);
   return emitter->parameters.items[at];
 }
 
@@ -201,8 +190,7 @@ const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind) {
   const char *name = kind == TX_ARGUMENT_WORKSPACE  ? "workspace"
                      : kind == TX_ARGUMENT_COUNTERS ? "counters"
                                                     : "fault";
-  if (find_argument(emitter, (tx_argument){.kind = kind}) < 0)
-    tx_add_argument(emitter, (tx_argument){.kind = kind}, name);
+  use_argument(emitter, (tx_argument){.kind = kind}, name, NULL);
   return name;
 }
 

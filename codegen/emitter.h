@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/codegen.h"
+#include "passes/edit.h"
 
 // A thread's elements are numbered by two loops that the CUDA compiler unrolls: steps, and lanes within a
 // vector. What depends on them can still be kept outside them, in an array of registers.
@@ -37,7 +38,7 @@ typedef struct tx_emitter {
   bool visits_in_order;  // each thread meets its columns in rising order, which simplifies an argmax
 
   struct tx_scope *scope;
-  tx_map bindings;                    // by expression
+  tx_map declared;                    // by expression
   tx_map user_names;                  // by expression
   tx_map names_taken;                 // how often, by stem
   tx_map pointers;                    // names, by the stages that stand for shared memory
@@ -84,8 +85,7 @@ int tx_add_argument(tx_emitter *emitter, tx_argument argument, const char *name)
 
 // These name an argument of the kernel, which is added on first use.
 const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_write);
-const char *tx_size_argument(tx_emitter *emitter, int number);
-const char *tx_slice_argument(tx_emitter *emitter, int number);
+const char *tx_number_argument(tx_emitter *emitter, tx_expr size_or_slice);
 const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind);
 
 // A pointer to shared memory of its own for `count` of a type.
@@ -107,8 +107,5 @@ const char *tx_text(tx_emitter *emitter, tx_expr node);
 void tx_declare_shared(tx_emitter *emitter, tx_exprs roots);
 // Declares the parts that can be computed here, outside the loops that the rest depends on.
 void tx_declare_invariant(tx_emitter *emitter, tx_exprs roots);
-// By node, the loops that it depends on. TX_LOOP_UNKNOWN stands for anything that has no name yet.
+// By node, as bits, the loops that it depends on. TX_LOOP_UNKNOWN stands for anything that has no name yet.
 tx_map tx_find_loops(tx_emitter *emitter, tx_exprs nodes);
-static inline unsigned tx_loops_at(const tx_map *loops, tx_expr node) {
-  return (unsigned)(uintptr_t)tx_map_get(loops, node);
-}

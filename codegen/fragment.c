@@ -5,6 +5,13 @@
 
 enum { FEW_ROWS = 16 };
 
+tx_fragment tx_new_fragment(tx_emitter *emitter, int steps, int lanes) {
+  tx_expr zero = tx_integer(emitter->graph, 0), yes = tx_boolean(emitter->graph, true);
+  tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, steps),
+          lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes);
+  return (tx_fragment){step, lane, .row = zero, .column = zero, .row_valid = yes, .valid = yes};
+}
+
 typedef struct {
   tx_emitter *emitter;
   const tx_fragment *fragment;
@@ -26,10 +33,10 @@ static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) 
   tx_expr valid =
       tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
   int64_t stride = 0;
-  bool has_spare = fragment->has_spare && tx_equals(original->operands[1], 1) &&
-                   tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) &&
-                   stride == 1;
-  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, fragment, has_spare);
+  bool may_overread =
+      fragment->may_overread && tx_equals(original->operands[1], 1) &&
+      tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) && stride == 1;
+  tx_expr value = tx_vectorize_load(placer->emitter, load, valid, fragment, may_overread);
   return value ? value
                : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
                          load->operands[3]);
@@ -58,6 +65,11 @@ tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment) {
   tx_kernel_rewrite(emitter->graph, &placed, place_node, &(placer){emitter, fragment});
   emitter->user_names = placed.names;
   return placed;
+}
+
+tx_expr tx_expr_on(tx_emitter *emitter, const tx_fragment *fragment, tx_expr expr) {
+  tx_rewrite(emitter->graph, &expr, 1, place_node, &(placer){emitter, fragment});
+  return expr;
 }
 
 static const char *subscripts(tx_emitter *emitter, const tx_fragment *fragment, unsigned loops,
@@ -116,7 +128,7 @@ void tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs r
     tx_exprs loads = {0};
     TX_EACH (node, nodes)
       if ((*node)->op == TX_OP_LOAD && !tx_declaration_of(emitter, *node) &&
-          tx_loops_at(&loops, *node) == wanted && !can_wait(emitter, fragment, *node, wanted))
+          tx_bits_at(&loops, *node) == wanted && !can_wait(emitter, fragment, *node, wanted))
         TX_PUSH(emitter->context, loads, *node);
     if (loads.count > 0)
       fetch_together(emitter, fragment, loads.items, loads.count, wanted);
@@ -218,21 +230,15 @@ void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int pass) 
   tx_end_elements(emitter, &elements);
 }
 
-void tx_emit_row_stores(tx_emitter *emitter, const tx_fragment *fragment, tx_expr leads) {
-  tx_graph *graph = emitter->graph;
-  bool any = false;
+void tx_emit_row_stores(tx_emitter *emitter, tx_expr row, tx_expr lane, tx_expr wanted) {
+  tx_fragment fragment = tx_new_fragment(emitter, 1, 1);
+  fragment.row = row;
+  fragment.lane = lane ? lane : fragment.lane;
   TX_EACH (store, emitter->kernel->stores)
-    any |= store->per_row;
-  if (!any)
-    return;
-  tx_expr zero = tx_integer(graph, 0), yes = tx_boolean(graph, true);
-  tx_fragment row = {.step = zero,
-                     .lane = tx_mentions(graph, fragment->row, fragment->lane) ? fragment->lane : zero,
-                     .row = fragment->row,
-                     .column = zero,
-                     .row_valid = yes,
-                     .valid = yes};
-  tx_open_if(emitter, tx_and(graph, fragment->row_valid, leads));
-  tx_emit_stores(emitter, &row, -1);
-  tx_close(emitter);
+    if (store->per_row) {
+      tx_open_if(emitter, wanted);
+      tx_emit_stores(emitter, &fragment, -1);
+      tx_close(emitter);
+      return;
+    }
 }

@@ -8,20 +8,25 @@ typedef struct {
   tx_expr step, lane;       // from tx_loop_index
   tx_expr row, column;      // in terms of those, and of the thread's place
   tx_expr row_valid, valid; // whether the row, and the element, exists; neither may use `lane`
-  bool has_spare;           // after each vector, a vector's worth of columns exists as well
+  bool may_overread;        // after each vector, a vector's worth of columns exists as well
   bool is_crowded;  // registers are short, so what comes from the cache is loaded only as it is needed
   bool interleaves; // of loads whose elements alternate in memory, all are wanted
 } tx_fragment;
 
+// So many steps of so many lanes, at the first row and column, which exist. The caller then places it.
+tx_fragment tx_new_fragment(tx_emitter *emitter, int steps, int lanes);
+
 // The kernel in terms of the fragment, with loads merged into vectors, and with nothing loaded or checked for
 // elements that do not exist.
 tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment);
+// The same for one expression of the kernel; NULL stays NULL.
+tx_expr tx_expr_on(tx_emitter *emitter, const tx_fragment *fragment, tx_expr expr);
 
 // Turns a load of one element into a part of a vector, if the lanes allow it (codegen/vectors.c). `valid` is
-// added to what it is wanted for. With `has_spare`, a vector's worth of elements after it is known to be in
-// the tensor.
+// added to what it is wanted for. With `may_overread`, a vector's worth of elements after it is known to be
+// in the tensor.
 tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, const tx_fragment *fragment,
-                          bool has_spare);
+                          bool may_overread);
 // Where the lanes of a store make one aligned vector, its offset; otherwise NULL.
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane);
 
@@ -48,5 +53,6 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements);
 
 // All of that for a fragment that only stores.
 void tx_emit_stores(tx_emitter *emitter, const tx_fragment *fragment, int pass);
-// The stores that are made once for a row, by the threads for which `leads` holds.
-void tx_emit_row_stores(tx_emitter *emitter, const tx_fragment *fragment, tx_expr leads);
+// The stores that are made once for a row, if `wanted` holds. The row may run along `lane`, unless that is
+// NULL.
+void tx_emit_row_stores(tx_emitter *emitter, tx_expr row, tx_expr lane, tx_expr wanted);

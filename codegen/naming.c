@@ -83,7 +83,7 @@ void tx_declare_shared(tx_emitter *emitter, tx_exprs roots) {
   tx_exprs nodes = tx_nodes(emitter->graph, roots.items, roots.count);
   tx_map uses = count_uses(emitter, roots, nodes), loops = tx_find_loops(emitter, nodes);
   TX_EACH (node, nodes)
-    if ((uintptr_t)tx_map_get(&uses, *node) > 1 && !(tx_loops_at(&loops, *node) & TX_LOOP_UNKNOWN))
+    if ((uintptr_t)tx_map_get(&uses, *node) > 1 && !(tx_bits_at(&loops, *node) & TX_LOOP_UNKNOWN))
       give_name(emitter, *node);
 }
 
@@ -97,7 +97,7 @@ tx_map tx_find_loops(tx_emitter *emitter, tx_exprs nodes) {
         (node->op == TX_OP_VARIABLE || (node->op == TX_OP_INDEX && node->range.high > 0)))
       found = TX_LOOP_UNKNOWN;
     for (int k = 0; k < operand_count(emitter, node); k++)
-      found |= tx_loops_at(&loops, node->operands[k]);
+      found |= tx_bits_at(&loops, node->operands[k]);
     tx_map_put(emitter->context, &loops, node, (void *)found);
   }
   return loops;
@@ -111,10 +111,10 @@ void tx_declare_invariant(tx_emitter *emitter, tx_exprs roots) {
   tx_exprs invariant = {0};
   TX_EACH (node, nodes)
     for (int k = 0;
-         tx_map_get(&uses, *node) && tx_loops_at(&loops, *node) & closed && k < operand_count(emitter, *node);
+         tx_map_get(&uses, *node) && tx_bits_at(&loops, *node) & closed && k < operand_count(emitter, *node);
          k++)
       if ((tx_is_float((*node)->operands[k]->type) || (*node)->op == TX_OP_ELEMENT) &&
-          !(tx_loops_at(&loops, (*node)->operands[k]) & closed))
+          !(tx_bits_at(&loops, (*node)->operands[k]) & closed))
         TX_PUSH(emitter->context, invariant, (*node)->operands[k]);
   tx_declare_shared(emitter, invariant);
   TX_EACH (node, invariant)

@@ -4,12 +4,8 @@ static bool finds_position(const tx_reduction *reduction) {
   return reduction->stage->combine == TX_COMBINE_ARGMAX || reduction->stage->combine == TX_COMBINE_ARGMIN;
 }
 
-static bool is_carried(const tx_emitter *emitter, const tx_reduction *reduction) {
-  return emitter->schedule->online && reduction->statistic >= 0;
-}
-
 static const char *member(tx_emitter *emitter, const char *holder, const char *field) {
-  return holder ? tx_format(emitter->context, "%s.%s", holder, field) : field;
+  return tx_format(emitter->context, "%s.%s", holder, field);
 }
 
 static void add_size(tx_partial *partial, size_t size, size_t alignment) {
@@ -53,23 +49,20 @@ static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, con
   TX_LINE(emitter, "%s = %s;", field, text);
 }
 
-static void rank_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field,
-                      const char *rival) {
-  TX_LINE(emitter, "%s.%s(%s);", field,
-          reduction->stage->combine == TX_COMBINE_ARGMAX ? "keep_highest" : "keep_lowest", rival);
+static const char *best_of(const tx_reduction *reduction) {
+  return reduction->stage->combine == TX_COMBINE_ARGMAX ? "highest" : "lowest";
 }
 
-static void merge_field(tx_emitter *emitter, const tx_partial *partial, int k) {
-  const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
-  const char *field = partial->fields[k], *other = member(emitter, "other", field);
-  const char *statistic = is_carried(emitter, reduction) ? partial->fields[reduction->statistic] : NULL;
+static void merge_field(tx_emitter *emitter, const tx_partial_field *merged) {
+  const tx_reduction *reduction = merged->reduction;
+  const char *field = merged->name, *statistic = merged->statistic, *other = member(emitter, "other", field);
   if (statistic && reduction->stage->online == TX_ONLINE_SOFTMAX)
     TX_LINE(emitter, "%s = merge_rescaled(%s, %s, %s, other.%s);", field, field, statistic, other, statistic);
   else if (statistic)
     TX_LINE(emitter, "%s = merge_deviations(%s, %s, count, %s, other.%s, other.count);", field, field,
             statistic, other, statistic);
   else if (finds_position(reduction))
-    rank_into(emitter, reduction, field, tx_format(emitter->context, "%s.value, %s.at", other, other));
+    TX_LINE(emitter, "%s.keep_%s(%s.value, %s.at);", field, best_of(reduction), other, other);
   else
     combine_into(emitter, reduction, field, tx_named_value(emitter, reduction->term->type, other));
 }
@@ -77,43 +70,41 @@ static void merge_field(tx_emitter *emitter, const tx_partial *partial, int k) {
 // An online sum comes after its statistic, and must see it before it is merged.
 static void declare_merge(tx_emitter *emitter, const tx_partial *partial) {
   tx_open(emitter, tx_format(emitter->context, "__device__ void merge(const %s &other)", partial->type));
-  for (int k = emitter->kernel->reductions.count - 1; k >= 0; k--)
-    if (partial->fields[k])
-      merge_field(emitter, partial, k);
+  for (int k = partial->fields.count - 1; k >= 0; k--)
+    merge_field(emitter, &partial->fields.items[k]);
   if (partial->has_count)
     TX_LINE(emitter, "count += other.count;");
   tx_close(emitter);
 }
 
-// The widest field's size; a struct of narrow ones is still aligned to the word that a shuffle moves.
-static size_t name_fields(tx_emitter *emitter, tx_partial *partial) {
-  size_t widest = 0;
-  for (int k = 0; k < emitter->kernel->reductions.count; k++) {
-    const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
-    if (tx_pass_under(reduction->pass, emitter->schedule) != partial->pass)
-      continue;
-    const tx_stage *stage = reduction->stage;
-    partial->fields[k] =
-        tx_users_name(emitter, stage->name ? stage->name : "running", tx_combine_name(stage->combine));
-    partial->has_online |= is_carried(emitter, reduction);
-    partial->has_count |= is_carried(emitter, reduction) && stage->online == TX_ONLINE_VARIANCE;
-    widest = TX_MAX(widest, field_alignment(emitter, reduction));
-  }
-  return widest;
+static void add_field(tx_emitter *emitter, tx_partial *partial, int number) {
+  const tx_reduction *reduction = &emitter->kernel->reductions.items[number];
+  const tx_stage *stage = reduction->stage;
+  const char *name =
+      tx_users_name(emitter, stage->name ? stage->name : "running", tx_combine_name(stage->combine));
+  const char *statistic = NULL;
+  TX_EACH (earlier, partial->fields)
+    statistic =
+        emitter->schedule->online && earlier->number == reduction->statistic ? earlier->name : statistic;
+  partial->has_online |= statistic != NULL;
+  partial->has_count |= statistic && stage->online == TX_ONLINE_VARIANCE;
+  TX_PUSH(emitter->context, partial->fields, (tx_partial_field){number, reduction, name, statistic});
 }
 
 tx_partial tx_declare_partial(tx_emitter *emitter, int pass) {
-  const tx_kernel *kernel = emitter->kernel;
-  tx_partial partial = {.pass = pass,
-                        .fields = TX_NEW_ARRAY(emitter->context, const char *, kernel->reductions.count)};
-  size_t widest = name_fields(emitter, &partial);
+  tx_partial partial = {.pass = pass};
+  for (int k = 0; k < emitter->kernel->reductions.count; k++)
+    if (tx_pass_under(emitter->kernel->reductions.items[k].pass, emitter->schedule) == pass)
+      add_field(emitter, &partial, k);
+  size_t widest = 0; // a struct of narrow fields is still aligned to the word that a shuffle moves
+  TX_EACH (field, partial.fields)
+    widest = TX_MAX(widest, field_alignment(emitter, field->reduction));
   if (widest == 0)
     return partial;
   partial.type = tx_unique_name(emitter, "Partial");
   tx_write_open(&emitter->writer, "struct %s%s", widest < 4 ? "alignas(4) " : "", partial.type);
-  for (int k = 0; k < kernel->reductions.count; k++)
-    if (partial.fields[k])
-      declare_field(emitter, &partial, &kernel->reductions.items[k], partial.fields[k]);
+  TX_EACH (field, partial.fields)
+    declare_field(emitter, &partial, field->reduction, field->name);
   if (partial.has_count) {
     size_t bytes = (size_t)tx_type_bytes(position_type(emitter));
     TX_LINE(emitter, "%s count = 0;", tx_cuda_type(position_type(emitter)));
@@ -137,48 +128,52 @@ void tx_declare_total(tx_emitter *emitter, tx_partial *partial, int lanes) {
   TX_LINE(emitter, "%s %s;", partial->total_type, partial->total);
 }
 
-static tx_exprs some_terms(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                           bool carried) {
+static tx_expr term_of(const tx_loaded_fragment *loaded, const tx_partial_field *field) {
+  return loaded->kernel.reductions.items[field->number].term;
+}
+
+static tx_exprs terms_of(tx_emitter *emitter, const tx_partial *partial, const tx_loaded_fragment *loaded,
+                         bool online) {
   tx_exprs terms = {0};
-  for (int k = 0; k < placed->reductions.count; k++)
-    if (partial->fields[k] && is_carried(emitter, &placed->reductions.items[k]) == carried)
-      TX_PUSH(emitter->context, terms, placed->reductions.items[k].term);
+  TX_EACH (field, partial->fields)
+    if ((field->statistic != NULL) == online)
+      TX_PUSH(emitter->context, terms, term_of(loaded, field));
   return terms;
 }
 
-tx_exprs tx_terms_of(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed) {
-  return some_terms(emitter, partial, placed, false);
+tx_loaded_fragment tx_load_fragment(tx_emitter *emitter, const tx_partial *partial,
+                                    const tx_fragment *fragment) {
+  tx_loaded_fragment loaded = {tx_kernel_on(emitter, fragment), {.fragment = fragment}};
+  loaded.elements.values = terms_of(emitter, partial, &loaded, false);
+  tx_add_stores(emitter, &loaded.elements, &loaded.kernel, partial->pass);
+  tx_fetch_loads(emitter, fragment, tx_element_roots(emitter, &loaded.elements));
+  tx_fetch_loads(emitter, fragment, terms_of(emitter, partial, &loaded, true));
+  return loaded;
 }
 
-void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                   const tx_fragment *fragment, const char *into) {
-  for (int k = 0; k < placed->reductions.count; k++) {
-    const tx_reduction *reduction = &placed->reductions.items[k];
-    if (!partial->fields[k] || is_carried(emitter, reduction))
+void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_loaded_fragment *loaded,
+                   const char *into) {
+  TX_EACH (field, partial->fields) {
+    const char *place = member(emitter, into, field->name);
+    if (!finds_position(field->reduction)) {
+      if (!field->statistic)
+        combine_into(emitter, field->reduction, place, term_of(loaded, field));
       continue;
-    const char *field = member(emitter, into, partial->fields[k]);
-    if (finds_position(reduction)) {
-      const char *value = tx_text(emitter, reduction->term), *position = tx_text(emitter, fragment->column);
-      if (emitter->visits_in_order)
-        TX_LINE(emitter, "keep_later_%s(%s, %s, %s);",
-                reduction->stage->combine == TX_COMBINE_ARGMAX ? "highest" : "lowest", field, value,
-                position);
-      else
-        rank_into(emitter, reduction, field, tx_format(emitter->context, "%s, %s", value, position));
-    } else {
-      combine_into(emitter, reduction, field, reduction->term);
     }
+    const char *value = tx_text(emitter, term_of(loaded, field));
+    const char *position = tx_text(emitter, loaded->elements.fragment->column);
+    if (emitter->visits_in_order)
+      TX_LINE(emitter, "keep_later_%s(%s, %s, %s);", best_of(field->reduction), place, value, position);
+    else
+      TX_LINE(emitter, "%s.keep_%s(%s, %s);", place, best_of(field->reduction), value, position);
   }
 }
 
 void tx_bind_results(tx_emitter *emitter, const tx_partial *partial, const char *holder, unsigned loops) {
-  for (int k = 0; k < emitter->kernel->reductions.count; k++) {
-    const tx_reduction *reduction = &emitter->kernel->reductions.items[k];
-    if (partial->fields[k])
-      tx_name_as(emitter, reduction->result,
-                 tx_format(emitter->context, finds_position(reduction) ? "i64(%s.%s.at)" : "%s.%s", holder,
-                           partial->fields[k]),
-                 loops);
+  TX_EACH (field, partial->fields) {
+    const char *result = member(emitter, holder, field->name);
+    result = finds_position(field->reduction) ? tx_format(emitter->context, "i64(%s.at)", result) : result;
+    tx_name_as(emitter, field->reduction->result, result, loops);
   }
 }
 
@@ -187,88 +182,88 @@ static const char *own_part(tx_emitter *emitter, const tx_partial *partial, cons
 }
 
 // The online sums of a batch are taken about the center of that batch alone.
-static void accumulate_carried(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                               const tx_fragment *fragment, const char *batch) {
+static void accumulate_online(tx_emitter *emitter, const tx_partial *partial,
+                              const tx_loaded_fragment *loaded, const char *batch) {
   tx_open(emitter, NULL);
-  TX_EACH (reduction, placed->reductions) {
-    if (!partial->fields[reduction - placed->reductions.items] || !is_carried(emitter, reduction))
+  TX_EACH (field, partial->fields) {
+    if (!field->statistic)
       continue;
-    const char *statistic = member(emitter, batch, partial->fields[reduction->statistic]);
-    const char *center = reduction->stage->online == TX_ONLINE_SOFTMAX
-                             ? tx_format(emitter->context, "finite_or_zero(%s)", statistic)
-                             : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", statistic,
-                                         tx_cuda_type(reduction->term->type), batch);
+    const char *statistic = member(emitter, batch, field->statistic),
+               *type = tx_cuda_type(field->reduction->term->type);
+    const char *center =
+        field->reduction->stage->online == TX_ONLINE_SOFTMAX
+            ? tx_format(emitter->context, "finite_or_zero(%s)", statistic)
+            : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", statistic, type, batch);
     if (!partial->per_lane) {
       const char *name = tx_unique_name(emitter, "center");
-      TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(reduction->term->type), name, center);
+      TX_LINE(emitter, "const %s %s = %s;", type, name, center);
       center = name;
     }
-    tx_name_as(emitter, reduction->center, center, partial->per_lane ? TX_LOOP_LANE : 0);
+    tx_name_as(emitter, field->reduction->center, center, partial->per_lane ? TX_LOOP_LANE : 0);
   }
-  tx_elements elements = {.fragment = fragment, .values = some_terms(emitter, partial, placed, true)};
+  tx_elements elements = {.fragment = loaded->elements.fragment,
+                          .values = terms_of(emitter, partial, loaded, true)};
   tx_begin_elements(emitter, &elements);
-  for (int k = 0; k < placed->reductions.count; k++)
-    if (partial->fields[k] && is_carried(emitter, &placed->reductions.items[k]))
-      combine_into(emitter, &placed->reductions.items[k], member(emitter, batch, partial->fields[k]),
-                   placed->reductions.items[k].term);
+  TX_EACH (field, partial->fields)
+    if (field->statistic)
+      combine_into(emitter, field->reduction, member(emitter, batch, field->name), term_of(loaded, field));
   tx_end_elements(emitter, &elements);
   tx_close(emitter);
 }
 
 void tx_reduce_fragments(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragments,
                          int count) {
-  tx_kernel *placed = TX_NEW_ARRAY(emitter->context, tx_kernel, count);
-  tx_elements *elements = TX_NEW_ARRAY(emitter->context, tx_elements, count);
-  for (int k = 0; k < count; k++) {
-    placed[k] = tx_kernel_on(emitter, &fragments[k]);
-    elements[k] =
-        (tx_elements){.fragment = &fragments[k], .values = tx_terms_of(emitter, partial, &placed[k])};
-    tx_add_stores(emitter, &elements[k], &placed[k], partial->pass);
-    tx_fetch_loads(emitter, &fragments[k], tx_element_roots(emitter, &elements[k]));
-    tx_fetch_loads(emitter, &fragments[k], some_terms(emitter, partial, &placed[k], true));
-  }
+  tx_loaded_fragment *loaded = TX_NEW_ARRAY(emitter->context, tx_loaded_fragment, count);
+  for (int k = 0; k < count; k++)
+    loaded[k] = tx_load_fragment(emitter, partial, &fragments[k]);
   const char *batch = partial->has_online ? tx_unique_name(emitter, "batch") : partial->total;
   if (partial->has_online)
     TX_LINE(emitter, "%s %s;", partial->total_type, batch);
   for (int k = 0; k < count; k++) {
-    emitter->user_names = placed[k].names;
-    tx_begin_elements(emitter, &elements[k]);
-    tx_accumulate(emitter, partial, &placed[k], &fragments[k], own_part(emitter, partial, batch));
+    emitter->user_names = loaded[k].kernel.names;
+    tx_begin_elements(emitter, &loaded[k].elements);
+    tx_accumulate(emitter, partial, &loaded[k], own_part(emitter, partial, batch));
     if (partial->has_count)
       TX_LINE(emitter, "%s.count += 1;", own_part(emitter, partial, batch));
-    tx_end_elements(emitter, &elements[k]);
+    tx_end_elements(emitter, &loaded[k].elements);
   }
   if (!partial->has_online)
     return;
   for (int k = 0; k < count; k++)
-    accumulate_carried(emitter, partial, &placed[k], &fragments[k], own_part(emitter, partial, batch));
+    accumulate_online(emitter, partial, &loaded[k], own_part(emitter, partial, batch));
   TX_LINE(emitter, "%s.merge(%s);", partial->total, batch);
+}
+
+void tx_scan_fragment(tx_emitter *emitter, const tx_partial *partial, tx_loaded_fragment *loaded,
+                      const char *running) {
+  tx_begin_elements(emitter, &loaded->elements);
+  tx_accumulate(emitter, partial, loaded, running);
+  tx_bind_results(emitter, partial, running, tx_open_loops(emitter));
+  tx_end_elements(emitter, &loaded->elements);
+}
+
+void tx_merge_neighbours(tx_emitter *emitter, const tx_partial *partial, int threads) {
+  if (threads > 32)
+    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", threads / 32, partial->total,
+            tx_shared_array(emitter, partial->total_type, partial->total_size, emitter->code->threads / 32));
+  else if (threads > 1)
+    TX_LINE(emitter, "merge_lanes<%d>(%s);", threads, partial->total);
+}
+
+void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
+                    tx_expr part, const char *slots) {
+  tx_code *code = emitter->code;
+  int across = code->threads / threads_per_row, split = emitter->schedule->split;
+  code->workspace_bytes = (size_t)(code->blocks->range.high * across) * partial->total_size;
+  code->counter_bytes = (size_t)(code->blocks->range.high / split) * sizeof(uint32_t);
+  const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part);
+  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", threads_per_row, across, split,
+          partial->total, group_text, part_text, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), slots);
+  TX_LINE(emitter, "  return;");
 }
 
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {
   tx_bind_results(emitter, partial, own_part(emitter, partial, partial->total),
                   partial->per_lane ? TX_LOOP_LANE : 0);
-}
-
-void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
-                    tx_expr part, int64_t groups, const char *slots) {
-  const tx_schedule *schedule = emitter->schedule;
-  int across = schedule->threads / threads_per_row;
-  emitter->code->workspace_bytes =
-      (size_t)groups * (size_t)schedule->split * (size_t)across * partial->total_size;
-  emitter->code->counter_bytes = (size_t)groups * sizeof(uint32_t);
-  const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part);
-  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", threads_per_row, across,
-          schedule->split, partial->total, group_text, part_text,
-          tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
-          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), slots);
-  TX_LINE(emitter, "  return;");
-}
-
-void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                      tx_elements *elements, const char *running) {
-  tx_begin_elements(emitter, elements);
-  tx_accumulate(emitter, partial, placed, elements->fragment, running);
-  tx_bind_results(emitter, partial, running, tx_open_loops(emitter));
-  tx_end_elements(emitter, elements);
 }

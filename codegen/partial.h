@@ -1,15 +1,22 @@
-// The reductions of one pass share a struct of partial results. Its `merge` is all that the building blocks
-// need to combine lanes, warps and blocks, and it gives the same bits whichever of two results is merged into
-// the other.
+// The reductions of one pass over a row share a struct of partial results. Its `merge` is all that the
+// building blocks need to combine lanes, warps and blocks, and it gives the same bits whichever of two
+// results is merged into the other.
 #pragma once
 
 #include "codegen/fragment.h"
 
 typedef struct {
+  int number; // among the kernel's reductions
+  const tx_reduction *reduction;
+  const char *name;
+  const char *statistic; // the field that it runs online beside, or NULL
+} tx_partial_field;
+
+typedef struct {
   int pass;
-  const char *type;    // NULL if the pass reduces nothing
-  size_t size;         // in bytes
-  const char **fields; // for each of the kernel's reductions; NULL for one of another pass
+  TX_VECTOR(tx_partial_field) fields;
+  const char *type; // NULL if the pass reduces nothing
+  size_t size;      // in bytes
   bool has_online, has_count;
   // Set by tx_declare_total.
   const char *total, *total_type;
@@ -21,24 +28,31 @@ tx_partial tx_declare_partial(tx_emitter *emitter, int pass);
 // Declares a thread's running result: one, or one for each of so many lanes.
 void tx_declare_total(tx_emitter *emitter, tx_partial *partial, int lanes);
 
-// The terms of the pass's reductions in a placed kernel.
-tx_exprs tx_terms_of(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed);
+// A fragment whose loads have been issued.
+typedef struct {
+  tx_kernel kernel;     // placed on it
+  tx_elements elements; // with the pass's stores, and the terms that are not online
+} tx_loaded_fragment;
+
+tx_loaded_fragment tx_load_fragment(tx_emitter *emitter, const tx_partial *partial,
+                                    const tx_fragment *fragment);
 // Adds one element's terms to `into`, but for those that are online.
-void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                   const tx_fragment *fragment, const char *into);
+void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_loaded_fragment *loaded,
+                   const char *into);
 // Makes the kernel's results stand for the fields of `holder`.
 void tx_bind_results(tx_emitter *emitter, const tx_partial *partial, const char *holder, unsigned loops);
 
 // Adds the fragments to the total, and makes the pass's stores. All their loads are issued first.
 void tx_reduce_fragments(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragments,
                          int count);
-// After the total has been merged over the threads that share a row.
-void tx_finish_total(tx_emitter *emitter, const tx_partial *partial);
+// For scans: adds each element's terms to `running`, and then makes its stores from that.
+void tx_scan_fragment(tx_emitter *emitter, const tx_partial *partial, tx_loaded_fragment *loaded,
+                      const char *running);
 
+// Merges the total over each group of so many neighbouring threads.
+void tx_merge_neighbours(tx_emitter *emitter, const tx_partial *partial, int threads);
 // Merges the totals of the blocks that split a group of rows. Only the last of them goes on.
 void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
-                    tx_expr part, int64_t groups, const char *slots);
-
-// For scans: adds each element's terms to `running`, and then makes its stores from that.
-void tx_scan_elements(tx_emitter *emitter, const tx_partial *partial, const tx_kernel *placed,
-                      tx_elements *elements, const char *running);
+                    tx_expr part, const char *slots);
+// Binds the results to the total, once that has been merged over the threads that share a row.
+void tx_finish_total(tx_emitter *emitter, const tx_partial *partial);

@@ -4,16 +4,16 @@
 #include "codegen/fragment.h"
 #include "ir/affine.h"
 
-enum { MOST_LANES = 32, WORD_BYTES = 4, VECTOR_BYTES = 16, MOST_BYTES = 64, MOST_INTERLEAVED = 8 };
+enum { WORD_BYTES = 4, MOST_BYTES = 64, MOST_INTERLEAVED = 8 };
 
 typedef struct {
   tx_graph *graph;
   tx_stage *stage;
   tx_expr base, moving;
   int lanes;
-  int64_t places[MOST_LANES]; // the values of `moving`
+  int64_t places[TX_MOST_LANES]; // the values of `moving`
   tx_expr wanted_by_all, wanted_by_lane;
-  bool has_spare, clipped;
+  bool may_overread, clipped;
 } spread;
 
 static bool split_offset(spread *spread, tx_expr offset, tx_expr lane) {
@@ -63,7 +63,7 @@ static tx_expr load_chunk(spread *spread, tx_expr offset, int width, bool all_wa
   tx_graph *graph = spread->graph;
   tx_expr size = tx_product(graph, spread->stage->shape, spread->stage->rank), wanted = spread->wanted_by_all,
           limit = tx_integer(graph, 0);
-  bool is_safe = all_wanted || spread->has_spare;
+  bool is_safe = all_wanted || spread->may_overread;
   if (!is_safe && (tx_known_divisor(offset) % width != 0 || tx_known_divisor(size) % width != 0))
     limit = size;
   else if (!is_safe)
@@ -74,7 +74,7 @@ static tx_expr load_chunk(spread *spread, tx_expr offset, int width, bool all_wa
 
 static tx_expr load_aligned(spread *spread, int width) {
   tx_graph *graph = spread->graph;
-  int64_t chunks[MOST_LANES], distinct[MOST_LANES];
+  int64_t chunks[TX_MOST_LANES], distinct[TX_MOST_LANES];
   int count = list_chunks(spread, width, chunks), elements = list_chunks(spread, 1, distinct);
   if (tx_known_divisor(spread->base) % width != 0 || width > elements || count * width > 2 * elements)
     return NULL;
@@ -98,7 +98,7 @@ static tx_expr load_shifted(spread *spread) {
   for (int k = 1; k < spread->lanes; k++)
     if (spread->places[k] != spread->places[0] + k)
       return NULL;
-  if (spread->lanes < 4 || bytes > 16 || (spread->lanes & (spread->lanes - 1)))
+  if (spread->lanes < 4 || bytes > TX_VECTOR_BYTES || (spread->lanes & (spread->lanes - 1)))
     return NULL;
   tx_expr run = load_chunk(spread, tx_plus(graph, spread->base, spread->places[0]), spread->lanes, false);
   return tx_element(graph, run, tx_plus(graph, spread->moving, -spread->places[0]));
@@ -115,7 +115,7 @@ static tx_expr load_interleaved(spread *spread) {
   if (stride < 2 || stride > MOST_INTERLEAVED || spread->places[0] < 0 || spread->places[0] >= stride)
     return NULL;
   int width = (int)stride * spread->lanes;
-  if (width * tx_type_bytes(spread->stage->type) % VECTOR_BYTES != 0 ||
+  if (width * tx_type_bytes(spread->stage->type) % TX_VECTOR_BYTES != 0 ||
       tx_known_divisor(spread->base) % width != 0 ||
       tx_known_divisor(tx_product(graph, spread->stage->shape, spread->stage->rank)) % stride != 0 ||
       !tx_equals(spread->wanted_by_lane, 1))
@@ -124,24 +124,24 @@ static tx_expr load_interleaved(spread *spread) {
 }
 
 tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, const tx_fragment *fragment,
-                          bool has_spare) {
+                          bool may_overread) {
   tx_expr lane = fragment->lane;
   tx_graph *graph = emitter->graph;
   spread spread = {.graph = graph,
                    .stage = load->stage,
-                   .has_spare = has_spare,
+                   .may_overread = may_overread,
                    .wanted_by_all = tx_boolean(graph, true),
                    .wanted_by_lane = tx_boolean(graph, true)};
   if (tx_stage_elements(load->stage) == 0) // its size, as a limit, would mean that there is none
     return NULL;
-  if (tx_is_constant(lane) || lane->range.high >= MOST_LANES || emitter->plan->variant.unaligned ||
+  if (tx_is_constant(lane) || lane->range.high >= TX_MOST_LANES || emitter->plan->variant.unaligned ||
       !split_offset(&spread, load->operands[0], lane))
     return NULL;
   split_condition(&spread, tx_and(graph, valid, load->operands[1]), lane);
   int bytes = tx_type_bytes(load->stage->type);
   tx_expr value = fragment->interleaves ? load_interleaved(&spread) : NULL;
-  for (int width = TX_MIN(MOST_LANES, MOST_BYTES / bytes); !value && width > 1 && width * bytes >= WORD_BYTES;
-       width /= 2)
+  for (int width = TX_MIN(TX_MOST_LANES, MOST_BYTES / bytes);
+       !value && width > 1 && width * bytes >= WORD_BYTES; width /= 2)
     value = load_aligned(&spread, width);
   value = value ? value : load_shifted(&spread);
   if (!value)

@@ -1,5 +1,5 @@
 // column: the kernel's rows lie side by side in memory. A thread's lanes are neighbouring rows, a block is a
-// few threads wide, and each row's team is stacked beneath them.
+// few threads wide, and the threads that share a row are stacked beneath them.
 #include "passes/schedule/column.h"
 #include "codegen/partial.h"
 
@@ -20,9 +20,8 @@ static void emit(tx_emitter *emitter) {
       tx_add(graph, tx_times(graph, tile, across), tx_remainder(graph, emitter->thread, across)));
   tx_expr member = tx_quotient(graph, emitter->thread, across);
 
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector),
-                          .row_valid = tx_below(graph, vector, vectors)};
+  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
+  fragment.row_valid = tx_below(graph, vector, vectors);
   fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
   int64_t per_block = (int64_t)params->threads_per_row * params->unroll;
   for (int pass = 0; pass < tx_pass_under(emitter->kernel->passes, emitter->schedule); pass++) {
@@ -40,10 +39,11 @@ static void emit(tx_emitter *emitter) {
     const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size, params->threads);
     TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", params->threads_per_row, across, partial.total, slots);
     if (params->split > 1)
-      tx_merge_split(emitter, &partial, params->threads_per_row, tile, part, grid[1]->range.high, slots);
+      tx_merge_split(emitter, &partial, params->threads_per_row, tile, part, slots);
     tx_finish_total(emitter, &partial);
   }
-  tx_emit_row_stores(emitter, &fragment, tx_below(graph, member, tx_integer(graph, 1)));
+  tx_expr leads = tx_below(graph, member, tx_integer(graph, 1));
+  tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
 }
 
 const tx_template tx_column_template = {

@@ -1,26 +1,25 @@
 // gemv: a thread takes tiles of a few rows by a run of columns, and keeps the sums of each row. Its lanes lie
-// in the matrix's contiguous direction and its steps in the other. A team shares the rows. No load needs a
-// condition: a tile that would reach past the last row is moved back, and its repeated rows are not stored.
+// in the matrix's contiguous direction and its steps in the other. Several threads share the rows. No load
+// needs a condition: a tile that would reach past the last row is moved back, and its repeated rows are not
+// stored.
 #include "passes/schedule/gemv.h"
 #include "codegen/partial.h"
 #include "codegen/small_integer.h"
 #include "ir/affine.h"
-#include "ir/analysis/exponential.h"
-
-enum { DEEPEST_FACTOR = 4 };
 
 typedef struct {
   tx_emitter *emitter;
-  tx_partial partial;
-  const char *sums;   // a partial result for each of the thread's rows
+  const tx_gemv_params *params;
+  bool column_major;
+  tx_partial partial; // with a total for each of the thread's rows
   int rows, columns;  // of a tile
-  int teams;          // in a block
+  int groups;         // of rows, in a block
   tx_expr tile, part; // which rows the block has, and which it is among those that split them
   tx_expr group;      // which rows the thread has
   tx_expr first_row, member;
-} layout;
+} gemv_layout;
 
-static tx_expr first_row_of(const layout *layout, tx_expr group) {
+static tx_expr first_row_of(const gemv_layout *layout, tx_expr group) {
   tx_graph *graph = layout->emitter->graph;
   tx_expr rows = tx_extent(layout->emitter->kernel->row);
   if (tx_known_divisor(rows) % layout->rows != 0)
@@ -32,119 +31,80 @@ static tx_expr first_row_of(const layout *layout, tx_expr group) {
                   layout->rows);
 }
 
-static layout deal_rows(tx_emitter *emitter) {
+static void assign_rows(gemv_layout *layout) {
+  tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_gemv_params *params = emitter->params;
-  bool across = ((const tx_lowered_gemv *)emitter->kernel->lowered)->product.across;
-  layout layout = {.emitter = emitter,
-                   .rows = across ? params->vector : params->unroll,
-                   .columns = across ? params->unroll : params->vector,
-                   .teams = params->threads / params->threads_per_row};
-  tx_expr tiles = tx_quotient_up(graph, tx_extent(emitter->kernel->row), (int64_t)layout.teams * layout.rows);
-  tx_expr grid[] = {tx_integer(graph, params->split), tiles}, place[2];
+  tx_expr tiles =
+      tx_quotient_up(graph, tx_extent(emitter->kernel->row), (int64_t)layout->groups * layout->rows);
+  tx_expr grid[] = {tx_integer(graph, layout->params->split), tiles}, place[2];
   tx_set_blocks(emitter, tx_product(graph, grid, 2));
   tx_unflatten(graph, emitter->block, grid, 2, place);
-  layout.part = tx_define_index(emitter, "part", place[0]);
-  layout.tile = tx_define_index(emitter, "tile", place[1]);
-  int neighbours = across ? layout.teams : params->threads_per_row;
+  layout->part = tx_define_index(emitter, "part", place[0]);
+  layout->tile = tx_define_index(emitter, "tile", place[1]);
+  int neighbours = layout->column_major ? layout->groups : layout->params->threads_per_row;
   tx_expr near = tx_remainder(graph, emitter->thread, neighbours),
           far = tx_quotient(graph, emitter->thread, neighbours);
-  layout.member = across ? far : near;
-  layout.group = tx_add(graph, tx_times(graph, layout.tile, layout.teams), across ? near : far);
-  layout.first_row = first_row_of(&layout, layout.group);
-  return layout;
+  layout->member = layout->column_major ? far : near;
+  layout->group =
+      tx_add(graph, tx_times(graph, layout->tile, layout->groups), layout->column_major ? near : far);
+  layout->first_row = first_row_of(layout, layout->group);
 }
 
-// Returns the product of the factors that change with `index`, and multiplies `steady` by the others.
-static tx_expr changing_factors(tx_graph *graph, tx_expr term, tx_expr index, tx_expr *steady, int depth) {
-  if (!tx_mentions(graph, term, index)) {
-    *steady = *steady ? tx_multiply(graph, *steady, term) : term;
-    return NULL;
-  }
-  if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR)
-    return term;
-  tx_expr a = changing_factors(graph, term->operands[0], index, steady, depth + 1),
-          b = changing_factors(graph, term->operands[1], index, steady, depth + 1);
-  return a && b ? tx_multiply(graph, a, b) : a ? a : b;
-}
-
-// Takes out of each term what stays the same along a run, such as a group's scale. Returns those factors, or
-// NULL if runs need no sums of their own. They do where a term is the same for all of a tile's rows, as a
-// norm's is, since then the CUDA compiler sums it once.
-static tx_expr *take_scales(tx_emitter *emitter, tx_kernel *placed, tx_expr down, tx_expr along) {
-  tx_expr *scales = TX_NEW_ARRAY(emitter->context, tx_expr, placed->reductions.count);
-  bool any = false;
-  for (int k = 0; k < placed->reductions.count && !tx_is_constant(along); k++) {
-    tx_expr *term = &placed->reductions.items[k].term;
-    tx_expr steady = NULL, changing = changing_factors(emitter->graph, *term, along, &steady, 0);
-    if (changing && !tx_has_raw_exponential(emitter->graph, changing)) {
-      *term = changing;
-      scales[k] = steady;
-    }
-    any |= scales[k] || (!tx_is_constant(down) && !tx_mentions(emitter->graph, *term, down));
-  }
-  return any ? scales : NULL;
-}
-
-static void add_run(const layout *layout, const tx_fragment *fragment, const tx_kernel *placed, tx_expr along,
+static void add_run(const gemv_layout *layout, const tx_loaded_fragment *loaded, tx_expr along,
                     const char *into) {
   tx_emitter *emitter = layout->emitter;
-  tx_exprs terms = tx_terms_of(emitter, &layout->partial, placed);
   if (!tx_is_constant(along))
-    tx_declare_invariant(emitter, terms);
+    tx_declare_invariant(emitter, loaded->elements.values);
   tx_open_loop(emitter, along);
-  tx_declare_small_integers(emitter, terms);
-  tx_declare_shared(emitter, terms);
-  tx_accumulate(emitter, &layout->partial, placed, fragment, into);
+  tx_declare_small_integers(emitter, loaded->elements.values);
+  tx_declare_shared(emitter, loaded->elements.values);
+  tx_accumulate(emitter, &layout->partial, loaded, into);
   tx_close(emitter);
 }
 
-static void add_scaled_run(const layout *layout, const tx_fragment *fragment, tx_kernel *placed,
-                           tx_expr along, const tx_expr *scales, const char *into) {
+static void add_scaled_run(const gemv_layout *layout, tx_loaded_fragment *loaded, tx_expr along,
+                           const char *into) {
   tx_emitter *emitter = layout->emitter;
+  const tx_scaled_term *terms = layout->params->scaled_terms;
+  tx_reduction *sums = loaded->kernel.reductions.items;
+  for (int k = 0; k < loaded->kernel.reductions.count; k++)
+    loaded->elements.values.items[k] = sums[k].term =
+        tx_expr_on(emitter, loaded->elements.fragment, terms[k].term);
   const char *run = tx_unique_name(emitter, "run");
   TX_LINE(emitter, "%s %s;", layout->partial.type, run);
-  add_run(layout, fragment, placed, along, run);
+  add_run(layout, loaded, along, run);
   tx_bind_results(emitter, &layout->partial, run, tx_open_loops(emitter));
-  for (int k = 0; k < placed->reductions.count; k++) {
-    tx_reduction *sum = &placed->reductions.items[k];
-    sum->term = scales[k] ? tx_multiply(emitter->graph, sum->result, scales[k]) : sum->result;
-  }
-  tx_accumulate(emitter, &layout->partial, placed, fragment, into);
+  for (int k = 0; k < loaded->kernel.reductions.count; k++)
+    sums[k].term = tx_expr_on(emitter, loaded->elements.fragment, terms[k].scaled_sum);
+  tx_accumulate(emitter, &layout->partial, loaded, into);
 }
 
-static void add_tile(const layout *layout, tx_expr first_column, int columns) {
+static void add_tile(const gemv_layout *layout, tx_expr first_column, int columns) {
   tx_emitter *emitter = layout->emitter;
-  tx_graph *graph = emitter->graph;
-  bool across = ((const tx_lowered_gemv *)emitter->kernel->lowered)->product.across;
-  tx_expr down = tx_loop_index(emitter, across ? TX_LOOP_LANE : TX_LOOP_STEP, layout->rows),
-          along = tx_loop_index(emitter, across ? TX_LOOP_STEP : TX_LOOP_LANE, columns);
-  tx_fragment fragment = {.step = across ? along : down,
-                          .lane = across ? down : along,
-                          .row = tx_add(graph, layout->first_row, down),
-                          .column = tx_add(graph, first_column, along),
-                          .row_valid = tx_boolean(graph, true),
-                          .valid = tx_boolean(graph, true),
-                          .interleaves = true};
-  tx_kernel placed = tx_kernel_on(emitter, &fragment);
-  tx_fetch_loads(emitter, &fragment, tx_terms_of(emitter, &layout->partial, &placed));
-  if (((const tx_gemv_params *)emitter->params)->fenced)
+  tx_fragment fragment = layout->column_major ? tx_new_fragment(emitter, columns, layout->rows)
+                                              : tx_new_fragment(emitter, layout->rows, columns);
+  tx_expr down = layout->column_major ? fragment.lane : fragment.step;
+  tx_expr along = layout->column_major ? fragment.step : fragment.lane;
+  fragment.row = tx_add(emitter->graph, layout->first_row, down);
+  fragment.column = tx_add(emitter->graph, first_column, along);
+  fragment.interleaves = true;
+  tx_loaded_fragment loaded = tx_load_fragment(emitter, &layout->partial, &fragment);
+  if (layout->params->loads_first)
     TX_LINE(emitter, "keep_order();");
-  const tx_expr *scales = take_scales(emitter, &placed, down, along);
   tx_open_loop(emitter, down);
-  const char *into = tx_format(emitter->context, "%s[%s]", layout->sums, tx_text(emitter, down));
-  if (scales)
-    add_scaled_run(layout, &fragment, &placed, along, scales, into);
+  const char *into = tx_format(emitter->context, "%s[%s]", layout->partial.total, tx_text(emitter, down));
+  if (layout->params->scaled_terms && columns > 1)
+    add_scaled_run(layout, &loaded, along, into);
   else
-    add_run(layout, &fragment, &placed, along, into);
+    add_run(layout, &loaded, along, into);
   tx_close(emitter);
 }
 
 // Whole runs first, and then what columns are left, one by one.
-static void reduce_columns(const layout *layout) {
+static void reduce_columns(const gemv_layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_gemv_params *params = emitter->params;
+  const tx_gemv_params *params = layout->params;
   tx_expr columns = tx_extent(emitter->kernel->column), runs = tx_quotient(graph, columns, layout->columns);
   tx_expr first = tx_add(graph, tx_times(graph, layout->part, params->threads_per_row), layout->member);
   int64_t members = (int64_t)params->threads_per_row * params->split;
@@ -158,7 +118,8 @@ static void reduce_columns(const layout *layout) {
   tx_close(emitter);
 }
 
-static void declare_total(layout *layout, const char *value) {
+// From here on, a thread has the total of one row.
+static void narrow_total(gemv_layout *layout, const char *value) {
   tx_partial *partial = &layout->partial;
   partial->total = tx_unique_name(layout->emitter, "total");
   partial->total_size = partial->size;
@@ -166,66 +127,66 @@ static void declare_total(layout *layout, const char *value) {
 }
 
 // Stores row `at` of a group's, from the total.
-static void store_row(const layout *layout, tx_expr group, tx_expr first_row, tx_expr at, tx_expr leads) {
+static void store_row(const gemv_layout *layout, tx_expr group, tx_expr first_row, tx_expr at,
+                      tx_expr leads) {
   tx_graph *graph = layout->emitter->graph;
-  tx_fragment fragment = {.lane = tx_integer(graph, 0),
-                          .row = tx_define_index(layout->emitter, "row", tx_add(graph, first_row, at))};
-  fragment.row_valid = tx_binary(graph, TX_OP_LESS_EQUAL, tx_times(graph, group, layout->rows), fragment.row);
+  tx_expr row = tx_define_index(layout->emitter, "row", tx_add(graph, first_row, at));
+  tx_expr is_own = tx_binary(graph, TX_OP_LESS_EQUAL, tx_times(graph, group, layout->rows), row);
   tx_finish_total(layout->emitter, &layout->partial);
-  tx_emit_row_stores(layout->emitter, &fragment, leads);
+  tx_emit_row_stores(layout->emitter, row, NULL, tx_and(graph, is_own, leads));
 }
 
-// All of a team get all its sums, and then each finishes a row.
-static void finish_along(layout *layout) {
+// The threads that share a group of rows all get its sums, and then each finishes a row.
+static void finish_row_major(gemv_layout *layout) {
   tx_emitter *emitter = layout->emitter;
-  const tx_gemv_params *params = emitter->params;
-  const char *type = tx_format(emitter->context, "Lanes<%s, %d>", layout->partial.type, layout->rows);
-  if (params->threads_per_row > 32)
-    TX_LINE(
-        emitter, "merge_warps<%d>(%s, %s);", params->threads_per_row / 32, layout->sums,
-        tx_shared_array(emitter, type, layout->partial.size * (size_t)layout->rows, params->threads / 32));
-  else
-    TX_LINE(emitter, "merge_lanes<%d>(%s);", params->threads_per_row, layout->sums);
-  tx_expr at = tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->rows),
-                             params->threads_per_row);
-  declare_total(layout, tx_format(emitter->context, "pick_lane(%s, %s)", layout->sums, tx_text(emitter, at)));
+  int threads = layout->params->threads_per_row;
+  tx_merge_neighbours(emitter, &layout->partial, threads);
+  tx_expr at =
+      tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->rows), threads);
+  narrow_total(layout,
+               tx_format(emitter->context, "pick_lane(%s, %s)", layout->partial.total, tx_text(emitter, at)));
   store_row(layout, layout->group, layout->first_row, at, tx_boolean(emitter->graph, true));
   tx_close(emitter);
 }
 
-// Once each thread has one row, the block is that of a column kernel with a smaller team.
-static void finish_across(layout *layout) {
+// Once each thread has one row, the block is that of a column kernel with fewer threads per row.
+static void finish_column_major(gemv_layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   tx_partial *partial = &layout->partial;
-  const tx_gemv_params *params = emitter->params;
-  int sharing = params->threads_per_row / layout->rows;
-  int width = layout->teams * layout->rows;
+  const tx_gemv_params *params = layout->params;
+  int sharing = params->threads_per_row / layout->rows, width = layout->groups * layout->rows;
   // The words are no longer needed when the slots are, so they share their place.
-  const char *words = tx_shared_array(
-      emitter, "u32", TX_MAX(partial->size, sizeof(uint32_t) * (size_t)layout->rows), params->threads);
+  size_t bytes = TX_MAX(partial->size * (size_t)params->threads, tx_gemv_exchange_bytes(params));
+  const char *words = tx_shared_array(emitter, "u32", bytes, 1);
   const char *slots = tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words);
-  declare_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", params->threads,
-                                  layout->sums, words));
+  narrow_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", params->threads,
+                                 partial->total, words));
   TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", sharing, width, partial->total, slots);
   if (params->split > 1)
-    tx_merge_split(emitter, partial, sharing, layout->tile, layout->part,
-                   emitter->code->blocks->range.high / params->split, slots);
-  tx_expr group = tx_add(graph, tx_times(graph, layout->tile, layout->teams),
+    tx_merge_split(emitter, partial, sharing, layout->tile, layout->part, slots);
+  tx_expr group = tx_add(graph, tx_times(graph, layout->tile, layout->groups),
                          tx_quotient(graph, emitter->thread, layout->rows));
   store_row(layout, group, first_row_of(layout, group), tx_remainder(graph, emitter->thread, layout->rows),
             tx_below(graph, emitter->thread, tx_integer(graph, width)));
 }
 
 static void emit(tx_emitter *emitter) {
-  layout layout = deal_rows(emitter);
-  layout.partial = tx_declare_partial(emitter, 0);
-  layout.sums = tx_unique_name(emitter, "sums");
+  const tx_gemv_params *params = emitter->params;
+  const tx_few_rows *product = emitter->kernel->lowered;
+  gemv_layout layout = {emitter, params, product->column_major, .rows = tx_gemv_tile_rows(product, params)};
+  layout.columns = params->vector * params->unroll / layout.rows;
+  layout.groups = params->threads / params->threads_per_row;
+  assign_rows(&layout);
+  tx_partial *partial = &layout.partial;
+  *partial = tx_declare_partial(emitter, 0);
+  partial->total = tx_unique_name(emitter, "sums");
+  partial->total_type = tx_format(emitter->context, "Lanes<%s, %d>", partial->type, layout.rows);
+  partial->total_size = partial->size * (size_t)layout.rows;
   TX_LINE(emitter, "%s", "");
-  TX_LINE(emitter, "Lanes<%s, %d> %s;", layout.partial.type, layout.rows, layout.sums);
+  TX_LINE(emitter, "%s %s;", partial->total_type, partial->total);
   reduce_columns(&layout);
-  (((const tx_lowered_gemv *)emitter->kernel->lowered)->product.across ? finish_across
-                                                                       : finish_along)(&layout);
+  (layout.column_major ? finish_column_major : finish_row_major)(&layout);
 }
 
 const tx_template tx_gemv_template = {

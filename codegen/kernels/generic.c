@@ -2,22 +2,13 @@
 #include "passes/schedule/generic.h"
 #include "codegen/partial.h"
 
-static void scan_fragment(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragment) {
-  tx_kernel placed = tx_kernel_on(emitter, fragment);
-  tx_elements elements = {.fragment = fragment, .values = tx_terms_of(emitter, partial, &placed)};
-  tx_add_stores(emitter, &elements, &placed, 0);
-  tx_fetch_loads(emitter, fragment, tx_element_roots(emitter, &elements));
-  tx_scan_elements(emitter, partial, &placed, &elements, partial->total);
-}
-
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
   const tx_generic_params *params = emitter->params;
-  tx_expr columns = tx_extent(kernel->column), zero = tx_integer(graph, 0), yes = tx_boolean(graph, true);
+  tx_expr columns = tx_extent(kernel->column), zero = tx_integer(graph, 0);
   tx_set_blocks(emitter, tx_quotient_up(graph, tx_extent(kernel->row), params->threads));
-  tx_fragment fragment = {
-      .step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll), .lane = zero, .row_valid = yes};
+  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, 1);
   fragment.row = tx_define_index(
       emitter, "row", tx_add(graph, tx_times(graph, emitter->block, params->threads), emitter->thread));
   tx_open_if(emitter, tx_below(graph, fragment.row, tx_extent(kernel->row)));
@@ -27,14 +18,16 @@ static void emit(tx_emitter *emitter) {
     fragment.column =
         tx_add(graph, tx_open_range(emitter, "first", zero, columns, params->unroll), fragment.step);
     fragment.valid = tx_below(graph, fragment.column, columns);
-    if (kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN)
-      scan_fragment(emitter, &partial, &fragment);
-    else
+    if (kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN) {
+      tx_loaded_fragment loaded = tx_load_fragment(emitter, &partial, &fragment);
+      tx_scan_fragment(emitter, &partial, &loaded, partial.total);
+    } else {
       tx_reduce_fragments(emitter, &partial, &fragment, 1);
+    }
     tx_close(emitter);
     tx_finish_total(emitter, &partial);
   }
-  tx_emit_row_stores(emitter, &fragment, yes);
+  tx_emit_row_stores(emitter, fragment.row, NULL, tx_boolean(graph, true));
   tx_close(emitter);
 }
 

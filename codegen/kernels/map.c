@@ -3,57 +3,52 @@
 #include "codegen/fragment.h"
 #include "ir/affine.h"
 
-// The fragment whose elements are at these places in the run, as far as its first `count`.
-static tx_fragment flat_fragment(tx_graph *graph, tx_expr step, tx_expr lane, tx_expr first, tx_expr count) {
-  return (tx_fragment){.step = step,
-                       .lane = lane,
-                       .row = tx_integer(graph, 0),
-                       .column = tx_add(graph, first, lane),
-                       .row_valid = tx_boolean(graph, true),
-                       .valid = tx_below(graph, first, count)};
+// Stores the elements from `first` on, as far as the run's first `count`.
+static void store_run(tx_emitter *emitter, tx_fragment fragment, tx_expr first, tx_expr count) {
+  fragment.column = tx_add(emitter->graph, first, fragment.lane);
+  fragment.valid = tx_below(emitter->graph, first, count);
+  tx_emit_stores(emitter, &fragment, 0);
 }
 
-static void emit_flat(tx_emitter *emitter) {
+static void emit_flat(tx_emitter *emitter, const tx_map_params *params) {
   tx_graph *graph = emitter->graph;
-  int threads = emitter->schedule->threads, width = ((const tx_map_params *)emitter->params)->vector,
-      unroll = ((const tx_map_params *)emitter->params)->unroll;
+  int width = params->vector, per_block = params->threads * params->unroll;
   tx_expr count = tx_extent(emitter->kernel->column);
-  tx_expr whole = tx_times(graph, tx_quotient(graph, count, width), width), zero = tx_integer(graph, 0);
-  tx_set_blocks(emitter, tx_quotient_up(graph, count, (int64_t)threads * unroll * width));
+  tx_expr whole = tx_times(graph, tx_quotient(graph, count, width), width);
+  tx_set_blocks(emitter, tx_quotient_up(graph, count, (int64_t)per_block * width));
 
-  tx_expr start = tx_add(graph, tx_times(graph, emitter->block, (int64_t)threads * unroll), emitter->thread);
-  tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, unroll),
-          lane = tx_loop_index(emitter, TX_LOOP_LANE, width);
-  tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", start), tx_times(graph, step, threads));
-  tx_fragment vectors = flat_fragment(graph, step, lane, tx_times(graph, vector, width), whole);
-  tx_emit_stores(emitter, &vectors, 0);
+  tx_expr start = tx_add(graph, tx_times(graph, emitter->block, per_block), emitter->thread);
+  tx_fragment vectors = tx_new_fragment(emitter, params->unroll, width);
+  tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", start),
+                          tx_times(graph, vectors.step, params->threads));
+  store_run(emitter, vectors, tx_times(graph, vector, width), whole);
   if (whole == count)
     return;
 
   TX_LINE(emitter, "// The few elements after the last whole vector.");
   tx_open_if(emitter, tx_below(graph, emitter->block, tx_integer(graph, 1)));
-  tx_fragment rest = flat_fragment(graph, zero, zero, tx_add(graph, whole, emitter->thread), count);
-  tx_emit_stores(emitter, &rest, 0);
+  store_run(emitter, tx_new_fragment(emitter, 1, 1), tx_add(graph, whole, emitter->thread), count);
   tx_close(emitter);
 }
 
 typedef struct {
   tx_emitter *emitter;
+  const tx_map_params *params;
+  tx_exprs transposed;
   int height, width;
   tx_expr top, left; // in tiles
   tx_kernel filler;  // stores the transposed loads in shared memory
 } tiler;
 
-// A column of the tile is padded by a word, so that a row of it lies in different banks.
 static tx_expr through_shared(void *state, tx_expr original, tx_expr node) {
   tiler *tiler = state;
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  TX_EACH (load, ((const tx_lowered_map *)kernel->lowered)->transposed) {
+  TX_EACH (load, tiler->transposed) {
     if (*load != original)
       continue;
-    int pitch = tiler->height + TX_MAX(4 / tx_type_bytes(node->type), 1);
+    int pitch = tx_transposed_pitch(tiler->height, node->type);
     tx_stage *tile = tx_shared_stage(emitter, original->stage, node->type, (int64_t)tiler->width * pitch);
     tx_expr offset = tx_add(graph, tx_times(graph, tx_remainder(graph, kernel->column, tiler->width), pitch),
                             tx_remainder(graph, kernel->row, tiler->height));
@@ -69,14 +64,12 @@ static tx_expr through_shared(void *state, tx_expr original, tx_expr node) {
 static tx_fragment fragment_downward(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_map_params *params = emitter->params;
+  const tx_map_params *params = tiler->params;
   tx_expr rows = tx_extent(emitter->kernel->row);
   int lanes = TX_MIN(params->vector, tiler->height);
   while (tx_known_divisor(rows) % lanes != 0)
     lanes /= 2;
-  tx_fragment fragment = {.step =
-                              tx_loop_index(emitter, TX_LOOP_STEP, params->unroll * params->vector / lanes),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes)};
+  tx_fragment fragment = tx_new_fragment(emitter, params->unroll * params->vector / lanes, lanes);
   tx_expr vector = tx_add(graph, tx_times(graph, fragment.step, params->threads), emitter->thread);
   tx_expr first = tx_add(graph, tx_times(graph, tiler->top, tiler->height),
                          tx_times(graph, tx_remainder(graph, vector, tiler->height / lanes), lanes));
@@ -92,16 +85,13 @@ static tx_fragment fragment_downward(const tiler *tiler) {
 static tx_fragment fragment_across(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_map_params *params = emitter->params;
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector)};
-  tx_expr band =
-      tx_times(graph, tx_quotient(graph, emitter->thread, params->threads_per_row), params->unroll);
+  const tx_map_params *params = tiler->params;
+  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
+  tx_expr top = tx_times(graph, tx_quotient(graph, emitter->thread, params->threads_per_row), params->unroll);
   tx_expr first =
       tx_add(graph, tx_times(graph, tiler->left, tiler->width),
              tx_times(graph, tx_remainder(graph, emitter->thread, params->threads_per_row), params->vector));
-  fragment.row =
-      tx_add(graph, tx_times(graph, tiler->top, tiler->height), tx_add(graph, band, fragment.step));
+  fragment.row = tx_add(graph, tx_times(graph, tiler->top, tiler->height), tx_add(graph, top, fragment.step));
   fragment.column = tx_add(graph, first, fragment.lane);
   fragment.row_valid = tx_below(graph, fragment.row, tx_extent(emitter->kernel->row));
   fragment.valid =
@@ -132,11 +122,9 @@ static void transpose_loads(tiler *tiler, const tx_fragment *across) {
 }
 
 // Rows are whole vectors.
-static void emit_tiles(tx_emitter *emitter) {
+static void emit_tiles(tx_emitter *emitter, const tx_map_params *params, tx_exprs transposed) {
   tx_graph *graph = emitter->graph;
-  const tx_map_params *params = emitter->params;
-  tiler tiler = {.emitter = emitter,
-                 .height = params->threads / params->threads_per_row * params->unroll,
+  tiler tiler = {emitter, params, transposed, .height = tx_map_tile_rows(params),
                  .width = params->threads_per_row * params->vector};
   tx_expr tiles[] = {tx_quotient_up(graph, tx_extent(emitter->kernel->row), tiler.height),
                      tx_quotient_up(graph, tx_extent(emitter->kernel->column), tiler.width)},
@@ -146,16 +134,17 @@ static void emit_tiles(tx_emitter *emitter) {
   tiler.top = tx_define_index(emitter, "top", tile[0]);
   tiler.left = tx_define_index(emitter, "left", tile[1]);
   tx_fragment fragment = fragment_across(&tiler);
-  if (((const tx_lowered_map *)emitter->kernel->lowered)->transposed.count > 0)
+  if (transposed.count > 0)
     transpose_loads(&tiler, &fragment);
   tx_emit_stores(emitter, &fragment, 0);
 }
 
 static void emit(tx_emitter *emitter) {
-  if (((const tx_map_params *)emitter->params)->threads_per_row > 0)
-    emit_tiles(emitter);
+  const tx_lowered_map *map = emitter->kernel->lowered;
+  if (map->is_tiled)
+    emit_tiles(emitter, emitter->params, map->transposed);
   else
-    emit_flat(emitter);
+    emit_flat(emitter, emitter->params);
 }
 
 const tx_template tx_map_template = {

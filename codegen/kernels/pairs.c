@@ -16,23 +16,21 @@ typedef struct {
 
 typedef struct {
   tx_emitter *emitter;
+  const tx_pairs_params *params;
   const tx_pairing *pairing;
   side sides[2]; // by operand kind
   tx_expr batch, member, lane;
   const char **names; // for each operand, of its field in a slice
-} walker;
+} pair_tiler;
 
-static side side_of(tx_emitter *emitter, tx_expr index, int length, int each, tx_expr tile, tx_expr thread,
-                    const char *name) {
-  tx_graph *graph = emitter->graph;
-  int run = ((const tx_pairs_params *)emitter->params)->tile_columns > 1 ? TX_MIN(each, LONGEST_RUN) : 1;
-  return (side){
-      tx_extent(index),
-      length,
-      each,
-      run,
-      tx_times(graph, tx_define_index(emitter, tx_format(emitter->context, "tile_%s", name), tile), length),
-      tx_times(graph, tx_define_index(emitter, name, thread), run)};
+static side side_of(const pair_tiler *tiler, tx_expr index, int length, int each, tx_expr tile,
+                    tx_expr thread, const char *name) {
+  tx_emitter *emitter = tiler->emitter;
+  int run = tiler->params->tile_columns > 1 ? TX_MIN(each, LONGEST_RUN) : 1;
+  tile = tx_define_index(emitter, tx_format(emitter->context, "tile_%s", name), tile);
+  tx_expr first = tx_times(emitter->graph, tile, length);
+  tx_expr own = tx_times(emitter->graph, tx_define_index(emitter, name, thread), run);
+  return (side){tx_extent(index), length, each, run, first, own};
 }
 
 static tx_expr place_along(tx_graph *graph, const side *side, tx_expr nth) {
@@ -41,10 +39,10 @@ static tx_expr place_along(tx_graph *graph, const side *side, tx_expr nth) {
 }
 
 // Where a thread's lane is within the block, along the side of this kind.
-static tx_expr place_of(const walker *walker, tx_operand_kind kind, tx_expr lane) {
-  tx_graph *graph = walker->emitter->graph;
-  int wide = walker->sides[TX_OPERAND_ACROSS].each;
-  return place_along(graph, &walker->sides[kind],
+static tx_expr place_of(const pair_tiler *tiler, tx_operand_kind kind, tx_expr lane) {
+  tx_graph *graph = tiler->emitter->graph;
+  int wide = tiler->sides[TX_OPERAND_ACROSS].each;
+  return place_along(graph, &tiler->sides[kind],
                      kind == TX_OPERAND_DOWN ? tx_quotient(graph, lane, wide)
                                              : tx_remainder(graph, lane, wide));
 }
@@ -54,39 +52,31 @@ static tx_expr clamped(tx_graph *graph, tx_expr position, tx_expr extent) {
   return tx_binary(graph, TX_OP_MIN, position, tx_plus(graph, extent, -1));
 }
 
-static tx_expr position_at(const walker *walker, tx_operand_kind kind, tx_expr place) {
-  tx_graph *graph = walker->emitter->graph;
-  return clamped(graph, tx_add(graph, walker->sides[kind].first, place), walker->sides[kind].extent);
+static tx_expr position_at(const pair_tiler *tiler, tx_operand_kind kind, tx_expr place) {
+  tx_graph *graph = tiler->emitter->graph;
+  return clamped(graph, tx_add(graph, tiler->sides[kind].first, place), tiler->sides[kind].extent);
 }
 
 typedef struct {
   tx_expr from[4], to[4];
 } point;
 
-static point point_at(const walker *walker, tx_expr down, tx_expr across, tx_expr column) {
-  const tx_pairing *pairing = walker->pairing;
+static point point_at(const pair_tiler *tiler, tx_expr down, tx_expr across, tx_expr column) {
+  const tx_pairing *pairing = tiler->pairing;
   return (point){{pairing->batch, pairing->down, pairing->across, pairing->kernel.column},
-                 {walker->batch, down, across, column}};
+                 {tiler->batch, down, across, column}};
 }
 
-static point point_of_lane(const walker *walker, tx_expr lane) {
-  return point_at(walker, position_at(walker, TX_OPERAND_DOWN, place_of(walker, TX_OPERAND_DOWN, lane)),
-                  position_at(walker, TX_OPERAND_ACROSS, place_of(walker, TX_OPERAND_ACROSS, lane)),
-                  walker->pairing->kernel.column);
+static point point_of_lane(const pair_tiler *tiler, tx_expr lane) {
+  return point_at(tiler, position_at(tiler, TX_OPERAND_DOWN, place_of(tiler, TX_OPERAND_DOWN, lane)),
+                  position_at(tiler, TX_OPERAND_ACROSS, place_of(tiler, TX_OPERAND_ACROSS, lane)),
+                  tiler->pairing->kernel.column);
 }
 
-static tx_expr move_to_point(void *state, tx_expr original, tx_expr node) {
-  const point *point = state;
-  for (int k = 0; k < TX_COUNT(point->from); k++)
-    if (original == point->from[k])
-      return point->to[k];
-  return node;
-}
-
-static void use_kernel_at(const walker *walker, point point) {
-  tx_emitter *emitter = walker->emitter;
+static void use_kernel_at(const pair_tiler *tiler, point point) {
+  tx_emitter *emitter = tiler->emitter;
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->schedule->kernel, 1, sizeof *kernel);
-  tx_kernel_rewrite(emitter->graph, kernel, move_to_point, &point);
+  tx_kernel_substitute(emitter->graph, kernel, point.from, point.to, TX_COUNT(point.from));
   emitter->kernel = kernel;
 }
 
@@ -99,12 +89,12 @@ typedef struct {
   tx_expr slice, place;
 } share;
 
-static share share_of(const walker *walker, const tx_pair_operand *operand) {
-  tx_emitter *emitter = walker->emitter;
+static share share_of(const pair_tiler *tiler, const tx_pair_operand *operand) {
+  tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_pairs_params *params = emitter->params;
+  const tx_pairs_params *params = tiler->params;
   if (operand->kind == TX_OPERAND_HELD)
-    return (share){.loop = walker->lane,
+    return (share){.loop = tiler->lane,
                    .valid = tx_below(graph, tx_integer(graph, 0), tx_extent(emitter->kernel->column))};
   int length = tx_slice_elements(operand, params), count = length * params->depth;
   tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, (count + params->threads - 1) / params->threads);
@@ -115,66 +105,67 @@ static share share_of(const walker *walker, const tx_pair_operand *operand) {
                  digits[!operand->along_column]};
 }
 
-static const char *register_of(const walker *walker, const tx_pair_operand *operand, tx_expr loop) {
+static const char *register_of(const pair_tiler *tiler, const tx_pair_operand *operand, tx_expr loop) {
   const char *subscript = tx_loop_of(loop) == TX_LOOP_STEP ? "step" : tx_loop_of(loop) ? "lane" : "0";
-  return tx_format(walker->emitter->context, "%s[%s]",
-                   walker->names[operand - walker->pairing->operands.items], subscript);
+  return tx_format(tiler->emitter->context, "%s[%s]", tiler->names[operand - tiler->pairing->operands.items],
+                   subscript);
 }
 
-static const char *in_tile(const walker *walker, const tx_pair_operand *operand, tx_expr slice,
+static const char *in_tile(const pair_tiler *tiler, const tx_pair_operand *operand, tx_expr slice,
                            tx_expr place) {
-  tx_emitter *emitter = walker->emitter;
+  tx_emitter *emitter = tiler->emitter;
   const char *field = tx_format(emitter->context, "tile[%s].%s", tx_text(emitter, slice),
-                                walker->names[operand - walker->pairing->operands.items]);
+                                tiler->names[operand - tiler->pairing->operands.items]);
   return operand->kind == TX_OPERAND_COMMON
              ? field
              : tx_format(emitter->context, "%s[%s]", field, tx_text(emitter, place));
 }
 
 // Operands that are shared out alike share a loop. Returns the end of the run that starts at `first`.
-static const tx_pair_operand *open_share(const walker *walker, const tx_pair_operand *first, share *shared) {
-  const tx_pair_operand *end = first,
-                        *last = walker->pairing->operands.items + walker->pairing->operands.count;
+static const tx_pair_operand *open_share(const pair_tiler *tiler, const tx_pair_operand *first,
+                                         share *shared) {
+  const tx_pair_operand *end = first, *last = tiler->pairing->operands.items + tiler->pairing->operands.count;
   while (end < last && end->kind == first->kind &&
          (end->kind >= TX_OPERAND_COMMON || end->along_column == first->along_column))
     end++;
-  *shared = share_of(walker, first);
-  tx_open_loop(walker->emitter, shared->loop);
-  tx_open_if(walker->emitter, shared->valid);
+  *shared = share_of(tiler, first);
+  tx_open_loop(tiler->emitter, shared->loop);
+  tx_open_if(tiler->emitter, shared->valid);
   return end;
 }
 
-static point point_of_share(const walker *walker, tx_operand_kind kind, const share *share, tx_expr first) {
-  tx_graph *graph = walker->emitter->graph;
+static point point_of_share(const pair_tiler *tiler, tx_operand_kind kind, const share *share,
+                            tx_expr first) {
+  tx_graph *graph = tiler->emitter->graph;
   if (kind == TX_OPERAND_HELD)
-    return point_of_lane(walker, share->loop);
-  tx_expr position = kind == TX_OPERAND_COMMON ? share->place : position_at(walker, kind, share->place);
+    return point_of_lane(tiler, share->loop);
+  tx_expr position = kind == TX_OPERAND_COMMON ? share->place : position_at(tiler, kind, share->place);
   return point_at(
-      walker, position, position,
-      clamped(graph, tx_add(graph, first, share->slice), tx_extent(walker->pairing->kernel.column)));
+      tiler, position, position,
+      clamped(graph, tx_add(graph, first, share->slice), tx_extent(tiler->pairing->kernel.column)));
 }
 
 typedef enum { HOLD, FETCH, PUBLISH } move;
 
 // HOLD and FETCH compute operands into registers: the held ones, or those of the tile that starts at column
 // `first`. PUBLISH takes the latter on to shared memory.
-static void move_operands(const walker *walker, move move, tx_expr first) {
-  tx_emitter *emitter = walker->emitter;
-  const tx_pair_operand *operand = walker->pairing->operands.items,
-                        *last = operand + walker->pairing->operands.count;
+static void move_operands(const pair_tiler *tiler, move move, tx_expr first) {
+  tx_emitter *emitter = tiler->emitter;
+  const tx_pair_operand *operand = tiler->pairing->operands.items,
+                        *last = operand + tiler->pairing->operands.count;
   while (operand < last) {
     if ((operand->kind == TX_OPERAND_HELD) != (move == HOLD)) {
       operand++;
       continue;
     }
     share share;
-    for (const tx_pair_operand *end = open_share(walker, operand, &share); operand < end; operand++) {
-      const char *own = register_of(walker, operand, share.loop);
+    for (const tx_pair_operand *end = open_share(tiler, operand, &share); operand < end; operand++) {
+      const char *own = register_of(tiler, operand, share.loop);
       if (move == PUBLISH) {
-        TX_LINE(emitter, "%s = %s;", in_tile(walker, operand, share.slice, share.place), own);
+        TX_LINE(emitter, "%s = %s;", in_tile(tiler, operand, share.slice, share.place), own);
         continue;
       }
-      point point = point_of_share(walker, operand->kind, &share, first);
+      point point = point_of_share(tiler, operand->kind, &share, first);
       tx_expr value =
           tx_substitute(emitter->graph, operand->value, point.from, point.to, TX_COUNT(point.from));
       TX_LINE(emitter, "%s = %s;", own, tx_text(emitter, value));
@@ -184,98 +175,91 @@ static void move_operands(const walker *walker, move move, tx_expr first) {
   }
 }
 
-static void declare_operands(walker *walker) {
-  tx_emitter *emitter = walker->emitter;
-  const tx_pairing *pairing = walker->pairing;
-  int padding = tx_slice_bytes(pairing, emitter->params);
-  walker->names = TX_NEW_ARRAY(emitter->context, const char *, pairing->operands.count);
+static void declare_operands(pair_tiler *tiler) {
+  tx_emitter *emitter = tiler->emitter;
+  const tx_pairing *pairing = tiler->pairing;
+  int padding = tx_slice_bytes(pairing, tiler->params);
+  tiler->names = TX_NEW_ARRAY(emitter->context, const char *, pairing->operands.count);
   tx_write_open(&emitter->writer, "struct alignas(16) Slice");
   for (int k = 0; k < pairing->operands.count; k++) {
     const tx_pair_operand *operand = &pairing->operands.items[k];
-    int count = tx_slice_elements(operand, emitter->params);
-    walker->names[k] = tx_users_name(emitter, operand->name, count ? "tiled" : "own");
+    int count = tx_slice_elements(operand, tiler->params);
+    tiler->names[k] = tx_users_name(emitter, operand->name, count ? "tiled" : "own");
     padding -= count * tx_type_bytes(operand->value->type);
     if (count)
       TX_LINE(emitter, count > 1 ? "%s %s[%d];" : "%s %s;", tx_cuda_type(operand->value->type),
-              walker->names[k], count);
+              tiler->names[k], count);
   }
   if (padding > 0)
     TX_LINE(emitter, "char padding[%d];", padding);
   tx_write_close(&emitter->writer, ";");
   TX_LINE(emitter, "Slice *const tile = %s;",
-          tx_shared_array(emitter, "Slice", (size_t)tx_slice_bytes(pairing, emitter->params),
-                          ((const tx_pairs_params *)emitter->params)->depth));
+          tx_shared_array(emitter, "Slice", (size_t)tx_slice_bytes(pairing, tiler->params),
+                          tiler->params->depth));
   for (int k = 0; k < pairing->operands.count; k++) {
     const tx_pair_operand *operand = &pairing->operands.items[k];
-    TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(operand->value->type), walker->names[k],
-            (int)share_of(walker, operand).loop->range.high + 1);
+    TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(operand->value->type), tiler->names[k],
+            (int)share_of(tiler, operand).loop->range.high + 1);
   }
 }
 
 // The CUDA compiler turns these reads into vectors, once it has unrolled the loops.
-static void name_operands(const walker *walker, tx_expr step, tx_expr slice) {
-  tx_emitter *emitter = walker->emitter;
-  TX_EACH (operand, walker->pairing->operands) {
+static void name_operands(const pair_tiler *tiler, tx_expr step, tx_expr slice) {
+  tx_emitter *emitter = tiler->emitter;
+  TX_EACH (operand, tiler->pairing->operands) {
     tx_open(emitter, NULL);
     if (tx_loop_of(step))
       tx_name_as(emitter, step, "step", TX_LOOP_STEP);
-    if (tx_loop_of(walker->lane))
-      tx_name_as(emitter, walker->lane, "lane", TX_LOOP_LANE);
+    if (tx_loop_of(tiler->lane))
+      tx_name_as(emitter, tiler->lane, "lane", TX_LOOP_LANE);
     const char *text =
         operand->kind == TX_OPERAND_HELD
-            ? register_of(walker, operand, walker->lane)
-            : in_tile(walker, operand, slice,
+            ? register_of(tiler, operand, tiler->lane)
+            : in_tile(tiler, operand, slice,
                       operand->kind == TX_OPERAND_COMMON ? NULL
-                                                         : place_of(walker, operand->kind, walker->lane));
+                                                         : place_of(tiler, operand->kind, tiler->lane));
     tx_close(emitter);
     tx_name_as(emitter, operand->variable, text,
                (operand->kind == TX_OPERAND_HELD ? 0 : tx_loop_of(step)) |
-                   (operand->kind == TX_OPERAND_COMMON ? 0 : tx_loop_of(walker->lane)));
+                   (operand->kind == TX_OPERAND_COMMON ? 0 : tx_loop_of(tiler->lane)));
   }
 }
 
-// ---- The walk ----
+// ---- The main loop ----
 
-// The team takes the tile's slices from `from` to `to`, so many at a time.
-static void reduce_slices(const walker *walker, const tx_partial *partial, tx_expr start, tx_expr from,
+// The threads that share a rectangle take the tile's slices from `from` to `to`, so many at a time.
+static void reduce_slices(const pair_tiler *tiler, const tx_partial *partial, tx_expr start, tx_expr from,
                           tx_expr to, int unroll) {
-  tx_emitter *emitter = walker->emitter;
+  tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  tx_expr yes = tx_boolean(graph, true), step = tx_loop_index(emitter, TX_LOOP_STEP, unroll);
-  tx_expr at = tx_open_range(emitter, "at", tx_add(graph, from, tx_times(graph, walker->member, unroll)), to,
-                             (int64_t)((const tx_pairs_params *)emitter->params)->threads_per_row * unroll);
-  tx_expr slice = tx_add(graph, at, step);
-  name_operands(walker, step, slice);
-  tx_reduce_fragments(emitter, partial,
-                      &(tx_fragment){.step = step,
-                                     .lane = walker->lane,
-                                     .row = emitter->kernel->row,
-                                     .column = tx_add(graph, start, slice),
-                                     .row_valid = yes,
-                                     .valid = yes},
-                      1);
+  tx_fragment fragment = tx_new_fragment(emitter, unroll, (int)tiler->lane->range.high + 1);
+  tx_expr at = tx_open_range(emitter, "at", tx_add(graph, from, tx_times(graph, tiler->member, unroll)), to,
+                             (int64_t)tiler->params->threads_per_row * unroll);
+  tx_expr slice = tx_add(graph, at, fragment.step);
+  name_operands(tiler, fragment.step, slice);
+  fragment.column = tx_add(graph, start, slice);
+  tx_reduce_fragments(emitter, partial, &fragment, 1);
   tx_close(emitter);
 }
 
-static void reduce_tile(const walker *walker, const tx_partial *partial, tx_expr start, tx_expr end) {
-  tx_emitter *emitter = walker->emitter;
+static void reduce_tile(const pair_tiler *tiler, const tx_partial *partial, tx_expr start, tx_expr end) {
+  tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  int unroll = ((const tx_pairs_params *)emitter->params)->unroll;
+  int unroll = tiler->params->unroll;
   start = tx_define_index(emitter, "start", start);
-  tx_expr count =
-      tx_define_index(emitter, "count",
-                      tx_binary(graph, TX_OP_MIN, tx_subtract(graph, end, start),
-                                tx_integer(graph, ((const tx_pairs_params *)emitter->params)->depth)));
+  tx_expr count = tx_define_index(
+      emitter, "count",
+      tx_binary(graph, TX_OP_MIN, tx_subtract(graph, end, start), tx_integer(graph, tiler->params->depth)));
   bool is_even = tx_known_divisor(tx_extent(emitter->kernel->column)) % unroll == 0;
   tx_expr whole = is_even ? count : tx_times(graph, tx_quotient(graph, count, unroll), unroll);
-  reduce_slices(walker, partial, start, tx_integer(graph, 0), whole, unroll);
+  reduce_slices(tiler, partial, start, tx_integer(graph, 0), whole, unroll);
   if (!is_even)
-    reduce_slices(walker, partial, start, whole, count, 1);
+    reduce_slices(tiler, partial, start, whole, count, 1);
 }
 
 // Each round fetches a tile and uses the one before it, so there is one more round than there are tiles.
-static void walk_column(const walker *walker, const tx_partial *partial, tx_expr part) {
-  tx_emitter *emitter = walker->emitter;
+static void emit_main_loop(const pair_tiler *tiler, const tx_partial *partial, tx_expr part) {
+  tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
   const tx_pairs_params *params = emitter->params;
   tx_expr begin = tx_integer(graph, 0), end = tx_extent(emitter->kernel->column);
@@ -288,35 +272,32 @@ static void walk_column(const walker *walker, const tx_partial *partial, tx_expr
   }
   tx_expr next = tx_open_range(emitter, "next", begin, tx_plus(graph, end, params->depth), params->depth);
   tx_open_if(emitter, tx_below(graph, next, end));
-  move_operands(walker, FETCH, next);
+  move_operands(tiler, FETCH, next);
   tx_close(emitter);
   tx_open_if(emitter, tx_below(graph, begin, next));
-  reduce_tile(walker, partial, tx_plus(graph, next, -params->depth), end);
+  reduce_tile(tiler, partial, tx_plus(graph, next, -params->depth), end);
   tx_close(emitter);
   TX_LINE(emitter, "__syncthreads();");
-  move_operands(walker, PUBLISH, next);
+  move_operands(tiler, PUBLISH, next);
   TX_LINE(emitter, "__syncthreads();");
   tx_close(emitter);
 }
 
 // A run across is one vector, if the grid's width keeps it whole.
-static void store_results(const walker *walker, const tx_partial *partial) {
-  tx_emitter *emitter = walker->emitter;
+static void store_results(const pair_tiler *tiler, const tx_partial *partial) {
+  tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const side *down = &walker->sides[TX_OPERAND_DOWN], *across = &walker->sides[TX_OPERAND_ACROSS];
+  const side *down = &tiler->sides[TX_OPERAND_DOWN], *across = &tiler->sides[TX_OPERAND_ACROSS];
   int vector = tx_known_divisor(across->extent) % across->run == 0 ? across->run : 1;
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, down->each * across->each / vector),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, vector),
-                          .row = emitter->kernel->row,
-                          .column = tx_integer(graph, 0)};
-  tx_expr own = tx_times(graph, fragment.step, vector), place = place_of(walker, TX_OPERAND_DOWN, own);
+  tx_fragment fragment = tx_new_fragment(emitter, down->each * across->each / vector, vector);
+  tx_expr own = tx_times(graph, fragment.step, vector), place = place_of(tiler, TX_OPERAND_DOWN, own);
   tx_expr vectors = tx_quotient(graph, across->extent, vector);
   tx_expr nth =
-      tx_quotient(graph, tx_add(graph, across->first, place_of(walker, TX_OPERAND_ACROSS, own)), vector);
+      tx_quotient(graph, tx_add(graph, across->first, place_of(tiler, TX_OPERAND_ACROSS, own)), vector);
   fragment.row_valid = fragment.valid = tx_and(
       graph, tx_below(graph, tx_add(graph, down->first, place), down->extent), tx_below(graph, nth, vectors));
-  use_kernel_at(walker,
-                point_at(walker, position_at(walker, TX_OPERAND_DOWN, place),
+  use_kernel_at(tiler,
+                point_at(tiler, position_at(tiler, TX_OPERAND_DOWN, place),
                          tx_add(graph, tx_times(graph, clamped(graph, nth, vectors), vector), fragment.lane),
                          fragment.column));
   const char *holder = !partial->per_lane ? partial->total
@@ -324,7 +305,7 @@ static void store_results(const walker *walker, const tx_partial *partial) {
                                                       tx_loop_of(fragment.step) ? "step" : "0", vector,
                                                       tx_loop_of(fragment.lane) ? "lane" : "0");
   tx_bind_results(emitter, partial, holder, tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
-  tx_open_if(emitter, tx_below(graph, walker->member, tx_integer(graph, 1)));
+  tx_open_if(emitter, tx_below(graph, tiler->member, tx_integer(graph, 1)));
   tx_emit_stores(emitter, &fragment, -1);
   tx_close(emitter);
 }
@@ -344,34 +325,36 @@ static void emit(tx_emitter *emitter) {
   tx_unflatten(graph, group, grid, 3, tiles);
   tx_unflatten(graph, emitter->thread,
                (tx_expr[]){tx_integer(graph, params->threads_per_row),
-                           tx_integer(graph, params->tile_rows / params->tall),
-                           tx_integer(graph, params->tile_columns / params->vector)},
+                           tx_integer(graph, params->tile_rows / params->thread_rows),
+                           tx_integer(graph, params->tile_columns / params->thread_columns)},
                3, threads);
-  walker walker = {.emitter = emitter,
-                   .pairing = pairing,
-                   .batch = tx_define_index(emitter, "batch", tiles[0]),
-                   .member = tx_define_index(emitter, "member", threads[0]),
-                   .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->tall * params->vector)};
-  walker.sides[TX_OPERAND_DOWN] =
-      side_of(emitter, pairing->down, params->tile_rows, params->tall, tiles[1], threads[1], "down");
-  walker.sides[TX_OPERAND_ACROSS] =
-      side_of(emitter, pairing->across, params->tile_columns, params->vector, tiles[2], threads[2], "across");
-  use_kernel_at(&walker, point_of_lane(&walker, walker.lane));
+  pair_tiler tiler = {.emitter = emitter,
+                      .params = params,
+                      .pairing = pairing,
+                      .batch = tx_define_index(emitter, "batch", tiles[0]),
+                      .member = tx_define_index(emitter, "member", threads[0]),
+                      .lane =
+                          tx_loop_index(emitter, TX_LOOP_LANE, params->thread_rows * params->thread_columns)};
+  tiler.sides[TX_OPERAND_DOWN] =
+      side_of(&tiler, pairing->down, params->tile_rows, params->thread_rows, tiles[1], threads[1], "down");
+  tiler.sides[TX_OPERAND_ACROSS] = side_of(&tiler, pairing->across, params->tile_columns,
+                                           params->thread_columns, tiles[2], threads[2], "across");
+  use_kernel_at(&tiler, point_of_lane(&tiler, tiler.lane));
 
-  declare_operands(&walker);
-  move_operands(&walker, HOLD, NULL);
+  declare_operands(&tiler);
+  move_operands(&tiler, HOLD, NULL);
   tx_partial partial = tx_declare_partial(emitter, 0);
-  tx_declare_total(emitter, &partial, params->tall * params->vector);
-  walk_column(&walker, &partial, part);
+  tx_declare_total(emitter, &partial, params->thread_rows * params->thread_columns);
+  emit_main_loop(&tiler, &partial, part);
 
-  const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size,
-                                      params->threads_per_row > 1 ? params->threads : 0);
+  const char *slots =
+      tx_shared_array(emitter, partial.total_type, partial.total_size, tx_pairs_merge_slots(params));
   if (params->threads_per_row > 1)
     TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", params->threads_per_row,
             params->threads / params->threads_per_row, partial.total, slots);
   if (params->split > 1)
-    tx_merge_split(emitter, &partial, params->threads_per_row, group, part, groups->range.high, slots);
-  store_results(&walker, &partial);
+    tx_merge_split(emitter, &partial, params->threads_per_row, group, part, slots);
+  store_results(&tiler, &partial);
 }
 
 const tx_template tx_pairs_template = {

@@ -1,7 +1,7 @@
-// row: a team of neighbouring threads takes a row, in aligned vectors. Where a row starts or ends within a
-// vector, those few elements are a fragment of their own. If the team can take the row in one round, what it
-// has loaded stays in its registers for all passes. Where columns are summed too, a block takes a whole band
-// of rows.
+// row: neighbouring threads share a row, which they take in aligned vectors. If a row is not aligned, a
+// scalar head and tail are peeled off. If the threads can take the row in one round, what they have loaded
+// stays in their registers for all passes. Where columns are summed too, a block takes all the rows of one
+// split of that sum.
 #include "passes/schedule/row.h"
 #include "codegen/partial.h"
 #include "ir/affine.h"
@@ -9,30 +9,29 @@
 
 typedef struct {
   tx_emitter *emitter;
+  const tx_row_params *params;
   tx_expr row, row_valid;
-  tx_expr member, part; // the thread within its team, and the block among those that split the row
+  tx_expr member, part; // which the thread, and its block, are among those that share the row
   tx_expr head;         // the elements before the first whole vector
   tx_expr skip;         // the same, written to cancel in an offset, which then shows that it is aligned
   tx_expr vectors;      // how many are whole
-  int most_loose;       // elements outside them
-} layout;
+  int most_peeled;      // elements outside them
+} row_layout;
 
-static void find_vectors(layout *layout) {
+static void find_vectors(row_layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  int width = ((const tx_row_params *)emitter->params)->vector;
-  tx_expr start =
-      tx_substitute(graph, ((const tx_lowered_row *)kernel->lowered)->start, &kernel->row, &layout->row, 1);
+  const tx_lowered_row *lowered = kernel->lowered;
+  int width = layout->params->vector, last = layout->params->peels_last_vector;
+  tx_expr start = tx_substitute(graph, lowered->start, &kernel->row, &layout->row, 1);
   tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width),
           rest = tx_subtract(graph, tx_extent(kernel->column), head);
   layout->head = layout->skip = tx_define_index(emitter, "head", head);
-  int spare = ((const tx_row_params *)emitter->params)->spare;
+  tx_expr vectors = tx_plus(graph, tx_quotient(graph, rest, width), -last);
   layout->vectors =
-      tx_define_index(emitter, "vectors",
-                      tx_binary(graph, TX_OP_MAX, tx_plus(graph, tx_quotient(graph, rest, width), -spare),
-                                tx_integer(graph, 0)));
-  layout->most_loose = (int)(head->range.high + tx_remainder(graph, rest, width)->range.high) + spare * width;
+      tx_define_index(emitter, "vectors", tx_binary(graph, TX_OP_MAX, vectors, tx_integer(graph, 0)));
+  layout->most_peeled = (int)(head->range.high + tx_remainder(graph, rest, width)->range.high) + last * width;
   if (tx_is_constant(head))
     return;
   tx_expr first = tx_quotient_up(graph, start, width);
@@ -40,111 +39,97 @@ static void find_vectors(layout *layout) {
   layout->skip = tx_subtract(graph, tx_times(graph, first, width), start);
 }
 
-static tx_fragment vector_fragment(const layout *layout, tx_expr first, int pass) {
-  tx_emitter *emitter = layout->emitter;
-  tx_graph *graph = emitter->graph;
-  const tx_row_params *params = emitter->params;
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector),
-                          .row = layout->row,
-                          .row_valid = layout->row_valid};
-  fragment.has_spare = params->spare;
+static tx_fragment vector_fragment(const row_layout *layout, tx_expr first, int pass) {
+  tx_graph *graph = layout->emitter->graph;
+  const tx_row_params *params = layout->params;
+  tx_fragment fragment = tx_new_fragment(layout->emitter, params->unroll, params->vector);
+  fragment.may_overread = params->peels_last_vector;
   fragment.is_crowded = pass > 0;
   tx_expr vector = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
+  fragment.row = layout->row;
   fragment.column =
       tx_add(graph, layout->skip, tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane));
+  fragment.row_valid = layout->row_valid;
   fragment.valid = tx_and(graph, layout->row_valid, tx_below(graph, vector, layout->vectors));
   return fragment;
 }
 
-static tx_fragment loose_fragment(const layout *layout) {
-  tx_emitter *emitter = layout->emitter;
-  tx_graph *graph = emitter->graph;
-  int team = ((const tx_row_params *)emitter->params)->threads_per_row;
-  tx_fragment fragment = {.step =
-                              tx_loop_index(emitter, TX_LOOP_STEP, (layout->most_loose + team - 1) / team),
-                          .lane = tx_integer(graph, 0),
-                          .row = layout->row,
-                          .row_valid = layout->row_valid};
-  tx_expr number = tx_add(graph, layout->member, tx_times(graph, fragment.step, team));
+static tx_fragment peeled_fragment(const row_layout *layout) {
+  tx_graph *graph = layout->emitter->graph;
+  int threads = layout->params->threads_per_row;
+  tx_fragment fragment = tx_new_fragment(layout->emitter, (int)tx_divide_up(layout->most_peeled, threads), 1);
+  tx_expr number = tx_add(graph, layout->member, tx_times(graph, fragment.step, threads));
+  fragment.row = layout->row;
   fragment.column =
       tx_select(graph, tx_below(graph, number, layout->head), number,
-                tx_add(graph, number,
-                       tx_times(graph, layout->vectors, ((const tx_row_params *)emitter->params)->vector)));
+                tx_add(graph, number, tx_times(graph, layout->vectors, layout->params->vector)));
+  fragment.row_valid = layout->row_valid;
   fragment.valid =
       tx_and(graph, tx_and(graph, layout->row_valid, tx_below(graph, layout->part, tx_integer(graph, 1))),
-             tx_below(graph, fragment.column, tx_extent(emitter->kernel->column)));
+             tx_below(graph, fragment.column, tx_extent(layout->emitter->kernel->column)));
   return fragment;
 }
 
-static void reduce_row(const layout *layout, const tx_partial *partial) {
+// Unless the vectors need a loop, the peeled elements are loaded along with them.
+static void reduce_row(const row_layout *layout, const tx_partial *partial) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_row_params *params = emitter->params;
-  int64_t per_block = (int64_t)params->threads_per_row * params->unroll,
-          per_round = per_block * params->split;
+  int64_t per_block = (int64_t)layout->params->threads_per_row * layout->params->unroll;
+  int64_t per_round = per_block * layout->params->split;
   tx_expr first = tx_add(graph, tx_times(graph, layout->part, per_block), layout->member);
-  if (layout->vectors->range.high <= per_round) {
-    tx_fragment fragments[2] = {vector_fragment(layout, first, partial->pass)};
-    if (layout->most_loose > 0)
-      fragments[1] = loose_fragment(layout);
-    tx_reduce_fragments(emitter, partial, fragments, layout->most_loose > 0 ? 2 : 1);
-    return;
+  bool loops = layout->vectors->range.high > per_round;
+  first = loops ? tx_open_range(emitter, "first", first, layout->vectors, per_round) : first;
+  tx_fragment fragments[2] = {vector_fragment(layout, first, partial->pass)};
+  int count = !loops;
+  if (loops) {
+    tx_reduce_fragments(emitter, partial, fragments, 1);
+    tx_close(emitter);
   }
-  tx_fragment fragment = vector_fragment(
-      layout, tx_open_range(emitter, "first", first, layout->vectors, per_round), partial->pass);
-  tx_reduce_fragments(emitter, partial, &fragment, 1);
-  tx_close(emitter);
-  if (layout->most_loose > 0) {
-    fragment = loose_fragment(layout);
-    tx_reduce_fragments(emitter, partial, &fragment, 1);
-  }
+  if (layout->most_peeled > 0)
+    fragments[count++] = peeled_fragment(layout);
+  if (count > 0)
+    tx_reduce_fragments(emitter, partial, fragments, count);
 }
 
-static void merge_total(const layout *layout, const tx_partial *partial, const char *mailbox) {
+static void merge_total(const row_layout *layout, const tx_partial *partial, const char *mailbox) {
   tx_emitter *emitter = layout->emitter;
-  const tx_row_params *params = emitter->params;
+  const tx_row_params *params = layout->params;
   int warps = params->threads / 32;
   if (params->cluster) {
     if (partial->pass == 0)
       TX_LINE(emitter, "cluster_wait(); // for all mailboxes to be open");
     TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, params->split, partial->total,
             tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * params->split), mailbox);
-  } else if (params->threads_per_row > 32) {
-    TX_LINE(emitter, "merge_warps<%d>(%s, %s);", params->threads_per_row / 32, partial->total,
-            tx_shared_array(emitter, partial->type, partial->size, warps));
-  } else if (params->threads_per_row > 1) {
-    TX_LINE(emitter, "merge_lanes<%d>(%s);", params->threads_per_row, partial->total);
+  } else {
+    tx_merge_neighbours(emitter, partial, params->threads_per_row);
+    if (params->split > 1)
+      tx_merge_split(emitter, partial, params->threads_per_row, layout->row, layout->part,
+                     tx_shared_array(emitter, partial->type, partial->size, params->threads));
   }
-  if (params->split > 1 && !params->cluster)
-    tx_merge_split(emitter, partial, params->threads_per_row, layout->row, layout->part,
-                   tx_extent(emitter->kernel->row)->range.high,
-                   tx_shared_array(emitter, partial->type, partial->size, params->threads));
   tx_finish_total(emitter, partial);
 }
 
-static layout deal_rows(tx_emitter *emitter) {
+static void assign_rows(row_layout *layout) {
+  tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_row_params *params = emitter->params;
-  int teams = params->threads / params->threads_per_row;
+  const tx_row_params *params = layout->params;
+  int height = tx_rows_per_block(params);
   tx_expr rows = tx_extent(emitter->kernel->row);
-  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, rows, teams), params->split));
-  tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, params->split), teams),
+  tx_set_blocks(emitter, tx_times(graph, tx_quotient_up(graph, rows, height), params->split));
+  tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, params->split), height),
                        tx_quotient(graph, emitter->thread, params->threads_per_row));
-  layout layout = {.emitter = emitter,
-                   .row = params->staged ? row : tx_define_index(emitter, "row", row),
-                   .member = tx_remainder(graph, emitter->thread, params->threads_per_row),
-                   .part = tx_remainder(graph, emitter->block, params->split)};
-  layout.row_valid = teams == 1 ? tx_boolean(graph, true) : tx_below(graph, layout.row, rows);
-  find_vectors(&layout);
-  return layout;
+  layout->row = params->via_shared ? row : tx_define_index(emitter, "row", row);
+  layout->member = tx_remainder(graph, emitter->thread, params->threads_per_row);
+  layout->part = tx_remainder(graph, emitter->block, params->split);
+  layout->row_valid = height == 1 ? tx_boolean(graph, true) : tx_below(graph, layout->row, rows);
 }
 
-// Opens the loop in which a block's teams take the rows of its band by turns. All go round equally often,
-// since they share barriers.
-static layout open_band(tx_emitter *emitter) {
+// Opens the loop over the rows whose columns a block sums. All threads go round equally often, since they
+// share barriers.
+static void open_column_sums(row_layout *layout) {
+  tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_row_params *params = emitter->params;
+  const tx_row_params *params = layout->params;
   const tx_kernel *kernel = emitter->kernel;
   tx_expr rows = tx_extent(kernel->row), height = tx_integer(graph, kernel->split_rows);
   tx_set_blocks(emitter, tx_quotient_up(graph, rows, kernel->split_rows));
@@ -156,36 +141,31 @@ static layout open_band(tx_emitter *emitter) {
     TX_LINE(emitter, "%s %s[%d][%d] = {};", tx_cuda_type(store->value->type), name, params->unroll,
             params->vector);
   }
-  int teams = params->threads / params->threads_per_row;
+  int at_once = tx_rows_per_block(params);
   tx_expr turn =
-              tx_open_range(emitter, "turn", tx_integer(graph, 0), tx_quotient_up(graph, height, teams), 1),
-          within = tx_add(graph, tx_times(graph, turn, teams),
+      tx_open_range(emitter, "turn", tx_integer(graph, 0), tx_quotient_up(graph, height, at_once), 1);
+  tx_expr within = tx_add(graph, tx_times(graph, turn, at_once),
                           tx_quotient(graph, emitter->thread, params->threads_per_row));
-  layout layout = {.emitter = emitter,
-                   .row = tx_define_index(emitter, "row",
-                                          tx_add(graph, tx_multiply(graph, emitter->block, height), within)),
-                   .member = tx_remainder(graph, emitter->thread, params->threads_per_row),
-                   .part = tx_integer(graph, 0)};
-  layout.row_valid = tx_and(graph, tx_below(graph, within, height), tx_below(graph, layout.row, rows));
-  find_vectors(&layout);
-  return layout;
+  layout->row =
+      tx_define_index(emitter, "row", tx_add(graph, tx_multiply(graph, emitter->block, height), within));
+  layout->member = tx_remainder(graph, emitter->thread, params->threads_per_row);
+  layout->part = tx_integer(graph, 0);
+  layout->row_valid = tx_and(graph, tx_below(graph, within, height), tx_below(graph, layout->row, rows));
 }
 
-static void close_band(tx_emitter *emitter, int merges) {
-  const tx_row_params *params = emitter->params;
+static void close_column_sums(tx_emitter *emitter, const tx_row_params *params, int merges) {
   if (merges == 1 && params->threads_per_row > 32)
     TX_LINE(emitter, "__syncthreads(); // the next row's merge uses the same slots");
   tx_close(emitter);
-  int teams = params->threads / params->threads_per_row;
   int64_t columns = tx_extent(emitter->kernel->column)->value.integer;
   size_t widest = 0;
   TX_EACH (store, emitter->kernel->stores)
     widest = TX_MAX(widest, store->is_summed ? (size_t)tx_type_bytes(store->value->type) : 0);
-  const char *slots = tx_shared_array(emitter, "char", widest, teams > 1 ? teams * columns : 0);
+  const char *slots = tx_shared_array(emitter, "char", widest, tx_column_sum_slots(params, columns));
   TX_EACH (store, emitter->kernel->stores)
     if (store->is_summed)
-      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", params->threads_per_row, teams, (int)columns,
-              tx_pointer_to(emitter, store->stage, true),
+      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", params->threads_per_row,
+              tx_rows_per_block(params), (int)columns, tx_pointer_to(emitter, store->stage, true),
               (const char *)tx_map_get(&emitter->column_sums, store->stage), slots);
 }
 
@@ -204,95 +184,87 @@ static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partia
   return mailboxes;
 }
 
-typedef struct {
-  tx_stage *tensor, *stand_in;
-  bool is_output;
-} tx_slab;
+// ---- A block's rows by way of shared memory, moved there and back in whole vectors ----
 
 typedef struct {
-  TX_VECTOR(tx_slab) list;
-  tx_expr first, available; // the offset of the block's first element, and how many there are from there on
-  int64_t count;
-} tx_slabs;
+  tx_stage *tensor, *shared;
+  bool is_output;
+} shared_rows;
 
 typedef struct {
   tx_emitter *emitter;
-  tx_slabs slabs;
-  tx_expr offset; // of the kernel's element in a slab
-} stager;
+  int64_t count;            // the elements of each tensor that a block has
+  tx_expr offset;           // of the kernel's element among them
+  tx_expr first, available; // the offset of the block's first element, and how many there are from there on
+  TX_VECTOR(shared_rows) list;
+} row_copier;
 
-static tx_stage *add_slab(stager *stager, tx_stage *tensor, bool is_output) {
-  tx_emitter *emitter = stager->emitter;
-  tx_stage *stand_in = tx_shared_stage(emitter, tensor, tensor->type, stager->slabs.count);
-  TX_PUSH(emitter->context, stager->slabs.list, (tx_slab){tensor, stand_in, is_output});
-  return stand_in;
+static tx_stage *share_rows(row_copier *copier, tx_stage *tensor, bool is_output) {
+  tx_stage *shared = tx_shared_stage(copier->emitter, tensor, tensor->type, copier->count);
+  TX_PUSH(copier->emitter->context, copier->list, (shared_rows){tensor, shared, is_output});
+  return shared;
 }
 
-static tx_expr stage_load(void *state, tx_expr original, tx_expr node) {
-  stager *stager = state;
-  tx_graph *graph = stager->emitter->graph;
+static tx_expr load_from_shared(void *state, tx_expr original, tx_expr node) {
+  row_copier *copier = state;
+  tx_graph *graph = copier->emitter->graph;
   if (original->op != TX_OP_LOAD ||
-      !tx_is_dense(graph, stager->emitter->kernel, original->operands[0], original->operands[1]))
+      !tx_is_dense(graph, copier->emitter->kernel, original->operands[0], original->operands[1]))
     return node;
-  return tx_load(graph, add_slab(stager, node->stage, false), stager->offset, node->operands[1], 1,
+  return tx_load(graph, share_rows(copier, node->stage, false), copier->offset, node->operands[1], 1,
                  node->operands[3]);
 }
 
-static void copy_slabs(tx_emitter *emitter, const tx_slabs *slabs, bool outputs) {
-  TX_EACH (slab, slabs->list) {
-    if (slab->is_output != outputs)
+static void copy_rows(const row_copier *copier, bool outputs) {
+  tx_emitter *emitter = copier->emitter;
+  TX_EACH (rows, copier->list) {
+    if (rows->is_output != outputs)
       continue;
-    const char *first = tx_text(emitter, slabs->first), *available = tx_text(emitter, slabs->available);
+    const char *first = tx_text(emitter, copier->first), *available = tx_text(emitter, copier->available);
     const char *ends[] = {
-        tx_pointer_to(emitter, slab->stand_in, !outputs),
-        tx_format(emitter->context, "&%s[%s]", tx_pointer_to(emitter, slab->tensor, outputs), first)};
-    TX_LINE(emitter, "copy_slab<%d, %" PRId64 ">(%s, %s, %s);", emitter->schedule->threads, slabs->count,
+        tx_pointer_to(emitter, rows->shared, !outputs),
+        tx_format(emitter->context, "&%s[%s]", tx_pointer_to(emitter, rows->tensor, outputs), first)};
+    TX_LINE(emitter, "copy_slab<%d, %" PRId64 ">(%s, %s, %s);", emitter->code->threads, copier->count,
             ends[outputs], ends[!outputs], available);
   }
 }
 
-static tx_slabs tx_load_slabs(tx_emitter *emitter) {
+// Copies in what the kernel reads densely, and turns the emitter's kernel into one that uses the copies.
+static row_copier copy_rows_in(tx_emitter *emitter, int rows) {
   tx_graph *graph = emitter->graph;
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
-  int64_t columns = tx_extent(kernel->column)->value.integer,
-          rows = emitter->schedule->threads / ((const tx_row_params *)emitter->params)->threads_per_row;
-  stager stager = {
-      emitter,
-      {.count = rows * columns},
-      tx_add(graph, tx_times(graph, tx_remainder(graph, kernel->row, rows), columns), kernel->column)};
-  stager.slabs.first = tx_times(graph, emitter->block, stager.slabs.count);
-  stager.slabs.available =
-      tx_subtract(graph, tx_times(graph, tx_extent(kernel->row), columns), stager.slabs.first);
-  stager.slabs.available =
-      tx_binary(graph, TX_OP_MIN, stager.slabs.available, tx_integer(graph, stager.slabs.count));
+  int64_t columns = tx_extent(kernel->column)->value.integer;
+  row_copier copier = {emitter, .count = rows * columns};
+  copier.offset =
+      tx_add(graph, tx_times(graph, tx_remainder(graph, kernel->row, rows), columns), kernel->column);
+  copier.first = tx_times(graph, emitter->block, copier.count);
+  tx_expr rest = tx_subtract(graph, tx_times(graph, tx_extent(kernel->row), columns), copier.first);
+  copier.available = tx_binary(graph, TX_OP_MIN, rest, tx_integer(graph, copier.count));
 
-  tx_kernel_rewrite(graph, kernel, stage_load, &stager);
+  tx_kernel_rewrite(graph, kernel, load_from_shared, &copier);
   TX_EACH (store, kernel->stores)
     if (tx_is_dense(graph, kernel, store->offset, store->wanted)) {
-      store->stage = add_slab(&stager, store->stage, true);
-      store->offset = stager.offset;
+      store->stage = share_rows(&copier, store->stage, true);
+      store->offset = copier.offset;
     }
   emitter->kernel = kernel;
-  copy_slabs(emitter, &stager.slabs, false);
+  copy_rows(&copier, false);
   TX_LINE(emitter, "__syncthreads();");
-  return stager.slabs;
-}
-
-static void tx_store_slabs(tx_emitter *emitter, const tx_slabs *slabs) {
-  TX_LINE(emitter, "__syncthreads();");
-  copy_slabs(emitter, slabs, true);
+  return copier;
 }
 
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_row_params *params = emitter->params;
-  layout layout = emitter->kernel->split_rows ? open_band(emitter) : deal_rows(emitter);
+  row_layout layout = {emitter, .params = params};
+  (emitter->kernel->split_rows ? open_column_sums : assign_rows)(&layout);
+  find_vectors(&layout);
   int passes = tx_pass_under(emitter->kernel->passes, emitter->schedule), merges = 0;
   tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, passes);
   for (int pass = 0; pass < passes; pass++)
     partials[pass] = tx_declare_partial(emitter, pass);
   const char **mailboxes = open_mailboxes(emitter, partials, passes);
-  tx_slabs slabs = params->staged ? tx_load_slabs(emitter) : (tx_slabs){0};
+  row_copier copier = params->via_shared ? copy_rows_in(emitter, tx_rows_per_block(params)) : (row_copier){0};
   for (int pass = 0; pass < passes; pass++) {
     TX_LINE(emitter, "%s", "");
     tx_declare_total(emitter, &partials[pass], 1);
@@ -302,13 +274,14 @@ static void emit(tx_emitter *emitter) {
     merges += partials[pass].type != NULL;
   }
   tx_expr one = tx_integer(graph, 1), leads = tx_below(graph, layout.member, one);
-  tx_fragment row = {.lane = tx_integer(graph, 0), .row = layout.row, .row_valid = layout.row_valid};
-  tx_emit_row_stores(emitter, &row,
-                     params->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads);
-  if (params->staged)
-    tx_store_slabs(emitter, &slabs);
+  leads = params->cluster ? tx_and(graph, leads, tx_below(graph, layout.part, one)) : leads;
+  tx_emit_row_stores(emitter, layout.row, NULL, tx_and(graph, layout.row_valid, leads));
+  if (params->via_shared) {
+    TX_LINE(emitter, "__syncthreads();");
+    copy_rows(&copier, true);
+  }
   if (emitter->kernel->split_rows)
-    close_band(emitter, merges);
+    close_column_sums(emitter, params, merges);
 }
 
 const tx_template tx_row_template = {

@@ -1,5 +1,5 @@
 // scan: a tile of a row is read once and held. Each vector is totalled, the totals are scanned across the
-// team, and each vector is then run through again from what precedes it.
+// threads that share the row, and each vector is then run through again from what precedes it.
 #include "passes/schedule/scan.h"
 #include "codegen/partial.h"
 
@@ -12,16 +12,15 @@ static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first
   tx_expr own =
       tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * params->unroll),
              tx_remainder(graph, member, lanes));
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, params->unroll),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, params->vector),
-                          .row = row,
-                          .row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row))};
+  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
+  fragment.row = row;
+  fragment.row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row));
   tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)),
                           tx_times(graph, fragment.step, lanes));
-  fragment.column = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
+  tx_expr column = tx_times(graph, vector, params->vector);
+  fragment.column = tx_add(graph, column, fragment.lane);
   fragment.valid =
-      tx_and(graph, fragment.row_valid,
-             tx_below(graph, tx_times(graph, vector, params->vector), tx_extent(emitter->kernel->column)));
+      tx_and(graph, fragment.row_valid, tx_below(graph, column, tx_extent(emitter->kernel->column)));
   return fragment;
 }
 
@@ -38,63 +37,54 @@ static void look_back(tx_emitter *emitter, const tx_partial *partial) {
           tx_shared_array(emitter, partial->type, partial->size, params->threads / 32));
 }
 
-static void scan_tile(tx_emitter *emitter, const tx_partial *partial, const tx_fragment *fragment) {
+static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr row, tx_expr first) {
   const tx_scan_params *params = emitter->params;
-  tx_kernel placed = tx_kernel_on(emitter, fragment);
-  tx_elements totalling = {.fragment = fragment, .values = tx_terms_of(emitter, partial, &placed)},
-              storing = totalling;
-  tx_add_stores(emitter, &storing, &placed, 0);
-  tx_fetch_loads(emitter, fragment, tx_element_roots(emitter, &storing));
+  tx_fragment fragment = tile_fragment(emitter, row, first);
+  tx_loaded_fragment loaded = tx_load_fragment(emitter, partial, &fragment);
+  tx_elements totalling = {.fragment = &fragment, .values = loaded.elements.values};
 
   const char *running = params->unroll > 1 ? "running[step]" : "running[0]";
   TX_LINE(emitter, "%s running[%d];", partial->type, params->unroll);
   tx_begin_elements(emitter, &totalling);
-  tx_accumulate(emitter, partial, &placed, fragment, running);
+  tx_accumulate(emitter, partial, &loaded, running);
   tx_end_elements(emitter, &totalling);
   TX_LINE(emitter, "const %s whole = scan_team<%d>(running, %s);", partial->type, params->threads_per_row,
           tx_shared_array(emitter, partial->type, partial->size, params->threads / 32));
   if (params->split > 1)
     look_back(emitter, partial);
   TX_LINE(emitter, "UNROLL for (%s &sum : running) sum.merge(before);", partial->type);
-  tx_scan_elements(emitter, partial, &placed, &storing, running);
+  tx_scan_fragment(emitter, partial, &loaded, running);
 }
 
 // A block may wait only for tiles that have been started, so tiles are taken by ticket.
-static void emit_split(tx_emitter *emitter, const tx_partial *partial) {
-  tx_graph *graph = emitter->graph;
-  const tx_scan_params *params = emitter->params;
-  tx_expr ticket = tx_fresh_index(graph, tx_extent(emitter->block));
+static tx_expr take_ticket(tx_emitter *emitter) {
+  tx_expr ticket = tx_fresh_index(emitter->graph, tx_extent(emitter->block));
   TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
           tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
           tx_shared_array(emitter, "int", sizeof(int), 1));
   tx_name_as(emitter, ticket, "ticket", 0);
-  tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, params->split));
-  tx_fragment fragment = tile_fragment(emitter, row,
-                                       tx_times(graph, tx_remainder(graph, ticket, params->split),
-                                                (int64_t)params->threads_per_row * params->unroll));
-  scan_tile(emitter, partial, &fragment);
+  return ticket;
 }
 
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_scan_params *params = emitter->params;
-  int teams = params->threads / params->threads_per_row;
-  tx_set_blocks(
-      emitter, tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), teams), params->split));
+  int rows = params->threads / params->threads_per_row, tile = params->threads_per_row * params->unroll;
+  tx_set_blocks(emitter,
+                tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows), params->split));
   tx_partial partial = tx_declare_partial(emitter, 0);
   if (params->split > 1) {
-    emit_split(emitter, &partial);
+    tx_expr ticket = take_ticket(emitter);
+    tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, params->split));
+    scan_tile(emitter, &partial, row, tx_times(graph, tx_remainder(graph, ticket, params->split), tile));
     return;
   }
   tx_expr row = tx_define_index(emitter, "row",
-                                tx_add(graph, tx_times(graph, emitter->block, teams),
+                                tx_add(graph, tx_times(graph, emitter->block, rows),
                                        tx_quotient(graph, emitter->thread, params->threads_per_row)));
   TX_LINE(emitter, "%s before;", partial.type);
   tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->column), params->vector);
-  tx_fragment fragment = tile_fragment(emitter, row,
-                                       tx_open_range(emitter, "first", tx_integer(graph, 0), vectors,
-                                                     (int64_t)params->threads_per_row * params->unroll));
-  scan_tile(emitter, &partial, &fragment);
+  scan_tile(emitter, &partial, row, tx_open_range(emitter, "first", tx_integer(graph, 0), vectors, tile));
   TX_LINE(emitter, "before.merge(whole);");
   tx_close(emitter);
 }

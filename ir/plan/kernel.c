@@ -75,6 +75,36 @@ void tx_kernel_substitute(tx_graph *graph, tx_kernel *kernel, const tx_expr *fro
   tx_kernel_rewrite(graph, kernel, tx_substitute_node, &(tx_substitution){from, to, count});
 }
 
+void tx_kernel_unroll(tx_graph *graph, tx_kernel *kernel, tx_expr index, tx_exprs values) {
+  const tx_kernel whole = *kernel;
+  int count = whole.reductions.count;
+  tx_expr *from = TX_NEW_ARRAY(graph->context, tx_expr, count + 1),
+          *to = TX_NEW_ARRAY(graph->context, tx_expr, count + 1);
+  kernel->reductions.count = kernel->stores.count = 0;
+  TX_UNSHARE(graph->context, kernel->reductions);
+  TX_UNSHARE(graph->context, kernel->stores);
+  from[count] = index;
+  TX_EACH (value, values) {
+    to[count] = *value;
+    for (int k = 0; k < count; k++) {
+      from[k] = whole.reductions.items[k].result;
+      to[k] = tx_variable(graph, from[k]->type);
+    }
+    tx_kernel one = whole;
+    tx_kernel_substitute(graph, &one, from, to, count + 1);
+    for (int k = 0, earlier = kernel->reductions.count; k < count; k++) {
+      tx_reduction reduction = one.reductions.items[k];
+      reduction.result = to[k];
+      reduction.statistic += reduction.statistic < 0 ? 0 : earlier;
+      reduction.center = tx_substitute(graph, reduction.center, from, to, count + 1);
+      TX_PUSH(graph->context, kernel->reductions, reduction);
+    }
+    TX_EACH (store, one.stores)
+      TX_PUSH(graph->context, kernel->stores, *store);
+    kernel->names = one.names;
+  }
+}
+
 bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted) {
   return tx_equals(wanted, 1) &&
          offset == tx_add(graph, tx_multiply(graph, kernel->row, tx_extent(kernel->column)), kernel->column);

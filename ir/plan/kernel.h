@@ -30,6 +30,9 @@ typedef struct {
 
 typedef TX_VECTOR(tx_schedule) tx_schedules;
 
+// The most elements that a thread takes as one vector.
+enum { TX_MOST_LANES = 32 };
+
 // How many of a kernel's first schedules a quick search tries.
 enum { TX_QUICK_SCHEDULES = 8 };
 
@@ -119,5 +122,7 @@ tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);
 void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *state);
 void tx_kernel_substitute(tx_graph *graph, tx_kernel *kernel, const tx_expr *from, const tx_expr *to,
                           int count);
+// Repeats the reductions and stores for each of an index's values, so that what they share is one expression.
+void tx_kernel_unroll(tx_graph *graph, tx_kernel *kernel, tx_expr index, tx_exprs values);
 // Whether an access at this offset runs through whole rows, one after another.
 bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_expr wanted);

@@ -13,6 +13,14 @@ typedef enum {
   TX_CAN_WGMMA = 1 << 5,
 } tx_capability;
 
+// The same on every target.
+enum {
+  TX_VECTOR_BYTES = 16,
+  TX_REGISTERS_PER_SM = 1 << 16,
+  TX_PLAIN_SHARED_BYTES = 48 << 10, // what a block may have without asking for more
+  TX_PORTABLE_CLUSTER = 8,          // blocks
+};
+
 typedef struct {
   int arch; // 90 for sm_90
   int multiprocessors;

@@ -5,7 +5,7 @@
 #include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
-enum { VECTOR_BYTES = 16, SECTOR_BYTES = 32, MAJOR_SHARE = 8, USES_ROW = 1, USES_COLUMN = 2 };
+enum { SECTOR_BYTES = 32, MAJOR_SHARE = 8, USES_ROW = 1, USES_COLUMN = 2 };
 
 typedef struct {
   tx_graph *graph;
@@ -127,16 +127,16 @@ static bool runs_in_vectors(tx_graph *graph, tx_expr offset, tx_expr index, int 
 // Beside wider elements, the narrow ones take half vectors: a thread's two halves of a wide one would each
 // touch every sector.
 int tx_natural_vector(const tx_access_analysis *analysis, tx_expr index) {
-  int widest = 0, narrowest = VECTOR_BYTES;
+  int widest = 0, narrowest = TX_VECTOR_BYTES;
   TX_EACH (access, analysis->accesses) {
     int bytes = tx_type_bytes(access->stage->type);
     if (tx_is_major(analysis, access) &&
-        runs_in_vectors(analysis->graph, access->offset, index, VECTOR_BYTES / bytes)) {
+        runs_in_vectors(analysis->graph, access->offset, index, TX_VECTOR_BYTES / bytes)) {
       widest = TX_MAX(widest, bytes);
       narrowest = TX_MIN(narrowest, bytes);
     }
   }
-  return widest == 0 || analysis->variant->unaligned ? 1 : VECTOR_BYTES / TX_MIN(widest, 4 * narrowest);
+  return widest == 0 || analysis->variant->unaligned ? 1 : TX_VECTOR_BYTES / TX_MIN(widest, 4 * narrowest);
 }
 
 double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double threads, int passes) {

@@ -1,21 +1,22 @@
 #include "passes/schedule/column.h"
 #include "ir/affine.h"
 
-enum { SHORTEST = 32, LARGEST_TEAM = 64, MOST_SHARED_BYTES = 40 << 10 };
+enum { SHORTEST = 32, MOST_THREADS_PER_ROW = 64 };
 
 static bool has_vectors(const tx_access_analysis *analysis) {
   return tx_natural_vector(analysis, analysis->kernel->row) > 1 &&
          tx_known_divisor(tx_extent(analysis->kernel->row)) % 2 == 0;
 }
 
-// With neither vectors nor a team, this would only be the generic template.
+// With neither vectors nor several threads per row, this would only be the generic template.
 double tx_estimate_column(const tx_access_analysis *analysis) {
   if (!analysis->reduces || (analysis->columns < SHORTEST && !has_vectors(analysis)))
     return INFINITY;
   int passes = analysis->kernel->passes.online;
-  double team = (double)analysis->columns / 4;
+  double per_row = (double)analysis->columns / 4;
   return tx_estimate(analysis, analysis->kernel->row,
-                     (double)analysis->rows * (passes > 1 ? TX_MIN(team, LARGEST_TEAM) : team), passes);
+                     (double)analysis->rows * (passes > 1 ? TX_MIN(per_row, MOST_THREADS_PER_ROW) : per_row),
+                     passes);
 }
 
 // At most: a position, or a count, may go with a value.
@@ -33,10 +34,9 @@ static int partial_bytes(const tx_kernel *kernel) {
 static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
                         tx_column_params params, double cost) {
   int64_t width = params.threads / params.threads_per_row * params.vector,
-          tiles = tx_divide_up(analysis->rows, width);
-  int64_t rounds = tx_divide_up(analysis->columns, (int64_t)params.threads_per_row * params.unroll);
-  cost += 3 * log2((double)(tiles * width) / (double)analysis->rows) +
-          3 * log2((double)(rounds * params.threads_per_row * params.unroll) / (double)analysis->columns);
+          round = params.threads_per_row * params.unroll;
+  int64_t tiles = tx_divide_up(analysis->rows, width), rounds = tx_divide_up(analysis->columns, round);
+  cost += 3 * log2(tx_padding(analysis->rows, width)) + 3 * log2(tx_padding(analysis->columns, round));
   for (int halves = 0; halves <= (analysis->kernel->passes.online > 1 ? 0 : 2); halves++) {
     int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / params.threads / tiles;
     params.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
@@ -56,17 +56,15 @@ void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidate
     for (int threads = 32; threads <= 512; threads *= 2)
       for (int across = 1; across <= TX_MIN(threads, 256); across *= 2)
         for (int unroll = TX_MAX(ideal_unroll / 4, 1); unroll <= ideal_unroll; unroll *= 2) {
-          int team = threads / across;
-          bool fits = threads * vector * partial_bytes(analysis->kernel) <= MOST_SHARED_BYTES;
+
+          bool fits = threads * vector * partial_bytes(analysis->kernel) <= TX_MOST_BUFFER_BYTES;
           if (!fits || tx_known_divisor(tx_extent(analysis->kernel->row)) % vector != 0)
             continue;
           double cost = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) +
                         0.5 * tx_distance(unroll, ideal_unroll) +
                         (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
-          list_splits(analysis, candidates,
-                      (tx_column_params){
-                          .threads = threads, .vector = vector, .unroll = unroll, .threads_per_row = team},
-                      cost);
+          tx_column_params params = {threads, vector, unroll, .threads_per_row = threads / across};
+          list_splits(analysis, candidates, params, cost);
         }
 }
 

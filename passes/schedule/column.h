@@ -1,5 +1,5 @@
-// The kernel's rows lie side by side in memory, so neighbouring threads take neighbouring rows, and a team's
-// members are a block's width apart.
+// The kernel's rows lie side by side in memory, so neighbouring threads take neighbouring rows, and those
+// that share a row are a block's width apart.
 #pragma once
 
 #include "passes/schedule/schedule.h"

@@ -100,9 +100,12 @@ bool tx_find_few_rows(const tx_access_analysis *analysis, tx_few_rows *found) {
   if (!last || found->outputs->range.low < TX_FEWEST_OUTPUTS ||
       found->inputs * kernel->reductions.count > MOST_SUMS || !shares_a_load(analysis, found, last))
     return false;
+  TX_EACH (access, analysis->accesses)
+    found->matrices += access->uses_row && access->uses_column && 2 * access->bytes > analysis->largest;
+  found->matrices = TX_MIN(found->matrices, kernel->reductions.count);
   found->bits = bits_along(analysis, found, kernel->column);
-  found->across = found->bits == 0;
-  if (found->across)
+  found->column_major = found->bits == 0;
+  if (found->column_major)
     found->bits = bits_along(analysis, found, last);
   return found->bits > 0;
 }
@@ -128,32 +131,13 @@ static tx_expr row_of_input(tx_graph *graph, const tx_few_rows *found, tx_expr o
   return flatten_digits(graph, found, values);
 }
 
-static tx_expr replace_node(void *replacements, tx_expr original, tx_expr node) {
-  tx_expr replacement = tx_map_get(replacements, original);
-  return replacement ? replacement : node;
-}
-
 void tx_fold_inputs(tx_graph *graph, tx_kernel *kernel, const tx_few_rows *found) {
   if (found->inputs == 1)
     return;
-  tx_kernel whole = *kernel;
-  kernel->row = tx_index(graph, (int)whole.row->number, found->outputs);
-  kernel->reductions.count = kernel->stores.count = 0;
-  TX_UNSHARE(graph->context, kernel->reductions);
-  TX_UNSHARE(graph->context, kernel->stores);
-  for (int input = 0; input < found->inputs; input++) {
-    tx_map replacements = {0};
-    tx_map_put(graph->context, &replacements, whole.row, row_of_input(graph, found, kernel->row, input));
-    TX_EACH (sum, whole.reductions)
-      tx_map_put(graph->context, &replacements, sum->result, tx_variable(graph, sum->result->type));
-    tx_kernel copy = whole;
-    tx_kernel_rewrite(graph, &copy, replace_node, &replacements);
-    TX_EACH (sum, copy.reductions) {
-      sum->result = tx_map_get(&replacements, sum->result);
-      TX_PUSH(graph->context, kernel->reductions, *sum);
-    }
-    TX_EACH (store, copy.stores)
-      TX_PUSH(graph->context, kernel->stores, *store);
-    kernel->names = copy.names;
-  }
+  tx_expr whole = kernel->row;
+  kernel->row = tx_index(graph, (int)whole->number, found->outputs);
+  tx_exprs rows = {0};
+  for (int input = 0; input < found->inputs; input++)
+    TX_PUSH(graph->context, rows, row_of_input(graph, found, kernel->row, input));
+  tx_kernel_unroll(graph, kernel, whole, rows);
 }

@@ -5,18 +5,29 @@
 
 #include "passes/schedule/few_rows.h"
 
+// A sum over a run of a tile's columns, with the factors that stay the same along the run taken out.
 typedef struct {
-  tx_few_rows product;
-  int matrices;
-} tx_lowered_gemv;
+  tx_expr term;       // what is left
+  tx_expr scaled_sum; // the reduction's result, which stands for the run's sum, times those factors
+} tx_scaled_term;
 
 typedef struct {
   int threads;         // in a block
   int vector, unroll;  // the sides of a thread's tile
   int threads_per_row; // within a block
   int split, blocks_per_sm;
-  bool fenced; // no load of a tile may be put off until the arithmetic has begun
+  bool loads_first;                   // no load of a tile may be put off until the arithmetic has begun
+  const tx_scaled_term *scaled_terms; // for each reduction; NULL if runs need no sums of their own
 } tx_gemv_params;
+
+// The lowered data is a tx_few_rows.
+static inline int tx_gemv_tile_rows(const tx_few_rows *product, const tx_gemv_params *params) {
+  return product->column_major ? params->vector : params->unroll;
+}
+// Over a column-major matrix, a block's threads exchange a word for each lane in shared memory.
+static inline size_t tx_gemv_exchange_bytes(const tx_gemv_params *params) {
+  return sizeof(uint32_t) * (size_t)params->threads * (size_t)params->vector;
+}
 
 double tx_estimate_gemv(const tx_access_analysis *analysis);
 void tx_lower_gemv(const tx_access_analysis *analysis, tx_kernel *kernel);

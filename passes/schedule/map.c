@@ -8,7 +8,7 @@ enum {
   SHARING_LOADS = 8,        // this many are likely a window, whose lanes read the same elements
   SMALLEST_TILED = 1 << 14,
   MOST_TRANSPOSED_BYTES = 32, // for one element
-  MOST_SHARED_BYTES = 48 << 10
+
 };
 
 double tx_estimate_map(const tx_access_analysis *analysis) {
@@ -56,45 +56,32 @@ static int find_tile_axis(const tx_access_analysis *analysis, const tx_stage *st
   return found;
 }
 
-typedef struct {
-  tx_expr column, flat;
-} reshaping;
-
-static tx_expr reshape_node(void *state, tx_expr original, tx_expr node) {
-  const reshaping *reshaping = state;
-  return original == reshaping->column ? reshaping->flat : node;
-}
-
 // The last dimension becomes the column, and all others the row, with `axis` running fastest.
 static void give_rows(tx_graph *graph, tx_kernel *kernel, const tx_stage *stage, int axis) {
   int last = stage->rank - 1;
-  tx_expr extents[TX_MAX_RANK], digits[TX_MAX_RANK], point[TX_MAX_RANK];
+  tx_expr extents[TX_MAX_RANK] = {0}, digits[TX_MAX_RANK], point[TX_MAX_RANK];
   for (int k = 0; k < last; k++)
     extents[k == axis ? last - 1 : k - (k > axis)] = stage->shape[k];
-  reshaping reshaping = {.column = kernel->column};
+  tx_expr whole = kernel->column;
   kernel->row = tx_fresh_index(graph, tx_product(graph, extents, last));
   kernel->column = point[last] = tx_fresh_index(graph, stage->shape[last]);
   tx_unflatten(graph, kernel->row, extents, last, digits);
   for (int k = 0; k < last; k++)
     point[k] = digits[k == axis ? last - 1 : k - (k > axis)];
-  reshaping.flat = tx_flatten(graph, point, stage->shape, stage->rank);
-  tx_kernel_rewrite(graph, kernel, reshape_node, &reshaping);
-}
-
-static int bytes_of(tx_exprs values) {
-  int bytes = 0;
-  TX_EACH (value, values)
-    bytes += tx_type_bytes((*value)->type);
-  return bytes;
+  tx_expr flat = tx_flatten(graph, point, stage->shape, stage->rank);
+  tx_kernel_substitute(graph, kernel, &whole, &flat, 1);
 }
 
 static tx_exprs find_transposed(const tx_access_analysis *flat) {
   tx_access_analysis analysis = tx_analyze_accesses(flat->graph, flat->variant, flat->kernel);
   tx_exprs loads = {0};
+  int bytes = 0;
   TX_EACH (access, analysis.accesses)
     if (access->load && access->row_stride == 1 && access->column_stride > 2 &&
-        !(access->offset->contents & TX_HAS_DATA) && bytes_of(loads) < MOST_TRANSPOSED_BYTES)
+        !(access->offset->contents & TX_HAS_DATA) && bytes < MOST_TRANSPOSED_BYTES) {
       TX_PUSH(analysis.graph->context, loads, access->load);
+      bytes += tx_type_bytes(access->load->type);
+    }
   return loads;
 }
 
@@ -135,36 +122,37 @@ static void list_flat(const tx_access_analysis *analysis, tx_candidates *candida
 }
 
 // A transposing tile is best square, with 256 bytes a side; for a stencil, a few rows are enough to share.
-static void list_tiles(const tx_access_analysis *analysis, tx_candidates *candidates,
-                       const tx_lowered_map *map) {
-  int64_t rows = tx_extent(analysis->kernel->row)->range.high,
-          columns = tx_extent(analysis->kernel->column)->range.high;
-  int shared = bytes_of(map->transposed), vector = map->vector;
-  while (tx_known_divisor(tx_extent(analysis->kernel->column)) % vector != 0)
-    vector /= 2;
-  for (int team = 1; team <= 128; team *= 2)
-    for (int unroll = 1; unroll <= 16 && unroll * vector <= 32; unroll *= 2)
-      for (int threads = 128; threads <= 1024; threads *= 2) {
-        int64_t tall = threads / team * unroll, wide = team * vector;
-        if ((tall + 4) * wide * shared > MOST_SHARED_BYTES)
-          continue;
-        double padding = (double)(tx_divide_up(rows, tall) * tall) / (double)rows *
-                         (double)(tx_divide_up(columns, wide) * wide) / (double)columns;
-        double shape = shared ? 0.6 * tx_distance((double)wide, 64) + 0.6 * tx_distance((double)tall, 64) +
-                                    0.3 * tx_distance(threads, 512)
-                              : 0.5 * tx_distance(team, 32) + 0.8 * tx_distance(unroll * vector, 4) +
-                                    0.4 * tx_distance(threads, 256);
-        TX_ADD_CANDIDATE(candidates, ((tx_map_params){threads, vector, unroll, team}),
-                         shape + 4 * log2(padding) + excess(analysis, vector * unroll));
-      }
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_map_params params) {
+  const tx_kernel *kernel = analysis->kernel;
+  const tx_lowered_map *map = kernel->lowered;
+  int height = tx_map_tile_rows(&params), width = params.threads_per_row * params.vector, shared = 0;
+  TX_EACH (load, map->transposed) // with room for the widest padding
+    shared += width * tx_transposed_pitch(height, TX_U8) * tx_type_bytes((*load)->type);
+  int64_t rows = tx_extent(kernel->row)->range.high, columns = tx_extent(kernel->column)->range.high;
+  double padding =
+      tx_padding(rows, height) * (double)(tx_divide_up(columns, width) * width) / (double)columns;
+  int elements = params.unroll * params.vector;
+  double shape = shared ? 0.6 * tx_distance(width, 64) + 0.6 * tx_distance(height, 64) +
+                              0.3 * tx_distance(params.threads, 512)
+                        : 0.5 * tx_distance(params.threads_per_row, 32) + 0.8 * tx_distance(elements, 4) +
+                              0.4 * tx_distance(params.threads, 256);
+  if (shared <= TX_PLAIN_SHARED_BYTES)
+    TX_ADD_CANDIDATE(candidates, params, shape + 4 * log2(padding) + excess(analysis, elements));
 }
 
 void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_lowered_map *map = analysis->kernel->lowered;
-  if (map->is_tiled)
-    list_tiles(analysis, candidates, map);
-  else
-    list_flat(analysis, candidates, map->vector);
+  int vector = map->vector;
+  if (!map->is_tiled) {
+    list_flat(analysis, candidates, vector);
+    return;
+  }
+  while (tx_known_divisor(tx_extent(analysis->kernel->column)) % vector != 0)
+    vector /= 2;
+  for (int per_row = 1; per_row <= 128; per_row *= 2)
+    for (int unroll = 1; unroll <= 16 && unroll * vector <= 32; unroll *= 2)
+      for (int threads = 128; threads <= 1024; threads *= 2)
+        list_tile(analysis, candidates, (tx_map_params){threads, vector, unroll, per_row});
 }
 
 tx_schedule tx_describe_map(tx_writer *text, const tx_kernel *kernel, const void *params) {

@@ -18,6 +18,15 @@ typedef struct {
   int threads_per_row; // of a tile; 0 in a flat run
 } tx_map_params;
 
+static inline int tx_map_tile_rows(const tx_map_params *params) {
+  return params->threads / params->threads_per_row * params->unroll;
+}
+// Each transposed load has a tile in shared memory. A column of it is padded by a word, so that a row of it
+// lies in different banks.
+static inline int tx_transposed_pitch(int rows, tx_dtype type) {
+  return rows + TX_MAX(4 / tx_type_bytes(type), 1);
+}
+
 double tx_estimate_map(const tx_access_analysis *analysis);
 void tx_lower_map(const tx_access_analysis *analysis, tx_kernel *kernel);
 void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates);

@@ -123,31 +123,12 @@ static tx_expr index_for(finder *finder, unsigned group) {
   return index;
 }
 
-// Each of a few components gets reductions of its own, so that what they have in common is one expression.
-static void write_out_components(tx_graph *graph, tx_pairing *pairing) {
-  tx_context *context = graph->context;
-  const tx_kernel whole = pairing->kernel;
-  tx_kernel *all = &pairing->kernel;
-  TX_UNSHARE(context, all->reductions);
-  TX_UNSHARE(context, all->stores);
-  all->reductions.count = all->stores.count = 0;
-  for (int component = 0; component <= pairing->across->range.high; component++) {
-    tx_map replacements = {0};
-    tx_map_put(context, &replacements, pairing->across, tx_integer(graph, component));
-    TX_EACH (reduction, whole.reductions)
-      tx_map_put(context, &replacements, reduction->result, tx_variable(graph, reduction->result->type));
-    tx_kernel one = whole;
-    tx_kernel_rewrite(graph, &one, replace_known, &replacements);
-    TX_EACH (reduction, one.reductions) {
-      reduction->result = tx_map_get(&replacements, reduction->result);
-      reduction->statistic += reduction->statistic < 0 ? 0 : component * whole.reductions.count;
-      tx_rewrite(graph, &reduction->center, 1, replace_known, &replacements);
-      TX_PUSH(context, all->reductions, *reduction);
-    }
-    TX_EACH (store, one.stores)
-      TX_PUSH(context, all->stores, *store);
-    all->names = one.names;
-  }
+// Each of a few components gets reductions of its own.
+static void unroll_components(tx_graph *graph, tx_pairing *pairing) {
+  tx_exprs components = {0};
+  for (int k = 0; k <= pairing->across->range.high; k++)
+    TX_PUSH(graph->context, components, tx_integer(graph, k));
+  tx_kernel_unroll(graph, &pairing->kernel, pairing->across, components);
   pairing->across = tx_fresh_index(graph, tx_integer(graph, 1));
 }
 
@@ -244,6 +225,6 @@ tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
   pairing->across = index_for(&finder, across);
   replace_row(&finder, &pairing->kernel);
   if (is_few(tx_extent(pairing->across)))
-    write_out_components(graph, pairing);
+    unroll_components(graph, pairing);
   return take_operands(&finder) ? pairing : NULL;
 }

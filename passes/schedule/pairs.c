@@ -2,7 +2,7 @@
 #include "passes/cost.h"
 #include "passes/edit.h"
 
-enum { SHORTEST = 16, LEAST_REUSE = 8, MOST_SHARED_BYTES = 48 << 10, MOST_REGISTERS = 200, MOST_SPLIT = 64 };
+enum { SHORTEST = 16, LEAST_REUSE = 8, MOST_REGISTERS = 200, MOST_SPLIT = 64 };
 // In instructions: to bring an operand to shared memory, to read 16 bytes there, to go round a loop, and to
 // merge a word of a result.
 enum { FETCH_COST = 8, READ_COST = 2, LOOP_COST = 4, MERGE_COST = 16 };
@@ -21,6 +21,7 @@ typedef struct {
 } problem;
 
 static int words_of(tx_expr value) { return TX_MAX(tx_type_bytes(value->type) / 4, 1); }
+static int lanes_of(const tx_pairs_params *params) { return params->thread_rows * params->thread_columns; }
 static int64_t length_of(tx_expr index) { return TX_MAX(tx_extent(index)->range.high, 1); }
 
 static problem pose_problem(const tx_access_analysis *analysis, const tx_pairing *pairing,
@@ -45,10 +46,10 @@ typedef struct {
 } overhead;
 
 static overhead overhead_of(const problem *problem, const tx_pairs_params *params) {
-  int lanes = params->tall * params->vector;
+  int lanes = lanes_of(params);
   overhead overhead = {.registers = 24 + lanes * problem->result_words};
   TX_EACH (operand, problem->pairing->operands) {
-    const int own[] = {params->tall, params->vector, 1, lanes};
+    const int own[] = {params->thread_rows, params->thread_columns, 1, lanes};
     int words = own[operand->kind] * words_of(operand->value);
     int fetches =
         (int)tx_divide_up((int64_t)tx_slice_elements(operand, params) * params->depth, params->threads);
@@ -68,7 +69,7 @@ static int64_t count_groups(const tx_pairing *pairing, const tx_pairs_params *pa
 
 // A thread's, for each column that it takes.
 static double instructions_under(const problem *problem, const tx_pairs_params *params, overhead overhead) {
-  return params->tall * params->vector * problem->instructions + READ_COST * overhead.reads +
+  return lanes_of(params) * problem->instructions + READ_COST * overhead.reads +
          (double)LOOP_COST / params->unroll +
          (overhead.fetches + 2) * FETCH_COST * params->threads_per_row / params->depth;
 }
@@ -81,11 +82,11 @@ static double time_under(const problem *problem, const tx_pairs_params *params, 
   double merges = 1 + log2(params->threads_per_row) + (params->split > 1 ? 4 : 0);
   double each_thread = (double)columns * instructions_under(problem, params, overhead) +
                        overhead.fetches * FETCH_COST +
-                       merges * params->tall * params->vector * problem->result_words * MERGE_COST;
+                       merges * lanes_of(params) * problem->result_words * MERGE_COST;
   double threads =
       (double)tx_divide_up(count_groups(problem->pairing, params) * params->split, multiprocessors) *
       params->threads;
-  double resident = TX_MIN(threads, 65536.0 / overhead.registers);
+  double resident = TX_MIN(threads, (double)TX_REGISTERS_PER_SM / overhead.registers);
   double stalls = 1 + pow(BUSY_THREADS / resident, 2) / 8;
   double parts = 4.0 * params->split * params->tile_rows * params->tile_columns * problem->result_words;
   double last_merge =
@@ -93,10 +94,18 @@ static double time_under(const problem *problem, const tx_pairs_params *params, 
   return tx_compute_time(each_thread * threads * multiprocessors) * stalls + last_merge;
 }
 
-// The cost is the time. Only the best split of each shape is listed.
-static void list_shape(const problem *problem, tx_pairs_params params) {
-  int result_bytes = params.tall * params.vector * problem->result_words * 4;
-  int room = MOST_SHARED_BYTES - (params.threads_per_row > 1 ? params.threads * result_bytes : 0);
+// A block is `down` by `across` rectangles. The cost is the time, and only the best split of each shape is
+// listed.
+static void list_shape(const problem *problem, tx_pairs_params params, int down, int across) {
+  params.threads = down * across * params.threads_per_row;
+  params.tile_rows = down * params.thread_rows;
+  params.tile_columns = across * params.thread_columns;
+  // Enough columns at once to hide the loop, and few enough to compile quickly.
+  params.unroll = 8;
+  while (params.unroll > 2 && params.unroll * lanes_of(&params) * problem->instructions > 600)
+    params.unroll /= 2;
+  int result_bytes = lanes_of(&params) * problem->result_words * 4;
+  int room = TX_PLAIN_SHARED_BYTES - tx_pairs_merge_slots(&params) * result_bytes;
   while (params.depth > 1 && (params.depth * tx_slice_bytes(problem->pairing, &params) > room ||
                               params.depth >= 2 * problem->analysis->columns))
     params.depth /= 2;
@@ -117,52 +126,31 @@ static void list_shape(const problem *problem, tx_pairs_params params) {
   TX_ADD_CANDIDATE(problem->candidates, best, least);
 }
 
-// Enough columns at once to hide the loop, and few enough to compile quickly.
-static int unroll_for(const problem *problem, int lanes) {
-  int unroll = 8;
-  while (unroll > 2 && unroll * lanes * problem->instructions > 600)
-    unroll /= 2;
-  return unroll;
-}
-
 static void list_lines(const problem *problem) {
-  for (int tall = 1; tall <= 8; tall *= 2)
+  for (int rows = 1; rows <= 8; rows *= 2)
     for (int threads = 128; threads <= 512; threads *= 2)
-      for (int team = 1; team <= threads / 32; team *= 4)
-        list_shape(problem, (tx_pairs_params){.threads = threads,
-                                              .vector = 1,
-                                              .unroll = unroll_for(problem, tall),
-                                              .threads_per_row = team,
-
-                                              .tall = tall,
-                                              .tile_rows = threads / team * tall,
-                                              .tile_columns = 1,
-                                              .depth = threads});
+      for (int per_row = 1; per_row <= threads / 32; per_row *= 4) {
+        tx_pairs_params params = {
+            .thread_rows = rows, .thread_columns = 1, .threads_per_row = per_row, .depth = threads};
+        list_shape(problem, params, threads / per_row, 1);
+      }
 }
 
 static void list_grids(const problem *problem) {
   static const struct {
-    int tall, vector, down, across;
+    int rows, columns, down, across;
   } shapes[] = {{8, 8, 16, 16}, {8, 8, 8, 16}, {8, 4, 16, 16}, {8, 4, 8, 16}, {4, 4, 16, 16},
                 {4, 4, 8, 16},  {4, 4, 32, 4}, {4, 4, 4, 32},  {2, 2, 16, 16}};
-  for (int k = 0; k < TX_COUNT(shapes); k++)
-    for (int depth = 8; depth <= 32; depth *= 2)
-      list_shape(problem, (tx_pairs_params){.threads = shapes[k].down * shapes[k].across,
-                                            .vector = shapes[k].vector,
-                                            .unroll = unroll_for(problem, shapes[k].tall * shapes[k].vector),
-                                            .threads_per_row = 1,
-
-                                            .tall = shapes[k].tall,
-                                            .tile_rows = shapes[k].down * shapes[k].tall,
-                                            .tile_columns = shapes[k].across * shapes[k].vector,
-                                            .depth = depth});
+  for (int k = 0; k < TX_COUNT(shapes); k++) {
+    tx_pairs_params params = {
+        .thread_rows = shapes[k].rows, .thread_columns = shapes[k].columns, .threads_per_row = 1};
+    for (params.depth = 8; params.depth <= 32; params.depth *= 2)
+      list_shape(problem, params, shapes[k].down, shapes[k].across);
+  }
 }
 
 static void list_shapes(const problem *problem) {
-  if (length_of(problem->pairing->across) == 1)
-    list_lines(problem);
-  else
-    list_grids(problem);
+  (length_of(problem->pairing->across) == 1 ? list_lines : list_grids)(problem);
 }
 
 static bool has_reuse(const tx_access_analysis *analysis) {
@@ -243,7 +231,7 @@ void tx_list_pairs(const tx_access_analysis *analysis, tx_candidates *candidates
 tx_schedule tx_describe_pairs(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_pairs_params *pairs = params;
   tx_write(text, "threads %d, vector %d, unroll %d, team %d, tall %d, tile %d x %d x %d", pairs->threads,
-           pairs->vector, pairs->unroll, pairs->threads_per_row, pairs->tall, pairs->tile_rows,
+           pairs->thread_columns, pairs->unroll, pairs->threads_per_row, pairs->thread_rows, pairs->tile_rows,
            pairs->tile_columns, pairs->depth);
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = pairs->threads,

@@ -6,12 +6,12 @@
 #include "passes/schedule/schedule.h"
 
 typedef struct {
-  int threads;                 // in a block
-  int tall, vector;            // the rectangle of pairs that a thread has
-  int unroll;                  // columns that it takes at once
-  int threads_per_row;         // that share a rectangle
-  int tile_rows, tile_columns; // the rectangle of a block
-  int depth;                   // columns that are in shared memory at a time
+  int threads;                     // in a block
+  int thread_rows, thread_columns; // the rectangle of pairs that a thread has
+  int unroll;                      // columns that it takes at once
+  int threads_per_row;             // that share a rectangle
+  int tile_rows, tile_columns;     // the rectangle of a block
+  int depth;                       // columns that are in shared memory at a time
   int split, blocks_per_sm;
 } tx_pairs_params;
 
@@ -27,6 +27,11 @@ static inline int tx_slice_bytes(const tx_pairing *pairing, const tx_pairs_param
   TX_EACH (operand, pairing->operands)
     bytes += tx_slice_elements(operand, params) * tx_type_bytes(operand->value->type);
   return ((bytes + 15) / 16 | 1) * 16;
+}
+
+// After the slices comes a slot for each thread's results, if several threads share them.
+static inline int tx_pairs_merge_slots(const tx_pairs_params *params) {
+  return params->threads_per_row > 1 ? params->threads : 0;
 }
 
 double tx_estimate_pairs(const tx_access_analysis *analysis);

@@ -2,16 +2,13 @@
 #include "ir/affine.h"
 
 enum {
-  MOST_HELD = 64,      // elements in one thread's registers
-  IDEAL_HELD = 32,     // leaves room for enough warps to overlap one's loads with another's arithmetic
-  LARGEST_CLUSTER = 8, // the portable limit
-  REGISTERS = 1 << 16,
-  SPARE_REGISTERS = 16,
+  MOST_HELD = 64,  // elements in one thread's registers
+  IDEAL_HELD = 32, // leaves room for enough warps to overlap one's loads with another's arithmetic
+
   MOST_REGISTERS = 255,
-  BAND_REGISTERS = 32,         // beside a row and its sums
+  SUMMING_REGISTERS = 32,      // beside a row and its sums
   ENOUGH_IN_FLIGHT = 64 << 10, // bytes, of one multiprocessor
-  LONGEST_STAGED = 256,
-  MOST_STAGED_BYTES = 40 << 10,
+  LONGEST_VIA_SHARED = 256,
 };
 
 typedef struct {
@@ -21,55 +18,65 @@ typedef struct {
   int64_t vectors; // in a row
   double cost;     // of this choice of vector
   int element_bytes;
-  bool spare;
-} shape;
+  bool peels_last_vector;
+} row_shape;
 
-static int largest_cluster(const tx_access_analysis *analysis) {
-  return tx_target_can(&analysis->variant->target, TX_CAN_CLUSTERS) ? LARGEST_CLUSTER : 1;
+static row_shape shape_for(const tx_access_analysis *analysis, tx_candidates *candidates, int vector,
+                           int natural) {
+  return (row_shape){analysis,
+                     candidates,
+                     vector,
+                     tx_count_major_loads(analysis),
+                     analysis->columns / vector,
+                     .element_bytes = natural > 1 ? TX_VECTOR_BYTES / natural : 4};
 }
 
-// Neighbours in a small team share only part of a line, and idle threads take room from busy ones.
-static double team_cost(const shape *shape, const tx_row_params *params) {
+static int largest_cluster(const tx_access_analysis *analysis) {
+  return tx_target_can(&analysis->variant->target, TX_CAN_CLUSTERS) ? TX_PORTABLE_CLUSTER : 1;
+}
+
+// A few threads per row share only part of a line, and idle threads take room from busy ones.
+static double sharing_cost(const row_shape *shape, const tx_row_params *params) {
   const tx_access_analysis *analysis = shape->analysis;
   int64_t step = (int64_t)params->threads_per_row * params->split * params->unroll;
-  double idle = (double)(tx_divide_up(shape->vectors, step) * step) / (double)shape->vectors;
-  double narrow = params->staged || params->threads_per_row >= 8
+
+  double narrow = params->via_shared || params->threads_per_row >= 8
                       ? 0
                       : tx_distance(params->threads_per_row, TX_MIN((double)shape->vectors, 8));
-  return shape->cost + 2 * log2(idle) + 1.5 * narrow +
+  return shape->cost + 2 * log2(tx_padding(shape->vectors, step)) + 1.5 * narrow +
          1.2 * tx_shortfall(analysis, (double)analysis->rows * params->threads_per_row * params->split);
 }
 
 // Left alone, the CUDA compiler may take a few registers more than the row needs, and lose a whole block by
 // it.
-static void list_capped(const shape *shape, tx_row_params params, double cost) {
+static void list_capped(const row_shape *shape, tx_row_params params, double cost) {
   int words = params.unroll * shape->vector * shape->loads * shape->element_bytes / 4;
-  int resident = REGISTERS / (params.threads * (words + SPARE_REGISTERS));
-  bool may_cap = words > IDEAL_HELD && resident > 1 && resident * params.threads <= 1024 &&
+  int blocks = TX_REGISTERS_PER_SM / (params.threads * (words + TX_OVERHEAD_REGISTERS));
+  bool may_cap = words > IDEAL_HELD && blocks > 1 && blocks * params.threads <= 1024 &&
                  shape->analysis->instructions < 50;
   TX_ADD_CANDIDATE(shape->candidates, params, cost + (may_cap ? 0.2 : 0));
-  params.blocks_per_sm = resident;
+  params.blocks_per_sm = blocks;
   if (may_cap)
     TX_ADD_CANDIDATE(shape->candidates, params, cost);
 }
 
-// A large team has a longer wait to make up for; a staged row is not in flight from registers at all.
-static double ideal_held(const shape *shape, const tx_row_params *params) {
+// Many threads per row have a longer wait to make up for; a row in shared memory is not in flight at all.
+static double ideal_held(const row_shape *shape, const tx_row_params *params) {
   if (params->cluster)
     return TX_MIN(4.0 * IDEAL_HELD / shape->element_bytes, MOST_HELD);
-  return IDEAL_HELD * (params->staged ? 0.5 : params->threads_per_row > 256 ? 1.5 : 0.75);
+  return IDEAL_HELD * (params->via_shared ? 0.5 : params->threads_per_row > 256 ? 1.5 : 0.75);
 }
 
 // A cluster is worth its exchange only where one block cannot hold the row, or there are too few rows.
-static void list_held(const shape *shape, tx_row_params params) {
+static void list_held(const row_shape *shape, tx_row_params params) {
   int64_t unroll = tx_divide_up(shape->vectors, (int64_t)params.threads_per_row * params.split);
   int64_t held = unroll * shape->vector * shape->loads;
   if (held > (params.threads > 512 ? MOST_HELD / 2 : MOST_HELD) && (unroll > 1 || params.threads > 512))
     return;
   params.unroll = (int)unroll;
-  params.spare = shape->spare;
+  params.peels_last_vector = shape->peels_last_vector;
   params.cluster = params.split > 1;
-  double cost = team_cost(shape, &params) + 0.25 * tx_distance(params.threads, 128) +
+  double cost = sharing_cost(shape, &params) + 0.25 * tx_distance(params.threads, 128) +
                 0.6 * tx_distance((double)held, ideal_held(shape, &params));
   if (!params.cluster) {
     list_capped(shape, params, cost);
@@ -84,45 +91,44 @@ static void list_held(const shape *shape, tx_row_params params) {
   }
 }
 
-static void list_streamed(const shape *shape, tx_row_params params) {
+static void list_streamed(const row_shape *shape, tx_row_params params) {
   bool rereads = shape->analysis->kernel->passes.online > 1;
   int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / ((shape->loads + 1) / 2), 1);
   params.online = true;
   params.cluster = rereads && params.split > 1;
-  params.spare = shape->spare;
+  params.peels_last_vector = shape->peels_last_vector;
   for (params.unroll = 1; params.unroll <= 4 * ideal && params.unroll * shape->vector <= MOST_HELD;
        params.unroll *= 2) {
     int64_t rounds =
         tx_divide_up(shape->vectors, (int64_t)params.threads_per_row * params.split * params.unroll);
     if (rounds == 1 && (params.split == 1 || rereads))
       return;
-    double cost = team_cost(shape, &params) + 0.3 * tx_distance(params.unroll, ideal) +
+    double cost = sharing_cost(shape, &params) + 0.3 * tx_distance(params.unroll, ideal) +
                   0.7 * tx_distance(params.threads_per_row, 512) + 0.1 * tx_distance(params.threads, 256);
     TX_ADD_CANDIDATE(shape->candidates, params, cost + (rereads ? 3 : 0) + (params.split > 1 ? 0.5 : 0));
   }
 }
 
-static void list_splits(const shape *shape, int threads) {
+static void list_splits(const row_shape *shape, int threads) {
   const tx_access_analysis *analysis = shape->analysis;
   for (int waves = 1; waves <= 2; waves *= 2) {
     int64_t split = (int64_t)(waves * tx_threads_to_fill(analysis)) / threads / analysis->rows;
     split = TX_MIN(split, shape->vectors / (4 * threads));
     if (split > 1)
-      list_streamed(shape, (tx_row_params){.threads = threads,
-                                           .vector = shape->vector,
-                                           .threads_per_row = threads,
-                                           .split = (int)split});
+      list_streamed(shape,
+                    (tx_row_params){threads, shape->vector, .threads_per_row = threads, .split = (int)split});
   }
 }
 
-static void list_teams(const shape *shape) {
+static void list_blocks(const row_shape *shape) {
   const tx_access_analysis *analysis = shape->analysis;
   bool rereads = analysis->kernel->passes.online > 1;
   for (int threads = 128; threads <= 1024; threads *= 2) {
-    for (int team = threads > 256 ? threads : 1; team <= threads && team < 2 * shape->vectors; team *= 2)
-      for (int split = 1; split <= (team == threads && rereads ? largest_cluster(analysis) : 1); split *= 2) {
-        tx_row_params params = {
-            .threads = threads, .vector = shape->vector, .threads_per_row = team, .split = split};
+    for (int per_row = threads > 256 ? threads : 1; per_row <= threads && per_row < 2 * shape->vectors;
+         per_row *= 2)
+      for (int split = 1; split <= (per_row == threads && rereads ? largest_cluster(analysis) : 1);
+           split *= 2) {
+        tx_row_params params = {threads, shape->vector, .threads_per_row = per_row, .split = split};
         list_held(shape, params);
         list_streamed(shape, params);
       }
@@ -132,18 +138,18 @@ static void list_teams(const shape *shape) {
 }
 
 // Short rows that start anywhere have no whole vectors to speak of, but a block's rows together do.
-static void list_staged(const tx_access_analysis *analysis, tx_candidates *candidates) {
+static void list_via_shared(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int64_t row_bytes = 0;
   TX_EACH (access, analysis->accesses)
     if (tx_is_dense(analysis->graph, analysis->kernel, access->offset, access->wanted))
       row_bytes += analysis->columns * tx_type_bytes(access->stage->type);
-  shape shape = {analysis, candidates, 1, tx_count_major_loads(analysis), analysis->columns, 0, 4, false};
+  row_shape shape = shape_for(analysis, candidates, 1, 1);
   for (int threads = 64; threads <= 256; threads *= 2)
-    for (int team = 1; threads / team >= 16; team *= 2)
-      if (row_bytes > 0 && row_bytes * threads / team <= MOST_STAGED_BYTES)
-        list_held(&shape,
-                  (tx_row_params){
-                      .threads = threads, .vector = 1, .threads_per_row = team, .split = 1, .staged = true});
+    for (int per_row = 1; threads / per_row >= 16; per_row *= 2) {
+      tx_row_params params = {threads, 1, .threads_per_row = per_row, .split = 1, .via_shared = true};
+      if (row_bytes > 0 && row_bytes * tx_rows_per_block(&params) <= TX_MOST_BUFFER_BYTES)
+        list_held(&shape, params);
+    }
 }
 
 static tx_expr find_row_start(const tx_access_analysis *analysis) {
@@ -162,26 +168,26 @@ static tx_expr find_row_start(const tx_access_analysis *analysis) {
   return start;
 }
 
-// A thread keeps the same columns from row to row, and their sums. The bands are dealt out in whole waves.
-static void list_band(const shape *shape, tx_row_params params, int sums) {
+// A thread keeps the same columns from row to row, and their sums. The splits come in whole waves.
+static void list_summing(const row_shape *shape, tx_row_params params, int sums) {
   params.unroll = (int)tx_divide_up(shape->vectors, params.threads_per_row);
   int64_t held = (int64_t)params.unroll * shape->vector;
-  double registers = (double)held * (sums + shape->loads * shape->element_bytes / 4.0) + BAND_REGISTERS;
+  double registers = (double)held * (sums + shape->loads * shape->element_bytes / 4.0) + SUMMING_REGISTERS;
   for (params.blocks_per_sm = TX_ROW_SPLITS_PER_SM; params.blocks_per_sm >= 1; params.blocks_per_sm /= 2) {
     int threads = params.blocks_per_sm * params.threads;
-    if (registers > TX_MIN(REGISTERS / threads, MOST_REGISTERS) ||
+    if (registers > TX_MIN(TX_REGISTERS_PER_SM / threads, MOST_REGISTERS) ||
         threads > shape->analysis->variant->target.threads_per_multiprocessor)
       continue;
     double bytes = (double)(threads * held * shape->loads * shape->element_bytes);
     TX_ADD_CANDIDATE(shape->candidates, params,
-                     team_cost(shape, &params) +
+                     sharing_cost(shape, &params) +
                          tx_distance(TX_MIN(bytes, ENOUGH_IN_FLIGHT), ENOUGH_IN_FLIGHT) +
                          0.3 * tx_distance(params.blocks_per_sm, TX_ROW_SPLITS_PER_SM) +
                          0.1 * tx_distance(params.threads_per_row, 32));
   }
 }
 
-static void list_bands(const tx_access_analysis *analysis, tx_candidates *candidates) {
+static void list_column_sums(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int natural = tx_natural_vector(analysis, analysis->kernel->column), sums = 0, widest = natural;
   int64_t divisor = tx_common_divisor(tx_known_divisor(find_row_start(analysis)), analysis->columns);
   while (divisor % widest != 0)
@@ -189,40 +195,34 @@ static void list_bands(const tx_access_analysis *analysis, tx_candidates *candid
   TX_EACH (store, analysis->kernel->stores)
     sums += store->is_summed * tx_type_bytes(store->value->type) / 4;
   for (int vector = widest; vector >= TX_MAX(widest / 2, 1); vector /= 2) {
-    shape shape = {analysis,
-                   candidates,
-                   vector,
-                   tx_count_major_loads(analysis),
-                   analysis->columns / vector,
-                   1.5 * tx_distance(vector, widest),
-                   natural > 1 ? 16 / natural : 4,
-                   false};
+    row_shape shape = shape_for(analysis, candidates, vector, natural);
+    shape.cost = 1.5 * tx_distance(vector, widest);
     for (int threads = 128; threads <= 1024; threads *= 2)
-      for (int team = 1; team <= threads && team < 2 * shape.vectors; team *= 2)
-        if (threads == team || threads / team * analysis->columns * 8 <= MOST_STAGED_BYTES)
-          list_band(
-              &shape,
-              (tx_row_params){.threads = threads, .vector = vector, .threads_per_row = team, .split = 1},
-              sums);
+      for (int per_row = 1; per_row <= threads && per_row < 2 * shape.vectors; per_row *= 2) {
+        tx_row_params params = {threads, vector, .threads_per_row = per_row, .split = 1};
+        if (tx_column_sum_slots(&params, analysis->columns) * (int64_t)sizeof(double) <= TX_MOST_BUFFER_BYTES)
+          list_summing(&shape, params, sums);
+      }
   }
 }
 
 // What follows a product that is prepared for the tensor cores stays with them.
-static bool can_hold_band(const tx_access_analysis *analysis) {
+static bool can_sum_columns(const tx_access_analysis *analysis) {
   tx_candidates candidates = {.context = analysis->graph->context};
   if (!analysis->kernel->reductions.items[0].stage->precision_parts)
-    list_bands(analysis, &candidates);
+    list_column_sums(analysis, &candidates);
   return candidates.count > 0;
 }
 
 double tx_estimate_row(const tx_access_analysis *analysis) {
-  if (!analysis->reduces || (analysis->kernel->split_rows && !can_hold_band(analysis)))
+  if (!analysis->reduces || (analysis->kernel->split_rows && !can_sum_columns(analysis)))
     return INFINITY;
   int passes = analysis->kernel->passes.online;
-  double team = TX_MAX((double)analysis->columns / 4, 1), largest_team = 1024.0 * largest_cluster(analysis);
-  bool held = (double)analysis->columns * tx_count_major_loads(analysis) <= largest_team * IDEAL_HELD;
+  double per_row = TX_MAX((double)analysis->columns / 4, 1),
+         most_per_row = 1024.0 * largest_cluster(analysis);
+  bool held = (double)analysis->columns * tx_count_major_loads(analysis) <= most_per_row * IDEAL_HELD;
   return tx_estimate(analysis, analysis->kernel->column,
-                     (double)analysis->rows * (passes > 1 ? TX_MIN(team, largest_team) : team),
+                     (double)analysis->rows * (passes > 1 ? TX_MIN(per_row, most_per_row) : per_row),
                      held ? 1 : passes);
 }
 
@@ -249,30 +249,30 @@ void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) 
   const tx_kernel *kernel = analysis->kernel;
   tx_expr row_start = ((const tx_lowered_row *)kernel->lowered)->start;
   if (kernel->split_rows) {
-    list_bands(analysis, candidates);
+    list_column_sums(analysis, candidates);
     return;
   }
-  int natural = tx_natural_vector(analysis, kernel->column), loads = tx_count_major_loads(analysis);
-  bool short_rows = analysis->columns <= LONGEST_STAGED;
+  int natural = tx_natural_vector(analysis, kernel->column);
+  bool short_rows = analysis->columns <= LONGEST_VIA_SHARED;
   for (int vector = natural; vector >= 1; vector /= 2) {
     bool ragged = tx_known_divisor(row_start) % vector != 0 ||
                   tx_known_divisor(tx_extent(kernel->column)) % vector != 0;
     if (vector == natural && ragged && short_rows && tx_is_constant(tx_extent(kernel->column)))
-      list_staged(analysis, candidates);
+      list_via_shared(analysis, candidates);
+    row_shape shape = shape_for(analysis, candidates, vector, natural);
     // Beyond a row's whole vectors, each of its few other elements costs as much as a vector.
-    double cost =
+    shape.cost =
         1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)analysis->columns : 0);
+    shape.peels_last_vector = vector >= 4 && !short_rows && has_shifted_load(analysis, row_start, vector);
     if (vector <= analysis->columns)
-      list_teams(&(shape){analysis, candidates, vector, loads, analysis->columns / vector, cost,
-                          natural > 1 ? 16 / natural : 4,
-                          vector >= 4 && !short_rows && has_shifted_load(analysis, row_start, vector)});
+      list_blocks(&shape);
   }
 }
 
 tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_row_params *row = params;
   tx_write(text, "threads %d, vector %d, unroll %d, team %d%s", row->threads, row->vector, row->unroll,
-           row->threads_per_row, row->staged ? ", staged" : "");
+           row->threads_per_row, row->via_shared ? ", staged" : "");
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = row->threads,
                                           .split = row->split,

@@ -1,4 +1,4 @@
-// A team of threads takes a row. If the kernel makes several passes over the row, they should hold it in
+// Some threads share a row. If the kernel makes several passes over the row, they should hold it in
 // their registers, as a cluster if need be. If it makes only one, the row may stream, and be split over any
 // number of blocks.
 #pragma once
@@ -17,9 +17,17 @@ typedef struct {
   int split, blocks_per_sm;
   bool cluster; // the blocks that split a row form a cluster; otherwise they meet in global memory
   bool online;
-  bool spare;  // a row's last whole vector is taken element by element, so that loads may reach into it
-  bool staged; // a block's rows pass through shared memory as one slab
+  bool peels_last_vector; // so that a load may reach past its own vector
+  bool via_shared;        // a block's rows pass through shared memory together
 } tx_row_params;
+
+static inline int tx_rows_per_block(const tx_row_params *params) {
+  return params->threads / params->threads_per_row;
+}
+// In shared memory, where a block sums the columns of the rows that it has at once.
+static inline int64_t tx_column_sum_slots(const tx_row_params *params, int64_t columns) {
+  return tx_rows_per_block(params) > 1 ? tx_rows_per_block(params) * columns : 0;
+}
 
 double tx_estimate_row(const tx_access_analysis *analysis);
 void tx_lower_row(const tx_access_analysis *analysis, tx_kernel *kernel);

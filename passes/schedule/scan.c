@@ -8,7 +8,7 @@ double tx_estimate_scan(const tx_access_analysis *analysis) {
                      (double)analysis->rows * TX_MAX((double)analysis->columns / 4, 1), 1);
 }
 
-static void list_team(const tx_access_analysis *analysis, tx_candidates *candidates, tx_scan_params params) {
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_scan_params params) {
   int64_t vectors = tx_divide_up(analysis->columns, params.vector),
           tile = (int64_t)params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(vectors, tile);
@@ -17,7 +17,7 @@ static void list_team(const tx_access_analysis *analysis, tx_candidates *candida
       0.6 * tx_distance(elements, params.vector > 1 ? 16 : 8) +
       0.4 * tx_distance(params.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
       0.7 * tx_distance(params.threads_per_row, TX_MIN((double)vectors / params.unroll, params.threads)) +
-      2 * log2((double)(tiles * tile) / (double)vectors);
+      2 * log2(tx_padding(vectors, tile));
   TX_ADD_CANDIDATE(candidates, params,
                    cost + 1.5 * tx_shortfall(analysis, (double)analysis->rows * params.threads_per_row));
   if (params.threads_per_row < params.threads || tiles < 2 || tiles > INT32_MAX / analysis->rows)
@@ -34,12 +34,9 @@ void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates)
   while (tx_known_divisor(tx_extent(analysis->kernel->column)) % vector != 0)
     vector /= 2;
   for (int threads = 128; threads <= 1024; threads *= 2)
-    for (int team = threads > 256 ? threads : 1; team <= threads; team *= 2)
+    for (int per_row = threads > 256 ? threads : 1; per_row <= threads; per_row *= 2)
       for (int unroll = 1; unroll <= 8 && unroll * vector <= 32; unroll *= 2)
-        list_team(
-            analysis, candidates,
-            (tx_scan_params){
-                .threads = threads, .vector = vector, .unroll = unroll, .threads_per_row = team, .split = 1});
+        list_tile(analysis, candidates, (tx_scan_params){threads, vector, unroll, per_row, .split = 1});
 }
 
 tx_schedule tx_describe_scan(tx_writer *text, const tx_kernel *kernel, const void *params) {

@@ -1,5 +1,5 @@
-// A team takes a row tile by tile, carrying the total along. Where rows are few, each tile is a block of its
-// own, which looks back at the totals of those before it.
+// Some threads take a row tile by tile, carrying the total along. Where rows are few, each tile is a block of
+// its own, which looks back at the totals of those before it.
 #pragma once
 
 #include "passes/schedule/schedule.h"

@@ -12,6 +12,10 @@ tx_schedules tx_list_schedules(const tx_plan *plan, const tx_kernel *kernel, con
 
 // ---- For the templates ----
 
+// The registers that a thread needs beside its data, and the shared memory that leaves room for a few more
+// arrays.
+enum { TX_OVERHEAD_REGISTERS = 16, TX_MOST_BUFFER_BYTES = 40 << 10 };
+
 // A load or store. Strides are in elements, between the first two rows or columns.
 typedef struct {
   const tx_stage *stage;
@@ -82,3 +86,7 @@ static inline double tx_shortfall(const tx_access_analysis *analysis, double thr
   return threads < tx_threads_to_fill(analysis) ? tx_distance(threads, tx_threads_to_fill(analysis)) : 0;
 }
 static inline int64_t tx_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+// By what factor an amount grows when it is rounded up to whole steps.
+static inline double tx_padding(int64_t amount, int64_t step) {
+  return (double)(tx_divide_up(amount, step) * step) / (double)amount;
+}

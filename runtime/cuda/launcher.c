@@ -4,7 +4,6 @@
 #include <string.h>
 
 // What a kernel may have without asking.
-enum { PLAIN_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER = 8 };
 
 // All that may differ from one packing of a tensor map to the next.
 typedef struct {
@@ -46,10 +45,10 @@ tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule mo
                              const tx_code *code) {
   tx_launcher launcher = tx_launcher_new(context, NULL, code);
   TX_CUDA(context, gpu, cuModuleGetFunction, &launcher.function, module, entry);
-  if (code->shared_bytes > PLAIN_SHARED_BYTES)
+  if (code->shared_bytes > TX_PLAIN_SHARED_BYTES)
     TX_CUDA(context, gpu, cuFuncSetAttribute, launcher.function,
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, (int)code->shared_bytes);
-  if (code->cluster > PORTABLE_CLUSTER)
+  if (code->cluster > TX_PORTABLE_CLUSTER)
     TX_CUDA(context, gpu, cuFuncSetAttribute, launcher.function,
             CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   return launcher;

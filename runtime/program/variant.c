@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VECTOR_BYTES = 16, MOST_VARIANTS = 4096 };
+enum { MOST_VARIANTS = 4096 };
 
 tx_interval tx_bucket_of(int64_t size, tx_interval range) {
   uint64_t high = 1;
@@ -18,7 +18,7 @@ tx_interval tx_bucket_of(int64_t size, tx_interval range) {
 
 static bool is_unaligned(const tx_specialisation *specialisation) {
   TX_EACH (tensor, specialisation->tensors)
-    if ((*tensor)->origin == TX_FROM_DEVICE && (uintptr_t)(*tensor)->data % VECTOR_BYTES != 0)
+    if ((*tensor)->origin == TX_FROM_DEVICE && (uintptr_t)(*tensor)->data % TX_VECTOR_BYTES != 0)
       return true;
   return specialisation->table->host->misaligns;
 }
