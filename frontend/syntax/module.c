@@ -163,16 +163,15 @@ static int bundled_import(tx_context *context, const tx_bundled_file *file, cons
              statement->name);
 }
 
-// Follows the imports, through the file system unless there is a bundle, and adds the standard library.
-static const tx_module *link_module(tx_context *context, tx_module *module, const tx_bundle *bundle) {
+// Follows the imports, through the file system unless the files are bundled, and adds the standard library.
+static const tx_module *link_module(tx_context *context, tx_module *module, const tx_bundled_file *bundled) {
   for (int k = 0; k < module->files.count; k++) {
     tx_source_file *file = module->files.items[k];
     TX_EACH (statement, file->statements)
       if ((*statement)->kind == TX_STATEMENT_IMPORT)
         TX_PUSH(context, file->imports,
-                (tx_import){(*statement)->name, bundle
-                                                    ? bundled_import(context, &bundle->items[k], *statement)
-                                                    : imported_file(context, module, *statement)});
+                (tx_import){(*statement)->name, bundled ? bundled_import(context, &bundled[k], *statement)
+                                                        : imported_file(context, module, *statement)});
   }
   module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
   return module;
@@ -188,7 +187,7 @@ const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
   tx_module *module = TX_NEW(context, tx_module);
   TX_EACH (file, bundle)
     add_file(context, module, file->source.path, file->source.text, file->source.length);
-  return link_module(context, module, &bundle);
+  return link_module(context, module, bundle.items);
 }
 
 tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
