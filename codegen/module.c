@@ -10,6 +10,7 @@ TX_EMBED(tx_device_types, "codegen/device/types.cuh");
 TX_EMBED(tx_device_arithmetic, "codegen/device/arithmetic.cuh");
 TX_EMBED(tx_device_memory, "codegen/device/memory.cuh");
 TX_EMBED(tx_device_reduce, "codegen/device/reduce.cuh");
+TX_EMBED(tx_device_epilogue, "codegen/device/epilogue.cuh");
 TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
@@ -73,9 +74,9 @@ static void mark_mentions(library *library, const char *text) {
 
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
-  const char *const files[] = {tx_device_hardware,   tx_device_ampere, tx_device_hopper,   tx_device_types,
-                               tx_device_arithmetic, tx_device_memory, tx_device_reduce,   tx_device_scan,
-                               tx_device_matmul,     tx_device_mma,    tx_device_attention};
+  const char *const files[] = {tx_device_hardware,   tx_device_ampere, tx_device_hopper, tx_device_types,
+                               tx_device_arithmetic, tx_device_memory, tx_device_reduce, tx_device_scan,
+                               tx_device_epilogue,   tx_device_matmul, tx_device_mma,    tx_device_attention};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);

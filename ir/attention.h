@@ -42,14 +42,3 @@ unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_exp
 
 // The same for stages that the passes have prepared.
 const tx_product_form *tx_forms_of_attention(tx_graph *graph, const tx_attention *attention);
-
-// A head's size in whole slabs.
-static inline int tx_count_slabs(const tx_product_form *form, int axis) {
-  return (int)((tx_axis_size(form, axis) + tx_tile_depth(form) - 1) / tx_tile_depth(form));
-}
-static inline int tx_key_slabs(const tx_product_form *forms) {
-  return tx_count_slabs(&forms[TX_SCORING], forms[TX_SCORING].depth);
-}
-static inline int tx_value_slabs(const tx_product_form *forms) {
-  return tx_count_slabs(&forms[TX_MIXING], forms[TX_MIXING].column);
-}

@@ -4,30 +4,30 @@
 // Operand: the types that tensor cores multiply.
 enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
 
-// copy_chunk: begins to copy 16 aligned bytes. Unless they are wanted, it reads nothing and writes zeros.
-__device__ inline void copy_chunk(unsigned to, const void *from, bool wanted) {
+// cp_async: begins to copy 16 aligned bytes. Unless they are wanted, it reads nothing and writes zeros.
+__device__ inline void cp_async(unsigned to, const void *from, bool wanted) {
   asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
                :
                : "r"(to), "l"(from), "r"(int(wanted))
                : "memory");
 }
 
-// copy_chunk_start: the same for the first 0 to 16 bytes, with zeros after them.
-__device__ inline void copy_chunk_start(unsigned to, const void *from, int bytes) {
+// cp_async_partial: the same for the first 0 to 16 bytes, with zeros after them.
+__device__ inline void cp_async_partial(unsigned to, const void *from, int bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
                : "memory");
 }
 
-// commit_chunks, await_chunks: a group of a thread's copies; and waiting for all but its latest PENDING
+// cp_async_commit, cp_async_wait: a group of a thread's copies; and waiting for all but its latest PENDING
 // groups.
-__device__ inline void commit_chunks() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-template <int PENDING> __device__ inline void await_chunks() {
+__device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> __device__ inline void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// load_matrices: four matrices of 8 rows of 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8,
+// ldmatrix: four matrices of 8 rows of 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8,
 // and gets word l % 4 of row l / 4 of each, after they have been transposed as 16-bit elements if it asks.
-template <bool TRANSPOSED> __device__ inline void load_matrices(unsigned *words, unsigned address) {
+template <bool TRANSPOSED> __device__ inline void ldmatrix(unsigned *words, unsigned address) {
   if constexpr (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
@@ -40,16 +40,16 @@ template <bool TRANSPOSED> __device__ inline void load_matrices(unsigned *words,
                  : "memory");
 }
 
-// mma: sums (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8), by a whole warp, for all but 8-bit floats. The
+// mma: acc (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8), by a whole warp, for all but 8-bit floats. The
 // operands are matrices as they are loaded, with rows along K: a's upper and lower for the first 16 bytes,
-// then for the second. In lane l, sum i is of row l / 4 + i / 2 * 8 and column l % 4 * 2 + i % 2.
-#define MMA(TYPES, SUM)                                                                         \
+// then for the second. In lane l, acc[i] is at row l / 4 + i / 2 * 8 and column l % 4 * 2 + i % 2.
+#define MMA(TYPES, CONSTRAINT)                                                                  \
   asm volatile("mma.sync.aligned.m16n8" TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
                "{%0, %1, %2, %3};"                                                              \
-               : SUM(sums[0]), SUM(sums[1]), SUM(sums[2]), SUM(sums[3])                         \
+               : CONSTRAINT(acc[0]), CONSTRAINT(acc[1]), CONSTRAINT(acc[2]), CONSTRAINT(acc[3]) \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-template <Operand TYPE, class Sum>
-__device__ inline void mma(Sum *sums, const unsigned *a, const unsigned *b) {
+template <Operand TYPE, class Accumulator>
+__device__ inline void mma(Accumulator *acc, const unsigned *a, const unsigned *b) {
   if constexpr (TYPE == Operand::of_f16)
     MMA("k16.row.col.f32.f16.f16.f32", "+f");
   else if constexpr (TYPE == Operand::of_bf16)

@@ -1,82 +1,73 @@
-// What follows a product. A warp takes 16 x 64 of its sums at a time: it computes the outputs in the sums'
-// own layout, passes them through a slab, and has the copy engine store that, or stores it itself in the
-// order of memory.
-#include "codegen/tensor_core/tile.h"
-#include "ir/affine.h"
+#include "codegen/tensor_core/epilogue.h"
+#include "codegen/tensor_core/copy.h"
 
-enum { CHUNK_COLUMNS = 64, CHUNK_VALUES = 32 };
+enum { SUBTILE_VALUES = TX_ACCUMULATOR_ROWS * TX_SUBTILE_COLUMNS / 32 }; // of a thread
 
-// In nodes.
-enum { SHORT_EPILOGUE = 12, LONG_EPILOGUE = 40 };
-// With more, the CUDA compiler would overlap chunks until it ran out of registers.
-enum { FEW_STORES = 2 };
-
-static int slab_columns(const tx_stage *stage) {
-  return TX_MIN(TX_SWIZZLE_BYTES / tx_type_bytes(stage->type), CHUNK_COLUMNS);
+// That one swizzled tile holds.
+static int staged_columns(const tx_stage *stage) {
+  return TX_MIN(TX_SWIZZLE_BYTES / tx_type_bytes(stage->type), TX_SUBTILE_COLUMNS);
 }
 
-// A kernel's parameters have room for no more (see passes/graph/arguments.h).
-enum { MOST_OUTPUT_MAPS = 8 };
+const char *tx_staging_address(const tx_tiling *tiling, tx_expr warp) {
+  return tx_format(tiling->emitter->context, "shared_array<char>(%d) + %s * %d", tiling->tile->staging,
+                   tx_text(tiling->emitter, warp), TX_STAGING_BYTES);
+}
 
-tx_outlet tx_open_outlet(const tx_tiling *tiling, tx_expr warp) {
+tx_epilogue_writer tx_begin_epilogues(const tx_tiling *tiling, const tx_epilogue *plan, tx_expr warp) {
   tx_emitter *emitter = tiling->emitter;
-  const tx_kernel *kernel = emitter->kernel;
-  tx_outlet outlet = {TX_NEW_ARRAY(emitter->context, tx_view, kernel->stores.count),
-                      TX_NEW_ARRAY(emitter->context, const char *, kernel->stores.count)};
-  bool is_hopper = tx_tensor_core_of(&emitter->plan->variant.target) == &tx_wgmma;
-  TX_LINE(emitter, "%sOutlet outlet{outlets + %s * %d};", is_hopper ? "Hopper" : "", tx_text(emitter, warp),
-          TX_WARP_OUTLET_BYTES);
-  for (int k = 0; k < kernel->stores.count; k++)
-    if (!is_hopper || emitter->plan->variant.unaligned || kernel->stores.count > MOST_OUTPUT_MAPS ||
-        (!kernel->stores.items[k].is_summed &&
-         !tx_find_output_view(emitter->graph, tiling->form, kernel->stores.items[k].stage,
-                              kernel->stores.items[k].offset, &outlet.views[k])))
-      return (tx_outlet){0};
-  for (int k = 0; k < kernel->stores.count; k++) {
-    if (kernel->stores.items[k].is_summed)
+  const tx_tensor_core *family = tiling->tile->family;
+  tx_epilogue_writer writer = {tiling, plan, "staging",
+                               TX_NEW_ARRAY(emitter->context, const char *, plan->kernel.stores.count)};
+  TX_LINE(emitter, "%s %s{%s};", family->staging_buffer, writer.staging, tx_staging_address(tiling, warp));
+  for (int k = 0; plan->by_tma && k < plan->kernel.stores.count; k++) {
+    if (plan->kernel.stores.items[k].is_summed)
       continue;
     int sizes[TX_MAX_DOMAIN] = {0};
-    sizes[tiling->form->rows[0]] = TX_CHUNK_ROWS;
-    sizes[tiling->form->column] = slab_columns(kernel->stores.items[k].stage);
-    outlet.maps[k] = tx_map_argument(tiling, &outlet.views[k], 0, sizes, true);
-    TX_LINE(emitter, "if (thread == 128) prefetch_map(%s);", outlet.maps[k]);
+    sizes[tiling->form->rows[0]] = TX_ACCUMULATOR_ROWS;
+    sizes[tiling->form->column] = staged_columns(plan->kernel.stores.items[k].stage);
+    writer.maps[k] = tx_map_argument(tiling, &plan->paths[k].view, 0, sizes, true);
+    TX_LINE(emitter, "if (thread == %d) prefetch_tensor_map(%s);", 32 * family->producer_warps,
+            writer.maps[k]);
   }
-  return outlet;
+  return writer;
 }
 
-void tx_close_outlet(const tx_tiling *tiling, const tx_outlet *outlet) {
-  if (outlet->views)
-    TX_LINE(tiling->emitter, "if (elect_one()) await_stores<0>();");
+void tx_end_epilogues(const tx_epilogue_writer *writer) {
+  if (writer->plan->by_tma)
+    TX_LINE(writer->tiling->emitter, "if (elect_one()) tma_store_wait<0>();");
 }
 
-// Gives the name of an array of values for each store.
-static const char **compute_chunk(const tx_chunk *chunk, tx_expr band, tx_expr first_sum) {
-  tx_emitter *emitter = chunk->tiling->emitter;
+void tx_name_row_results(tx_emitter *emitter, const tx_accumulators *accumulators, tx_expr half) {
+  TX_EACH (result, accumulators->row_results)
+    tx_name_as(emitter, result->variable,
+               tx_format(emitter->context, "%s[%s]", result->array, tx_text(emitter, half)), TX_LOOP_STEP);
+}
+
+// From the accumulators `block[first]` on. Gives the name of an array of values for each store.
+static const char **compute_subtile(const tx_subtile *subtile, const tx_kernel *kernel,
+                                    const tx_accumulators *accumulators, const char *block, tx_expr first) {
+  tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
   tx_fragment fragment;
-  tx_kernel placed = tx_place_on_sums(chunk, *emitter->kernel, CHUNK_COLUMNS, &fragment);
+  tx_kernel placed = tx_place_on_accumulators(subtile, *kernel, TX_SUBTILE_COLUMNS, &fragment);
   tx_elements elements = {.fragment = &fragment};
   const char **names = TX_NEW_ARRAY(emitter->context, const char *, placed.stores.count);
   for (int k = 0; k < placed.stores.count; k++) {
     TX_PUSH(emitter->context, elements.values, tx_value_to_store(&placed.stores.items[k]));
     names[k] = tx_users_name(emitter, placed.stores.items[k].stage->name, "values");
-    TX_LINE(emitter, "%s %s[%d];", tx_cuda_type(elements.values.items[k]->type), names[k], CHUNK_VALUES);
+    TX_LINE(emitter, "%s %s[%d];", tx_cuda_type(elements.values.items[k]->type), names[k], SUBTILE_VALUES);
   }
   tx_fetch_loads(emitter, &fragment, elements.values);
   tx_begin_elements(emitter, &elements);
-  tx_expr at = tx_sum_number(graph, &fragment);
-  if (chunk->tiling->row_results.count > 0)
-    tx_name_row_results(chunk->tiling, tx_remainder(graph, tx_quotient(graph, at, 2), 2));
-  for (int k = 0; k < emitter->kernel->reductions.count; k++) {
-    tx_expr result = emitter->kernel->reductions.items[k].result;
-    tx_expr first = tx_plus(graph, first_sum, k * chunk->tiling->warp_columns / 2);
-    const char *sum = tx_format(emitter->context, "sums[%s][%s]", tx_text(emitter, band),
-                                tx_text(emitter, tx_add(graph, first, at)));
-    tx_name_as(emitter, result,
-               tx_is_float(result->type)
-                   ? sum
-                   : tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum),
-               tx_open_loops(emitter));
+  tx_expr at = tx_accumulator_number(graph, &fragment);
+  tx_name_row_results(emitter, accumulators, tx_remainder(graph, tx_quotient(graph, at, 2), 2));
+  for (int k = 0; k < kernel->reductions.count; k++) {
+    tx_expr result = kernel->reductions.items[k].result,
+            own = tx_plus(graph, first, k * accumulators->columns / 2);
+    const char *sum = tx_format(emitter->context, "%s[%s]", block, tx_text(emitter, tx_add(graph, own, at)));
+    if (!tx_is_float(result->type))
+      sum = tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum);
+    tx_name_as(emitter, result, sum, tx_open_loops(emitter));
   }
   tx_declare_shared(emitter, elements.values);
   for (int k = 0; k < placed.stores.count; k++) {
@@ -87,31 +78,14 @@ static const char **compute_chunk(const tx_chunk *chunk, tx_expr band, tx_expr f
   return names;
 }
 
-static bool runs_along(const tx_chunk *chunk, tx_expr offset, int axis) {
-  int64_t stride = 0;
-  return tx_stride_along(chunk->tiling->emitter->graph, offset, chunk->tiling->form->axes[axis], &stride) &&
-         stride == 1;
-}
-
-static int copy_width(const tx_chunk *chunk, const tx_kernel_store *store) {
-  tx_emitter *emitter = chunk->tiling->emitter;
-  tx_expr column = chunk->tiling->form->axes[chunk->tiling->form->column];
-  int width =
-      emitter->plan->variant.unaligned || !runs_along(chunk, store->offset, chunk->tiling->form->column)
-          ? 1
-          : 16 / tx_type_bytes(store->stage->type);
-  while (tx_known_divisor(tx_subtract(emitter->graph, store->offset, column)) % width != 0 ||
-         tx_known_divisor(tx_extent(column)) % width != 0)
-    width /= 2;
-  return width * tx_type_bytes(store->stage->type) < 4 ? 1 : width;
-}
-
-static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, int first_column) {
-  tx_emitter *emitter = chunk->tiling->emitter;
+static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile, int k, int first_column) {
+  tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_product_form *form = chunk->tiling->form;
-  int width = copy_width(chunk, store), across = slab_columns(store->stage) / width,
-      rounds = TX_CHUNK_ROWS * across / 32, unroll = TX_MIN(rounds, 8);
+  const tx_product_form *form = subtile->tiling->form;
+  const tx_kernel_store *store = &writer->plan->kernel.stores.items[k];
+  const tx_store_path *path = &writer->plan->paths[k];
+  int across = staged_columns(store->stage) / path->vector, rounds = TX_ACCUMULATOR_ROWS * across / 32,
+      unroll = TX_MIN(rounds, 8);
   tx_expr first = rounds == unroll ? tx_integer(graph, 0)
                                    : tx_open_range(emitter, "round", tx_integer(graph, 0),
                                                    tx_integer(graph, rounds / unroll), 1);
@@ -120,18 +94,20 @@ static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, i
   first = tx_binary(graph, TX_OP_MIN, first, tx_integer(graph, rounds / unroll - 1));
   tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, unroll), point[TX_MAX_DOMAIN];
   tx_open_loop(emitter, step);
-  tx_expr at =
-      tx_add(graph, tx_times(graph, tx_add(graph, tx_times(graph, first, unroll), step), 32), chunk->lane);
-  bool downward = runs_along(chunk, store->offset, form->rows[0]);
-  tx_expr row = downward ? tx_remainder(graph, at, TX_CHUNK_ROWS) : tx_quotient(graph, at, across);
-  tx_expr column = tx_times(
-      graph, downward ? tx_quotient(graph, at, TX_CHUNK_ROWS) : tx_remainder(graph, at, across), width);
-  tx_expr exists = tx_locate_in_chunk(chunk, row, tx_plus(graph, column, first_column), point);
+  tx_expr at = tx_add(graph, tx_times(graph, tx_add(graph, tx_times(graph, first, unroll), step), 32),
+                      tx_lane_in_warp(emitter));
+  tx_expr row =
+      path->downward ? tx_remainder(graph, at, TX_ACCUMULATOR_ROWS) : tx_quotient(graph, at, across);
+  tx_expr column =
+      path->downward ? tx_quotient(graph, at, TX_ACCUMULATOR_ROWS) : tx_remainder(graph, at, across);
+  column = tx_times(graph, column, path->vector);
+  tx_expr exists = tx_locate_in_subtile(subtile, row, tx_plus(graph, column, first_column), point);
   const char *element = tx_memory_type(store->stage->type),
-             *type = width > 1 ? tx_format(emitter->context, "Vector<%s, %d>", element, width) : element;
+             *type = path->vector > 1 ? tx_format(emitter->context, "Vector<%s, %d>", element, path->vector)
+                                      : element;
   const char *row_text = tx_text(emitter, row), *column_text = tx_text(emitter, column);
-  TX_LINE(emitter, "const auto value = *reinterpret_cast<const %s *>(outlet.at<%s>(%s, %s));", type, element,
-          row_text, column_text);
+  TX_LINE(emitter, "const auto value = *reinterpret_cast<const %s *>(%s.at<%s>(%s, %s));", type,
+          writer->staging, element, row_text, column_text);
   tx_open_if(emitter, exists);
   const char *offset =
       tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
@@ -143,71 +119,63 @@ static void copy_slab_out(const tx_chunk *chunk, const tx_kernel_store *store, i
 }
 
 // Each lane ends up with two neighbouring columns.
-static void store_band(const tx_chunk *chunk, const tx_kernel_store *store, const char *values) {
-  tx_emitter *emitter = chunk->tiling->emitter;
+static void store_column_sums(const tx_subtile *subtile, const tx_kernel_store *store, const char *values) {
+  tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
   tx_expr zero = tx_integer(graph, 0), point[TX_MAX_DOMAIN];
   const char *exists[2];
   for (int half = 0; half < 2; half++)
     exists[half] = tx_text(
-        emitter,
-        tx_locate_in_chunk(chunk, tx_plus(graph, tx_quotient(graph, chunk->lane, 4), (int64_t)8 * half), zero,
-                           point));
-  const char *pair = tx_unique_name(emitter, "band_sums");
-  TX_LINE(emitter, "float %s[2];", pair);
-  TX_LINE(emitter, "sum_columns(%s, %s, %s, %s);", pair, values, exists[0], exists[1]);
-  tx_store_column_sums(chunk, store, tx_times(graph, chunk->lane, 2), pair);
+        emitter, tx_locate_in_subtile(subtile, tx_own_row(emitter, tx_integer(graph, half)), zero, point));
+  tx_store_column_sums(subtile, store, tx_times(graph, tx_lane_in_warp(emitter), 2), "sum_columns",
+                       tx_format(emitter->context, "%s, %s, %s", values, exists[0], exists[1]));
 }
 
-static void store_chunk(const tx_chunk *chunk, const tx_outlet *outlet, int k, const char *values) {
-  tx_emitter *emitter = chunk->tiling->emitter;
-  const tx_kernel_store *store = &emitter->kernel->stores.items[k];
-  int columns = slab_columns(store->stage);
-  for (int first = 0; first < CHUNK_COLUMNS; first += columns) {
-    TX_LINE(emitter, "outlet.fill<%s, %d%s>(%s + %d);", tx_memory_type(store->stage->type), columns,
-            outlet->views ? ", true" : "", values, first / 2);
-    if (!outlet->views) {
-      copy_slab_out(chunk, store, first);
+static void store_subtile(const tx_epilogue_writer *writer, const tx_subtile *subtile, int k,
+                          const char *values) {
+  tx_emitter *emitter = subtile->tiling->emitter;
+  const tx_stage *stage = writer->plan->kernel.stores.items[k].stage;
+  for (int first = 0; first < TX_SUBTILE_COLUMNS; first += staged_columns(stage)) {
+    TX_LINE(emitter, "%s.fill<%s, %d%s>(%s + %d);", writer->staging, tx_memory_type(stage->type),
+            staged_columns(stage), writer->plan->by_tma ? ", true" : "", values, first / 2);
+    if (!writer->plan->by_tma) {
+      copy_out(writer, subtile, k, first);
       continue;
     }
     tx_expr point[TX_MAX_DOMAIN];
-    tx_locate_in_chunk(chunk, tx_integer(emitter->graph, 0), tx_integer(emitter->graph, first), point);
-    const char *box = tx_box_at(chunk->tiling, &outlet->views[k], point);
-    TX_LINE(emitter, "if (elect_one()) store_box(shared_address(outlet.slab()), %s, %s);", outlet->maps[k],
-            box);
+    tx_locate_in_subtile(subtile, tx_integer(emitter->graph, 0), tx_integer(emitter->graph, first), point);
+    const char *box = tx_box_at(subtile->tiling, &writer->plan->paths[k].view, point);
+    TX_LINE(emitter, "if (elect_one()) tma_store(shared_address(%s.tile()), %s, %s);", writer->staging,
+            writer->maps[k], box);
   }
 }
 
-// Registers cannot be indexed, so a rolled loop moves each chunk's sums to the front. That is worth the
-// quicker compilation where the work is hidden under another tile's products, or is long anyway.
-static bool rolls_chunks(const tx_emitter *emitter) {
-  tx_exprs values = {0};
-  TX_EACH (store, emitter->kernel->stores)
-    TX_PUSH(emitter->context, values, store->value);
-  return values.count > FEW_STORES || tx_nodes(emitter->graph, values.items, values.count).count >
-                                          (emitter->schedule->alternates ? SHORT_EPILOGUE : LONG_EPILOGUE);
-}
-
-void tx_finish_tile(const tx_tiling *tiling, const tx_outlet *outlet, const tx_job *job, tx_expr top,
-                    int bands) {
+// Registers cannot be indexed, so a rolled loop moves each subtile's accumulators to the front. Blocks of
+// rows share what is loaded for their columns.
+void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work,
+                      const tx_accumulators *accumulators) {
+  const tx_tiling *tiling = writer->tiling;
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
-  int chunks = tiling->warp_columns / CHUNK_COLUMNS;
-  bool rolls = chunks > 1 && rolls_chunks(emitter);
-  // Bands share what is loaded for their columns.
-  tx_expr across = tx_open_count(emitter, rolls ? "ROLLED" : "UNROLL", "chunk", chunks),
-          band = tx_open_count(emitter, "UNROLL", "band", bands);
-  tx_chunk chunk = {tiling, job, tx_remainder(graph, emitter->thread, 32),
-                    tx_add(graph, top, tx_times(graph, band, tiling->band_distance)),
-                    tx_times(graph, across, CHUNK_COLUMNS)};
-  const char **values = compute_chunk(&chunk, band, tx_times(graph, across, rolls ? 0 : CHUNK_VALUES));
-  for (int k = 0; k < emitter->kernel->stores.count; k++)
-    if (emitter->kernel->stores.items[k].is_summed)
-      store_band(&chunk, &emitter->kernel->stores.items[k], values[k]);
+  const tx_kernel *kernel = &writer->plan->kernel;
+  int subtiles = accumulators->columns / TX_SUBTILE_COLUMNS;
+  bool rolls = subtiles > 1 && tiling->tile->rolls_epilogue;
+  tx_expr across = tx_open_count(emitter, rolls ? "ROLLED" : "UNROLL", "epi_n", subtiles),
+          down = tx_open_count(emitter, "UNROLL", "mblk", accumulators->row_blocks);
+  tx_subtile subtile = {
+      tiling, work,
+      tx_add(graph, accumulators->top, tx_times(graph, down, tx_instruction_rows(tiling->tile->family))),
+      tx_times(graph, across, TX_SUBTILE_COLUMNS)};
+  const char *block = tx_format(emitter->context, "%s[%s]", accumulators->array, tx_text(emitter, down)),
+             **values = compute_subtile(&subtile, kernel, accumulators, block,
+                                        tx_times(graph, across, rolls ? 0 : SUBTILE_VALUES));
+  for (int k = 0; k < kernel->stores.count; k++)
+    if (kernel->stores.items[k].is_summed)
+      store_column_sums(&subtile, &kernel->stores.items[k], values[k]);
     else
-      store_chunk(&chunk, outlet, k, values[k]);
+      store_subtile(writer, &subtile, k, values[k]);
   if (rolls)
-    TX_LINE(emitter, "shift_down<%d>(sums[%s]);", CHUNK_VALUES, tx_text(emitter, band));
+    TX_LINE(emitter, "shift_down<%d>(%s);", SUBTILE_VALUES, block);
   tx_close(emitter);
   tx_close(emitter);
 }

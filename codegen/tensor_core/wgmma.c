@@ -1,5 +1,4 @@
 #include "codegen/tensor_core/wgmma.h"
-#include "codegen/tensor_core/tile.h"
 
 static const char *ptx_types(tx_dtype type) {
   switch (type) {
@@ -31,11 +30,11 @@ static void write_constraints(tx_writer *text, tx_dtype type, int count, const c
   tx_write(text, "\n    : %s);\n}\n", inputs);
 }
 
-static void write_of_slabs(tx_writer *text, const tx_product_form *form, int count) {
+static void write_wgmma(tx_writer *text, const tx_product_form *form, int count) {
   tx_dtype type = tx_operand_type(form);
   tx_write(text, "wgmma<Operand::of_%s, %s, %s>(%s (&d)[%d], u64 a, u64 b, int accumulates) {\n",
-           tx_operand_name(type), tx_truth(form->a.transposed), tx_truth(form->b.transposed),
-           tx_is_float(type) ? "float" : "int", count);
+           tx_operand_name(type), form->a.transposed ? "true" : "false",
+           form->b.transposed ? "true" : "false", tx_accumulator_type(type), count);
   write_instruction(text, type, count, tx_format(text->context, "%%%d", count + 2));
   tx_write(text, "%%%d, %%%d, p%s", count, count + 1, tx_is_float(type) ? ", 1, 1" : "");
   if (tx_type_bytes(type) == 2)
@@ -43,30 +42,59 @@ static void write_of_slabs(tx_writer *text, const tx_product_form *form, int cou
   write_constraints(text, type, count, "\"l\"(a), \"l\"(b), \"r\"(accumulates)");
 }
 
-static void write_of_registers(tx_writer *text, tx_dtype type, int count) {
-  tx_write(text, "wgmma_of_registers<Operand::of_%s>(float (&d)[%d], const u32 *a, u64 b) {\n",
-           tx_operand_name(type), count);
+static void write_wgmma_rs(tx_writer *text, tx_dtype type, int count) {
+  tx_write(text, "wgmma_rs<Operand::of_%s>(float (&d)[%d], const u32 *a, u64 b) {\n", tx_operand_name(type),
+           count);
   write_instruction(text, type, count, "1");
   tx_write(text, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, 1", count, count + 1, count + 2, count + 3,
            count + 4);
   write_constraints(text, type, count, "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b)");
 }
 
-void tx_define_wgmma(tx_emitter *emitter, const tx_product_form *form, int columns, bool of_registers) {
+void tx_define_wgmma(tx_emitter *emitter, const tx_product_form *form, int columns, bool a_in_registers) {
   tx_writer text = {.context = emitter->context};
   tx_write(&text, "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void ");
-  if (of_registers)
-    write_of_registers(&text, tx_operand_type(form), columns / 2);
+  if (a_in_registers)
+    write_wgmma_rs(&text, tx_operand_type(form), columns / 2);
   else
-    write_of_slabs(&text, form, columns / 2);
+    write_wgmma(&text, form, columns / 2);
   tx_write(&text, "#endif\n");
   TX_PUSH(emitter->context, emitter->code->preludes, tx_written(&text));
 }
 
-void tx_prefetch_maps(tx_emitter *emitter) {
+static void prefetch_maps(tx_emitter *emitter) {
   tx_open(emitter, "if (thread == 32)");
   for (int k = 0; k < emitter->code->arguments.count; k++)
     if (emitter->code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP)
-      TX_LINE(emitter, "prefetch_map(%s);", emitter->parameters.items[k]);
+      TX_LINE(emitter, "prefetch_tensor_map(%s);", emitter->parameters.items[k]);
   tx_close(emitter);
+}
+
+const char *tx_declare_specialized(tx_emitter *emitter, const char *type) {
+  prefetch_maps(emitter);
+  TX_LINE(emitter, "const int warp = warp_index() - %d;", tx_wgmma.producer_warps);
+  TX_LINE(emitter, "%s mainloop(shared_array<char>(0), warp);", type);
+  tx_await_inputs(emitter);
+  return "mainloop";
+}
+
+void tx_open_producers(const tx_tiling *tiling) {
+  int registers = tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps].producer;
+  tx_open(tiling->emitter, "if (warp < 0)");
+  if (registers)
+    TX_LINE(tiling->emitter, "setmaxnreg_dec<%d>();", registers);
+}
+
+void tx_open_producer_warp(tx_emitter *emitter, int number, bool has_one_thread) {
+  tx_open(emitter, tx_format(emitter->context, "%sif (warp == %d%s)", number ? "else " : "",
+                             number - tx_wgmma.producer_warps, has_one_thread ? " && elect_one()" : ""));
+}
+
+tx_expr tx_open_consumers(const tx_tiling *tiling) {
+  int registers = tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps].consumer;
+  tx_close(tiling->emitter);
+  tx_open(tiling->emitter, "else");
+  if (registers)
+    TX_LINE(tiling->emitter, "setmaxnreg_inc<%d>();", registers);
+  return tx_named_index(tiling->emitter, "warp", tiling->tile->warps);
 }

@@ -16,16 +16,6 @@ typedef struct {
   int cluster;                    // blocks in a cluster; 0 for none
   bool online;                    // an online sum is carried along with its statistic, in one pass
   bool awaits_inputs;             // the template calls tx_await_inputs itself, after some setting up
-
-  // Of a product on the tensor cores, where `split` is along the sum, and a cluster is two tiles.
-  int tile_rows, tile_columns, stages;
-  bool alternates; // the two groups of warps take whole tiles by turns
-  bool defers;     // a tile is finished between the steps of the next
-
-  // Attention has tiles of queries by keys, and is split along the keys.
-  bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
-
-  int warp_rows; // with mma.sync, a warp takes these by TX_WARP_COLUMNS; otherwise 0
 } tx_schedule;
 
 typedef TX_VECTOR(tx_schedule) tx_schedules;
@@ -37,18 +27,8 @@ enum { TX_MOST_LANES = 32 };
 enum { TX_QUICK_SCHEDULES = 8 };
 
 // Sums down the columns of a row kernel have this many splits of rows for each SM, each of which is one
-// block. After a product, a split is the rows that a warp finishes at once.
-enum { TX_ROW_SPLITS_PER_SM = 4, TX_EPILOGUE_SPLIT_ROWS = 16 };
-
-// A part of a split attention has at least so many tiles of keys, since merging takes about as long.
-enum { TX_FEWEST_KEY_TILES = 4 };
-
-// The outlets are the shared memory through which a warp's results leave, and with wgmma a product's.
-enum { TX_WARP_COLUMNS = 64, TX_WARP_OUTLET_BYTES = 4 << 10, TX_OUTLET_BYTES = 8 * TX_WARP_OUTLET_BYTES };
-
-// When a product's tile is deferred, a thread finishes so many neighbouring elements at a time, as a Backlog
-// deals them.
-enum { TX_STRIP_LANES = 8 };
+// block.
+enum { TX_ROW_SPLITS_PER_SM = 4 };
 
 // A kernel makes passes over a row. What needs a reduction's result comes in a later pass, unless it is
 // online beside that reduction and the schedule makes use of that.
@@ -62,10 +42,8 @@ typedef struct {
   tx_expr term;
   tx_expr result; // a variable
   tx_pass_number pass;
-  int statistic;   // the reduction that it runs online beside, or -1
-  tx_expr center;  // if online, all that `term` knows of the statistic
-  tx_expr handoff; // if a product's tiles can be deferred, what waits in its place (see
-                   // passes/schedule/handoff.h)
+  int statistic;  // the reduction that it runs online beside, or -1
+  tx_expr center; // if online, all that `term` knows of the statistic
 } tx_reduction;
 
 typedef struct {
@@ -91,18 +69,17 @@ typedef struct tx_kernel {
   tx_expr row, column;
   TX_VECTOR(tx_reduction) reductions;
   TX_VECTOR(tx_kernel_store) stores;
-  tx_pass_number passes;           // how many
-  const tx_product_form *products; // of a matmul, for each reduction; its stores are over their axes
-  int64_t split_rows;              // the rows that a split reduction sums, if a store is one; otherwise 0
-  bool is_multi_output;            // a row has several elements of a stage (see passes/plan/multi_output.c)
-  tx_exprs roundable; // until it has schedules, a product's bf16 values that may be rounded and are not
-  tx_map names;       // the user's, for expressions that are whole stages
+  tx_pass_number passes; // how many
+  int64_t split_rows;    // the rows that a split reduction sums, if a store is one; otherwise 0
+  bool is_multi_output;  // a row has several elements of a stage (see passes/plan/multi_output.c)
+  tx_exprs roundable;    // a product's bf16 values that may be rounded and are not
+  tx_map names;          // the user's, for expressions that are whole stages
 
   // Only in the copy that a template has lowered.
   const void *lowered; // the template's own data
   double tensor_flops; // its work for the tensor cores, counted as if the operands had 16 bits
 
-  // An attention has two `products`, and all its expressions are over their axes.
+  // An attention's expressions are over the axes of its two products.
   const tx_attention *attention;
   tx_expr mask, score, gate, counted; // the values of those stages, or NULL
 } tx_kernel;

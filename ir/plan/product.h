@@ -60,6 +60,10 @@ static inline tx_dtype tx_operand_type(const tx_product_form *form) { return for
 static inline int tx_precision_parts(const tx_product_form *form) {
   return form->a.parts[1] ? TX_PRECISION_PARTS : 1;
 }
+// Products of parts that split precision takes: those of the three highest orders.
+static inline int tx_count_passes(const tx_product_form *form) {
+  return tx_precision_parts(form) > 1 ? 6 : 1;
+}
 // The elements of K in one tile.
 static inline int tx_tile_depth(const tx_product_form *form) {
   return TX_SWIZZLE_BYTES / tx_type_bytes(tx_operand_type(form));

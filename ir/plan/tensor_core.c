@@ -3,10 +3,24 @@
 const tx_tensor_core tx_wgmma = {
     .needs = TX_CAN_WGMMA | TX_CAN_TMA | TX_CAN_CLUSTERS,
     .takes_fp8 = true,
+    .warps = 4,
+    .producer_warps = 4,
+    .registers = {[2] = {40, 232}, [3] = {32, 160}},
+    .most_stages = 8,
+    .staging_buffer = "StmatrixStagingBuffer",
+    .outputs_per_cycle = 32,
+    .load_bytes_per_cycle = TX_SM_BYTES_PER_CYCLE,
+    .scores_per_cycle = {26, 32},
 };
 
 const tx_tensor_core tx_mma_sync = {
     .needs = TX_CAN_MMA_SYNC | TX_CAN_CP_ASYNC,
+    .warps = 1,
+    .most_stages = 5,
+    .staging_buffer = "StagingBuffer",
+    .outputs_per_cycle = 20,
+    .load_bytes_per_cycle = 36,
+    .scores_per_cycle = {14, 14},
 };
 
 const tx_tensor_core *tx_tensor_core_of(const tx_target *target) {

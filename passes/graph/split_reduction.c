@@ -77,13 +77,12 @@ static cut cut_after_product(tx_graph *graph, const tx_stage *sum, const tx_stag
     return (cut){0};
   tx_expr columns = matrix->shape[matrix->rank - 1];
   bool fits =
-      tx_is_constant(columns) && columns->value.integer >= TX_WARP_COLUMNS &&
+      tx_is_constant(columns) && columns->value.integer >= TX_SUBTILE_COLUMNS &&
       columns->value.integer % 2 == 0 &&
       (sum->rank == 0 || tx_count_points(graph, sum->domain, sum->rank) == columns) &&
       tx_count_points(graph, sum->domain, sum->depth) == tx_product(graph, matrix->shape, matrix->rank) &&
       tx_is_at_least(graph, (double)tx_stage_elements(matrix) / multiprocessors, FEWEST_PRODUCTS);
-  return (cut){tx_product(graph, matrix->shape, matrix->rank - 1), columns,
-               fits ? TX_EPILOGUE_SPLIT_ROWS : 0};
+  return (cut){tx_product(graph, matrix->shape, matrix->rank - 1), columns, fits ? TX_ACCUMULATOR_ROWS : 0};
 }
 
 // The statistic of an online sum must stay whole.

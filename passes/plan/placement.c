@@ -136,7 +136,7 @@ static bool try_split_sum(const placer *placer, tx_placement *placement, bool pe
   tx_expr row = per_row ? tx_quotient(graph, kernel->row, width) : kernel->row,
           column = per_row ? tx_remainder(graph, kernel->row, width) : kernel->column;
   if (tx_times(graph, stage->unsplit_rows, per_row ? width : 1) != tx_extent(kernel->row) ||
-      (per_row ? height != TX_EPILOGUE_SPLIT_ROWS : stage->shape[1] != tx_extent(kernel->column)) ||
+      (per_row ? height != TX_ACCUMULATOR_ROWS : stage->shape[1] != tx_extent(kernel->column)) ||
       (kernel->split_rows && kernel->split_rows != height))
     return false;
   kernel->split_rows = height;

@@ -1,162 +1,181 @@
 #include "passes/schedule/attention.h"
 #include "passes/cost.h"
-#include "passes/schedule/matmul.h"
 
 enum {
-  GROUP_ROWS = 64,
-  WARP_ROWS = 16,
-  SLAB_COLUMNS = 64,
-  BARRIER_BYTES = 256,
-  RESERVED_BYTES = 1024, // of shared memory, for each block
+  GROUP_ROWS = 64, // the queries of four warps
   MOST_STAGES = 4,
-  MOST_PARTS = 64,
-  // Registers for scores, weights and sums, where a thread has 232 or more, and where it has 160.
+  MOST_SPLITS = 64,
+  // Registers for scores, weights and output, where a thread has 232 or more, and where it has 160.
   MOST_VALUES = 176,
   MOST_VALUES_OF_THREE = 128
 };
 
-// Bytes a cycle: into one multiprocessor, and out of the GPU's memory.
-static const double FEED_RATE = 52, MEMORY_RATE = 1650, MEMORY_LATENCY = 1500 /* cycles */;
+enum {
+  STEP_CYCLES = 150,
+  ENDS_CYCLES = 2500 /* of a work tile, outside its main loop */,
+  DRAM_LATENCY_CYCLES = 1500
+};
 
 typedef struct {
   const tx_access_analysis *analysis;
-  const tx_product_form *forms;
+  const tx_lowered_attention *lowered;
   double heads;        // all that no tile extends along
   double instructions; // for one score
   bool is_uneven;      // the mask may leave some queries more keys than others
-} model;
+} attention_model;
+
+static double count_work(const tx_attention *attention) {
+  return 2 * (tx_stage_points(attention->scores) + tx_stage_points(attention->output));
+}
 
 double tx_estimate_attention(const tx_access_analysis *analysis) {
-  const tx_attention *attention = analysis->kernel->attention;
-  if (!attention)
+  if (!analysis->kernel->attention)
     return INFINITY;
-  return tx_launch_time(analysis->graph) +
-         tx_tensor_time(2 * (tx_stage_points(attention->scores) + tx_stage_points(attention->output))) +
+  return tx_launch_time(analysis->graph) + tx_tensor_time(count_work(analysis->kernel->attention)) +
          tx_memory_time(analysis->read_bytes + analysis->written_bytes);
 }
 
-static int count_slabs(const model *model) {
-  return tx_key_slabs(model->forms) + tx_value_slabs(model->forms);
+static int count_head_blocks(const tx_product_form *form, int axis) {
+  return (int)tx_divide_up(tx_axis_size(form, axis), TX_SWIZZLE_COLUMNS);
 }
 
-// One group's exponentials run under the others' products. Those are held up by shared memory where a tile
-// has few keys, and with mma.sync, where each warp reads all of them.
-static double count_step(const model *model, const tx_schedule *schedule) {
-  double pairs = schedule->tile_rows * schedule->tile_columns, slabs = count_slabs(model);
-  double multiplying = pairs * slabs /
-                       (schedule->warp_rows            ? 14
-                        : schedule->tile_columns < 128 ? 26
-                                                       : 32),
-         weighing = (pairs * model->instructions +
-                     schedule->tile_rows * tx_value_slabs(model->forms) * SLAB_COLUMNS) /
-                    128;
-  int groups = schedule->tile_rows * schedule->blocks_per_sm / GROUP_ROWS;
+void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
+  tx_graph *graph = analysis->graph;
+  tx_lowered_attention *lowered = TX_NEW(graph->context, tx_lowered_attention);
+  const tx_product_form *qk = tx_forms_of_attention(graph, kernel->attention), *pv = &qk[TX_MIXING];
+  tx_kernel output = {.row = kernel->row, .column = kernel->column, .names = kernel->names};
+  lowered->forms = qk;
+  lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
+  lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);
+  TX_PUSH(graph->context, output.reductions, kernel->reductions.items[kernel->reductions.count - 1]);
+  TX_EACH (store, kernel->stores) {
+    tx_kernel *part = tx_mentions(graph, store->offset, pv->axes[pv->column]) ? &output : &lowered->per_query;
+    TX_PUSH(graph->context, part->stores, *store);
+  }
+  lowered->epilogue = tx_plan_epilogue(analysis, pv, output);
+  kernel->lowered = lowered;
+  kernel->tensor_flops = count_work(kernel->attention);
+}
+
+// One group's softmax runs under the others' products. Those are held up by shared memory where a tile has
+// few keys, and with mma.sync, where each warp reads all of them.
+static double count_step(const attention_model *model, const tx_attention_params *params) {
+  const tx_tile_params *tile = &params->tile;
+  const int *head_blocks = model->lowered->head_blocks;
+  double scores = tile->rows * tile->columns, rate = tile->family->scores_per_cycle[tile->columns >= 128];
+  double products = scores * (head_blocks[TX_KEYS] + head_blocks[TX_VALUES]) / rate,
+         softmax = (scores * model->instructions + tile->rows * tx_output_columns(model->lowered)) / 128;
+  int groups = tile->rows * tile->blocks_per_sm / GROUP_ROWS;
   double computing =
-      TX_MAX(multiplying, weighing) + TX_MIN(multiplying, weighing) * 0.9 / (groups * groups - groups + 1);
-  return TX_MAX(150 + computing, schedule->tile_columns * slabs * TX_SWIZZLE_BYTES / FEED_RATE);
+      TX_MAX(products, softmax) + TX_MIN(products, softmax) * 0.9 / (groups * groups - groups + 1);
+  return TX_MAX(STEP_CYCLES + computing, (double)params->stage_bytes / TX_SM_BYTES_PER_CYCLE);
 }
 
-// In jobs of the mean length. Persistent blocks take them in a fixed order, so unless they are paired, one
-// block may get all the longest.
-static double count_waves(const model *model, const tx_schedule *schedule, double tiles) {
+static bool is_persistent(const tx_tile_params *tile) { return tile->family->producer_warps > 0; }
+
+// In work tiles of the mean length. Persistent blocks take them in a fixed order, so unless they are paired,
+// one block may get all the longest.
+static double count_waves(const attention_model *model, const tx_attention_params *params, double tiles) {
   double multiprocessors = model->analysis->variant->target.multiprocessors;
-  if (schedule->paired)
+  if (params->paired)
     return 2 * ceil(model->heads * ceil(tiles / 2) / multiprocessors);
-  double waves = ceil(model->heads * tiles * schedule->split / multiprocessors);
-  return !model->is_uneven || tiles == 1 ? waves : schedule->warp_rows ? waves + 1 : 2 * waves;
+  double waves = ceil(model->heads * tiles * params->tile.splits / multiprocessors);
+  return !model->is_uneven || tiles == 1 ? waves : is_persistent(&params->tile) ? 2 * waves : waves + 1;
 }
 
 // An uneven mask is taken to be a triangle, whose edge costs more where it does not run through tiles'
 // corners.
-static double count_steps(const model *model, const tx_schedule *schedule, double tiles) {
-  double keys = (double)model->analysis->columns, edge = schedule->tile_rows % schedule->tile_columns ? 2 : 1;
+static double count_steps(const attention_model *model, const tx_tile_params *tile, double tiles) {
+  double keys = (double)model->analysis->columns, edge = tile->rows % tile->columns ? 2 : 1;
   if (model->is_uneven && tiles > 1)
-    keys = TX_MIN(keys, (keys + edge * schedule->tile_rows) / 2);
-  return ceil(keys / schedule->tile_columns / schedule->split);
+    keys = TX_MIN(keys, (keys + edge * tile->rows) / 2);
+  return ceil(keys / tile->columns / tile->splits);
 }
 
-static double count_cycles(const model *model, const tx_schedule *schedule, double tiles) {
-  const tx_access_analysis *analysis = model->analysis;
-  double ends = 2500 + (schedule->split > 1 ? 3000 + 150 * schedule->split : 0);
-  double cycles = count_waves(model, schedule, tiles) *
-                  (count_steps(model, schedule, tiles) * count_step(model, schedule) + ends);
-  double jobs = model->heads * tiles * schedule->split,
-         busy = jobs / ceil(jobs / analysis->variant->target.multiprocessors);
-  double in_flight = schedule->stages * schedule->tile_columns * count_slabs(model) * TX_SWIZZLE_BYTES;
-  double memory =
-      analysis->read_bytes / TX_MIN(MEMORY_RATE, busy * TX_MIN(in_flight / MEMORY_LATENCY, FEED_RATE) / 3);
-  return 3000 + TX_MAX(cycles, memory) + 0.1 * TX_MIN(cycles, memory);
+static double count_cycles(const attention_model *model, const tx_attention_params *params, double tiles) {
+  const tx_tile_params *tile = &params->tile;
+  double ends = ENDS_CYCLES + (tile->splits > 1 ? TX_MERGE_CYCLES + 150 * tile->splits : 0);
+  double cycles = count_waves(model, params, tiles) *
+                  (count_steps(model, tile, tiles) * count_step(model, params) + ends);
+  double work_tiles = model->heads * tiles * tile->splits,
+         busy = work_tiles / ceil(work_tiles / model->analysis->variant->target.multiprocessors);
+  double in_flight = tile->stages * params->stage_bytes,
+         rate = busy * TX_MIN(in_flight / DRAM_LATENCY_CYCLES, TX_SM_BYTES_PER_CYCLE) / 3;
+  return tx_overlapped_cycles(cycles, model->analysis->read_bytes / TX_MIN(TX_DRAM_BYTES_PER_CYCLE, rate));
 }
 
-// With mma.sync, the results leave through the memory of the stages.
-static int count_stages(const model *model, const tx_schedule *schedule) {
-  int shared = model->analysis->variant->target.shared_bytes,
-      outlets = schedule->tile_rows / WARP_ROWS * TX_WARP_OUTLET_BYTES;
-  int room = schedule->warp_rows ? (shared + RESERVED_BYTES) / schedule->blocks_per_sm - RESERVED_BYTES
-                                 : shared - BARRIER_BYTES - outlets;
-  room -= schedule->tile_rows * tx_key_slabs(model->forms) * TX_SWIZZLE_BYTES;
-  return TX_MIN(room / (schedule->tile_columns * count_slabs(model) * TX_SWIZZLE_BYTES),
-                schedule->tile_rows > GROUP_ROWS ? 2 : MOST_STAGES);
-}
-
-static void list_tile(const model *model, tx_candidates *candidates, tx_schedule schedule) {
-  int box[TX_MOST_ROW_AXES],
-      values = schedule.tile_columns * 3 / 4 + tx_value_slabs(model->forms) * SLAB_COLUMNS / 2;
-  double tiles = (double)tx_shape_box(model->forms, schedule.tile_rows, box);
-  schedule.stages = count_stages(model, &schedule);
-  if (schedule.stages < 2 ||
-      values > (schedule.tile_rows > 2 * GROUP_ROWS ? MOST_VALUES_OF_THREE : MOST_VALUES))
-    return;
-  double room = (double)model->analysis->variant->target.multiprocessors * schedule.blocks_per_sm /
-                (model->heads * tiles);
-  int most_parts =
-      (int)TX_MIN(TX_MIN(ceil(2 * room), MOST_PARTS),
-                  (double)model->analysis->columns / schedule.tile_columns / TX_FEWEST_KEY_TILES);
-  for (schedule.split = 1; schedule.split <= TX_MAX(most_parts, 1); schedule.split++) {
-    bool fills =
-        schedule.split == (int)room || schedule.split == (int)(2 * room) || schedule.split == most_parts;
-    if (fills || (schedule.split & (schedule.split - 1)) == 0)
-      TX_ADD_CANDIDATE(candidates, schedule, 8 * log2(count_cycles(model, &schedule, tiles)));
+// With as many stages as there is room for. A producer fills separate pipelines of keys and of values.
+static bool lay_out_shared_memory(const attention_model *model, tx_attention_params *params) {
+  tx_tile_params *tile = &params->tile;
+  int *bytes = params->bytes;
+  for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
+    bytes[which] = (which == TX_QUERIES ? tile->rows : tile->columns) * model->lowered->head_blocks[which] *
+                   TX_SWIZZLE_BYTES;
+  params->stage_bytes = bytes[TX_KEYS] + bytes[TX_VALUES];
+  params->offsets[TX_KEYS] = bytes[TX_QUERIES];
+  params->key_barriers = TX_STAGE_BARRIER_BYTES;
+  for (tile->stages = tile->rows > GROUP_ROWS ? 2 : MOST_STAGES; tile->stages >= 2; tile->stages--) {
+    int barriers = tile->stages * TX_STAGE_BARRIER_BYTES;
+    params->offsets[TX_VALUES] =
+        bytes[TX_QUERIES] + (is_persistent(tile) ? tile->stages : 1) * bytes[TX_KEYS];
+    params->value_barriers = params->key_barriers + barriers;
+    params->landed_barriers = params->value_barriers + barriers;
+    if (tx_fit_shared_memory(&model->analysis->variant->target, tile,
+                             bytes[TX_QUERIES] + tile->stages * params->stage_bytes,
+                             params->landed_barriers + (model->analysis->kernel->counted ? barriers : 0)))
+      return true;
   }
-  schedule.split = 1;
-  schedule.paired = true;
-  if (model->is_uneven && tiles > 1 && !schedule.warp_rows)
-    TX_ADD_CANDIDATE(candidates, schedule, 8 * log2(count_cycles(model, &schedule, tiles)));
+  return false;
 }
 
-static model make_model(const tx_access_analysis *analysis) {
-  const tx_kernel *kernel = analysis->kernel;
-  const tx_product_form *form = kernel->products;
-  model model = {.analysis = analysis, .forms = form, .heads = 1};
-  for (int axis = 0; axis < form->column; axis++)
-    model.heads *= tx_is_tiled(form, axis) ? 1 : (double)tx_axis_size(form, axis);
-  model.is_uneven = kernel->mask && tx_mentions(analysis->graph, kernel->mask, form->axes[form->rows[0]]);
-  model.instructions =
-      8 + tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){kernel->score, kernel->gate}, 2));
-  return model;
+static void list_tile(const attention_model *model, tx_candidates *candidates, tx_attention_params params) {
+  tx_tile_params *tile = &params.tile;
+  int box[TX_MOST_ROW_AXES], values = tile->columns * 3 / 4 + tx_output_columns(model->lowered) / 2;
+  double tiles = (double)tx_shape_box(model->lowered->forms, tile->rows, box);
+  if (!lay_out_shared_memory(model, &params) ||
+      values > (tile->rows > 2 * GROUP_ROWS ? MOST_VALUES_OF_THREE : MOST_VALUES))
+    return;
+  tile->reads_once = tiles == 1;
+  double room =
+      (double)model->analysis->variant->target.multiprocessors * tile->blocks_per_sm / (model->heads * tiles);
+  int most = (int)TX_MIN(TX_MIN(ceil(2 * room), MOST_SPLITS),
+                         (double)model->analysis->columns / tile->columns / TX_FEWEST_KEY_TILES);
+  for (tile->splits = 1; tile->splits <= TX_MAX(most, 1); tile->splits++) {
+    bool fills = tile->splits == (int)room || tile->splits == (int)(2 * room) || tile->splits == most;
+    if (fills || (tile->splits & (tile->splits - 1)) == 0)
+      TX_ADD_CANDIDATE(candidates, params, count_cycles(model, &params, tiles));
+  }
+  tile->splits = 1;
+  params.paired = true;
+  if (model->is_uneven && tiles > 1 && is_persistent(tile))
+    TX_ADD_CANDIDATE(candidates, params, count_cycles(model, &params, tiles));
 }
 
 void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  tx_kernel *kernel = analysis->kernel;
-  kernel->products = tx_forms_of_attention(analysis->graph, kernel->attention);
-  kernel->tensor_flops =
-      2 * (tx_stage_points(kernel->attention->scores) + tx_stage_points(kernel->attention->output));
-  model model = make_model(analysis);
-  bool has_wgmma = tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma;
-  for (int groups = 1; groups <= (has_wgmma ? 3 : 2); groups++)
-    for (int keys = has_wgmma ? 64 : 32; keys <= (has_wgmma ? 128 : 64); keys *= 2)
-      for (int resident = 1; resident <= (has_wgmma ? 1 : 2 / groups); resident++)
-        list_tile(&model, candidates,
-                  (tx_schedule){.threads = 128 * (groups + has_wgmma),
-                                .blocks_per_sm = resident,
-                                .tile_rows = groups * GROUP_ROWS,
-                                .tile_columns = keys,
-                                .warp_rows = has_wgmma ? 0 : WARP_ROWS});
+  const tx_kernel *kernel = analysis->kernel;
+  const tx_lowered_attention *lowered = kernel->lowered;
+  const tx_product_form *form = lowered->forms;
+  attention_model model = {analysis, lowered, .heads = tx_count_batches(form)};
+  model.instructions =
+      8 + tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){kernel->score, kernel->gate}, 2));
+  model.is_uneven = kernel->mask && tx_mentions(analysis->graph, kernel->mask, form->axes[form->rows[0]]);
+  tx_tile_params tile = {tx_tensor_core_of(&analysis->variant->target),
+                         .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};
+  bool is_wgmma = tile.family == &tx_wgmma;
+  for (int groups = 1; groups <= (is_wgmma ? 3 : 2); groups++) {
+    tile.rows = groups * GROUP_ROWS;
+    tile.warps = tile.rows / TX_ACCUMULATOR_ROWS;
+    for (tile.columns = is_wgmma ? 64 : 32; tile.columns <= (is_wgmma ? 128 : 64); tile.columns *= 2)
+      for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= (is_wgmma ? 1 : 2 / groups); tile.blocks_per_sm++)
+        list_tile(&model, candidates, (tx_attention_params){.tile = tile});
+  }
   // The tuner's integers are zero, so it would time a mask like `j <= pos` with nothing to do.
   if (kernel->mask && kernel->mask->contents & TX_HAS_DATA)
     candidates->count = TX_MIN(candidates->count, 1);
 }
 
 tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, const void *params) {
-  return tx_describe_matmul(text, kernel, params);
+  const tx_attention_params *attention = params;
+  (void)kernel;
+  return tx_describe_tile(text, &attention->tile, attention->paired ? ", paired" : "", 1);
 }

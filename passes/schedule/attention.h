@@ -1,8 +1,34 @@
-// Attention, as passes/attention has prepared it. Schedules are ranked by a model in clock cycles.
+// Attention, as passes/attention has prepared it. Tiles are of queries by keys, and splits are along the
+// keys.
 #pragma once
 
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/tensor_core.h"
+
+// A split has at least so many tiles of keys, since merging takes about as long.
+enum { TX_FEWEST_KEY_TILES = 4 };
+
+typedef struct {
+  const tx_product_form *forms;           // of the two products, over whose axes all expressions are
+  int head_blocks[TX_ATTENTION_OPERANDS]; // the swizzled tiles that a head spans
+  tx_epilogue epilogue;                   // of the output
+  tx_kernel per_query;                    // the stores that have no index of a value
+} tx_lowered_attention;
+
+// Those that have accumulators.
+static inline int tx_output_columns(const tx_lowered_attention *lowered) {
+  return lowered->head_blocks[TX_VALUES] * TX_SWIZZLE_COLUMNS;
+}
+
+typedef struct {
+  tx_tile_params tile;
+  bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
+  // In shared memory: each operand's first tile and its size, and the distance between stages where keys and
+  // values share them.
+  int offsets[TX_ATTENTION_OPERANDS], bytes[TX_ATTENTION_OPERANDS], stage_bytes;
+  int key_barriers, value_barriers, landed_barriers; // from the queries' on; the last only with a value mask
+} tx_attention_params;
 
 double tx_estimate_attention(const tx_access_analysis *analysis);
+void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel);
 void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candidates);
 tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, const void *params);

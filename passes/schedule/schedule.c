@@ -72,7 +72,6 @@ tx_schedules tx_list_schedules(const tx_plan *plan, const tx_kernel *kernel, con
   if (template->lower)
     template->lower(&analysis, copy);
   template->list_schedules(&analysis, &candidates);
-  copy->roundable.count = 0;
   return keep_best(context, copy, candidates);
 }
 

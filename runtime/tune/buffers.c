@@ -112,8 +112,8 @@ static double tolerance_for(tx_graph *graph, const tx_kernel *kernel) {
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_CONVERT)
       tolerance = fmax(tolerance, tolerance_of((*node)->target));
-  return kernel->attention && kernel->products
-             ? fmax(tolerance, tolerance_of(kernel->products->a.parts[0]->type))
+  return kernel->attention
+             ? fmax(tolerance, tolerance_of(kernel->attention->scores->body->operands[0]->stage->type))
              : tolerance;
 }
 

@@ -68,7 +68,7 @@ def overlapped_tests(options):
         plan = planner(options)(text, sizes)
         products = [kernel for kernel in plan["kernels"] if kernel["kind"] == "matmul"]
         schedules = [
-            k for one in products for k, schedule in enumerate(one["schedules"]) if "deferred" in schedule
+            k for one in products for k, schedule in enumerate(one["schedules"]) if "overlapped" in schedule
         ]
         yield f"{name}/plan", functools.partial(check_has_schedules, schedules, plan)
         for rank, schedule in enumerate(schedules):

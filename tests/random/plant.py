@@ -55,10 +55,10 @@ BUGS = {  # name: (the file, what goes wrong, the sound text, the planted text)
     ),
     "scan": ("codegen/device/scan.cuh", "a scan drops a lane", "lane >= distance", "lane > distance"),
     "split": (
-        "codegen/tensor_core/tile.c",
+        "codegen/kernels/matmul/matmul.c",
         "a split product skips its last step",
-        "tx_quotient_up(graph, tx_product(graph, tiling.counts + form->outputs",
-        "tx_quotient(graph, tx_product(graph, tiling.counts + form->outputs",
+        "tx_quotient_up(graph, k_tiles, ",
+        "tx_quotient(graph, k_tiles, ",
     ),
     "bias": (
         "ir/analysis/rounding.c",

@@ -22,22 +22,22 @@ static char *chunk_at(unsigned address, int line) {
   return tx_sim_shared(address, TX_SIM_CHUNK_BYTES, tx_sim_rank(), line);
 }
 
-static void copy_chunk(unsigned to, const void *from, int bytes, int line) {
+static void cp_async(unsigned to, const void *from, int bytes, int line) {
   if (bytes < 0 || bytes > TX_SIM_CHUNK_BYTES || (uintptr_t)from % TX_SIM_CHUNK_BYTES)
     tx_sim_fail(line, "a copy of %d bytes that are not the start of an aligned chunk", bytes);
   if (bytes && !tx_sim_region_holding(from, bytes))
     tx_sim_fail(line, "a copy that reaches %s", tx_sim_describe_address((const char *)from + bytes - 1));
   char *chunk = memset(chunk_at(to, line), TX_SIM_POISON, TX_SIM_CHUNK_BYTES);
   chunk_copy *copy = tx_sim_add_task(&own_units()->chunks, sizeof *copy, line);
-  *copy = (chunk_copy){copy->task, chunk, from, bytes, own_units()->chunk_groups};
+  *copy = (chunk_copy){copy->task, chunk, from, bytes, own_units()->cp_async_groups};
 }
 
-static void commit_chunks(void) { own_units()->chunk_groups++; }
+static void cp_async_commit(void) { own_units()->cp_async_groups++; }
 
-static void await_chunks(int pending) {
+static void cp_async_wait(int pending) {
   tx_sim_thread_units *units = own_units();
   for (const chunk_copy *oldest;
-       (oldest = (const chunk_copy *)units->chunks) && oldest->group + pending < units->chunk_groups;) {
+       (oldest = (const chunk_copy *)units->chunks) && oldest->group + pending < units->cp_async_groups;) {
     memset(oldest->to, 0, TX_SIM_CHUNK_BYTES);
     if (oldest->bytes)
       memcpy(oldest->to, oldest->from, oldest->bytes);
@@ -56,7 +56,7 @@ static const unsigned *shown_by(unsigned lane) {
   return tx_sim_units_of_thread(tx_sim_thread() - own_lane() + lane)->shown[own_units()->showings % 2];
 }
 
-static void load_matrices(unsigned *words, unsigned address, int transposed, int line) {
+static void ldmatrix(unsigned *words, unsigned address, int transposed, int line) {
   await_warp(line);
   memcpy(words_to_show(), chunk_at(address, line), TX_SIM_CHUNK_BYTES);
   await_warp(line);
@@ -85,7 +85,7 @@ void tx_sim_gather_rows(const unsigned *words, unsigned rows[2][8], int line) {
     gather_row(own_lane() / ROW_WORDS, k, k + 2, rows[k]);
 }
 
-static void mma(void *sums, const unsigned *a, const unsigned *b, int type, int line) {
+static void mma(void *acc, const unsigned *a, const unsigned *b, int type, int line) {
   unsigned *shown = words_to_show(), rows[2][2 * ROW_WORDS], columns[2][2 * ROW_WORDS];
   memcpy(shown, a, MATRICES * sizeof *a);
   memcpy(shown + MATRICES, b, B_WORDS * sizeof *b);
@@ -95,7 +95,7 @@ static void mma(void *sums, const unsigned *a, const unsigned *b, int type, int 
     gather_row(own_lane() % ROW_WORDS * 2 + k, MATRICES, MATRICES + 1, columns[k]);
   }
   for (int k = 0; k < 4; k++)
-    tx_sim_add_products((uint32_t *)sums + k, rows[k / 2], columns[k % 2], type);
+    tx_sim_add_products((uint32_t *)acc + k, rows[k / 2], columns[k % 2], type);
 }
 
-const tx_sim_ampere tx_sim_ampere_units = {copy_chunk, commit_chunks, await_chunks, load_matrices, mma};
+const tx_sim_ampere tx_sim_ampere_units = {cp_async, cp_async_commit, cp_async_wait, ldmatrix, mma};

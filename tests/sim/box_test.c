@@ -5,7 +5,7 @@
 
 TestSuite(sim_box, .init = test_open_gpu_quietly, .fini = test_release);
 
-enum { RANK = 5, WIDTH = 64, ROWS = 20, SLAB_BYTES = 1024 };
+enum { RANK = 5, WIDTH = 64, ROWS = 20, TILE_BYTES = 1024 };
 
 typedef struct {
   uint16_t *address;
@@ -48,23 +48,23 @@ Test(sim_box, a_map_must_keep_the_drivers_rules) {
   EXPECT_REFUSED(steps[1] = 9, "a step");
 }
 
-// The body sees `map`, `out`, and a `slab` with its `values` and a `barrier`.
+// The body sees `map`, `out`, and a `tile` with its `values` and a `barrier`.
 static CUresult run(const layout *layout, unsigned threads, unsigned cluster, const char *body, void *out) {
   cr_assert_eq(encode(layout), CUDA_SUCCESS);
   const char *source = tx_format(
       &test_context,
       TEST_KERNEL "__cluster_dims__(%u, 1, 1) k(const __grid_constant__ TensorMap map, unsigned short *out) {"
                   "  unsigned short *values = (unsigned short *)shared_memory();"
-                  "  const unsigned slab = shared_address(values), barrier = slab + 1024; %s }",
+                  "  const unsigned tile = shared_address(values), barrier = tile + 1024; %s }",
       cluster, body);
   cr_assert_eq(test_driver.cuLaunchKernel(test_function(test_module(source), "k"), cluster, 1, 1, threads, 1,
-                                          1, SLAB_BYTES + 8, NULL, (void *[]){&map, &out}, NULL),
+                                          1, TILE_BYTES + 8, NULL, (void *[]){&map, &out}, NULL),
                CUDA_SUCCESS);
   return test_driver.cuCtxSynchronize();
 }
 
 #define LOAD(corner) \
-  "barrier_init(barrier, 1); barrier_expect(barrier, 1024); load_box(slab, barrier, map, " corner ");"
+  "mbarrier_init(barrier, 1); mbarrier_expect_tx(barrier, 1024); tma_load(tile, barrier, map, " corner ");"
 
 Test(sim_box, a_load_steps_swizzles_and_fills_with_zeros) {
   // Two windows of four rows, which overlap: every third row, from the one before the window's start.
@@ -72,10 +72,10 @@ Test(sim_box, a_load_steps_swizzles_and_fills_with_zeros) {
   windows.extents[0] = 43, windows.extents[1] = 8, windows.extents[2] = 2;
   windows.strides[1] = 2 * windows.strides[0];
   windows.box[1] = 10, windows.steps[1] = 3, windows.box[2] = 2;
-  uint16_t *out = test_buffer(SLAB_BYTES + 4);
+  uint16_t *out = test_buffer(TILE_BYTES + 4);
   cr_assert_eq(run(&windows, 1, 1,
                    LOAD("-8, -1") "out[512] = values[0], out[513] = (unsigned long)values % 1024;"
-                                  "barrier_wait(barrier, 0); memcpy(out, values, 1024);",
+                                  "mbarrier_wait(barrier, 0); memcpy(out, values, 1024);",
                    out),
                CUDA_SUCCESS);
   cr_expect_eq(out[512], 0xffff, "poison until it lands");
@@ -91,7 +91,7 @@ Test(sim_box, a_load_steps_swizzles_and_fills_with_zeros) {
 Test(sim_box, a_store_clips_rows_exactly_and_columns_by_16_bytes) {
   layout narrow = new_matrix();
   narrow.extents[0] = 9, narrow.extents[1] = 5;
-  cr_assert_eq(run(&narrow, 1, 1, "store_box(slab, map, 0, 2); await_stores<0>();", NULL), CUDA_SUCCESS);
+  cr_assert_eq(run(&narrow, 1, 1, "tma_store(tile, map, 0, 2); tma_store_wait<0>();", NULL), CUDA_SUCCESS);
   for (int at = 0; at < ROWS * WIDTH; at++)
     cr_assert_eq(narrow.address[at], at / WIDTH >= 2 && at / WIDTH < 5 && at % WIDTH < 16 ? 0xffff : at + 1);
 }
@@ -102,8 +102,9 @@ Test(sim_box, named_barriers_order_warps) {
   cr_assert_eq(
       run(&matrix, 96, 1,
           "for (int turn = 0; turn < 32; turn++)"
-          "  if (warp_index() == 0) values[0] = turn, named_arrive(1, 64), named_wait(2, 64);"
-          "  else if (threadIdx.x >= 64) named_wait(1, 64), out[turn] = values[0], named_arrive(2, 64);",
+          "  if (warp_index() == 0) values[0] = turn, named_barrier_arrive(1, 64), named_barrier_sync(2, 64);"
+          "  else if (threadIdx.x >= 64) named_barrier_sync(1, 64), out[turn] = values[0], "
+          "named_barrier_arrive(2, 64);",
           out),
       CUDA_SUCCESS);
   for (int turn = 0; turn < 32; turn++)
@@ -120,11 +121,11 @@ static void expect_fault(unsigned cluster, const char *body, const char *complai
 #define FAULT(name, ...) \
   Test(sim_box, name) { expect_fault(__VA_ARGS__); }
 
-FAULT(a_map_beyond_its_buffer, 1, LOAD("0, 16") "barrier_wait(barrier, 0);", "reaches byte 2575 of a device")
+FAULT(a_map_beyond_its_buffer, 1, LOAD("0, 16") "mbarrier_wait(barrier, 0);", "reaches byte 2575 of a device")
 FAULT(a_box_never_awaited, 1, LOAD("0, 0"), "before it has awaited this box")
-FAULT(a_box_beyond_shared_memory, 1, "store_box(slab + 128, map, 0, 0);", "not in this block's shared memory")
-FAULT(a_store_before_its_tensor, 1, "store_box(slab, map, 0, -1);", "starts before its tensor")
+FAULT(a_box_beyond_shared_memory, 1, "tma_store(tile + 128, map, 0, 0);", "not in this block's shared memory")
+FAULT(a_store_before_its_tensor, 1, "tma_store(tile, map, 0, -1);", "starts before its tensor")
 FAULT(a_barrier_of_a_block_that_ended, 2,
-      "barrier_init(barrier, 1); cluster_arrive(), cluster_wait(); if (blockIdx.x) return;"
-      "for (int k = 0; k < 100; k++) __threadfence(); barrier_arrive_in(barrier, 1);",
+      "mbarrier_init(barrier, 1); cluster_arrive(), cluster_wait(); if (blockIdx.x) return;"
+      "for (int k = 0; k < 100; k++) __threadfence(); mbarrier_arrive_remote(barrier, 1);",
       "has ended")

@@ -46,9 +46,9 @@ FAULT(divergent_barrier, 1, 8, "if (t < 32) __syncthreads();\n else __syncthread
 FAULT(divergent_shuffle, 1, 8, "if (t % 2) __shfl_sync(~0u, t, 0);\n __syncthreads();",
       "line 3: a deadlock: the rest of its warp")
 FAULT(endless_spin, 1, 8, "while (t == 0) __nanosleep(1);", "line 3: a deadlock: it sleeps")
-FAULT(copy_past_the_end, 1, 5, "copy_chunk_start(shared_address(shared), x + 4, 5);", "byte 20 of a device")
-FAULT(misaligned_copy, 1, 8, "copy_chunk(shared_address(shared), x + 1, true);", "an aligned chunk")
-FAULT(copy_left_pending, 1, 8, "copy_chunk(shared_address(shared), x, true); await_chunks<0>();",
+FAULT(copy_past_the_end, 1, 5, "cp_async_partial(shared_address(shared), x + 4, 5);", "byte 20 of a device")
+FAULT(misaligned_copy, 1, 8, "cp_async(shared_address(shared), x + 1, true);", "an aligned chunk")
+FAULT(copy_left_pending, 1, 8, "cp_async(shared_address(shared), x, true); cp_async_wait<0>();",
       "awaited this copy")
 FAULT(wait_with_no_arrival, 2, 8, "cluster_wait();", "no arrival before it")
 FAULT(access_to_a_block_that_ended, 2, 8,
@@ -107,8 +107,8 @@ Test(sim_fault, a_copy_lands_only_at_the_wait_that_covers_it) {
   x[0] = x[1] = 7;
   const char *body =
       "if (t || blockIdx.x) return;"
-      "shared[0] = 1; copy_chunk_start(shared_address(shared), x, 4); commit_chunks();"
-      "await_chunks<1>(); x[4] = shared[0]; await_chunks<0>(); x[5] = shared[0]; x[6] = shared[1];";
+      "shared[0] = 1; cp_async_partial(shared_address(shared), x, 4); cp_async_commit();"
+      "cp_async_wait<1>(); x[4] = shared[0]; cp_async_wait<0>(); x[5] = shared[0]; x[6] = shared[1];";
   cr_assert_eq(run(1, body, x), CUDA_SUCCESS);
   cr_expect(isnan(x[4]) && x[5] == 7 && x[6] == 0, "%g, %g, %g", x[4], x[5], x[6]);
 }

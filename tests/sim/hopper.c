@@ -70,7 +70,7 @@ static shared_barrier *barrier_at(unsigned address, unsigned rank, int line) {
   return barrier;
 }
 
-static void barrier_init(unsigned address, int arrivals, int line) {
+static void mbarrier_init(unsigned address, int arrivals, int line) {
   if (arrivals < 1 || arrivals > MOST_ARRIVALS)
     tx_sim_fail(line, "a barrier for %d arrivals", arrivals);
   *place_of(address, tx_sim_rank(), line) =
@@ -89,7 +89,7 @@ static void settle(shared_barrier *barrier, unsigned rank) {
   tx_sim_yield();
 }
 
-static void barrier_arrive(unsigned address, int rank, int bytes, int line) {
+static void mbarrier_arrive(unsigned address, int rank, int bytes, int line) {
   shared_barrier *barrier = barrier_at(address, rank, line);
   if (!barrier->missing_arrivals)
     tx_sim_fail(line, "an arrival too many: the barrier's phase still waits for bytes");
@@ -99,7 +99,7 @@ static void barrier_arrive(unsigned address, int rank, int bytes, int line) {
 }
 
 // A box lands only when it is all that keeps a thread waiting.
-static void barrier_wait(unsigned address, unsigned parity, int line) {
+static void mbarrier_wait(unsigned address, unsigned parity, int line) {
   const unsigned rank = tx_sim_rank();
   if (parity > 1)
     tx_sim_fail(line, "a parity of %u", parity);
@@ -118,14 +118,14 @@ static void barrier_wait(unsigned address, unsigned parity, int line) {
 
 const tx_sim_hopper tx_sim_hopper_units = {.named_barrier = named_barrier,
                                            .set_registers = set_registers,
-                                           .barrier_init = barrier_init,
-                                           .barrier_arrive = barrier_arrive,
-                                           .barrier_wait = barrier_wait,
-                                           .load_box = tx_sim_load_box,
-                                           .store_box = tx_sim_store_box,
-                                           .await_stores = tx_sim_await_stores,
+                                           .mbarrier_init = mbarrier_init,
+                                           .mbarrier_arrive = mbarrier_arrive,
+                                           .mbarrier_wait = mbarrier_wait,
+                                           .tma_load = tx_sim_tma_load,
+                                           .tma_store = tx_sim_tma_store,
+                                           .tma_store_wait = tx_sim_tma_store_wait,
                                            .write_unpublished = tx_sim_write_unpublished,
-                                           .publish_shared = tx_sim_publish_shared,
+                                           .fence_proxy_async = tx_sim_fence_proxy_async,
                                            .wgmma = tx_sim_wgmma,
                                            .wgmma_commit = tx_sim_wgmma_commit,
-                                           .wgmma_await = tx_sim_wgmma_await};
+                                           .wgmma_wait = tx_sim_wgmma_wait};

@@ -16,9 +16,9 @@ typedef struct tx_sim_task {
 typedef struct {
   tx_sim_task *stores, *products, *chunks;
   unsigned groups;      // of products, committed so far
-  unsigned unpublished; // where its last store_matrices wrote, until it publishes; or zero
+  unsigned unpublished; // where its last stmatrix wrote, until it publishes; or zero
   int registers;        // zero until it sets them
-  unsigned chunk_groups;
+  unsigned cp_async_groups;
   unsigned shown[2][6], showings; // to the rest of its warp
 } tx_sim_thread_units;
 
@@ -71,18 +71,18 @@ extern const tx_sim_hopper tx_sim_hopper_units;
 void *tx_sim_add_task(tx_sim_task **list, size_t bytes, int line);
 void tx_sim_drop_task(tx_sim_task **link);
 
-// ---- copy_engine.c
+// ---- tma.c
 
-void tx_sim_load_box(unsigned slab, unsigned barrier, const void *map, const int *corner, int blocks,
+void tx_sim_tma_load(unsigned tile, unsigned barrier, const void *map, const int *corner, int blocks,
                      int line);
 
 // Lands the oldest box that is to signal this barrier of this block, and gives its bytes, or zero.
 int tx_sim_land_box(const void *barrier);
 
-void tx_sim_store_box(unsigned slab, const void *map, const int *corner, int line);
-void tx_sim_await_stores(int pending);
+void tx_sim_tma_store(unsigned tile, const void *map, const int *corner, int line);
+void tx_sim_tma_store_wait(int pending);
 void tx_sim_write_unpublished(unsigned address, unsigned word, int line);
-void tx_sim_publish_shared(void);
+void tx_sim_fence_proxy_async(void);
 
 // ---- tensor_core.c
 
@@ -91,4 +91,4 @@ void tx_sim_add_products(void *sum, const void *a, const void *b, int type);
 
 void tx_sim_wgmma(const tx_sim_product *product, int line);
 void tx_sim_wgmma_commit(void);
-void tx_sim_wgmma_await(int pending);
+void tx_sim_wgmma_wait(int pending);

@@ -43,7 +43,7 @@ static const char *source_of(const product *product) {
         tx_format(&test_context, "%.*s%s%s", (int)(at - text), text, product->new, at + strlen(product->old));
   }
   return tx_format(&test_context,
-                   "constexpr Operand TYPE = Operand::of_%s; using Sum = %s;"
+                   "constexpr Operand TYPE = Operand::of_%s; using Accumulator = %s;"
                    "constexpr int SIZE = %d, A_TRANSPOSED = %d, B_TRANSPOSED = %d, CLUSTER = %d; %s",
                    product->type == TX_F32 ? "tf32" : tx_type_name(product->type),
                    tx_is_float(product->type) ? "float" : "int", tx_type_bytes(product->type),
@@ -152,7 +152,7 @@ RIGHT(multiplies_f8e5m2, TX_F8E5M2, .cluster = 1, .sizes = {70, 40, 144})
 RIGHT(multiplies_i8, TX_I8, .cluster = 1, .sizes = {70, 40, 144})
 RIGHT(multiplies_u8, TX_U8, .cluster = 1, .sizes = {70, 40, 144})
 
-// With no complaint to expect, the sums must be wrong.
+// With no complaint to expect, the accumulators must be wrong.
 static void expect_caught(const char *old, const char *new, const char *complaint) {
   product broken = PLAIN;
   broken.old = old;
@@ -169,20 +169,20 @@ static void expect_caught(const char *old, const char *new, const char *complain
 #define CAUGHT(name, ...) \
   Test(sim_hopper, name) { expect_caught(__VA_ARGS__); }
 
-CAUGHT(a_stage_released_early, "wgmma_await<1>();\n      if (k)\n        release(turn - 1);",
-       "if (k) release(turn - 1); wgmma_await<1>();", NULL)
+CAUGHT(a_stage_released_early, "wgmma_wait<1>();\n      if (k)\n        release(turn - 1);",
+       "if (k) release(turn - 1); wgmma_wait<1>();", NULL)
 CAUGHT(a_stage_awaited_late,
-       "barrier_wait(full(turn), parity(turn));\n      wgmma_begin();\n      for (int step = 0; step < 4; "
+       "mbarrier_wait(full(turn), parity(turn));\n      wgmma_fence();\n      for (int step = 0; step < 4; "
        "step++)",
-       "for (int step = 0; step < 4; step++, barrier_wait(full(turn), parity(turn)))", NULL)
-CAUGHT(sums_read_early, "wgmma_await<0>();\n    release(turn - 1);", "release(turn - 1);",
+       "for (int step = 0; step < 4; step++, mbarrier_wait(full(turn), parity(turn)))", NULL)
+CAUGHT(accumulators_read_early, "wgmma_wait<0>();\n    release(turn - 1);", "release(turn - 1);",
        "awaited this wgmma")
-CAUGHT(a_slab_reused_early, "await_stores<0>(); // the", ";//", "the slab was written")
-CAUGHT(a_slab_not_published, "publish_shared();", "", "not published")
-CAUGHT(a_store_left_pending, "await_stores<0>(); // at", "//", "awaited this store")
+CAUGHT(a_tile_reused_early, "tma_store_wait<0>(); // the", ";//", "the tile was written")
+CAUGHT(a_tile_not_published, "fence_proxy_async();", "", "not published")
+CAUGHT(a_store_left_pending, "tma_store_wait<0>(); // at", "//", "awaited this store")
 CAUGHT(too_many_bytes_expected, "2 * TILE_BYTES);", "3 * TILE_BYTES);", "a deadlock")
 CAUGHT(too_few_bytes_expected, "2 * TILE_BYTES);", "1000);", "the barrier expects 1000")
-CAUGHT(a_barrier_not_initialised, "barrier_init(full(turn), 1);", "", "not initialised")
+CAUGHT(a_barrier_not_initialised, "mbarrier_init(full(turn), 1);", "", "not initialised")
 CAUGHT(too_many_registers, "<232>", "<240>", "registers")
 CAUGHT(a_box_off_16_bytes, "a, row, k);", "a, row, k + 1);", "not on 16 bytes")
 

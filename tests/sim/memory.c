@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 16, SLAB_ALIGNMENT = 1024, GUARD_BYTES = 1 << 20, SLACK_BEFORE = 64 };
+enum { ALIGNMENT = 16, TILE_ALIGNMENT = 1024, GUARD_BYTES = 1 << 20, SLACK_BEFORE = 64 };
 
 static tx_sim_region *regions;
 
@@ -74,7 +74,7 @@ static void give_pages(const tx_sim_region *region) {
 tx_sim_region *tx_sim_create_region(tx_sim_space space, size_t bytes) {
   static unsigned serial;
   const size_t padded =
-      round_up(bytes, space == TX_SIM_SHARED && bytes >= SLAB_ALIGNMENT ? SLAB_ALIGNMENT : ALIGNMENT);
+      round_up(bytes, space == TX_SIM_SHARED && bytes >= TILE_ALIGNMENT ? TILE_ALIGNMENT : ALIGNMENT);
   char *end = take_pages(mapped_bytes(padded)) + mapped_bytes(padded);
   tx_sim_region *region = tx_sim_zeros(sizeof *region);
   *region = (tx_sim_region){regions, space, end - padded, bytes, padded, serial++};

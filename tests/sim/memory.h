@@ -1,5 +1,5 @@
 // Memory that a kernel can reach. A region starts as poison, is aligned to 16 bytes and no more (shared
-// memory that could hold a slab, to 1024), and ends as near to an inaccessible page as that allows; the few
+// memory that could hold a tile, to 1024), and ends as near to an inaccessible page as that allows; the few
 // bytes on either side are checked for writes.
 #pragma once
 

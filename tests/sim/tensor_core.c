@@ -1,5 +1,6 @@
-// wgmma. Each thread works out its own sums, and changes them only at the wait that covers the product. That
-// is also when most threads read the operands; but a few read them at once, since either may happen.
+// wgmma. Each thread works out its own accumulators, and changes them only at the wait that covers the
+// product. That is also when most threads read the operands; but a few read them at once, since either may
+// happen.
 #include "ir/type.h"
 #include "tests/sim/hopper.h"
 #include <string.h>
@@ -120,8 +121,8 @@ static void multiply(const pending_product *pending, double *terms) {
 }
 
 static void add(const tx_sim_product *product, const double *terms) {
-  float *reals = product->sums;
-  uint32_t *integers = product->sums;
+  float *reals = product->acc;
+  uint32_t *integers = product->acc;
   const bool real = tx_is_float(types[product->type]);
   for (int k = 0; k < product->count; k++)
     if (real)
@@ -135,7 +136,7 @@ void tx_sim_add_products(void *sum, const void *a, const void *b, int type) {
   double term = 0;
   for (int at = 0; at < DEPTH_BYTES; at += format.size)
     term += (double)value_at(&format, (const char *)a + at) * value_at(&format, (const char *)b + at);
-  add(&(tx_sim_product){.sums = sum, .type = type, .count = 1, .accumulates = true}, &term);
+  add(&(tx_sim_product){.acc = sum, .type = type, .count = 1, .accumulates = true}, &term);
 }
 
 void tx_sim_wgmma(const tx_sim_product *product, int line) {
@@ -156,7 +157,7 @@ void tx_sim_wgmma(const tx_sim_product *product, int line) {
 
 void tx_sim_wgmma_commit(void) { tx_sim_units_of_thread(tx_sim_thread())->groups++; }
 
-void tx_sim_wgmma_await(int pending) {
+void tx_sim_wgmma_wait(int pending) {
   tx_sim_thread_units *units = tx_sim_units_of_thread(tx_sim_thread());
   double terms[MOST_SUMS] = {0};
   for (const pending_product *oldest;

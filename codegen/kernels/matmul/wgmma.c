@@ -1,205 +1,149 @@
-// matmul: persistent blocks walk the tiles of a product (codegen/device/matmul.cuh). This writes the tile's
-// shape, the producer's copies and the consumers' loop.
+// matmul by wgmma: persistent blocks walk the work tiles (codegen/device/matmul.cuh). This writes the
+// producer's copies and the consumers' loop.
 #include "codegen/tensor_core/wgmma.h"
-#include "codegen/kernels/matmul/mma.h"
-#include "codegen/tensor_core/tile.h"
-#include "passes/schedule/matmul.h"
+#include "codegen/kernels/matmul/matmul.h"
+#include "codegen/tensor_core/copy.h"
+#include <string.h>
 
-enum { BAND_ROWS = 64, CONSUMER_WARPS = 8, PROMOTED_COLUMNS = 128 };
+// With two levels, the inner accumulators take registers too.
+enum { MOST_INNER_COLUMNS = 128 };
 
-static int all_columns(const tx_emitter *emitter) {
-  return emitter->schedule->tile_columns * emitter->kernel->reductions.count;
-}
-
-static void declare_pipeline(const tx_tiling *tiling) {
-  tx_emitter *emitter = tiling->emitter;
-  const tx_schedule *schedule = emitter->schedule;
-  const tx_product_form *form = tiling->form;
-  int columns = all_columns(emitter);
-  tx_define_wgmma(emitter, form,
-                  tx_accumulates_in_two_levels(form) ? TX_MIN(columns, PROMOTED_COLUMNS) : columns, false);
-  TX_LINE(emitter,
-          "using Shape = TileShape<Operand::of_%s, %s, %d, %d, /* stages */ %d, /* parts */ %d, /* blocks "
-          "*/ %d,",
-          tx_operand_name(tx_operand_type(form)), tx_is_float(tx_operand_type(form)) ? "float" : "int",
-          schedule->tile_rows, columns, schedule->stages, tx_precision_parts(form), tiling->blocks);
-  TX_LINE(emitter, "    /* transposed */ %s, %s, /* alternates */ %s, /* promotes */ %s>;",
-          tx_truth(form->a.transposed), tx_truth(form->b.transposed), tx_truth(schedule->alternates),
-          tx_truth(tx_accumulates_in_two_levels(form)));
-  const char *stages =
-      tx_shared_array(emitter, "char", TX_SWIZZLE_BYTES,
-                      (int64_t)(schedule->tile_rows + columns) * tx_precision_parts(form) * schedule->stages);
-  TX_LINE(emitter, "char *const outlets = %s;", tx_shared_array(emitter, "char", 1, TX_OUTLET_BYTES));
-  TX_LINE(emitter, "const int warp = warp_index() - 4;");
-  TX_LINE(emitter, "Pipeline<Shape> pipeline(%s, %s, warp);", stages,
-          tx_shared_array(emitter, "u64", sizeof(uint64_t), 2 * schedule->stages));
-}
-
-// One operand's part of a stage.
+// One operand's part of a stage. Transposed, it is a box for each 64 elements of its axis.
 typedef struct {
   const tx_view *view;
-  int axis, size; // its first axis in the tile, and its elements along that
-  int offset;     // in a part of the stage
-  int blocks;     // that share it, each of which loads a part of every slab for all
+  int axis; // its first in the tile
+  int offset;
+  int blocks; // that share it, each of which multicasts a part of every box
   const char *maps[TX_PRECISION_PARTS];
-} source;
+} tma_source;
 
-static source make_source(const tx_tiling *tiling, source made) {
-  const tx_product_form *form = tiling->form;
-  int sizes[TX_MAX_DOMAIN] = {0};
-  for (int k = 0; k < form->row_count; k++)
-    sizes[form->rows[k]] = tiling->box[k];
-  sizes[form->depth] = tx_tile_depth(form) / (made.view->transposed ? made.blocks : 1);
-  sizes[made.axis] = made.view->transposed ? BAND_ROWS : made.size / made.blocks;
-  for (int part = 0; part < tx_precision_parts(form); part++)
-    made.maps[part] = tx_map_argument(tiling, made.view, part, sizes, false);
-  return made;
+static tma_source with_maps(const tx_tiling *tiling, tma_source source) {
+  int sizes[TX_MAX_DOMAIN];
+  memcpy(sizes, tiling->sizes, sizeof sizes);
+  if (source.view->transposed)
+    sizes[source.axis] = TX_SWIZZLE_COLUMNS;
+  sizes[source.view->transposed ? tiling->form->depth : source.axis] /= source.blocks;
+  for (int part = 0; part < tx_precision_parts(tiling->form); part++)
+    source.maps[part] = tx_map_argument(tiling, source.view, part, sizes, false);
+  return source;
 }
 
-static void load_source(const tx_tiling *tiling, const source *source, const tx_expr *origin) {
+static void load_source(const tx_matmul_writer *writer, const char *mainloop, const tma_source *source,
+                        const tx_work_tile *work) {
+  const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_product_form *form = tiling->form;
   bool transposed = source->view->transposed;
-  int plane_bytes = (emitter->schedule->tile_rows + all_columns(emitter)) * TX_SWIZZLE_BYTES,
-      shared_axis = transposed ? form->depth : source->axis;
+  int size = tiling->sizes[source->axis], shared_axis = transposed ? tiling->form->depth : source->axis;
   tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks),
-                             (transposed ? tx_tile_depth(form) : source->size) / source->blocks);
-  for (int first = 0; first < source->size; first += transposed ? BAND_ROWS : source->size) {
-    tx_expr point[TX_MAX_DOMAIN];
-    for (int axis = 0; axis < form->count; axis++)
-      point[axis] = tx_plus(graph, axis == shared_axis ? tx_add(graph, origin[axis], skipped) : origin[axis],
-                            axis == source->axis ? first : 0);
-    const char *box = tx_box_at(tiling, source->view, point);
-    for (int part = 0; part < tx_precision_parts(form); part++) {
+                             tiling->sizes[shared_axis] / source->blocks);
+  for (int first = 0; first < size; first += transposed ? TX_SWIZZLE_COLUMNS : size) {
+    tx_work_tile at = *work;
+    at.origin[shared_axis] = tx_add(graph, at.origin[shared_axis], skipped);
+    at.origin[source->axis] = tx_plus(graph, at.origin[source->axis], first);
+    const char *box = tx_box_at(tiling, source->view, at.origin);
+    for (int part = 0; part < tx_precision_parts(tiling->form); part++) {
+      int offset = part * writer->params->part_bytes + source->offset + first * TX_SWIZZLE_BYTES;
       const char *place =
-          tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SWIZZLE_BYTES),
-                                   part * plane_bytes + source->offset + first * TX_SWIZZLE_BYTES));
-      TX_LINE(emitter, "load_box<%d>(pipeline.stage() + %s, pipeline.ring.full(), %s, %s);", source->blocks,
-              place, source->maps[part], box);
+          tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SWIZZLE_BYTES), offset));
+      TX_LINE(emitter, "tma_load<%d>(%s.stage() + %s, %s.full(), %s, %s);", source->blocks, mainloop, place,
+              mainloop, source->maps[part], box);
     }
   }
 }
 
-static int64_t most_clusters(const tx_tiling *tiling) {
-  return tiling->emitter->plan->variant.target.multiprocessors / tiling->blocks;
+static int64_t most_clusters(const tx_matmul_writer *writer) {
+  return writer->tiling.emitter->plan->variant.target.multiprocessors / writer->params->cluster;
 }
 
-static tx_expr open_jobs(const tx_tiling *tiling, tx_expr turn, int turns) {
-  tx_emitter *emitter = tiling->emitter;
-  int64_t clusters = most_clusters(tiling);
-  tx_expr first = tx_add(emitter->graph, tx_quotient(emitter->graph, emitter->block, tiling->blocks),
-                         tx_times(emitter->graph, turn, clusters));
-  return tx_open_range(emitter, "job", first, tiling->jobs, clusters * turns);
+// Of each so many `turns` of a cluster's work tiles, takes one.
+static tx_expr open_work_tiles(const tx_matmul_writer *writer, tx_expr turn, int turns) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  tx_expr first = tx_add(emitter->graph, tx_quotient(emitter->graph, emitter->block, writer->params->cluster),
+                         tx_times(emitter->graph, turn, most_clusters(writer)));
+  return tx_open_range(emitter, "work_tile", first, writer->work_tiles, most_clusters(writer) * turns);
 }
 
-typedef TX_VECTOR(source) source_list;
+static void produce(const tx_matmul_writer *writer, const char *mainloop, const tma_source *sources) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  tx_work_tile work = tx_decode_work_tile(writer, open_work_tiles(writer, tx_integer(emitter->graph, 0), 1));
+  tx_move_to_k_tile(writer, &work,
+                    tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), writer->k_tiles, 1));
+  TX_LINE(emitter, "%s.producer_acquire();", mainloop);
+  for (int k = 0; k <= writer->matmul->siblings; k++)
+    load_source(writer, mainloop, &sources[k], &work);
+  TX_LINE(emitter, "%s.producer_advance();", mainloop);
+  tx_close(emitter);
+  tx_close(emitter);
+  TX_LINE(emitter, "%s.producer_tail();", mainloop);
+}
 
-static source_list list_sources(const tx_tiling *tiling) {
+static tx_accumulators emit_mainloop(const tx_matmul_writer *writer, const char *mainloop, tx_expr member) {
+  tx_accumulators accumulators = tx_declare_accumulators(writer, member, "");
+  TX_LINE(writer->tiling.emitter, "%s.consume(%s, %s);", mainloop, accumulators.array,
+          tx_text(writer->tiling.emitter, writer->k_tiles));
+  return accumulators;
+}
+
+// Every block has a first work tile, since no more blocks are launched than there are of those.
+static void consume_overlapped(const tx_matmul_writer *writer, const char *mainloop, tx_expr warp) {
+  tx_graph *graph = writer->tiling.emitter->graph;
+  tx_accumulators accumulators = emit_mainloop(writer, mainloop, warp);
+  tx_expr number = open_work_tiles(writer, tx_integer(graph, 0), 1);
+  tx_work_tile work = tx_decode_work_tile(writer, number);
+  tx_expr has_next = tx_below(graph, tx_plus(graph, number, most_clusters(writer)), writer->work_tiles);
+  tx_emit_overlapped_epilogue(writer, mainloop, &work, &accumulators, warp, has_next);
+  tx_close(writer->tiling.emitter);
+}
+
+static void consume(const tx_matmul_writer *writer, const char *mainloop, tx_expr warp) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  tx_graph *graph = emitter->graph;
+  int turns = writer->params->mode == TX_PING_PONG ? 2 : 1, members = writer->params->tile.warps / turns;
+  tx_expr member = tx_remainder(graph, warp, members);
+  tx_epilogue_writer epilogue = tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
+  TX_LINE(emitter, "%s.start(%s);", mainloop, tx_text(emitter, writer->k_tiles));
+  tx_work_tile work =
+      tx_decode_work_tile(writer, open_work_tiles(writer, tx_quotient(graph, warp, members), turns));
+  tx_accumulators accumulators = emit_mainloop(writer, mainloop, member);
+  tx_merge_and_store(writer, &epilogue, &work, &accumulators, member);
+  tx_close(emitter);
+  tx_end_epilogues(&epilogue);
+}
+
+static const char *declare_mainloop(const tx_matmul_writer *writer) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  const tx_matmul_params *params = writer->params;
+  int columns = params->tile.columns * writer->matmul->siblings;
+  if (tx_accumulates_in_two_levels(writer->tiling.form))
+    columns = TX_MIN(columns, MOST_INNER_COLUMNS);
+  tx_define_wgmma(emitter, writer->tiling.form, columns, false);
+  tx_open_matmul_config(writer);
+  TX_LINE(emitter, "BARRIERS = %d, WGMMA_N = %d, CLUSTER = %d, PING_PONG = %d", params->tile.barriers,
+          columns, params->cluster, params->mode == TX_PING_PONG);
+  return tx_declare_specialized(emitter, tx_close_matmul_config(writer, "WgmmaMainloop"));
+}
+
+void tx_emit_wgmma_matmul(const tx_matmul_writer *writer) {
+  const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
-  const tx_schedule *schedule = emitter->schedule;
+  tx_graph *graph = emitter->graph;
   const tx_product_form *form = tiling->form;
-  source_list sources = {0};
-  TX_PUSH(
-      emitter->context, sources,
-      make_source(tiling,
-                  (source){.view = &form->a, .axis = form->rows[0], .size = tiling->box[0], .blocks = 1}));
-  for (int k = 0; k < emitter->kernel->reductions.count; k++)
-    TX_PUSH(emitter->context, sources,
-            make_source(tiling, (source){.view = &form[k].b,
-                                         .axis = form->column,
-                                         .size = schedule->tile_columns,
-                                         .offset = (schedule->tile_rows + k * schedule->tile_columns) *
-                                                   TX_SWIZZLE_BYTES,
-                                         .blocks = tiling->blocks}));
-  return sources;
-}
-
-static void produce(const tx_tiling *tiling, source_list sources) {
-  tx_emitter *emitter = tiling->emitter;
-  tx_job job = tx_locate_job(tiling, open_jobs(tiling, tx_integer(emitter->graph, 0), 1));
-  tx_locate_step(tiling, &job,
-                 tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), tiling->steps, 1));
-  TX_LINE(emitter, "pipeline.await_room();");
-  TX_EACH (source, sources)
-    load_source(tiling, source, job.origin);
-  TX_LINE(emitter, "pipeline.ring.count++;");
+  const tx_matmul_params *params = writer->params;
+  tx_expr clusters =
+      tx_binary(graph, TX_OP_MIN, writer->work_tiles, tx_integer(graph, most_clusters(writer)));
+  tx_set_blocks(emitter, tx_times(graph, clusters, params->cluster));
+  tma_source sources[1 + TX_MOST_SIBLINGS] = {
+      with_maps(tiling, (tma_source){&form->a, form->rows[0], .blocks = 1})};
+  for (int k = 0; k < writer->matmul->siblings; k++)
+    sources[1 + k] =
+        with_maps(tiling, (tma_source){&form[k].b, form->column, params->b_offset + k * params->b_bytes,
+                                       .blocks = params->cluster});
+  const char *mainloop = declare_mainloop(writer);
+  tx_open_producers(tiling);
+  tx_open_producer_warp(emitter, 0, true);
+  produce(writer, mainloop, sources);
   tx_close(emitter);
-  tx_close(emitter);
-  TX_LINE(emitter, "pipeline.drain();");
-}
-
-// Every block has a first job, since no more are launched than there are jobs.
-static void consume_ahead(const tx_tiling *tiling, tx_expr warp) {
-  tx_emitter *emitter = tiling->emitter;
-  tx_graph *graph = emitter->graph;
-  TX_LINE(emitter, "Shape::Sum sums[1][%d];", all_columns(emitter) / 2);
-  TX_LINE(emitter, "pipeline.multiply(sums, %s);", tx_text(emitter, tiling->steps));
-  tx_expr number = open_jobs(tiling, tx_integer(graph, 0), 1);
-  tx_job job = tx_locate_job(tiling, number);
-  tx_finish_under_next(tiling, &job, warp,
-                       tx_below(graph, tx_plus(graph, number, most_clusters(tiling)), tiling->jobs));
+  (params->mode == TX_OVERLAPPED ? consume_overlapped : consume)(writer, mainloop, tx_open_consumers(tiling));
   tx_close(emitter);
 }
-
-static void consume(const tx_tiling *tiling, tx_expr warp) {
-  tx_emitter *emitter = tiling->emitter;
-  tx_graph *graph = emitter->graph;
-  const tx_schedule *schedule = emitter->schedule;
-  tx_expr group = tx_quotient(graph, warp, 4), zero = tx_integer(graph, 0);
-  int bands = schedule->tile_rows / BAND_ROWS / (schedule->alternates ? 1 : 2);
-  tx_expr top =
-      tx_add(graph, tx_times(graph, schedule->alternates ? zero : group, (int64_t)bands * BAND_ROWS),
-             tx_times(graph, tx_remainder(graph, warp, 4), 16));
-  tx_outlet outlet = tx_open_outlet(tiling, warp);
-  const char *steps = tx_text(emitter, tiling->steps);
-  TX_LINE(emitter, "pipeline.start(%s);", steps);
-  tx_expr number = open_jobs(tiling, schedule->alternates ? group : zero, schedule->alternates ? 2 : 1);
-  tx_job job = tx_locate_job(tiling, number);
-  TX_LINE(emitter, "Shape::Sum sums[%d][%d];", bands, all_columns(emitter) / 2);
-  TX_LINE(emitter, "pipeline.multiply(sums, %s);", steps);
-  tx_open_merged(tiling, &job, top, schedule->alternates ? tx_remainder(graph, warp, 4) : warp, bands);
-  tx_finish_tile(tiling, &outlet, &job, top, bands);
-  tx_close(emitter);
-  tx_close(emitter);
-  tx_close_outlet(tiling, &outlet);
-}
-
-static void emit(tx_emitter *emitter) {
-  if (tx_tensor_core_of(&emitter->plan->variant.target) != &tx_wgmma) {
-    tx_emit_mma(emitter);
-    return;
-  }
-  tx_graph *graph = emitter->graph;
-  tx_tiling tiling = tx_tile_product(emitter);
-  tx_expr clusters = tx_integer(graph, most_clusters(&tiling));
-  tx_set_blocks(emitter, tx_times(graph, tx_binary(graph, TX_OP_MIN, tiling.jobs, clusters), tiling.blocks));
-
-  source_list sources = list_sources(&tiling);
-  tx_prefetch_maps(emitter);
-  declare_pipeline(&tiling);
-  tx_await_inputs(emitter);
-  tx_open(emitter, "if (warp < 0)");
-  TX_LINE(emitter, "give_registers<40>();");
-  tx_open(emitter, "if (warp == -4 && elect_one())");
-  produce(&tiling, sources);
-  tx_close(emitter);
-  tx_close(emitter);
-  tx_open(emitter, "else");
-  TX_LINE(emitter, "take_registers<232>();");
-  tx_expr warp = tx_fresh_index(graph, tx_integer(graph, CONSUMER_WARPS));
-  tx_name_as(emitter, warp, "warp", 0);
-  (emitter->schedule->defers ? consume_ahead : consume)(&tiling, warp);
-  tx_close(emitter);
-}
-
-const tx_template tx_matmul_template = {
-    .name = "matmul",
-    .reason = "it is a product that the tensor cores take",
-    .takes_split_reductions = true,
-    .works_in_place = true,
-    .estimate = tx_estimate_matmul,
-    .list_schedules = tx_list_matmul,
-    .describe = tx_describe_matmul,
-    .emit = emit,
-};

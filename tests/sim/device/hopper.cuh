@@ -14,60 +14,64 @@ inline void tx_sim_named(int barrier, int threads, bool waits, int line) {
     tx_sim.hopper->named_barrier(barrier, threads, waits, line);
   __syncwarp(~0u, line);
 }
-inline void named_wait(int barrier, int threads, TX_SIM_LINE) { tx_sim_named(barrier, threads, true, line); }
-inline void named_arrive(int barrier, int threads, TX_SIM_LINE) {
+inline void named_barrier_sync(int barrier, int threads, TX_SIM_LINE) {
+  tx_sim_named(barrier, threads, true, line);
+}
+inline void named_barrier_arrive(int barrier, int threads, TX_SIM_LINE) {
   tx_sim_named(barrier, threads, false, line);
 }
 
 #if TX_SIM_ARCHITECTURE == 90
 
-template <int COUNT> inline void give_registers(TX_SIM_LINE) {
+template <int COUNT> inline void setmaxnreg_dec(TX_SIM_LINE) {
   static_assert(COUNT >= 24 && COUNT <= 256 && COUNT % 8 == 0, "no such number of registers");
   __syncwarp(~0u, line);
   tx_sim.hopper->set_registers(COUNT, line);
 }
-template <int COUNT> inline void take_registers(TX_SIM_LINE) { give_registers<COUNT>(line); }
+template <int COUNT> inline void setmaxnreg_inc(TX_SIM_LINE) { setmaxnreg_dec<COUNT>(line); }
 
-inline void barrier_init(unsigned barrier, int arrivals, TX_SIM_LINE) {
-  tx_sim.hopper->barrier_init(barrier, arrivals, line);
+inline void mbarrier_init(unsigned barrier, int arrivals, TX_SIM_LINE) {
+  tx_sim.hopper->mbarrier_init(barrier, arrivals, line);
 }
-inline void barrier_publish() {}
+inline void fence_mbarrier_init() {}
 
-inline void barrier_arrive_in(unsigned barrier, int rank, TX_SIM_LINE) {
-  tx_sim.hopper->barrier_arrive(barrier, rank, 0, line);
+inline void mbarrier_arrive_remote(unsigned barrier, int rank, TX_SIM_LINE) {
+  tx_sim.hopper->mbarrier_arrive(barrier, rank, 0, line);
 }
-inline void barrier_arrive(unsigned barrier, TX_SIM_LINE) { barrier_arrive_in(barrier, tx_sim.rank, line); }
-inline void barrier_expect(unsigned barrier, int bytes, TX_SIM_LINE) {
-  tx_sim.hopper->barrier_arrive(barrier, tx_sim.rank, bytes, line);
+inline void mbarrier_arrive(unsigned barrier, TX_SIM_LINE) {
+  mbarrier_arrive_remote(barrier, tx_sim.rank, line);
+}
+inline void mbarrier_expect_tx(unsigned barrier, int bytes, TX_SIM_LINE) {
+  tx_sim.hopper->mbarrier_arrive(barrier, tx_sim.rank, bytes, line);
 }
 
-inline void barrier_wait(unsigned barrier, unsigned parity, TX_SIM_LINE) {
-  tx_sim.hopper->barrier_wait(barrier, parity, line);
+inline void mbarrier_wait(unsigned barrier, unsigned parity, TX_SIM_LINE) {
+  tx_sim.hopper->mbarrier_wait(barrier, parity, line);
 }
 
 struct alignas(128) TensorMap {
   unsigned long long opaque[16];
 };
 
-inline void prefetch_map(const TensorMap &) {}
+inline void prefetch_tensor_map(const TensorMap &) {}
 
 template <int BLOCKS = 1>
-inline void load_box(unsigned slab, unsigned barrier, const TensorMap &map, int x, int y, int z = 0,
+inline void tma_load(unsigned tile, unsigned barrier, const TensorMap &map, int x, int y, int z = 0,
                      int u = 0, int v = 0, TX_SIM_LINE) {
   const int corner[] = {x, y, z, u, v};
-  tx_sim.hopper->load_box(slab, barrier, &map, corner, BLOCKS, line);
+  tx_sim.hopper->tma_load(tile, barrier, &map, corner, BLOCKS, line);
 }
 
-inline void store_box(unsigned slab, const TensorMap &map, int x, int y, int z = 0, int u = 0, int v = 0,
+inline void tma_store(unsigned tile, const TensorMap &map, int x, int y, int z = 0, int u = 0, int v = 0,
                       TX_SIM_LINE) {
   const int corner[] = {x, y, z, u, v};
-  tx_sim.hopper->store_box(slab, &map, corner, line);
+  tx_sim.hopper->tma_store(tile, &map, corner, line);
 }
-template <int PENDING> inline void await_stores() { tx_sim.hopper->await_stores(PENDING); }
+template <int PENDING> inline void tma_store_wait() { tx_sim.hopper->tma_store_wait(PENDING); }
 
-inline void publish_shared() { tx_sim.hopper->publish_shared(); }
+inline void fence_proxy_async() { tx_sim.hopper->fence_proxy_async(); }
 
-inline void store_matrices(unsigned address, const unsigned *words, TX_SIM_LINE) {
+inline void stmatrix(unsigned address, const unsigned *words, TX_SIM_LINE) {
   if (address % 16)
     tx_sim.fail(line, "a misaligned access");
   for (int matrix = 0; matrix < 4; matrix++) {
@@ -76,36 +80,36 @@ inline void store_matrices(unsigned address, const unsigned *words, TX_SIM_LINE)
   }
 }
 
-template <Operand TYPE, bool A_TRANSPOSED, bool B_TRANSPOSED, class Sum, int HALF_N>
-inline void wgmma(Sum (&sums)[HALF_N], unsigned long long a, unsigned long long b, int accumulates,
+template <Operand TYPE, bool A_TRANSPOSED, bool B_TRANSPOSED, class Accumulator, int HALF_N>
+inline void wgmma(Accumulator (&acc)[HALF_N], unsigned long long a, unsigned long long b, int accumulates,
                   TX_SIM_LINE) {
   constexpr bool integers = TYPE >= Operand::of_i8;
-  static_assert(integers ? __is_same(Sum, int) : __is_same(Sum, float), "the sums have the wrong type");
+  static_assert(integers ? __is_same(Accumulator, int) : __is_same(Accumulator, float),
+                "the accumulators have the wrong type");
   static_assert(HALF_N <= 128 && HALF_N % (integers && HALF_N > 16 ? 8 : 4) == 0, "no wgmma has this N");
   static_assert(TYPE <= Operand::of_bf16 || !(A_TRANSPOSED || B_TRANSPOSED), "only 16-bit types transpose");
-  const tx_sim_product product = {a,      b,           sums,   int(TYPE), A_TRANSPOSED, B_TRANSPOSED,
+  const tx_sim_product product = {a,      b,           acc,    int(TYPE), A_TRANSPOSED, B_TRANSPOSED,
                                   HALF_N, accumulates, nullptr};
   tx_sim.hopper->wgmma(&product, line);
 }
 
-inline void wgmma_begin(TX_SIM_LINE) { __syncwarp(~0u, line); }
+inline void wgmma_fence(TX_SIM_LINE) { __syncwarp(~0u, line); }
 inline void wgmma_commit() { tx_sim.hopper->wgmma_commit(); }
-template <int PENDING> inline void wgmma_await(TX_SIM_LINE) {
+template <int PENDING> inline void wgmma_wait(TX_SIM_LINE) {
   __syncwarp(~0u, line);
-  tx_sim.hopper->wgmma_await(PENDING);
+  tx_sim.hopper->wgmma_wait(PENDING);
   __syncwarp(~0u, line);
 }
 
-inline void pin(float &) {}
-inline void pin(int &) {}
+inline void fence_operand(float &) {}
+inline void fence_operand(int &) {}
+inline void fence_operand(unsigned &) {}
 
 template <Operand TYPE, int HALF_N>
-inline void wgmma_of_registers(float (&sums)[HALF_N], const unsigned *a, unsigned long long b, TX_SIM_LINE) {
+inline void wgmma_rs(float (&acc)[HALF_N], const unsigned *a, unsigned long long b, TX_SIM_LINE) {
   static_assert(TYPE <= Operand::of_bf16 && HALF_N <= 128 && HALF_N % 4 == 0, "there is no such wgmma");
-  const tx_sim_product product = {0, b, sums, int(TYPE), false, true, HALF_N, true, a};
+  const tx_sim_product product = {0, b, acc, int(TYPE), false, true, HALF_N, true, a};
   tx_sim.hopper->wgmma(&product, line);
 }
-
-inline void pin_word(unsigned &) {}
 
 #endif

@@ -9,7 +9,7 @@ typedef struct {
 
 typedef struct {
   unsigned long long a, b; // descriptors
-  void *sums;              // floats, or ints if the operands are integers
+  void *acc;               // floats, or ints if the operands are integers
   int type;                // an Operand
   int a_transposed, b_transposed, count, accumulates;
   const unsigned *registers; // the thread's four words of A, if that has no descriptor
@@ -17,28 +17,28 @@ typedef struct {
 
 // What sm_80 brought, for ampere.cuh.
 typedef struct {
-  void (*copy_chunk)(unsigned to, const void *from, int bytes, int line);
-  void (*commit_chunks)(void);
-  void (*await_chunks)(int pending);
-  void (*load_matrices)(unsigned *words, unsigned address, int transposed, int line);
-  void (*mma)(void *sums, const unsigned *a, const unsigned *b, int type, int line);
+  void (*cp_async)(unsigned to, const void *from, int bytes, int line);
+  void (*cp_async_commit)(void);
+  void (*cp_async_wait)(int pending);
+  void (*ldmatrix)(unsigned *words, unsigned address, int transposed, int line);
+  void (*mma)(void *acc, const unsigned *a, const unsigned *b, int type, int line);
 } tx_sim_ampere;
 
 // Hopper's asynchronous units, for hopper.cuh. Shared memory is named by shared_address.
 typedef struct {
   void (*named_barrier)(int barrier, int threads, int waits, int line); // for a whole warp
   void (*set_registers)(int count, int line);
-  void (*barrier_init)(unsigned barrier, int arrivals, int line);
-  void (*barrier_arrive)(unsigned barrier, int rank, int bytes, int line);
-  void (*barrier_wait)(unsigned barrier, unsigned parity, int line);
-  void (*load_box)(unsigned slab, unsigned barrier, const void *map, const int *corner, int blocks, int line);
-  void (*store_box)(unsigned slab, const void *map, const int *corner, int line);
-  void (*await_stores)(int pending);
+  void (*mbarrier_init)(unsigned barrier, int arrivals, int line);
+  void (*mbarrier_arrive)(unsigned barrier, int rank, int bytes, int line);
+  void (*mbarrier_wait)(unsigned barrier, unsigned parity, int line);
+  void (*tma_load)(unsigned tile, unsigned barrier, const void *map, const int *corner, int blocks, int line);
+  void (*tma_store)(unsigned tile, const void *map, const int *corner, int line);
+  void (*tma_store_wait)(int pending);
   void (*write_unpublished)(unsigned address, unsigned word, int line);
-  void (*publish_shared)(void);
+  void (*fence_proxy_async)(void);
   void (*wgmma)(const tx_sim_product *product, int line);
   void (*wgmma_commit)(void);
-  void (*wgmma_await)(int pending);
+  void (*wgmma_wait)(int pending);
 } tx_sim_hopper;
 
 // As on the hardware, an address in shared memory starts after a reserved part and has its block's rank on

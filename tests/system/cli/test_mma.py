@@ -26,7 +26,7 @@ output y[b, h, w < 12, o] = (silu(sum[s, c]((x[b, h, w + s - 1, c] ?? 0) * g[o, 
     ids=["transposed", "split_f32", "tf32", "split_sum", "part_of_rows", "siblings"],
 )
 def test_matches_the_reference(sim, source, options, architecture):
-    assert "WarpTile" in sim.run(source, *options, "--emit", "cuda", "--arch", f"sm_{architecture}").stdout
+    assert "MmaMainloop" in sim.run(source, *options, "--emit", "cuda", "--arch", f"sm_{architecture}").stdout
     sim.run(source, *options, "--check", env={"TX_SIM_ARCH": str(architecture)})
 
 

@@ -2,6 +2,7 @@
 // checks the kernels' values.
 #include "codegen/codegen.h"
 #include "ir/print.h"
+#include "passes/schedule/attention.h"
 #include "tests/unit/passes/planning.h"
 #include <criterion/criterion.h>
 #include <string.h>
@@ -106,23 +107,25 @@ static const tx_kernel *only_kernel(const char *text) {
   return plan->kernels.items[0];
 }
 
-Test(attention, a_triangle_is_dealt_out_in_pairs) {
-  cr_expect_not(only_kernel(USUAL "output o = softmax(s) @ v")->schedules.items->paired);
+static bool is_paired(const tx_kernel *kernel) {
+  return ((const tx_attention_params *)kernel->schedules.items->params)->paired;
+}
+
+Test(attention, the_tiles_of_a_triangle_are_paired) {
+  cr_expect_not(is_paired(only_kernel(USUAL "output o = softmax(s) @ v")));
   for (int size = 64; size <= 128; size *= 2)
-    cr_expect(
-        only_kernel(
-            tx_format(&test_context,
-                      HEADS("bf16", "4096",
-                            "%d") "t[h, i, j] = where(j <= i, s[h, i, j], -inf); output o = softmax(t) @ v",
-                      size))
-            ->schedules.items->paired);
+    cr_expect(is_paired(only_kernel(tx_format(
+        &test_context,
+        HEADS("bf16", "4096", "%d") "t[h, i, j] = where(j <= i, s[h, i, j], -inf); output o = softmax(t) @ v",
+        size))));
 }
 
 Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
   const tx_kernel *kernel = only_kernel("input q: bf16[24, 128]; input k, v: bf16[4, 30000, 128]\n"
                                         "s[h, j] = sum[d](q[h, d] * k[h // 6, j, d])\n"
                                         "output o[h, e] = sum[j](softmax(s)[h, j] * v[h // 6, j, e])");
-  cr_expect_eq(tx_axis_size(lowered(kernel)->products, lowered(kernel)->products->rows[0]), 6);
+  const tx_product_form *form = ((const tx_lowered_attention *)lowered(kernel)->lowered)->forms;
+  cr_expect_eq(tx_axis_size(form, form->rows[0]), 6);
   cr_expect_geq(4 * kernel->schedules.items->split, 100);
 }
 

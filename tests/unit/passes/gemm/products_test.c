@@ -1,4 +1,5 @@
 // Which sums go to the tensor cores, and what is repacked on the way.
+#include "passes/schedule/matmul/matmul.h"
 #include "tests/unit/passes/planning.h"
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -9,13 +10,15 @@ static const tx_kernel *last_kernel(const tx_plan *plan) {
   return plan->kernels.items[plan->kernels.count - 1];
 }
 
+static const tx_matmul *matmul_of(const tx_plan *plan) { return lowered(last_kernel(plan))->lowered; }
+
 static const tx_product_form *expect_product(const char *text, int launches) {
   const tx_plan *plan = plan_of(text);
   cr_assert_str_eq(last_kernel(plan)->template->name, "matmul", "%s", text);
   cr_expect_eq(plan->kernels.count, launches, "%d launches for %s", plan->kernels.count, text);
   if (launches == 1)
     cr_expect_eq(plan->scratch_bytes, 0, "%s", text);
-  return lowered(last_kernel(plan))->products;
+  return matmul_of(plan)->forms;
 }
 
 #define SQUARES "input a, b: bf16[512, 512]\n"
@@ -141,7 +144,7 @@ Test(products, f32_is_split_unless_tf32_is_asked_for) {
   const tx_plan *plan =
       plan_under(text, &(tx_bindings){0}, (tx_variant){.target = tx_target_for(90), .tf32 = true});
   cr_expect_eq(plan->kernels.count, 1);
-  cr_expect_eq(tx_operand_type(lowered(last_kernel(plan))->products), TX_F32);
+  cr_expect_eq(tx_operand_type(matmul_of(plan)->forms), TX_F32);
 }
 
 Test(products, an_integer_operand_is_not_rounded) {
@@ -170,50 +173,51 @@ Test(products, a_deep_sum_with_few_tiles_is_split) {
       last_kernel(plan_of("input a, b: bf16[4096, 4096]; output c = a @ b"))->schedules.items[0].split, 1);
 }
 
-static bool may_defer(const char *type, int rows, const char *statements) {
+static bool may_overlap(const char *type, int rows, const char *statements) {
   char text[256];
   snprintf(text, sizeof text, "input a: %s[%d, 4096]; input b: %s[4096, 4096]; input wide: f32[4096]\n%s",
            type, rows, type, statements);
   const tx_kernel *kernel = last_kernel(plan_of(text));
   cr_assert_str_eq(kernel->template->name, "matmul", "%s", text);
   TX_EACH (schedule, kernel->schedules)
-    if (schedule->defers)
+    if (((const tx_matmul_params *)schedule->params)->mode == TX_OVERLAPPED)
       return true;
   return false;
 }
 
-Test(products, a_tile_is_deferred_only_under_another) {
-  cr_expect(may_defer("bf16", 8192, "output c = gelu(a @ b)"));
-  cr_expect_not(may_defer("bf16", 1024, "output c = gelu(a @ b)"));
+Test(products, an_epilogue_is_overlapped_only_with_another_tile) {
+  cr_expect(may_overlap("bf16", 8192, "output c = gelu(a @ b)"));
+  cr_expect_not(may_overlap("bf16", 1024, "output c = gelu(a @ b)"));
 }
 
 Test(products, a_sum_waits_only_after_the_work_of_its_own_statement) {
-  cr_expect(may_defer("bf16", 8192, "output c = bf16(f32(a @ b) + wide)"));
-  cr_expect(may_defer("f16", 8192, "output c = a @ b / 100"));
-  cr_expect(may_defer("f16", 8192, "output c = a @ b"));
-  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b + a"));
-  cr_expect_not(may_defer("bf16", 8192, "output c = erf(erf(a @ b))"));
-  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b + wide"));
-  cr_expect_not(may_defer("bf16", 8192, "output c = a @ b > 3"));
-  cr_expect_not(may_defer("f16", 8192, "z = a @ b; output c = z / 100 + a"));
+  cr_expect(may_overlap("bf16", 8192, "output c = bf16(f32(a @ b) + wide)"));
+  cr_expect(may_overlap("f16", 8192, "output c = a @ b / 100"));
+  cr_expect(may_overlap("f16", 8192, "output c = a @ b"));
+  cr_expect_not(may_overlap("bf16", 8192, "output c = a @ b + a"));
+  cr_expect_not(may_overlap("bf16", 8192, "output c = erf(erf(a @ b))"));
+  cr_expect_not(may_overlap("bf16", 8192, "output c = a @ b + wide"));
+  cr_expect_not(may_overlap("bf16", 8192, "output c = a @ b > 3"));
+  cr_expect_not(may_overlap("f16", 8192, "z = a @ b; output c = z / 100 + a"));
 }
 
-Test(products, a_rounding_for_deferring_is_made_under_every_schedule) {
+Test(products, a_rounding_for_overlapping_is_made_under_every_schedule) {
   const tx_kernel *kernel = lowered(last_kernel(
       plan_of("input a: bf16[8192, 4096]; input b: bf16[4096, 4096]; z = a @ b; output c = z * a")));
   tx_expr factor = kernel->stores.items[0].value->operands[0];
-  cr_expect(factor->op == TX_OP_CONVERT && factor == kernel->reductions.items[0].handoff);
+  cr_expect(factor->op == TX_OP_CONVERT && factor == ((const tx_matmul *)kernel->lowered)->handoffs[0]);
 }
 
-Test(products, a_named_sum_is_deferred_through_arithmetic_that_keeps_its_error_small) {
-  cr_expect(may_defer("bf16", 8192, "z = a @ b; output c = relu(z + a)"));
-  cr_expect(may_defer("bf16", 8192, "z = a @ b; output c = silu(z + a)"));
-  cr_expect(may_defer("bf16", 8192, "output c = where(a > 0, gelu_tanh(a @ b), 0) / a"));
-  cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = (a + g) / (sqrt(0.9 * a + 0.1 * g * g) + 1e-8)"));
-  cr_expect(may_defer("bf16", 8192, "g = a @ b; output c = g * rsqrt((a + g ** 2) / 0.3 + 1e-8)"));
+Test(products, a_named_sum_is_stashed_through_arithmetic_that_keeps_its_error_small) {
+  cr_expect(may_overlap("bf16", 8192, "z = a @ b; output c = relu(z + a)"));
+  cr_expect(may_overlap("bf16", 8192, "z = a @ b; output c = silu(z + a)"));
+  cr_expect(may_overlap("bf16", 8192, "output c = where(a > 0, gelu_tanh(a @ b), 0) / a"));
+  cr_expect(
+      may_overlap("bf16", 8192, "g = a @ b; output c = (a + g) / (sqrt(0.9 * a + 0.1 * g * g) + 1e-8)"));
+  cr_expect(may_overlap("bf16", 8192, "g = a @ b; output c = g * rsqrt((a + g ** 2) / 0.3 + 1e-8)"));
 }
 
-Test(products, a_sum_whose_error_would_be_amplified_is_deferred_only_if_converted) {
+Test(products, a_sum_whose_error_would_be_amplified_is_stashed_only_if_converted) {
   static const char *const values[] = {"where(z + a > 0, a, 0)", "exp(z + a)",  "sin(z)",
                                        "floor(z + a)",           "a / (z + a)", "sqrt(z + a)",
                                        "log(a - z * z)",         "f16(z + a)",  "bf16(i32(z + a))"};
@@ -221,6 +225,6 @@ Test(products, a_sum_whose_error_would_be_amplified_is_deferred_only_if_converte
     for (int converts = 0; converts < 2; converts++) {
       char text[128];
       snprintf(text, sizeof text, "z = %s(a @ b); output c = %s", converts ? "bf16" : "", values[k]);
-      cr_expect_eq(may_defer("bf16", 8192, text), converts, "%s", text);
+      cr_expect_eq(may_overlap("bf16", 8192, text), converts, "%s", text);
     }
 }

@@ -22,7 +22,7 @@ Test(overlap, waits_before_it_touches_what_a_run_writes) {
     const tx_kernel *kernel = plan->kernels.items[k];
     const tx_code *code = tx_emit_kernel(plan, kernel, kernel->schedules.items);
     const char *body = strstr(code->tail, ") {\n"), *wait = strstr(body, "\n  await_earlier_kernels();"),
-               *box = strstr(body, "load_box"), *pointer = strstr(body, "_data");
+               *box = strstr(body, "tma_load"), *pointer = strstr(body, "_data");
     cr_assert(code->is_dependent_launch && wait, "%s", code->tail);
     cr_expect((!pointer || pointer > wait) && (!box || box > wait), "%s", code->tail);
     tx_map_put(&test_context, &seen, kernel->template, kernel);

@@ -95,8 +95,8 @@ Test(schedule, fits_products_to_every_gpu_with_mma) {
       variant.target.capabilities &= ~TX_CAN_WGMMA;
       const tx_plan *plan = plan_under(text, NULL, variant);
       const tx_kernel *product = plan->kernels.items[plan->kernels.count - 1];
-      cr_expect(takes(product, "matmul") && product->schedules.items[0].warp_rows > 0, "%s on sm_%d",
-                types[t], architectures[a]);
+      cr_expect(takes(product, "matmul") && parameter_of(product->schedules.items, "warps") > 0,
+                "%s on sm_%d", types[t], architectures[a]);
       test_must_succeed(expect_valid, (void *)plan);
       test_release();
     }

@@ -1,5 +1,5 @@
 // Follows a rounding error through a kernel.
-#include "passes/schedule/sensitivity.h"
+#include "passes/schedule/matmul/sensitivity.h"
 #include "passes/edit.h"
 
 typedef enum {

@@ -1,6 +1,6 @@
-#include "passes/schedule/handoff.h"
+#include "passes/schedule/matmul/handoff.h"
 #include "passes/cost.h"
-#include "passes/schedule/sensitivity.h"
+#include "passes/schedule/matmul/sensitivity.h"
 
 // In instructions: a scale, a bias and a ReLU.
 enum { MOST_IMMEDIATE_WORK = 8 };
@@ -31,9 +31,9 @@ static tx_expr as_stored(tx_graph *graph, const tx_kernel_store *store) {
                                                              : tx_convert(graph, store->value, type);
 }
 
-static bool is_handoff(tx_graph *graph, const tx_kernel *kernel, const tx_reduction *sum, tx_expr node) {
+static bool carries_the_sum(tx_graph *graph, const tx_kernel *kernel, const tx_reduction *sum, tx_expr node) {
   if (node->op != TX_OP_CONVERT || !tx_is_half(node->target) || node->operands[0]->type != TX_F32 ||
-      !follows_only(graph, kernel, sum, node) || !is_cheap(graph, kernel->products, node->operands[0]))
+      !follows_only(graph, kernel, sum, node))
     return false;
   tx_expr stand_in = tx_variable(graph, node->type);
   TX_EACH (store, kernel->stores)
@@ -42,20 +42,22 @@ static bool is_handoff(tx_graph *graph, const tx_kernel *kernel, const tx_reduct
   return true;
 }
 
-bool tx_find_handoffs(tx_graph *graph, tx_kernel *kernel) {
+const tx_expr *tx_find_handoffs(tx_graph *graph, const tx_kernel *kernel, const tx_product_form *form) {
   tx_exprs values = {0};
   TX_EACH (store, kernel->stores)
     TX_PUSH(graph->context, values, as_stored(graph, store));
   tx_exprs nodes = tx_nodes(graph, values.items, values.count);
-  TX_UNSHARE(graph->context, kernel->reductions);
-  TX_EACH (sum, kernel->reductions) {
-    sum->handoff = NULL;
-    for (int at = 0; at < nodes.count && !sum->handoff && sum->result->type == TX_F32; at++)
-      sum->handoff = is_handoff(graph, kernel, sum, nodes.items[at]) ? nodes.items[at] : NULL;
-    if (!sum->handoff || sum->handoff->target != kernel->reductions.items[0].handoff->target)
-      return false;
+  tx_expr *handoffs = TX_NEW_ARRAY(graph->context, tx_expr, kernel->reductions.count);
+  for (int k = 0; k < kernel->reductions.count; k++) {
+    const tx_reduction *sum = &kernel->reductions.items[k];
+    TX_EACH (node, nodes)
+      if (!handoffs[k] && carries_the_sum(graph, kernel, sum, *node) &&
+          is_cheap(graph, form, (*node)->operands[0]))
+        handoffs[k] = *node;
+    if (!handoffs[k] || sum->result->type != TX_F32 || handoffs[k]->target != handoffs[0]->target)
+      return NULL;
   }
-  return true;
+  return handoffs;
 }
 
 typedef struct {

@@ -1,5 +1,5 @@
-// TMA. A load poisons its slab at once and lands as late as it can. A store reads its slab when it is
-// awaited, and the slab must be then as it was when the store began.
+// TMA. A load poisons its tile at once and lands as late as it can. A store reads its tile when it is
+// awaited, and the tile must be then as it was when the store began.
 #include "tests/sim/hopper.h"
 #include "tests/sim/memory.h"
 #include "tests/sim/tensor_map.h"
@@ -10,10 +10,10 @@ typedef struct {
   tx_sim_task task;
   tx_sim_map_fields map;
   int corner[TX_SIM_MAP_RANK];
-  unsigned address, bytes; // of the slab
-  char *slab;
+  unsigned address, bytes; // of the tile
+  char *tile;
   const void *barrier; // of a load
-  uint64_t hash;       // of a store's slab
+  uint64_t hash;       // of a store's tile
 } box_copy;
 
 static int taken_along(const tx_sim_map_fields *map, int dimension) {
@@ -29,18 +29,18 @@ static box_copy *begin_copy(tx_sim_task **list, unsigned address, unsigned rank,
   if (corner[0] * map->strides[0] % TX_SIM_CHUNK_BYTES)
     tx_sim_fail(line, "a box that starts at element %d of a row, which is not on 16 bytes", corner[0]);
   if (address % TX_SIM_ROW_BYTES)
-    tx_sim_fail(line, "a misaligned slab");
+    tx_sim_fail(line, "a misaligned tile");
   size_t bytes = TX_SIM_ROW_BYTES;
   for (int k = 1; k < TX_SIM_MAP_RANK; k++)
     bytes *= taken_along(map, k);
-  char *slab = tx_sim_shared(address, bytes, rank, line);
+  char *tile = tx_sim_shared(address, bytes, rank, line);
   box_copy *copy = tx_sim_add_task(list, sizeof *copy, line);
-  *copy = (box_copy){.task = copy->task, .map = *map, .address = address, .bytes = bytes, .slab = slab};
+  *copy = (box_copy){.task = copy->task, .map = *map, .address = address, .bytes = bytes, .tile = tile};
   memcpy(copy->corner, corner, sizeof copy->corner);
   return copy;
 }
 
-// Of the 16 bytes that belong at `offset` of an unswizzled slab: how many are within the tensor, and where.
+// Of the 16 bytes that belong at `offset` of an unswizzled tile: how many are within the tensor, and where.
 static size_t locate(const box_copy *copy, unsigned offset, char **place) {
   const tx_sim_map_fields *map = &copy->map;
   const int64_t column = copy->corner[0] * map->strides[0] + offset % TX_SIM_ROW_BYTES;
@@ -60,7 +60,7 @@ static size_t locate(const box_copy *copy, unsigned offset, char **place) {
 static void move_box(const box_copy *copy, bool stores) {
   const tx_sim_region *region = NULL;
   for (unsigned offset = 0; offset < copy->bytes; offset += TX_SIM_CHUNK_BYTES) {
-    char *chunk = copy->slab + (tx_sim_swizzled(copy->address + offset) - copy->address), *place;
+    char *chunk = copy->tile + (tx_sim_swizzled(copy->address + offset) - copy->address), *place;
     size_t bytes = locate(copy, offset, &place);
     if (!stores)
       memset(chunk, 0, TX_SIM_CHUNK_BYTES);
@@ -74,14 +74,14 @@ static void move_box(const box_copy *copy, bool stores) {
   }
 }
 
-void tx_sim_load_box(unsigned slab, unsigned barrier, const void *map, const int *corner, int blocks,
+void tx_sim_tma_load(unsigned tile, unsigned barrier, const void *map, const int *corner, int blocks,
                      int line) {
   for (int k = 0; k < blocks; k++) {
     const unsigned rank = blocks == 1 ? tx_sim_rank() : (unsigned)k;
     const void *signalled = tx_sim_shared(barrier, sizeof(uint64_t), rank, line);
-    box_copy *copy = begin_copy(&tx_sim_units_of_block(rank)->loads, slab, rank, map, corner, line);
+    box_copy *copy = begin_copy(&tx_sim_units_of_block(rank)->loads, tile, rank, map, corner, line);
     copy->barrier = signalled;
-    memset(copy->slab, TX_SIM_POISON, copy->bytes);
+    memset(copy->tile, TX_SIM_POISON, copy->bytes);
     tx_sim_signal(rank);
   }
 }
@@ -99,27 +99,27 @@ int tx_sim_land_box(const void *barrier) {
   return 0;
 }
 
-void tx_sim_store_box(unsigned slab, const void *map, const int *corner, int line) {
+void tx_sim_tma_store(unsigned tile, const void *map, const int *corner, int line) {
   for (int k = 0; k < TX_SIM_MAP_RANK; k++)
     if (corner[k] < 0)
       tx_sim_fail(line, "a store of a box that starts before its tensor");
   box_copy *copy =
-      begin_copy(&tx_sim_units_of_thread(tx_sim_thread())->stores, slab, tx_sim_rank(), map, corner, line);
-  copy->hash = XXH3_64bits(copy->slab, copy->bytes);
+      begin_copy(&tx_sim_units_of_thread(tx_sim_thread())->stores, tile, tx_sim_rank(), map, corner, line);
+  copy->hash = XXH3_64bits(copy->tile, copy->bytes);
   for (unsigned thread = 0; thread < tx_sim_running()->threads; thread++)
-    if (tx_sim_units_of_thread(thread)->unpublished - slab < copy->bytes)
-      tx_sim_fail(line, "a store of a slab that thread %u has written and not published", thread);
+    if (tx_sim_units_of_thread(thread)->unpublished - tile < copy->bytes)
+      tx_sim_fail(line, "a store of a tile that thread %u has written and not published", thread);
 }
 
-void tx_sim_await_stores(int pending) {
+void tx_sim_tma_store_wait(int pending) {
   tx_sim_task **stores = &tx_sim_units_of_thread(tx_sim_thread())->stores;
   int count = 0;
   for (const tx_sim_task *task = *stores; task; task = task->next)
     count++;
   for (; *stores && count > pending; count--) {
     const box_copy *copy = (const box_copy *)*stores;
-    if (XXH3_64bits(copy->slab, copy->bytes) != copy->hash)
-      tx_sim_fail(copy->task.line, "the slab was written between this store and the wait for it");
+    if (XXH3_64bits(copy->tile, copy->bytes) != copy->hash)
+      tx_sim_fail(copy->task.line, "the tile was written between this store and the wait for it");
     move_box(copy, true);
     tx_sim_drop_task(stores);
   }
@@ -130,4 +130,4 @@ void tx_sim_write_unpublished(unsigned address, unsigned word, int line) {
   tx_sim_units_of_thread(tx_sim_thread())->unpublished = address;
 }
 
-void tx_sim_publish_shared(void) { tx_sim_units_of_thread(tx_sim_thread())->unpublished = 0; }
+void tx_sim_fence_proxy_async(void) { tx_sim_units_of_thread(tx_sim_thread())->unpublished = 0; }

@@ -1,0 +1,162 @@
+// What follows a main loop on the tensor cores. A warp's accumulators come in blocks of 16 rows, laid out as
+// wgmma and mma leave them.
+
+// is_last_warp_of: whether all other warps of a group are done, with their writes visible.
+__device__ inline bool is_last_warp_of(int warps, u32 *counters, int group) {
+  __syncwarp();
+  u32 arrived = 0;
+  if (threadIdx.x % 32 == 0)
+    arrived = count_in(counters + group, warps - 1);
+  if (__shfl_sync(~0u, arrived, 0) != u32(warps - 1))
+    return false;
+  __syncwarp();
+  return true;
+}
+
+// merge_split_k: over the SPLITS warps that have taken the same rows through different parts of K. True in
+// the last of them to finish, which has the result.
+template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
+__device__ inline bool merge_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int group, int split, void *workspace,
+                                     u32 *counters) {
+  constexpr int QUADS = ROW_BLOCKS * N / 4;
+  Accumulator *const partials =
+      static_cast<Accumulator *>(workspace) + i64(group) * SPLITS * QUADS * 128 + threadIdx.x % 32 * 4;
+  UNROLL for (int quad = 0; quad < QUADS; quad++) {
+    const Accumulator *own = &acc[quad * 4 / N][quad * 4 % N], values[4] = {own[0], own[1], own[2], own[3]};
+    store(partials, (split * QUADS + quad) * 128, values);
+  }
+  if (!is_last_warp_of(SPLITS, counters, group))
+    return false;
+  UNROLL for (int k = 0; k < ROW_BLOCKS * N; k++) acc[k / N][k % N] = 0;
+  // As many splits are in flight together as there are registers for.
+  constexpr int TOGETHER = QUADS <= 8 ? 4 : QUADS <= 16 ? 2 : 1;
+  _Pragma("unroll TOGETHER") for (int other = 0; other < SPLITS; other++) {
+    UNROLL for (int quad = 0; quad < QUADS; quad++) {
+      const Vector<Accumulator, 4> values = load<4>(partials, (other * QUADS + quad) * 128);
+      UNROLL for (int k = 0; k < 4; k++) acc[quad * 4 / N][quad * 4 % N + k] += values[k];
+    }
+  }
+  return true;
+}
+
+// shift_down: drops the first COUNT.
+template <int COUNT, class Accumulator, int N> __device__ inline void shift_down(Accumulator (&acc)[N]) {
+  UNROLL for (int k = 0; k + COUNT < N; k++) acc[k] = acc[k + COUNT];
+}
+
+// sum_across_lanes: N columns, over the N / 2 lanes that have other rows of them, which are 64 / N apart.
+// Each exchange halves the columns that a lane has.
+template <int N> __device__ inline void sum_across_lanes(float (&pair)[2], float (&sums)[N]) {
+  UNROLL for (int kept = N / 2; kept >= 2; kept /= 2) {
+    const bool keeps_right = threadIdx.x & 32 * kept / N;
+    UNROLL for (int k = 0; k < kept; k++) sums[k] =
+        (keeps_right ? sums[kept + k] : sums[k]) +
+        __shfl_xor_sync(~0u, keeps_right ? sums[k] : sums[kept + k], 32 * kept / N);
+  }
+  pair[0] = sums[0];
+  pair[1] = sums[1];
+}
+
+// sum_columns: of a warp's 16 x 64 values, in the accumulators' layout, over the rows that exist.
+__device__ inline void sum_columns(float (&pair)[2], const float (&values)[32], bool has_upper,
+                                   bool has_lower) {
+  float sums[16];
+  UNROLL for (int k = 0; k < 16; k++) sums[k] =
+      (has_upper ? values[k / 2 * 4 + k % 2] : 0) + (has_lower ? values[k / 2 * 4 + k % 2 + 2] : 0);
+  sum_across_lanes(pair, sums);
+}
+
+// sum_strips: the same of values in a StashedTile's layout.
+template <int STRIPS> __device__ inline void sum_strips(float (&pair)[2], float (&values)[STRIPS][8]) {
+  UNROLL for (int k = 8; k < STRIPS * 8; k++) values[0][k % 8] += values[k / 8][k % 8];
+  sum_across_lanes(pair, values[0]);
+}
+
+// StagingBuffer: a warp's results pass through two swizzled tiles of 16 rows of its own, so that no other
+// warp is waited for.
+struct StagingBuffer {
+  char *base;
+  u32 count = 0;
+  __device__ char *tile() const { return base + count % 2 * 2048; }
+  template <class T> __device__ T *at(int row, int column) const {
+    const int byte = column * sizeof(T);
+    return reinterpret_cast<T *>(tile() + row * 128 + ((byte / 16 ^ row % 8) * 16 | byte % 16));
+  }
+  template <class T, int COLUMNS, class Value> __device__ void put(const Value *values) const {
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int k = 0; k < COLUMNS / 2; k += 2) {
+      struct alignas(2 * sizeof(T)) Pair {
+        T first, second;
+      };
+      *reinterpret_cast<Pair *>(at<T>(lane / 4 + k / 2 % 2 * 8, k / 4 * 8 + lane % 4 * 2)) = {
+          T(values[k]), T(values[k + 1])};
+    }
+  }
+  // Takes the next tile for the values of COLUMNS columns, which are laid out as accumulators are.
+  template <class T, int COLUMNS, class Value> __device__ void fill(const Value *values) {
+    count++;
+    put<T, COLUMNS>(values);
+    __syncwarp();
+  }
+};
+
+// StmatrixStagingBuffer: fills its tiles by whole matrices, and may leave them to TMA.
+struct StmatrixStagingBuffer : StagingBuffer {
+  template <class T, int COLUMNS, bool BY_TMA = false, class Value>
+  __device__ void fill(const Value *values) {
+    const int lane = threadIdx.x % 32;
+    count++;
+    if (BY_TMA && elect_one())
+      tma_store_wait<1>();
+    __syncwarp();
+    if constexpr (sizeof(T) == 2) {
+      UNROLL for (int first = 0; first < COLUMNS; first += 16) {
+        u32 words[4];
+        UNROLL for (int k = 0; k < 4; k++) words[k] = packed<T>(values + first / 2 + 2 * k);
+        stmatrix(shared_address(at<T>(lane % 16, first + lane / 16 * 8)), words);
+      }
+    } else {
+      put<T, COLUMNS>(values);
+    }
+    if (BY_TMA)
+      fence_proxy_async();
+    __syncwarp();
+  }
+};
+
+// StashedTile: for an overlapped epilogue, a warp's 16 x 256 accumulators, rounded to T, so that their
+// registers are free for the next tile's. Half wait in the warp's staging buffer, and the rest in registers
+// until those have been read. They are read in strips of four rows of a subtile, in which a lane has eight
+// neighbouring columns.
+template <class T, int SIBLINGS> struct StashedTile {
+  char *base;
+  u32 later[2][16];
+
+  __device__ void fill(const u32 (&words)[2][16]) const {
+    const int lane = threadIdx.x % 32;
+    __syncwarp();
+    UNROLL for (int k = 0; k < 32; k += 4) stmatrix(
+        shared_address(StagingBuffer{base, u32(k / 16)}.at<T>(lane % 16, k % 16 * 4 + lane / 16 * 8)),
+        &words[k / 16][k % 16]);
+    __syncwarp();
+  }
+  // Siblings' values for the same columns are in the staging buffer together.
+  __device__ void take(const float (&acc)[128]) {
+    u32 first[2][16];
+    UNROLL for (int k = 0; k < 32; k++) {
+      const float *const pair = acc + k / 16 * 32 * SIBLINGS + k % 16 * 2;
+      first[k / 16][k % 16] = packed<T>(pair);
+      later[k / 16][k % 16] = packed<T>(pair + 64 / SIBLINGS);
+    }
+    fill(first);
+  }
+  __device__ void turn_to(int subtile) const {
+    if (subtile == 2 / SIBLINGS)
+      fill(later);
+  }
+  __device__ Vector<T, 8> read(int subtile, int sibling, int strip) const {
+    const int lane = threadIdx.x % 32;
+    return load<8>(
+        StagingBuffer{base, u32(subtile * SIBLINGS + sibling)}.at<T>(strip * 4 + lane / 8, lane % 8 * 8), 0);
+  }
+};

@@ -1,0 +1,156 @@
+#include "codegen/kernels/matmul/matmul.h"
+
+// The tile scheduler walks down a group of this many rows before it moves right, so that the tiles in work
+// together share operands in the L2 cache.
+enum { RASTER_ROWS = 2048 };
+
+static tx_expr count_cluster_rows(const tx_matmul_writer *writer) {
+  return tx_quotient_up(writer->tiling.emitter->graph, writer->tiling.row_tiles, writer->params->cluster);
+}
+
+static void rasterize(const tx_matmul_writer *writer, tx_expr tile, tx_work_tile *work) {
+  const tx_tiling *tiling = &writer->tiling;
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_product_form *form = tiling->form;
+  tx_expr rows = count_cluster_rows(writer), columns = tiling->counts[form->column];
+  int cluster = writer->params->cluster, group = TX_MAX(RASTER_ROWS / tiling->tile->rows / cluster, 1);
+  tx_expr within = tx_take_digit(emitter, "within", &tile, tx_times(graph, columns, group));
+  tx_expr top = tx_times(graph, rows->range.high <= group ? tx_integer(graph, 0) : tile, group);
+  tx_expr height = tx_binary(graph, TX_OP_MIN, tx_subtract(graph, rows, top), tx_integer(graph, group)),
+          down = tx_take_digit(emitter, "down", &within, height);
+  work->origin[form->column] =
+      tx_times(graph, tx_define_below(emitter, "across", within, columns), tiling->tile->columns);
+  tx_expr row = tx_add(graph, tx_times(graph, tx_add(graph, top, down), cluster),
+                       tx_remainder(graph, emitter->block, cluster));
+  row = tx_define_below(emitter, "row_tile", row, tx_times(graph, rows, cluster));
+  // With an odd number of tiles, a cluster's last lies beyond the outermost axis.
+  for (int k = 0; k < form->row_count; k++) {
+    int axis = form->rows[k];
+    tx_expr digit =
+        k == form->row_count - 1 ? row : tx_take_digit(emitter, "along", &row, tiling->counts[axis]);
+    work->origin[axis] = tx_times(graph, digit, tiling->sizes[axis]);
+  }
+}
+
+static tx_expr count_tiles_of_a_batch(const tx_matmul_writer *writer) {
+  const tx_tiling *tiling = &writer->tiling;
+  return tx_multiply(tiling->emitter->graph, count_cluster_rows(writer),
+                     tiling->counts[tiling->form->column]);
+}
+
+tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  tx_work_tile work = {.split = tx_take_digit(emitter, "split", &number,
+                                              tx_integer(emitter->graph, writer->params->tile.splits))};
+  work.number = number;
+  tx_expr tile = tx_take_digit(emitter, "tile", &number, count_tiles_of_a_batch(writer));
+  tx_take_batch(&writer->tiling, "batch", &number, &work);
+  rasterize(writer, tile, &work);
+  return work;
+}
+
+void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_expr step) {
+  tx_graph *graph = writer->tiling.emitter->graph;
+  const tx_product_form *form = writer->tiling.form;
+  step = tx_add(graph, step, tx_multiply(graph, work->split, writer->k_tiles));
+  tx_unflatten(graph, step, writer->tiling.counts + form->outputs, form->count - form->outputs,
+               work->origin + form->outputs);
+  work->origin[form->depth] = tx_times(graph, work->origin[form->depth], tx_tile_depth(form));
+}
+
+static int count_row_blocks(const tx_matmul_writer *writer) {
+  return writer->params->warp_rows / TX_ACCUMULATOR_ROWS;
+}
+
+static int count_of_a_block(const tx_matmul_writer *writer) {
+  return tx_count_accumulators(writer->matmul, writer->params) / count_row_blocks(writer);
+}
+
+void tx_open_matmul_config(const tx_matmul_writer *writer) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  const tx_product_form *form = writer->tiling.form;
+  const tx_matmul_params *params = writer->params;
+  tx_open_config(emitter);
+  TX_LINE(emitter, "ROW_BLOCKS = %d, ACCUMULATORS = %d, A_TRANSPOSED = %d, B_TRANSPOSED = %d,",
+          count_row_blocks(writer), count_of_a_block(writer), form->a.transposed, form->b.transposed);
+  TX_LINE(emitter, "PRECISION_PARTS = %d, TWO_LEVELS = %d,", tx_precision_parts(form),
+          tx_accumulates_in_two_levels(form));
+  TX_LINE(emitter, "STAGES = %d, STAGE_BYTES = %d, PART_BYTES = %d, B_OFFSET = %d, B_BYTES = %d,",
+          params->tile.stages, params->stage_bytes, params->part_bytes, params->b_offset, params->b_bytes);
+}
+
+const char *tx_close_matmul_config(const tx_matmul_writer *writer, const char *mainloop) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  tx_dtype type = tx_operand_type(writer->tiling.form);
+  return tx_format(emitter->context, "%s<Operand::of_%s, %s, %s>", mainloop, tx_operand_name(type),
+                   tx_accumulator_type(type), tx_close_config(emitter));
+}
+
+// The warps that issue an instruction together have neighbouring blocks of rows.
+tx_accumulators tx_declare_accumulators(const tx_matmul_writer *writer, tx_expr member,
+                                        const char *initializer) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_matmul_params *params = writer->params;
+  int warps = params->tile.family->warps, across = params->tile.columns / params->warp_columns;
+  tx_expr top = tx_add(graph,
+                       tx_times(graph, tx_quotient(graph, member, (int64_t)warps * across),
+                                (int64_t)warps * params->warp_rows),
+                       tx_times(graph, tx_remainder(graph, member, warps), TX_ACCUMULATOR_ROWS));
+  TX_LINE(emitter, "%s accs[%d][%d]%s;", tx_accumulator_type(tx_operand_type(writer->tiling.form)),
+          count_row_blocks(writer), count_of_a_block(writer), initializer);
+  return (tx_accumulators){"accs", count_row_blocks(writer), params->warp_columns, .top = top};
+}
+
+// Rows that do not exist need no merging.
+static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_tile *work,
+                                const tx_accumulators *accumulators, tx_expr member) {
+  tx_emitter *emitter = writer->tiling.emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_product_form *form = writer->tiling.form;
+  int splits = writer->params->tile.splits, warps = (int)member->range.high + 1, axis = form->rows[0];
+  tx_expr exists = form->row_count > 1 ? tx_boolean(graph, true)
+                                       : tx_below(graph, tx_add(graph, work->origin[axis], accumulators->top),
+                                                  tx_extent(form->axes[axis]));
+  const char *group = tx_text(emitter, tx_add(graph, tx_times(graph, work->number, warps), member)),
+             *split = tx_text(emitter, work->split), *test = tx_text(emitter, exists),
+             *memory = tx_reserve_merging(&writer->tiling, writer->work_tiles->range.high / splits * warps,
+                                          32 * tx_count_accumulators(writer->matmul, writer->params));
+  return tx_format(emitter->context, "if (%s && merge_split_k<%d>(%s, %s, %s, %s))", test, splits,
+                   accumulators->array, group, split, memory);
+}
+
+void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,
+                        const tx_work_tile *work, const tx_accumulators *accumulators, tx_expr member) {
+  tx_open(writer->tiling.emitter,
+          writer->params->tile.splits > 1 ? merge_splits(writer, work, accumulators, member) : NULL);
+  tx_emit_epilogue(epilogue, work, accumulators);
+  tx_close(writer->tiling.emitter);
+}
+
+static void emit(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  tx_matmul_writer writer = {.matmul = emitter->kernel->lowered, .params = emitter->params};
+  const tx_product_form *form = writer.matmul->forms;
+  const tx_tile_params *tile = &writer.params->tile;
+  writer.tiling = tx_tile_product(emitter, form, tile, tile->columns, tx_tile_depth(form));
+  writer.work_tiles = tx_multiply(graph, tx_times(graph, count_tiles_of_a_batch(&writer), tile->splits),
+                                  writer.tiling.batches);
+  tx_expr k_tiles = tx_product(graph, writer.tiling.counts + form->outputs, form->count - form->outputs);
+  writer.k_tiles = tx_quotient_up(graph, k_tiles, tile->splits);
+  emitter->code->shared_bytes = (size_t)tile->shared_bytes;
+  (tile->family == &tx_wgmma ? tx_emit_wgmma_matmul : tx_emit_mma_matmul)(&writer);
+}
+
+const tx_template tx_matmul_template = {
+    .name = "matmul",
+    .reason = "it is a product that the tensor cores take",
+    .takes_split_reductions = true,
+    .works_in_place = true,
+    .estimate = tx_estimate_matmul,
+    .lower = tx_lower_matmul,
+    .list_schedules = tx_list_matmul,
+    .describe = tx_describe_matmul,
+    .emit = emit,
+};

@@ -1,0 +1,139 @@
+#include "passes/schedule/matmul/matmul.h"
+#include "passes/cost.h"
+
+enum { MOST_SPLITS = 32, FEWEST_K_TILES = 4 /* of a split */ };
+
+static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
+  for (int k = 0; k < a->rank && a->rank == b->rank; k++)
+    if (a->dimensions[k].coordinate != b->dimensions[k].coordinate ||
+        a->dimensions[k].stride != b->dimensions[k].stride)
+      return false;
+  return a->rank == b->rank;
+}
+
+static bool are_siblings(const tx_product_form *first, const tx_product_form *other) {
+  for (int k = 0; k < first->count; k++)
+    if (first->count != other->count || first->axes[k] != other->axes[k])
+      return false;
+  return first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
+         has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
+         first->depth == other->depth && first->b.transposed == other->b.transposed;
+}
+
+// A warp can sum 16 rows down each column if the product's rows and columns are those of the split reduction.
+static bool can_sum_columns(const tx_kernel *kernel, const tx_product_form *form) {
+  TX_EACH (store, kernel->stores)
+    if (store->is_summed && (form->outputs != 2 || form->column != 1 || form->row_count != 1 ||
+                             tx_extent(form->axes[1]) != store->stage->shape[1]))
+      return false;
+  return true;
+}
+
+static tx_product_form *find_forms(const tx_access_analysis *analysis) {
+  const tx_kernel *kernel = analysis->kernel;
+  if (!analysis->reduces || kernel->reductions.count > TX_MOST_SIBLINGS ||
+      !kernel->reductions.items[0].stage->precision_parts)
+    return NULL;
+  TX_EACH (store, kernel->stores)
+    if (!store->per_row)
+      return NULL;
+  tx_product_form *forms = TX_NEW_ARRAY(analysis->graph->context, tx_product_form, kernel->reductions.count);
+  for (int k = 0; k < kernel->reductions.count; k++)
+    if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
+        (k > 0 && !are_siblings(&forms[0], &forms[k])))
+      return NULL;
+  // An operand must come from memory.
+  TX_EACH (stage, kernel->stages)
+    for (int k = 0; k < kernel->reductions.count; k++)
+      for (int part = 0; part < TX_PRECISION_PARTS; part++)
+        if (*stage == forms[k].a.parts[part] || *stage == forms[k].b.parts[part])
+          return NULL;
+  return can_sum_columns(kernel, forms) ? forms : NULL;
+}
+
+// Multiply-adds on the tensor cores, each times the bytes of an operand.
+static double count_work(const tx_access_analysis *analysis, const tx_product_form *form) {
+  return (double)analysis->rows * (double)analysis->columns * analysis->kernel->reductions.count *
+         tx_type_bytes(tx_operand_type(form)) * tx_count_passes(form);
+}
+
+double tx_estimate_matmul(const tx_access_analysis *analysis) {
+  const tx_product_form *form = find_forms(analysis);
+  if (!form)
+    return INFINITY;
+  return tx_launch_time(analysis->graph) + tx_tensor_time(count_work(analysis, form)) +
+         tx_memory_time(analysis->read_bytes + analysis->written_bytes);
+}
+
+static void rewrite_over_axes(tx_graph *graph, tx_kernel *kernel, const tx_product_form *form) {
+  tx_expr extents[TX_MAX_DOMAIN];
+  for (int k = 0; k < form->outputs; k++)
+    extents[k] = tx_extent(form->axes[k]);
+  tx_kernel_substitute(graph, kernel, &kernel->row,
+                       (tx_expr[]){tx_flatten(graph, form->axes, extents, form->outputs)}, 1);
+}
+
+void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
+  tx_graph *graph = analysis->graph;
+  const tx_product_form *form = find_forms(analysis);
+  tx_matmul *matmul = TX_NEW(graph->context, tx_matmul);
+  *matmul = (tx_matmul){.forms = form, .siblings = kernel->reductions.count, .k_tiles = 1};
+  for (int axis = form->outputs; axis < form->count; axis++)
+    matmul->k_tiles *=
+        (double)tx_divide_up(tx_axis_size(form, axis), axis == form->depth ? tx_tile_depth(form) : 1);
+  TX_EACH (store, kernel->stores)
+    matmul->epilogue_instructions += tx_nodes_cost(tx_nodes(graph, &store->value, 1)) / matmul->siblings;
+  kernel->lowered = matmul;
+  kernel->tensor_flops = count_work(analysis, form);
+  rewrite_over_axes(graph, kernel, form);
+  if (tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma)
+    matmul->handoffs = tx_plan_overlap(analysis, kernel);
+  matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
+}
+
+// With as many stages as there is room for.
+static bool lay_out_shared_memory(const tx_target *target, const tx_matmul *matmul,
+                                  tx_matmul_params *params) {
+  tx_tile_params *tile = &params->tile;
+  params->b_offset = tile->rows * TX_SWIZZLE_BYTES;
+  params->b_bytes = tile->columns * TX_SWIZZLE_BYTES;
+  params->part_bytes = params->b_offset + matmul->siblings * params->b_bytes;
+  params->stage_bytes = params->part_bytes * tx_precision_parts(matmul->forms);
+  for (tile->stages = tile->family->most_stages; tile->stages >= 2; tile->stages--)
+    if (tx_fit_shared_memory(target, tile, tile->stages * params->stage_bytes,
+                             tile->stages * TX_STAGE_BARRIER_BYTES))
+      return true;
+  return false;
+}
+
+void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
+                         tx_matmul_params params, bool may_split, tx_matmul_model *model) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  const tx_product_form *form = matmul->forms;
+  tx_tile_params *tile = &params.tile;
+  int box[TX_MOST_ROW_AXES];
+  int64_t row_tiles = tx_shape_box(form, tile->rows, box);
+  if (row_tiles == INT64_MAX || (params.cluster > 1 && row_tiles < 2) ||
+      !lay_out_shared_memory(&analysis->variant->target, matmul, &params))
+    return;
+  tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);
+  double tiles = tx_count_batches(form) * (double)(tx_divide_up(row_tiles, params.cluster) * params.cluster) *
+                 (double)tx_divide_up(tx_axis_size(form, form->column), tile->columns);
+  double most = may_split && form->count == form->outputs + 1
+                    ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
+                    : 1;
+  for (tile->splits = 1; tile->splits <= TX_MAX(most, 1); tile->splits += (tile->splits + 2) / 3)
+    TX_ADD_CANDIDATE(candidates, params, model(analysis, &params, tiles * tile->splits));
+}
+
+void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  bool is_wgmma = tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma;
+  (is_wgmma ? tx_list_wgmma_tiles : tx_list_mma_tiles)(analysis, candidates);
+}
+
+tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  static const char *const words[] = {"", [TX_PING_PONG] = ", ping-pong", [TX_OVERLAPPED] = ", overlapped"};
+  const tx_matmul_params *matmul = params;
+  (void)kernel;
+  return tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
+}

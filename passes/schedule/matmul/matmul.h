@@ -1,0 +1,58 @@
+// Products that passes/gemm/prepare.c has prepared, with an epilogue of whatever follows them element by
+// element. Siblings, which share their rows' operand, lie side by side in one tile.
+#pragma once
+
+#include "passes/schedule/tensor_core.h"
+
+enum {
+  TX_MOST_SIBLINGS = 2,
+  TX_STRIP_LANES = 8 // neighbouring elements that a thread takes at once in an overlapped epilogue
+};
+
+typedef struct {
+  const tx_product_form *forms; // for each sibling; the lowered kernel's stores are over their axes
+  int siblings;
+  tx_epilogue epilogue;
+  const tx_expr *handoffs; // for each sibling (see handoff.h); NULL unless the epilogue may be overlapped
+  double k_tiles;
+  double epilogue_instructions; // for an accumulator
+} tx_matmul;
+
+typedef enum {
+  TX_COOPERATIVE, // all warps share a tile
+  TX_PING_PONG,   // two warpgroups take whole tiles in turn
+  TX_OVERLAPPED   // they share a tile, and run its epilogue between the steps of the next
+} tx_consumer_mode;
+
+typedef struct {
+  tx_tile_params tile; // `columns` are of each sibling, as are `warp_columns`
+  tx_consumer_mode mode;
+  int cluster;                 // blocks whose tiles lie one above the other, and share their B by multicast
+  int warp_rows, warp_columns; // of the accumulators that a warp holds
+  // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B.
+  int b_offset, b_bytes, part_bytes, stage_bytes;
+} tx_matmul_params;
+
+// Of a thread.
+static inline int tx_count_accumulators(const tx_matmul *matmul, const tx_matmul_params *params) {
+  return params->warp_rows * params->warp_columns * matmul->siblings / 32;
+}
+
+double tx_estimate_matmul(const tx_access_analysis *analysis);
+void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel);
+void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates);
+tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const void *params);
+
+// ---- Between the template and its families of tensor cores
+
+typedef double tx_matmul_model(const tx_access_analysis *analysis, const tx_matmul_params *params,
+                               double work_tiles);
+
+// Adds a tile, if it fits, with each split of K. The model gives the cycles for so many work tiles.
+void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
+                         tx_matmul_params params, bool may_split, tx_matmul_model *model);
+
+void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates);
+void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates);
+// Gives the handoffs if the epilogue may be overlapped, to which end it may add a rounding to the kernel.
+const tx_expr *tx_plan_overlap(const tx_access_analysis *analysis, tx_kernel *kernel);

@@ -1,0 +1,45 @@
+// Tiles for mma.sync. An SM has eight warps, in one block or two, so that each may have all 255 registers.
+#include "passes/schedule/matmul/matmul.h"
+
+enum { WARPS = 8, MOST_ACCUMULATORS = 128, ENDS_CYCLES = 1500 /* of a tile, outside its main loop */ };
+
+// In shared memory, a stage's rows are written once, and read by each warp that needs them.
+static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
+  const tx_tile_params *tile = &params->tile;
+  double passes = tx_count_passes(matmul->forms), bytes = params->stage_bytes;
+  double computing = passes * tile->rows * tile->columns * matmul->siblings / tx_mma_sync.outputs_per_cycle,
+         loading = bytes / tx_mma_sync.load_bytes_per_cycle;
+  double sharing = passes * tile->warps * (params->warp_rows + params->warp_columns * matmul->siblings) +
+                   bytes / TX_SWIZZLE_BYTES;
+  return (TX_MAX(TX_MAX(computing, loading), sharing) + 0.2 * sharing) * (tile->stages < 3 ? 1.15 : 1);
+}
+
+static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_params *params,
+                           double work_tiles) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  const tx_tile_params *tile = &params->tile;
+  double waves = ceil(work_tiles / analysis->variant->target.multiprocessors);
+  double together = TX_MIN(waves, tile->blocks_per_sm),
+         elements = tile->rows * tile->columns * matmul->siblings;
+  double mainloop = ceil(matmul->k_tiles / tile->splits) * count_step(matmul, params) *
+                    (together * tile->warps < WARPS ? 1.2 : 1);
+  double ends = ENDS_CYCLES + elements / 16 +
+                (tile->splits > 1 ? TX_MERGE_CYCLES + elements * (1 + tile->splits) / 8 : 0);
+  return waves * (mainloop + ends / together);
+}
+
+void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  int levels = tx_accumulates_in_two_levels(matmul->forms) ? 2 : 1;
+  tx_matmul_params params = {.tile.family = &tx_mma_sync, .cluster = 1, .warp_columns = TX_SUBTILE_COLUMNS};
+  tx_tile_params *tile = &params.tile;
+  for (tile->rows = 64; tile->rows <= 256; tile->rows *= 2)
+    for (tile->columns = 64; tile->columns <= 256; tile->columns *= 2)
+      for (params.warp_rows = 16; params.warp_rows <= 64; params.warp_rows *= 2) {
+        tile->warps = tile->rows / params.warp_rows * tile->columns / params.warp_columns;
+        if (tile->warps < WARPS / 2 || levels * tx_count_accumulators(matmul, &params) > MOST_ACCUMULATORS)
+          continue;
+        for (tile->blocks_per_sm = 1; tile->blocks_per_sm * tile->warps <= WARPS; tile->blocks_per_sm++)
+          tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
+      }
+}

@@ -1,0 +1,125 @@
+// Tiles for wgmma, which two consumer warpgroups multiply in persistent blocks.
+#include "ir/affine.h"
+#include "passes/schedule/matmul/handoff.h"
+#include "passes/schedule/matmul/matmul.h"
+
+enum { CONSUMERS = 2, MOST_COLUMNS = 256, MOST_ACCUMULATORS = 128, MOST_IN_PING_PONG = 192 };
+// The tile that a StashedTile holds (codegen/device/epilogue.cuh).
+enum { STASHED_ROWS = 128, STASHED_COLUMNS = 256 };
+enum { EPILOGUE_CYCLES = 500, STASHING_CYCLES = 500, CLUSTER_START_CYCLES = 1500 };
+
+// From the cycles of one tile's two parts. An epilogue is slower between products than on its own.
+static double over_waves(tx_consumer_mode mode, double waves, double mainloop, double epilogue) {
+  if (mode == TX_PING_PONG)
+    return waves * TX_MAX(mainloop, epilogue / 2) + epilogue;
+  if (mode == TX_OVERLAPPED)
+    return mainloop + (waves - 1) * TX_MAX(mainloop, 2 * epilogue) + STASHING_CYCLES * waves + epilogue;
+  return waves * (mainloop + epilogue);
+}
+
+static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_params *params,
+                           double work_tiles) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  const tx_product_form *form = matmul->forms;
+  const tx_tile_params *tile = &params->tile;
+  bool is_ping_pong = params->mode == TX_PING_PONG;
+  int parts = tx_precision_parts(form), passes = tx_count_passes(form);
+  double rows = tile->rows, columns = tile->columns * matmul->siblings;
+  double multiprocessors = analysis->variant->target.multiprocessors,
+         waves = ceil(work_tiles / multiprocessors), busy = TX_MIN(work_tiles, multiprocessors);
+  double filled = TX_MIN(rows, (double)analysis->rows / tx_count_batches(form) /
+                                   (double)tx_axis_size(form, form->column));
+  // Shared memory moves a swizzled row a cycle: each is written once, and the columns are read for every 64
+  // rows.
+  double sharing = 0.92 * (passes * rows / 64 * (64 + columns) + parts * (rows + columns));
+  double computing = TX_MAX(rows * columns / tx_wgmma.outputs_per_cycle * passes, sharing) *
+                     (is_ping_pong && tx_accumulates_in_two_levels(form) ? 1.4 : 1);
+  double loading =
+      (filled + columns / params->cluster) * TX_SWIZZLE_BYTES * parts / tx_wgmma.load_bytes_per_cycle;
+  double mainloop =
+      ceil(matmul->k_tiles / tile->splits) * TX_MAX(computing, loading) * (tile->stages < 4 ? 1.03 : 1);
+  double epilogue =
+      EPILOGUE_CYCLES + rows * columns / 128 * (3 + matmul->epilogue_instructions) * (is_ping_pong ? 1.5 : 1);
+  if (tile->splits > 1)
+    epilogue += TX_MERGE_CYCLES + filled * columns * 4 * (1 + tile->splits) / 30;
+  double cycles = over_waves(params->mode, waves, mainloop, epilogue);
+  double merged = tile->splits > 1 ? work_tiles * filled * columns * 8 : 0;
+  double memory = (analysis->read_bytes + analysis->written_bytes + merged) /
+                  TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / 3);
+  // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends
+  // on.
+  return tx_overlapped_cycles(params->cluster > 1 ? 0.97 * cycles + CLUSTER_START_CYCLES : cycles, memory);
+}
+
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
+                      tx_consumer_mode mode) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  int warps = CONSUMERS * tx_wgmma.warps;
+  tx_matmul_params params = {{&tx_wgmma, rows, columns, .warps = warps, .blocks_per_sm = 1},
+                             .mode = mode,
+                             .warp_rows = rows / (mode == TX_PING_PONG ? tx_wgmma.warps : warps),
+                             .warp_columns = columns};
+  int all_columns = columns * matmul->siblings, accumulators = tx_count_accumulators(matmul, &params);
+  bool has_two_levels = tx_accumulates_in_two_levels(matmul->forms);
+  if (params.warp_rows < TX_ACCUMULATOR_ROWS || all_columns > MOST_COLUMNS ||
+      accumulators > (mode == TX_PING_PONG && !has_two_levels ? MOST_IN_PING_PONG : MOST_ACCUMULATORS) ||
+      (has_two_levels && (all_columns == 192 || (mode == TX_PING_PONG && rows > 64))))
+    return;
+  for (params.cluster = 1; params.cluster <= TX_MIN(analysis->variant->target.multiprocessors, 2);
+       params.cluster++) {
+    bool may_split = mode != TX_OVERLAPPED && params.cluster == 1 && accumulators <= MOST_ACCUMULATORS;
+    tx_list_matmul_tile(analysis, candidates, params, may_split, count_cycles);
+  }
+}
+
+static void list_overlapped(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  list_tile(analysis, candidates, STASHED_ROWS, STASHED_COLUMNS / analysis->kernel->reductions.count,
+            TX_OVERLAPPED);
+}
+
+void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  for (int rows = 64; rows <= 256; rows *= 2)
+    for (int columns = 64; columns <= MOST_COLUMNS; columns += 64) {
+      list_tile(analysis, candidates, rows, columns, TX_COOPERATIVE);
+      list_tile(analysis, candidates, rows, columns, TX_PING_PONG);
+    }
+  if (matmul->handoffs)
+    list_overlapped(analysis, candidates);
+}
+
+static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_form *form) {
+  tx_expr column = form->axes[form->column];
+  TX_EACH (store, analysis->kernel->stores)
+    if (!tx_runs_along(analysis->graph, store->offset, column))
+      return false;
+  bool has_whole_strips =
+      !analysis->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;
+  bool has_next_tile = analysis->rows > (int64_t)STASHED_ROWS * STASHED_COLUMNS /
+                                            analysis->kernel->reductions.count *
+                                            analysis->variant->target.multiprocessors;
+  return has_whole_strips && has_next_tile && tx_is_half(tx_operand_type(form)) &&
+         !tx_accumulates_in_two_levels(form);
+}
+
+static bool overlap_wins(const tx_access_analysis *analysis) {
+  tx_candidates all = {.context = analysis->graph->context};
+  tx_list_wgmma_tiles(analysis, &all);
+  list_overlapped(analysis, &all);
+  return all.count > 0 && ((const tx_matmul_params *)all.items[0].params)->mode == TX_OVERLAPPED;
+}
+
+// No schedule rounds what another does not. So where overlapping takes a rounding that the program allows but
+// does not need, the kernel makes it under every schedule, and only if the model expects overlapping to win.
+const tx_expr *tx_plan_overlap(const tx_access_analysis *analysis, tx_kernel *kernel) {
+  const tx_product_form *form = ((const tx_matmul *)kernel->lowered)->forms;
+  if (!suits_overlap(analysis, form))
+    return NULL;
+  const tx_expr *handoffs = tx_find_handoffs(analysis->graph, kernel, form);
+  tx_kernel rounded = *kernel;
+  if (handoffs || !overlap_wins(analysis) || !tx_round_early(analysis->graph, &rounded))
+    return handoffs;
+  if ((handoffs = tx_find_handoffs(analysis->graph, &rounded, form)))
+    *kernel = rounded;
+  return handoffs;
+}

@@ -1,0 +1,84 @@
+#include "passes/schedule/tensor_core.h"
+#include "ir/affine.h"
+
+enum {
+  RESERVED_BYTES = 1024, // of shared memory, for each block
+  MOST_OUTPUT_MAPS = 8,  // a kernel's parameters have room for no more (see passes/graph/arguments.h)
+  SHORT_EPILOGUE = 12,   // in nodes
+  LONG_EPILOGUE = 40,
+  FEW_STORES = 2 // with more, the CUDA compiler would overlap subtiles until it ran out of registers
+};
+
+bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int operand_bytes,
+                          int barrier_bytes) {
+  bool keeps_loading = tile->family->producer_warps > 0;
+  tile->staging = keeps_loading ? operand_bytes : 0;
+  tile->barriers = TX_MAX(tile->staging + tile->warps * TX_STAGING_BYTES, operand_bytes);
+  tile->shared_bytes = tile->barriers + (keeps_loading ? barrier_bytes : 0);
+  return (tile->shared_bytes + RESERVED_BYTES) * tile->blocks_per_sm <= target->shared_bytes + RESERVED_BYTES;
+}
+
+tx_schedule tx_describe_tile(tx_writer *text, const tx_tile_params *tile, const char *words, int cluster) {
+  int producers = tile->family->producer_warps;
+  tx_write(text, "tile %d x %d, stages %d%s", tile->rows, tile->columns, tile->stages, words);
+  if (cluster > 1)
+    tx_write(text, ", cluster %d", cluster);
+  if (tile->splits > 1)
+    tx_write(text, ", split %d", tile->splits);
+  if (producers == 0)
+    tx_write(text, ", warps %d, resident %d", tile->warps, tile->blocks_per_sm);
+  return (tx_schedule){.threads = 32 * (producers + tile->warps),
+                       .blocks_per_sm = tile->blocks_per_sm,
+                       .split = tile->splits,
+                       .cluster = cluster > 1 ? cluster : 0,
+                       .awaits_inputs = producers > 0}; // their barriers are set up first
+}
+
+double tx_count_batches(const tx_product_form *form) {
+  double batches = 1;
+  for (int axis = 0; axis < form->outputs; axis++)
+    batches *= tx_is_tiled(form, axis) ? 1 : (double)tx_axis_size(form, axis);
+  return batches;
+}
+
+bool tx_runs_along(tx_graph *graph, tx_expr offset, tx_expr axis) {
+  int64_t stride = 0;
+  return tx_stride_along(graph, offset, axis, &stride) && stride == 1;
+}
+
+static int store_vector(const tx_access_analysis *analysis, const tx_kernel_store *store, tx_expr column) {
+  tx_graph *graph = analysis->graph;
+  int bytes = tx_type_bytes(store->stage->type),
+      vector = analysis->variant->unaligned || !tx_runs_along(graph, store->offset, column) ? 1 : 16 / bytes;
+  while (tx_known_divisor(tx_subtract(graph, store->offset, column)) % vector != 0 ||
+         tx_known_divisor(tx_extent(column)) % vector != 0)
+    vector /= 2;
+  return vector * bytes < 4 ? 1 : vector;
+}
+
+tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_product_form *form,
+                             tx_kernel kernel) {
+  tx_graph *graph = analysis->graph;
+  bool has_tma = tx_tensor_core_of(&analysis->variant->target)->needs & TX_CAN_TMA;
+  tx_epilogue epilogue = {kernel, TX_NEW_ARRAY(graph->context, tx_store_path, kernel.stores.count),
+                          .by_tma = has_tma && !analysis->variant->unaligned &&
+                                    kernel.stores.count <= MOST_OUTPUT_MAPS};
+  tx_exprs values = {0};
+  TX_EACH (store, kernel.stores) {
+    TX_PUSH(graph->context, values, store->value);
+    if (store->is_summed)
+      continue;
+    tx_store_path *path = &epilogue.paths[store - kernel.stores.items];
+    path->vector = store_vector(analysis, store, form->axes[form->column]);
+    path->downward = tx_runs_along(graph, store->offset, form->axes[form->rows[0]]);
+    epilogue.by_tma =
+        epilogue.by_tma && tx_find_output_view(graph, form, store->stage, store->offset, &path->view);
+  }
+  epilogue.nodes = tx_nodes(graph, values.items, values.count).count;
+  return epilogue;
+}
+
+bool tx_should_roll(const tx_epilogue *epilogue, bool is_hidden) {
+  return epilogue->kernel.stores.count > FEW_STORES ||
+         epilogue->nodes > (is_hidden ? SHORT_EPILOGUE : LONG_EPILOGUE);
+}

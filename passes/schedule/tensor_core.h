@@ -1,0 +1,64 @@
+// What the templates on the tensor cores have in common: tiles, shared memory and the epilogue. Their
+// schedules are ranked by models in clock cycles, whose constants are fitted to timings on an H100.
+#pragma once
+
+#include "passes/schedule/schedule.h"
+
+enum {
+  // A warp's results leave through a staging buffer of its own, which has room for two subtiles.
+  TX_STAGING_BYTES = 2 * TX_ACCUMULATOR_ROWS * TX_SWIZZLE_BYTES,
+  TX_STAGE_BARRIER_BYTES = 16, // one for its being full, and one for its being empty
+  TX_MERGE_CYCLES = 3000       // the least that joining the parts of a split sum takes
+};
+
+typedef struct {
+  const tx_tensor_core *family;
+  int rows, columns, stages;
+  int splits; // blocks that share a tile, each with a part of its sum
+  int warps;  // that hold accumulators
+  int blocks_per_sm;
+  bool reads_once;     // whole rows of its operands, each by one block
+  bool rolls_epilogue; // the loop over subtiles is not unrolled
+  int staging, barriers,
+      shared_bytes; // in shared memory, which starts with the operands: two offsets, and its end
+} tx_tile_params;
+
+// Lays out what follows the operands in shared memory. Returns whether it all fits.
+bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int operand_bytes,
+                          int barrier_bytes);
+
+// For `describe`. The template's own `words` follow the tile's shape.
+tx_schedule tx_describe_tile(tx_writer *text, const tx_tile_params *tile, const char *words, int cluster);
+
+// Of the output, along the axes that no tile extends along.
+double tx_count_batches(const tx_product_form *form);
+
+// Where arithmetic and memory traffic overlap, though not perfectly.
+static inline double tx_overlapped_cycles(double arithmetic, double memory) {
+  return TX_MAX(arithmetic, memory) + 0.1 * TX_MIN(arithmetic, memory);
+}
+
+// Whether neighbours along an axis are neighbours in memory.
+bool tx_runs_along(tx_graph *graph, tx_expr offset, tx_expr axis);
+
+// How a store leaves the staging buffer.
+typedef struct {
+  tx_view view;  // for TMA
+  int vector;    // otherwise, the elements that a thread copies at once,
+  bool downward; // and whether neighbouring threads take neighbouring rows
+} tx_store_path;
+
+// The element-wise work on a product's accumulators, and the stores of its results.
+typedef struct {
+  tx_kernel kernel; // over the product's axes, with a reduction for each product that the accumulators hold
+  tx_store_path *paths; // for each of its stores but the sums down columns
+  bool by_tma;
+  int nodes; // in the stores' values
+} tx_epilogue;
+
+tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_product_form *form,
+                             tx_kernel kernel);
+
+// Rolling is worth the quicker compilation where the work is hidden under another tile's products, or is long
+// anyway.
+bool tx_should_roll(const tx_epilogue *epilogue, bool is_hidden);
