@@ -1,5 +1,5 @@
 // A fragment is some elements of one thread: a few steps, each of a vector of lanes. Templates differ in how
-// they deal fragments out; what is done with one is the same in all.
+// they give fragments to threads; what is done with one is the same in all.
 #pragma once
 
 #include "codegen/emitter.h"

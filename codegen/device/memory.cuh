@@ -136,8 +136,9 @@ template <class T> __device__ inline T *shared_array(int offset) {
   return reinterpret_cast<T *>(shared_memory() + offset);
 }
 
-// copy_slab: all threads of a block copy COUNT elements, or fewer at the end of a tensor.
-template <int THREADS, int COUNT, class T> __device__ inline void copy_slab(T *to, const T *from, int count) {
+// block_copy: all threads of a block copy COUNT elements, or fewer at the end of a tensor.
+template <int THREADS, int COUNT, class T>
+__device__ inline void block_copy(T *to, const T *from, int count) {
   constexpr int N = 16 / sizeof(T), STEPS = (COUNT + N * THREADS - 1) / (N * THREADS);
   if (count < COUNT) {
     ROLLED for (int at = threadIdx.x; at < count; at += THREADS) to[at] = from[at];

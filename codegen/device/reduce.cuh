@@ -29,13 +29,13 @@ __device__ inline void keep_later_lowest(Best &best, decltype(Best::value) rival
   best.value = minimum(best.value, rival);
 }
 
-// finite_or_zero, merge_rescaled: for sums of exp(x - finite_or_zero(peak)), each beside its own peak.
-template <class T> __device__ inline T finite_or_zero(T peak) { return is_inf(peak) ? T(0) : peak; }
+// finite_or_zero, merge_rescaled: for sums of exp(x - finite_or_zero(max)), each beside its own max.
+template <class T> __device__ inline T finite_or_zero(T row_max) { return is_inf(row_max) ? T(0) : row_max; }
 __device__ inline float rescaled(float sum, float by) { return sum * fast_exp(by); }
 __device__ inline double rescaled(double sum, double by) { return sum * exp(by); }
-template <class T> __device__ inline T merge_rescaled(T a, T a_peak, T b, T b_peak) {
-  const T center = finite_or_zero(maximum(a_peak, b_peak));
-  return rescaled(a, a_peak - center) + rescaled(b, b_peak - center);
+template <class T> __device__ inline T merge_rescaled(T a, T a_max, T b, T b_max) {
+  const T center = finite_or_zero(maximum(a_max, b_max));
+  return rescaled(a, a_max - center) + rescaled(b, b_max - center);
 }
 
 // mean_of, merge_deviations: for sums of squared deviations, each from its own mean.
@@ -94,21 +94,21 @@ template <int WARPS, class P> __device__ inline void merge_warps(P &total, P *sl
   merge_lanes<WARPS>(total);
 }
 
-// store_band: a block's sums down the columns, which its teams have taken of different rows.
-template <int TEAM, int TEAMS, int COLUMNS, class T, int STEPS, int LANES>
-__device__ inline void store_band(T *bands, const T (&sums)[STEPS][LANES], char *memory) {
-  T *const band = bands + i64(blockIdx.x) * COLUMNS, *const slots = reinterpret_cast<T *>(memory);
+// store_column_sums: a block's sums down the columns, of the ROWS that it has at once.
+template <int PER_ROW, int ROWS, int COLUMNS, class T, int STEPS, int LANES>
+__device__ inline void store_column_sums(T *splits, const T (&sums)[STEPS][LANES], char *memory) {
+  T *const split = splits + i64(blockIdx.x) * COLUMNS, *const slots = reinterpret_cast<T *>(memory);
   UNROLL for (int step = 0; step < STEPS; step++) {
-    const int column = (step * TEAM + threadIdx.x % TEAM) * LANES;
+    const int column = (step * PER_ROW + threadIdx.x % PER_ROW) * LANES;
     if (column < COLUMNS)
-      store(TEAMS > 1 ? slots + threadIdx.x / TEAM * COLUMNS : band, column, sums[step]);
+      store(ROWS > 1 ? slots + threadIdx.x / PER_ROW * COLUMNS : split, column, sums[step]);
   }
-  if constexpr (TEAMS > 1) {
+  if constexpr (ROWS > 1) {
     __syncthreads();
-    ROLLED for (int column = threadIdx.x; column < COLUMNS; column += TEAM * TEAMS) {
+    ROLLED for (int column = threadIdx.x; column < COLUMNS; column += PER_ROW * ROWS) {
       T sum = slots[column];
-      UNROLL for (int team = 1; team < TEAMS; team++) sum += slots[team * COLUMNS + column];
-      band[column] = sum;
+      UNROLL for (int row = 1; row < ROWS; row++) sum += slots[row * COLUMNS + column];
+      split[column] = sum;
     }
     __syncthreads();
   }
@@ -133,11 +133,11 @@ __device__ inline void merge_cluster(P &total, P *slots, Mailbox *box) {
   merge_lanes<(SLOTS < 32 ? SLOTS : 32)>(total);
 }
 
-// merge_down: over the TEAM threads that are a multiple of ACROSS apart. It needs a slot for each thread.
-template <int TEAM, int ACROSS, class P> __device__ inline void merge_down(P &total, P *slots) {
-  if constexpr (TEAM > 1) {
+// merge_down: over the PER_ROW threads that are a multiple of ACROSS apart. It needs a slot for each thread.
+template <int PER_ROW, int ACROSS, class P> __device__ inline void merge_down(P &total, P *slots) {
+  if constexpr (PER_ROW > 1) {
     const int thread = threadIdx.x;
-    ROLLED for (int half = TEAM / 2 * ACROSS; half >= ACROSS; half /= 2) {
+    ROLLED for (int half = PER_ROW / 2 * ACROSS; half >= ACROSS; half /= 2) {
       if (thread >= half && thread < 2 * half)
         slots[thread] = total;
       __syncthreads();
@@ -179,7 +179,7 @@ __device__ inline bool is_last_of(u32 blocks, u32 *counter) {
 
 // merge_parts: over the PARTS blocks that share a group of rows. True in the last of them to finish, which
 // has the result.
-template <int TEAM, int ACROSS, int PARTS, class P>
+template <int PER_ROW, int ACROSS, int PARTS, class P>
 __device__ inline bool merge_parts(P &total, int group, int part, void *workspace, u32 *counters, P *slots) {
   P *const parts = static_cast<P *>(workspace) + i64(group) * PARTS * ACROSS;
   if (threadIdx.x < ACROSS)
@@ -187,7 +187,7 @@ __device__ inline bool merge_parts(P &total, int group, int part, void *workspac
   if (!is_last_of(PARTS, counters + group))
     return false;
   total = P();
-  ROLLED for (int at = threadIdx.x; at < PARTS * ACROSS; at += TEAM * ACROSS) total.merge(parts[at]);
-  merge_down<TEAM, ACROSS>(total, slots);
+  ROLLED for (int at = threadIdx.x; at < PARTS * ACROSS; at += PER_ROW * ACROSS) total.merge(parts[at]);
+  merge_down<PER_ROW, ACROSS>(total, slots);
   return true;
 }

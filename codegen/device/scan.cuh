@@ -1,9 +1,9 @@
 // Scanning partial results, which are as in reduce.cuh.
 
-// scan_team: replaces each sum by all that precedes it in the team's tile, and returns the whole. The order
+// scan_tile: replaces each sum by all that precedes it in a row's tile, and returns the whole. The order
 // is by warp, then by step, then by lane.
-template <int TEAM, int STEPS, class P> __device__ inline P scan_team(P (&sums)[STEPS], P *slots) {
-  constexpr int LANES = TEAM < 32 ? TEAM : 32, WARPS = TEAM / LANES;
+template <int PER_ROW, int STEPS, class P> __device__ inline P scan_tile(P (&sums)[STEPS], P *slots) {
+  constexpr int LANES = PER_ROW < 32 ? PER_ROW : 32, WARPS = PER_ROW / LANES;
   const int lane = threadIdx.x % LANES, warp = threadIdx.x / 32;
   P whole;
   UNROLL for (P &sum : sums) {

@@ -136,7 +136,7 @@ static void open_column_sums(row_layout *layout) {
   TX_EACH (store, kernel->stores) {
     if (!store->is_summed)
       continue;
-    const char *name = tx_unique_name(emitter, "band_sums");
+    const char *name = tx_unique_name(emitter, "column_sums");
     tx_map_put(emitter->context, &emitter->column_sums, store->stage, name);
     TX_LINE(emitter, "%s %s[%d][%d] = {};", tx_cuda_type(store->value->type), name, params->unroll,
             params->vector);
@@ -164,7 +164,7 @@ static void close_column_sums(tx_emitter *emitter, const tx_row_params *params, 
   const char *slots = tx_shared_array(emitter, "char", widest, tx_column_sum_slots(params, columns));
   TX_EACH (store, emitter->kernel->stores)
     if (store->is_summed)
-      TX_LINE(emitter, "store_band<%d, %d, %d>(%s, %s, %s);", params->threads_per_row,
+      TX_LINE(emitter, "store_column_sums<%d, %d, %d>(%s, %s, %s);", params->threads_per_row,
               tx_rows_per_block(params), (int)columns, tx_pointer_to(emitter, store->stage, true),
               (const char *)tx_map_get(&emitter->column_sums, store->stage), slots);
 }
@@ -224,7 +224,7 @@ static void copy_rows(const row_copier *copier, bool outputs) {
     const char *ends[] = {
         tx_pointer_to(emitter, rows->shared, !outputs),
         tx_format(emitter->context, "&%s[%s]", tx_pointer_to(emitter, rows->tensor, outputs), first)};
-    TX_LINE(emitter, "copy_slab<%d, %" PRId64 ">(%s, %s, %s);", emitter->code->threads, copier->count,
+    TX_LINE(emitter, "block_copy<%d, %" PRId64 ">(%s, %s, %s);", emitter->code->threads, copier->count,
             ends[outputs], ends[!outputs], available);
   }
 }

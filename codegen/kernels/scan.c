@@ -48,7 +48,7 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr ro
   tx_begin_elements(emitter, &totalling);
   tx_accumulate(emitter, partial, &loaded, running);
   tx_end_elements(emitter, &totalling);
-  TX_LINE(emitter, "const %s whole = scan_team<%d>(running, %s);", partial->type, params->threads_per_row,
+  TX_LINE(emitter, "const %s whole = scan_tile<%d>(running, %s);", partial->type, params->threads_per_row,
           tx_shared_array(emitter, partial->type, partial->size, params->threads / 32));
   if (params->split > 1)
     look_back(emitter, partial);

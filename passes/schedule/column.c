@@ -70,8 +70,8 @@ void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidate
 
 tx_schedule tx_describe_column(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_column_params *column = params;
-  tx_write(text, "threads %d, vector %d, unroll %d, team %d", column->threads, column->vector, column->unroll,
-           column->threads_per_row);
+  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d", column->threads, column->vector,
+           column->unroll, column->threads_per_row);
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = column->threads,
                                           .split = column->split,

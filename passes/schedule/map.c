@@ -159,6 +159,6 @@ tx_schedule tx_describe_map(tx_writer *text, const tx_kernel *kernel, const void
   const tx_map_params *map = params;
   tx_write(text, "threads %d, vector %d, unroll %d", map->threads, map->vector, map->unroll);
   if (map->threads_per_row > 0)
-    tx_write(text, ", team %d", map->threads_per_row);
+    tx_write(text, ", threads per row %d", map->threads_per_row);
   return tx_describe_launch(text, kernel, (tx_schedule){.threads = map->threads});
 }

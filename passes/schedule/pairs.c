@@ -230,9 +230,9 @@ void tx_list_pairs(const tx_access_analysis *analysis, tx_candidates *candidates
 
 tx_schedule tx_describe_pairs(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_pairs_params *pairs = params;
-  tx_write(text, "threads %d, vector %d, unroll %d, team %d, tall %d, tile %d x %d x %d", pairs->threads,
-           pairs->thread_columns, pairs->unroll, pairs->threads_per_row, pairs->thread_rows, pairs->tile_rows,
-           pairs->tile_columns, pairs->depth);
+  tx_write(text, "threads %d, unroll %d, threads per row %d, thread tile %d x %d, tile %d x %d x %d",
+           pairs->threads, pairs->unroll, pairs->threads_per_row, pairs->thread_rows, pairs->thread_columns,
+           pairs->tile_rows, pairs->tile_columns, pairs->depth);
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = pairs->threads,
                                           .split = pairs->split,

@@ -1,5 +1,5 @@
 // Every load is shared by many rows, so arithmetic is the limit. A thread takes enough rows to make its reads
-// of shared memory rare, and the column is dealt out until every multiprocessor has the same amount to do.
+// of shared memory rare, and the column is split until every multiprocessor has the same amount to do.
 #pragma once
 
 #include "passes/schedule/pairing.h"

@@ -271,8 +271,8 @@ void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) 
 
 tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_row_params *row = params;
-  tx_write(text, "threads %d, vector %d, unroll %d, team %d%s", row->threads, row->vector, row->unroll,
-           row->threads_per_row, row->via_shared ? ", staged" : "");
+  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d%s", row->threads, row->vector,
+           row->unroll, row->threads_per_row, row->via_shared ? ", via shared memory" : "");
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = row->threads,
                                           .split = row->split,

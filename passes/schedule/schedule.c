@@ -37,9 +37,9 @@ tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_sche
   if (schedule.split > 1)
     tx_write(text, ", %s %d", schedule.cluster ? "cluster" : "split", schedule.split);
   if (schedule.online && kernel->passes.online < kernel->passes.plain)
-    tx_write(text, ", chained");
+    tx_write(text, ", online");
   if (schedule.blocks_per_sm)
-    tx_write(text, ", resident %d", schedule.blocks_per_sm);
+    tx_write(text, ", blocks per SM %d", schedule.blocks_per_sm);
   return schedule;
 }
 

@@ -7,7 +7,7 @@
 double tx_choose_template(const tx_plan *plan, tx_kernel *kernel);
 
 // The best schedules under a template that accepts the kernel, in order. The kernel stays as it is, so those
-// of several templates may be raced against each other.
+// of several templates may be raced against each other, if all work in place or the plan does not need that.
 tx_schedules tx_list_schedules(const tx_plan *plan, const tx_kernel *kernel, const tx_template *template);
 
 // ---- For the templates ----

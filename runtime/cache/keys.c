@@ -22,8 +22,10 @@ const int *tx_first_equals(tx_context *context, const tx_key *keys, int count) {
 void tx_key_add_kernel(tx_key *key, const tx_plan *plan, const tx_kernel *kernel, int schedules) {
   tx_key text = tx_code_key(tx_emit_kernel(plan, kernel, kernel->schedules.items));
   tx_key_add(key, &text, sizeof text);
-  for (int k = 0; k < schedules; k++)
+  for (int k = 0; k < schedules; k++) {
+    tx_key_add_text(key, kernel->schedules.items[k].kernel->template->name);
     tx_key_add_text(key, kernel->schedules.items[k].text);
+  }
 }
 
 static void add_number(tx_key *key, int64_t number) { tx_key_add(key, &number, sizeof number); }

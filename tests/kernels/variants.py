@@ -12,7 +12,7 @@ from tests.kernels.programs import PROGRAMS
 from tests.kernels.schedules import overlapped_programs
 from tests.paths import TOP
 
-SIZE = re.compile(r"(threads|vector|unroll|team|tall|tile|stages|resident) \d")
+SIZE = re.compile(r"(threads|vector|unroll|threads per row|thread tile|tile|stages|resident|blocks per SM) \d")
 TEMPLATE_TABLE = TOP / "codegen/templates.c"
 
 
@@ -30,7 +30,7 @@ def templates():
 
 
 def variant(kernel, schedule):
-    """Such as `row,cluster,chained`. `warps` marks mma.sync."""
+    """Such as `row,cluster,online`. `warps` marks mma.sync."""
     words = [re.sub(r" \d+", "", part) for part in schedule.split(", ") if not SIZE.match(part)]
     return ",".join([kernel["kind"], *words]).replace(" ", "_")
 

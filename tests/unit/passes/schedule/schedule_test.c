@@ -39,8 +39,8 @@ Test(schedule, splits_one_long_row_over_many_blocks) {
 static const char *fault_of(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule) {
   if (schedule->threads % 32 != 0 || schedule->threads > 1024 || schedule->threads < 32)
     return "a block is not a few whole warps";
-  if (schedule->threads % TX_MAX(parameter_of(schedule, "team"), 1) != 0)
-    return "a block is not whole teams";
+  if (schedule->threads % TX_MAX(parameter_of(schedule, "threads per row"), 1) != 0)
+    return "a block does not have whole rows";
   if (schedule->cluster && (plan->variant.target.arch < 90 || schedule->split > 8))
     return "the GPU has no such cluster";
   if (schedule->split > 1 && !schedule->cluster && tx_pass_under(kernel->passes, schedule) > 1)
