@@ -41,7 +41,7 @@ typedef struct {
   const char **words; // for each that is shown
   int next_word;
   size_t line_start;
-} printer;
+} tensor_printer;
 
 // How many positions are seen at each end of a dimension; all of them if that is half its length or more.
 static int64_t edge_of(const tx_tensor *tensor, int axis) {
@@ -55,7 +55,7 @@ static int64_t next_position(const tx_tensor *tensor, int axis, int64_t position
   return position + 1 == edge ? TX_MAX(edge, tensor->shape[axis] - edge) : position + 1;
 }
 
-static void gather(printer *print, int axis, size_t offset) {
+static void gather(tensor_printer *print, int axis, size_t offset) {
   const tx_tensor *tensor = print->tensor;
   if (axis == tensor->rank) {
     TX_PUSH(print->out->context, print->shown, tx_load_scalar(tensor->type, tensor->data, offset));
@@ -65,7 +65,7 @@ static void gather(printer *print, int axis, size_t offset) {
     gather(print, axis + 1, offset * (size_t)tensor->shape[axis] + (size_t)at);
 }
 
-static bool needs_exponents(const printer *print, tx_dtype type) {
+static bool needs_exponents(const tensor_printer *print, tx_dtype type) {
   double least = INFINITY, most = 0;
   TX_EACH (value, print->shown)
     if (isfinite(value->real) && value->real != 0) {
@@ -92,7 +92,7 @@ static const char *with_exponent(tx_context *context, double value, int decimals
 }
 
 // Points line up, once the words are set to the right.
-static void spell_floats(printer *print) {
+static void spell_floats(tensor_printer *print) {
   tx_context *context = print->out->context;
   tx_dtype type = shown_type(print->tensor->type);
   bool scientific = needs_exponents(print, type), long_exponents = false;
@@ -115,7 +115,7 @@ static void spell_floats(printer *print) {
   }
 }
 
-static void spell(printer *print) {
+static void spell(tensor_printer *print) {
   tx_context *context = print->out->context;
   tx_dtype type = print->tensor->type;
   print->words = TX_NEW_ARRAY(context, const char *, print->shown.count);
@@ -131,7 +131,7 @@ static void spell(printer *print) {
     print->words[k] = tx_format(context, "%*s", (int)width, print->words[k]);
 }
 
-static void break_line(printer *print, int newlines, int indent) {
+static void break_line(tensor_printer *print, int newlines, int indent) {
   tx_writer *out = print->out;
   while (out->bytes[out->length - 1] == ' ')
     out->length--;
@@ -142,7 +142,7 @@ static void break_line(printer *print, int newlines, int indent) {
 }
 
 // What comes between two items of a dimension. A row wraps so as to leave room for its closing brackets.
-static void separate(printer *print, int axis, const char *next) {
+static void separate(tensor_printer *print, int axis, const char *next) {
   int rank = print->tensor->rank;
   if (axis < rank - 1)
     break_line(print, rank - 1 - axis, axis + 1);
@@ -152,7 +152,7 @@ static void separate(printer *print, int axis, const char *next) {
     tx_write(print->out, " ");
 }
 
-static void print_axis(printer *print, int axis) {
+static void print_axis(tensor_printer *print, int axis) {
   const tx_tensor *tensor = print->tensor;
   if (axis == tensor->rank) {
     tx_write(print->out, "%s", print->words[print->next_word++]);
@@ -178,7 +178,7 @@ void tx_print_tensor(tx_writer *out, const tx_tensor *tensor) {
     tx_write(out, "%s",
              tx_scalar_text(out->context, tensor->type, tx_load_scalar(tensor->type, tensor->data, 0)));
   } else {
-    printer print = {.out = out, .tensor = tensor, .line_start = out->length};
+    tensor_printer print = {.out = out, .tensor = tensor, .line_start = out->length};
     gather(&print, 0, 0);
     spell(&print);
     print_axis(&print, 0);

@@ -56,7 +56,7 @@ tx_line_costs tx_report_lines(tx_context *context, const tx_profile *profile) {
   return lines;
 }
 
-const char *tx_verdict_name(tx_verdict verdict) {
+const char *tx_verdict_name(tx_trial_verdict verdict) {
   static const char *const names[] = {[TX_TRIAL_TIMED] = "timed",
                                       [TX_TRIAL_FAILED] = "failed",
                                       [TX_TRIAL_DISAGREED] = "disagreed",

@@ -40,4 +40,4 @@ typedef TX_VECTOR(tx_line_cost) tx_line_costs;
 // The costliest first. The profile must be timed.
 tx_line_costs tx_report_lines(tx_context *context, const tx_profile *profile);
 
-const char *tx_verdict_name(tx_verdict verdict);
+const char *tx_verdict_name(tx_trial_verdict verdict);

@@ -1,6 +1,5 @@
 // A run's report, and a plan, for programs. Fields are only ever added.
 #include "cli/report.h"
-#include "frontend/text.h"
 #include "runtime/formats/formats.h"
 #include "runtime/formats/json.h"
 #include <jansson.h>
@@ -129,11 +128,10 @@ static void append_trials(tx_context *context, json_t *list, const tx_profile *p
 
 static void append_line(tx_context *context, json_t *list, const tx_profile *profile,
                         const tx_line_cost *line) {
-  const tx_source *source = line->span.source;
-  json_t *entry =
-      append(context, list,
-             json_pack("{ss? so ss}", "file", source ? tx_as_utf8(context, source->path) : NULL, "line",
-                       source ? json_integer(line->number) : json_null(), "text", line->text));
+  const char *file = profile->kernels.items[line->kernels.items[0]].file;
+  json_t *entry = append(context, list,
+                         json_pack("{ss? so ss}", "file", file, "line",
+                                   file ? json_integer(line->number) : json_null(), "text", line->text));
   json_t *kernels = put_list(context, entry, "kernels");
   TX_EACH (kernel, line->kernels)
     append(context, kernels, json_integer(*kernel));

@@ -56,6 +56,7 @@ typedef struct {
   const char *name, *kind;
   const char *reason; // why it is a kernel of its own, or ""
   tx_span span;
+  const char *file; // its path in valid UTF-8, or NULL
   tx_kernel_work work;
   tx_names schedules;
   int chosen;

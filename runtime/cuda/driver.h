@@ -157,11 +157,11 @@ enum { TX_DRIVER_ABI = 12000 };
   X(cuGraphUpload, CUgraphExec executable, CUstream stream)                                             \
   X(cuGraphLaunch, CUgraphExec executable, CUstream stream)
 
-// From this version on, a graph can hold kernels that overlap. These have its prototypes, and are NULL under
-// an older driver.
-enum { TX_OVERLAP_ABI = 12030 };
+// From this version on, a graph can hold programmatic dependent launches. These have its prototypes, and are
+// NULL under an older driver.
+enum { TX_DEPENDENT_LAUNCH_ABI = 12030 };
 
-#define TX_OVERLAP_FUNCTIONS(X)                                                            \
+#define TX_DEPENDENT_LAUNCH_FUNCTIONS(X)                                                   \
   X(cuGraphAddDependencies, CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, \
     const CUgraphEdgeData *edges, size_t count)
 
@@ -185,7 +185,7 @@ enum { TX_OVERLAP_ABI = 12030 };
 
 typedef struct {
   TX_DRIVER_FUNCTIONS(TX_AS_MEMBER)
-  TX_OVERLAP_FUNCTIONS(TX_AS_MEMBER)
+  TX_DEPENDENT_LAUNCH_FUNCTIONS(TX_AS_MEMBER)
 } tx_driver;
 
 // Programs are compiled on several threads at once.

@@ -8,12 +8,12 @@ enum { FEWEST_KERNELS = 8 };
 typedef struct {
   CUgraphNode handle; // NULL for a kernel that had no blocks
   uint64_t revision;  // of the launcher, when the node took its arguments
-} node;
+} kernel_node;
 
 struct tx_cuda_graph {
   const tx_driver *driver;
   const tx_launcher *launchers;
-  node *nodes;
+  kernel_node *nodes;
   int count;
   CUgraph graph; // owns the nodes, by which those of the executable are named
   CUgraphExec executable;
@@ -44,10 +44,10 @@ static CUgraphNode add_node(tx_context *context, const tx_gpu *gpu, CUgraph grap
   static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
-  bool overlaps = previous && tx_may_overlap(gpu, launcher), waits = previous && !overlaps;
+  bool early = previous && tx_launches_early(gpu, launcher), waits = previous && !early;
   CUgraphNode added;
   TX_CUDA(context, gpu, cuGraphAddKernelNode, &added, graph, waits ? &previous : NULL, waits, &parameters);
-  if (overlaps)
+  if (early)
     TX_CUDA(context, gpu, cuGraphAddDependencies, graph, &previous, &added, &programmatic, 1);
   return added;
 }
@@ -59,7 +59,7 @@ static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cud
     if (launcher->blocks == 0)
       continue;
     previous = add_node(context, gpu, cuda_graph->graph, launcher, previous);
-    cuda_graph->nodes[k] = (node){previous, launcher->revision};
+    cuda_graph->nodes[k] = (kernel_node){previous, launcher->revision};
   }
 }
 
@@ -73,7 +73,7 @@ tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_gpu *gpu, const t
   tx_cuda_graph *cuda_graph = TX_NEW(context, tx_cuda_graph);
   *cuda_graph = (tx_cuda_graph){.driver = &gpu->driver,
                                 .launchers = launchers,
-                                .nodes = TX_NEW_ARRAY(context, node, count),
+                                .nodes = TX_NEW_ARRAY(context, kernel_node, count),
                                 .count = count};
   tx_defer(context, destroy, cuda_graph);
   TX_CUDA(context, gpu, cuGraphCreate, &cuda_graph->graph, 0);
@@ -85,7 +85,8 @@ tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_gpu *gpu, const t
 }
 
 // Launches that are under way keep the arguments that they had.
-static bool bring_up_to_date(const tx_cuda_graph *cuda_graph, node *node, const tx_launcher *launcher) {
+static bool bring_up_to_date(const tx_cuda_graph *cuda_graph, kernel_node *node,
+                             const tx_launcher *launcher) {
   if (!node->handle || launcher->blocks == 0)
     return !node->handle && launcher->blocks == 0;
   if (node->revision == launcher->revision)

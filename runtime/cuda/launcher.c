@@ -150,8 +150,8 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
 }
 
 // An older driver could launch it so, but not while the caller captures the stream.
-bool tx_may_overlap(const tx_gpu *gpu, const tx_launcher *launcher) {
-  return launcher->code->is_dependent_launch && gpu->driver_version >= TX_OVERLAP_ABI;
+bool tx_launches_early(const tx_gpu *gpu, const tx_launcher *launcher) {
+  return launcher->code->is_dependent_launch && gpu->driver_version >= TX_DEPENDENT_LAUNCH_ABI;
 }
 
 static CUresult launch_in_turn(const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream) {
@@ -160,7 +160,7 @@ static CUresult launch_in_turn(const tx_gpu *gpu, const tx_launcher *launcher, C
                                     (unsigned)code->shared_bytes, stream, launcher->arguments, NULL);
 }
 
-static CUresult launch_overlapping(const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream) {
+static CUresult launch_early(const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream) {
   CUlaunchAttribute attribute = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   attribute.value.programmaticStreamSerializationAllowed = 1;
   CUlaunchConfig configuration = configure(launcher->code, launcher->blocks, stream, &attribute);
@@ -174,8 +174,8 @@ void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *la
     const tx_launcher *launcher = &launchers[k];
     if (launcher->blocks == 0)
       continue;
-    CUresult result = begun && tx_may_overlap(gpu, launcher) ? launch_overlapping(gpu, launcher, stream)
-                                                             : launch_in_turn(gpu, launcher, stream);
+    CUresult result = begun && tx_launches_early(gpu, launcher) ? launch_early(gpu, launcher, stream)
+                                                                : launch_in_turn(gpu, launcher, stream);
     if (result != CUDA_SUCCESS)
       tx_gpu_fail(context, gpu, result, tx_format(context, "launching the kernel %s", launcher->code->name));
     begun = true;

@@ -32,8 +32,8 @@ tx_launcher tx_launcher_load(tx_context *context, const tx_gpu *gpu, CUmodule mo
 bool tx_cluster_fits(tx_context *context, const tx_gpu *gpu, const tx_launcher *launcher);
 void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launcher, const tx_places *places);
 
-// Whether it may start while the kernel before it still runs, provided that that is of the same run.
-bool tx_may_overlap(const tx_gpu *gpu, const tx_launcher *launcher);
-// As one run: the first to be launched waits for all that the stream has, and the others may overlap.
+// Programmatic dependent launch: whether it may start while the kernel before it in its run still works.
+bool tx_launches_early(const tx_gpu *gpu, const tx_launcher *launcher);
+// As one run: the first to be launched waits for all that the stream has, and the others may start early.
 void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
                    CUstream stream);

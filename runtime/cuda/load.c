@@ -39,10 +39,10 @@ void tx_load_driver(tx_context *context, tx_driver *driver) {
 #define LOAD(name, ...) driver->name = (int (*)(__VA_ARGS__))driver_function(context, library, #name, abi);
   int abi = TX_DRIVER_ABI, version = 0;
   TX_DRIVER_FUNCTIONS(LOAD)
-  abi = TX_OVERLAP_ABI;
+  abi = TX_DEPENDENT_LAUNCH_ABI;
   if (driver->cuDriverGetVersion(&version) != CUDA_SUCCESS || version < abi)
     return;
-  TX_OVERLAP_FUNCTIONS(LOAD)
+  TX_DEPENDENT_LAUNCH_FUNCTIONS(LOAD)
 #undef LOAD
 }
 
@@ -50,7 +50,7 @@ typedef struct {
   tx_context *context;
   int major;
   const char *found;
-} search;
+} nvrtc_search;
 
 // NULL if there is no such file.
 static const char *real_path(tx_context *context, const char *file) {
@@ -64,7 +64,7 @@ static const char *real_path(tx_context *context, const char *file) {
 static void free_matches(void *matches) { globfree(matches); }
 
 // `root` is a folder's name, or NULL; `pattern` may have wildcards.
-static void look(search *search, const char *root, const char *pattern) {
+static void look(nvrtc_search *search, const char *root, const char *pattern) {
   if (search->found || !root || !*root)
     return;
   tx_writer writer = {.context = search->context};
@@ -80,7 +80,7 @@ static void look(search *search, const char *root, const char *pattern) {
     search->found = real_path(search->context, matches->gl_pathv[matches->gl_pathc - 1]);
 }
 
-static void look_along(search *search, const char *folders, const char *pattern) {
+static void look_along(nvrtc_search *search, const char *folders, const char *pattern) {
   while (folders && *folders) {
     size_t length = strcspn(folders, ":");
     look(search, tx_copy_text(search->context, folders, length), pattern);
@@ -95,7 +95,7 @@ static const char *folder_of(tx_context *context, const char *file) {
 
 // The Makefile unpacks NVIDIA's wheel into `nvrtc` where there is no toolkit, and pip puts it beside our
 // package.
-static void look_beside_ourselves(search *search) {
+static void look_beside_ourselves(nvrtc_search *search) {
   Dl_info library;
   if (dladdr((void *)tx_find_nvrtc, &library) && strchr(library.dli_fname, '/')) {
     look(search, folder_of(search->context, library.dli_fname), "nvrtc");
@@ -104,7 +104,7 @@ static void look_beside_ourselves(search *search) {
   look(search, folder_of(search->context, "/proc/self/exe"), "nvrtc");
 }
 
-static void look_in_toolkits(search *search) {
+static void look_in_toolkits(nvrtc_search *search) {
   look(search, secure_getenv("CUDA_HOME"), "lib64");
   look(search, secure_getenv("CUDA_PATH"), "lib64");
   look(search, secure_getenv("CONDA_PREFIX"), "lib");
@@ -117,14 +117,14 @@ static void look_in_toolkits(search *search) {
 }
 
 // Every Python environment in use has its `bin` folder on the path.
-static void look_in_wheels(search *search) {
+static void look_in_wheels(nvrtc_search *search) {
   look_along(search, secure_getenv("PATH"), "../lib/python3*/*-packages/nvidia/*/lib");
   look_along(search, secure_getenv("PYTHONPATH"), "nvidia/*/lib");
   look(search, secure_getenv("HOME"), ".local/lib/python3*/site-packages/nvidia/*/lib");
 }
 
 // The loader knows folders that we do not, and what the process has open, but tells only by opening.
-static void ask_the_loader(search *search) {
+static void ask_the_loader(nvrtc_search *search) {
   void *library = dlopen(tx_format(search->context, "libnvrtc.so.%d", search->major), RTLD_NOW | RTLD_LOCAL);
   struct link_map *map;
   if (library && dlinfo(library, RTLD_DI_LINKMAP, &map) == 0)
@@ -138,10 +138,10 @@ const char *tx_find_nvrtc(tx_context *context, int newest_major) {
       TX_REFUSE(context, TX_ERROR_DEVICE, "TX_NVRTC names %s, which cannot be read: %m", chosen);
     return tx_format(context, "%s%s", strchr(chosen, '/') ? "" : "./", chosen);
   }
-  static void (*const ways[])(search *) = {look_beside_ourselves, look_in_toolkits, look_in_wheels,
-                                           ask_the_loader};
+  static void (*const ways[])(nvrtc_search *) = {look_beside_ourselves, look_in_toolkits, look_in_wheels,
+                                                 ask_the_loader};
   for (int way = 0; way < TX_COUNT(ways); way++)
-    for (search search = {context, newest_major, NULL}; search.major >= OLDEST_NVRTC; search.major--) {
+    for (nvrtc_search search = {context, newest_major, NULL}; search.major >= OLDEST_NVRTC; search.major--) {
       ways[way](&search);
       if (search.found)
         return search.found;

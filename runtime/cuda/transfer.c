@@ -21,18 +21,18 @@ static tx_staging *staging_of(tx_context *context, tx_gpu *gpu) {
 typedef struct {
   char *bytes;
   CUevent done;
-} piece;
+} staged_piece;
 
 // Small pieces share a half, so that a run with a few host scalars never waits for the one before it.
-static piece take(tx_context *context, tx_gpu *gpu, size_t bytes) {
+static staged_piece take(tx_context *context, tx_gpu *gpu, size_t bytes) {
   tx_staging *staging = staging_of(context, gpu);
   if (staging->used + bytes > TX_STAGED_BYTES) {
     TX_CUDA(context, gpu, cuEventSynchronize, staging->done[!staging->half]);
     staging->half = !staging->half;
     staging->used = 0;
   }
-  piece taken = {staging->bytes + staging->half * (size_t)TX_STAGED_BYTES + staging->used,
-                 staging->done[staging->half]};
+  staged_piece taken = {staging->bytes + staging->half * (size_t)TX_STAGED_BYTES + staging->used,
+                        staging->done[staging->half]};
   staging->used += (bytes + PIECE_ALIGNMENT - 1) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
   return taken;
 }
@@ -45,28 +45,28 @@ void tx_gpu_upload(tx_context *context, tx_gpu *gpu, CUdeviceptr to, const void 
                    CUstream stream) {
   for (size_t at = 0; at < bytes; at += TX_STAGED_BYTES) {
     size_t length = TX_MIN(bytes - at, (size_t)TX_STAGED_BYTES);
-    piece piece = take(context, gpu, length);
+    staged_piece piece = take(context, gpu, length);
     memcpy(piece.bytes, (const char *)from + at, length);
     TX_CUDA(context, gpu, cuMemcpyHtoDAsync, to + at, piece.bytes, length, stream);
     TX_CUDA(context, gpu, cuEventRecord, piece.done, stream);
   }
 }
 
-static piece start_download(tx_context *context, tx_gpu *gpu, CUdeviceptr from, size_t remaining) {
+static staged_piece start_download(tx_context *context, tx_gpu *gpu, CUdeviceptr from, size_t remaining) {
   if (remaining == 0)
-    return (piece){0};
+    return (staged_piece){0};
   size_t length = TX_MIN(remaining, (size_t)TX_STAGED_BYTES);
-  piece piece = take(context, gpu, length);
+  staged_piece piece = take(context, gpu, length);
   TX_CUDA(context, gpu, cuMemcpyDtoHAsync, piece.bytes, from, length, gpu->stream);
   TX_CUDA(context, gpu, cuEventRecord, piece.done, gpu->stream);
   return piece;
 }
 
 void tx_gpu_download(tx_context *context, tx_gpu *gpu, void *to, CUdeviceptr from, size_t bytes) {
-  piece next = start_download(context, gpu, from, bytes);
+  staged_piece next = start_download(context, gpu, from, bytes);
   for (size_t at = 0; at < bytes;) {
     size_t length = TX_MIN(bytes - at, (size_t)TX_STAGED_BYTES);
-    piece arriving = next;
+    staged_piece arriving = next;
     next = start_download(context, gpu, from + at + length, bytes - at - length);
     TX_CUDA(context, gpu, cuEventSynchronize, arriving.done);
     memcpy((char *)to + at, arriving.bytes, length);

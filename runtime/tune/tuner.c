@@ -57,7 +57,7 @@ static int candidate_count(const tx_kernel *kernel, const tuning_effort *effort)
 
 // ---- One race
 
-static void judge(const kernel_race *race, int candidate, tx_verdict verdict, const char *problem) {
+static void judge(const kernel_race *race, int candidate, tx_trial_verdict verdict, const char *problem) {
   tx_trial *trial = &race->trials[candidate];
   trial->verdict = verdict;
   trial->problem = problem ? tx_format(race->session->context, "%s", problem) : NULL;

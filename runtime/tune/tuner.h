@@ -18,10 +18,10 @@ typedef struct {
 // What keeps a kernel from being tuned becomes a note.
 void tx_tune_schedules(tx_context *context, void *tuner);
 
-typedef enum { TX_TRIAL_TIMED, TX_TRIAL_FAILED, TX_TRIAL_DISAGREED, TX_TRIAL_SKIPPED } tx_verdict;
+typedef enum { TX_TRIAL_TIMED, TX_TRIAL_FAILED, TX_TRIAL_DISAGREED, TX_TRIAL_SKIPPED } tx_trial_verdict;
 
 typedef struct {
-  tx_verdict verdict;
+  tx_trial_verdict verdict;
   const char *problem; // unless it was timed
   double microseconds;
 } tx_trial;

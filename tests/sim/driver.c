@@ -236,8 +236,9 @@ int cuThreadExchangeStreamCaptureMode(unsigned *mode) {
 void tx_load_driver(tx_context *context, tx_driver *driver) {
   if (tx_sim_count_call(__func__))
     tx_fail(context, TX_ERROR_DEVICE, "no NVIDIA driver was found (simulated)");
-  if (tx_sim_configuration()->driver_version < TX_OVERLAP_ABI)
+  if (tx_sim_configuration()->driver_version < TX_DEPENDENT_LAUNCH_ABI)
     *driver = (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY)};
   else
-    *driver = (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY) TX_OVERLAP_FUNCTIONS(TX_SIM_AS_ENTRY)};
+    *driver =
+        (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY) TX_DEPENDENT_LAUNCH_FUNCTIONS(TX_SIM_AS_ENTRY)};
 }

@@ -156,7 +156,7 @@ int cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction function, void **ar
   DRIVER_CALL(NO_FAULT);
   if (shape->numAttrs != 1 || shape->attrs->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
     return INVALID("%s", "programmatic serialization is the one attribute that is simulated");
-  if (tx_sim_configuration()->driver_version < TX_OVERLAP_ABI && tx_sim_is_capturing(shape->hStream))
+  if (tx_sim_configuration()->driver_version < TX_DEPENDENT_LAUNCH_ABI && tx_sim_is_capturing(shape->hStream))
     return tx_sim_refuse_in_capture(__func__);
   const CUDA_KERNEL_NODE_PARAMS given = {function,
                                          shape->gridDimX,

@@ -9,7 +9,7 @@ import pytest
 
 INCLUDE = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
 CC = os.environ.get("CC", "cc")
-ABIS = {"TX_DRIVER_FUNCTIONS": 12000, "TX_OVERLAP_FUNCTIONS": 12030}
+ABIS = {"TX_DRIVER_FUNCTIONS": 12000, "TX_DEPENDENT_LAUNCH_FUNCTIONS": 12030}
 SHAPE = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes"
 MEMBERS = {
     "CUlaunchAttribute": "id value value.clusterDim value.programmaticStreamSerializationAllowed",

@@ -13,7 +13,7 @@ static void start(void) {
   tx_gpu_open(&test_context, &gpu);
 }
 
-TestSuite(runtime_testbed, .init = start, .fini = test_release);
+TestSuite(runtime_tuning_buffers, .init = start, .fini = test_release);
 
 static tx_tuning_buffers *buffers;
 
@@ -42,19 +42,19 @@ static int count_negative(tx_dtype type, tx_argument_kind first, tx_argument_kin
   return negative;
 }
 
-Test(runtime_testbed, operands_of_products_have_both_signs) {
+Test(runtime_tuning_buffers, operands_of_products_have_both_signs) {
   cr_expect_float_eq(count_negative(TX_BF16, TX_ARGUMENT_TENSOR_MAP, TX_ARGUMENT_BUFFER), COUNT / 2.,
                      COUNT / 10.);
   cr_expect_float_eq(count_negative(TX_I8, TX_ARGUMENT_TENSOR_MAP, TX_ARGUMENT_TENSOR_MAP), COUNT / 2.,
                      COUNT / 10.);
 }
 
-Test(runtime_testbed, what_may_be_a_radicand_or_a_subscript_is_not_negative) {
+Test(runtime_tuning_buffers, what_may_be_a_radicand_or_a_subscript_is_not_negative) {
   cr_expect_eq(count_negative(TX_BF16, TX_ARGUMENT_BUFFER, TX_ARGUMENT_BUFFER), 0);
   cr_expect_eq(count_negative(TX_I8, TX_ARGUMENT_TENSOR_MAP, TX_ARGUMENT_BUFFER), 0);
 }
 
-Test(runtime_testbed, results_are_compared_on_the_scale_of_what_was_written) {
+Test(runtime_tuning_buffers, results_are_compared_on_the_scale_of_what_was_written) {
   float *results = new_bed(TX_F32, TX_ARGUMENT_TENSOR_MAP, TX_ARGUMENT_TENSOR_MAP, true);
   for (int at = 0; at < COUNT / 2; at++)
     results[at] = at % 2 ? 100 : 0;

@@ -5,7 +5,7 @@
 #include "tests/unit/api/client.h"
 #include <string.h>
 
-TestSuite(originals, .fini = client_finish);
+TestSuite(prepack_sources, .fini = client_finish);
 
 enum { COUNT = 4096 };
 
@@ -59,7 +59,7 @@ static int captured_launches(void) {
   return tx_sim_end_capture();
 }
 
-Test(originals, leave_when_prepared_and_stay_away) {
+Test(prepack_sources, leave_when_prepared_and_stay_away) {
   open_program();
   OK(tx_prepare(program));
   cr_assert(!is_on_gpu());
@@ -70,7 +70,7 @@ Test(originals, leave_when_prepared_and_stay_away) {
   cr_assert_eq(loads, 1);
 }
 
-Test(originals, come_back_for_other_one_time_kernels_and_leave_again) {
+Test(prepack_sources, come_back_for_other_one_time_kernels_and_leave_again) {
   open_program();
   expect_run(FLOATS(7));
   cr_assert(!is_on_gpu());
@@ -85,7 +85,7 @@ Test(originals, come_back_for_other_one_time_kernels_and_leave_again) {
   cr_assert(loads == 4 && !is_on_gpu());
 }
 
-Test(originals, come_back_for_good_for_a_run_that_reads_them) {
+Test(prepack_sources, come_back_for_good_for_a_run_that_reads_them) {
   open_program();
   expect_run(FLOATS(7));
   expect_run(FLOATS(8, 9, 7));
@@ -94,7 +94,7 @@ Test(originals, come_back_for_good_for_a_run_that_reads_them) {
   cr_assert(loads == 2 && is_on_gpu());
 }
 
-Test(originals, stay_while_another_variant_is_due) {
+Test(prepack_sources, stay_while_another_variant_is_due) {
   open_program();
   expect_run(FLOATS(70, 70));
   expect_run(FLOATS(7));
@@ -106,7 +106,7 @@ Test(originals, stay_while_another_variant_is_due) {
   cr_assert(loads == 3 && !is_on_gpu());
 }
 
-Test(originals, stay_for_a_captured_graph_that_reads_them) {
+Test(prepack_sources, stay_for_a_captured_graph_that_reads_them) {
   open_program();
   expect_run(FLOATS(70, 70));
   expect_run(FLOATS(7));
@@ -118,7 +118,7 @@ Test(originals, stay_for_a_captured_graph_that_reads_them) {
   cr_assert(is_on_gpu());
 }
 
-Test(originals, stay_where_a_launch_may_follow_a_new_pointer_to_a_weight) {
+Test(prepack_sources, stay_where_a_launch_may_follow_a_new_pointer_to_a_weight) {
   open_program();
   OK(client_bind("b", TX_DEVICE, client_device_copy(ten, 1), 1));
   OK(tx_prepare(program));

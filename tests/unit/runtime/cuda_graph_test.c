@@ -4,7 +4,7 @@
 #include "tests/unit/api/client.h"
 #include <string.h>
 
-TestSuite(replay, .fini = client_finish);
+TestSuite(cuda_graph, .fini = client_finish);
 
 enum { STEPS = 9, MOST = 8 };
 
@@ -52,7 +52,7 @@ static CUstream new_stream(void) {
   return stream;
 }
 
-Test(replay, a_ready_launch_is_one_graph) {
+Test(cuda_graph, a_ready_launch_is_one_graph) {
   prepare_chain(MOST);
   CUstream stream = new_stream();
   int calls = tx_sim_call_count("*");
@@ -63,7 +63,7 @@ Test(replay, a_ready_launch_is_one_graph) {
   test_driver.cuStreamDestroy(stream);
 }
 
-Test(replay, a_few_kernels_make_no_graph) {
+Test(cuda_graph, a_few_kernels_make_no_graph) {
   client_compile(chain);
   OK(tx_define(program, "STEPS", "3"));
   OK(client_bind("x", TX_HOST, ramp, MOST));
@@ -71,7 +71,7 @@ Test(replay, a_few_kernels_make_no_graph) {
   cr_assert_eq(tx_sim_call_count("cuGraphCreate"), 0);
 }
 
-Test(replay, only_the_nodes_that_change_are_updated) {
+Test(cuda_graph, only_the_nodes_that_change_are_updated) {
   float *x = prepare_chain(MOST), *y = client_device_copy(ramp, MOST);
   int resources = tx_sim_live_resources(), waits = tx_sim_call_count("cuStreamSynchronize");
   OK(tx_launch(program, NULL));
@@ -88,7 +88,7 @@ Test(replay, only_the_nodes_that_change_are_updated) {
   cr_assert_eq(tx_sim_call_count("cuGraphCreate"), 1);
 }
 
-Test(replay, a_run_under_way_keeps_its_arguments) {
+Test(cuda_graph, a_run_under_way_keeps_its_arguments) {
   float *x = prepare_chain(MOST), *y = client_device_copy(ramp, MOST), *z = client_device_copy(ramp, MOST);
   OK(tx_bind_output(program, "y", TX_DEVICE, y, MOST * sizeof *y));
   OK(tx_launch(program, NULL));
@@ -99,7 +99,7 @@ Test(replay, a_run_under_way_keeps_its_arguments) {
   cr_assert_arr_eq(z, chained(ramp + 4, MOST), MOST * sizeof *z);
 }
 
-Test(replay, serves_the_sizes_that_launch_the_same_kernels) {
+Test(cuda_graph, serves_the_sizes_that_launch_the_same_kernels) {
   for (int first = 5; first <= 6; first++) {
     float *x = prepare_chain(first);
     for (int count = MOST; count >= 5; count--) {
@@ -112,7 +112,7 @@ Test(replay, serves_the_sizes_that_launch_the_same_kernels) {
 }
 
 // Every product moves the columns on by one.
-Test(replay, tensor_maps_follow_pointers_and_sizes) {
+Test(cuda_graph, tensor_maps_follow_pointers_and_sizes) {
   enum { SIDE = 64, COUNT = SIDE * SIDE, ONE = 0x3f80 };
   test_open_gpu();
   uint16_t *w = test_buffer(COUNT * sizeof *w), *y = test_buffer(COUNT * sizeof *y);
@@ -136,7 +136,7 @@ Test(replay, tensor_maps_follow_pointers_and_sizes) {
   cr_assert_eq(tx_sim_call_count("cuGraphCreate"), 1);
 }
 
-Test(replay, a_capture_gets_the_kernels_themselves) {
+Test(cuda_graph, a_capture_gets_the_kernels_themselves) {
   float *x = prepare_chain(MOST);
   CUstream stream = new_stream();
   tx_sim_begin_capture(stream);
@@ -148,7 +148,7 @@ Test(replay, a_capture_gets_the_kernels_themselves) {
   test_driver.cuStreamDestroy(stream);
 }
 
-Test(replay, a_run_does_without_a_graph_that_fails) {
+Test(cuda_graph, a_run_does_without_a_graph_that_fails) {
   static const char *const functions[] = {"cuGraphCreate", "cuGraphAddKernelNode",
                                           "cuGraphInstantiateWithFlags", "cuGraphUpload"};
   client_use_new_cache();
@@ -164,7 +164,7 @@ Test(replay, a_run_does_without_a_graph_that_fails) {
   }
 }
 
-Test(replay, a_run_does_without_an_update_that_fails) {
+Test(cuda_graph, a_run_does_without_an_update_that_fails) {
   float *x = prepare_chain(MOST);
   OK(client_bind("x", TX_DEVICE, x + 4, MOST));
   tx_sim_fail_call("cuGraphExecKernelNodeSetParams", 2, 0);
@@ -172,7 +172,7 @@ Test(replay, a_run_does_without_an_update_that_fails) {
   expect_run(ramp + 4, MOST, true);
 }
 
-Test(replay, timing_replays_a_graph_of_its_own) {
+Test(cuda_graph, timing_replays_a_graph_of_its_own) {
   client_compile(chain);
   OK(client_bind("x", TX_HOST, ramp, MOST));
   tx_inspect_timings(&test_context, &(tx_profile){.program = program});
@@ -206,7 +206,7 @@ static void expect_overlaps(int count) {
   test_driver.cuStreamDestroy(stream);
 }
 
-Test(replay, all_that_may_overlap_do_but_the_first) {
+Test(cuda_graph, all_that_may_overlap_do_but_the_first) {
   for (int count = 5; count <= 6; count++) {
     prepare_chain(count);
     int launches = program->executables.current->plan->launches;
@@ -217,7 +217,7 @@ Test(replay, all_that_may_overlap_do_but_the_first) {
   }
 }
 
-Test(replay, nothing_overlaps_under_an_old_driver) {
+Test(cuda_graph, nothing_overlaps_under_an_old_driver) {
   tx_sim_configuration()->driver_version = 12020;
   prepare_chain(MOST);
   let_overlap_but(-1);
@@ -225,7 +225,7 @@ Test(replay, nothing_overlaps_under_an_old_driver) {
   expect_run(ramp, MOST, true);
 }
 
-Test(replay, nothing_overlaps_a_one_time_kernel) {
+Test(cuda_graph, nothing_overlaps_a_one_time_kernel) {
   float *w = client_device_copy(ramp, MOST);
   client_compile("input x: f32[8]\nweights w: f32[8]\n"
                  "def turn(v) { s[i < 8] = cumsum[i](v[7 - i]); return s }\n"
