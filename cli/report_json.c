@@ -1,7 +1,5 @@
 // A run's report, and a plan, for programs. Fields are only ever added.
 #include "cli/report.h"
-#include "runtime/formats/formats.h"
-#include "runtime/formats/json.h"
 #include <jansson.h>
 
 enum { FIRST_VALUES = 8, DIGITS = 16 };
