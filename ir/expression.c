@@ -29,9 +29,11 @@ static tx_expr intern(tx_graph *graph, struct tx_node node) {
   tx_interval ranges[TX_MAX_RANK];
   uint64_t hash = tx_hash_mix(tx_hash_mix(node.op, (uint64_t)node.type << 8), (uint64_t)node.number);
   node.contents = own_contents(node.op);
+  node.indices = node.op == TX_OP_INDEX && node.number < TX_MAX_DOMAIN ? 1U << node.number : 0;
   for (int k = 0; k < node.count; k++) {
     ranges[k] = node.operands[k]->range;
     node.contents |= node.operands[k]->contents;
+    node.indices |= node.operands[k]->indices;
     hash = tx_hash_mix(hash, (uint64_t)node.operands[k]->id);
   }
   node.range = tx_interval_of(&node, node.count ? ranges : NULL);
@@ -278,17 +280,22 @@ void tx_unflatten(tx_graph *graph, tx_expr offset, const tx_expr *extents, int r
     subscripts[first] = offset;
 }
 
+tx_scalar tx_evaluate_node(tx_expr node, const tx_scalar *operands) {
+  switch (node->op) {
+  case TX_OP_CONSTANT: return node->value;
+  case TX_OP_SELECT: return operands[operands[0].integer ? 1 : 2];
+  case TX_OP_CONVERT: return tx_convert_scalar(operands[0], node->operands[0]->type, node->target);
+  case TX_OP_CHECK: return operands[0];
+  default: return tx_op_evaluate(node->op, node->operands[0]->type, operands);
+  }
+}
+
 // Extents are a few nodes deep, and this runs at launch, where nothing may be allocated.
 int64_t tx_evaluate_size(tx_expr node, const int64_t *sizes) {
-  if (node->count == 0)
-    return node->op == TX_OP_SIZE ? sizes[node->number] : node->value.integer;
+  if (node->op == TX_OP_SIZE)
+    return sizes[node->number];
   tx_scalar operands[4] = {{0}};
   for (int k = 0; k < node->count; k++)
     operands[k].integer = tx_evaluate_size(node->operands[k], sizes);
-  switch (node->op) {
-  case TX_OP_SELECT: return operands[operands[0].integer ? 1 : 2].integer;
-  case TX_OP_CONVERT: return tx_convert_scalar(operands[0], node->operands[0]->type, node->target).integer;
-  case TX_OP_CHECK: return operands[0].integer;
-  default: return tx_op_evaluate(node->op, node->operands[0]->type, operands).integer;
-  }
+  return tx_evaluate_node(node, operands).integer;
 }

@@ -53,6 +53,7 @@ struct tx_node {
   tx_dtype type;
   int id; // rises in order of creation, so an operand's is below its user's
   unsigned contents;
+  unsigned indices; // those of a stage's domain that are anywhere within it, as bits
   tx_interval range;
   union {
     tx_scalar value;
@@ -155,5 +156,7 @@ tx_interval tx_type_interval(tx_dtype type);
 // The interval of a node's result, given those of its operands.
 tx_interval tx_interval_of(tx_expr node, const tx_interval *operands);
 
+// The value of a constant, or of an operation given those of its operands.
+tx_scalar tx_evaluate_node(tx_expr node, const tx_scalar *operands);
 // The value of an expression of constants and bounded sizes, such as an extent.
 int64_t tx_evaluate_size(tx_expr node, const int64_t *sizes);

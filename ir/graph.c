@@ -232,10 +232,10 @@ int64_t tx_stage_elements(const tx_stage *stage) {
   return elements;
 }
 
-double tx_stage_points(const tx_stage *stage) {
+double tx_most_points(const tx_stage *stage, unsigned indices) {
   double points = 1;
   for (int k = 0; k < stage->depth; k++)
-    points *= (double)TX_MAX(tx_extent(stage->domain[k])->range.high, 0);
+    points *= indices >> k & 1 ? (double)TX_MAX(tx_extent(stage->domain[k])->range.high, 0) : 1;
   return points;
 }
 
@@ -244,6 +244,18 @@ tx_expr tx_stage_has(tx_graph *graph, const tx_stage *stage, const tx_expr *subs
   for (int k = 0; k < stage->rank; k++)
     inside = tx_and(graph, inside, tx_within(graph, subscripts[k], stage->shape[k]));
   return inside;
+}
+
+bool tx_stays_inside(tx_graph *graph, tx_expr read) {
+  return tx_equals(tx_stage_has(graph, read->stage, read->operands), 1);
+}
+
+bool tx_reads_map(tx_graph *graph, tx_expr node) {
+  return node->op == TX_OP_READ && node->stage->kind == TX_STAGE_MAP && tx_stays_inside(graph, node);
+}
+
+tx_expr tx_at_read(tx_graph *graph, tx_expr read, tx_expr expr) {
+  return tx_substitute(graph, expr, read->stage->domain, read->operands, read->count);
 }
 
 tx_op tx_combine_op(tx_combine combine) {
@@ -289,16 +301,10 @@ void tx_graph_prune(tx_graph *graph) {
 }
 
 bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction) {
-  tx_exprs nodes = tx_stage_nodes(graph, reduction);
-  TX_EACH (node, nodes) {
-    bool along = false, shared = false;
-    for (int k = 0; (*node)->op == TX_OP_READ && k < reduction->depth; k++) {
-      bool used = tx_mentions(graph, *node, reduction->domain[k]);
-      along |= used && k >= reduction->rank;
-      shared |= !used && k < reduction->rank && reduction->domain[k]->range.high > 0;
-    }
-    if (along && shared)
-      return true;
-  }
+  tx_exprs reads = tx_find_nodes(graph, reduction->body, TX_OP_READ);
+  TX_EACH (read, reads)
+    for (int k = 0; (*read)->indices >> reduction->rank && k < reduction->rank; k++)
+      if (!((*read)->indices >> k & 1) && reduction->domain[k]->range.high > 0)
+        return true;
   return false;
 }

@@ -198,8 +198,9 @@ tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage);
 // Its elements, with every bounded size at its largest.
 int64_t tx_stage_elements(const tx_stage *stage);
 
-// The points of its domain, likewise.
-double tx_stage_points(const tx_stage *stage);
+// The values that a set of its indices have together, and the points of its whole domain, likewise.
+double tx_most_points(const tx_stage *stage, unsigned indices);
+static inline double tx_stage_points(const tx_stage *stage) { return tx_most_points(stage, ~0U); }
 // The bytes of one element in memory, and of all.
 static inline int tx_stored_bytes(const tx_stage *stage) {
   return tx_type_bytes(stage->unrounded ? TX_F32 : stage->type);
@@ -211,6 +212,11 @@ static inline double tx_stage_size(const tx_stage *stage) {
 bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction);
 // The condition that subscripts are all within its shape.
 tx_expr tx_stage_has(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts);
+// Whether that is evident for a read; and whether a node is such a read of a map.
+bool tx_stays_inside(tx_graph *graph, tx_expr read);
+bool tx_reads_map(tx_graph *graph, tx_expr node);
+// An expression over the domain of a read's stage, at the subscripts of the read.
+tx_expr tx_at_read(tx_graph *graph, tx_expr read, tx_expr expr);
 
 // What a reduction of nothing gives, for a body of this type; under ARGMAX and ARGMIN, the value to beat.
 tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type);

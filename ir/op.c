@@ -1,38 +1,16 @@
 #include "ir/op.h"
+#include "ir/evaluate/lanes.h"
 
 #define AS_INFO(tag, name, arity, operands, cost, on_reals, on_integers, cuda_float, cuda_integer) \
   [TX_OP_##tag] = {name, arity, TX_ON_##operands, cost, cuda_float, cuda_integer},
-#define AS_REAL_CASE(tag, name, arity, operands, cost, on_reals, ...) \
-  case TX_OP_##tag:                                                   \
-    return on_reals;
-#define AS_INTEGER_CASE(tag, name, arity, operands, cost, on_reals, on_integers, ...) \
-  case TX_OP_##tag: return on_integers;
 
 const tx_op_info tx_ops[TX_OP_CONSTANT] = {TX_ARITHMETIC_OPS(AS_INFO) TX_PREDICATE_OPS(AS_INFO)};
 
-static double on_reals(tx_op op, double a, double b, double c) {
-  switch (op) {
-    TX_ARITHMETIC_OPS(AS_REAL_CASE)
-    TX_PREDICATE_OPS(AS_REAL_CASE)
-  default: return 0;
-  }
-}
-
-static int64_t on_integers(tx_op op, tx_dtype type, int64_t a, int64_t b) {
-  switch (op) {
-    TX_ARITHMETIC_OPS(AS_INTEGER_CASE)
-    TX_PREDICATE_OPS(AS_INTEGER_CASE)
-  default: return 0;
-  }
-}
-
 tx_scalar tx_op_evaluate(tx_op op, tx_dtype type, const tx_scalar *operands) {
-  int arity = tx_ops[op].arity;
-  tx_scalar a = operands[0], b = operands[arity > 1], c = operands[arity - 1];
-  if (!tx_is_float(type))
-    return (tx_scalar){.integer = tx_wrap(type, on_integers(op, type, a.integer, b.integer))};
-  double result = on_reals(op, a.real, b.real, c.real);
-  return tx_is_predicate(op) ? (tx_scalar){.integer = result != 0} : (tx_scalar){.real = result};
+  tx_scalar result = {0};
+  tx_lanes_apply(op, type, (const tx_scalar *[]){operands, operands + 1, operands + tx_ops[op].arity - 1},
+                 &result, 1);
+  return result;
 }
 
 int64_t tx_floor_divide(tx_dtype type, int64_t a, int64_t b) {

@@ -93,6 +93,14 @@ tx_exprs tx_nodes(tx_graph *graph, const tx_expr *roots, int count) {
   return order;
 }
 
+tx_exprs tx_find_nodes(tx_graph *graph, tx_expr root, tx_op op) {
+  tx_exprs order = walk(graph, &root, 1)->order, found = {0};
+  TX_EACH (node, order)
+    if ((*node)->op == op)
+      TX_PUSH(graph->context, found, *node);
+  return found;
+}
+
 static void link_to(tx_graph *graph, const tx_expr *nodes, int count, int base) {
   struct tx_walker *walker = graph->walker;
   for (int k = 0; k < count; k++)
@@ -141,8 +149,33 @@ tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const 
   return root;
 }
 
+tx_expr tx_expand(tx_graph *graph, tx_expr root, tx_rule *rule, void *state, int rounds, int most_nodes) {
+  for (int round = 0; round < rounds; round++) {
+    tx_expr larger = root;
+    tx_rewrite(graph, &larger, 1, rule, state);
+    if (larger == root || walk(graph, &larger, 1)->order.count > most_nodes)
+      break;
+    root = larger;
+  }
+  return root;
+}
+
 bool tx_mentions(tx_graph *graph, tx_expr root, tx_expr part) {
   if (root->id <= part->id || part->contents & ~root->contents)
     return root == part;
   return position_of(walk(graph, &root, 1), part) >= 0;
+}
+
+bool tx_mentions_any(tx_graph *graph, tx_expr root, tx_exprs parts) {
+  TX_EACH (part, parts)
+    if (tx_mentions(graph, root, *part))
+      return true;
+  return false;
+}
+
+bool tx_is_among(tx_exprs list, tx_expr wanted) {
+  TX_EACH (item, list)
+    if (*item == wanted)
+      return true;
+  return false;
 }

@@ -5,6 +5,8 @@
 
 // Every node under the roots, operands before their users. NULL roots are skipped.
 tx_exprs tx_nodes(tx_graph *graph, const tx_expr *roots, int count);
+// Those under one root that have this op.
+tx_exprs tx_find_nodes(tx_graph *graph, tx_expr root, tx_op op);
 
 // Is given each node, already rebuilt over its rewritten operands, and returns what stands for it.
 typedef tx_expr tx_rule(void *state, tx_expr original, tx_expr rebuilt);
@@ -21,4 +23,9 @@ typedef struct {
 tx_rule tx_substitute_node;
 tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const tx_expr *to, int count);
 
+// Rewrites the root over and over, at most so many times, until it stays the same or would have more nodes.
+tx_expr tx_expand(tx_graph *graph, tx_expr root, tx_rule *rule, void *state, int rounds, int most_nodes);
+
 bool tx_mentions(tx_graph *graph, tx_expr root, tx_expr part);
+bool tx_mentions_any(tx_graph *graph, tx_expr root, tx_exprs parts);
+bool tx_is_among(tx_exprs list, tx_expr wanted);

@@ -58,24 +58,6 @@ void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
                       .body = body};
 }
 
-static const tx_expr *list_extents(const tx_expr *indices, int count, tx_expr *extents) {
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(indices[k]);
-  return extents;
-}
-
-tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count) {
-  tx_expr extents[TX_MAX_DOMAIN] = {0};
-  return tx_product(graph, list_extents(indices, count, extents), count);
-}
-
-void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat, tx_expr *point) {
-  tx_expr extents[TX_MAX_DOMAIN] = {0}, digits[TX_MAX_DOMAIN];
-  tx_unflatten(graph, flat, list_extents(indices, count, extents), count, digits);
-  for (int k = 0; k < count; k++)
-    point[indices[k]->number] = digits[k];
-}
-
 typedef struct {
   tx_graph *graph;
   tx_expr read, inside;
@@ -100,21 +82,9 @@ tx_expr tx_expand_read(tx_graph *graph, tx_expr read) {
   if (tx_rounding_shows(read->stage))
     TX_PUSH(graph->context, graph->recomputed, read->stage);
   if (tx_equals(at.inside, 1))
-    return tx_substitute(graph, body, read->stage->domain, read->operands, read->count);
+    return tx_at_read(graph, read, body);
   tx_rewrite(graph, &body, 1, expand, &at);
   return tx_select(graph, at.inside, body, tx_zero(graph, body->type));
-}
-
-tx_map tx_indices_used(tx_graph *graph, const tx_stage *stage) {
-  tx_map used = {0};
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
-  TX_EACH (node, nodes) {
-    unsigned bits = (*node)->op == TX_OP_INDEX ? 1U << (*node)->number : 0;
-    for (int k = 0; k < (*node)->count; k++)
-      bits |= tx_bits_at(&used, (*node)->operands[k]);
-    tx_set_bits(graph->context, &used, *node, bits);
-  }
-  return used;
 }
 
 // The operand whose distinct values stay distinct in the node, as in i64(pos + i32(t)); or NULL.
@@ -144,11 +114,10 @@ static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
 
 // It is enough that each index alone moves some subscript.
 bool tx_writes_once(tx_graph *graph, const tx_stage *update) {
-  tx_map used = tx_indices_used(graph, update);
   for (int index = 0; index < update->depth; index++) {
     bool told_apart = tx_extent(update->domain[index])->range.high <= 1;
     for (int k = 0; k < update->rank && !told_apart; k++)
-      told_apart = tx_bits_at(&used, update->target[k]) == 1U << index &&
+      told_apart = update->target[k]->indices == 1U << index &&
                    tells_apart(graph, update->target[k], update->domain[index]);
     if (!told_apart)
       return false;

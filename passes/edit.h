@@ -1,7 +1,7 @@
 // What passes share to look at a graph and to change it.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/domain.h"
 
 // One distinct read of a stage. Being an update's base is a use with no `read`.
 typedef struct {
@@ -21,6 +21,11 @@ typedef struct {
 // By stage id.
 tx_usage *tx_find_uses(tx_graph *graph);
 
+// For a read in the body of its reader.
+static inline void tx_replace_use(tx_graph *graph, const tx_use *use, tx_expr value) {
+  use->reader->body = tx_substitute(graph, use->reader->body, &use->read, &value, 1);
+}
+
 // Gives a new stage the place in the source of the one that it serves.
 tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model);
 
@@ -30,22 +35,12 @@ tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type);
 // Makes a stage the map of `body`, which is over the indices of its shape, and keeps its readers.
 void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body);
 
-// How many values the indices have together.
-tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count);
-static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction) {
-  return tx_count_points(graph, reduction->domain + reduction->rank, reduction->depth - reduction->rank);
-}
-
-// Gives each of the indices its digit of `flat`, at its own number in `point`.
-void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr flat, tx_expr *point);
-
 // What a read of a map gives, as an expression in the reader's indices. That is not rounded, so a map that
 // might be joins the graph's `recomputed`, and then is rounded for none of its readers. A pass that only
 // looks takes it off that list again.
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read);
 
-// For each node under a stage's body and target, the set of its domain's indices that it uses, as bits.
-tx_map tx_indices_used(tx_graph *graph, const tx_stage *stage);
+// For a map whose values are bits.
 static inline unsigned tx_bits_at(const tx_map *map, const void *key) {
   return (unsigned)(uintptr_t)tx_map_get(map, key);
 }

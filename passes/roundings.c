@@ -1,7 +1,7 @@
 #include "passes/roundings.h"
 #include "ir/analysis/rounding.h"
 #include "passes/edit.h"
-#include "passes/gemm/factors.h"
+#include "passes/gemm/operands.h"
 
 typedef struct {
   tx_graph *graph;
@@ -10,7 +10,7 @@ typedef struct {
 } applier;
 
 // One that is read as it is stored was rounded there, if at all.
-static tx_expr round_factor(const applier *applier, const tx_stage *product, tx_factor factor) {
+static tx_expr round_factor(const applier *applier, const tx_stage *product, tx_gemm_operand factor) {
   tx_expr value = factor.value;
   if (!tx_is_narrow_float(factor.type) || (value->op == TX_OP_READ && !value->stage->unrounded))
     return value;
@@ -23,7 +23,7 @@ static tx_expr as_f32(tx_graph *graph, tx_expr value) {
   return value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32);
 }
 
-static void round_factors(const applier *applier, tx_stage *product, const tx_factors *found) {
+static void round_factors(const applier *applier, tx_stage *product, const tx_gemm_operands *found) {
   tx_graph *graph = applier->graph;
   tx_expr a = round_factor(applier, product, found->sides[0]),
           b = round_factor(applier, product, found->sides[1]);
@@ -47,11 +47,11 @@ void tx_apply_roundings(tx_graph *graph, tx_rounder *round, void *state) {
   const applier applier = {graph, round, state};
   const tx_usage *usage = tx_find_uses(graph);
   // Finding a product's factors looks into the stages before it, so that comes before any change.
-  tx_factors *factors = TX_NEW_ARRAY(graph->context, tx_factors, graph->stages.count);
+  tx_gemm_operands *factors = TX_NEW_ARRAY(graph->context, tx_gemm_operands, graph->stages.count);
   bool *multiplies = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
   TX_EACH (stage, graph->stages)
     multiplies[(*stage)->id] =
-        tx_is_narrow_float((*stage)->type) && tx_find_factors(graph, *stage, &factors[(*stage)->id]);
+        tx_is_narrow_float((*stage)->type) && tx_find_gemm_operands(graph, *stage, &factors[(*stage)->id]);
   tx_stages stages = tx_take_stages(graph);
   for (int k = 0; k < stages.count; k++) {
     tx_stage *stage = stages.items[k];

@@ -110,18 +110,6 @@ static tx_scalar table_element(const tx_stage *table, const tx_scalar *subscript
   return table->table[offset];
 }
 
-// Intervals know nothing of floats and tables, but at a single point those can simply be computed.
-static tx_scalar value_at_point(tx_expr node, const tx_scalar *operands) {
-  switch (node->op) {
-  case TX_OP_CONSTANT: return node->value;
-  case TX_OP_READ: return table_element(node->stage, operands);
-  case TX_OP_SELECT: return operands[operands[0].integer ? 1 : 2];
-  case TX_OP_CONVERT: return tx_convert_scalar(operands[0], node->operands[0]->type, node->target);
-  case TX_OP_CHECK: return operands[0];
-  default: return tx_op_evaluate(node->op, node->operands[0]->type, operands);
-  }
-}
-
 static void evaluate(slot *at) {
   tx_expr node = at->node;
   tx_interval ranges[TX_MAX_RANK];
@@ -132,8 +120,8 @@ static void evaluate(slot *at) {
     values[k] = at->operands[k]->value;
     at->exact &= at->operands[k]->exact;
   }
-  if (at->exact) {
-    at->value = value_at_point(node, values);
+  if (at->exact) { // intervals know nothing of floats and tables, but at a point those can be computed
+    at->value = reads_table(node) ? table_element(node->stage, values) : tx_evaluate_node(node, values);
     at->range = tx_is_float(node->type) ? node->range : (tx_interval){at->value.integer, at->value.integer};
     return;
   }

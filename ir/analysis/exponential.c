@@ -68,3 +68,12 @@ static bool is_raw(tx_graph *graph, tx_expr node, int room) {
 }
 
 bool tx_has_raw_exponential(tx_graph *graph, tx_expr product) { return is_raw(graph, product, DEEPEST); }
+
+tx_offset_exponential tx_match_offset_exponential(tx_expr sum, tx_op exponential) {
+  for (int side = 0; sum->op == TX_OP_ADD && side < 2; side++) {
+    tx_expr offset = sum->operands[side], other = sum->operands[1 - side];
+    if (tx_is_constant(offset) && offset->value.real > 0 && other->op == exponential)
+      return (tx_offset_exponential){offset, other};
+  }
+  return (tx_offset_exponential){0};
+}

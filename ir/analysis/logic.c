@@ -1,15 +1,9 @@
 #include "ir/analysis/logic.h"
 #include "ir/affine.h"
 #include "ir/analysis/box.h"
+#include "ir/domain.h"
 
 enum { DEEPEST = 16, MOST_NODES = 200 };
-
-static bool is_among(tx_exprs list, tx_expr wanted) {
-  TX_EACH (item, list)
-    if (*item == wanted)
-      return true;
-  return false;
-}
 
 static tx_expr negation(tx_graph *graph, tx_expr condition) { return tx_unary(graph, TX_OP_NOT, condition); }
 
@@ -22,7 +16,7 @@ static void add_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs *list, in
           list, room - 1);
     return;
   }
-  if (tx_equals(condition, 1) || is_among(*list, condition))
+  if (tx_equals(condition, 1) || tx_is_among(*list, condition))
     return;
   TX_PUSH(graph->context, *list, condition);
   for (int k = list->count - 1; k > 0 && list->items[k - 1]->id > condition->id; k--) {
@@ -41,7 +35,7 @@ static tx_expr choose_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs oth
   tx_exprs parts = tx_conjuncts(graph, condition);
   tx_expr chosen = tx_boolean(graph, true);
   TX_EACH (part, parts)
-    chosen = is_among(others, *part) == shared ? tx_and(graph, chosen, *part) : chosen;
+    chosen = tx_is_among(others, *part) == shared ? tx_and(graph, chosen, *part) : chosen;
   return chosen;
 }
 
@@ -57,33 +51,16 @@ tx_expr tx_other_conjuncts(tx_graph *graph, tx_expr a, tx_expr b) {
   return choose_conjuncts(graph, a, tx_conjuncts(graph, b), false);
 }
 
-tx_exprs tx_indices_in(tx_graph *graph, tx_expr expr) {
-  tx_exprs nodes = tx_nodes(graph, &expr, 1), indices = {0};
-  TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_INDEX)
-      TX_PUSH(graph->context, indices, *node);
-  return indices;
-}
-
-static tx_expr spell_out_read(void *state, tx_expr original, tx_expr node) {
+static tx_expr inline_read(void *state, tx_expr original, tx_expr node) {
   (void)original;
   tx_graph *graph = state;
-  if (node->op != TX_OP_READ || tx_is_float(node->type) || node->stage->kind != TX_STAGE_MAP ||
-      node->stage->body->contents & TX_HAS_CHECK ||
-      !tx_equals(tx_stage_has(graph, node->stage, node->operands), 1))
-    return node;
-  return tx_substitute(graph, node->stage->body, node->stage->domain, node->operands, node->count);
+  bool inlines =
+      !tx_is_float(node->type) && tx_reads_map(graph, node) && !(node->stage->body->contents & TX_HAS_CHECK);
+  return inlines ? tx_at_read(graph, node, node->stage->body) : node;
 }
 
-tx_expr tx_spell_out(tx_graph *graph, tx_expr condition) {
-  for (int round = 0; round < DEEPEST; round++) {
-    tx_expr longer = condition;
-    tx_rewrite(graph, &longer, 1, spell_out_read, graph);
-    if (longer == condition || tx_nodes(graph, &longer, 1).count > MOST_NODES)
-      break;
-    condition = longer;
-  }
-  return condition;
+tx_expr tx_inline_integer_maps(tx_graph *graph, tx_expr condition) {
+  return tx_expand(graph, condition, inline_read, graph, DEEPEST, MOST_NODES);
 }
 
 // ---- Where interval arithmetic along one index is exact
@@ -132,7 +109,7 @@ static tx_expr slack_of(tx_graph *graph, tx_expr condition) {
 }
 
 // Two bounds that leave room between them can be met together if each can be met.
-static bool is_band(tx_graph *graph, const tx_expr *bounds, tx_expr index) {
+static bool is_two_sided_bound(tx_graph *graph, const tx_expr *bounds, tx_expr index) {
   tx_expr lower = slack_of(graph, bounds[0]), upper = slack_of(graph, bounds[1]);
   int64_t stride = 0;
   return lower && upper && tx_add(graph, lower, upper)->range.low >= 0 &&
@@ -150,7 +127,7 @@ static tx_exprs moved_conjuncts(tx_graph *graph, tx_expr condition, tx_expr inde
 static bool is_judged_exactly(tx_graph *graph, tx_expr condition, tx_expr index, int room) {
   tx_exprs moved = moved_conjuncts(graph, condition, index);
   if (moved.count != 1 || room == 0)
-    return moved.count == 0 || (moved.count == 2 && is_band(graph, moved.items, index));
+    return moved.count == 0 || (moved.count == 2 && is_two_sided_bound(graph, moved.items, index));
   tx_exprs refutations = tx_conjuncts(graph, negation(graph, moved.items[0]));
   if (refutations.count > 1) {
     TX_EACH (refutation, refutations)
@@ -175,7 +152,7 @@ static tx_expr compare_with_itself(void *state, tx_expr original, tx_expr node) 
 
 // Most masks let a token see itself.
 static bool holds_on_a_diagonal(tx_graph *graph, tx_expr condition, tx_expr index) {
-  tx_exprs others = tx_indices_in(graph, condition);
+  tx_exprs others = tx_find_nodes(graph, condition, TX_OP_INDEX);
   TX_EACH (other, others) {
     if (*other == index || !tx_equals(tx_within(graph, *other, tx_extent(index)), 1))
       continue;
@@ -205,13 +182,13 @@ static tx_expr eliminate(tx_graph *graph, tx_expr condition, tx_expr index) {
 }
 
 static tx_expr search(tx_graph *graph, tx_expr condition, tx_exprs searched) {
-  tx_exprs indices = tx_indices_in(graph, condition), domain = {0};
+  tx_exprs indices = tx_find_nodes(graph, condition, TX_OP_INDEX), domain = {0};
   TX_EACH (index, indices)
-    if (!is_among(searched, *index))
+    if (!tx_is_among(searched, *index))
       TX_PUSH(graph->context, domain, *index);
   int rank = domain.count;
   TX_EACH (index, indices)
-    if (is_among(searched, *index))
+    if (tx_is_among(searched, *index))
       TX_PUSH(graph->context, domain, *index);
   if (domain.count == rank)
     return condition;
@@ -225,12 +202,9 @@ static tx_expr search(tx_graph *graph, tx_expr condition, tx_exprs searched) {
 
 tx_expr tx_for_some(tx_graph *graph, tx_expr condition, tx_exprs indices) {
   tx_expr unsolved = tx_boolean(graph, true);
-  bool is_moved = false;
-  TX_EACH (index, indices)
-    is_moved |= tx_mentions(graph, condition, *index);
-  if (!is_moved)
+  if (!tx_mentions_any(graph, condition, indices))
     return condition;
-  condition = tx_spell_out(graph, condition);
+  condition = tx_inline_integer_maps(graph, condition);
   TX_EACH (index, indices)
     if (tx_mentions(graph, condition, *index))
       condition = eliminate(graph, condition, *index);
@@ -244,22 +218,15 @@ tx_expr tx_for_some(tx_graph *graph, tx_expr condition, tx_exprs indices) {
 
 // The quotient or remainder of an index by a number, if that is all of it that the value depends on.
 static tx_expr find_digit(tx_graph *graph, tx_expr value, tx_expr index) {
-  tx_exprs nodes = tx_nodes(graph, &value, 1);
-  TX_EACH (at, nodes) {
-    tx_expr node = *at;
-    if ((node->op == TX_OP_FLOOR_DIVIDE || node->op == TX_OP_MODULO) && node->operands[0] == index &&
-        tx_is_constant(node->operands[1]) && node->operands[1]->value.integer > 1 &&
-        tx_known_divisor(tx_extent(index)) % node->operands[1]->value.integer == 0)
-      return tx_mentions(graph, tx_substitute(graph, value, at, (tx_expr[]){tx_variable(graph, TX_I64)}, 1),
-                         index)
-                 ? NULL
-                 : node;
-  }
-  return NULL;
+  tx_expr digit = tx_find_grouping(graph, value, index);
+  tx_expr rest =
+      digit ? tx_substitute(graph, value, &digit, (tx_expr[]){tx_variable(graph, TX_I64)}, 1) : value;
+  return tx_mentions(graph, rest, index) ? NULL : digit;
 }
 
 tx_expr tx_for_some_user(tx_graph *graph, tx_expr condition, tx_expr value) {
-  tx_exprs indices = tx_indices_in(graph, condition), unused = {0}, stand_ins = {0}, digits = {0};
+  tx_exprs indices = tx_find_nodes(graph, condition, TX_OP_INDEX), unused = {0}, stand_ins = {0},
+           digits = {0};
   TX_EACH (index, indices) {
     if (!tx_mentions(graph, value, *index))
       TX_PUSH(graph->context, unused, *index);

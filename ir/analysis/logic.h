@@ -12,11 +12,8 @@ tx_expr tx_all_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
 tx_expr tx_common_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
 tx_expr tx_other_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
 
-// The distinct indices in an expression.
-tx_exprs tx_indices_in(tx_graph *graph, tx_expr expr);
-
-// With the maps of integers and bools that it reads written out, as far as it stays short.
-tx_expr tx_spell_out(tx_graph *graph, tx_expr condition);
+// With the maps of integers and bools that it reads inlined, as far as it stays short.
+tx_expr tx_inline_integer_maps(tx_graph *graph, tx_expr condition);
 
 // Whether the condition holds for some values of the indices. That is a formula where one is known, and
 // otherwise a read of a new stage. It may hold needlessly where the condition's arithmetic wraps.

@@ -6,6 +6,8 @@
 //   a score       of an attention, whose error the exponential would amplify
 //   an extreme    the larger or smaller of computed values, which must go on equalling one of them
 #include "ir/analysis/rounding.h"
+#include "ir/analysis/exponential.h"
+#include "ir/domain.h"
 
 // What is known of a stage, or of a node in the stage at hand.
 enum {
@@ -135,9 +137,9 @@ static unsigned kind_of_node(const analysis *facts, tx_expr node, tx_dtype type)
   return a & b & FITS ? FITS : tx_is_extreme(node) ? EXTREME : (a | b) & EXTREME;
 }
 
-static bool reads_element_by_element(tx_graph *graph, const tx_stage *map, tx_expr read) {
+static bool reads_element_by_element(const tx_stage *map, tx_expr read) {
   for (int k = 0; k < map->rank; k++)
-    if (!tx_equals(map->shape[k], 1) && !tx_mentions(graph, read, map->domain[k]))
+    if (!tx_equals(map->shape[k], 1) && !(read->indices >> k & 1))
       return false;
   return true;
 }
@@ -148,7 +150,7 @@ static unsigned origin_of_map(const analysis *facts, const tx_stage *map, tx_exp
   TX_EACH (node, nodes) {
     unsigned origin = (*node)->op == TX_OP_READ ? facts->of_stage[(*node)->stage->id] : 0;
     origin &= STATISTIC | FOLLOWS_PRODUCT;
-    if (origin & ~found && reads_element_by_element(facts->graph, map, *node))
+    if (origin & ~found && reads_element_by_element(map, *node))
       found |= origin;
   }
   return found & FOLLOWS_PRODUCT ? FOLLOWS_PRODUCT : found;
@@ -199,7 +201,7 @@ static void find_needs(const analysis *facts, const tx_stage *reader) {
   }
 }
 
-static void survey(const analysis *facts, const tx_stage *stage) {
+static void note_stage(const analysis *facts, const tx_stage *stage) {
   facts->of_stage[stage->id] |= stage->kind == TX_STAGE_PARAMETER    ? FITS
                                 : tx_is_product(facts->graph, stage) ? IS_PRODUCT
                                                                      : 0;
@@ -217,7 +219,7 @@ void tx_mark_unrounded(tx_graph *graph) {
                           TX_NEW_ARRAY(graph->context, unsigned, graph->node_count),
                           TX_NEW_ARRAY(graph->context, int, count)};
   for (int id = 0; id < count; id++)
-    survey(&facts, stages[id]);
+    note_stage(&facts, stages[id]);
   for (int id = count - 1; id >= 0; id--)
     if (stages[id]->body)
       find_scores(&facts, stages[id]);
@@ -245,45 +247,33 @@ static double largest_of_type(tx_dtype type) {
   return type == TX_F16 || type == TX_F8E5M2 ? 65504 : type == TX_F8E4M3 ? 448 : INFINITY;
 }
 
-// As a sigmoid's divisor is.
-static bool is_at_least_one(tx_expr node) {
-  for (int side = 0; node->op == TX_OP_ADD && side < 2; side++)
-    if (tx_is_constant(node->operands[side]) && node->operands[side]->value.real >= 1 &&
-        node->operands[1 - side]->op == TX_OP_EXP)
-      return true;
-  return false;
-}
-
 typedef struct {
   tx_graph *graph;
   tx_map bounds; // by node
   int room;      // how many more stages may be looked into
-} bounder;
+} magnitudes;
 
-static double largest_of(bounder *bounder, tx_expr value);
+static double largest_of(magnitudes *known, tx_expr value);
 
 // A stage that keeps f32 is bounded by how it is computed, so a mean is no larger than its terms.
-static double largest_of_stage(bounder *bounder, const tx_stage *stage) {
+static double largest_of_stage(magnitudes *known, const tx_stage *stage) {
   if (!stage->unrounded)
     return largest_of_type(stage->type);
   bool is_sum = stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM,
        chooses =
            is_reduction(stage) && (stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN);
-  if ((stage->kind != TX_STAGE_MAP && !is_sum && !chooses) || bounder->room-- <= 0)
+  if ((stage->kind != TX_STAGE_MAP && !is_sum && !chooses) || known->room-- <= 0)
     return INFINITY;
-  double bound = largest_of(bounder, stage->body);
-  for (int k = stage->rank; is_sum && k < stage->depth; k++)
-    bound *= (double)tx_extent(stage->domain[k])->range.high;
-  return bound;
+  return largest_of(known, stage->body) * tx_most_points(stage, is_sum ? tx_reduced_indices(stage) : 0);
 }
 
 // A bound on a node's finite magnitudes, given those of its operands.
-static double largest_of_node(bounder *bounder, tx_expr node, const double *of) {
+static double largest_of_node(magnitudes *known, tx_expr node, const double *of) {
   if (!tx_is_float(node->type))
     return fmax(fabs((double)node->range.low), fabs((double)node->range.high));
   switch (node->op) {
   case TX_OP_CONSTANT: return isfinite(node->value.real) ? fabs(node->value.real) : 0;
-  case TX_OP_READ: return largest_of_stage(bounder, node->stage);
+  case TX_OP_READ: return largest_of_stage(known, node->stage);
   case TX_OP_CONVERT: return fmin(of[0], largest_of_type(node->target));
   case TX_OP_SELECT: return fmax(of[1], of[2]);
   case TX_OP_MIN:
@@ -294,10 +284,12 @@ static double largest_of_node(bounder *bounder, tx_expr node, const double *of) 
   case TX_OP_ADD:
   case TX_OP_SUBTRACT: return of[0] + of[1];
   case TX_OP_MULTIPLY: return of[0] * of[1];
-  case TX_OP_DIVIDE:
-    return tx_is_constant(node->operands[1])    ? of[0] / of[1]
-           : is_at_least_one(node->operands[1]) ? of[0]
-                                                : INFINITY;
+  case TX_OP_DIVIDE: {
+    tx_expr least = tx_match_offset_exponential(node->operands[1], TX_OP_EXP).offset;
+    return tx_is_constant(node->operands[1]) ? of[0] / of[1]
+           : least && least->value.real >= 1 ? of[0]
+                                             : INFINITY;
+  }
   case TX_OP_SIGN:
   case TX_OP_SIN:
   case TX_OP_COS:
@@ -308,22 +300,22 @@ static double largest_of_node(bounder *bounder, tx_expr node, const double *of) 
   }
 }
 
-static double largest_of(bounder *bounder, tx_expr value) {
-  tx_context *context = bounder->graph->context;
-  tx_exprs nodes = tx_nodes(bounder->graph, &value, 1);
+static double largest_of(magnitudes *known, tx_expr value) {
+  tx_context *context = known->graph->context;
+  tx_exprs nodes = tx_nodes(known->graph, &value, 1);
   TX_EACH (at, nodes) {
-    if (tx_map_get(&bounder->bounds, *at))
+    if (tx_map_get(&known->bounds, *at))
       continue;
     double operands[TX_MAX_RANK] = {0};
     for (int k = 0; k < (*at)->count; k++)
-      operands[k] = *(const double *)tx_map_get(&bounder->bounds, (*at)->operands[k]);
-    double bound = largest_of_node(bounder, *at, operands);
-    tx_map_put(context, &bounder->bounds, *at, tx_duplicate(context, &bound, 1, sizeof bound));
+      operands[k] = *(const double *)tx_map_get(&known->bounds, (*at)->operands[k]);
+    double bound = largest_of_node(known, *at, operands);
+    tx_map_put(context, &known->bounds, *at, tx_duplicate(context, &bound, 1, sizeof bound));
   }
-  return *(const double *)tx_map_get(&bounder->bounds, value);
+  return *(const double *)tx_map_get(&known->bounds, value);
 }
 
 bool tx_is_within_f16(tx_graph *graph, tx_expr value) {
   enum { MOST_STAGES = 16 };
-  return isfinite(tx_round_to(TX_F16, largest_of(&(bounder){.graph = graph, .room = MOST_STAGES}, value)));
+  return isfinite(tx_round_to(TX_F16, largest_of(&(magnitudes){.graph = graph, .room = MOST_STAGES}, value)));
 }

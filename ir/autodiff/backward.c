@@ -8,12 +8,12 @@ typedef struct {
   bool feeds, is_listed, has_flowed;
   tx_adjoint adjoint;
   tx_outflows outflows;
-} account;
+} derivation;
 
 struct tx_backward {
   tx_graph *graph;
   const tx_stage *scalar;
-  account *accounts;  // by stage id, up to the scalar's
+  derivation *stages; // by stage id, up to the scalar's
   tx_stages *readers; // likewise: those that feed the scalar
 };
 
@@ -25,18 +25,18 @@ static tx_stages differentiated_inputs(tx_graph *graph, const tx_stage *stage) {
 
 tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
   tx_backward *backward = TX_NEW(graph->context, tx_backward);
-  *backward = (tx_backward){graph, scalar, TX_NEW_ARRAY(graph->context, account, scalar->id + 1),
+  *backward = (tx_backward){graph, scalar, TX_NEW_ARRAY(graph->context, derivation, scalar->id + 1),
                             TX_NEW_ARRAY(graph->context, tx_stages, scalar->id + 1)};
-  backward->accounts[scalar->id] =
-      (account){.feeds = true,
-                .is_listed = true,
-                .adjoint.flow = tx_flow_of(graph, tx_real(graph, tx_compute_type(scalar->type), 1))};
+  backward->stages[scalar->id] =
+      (derivation){.feeds = true,
+                   .is_listed = true,
+                   .adjoint.flow = tx_flow_of(graph, tx_real(graph, tx_compute_type(scalar->type), 1))};
   for (int id = scalar->id; id >= 0; id--) {
     tx_stage *stage = graph->stages.items[id];
-    tx_stages inputs = backward->accounts[id].feeds ? differentiated_inputs(graph, stage) : (tx_stages){0};
+    tx_stages inputs = backward->stages[id].feeds ? differentiated_inputs(graph, stage) : (tx_stages){0};
     TX_EACH (input, inputs)
       if (tx_is_float((*input)->type)) {
-        backward->accounts[(*input)->id].feeds = true;
+        backward->stages[(*input)->id].feeds = true;
         TX_PUSH(graph->context, backward->readers[(*input)->id], stage);
       }
   }
@@ -44,7 +44,7 @@ tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
 }
 
 bool tx_feeds(const tx_backward *backward, const tx_stage *stage) {
-  return stage->id <= backward->scalar->id && backward->accounts[stage->id].feeds;
+  return stage->id <= backward->scalar->id && backward->stages[stage->id].feeds;
 }
 
 // New stages belong to the line of the one that they differentiate.
@@ -57,12 +57,12 @@ static void place_new_stages(const tx_graph *graph, int first, const tx_stage *m
 }
 
 static tx_outflows outflows_of(tx_backward *backward, tx_stage *stage) {
-  account *account = &backward->accounts[stage->id];
-  if (!account->has_flowed && tx_stage_points(stage) > 0)
-    account->outflows =
-        tx_flow_through(backward->graph, stage, tx_seed_body(backward->graph, stage, &account->adjoint));
-  account->has_flowed = true;
-  return account->outflows;
+  derivation *own = &backward->stages[stage->id];
+  if (!own->has_flowed && tx_stage_points(stage) > 0)
+    own->outflows =
+        tx_flow_through(backward->graph, stage, tx_seed_body(backward->graph, stage, &own->adjoint));
+  own->has_flowed = true;
+  return own->outflows;
 }
 
 typedef struct {
@@ -75,42 +75,42 @@ typedef struct {
   tx_stage *stage;
   tx_adjoint *adjoint;
   TX_VECTOR(scattering) scatterings;
-} collector;
+} adjoint_builder;
 
-static void collect_from(collector *collector, tx_stage *reader) {
-  tx_graph *graph = collector->backward->graph;
-  tx_adjoint *adjoint = collector->adjoint;
-  const tx_adjoint *theirs = &collector->backward->accounts[reader->id].adjoint;
+static void collect_from(adjoint_builder *builder, tx_stage *reader) {
+  tx_graph *graph = builder->backward->graph;
+  tx_adjoint *adjoint = builder->adjoint;
+  const tx_adjoint *theirs = &builder->backward->stages[reader->id].adjoint;
   if (!theirs->flow.value)
     return;
-  if (reader->base == collector->stage)
+  if (reader->base == builder->stage)
     adjoint->flow =
         tx_join_flows(graph, adjoint->flow, tx_seed_base(graph, reader, theirs, adjoint->indices));
   // A branch that is not taken may hold infinities, and a product would not keep a zero apart from those.
   tx_expr taken = reader->taken ? tx_read(graph, reader->taken, NULL) : tx_boolean(graph, true);
   graph->taken = reader->taken;
-  tx_outflows outflows = outflows_of(collector->backward, reader);
+  tx_outflows outflows = outflows_of(builder->backward, reader);
   TX_EACH (outflow, outflows) {
-    if (outflow->read->stage != collector->stage)
+    if (outflow->read->stage != builder->stage)
       continue;
     tx_flow gathered = tx_gather(graph, reader, outflow, adjoint->indices);
     if (gathered.value)
       adjoint->flow = tx_join_flows(graph, adjoint->flow, tx_restrict_flow(graph, gathered, taken));
     else
-      TX_PUSH(graph->context, collector->scatterings,
+      TX_PUSH(graph->context, builder->scatterings,
               (scattering){reader, {outflow->read, tx_restrict_flow(graph, outflow->flow, taken)}});
   }
   graph->taken = NULL;
 }
 
-static void settle(const collector *collector) {
-  tx_graph *graph = collector->backward->graph;
-  const tx_stage *stage = collector->stage;
-  tx_adjoint *adjoint = collector->adjoint;
+static void store_adjoint(const adjoint_builder *builder) {
+  tx_graph *graph = builder->backward->graph;
+  const tx_stage *stage = builder->stage;
+  tx_adjoint *adjoint = builder->adjoint;
   tx_flow flow = adjoint->flow.value ? adjoint->flow : tx_flow_of(graph, tx_zero(graph, stage->type));
   tx_expr value = tx_masked(graph, flow.mask, flow.value),
           live = adjoint->flow.value ? tx_and(graph, flow.mask, flow.live) : tx_boolean(graph, false);
-  bool scatters = collector->scatterings.count > 0;
+  bool scatters = builder->scatterings.count > 0;
   tx_stage *marks = (scatters ? tx_equals(live, 1) : tx_is_constant(live))
                         ? NULL
                         : tx_stage_map(graph, TX_BOOL, adjoint->indices, stage->rank, live);
@@ -118,7 +118,7 @@ static void settle(const collector *collector) {
     tx_stage *total =
         tx_stage_map(graph, tx_gradient_type(stage->type), adjoint->indices, stage->rank, value);
     total->is_named = stage->is_named || !stage->body;
-    TX_EACH (each, collector->scatterings)
+    TX_EACH (each, builder->scatterings)
       tx_scatter(graph, each->reader, &each->outflow, &total, &marks);
     total->name = stage->name ? tx_format(graph->context, "d_%s", stage->name) : NULL;
     value = tx_read(graph, total, adjoint->indices);
@@ -140,21 +140,21 @@ static bool may_be_a_shift(tx_graph *graph, const tx_stage *stage) {
 
 static void find_adjoint(tx_backward *backward, tx_stage *stage) {
   tx_graph *graph = backward->graph;
-  collector collector = {backward, stage, &backward->accounts[stage->id].adjoint, {0}};
+  adjoint_builder builder = {backward, stage, &backward->stages[stage->id].adjoint, {0}};
   if (tx_stage_elements(stage) == 0 ||
       (may_be_a_shift(graph, stage) && tx_is_only_a_shift(graph, stage, backward->readers, backward->scalar)))
     return;
   for (int k = 0; k < stage->rank; k++)
-    collector.adjoint->indices[k] = tx_fresh_index(graph, stage->shape[k]);
+    builder.adjoint->indices[k] = tx_fresh_index(graph, stage->shape[k]);
   const tx_stage *last = stage;
   TX_EACH (reader, backward->readers[stage->id]) {
     int first = graph->stages.count;
-    collect_from(&collector, *reader);
+    collect_from(&builder, *reader);
     place_new_stages(graph, first, last = *reader);
   }
   int first = graph->stages.count;
-  if (collector.adjoint->flow.value || collector.scatterings.count > 0)
-    settle(&collector);
+  if (builder.adjoint->flow.value || builder.scatterings.count > 0)
+    store_adjoint(&builder);
   place_new_stages(graph, first, last);
 }
 
@@ -163,9 +163,9 @@ static int last_first(const void *a, const void *b) {
 }
 
 static void list(tx_backward *backward, tx_stages *due, tx_stage *stage) {
-  if (!backward->accounts[stage->id].is_listed)
+  if (!backward->stages[stage->id].is_listed)
     TX_PUSH(backward->graph->context, *due, stage);
-  backward->accounts[stage->id].is_listed = true;
+  backward->stages[stage->id].is_listed = true;
 }
 
 tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts) {
@@ -183,7 +183,7 @@ tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subsc
   TX_EACH (next, due)
     find_adjoint(backward, *next);
   backward->graph->taken = taken;
-  const tx_adjoint *adjoint = &backward->accounts[stage->id].adjoint;
+  const tx_adjoint *adjoint = &backward->stages[stage->id].adjoint;
   return adjoint->flow.value ? tx_adjoint_at(backward->graph, stage, adjoint, subscripts).value
                              : tx_zero(backward->graph, stage->type);
 }

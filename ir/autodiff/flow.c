@@ -1,5 +1,6 @@
 // The chain rule within one expression.
 #include "ir/autodiff/flow.h"
+#include "ir/analysis/exponential.h"
 #include <float.h>
 
 // A product's first factor stays the one that flowed in.
@@ -42,9 +43,9 @@ typedef struct {
   tx_map *flows; // by node
   tx_expr node, a, b, y;
   tx_flow flow;
-} step;
+} chain_step;
 
-static void pass_to_node(const step *step, tx_expr node, tx_flow flow) {
+static void pass_to_node(const chain_step *step, tx_expr node, tx_flow flow) {
   if (!tx_is_float(node->type) || !(node->contents & TX_HAS_DATA))
     return;
   tx_flow *known = tx_map_get(step->flows, node);
@@ -53,69 +54,59 @@ static void pass_to_node(const step *step, tx_expr node, tx_flow flow) {
   *known = tx_join_flows(step->graph, *known, flow);
 }
 
-static void pass_to(const step *step, int operand, tx_flow flow) {
+static void pass_to(const chain_step *step, int operand, tx_flow flow) {
   pass_to_node(step, step->node->operands[operand], flow);
 }
 
-static tx_expr number(const step *step, double value) {
+static tx_expr number(const chain_step *step, double value) {
   return tx_real(step->graph, step->node->type, value);
 }
-static tx_expr of(const step *step, tx_op op, tx_expr value) { return tx_unary(step->graph, op, value); }
-static tx_expr square(const step *step, tx_expr value) { return tx_multiply(step->graph, value, value); }
-static tx_expr one_plus(const step *step, tx_expr value) {
+static tx_expr of(const chain_step *step, tx_op op, tx_expr value) {
+  return tx_unary(step->graph, op, value);
+}
+static tx_expr square(const chain_step *step, tx_expr value) {
+  return tx_multiply(step->graph, value, value);
+}
+static tx_expr one_plus(const chain_step *step, tx_expr value) {
   return tx_add(step->graph, number(step, 1), value);
 }
-static tx_expr one_less(const step *step, tx_expr value) {
+static tx_expr one_less(const chain_step *step, tx_expr value) {
   return tx_subtract(step->graph, number(step, 1), value);
 }
-static tx_expr ratio(const step *step, tx_expr a, tx_expr b) {
+static tx_expr ratio(const chain_step *step, tx_expr a, tx_expr b) {
   return tx_binary(step->graph, TX_OP_DIVIDE, a, b);
 }
-static tx_expr is_zero(const step *step, tx_expr value) {
+static tx_expr is_zero(const chain_step *step, tx_expr value) {
   return tx_binary(step->graph, TX_OP_EQUAL, value, number(step, 0));
 }
 
-static tx_flow times(const step *step, tx_flow flow, tx_expr factor) {
+static tx_flow times(const chain_step *step, tx_flow flow, tx_expr factor) {
   return tx_scale_flow(step->graph, flow, TX_OP_MULTIPLY, factor);
 }
-static tx_flow over(const step *step, tx_flow flow, tx_expr divisor) {
+static tx_flow over(const chain_step *step, tx_flow flow, tx_expr divisor) {
   return tx_scale_flow(step->graph, flow, TX_OP_DIVIDE, divisor);
 }
-static tx_flow negated(const step *step, tx_flow flow) {
+static tx_flow negated(const chain_step *step, tx_flow flow) {
   flow.value = of(step, TX_OP_NEGATE, flow.value);
   return flow;
 }
 
-static tx_expr capped(const step *step, tx_expr value) {
+static tx_expr capped(const chain_step *step, tx_expr value) {
   return tx_binary(step->graph, TX_OP_MIN, value,
                    number(step, step->node->type == TX_F64 ? DBL_MAX : FLT_MAX));
 }
 
 // In a divisor, an exponential that overflows meets a flow that is zero because of it.
-static tx_expr exponential(const step *step, tx_expr value) {
+static tx_expr exponential(const chain_step *step, tx_expr value) {
   return step->flow.divides ? capped(step, value) : value;
 }
 
 // ---- Sigmoids and softplus, however they are named. The chain rule would take them through an exponential
 // that overflows in one tail. These rules go round it, and give only sigmoids, so they hold to any order.
 
-// offset + exp(u), with a positive constant.
-typedef struct {
-  tx_expr offset, exponential; // or NULL
-} offset_exponential;
-
-static offset_exponential as_offset_exponential(tx_expr sum) {
-  for (int side = 0; sum->op == TX_OP_ADD && side < 2; side++) {
-    tx_expr offset = sum->operands[side], other = sum->operands[1 - side];
-    if (tx_is_constant(offset) && offset->value.real > 0 && other->op == TX_OP_EXP)
-      return (offset_exponential){offset, other};
-  }
-  return (offset_exponential){0};
-}
-
 // a / (offset + exp(u)). Where the exponential overflows, its share comes out as 0 and not 1, but all that it
 // multiplies has been divided by infinity.
-static void through_sigmoid(const step *step, offset_exponential divisor) {
+static void through_sigmoid(const chain_step *step, tx_offset_exponential divisor) {
   tx_expr u = divisor.exponential->operands[0], finite = capped(step, divisor.exponential),
           share = ratio(step, finite, step->b);
   if (step->a == divisor.exponential || step->a == finite) {
@@ -127,13 +118,13 @@ static void through_sigmoid(const step *step, offset_exponential divisor) {
   pass_to_node(step, u, negated(step, times(step, times(step, flow, step->a), share)));
 }
 
-static tx_expr sigmoid(const step *step, tx_expr u) {
+static tx_expr sigmoid(const chain_step *step, tx_expr u) {
   return ratio(step, number(step, 1), one_plus(step, of(step, TX_OP_EXP, of(step, TX_OP_NEGATE, u))));
 }
 
 // log(1 + exp(-|x|)) is softplus(x) less max(x, 0). Its kink is the maximum's, and must not hide the
 // curvature at 0, as the derivative of `abs` would.
-static void through_folded_softplus(const step *step, tx_expr x) {
+static void through_folded_softplus(const chain_step *step, tx_expr x) {
   tx_graph *graph = step->graph;
   tx_expr is_positive = tx_below(graph, number(step, 0), x),
           small = sigmoid(step, tx_select(graph, is_positive, of(step, TX_OP_NEGATE, x), x));
@@ -147,11 +138,11 @@ static tx_expr softplus_operand(tx_expr logarithm) {
   tx_expr a = logarithm->operands[0];
   if (logarithm->op == TX_OP_LOG1P)
     return a->op == TX_OP_EXP ? a->operands[0] : NULL;
-  offset_exponential sum = as_offset_exponential(a);
+  tx_offset_exponential sum = tx_match_offset_exponential(a, TX_OP_EXP);
   return sum.offset && tx_equals_real(sum.offset, 1) ? sum.exponential->operands[0] : NULL;
 }
 
-static void through_logarithm(const step *step) {
+static void through_logarithm(const chain_step *step) {
   tx_expr u = softplus_operand(step->node);
   if (!u)
     pass_to(step, 0, over(step, step->flow, step->node->op == TX_OP_LOG ? step->a : one_plus(step, step->a)));
@@ -163,7 +154,7 @@ static void through_logarithm(const step *step) {
 
 // ---- The other operations
 
-static tx_flow through_function(const step *s) {
+static tx_flow through_function(const chain_step *s) {
   tx_expr a = s->a, y = s->y;
   tx_flow flow = s->flow;
   switch (s->node->op) {
@@ -191,7 +182,7 @@ static tx_flow through_function(const step *s) {
   }
 }
 
-static void through_product(const step *step) {
+static void through_product(const chain_step *step) {
   if (step->a == step->b) {
     pass_to(step, 0, times(step, times(step, step->flow, number(step, 2)), step->a));
     return;
@@ -201,8 +192,8 @@ static void through_product(const step *step) {
 }
 
 // The quotient is written out, so that a sum of this flow can leave the divisor outside.
-static void through_quotient(const step *step) {
-  offset_exponential divisor = as_offset_exponential(step->b);
+static void through_quotient(const chain_step *step) {
+  tx_offset_exponential divisor = tx_match_offset_exponential(step->b, TX_OP_EXP);
   if (divisor.offset) {
     through_sigmoid(step, divisor);
     return;
@@ -215,7 +206,7 @@ static void through_quotient(const step *step) {
 
 // a ** 0 is flat in a, and 0 ** b in a positive b, although the formulas there are 0 * inf. So they are where
 // a later derivative of a whole power overflows beside 0.
-static void through_power(const step *step) {
+static void through_power(const chain_step *step) {
   tx_graph *graph = step->graph;
   tx_expr a = step->a, b = step->b, zero = number(step, 0), lower = tx_subtract(graph, b, number(step, 1));
   tx_expr lowered = tx_equals_real(lower, 1) ? a : tx_binary(graph, TX_OP_POWER, a, lower),
@@ -230,7 +221,7 @@ static void through_power(const step *step) {
   pass_to(step, 1, times(step, times(step, flow, exponential(step, step->y)), of(step, TX_OP_LOG, a)));
 }
 
-static void through_extreme(const step *step) {
+static void through_extreme(const chain_step *step) {
   tx_graph *graph = step->graph;
   tx_expr share =
       tx_select(graph, tx_binary(graph, TX_OP_EQUAL, step->a, step->b), number(step, 0.5), number(step, 1));
@@ -243,7 +234,7 @@ static void through_extreme(const step *step) {
 
 // The smaller operand is divided by the larger, since their squares could overflow or vanish. The origin is
 // flat, as in PyTorch.
-static void through_angle(const step *step) {
+static void through_angle(const chain_step *step) {
   tx_graph *graph = step->graph;
   tx_expr a = step->a, b = step->b, one = number(step, 1);
   tx_expr is_steep = tx_below(graph, of(step, TX_OP_ABS, b), of(step, TX_OP_ABS, a)),
@@ -256,7 +247,7 @@ static void through_angle(const step *step) {
   pass_to(step, 1, negated(step, times(step, flow, tx_select(graph, is_steep, one, slope))));
 }
 
-static void through_node(const step *step) {
+static void through_node(const chain_step *step) {
   tx_graph *graph = step->graph;
   const tx_expr *operands = step->node->operands;
   tx_flow flow = step->flow;
@@ -316,7 +307,7 @@ tx_outflows tx_flow_through(tx_graph *graph, tx_stage *stage, tx_flow seed) {
     // Whether a map's own value is kept or computed again is then for the passes to say.
     tx_expr value = node == body && stage->kind == TX_STAGE_MAP ? tx_read(graph, stage, stage->domain) : node;
     through_node(
-        &(step){graph, &flows, node, node->operands[0], node->operands[node->count > 1], value, *flow});
+        &(chain_step){graph, &flows, node, node->operands[0], node->operands[node->count > 1], value, *flow});
   }
   return outflows;
 }

@@ -1,5 +1,6 @@
 // From the derivatives by a stage's elements to those by its terms.
 #include "ir/autodiff/flow.h"
+#include "ir/domain.h"
 
 tx_flow tx_adjoint_at(tx_graph *graph, const tx_stage *stage, const tx_adjoint *adjoint,
                       const tx_expr *subscripts) {
@@ -71,19 +72,9 @@ static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
 
 // Gives `count` indices one axis of the lines, and `point` their values there.
 static void add_axis(lines *lines, const tx_expr *indices, int count, tx_expr *point) {
-  tx_expr extents[TX_MAX_DOMAIN];
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(indices[k]);
-  tx_expr axis = tx_fresh_index(lines->graph, tx_product(lines->graph, extents, count));
-  tx_unflatten(lines->graph, axis, extents, count, point);
+  tx_expr axis = tx_fresh_index(lines->graph, tx_count_points(lines->graph, indices, count));
+  tx_spread(lines->graph, indices, count, axis, point);
   lines->indices[lines->rank++] = axis;
-}
-
-static tx_expr place_of(tx_graph *graph, const tx_expr *indices, int count) {
-  tx_expr extents[TX_MAX_DOMAIN];
-  for (int k = 0; k < count; k++)
-    extents[k] = tx_extent(indices[k]);
-  return tx_flatten(graph, indices, extents, count);
 }
 
 // The other terms are those before times those after, which needs no division and so no care for zeros.
@@ -99,15 +90,15 @@ static tx_flow seed_product(tx_graph *graph, const tx_stage *stage, tx_flow flow
   for (int k = merged; k < stage->rank; k++)
     lines.indices[lines.rank++] = point[k] = stage->domain[k];
   lines.axis = lines.rank;
-  add_axis(&lines, reduced, count, point + stage->rank);
+  add_axis(&lines, reduced, count, point);
   lines.along = lines.indices[lines.axis];
   tx_expr term = kept(&lines, tx_substitute(graph, stage->body, stage->domain, point, stage->depth));
   tx_expr others = tx_multiply(graph, beside(&lines, scanned(&lines, TX_COMBINE_PRODUCT, term), -1, one),
                                beside(&lines, scanned_back(&lines, TX_COMBINE_PRODUCT, term), 1, one));
   if (merged)
-    others =
-        tx_substitute(graph, others, lines.indices, (tx_expr[]){place_of(graph, stage->domain, merged)}, 1);
-  return tx_scale_flow(graph, flow, TX_OP_MULTIPLY, at(&lines, others, place_of(graph, reduced, count)));
+    others = tx_substitute(graph, others, lines.indices,
+                           (tx_expr[]){tx_position(graph, stage->domain, merged)}, 1);
+  return tx_scale_flow(graph, flow, TX_OP_MULTIPLY, at(&lines, others, tx_position(graph, reduced, count)));
 }
 
 // ---- Scans

@@ -1,6 +1,7 @@
 // A softmax subtracts a maximum that cancels in the end, so its derivative is a sum that comes to zero. To
 // see that, this follows a small shift of the maximum forwards, until all that it moved has come to rest.
 #include "ir/autodiff/flow.h"
+#include "ir/domain.h"
 
 typedef enum { STILL, ADDED, SCALED, TANGLED } motion_kind;
 
@@ -17,16 +18,16 @@ static const motion TANGLE = {.kind = TANGLED};
 typedef struct {
   tx_graph *graph;
   tx_map motions; // by stage, over its domain; and by node, in the stage at hand
-} follower;
+} shift_tracer;
 
-static motion motion_of(const follower *follower, const void *key) {
-  const motion *known = tx_map_get(&follower->motions, key);
+static motion motion_of(const shift_tracer *tracer, const void *key) {
+  const motion *known = tx_map_get(&tracer->motions, key);
   return known ? *known : (motion){.kind = STILL};
 }
 
-static void note(follower *follower, const void *key, motion motion) {
-  tx_context *context = follower->graph->context;
-  tx_map_put(context, &follower->motions, key, tx_duplicate(context, &motion, 1, sizeof motion));
+static void note(shift_tracer *tracer, const void *key, motion motion) {
+  tx_context *context = tracer->graph->context;
+  tx_map_put(context, &tracer->motions, key, tx_duplicate(context, &motion, 1, sizeof motion));
 }
 
 // `a`, which must be of one kind, as the other with its rate multiplied.
@@ -68,12 +69,12 @@ static motion stretched(tx_graph *graph, motion a, tx_op op, tx_expr by) {
   return a;
 }
 
-static motion move_node(const follower *follower, tx_expr node) {
-  tx_graph *graph = follower->graph;
+static motion move_node(const shift_tracer *tracer, tx_expr node) {
+  tx_graph *graph = tracer->graph;
   const tx_expr *operands = node->operands;
   int first = node->op == TX_OP_SELECT;
-  motion a = motion_of(follower, operands[first]),
-         b = motion_of(follower, operands[TX_MIN(first + 1, node->count - 1)]);
+  motion a = motion_of(tracer, operands[first]),
+         b = motion_of(tracer, operands[TX_MIN(first + 1, node->count - 1)]);
   if ((a.kind == STILL && b.kind == STILL) || tx_is_step(node->op))
     return (motion){.kind = STILL};
   switch (node->op) {
@@ -102,47 +103,42 @@ static motion move_node(const follower *follower, tx_expr node) {
   }
 }
 
-static motion move_read(const follower *follower, tx_expr read) {
-  const tx_stage *stage = read->stage;
-  motion moved = motion_of(follower, stage);
+static motion move_read(const shift_tracer *tracer, tx_expr read) {
+  motion moved = motion_of(tracer, read->stage);
   if (moved.kind == STILL)
     return moved;
-  moved.unit = tx_substitute(follower->graph, moved.unit, stage->domain, read->operands, stage->rank);
-  return tx_equals(tx_stage_has(follower->graph, stage, read->operands), 1) ? moved : TANGLE;
+  moved.unit = tx_at_read(tracer->graph, read, moved.unit);
+  return tx_stays_inside(tracer->graph, read) ? moved : TANGLE;
 }
 
-static motion move_stage(follower *follower, const tx_stage *stage) {
+static motion move_stage(shift_tracer *tracer, const tx_stage *stage) {
   tx_expr body = tx_differentiated_body(stage);
-  tx_exprs nodes = tx_nodes(follower->graph, &body, 1);
+  tx_exprs nodes = tx_nodes(tracer->graph, &body, 1);
   TX_EACH (node, nodes)
     if (tx_is_float((*node)->type) && ((*node)->count > 0 || (*node)->op == TX_OP_READ))
-      note(follower, *node,
-           (*node)->op == TX_OP_READ ? move_read(follower, *node) : move_node(follower, *node));
-  motion moved = motion_of(follower, body);
-  if (stage->base && motion_of(follower, stage->base).kind != STILL)
+      note(tracer, *node, (*node)->op == TX_OP_READ ? move_read(tracer, *node) : move_node(tracer, *node));
+  motion moved = motion_of(tracer, body);
+  if (stage->base && motion_of(tracer, stage->base).kind != STILL)
     return TANGLE;
   if (moved.kind == STILL || moved.kind == TANGLED || stage->kind == TX_STAGE_MAP)
     return moved;
   if (stage->kind != TX_STAGE_REDUCE || stage->combine != TX_COMBINE_SUM || moved.kind != SCALED)
     return TANGLE;
-  for (int k = stage->rank; k < stage->depth; k++)
-    if (tx_mentions(follower->graph, moved.unit, stage->domain[k]))
-      return TANGLE;
-  return moved;
+  return tx_varies_by_term(stage, moved.unit) ? TANGLE : moved;
 }
 
 bool tx_is_only_a_shift(tx_graph *graph, tx_stage *stage, const tx_stages *readers, const tx_stage *last) {
-  follower follower = {graph, {0}};
+  shift_tracer tracer = {graph, {0}};
   tx_map is_due = {0};
   int due = 0;
-  note(&follower, stage, (motion){ADDED, 1, tx_read(graph, stage, stage->domain)});
+  note(&tracer, stage, (motion){ADDED, 1, tx_read(graph, stage, stage->domain)});
   for (int id = stage->id; id == stage->id || due > 0; id++) {
     const tx_stage *next = graph->stages.items[id];
     if (tx_map_get(&is_due, next)) {
-      note(&follower, next, move_stage(&follower, next));
+      note(&tracer, next, move_stage(&tracer, next));
       due--;
     }
-    motion_kind kind = motion_of(&follower, next).kind;
+    motion_kind kind = motion_of(&tracer, next).kind;
     if (kind == STILL)
       continue;
     if (kind == TANGLED || next == last)

@@ -1,8 +1,9 @@
 // Inverts a read's subscripts. Each is an equation in the reader's indices. Quotients and remainders become
 // unknowns of their own, which leaves the equations linear, and those are solved one by one:
 //
-//   t = 64 * h + e   gives both digits;   t = 2 * h + r   gives h, for each r;   t = i // 2   gives i = 2 * t
-//   + m
+//   t = 64 * h + e   gives both digits
+//   t = 2 * h + r    gives h, for each r
+//   t = i // 2       gives i = 2 * t + m
 #include "ir/affine.h"
 #include "ir/autodiff/flow.h"
 #include <stdlib.h>
@@ -15,13 +16,6 @@ typedef struct {
   tx_exprs unknowns, equations; // each of which is zero
   tx_solution solution;
 } solver;
-
-static bool has_unknown(const solver *solver, tx_expr expr) {
-  TX_EACH (unknown, solver->unknowns)
-    if (tx_mentions(solver->graph, expr, *unknown))
-      return true;
-  return false;
-}
 
 static void replace(solver *solver, const tx_expr *from, const tx_expr *to, int count) {
   tx_graph *graph = solver->graph;
@@ -43,7 +37,7 @@ static bool is_division(const solver *solver, tx_expr node) {
   tx_interval dividend = node->operands[0]->range, divisor = node->operands[1]->range;
   int64_t limit = (int64_t)1 << LARGEST_QUOTIENT_LOG2;
   return divisor.low >= 0 && divisor.high > 0 && dividend.low > -limit && dividend.high < limit &&
-         has_unknown(solver, node);
+         tx_mentions_any(solver->graph, node, solver->unknowns);
 }
 
 // Of the innermost dividend's divisions, the one by the least.
@@ -115,9 +109,7 @@ static tx_expr take_simplest(solver *solver) {
 }
 
 static bool stands_alone(const solver *solver, const tx_affine *sum, tx_expr atom) {
-  bool is_unknown = false;
-  TX_EACH (unknown, solver->unknowns)
-    is_unknown |= *unknown == atom;
+  bool is_unknown = tx_is_among(solver->unknowns, atom);
   for (int k = 0; is_unknown && k < sum->count; k++)
     if (sum->terms[k].atom != atom && tx_mentions(solver->graph, sum->terms[k].atom, atom))
       return false;
@@ -150,7 +142,7 @@ static void choose_digits(const solver *solver, const tx_affine *sum, bool *chos
   }
 }
 
-static void settle(solver *solver, tx_expr unknown, tx_expr value) {
+static void assign(solver *solver, tx_expr unknown, tx_expr value) {
   int kept = 0;
   TX_EACH (other, solver->unknowns)
     if (*other != unknown)
@@ -180,7 +172,7 @@ static void solve(solver *solver, tx_expr equation) {
       continue;
     int64_t factor = sum.terms[k].factor;
     tx_expr digit = tx_quotient(graph, rest, llabs(factor));
-    settle(solver, sum.terms[k].atom, factor < 0 ? tx_subtract(graph, corners[k], digit) : digit);
+    assign(solver, sum.terms[k].atom, factor < 0 ? tx_subtract(graph, corners[k], digit) : digit);
     rest = tx_remainder(graph, rest, llabs(factor));
   }
   solver->solution.matches =
@@ -192,7 +184,7 @@ tx_solution tx_solve_read(tx_graph *graph, const tx_stage *reader, tx_expr read,
                    .solution = {.exists = tx_boolean(graph, true), .matches = tx_boolean(graph, true)}};
   for (int k = 0; k < reader->depth; k++) {
     solver.solution.point[k] = reader->domain[k];
-    if (tx_mentions(graph, read, reader->domain[k]))
+    if (read->indices >> k & 1)
       TX_PUSH(graph->context, solver.unknowns, reader->domain[k]);
   }
   for (int k = 0; k < read->count; k++)
@@ -204,7 +196,7 @@ tx_solution tx_solve_read(tx_graph *graph, const tx_stage *reader, tx_expr read,
   // An index with one value is a number to the equations.
   for (int k = solver.unknowns.count - 1; k >= 0; k--)
     if (solver.unknowns.items[k]->range.high <= 0)
-      settle(&solver, solver.unknowns.items[k], tx_integer(graph, 0));
+      assign(&solver, solver.unknowns.items[k], tx_integer(graph, 0));
   solver.solution.free = solver.unknowns;
   return solver.solution;
 }

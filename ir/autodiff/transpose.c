@@ -2,6 +2,7 @@
 // so the derivative of a product is a product, and that of a convolution a convolution. Otherwise they
 // scatter it.
 #include "ir/analysis/exponential.h"
+#include "ir/analysis/factors.h"
 #include "ir/autodiff/flow.h"
 
 enum {
@@ -17,27 +18,17 @@ typedef struct {
   const tx_stage *reader;
   tx_expr read;
   tx_exprs summed; // indices
-  bool contracts;  // the sum is of products that suit the tensor cores
+  bool is_gemm;    // the sum is of products that suit the tensor cores
 } transposer;
 
-static bool is_among(tx_exprs list, tx_expr wanted) {
-  TX_EACH (item, list)
-    if (*item == wanted)
-      return true;
-  return false;
-}
-
 static bool varies(const transposer *transposer, tx_expr value) {
-  TX_EACH (index, transposer->summed)
-    if (tx_mentions(transposer->graph, value, *index))
-      return true;
-  return false;
+  return tx_mentions_any(transposer->graph, value, transposer->summed);
 }
 
 static void list_conditions(tx_graph *graph, tx_expr condition, tx_exprs *list, int depth) {
   for (int k = 0; condition->op == TX_OP_AND && depth < DEEPEST && k < 2; k++)
     list_conditions(graph, condition->operands[k], list, depth + 1);
-  if ((condition->op != TX_OP_AND || depth == DEEPEST) && !is_among(*list, condition))
+  if ((condition->op != TX_OP_AND || depth == DEEPEST) && !tx_is_among(*list, condition))
     TX_PUSH(graph->context, *list, condition);
 }
 
@@ -61,37 +52,14 @@ static tx_expr without_presence(tx_graph *graph, tx_expr read, tx_expr mask) {
   list_conditions(graph, tx_stage_has(graph, read->stage, read->operands), &known, 0);
   mask = tx_boolean(graph, true);
   TX_EACH (part, parts)
-    mask = is_among(known, *part) ? mask : tx_and(graph, mask, *part);
+    mask = tx_is_among(known, *part) ? mask : tx_and(graph, mask, *part);
   return mask;
 }
 
 // ---- Summing
 
-// Moves the factors that are the same for all terms to `outside`, and returns the rest or NULL. A sum then
-// need not wait for them.
-static tx_expr take_factors(const transposer *transposer, tx_expr value, tx_flow *outside, int depth) {
-  tx_graph *graph = transposer->graph;
-  const tx_expr *operands = value->operands;
-  if (!varies(transposer, value)) {
-    *outside = tx_scale_flow(graph, *outside, TX_OP_MULTIPLY, value);
-    return NULL;
-  }
-  if (depth == DEEPEST)
-    return value;
-  if (value->op == TX_OP_NEGATE) {
-    outside->value = tx_unary(graph, TX_OP_NEGATE, outside->value);
-    return take_factors(transposer, operands[0], outside, depth + 1);
-  }
-  if (value->op == TX_OP_DIVIDE && !varies(transposer, operands[1])) {
-    *outside = tx_scale_flow(graph, *outside, TX_OP_DIVIDE, operands[1]);
-    return take_factors(transposer, operands[0], outside, depth + 1);
-  }
-  if (value->op != TX_OP_MULTIPLY)
-    return value;
-  tx_expr a = take_factors(transposer, operands[0], outside, depth + 1),
-          b = take_factors(transposer, operands[1], outside, depth + 1);
-  return a && b ? tx_multiply(graph, a, b) : a ? a : b;
-}
+// A sum need not wait for the factors that are the same for all its terms.
+static bool is_invariant(void *transposer, tx_factor *factor) { return !varies(transposer, factor->value); }
 
 // Over those of `outer` and of the summed indices that the term uses. `count` is multiplied by the others'.
 static tx_expr reduce(const transposer *transposer, tx_exprs outer, tx_dtype type, tx_combine combine,
@@ -120,17 +88,18 @@ static tx_flow sum_up(const transposer *transposer, tx_exprs outer, tx_flow flow
   tx_expr mask = take_varying(transposer, &flow.mask), live = take_varying(transposer, &flow.live),
           term = flow.value, count = tx_integer(graph, 1), unused = count;
   tx_dtype type = term->type;
-  // The factors meet the sum one by one, since their own product, such as 1 / z / z, may be out of range.
-  tx_expr sum = tx_variable(graph, type);
-  tx_flow outside = tx_flow_of(graph, sum);
-  if (tx_equals(mask, 1) && !transposer->contracts && !tx_has_raw_exponential(graph, term))
-    term = take_factors(transposer, term, &outside, 0);
-  term = reduce(transposer, outer,
-                transposer->contracts ? tx_gradient_type(transposer->read->stage->type) : type,
-                TX_COMBINE_SUM, term ? tx_masked(graph, mask, term) : tx_real(graph, type, 1), &count);
+  tx_factors outside = {0};
+  if (tx_equals(mask, 1) && !transposer->is_gemm && !tx_has_raw_exponential(graph, term))
+    term = tx_take_factors(graph, term, is_invariant, (void *)transposer, &outside);
+  term =
+      reduce(transposer, outer, transposer->is_gemm ? tx_gradient_type(transposer->read->stage->type) : type,
+             TX_COMBINE_SUM, term ? tx_masked(graph, mask, term) : tx_real(graph, type, 1), &count);
   term = tx_scale_flow(graph, tx_flow_of(graph, term), TX_OP_MULTIPLY, tx_convert(graph, count, type)).value;
-  flow.value = tx_substitute(graph, outside.value, &sum, &term, 1);
-  if (!transposer->contracts)
+  // The factors meet the sum one by one, since their own product, such as 1 / z / z, may be out of range.
+  TX_EACH (factor, outside)
+    term = tx_equals_real(factor->value, 1) ? term : tx_apply_factor(graph, term, *factor);
+  flow.value = term;
+  if (!transposer->is_gemm)
     flow.live =
         tx_and(graph, flow.live,
                reduce(transposer, outer, TX_BOOL, TX_COMBINE_MAX, tx_and(graph, mask, live), &unused));
@@ -145,8 +114,7 @@ static tx_exprs indices_read(const transposer *transposer) {
   tx_exprs used = {0};
   for (int dimension = 0; dimension < transposer->read->count; dimension++)
     for (int k = 0; k < reader->depth; k++)
-      if (!is_among(used, reader->domain[k]) &&
-          tx_mentions(transposer->graph, transposer->read->operands[dimension], reader->domain[k]))
+      if (!tx_is_among(used, reader->domain[k]) && transposer->read->operands[dimension]->indices >> k & 1)
         TX_PUSH(transposer->graph->context, used, reader->domain[k]);
   return used;
 }
@@ -154,10 +122,10 @@ static tx_exprs indices_read(const transposer *transposer) {
 static transposer begin(tx_graph *graph, const tx_stage *reader, tx_expr read) {
   transposer transposer = {.graph = graph, .reader = reader, .read = read};
   for (int k = 0; k < reader->depth; k++)
-    if (!tx_mentions(graph, read, reader->domain[k]) && !tx_equals(tx_extent(reader->domain[k]), 1))
+    if (!(read->indices >> k & 1) && !tx_equals(tx_extent(reader->domain[k]), 1))
       TX_PUSH(graph->context, transposer.summed, reader->domain[k]);
-  transposer.contracts = tx_sums_products(reader) && tx_shares_a_factor(graph, reader) &&
-                         tx_compute_type(read->stage->type) == reader->body->type;
+  transposer.is_gemm = tx_sums_products(reader) && tx_shares_a_factor(graph, reader) &&
+                       tx_compute_type(read->stage->type) == reader->body->type;
   return transposer;
 }
 
@@ -216,28 +184,23 @@ static tx_flow move(const transposer *transposer, const tx_solution *solution, t
     contents |= parts[k]->contents;
   if (contents & TX_HAS_CHECK)
     tx_rewrite(graph, parts, TX_COUNT(parts), guard_check, &(mover){graph, solution});
-  if (transposer->contracts && solution->free.count > 0)
+  if (transposer->is_gemm && solution->free.count > 0)
     parts[0] = with_first_masked(graph, parts[0], take_varying(transposer, &parts[3]), 0);
   return (tx_flow){parts[0], tx_and(graph, parts[3], parts[1]), parts[2], flow.divides};
 }
 
-static double count_points(tx_exprs indices) {
-  double points = 1;
-  TX_EACH (index, indices)
-    points *= (double)tx_extent(*index)->range.high;
-  return points;
-}
-
 static bool pays_to_gather(const transposer *transposer, const tx_solution *solution) {
   tx_expr read = transposer->read;
-  double tries = count_points(solution->free);
+  double tries = 1;
+  TX_EACH (index, solution->free)
+    tries *= (double)tx_extent(*index)->range.high;
   unsigned contents = 0;
   for (int k = 0; k < read->count; k++) {
     tries *= read->operands[k]->contents & TX_HAS_INDEX ? (double)read->stage->shape[k]->range.high : 1;
     contents |= read->operands[k]->contents;
   }
   return read->count + transposer->summed.count + solution->free.count <= TX_MAX_DOMAIN &&
-         tries <= count_points(indices_read(transposer)) *
+         tries <= tx_most_points(transposer->reader, read->indices) *
                       (contents & TX_HAS_DATA ? MOST_WASTE_ON_DATA : MOST_WASTE);
 }
 

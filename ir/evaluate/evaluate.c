@@ -19,27 +19,29 @@ typedef struct {
   tx_routine *routine; // NULL unless it is to be computed
   bool in_place;       // an update that takes over the memory of its base
   void *owned;         // its storage's data, if that is ours to free
-} life;
+} live_range;
 
 typedef struct {
   tx_graph *graph; // a layer over the caller's
   const tx_evaluation *evaluation;
-  tx_storage *storage; // by stage id
-  life *lives;         // likewise
+  tx_host_tensor *storage; // by stage id
+  live_range *ranges;      // likewise
   int workers;
   void *working_memory;
 } evaluator;
 
 typedef struct {
-  const tx_storage *from;
+  const tx_host_tensor *from;
   tx_dtype type;
   void *to;
 } copy_job;
 
-static double bytes_of(const tx_storage *storage) { return storage->elements * tx_type_bytes(storage->type); }
+static double bytes_of(const tx_host_tensor *storage) {
+  return storage->elements * tx_type_bytes(storage->type);
+}
 
-static tx_storage describe_storage(const tx_evaluation *evaluation, const tx_stage *stage) {
-  tx_storage storage = {.type = tx_is_float(stage->type) ? TX_F64 : stage->type, .rank = stage->rank};
+static tx_host_tensor describe_storage(const tx_evaluation *evaluation, const tx_stage *stage) {
+  tx_host_tensor storage = {.type = tx_is_float(stage->type) ? TX_F64 : stage->type, .rank = stage->rank};
   if (stage->kind == TX_STAGE_PARAMETER) {
     storage.type = stage->type;
     storage.data = (void *)evaluation->parameters[stage->parameter];
@@ -60,17 +62,13 @@ static tx_storage describe_storage(const tx_evaluation *evaluation, const tx_sta
   return storage;
 }
 
-static bool is_computed(const tx_stage *stage) {
-  return stage->kind != TX_STAGE_PARAMETER && stage->kind != TX_STAGE_TABLE;
-}
-
 static bool can_update_in_place(const evaluator *run, const tx_routine *routine) {
   const tx_stage *stage = routine->stage;
-  if (stage->kind != TX_STAGE_UPDATE || !is_computed(stage->base) ||
-      run->lives[stage->base->id].last_reader != stage->id)
+  if (stage->kind != TX_STAGE_UPDATE || !stage->base->body ||
+      run->ranges[stage->base->id].last_reader != stage->id)
     return false;
-  TX_EACH (step, routine->steps)
-    if (step->node->op == TX_OP_READ && step->node->stage == stage->base)
+  TX_EACH (instruction, routine->instructions)
+    if (instruction->node->op == TX_OP_READ && instruction->node->stage == stage->base)
       return false;
   return true;
 }
@@ -79,17 +77,17 @@ static void plan(evaluator *run) {
   TX_EACH (stage, run->graph->stages)
     run->storage[(*stage)->id] = describe_storage(run->evaluation, *stage);
   TX_EACH (result, run->graph->results)
-    run->lives[result->stage->id].last_reader = UNTIL_THE_END;
+    run->ranges[result->stage->id].last_reader = UNTIL_THE_END;
   if (run->graph->requirement)
-    run->lives[run->graph->requirement->id].last_reader = UNTIL_THE_END;
+    run->ranges[run->graph->requirement->id].last_reader = UNTIL_THE_END;
   for (int id = run->graph->stages.count - 1; id >= 0; id--) {
     const tx_stage *stage = run->graph->stages.items[id];
-    life *own = &run->lives[id];
-    if (!own->last_reader || !is_computed(stage))
+    live_range *own = &run->ranges[id];
+    if (!own->last_reader || !stage->body)
       continue;
     own->inputs = tx_stage_dependencies(run->graph, stage);
     TX_EACH (input, own->inputs)
-      run->lives[(*input)->id].last_reader = TX_MAX(run->lives[(*input)->id].last_reader, id);
+      run->ranges[(*input)->id].last_reader = TX_MAX(run->ranges[(*input)->id].last_reader, id);
     own->routine = tx_routine_new(run->graph, stage, run->storage, run->evaluation->sizes);
     own->in_place = can_update_in_place(run, own->routine);
   }
@@ -105,7 +103,7 @@ static void refuse_if_too_big(const evaluator *run) {
   double peak = held;
   const tx_stage *largest = NULL;
   for (int id = 0; id < run->graph->stages.count; id++) {
-    const life *own = &run->lives[id];
+    const live_range *own = &run->ranges[id];
     if (!own->routine)
       continue;
     if (!largest || bytes_of(&run->storage[id]) > bytes_of(&run->storage[largest->id]))
@@ -113,7 +111,7 @@ static void refuse_if_too_big(const evaluator *run) {
     held += bytes_of(&run->storage[id]);
     peak = fmax(peak, held - (own->in_place ? bytes_of(&run->storage[id]) : 0));
     TX_EACH (input, own->inputs)
-      if (is_computed(*input) && run->lives[(*input)->id].last_reader == id)
+      if ((*input)->body && run->ranges[(*input)->id].last_reader == id)
         held -= bytes_of(&run->storage[(*input)->id]);
   }
   if (largest && peak > limit)
@@ -127,7 +125,7 @@ static void refuse_if_too_slow(const evaluator *run) {
   double minutes = 0;
   const tx_routine *slowest = NULL;
   for (int id = 0; id < run->graph->stages.count; id++) {
-    const tx_routine *routine = run->lives[id].routine;
+    const tx_routine *routine = run->ranges[id].routine;
     if (!routine)
       continue;
     minutes += routine->nanoseconds / tx_sweep_workers(routine, run->workers) / 60e9;
@@ -147,16 +145,16 @@ static void *allocate(const evaluator *run, double bytes) {
   return memory;
 }
 
-static void let_go(void **memory) {
+static void release(void **memory) {
   free(*memory);
   *memory = NULL;
 }
 
-static void let_all_go(void *argument) {
+static void release_all(void *argument) {
   evaluator *run = argument;
   for (int id = 0; id < run->graph->stages.count; id++)
-    let_go(&run->lives[id].owned);
-  let_go(&run->working_memory);
+    release(&run->ranges[id].owned);
+  release(&run->working_memory);
 }
 
 static void copy_strips(void *state, int worker, int64_t begin, int64_t end) {
@@ -170,21 +168,21 @@ static void copy_strips(void *state, int worker, int64_t begin, int64_t end) {
   }
 }
 
-static void copy_as(const evaluator *run, const tx_storage *from, tx_dtype type, void *to) {
+static void copy_as(const evaluator *run, const tx_host_tensor *from, tx_dtype type, void *to) {
   int64_t strips = ((int64_t)from->elements + TX_MAX_STRIP - 1) / TX_MAX_STRIP;
   if (type != from->type)
-    tx_share_out(copy_strips, &(copy_job){from, type, to}, strips,
-                 (int)TX_MIN(run->workers, strips / STRIPS_PER_COPIER + 1));
+    tx_parallel_for(copy_strips, &(copy_job){from, type, to}, strips,
+                    (int)TX_MIN(run->workers, strips / STRIPS_PER_COPIER + 1));
   else if (strips > 0 && to != from->data)
     memcpy(to, from->data, (size_t)bytes_of(from));
 }
 
 static void make_room(evaluator *run, const tx_stage *stage) {
-  life *own = &run->lives[stage->id];
-  tx_storage *storage = &run->storage[stage->id];
+  live_range *own = &run->ranges[stage->id];
+  tx_host_tensor *storage = &run->storage[stage->id];
   if (own->in_place) {
-    storage->data = own->owned = run->lives[stage->base->id].owned;
-    run->lives[stage->base->id].owned = NULL;
+    storage->data = own->owned = run->ranges[stage->base->id].owned;
+    run->ranges[stage->base->id].owned = NULL;
     return;
   }
   storage->data = own->owned = allocate(run, bytes_of(storage));
@@ -196,7 +194,7 @@ static void sweep(evaluator *run, const tx_routine *routine) {
   int workers = tx_sweep_workers(routine, run->workers);
   run->working_memory = allocate(run, (double)tx_sweep_bytes(routine, workers));
   tx_check_failure failure = tx_sweep(routine, workers, run->working_memory);
-  let_go(&run->working_memory);
+  release(&run->working_memory);
   if (failure.check)
     tx_site_fail(run->graph->context, &run->graph->sites.items[failure.check->number], failure.subscript,
                  failure.extent);
@@ -209,9 +207,9 @@ static void compute(evaluator *run, const tx_routine *routine) {
     sweep(run, routine);
   else if (stage->kind != TX_STAGE_UPDATE)
     memset(run->storage[stage->id].data, 0, (size_t)bytes_of(&run->storage[stage->id]));
-  TX_EACH (input, run->lives[stage->id].inputs)
-    if (run->lives[(*input)->id].last_reader == stage->id)
-      let_go(&run->lives[(*input)->id].owned);
+  TX_EACH (input, run->ranges[stage->id].inputs)
+    if (run->ranges[(*input)->id].last_reader == stage->id)
+      release(&run->ranges[(*input)->id].owned);
 }
 
 // The old value of a state may itself be a result, and must outlast the writing of the new one.
@@ -220,8 +218,8 @@ static void set_aside_old_states(evaluator *run) {
     if (result->state < 0)
       continue;
     const tx_stage *old = run->graph->parameters.items[result->state].stage;
-    life *own = &run->lives[old->id];
-    tx_storage *storage = &run->storage[old->id];
+    live_range *own = &run->ranges[old->id];
+    tx_host_tensor *storage = &run->storage[old->id];
     if (own->last_reader == UNTIL_THE_END && result->stage != old) {
       own->owned = allocate(run, bytes_of(storage));
       copy_as(run, storage, storage->type, own->owned);
@@ -234,20 +232,20 @@ void tx_evaluate(tx_context *context, const tx_graph *graph, const tx_evaluation
   evaluator *run = TX_NEW(context, evaluator);
   *run = (evaluator){.graph = tx_graph_layer(context, graph),
                      .evaluation = evaluation,
-                     .storage = TX_NEW_ARRAY(context, tx_storage, graph->stages.count),
-                     .lives = TX_NEW_ARRAY(context, life, graph->stages.count),
+                     .storage = TX_NEW_ARRAY(context, tx_host_tensor, graph->stages.count),
+                     .ranges = TX_NEW_ARRAY(context, live_range, graph->stages.count),
                      .workers = tx_machine_workers()};
-  tx_defer(context, let_all_go, run);
+  tx_defer(context, release_all, run);
   plan(run);
   refuse_if_too_big(run);
   refuse_if_too_slow(run);
   for (int id = 0; id < run->graph->stages.count; id++)
-    if (run->lives[id].routine)
-      compute(run, run->lives[id].routine);
+    if (run->ranges[id].routine)
+      compute(run, run->ranges[id].routine);
   set_aside_old_states(run);
   for (int k = 0; k < graph->results.count; k++) {
     const tx_stage *stage = graph->results.items[k].stage;
     copy_as(run, &run->storage[stage->id], stage->type, evaluation->results[k]);
   }
-  let_all_go(run);
+  release_all(run);
 }

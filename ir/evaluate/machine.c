@@ -16,7 +16,7 @@ typedef struct {
   int64_t count, batch;
   _Atomic int64_t next_task;
   _Atomic int next_worker;
-} job;
+} task_queue;
 
 int tx_machine_workers(void) {
   cpu_set_t allowed;
@@ -44,7 +44,7 @@ double tx_machine_memory(void) {
 }
 
 static void *work(void *argument) {
-  job *shared = argument;
+  task_queue *shared = argument;
   int worker = atomic_fetch_add(&shared->next_worker, 1);
   for (;;) {
     int64_t begin = atomic_fetch_add(&shared->next_task, shared->batch);
@@ -55,8 +55,8 @@ static void *work(void *argument) {
 }
 
 // If a thread cannot be started, the others do its share.
-void tx_share_out(tx_tasks *tasks, void *state, int64_t count, int workers) {
-  job shared = {
+void tx_parallel_for(tx_tasks *tasks, void *state, int64_t count, int workers) {
+  task_queue shared = {
       .tasks = tasks, .state = state, .count = count, .batch = count / workers / BATCHES_PER_WORKER + 1};
   pthread_t threads[TX_MAX_WORKERS];
   int started = 0;

@@ -16,4 +16,4 @@ double tx_machine_memory(void);
 typedef void tx_tasks(void *state, int worker, int64_t begin, int64_t end);
 
 // Does `count` tasks on as many as `workers` threads, this one among them, and waits for them.
-void tx_share_out(tx_tasks *tasks, void *state, int64_t count, int workers);
+void tx_parallel_for(tx_tasks *tasks, void *state, int64_t count, int workers);

@@ -1,5 +1,5 @@
-// A stage's expressions as a list of steps that compute a strip: a run of neighbouring positions along one
-// axis of its domain, one position to a lane.
+// A stage's expressions as a list of instructions that compute a strip: a run of neighbouring positions along
+// one axis of its domain, one position to a lane.
 //
 // Most values need no lanes. One that is the same all along the strip, or an i64 that rises by a fixed slope,
 // is computed for the first lane only. So subscripts cost next to nothing, and a read by such subscripts is a
@@ -17,20 +17,19 @@ typedef struct {
   int rank;
   int64_t shape[TX_MAX_RANK], strides[TX_MAX_RANK];
   double elements; // too many for an integer, if the program is to be refused
-} tx_storage;
+} tx_host_tensor;
 
 typedef struct {
   tx_expr node;
-  const int *operands; // earlier steps
-  uint32_t axes;       // the indices that it depends on, as bits
+  const int *operands; // earlier instructions
   bool by_lane;        // it is computed for each lane; otherwise for the first, and rises by `slope`
   bool spread;         // it is not computed by lane, but some user wants all its lanes
   int64_t slope;
-} tx_step;
+} tx_instruction;
 
 typedef struct {
   const tx_stage *stage;
-  const tx_storage *storage; // of all stages, by id
+  const tx_host_tensor *storage; // of all stages, by id
   const int64_t *sizes;
 
   int depth; // a domain of no indices is given one, of extent 1
@@ -38,17 +37,19 @@ typedef struct {
   uint32_t combined; // the axes that are reduced or scanned, as bits
   int axis, width;   // of a strip; the last along the axis may be shorter
 
-  TX_VECTOR(tx_step) steps;
-  int body, target[TX_MAX_RANK]; // steps whose lanes are all there
+  TX_VECTOR(tx_instruction) instructions;
+  int body, target[TX_MAX_RANK]; // instructions whose lanes are all there
   double nanoseconds;            // an estimate for the whole stage, on one thread
 } tx_routine;
 
 // For any stage but a parameter or a table. It looks at the shapes in `storage`, not yet at the data.
-tx_routine *tx_routine_new(tx_graph *graph, const tx_stage *stage, const tx_storage *storage,
+tx_routine *tx_routine_new(tx_graph *graph, const tx_stage *stage, const tx_host_tensor *storage,
                            const int64_t *sizes);
 
 static inline bool tx_has_axis(uint32_t axes, int axis) { return axes >> axis & 1; }
-static inline bool tx_is_uniform(const tx_step *step) { return !step->by_lane && step->slope == 0; }
+static inline bool tx_is_uniform(const tx_instruction *instruction) {
+  return !instruction->by_lane && instruction->slope == 0;
+}
 
 // The product of extents, exact as far as a double goes.
 double tx_volume(const int64_t *extents, int count);

@@ -6,11 +6,11 @@ typedef struct {
 } lane_range;
 
 static size_t lane_count(const tx_routine *routine) {
-  return (size_t)routine->steps.count * (size_t)routine->width;
+  return (size_t)routine->instructions.count * (size_t)routine->width;
 }
 
 size_t tx_strip_bytes(const tx_routine *routine) {
-  return lane_count(routine) * sizeof(tx_scalar) + (size_t)routine->steps.count * sizeof(tx_scalar *);
+  return lane_count(routine) * sizeof(tx_scalar) + (size_t)routine->instructions.count * sizeof(tx_scalar *);
 }
 
 tx_strip tx_strip_start(const tx_routine *routine, void *memory) {
@@ -27,7 +27,7 @@ void tx_keep_first_failure(tx_check_failure *kept, tx_check_failure other) {
 
 static bool within(int64_t subscript, int64_t extent) { return subscript >= 0 && subscript < extent; }
 
-void tx_strip_locate(const tx_strip *strip, const tx_storage *storage, const int *subscripts,
+void tx_strip_locate(const tx_strip *strip, const tx_host_tensor *storage, const int *subscripts,
                      tx_scalar *offsets) {
   tx_lanes_ramp((tx_scalar){0}, 0, offsets, strip->length);
   for (int k = 0; k < storage->rank; k++) {
@@ -48,13 +48,13 @@ static void clip(lane_range *lanes, int64_t first, int64_t slope, int64_t extent
     lanes->end--;
 }
 
-static const tx_scalar *read_strided(const tx_strip *strip, const tx_step *step, const tx_storage *source,
-                                     tx_scalar *out, int count) {
+static const tx_scalar *read_strided(const tx_strip *strip, const tx_instruction *instruction,
+                                     const tx_host_tensor *source, tx_scalar *out, int count) {
   lane_range inside = {0, count};
   int64_t first = 0, stride = 0;
   for (int k = 0; k < source->rank; k++) {
-    int64_t subscript = strip->values[step->operands[k]]->integer;
-    int64_t slope = strip->routine->steps.items[step->operands[k]].slope;
+    int64_t subscript = strip->values[instruction->operands[k]]->integer;
+    int64_t slope = strip->routine->instructions.items[instruction->operands[k]].slope;
     clip(&inside, subscript, slope, source->shape[k]);
     first = tx_wrapping_add(first, tx_wrapping_multiply(subscript, source->strides[k]));
     stride = tx_wrapping_add(stride, tx_wrapping_multiply(slope, source->strides[k]));
@@ -62,7 +62,7 @@ static const tx_scalar *read_strided(const tx_strip *strip, const tx_step *step,
   int found = (int)(inside.end - inside.begin);
   if (found < count)
     tx_lanes_ramp((tx_scalar){0}, 0, out, count);
-  else if (step->by_lane && stride == 1 && tx_type_bytes(source->type) == sizeof(tx_scalar) &&
+  else if (instruction->by_lane && stride == 1 && tx_type_bytes(source->type) == sizeof(tx_scalar) &&
            (uintptr_t)source->data % sizeof(tx_scalar) == 0)
     return (const tx_scalar *)source->data + first;
   tx_lanes_load(source->type, source->data,
@@ -71,61 +71,64 @@ static const tx_scalar *read_strided(const tx_strip *strip, const tx_step *step,
   return out;
 }
 
-static const tx_scalar *read_stage(const tx_strip *strip, const tx_step *step, tx_scalar *out, int count) {
-  const tx_storage *source = &strip->routine->storage[step->node->stage->id];
+static const tx_scalar *read_stage(const tx_strip *strip, const tx_instruction *instruction, tx_scalar *out,
+                                   int count) {
+  const tx_host_tensor *source = &strip->routine->storage[instruction->node->stage->id];
   for (int k = 0; k < source->rank; k++)
-    if (strip->routine->steps.items[step->operands[k]].by_lane) {
-      tx_strip_locate(strip, source, step->operands, out);
+    if (strip->routine->instructions.items[instruction->operands[k]].by_lane) {
+      tx_strip_locate(strip, source, instruction->operands, out);
       tx_lanes_gather(source->type, source->data, out, count);
       return out;
     }
-  return read_strided(strip, step, source, out, count);
+  return read_strided(strip, instruction, source, out, count);
 }
 
-// An index that the step ignores counts as 0, since the step is not repeated along it.
-static int64_t place_in_domain(const tx_strip *strip, const tx_step *step, int lane) {
+// An index that the instruction ignores counts as 0, since the instruction is not repeated along it.
+static int64_t place_in_domain(const tx_strip *strip, const tx_instruction *instruction, int lane) {
   const tx_routine *routine = strip->routine;
   int64_t place = 0;
   for (int k = 0; k < routine->depth; k++)
-    place = place * routine->extents[k] +
-            (tx_has_axis(step->axes, k) ? strip->position[k] + (k == routine->axis ? lane : 0) : 0);
+    place = place * routine->extents[k] + (tx_has_axis(instruction->node->indices, k)
+                                               ? strip->position[k] + (k == routine->axis ? lane : 0)
+                                               : 0);
   return place;
 }
 
-static const tx_scalar *operand(const tx_strip *strip, const tx_step *step, int k) {
-  return strip->values[step->operands[k]];
+static const tx_scalar *operand(const tx_strip *strip, const tx_instruction *instruction, int k) {
+  return strip->values[instruction->operands[k]];
 }
 
-static void check(tx_strip *strip, const tx_step *step) {
-  const tx_scalar *needed = operand(strip, step, 1), *subscript = operand(strip, step, 2);
-  const tx_scalar *extent = operand(strip, step, 3);
+static void check(tx_strip *strip, const tx_instruction *instruction) {
+  const tx_scalar *needed = operand(strip, instruction, 1), *subscript = operand(strip, instruction, 2);
+  const tx_scalar *extent = operand(strip, instruction, 3);
   int count = 1;
-  for (int k = 1; k < step->node->count; k++)
-    count = tx_is_uniform(&strip->routine->steps.items[step->operands[k]]) ? count : strip->length;
+  for (int k = 1; k < instruction->node->count; k++)
+    count =
+        tx_is_uniform(&strip->routine->instructions.items[instruction->operands[k]]) ? count : strip->length;
   for (int lane = 0; lane < count; lane++)
     if (needed[lane].integer && !within(subscript[lane].integer, extent[lane].integer)) {
       tx_keep_first_failure(&strip->failure,
-                            (tx_check_failure){step->node, place_in_domain(strip, step, lane),
+                            (tx_check_failure){instruction->node, place_in_domain(strip, instruction, lane),
                                                subscript[lane].integer, extent[lane].integer});
       return;
     }
 }
 
 // Returns where the lanes are: `out`, unless they are somewhere already.
-static const tx_scalar *compute(tx_strip *strip, const tx_step *step, tx_scalar *out) {
-  tx_expr node = step->node;
-  int count = step->by_lane ? strip->length : 1;
+static const tx_scalar *compute(tx_strip *strip, const tx_instruction *instruction, tx_scalar *out) {
+  tx_expr node = instruction->node;
+  int count = instruction->by_lane ? strip->length : 1;
   const tx_scalar *operands[3] = {0};
   for (int k = 0; k < TX_MIN(node->count, TX_COUNT(operands)); k++)
-    operands[k] = operand(strip, step, k);
+    operands[k] = operand(strip, instruction, k);
   switch (node->op) {
   case TX_OP_CONSTANT: return &node->value;
   case TX_OP_INDEX: out->integer = strip->position[node->number]; break;
   case TX_OP_SIZE: out->integer = strip->routine->sizes[node->number]; break;
-  case TX_OP_READ: return read_stage(strip, step, out, count);
+  case TX_OP_READ: return read_stage(strip, instruction, out, count);
   case TX_OP_SELECT: tx_lanes_select(operands, out, count); break;
   case TX_OP_CONVERT: tx_lanes_convert(node->operands[0]->type, node->target, operands[0], out, count); break;
-  case TX_OP_CHECK: check(strip, step); return operands[0];
+  case TX_OP_CHECK: check(strip, instruction); return operands[0];
   default: tx_lanes_apply(node->op, node->operands[0]->type, operands, out, count);
   }
   return out;
@@ -140,15 +143,15 @@ const tx_scalar *tx_strip_run(tx_strip *strip, const int64_t *position) {
     strip->position[k] = position[k];
   }
   strip->length = (int)TX_MIN(routine->width, routine->extents[routine->axis] - position[routine->axis]);
-  for (int k = 0; k < routine->steps.count; k++) {
-    const tx_step *step = &routine->steps.items[k];
-    if (!first && !(step->axes & moved))
+  for (int k = 0; k < routine->instructions.count; k++) {
+    const tx_instruction *instruction = &routine->instructions.items[k];
+    if (!first && !(instruction->node->indices & moved))
       continue;
     tx_scalar *out = strip->memory + (ptrdiff_t)k * routine->width;
-    const tx_scalar *lanes = compute(strip, step, out);
-    if (step->spread) // to the full width, since it may outlast a short strip
-      tx_lanes_ramp(*lanes, step->slope, out, routine->width);
-    strip->values[k] = step->spread ? out : lanes;
+    const tx_scalar *lanes = compute(strip, instruction, out);
+    if (instruction->spread) // to the full width, since it may outlast a short strip
+      tx_lanes_ramp(*lanes, instruction->slope, out, routine->width);
+    strip->values[k] = instruction->spread ? out : lanes;
   }
   return strip->values[routine->body];
 }

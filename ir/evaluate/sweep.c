@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
   const tx_routine *routine;
   const tx_stage *stage;
-  const tx_storage *out;
+  const tx_host_tensor *out;
   nest outer, inner;
   bool along_inner; // the strip's axis is in the inner nest
   int64_t pieces;
@@ -88,7 +88,7 @@ static sweep arrange(const tx_routine *routine) {
 }
 
 static void store(const sweep *plan, const int64_t *position, const tx_scalar *lanes, int count) {
-  const tx_storage *out = plan->out;
+  const tx_host_tensor *out = plan->out;
   int64_t first = 0;
   for (int k = 0; k < out->rank; k++)
     first += position[k] * out->strides[k];
@@ -203,7 +203,7 @@ static void map(const sweep *plan, tx_strip *strip, int64_t *position) {
 }
 
 static void update(const sweep *plan, tx_strip *strip, int64_t *position) {
-  const tx_storage *out = plan->out;
+  const tx_host_tensor *out = plan->out;
   const tx_scalar *values = tx_strip_run(strip, position);
   tx_scalar offsets[TX_MAX_STRIP];
   tx_strip_locate(strip, out, plan->routine->target, offsets);
@@ -273,10 +273,10 @@ tx_check_failure tx_sweep(const tx_routine *routine, int workers, void *memory) 
   }
   plan.partials = memory;
   if (plan.pieces > 1) {
-    tx_share_out(do_pieces, &plan, plan.outer.trips * plan.pieces, workers);
+    tx_parallel_for(do_pieces, &plan, plan.outer.trips * plan.pieces, workers);
     merge_pieces(&plan);
   } else if (plan.out->elements > 0 || plan.stage->kind == TX_STAGE_UPDATE) {
-    tx_share_out(do_trips, &plan, plan.outer.trips, workers);
+    tx_parallel_for(do_trips, &plan, plan.outer.trips, workers);
   }
   tx_check_failure first = {0};
   for (int worker = 0; worker < workers; worker++)

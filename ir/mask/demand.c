@@ -3,19 +3,17 @@
 #include "ir/autodiff/flow.h"
 #include "ir/mask/masker.h"
 
-enum { MOST_NODES = 400 /* of a condition */ };
-
-tx_demand tx_find_demand(const tx_masker *masker, const tx_stage *stage) {
+tx_key_demand tx_find_demand(const tx_masker *masker, const tx_stage *stage) {
   const tx_masking *masking = &masker->stages[stage->id];
   unsigned keys = tx_masked_keys(masker, stage);
   tx_expr kept = keys ? tx_vanishing_of(masking, stage->body).kept : tx_boolean(masker->graph, true);
-  return (tx_demand){tx_all_conjuncts(masker->graph, masking->needed, kept),
-                     keys | (tx_equals(masking->needed, 1) ? 0 : masking->needed_keys)};
+  return (tx_key_demand){tx_all_conjuncts(masker->graph, masking->needed, kept),
+                         keys | (tx_equals(masking->needed, 1) ? 0 : masking->needed_keys)};
 }
 
 // What the mask itself is made of is always needed.
-static bool belongs_to_keys(tx_graph *graph, tx_expr node, tx_demand demand) {
-  return demand.keys && tx_index_bits(graph, node) & demand.keys &&
+static bool belongs_to_keys(tx_graph *graph, tx_expr node, tx_key_demand demand) {
+  return demand.keys && node->indices & demand.keys &&
          !tx_mentions(graph, demand.condition, tx_without_checks(graph, node));
 }
 
@@ -30,7 +28,7 @@ static tx_expr demand_for_elements(tx_graph *graph, const tx_stage *reader, tx_e
   tx_solution solution = tx_solve_read(graph, reader, read, elements);
   tx_exprs users = solution.free;
   for (int k = 0; k < reader->depth; k++)
-    if (!tx_mentions(graph, read, reader->domain[k]))
+    if (!(read->indices >> k & 1))
       TX_PUSH(graph->context, users, reader->domain[k]);
   demand =
       tx_for_some(graph, tx_substitute(graph, demand, reader->domain, solution.point, reader->depth), users);
@@ -41,10 +39,11 @@ static void add_demand(tx_graph *graph, tx_masking *masking, tx_expr demand) {
   tx_expr old = masking->needed ? masking->needed : demand, common = tx_common_conjuncts(graph, old, demand),
           either = tx_binary(graph, TX_OP_OR, tx_other_conjuncts(graph, old, common),
                              tx_other_conjuncts(graph, demand, common));
-  masking->needed = tx_nodes(graph, &either, 1).count > MOST_NODES ? common : tx_and(graph, common, either);
+  masking->needed =
+      tx_nodes(graph, &either, 1).count > TX_MOST_MASK_NODES ? common : tx_and(graph, common, either);
 }
 
-void tx_pass_demand(const tx_masker *masker, const tx_stage *stage, tx_demand demand) {
+void tx_pass_demand(const tx_masker *masker, const tx_stage *stage, tx_key_demand demand) {
   tx_graph *graph = masker->graph;
   tx_expr always = tx_boolean(graph, true);
   if (stage->base)
@@ -63,7 +62,7 @@ void tx_pass_demand(const tx_masker *masker, const tx_stage *stage, tx_demand de
       source->needed = always;
       continue;
     }
-    source->needed_keys |= tx_dimensions_along(graph, read, demand.keys);
+    source->needed_keys |= tx_dimensions_along(read, demand.keys);
     add_demand(graph, source, demand_for_elements(graph, stage, read, demand.condition));
   }
 }
@@ -97,13 +96,12 @@ static tx_expr without_matches(tx_graph *graph, tx_expr condition, tx_expr subsc
 
 // The guard has no index that a checked read lacks, so an operand of a product stays one. A derivative has
 // the check on a condition instead.
-tx_expr tx_guard_check(const tx_masker *masker, const tx_stage *stage, tx_expr check, tx_demand demand) {
+tx_expr tx_guard_check(const tx_masker *masker, const tx_stage *stage, tx_expr check, tx_key_demand demand) {
   tx_graph *graph = masker->graph;
   const tx_expr *parts = check->operands;
   bool is_on_condition = stage->is_derived && check->type == TX_BOOL;
   tx_expr guard = tx_other_conjuncts(graph, demand.condition, parts[1]);
-  if (!(is_on_condition ? tx_index_bits(graph, parts[2]) & demand.keys
-                        : belongs_to_keys(graph, parts[0], demand)) ||
+  if (!(is_on_condition ? parts[2]->indices & demand.keys : belongs_to_keys(graph, parts[0], demand)) ||
       is_computed_from(graph, guard, stage))
     return check;
   guard = stage->is_derived ? without_matches(graph, guard, parts[2]) : guard;

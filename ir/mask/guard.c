@@ -7,24 +7,17 @@ typedef struct {
   const tx_stage *stage;
   const tx_masking *masking;
   unsigned keys;
-  tx_demand demand;
+  tx_key_demand demand;
 } guard;
 
-static bool follows_keys(const guard *guard, tx_expr expr) {
-  return tx_index_bits(guard->masker->graph, expr) & guard->keys;
-}
+static bool follows_keys(const guard *guard, tx_expr expr) { return expr->indices & guard->keys; }
 
 static bool is_made_of_weights(const tx_masker *masker, tx_expr expr) {
-  tx_exprs nodes = tx_nodes(masker->graph, &expr, 1);
-  bool found = false;
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_READ)
-      continue;
-    if (!masker->stages[(*node)->stage->id].is_weights)
+  tx_exprs reads = tx_find_nodes(masker->graph, expr, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (!masker->stages[(*read)->stage->id].is_weights)
       return false;
-    found = true;
-  }
-  return found;
+  return reads.count > 0;
 }
 
 // Without a softmax, a product with `weights` is a layer, and they are no values of keys.
@@ -49,7 +42,7 @@ static tx_expr guard_operand(const guard *guard, tx_expr original, tx_expr node,
   tx_expr kept = own.kept && isfinite(own.value) && original->op != TX_OP_DIVIDE
                      ? tx_other_conjuncts(graph, vanishing.kept, own.kept)
                      : vanishing.kept;
-  if (follows_keys(guard, kept) && tx_index_bits(graph, other) & ~tx_index_bits(graph, weight))
+  if (follows_keys(guard, kept) && other->indices & ~weight->indices)
     kept = tx_for_some_user(graph, kept, other);
   if (!follows_keys(guard, kept))
     return node;
@@ -103,28 +96,25 @@ static void describe(tx_masker *masker, const tx_stage *stage) {
 
 // A guard may read a stage that comes later, which then moves up with all that it needs.
 static void restore_order(tx_graph *graph) {
-  tx_stages old = graph->stages, pending = {0};
-  bool *is_placed = TX_NEW_ARRAY(graph->context, bool, old.count);
-  graph->stages = (tx_stages){0};
+  tx_stages old = tx_take_stages(graph), pending = {0};
+  tx_map placed = {0};
   TX_EACH (stage, old) {
     TX_PUSH(graph->context, pending, *stage);
     while (pending.count > 0) {
       int waiting = pending.count;
       tx_stage *next = pending.items[waiting - 1];
-      tx_stages inputs = is_placed[next->id] ? (tx_stages){0} : tx_stage_dependencies(graph, next);
+      tx_stages inputs = tx_map_get(&placed, next) ? (tx_stages){0} : tx_stage_dependencies(graph, next);
       TX_EACH (input, inputs)
-        if (!is_placed[(*input)->id])
+        if (!tx_map_get(&placed, *input))
           TX_PUSH(graph->context, pending, *input);
       if (pending.count > waiting)
         continue;
-      if (!is_placed[next->id])
-        TX_PUSH(graph->context, graph->stages, next);
-      is_placed[next->id] = true;
+      if (!tx_map_get(&placed, next))
+        tx_put_stage(graph, next);
+      tx_map_put(graph->context, &placed, next, next);
       pending.count--;
     }
   }
-  for (int id = 0; id < graph->stages.count; id++)
-    graph->stages.items[id]->id = id;
 }
 
 // The stages that are added for a stage belong to its line.

@@ -1,5 +1,6 @@
 // Which indices are keys, and which queries, shows only where a masked value is reduced. From there it goes
 // back to the maps before the reduction, and on to their derivatives, which are summed in both directions.
+#include "ir/domain.h"
 #include "ir/mask/masker.h"
 
 unsigned tx_masked_keys(const tx_masker *masker, const tx_stage *stage) {
@@ -9,14 +10,13 @@ unsigned tx_masked_keys(const tx_masker *masker, const tx_stage *stage) {
     return 0;
   if (stage->is_derived || stage->kind == TX_STAGE_MAP)
     return masking->keys;
-  return stage->kind == TX_STAGE_REDUCE ? tx_index_bits(masker->graph, kept) >> stage->rank << stage->rank
-                                        : 0;
+  return stage->kind == TX_STAGE_REDUCE ? kept->indices & tx_reduced_indices(stage) : 0;
 }
 
-unsigned tx_dimensions_along(tx_graph *graph, tx_expr read, unsigned indices) {
+unsigned tx_dimensions_along(tx_expr read, unsigned indices) {
   unsigned dimensions = 0;
   for (int k = 0; k < read->count; k++)
-    dimensions |= tx_index_bits(graph, read->operands[k]) & indices ? 1U << k : 0;
+    dimensions |= read->operands[k]->indices & indices ? 1U << k : 0;
   return dimensions;
 }
 
@@ -24,7 +24,7 @@ static void pass_keys_back(const tx_masker *masker, const tx_stage *stage, unsig
   tx_exprs nodes = tx_stage_nodes(masker->graph, stage);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_READ)
-      masker->stages[(*node)->stage->id].keys |= tx_dimensions_along(masker->graph, *node, keys);
+      masker->stages[(*node)->stage->id].keys |= tx_dimensions_along(*node, keys);
 }
 
 static void inherit_keys(const tx_masker *masker, const tx_stage *stage) {
@@ -32,7 +32,7 @@ static void inherit_keys(const tx_masker *masker, const tx_stage *stage) {
   TX_EACH (node, nodes)
     for (int k = 0; (*node)->op == TX_OP_READ && k < (*node)->count; k++)
       if (masker->stages[(*node)->stage->id].keys >> k & 1)
-        masker->stages[stage->id].keys |= tx_index_bits(masker->graph, (*node)->operands[k]);
+        masker->stages[stage->id].keys |= (*node)->operands[k]->indices;
 }
 
 bool tx_find_keys(const tx_masker *masker) {

@@ -5,6 +5,8 @@
 
 #include "ir/analysis/logic.h"
 
+enum { TX_MOST_MASK_NODES = 400 }; // in a condition that is followed
+
 // Where `kept` fails, a float is `value` or NaN. With no `kept`, nothing is known.
 typedef struct {
   tx_expr kept;
@@ -42,8 +44,6 @@ static inline tx_vanishing tx_vanishing_of(const tx_masking *masking, tx_expr no
 void tx_find_vanishing(tx_masker *masker, const tx_stage *stage);
 // Whether an operand's value is that of the operation whatever the other is, NaN aside.
 bool tx_absorbs(tx_op op, int side, double value);
-// The indices of a stage that an expression has, as bits.
-unsigned tx_index_bits(tx_graph *graph, tx_expr expr);
 tx_expr tx_without_checks(tx_graph *graph, tx_expr expr);
 
 // ---- keys.c
@@ -53,7 +53,7 @@ bool tx_find_keys(const tx_masker *masker);
 // As bits, the keys along which a stage's terms vanish.
 unsigned tx_masked_keys(const tx_masker *masker, const tx_stage *stage);
 // The dimensions of a read whose subscripts have any of the indices; both as bits.
-unsigned tx_dimensions_along(tx_graph *graph, tx_expr read, unsigned indices);
+unsigned tx_dimensions_along(tx_expr read, unsigned indices);
 
 // ---- demand.c
 
@@ -61,9 +61,9 @@ unsigned tx_dimensions_along(tx_graph *graph, tx_expr read, unsigned indices);
 typedef struct {
   tx_expr condition;
   unsigned keys;
-} tx_demand;
+} tx_key_demand;
 
-tx_demand tx_find_demand(const tx_masker *masker, const tx_stage *stage);
-void tx_pass_demand(const tx_masker *masker, const tx_stage *stage, tx_demand demand);
+tx_key_demand tx_find_demand(const tx_masker *masker, const tx_stage *stage);
+void tx_pass_demand(const tx_masker *masker, const tx_stage *stage, tx_key_demand demand);
 // The check, made only where it is in demand.
-tx_expr tx_guard_check(const tx_masker *masker, const tx_stage *stage, tx_expr check, tx_demand demand);
+tx_expr tx_guard_check(const tx_masker *masker, const tx_stage *stage, tx_expr check, tx_key_demand demand);

@@ -4,24 +4,16 @@
 #include "ir/affine.h"
 #include "ir/mask/masker.h"
 
-enum { DEEPEST = 6, MOST_NODES = 400 /* of a condition */ };
+enum { DEEPEST = 6 };
 
 typedef struct {
   tx_masker *masker;
   tx_graph *graph;
   const tx_stage *stage;
   tx_masking *masking;
-} follower;
+} tracer;
 
 static const tx_vanishing UNKNOWN = {0};
-
-unsigned tx_index_bits(tx_graph *graph, tx_expr expr) {
-  tx_exprs indices = tx_indices_in(graph, expr);
-  unsigned bits = 0;
-  TX_EACH (index, indices)
-    bits |= 1U << (*index)->number;
-  return bits;
-}
 
 static tx_expr drop_check(void *state, tx_expr original, tx_expr node) {
   (void)state;
@@ -38,8 +30,8 @@ tx_expr tx_without_checks(tx_graph *graph, tx_expr expr) {
 
 // A test of the value itself is an activation. One of floats that are computed for each element is that or
 // dropout, unless a mask of scores makes it.
-static bool is_activation(const follower *follower, tx_expr test, tx_expr branch, double value) {
-  tx_graph *graph = follower->graph;
+static bool is_activation(const tracer *tracer, tx_expr test, tx_expr branch, double value) {
+  tx_graph *graph = tracer->graph;
   tx_exprs nodes = tx_nodes(graph, &test, 1);
   bool is_given = false, is_computed = false;
   TX_EACH (at, nodes) {
@@ -48,49 +40,48 @@ static bool is_activation(const follower *follower, tx_expr test, tx_expr branch
     if (tx_mentions(graph, branch, *at))
       return true;
     const tx_stage *stage = (*at)->stage;
-    *(!stage->body || follower->masker->stages[stage->id].is_tested ? &is_given : &is_computed) = true;
+    *(!stage->body || tracer->masker->stages[stage->id].is_tested ? &is_given : &is_computed) = true;
   }
-  unsigned tested = tx_index_bits(graph, test);
-  return value == 0 && (is_computed || !is_given) && tested & (tested - 1) &&
-         !(tx_index_bits(graph, branch) & ~tested);
+  unsigned tested = test->indices;
+  return value == 0 && (is_computed || !is_given) && tested & (tested - 1) && !(branch->indices & ~tested);
 }
 
 static bool pads_a_read(tx_graph *graph, tx_expr condition, tx_expr branch) {
-  tx_exprs nodes = condition->contents & TX_HAS_DATA ? (tx_exprs){0} : tx_nodes(graph, &branch, 1);
-  TX_EACH (node, nodes) {
-    tx_expr inside =
-        (*node)->op == TX_OP_READ ? tx_stage_has(graph, (*node)->stage, (*node)->operands) : NULL;
-    if (inside && !tx_equals(inside, 1) && !(inside->contents & TX_HAS_DATA))
+  tx_exprs reads =
+      condition->contents & TX_HAS_DATA ? (tx_exprs){0} : tx_find_nodes(graph, branch, TX_OP_READ);
+  TX_EACH (read, reads) {
+    tx_expr inside = tx_stage_has(graph, (*read)->stage, (*read)->operands);
+    if (!tx_equals(inside, 1) && !(inside->contents & TX_HAS_DATA))
       return true;
   }
   return false;
 }
 
-static bool is_mask(const follower *follower, tx_expr condition, tx_expr branch, double value) {
-  tx_graph *graph = follower->graph;
-  tx_expr whole = tx_spell_out(graph, condition);
+static bool is_mask(const tracer *tracer, tx_expr condition, tx_expr branch, double value) {
+  tx_graph *graph = tracer->graph;
+  tx_expr whole = tx_inline_integer_maps(graph, condition);
   tx_exprs nodes = tx_nodes(graph, &whole, 1);
-  if (nodes.count > MOST_NODES || (value == 0 && pads_a_read(graph, condition, branch)))
+  if (nodes.count > TX_MOST_MASK_NODES || (value == 0 && pads_a_read(graph, condition, branch)))
     return false;
   TX_EACH (node, nodes)
     if (tx_is_predicate((*node)->op) && tx_is_float((*node)->operands[0]->type) &&
-        is_activation(follower, *node, branch, value))
+        is_activation(tracer, *node, branch, value))
       return false;
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && (*node)->stage->id < follower->masker->count)
-      follower->masker->stages[(*node)->stage->id].is_tested = true;
+    if ((*node)->op == TX_OP_READ && (*node)->stage->id < tracer->masker->count)
+      tracer->masker->stages[(*node)->stage->id].is_tested = true;
   return true;
 }
 
 // Derivatives are full of conditions, from slices for instance, which matter only if the program has a mask.
-static tx_vanishing of_mask(const follower *follower, tx_expr kept, tx_expr branch, double value) {
-  tx_graph *graph = follower->graph;
-  if (follower->stage->is_derived && !follower->masker->excludes_keys)
+static tx_vanishing of_mask(const tracer *tracer, tx_expr kept, tx_expr branch, double value) {
+  tx_graph *graph = tracer->graph;
+  if (tracer->stage->is_derived && !tracer->masker->excludes_keys)
     return UNKNOWN;
   tx_exprs parts = tx_conjuncts(graph, tx_without_checks(graph, kept));
   kept = tx_boolean(graph, true);
   TX_EACH (part, parts)
-    kept = is_mask(follower, *part, branch, value) ? tx_and(graph, kept, *part) : kept;
+    kept = is_mask(tracer, *part, branch, value) ? tx_and(graph, kept, *part) : kept;
   return (tx_vanishing){kept, value, value != 0};
 }
 
@@ -98,18 +89,18 @@ static tx_vanishing of_mask(const follower *follower, tx_expr kept, tx_expr bran
 
 static bool is_known(tx_vanishing vanishing) { return vanishing.kept && !tx_equals(vanishing.kept, 1); }
 
-static void note(const follower *follower, tx_expr node, tx_vanishing vanishing) {
-  tx_context *context = follower->graph->context;
+static void note(const tracer *tracer, tx_expr node, tx_vanishing vanishing) {
+  tx_context *context = tracer->graph->context;
   if (is_known(vanishing))
-    tx_map_put(context, &follower->masking->nodes, node,
+    tx_map_put(context, &tracer->masking->nodes, node,
                tx_duplicate(context, &vanishing, 1, sizeof vanishing));
 }
 
 // A constant has its value everywhere.
-static tx_vanishing of_operand(const follower *follower, tx_expr node) {
+static tx_vanishing of_operand(const tracer *tracer, tx_expr node) {
   return tx_is_constant(node) && tx_is_float(node->type)
-             ? (tx_vanishing){tx_boolean(follower->graph, false), node->value.real, false}
-             : tx_vanishing_of(follower->masking, node);
+             ? (tx_vanishing){tx_boolean(tracer->graph, false), node->value.real, false}
+             : tx_vanishing_of(tracer->masking, node);
 }
 
 static tx_vanishing where_either(tx_graph *graph, tx_vanishing a, tx_vanishing b) {
@@ -128,9 +119,9 @@ static tx_vanishing where_both(tx_graph *graph, tx_vanishing a, tx_vanishing b, 
 }
 
 // where(x <= 0, 0, x), which leaves a NaN as it is.
-static tx_vanishing of_clamp(const follower *follower, tx_expr node) {
+static tx_vanishing of_clamp(const tracer *tracer, tx_expr node) {
   tx_expr test = node->operands[0], x = node->operands[2];
-  tx_vanishing inner = tx_vanishing_of(follower->masking, x);
+  tx_vanishing inner = tx_vanishing_of(tracer->masking, x);
   bool clamps = inner.kept && inner.value == -INFINITY && tx_equals_real(node->operands[1], 0) &&
                 (test->op == TX_OP_LESS || test->op == TX_OP_LESS_EQUAL) && test->operands[0] == x &&
                 tx_equals_real(test->operands[1], 0);
@@ -143,11 +134,11 @@ static tx_vanishing unless(tx_graph *graph, tx_expr exception, tx_vanishing vani
   return vanishing;
 }
 
-static tx_vanishing of_choice(const follower *follower, tx_expr node) {
-  tx_graph *graph = follower->graph;
+static tx_vanishing of_choice(const tracer *tracer, tx_expr node) {
+  tx_graph *graph = tracer->graph;
   const tx_expr *operands = node->operands;
-  tx_vanishing a = of_operand(follower, operands[1]), b = of_operand(follower, operands[2]),
-               found = a.value == b.value ? where_both(graph, a, b, a.value) : of_clamp(follower, node);
+  tx_vanishing a = of_operand(tracer, operands[1]), b = of_operand(tracer, operands[2]),
+               found = a.value == b.value ? where_both(graph, a, b, a.value) : of_clamp(tracer, node);
   // Scores with a sink before or after them, or with a switch that chooses their mask.
   if (!is_known(found) && (!(operands[0]->contents & TX_HAS_DATA) || !(operands[0]->contents & TX_HAS_INDEX)))
     found =
@@ -156,10 +147,9 @@ static tx_vanishing of_choice(const follower *follower, tx_expr node) {
   for (int side = 1; side <= 2; side++) {
     tx_expr nothing = operands[3 - side];
     if (tx_is_constant(nothing) && (nothing->value.real == 0 || isinf(nothing->value.real)))
-      found =
-          where_either(graph, found,
-                       of_mask(follower, side == 1 ? operands[0] : tx_unary(graph, TX_OP_NOT, operands[0]),
-                               operands[side], nothing->value.real));
+      found = where_either(graph, found,
+                           of_mask(tracer, side == 1 ? operands[0] : tx_unary(graph, TX_OP_NOT, operands[0]),
+                                   operands[side], nothing->value.real));
   }
   return found;
 }
@@ -173,29 +163,28 @@ static bool slides(tx_expr subscript) {
   return sum.count > 1 && points > (double)subscript->range.high - (double)subscript->range.low + 1;
 }
 
-static tx_vanishing of_read(const follower *follower, tx_expr read) {
-  tx_graph *graph = follower->graph;
-  tx_vanishing found = follower->masker->stages[read->stage->id].vanishing;
+static tx_vanishing of_read(const tracer *tracer, tx_expr read) {
+  tx_graph *graph = tracer->graph;
+  tx_vanishing found = tracer->masker->stages[read->stage->id].vanishing;
   if (!found.kept)
     return UNKNOWN;
   for (int k = 0; k < read->count; k++)
     if (slides(read->operands[k]) && !(read->operands[k]->contents & TX_HAS_DATA))
       return UNKNOWN;
-  found.kept = tx_substitute(graph, found.kept, read->stage->domain, read->operands, read->count);
+  found.kept = tx_at_read(graph, read, found.kept);
   if (found.value != 0)
     found =
         unless(graph, tx_unary(graph, TX_OP_NOT, tx_stage_has(graph, read->stage, read->operands)), found);
   found.kept = tx_without_checks(graph, found.kept);
-  return tx_nodes(graph, &found.kept, 1).count <= MOST_NODES ? found : UNKNOWN;
+  return tx_nodes(graph, &found.kept, 1).count <= TX_MOST_MASK_NODES ? found : UNKNOWN;
 }
 
 static tx_expr behind_maps(tx_graph *graph, tx_expr node) {
   for (int room = DEEPEST; room > 0 && tx_is_float(node->type); room--) {
     if (node->op == TX_OP_CONVERT)
       node = node->operands[0];
-    else if (node->op == TX_OP_READ && node->stage->kind == TX_STAGE_MAP &&
-             tx_equals(tx_stage_has(graph, node->stage, node->operands), 1))
-      node = tx_substitute(graph, node->stage->body, node->stage->domain, node->operands, node->count);
+    else if (tx_reads_map(graph, node))
+      node = tx_at_read(graph, node, node->stage->body);
     else
       break;
   }
@@ -203,50 +192,50 @@ static tx_expr behind_maps(tx_graph *graph, tx_expr node) {
 }
 
 // where(c, 1, 0) is an integer.
-static tx_vanishing of_integer(const follower *follower, tx_expr node) {
-  tx_graph *graph = follower->graph;
-  tx_expr choice = tx_spell_out(graph, node);
+static tx_vanishing of_integer(const tracer *tracer, tx_expr node) {
+  tx_graph *graph = tracer->graph;
+  tx_expr choice = tx_inline_integer_maps(graph, node);
   while (choice->op == TX_OP_CONVERT && choice->type != TX_BOOL && !tx_is_float(choice->operands[0]->type))
     choice = choice->operands[0];
   for (int side = 1; choice->op == TX_OP_SELECT && side <= 2; side++)
     if (tx_equals(choice->operands[3 - side], 0))
-      return of_mask(follower,
+      return of_mask(tracer,
                      side == 1 ? choice->operands[0] : tx_unary(graph, TX_OP_NOT, choice->operands[0]),
                      choice->operands[side], 0);
   return UNKNOWN;
 }
 
 // For a bool or an integer that is used as a float.
-static tx_vanishing of_indicator(const follower *follower, tx_expr node) {
-  tx_graph *graph = follower->graph;
+static tx_vanishing of_indicator(const tracer *tracer, tx_expr node) {
+  tx_graph *graph = tracer->graph;
   tx_expr integer = behind_maps(graph, node);
   if (tx_is_float(integer->type) || (integer->type != TX_BOOL && !(integer->contents & TX_HAS_DATA)))
     return UNKNOWN;
-  return of_mask(follower, integer->type == TX_BOOL ? integer : tx_convert(graph, integer, TX_BOOL), node, 0);
+  return of_mask(tracer, integer->type == TX_BOOL ? integer : tx_convert(graph, integer, TX_BOOL), node, 0);
 }
 
 // A float that is given for each key, and is the same for several of the weights.
-static tx_vanishing of_factor(const follower *follower, tx_expr factor, tx_expr weight) {
-  tx_graph *graph = follower->graph;
-  unsigned own = tx_index_bits(graph, factor), all = tx_index_bits(graph, weight);
-  if (factor->op != TX_OP_READ || !own || own & ~all || own == all || follower->stage->kind != TX_STAGE_MAP)
+static tx_vanishing of_factor(const tracer *tracer, tx_expr factor, tx_expr weight) {
+  tx_graph *graph = tracer->graph;
+  unsigned own = factor->indices, all = weight->indices;
+  if (factor->op != TX_OP_READ || !own || own & ~all || own == all || tracer->stage->kind != TX_STAGE_MAP)
     return UNKNOWN;
-  follower->masker->stages[factor->stage->id].is_factor = true;
+  tracer->masker->stages[factor->stage->id].is_factor = true;
   return (tx_vanishing){
       tx_binary(graph, TX_OP_NOT_EQUAL, tx_without_checks(graph, factor), tx_zero(graph, factor->type)), 0,
       false};
 }
 
 // Beside a normalised weight, it would be dropout. A derivative has the factor apart from the exponential.
-static void find_masking_factor(const follower *follower, tx_expr factor, tx_expr weight) {
-  tx_op op = behind_maps(follower->graph, weight)->op;
-  bool is_derived = follower->stage->is_derived,
-       is_known_factor = factor->op == TX_OP_READ && follower->masker->stages[factor->stage->id].is_factor;
-  if (tx_vanishing_of(follower->masking, factor).kept || (!is_derived && op != TX_OP_EXP && op != TX_OP_EXP2))
+static void find_masking_factor(const tracer *tracer, tx_expr factor, tx_expr weight) {
+  tx_op op = behind_maps(tracer->graph, weight)->op;
+  bool is_derived = tracer->stage->is_derived,
+       is_known_factor = factor->op == TX_OP_READ && tracer->masker->stages[factor->stage->id].is_factor;
+  if (tx_vanishing_of(tracer->masking, factor).kept || (!is_derived && op != TX_OP_EXP && op != TX_OP_EXP2))
     return;
-  tx_vanishing found = of_indicator(follower, factor);
-  note(follower, factor,
-       found.kept || (is_derived && !is_known_factor) ? found : of_factor(follower, factor, weight));
+  tx_vanishing found = of_indicator(tracer, factor);
+  note(tracer, factor,
+       found.kept || (is_derived && !is_known_factor) ? found : of_factor(tracer, factor, weight));
 }
 
 bool tx_absorbs(tx_op op, int side, double value) {
@@ -260,22 +249,22 @@ static double evaluate(tx_expr node, double a, double b) {
 }
 
 // A zero that a product leaves may have either sign. Other numbers than these would depend on rounding.
-static tx_vanishing of_known_operands(const follower *follower, tx_expr node) {
-  tx_vanishing a = of_operand(follower, node->operands[0]),
-               b = of_operand(follower, node->operands[node->count - 1]);
+static tx_vanishing of_known_operands(const tracer *tracer, tx_expr node) {
+  tx_vanishing a = of_operand(tracer, node->operands[0]),
+               b = of_operand(tracer, node->operands[node->count - 1]);
   if (!a.kept || !b.kept)
     return UNKNOWN;
   double value = evaluate(node, a.value, b.value);
   bool is_certain = value == evaluate(node, a.value == 0 ? -a.value : a.value, b.value) &&
                     value == evaluate(node, a.value, b.value == 0 ? -b.value : b.value);
-  return is_certain && (value == 0 || value == 1 || isinf(value)) ? where_both(follower->graph, a, b, value)
+  return is_certain && (value == 0 || value == 1 || isinf(value)) ? where_both(tracer->graph, a, b, value)
                                                                   : UNKNOWN;
 }
 
 // Under a temperature that is data, -inf stays so only if that is positive.
-static tx_vanishing of_scaling(const follower *follower, tx_expr node, int side) {
-  tx_graph *graph = follower->graph;
-  tx_vanishing scaled = tx_vanishing_of(follower->masking, node->operands[side]);
+static tx_vanishing of_scaling(const tracer *tracer, tx_expr node, int side) {
+  tx_graph *graph = tracer->graph;
+  tx_vanishing scaled = tx_vanishing_of(tracer->masking, node->operands[side]);
   tx_expr by = tx_without_checks(graph, node->operands[1 - side]);
   if (!scaled.kept || !isinf(scaled.value) || tx_is_constant(by) || tx_nodes(graph, &by, 1).count > DEEPEST ||
       !(node->op == TX_OP_MULTIPLY || (node->op == TX_OP_DIVIDE && side == 0)))
@@ -283,35 +272,35 @@ static tx_vanishing of_scaling(const follower *follower, tx_expr node, int side)
   return unless(graph, tx_binary(graph, TX_OP_LESS_EQUAL, by, tx_zero(graph, by->type)), scaled);
 }
 
-static tx_vanishing of_arithmetic(const follower *follower, tx_expr node) {
+static tx_vanishing of_arithmetic(const tracer *tracer, tx_expr node) {
   tx_vanishing found = UNKNOWN;
-  if (node->op == TX_OP_LOG && behind_maps(follower->graph, node->operands[0])->type == TX_BOOL)
-    note(follower, node->operands[0], of_indicator(follower, node->operands[0]));
+  if (node->op == TX_OP_LOG && behind_maps(tracer->graph, node->operands[0])->type == TX_BOOL)
+    note(tracer, node->operands[0], of_indicator(tracer, node->operands[0]));
   for (int side = 0; node->op == TX_OP_MULTIPLY && side < 2; side++)
-    find_masking_factor(follower, node->operands[side], node->operands[1 - side]);
+    find_masking_factor(tracer, node->operands[side], node->operands[1 - side]);
   for (int side = 0; node->count == 2 && side < 2; side++) {
-    tx_vanishing own = tx_vanishing_of(follower->masking, node->operands[side]);
+    tx_vanishing own = tx_vanishing_of(tracer->masking, node->operands[side]);
     bool absorbs = own.kept && tx_absorbs(node->op, side, own.value);
     if (absorbs)
       own.value = evaluate(node, side == 0 ? own.value : 1, side == 0 ? 1 : own.value);
-    found = where_either(follower->graph, found, absorbs ? own : of_scaling(follower, node, side));
+    found = where_either(tracer->graph, found, absorbs ? own : of_scaling(tracer, node, side));
   }
-  return is_known(found) ? found : of_known_operands(follower, node);
+  return is_known(found) ? found : of_known_operands(tracer, node);
 }
 
-static tx_vanishing of_node(const follower *follower, tx_expr node) {
+static tx_vanishing of_node(const tracer *tracer, tx_expr node) {
   switch (node->op) {
-  case TX_OP_READ: return of_read(follower, node);
-  case TX_OP_SELECT: return of_choice(follower, node);
+  case TX_OP_READ: return of_read(tracer, node);
+  case TX_OP_SELECT: return of_choice(tracer, node);
   case TX_OP_CHECK:
   case TX_OP_CONVERT: {
     if (!tx_is_float(node->operands[0]->type))
-      return of_integer(follower, node->operands[0]);
+      return of_integer(tracer, node->operands[0]);
     bool saturates = node->op == TX_OP_CONVERT && tx_type_bytes(node->target) == 1;
-    tx_vanishing inner = tx_vanishing_of(follower->masking, node->operands[0]);
+    tx_vanishing inner = tx_vanishing_of(tracer->masking, node->operands[0]);
     return saturates && inner.value != 0 ? UNKNOWN : inner;
   }
-  default: return tx_is_table_op(node->op) && node->count <= 2 ? of_arithmetic(follower, node) : UNKNOWN;
+  default: return tx_is_table_op(node->op) && node->count <= 2 ? of_arithmetic(tracer, node) : UNKNOWN;
   }
 }
 
@@ -331,29 +320,29 @@ static bool may_exclude_keys(tx_graph *graph, const tx_stage *stage, tx_vanishin
 }
 
 // The derivative by an excluded key is a sum over the queries, and vanishes as all its terms do.
-static void follow_reduction(const follower *follower, tx_vanishing term) {
-  const tx_stage *stage = follower->stage;
-  tx_masking *masking = follower->masking;
-  if (!stage->is_derived && !follower->masker->excludes_keys && tx_masked_keys(follower->masker, stage))
-    follower->masker->excludes_keys = may_exclude_keys(follower->graph, stage, term);
-  bool mixes_heads = term.is_score && !tx_masked_keys(follower->masker, stage);
+static void follow_reduction(const tracer *tracer, tx_vanishing term) {
+  const tx_stage *stage = tracer->stage;
+  tx_masking *masking = tracer->masking;
+  if (!stage->is_derived && !tracer->masker->excludes_keys && tx_masked_keys(tracer->masker, stage))
+    tracer->masker->excludes_keys = may_exclude_keys(tracer->graph, stage, term);
+  bool mixes_heads = term.is_score && !tx_masked_keys(tracer->masker, stage);
   if ((stage->is_derived || mixes_heads) && stage->combine == TX_COMBINE_SUM && term.value == 0) {
-    term.kept = tx_for_some(follower->graph, term.kept, reduced_indices(stage));
+    term.kept = tx_for_some(tracer->graph, term.kept, reduced_indices(stage));
     masking->vanishing = is_known(term) ? term : UNKNOWN;
   }
 }
 
 void tx_find_vanishing(tx_masker *masker, const tx_stage *stage) {
-  follower follower = {masker, masker->graph, stage, &masker->stages[stage->id]};
+  tracer tracer = {masker, masker->graph, stage, &masker->stages[stage->id]};
   tx_exprs nodes = tx_nodes(masker->graph, &stage->body, 1);
   TX_EACH (node, nodes)
     if (tx_is_float((*node)->type))
-      note(&follower, *node, of_node(&follower, *node));
-  tx_vanishing term = tx_vanishing_of(follower.masking, stage->body);
+      note(&tracer, *node, of_node(&tracer, *node));
+  tx_vanishing term = tx_vanishing_of(tracer.masking, stage->body);
   if (!term.kept)
     return;
   if (stage->kind == TX_STAGE_MAP)
-    follower.masking->vanishing = term;
+    tracer.masking->vanishing = term;
   else if (stage->kind == TX_STAGE_REDUCE)
-    follow_reduction(&follower, term);
+    follow_reduction(&tracer, term);
 }

@@ -1,10 +1,9 @@
 // Makes the stages of ir/attention.h. The program's own maximum and sums become maps of them: each is its
 // term with the peak in place of the score, times what the kernel has summed.
-#include "ir/affine.h"
 #include "ir/analysis/logic.h"
 #include "passes/attention/joint.h"
 #include "passes/edit.h"
-#include "passes/gemm/factors.h"
+#include "passes/gemm/operands.h"
 #include "passes/graph/online_reduction.h"
 
 enum { ROW_ELEMENTS = 8, MOST_GROWTH = 16 };
@@ -23,15 +22,8 @@ typedef struct {
 } builder;
 
 int64_t tx_find_group(tx_graph *graph, tx_expr read, tx_expr index) {
-  tx_exprs nodes = tx_nodes(graph, &read, 1);
-  TX_EACH (at, nodes) {
-    tx_expr node = *at;
-    if ((node->op == TX_OP_FLOOR_DIVIDE || node->op == TX_OP_MODULO) && node->operands[0] == index &&
-        tx_is_constant(node->operands[1]) && node->operands[1]->value.integer > 1 &&
-        tx_known_divisor(tx_extent(index)) % node->operands[1]->value.integer == 0)
-      return node->operands[1]->value.integer;
-  }
-  return 1;
+  tx_expr grouping = tx_find_grouping(graph, read, index);
+  return grouping ? grouping->operands[1]->value.integer : 1;
 }
 
 static tx_expr add_axis(builder *builder, tx_expr extent, tx_expr before) {
@@ -84,10 +76,7 @@ static tx_expr on_axes(const builder *builder, tx_expr expr) {
 // The axes of an operand's copy, with the last contiguous. Returns how many.
 static int list_own_axes(const builder *builder, tx_attention_operand which, tx_expr value,
                          tx_expr *indices) {
-  int rank = 0;
-  for (int k = 0; k < builder->model.rank; k++)
-    if (tx_mentions(builder->graph, value, builder->axes[k]))
-      indices[rank++] = builder->axes[k];
+  int rank = tx_pick_indices(&builder->model, value->indices & tx_output_indices(&builder->model), indices);
   indices[rank++] = builder->axes[builder->model.rank + (which == TX_VALUES)];
   return rank;
 }
@@ -127,7 +116,7 @@ static tx_expr repack(const builder *builder, tx_attention_operand which, tx_exp
 
 // The kernel can clear whole values, for all the queries of a tile.
 static bool can_clear(const builder *builder, tx_expr counted, tx_expr values) {
-  tx_exprs indices = tx_indices_in(builder->graph, counted);
+  tx_exprs indices = tx_find_nodes(builder->graph, counted, TX_OP_INDEX);
   TX_EACH (index, indices)
     if (*index == builder->axes[builder->model.depth] ||
         ((*index)->range.high > 0 && !tx_mentions(builder->graph, values, *index)))

@@ -1,7 +1,7 @@
 // Whether the reductions that read the dots fit one kernel, and if not, why.
 #include "passes/attention/joint.h"
 #include "passes/cost.h"
-#include "passes/gemm/factors.h"
+#include "passes/gemm/operands.h"
 
 enum {
   SMALLEST_HEAD = 16,
@@ -48,7 +48,7 @@ static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
   tx_dtype type = TX_BOOL;
   find_values(joint, mixing);
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {
-    tx_factor operand =
+    tx_gemm_operand operand =
         tx_operand_of(joint->graph, k == TX_VALUES ? mixing->stage : joint->dots, joint->operands[k]);
     joint->operands[k] = operand.value;
     if (tx_type_bytes(operand.type) > 1)
@@ -58,13 +58,8 @@ static tx_dtype describe_operands(tx_joint *joint, const tx_weighing *mixing) {
 }
 
 static double count_pairs(const tx_joint *joint) {
-  double pairs = 1;
-  for (int k = 0; k < joint->dots->rank; k++) {
-    tx_expr axis = joint->dots->domain[k];
-    if (axis == joint->key || !tx_mentions(joint->graph, joint->operands[TX_KEYS], axis))
-      pairs *= (double)tx_extent(axis)->range.high;
-  }
-  return pairs;
+  unsigned indices = joint->key->indices | ~joint->operands[TX_KEYS]->indices;
+  return tx_most_points(joint->dots, indices & tx_output_indices(joint->dots));
 }
 
 static const char *check_sizes(const tx_joint *joint) {

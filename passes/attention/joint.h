@@ -2,6 +2,8 @@
 // sum's own indices and the value axis.
 #pragma once
 
+#include "ir/analysis/factors.h"
+#include "ir/domain.h"
 #include "ir/plan/plan.h"
 
 enum { TX_MOST_JOINED_MAPS = 32 };
@@ -59,16 +61,8 @@ typedef struct {
   bool is_tangled;   // it needs a statistic in some other way
 } tx_weighing;
 
-typedef struct {
-  tx_expr value;
-  tx_op op; // a multiplication, or a division by the value
-} tx_multiplier;
-
-typedef TX_VECTOR(tx_multiplier) tx_multipliers;
-
-tx_multipliers tx_list_multipliers(const tx_joint *joint, tx_expr product);
-// `product` may be NULL for 1.
-tx_expr tx_multiply_by(tx_graph *graph, tx_expr product, tx_multiplier multiplier);
+// Looks through quotients, and conversions that the kernel may leave out.
+tx_factors tx_list_weight_factors(const tx_joint *joint, tx_expr product);
 
 // Fills in the rest of a weighing from the reduction's term.
 void tx_weigh(const tx_joint *joint, tx_expr term, tx_weighing *weighing);

@@ -1,9 +1,9 @@
-// Puts a reduction's term in terms of the dots' own indices, with the maps between them written out, so that
+// Puts a reduction's term in terms of the dots' own indices, with the maps between them inlined, so that
 // the terms of different reductions can be compared.
 #include "passes/attention/joint.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
-#include "passes/gemm/factors.h"
+#include "passes/gemm/operands.h"
 #include "passes/plan/invert.h"
 
 enum { MOST_NODES = 400, CHEAP_MAP = 8 /* instructions */ };
@@ -14,11 +14,8 @@ static bool belongs_in_scores(const tx_joint *joint, tx_expr read) {
   if (!tx_mentions(graph, read, joint->key) ||
       (joint->value_axis && tx_mentions(graph, read, joint->value_axis)))
     return false;
-  for (int k = 0; k < joint->dots->rank; k++)
-    if (tx_mentions(graph, read, joint->dots->domain[k]) &&
-        !tx_mentions(graph, joint->operands[TX_KEYS], joint->dots->domain[k]))
-      return true;
-  return tx_nodes_cost(tx_stage_nodes(graph, read->stage)) <= CHEAP_MAP;
+  return read->indices & ~joint->operands[TX_KEYS]->indices & tx_output_indices(joint->dots) ||
+         tx_nodes_cost(tx_stage_nodes(graph, read->stage)) <= CHEAP_MAP;
 }
 
 static tx_expr expand_family(void *state, tx_expr original, tx_expr node) {
@@ -38,26 +35,17 @@ static tx_expr expand_others(void *state, tx_expr original, tx_expr node) {
 }
 
 static tx_expr expand(tx_joint *joint, tx_expr expr, tx_rule *rule) {
-  for (int round = 0; round <= TX_MOST_JOINED_MAPS; round++) {
-    tx_expr larger = expr;
-    tx_rewrite(joint->graph, &larger, 1, rule, joint);
-    if (larger == expr || tx_nodes(joint->graph, &larger, 1).count > MOST_NODES)
-      break;
-    expr = larger;
-  }
-  return expr;
+  return tx_expand(joint->graph, expr, rule, joint, TX_MOST_JOINED_MAPS + 1, MOST_NODES);
 }
 
 // NULL unless there is just one, and no other way to the dots.
 static tx_expr only_read_of_dots(const tx_joint *joint, tx_expr term) {
   tx_expr read = NULL;
-  tx_exprs nodes = tx_nodes(joint->graph, &term, 1);
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_READ)
-      continue;
-    if (tx_map_get(&joint->family, (*node)->stage) || (read && (*node)->stage == joint->dots))
+  tx_exprs reads = tx_find_nodes(joint->graph, term, TX_OP_READ);
+  TX_EACH (other, reads) {
+    if (tx_map_get(&joint->family, (*other)->stage) || (read && (*other)->stage == joint->dots))
       return NULL;
-    read = (*node)->stage == joint->dots ? *node : read;
+    read = (*other)->stage == joint->dots ? *other : read;
   }
   return read;
 }
@@ -83,12 +71,10 @@ static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
   tx_graph *graph = joint->graph;
   if (node->op != TX_OP_CHECK)
     return node;
-  const tx_expr *parts = node->operands, *indices = joint->dots->domain;
-  bool spreads = false;
-  for (int k = 0; k < joint->dots->rank; k++)
-    spreads |= tx_mentions(graph, parts[1], indices[k]) && !tx_mentions(graph, parts[0], indices[k]);
+  const tx_expr *parts = node->operands;
+  bool spreads = parts[1]->indices & ~parts[0]->indices & tx_output_indices(joint->dots);
   tx_expr moved = tx_check(graph, node->number, joint->scaled, parts[1], parts[2], parts[3]);
-  if (!spreads || tx_mentions(graph, moved, indices[joint->dots->rank]))
+  if (!spreads || tx_varies_by_term(joint->dots, moved))
     return node;
   joint->scaled = moved;
   return parts[0];
@@ -96,20 +82,19 @@ static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
 
 static bool split_dots(tx_joint *joint) {
   tx_graph *graph = joint->graph;
-  tx_expr depth = joint->dots->domain[joint->dots->rank];
   joint->scaled = joint->dot = tx_variable(graph, joint->dots->body->type);
   tx_expr term = joint->dots->body;
   tx_rewrite(graph, &term, 1, move_masked_check, joint);
-  tx_multipliers written = tx_list_multipliers(joint, term);
+  tx_factors written = tx_list_weight_factors(joint, term);
   TX_EACH (whole, written) {
-    tx_multipliers parts = whole->op == TX_OP_MULTIPLY
-                               ? tx_list_multipliers(joint, without_scaling_map(joint, whole->value))
-                               : (tx_multipliers){whole, 1, 1};
+    tx_factors parts = whole->op == TX_OP_MULTIPLY
+                           ? tx_list_weight_factors(joint, without_scaling_map(joint, whole->value))
+                           : (tx_factors){whole, 1, 1};
     TX_EACH (part, parts) {
-      tx_expr *place = !tx_mentions(graph, part->value, depth)       ? &joint->scaled
+      tx_expr *place = !tx_varies_by_term(joint->dots, part->value)  ? &joint->scaled
                        : tx_mentions(graph, part->value, joint->key) ? &joint->operands[TX_KEYS]
                                                                      : &joint->operands[TX_QUERIES];
-      *place = tx_multiply_by(graph, *place, *part);
+      *place = tx_apply_factor(graph, *place, *part);
     }
   }
   if (!joint->operands[TX_QUERIES] || !joint->operands[TX_KEYS])

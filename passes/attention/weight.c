@@ -3,8 +3,6 @@
 // afterwards, so it does not matter whether that is their maximum, their log-sum-exp or nothing.
 #include "passes/attention/joint.h"
 
-enum { DEEPEST_PRODUCT = 8 };
-
 // A scale beyond these would not survive as an f32 beside the scores.
 static const double LEAST_SCALE = 1e-12, LARGEST_SCALE = 1e12;
 
@@ -20,29 +18,13 @@ static bool is_transparent(const tx_joint *joint, tx_expr node) {
          (node->target == TX_F32 || (tx_is_half(node->target) && tx_has_statistic(joint, node)));
 }
 
-static void add_multipliers(const tx_joint *joint, tx_multiplier part, int room, tx_multipliers *list) {
-  tx_expr node = part.value;
-  bool is_product = (node->op == TX_OP_MULTIPLY || node->op == TX_OP_DIVIDE) && tx_is_float(node->type);
-  if (room == 0 || part.op == TX_OP_DIVIDE || !(is_product || is_transparent(joint, node))) {
-    TX_PUSH(joint->graph->context, *list, part);
-    return;
-  }
-  add_multipliers(joint, (tx_multiplier){node->operands[0], TX_OP_MULTIPLY}, room - 1, list);
-  if (is_product)
-    add_multipliers(joint, (tx_multiplier){node->operands[1], node->op}, room - 1, list);
+static bool splits(void *joint, tx_expr node) {
+  return ((node->op == TX_OP_MULTIPLY || node->op == TX_OP_DIVIDE) && tx_is_float(node->type)) ||
+         is_transparent(joint, node);
 }
 
-tx_multipliers tx_list_multipliers(const tx_joint *joint, tx_expr product) {
-  tx_multipliers list = {0};
-  add_multipliers(joint, (tx_multiplier){product, TX_OP_MULTIPLY}, DEEPEST_PRODUCT, &list);
-  return list;
-}
-
-tx_expr tx_multiply_by(tx_graph *graph, tx_expr product, tx_multiplier multiplier) {
-  if (!product && multiplier.op == TX_OP_MULTIPLY)
-    return multiplier.value;
-  return tx_binary(graph, multiplier.op, product ? product : tx_real(graph, multiplier.value->type, 1),
-                   multiplier.value);
+tx_factors tx_list_weight_factors(const tx_joint *joint, tx_expr product) {
+  return tx_list_factors(joint->graph, product, splits, (void *)joint);
 }
 
 // The operand that a node only scales by a positive number, which joins `scale`; or NULL.
@@ -77,9 +59,9 @@ static tx_expr shifted_operand(const tx_joint *joint, tx_expr node) {
                                                                       : NULL;
 }
 
-static bool take_power(const tx_joint *joint, tx_multiplier multiplier, tx_weighing *weighing) {
-  tx_expr power = multiplier.value;
-  if (multiplier.op != TX_OP_MULTIPLY || (power->op != TX_OP_EXP && power->op != TX_OP_EXP2) ||
+static bool take_power(const tx_joint *joint, tx_factor factor, tx_weighing *weighing) {
+  tx_expr power = factor.value;
+  if (factor.op != TX_OP_MULTIPLY || (power->op != TX_OP_EXP && power->op != TX_OP_EXP2) ||
       !tx_mentions(joint->graph, power, joint->dot))
     return false;
   double scale = power->op == TX_OP_EXP2 ? M_LN2 : 1;
@@ -97,10 +79,10 @@ static bool take_power(const tx_joint *joint, tx_multiplier multiplier, tx_weigh
 }
 
 // A gate is applied once the exponentials have taken the dots' registers, so it cannot use those.
-static int count_users_of_dot(const tx_joint *joint, tx_multipliers multipliers) {
+static int count_users_of_dot(const tx_joint *joint, tx_factors factors) {
   int count = 0;
-  TX_EACH (multiplier, multipliers)
-    count += tx_mentions(joint->graph, multiplier->value, joint->dot);
+  TX_EACH (factor, factors)
+    count += tx_mentions(joint->graph, factor->value, joint->dot);
   return count;
 }
 
@@ -114,17 +96,17 @@ static tx_expr *place_for(const tx_joint *joint, tx_expr value, tx_weighing *wei
   return weighing->power ? &weighing->gate : &weighing->score;
 }
 
-static void sort_multipliers(const tx_joint *joint, tx_multipliers multipliers, tx_weighing *weighing) {
-  const tx_multiplier *power = NULL;
-  bool may_have_power = count_users_of_dot(joint, multipliers) == 1;
-  TX_EACH (multiplier, multipliers)
-    power = may_have_power && take_power(joint, *multiplier, weighing) ? multiplier : power;
-  TX_EACH (multiplier, multipliers) {
-    if (multiplier == power)
+static void sort_factors(const tx_joint *joint, tx_factors factors, tx_weighing *weighing) {
+  const tx_factor *power = NULL;
+  bool may_have_power = count_users_of_dot(joint, factors) == 1;
+  TX_EACH (factor, factors)
+    power = may_have_power && take_power(joint, *factor, weighing) ? factor : power;
+  TX_EACH (factor, factors) {
+    if (factor == power)
       continue;
-    tx_expr *place = place_for(joint, multiplier->value, weighing);
-    *place = tx_multiply_by(joint->graph, *place, *multiplier);
-    weighing->is_tangled |= place != &weighing->outside && tx_has_statistic(joint, multiplier->value);
+    tx_expr *place = place_for(joint, factor->value, weighing);
+    *place = tx_apply_factor(joint->graph, *place, *factor);
+    weighing->is_tangled |= place != &weighing->outside && tx_has_statistic(joint, factor->value);
   }
 }
 
@@ -144,7 +126,7 @@ void tx_weigh(const tx_joint *joint, tx_expr term, tx_weighing *weighing) {
   }
   term = tx_strip_masks(joint, term, 0, weighing);
   weighing->rounds |= converts_dot_to_half(joint, term);
-  sort_multipliers(joint, tx_list_multipliers(joint, term), weighing);
+  sort_factors(joint, tx_list_weight_factors(joint, term), weighing);
   if (weighing->spared)
     weighing->gate = tx_select(joint->graph, weighing->spared,
                                weighing->gate ? weighing->gate : tx_real(joint->graph, term->type, 1),

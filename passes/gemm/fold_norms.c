@@ -3,12 +3,11 @@
 //
 //   sum[d](x[d] * rsqrt(sum[k](x[k] ** 2)) * w[n, d])  =>  sum[d](x[d] * w[n, d]) * rsqrt(sum[d](x[d] ** 2))
 #include "ir/analysis/exponential.h"
+#include "ir/analysis/factors.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
-
-enum { DEEPEST_FACTOR = 8 };
 
 // What the norm then adds for each element of the matrix, in instructions; a tile's rows share it.
 #define ADDED_WORK 0.75
@@ -17,24 +16,16 @@ typedef struct {
   tx_graph *graph;
   const tx_map *foldable;
   tx_stage *sum;
-  tx_expr scale; // the factors that have left it, or NULL
 } folder;
-
-static bool varies_by_term(tx_graph *graph, const tx_stage *sum, tx_expr value) {
-  for (int k = sum->rank; k < sum->depth; k++)
-    if (tx_mentions(graph, value, sum->domain[k]))
-      return true;
-  return false;
-}
 
 // Whether a sum has few rows of `value`, and can afford to take their norm. Several products mostly share
 // the launch that is saved.
 static bool can_take(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   if (!tx_is_plain_sum(sum) || !tx_is_float(sum->type))
     return false;
-  double inputs = 1, outputs = 1, points = tx_stage_points(sum);
-  for (int k = 0; k < sum->rank; k++)
-    *(tx_mentions(graph, value, sum->domain[k]) ? &inputs : &outputs) *= (double)sum->shape[k]->range.high;
+  double inputs = tx_most_points(sum, tx_output_indices(sum) & value->indices),
+         outputs = tx_most_points(sum, tx_output_indices(sum) & ~value->indices),
+         points = tx_stage_points(sum);
   return inputs <= TX_FEW_ROWS && outputs >= TX_FEWEST_OUTPUTS &&
          points >= inputs * outputs * TX_SHORTEST_SUM &&
          tx_compute_time(points * ADDED_WORK) < tx_launch_time(graph) / 2;
@@ -70,18 +61,18 @@ static bool sums_squares(const tx_stage *stage) {
 static bool is_statistic(const folder *folder, tx_expr node) {
   tx_graph *graph = folder->graph;
   if (node->op != TX_OP_READ || !sums_squares(node->stage) || tx_stage_elements(node->stage) > TX_FEW_ROWS ||
-      !tx_equals(tx_stage_has(graph, node->stage, node->operands), 1) ||
+      !tx_stays_inside(graph, node) ||
       tx_count_terms(graph, node->stage) != tx_count_terms(graph, folder->sum))
     return false;
   tx_exprs nodes = tx_stage_nodes(graph, node->stage);
   TX_EACH (part, nodes)
-    if ((*part)->op == TX_OP_READ && (*part)->stage->body && !varies_by_term(graph, node->stage, *part))
+    if ((*part)->op == TX_OP_READ && (*part)->stage->body && !tx_varies_by_term(node->stage, *part))
       return false;
   return true;
 }
 
 static bool is_scale(const folder *folder, tx_expr factor) {
-  if (varies_by_term(folder->graph, folder->sum, factor))
+  if (tx_varies_by_term(folder->sum, factor))
     return false;
   tx_exprs nodes = tx_nodes(folder->graph, &factor, 1);
   TX_EACH (node, nodes)
@@ -90,31 +81,13 @@ static bool is_scale(const folder *folder, tx_expr factor) {
   return false;
 }
 
-static tx_expr times(tx_graph *graph, tx_expr a, tx_expr b) {
-  return a && b ? tx_multiply(graph, a, b) : a ? a : b;
-}
-
-// Moves the scales among a value's factors to the folder, and returns the rest, or NULL if nothing is left.
-static tx_expr take_scales(folder *folder, tx_expr value, int depth) {
-  tx_graph *graph = folder->graph;
-  const tx_expr *operands = value->operands, before = folder->scale;
-  if (is_scale(folder, value)) {
-    folder->scale = times(graph, folder->scale, value);
-    return NULL;
-  }
-  tx_expr rest = value;
-  if (depth == DEEPEST_FACTOR)
-    return value;
-  if (value->op == TX_OP_MULTIPLY) {
-    rest = take_scales(folder, operands[0], depth + 1);
-    rest = times(graph, rest, take_scales(folder, operands[1], depth + 1));
-  } else if (value->op == TX_OP_DIVIDE && is_scale(folder, operands[1])) {
-    tx_expr reciprocal = tx_binary(graph, TX_OP_DIVIDE, tx_real(graph, value->type, 1), operands[1]);
-    rest = take_scales(folder, tx_multiply(graph, operands[0], reciprocal), depth + 1);
-  } else if (value->op == TX_OP_READ && tx_map_get(folder->foldable, value->stage)) {
-    rest = take_scales(folder, tx_expand_read(graph, value), depth + 1);
-  }
-  return folder->scale == before ? value : rest;
+// Looks into the maps that can be folded.
+static bool leaves_sum(void *state, tx_factor *factor) {
+  const folder *folder = state;
+  while (factor->op == TX_OP_MULTIPLY && factor->value->op == TX_OP_READ &&
+         tx_map_get(folder->foldable, factor->value->stage))
+    factor->value = tx_expand_read(folder->graph, factor->value);
+  return is_scale(folder, factor->value);
 }
 
 static tx_stage *sum_beside(const folder *folder, tx_expr term) {
@@ -131,12 +104,9 @@ static tx_expr widen_statistic(void *state, tx_expr original, tx_expr node) {
     return node;
   tx_graph *graph = folder->graph;
   const tx_stage *sum = folder->sum, *statistic = node->stage;
-  tx_expr extents[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
+  tx_expr term = tx_position(graph, sum->domain + sum->rank, sum->depth - sum->rank), point[TX_MAX_DOMAIN];
   for (int k = 0; k < statistic->rank; k++)
     point[k] = node->operands[k];
-  for (int k = sum->rank; k < sum->depth; k++)
-    extents[k - sum->rank] = tx_extent(sum->domain[k]);
-  tx_expr term = tx_flatten(graph, sum->domain + sum->rank, extents, sum->depth - sum->rank);
   tx_spread(graph, statistic->domain + statistic->rank, statistic->depth - statistic->rank, term, point);
   tx_expr body = tx_substitute(graph, statistic->body, statistic->domain, point, statistic->depth);
   return tx_read(graph, sum_beside(folder, body), sum->domain);
@@ -146,15 +116,15 @@ static void fold(folder *folder) {
   tx_graph *graph = folder->graph;
   tx_stage *sum = folder->sum;
   int recomputed = graph->recomputed.count;
-  tx_expr rest = take_scales(folder, sum->body, 0);
-  if (!folder->scale || !rest || !can_take(graph, sum, folder->scale) ||
-      tx_has_raw_exponential(graph, rest)) {
+  tx_factors scales = {0};
+  tx_expr rest = tx_take_factors(graph, sum->body, leaves_sum, folder, &scales),
+          scale = tx_apply_factors(graph, NULL, scales);
+  if (!scale || !rest || !can_take(graph, sum, scale) || tx_has_raw_exponential(graph, rest)) {
     graph->recomputed.count = recomputed;
     return;
   }
-  tx_rewrite(graph, &folder->scale, 1, widen_statistic, folder);
-  tx_become_map(graph, sum,
-                tx_multiply(graph, tx_read(graph, sum_beside(folder, rest), sum->domain), folder->scale));
+  tx_rewrite(graph, &scale, 1, widen_statistic, folder);
+  tx_become_map(graph, sum, tx_multiply(graph, tx_read(graph, sum_beside(folder, rest), sum->domain), scale));
 }
 
 void tx_fold_norms(tx_graph *graph) {

@@ -4,12 +4,6 @@
 #include "passes/edit.h"
 #include "passes/passes.h"
 
-typedef struct {
-  tx_graph *graph;
-  const tx_stage *product;
-  int order[TX_MAX_RANK]; // the old dimension at each new place
-} turner;
-
 // For a read by a map of just its own indices.
 static bool find_order(const tx_use *use, int *order) {
   const tx_stage *reader = use->reader;
@@ -25,40 +19,28 @@ static bool find_order(const tx_use *use, int *order) {
   return true;
 }
 
-static bool all_turn_it(turner *turner, const tx_usage *usage) {
-  bool turns = false;
+// `common` gets the old dimension at each new place.
+static bool all_transpose_it(const tx_stage *product, const tx_usage *usage, int *common) {
+  bool transposes = false;
   TX_EACH (use, usage->uses) {
     int order[TX_MAX_RANK] = {0};
     if (!use->read || !find_order(use, order))
       return false;
-    for (int k = 0; k < turner->product->rank; k++) {
-      if (use > usage->uses.items && order[k] != turner->order[k])
+    for (int k = 0; k < product->rank; k++) {
+      if (use > usage->uses.items && order[k] != common[k])
         return false;
-      turner->order[k] = order[k];
-      turns |= order[k] != k;
+      common[k] = order[k];
+      transposes |= order[k] != k;
     }
   }
-  return turns && !usage->is_result;
+  return transposes && !usage->is_result;
 }
 
-static tx_expr turn_read(void *state, tx_expr original, tx_expr node) {
-  (void)original;
-  const turner *turner = state;
-  if (node->op != TX_OP_READ || node->stage != turner->product)
-    return node;
-  tx_expr subscripts[TX_MAX_RANK];
-  for (int k = 0; k < node->count; k++)
-    subscripts[k] = node->operands[turner->order[k]];
-  return tx_read(turner->graph, node->stage, subscripts);
-}
-
-static tx_stage turned(const turner *turner) {
-  tx_graph *graph = turner->graph;
-  tx_stage stage = *turner->product;
+static tx_stage transposed(tx_graph *graph, tx_stage stage, const int *order) {
   tx_expr *shape = TX_NEW_ARRAY(graph->context, tx_expr, stage.rank), before[TX_MAX_RANK],
           *domain = tx_duplicate(graph->context, stage.domain, (size_t)stage.depth, sizeof *domain);
   for (int k = 0; k < stage.rank; k++) {
-    before[k] = stage.domain[turner->order[k]];
+    before[k] = stage.domain[order[k]];
     domain[k] = tx_index(graph, k, shape[k] = tx_extent(before[k]));
   }
   stage.body = tx_substitute(graph, stage.body, before, domain, stage.rank);
@@ -78,15 +60,15 @@ void tx_orient_products(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   tx_stages stages = tx_outer_stages(graph);
   TX_EACH (stage, stages) {
-    turner turner = {.graph = graph, .product = *stage};
+    int order[TX_MAX_RANK] = {0};
     const tx_usage *own = &usage[(*stage)->id];
-    if (!(*stage)->precision_parts || !all_turn_it(&turner, own))
+    if (!(*stage)->precision_parts || !all_transpose_it(*stage, own, order))
       continue;
-    tx_stage trial = turned(&turner);
+    tx_stage trial = transposed(graph, **stage, order);
     if (!fills_as_well(graph, &trial, *stage))
       continue;
     **stage = trial;
     TX_EACH (use, own->uses)
-      tx_stage_rewrite(graph, use->reader, turn_read, &turner);
+      tx_replace_use(graph, use, tx_read(graph, *stage, use->reader->domain));
   }
 }

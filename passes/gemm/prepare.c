@@ -8,8 +8,8 @@
 #include "ir/plan/product.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
-#include "passes/gemm/factors.h"
-#include "passes/graph/slide.h"
+#include "passes/gemm/operands.h"
+#include "passes/gemm/slide.h"
 #include "passes/passes.h"
 
 enum {
@@ -24,13 +24,13 @@ enum {
 
 // KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
 // behind a window; FLAT gives every index its own element.
-typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, LAYOUTS } layout;
+typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, LAYOUTS } packing;
 
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
   const tx_stage *sum;
-  tx_factors factors;
+  tx_gemm_operands factors;
   tx_dtype type;
   int parts;
 } preparer;
@@ -40,18 +40,10 @@ typedef struct {
   double time;
 } operand;
 
-static double size_of(const tx_stage *stage, unsigned indices) {
-  double size = 1;
-  for (int k = 0; k < stage->depth; k++)
-    size *= indices >> k & 1 ? (double)tx_extent(stage->domain[k])->range.high : 1;
-  return size;
-}
-
-static unsigned summed(const tx_stage *sum) { return ((1U << sum->depth) - 1) >> sum->rank << sum->rank; }
 static bool is_byte(tx_dtype type) { return tx_type_bytes(type) == 1; }
 
 static bool needs_range_of_f32(const preparer *preparer) {
-  const tx_factor *sides = preparer->factors.sides;
+  const tx_gemm_operand *sides = preparer->factors.sides;
   return (sides[0].keeps_range || sides[1].keeps_range) && tx_type_bytes(sides[0].type) <= 2 &&
          tx_type_bytes(sides[1].type) <= 2;
 }
@@ -63,7 +55,9 @@ static bool choose_type(preparer *preparer) {
   preparer->type = a;
   if (!tx_is_float(preparer->sum->type))
     return a == b && (a == TX_I8 || a == TX_U8) &&
-           size_of(preparer->sum, summed(preparer->sum)) * (a == TX_I8 ? 128 * 128 : 255 * 255) <= INT32_MAX;
+           tx_most_points(preparer->sum, tx_reduced_indices(preparer->sum)) *
+                   (a == TX_I8 ? 128 * 128 : 255 * 255) <=
+               INT32_MAX;
   if (preparer->sum->type == TX_F64)
     return false;
   if (needs_range_of_f32(preparer)) {
@@ -84,13 +78,14 @@ static bool choose_type(preparer *preparer) {
 
 static bool is_large_enough(const preparer *preparer) {
   const tx_stage *sum = preparer->sum;
-  unsigned a = preparer->factors.sides[0].indices, b = preparer->factors.sides[1].indices, k = summed(sum);
-  double narrower = TX_MIN(size_of(sum, a & ~b & ~k), size_of(sum, b & ~a & ~k));
+  unsigned a = preparer->factors.sides[0].indices, b = preparer->factors.sides[1].indices,
+           k = tx_reduced_indices(sum);
+  double narrower = TX_MIN(tx_most_points(sum, a & ~b & ~k), tx_most_points(sum, b & ~a & ~k));
   for (int index = sum->rank; index < sum->depth; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
   return narrower >= (preparer->parts > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
-         size_of(sum, k) >= SHORTEST_SUM &&
+         tx_most_points(sum, k) >= SHORTEST_SUM &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum),
                         preparer->parts > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
@@ -158,19 +153,9 @@ static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
   return pack(preparer, tx_read(graph, read->stage, source), indices, subscripts, read->count);
 }
 
-static int list_indices(const tx_stage *sum, unsigned bits, tx_expr *indices, tx_expr *extents) {
-  int count = 0;
-  for (int k = 0; k < sum->depth; k++)
-    if (bits >> k & 1) {
-      indices[count] = sum->domain[k];
-      extents[count++] = tx_extent(sum->domain[k]);
-    }
-  return count;
-}
-
 // A sliding window is copied once for each of its taps, which for a long filter would fill the GPU.
-static bool is_too_large_flat(const preparer *preparer, const tx_factor *factor) {
-  double elements = size_of(preparer->sum, factor->indices | summed(preparer->sum)),
+static bool is_too_large_flat(const preparer *preparer, const tx_gemm_operand *factor) {
+  double elements = tx_most_points(preparer->sum, factor->indices | tx_reduced_indices(preparer->sum)),
          touched = (double)tx_stage_elements(preparer->sum);
   tx_stages inputs = tx_stage_inputs(preparer->graph, preparer->sum);
   TX_EACH (input, inputs)
@@ -179,28 +164,28 @@ static bool is_too_large_flat(const preparer *preparer, const tx_factor *factor)
 }
 
 // The padding is read from beyond a map of the operand, so that it is zero and fails no range check.
-static operand pack_flat(const preparer *preparer, const tx_factor *factor) {
+static operand pack_flat(const preparer *preparer, const tx_gemm_operand *factor) {
   tx_graph *graph = preparer->graph;
   const tx_stage *sum = preparer->sum;
-  tx_expr outer[TX_MAX_DOMAIN + 1], inner[TX_MAX_DOMAIN], extents[TX_MAX_DOMAIN], indices[TX_MAX_DOMAIN + 1],
-      digits[TX_MAX_DOMAIN];
-  int rank = list_indices(sum, factor->indices & ~summed(sum), outer, extents),
-      count = list_indices(sum, summed(sum), inner, extents);
+  tx_expr outer[TX_MAX_DOMAIN + 1], indices[TX_MAX_DOMAIN + 1], point[TX_MAX_DOMAIN];
+  const tx_expr *inner = sum->domain + sum->rank;
+  int rank = tx_pick_indices(sum, factor->indices & tx_output_indices(sum), outer),
+      count = sum->depth - sum->rank;
   if (rank >= TX_MAX_RANK || is_too_large_flat(preparer, factor))
     return (operand){0};
   for (int k = 0; k < rank; k++)
     indices[k] = outer[k];
-  indices[rank] = tx_fresh_index(graph, tx_product(graph, extents, count));
-  tx_unflatten(graph, indices[rank], extents, count, digits);
+  indices[rank] = tx_fresh_index(graph, tx_count_terms(graph, sum));
+  tx_spread(graph, inner, count, indices[rank], point);
   tx_stage *whole = tx_stage_map(graph, factor->value->type, indices, rank + 1,
-                                 tx_substitute(graph, factor->value, inner, digits, count));
+                                 tx_substitute(graph, factor->value, inner, point + sum->rank, count));
   indices[rank] = padded_index(preparer, tx_extent(indices[rank]));
-  outer[rank] = tx_flatten(graph, inner, extents, count);
+  outer[rank] = tx_position(graph, inner, count);
   return pack(preparer, tx_expand_read(graph, tx_read(graph, tx_placed_like(whole, sum), indices)), indices,
               outer, rank + 1);
 }
 
-static operand lay_out(const preparer *preparer, const tx_factor *factor, layout layout) {
+static operand lay_out(const preparer *preparer, const tx_gemm_operand *factor, packing layout) {
   if (layout == SLIDING) {
     tx_expr read = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
     return read ? pack_keeping_padding(preparer, read) : (operand){0};
@@ -235,7 +220,7 @@ static tx_expr cheapest_product(const preparer *preparer) {
   tx_expr cheapest = NULL;
   operand operands[2][LAYOUTS];
   for (int side = 0; side < 2; side++)
-    for (layout layout = AS_IT_IS; layout < LAYOUTS; layout++)
+    for (packing layout = AS_IT_IS; layout < LAYOUTS; layout++)
       operands[side][layout] = lay_out(preparer, &preparer->factors.sides[side], layout);
   double best = INFINITY,
          work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->parts > 1 ? 6 : 1);
@@ -259,7 +244,7 @@ static tx_expr cheapest_product(const preparer *preparer) {
 
 static bool recognise(preparer *preparer, const tx_stage *sum) {
   preparer->sum = sum;
-  return sum && tx_find_factors(preparer->graph, sum, &preparer->factors) && choose_type(preparer) &&
+  return sum && tx_find_gemm_operands(preparer->graph, sum, &preparer->factors) && choose_type(preparer) &&
          is_large_enough(preparer);
 }
 

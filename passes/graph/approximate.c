@@ -1,6 +1,7 @@
 // exp, sqrt and division may be approximated where all that they feed is next rounded to 16 bits or fewer.
 // The demand for an exact value flows backwards, from wide results and from whatever has a step in it, such
 // as a comparison or `floor`, where the last bit can decide.
+#include "ir/analysis/exponential.h"
 #include "ir/analysis/rounding.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -13,15 +14,6 @@ typedef struct {
 
 static bool has_step(tx_expr node) {
   return tx_is_step(node->op) || node->op == TX_OP_MODULO || node->type != TX_F32;
-}
-
-// As a sigmoid's divisor is, whose reciprocal then cannot overflow.
-static bool is_at_least_one(tx_expr node) {
-  for (int side = 0; node->op == TX_OP_ADD && side < 2; side++)
-    if (tx_is_constant(node->operands[side]) && node->operands[side]->value.real >= 1 &&
-        node->operands[1 - side]->op == TX_OP_FAST_EXP)
-      return true;
-  return false;
 }
 
 // The mean of equal elements must be that element, or their deviations would not be zero.
@@ -44,7 +36,8 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   if (tx_is_constant(divisor) && isnormal((float)divisor->value.real) &&
       isnormal((float)(1 / divisor->value.real)))
     return tx_multiply(graph, node->operands[0], tx_real(graph, TX_F32, 1 / divisor->value.real));
-  if (is_at_least_one(divisor))
+  tx_expr least = tx_match_offset_exponential(divisor, TX_OP_FAST_EXP).offset;
+  if (least && least->value.real >= 1) // then the reciprocal cannot overflow
     return tx_multiply(graph, node->operands[0], tx_unary(graph, TX_OP_FAST_RECIPROCAL, divisor));
   return tx_apply(graph, TX_OP_FAST_DIVIDE, node->operands);
 }

@@ -43,10 +43,7 @@ static tx_expr store_part(cutter *cutter, tx_expr part) {
   tx_expr read = tx_map_get(&cutter->reads, part), indices[TX_MAX_DOMAIN];
   if (read)
     return read;
-  int rank = 0;
-  for (int k = 0; k < stage->depth; k++)
-    if (tx_mentions(graph, part, stage->domain[k]))
-      indices[rank++] = stage->domain[k];
+  int rank = tx_pick_indices(stage, part->indices, indices);
   if (rank > TX_MAX_RANK)
     return part;
   read = tx_read(graph, tx_placed_like(tx_stage_map(graph, part->type, indices, rank, part), stage), indices);

@@ -26,7 +26,9 @@ enum {
 
 typedef struct {
   tx_graph *graph;
-  tx_map facts, indices;
+  tx_map facts; // by node, in the stage at hand
+  unsigned
+      *of_stage; // by id, the TERMS of a map's body, and HAS_STATISTIC if it is an extreme or passes one on
 } fma_former;
 
 static tx_expr negated_if(tx_graph *graph, bool negate, tx_expr value) {
@@ -60,14 +62,14 @@ static unsigned terms_of_product(tx_expr product, unsigned a, unsigned b) {
   return (a ^ b) & IS_NEGATED ? opposite(ADDS_PRODUCT) : ADDS_PRODUCT;
 }
 
-// `stage_terms` has those of each map's body, by its id.
-static unsigned find_terms(const fma_former *former, tx_expr node, const unsigned *stage_terms) {
+static unsigned find_terms(const fma_former *former, tx_expr node) {
   unsigned of[3] = {0};
   for (int k = 0; k < TX_MIN(node->count, TX_COUNT(of)); k++)
     of[k] = tx_bits_at(&former->facts, node->operands[k]) & TERMS;
   switch (node->op) {
   case TX_OP_CONSTANT: return node->value.real < 0 ? IS_NEGATED : 0;
-  case TX_OP_READ: return stage_terms[node->stage->id] & IS_SUM ? 0 : stage_terms[node->stage->id];
+  case TX_OP_READ:
+    return former->of_stage[node->stage->id] & IS_SUM ? 0 : former->of_stage[node->stage->id] & TERMS;
   case TX_OP_MULTIPLY: return terms_of_product(node, of[0], of[1]);
   case TX_OP_NEGATE: return opposite(of[0]);
   case TX_OP_ADD: return IS_SUM | ((of[0] | of[1]) & PRODUCTS);
@@ -120,7 +122,7 @@ static bool may_fuse(const fma_former *former, tx_expr sum, int side) {
   tx_expr product = sum->operands[side];
   unsigned own = tx_bits_at(&former->facts, product),
            other = tx_bits_at(&former->facts, sum->operands[1 - side]);
-  bool is_smaller = tx_bits_at(&former->indices, product) != tx_bits_at(&former->indices, sum);
+  bool is_smaller = product->indices != sum->indices;
   return !(own & USED_AGAIN) && !(other & HAS_STATISTIC) && !(own & HAS_STATISTIC && is_smaller) &&
          !share_a_factor(sum->operands[0], sum->operands[1]) && !may_cancel(former, sum);
 }
@@ -142,23 +144,22 @@ static tx_expr fuse_node(void *state, tx_expr original, tx_expr node) {
   return node;
 }
 
-// `extremes` says by stage id which hold a maximum or minimum, or pass one on.
-static bool is_statistic(const tx_stage *stage, tx_expr node, const bool *extremes) {
+static bool is_statistic(const tx_stage *stage, tx_expr node, const unsigned *of_stage) {
   if (node->op != TX_OP_READ)
     return tx_is_extreme(node);
-  return node->stage->body && (node->stage->rank < stage->depth || extremes[node->stage->id]);
+  return node->stage->body && (node->stage->rank < stage->depth || of_stage[node->stage->id] & HAS_STATISTIC);
 }
 
 static bool may_pass_on(tx_expr body) {
   return body->op == TX_OP_MAX || body->op == TX_OP_MIN || body->op == TX_OP_SELECT || body->op == TX_OP_READ;
 }
 
-static void fuse_stage(tx_graph *graph, tx_stage *stage, bool *extremes, unsigned *stage_terms) {
-  fma_former former = {.graph = graph, .indices = tx_indices_used(graph, stage)};
+static void fuse_stage(tx_graph *graph, tx_stage *stage, unsigned *of_stage) {
+  fma_former former = {.graph = graph, .of_stage = of_stage};
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (at, nodes) {
     tx_expr node = *at;
-    unsigned facts = is_statistic(stage, node, extremes) ? HAS_STATISTIC : 0;
+    unsigned facts = is_statistic(stage, node, of_stage) ? HAS_STATISTIC : 0;
     for (int k = 0; k < node->count; k++) {
       unsigned known = tx_bits_at(&former.facts, node->operands[k]);
       tx_set_bits(graph->context, &former.facts, node->operands[k],
@@ -166,22 +167,20 @@ static void fuse_stage(tx_graph *graph, tx_stage *stage, bool *extremes, unsigne
       facts |= known & HAS_STATISTIC;
     }
     if (tx_is_float(node->type))
-      facts |= find_terms(&former, node, stage_terms);
+      facts |= find_terms(&former, node);
     tx_set_bits(graph->context, &former.facts, node, facts);
     note_longer_sum(&former, node);
   }
   if (stage->kind == TX_STAGE_MAP)
-    stage_terms[stage->id] = tx_bits_at(&former.facts, stage->body) & TERMS;
-  extremes[stage->id] =
-      stage->kind == TX_STAGE_MAP
-          ? may_pass_on(stage->body) && tx_bits_at(&former.facts, stage->body) & HAS_STATISTIC
-          : stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN;
+    of_stage[stage->id] =
+        tx_bits_at(&former.facts, stage->body) & (TERMS | (may_pass_on(stage->body) ? HAS_STATISTIC : 0));
+  else if (stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN)
+    of_stage[stage->id] = HAS_STATISTIC;
   tx_stage_rewrite(graph, stage, fuse_node, &former);
 }
 
 void tx_form_fmas(tx_graph *graph) {
-  bool *extremes = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
-  unsigned *stage_terms = TX_NEW_ARRAY(graph->context, unsigned, graph->stages.count);
+  unsigned *of_stage = TX_NEW_ARRAY(graph->context, unsigned, graph->stages.count);
   TX_EACH (stage, graph->stages)
-    fuse_stage(graph, *stage, extremes, stage_terms);
+    fuse_stage(graph, *stage, of_stage);
 }

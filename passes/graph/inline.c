@@ -15,8 +15,7 @@ enum { MOST_GROWTH = 400, MOST_NESTED_GROWTH = 1600 };
 typedef struct {
   tx_graph *graph;
   const tx_usage *usage;
-  tx_map *indices; // by stage id, for the expressions that `usage` was found in
-  bool *inlined;
+  bool *inlined;  // by stage id
   int *arguments; // likewise, no fewer than it will have
 } inliner;
 
@@ -34,9 +33,7 @@ static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
 static double count_sharers(const tx_stage *reader, unsigned used) {
   if (reader->kind != TX_STAGE_REDUCE || reader->combine != TX_COMBINE_SUM || !(used >> reader->rank))
     return 1;
-  double rows = 1;
-  for (int k = 0; k < reader->rank; k++)
-    rows *= used >> k & 1 ? 1 : (double)TX_MAX(reader->shape[k]->range.high, 1);
+  double rows = TX_MAX(tx_most_points(reader, tx_output_indices(reader) & ~used), 1);
   return rows <= TX_FEW_ROWS ? rows : 1;
 }
 
@@ -107,7 +104,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
     growth = nodes.count + (use->reader->id == reader ? growth : 0);
     if (tx_needs_memory(use) || growth > (stage->must_inline ? MOST_NESTED_GROWTH : MOST_GROWTH))
       return false;
-    unsigned used = tx_bits_at(&inliner->indices[use->reader->id], use->read);
+    unsigned used = use->read->indices;
     double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
     double share = use->reader->id == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
     recomputing += tx_compute_time(evaluations * cost) + tx_memory_time(share * behind);
@@ -137,13 +134,10 @@ static tx_expr replace_read(void *state, tx_expr original, tx_expr node) {
 }
 
 static void inline_maps(tx_graph *graph, bool shared_too) {
-  inliner inliner = {graph, tx_find_uses(graph), TX_NEW_ARRAY(graph->context, tx_map, graph->stages.count),
-                     TX_NEW_ARRAY(graph->context, bool, graph->stages.count),
+  inliner inliner = {graph, tx_find_uses(graph), TX_NEW_ARRAY(graph->context, bool, graph->stages.count),
                      TX_NEW_ARRAY(graph->context, int, graph->stages.count)};
-  TX_EACH (stage, graph->stages) {
-    inliner.indices[(*stage)->id] = tx_indices_used(graph, *stage);
+  TX_EACH (stage, graph->stages)
     inliner.arguments[(*stage)->id] = tx_count_arguments(graph, tx_stage_nodes(graph, *stage));
-  }
   tx_map needs = {0};
   tx_stages stages = tx_outer_stages(graph);
   TX_EACH (stage, stages) {

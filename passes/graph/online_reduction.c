@@ -10,27 +10,17 @@
 // The new sums are ordinary stages. But two partial results of one, each about its own m, can be merged: the
 // first by rescaling, which is online softmax, and the second by Chan's form of Welford's update.
 #include "passes/graph/online_reduction.h"
+#include "ir/analysis/factors.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 #include <string.h>
 
-enum {
-  STATISTIC_REACH = 4, // how many maps may stand between a statistic and the sum that reads it
-  DEEPEST_PRODUCT = 5,
-};
-
-typedef struct {
-  tx_expr value;
-  tx_op op; // a multiplication, or a division by the value
-} factor;
-
-typedef TX_VECTOR(factor) factors;
+enum { STATISTIC_REACH = 4 }; // how many maps may stand between a statistic and the sum that reads it
 
 typedef struct {
   tx_graph *graph;
   tx_stage *sum;
-  tx_map indices;
-  factors moving, fixed; // of a term; a match takes its own out of `moving`, which leaves the weight
+  tx_factors moving, fixed; // of a term; a match takes its own out of `moving`, which leaves the weight
   // The parts of a match.
   tx_online_form online;
   tx_stage *statistic;
@@ -54,11 +44,9 @@ static bool is_statistic(const matcher *matcher, const tx_stage *stage, tx_combi
 // Looks for combine(x) among what `expr` reads.
 static tx_stage *find_statistic(const matcher *matcher, tx_expr expr, tx_combine combine, tx_expr x,
                                 int reach) {
-  tx_exprs nodes = tx_nodes(matcher->graph, &expr, 1);
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_READ)
-      continue;
-    tx_stage *stage = (*node)->stage;
+  tx_exprs reads = tx_find_nodes(matcher->graph, expr, TX_OP_READ);
+  TX_EACH (read, reads) {
+    tx_stage *stage = (*read)->stage;
     if (is_statistic(matcher, stage, combine, x))
       return stage;
     tx_stage *found = stage->kind == TX_STAGE_MAP && reach > 0
@@ -70,35 +58,27 @@ static tx_stage *find_statistic(const matcher *matcher, tx_expr expr, tx_combine
   return NULL;
 }
 
-static bool moves(const matcher *matcher, tx_expr node) {
-  return tx_bits_at(&matcher->indices, node) >> matcher->sum->rank;
+static bool is_varying_product(void *sum, tx_expr node) {
+  return (node->op == TX_OP_MULTIPLY || node->op == TX_OP_DIVIDE || node->op == TX_OP_FAST_DIVIDE) &&
+         tx_varies_by_term(sum, node);
 }
 
-static void find_factors(matcher *matcher, tx_expr node, tx_op op, int room) {
-  bool is_product = node->op == TX_OP_MULTIPLY || node->op == TX_OP_DIVIDE || node->op == TX_OP_FAST_DIVIDE;
-  if (!moves(matcher, node)) {
-    TX_PUSH(matcher->graph->context, matcher->fixed, (factor){node, op});
-  } else if (is_product && op == TX_OP_MULTIPLY && room > 1) {
-    find_factors(matcher, node->operands[0], op, room - 1);
-    find_factors(matcher, node->operands[1], node->op, room - 1);
-  } else {
-    TX_PUSH(matcher->graph->context, matcher->moving, (factor){node, op});
+static void sort_factors(matcher *matcher) {
+  tx_factors factors = tx_list_factors(matcher->graph, matcher->sum->body, is_varying_product, matcher->sum);
+  TX_EACH (factor, factors) {
+    tx_factors *kind = tx_varies_by_term(matcher->sum, factor->value) ? &matcher->moving : &matcher->fixed;
+    TX_PUSH(matcher->graph->context, *kind, *factor);
   }
-}
-
-static tx_expr apply_factors(tx_graph *graph, tx_expr value, factors factors) {
-  TX_EACH (factor, factors)
-    value = tx_binary(graph, factor->op, value, factor->value);
-  return value;
 }
 
 // x - c, x + -c or -c + x; where it is squared, also c - x.
 static bool match_difference(matcher *matcher, tx_expr node, tx_online_form online) {
   if (node->op != TX_OP_SUBTRACT && node->op != TX_OP_ADD)
     return false;
-  int side = moves(matcher, node->operands[1]);
+  int side = tx_varies_by_term(matcher->sum, node->operands[1]);
   tx_expr x = node->operands[side], c = node->operands[1 - side];
-  if (moves(matcher, c) || (side == 1 && node->op == TX_OP_SUBTRACT && online == TX_ONLINE_SOFTMAX))
+  if (tx_varies_by_term(matcher->sum, c) ||
+      (side == 1 && node->op == TX_OP_SUBTRACT && online == TX_ONLINE_SOFTMAX))
     return false;
   matcher->x = x;
   matcher->c = node->op == TX_OP_ADD ? tx_unary(matcher->graph, TX_OP_NEGATE, c) : c;
@@ -109,7 +89,7 @@ static bool match_difference(matcher *matcher, tx_expr node, tx_online_form onli
 }
 
 static bool match_square(matcher *matcher) {
-  const factor *pair = matcher->moving.items;
+  const tx_factor *pair = matcher->moving.items;
   if (matcher->moving.count != 2 || pair[0].value != pair[1].value || pair[0].op != TX_OP_MULTIPLY ||
       pair[1].op != TX_OP_MULTIPLY)
     return false;
@@ -121,7 +101,7 @@ static bool match_square(matcher *matcher) {
 }
 
 static bool match_exponential(matcher *matcher) {
-  factor *power = NULL;
+  tx_factor *power = NULL;
   TX_EACH (factor, matcher->moving)
     if (!power && factor->op == TX_OP_MULTIPLY &&
         (factor->value->op == TX_OP_EXP || factor->value->op == TX_OP_FAST_EXP) &&
@@ -146,7 +126,7 @@ static tx_expr term_about(const matcher *matcher, tx_expr center) {
   tx_expr difference = tx_subtract(graph, matcher->x, center);
   if (matcher->online == TX_ONLINE_VARIANCE)
     return tx_multiply(graph, difference, difference);
-  return apply_factors(graph, exponential(graph, difference), matcher->moving);
+  return tx_apply_factors(graph, exponential(graph, difference), matcher->moving);
 }
 
 // Rescaling starts from the maximum itself: if that is -inf, the sum is 0 and must stay so however low c is.
@@ -157,19 +137,17 @@ static tx_expr move_center(const matcher *matcher, tx_expr total, tx_expr center
     tx_expr maximum = tx_read(graph, matcher->statistic, matcher->sum->domain);
     return tx_multiply(
         graph, total,
-        apply_factors(graph, exponential(graph, tx_subtract(graph, maximum, matcher->c)), matcher->fixed));
+        tx_apply_factors(graph, exponential(graph, tx_subtract(graph, maximum, matcher->c)), matcher->fixed));
   }
   tx_expr shift = tx_subtract(graph, center, matcher->c);
   tx_expr added = tx_multiply(graph, tx_convert(graph, count, total->type), tx_multiply(graph, shift, shift));
-  return apply_factors(graph, tx_add(graph, total, added), matcher->fixed);
+  return tx_apply_factors(graph, tx_add(graph, total, added), matcher->fixed);
 }
 
 static void make_online(const matcher *matcher) {
   tx_graph *graph = matcher->graph;
   tx_stage *sum = matcher->sum;
-  tx_expr count = tx_integer(graph, 1);
-  for (int k = sum->rank; k < sum->depth; k++)
-    count = tx_multiply(graph, count, tx_extent(sum->domain[k]));
+  tx_expr count = tx_count_terms(graph, sum);
   tx_expr center =
       tx_online_center(graph, matcher->online, tx_read(graph, matcher->statistic, sum->domain), count);
   tx_stage *carried = tx_stage_reduce(graph, sum->body->type, TX_COMBINE_SUM, sum->domain, sum->rank,
@@ -184,10 +162,9 @@ static void make_online(const matcher *matcher) {
 void tx_form_online_reductions(tx_graph *graph) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    if ((*stage)->kind == TX_STAGE_REDUCE && (*stage)->combine == TX_COMBINE_SUM &&
-        tx_is_float((*stage)->type)) {
-      matcher matcher = {.graph = graph, .sum = *stage, .indices = tx_indices_used(graph, *stage)};
-      find_factors(&matcher, (*stage)->body, TX_OP_MULTIPLY, DEEPEST_PRODUCT);
+    if (tx_is_plain_sum(*stage) && tx_is_float((*stage)->type)) {
+      matcher matcher = {.graph = graph, .sum = *stage};
+      sort_factors(&matcher);
       if (match_square(&matcher) || match_exponential(&matcher))
         make_online(&matcher);
     }

@@ -2,34 +2,29 @@
 // by side share that product: m[j] * d[i, j, c] * r[i, j] => (m[j] * r[i, j]) * d[i, j, c]. It is the freedom
 // that lets a factor leave a sum.
 #include "ir/analysis/exponential.h"
+#include "ir/analysis/factors.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 
-enum { MOST_FACTORS = 8 };
-
-static tx_expr times(tx_graph *graph, tx_expr product, tx_expr factor) {
-  return product ? tx_multiply(graph, product, factor) : factor;
+// Goes down the left operands. A product on the right is a power, or is in parentheses, and stays as written.
+static bool is_leftmost(void *state, tx_expr node) {
+  tx_expr *next = state;
+  bool splits = node == *next && node->op == TX_OP_MULTIPLY;
+  *next = splits ? node->operands[0] : NULL;
+  return splits;
 }
 
 static void regroup_term(tx_graph *graph, tx_stage *sum) {
-  tx_expr factors[MOST_FACTORS], rest = sum->body;
-  int count = 0;
-  for (; rest->op == TX_OP_MULTIPLY && count < MOST_FACTORS - 1; rest = rest->operands[0])
-    factors[count++] = rest->operands[1];
-  factors[count++] = rest;
-  if (count < 3 || tx_has_raw_exponential(graph, sum->body))
+  tx_factors factors = tx_list_factors(graph, sum->body, is_leftmost, &(tx_expr){sum->body});
+  if (factors.count < 3 || tx_has_raw_exponential(graph, sum->body))
     return;
-  tx_map used = tx_indices_used(graph, sum);
   for (int index = sum->rank - 1; index >= 0; index--) {
-    tx_expr still = NULL, moved = NULL;
-    int sharing = 0;
-    for (int k = count - 1; k >= 0; k--) {
-      bool moves = tx_bits_at(&used, factors[k]) >> index & 1;
-      *(moves ? &moved : &still) = times(graph, moves ? moved : still, factors[k]);
-      sharing += !moves;
-    }
-    if (moved && sharing > 1) {
-      sum->body = tx_multiply(graph, still, moved);
+    tx_factors shared = {0}, own = {0};
+    TX_EACH (factor, factors)
+      TX_PUSH(graph->context, *(factor->value->indices >> index & 1 ? &own : &shared), *factor);
+    if (own.count > 0 && shared.count > 1) {
+      tx_expr first = tx_apply_factors(graph, NULL, shared);
+      sum->body = tx_multiply(graph, first, tx_apply_factors(graph, NULL, own));
       return;
     }
   }

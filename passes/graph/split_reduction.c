@@ -24,16 +24,11 @@ typedef struct {
 
 // Whether it reads all of a tensor once, with these of its indices making up the rows.
 static bool reads_as_matrix(tx_graph *graph, const tx_stage *reader, tx_expr read, bool rows_come_first) {
-  const tx_expr *outer = reader->domain, *inner = reader->domain + reader->rank;
-  tx_expr extents[TX_MAX_DOMAIN], indices[TX_MAX_DOMAIN];
-  int count = rows_come_first ? reader->rank : reader->depth - reader->rank;
-  for (int k = 0; k < reader->depth; k++) {
-    indices[k] =
-        k < count ? (rows_come_first ? outer : inner)[k] : (rows_come_first ? inner : outer)[k - count];
-    extents[k] = tx_extent(indices[k]);
-  }
+  tx_expr indices[TX_MAX_DOMAIN];
+  unsigned rows = rows_come_first ? tx_output_indices(reader) : tx_reduced_indices(reader);
+  tx_pick_indices(reader, ~rows, indices + tx_pick_indices(reader, rows, indices));
   return tx_flatten(graph, read->operands, read->stage->shape, read->count) ==
-         tx_flatten(graph, indices, extents, reader->depth);
+         tx_position(graph, indices, reader->depth);
 }
 
 static bool runs_along_the_same_rows(tx_graph *graph, const tx_use *use, const tx_stage *sum) {

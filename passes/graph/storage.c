@@ -1,17 +1,18 @@
 // Settles what each stage is stored as, should it reach memory: from here on that is its type. A stage that
 // may be rounded (ir/analysis/rounding.h) is, if that saves time. Also gives every result a computed stage of
 // its own.
+#include "ir/analysis/factors.h"
 #include "ir/analysis/rounding.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 
-enum { DEEPEST_FACTOR = 8 };
-
-static bool is_factor(tx_expr term, tx_expr read, int depth) {
-  if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR)
-    return term == read;
-  return is_factor(term->operands[0], read, depth + 1) || is_factor(term->operands[1], read, depth + 1);
+static bool is_factor(tx_graph *graph, tx_expr term, tx_expr read) {
+  tx_factors factors = tx_list_factors(graph, term, NULL, NULL);
+  TX_EACH (factor, factors)
+    if (factor->value == read)
+      return true;
+  return false;
 }
 
 // A product with few rows reads its small input again for each few of its outputs. What is subtracted or
@@ -20,7 +21,7 @@ static bool is_read_over_and_over(tx_graph *graph, const tx_usage *usage) {
   TX_EACH (use, usage->uses) {
     const tx_stage *sum = use->reader;
     if (tx_is_plain_sum(sum) && tx_is_worth_narrowing(graph, tx_stage_points(sum)) &&
-        is_factor(sum->body, use->read, 0) && tx_mentions(graph, use->read, sum->domain[sum->depth - 1]))
+        is_factor(graph, sum->body, use->read) && use->read->indices >> (sum->depth - 1))
       return true;
   }
   return false;
@@ -46,18 +47,6 @@ static bool stays_narrow(tx_graph *graph, const tx_stage *stage, const tx_usage 
          is_read_over_and_over(graph, usage);
 }
 
-typedef struct {
-  tx_graph *graph;
-  tx_stage *from, *to;
-} redirection;
-
-static tx_expr redirect_read(void *state, tx_expr original, tx_expr node) {
-  (void)original;
-  const redirection *reads = state;
-  bool moves = node->op == TX_OP_READ && node->stage == reads->from;
-  return moves ? tx_read(reads->graph, reads->to, node->operands) : node;
-}
-
 // Results, and the operands of the tensor cores, become narrow copies.
 static void widen(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
   tx_dtype narrow = stage->type;
@@ -65,11 +54,11 @@ static void widen(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
   TX_EACH (result, graph->results)
     if (result->stage == stage)
       result->stage = tx_copy_stage(graph, stage, narrow);
-  redirection reads = {graph, stage, NULL};
+  tx_stage *copy = NULL;
   TX_EACH (use, usage->uses)
     if (use->reader->precision_parts) {
-      reads.to = reads.to ? reads.to : tx_copy_stage(graph, stage, narrow);
-      tx_stage_rewrite(graph, use->reader, redirect_read, &reads);
+      copy = copy ? copy : tx_copy_stage(graph, stage, narrow);
+      tx_replace_use(graph, use, tx_read(graph, copy, use->read->operands));
     }
 }
 

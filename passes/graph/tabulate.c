@@ -13,8 +13,7 @@ typedef struct {
   const tx_stage *stage;
   tx_map *needs;  // see passes/graph/prepack.h
   tx_map *tables; // of all stages, by their bodies
-  tx_map indices;
-  tx_map widest; // nodes with a user that uses more indices, so that no larger part could be taken
+  tx_map widest;  // nodes with a user that uses more indices, so that no larger part could be taken
 } tabulator;
 
 // Such as the cosine of an angle that is f64 because a large integer may enter it. Most GPUs take longer over
@@ -45,15 +44,10 @@ static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
   const tx_stage *stage = tabulator->stage;
   if (!tx_map_get(&tabulator->widest, original) || !tx_is_float(node->type))
     return node;
-  unsigned used = tx_bits_at(&tabulator->indices, original);
+  unsigned used = original->indices;
   tx_expr indices[TX_MAX_DOMAIN];
-  int rank = 0;
-  double size = 1;
-  for (int k = 0; k < stage->depth; k++)
-    if (used >> k & 1) {
-      indices[rank++] = stage->domain[k];
-      size *= (double)tx_extent(stage->domain[k])->range.high;
-    }
+  int rank = tx_pick_indices(stage, used, indices);
+  double size = tx_most_points(stage, used);
   tx_exprs nodes = tx_nodes(graph, &node, 1);
   double cost = tx_nodes_cost(nodes), bytes = size * tx_type_bytes(node->type);
   double making = tx_needs_of(tabulator->needs, nodes) == TX_NEEDS_WEIGHTS
@@ -73,16 +67,12 @@ static bool is_center(const tx_stage *stage, unsigned used) {
 }
 
 static void tabulate_stage(tx_graph *graph, tx_stage *stage, tx_map *needs, tx_map *tables) {
-  tabulator tabulator = {.graph = graph,
-                         .stage = stage,
-                         .needs = needs,
-                         .tables = tables,
-                         .indices = tx_indices_used(graph, stage)};
+  tabulator tabulator = {.graph = graph, .stage = stage, .needs = needs, .tables = tables};
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
     for (int k = 0; k < (*node)->count; k++) {
-      unsigned used = tx_bits_at(&tabulator.indices, (*node)->operands[k]);
-      if (used != tx_bits_at(&tabulator.indices, *node) && !is_center(stage, used))
+      unsigned used = (*node)->operands[k]->indices;
+      if (used != (*node)->indices && !is_center(stage, used))
         tx_map_put(graph->context, &tabulator.widest, (*node)->operands[k], *node);
     }
   tx_stage_rewrite(graph, stage, tabulate_node, &tabulator);

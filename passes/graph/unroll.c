@@ -90,14 +90,11 @@ void tx_unroll_all_pairs(tx_graph *graph) {
 
 // Whether a read's last subscript slides: it has both an output's index and a reduced one.
 static bool has_window(tx_graph *graph, const tx_stage *stage) {
-  tx_map used = tx_indices_used(graph, stage);
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_READ || (*node)->count == 0)
-      continue;
-    tx_expr last = (*node)->operands[(*node)->count - 1];
-    unsigned indices = tx_bits_at(&used, last);
-    if (indices >> stage->rank && indices & ((1U << stage->rank) - 1) && !(last->contents & TX_HAS_DATA))
+  tx_exprs reads = tx_find_nodes(graph, stage->body, TX_OP_READ);
+  TX_EACH (read, reads) {
+    tx_expr last = (*read)->count ? (*read)->operands[(*read)->count - 1] : *read;
+    if (tx_varies_by_term(stage, last) && last->indices & tx_output_indices(stage) &&
+        !(last->contents & TX_HAS_DATA))
       return true;
   }
   return false;

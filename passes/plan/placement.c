@@ -33,31 +33,21 @@ tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *befo
   return inside;
 }
 
-static unsigned all_indices(const tx_stage *stage) { return (1U << stage->depth) - 1; }
-
 // As bits, the indices that a stage itself puts along a row.
 static unsigned own_columns(const tx_stage *stage) {
   if (stage->kind == TX_STAGE_REDUCE)
-    return all_indices(stage) >> stage->rank << stage->rank;
-  return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : all_indices(stage);
-}
-
-static int pick_indices(const tx_stage *stage, unsigned indices, tx_expr *picked) {
-  int count = 0;
-  for (int k = 0; k < stage->depth; k++)
-    if (indices >> k & 1)
-      picked[count++] = stage->domain[k];
-  return count;
+    return tx_reduced_indices(stage);
+  return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : tx_all_indices(stage);
 }
 
 static tx_expr size_of(tx_graph *graph, const tx_stage *stage, unsigned indices) {
   tx_expr picked[TX_MAX_DOMAIN];
-  return tx_count_points(graph, picked, pick_indices(stage, indices, picked));
+  return tx_count_points(graph, picked, tx_pick_indices(stage, indices, picked));
 }
 
 static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, tx_expr flat) {
   tx_expr picked[TX_MAX_DOMAIN];
-  tx_spread(graph, picked, pick_indices(placement->stage, indices, picked), flat, placement->point);
+  tx_spread(graph, picked, tx_pick_indices(placement->stage, indices, picked), flat, placement->point);
 }
 
 static tx_expr at_point(tx_graph *graph, const tx_placement *placement, tx_expr expr) {
@@ -120,7 +110,7 @@ static bool try_place(const placer *placer, tx_placement *placement, unsigned co
 static bool try_flat(const placer *placer, tx_placement *placement) {
   tx_graph *graph = placer->graph;
   tx_expr row = placer->kernel->row, column = placer->kernel->column;
-  unsigned all = all_indices(placement->stage);
+  unsigned all = tx_all_indices(placement->stage);
   if (size_of(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
     return false;
   spread(graph, placement, all, tx_add(graph, tx_multiply(graph, row, tx_extent(column)), column));
@@ -151,7 +141,7 @@ static bool try_split_sum(const placer *placer, tx_placement *placement, bool pe
 static bool place_map(const placer *placer, tx_placement *placement, bool reduces) {
   if (reduces && try_place(placer, placement, 0, true))
     return true;
-  for (unsigned columns = all_indices(placement->stage) + 1; columns-- > 0;)
+  for (unsigned columns = tx_all_indices(placement->stage) + 1; columns-- > 0;)
     if (try_place(placer, placement, columns, false))
       return true;
   return try_flat(placer, placement);

@@ -1,5 +1,6 @@
 #include "passes/schedule/gemv.h"
 #include "ir/analysis/exponential.h"
+#include "ir/analysis/factors.h"
 #include "passes/cost.h"
 
 enum {
@@ -9,8 +10,7 @@ enum {
   EASY_REGISTERS = 64, // for a tile's data; they leave room for enough warps
   MOST_REGISTERS = 170,
   CYCLES_A_WORD = 7, // for memory to bring one to each thread of a warp
-  DEEPEST_FACTOR = 4,
-  ALONG = 100, // numbers the indices of a run, clear of the kernel's
+  ALONG = 100,       // numbers the indices of a run, clear of the kernel's
 };
 
 typedef struct {
@@ -166,18 +166,10 @@ typedef struct {
   tx_expr index, column, along;
 } column_run;
 
-// Returns the product of the factors that change along the run, and multiplies `steady` by the others.
-static tx_expr changing_factors(const column_run *run, tx_expr term, tx_expr *steady, int depth) {
-  tx_graph *graph = run->graph;
-  if (!tx_mentions(graph, tx_substitute(graph, term, &run->index, &run->column, 1), run->along)) {
-    *steady = *steady ? tx_multiply(graph, *steady, term) : term;
-    return NULL;
-  }
-  if (term->op != TX_OP_MULTIPLY || depth == DEEPEST_FACTOR)
-    return term;
-  tx_expr a = changing_factors(run, term->operands[0], steady, depth + 1),
-          b = changing_factors(run, term->operands[1], steady, depth + 1);
-  return a && b ? tx_multiply(graph, a, b) : a ? a : b;
+static bool is_steady(void *state, tx_factor *factor) {
+  const column_run *run = state;
+  tx_expr in_run = tx_substitute(run->graph, factor->value, &run->index, &run->column, 1);
+  return factor->op == TX_OP_MULTIPLY && !tx_mentions(run->graph, in_run, run->along);
 }
 
 // Takes out of each term what stays the same along a run, such as a group's scale. Runs also have sums of
@@ -191,7 +183,9 @@ static const tx_scaled_term *take_scales(tx_graph *graph, const tx_kernel *kerne
   bool any = false;
   for (int k = 0; k < kernel->reductions.count && columns > 1; k++) {
     const tx_reduction *sum = &kernel->reductions.items[k];
-    tx_expr steady = NULL, changing = changing_factors(&run, sum->term, &steady, 0);
+    tx_factors scales = {0};
+    tx_expr changing = tx_take_factors(graph, sum->term, is_steady, &run, &scales),
+            steady = tx_apply_factors(graph, NULL, scales);
     bool is_scaled = changing && steady && !tx_has_raw_exponential(graph, changing);
     terms[k] = is_scaled ? (tx_scaled_term){changing, tx_multiply(graph, sum->result, steady)}
                          : (tx_scaled_term){sum->term, sum->result};

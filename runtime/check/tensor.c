@@ -59,7 +59,7 @@ static void do_shares(void *state, int worker, int64_t begin, int64_t end) {
 void tx_for_pieces(size_t elements, tx_piece_work *work, void *state) {
   size_t pieces = elements / TX_RUN + 1;
   sharing job = {elements, (pieces / TX_SHARES + 1) * TX_RUN, work, state};
-  tx_share_out(do_shares, &job, TX_SHARES, tx_workers_for(elements));
+  tx_parallel_for(do_shares, &job, TX_SHARES, tx_workers_for(elements));
 }
 
 void tx_tensor_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals) {

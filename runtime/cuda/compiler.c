@@ -185,7 +185,7 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
   tx_load_nvrtc(context, compiler->nvrtc_path, &batch.nvrtc);
   choose_flags(context, compiler, &batch);
   tx_report_progress(host, "compiling", 0, batch.jobs.count);
-  tx_share_out(do_jobs, &batch, batch.jobs.count, tx_compiler_threads());
+  tx_parallel_for(do_jobs, &batch, batch.jobs.count, tx_compiler_threads());
   tx_report_progress(host, "compiling", batch.jobs.count, batch.jobs.count);
   compiler->compilations += batch.finished;
 }

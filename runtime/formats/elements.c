@@ -128,7 +128,7 @@ static void convert_runs(void *state, int worker, int64_t begin, int64_t end) {
 
 size_t tx_convert_floats(tx_dtype to_type, void *to, tx_dtype from_type, const void *from, size_t count) {
   conversion job = {to_type, from_type, to, from, count, 0};
-  tx_share_out(convert_runs, &job, (int64_t)((count + TX_RUN - 1) / TX_RUN), tx_workers_for(count));
+  tx_parallel_for(convert_runs, &job, (int64_t)((count + TX_RUN - 1) / TX_RUN), tx_workers_for(count));
   return job.overflows;
 }
 

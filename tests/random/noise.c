@@ -101,22 +101,19 @@ static tx_expr shake_node(void *state, tx_expr original, tx_expr node) {
 }
 
 // Whether a factor of the term that may leave the sum is infinite.
-static tx_expr has_infinite_factor(tx_graph *graph, const tx_stage *sum, const tx_map *used, tx_expr term,
-                                   bool divides) {
-  if (!(tx_bits_at(used, term) >> sum->rank))
+static tx_expr has_infinite_factor(tx_graph *graph, const tx_stage *sum, tx_expr term, bool divides) {
+  if (!tx_varies_by_term(sum, term))
     return divides ? tx_binary(graph, TX_OP_EQUAL, term, tx_zero(graph, term->type))
                    : tx_unary(graph, TX_OP_IS_INF, term);
   if (term->op != TX_OP_MULTIPLY && term->op != TX_OP_DIVIDE)
     return tx_boolean(graph, false);
-  return tx_binary(
-      graph, TX_OP_OR, has_infinite_factor(graph, sum, used, term->operands[0], divides),
-      has_infinite_factor(graph, sum, used, term->operands[1], divides != (term->op == TX_OP_DIVIDE)));
+  return tx_binary(graph, TX_OP_OR, has_infinite_factor(graph, sum, term->operands[0], divides),
+                   has_infinite_factor(graph, sum, term->operands[1], divides != (term->op == TX_OP_DIVIDE)));
 }
 
 // Such a sum is infinite where terms of both signs would make it NaN.
 static tx_expr with_factors_moved(tx_graph *graph, const tx_stage *sum) {
-  tx_map used = tx_indices_used(graph, sum);
-  return tx_select(graph, has_infinite_factor(graph, sum, &used, sum->body, false),
+  return tx_select(graph, has_infinite_factor(graph, sum, sum->body, false),
                    tx_real(graph, sum->body->type, INFINITY), sum->body);
 }
 

@@ -26,6 +26,36 @@ static bool same_scalar(tx_dtype type, tx_scalar a, tx_scalar b) {
   return a.integer == b.integer || (tx_is_float(type) && isnan(a.real) && isnan(b.real));
 }
 
+#define ON_REALS(tag, name, arity, operands, cost, on_reals, ...) \
+  case TX_OP_##tag:                                               \
+    return on_reals;
+#define ON_INTEGERS(tag, name, arity, operands, cost, on_reals, on_integers, ...) \
+  case TX_OP_##tag: return on_integers;
+
+static double on_reals(tx_op op, double a, double b, double c) {
+  switch (op) {
+    TX_ARITHMETIC_OPS(ON_REALS)
+    TX_PREDICATE_OPS(ON_REALS)
+  default: return 0;
+  }
+}
+
+static int64_t on_integers(tx_op op, tx_dtype type, int64_t a, int64_t b) {
+  switch (op) {
+    TX_ARITHMETIC_OPS(ON_INTEGERS)
+    TX_PREDICATE_OPS(ON_INTEGERS)
+  default: return 0;
+  }
+}
+
+// A third operand is the first again.
+static tx_scalar by_the_table(tx_op op, tx_dtype type, tx_scalar a, tx_scalar b) {
+  if (!tx_is_float(type))
+    return (tx_scalar){.integer = tx_wrap(type, on_integers(op, type, a.integer, b.integer))};
+  double result = on_reals(op, a.real, b.real, a.real);
+  return tx_is_predicate(op) ? (tx_scalar){.integer = result != 0} : (tx_scalar){.real = result};
+}
+
 Test(ir_evaluate, lanes_compute_every_operation_as_the_table_does) {
   static const double samples[] = {0, -0.0, 1, -1, 2.5, -7, 64, 300, -1e19, 1e19, INFINITY, NAN};
   enum { KINDS = TX_COUNT(samples), COUNT = KINDS * KINDS };
@@ -38,7 +68,7 @@ Test(ir_evaluate, lanes_compute_every_operation_as_the_table_does) {
     for (tx_op op = 0; tx_is_table_op(op); op++) {
       tx_lanes_apply(op, type, (const tx_scalar *[]){a, b, a}, out, COUNT);
       for (int lane = 0; lane < COUNT; lane++)
-        if (!same_scalar(type, out[lane], tx_op_evaluate(op, type, (tx_scalar[]){a[lane], b[lane], a[lane]})))
+        if (!same_scalar(type, out[lane], by_the_table(op, type, a[lane], b[lane])))
           cr_assert_fail("%s of %s, in lane %d", tx_ops[op].name, tx_type_name(type), lane);
     }
   }

@@ -1,4 +1,4 @@
-#include "passes/graph/slide.h"
+#include "passes/gemm/slide.h"
 #include "ir/affine.h"
 #include "passes/edit.h"
 

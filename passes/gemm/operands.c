@@ -1,10 +1,8 @@
-#include "passes/gemm/factors.h"
-#include "ir/affine.h"
+#include "passes/gemm/operands.h"
 #include "ir/analysis/exponential.h"
+#include "ir/analysis/factors.h"
 #include "ir/analysis/rounding.h"
 #include "passes/edit.h"
-
-enum { DEEPEST_FACTOR = 8 };
 
 static bool is_byte(tx_dtype type) { return type == TX_I8 || type == TX_U8; }
 
@@ -15,11 +13,6 @@ static tx_expr unwidened(tx_expr value) {
   bool keeps_integer = !tx_is_float(inner->type) && !tx_is_float(value->type) &&
                        inner->range.low == value->range.low && inner->range.high == value->range.high;
   return keeps_integer || (is_byte(inner->type) && tx_is_float(value->type)) ? unwidened(inner) : value;
-}
-
-static bool reads_within_map(tx_graph *graph, tx_expr value) {
-  return value->op == TX_OP_READ && value->stage->kind == TX_STAGE_MAP &&
-         tx_equals(tx_stage_has(graph, value->stage, value->operands), 1);
 }
 
 // A narrow map of a wider stage may round it, and as an operand it should.
@@ -34,7 +27,7 @@ static tx_expr source_of(tx_graph *graph, tx_expr value) {
     tx_expr read = unwidened(value);
     if (read->op != TX_OP_READ)
       return value;
-    if (!reads_within_map(graph, read) || !only_moves(read->stage))
+    if (!tx_reads_map(graph, read) || !only_moves(read->stage))
       return read;
     value = tx_expand_read(graph, read);
   }
@@ -64,94 +57,67 @@ static tx_dtype type_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   return tx_factor_type(graph, sum, value);
 }
 
-tx_factor tx_operand_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
+tx_gemm_operand tx_operand_of(tx_graph *graph, const tx_stage *sum, tx_expr value) {
   value = source_of(graph, value);
   tx_dtype type = type_of(graph, sum, value);
-  return (tx_factor){
+  return (tx_gemm_operand){
       .value = value, .type = type, .keeps_range = type == TX_F16 && !tx_is_within_f16(graph, value)};
 }
 
-typedef struct {
-  tx_graph *graph;
-  const tx_stage *sum;
-  tx_factors *found;
-} sorter;
-
-static unsigned indices_of(const sorter *sorter, tx_expr value) {
-  unsigned bits = 0;
-  for (int k = 0; k < sorter->sum->depth; k++)
-    bits |= (unsigned)tx_mentions(sorter->graph, value, sorter->sum->domain[k]) << k;
-  return bits;
-}
-
-static unsigned outputs_among(const sorter *sorter, unsigned indices) {
-  return indices & ((1U << sorter->sum->rank) - 1);
-}
-
-static bool is_summed_over(const sorter *sorter, tx_expr value) {
-  return indices_of(sorter, value) >> sorter->sum->rank;
-}
-
 // A scale is applied to the finished sum. In an operand it would cost a copy, and might underflow there.
-static tx_expr without_scale(const sorter *sorter, tx_expr value, int depth) {
-  tx_graph *graph = sorter->graph;
-  tx_expr *scale = &sorter->found->scale;
-  const tx_expr *operands = value->operands;
-  if (depth == DEEPEST_FACTOR || !tx_is_float(value->type))
-    return value;
-  if (value->op == TX_OP_NEGATE) {
-    *scale = tx_unary(graph, TX_OP_NEGATE, *scale);
-    return without_scale(sorter, operands[0], depth + 1);
-  }
-  if (value->op != TX_OP_MULTIPLY && value->op != TX_OP_DIVIDE)
-    return value;
-  for (int k = value->op == TX_OP_DIVIDE; k < 2; k++)
-    if (!is_summed_over(sorter, operands[k])) {
-      *scale = tx_binary(graph, value->op, *scale, operands[k]);
-      return without_scale(sorter, operands[1 - k], depth + 1);
-    }
-  tx_expr left = without_scale(sorter, operands[0], depth + 1);
-  return tx_binary(graph, value->op, left,
-                   value->op == TX_OP_DIVIDE ? operands[1] : without_scale(sorter, operands[1], depth + 1));
+static bool is_scale(void *sum, tx_factor *factor) { return !tx_varies_by_term(sum, factor->value); }
+
+static tx_expr take_scale(tx_graph *graph, const tx_stage *sum, tx_expr term, tx_expr *scale) {
+  tx_factors scales = {0};
+  if (tx_is_float(term->type) && tx_varies_by_term(sum, term) && !tx_has_raw_exponential(graph, term))
+    term = tx_take_factors(graph, term, is_scale, (void *)sum, &scales);
+  *scale =
+      scales.count ? tx_apply_factors(graph, tx_real(graph, scales.items->value->type, 1), scales) : NULL;
+  return term;
 }
 
-static bool are_apart(const sorter *sorter, unsigned a, unsigned b) {
-  return outputs_among(sorter, a & ~b) && outputs_among(sorter, b & ~a);
+typedef struct {
+  tx_expr term;
+  unsigned outputs; // the sum's indices that it keeps
+} gemm_term;
+
+// A product that has all the term's output indices is no operand yet. Those of integers might wrap if they
+// were regrouped.
+static bool spans_both_sides(void *state, tx_expr node) {
+  const gemm_term *whole = state;
+  return node->op == TX_OP_MULTIPLY && !(whole->term->indices & ~node->indices & whole->outputs) &&
+         (tx_is_float(node->type) || node == whole->term);
 }
 
-// A product that has all the `outputs` is taken apart. Each factor joins a side that already has its own.
-static void sort_factors(sorter *sorter, tx_expr value, unsigned outputs, int depth) {
-  unsigned bits = indices_of(sorter, value);
-  if (value->op == TX_OP_MULTIPLY && outputs_among(sorter, bits) == outputs &&
-      depth < (tx_is_float(value->type) ? DEEPEST_FACTOR : 1)) {
-    for (int k = 0; k < 2; k++)
-      sort_factors(sorter, value->operands[k], outputs, depth + 1);
-    return;
+static bool are_apart(const tx_stage *sum, unsigned a, unsigned b) {
+  return a & ~b & tx_output_indices(sum) && b & ~a & tx_output_indices(sum);
+}
+
+// Each factor joins a side that already has its indices.
+static void sort_factors(tx_graph *graph, const tx_stage *sum, tx_expr term, tx_gemm_operand *sides) {
+  tx_factors factors =
+      tx_list_factors(graph, term, spans_both_sides, &(gemm_term){term, tx_output_indices(sum)});
+  TX_EACH (factor, factors) {
+    tx_gemm_operand *side = &sides[are_apart(sum, sides[0].indices, factor->value->indices)];
+    side->value = tx_apply_factor(graph, side->value, *factor);
+    side->indices |= factor->value->indices;
   }
-  tx_factor *sides = sorter->found->sides;
-  int side = sides[0].value && are_apart(sorter, sides[0].indices, bits);
-  sides[side].value = sides[side].value ? tx_multiply(sorter->graph, sides[side].value, value) : value;
-  sides[side].indices |= bits;
 }
 
 // The terms may have a name of their own.
 static tx_expr term_of(tx_graph *graph, const tx_stage *sum) {
   tx_expr term = tx_is_float(sum->type) ? sum->body : unwidened(sum->body);
-  return reads_within_map(graph, term) ? tx_expand_read(graph, term) : term;
+  return tx_reads_map(graph, term) ? tx_expand_read(graph, term) : term;
 }
 
-bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found) {
+bool tx_find_gemm_operands(tx_graph *graph, const tx_stage *sum, tx_gemm_operands *found) {
   if (sum->kind != TX_STAGE_REDUCE || sum->combine != TX_COMBINE_SUM)
     return false;
   int recomputed = graph->recomputed.count;
-  tx_expr term = term_of(graph, sum), one = tx_is_float(term->type) ? tx_real(graph, term->type, 1) : NULL;
-  *found = (tx_factors){.scale = one};
-  sorter sorter = {.graph = graph, .sum = sum, .found = found};
-  if (!tx_has_raw_exponential(graph, term))
-    term = without_scale(&sorter, term, 0);
-  found->scale = found->scale == one ? NULL : found->scale;
-  sort_factors(&sorter, term, outputs_among(&sorter, indices_of(&sorter, term)), 0);
-  if (term->type == TX_U32 || !are_apart(&sorter, found->sides[0].indices, found->sides[1].indices)) {
+  *found = (tx_gemm_operands){0};
+  tx_expr term = take_scale(graph, sum, term_of(graph, sum), &found->scale);
+  sort_factors(graph, sum, term, found->sides);
+  if (term->type == TX_U32 || !are_apart(sum, found->sides[0].indices, found->sides[1].indices)) {
     graph->recomputed.count = recomputed;
     return false;
   }
@@ -164,15 +130,10 @@ bool tx_find_factors(tx_graph *graph, const tx_stage *sum, tx_factors *found) {
 }
 
 static tx_expr find_group(tx_graph *graph, const tx_stage *sum) {
-  tx_exprs nodes = tx_stage_nodes(graph, sum);
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_FLOOR_DIVIDE)
-      continue;
-    tx_expr index = (*node)->operands[0], size = (*node)->operands[1];
-    if (index->op == TX_OP_INDEX && index->number < sum->rank && tx_is_constant(size) &&
-        size->value.integer > 1 && tx_known_divisor(tx_extent(index)) % size->value.integer == 0)
+  tx_exprs nodes = tx_find_nodes(graph, sum->body, TX_OP_FLOOR_DIVIDE);
+  TX_EACH (node, nodes)
+    if (tx_is_grouping(*node) && !tx_varies_by_term(sum, *node))
       return *node;
-  }
   return NULL;
 }
 

@@ -1,0 +1,46 @@
+#include "ir/domain.h"
+#include "ir/affine.h"
+
+int tx_pick_indices(const tx_stage *stage, unsigned indices, tx_expr *picked) {
+  int count = 0;
+  for (int k = 0; k < stage->depth; k++)
+    if (indices >> k & 1)
+      picked[count++] = stage->domain[k];
+  return count;
+}
+
+static const tx_expr *list_extents(const tx_expr *indices, int count, tx_expr *extents) {
+  for (int k = 0; k < count; k++)
+    extents[k] = tx_extent(indices[k]);
+  return extents;
+}
+
+tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count) {
+  return tx_product(graph, list_extents(indices, count, (tx_expr[TX_MAX_DOMAIN]){0}), count);
+}
+
+tx_expr tx_position(tx_graph *graph, const tx_expr *indices, int count) {
+  return tx_flatten(graph, indices, list_extents(indices, count, (tx_expr[TX_MAX_DOMAIN]){0}), count);
+}
+
+void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr position, tx_expr *point) {
+  tx_expr extents[TX_MAX_DOMAIN] = {0}, digits[TX_MAX_DOMAIN];
+  tx_unflatten(graph, position, list_extents(indices, count, extents), count, digits);
+  for (int k = 0; k < count; k++)
+    point[indices[k]->number] = digits[k];
+}
+
+bool tx_is_grouping(tx_expr node) {
+  const tx_expr *operands = node->operands;
+  return (node->op == TX_OP_FLOOR_DIVIDE || node->op == TX_OP_MODULO) && operands[0]->op == TX_OP_INDEX &&
+         tx_is_constant(operands[1]) && operands[1]->value.integer > 1 &&
+         tx_known_divisor(tx_extent(operands[0])) % operands[1]->value.integer == 0;
+}
+
+tx_expr tx_find_grouping(tx_graph *graph, tx_expr expr, tx_expr index) {
+  tx_exprs nodes = tx_nodes(graph, &expr, 1);
+  TX_EACH (node, nodes)
+    if (tx_is_grouping(*node) && (*node)->operands[0] == index)
+      return *node;
+  return NULL;
+}

@@ -1,0 +1,31 @@
+// A stage's domain: sets of its indices, as the bits of a node's `indices`, and several indices as one.
+#pragma once
+
+#include "ir/graph.h"
+
+static inline unsigned tx_all_indices(const tx_stage *stage) { return (1U << stage->depth) - 1; }
+static inline unsigned tx_output_indices(const tx_stage *stage) { return (1U << stage->rank) - 1; }
+static inline unsigned tx_reduced_indices(const tx_stage *stage) {
+  return tx_all_indices(stage) & ~tx_output_indices(stage);
+}
+static inline bool tx_varies_by_term(const tx_stage *reduction, tx_expr value) {
+  return value->indices & tx_reduced_indices(reduction);
+}
+
+// Lists a set of indices in order, and returns how many there are.
+int tx_pick_indices(const tx_stage *stage, unsigned indices, tx_expr *picked);
+
+// How many values the indices have together.
+tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count);
+static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction) {
+  return tx_count_points(graph, reduction->domain + reduction->rank, reduction->depth - reduction->rank);
+}
+
+// The row-major position among those values; and back, with each digit at its index's number in `point`.
+tx_expr tx_position(tx_graph *graph, const tx_expr *indices, int count);
+void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr position, tx_expr *point);
+
+// The first quotient or remainder in an expression that cuts the index into whole groups, as `h // 4` does;
+// or NULL.
+tx_expr tx_find_grouping(tx_graph *graph, tx_expr expr, tx_expr index);
+bool tx_is_grouping(tx_expr node);
