@@ -71,14 +71,10 @@ tx_expr tx_open_range(tx_emitter *emitter, const char *name, tx_expr first, tx_e
 }
 
 tx_expr tx_open_count(tx_emitter *emitter, const char *kind, const char *name, int count) {
-  tx_expr index = count == 1 ? tx_integer(emitter->graph, 0)
-                             : tx_fresh_index(emitter->graph, tx_integer(emitter->graph, count));
   tx_open(emitter, count == 1 ? NULL
                               : tx_format(emitter->context, "%s for (int %s = 0; %s < %d; %s++)", kind, name,
                                           name, count, name));
-  if (count > 1)
-    tx_name_as(emitter, index, name, 0);
-  return index;
+  return count == 1 ? tx_integer(emitter->graph, 0) : tx_named_index(emitter, name, count);
 }
 
 void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned loops) {
@@ -99,6 +95,12 @@ tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text) {
   tx_expr variable = tx_variable(emitter->graph, type);
   tx_name_as(emitter, variable, text, 0);
   return variable;
+}
+
+tx_expr tx_named_index(tx_emitter *emitter, const char *name, int64_t end) {
+  tx_expr index = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, end));
+  tx_name_as(emitter, index, name, 0);
+  return index;
 }
 
 tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value) {

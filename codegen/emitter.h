@@ -69,6 +69,8 @@ void tx_name_as(tx_emitter *emitter, tx_expr node, const char *text, unsigned lo
 const tx_declared *tx_declaration_of(const tx_emitter *emitter, tx_expr node);
 // A variable that is written as `text`.
 tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text);
+// The same for an index below `end`.
+tx_expr tx_named_index(tx_emitter *emitter, const char *name, int64_t end);
 // Declares a number that is not negative, and returns an index for it that no later arithmetic looks into.
 tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value);
 void tx_set_blocks(tx_emitter *emitter, tx_expr blocks);

@@ -90,8 +90,7 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
                         .code = code,
                         .writer = {.context = context, .depth = 1}};
   code->name = tx_users_name(&emitter, kernel->name, template->name);
-  emitter.thread = tx_fresh_index(emitter.graph, tx_integer(emitter.graph, schedule->threads));
-  tx_name_as(&emitter, emitter.thread, "thread", 0);
+  emitter.thread = tx_named_index(&emitter, "thread", schedule->threads);
   TX_LINE(&emitter, "const int thread = threadIdx.x;");
   if (!schedule->awaits_inputs || kernel->conditions.count > 0)
     tx_await_inputs(&emitter);

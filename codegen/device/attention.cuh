@@ -106,7 +106,7 @@ template <class Element, class C> struct QueryRows {
 // joins one tile to the next. True in the last of them to finish, which has the result. With up to 8 queries,
 // a thread has only one of its two rows, and the registers that this saves fetch more parts at once.
 template <int MOST_PARTS, int HALVES, class Element, class C>
-__device__ inline bool merge_split_kv(QueryRows<Element, C> &rows, int group, int part, int parts,
+__device__ inline bool merge_split_kv(QueryRows<Element, C> &rows, int parts, int group, int part,
                                       void *workspace, u32 *counters) {
   if (parts == 1)
     return true;

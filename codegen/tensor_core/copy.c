@@ -37,7 +37,7 @@ const char *tx_box_at(const tx_tiling *tiling, const tx_view *view, const tx_exp
 
 tx_expr tx_define_own_chunk(tx_emitter *emitter) {
   TX_LINE(emitter, "const int own_chunk = (thread ^ thread / 8 %% 8) * 16;");
-  return tx_named_index(emitter, "own_chunk", (int64_t)emitter->schedule->threads * TX_CHUNK_BYTES);
+  return tx_named_index(emitter, "own_chunk", (int64_t)emitter->schedule->threads * TX_VECTOR_BYTES);
 }
 
 void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *point, tx_expr wanted,
@@ -53,11 +53,11 @@ void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *
     wanted = tx_and(graph, wanted, tx_within(graph, coordinate, dimension->extent));
   }
   int bytes = tx_type_bytes(tx_operand_type(form));
-  bool is_whole = tx_known_divisor(inner->extent) * bytes % TX_CHUNK_BYTES == 0;
+  bool is_whole = tx_known_divisor(inner->extent) * bytes % TX_VECTOR_BYTES == 0;
   tx_expr left = tx_times(graph, tx_subtract(graph, inner->extent, point[inner->axis]), bytes);
   tx_expr amount = is_whole ? wanted
                             : tx_select(graph, wanted,
-                                        tx_binary(graph, TX_OP_MIN, left, tx_integer(graph, TX_CHUNK_BYTES)),
+                                        tx_binary(graph, TX_OP_MIN, left, tx_integer(graph, TX_VECTOR_BYTES)),
                                         tx_integer(graph, 0));
   const char *from = tx_text(emitter, source), *amount_text = tx_text(emitter, amount);
   for (int part = 0; part < tx_precision_parts(form); part++) {

@@ -3,7 +3,7 @@
 
 #include "codegen/tensor_core/tile.h"
 
-enum { TX_CHUNK_BYTES = 16, TX_ROW_CHUNKS = TX_SWIZZLE_BYTES / TX_CHUNK_BYTES };
+enum { TX_ROW_CHUNKS = TX_SWIZZLE_BYTES / TX_VECTOR_BYTES };
 
 // Adds a tensor map for boxes of a view that have these sizes along the axes, and gives the argument's name.
 const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int part, const int *sizes,

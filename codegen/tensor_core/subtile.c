@@ -35,8 +35,6 @@ tx_kernel tx_place_in_subtile(const tx_subtile *subtile, tx_kernel kernel, tx_ex
           tx_times(graph, tx_binary(graph, TX_OP_MIN, tx_quotient(graph, point[axis], width), last), width);
   }
   point[form->column] = tx_add(graph, point[form->column], fragment->lane);
-  fragment->row = tx_integer(graph, 0);
-  fragment->row_valid = tx_boolean(graph, true);
   fragment->column = tx_add(graph, column, fragment->lane);
 
   const tx_kernel *whole = emitter->kernel;
@@ -54,9 +52,7 @@ tx_kernel tx_place_on_accumulators(const tx_subtile *subtile, tx_kernel kernel, 
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = subtile->tiling->form;
   int lanes = tx_known_divisor(tx_extent(form->axes[form->column])) % 2 == 0 ? 2 : 1;
-  *fragment = (tx_fragment){.step = tx_loop_index(emitter, TX_LOOP_STEP, columns / 2 / lanes),
-                            .lane = tx_loop_index(emitter, TX_LOOP_LANE, lanes),
-                            .valid = tx_boolean(graph, true)};
+  *fragment = tx_new_fragment(emitter, columns / 2 / lanes, lanes);
   tx_expr at = tx_times(graph, fragment->step, lanes);
   tx_expr row = tx_own_row(emitter, tx_remainder(graph, tx_quotient(graph, at, 2), 2));
   tx_expr column = tx_add(graph, tx_times(graph, tx_quotient(graph, at, 4), 8),

@@ -17,6 +17,7 @@ tx_tiling tx_tile_product(tx_emitter *emitter, const tx_product_form *form, cons
     if (axis < form->outputs && axis != form->column)
       *all = tx_multiply(graph, *all, tiling.counts[axis]);
   }
+  emitter->code->shared_bytes = (size_t)tile->shared_bytes;
   return tiling;
 }
 
@@ -26,12 +27,6 @@ void tx_move_along(const tx_tiling *tiling, const int *axes, int count, tx_expr 
     point[axes[k]] = tx_add(graph, point[axes[k]], tx_remainder(graph, distance, tiling->sizes[axes[k]]));
     distance = tx_quotient(graph, distance, tiling->sizes[axes[k]]);
   }
-}
-
-tx_expr tx_named_index(tx_emitter *emitter, const char *name, int64_t end) {
-  tx_expr index = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, end));
-  tx_name_as(emitter, index, name, 0);
-  return index;
 }
 
 tx_expr tx_define_below(tx_emitter *emitter, const char *name, tx_expr value, tx_expr end) {
@@ -75,10 +70,13 @@ void tx_close_lambda(tx_emitter *emitter) {
   tx_write_close(&emitter->writer, ";");
 }
 
-const char *tx_reserve_merging(const tx_tiling *tiling, int64_t groups, int floats_of_a_warp) {
+const char *tx_merging_arguments(const tx_tiling *tiling, tx_expr group, int64_t groups, tx_expr split,
+                                 int floats) {
   tx_emitter *emitter = tiling->emitter;
-  emitter->code->workspace_bytes = (size_t)(groups * tiling->tile->splits * floats_of_a_warp) * sizeof(float);
+  emitter->code->workspace_bytes = (size_t)(groups * tiling->tile->splits * 32 * floats) * sizeof(float);
   emitter->code->counter_bytes = (size_t)groups * sizeof(uint32_t);
-  const char *counters = tx_special_argument(emitter, TX_ARGUMENT_COUNTERS);
-  return tx_format(emitter->context, "%s, %s", tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE), counters);
+  const char *group_text = tx_text(emitter, group),
+             *counters = tx_special_argument(emitter, TX_ARGUMENT_COUNTERS);
+  return tx_format(emitter->context, "%s, %s, %s, %s", group_text, tx_text(emitter, split),
+                   tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE), counters);
 }

@@ -13,7 +13,7 @@ typedef struct {
   tx_expr row_tiles, batches;    // along all M axes together; and along the output's axes that are not tiled
 } tx_tiling;
 
-// Tiles have these sizes along N and K.
+// Tiles have these sizes along N and K. The kernel gets their shared memory.
 tx_tiling tx_tile_product(tx_emitter *emitter, const tx_product_form *form, const tx_tile_params *tile,
                           int columns, int depth);
 
@@ -32,8 +32,6 @@ tx_expr tx_define_below(tx_emitter *emitter, const char *name, tx_expr value, tx
 tx_expr tx_take_digit(tx_emitter *emitter, const char *name, tx_expr *rest, tx_expr base);
 // Takes the batch from the last digits of `rest`, and sets the rest of the origin to zero.
 void tx_take_batch(const tx_tiling *tiling, const char *name, tx_expr *rest, tx_work_tile *work);
-// An index below `end` for a variable that the emitted code has.
-tx_expr tx_named_index(tx_emitter *emitter, const char *name, int64_t end);
 
 // A main loop gets its constants in a struct, whose enumerators are written between these two. Gives its
 // name.
@@ -43,8 +41,10 @@ const char *tx_close_config(tx_emitter *emitter);
 void tx_open_lambda(tx_emitter *emitter, const char *name, const char *parameters);
 void tx_close_lambda(tx_emitter *emitter);
 
-// Reserves the memory in which so many groups of warps merge their splits. Gives the arguments that name it.
-const char *tx_reserve_merging(const tx_tiling *tiling, int64_t groups, int floats_of_a_warp);
+// Reserves the memory in which so many groups of warps merge their splits, with so many floats from each
+// thread. Gives the last arguments of the device function that does it.
+const char *tx_merging_arguments(const tx_tiling *tiling, tx_expr group, int64_t groups, tx_expr split,
+                                 int floats);
 
 static inline const char *tx_operand_name(tx_dtype type) {
   return type == TX_F32 ? "tf32" : tx_type_name(type);

@@ -12,86 +12,74 @@ static const char *ptx_types(tx_dtype type) {
   }
 }
 
-static void write_instruction(tx_writer *text, tx_dtype type, int count, const char *accumulates) {
+// PTX wants every register spelled out. The operands after the accumulators have these constraints.
+static void write_asm(tx_writer *text, tx_dtype type, int count, const char *accumulates,
+                      const char *operands, const char *constraints) {
   tx_write(text,
            "  asm volatile(\"{ .reg .pred p; setp.ne.b32 p, %s, 0; wgmma.mma_async.sync.aligned.m64n%d%s {\"",
            accumulates, 2 * count, ptx_types(type));
   for (int k = 0; k < count; k++)
     tx_write(text, "%s%%%d%s%s", k % 16 ? "" : "\n    \"", k, k + 1 < count ? "," : "",
              k % 16 == 15 ? "\"" : "");
-  tx_write(text, "\n    \"}, ");
-}
-
-static void write_constraints(tx_writer *text, tx_dtype type, int count, const char *inputs) {
-  tx_write(text, "; }\" :");
+  tx_write(text, "\n    \"}, %s; }\" :", operands);
   for (int k = 0; k < count; k++)
     tx_write(text, "%s\"+%c\"(d[%d])%s", k % 8 ? " " : "\n    ", tx_is_float(type) ? 'f' : 'r', k,
              k + 1 < count ? "," : "");
-  tx_write(text, "\n    : %s);\n}\n", inputs);
-}
-
-static void write_wgmma(tx_writer *text, const tx_product_form *form, int count) {
-  tx_dtype type = tx_operand_type(form);
-  tx_write(text, "wgmma<Operand::of_%s, %s, %s>(%s (&d)[%d], u64 a, u64 b, int accumulates) {\n",
-           tx_operand_name(type), form->a.transposed ? "true" : "false",
-           form->b.transposed ? "true" : "false", tx_accumulator_type(type), count);
-  write_instruction(text, type, count, tx_format(text->context, "%%%d", count + 2));
-  tx_write(text, "%%%d, %%%d, p%s", count, count + 1, tx_is_float(type) ? ", 1, 1" : "");
-  if (tx_type_bytes(type) == 2)
-    tx_write(text, ", %d, %d", form->a.transposed, form->b.transposed);
-  write_constraints(text, type, count, "\"l\"(a), \"l\"(b), \"r\"(accumulates)");
-}
-
-static void write_wgmma_rs(tx_writer *text, tx_dtype type, int count) {
-  tx_write(text, "wgmma_rs<Operand::of_%s>(float (&d)[%d], const u32 *a, u64 b) {\n", tx_operand_name(type),
-           count);
-  write_instruction(text, type, count, "1");
-  tx_write(text, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, 1", count, count + 1, count + 2, count + 3,
-           count + 4);
-  write_constraints(text, type, count, "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b)");
+  tx_write(text, "\n    : %s);\n", constraints);
 }
 
 void tx_define_wgmma(tx_emitter *emitter, const tx_product_form *form, int columns, bool a_in_registers) {
-  tx_writer text = {.context = emitter->context};
+  tx_context *context = emitter->context;
+  tx_dtype type = tx_operand_type(form);
+  int n = columns / 2, a = form->a.transposed, b = form->b.transposed;
+  tx_writer text = {.context = context};
   tx_write(&text, "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void ");
-  if (a_in_registers)
-    write_wgmma_rs(&text, tx_operand_type(form), columns / 2);
-  else
-    write_wgmma(&text, form, columns / 2);
-  tx_write(&text, "#endif\n");
-  TX_PUSH(emitter->context, emitter->code->preludes, tx_written(&text));
+  if (a_in_registers) {
+    tx_write(&text, "wgmma_rs<Operand::of_%s>(float (&d)[%d], const u32 *a, u64 b) {\n",
+             tx_operand_name(type), n);
+    write_asm(&text, type, n, "1",
+              tx_format(context, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1, 1", n, n + 1, n + 2, n + 3, n + 4),
+              "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b)");
+  } else {
+    tx_write(&text, "wgmma<Operand::of_%s, %d, %d>(%s (&d)[%d], u64 a, u64 b, int accumulates) {\n",
+             tx_operand_name(type), a, b, tx_accumulator_type(type), n);
+    const char *scales = tx_is_float(type) ? ", 1, 1" : "",
+               *transposes = tx_type_bytes(type) == 2 ? tx_format(context, ", %d, %d", a, b) : "";
+    write_asm(&text, type, n, tx_format(context, "%%%d", n + 2),
+              tx_format(context, "%%%d, %%%d, p%s%s", n, n + 1, scales, transposes),
+              "\"l\"(a), \"l\"(b), \"r\"(accumulates)");
+  }
+  TX_PUSH(context, emitter->code->preludes, tx_format(context, "%s}\n#endif\n", tx_written(&text)));
 }
 
-static void prefetch_maps(tx_emitter *emitter) {
+const char *tx_open_producers(const tx_tiling *tiling, const char *type) {
+  tx_emitter *emitter = tiling->emitter;
+  int registers = tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps].producer;
   tx_open(emitter, "if (thread == 32)");
   for (int k = 0; k < emitter->code->arguments.count; k++)
     if (emitter->code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP)
       TX_LINE(emitter, "prefetch_tensor_map(%s);", emitter->parameters.items[k]);
   tx_close(emitter);
-}
 
-const char *tx_declare_specialized(tx_emitter *emitter, const char *type) {
-  prefetch_maps(emitter);
   TX_LINE(emitter, "const int warp = warp_index() - %d;", tx_wgmma.producer_warps);
   TX_LINE(emitter, "%s mainloop(shared_array<char>(0), warp);", type);
   tx_await_inputs(emitter);
+  tx_open(emitter, "if (warp < 0)");
+  if (registers)
+    TX_LINE(emitter, "setmaxnreg_dec<%d>();", registers);
   return "mainloop";
 }
 
-void tx_open_producers(const tx_tiling *tiling) {
-  int registers = tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps].producer;
-  tx_open(tiling->emitter, "if (warp < 0)");
-  if (registers)
-    TX_LINE(tiling->emitter, "setmaxnreg_dec<%d>();", registers);
-}
-
 void tx_open_producer_warp(tx_emitter *emitter, int number, bool has_one_thread) {
+  if (number > 0)
+    tx_close(emitter);
   tx_open(emitter, tx_format(emitter->context, "%sif (warp == %d%s)", number ? "else " : "",
                              number - tx_wgmma.producer_warps, has_one_thread ? " && elect_one()" : ""));
 }
 
 tx_expr tx_open_consumers(const tx_tiling *tiling) {
   int registers = tx_wgmma.registers[tiling->tile->warps / tx_wgmma.warps].consumer;
+  tx_close(tiling->emitter);
   tx_close(tiling->emitter);
   tx_open(tiling->emitter, "else");
   if (registers)

@@ -7,11 +7,9 @@
 // `wgmma_rs`.
 void tx_define_wgmma(tx_emitter *emitter, const tx_product_form *form, int columns, bool a_in_registers);
 
-// Prefetches the tensor maps so far, declares a main loop of this type and awaits the inputs. Gives its name.
-const char *tx_declare_specialized(tx_emitter *emitter, const char *type);
-
-// The warps' roles follow in this order. Opening the consumers' block closes the producers', and gives the
-// warp.
-void tx_open_producers(const tx_tiling *tiling);
+// The warps' roles follow in this order, and opening one closes the last. The first prefetches the tensor
+// maps so far, declares a main loop of this type and awaits the inputs; it gives that loop's name. The last
+// gives the warp.
+const char *tx_open_producers(const tx_tiling *tiling, const char *type);
 void tx_open_producer_warp(tx_emitter *emitter, int number, bool has_one_thread);
 tx_expr tx_open_consumers(const tx_tiling *tiling);

@@ -11,12 +11,8 @@ typedef TX_VECTOR(tx_expr *) places;
 
 static places places_of_roots(tx_context *context, tx_kernel *kernel) {
   places found = {0};
-  TX_PUSH(context, found, &kernel->mask);
-  TX_PUSH(context, found, &kernel->score);
-  TX_PUSH(context, found, &kernel->gate);
-  TX_PUSH(context, found, &kernel->counted);
-  TX_EACH (value, kernel->roundable)
-    TX_PUSH(context, found, value);
+  TX_EACH (inner, kernel->inner_values)
+    TX_PUSH(context, found, &inner->value);
   TX_EACH (reduction, kernel->reductions)
     TX_PUSH(context, found, &reduction->term);
   TX_EACH (store, kernel->stores) {
@@ -60,7 +56,7 @@ void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *
   tx_context *context = graph->context;
   TX_UNSHARE(context, kernel->reductions);
   TX_UNSHARE(context, kernel->stores);
-  TX_UNSHARE(context, kernel->roundable);
+  TX_UNSHARE(context, kernel->inner_values);
   places found = places_of_roots(context, kernel);
   tx_expr *roots = roots_at(context, found);
   renaming renaming = {context, kernel->names, &kernel->names, rule, state};

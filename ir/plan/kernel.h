@@ -54,6 +54,12 @@ typedef struct {
   bool is_summed; // over the rows of a split
 } tx_kernel_store;
 
+// The value of a stage that stays in the kernel.
+typedef struct {
+  const tx_stage *stage;
+  tx_expr value;
+} tx_inner_value;
+
 // Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
 // Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
 typedef struct tx_kernel {
@@ -69,10 +75,11 @@ typedef struct tx_kernel {
   tx_expr row, column;
   TX_VECTOR(tx_reduction) reductions;
   TX_VECTOR(tx_kernel_store) stores;
+  // Of a composite stage's inner maps; or after a product, those that may be rounded to bf16 and are not.
+  TX_VECTOR(tx_inner_value) inner_values;
   tx_pass_number passes; // how many
   int64_t split_rows;    // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;  // a row has several elements of a stage (see passes/plan/multi_output.c)
-  tx_exprs roundable;    // a product's bf16 values that may be rounded and are not
   tx_map names;          // the user's, for expressions that are whole stages
 
   // Only in the copy that a template has lowered.
@@ -81,7 +88,6 @@ typedef struct tx_kernel {
 
   // An attention's expressions are over the axes of its two products.
   const tx_attention *attention;
-  tx_expr mask, score, gate, counted; // the values of those stages, or NULL
 } tx_kernel;
 
 static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }

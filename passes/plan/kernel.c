@@ -145,9 +145,11 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   builder->values[position] = used_outside && tx_is_narrow_float(stage->type)
                                   ? tx_convert(builder->graph, value, stage->type)
                                   : value;
-  if (!used_outside && stage->type == TX_BF16 && tx_may_round(stage) && kernel->reductions.count > 0 &&
-      kernel->reductions.items[0].stage->precision_parts)
-    TX_PUSH(builder->graph->context, kernel->roundable, value);
+  bool is_roundable = !used_outside && stage->type == TX_BF16 && tx_may_round(stage) &&
+                      kernel->reductions.count > 0 && kernel->reductions.items[0].stage->precision_parts;
+  if (stage->owner ? stage->kind == TX_STAGE_MAP : is_roundable)
+    TX_PUSH(builder->graph->context, kernel->inner_values,
+            (tx_inner_value){stage, builder->values[position]});
   kernel->name = stage->name ? stage->name : kernel->name;
   kernel->span = stage->span.source ? stage->span : kernel->span;
 }
@@ -158,10 +160,6 @@ static bool scans_a_scan(tx_graph *graph, const tx_kernel *kernel) {
       if (scan->stage->kind == TX_STAGE_SCAN && tx_mentions(graph, scan->term, other->result))
         return true;
   return false;
-}
-
-static tx_expr value_of(const builder *builder, const tx_stage *stage) {
-  return stage ? builder->values[tx_kernel_position(builder->kernel, stage)] : NULL;
 }
 
 tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *usage, const char **refusal) {
@@ -176,12 +174,6 @@ tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *us
     add_stage(&builder, k, usage);
   TX_EACH (stage, stages)
     kernel->flops += count_flops(graph, *stage);
-  if (kernel->attention) {
-    kernel->mask = value_of(&builder, kernel->attention->mask);
-    kernel->score = value_of(&builder, kernel->attention->modified_scores);
-    kernel->gate = value_of(&builder, kernel->attention->gates);
-    kernel->counted = value_of(&builder, kernel->attention->value_mask);
-  }
   if (!kernel->name)
     kernel->name =
         kernel->reductions.count ? tx_combine_name(kernel->reductions.items[0].stage->combine) : "table";

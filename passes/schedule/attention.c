@@ -39,12 +39,22 @@ static int count_head_blocks(const tx_product_form *form, int axis) {
   return (int)tx_divide_up(tx_axis_size(form, axis), TX_SWIZZLE_COLUMNS);
 }
 
+static tx_expr value_of(const tx_kernel *kernel, const tx_stage *stage) {
+  TX_EACH (inner, kernel->inner_values)
+    if (inner->stage == stage)
+      return inner->value;
+  return NULL;
+}
+
 void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_graph *graph = analysis->graph;
+  const tx_attention *attention = kernel->attention;
   tx_lowered_attention *lowered = TX_NEW(graph->context, tx_lowered_attention);
-  const tx_product_form *qk = tx_forms_of_attention(graph, kernel->attention), *pv = &qk[TX_MIXING];
+  const tx_product_form *qk = tx_forms_of_attention(graph, attention), *pv = &qk[TX_MIXING];
   tx_kernel output = {.row = kernel->row, .column = kernel->column, .names = kernel->names};
-  lowered->forms = qk;
+  *lowered = (tx_lowered_attention){
+      qk, .mask = value_of(kernel, attention->mask), .score = value_of(kernel, attention->modified_scores),
+      .gate = value_of(kernel, attention->gates), .value_mask = value_of(kernel, attention->value_mask)};
   lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
   lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);
   TX_PUSH(graph->context, output.reductions, kernel->reductions.items[kernel->reductions.count - 1]);
@@ -122,7 +132,7 @@ static bool lay_out_shared_memory(const attention_model *model, tx_attention_par
     params->landed_barriers = params->value_barriers + barriers;
     if (tx_fit_shared_memory(&model->analysis->variant->target, tile,
                              bytes[TX_QUERIES] + tile->stages * params->stage_bytes,
-                             params->landed_barriers + (model->analysis->kernel->counted ? barriers : 0)))
+                             params->landed_barriers + (model->lowered->value_mask ? barriers : 0)))
       return true;
   }
   return false;
@@ -152,13 +162,12 @@ static void list_tile(const attention_model *model, tx_candidates *candidates, t
 }
 
 void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  const tx_kernel *kernel = analysis->kernel;
-  const tx_lowered_attention *lowered = kernel->lowered;
+  const tx_lowered_attention *lowered = analysis->kernel->lowered;
   const tx_product_form *form = lowered->forms;
   attention_model model = {analysis, lowered, .heads = tx_count_batches(form)};
   model.instructions =
-      8 + tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){kernel->score, kernel->gate}, 2));
-  model.is_uneven = kernel->mask && tx_mentions(analysis->graph, kernel->mask, form->axes[form->rows[0]]);
+      8 + tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){lowered->score, lowered->gate}, 2));
+  model.is_uneven = lowered->mask && tx_mentions(analysis->graph, lowered->mask, form->axes[form->rows[0]]);
   tx_tile_params tile = {tx_tensor_core_of(&analysis->variant->target),
                          .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};
   bool is_wgmma = tile.family == &tx_wgmma;
@@ -170,7 +179,7 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
         list_tile(&model, candidates, (tx_attention_params){.tile = tile});
   }
   // The tuner's integers are zero, so it would time a mask like `j <= pos` with nothing to do.
-  if (kernel->mask && kernel->mask->contents & TX_HAS_DATA)
+  if (lowered->mask && lowered->mask->contents & TX_HAS_DATA)
     candidates->count = TX_MIN(candidates->count, 1);
 }
 

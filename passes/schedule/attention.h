@@ -10,6 +10,7 @@ enum { TX_FEWEST_KEY_TILES = 4 };
 typedef struct {
   const tx_product_form *forms;           // of the two products, over whose axes all expressions are
   int head_blocks[TX_ATTENTION_OPERANDS]; // the swizzled tiles that a head spans
+  tx_expr mask, score, gate, value_mask;  // the values of those stages, or NULL
   tx_epilogue epilogue;                   // of the output
   tx_kernel per_query;                    // the stores that have no index of a value
 } tx_lowered_attention;

@@ -49,7 +49,9 @@ bool tx_runs_along(tx_graph *graph, tx_expr offset, tx_expr axis) {
 static int store_vector(const tx_access_analysis *analysis, const tx_kernel_store *store, tx_expr column) {
   tx_graph *graph = analysis->graph;
   int bytes = tx_type_bytes(store->stage->type),
-      vector = analysis->variant->unaligned || !tx_runs_along(graph, store->offset, column) ? 1 : 16 / bytes;
+      vector = analysis->variant->unaligned || !tx_runs_along(graph, store->offset, column)
+                   ? 1
+                   : TX_VECTOR_BYTES / bytes;
   while (tx_known_divisor(tx_subtract(graph, store->offset, column)) % vector != 0 ||
          tx_known_divisor(tx_extent(column)) % vector != 0)
     vector /= 2;

@@ -21,7 +21,7 @@ static tx_expr open_row_tile(const tx_attention_writer *writer, tx_expr turn) {
   return tx_define_below(emitter, "row_tile", tile, writer->qk.row_tiles);
 }
 
-tx_work_tile tx_open_query_tile(const tx_attention_writer *writer, tx_expr number) {
+void tx_open_query_tile(tx_attention_writer *writer, tx_expr number) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_tiling *tiling = &writer->qk;
@@ -39,20 +39,29 @@ tx_work_tile tx_open_query_tile(const tx_attention_writer *writer, tx_expr numbe
         tiling->form->row_count == 1 ? tile : tx_take_digit(emitter, "along", &tile, tiling->counts[axis]);
     work.origin[axis] = tx_times(graph, digit, tiling->sizes[axis]);
   }
-  return work;
+  writer->work = work;
+  writer->key_tiles = tx_declare_key_tiles(writer);
 }
 
 // The keys are the columns of the first product, and the depth of the second.
-tx_work_tile tx_open_key_tile_lambda(const tx_attention_writer *writer, const tx_work_tile *work,
-                                     const char *name, const char *parameters) {
+tx_work_tile tx_open_key_lambda(const tx_attention_writer *writer, const char *name, const char *parameters) {
   tx_emitter *emitter = writer->emitter;
   const tx_product_form *form = writer->qk.form;
   tx_open_lambda(emitter, name, tx_format(emitter->context, "int tile%s", parameters));
   tx_expr tile = tx_named_index(emitter, "tile", writer->qk.counts[form->column]->range.high);
-  tx_work_tile at_keys = *work;
+  tx_work_tile at_keys = writer->work;
   at_keys.origin[form->column] = at_keys.origin[form->depth] =
       tx_times(emitter->graph, tile, writer->params->tile.columns);
   return at_keys;
+}
+
+const char *tx_define_loaders(const tx_attention_writer *writer, const char *parameters, tx_loader *body) {
+  static const char *const names[] = {"load_queries", "load_keys", "load_values"};
+  for (int which = 0; which < TX_ATTENTION_OPERANDS; which++) {
+    body(writer, which, tx_open_key_lambda(writer, names[which], parameters));
+    tx_close_lambda(writer->emitter);
+  }
+  return tx_format(writer->emitter->context, ", %s, %s, %s", names[0], names[1], names[2]);
 }
 
 static const char *declare_config(const tx_attention_writer *writer) {
@@ -65,7 +74,7 @@ static const char *declare_config(const tx_attention_writer *writer) {
           params->tile.rows, params->tile.columns, (int)tx_axis_size(qk, qk->depth),
           (int)tx_axis_size(pv, pv->column), tx_output_columns(writer->lowered) / 2);
   TX_LINE(emitter, "SOFTMAX = %d, WIDE_WEIGHTS = %d, MASKS_VALUES = %d,", attention->row_max != NULL,
-          attention->has_wide_weights, emitter->kernel->counted != NULL);
+          attention->has_wide_weights, writer->lowered->value_mask != NULL);
   TX_LINE(emitter, "STAGES = %d, STAGE_BYTES = %d, KEY_OFFSET = %d, VALUE_OFFSET = %d,", params->tile.stages,
           params->stage_bytes, params->offsets[TX_KEYS], params->offsets[TX_VALUES]);
   if (params->tile.family->producer_warps) {
@@ -85,17 +94,12 @@ static void emit(tx_emitter *emitter) {
   const tx_tile_params *tile = &writer.params->tile;
   writer.qk = tx_tile_product(emitter, qk, tile, tile->columns, TX_SWIZZLE_COLUMNS);
   writer.pv = tx_tile_product(emitter, pv, tile, TX_SWIZZLE_COLUMNS, tile->columns);
-  const int *blocks = lowered->head_blocks;
-  writer.sources[TX_QUERIES] =
-      (tx_attention_source){"load_queries", &writer.qk, &qk->a, tile->rows, blocks[TX_QUERIES]};
-  writer.sources[TX_KEYS] =
-      (tx_attention_source){"load_keys", &writer.qk, &qk->b, tile->columns, blocks[TX_KEYS]};
-  writer.sources[TX_VALUES] =
-      (tx_attention_source){"load_values", &writer.pv, &pv->b, tile->columns, blocks[TX_VALUES]};
+  writer.sources[TX_QUERIES] = (tx_attention_source){&writer.qk, &qk->a, .rows = tile->rows};
+  writer.sources[TX_KEYS] = (tx_attention_source){&writer.qk, &qk->b, .rows = tile->columns};
+  writer.sources[TX_VALUES] = (tx_attention_source){&writer.pv, &pv->b, .rows = tile->columns};
   writer.work_tiles =
       tx_times(graph, tx_multiply(graph, writer.qk.batches, count_turns(&writer)), tile->splits);
   writer.config = declare_config(&writer);
-  emitter->code->shared_bytes = (size_t)tile->shared_bytes;
   (tile->family == &tx_wgmma ? tx_emit_wgmma_attention : tx_emit_mma_attention)(&writer);
 }
 

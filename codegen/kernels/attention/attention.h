@@ -8,10 +8,10 @@
 
 // An operand's tile is a box of its view for each block of its head.
 typedef struct {
-  const char *loader; // the name of the lambda that copies it
   const tx_tiling *tiling;
   const tx_view *view;
-  int rows, head_blocks;
+  int rows;
+  const char *map; // for TMA
 } tx_attention_source;
 
 typedef struct {
@@ -20,32 +20,33 @@ typedef struct {
   const tx_attention_params *params;
   tx_tiling qk, pv; // of the two products
   tx_attention_source sources[TX_ATTENTION_OPERANDS];
-  const char *config;
   // The tiles of queries go from last to first, since under a causal mask those are the longest; then come
   // the heads, then the splits. Where tiles are paired, a pair counts as one.
   tx_expr work_tiles;
+
+  // What the code so far has declared.
+  const char *config, *mainloop, *key_tiles, *rows;
+  tx_expr warp, own_chunk;
+  tx_epilogue_writer epilogue;
+  tx_work_tile work;
 } tx_attention_writer;
 
-// Opens a work tile's block, and declares its place.
-tx_work_tile tx_open_query_tile(const tx_attention_writer *writer, tx_expr number);
-// Declares the lambda `name(tile, ...)`, and opens its body. Gives the work tile as it is at that tile of
-// keys.
-tx_work_tile tx_open_key_tile_lambda(const tx_attention_writer *writer, const tx_work_tile *work,
-                                     const char *name, const char *parameters);
+// Opens a work tile's block, and declares its `work` and `key_tiles`.
+void tx_open_query_tile(tx_attention_writer *writer, tx_expr number);
+// Declares the lambda `name(tile, ...)`, and opens its body. Gives the work tile at that tile of keys.
+tx_work_tile tx_open_key_lambda(const tx_attention_writer *writer, const char *name, const char *parameters);
+// Declares such a lambda for each operand, and gives them as further arguments.
+typedef void tx_loader(const tx_attention_writer *writer, tx_attention_operand which, tx_work_tile at);
+const char *tx_define_loaders(const tx_attention_writer *writer, const char *parameters, tx_loader *body);
 
 // Declares the KeyTiles that the mask does not rule out, and gives their name.
-const char *tx_declare_key_tiles(const tx_attention_writer *writer, const tx_work_tile *work);
+const char *tx_declare_key_tiles(const tx_attention_writer *writer);
 // Whether the value of a key of the tile is to be read; if not, it is zero.
-tx_expr tx_is_value_wanted(const tx_attention_writer *writer, const tx_work_tile *at_keys, tx_expr key);
-// Declares a warp's QueryRows and their softmax, and has `mainloop` run them, with `loaders` as further
-// arguments. Gives their name.
-const char *tx_emit_attention_mainloop(const tx_attention_writer *writer, const tx_work_tile *work,
-                                       const char *key_tiles, tx_expr warp, const char *mainloop,
-                                       const char *loaders);
-// Merges the splits, and computes and stores all that follows from the QueryRows.
-void tx_emit_attention_epilogue(const tx_attention_writer *writer, const tx_epilogue_writer *epilogue,
-                                const tx_work_tile *work, const char *key_tiles, tx_expr warp,
-                                const char *rows);
+tx_expr tx_is_value_wanted(const tx_attention_writer *writer, tx_work_tile at, tx_expr key);
+// Declares a warp's `rows` and their softmax, and has the main loop run them, with these further arguments.
+void tx_emit_attention_mainloop(tx_attention_writer *writer, const char *loaders);
+// Merges the splits, and computes and stores all that follows from the `rows`.
+void tx_emit_attention_epilogue(const tx_attention_writer *writer);
 
-void tx_emit_mma_attention(const tx_attention_writer *writer);
-void tx_emit_wgmma_attention(const tx_attention_writer *writer);
+void tx_emit_mma_attention(tx_attention_writer *writer);
+void tx_emit_wgmma_attention(tx_attention_writer *writer);

@@ -5,41 +5,38 @@
 enum { STATISTICS = 4 }; // floats that a thread adds to its accumulators when they are merged
 
 // Rows that do not exist need no merging.
-static const char *merge_splits(const tx_attention_writer *writer, const tx_subtile *subtile,
-                                const char *key_tiles, tx_expr warp, const char *rows) {
+static const char *merge_splits(const tx_attention_writer *writer, const tx_subtile *subtile) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_tile_params *tile = &writer->params->tile;
   tx_expr zero = tx_integer(graph, 0), point[TX_MAX_DOMAIN];
-  tx_expr lower_row = tx_plus(graph, tx_fresh_index(graph, tx_integer(graph, TX_ACCUMULATOR_ROWS / 2)),
-                              TX_ACCUMULATOR_ROWS / 2);
+  int half = TX_ACCUMULATOR_ROWS / 2;
+  tx_expr lower_row = tx_plus(graph, tx_fresh_index(graph, tx_integer(graph, half)), half);
   int halves = tx_equals(tx_locate_in_subtile(subtile, lower_row, zero, point), 0) ? 1 : 2;
+  tx_expr group = tx_add(graph, tx_times(graph, writer->work.number, tile->warps), writer->warp);
+  int64_t groups = writer->qk.batches->range.high * writer->qk.row_tiles->range.high * tile->warps;
   const char *exists = tx_text(emitter, tx_locate_in_subtile(subtile, zero, zero, point)),
-             *group =
-                 tx_text(emitter, tx_add(graph, tx_times(graph, subtile->work->number, tile->warps), warp)),
-             *split = tx_text(emitter, subtile->work->split),
-             *memory = tx_reserve_merging(
-                 &writer->pv, writer->qk.batches->range.high * writer->qk.row_tiles->range.high * tile->warps,
-                 TX_ACCUMULATOR_ROWS * tx_output_columns(writer->lowered) + 32 * STATISTICS);
-  return tx_format(emitter->context,
-                   "if (%s < %s.parts && %s && merge_split_kv<%d, %d>(%s, %s, %s, %s.parts, %s))", split,
-                   key_tiles, exists, tile->splits, halves, rows, group, split, key_tiles, memory);
+             *arguments = tx_merging_arguments(&writer->pv, group, groups, writer->work.split,
+                                               tx_output_columns(writer->lowered) / 2 + STATISTICS);
+  return tx_format(emitter->context, "if (%s < %s.parts && %s && merge_split_kv<%d, %d>(%s, %s.parts, %s))",
+                   tx_text(emitter, writer->work.split), writer->key_tiles, exists, tile->splits, halves,
+                   writer->rows, writer->key_tiles, arguments);
 }
 
 static void store_per_query(const tx_subtile *subtile, tx_kernel stores,
                             const tx_accumulators *accumulators) {
   tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
-  tx_expr zero = tx_integer(graph, 0), yes = tx_boolean(graph, true),
-          half = tx_loop_index(emitter, TX_LOOP_STEP, 2), point[TX_MAX_DOMAIN];
-  tx_expr exists = tx_locate_in_subtile(subtile, tx_own_row(emitter, half), zero, point);
+  tx_expr half = tx_loop_index(emitter, TX_LOOP_STEP, 2), point[TX_MAX_DOMAIN];
+  tx_expr exists = tx_locate_in_subtile(subtile, tx_own_row(emitter, half), tx_integer(graph, 0), point);
   tx_kernel_substitute(graph, &stores, subtile->tiling->form->axes, point, subtile->tiling->form->outputs);
   tx_open_loop(emitter, half);
   tx_open_if(emitter,
              tx_and(graph, exists,
                     tx_below(graph, tx_remainder(graph, tx_lane_in_warp(emitter), 4), tx_integer(graph, 1))));
   tx_name_row_results(emitter, accumulators, half);
-  tx_elements elements = {.fragment = &(tx_fragment){zero, zero, zero, zero, .row_valid = yes, .valid = yes}};
+  tx_fragment one = tx_new_fragment(emitter, 1, 1);
+  tx_elements elements = {.fragment = &one};
   tx_add_stores(emitter, &elements, &stores, -1);
   tx_begin_elements(emitter, &elements);
   tx_end_elements(emitter, &elements);
@@ -47,14 +44,13 @@ static void store_per_query(const tx_subtile *subtile, tx_kernel stores,
   tx_close(emitter);
 }
 
-void tx_emit_attention_epilogue(const tx_attention_writer *writer, const tx_epilogue_writer *epilogue,
-                                const tx_work_tile *work, const char *key_tiles, tx_expr warp,
-                                const char *rows) {
+void tx_emit_attention_epilogue(const tx_attention_writer *writer) {
+  const char *rows = writer->rows;
   tx_emitter *emitter = writer->emitter;
   tx_context *context = emitter->context;
   const tx_kernel *kernel = emitter->kernel;
   tx_accumulators output = {tx_format(context, "%s.output", rows), 1, tx_output_columns(writer->lowered),
-                            .top = tx_times(emitter->graph, warp, TX_ACCUMULATOR_ROWS)};
+                            .top = tx_times(emitter->graph, writer->warp, TX_ACCUMULATOR_ROWS)};
   tx_expr row_max = tx_result_of(kernel, kernel->attention->row_max),
           row_sum = tx_result_of(kernel, kernel->attention->row_sum);
   if (row_max)
@@ -65,11 +61,10 @@ void tx_emit_attention_epilogue(const tx_attention_writer *writer, const tx_epil
   }
   if (kernel->attention->has_wide_weights)
     TX_LINE(emitter, "%s.finish_output();", rows);
-  tx_subtile subtile = {&writer->pv, work, output.top, tx_integer(emitter->graph, 0)};
-  tx_open(emitter,
-          writer->params->tile.splits > 1 ? merge_splits(writer, &subtile, key_tiles, warp, rows) : NULL);
+  tx_subtile subtile = {&writer->pv, &writer->work, output.top, tx_integer(emitter->graph, 0)};
+  tx_open(emitter, writer->params->tile.splits > 1 ? merge_splits(writer, &subtile) : NULL);
   if (writer->lowered->per_query.stores.count > 0)
     store_per_query(&subtile, writer->lowered->per_query, &output);
-  tx_emit_epilogue(epilogue, work, &output);
+  tx_emit_epilogue(&writer->epilogue, &writer->work, &output);
   tx_close(emitter);
 }

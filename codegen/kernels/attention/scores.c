@@ -6,7 +6,7 @@
 static tx_verdict judge_tile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
   tx_graph *graph = writer->emitter->graph;
   const tx_product_form *form = writer->qk.form;
-  tx_expr mask = writer->emitter->kernel->mask;
+  tx_expr mask = writer->lowered->mask;
   tx_ends box[TX_MAX_DOMAIN];
   for (int axis = 0; axis < form->outputs; axis++) {
     int width = writer->qk.sizes[axis] - 1;
@@ -18,32 +18,32 @@ static tx_verdict judge_tile(const tx_attention_writer *writer, const tx_work_ti
 }
 
 // What is one value for the whole work tile, such as a position or a head's slope, is loaded once.
-static void fetch_uniform(const tx_attention_writer *writer, const tx_work_tile *work, tx_expr root) {
+static void fetch_uniform(const tx_attention_writer *writer, tx_expr root) {
   const tx_product_form *form = writer->qk.form;
   tx_expr point[TX_MAX_DOMAIN];
   if (!root)
     return;
   for (int axis = 0; axis < form->outputs; axis++)
-    point[axis] = tx_is_tiled(form, axis) ? form->axes[axis] : work->origin[axis];
+    point[axis] = tx_is_tiled(form, axis) ? form->axes[axis] : writer->work.origin[axis];
   root = tx_substitute(writer->emitter->graph, root, form->axes, point, form->outputs);
   tx_fetch_loads(writer->emitter, &(tx_fragment){0}, (tx_exprs){&root, 1, 1});
 }
 
-const char *tx_declare_key_tiles(const tx_attention_writer *writer, const tx_work_tile *work) {
+const char *tx_declare_key_tiles(const tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   int column = writer->qk.form->column, splits = writer->params->tile.splits;
   const char *count = tx_text(emitter, writer->qk.counts[column]), *split = "";
   if (splits > 1)
     split = tx_format(emitter->context, ".split<%d, %d>(%s)", splits, TX_FEWEST_KEY_TILES,
-                      tx_text(emitter, work->split));
-  fetch_uniform(writer, work, emitter->kernel->mask);
-  fetch_uniform(writer, work, emitter->kernel->counted);
-  tx_work_tile anywhere = *work;
+                      tx_text(emitter, writer->work.split));
+  fetch_uniform(writer, writer->lowered->mask);
+  fetch_uniform(writer, writer->lowered->value_mask);
+  tx_work_tile anywhere = writer->work;
   anywhere.origin[column] = writer->qk.form->axes[column];
   if (tx_equals(judge_tile(writer, &anywhere).sometimes, 1)) {
     TX_LINE(emitter, "const KeyTiles key_tiles = KeyTiles{0, %s}%s;", count, split);
   } else {
-    tx_work_tile at_keys = tx_open_key_tile_lambda(writer, work, "is_needed", "");
+    tx_work_tile at_keys = tx_open_key_lambda(writer, "is_needed", "");
     TX_LINE(emitter, "return %s;", tx_text(emitter, judge_tile(writer, &at_keys).sometimes));
     tx_close_lambda(emitter);
     TX_LINE(emitter, "const KeyTiles key_tiles = needed_tiles(%s, is_needed)%s;", count, split);
@@ -51,11 +51,10 @@ const char *tx_declare_key_tiles(const tx_attention_writer *writer, const tx_wor
   return "key_tiles";
 }
 
-tx_expr tx_is_value_wanted(const tx_attention_writer *writer, const tx_work_tile *at_keys, tx_expr key) {
+tx_expr tx_is_value_wanted(const tx_attention_writer *writer, tx_work_tile at, tx_expr key) {
   tx_graph *graph = writer->emitter->graph;
   const tx_product_form *form = writer->qk.form;
-  tx_expr value_mask = writer->emitter->kernel->counted;
-  tx_work_tile at = *at_keys;
+  tx_expr value_mask = writer->lowered->value_mask;
   at.origin[form->column] = tx_binary(graph, TX_OP_MIN, tx_add(graph, at.origin[form->column], key),
                                       tx_plus(graph, tx_extent(form->axes[form->column]), -1));
   return value_mask ? tx_substitute(graph, value_mask, form->axes, at.origin, form->outputs)
@@ -92,16 +91,17 @@ static void apply_mask(const tx_attention_writer *writer, const tx_work_tile *at
   tx_close(emitter);
 }
 
-static void define_softmax(const tx_attention_writer *writer, const tx_work_tile *work, tx_expr warp) {
+static void define_softmax(const tx_attention_writer *writer) {
   enum { MASK, SCORE, GATE };
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
   const tx_attention *attention = kernel->attention;
-  tx_work_tile at_keys = tx_open_key_tile_lambda(writer, work, "softmax", "");
-  tx_subtile subtile = {&writer->qk, &at_keys, tx_times(graph, warp, TX_ACCUMULATOR_ROWS),
+  const tx_lowered_attention *lowered = writer->lowered;
+  tx_work_tile at_keys = tx_open_key_lambda(writer, "softmax", "");
+  tx_subtile subtile = {&writer->qk, &at_keys, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS),
                         tx_integer(graph, 0)};
-  tx_expr placed[] = {kernel->mask, kernel->score, kernel->gate},
+  tx_expr placed[] = {lowered->mask, lowered->score, lowered->gate},
           old = tx_result_of(kernel, attention->scores);
   tx_fragment fragment;
   tx_place_values(&subtile, placed, TX_COUNT(placed), writer->params->tile.columns, &fragment);
@@ -123,16 +123,14 @@ static void define_softmax(const tx_attention_writer *writer, const tx_work_tile
   tx_close_lambda(emitter);
 }
 
-const char *tx_emit_attention_mainloop(const tx_attention_writer *writer, const tx_work_tile *work,
-                                       const char *key_tiles, tx_expr warp, const char *mainloop,
-                                       const char *loaders) {
+void tx_emit_attention_mainloop(tx_attention_writer *writer, const char *loaders) {
   tx_emitter *emitter = writer->emitter;
-  fetch_uniform(writer, work, emitter->kernel->score);
-  fetch_uniform(writer, work, emitter->kernel->gate);
+  fetch_uniform(writer, writer->lowered->score);
+  fetch_uniform(writer, writer->lowered->gate);
   TX_LINE(emitter, "QueryRows<%s, %s> rows(%s);", tx_type_name(tx_operand_type(writer->qk.form)),
           writer->config,
           tx_text(emitter, tx_real(emitter->graph, TX_F32, emitter->kernel->attention->scale * M_LOG2E)));
-  define_softmax(writer, work, warp);
-  TX_LINE(emitter, "%s.run(rows, %s, softmax%s);", mainloop, key_tiles, loaders);
-  return "rows";
+  define_softmax(writer);
+  TX_LINE(emitter, "%s.run(rows, %s, softmax%s);", writer->mainloop, writer->key_tiles, loaders);
+  writer->rows = "rows";
 }

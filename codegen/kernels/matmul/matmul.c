@@ -5,7 +5,7 @@
 enum { RASTER_ROWS = 2048 };
 
 static tx_expr count_cluster_rows(const tx_matmul_writer *writer) {
-  return tx_quotient_up(writer->tiling.emitter->graph, writer->tiling.row_tiles, writer->params->cluster);
+  return tx_quotient_up(writer->emitter->graph, writer->tiling.row_tiles, writer->params->cluster);
 }
 
 static void rasterize(const tx_matmul_writer *writer, tx_expr tile, tx_work_tile *work) {
@@ -40,7 +40,7 @@ static tx_expr count_tiles_of_a_batch(const tx_matmul_writer *writer) {
 }
 
 tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number) {
-  tx_emitter *emitter = writer->tiling.emitter;
+  tx_emitter *emitter = writer->emitter;
   tx_work_tile work = {.split = tx_take_digit(emitter, "split", &number,
                                               tx_integer(emitter->graph, writer->params->tile.splits))};
   work.number = number;
@@ -51,7 +51,7 @@ tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number)
 }
 
 void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_expr step) {
-  tx_graph *graph = writer->tiling.emitter->graph;
+  tx_graph *graph = writer->emitter->graph;
   const tx_product_form *form = writer->tiling.form;
   step = tx_add(graph, step, tx_multiply(graph, work->split, writer->k_tiles));
   tx_unflatten(graph, step, writer->tiling.counts + form->outputs, form->count - form->outputs,
@@ -68,7 +68,7 @@ static int count_of_a_block(const tx_matmul_writer *writer) {
 }
 
 void tx_open_matmul_config(const tx_matmul_writer *writer) {
-  tx_emitter *emitter = writer->tiling.emitter;
+  tx_emitter *emitter = writer->emitter;
   const tx_product_form *form = writer->tiling.form;
   const tx_matmul_params *params = writer->params;
   tx_open_config(emitter);
@@ -81,57 +81,56 @@ void tx_open_matmul_config(const tx_matmul_writer *writer) {
 }
 
 const char *tx_close_matmul_config(const tx_matmul_writer *writer, const char *mainloop) {
-  tx_emitter *emitter = writer->tiling.emitter;
+  tx_emitter *emitter = writer->emitter;
   tx_dtype type = tx_operand_type(writer->tiling.form);
   return tx_format(emitter->context, "%s<Operand::of_%s, %s, %s>", mainloop, tx_operand_name(type),
                    tx_accumulator_type(type), tx_close_config(emitter));
 }
 
 // The warps that issue an instruction together have neighbouring blocks of rows.
-tx_accumulators tx_declare_accumulators(const tx_matmul_writer *writer, tx_expr member,
-                                        const char *initializer) {
-  tx_emitter *emitter = writer->tiling.emitter;
+void tx_declare_accumulators(tx_matmul_writer *writer, const char *initializer) {
+  tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_matmul_params *params = writer->params;
   int warps = params->tile.family->warps, across = params->tile.columns / params->warp_columns;
   tx_expr top = tx_add(graph,
-                       tx_times(graph, tx_quotient(graph, member, (int64_t)warps * across),
+                       tx_times(graph, tx_quotient(graph, writer->member, (int64_t)warps * across),
                                 (int64_t)warps * params->warp_rows),
-                       tx_times(graph, tx_remainder(graph, member, warps), TX_ACCUMULATOR_ROWS));
+                       tx_times(graph, tx_remainder(graph, writer->member, warps), TX_ACCUMULATOR_ROWS));
   TX_LINE(emitter, "%s accs[%d][%d]%s;", tx_accumulator_type(tx_operand_type(writer->tiling.form)),
           count_row_blocks(writer), count_of_a_block(writer), initializer);
-  return (tx_accumulators){"accs", count_row_blocks(writer), params->warp_columns, .top = top};
+  writer->accumulators =
+      (tx_accumulators){"accs", count_row_blocks(writer), params->warp_columns, .top = top};
 }
 
 // Rows that do not exist need no merging.
-static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_tile *work,
-                                const tx_accumulators *accumulators, tx_expr member) {
-  tx_emitter *emitter = writer->tiling.emitter;
+static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_tile *work) {
+  tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = writer->tiling.form;
-  int splits = writer->params->tile.splits, warps = (int)member->range.high + 1, axis = form->rows[0];
-  tx_expr exists = form->row_count > 1 ? tx_boolean(graph, true)
-                                       : tx_below(graph, tx_add(graph, work->origin[axis], accumulators->top),
-                                                  tx_extent(form->axes[axis]));
-  const char *group = tx_text(emitter, tx_add(graph, tx_times(graph, work->number, warps), member)),
-             *split = tx_text(emitter, work->split), *test = tx_text(emitter, exists),
-             *memory = tx_reserve_merging(&writer->tiling, writer->work_tiles->range.high / splits * warps,
-                                          32 * tx_count_accumulators(writer->matmul, writer->params));
-  return tx_format(emitter->context, "if (%s && merge_split_k<%d>(%s, %s, %s, %s))", test, splits,
-                   accumulators->array, group, split, memory);
+  int splits = writer->params->tile.splits, warps = (int)writer->member->range.high + 1, axis = form->rows[0];
+  tx_expr exists = form->row_count > 1
+                       ? tx_boolean(graph, true)
+                       : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
+                                  tx_extent(form->axes[axis]));
+  tx_expr group = tx_add(graph, tx_times(graph, work->number, warps), writer->member);
+  const char *arguments =
+      tx_merging_arguments(&writer->tiling, group, writer->work_tiles->range.high / splits * warps,
+                           work->split, tx_count_accumulators(writer->matmul, writer->params));
+  return tx_format(emitter->context, "if (%s && merge_split_k<%d>(%s, %s))", tx_text(emitter, exists), splits,
+                   writer->accumulators.array, arguments);
 }
 
 void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,
-                        const tx_work_tile *work, const tx_accumulators *accumulators, tx_expr member) {
-  tx_open(writer->tiling.emitter,
-          writer->params->tile.splits > 1 ? merge_splits(writer, work, accumulators, member) : NULL);
-  tx_emit_epilogue(epilogue, work, accumulators);
-  tx_close(writer->tiling.emitter);
+                        tx_work_tile work) {
+  tx_open(writer->emitter, writer->params->tile.splits > 1 ? merge_splits(writer, &work) : NULL);
+  tx_emit_epilogue(epilogue, &work, &writer->accumulators);
+  tx_close(writer->emitter);
 }
 
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  tx_matmul_writer writer = {.matmul = emitter->kernel->lowered, .params = emitter->params};
+  tx_matmul_writer writer = {emitter, .matmul = emitter->kernel->lowered, .params = emitter->params};
   const tx_product_form *form = writer.matmul->forms;
   const tx_tile_params *tile = &writer.params->tile;
   writer.tiling = tx_tile_product(emitter, form, tile, tile->columns, tx_tile_depth(form));
@@ -139,7 +138,6 @@ static void emit(tx_emitter *emitter) {
                                   writer.tiling.batches);
   tx_expr k_tiles = tx_product(graph, writer.tiling.counts + form->outputs, form->count - form->outputs);
   writer.k_tiles = tx_quotient_up(graph, k_tiles, tile->splits);
-  emitter->code->shared_bytes = (size_t)tile->shared_bytes;
   (tile->family == &tx_wgmma ? tx_emit_wgmma_matmul : tx_emit_mma_matmul)(&writer);
 }
 

@@ -6,11 +6,17 @@
 #include "passes/schedule/matmul/matmul.h"
 
 typedef struct {
+  tx_emitter *emitter;
   tx_tiling tiling;
   const tx_matmul *matmul;
   const tx_matmul_params *params;
   tx_expr work_tiles; // for all clusters together
   tx_expr k_tiles;    // in each
+
+  // What the code so far has declared.
+  const char *mainloop;
+  tx_expr member; // the warp, among those that share a work tile
+  tx_accumulators accumulators;
 } tx_matmul_writer;
 
 // Declares the place of a work tile in the output.
@@ -22,18 +28,14 @@ void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_ex
 void tx_open_matmul_config(const tx_matmul_writer *writer);
 // Closes it, and gives the type that a class template has for this kernel.
 const char *tx_close_matmul_config(const tx_matmul_writer *writer, const char *mainloop);
-// `member` numbers the warps that share a work tile.
-tx_accumulators tx_declare_accumulators(const tx_matmul_writer *writer, tx_expr member,
-                                        const char *initializer);
+void tx_declare_accumulators(tx_matmul_writer *writer, const char *initializer);
 // Of a tile's splits, only the last to end goes on to the epilogue.
 void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,
-                        const tx_work_tile *work, const tx_accumulators *accumulators, tx_expr member);
+                        tx_work_tile work);
 
-// Runs a tile's epilogue while `mainloop` multiplies the next into its accumulators. After the last tile, it
-// breaks out of the loop over them.
-void tx_emit_overlapped_epilogue(const tx_matmul_writer *writer, const char *mainloop,
-                                 const tx_work_tile *work, const tx_accumulators *accumulators, tx_expr warp,
-                                 tx_expr has_next);
+// Runs a tile's epilogue while the main loop multiplies the next into its accumulators. After the last tile,
+// it breaks out of the loop over them.
+void tx_emit_overlapped_epilogue(const tx_matmul_writer *writer, tx_work_tile work, tx_expr has_next);
 
-void tx_emit_mma_matmul(const tx_matmul_writer *writer);
-void tx_emit_wgmma_matmul(const tx_matmul_writer *writer);
+void tx_emit_mma_matmul(tx_matmul_writer *writer);
+void tx_emit_wgmma_matmul(tx_matmul_writer *writer);

@@ -31,7 +31,7 @@ static void locate_chunk(const tx_tiling *tiling, const cp_async_source *source,
 
 static void copy_source(const tx_matmul_writer *writer, const cp_async_source *source, tx_work_tile work,
                         tx_expr wanted, tx_expr own) {
-  tx_emitter *emitter = writer->tiling.emitter;
+  tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   int at_once = emitter->schedule->threads / TX_ROW_CHUNKS,
       rounds = source->bytes / TX_SWIZZLE_BYTES / at_once;
@@ -51,7 +51,7 @@ static void copy_source(const tx_matmul_writer *writer, const cp_async_source *s
 
 // Beyond the last step, `fetch` fills the stage with zeros, so that the loop needs no branch.
 static void define_fetch(const tx_matmul_writer *writer, tx_work_tile work) {
-  tx_emitter *emitter = writer->tiling.emitter;
+  tx_emitter *emitter = writer->emitter;
   const tx_product_form *form = writer->tiling.form;
   const tx_matmul_params *params = writer->params;
   tx_expr own = tx_define_own_chunk(emitter);
@@ -70,8 +70,8 @@ static void define_fetch(const tx_matmul_writer *writer, tx_work_tile work) {
   tx_close_lambda(emitter);
 }
 
-void tx_emit_mma_matmul(const tx_matmul_writer *writer) {
-  tx_emitter *emitter = writer->tiling.emitter;
+void tx_emit_mma_matmul(tx_matmul_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   int columns = writer->params->warp_columns, column = writer->tiling.form->column;
   tx_set_blocks(emitter, writer->work_tiles);
@@ -81,12 +81,13 @@ void tx_emit_mma_matmul(const tx_matmul_writer *writer) {
   define_fetch(writer, work);
   tx_open_matmul_config(writer);
   const char *mainloop = tx_close_matmul_config(writer, "MmaMainloop");
-  tx_accumulators accumulators = tx_declare_accumulators(writer, warp, " = {}");
-  const char *top_text = tx_text(emitter, accumulators.top), *left_text = tx_text(emitter, left);
+  writer->member = warp;
+  tx_declare_accumulators(writer, " = {}");
+  const char *top_text = tx_text(emitter, writer->accumulators.top), *left_text = tx_text(emitter, left);
   TX_LINE(emitter, "%s(shared_array<char>(0), %s, %s).run(%s, steps, fetch);", mainloop, top_text, left_text,
-          accumulators.array);
+          writer->accumulators.array);
 
   work.origin[column] = tx_add(graph, work.origin[column], left);
   tx_epilogue_writer epilogue = tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
-  tx_merge_and_store(writer, &epilogue, &work, &accumulators, warp);
+  tx_merge_and_store(writer, &epilogue, work);
 }

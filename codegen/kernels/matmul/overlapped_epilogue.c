@@ -14,7 +14,6 @@ enum {
 typedef struct {
   tx_emitter *emitter;
   const tx_matmul_writer *writer;
-  const char *mainloop, *accumulators;
   int subtiles;
   tx_subtile subtile;
   tx_expr number; // of that subtile
@@ -25,8 +24,8 @@ static void issue_steps(const overlap *overlap, tx_expr strip) {
   const char *share = tx_text(
                  emitter, tx_add(emitter->graph, tx_times(emitter->graph, overlap->number, STRIPS), strip)),
              *steps = tx_text(emitter, overlap->writer->k_tiles);
-  TX_LINE(emitter, "%s.advance_share<%d>(%s, %s, %s);", overlap->mainloop, overlap->subtiles * STRIPS,
-          overlap->accumulators, share, steps);
+  TX_LINE(emitter, "%s.advance_share<%d>(%s, %s, %s);", overlap->writer->mainloop, overlap->subtiles * STRIPS,
+          overlap->writer->accumulators.array, share, steps);
 }
 
 static void read_stash(const overlap *overlap, const tx_fragment *fragment, tx_expr strip, int together) {
@@ -66,8 +65,7 @@ static void store_strips(const overlap *overlap, int together) {
   tx_kernel rest = after_handoffs(overlap);
   tx_expr first = tx_open_count(emitter, "ROLLED", "strip", STRIPS / together),
           lane = tx_lane_in_warp(emitter);
-  tx_fragment fragment = {.step = tx_loop_index(emitter, TX_LOOP_STEP, together),
-                          .lane = tx_loop_index(emitter, TX_LOOP_LANE, TX_STRIP_LANES)};
+  tx_fragment fragment = tx_new_fragment(emitter, together, TX_STRIP_LANES);
   tx_expr strip = tx_add(graph, first, fragment.step), point[TX_MAX_DOMAIN];
   tx_expr row = tx_add(graph, tx_times(graph, strip, STRIP_ROWS), tx_quotient(graph, lane, ROW_LANES)),
           column = tx_times(graph, tx_remainder(graph, lane, ROW_LANES), TX_STRIP_LANES);
@@ -125,32 +123,28 @@ static void compute_handoff(overlap overlap, int sibling) {
   tx_fetch_loads(emitter, &fragment, (tx_exprs){&value, 1, 1});
   tx_expr first = tx_times(graph, tx_plus(graph, overlap.number, (int64_t)sibling * overlap.subtiles),
                            TX_SUBTILE_COLUMNS / 2);
-  tx_update_accumulators(emitter, &fragment, tx_format(emitter->context, "%s[0]", overlap.accumulators),
-                         first, sum, value);
+  tx_update_accumulators(emitter, &fragment,
+                         tx_format(emitter->context, "%s[0]", overlap.writer->accumulators.array), first, sum,
+                         value);
   tx_close(emitter);
 }
 
 // With no next tile nothing hides the loads, but there are registers for a whole subtile's.
-void tx_emit_overlapped_epilogue(const tx_matmul_writer *writer, const char *mainloop,
-                                 const tx_work_tile *work, const tx_accumulators *accumulators, tx_expr warp,
-                                 tx_expr has_next) {
-  tx_emitter *emitter = writer->tiling.emitter;
+void tx_emit_overlapped_epilogue(const tx_matmul_writer *writer, tx_work_tile work, tx_expr has_next) {
+  const tx_accumulators *accumulators = &writer->accumulators;
+  tx_emitter *emitter = writer->emitter;
   const tx_matmul *matmul = writer->matmul;
-  overlap overlap = {emitter,
-                     writer,
-                     mainloop,
-                     accumulators->array,
-                     accumulators->columns / TX_SUBTILE_COLUMNS,
-                     .subtile = {&writer->tiling, work, .top = accumulators->top}};
+  overlap overlap = {emitter, writer, accumulators->columns / TX_SUBTILE_COLUMNS,
+                     .subtile = {&writer->tiling, &work, .top = accumulators->top}};
   for (int k = 0; k < matmul->siblings; k++)
     compute_handoff(overlap, k);
   TX_LINE(emitter, "StashedTile<%s, %d> stash{%s};", tx_cuda_type(matmul->handoffs[0]->target),
-          matmul->siblings, tx_staging_address(&writer->tiling, warp));
+          matmul->siblings, tx_staging_address(&writer->tiling, writer->member));
   TX_LINE(emitter, "stash.take(%s[0]);", accumulators->array);
   tx_open_if(emitter, tx_unary(emitter->graph, TX_OP_NOT, has_next));
   store_subtiles(overlap, STRIPS);
   TX_LINE(emitter, "break;");
   tx_close(emitter);
   store_subtiles(overlap, 1);
-  TX_LINE(emitter, "%s.consumer_tail(%s);", mainloop, accumulators->array);
+  TX_LINE(emitter, "%s.consumer_tail(%s);", writer->mainloop, accumulators->array);
 }

@@ -28,8 +28,7 @@ static tma_source with_maps(const tx_tiling *tiling, tma_source source) {
   return source;
 }
 
-static void load_source(const tx_matmul_writer *writer, const char *mainloop, const tma_source *source,
-                        const tx_work_tile *work) {
+static void load_source(const tx_matmul_writer *writer, const tma_source *source, const tx_work_tile *work) {
   const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
@@ -46,73 +45,73 @@ static void load_source(const tx_matmul_writer *writer, const char *mainloop, co
       int offset = part * writer->params->part_bytes + source->offset + first * TX_SWIZZLE_BYTES;
       const char *place =
           tx_text(emitter, tx_plus(graph, tx_times(graph, skipped, TX_SWIZZLE_BYTES), offset));
-      TX_LINE(emitter, "tma_load<%d>(%s.stage() + %s, %s.full(), %s, %s);", source->blocks, mainloop, place,
-              mainloop, source->maps[part], box);
+      TX_LINE(emitter, "tma_load<%d>(%s.stage() + %s, %s.full(), %s, %s);", source->blocks, writer->mainloop,
+              place, writer->mainloop, source->maps[part], box);
     }
   }
 }
 
 static int64_t most_clusters(const tx_matmul_writer *writer) {
-  return writer->tiling.emitter->plan->variant.target.multiprocessors / writer->params->cluster;
+  return writer->emitter->plan->variant.target.multiprocessors / writer->params->cluster;
 }
 
 // Of each so many `turns` of a cluster's work tiles, takes one.
 static tx_expr open_work_tiles(const tx_matmul_writer *writer, tx_expr turn, int turns) {
-  tx_emitter *emitter = writer->tiling.emitter;
+  tx_emitter *emitter = writer->emitter;
   tx_expr first = tx_add(emitter->graph, tx_quotient(emitter->graph, emitter->block, writer->params->cluster),
                          tx_times(emitter->graph, turn, most_clusters(writer)));
   return tx_open_range(emitter, "work_tile", first, writer->work_tiles, most_clusters(writer) * turns);
 }
 
-static void produce(const tx_matmul_writer *writer, const char *mainloop, const tma_source *sources) {
-  tx_emitter *emitter = writer->tiling.emitter;
+static void produce(const tx_matmul_writer *writer, const tma_source *sources) {
+  tx_emitter *emitter = writer->emitter;
   tx_work_tile work = tx_decode_work_tile(writer, open_work_tiles(writer, tx_integer(emitter->graph, 0), 1));
   tx_move_to_k_tile(writer, &work,
                     tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), writer->k_tiles, 1));
-  TX_LINE(emitter, "%s.producer_acquire();", mainloop);
+  TX_LINE(emitter, "%s.producer_acquire();", writer->mainloop);
   for (int k = 0; k <= writer->matmul->siblings; k++)
-    load_source(writer, mainloop, &sources[k], &work);
-  TX_LINE(emitter, "%s.producer_advance();", mainloop);
+    load_source(writer, &sources[k], &work);
+  TX_LINE(emitter, "%s.producer_advance();", writer->mainloop);
   tx_close(emitter);
   tx_close(emitter);
-  TX_LINE(emitter, "%s.producer_tail();", mainloop);
+  TX_LINE(emitter, "%s.producer_tail();", writer->mainloop);
 }
 
-static tx_accumulators emit_mainloop(const tx_matmul_writer *writer, const char *mainloop, tx_expr member) {
-  tx_accumulators accumulators = tx_declare_accumulators(writer, member, "");
-  TX_LINE(writer->tiling.emitter, "%s.consume(%s, %s);", mainloop, accumulators.array,
-          tx_text(writer->tiling.emitter, writer->k_tiles));
-  return accumulators;
+static void emit_mainloop(tx_matmul_writer *writer) {
+  tx_declare_accumulators(writer, "");
+  TX_LINE(writer->emitter, "%s.consume(%s, %s);", writer->mainloop, writer->accumulators.array,
+          tx_text(writer->emitter, writer->k_tiles));
 }
 
 // Every block has a first work tile, since no more blocks are launched than there are of those.
-static void consume_overlapped(const tx_matmul_writer *writer, const char *mainloop, tx_expr warp) {
-  tx_graph *graph = writer->tiling.emitter->graph;
-  tx_accumulators accumulators = emit_mainloop(writer, mainloop, warp);
+static void consume_overlapped(tx_matmul_writer *writer, tx_expr warp) {
+  tx_graph *graph = writer->emitter->graph;
+  writer->member = warp;
+  emit_mainloop(writer);
   tx_expr number = open_work_tiles(writer, tx_integer(graph, 0), 1);
   tx_work_tile work = tx_decode_work_tile(writer, number);
   tx_expr has_next = tx_below(graph, tx_plus(graph, number, most_clusters(writer)), writer->work_tiles);
-  tx_emit_overlapped_epilogue(writer, mainloop, &work, &accumulators, warp, has_next);
-  tx_close(writer->tiling.emitter);
+  tx_emit_overlapped_epilogue(writer, work, has_next);
+  tx_close(writer->emitter);
 }
 
-static void consume(const tx_matmul_writer *writer, const char *mainloop, tx_expr warp) {
-  tx_emitter *emitter = writer->tiling.emitter;
+static void consume(tx_matmul_writer *writer, tx_expr warp) {
+  tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   int turns = writer->params->mode == TX_PING_PONG ? 2 : 1, members = writer->params->tile.warps / turns;
-  tx_expr member = tx_remainder(graph, warp, members);
+  writer->member = tx_remainder(graph, warp, members);
   tx_epilogue_writer epilogue = tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
-  TX_LINE(emitter, "%s.start(%s);", mainloop, tx_text(emitter, writer->k_tiles));
+  TX_LINE(emitter, "%s.start(%s);", writer->mainloop, tx_text(emitter, writer->k_tiles));
   tx_work_tile work =
       tx_decode_work_tile(writer, open_work_tiles(writer, tx_quotient(graph, warp, members), turns));
-  tx_accumulators accumulators = emit_mainloop(writer, mainloop, member);
-  tx_merge_and_store(writer, &epilogue, &work, &accumulators, member);
+  emit_mainloop(writer);
+  tx_merge_and_store(writer, &epilogue, work);
   tx_close(emitter);
   tx_end_epilogues(&epilogue);
 }
 
-static const char *declare_mainloop(const tx_matmul_writer *writer) {
-  tx_emitter *emitter = writer->tiling.emitter;
+static const char *configure_mainloop(const tx_matmul_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
   const tx_matmul_params *params = writer->params;
   int columns = params->tile.columns * writer->matmul->siblings;
   if (tx_accumulates_in_two_levels(writer->tiling.form))
@@ -121,10 +120,10 @@ static const char *declare_mainloop(const tx_matmul_writer *writer) {
   tx_open_matmul_config(writer);
   TX_LINE(emitter, "BARRIERS = %d, WGMMA_N = %d, CLUSTER = %d, PING_PONG = %d", params->tile.barriers,
           columns, params->cluster, params->mode == TX_PING_PONG);
-  return tx_declare_specialized(emitter, tx_close_matmul_config(writer, "WgmmaMainloop"));
+  return tx_close_matmul_config(writer, "WgmmaMainloop");
 }
 
-void tx_emit_wgmma_matmul(const tx_matmul_writer *writer) {
+void tx_emit_wgmma_matmul(tx_matmul_writer *writer) {
   const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
@@ -139,11 +138,9 @@ void tx_emit_wgmma_matmul(const tx_matmul_writer *writer) {
     sources[1 + k] =
         with_maps(tiling, (tma_source){&form[k].b, form->column, params->b_offset + k * params->b_bytes,
                                        .blocks = params->cluster});
-  const char *mainloop = declare_mainloop(writer);
-  tx_open_producers(tiling);
+  writer->mainloop = tx_open_producers(tiling, configure_mainloop(writer));
   tx_open_producer_warp(emitter, 0, true);
-  produce(writer, mainloop, sources);
-  tx_close(emitter);
-  (params->mode == TX_OVERLAPPED ? consume_overlapped : consume)(writer, mainloop, tx_open_consumers(tiling));
+  produce(writer, sources);
+  (params->mode == TX_OVERLAPPED ? consume_overlapped : consume)(writer, tx_open_consumers(tiling));
   tx_close(emitter);
 }

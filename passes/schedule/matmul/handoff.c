@@ -60,29 +60,17 @@ const tx_expr *tx_find_handoffs(tx_graph *graph, const tx_kernel *kernel, const 
   return handoffs;
 }
 
-typedef struct {
-  tx_graph *graph;
-  tx_exprs values;
-} rounder;
-
-static tx_expr round_node(void *state, tx_expr original, tx_expr node) {
-  const rounder *rounder = state;
-  TX_EACH (value, rounder->values)
-    if (original == *value)
-      return tx_convert(rounder->graph, node, TX_BF16);
-  return node;
-}
-
 bool tx_round_early(tx_graph *graph, tx_kernel *kernel) {
-  rounder rounder = {.graph = graph};
+  tx_exprs values = {0}, rounded = {0};
   TX_EACH (sum, kernel->reductions)
-    TX_EACH (value, kernel->roundable)
-      if (follows_only(graph, kernel, sum, *value)) {
-        TX_PUSH(graph->context, rounder.values, *value);
+    TX_EACH (inner, kernel->inner_values)
+      if (follows_only(graph, kernel, sum, inner->value)) {
+        TX_PUSH(graph->context, values, inner->value);
+        TX_PUSH(graph->context, rounded, tx_convert(graph, inner->value, TX_BF16));
         break;
       }
-  if (!tx_bears_rounding(graph, kernel, rounder.values))
+  if (!tx_bears_rounding(graph, kernel, values))
     return false;
-  tx_kernel_rewrite(graph, kernel, round_node, &rounder);
+  tx_kernel_substitute(graph, kernel, values.items, rounded.items, values.count);
   return true;
 }
