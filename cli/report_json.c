@@ -7,7 +7,7 @@ enum { FIRST_VALUES = 8, DIGITS = 16 };
 // Jansson takes NULL for a value that could not be made, and then fails the call that it is given to.
 static void require(tx_context *context, int status) {
   if (status != 0)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(context);
 }
 
 static void put(tx_context *context, json_t *object, const char *key, json_t *value) {

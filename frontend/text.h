@@ -1,4 +1,4 @@
-// Characters and literals.
+// Text files, characters and literals.
 #pragma once
 
 #include "base/diagnostic.h"
@@ -6,6 +6,9 @@
 enum { TX_LONGEST_SOURCE = 16 << 20 };
 
 #define TX_ENCODING_ADVICE "save the file as UTF-8"
+
+// Reads the bytes at `file->path`, up to one more than TX_LONGEST_SOURCE. Gives NULL, or why it could not.
+const char *tx_read_plain_file(tx_context *context, tx_source *file);
 
 // Replaces the source's bytes, which are UTF-8 or what their byte-order mark names, with a copy that is as
 // tx_source describes. Gives NULL, or else what is wrong at the place where that copy ends.

@@ -1,13 +1,9 @@
 #include "frontend/syntax/module.h"
 #include "base/embed.h"
-#include "base/work.h"
 #include "frontend/text.h"
-#include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 TX_EMBED(tx_library_text, "frontend/std.tx");
 
@@ -113,33 +109,14 @@ static const char *real_path(tx_context *context, const char *path) {
   return realpath(path, resolved) ? tx_copy_text(context, resolved, strlen(resolved)) : path;
 }
 
-static _Noreturn void reject_import(tx_context *context, const tx_statement *import, const char *path,
-                                    const char *reason) {
-  tx_fail_at(context, import->span, "the path is relative to the file that imports it",
-             "cannot import `%s`: %s", path, reason);
-}
-
 static tx_source_file *read_import(tx_context *context, tx_module *module, const tx_statement *import,
                                    const char *path) {
-  struct stat status;
-  char reason[128];
-  if (stat(path, &status) != 0)
-    reject_import(context, import, path, strerror_r(errno, reason, sizeof reason));
-  if (!S_ISREG(status.st_mode))
-    reject_import(context, import, path, "it is not a plain file");
-  size_t length = (size_t)TX_MIN(status.st_size, TX_LONGEST_SOURCE + 1);
-  char *text = tx_allocate(context, length + 1, 1);
-  FILE *stream = fopen(path, "rbe");
-  if (!stream) {
-    tx_fail_if_out_of_memory(context);
-    reject_import(context, import, path, strerror_r(errno, reason, sizeof reason));
-  }
-  length = fread(text, 1, length, stream);
-  bool failed = ferror(stream);
-  fclose(stream);
-  if (failed)
-    reject_import(context, import, path, "reading it failed");
-  return add_file(context, module, path, text, length);
+  tx_source file = {.path = path};
+  const char *problem = tx_read_plain_file(context, &file);
+  if (problem)
+    tx_fail_at(context, import->span, "the path is relative to the file that imports it",
+               "cannot import `%s`: %s", path, problem);
+  return add_file(context, module, path, file.text, file.length);
 }
 
 // Files are known by their real paths, so each is read once and imports may form a cycle.

@@ -146,7 +146,7 @@ static void bind_file(tx_program *program, void *argument) {
   given->binding = given->name ? tx_input_binding(given->table, given->name) : NULL;
   given->shared = calloc(1, sizeof *given->shared);
   if (!given->shared)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(context);
   given->shared->users = 1;
   tx_delegate(context, &given->shared->owner, open_file, given);
   tx_pass_remarks(&program->host, &given->shared->owner);

@@ -75,7 +75,7 @@ static void look(nvrtc_search *search, const char *root, const char *pattern) {
   tx_defer(search->context, free_matches, matches);
   int result = glob(tx_written(&writer), 0, NULL, matches);
   if (result == GLOB_NOSPACE)
-    tx_fail(search->context, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(search->context);
   if (result == 0)
     search->found = real_path(search->context, matches->gl_pathv[matches->gl_pathc - 1]);
 }

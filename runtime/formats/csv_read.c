@@ -183,9 +183,11 @@ static void split_row(tx_csv *csv, csv_row *row) {
 enum { SEMICOLON = 1, TAB = 2, OUTER_TAB = 4, COMMA = 8, LOOSE_COMMA = 16, SPACE = 32 };
 
 static int punctuation_of(const tx_csv *csv, char *line) {
-  int seen = *line == '\t' || line[strlen(line) - 1] == '\t' ? OUTER_TAB : 0;
-  char *start = line + strspn(line, " \t");
-  for (char *at = start; at = find_unquoted(csv, at, ";,\t "), at[strspn(at, " \t")]; at++) {
+  char *start = line + strspn(line, " \t"), *end = line + strlen(line);
+  int seen = *line == '\t' || end[-1] == '\t' ? OUTER_TAB : 0;
+  while (end > start && isblank((unsigned char)end[-1]))
+    end--;
+  for (char *at = start; (at = find_unquoted(csv, at, ";,\t ")) < end; at++) {
     bool tight = at > start && isdigit((unsigned char)at[-1]) && isdigit((unsigned char)at[1]);
     seen |= *at == ';' ? SEMICOLON : *at == '\t' ? TAB : *at == ' ' ? SPACE : tight ? COMMA : LOOSE_COMMA;
   }
@@ -472,7 +474,7 @@ tx_file_tensor tx_csv_describe(const tx_mapping *file, const tx_wanted_tensor *w
   else
     keep_nothing(csv, shape);
   check_marks(csv);
-  tx_storage *storage = TX_NEW(context, tx_storage);
+  tx_file_storage *storage = TX_NEW(context, tx_file_storage);
   storage->csv = csv;
   tx_file_tensor tensor = {.name = "", .path = file->path, .type = wanted->type};
   tx_file_set_shape(context, &tensor, storage, shape, wanted->rank);

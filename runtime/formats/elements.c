@@ -4,10 +4,9 @@
 #include <float.h>
 #include <math.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { REAL_FRACTION_BITS = DBL_MANT_DIG - 1, REAL_BIAS = DBL_MAX_EXP - 1 };
-enum { ELEMENTS_PER_WORKER = 1 << 18, HUGE_PAGE_BYTES = 2 << 20 };
+enum { ELEMENTS_PER_WORKER = 1 << 18 };
 
 // Inlined, so that each type gets a loop of its own with these as constants.
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -107,11 +106,11 @@ typedef struct {
   const char *from;
   size_t count;
   _Atomic size_t overflows;
-} conversion;
+} float_conversion;
 
 static void convert_runs(void *state, int worker, int64_t begin, int64_t end) {
   (void)worker;
-  conversion *job = state;
+  float_conversion *job = state;
   double reals[TX_RUN], largest = largest_finite(job->to_type);
   size_t to_bytes = (size_t)tx_type_bytes(job->to_type), from_bytes = (size_t)tx_type_bytes(job->from_type);
   size_t overflows = 0;
@@ -127,7 +126,7 @@ static void convert_runs(void *state, int worker, int64_t begin, int64_t end) {
 }
 
 size_t tx_convert_floats(tx_dtype to_type, void *to, tx_dtype from_type, const void *from, size_t count) {
-  conversion job = {to_type, from_type, to, from, count, 0};
+  float_conversion job = {to_type, from_type, to, from, count, 0};
   tx_parallel_for(convert_runs, &job, (int64_t)((count + TX_RUN - 1) / TX_RUN), tx_workers_for(count));
   return job.overflows;
 }
@@ -139,8 +138,6 @@ int tx_workers_for(size_t elements) {
 // With small pages, touching the memory for the first time costs more than converting into it.
 void *tx_allocate_elements(tx_context *context, tx_dtype type, size_t count) {
   char *data = tx_allocate(context, count, (size_t)tx_type_bytes(type));
-  size_t bytes = count * (size_t)tx_type_bytes(type), skipped = -(uintptr_t)data % HUGE_PAGE_BYTES;
-  if (bytes >= skipped + HUGE_PAGE_BYTES)
-    madvise(data + skipped, (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+  tx_ask_for_huge_pages(data, count * (size_t)tx_type_bytes(type));
   return data;
 }

@@ -14,7 +14,7 @@ typedef struct {
   int rank;         // at most TX_MAX_RANK
   const int64_t *shape;
   size_t elements;
-  const struct tx_storage *storage;
+  const struct tx_file_storage *storage;
 } tx_file_tensor;
 
 typedef struct {

@@ -19,7 +19,7 @@ json_t *tx_file_parse_json(const tx_mapping *text, const char *what) {
   return value;
 }
 
-size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_storage *storage,
+size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_file_storage *storage,
                          const int64_t *shape, int rank) {
   // With a zero among them the other dimensions must still have a product, as strides are made of them.
   int64_t most_bytes = sizeof(double), elements = 1;

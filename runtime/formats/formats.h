@@ -6,6 +6,8 @@
 #include "base/writer.h"
 #include "ir/expression.h"
 #include "runtime/formats/files.h"
+#include <endian.h>
+#include <string.h>
 
 typedef struct tx_open_file tx_open_file;
 
@@ -17,7 +19,7 @@ typedef struct {
   const tx_open_file *file; // if the bytes are its mapping, which only listing may touch
 } tx_mapping;
 
-typedef struct tx_storage {
+typedef struct tx_file_storage {
   const unsigned char *bytes; // for a member of a .npz, all of it as it is in the archive
   size_t length;
   const tx_open_file *file;
@@ -32,13 +34,13 @@ typedef struct tx_storage {
   const char *obstacle; // why it cannot be read, to follow its name; or NULL
 
   const struct tx_csv *csv; // of text, which has nothing else here
-} tx_storage;
+} tx_file_storage;
 
 tx_mapping tx_map_file(tx_context *context, const char *path);
 _Noreturn void tx_fail_to_open(tx_context *context, const char *path); // for the reason in errno
 
 // These of the storage's bytes: where they lie, or else in `*buffer`, which is allocated if it is NULL.
-const unsigned char *tx_storage_fetch(tx_context *context, const tx_storage *storage, size_t offset,
+const unsigned char *tx_storage_fetch(tx_context *context, const tx_file_storage *storage, size_t offset,
                                       size_t length, unsigned char **buffer);
 
 // tx_file_open, of bytes that are in memory already.
@@ -53,19 +55,17 @@ _Noreturn void tx_file_fail(tx_context *context, const char *path, const char *f
 struct json_t *tx_file_parse_json(const tx_mapping *text, const char *what);
 
 // Gives the tensor its shape, and returns its size in bytes. The type or the obstacle must be set.
-size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_storage *storage,
+size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_file_storage *storage,
                          const int64_t *shape, int rank);
 
 static inline uint64_t tx_little_endian(const unsigned char *bytes, int count) {
   uint64_t value = 0;
-  while (count--)
-    value = value << 8 | bytes[count];
-  return value;
+  memcpy(&value, bytes, (size_t)count);
+  return le64toh(value);
 }
 
 static inline void tx_write_little_endian(tx_writer *writer, uint64_t value, int count) {
-  for (int k = 0; k < count; k++)
-    tx_write_bytes(writer, &(unsigned char){(unsigned char)(value >> 8 * k)}, 1);
+  tx_write_bytes(writer, &(uint64_t){htole64(value)}, (size_t)count);
 }
 
 #define TX_PICKLE_ADVICE \
@@ -77,11 +77,11 @@ static inline void tx_write_little_endian(tx_writer *writer, uint64_t value, int
 enum { TX_NPY_PREFIX_BYTES = 12 };
 size_t tx_npy_header_bytes(const tx_mapping *start);
 // Describes the tensor of a .npy file of `length` bytes, of which `start` has at least the header.
-tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_storage *storage);
+tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_file_storage *storage);
 
 void tx_npz_list(const tx_mapping *archive, tx_file *file);
 // Checks a member against its checksum, and gives the storage of the .npy file that it holds.
-tx_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
+tx_file_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor);
 
 void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
 

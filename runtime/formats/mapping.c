@@ -23,7 +23,7 @@ struct tx_open_file {
 
 void tx_fail_to_open(tx_context *context, const char *path) {
   tx_fail_if_out_of_memory(context);
-  tx_fail(context, TX_ERROR_USAGE, "error: cannot open %s: %s", path, strerror(errno));
+  TX_REFUSE(context, TX_ERROR_USAGE, "cannot open %s: %m", path);
 }
 
 static void close_file(void *resource) {
@@ -69,7 +69,7 @@ static bool has_changed(const tx_open_file *file) {
          now.st_mtim.tv_nsec != file->status.st_mtim.tv_nsec;
 }
 
-const unsigned char *tx_storage_fetch(tx_context *context, const tx_storage *storage, size_t offset,
+const unsigned char *tx_storage_fetch(tx_context *context, const tx_file_storage *storage, size_t offset,
                                       size_t length, unsigned char **buffer) {
   const tx_open_file *file = storage->file;
   if (!file)
@@ -81,7 +81,7 @@ const unsigned char *tx_storage_fetch(tx_context *context, const tx_storage *sto
   for (ssize_t count = 1; done < length && count > 0; done += (size_t)count) {
     count = TEMP_FAILURE_RETRY(pread(file->descriptor, *buffer + done, length - done, start + (off_t)done));
     if (count < 0)
-      tx_fail(context, TX_ERROR_USAGE, "error: cannot read %s: %s", file->path, strerror(errno));
+      TX_REFUSE(context, TX_ERROR_USAGE, "cannot read %s: %m", file->path);
   }
   if (done < length || has_changed(file))
     tx_fail(context, TX_ERROR_USAGE, "error: %s has changed since it was bound\nhint: bind it again",

@@ -31,7 +31,7 @@ static void respell_as_json(char *text) {
     }
 }
 
-static tx_dtype type_of(tx_context *context, const json_t *descr, tx_storage *storage) {
+static tx_dtype type_of(tx_context *context, const json_t *descr, tx_file_storage *storage) {
   if (json_is_array(descr)) {
     storage->obstacle = "is a structured array; save each field as an array of its own";
     return TX_F32;
@@ -67,7 +67,7 @@ size_t tx_npy_header_bytes(const tx_mapping *start) {
   return MAGIC_BYTES + 2 + (size_t)length_bytes(start) + length;
 }
 
-tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_storage *storage) {
+tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_file_storage *storage) {
   tx_context *context = start->context;
   storage->offset = tx_npy_header_bytes(start);
   if (storage->offset > start->length)

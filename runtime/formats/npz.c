@@ -62,25 +62,25 @@ static size_t find_end(const tx_mapping *archive) {
 
 typedef struct {
   uint64_t count, offset;
-} directory;
+} zip_directory;
 
-static directory find_directory(const tx_mapping *archive) {
+static zip_directory find_directory(const tx_mapping *archive) {
   size_t at = find_end(archive);
   const unsigned char *end = archive->bytes + at;
   if (at < LOCATOR_BYTES || tx_little_endian(end - LOCATOR_BYTES, 4) != LOCATOR_SIGNATURE)
-    return (directory){tx_little_endian(end + 10, 2), tx_little_endian(end + 16, 4)};
+    return (zip_directory){tx_little_endian(end + 10, 2), tx_little_endian(end + 16, 4)};
   end = record_at(archive, tx_little_endian(end - LOCATOR_BYTES + 8, 8), WIDE_END_BYTES, WIDE_END_SIGNATURE);
-  return (directory){tx_little_endian(end + 32, 8), tx_little_endian(end + 48, 8)};
+  return (zip_directory){tx_little_endian(end + 32, 8), tx_little_endian(end + 48, 8)};
 }
 
 typedef struct {
   const char *name;
   uint64_t flags, method, checksum, unpacked_length, length, local_offset;
-} member;
+} zip_member;
 
 // The zip64 field has, in this order, only the values that overflowed their own fields.
 static void read_wide_values(const tx_mapping *archive, const unsigned char *extra, size_t length,
-                             member *entry) {
+                             zip_member *entry) {
   uint64_t *values[] = {&entry->unpacked_length, &entry->length, &entry->local_offset};
   while (length >= 4) {
     size_t size = 4 + tx_little_endian(extra + 2, 2), used = 4;
@@ -96,24 +96,25 @@ static void read_wide_values(const tx_mapping *archive, const unsigned char *ext
   }
 }
 
-static member next_member(const tx_mapping *archive, uint64_t *offset) {
+static zip_member next_member(const tx_mapping *archive, uint64_t *offset) {
   const unsigned char *record = record_at(archive, *offset, CENTRAL_BYTES, CENTRAL_SIGNATURE);
   size_t name_length = tx_little_endian(record + 28, 2), extra_length = tx_little_endian(record + 30, 2);
   const unsigned char *name = bytes_at(archive, *offset + CENTRAL_BYTES, name_length + extra_length);
-  member entry = {.name = tx_copy_text(archive->context, (const char *)name, name_length),
-                  .flags = tx_little_endian(record + 8, 2),
-                  .method = tx_little_endian(record + 10, 2),
-                  .checksum = tx_little_endian(record + 16, 4),
-                  .length = tx_little_endian(record + 20, 4),
-                  .unpacked_length = tx_little_endian(record + 24, 4),
-                  .local_offset = tx_little_endian(record + 42, 4)};
+  zip_member entry = {.name = tx_copy_text(archive->context, (const char *)name, name_length),
+                      .flags = tx_little_endian(record + 8, 2),
+                      .method = tx_little_endian(record + 10, 2),
+                      .checksum = tx_little_endian(record + 16, 4),
+                      .length = tx_little_endian(record + 20, 4),
+                      .unpacked_length = tx_little_endian(record + 24, 4),
+                      .local_offset = tx_little_endian(record + 42, 4)};
   read_wide_values(archive, name + name_length, extra_length, &entry);
   *offset += CENTRAL_BYTES + name_length + extra_length + tx_little_endian(record + 32, 2);
   return entry;
 }
 
 // The first `length` bytes of a member, or all of a shorter one.
-static tx_mapping unpack(tx_context *context, const char *path, const tx_storage *storage, size_t length) {
+static tx_mapping unpack(tx_context *context, const char *path, const tx_file_storage *storage,
+                         size_t length) {
   length = TX_MIN(length, storage->unpacked_length);
   if (!storage->deflated)
     return (tx_mapping){context, path, storage->bytes, length, storage->file};
@@ -133,7 +134,7 @@ static tx_mapping unpack(tx_context *context, const char *path, const tx_storage
   return (tx_mapping){context, path, bytes, length, NULL};
 }
 
-static tx_storage *locate(const tx_mapping *archive, const member *entry) {
+static tx_file_storage *locate(const tx_mapping *archive, const zip_member *entry) {
   if (entry->flags & FLAG_ENCRYPTED)
     tx_file_fail(archive->context, archive->path, "the zip archive is encrypted");
   if (entry->method != METHOD_STORED && entry->method != METHOD_DEFLATED)
@@ -142,14 +143,14 @@ static tx_storage *locate(const tx_mapping *archive, const member *entry) {
   const unsigned char *local = record_at(archive, entry->local_offset, LOCAL_BYTES, LOCAL_SIGNATURE);
   uint64_t begin =
       entry->local_offset + LOCAL_BYTES + tx_little_endian(local + 26, 2) + tx_little_endian(local + 28, 2);
-  tx_storage *storage = TX_NEW(archive->context, tx_storage);
-  *storage = (tx_storage){.bytes = bytes_at(archive, begin, entry->length),
-                          .length = entry->length,
-                          .file = archive->file,
-                          .archived = true,
-                          .deflated = entry->method == METHOD_DEFLATED,
-                          .unpacked_length = entry->unpacked_length,
-                          .checksum = (uint32_t)entry->checksum};
+  tx_file_storage *storage = TX_NEW(archive->context, tx_file_storage);
+  *storage = (tx_file_storage){.bytes = bytes_at(archive, begin, entry->length),
+                               .length = entry->length,
+                               .file = archive->file,
+                               .archived = true,
+                               .deflated = entry->method == METHOD_DEFLATED,
+                               .unpacked_length = entry->unpacked_length,
+                               .checksum = (uint32_t)entry->checksum};
   if (!storage->deflated && entry->unpacked_length != entry->length)
     damaged(archive, "a member's sizes disagree");
   return storage;
@@ -157,7 +158,7 @@ static tx_storage *locate(const tx_mapping *archive, const member *entry) {
 
 // NULL if it may be. The other members can be read in any case.
 static const char *why_not_inflated(tx_context *context, const tx_file_tensor *tensor) {
-  const tx_storage *storage = tensor->storage;
+  const tx_file_storage *storage = tensor->storage;
   size_t inflated = storage->unpacked_length;
   size_t needed = storage->offset + tensor->elements * (size_t)tx_type_bytes(tensor->type);
   if (inflated > (size_t)MOST_INFLATED_GIB << 30)
@@ -176,9 +177,9 @@ static const char *why_not_inflated(tx_context *context, const tx_file_tensor *t
   return NULL;
 }
 
-static tx_file_tensor describe(const tx_mapping *archive, const member *entry) {
+static tx_file_tensor describe(const tx_mapping *archive, const zip_member *entry) {
   tx_context *context = archive->context;
-  tx_storage *storage = locate(archive, entry);
+  tx_file_storage *storage = locate(archive, entry);
   const char *path = tx_format(context, "%s (%s)", archive->path, tx_printable(context, entry->name));
   tx_mapping start = unpack(context, path, storage, TX_NPY_PREFIX_BYTES);
   start = unpack(context, path, storage, TX_MAX(tx_npy_header_bytes(&start), TX_NPY_PREFIX_BYTES));
@@ -194,8 +195,8 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
   tx_context *context = archive->context;
   tx_map seen = {0};
   size_t header_bytes = 0;
-  for (directory rest = find_directory(archive); rest.count > 0; rest.count--) {
-    member entry = next_member(archive, &rest.offset);
+  for (zip_directory rest = find_directory(archive); rest.count > 0; rest.count--) {
+    zip_member entry = next_member(archive, &rest.offset);
     if (strstr(entry.name, "/data.pkl"))
       tx_file_fail(context, archive->path,
                    "this is a pickle by torch.save, which is never loaded\nhint: " TX_PICKLE_ADVICE);
@@ -213,8 +214,8 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
   }
 }
 
-static tx_storage inflate_member(tx_context *context, const tx_file_tensor *tensor) {
-  tx_storage storage = *tensor->storage;
+static tx_file_storage inflate_member(tx_context *context, const tx_file_tensor *tensor) {
+  tx_file_storage storage = *tensor->storage;
   storage.bytes = tx_storage_fetch(context, &storage, 0, storage.length, &(unsigned char *){NULL});
   tx_mapping whole = unpack(context, tensor->path, &storage, SIZE_MAX);
   storage.bytes = whole.bytes;
@@ -223,8 +224,8 @@ static tx_storage inflate_member(tx_context *context, const tx_file_tensor *tens
   return storage;
 }
 
-tx_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor) {
-  tx_storage storage = tensor->storage->deflated ? inflate_member(context, tensor) : *tensor->storage;
+tx_file_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor) {
+  tx_file_storage storage = tensor->storage->deflated ? inflate_member(context, tensor) : *tensor->storage;
   unsigned char *buffer = NULL;
   uLong checksum = 0;
   for (size_t at = 0; at < storage.length; at += CHECKED_AT_ONCE) {
@@ -238,7 +239,7 @@ tx_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor) {
 }
 
 static void measure(void *state, const void *bytes, size_t length) {
-  member *entry = state;
+  zip_member *entry = state;
   if (length)
     entry->checksum = crc32_z(entry->checksum, bytes, length);
   entry->length += length;
@@ -247,16 +248,16 @@ static void measure(void *state, const void *bytes, size_t length) {
 typedef struct {
   uint64_t value;
   int bytes;
-} field;
+} zip_field;
 
-static void write_fields(tx_writer *writer, const field *fields) {
+static void write_fields(tx_writer *writer, const zip_field *fields) {
   for (; fields->bytes; fields++)
     tx_write_little_endian(writer, fields->value, fields->bytes);
 }
 
-#define WRITE_FIELDS(writer, ...) write_fields(writer, (const field[]){__VA_ARGS__, {0, 0}})
+#define WRITE_FIELDS(writer, ...) write_fields(writer, (const zip_field[]){__VA_ARGS__, {0, 0}})
 
-static void write_header(tx_writer *writer, const member *entry, bool central) {
+static void write_header(tx_writer *writer, const zip_member *entry, bool central) {
   uint64_t wide_bytes = central ? 24 : 16;
   WRITE_FIELDS(writer, {central ? CENTRAL_SIGNATURE : LOCAL_SIGNATURE, 4});
   if (central)
@@ -272,7 +273,7 @@ static void write_header(tx_writer *writer, const member *entry, bool central) {
     WRITE_FIELDS(writer, {entry->local_offset, 8});
 }
 
-static void write_end(tx_writer *writer, directory whole) {
+static void write_end(tx_writer *writer, zip_directory whole) {
   uint64_t length = writer->length, count = TX_MIN(whole.count, UINT16_MAX);
   WRITE_FIELDS(writer, {WIDE_END_SIGNATURE, 4}, {WIDE_END_BYTES - 12, 8}, {WIDE_VERSION, 2},
                {WIDE_VERSION, 2}, {0, 8}, {whole.count, 8}, {whole.count, 8}, {length, 8}, {whole.offset, 8});
@@ -286,7 +287,7 @@ void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int cou
   tx_writer central = {.context = context};
   uint64_t offset = 0;
   for (int k = 0; k < count; k++) {
-    member entry = {.name = tx_format(context, "%s.npy", tensors[k].name), .local_offset = offset};
+    zip_member entry = {.name = tx_format(context, "%s.npy", tensors[k].name), .local_offset = offset};
     if (strlen(entry.name) > UINT16_MAX)
       tx_fail(context, TX_ERROR_PROGRAM, "error: the name `%s...` is too long for a .npz file",
               tx_printable(context, entry.name));
@@ -298,6 +299,6 @@ void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int cou
     tx_npy_produce(context, &tensors[k], sink, state);
     offset += local.length + entry.length;
   }
-  write_end(&central, (directory){(uint64_t)count, offset});
+  write_end(&central, (zip_directory){(uint64_t)count, offset});
   sink(state, central.bytes, central.length);
 }

@@ -91,8 +91,8 @@ static tx_file *list_tensors(const tx_mapping *mapping) {
   case TX_FORMAT_NPZ: tx_npz_list(mapping, file); break;
   case TX_FORMAT_SAFETENSORS: tx_safetensors_list(mapping, file); break;
   case TX_FORMAT_NPY: {
-    tx_storage *storage = TX_NEW(context, tx_storage);
-    *storage = (tx_storage){.bytes = mapping->bytes, .length = mapping->length, .file = mapping->file};
+    tx_file_storage *storage = TX_NEW(context, tx_file_storage);
+    *storage = (tx_file_storage){.bytes = mapping->bytes, .length = mapping->length, .file = mapping->file};
     file->bare = true;
     TX_PUSH(context, file->tensors, tx_npy_describe(mapping, mapping->length, storage));
     break;

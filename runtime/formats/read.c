@@ -15,9 +15,9 @@ typedef struct {
   tx_dtype stored, wanted;
   size_t size; // of a stored element
   size_t overflows;
-} reading;
+} tensor_reading;
 
-static const char *swap_bytes(const reading *job, const char *data) {
+static const char *swap_bytes(const tensor_reading *job, const char *data) {
   char *swapped = tx_allocate_elements(job->context, job->stored, job->tensor->elements);
   for (size_t at = 0; at < job->tensor->elements * job->size; at++)
     swapped[at] = data[at ^ (job->size - 1)];
@@ -35,7 +35,7 @@ static void transpose(char *to, size_t to_stride, const char *from, size_t from_
 }
 
 // The first and last dimensions are transposed, once for each position in those between.
-static const char *to_row_major(const reading *job, const char *data) {
+static const char *to_row_major(const tensor_reading *job, const char *data) {
   const tx_file_tensor *tensor = job->tensor;
   size_t rows = (size_t)tensor->shape[0], columns = (size_t)tensor->shape[tensor->rank - 1];
   size_t planes = tensor->elements / rows / columns;
@@ -50,13 +50,13 @@ static const char *to_row_major(const reading *job, const char *data) {
   return ordered;
 }
 
-static _Noreturn void refuse(const reading *job, const char *stored, const char *reason) {
+static _Noreturn void refuse(const tensor_reading *job, const char *stored, const char *reason) {
   tx_file_fail(job->context, job->tensor->path, "`%s` is %s in the file but %s in the program%s", job->name,
                stored, tx_type_name(job->wanted), reason);
 }
 
-static tx_dtype stored_type(const reading *job) {
-  const tx_storage *storage = job->tensor->storage;
+static tx_dtype stored_type(const tensor_reading *job) {
+  const tx_file_storage *storage = job->tensor->storage;
   if (!storage->opaque)
     return job->tensor->type;
   if (!tx_is_narrow_float(job->wanted) || job->wanted == TX_F16 ||
@@ -78,9 +78,9 @@ static bool fits(tx_scalar value, tx_dtype from, tx_scalar converted, tx_dtype t
 typedef struct {
   const char *data;
   size_t first, count;
-} piece;
+} tensor_piece;
 
-static void convert_integers(const reading *job, piece piece, void *result) {
+static void convert_integers(const tensor_reading *job, tensor_piece piece, void *result) {
   for (size_t at = 0; at < piece.count; at++) {
     tx_scalar value = tx_load_scalar(job->stored, piece.data, at);
     tx_scalar converted = tx_convert_scalar(value, job->stored, job->wanted);
@@ -95,7 +95,7 @@ static void convert_integers(const reading *job, piece piece, void *result) {
   }
 }
 
-static void convert(reading *job, piece piece, void *result) {
+static void convert(tensor_reading *job, tensor_piece piece, void *result) {
   if (!tx_is_float(job->stored))
     convert_integers(job, piece, result);
   else if (tx_is_float(job->wanted))
@@ -105,14 +105,14 @@ static void convert(reading *job, piece piece, void *result) {
 }
 
 // Kernels take a bool to be 0 or 1, and a file may have any byte.
-static bool needs_converting(const reading *job, piece piece) {
+static bool needs_converting(const tensor_reading *job, tensor_piece piece) {
   for (size_t at = 0; job->stored == TX_BOOL && at < piece.count; at++)
     if ((unsigned char)piece.data[at] > 1)
       return true;
   return job->stored != job->wanted;
 }
 
-static void remark_on_conversion(const reading *job, bool quietly) {
+static void remark_on_conversion(const tensor_reading *job, bool quietly) {
   if (job->overflows)
     TX_FILE_REMARK(job->context, "warning", job->tensor->path, "`%s` has %zu value%s too large for %s",
                    job->name, job->overflows, job->overflows == 1 ? "" : "s", tx_type_name(job->wanted));
@@ -121,26 +121,26 @@ static void remark_on_conversion(const reading *job, bool quietly) {
                    tx_type_name(job->stored), tx_type_name(job->wanted));
 }
 
-static reading start_reading(tx_context *context, const tx_file_tensor *tensor, tx_dtype type,
-                             const char *name) {
+static tensor_reading start_reading(tx_context *context, const tx_file_tensor *tensor, tx_dtype type,
+                                    const char *name) {
   if (tensor->storage->obstacle)
     tx_file_fail(context, tensor->path, "`%s` %s", name, tensor->storage->obstacle);
-  reading job = {context, tensor, name, .wanted = type, .size = (size_t)tx_type_bytes(tensor->type)};
+  tensor_reading job = {context, tensor, name, .wanted = type, .size = (size_t)tx_type_bytes(tensor->type)};
   job.stored = stored_type(&job);
   return job;
 }
 
-static tx_storage unpacked(const reading *job) {
+static tx_file_storage unpacked(const tensor_reading *job) {
   return job->tensor->storage->archived ? tx_npz_unpack(job->context, job->tensor) : *job->tensor->storage;
 }
 
-static bool is_reordered(const reading *job) {
+static bool is_reordered(const tensor_reading *job) {
   return job->tensor->storage->big_endian || (job->tensor->storage->column_major && job->tensor->rank > 1);
 }
 
 // Row-major and in this machine's byte order, but still of the stored type.
-static const char *ordered_elements(const reading *job) {
-  tx_storage storage = unpacked(job);
+static const char *ordered_elements(const tensor_reading *job) {
+  tx_file_storage storage = unpacked(job);
   const char *data = (const char *)tx_storage_fetch(
       job->context, &storage, storage.offset, job->tensor->elements * job->size, &(unsigned char *){NULL});
   if (storage.big_endian)
@@ -150,12 +150,12 @@ static const char *ordered_elements(const reading *job) {
 
 const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                          bool quietly) {
-  reading job = start_reading(context, tensor, type, name);
+  tensor_reading job = start_reading(context, tensor, type, name);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
     return TX_NEW(context, tx_scalar);
   if (tensor->storage->csv)
     return tx_csv_read(context, tensor->storage->csv, type);
-  piece whole = {ordered_elements(&job), 0, tensor->elements};
+  tensor_piece whole = {ordered_elements(&job), 0, tensor->elements};
   if (!needs_converting(&job, whole))
     return (uintptr_t)whole.data % job.size ? tx_duplicate(context, whole.data, whole.count, job.size)
                                             : whole.data;
@@ -167,21 +167,21 @@ const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_d
 
 void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                     bool quietly, tx_sink *sink, void *state) {
-  const tx_storage *storage = tensor->storage;
-  reading job = start_reading(context, tensor, type, name);
+  const tx_file_storage *storage = tensor->storage;
+  tensor_reading job = start_reading(context, tensor, type, name);
   if (tensor->elements == 0)
     return;
   if (storage->csv) {
     sink(state, tx_csv_read(context, storage->csv, type), tensor->elements * (size_t)tx_type_bytes(type));
     return;
   }
-  tx_storage source = is_reordered(&job)
-                          ? (tx_storage){.bytes = (const unsigned char *)ordered_elements(&job)}
-                          : unpacked(&job);
+  tx_file_storage source = is_reordered(&job)
+                               ? (tx_file_storage){.bytes = (const unsigned char *)ordered_elements(&job)}
+                               : unpacked(&job);
   unsigned char *buffer = NULL;
   void *converted = NULL;
   for (size_t first = 0; first < tensor->elements; first += PIECE_ELEMENTS) {
-    piece piece = {.first = first, .count = TX_MIN(tensor->elements - first, (size_t)PIECE_ELEMENTS)};
+    tensor_piece piece = {.first = first, .count = TX_MIN(tensor->elements - first, (size_t)PIECE_ELEMENTS)};
     piece.data = (const char *)tx_storage_fetch(context, &source, source.offset + first * job.size,
                                                 piece.count * job.size, &buffer);
     bool converts = needs_converting(&job, piece);

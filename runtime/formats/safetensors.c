@@ -14,7 +14,7 @@ static const char *const tags[TX_TYPE_COUNT] = {
     [TX_U8] = "U8",          [TX_U16] = "U16", [TX_U32] = "U32",   [TX_U64] = "U64", [TX_F8E4M3] = "F8_E4M3",
     [TX_F8E5M2] = "F8_E5M2", [TX_F16] = "F16", [TX_BF16] = "BF16", [TX_F32] = "F32", [TX_F64] = "F64"};
 
-static tx_dtype type_of_tag(tx_context *context, tx_storage *storage) {
+static tx_dtype type_of_tag(tx_context *context, tx_file_storage *storage) {
   for (int type = 0; type < TX_TYPE_COUNT; type++)
     if (strcmp(storage->type_name, tags[type]) == 0)
       return (tx_dtype)type;
@@ -37,11 +37,11 @@ static tx_file_tensor describe(const tx_mapping *data, const char *name, const j
     tx_file_fail(context, data->path,
                  "the file is truncated: `%s` needs %lld bytes of data, and there are %zu", quote,
                  (long long)offsets[1], data->length);
-  tx_storage *storage = TX_NEW(context, tx_storage);
-  *storage = (tx_storage){.file = data->file,
-                          .bytes = data->bytes + offsets[0],
-                          .length = (size_t)(offsets[1] - offsets[0]),
-                          .type_name = tag};
+  tx_file_storage *storage = TX_NEW(context, tx_file_storage);
+  *storage = (tx_file_storage){.file = data->file,
+                               .bytes = data->bytes + offsets[0],
+                               .length = (size_t)(offsets[1] - offsets[0]),
+                               .type_name = tag};
   tx_file_tensor tensor = {.name = name, .path = data->path, .type = type_of_tag(context, storage)};
   size_t bytes = tx_file_set_shape(context, &tensor, storage, shape, (int)json_array_size(dimensions));
   if (!storage->obstacle && bytes != storage->length)
@@ -51,8 +51,8 @@ static tx_file_tensor describe(const tx_mapping *data, const char *name, const j
 }
 
 static int by_place(const void *left, const void *right) {
-  const tx_storage *a = ((const tx_file_tensor *)left)->storage,
-                   *b = ((const tx_file_tensor *)right)->storage;
+  const tx_file_storage *a = ((const tx_file_tensor *)left)->storage,
+                        *b = ((const tx_file_tensor *)right)->storage;
   if (a->bytes != b->bytes)
     return a->bytes < b->bytes ? -1 : 1;
   return (a->length > b->length) - (a->length < b->length);

@@ -37,7 +37,7 @@ static uint32_t checksum(const void *bytes, size_t length) { return (uint32_t)cr
 
 static void require(tx_context *context, int status) {
   if (status != 0)
-    tx_fail(context, TX_ERROR_MEMORY, "out of memory");
+    tx_fail_out_of_memory(context);
 }
 
 static json_t *describe_file(tx_context *context, const tx_bundled_file *file) {

@@ -3,7 +3,7 @@
 #include "tests/fuzz/harness.h"
 #include <zlib.h>
 
-static uint32_t true_checksum(const tx_storage *storage) {
+static uint32_t true_checksum(const tx_file_storage *storage) {
   if (!storage->deflated)
     return (uint32_t)crc32_z(0, storage->bytes, storage->length);
   unsigned char piece[1 << 12];
@@ -21,7 +21,7 @@ static uint32_t true_checksum(const tx_storage *storage) {
 }
 
 static void read_member(tx_file_tensor tensor) {
-  tx_storage mended = *tensor.storage;
+  tx_file_storage mended = *tensor.storage;
   mended.checksum = true_checksum(&mended);
   if (mended.checksum != tensor.storage->checksum)
     fuzz_read_as(&tensor, tensor.type);
