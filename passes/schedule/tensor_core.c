@@ -26,7 +26,7 @@ tx_schedule tx_describe_tile(tx_writer *text, const tx_tile_params *tile, const 
   if (tile->splits > 1)
     tx_write(text, ", split %d", tile->splits);
   if (producers == 0)
-    tx_write(text, ", warps %d, resident %d", tile->warps, tile->blocks_per_sm);
+    tx_write(text, ", warps %d, blocks per SM %d", tile->warps, tile->blocks_per_sm);
   return (tx_schedule){.threads = 32 * (producers + tile->warps),
                        .blocks_per_sm = tile->blocks_per_sm,
                        .split = tile->splits,
