@@ -212,12 +212,9 @@ static void name_operands(const pair_tiler *tiler, tx_expr step, tx_expr slice) 
       tx_name_as(emitter, step, "step", TX_LOOP_STEP);
     if (tx_loop_of(tiler->lane))
       tx_name_as(emitter, tiler->lane, "lane", TX_LOOP_LANE);
-    const char *text =
-        operand->kind == TX_OPERAND_HELD
-            ? register_of(tiler, operand, tiler->lane)
-            : in_tile(tiler, operand, slice,
-                      operand->kind == TX_OPERAND_COMMON ? NULL
-                                                         : place_of(tiler, operand->kind, tiler->lane));
+    tx_expr place = operand->kind < TX_OPERAND_COMMON ? place_of(tiler, operand->kind, tiler->lane) : NULL;
+    const char *text = operand->kind == TX_OPERAND_HELD ? register_of(tiler, operand, tiler->lane)
+                                                        : in_tile(tiler, operand, slice, place);
     tx_close(emitter);
     tx_name_as(emitter, operand->variable, text,
                (operand->kind == TX_OPERAND_HELD ? 0 : tx_loop_of(step)) |

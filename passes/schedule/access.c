@@ -1,11 +1,11 @@
 // How a kernel touches memory, and what that costs.
 #include "ir/affine.h"
 #include "passes/cost.h"
-#include "passes/edit.h"
+
 #include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
-enum { SECTOR_BYTES = 32, MAJOR_SHARE = 8, USES_ROW = 1, USES_COLUMN = 2 };
+enum { SECTOR_BYTES = 32, MAJOR_SHARE = 8 };
 
 typedef struct {
   tx_graph *graph;
@@ -29,47 +29,43 @@ static int64_t first_stride(tx_graph *graph, tx_expr offset, tx_expr index) {
                                                                       : INT64_MAX;
 }
 
-// An attention's accesses are over its axes.
+// The combinations of the indices that it uses.
 static double count_points(tx_graph *graph, tx_expr offset) {
   double points = 1;
   tx_exprs nodes = tx_nodes(graph, &offset, 1);
   TX_EACH (node, nodes)
-    points *= (*node)->op == TX_OP_INDEX ? (double)(*node)->range.high + 1 : 1;
+    points *= (*node)->op == TX_OP_INDEX ? (double)TX_MAX(tx_extent(*node)->range.high, 1) : 1;
   return points;
 }
 
-static void add_access(tx_access_analysis *analysis, tx_access access, unsigned uses) {
-  access.uses_row = uses & USES_ROW;
-  access.uses_column = uses & USES_COLUMN;
-  access.row_stride =
-      access.uses_row ? first_stride(analysis->graph, access.offset, analysis->kernel->row) : 0;
-  access.column_stride =
-      access.uses_column ? first_stride(analysis->graph, access.offset, analysis->kernel->column) : 0;
-  double points = analysis->kernel->attention ? count_points(analysis->graph, access.offset)
-                                              : (access.uses_row ? (double)analysis->rows : 1) *
-                                                    (access.uses_column ? (double)analysis->columns : 1);
-  access.bytes = TX_MIN(tx_stage_size(access.stage), points * tx_type_bytes(access.stage->type));
-  if (access.uses_column)
-    analysis->largest = TX_MAX(analysis->largest, access.bytes);
-  TX_PUSH(analysis->graph->context, analysis->accesses, access);
+// Several loads of one tensor read no more than all of it.
+static double new_bytes(const tx_access_analysis *analysis, const tx_access *load) {
+  double unread = tx_stage_size(load->stage);
+  TX_EACH (earlier, analysis->accesses)
+    unread -= earlier->load && earlier->stage == load->stage ? earlier->bytes : 0;
+  return TX_MIN(load->bytes, TX_MAX(unread, 0));
 }
 
-// Several loads of one tensor read no more than all of it.
-static void count_bytes(tx_access_analysis *analysis) {
-  tx_map counted = {0};
-  TX_EACH (access, analysis->accesses) {
-    if (access->is_store) {
-      analysis->written_bytes += access->bytes;
-      continue;
-    }
-    double *read = tx_map_get(&counted, access->stage);
-    if (!read)
-      tx_map_put(analysis->graph->context, &counted, access->stage,
-                 read = TX_NEW(analysis->graph->context, double));
-    double more = TX_MIN(access->bytes, tx_stage_size(access->stage) - *read);
-    *read += more;
-    analysis->read_bytes += more;
-  }
+static void add_access(tx_access_analysis *analysis, const tx_stage *stage, tx_expr load, tx_expr offset,
+                       tx_expr wanted) {
+  tx_graph *graph = analysis->graph;
+  tx_expr row = analysis->kernel->row, column = analysis->kernel->column;
+  tx_access access = {stage,
+                      load,
+                      offset,
+                      wanted,
+                      .uses_row = tx_mentions(graph, offset, row),
+                      .uses_column = tx_mentions(graph, offset, column)};
+  access.row_stride = access.uses_row ? first_stride(graph, offset, row) : 0;
+  access.column_stride = access.uses_column ? first_stride(graph, offset, column) : 0;
+  access.bytes = TX_MIN(tx_stage_size(stage), count_points(graph, offset) * tx_type_bytes(stage->type));
+  if (access.uses_column)
+    analysis->largest = TX_MAX(analysis->largest, access.bytes);
+  if (load)
+    analysis->read_bytes += new_bytes(analysis, &access);
+  else
+    analysis->written_bytes += access.bytes;
+  TX_PUSH(graph->context, analysis->accesses, access);
 }
 
 tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel) {
@@ -80,28 +76,22 @@ tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *varian
                                  .columns = TX_MAX(tx_extent(kernel->column)->range.high, 1)};
   analysis.scans = kernel->reductions.count > 0 && kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN;
   analysis.reduces = kernel->reductions.count > 0 && !analysis.scans;
-  tx_map uses = {0};
+  tx_map per_element = {0}; // the nodes that depend on the column
   tx_exprs nodes = tx_kernel_nodes(graph, kernel);
   TX_EACH (at, nodes) {
     tx_expr node = *at;
-    unsigned bits = (node == kernel->row ? USES_ROW : 0) | (node == kernel->column ? USES_COLUMN : 0);
+    bool uses_column = node == kernel->column;
     for (int k = 0; k < node->count; k++)
-      bits |= tx_bits_at(&uses, node->operands[k]);
-    tx_set_bits(graph->context, &uses, node, bits);
-    analysis.instructions += bits & USES_COLUMN ? tx_node_cost(node) : 0;
+      uses_column |= tx_map_get(&per_element, node->operands[k]) != NULL;
+    if (uses_column) {
+      tx_map_put(graph->context, &per_element, node, node);
+      analysis.instructions += tx_node_cost(node);
+    }
     if (node->op == TX_OP_LOAD)
-      add_access(
-          &analysis,
-          (tx_access){
-              .stage = node->stage, .load = node, .offset = node->operands[0], .wanted = node->operands[1]},
-          tx_bits_at(&uses, node->operands[0]));
+      add_access(&analysis, node->stage, node, node->operands[0], node->operands[1]);
   }
   TX_EACH (store, kernel->stores)
-    add_access(&analysis,
-               (tx_access){
-                   .stage = store->stage, .offset = store->offset, .wanted = store->wanted, .is_store = true},
-               tx_bits_at(&uses, store->offset));
-  count_bytes(&analysis);
+    add_access(&analysis, store->stage, NULL, store->offset, store->wanted);
   return analysis;
 }
 
@@ -112,7 +102,7 @@ bool tx_is_major(const tx_access_analysis *analysis, const tx_access *access) {
 int tx_count_major_loads(const tx_access_analysis *analysis) {
   int count = 0;
   TX_EACH (access, analysis->accesses)
-    count += !access->is_store && tx_is_major(analysis, access);
+    count += access->load && tx_is_major(analysis, access);
   return TX_MAX(count, 1);
 }
 

@@ -56,7 +56,6 @@ void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidate
     for (int threads = 32; threads <= 512; threads *= 2)
       for (int across = 1; across <= TX_MIN(threads, 256); across *= 2)
         for (int unroll = TX_MAX(ideal_unroll / 4, 1); unroll <= ideal_unroll; unroll *= 2) {
-
           bool fits = threads * vector * partial_bytes(analysis->kernel) <= TX_MOST_BUFFER_BYTES;
           if (!fits || tx_known_divisor(tx_extent(analysis->kernel->row)) % vector != 0)
             continue;
@@ -70,8 +69,7 @@ void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidate
 
 tx_schedule tx_describe_column(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_column_params *column = params;
-  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d", column->threads, column->vector,
-           column->unroll, column->threads_per_row);
+  tx_describe_threads(text, column->threads, column->vector, column->unroll, column->threads_per_row);
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = column->threads,
                                           .split = column->split,

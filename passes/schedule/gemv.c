@@ -214,8 +214,8 @@ void tx_list_gemv(const tx_access_analysis *analysis, tx_candidates *candidates)
 
 tx_schedule tx_describe_gemv(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_gemv_params *gemv = params;
-  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d%s", gemv->threads, gemv->vector,
-           gemv->unroll, gemv->threads_per_row, gemv->loads_first ? ", loads first" : "");
+  tx_describe_threads(text, gemv->threads, gemv->vector, gemv->unroll, gemv->threads_per_row);
+  tx_write(text, "%s", gemv->loads_first ? ", loads first" : "");
   return tx_describe_launch(
       text, kernel,
       (tx_schedule){.threads = gemv->threads, .split = gemv->split, .blocks_per_sm = gemv->blocks_per_sm});

@@ -17,6 +17,6 @@ void tx_list_generic(const tx_access_analysis *analysis, tx_candidates *candidat
 
 tx_schedule tx_describe_generic(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_generic_params *generic = params;
-  tx_write(text, "threads %d, vector 1, unroll %d", generic->threads, generic->unroll);
+  tx_describe_threads(text, generic->threads, 1, generic->unroll, 0);
   return tx_describe_launch(text, kernel, (tx_schedule){.threads = generic->threads, .online = true});
 }

@@ -157,8 +157,6 @@ void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates) 
 
 tx_schedule tx_describe_map(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_map_params *map = params;
-  tx_write(text, "threads %d, vector %d, unroll %d", map->threads, map->vector, map->unroll);
-  if (map->threads_per_row > 0)
-    tx_write(text, ", threads per row %d", map->threads_per_row);
+  tx_describe_threads(text, map->threads, map->vector, map->unroll, map->threads_per_row);
   return tx_describe_launch(text, kernel, (tx_schedule){.threads = map->threads});
 }

@@ -158,7 +158,7 @@ static tx_expr find_row_start(const tx_access_analysis *analysis) {
   double most = 0;
   TX_EACH (access, analysis->accesses) {
     int64_t stride = 0;
-    double weight = access->bytes * (access->is_store ? 1.5 : 1); // a load can be realigned, a store cannot
+    double weight = access->bytes * (access->load ? 1 : 1.5); // a load can be realigned, a store cannot
     if (weight > most && !(access->offset->contents & TX_HAS_DATA) &&
         tx_stride_along(graph, access->offset, analysis->kernel->column, &stride) && stride == 1) {
       most = weight;
@@ -271,8 +271,8 @@ void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) 
 
 tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_row_params *row = params;
-  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d%s", row->threads, row->vector,
-           row->unroll, row->threads_per_row, row->via_shared ? ", via shared memory" : "");
+  tx_describe_threads(text, row->threads, row->vector, row->unroll, row->threads_per_row);
+  tx_write(text, "%s", row->via_shared ? ", via shared memory" : "");
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = row->threads,
                                           .split = row->split,

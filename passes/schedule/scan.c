@@ -41,7 +41,6 @@ void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates)
 
 tx_schedule tx_describe_scan(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_scan_params *scan = params;
-  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d", scan->threads, scan->vector,
-           scan->unroll, scan->threads_per_row);
+  tx_describe_threads(text, scan->threads, scan->vector, scan->unroll, scan->threads_per_row);
   return tx_describe_launch(text, kernel, (tx_schedule){.threads = scan->threads, .split = scan->split});
 }

@@ -33,6 +33,12 @@ void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size
   candidates->items[at] = candidate;
 }
 
+void tx_describe_threads(tx_writer *text, int threads, int vector, int unroll, int threads_per_row) {
+  tx_write(text, "threads %d, vector %d, unroll %d", threads, vector, unroll);
+  if (threads_per_row > 0)
+    tx_write(text, ", threads per row %d", threads_per_row);
+}
+
 tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_schedule schedule) {
   if (schedule.split > 1)
     tx_write(text, ", %s %d", schedule.cluster ? "cluster" : "split", schedule.split);

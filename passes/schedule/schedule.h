@@ -21,7 +21,7 @@ typedef struct {
   const tx_stage *stage;
   tx_expr load; // NULL for a store
   tx_expr offset, wanted;
-  bool is_store, uses_row, uses_column;
+  bool uses_row, uses_column;
   int64_t row_stride, column_stride;
   double bytes; // of the tensor that it can touch
 } tx_access;
@@ -76,7 +76,9 @@ typedef struct tx_candidates {
   tx_add_candidate(candidates, &(params), sizeof(params), cost)
 void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size, double cost);
 
-// For `describe`: adds a schedule's shared fields to its text, and returns it.
+// For `describe`. The first starts a schedule's text; the second ends it with the shared fields, and returns
+// those.
+void tx_describe_threads(tx_writer *text, int threads, int vector, int unroll, int threads_per_row);
 tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_schedule schedule);
 
 // How many doublings apart two amounts are.
