@@ -68,7 +68,7 @@ static void add_access(tx_access_analysis *analysis, const tx_stage *stage, tx_e
   TX_PUSH(graph->context, analysis->accesses, access);
 }
 
-tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel) {
+tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *variant, const tx_kernel *kernel) {
   tx_access_analysis analysis = {.graph = graph,
                                  .variant = variant,
                                  .kernel = kernel,

@@ -31,7 +31,7 @@ typedef struct {
 typedef struct tx_access_analysis {
   tx_graph *graph;
   const tx_variant *variant;
-  tx_kernel *kernel;
+  const tx_kernel *kernel;
   int64_t rows, columns;
   bool scans, reduces;
   TX_VECTOR(tx_access) accesses;
@@ -40,7 +40,7 @@ typedef struct tx_access_analysis {
   double instructions; // for one element
 } tx_access_analysis;
 
-tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *variant, tx_kernel *kernel);
+tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *variant, const tx_kernel *kernel);
 
 // Whether an access matters to the kernel's speed, unlike that of a bias or a small table.
 bool tx_is_major(const tx_access_analysis *analysis, const tx_access *access);
