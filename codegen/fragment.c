@@ -15,9 +15,9 @@ tx_fragment tx_new_fragment(tx_emitter *emitter, int steps, int lanes) {
 typedef struct {
   tx_emitter *emitter;
   const tx_fragment *fragment;
-} placer;
+} fragment_placer;
 
-static tx_expr validity_of(const placer *placer, tx_expr original) {
+static tx_expr validity_of(const fragment_placer *placer, tx_expr original) {
   tx_graph *graph = placer->emitter->graph;
   const tx_kernel *kernel = placer->emitter->kernel;
   if (tx_mentions(graph, original, kernel->column))
@@ -26,7 +26,7 @@ static tx_expr validity_of(const placer *placer, tx_expr original) {
 }
 
 // A load that stays within its tensor anyway does no harm for an element that does not exist.
-static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) {
+static tx_expr place_load(const fragment_placer *placer, tx_expr original, tx_expr load) {
   tx_graph *graph = placer->emitter->graph;
   const tx_fragment *fragment = placer->fragment;
   tx_expr offset = load->operands[0], size = tx_product(graph, load->stage->shape, load->stage->rank);
@@ -43,7 +43,7 @@ static tx_expr place_load(const placer *placer, tx_expr original, tx_expr load) 
 }
 
 static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
-  const placer *placer = state;
+  const fragment_placer *placer = state;
   tx_graph *graph = placer->emitter->graph;
   if (original == placer->emitter->kernel->row)
     return placer->fragment->row;
@@ -62,13 +62,13 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
 
 tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment) {
   tx_kernel placed = *emitter->kernel;
-  tx_kernel_rewrite(emitter->graph, &placed, place_node, &(placer){emitter, fragment});
+  tx_kernel_rewrite(emitter->graph, &placed, place_node, &(fragment_placer){emitter, fragment});
   emitter->user_names = placed.names;
   return placed;
 }
 
 tx_expr tx_expr_on(tx_emitter *emitter, const tx_fragment *fragment, tx_expr expr) {
-  tx_rewrite(emitter->graph, &expr, 1, place_node, &(placer){emitter, fragment});
+  tx_rewrite(emitter->graph, &expr, 1, place_node, &(fragment_placer){emitter, fragment});
   return expr;
 }
 

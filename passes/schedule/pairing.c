@@ -17,7 +17,7 @@ typedef struct {
   unsigned together[TX_MAX_RANK]; // for each, as bits, those with which it moves some load along the column
   unsigned groups[TX_MAX_RANK];   // and those that move just the same loads
   tx_map uses, variables;         // by node
-} finder;
+} pair_finder;
 
 static tx_expr replace_known(void *replacements, tx_expr original, tx_expr node) {
   tx_expr replacement = tx_map_get(replacements, original);
@@ -25,7 +25,7 @@ static tx_expr replace_known(void *replacements, tx_expr original, tx_expr node)
 }
 
 // A bounded size leaves divisions that no algebra undoes, so every run of the row's digits is looked for.
-static void replace_row(const finder *finder, tx_kernel *kernel) {
+static void replace_row(const pair_finder *finder, tx_kernel *kernel) {
   tx_graph *graph = finder->graph;
   const tx_stage *anchor = finder->anchor;
   tx_expr digits[TX_MAX_RANK];
@@ -49,7 +49,7 @@ static tx_exprs term_nodes(tx_graph *graph, const tx_kernel *kernel) {
 }
 
 // Gives each node the bits of all that is under it.
-static void spread_uses(finder *finder, tx_exprs nodes) {
+static void spread_uses(pair_finder *finder, tx_exprs nodes) {
   TX_EACH (node, nodes) {
     unsigned bits = tx_bits_at(&finder->uses, *node);
     for (int k = 0; k < (*node)->count; k++)
@@ -58,7 +58,7 @@ static void spread_uses(finder *finder, tx_exprs nodes) {
   }
 }
 
-static void group_indices(finder *finder) {
+static void group_indices(pair_finder *finder) {
   tx_graph *graph = finder->graph;
   tx_kernel apart = finder->pairing->kernel;
   int rank = finder->anchor->rank;
@@ -80,7 +80,7 @@ static void group_indices(finder *finder) {
   }
 }
 
-static int extents_of(const finder *finder, unsigned group, tx_expr *extents) {
+static int extents_of(const pair_finder *finder, unsigned group, tx_expr *extents) {
   int count = 0;
   for (int k = 0; k < finder->anchor->rank; k++)
     if (group >> k & 1)
@@ -88,7 +88,7 @@ static int extents_of(const finder *finder, unsigned group, tx_expr *extents) {
   return count;
 }
 
-static tx_expr size_of(const finder *finder, unsigned group) {
+static tx_expr size_of(const pair_finder *finder, unsigned group) {
   tx_expr extents[TX_MAX_RANK];
   return tx_product(finder->graph, extents, extents_of(finder, group, extents));
 }
@@ -96,7 +96,7 @@ static tx_expr size_of(const finder *finder, unsigned group) {
 static bool is_few(tx_expr size) { return tx_is_constant(size) && size->value.integer <= MOST_COMPONENTS; }
 
 // The later indices go across, where stores are contiguous, unless the others are just a few components.
-static bool choose_grid(const finder *finder, unsigned *down, unsigned *across) {
+static bool choose_grid(const pair_finder *finder, unsigned *down, unsigned *across) {
   int64_t best = 1;
   for (int a = 0; a < finder->anchor->rank; a++)
     for (int b = 0; b < finder->anchor->rank; b++) {
@@ -113,7 +113,7 @@ static bool choose_grid(const finder *finder, unsigned *down, unsigned *across) 
   return best > 1;
 }
 
-static tx_expr index_for(finder *finder, unsigned group) {
+static tx_expr index_for(pair_finder *finder, unsigned group) {
   tx_expr extents[TX_MAX_RANK], digits[TX_MAX_RANK];
   tx_expr index = tx_fresh_index(finder->graph, size_of(finder, group));
   tx_unflatten(finder->graph, index, extents, extents_of(finder, group, extents), digits);
@@ -132,7 +132,7 @@ static void unroll_components(tx_graph *graph, tx_pairing *pairing) {
   pairing->across = tx_fresh_index(graph, tx_integer(graph, 1));
 }
 
-static bool is_shared(const finder *finder, tx_expr node) {
+static bool is_shared(const pair_finder *finder, tx_expr node) {
   return (tx_bits_at(&finder->uses, node) & ALL_THREE) != ALL_THREE;
 }
 
@@ -144,7 +144,7 @@ static bool runs_along(tx_graph *graph, tx_expr load, tx_expr index) {
 }
 
 // Arithmetic on indices alone is cheaper to repeat than to fetch.
-static void add_operand(finder *finder, tx_expr value) {
+static void add_operand(pair_finder *finder, tx_expr value) {
   tx_graph *graph = finder->graph;
   unsigned uses = tx_bits_at(&finder->uses, value);
   bool is_costly = value->contents & (TX_HAS_DATA | TX_HAS_CHECK) || (uses && tx_is_float(value->type));
@@ -174,7 +174,7 @@ static int by_width(const void *first, const void *second) {
 }
 
 // The operands are the largest parts of the terms that pairs share.
-static bool take_operands(finder *finder) {
+static bool take_operands(pair_finder *finder) {
   tx_graph *graph = finder->graph;
   tx_pairing *pairing = finder->pairing;
   finder->uses = (tx_map){0};
@@ -215,7 +215,7 @@ tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
     return NULL;
   tx_pairing *pairing = TX_NEW(graph->context, tx_pairing);
   pairing->kernel = *kernel;
-  finder finder = {.graph = graph, .anchor = kernel->reductions.items[0].stage, .pairing = pairing};
+  pair_finder finder = {.graph = graph, .anchor = kernel->reductions.items[0].stage, .pairing = pairing};
   group_indices(&finder);
   unsigned down = 0, across = 0;
   if (!choose_grid(&finder, &down, &across))
