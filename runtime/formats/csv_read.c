@@ -197,9 +197,11 @@ static int punctuation_of(const tx_csv *csv, char *line) {
 // Whether a line of names stands above the others. If so, drops a spreadsheet's empty rows above it.
 static bool start_at_names(tx_csv *csv) {
   int top = 0;
-  while (top + 1 < csv->rows.count && is_empty_line(csv->rows.items[top].text))
+  while (top < csv->rows.count && is_empty_line(csv->rows.items[top].text))
     top++;
-  const char *word = top + 1 < csv->rows.count ? csv->rows.items[top].text : "";
+  if (top + 1 >= csv->rows.count)
+    return false;
+  const char *word = csv->rows.items[top].text;
   word += strspn(word, SEPARATORS "\"");
   if (kind_of(tx_copy_text(csv->context, word, strcspn(word, SEPARATORS "\""))) != NAME)
     return false;

@@ -86,7 +86,7 @@ tx_file_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor)
 void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
 
 tx_file_tensor tx_csv_describe(const tx_mapping *file, const tx_wanted_tensor *wanted);
-const void *tx_csv_read(tx_context *context, const struct tx_csv *csv, tx_dtype type);
+const void *tx_csv_read(tx_context *context, const struct tx_csv *described, tx_dtype type);
 
 void tx_csv_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
                     void *state);
