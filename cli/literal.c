@@ -129,6 +129,6 @@ tx_tensor tx_parse_literal(tx_context *context, const char *name, tx_dtype type,
     malformed(&in, "nothing more");
   tx_tensor tensor = tx_tensor_new(context, name, type, in.rank, in.shape);
   for (int at = 0; at < in.values.count; at++)
-    tx_store_scalar(type, tensor.data, (size_t)at, in.values.items[at]);
+    tx_store_scalar(type, (void *)tensor.data, (size_t)at, in.values.items[at]);
   return tensor;
 }

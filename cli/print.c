@@ -45,7 +45,7 @@ typedef struct {
 
 // How many positions are seen at each end of a dimension; all of them if that is half its length or more.
 static int64_t edge_of(const tx_tensor *tensor, int axis) {
-  if (tensor->elements <= MOST_SHOWN_WHOLE)
+  if (tx_tensor_elements(tensor) <= MOST_SHOWN_WHOLE)
     return tensor->shape[axis];
   return axis < tensor->rank - 2 ? 1 : EDGE;
 }
@@ -172,7 +172,7 @@ static void print_axis(tensor_printer *print, int axis) {
 }
 
 void tx_print_tensor(tx_writer *out, const tx_tensor *tensor) {
-  if (tensor->elements == 0) {
+  if (tx_tensor_elements(tensor) == 0) {
     tx_write(out, "[]");
   } else if (tensor->rank == 0) {
     tx_write(out, "%s",

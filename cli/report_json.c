@@ -5,13 +5,9 @@
 enum { FIRST_VALUES = 8, DIGITS = 16 };
 
 // Jansson takes NULL for a value that could not be made, and then fails the call that it is given to.
-static void require(tx_context *context, int status) {
-  if (status != 0)
-    tx_fail_out_of_memory(context);
-}
-
 static void put(tx_context *context, json_t *object, const char *key, json_t *value) {
-  require(context, json_object_set_new(object, key, value));
+  if (json_object_set_new(object, key, value) != 0)
+    tx_fail_out_of_memory(context);
 }
 
 static json_t *put_list(tx_context *context, json_t *object, const char *key) {
@@ -21,7 +17,8 @@ static json_t *put_list(tx_context *context, json_t *object, const char *key) {
 }
 
 static json_t *append(tx_context *context, json_t *list, json_t *value) {
-  require(context, json_array_append_new(list, value));
+  if (json_array_append_new(list, value) != 0)
+    tx_fail_out_of_memory(context);
   return value;
 }
 
@@ -77,17 +74,18 @@ void tx_plan_json(tx_writer *out, const tx_profile *plan) {
 
 static void append_result(tx_context *context, json_t *list, const tx_report *report, int k) {
   const tx_tensor *tensor = &report->results[k];
+  size_t elements = tx_tensor_elements(tensor);
   tx_summary summary = tx_summarise(tensor);
   json_t *entry =
       append(context, list, json_pack("{ss ss}", "name", tensor->name, "type", tx_type_name(tensor->type)));
   json_t *shape = put_list(context, entry, "shape"), *values = put_list(context, entry, "first_values");
   for (int axis = 0; axis < tensor->rank; axis++)
     append(context, shape, json_integer(tensor->shape[axis]));
-  for (size_t at = 0; at < TX_MIN(tensor->elements, FIRST_VALUES); at++)
+  for (size_t at = 0; at < TX_MIN(elements, FIRST_VALUES); at++)
     append(context, values, scalar(context, tensor->type, tx_load_scalar(tensor->type, tensor->data, at)));
-  put(context, entry, "min", tensor->elements ? scalar(context, tensor->type, summary.minimum) : json_null());
-  put(context, entry, "mean", tensor->elements ? real(context, summary.mean) : json_null());
-  put(context, entry, "max", tensor->elements ? scalar(context, tensor->type, summary.maximum) : json_null());
+  put(context, entry, "min", elements ? scalar(context, tensor->type, summary.minimum) : json_null());
+  put(context, entry, "mean", elements ? real(context, summary.mean) : json_null());
+  put(context, entry, "max", elements ? scalar(context, tensor->type, summary.maximum) : json_null());
   if (!report->comparisons)
     return;
   const tx_comparison *found = &report->comparisons[k];

@@ -24,7 +24,8 @@ static void print_comparison(tx_writer *out, const tx_tensor *tensor, const tx_c
     tx_write(out, ", apart from %zu near tie%s", found->near_ties, found->near_ties == 1 ? "" : "s");
   if (found->wrong)
     tx_write(out, "; %zu of %zu wrong, the worst being %s%s = %s where the reference has %s", found->wrong,
-             tensor->elements, tensor->name, tensor->rank ? position_text(context, tensor, found->worst) : "",
+             tx_tensor_elements(tensor), tensor->name,
+             tensor->rank ? position_text(context, tensor, found->worst) : "",
              tx_scalar_text(context, tensor->type, tx_load_scalar(tensor->type, tensor->data, found->worst)),
              tx_scalar_text(context, tensor->type, found->expected));
   tx_write(out, "\n");
@@ -39,7 +40,7 @@ static void print_result(tx_writer *out, const tx_report *report, int k) {
   tx_context *context = out->context;
   const tx_tensor *tensor = &report->results[k];
   tx_summary summary = tx_summarise(tensor);
-  bool has_spread = tensor->rank > 0 && tensor->elements > 0;
+  bool has_spread = tensor->rank > 0 && tx_tensor_elements(tensor) > 0;
   tx_write(out, "%s: %s%s", tensor->name, tx_tensor_type_text(context, tensor), has_spread ? "\n" : " = ");
   tx_print_tensor(out, tensor);
   if (has_spread)

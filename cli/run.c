@@ -64,13 +64,10 @@ static destinations open_destinations(tx_command *command, int result_count) {
 }
 
 static void save(tx_context *context, const destination *file, const tx_report *report) {
-  TX_VECTOR(tx_saved_tensor) saved = {0};
-  for (int k = 0; k < report->result_count; k++) {
-    const tx_tensor *result = &report->results[k];
+  TX_VECTOR(tx_tensor) saved = {0};
+  for (int k = 0; k < report->result_count; k++)
     if (file->takes[k])
-      TX_PUSH(context, saved,
-              (tx_saved_tensor){result->name, result->type, result->rank, result->shape, result->data});
-  }
+      TX_PUSH(context, saved, report->results[k]);
   tx_atomic_write_tensors(file->output, tx_file_format_of(file->path), saved.items, saved.count);
 }
 
@@ -79,7 +76,7 @@ static const tx_tensor *fetch_results(const tx_command *command, int count) {
   for (int k = 0; k < count; k++) {
     tx_info info = result_info(command, k);
     results[k] = tx_tensor_new(command->context, info.name, info.dtype, info.rank, info.shape);
-    tx_command_require(command, tx_fetch(command->program, info.name, results[k].data, info.bytes));
+    tx_command_require(command, tx_fetch(command->program, info.name, (void *)results[k].data, info.bytes));
   }
   return results;
 }

@@ -11,37 +11,39 @@ typedef struct {
   tx_stage **of_stage; // by id
   tx_expr *of_node;    // by id, within `stage`
   tx_stage *stage;
-} tracer;
+} tie_tracer;
 
-static tx_expr number(const tracer *trace, double value) { return tx_real(trace->graph, TX_F64, value); }
-static tx_expr real(const tracer *trace, tx_expr value) { return tx_convert(trace->graph, value, TX_F64); }
-static tx_expr tolerance_of(const tracer *trace, tx_expr node) { return trace->of_node[node->id]; }
-static tx_expr or_zero(const tracer *trace, tx_expr tolerance) {
+static tx_expr number(const tie_tracer *trace, double value) { return tx_real(trace->graph, TX_F64, value); }
+static tx_expr real(const tie_tracer *trace, tx_expr value) {
+  return tx_convert(trace->graph, value, TX_F64);
+}
+static tx_expr tolerance_of(const tie_tracer *trace, tx_expr node) { return trace->of_node[node->id]; }
+static tx_expr or_zero(const tie_tracer *trace, tx_expr tolerance) {
   return tolerance ? tolerance : number(trace, 0);
 }
 
-static tx_expr magnitude(const tracer *trace, tx_expr value) {
+static tx_expr magnitude(const tie_tracer *trace, tx_expr value) {
   return tx_unary(trace->graph, TX_OP_ABS, real(trace, value));
 }
 
-static tx_expr distance(const tracer *trace, tx_expr a, tx_expr b) {
+static tx_expr distance(const tie_tracer *trace, tx_expr a, tx_expr b) {
   return magnitude(trace, tx_subtract(trace->graph, real(trace, a), real(trace, b)));
 }
 
-static tx_expr both(const tracer *trace, tx_op op, tx_expr a, tx_expr b) {
+static tx_expr both(const tie_tracer *trace, tx_op op, tx_expr a, tx_expr b) {
   return a && b ? tx_binary(trace->graph, op, a, b) : a ? a : b;
 }
 
-static tx_expr only_if(const tracer *trace, tx_expr condition, tx_expr amount) {
+static tx_expr only_if(const tie_tracer *trace, tx_expr condition, tx_expr amount) {
   return tx_select(trace->graph, condition, amount, number(trace, 0));
 }
 
 // `amount` wherever there is any `doubt`.
-static tx_expr if_doubtful(const tracer *trace, tx_expr doubt, tx_expr amount) {
+static tx_expr if_doubtful(const tie_tracer *trace, tx_expr doubt, tx_expr amount) {
   return doubt ? only_if(trace, tx_below(trace->graph, number(trace, 0), doubt), amount) : NULL;
 }
 
-static tx_expr any_tolerance(const tracer *trace, const tx_expr *nodes, int count) {
+static tx_expr any_tolerance(const tie_tracer *trace, const tx_expr *nodes, int count) {
   tx_expr tolerance = NULL;
   for (int k = 0; k < count; k++)
     tolerance = both(trace, TX_OP_MAX, tolerance, tolerance_of(trace, nodes[k]));
@@ -49,7 +51,7 @@ static tx_expr any_tolerance(const tracer *trace, const tx_expr *nodes, int coun
 }
 
 // A read, within the present stage, of `body` combined over all but its first `rank` indices.
-static tx_expr reduced(const tracer *trace, tx_combine combine, int rank, tx_expr body) {
+static tx_expr reduced(const tie_tracer *trace, tx_combine combine, int rank, tx_expr body) {
   const tx_stage *stage = trace->stage;
   return tx_read(trace->graph,
                  tx_stage_reduce(trace->graph, TX_F64, combine, stage->domain, rank, stage->depth, body),
@@ -57,7 +59,7 @@ static tx_expr reduced(const tracer *trace, tx_combine combine, int rank, tx_exp
 }
 
 // The error that a float may have, measured as an output's is: against itself or its root mean square.
-static tx_expr rounding_error(const tracer *trace, tx_expr value, tx_dtype narrowest) {
+static tx_expr rounding_error(const tie_tracer *trace, tx_expr value, tx_dtype narrowest) {
   tx_graph *graph = trace->graph;
   tx_expr size = magnitude(trace, value), finite = tx_below(graph, size, number(trace, INFINITY));
   size = only_if(trace, finite, size);
@@ -69,19 +71,19 @@ static tx_expr rounding_error(const tracer *trace, tx_expr value, tx_dtype narro
 }
 
 // How far the operand of a decision may be off.
-static tx_expr margin(const tracer *trace, tx_expr node) {
+static tx_expr margin(const tie_tracer *trace, tx_expr node) {
   tx_precision precision = trace->precisions->of_node[node->id];
   return both(trace, TX_OP_ADD, tolerance_of(trace, node),
               precision.exact ? NULL : rounding_error(trace, node, precision.narrowest));
 }
 
-static tx_expr of_comparison(const tracer *trace, tx_expr gap, tx_expr reach) {
+static tx_expr of_comparison(const tie_tracer *trace, tx_expr gap, tx_expr reach) {
   return reach ? if_doubtful(trace, reach, real(trace, tx_binary(trace->graph, TX_OP_LESS_EQUAL, gap, reach)))
                : NULL;
 }
 
 // For a rounding `op`, which never falls as its operand rises.
-static tx_expr of_rounding(const tracer *trace, tx_op op, tx_expr operand, tx_expr reach) {
+static tx_expr of_rounding(const tie_tracer *trace, tx_op op, tx_expr operand, tx_expr reach) {
   if (!reach)
     return NULL;
   tx_graph *graph = trace->graph;
@@ -92,7 +94,7 @@ static tx_expr of_rounding(const tracer *trace, tx_op op, tx_expr operand, tx_ex
                           distance(trace, tx_unary(graph, op, tx_subtract(graph, x, reach)), middle)));
 }
 
-static tx_expr of_conversion(const tracer *trace, tx_expr node) {
+static tx_expr of_conversion(const tie_tracer *trace, tx_expr node) {
   tx_expr operand = node->operands[0];
   if (node->type == TX_BOOL)
     return of_comparison(trace, magnitude(trace, operand), margin(trace, operand));
@@ -102,7 +104,7 @@ static tx_expr of_conversion(const tracer *trace, tx_expr node) {
 }
 
 // (|a| + da) * db + |b| * da, where da and db are the tolerances
-static tx_expr of_product(const tracer *trace, tx_expr a, tx_expr b) {
+static tx_expr of_product(const tie_tracer *trace, tx_expr a, tx_expr b) {
   tx_expr a_tolerance = tolerance_of(trace, a), b_tolerance = tolerance_of(trace, b);
   tx_expr largest_a = both(trace, TX_OP_ADD, magnitude(trace, a), a_tolerance);
   return both(trace, TX_OP_ADD,
@@ -110,7 +112,7 @@ static tx_expr of_product(const tracer *trace, tx_expr a, tx_expr b) {
               if_doubtful(trace, a_tolerance, both(trace, TX_OP_MULTIPLY, magnitude(trace, b), a_tolerance)));
 }
 
-static tx_expr of_selection(const tracer *trace, tx_expr condition, tx_expr a, tx_expr b) {
+static tx_expr of_selection(const tie_tracer *trace, tx_expr condition, tx_expr a, tx_expr b) {
   tx_expr either = both(trace, TX_OP_MAX, tolerance_of(trace, a), tolerance_of(trace, b));
   tx_expr chosen = either ? tx_select(trace->graph, condition, or_zero(trace, tolerance_of(trace, a)),
                                       or_zero(trace, tolerance_of(trace, b)))
@@ -120,7 +122,7 @@ static tx_expr of_selection(const tracer *trace, tx_expr condition, tx_expr a, t
                           both(trace, TX_OP_ADD, distance(trace, a, b), either)));
 }
 
-static tx_expr of_operation(const tracer *trace, tx_expr node) {
+static tx_expr of_operation(const tie_tracer *trace, tx_expr node) {
   tx_expr a = node->operands[0], b = node->operands[node->count - 1];
   switch (node->op) {
   case TX_OP_CHECK:
@@ -156,7 +158,7 @@ static tx_expr of_operation(const tracer *trace, tx_expr node) {
                      rounding_error(trace, quotient, trace->precisions->of_node[node->id].narrowest));
 }
 
-static tx_expr of_node(const tracer *trace, tx_expr node) {
+static tx_expr of_node(const tie_tracer *trace, tx_expr node) {
   if (node->op != TX_OP_READ)
     return node->count && node->op != TX_OP_INDEX ? of_operation(trace, node) : NULL;
   tx_stage *tolerance = trace->of_stage[node->stage->id];
@@ -171,7 +173,7 @@ static bool finds_position(const tx_stage *stage) {
 
 // A rival is a position that could win if each value moved within its margin. The tolerance is the distance
 // to the farthest rival, or with `claims`, to the one that is claimed.
-static tx_expr of_position(const tracer *trace, tx_stage *claims) {
+static tx_expr of_position(const tie_tracer *trace, tx_stage *claims) {
   tx_graph *graph = trace->graph;
   tx_stage *stage = trace->stage;
   tx_expr reach = margin(trace, stage->body), extents[TX_MAX_DOMAIN];
@@ -193,7 +195,7 @@ static tx_expr of_position(const tracer *trace, tx_stage *claims) {
 }
 
 // A read of `body` reduced or scanned as the present stage's own body is.
-static tx_expr combined(const tracer *trace, tx_combine combine, tx_expr body) {
+static tx_expr combined(const tie_tracer *trace, tx_combine combine, tx_expr body) {
   const tx_stage *stage = trace->stage;
   if (stage->kind == TX_STAGE_REDUCE)
     return reduced(trace, combine, stage->rank, body);
@@ -202,7 +204,7 @@ static tx_expr combined(const tracer *trace, tx_combine combine, tx_expr body) {
                  stage->domain);
 }
 
-static tx_expr of_combination(const tracer *trace) {
+static tx_expr of_combination(const tie_tracer *trace) {
   tx_stage *stage = trace->stage;
   tx_expr tolerance = tolerance_of(trace, stage->body);
   if (finds_position(stage))
@@ -225,7 +227,7 @@ static tx_expr of_combination(const tracer *trace) {
 }
 
 // A write whose place is in doubt might have gone to any element.
-static tx_stage *of_update(const tracer *trace) {
+static tx_stage *of_update(const tie_tracer *trace) {
   tx_graph *graph = trace->graph;
   const tx_stage *stage = trace->stage;
   tx_stage *base = trace->of_stage[stage->base->id];
@@ -246,19 +248,19 @@ static tx_stage *of_update(const tracer *trace) {
                  : base;
 }
 
-static tx_stage *as_stage(const tracer *trace, tx_expr tolerance) {
+static tx_stage *as_stage(const tie_tracer *trace, tx_expr tolerance) {
   return tolerance ? tx_stage_map(trace->graph, TX_F64, trace->stage->domain, trace->stage->rank, tolerance)
                    : NULL;
 }
 
-static void enter(tracer *trace, tx_stage *stage) {
+static void enter(tie_tracer *trace, tx_stage *stage) {
   trace->stage = stage;
   tx_exprs nodes = tx_stage_nodes(trace->graph, stage);
   TX_EACH (node, nodes)
     trace->of_node[(*node)->id] = of_node(trace, *node);
 }
 
-static tx_stage *of_stage(tracer *trace, tx_stage *stage) {
+static tx_stage *of_stage(tie_tracer *trace, tx_stage *stage) {
   enter(trace, stage);
   if (stage->kind == TX_STAGE_UPDATE)
     return of_update(trace);
@@ -282,7 +284,7 @@ static tx_stage *source_of(tx_stage *stage) {
 }
 
 // A position that is an output can be judged by itself, and not just by how far off it is.
-static tx_stage *of_result(tracer *trace, tx_result result) {
+static tx_stage *of_result(tie_tracer *trace, tx_result result) {
   tx_stage *source = source_of(result.stage);
   if (result.state >= 0 || !finds_position(source) || !trace->of_stage[source->id])
     return trace->of_stage[result.stage->id];
@@ -294,10 +296,10 @@ static tx_stage *of_result(tracer *trace, tx_result result) {
 const int *tx_add_tie_tolerances(tx_graph *graph, const tx_precisions *precisions) {
   tx_context *context = graph->context;
   int stage_count = graph->stages.count, result_count = graph->results.count;
-  tracer trace = {.graph = graph,
-                  .precisions = precisions,
-                  .of_stage = TX_NEW_ARRAY(context, tx_stage *, stage_count),
-                  .of_node = TX_NEW_ARRAY(context, tx_expr, graph->node_count)};
+  tie_tracer trace = {.graph = graph,
+                      .precisions = precisions,
+                      .of_stage = TX_NEW_ARRAY(context, tx_stage *, stage_count),
+                      .of_node = TX_NEW_ARRAY(context, tx_expr, graph->node_count)};
   TX_EACH (result, graph->results)
     if (result->state >= 0 && !tx_is_float(result->stage->type))
       trace.of_stage[graph->parameters.items[result->state].stage->id] =

@@ -17,7 +17,7 @@ tx_status tx_define(tx_program *program, const char *name, const char *value) {
 
 // An output has a capacity in place of a type and shape.
 typedef struct {
-  tx_saved_tensor tensor;
+  tx_tensor tensor;
   tx_memory memory;
   size_t capacity;
 } given_memory;
@@ -31,7 +31,7 @@ static tx_origin origin_of(const tx_host *host, const given_memory *given) {
 
 // ---- Inputs
 
-static void check_tensor(const tx_host *host, const tx_saved_tensor *tensor) {
+static void check_tensor(const tx_host *host, const tx_tensor *tensor) {
   tx_context *context = host->context;
   const char *name = tensor->name;
   if (!tx_dtype_name(tensor->type))
@@ -100,7 +100,7 @@ tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory
 }
 
 static void move_output(tx_program *program, void *argument) {
-  const tx_saved_tensor *moved = &((const given_memory *)argument)->tensor;
+  const tx_tensor *moved = &((const given_memory *)argument)->tensor;
   tx_require_argument(&program->host, moved->name, "the name");
   tx_binding *output = tx_map_get_text(&program->bindings.output_names, moved->name);
   if (!output || output->origin != TX_FROM_HOST)

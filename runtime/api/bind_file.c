@@ -20,7 +20,7 @@ static void hold_file(tx_binding *binding, const given_file *given) {
 
 static void bind_tensor(tx_binding *input, const given_file *given, const tx_file_tensor *tensor) {
   tx_set_input(given->table, input, TX_FROM_FILE,
-               &(tx_saved_tensor){.type = tensor->type, .rank = tensor->rank, .shape = tensor->shape});
+               &(tx_tensor){.type = tensor->type, .rank = tensor->rank, .shape = tensor->shape});
   input->in_file = tensor;
   hold_file(input, given);
 }

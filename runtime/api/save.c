@@ -1,12 +1,11 @@
 // Saving a program with all its variants. A variant is tuned and compiled here but never loaded, so saving
 // needs neither the inputs nor room for the weights.
+#include "frontend/text.h"
 #include "runtime/inspect.h"
 #include "runtime/program/program.h"
 #include "runtime/tune/stopwatch.h"
-#include <fcntl.h>
 #include <math.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 typedef struct {
   tx_program *program;
@@ -55,12 +54,8 @@ static void refuse_to_replace_other_files(tx_context *context, const char *path)
   struct stat facts;
   if (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size == 0)
     return;
-  char start[16];
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  ssize_t length = file < 0 ? 0 : read(file, start, sizeof start);
-  if (file >= 0)
-    close(file);
-  if (length <= 0 || !tx_is_saved(start, (size_t)length))
+  tx_source old = {.path = path};
+  if (tx_read_plain_file(context, &old) || !tx_is_saved(old.text, old.length))
     TX_MISUSE(context, "%s is not a saved program, so it is not replaced", path);
 }
 

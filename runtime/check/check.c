@@ -31,7 +31,7 @@ static const tx_tensor *evaluate(tx_context *context, const tx_reference *refere
   for (int k = 0; k < graph->results.count; k++) {
     const tx_result *result = &graph->results.items[k];
     results[k] = tx_tensor_for(context, result->name, result->stage, reference->sizes);
-    memory[k] = results[k].data;
+    memory[k] = (void *)results[k].data;
     if (result->state < 0)
       continue;
     if (parameters[result->state])
@@ -66,17 +66,18 @@ static void measure_piece(void *state, int share, size_t first, size_t count) {
   for (size_t at = 0; largest > 0 && at < count; at++)
     squares += (reals[at] / largest) * (reals[at] / largest);
   job->finite[share] += finite;
-  job->norms[share] = hypot(job->norms[share], largest * sqrt(squares / (double)job->expected->elements));
+  job->norms[share] =
+      hypot(job->norms[share], largest * sqrt(squares / (double)tx_tensor_elements(job->expected)));
 }
 
 static double root_mean_square(comparison_job *job) {
-  tx_for_pieces(job->expected->elements, measure_piece, job);
+  tx_for_pieces(tx_tensor_elements(job->expected), measure_piece, job);
   double norm = 0, finite = 0;
   for (int share = 0; share < TX_SHARES; share++) {
     norm = hypot(norm, job->norms[share]);
     finite += (double)job->finite[share];
   }
-  return finite > 0 ? norm * sqrt((double)job->expected->elements / finite) : 0;
+  return finite > 0 ? norm * sqrt((double)tx_tensor_elements(job->expected) / finite) : 0;
 }
 
 // Among subnormal numbers, one step of an 8-bit float is more than its tolerance.
@@ -137,7 +138,7 @@ static tx_comparison compare(const tx_tensor *actual, const tx_tensor *expected,
     job.tolerance = tx_tolerance(narrowest);
     job.root_mean_square = root_mean_square(&job);
   }
-  tx_for_pieces(actual->elements, compare_piece, &job);
+  tx_for_pieces(tx_tensor_elements(actual), compare_piece, &job);
   tx_comparison whole = {.narrowest = narrowest, .tolerance = job.tolerance};
   for (const tx_comparison *part = job.shares; part < job.shares + TX_SHARES; part++) {
     whole.wrong += part->wrong;

@@ -84,5 +84,5 @@ void tx_fill_random(const tx_tensor *tensor, uint64_t seed, tx_interval range) {
   for (const char *letter = tensor->name; *letter; letter++)
     job.key = scramble(job.key + (unsigned char)*letter);
   stack_layers(job.widths);
-  tx_for_pieces(tensor->elements, fill_piece, &job);
+  tx_for_pieces(tx_tensor_elements(tensor), fill_piece, &job);
 }

@@ -1,5 +1,6 @@
 // Going through large tensors on every processor.
 #include "runtime/check/tensor.h"
+#include "base/work.h"
 #include "base/writer.h"
 #include "ir/evaluate/machine.h"
 #include "runtime/formats/elements.h"
@@ -18,18 +19,13 @@ const char *tx_tensor_type_text(tx_context *context, const tx_tensor *tensor) {
 
 tx_tensor tx_tensor_new(tx_context *context, const char *name, tx_dtype type, int rank,
                         const int64_t *shape) {
-  tx_tensor tensor = {.name = name, .type = type, .rank = rank, .elements = 1};
-  for (int k = 0; k < rank; k++) {
-    tensor.shape[k] = shape[k];
-    tensor.elements *= (size_t)shape[k];
-  }
-  double bytes = (double)tensor.elements * tx_type_bytes(type);
+  tx_tensor tensor = {name, type, rank, tx_duplicate(context, shape, (size_t)rank, sizeof *shape), NULL};
+  double bytes = (double)tx_tensor_elements(&tensor) * tx_type_bytes(type);
   if (bytes > SURELY_FITS && bytes > tx_machine_memory())
-    tx_fail(
-        context, TX_ERROR_MEMORY,
-        "error: `%s` is %s, %.1f GB, which is more than this machine's memory\nhint: -D makes a size smaller",
-        name, tx_tensor_type_text(context, &tensor), bytes / 1e9);
-  tensor.data = tx_allocate_elements(context, type, tensor.elements);
+    TX_REFUSE(context, TX_ERROR_MEMORY,
+              "`%s` is %s, %.1f GB, which is more than this machine's memory\nhint: -D makes a size smaller",
+              name, tx_tensor_type_text(context, &tensor), bytes / 1e9);
+  tensor.data = tx_allocate_elements(context, type, tx_tensor_elements(&tensor));
   return tensor;
 }
 
@@ -81,7 +77,8 @@ static void merge(tx_dtype type, tx_summary *summary, tx_summary part) {
 static void summarise_piece(void *state, int share, size_t first, size_t count) {
   summing *job = state;
   const tx_tensor *tensor = job->tensor;
-  double reals[TX_RUN], low = INFINITY, high = -INFINITY, mean = 0, weight = 1 / (double)tensor->elements;
+  double reals[TX_RUN], low = INFINITY, high = -INFINITY, mean = 0,
+                        weight = 1 / (double)tx_tensor_elements(tensor);
   bool has_nan = false;
   tx_tensor_reals(tensor, first, count, reals);
   for (size_t at = 0; at < count; at++) {
@@ -109,7 +106,7 @@ tx_summary tx_summarise(const tx_tensor *tensor) {
   summing job = {.tensor = tensor};
   for (int share = 0; share < TX_SHARES; share++)
     job.shares[share] = summary;
-  tx_for_pieces(tensor->elements, summarise_piece, &job);
+  tx_for_pieces(tx_tensor_elements(tensor), summarise_piece, &job);
   for (int share = 0; share < TX_SHARES; share++)
     merge(tensor->type, &summary, job.shares[share]);
   return summary;

@@ -2,23 +2,11 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "runtime/formats/files.h"
 
-typedef struct {
-  const char *name;
-  tx_dtype type;
-  int rank;
-  int64_t shape[TX_MAX_RANK];
-  size_t elements;
-  void *data;
-} tx_tensor;
-
-// Zeros.
+// Zeros, which the caller may overwrite.
 tx_tensor tx_tensor_new(tx_context *context, const char *name, tx_dtype type, int rank, const int64_t *shape);
 tx_tensor tx_tensor_for(tx_context *context, const char *name, const tx_stage *stage, const int64_t *sizes);
-
-static inline size_t tx_tensor_bytes(const tx_tensor *tensor) {
-  return tensor->elements * (size_t)tx_type_bytes(tensor->type);
-}
 
 // Threads share out a tensor in pieces of at most TX_RUN elements. A tensor always has the same TX_SHARES
 // shares, each done in order by one thread, so sums kept by share do not depend on the machine.

@@ -8,12 +8,12 @@ enum { FEWEST_KERNELS = 8 };
 typedef struct {
   CUgraphNode handle; // NULL for a kernel that had no blocks
   uint64_t revision;  // of the launcher, when the node took its arguments
-} kernel_node;
+} cuda_graph_node;
 
 struct tx_cuda_graph {
   const tx_driver *driver;
   const tx_launcher *launchers;
-  kernel_node *nodes;
+  cuda_graph_node *nodes;
   int count;
   CUgraph graph; // owns the nodes, by which those of the executable are named
   CUgraphExec executable;
@@ -59,7 +59,7 @@ static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cud
     if (launcher->blocks == 0)
       continue;
     previous = add_node(context, gpu, cuda_graph->graph, launcher, previous);
-    cuda_graph->nodes[k] = (kernel_node){previous, launcher->revision};
+    cuda_graph->nodes[k] = (cuda_graph_node){previous, launcher->revision};
   }
 }
 
@@ -73,7 +73,7 @@ tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_gpu *gpu, const t
   tx_cuda_graph *cuda_graph = TX_NEW(context, tx_cuda_graph);
   *cuda_graph = (tx_cuda_graph){.driver = &gpu->driver,
                                 .launchers = launchers,
-                                .nodes = TX_NEW_ARRAY(context, kernel_node, count),
+                                .nodes = TX_NEW_ARRAY(context, cuda_graph_node, count),
                                 .count = count};
   tx_defer(context, destroy, cuda_graph);
   TX_CUDA(context, gpu, cuGraphCreate, &cuda_graph->graph, 0);
@@ -85,7 +85,7 @@ tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_gpu *gpu, const t
 }
 
 // Launches that are under way keep the arguments that they had.
-static bool bring_up_to_date(const tx_cuda_graph *cuda_graph, kernel_node *node,
+static bool bring_up_to_date(const tx_cuda_graph *cuda_graph, cuda_graph_node *node,
                              const tx_launcher *launcher) {
   if (!node->handle || launcher->blocks == 0)
     return !node->handle && launcher->blocks == 0;

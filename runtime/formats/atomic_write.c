@@ -94,7 +94,7 @@ void tx_atomic_write(tx_atomic_file *output, const void *bytes, size_t length) {
 
 static void sink(void *output, const void *bytes, size_t length) { tx_atomic_write(output, bytes, length); }
 
-void tx_atomic_write_tensors(tx_atomic_file *output, tx_file_format format, const tx_saved_tensor *tensors,
+void tx_atomic_write_tensors(tx_atomic_file *output, tx_file_format format, const tx_tensor *tensors,
                              int count) {
   static const char separators[] = {[TX_FORMAT_CSV] = ',', [TX_FORMAT_TSV] = '\t', [TX_FORMAT_TXT] = ' '};
   if (format == TX_FORMAT_NPY && count == 1)

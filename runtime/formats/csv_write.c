@@ -26,7 +26,7 @@ static void spell_real(char *word, double value, bool single) {
     memcpy(word + strlen(word), ".0", sizeof ".0");
 }
 
-static void spell(char *word, const tx_saved_tensor *tensor, size_t at) {
+static void spell(char *word, const tx_tensor *tensor, size_t at) {
   tx_scalar value = tx_load_scalar(tensor->type, tensor->data, at);
   if (tx_is_float(tensor->type))
     spell_real(word, value.real, tensor->type != TX_F64);
@@ -36,21 +36,21 @@ static void spell(char *word, const tx_saved_tensor *tensor, size_t at) {
     snprintf(word, WORD_BYTES, "%" PRId64, value.integer);
 }
 
-static bool counts(const tx_saved_tensor *tensor, size_t count, size_t stride) {
+static bool counts(const tx_tensor *tensor, size_t count, size_t stride) {
   for (size_t at = 0; at < count; at++)
     if (tx_load_scalar(tensor->type, tensor->data, at * stride).integer != (int64_t)at)
       return false;
   return true;
 }
 
-static bool looks_numbered(const tx_saved_tensor *tensor, size_t rows, size_t columns) {
+static bool looks_numbered(const tx_tensor *tensor, size_t rows, size_t columns) {
   return !tx_is_float(tensor->type) && rows > 1 &&
          (counts(tensor, columns, 1) || (columns > 1 && counts(tensor, rows, columns)));
 }
 
-void tx_csv_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
+void tx_csv_produce(tx_context *context, const tx_tensor *tensor, char separator, tx_sink *sink,
                     void *state) {
-  size_t elements = tx_saved_elements(tensor), columns = tensor->rank == 2 ? (size_t)tensor->shape[1] : 1;
+  size_t elements = tx_tensor_elements(tensor), columns = tensor->rank == 2 ? (size_t)tensor->shape[1] : 1;
   tx_writer piece = {.context = context};
   // `+0` is 0 to every reader, where a comment or a header would trip some, and pandas never numbers so.
   if (elements && looks_numbered(tensor, elements / columns, columns))

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/vector.h"
+#include "ir/type.h"
 
 typedef struct {
   const char *name; // "" in a .npy file, which names nothing
@@ -75,13 +76,25 @@ static inline bool tx_is_binary_format(tx_file_format format) {
 // By the end of the name.
 tx_file_format tx_file_format_of(const char *path);
 
+// Row-major, in host memory.
 typedef struct {
   const char *name;
   tx_dtype type;
   int rank;
   const int64_t *shape;
   const void *data;
-} tx_saved_tensor;
+} tx_tensor;
+
+static inline size_t tx_tensor_elements(const tx_tensor *tensor) {
+  size_t elements = 1;
+  for (int k = 0; k < tensor->rank; k++)
+    elements *= (size_t)tensor->shape[k];
+  return elements;
+}
+
+static inline size_t tx_tensor_bytes(const tx_tensor *tensor) {
+  return tx_tensor_elements(tensor) * (size_t)tx_type_bytes(tensor->type);
+}
 
 // Files that appear together and whole, or not at all: each is written under a temporary name until it is
 // committed, and releasing the context discards it. Start as `{.context = context}`.
@@ -96,8 +109,8 @@ struct tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path
 void tx_atomic_write(struct tx_atomic_file *file, const void *bytes, size_t length);
 // A .npy file takes exactly one tensor, and text one of rank 2 at most. NumPy's formats get bf16 and 8-bit
 // floats as f32.
-void tx_atomic_write_tensors(struct tx_atomic_file *file, tx_file_format format,
-                             const tx_saved_tensor *tensors, int count);
+void tx_atomic_write_tensors(struct tx_atomic_file *file, tx_file_format format, const tx_tensor *tensors,
+                             int count);
 void tx_atomic_commit(tx_atomic_writes *writes);
 // For the handler of a signal that ends the process.
 void tx_atomic_abandon(const tx_atomic_writes *writes);

@@ -88,17 +88,8 @@ void tx_safetensors_list(const tx_mapping *mapping, tx_file *file);
 tx_file_tensor tx_csv_describe(const tx_mapping *file, const tx_wanted_tensor *wanted);
 const void *tx_csv_read(tx_context *context, const struct tx_csv *described, tx_dtype type);
 
-void tx_csv_produce(tx_context *context, const tx_saved_tensor *tensor, char separator, tx_sink *sink,
-                    void *state);
-void tx_npy_produce(tx_context *context, const tx_saved_tensor *tensor, tx_sink *sink, void *state);
-void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
-                    void *state);
-void tx_safetensors_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
+void tx_csv_produce(tx_context *context, const tx_tensor *tensor, char separator, tx_sink *sink, void *state);
+void tx_npy_produce(tx_context *context, const tx_tensor *tensor, tx_sink *sink, void *state);
+void tx_npz_produce(tx_context *context, const tx_tensor *tensors, int count, tx_sink *sink, void *state);
+void tx_safetensors_produce(tx_context *context, const tx_tensor *tensors, int count, tx_sink *sink,
                             void *state);
-
-static inline size_t tx_saved_elements(const tx_saved_tensor *tensor) {
-  size_t elements = 1;
-  for (int k = 0; k < tensor->rank; k++)
-    elements *= (size_t)tensor->shape[k];
-  return elements;
-}

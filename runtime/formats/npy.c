@@ -93,7 +93,7 @@ tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_file_s
   return tensor;
 }
 
-static void produce_header(tx_context *context, const tx_saved_tensor *tensor, tx_dtype type, tx_sink *sink,
+static void produce_header(tx_context *context, const tx_tensor *tensor, tx_dtype type, tx_sink *sink,
                            void *state) {
   tx_writer text = {.context = context}, prefix = {.context = context};
   tx_write(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
@@ -109,8 +109,8 @@ static void produce_header(tx_context *context, const tx_saved_tensor *tensor, t
   sink(state, text.bytes, text.length);
 }
 
-void tx_npy_produce(tx_context *context, const tx_saved_tensor *tensor, tx_sink *sink, void *state) {
-  size_t elements = tx_saved_elements(tensor), size = (size_t)tx_type_bytes(tensor->type);
+void tx_npy_produce(tx_context *context, const tx_tensor *tensor, tx_sink *sink, void *state) {
+  size_t elements = tx_tensor_elements(tensor), size = (size_t)tx_type_bytes(tensor->type);
   bool widened = tx_is_narrow_float(tensor->type) && tensor->type != TX_F16;
   produce_header(context, tensor, widened ? TX_F32 : tensor->type, sink, state);
   if (!widened) {

@@ -282,8 +282,7 @@ static void write_end(tx_writer *writer, zip_directory whole) {
                {TX_MIN(whole.offset, UINT32_MAX), 4}, {0, 2});
 }
 
-void tx_npz_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
-                    void *state) {
+void tx_npz_produce(tx_context *context, const tx_tensor *tensors, int count, tx_sink *sink, void *state) {
   tx_writer central = {.context = context};
   uint64_t offset = 0;
   for (int k = 0; k < count; k++) {

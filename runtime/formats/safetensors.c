@@ -92,11 +92,7 @@ void tx_safetensors_list(const tx_mapping *mapping, tx_file *file) {
   require_exact_cover(&data, file);
 }
 
-static size_t saved_bytes(const tx_saved_tensor *tensor) {
-  return tx_saved_elements(tensor) * (size_t)tx_type_bytes(tensor->type);
-}
-
-static json_t *header_entry(const tx_saved_tensor *tensor, size_t offset) {
+static json_t *header_entry(const tx_tensor *tensor, size_t offset) {
   json_t *shape = json_array();
   for (int k = 0; k < tensor->rank; k++)
     if (json_array_append_new(shape, json_integer(tensor->shape[k])) != 0) {
@@ -104,12 +100,12 @@ static json_t *header_entry(const tx_saved_tensor *tensor, size_t offset) {
       return NULL;
     }
   return json_pack("{ss so s[II]}", "dtype", tags[tensor->type], "shape", shape, "data_offsets",
-                   (json_int_t)offset, (json_int_t)offset + (json_int_t)saved_bytes(tensor));
+                   (json_int_t)offset, (json_int_t)offset + (json_int_t)tx_tensor_bytes(tensor));
 }
 
 // Wide elements first, which leaves every tensor aligned.
-static const tx_saved_tensor *by_width(tx_context *context, const tx_saved_tensor *tensors, int count) {
-  TX_VECTOR(tx_saved_tensor) sorted = {0};
+static const tx_tensor *by_width(tx_context *context, const tx_tensor *tensors, int count) {
+  TX_VECTOR(tx_tensor) sorted = {0};
   for (int width = sizeof(double); width > 0; width /= 2)
     for (int k = 0; k < count; k++)
       if (tx_type_bytes(tensors[k].type) == width)
@@ -117,12 +113,12 @@ static const tx_saved_tensor *by_width(tx_context *context, const tx_saved_tenso
   return sorted.items;
 }
 
-void tx_safetensors_produce(tx_context *context, const tx_saved_tensor *tensors, int count, tx_sink *sink,
+void tx_safetensors_produce(tx_context *context, const tx_tensor *tensors, int count, tx_sink *sink,
                             void *state) {
   tensors = by_width(context, tensors, count);
   json_t *header = tx_json_keep(context, json_object());
   size_t offset = 0;
-  for (int k = 0; k < count; offset += saved_bytes(&tensors[k++])) {
+  for (int k = 0; k < count; offset += tx_tensor_bytes(&tensors[k++])) {
     if (strcmp(tensors[k].name, metadata_key) == 0)
       tx_fail(context, TX_ERROR_PROGRAM, "error: a .safetensors file cannot hold a tensor named `%s`",
               tensors[k].name);
@@ -137,5 +133,5 @@ void tx_safetensors_produce(tx_context *context, const tx_saved_tensor *tensors,
   sink(state, prefix.bytes, prefix.length);
   sink(state, text, padded);
   for (int k = 0; k < count; k++)
-    sink(state, tensors[k].data, saved_bytes(&tensors[k]));
+    sink(state, tensors[k].data, tx_tensor_bytes(&tensors[k]));
 }

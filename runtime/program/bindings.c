@@ -63,8 +63,7 @@ tx_binding *tx_input_binding(tx_binding_table *table, const char *name) {
             tx_suggestion(context, &speller));
 }
 
-void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin,
-                  const tx_saved_tensor *tensor) {
+void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, const tx_tensor *tensor) {
   size_t shape_bytes = (size_t)tensor->rank * sizeof *tensor->shape;
   bool retyped = input->origin == TX_FROM_NOWHERE || input->type != tensor->type;
   bool reshaped =

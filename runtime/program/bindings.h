@@ -85,8 +85,7 @@ tx_binding *tx_input_binding(tx_binding_table *table, const char *name);
 tx_binding *tx_output_binding(tx_binding_table *table, const char *name);
 
 // Cannot fail. The tensor's name is not used.
-void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin,
-                  const tx_saved_tensor *tensor);
+void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, const tx_tensor *tensor);
 void tx_unbind(tx_binding *binding);
 void tx_let_go_of_file(tx_shared_file *file); // the last user closes it; NULL is allowed
 void tx_release_store(tx_store *store);

@@ -18,8 +18,8 @@ static const float ones[] = {1, 1, 1, 1, 1}, ten[] = {10};
 
 static void save(void *path) {
   static const float w[COUNT] = {1, 2, [COUNT - 1] = 4};
-  const tx_saved_tensor tensors[] = {{"w", TX_F32, 1, (int64_t[]){COUNT}, w},
-                                     {"b", TX_F32, 1, (int64_t[]){1}, (float[]){0}}};
+  const tx_tensor tensors[] = {{"w", TX_F32, 1, (int64_t[]){COUNT}, w},
+                               {"b", TX_F32, 1, (int64_t[]){1}, (float[]){0}}};
   tx_atomic_writes writes = {.context = &test_context};
   tx_atomic_write_tensors(tx_atomic_open(&writes, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors));
   tx_atomic_commit(&writes);

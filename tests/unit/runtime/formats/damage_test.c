@@ -52,8 +52,8 @@ static void damage(tx_writer *file) {
 static void append(void *writer, const void *bytes, size_t length) { tx_write_bytes(writer, bytes, length); }
 
 static void damage_each_format(void *context) {
-  const tx_saved_tensor tensors[] = {{"a", TX_F32, 2, (int64_t[]){2, 3}, (float[]){1, 2, 3, 4, 5, 6}},
-                                     {"b", TX_I16, 0, NULL, (int16_t[]){7}}};
+  const tx_tensor tensors[] = {{"a", TX_F32, 2, (int64_t[]){2, 3}, (float[]){1, 2, 3, 4, 5, 6}},
+                               {"b", TX_I16, 0, NULL, (int16_t[]){7}}};
   tx_writer npy = {.context = context}, npz = npy, safetensors = npy;
   tx_npy_produce(context, tensors, append, &npy);
   tx_npz_produce(context, tensors, TX_COUNT(tensors), append, &npz);
