@@ -9,6 +9,21 @@ int tx_pick_indices(const tx_stage *stage, unsigned indices, tx_expr *picked) {
   return count;
 }
 
+const tx_expr *tx_indices_of_shape(tx_graph *graph, const tx_stage *stage) {
+  tx_expr *indices = TX_NEW_ARRAY(graph->context, tx_expr, stage->rank);
+  for (int k = 0; k < stage->rank; k++)
+    indices[k] = tx_index(graph, k, stage->shape[k]);
+  return indices;
+}
+
+tx_stage *tx_copied_stage(const tx_stage *stage) {
+  tx_expr read = stage->body;
+  bool copies = stage->kind == TX_STAGE_MAP && read->op == TX_OP_READ && read->count == stage->rank;
+  for (int k = 0; copies && k < stage->rank; k++)
+    copies = read->operands[k] == stage->domain[k] && read->stage->shape[k] == stage->shape[k];
+  return copies ? read->stage : NULL;
+}
+
 static const tx_expr *list_extents(const tx_expr *indices, int count, tx_expr *extents) {
   for (int k = 0; k < count; k++)
     extents[k] = tx_extent(indices[k]);

@@ -15,6 +15,11 @@ static inline bool tx_varies_by_term(const tx_stage *reduction, tx_expr value) {
 // Lists a set of indices in order, and returns how many there are.
 int tx_pick_indices(const tx_stage *stage, unsigned indices, tx_expr *picked);
 
+// The indices that a map of the stage's shape has.
+const tx_expr *tx_indices_of_shape(tx_graph *graph, const tx_stage *stage);
+// The stage that a map reads element for element, and does nothing else with; or NULL.
+tx_stage *tx_copied_stage(const tx_stage *stage);
+
 // How many values the indices have together.
 tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count);
 static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction) {

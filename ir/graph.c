@@ -173,6 +173,14 @@ tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage) {
   return tx_nodes(graph, roots, gather_roots(stage, roots));
 }
 
+tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage) {
+  tx_exprs nodes = tx_stage_nodes(graph, stage), reads = {nodes.items, 0, nodes.capacity};
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_READ)
+      reads.items[reads.count++] = *node;
+  return reads;
+}
+
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state) {
   TX_EACH (inner, stage->inner)
     tx_stage_rewrite(graph, *inner, rule, state);
@@ -200,10 +208,10 @@ static void add_input(tx_context *context, tx_stages *inputs, tx_map *later, tx_
 
 static void add_reads(tx_graph *graph, const tx_stage *reader, const tx_stage *whole, tx_stages *inputs,
                       tx_map *later) {
-  tx_exprs nodes = tx_stage_nodes(graph, reader);
-  TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && (*node)->stage->owner != whole)
-      add_input(graph->context, inputs, later, (*node)->stage);
+  tx_exprs reads = tx_stage_reads(graph, reader);
+  TX_EACH (read, reads)
+    if ((*read)->stage->owner != whole)
+      add_input(graph->context, inputs, later, (*read)->stage);
 }
 
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage) {

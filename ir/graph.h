@@ -60,8 +60,9 @@ struct tx_stage {
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
 
-  tx_stages inner, results;             // of a composite, which has no type, shape or `body` of its own
-  tx_stage *owner;                      // the composite that it is inside, or NULL
+  tx_stages inner, results; // of a composite, which has no type, shape or `body` of its own
+  tx_dtype rounds_to;       // likewise: the narrowest type that its kernel may round to on the way
+  tx_stage *owner;          // the composite that it is inside, or NULL
   const struct tx_attention *attention; // ATTENTION
 
   // A scalar bool, or NULL. Where it is false, the stage's branch is not taken: an update writes nothing, and
@@ -189,7 +190,9 @@ static inline tx_expr tx_extent(tx_expr index) { return index->operands[0]; }
 
 // Every node of a stage's body and target, operands first.
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage);
-// Rewrites those, or those of all the stages in a composite.
+// The reads among them.
+tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage);
+// Rewrites them all, or those of all the stages in a composite.
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state);
 // The distinct stages that it reads outside itself, with an update's base.
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);

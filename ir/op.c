@@ -1,5 +1,5 @@
 #include "ir/op.h"
-#include "ir/evaluate/lanes.h"
+#include "ir/lanes.h"
 
 #define AS_INFO(tag, name, arity, operands, cost, on_reals, on_integers, cuda_float, cuda_integer) \
   [TX_OP_##tag] = {name, arity, TX_ON_##operands, cost, cuda_float, cuda_integer},

@@ -55,7 +55,7 @@ typedef struct {
   tx_graph *graph;
   tx_context *context;
   tx_map phrases; // by node
-} printer;
+} expr_printer;
 
 static const char *stage_label(tx_context *context, const tx_stage *stage) {
   if (stage->kind == TX_STAGE_PARAMETER && stage->name)
@@ -74,19 +74,19 @@ static const char *scalar_text(tx_context *context, tx_dtype type, tx_scalar val
 }
 
 // In parentheses, unless it binds at least as tightly as `needed`.
-static const char *text_of(const printer *p, tx_expr node, precedence needed) {
+static const char *text_of(const expr_printer *p, tx_expr node, precedence needed) {
   const phrase *known = tx_map_get(&p->phrases, node);
   return known->binding >= needed ? known->text : tx_format(p->context, "(%s)", known->text);
 }
 
-static const char *list_of(const printer *p, const tx_expr *nodes, int count) {
+static const char *list_of(const expr_printer *p, const tx_expr *nodes, int count) {
   tx_writer list = {.context = p->context};
   for (int k = 0; k < count; k++)
     tx_write(&list, "%s%s", k ? ", " : "", text_of(p, nodes[k], LOGICAL_OR));
   return tx_written(&list);
 }
 
-static phrase call(const printer *p, const char *function, tx_expr node) {
+static phrase call(const expr_printer *p, const char *function, tx_expr node) {
   return (phrase){tx_format(p->context, "%s(%s)", function, list_of(p, node->operands, node->count)), ATOM};
 }
 
@@ -100,7 +100,7 @@ static bool is_negative_term(tx_expr node) {
   return node->type == TX_I64 && tx_is_constant(factor) && factor->value.integer < 0;
 }
 
-static const char *term_without_sign(const printer *p, tx_expr term) {
+static const char *term_without_sign(const expr_printer *p, tx_expr term) {
   int64_t factor = (is_multiple(term) ? term->operands[1] : term)->value.integer;
   uint64_t magnitude = factor < 0 ? -(uint64_t)factor : (uint64_t)factor;
   if (!is_multiple(term))
@@ -109,7 +109,7 @@ static const char *term_without_sign(const printer *p, tx_expr term) {
   return magnitude == 1 ? atom : tx_format(p->context, "%" PRIu64 " * %s", magnitude, atom);
 }
 
-static phrase table_op_phrase(const printer *p, tx_expr node) {
+static phrase table_op_phrase(const expr_printer *p, tx_expr node) {
   tx_expr a = node->operands[0], b = node->operands[node->count - 1];
   phrase symbol = node->type == TX_BOOL && OPERATORS_ON_BOOLS[node->op].text ? OPERATORS_ON_BOOLS[node->op]
                                                                              : OPERATORS[node->op];
@@ -129,11 +129,12 @@ static phrase table_op_phrase(const printer *p, tx_expr node) {
   return (phrase){text, symbol.binding};
 }
 
-static const char *subscripted(const printer *p, const char *name, const tx_expr *subscripts, int count) {
+static const char *subscripted(const expr_printer *p, const char *name, const tx_expr *subscripts,
+                               int count) {
   return count ? tx_format(p->context, "%s[%s]", name, list_of(p, subscripts, count)) : name;
 }
 
-static phrase phrase_of(const printer *p, tx_expr node) {
+static phrase phrase_of(const expr_printer *p, tx_expr node) {
   tx_context *context = p->context;
   switch (node->op) {
   case TX_OP_CONSTANT: return (phrase){scalar_text(context, node->type, node->value), SIGNED};
@@ -152,14 +153,14 @@ static phrase phrase_of(const printer *p, tx_expr node) {
   }
 }
 
-static phrase *add_phrase(printer *p, tx_expr node) {
+static phrase *add_phrase(expr_printer *p, tx_expr node) {
   phrase made = phrase_of(p, node), *kept = tx_duplicate(p->context, &made, 1, sizeof made);
   tx_map_put(p->context, &p->phrases, node, kept);
   return kept;
 }
 
 const char *tx_expr_text(tx_graph *graph, tx_expr expr) {
-  printer p = {graph, graph->context, {0}};
+  expr_printer p = {graph, graph->context, {0}};
   tx_exprs nodes = tx_nodes(graph, &expr, 1);
   TX_EACH (node, nodes) {
     phrase *part = add_phrase(&p, *node);
@@ -179,7 +180,7 @@ static tx_map shared_among(tx_context *context, tx_exprs nodes) {
   return shared;
 }
 
-static void write_parts(tx_writer *writer, printer *p, const tx_stage *stage) {
+static void write_parts(tx_writer *writer, expr_printer *p, const tx_stage *stage) {
   tx_exprs nodes = tx_stage_nodes(p->graph, stage);
   tx_map shared = shared_among(p->context, nodes);
   int named = 0;
@@ -199,7 +200,7 @@ static void write_indices(tx_writer *writer, tx_graph *graph, const tx_stage *st
              tx_expr_text(graph, tx_extent(stage->domain[k])), k == end - 1 ? "]" : "");
 }
 
-static void write_formula(tx_writer *writer, const printer *p, const tx_stage *stage) {
+static void write_formula(tx_writer *writer, const expr_printer *p, const tx_stage *stage) {
   const char *body = text_of(p, stage->body, LOGICAL_OR);
   if (stage->kind == TX_STAGE_MAP) {
     tx_write(writer, "%s", body);
@@ -222,7 +223,7 @@ static void write_formula(tx_writer *writer, const printer *p, const tx_stage *s
 }
 
 static void write_definition(tx_writer *writer, tx_graph *graph, const tx_stage *stage) {
-  printer p = {graph, graph->context, {0}};
+  expr_printer p = {graph, graph->context, {0}};
   tx_writer parts = {.context = graph->context, .depth = writer->depth + 1};
   write_parts(&parts, &p, stage);
   if (parts.length)

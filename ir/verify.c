@@ -6,9 +6,9 @@ typedef struct {
   tx_graph *graph;
   const char *after;
   const tx_stage *stage; // under examination
-} verifier;
+} graph_verifier;
 
-static void require(const verifier *v, bool holds, const char *rule) {
+static void require(const graph_verifier *v, bool holds, const char *rule) {
   if (!holds)
     tx_fail(v->graph->context, TX_ERROR_INTERNAL, "internal error after %s: in stage %d (%s), %s", v->after,
             v->stage->id, v->stage->name ? v->stage->name : "unnamed", rule);
@@ -19,7 +19,7 @@ static bool is_in_graph(const tx_graph *graph, const tx_stage *stage) {
          graph->stages.items[stage->id] == stage;
 }
 
-static bool is_earlier(const verifier *v, const tx_stage *other) {
+static bool is_earlier(const graph_verifier *v, const tx_stage *other) {
   return is_in_graph(v->graph, other) && other->id < v->stage->id;
 }
 
@@ -43,7 +43,7 @@ static bool same_layout(const tx_stage *a, const tx_stage *b) {
   return true;
 }
 
-static void verify_table_op(const verifier *v, tx_expr node) {
+static void verify_table_op(const graph_verifier *v, tx_expr node) {
   const tx_op_info *info = &tx_ops[node->op];
   require(v, node->count == info->arity, "an operation has the wrong number of operands");
   tx_dtype type = node->operands[0]->type;
@@ -62,7 +62,7 @@ static bool is_visible(const tx_stage *stage, const tx_stage *reader) {
   return false;
 }
 
-static void verify_read(const verifier *v, tx_expr node) {
+static void verify_read(const graph_verifier *v, tx_expr node) {
   require(v, is_visible(node->stage, v->stage), "a read is of what a composite keeps to itself");
   require(v, is_earlier(v, node->stage), "a read is not of an earlier stage");
   require(v, node->count == node->stage->rank && all_of_type(node->operands, node->count, TX_I64),
@@ -70,7 +70,7 @@ static void verify_read(const verifier *v, tx_expr node) {
   require(v, node->type == tx_compute_type(node->stage->type), "a read has another type than its stage");
 }
 
-static void verify_check(const verifier *v, tx_expr node) {
+static void verify_check(const graph_verifier *v, tx_expr node) {
   require(v, node->number >= 0 && node->number < v->graph->sites.count, "a check has no site");
   require(v,
           node->count == 4 && node->operands[0]->type == node->type && node->operands[1]->type == TX_BOOL &&
@@ -78,7 +78,7 @@ static void verify_check(const verifier *v, tx_expr node) {
           "a check's operands have the wrong types");
 }
 
-static void verify_node(const verifier *v, tx_expr node) {
+static void verify_node(const graph_verifier *v, tx_expr node) {
   require(v, !tx_is_narrow_float(node->type), "an expression has a float type narrower than f32");
   switch (node->op) {
   case TX_OP_CONSTANT: break;
@@ -110,7 +110,7 @@ static void verify_node(const verifier *v, tx_expr node) {
   }
 }
 
-static void verify_domain(const verifier *v) {
+static void verify_domain(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   bool depth_fits = stage->kind == TX_STAGE_UPDATE   ? stage->depth >= 0
                     : stage->kind == TX_STAGE_REDUCE ? stage->depth >= stage->rank
@@ -126,7 +126,7 @@ static void verify_domain(const verifier *v) {
   }
 }
 
-static void verify_computed(const verifier *v) {
+static void verify_computed(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   bool finds_position = tx_finds_position(stage->combine);
   verify_domain(v);
@@ -155,7 +155,7 @@ static void verify_computed(const verifier *v) {
     verify_node(v, *node);
 }
 
-static void verify_stage(const verifier *v) {
+static void verify_stage(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   require(v, stage->rank >= 0 && stage->rank <= TX_MAX_RANK, "the rank is out of range");
   for (int k = 0; k < stage->rank; k++)
@@ -171,7 +171,7 @@ static void verify_stage(const verifier *v) {
     verify_computed(v);
 }
 
-static void verify_composite(const verifier *v) {
+static void verify_composite(const graph_verifier *v) {
   const tx_stage *composite = v->stage;
   int id = composite->id - composite->inner.count;
   TX_EACH (inner, composite->inner)
@@ -181,7 +181,7 @@ static void verify_composite(const verifier *v) {
     require(v, (*result)->owner == composite, "a composite's result is not inside it");
 }
 
-static void verify_result(const verifier *v, const tx_result *result) {
+static void verify_result(const graph_verifier *v, const tx_result *result) {
   require(v, is_in_graph(v->graph, result->stage), "a result is not in the graph");
   if (result->state < 0)
     return;
@@ -195,20 +195,20 @@ static void verify_result(const verifier *v, const tx_result *result) {
 
 void tx_verify(tx_graph *graph, const char *after) {
   for (int id = 0; id < graph->stages.count; id++) {
-    verifier v = {graph, after, graph->stages.items[id]};
+    graph_verifier v = {graph, after, graph->stages.items[id]};
     require(&v, v.stage->id == id, "the id is not the stage's position");
     verify_stage(&v);
     if (v.stage->owner)
-      verify_composite(&(verifier){graph, after, v.stage->owner});
+      verify_composite(&(graph_verifier){graph, after, v.stage->owner});
   }
   TX_EACH (parameter, graph->parameters)
-    require(&(verifier){graph, after, parameter->stage},
+    require(&(graph_verifier){graph, after, parameter->stage},
             is_in_graph(graph, parameter->stage) && parameter->stage->kind == TX_STAGE_PARAMETER,
             "a parameter is not in the graph");
   TX_EACH (result, graph->results)
-    verify_result(&(verifier){graph, after, result->stage}, result);
+    verify_result(&(graph_verifier){graph, after, result->stage}, result);
   if (graph->requirement)
-    require(&(verifier){graph, after, graph->requirement}, is_in_graph(graph, graph->requirement),
+    require(&(graph_verifier){graph, after, graph->requirement}, is_in_graph(graph, graph->requirement),
             "the requirement is not in the graph");
 }
 
@@ -227,7 +227,7 @@ void tx_verify_storage(tx_graph *graph) {
   TX_EACH (reader, graph->stages) {
     tx_stages inputs = only_copies[(*reader)->id] ? (tx_stages){0} : tx_stage_inputs(graph, *reader);
     TX_EACH (input, inputs) {
-      const verifier v = {graph, "choose storage", *input};
+      const graph_verifier v = {graph, "choose storage", *input};
       bool is_whole = !tx_is_narrow_float((*input)->type);
       require(&v, is_whole || !(*input)->unrounded, "a value is rounded where the program does not allow it");
       require(&v, is_whole || !is_recomputed[(*input)->id],

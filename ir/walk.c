@@ -9,7 +9,7 @@ typedef struct {
 typedef struct {
   tx_expr node;
   int64_t number; // it is vacant if this is below the walk's first
-} slot;
+} walk_slot;
 
 enum { FEWEST_SLOTS = 64, NEIGHBOURS = 8 };
 
@@ -17,7 +17,7 @@ enum { FEWEST_SLOTS = 64, NEIGHBOURS = 8 };
 struct tx_walker {
   // A hash table of this walk's nodes. It uses only the slots that it needs, so a short walk stays in the
   // cache.
-  slot *slots;
+  walk_slot *slots;
   size_t width, capacity;
   int64_t first; // the number of this walk's first node
   TX_VECTOR(visit) stack;
@@ -29,9 +29,9 @@ struct tx_walker {
 };
 
 // Nodes that were made together are mostly walked together, so they get neighbouring slots.
-static slot *slot_of(const struct tx_walker *walker, tx_expr node) {
+static walk_slot *slot_of(const struct tx_walker *walker, tx_expr node) {
   for (size_t at = tx_hash_mix(0, (uint64_t)node->id / NEIGHBOURS) + (size_t)node->id % NEIGHBOURS;; at++) {
-    slot *found = &walker->slots[at & (walker->width - 1)];
+    walk_slot *found = &walker->slots[at & (walker->width - 1)];
     if (found->number < walker->first || found->node == node)
       return found;
   }
@@ -39,12 +39,12 @@ static slot *slot_of(const struct tx_walker *walker, tx_expr node) {
 
 static void number_node(struct tx_walker *walker, int position) {
   tx_expr node = walker->order.items[position];
-  *slot_of(walker, node) = (slot){node, walker->first + position};
+  *slot_of(walker, node) = (walk_slot){node, walker->first + position};
 }
 
 static void vacate_slots(tx_context *context, struct tx_walker *walker, size_t width) {
   if (width > walker->capacity) {
-    walker->slots = TX_NEW_ARRAY(context, slot, width);
+    walker->slots = TX_NEW_ARRAY(context, walk_slot, width);
     walker->capacity = width;
   }
   walker->width = width;

@@ -7,10 +7,9 @@ tx_usage *tx_find_uses(tx_graph *graph) {
   TX_EACH (stage, graph->stages) {
     if ((*stage)->base)
       TX_PUSH(graph->context, usage[(*stage)->base->id].uses, (tx_use){*stage, NULL});
-    tx_exprs nodes = tx_stage_nodes(graph, *stage);
-    TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_READ)
-        TX_PUSH(graph->context, usage[(*node)->stage->id].uses, (tx_use){*stage, *node});
+    tx_exprs reads = tx_stage_reads(graph, *stage);
+    TX_EACH (read, reads)
+      TX_PUSH(graph->context, usage[(*read)->stage->id].uses, (tx_use){*stage, *read});
   }
   TX_EACH (result, graph->results) {
     usage[result->stage->id].is_result = true;
@@ -27,15 +26,8 @@ tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
   return stage;
 }
 
-static tx_expr *indices_of_shape(tx_graph *graph, const tx_stage *stage) {
-  tx_expr *indices = TX_NEW_ARRAY(graph->context, tx_expr, stage->rank);
-  for (int k = 0; k < stage->rank; k++)
-    indices[k] = tx_index(graph, k, stage->shape[k]);
-  return indices;
-}
-
 tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type) {
-  const tx_expr *indices = indices_of_shape(graph, source);
+  const tx_expr *indices = tx_indices_of_shape(graph, source);
   tx_expr value = tx_read(graph, source, indices);
   if (value->type != tx_compute_type(type))
     value = tx_convert(graph, value, type);
@@ -54,7 +46,7 @@ void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
                       .rank = stage->rank,
                       .shape = stage->shape,
                       .depth = stage->rank,
-                      .domain = indices_of_shape(graph, stage),
+                      .domain = tx_indices_of_shape(graph, stage),
                       .body = body};
 }
 

@@ -65,14 +65,14 @@ typedef struct {
   int count, steps;
   TX_VECTOR(slot *) variables;
   bool decidable; // it depends on nothing that only a run knows
-} search;
+} box_search;
 
 static bool is_variable(tx_expr node) { return node->op == TX_OP_INDEX || node->op == TX_OP_SIZE; }
 static bool reads_table(tx_expr node) {
   return node->op == TX_OP_READ && node->stage->kind == TX_STAGE_TABLE;
 }
 
-static void add_variable(tx_context *context, search *s, slot *variable) {
+static void add_variable(tx_context *context, box_search *s, slot *variable) {
   TX_PUSH(context, s->variables, variable);
   slot **at = &s->variables.items[s->variables.count - 1];
   for (; at > s->variables.items && at[-1]->node->id > variable->node->id; at--)
@@ -80,8 +80,8 @@ static void add_variable(tx_context *context, search *s, slot *variable) {
   *at = variable;
 }
 
-static search prepare(tx_graph *graph, tx_exprs nodes, tx_expr condition, tx_expr probe) {
-  search s = {
+static box_search prepare(tx_graph *graph, tx_exprs nodes, tx_expr condition, tx_expr probe) {
+  box_search s = {
       .slots = TX_NEW_ARRAY(graph->context, slot, nodes.count), .count = nodes.count, .decidable = true};
   tx_map slot_of = {0};
   for (int k = 0; k < nodes.count; k++) {
@@ -131,7 +131,7 @@ static void evaluate(slot *at) {
 }
 
 // False if the box lies where some index is beyond an extent that is a bounded size.
-static bool evaluate_box(search *s) {
+static bool evaluate_box(box_search *s) {
   for (int k = 0; k < s->count; k++)
     evaluate(&s->slots[k]);
   s->steps += s->count;
@@ -141,7 +141,7 @@ static bool evaluate_box(search *s) {
   return true;
 }
 
-static slot *widest_side(const search *s) {
+static slot *widest_side(const box_search *s) {
   slot *widest = NULL;
   int64_t width = 0;
   TX_EACH (variable, s->variables)
@@ -153,7 +153,7 @@ static slot *widest_side(const search *s) {
 }
 
 // On finding a counterexample, leaves the box as one that has it at its lowest corner.
-static tx_search_outcome explore(search *s) {
+static tx_search_outcome explore(box_search *s) {
   if (s->steps > STEP_BUDGET)
     return TX_COUNTEREXAMPLE_UNKNOWN;
   if (!evaluate_box(s) || s->condition->range.high == 0)
@@ -176,7 +176,7 @@ static tx_search_outcome explore(search *s) {
   return verdict;
 }
 
-static void describe(tx_context *context, search *s, tx_counterexample *counterexample) {
+static void describe(tx_context *context, box_search *s, tx_counterexample *counterexample) {
   int64_t *values = TX_NEW_ARRAY(context, int64_t, s->variables.count);
   TX_EACH (variable, s->variables) {
     values[counterexample->indices.count] = (*variable)->side.high = (*variable)->side.low;
@@ -190,7 +190,7 @@ static void describe(tx_context *context, search *s, tx_counterexample *countere
 tx_counterexample tx_find_counterexample(tx_graph *graph, tx_expr condition, tx_expr probe) {
   if (tx_equals(condition, 0) || contradicts_itself(graph, condition))
     return (tx_counterexample){.verdict = TX_COUNTEREXAMPLE_NONE};
-  search s = prepare(graph, tx_nodes(graph, (tx_expr[]){condition, probe}, 2), condition, probe);
+  box_search s = prepare(graph, tx_nodes(graph, (tx_expr[]){condition, probe}, 2), condition, probe);
   tx_counterexample counterexample = {.verdict = explore(&s)};
   if (counterexample.verdict == TX_COUNTEREXAMPLE_FOUND)
     describe(graph->context, &s, &counterexample);

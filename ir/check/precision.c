@@ -21,11 +21,6 @@ static tx_precision of_type(tx_dtype type, bool tf32) {
   return (tx_precision){tf32 && type == TX_F32 ? TX_F16 : type, true};
 }
 
-static bool gives_whole_number(tx_expr node) {
-  return !tx_is_float(node->type) || (node->op >= TX_OP_FLOOR && node->op <= TX_OP_TRUNC) ||
-         node->op == TX_OP_FLOOR_DIVIDE || node->op == TX_OP_SIGN;
-}
-
 static bool keeps_digits(tx_expr node) {
   return !tx_is_table_op(node->op) || node->op == TX_OP_NEGATE || node->op == TX_OP_ABS ||
          node->op == TX_OP_MIN || node->op == TX_OP_MAX;
@@ -37,7 +32,7 @@ static tx_precision of_node(const tx_precisions *known, tx_expr node, bool tf32)
     result = join(result, known->of_stage[node->stage->id]);
   for (int k = 0; k < node->count; k++)
     result = join(result, known->of_node[node->operands[k]->id]);
-  result.exact = gives_whole_number(node) || (result.exact && keeps_digits(node));
+  result.exact = !tx_is_float(node->type) || tx_is_step(node->op) || (result.exact && keeps_digits(node));
   return result;
 }
 

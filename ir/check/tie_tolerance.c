@@ -4,6 +4,7 @@
 // An integer whose tolerance cannot be bounded gets an infinite one. A float gets none in that case, and none
 // through a reduction, or else one `where(x > 0, ...)` in a network would excuse all that follows it.
 #include "ir/check/tie_tolerance.h"
+#include "ir/domain.h"
 
 typedef struct {
   tx_graph *graph;
@@ -166,23 +167,15 @@ static tx_expr of_node(const tie_tracer *trace, tx_expr node) {
               if_doubtful(trace, any_tolerance(trace, node->operands, node->count), number(trace, INFINITY)));
 }
 
-static bool finds_position(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_REDUCE &&
-         (stage->combine == TX_COMBINE_ARGMAX || stage->combine == TX_COMBINE_ARGMIN);
-}
-
 // A rival is a position that could win if each value moved within its margin. The tolerance is the distance
 // to the farthest rival, or with `claims`, to the one that is claimed.
 static tx_expr of_position(const tie_tracer *trace, tx_stage *claims) {
   tx_graph *graph = trace->graph;
   tx_stage *stage = trace->stage;
-  tx_expr reach = margin(trace, stage->body), extents[TX_MAX_DOMAIN];
+  tx_expr reach = margin(trace, stage->body);
   if (!reach)
     return NULL;
-  for (int k = 0; k < stage->depth; k++)
-    extents[k] = tx_extent(stage->domain[k]);
-  tx_expr position =
-      tx_flatten(graph, stage->domain + stage->rank, extents + stage->rank, stage->depth - stage->rank);
+  tx_expr position = tx_position(graph, stage->domain + stage->rank, stage->depth - stage->rank);
   tx_expr score = tx_multiply(graph, real(trace, stage->body),
                               number(trace, stage->combine == TX_COMBINE_ARGMAX ? 1 : -1));
   tx_expr to_beat = reduced(trace, TX_COMBINE_MAX, stage->rank, tx_subtract(graph, score, reach));
@@ -207,7 +200,7 @@ static tx_expr combined(const tie_tracer *trace, tx_combine combine, tx_expr bod
 static tx_expr of_combination(const tie_tracer *trace) {
   tx_stage *stage = trace->stage;
   tx_expr tolerance = tolerance_of(trace, stage->body);
-  if (finds_position(stage))
+  if (tx_finds_position(stage->combine))
     return of_position(trace, NULL);
   if (!tolerance || tx_is_float(stage->type))
     return NULL;
@@ -231,15 +224,14 @@ static tx_stage *of_update(const tie_tracer *trace) {
   tx_graph *graph = trace->graph;
   const tx_stage *stage = trace->stage;
   tx_stage *base = trace->of_stage[stage->base->id];
-  tx_expr written = tolerance_of(trace, stage->body), indices[TX_MAX_RANK];
+  tx_expr written = tolerance_of(trace, stage->body);
   tx_expr effect = stage->combine == TX_COMBINE_SUM ? magnitude(trace, stage->body) : number(trace, INFINITY);
   tx_expr astray = if_doubtful(trace, any_tolerance(trace, stage->target, stage->rank), effect);
   if (tx_is_float(stage->type) && stage->combine == TX_COMBINE_SUM)
     written = astray = NULL;
   if (!written && !astray)
     return base;
-  for (int k = 0; k < stage->rank; k++)
-    indices[k] = tx_index(graph, k, stage->shape[k]);
+  const tx_expr *indices = tx_indices_of_shape(graph, stage);
   tx_expr start = both(trace, TX_OP_ADD, base ? tx_read(graph, base, indices) : NULL,
                        astray ? reduced(trace, TX_COMBINE_SUM, 0, astray) : NULL);
   base = tx_stage_map(graph, TX_F64, indices, stage->rank, or_zero(trace, start));
@@ -273,20 +265,12 @@ static tx_stage *parameter_like(tx_graph *graph, tx_result result, tx_parameter_
                             result.stage->shape, result.stage->rank);
 }
 
-// Through copies, to the stage that computes the values.
-static tx_stage *source_of(tx_stage *stage) {
-  if (stage->kind != TX_STAGE_MAP || stage->body->op != TX_OP_READ || stage->body->count != stage->rank)
-    return stage;
-  for (int k = 0; k < stage->rank; k++)
-    if (stage->body->operands[k] != stage->domain[k] || stage->body->stage->shape[k] != stage->shape[k])
-      return stage;
-  return source_of(stage->body->stage);
-}
-
 // A position that is an output can be judged by itself, and not just by how far off it is.
 static tx_stage *of_result(tie_tracer *trace, tx_result result) {
-  tx_stage *source = source_of(result.stage);
-  if (result.state >= 0 || !finds_position(source) || !trace->of_stage[source->id])
+  tx_stage *source = result.stage;
+  while (tx_copied_stage(source))
+    source = tx_copied_stage(source);
+  if (result.state >= 0 || !tx_finds_position(source->combine) || !trace->of_stage[source->id])
     return trace->of_stage[result.stage->id];
   enter(trace, source);
   return as_stage(trace,

@@ -2,9 +2,9 @@
 // reader is done. The whole run is planned first, so a program that is too large is refused before any work.
 // A composite is computed as its body says, one inner stage after another.
 #include "ir/evaluate/evaluate.h"
-#include "ir/evaluate/lanes.h"
-#include "ir/evaluate/machine.h"
-#include "ir/evaluate/sweep.h"
+#include "base/machine.h"
+#include "ir/evaluate/loop_nest.h"
+#include "ir/lanes.h"
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,13 +19,13 @@ typedef struct {
   tx_routine *routine; // NULL unless it is to be computed
   bool in_place;       // an update that takes over the memory of its base
   void *owned;         // its storage's data, if that is ours to free
-} live_range;
+} stage_state;
 
 typedef struct {
   tx_graph *graph; // a layer over the caller's
   const tx_evaluation *evaluation;
   tx_host_tensor *storage; // by stage id
-  live_range *ranges;      // likewise
+  stage_state *states;     // likewise
   int workers;
   void *working_memory;
 } evaluator;
@@ -65,7 +65,7 @@ static tx_host_tensor describe_storage(const tx_evaluation *evaluation, const tx
 static bool can_update_in_place(const evaluator *run, const tx_routine *routine) {
   const tx_stage *stage = routine->stage;
   if (stage->kind != TX_STAGE_UPDATE || !stage->base->body ||
-      run->ranges[stage->base->id].last_reader != stage->id)
+      run->states[stage->base->id].last_reader != stage->id)
     return false;
   TX_EACH (instruction, routine->instructions)
     if (instruction->node->op == TX_OP_READ && instruction->node->stage == stage->base)
@@ -77,17 +77,17 @@ static void plan(evaluator *run) {
   TX_EACH (stage, run->graph->stages)
     run->storage[(*stage)->id] = describe_storage(run->evaluation, *stage);
   TX_EACH (result, run->graph->results)
-    run->ranges[result->stage->id].last_reader = UNTIL_THE_END;
+    run->states[result->stage->id].last_reader = UNTIL_THE_END;
   if (run->graph->requirement)
-    run->ranges[run->graph->requirement->id].last_reader = UNTIL_THE_END;
+    run->states[run->graph->requirement->id].last_reader = UNTIL_THE_END;
   for (int id = run->graph->stages.count - 1; id >= 0; id--) {
     const tx_stage *stage = run->graph->stages.items[id];
-    live_range *own = &run->ranges[id];
+    stage_state *own = &run->states[id];
     if (!own->last_reader || !stage->body)
       continue;
     own->inputs = tx_stage_dependencies(run->graph, stage);
     TX_EACH (input, own->inputs)
-      run->ranges[(*input)->id].last_reader = TX_MAX(run->ranges[(*input)->id].last_reader, id);
+      run->states[(*input)->id].last_reader = TX_MAX(run->states[(*input)->id].last_reader, id);
     own->routine = tx_routine_new(run->graph, stage, run->storage, run->evaluation->sizes);
     own->in_place = can_update_in_place(run, own->routine);
   }
@@ -103,7 +103,7 @@ static void refuse_if_too_big(const evaluator *run) {
   double peak = held;
   const tx_stage *largest = NULL;
   for (int id = 0; id < run->graph->stages.count; id++) {
-    const live_range *own = &run->ranges[id];
+    const stage_state *own = &run->states[id];
     if (!own->routine)
       continue;
     if (!largest || bytes_of(&run->storage[id]) > bytes_of(&run->storage[largest->id]))
@@ -111,7 +111,7 @@ static void refuse_if_too_big(const evaluator *run) {
     held += bytes_of(&run->storage[id]);
     peak = fmax(peak, held - (own->in_place ? bytes_of(&run->storage[id]) : 0));
     TX_EACH (input, own->inputs)
-      if ((*input)->body && run->ranges[(*input)->id].last_reader == id)
+      if ((*input)->body && run->states[(*input)->id].last_reader == id)
         held -= bytes_of(&run->storage[(*input)->id]);
   }
   if (largest && peak > limit)
@@ -125,10 +125,10 @@ static void refuse_if_too_slow(const evaluator *run) {
   double minutes = 0;
   const tx_routine *slowest = NULL;
   for (int id = 0; id < run->graph->stages.count; id++) {
-    const tx_routine *routine = run->ranges[id].routine;
+    const tx_routine *routine = run->states[id].routine;
     if (!routine)
       continue;
-    minutes += routine->nanoseconds / tx_sweep_workers(routine, run->workers) / 60e9;
+    minutes += routine->nanoseconds / tx_routine_workers(routine, run->workers) / 60e9;
     slowest = slowest && slowest->nanoseconds >= routine->nanoseconds ? slowest : routine;
   }
   if (slowest && minutes > LONGEST_MINUTES)
@@ -153,7 +153,7 @@ static void release(void **memory) {
 static void release_all(void *argument) {
   evaluator *run = argument;
   for (int id = 0; id < run->graph->stages.count; id++)
-    release(&run->ranges[id].owned);
+    release(&run->states[id].owned);
   release(&run->working_memory);
 }
 
@@ -178,11 +178,11 @@ static void copy_as(const evaluator *run, const tx_host_tensor *from, tx_dtype t
 }
 
 static void make_room(evaluator *run, const tx_stage *stage) {
-  live_range *own = &run->ranges[stage->id];
+  stage_state *own = &run->states[stage->id];
   tx_host_tensor *storage = &run->storage[stage->id];
   if (own->in_place) {
-    storage->data = own->owned = run->ranges[stage->base->id].owned;
-    run->ranges[stage->base->id].owned = NULL;
+    storage->data = own->owned = run->states[stage->base->id].owned;
+    run->states[stage->base->id].owned = NULL;
     return;
   }
   storage->data = own->owned = allocate(run, bytes_of(storage));
@@ -190,10 +190,10 @@ static void make_room(evaluator *run, const tx_stage *stage) {
     copy_as(run, &run->storage[stage->base->id], storage->type, storage->data);
 }
 
-static void sweep(evaluator *run, const tx_routine *routine) {
-  int workers = tx_sweep_workers(routine, run->workers);
-  run->working_memory = allocate(run, (double)tx_sweep_bytes(routine, workers));
-  tx_check_failure failure = tx_sweep(routine, workers, run->working_memory);
+static void run_routine(evaluator *run, const tx_routine *routine) {
+  int workers = tx_routine_workers(routine, run->workers);
+  run->working_memory = allocate(run, (double)tx_routine_bytes(routine, workers));
+  tx_check_failure failure = tx_run_routine(routine, workers, run->working_memory);
   release(&run->working_memory);
   if (failure.check)
     tx_site_fail(run->graph->context, &run->graph->sites.items[failure.check->number], failure.subscript,
@@ -204,12 +204,12 @@ static void compute(evaluator *run, const tx_routine *routine) {
   const tx_stage *stage = routine->stage;
   make_room(run, stage);
   if (!stage->taken || *(const bool *)run->storage[stage->taken->id].data)
-    sweep(run, routine);
+    run_routine(run, routine);
   else if (stage->kind != TX_STAGE_UPDATE)
     memset(run->storage[stage->id].data, 0, (size_t)bytes_of(&run->storage[stage->id]));
-  TX_EACH (input, run->ranges[stage->id].inputs)
-    if (run->ranges[(*input)->id].last_reader == stage->id)
-      release(&run->ranges[(*input)->id].owned);
+  TX_EACH (input, run->states[stage->id].inputs)
+    if (run->states[(*input)->id].last_reader == stage->id)
+      release(&run->states[(*input)->id].owned);
 }
 
 // The old value of a state may itself be a result, and must outlast the writing of the new one.
@@ -218,7 +218,7 @@ static void set_aside_old_states(evaluator *run) {
     if (result->state < 0)
       continue;
     const tx_stage *old = run->graph->parameters.items[result->state].stage;
-    live_range *own = &run->ranges[old->id];
+    stage_state *own = &run->states[old->id];
     tx_host_tensor *storage = &run->storage[old->id];
     if (own->last_reader == UNTIL_THE_END && result->stage != old) {
       own->owned = allocate(run, bytes_of(storage));
@@ -233,15 +233,15 @@ void tx_evaluate(tx_context *context, const tx_graph *graph, const tx_evaluation
   *run = (evaluator){.graph = tx_graph_layer(context, graph),
                      .evaluation = evaluation,
                      .storage = TX_NEW_ARRAY(context, tx_host_tensor, graph->stages.count),
-                     .ranges = TX_NEW_ARRAY(context, live_range, graph->stages.count),
+                     .states = TX_NEW_ARRAY(context, stage_state, graph->stages.count),
                      .workers = tx_machine_workers()};
   tx_defer(context, release_all, run);
   plan(run);
   refuse_if_too_big(run);
   refuse_if_too_slow(run);
   for (int id = 0; id < run->graph->stages.count; id++)
-    if (run->ranges[id].routine)
-      compute(run, run->ranges[id].routine);
+    if (run->states[id].routine)
+      compute(run, run->states[id].routine);
   set_aside_old_states(run);
   for (int k = 0; k < graph->results.count; k++) {
     const tx_stage *stage = graph->results.items[k].stage;

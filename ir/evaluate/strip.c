@@ -1,5 +1,5 @@
 #include "ir/evaluate/strip.h"
-#include "ir/evaluate/lanes.h"
+#include "ir/lanes.h"
 
 typedef struct {
   int64_t begin, end;

@@ -50,11 +50,9 @@ void tx_pass_demand(const tx_masker *masker, const tx_stage *stage, tx_key_deman
     masker->stages[stage->base->id].needed = always;
   if (stage->taken)
     masker->stages[stage->taken->id].needed = always;
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
-  TX_EACH (at, nodes) {
+  tx_exprs reads = tx_stage_reads(graph, stage);
+  TX_EACH (at, reads) {
     tx_expr read = *at;
-    if (read->op != TX_OP_READ)
-      continue;
     tx_masking *source = &masker->stages[read->stage->id];
     bool follows = (read->stage->kind == TX_STAGE_MAP || read->stage->kind == TX_STAGE_REDUCE) &&
                    source->has_checks && belongs_to_keys(graph, read, demand);

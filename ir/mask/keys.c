@@ -21,10 +21,9 @@ unsigned tx_dimensions_along(tx_expr read, unsigned indices) {
 }
 
 static void pass_keys_back(const tx_masker *masker, const tx_stage *stage, unsigned keys) {
-  tx_exprs nodes = tx_stage_nodes(masker->graph, stage);
-  TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ)
-      masker->stages[(*node)->stage->id].keys |= tx_dimensions_along(*node, keys);
+  tx_exprs reads = tx_stage_reads(masker->graph, stage);
+  TX_EACH (read, reads)
+    masker->stages[(*read)->stage->id].keys |= tx_dimensions_along(*read, keys);
 }
 
 static void inherit_keys(const tx_masker *masker, const tx_stage *stage) {

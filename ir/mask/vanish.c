@@ -11,7 +11,7 @@ typedef struct {
   tx_graph *graph;
   const tx_stage *stage;
   tx_masking *masking;
-} tracer;
+} mask_tracer;
 
 static const tx_vanishing UNKNOWN = {0};
 
@@ -30,7 +30,7 @@ tx_expr tx_without_checks(tx_graph *graph, tx_expr expr) {
 
 // A test of the value itself is an activation. One of floats that are computed for each element is that or
 // dropout, unless a mask of scores makes it.
-static bool is_activation(const tracer *tracer, tx_expr test, tx_expr branch, double value) {
+static bool is_activation(const mask_tracer *tracer, tx_expr test, tx_expr branch, double value) {
   tx_graph *graph = tracer->graph;
   tx_exprs nodes = tx_nodes(graph, &test, 1);
   bool is_given = false, is_computed = false;
@@ -57,7 +57,7 @@ static bool pads_a_read(tx_graph *graph, tx_expr condition, tx_expr branch) {
   return false;
 }
 
-static bool is_mask(const tracer *tracer, tx_expr condition, tx_expr branch, double value) {
+static bool is_mask(const mask_tracer *tracer, tx_expr condition, tx_expr branch, double value) {
   tx_graph *graph = tracer->graph;
   tx_expr whole = tx_inline_integer_maps(graph, condition);
   tx_exprs nodes = tx_nodes(graph, &whole, 1);
@@ -74,7 +74,7 @@ static bool is_mask(const tracer *tracer, tx_expr condition, tx_expr branch, dou
 }
 
 // Derivatives are full of conditions, from slices for instance, which matter only if the program has a mask.
-static tx_vanishing of_mask(const tracer *tracer, tx_expr kept, tx_expr branch, double value) {
+static tx_vanishing of_mask(const mask_tracer *tracer, tx_expr kept, tx_expr branch, double value) {
   tx_graph *graph = tracer->graph;
   if (tracer->stage->is_derived && !tracer->masker->excludes_keys)
     return UNKNOWN;
@@ -89,7 +89,7 @@ static tx_vanishing of_mask(const tracer *tracer, tx_expr kept, tx_expr branch, 
 
 static bool is_known(tx_vanishing vanishing) { return vanishing.kept && !tx_equals(vanishing.kept, 1); }
 
-static void note(const tracer *tracer, tx_expr node, tx_vanishing vanishing) {
+static void note(const mask_tracer *tracer, tx_expr node, tx_vanishing vanishing) {
   tx_context *context = tracer->graph->context;
   if (is_known(vanishing))
     tx_map_put(context, &tracer->masking->nodes, node,
@@ -97,7 +97,7 @@ static void note(const tracer *tracer, tx_expr node, tx_vanishing vanishing) {
 }
 
 // A constant has its value everywhere.
-static tx_vanishing of_operand(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_operand(const mask_tracer *tracer, tx_expr node) {
   return tx_is_constant(node) && tx_is_float(node->type)
              ? (tx_vanishing){tx_boolean(tracer->graph, false), node->value.real, false}
              : tx_vanishing_of(tracer->masking, node);
@@ -119,7 +119,7 @@ static tx_vanishing where_both(tx_graph *graph, tx_vanishing a, tx_vanishing b, 
 }
 
 // where(x <= 0, 0, x), which leaves a NaN as it is.
-static tx_vanishing of_clamp(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_clamp(const mask_tracer *tracer, tx_expr node) {
   tx_expr test = node->operands[0], x = node->operands[2];
   tx_vanishing inner = tx_vanishing_of(tracer->masking, x);
   bool clamps = inner.kept && inner.value == -INFINITY && tx_equals_real(node->operands[1], 0) &&
@@ -134,7 +134,7 @@ static tx_vanishing unless(tx_graph *graph, tx_expr exception, tx_vanishing vani
   return vanishing;
 }
 
-static tx_vanishing of_choice(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_choice(const mask_tracer *tracer, tx_expr node) {
   tx_graph *graph = tracer->graph;
   const tx_expr *operands = node->operands;
   tx_vanishing a = of_operand(tracer, operands[1]), b = of_operand(tracer, operands[2]),
@@ -163,7 +163,7 @@ static bool slides(tx_expr subscript) {
   return sum.count > 1 && points > (double)subscript->range.high - (double)subscript->range.low + 1;
 }
 
-static tx_vanishing of_read(const tracer *tracer, tx_expr read) {
+static tx_vanishing of_read(const mask_tracer *tracer, tx_expr read) {
   tx_graph *graph = tracer->graph;
   tx_vanishing found = tracer->masker->stages[read->stage->id].vanishing;
   if (!found.kept)
@@ -192,7 +192,7 @@ static tx_expr behind_maps(tx_graph *graph, tx_expr node) {
 }
 
 // where(c, 1, 0) is an integer.
-static tx_vanishing of_integer(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_integer(const mask_tracer *tracer, tx_expr node) {
   tx_graph *graph = tracer->graph;
   tx_expr choice = tx_inline_integer_maps(graph, node);
   while (choice->op == TX_OP_CONVERT && choice->type != TX_BOOL && !tx_is_float(choice->operands[0]->type))
@@ -206,7 +206,7 @@ static tx_vanishing of_integer(const tracer *tracer, tx_expr node) {
 }
 
 // For a bool or an integer that is used as a float.
-static tx_vanishing of_indicator(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_indicator(const mask_tracer *tracer, tx_expr node) {
   tx_graph *graph = tracer->graph;
   tx_expr integer = behind_maps(graph, node);
   if (tx_is_float(integer->type) || (integer->type != TX_BOOL && !(integer->contents & TX_HAS_DATA)))
@@ -215,7 +215,7 @@ static tx_vanishing of_indicator(const tracer *tracer, tx_expr node) {
 }
 
 // A float that is given for each key, and is the same for several of the weights.
-static tx_vanishing of_factor(const tracer *tracer, tx_expr factor, tx_expr weight) {
+static tx_vanishing of_factor(const mask_tracer *tracer, tx_expr factor, tx_expr weight) {
   tx_graph *graph = tracer->graph;
   unsigned own = factor->indices, all = weight->indices;
   if (factor->op != TX_OP_READ || !own || own & ~all || own == all || tracer->stage->kind != TX_STAGE_MAP)
@@ -227,7 +227,7 @@ static tx_vanishing of_factor(const tracer *tracer, tx_expr factor, tx_expr weig
 }
 
 // Beside a normalised weight, it would be dropout. A derivative has the factor apart from the exponential.
-static void find_masking_factor(const tracer *tracer, tx_expr factor, tx_expr weight) {
+static void find_masking_factor(const mask_tracer *tracer, tx_expr factor, tx_expr weight) {
   tx_op op = behind_maps(tracer->graph, weight)->op;
   bool is_derived = tracer->stage->is_derived,
        is_known_factor = factor->op == TX_OP_READ && tracer->masker->stages[factor->stage->id].is_factor;
@@ -249,7 +249,7 @@ static double evaluate(tx_expr node, double a, double b) {
 }
 
 // A zero that a product leaves may have either sign. Other numbers than these would depend on rounding.
-static tx_vanishing of_known_operands(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_known_operands(const mask_tracer *tracer, tx_expr node) {
   tx_vanishing a = of_operand(tracer, node->operands[0]),
                b = of_operand(tracer, node->operands[node->count - 1]);
   if (!a.kept || !b.kept)
@@ -262,7 +262,7 @@ static tx_vanishing of_known_operands(const tracer *tracer, tx_expr node) {
 }
 
 // Under a temperature that is data, -inf stays so only if that is positive.
-static tx_vanishing of_scaling(const tracer *tracer, tx_expr node, int side) {
+static tx_vanishing of_scaling(const mask_tracer *tracer, tx_expr node, int side) {
   tx_graph *graph = tracer->graph;
   tx_vanishing scaled = tx_vanishing_of(tracer->masking, node->operands[side]);
   tx_expr by = tx_without_checks(graph, node->operands[1 - side]);
@@ -272,7 +272,7 @@ static tx_vanishing of_scaling(const tracer *tracer, tx_expr node, int side) {
   return unless(graph, tx_binary(graph, TX_OP_LESS_EQUAL, by, tx_zero(graph, by->type)), scaled);
 }
 
-static tx_vanishing of_arithmetic(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_arithmetic(const mask_tracer *tracer, tx_expr node) {
   tx_vanishing found = UNKNOWN;
   if (node->op == TX_OP_LOG && behind_maps(tracer->graph, node->operands[0])->type == TX_BOOL)
     note(tracer, node->operands[0], of_indicator(tracer, node->operands[0]));
@@ -288,7 +288,7 @@ static tx_vanishing of_arithmetic(const tracer *tracer, tx_expr node) {
   return is_known(found) ? found : of_known_operands(tracer, node);
 }
 
-static tx_vanishing of_node(const tracer *tracer, tx_expr node) {
+static tx_vanishing of_node(const mask_tracer *tracer, tx_expr node) {
   switch (node->op) {
   case TX_OP_READ: return of_read(tracer, node);
   case TX_OP_SELECT: return of_choice(tracer, node);
@@ -320,7 +320,7 @@ static bool may_exclude_keys(tx_graph *graph, const tx_stage *stage, tx_vanishin
 }
 
 // The derivative by an excluded key is a sum over the queries, and vanishes as all its terms do.
-static void follow_reduction(const tracer *tracer, tx_vanishing term) {
+static void follow_reduction(const mask_tracer *tracer, tx_vanishing term) {
   const tx_stage *stage = tracer->stage;
   tx_masking *masking = tracer->masking;
   if (!stage->is_derived && !tracer->masker->excludes_keys && tx_masked_keys(tracer->masker, stage))
@@ -333,7 +333,7 @@ static void follow_reduction(const tracer *tracer, tx_vanishing term) {
 }
 
 void tx_find_vanishing(tx_masker *masker, const tx_stage *stage) {
-  tracer tracer = {masker, masker->graph, stage, &masker->stages[stage->id]};
+  mask_tracer tracer = {masker, masker->graph, stage, &masker->stages[stage->id]};
   tx_exprs nodes = tx_nodes(masker->graph, &stage->body, 1);
   TX_EACH (node, nodes)
     if (tx_is_float((*node)->type))

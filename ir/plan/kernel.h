@@ -86,8 +86,8 @@ typedef struct tx_kernel {
   const void *lowered; // the template's own data
   double tensor_flops; // its work for the tensor cores, counted as if the operands had 16 bits
 
-  // An attention's expressions are over the axes of its two products.
-  const tx_attention *attention;
+  // A composite among its stages has axes of its own, and all the kernel's expressions are over those.
+  const tx_stage *composite;
 } tx_kernel;
 
 static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }

@@ -1,24 +1,24 @@
 // A mask is found by its effect, wherever it is written: it is the condition of any `where` one of whose
 // branches makes the whole term vanish.
 #include "ir/analysis/logic.h"
-#include "passes/attention/joint.h"
+#include "passes/attention/match.h"
 
 typedef struct {
   tx_graph *graph;
   tx_expr condition;
-  bool holds, settles;
+  bool holds, folds;
 } assumption;
 
-bool tx_has_statistic(const tx_joint *joint, tx_expr expr) {
-  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+bool tx_has_statistic(const tx_attention_match *match, tx_expr expr) {
+  tx_exprs nodes = tx_nodes(match->graph, &expr, 1);
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && tx_is_downstream(joint, (*node)->stage))
+    if ((*node)->op == TX_OP_READ && tx_is_downstream(match, (*node)->stage))
       return true;
   return false;
 }
 
 // As if all that is unknown were finite, since a term that a `where` makes zero may be skipped.
-static tx_expr settle(tx_graph *graph, tx_expr node) {
+static tx_expr fold_vanishing(tx_graph *graph, tx_expr node) {
   if (!tx_is_table_op(node->op))
     return node;
   tx_expr first = node->operands[0], last = node->operands[node->count - 1];
@@ -48,9 +48,9 @@ static tx_expr assume_node(void *state, tx_expr original, tx_expr node) {
   if (original->op == TX_OP_CONVERT && original->operands[0] == assumption->condition &&
       tx_is_float(node->type))
     return tx_real(assumption->graph, node->type, assumption->holds);
-  return node == original      ? node
-         : assumption->settles ? settle(assumption->graph, node)
-                               : without_identity(node);
+  return node == original    ? node
+         : assumption->folds ? fold_vanishing(assumption->graph, node)
+                             : without_identity(node);
 }
 
 static tx_expr assume(assumption assumption, tx_expr expr) {
@@ -58,68 +58,71 @@ static tx_expr assume(assumption assumption, tx_expr expr) {
   return expr;
 }
 
-static bool has_value_axis(const tx_joint *joint, tx_expr expr) {
-  return joint->value_axis && tx_mentions(joint->graph, expr, joint->value_axis);
+static bool has_value_axis(const tx_attention_match *match, tx_expr expr) {
+  return match->value_axis && tx_mentions(match->graph, expr, match->value_axis);
 }
 
 // A choice among values alone is a part of those.
-static bool may_mask(const tx_joint *joint, tx_expr node) {
+static bool may_mask(const tx_attention_match *match, tx_expr node) {
   if (node->op != TX_OP_SELECT || !tx_is_float(node->type))
     return false;
   tx_expr condition = node->operands[0];
-  return !tx_has_statistic(joint, condition) && !tx_mentions(joint->graph, condition, joint->dot) &&
-         !has_value_axis(joint, tx_mentions(joint->graph, node, joint->dot) ? condition : node);
+  return !tx_has_statistic(match, condition) && !tx_mentions(match->graph, condition, match->raw_score) &&
+         !has_value_axis(match, tx_mentions(match->graph, node, match->raw_score) ? condition : node);
 }
 
 // Finds a choice, and the value of its condition that keeps the term.
-static tx_expr find_mask(const tx_joint *joint, tx_expr expr, double nothing, bool *holds) {
-  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+static tx_expr find_mask(const tx_attention_match *match, tx_expr expr, double nothing, bool *holds) {
+  tx_exprs nodes = tx_nodes(match->graph, &expr, 1);
   TX_EACH (at, nodes) {
     tx_expr node = *at;
-    if (!may_mask(joint, node))
+    if (!may_mask(match, node))
       continue;
     for (int kept = 1; kept >= 0; kept--) {
       *holds = kept;
-      if (tx_equals_real(assume((assumption){joint->graph, node->operands[0], !kept, true}, expr), nothing))
+      if (tx_equals_real(assume((assumption){match->graph, node->operands[0], !kept, true}, expr), nothing))
         return node;
     }
   }
   return NULL;
 }
 
-static bool has_zero_branch(const tx_joint *joint, tx_expr expr, tx_expr condition, bool holds) {
-  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+static bool has_zero_branch(const tx_attention_match *match, tx_expr expr, tx_expr condition, bool holds) {
+  tx_exprs nodes = tx_nodes(match->graph, &expr, 1);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_SELECT && (*node)->operands[0] == condition &&
         tx_equals_real((*node)->operands[holds ? 2 : 1], 0) &&
-        tx_mentions(joint->graph, (*node)->operands[holds ? 1 : 2], joint->dot))
+        tx_mentions(match->graph, (*node)->operands[holds ? 1 : 2], match->raw_score))
       return true;
   return false;
 }
 
-static bool guards_values(const tx_joint *joint, tx_expr expr, tx_expr condition) {
-  tx_exprs nodes = tx_nodes(joint->graph, &expr, 1);
+static bool guards_values(const tx_attention_match *match, tx_expr expr, tx_expr condition) {
+  tx_exprs nodes = tx_nodes(match->graph, &expr, 1);
   TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_SELECT && (*node)->operands[0] == condition && has_value_axis(joint, *node))
+    if ((*node)->op == TX_OP_SELECT && (*node)->operands[0] == condition && has_value_axis(match, *node))
       return true;
   return false;
 }
 
-tx_expr tx_strip_masks(const tx_joint *joint, tx_expr expr, double nothing, tx_weighing *weighing) {
-  tx_graph *graph = joint->graph;
-  weighing->mask = tx_boolean(graph, true);
+tx_expr tx_strip_masks(const tx_attention_match *match, tx_expr expr, double nothing,
+                       tx_key_reduction *reduction) {
+  tx_graph *graph = match->graph;
+  reduction->mask = tx_boolean(graph, true);
   bool holds = true;
-  for (tx_expr choice; (choice = find_mask(joint, expr, nothing, &holds));) {
+  for (tx_expr choice; (choice = find_mask(match, expr, nothing, &holds));) {
     tx_expr condition = choice->operands[0], kept = holds ? condition : tx_unary(graph, TX_OP_NOT, condition);
-    if (guards_values(joint, expr, condition))
-      weighing->guard = weighing->guard ? tx_and(graph, weighing->guard, kept) : kept;
-    tx_expr shared =
-                nothing == 0 && joint->peak_mask ? tx_common_conjuncts(graph, kept, joint->peak_mask) : kept,
-            spared = tx_other_conjuncts(graph, kept, shared);
-    if (!tx_equals(spared, 1))
-      weighing->spared = tx_all_conjuncts(graph, weighing->spared ? weighing->spared : spared, spared);
-    weighing->masks_weight |= !tx_equals(shared, 1) && has_zero_branch(joint, expr, condition, holds);
-    weighing->mask = tx_all_conjuncts(graph, weighing->mask, shared);
+    if (guards_values(match, expr, condition))
+      reduction->guard = reduction->guard ? tx_and(graph, reduction->guard, kept) : kept;
+    tx_expr shared = nothing == 0 && match->row_max_mask
+                         ? tx_common_conjuncts(graph, kept, match->row_max_mask)
+                         : kept,
+            dropout = tx_other_conjuncts(graph, kept, shared);
+    if (!tx_equals(dropout, 1))
+      reduction->dropout =
+          tx_all_conjuncts(graph, reduction->dropout ? reduction->dropout : dropout, dropout);
+    reduction->masks_weight |= !tx_equals(shared, 1) && has_zero_branch(match, expr, condition, holds);
+    reduction->mask = tx_all_conjuncts(graph, reduction->mask, shared);
     expr = assume((assumption){graph, condition, holds, false}, expr);
   }
   return expr;

@@ -4,13 +4,13 @@
 #include "passes/plan/invert.h"
 
 static void place_own(tx_graph *graph, const tx_attention *attention, tx_placement *placement) {
-  const tx_stage *dots = attention->scores, *stage = placement->stage;
+  const tx_stage *scores = attention->scores, *stage = placement->stage;
   for (int k = 0; k < stage->depth; k++)
-    placement->point[k] = dots->domain[k];
+    placement->point[k] = scores->domain[k];
   if (stage != attention->output)
     return;
-  placement->point[stage->rank] = dots->domain[stage->rank - 1];
-  placement->point[stage->rank - 1] = tx_value_axis(graph, dots, stage->shape[stage->rank - 1]);
+  placement->point[stage->rank] = scores->domain[stage->rank - 1];
+  placement->point[stage->rank - 1] = tx_value_axis(graph, scores, stage->shape[stage->rank - 1]);
 }
 
 static bool place_after(tx_graph *graph, tx_placement *placement, tx_expr read, const tx_placement *writer) {
@@ -36,12 +36,12 @@ static bool place_map(tx_graph *graph, const tx_kernel *kernel, const tx_placeme
 }
 
 const char *tx_place_around_attention(tx_graph *graph, tx_kernel *kernel, tx_placement *placements) {
-  if (kernel->stages.items[0] != kernel->attention->scores)
+  if (kernel->stages.items[0] != kernel->composite->attention->scores)
     return "attention takes its operands from memory";
   for (tx_placement *placement = placements; placement < placements + kernel->stages.count; placement++) {
     const tx_stage *stage = placement->stage;
-    if (stage->owner == kernel->attention->output->owner)
-      place_own(graph, kernel->attention, placement);
+    if (stage->owner == kernel->composite)
+      place_own(graph, kernel->composite->attention, placement);
     else if (stage->kind != TX_STAGE_MAP || !place_map(graph, kernel, placements, placement))
       return "only element-wise work can follow an attention";
     placement->per_row = true;

@@ -117,16 +117,6 @@ static void share(simplifier *simplifier, tx_stage *stage) {
   tx_map_put(context, &simplifier->replacements, stage, earlier);
 }
 
-// The stage that a map only copies, or NULL. A padded read of a copy could not see through it.
-static tx_stage *original_of(const tx_stage *stage) {
-  tx_expr read = stage->body;
-  bool copies = stage->kind == TX_STAGE_MAP && !stage->realigns && read->op == TX_OP_READ &&
-                read->stage->type == stage->type && read->count == stage->rank;
-  for (int k = 0; copies && k < stage->rank; k++)
-    copies = read->operands[k] == stage->domain[k] && read->stage->shape[k] == stage->shape[k];
-  return copies ? read->stage : NULL;
-}
-
 static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
   tx_stage *earlier = tx_map_get(&simplifier->replacements, stage);
   return earlier ? earlier : stage;
@@ -143,8 +133,9 @@ static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   tx_stage_rewrite(graph, stage, simplify_node, simplifier);
   if (stage->kind == TX_STAGE_UPDATE || !stage->body)
     return;
-  if (original_of(stage) && !simplifier->is_result[stage->id])
-    tx_map_put(graph->context, &simplifier->replacements, stage, original_of(stage));
+  tx_stage *original = tx_copied_stage(stage); // a padded read of a copy could not see through it
+  if (original && original->type == stage->type && !stage->realigns && !simplifier->is_result[stage->id])
+    tx_map_put(graph->context, &simplifier->replacements, stage, original);
   else
     share(simplifier, stage);
 }

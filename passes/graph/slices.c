@@ -64,10 +64,9 @@ void tx_pass_slices(tx_graph *graph) {
       slicer.families[stage->id] = slicer.families[stage->base->id];
       note_use(&slicer, stage, stage, stage->target);
     }
-    tx_exprs nodes = tx_stage_nodes(graph, stage);
-    TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_READ)
-        note_use(&slicer, stage, (*node)->stage, (*node)->operands);
+    tx_exprs reads = tx_stage_reads(graph, stage);
+    TX_EACH (read, reads)
+      note_use(&slicer, stage, (*read)->stage, (*read)->operands);
   }
   TX_EACH (stage, graph->stages) {
     tx_stage_rewrite(graph, *stage, slice_node, &slicer);

@@ -213,11 +213,12 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
   placer placer = {graph, kernel, TX_NEW_ARRAY(graph->context, tx_placement, kernel->stages.count)};
   const tx_stage *anchor = describe_stages(&placer);
   TX_EACH (stage, kernel->stages)
-    kernel->attention = kernel->attention ? kernel->attention : tx_outermost(*stage)->attention;
-  anchor = kernel->attention ? kernel->attention->output : anchor;
+    kernel->composite = kernel->composite ? kernel->composite : (*stage)->owner;
+  if (kernel->composite)
+    anchor = kernel->composite->results.items[kernel->composite->results.count - 1];
   kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
   kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
-  *refusal = kernel->attention ? tx_place_around_attention(graph, kernel, placer.placements)
+  *refusal = kernel->composite ? tx_place_around_attention(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
   if (!*refusal)
     return (tx_placements){placer.placements, kernel->stages.count, kernel->stages.count};

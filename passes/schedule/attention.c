@@ -29,9 +29,10 @@ static double count_work(const tx_attention *attention) {
 }
 
 double tx_estimate_attention(const tx_access_analysis *analysis) {
-  if (!analysis->kernel->attention)
+  if (!analysis->kernel->composite || analysis->kernel->composite->kind != TX_STAGE_ATTENTION)
     return INFINITY;
-  return tx_launch_time(analysis->graph) + tx_tensor_time(count_work(analysis->kernel->attention)) +
+  return tx_launch_time(analysis->graph) +
+         tx_tensor_time(count_work(analysis->kernel->composite->attention)) +
          tx_memory_time(analysis->read_bytes + analysis->written_bytes);
 }
 
@@ -48,7 +49,7 @@ static tx_expr value_of(const tx_kernel *kernel, const tx_stage *stage) {
 
 void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_graph *graph = analysis->graph;
-  const tx_attention *attention = kernel->attention;
+  const tx_attention *attention = kernel->composite->attention;
   tx_lowered_attention *lowered = TX_NEW(graph->context, tx_lowered_attention);
   const tx_product_form *qk = tx_forms_of_attention(graph, attention), *pv = &qk[TX_MIXING];
   tx_kernel output = {.row = kernel->row, .column = kernel->column, .names = kernel->names};
@@ -64,7 +65,7 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   }
   lowered->epilogue = tx_plan_epilogue(analysis, pv, output);
   kernel->lowered = lowered;
-  kernel->tensor_flops = count_work(kernel->attention);
+  kernel->tensor_flops = count_work(kernel->composite->attention);
 }
 
 // One group's softmax runs under the others' products. Those are held up by shared memory where a tile has

@@ -7,7 +7,7 @@ enum { MOST_SCHEDULES = 40 };
 static bool may_take(const tx_template *template, const tx_kernel *kernel) {
   return (!kernel->split_rows || template->takes_split_reductions) &&
          (!kernel->is_multi_output || template->takes_multi_output) &&
-         (!kernel->attention || template->takes_attention);
+         (!kernel->composite || template->takes_composites);
 }
 
 double tx_choose_template(const tx_plan *plan, tx_kernel *kernel) {

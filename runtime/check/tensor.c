@@ -1,8 +1,8 @@
 // Going through large tensors on every processor.
 #include "runtime/check/tensor.h"
+#include "base/machine.h"
 #include "base/work.h"
 #include "base/writer.h"
-#include "ir/evaluate/machine.h"
 #include "runtime/formats/elements.h"
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/compiler.h"
+#include "base/machine.h"
 #include "base/vector.h"
-#include "ir/evaluate/machine.h"
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>

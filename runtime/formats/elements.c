@@ -1,6 +1,6 @@
 // A normal number moves between float types by shifting its bits. All else is rare, and left to ir/type.h.
 #include "runtime/formats/elements.h"
-#include "ir/evaluate/machine.h"
+#include "base/machine.h"
 #include <float.h>
 #include <math.h>
 #include <string.h>

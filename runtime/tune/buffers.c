@@ -103,7 +103,7 @@ static double tolerance_of(tx_dtype type) {
   return tx_tolerance(type) * (tx_is_narrow_float(type) ? 1 : 10);
 }
 
-// A kernel may round to a type that none of its stages has: in a conversion, or an attention's weights.
+// A kernel may round to a type that none of its stages has: in a conversion, or inside a composite.
 static double tolerance_for(tx_graph *graph, const tx_kernel *kernel) {
   double tolerance = 0;
   TX_EACH (stage, kernel->stages)
@@ -112,9 +112,7 @@ static double tolerance_for(tx_graph *graph, const tx_kernel *kernel) {
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_CONVERT)
       tolerance = fmax(tolerance, tolerance_of((*node)->target));
-  return kernel->attention
-             ? fmax(tolerance, tolerance_of(kernel->attention->scores->body->operands[0]->stage->type))
-             : tolerance;
+  return kernel->composite ? fmax(tolerance, tolerance_of(kernel->composite->rounds_to)) : tolerance;
 }
 
 // Each template may add roundings of its own.

@@ -66,7 +66,7 @@ const char *tx_define_loaders(const tx_attention_writer *writer, const char *par
 
 static const char *declare_config(const tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
-  const tx_attention *attention = emitter->kernel->attention;
+  const tx_attention *attention = emitter->kernel->composite->attention;
   const tx_attention_params *params = writer->params;
   const tx_product_form *qk = writer->qk.form, *pv = writer->pv.form;
   tx_open_config(emitter);
@@ -106,7 +106,7 @@ static void emit(tx_emitter *emitter) {
 const tx_template tx_attention_template = {
     .name = "attention",
     .reason = "it is two products joined through their keys",
-    .takes_attention = true,
+    .takes_composites = true,
     .estimate = tx_estimate_attention,
     .lower = tx_lower_attention,
     .list_schedules = tx_list_attention,

@@ -51,15 +51,15 @@ void tx_emit_attention_epilogue(const tx_attention_writer *writer) {
   const tx_kernel *kernel = emitter->kernel;
   tx_accumulators output = {tx_format(context, "%s.output", rows), 1, tx_output_columns(writer->lowered),
                             .top = tx_times(emitter->graph, writer->warp, TX_ACCUMULATOR_ROWS)};
-  tx_expr row_max = tx_result_of(kernel, kernel->attention->row_max),
-          row_sum = tx_result_of(kernel, kernel->attention->row_sum);
+  tx_expr row_max = tx_result_of(kernel, kernel->composite->attention->row_max),
+          row_sum = tx_result_of(kernel, kernel->composite->attention->row_sum);
   if (row_max)
     TX_PUSH(context, output.row_results, (tx_row_result){row_max, tx_format(context, "%s.row_max", rows)});
   if (row_sum) {
     TX_PUSH(context, output.row_results, (tx_row_result){row_sum, tx_format(context, "%s.row_sum", rows)});
     TX_LINE(emitter, "%s.finish_row_sum();", rows);
   }
-  if (kernel->attention->has_wide_weights)
+  if (kernel->composite->attention->has_wide_weights)
     TX_LINE(emitter, "%s.finish_output();", rows);
   tx_subtile subtile = {&writer->pv, &writer->work, output.top, tx_integer(emitter->graph, 0)};
   tx_open(emitter, writer->params->tile.splits > 1 ? merge_splits(writer, &subtile) : NULL);

@@ -84,7 +84,7 @@ static void apply_mask(const tx_attention_writer *writer, const tx_work_tile *at
   if (tx_equals(is_whole, 1))
     return;
   tx_expr exists = has_key(writer, at_keys, fragment->column), old = tx_variable(graph, TX_F32),
-          masked = tx_real(graph, TX_F32, emitter->kernel->attention->row_max ? -INFINITY : 0);
+          masked = tx_real(graph, TX_F32, emitter->kernel->composite->attention->row_max ? -INFINITY : 0);
   tx_open_if(emitter, tx_unary(graph, TX_OP_NOT, is_whole));
   update_scores(emitter, fragment, old,
                 tx_select(graph, mask ? tx_and(graph, exists, mask) : exists, old, masked));
@@ -96,7 +96,7 @@ static void define_softmax(const tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  const tx_attention *attention = kernel->attention;
+  const tx_attention *attention = kernel->composite->attention;
   const tx_lowered_attention *lowered = writer->lowered;
   tx_work_tile at_keys = tx_open_key_lambda(writer, "softmax", "");
   tx_subtile subtile = {&writer->qk, &at_keys, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS),
@@ -129,7 +129,8 @@ void tx_emit_attention_mainloop(tx_attention_writer *writer, const char *loaders
   fetch_uniform(writer, writer->lowered->gate);
   TX_LINE(emitter, "QueryRows<%s, %s> rows(%s);", tx_type_name(tx_operand_type(writer->qk.form)),
           writer->config,
-          tx_text(emitter, tx_real(emitter->graph, TX_F32, emitter->kernel->attention->scale * M_LOG2E)));
+          tx_text(emitter,
+                  tx_real(emitter->graph, TX_F32, emitter->kernel->composite->attention->scale * M_LOG2E)));
   define_softmax(writer);
   TX_LINE(emitter, "%s.run(rows, %s, softmax%s);", writer->mainloop, writer->key_tiles, loaders);
   writer->rows = "rows";

@@ -1,5 +1,5 @@
 #include "ir/evaluate/evaluate.h"
-#include "ir/evaluate/lanes.h"
+#include "ir/lanes.h"
 #include "tests/unit/ir/fixture.h"
 #include <criterion/criterion.h>
 #include <sched.h>

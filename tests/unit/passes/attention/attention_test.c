@@ -210,5 +210,5 @@ Test(attention, is_pruned_whole_or_not_at_all) {
 Test(attention, still_runs_for_its_statistics_alone) {
   const tx_plan *plan = plan_of(USUAL "input t: u8[4096]; c[i] = i32(t[i]); output l = logsumexp(s)\n"
                                       "output o[h, i, e] = where(c[i] > 300, (softmax(s) @ v)[h, i, e], 0)");
-  cr_expect(plan->kernels.items[0]->attention);
+  cr_expect(plan->kernels.items[0]->composite);
 }

@@ -1,10 +1,10 @@
 #include "tests/unit/passes/planning.h"
 #include <criterion/criterion.h>
 
-TestSuite(chain, .fini = test_release);
+TestSuite(online_reduction, .fini = test_release);
 
 // The rows of `masked` are all -inf, partly so, and with an inf and a NaN.
-static tx_online_form chain_in(const char *definitions) {
+static tx_online_form online_form_in(const char *definitions) {
   const char *text = tx_format(&test_context,
                                "size N = 32; input x, w: f32[5, N]\n"
                                "masked[i, j] = where(i == 0 or (i == 1 and j < 9), -inf, where(j == 3 and i "
@@ -19,13 +19,13 @@ static tx_online_form chain_in(const char *definitions) {
   return TX_ONLINE_NONE;
 }
 
-static void expect_terms(tx_online_form chain, const char *const *terms, int count) {
+static void expect_terms(tx_online_form form, const char *const *terms, int count) {
   for (int k = 0; k < count; k++)
-    cr_expect_eq(chain_in(tx_format(&test_context, "output y[i] = sum[j](%s)", terms[k])), chain, "%s",
+    cr_expect_eq(online_form_in(tx_format(&test_context, "output y[i] = sum[j](%s)", terms[k])), form, "%s",
                  terms[k]);
 }
 
-Test(chain, rescales_a_sum_of_exponentials_in_any_spelling) {
+Test(online_reduction, rescales_a_sum_of_exponentials_in_any_spelling) {
   static const char *const terms[] = {
       "exp(x[i, j] - m[i])",
       "exp(-m[i] + x[i, j])",
@@ -39,7 +39,7 @@ Test(chain, rescales_a_sum_of_exponentials_in_any_spelling) {
   expect_terms(TX_ONLINE_SOFTMAX, terms, TX_COUNT(terms));
 }
 
-Test(chain, carries_a_variance_in_any_spelling) {
+Test(online_reduction, carries_a_variance_in_any_spelling) {
   static const char *const terms[] = {
       "(x[i, j] - mu[i]) ** 2",
       "(mu[i] - x[i, j]) * (mu[i] - x[i, j])",
@@ -53,7 +53,7 @@ Test(chain, carries_a_variance_in_any_spelling) {
   expect_terms(TX_ONLINE_VARIANCE, terms, TX_COUNT(terms));
 }
 
-Test(chain, refuses_what_only_looks_alike) {
+Test(online_reduction, refuses_what_only_looks_alike) {
   static const char *const terms[] = {
       "exp(m[i] - x[i, j])",
       "exp(w[i, j] - m[i])",
@@ -70,12 +70,12 @@ Test(chain, refuses_what_only_looks_alike) {
   expect_terms(TX_ONLINE_NONE, terms, TX_COUNT(terms));
 }
 
-Test(chain, keeps_infinities_and_nan_where_they_were) {
-  cr_expect_eq(chain_in("output y = softmax(masked)"), TX_ONLINE_SOFTMAX);
-  cr_expect_eq(chain_in("output y = logsumexp(masked)"), TX_ONLINE_SOFTMAX);
-  cr_expect_eq(
-      chain_in("c[i] = max(max[j](masked[i, j]), -1e30); output y[i] = sum[j](exp(masked[i, j] - c[i]))"),
-      TX_ONLINE_SOFTMAX);
-  cr_expect_eq(chain_in("output y[i] = mean[j]((masked[i, j] - mean[k](masked[i, k])) ** 2)"),
+Test(online_reduction, keeps_infinities_and_nan_where_they_were) {
+  cr_expect_eq(online_form_in("output y = softmax(masked)"), TX_ONLINE_SOFTMAX);
+  cr_expect_eq(online_form_in("output y = logsumexp(masked)"), TX_ONLINE_SOFTMAX);
+  cr_expect_eq(online_form_in(
+                   "c[i] = max(max[j](masked[i, j]), -1e30); output y[i] = sum[j](exp(masked[i, j] - c[i]))"),
+               TX_ONLINE_SOFTMAX);
+  cr_expect_eq(online_form_in("output y[i] = mean[j]((masked[i, j] - mean[k](masked[i, k])) ** 2)"),
                TX_ONLINE_VARIANCE);
 }

@@ -1,4 +1,4 @@
-// What the host offers the evaluator: threads and memory.
+// What the host offers: threads and memory.
 #pragma once
 
 #include "base/context.h"

@@ -1,5 +1,5 @@
 // Each loop is expanded from a table, with its operation or type fixed, so that it has no branch inside.
-#include "ir/evaluate/lanes.h"
+#include "ir/lanes.h"
 #include <string.h>
 
 #define EACH_LANE(...)                       \

@@ -1,12 +1,12 @@
 // The axes of a domain make two nests of loops: the outer over what the stage keeps, and the inner over what
 // it combines. Along the strip's axis, in whichever nest, a loop goes a strip at a time. A task is one trip
-// of the outer nest. A reduction with few of those cuts its inner nest into pieces too, and merges them in
+// of the outer nest. A reduction with few of those cuts its inner nest into splits too, and merges them in
 // order.
-#include "ir/evaluate/sweep.h"
-#include "ir/evaluate/lanes.h"
-#include "ir/evaluate/machine.h"
+#include "ir/evaluate/loop_nest.h"
+#include "base/machine.h"
+#include "ir/lanes.h"
 
-enum { ENOUGH_TASKS = 2 * TX_MAX_WORKERS, SHORTEST_PIECE = 16, CACHE_LINE = 64 };
+enum { ENOUGH_TASKS = 2 * TX_MAX_WORKERS, SHORTEST_SPLIT = 16, CACHE_LINE = 64 };
 
 // The least work that pays for starting a thread.
 static const double WORKER_NANOSECONDS = 200e3;
@@ -28,10 +28,10 @@ typedef struct {
   const tx_host_tensor *out;
   nest outer, inner;
   bool along_inner; // the strip's axis is in the inner nest
-  int64_t pieces;
-  accumulator *partials; // by task, if there are several pieces
+  int64_t splits;
+  accumulator *partials; // by task, if there are several splits
   tx_strip *strips[TX_MAX_WORKERS];
-} sweep;
+} loop_plan;
 
 static int64_t pace(const tx_routine *routine, int axis) {
   return axis == routine->axis ? routine->width : 1;
@@ -66,16 +66,16 @@ static void advance(const tx_routine *routine, const nest *loops, int64_t *posit
   }
 }
 
-static sweep arrange(const tx_routine *routine) {
+static loop_plan arrange(const tx_routine *routine) {
   const tx_stage *stage = routine->stage;
-  sweep plan = {.routine = routine,
-                .stage = stage,
-                .out = &routine->storage[stage->id],
-                .outer.trips = 1,
-                .inner.trips = 1,
-                .along_inner = tx_has_axis(routine->combined, routine->axis),
-                .pieces = 1};
-  // In x @ w, one band of w then serves every row of x while it is in the cache.
+  loop_plan plan = {.routine = routine,
+                    .stage = stage,
+                    .out = &routine->storage[stage->id],
+                    .outer.trips = 1,
+                    .inner.trips = 1,
+                    .along_inner = tx_has_axis(routine->combined, routine->axis),
+                    .splits = 1};
+  // In x @ w, one column block of w then serves every row of x while it is in the cache.
   bool strips_outermost = stage->kind == TX_STAGE_REDUCE && !plan.along_inner;
   if (strips_outermost)
     add_loop(routine, &plan.outer, routine->axis);
@@ -83,11 +83,11 @@ static sweep arrange(const tx_routine *routine) {
     if (!strips_outermost || axis != routine->axis)
       add_loop(routine, tx_has_axis(routine->combined, axis) ? &plan.inner : &plan.outer, axis);
   if (stage->kind == TX_STAGE_REDUCE && plan.outer.trips > 0)
-    plan.pieces = TX_MAX(1, TX_MIN(ENOUGH_TASKS / plan.outer.trips, plan.inner.trips / SHORTEST_PIECE));
+    plan.splits = TX_MAX(1, TX_MIN(ENOUGH_TASKS / plan.outer.trips, plan.inner.trips / SHORTEST_SPLIT));
   return plan;
 }
 
-static void store(const sweep *plan, const int64_t *position, const tx_scalar *lanes, int count) {
+static void store(const loop_plan *plan, const int64_t *position, const tx_scalar *lanes, int count) {
   const tx_host_tensor *out = plan->out;
   int64_t first = 0;
   for (int k = 0; k < out->rank; k++)
@@ -96,22 +96,22 @@ static void store(const sweep *plan, const int64_t *position, const tx_scalar *l
   tx_lanes_store(out->type, out->data, first, axis < out->rank ? out->strides[axis] : 0, lanes, count);
 }
 
-static tx_scalar combine(const sweep *plan, tx_scalar a, tx_scalar b) {
+static tx_scalar combine(const loop_plan *plan, tx_scalar a, tx_scalar b) {
   return tx_op_evaluate(tx_combine_op(plan->stage->combine), plan->stage->body->type, (tx_scalar[]){a, b});
 }
 
-static void combine_lanes(const sweep *plan, tx_scalar *into, const tx_scalar *lanes, int count) {
+static void combine_lanes(const loop_plan *plan, tx_scalar *into, const tx_scalar *lanes, int count) {
   tx_lanes_apply(tx_combine_op(plan->stage->combine), plan->stage->body->type,
                  (const tx_scalar *[]){into, lanes}, into, count);
 }
 
-static void fill_with_identity(const sweep *plan, tx_scalar *lanes) {
+static void fill_with_identity(const loop_plan *plan, tx_scalar *lanes) {
   tx_lanes_ramp(tx_combine_identity(plan->stage->combine, plan->stage->body->type), 0, lanes,
                 plan->routine->width);
 }
 
 // Positive if `a` wins, and zero for a tie. A NaN beats every number.
-static int rank_against(const sweep *plan, tx_scalar a, tx_scalar b) {
+static int rank_against(const loop_plan *plan, tx_scalar a, tx_scalar b) {
   tx_dtype type = plan->stage->body->type;
   if (tx_is_float(type) && (isnan(a.real) || isnan(b.real)))
     return !isnan(b.real) - !isnan(a.real);
@@ -120,8 +120,8 @@ static int rank_against(const sweep *plan, tx_scalar a, tx_scalar b) {
   return plan->stage->combine == TX_COMBINE_ARGMAX ? order : -order;
 }
 
-static void merge(const sweep *plan, accumulator *into, const tx_scalar *values, const tx_scalar *positions,
-                  int count) {
+static void merge(const loop_plan *plan, accumulator *into, const tx_scalar *values,
+                  const tx_scalar *positions, int count) {
   if (!tx_finds_position(plan->stage->combine)) {
     combine_lanes(plan, into->values, values, count);
     return;
@@ -136,7 +136,7 @@ static void merge(const sweep *plan, accumulator *into, const tx_scalar *values,
 }
 
 // Each lane's row-major position among the reduced indices.
-static void number_lanes(const sweep *plan, const tx_strip *strip, tx_scalar *positions) {
+static void number_lanes(const loop_plan *plan, const tx_strip *strip, tx_scalar *positions) {
   int64_t first = 0, slope = 0;
   for (int axis = plan->stage->rank; axis < plan->stage->depth; axis++) {
     first = first * plan->routine->extents[axis] + strip->position[axis];
@@ -145,10 +145,10 @@ static void number_lanes(const sweep *plan, const tx_strip *strip, tx_scalar *po
   tx_lanes_ramp((tx_scalar){.integer = first}, slope, positions, strip->length);
 }
 
-static void reduce_piece(const sweep *plan, tx_strip *strip, int64_t *position, int64_t piece,
+static void reduce_split(const loop_plan *plan, tx_strip *strip, int64_t *position, int64_t split,
                          accumulator *total) {
-  int64_t begin = plan->inner.trips * piece / plan->pieces,
-          end = plan->inner.trips * (piece + 1) / plan->pieces;
+  int64_t begin = plan->inner.trips * split / plan->splits,
+          end = plan->inner.trips * (split + 1) / plan->splits;
   tx_scalar positions[TX_MAX_STRIP];
   fill_with_identity(plan, total->values);
   if (tx_finds_position(
@@ -165,7 +165,7 @@ static void reduce_piece(const sweep *plan, tx_strip *strip, int64_t *position, 
 }
 
 // Lanes that lie along a reduced axis are merged in pairs, which keeps a sum accurate.
-static void finish_reduction(const sweep *plan, const int64_t *position, accumulator *total) {
+static void finish_reduction(const loop_plan *plan, const int64_t *position, accumulator *total) {
   const tx_routine *routine = plan->routine;
   int count = routine->width;
   if (plan->along_inner)
@@ -176,13 +176,13 @@ static void finish_reduction(const sweep *plan, const int64_t *position, accumul
   store(plan, position, tx_finds_position(plan->stage->combine) ? total->positions : total->values, count);
 }
 
-static void reduce(const sweep *plan, tx_strip *strip, int64_t *position) {
+static void reduce(const loop_plan *plan, tx_strip *strip, int64_t *position) {
   accumulator total;
-  reduce_piece(plan, strip, position, 0, &total);
+  reduce_split(plan, strip, position, 0, &total);
   finish_reduction(plan, position, &total);
 }
 
-static void scan(const sweep *plan, tx_strip *strip, int64_t *position) {
+static void scan(const loop_plan *plan, tx_strip *strip, int64_t *position) {
   tx_scalar running[TX_MAX_STRIP];
   fill_with_identity(plan, running);
   tx_scalar carry = running[0];
@@ -197,12 +197,12 @@ static void scan(const sweep *plan, tx_strip *strip, int64_t *position) {
   }
 }
 
-static void map(const sweep *plan, tx_strip *strip, int64_t *position) {
+static void map(const loop_plan *plan, tx_strip *strip, int64_t *position) {
   const tx_scalar *values = tx_strip_run(strip, position);
   store(plan, position, values, strip->length);
 }
 
-static void update(const sweep *plan, tx_strip *strip, int64_t *position) {
+static void update(const loop_plan *plan, tx_strip *strip, int64_t *position) {
   const tx_host_tensor *out = plan->out;
   const tx_scalar *values = tx_strip_run(strip, position);
   tx_scalar offsets[TX_MAX_STRIP];
@@ -219,36 +219,36 @@ static void update(const sweep *plan, tx_strip *strip, int64_t *position) {
 }
 
 static void do_trips(void *state, int worker, int64_t begin, int64_t end) {
-  static void (*const by_kind[])(const sweep *, tx_strip *, int64_t *) = {
+  static void (*const by_kind[])(const loop_plan *, tx_strip *, int64_t *) = {
       [TX_STAGE_MAP] = map, [TX_STAGE_REDUCE] = reduce, [TX_STAGE_SCAN] = scan, [TX_STAGE_UPDATE] = update};
-  const sweep *plan = state;
+  const loop_plan *plan = state;
   int64_t position[TX_MAX_DOMAIN] = {0};
   seek(plan->routine, &plan->outer, begin, position);
   for (int64_t trip = begin; trip < end; trip++, advance(plan->routine, &plan->outer, position))
     by_kind[plan->stage->kind](plan, plan->strips[worker], position);
 }
 
-static void do_pieces(void *state, int worker, int64_t begin, int64_t end) {
-  const sweep *plan = state;
+static void do_splits(void *state, int worker, int64_t begin, int64_t end) {
+  const loop_plan *plan = state;
   int64_t position[TX_MAX_DOMAIN] = {0};
   for (int64_t task = begin; task < end; task++) {
-    seek(plan->routine, &plan->outer, task / plan->pieces, position);
-    reduce_piece(plan, plan->strips[worker], position, task % plan->pieces, &plan->partials[task]);
+    seek(plan->routine, &plan->outer, task / plan->splits, position);
+    reduce_split(plan, plan->strips[worker], position, task % plan->splits, &plan->partials[task]);
   }
 }
 
-static void merge_pieces(const sweep *plan) {
+static void merge_splits(const loop_plan *plan) {
   int64_t position[TX_MAX_DOMAIN] = {0};
   for (int64_t trip = 0; trip < plan->outer.trips; trip++, advance(plan->routine, &plan->outer, position)) {
-    accumulator *total = &plan->partials[trip * plan->pieces];
-    for (int64_t piece = 1; piece < plan->pieces; piece++)
-      merge(plan, total, total[piece].values, total[piece].positions, plan->routine->width);
+    accumulator *total = &plan->partials[trip * plan->splits];
+    for (int64_t split = 1; split < plan->splits; split++)
+      merge(plan, total, total[split].values, total[split].positions, plan->routine->width);
     finish_reduction(plan, position, total);
   }
 }
 
 // The writes of an update may collide. One thread makes them, so that they come in one order.
-int tx_sweep_workers(const tx_routine *routine, int available) {
+int tx_routine_workers(const tx_routine *routine, int available) {
   if (routine->stage->kind == TX_STAGE_UPDATE)
     return 1;
   return (int)fmax(1, fmin(available, routine->nanoseconds / WORKER_NANOSECONDS));
@@ -259,22 +259,22 @@ static size_t worker_bytes(const tx_routine *routine) {
   return (sizeof(tx_strip) + tx_strip_bytes(routine)) / CACHE_LINE * CACHE_LINE + 2 * (size_t)CACHE_LINE;
 }
 
-size_t tx_sweep_bytes(const tx_routine *routine, int workers) {
-  size_t partials = arrange(routine).pieces > 1 ? ENOUGH_TASKS : 0;
+size_t tx_routine_bytes(const tx_routine *routine, int workers) {
+  size_t partials = arrange(routine).splits > 1 ? ENOUGH_TASKS : 0;
   return (size_t)workers * worker_bytes(routine) + partials * sizeof(accumulator);
 }
 
-tx_check_failure tx_sweep(const tx_routine *routine, int workers, void *memory) {
-  sweep plan = arrange(routine);
+tx_check_failure tx_run_routine(const tx_routine *routine, int workers, void *memory) {
+  loop_plan plan = arrange(routine);
   for (int worker = 0; worker < workers; worker++) {
     plan.strips[worker] = memory;
     *plan.strips[worker] = tx_strip_start(routine, plan.strips[worker] + 1);
     memory = (char *)memory + worker_bytes(routine);
   }
   plan.partials = memory;
-  if (plan.pieces > 1) {
-    tx_parallel_for(do_pieces, &plan, plan.outer.trips * plan.pieces, workers);
-    merge_pieces(&plan);
+  if (plan.splits > 1) {
+    tx_parallel_for(do_splits, &plan, plan.outer.trips * plan.splits, workers);
+    merge_splits(&plan);
   } else if (plan.out->elements > 0 || plan.stage->kind == TX_STAGE_UPDATE) {
     tx_parallel_for(do_trips, &plan, plan.outer.trips, workers);
   }

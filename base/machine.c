@@ -1,4 +1,4 @@
-#include "ir/evaluate/machine.h"
+#include "base/machine.h"
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
