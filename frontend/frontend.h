@@ -47,8 +47,10 @@ typedef struct {
   tx_span span;
 } tx_declaration;
 
+typedef TX_VECTOR(tx_declaration) tx_declarations;
+
 // All that a caller can set or bind, in the order declared.
-const tx_declaration *tx_module_declarations(const tx_module *module, int *count);
+tx_declarations tx_module_declarations(const tx_module *module);
 
 const char *tx_module_path(const tx_module *module);
 
@@ -59,6 +61,8 @@ const char *tx_module_name_at(const tx_module *module, tx_span span);
 typedef struct {
   const char *name, *value;
 } tx_definition;
+
+typedef TX_VECTOR(tx_definition) tx_definitions;
 
 // A tensor that the caller has. Its type matters only in a group.
 typedef struct {
@@ -96,13 +100,10 @@ typedef struct {
 } tx_loose_sizes;
 
 typedef struct {
-  const tx_definition *definitions;
-  int definition_count;
-  const tx_known_tensor *tensors;
-  int tensor_count;
+  tx_definitions definitions;
+  TX_VECTOR(tx_known_tensor) tensors;
+  TX_VECTOR(tx_config) configs;
   const tx_gradients *gradients; // NULL but for a backward program
-  const tx_config *configs;
-  int config_count;
   tx_loose_sizes loose;
 } tx_bindings;
 

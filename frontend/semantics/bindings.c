@@ -19,9 +19,9 @@ static _Noreturn void reject_name(tx_context *context, const tx_module *module, 
 }
 
 static const tx_definition *definition_of(const tx_bindings *bindings, const char *name) {
-  for (int k = 0; bindings && k < bindings->definition_count; k++)
-    if (strcmp(bindings->definitions[k].name, name) == 0)
-      return &bindings->definitions[k];
+  TX_EACH (definition, bindings->definitions)
+    if (strcmp(definition->name, name) == 0)
+      return definition;
   return NULL;
 }
 
@@ -44,7 +44,8 @@ static tx_dtype resolve_type(tx_context *context, const tx_bindings *bindings,
 }
 
 tx_dtype tx_type_of(const tx_lowering *l, const tx_statement *declaration) {
-  return resolve_type(l->context, declaration->file == l->module->main ? l->bindings : NULL, declaration);
+  return resolve_type(l->context, declaration->file == l->module->main ? l->bindings : &(tx_bindings){0},
+                      declaration);
 }
 
 tx_dtype tx_declared_type(tx_context *context, const tx_module *module, const tx_bindings *bindings,
@@ -66,8 +67,7 @@ int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, co
   uint64_t value;
   if (size)
     return tx_read_integer(size->value, &value) && value <= INT64_MAX ? (int64_t)value : -1;
-  for (int k = 0; k < bindings->tensor_count; k++) {
-    const tx_known_tensor *known = &bindings->tensors[k];
+  TX_EACH (known, bindings->tensors) {
     const tx_statement *other =
         known->group || strcmp(known->name, name) == 0 ? NULL : declaration_of(module, known->name);
     for (int axis = 0; other && axis < TX_MIN(known->rank, other->items.count); axis++)
@@ -199,10 +199,9 @@ static bool is_incoming_gradient(const tx_lowering *l, const char *name) {
 }
 
 void tx_apply_bindings(tx_lowering *l) {
-  for (int k = 0; k < l->bindings->definition_count; k++)
-    apply_definition(l, &l->bindings->definitions[k]);
-  for (int k = 0; k < l->bindings->tensor_count; k++) {
-    const tx_known_tensor *tensor = &l->bindings->tensors[k];
+  TX_EACH (definition, l->bindings->definitions)
+    apply_definition(l, definition);
+  TX_EACH (tensor, l->bindings->tensors) {
     const tx_statement *group = tensor->group ? declaration_of(l->module, tensor->group) : NULL;
     if (!tensor->group && is_incoming_gradient(l, tensor->name))
       tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);

@@ -21,11 +21,10 @@ tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration) {
   tx_group *group = TX_NEW(l->context, tx_group);
   *group = (tx_group){.declaration = declaration, .root = {.group = group, .name = declaration->name}};
   TX_PUSH(l->context, l->groups, group);
-  for (int k = 0; k < l->bindings->config_count && !group->config; k++)
-    if (strcmp(l->bindings->configs[k].group, declaration->name) == 0)
-      group->config = &l->bindings->configs[k];
-  for (int k = 0; k < l->bindings->tensor_count; k++) {
-    const tx_known_tensor *tensor = &l->bindings->tensors[k];
+  TX_EACH (config, l->bindings->configs)
+    if (strcmp(config->group, declaration->name) == 0)
+      group->config = config;
+  TX_EACH (tensor, l->bindings->tensors) {
     if (!tensor->group || strcmp(tensor->group, declaration->name) != 0)
       continue;
     tx_group_node *part = &group->root;

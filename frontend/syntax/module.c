@@ -174,10 +174,7 @@ tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
   return bundle;
 }
 
-const tx_declaration *tx_module_declarations(const tx_module *module, int *count) {
-  *count = module->main->declared.count;
-  return module->main->declared.items;
-}
+tx_declarations tx_module_declarations(const tx_module *module) { return module->main->declared; }
 
 const char *tx_module_path(const tx_module *module) { return module->main->source->path; }
 

@@ -14,7 +14,7 @@ typedef struct tx_source_file {
   tx_map functions;         // by name, its TX_STATEMENT_FUNCTION, or the declaration of a type
   tx_map assigned;          // the names that statements have defined, so far
   tx_imports imports;
-  TX_VECTOR(tx_declaration) declared;
+  tx_declarations declared;
 } tx_source_file;
 
 struct tx_module {

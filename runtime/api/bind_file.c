@@ -118,8 +118,7 @@ static const tx_wanted_tensor *wanted_from_text(tx_context *context, const given
       input->group || input->is_gradient)
     return NULL;
   const tx_program_source *source = given->table->source;
-  tx_bindings defined = {.definitions = source->definitions.items,
-                         .definition_count = source->definitions.count};
+  tx_bindings defined = {.definitions = source->definitions};
   tx_bindings all = tx_bindings_of(context, given->table);
   tx_wanted_tensor *wanted = TX_NEW(context, tx_wanted_tensor);
   wanted->name = input->name;

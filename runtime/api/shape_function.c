@@ -71,12 +71,11 @@ static void lower(tx_context *context, void *argument) {
 
 static tx_loose_sizes loosen(tx_context *context, const tx_binding_table *table) {
   loose_lowering trial = {table, {.headroom = LEAST_HEADROOM}, NULL};
-  int count;
-  const tx_declaration *declarations = tx_module_declarations(table->source->module, &count);
-  for (int k = 0; k < count; k++) {
-    if (declarations[k].kind != TX_DECLARED_SIZE || tx_defined_value(table->source, declarations[k].name))
+  tx_declarations declarations = tx_module_declarations(table->source->module);
+  TX_EACH (declared, declarations) {
+    if (declared->kind != TX_DECLARED_SIZE || tx_defined_value(table->source, declared->name))
       continue;
-    TX_PUSH(context, trial.loose.names, declarations[k].name);
+    TX_PUSH(context, trial.loose.names, declared->name);
     trial.loose.names.count -= !tx_succeeds(context, lower, &trial);
   }
   trial.loose.headroom = MOST_HEADROOM;

@@ -21,14 +21,13 @@ void tx_declare_inputs(tx_binding_table *table, const tx_program_source *source)
                                   [TX_DECLARED_STATE] = TX_ROLE_STATE,
                                   [TX_DECLARED_GROUP] = TX_ROLE_GROUP};
   *table = (tx_binding_table){.host = source->host, .source = source, .stale = TX_STALE_GRAPH};
-  int count;
-  const tx_declaration *declarations = tx_module_declarations(source->module, &count);
-  for (int k = 0; k < count; k++) {
-    if (declarations[k].kind < TX_DECLARED_INPUT)
+  tx_declarations declarations = tx_module_declarations(source->module);
+  TX_EACH (declared, declarations) {
+    if (declared->kind < TX_DECLARED_INPUT)
       continue;
-    tx_binding *binding = add_binding(table, declarations[k].name, roles[declarations[k].kind]);
-    binding->has_default = declarations[k].has_default;
-    binding->rank = binding->declared_rank = declarations[k].rank;
+    tx_binding *binding = add_binding(table, declared->name, roles[declared->kind]);
+    binding->has_default = declared->has_default;
+    binding->rank = binding->declared_rank = declared->rank;
   }
   for (int k = 0; source->gradients && k < source->gradients->outputs.count; k++) {
     const char *name = tx_gradient_name(table->host->context, source->gradients->outputs.items[k]);
@@ -113,24 +112,17 @@ const char *tx_absence_hint(tx_context *context, const tx_binding *input) {
 }
 
 tx_bindings tx_bindings_of(tx_context *context, const tx_binding_table *table) {
-  TX_VECTOR(tx_known_tensor) tensors = {0};
-  TX_VECTOR(tx_config) configs = {0};
+  tx_bindings bindings = {.definitions = table->source->definitions, .gradients = table->source->gradients};
   TX_EACH (each, table->all) {
     const tx_binding *binding = *each;
     if (binding->origin == TX_FROM_NOWHERE || binding->role == TX_ROLE_OUTPUT)
       continue;
     if (binding->role == TX_ROLE_GROUP)
-      TX_PUSH(context, configs, binding->config);
+      TX_PUSH(context, bindings.configs, binding->config);
     else
-      TX_PUSH(context, tensors,
+      TX_PUSH(context, bindings.tensors,
               (tx_known_tensor){binding->group, binding->member ? binding->member : binding->name,
                                 binding->type, binding->rank, binding->shape});
   }
-  return (tx_bindings){.definitions = table->source->definitions.items,
-                       .definition_count = table->source->definitions.count,
-                       .tensors = tensors.items,
-                       .tensor_count = tensors.count,
-                       .gradients = table->source->gradients,
-                       .configs = configs.items,
-                       .config_count = configs.count};
+  return bindings;
 }

@@ -9,7 +9,7 @@ enum { TX_LARGEST_SAVED = 1 << 30 }; // in bytes
 typedef struct {
   // The program itself:
   tx_bundle bundle;
-  TX_VECTOR(tx_definition) definitions;
+  tx_definitions definitions;
   bool tf32;
   // What was compiled from it, which is no part of the format; or NULL.
   const tx_embedded_cache *embedded;

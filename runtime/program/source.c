@@ -22,14 +22,13 @@ const char *tx_suggestion(tx_context *context, const tx_speller *speller) {
 
 // Offers the speller each name on the way.
 static const tx_declaration *search_definables(const tx_module *module, tx_speller *speller) {
-  int count;
-  const tx_declaration *declarations = tx_module_declarations(module, &count);
-  for (int k = 0; k < count; k++) {
-    if (declarations[k].kind > TX_DECLARED_TYPE)
+  tx_declarations declarations = tx_module_declarations(module);
+  TX_EACH (declared, declarations) {
+    if (declared->kind > TX_DECLARED_TYPE)
       continue;
-    if (strcmp(declarations[k].name, speller->wanted) == 0)
-      return &declarations[k];
-    tx_speller_offer(speller, declarations[k].name);
+    if (strcmp(declared->name, speller->wanted) == 0)
+      return declared;
+    tx_speller_offer(speller, declared->name);
   }
   return NULL;
 }

@@ -25,20 +25,18 @@ static tx_bindings bindings_for(tx_context *context, const tx_module *module) {
   static const tx_known_tensor members[] = {{"model", "bias", TX_F32, 1, square},
                                             {"model", "h.0.w", TX_BF16, 2, square},
                                             {"model", "h.1.w", TX_BF16, 2, square}};
-  int count;
-  const tx_declaration *declared = tx_module_declarations(module, &count);
-  tx_definition *sizes = TX_NEW_ARRAY(context, tx_definition, count);
   static const char json[] =
       "{\"layers\": 2.0, \"tied\": true, \"rope\": {\"type\": \"a\", \"scales\": [1, null]}}";
-  tx_config *config = TX_NEW(context, tx_config);
-  *config = (tx_config){"model", "config.json",
-                        tx_json_parse(context, json, strlen(json), &(const char *){0}), NULL};
-  tx_bindings bindings = {.definitions = sizes, .tensors = members, .configs = config, .config_count = 1};
-  for (int k = 0; k < count; k++)
-    if (declared[k].kind == TX_DECLARED_SIZE && !declared[k].has_default)
-      sizes[bindings.definition_count++] = (tx_definition){declared[k].name, "3"};
-    else if (declared[k].kind == TX_DECLARED_GROUP && strcmp(declared[k].name, "model") == 0)
-      bindings.tensor_count = TX_COUNT(members);
+  tx_bindings bindings = {0};
+  const json_t *settings = tx_json_parse(context, json, strlen(json), &(const char *){0});
+  TX_PUSH(context, bindings.configs, (tx_config){"model", "config.json", settings, NULL});
+  tx_declarations declarations = tx_module_declarations(module);
+  TX_EACH (declared, declarations)
+    if (declared->kind == TX_DECLARED_SIZE && !declared->has_default)
+      TX_PUSH(context, bindings.definitions, (tx_definition){declared->name, "3"});
+    else if (declared->kind == TX_DECLARED_GROUP && strcmp(declared->name, "model") == 0)
+      for (int k = 0; k < TX_COUNT(members); k++)
+        TX_PUSH(context, bindings.tensors, members[k]);
   return bindings;
 }
 

@@ -5,8 +5,7 @@
 
 TestSuite(bindings, .fini = test_release);
 
-#define DEFINE(name, value) \
-  (&(tx_bindings){.definitions = &(tx_definition){name, value}, .definition_count = 1})
+#define DEFINE(name, value) (&(tx_bindings){.definitions = {&(tx_definition){name, value}, 1, 1}})
 
 static const char program[] = "type E = bf16; type F = E\n"
                               "size Rows = 4, T <= 8\n"
@@ -18,8 +17,8 @@ static void list_declarations(void *argument) {
   static const char text[] = "size M = 2; weights g.*; input a, b: E[M, N]";
   const char *whole = tx_format(&test_context, "type E = f16; %s", text);
   const tx_module *module = tx_parse(&test_context, "p.tx", whole, strlen(whole));
-  int count;
-  const tx_declaration *declared = tx_module_declarations(module, &count);
+  int count = tx_module_declarations(module).count;
+  const tx_declaration *declared = tx_module_declarations(module).items;
   static const tx_declaration wanted[] = {
       {"E", TX_DECLARED_TYPE, true, 0, {0}},   {"M", TX_DECLARED_SIZE, true, 0, {0}},
       {"g", TX_DECLARED_GROUP, false, 0, {0}}, {"N", TX_DECLARED_SIZE, false, 0, {0}},
@@ -59,14 +58,14 @@ Test(bindings, a_wrong_definition_is_a_wrong_call) {
   };
   for (int k = 0; k < TX_COUNT(wrong); k++)
     front_expect_error(program, DEFINE(wrong[k][0], wrong[k][1]), TX_ERROR_USAGE, wrong[k][2]);
-  const tx_definition twice[] = {{"E", "f16"}, {"E", "f32"}};
-  front_expect_error(program, &(tx_bindings){.definitions = twice, .definition_count = 2}, TX_ERROR_USAGE,
+  tx_definition twice[] = {{"E", "f16"}, {"E", "f32"}};
+  front_expect_error(program, &(tx_bindings){.definitions = {twice, 2, 2}}, TX_ERROR_USAGE,
                      "`E` is defined twice");
 }
 
 Test(bindings, shapes_are_checked_against_declarations) {
   tx_known_tensor tensor = {NULL, "s", TX_BF16, 1, (int64_t[]){7, 7}};
-  const tx_bindings bindings = {.tensors = &tensor, .tensor_count = 1};
+  const tx_bindings bindings = {.tensors = {&tensor, 1, 1}};
   front_expect_error(program, &bindings, TX_ERROR_PROGRAM,
                      "`s` is given as [7], but its dimension 0 must be 8");
   tensor.rank = 2;
@@ -77,12 +76,12 @@ Test(bindings, shapes_are_checked_against_declarations) {
 }
 
 static const int64_t shape[] = {3};
-static const tx_known_tensor members[] = {
+static tx_known_tensor members[] = {
     {"g", "body.h.0.weight", TX_F32, 1, shape},
     {"g", "body.h.0.weight.scale", TX_I8, 0, NULL},
     {"g", "body.h.1.weight", TX_F32, 1, shape},
 };
-static const tx_bindings checkpoint = {.tensors = members, .tensor_count = TX_COUNT(members)};
+static const tx_bindings checkpoint = {.tensors = {members, TX_COUNT(members), TX_COUNT(members)}};
 
 Test(bindings, members_follow_the_declared_tensors) {
   tx_graph *graph = front_lower("weights g.*: f16; w = g.body.h[0].weight\n"

@@ -57,7 +57,7 @@ Test(lowering, gpt2) {
                 block[k].columns, true);
   cr_assert_eq(chdir("examples"), 0); // where its import is; each test has a process of its own
   tx_graph *graph = front_lower(front_read_file("gpt2.tx"),
-                                &(tx_bindings){.tensors = tensors.items, .tensor_count = tensors.count});
+                                &(tx_bindings){.tensors = {tensors.items, tensors.count, tensors.capacity}});
   const tx_stage *logits = graph->results.items[0].stage;
   cr_expect(logits->type == TX_BF16 && logits->rank == 1 && tx_equals(logits->shape[0], 50257));
   int members = 0;

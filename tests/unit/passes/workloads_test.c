@@ -81,8 +81,9 @@ static const struct {
 
 static const tx_plan *plan_workload(int k, bool odd) {
   const char *text = front_read_file(tx_format(&test_context, "bench/workloads/%s.tx", workloads[k].name));
-  tx_bindings sizes = {.definitions = workloads[k].odd_sizes,
-                       .definition_count = workloads[k].odd_sizes[1].name ? 2 : 1};
+  tx_bindings sizes = {0};
+  for (int size = 0; size < (workloads[k].odd_sizes[1].name ? 2 : 1); size++)
+    TX_PUSH(&test_context, sizes.definitions, workloads[k].odd_sizes[size]);
   return plan_under(text, odd ? &sizes : NULL, (tx_variant){.target = tx_target_for(90)});
 }
 
