@@ -28,7 +28,7 @@ static tx_bindings bindings_for(tx_context *context, const tx_module *module) {
   static const char json[] =
       "{\"layers\": 2.0, \"tied\": true, \"rope\": {\"type\": \"a\", \"scales\": [1, null]}}";
   tx_bindings bindings = {0};
-  const json_t *settings = tx_json_parse(context, json, strlen(json), &(const char *){0});
+  const struct json_t *settings = tx_json_parse(context, json, strlen(json), &(const char *){0});
   TX_PUSH(context, bindings.configs, (tx_config){"model", "config.json", settings, NULL});
   tx_declarations declarations = tx_module_declarations(module);
   TX_EACH (declared, declarations)
