@@ -14,9 +14,9 @@ typedef struct {
   int *schedules; // gets the position of each kernel's winner
 } tx_tuner;
 
-// A tx_work. Kernels with equal text and candidates are tuned once, and none whose winner is in the cache.
-// What keeps a kernel from being tuned becomes a note.
-void tx_tune_schedules(tx_context *context, void *tuner);
+// A tx_work on a tx_tuner. Kernels with equal text and candidates are tuned once, and none whose winner is in
+// the cache. What keeps a kernel from being tuned becomes a note.
+void tx_tune_schedules(tx_context *context, void *argument);
 
 typedef enum { TX_TRIAL_TIMED, TX_TRIAL_FAILED, TX_TRIAL_DISAGREED, TX_TRIAL_SKIPPED } tx_trial_verdict;
 
