@@ -222,8 +222,7 @@ static tx_expr cheapest_product(const preparer *preparer) {
   for (int side = 0; side < 2; side++)
     for (packing layout = AS_IT_IS; layout < LAYOUTS; layout++)
       operands[side][layout] = lay_out(preparer, &preparer->factors.sides[side], layout);
-  double best = INFINITY,
-         work = tx_stage_points(sum) * tx_type_bytes(preparer->type) * (preparer->parts > 1 ? 6 : 1);
+  double best = INFINITY, work = tx_stage_points(sum) * tx_type_bytes(preparer->type);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
       tx_product_form form;
@@ -231,9 +230,10 @@ static tx_expr cheapest_product(const preparer *preparer) {
         continue;
       trial.body = product_of(preparer, a, b);
       trial.precision_parts = preparer->parts;
-      double time = tx_form_of_product(preparer->graph, &trial, &form)
-                        ? a->time + b->time + tx_tensor_time(work / tx_product_fill(&form))
-                        : INFINITY;
+      double time =
+          tx_form_of_product(preparer->graph, &trial, &form)
+              ? a->time + b->time + tx_tensor_time(work * tx_count_passes(&form) / tx_product_fill(&form))
+              : INFINITY;
       if (time < best) {
         best = time;
         cheapest = trial.body;

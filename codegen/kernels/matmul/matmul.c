@@ -114,10 +114,11 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
                        : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
                                   tx_extent(form->axes[axis]));
   tx_expr group = tx_add(graph, tx_times(graph, work->number, warps), writer->member);
-  const char *arguments =
-      tx_merging_arguments(&writer->tiling, group, writer->work_tiles->range.high / splits * warps,
-                           work->split, tx_count_accumulators(writer->matmul, writer->params));
-  return tx_format(emitter->context, "if (%s && merge_split_k<%d>(%s, %s))", tx_text(emitter, exists), splits,
+  const char *test = tx_text(emitter, exists),
+             *arguments =
+                 tx_merging_arguments(&writer->tiling, group, writer->work_tiles->range.high / splits * warps,
+                                      work->split, tx_count_accumulators(writer->matmul, writer->params));
+  return tx_format(emitter->context, "if (%s && merge_split_k<%d>(%s, %s))", test, splits,
                    writer->accumulators.array, arguments);
 }
 
