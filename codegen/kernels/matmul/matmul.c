@@ -131,14 +131,21 @@ void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer
 
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  tx_matmul_writer writer = {emitter, .matmul = emitter->kernel->lowered, .params = emitter->params};
+  const tx_matmul_params *params = emitter->params;
+  tx_matmul_writer writer = {emitter, .matmul = emitter->kernel->lowered, .params = params};
   const tx_product_form *form = writer.matmul->forms;
-  const tx_tile_params *tile = &writer.params->tile;
+  const tx_tile_params *tile = &params->tile;
   writer.tiling = tx_tile_product(emitter, form, tile, tile->columns, tx_tile_depth(form));
   writer.work_tiles = tx_multiply(graph, tx_times(graph, count_tiles_of_a_batch(&writer), tile->splits),
                                   writer.tiling.batches);
   tx_expr k_tiles = tx_product(graph, writer.tiling.counts + form->outputs, form->count - form->outputs);
   writer.k_tiles = tx_quotient_up(graph, k_tiles, tile->splits);
+  TX_PUSH(emitter->context, writer.sources,
+          (tx_matmul_source){&form->a, form->rows, form->row_count, 0, params->b_offset, .blocks = 1});
+  for (int k = 0; k < writer.matmul->siblings; k++)
+    TX_PUSH(emitter->context, writer.sources,
+            (tx_matmul_source){&form[k].b, &form->column, 1, params->b_offset + k * params->b_bytes,
+                               params->b_bytes, .blocks = params->cluster});
   (tile->family == &tx_wgmma ? tx_emit_wgmma_matmul : tx_emit_mma_matmul)(&writer);
 }
 

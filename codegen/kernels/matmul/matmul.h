@@ -5,11 +5,22 @@
 #include "codegen/tensor_core/epilogue.h"
 #include "passes/schedule/matmul/matmul.h"
 
+// One operand's part of a stage.
+typedef struct {
+  const tx_view *view;
+  const int *axes; // what it has in the tile besides K
+  int count;
+  int offset, bytes;
+  int blocks; // that share it, each of which multicasts a part of every box
+  const char *maps[TX_PRECISION_PARTS];
+} tx_matmul_source;
+
 typedef struct {
   tx_emitter *emitter;
   tx_tiling tiling;
   const tx_matmul *matmul;
   const tx_matmul_params *params;
+  TX_VECTOR(tx_matmul_source) sources;
   tx_expr work_tiles; // for all clusters together
   tx_expr k_tiles;    // in each
 

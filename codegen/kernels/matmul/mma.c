@@ -3,17 +3,9 @@
 #include "codegen/kernels/matmul/matmul.h"
 #include "codegen/tensor_core/copy.h"
 
-// One operand's part of a stage.
-typedef struct {
-  const tx_view *view;
-  const int *axes; // what it has in the tile besides K
-  int count;
-  int offset, bytes;
-} cp_async_source;
-
 // Moves a point from the tile's origin to the first element of this thread's chunk of a row. Transposed tiles
 // are square.
-static void locate_chunk(const tx_tiling *tiling, const cp_async_source *source, tx_expr row,
+static void locate_chunk(const tx_tiling *tiling, const tx_matmul_source *source, tx_expr row,
                          tx_expr *point) {
   tx_graph *graph = tiling->emitter->graph;
   const tx_product_form *form = tiling->form;
@@ -29,7 +21,7 @@ static void locate_chunk(const tx_tiling *tiling, const cp_async_source *source,
   tx_move_along(tiling, source->axes, source->count, across, point);
 }
 
-static void copy_source(const tx_matmul_writer *writer, const cp_async_source *source, tx_work_tile work,
+static void copy_source(const tx_matmul_writer *writer, const tx_matmul_source *source, tx_work_tile work,
                         tx_expr wanted, tx_expr own) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
@@ -52,21 +44,14 @@ static void copy_source(const tx_matmul_writer *writer, const cp_async_source *s
 // Beyond the last step, `fetch` fills the stage with zeros, so that the loop needs no branch.
 static void define_fetch(const tx_matmul_writer *writer, tx_work_tile work) {
   tx_emitter *emitter = writer->emitter;
-  const tx_product_form *form = writer->tiling.form;
-  const tx_matmul_params *params = writer->params;
   tx_expr own = tx_define_own_chunk(emitter);
   TX_LINE(emitter, "const int steps = %s;", tx_text(emitter, writer->k_tiles));
   tx_open_lambda(emitter, "fetch", "int ahead, u32 stage, int share, int shares");
   TX_LINE(emitter, "const int fetched = min(ahead, steps - 1);");
   tx_move_to_k_tile(writer, &work, tx_named_index(emitter, "fetched", writer->k_tiles->range.high));
   tx_expr wanted = tx_named_value(emitter, TX_BOOL, "(ahead < steps)");
-  copy_source(writer, &(cp_async_source){&form->a, form->rows, form->row_count, 0, params->b_offset}, work,
-              wanted, own);
-  for (int k = 0; k < writer->matmul->siblings; k++) {
-    cp_async_source b = {&form[k].b, &form->column, 1, params->b_offset + k * params->b_bytes,
-                         params->b_bytes};
-    copy_source(writer, &b, work, wanted, own);
-  }
+  TX_EACH (source, writer->sources)
+    copy_source(writer, source, work, wanted, own);
   tx_close_lambda(emitter);
 }
 

@@ -8,38 +8,30 @@
 // With two levels, the inner accumulators take registers too.
 enum { MOST_INNER_COLUMNS = 128 };
 
-// One operand's part of a stage. Transposed, it is a box for each 64 elements of its axis.
-typedef struct {
-  const tx_view *view;
-  int axis; // its first in the tile
-  int offset;
-  int blocks; // that share it, each of which multicasts a part of every box
-  const char *maps[TX_PRECISION_PARTS];
-} tma_source;
-
-static tma_source with_maps(const tx_tiling *tiling, tma_source source) {
+// Transposed, an operand is a box for each 64 elements of its axis.
+static void add_maps(const tx_tiling *tiling, tx_matmul_source *source) {
   int sizes[TX_MAX_DOMAIN];
   memcpy(sizes, tiling->sizes, sizeof sizes);
-  if (source.view->transposed)
-    sizes[source.axis] = TX_SWIZZLE_COLUMNS;
-  sizes[source.view->transposed ? tiling->form->depth : source.axis] /= source.blocks;
+  if (source->view->transposed)
+    sizes[source->axes[0]] = TX_SWIZZLE_COLUMNS;
+  sizes[source->view->transposed ? tiling->form->depth : source->axes[0]] /= source->blocks;
   for (int part = 0; part < tx_precision_parts(tiling->form); part++)
-    source.maps[part] = tx_map_argument(tiling, source.view, part, sizes, false);
-  return source;
+    source->maps[part] = tx_map_argument(tiling, source->view, part, sizes, false);
 }
 
-static void load_source(const tx_matmul_writer *writer, const tma_source *source, const tx_work_tile *work) {
+static void load_source(const tx_matmul_writer *writer, const tx_matmul_source *source,
+                        const tx_work_tile *work) {
   const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   bool transposed = source->view->transposed;
-  int size = tiling->sizes[source->axis], shared_axis = transposed ? tiling->form->depth : source->axis;
+  int size = tiling->sizes[source->axes[0]], shared_axis = transposed ? tiling->form->depth : source->axes[0];
   tx_expr skipped = tx_times(graph, tx_remainder(graph, emitter->block, source->blocks),
                              tiling->sizes[shared_axis] / source->blocks);
   for (int first = 0; first < size; first += transposed ? TX_SWIZZLE_COLUMNS : size) {
     tx_work_tile at = *work;
     at.origin[shared_axis] = tx_add(graph, at.origin[shared_axis], skipped);
-    at.origin[source->axis] = tx_plus(graph, at.origin[source->axis], first);
+    at.origin[source->axes[0]] = tx_plus(graph, at.origin[source->axes[0]], first);
     const char *box = tx_box_at(tiling, source->view, at.origin);
     for (int part = 0; part < tx_precision_parts(tiling->form); part++) {
       int offset = part * writer->params->part_bytes + source->offset + first * TX_SWIZZLE_BYTES;
@@ -63,14 +55,14 @@ static tx_expr open_work_tiles(const tx_matmul_writer *writer, tx_expr turn, int
   return tx_open_range(emitter, "work_tile", first, writer->work_tiles, most_clusters(writer) * turns);
 }
 
-static void produce(const tx_matmul_writer *writer, const tma_source *sources) {
+static void produce(const tx_matmul_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_work_tile work = tx_decode_work_tile(writer, open_work_tiles(writer, tx_integer(emitter->graph, 0), 1));
   tx_move_to_k_tile(writer, &work,
                     tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), writer->k_tiles, 1));
   TX_LINE(emitter, "%s.producer_acquire();", writer->mainloop);
-  for (int k = 0; k <= writer->matmul->siblings; k++)
-    load_source(writer, &sources[k], &work);
+  TX_EACH (source, writer->sources)
+    load_source(writer, source, &work);
   TX_LINE(emitter, "%s.producer_advance();", writer->mainloop);
   tx_close(emitter);
   tx_close(emitter);
@@ -127,20 +119,15 @@ void tx_emit_wgmma_matmul(tx_matmul_writer *writer) {
   const tx_tiling *tiling = &writer->tiling;
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_product_form *form = tiling->form;
   const tx_matmul_params *params = writer->params;
   tx_expr clusters =
       tx_binary(graph, TX_OP_MIN, writer->work_tiles, tx_integer(graph, most_clusters(writer)));
   tx_set_blocks(emitter, tx_times(graph, clusters, params->cluster));
-  tma_source sources[1 + TX_MOST_SIBLINGS] = {
-      with_maps(tiling, (tma_source){&form->a, form->rows[0], .blocks = 1})};
-  for (int k = 0; k < writer->matmul->siblings; k++)
-    sources[1 + k] =
-        with_maps(tiling, (tma_source){&form[k].b, form->column, params->b_offset + k * params->b_bytes,
-                                       .blocks = params->cluster});
+  TX_EACH (source, writer->sources)
+    add_maps(tiling, source);
   writer->mainloop = tx_open_producers(tiling, configure_mainloop(writer));
   tx_open_producer_warp(emitter, 0, true);
-  produce(writer, sources);
+  produce(writer);
   (params->mode == TX_OVERLAPPED ? consume_overlapped : consume)(writer, tx_open_consumers(tiling));
   tx_close(emitter);
 }
