@@ -76,7 +76,7 @@ static bool shift_left(int128 a, int128 count, int128 *result) {
   return a == 0 || count < 0 || (count < 127 && !__builtin_mul_overflow(a, (int128)1 << count, result));
 }
 
-static bool evaluate(tx_op op, int128 a, int128 b, int128 *result) {
+static bool evaluate(tx_context *context, tx_op op, int128 a, int128 b, int128 *result) {
   switch (op) {
   case TX_OP_ADD: return !__builtin_add_overflow(a, b, result);
   case TX_OP_SUBTRACT: return !__builtin_sub_overflow(a, b, result);
@@ -99,7 +99,8 @@ static bool evaluate(tx_op op, int128 a, int128 b, int128 *result) {
   case TX_OP_LESS_EQUAL: *result = a <= b; break;
   case TX_OP_EQUAL: *result = a == b; break;
   case TX_OP_NOT_EQUAL: *result = a != b; break;
-  default: *result = a; // rounding
+  case TX_OP_ROUND: *result = a; break;
+  default: TX_BUG(context, "`%s` has no rule for compile-time integers", tx_ops[op].name);
   }
   return true;
 }
@@ -142,7 +143,7 @@ bool tx_fold_bigint(tx_lowering *l, tx_span span, tx_op op, tx_value a, tx_value
     return false;
   int128 value = 0;
   bool are_exact = is_exact(a) && is_exact(b);
-  if (are_exact && evaluate(op, value_of(a), value_of(b), &value))
+  if (are_exact && evaluate(l->context, op, value_of(a), value_of(b), &value))
     *result = tx_is_predicate(op) ? tx_number(tx_boolean(l->graph, value)) : from_int128(l, span, value);
   else if (are_exact || (scales(op) && (a.bigint || b.bigint)) || may_overflow(op, a, b))
     *result = approximate(l, span, op, a, b);

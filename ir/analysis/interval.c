@@ -23,7 +23,8 @@ static bool overflows(tx_op op, int64_t a, int64_t b, int64_t *result) {
   }
 }
 
-// For an operation that is monotonic in each operand, the extremes are at the corners.
+// For an operation that is monotonic in each operand, the extremes are at the corners. One that `overflows`
+// does not list may give anything.
 static tx_interval corners(tx_op op, tx_interval a, tx_interval b) {
   tx_interval result = {INT64_MAX, INT64_MIN};
   for (int corner = 0; corner < 4; corner++) {
@@ -79,12 +80,13 @@ static tx_interval compare(tx_op op, tx_interval a, tx_interval b) {
   case TX_OP_LESS: return (tx_interval){a.high < b.low, a.low < b.high};
   case TX_OP_LESS_EQUAL: return (tx_interval){a.high <= b.low, a.low <= b.high};
   case TX_OP_EQUAL: return (tx_interval){must_equal, may_equal};
-  default: return (tx_interval){!may_equal, !must_equal};
+  case TX_OP_NOT_EQUAL: return (tx_interval){!may_equal, !must_equal};
+  default: return ANYTHING;
   }
 }
 
 static tx_interval of_table_op(tx_op op, tx_dtype type, tx_interval a, tx_interval b) {
-  if (tx_is_float(type))
+  if (tx_is_float(type) || tx_ops[op].arity > 2)
     return ANYTHING;
   if (a.low == a.high && b.low == b.high) {
     tx_scalar operands[] = {{.integer = a.low}, {.integer = b.low}};
