@@ -96,7 +96,8 @@ static tx_expr complete_shape(tx_lowering *l, const tx_syntax *call, tx_value ol
     if (tx_equals(shape[k], -1) && unknown < 0)
       shape[unknown = k] = tx_integer(l->graph, 1);
     else if (shape[k]->range.high < 0)
-      tx_reject(l, item->span, "just one may be -1", "a dimension cannot be %s", tx_extent_text(l, shape[k]));
+      tx_reject(l, item->span, "just one may be -1", "a dimension cannot be %s",
+                tx_expr_text(l->graph, shape[k]));
   }
   tx_set_shape(l, call->span, new, shape, rank);
   cancelled_totals(l, old, *new, totals);

@@ -143,7 +143,7 @@ static void check_shape(tx_lowering *l, const call_argument *given) {
       reject_shape(l, given,
                    item->kind == TX_SYNTAX_INTEGER ? ""
                                                    : tx_format(l->context, " with %s = %s", tx_quote(l, item),
-                                                               tx_extent_text(l, wanted)));
+                                                               tx_expr_text(l->graph, wanted)));
   }
 }
 

@@ -20,7 +20,7 @@ static void gather(tx_lowering *l, const tx_syntax *node, const tx_expr *shape, 
   bool is_list = node->kind == TX_SYNTAX_LIST;
   if (is_list != (rank > 0) || (is_list && !tx_equals(shape[0], node->items.count)))
     tx_reject(l, node->span, NULL, "the rows of a tensor must be alike: this should be %s",
-              rank ? tx_format(l->context, "a list of %s", tx_extent_text(l, shape[0])) : "a number");
+              rank ? tx_format(l->context, "a list of %s", tx_expr_text(l->graph, shape[0])) : "a number");
   if (is_list) {
     TX_EACH (item, node->items)
       gather(l, *item, shape + 1, rank - 1, numbers);
@@ -248,7 +248,8 @@ tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role
 tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role) {
   tx_expr extent = tx_lower_integer(l, node, role);
   if (extent->range.high < 0)
-    tx_reject(l, node->span, NULL, "%s cannot be negative, and this is %s", role, tx_extent_text(l, extent));
+    tx_reject(l, node->span, NULL, "%s cannot be negative, and this is %s", role,
+              tx_expr_text(l->graph, extent));
   return extent;
 }
 
@@ -256,7 +257,7 @@ static int64_t constant_of(tx_lowering *l, const tx_syntax *node, tx_value numbe
   tx_expr value = integer_of(l, node, number, role);
   if (!tx_is_constant(value))
     tx_reject(l, node->span, "a bounded size is known only when running",
-              "%s cannot depend on a bounded size, and this is %s", role, tx_extent_text(l, value));
+              "%s cannot depend on a bounded size, and this is %s", role, tx_expr_text(l->graph, value));
   return value->value.integer;
 }
 

@@ -33,8 +33,8 @@ static void constrain(tx_lowering *l, index_range *known, const tx_syntax *read,
                                       subscript->name),
                             both, 2),
               "the index `%s` ranges over %s in `%s`, but over %s in `%s`", subscript->name,
-              tx_extent_text(l, known->extents[0]), tx_quote(l, known->read),
-              tx_extent_text(l, tensor.shape[dimension]), tx_quote(l, read));
+              tx_expr_text(l->graph, known->extents[0]), tx_quote(l, known->read),
+              tx_expr_text(l->graph, tensor.shape[dimension]), tx_quote(l, read));
   const tx_expr *extents = rank ? tensor.shape + dimension : NULL;
   if (!tx_join_shape(known->extents, &known->rank, extents, rank))
     tx_reject(l, subscript->span, tx_shape_hint(l, NULL, both, 2),

@@ -5,6 +5,7 @@
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/operator.h"
 #include "frontend/semantics/reduce.h"
+#include "ir/domain.h"
 #include <string.h>
 
 typedef enum { FORM_PLAIN, FORM_MEAN, FORM_LOGIC, FORM_POSITION, FORM_SCAN } reduction_form;
@@ -58,20 +59,13 @@ static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reductio
 }
 
 // The terms say how wide a mean of integers is, not their sum, so that of many pixels is still f32.
-static tx_value as_wide_as_term(tx_lowering *l, tx_span span, tx_value sum, tx_value term) {
-  if (tx_is_float(sum.type))
-    return sum;
-  tx_value real = tx_promote(l, span, TX_RULE_FLOAT, &term, 1, NULL);
-  real.expr = tx_convert(l->graph, sum.expr, term.expr->type);
-  return real;
-}
-
-static tx_value divide_by_count(tx_lowering *l, tx_span span, tx_value sum, tx_value term, tx_exprs indices) {
-  tx_expr count = tx_integer(l->graph, 1);
-  TX_EACH (index, indices)
-    count = tx_multiply(l->graph, count, tx_extent(*index));
-  return tx_apply_operator(l, span, "/", (tx_value[]){as_wide_as_term(l, span, sum, term), tx_number(count)},
-                           2);
+static tx_value mean_of(tx_lowering *l, tx_span span, tx_value sum, tx_value term, tx_exprs indices) {
+  tx_value operands[] = {sum, tx_number(tx_count_points(l->graph, indices.items, indices.count))};
+  if (!tx_is_float(sum.type)) {
+    operands[0] = tx_promote(l, span, TX_RULE_FLOAT, &term, 1, NULL);
+    operands[0].expr = tx_convert(l->graph, sum.expr, term.expr->type);
+  }
+  return tx_apply_operator(l, span, "/", operands, 2);
 }
 
 static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reduction_info *kind, tx_value term,
@@ -95,7 +89,7 @@ static tx_value lower_reduce(tx_lowering *l, const tx_syntax *node, const reduct
   if (kind->form == FORM_POSITION)
     return position_of(l, node, kind, term, indices);
   tx_value result = tx_reduce(l, node->span, kind->combine, term, indices);
-  return kind->form == FORM_MEAN ? divide_by_count(l, node->span, result, term, indices) : result;
+  return kind->form == FORM_MEAN ? mean_of(l, node->span, result, term, indices) : result;
 }
 
 // A position is needed if the scan's value is needed there or at any later one.

@@ -161,9 +161,7 @@ static tx_expr without_wrapping(tx_lowering *l, tx_expr node, int depth) {
   if (depth == 0 || node->type != TX_I64 || is_bounded(l, node))
     return NULL;
   if (node->op == TX_OP_READ && node->stage->kind == TX_STAGE_MAP)
-    return without_wrapping(
-        l, tx_substitute(l->graph, node->stage->body, node->stage->domain, node->operands, node->count),
-        depth - 1);
+    return without_wrapping(l, tx_at_read(l->graph, node, node->stage->body), depth - 1);
   if (node->op != TX_OP_ADD && node->op != TX_OP_SUBTRACT && node->op != TX_OP_MULTIPLY &&
       node->op != TX_OP_NEGATE && (node->op != TX_OP_POWER || tx_integer_range(l, node->operands[1]).low < 0))
     return NULL;

@@ -100,10 +100,9 @@ static tx_stages nearest_members(const tx_lowering *l, const tx_value *values, i
   enum { MOST_LISTED = 6 };
   tx_stages queue = {0}, members = {0};
   for (int k = count - 1; k >= 0; k--) {
-    tx_exprs nodes = tx_nodes(l->graph, &values[k].expr, 1);
-    TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_READ)
-        TX_PUSH(l->context, queue, (*node)->stage);
+    tx_exprs reads = tx_find_nodes(l->graph, values[k].expr, TX_OP_READ);
+    TX_EACH (read, reads)
+      TX_PUSH(l->context, queue, (*read)->stage);
   }
   tx_map seen = {0};
   for (int k = 0; k < queue.count && members.count < MOST_LISTED; k++) {

@@ -19,9 +19,8 @@ tx_value tx_reduce(tx_lowering *l, tx_span span, tx_combine combine, tx_value te
     TX_PUSH(l->context, domain, *index);
   }
   tx_check_domain(l, span, domain, rank);
-  bool finds_position = combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN;
-  tx_stage *stage = tx_stage_reduce(l->graph, finds_position ? TX_I64 : tx_stored_type(term), combine,
-                                    domain.items, rank, domain.count, term.expr);
+  tx_stage *stage = tx_stage_reduce(l->graph, tx_finds_position(combine) ? TX_I64 : tx_stored_type(term),
+                                    combine, domain.items, rank, domain.count, term.expr);
   stage->span = tx_stage_span(l, span);
   term.expr = tx_read(l->graph, stage, domain.items);
   return term;

@@ -1,6 +1,5 @@
 #include "frontend/semantics/value.h"
 #include "base/writer.h"
-#include <inttypes.h>
 #include <string.h>
 
 enum { LARGEST_FORMULA = 64, MOST_ELEMENTS_LOG2 = 56 };
@@ -124,10 +123,7 @@ tx_exprs tx_free_indices(tx_lowering *l, tx_span span, const tx_expr *roots, int
   tx_exprs nodes = tx_nodes(l->graph, roots, root_count), indices = {0};
   tx_spend(l, span, nodes.count / 2);
   TX_EACH (node, nodes) {
-    bool is_free = (*node)->op == TX_OP_INDEX;
-    for (int k = 0; is_free && k < own.count; k++)
-      is_free = own.items[k] != *node;
-    if (!is_free)
+    if ((*node)->op != TX_OP_INDEX || tx_is_among(own, *node))
       continue;
     TX_PUSH(l->context, indices, *node);
     tx_expr *at = &indices.items[indices.count - 1];
@@ -207,31 +203,11 @@ tx_value tx_materialize_as(tx_lowering *l, const char *name, tx_span span, tx_va
   return value;
 }
 
-const char *tx_extent_text(const tx_lowering *l, tx_expr extent) {
-  static const char *const symbols[] = {[TX_OP_ADD] = "+",
-                                        [TX_OP_SUBTRACT] = "-",
-                                        [TX_OP_MULTIPLY] = "*",
-                                        [TX_OP_FLOOR_DIVIDE] = "//",
-                                        [TX_OP_MODULO] = "%"};
-  if (tx_equals(extent, extent->value.integer))
-    return tx_format(l->context, "%" PRId64, extent->value.integer);
-  if (extent->op == TX_OP_SIZE)
-    return l->graph->sizes.items[extent->number].name;
-  if ((int)extent->op >= TX_COUNT(symbols) || !symbols[extent->op])
-    return "(a function of bounded sizes)";
-  tx_expr a = extent->operands[0], b = extent->operands[1];
-  const char *left = tx_extent_text(l, a), *right = tx_extent_text(l, b);
-  if (extent->op == TX_OP_ADD)
-    return tx_format(l->context, "%s %s %s", left, *right == '-' ? "-" : "+", right + (*right == '-'));
-  return tx_format(l->context, "%s%s%s %s %s%s%s", a->count ? "(" : "", left, a->count ? ")" : "",
-                   symbols[extent->op], b->count ? "(" : "", right, b->count ? ")" : "");
-}
-
 const char *tx_shape_text(const tx_lowering *l, const tx_expr *shape, int rank) {
   tx_writer text = {.context = l->context};
   tx_write(&text, "[");
   for (int k = 0; k < rank; k++)
-    tx_write(&text, "%s%s", k ? ", " : "", tx_extent_text(l, shape[k]));
+    tx_write(&text, "%s%s", k ? ", " : "", tx_expr_text(l->graph, shape[k]));
   tx_write(&text, "]");
   return tx_written(&text);
 }

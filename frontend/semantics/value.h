@@ -4,6 +4,7 @@
 #pragma once
 
 #include "frontend/semantics/lowering.h"
+#include "ir/print.h"
 
 // The most that a value depends on.
 typedef enum { TX_FROM_NUMBERS, TX_FROM_INDICES, TX_FROM_DATA } tx_dependence;
@@ -76,6 +77,5 @@ bool tx_note_named(tx_lowering *l, tx_value value);
 // Both, for a value that a statement names.
 tx_value tx_materialize_as(tx_lowering *l, const char *name, tx_span span, tx_value value);
 
-const char *tx_extent_text(const tx_lowering *l, tx_expr extent);
 const char *tx_shape_text(const tx_lowering *l, const tx_expr *shape, int rank);
 const char *tx_type_text(tx_value value);

@@ -1,4 +1,5 @@
 #include "frontend/semantics/value_range.h"
+#include "ir/domain.h"
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 
@@ -44,10 +45,7 @@ static tx_interval sum_range(tx_interval start, tx_interval term, double count) 
 static double count_terms(const tx_stage *stage) {
   if (stage->kind == TX_STAGE_SCAN)
     return (double)stage->shape[stage->axis]->range.high;
-  double terms = 1;
-  for (int k = stage->base ? 0 : stage->rank; k < stage->depth; k++)
-    terms *= (double)TX_MAX(tx_extent(stage->domain[k])->range.high, 0);
-  return terms;
+  return tx_most_points(stage, stage->base ? tx_all_indices(stage) : tx_reduced_indices(stage));
 }
 
 static tx_interval table_range(const tx_stage *table) {
