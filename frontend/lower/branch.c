@@ -70,7 +70,7 @@ typedef struct {
 typedef struct {
   tx_lowering *l;
   const tx_statement *statement;
-  tx_syntaxes targets; // the names that any branch may define
+  TX_VECTOR(tx_symbol *) targets; // the names that any branch may define
   tx_map is_target;
   tx_symbol *before;
   TX_VECTOR(branch_outcome) outcomes;
@@ -82,7 +82,7 @@ static void find_targets(dynamic_if *choice, const tx_statement *statement) {
   TX_EACH (target, statement->items)
     if (!tx_map_get_text(&choice->is_target, (*target)->name)) {
       tx_map_put_text(l->context, &choice->is_target, (*target)->name, *target);
-      TX_PUSH(l->context, choice->targets, *target);
+      TX_PUSH(l->context, choice->targets, tx_symbol_named(l, (*target)->name));
     }
   TX_EACH (inner, statement->body)
     find_targets(choice, *inner);
@@ -92,20 +92,9 @@ static tx_symbol *present_names(const dynamic_if *choice, tx_span span) {
   tx_lowering *l = choice->l;
   tx_spend(l, span, choice->targets.count);
   tx_symbol *names = TX_NEW_ARRAY(l->context, tx_symbol, choice->targets.count);
-  for (int k = 0; k < choice->targets.count; k++) {
-    const char *name = choice->targets.items[k]->name;
-    const tx_symbol *local = tx_local(l->frame, name);
-    names[k] = local ? *local : (tx_symbol){.name = name, .kind = TX_SYMBOL_UNSET};
-  }
+  for (int k = 0; k < choice->targets.count; k++)
+    names[k] = *choice->targets.items[k];
   return names;
-}
-
-static void restore_names(const dynamic_if *choice) {
-  for (int k = 0; k < choice->targets.count; k++) {
-    tx_symbol *local = tx_local(choice->l->frame, choice->before[k].name);
-    if (local)
-      *local = choice->before[k];
-  }
 }
 
 static void resume(tx_lowering *l, tx_expr path, tx_stage *stage) {
@@ -137,7 +126,8 @@ static void add_outcome(dynamic_if *choice, const tx_statement *branch, tx_value
   tx_lower_block(l, branch);
   TX_PUSH(l->context, choice->outcomes,
           (branch_outcome){condition, first_stage, present_names(choice, branch->span)});
-  restore_names(choice);
+  for (int k = 0; k < choice->targets.count; k++)
+    *choice->targets.items[k] = choice->before[k];
   resume(l, path, taken);
 }
 

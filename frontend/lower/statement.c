@@ -28,9 +28,8 @@ static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) 
 // The counter hides a value of its name until the loop ends.
 static void lower_loop(tx_lowering *l, const tx_statement *loop) {
   int64_t count = tx_lower_constant(l, loop->value, "the bound of a loop");
-  const tx_symbol *hidden = tx_local(l->frame, loop->name);
-  tx_symbol before = hidden ? *hidden : (tx_symbol){.name = loop->name, .kind = TX_SYMBOL_UNSET};
-  tx_symbol *counter = tx_define_symbol(l, loop->name, loop->span, TX_SYMBOL_COUNTER, (tx_value){0});
+  tx_symbol *counter = tx_symbol_named(l, loop->name), before = *counter;
+  tx_define_symbol(l, loop->name, loop->span, TX_SYMBOL_COUNTER, (tx_value){0});
   for (int64_t k = 0; k < count; k++) {
     counter->value = tx_number(tx_integer(l->graph, k));
     tx_lower_block(l, loop);

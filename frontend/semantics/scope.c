@@ -2,8 +2,18 @@
 #include "frontend/semantics/operator.h"
 #include <string.h>
 
-tx_symbol *tx_local(const tx_frame *frame, const char *name) {
-  tx_symbol *found = tx_map_get_text(&frame->names, name);
+tx_symbol *tx_symbol_named(tx_lowering *l, const char *name) {
+  tx_symbol *symbol = tx_map_get_text(&l->frame->names, name);
+  if (!symbol) {
+    symbol = tx_duplicate(l->context, &(tx_symbol){.name = name, .kind = TX_SYMBOL_UNSET}, 1, sizeof *symbol);
+    tx_map_put_text(l->context, &l->frame->names, name, symbol);
+    TX_PUSH(l->context, l->frame->in_order, symbol);
+  }
+  return symbol;
+}
+
+const tx_symbol *tx_local(const tx_frame *frame, const char *name) {
+  const tx_symbol *found = tx_map_get_text(&frame->names, name);
   return found && found->kind != TX_SYMBOL_UNSET ? found : NULL;
 }
 
@@ -19,19 +29,12 @@ const tx_symbol *tx_visible(const tx_lowering *l, const char *name) {
   return outer && (tx_is_number(outer->value) || outer->value.text) ? outer : NULL;
 }
 
-tx_symbol *tx_define_symbol(tx_lowering *l, const char *name, tx_span span, tx_symbol_kind kind,
-                            tx_value value) {
-  tx_symbol *bound = tx_map_get_text(&l->frame->names, name);
-  if (bound && (bound->kind == TX_SYMBOL_SIZE || bound->kind == TX_SYMBOL_COUNTER))
+void tx_define_symbol(tx_lowering *l, const char *name, tx_span span, tx_symbol_kind kind, tx_value value) {
+  tx_symbol *bound = tx_symbol_named(l, name);
+  if (bound->kind == TX_SYMBOL_SIZE || bound->kind == TX_SYMBOL_COUNTER)
     tx_reject(l, span, NULL, "`%s` is a %s, so it cannot be redefined", name,
               bound->kind == TX_SYMBOL_SIZE ? "size" : "loop counter");
-  if (!bound) {
-    bound = TX_NEW(l->context, tx_symbol);
-    tx_map_put_text(l->context, &l->frame->names, name, bound);
-    TX_PUSH(l->context, l->frame->in_order, bound);
-  }
   *bound = (tx_symbol){name, kind, value, span};
-  return bound;
 }
 
 void tx_assign(tx_lowering *l, const char *name, tx_span span, tx_value value) {

@@ -22,11 +22,12 @@ typedef struct tx_binder {
   tx_expr indices[TX_MAX_RANK];
 } tx_binder;
 
-tx_symbol *tx_local(const tx_frame *frame, const char *name);
+// The one place of a name in this frame, whether or not it is set.
+tx_symbol *tx_symbol_named(tx_lowering *l, const char *name);
+const tx_symbol *tx_local(const tx_frame *frame, const char *name);
 // A local, or in a function a top-level number of its file.
 const tx_symbol *tx_visible(const tx_lowering *l, const char *name);
-tx_symbol *tx_define_symbol(tx_lowering *l, const char *name, tx_span span, tx_symbol_kind kind,
-                            tx_value value);
+void tx_define_symbol(tx_lowering *l, const char *name, tx_span span, tx_symbol_kind kind, tx_value value);
 // Defines it as a value, which is materialized under that name.
 void tx_assign(tx_lowering *l, const char *name, tx_span span, tx_value value);
 const tx_binder *tx_binder_named(const tx_lowering *l, const char *name);
