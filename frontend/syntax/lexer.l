@@ -116,18 +116,10 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
 [*/%@]|"//"         return NAMED(TIMES);
 "**"                return NAMED(POWER);
 "~"                 return NAMED(INVERT);
-","                 return TX_TOKEN_COMMA;
-"="                 return TX_TOKEN_EQUALS;
 ":="                return TX_TOKEN_REPLACE;
 "+="                return TX_TOKEN_ADD_TO;
-":"                 return TX_TOKEN_COLON;
 ";"                 return TX_TOKEN_SEMICOLON;
-"("                 return TX_TOKEN_OPEN_ROUND;
-")"                 return TX_TOKEN_CLOSE_ROUND;
-"["                 return TX_TOKEN_OPEN_SQUARE;
-"]"                 return TX_TOKEN_CLOSE_SQUARE;
-"{"                 return TX_TOKEN_OPEN_BLOCK;
-"}"                 return TX_TOKEN_CLOSE_BLOCK;
+[,=:()\[\]{}]       return yytext[0];
 
 "&&"|"||"|"!"       {
                       REFUSE("the logical operators are `and`, `or` and `not`",
@@ -139,16 +131,11 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
 
 %%
 
-// A block starts with its size, for the sake of yyrealloc.
-void *yyalloc(yy_size_t size, yyscan_t scanner) {
-  size_t *block = tx_allocate(yyget_extra(scanner)->context, 1, sizeof *block + size);
-  *block = size;
-  return block + 1;
-}
+void *yyalloc(yy_size_t size, yyscan_t scanner) { return tx_allocate(yyget_extra(scanner)->context, 1, size); }
 
+// The one buffer has all the text from the start, so nothing grows.
 void *yyrealloc(void *old, yy_size_t size, yyscan_t scanner) {
-  void *block = yyalloc(size, scanner);
-  return old ? memcpy(block, old, TX_MIN(size, ((size_t *)old)[-1])) : block;
+  TX_BUG(yyget_extra(scanner)->context, "the lexer wants %p to grow to %zu bytes", old, size);
 }
 
 void yyfree(void *block, yyscan_t scanner) { (void)block, (void)scanner; }

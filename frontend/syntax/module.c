@@ -88,35 +88,19 @@ static void add_statement(tx_context *context, tx_source_file *file, tx_statemen
   TX_PUSH(context, file->statements, statement);
 }
 
-static tx_source_file *parse_file(tx_context *context, const char *path, const char *text, size_t length) {
+static tx_source_file *parse_file(tx_context *context, tx_source source, const char *real_path) {
   tx_source_file *file = TX_NEW(context, tx_source_file);
-  file->source = tx_source_new(context, path, text, length);
+  file->source = tx_source_new(context, source.path, source.text, source.length);
+  file->real_path = real_path;
   tx_statements statements = tx_parse_source(context, file->source);
   TX_EACH (statement, statements)
     add_statement(context, file, *statement);
   return file;
 }
 
-static tx_source_file *add_file(tx_context *context, tx_module *module, const char *path, const char *text,
-                                size_t length) {
-  TX_PUSH(context, module->files, parse_file(context, path, text, length));
-  module->main = module->files.items[0];
-  return module->files.items[module->files.count - 1];
-}
-
 static const char *real_path(tx_context *context, const char *path) {
   char resolved[PATH_MAX];
   return realpath(path, resolved) ? tx_copy_text(context, resolved, strlen(resolved)) : path;
-}
-
-static tx_source_file *read_import(tx_context *context, tx_module *module, const tx_statement *import,
-                                   const char *path) {
-  tx_source file = {.path = path};
-  const char *problem = tx_read_plain_file(context, &file);
-  if (problem)
-    tx_fail_at(context, import->span, "the path is relative to the file that imports it",
-               "cannot import `%s`: %s", path, problem);
-  return add_file(context, module, path, file.text, file.length);
 }
 
 // Files are known by their real paths, so each is read once and imports may form a cycle.
@@ -128,7 +112,12 @@ static int imported_file(tx_context *context, tx_module *module, const tx_statem
   for (int k = 0; k < module->files.count; k++)
     if (strcmp(module->files.items[k]->real_path, real) == 0)
       return k;
-  read_import(context, module, import, path)->real_path = real;
+  tx_source file = {.path = path};
+  const char *problem = tx_read_plain_file(context, &file);
+  if (problem)
+    tx_fail_at(context, import->span, "the path is relative to the file that imports it",
+               "cannot import `%s`: %s", path, problem);
+  TX_PUSH(context, module->files, parse_file(context, file, real));
   return module->files.count - 1;
 }
 
@@ -150,20 +139,23 @@ static const tx_module *link_module(tx_context *context, tx_module *module, cons
                 (tx_import){(*statement)->name, bundled ? bundled_import(context, &bundled[k], *statement)
                                                         : imported_file(context, module, *statement)});
   }
-  module->library = parse_file(context, "std.tx", tx_library_text, strlen(tx_library_text));
+  module->main = module->files.items[0];
+  module->library =
+      parse_file(context, (tx_source){"std.tx", tx_library_text, strlen(tx_library_text)}, NULL);
   return module;
 }
 
 const tx_module *tx_parse(tx_context *context, const char *path, const char *text, size_t length) {
   tx_module *module = TX_NEW(context, tx_module);
-  add_file(context, module, path, text, length)->real_path = real_path(context, path);
+  TX_PUSH(context, module->files,
+          parse_file(context, (tx_source){path, text, length}, real_path(context, path)));
   return link_module(context, module, NULL);
 }
 
 const tx_module *tx_parse_bundle(tx_context *context, tx_bundle bundle) {
   tx_module *module = TX_NEW(context, tx_module);
   TX_EACH (file, bundle)
-    add_file(context, module, file->source.path, file->source.text, file->source.length);
+    TX_PUSH(context, module->files, parse_file(context, file->source, NULL));
   return link_module(context, module, bundle.items);
 }
 

@@ -57,17 +57,17 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %token FALLBACK
 %token <tx_syntax *> OR AND LESS "<" LESS_EQUAL "<=" COMPARE BIT_OR BIT_XOR BIT_AND SHIFT SIGN TIMES POWER
 %token <tx_syntax *> NOT INVERT
-%token COMMA "," EQUALS "=" REPLACE ":=" ADD_TO "+="
+%token ',' "," '=' "=" REPLACE ":=" ADD_TO "+="
 
 %token SIZE TYPE INPUT WEIGHTS STATE OUTPUT DEF RETURN IMPORT IF ELSE FOR
 %token <tx_syntax *> NAME STRING MEMBER INTEGER REAL ELLIPSIS
-%token ALL_MEMBERS ".*" COLON ":" SEMICOLON NEWLINE
-%token OPEN_ROUND "(" CLOSE_ROUND ")" OPEN_SQUARE "[" CLOSE_SQUARE "]" OPEN_BLOCK "{" CLOSE_BLOCK "}"
+%token ALL_MEMBERS ".*" ':' ":" SEMICOLON NEWLINE
+%token '(' "(" ')' ")" '[' "[" ']' "]" '{' "{" '}' "}"
 
 %type <tx_statements> statements statement block nested branches branch sizes size binding
 %type <tx_statement_kind> binder
 %type <tx_declared_kind> tensor_kind
-%type <tx_syntaxes> names expressions shape subscripts subscript_list arguments argument_list
+%type <tx_syntaxes> names expressions list shape subscripts subscript_list arguments argument_list
 %type <tx_syntaxes> parameters parameter_list
 %type <tx_syntax *> expression operand subscript argument parameter default
 
@@ -159,11 +159,9 @@ names
   | names "," NAME { $$ = append(context, $1, $3); }
   ;
 
-shape
-  : %empty                    { $$ = NONE; }
-  | "[" "]"                   { $$ = NONE; }
-  | "[" expressions comma "]" { $$ = $2; }
-  ;
+shape: %empty { $$ = NONE; } | list;
+
+list: "[" "]" { $$ = NONE; } | "[" expressions comma "]" { $$ = $2; };
 
 default: %empty { $$ = NULL; } | "=" expression { $$ = $2; };
 
@@ -215,8 +213,7 @@ operand
   | REAL
   | STRING
   | "(" expression ")"        { $$ = $2; $$->parenthesized = true; $$->span = @$; }
-  | "[" "]"                   { $$ = NODE(LIST, .span = @$); }
-  | "[" expressions comma "]" { $$ = NODE(LIST, .span = @$, .items = $2); }
+  | list                      { $$ = NODE(LIST, .span = @$, .items = $1); }
   | operand MEMBER            { $$ = NODE(MEMBER, NAMED($2), .span = @$, .left = $1); }
   | operand subscripts        { $$ = NODE(SUBSCRIPT, .span = @$, .left = $1, .items = $2); }
   | operand arguments         { $$ = tx_syntax_call(context, $1, $2, @$); }
@@ -249,8 +246,8 @@ static int yyreport_syntax_error(const yypcontext_t *failure, tx_reader *reader,
   for (int k = yypcontext_expected_tokens(failure, kinds, YYNTOKENS) - 1; k >= 0; k--)
     allowed[kinds[k]] = true;
   if (allowed[YYSYMBOL_POWER])
-    allowed[YYSYMBOL_LESS] = allowed[YYSYMBOL_LESS_EQUAL] = allowed[YYSYMBOL_OPEN_ROUND] =
-        allowed[YYSYMBOL_OPEN_SQUARE] = false;
+    allowed[YYSYMBOL_LESS] = allowed[YYSYMBOL_LESS_EQUAL] = allowed[YYTRANSLATE('(')] =
+        allowed[YYTRANSLATE('[')] = false;
 
   const char *expected[YYNTOKENS];
   int count = 0;
@@ -266,7 +263,7 @@ static int yyreport_syntax_error(const yypcontext_t *failure, tx_reader *reader,
   if (allowed[YYSYMBOL_INTEGER]) {
     expected[0] = allowed[YYSYMBOL_DEF] ? "a statement" : "an expression";
     expected[1] = "`}`";
-    count = 1 + allowed[YYSYMBOL_CLOSE_BLOCK];
+    count = 1 + allowed[YYTRANSLATE('}')];
   }
   tx_reject_token(reader, *yypcontext_location(failure), expected, count);
 }

@@ -6,15 +6,10 @@
 
 // parser.y declares the tokens in runs, so that these are ranges.
 static bool is_binary(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_POWER; }
-static bool continues_line(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_ADD_TO; }
-static bool is_keyword(int kind) { return kind >= TX_TOKEN_SIZE && kind <= TX_TOKEN_FOR; }
-
-static void track_brackets(tx_reader *reader, tx_token token) {
-  if (token.kind == TX_TOKEN_OPEN_ROUND || token.kind == TX_TOKEN_OPEN_SQUARE)
-    TX_PUSH(reader->context, reader->brackets, token.span);
-  if ((token.kind == TX_TOKEN_CLOSE_ROUND || token.kind == TX_TOKEN_CLOSE_SQUARE) && reader->brackets.count)
-    reader->brackets.count--;
+static bool continues_line(int kind) {
+  return (kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_ADD_TO) || kind == ',' || kind == '=';
 }
+static bool is_keyword(int kind) { return kind >= TX_TOKEN_SIZE && kind <= TX_TOKEN_FOR; }
 
 tx_token tx_next_token(tx_reader *reader) {
   if (!reader->holding)
@@ -24,13 +19,16 @@ tx_token tx_next_token(tx_reader *reader) {
     tx_lexer_scan(reader);
   int next = reader->scanned.kind;
   bool goes_on = reader->brackets.count || continues_line(reader->last.kind) || is_binary(next) ||
-                 next == TX_TOKEN_OPEN_BLOCK || next == TX_TOKEN_ELSE;
+                 next == '{' || next == TX_TOKEN_ELSE;
   reader->holding = token.kind == TX_TOKEN_NEWLINE && !goes_on;
   if (!reader->holding && next != TX_TOKEN_YYEOF)
     token = reader->scanned;
   else if (!reader->holding) // it keeps the place of the line's end, which says more than the file's
     token.kind = TX_TOKEN_YYEOF;
-  track_brackets(reader, token);
+  if (token.kind == '(' || token.kind == '[')
+    TX_PUSH(reader->context, reader->brackets, token.span);
+  if ((token.kind == ')' || token.kind == ']') && reader->brackets.count)
+    reader->brackets.count--;
   reader->before_last = reader->last;
   return reader->last = token;
 }
@@ -41,7 +39,7 @@ static const char *hint_for(const tx_reader *reader, tx_span span) {
     if (reader->last.kind == TX_TOKEN_YYEOF || tx_span_line(open) < tx_span_line(span))
       return tx_format(reader->context, "the `%s` on line %d is still open",
                        tx_span_text(reader->context, open), tx_span_line(open));
-    if (reader->last.kind == TX_TOKEN_COLON)
+    if (reader->last.kind == ':')
       return "there are no slices with `:`; write `y[i < n] = x[start + i]`";
   }
   if (reader->last.kind == TX_TOKEN_REAL && span.source->text[span.offset] == '.')
@@ -50,8 +48,7 @@ static const char *hint_for(const tx_reader *reader, tx_span span) {
     return "`if` starts a statement; " TX_USE_WHERE;
   if (reader->last.kind == TX_TOKEN_ELSE && !is_keyword(reader->before_last.kind))
     return "`else` follows the `}` of an `if`";
-  if (reader->before_last.kind == TX_TOKEN_CLOSE_BLOCK &&
-      strcmp(tx_span_text(reader->context, span), "elif") == 0)
+  if (reader->before_last.kind == '}' && strcmp(tx_span_text(reader->context, span), "elif") == 0)
     return "write `else if`";
   // In `state = 3`, the parser takes the word for the start of a declaration and stops at the `=`.
   tx_token word = is_keyword(reader->last.kind) ? reader->last : reader->before_last;
