@@ -1,6 +1,7 @@
-#include "frontend/lower/branch.h"
+// The statements with a condition. One that is known now picks the branch of an `if`, and the others are
+// never looked at. Otherwise `if` becomes selects: every branch is lowered under its path condition, and the
+// names that they define are merged.
 #include "base/writer.h"
-#include "frontend/lower/builtin.h"
 #include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/statement.h"

@@ -1,9 +1,8 @@
-#include "frontend/lower/builtin.h"
+// The built-in functions: special forms, which lower their own arguments, conversions, and operators by name.
 #include "base/writer.h"
-#include "frontend/lower/checkpoint.h"
+#include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/grad.h"
-#include "frontend/lower/reduction.h"
 #include "frontend/semantics/bounds.h"
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/operator.h"

@@ -1,5 +1,4 @@
 #include "frontend/lower/call.h"
-#include "frontend/lower/builtin.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/statement.h"
 #include "frontend/semantics/bindings.h"

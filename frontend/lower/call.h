@@ -6,3 +6,11 @@
 
 tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call);
 bool tx_calls_builtin(const tx_lowering *l, const tx_syntax *call, const char *name);
+
+tx_value tx_lower_builtin(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype type);
+void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most);
+
+tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_setting(tx_lowering *l, const tx_syntax *call);

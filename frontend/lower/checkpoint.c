@@ -1,4 +1,5 @@
-#include "frontend/lower/checkpoint.h"
+// The built-ins that ask about a group's checkpoint, and about the config.json beside it.
+#include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
 #include "frontend/semantics/group.h"
 #include <jansson.h>

@@ -1,6 +1,7 @@
-#include "frontend/lower/declaration.h"
+// Declarations: sizes become numbers, and inputs, weights and states become parameters of the graph.
 #include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
+#include "frontend/lower/statement.h"
 #include "frontend/semantics/bindings.h"
 #include "frontend/semantics/group.h"
 #include "frontend/semantics/promote.h"

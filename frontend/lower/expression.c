@@ -1,6 +1,5 @@
 #include "frontend/lower/expression.h"
 #include "frontend/lower/call.h"
-#include "frontend/lower/reduction.h"
 #include "frontend/lower/subscript.h"
 #include "frontend/semantics/group.h"
 #include "frontend/semantics/operator.h"

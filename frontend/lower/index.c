@@ -1,4 +1,5 @@
-#include "frontend/lower/index.h"
+// Binds indices. Their ranges must be known before the expression that uses them is lowered, so a first walk
+// over it looks at the tensors in which they stand alone.
 #include "frontend/lower/expression.h"
 #include "frontend/lower/subscript.h"
 #include "frontend/semantics/hint.h"

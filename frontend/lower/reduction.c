@@ -1,6 +1,6 @@
-#include "frontend/lower/reduction.h"
+// Reductions and scans, such as `sum[i](x[i])` and `cumsum[i](x[i])`.
 #include "frontend/lower/expression.h"
-#include "frontend/lower/index.h"
+#include "frontend/lower/subscript.h"
 #include "frontend/semantics/bounds.h"
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/operator.h"

@@ -1,9 +1,6 @@
 #include "frontend/lower/statement.h"
-#include "frontend/lower/branch.h"
-#include "frontend/lower/declaration.h"
 #include "frontend/lower/expression.h"
-#include "frontend/lower/index.h"
-#include "frontend/lower/update.h"
+#include "frontend/lower/subscript.h"
 
 static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
   tx_values results = tx_lower_results(l, statement->value);

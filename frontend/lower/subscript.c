@@ -3,7 +3,6 @@
 #include "frontend/semantics/group.h"
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/operator.h"
-#include "frontend/semantics/scope.h"
 
 // Range inference has usually lowered a base already. That value serves unless it depends on the guard.
 tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node) {

@@ -1,7 +1,12 @@
-// Reads: elements, slices off the front, parts of groups, and `??`.
+// Indices, and reads: elements, slices off the front, parts of groups, and `??`.
 #pragma once
 
 #include "frontend/semantics/bounds.h"
+#include "frontend/semantics/scope.h"
+
+// Binds an index for each of `nodes`, with ranges inferred from the reads in `value` and in `target`, which
+// may be NULL, and goes among elements. Returns the indices in order. The caller restores `frame->at`.
+tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *target, const tx_syntax *value);
 
 tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node);
 // How many dimensions `...` covers in this read, after checking the number of subscripts.

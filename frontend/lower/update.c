@@ -1,8 +1,7 @@
-#include "frontend/lower/update.h"
+// `y[s, ...] := e` and `y[s, ...] += e`. The indices are not listed, so they are found among the subscripts.
 #include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
-#include "frontend/lower/index.h"
-#include "frontend/lower/reduction.h"
+#include "frontend/lower/statement.h"
 #include "frontend/lower/subscript.h"
 #include "frontend/semantics/promote.h"
 #include <string.h>
