@@ -89,13 +89,10 @@ static _Noreturn void reject_resultless(const tx_lowering *l) {
 }
 
 tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings) {
-  const tx_lowering start = {.context = context, .module = module, .bindings = bindings};
-  tx_lowering l = start;
+  tx_lowering l = {.context = context, .module = module, .bindings = bindings};
   lower_program(&l);
   if (tx_propagate_f64(&l)) {
-    const tx_lowering *first_pass = tx_duplicate(context, &l, 1, sizeof l);
-    l = start;
-    l.first_pass = first_pass;
+    l = (tx_lowering){.context = context, .module = module, .bindings = bindings, .first_origins = l.origins};
     lower_program(&l);
   }
   tx_remark_on_groups(&l);

@@ -119,10 +119,13 @@ static void apply_definition(tx_lowering *l, const tx_definition *definition) {
 }
 
 static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
+  tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);
+  if (l->bindings->gradients &&
+      strchr(tensor->name, '.')) // an output's gradient, whose shape is not declared
+    return;
   const tx_statement *declaration = declaration_of(l->module, tensor->name);
   if (!declaration || !tx_declares_tensor(declaration->declares))
     reject_name(l->context, l->module, tensor->name, "tensor");
-  tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);
   if (tensor->rank != declaration->items.count)
     tx_fail_at(l->context, declaration->span, NULL,
                "`%s` is declared with %d dimension%s, but is given as %s", tensor->name,
@@ -189,23 +192,12 @@ void tx_check_gradients(tx_context *context, const tx_module *module, const tx_g
       tx_fail(context, TX_ERROR_USAGE, "error: the program has no input or weight `%s`", *name);
 }
 
-// Whether this is the gradient by an output, which no statement declares.
-static bool is_incoming_gradient(const tx_lowering *l, const char *name) {
-  const tx_gradients *gradients = l->bindings->gradients;
-  for (int k = 0; gradients && k < gradients->outputs.count; k++)
-    if (strcmp(tx_gradient_name(l->context, gradients->outputs.items[k]), name) == 0)
-      return true;
-  return false;
-}
-
 void tx_apply_bindings(tx_lowering *l) {
   TX_EACH (definition, l->bindings->definitions)
     apply_definition(l, definition);
   TX_EACH (tensor, l->bindings->tensors) {
     const tx_statement *group = tensor->group ? declaration_of(l->module, tensor->group) : NULL;
-    if (!tensor->group && is_incoming_gradient(l, tensor->name))
-      tx_map_put_text(l->context, &l->known_tensors, tensor->name, tensor);
-    else if (!tensor->group)
+    if (!tensor->group)
       apply_shape(l, tensor);
     else if (!group || group->declares != TX_DECLARED_GROUP)
       reject_name(l->context, l->module, tensor->group, "group");

@@ -59,20 +59,6 @@ static const char *index_values(const tx_lowering *l, const tx_counterexample *e
   return text.length ? tx_written(&text) : "";
 }
 
-static tx_lower_error subscript_error(const tx_lowering *l, const tx_indexing *access, int dimension,
-                                      const tx_counterexample *example) {
-  const char *hint = access->is_target ? "give the index a smaller extent, as in `i < n`"
-                     : example->indices.count == 0 && example->probed < 0
-                         ? "a negative subscript does not wrap; the last is `dim(x, 0) - 1`"
-                         : "use `?? 0` after the read to pad, or guard it with `where`";
-  return tx_make_error(
-      l, access->written[dimension]->span,
-      tx_shape_hint(l, access->is_target && !example->indices.count ? NULL : hint, &access->tensor, 1),
-      tx_format(l->context, "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s",
-                example->probed, dimension, tx_quote(l, access->node->left),
-                tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, example)));
-}
-
 static int site_of(tx_lowering *l, const tx_indexing *access, int dimension) {
   tx_spend(l, access->node->span, l->graph->sites.count / SITE_DISCOUNT);
   return tx_site_add(l->graph, (tx_site){.span = tx_user_span(l, access->written[dimension]->span),
@@ -83,7 +69,16 @@ static int site_of(tx_lowering *l, const tx_indexing *access, int dimension) {
 // Whether a read is of a key, and what masks that, shows only once the whole program is known.
 static void report_or_defer(tx_lowering *l, const tx_indexing *access, int dimension,
                             const tx_counterexample *example) {
-  tx_lower_error error = subscript_error(l, access, dimension, example);
+  const char *hint = access->is_target ? "give the index a smaller extent, as in `i < n`"
+                     : example->indices.count == 0 && example->probed < 0
+                         ? "a negative subscript does not wrap; the last is `dim(x, 0) - 1`"
+                         : "use `?? 0` after the read to pad, or guard it with `where`";
+  tx_lower_error error = tx_make_error(
+      l, access->written[dimension]->span,
+      tx_shape_hint(l, access->is_target && !example->indices.count ? NULL : hint, &access->tensor, 1),
+      tx_format(l->context, "subscript %" PRId64 " is out of range in dimension %d of `%s`, which is %s%s",
+                example->probed, dimension, tx_quote(l, access->node->left),
+                tx_shape_text(l, access->tensor.shape, access->tensor.rank), index_values(l, example)));
   if (access->is_target || example->indices.count == 0)
     tx_raise(l, error);
   TX_PUSH(l->context, l->deferred_errors, (struct tx_deferred_error){site_of(l, access, dimension), error});

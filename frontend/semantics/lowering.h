@@ -26,7 +26,9 @@ typedef struct tx_frame {
   tx_index_scope at;
 } tx_frame;
 
-typedef struct tx_lowering {
+typedef TX_VECTOR(struct tx_float_origin) tx_float_origins;
+
+typedef struct {
   tx_context *context;
   const tx_module *module;
   const tx_bindings *bindings;
@@ -45,8 +47,7 @@ typedef struct tx_lowering {
   tx_map remarked;      // lowering: the places in the text that have a remark
   tx_map ranges;        // value_range: of integer nodes, and of the first `ranged_stages` stages
   int ranged_stages;    // value_range
-  TX_VECTOR(struct tx_float_origin) origins;           // promote
-  const struct tx_lowering *first_pass;                // promote: for its origins, if this is the second
+  tx_float_origins origins, first_origins; // promote: of this pass, and of the first if this is the second
   TX_VECTOR(struct tx_deferred_error) deferred_errors; // bounds
   tx_map backward_passes;                              // grad: by the expression of their scalar
   int derived_nodes;                                   // grad

@@ -94,17 +94,14 @@ static bool needs_f64(tx_lowering *l, tx_value operand) {
 static tx_dtype weak_float_type(tx_lowering *l, tx_value *result, const tx_value *operands, int count) {
   if (result->depends == TX_FROM_NUMBERS)
     return TX_F64;
-  struct tx_float_origin origin = {0};
-  const tx_lowering *first = l->first_pass;
-  bool wide = first && l->origins.count < first->origins.count && first->origins.items[l->origins.count].wide;
-  for (int k = 0; k < count && k < TX_COUNT(origin.operands); k++)
-    origin.operands[k] = operands[k].origin;
+  bool wide = l->origins.count < l->first_origins.count && l->first_origins.items[l->origins.count].wide;
   for (int k = 0; k < count; k++)
     wide |= needs_f64(l, operands[k]);
   for (int k = 0; k < count; k++)
     if (wide && operands[k].expr->type == TX_F32)
       reach_f64(l, operands[k].origin);
-  TX_PUSH(l->context, l->origins, origin);
+  TX_PUSH(l->context, l->origins,
+          (struct tx_float_origin){.operands = {operands[0].origin, count > 1 ? operands[1].origin : 0}});
   result->origin = l->origins.count;
   return wide ? TX_F64 : TX_F32;
 }
@@ -173,9 +170,8 @@ tx_value tx_convert_value(tx_lowering *l, tx_value value, tx_dtype type) {
     tx_require_64_bits(l, NULL, value);
   if (type == TX_F64)
     reach_f64(l, value.origin);
-  tx_value result = {.expr = tx_convert(l->graph, value.expr, type), .type = type};
-  result.rank = value.rank;
-  result.shape = value.shape;
+  tx_value result = {
+      .expr = tx_convert(l->graph, value.expr, type), .type = type, .rank = value.rank, .shape = value.shape};
   tx_depend_on(&result, value);
   return result;
 }

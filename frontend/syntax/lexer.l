@@ -145,7 +145,4 @@ void tx_lexer_start(tx_reader *reader) {
   yy_scan_bytes(reader->source->text, (int)reader->source->length, reader->scanner);
 }
 
-void tx_lexer_scan(tx_reader *reader) {
-  int kind = match(reader->scanner);
-  reader->scanned.kind = kind;
-}
+void tx_lexer_scan(tx_reader *reader) { reader->scanned.kind = match(reader->scanner); }
