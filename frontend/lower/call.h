@@ -11,6 +11,7 @@ tx_value tx_lower_builtin(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype type);
 void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most);
 
+// The built-ins that ask about a checkpoint.
 tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_setting(tx_lowering *l, const tx_syntax *call);

@@ -131,7 +131,9 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
 
 %%
 
-void *yyalloc(yy_size_t size, yyscan_t scanner) { return tx_allocate(yyget_extra(scanner)->context, 1, size); }
+void *yyalloc(yy_size_t size, yyscan_t scanner) {
+  return tx_allocate(yyget_extra(scanner)->context, 1, size);
+}
 
 // The one buffer has all the text from the start, so nothing grows.
 void *yyrealloc(void *old, yy_size_t size, yyscan_t scanner) {

@@ -183,3 +183,9 @@ Test(messages, note_a_product_that_one_operand_widens) {
   cr_assert(strstr(test_context.first_remark->text, "p.tx:2:19: note: this product is computed in f32"));
   cr_assert_null(test_context.first_remark->next);
 }
+
+Test(messages, print_extents_as_they_would_be_written) {
+  front_expect_error("size T <= 8; input a: f32[2 * T + 1]; input b: f32[min(T, 3), 9 - T]; output y = a + b",
+                     NULL, TX_ERROR_PROGRAM,
+                     "the shapes [2 * T + 1] and [min(T, 3), 9 - T] do not broadcast");
+}
