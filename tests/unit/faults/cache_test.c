@@ -1,5 +1,5 @@
 // Whatever becomes of the cache or of a process that writes it, programs are right and no partial file is
-// left. tests/unit/runtime/cache_test.c damages one entry in every way.
+// left. tests/unit/runtime/cache/cache_test.c damages one entry in every way.
 #include "tests/unit/api/client.h"
 #include "tests/unit/faults/folder.h"
 #include <errno.h>

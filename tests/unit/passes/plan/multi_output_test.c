@@ -13,7 +13,7 @@ TestSuite(bundle, .fini = test_release);
   "weights v: bf16[256, 512]; state cache: bf16[99, 1024]; state narrow: bf16[4, 99, 64]\n"
 #define PRODUCT OPERANDS "z = (x @ transpose(w))[0]\n"
 
-Test(bundle, is_one_kernel_that_computes_each_sum_once) {
+Test(multi_output, is_one_kernel_that_computes_each_sum_once) {
   static const struct {
     const char *source;
     int rows, sums;
@@ -40,7 +40,7 @@ Test(bundle, is_one_kernel_that_computes_each_sum_once) {
   }
 }
 
-Test(bundle, leaves_apart_what_it_would_repeat_or_overwrite) {
+Test(multi_output, leaves_apart_what_it_would_repeat_or_overwrite) {
   static const char *const sources[] = {
       PRODUCT "output y[n < 1023] = z[n] + z[n + 1]",
       PRODUCT "input at: i32[1024]; output y[n] = z[at[n]]",
@@ -58,13 +58,13 @@ Test(bundle, leaves_apart_what_it_would_repeat_or_overwrite) {
   }
 }
 
-Test(bundle, an_empty_update_stays_apart) {
+Test(multi_output, an_empty_update_stays_apart) {
   const tx_plan *plan = plan_of(PRODUCT "cache[p, n < 0] := z[n]; output z");
   TX_EACH (kernel, plan->kernels)
     cr_expect_not((*kernel)->is_multi_output);
 }
 
-Test(bundle, a_folded_norm_has_the_same_value) {
+Test(multi_output, a_folded_norm_has_the_same_value) {
   tx_graph *graph = PASSES("input x: f32[2, 4, 16]; input w: f32[40, 64]; s[t] = sum[h, e](x[t, h, e] ** 2)\n"
                            "n[t, k < 64] = x[t, k // 16, k % 16] / sqrt(s[t]); output y = n @ transpose(w)",
                            tx_simplify, tx_inline_single, tx_fold_norms);
@@ -72,7 +72,7 @@ Test(bundle, a_folded_norm_has_the_same_value) {
   cr_expect_null(stage_named(graph, "s"));
 }
 
-Test(bundle, forgets_the_bands_of_a_placement_that_failed) {
+Test(multi_output, forgets_the_bands_of_a_placement_that_failed) {
   tx_variant variant = {.target = tx_target_for(90)};
   variant.target.multiprocessors = 4; // so that a band has as many rows as the product has terms
   const tx_plan *plan =

@@ -15,7 +15,7 @@ static const char EVERY_TEMPLATE[] =
     "d[i, j] = sum[k](abs(c[i, k] - c[j, k])); e[j] = max[i](d[i, j]); f = softmax(e * v)\n"
     "output y = u @ f + s @ f; s[0, j] := y[j + 1]";
 
-Test(overlap, waits_before_it_touches_what_a_run_writes) {
+Test(dependent_launch, waits_before_it_touches_what_a_run_writes) {
   const tx_plan *plan = plan_of(EVERY_TEMPLATE);
   tx_map seen = {0};
   for (int k = 0; k < plan->launches; k++) {
@@ -31,7 +31,7 @@ Test(overlap, waits_before_it_touches_what_a_run_writes) {
     cr_expect(tx_map_get(&seen, *each) || strcmp((*each)->name, "generic") == 0, "%s", (*each)->name);
 }
 
-Test(overlap, only_what_is_steady_is_read_as_constant) {
+Test(dependent_launch, only_what_is_steady_is_read_as_constant) {
   const tx_plan *plan =
       plan_of("input x: f32[999]; state s: f32[999]; t[i] = cumsum[i](x[i]); output y = t[998] * x + s");
   const tx_kernel *last = plan->kernels.items[1];
@@ -41,7 +41,7 @@ Test(overlap, only_what_is_steady_is_read_as_constant) {
     cr_expect(strstr(code, parts[k]), "%s", code);
 }
 
-Test(overlap, is_only_for_runs_of_several_kernels_from_sm_90) {
+Test(dependent_launch, is_only_for_runs_of_several_kernels_from_sm_90) {
   const tx_plan *plan = plan_of(EVERY_TEMPLATE);
   cr_expect_not(tx_is_dependent_launch(plan, plan->kernels.items[plan->launches]));
   plan = plan_under(EVERY_TEMPLATE, NULL, (tx_variant){.target = tx_target_for(89)});
