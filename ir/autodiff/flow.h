@@ -2,7 +2,7 @@
 // (flow.c), and from those to the elements that were read (transpose.c).
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/analysis/rounding.h"
 
 // The derivative by a value is where(mask, value, 0). Outside `live` it is zero already, since some earlier
 // `where` took another branch; that matters only once it is multiplied by what may be infinite there.
@@ -23,10 +23,9 @@ static inline tx_expr tx_differentiated_body(const tx_stage *stage) {
   return stage->smooth_body ? stage->smooth_body : stage->body;
 }
 
-// Whether a stage sums products.
-static inline bool tx_sums_products(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM &&
-         stage->body->op == TX_OP_MULTIPLY;
+// A product with no sign, divisor or check around its term, whose derivatives are such products too.
+static inline bool tx_is_bare_product(tx_graph *graph, const tx_stage *stage) {
+  return tx_is_product(graph, stage) && stage->body->op == TX_OP_MULTIPLY;
 }
 
 // ---- flow.c

@@ -188,7 +188,7 @@ tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint
   if (stage->kind != TX_STAGE_REDUCE)
     return flow;
   // A mask among a product's terms would keep it from the tensor cores.
-  if (tx_sums_products(stage) && tx_shares_a_factor(graph, stage))
+  if (tx_is_bare_product(graph, stage))
     flow.live = tx_boolean(graph, true);
   if (stage->combine == TX_COMBINE_SUM)
     return flow;

@@ -124,8 +124,8 @@ static transposer begin(tx_graph *graph, const tx_stage *reader, tx_expr read) {
   for (int k = 0; k < reader->depth; k++)
     if (!(read->indices >> k & 1) && !tx_equals(tx_extent(reader->domain[k]), 1))
       TX_PUSH(graph->context, transposer.summed, reader->domain[k]);
-  transposer.is_gemm = tx_sums_products(reader) && tx_shares_a_factor(graph, reader) &&
-                       tx_compute_type(read->stage->type) == reader->body->type;
+  transposer.is_gemm =
+      tx_is_bare_product(graph, reader) && tx_compute_type(read->stage->type) == reader->body->type;
   return transposer;
 }
 

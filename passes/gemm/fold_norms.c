@@ -57,7 +57,7 @@ static bool sums_squares(const tx_stage *stage) {
   return term->op == TX_OP_MULTIPLY && term->operands[0] == term->operands[1];
 }
 
-// One that needs another, as a variance needs its mean, cannot be had in the product's single sweep.
+// One that needs another, as a variance needs its mean, cannot be had in the product's single pass.
 static bool is_statistic(const folder *folder, tx_expr node) {
   tx_graph *graph = folder->graph;
   if (node->op != TX_OP_READ || !sums_squares(node->stage) || tx_stage_elements(node->stage) > TX_FEW_ROWS ||
