@@ -8,7 +8,7 @@ enum { QUOTE_REACH = 120, LONGEST_SPELLING = 128, LONGEST_PRINTABLE = 200 };
 
 static bool continues_character(char byte) { return ((unsigned char)byte & 0xc0) == 0x80; }
 
-static int count_characters(const char *begin, const char *end) {
+int tx_count_characters(const char *begin, const char *end) {
   int count = 0;
   for (; begin < end; begin++)
     count += !continues_character(*begin);
@@ -33,7 +33,7 @@ int tx_span_line(tx_span span) {
 
 const char *tx_span_place(tx_context *context, tx_span span) {
   return tx_format(context, "%s:%d:%d", span.source->path, tx_span_line(span),
-                   1 + count_characters(line_begin(span), place(span)));
+                   1 + tx_count_characters(line_begin(span), place(span)));
 }
 
 static void quoted_part(tx_span span, const char **begin, const char **end) {
@@ -61,8 +61,8 @@ static void write_quote(tx_writer *writer, tx_span span) {
   const char *begin, *end, *at = place(span);
   quoted_part(span, &begin, &end);
   tx_write(writer, "\n%5d | %s", tx_span_line(span), tx_span_line_text(writer->context, span));
-  tx_write(writer, "\n      | %*s^", count_characters(begin, at), "");
-  for (int rest = count_characters(at, at + TX_MIN(end - at, (ptrdiff_t)span.length)); rest > 1; rest--)
+  tx_write(writer, "\n      | %*s^", tx_count_characters(begin, at), "");
+  for (int rest = tx_count_characters(at, at + TX_MIN(end - at, (ptrdiff_t)span.length)); rest > 1; rest--)
     tx_write(writer, "~");
 }
 

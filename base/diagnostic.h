@@ -36,6 +36,8 @@ _Noreturn void tx_fail_at(tx_context *context, tx_span span, const char *hint, c
 // Adds a remark to the context, unless it has that one already.
 void tx_remark_add(tx_context *context, const char *text);
 
+int tx_count_characters(const char *begin, const char *end); // of UTF-8
+
 // Text from a file, made fit for a message: short, and without control characters.
 const char *tx_printable(tx_context *context, const char *text);
 const char *tx_without_controls(tx_context *context, const char *text, size_t length);

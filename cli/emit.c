@@ -1,6 +1,8 @@
-// --emit: one stage of compilation, without a run.
+// The actions that do not run the program. --emit gives one stage of its compilation, and --save the program
+// with its kernels as one file.
 #include "cli/command.h"
 #include "cli/report.h"
+#include "cli/table.h"
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,10 +17,9 @@ static void write_stage(tx_command *command, tx_writer *out) {
   }
 }
 
-static bool is_same_file(const char *path, const char *other) {
-  struct stat a, b;
-  return stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
+static bool is_file(const char *path, const struct stat *file) {
+  struct stat named;
+  return stat(path, &named) == 0 && named.st_dev == file->st_dev && named.st_ino == file->st_ino;
 }
 
 static void check_destination(const tx_command *command, const tx_assignment *output) {
@@ -28,7 +29,9 @@ static void check_destination(const tx_command *command, const tx_assignment *ou
         context,
         "--emit writes no tensors, so -o takes just a file\nhint: for a file of that name, `-o ./%s=%s`",
         output->name, output->value);
-  if (is_same_file(output->value, command->arguments.path))
+  struct stat source;
+  if (stat(command->arguments.path, &source) == 0 && S_ISREG(source.st_mode) &&
+      is_file(output->value, &source))
     TX_MISUSE(context, "%s is the program itself, which --emit would replace", output->value);
 }
 
@@ -52,4 +55,19 @@ void tx_command_emit(tx_command *command) {
   tx_writer text = {.context = context};
   write_stage(command, &text);
   tx_atomic_write(file, text.bytes, text.length);
+}
+
+void tx_command_save(tx_command *command) {
+  const char *path = command->arguments.save;
+  tx_command_load(command);
+  tx_saving saving = {command->program, &command->writes, .path = path};
+  tx_inspect_save(&saving);
+  struct stat output;
+  if (fstat(STDOUT_FILENO, &output) == 0 && is_file(path, &output)) // the summary would spoil the file
+    return;
+  const char *kernels = saving.arch ? tx_format(command->context, "%d variant%s for sm_%d", saving.variants,
+                                                saving.variants == 1 ? "" : "s", saving.arch)
+                                    : "no kernels";
+  tx_write(&command->out, "%s: %s, %s\n", path, kernels,
+           tx_quantity_text(command->context, (double)saving.bytes, "B"));
 }

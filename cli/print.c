@@ -1,7 +1,6 @@
 // Tensors as NumPy shows them: the elements that will be seen decide one notation and one width for all.
 // Fewer are seen than by NumPy's default, so that several outputs fit a screen.
 #include "cli/tensor_text.h"
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,15 +22,11 @@ static int decimals_needed(tx_context *context, tx_dtype type, double value, boo
 const char *tx_scalar_text(tx_context *context, tx_dtype type, tx_scalar value) {
   if (type == TX_BOOL)
     return value.integer ? "True" : "False";
-  if (!tx_is_float(type))
-    return type == TX_U64 ? tx_format(context, "%" PRIu64, (uint64_t)value.integer)
-                          : tx_format(context, "%" PRId64, value.integer);
   if (type == TX_F16 && isfinite(value.real) && fabs(value.real) < 1e3) {
     int decimals = decimals_needed(context, type, value.real, true, MOST_DECIMALS);
     value.real = strtod(tx_format(context, "%.*e", decimals, value.real), NULL);
   }
-  const char *text = tx_format_real(context, value.real, type != TX_F64);
-  return text[strspn(text, "-0123456789")] ? text : tx_format(context, "%s.0", text);
+  return tx_literal_text(context, type, value);
 }
 
 typedef struct {

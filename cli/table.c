@@ -1,4 +1,5 @@
 #include "cli/table.h"
+#include "base/diagnostic.h"
 #include <string.h>
 
 enum { GAP = 2 };
@@ -13,12 +14,7 @@ void tx_table_add(tx_table *table, const char *format, ...) {
 }
 
 // Names may have letters of several bytes.
-static int width_of(const char *text) {
-  int width = 0;
-  for (; *text; text++)
-    width += ((unsigned char)*text & 0xc0) != 0x80;
-  return width;
-}
+static int width_of(const char *text) { return tx_count_characters(text, text + strlen(text)); }
 
 void tx_table_print(tx_writer *out, const tx_table *table) {
   int columns = (int)strlen(table->alignment), *widths = TX_NEW_ARRAY(table->context, int, columns);

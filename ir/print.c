@@ -63,16 +63,6 @@ static const char *stage_label(tx_context *context, const tx_stage *stage) {
   return tx_format(context, "%s%%%d", stage->name ? stage->name : "", stage->id);
 }
 
-static const char *scalar_text(tx_context *context, tx_dtype type, tx_scalar value) {
-  if (type == TX_BOOL)
-    return value.integer ? "true" : "false";
-  if (!tx_is_float(type))
-    return type == TX_U64 ? tx_format(context, "%" PRIu64, (uint64_t)value.integer)
-                          : tx_format(context, "%" PRId64, value.integer);
-  const char *digits = tx_format_real(context, value.real, type != TX_F64);
-  return strpbrk(digits, ".en") ? digits : tx_format(context, "%s.0", digits);
-}
-
 // In parentheses, unless it binds at least as tightly as `needed`.
 static const char *text_of(const expr_printer *p, tx_expr node, precedence needed) {
   const phrase *known = tx_map_get(&p->phrases, node);
@@ -137,7 +127,7 @@ static const char *subscripted(const expr_printer *p, const char *name, const tx
 static phrase phrase_of(const expr_printer *p, tx_expr node) {
   tx_context *context = p->context;
   switch (node->op) {
-  case TX_OP_CONSTANT: return (phrase){scalar_text(context, node->type, node->value), SIGNED};
+  case TX_OP_CONSTANT: return (phrase){tx_literal_text(context, node->type, node->value), SIGNED};
   case TX_OP_INDEX: return (phrase){tx_format(context, "i%" PRId64, node->number), ATOM};
   case TX_OP_SLICE: return (phrase){tx_format(context, "slice#%" PRId64, node->number), ATOM};
   case TX_OP_VARIABLE: return (phrase){tx_format(context, "v%" PRId64, node->number), ATOM};
@@ -238,7 +228,7 @@ static void write_definition(tx_writer *writer, tx_graph *graph, const tx_stage 
 static void write_table(tx_writer *writer, tx_context *context, const tx_stage *stage) {
   tx_write(writer, " = [");
   for (int64_t k = 0, count = tx_stage_elements(stage); k < count; k++)
-    tx_write(writer, "%s%s", k ? ", " : "", scalar_text(context, stage->type, stage->table[k]));
+    tx_write(writer, "%s%s", k ? ", " : "", tx_literal_text(context, stage->type, stage->table[k]));
   tx_write(writer, "]");
 }
 
@@ -258,7 +248,7 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
   else if (!parameter)
     write_definition(writer, graph, stage);
   else if (parameter->has_default)
-    tx_write(writer, " = %s", scalar_text(graph->context, stage->type, parameter->default_value));
+    tx_write(writer, " = %s", tx_literal_text(graph->context, stage->type, parameter->default_value));
   tx_write(writer, "\n");
 }
 

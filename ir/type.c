@@ -1,4 +1,6 @@
 #include "ir/type.h"
+#include "base/writer.h"
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -153,4 +155,14 @@ void tx_store_scalar(tx_dtype type, void *data, size_t at, tx_scalar value) {
     cell.single = (float)value.real;
   size_t bytes = (size_t)types[type].bytes;
   memcpy((char *)data + at * bytes, &cell, bytes);
+}
+
+const char *tx_literal_text(tx_context *context, tx_dtype type, tx_scalar value) {
+  if (type == TX_BOOL)
+    return value.integer ? "true" : "false";
+  if (!tx_is_float(type))
+    return type == TX_U64 ? tx_format(context, "%" PRIu64, (uint64_t)value.integer)
+                          : tx_format(context, "%" PRId64, value.integer);
+  const char *digits = tx_format_real(context, value.real, type != TX_F64);
+  return strpbrk(digits, ".en") ? digits : tx_format(context, "%s.0", digits);
 }

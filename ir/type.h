@@ -52,3 +52,6 @@ tx_scalar tx_convert_scalar(tx_scalar value, tx_dtype from, tx_dtype to);
 // Element `at` of a tensor in memory, which need not be aligned. Storing a float rounds it.
 tx_scalar tx_load_scalar(tx_dtype type, const void *data, size_t at);
 void tx_store_scalar(tx_dtype type, void *data, size_t at, tx_scalar value);
+
+// As a program would write it, in the fewest digits that read back as the value.
+const char *tx_literal_text(tx_context *context, tx_dtype type, tx_scalar value);

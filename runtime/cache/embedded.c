@@ -5,10 +5,7 @@
 
 static const char TAG[12] = "tx seal 1";
 
-typedef struct {
-  char tag[sizeof TAG];
-  int32_t arch;
-} cache_heading;
+enum { HEADING_BYTES = sizeof TAG + sizeof(int32_t) }; // the latter is the architecture
 
 typedef struct {
   tx_key key;
@@ -23,18 +20,18 @@ tx_embedded_cache *tx_embedded_new(tx_context *context, int arch) {
 }
 
 const tx_embedded_cache *tx_embedded_read(tx_context *context, const char *bytes, size_t length) {
-  cache_heading heading;
-  if (length < sizeof heading || memcmp(bytes, TAG, sizeof TAG) != 0)
+  int32_t arch;
+  if (length < HEADING_BYTES || memcmp(bytes, TAG, sizeof TAG) != 0)
     return NULL;
-  memcpy(&heading, bytes, sizeof heading);
-  tx_embedded_cache *cache = tx_embedded_new(context, heading.arch);
-  tx_write_bytes(&cache->bytes, bytes + sizeof heading, length - sizeof heading);
+  memcpy(&arch, bytes + sizeof TAG, sizeof arch);
+  tx_embedded_cache *cache = tx_embedded_new(context, arch);
+  tx_write_bytes(&cache->bytes, bytes + HEADING_BYTES, length - HEADING_BYTES);
   return cache;
 }
 
 static const char *find(const tx_writer *all, tx_key key, size_t *bytes) {
   entry_label label;
-  for (size_t at = sizeof(cache_heading); all->length - at >= sizeof label; at += label.bytes) {
+  for (size_t at = HEADING_BYTES; all->length - at >= sizeof label; at += label.bytes) {
     memcpy(&label, all->bytes + at, sizeof label);
     at += sizeof label;
     if (label.bytes > all->length - at)

@@ -19,15 +19,8 @@ tx_choices tx_choose_schedules(tx_context *context, tx_compute_device *device, c
   return (tx_choices){schedules, tx_compiler_threads()};
 }
 
-// The number of modules is recorded too, since it depends on the machine.
-typedef struct {
-  int most_modules;
-  int schedules[];
-} embedded_choices;
-
-static size_t record_bytes(const tx_plan *plan) {
-  return sizeof(embedded_choices) + (size_t)plan->kernels.count * sizeof(int);
-}
+// A record has the number of modules, since that depends on the machine, and then the schedules.
+static size_t record_bytes(const tx_plan *plan) { return (size_t)(1 + plan->kernels.count) * sizeof(int); }
 
 static tx_key record_key(const tx_plan *plan) {
   tx_key key = {0};
@@ -40,9 +33,9 @@ static tx_key record_key(const tx_plan *plan) {
 
 void tx_embed_choices(tx_context *context, tx_embedded_cache *cache, const tx_plan *plan,
                       tx_choices choices) {
-  embedded_choices *record = tx_allocate(context, record_bytes(plan), 1);
-  record->most_modules = choices.most_modules;
-  memcpy(record->schedules, choices.schedules, record_bytes(plan) - sizeof *record);
+  int *record = tx_allocate(context, record_bytes(plan), 1);
+  record[0] = choices.most_modules;
+  memcpy(record + 1, choices.schedules, record_bytes(plan) - sizeof *record);
   tx_embedded_put(cache, record_key(plan), record, record_bytes(plan));
 }
 
@@ -52,12 +45,12 @@ bool tx_recall_choices(tx_context *context, const tx_compute_device *device, con
   if (!cache || device->host->forced_schedule >= 0)
     return false;
   size_t bytes = 0;
-  embedded_choices *record = tx_embedded_get(context, cache, record_key(plan), &bytes);
-  if (!record || bytes != record_bytes(plan) || record->most_modules < 1)
+  int *record = tx_embedded_get(context, cache, record_key(plan), &bytes);
+  if (!record || bytes != record_bytes(plan) || record[0] < 1)
     return false;
   for (int k = 0; k < plan->kernels.count; k++)
-    if (record->schedules[k] < 0 || record->schedules[k] >= plan->kernels.items[k]->schedules.count)
+    if (record[1 + k] < 0 || record[1 + k] >= plan->kernels.items[k]->schedules.count)
       return false;
-  *choices = (tx_choices){record->schedules, record->most_modules};
+  *choices = (tx_choices){record + 1, record[0]};
   return true;
 }
