@@ -26,8 +26,8 @@ BUGS = {  # name: (the file, what goes wrong, the sound text, the planted text)
     "scratch": (
         "passes/plan/memory.c",
         "scratch is reused by the kernel that last reads it",
-        "present[k]->last >= (*arrival)->first",
-        "present[k]->last > (*arrival)->first",
+        "live[k]->last >= (*next)->first",
+        "live[k]->last > (*next)->first",
     ),
     "update": (
         "passes/plan/in_place.c",
