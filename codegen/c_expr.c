@@ -243,8 +243,7 @@ const char *tx_raw_load(tx_emitter *emitter, tx_expr load, const tx_c_expr *oper
   int width = tx_load_width(load);
   if (width == 1)
     return tx_format(emitter->context, *wanted ? "load_if(%s, %s%s)" : "%s[%s]%s", pointer, offset, wanted);
-  bool is_clipped = !tx_equals(load->operands[3], 0),
-       is_shifted = tx_known_divisor(load->operands[0]) % width != 0;
+  bool is_clipped = !tx_equals(load->operands[3], 0), is_shifted = !tx_is_multiple(load->operands[0], width);
   return tx_format(emitter->context, "load%s%s<%d>(%s, %s%s%s%s)", is_shifted ? "_shifted" : "",
                    is_clipped ? "_clipped" : "", width, pointer, offset, is_clipped ? ", " : "",
                    is_clipped ? operands[3].text : "", wanted);

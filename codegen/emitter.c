@@ -49,9 +49,7 @@ unsigned tx_open_loops(const tx_emitter *emitter) { return emitter->scope ? emit
 void tx_open_loop(tx_emitter *emitter, tx_expr index) {
   unsigned loop = tx_loop_of(index);
   const char *name = loop == TX_LOOP_STEP ? "step" : "lane";
-  tx_open(emitter, loop ? tx_format(emitter->context, "UNROLL for (int %s = 0; %s < %" PRId64 "; %s++)", name,
-                                    name, index->range.high + 1, name)
-                        : NULL);
+  tx_open_count(emitter, "UNROLL", name, loop ? (int)index->range.high + 1 : 1);
   emitter->scope->loops |= loop;
   if (loop)
     tx_name_as(emitter, index, name, loop);
@@ -106,11 +104,10 @@ tx_expr tx_named_index(tx_emitter *emitter, const char *name, int64_t end) {
 tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value) {
   if (tx_is_constant(value))
     return value;
-  tx_expr index = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, value->range.high + 1));
   const char *text = tx_text(emitter, value);
   name = tx_unique_name(emitter, name);
+  tx_expr index = tx_named_index(emitter, name, value->range.high + 1);
   TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(tx_emitted_type(index)), name, text);
-  tx_name_as(emitter, index, name, 0);
   return index;
 }
 
@@ -196,20 +193,19 @@ const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind) {
   return name;
 }
 
-const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, int64_t count) {
+const char *tx_shared_array(tx_emitter *emitter, const char *type, int64_t bytes) {
   size_t offset = emitter->code->shared_bytes;
-  emitter->code->shared_bytes += (size * (size_t)count + 15) / 16 * 16;
+  emitter->code->shared_bytes += (size_t)(bytes + 15) / 16 * 16;
   return tx_format(emitter->context, "shared_array<%s>(%zu)", type, offset);
 }
 
-tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype type, int64_t count) {
+tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype type, int64_t bytes) {
   tx_expr *shape = TX_NEW(emitter->context, tx_expr);
-  *shape = tx_integer(emitter->graph, count);
+  *shape = tx_integer(emitter->graph, bytes / tx_type_bytes(type));
   tx_stage *stage = TX_NEW(emitter->context, tx_stage);
   *stage = (tx_stage){.kind = TX_STAGE_MAP, .type = type, .name = tensor->name, .rank = 1, .shape = shape};
   const char *name = tx_users_name(emitter, tensor->name, "shared"), *element = tx_memory_type(type);
-  TX_LINE(emitter, "%s *const %s = %s;", element, name,
-          tx_shared_array(emitter, element, (size_t)tx_type_bytes(type), count));
+  TX_LINE(emitter, "%s *const %s = %s;", element, name, tx_shared_array(emitter, element, bytes));
   tx_map_put(emitter->context, &emitter->pointers, stage, name);
   return stage;
 }

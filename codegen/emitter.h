@@ -90,11 +90,10 @@ const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_wr
 const char *tx_number_argument(tx_emitter *emitter, tx_expr node); // a bounded size or a slice
 const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind);
 
-// A pointer to shared memory of its own for `count` of a type.
-const char *tx_shared_array(tx_emitter *emitter, const char *type, size_t size, int64_t count);
-
-// A stage that stands for so many elements of `tensor` in shared memory, held as `type`.
-tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype type, int64_t count);
+// A pointer to so many bytes of shared memory of its own.
+const char *tx_shared_array(tx_emitter *emitter, const char *type, int64_t bytes);
+// A stage that stands for as much of `tensor` as they hold as `type`.
+tx_stage *tx_shared_stage(tx_emitter *emitter, const tx_stage *tensor, tx_dtype type, int64_t bytes);
 
 // ---- Expressions (codegen/naming.c) ----
 

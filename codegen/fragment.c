@@ -12,6 +12,15 @@ tx_fragment tx_new_fragment(tx_emitter *emitter, int steps, int lanes) {
   return (tx_fragment){step, lane, .row = zero, .column = zero, .row_valid = yes, .valid = yes};
 }
 
+void tx_place_fragment(tx_emitter *emitter, tx_fragment *fragment, tx_expr row, tx_expr column, bool down) {
+  tx_graph *graph = emitter->graph;
+  fragment->row = down ? tx_add(graph, row, fragment->lane) : row;
+  fragment->column = down ? column : tx_add(graph, column, fragment->lane);
+  fragment->row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row));
+  fragment->valid =
+      tx_and(graph, fragment->row_valid, tx_below(graph, column, tx_extent(emitter->kernel->column)));
+}
+
 typedef struct {
   tx_emitter *emitter;
   const tx_fragment *fragment;

@@ -15,6 +15,8 @@ typedef struct {
 
 // So many steps of so many lanes, at the first row and column, which exist. The caller then places it.
 tx_fragment tx_new_fragment(tx_emitter *emitter, int steps, int lanes);
+// Places its first lane, from which the others run along the row or `down`. All exist if that one does.
+void tx_place_fragment(tx_emitter *emitter, tx_fragment *fragment, tx_expr row, tx_expr column, bool down);
 
 // The kernel in terms of the fragment, with loads merged into vectors, and with nothing loaded or checked for
 // elements that do not exist.

@@ -101,10 +101,6 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
   return code;
 }
 
-static const char *keep_text(tx_context *context, const char *text) {
-  return tx_copy_text(context, text, strlen(text));
-}
-
 // The copy belongs to no graph, and is only for tx_evaluate_size.
 static tx_expr keep_size(tx_context *context, tx_expr size) {
   struct tx_node *copy = tx_duplicate(context, size, 1, sizeof *size);
@@ -116,13 +112,13 @@ static tx_expr keep_size(tx_context *context, tx_expr size) {
 }
 
 static const tx_code *keep_code(tx_context *context, tx_code code) {
-  code.name = keep_text(context, code.name);
-  code.head = keep_text(context, code.head);
-  code.tail = keep_text(context, code.tail);
+  code.name = tx_format(context, "%s", code.name);
+  code.head = tx_format(context, "%s", code.head);
+  code.tail = tx_format(context, "%s", code.tail);
   code.blocks = keep_size(context, code.blocks);
   TX_UNSHARE(context, code.preludes);
   TX_EACH (prelude, code.preludes)
-    *prelude = keep_text(context, *prelude);
+    *prelude = tx_format(context, "%s", *prelude);
   TX_UNSHARE(context, code.arguments);
   TX_EACH (argument, code.arguments) {
     tx_tensor_map *map = argument->map ? tx_duplicate(context, argument->map, 1, sizeof *map) : NULL;

@@ -8,21 +8,17 @@ static const char *member(tx_emitter *emitter, const char *holder, const char *f
   return tx_format(emitter->context, "%s.%s", holder, field);
 }
 
-static void add_size(tx_partial *partial, size_t size, size_t alignment) {
-  partial->size = ((partial->size + alignment - 1) & ~(alignment - 1)) + size;
+// Lays out so many values of this size at the end of the struct.
+static void add_members(tx_partial *partial, int bytes, int count) {
+  partial->size = (partial->size + bytes - 1) / bytes * bytes + count * bytes;
+  partial->alignment = TX_MAX(partial->alignment, bytes);
 }
 
 static tx_dtype position_type(const tx_emitter *emitter) {
   return tx_emitted_type(tx_extent(emitter->kernel->column));
 }
 
-static size_t field_alignment(const tx_emitter *emitter, const tx_reduction *reduction) {
-  int position = finds_position(reduction) ? tx_type_bytes(position_type(emitter)) : 0;
-  return (size_t)TX_MAX(tx_type_bytes(reduction->term->type), position);
-}
-
-static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_reduction *reduction,
-                          const char *name) {
+static void declare_field(tx_emitter *emitter, const tx_reduction *reduction, const char *name) {
   tx_dtype type = reduction->term->type;
   const char *identity = tx_text(
       emitter, tx_constant(emitter->graph, type, tx_combine_identity(reduction->stage->combine, type)));
@@ -31,8 +27,6 @@ static void declare_field(tx_emitter *emitter, tx_partial *partial, const tx_red
             name, identity, emitter->visits_in_order ? ", 0" : "");
   else
     TX_LINE(emitter, "%s %s = %s;", tx_cuda_type(type), name, identity);
-  size_t bytes = field_alignment(emitter, reduction);
-  add_size(partial, finds_position(reduction) ? 2 * bytes : bytes, bytes);
 }
 
 static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field,
@@ -89,6 +83,8 @@ static void add_field(tx_emitter *emitter, tx_partial *partial, int number) {
   partial->has_online |= statistic != NULL;
   partial->has_count |= statistic && stage->online == TX_ONLINE_VARIANCE;
   TX_PUSH(emitter->context, partial->fields, (tx_partial_field){number, reduction, name, statistic});
+  int position = finds_position(reduction) ? tx_type_bytes(position_type(emitter)) : 0;
+  add_members(partial, TX_MAX(tx_type_bytes(reduction->term->type), position), position ? 2 : 1);
 }
 
 tx_partial tx_declare_partial(tx_emitter *emitter, int pass) {
@@ -96,36 +92,40 @@ tx_partial tx_declare_partial(tx_emitter *emitter, int pass) {
   for (int k = 0; k < emitter->kernel->reductions.count; k++)
     if (tx_pass_under(emitter->kernel->reductions.items[k].pass, emitter->schedule) == pass)
       add_field(emitter, &partial, k);
-  size_t widest = 0; // a struct of narrow fields is still aligned to the word that a shuffle moves
-  TX_EACH (field, partial.fields)
-    widest = TX_MAX(widest, field_alignment(emitter, field->reduction));
-  if (widest == 0)
+  if (partial.fields.count == 0)
     return partial;
   partial.type = tx_unique_name(emitter, "Partial");
-  tx_write_open(&emitter->writer, "struct %s%s", widest < 4 ? "alignas(4) " : "", partial.type);
+  // A struct of narrow fields is still aligned to the word that a shuffle moves.
+  tx_write_open(&emitter->writer, "struct %s%s", partial.alignment < 4 ? "alignas(4) " : "", partial.type);
   TX_EACH (field, partial.fields)
-    declare_field(emitter, &partial, field->reduction, field->name);
+    declare_field(emitter, field->reduction, field->name);
   if (partial.has_count) {
-    size_t bytes = (size_t)tx_type_bytes(position_type(emitter));
     TX_LINE(emitter, "%s count = 0;", tx_cuda_type(position_type(emitter)));
-    add_size(&partial, bytes, bytes);
-    widest = TX_MAX(widest, bytes);
+    add_members(&partial, tx_type_bytes(position_type(emitter)), 1);
   }
-  add_size(&partial, 0, TX_MAX(widest, 4));
+  add_members(&partial, TX_MAX(partial.alignment, 4), 0);
   declare_merge(emitter, &partial);
   tx_write_close(&emitter->writer, ";");
   return partial;
 }
 
-void tx_declare_total(tx_emitter *emitter, tx_partial *partial, int lanes) {
+static const char *total_type(tx_emitter *emitter, const tx_partial *partial) {
+  return partial->lanes ? tx_format(emitter->context, "Lanes<%s, %d>", partial->type, partial->lanes)
+                        : partial->type;
+}
+
+static int total_size(const tx_partial *partial) { return partial->size * TX_MAX(partial->lanes, 1); }
+
+void tx_declare_total(tx_emitter *emitter, tx_partial *partial, const char *name, int lanes) {
   if (!partial->type)
     return;
-  partial->per_lane = lanes > 1;
-  partial->total = tx_unique_name(emitter, "total");
-  partial->total_type =
-      lanes > 1 ? tx_format(emitter->context, "Lanes<%s, %d>", partial->type, lanes) : partial->type;
-  partial->total_size = partial->size * (size_t)lanes;
-  TX_LINE(emitter, "%s %s;", partial->total_type, partial->total);
+  partial->lanes = lanes;
+  partial->total = tx_unique_name(emitter, name);
+  TX_LINE(emitter, "%s %s;", total_type(emitter, partial), partial->total);
+}
+
+const char *tx_total_slots(tx_emitter *emitter, const tx_partial *partial, int bytes) {
+  return tx_shared_array(emitter, total_type(emitter, partial), bytes);
 }
 
 static tx_expr term_of(const tx_loaded_fragment *loaded, const tx_partial_field *field) {
@@ -178,7 +178,7 @@ void tx_bind_results(tx_emitter *emitter, const tx_partial *partial, const char 
 }
 
 static const char *own_part(tx_emitter *emitter, const tx_partial *partial, const char *total) {
-  return partial->per_lane ? tx_format(emitter->context, "%s[lane]", total) : total;
+  return partial->lanes ? tx_format(emitter->context, "%s[lane]", total) : total;
 }
 
 // The online sums of a batch are taken about the center of that batch alone.
@@ -194,12 +194,12 @@ static void accumulate_online(tx_emitter *emitter, const tx_partial *partial,
         field->reduction->stage->online == TX_ONLINE_SOFTMAX
             ? tx_format(emitter->context, "finite_or_zero(%s)", statistic)
             : tx_format(emitter->context, "mean_of(%s, %s(%s.count))", statistic, type, batch);
-    if (!partial->per_lane) {
+    if (!partial->lanes) {
       const char *name = tx_unique_name(emitter, "center");
       TX_LINE(emitter, "const %s %s = %s;", type, name, center);
       center = name;
     }
-    tx_name_as(emitter, field->reduction->center, center, partial->per_lane ? TX_LOOP_LANE : 0);
+    tx_name_as(emitter, field->reduction->center, center, partial->lanes ? TX_LOOP_LANE : 0);
   }
   tx_elements elements = {.fragment = loaded->elements.fragment,
                           .values = terms_of(emitter, partial, loaded, true)};
@@ -218,7 +218,7 @@ void tx_reduce_fragments(tx_emitter *emitter, const tx_partial *partial, const t
     loaded[k] = tx_load_fragment(emitter, partial, &fragments[k]);
   const char *batch = partial->has_online ? tx_unique_name(emitter, "batch") : partial->total;
   if (partial->has_online)
-    TX_LINE(emitter, "%s %s;", partial->total_type, batch);
+    TX_LINE(emitter, "%s %s;", total_type(emitter, partial), batch);
   for (int k = 0; k < count; k++) {
     emitter->user_names = loaded[k].kernel.names;
     tx_begin_elements(emitter, &loaded[k].elements);
@@ -242,10 +242,18 @@ void tx_scan_fragment(tx_emitter *emitter, const tx_partial *partial, tx_loaded_
   tx_end_elements(emitter, &loaded->elements);
 }
 
+tx_expr tx_set_split_blocks(tx_emitter *emitter, tx_expr tiles, tx_expr *part) {
+  tx_expr grid[] = {tx_integer(emitter->graph, emitter->schedule->split), tiles}, place[2];
+  tx_set_blocks(emitter, tx_product(emitter->graph, grid, 2));
+  tx_unflatten(emitter->graph, emitter->block, grid, 2, place);
+  *part = tx_define_index(emitter, "part", place[0]);
+  return tx_define_index(emitter, "tile", place[1]);
+}
+
 void tx_merge_neighbours(tx_emitter *emitter, const tx_partial *partial, int threads) {
   if (threads > 32)
     TX_LINE(emitter, "merge_warps<%d>(%s, %s);", threads / 32, partial->total,
-            tx_shared_array(emitter, partial->total_type, partial->total_size, emitter->code->threads / 32));
+            tx_total_slots(emitter, partial, emitter->code->threads / 32 * total_size(partial)));
   else if (threads > 1)
     TX_LINE(emitter, "merge_lanes<%d>(%s);", threads, partial->total);
 }
@@ -254,7 +262,7 @@ void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_
                     tx_expr part, const char *slots) {
   tx_code *code = emitter->code;
   int across = code->threads / threads_per_row, split = emitter->schedule->split;
-  code->workspace_bytes = (size_t)(code->blocks->range.high * across) * partial->total_size;
+  code->workspace_bytes = (size_t)(code->blocks->range.high * across * total_size(partial));
   code->counter_bytes = (size_t)(code->blocks->range.high / split) * sizeof(uint32_t);
   const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part);
   TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", threads_per_row, across, split,
@@ -263,7 +271,16 @@ void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_
   TX_LINE(emitter, "  return;");
 }
 
+void tx_merge_down(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
+                   tx_expr part, const char *slots) {
+  if (threads_per_row > 1)
+    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", threads_per_row, emitter->code->threads / threads_per_row,
+            partial->total, slots);
+  if (emitter->schedule->split > 1)
+    tx_merge_split(emitter, partial, threads_per_row, group, part, slots);
+}
+
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {
   tx_bind_results(emitter, partial, own_part(emitter, partial, partial->total),
-                  partial->per_lane ? TX_LOOP_LANE : 0);
+                  partial->lanes ? TX_LOOP_LANE : 0);
 }

@@ -15,18 +15,19 @@ typedef struct {
 typedef struct {
   int pass;
   TX_VECTOR(tx_partial_field) fields;
-  const char *type; // NULL if the pass reduces nothing
-  size_t size;      // in bytes
+  const char *type;    // NULL if the pass reduces nothing
+  int size, alignment; // in bytes
   bool has_online, has_count;
   // Set by tx_declare_total.
-  const char *total, *total_type;
-  size_t total_size;
-  bool per_lane;
+  const char *total;
+  int lanes; // in the total; 0 if it is a single struct
 } tx_partial;
 
 tx_partial tx_declare_partial(tx_emitter *emitter, int pass);
-// Declares a thread's running result: one, or one for each of so many lanes.
-void tx_declare_total(tx_emitter *emitter, tx_partial *partial, int lanes);
+// Declares a thread's running result: one for each of so many lanes, or a single one if there are none.
+void tx_declare_total(tx_emitter *emitter, tx_partial *partial, const char *name, int lanes);
+// Shared memory for totals.
+const char *tx_total_slots(tx_emitter *emitter, const tx_partial *partial, int bytes);
 
 // A fragment whose loads have been issued.
 typedef struct {
@@ -49,10 +50,17 @@ void tx_reduce_fragments(tx_emitter *emitter, const tx_partial *partial, const t
 void tx_scan_fragment(tx_emitter *emitter, const tx_partial *partial, tx_loaded_fragment *loaded,
                       const char *running);
 
+// Makes a block for each part of each tile of rows, and returns the tile. Blocks that start together have
+// neighbouring tiles.
+tx_expr tx_set_split_blocks(tx_emitter *emitter, tx_expr tiles, tx_expr *part);
+
 // Merges the total over each group of so many neighbouring threads.
 void tx_merge_neighbours(tx_emitter *emitter, const tx_partial *partial, int threads);
 // Merges the totals of the blocks that split a group of rows. Only the last of them goes on.
 void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
                     tx_expr part, const char *slots);
+// Merges the total over the threads of a row where those are stacked in the block, and then over any split.
+void tx_merge_down(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
+                   tx_expr part, const char *slots);
 // Binds the results to the total, once that has been merged over the threads that share a row.
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial);

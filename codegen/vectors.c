@@ -64,7 +64,7 @@ static tx_expr load_chunk(spread *spread, tx_expr offset, int width, bool all_wa
   tx_expr size = tx_product(graph, spread->stage->shape, spread->stage->rank), wanted = spread->wanted_by_all,
           limit = tx_integer(graph, 0);
   bool is_safe = all_wanted || spread->may_overread;
-  if (!is_safe && (tx_known_divisor(offset) % width != 0 || tx_known_divisor(size) % width != 0))
+  if (!is_safe && (!tx_is_multiple(offset, width) || !tx_is_multiple(size, width)))
     limit = size;
   else if (!is_safe)
     wanted = tx_and(graph, wanted, tx_within(graph, offset, size));
@@ -76,7 +76,7 @@ static tx_expr load_aligned(spread *spread, int width) {
   tx_graph *graph = spread->graph;
   int64_t chunks[TX_MOST_LANES], distinct[TX_MOST_LANES];
   int count = list_chunks(spread, width, chunks), elements = list_chunks(spread, 1, distinct);
-  if (tx_known_divisor(spread->base) % width != 0 || width > elements || count * width > 2 * elements)
+  if (!tx_is_multiple(spread->base, width) || width > elements || count * width > 2 * elements)
     return NULL;
   bool all_wanted = count * width == elements && tx_equals(spread->wanted_by_lane, 1);
   tx_expr value = NULL;
@@ -116,8 +116,8 @@ static tx_expr load_interleaved(spread *spread) {
     return NULL;
   int width = (int)stride * spread->lanes;
   if (width * tx_type_bytes(spread->stage->type) % TX_VECTOR_BYTES != 0 ||
-      tx_known_divisor(spread->base) % width != 0 ||
-      tx_known_divisor(tx_product(graph, spread->stage->shape, spread->stage->rank)) % stride != 0 ||
+      !tx_is_multiple(spread->base, width) ||
+      !tx_is_multiple(tx_product(graph, spread->stage->shape, spread->stage->rank), stride) ||
       !tx_equals(spread->wanted_by_lane, 1))
     return NULL;
   return tx_element(graph, load_chunk(spread, spread->base, width, true), spread->moving);
@@ -161,5 +161,5 @@ tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store
       stride != 1)
     return NULL;
   tx_expr first = tx_subtract(graph, store->offset, lane);
-  return tx_known_divisor(first) % lanes == 0 ? first : NULL;
+  return tx_is_multiple(first, lanes) ? first : NULL;
 }

@@ -26,6 +26,11 @@ bool tx_stride_along(tx_graph *graph, tx_expr expr, tx_expr index, int64_t *stri
 int64_t tx_common_divisor(int64_t a, int64_t b);
 // A number that always divides the expression; 0 if it is always zero.
 int64_t tx_known_divisor(tx_expr expr);
+static inline bool tx_is_multiple(tx_expr expr, int64_t of) { return tx_known_divisor(expr) % of == 0; }
+// The widest vector, up to `width`, of which the expression is always a whole number.
+static inline int tx_aligned_width(tx_expr expr, int width) {
+  return (int)tx_common_divisor(tx_known_divisor(expr), width);
+}
 
 // For the constructors of ir/expression.h alone. The first returns NULL where it has no rule; the second
 // makes a node just as it is given.

@@ -103,6 +103,9 @@ static inline tx_expr tx_subtract(tx_graph *graph, tx_expr a, tx_expr b) {
 static inline tx_expr tx_multiply(tx_graph *graph, tx_expr a, tx_expr b) {
   return tx_binary(graph, TX_OP_MULTIPLY, a, b);
 }
+static inline tx_expr tx_min(tx_graph *graph, tx_expr a, tx_expr b) {
+  return tx_binary(graph, TX_OP_MIN, a, b);
+}
 static inline tx_expr tx_and(tx_graph *graph, tx_expr a, tx_expr b) {
   return tx_binary(graph, TX_OP_AND, a, b);
 }

@@ -5,16 +5,11 @@
 
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_column_params *params = emitter->params;
+  const tx_thread_params *params = emitter->params;
   int across = params->threads / params->threads_per_row;
   tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->row), params->vector),
           columns = tx_extent(emitter->kernel->column);
-  // Blocks that start together are side by side.
-  tx_expr grid[] = {tx_integer(graph, params->split), tx_quotient_up(graph, vectors, across)}, place[2];
-  tx_set_blocks(emitter, tx_product(graph, grid, 2));
-  tx_unflatten(graph, emitter->block, grid, 2, place);
-  tx_expr part = tx_define_index(emitter, "part", place[0]),
-          tile = tx_define_index(emitter, "tile", place[1]);
+  tx_expr part, tile = tx_set_split_blocks(emitter, tx_quotient_up(graph, vectors, across), &part);
   tx_expr vector = tx_define_index(
       emitter, "vector",
       tx_add(graph, tx_times(graph, tile, across), tx_remainder(graph, emitter->thread, across)));
@@ -27,7 +22,7 @@ static void emit(tx_emitter *emitter) {
   for (int pass = 0; pass < tx_pass_under(emitter->kernel->passes, emitter->schedule); pass++) {
     TX_LINE(emitter, "%s", "");
     tx_partial partial = tx_declare_partial(emitter, pass);
-    tx_declare_total(emitter, &partial, params->vector);
+    tx_declare_total(emitter, &partial, "total", params->vector > 1 ? params->vector : 0);
     tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
                                   columns, per_block * params->split);
     fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
@@ -36,10 +31,8 @@ static void emit(tx_emitter *emitter) {
     tx_close(emitter);
     if (!partial.type)
       continue;
-    const char *slots = tx_shared_array(emitter, partial.total_type, partial.total_size, params->threads);
-    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", params->threads_per_row, across, partial.total, slots);
-    if (params->split > 1)
-      tx_merge_split(emitter, &partial, params->threads_per_row, tile, part, slots);
+    const char *slots = tx_total_slots(emitter, &partial, tx_column_merge_bytes(params, partial.size));
+    tx_merge_down(emitter, &partial, params->threads_per_row, tile, part, slots);
     tx_finish_total(emitter, &partial);
   }
   tx_expr leads = tx_below(graph, member, tx_integer(graph, 1));
@@ -52,6 +45,6 @@ const tx_template tx_column_template = {
     .works_in_place = true,
     .estimate = tx_estimate_column,
     .list_schedules = tx_list_column,
-    .describe = tx_describe_column,
+    .describe = tx_describe_threads,
     .emit = emit,
 };

@@ -12,42 +12,35 @@ typedef struct {
   const tx_gemv_params *params;
   bool column_major;
   tx_partial partial; // with a total for each of the thread's rows
-  int rows, columns;  // of a tile
   int groups;         // of rows, in a block
   tx_expr tile, part; // which rows the block has, and which it is among those that split them
   tx_expr group;      // which rows the thread has
   tx_expr first_row, member;
 } gemv_layout;
 
-static tx_expr first_row_of(const gemv_layout *layout, tx_expr group) {
-  tx_graph *graph = layout->emitter->graph;
-  tx_expr rows = tx_extent(layout->emitter->kernel->row);
-  if (tx_known_divisor(rows) % layout->rows != 0)
-    return tx_define_index(layout->emitter, "first_row",
-                           tx_binary(graph, TX_OP_MIN, tx_times(graph, group, layout->rows),
-                                     tx_plus(graph, rows, -layout->rows)));
-  tx_expr last = tx_plus(graph, tx_quotient(graph, rows, layout->rows), -1);
-  return tx_times(graph, tx_define_index(layout->emitter, "group", tx_binary(graph, TX_OP_MIN, group, last)),
-                  layout->rows);
+static tx_expr first_row_of(tx_emitter *emitter, int height, tx_expr group) {
+  tx_graph *graph = emitter->graph;
+  tx_expr rows = tx_extent(emitter->kernel->row);
+  if (!tx_is_multiple(rows, height))
+    return tx_define_index(emitter, "first_row",
+                           tx_min(graph, tx_times(graph, group, height), tx_plus(graph, rows, -height)));
+  tx_expr last = tx_plus(graph, tx_quotient(graph, rows, height), -1);
+  return tx_times(graph, tx_define_index(emitter, "group", tx_min(graph, group, last)), height);
 }
 
 static void assign_rows(gemv_layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  tx_expr tiles =
-      tx_quotient_up(graph, tx_extent(emitter->kernel->row), (int64_t)layout->groups * layout->rows);
-  tx_expr grid[] = {tx_integer(graph, layout->params->split), tiles}, place[2];
-  tx_set_blocks(emitter, tx_product(graph, grid, 2));
-  tx_unflatten(graph, emitter->block, grid, 2, place);
-  layout->part = tx_define_index(emitter, "part", place[0]);
-  layout->tile = tx_define_index(emitter, "tile", place[1]);
+  int64_t height = (int64_t)layout->groups * layout->params->rows;
+  tx_expr tiles = tx_quotient_up(graph, tx_extent(emitter->kernel->row), height);
+  layout->tile = tx_set_split_blocks(emitter, tiles, &layout->part);
   int neighbours = layout->column_major ? layout->groups : layout->params->threads_per_row;
   tx_expr near = tx_remainder(graph, emitter->thread, neighbours),
           far = tx_quotient(graph, emitter->thread, neighbours);
   layout->member = layout->column_major ? far : near;
   layout->group =
       tx_add(graph, tx_times(graph, layout->tile, layout->groups), layout->column_major ? near : far);
-  layout->first_row = first_row_of(layout, layout->group);
+  layout->first_row = first_row_of(emitter, layout->params->rows, layout->group);
 }
 
 static void add_run(const gemv_layout *layout, const tx_loaded_fragment *loaded, tx_expr along,
@@ -81,8 +74,9 @@ static void add_scaled_run(const gemv_layout *layout, tx_loaded_fragment *loaded
 
 static void add_tile(const gemv_layout *layout, tx_expr first_column, int columns) {
   tx_emitter *emitter = layout->emitter;
-  tx_fragment fragment = layout->column_major ? tx_new_fragment(emitter, columns, layout->rows)
-                                              : tx_new_fragment(emitter, layout->rows, columns);
+  int rows = layout->params->rows;
+  tx_fragment fragment = layout->column_major ? tx_new_fragment(emitter, columns, rows)
+                                              : tx_new_fragment(emitter, rows, columns);
   tx_expr down = layout->column_major ? fragment.lane : fragment.step;
   tx_expr along = layout->column_major ? fragment.step : fragment.lane;
   fragment.row = tx_add(emitter->graph, layout->first_row, down);
@@ -105,15 +99,15 @@ static void reduce_columns(const gemv_layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_gemv_params *params = layout->params;
-  tx_expr columns = tx_extent(emitter->kernel->column), runs = tx_quotient(graph, columns, layout->columns);
+  tx_expr columns = tx_extent(emitter->kernel->column), runs = tx_quotient(graph, columns, params->columns);
   tx_expr first = tx_add(graph, tx_times(graph, layout->part, params->threads_per_row), layout->member);
   int64_t members = (int64_t)params->threads_per_row * params->split;
-  add_tile(layout, tx_times(graph, tx_open_range(emitter, "at", first, runs, members), layout->columns),
-           layout->columns);
+  add_tile(layout, tx_times(graph, tx_open_range(emitter, "at", first, runs, members), params->columns),
+           params->columns);
   tx_close(emitter);
-  if (tx_known_divisor(columns) % layout->columns == 0)
+  if (tx_is_multiple(columns, params->columns))
     return;
-  first = tx_add(graph, first, tx_times(graph, runs, layout->columns));
+  first = tx_add(graph, first, tx_times(graph, runs, params->columns));
   add_tile(layout, tx_open_range(emitter, "column", first, columns, members), 1);
   tx_close(emitter);
 }
@@ -122,7 +116,7 @@ static void reduce_columns(const gemv_layout *layout) {
 static void narrow_total(gemv_layout *layout, const char *value) {
   tx_partial *partial = &layout->partial;
   partial->total = tx_unique_name(layout->emitter, "total");
-  partial->total_size = partial->size;
+  partial->lanes = 0;
   TX_LINE(layout->emitter, "%s %s = %s;", partial->type, partial->total, value);
 }
 
@@ -131,7 +125,7 @@ static void store_row(const gemv_layout *layout, tx_expr group, tx_expr first_ro
                       tx_expr leads) {
   tx_graph *graph = layout->emitter->graph;
   tx_expr row = tx_define_index(layout->emitter, "row", tx_add(graph, first_row, at));
-  tx_expr is_own = tx_binary(graph, TX_OP_LESS_EQUAL, tx_times(graph, group, layout->rows), row);
+  tx_expr is_own = tx_binary(graph, TX_OP_LESS_EQUAL, tx_times(graph, group, layout->params->rows), row);
   tx_finish_total(layout->emitter, &layout->partial);
   tx_emit_row_stores(layout->emitter, row, NULL, tx_and(graph, is_own, leads));
 }
@@ -142,7 +136,7 @@ static void finish_row_major(gemv_layout *layout) {
   int threads = layout->params->threads_per_row;
   tx_merge_neighbours(emitter, &layout->partial, threads);
   tx_expr at =
-      tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->rows), threads);
+      tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->params->rows), threads);
   narrow_total(layout,
                tx_format(emitter->context, "pick_lane(%s, %s)", layout->partial.total, tx_text(emitter, at)));
   store_row(layout, layout->group, layout->first_row, at, tx_boolean(emitter->graph, true));
@@ -155,36 +149,30 @@ static void finish_column_major(gemv_layout *layout) {
   tx_graph *graph = emitter->graph;
   tx_partial *partial = &layout->partial;
   const tx_gemv_params *params = layout->params;
-  int sharing = params->threads_per_row / layout->rows, width = layout->groups * layout->rows;
+  int sharing = params->threads_per_row / params->rows, width = layout->groups * params->rows;
   // The words are no longer needed when the slots are, so they share their place.
-  size_t bytes = TX_MAX(partial->size * (size_t)params->threads, tx_gemv_exchange_bytes(params));
-  const char *words = tx_shared_array(emitter, "u32", bytes, 1);
+  int bytes = TX_MAX(partial->size * params->threads, tx_gemv_exchange_bytes(params));
+  const char *words = tx_shared_array(emitter, "u32", bytes);
   const char *slots = tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words);
   narrow_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", params->threads,
                                  partial->total, words));
-  TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", sharing, width, partial->total, slots);
-  if (params->split > 1)
-    tx_merge_split(emitter, partial, sharing, layout->tile, layout->part, slots);
+  tx_merge_down(emitter, partial, sharing, layout->tile, layout->part, slots);
   tx_expr group = tx_add(graph, tx_times(graph, layout->tile, layout->groups),
-                         tx_quotient(graph, emitter->thread, layout->rows));
-  store_row(layout, group, first_row_of(layout, group), tx_remainder(graph, emitter->thread, layout->rows),
+                         tx_quotient(graph, emitter->thread, params->rows));
+  store_row(layout, group, first_row_of(emitter, params->rows, group),
+            tx_remainder(graph, emitter->thread, params->rows),
             tx_below(graph, emitter->thread, tx_integer(graph, width)));
 }
 
 static void emit(tx_emitter *emitter) {
   const tx_gemv_params *params = emitter->params;
   const tx_few_rows *product = emitter->kernel->lowered;
-  gemv_layout layout = {emitter, params, product->column_major, .rows = tx_gemv_tile_rows(product, params)};
-  layout.columns = params->vector * params->unroll / layout.rows;
-  layout.groups = params->threads / params->threads_per_row;
+  gemv_layout layout = {emitter, params, product->column_major,
+                        .groups = params->threads / params->threads_per_row};
   assign_rows(&layout);
-  tx_partial *partial = &layout.partial;
-  *partial = tx_declare_partial(emitter, 0);
-  partial->total = tx_unique_name(emitter, "sums");
-  partial->total_type = tx_format(emitter->context, "Lanes<%s, %d>", partial->type, layout.rows);
-  partial->total_size = partial->size * (size_t)layout.rows;
+  layout.partial = tx_declare_partial(emitter, 0);
   TX_LINE(emitter, "%s", "");
-  TX_LINE(emitter, "%s %s;", partial->total_type, partial->total);
+  tx_declare_total(emitter, &layout.partial, "sums", params->rows);
   reduce_columns(&layout);
   (layout.column_major ? finish_column_major : finish_row_major)(&layout);
 }

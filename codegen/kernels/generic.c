@@ -5,7 +5,7 @@
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  const tx_generic_params *params = emitter->params;
+  const tx_thread_params *params = emitter->params;
   tx_expr columns = tx_extent(kernel->column), zero = tx_integer(graph, 0);
   tx_set_blocks(emitter, tx_quotient_up(graph, tx_extent(kernel->row), params->threads));
   tx_fragment fragment = tx_new_fragment(emitter, params->unroll, 1);
@@ -14,7 +14,7 @@ static void emit(tx_emitter *emitter) {
   tx_open_if(emitter, tx_below(graph, fragment.row, tx_extent(kernel->row)));
   for (int pass = 0; pass < tx_pass_under(kernel->passes, emitter->schedule); pass++) {
     tx_partial partial = tx_declare_partial(emitter, pass);
-    tx_declare_total(emitter, &partial, 1);
+    tx_declare_total(emitter, &partial, "total", 0);
     fragment.column =
         tx_add(graph, tx_open_range(emitter, "first", zero, columns, params->unroll), fragment.step);
     fragment.valid = tx_below(graph, fragment.column, columns);
@@ -36,6 +36,6 @@ const tx_template tx_generic_template = {
     .reason = "one thread a row, as no faster template suits its accesses",
     .estimate = tx_estimate_generic,
     .list_schedules = tx_list_generic,
-    .describe = tx_describe_generic,
+    .describe = tx_describe_threads,
     .emit = emit,
 };

@@ -10,7 +10,7 @@ static void store_run(tx_emitter *emitter, tx_fragment fragment, tx_expr first, 
   tx_emit_stores(emitter, &fragment, 0);
 }
 
-static void emit_flat(tx_emitter *emitter, const tx_map_params *params) {
+static void emit_flat(tx_emitter *emitter, const tx_thread_params *params) {
   tx_graph *graph = emitter->graph;
   int width = params->vector, per_block = params->threads * params->unroll;
   tx_expr count = tx_extent(emitter->kernel->column);
@@ -33,10 +33,10 @@ static void emit_flat(tx_emitter *emitter, const tx_map_params *params) {
 
 typedef struct {
   tx_emitter *emitter;
-  const tx_map_params *params;
+  const tx_thread_params *params;
   tx_exprs transposed;
   int height, width;
-  tx_expr top, left; // in tiles
+  tx_expr top, left; // its first row and column
   tx_kernel filler;  // stores the transposed loads in shared memory
 } tiler;
 
@@ -45,58 +45,48 @@ static tx_expr through_shared(void *state, tx_expr original, tx_expr node) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  TX_EACH (load, tiler->transposed) {
-    if (*load != original)
-      continue;
-    int pitch = tx_transposed_pitch(tiler->height, node->type);
-    tx_stage *tile = tx_shared_stage(emitter, original->stage, node->type, (int64_t)tiler->width * pitch);
-    tx_expr offset = tx_add(graph, tx_times(graph, tx_remainder(graph, kernel->column, tiler->width), pitch),
-                            tx_remainder(graph, kernel->row, tiler->height));
-    tx_expr yes = tx_boolean(graph, true);
-    TX_PUSH(emitter->context, tiler->filler.stores,
-            (tx_kernel_store){.stage = tile, .offset = offset, .wanted = yes, .value = original});
-    return tx_load(graph, tile, offset, yes, 1, tx_integer(graph, 0));
-  }
-  return node;
+  if (!tx_is_among(tiler->transposed, original))
+    return node;
+  int padding = tx_transposed_padding(node->type),
+      bytes = tx_transposed_bytes(tiler->params, node->type, padding);
+  tx_stage *tile = tx_shared_stage(emitter, original->stage, node->type, bytes);
+  tx_expr left = tx_times(graph, tx_remainder(graph, kernel->column, tiler->width), tiler->height + padding);
+  tx_expr offset = tx_add(graph, left, tx_remainder(graph, kernel->row, tiler->height));
+  tx_expr yes = tx_boolean(graph, true);
+  TX_PUSH(emitter->context, tiler->filler.stores,
+          (tx_kernel_store){.stage = tile, .offset = offset, .wanted = yes, .value = original});
+  return tx_load(graph, tile, offset, yes, 1, tx_integer(graph, 0));
+}
+
+static tx_fragment place_in_tile(const tiler *tiler, tx_fragment fragment, tx_expr row, tx_expr column,
+                                 bool down) {
+  tx_graph *graph = tiler->emitter->graph;
+  tx_place_fragment(tiler->emitter, &fragment, tx_add(graph, tiler->top, row),
+                    tx_add(graph, tiler->left, column), down);
+  return fragment;
 }
 
 // The fragment in which a thread's lanes run down the tile.
 static tx_fragment fragment_downward(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_map_params *params = tiler->params;
-  tx_expr rows = tx_extent(emitter->kernel->row);
-  int lanes = TX_MIN(params->vector, tiler->height);
-  while (tx_known_divisor(rows) % lanes != 0)
-    lanes /= 2;
+  const tx_thread_params *params = tiler->params;
+  int lanes = tx_aligned_width(tx_extent(emitter->kernel->row), TX_MIN(params->vector, tiler->height));
   tx_fragment fragment = tx_new_fragment(emitter, params->unroll * params->vector / lanes, lanes);
   tx_expr vector = tx_add(graph, tx_times(graph, fragment.step, params->threads), emitter->thread);
-  tx_expr first = tx_add(graph, tx_times(graph, tiler->top, tiler->height),
-                         tx_times(graph, tx_remainder(graph, vector, tiler->height / lanes), lanes));
-  fragment.row = tx_add(graph, first, fragment.lane);
-  fragment.column = tx_add(graph, tx_times(graph, tiler->left, tiler->width),
-                           tx_quotient(graph, vector, tiler->height / lanes));
-  fragment.row_valid = tx_below(graph, first, rows);
-  fragment.valid =
-      tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, tx_extent(emitter->kernel->column)));
-  return fragment;
+  tx_expr row = tx_times(graph, tx_remainder(graph, vector, tiler->height / lanes), lanes);
+  return place_in_tile(tiler, fragment, row, tx_quotient(graph, vector, tiler->height / lanes), true);
 }
 
 static tx_fragment fragment_across(const tiler *tiler) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_map_params *params = tiler->params;
+  const tx_thread_params *params = tiler->params;
   tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
   tx_expr top = tx_times(graph, tx_quotient(graph, emitter->thread, params->threads_per_row), params->unroll);
-  tx_expr first =
-      tx_add(graph, tx_times(graph, tiler->left, tiler->width),
-             tx_times(graph, tx_remainder(graph, emitter->thread, params->threads_per_row), params->vector));
-  fragment.row = tx_add(graph, tx_times(graph, tiler->top, tiler->height), tx_add(graph, top, fragment.step));
-  fragment.column = tx_add(graph, first, fragment.lane);
-  fragment.row_valid = tx_below(graph, fragment.row, tx_extent(emitter->kernel->row));
-  fragment.valid =
-      tx_and(graph, fragment.row_valid, tx_below(graph, first, tx_extent(emitter->kernel->column)));
-  return fragment;
+  tx_expr left =
+      tx_times(graph, tx_remainder(graph, emitter->thread, params->threads_per_row), params->vector);
+  return place_in_tile(tiler, fragment, tx_add(graph, top, fragment.step), left, false);
 }
 
 // The other operands are asked for first, so that they are on their way while the tile is filled.
@@ -122,7 +112,7 @@ static void transpose_loads(tiler *tiler, const tx_fragment *across) {
 }
 
 // Rows are whole vectors.
-static void emit_tiles(tx_emitter *emitter, const tx_map_params *params, tx_exprs transposed) {
+static void emit_tiles(tx_emitter *emitter, const tx_thread_params *params, tx_exprs transposed) {
   tx_graph *graph = emitter->graph;
   tiler tiler = {emitter, params, transposed, .height = tx_map_tile_rows(params),
                  .width = params->threads_per_row * params->vector};
@@ -131,8 +121,8 @@ static void emit_tiles(tx_emitter *emitter, const tx_map_params *params, tx_expr
           tile[2];
   tx_set_blocks(emitter, tx_product(graph, tiles, 2));
   tx_unflatten(graph, emitter->block, tiles, 2, tile);
-  tiler.top = tx_define_index(emitter, "top", tile[0]);
-  tiler.left = tx_define_index(emitter, "left", tile[1]);
+  tiler.top = tx_times(graph, tx_define_index(emitter, "top", tile[0]), tiler.height);
+  tiler.left = tx_times(graph, tx_define_index(emitter, "left", tile[1]), tiler.width);
   tx_fragment fragment = fragment_across(&tiler);
   if (transposed.count > 0)
     transpose_loads(&tiler, &fragment);
@@ -154,6 +144,6 @@ const tx_template tx_map_template = {
     .estimate = tx_estimate_map,
     .lower = tx_lower_map,
     .list_schedules = tx_list_map,
-    .describe = tx_describe_map,
+    .describe = tx_describe_threads,
     .emit = emit,
 };

@@ -49,7 +49,7 @@ static tx_expr place_of(const pair_tiler *tiler, tx_operand_kind kind, tx_expr l
 
 // What lies past an edge repeats the last that exists, so it needs no guard, and fails no check of its own.
 static tx_expr clamped(tx_graph *graph, tx_expr position, tx_expr extent) {
-  return tx_binary(graph, TX_OP_MIN, position, tx_plus(graph, extent, -1));
+  return tx_min(graph, position, tx_plus(graph, extent, -1));
 }
 
 static tx_expr position_at(const pair_tiler *tiler, tx_operand_kind kind, tx_expr place) {
@@ -106,9 +106,8 @@ static share share_of(const pair_tiler *tiler, const tx_pair_operand *operand) {
 }
 
 static const char *register_of(const pair_tiler *tiler, const tx_pair_operand *operand, tx_expr loop) {
-  const char *subscript = tx_loop_of(loop) == TX_LOOP_STEP ? "step" : tx_loop_of(loop) ? "lane" : "0";
   return tx_format(tiler->emitter->context, "%s[%s]", tiler->names[operand - tiler->pairing->operands.items],
-                   subscript);
+                   tx_text(tiler->emitter, loop));
 }
 
 static const char *in_tile(const pair_tiler *tiler, const tx_pair_operand *operand, tx_expr slice,
@@ -194,8 +193,8 @@ static void declare_operands(pair_tiler *tiler) {
     TX_LINE(emitter, "char padding[%d];", padding);
   tx_write_close(&emitter->writer, ";");
   TX_LINE(emitter, "Slice *const tile = %s;",
-          tx_shared_array(emitter, "Slice", (size_t)tx_slice_bytes(pairing, tiler->params),
-                          tiler->params->depth));
+          tx_shared_array(emitter, "Slice",
+                          (int64_t)tiler->params->depth * tx_slice_bytes(pairing, tiler->params)));
   for (int k = 0; k < pairing->operands.count; k++) {
     const tx_pair_operand *operand = &pairing->operands.items[k];
     TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(operand->value->type), tiler->names[k],
@@ -206,16 +205,14 @@ static void declare_operands(pair_tiler *tiler) {
 // The CUDA compiler turns these reads into vectors, once it has unrolled the loops.
 static void name_operands(const pair_tiler *tiler, tx_expr step, tx_expr slice) {
   tx_emitter *emitter = tiler->emitter;
+  if (tx_loop_of(step))
+    tx_name_as(emitter, step, "step", TX_LOOP_STEP);
+  if (tx_loop_of(tiler->lane))
+    tx_name_as(emitter, tiler->lane, "lane", TX_LOOP_LANE);
   TX_EACH (operand, tiler->pairing->operands) {
-    tx_open(emitter, NULL);
-    if (tx_loop_of(step))
-      tx_name_as(emitter, step, "step", TX_LOOP_STEP);
-    if (tx_loop_of(tiler->lane))
-      tx_name_as(emitter, tiler->lane, "lane", TX_LOOP_LANE);
     tx_expr place = operand->kind < TX_OPERAND_COMMON ? place_of(tiler, operand->kind, tiler->lane) : NULL;
     const char *text = operand->kind == TX_OPERAND_HELD ? register_of(tiler, operand, tiler->lane)
                                                         : in_tile(tiler, operand, slice, place);
-    tx_close(emitter);
     tx_name_as(emitter, operand->variable, text,
                (operand->kind == TX_OPERAND_HELD ? 0 : tx_loop_of(step)) |
                    (operand->kind == TX_OPERAND_COMMON ? 0 : tx_loop_of(tiler->lane)));
@@ -244,10 +241,10 @@ static void reduce_tile(const pair_tiler *tiler, const tx_partial *partial, tx_e
   tx_graph *graph = emitter->graph;
   int unroll = tiler->params->unroll;
   start = tx_define_index(emitter, "start", start);
-  tx_expr count = tx_define_index(
-      emitter, "count",
-      tx_binary(graph, TX_OP_MIN, tx_subtract(graph, end, start), tx_integer(graph, tiler->params->depth)));
-  bool is_even = tx_known_divisor(tx_extent(emitter->kernel->column)) % unroll == 0;
+  tx_expr count =
+      tx_define_index(emitter, "count",
+                      tx_min(graph, tx_subtract(graph, end, start), tx_integer(graph, tiler->params->depth)));
+  bool is_even = tx_is_multiple(tx_extent(emitter->kernel->column), unroll);
   tx_expr whole = is_even ? count : tx_times(graph, tx_quotient(graph, count, unroll), unroll);
   reduce_slices(tiler, partial, start, tx_integer(graph, 0), whole, unroll);
   if (!is_even)
@@ -263,9 +260,8 @@ static void emit_main_loop(const pair_tiler *tiler, const tx_partial *partial, t
   if (params->split > 1) {
     tx_expr length =
         tx_times(graph, tx_quotient_up(graph, end, (int64_t)params->split * params->unroll), params->unroll);
-    begin =
-        tx_define_index(emitter, "begin", tx_binary(graph, TX_OP_MIN, tx_multiply(graph, part, length), end));
-    end = tx_define_index(emitter, "end", tx_binary(graph, TX_OP_MIN, tx_add(graph, begin, length), end));
+    begin = tx_define_index(emitter, "begin", tx_min(graph, tx_multiply(graph, part, length), end));
+    end = tx_define_index(emitter, "end", tx_min(graph, tx_add(graph, begin, length), end));
   }
   tx_expr next = tx_open_range(emitter, "next", begin, tx_plus(graph, end, params->depth), params->depth);
   tx_open_if(emitter, tx_below(graph, next, end));
@@ -285,7 +281,7 @@ static void store_results(const pair_tiler *tiler, const tx_partial *partial) {
   tx_emitter *emitter = tiler->emitter;
   tx_graph *graph = emitter->graph;
   const side *down = &tiler->sides[TX_OPERAND_DOWN], *across = &tiler->sides[TX_OPERAND_ACROSS];
-  int vector = tx_known_divisor(across->extent) % across->run == 0 ? across->run : 1;
+  int vector = tx_is_multiple(across->extent, across->run) ? across->run : 1;
   tx_fragment fragment = tx_new_fragment(emitter, down->each * across->each / vector, vector);
   tx_expr own = tx_times(graph, fragment.step, vector), place = place_of(tiler, TX_OPERAND_DOWN, own);
   tx_expr vectors = tx_quotient(graph, across->extent, vector);
@@ -297,10 +293,10 @@ static void store_results(const pair_tiler *tiler, const tx_partial *partial) {
                 point_at(tiler, position_at(tiler, TX_OPERAND_DOWN, place),
                          tx_add(graph, tx_times(graph, clamped(graph, nth, vectors), vector), fragment.lane),
                          fragment.column));
-  const char *holder = !partial->per_lane ? partial->total
-                                          : tx_format(emitter->context, "%s[%s * %d + %s]", partial->total,
-                                                      tx_loop_of(fragment.step) ? "step" : "0", vector,
-                                                      tx_loop_of(fragment.lane) ? "lane" : "0");
+  const char *holder = !partial->lanes ? partial->total
+                                       : tx_format(emitter->context, "%s[%s * %d + %s]", partial->total,
+                                                   tx_loop_of(fragment.step) ? "step" : "0", vector,
+                                                   tx_loop_of(fragment.lane) ? "lane" : "0");
   tx_bind_results(emitter, partial, holder, tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
   tx_open_if(emitter, tx_below(graph, tiler->member, tx_integer(graph, 1)));
   tx_emit_stores(emitter, &fragment, -1);
@@ -330,8 +326,7 @@ static void emit(tx_emitter *emitter) {
                       .pairing = pairing,
                       .batch = tx_define_index(emitter, "batch", tiles[0]),
                       .member = tx_define_index(emitter, "member", threads[0]),
-                      .lane =
-                          tx_loop_index(emitter, TX_LOOP_LANE, params->thread_rows * params->thread_columns)};
+                      .lane = tx_loop_index(emitter, TX_LOOP_LANE, tx_pairs_lanes(params))};
   tiler.sides[TX_OPERAND_DOWN] =
       side_of(&tiler, pairing->down, params->tile_rows, params->thread_rows, tiles[1], threads[1], "down");
   tiler.sides[TX_OPERAND_ACROSS] = side_of(&tiler, pairing->across, params->tile_columns,
@@ -341,16 +336,11 @@ static void emit(tx_emitter *emitter) {
   declare_operands(&tiler);
   move_operands(&tiler, HOLD, NULL);
   tx_partial partial = tx_declare_partial(emitter, 0);
-  tx_declare_total(emitter, &partial, params->thread_rows * params->thread_columns);
+  tx_declare_total(emitter, &partial, "total", tx_loop_of(tiler.lane) ? tx_pairs_lanes(params) : 0);
   emit_main_loop(&tiler, &partial, part);
 
-  const char *slots =
-      tx_shared_array(emitter, partial.total_type, partial.total_size, tx_pairs_merge_slots(params));
-  if (params->threads_per_row > 1)
-    TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", params->threads_per_row,
-            params->threads / params->threads_per_row, partial.total, slots);
-  if (params->split > 1)
-    tx_merge_split(emitter, &partial, params->threads_per_row, group, part, slots);
+  const char *slots = tx_total_slots(emitter, &partial, tx_pairs_merge_bytes(params, partial.size));
+  tx_merge_down(emitter, &partial, params->threads_per_row, group, part, slots);
   store_results(&tiler, &partial);
 }
 

@@ -22,9 +22,8 @@ static void find_vectors(row_layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   const tx_kernel *kernel = emitter->kernel;
-  const tx_lowered_row *lowered = kernel->lowered;
   int width = layout->params->vector, last = layout->params->peels_last_vector;
-  tx_expr start = tx_substitute(graph, lowered->start, &kernel->row, &layout->row, 1);
+  tx_expr start = tx_substitute(graph, kernel->lowered, &kernel->row, &layout->row, 1);
   tx_expr head = tx_remainder(graph, tx_times(graph, start, -1), width),
           rest = tx_subtract(graph, tx_extent(kernel->column), head);
   layout->head = layout->skip = tx_define_index(emitter, "head", head);
@@ -99,12 +98,12 @@ static void merge_total(const row_layout *layout, const tx_partial *partial, con
     if (partial->pass == 0)
       TX_LINE(emitter, "cluster_wait(); // for all mailboxes to be open");
     TX_LINE(emitter, "merge_cluster<%d, %d>(%s, %s, %s);", warps, params->split, partial->total,
-            tx_shared_array(emitter, partial->type, partial->size, (int64_t)warps * params->split), mailbox);
+            tx_total_slots(emitter, partial, warps * params->split * partial->size), mailbox);
   } else {
     tx_merge_neighbours(emitter, partial, params->threads_per_row);
     if (params->split > 1)
       tx_merge_split(emitter, partial, params->threads_per_row, layout->row, layout->part,
-                     tx_shared_array(emitter, partial->type, partial->size, params->threads));
+                     tx_total_slots(emitter, partial, params->threads * partial->size));
   }
   tx_finish_total(emitter, partial);
 }
@@ -119,7 +118,6 @@ static void assign_rows(row_layout *layout) {
   tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, params->split), height),
                        tx_quotient(graph, emitter->thread, params->threads_per_row));
   layout->row = params->via_shared ? row : tx_define_index(emitter, "row", row);
-  layout->member = tx_remainder(graph, emitter->thread, params->threads_per_row);
   layout->part = tx_remainder(graph, emitter->block, params->split);
   layout->row_valid = height == 1 ? tx_boolean(graph, true) : tx_below(graph, layout->row, rows);
 }
@@ -148,7 +146,6 @@ static void open_column_sums(row_layout *layout) {
                           tx_quotient(graph, emitter->thread, params->threads_per_row));
   layout->row =
       tx_define_index(emitter, "row", tx_add(graph, tx_multiply(graph, emitter->block, height), within));
-  layout->member = tx_remainder(graph, emitter->thread, params->threads_per_row);
   layout->part = tx_integer(graph, 0);
   layout->row_valid = tx_and(graph, tx_below(graph, within, height), tx_below(graph, layout->row, rows));
 }
@@ -158,10 +155,10 @@ static void close_column_sums(tx_emitter *emitter, const tx_row_params *params, 
     TX_LINE(emitter, "__syncthreads(); // the next row's merge uses the same slots");
   tx_close(emitter);
   int64_t columns = tx_extent(emitter->kernel->column)->value.integer;
-  size_t widest = 0;
+  int widest = 0;
   TX_EACH (store, emitter->kernel->stores)
-    widest = TX_MAX(widest, store->is_summed ? (size_t)tx_type_bytes(store->value->type) : 0);
-  const char *slots = tx_shared_array(emitter, "char", widest, tx_column_sum_slots(params, columns));
+    widest = TX_MAX(widest, store->is_summed ? tx_type_bytes(store->value->type) : 0);
+  const char *slots = tx_shared_array(emitter, "char", tx_shared_rows_bytes(params, columns, widest));
   TX_EACH (store, emitter->kernel->stores)
     if (store->is_summed)
       TX_LINE(emitter, "store_column_sums<%d, %d, %d>(%s, %s, %s);", params->threads_per_row,
@@ -176,7 +173,7 @@ static const char **open_mailboxes(tx_emitter *emitter, const tx_partial *partia
     return mailboxes;
   tx_open(emitter, "if (thread == 0)");
   for (int pass = 0; pass < passes && partials[pass].type; pass++) {
-    mailboxes[pass] = tx_shared_array(emitter, "Mailbox", sizeof(uint64_t), 1);
+    mailboxes[pass] = tx_shared_array(emitter, "Mailbox", sizeof(uint64_t));
     TX_LINE(emitter, "open_mailbox(%s);", mailboxes[pass]);
   }
   tx_close(emitter);
@@ -193,14 +190,15 @@ typedef struct {
 
 typedef struct {
   tx_emitter *emitter;
-  int64_t count;            // the elements of each tensor that a block has
+  int64_t columns, count;   // the elements of each tensor that a row has, and that a block has
   tx_expr offset;           // of the kernel's element among them
   tx_expr first, available; // the offset of the block's first element, and how many there are from there on
   TX_VECTOR(shared_rows) list;
 } row_copier;
 
 static tx_stage *share_rows(row_copier *copier, tx_stage *tensor, bool is_output) {
-  tx_stage *shared = tx_shared_stage(copier->emitter, tensor, tensor->type, copier->count);
+  int64_t bytes = tx_shared_rows_bytes(copier->emitter->params, copier->columns, tx_type_bytes(tensor->type));
+  tx_stage *shared = tx_shared_stage(copier->emitter, tensor, tensor->type, bytes);
   TX_PUSH(copier->emitter->context, copier->list, (shared_rows){tensor, shared, is_output});
   return shared;
 }
@@ -234,12 +232,12 @@ static row_copier copy_rows_in(tx_emitter *emitter, int rows) {
   tx_graph *graph = emitter->graph;
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
   int64_t columns = tx_extent(kernel->column)->value.integer;
-  row_copier copier = {emitter, .count = rows * columns};
+  row_copier copier = {emitter, columns, .count = rows * columns};
   copier.offset =
       tx_add(graph, tx_times(graph, tx_remainder(graph, kernel->row, rows), columns), kernel->column);
   copier.first = tx_times(graph, emitter->block, copier.count);
   tx_expr rest = tx_subtract(graph, tx_times(graph, tx_extent(kernel->row), columns), copier.first);
-  copier.available = tx_binary(graph, TX_OP_MIN, rest, tx_integer(graph, copier.count));
+  copier.available = tx_min(graph, rest, tx_integer(graph, copier.count));
 
   tx_kernel_rewrite(graph, kernel, load_from_shared, &copier);
   TX_EACH (store, kernel->stores)
@@ -258,6 +256,7 @@ static void emit(tx_emitter *emitter) {
   const tx_row_params *params = emitter->params;
   row_layout layout = {emitter, .params = params};
   (emitter->kernel->split_rows ? open_column_sums : assign_rows)(&layout);
+  layout.member = tx_remainder(graph, emitter->thread, params->threads_per_row);
   find_vectors(&layout);
   int passes = tx_pass_under(emitter->kernel->passes, emitter->schedule), merges = 0;
   tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, passes);
@@ -267,7 +266,7 @@ static void emit(tx_emitter *emitter) {
   row_copier copier = params->via_shared ? copy_rows_in(emitter, tx_rows_per_block(params)) : (row_copier){0};
   for (int pass = 0; pass < passes; pass++) {
     TX_LINE(emitter, "%s", "");
-    tx_declare_total(emitter, &partials[pass], 1);
+    tx_declare_total(emitter, &partials[pass], "total", 0);
     reduce_row(&layout, &partials[pass]);
     if (partials[pass].type)
       merge_total(&layout, &partials[pass], mailboxes[pass]);

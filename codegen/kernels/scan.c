@@ -6,39 +6,34 @@
 // A warp's vectors are contiguous, so that only the warps' totals go through shared memory.
 static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first) {
   tx_graph *graph = emitter->graph;
-  const tx_scan_params *params = emitter->params;
+  const tx_thread_params *params = emitter->params;
   int lanes = TX_MIN(params->threads_per_row, 32);
   tx_expr member = tx_remainder(graph, emitter->thread, params->threads_per_row);
   tx_expr own =
       tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * params->unroll),
              tx_remainder(graph, member, lanes));
   tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
-  fragment.row = row;
-  fragment.row_valid = tx_below(graph, row, tx_extent(emitter->kernel->row));
   tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)),
                           tx_times(graph, fragment.step, lanes));
-  tx_expr column = tx_times(graph, vector, params->vector);
-  fragment.column = tx_add(graph, column, fragment.lane);
-  fragment.valid =
-      tx_and(graph, fragment.row_valid, tx_below(graph, column, tx_extent(emitter->kernel->column)));
+  tx_place_fragment(emitter, &fragment, row, tx_times(graph, vector, params->vector), false);
   return fragment;
 }
 
 static void look_back(tx_emitter *emitter, const tx_partial *partial) {
-  const tx_scan_params *params = emitter->params;
+  const tx_thread_params *params = emitter->params;
   // As in look_back: a note for each tile, and one for each group of tiles.
   size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high *
                  (size_t)(params->split + params->split / params->threads);
-  emitter->code->workspace_bytes = notes * partial->size;
+  emitter->code->workspace_bytes = notes * (size_t)partial->size;
   emitter->code->counter_bytes = (2 + notes) * sizeof(uint32_t);
   TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s, %s);", partial->type,
           params->threads, params->split, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
           tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
-          tx_shared_array(emitter, partial->type, partial->size, params->threads / 32));
+          tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
 }
 
 static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr row, tx_expr first) {
-  const tx_scan_params *params = emitter->params;
+  const tx_thread_params *params = emitter->params;
   tx_fragment fragment = tile_fragment(emitter, row, first);
   tx_loaded_fragment loaded = tx_load_fragment(emitter, partial, &fragment);
   tx_elements totalling = {.fragment = &fragment, .values = loaded.elements.values};
@@ -49,7 +44,7 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr ro
   tx_accumulate(emitter, partial, &loaded, running);
   tx_end_elements(emitter, &totalling);
   TX_LINE(emitter, "const %s whole = scan_tile<%d>(running, %s);", partial->type, params->threads_per_row,
-          tx_shared_array(emitter, partial->type, partial->size, params->threads / 32));
+          tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
   if (params->split > 1)
     look_back(emitter, partial);
   TX_LINE(emitter, "UNROLL for (%s &sum : running) sum.merge(before);", partial->type);
@@ -58,17 +53,14 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr ro
 
 // A block may wait only for tiles that have been started, so tiles are taken by ticket.
 static tx_expr take_ticket(tx_emitter *emitter) {
-  tx_expr ticket = tx_fresh_index(emitter->graph, tx_extent(emitter->block));
   TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
-          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
-          tx_shared_array(emitter, "int", sizeof(int), 1));
-  tx_name_as(emitter, ticket, "ticket", 0);
-  return ticket;
+          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), tx_shared_array(emitter, "int", sizeof(int)));
+  return tx_named_index(emitter, "ticket", emitter->code->blocks->range.high);
 }
 
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
-  const tx_scan_params *params = emitter->params;
+  const tx_thread_params *params = emitter->params;
   int rows = params->threads / params->threads_per_row, tile = params->threads_per_row * params->unroll;
   tx_set_blocks(emitter,
                 tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows), params->split));
@@ -94,6 +86,6 @@ const tx_template tx_scan_template = {
     .reason = "it scans along contiguous data",
     .estimate = tx_estimate_scan,
     .list_schedules = tx_list_scan,
-    .describe = tx_describe_scan,
+    .describe = tx_describe_threads,
     .emit = emit,
 };

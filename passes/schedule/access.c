@@ -1,30 +1,32 @@
 // How a kernel touches memory, and what that costs.
 #include "ir/affine.h"
 #include "passes/cost.h"
-
+#include "passes/edit.h"
 #include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
 enum { SECTOR_BYTES = 32, MAJOR_SHARE = 8 };
 
-typedef struct {
-  tx_graph *graph;
-  tx_expr index;
-  int64_t value;
-} probe;
+tx_expr tx_first_step(tx_graph *graph, tx_expr offset, tx_expr index, int64_t distance) {
+  tx_expr at[2];
+  for (int k = 0; k < 2; k++)
+    at[k] = tx_substitute(graph, offset, &index, (tx_expr[]){tx_integer(graph, k * distance)}, 1);
+  return tx_subtract(graph, at[1], at[0]);
+}
 
-static tx_expr pin_index(void *state, tx_expr original, tx_expr node) {
-  const probe *probe = state;
-  if (original == probe->index)
-    return tx_integer(probe->graph, probe->value);
-  return node->op == TX_OP_SIZE ? tx_integer(probe->graph, node->range.high) : node;
+void tx_spread_bits(tx_context *context, tx_map *bits, tx_exprs nodes) {
+  TX_EACH (node, nodes)
+    for (int k = 0; k < (*node)->count; k++)
+      tx_set_bits(context, bits, *node, tx_bits_at(bits, *node) | tx_bits_at(bits, (*node)->operands[k]));
+}
+
+static tx_expr at_largest_size(void *graph, tx_expr original, tx_expr node) {
+  return original->op == TX_OP_SIZE ? tx_integer(graph, original->range.high) : node;
 }
 
 static int64_t first_stride(tx_graph *graph, tx_expr offset, tx_expr index) {
-  tx_expr at[2] = {offset, offset};
-  for (int k = 0; k < 2; k++)
-    tx_rewrite(graph, &at[k], 1, pin_index, &(probe){graph, index, k});
-  tx_expr stride = tx_subtract(graph, at[1], at[0]);
+  tx_expr stride = tx_first_step(graph, offset, index, 1);
+  tx_rewrite(graph, &stride, 1, at_largest_size, graph);
   return tx_is_constant(stride) && stride->value.integer != INT64_MIN ? llabs(stride->value.integer)
                                                                       : INT64_MAX;
 }
@@ -32,9 +34,9 @@ static int64_t first_stride(tx_graph *graph, tx_expr offset, tx_expr index) {
 // The combinations of the indices that it uses.
 static double count_points(tx_graph *graph, tx_expr offset) {
   double points = 1;
-  tx_exprs nodes = tx_nodes(graph, &offset, 1);
-  TX_EACH (node, nodes)
-    points *= (*node)->op == TX_OP_INDEX ? (double)TX_MAX(tx_extent(*node)->range.high, 1) : 1;
+  tx_exprs indices = tx_find_nodes(graph, offset, TX_OP_INDEX);
+  TX_EACH (index, indices)
+    points *= (double)tx_most_values(*index);
   return points;
 }
 
@@ -72,23 +74,18 @@ tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *varian
   tx_access_analysis analysis = {.graph = graph,
                                  .variant = variant,
                                  .kernel = kernel,
-                                 .rows = TX_MAX(tx_extent(kernel->row)->range.high, 1),
-                                 .columns = TX_MAX(tx_extent(kernel->column)->range.high, 1)};
+                                 .rows = tx_most_values(kernel->row),
+                                 .columns = tx_most_values(kernel->column)};
   analysis.scans = kernel->reductions.count > 0 && kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN;
   analysis.reduces = kernel->reductions.count > 0 && !analysis.scans;
-  tx_map per_element = {0}; // the nodes that depend on the column
+  tx_map uses_column = {0};
   tx_exprs nodes = tx_kernel_nodes(graph, kernel);
-  TX_EACH (at, nodes) {
-    tx_expr node = *at;
-    bool uses_column = node == kernel->column;
-    for (int k = 0; k < node->count; k++)
-      uses_column |= tx_map_get(&per_element, node->operands[k]) != NULL;
-    if (uses_column) {
-      tx_map_put(graph->context, &per_element, node, node);
-      analysis.instructions += tx_node_cost(node);
-    }
-    if (node->op == TX_OP_LOAD)
-      add_access(&analysis, node->stage, node, node->operands[0], node->operands[1]);
+  tx_set_bits(graph->context, &uses_column, kernel->column, true);
+  tx_spread_bits(graph->context, &uses_column, nodes);
+  TX_EACH (node, nodes) {
+    analysis.instructions += tx_bits_at(&uses_column, *node) ? tx_node_cost(*node) : 0;
+    if ((*node)->op == TX_OP_LOAD)
+      add_access(&analysis, (*node)->stage, *node, (*node)->operands[0], (*node)->operands[1]);
   }
   TX_EACH (store, kernel->stores)
     add_access(&analysis, store->stage, NULL, store->offset, store->wanted);

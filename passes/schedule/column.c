@@ -3,14 +3,14 @@
 
 enum { SHORTEST = 32, MOST_THREADS_PER_ROW = 64 };
 
-static bool has_vectors(const tx_access_analysis *analysis) {
-  return tx_natural_vector(analysis, analysis->kernel->row) > 1 &&
-         tx_known_divisor(tx_extent(analysis->kernel->row)) % 2 == 0;
+static int widest_vector(const tx_access_analysis *analysis) {
+  tx_expr row = analysis->kernel->row;
+  return tx_aligned_width(tx_extent(row), tx_natural_vector(analysis, row));
 }
 
 // With neither vectors nor several threads per row, this would only be the generic template.
 double tx_estimate_column(const tx_access_analysis *analysis) {
-  if (!analysis->reduces || (analysis->columns < SHORTEST && !has_vectors(analysis)))
+  if (!analysis->reduces || (analysis->columns < SHORTEST && widest_vector(analysis) == 1))
     return INFINITY;
   int passes = analysis->kernel->passes.online;
   double per_row = (double)analysis->columns / 4;
@@ -32,7 +32,7 @@ static int partial_bytes(const tx_kernel *kernel) {
 }
 
 static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
-                        tx_column_params params, double cost) {
+                        tx_thread_params params, double cost) {
   int64_t width = params.threads / params.threads_per_row * params.vector,
           round = params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(analysis->rows, width), rounds = tx_divide_up(analysis->columns, round);
@@ -52,27 +52,15 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
 void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int natural = tx_natural_vector(analysis, analysis->kernel->row);
   int ideal_unroll = TX_MAX(8 / tx_count_major_loads(analysis), 1);
-  for (int vector = natural; vector >= 1; vector /= 2)
+  for (int vector = widest_vector(analysis); vector >= 1; vector /= 2)
     for (int threads = 32; threads <= 512; threads *= 2)
       for (int across = 1; across <= TX_MIN(threads, 256); across *= 2)
         for (int unroll = TX_MAX(ideal_unroll / 4, 1); unroll <= ideal_unroll; unroll *= 2) {
-          bool fits = threads * vector * partial_bytes(analysis->kernel) <= TX_MOST_BUFFER_BYTES;
-          if (!fits || tx_known_divisor(tx_extent(analysis->kernel->row)) % vector != 0)
-            continue;
+          tx_thread_params params = {threads, vector, unroll, .threads_per_row = threads / across};
           double cost = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) +
                         0.5 * tx_distance(unroll, ideal_unroll) +
                         (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
-          tx_column_params params = {threads, vector, unroll, .threads_per_row = threads / across};
-          list_splits(analysis, candidates, params, cost);
+          if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
+            list_splits(analysis, candidates, params, cost);
         }
-}
-
-tx_schedule tx_describe_column(tx_writer *text, const tx_kernel *kernel, const void *params) {
-  const tx_column_params *column = params;
-  tx_describe_threads(text, column->threads, column->vector, column->unroll, column->threads_per_row);
-  return tx_describe_launch(text, kernel,
-                            (tx_schedule){.threads = column->threads,
-                                          .split = column->split,
-                                          .blocks_per_sm = column->blocks_per_sm,
-                                          .online = true});
 }

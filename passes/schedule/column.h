@@ -4,14 +4,10 @@
 
 #include "passes/schedule/schedule.h"
 
-typedef struct {
-  int threads;         // in a block
-  int vector;          // neighbouring rows that a thread takes at once
-  int unroll;          // vectors that a thread has in flight
-  int threads_per_row; // within a block
-  int split, blocks_per_sm;
-} tx_column_params;
+// In shared memory, a slot for each thread's partial results.
+static inline int tx_column_merge_bytes(const tx_thread_params *params, int partial_bytes) {
+  return params->threads * params->vector * partial_bytes;
+}
 
 double tx_estimate_column(const tx_access_analysis *analysis);
 void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidates);
-tx_schedule tx_describe_column(tx_writer *text, const tx_kernel *kernel, const void *params);

@@ -1,4 +1,5 @@
 #include "passes/schedule/few_rows.h"
+#include "ir/domain.h"
 
 // A run is long enough to cross from one word of packed numbers into the next.
 enum { RUN = 32, MOST_SUMS = 32 };
@@ -20,16 +21,9 @@ static const tx_access *find_matrix(const tx_access_analysis *analysis) {
   return NULL;
 }
 
-static tx_expr flatten_digits(tx_graph *graph, const tx_few_rows *found, const tx_expr *values) {
-  tx_expr extents[TX_MAX_RANK];
-  for (int k = 0; k < found->rank; k++)
-    extents[k] = tx_extent(found->digits[k]);
-  return tx_flatten(graph, values, extents, found->rank);
-}
-
 static tx_expr offset_in_digits(const tx_access_analysis *analysis, const tx_few_rows *found,
                                 const tx_access *access) {
-  tx_expr row = flatten_digits(analysis->graph, found, found->digits);
+  tx_expr row = tx_position(analysis->graph, found->digits, found->rank);
   return tx_substitute(analysis->graph, access->offset, &analysis->kernel->row, &row, 1);
 }
 
@@ -37,7 +31,7 @@ static tx_expr offset_in_digits(const tx_access_analysis *analysis, const tx_few
 static void choose_digits(const tx_access_analysis *analysis, tx_few_rows *found) {
   tx_graph *graph = analysis->graph;
   const tx_stage *sum = analysis->kernel->reductions.items[0].stage;
-  tx_expr extents[TX_MAX_RANK], rows = tx_extent(analysis->kernel->row);
+  tx_expr *extents = found->extents, rows = tx_extent(analysis->kernel->row);
   int count = 0;
   for (int k = 0; k < sum->rank; k++)
     if (!tx_equals(sum->shape[k], 1))
@@ -46,8 +40,9 @@ static void choose_digits(const tx_access_analysis *analysis, tx_few_rows *found
     extents[count - 1] =
         tx_quotient(graph, extents[count - 1], TX_MAX(tx_stage_elements(sum) / analysis->rows, 1));
   bool fits = tx_product(graph, extents, count) == rows;
+  extents[0] = fits ? extents[0] : rows;
   for (int k = 0; k < (fits ? count : 1); k++)
-    found->digits[found->rank++] = tx_fresh_index(graph, fits ? extents[k] : rows);
+    found->digits[found->rank++] = tx_fresh_index(graph, extents[k]);
 }
 
 // Returns the last of the matrix's own digits, or NULL if there are too many inputs.
@@ -56,7 +51,7 @@ static tx_expr sort_digits(const tx_access_analysis *analysis, tx_few_rows *foun
   choose_digits(analysis, found);
   tx_expr offset = offset_in_digits(analysis, found, found->matrix), last = NULL;
   for (int k = 0; k < found->rank; k++) {
-    tx_expr extent = tx_extent(found->digits[k]);
+    tx_expr extent = found->extents[k];
     found->own[k] = tx_mentions(graph, offset, found->digits[k]);
     if (found->own[k]) {
       found->outputs = tx_multiply(graph, found->outputs, extent);
@@ -80,11 +75,8 @@ static bool shares_a_load(const tx_access_analysis *analysis, const tx_few_rows 
 
 // 0 unless the matrix is contiguous along the index.
 static double bits_along(const tx_access_analysis *analysis, const tx_few_rows *found, tx_expr index) {
-  tx_graph *graph = analysis->graph;
-  tx_expr offset = offset_in_digits(analysis, found, found->matrix), at[2];
-  for (int k = 0; k < 2; k++)
-    at[k] = tx_substitute(graph, offset, &index, (tx_expr[]){tx_integer(graph, k ? RUN : 0)}, 1);
-  tx_interval span = tx_subtract(graph, at[1], at[0])->range;
+  tx_expr offset = offset_in_digits(analysis, found, found->matrix);
+  tx_interval span = tx_first_step(analysis->graph, offset, index, RUN)->range;
   if (span.low < 1 || span.high > RUN)
     return 0;
   return 8.0 * tx_type_bytes(found->matrix->stage->type) * (double)span.high / RUN;
@@ -116,19 +108,18 @@ static tx_expr row_of_input(tx_graph *graph, const tx_few_rows *found, tx_expr o
   int count = 0;
   for (int k = 0; k < found->rank; k++)
     if (found->own[k])
-      extents[count++] = tx_extent(found->digits[k]);
+      extents[count++] = found->extents[k];
   tx_unflatten(graph, output, extents, count, own);
   for (int k = found->rank - 1; k >= 0; k--) {
-    tx_expr extent = tx_extent(found->digits[k]);
+    tx_expr extent = found->extents[k];
     if (found->own[k]) {
       values[k] = own[--count];
       continue;
     }
-    values[k] = tx_binary(graph, TX_OP_MIN, tx_integer(graph, input % extent->range.high),
-                          tx_plus(graph, extent, -1));
+    values[k] = tx_min(graph, tx_integer(graph, input % extent->range.high), tx_plus(graph, extent, -1));
     input /= (int)extent->range.high;
   }
-  return flatten_digits(graph, found, values);
+  return tx_flatten(graph, values, found->extents, found->rank);
 }
 
 void tx_fold_inputs(tx_graph *graph, tx_kernel *kernel, const tx_few_rows *found) {

@@ -10,7 +10,7 @@ typedef struct {
   const tx_access *matrix;
   int matrices; // of about its size
   int rank;
-  tx_expr digits[TX_MAX_RANK];
+  tx_expr digits[TX_MAX_RANK], extents[TX_MAX_RANK];
   bool own[TX_MAX_RANK];
   int inputs;        // at most
   tx_expr outputs;   // for each input

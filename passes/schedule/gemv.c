@@ -16,7 +16,7 @@ enum {
 typedef struct {
   const tx_access_analysis *analysis;
   tx_candidates *candidates;
-  tx_few_rows product;
+  const tx_few_rows *product;
   int natural;
 } gemv_shape;
 
@@ -39,22 +39,21 @@ double tx_estimate_gemv(const tx_access_analysis *analysis) {
 
 static bool is_input(const gemv_shape *shape, const tx_access *access) {
   return access->uses_column &&
-         tx_stage_elements(access->stage) <= shape->product.inputs * shape->analysis->columns;
+         tx_stage_elements(access->stage) <= shape->product->inputs * shape->analysis->columns;
 }
 
 // Numbers may be packed in the other direction too, and then several steps share a vector.
 static double tile_words(const gemv_shape *shape, const tx_gemv_params *params) {
-  const tx_few_rows *product = &shape->product;
-  double numbers = (double)product->outputs->range.high * (double)shape->analysis->columns;
+  double numbers = (double)shape->product->outputs->range.high * (double)shape->analysis->columns;
   double bits =
-      TX_MAX(product->bits, params->unroll * TX_MIN(product->bits, 8 * product->matrix->bytes / numbers));
-  return params->vector * bits / 32 * shape->product.matrices;
+      TX_MAX(shape->product->bits,
+             params->unroll * TX_MIN(shape->product->bits, 8 * shape->product->matrix->bytes / numbers));
+  return params->vector * bits / 32 * shape->product->matrices;
 }
 
 static double tile_registers(const gemv_shape *shape, const tx_gemv_params *params) {
-  int rows = tx_gemv_tile_rows(&shape->product, params), columns = params->vector * params->unroll / rows;
-  return tile_words(shape, params) + rows * shape->analysis->kernel->reductions.count +
-         columns * shape->product.inputs;
+  return tile_words(shape, params) + params->rows * shape->analysis->kernel->reductions.count +
+         params->columns * shape->product->inputs;
 }
 
 // A thread's run of an input may take several vectors. Neighbours' are then far apart, and the L1 cache
@@ -65,28 +64,26 @@ static double input_burden(const gemv_shape *shape, const tx_gemv_params *params
   TX_EACH (access, shape->analysis->accesses) {
     double vectors = 8.0 * params->vector * tx_type_bytes(access->stage->type) / VECTOR_BITS;
     if (is_input(shape, access))
-      cycles += 4 * vectors * TX_MAX(vectors, 1) * (access->uses_row ? shape->product.inputs : 1);
+      cycles += 4 * vectors * TX_MAX(vectors, 1) * (access->uses_row ? shape->product->inputs : 1);
   }
   return cycles / (CYCLES_A_WORD * tile_words(shape, params));
 }
 
 static double tile_cost(const gemv_shape *shape, const tx_gemv_params *params) {
-  const tx_few_rows *product = &shape->product;
   return 1.2 * tx_distance(params->vector, shape->natural) +
-         0.6 * tx_distance(tile_words(shape, params), product->column_major ? 32 : 16) +
+         0.6 * tx_distance(tile_words(shape, params), shape->product->column_major ? 32 : 16) +
          1.5 * tx_distance(TX_MAX(tile_registers(shape, params), EASY_REGISTERS), EASY_REGISTERS) +
-         2.0 * product->inputs / (tx_gemv_tile_rows(&shape->product, params) + product->inputs);
+         2.0 * shape->product->inputs / (params->rows + shape->product->inputs);
 }
 
 // Beside its matrices and its inputs, a tile holds scales for each row, and a norm's gains.
 static double other_registers(const gemv_shape *shape, const tx_gemv_params *params) {
-  int rows = tx_gemv_tile_rows(&shape->product, params), inputs = 0, per_row = -shape->product.matrices;
+  int inputs = 0, per_row = -shape->product->matrices;
   TX_EACH (access, shape->analysis->accesses) {
     inputs += is_input(shape, access);
     per_row += access->uses_row && access->uses_column && !is_input(shape, access);
   }
-  return TX_MAX(per_row, 0) * params->unroll +
-         TX_MAX(inputs - 1, 0) * params->vector * params->unroll / (2.0 * rows);
+  return TX_MAX(per_row, 0) * params->unroll + TX_MAX(inputs - 1, 0) * params->columns / 2.0;
 }
 
 static int blocks_per_sm(const gemv_shape *shape, const tx_gemv_params *params) {
@@ -111,7 +108,7 @@ static void list_row_major(const gemv_shape *shape, tx_gemv_params params, doubl
   const tx_access_analysis *analysis = shape->analysis;
   int64_t vectors = analysis->columns / params.vector;
   cost += 2 * input_burden(shape, &params);
-  int64_t groups = tx_divide_up(shape->product.outputs->range.high, params.unroll);
+  int64_t groups = tx_divide_up(shape->product->outputs->range.high, params.unroll);
   for (int per_row = 2; per_row <= MOST_THREADS_PER_ROW && per_row < 2 * vectors; per_row *= 2) {
     params.threads_per_row = per_row;
     params.threads = TX_MAX(per_row, 128);
@@ -126,7 +123,7 @@ static void list_row_major(const gemv_shape *shape, tx_gemv_params params, doubl
 static void list_splits(const gemv_shape *shape, tx_gemv_params params, double cost) {
   const tx_access_analysis *analysis = shape->analysis;
   int64_t width = (int64_t)params.threads / params.threads_per_row * params.vector,
-          outputs = shape->product.outputs->range.high;
+          outputs = shape->product->outputs->range.high;
   int64_t tiles = tx_divide_up(outputs, width), runs = tx_divide_up(analysis->columns, params.unroll);
   int64_t wave =
       (int64_t)TX_MAX(blocks_per_sm(shape, &params), 1) * analysis->variant->target.multiprocessors;
@@ -196,17 +193,17 @@ static const tx_scaled_term *take_scales(tx_graph *graph, const tx_kernel *kerne
 
 void tx_list_gemv(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_few_rows *product = analysis->kernel->lowered;
-  gemv_shape shape = {analysis, candidates, *product, .natural = 1};
+  gemv_shape shape = {analysis, candidates, product, .natural = 1};
   while (!analysis->variant->unaligned && shape.natural < TX_MOST_LANES &&
          2 * shape.natural * product->bits <= VECTOR_BITS)
     shape.natural *= 2;
   for (int vector = shape.natural; vector >= 1; vector /= 2)
     for (int unroll = 1; unroll <= (product->column_major ? TX_MOST_LANES : 2 * USUAL_ROWS); unroll *= 2) {
-      tx_gemv_params params = {.vector = vector, .unroll = unroll, .split = 1};
+      int rows = product->column_major ? vector : unroll, columns = vector * unroll / rows;
+      tx_gemv_params params = {.vector = vector, unroll, rows, columns, .split = 1};
       if (tile_registers(&shape, &params) > MOST_REGISTERS)
         continue;
-      int rows = tx_gemv_tile_rows(product, &params);
-      params.scaled_terms = take_scales(analysis->graph, analysis->kernel, rows, vector * unroll / rows);
+      params.scaled_terms = take_scales(analysis->graph, analysis->kernel, rows, columns);
       (product->column_major ? list_column_major : list_row_major)(&shape, params,
                                                                    tile_cost(&shape, &params));
     }
@@ -214,8 +211,8 @@ void tx_list_gemv(const tx_access_analysis *analysis, tx_candidates *candidates)
 
 tx_schedule tx_describe_gemv(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_gemv_params *gemv = params;
-  tx_describe_threads(text, gemv->threads, gemv->vector, gemv->unroll, gemv->threads_per_row);
-  tx_write(text, "%s", gemv->loads_first ? ", loads first" : "");
+  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d%s", gemv->threads, gemv->vector,
+           gemv->unroll, gemv->threads_per_row, gemv->loads_first ? ", loads first" : "");
   return tx_describe_launch(
       text, kernel,
       (tx_schedule){.threads = gemv->threads, .split = gemv->split, .blocks_per_sm = gemv->blocks_per_sm});

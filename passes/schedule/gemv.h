@@ -14,22 +14,19 @@ typedef struct {
 typedef struct {
   int threads;         // in a block
   int vector, unroll;  // the sides of a thread's tile
+  int rows, columns;   // the same two, as they lie in the kernel
   int threads_per_row; // within a block
   int split, blocks_per_sm;
   bool loads_first;                   // no load of a tile may be put off until the arithmetic has begun
   const tx_scaled_term *scaled_terms; // for each reduction; NULL if runs need no sums of their own
 } tx_gemv_params;
 
-// The lowered data is a tx_few_rows.
-static inline int tx_gemv_tile_rows(const tx_few_rows *product, const tx_gemv_params *params) {
-  return product->column_major ? params->vector : params->unroll;
-}
 // Over a column-major matrix, a block's threads exchange a word for each lane in shared memory.
-static inline size_t tx_gemv_exchange_bytes(const tx_gemv_params *params) {
-  return sizeof(uint32_t) * (size_t)params->threads * (size_t)params->vector;
+static inline int tx_gemv_exchange_bytes(const tx_gemv_params *params) {
+  return 4 * params->threads * params->vector;
 }
 
 double tx_estimate_gemv(const tx_access_analysis *analysis);
-void tx_lower_gemv(const tx_access_analysis *analysis, tx_kernel *kernel);
+void tx_lower_gemv(const tx_access_analysis *analysis, tx_kernel *kernel); // leaves a tx_few_rows
 void tx_list_gemv(const tx_access_analysis *analysis, tx_candidates *candidates);
 tx_schedule tx_describe_gemv(tx_writer *text, const tx_kernel *kernel, const void *params);

@@ -10,13 +10,7 @@ double tx_estimate_generic(const tx_access_analysis *analysis) {
 void tx_list_generic(const tx_access_analysis *analysis, tx_candidates *candidates) {
   for (int threads = 64; threads <= 256; threads *= 2)
     for (int unroll = 1; unroll <= 16; unroll *= 4)
-      TX_ADD_CANDIDATE(candidates, ((tx_generic_params){threads, unroll}),
+      TX_ADD_CANDIDATE(candidates, ((tx_thread_params){threads, .vector = 1, .unroll = unroll}),
                        0.5 * tx_distance(threads, 128) +
                            tx_distance(unroll, TX_MIN((double)analysis->columns, 4)));
-}
-
-tx_schedule tx_describe_generic(tx_writer *text, const tx_kernel *kernel, const void *params) {
-  const tx_generic_params *generic = params;
-  tx_describe_threads(text, generic->threads, 1, generic->unroll, 0);
-  return tx_describe_launch(text, kernel, (tx_schedule){.threads = generic->threads, .online = true});
 }

@@ -1,5 +1,6 @@
 #include "passes/schedule/map.h"
 #include "ir/affine.h"
+#include "ir/domain.h"
 #include "passes/cost.h"
 #include <stdlib.h>
 
@@ -8,7 +9,6 @@ enum {
   SHARING_LOADS = 8,        // this many are likely a window, whose lanes read the same elements
   SMALLEST_TILED = 1 << 14,
   MOST_TRANSPOSED_BYTES = 32, // for one element
-
 };
 
 double tx_estimate_map(const tx_access_analysis *analysis) {
@@ -35,10 +35,8 @@ static bool has_neighbour_in_other_row(const tx_access_analysis *analysis, const
 // The dimension that a tile should run down, or -1 for none.
 static int find_tile_axis(const tx_access_analysis *analysis, const tx_stage *stage) {
   tx_graph *graph = analysis->graph;
-  int found = -1;
-  int last = stage->rank - 1;
-  if (stage->target || last < 1 ||
-      !tx_is_at_least(analysis->graph, (double)analysis->columns, SMALLEST_TILED))
+  int found = -1, last = stage->rank - 1;
+  if (stage->target || last < 1 || !tx_is_at_least(graph, (double)analysis->columns, SMALLEST_TILED))
     return found;
   tx_expr flat = tx_flatten(graph, stage->domain, stage->shape, stage->rank);
   TX_EACH (access, analysis->accesses) {
@@ -49,7 +47,7 @@ static int find_tile_axis(const tx_access_analysis *analysis, const tx_stage *st
     for (int axis = 0; scattered && axis < last; axis++)
       if (stride_or_far(graph, offset, stage->domain[axis]) == 1)
         return axis;
-    if (stage->shape[last]->range.high >= 64 && tx_known_divisor(stage->shape[last]) % 4 == 0 &&
+    if (stage->shape[last]->range.high >= 64 && tx_is_multiple(stage->shape[last], 4) &&
         has_neighbour_in_other_row(analysis, access, stage->shape[last]->range.high))
       found = last - 1;
   }
@@ -59,15 +57,12 @@ static int find_tile_axis(const tx_access_analysis *analysis, const tx_stage *st
 // The last dimension becomes the column, and all others the row, with `axis` running fastest.
 static void give_rows(tx_graph *graph, tx_kernel *kernel, const tx_stage *stage, int axis) {
   int last = stage->rank - 1;
-  tx_expr extents[TX_MAX_RANK] = {0}, digits[TX_MAX_RANK], point[TX_MAX_RANK];
-  for (int k = 0; k < last; k++)
-    extents[k == axis ? last - 1 : k - (k > axis)] = stage->shape[k];
-  tx_expr whole = kernel->column;
-  kernel->row = tx_fresh_index(graph, tx_product(graph, extents, last));
+  tx_expr picked[TX_MAX_RANK], point[TX_MAX_RANK], whole = kernel->column;
+  tx_pick_indices(stage, (1U << last) - 1 - (1U << axis), picked);
+  picked[last - 1] = stage->domain[axis];
+  kernel->row = tx_fresh_index(graph, tx_count_points(graph, picked, last));
   kernel->column = point[last] = tx_fresh_index(graph, stage->shape[last]);
-  tx_unflatten(graph, kernel->row, extents, last, digits);
-  for (int k = 0; k < last; k++)
-    point[k] = digits[k == axis ? last - 1 : k - (k > axis)];
+  tx_spread(graph, picked, last, kernel->row, point);
   tx_expr flat = tx_flatten(graph, point, stage->shape, stage->rank);
   tx_kernel_substitute(graph, kernel, &whole, &flat, 1);
 }
@@ -117,17 +112,18 @@ static void list_flat(const tx_access_analysis *analysis, tx_candidates *candida
         double cost = (computes ? 0.5 : 1.5) * tx_distance(vector, natural) +
                       0.6 * tx_distance(vector * unroll, elements) + 0.4 * tx_distance(threads, 256) +
                       tx_shortfall(analysis, working) + excess(analysis, vector * unroll);
-        TX_ADD_CANDIDATE(candidates, ((tx_map_params){threads, vector, unroll, 0}), cost);
+        TX_ADD_CANDIDATE(candidates, ((tx_thread_params){threads, vector, .unroll = unroll}), cost);
       }
 }
 
 // A transposing tile is best square, with 256 bytes a side; for a stencil, a few rows are enough to share.
-static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_map_params params) {
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
+                      tx_thread_params params) {
   const tx_kernel *kernel = analysis->kernel;
   const tx_lowered_map *map = kernel->lowered;
   int height = tx_map_tile_rows(&params), width = params.threads_per_row * params.vector, shared = 0;
   TX_EACH (load, map->transposed) // with room for the widest padding
-    shared += width * tx_transposed_pitch(height, TX_U8) * tx_type_bytes((*load)->type);
+    shared += tx_transposed_bytes(&params, (*load)->type, tx_transposed_padding(TX_U8));
   int64_t rows = tx_extent(kernel->row)->range.high, columns = tx_extent(kernel->column)->range.high;
   double padding =
       tx_padding(rows, height) * (double)(tx_divide_up(columns, width) * width) / (double)columns;
@@ -142,21 +138,14 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
 
 void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_lowered_map *map = analysis->kernel->lowered;
-  int vector = map->vector;
   if (!map->is_tiled) {
-    list_flat(analysis, candidates, vector);
+    list_flat(analysis, candidates, map->vector);
     return;
   }
-  while (tx_known_divisor(tx_extent(analysis->kernel->column)) % vector != 0)
-    vector /= 2;
+  int vector = tx_aligned_width(tx_extent(analysis->kernel->column), map->vector);
   for (int per_row = 1; per_row <= 128; per_row *= 2)
     for (int unroll = 1; unroll <= 16 && unroll * vector <= 32; unroll *= 2)
       for (int threads = 128; threads <= 1024; threads *= 2)
-        list_tile(analysis, candidates, (tx_map_params){threads, vector, unroll, per_row});
-}
-
-tx_schedule tx_describe_map(tx_writer *text, const tx_kernel *kernel, const void *params) {
-  const tx_map_params *map = params;
-  tx_describe_threads(text, map->threads, map->vector, map->unroll, map->threads_per_row);
-  return tx_describe_launch(text, kernel, (tx_schedule){.threads = map->threads});
+        list_tile(analysis, candidates,
+                  (tx_thread_params){threads, vector, unroll, .threads_per_row = per_row});
 }

@@ -3,6 +3,7 @@
 // itself. All other indices are the batch.
 #include "passes/schedule/pairing.h"
 #include "passes/edit.h"
+#include "passes/schedule/schedule.h"
 #include <stdlib.h>
 
 // A side longer than AMPLE_SIDE brings no more sharing.
@@ -43,19 +44,11 @@ static void replace_row(const pair_finder *finder, tx_kernel *kernel) {
   tx_kernel_rewrite(graph, kernel, replace_known, &runs);
 }
 
-static tx_exprs term_nodes(tx_graph *graph, const tx_kernel *kernel) {
-  tx_kernel terms = {.reductions = kernel->reductions};
-  return tx_kernel_nodes(graph, &terms);
-}
-
-// Gives each node the bits of all that is under it.
-static void spread_uses(pair_finder *finder, tx_exprs nodes) {
-  TX_EACH (node, nodes) {
-    unsigned bits = tx_bits_at(&finder->uses, *node);
-    for (int k = 0; k < (*node)->count; k++)
-      bits |= tx_bits_at(&finder->uses, (*node)->operands[k]);
-    tx_set_bits(finder->graph->context, &finder->uses, *node, bits);
-  }
+// The nodes of a kernel's terms, each of which gets the uses of all that is under it.
+static tx_exprs spread_uses(pair_finder *finder, const tx_kernel *kernel) {
+  tx_exprs nodes = tx_kernel_nodes(finder->graph, &(tx_kernel){.reductions = kernel->reductions});
+  tx_spread_bits(finder->graph->context, &finder->uses, nodes);
+  return nodes;
 }
 
 static void group_indices(pair_finder *finder) {
@@ -64,13 +57,12 @@ static void group_indices(pair_finder *finder) {
   int rank = finder->anchor->rank;
   for (int k = 0; k < rank; k++) {
     finder->indices[k] = tx_fresh_index(graph, finder->anchor->shape[k]);
-    finder->groups[k] = (1U << rank) - 1;
+    finder->groups[k] = tx_output_indices(finder->anchor);
     tx_set_bits(graph->context, &finder->uses, finder->indices[k], 1U << k);
   }
   tx_set_bits(graph->context, &finder->uses, apart.column, 1U << rank);
   replace_row(finder, &apart);
-  tx_exprs nodes = term_nodes(graph, &apart);
-  spread_uses(finder, nodes);
+  tx_exprs nodes = spread_uses(finder, &apart);
   TX_EACH (node, nodes) {
     unsigned bits = tx_bits_at(&finder->uses, *node);
     for (int k = 0; (*node)->op == TX_OP_LOAD && bits >> rank && k < rank; k++) {
@@ -80,17 +72,9 @@ static void group_indices(pair_finder *finder) {
   }
 }
 
-static int extents_of(const pair_finder *finder, unsigned group, tx_expr *extents) {
-  int count = 0;
-  for (int k = 0; k < finder->anchor->rank; k++)
-    if (group >> k & 1)
-      extents[count++] = finder->anchor->shape[k];
-  return count;
-}
-
 static tx_expr size_of(const pair_finder *finder, unsigned group) {
-  tx_expr extents[TX_MAX_RANK];
-  return tx_product(finder->graph, extents, extents_of(finder, group, extents));
+  tx_expr picked[TX_MAX_RANK];
+  return tx_count_points(finder->graph, picked, tx_pick_indices(finder->anchor, group, picked));
 }
 
 static bool is_few(tx_expr size) { return tx_is_constant(size) && size->value.integer <= MOST_COMPONENTS; }
@@ -114,12 +98,8 @@ static bool choose_grid(const pair_finder *finder, unsigned *down, unsigned *acr
 }
 
 static tx_expr index_for(pair_finder *finder, unsigned group) {
-  tx_expr extents[TX_MAX_RANK], digits[TX_MAX_RANK];
-  tx_expr index = tx_fresh_index(finder->graph, size_of(finder, group));
-  tx_unflatten(finder->graph, index, extents, extents_of(finder, group, extents), digits);
-  for (int k = 0, next = 0; k < finder->anchor->rank; k++)
-    if (group >> k & 1)
-      finder->indices[k] = digits[next++];
+  tx_expr picked[TX_MAX_RANK], index = tx_fresh_index(finder->graph, size_of(finder, group));
+  tx_spread(finder->graph, picked, tx_pick_indices(finder->anchor, group, picked), index, finder->indices);
   return index;
 }
 
@@ -136,13 +116,6 @@ static bool is_shared(const pair_finder *finder, tx_expr node) {
   return (tx_bits_at(&finder->uses, node) & ALL_THREE) != ALL_THREE;
 }
 
-static bool runs_along(tx_graph *graph, tx_expr load, tx_expr index) {
-  tx_expr at[2];
-  for (int k = 0; k < 2; k++)
-    at[k] = tx_substitute(graph, load->operands[0], &index, (tx_expr[]){tx_integer(graph, k)}, 1);
-  return tx_equals(tx_subtract(graph, at[1], at[0]), 1);
-}
-
 // Arithmetic on indices alone is cheaper to repeat than to fetch.
 static void add_operand(pair_finder *finder, tx_expr value) {
   tx_graph *graph = finder->graph;
@@ -156,11 +129,12 @@ static void add_operand(pair_finder *finder, tx_expr value) {
                                                       : TX_OPERAND_COMMON,
                              .value = value,
                              .variable = tx_variable(graph, value->type)};
-  tx_exprs nodes = tx_nodes(graph, &value, 1);
-  TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_LOAD && tx_bits_at(&finder->uses, *node) == uses) {
+  tx_expr column = finder->pairing->kernel.column;
+  tx_exprs loads = tx_find_nodes(graph, value, TX_OP_LOAD);
+  TX_EACH (node, loads)
+    if (tx_bits_at(&finder->uses, *node) == uses) {
       operand.name = (*node)->stage->name;
-      operand.along_column = runs_along(graph, *node, finder->pairing->kernel.column);
+      operand.along_column = tx_equals(tx_first_step(graph, (*node)->operands[0], column, 1), 1);
     }
   tx_map_put(graph->context, &finder->variables, value, operand.variable);
   TX_PUSH(graph->context, finder->pairing->operands, operand);
@@ -185,8 +159,7 @@ static bool take_operands(pair_finder *finder) {
   tx_set_bits(graph->context, &finder->uses, pairing->kernel.column, COLUMN);
   TX_EACH (reduction, pairing->kernel.reductions)
     tx_set_bits(graph->context, &finder->uses, reduction->result, ALL_THREE);
-  tx_exprs nodes = term_nodes(graph, &pairing->kernel);
-  spread_uses(finder, nodes);
+  tx_exprs nodes = spread_uses(finder, &pairing->kernel);
   TX_EACH (node, nodes) {
     if (is_shared(finder, *node))
       continue;
@@ -220,7 +193,7 @@ tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
   unsigned down = 0, across = 0;
   if (!choose_grid(&finder, &down, &across))
     return NULL;
-  pairing->batch = index_for(&finder, ~(down | across));
+  pairing->batch = index_for(&finder, tx_output_indices(finder.anchor) & ~(down | across));
   pairing->down = index_for(&finder, down);
   pairing->across = index_for(&finder, across);
   replace_row(&finder, &pairing->kernel);

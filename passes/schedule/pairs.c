@@ -21,23 +21,6 @@ typedef struct {
 } problem;
 
 static int words_of(tx_expr value) { return TX_MAX(tx_type_bytes(value->type) / 4, 1); }
-static int lanes_of(const tx_pairs_params *params) { return params->thread_rows * params->thread_columns; }
-static int64_t length_of(tx_expr index) { return TX_MAX(tx_extent(index)->range.high, 1); }
-
-static problem pose_problem(const tx_access_analysis *analysis, const tx_pairing *pairing,
-                            tx_candidates *candidates) {
-  problem problem = {.analysis = analysis, .pairing = pairing, .candidates = candidates};
-  tx_kernel terms = {.reductions = pairing->kernel.reductions};
-  TX_EACH (reduction, terms.reductions) {
-    bool ranks = reduction->stage->combine >= TX_COMBINE_ARGMAX;
-    bool fuses = reduction->stage->combine == TX_COMBINE_SUM && reduction->term->op == TX_OP_MULTIPLY;
-    problem.joining += ranks ? 4 : !fuses;
-    problem.instructions -= tx_nodes_cost(tx_nodes(analysis->graph, &reduction->center, 1)); // once for many
-    problem.result_words += words_of(reduction->term) * (ranks || reduction->stage->online ? 2 : 1);
-  }
-  problem.instructions += tx_nodes_cost(tx_kernel_nodes(analysis->graph, &terms)) + problem.joining;
-  return problem;
-}
 
 // What a thread spends on operands.
 typedef struct {
@@ -46,7 +29,7 @@ typedef struct {
 } overhead;
 
 static overhead overhead_of(const problem *problem, const tx_pairs_params *params) {
-  int lanes = lanes_of(params);
+  int lanes = tx_pairs_lanes(params);
   overhead overhead = {.registers = 24 + lanes * problem->result_words};
   TX_EACH (operand, problem->pairing->operands) {
     const int own[] = {params->thread_rows, params->thread_columns, 1, lanes};
@@ -63,13 +46,13 @@ static overhead overhead_of(const problem *problem, const tx_pairs_params *param
 }
 
 static int64_t count_groups(const tx_pairing *pairing, const tx_pairs_params *params) {
-  return length_of(pairing->batch) * tx_divide_up(length_of(pairing->down), params->tile_rows) *
-         tx_divide_up(length_of(pairing->across), params->tile_columns);
+  return tx_most_values(pairing->batch) * tx_divide_up(tx_most_values(pairing->down), params->tile_rows) *
+         tx_divide_up(tx_most_values(pairing->across), params->tile_columns);
 }
 
 // A thread's, for each column that it takes.
 static double instructions_under(const problem *problem, const tx_pairs_params *params, overhead overhead) {
-  return lanes_of(params) * problem->instructions + READ_COST * overhead.reads +
+  return tx_pairs_lanes(params) * problem->instructions + READ_COST * overhead.reads +
          (double)LOOP_COST / params->unroll +
          (overhead.fetches + 2) * FETCH_COST * params->threads_per_row / params->depth;
 }
@@ -82,7 +65,7 @@ static double time_under(const problem *problem, const tx_pairs_params *params, 
   double merges = 1 + log2(params->threads_per_row) + (params->split > 1 ? 4 : 0);
   double each_thread = (double)columns * instructions_under(problem, params, overhead) +
                        overhead.fetches * FETCH_COST +
-                       merges * lanes_of(params) * problem->result_words * MERGE_COST;
+                       merges * tx_pairs_lanes(params) * problem->result_words * MERGE_COST;
   double threads =
       (double)tx_divide_up(count_groups(problem->pairing, params) * params->split, multiprocessors) *
       params->threads;
@@ -102,10 +85,9 @@ static void list_shape(const problem *problem, tx_pairs_params params, int down,
   params.tile_columns = across * params.thread_columns;
   // Enough columns at once to hide the loop, and few enough to compile quickly.
   params.unroll = 8;
-  while (params.unroll > 2 && params.unroll * lanes_of(&params) * problem->instructions > 600)
+  while (params.unroll > 2 && params.unroll * tx_pairs_lanes(&params) * problem->instructions > 600)
     params.unroll /= 2;
-  int result_bytes = lanes_of(&params) * problem->result_words * 4;
-  int room = TX_PLAIN_SHARED_BYTES - tx_pairs_merge_slots(&params) * result_bytes;
+  int room = TX_PLAIN_SHARED_BYTES - tx_pairs_merge_bytes(&params, 4 * problem->result_words);
   while (params.depth > 1 && (params.depth * tx_slice_bytes(problem->pairing, &params) > room ||
                               params.depth >= 2 * problem->analysis->columns))
     params.depth /= 2;
@@ -149,8 +131,21 @@ static void list_grids(const problem *problem) {
   }
 }
 
-static void list_shapes(const problem *problem) {
-  (length_of(problem->pairing->across) == 1 ? list_lines : list_grids)(problem);
+// Returns the problem that they are costed for.
+static problem list_shapes(const tx_access_analysis *analysis, const tx_pairing *pairing,
+                           tx_candidates *candidates) {
+  problem problem = {.analysis = analysis, .pairing = pairing, .candidates = candidates};
+  tx_kernel terms = {.reductions = pairing->kernel.reductions};
+  TX_EACH (reduction, terms.reductions) {
+    bool ranks = reduction->stage->combine >= TX_COMBINE_ARGMAX;
+    bool fuses = reduction->stage->combine == TX_COMBINE_SUM && reduction->term->op == TX_OP_MULTIPLY;
+    problem.joining += ranks ? 4 : !fuses;
+    problem.instructions -= tx_nodes_cost(tx_nodes(analysis->graph, &reduction->center, 1)); // once for many
+    problem.result_words += words_of(reduction->term) * (ranks || reduction->stage->online ? 2 : 1);
+  }
+  problem.instructions += tx_nodes_cost(tx_kernel_nodes(analysis->graph, &terms)) + problem.joining;
+  (tx_most_values(pairing->across) == 1 ? list_lines : list_grids)(&problem);
+  return problem;
 }
 
 static bool has_reuse(const tx_access_analysis *analysis) {
@@ -169,8 +164,7 @@ double tx_estimate_pairs(const tx_access_analysis *analysis) {
   tx_candidates candidates = {.context = analysis->graph->context};
   if (!pairing)
     return INFINITY;
-  problem problem = pose_problem(analysis, pairing, &candidates);
-  list_shapes(&problem);
+  problem problem = list_shapes(analysis, pairing, &candidates);
   problem.instructions -= problem.joining;
   double least = INFINITY; // instructions for one column of all rows
   TX_EACH (candidate, candidates) {
@@ -224,8 +218,7 @@ void tx_lower_pairs(const tx_access_analysis *analysis, tx_kernel *kernel) {
 }
 
 void tx_list_pairs(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  problem problem = pose_problem(analysis, analysis->kernel->lowered, candidates);
-  list_shapes(&problem);
+  list_shapes(analysis, analysis->kernel->lowered, candidates);
 }
 
 tx_schedule tx_describe_pairs(tx_writer *text, const tx_kernel *kernel, const void *params) {

@@ -15,6 +15,10 @@ typedef struct {
   int split, blocks_per_sm;
 } tx_pairs_params;
 
+static inline int tx_pairs_lanes(const tx_pairs_params *params) {
+  return params->thread_rows * params->thread_columns;
+}
+
 // A slice holds the operands of one column for a block. An odd number of 16 bytes keeps neighbouring slices
 // in different banks.
 static inline int tx_slice_elements(const tx_pair_operand *operand, const tx_pairs_params *params) {
@@ -30,8 +34,8 @@ static inline int tx_slice_bytes(const tx_pairing *pairing, const tx_pairs_param
 }
 
 // After the slices comes a slot for each thread's results, if several threads share them.
-static inline int tx_pairs_merge_slots(const tx_pairs_params *params) {
-  return params->threads_per_row > 1 ? params->threads : 0;
+static inline int tx_pairs_merge_bytes(const tx_pairs_params *params, int partial_bytes) {
+  return params->threads_per_row > 1 ? params->threads * tx_pairs_lanes(params) * partial_bytes : 0;
 }
 
 double tx_estimate_pairs(const tx_access_analysis *analysis);

@@ -23,12 +23,8 @@ typedef struct {
 
 static row_shape shape_for(const tx_access_analysis *analysis, tx_candidates *candidates, int vector,
                            int natural) {
-  return (row_shape){analysis,
-                     candidates,
-                     vector,
-                     tx_count_major_loads(analysis),
-                     analysis->columns / vector,
-                     .element_bytes = natural > 1 ? TX_VECTOR_BYTES / natural : 4};
+  int loads = tx_count_major_loads(analysis), bytes = natural > 1 ? TX_VECTOR_BYTES / natural : 4;
+  return (row_shape){analysis, candidates, vector, loads, analysis->columns / vector, .element_bytes = bytes};
 }
 
 static int largest_cluster(const tx_access_analysis *analysis) {
@@ -111,7 +107,7 @@ static void list_streamed(const row_shape *shape, tx_row_params params) {
 
 static void list_splits(const row_shape *shape, int threads) {
   const tx_access_analysis *analysis = shape->analysis;
-  for (int waves = 1; waves <= 2; waves *= 2) {
+  for (int waves = 1; waves <= 2; waves++) {
     int64_t split = (int64_t)(waves * tx_threads_to_fill(analysis)) / threads / analysis->rows;
     split = TX_MIN(split, shape->vectors / (4 * threads));
     if (split > 1)
@@ -139,15 +135,15 @@ static void list_blocks(const row_shape *shape) {
 
 // Short rows that start anywhere have no whole vectors to speak of, but a block's rows together do.
 static void list_via_shared(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  int64_t row_bytes = 0;
+  int bytes = 0; // for each element
   TX_EACH (access, analysis->accesses)
     if (tx_is_dense(analysis->graph, analysis->kernel, access->offset, access->wanted))
-      row_bytes += analysis->columns * tx_type_bytes(access->stage->type);
+      bytes += tx_type_bytes(access->stage->type);
   row_shape shape = shape_for(analysis, candidates, 1, 1);
   for (int threads = 64; threads <= 256; threads *= 2)
     for (int per_row = 1; threads / per_row >= 16; per_row *= 2) {
       tx_row_params params = {threads, 1, .threads_per_row = per_row, .split = 1, .via_shared = true};
-      if (row_bytes > 0 && row_bytes * tx_rows_per_block(&params) <= TX_MOST_BUFFER_BYTES)
+      if (bytes > 0 && tx_shared_rows_bytes(&params, analysis->columns, bytes) <= TX_MOST_BUFFER_BYTES)
         list_held(&shape, params);
     }
 }
@@ -188,10 +184,8 @@ static void list_summing(const row_shape *shape, tx_row_params params, int sums)
 }
 
 static void list_column_sums(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  int natural = tx_natural_vector(analysis, analysis->kernel->column), sums = 0, widest = natural;
-  int64_t divisor = tx_common_divisor(tx_known_divisor(find_row_start(analysis)), analysis->columns);
-  while (divisor % widest != 0)
-    widest /= 2;
+  int natural = tx_natural_vector(analysis, analysis->kernel->column), sums = 0;
+  int widest = tx_aligned_width(find_row_start(analysis), (int)tx_common_divisor(analysis->columns, natural));
   TX_EACH (store, analysis->kernel->stores)
     sums += store->is_summed * tx_type_bytes(store->value->type) / 4;
   for (int vector = widest; vector >= TX_MAX(widest / 2, 1); vector /= 2) {
@@ -200,7 +194,7 @@ static void list_column_sums(const tx_access_analysis *analysis, tx_candidates *
     for (int threads = 128; threads <= 1024; threads *= 2)
       for (int per_row = 1; per_row <= threads && per_row < 2 * shape.vectors; per_row *= 2) {
         tx_row_params params = {threads, vector, .threads_per_row = per_row, .split = 1};
-        if (tx_column_sum_slots(&params, analysis->columns) * (int64_t)sizeof(double) <= TX_MOST_BUFFER_BYTES)
+        if (tx_shared_rows_bytes(&params, analysis->columns, sizeof(double)) <= TX_MOST_BUFFER_BYTES)
           list_summing(&shape, params, sums);
       }
   }
@@ -233,21 +227,19 @@ static bool has_shifted_load(const tx_access_analysis *analysis, tx_expr row_sta
   TX_EACH (access, analysis->accesses) {
     tx_expr gap = tx_subtract(graph, access->offset, tx_add(graph, row_start, kernel->column));
     if (access->load && access->uses_column && !tx_mentions(graph, gap, kernel->column) &&
-        tx_known_divisor(gap) % vector != 0)
+        !tx_is_multiple(gap, vector))
       return true;
   }
   return false;
 }
 
 void tx_lower_row(const tx_access_analysis *analysis, tx_kernel *kernel) {
-  tx_lowered_row *row = TX_NEW(analysis->graph->context, tx_lowered_row);
-  row->start = find_row_start(analysis);
-  kernel->lowered = row;
+  kernel->lowered = find_row_start(analysis);
 }
 
 void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_kernel *kernel = analysis->kernel;
-  tx_expr row_start = ((const tx_lowered_row *)kernel->lowered)->start;
+  tx_expr row_start = kernel->lowered;
   if (kernel->split_rows) {
     list_column_sums(analysis, candidates);
     return;
@@ -255,8 +247,7 @@ void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) 
   int natural = tx_natural_vector(analysis, kernel->column);
   bool short_rows = analysis->columns <= LONGEST_VIA_SHARED;
   for (int vector = natural; vector >= 1; vector /= 2) {
-    bool ragged = tx_known_divisor(row_start) % vector != 0 ||
-                  tx_known_divisor(tx_extent(kernel->column)) % vector != 0;
+    bool ragged = !tx_is_multiple(row_start, vector) || !tx_is_multiple(tx_extent(kernel->column), vector);
     if (vector == natural && ragged && short_rows && tx_is_constant(tx_extent(kernel->column)))
       list_via_shared(analysis, candidates);
     row_shape shape = shape_for(analysis, candidates, vector, natural);
@@ -271,8 +262,8 @@ void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) 
 
 tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_row_params *row = params;
-  tx_describe_threads(text, row->threads, row->vector, row->unroll, row->threads_per_row);
-  tx_write(text, "%s", row->via_shared ? ", via shared memory" : "");
+  tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d%s", row->threads, row->vector,
+           row->unroll, row->threads_per_row, row->via_shared ? ", via shared memory" : "");
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = row->threads,
                                           .split = row->split,

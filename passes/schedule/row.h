@@ -6,10 +6,6 @@
 #include "passes/schedule/schedule.h"
 
 typedef struct {
-  tx_expr start; // the offset of a row in the tensor that vectors are aligned to
-} tx_lowered_row;
-
-typedef struct {
   int threads;         // in a block
   int vector;          // neighbouring elements that a thread takes at once
   int unroll;          // vectors that a thread has in flight
@@ -24,12 +20,15 @@ typedef struct {
 static inline int tx_rows_per_block(const tx_row_params *params) {
   return params->threads / params->threads_per_row;
 }
-// In shared memory, where a block sums the columns of the rows that it has at once.
-static inline int64_t tx_column_sum_slots(const tx_row_params *params, int64_t columns) {
-  return tx_rows_per_block(params) > 1 ? tx_rows_per_block(params) * columns : 0;
+// In shared memory, the rows that a block has at once: of a tensor that passes through, or of sums down the
+// columns, which a single row keeps in registers.
+static inline int64_t tx_shared_rows_bytes(const tx_row_params *params, int64_t columns, int element_bytes) {
+  bool is_needed = params->via_shared || tx_rows_per_block(params) > 1;
+  return is_needed ? tx_rows_per_block(params) * columns * element_bytes : 0;
 }
 
 double tx_estimate_row(const tx_access_analysis *analysis);
+// The lowered data is an expression: the offset of a row in the tensor that vectors are aligned to.
 void tx_lower_row(const tx_access_analysis *analysis, tx_kernel *kernel);
 void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates);
 tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void *params);

@@ -8,7 +8,8 @@ double tx_estimate_scan(const tx_access_analysis *analysis) {
                      (double)analysis->rows * TX_MAX((double)analysis->columns / 4, 1), 1);
 }
 
-static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_scan_params params) {
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
+                      tx_thread_params params) {
   int64_t vectors = tx_divide_up(analysis->columns, params.vector),
           tile = (int64_t)params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(vectors, tile);
@@ -30,17 +31,10 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
 }
 
 void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  int vector = tx_natural_vector(analysis, analysis->kernel->column);
-  while (tx_known_divisor(tx_extent(analysis->kernel->column)) % vector != 0)
-    vector /= 2;
+  tx_expr column = analysis->kernel->column;
+  int vector = tx_aligned_width(tx_extent(column), tx_natural_vector(analysis, column));
   for (int threads = 128; threads <= 1024; threads *= 2)
     for (int per_row = threads > 256 ? threads : 1; per_row <= threads; per_row *= 2)
       for (int unroll = 1; unroll <= 8 && unroll * vector <= 32; unroll *= 2)
-        list_tile(analysis, candidates, (tx_scan_params){threads, vector, unroll, per_row, .split = 1});
-}
-
-tx_schedule tx_describe_scan(tx_writer *text, const tx_kernel *kernel, const void *params) {
-  const tx_scan_params *scan = params;
-  tx_describe_threads(text, scan->threads, scan->vector, scan->unroll, scan->threads_per_row);
-  return tx_describe_launch(text, kernel, (tx_schedule){.threads = scan->threads, .split = scan->split});
+        list_tile(analysis, candidates, (tx_thread_params){threads, vector, unroll, per_row, .split = 1});
 }

@@ -33,12 +33,6 @@ void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size
   candidates->items[at] = candidate;
 }
 
-void tx_describe_threads(tx_writer *text, int threads, int vector, int unroll, int threads_per_row) {
-  tx_write(text, "threads %d, vector %d, unroll %d", threads, vector, unroll);
-  if (threads_per_row > 0)
-    tx_write(text, ", threads per row %d", threads_per_row);
-}
-
 tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_schedule schedule) {
   if (schedule.split > 1)
     tx_write(text, ", %s %d", schedule.cluster ? "cluster" : "split", schedule.split);
@@ -47,6 +41,17 @@ tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_sche
   if (schedule.blocks_per_sm)
     tx_write(text, ", blocks per SM %d", schedule.blocks_per_sm);
   return schedule;
+}
+
+tx_schedule tx_describe_threads(tx_writer *text, const tx_kernel *kernel, const void *params) {
+  const tx_thread_params *own = params;
+  tx_write(text, "threads %d, vector %d, unroll %d", own->threads, own->vector, own->unroll);
+  if (own->threads_per_row > 0)
+    tx_write(text, ", threads per row %d", own->threads_per_row);
+  return tx_describe_launch(
+      text, kernel,
+      (tx_schedule){
+          .threads = own->threads, .split = own->split, .blocks_per_sm = own->blocks_per_sm, .online = true});
 }
 
 // The best, and in any case one that needs no cluster, for a GPU that has no room for those.

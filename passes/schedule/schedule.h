@@ -42,6 +42,12 @@ typedef struct tx_access_analysis {
 
 tx_access_analysis tx_analyze_accesses(tx_graph *graph, const tx_variant *variant, const tx_kernel *kernel);
 
+static inline int64_t tx_most_values(tx_expr index) { return TX_MAX(tx_extent(index)->range.high, 1); }
+// What an offset gains as `index` goes from 0 to `distance`.
+tx_expr tx_first_step(tx_graph *graph, tx_expr offset, tx_expr index, int64_t distance);
+// Adds to each node's bits those of all that is under it.
+void tx_spread_bits(tx_context *context, tx_map *bits, tx_exprs nodes);
+
 // Whether an access matters to the kernel's speed, unlike that of a bias or a small table.
 bool tx_is_major(const tx_access_analysis *analysis, const tx_access *access);
 int tx_count_major_loads(const tx_access_analysis *analysis);
@@ -76,10 +82,19 @@ typedef struct tx_candidates {
   tx_add_candidate(candidates, &(params), sizeof(params), cost)
 void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size, double cost);
 
-// For `describe`. The first starts a schedule's text; the second ends it with the shared fields, and returns
-// those.
-void tx_describe_threads(tx_writer *text, int threads, int vector, int unroll, int threads_per_row);
+// For `describe`: ends a schedule's text with the fields that the launcher reads, and returns those.
 tx_schedule tx_describe_launch(tx_writer *text, const tx_kernel *kernel, tx_schedule schedule);
+
+// The parameters, and `describe`, for a template that chooses only how its threads lie over rows and columns.
+typedef struct {
+  int threads;         // in a block
+  int vector;          // neighbouring elements that a thread takes at once
+  int unroll;          // vectors that a thread has in flight
+  int threads_per_row; // within a block; 0 where that is no choice
+  int split, blocks_per_sm;
+} tx_thread_params;
+
+tx_schedule tx_describe_threads(tx_writer *text, const tx_kernel *kernel, const void *params);
 
 // How many doublings apart two amounts are.
 static inline double tx_distance(double a, double b) { return fabs(log2(TX_MAX(a, 1) / TX_MAX(b, 1))); }
