@@ -13,10 +13,6 @@ const tx_attention *tx_clone_attention(tx_context *context, const tx_attention *
   return copy;
 }
 
-tx_expr tx_value_axis(tx_graph *graph, const tx_stage *scores, tx_expr extent) {
-  return tx_index(graph, scores->depth, extent);
-}
-
 // The longest axis, not yet among the rows, along which only the queries change; or -1.
 static int next_row_axis(tx_graph *graph, const tx_product_form *form, const tx_expr *operands) {
   int longest = -1;
@@ -61,18 +57,18 @@ static bool find_rows(tx_graph *graph, tx_product_form *form, const tx_expr *ope
 unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,
                                  const tx_expr operands[TX_ATTENTION_OPERANDS], tx_product_form forms[2]) {
   int column = scores->rank, depth = column + 1;
-  tx_product_form *scoring = &forms[TX_SCORING], *mixing = &forms[TX_MIXING];
-  *scoring = (tx_product_form){.count = depth + 1, .outputs = depth, .column = column, .depth = depth};
-  scoring->axes[0] = tx_index(graph, scores->depth + 1, tx_integer(graph, 1));
-  for (int axis = 1; axis < scoring->count; axis++)
-    scoring->axes[axis] = scores->domain[axis - 1];
-  bool has_queries = find_rows(graph, scoring, operands),
-       has_keys = tx_find_view(graph, scoring, operands[TX_KEYS], (int[]){depth, column}, 2, &scoring->b);
-  *mixing = *scoring;
-  mixing->axes[column] = value_axis;
-  mixing->axes[depth] = scoring->axes[column];
-  bool has_values = tx_find_view(graph, mixing, operands[TX_VALUES], (int[]){column, depth}, 2, &mixing->b);
-  mixing->b.transposed = true;
+  tx_product_form *qk = &forms[TX_QK], *pv = &forms[TX_PV];
+  *qk = (tx_product_form){.count = depth + 1, .outputs = depth, .column = column, .depth = depth};
+  qk->axes[0] = tx_index(graph, scores->depth + 1, tx_integer(graph, 1));
+  for (int axis = 1; axis < qk->count; axis++)
+    qk->axes[axis] = scores->domain[axis - 1];
+  bool has_queries = find_rows(graph, qk, operands),
+       has_keys = tx_find_view(graph, qk, operands[TX_KEYS], (int[]){depth, column}, 2, &qk->b);
+  *pv = *qk;
+  pv->axes[column] = value_axis;
+  pv->axes[depth] = qk->axes[column];
+  bool has_values = tx_find_view(graph, pv, operands[TX_VALUES], (int[]){column, depth}, 2, &pv->b);
+  pv->b.transposed = true;
   return (has_queries ? 0 : 1U << TX_QUERIES) | (has_keys ? 0 : 1U << TX_KEYS) |
          (has_values ? 0 : 1U << TX_VALUES);
 }
@@ -88,7 +84,7 @@ static tx_expr read_of_values(tx_graph *graph, const tx_stage *output) {
 const tx_product_form *tx_forms_of_attention(tx_graph *graph, const tx_attention *attention) {
   const tx_stage *scores = attention->scores, *output = attention->output;
   int last = scores->rank - 1;
-  tx_expr value_axis = tx_value_axis(graph, scores, output->shape[last]);
+  tx_expr value_axis = tx_last_axis(graph, scores, output->shape[last]);
   tx_expr values = tx_substitute(graph, read_of_values(graph, output), output->domain + last,
                                  (tx_expr[]){value_axis, scores->domain[last]}, 2);
   tx_product_form *forms = TX_NEW_ARRAY(graph->context, tx_product_form, 2);

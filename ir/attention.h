@@ -29,12 +29,9 @@ const tx_attention *tx_clone_attention(tx_context *context, const tx_attention *
 
 typedef enum { TX_QUERIES, TX_KEYS, TX_VALUES, TX_ATTENTION_OPERANDS } tx_attention_operand;
 
-// The two products, which share the axes of a query and their rows. The first has the keys as its columns,
-// and the second as its depth.
-enum { TX_SCORING, TX_MIXING };
-
-// The axes are the domain of the scores, and this one.
-tx_expr tx_value_axis(tx_graph *graph, const tx_stage *scores, tx_expr extent);
+// The two products, Q K^T and P V, which share the axes of a query and their rows. The first has the keys as
+// its columns, and the second as its depth. The composite's last axis is the value axis, e.
+enum { TX_QK, TX_PV };
 
 // Finds both forms, given the operands over the axes. Returns, as bits, the operands that are no views.
 unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,

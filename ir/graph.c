@@ -126,6 +126,10 @@ tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_
   return composite;
 }
 
+tx_expr tx_last_axis(tx_graph *graph, const tx_stage *first, tx_expr extent) {
+  return tx_index(graph, first->depth, extent);
+}
+
 static bool same_text(const char *a, const char *b) { return a == b || (a && b && strcmp(a, b) == 0); }
 
 static bool same_site(const tx_site *a, const tx_site *b) {

@@ -173,6 +173,11 @@ tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_
 static inline bool tx_is_composite(const tx_stage *stage) { return stage->inner.count > 0; }
 static inline tx_stage *tx_outermost(tx_stage *stage) { return stage->owner ? stage->owner : stage; }
 
+// A composite's axes are the domain of its `first` inner stage, and this one. An inner stage reads the others
+// at plain indices, which ties those to axes, and an index that is left is the last axis. One that reads no
+// other is over the first axes.
+tx_expr tx_last_axis(tx_graph *graph, const tx_stage *first, tx_expr extent);
+
 // The stages in order, with each composite in the place of its inner stages.
 tx_stages tx_outer_stages(const tx_graph *graph);
 // Takes those out of the graph, so that a pass can put them back one by one with new ones between.

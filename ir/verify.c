@@ -64,6 +64,8 @@ static bool is_visible(const tx_stage *stage, const tx_stage *reader) {
 
 static void verify_read(const graph_verifier *v, tx_expr node) {
   require(v, is_visible(node->stage, v->stage), "a read is of what a composite keeps to itself");
+  for (int k = 0; node->stage->owner && node->stage->owner == v->stage->owner && k < node->count; k++)
+    require(v, node->operands[k]->op == TX_OP_INDEX, "a read within a composite is not at plain indices");
   require(v, is_earlier(v, node->stage), "a read is not of an earlier stage");
   require(v, node->count == node->stage->rank && all_of_type(node->operands, node->count, TX_I64),
           "a read lacks one i64 subscript for each dimension");

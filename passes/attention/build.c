@@ -58,7 +58,7 @@ static void choose_axes(attention_builder *builder) {
   builder->model.rank = builder->queries + 1;
   builder->model.domain = builder->axes;
   builder->after[scores->depth] = builder->axes[builder->model.depth] =
-      tx_value_axis(graph, &builder->model, tx_extent(match->value_axis));
+      tx_last_axis(graph, &builder->model, tx_extent(match->value_axis));
 }
 
 // Replaces the match's indices and value axis.

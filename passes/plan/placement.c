@@ -218,7 +218,7 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
     anchor = kernel->composite->results.items[kernel->composite->results.count - 1];
   kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
   kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
-  *refusal = kernel->composite ? tx_place_around_attention(graph, kernel, placer.placements)
+  *refusal = kernel->composite ? tx_place_around_composite(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
   if (!*refusal)
     return (tx_placements){placer.placements, kernel->stages.count, kernel->stages.count};

@@ -27,9 +27,8 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
 tx_placements tx_place_multi_output(tx_graph *graph, tx_kernel *kernel, const tx_usage *usage,
                                     const tx_placement *stages);
 
-// That for a kernel with a composite, which is an attention (passes/attention/placement.c). Returns the
-// refusal.
-const char *tx_place_around_attention(tx_graph *graph, tx_kernel *kernel, tx_placement *placements);
+// That for a kernel with a composite (passes/plan/composite.c). Returns the refusal.
+const char *tx_place_around_composite(tx_graph *graph, tx_kernel *kernel, tx_placement *placements);
 
 // The condition that subscripts are within a stage. That shows best `before` they are put in terms of the
 // kernel's row and column, but sometimes only `after`.

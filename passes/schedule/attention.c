@@ -51,7 +51,7 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_graph *graph = analysis->graph;
   const tx_attention *attention = kernel->composite->attention;
   tx_lowered_attention *lowered = TX_NEW(graph->context, tx_lowered_attention);
-  const tx_product_form *qk = tx_forms_of_attention(graph, attention), *pv = &qk[TX_MIXING];
+  const tx_product_form *qk = tx_forms_of_attention(graph, attention), *pv = &qk[TX_PV];
   tx_kernel output = {.row = kernel->row, .column = kernel->column, .names = kernel->names};
   *lowered = (tx_lowered_attention){
       qk, .mask = value_of(kernel, attention->mask), .score = value_of(kernel, attention->modified_scores),

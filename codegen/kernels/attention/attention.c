@@ -89,7 +89,7 @@ static const char *declare_config(const tx_attention_writer *writer) {
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_lowered_attention *lowered = emitter->kernel->lowered;
-  const tx_product_form *qk = &lowered->forms[TX_SCORING], *pv = &lowered->forms[TX_MIXING];
+  const tx_product_form *qk = &lowered->forms[TX_QK], *pv = &lowered->forms[TX_PV];
   tx_attention_writer writer = {emitter, lowered, .params = emitter->params};
   const tx_tile_params *tile = &writer.params->tile;
   writer.qk = tx_tile_product(emitter, qk, tile, tile->columns, TX_SWIZZLE_COLUMNS);

@@ -1,0 +1,60 @@
+// A composite's kernel ranges over its axes (ir/graph.h). A map may follow it if it reads each element of a
+// result once, in any order.
+#include "passes/plan/invert.h"
+#include "passes/plan/placement.h"
+
+static const struct {
+  const char *before, *after;
+} refusals[] = {[TX_STAGE_ATTENTION] = {"attention takes its operands from memory",
+                                        "only element-wise work can follow an attention"}};
+
+static const tx_expr *point_of(const tx_kernel *kernel, const tx_placement *placements, tx_expr read) {
+  return placements[tx_kernel_position(kernel, read->stage)].point;
+}
+
+static void place_inner(tx_graph *graph, const tx_kernel *kernel, const tx_placement *placements,
+                        tx_placement *placement) {
+  const tx_stage *stage = placement->stage;
+  for (int k = 0; k < stage->depth; k++)
+    placement->point[k] = placement->inner_reads.count == 0
+                              ? stage->domain[k]
+                              : tx_last_axis(graph, placements->stage, tx_extent(stage->domain[k]));
+  TX_EACH (read, placement->inner_reads)
+    for (int k = 0; k < (*read)->count; k++)
+      placement->point[(*read)->operands[k]->number] = point_of(kernel, placements, *read)[k];
+}
+
+static bool place_after(tx_graph *graph, tx_placement *placement, tx_expr read, const tx_expr *element) {
+  if (!tx_invert_read(graph, placement->stage, read, element, placement->point))
+    return false;
+  for (int k = 0; k < placement->stage->depth; k++)
+    if (!placement->point[k])
+      return false;
+  return true;
+}
+
+static bool place_map(tx_graph *graph, const tx_kernel *kernel, const tx_placement *placements,
+                      tx_placement *placement) {
+  bool is_placed = false;
+  TX_EACH (read, placement->inner_reads)
+    is_placed = is_placed || place_after(graph, placement, *read, point_of(kernel, placements, *read));
+  TX_EACH (read, placement->inner_reads)
+    is_placed = is_placed && tx_reads_element(graph, placement->stage, *read,
+                                              point_of(kernel, placements, *read), placement->point);
+  return is_placed;
+}
+
+const char *tx_place_around_composite(tx_graph *graph, tx_kernel *kernel, tx_placement *placements) {
+  if (placements->stage->owner != kernel->composite)
+    return refusals[kernel->composite->kind].before;
+  for (tx_placement *placement = placements; placement < placements + kernel->stages.count; placement++) {
+    const tx_stage *stage = placement->stage;
+    if (stage->owner == kernel->composite)
+      place_inner(graph, kernel, placements, placement);
+    else if (stage->kind != TX_STAGE_MAP || !place_map(graph, kernel, placements, placement))
+      return refusals[kernel->composite->kind].after;
+    placement->per_row = true;
+    placement->offset = tx_flatten(graph, placement->point, stage->shape, stage->rank);
+  }
+  return NULL;
+}
