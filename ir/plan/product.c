@@ -226,9 +226,10 @@ static void add_part(tx_expr *parts, int *count, tx_expr read) {
   parts[at] = read;
 }
 
-// An output is written fastest along its last axis.
+// An output is written fastest along its last axis. The factor is set by hand.
 static double merit(const tx_product_form *form) {
-  return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : 0.7);
+  const double strided_store_factor = 0.7;
+  return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : strided_store_factor);
 }
 
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form) {

@@ -17,8 +17,8 @@ enum {
 // The limits of a TMA tensor map. Operands keep to them under every family, so one analysis serves all.
 enum { TX_TMA_RANK = 5, TX_TMA_STRIDE_BYTES = 16, TX_TMA_LONGEST_BOX = 256, TX_TMA_LONGEST_STEP = 8 };
 
-// The most that one SM can load, and that the GPU's memory delivers. These and the tables' rates are fitted
-// to timings on an H100, which runs both families.
+// The most that one SM can load, and that the GPU's memory delivers. These and the tables' rates are set by
+// hand for an H100, which runs both families.
 enum { TX_SM_BYTES_PER_CYCLE = 52, TX_DRAM_BYTES_PER_CYCLE = 1650 };
 
 typedef struct {

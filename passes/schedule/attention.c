@@ -13,8 +13,14 @@ enum {
 enum {
   STEP_CYCLES = 150,
   ENDS_CYCLES = 2500 /* of a work tile, outside its main loop */,
-  DRAM_LATENCY_CYCLES = 1500
+  SPLIT_CYCLES = 150, // to merge each
+  DRAM_LATENCY_CYCLES = 1500,
+  SOFTMAX_INSTRUCTIONS = 8 // for a score
 };
+
+// The share of the shorter of products and softmax that a lone group cannot hide. It is an estimate from
+// before the kernel had run on a GPU.
+static const double EXPOSED_SHARE = 0.9;
 
 typedef struct {
   const tx_access_analysis *analysis;
@@ -78,7 +84,7 @@ static double count_step(const attention_model *model, const tx_attention_params
          softmax = (scores * model->instructions + tile->rows * tx_output_columns(model->lowered)) / 128;
   int groups = tile->rows * tile->blocks_per_sm / GROUP_ROWS;
   double computing =
-      TX_MAX(products, softmax) + TX_MIN(products, softmax) * 0.9 / (groups * groups - groups + 1);
+      TX_MAX(products, softmax) + TX_MIN(products, softmax) * EXPOSED_SHARE / (groups * groups - groups + 1);
   return TX_MAX(STEP_CYCLES + computing, (double)params->stage_bytes / TX_SM_BYTES_PER_CYCLE);
 }
 
@@ -105,13 +111,13 @@ static double count_steps(const attention_model *model, const tx_tile_params *ti
 
 static double count_cycles(const attention_model *model, const tx_attention_params *params, double tiles) {
   const tx_tile_params *tile = &params->tile;
-  double ends = ENDS_CYCLES + (tile->splits > 1 ? TX_MERGE_CYCLES + 150 * tile->splits : 0);
+  double ends = ENDS_CYCLES + (tile->splits > 1 ? TX_MERGE_CYCLES + SPLIT_CYCLES * tile->splits : 0);
   double cycles = count_waves(model, params, tiles) *
                   (count_steps(model, tile, tiles) * count_step(model, params) + ends);
   double work_tiles = model->heads * tiles * tile->splits,
          busy = work_tiles / ceil(work_tiles / model->analysis->variant->target.multiprocessors);
   double in_flight = tile->stages * params->stage_bytes,
-         rate = busy * TX_MIN(in_flight / DRAM_LATENCY_CYCLES, TX_SM_BYTES_PER_CYCLE) / 3;
+         rate = busy * TX_MIN(in_flight / DRAM_LATENCY_CYCLES, TX_SM_BYTES_PER_CYCLE) / TX_DRAM_SLOWDOWN;
   return tx_overlapped_cycles(cycles, model->analysis->read_bytes / TX_MIN(TX_DRAM_BYTES_PER_CYCLE, rate));
 }
 
@@ -167,7 +173,8 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
   const tx_product_form *form = lowered->forms;
   attention_model model = {analysis, lowered, .heads = tx_count_batches(form)};
   model.instructions =
-      8 + tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){lowered->score, lowered->gate}, 2));
+      SOFTMAX_INSTRUCTIONS +
+      tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){lowered->score, lowered->gate}, 2));
   model.is_uneven = lowered->mask && tx_mentions(analysis->graph, lowered->mask, form->axes[form->rows[0]]);
   tx_tile_params tile = {tx_tensor_core_of(&analysis->variant->target),
                          .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};

@@ -1,5 +1,6 @@
 // What the templates on the tensor cores have in common: tiles, shared memory and the epilogue. Their
-// schedules are ranked by models in clock cycles, whose constants are fitted to timings on an H100.
+// schedules are ranked by models in clock cycles. The constants were set by hand as the kernels were
+// developed on an H100, and no measurements of them are kept.
 #pragma once
 
 #include "passes/schedule/schedule.h"
@@ -8,7 +9,8 @@ enum {
   // A warp's results leave through a staging buffer of its own, which has room for two subtiles.
   TX_STAGING_BYTES = 2 * TX_ACCUMULATOR_ROWS * TX_SWIZZLE_BYTES,
   TX_STAGE_BARRIER_BYTES = 16, // one for its being full, and one for its being empty
-  TX_MERGE_CYCLES = 3000       // the least that joining the parts of a split sum takes
+  TX_MERGE_CYCLES = 3000,      // the least that joining the parts of a split sum takes
+  TX_DRAM_SLOWDOWN = 3         // of one SM's loads, where they miss the L2 cache
 };
 
 typedef struct {
@@ -35,7 +37,8 @@ double tx_count_batches(const tx_product_form *form);
 
 // Where arithmetic and memory traffic overlap, though not perfectly.
 static inline double tx_overlapped_cycles(double arithmetic, double memory) {
-  return TX_MAX(arithmetic, memory) + 0.1 * TX_MIN(arithmetic, memory);
+  const double exposed_share = 0.1;
+  return TX_MAX(arithmetic, memory) + exposed_share * TX_MIN(arithmetic, memory);
 }
 
 // Whether neighbours along an axis are neighbours in memory.

@@ -2,6 +2,11 @@
 #include "passes/schedule/matmul/matmul.h"
 
 enum { WARPS = 8, MOST_ACCUMULATORS = 128, ENDS_CYCLES = 1500 /* of a tile, outside its main loop */ };
+enum { STORED_PER_CYCLE = 16, MERGED_PER_CYCLE = 8 }; // accumulators
+
+// Factors on the cycles; tensor_core.h has their source.
+static const double EXPOSED_SHARING = 0.2; // of the traffic in shared memory, which nothing hides
+static const double FEW_STAGES_FACTOR = 1.15, FEW_WARPS_FACTOR = 1.2;
 
 // In shared memory, a stage's rows are written once, and read by each warp that needs them.
 static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
@@ -11,7 +16,8 @@ static double count_step(const tx_matmul *matmul, const tx_matmul_params *params
          loading = bytes / tx_mma_sync.load_bytes_per_cycle;
   double sharing = passes * tile->warps * (params->warp_rows + params->warp_columns * matmul->siblings) +
                    bytes / TX_SWIZZLE_BYTES;
-  return (TX_MAX(TX_MAX(computing, loading), sharing) + 0.2 * sharing) * (tile->stages < 3 ? 1.15 : 1);
+  return (TX_MAX(TX_MAX(computing, loading), sharing) + EXPOSED_SHARING * sharing) *
+         (tile->stages < 3 ? FEW_STAGES_FACTOR : 1);
 }
 
 static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_params *params,
@@ -22,9 +28,9 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   double together = TX_MIN(waves, tile->blocks_per_sm),
          elements = tile->rows * tile->columns * matmul->siblings;
   double mainloop = ceil(matmul->k_tiles / tile->splits) * count_step(matmul, params) *
-                    (together * tile->warps < WARPS ? 1.2 : 1);
-  double ends = ENDS_CYCLES + elements / 16 +
-                (tile->splits > 1 ? TX_MERGE_CYCLES + elements * (1 + tile->splits) / 8 : 0);
+                    (together * tile->warps < WARPS ? FEW_WARPS_FACTOR : 1);
+  double ends = ENDS_CYCLES + elements / STORED_PER_CYCLE +
+                (tile->splits > 1 ? TX_MERGE_CYCLES + elements * (1 + tile->splits) / MERGED_PER_CYCLE : 0);
   return waves * (mainloop + ends / together);
 }
 

@@ -7,6 +7,14 @@ enum { CONSUMERS = 2, MOST_COLUMNS = 256, MOST_ACCUMULATORS = 128, MOST_IN_PING_
 // The tile that a StashedTile holds (codegen/device/epilogue.cuh).
 enum { STASHED_ROWS = 128, STASHED_COLUMNS = 256 };
 enum { EPILOGUE_CYCLES = 500, STASHING_CYCLES = 500, CLUSTER_START_CYCLES = 1500 };
+enum { STORING_INSTRUCTIONS = 3 /* for an accumulator */, MERGED_BYTES_PER_CYCLE = 30 };
+
+// Factors on the cycles; tensor_core.h has their source.
+static const double SHARED_ROW_CYCLES = 0.92; // to move a swizzled row through shared memory
+static const double TWO_LEVEL_PING_PONG_FACTOR = 1.4, PING_PONG_EPILOGUE_FACTOR = 1.5;
+static const double FEW_STAGES_FACTOR = 1.03;
+// A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends on.
+static const double CLUSTER_FACTOR = 0.97;
 
 // From the cycles of one tile's two parts. An epilogue is slower between products than on its own.
 static double over_waves(tx_consumer_mode mode, double waves, double mainloop, double epilogue) {
@@ -29,26 +37,25 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
          waves = ceil(work_tiles / multiprocessors), busy = TX_MIN(work_tiles, multiprocessors);
   double filled = TX_MIN(rows, (double)analysis->rows / tx_count_batches(form) /
                                    (double)tx_axis_size(form, form->column));
-  // Shared memory moves a swizzled row a cycle: each is written once, and the columns are read for every 64
-  // rows.
-  double sharing = 0.92 * (passes * rows / 64 * (64 + columns) + parts * (rows + columns));
+  // In shared memory, each row is written once, and the columns are read for every 64 rows.
+  double sharing = SHARED_ROW_CYCLES * (passes * rows / 64 * (64 + columns) + parts * (rows + columns));
   double computing = TX_MAX(rows * columns / tx_wgmma.outputs_per_cycle * passes, sharing) *
-                     (is_ping_pong && tx_accumulates_in_two_levels(form) ? 1.4 : 1);
+                     (is_ping_pong && tx_accumulates_in_two_levels(form) ? TWO_LEVEL_PING_PONG_FACTOR : 1);
   double loading =
       (filled + columns / params->cluster) * TX_SWIZZLE_BYTES * parts / tx_wgmma.load_bytes_per_cycle;
-  double mainloop =
-      ceil(matmul->k_tiles / tile->splits) * TX_MAX(computing, loading) * (tile->stages < 4 ? 1.03 : 1);
-  double epilogue =
-      EPILOGUE_CYCLES + rows * columns / 128 * (3 + matmul->epilogue_instructions) * (is_ping_pong ? 1.5 : 1);
+  double mainloop = ceil(matmul->k_tiles / tile->splits) * TX_MAX(computing, loading) *
+                    (tile->stages < 4 ? FEW_STAGES_FACTOR : 1);
+  double epilogue = EPILOGUE_CYCLES + rows * columns / 128 *
+                                          (STORING_INSTRUCTIONS + matmul->epilogue_instructions) *
+                                          (is_ping_pong ? PING_PONG_EPILOGUE_FACTOR : 1);
   if (tile->splits > 1)
-    epilogue += TX_MERGE_CYCLES + filled * columns * 4 * (1 + tile->splits) / 30;
+    epilogue += TX_MERGE_CYCLES + filled * columns * 4 * (1 + tile->splits) / MERGED_BYTES_PER_CYCLE;
   double cycles = over_waves(params->mode, waves, mainloop, epilogue);
   double merged = tile->splits > 1 ? work_tiles * filled * columns * 8 : 0;
   double memory = (analysis->read_bytes + analysis->written_bytes + merged) /
-                  TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / 3);
-  // A cluster is slower to start, but asks less of the L2 cache, and so of the power that the clock depends
-  // on.
-  return tx_overlapped_cycles(params->cluster > 1 ? 0.97 * cycles + CLUSTER_START_CYCLES : cycles, memory);
+                  TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / TX_DRAM_SLOWDOWN);
+  return tx_overlapped_cycles(params->cluster > 1 ? CLUSTER_FACTOR * cycles + CLUSTER_START_CYCLES : cycles,
+                              memory);
 }
 
 static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, int rows, int columns,
