@@ -39,10 +39,10 @@ typedef struct {
   tx_graph *graph; // after the passes; parameters, results, sizes and sites are numbered as in the original
   tx_variant variant;
   const tx_template *const *templates; // that its kernels choose from, up to a NULL
-  TX_VECTOR(tx_kernel *) kernels; // by number: those of `run`, then the one-time kernels of `prepack`
-  int launches;                   // how many `run` has
-  tx_steps prepack, run;          // what is done once when the weights are bound, and what each run does
-  tx_buffer **buffers;            // by stage id; NULL for a stage that never reaches memory
+  TX_VECTOR(tx_kernel *) kernels;      // by number: those of `run`, then the one-time kernels of `prepack`
+  int launches;                        // how many `run` has
+  tx_steps prepack, run;               // what is done once when the weights are bound, and what each run does
+  tx_buffer **buffers;                 // by stage id; NULL for a stage that never reaches memory
   size_t scratch_bytes, prepacked_bytes;
   const void *constants; // to be copied to the device once
   size_t constant_bytes;
@@ -56,9 +56,6 @@ static inline bool tx_is_dependent_launch(const tx_plan *plan, const tx_kernel *
 }
 // Whether no kernel of a run writes to it.
 bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer);
-
-// Visits the numbers of the steps' kernels, in the order of their launches.
-void tx_for_each_launch(tx_steps steps, void (*visit)(void *state, int kernel), void *state);
 
 void tx_print_plan(tx_writer *writer, const tx_plan *plan);
 // The stages as a Graphviz graph, with a box around each kernel.

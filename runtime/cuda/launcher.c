@@ -167,17 +167,13 @@ static CUresult launch_early(const tx_gpu *gpu, const tx_launcher *launcher, CUs
   return gpu->driver.cuLaunchKernelEx(&configuration, launcher->function, launcher->arguments, NULL);
 }
 
-void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
-                   CUstream stream) {
-  bool begun = false;
-  for (int k = 0; k < count; k++) {
-    const tx_launcher *launcher = &launchers[k];
-    if (launcher->blocks == 0)
-      continue;
-    CUresult result = begun && tx_launches_early(gpu, launcher) ? launch_early(gpu, launcher, stream)
-                                                                : launch_in_turn(gpu, launcher, stream);
-    if (result != CUDA_SUCCESS)
-      tx_gpu_fail(context, gpu, result, tx_format(context, "launching the kernel %s", launcher->code->name));
-    begun = true;
-  }
+bool tx_launch_kernel(tx_context *context, const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream,
+                      bool begun) {
+  if (launcher->blocks == 0)
+    return begun;
+  CUresult result = begun && tx_launches_early(gpu, launcher) ? launch_early(gpu, launcher, stream)
+                                                              : launch_in_turn(gpu, launcher, stream);
+  if (result != CUDA_SUCCESS)
+    tx_gpu_fail(context, gpu, result, tx_format(context, "launching the kernel %s", launcher->code->name));
+  return true;
 }

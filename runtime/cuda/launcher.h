@@ -34,6 +34,7 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
 
 // Programmatic dependent launch: whether it may start while the kernel before it in its run still works.
 bool tx_launches_early(const tx_gpu *gpu, const tx_launcher *launcher);
-// As one run: the first to be launched waits for all that the stream has, and the others may start early.
-void tx_launch_all(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers, int count,
-                   CUstream stream);
+// A run's first kernel waits for all that the stream has, and the others may start early. `begun` says
+// whether the run has launched one before this call, and the result whether it has now.
+bool tx_launch_kernel(tx_context *context, const tx_gpu *gpu, const tx_launcher *launcher, CUstream stream,
+                      bool begun);

@@ -246,22 +246,36 @@ static uint64_t weights_version(const tx_executable *executable) {
 }
 
 bool tx_prepacking_is_due(const tx_executable *executable) {
-  return executable && executable->plan->launches < executable->plan->kernels.count &&
+  return executable && executable->plan->prepack.count > 0 &&
          executable->prepacked->weights_version != weights_version(executable);
 }
 
-static void launch_singly(const tx_executable *executable, int first, int end, CUstream stream) {
+typedef struct {
+  const tx_executable *executable;
+  CUstream stream;
+  bool serial; // no kernel starts early
+  bool begun;
+} launch_sequence;
+
+static void launch_steps(launch_sequence *sequence, tx_steps steps) {
+  const tx_executable *executable = sequence->executable;
   tx_host *host = host_of(executable);
-  for (int k = first; k < end; k++) {
-    tx_range_open(&host->profiler, executable->labels ? executable->labels[k] : NULL);
-    tx_launch_all(host->context, gpu_of(executable), &executable->launchers[k], 1, stream);
-    tx_range_close(&host->profiler);
-  }
+  TX_EACH (step, steps)
+    switch (step->kind) {
+    case TX_STEP_KERNEL:
+      tx_range_open(&host->profiler, executable->labels ? executable->labels[step->kernel] : NULL);
+      sequence->begun =
+          tx_launch_kernel(host->context, gpu_of(executable), &executable->launchers[step->kernel],
+                           sequence->stream, sequence->begun && !sequence->serial);
+      tx_range_close(&host->profiler);
+      break;
+    case TX_STEP_BRANCH: launch_steps(sequence, step->body); break;
+    }
 }
 
 // A graph that is being captured may never be replayed, so the work stays due.
 void tx_launch_prepacking(tx_executable *executable, CUstream stream, bool capturing) {
-  launch_singly(executable, executable->plan->launches, executable->plan->kernels.count, stream);
+  launch_steps(&(launch_sequence){executable, stream, .serial = true}, executable->plan->prepack);
   if (capturing)
     executable->set->captured_version = weights_version(executable);
   else
@@ -270,8 +284,8 @@ void tx_launch_prepacking(tx_executable *executable, CUstream stream, bool captu
 
 void tx_launch_run(const tx_executable *executable, CUstream stream, bool capturing) {
   tx_context *context = host_of(executable)->context;
-  if (executable->labels)
-    launch_singly(executable, 0, executable->plan->launches, stream);
-  else if (capturing || !tx_cuda_graph_launch(context, gpu_of(executable), executable->cuda_graph, stream))
-    tx_launch_all(context, gpu_of(executable), executable->launchers, executable->plan->launches, stream);
+  bool serial = executable->labels; // each kernel then has a profiler's range to itself
+  if (serial || capturing ||
+      !tx_cuda_graph_launch(context, gpu_of(executable), executable->cuda_graph, stream))
+    launch_steps(&(launch_sequence){executable, stream, .serial = serial}, executable->plan->run);
 }

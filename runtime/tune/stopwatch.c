@@ -46,7 +46,8 @@ void tx_stopwatch_prepare(tx_stopwatch *watch, double bytes) {
 static void launch(const tx_stopwatch *watch, const tx_subject *subject) {
   const tx_gpu *gpu = watch->gpu;
   if (!tx_cuda_graph_launch(watch->context, gpu, subject->cuda_graph, gpu->stream))
-    tx_launch_all(watch->context, gpu, subject->launchers, subject->launcher_count, gpu->stream);
+    for (int at = 0, begun = false; at < subject->launcher_count; at++)
+      begun = tx_launch_kernel(watch->context, gpu, &subject->launchers[at], gpu->stream, begun);
 }
 
 static void queue(tx_stopwatch *watch, tx_subject *subject) {
@@ -57,7 +58,7 @@ static void queue(tx_stopwatch *watch, tx_subject *subject) {
     subject->end = tx_gpu_timing_event(context, gpu);
   }
   if (!is_large(watch, subject->bytes))
-    tx_launch_all(context, gpu, &watch->flush, 1, gpu->stream);
+    tx_launch_kernel(context, gpu, &watch->flush, gpu->stream, false);
   else if (subject->sample_count > 0 && subject->samples[0] < SLOW_MICROSECONDS)
     launch(watch, subject);
   TX_CUDA(context, gpu, cuEventRecord, subject->start, gpu->stream);

@@ -117,7 +117,7 @@ static void load(const product *product) {
 }
 
 static CUresult run(void) {
-  tx_launch_all(&test_context, &gpu, &launcher, 1, NULL);
+  tx_launch_kernel(&test_context, &gpu, &launcher, NULL, false);
   return test_driver.cuCtxSynchronize();
 }
 
