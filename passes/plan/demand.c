@@ -2,8 +2,8 @@
 // stored is left as anything. That is harmless, since expressions are total and a select discards it, as long
 // as it reaches no check.
 #include "passes/plan/demand.h"
-#include "passes/edit.h"
-#include "passes/plan/placement.h"
+#include "passes/plan/kernel.h"
+#include "passes/plan/liveness.h"
 
 enum { LARGEST_CONDITION = 24 };
 
@@ -12,10 +12,7 @@ static bool is_uniform(tx_expr condition) {
 }
 
 static bool includes(tx_demand demand, tx_expr condition) {
-  TX_EACH (item, demand)
-    if (*item == condition)
-      return true;
-  return false;
+  return tx_is_among((tx_exprs){demand.items, demand.count, TX_MOST_CONDITIONS}, condition);
 }
 
 tx_demand tx_either_demand(tx_demand a, tx_demand b) {
@@ -144,62 +141,33 @@ const tx_demand *tx_find_demands(tx_graph *graph) {
 
 // ---- Kernels
 
-// Positions of kernels, counted from 1; 0 for none.
-typedef struct {
-  int stored, last_loaded;
-} stored_range;
-
-static const stored_range *trace_ranges(const tx_plan *plan) {
-  stored_range *ranges = TX_NEW_ARRAY(plan->graph->context, stored_range, plan->graph->stages.count);
-  for (int k = 0; k < plan->kernels.count; k++) {
-    TX_EACH (store, plan->kernels.items[k]->stores)
-      ranges[store->stage->id].stored = k + 1;
-    tx_exprs nodes = tx_kernel_nodes(plan->graph, plan->kernels.items[k]);
-    TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_LOAD)
-        ranges[(*node)->stage->id].last_loaded = k + 1;
-  }
-  return ranges;
-}
-
 // Memory was planned without these reads, so they must fall within a live range that the tensor has anyway.
-static bool can_test(const tx_plan *plan, const stored_range *ranges, int position, tx_expr condition) {
-  tx_exprs nodes = tx_nodes(plan->graph, &condition, 1);
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_READ)
-      continue;
-    stored_range range = ranges[(*node)->stage->id];
-    if (range.stored > position || range.last_loaded <= position)
+static bool can_test(const tx_plan *plan, const tx_liveness *liveness, int position, tx_expr condition) {
+  tx_exprs reads = tx_find_nodes(plan->graph, condition, TX_OP_READ);
+  TX_EACH (read, reads) {
+    int id = (*read)->stage->id;
+    if (liveness[id].first_store >= position || liveness[id].last_read < position)
       return false;
     TX_EACH (store, plan->kernels.items[position]->stores)
-      if (plan->buffers[store->stage->id] == plan->buffers[(*node)->stage->id])
+      if (plan->buffers[store->stage->id] == plan->buffers[id])
         return false;
   }
   return true;
 }
 
 void tx_skip_kernels(tx_plan *plan) {
-  const stored_range *ranges = NULL;
+  const tx_liveness *liveness = tx_trace_liveness(plan, NULL);
   for (int position = 0; position < plan->kernels.count; position++) {
     tx_kernel *kernel = plan->kernels.items[position];
-    ranges = ranges || kernel->conditions.count == 0 ? ranges : trace_ranges(plan);
     int kept = 0;
     TX_EACH (condition, kernel->conditions)
-      if (can_test(plan, ranges, position, *condition))
+      if (can_test(plan, liveness, position, *condition))
         kernel->conditions.items[kept++] = *condition;
     kernel->conditions.count = kept;
   }
 }
 
-static tx_expr as_load(void *graph, tx_expr original, tx_expr node) {
-  if (node->op != TX_OP_READ)
-    return node;
-  tx_stage *stage = node->stage;
-  return tx_load(graph, stage, tx_flatten(graph, node->operands, stage->shape, stage->rank),
-                 tx_is_inside(graph, stage, original->operands, node->operands), 1, tx_integer(graph, 0));
-}
-
 tx_expr tx_with_loads(tx_graph *graph, tx_expr condition) {
-  tx_rewrite(graph, &condition, 1, as_load, graph);
+  tx_rewrite(graph, &condition, 1, tx_read_as_load, graph);
   return condition;
 }

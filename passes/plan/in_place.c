@@ -1,18 +1,14 @@
 #include "passes/plan/in_place.h"
 #include "passes/plan/kernel.h"
+#include "passes/plan/liveness.h"
 #include "passes/schedule/schedule.h"
 
 typedef struct {
-  bool is_result;
-  const tx_stage *becomes; // the state whose new value it is, or is updated into
-  int written, last_read;  // positions of kernels
-  tx_stages owned;         // those whose owner it is, once the updates are placed
-} liveness;
-
-typedef struct {
   tx_plan *plan;
-  liveness *liveness; // by stage id, with room for the copies
-  tx_stage **owners;  // likewise
+  tx_stage **owners;           // by stage id, with room for the copies
+  const tx_liveness *liveness; // of each stage; once the updates are placed, of each owner
+  const tx_usage *usage;
+  const tx_stage **becomes; // by stage id, the state whose new value it is, or is updated into
 } planner;
 
 static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
@@ -55,10 +51,10 @@ static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, c
 }
 
 static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const tx_stage *update) {
-  const tx_stage *owner = planner->owners[update->base->id];
-  const liveness *base = &planner->liveness[update->base->id], *own = &planner->liveness[update->id];
-  if (update->base->prepacked != update->prepacked || base->is_result || base->last_read > own->written ||
-      (!owner->body && own->becomes != owner))
+  const tx_stage *base = update->base, *owner = planner->owners[base->id];
+  if (base->prepacked != update->prepacked || planner->usage[base->id].is_result ||
+      planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||
+      (!owner->body && planner->becomes[update->id] != owner))
     return false;
   return reads_only_own_elements(planner, kernel, update, owner);
 }
@@ -72,42 +68,14 @@ static void place_update(planner *planner, const tx_kernel *kernel, tx_stage *up
   planner->owners[update->id] = planner->owners[update->base->id];
 }
 
-static void trace_liveness(planner *planner) {
-  tx_graph *graph = planner->plan->graph;
-  TX_EACH (stage, graph->stages)
-    planner->liveness[(*stage)->id].last_read = -1;
-  for (int k = 0; k < planner->plan->kernels.count; k++)
-    TX_EACH (stage, planner->plan->kernels.items[k]->stages) {
-      planner->liveness[(*stage)->id].written = k;
-      tx_stages inputs = tx_stage_inputs(graph, *stage);
-      TX_EACH (input, inputs)
-        planner->liveness[(*input)->id].last_read = k;
-    }
-}
-
 static void trace_results(planner *planner) {
   tx_graph *graph = planner->plan->graph;
   TX_EACH (result, graph->results)
-    planner->liveness[result->stage->id].is_result = true;
-  TX_EACH (result, graph->results)
     for (tx_stage *stage = result->stage; result->state >= 0 && stage; stage = stage->base) {
-      if (stage != result->stage && planner->liveness[stage->id].is_result)
+      if (stage != result->stage && planner->usage[stage->id].is_result)
         break;
-      planner->liveness[stage->id].becomes = graph->parameters.items[result->state].stage;
+      planner->becomes[stage->id] = graph->parameters.items[result->state].stage;
     }
-}
-
-static bool can_overwrite_state(planner *planner, const tx_stage *first, const tx_stage *state) {
-  int written = planner->liveness[first->id].written;
-  TX_EACH (stage, planner->liveness[state->id].owned)
-    if (planner->liveness[(*stage)->id].last_read > written)
-      return false;
-  return reads_only_own_elements(planner, planner->plan->kernels.items[written], first, state);
-}
-
-static void set_owner(planner *planner, tx_stage *stage, tx_stage *owner) {
-  planner->owners[stage->id] = owner;
-  TX_PUSH(planner->plan->graph->context, planner->liveness[owner->id].owned, stage);
 }
 
 static void place_state(planner *planner, tx_result *result) {
@@ -115,24 +83,23 @@ static void place_state(planner *planner, tx_result *result) {
   tx_stage *state = graph->parameters.items[result->state].stage, *first = planner->owners[result->stage->id];
   if (first == state || tx_stage_elements(state) == 0)
     return;
-  if (!can_overwrite_state(planner, first, state)) {
+  int written = planner->liveness[first->id].first_store;
+  if (planner->liveness[state->id].last_read > written ||
+      !reads_only_own_elements(planner, planner->plan->kernels.items[written], first, state)) {
     first = result->stage = tx_copy_stage(graph, result->stage, state->type);
     add_copy(planner, first, "writes back a state whose old value was needed until now");
-    set_owner(planner, first, first);
   }
-  TX_EACH (stage, planner->liveness[first->id].owned)
-    set_owner(planner, *stage, state);
-  planner->liveness[first->id].owned.count = 0;
+  planner->owners[first->id] = state;
 }
 
 tx_stage **tx_work_in_place(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   int room = 2 * graph->stages.count + graph->results.count, count = plan->kernels.count;
-  planner planner = {plan, TX_NEW_ARRAY(graph->context, liveness, room),
-                     TX_NEW_ARRAY(graph->context, tx_stage *, room)};
+  planner planner = {plan, TX_NEW_ARRAY(graph->context, tx_stage *, room), tx_trace_liveness(plan, NULL),
+                     tx_find_uses(graph),
+                     TX_NEW_ARRAY(graph->context, const tx_stage *, graph->stages.count)};
   TX_EACH (stage, graph->stages)
     planner.owners[(*stage)->id] = *stage;
-  trace_liveness(&planner);
   trace_results(&planner);
 
   tx_kernel **kernels = tx_duplicate(graph->context, plan->kernels.items, (size_t)count, sizeof *kernels);
@@ -144,11 +111,11 @@ tx_stage **tx_work_in_place(tx_plan *plan) {
     TX_PUSH(graph->context, plan->kernels, kernels[k]);
   }
 
-  trace_liveness(&planner); // the copies have moved the kernels
-  TX_EACH (stage, graph->stages)
-    set_owner(&planner, *stage, planner.owners[(*stage)->id]);
+  planner.liveness = tx_trace_liveness(plan, planner.owners); // the copies have moved the kernels
   TX_EACH (result, graph->results)
     if (result->state >= 0)
       place_state(&planner, result);
+  TX_EACH (stage, graph->stages) // updates follow their owner into its state
+    planner.owners[(*stage)->id] = planner.owners[planner.owners[(*stage)->id]->id];
   return planner.owners;
 }

@@ -12,26 +12,30 @@ typedef struct {
 } builder;
 
 // A multi-output row lacks an element that is read only on a branch that its reader's place rules out.
-static tx_expr inner_value(const builder *builder, tx_expr read, tx_expr offset) {
+static tx_expr inner_value(const builder *builder, tx_expr read) {
+  tx_expr offset = tx_flatten(builder->graph, read->operands, read->stage->shape, read->count);
   TX_EACH (placement, builder->placements)
     if (placement->stage == read->stage && (!builder->kernel->is_multi_output || placement->offset == offset))
       return builder->values[placement - builder->placements.items];
   return tx_zero(builder->graph, read->type);
 }
 
-static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
-  const builder *builder = state;
-  tx_graph *graph = builder->graph;
-  if (original->op == TX_OP_INDEX)
-    return builder->current->point[original->number];
+tx_expr tx_read_as_load(void *graph, tx_expr original, tx_expr node) {
   if (original->op != TX_OP_READ)
     return node;
   tx_stage *stage = original->stage;
   tx_expr offset = tx_flatten(graph, node->operands, stage->shape, stage->rank);
-  if (tx_kernel_position(builder->kernel, stage) >= 0)
-    return inner_value(builder, original, offset);
   return tx_load(graph, stage, offset, tx_is_inside(graph, stage, original->operands, node->operands), 1,
                  tx_integer(graph, 0));
+}
+
+static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
+  const builder *builder = state;
+  if (original->op == TX_OP_INDEX)
+    return builder->current->point[original->number];
+  if (original->op == TX_OP_READ && tx_kernel_position(builder->kernel, original->stage) >= 0)
+    return inner_value(builder, node);
+  return tx_read_as_load(builder->graph, original, node);
 }
 
 static tx_expr translate(builder *builder, tx_expr expr) {

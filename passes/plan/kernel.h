@@ -7,3 +7,6 @@
 // `stages` are in the graph's order. A stage is stored if `usage` shows a use of it outside them; with no
 // `usage`, all are. Returns NULL, and says why in `refusal`, if they cannot share a kernel.
 tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *usage, const char **refusal);
+
+// A rule whose state is the graph.
+tx_rule tx_read_as_load;

@@ -2,6 +2,7 @@
 // shares one scratch arena, in which a tensor's place is free again after its last reader.
 #include "passes/passes.h"
 #include "passes/plan/in_place.h"
+#include "passes/plan/liveness.h"
 
 enum { ALIGNMENT = 256, SMALL_SHARE = 256 };
 
@@ -14,8 +15,8 @@ typedef struct {
   tx_plan *plan;
   tx_context *context;
   tx_stage **owners;
-  TX_VECTOR(live_range *) ranges; // in the order of their first use
-  tx_map range_of;                // by buffer
+  const tx_liveness *liveness;  // of those
+  TX_VECTOR(live_range) ranges; // of the scratch, in the order of their first use
   tx_writer constants;
 } allocator;
 
@@ -56,18 +57,13 @@ static tx_buffer *buffer_for(allocator *allocator, const tx_stage *stage) {
 
 // Of what the one-time kernels store, only what runs read is kept. It lies in the program's order, which is
 // the same for every variant.
-static void keep_prepacked(allocator *allocator) {
-  tx_plan *plan = allocator->plan;
-  bool *is_read = TX_NEW_ARRAY(allocator->context, bool, plan->graph->stages.count);
-  TX_EACH (kernel, plan->kernels) {
-    tx_exprs nodes = tx_is_one_time(*kernel) ? (tx_exprs){0} : tx_kernel_nodes(plan->graph, *kernel);
-    TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_LOAD)
-        is_read[(*node)->stage->id] = true;
-  }
+static void keep_prepacked(tx_plan *plan) {
+  const tx_liveness *liveness = tx_trace_liveness(plan, NULL);
   TX_EACH (stage, plan->graph->stages) {
-    tx_buffer *buffer = is_read[(*stage)->id] && (*stage)->prepacked ? buffer_for(allocator, *stage) : NULL;
-    if (!buffer || buffer->home == TX_HOME_PREPACKED)
+    int last_read = liveness[(*stage)->id].last_read;
+    tx_buffer *buffer = plan->buffers[(*stage)->id];
+    if (!(*stage)->prepacked || last_read < 0 || tx_is_one_time(plan->kernels.items[last_read]) ||
+        buffer->home == TX_HOME_PREPACKED)
       continue;
     buffer->home = TX_HOME_PREPACKED;
     buffer->offset = aligned(plan->prepacked_bytes);
@@ -75,32 +71,19 @@ static void keep_prepacked(allocator *allocator) {
   }
 }
 
-static void note_use(allocator *allocator, const tx_stage *stage, int kernel) {
-  tx_buffer *buffer = buffer_for(allocator, stage);
-  if (buffer->home != TX_HOME_SCRATCH)
-    return;
-  live_range *range = tx_map_get(&allocator->range_of, buffer);
-  if (!range) {
-    range = tx_duplicate(allocator->context, &(live_range){buffer, kernel, kernel}, 1, sizeof *range);
-    tx_map_put(allocator->context, &allocator->range_of, buffer, range);
-    TX_PUSH(allocator->context, allocator->ranges, range);
-  }
-  range->last = kernel;
-}
-
 // First fit, among the live buffers kept in the order of their offsets. Those of a size from `least` to
 // below `most` go after all that has a place.
 static void lay_out_some(allocator *allocator, size_t least, size_t most) {
   size_t floor = aligned(allocator->plan->scratch_bytes);
-  live_range **live = TX_NEW_ARRAY(allocator->context, live_range *, allocator->ranges.count);
+  const live_range **live = TX_NEW_ARRAY(allocator->context, const live_range *, allocator->ranges.count);
   int count = 0;
   TX_EACH (next, allocator->ranges) {
-    tx_buffer *buffer = (*next)->buffer;
+    tx_buffer *buffer = next->buffer;
     if (buffer->bytes < least || buffer->bytes >= most)
       continue;
     int kept = 0;
     for (int k = 0; k < count; k++)
-      if (live[k]->last >= (*next)->first)
+      if (live[k]->last >= next->first)
         live[kept++] = live[k];
     buffer->offset = floor;
     int at = 0;
@@ -108,7 +91,7 @@ static void lay_out_some(allocator *allocator, size_t least, size_t most) {
       buffer->offset = aligned(live[at]->buffer->offset + live[at]->buffer->bytes);
     for (int k = kept; k > at; k--)
       live[k] = live[k - 1];
-    live[at] = *next;
+    live[at] = next;
     count = kept + 1;
     allocator->plan->scratch_bytes = TX_MAX(allocator->plan->scratch_bytes, buffer->offset + buffer->bytes);
   }
@@ -117,8 +100,16 @@ static void lay_out_some(allocator *allocator, size_t least, size_t most) {
 // A scalar that settled in a large tensor's place would spoil it for the next.
 static void lay_out_scratch(allocator *allocator) {
   size_t largest = 0;
-  TX_EACH (range, allocator->ranges)
-    largest = TX_MAX(largest, (*range)->buffer->bytes);
+  TX_EACH (kernel, allocator->plan->kernels)
+    TX_EACH (stage, (*kernel)->stages) {
+      tx_liveness life = allocator->liveness[(*stage)->id];
+      tx_buffer *buffer = allocator->plan->buffers[(*stage)->id];
+      if (life.first_store < 0 || buffer->home != TX_HOME_SCRATCH)
+        continue;
+      TX_PUSH(allocator->context, allocator->ranges,
+              (live_range){buffer, life.first_store, TX_MAX(life.first_store, life.last_read)});
+      largest = TX_MAX(largest, buffer->bytes);
+    }
   lay_out_some(allocator, largest / SMALL_SHARE, SIZE_MAX);
   lay_out_some(allocator, 0, largest / SMALL_SHARE);
 }
@@ -137,15 +128,13 @@ void tx_plan_memory(tx_plan *plan) {
       buffer->number = k;
     }
   }
-  keep_prepacked(&allocator);
-  for (int k = 0; k < plan->kernels.count; k++) {
-    tx_exprs nodes = tx_kernel_nodes(graph, plan->kernels.items[k]);
-    TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_LOAD)
-        note_use(&allocator, (*node)->stage, k);
-    TX_EACH (store, plan->kernels.items[k]->stores)
-      note_use(&allocator, store->stage, k);
+  allocator.liveness = tx_trace_liveness(plan, allocator.owners);
+  TX_EACH (stage, graph->stages) {
+    tx_liveness life = allocator.liveness[allocator.owners[(*stage)->id]->id];
+    if (life.first_store >= 0 || life.last_read >= 0)
+      buffer_for(&allocator, *stage);
   }
+  keep_prepacked(plan);
   lay_out_scratch(&allocator);
   plan->constants = allocator.constants.bytes;
   plan->constant_bytes = allocator.constants.length;

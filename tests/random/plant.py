@@ -26,13 +26,13 @@ BUGS = {  # name: (the file, what goes wrong, the sound text, the planted text)
     "scratch": (
         "passes/plan/memory.c",
         "scratch is reused by the kernel that last reads it",
-        "live[k]->last >= (*next)->first",
-        "live[k]->last > (*next)->first",
+        "live[k]->last >= next->first",
+        "live[k]->last > next->first",
     ),
     "update": (
         "passes/plan/in_place.c",
         "an update overwrites what a later kernel reads",
-        " base->last_read > own->written ||",
+        "planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||",
         "",
     ),
     "mask": (
