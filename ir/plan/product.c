@@ -234,21 +234,19 @@ static double merit(const tx_product_form *form) {
 
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form) {
   tx_expr reads[2][TX_PRECISION_PARTS];
-  int counts[2] = {0, 0};
-  tx_exprs nodes = tx_stage_nodes(graph, product);
-  TX_EACH (node, nodes) {
-    int side = (*node)->op == TX_OP_READ && counts[0] > 0 && !has_same_subscripts(*node, reads[0][0]);
-    if ((*node)->op == TX_OP_READ && counts[side] == product->precision_parts)
-      return false;
-    if ((*node)->op == TX_OP_READ)
-      add_part(reads[side], &counts[side], *node);
-  }
-  if (product->precision_parts == 0 || counts[0] != product->precision_parts ||
-      counts[1] != product->precision_parts)
+  int counts[2] = {0, 0}, parts = product->precision_parts;
+  tx_exprs all = tx_stage_reads(graph, product);
+  if (parts == 0 || all.count != 2 * parts)
     return false;
+  TX_EACH (read, all) {
+    int side = !has_same_subscripts(*read, all.items[0]);
+    if (counts[side] == parts)
+      return false;
+    add_part(reads[side], &counts[side], *read);
+  }
   tx_product_form other;
-  bool found = find_form(graph, product, reads[0], reads[1], product->precision_parts, form);
-  if (!find_form(graph, product, reads[1], reads[0], product->precision_parts, &other))
+  bool found = find_form(graph, product, reads[0], reads[1], parts, form);
+  if (!find_form(graph, product, reads[1], reads[0], parts, &other))
     return found;
   *form = found && merit(form) >= merit(&other) ? *form : other;
   return true;

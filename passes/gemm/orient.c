@@ -4,33 +4,20 @@
 #include "passes/edit.h"
 #include "passes/passes.h"
 
-// For a read by a map of just its own indices.
-static bool find_order(const tx_use *use, int *order) {
-  const tx_stage *reader = use->reader;
-  if (reader->kind != TX_STAGE_MAP || reader->rank != use->read->count)
-    return false;
-  for (int k = 0; k < reader->rank; k++) {
-    order[k] = 0;
-    while (order[k] < reader->rank && use->read->operands[order[k]] != reader->domain[k])
-      order[k]++;
-    if (order[k] == reader->rank)
-      return false;
-  }
-  return true;
-}
-
-// `common` gets the old dimension at each new place.
-static bool all_transpose_it(const tx_stage *product, const tx_usage *usage, int *common) {
+// Whether all its readers are maps that only permute their own indices, and all alike. `order` gets the old
+// dimension at each new place.
+static bool all_transpose_it(const tx_stage *product, const tx_usage *usage, int *order) {
   bool transposes = false;
   TX_EACH (use, usage->uses) {
-    int order[TX_MAX_RANK] = {0};
-    if (!use->read || !find_order(use, order))
+    if (use->reader->kind != TX_STAGE_MAP || use->reader->rank != product->rank ||
+        use->read->indices != tx_output_indices(product))
       return false;
     for (int k = 0; k < product->rank; k++) {
-      if (use > usage->uses.items && order[k] != common[k])
+      tx_expr index = use->read->operands[k];
+      if (index->op != TX_OP_INDEX || index->number != usage->uses.items->read->operands[k]->number)
         return false;
-      common[k] = order[k];
-      transposes |= order[k] != k;
+      order[index->number] = k;
+      transposes |= index->number != k;
     }
   }
   return transposes && !usage->is_result;

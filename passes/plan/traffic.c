@@ -63,66 +63,51 @@ static void note_values(counter *counter, const tx_expr *subscripts, int rank) {
 
 // Accesses to one tensor touch no more than they do apart, nor than the box around them.
 typedef struct {
-  const tx_stage *stage;
-  double apart, sides[TX_MAX_RANK];
-  tx_map seen[TX_MAX_RANK]; // the subscripts that each side has counted
+  double apart, sides[TX_MAX_RANK], together; // in elements
+  tx_map seen[TX_MAX_RANK];                   // the subscripts that each side has counted
 } footprint;
 
-static void add_access(counter *counter, footprint *footprint, const tx_expr *subscripts) {
-  const tx_stage *stage = footprint->stage;
+// Returns the bytes that it adds.
+static double add_access(counter *counter, footprint *footprint, const tx_stage *stage,
+                         const tx_expr *subscripts) {
   note_values(counter, subscripts, stage->rank);
-  double elements = 1;
+  double elements = 1, box = 1, before = footprint->together;
   for (int k = 0; k < stage->rank; k++) {
-    double points = count_points(counter, &subscripts[k], 1);
-    double values =
-        fmin(length_of(counter, stage->shape[k]), fmin(values_of(counter, subscripts[k]), points));
+    double length = length_of(counter, stage->shape[k]), points = count_points(counter, &subscripts[k], 1);
+    double values = fmin(length, fmin(values_of(counter, subscripts[k]), points));
     elements *= values;
     footprint->sides[k] += tx_map_get(&footprint->seen[k], subscripts[k]) ? 0 : values;
     tx_map_put(counter->graph->context, &footprint->seen[k], subscripts[k], footprint);
+    box *= fmin(length, footprint->sides[k]);
   }
-  double points = count_points(counter, subscripts, stage->rank);
-  footprint->apart += TX_MIN(elements, points);
-}
-
-static double bytes_of(const counter *counter, const footprint *footprint) {
-  double box = 1;
-  for (int k = 0; k < footprint->stage->rank; k++)
-    box *= fmin(length_of(counter, footprint->stage->shape[k]), footprint->sides[k]);
-  return TX_MIN(footprint->apart, box) * tx_type_bytes(footprint->stage->type);
+  footprint->apart += fmin(elements, count_points(counter, subscripts, stage->rank));
+  footprint->together = fmin(footprint->apart, box);
+  return (footprint->together - before) * tx_type_bytes(stage->type);
 }
 
 static double count_reads(counter *counter, const tx_kernel *kernel) {
   tx_context *context = counter->graph->context;
-  TX_VECTOR(footprint *) footprints = {0};
-  tx_map by_stage = {0}, counted = {0};
+  tx_map footprints = {0}, counted = {0}; // by stage, and by read
+  double bytes = 0;
   TX_EACH (stage, kernel->stages) {
-    tx_exprs nodes = tx_stage_nodes(counter->graph, *stage);
-    TX_EACH (at, nodes) {
-      tx_expr read = *at;
-      if (read->op != TX_OP_READ || tx_kernel_position(kernel, read->stage) >= 0 ||
-          tx_map_get(&counted, read))
+    tx_exprs reads = tx_stage_reads(counter->graph, *stage);
+    TX_EACH (read, reads) {
+      const tx_stage *source = (*read)->stage;
+      if (tx_kernel_position(kernel, source) >= 0 || tx_map_get(&counted, *read))
         continue;
-      tx_map_put(context, &counted, read, read);
-      footprint *found = tx_map_get(&by_stage, read->stage);
-      if (!found) {
-        found = tx_duplicate(context, &(footprint){.stage = read->stage}, 1, sizeof *found);
-        tx_map_put(context, &by_stage, read->stage, found);
-        TX_PUSH(context, footprints, found);
-      }
-      add_access(counter, found, read->operands);
+      tx_map_put(context, &counted, *read, *read);
+      if (!tx_map_get(&footprints, source))
+        tx_map_put(context, &footprints, source, TX_NEW(context, footprint));
+      bytes += add_access(counter, tx_map_get(&footprints, source), source, (*read)->operands);
     }
   }
-  double bytes = 0;
-  TX_EACH (each, footprints)
-    bytes += bytes_of(counter, *each);
   return bytes;
 }
 
 // An update that adds also reads what it writes.
 static double count_write(counter *counter, const tx_stage *stage) {
-  footprint written = {.stage = stage};
-  add_access(counter, &written, stage->target ? stage->target : stage->domain);
-  return bytes_of(counter, &written) * (stage->target && stage->combine == TX_COMBINE_SUM ? 2 : 1);
+  double bytes = add_access(counter, &(footprint){0}, stage, stage->target ? stage->target : stage->domain);
+  return bytes * (stage->target && stage->combine == TX_COMBINE_SUM ? 2 : 1);
 }
 
 typedef struct {
@@ -136,11 +121,9 @@ static void count(tx_context *scratch, void *argument) {
   counting *counting = argument;
   counter counter = {.graph = tx_graph_layer(scratch, counting->graph), .sizes = counting->sizes};
   counting->bytes = count_reads(&counter, counting->kernel);
-  tx_map written = {0}; // a multi-output epilogue has several stores of one stage
-  TX_EACH (store, counting->kernel->stores) {
-    counting->bytes += tx_map_get(&written, store->stage) ? 0 : count_write(&counter, store->stage);
-    tx_map_put(scratch, &written, store->stage, store);
-  }
+  TX_EACH (store, counting->kernel->stores) // a multi-output epilogue has several in a row of one stage
+    if (store == counting->kernel->stores.items || store->stage != store[-1].stage)
+      counting->bytes += count_write(&counter, store->stage);
 }
 
 double tx_count_traffic(tx_context *context, const tx_graph *graph, const tx_kernel *kernel,

@@ -1,4 +1,5 @@
 #include "passes/schedule/matmul/matmul.h"
+#include "ir/domain.h"
 #include "passes/cost.h"
 
 enum { MOST_SPLITS = 32, FEWEST_K_TILES = 4 /* of a split */ };
@@ -65,14 +66,6 @@ double tx_estimate_matmul(const tx_access_analysis *analysis) {
          tx_memory_time(analysis->read_bytes + analysis->written_bytes);
 }
 
-static void rewrite_over_axes(tx_graph *graph, tx_kernel *kernel, const tx_product_form *form) {
-  tx_expr extents[TX_MAX_DOMAIN];
-  for (int k = 0; k < form->outputs; k++)
-    extents[k] = tx_extent(form->axes[k]);
-  tx_kernel_substitute(graph, kernel, &kernel->row,
-                       (tx_expr[]){tx_flatten(graph, form->axes, extents, form->outputs)}, 1);
-}
-
 void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_graph *graph = analysis->graph;
   const tx_product_form *form = find_forms(analysis);
@@ -85,7 +78,8 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
     matmul->epilogue_instructions += tx_nodes_cost(tx_nodes(graph, &store->value, 1)) / matmul->siblings;
   kernel->lowered = matmul;
   kernel->tensor_flops = count_work(analysis, form);
-  rewrite_over_axes(graph, kernel, form);
+  tx_kernel_substitute(graph, kernel, &kernel->row,
+                       (tx_expr[]){tx_position(graph, form->axes, form->outputs)}, 1);
   if (tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma)
     matmul->handoffs = tx_plan_overlap(analysis, kernel);
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
