@@ -21,7 +21,8 @@ static int list_arguments(tx_expr node, const void *arguments[static 1 + TX_MAX_
   return count;
 }
 
-int tx_count_arguments(tx_graph *graph, tx_exprs nodes) {
+int tx_count_arguments(tx_graph *graph, const tx_stage *stage) {
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
   tx_map distinct = {0};
   const void *arguments[1 + TX_MAX_RANK];
   TX_EACH (node, nodes)
@@ -78,7 +79,7 @@ static tx_expr cut_node(void *state, tx_expr original, tx_expr node) {
 void tx_limit_arguments(tx_graph *graph) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    if (tx_count_arguments(graph, tx_stage_nodes(graph, *stage)) > TX_MOST_STAGE_ARGUMENTS)
+    if (tx_count_arguments(graph, *stage) > TX_MOST_STAGE_ARGUMENTS)
       tx_stage_rewrite(graph, *stage, cut_node, &(cutter){.graph = graph, .stage = *stage});
     tx_put_stage(graph, *stage);
   }

@@ -117,7 +117,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
 // The map's arguments take the place of its own tensor among those of each reader, if all have room.
 static bool pass_on_arguments(const inliner *inliner, const tx_stage *stage) {
   const tx_usage *usage = &inliner->usage[stage->id];
-  int more = tx_count_arguments(inliner->graph, tx_stage_nodes(inliner->graph, stage)) - 1;
+  int more = tx_count_arguments(inliner->graph, stage) - 1;
   TX_EACH (use, usage->uses)
     if (inliner->arguments[use->reader->id] + more > TX_MOST_STAGE_ARGUMENTS)
       return false;
@@ -137,7 +137,7 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
   inliner inliner = {graph, tx_find_uses(graph), TX_NEW_ARRAY(graph->context, bool, graph->stages.count),
                      TX_NEW_ARRAY(graph->context, int, graph->stages.count)};
   TX_EACH (stage, graph->stages)
-    inliner.arguments[(*stage)->id] = tx_count_arguments(graph, tx_stage_nodes(graph, *stage));
+    inliner.arguments[(*stage)->id] = tx_count_arguments(graph, *stage);
   tx_map needs = {0};
   tx_stages stages = tx_outer_stages(graph);
   TX_EACH (stage, stages) {

@@ -4,17 +4,9 @@
 
 #include "ir/plan/plan.h"
 
-// The conditions that must all be true for it to matter. With fewer of them, it is only computed more often.
-enum { TX_MOST_CONDITIONS = 4 };
-typedef struct {
-  tx_expr items[TX_MOST_CONDITIONS];
-  int count;
-} tx_demand;
-
-// By stage id.
-const tx_demand *tx_find_demands(tx_graph *graph);
-// What holds wherever either does.
-tx_demand tx_either_demand(tx_demand a, tx_demand b);
+// By stage id, a conjunction of such conditions, without which it does not matter. With fewer of them, it is
+// only computed more often, so what two demands have in common serves both.
+const tx_expr *tx_find_demands(tx_graph *graph);
 
 // Once memory is planned, keeps those of each kernel's `conditions` that it can test.
 void tx_skip_kernels(tx_plan *plan);

@@ -3,6 +3,7 @@
 // saves time.
 #include "base/map.h"
 #include "base/work.h"
+#include "ir/analysis/logic.h"
 #include "passes/cost.h"
 #include "passes/graph/arguments.h"
 #include "passes/passes.h"
@@ -27,7 +28,7 @@ typedef struct {
   const char *refusal; // of the last merge with a producer
   tx_map mismatches;   // by group, why a trial with it came to nothing
   int horizon;         // the highest id among its stages and those of all the groups that it needs
-  tx_demand demand;    // that all its stages have
+  tx_expr demand;      // that all its stages have
   int decides;         // the first stage that is worth skipping by what it computes, or INT_MAX
   int visit;
 } group;
@@ -36,7 +37,7 @@ typedef struct {
   tx_plan *plan;
   tx_graph *graph;
   const tx_usage *usage;
-  const tx_demand *demands;   // by stage id
+  const tx_expr *demands;     // by stage id
   tx_stages *inputs;          // likewise
   group **groups;             // likewise; NULL where nothing is computed
   TX_VECTOR(group *) pending; // of the search at hand
@@ -109,13 +110,14 @@ static int by_id(const void *a, const void *b) {
   return (*(tx_stage *const *)a)->id - (*(tx_stage *const *)b)->id;
 }
 
-static group *unite(tx_context *context, const group *later, const group *earlier) {
+static group *unite(tx_graph *graph, const group *later, const group *earlier) {
+  tx_context *context = graph->context;
   group *united = TX_NEW(context, group);
   *united = (group){.stages = later->stages,
                     .reads = later->reads + earlier->reads,
                     .arguments = later->arguments + earlier->arguments,
                     .horizon = TX_MAX(later->horizon, earlier->horizon),
-                    .demand = tx_either_demand(later->demand, earlier->demand),
+                    .demand = tx_common_conjuncts(graph, later->demand, earlier->demand),
                     .decides = TX_MIN(later->decides, earlier->decides)};
   TX_UNSHARE(context, united->stages);
   TX_EACH (stage, earlier->stages)
@@ -130,7 +132,7 @@ static const char *try_together(const fuser *fuser, group *later, const group *e
   const char *refusal = tx_map_get(&later->mismatches, earlier);
   if (refusal)
     return refusal;
-  *merged = unite(fuser->graph->context, later, earlier);
+  *merged = unite(fuser->graph, later, earlier);
   refusal = appraise(fuser, *merged);
   if (!refusal && (*merged)->time >= later->time + earlier->time)
     refusal = "together they would be slower";
@@ -140,14 +142,14 @@ static const char *try_together(const fuser *fuser, group *later, const group *e
 }
 
 static bool is_worth_skipping(const fuser *fuser, const group *group) {
-  return group->demand.count > 0 && group->time > LAUNCHES_WORTH_SKIPPING * tx_launch_time(fuser->graph);
+  return !tx_equals(group->demand, 1) && group->time > LAUNCHES_WORTH_SKIPPING * tx_launch_time(fuser->graph);
 }
 
 // Together, `own` would be needed more often, or its condition would come too late.
 static bool spoils_skipping(const fuser *fuser, const group *own, const group *other) {
   return other->horizon >= own->decides ||
          (is_worth_skipping(fuser, own) &&
-          tx_either_demand(own->demand, other->demand).count < own->demand.count);
+          tx_common_conjuncts(fuser->graph, own->demand, other->demand) != own->demand);
 }
 
 // Returns why not, or NULL once it is done. The cheapest tests come first.
@@ -212,8 +214,7 @@ static void add_kernel(const fuser *fuser, const group *group) {
   if (!kernel)
     TX_BUG(fuser->graph->context, "the stages of %s no longer make a kernel: %s", group->name, refusal);
   tx_choose_template(fuser->plan, kernel);
-  TX_EACH (condition, group->demand)
-    TX_PUSH(fuser->graph->context, kernel->conditions, *condition);
+  kernel->conditions = tx_conjuncts(fuser->graph, group->demand);
   if (group->refusal)
     kernel->reason = tx_format(fuser->graph->context, "%s; %s", kernel->reason, group->refusal);
   TX_PUSH(fuser->graph->context, fuser->plan->kernels, kernel);
@@ -248,16 +249,14 @@ static void order_kernels(fuser *fuser, bool prepacked, int done) {
 
 static void add_stage(tx_graph *graph, group *group, tx_stage *stage) {
   TX_PUSH(graph->context, group->stages, stage);
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
-  TX_EACH (node, nodes)
-    group->reads += (*node)->op == TX_OP_READ;
-  group->arguments += tx_count_arguments(graph, nodes) + 1;
+  group->reads += tx_stage_reads(graph, stage).count;
+  group->arguments += tx_count_arguments(graph, stage) + 1;
 }
 
 static void mark_deciders(const fuser *fuser, const group *skippable) {
-  tx_exprs nodes = tx_nodes(fuser->graph, skippable->demand.items, skippable->demand.count);
-  TX_EACH (node, nodes) {
-    group *decider = (*node)->op == TX_OP_READ ? fuser->groups[(*node)->stage->id] : NULL;
+  tx_exprs reads = tx_find_nodes(fuser->graph, skippable->demand, TX_OP_READ);
+  TX_EACH (read, reads) {
+    group *decider = fuser->groups[(*read)->stage->id];
     if (decider)
       decider->decides = TX_MIN(decider->decides, skippable->horizon);
   }
@@ -270,7 +269,7 @@ static void start_group(fuser *fuser, tx_stage *stage) {
   tx_stages members = tx_is_composite(stage) ? stage->inner : (tx_stages){&stage, 1, 1};
   TX_EACH (member, members) {
     fuser->groups[(*member)->id] = started;
-    started->demand = tx_either_demand(started->demand, fuser->demands[(*member)->id]);
+    started->demand = tx_common_conjuncts(graph, started->demand, fuser->demands[(*member)->id]);
     add_stage(graph, started, *member);
   }
   const char *refusal = appraise(fuser, started);
