@@ -1,11 +1,11 @@
 // From the arguments to a program with all its inputs bound.
+#include "base/file.h"
 #include "cli/command.h"
 #include "cli/tensor_text.h"
-#include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 void tx_command_require(const tx_command *command, tx_status status) {
   if (status != TX_OK)
@@ -13,14 +13,10 @@ void tx_command_require(const tx_command *command, tx_status status) {
 }
 
 static tx_status compile_standard_input(tx_command *command, tx_options options) {
-  tx_writer source = {.context = command->context};
-  char piece[BUFSIZ];
-  while (!feof(stdin) && !ferror(stdin))
-    tx_write_bytes(&source, piece, fread(piece, 1, sizeof piece, stdin));
-  if (ferror(stdin))
-    TX_MISUSE(command->context, "cannot read standard input: %s", strerror(errno));
-  options.path = "<stdin>";
-  return tx_compile(tx_written(&source), source.length, &options, &command->program);
+  tx_source source = {.path = options.path = "<stdin>"};
+  if (!tx_read_descriptor(command->context, STDIN_FILENO, &source, SIZE_MAX))
+    TX_MISUSE(command->context, "cannot read standard input: %m");
+  return tx_compile(source.text, source.length, &options, &command->program);
 }
 
 static void compile(tx_command *command) {

@@ -1,9 +1,9 @@
 // From files to UTF-8, and all that the lexer needs to know about characters and numbers.
 #include "frontend/text.h"
+#include "base/file.h"
 #include "base/work.h"
 #include "base/writer.h"
 #include <iconv.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -25,26 +25,11 @@ static int decode(const char *text, uint32_t *character) {
   return *character < least[length] || *character > 0x10ffff || surrogate ? 0 : length;
 }
 
-static const char *last_error(tx_context *context) {
-  tx_fail_if_out_of_memory(context);
-  return tx_format(context, "%m");
-}
-
 const char *tx_read_plain_file(tx_context *context, tx_source *file) {
   struct stat status;
-  if (stat(file->path, &status) != 0)
-    return last_error(context);
-  if (!S_ISREG(status.st_mode))
+  if (stat(file->path, &status) == 0 && !S_ISREG(status.st_mode))
     return "it is not a plain file";
-  size_t length = (size_t)TX_MIN(status.st_size, TX_LONGEST_SOURCE + 1);
-  char *text = tx_allocate(context, length + 1, 1);
-  FILE *stream = fopen(file->path, "rbe");
-  if (!stream)
-    return last_error(context);
-  *file = (tx_source){file->path, text, fread(text, 1, length, stream)};
-  bool failed = ferror(stream);
-  fclose(stream);
-  return failed ? "reading it failed" : NULL;
+  return tx_read_file(context, file, TX_LONGEST_SOURCE + 1) ? NULL : tx_format(context, "%m");
 }
 
 static const char *encoding_of(const tx_source *raw) {

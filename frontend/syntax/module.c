@@ -1,7 +1,7 @@
 #include "frontend/syntax/module.h"
 #include "base/embed.h"
+#include "base/file.h"
 #include "frontend/text.h"
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -99,16 +99,15 @@ static tx_source_file *parse_file(tx_context *context, tx_source source, const c
 }
 
 static const char *real_path(tx_context *context, const char *path) {
-  char resolved[PATH_MAX];
-  return realpath(path, resolved) ? tx_copy_text(context, resolved, strlen(resolved)) : path;
+  const char *resolved = tx_real_path(context, path);
+  return resolved ? resolved : path;
 }
 
 // Files are known by their real paths, so each is read once and imports may form a cycle.
 static int imported_file(tx_context *context, tx_module *module, const tx_statement *import) {
-  const char *from = import->span.source->path, *slash = strrchr(from, '/');
-  int folder = slash && import->name[0] != '/' ? (int)(slash + 1 - from) : 0;
-  const char *path = tx_format(context, "%.*s%s", folder, from, import->name),
-             *real = real_path(context, path);
+  const char *path =
+      tx_path_beside(context, import->name[0] == '/' ? "" : import->span.source->path, import->name);
+  const char *real = real_path(context, path);
   for (int k = 0; k < module->files.count; k++)
     if (strcmp(module->files.items[k]->real_path, real) == 0)
       return k;

@@ -1,10 +1,8 @@
 #include "runtime/cache/cache.h"
-#include "base/diagnostic.h"
-#include "base/vector.h"
+#include "base/file.h"
 #include "base/work.h"
 #include "runtime/formats/temporary.h"
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -95,27 +93,21 @@ static const char *path_of(tx_context *context, const char *directory, tx_key ke
 const void *tx_cache_get(tx_context *context, const char *directory, tx_key key, size_t *bytes) {
   if (!directory)
     return NULL;
-  const char *path = path_of(context, directory, key);
+  tx_source file = {.path = path_of(context, directory, key)};
   struct stat facts;
-  if (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size < (off_t)sizeof(tx_key) ||
-      facts.st_size > LARGEST_FILE)
+  if (stat(file.path, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size > LARGEST_FILE ||
+      !tx_read_file(context, &file, LARGEST_FILE) || file.length < sizeof(tx_key))
     return NULL;
-  char *contents = tx_allocate(context, (size_t)facts.st_size + 1, 1);
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0)
-    return NULL;
-  bool whole = read(file, contents, (size_t)facts.st_size) == facts.st_size;
   if (time(NULL) - facts.st_mtime > TOUCH_SECONDS)
-    futimens(file, NULL);
-  close(file);
-  const char *entry = contents + sizeof(tx_key);
-  *bytes = (size_t)facts.st_size - sizeof(tx_key);
+    utimensat(AT_FDCWD, file.path, NULL, 0);
+  const char *entry = file.text + sizeof(tx_key);
+  *bytes = file.length - sizeof(tx_key);
   tx_key expected = checksum(key, entry, *bytes);
-  return whole && memcmp(contents, &expected, sizeof expected) == 0 ? entry : NULL;
+  return memcmp(file.text, &expected, sizeof expected) == 0 ? entry : NULL;
 }
 
 typedef struct {
-  const char *name;
+  const char *path;
   int64_t bytes;
   struct timespec used;
 } listed_entry;
@@ -135,23 +127,14 @@ static bool names_an_entry(const char *name) {
   return digits == 2 * sizeof(tx_key) && strcmp(name + digits, SUFFIX) == 0;
 }
 
-static void close_folder(void *folder) {
-  if (*(DIR **)folder)
-    closedir(*(DIR **)folder);
-}
-
 static listing list_entries(tx_context *context, const char *directory) {
   listing found = {0};
-  DIR **folder = TX_NEW(context, DIR *);
-  tx_defer(context, close_folder, folder);
-  *folder = opendir(directory);
+  tx_paths paths = tx_glob(context, directory, "*" SUFFIX);
   struct stat facts;
-  for (const struct dirent *file; *folder && (file = readdir(*folder));)
-    if (names_an_entry(file->d_name) && fstatat(dirfd(*folder), file->d_name, &facts, 0) == 0) {
-      listed_entry entry = {tx_format(context, "%s", file->d_name), bytes_on_disk(facts.st_size),
-                            facts.st_mtim};
-      TX_PUSH(context, found.entries, entry);
-      found.bytes += entry.bytes;
+  TX_EACH (path, paths)
+    if (names_an_entry(basename(*path)) && stat(*path, &facts) == 0) {
+      TX_PUSH(context, found.entries, (listed_entry){*path, bytes_on_disk(facts.st_size), facts.st_mtim});
+      found.bytes += bytes_on_disk(facts.st_size);
     }
   return found;
 }
@@ -169,7 +152,7 @@ static void trim(tx_context *context, void *directory) {
     return;
   qsort(found.entries.items, (size_t)found.entries.count, sizeof(listed_entry), by_last_use);
   for (const listed_entry *entry = found.entries.items; found.bytes > room; found.bytes -= entry++->bytes)
-    unlink(tx_format(context, "%s/%s", (const char *)directory, entry->name));
+    unlink(entry->path);
 }
 
 // Listing the cache is slow, so a write draws lots for it, by its checksum and in proportion to its size.

@@ -1,10 +1,8 @@
 // Finds and opens the driver and NVRTC. Nothing else in the library knows where they come from.
+#include "base/file.h"
 #include "base/work.h"
-#include "base/writer.h"
 #include "runtime/cuda/driver.h"
 #include <dlfcn.h>
-#include <glob.h>
-#include <limits.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,44 +50,23 @@ typedef struct {
   const char *found;
 } nvrtc_search;
 
-// NULL if there is no such file.
-static const char *real_path(tx_context *context, const char *file) {
-  char path[PATH_MAX];
-  if (realpath(file, path))
-    return tx_format(context, "%s", path);
-  tx_fail_if_out_of_memory(context);
-  return NULL;
-}
-
-static void free_matches(void *matches) { globfree(matches); }
-
 // `root` is a folder's name, or NULL; `pattern` may have wildcards.
 static void look(nvrtc_search *search, const char *root, const char *pattern) {
   if (search->found || !root || !*root)
     return;
-  tx_writer writer = {.context = search->context};
-  for (; *root; root++)
-    tx_write(&writer, "%s%c", strchr("*?[\\", *root) ? "\\" : "", *root);
-  tx_write(&writer, "/%s/libnvrtc.so.%d", pattern, search->major);
-  glob_t *matches = TX_NEW(search->context, glob_t);
-  tx_defer(search->context, free_matches, matches);
-  int result = glob(tx_written(&writer), 0, NULL, matches);
-  if (result == GLOB_NOSPACE)
-    tx_fail_out_of_memory(search->context);
-  if (result == 0)
-    search->found = real_path(search->context, matches->gl_pathv[matches->gl_pathc - 1]);
+  tx_context *context = search->context;
+  tx_paths found = tx_glob(context, root, tx_format(context, "%s/libnvrtc.so.%d", pattern, search->major));
+  if (found.count)
+    search->found = tx_real_path(context, found.items[found.count - 1]);
 }
 
 static void look_along(nvrtc_search *search, const char *folders, const char *pattern) {
-  while (folders && *folders) {
-    size_t length = strcspn(folders, ":");
-    look(search, tx_copy_text(search->context, folders, length), pattern);
-    folders += length + (folders[length] == ':');
-  }
+  for (char *rest = folders ? tx_format(search->context, "%s", folders) : NULL; rest;)
+    look(search, strsep(&rest, ":"), pattern);
 }
 
 static const char *folder_of(tx_context *context, const char *file) {
-  const char *path = real_path(context, file);
+  const char *path = tx_real_path(context, file);
   return path ? tx_copy_text(context, path, (size_t)(strrchr(path, '/') - path)) : NULL;
 }
 

@@ -1,12 +1,11 @@
 // Writing whole or not at all: each file of a set is a temporary one until all are complete. What is not a
 // regular file, such as a pipe, is written in place.
+#include "base/file.h"
 #include "base/work.h"
 #include "runtime/formats/formats.h"
 #include "runtime/formats/temporary.h"
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -33,12 +32,12 @@ static void discard(void *resource) {
 
 // Its folder must exist.
 static const char *resolve(const tx_atomic_file *output) {
-  char resolved[PATH_MAX];
-  if (realpath(output->path, resolved))
-    return tx_format(output->context, "%s", resolved);
-  const char *slash = strrchr(output->path, '/'), *name = slash ? slash + 1 : output->path;
-  const char *folder = tx_format(output->context, "%.*s.", (int)(name - output->path), output->path);
-  if (errno != ENOENT || !name[0] || !realpath(folder, resolved))
+  const char *resolved = tx_real_path(output->context, output->path), *name = basename(output->path);
+  if (resolved)
+    return resolved;
+  if (errno == ENOENT && name[0])
+    resolved = tx_real_path(output->context, tx_path_beside(output->context, output->path, "."));
+  if (!resolved)
     cannot_write(output);
   return tx_format(output->context, "%s/%s", resolved, name);
 }

@@ -1,4 +1,5 @@
 #include "runtime/formats/config.h"
+#include "base/file.h"
 #include "base/work.h"
 #include "frontend/text.h"
 #include "runtime/formats/json.h"
@@ -6,14 +7,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static const char *path_beside(tx_context *context, const char *checkpoint) {
-  struct stat status;
-  const char *slash = strrchr(checkpoint, '/');
-  if (stat(checkpoint, &status) == 0 && S_ISDIR(status.st_mode) && !(slash && !slash[1]))
-    return tx_format(context, "%s/config.json", checkpoint);
-  return tx_format(context, "%.*sconfig.json", slash ? (int)(slash + 1 - checkpoint) : 0, checkpoint);
-}
 
 // Gives the problem, if there is one.
 static const char *parse(tx_context *context, tx_config *config) {
@@ -28,7 +21,10 @@ static const char *parse(tx_context *context, tx_config *config) {
 }
 
 tx_config tx_read_config(tx_context *context, const char *checkpoint) {
-  tx_config config = {.path = path_beside(context, checkpoint)};
+  struct stat status;
+  if (stat(checkpoint, &status) == 0 && S_ISDIR(status.st_mode) && *basename(checkpoint))
+    checkpoint = tx_format(context, "%s/", checkpoint);
+  tx_config config = {.path = tx_path_beside(context, checkpoint, "config.json")};
   if (access(config.path, F_OK) == 0 || errno != ENOENT)
     config.problem = parse(context, &config);
   return config;

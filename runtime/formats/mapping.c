@@ -1,12 +1,12 @@
 // A file's bytes. Its owner may save over it while it is bound, as numpy.save does, and then a mapped page
 // has other contents or raises SIGBUS. So a small file is copied at once. A large one is mapped only to be
 // listed: its tensors are read through the descriptor, and count only if the file is still as it was.
+#include "base/file.h"
 #include "base/work.h"
 #include "runtime/formats/elements.h"
 #include "runtime/formats/formats.h"
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -35,20 +35,6 @@ static void close_file(void *resource) {
     munmap(file->mapped, (size_t)file->status.st_size);
 }
 
-// To its end, since it may be a pipe.
-static tx_mapping copy_file(tx_context *context, tx_open_file *file) {
-  tx_writer writer = {.context = context, .capacity = (size_t)TX_MIN(file->status.st_size, LARGEST_COPY) + 1};
-  writer.bytes = tx_allocate(context, writer.capacity, 1);
-  char piece[1 << 14];
-  for (ssize_t length; (length = TEMP_FAILURE_RETRY(read(file->descriptor, piece, sizeof piece))) != 0;) {
-    if (length < 0)
-      tx_fail_to_open(context, file->path);
-    tx_write_bytes(&writer, piece, (size_t)length);
-  }
-  close_file(file);
-  return (tx_mapping){context, file->path, (const unsigned char *)tx_written(&writer), writer.length, NULL};
-}
-
 tx_mapping tx_map_file(tx_context *context, const char *path) {
   tx_open_file *file = TX_NEW(context, tx_open_file);
   *file = (tx_open_file){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC), .mapped = MAP_FAILED};
@@ -58,8 +44,13 @@ tx_mapping tx_map_file(tx_context *context, const char *path) {
   size_t length = (size_t)file->status.st_size;
   if (S_ISREG(file->status.st_mode) && length > LARGEST_COPY)
     file->mapped = mmap(NULL, length, PROT_READ, MAP_PRIVATE, file->descriptor, 0);
-  return file->mapped == MAP_FAILED ? copy_file(context, file)
-                                    : (tx_mapping){context, path, file->mapped, length, file};
+  if (file->mapped != MAP_FAILED)
+    return (tx_mapping){context, path, file->mapped, length, file};
+  tx_source copy = {.path = path};
+  if (!tx_read_descriptor(context, file->descriptor, &copy, SIZE_MAX))
+    tx_fail_to_open(context, path);
+  close_file(file);
+  return (tx_mapping){context, path, (const unsigned char *)copy.text, copy.length, NULL};
 }
 
 static bool has_changed(const tx_open_file *file) {

@@ -1,10 +1,11 @@
 // From a path to a list of tensors: maps the file, tells its format, and follows an index to its shards.
+#include "base/file.h"
 #include "base/work.h"
 #include "runtime/formats/formats.h"
-#include <dirent.h>
 #include <jansson.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static bool ends_with(const char *text, const char *end) {
   size_t length = strlen(text), end_length = strlen(end);
@@ -40,18 +41,17 @@ static bool is_pointer(const tx_mapping *mapping) { return starts_with(mapping, 
 
 // The other formats in which models are published.
 typedef struct {
-  const char *what, *advice;
-  const char *ends[5]; // of its files' names
+  const char *what, *advice, *pattern;
 } foreign_format;
 
 enum { GGUF, ONNX, PICKLE };
 
 static const foreign_format foreign_formats[] = {
-    [GGUF] = {"a GGUF file", "download the .safetensors checkpoint that it was made from", {".gguf"}},
+    [GGUF] = {"a GGUF file", "download the .safetensors checkpoint that it was made from", "*.gguf"},
     [ONNX] = {"an ONNX model",
               "download the .safetensors checkpoint that it was made from, or save its initializers as .npz",
-              {".onnx"}},
-    [PICKLE] = {"a pickle", TX_PICKLE_ADVICE, {".bin", ".pt", ".pth", ".ckpt", ".pkl"}},
+              "*.onnx"},
+    [PICKLE] = {"a pickle", TX_PICKLE_ADVICE, "*.{bin,pt,pth,ckpt,pkl}"},
 };
 
 // ONNX has no magic number, but a model starts with the protobuf field of its version, and then another.
@@ -115,9 +115,7 @@ static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const c
   if (leaves_folder(name))
     tx_file_fail(context, index->path, "the shard `%s` is outside the index's folder",
                  tx_printable(context, name));
-  const char *slash = strrchr(index->path, '/');
-  int folder_length = slash ? (int)(slash + 1 - index->path) : 0;
-  tx_mapping mapping = tx_map_file(context, tx_format(context, "%.*s%s", folder_length, index->path, name));
+  tx_mapping mapping = tx_map_file(context, tx_path_beside(context, index->path, name));
   const tx_file *shard = list_tensors(&mapping);
   tensors = TX_NEW(context, tx_map);
   TX_EACH (tensor, shard->tensors)
@@ -146,92 +144,49 @@ static tx_file *list_shards(const tx_mapping *index) {
   return file;
 }
 
-static void close_folder(void *folder) { closedir(folder); }
-
-// The name of the folder's next file that has this end, or NULL.
-static const char *next_file(DIR *folder, const char *end) {
-  for (const struct dirent *entry; (entry = readdir(folder));)
-    if (entry->d_name[0] != '.' && ends_with(entry->d_name, end))
-      return entry->d_name;
-  return NULL;
-}
-
-static const char *path_within(tx_context *context, const char *path, const char *name) {
-  return tx_format(context, "%s%s%s", path, ends_with(path, "/") ? "" : "/", name);
-}
-
-// The path of the one file whose name has this end, or NULL if there is none.
-static const char *only_file(tx_context *context, DIR *folder, const char *path, const char *end) {
-  rewinddir(folder);
-  const char *name = next_file(folder, end), *found = name ? path_within(context, path, name) : NULL;
-  if (found && next_file(folder, end))
-    tx_fail(context, TX_ERROR_USAGE,
-            "error: %s has several %s files\nhint: name one of them, or add the index if they are shards",
-            path, end);
-  return found;
+static _Noreturn void reject_folder(tx_context *context, const char *path) {
+  if (access(path, R_OK | X_OK) != 0)
+    tx_fail_to_open(context, path);
+  const char *lack = tx_format(context, "the folder %s has no .safetensors file or index", path);
+  for (int k = 0; k < TX_COUNT(foreign_formats); k++) {
+    const foreign_format *format = &foreign_formats[k];
+    tx_paths found = tx_glob(context, path, format->pattern);
+    if (found.count)
+      TX_MISUSE(context, "%s; `%s` looks like %s, which is never loaded\nhint: %s", lack,
+                tx_printable(context, basename(found.items[0])), format->what, format->advice);
+  }
+  TX_MISUSE(context, "%s", lack);
 }
 
 // In the order of transformers, which leaves an old index behind when it saves a model as one file.
-static const char *usual_file(tx_context *context, const char *path) {
-  static const char *const names[] = {"model.safetensors", "model.safetensors.index.json"};
-  for (int k = 0; k < TX_COUNT(names); k++) {
-    const char *file = path_within(context, path, names[k]);
-    struct stat status;
-    if (stat(file, &status) == 0 && S_ISREG(status.st_mode))
-      return file;
-  }
-  return NULL;
-}
-
-static _Noreturn void reject_folder(tx_context *context, DIR *folder, const char *path) {
-  const char *lack = tx_format(context, "error: the folder %s has no .safetensors file or index", path);
-  for (const foreign_format *format = foreign_formats; format < foreign_formats + TX_COUNT(foreign_formats);
-       format++)
-    for (int k = 0; k < TX_COUNT(format->ends) && format->ends[k]; k++) {
-      rewinddir(folder);
-      const char *name = next_file(folder, format->ends[k]);
-      if (name)
-        tx_fail(context, TX_ERROR_USAGE, "%s; `%s` looks like %s, which is never loaded\nhint: %s", lack,
-                tx_printable(context, name), format->what, format->advice);
-    }
-  tx_fail(context, TX_ERROR_USAGE, "%s", lack);
-}
-
 static const char *file_of_folder(tx_context *context, const char *path) {
-  DIR *folder = opendir(path);
-  if (!folder)
-    tx_fail_to_open(context, path);
-  tx_defer(context, close_folder, folder);
-  const char *found = usual_file(context, path);
-  if (!found)
-    found = only_file(context, folder, path, ".safetensors.index.json");
-  if (!found)
-    found = only_file(context, folder, path, ".safetensors");
-  if (!found)
-    reject_folder(context, folder, path);
-  return found;
+  static const char *const patterns[] = {"model.safetensors", "model.safetensors.index.json",
+                                         "*.safetensors.index.json", "*.safetensors"};
+  for (int k = 0; k < TX_COUNT(patterns); k++) {
+    tx_paths found = tx_glob(context, path, patterns[k]);
+    if (found.count > 1)
+      TX_MISUSE(context,
+                "%s has several %s files\nhint: name one of them, or add the index if they are shards", path,
+                patterns[k] + 1);
+    if (found.count)
+      return found.items[0];
+  }
+  reject_folder(context, path);
 }
 
-static bool is_text(const tx_mapping *mapping) {
-  return tx_is_text_format(tx_file_format_of(mapping->path)) && format_within(mapping) == TX_FORMAT_NONE &&
-         !is_pointer(mapping);
-}
-
-static tx_file *list_text(const tx_mapping *mapping, const tx_wanted_tensor *wanted) {
+const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *wanted) {
+  bool is_text = tx_is_text_format(tx_file_format_of(mapping->path)) &&
+                 format_within(mapping) == TX_FORMAT_NONE && !is_pointer(mapping);
+  if (!is_text)
+    return ends_with(mapping->path, ".json") ? list_shards(mapping) : list_tensors(mapping);
   if (!wanted)
-    tx_fail(mapping->context, TX_ERROR_USAGE,
-            "error: %s is text, so it can be bound only by name, to a tensor that the program declares",
-            mapping->path);
+    TX_MISUSE(mapping->context,
+              "%s is text, so it can be bound only by name, to a tensor that the program declares",
+              mapping->path);
   tx_file *file = TX_NEW(mapping->context, tx_file);
   file->bare = true;
   TX_PUSH(mapping->context, file->tensors, tx_csv_describe(mapping, wanted));
   return file;
-}
-
-const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *wanted) {
-  if (is_text(mapping))
-    return list_text(mapping, wanted);
-  return ends_with(mapping->path, ".json") ? list_shards(mapping) : list_tensors(mapping);
 }
 
 const tx_file *tx_file_open(tx_context *context, const char *path, const tx_wanted_tensor *wanted) {

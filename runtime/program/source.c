@@ -1,12 +1,11 @@
 #include "runtime/program/source.h"
+#include "base/file.h"
 #include "frontend/text.h"
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { LARGEST_SOURCE = 1 << 28 };
+enum { VALUE_BYTES = 32 }; // enough for any number or type
 
 bool tx_plain_number(const char *text, int64_t *number) {
   errno = 0;
@@ -49,21 +48,6 @@ const char *tx_defined_value(const tx_program_source *source, const char *name) 
   return definition ? definition->value : NULL;
 }
 
-// In the place of the last value, so that defining it anew before each run does not grow the program.
-static const char *keep_value(tx_program_source *source, const tx_declaration *declaration,
-                              const char *value) {
-  tx_context *lasting = &source->host->lasting;
-  tx_writer *text = tx_map_get(&source->values, declaration);
-  if (!text) {
-    text = TX_NEW(lasting, tx_writer);
-    text->context = lasting;
-    tx_map_put(lasting, &source->values, declaration, text);
-  }
-  text->length = 0;
-  tx_write_bytes(text, value, strlen(value));
-  return tx_written(text);
-}
-
 const tx_declaration *tx_set_definition(tx_program_source *source, const tx_definition *given) {
   tx_host *host = source->host;
   tx_require_argument(host, given->name, "the name");
@@ -76,7 +60,11 @@ const tx_declaration *tx_set_definition(tx_program_source *source, const tx_defi
   tx_definition *old = definition_of(source, given->name);
   if (old && strcmp(old->value, given->value) == 0)
     return NULL;
-  const char *value = keep_value(source, declaration, given->value);
+  // In the place of the last value, so that defining it anew before each run does not grow the program.
+  size_t bytes = strlen(given->value) + 1;
+  char *value =
+      old && bytes <= VALUE_BYTES ? (char *)old->value : tx_allocate(&host->lasting, bytes + VALUE_BYTES, 1);
+  memcpy(value, given->value, bytes);
   if (old)
     old->value = value;
   else
@@ -124,38 +112,14 @@ static const tx_embedded_cache *open_saved(tx_program_source *source, const char
   return saved.embedded;
 }
 
-static void close_file(void *file) {
-  if (*(int *)file >= 0)
-    close(*(int *)file);
-}
-
-// To its end, since it may be a pipe.
-static tx_source read_text(tx_context *context, const char *path) {
-  int *file = TX_NEW(context, int);
-  *file = open(path, O_RDONLY | O_CLOEXEC);
-  tx_defer(context, close_file, file);
-  if (*file < 0)
-    TX_MISUSE(context, "cannot open %s: %m", path);
-  tx_writer writer = {.context = context};
-  char piece[1 << 14];
-  for (ssize_t length; (length = TEMP_FAILURE_RETRY(read(*file, piece, sizeof piece))) != 0;) {
-    if (length < 0)
-      TX_MISUSE(context, "cannot read %s: %m", path);
-    if (writer.length > (tx_is_saved(writer.bytes, writer.length) ? TX_LARGEST_SAVED : LARGEST_SOURCE))
-      TX_REFUSE(context, TX_ERROR_PROGRAM, "%s is too large to be a program", path);
-    tx_write_bytes(&writer, piece, (size_t)length);
-  }
-  close_file(file);
-  *file = -1;
-  return (tx_source){path, tx_written(&writer), writer.length};
-}
-
 const tx_embedded_cache *tx_open_source(tx_program_source *source, tx_source text) {
   tx_host *host = source->host;
   tx_require_argument(host, text.text ? text.text : text.path, "the program's source or path");
-  if (!text.text)
-    text = read_text(host->context, text.path);
+  if (!text.text && !tx_read_file(host->context, &text, TX_LARGEST_SAVED + 1))
+    TX_MISUSE(host->context, "cannot open %s: %m", text.path);
   const char *path = text.path ? text.path : host->options.path ? host->options.path : "<source>";
+  if (text.length > TX_LARGEST_SAVED)
+    TX_REFUSE(host->context, TX_ERROR_PROGRAM, "%s is too large to be a program", path);
   if (tx_is_saved(text.text, text.length))
     return open_saved(source, path, text);
   source->module = tx_parse(&host->lasting, tx_format(&host->lasting, "%s", path), text.text, text.length);
