@@ -1,8 +1,6 @@
 // Tensors written on the command line: a number, or nested lists of them.
 #include "cli/tensor_text.h"
 #include <ctype.h>
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -20,22 +18,10 @@ typedef struct {
   TX_VECTOR(tx_scalar) values;
 } parser;
 
-static bool read_real(const char *word, double *value) {
-  bool truth = strcasecmp(word, "true") == 0;
-  if (truth || strcasecmp(word, "false") == 0) {
-    *value = truth;
-    return true;
-  }
-  char *end;
-  *value = strtod(word, &end);
-  return end != word && !*end;
-}
-
 // What starts like a number and is neither a file nor named like one is a number gone wrong, such as `0,5`.
 bool tx_looks_literal(const char *text) {
   text += strspn(text, SPACES);
-  double value;
-  if (read_real(text, &value))
+  if (tx_parse_number(text, TX_F64, &(tx_scalar){0}) != TX_NO_NUMBER)
     return true;
   return (isdigit((unsigned char)text[text[0] == '-']) || text[0] == '[' || text[0] == '(') &&
          !strchr(text, '/') && tx_file_format_of(text) == TX_FORMAT_NONE && access(text, F_OK) != 0;
@@ -58,38 +44,21 @@ static bool accept(parser *in, char mark) {
   return found;
 }
 
-// Digits are read exactly. Any other spelling, such as 1e3, must be a whole number that an f64 holds exactly.
-static bool read_magnitude(const char *word, double real, uint64_t *magnitude) {
-  const char *digits = word + (*word == '-' || *word == '+');
-  char *end;
-  errno = 0;
-  *magnitude = strtoull(digits, &end, strncasecmp(digits, "0x", 2) == 0 ? 16 : 10);
-  if (!*end)
-    return errno == 0;
-  if (real != trunc(real) || fabs(real) >= 0x1p53)
-    return false;
-  *magnitude = (uint64_t)fabs(real);
-  return true;
-}
-
 static tx_scalar parse_number(parser *in) {
   size_t length = strcspn(in->at, SPACES ",[]");
   char *word = tx_allocate(in->context, length + 1, 1), *end = word;
   for (size_t k = 0; k < length; k++)
     if (in->at[k] != '_' || k == 0)
       *end++ = in->at[k];
-  double real;
-  if (!read_real(word, &real))
+  tx_scalar value;
+  tx_number_fit fit = tx_parse_number(word, in->type, &value);
+  if (fit == TX_NO_NUMBER)
     malformed(in, "a number");
-  in->at += length;
-  if (tx_is_float(in->type))
-    return (tx_scalar){.real = real};
-  uint64_t magnitude, limit = real < 0 ? -(uint64_t)tx_type_lowest(in->type).integer
-                                       : (uint64_t)tx_type_highest(in->type).integer;
-  if (!read_magnitude(word, real, &magnitude) || magnitude > limit)
+  if (fit == TX_NUMBER_UNFIT)
     TX_REFUSE(in->context, TX_ERROR_PROGRAM, "`%s` is %s, which cannot hold %s", in->name,
               tx_type_name(in->type), word);
-  return (tx_scalar){.integer = (int64_t)(real < 0 ? -magnitude : magnitude)};
+  in->at += length;
+  return value;
 }
 
 static void require_rank(parser *in, int rank) {

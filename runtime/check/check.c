@@ -4,7 +4,6 @@
 #include "base/work.h"
 #include "ir/check/tie_tolerance.h"
 #include "ir/evaluate/evaluate.h"
-#include "runtime/formats/elements.h"
 #include <limits.h>
 #include <string.h>
 
@@ -47,37 +46,33 @@ typedef struct {
   const tx_tensor *actual, *expected;
   const double *ties; // each element's tie tolerance, or NULL
   double tolerance, root_mean_square;
-  double norms[TX_SHARES]; // of the finite elements
+  long double squares[TX_SHARES]; // of the finite elements; in f64 they might overflow
   size_t finite[TX_SHARES];
   tx_comparison shares[TX_SHARES];
 } comparison_job;
 
-// Scaled, since the squares of an f64 tensor may overflow.
 static void measure_piece(void *state, int share, size_t first, size_t count) {
   comparison_job *job = state;
-  double reals[TX_RUN], largest = 0, squares = 0;
+  double reals[TX_RUN];
+  tx_load_reals(job->expected, first, count, reals);
+  long double squares = 0;
   size_t finite = 0;
-  tx_tensor_reals(job->expected, first, count, reals);
   for (size_t at = 0; at < count; at++) {
     finite += isfinite(reals[at]);
-    reals[at] = isfinite(reals[at]) ? fabs(reals[at]) : 0;
-    largest = TX_MAX(largest, reals[at]);
+    squares += isfinite(reals[at]) ? (long double)reals[at] * reals[at] : 0;
   }
-  for (size_t at = 0; largest > 0 && at < count; at++)
-    squares += (reals[at] / largest) * (reals[at] / largest);
   job->finite[share] += finite;
-  job->norms[share] =
-      hypot(job->norms[share], largest * sqrt(squares / (double)tx_tensor_elements(job->expected)));
+  job->squares[share] += squares;
 }
 
 static double root_mean_square(comparison_job *job) {
   tx_for_pieces(tx_tensor_elements(job->expected), measure_piece, job);
-  double norm = 0, finite = 0;
+  long double squares = 0, finite = 0;
   for (int share = 0; share < TX_SHARES; share++) {
-    norm = hypot(norm, job->norms[share]);
-    finite += (double)job->finite[share];
+    squares += job->squares[share];
+    finite += job->finite[share];
   }
-  return finite > 0 ? norm * sqrt((double)tx_tensor_elements(job->expected) / finite) : 0;
+  return finite > 0 ? (double)sqrtl(squares / finite) : 0;
 }
 
 // Among subnormal numbers, one step of an 8-bit float is more than its tolerance.
@@ -118,8 +113,8 @@ static void compare_piece(void *state, int share, size_t first, size_t count) {
   size_t size = (size_t)tx_type_bytes(job->actual->type);
   const char *actual_bytes = job->actual->data, *expected_bytes = job->expected->data;
   double actual[TX_RUN], expected[TX_RUN];
-  tx_tensor_reals(job->actual, first, count, actual);
-  tx_tensor_reals(job->expected, first, count, expected);
+  tx_load_reals(job->actual, first, count, actual);
+  tx_load_reals(job->expected, first, count, expected);
   tx_comparison found = job->shares[share];
   for (size_t k = 0, at = first; k < count; k++, at++) {
     bool same = tx_is_float(job->actual->type)

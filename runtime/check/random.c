@@ -2,7 +2,6 @@
 // numbers come from Marsaglia and Tsang's ziggurat, which nearly always takes one draw and one
 // multiplication.
 #include "runtime/check/tensor.h"
-#include "runtime/formats/elements.h"
 
 enum { LAYERS = 256 };
 

@@ -1,9 +1,7 @@
-// Going through large tensors on every processor.
 #include "runtime/check/tensor.h"
 #include "base/machine.h"
 #include "base/work.h"
 #include "base/writer.h"
-#include "runtime/formats/elements.h"
 #include <inttypes.h>
 
 enum { SURELY_FITS = 1 << 26 }; // bytes for which the machine need not be asked
@@ -37,33 +35,6 @@ tx_tensor tx_tensor_for(tx_context *context, const char *name, const tx_stage *s
 }
 
 typedef struct {
-  size_t elements, per_share;
-  tx_piece_work *work;
-  void *state;
-} sharing;
-
-static void do_shares(void *state, int worker, int64_t begin, int64_t end) {
-  (void)worker;
-  const sharing *job = state;
-  for (int64_t share = begin; share < end; share++) {
-    size_t first = (size_t)share * job->per_share, stop = TX_MIN(first + job->per_share, job->elements);
-    for (; first < stop; first += TX_RUN)
-      job->work(job->state, (int)share, first, TX_MIN(stop - first, TX_RUN));
-  }
-}
-
-void tx_for_pieces(size_t elements, tx_piece_work *work, void *state) {
-  size_t pieces = elements / TX_RUN + 1;
-  sharing job = {elements, (pieces / TX_SHARES + 1) * TX_RUN, work, state};
-  tx_parallel_for(do_shares, &job, TX_SHARES, tx_workers_for(elements));
-}
-
-void tx_tensor_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals) {
-  tx_load_reals(tensor->type, (const char *)tensor->data + first * (size_t)tx_type_bytes(tensor->type), count,
-                reals);
-}
-
-typedef struct {
   const tx_tensor *tensor;
   tx_summary shares[TX_SHARES]; // each mean is that share's part of the whole one
 } summing;
@@ -80,7 +51,7 @@ static void summarise_piece(void *state, int share, size_t first, size_t count) 
   double reals[TX_RUN], low = INFINITY, high = -INFINITY, mean = 0,
                         weight = 1 / (double)tx_tensor_elements(tensor);
   bool has_nan = false;
-  tx_tensor_reals(tensor, first, count, reals);
+  tx_load_reals(tensor, first, count, reals);
   for (size_t at = 0; at < count; at++) {
     low = TX_MIN(low, reals[at]);
     high = TX_MAX(high, reals[at]);

@@ -4,10 +4,8 @@
 #include "runtime/formats/elements.h"
 #include "runtime/formats/formats.h"
 #include <ctype.h>
-#include <fenv.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { LONGEST_FILE = 1 << 29, LONGEST_NUMBER = 1100 }; // the latter for any f64 in full
@@ -46,33 +44,25 @@ typedef struct tx_csv {
 // A WORD is `inf`, `nan` or a bool. What is GARBLED starts like a number, and is none.
 enum { MISSING = 1, INTEGER = 2, DECIMAL = 4, WORD = 8, NAME = 16, GARBLED = 32 };
 
-typedef struct {
-  double value;
-  char plain[LONGEST_NUMBER + 1]; // as C spells it
-} csv_number;
-
-// Gives the cell's kind. By way of an f64, an f32 would be rounded twice.
-static int parse(const char *cell, tx_dtype type, csv_number *number) {
+// Gives the cell's kind, and of a number also the value and how that fits the type.
+static int parse(const char *cell, tx_dtype type, tx_scalar *value, tx_number_fit *fit) {
   static const char *const missing[] = {"", "na", "n/a", "#n/a", "<na>", "null", "none"};
-  char *plain = number->plain, *end = plain;
+  char plain[LONGEST_NUMBER + 1], *end = plain; // as C spells it
   for (bool minus; *cell && end < plain + LONGEST_NUMBER; cell += minus ? strlen(MINUS_SIGN) : 1) {
     minus = strncmp(cell, MINUS_SIGN, strlen(MINUS_SIGN)) == 0;
     *end++ = (char)(minus ? '-' : *cell == ',' ? '.' : tolower((unsigned char)*cell));
   }
   *end = '\0';
-  bool is_bool = strcmp(plain, "true") == 0 || strcmp(plain, "false") == 0;
-  if (is_bool)
-    memcpy(plain, *plain == 't' ? "1" : "0", sizeof "1");
-  number->value = type == TX_F32 ? strtof(plain, &end) : strtod(plain, &end);
-  if (end > plain && !*end && !*cell && !strpbrk(plain, "x("))
-    return is_bool || strchr(plain, 'n') ? WORD : strpbrk(plain, ".e") ? DECIMAL : INTEGER;
+  *fit = tx_parse_number(plain, type, value);
+  if (*fit != TX_NO_NUMBER && !*cell && !strpbrk(plain, "x("))
+    return !strpbrk(plain, DIGITS) ? WORD : strpbrk(plain, ".e") ? DECIMAL : INTEGER;
   for (int k = 0; k < TX_COUNT(missing); k++)
     if (strcmp(plain, missing[k]) == 0)
       return MISSING;
   return strchr(DIGITS "+-.#\"", plain[strspn(plain, NO_BREAK_SPACES)]) ? GARBLED : NAME;
 }
 
-static int kind_of(const char *cell) { return parse(cell, TX_F64, &(csv_number){0}); }
+static int kind_of(const char *cell) { return parse(cell, TX_F64, &(tx_scalar){0}, &(tx_number_fit){0}); }
 
 // Whether it could be a number with `mark` between its thousands.
 static bool is_grouped(const char *cell, char mark) {
@@ -298,9 +288,9 @@ static void check_marks(const tx_csv *csv) {
 
 // ---- Which cells are data
 
-// A reading is a set of these. It leaves out a header and an index, and takes a spreadsheet's empty rows and
-// columns as missing values.
-enum { HEADER = 1, INDEX = 2, LABELS = HEADER | INDEX, EMPTY_ROWS = 4, EMPTY_COLUMNS = 8, READINGS = 16 };
+// A reading is a set of these. It leaves out a header and an index, and takes a spreadsheet's empty rows as
+// missing values.
+enum { HEADER = 1, INDEX = 2, LABELS = HEADER | INDEX, EMPTY_ROWS = 4, READINGS = 8 };
 enum { IMPOSSIBLE, POSSIBLE, LIKELY };
 
 static const char *cell_at(const tx_csv *csv, int row, int column) {
@@ -353,17 +343,13 @@ static void weigh_readings(const tx_csv *csv, int weights[static READINGS]) {
   bool floats = csv->empty_rows && tx_is_float(csv->wanted.type) && !some_column_has(csv, INTEGER);
   for (int reading = 0; csv->empty_rows && reading < EMPTY_ROWS; reading++)
     weights[reading | EMPTY_ROWS] = TX_MIN(weights[reading], floats ? LIKELY : POSSIBLE);
-  for (int reading = 0; csv->filled < csv->width && reading < EMPTY_COLUMNS; reading++)
-    weights[reading | EMPTY_COLUMNS] = TX_MIN(weights[reading], POSSIBLE);
 }
 
 static int rows_of(const tx_csv *csv, int reading) {
   return csv->rows.count - (reading & HEADER ? 1 : 0) - (reading & EMPTY_ROWS ? 0 : csv->empty_rows);
 }
 
-static int columns_of(const tx_csv *csv, int reading) {
-  return (reading & EMPTY_COLUMNS ? csv->width : csv->filled) - (reading & INDEX ? 1 : 0);
-}
+static int columns_of(const tx_csv *csv, int reading) { return csv->filled - (reading & INDEX ? 1 : 0); }
 
 static bool fits(const tx_csv *csv, int reading, const int64_t shape[static 2]) {
   int64_t rows = rows_of(csv, reading), columns = columns_of(csv, reading);
@@ -414,7 +400,7 @@ static void remark_on_reading(const tx_csv *csv, int reading, const int *weights
     NOTE(csv, cell_at(csv, 0, 0), "%s", labels[reading & LABELS]);
   if (csv->empty_rows && !(reading & EMPTY_ROWS))
     NOTE(csv, csv->empty_row, "rows of empty cells are skipped");
-  if (csv->filled < csv->width && !(reading & EMPTY_COLUMNS))
+  if (csv->filled < csv->width)
     NOTE(csv, cell_at(csv, 0, csv->filled), "the empty cells that end every row are skipped");
   if (csv->gap && csv->width == 1)
     NOTE(csv, csv->gap, "blank lines are skipped; a missing value is `nan`");
@@ -485,70 +471,37 @@ tx_file_tensor tx_csv_describe(const tx_mapping *file, const tx_wanted_tensor *w
 
 // ---- From cells to elements
 
-static long double read_rounding(const char *plain, int direction) {
-  int usual = fegetround();
-  fesetround(direction);
-  long double value = strtold(plain, NULL);
-  fesetround(usual);
-  return value;
-}
-
-// NumPy writes even integers as `1.000e+00`. A long double holds any of 64 bits, and it has lost no digit if
-// the direction of rounding makes no difference.
-static tx_scalar read_integer(const tx_csv *csv, const char *cell, int kind, const char *plain) {
-  const char *name = csv->wanted.name, *type = tx_type_name(csv->wanted.type);
-  if (kind == MISSING)
-    FAIL(csv, cell, "this cell has no value, and `%s` is %s, which has no NaN\nhint: fill it in", name, type);
-  long double value = kind == DECIMAL ? read_rounding(plain, FE_UPWARD) : strtold(plain, NULL);
-  if ((kind == DECIMAL && value != read_rounding(plain, FE_DOWNWARD)) || value != truncl(value) ||
-      value < tx_type_lowest(csv->wanted.type).integer ||
-      value > (uint64_t)tx_type_highest(csv->wanted.type).integer)
-    FAIL(csv, cell, "`%s` is %s, which cannot hold %s", name, type, QUOTE(csv, cell));
-  return (tx_scalar){.integer = value < 0 ? (int64_t)value : (int64_t)(uint64_t)value};
-}
-
-enum { READ_AS_NAN, TOO_LARGE, ROUNDED, UNREMARKABLE };
-
-// 8-bit floats saturate, so they show an overflow only by standing still.
-static int judge_real(tx_dtype type, int kind, const csv_number *number) {
-  double value = number->value, rounded = tx_round_to(type, value);
-  if (kind & (MISSING | WORD))
-    return kind == MISSING ? READ_AS_NAN : UNREMARKABLE;
-  if (isinf(rounded) || (fabs(value) > TX_MAX(fabs(rounded), 1) && tx_round_to(type, 2 * value) == rounded))
-    return TOO_LARGE;
-  return kind == INTEGER && strtold(number->plain, NULL) != rounded ? ROUNDED : UNREMARKABLE;
-}
-
-static const char *advice(const char *plain) {
-  const char *digits = plain + strspn(plain, "+-");
-  return *digits && !digits[strspn(digits, DIGITS ". '\u2019" NO_BREAK_SPACES)]
-             ? "remove the thousands separators, and any non-breaking space"
-             : "keep only plain numbers, below at most one row of names; other lines start with `# `";
-}
-
 const void *tx_csv_read(tx_context *context, const tx_csv *described, tx_dtype type) {
-  static const char *const remarks[] = {"missing and read as NaN", "too large for ", "whole but rounded by "};
+  static const char *const remarks[] = {[TX_NUMBER_TOO_LARGE] = "too large for ",
+                                        [TX_NUMBER_ROUNDED] = "whole but rounded by ",
+                                        [TX_NO_NUMBER] = "missing and read as NaN"};
   tx_csv *csv = tx_duplicate(context, described, 1, sizeof *described);
   csv->context = context;
-  csv->wanted.type = type;
+  const char *name = csv->wanted.name, *type_name = tx_type_name(type), *firsts[TX_COUNT(remarks)] = {NULL};
   void *elements = tx_allocate_elements(context, type, (size_t)csv->cells.count);
-  const char *firsts[UNREMARKABLE + 1] = {NULL};
-  int tallies[UNREMARKABLE + 1] = {0};
+  int tallies[TX_COUNT(remarks)] = {0};
   TX_EACH (cell, csv->cells) {
-    csv_number number;
-    int kind = parse(*cell, type, &number);
+    tx_scalar value = {.real = NAN};
+    tx_number_fit fit;
+    int kind = parse(*cell, type, &value, &fit);
     if (kind & (NAME | GARBLED))
-      FAIL(csv, *cell, "`%s` is not a number\nhint: %s", QUOTE(csv, *cell), advice(number.plain));
-    tx_scalar real = {.real = kind == MISSING ? NAN : number.value};
-    tx_scalar value = tx_is_float(type) ? real : read_integer(csv, *cell, kind, number.plain);
-    int remark = tx_is_float(type) ? judge_real(type, kind, &number) : UNREMARKABLE;
-    firsts[remark] = tallies[remark]++ ? firsts[remark] : *cell;
+      FAIL(
+          csv, *cell, "`%s` is not a number\nhint: %s", QUOTE(csv, *cell),
+          kind == GARBLED
+              ? "remove the thousands separators, and any unit or non-breaking space; keep only plain numbers"
+              : "keep only plain numbers, below at most one row of names; other lines start with `# `");
+    if (kind == MISSING && !tx_is_float(type))
+      FAIL(csv, *cell, "this cell has no value, and `%s` is %s, which has no NaN\nhint: fill it in", name,
+           type_name);
+    if (fit == TX_NUMBER_UNFIT)
+      FAIL(csv, *cell, "`%s` is %s, which cannot hold %s", name, type_name, QUOTE(csv, *cell));
+    firsts[fit] = tallies[fit]++ ? firsts[fit] : *cell;
     tx_store_scalar(type, elements, (size_t)(cell - csv->cells.items), value);
   }
-  for (int k = 0; k < UNREMARKABLE; k++)
-    if (tallies[k])
-      TX_FILE_REMARK(context, k == READ_AS_NAN ? "note" : "warning", PLACE(csv, firsts[k]),
-                     "`%s` has %d value%s %s%s, the first here", csv->wanted.name, tallies[k],
-                     tallies[k] == 1 ? "" : "s", remarks[k], k == READ_AS_NAN ? "" : tx_type_name(type));
+  for (int k = 0; k < TX_COUNT(remarks); k++)
+    if (tallies[k] && remarks[k])
+      TX_FILE_REMARK(context, k == TX_NO_NUMBER ? "note" : "warning", PLACE(csv, firsts[k]),
+                     "`%s` has %d value%s %s%s, the first here", name, tallies[k], tallies[k] == 1 ? "" : "s",
+                     remarks[k], k == TX_NO_NUMBER ? "" : type_name);
   return elements;
 }

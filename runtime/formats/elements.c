@@ -1,8 +1,10 @@
 // A normal number moves between float types by shifting its bits. All else is rare, and left to ir/type.h.
 #include "runtime/formats/elements.h"
 #include "base/machine.h"
+#include <fenv.h>
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { REAL_FRACTION_BITS = DBL_MANT_DIG - 1, REAL_BIAS = DBL_MAX_EXP - 1 };
@@ -56,17 +58,18 @@ SPECIALISED void store_narrow(tx_dtype type, size_t bytes, int fraction_bits, ui
   case type:                                             \
     store_narrow(type, __VA_ARGS__, data, count, reals); \
     break;
-#define LOAD_NATIVE(type, native)                                           \
-  case type:                                                                \
-    for (size_t at = 0; at < count; at++) {                                 \
-      native value;                                                         \
-      memcpy(&value, (const char *)data + at * sizeof value, sizeof value); \
-      reals[at] = (double)value;                                            \
-    }                                                                       \
+#define LOAD_NATIVE(type, native)                             \
+  case type:                                                  \
+    for (size_t at = 0; at < count; at++) {                   \
+      native value;                                           \
+      memcpy(&value, data + at * sizeof value, sizeof value); \
+      reals[at] = (double)value;                              \
+    }                                                         \
     break;
 
-void tx_load_reals(tx_dtype type, const void *data, size_t count, double *reals) {
-  switch (type) {
+void tx_load_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals) {
+  const char *data = (const char *)tensor->data + first * (size_t)tx_type_bytes(tensor->type);
+  switch (tensor->type) {
     NARROW_FLOATS(LOAD_NARROW)
     LOAD_NATIVE(TX_BOOL, uint8_t)
     LOAD_NATIVE(TX_I8, int8_t)
@@ -93,46 +96,92 @@ void tx_store_reals(tx_dtype type, void *data, size_t count, const double *reals
   }
 }
 
-static double largest_finite(tx_dtype type) {
-  uint64_t infinity = 0;
-  tx_store_scalar(type, &infinity, 0, (tx_scalar){.real = INFINITY});
-  uint64_t below = infinity - (tx_round_to(type, INFINITY) == INFINITY);
-  return tx_load_scalar(type, &below, 0).real;
+typedef struct {
+  size_t elements, per_share;
+  tx_piece_work *work;
+  void *state;
+} sharing;
+
+static void do_shares(void *state, int worker, int64_t begin, int64_t end) {
+  (void)worker;
+  const sharing *job = state;
+  for (int64_t share = begin; share < end; share++) {
+    size_t first = (size_t)share * job->per_share, stop = TX_MIN(first + job->per_share, job->elements);
+    for (; first < stop; first += TX_RUN)
+      job->work(job->state, (int)share, first, TX_MIN(stop - first, TX_RUN));
+  }
+}
+
+void tx_for_pieces(size_t elements, tx_piece_work *work, void *state) {
+  size_t pieces = elements / TX_RUN + 1;
+  sharing job = {elements, (pieces / TX_SHARES + 1) * TX_RUN, work, state};
+  int workers = (int)TX_MIN((size_t)tx_machine_workers(), elements / ELEMENTS_PER_WORKER + 1);
+  tx_parallel_for(do_shares, &job, TX_SHARES, workers);
+}
+
+// 8-bit floats saturate, so they have no infinity to show it.
+static bool overflows(tx_dtype type, double value) {
+  return isfinite(value) && (isinf(tx_round_to(type, value)) || fabs(value) > tx_round_to(type, INFINITY));
 }
 
 typedef struct {
-  tx_dtype to_type, from_type;
+  const tx_tensor *from;
+  tx_dtype type;
   char *to;
-  const char *from;
-  size_t count;
   _Atomic size_t overflows;
 } float_conversion;
 
-static void convert_runs(void *state, int worker, int64_t begin, int64_t end) {
-  (void)worker;
+static void convert_piece(void *state, int share, size_t first, size_t count) {
+  (void)share;
   float_conversion *job = state;
-  double reals[TX_RUN], largest = largest_finite(job->to_type);
-  size_t to_bytes = (size_t)tx_type_bytes(job->to_type), from_bytes = (size_t)tx_type_bytes(job->from_type);
-  size_t overflows = 0;
-  for (size_t first = (size_t)begin * TX_RUN; first < (size_t)end * TX_RUN; first += TX_RUN) {
-    size_t length = TX_MIN(job->count - first, TX_RUN);
-    tx_load_reals(job->from_type, job->from + first * from_bytes, length, reals);
-    tx_store_reals(job->to_type, job->to + first * to_bytes, length, reals);
-    for (size_t at = 0; at < length; at++)
-      if (fabs(reals[at]) > largest)
-        overflows += isfinite(reals[at]) && (to_bytes == 1 || isinf(tx_round_to(job->to_type, reals[at])));
-  }
-  job->overflows += overflows;
+  double reals[TX_RUN], harmless = job->type < TX_F16 ? 448 : 65504; // the largest f8e4m3 and f16
+  tx_load_reals(job->from, first, count, reals);
+  tx_store_reals(job->type, job->to + first * (size_t)tx_type_bytes(job->type), count, reals);
+  size_t lost = 0;
+  for (size_t at = 0; at < count; at++)
+    lost += fabs(reals[at]) > harmless && overflows(job->type, reals[at]);
+  job->overflows += lost;
 }
 
 size_t tx_convert_floats(tx_dtype to_type, void *to, tx_dtype from_type, const void *from, size_t count) {
-  float_conversion job = {to_type, from_type, to, from, count, 0};
-  tx_parallel_for(convert_runs, &job, (int64_t)((count + TX_RUN - 1) / TX_RUN), tx_workers_for(count));
+  float_conversion job = {&(tx_tensor){.type = from_type, .data = from}, to_type, to, 0};
+  tx_for_pieces(count, convert_piece, &job);
   return job.overflows;
 }
 
-int tx_workers_for(size_t elements) {
-  return (int)TX_MIN((size_t)tx_machine_workers(), elements / ELEMENTS_PER_WORKER + 1);
+static long double read_rounding(const char *text, int direction) {
+  int usual = fegetround();
+  fesetround(direction);
+  long double value = strtold(text, NULL);
+  fesetround(usual);
+  return value;
+}
+
+// NumPy writes even integers as `1.000e+00`. A long double holds any of 64 bits, and it has lost no digit if
+// the direction of rounding makes no difference.
+static tx_number_fit parse_integer(const char *text, bool digits_only, tx_dtype type, tx_scalar *value) {
+  long double exact = digits_only ? strtold(text, NULL) : read_rounding(text, FE_UPWARD);
+  if ((!digits_only && exact != read_rounding(text, FE_DOWNWARD)) || exact != truncl(exact) ||
+      exact < tx_type_lowest(type).integer || exact > (uint64_t)tx_type_highest(type).integer)
+    return TX_NUMBER_UNFIT;
+  value->integer = exact < 0 ? (int64_t)exact : (int64_t)(uint64_t)exact;
+  return TX_NUMBER_FITS;
+}
+
+tx_number_fit tx_parse_number(const char *text, tx_dtype type, tx_scalar *value) {
+  text = strcasecmp(text, "true") == 0 ? "1" : strcasecmp(text, "false") == 0 ? "0" : text;
+  char *end;
+  // By way of an f64, an f32 would be rounded twice.
+  double real = type == TX_F32 ? strtof(text, &end) : strtod(text, &end);
+  if (end == text || *end)
+    return TX_NO_NUMBER;
+  value->real = real;
+  bool digits_only = !text[strspn(text, "+-0123456789")];
+  if (!tx_is_float(type))
+    return parse_integer(text, digits_only, type, value);
+  if (isinf(real) ? !strpbrk(text, "nN") : overflows(type, real))
+    return TX_NUMBER_TOO_LARGE;
+  return digits_only && strtold(text, NULL) != tx_round_to(type, real) ? TX_NUMBER_ROUNDED : TX_NUMBER_FITS;
 }
 
 // With small pages, touching the memory for the first time costs more than converting into it.

@@ -214,18 +214,14 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
   }
 }
 
-static tx_file_storage inflate_member(tx_context *context, const tx_file_tensor *tensor) {
-  tx_file_storage storage = *tensor->storage;
-  storage.bytes = tx_storage_fetch(context, &storage, 0, storage.length, &(unsigned char *){NULL});
-  tx_mapping whole = unpack(context, tensor->path, &storage, SIZE_MAX);
-  storage.bytes = whole.bytes;
-  storage.length = whole.length;
-  storage.file = NULL;
-  return storage;
-}
-
 tx_file_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor) {
-  tx_file_storage storage = tensor->storage->deflated ? inflate_member(context, tensor) : *tensor->storage;
+  tx_file_storage storage = *tensor->storage;
+  if (storage.deflated) {
+    storage.bytes = tx_storage_fetch(context, &storage, 0, storage.length, &(unsigned char *){NULL});
+    storage.bytes = unpack(context, tensor->path, &storage, SIZE_MAX).bytes;
+    storage.length = storage.unpacked_length;
+    storage.file = NULL;
+  }
   unsigned char *buffer = NULL;
   uLong checksum = 0;
   for (size_t at = 0; at < storage.length; at += CHECKED_AT_ONCE) {

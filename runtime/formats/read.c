@@ -12,6 +12,7 @@ typedef struct {
   tx_context *context;
   const tx_file_tensor *tensor;
   const char *name;
+  bool quietly;
   tx_dtype stored, wanted;
   size_t size; // of a stored element
   size_t overflows;
@@ -84,13 +85,10 @@ static void convert_integers(const tensor_reading *job, tensor_piece piece, void
   for (size_t at = 0; at < piece.count; at++) {
     tx_scalar value = tx_load_scalar(job->stored, piece.data, at);
     tx_scalar converted = tx_convert_scalar(value, job->stored, job->wanted);
-    if (!fits(value, job->stored, converted, job->wanted)) {
-      bool negative = value.integer < 0 && job->stored != TX_U64;
-      unsigned long long bits = (unsigned long long)value.integer;
+    if (!fits(value, job->stored, converted, job->wanted))
       refuse(job, tx_type_name(job->stored),
-             tx_format(job->context, ", which cannot hold its value %s%llu (element %zu)",
-                       negative ? "-" : "", negative ? -bits : bits, piece.first + at));
-    }
+             tx_format(job->context, ", which cannot hold its value %s (element %zu)",
+                       tx_literal_text(job->context, job->stored, value), piece.first + at));
     tx_store_scalar(job->wanted, result, at, converted);
   }
 }
@@ -112,84 +110,76 @@ static bool needs_converting(const tensor_reading *job, tensor_piece piece) {
   return job->stored != job->wanted;
 }
 
-static void remark_on_conversion(const tensor_reading *job, bool quietly) {
+static void remark_on_conversion(const tensor_reading *job) {
   if (job->overflows)
     TX_FILE_REMARK(job->context, "warning", job->tensor->path, "`%s` has %zu value%s too large for %s",
                    job->name, job->overflows, job->overflows == 1 ? "" : "s", tx_type_name(job->wanted));
-  if (job->stored != job->wanted && !quietly)
+  if (job->stored != job->wanted && !job->quietly)
     TX_FILE_REMARK(job->context, "note", job->tensor->path, "converted `%s` from %s to %s", job->name,
                    tx_type_name(job->stored), tx_type_name(job->wanted));
 }
 
-static tensor_reading start_reading(tx_context *context, const tx_file_tensor *tensor, tx_dtype type,
-                                    const char *name) {
-  if (tensor->storage->obstacle)
-    tx_file_fail(context, tensor->path, "`%s` %s", name, tensor->storage->obstacle);
-  tensor_reading job = {context, tensor, name, .wanted = type, .size = (size_t)tx_type_bytes(tensor->type)};
-  job.stored = stored_type(&job);
-  return job;
-}
-
-static tx_file_storage unpacked(const tensor_reading *job) {
-  return job->tensor->storage->archived ? tx_npz_unpack(job->context, job->tensor) : *job->tensor->storage;
-}
-
-static bool is_reordered(const tensor_reading *job) {
-  return job->tensor->storage->big_endian || (job->tensor->storage->column_major && job->tensor->rank > 1);
-}
-
 // Row-major and in this machine's byte order, but still of the stored type.
-static const char *ordered_elements(const tensor_reading *job) {
-  tx_file_storage storage = unpacked(job);
-  const char *data = (const char *)tx_storage_fetch(
-      job->context, &storage, storage.offset, job->tensor->elements * job->size, &(unsigned char *){NULL});
+static tx_file_storage ordered_storage(const tensor_reading *job) {
+  const tx_file_tensor *tensor = job->tensor;
+  tx_file_storage storage =
+      tensor->storage->archived ? tx_npz_unpack(job->context, tensor) : *tensor->storage;
+  bool transposed = storage.column_major && tensor->rank > 1;
+  if (!storage.big_endian && !transposed)
+    return storage;
+  const char *data = (const char *)tx_storage_fetch(job->context, &storage, storage.offset,
+                                                    tensor->elements * job->size, &(unsigned char *){NULL});
   if (storage.big_endian)
     data = swap_bytes(job, data);
-  return storage.column_major && job->tensor->rank > 1 ? to_row_major(job, data) : data;
+  return (tx_file_storage){.bytes = (const unsigned char *)(transposed ? to_row_major(job, data) : data)};
 }
 
-const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
-                         bool quietly) {
-  tensor_reading job = start_reading(context, tensor, type, name);
+static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *state) {
+  tx_context *context = job.context;
+  const tx_file_tensor *tensor = job.tensor;
+  size_t wanted_size = (size_t)tx_type_bytes(job.wanted);
+  if (tensor->storage->obstacle)
+    tx_file_fail(context, tensor->path, "`%s` %s", job.name, tensor->storage->obstacle);
+  job.size = (size_t)tx_type_bytes(tensor->type);
+  job.stored = stored_type(&job);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
-    return TX_NEW(context, tx_scalar);
-  if (tensor->storage->csv)
-    return tx_csv_read(context, tensor->storage->csv, type);
-  tensor_piece whole = {ordered_elements(&job), 0, tensor->elements};
-  if (!needs_converting(&job, whole))
-    return (uintptr_t)whole.data % job.size ? tx_duplicate(context, whole.data, whole.count, job.size)
-                                            : whole.data;
-  void *converted = tx_allocate_elements(context, type, whole.count);
-  convert(&job, whole, converted);
-  remark_on_conversion(&job, quietly);
-  return converted;
+    return;
+  if (tensor->storage->csv) {
+    sink(state, tx_csv_read(context, tensor->storage->csv, job.wanted), tensor->elements * wanted_size);
+    return;
+  }
+  tx_file_storage source = ordered_storage(&job);
+  unsigned char *buffer = NULL;
+  void *converted = NULL;
+  for (tensor_piece piece = {0}; piece.first < tensor->elements; piece.first += piece.count) {
+    piece.count = TX_MIN(tensor->elements - piece.first, most);
+    piece.data = (const char *)tx_storage_fetch(context, &source, source.offset + piece.first * job.size,
+                                                piece.count * job.size, &buffer);
+    bool converts = needs_converting(&job, piece);
+    if (converts) {
+      converted = converted ? converted : tx_allocate_elements(context, job.wanted, piece.count);
+      convert(&job, piece, converted);
+    }
+    sink(state, converts ? converted : piece.data, piece.count * wanted_size);
+  }
+  remark_on_conversion(&job);
 }
 
 void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                     bool quietly, tx_sink *sink, void *state) {
-  const tx_file_storage *storage = tensor->storage;
-  tensor_reading job = start_reading(context, tensor, type, name);
-  if (tensor->elements == 0)
-    return;
-  if (storage->csv) {
-    sink(state, tx_csv_read(context, storage->csv, type), tensor->elements * (size_t)tx_type_bytes(type));
-    return;
-  }
-  tx_file_storage source = is_reordered(&job)
-                               ? (tx_file_storage){.bytes = (const unsigned char *)ordered_elements(&job)}
-                               : unpacked(&job);
-  unsigned char *buffer = NULL;
-  void *converted = NULL;
-  for (size_t first = 0; first < tensor->elements; first += PIECE_ELEMENTS) {
-    tensor_piece piece = {.first = first, .count = TX_MIN(tensor->elements - first, (size_t)PIECE_ELEMENTS)};
-    piece.data = (const char *)tx_storage_fetch(context, &source, source.offset + first * job.size,
-                                                piece.count * job.size, &buffer);
-    bool converts = needs_converting(&job, piece);
-    if (converts) {
-      converted = converted ? converted : tx_allocate_elements(context, type, piece.count);
-      convert(&job, piece, converted);
-    }
-    sink(state, converts ? converted : piece.data, piece.count * (size_t)tx_type_bytes(type));
-  }
-  remark_on_conversion(&job, quietly);
+  read_pieces((tensor_reading){context, tensor, name, quietly, .wanted = type}, PIECE_ELEMENTS, sink, state);
+}
+
+static void keep(void *whole, const void *bytes, size_t length) {
+  (void)length;
+  *(const void **)whole = bytes;
+}
+
+// The last piece stays where it is, and here it is the only one.
+const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
+                         bool quietly) {
+  const void *whole = TX_NEW(context, tx_scalar);
+  read_pieces((tensor_reading){context, tensor, name, quietly, .wanted = type}, SIZE_MAX, keep, &whole);
+  size_t size = (size_t)tx_type_bytes(type);
+  return (uintptr_t)whole % size ? tx_duplicate(context, whole, tensor->elements, size) : whole;
 }

@@ -18,7 +18,7 @@ Test(files_elements, every_narrow_float_and_every_tie_between_two) {
     tx_dtype type = narrow_floats[k];
     for (uint32_t code = 0, next = 1; code < 1U << 8 * tx_type_bytes(type); code++, next++) {
       tx_scalar fast, plain = tx_load_scalar(type, &code, 0);
-      tx_load_reals(type, &code, 1, &fast.real);
+      tx_load_reals(&(tx_tensor){.type = type, .data = &code}, 0, 1, &fast.real);
       if (fast.integer != plain.integer)
         cr_assert_fail("%#x of %s is %a, not %a", code, tx_type_name(type), plain.real, fast.real);
       double tie = (plain.real + tx_load_scalar(type, &next, 0).real) / 2;
