@@ -4,24 +4,6 @@
 
 enum { FIRST_VALUES = 8, DIGITS = 16 };
 
-// Jansson takes NULL for a value that could not be made, and then fails the call that it is given to.
-static void put(tx_context *context, json_t *object, const char *key, json_t *value) {
-  if (json_object_set_new(object, key, value) != 0)
-    tx_fail_out_of_memory(context);
-}
-
-static json_t *put_list(tx_context *context, json_t *object, const char *key) {
-  json_t *list = json_array();
-  put(context, object, key, list);
-  return list;
-}
-
-static json_t *append(tx_context *context, json_t *list, json_t *value) {
-  if (json_array_append_new(list, value) != 0)
-    tx_fail_out_of_memory(context);
-  return value;
-}
-
 // JSON has no infinities and no NaN, so those are strings.
 static json_t *real(tx_context *context, double value) {
   return isfinite(value) ? json_real(value) : json_string(tx_format_real(context, value, false));
@@ -45,19 +27,19 @@ static void print(tx_writer *out, const json_t *object) {
 }
 
 static json_t *append_kernel(tx_context *context, json_t *list, const tx_kernel_profile *kernel) {
-  return append(context, list,
-                json_pack("{ss ss so so so}", "name", kernel->name, "kind", kernel->kind, "line",
-                          kernel->span.source ? json_integer(tx_span_line(kernel->span)) : json_null(),
-                          "flops", amount(kernel->work.flops), "bytes", amount(kernel->work.bytes)));
+  return tx_json_add(context, list,
+                     json_pack("{ss ss so so so}", "name", kernel->name, "kind", kernel->kind, "line",
+                               kernel->span.source ? json_integer(tx_span_line(kernel->span)) : json_null(),
+                               "flops", amount(kernel->work.flops), "bytes", amount(kernel->work.bytes)));
 }
 
 static void append_planned(tx_context *context, json_t *list, tx_kernel_profiles kernels) {
   TX_EACH (kernel, kernels) {
     json_t *entry = append_kernel(context, list, kernel);
-    put(context, entry, "reason", json_string(kernel->reason));
-    json_t *schedules = put_list(context, entry, "schedules");
+    tx_json_put(context, entry, "reason", json_string(kernel->reason));
+    json_t *schedules = tx_json_put(context, entry, "schedules", json_array());
     TX_EACH (schedule, kernel->schedules)
-      append(context, schedules, json_string(*schedule));
+      tx_json_add(context, schedules, json_string(*schedule));
   }
 }
 
@@ -66,9 +48,10 @@ void tx_plan_json(tx_writer *out, const tx_profile *plan) {
   json_t *object = tx_json_keep(
       context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->arch), "launches",
                          plan->kernels.count, "scratch_bytes", (json_int_t)plan->scratch_bytes));
-  put(context, object, "one_time_bytes", amount((double)plan->prepacked_bytes));
-  append_planned(context, put_list(context, object, "kernels"), plan->kernels);
-  append_planned(context, put_list(context, object, "one_time_kernels"), plan->one_time_kernels);
+  tx_json_put(context, object, "one_time_bytes", amount((double)plan->prepacked_bytes));
+  append_planned(context, tx_json_put(context, object, "kernels", json_array()), plan->kernels);
+  append_planned(context, tx_json_put(context, object, "one_time_kernels", json_array()),
+                 plan->one_time_kernels);
   print(out, object);
 }
 
@@ -76,72 +59,67 @@ static void append_result(tx_context *context, json_t *list, const tx_report *re
   const tx_tensor *tensor = &report->results[k];
   size_t elements = tx_tensor_elements(tensor);
   tx_summary summary = tx_summarise(tensor);
-  json_t *entry =
-      append(context, list, json_pack("{ss ss}", "name", tensor->name, "type", tx_type_name(tensor->type)));
-  json_t *shape = put_list(context, entry, "shape"), *values = put_list(context, entry, "first_values");
+  json_t *entry = tx_json_add(context, list,
+                              json_pack("{ss ss}", "name", tensor->name, "type", tx_type_name(tensor->type)));
+  json_t *shape = tx_json_put(context, entry, "shape", json_array()),
+         *values = tx_json_put(context, entry, "first_values", json_array());
   for (int axis = 0; axis < tensor->rank; axis++)
-    append(context, shape, json_integer(tensor->shape[axis]));
+    tx_json_add(context, shape, json_integer(tensor->shape[axis]));
   for (size_t at = 0; at < TX_MIN(elements, FIRST_VALUES); at++)
-    append(context, values, scalar(context, tensor->type, tx_load_scalar(tensor->type, tensor->data, at)));
-  put(context, entry, "min", elements ? scalar(context, tensor->type, summary.minimum) : json_null());
-  put(context, entry, "mean", elements ? real(context, summary.mean) : json_null());
-  put(context, entry, "max", elements ? scalar(context, tensor->type, summary.maximum) : json_null());
+    tx_json_add(context, values,
+                scalar(context, tensor->type, tx_load_scalar(tensor->type, tensor->data, at)));
+  tx_json_put(context, entry, "min", elements ? scalar(context, tensor->type, summary.minimum) : json_null());
+  tx_json_put(context, entry, "mean", elements ? real(context, summary.mean) : json_null());
+  tx_json_put(context, entry, "max", elements ? scalar(context, tensor->type, summary.maximum) : json_null());
   if (!report->comparisons)
     return;
   const tx_comparison *found = &report->comparisons[k];
-  put(context, entry, "check",
-      json_pack("{sb so sf sI sI}", "passed", found->wrong == 0, "error", real(context, found->error),
-                "tolerance", found->tolerance, "wrong", (json_int_t)found->wrong, "near_ties",
-                (json_int_t)found->near_ties));
+  tx_json_put(context, entry, "check",
+              json_pack("{sb so sf sI sI}", "passed", found->wrong == 0, "error", real(context, found->error),
+                        "tolerance", found->tolerance, "wrong", (json_int_t)found->wrong, "near_ties",
+                        (json_int_t)found->near_ties));
   const tx_rounding *spoiler = found->spoiler;
   if (spoiler)
-    put(context, json_object_get(entry, "check"), "spoilt_by",
-        json_pack("{ss? si so}", "name", spoiler->name, "line",
-                  spoiler->span.source ? tx_span_line(spoiler->span) : 0, "error",
-                  real(context, found->spoilt_error)));
+    tx_json_put(context, json_object_get(entry, "check"), "spoilt_by",
+                json_pack("{ss? si so}", "name", spoiler->name, "line",
+                          spoiler->span.source ? tx_span_line(spoiler->span) : 0, "error",
+                          real(context, found->spoilt_error)));
 }
 
 static void put_speed(tx_context *context, json_t *object, tx_speed speed) {
-  put(context, object, "run_us", real(context, speed.microseconds));
-  put(context, object, "gb_per_s", real(context, speed.gigabytes_per_second));
-  put(context, object, "tflop_per_s", real(context, speed.teraflops));
-  put(context, object, "roofline", real(context, speed.roofline));
+  tx_json_put(context, object, "run_us", real(context, speed.microseconds));
+  tx_json_put(context, object, "gb_per_s", real(context, speed.gigabytes_per_second));
+  tx_json_put(context, object, "tflop_per_s", real(context, speed.teraflops));
+  tx_json_put(context, object, "roofline", real(context, speed.roofline));
 }
 
 static void append_trials(tx_context *context, json_t *list, const tx_profile *profile,
                           const tx_kernel_profile *kernel) {
   for (int k = 0; k < kernel->schedules.count; k++) {
     const tx_trial *trial = &kernel->trials[k];
-    json_t *entry = append(context, list,
-                           json_pack("{si ss ss}", "number", k, "schedule", kernel->schedules.items[k],
-                                     "verdict", tx_verdict_name(trial->verdict)));
+    json_t *entry = tx_json_add(context, list,
+                                json_pack("{si ss ss}", "number", k, "schedule", kernel->schedules.items[k],
+                                          "verdict", tx_verdict_name(trial->verdict)));
     if (trial->verdict == TX_TRIAL_TIMED)
       put_speed(context, entry, tx_speed_of(profile, kernel->work, trial->microseconds));
     else
-      put(context, entry, "problem", json_string(trial->problem));
+      tx_json_put(context, entry, "problem", json_string(trial->problem));
   }
 }
 
 static void append_line(tx_context *context, json_t *list, const tx_profile *profile,
                         const tx_line_cost *line) {
   const char *file = profile->kernels.items[line->kernels.items[0]].file;
-  json_t *entry = append(context, list,
-                         json_pack("{ss? so ss}", "file", file, "line",
-                                   file ? json_integer(line->number) : json_null(), "text", line->text));
-  json_t *kernels = put_list(context, entry, "kernels");
+  json_t *entry = tx_json_add(context, list,
+                              json_pack("{ss? so ss}", "file", file, "line",
+                                        file ? json_integer(line->number) : json_null(), "text", line->text));
+  json_t *kernels = tx_json_put(context, entry, "kernels", json_array());
   TX_EACH (kernel, line->kernels)
-    append(context, kernels, json_integer(*kernel));
-  put(context, entry, "flops", amount(line->work.flops));
-  put(context, entry, "bytes", amount(line->work.bytes));
-  put(context, entry, "share", real(context, line->share));
+    tx_json_add(context, kernels, json_integer(*kernel));
+  tx_json_put(context, entry, "flops", amount(line->work.flops));
+  tx_json_put(context, entry, "bytes", amount(line->work.bytes));
+  tx_json_put(context, entry, "share", real(context, line->share));
   put_speed(context, entry, tx_speed_of(profile, line->work, line->work.microseconds));
-}
-
-static void put_lines(tx_context *context, json_t *object, const tx_profile *profile) {
-  json_t *list = put_list(context, object, "lines");
-  tx_line_costs lines = tx_report_lines(context, profile);
-  TX_EACH (line, lines)
-    append_line(context, list, profile, line);
 }
 
 void tx_report_json(tx_writer *out, const tx_report *report) {
@@ -151,25 +129,30 @@ void tx_report_json(tx_writer *out, const tx_report *report) {
   json_t *object = tx_json_keep(
       context, json_pack("{ss ss? ss?}", "device", report->device, "gpu", on_gpu ? profile->gpu.name : NULL,
                          "arch", on_gpu ? tx_format(context, "sm_%d", profile->arch) : NULL));
-  json_t *outputs = put_list(context, object, "outputs"), *kernels = put_list(context, object, "kernels");
+  json_t *outputs = tx_json_put(context, object, "outputs", json_array()),
+         *kernels = tx_json_put(context, object, "kernels", json_array());
   for (int k = 0; k < report->result_count; k++)
     append_result(context, outputs, report, k);
   TX_EACH (kernel, profile->kernels) {
     json_t *entry = append_kernel(context, kernels, kernel);
-    put(context, entry, "schedule", json_string(kernel->schedules.items[kernel->chosen]));
-    put(context, entry, "schedule_number", json_integer(kernel->chosen));
+    tx_json_put(context, entry, "schedule", json_string(kernel->schedules.items[kernel->chosen]));
+    tx_json_put(context, entry, "schedule_number", json_integer(kernel->chosen));
     if (profile->timed)
       put_speed(context, entry, tx_speed_of(profile, kernel->work, kernel->work.microseconds));
     if (kernel->trials)
-      append_trials(context, put_list(context, entry, "trials"), profile, kernel);
+      append_trials(context, tx_json_put(context, entry, "trials", json_array()), profile, kernel);
   }
-  if (profile->timed)
-    put_lines(context, object, profile);
-  put(context, object, "compile_ms", real(context, report->costs.compile_ms));
-  put(context, object, "tune_ms", real(context, report->costs.tune_ms));
+  if (profile->timed) {
+    json_t *list = tx_json_put(context, object, "lines", json_array());
+    tx_line_costs lines = tx_report_lines(context, profile);
+    TX_EACH (line, lines)
+      append_line(context, list, profile, line);
+  }
+  tx_json_put(context, object, "compile_ms", real(context, report->costs.compile_ms));
+  tx_json_put(context, object, "tune_ms", real(context, report->costs.tune_ms));
   if (profile->timed && on_gpu)
     put_speed(context, object, tx_speed_of(profile, tx_whole_work(profile), profile->run_us));
   else if (profile->timed)
-    put(context, object, "run_us", real(context, profile->run_us));
+    tx_json_put(context, object, "run_us", real(context, profile->run_us));
   print(out, object);
 }

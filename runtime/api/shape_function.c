@@ -1,63 +1,48 @@
 // How the outputs' shapes follow from the inputs', for a framework that traces with symbolic shapes. The
 // front end already has formulas for whatever depends on a bounded size. So the program is lowered with as
 // many of its sizes bounded as it will bear, and with bounds as wide as it will bear.
+#include "runtime/formats/json.h"
 #include "runtime/program/program.h"
-#include <inttypes.h>
+#include <jansson.h>
 
 enum { LEAST_HEADROOM = 2, MOST_HEADROOM = 1 << 25 };
 
 typedef struct {
   const tx_binding_table *table;
   tx_loose_sizes loose;
-  tx_writer *json; // NULL for a trial
+  json_t *description; // NULL for a trial
 } loose_lowering;
 
-static void write_formula(tx_writer *json, tx_expr node) {
+static void add_formula(tx_context *context, json_t *list, tx_expr node) {
   if (tx_is_constant(node) && !tx_is_float(node->type)) {
-    tx_write(json, "%" PRId64, node->value.integer);
-    return;
+    tx_json_add(context, list, json_integer(node->value.integer));
+  } else if (node->op == TX_OP_SIZE) {
+    tx_json_add(context, list, json_pack("[sI]", "size", (json_int_t)node->number));
+  } else {
+    bool is_arithmetic = node->op < TX_OP_CONSTANT && node->type == TX_I64;
+    json_t *formula =
+        tx_json_add(context, list, json_pack("[s]", is_arithmetic ? tx_ops[node->op].name : "other"));
+    for (int k = 0; is_arithmetic && k < node->count; k++)
+      add_formula(context, formula, node->operands[k]);
   }
-  if (node->op == TX_OP_SIZE) {
-    tx_write(json, "[\"size\",%" PRId64 "]", node->number);
-    return;
-  }
-  if (node->op >= TX_OP_CONSTANT || node->type != TX_I64) {
-    tx_write(json, "[\"other\"]");
-    return;
-  }
-  tx_write(json, "[\"%s\"", tx_ops[node->op].name);
-  for (int k = 0; k < node->count; k++) {
-    tx_write(json, ",");
-    write_formula(json, node->operands[k]);
-  }
-  tx_write(json, "]");
 }
 
-// A declared name has no character that JSON would escape.
-static void write_shape(tx_writer *json, bool first, const char *name, const tx_stage *stage) {
-  tx_write(json, "%s\"%s\":[", first ? "" : ",", name);
-  for (int k = 0; k < stage->rank; k++) {
-    tx_write(json, "%s", k ? "," : "");
-    write_formula(json, stage->shape[k]);
-  }
-  tx_write(json, "]");
+static void put_shape(tx_context *context, json_t *tensors, const char *name, const tx_stage *stage) {
+  json_t *shape = tx_json_put(context, tensors, name, json_array());
+  for (int k = 0; k < stage->rank; k++)
+    add_formula(context, shape, stage->shape[k]);
 }
 
-static void write_graph(tx_writer *json, const tx_graph *graph) {
-  tx_write(json, "{\"sizes\":[");
+static void describe_graph(tx_context *context, json_t *description, const tx_graph *graph) {
   TX_EACH (size, graph->sizes)
-    tx_write(json, "%s{\"low\":%" PRId64 ",\"high\":%" PRId64 ",\"value\":%" PRId64 "}",
-             size == graph->sizes.items ? "" : ",", size->value->range.low, size->value->range.high,
-             size->initial);
-  tx_write(json, "],\"inputs\":{");
-  int written = 0;
+    tx_json_add(context, json_object_get(description, "sizes"),
+                json_pack("{sI sI sI}", "low", (json_int_t)size->value->range.low, "high",
+                          (json_int_t)size->value->range.high, "value", (json_int_t)size->initial));
   TX_EACH (parameter, graph->parameters)
     if (!parameter->group)
-      write_shape(json, !written++, parameter->name, parameter->stage);
-  tx_write(json, "},\"outputs\":{");
+      put_shape(context, json_object_get(description, "inputs"), parameter->name, parameter->stage);
   TX_EACH (result, graph->results)
-    write_shape(json, result == graph->results.items, result->name, result->stage);
-  tx_write(json, "}}");
+    put_shape(context, json_object_get(description, "outputs"), result->name, result->stage);
 }
 
 static void lower(tx_context *context, void *argument) {
@@ -65,8 +50,8 @@ static void lower(tx_context *context, void *argument) {
   tx_bindings bindings = tx_bindings_of(context, attempt->table);
   bindings.loose = attempt->loose;
   const tx_graph *graph = tx_lower(context, attempt->table->source->module, &bindings);
-  if (attempt->json)
-    write_graph(attempt->json, graph);
+  if (attempt->description)
+    describe_graph(context, attempt->description, graph);
 }
 
 static tx_loose_sizes loosen(tx_context *context, const tx_binding_table *table) {
@@ -90,10 +75,9 @@ static void describe(tx_program *program, void *text) {
   if (program->source.gradients)
     TX_MISUSE(context, "a backward program's outputs have the shapes of its inputs");
   tx_resolve_shapes(program);
-  tx_writer json = {.context = context};
-  tx_scoped(context, lower,
-            &(loose_lowering){&program->bindings, loosen(context, &program->bindings), &json});
-  *(const char **)text = tx_written(&json);
+  json_t *json = tx_json_keep(context, json_pack("{s[] s{} s{}}", "sizes", "inputs", "outputs"));
+  tx_scoped(context, lower, &(loose_lowering){&program->bindings, loosen(context, &program->bindings), json});
+  *(const char **)text = tx_json_text(context, json, JSON_COMPACT);
 }
 
 tx_status tx_shape_function(tx_program *program, const char **json) {

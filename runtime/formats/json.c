@@ -13,6 +13,18 @@ json_t *tx_json_keep(tx_context *context, json_t *value) {
   return value;
 }
 
+json_t *tx_json_put(tx_context *context, json_t *object, const char *key, json_t *value) {
+  if (json_object_set_new(object, key, value) != 0)
+    tx_fail_out_of_memory(context);
+  return value;
+}
+
+json_t *tx_json_add(tx_context *context, json_t *list, json_t *value) {
+  if (json_array_append_new(list, value) != 0)
+    tx_fail_out_of_memory(context);
+  return value;
+}
+
 json_t *tx_json_parse(tx_context *context, const void *text, size_t length, const char **problem) {
   tx_source source = {"JSON", text, length};
   const char *invalid = tx_try_decode_text(context, &source);

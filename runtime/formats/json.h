@@ -3,8 +3,11 @@
 
 #include "base/context.h"
 
-// Hands the value to the context, and returns it. NULL means that memory ran out.
+// Each hands a new value to its owner, and returns it: to the context, an object or an array. NULL means that
+// memory ran out.
 struct json_t *tx_json_keep(tx_context *context, struct json_t *value);
+struct json_t *tx_json_put(tx_context *context, struct json_t *object, const char *key, struct json_t *value);
+struct json_t *tx_json_add(tx_context *context, struct json_t *list, struct json_t *value);
 
 // An object or an array, which lasts as long as the context; or NULL and the problem, if it is no such JSON.
 struct json_t *tx_json_parse(tx_context *context, const void *text, size_t length, const char **problem);

@@ -92,15 +92,12 @@ void tx_safetensors_list(const tx_mapping *mapping, tx_file *file) {
   require_exact_cover(&data, file);
 }
 
-static json_t *header_entry(const tx_tensor *tensor, size_t offset) {
-  json_t *shape = json_array();
+static void put_entry(tx_context *context, json_t *header, const tx_tensor *tensor, size_t offset) {
+  json_t *entry = json_pack("{ss s[] s[II]}", "dtype", tags[tensor->type], "shape", "data_offsets",
+                            (json_int_t)offset, (json_int_t)offset + (json_int_t)tx_tensor_bytes(tensor));
+  tx_json_put(context, header, tensor->name, entry);
   for (int k = 0; k < tensor->rank; k++)
-    if (json_array_append_new(shape, json_integer(tensor->shape[k])) != 0) {
-      json_decref(shape);
-      return NULL;
-    }
-  return json_pack("{ss so s[II]}", "dtype", tags[tensor->type], "shape", shape, "data_offsets",
-                   (json_int_t)offset, (json_int_t)offset + (json_int_t)tx_tensor_bytes(tensor));
+    tx_json_add(context, json_object_get(entry, "shape"), json_integer(tensor->shape[k]));
 }
 
 // Wide elements first, which leaves every tensor aligned.
@@ -122,16 +119,14 @@ void tx_safetensors_produce(tx_context *context, const tx_tensor *tensors, int c
     if (strcmp(tensors[k].name, metadata_key) == 0)
       tx_fail(context, TX_ERROR_PROGRAM, "error: a .safetensors file cannot hold a tensor named `%s`",
               tensors[k].name);
-    if (json_object_set_new(header, tensors[k].name, header_entry(&tensors[k], offset)) != 0)
-      tx_fail_out_of_memory(context);
+    put_entry(context, header, &tensors[k], offset);
   }
   const char *compact = tx_json_text(context, header, JSON_COMPACT);
   size_t padded = (strlen(compact) + 7) / 8 * 8;
-  const char *text = tx_format(context, "%-*s", (int)padded, compact);
-  tx_writer prefix = {.context = context};
-  tx_write_little_endian(&prefix, padded, LENGTH_BYTES);
-  sink(state, prefix.bytes, prefix.length);
-  sink(state, text, padded);
+  tx_writer start = {.context = context};
+  tx_write_little_endian(&start, padded, LENGTH_BYTES);
+  tx_write(&start, "%-*s", (int)padded, compact);
+  sink(state, start.bytes, start.length);
   for (int k = 0; k < count; k++)
     sink(state, tensors[k].data, tx_tensor_bytes(&tensors[k]));
 }

@@ -35,27 +35,19 @@ static uint32_t checksum(const void *bytes, size_t length) { return (uint32_t)cr
 
 // ---- Writing
 
-static void require(tx_context *context, int status) {
-  if (status != 0)
-    tx_fail_out_of_memory(context);
-}
-
-static json_t *describe_file(tx_context *context, const tx_bundled_file *file) {
-  json_t *imports = tx_json_keep(context, json_object());
-  TX_EACH (import, file->imports)
-    require(context, json_object_set_new(imports, import->name, json_integer(import->file)));
-  return json_pack("{ss ss% sO}", "path", tx_as_utf8(context, file->source.path), "text", file->source.text,
-                   file->source.length, "imports", imports);
-}
-
 static const char *write_manifest(tx_context *context, const tx_saved *saved) {
-  json_t *files = tx_json_keep(context, json_array()), *definitions = tx_json_keep(context, json_object());
-  TX_EACH (file, saved->bundle)
-    require(context, json_array_append_new(files, describe_file(context, file)));
+  json_t *manifest =
+      tx_json_keep(context, json_pack("{s[] s{} sb}", "files", "definitions", "tf32", saved->tf32));
+  TX_EACH (file, saved->bundle) {
+    json_t *entry = json_pack("{ss ss% s{}}", "path", tx_as_utf8(context, file->source.path), "text",
+                              file->source.text, file->source.length, "imports");
+    tx_json_add(context, json_object_get(manifest, "files"), entry);
+    TX_EACH (import, file->imports)
+      tx_json_put(context, json_object_get(entry, "imports"), import->name, json_integer(import->file));
+  }
   TX_EACH (definition, saved->definitions)
-    require(context, json_object_set_new(definitions, definition->name, json_string(definition->value)));
-  json_t *manifest = tx_json_keep(
-      context, json_pack("{sO sO sb}", "files", files, "definitions", definitions, "tf32", saved->tf32));
+    tx_json_put(context, json_object_get(manifest, "definitions"), definition->name,
+                json_string(definition->value));
   return tx_json_text(context, manifest, 0);
 }
 
