@@ -108,6 +108,14 @@ const char *tx_bytes_text(tx_context *context, size_t bytes) {
   return tx_format(context, "%zu.%zu %s", tenths / 10, tenths % 10, units[unit]);
 }
 
+const char *tx_quantity_text(tx_context *context, double amount, const char *unit) {
+  static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
+  int prefix = 0;
+  for (; amount >= 999.5 && prefix + 1 < TX_COUNT(prefixes); prefix++)
+    amount /= 1000;
+  return tx_format(context, "%.3g %s%s", amount, prefixes[prefix], unit);
+}
+
 double tx_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);

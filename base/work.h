@@ -47,6 +47,8 @@ const char *tx_reason(const tx_context *context);
 
 // Such as "1.5 GiB".
 const char *tx_bytes_text(tx_context *context, size_t bytes);
+// Three digits and a decimal prefix, as in `268 MB`.
+const char *tx_quantity_text(tx_context *context, double amount, const char *unit);
 
 // Milliseconds on a clock that never goes back.
 double tx_now(void);

@@ -2,7 +2,6 @@
 // with its kernels as one file.
 #include "cli/command.h"
 #include "cli/report.h"
-#include "cli/table.h"
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>

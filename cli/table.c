@@ -37,11 +37,3 @@ void tx_table_print(tx_writer *out, const tx_table *table) {
     }
   }
 }
-
-const char *tx_quantity_text(tx_context *context, double amount, const char *unit) {
-  static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
-  int prefix = 0;
-  for (; amount >= 999.5 && prefix + 1 < TX_COUNT(prefixes); prefix++)
-    amount /= 1000;
-  return tx_format(context, "%.3g %s%s", amount, prefixes[prefix], unit);
-}

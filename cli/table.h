@@ -15,6 +15,3 @@ typedef struct {
 // Tabs in the text separate cells.
 void tx_table_add(tx_table *table, const char *format, ...) TX_PRINTF(2);
 void tx_table_print(tx_writer *out, const tx_table *table);
-
-// Three digits and a decimal prefix, as in `268 MB`.
-const char *tx_quantity_text(tx_context *context, double amount, const char *unit);

@@ -86,16 +86,15 @@ void tx_inspect_trials(tx_context *context, tx_profile *profile);
 
 // ---- The machine
 
-// Each `problem` is NULL if all is well, else one line that says what is wrong and what to do about it.
+// One line on what was found of a part, or on why it is missing and what to do about that.
 typedef struct {
-  const char *driver_problem;
-  int driver_version; // 12080 for CUDA 12.8; 0 if there is no driver
-  const char *gpu_problem;
-  TX_VECTOR(tx_gpu_facts) gpus;
-  const char *nvrtc_problem, *nvrtc_path;
-  int nvrtc_major, nvrtc_minor;
-  const char *cache_problem, *cache_directory;
-  int64_t cache_entries, cache_bytes, cache_limit;
+  const char *part, *text;
+  bool found;
+} tx_finding;
+
+typedef struct {
+  TX_VECTOR(tx_finding) findings;
+  bool has_nvrtc, has_gpu;
 } tx_machine;
 
 tx_machine tx_inspect_machine(tx_context *context);
