@@ -1,12 +1,12 @@
 #include "runtime/cache/cache.h"
 #include "base/file.h"
 #include "base/work.h"
-#include "runtime/formats/temporary.h"
+#include "base/writer.h"
+#include "runtime/formats/files.h"
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -165,17 +165,12 @@ static bool is_trim_due(tx_context *context, tx_key sum, size_t bytes) {
 void tx_cache_put(tx_context *context, const char *directory, tx_key key, const void *entry, size_t bytes) {
   if (!directory || !tx_cache_create(context, directory))
     return;
-  tx_temporary file = {.descriptor = -1};
   tx_key sum = checksum(key, entry, bytes);
-  static _Atomic bool swept; // once, since a cache may hold many thousands of files
-  if (!tx_temporary_create(&file, path_of(context, directory, key), 0600))
-    return;
-  if (!atomic_exchange(&swept, true))
-    tx_temporary_remove_stale(&file);
-  if (tx_write_fully(file.descriptor, &sum, sizeof sum) && tx_write_fully(file.descriptor, entry, bytes) &&
-      tx_temporary_flush(&file))
-    tx_temporary_publish(&file);
-  tx_temporary_close(&file);
+  tx_writer file = {.context = context};
+  tx_write_bytes(&file, &sum, sizeof sum);
+  tx_write_bytes(&file, entry, bytes);
+  tx_succeeds(context, tx_write_cache_file,
+              &(tx_source){path_of(context, directory, key), file.bytes, file.length});
   if (is_trim_due(context, sum, bytes))
     tx_scoped(context, trim, (void *)directory);
 }

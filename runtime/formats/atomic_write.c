@@ -1,23 +1,38 @@
-// Writing whole or not at all: each file of a set is a temporary one until all are complete. What is not a
-// regular file, such as a pipe, is written in place.
+// Writing whole or not at all: each file of a set is written out of sight, and takes its destination's place
+// once all are complete. Where the file system allows, it has no name until then, so that even a kill leaves
+// nothing. Elsewhere it is `.tx-PID-N.part` beside the destination. What is not a regular file, such as a
+// pipe, is written in place.
 #include "base/file.h"
 #include "base/work.h"
 #include "runtime/formats/formats.h"
-#include "runtime/formats/temporary.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
+#define DESCRIPTORS "/proc/self/fd"
+
+// Whether the writer of a temporary file lives cannot be told, since that may be on another machine.
+enum { STALE_SECONDS = 24 * 60 * 60 };
+
+// Committing allocates nothing, since to run out of memory then would leave some files new and others old.
 typedef struct tx_atomic_file {
   struct tx_atomic_file *next;
   tx_context *context;
-  const char *path;        // as the user gave it
-  const char *destination; // with links followed; NULL if it is written in place
-  tx_temporary file;       // of one that is written in place, only the descriptor
-  bool replaces;
-  mode_t old_mode;
+  const char *path;                 // as the user gave it
+  const char *destination, *folder; // with links followed; NULL if it is written in place
+  mode_t mode;
+  bool keeps_mode; // that of the file which it replaces, whatever the umask
+  int descriptor;
+  _Atomic bool has_name;
+  char name[PATH_MAX];
 } tx_atomic_file;
 
 static _Noreturn void cannot_write(const tx_atomic_file *output) {
@@ -25,9 +40,102 @@ static _Noreturn void cannot_write(const tx_atomic_file *output) {
   TX_REFUSE(output->context, TX_ERROR_USAGE, "cannot write %s: %m", output->path);
 }
 
+// ---- Temporary files
+
 static void discard(void *resource) {
   tx_atomic_file *output = resource;
-  tx_temporary_close(&output->file);
+  if (output->descriptor >= 0)
+    close(output->descriptor);
+  output->descriptor = -1;
+  if (output->has_name)
+    unlink(output->name);
+  output->has_name = false;
+}
+
+static bool link_as(const tx_atomic_file *output, const char *path) {
+  char own[sizeof DESCRIPTORS + 16];
+  snprintf(own, sizeof own, DESCRIPTORS "/%d", output->descriptor);
+  return linkat(AT_FDCWD, own, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+// Makes the file if it is not open yet.
+static bool take_name(tx_atomic_file *output) {
+  for (int attempt = 0;; attempt++) {
+    errno = ENAMETOOLONG;
+    if (snprintf(output->name, PATH_MAX, "%s/.tx-%d-%d.part", output->folder, getpid(), attempt) >= PATH_MAX)
+      return false;
+    output->has_name = true; // first, so that no signal finds a file that is not on record
+    if (output->descriptor >= 0
+            ? link_as(output, output->name)
+            : (output->descriptor =
+                   open(output->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, output->mode)) >= 0)
+      return true;
+    output->has_name = false;
+    if (errno != EEXIST)
+      return false;
+  }
+}
+
+static void start(tx_atomic_file *output) {
+  if (output->descriptor >= 0)
+    return;
+  if (!output->destination)
+    output->descriptor = open(output->path, O_WRONLY | O_APPEND | O_CLOEXEC);
+  else if (access(DESCRIPTORS, F_OK) == 0)
+    output->descriptor = open(output->folder, O_RDWR | O_TMPFILE | O_CLOEXEC, output->mode);
+  if (output->descriptor < 0 && !(output->destination && take_name(output)))
+    cannot_write(output);
+}
+
+// If this file had to have a name, a kill may have left others.
+static void remove_stale(const tx_atomic_file *output) {
+  if (!output->has_name)
+    return;
+  tx_paths found = tx_glob(output->context, output->folder, ".tx-[0-9]*-[0-9]*.part");
+  struct stat facts;
+  TX_EACH (path, found)
+    if (lstat(*path, &facts) == 0 && facts.st_mtime < time(NULL) - STALE_SECONDS)
+      unlink(*path);
+}
+
+// Brings out the errors that a network's file system reports only on closing.
+static bool flush(const tx_atomic_file *output) {
+  int twin = fcntl(output->descriptor, F_DUPFD_CLOEXEC, 0);
+  return twin >= 0 && close(twin) == 0;
+}
+
+// For where a nameless file can be made but not linked.
+static bool copy_under_name(tx_atomic_file *output) {
+  int nameless = output->descriptor;
+  output->descriptor = -1;
+  ssize_t copied = take_name(output) ? 1 : -1;
+  for (off_t done = 0; copied > 0;)
+    copied = TEMP_FAILURE_RETRY(sendfile(output->descriptor, nameless, &done, INT_MAX));
+  close(nameless);
+  return copied == 0 && flush(output);
+}
+
+// Only renaming can replace a file.
+static void publish(tx_atomic_file *output) {
+  if (!output->has_name && link_as(output, output->destination))
+    return;
+  if (!output->has_name && !take_name(output) && !copy_under_name(output))
+    cannot_write(output);
+  if (output->keeps_mode)
+    fchmod(output->descriptor, output->mode); // a file system without modes may refuse, and no harm is done
+  if (rename(output->name, output->destination) != 0)
+    cannot_write(output);
+  output->has_name = false;
+}
+
+// ---- Opening
+
+static tx_atomic_file *add_file(tx_atomic_writes *writes, const char *path, mode_t mode) {
+  tx_atomic_file *output = TX_NEW(writes->context, tx_atomic_file);
+  *output = (tx_atomic_file){writes->first, writes->context, path, .mode = mode, .descriptor = -1};
+  tx_defer(writes->context, discard, output);
+  writes->first = output;
+  return output;
 }
 
 // Its folder must exist.
@@ -42,33 +150,17 @@ static const char *resolve(const tx_atomic_file *output) {
   return tx_format(output->context, "%s/%s", resolved, name);
 }
 
-static void start(tx_atomic_file *output) {
-  tx_temporary *file = &output->file;
-  if (file->descriptor >= 0)
-    return;
-  if (!output->destination)
-    file->descriptor = open(output->path, O_WRONLY | O_APPEND | O_CLOEXEC);
-  else if (tx_temporary_create(file, output->destination, 0666) && output->replaces)
-    fchmod(file->descriptor, output->old_mode); // a file system without modes may refuse, and no harm is done
-  if (file->descriptor < 0)
-    cannot_write(output);
-}
-
 // Such a name may lead to a regular file that a shell is appending to.
 static bool names_descriptor(const char *path) {
   return strncmp(path, "/dev/std", 8) == 0 || strncmp(path, "/dev/fd/", 8) == 0;
 }
 
 tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path) {
-  tx_atomic_file *output = TX_NEW(writes->context, tx_atomic_file);
-  *output = (tx_atomic_file){
-      .next = writes->first, .context = writes->context, .path = path, .file.descriptor = -1};
-  tx_defer(writes->context, discard, output);
-  writes->first = output;
+  tx_atomic_file *output = add_file(writes, path, 0666);
   struct stat old;
-  output->replaces = stat(path, &old) == 0;
-  if (output->replaces) {
-    output->old_mode = old.st_mode & ACCESSPERMS;
+  output->keeps_mode = stat(path, &old) == 0;
+  if (output->keeps_mode) {
+    output->mode = old.st_mode & ACCESSPERMS;
     errno = EISDIR;
     if (S_ISDIR(old.st_mode) || access(path, W_OK) != 0)
       cannot_write(output);
@@ -76,18 +168,46 @@ tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path) {
       return output;
   }
   output->destination = resolve(output);
+  output->folder = tx_path_beside(writes->context, output->destination, ".");
   for (const tx_atomic_file *other = output->next; other; other = other->next)
     if (other->destination && strcmp(other->destination, output->destination) == 0)
       tx_fail(writes->context, TX_ERROR_USAGE, "error: %s would be written twice", path);
   start(output);
-  tx_temporary_remove_stale(&output->file);
+  remove_stale(output);
   discard(output);
   return output;
 }
 
+// ---- Writing
+
+// Those that a write may raise, and that would end the process.
+static sigset_t fatal_signals(void) {
+  static const int numbers[] = {SIGPIPE, SIGXFSZ};
+  sigset_t fatal;
+  sigemptyset(&fatal);
+  for (int k = 0; k < TX_COUNT(numbers); k++) {
+    struct sigaction action;
+    if (sigaction(numbers[k], NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+      sigaddset(&fatal, numbers[k]);
+  }
+  return fatal;
+}
+
 void tx_atomic_write(tx_atomic_file *output, const void *bytes, size_t length) {
   start(output);
-  if (!tx_write_fully(output->file.descriptor, bytes, length))
+  sigset_t fatal = fatal_signals(), before;
+  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  size_t done = 0;
+  for (ssize_t written; done < length; done += (size_t)written)
+    if ((written = TEMP_FAILURE_RETRY(write(output->descriptor, (const char *)bytes + done, length - done))) <
+        0)
+      break;
+  int error = errno;
+  if (done < length && (error == EPIPE || error == EFBIG))
+    sigtimedwait(&fatal, NULL, &(struct timespec){0});
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  errno = error;
+  if (done < length)
     cannot_write(output);
 }
 
@@ -112,12 +232,12 @@ void tx_atomic_commit(tx_atomic_writes *writes) {
   // A full disk may show only on flushing, so that comes for all before any is published.
   for (tx_atomic_file *output = writes->first; output; output = output->next) {
     start(output);
-    if (!tx_temporary_flush(&output->file))
+    if (!flush(output))
       cannot_write(output);
   }
   for (tx_atomic_file *output = writes->first; output; output = output->next) {
-    if (output->destination && !tx_temporary_publish(&output->file))
-      cannot_write(output);
+    if (output->destination)
+      publish(output);
     discard(output);
   }
   writes->first = NULL;
@@ -125,5 +245,19 @@ void tx_atomic_commit(tx_atomic_writes *writes) {
 
 void tx_atomic_abandon(const tx_atomic_writes *writes) {
   for (const tx_atomic_file *output = writes->first; output; output = output->next)
-    tx_temporary_abandon(&output->file);
+    if (output->has_name)
+      unlink(output->name);
+}
+
+void tx_write_cache_file(tx_context *context, void *source) {
+  const tx_source *file = source;
+  tx_atomic_writes writes = {.context = context};
+  tx_atomic_file *output = add_file(&writes, file->path, 0600);
+  output->destination = file->path;
+  output->folder = tx_path_beside(context, file->path, ".");
+  tx_atomic_write(output, file->text, file->length);
+  static _Atomic bool swept; // once, since a cache may hold many thousands of files
+  if (!atomic_exchange(&swept, true))
+    remove_stale(output);
+  tx_atomic_commit(&writes);
 }

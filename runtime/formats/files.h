@@ -106,6 +106,8 @@ typedef struct {
 // Fails at once if `path` could not be written, and leaves nothing on disk until the first write, so it is
 // worth calling before the work is done.
 struct tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path);
+// A closed pipe or a limit on the size of files is a failure like any other, unless the host handles its
+// signal.
 void tx_atomic_write(struct tx_atomic_file *file, const void *bytes, size_t length);
 // A .npy file takes exactly one tensor, and text one of rank 2 at most. NumPy's formats get bf16 and 8-bit
 // floats as f32.
@@ -114,3 +116,6 @@ void tx_atomic_write_tensors(struct tx_atomic_file *file, tx_file_format format,
 void tx_atomic_commit(tx_atomic_writes *writes);
 // For the handler of a signal that ends the process.
 void tx_atomic_abandon(const tx_atomic_writes *writes);
+// A tx_work on a tx_source: writes one file that only its owner may read, in the place of whatever has its
+// name.
+void tx_write_cache_file(tx_context *context, void *source);
