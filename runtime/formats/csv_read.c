@@ -471,6 +471,13 @@ tx_file_tensor tx_csv_describe(const tx_mapping *file, const tx_wanted_tensor *w
 
 // ---- From cells to elements
 
+static const char *advice(const char *cell) {
+  const char *digits = cell + strspn(cell, "+-" MINUS_SIGN);
+  return *digits && !digits[strspn(digits, DIGITS "., '\u2019" NO_BREAK_SPACES)]
+             ? "remove the thousands separators, and any non-breaking space"
+             : "keep only plain numbers, below at most one row of names; other lines start with `# `";
+}
+
 const void *tx_csv_read(tx_context *context, const tx_csv *described, tx_dtype type) {
   static const char *const remarks[] = {[TX_NUMBER_TOO_LARGE] = "too large for ",
                                         [TX_NUMBER_ROUNDED] = "whole but rounded by ",
@@ -485,11 +492,7 @@ const void *tx_csv_read(tx_context *context, const tx_csv *described, tx_dtype t
     tx_number_fit fit;
     int kind = parse(*cell, type, &value, &fit);
     if (kind & (NAME | GARBLED))
-      FAIL(
-          csv, *cell, "`%s` is not a number\nhint: %s", QUOTE(csv, *cell),
-          kind == GARBLED
-              ? "remove the thousands separators, and any unit or non-breaking space; keep only plain numbers"
-              : "keep only plain numbers, below at most one row of names; other lines start with `# `");
+      FAIL(csv, *cell, "`%s` is not a number\nhint: %s", QUOTE(csv, *cell), advice(*cell));
     if (kind == MISSING && !tx_is_float(type))
       FAIL(csv, *cell, "this cell has no value, and `%s` is %s, which has no NaN\nhint: fill it in", name,
            type_name);

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VALUE_BYTES = 32 }; // enough for any number or type
-
 bool tx_plain_number(const char *text, int64_t *number) {
   errno = 0;
   *number = strtoll(text, NULL, 10);
@@ -48,6 +46,21 @@ const char *tx_defined_value(const tx_program_source *source, const char *name) 
   return definition ? definition->value : NULL;
 }
 
+// In the place of the last value, so that defining it anew before each run does not grow the program.
+static const char *keep_value(tx_program_source *source, const tx_declaration *declaration,
+                              const char *value) {
+  tx_context *lasting = &source->host->lasting;
+  tx_writer *text = tx_map_get(&source->values, declaration);
+  if (!text) {
+    text = TX_NEW(lasting, tx_writer);
+    text->context = lasting;
+    tx_map_put(lasting, &source->values, declaration, text);
+  }
+  text->length = 0;
+  tx_write_bytes(text, value, strlen(value));
+  return tx_written(text);
+}
+
 const tx_declaration *tx_set_definition(tx_program_source *source, const tx_definition *given) {
   tx_host *host = source->host;
   tx_require_argument(host, given->name, "the name");
@@ -60,11 +73,7 @@ const tx_declaration *tx_set_definition(tx_program_source *source, const tx_defi
   tx_definition *old = definition_of(source, given->name);
   if (old && strcmp(old->value, given->value) == 0)
     return NULL;
-  // In the place of the last value, so that defining it anew before each run does not grow the program.
-  size_t bytes = strlen(given->value) + 1;
-  char *value =
-      old && bytes <= VALUE_BYTES ? (char *)old->value : tx_allocate(&host->lasting, bytes + VALUE_BYTES, 1);
-  memcpy(value, given->value, bytes);
+  const char *value = keep_value(source, declaration, given->value);
   if (old)
     old->value = value;
   else

@@ -9,6 +9,7 @@ typedef struct {
   tx_host *host;
   const tx_module *module;
   tx_definitions definitions;
+  tx_map values;                 // by declaration: the tx_writer that holds its definition's
   const tx_gradients *gradients; // of a backward program
 } tx_program_source;
 
