@@ -33,8 +33,9 @@ typedef struct {
   tx_writer *out;
   const tx_tensor *tensor;
   TX_VECTOR(tx_scalar) shown;
-  const char **words; // for each that is shown
-  int next_word;
+  bool scientific, long_exponents;
+  int decimals, width;
+  int printed; // of those shown
   size_t line_start;
 } tensor_printer;
 
@@ -87,43 +88,29 @@ static const char *with_exponent(tx_context *context, double value, int decimals
 }
 
 // Points line up, once the words are set to the right.
-static void spell_floats(tensor_printer *print) {
+static const char *spell(const tensor_printer *print, tx_scalar value) {
   tx_context *context = print->out->context;
   tx_dtype type = shown_type(print->tensor->type);
-  bool scientific = needs_exponents(print, type), long_exponents = false;
-  int most_decimals = 0;
-  TX_EACH (value, print->shown)
-    if (isfinite(value->real) && value->real != 0) {
-      most_decimals = TX_MAX(most_decimals, decimals_shown(context, type, value->real, scientific));
-      long_exponents |= fabs(value->real) >= 1e100 || fabs(value->real) < 1e-99;
-    }
-  for (int k = 0; k < print->shown.count; k++) {
-    double value = print->shown.items[k].real;
-    if (!isfinite(value)) {
-      print->words[k] = tx_format_real(context, value, false);
-    } else if (scientific) {
-      print->words[k] = with_exponent(context, value, most_decimals, long_exponents);
-    } else {
-      int decimals = decimals_shown(context, type, value, false);
-      print->words[k] = tx_format(context, "%#.*f%*s", decimals, value, most_decimals - decimals, "");
-    }
-  }
+  if (!tx_is_float(type) || !isfinite(value.real))
+    return tx_scalar_text(context, type, value);
+  if (print->scientific)
+    return with_exponent(context, value.real, print->decimals, print->long_exponents);
+  int decimals = decimals_shown(context, type, value.real, false);
+  return tx_format(context, "%#.*f%*s", decimals, value.real, print->decimals - decimals, "");
 }
 
-static void spell(tensor_printer *print) {
-  tx_context *context = print->out->context;
-  tx_dtype type = print->tensor->type;
-  print->words = TX_NEW_ARRAY(context, const char *, print->shown.count);
-  if (tx_is_float(type))
-    spell_floats(print);
-  else
-    for (int k = 0; k < print->shown.count; k++)
-      print->words[k] = tx_scalar_text(context, type, print->shown.items[k]);
-  size_t width = type == TX_BOOL ? strlen("False") : 0;
-  for (int k = 0; k < print->shown.count; k++)
-    width = TX_MAX(width, strlen(print->words[k]));
-  for (int k = 0; k < print->shown.count; k++)
-    print->words[k] = tx_format(context, "%*s", (int)width, print->words[k]);
+static void choose_notation(tensor_printer *print) {
+  tx_dtype type = shown_type(print->tensor->type);
+  print->scientific = tx_is_float(type) && needs_exponents(print, type);
+  TX_EACH (value, print->shown)
+    if (tx_is_float(type) && isfinite(value->real) && value->real != 0) {
+      int decimals = decimals_shown(print->out->context, type, value->real, print->scientific);
+      print->decimals = TX_MAX(print->decimals, decimals);
+      print->long_exponents |= fabs(value->real) >= 1e100 || fabs(value->real) < 1e-99;
+    }
+  print->width = type == TX_BOOL ? (int)strlen("False") : 0;
+  TX_EACH (value, print->shown)
+    print->width = TX_MAX(print->width, (int)strlen(spell(print, *value)));
 }
 
 static void break_line(tensor_printer *print, int newlines, int indent) {
@@ -137,11 +124,11 @@ static void break_line(tensor_printer *print, int newlines, int indent) {
 }
 
 // What comes between two items of a dimension. A row wraps so as to leave room for its closing brackets.
-static void separate(tensor_printer *print, int axis, const char *next) {
+static void separate(tensor_printer *print, int axis, size_t next_width) {
   int rank = print->tensor->rank;
   if (axis < rank - 1)
     break_line(print, rank - 1 - axis, axis + 1);
-  else if (print->out->length - print->line_start + 1 + strlen(next) > (size_t)(LINE_WIDTH - rank))
+  else if (print->out->length - print->line_start + 1 + next_width > (size_t)(LINE_WIDTH - rank))
     break_line(print, 1, rank);
   else
     tx_write(print->out, " ");
@@ -150,17 +137,17 @@ static void separate(tensor_printer *print, int axis, const char *next) {
 static void print_axis(tensor_printer *print, int axis) {
   const tx_tensor *tensor = print->tensor;
   if (axis == tensor->rank) {
-    tx_write(print->out, "%s", print->words[print->next_word++]);
+    tx_write(print->out, "%*s", print->width, spell(print, print->shown.items[print->printed++]));
     return;
   }
   tx_write(print->out, "[");
   for (int64_t at = 0, last = -1; at < tensor->shape[axis]; last = at, at = next_position(tensor, axis, at)) {
     if (at > last + 1) {
-      separate(print, axis, "...");
+      separate(print, axis, strlen("..."));
       tx_write(print->out, "...");
     }
     if (at > 0)
-      separate(print, axis, print->words[print->next_word]);
+      separate(print, axis, (size_t)print->width);
     print_axis(print, axis + 1);
   }
   tx_write(print->out, "]");
@@ -175,7 +162,7 @@ void tx_print_tensor(tx_writer *out, const tx_tensor *tensor) {
   } else {
     tensor_printer print = {.out = out, .tensor = tensor, .line_start = out->length};
     gather(&print, 0, 0);
-    spell(&print);
+    choose_notation(&print);
     print_axis(&print, 0);
   }
   tx_write(out, "\n");

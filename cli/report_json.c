@@ -109,7 +109,7 @@ static void append_trials(tx_context *context, json_t *list, const tx_profile *p
 
 static void append_line(tx_context *context, json_t *list, const tx_profile *profile,
                         const tx_line_cost *line) {
-  const char *file = profile->kernels.items[line->kernels.items[0]].file;
+  const char *file = line->span.source ? tx_as_utf8(context, line->span.source->path) : NULL;
   json_t *entry = tx_json_add(context, list,
                               json_pack("{ss? so ss}", "file", file, "line",
                                         file ? json_integer(line->number) : json_null(), "text", line->text));

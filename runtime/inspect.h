@@ -3,6 +3,7 @@
 // shapes change, whichever is first.
 #pragma once
 
+#include "frontend/text.h"
 #include "runtime/check/check.h"
 #include "runtime/formats/files.h"
 #include "runtime/formats/json.h"
@@ -56,7 +57,6 @@ typedef struct {
   const char *name, *kind;
   const char *reason; // why it is a kernel of its own, or ""
   tx_span span;
-  const char *file; // its path in valid UTF-8, or NULL
   tx_kernel_work work;
   tx_names schedules;
   int chosen;

@@ -1,4 +1,5 @@
 // Defining sizes and types, and binding memory. Both only record what the caller said.
+#include "frontend/text.h"
 #include "runtime/program/program.h"
 #include <inttypes.h>
 
@@ -7,7 +8,8 @@ static void define(tx_program *program, void *argument) {
   const tx_declaration *changed = tx_set_definition(&program->source, given);
   if (!changed)
     return;
-  bool only_moves = changed->kind == TX_DECLARED_BOUNDED_SIZE && tx_plain_number(given->value, &(int64_t){0});
+  bool only_moves =
+      changed->kind == TX_DECLARED_BOUNDED_SIZE && tx_read_integer(given->value, &(uint64_t){0});
   tx_invalidate(&program->bindings, only_moves ? TX_STALE_SIZES : TX_STALE_GRAPH);
 }
 

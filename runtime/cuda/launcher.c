@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-// What a kernel may have without asking.
-
 // All that may differ from one packing of a tensor map to the next.
 typedef struct {
   CUdeviceptr address;

@@ -1,5 +1,4 @@
 // A program's plan and code, and what each kernel does.
-#include "frontend/text.h"
 #include "ir/print.h"
 #include "passes/plan/traffic.h"
 #include "runtime/inspect.h"
@@ -95,13 +94,11 @@ static void describe_kernels(tx_context *context, const tx_plan *plan, tx_profil
   profile->arch = plan->variant.target.arch;
   for (int k = 0; k < plan->kernels.count; k++) {
     const tx_kernel *kernel = plan->kernels.items[k];
-    const tx_source *source = kernel->span.source;
     double arithmetic = arithmetic_seconds(&profile->gpu, kernel->schedules.items->kernel);
     tx_kernel_profile described = {.name = kernel->name,
                                    .kind = kernel->template->name,
                                    .reason = kernel->reason ? kernel->reason : "",
                                    .span = kernel->span,
-                                   .file = source ? tx_as_utf8(context, source->path) : NULL,
                                    .work = {kernel->bytes, kernel->flops, arithmetic, 0}};
     TX_EACH (schedule, kernel->schedules)
       TX_PUSH(context, described.schedules, schedule->text);

@@ -1,17 +1,17 @@
 #include "runtime/program/device.h"
-#include "runtime/program/source.h"
+#include "frontend/text.h"
 #include <limits.h>
 #include <string.h>
 
 enum { USUAL_ARCH = 90 };
 
 void tx_request_device(tx_compute_device *device, const char *request) {
-  int64_t ordinal = 0;
+  uint64_t ordinal = 0;
   bool either = !request || strcmp(request, "auto") == 0;
   device->may_be_cpu = either || strcmp(request, "cpu") == 0;
   device->may_be_gpu =
       either || strcmp(request, "cuda") == 0 ||
-      (strncmp(request, "cuda:", 5) == 0 && tx_plain_number(request + 5, &ordinal) && ordinal <= INT_MAX);
+      (strncmp(request, "cuda:", 5) == 0 && tx_read_integer(request + 5, &ordinal) && ordinal <= INT_MAX);
   if (!device->may_be_cpu && !device->may_be_gpu)
     TX_MISUSE(device->host->context, "`%s` is no device; there are auto, cuda, cuda:N and cpu", request);
   device->ordinal = (int)ordinal;

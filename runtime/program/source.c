@@ -1,15 +1,7 @@
 #include "runtime/program/source.h"
 #include "base/file.h"
 #include "frontend/text.h"
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
-
-bool tx_plain_number(const char *text, int64_t *number) {
-  errno = 0;
-  *number = strtoll(text, NULL, 10);
-  return *text && !text[strspn(text, "0123456789")] && errno == 0;
-}
 
 const char *tx_suggestion(tx_context *context, const tx_speller *speller) {
   return speller->best ? tx_format(context, "; did you mean `%s`?", speller->best) : "";

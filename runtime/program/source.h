@@ -29,7 +29,5 @@ const char *tx_defined_value(const tx_program_source *source, const char *name);
 // Gives the declaration, or NULL if it had that value already.
 const tx_declaration *tx_set_definition(tx_program_source *source, const tx_definition *given);
 
-// Whether the text is digits alone, and not too many.
-bool tx_plain_number(const char *text, int64_t *number);
 // "; did you mean ...?" or "".
 const char *tx_suggestion(tx_context *context, const tx_speller *speller);

@@ -1,4 +1,5 @@
 #include "runtime/program/specialisation.h"
+#include "frontend/text.h"
 
 size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes) {
   size_t bytes = (size_t)tx_type_bytes(stage->type);
@@ -31,8 +32,8 @@ bool tx_fit_sizes(tx_specialisation *specialisation) {
   for (int k = 0; k < graph->sizes.count; k++) {
     const tx_bounded_size *size = &graph->sizes.items[k];
     const char *defined = tx_defined_value(specialisation->table->source, size->name);
-    if (defined && !tx_plain_number(defined, &sizes[k]))
-      sizes[k] = size->initial;
+    if (defined && !tx_read_integer(defined, (uint64_t *)&sizes[k]))
+      return false;
     if (sizes[k] < size->value->range.low || sizes[k] > size->value->range.high)
       return false;
   }
