@@ -108,10 +108,10 @@ typedef struct {
 struct tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path);
 // A closed pipe or a limit on the size of files is a failure like any other, unless the host handles its
 // signal.
-void tx_atomic_write(struct tx_atomic_file *file, const void *bytes, size_t length);
+void tx_atomic_write(struct tx_atomic_file *output, const void *bytes, size_t length);
 // A .npy file takes exactly one tensor, and text one of rank 2 at most. NumPy's formats get bf16 and 8-bit
 // floats as f32.
-void tx_atomic_write_tensors(struct tx_atomic_file *file, tx_file_format format, const tx_tensor *tensors,
+void tx_atomic_write_tensors(struct tx_atomic_file *output, tx_file_format format, const tx_tensor *tensors,
                              int count);
 void tx_atomic_commit(tx_atomic_writes *writes);
 // For the handler of a signal that ends the process.

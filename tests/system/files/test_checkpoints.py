@@ -145,6 +145,19 @@ def test_one_file_wins_over_a_stale_index(tcc):
         save_file({"w": np.float32([2])}, "model.safetensors")
 
 
+def test_a_folders_name_is_no_pattern(tcc):
+    folder = Path("run [1] {a,b} *?\\")
+    folder.mkdir()
+    (folder / "weights.pt").touch()
+    call = ("weights model.*\noutput y = model.w", "-i", f"model={folder}/", "-o", "y=y.npy")
+    assert "`weights.pt` looks like a pickle" in tcc.error(2, *call)
+    for name in ("model.safetensors", "other.safetensors"):
+        save_file({"w": np.float32([3])}, folder / name)
+        tcc.run(*call)
+        assert np.load("y.npy") == [3]
+        (folder / name).unlink()
+
+
 def zipped_pickle(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("archive/data.pkl", pickle.dumps({}, 2))
