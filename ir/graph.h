@@ -216,6 +216,11 @@ static inline int tx_stored_bytes(const tx_stage *stage) {
 static inline double tx_stage_size(const tx_stage *stage) {
   return (double)tx_stage_elements(stage) * tx_stored_bytes(stage);
 }
+// The interval of a computed stage of integers, given those of its body and its base, which is 0 if it has
+// none.
+tx_interval tx_stage_interval(const tx_stage *stage, tx_interval term, tx_interval base);
+// The same for a stage whose elements are in memory, as integers of this type.
+tx_interval tx_elements_interval(const tx_stage *stage, tx_dtype type, const void *data);
 // Whether some of what a reduction reads along its terms serves several of its elements.
 bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction);
 // The condition that subscripts are all within its shape.

@@ -1,5 +1,4 @@
 #include "frontend/semantics/value_range.h"
-#include "ir/domain.h"
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 
@@ -35,49 +34,11 @@ static tx_interval expression_range(tx_lowering *l, tx_expr root) {
   return known_range(l, root, root->range);
 }
 
-// Of `start` plus any of `count` terms.
-static tx_interval sum_range(tx_interval start, tx_interval term, double count) {
-  double low = (double)start.low + count * (double)TX_MIN(term.low, 0),
-         high = (double)start.high + count * (double)TX_MAX(term.high, 0);
-  return fmax(-low, high) < 0x1p53 ? (tx_interval){(int64_t)low, (int64_t)high} : ANYTHING;
-}
-
-static double count_terms(const tx_stage *stage) {
-  if (stage->kind == TX_STAGE_SCAN)
-    return (double)stage->shape[stage->axis]->range.high;
-  return tx_most_points(stage, stage->base ? tx_all_indices(stage) : tx_reduced_indices(stage));
-}
-
-static tx_interval table_range(const tx_stage *table) {
-  tx_interval range = {0, 0};
-  for (int64_t k = 0, count = tx_stage_elements(table); k < count; k++)
-    range = tx_hull(range, (tx_interval){table->table[k].integer, table->table[k].integer});
-  return range;
-}
-
-static bool may_be_empty(const tx_stage *reduction) {
-  for (int k = reduction->rank; k < reduction->depth; k++)
-    if (tx_extent(reduction->domain[k])->range.low <= 0)
-      return true;
-  return false;
-}
-
 static tx_interval stage_range(tx_lowering *l, const tx_stage *stage) {
   if (!stage->body)
-    return stage->table ? table_range(stage) : ANYTHING;
-  tx_interval term = expression_range(l, stage->body),
-              start = stage->base ? known_range(l, stage->base, ANYTHING) : (tx_interval){0, 0};
-  if (stage->kind == TX_STAGE_MAP)
-    return term;
-  switch (stage->combine) {
-  case TX_COMBINE_SUM: return sum_range(start, term, count_terms(stage));
-  case TX_COMBINE_PRODUCT:
-    return term.low >= -1 && term.high <= 1 ? tx_hull(term, (tx_interval){1, 1}) : ANYTHING;
-  case TX_COMBINE_ARGMAX:
-  case TX_COMBINE_ARGMIN: return (tx_interval){0, (int64_t)count_terms(stage)};
-  case TX_COMBINE_REPLACE: return tx_hull(start, term);
-  default: return may_be_empty(stage) ? ANYTHING : term;
-  }
+    return stage->table ? tx_elements_interval(stage, TX_I64, stage->table) : ANYTHING;
+  return tx_stage_interval(stage, expression_range(l, stage->body),
+                           stage->base ? known_range(l, stage->base, ANYTHING) : (tx_interval){0, 0});
 }
 
 tx_interval tx_integer_range(tx_lowering *l, tx_expr integer) {

@@ -1,5 +1,5 @@
 // Interval arithmetic on integers. Whatever might wrap may be anything that its type holds.
-#include "ir/expression.h"
+#include "ir/domain.h"
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 
@@ -144,4 +144,45 @@ tx_interval tx_interval_of(tx_expr node, const tx_interval *operands) {
   tx_interval range = unwrapped(node, operands), whole = tx_type_interval(node->type);
   bool fits = range.low >= whole.low && range.high <= whole.high && (node->type != TX_U64 || range.low >= 0);
   return fits ? range : whole;
+}
+
+tx_interval tx_elements_interval(const tx_stage *stage, tx_dtype type, const void *data) {
+  tx_interval range = {0, 0};
+  for (int64_t at = 0, count = tx_stage_elements(stage); at < count; at++) {
+    int64_t value = tx_load_scalar(type, data, (size_t)at).integer;
+    range = at ? tx_hull(range, (tx_interval){value, value}) : (tx_interval){value, value};
+  }
+  return range;
+}
+
+// Of `start` plus any of `count` terms.
+static tx_interval of_sum(tx_dtype type, tx_interval start, tx_interval term, double count) {
+  double low = (double)start.low + count * (double)TX_MIN(term.low, 0),
+         high = (double)start.high + count * (double)TX_MAX(term.high, 0);
+  return fmax(-low, high) < 0x1p53 ? (tx_interval){(int64_t)low, (int64_t)high} : tx_type_interval(type);
+}
+
+static bool may_be_empty(const tx_stage *reduction) {
+  for (int k = reduction->rank; k < reduction->depth; k++)
+    if (tx_extent(reduction->domain[k])->range.low <= 0)
+      return true;
+  return false;
+}
+
+tx_interval tx_stage_interval(const tx_stage *stage, tx_interval term, tx_interval base) {
+  if (stage->kind == TX_STAGE_MAP)
+    return term;
+  double count = tx_most_points(stage, stage->kind == TX_STAGE_SCAN ? 1U << stage->axis
+                                       : stage->base                ? tx_all_indices(stage)
+                                                                    : tx_reduced_indices(stage));
+  tx_interval whole = tx_type_interval(stage->type);
+  switch (stage->combine) {
+  case TX_COMBINE_SUM: return of_sum(stage->type, base, term, count);
+  case TX_COMBINE_PRODUCT:
+    return term.low >= -1 && term.high <= 1 ? tx_hull(term, (tx_interval){1, 1}) : whole;
+  case TX_COMBINE_ARGMAX:
+  case TX_COMBINE_ARGMIN: return of_sum(stage->type, base, (tx_interval){0, 1}, fmax(count - 1, 0));
+  case TX_COMBINE_REPLACE: return tx_hull(base, term);
+  default: return may_be_empty(stage) ? whole : term;
+  }
 }

@@ -18,46 +18,15 @@ typedef struct {
   int64_t shortfall; // how far the lowest is below zero
 } strays;
 
-static tx_interval sum_of(tx_interval start, tx_interval term, double count, tx_dtype type) {
-  double low = (double)start.low + fmin(0, (double)term.low * count);
-  double high = (double)start.high + fmax(0, (double)term.high * count);
-  return fmax(-low, high) < 0x1p53 ? (tx_interval){(int64_t)low, (int64_t)high} : tx_type_interval(type);
-}
-
-// The elements are of this type. With no data, they are zeros.
-static tx_interval of_values(const tx_stage *stage, tx_dtype type, const void *data) {
-  tx_interval range = {0, 0};
-  for (int64_t at = 0; data && !tx_is_float(type) && at < tx_stage_elements(stage); at++) {
-    int64_t value = tx_load_scalar(type, data, (size_t)at).integer;
-    range = at ? tx_hull(range, (tx_interval){value, value}) : (tx_interval){value, value};
-  }
-  return range;
-}
-
 static tx_interval of_stage(const range_analysis *all, const tx_stage *stage) {
   if (tx_is_float(stage->type))
     return tx_type_interval(stage->type);
   if (stage->kind == TX_STAGE_PARAMETER)
     return all->parameters[stage->parameter];
   if (stage->kind == TX_STAGE_TABLE)
-    return of_values(stage, TX_I64, stage->table);
-  tx_interval body = all->of_node[stage->body->id], start = {0, 0};
-  if (stage->base)
-    start = all->of_stage[stage->base->id];
-  if (stage->kind == TX_STAGE_MAP)
-    return body;
-  double count = stage->kind == TX_STAGE_SCAN
-                     ? (double)stage->shape[stage->axis]->range.high
-                     : tx_stage_points(stage) / (stage->base ? 1 : fmax((double)tx_stage_elements(stage), 1));
-  switch (stage->combine) {
-  case TX_COMBINE_SUM: return sum_of(start, body, count, stage->type);
-  case TX_COMBINE_REPLACE: return tx_hull(start, body);
-  case TX_COMBINE_MAX:
-  case TX_COMBINE_MIN: return body;
-  case TX_COMBINE_ARGMAX:
-  case TX_COMBINE_ARGMIN: return sum_of(start, (tx_interval){0, 1}, count - 1, stage->type);
-  default: return tx_type_interval(stage->type);
-  }
+    return tx_elements_interval(stage, TX_I64, stage->table);
+  return tx_stage_interval(stage, all->of_node[stage->body->id],
+                           stage->base ? all->of_stage[stage->base->id] : (tx_interval){0, 0});
 }
 
 static void count_strays(const range_analysis *all, const tx_stage *tensor, const tx_expr *subscripts,
@@ -173,7 +142,8 @@ const tx_interval *tx_random_ranges(tx_context *context, const tx_graph *graph, 
   TX_EACH (stage, sized->stages)
     all.nodes[(*stage)->id] = tx_stage_nodes(sized, *stage);
   for (int k = 0; k < sized->parameters.count; k++)
-    ranges[k] = of_values(sized->parameters.items[k].stage, type_of(&all, k), values[k]);
+    if (values[k] && !tx_is_float(type_of(&all, k)))
+      ranges[k] = tx_elements_interval(sized->parameters.items[k].stage, type_of(&all, k), values[k]);
   choose(&all, growers.items, growers.count);
   return ranges;
 }
