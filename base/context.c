@@ -28,7 +28,7 @@ struct tx_cleanup {
 // A call of tx_protect that is under way.
 struct tx_escape {
   jmp_buf jump;
-  tx_context *context;
+  tx_context *context;     // which gets the message
   struct tx_escape *inner; // the one directly within it
 };
 
@@ -64,17 +64,19 @@ static tx_status call_body(struct tx_escape *escape, void (*body)(void *), void 
   return TX_OK;
 }
 
-tx_status tx_protect_within(tx_context *outer, tx_context *context, void (*body)(void *), void *argument) {
-  struct tx_escape escape, *around = innermost(outer->escape), *before = context->escape;
-  escape.context = context;
+tx_status tx_protect_within(tx_context *outer, tx_context *inner, void (*body)(void *), void *argument) {
+  struct tx_escape escape, *of_outer = outer->escape, *of_inner = inner->escape,
+                           *around = innermost(of_outer);
+  escape.context = outer;
   escape.inner = NULL;
-  context->escape = &escape;
+  outer->escape = inner->escape = &escape;
   if (around)
     around->inner = &escape;
   tx_status status = call_body(&escape, body, argument);
   if (around)
     around->inner = NULL;
-  context->escape = before;
+  outer->escape = of_outer;
+  inner->escape = of_inner;
   return status;
 }
 
@@ -85,7 +87,7 @@ tx_status tx_protect(tx_context *context, void (*body)(void *), void *argument) 
 void tx_fail(tx_context *context, tx_status status, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  const char *message = tx_format_list(context, format, arguments);
+  const char *message = tx_format_list(innermost(context->escape)->context, format, arguments);
   va_end(arguments);
   unwind(context, status, message);
 }

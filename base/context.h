@@ -21,7 +21,7 @@ typedef struct tx_context {
   struct tx_escape *escape;
   tx_status status;    // of the last failure
   const char *message; // likewise; whole, with no final newline
-  struct tx_remark *first_remark, *last_remark;
+  struct tx_remark *first_remark;
 } tx_context;
 
 // Runs the cleanups, newest first, and frees all that was allocated. The context is empty again.
@@ -30,9 +30,9 @@ void tx_context_release(tx_context *context);
 // Calls body(argument), and returns TX_OK or the status that it failed with. Calls may nest.
 tx_status tx_protect(tx_context *context, void (*body)(void *), void *argument);
 
-// The same for work that may also fail through `outer`, or any context that is protected around that. Each
-// failure ends the innermost call, whose context gets the message, so none is ever jumped over.
-tx_status tx_protect_within(tx_context *outer, tx_context *context, void (*body)(void *), void *argument);
+// The same for work that may fail through either context, or any that is protected around them. Each failure
+// ends the innermost call, whose `outer` gets the message, so none is ever jumped over.
+tx_status tx_protect_within(tx_context *outer, tx_context *inner, void (*body)(void *), void *argument);
 
 _Noreturn void tx_fail(tx_context *context, tx_status status, const char *format, ...) TX_PRINTF(3);
 _Noreturn void tx_fail_out_of_memory(tx_context *context);

@@ -88,13 +88,12 @@ void tx_fail_at(tx_context *context, tx_span span, const char *hint, const char 
 }
 
 void tx_remark_add(tx_context *context, const char *text) {
-  for (const tx_remark *old = context->first_remark; old; old = old->next)
-    if (strcmp(old->text, text) == 0)
+  tx_remark **link = &context->first_remark;
+  for (; *link; link = &(*link)->next)
+    if (strcmp((*link)->text, text) == 0)
       return;
-  tx_remark *remark = TX_NEW(context, tx_remark);
-  remark->text = text;
-  *(context->last_remark ? &context->last_remark->next : &context->first_remark) = remark;
-  context->last_remark = remark;
+  *link = TX_NEW(context, tx_remark);
+  (*link)->text = text;
 }
 
 const char *tx_without_controls(tx_context *context, const char *text, size_t length) {

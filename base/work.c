@@ -5,7 +5,7 @@
 #include <time.h>
 
 typedef struct {
-  tx_context *outer, *inner;
+  tx_context *inner;
   tx_work *work;
   void *argument;
 } delegated_work;
@@ -15,15 +15,8 @@ static void in_inner(void *argument) {
   task->work(task->inner, task->argument);
 }
 
-static void in_outer(void *argument) {
-  const delegated_work *task = argument;
-  tx_status status = tx_protect_within(task->outer, task->inner, in_inner, argument);
-  if (status != TX_OK)
-    tx_fail(task->outer, status, "%s", task->inner->message);
-}
-
 tx_status tx_attempt(tx_context *outer, tx_context *inner, tx_work *work, void *argument) {
-  return tx_protect(outer, in_outer, &(delegated_work){outer, inner, work, argument});
+  return tx_protect_within(outer, inner, in_inner, &(delegated_work){inner, work, argument});
 }
 
 void tx_fail_again(tx_context *context) { tx_fail(context, context->status, "%s", context->message); }
