@@ -1,5 +1,6 @@
 #include "ir/type.h"
 #include "base/writer.h"
+#include "ir/lanes.h"
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -119,32 +120,15 @@ static unsigned encode(tx_dtype type, double value) {
   return code | (signbit(value) ? sign_bit(type) : 0);
 }
 
-static double decode(tx_dtype type, unsigned bits) {
-  int fraction_bits = types[type].fraction_bits;
-  unsigned code = bits & (sign_bit(type) - 1), field = code >> fraction_bits;
-  unsigned steps = field ? field - 1 : 0;
-  double magnitude = (code - (steps << fraction_bits)) *
-                     power_of_two((int)steps + types[type].lowest_exponent - fraction_bits);
-  if (magnitude > types[type].largest)
-    magnitude = code & ((1U << fraction_bits) - 1) ? NAN : INFINITY;
-  return bits & sign_bit(type) ? -magnitude : magnitude;
-}
-
 typedef union {
   uint64_t bits; // the host is little-endian, like the GPU
   float single;
-  double real;
 } cell;
 
 tx_scalar tx_load_scalar(tx_dtype type, const void *data, size_t at) {
-  cell cell = {0};
-  size_t bytes = (size_t)types[type].bytes;
-  memcpy(&cell, (const char *)data + at * bytes, bytes);
-  if (tx_is_narrow_float(type))
-    return (tx_scalar){.real = decode(type, (unsigned)cell.bits)};
-  if (tx_is_float(type))
-    return (tx_scalar){.real = type == TX_F32 ? cell.single : cell.real};
-  return (tx_scalar){.integer = type == TX_BOOL ? cell.bits != 0 : tx_wrap(type, (int64_t)cell.bits)};
+  tx_scalar value = {0};
+  tx_lanes_load(type, data, (int64_t)at, 1, &value, 1);
+  return value;
 }
 
 void tx_store_scalar(tx_dtype type, void *data, size_t at, tx_scalar value) {

@@ -3,6 +3,7 @@
 // A composite is computed as its body says, one inner stage after another.
 #include "ir/evaluate/evaluate.h"
 #include "base/machine.h"
+#include "base/work.h"
 #include "ir/evaluate/loop_nest.h"
 #include "ir/lanes.h"
 #include <limits.h>
@@ -27,7 +28,7 @@ typedef struct {
   tx_host_tensor *storage; // by stage id
   stage_state *states;     // likewise
   int workers;
-  void *working_memory;
+  const tx_routine *routine; // that is running
 } evaluator;
 
 typedef struct {
@@ -154,7 +155,6 @@ static void release_all(void *argument) {
   evaluator *run = argument;
   for (int id = 0; id < run->graph->stages.count; id++)
     release(&run->states[id].owned);
-  release(&run->working_memory);
 }
 
 static void copy_strips(void *state, int worker, int64_t begin, int64_t end) {
@@ -190,21 +190,18 @@ static void make_room(evaluator *run, const tx_stage *stage) {
     copy_as(run, &run->storage[stage->base->id], storage->type, storage->data);
 }
 
-static void run_routine(evaluator *run, const tx_routine *routine) {
-  int workers = tx_routine_workers(routine, run->workers);
-  run->working_memory = allocate(run, (double)tx_routine_bytes(routine, workers));
-  tx_check_failure failure = tx_run_routine(routine, workers, run->working_memory);
-  release(&run->working_memory);
-  if (failure.check)
-    tx_site_fail(run->graph->context, &run->graph->sites.items[failure.check->number], failure.subscript,
-                 failure.extent);
+static void run_routine(tx_context *scratch, void *argument) {
+  const evaluator *run = argument;
+  tx_run_routine(scratch, run->routine, tx_routine_workers(run->routine, run->workers),
+                 run->graph->sites.items);
 }
 
 static void compute(evaluator *run, const tx_routine *routine) {
   const tx_stage *stage = routine->stage;
+  run->routine = routine;
   make_room(run, stage);
   if (!stage->taken || *(const bool *)run->storage[stage->taken->id].data)
-    run_routine(run, routine);
+    tx_scoped(run->graph->context, run_routine, run);
   else if (stage->kind != TX_STAGE_UPDATE)
     memset(run->storage[stage->id].data, 0, (size_t)bytes_of(&run->storage[stage->id]));
   TX_EACH (input, run->states[stage->id].inputs)

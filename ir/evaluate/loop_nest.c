@@ -6,7 +6,7 @@
 #include "base/machine.h"
 #include "ir/lanes.h"
 
-enum { ENOUGH_TASKS = 2 * TX_MAX_WORKERS, SHORTEST_SPLIT = 16, CACHE_LINE = 64 };
+enum { ENOUGH_TASKS = 2 * TX_MAX_WORKERS, SHORTEST_SPLIT = 16 };
 
 // The least work that pays for starting a thread.
 static const double WORKER_NANOSECONDS = 200e3;
@@ -151,8 +151,8 @@ static void reduce_split(const loop_plan *plan, tx_strip *strip, int64_t *positi
           end = plan->inner.trips * (split + 1) / plan->splits;
   tx_scalar positions[TX_MAX_STRIP];
   fill_with_identity(plan, total->values);
-  if (tx_finds_position(
-          plan->stage->combine)) // the identity must lose even a tie, unless there is nothing else
+  // The identity must lose even a tie, unless there is nothing else.
+  if (tx_finds_position(plan->stage->combine))
     tx_lanes_ramp((tx_scalar){.integer = begin < end ? INT64_MAX : 0}, 0, total->positions,
                   plan->routine->width);
   seek(plan->routine, &plan->inner, begin, position);
@@ -254,25 +254,12 @@ int tx_routine_workers(const tx_routine *routine, int available) {
   return (int)fmax(1, fmin(available, routine->nanoseconds / WORKER_NANOSECONDS));
 }
 
-// The padding keeps two workers off one cache line.
-static size_t worker_bytes(const tx_routine *routine) {
-  return (sizeof(tx_strip) + tx_strip_bytes(routine)) / CACHE_LINE * CACHE_LINE + 2 * (size_t)CACHE_LINE;
-}
-
-size_t tx_routine_bytes(const tx_routine *routine, int workers) {
-  size_t partials = arrange(routine).splits > 1 ? ENOUGH_TASKS : 0;
-  return (size_t)workers * worker_bytes(routine) + partials * sizeof(accumulator);
-}
-
-tx_check_failure tx_run_routine(const tx_routine *routine, int workers, void *memory) {
+void tx_run_routine(tx_context *context, const tx_routine *routine, int workers, const tx_site *sites) {
   loop_plan plan = arrange(routine);
-  for (int worker = 0; worker < workers; worker++) {
-    plan.strips[worker] = memory;
-    *plan.strips[worker] = tx_strip_start(routine, plan.strips[worker] + 1);
-    memory = (char *)memory + worker_bytes(routine);
-  }
-  plan.partials = memory;
+  for (int worker = 0; worker < workers; worker++)
+    plan.strips[worker] = tx_strip_new(context, routine);
   if (plan.splits > 1) {
+    plan.partials = TX_NEW_ARRAY(context, accumulator, plan.outer.trips * plan.splits);
     tx_parallel_for(do_splits, &plan, plan.outer.trips * plan.splits, workers);
     merge_splits(&plan);
   } else if (plan.out->elements > 0 || plan.stage->kind == TX_STAGE_UPDATE) {
@@ -281,5 +268,6 @@ tx_check_failure tx_run_routine(const tx_routine *routine, int workers, void *me
   tx_check_failure first = {0};
   for (int worker = 0; worker < workers; worker++)
     tx_keep_first_failure(&first, plan.strips[worker]->failure);
-  return first;
+  if (first.check)
+    tx_site_fail(context, &sites[first.check->number], first.subscript, first.extent);
 }

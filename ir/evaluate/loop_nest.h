@@ -6,8 +6,6 @@
 // How many threads a routine would use, out of those `available`.
 int tx_routine_workers(const tx_routine *routine, int available);
 
-// The working memory that tx_run_routine needs.
-size_t tx_routine_bytes(const tx_routine *routine, int workers);
-
-// Fills the stage's storage, where an update finds its base. No bit of it depends on the number of workers.
-tx_check_failure tx_run_routine(const tx_routine *routine, int workers, void *memory);
+// Fills the stage's storage, where an update finds its base, or fails at a check's site. No bit of the result
+// depends on the number of workers.
+void tx_run_routine(tx_context *context, const tx_routine *routine, int workers, const tx_site *sites);

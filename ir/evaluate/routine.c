@@ -64,20 +64,16 @@ static bool scale_slope(const tx_routine *routine, const tx_instruction *instruc
                                  tx_evaluate_size(node, routine->sizes), slope);
 }
 
-// Whether an instruction that is not uniform still rises evenly along the strip.
+// Whether an instruction that is not uniform still rises evenly along the strip. The normal form of i64 has
+// no differences or negations.
 static bool find_slope(const tx_routine *routine, const tx_instruction *instruction, int64_t *slope) {
+  tx_op op = instruction->node->op;
   if (instruction->node->type != TX_I64 || !none_by_lane(routine, instruction))
     return false;
-  int64_t a = operand(routine, instruction, 0)->slope,
-          b = operand(routine, instruction, instruction->node->count - 1)->slope;
-  switch (instruction->node->op) {
-  case TX_OP_ADD: *slope = a + b; return true;
-  case TX_OP_SUBTRACT: *slope = a - b; return true;
-  case TX_OP_NEGATE: *slope = -a; return true;
-  case TX_OP_MULTIPLY:
-    return scale_slope(routine, instruction, 0, slope) || scale_slope(routine, instruction, 1, slope);
-  default: return false;
-  }
+  if (op == TX_OP_ADD)
+    *slope = operand(routine, instruction, 0)->slope + operand(routine, instruction, 1)->slope;
+  return op == TX_OP_ADD || (op == TX_OP_MULTIPLY && (scale_slope(routine, instruction, 0, slope) ||
+                                                      scale_slope(routine, instruction, 1, slope)));
 }
 
 static void spread(tx_instruction *instruction) { instruction->spread = !instruction->by_lane; }

@@ -5,18 +5,12 @@ typedef struct {
   int64_t begin, end;
 } lane_range;
 
-static size_t lane_count(const tx_routine *routine) {
-  return (size_t)routine->instructions.count * (size_t)routine->width;
-}
-
-size_t tx_strip_bytes(const tx_routine *routine) {
-  return lane_count(routine) * sizeof(tx_scalar) + (size_t)routine->instructions.count * sizeof(tx_scalar *);
-}
-
-tx_strip tx_strip_start(const tx_routine *routine, void *memory) {
-  tx_scalar *lanes = memory;
-  return (tx_strip){
-      .routine = routine, .memory = lanes, .values = (const tx_scalar **)(lanes + lane_count(routine))};
+tx_strip *tx_strip_new(tx_context *context, const tx_routine *routine) {
+  tx_strip *strip = TX_NEW(context, tx_strip);
+  strip->routine = routine;
+  strip->values = TX_NEW_ARRAY(context, const tx_scalar *, routine->instructions.count);
+  strip->memory = TX_NEW_ARRAY(context, tx_scalar, routine->instructions.count * routine->width);
+  return strip;
 }
 
 void tx_keep_first_failure(tx_check_failure *kept, tx_check_failure other) {

@@ -1,5 +1,5 @@
 // Runs a routine at one strip after another, on one thread. An instruction is repeated only if an index that
-// it depends on has moved. Nothing here fails or allocates.
+// it depends on has moved. Running neither fails nor allocates.
 #pragma once
 
 #include "ir/evaluate/routine.h"
@@ -12,6 +12,7 @@ typedef struct {
 } tx_check_failure;
 
 typedef struct {
+  char padding[64]; // keeps two threads off one cache line
   const tx_routine *routine;
   tx_scalar *memory;               // `width` lanes for each instruction
   const tx_scalar **values;        // for each instruction, its lanes there or in a stage's storage
@@ -20,8 +21,7 @@ typedef struct {
   tx_check_failure failure;
 } tx_strip;
 
-size_t tx_strip_bytes(const tx_routine *routine);
-tx_strip tx_strip_start(const tx_routine *routine, void *memory);
+tx_strip *tx_strip_new(tx_context *context, const tx_routine *routine);
 
 // Moves the strip, and returns the lanes of the stage's body.
 const tx_scalar *tx_strip_run(tx_strip *strip, const int64_t *position);
