@@ -3,49 +3,31 @@
 // such as `d < half` is located in a few dozen boxes at any size. A diagonal one such as `j <= i` would take
 // a box for each of its points, so two inequalities that contradict each other are looked for first.
 #include "ir/analysis/counterexample.h"
-#include "ir/graph.h"
+#include "ir/analysis/logic.h"
 
-enum { STEP_BUDGET = 1 << 17, PREPARATION_STEPS = 32, MOST_FACTS = 12, MOST_CONNECTIVES = 48 };
+enum { STEP_BUDGET = 1 << 17, PREPARATION_STEPS = 32, MOST_FACTS = 12 };
 
 // ---- Contradictions
-
-typedef struct {
-  tx_graph *graph;
-  tx_expr slack[MOST_FACTS]; // each is at least zero wherever the condition is true
-  int count, connectives;
-} facts;
 
 static bool cannot_wrap(tx_expr node) {
   return node->type == TX_I64 && node->range.low > INT64_MIN / 8 && node->range.high < INT64_MAX / 8;
 }
 
-// low + gap <= high
-static void add_fact(facts *known, tx_expr low, int gap, tx_expr high) {
-  tx_graph *graph = known->graph;
-  if (known->count < MOST_FACTS && cannot_wrap(low) && cannot_wrap(high))
-    known->slack[known->count++] = tx_subtract(graph, high, tx_add(graph, low, tx_integer(graph, gap)));
-}
-
-static void assume(facts *known, tx_expr node, bool truth) {
-  if (known->connectives++ > MOST_CONNECTIVES)
-    return;
-  if (node->op == TX_OP_NOT) {
-    assume(known, node->operands[0], !truth);
-  } else if (node->op == (truth ? TX_OP_AND : TX_OP_OR)) {
-    assume(known, node->operands[1], truth);
-    assume(known, node->operands[0], truth);
-  } else if (node->op == TX_OP_LESS || node->op == TX_OP_LESS_EQUAL) {
-    add_fact(known, node->operands[!truth], (node->op == TX_OP_LESS) == truth, node->operands[truth]);
-  }
-}
-
+// The normal form writes every such inequality with `<`. The newest conjuncts are the nearest to the
+// subscript.
 static bool contradicts_itself(tx_graph *graph, tx_expr condition) {
-  facts known = {.graph = graph};
-  assume(&known, condition, true);
-  for (int a = 0; a < known.count; a++)
-    for (int b = 0; b < a; b++)
-      if (tx_equals(tx_below(graph, tx_add(graph, known.slack[a], known.slack[b]), tx_integer(graph, 0)), 1))
+  tx_exprs parts = tx_conjuncts(graph, condition);
+  tx_expr slack[MOST_FACTS]; // each is at least zero wherever the condition is true
+  for (int at = parts.count - 1, count = 0; at >= 0 && count < MOST_FACTS; at--) {
+    const tx_expr *sides = parts.items[at]->operands;
+    if (parts.items[at]->op != TX_OP_LESS || !cannot_wrap(sides[0]) || !cannot_wrap(sides[1]))
+      continue;
+    slack[count] = tx_subtract(graph, sides[1], tx_plus(graph, sides[0], 1));
+    for (int k = 0; k < count; k++)
+      if (tx_equals(tx_below(graph, tx_add(graph, slack[count], slack[k]), tx_integer(graph, 0)), 1))
         return true;
+    count++;
+  }
   return false;
 }
 

@@ -51,6 +51,14 @@ tx_expr tx_other_conjuncts(tx_graph *graph, tx_expr a, tx_expr b) {
   return choose_conjuncts(graph, a, tx_conjuncts(graph, b), false);
 }
 
+tx_expr tx_varying_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs indices) {
+  tx_exprs parts = tx_conjuncts(graph, condition);
+  tx_expr varying = tx_boolean(graph, true);
+  TX_EACH (part, parts)
+    varying = tx_mentions_any(graph, *part, indices) ? tx_and(graph, varying, *part) : varying;
+  return varying;
+}
+
 static tx_expr inline_read(void *state, tx_expr original, tx_expr node) {
   (void)original;
   tx_graph *graph = state;
@@ -116,16 +124,8 @@ static bool is_two_sided_bound(tx_graph *graph, const tx_expr *bounds, tx_expr i
          tx_stride_along(graph, lower, index, &stride) && (stride == 1 || stride == -1);
 }
 
-static tx_exprs moved_conjuncts(tx_graph *graph, tx_expr condition, tx_expr index) {
-  tx_exprs parts = tx_conjuncts(graph, condition), moved = {0};
-  TX_EACH (part, parts)
-    if (tx_mentions(graph, *part, index))
-      TX_PUSH(graph->context, moved, *part);
-  return moved;
-}
-
 static bool is_judged_exactly(tx_graph *graph, tx_expr condition, tx_expr index, int room) {
-  tx_exprs moved = moved_conjuncts(graph, condition, index);
+  tx_exprs moved = tx_conjuncts(graph, tx_varying_conjuncts(graph, condition, (tx_exprs){&index, 1, 1}));
   if (moved.count != 1 || room == 0)
     return moved.count == 0 || (moved.count == 2 && is_two_sided_bound(graph, moved.items, index));
   tx_exprs refutations = tx_conjuncts(graph, negation(graph, moved.items[0]));
@@ -168,10 +168,7 @@ static bool holds_on_a_diagonal(tx_graph *graph, tx_expr condition, tx_expr inde
 static tx_expr eliminate(tx_graph *graph, tx_expr condition, tx_expr index) {
   if (index->range.high <= 0)
     return tx_substitute(graph, condition, &index, (tx_expr[]){tx_integer(graph, 0)}, 1);
-  tx_exprs parts = moved_conjuncts(graph, condition, index);
-  tx_expr moved = tx_boolean(graph, true);
-  TX_EACH (part, parts)
-    moved = tx_and(graph, moved, *part);
+  tx_expr moved = tx_varying_conjuncts(graph, condition, (tx_exprs){&index, 1, 1});
   tx_expr still = tx_other_conjuncts(graph, condition, moved);
   if (holds_on_a_diagonal(graph, moved, index))
     return still;
@@ -201,18 +198,13 @@ static tx_expr search(tx_graph *graph, tx_expr condition, tx_exprs searched) {
 }
 
 tx_expr tx_for_some(tx_graph *graph, tx_expr condition, tx_exprs indices) {
-  tx_expr unsolved = tx_boolean(graph, true);
   if (!tx_mentions_any(graph, condition, indices))
     return condition;
   condition = tx_inline_integer_maps(graph, condition);
   TX_EACH (index, indices)
     if (tx_mentions(graph, condition, *index))
       condition = eliminate(graph, condition, *index);
-  TX_EACH (index, indices) {
-    tx_exprs moved = moved_conjuncts(graph, condition, *index);
-    TX_EACH (part, moved)
-      unsolved = tx_all_conjuncts(graph, unsolved, *part);
-  }
+  tx_expr unsolved = tx_varying_conjuncts(graph, condition, indices);
   return tx_and(graph, tx_other_conjuncts(graph, condition, unsolved), search(graph, unsolved, indices));
 }
 

@@ -11,6 +11,8 @@ tx_exprs tx_conjuncts(tx_graph *graph, tx_expr condition);
 tx_expr tx_all_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
 tx_expr tx_common_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
 tx_expr tx_other_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
+// Those that depend on any of the indices.
+tx_expr tx_varying_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs indices);
 
 // With the maps of integers and bools that it reads inlined, as far as it stays short.
 tx_expr tx_inline_integer_maps(tx_graph *graph, tx_expr condition);

@@ -3,10 +3,11 @@
 // scatter it.
 #include "ir/analysis/exponential.h"
 #include "ir/analysis/factors.h"
+#include "ir/analysis/logic.h"
 #include "ir/autodiff/flow.h"
 
 enum {
-  DEEPEST = 16, // of the conjunctions and products that are taken apart
+  DEEPEST = 16, // of the products that are taken apart
   // A gather may try this many times the terms that a scatter would have. A stride of 4 in three dimensions
   // needs the first.
   MOST_WASTE = 64,
@@ -21,45 +22,25 @@ typedef struct {
   bool is_gemm;    // the sum is of products that suit the tensor cores
 } transposer;
 
-static bool varies(const transposer *transposer, tx_expr value) {
-  return tx_mentions_any(transposer->graph, value, transposer->summed);
-}
-
-static void list_conditions(tx_graph *graph, tx_expr condition, tx_exprs *list, int depth) {
-  for (int k = 0; condition->op == TX_OP_AND && depth < DEEPEST && k < 2; k++)
-    list_conditions(graph, condition->operands[k], list, depth + 1);
-  if ((condition->op != TX_OP_AND || depth == DEEPEST) && !tx_is_among(*list, condition))
-    TX_PUSH(graph->context, *list, condition);
-}
-
 // Gives the part of a condition that varies within the sum, and leaves the rest.
 static tx_expr take_varying(const transposer *transposer, tx_expr *condition) {
-  tx_graph *graph = transposer->graph;
-  tx_exprs parts = {0};
-  list_conditions(graph, *condition, &parts, 0);
-  tx_expr varying = *condition = tx_boolean(graph, true);
-  TX_EACH (part, parts) {
-    tx_expr *side = varies(transposer, *part) ? &varying : condition;
-    *side = tx_and(graph, *side, *part);
-  }
+  tx_expr varying = tx_varying_conjuncts(transposer->graph, *condition, transposer->summed);
+  *condition = tx_other_conjuncts(transposer->graph, *condition, varying);
   return varying;
 }
 
 // Leaves out what only says that a read is in range, as `??` does.
 static tx_expr without_presence(tx_graph *graph, tx_expr read, tx_expr mask) {
-  tx_exprs parts = {0}, known = {0};
-  list_conditions(graph, mask, &parts, 0);
-  list_conditions(graph, tx_stage_has(graph, read->stage, read->operands), &known, 0);
-  mask = tx_boolean(graph, true);
-  TX_EACH (part, parts)
-    mask = tx_is_among(known, *part) ? mask : tx_and(graph, mask, *part);
-  return mask;
+  return tx_other_conjuncts(graph, mask, tx_stage_has(graph, read->stage, read->operands));
 }
 
 // ---- Summing
 
 // A sum need not wait for the factors that are the same for all its terms.
-static bool is_invariant(void *transposer, tx_factor *factor) { return !varies(transposer, factor->value); }
+static bool is_invariant(void *state, tx_factor *factor) {
+  const transposer *transposer = state;
+  return !tx_mentions_any(transposer->graph, factor->value, transposer->summed);
+}
 
 // Over those of `outer` and of the summed indices that the term uses. `count` is multiplied by the others'.
 static tx_expr reduce(const transposer *transposer, tx_exprs outer, tx_dtype type, tx_combine combine,
