@@ -79,6 +79,8 @@ static tx_stage *append_computed(tx_graph *graph, tx_stage stage, const tx_expr 
   stage.shape = stage.base ? stage.base->shape : extents;
   stage.domain = domain;
   stage.taken = graph->taken;
+  stage.span = graph->span;
+  stage.is_derived = graph->is_derived;
   stage.body = tx_substitute(graph, body, indices, domain, stage.depth);
   return append(graph, stage);
 }

@@ -136,6 +136,8 @@ struct tx_graph {
   TX_VECTOR(tx_result) results;
   tx_stage *requirement; // a scalar that each run computes for the sake of its checks, or NULL
   tx_stage *taken;       // what new stages get
+  tx_span span;          // likewise
+  bool is_derived;       // likewise
   TX_VECTOR(tx_bounded_size) sizes;
   TX_VECTOR(tx_site) sites;
   TX_VECTOR(tx_site) refusals; // for the plan: where a pass could not take a fast path, and why
@@ -155,7 +157,7 @@ tx_graph *tx_graph_new(tx_context *context);
 tx_graph *tx_graph_layer(tx_context *context, const tx_graph *graph);
 
 // These append a stage. `indices` are any distinct indices, among them all that the expressions use; they are
-// renumbered to become its domain. The caller sets `name` and `span`.
+// renumbered to become its domain. The caller sets `name`, and `span` unless the graph has one.
 tx_stage *tx_stage_parameter(tx_graph *graph, tx_parameter parameter, tx_dtype type, const tx_expr *shape,
                              int rank);
 tx_stage *tx_stage_table(tx_graph *graph, tx_dtype type, const tx_expr *shape, int rank,

@@ -2,10 +2,9 @@
 // what flows to each from its readers.
 #include "ir/autodiff/autodiff.h"
 #include "ir/autodiff/flow.h"
-#include <stdlib.h>
 
 typedef struct {
-  bool feeds, is_listed, has_flowed;
+  bool feeds, is_wanted, has_adjoint, has_flowed;
   tx_adjoint adjoint;
   tx_outflows outflows;
 } derivation;
@@ -29,7 +28,7 @@ tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
                             TX_NEW_ARRAY(graph->context, tx_stages, scalar->id + 1)};
   backward->stages[scalar->id] =
       (derivation){.feeds = true,
-                   .is_listed = true,
+                   .has_adjoint = true,
                    .adjoint.flow = tx_flow_of(graph, tx_real(graph, tx_compute_type(scalar->type), 1))};
   for (int id = scalar->id; id >= 0; id--) {
     tx_stage *stage = graph->stages.items[id];
@@ -45,15 +44,6 @@ tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
 
 bool tx_feeds(const tx_backward *backward, const tx_stage *stage) {
   return stage->id <= backward->scalar->id && backward->stages[stage->id].feeds;
-}
-
-// New stages belong to the line of the one that they differentiate.
-static void place_new_stages(const tx_graph *graph, int first, const tx_stage *model) {
-  for (int id = first; id < graph->stages.count; id++) {
-    tx_stage *stage = graph->stages.items[id];
-    stage->span = stage->span.source ? stage->span : model->span;
-    stage->is_derived = true;
-  }
 }
 
 static tx_outflows outflows_of(tx_backward *backward, tx_stage *stage) {
@@ -146,44 +136,42 @@ static void find_adjoint(tx_backward *backward, tx_stage *stage) {
     return;
   for (int k = 0; k < stage->rank; k++)
     builder.adjoint->indices[k] = tx_fresh_index(graph, stage->shape[k]);
-  const tx_stage *last = stage;
   TX_EACH (reader, backward->readers[stage->id]) {
-    int first = graph->stages.count;
+    graph->span = (*reader)->span; // new stages belong to the line of the one that they differentiate
     collect_from(&builder, *reader);
-    place_new_stages(graph, first, last = *reader);
   }
-  int first = graph->stages.count;
   if (builder.adjoint->flow.value || builder.scatterings.count > 0)
     store_adjoint(&builder);
-  place_new_stages(graph, first, last);
 }
 
-static int last_first(const void *a, const void *b) {
-  return (*(tx_stage *const *)b)->id - (*(tx_stage *const *)a)->id;
-}
-
-static void list(tx_backward *backward, tx_stages *due, tx_stage *stage) {
-  if (!backward->stages[stage->id].is_listed)
-    TX_PUSH(backward->graph->context, *due, stage);
-  backward->stages[stage->id].is_listed = true;
+// Those of a stage and of all that it feeds.
+static void find_adjoints(tx_backward *backward, int first) {
+  derivation *stages = backward->stages;
+  stages[first].is_wanted = true;
+  for (int id = first; id < backward->scalar->id; id++)
+    if (stages[id].is_wanted && !stages[id].has_adjoint)
+      TX_EACH (reader, backward->readers[id])
+        stages[(*reader)->id].is_wanted = true;
+  for (int id = backward->scalar->id; id >= first; id--)
+    if (stages[id].is_wanted && !stages[id].has_adjoint) {
+      find_adjoint(backward, backward->graph->stages.items[id]);
+      stages[id].has_adjoint = true;
+    }
 }
 
 tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts) {
+  tx_graph *graph = backward->graph;
   if (!tx_feeds(backward, stage))
-    return tx_zero(backward->graph, stage->type);
-  tx_stages due = {0};
-  list(backward, &due, stage);
-  for (int k = 0; k < due.count; k++)
-    TX_EACH (reader, backward->readers[due.items[k]->id])
-      list(backward, &due, *reader);
-  if (due.count > 1)
-    qsort(due.items, (size_t)due.count, sizeof *due.items, last_first);
-  tx_stage *taken = backward->graph->taken; // the pass is shared, whichever branch asks for it first
-  backward->graph->taken = NULL;
-  TX_EACH (next, due)
-    find_adjoint(backward, *next);
-  backward->graph->taken = taken;
+    return tx_zero(graph, stage->type);
+  tx_stage *taken = graph->taken; // the pass is shared, whichever branch asks for it first
+  graph->taken = NULL;
+  graph->is_derived = true;
+  find_adjoints(backward, stage->id);
+  graph->taken = taken;
+  graph->span = (tx_span){0};
+  graph->is_derived = false;
   const tx_adjoint *adjoint = &backward->stages[stage->id].adjoint;
-  return adjoint->flow.value ? tx_adjoint_at(backward->graph, stage, adjoint, subscripts).value
-                             : tx_zero(backward->graph, stage->type);
+  return adjoint->flow.value
+             ? tx_substitute(graph, adjoint->flow.value, adjoint->indices, subscripts, stage->rank)
+             : tx_zero(graph, stage->type);
 }

@@ -21,6 +21,13 @@ tx_flow tx_restrict_flow(tx_graph *graph, tx_flow flow, tx_expr condition) {
   return flow;
 }
 
+tx_flow tx_flow_at(tx_graph *graph, tx_flow flow, const tx_expr *indices, const tx_expr *point, int count) {
+  flow.value = tx_substitute(graph, flow.value, indices, point, count);
+  flow.mask = tx_substitute(graph, flow.mask, indices, point, count);
+  flow.live = tx_substitute(graph, flow.live, indices, point, count);
+  return flow;
+}
+
 static tx_expr either(tx_graph *graph, tx_expr a, tx_expr b) {
   bool always = tx_equals(a, 1) || tx_equals(b, 1) || tx_unary(graph, TX_OP_NOT, a) == b;
   return always ? tx_boolean(graph, true) : tx_binary(graph, TX_OP_OR, a, b);

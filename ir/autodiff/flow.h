@@ -32,6 +32,7 @@ static inline bool tx_is_bare_product(tx_graph *graph, const tx_stage *stage) {
 
 tx_flow tx_scale_flow(tx_graph *graph, tx_flow flow, tx_op op, tx_expr by); // a multiplication or a division
 tx_flow tx_restrict_flow(tx_graph *graph, tx_flow flow, tx_expr condition);
+tx_flow tx_flow_at(tx_graph *graph, tx_flow flow, const tx_expr *indices, const tx_expr *point, int count);
 tx_flow tx_join_flows(tx_graph *graph, tx_flow a, tx_flow b);
 
 typedef struct {
@@ -52,8 +53,6 @@ typedef struct {
   tx_flow flow;
 } tx_adjoint;
 
-tx_flow tx_adjoint_at(tx_graph *graph, const tx_stage *stage, const tx_adjoint *adjoint,
-                      const tx_expr *subscripts);
 // What reaches a stage's body, over its domain.
 tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint);
 // What reaches an update's base, at these subscripts.

@@ -2,14 +2,6 @@
 #include "ir/autodiff/flow.h"
 #include "ir/domain.h"
 
-tx_flow tx_adjoint_at(tx_graph *graph, const tx_stage *stage, const tx_adjoint *adjoint,
-                      const tx_expr *subscripts) {
-  tx_flow flow = adjoint->flow;
-  flow.value = tx_substitute(graph, flow.value, adjoint->indices, subscripts, stage->rank);
-  flow.live = tx_substitute(graph, flow.live, adjoint->indices, subscripts, stage->rank);
-  return flow;
-}
-
 // The terms that a stage combines, as lines: a scan's along its axis, and all of a reduction's in a row. The
 // expressions here are over `indices`, and each function that takes one gives a read of a new stage.
 typedef struct {
@@ -182,7 +174,8 @@ static tx_flow seed_scan(tx_graph *graph, tx_stage *stage, tx_flow flow) {
 }
 
 tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint) {
-  tx_flow flow = tx_adjoint_at(graph, stage, adjoint, stage->target ? stage->target : stage->domain);
+  tx_flow flow = tx_flow_at(graph, adjoint->flow, adjoint->indices,
+                            stage->target ? stage->target : stage->domain, stage->rank);
   if (stage->kind == TX_STAGE_SCAN)
     return seed_scan(graph, stage, flow);
   if (stage->kind != TX_STAGE_REDUCE)
@@ -198,7 +191,7 @@ tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint
 
 tx_flow tx_seed_base(tx_graph *graph, const tx_stage *update, const tx_adjoint *adjoint,
                      const tx_expr *subscripts) {
-  tx_flow flow = tx_adjoint_at(graph, update, adjoint, subscripts);
+  tx_flow flow = tx_flow_at(graph, adjoint->flow, adjoint->indices, subscripts, update->rank);
   if (update->combine == TX_COMBINE_SUM)
     return flow;
   tx_stage *all = tx_stage_map(graph, TX_BOOL, adjoint->indices, update->rank, tx_boolean(graph, true));

@@ -129,23 +129,19 @@ static motion move_stage(shift_tracer *tracer, const tx_stage *stage) {
 
 bool tx_is_only_a_shift(tx_graph *graph, tx_stage *stage, const tx_stages *readers, const tx_stage *last) {
   shift_tracer tracer = {graph, {0}};
-  tx_map is_due = {0};
-  int due = 0;
   note(&tracer, stage, (motion){ADDED, 1, tx_read(graph, stage, stage->domain)});
-  for (int id = stage->id; id == stage->id || due > 0; id++) {
+  for (int id = stage->id, farthest = id; id <= farthest; id++) {
     const tx_stage *next = graph->stages.items[id];
-    if (tx_map_get(&is_due, next)) {
+    if (next != stage && tx_map_get(&tracer.motions, next))
       note(&tracer, next, move_stage(&tracer, next));
-      due--;
-    }
     motion_kind kind = motion_of(&tracer, next).kind;
     if (kind == STILL)
       continue;
     if (kind == TANGLED || next == last)
       return false;
     TX_EACH (reader, readers[id]) {
-      due += !tx_map_get(&is_due, *reader);
-      tx_map_put(graph->context, &is_due, *reader, *reader);
+      note(&tracer, *reader, TANGLE); // until its turn comes
+      farthest = TX_MAX(farthest, (*reader)->id);
     }
   }
   return true;

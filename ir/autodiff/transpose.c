@@ -113,13 +113,10 @@ static transposer begin(tx_graph *graph, const tx_stage *reader, tx_expr read) {
 // An index with one value that the read does not use is neither summed over nor solved for.
 static tx_flow without_single_indices(const transposer *transposer, tx_flow flow) {
   tx_graph *graph = transposer->graph;
-  tx_expr zero = tx_integer(graph, 0), *parts[] = {&flow.value, &flow.mask, &flow.live};
   for (int k = 0; k < transposer->reader->depth; k++) {
     tx_expr index = transposer->reader->domain[k];
-    if (!tx_equals(tx_extent(index), 1) || tx_mentions(graph, transposer->read, index))
-      continue;
-    for (int part = 0; part < TX_COUNT(parts); part++)
-      *parts[part] = tx_substitute(graph, *parts[part], &index, &zero, 1);
+    if (tx_equals(tx_extent(index), 1) && !tx_mentions(graph, transposer->read, index))
+      flow = tx_flow_at(graph, flow, &index, (tx_expr[]){tx_integer(graph, 0)}, 1);
   }
   return flow;
 }
@@ -154,17 +151,12 @@ static tx_expr with_first_masked(tx_graph *graph, tx_expr product, tx_expr mask,
 static tx_flow move(const transposer *transposer, const tx_solution *solution, tx_flow flow) {
   tx_graph *graph = transposer->graph;
   const tx_stage *reader = transposer->reader;
-  tx_expr point[TX_MAX_DOMAIN],
-      parts[] = {flow.value, flow.mask, flow.live, tx_and(graph, solution->exists, solution->matches)};
+  tx_expr point[TX_MAX_DOMAIN], reads = tx_and(graph, solution->exists, solution->matches);
   for (int k = 0; k < reader->depth; k++)
     point[k] = tx_equals(tx_extent(reader->domain[k]), 1) ? tx_integer(graph, 0) : solution->point[k];
-  for (int k = 0; k < 3; k++)
-    parts[k] = tx_substitute(graph, parts[k], reader->domain, point, reader->depth);
-  unsigned contents = 0;
-  for (int k = 0; k < TX_COUNT(parts); k++)
-    contents |= parts[k]->contents;
-  if (contents & TX_HAS_CHECK)
-    tx_rewrite(graph, parts, TX_COUNT(parts), guard_check, &(mover){graph, solution});
+  flow = tx_flow_at(graph, flow, reader->domain, point, reader->depth);
+  tx_expr parts[] = {flow.value, flow.mask, flow.live, reads};
+  tx_rewrite(graph, parts, TX_COUNT(parts), guard_check, &(mover){graph, solution});
   if (transposer->is_gemm && solution->free.count > 0)
     parts[0] = with_first_masked(graph, parts[0], take_varying(transposer, &parts[3]), 0);
   return (tx_flow){parts[0], tx_and(graph, parts[3], parts[1]), parts[2], flow.divides};

@@ -91,6 +91,7 @@ static void describe(tx_masker *masker, const tx_stage *stage) {
   tx_stages inputs = tx_stage_inputs(graph, stage);
   TX_EACH (input, inputs)
     masking->has_checks |= masker->stages[(*input)->id].has_checks;
+  graph->span = stage->span; // the stages that are added for a stage belong to its line
   tx_find_vanishing(masker, stage);
 }
 
@@ -117,13 +118,8 @@ static void restore_order(tx_graph *graph) {
   }
 }
 
-// The stages that are added for a stage belong to its line.
-static void place_added(const tx_graph *graph, int first, const tx_stage *model) {
-  for (int id = first; id < graph->stages.count; id++)
-    graph->stages.items[id]->span = model->span;
-}
-
 static void guard_stage(const tx_masker *masker, tx_stage *stage) {
+  masker->graph->span = stage->span;
   guard guard = {masker, stage, &masker->stages[stage->id], tx_masked_keys(masker, stage),
                  tx_find_demand(masker, stage)};
   tx_pass_demand(masker, stage, guard.demand);
@@ -131,28 +127,27 @@ static void guard_stage(const tx_masker *masker, tx_stage *stage) {
     tx_stage_rewrite(masker->graph, stage, guard_node, &guard);
 }
 
+static void guard_stages(const tx_masker *masker) {
+  tx_graph *graph = masker->graph;
+  TX_EACH (result, graph->results)
+    masker->stages[result->stage->id].needed = tx_boolean(graph, true);
+  if (graph->requirement)
+    masker->stages[graph->requirement->id].needed = tx_boolean(graph, true);
+  for (int id = masker->count - 1; id >= 0; id--)
+    if (masker->stages[id].needed)
+      guard_stage(masker, graph->stages.items[id]);
+  restore_order(graph);
+}
+
 const bool *tx_apply_masks(tx_graph *graph) {
   tx_masker masker = {.graph = graph,
                       .stages = TX_NEW_ARRAY(graph->context, tx_masking, graph->stages.count),
                       .count = graph->stages.count,
                       .is_masked = TX_NEW_ARRAY(graph->context, bool, graph->sites.count)};
-  for (int id = 0; id < masker.count; id++) {
-    int first = graph->stages.count;
+  for (int id = 0; id < masker.count; id++)
     describe(&masker, graph->stages.items[id]);
-    place_added(graph, first, graph->stages.items[id]);
-  }
-  if (!tx_find_keys(&masker))
-    return masker.is_masked;
-  TX_EACH (result, graph->results)
-    masker.stages[result->stage->id].needed = tx_boolean(graph, true);
-  if (graph->requirement)
-    masker.stages[graph->requirement->id].needed = tx_boolean(graph, true);
-  for (int id = masker.count - 1; id >= 0; id--) {
-    int first = graph->stages.count;
-    if (masker.stages[id].needed)
-      guard_stage(&masker, graph->stages.items[id]);
-    place_added(graph, first, graph->stages.items[id]);
-  }
-  restore_order(graph);
+  if (tx_find_keys(&masker))
+    guard_stages(&masker);
+  graph->span = (tx_span){0};
   return masker.is_masked;
 }
