@@ -59,19 +59,6 @@ tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint
 tx_flow tx_seed_base(tx_graph *graph, const tx_stage *update, const tx_adjoint *adjoint,
                      const tx_expr *subscripts);
 
-// ---- solve.c
-
-// The points of a reader's domain that read one element. `point` is in terms of that element's subscripts and
-// of the `free` indices, whose values each give one candidate.
-typedef struct {
-  tx_expr point[TX_MAX_DOMAIN];
-  tx_exprs free;   // none of them is an index that the read does not use
-  tx_expr exists;  // the candidate is in the domain
-  tx_expr matches; // and it does read that element
-} tx_solution;
-
-tx_solution tx_solve_read(tx_graph *graph, const tx_stage *reader, tx_expr read, const tx_expr *subscripts);
-
 // ---- transpose.c
 
 // The type in which a stage's derivative is stored.

@@ -4,6 +4,7 @@
 #include "ir/analysis/exponential.h"
 #include "ir/analysis/factors.h"
 #include "ir/analysis/logic.h"
+#include "ir/analysis/solve.h"
 #include "ir/autodiff/flow.h"
 
 enum {

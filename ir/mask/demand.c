@@ -1,6 +1,6 @@
 // The keys and values may be gathered in statements of their own, which know of no mask. So where a masked
 // reduction needs its operands is passed on to the stages that they come from, and guards the checks there.
-#include "ir/autodiff/flow.h"
+#include "ir/analysis/solve.h"
 #include "ir/mask/masker.h"
 
 tx_key_demand tx_find_demand(const tx_masker *masker, const tx_stage *stage) {

@@ -1,10 +1,10 @@
 // Puts a reduction's term in terms of the scores' own indices, with the maps between them inlined, so that
 // the terms of different reductions can be compared.
+#include "ir/analysis/solve.h"
 #include "passes/attention/match.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/operands.h"
-#include "passes/plan/invert.h"
 
 enum { MOST_NODES = 400, CHEAP_MAP = 8 /* instructions */ };
 

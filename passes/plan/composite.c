@@ -1,6 +1,6 @@
 // A composite's kernel ranges over its axes (ir/graph.h). A map may follow it if it reads each element of a
 // result once, in any order.
-#include "passes/plan/invert.h"
+#include "ir/analysis/solve.h"
 #include "passes/plan/placement.h"
 
 static const struct {
@@ -33,14 +33,21 @@ static bool place_after(tx_graph *graph, tx_placement *placement, tx_expr read, 
   return true;
 }
 
+static bool reads_at(tx_graph *graph, const tx_placement *reader, tx_expr read, const tx_expr *element) {
+  read = tx_substitute(graph, read, reader->stage->domain, reader->point, reader->stage->depth);
+  for (int k = 0; k < read->count; k++)
+    if (!tx_equals(tx_subtract(graph, read->operands[k], element[k]), 0))
+      return false;
+  return true;
+}
+
 static bool place_map(tx_graph *graph, const tx_kernel *kernel, const tx_placement *placements,
                       tx_placement *placement) {
   bool is_placed = false;
   TX_EACH (read, placement->inner_reads)
     is_placed = is_placed || place_after(graph, placement, *read, point_of(kernel, placements, *read));
   TX_EACH (read, placement->inner_reads)
-    is_placed = is_placed && tx_reads_element(graph, placement->stage, *read,
-                                              point_of(kernel, placements, *read), placement->point);
+    is_placed = is_placed && reads_at(graph, placement, *read, point_of(kernel, placements, *read));
   return is_placed;
 }
 

@@ -4,8 +4,8 @@
 //   t = 64 * h + e   gives both digits
 //   t = 2 * h + r    gives h, for each r
 //   t = i // 2       gives i = 2 * t + m
+#include "ir/analysis/solve.h"
 #include "ir/affine.h"
-#include "ir/autodiff/flow.h"
 #include <stdlib.h>
 
 enum { MOST_DIVISIONS = 8, LARGEST_QUOTIENT_LOG2 = 56 };
@@ -199,4 +199,24 @@ tx_solution tx_solve_read(tx_graph *graph, const tx_stage *reader, tx_expr read,
       assign(&solver, solver.unknowns.items[k], tx_integer(graph, 0));
   solver.solution.free = solver.unknowns;
   return solver.solution;
+}
+
+bool tx_invert_read(tx_graph *graph, const tx_stage *reader, tx_expr read, const tx_expr *wanted,
+                    tx_expr *point) {
+  tx_expr element[TX_MAX_RANK], points = tx_integer(graph, 1);
+  for (int k = 0; k < read->count; k++) // `wanted` may have the reader's own indices
+    element[k] = tx_fresh_index(graph, read->stage->shape[k]);
+  for (int k = 0; k < reader->depth; k++)
+    point[k] = reader->domain[k]->range.high == 0 ? tx_integer(graph, 0) : reader->domain[k];
+  read = tx_substitute(graph, read, reader->domain, point, reader->depth);
+  tx_solution solution = tx_solve_read(graph, reader, read, element);
+  for (int k = 0; k < reader->depth; k++) {
+    if (!tx_is_constant(point[k]))
+      point[k] = read->indices >> k & 1
+                     ? tx_substitute(graph, solution.point[k], element, wanted, read->count)
+                     : NULL;
+    points = point[k] ? tx_multiply(graph, points, tx_extent(reader->domain[k])) : points;
+  }
+  return solution.free.count == 0 && tx_equals(tx_and(graph, solution.exists, solution.matches), 1) &&
+         points == tx_product(graph, read->stage->shape, read->count);
 }
