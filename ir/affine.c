@@ -149,16 +149,12 @@ static tx_expr add(tx_graph *graph, tx_expr a, tx_expr b, int64_t scale) {
   return tx_affine_expr(graph, &sum);
 }
 
-static int64_t divisor_of(const tx_affine *sum) {
-  int64_t divisor = tx_common_divisor(sum->constant, 0);
-  for (int k = 0; k < sum->count; k++)
-    divisor = tx_common_divisor(divisor, sum->terms[k].factor);
-  return divisor;
-}
-
 int64_t tx_known_divisor(tx_expr expr) {
   tx_affine sum = tx_affine_of(expr);
-  return divisor_of(&sum);
+  int64_t divisor = tx_common_divisor(sum.constant, 0);
+  for (int k = 0; k < sum.count; k++)
+    divisor = tx_common_divisor(divisor, sum.terms[k].factor);
+  return divisor;
 }
 
 static tx_expr divide_exactly(tx_graph *graph, tx_expr expr, int64_t divisor) {

@@ -44,12 +44,11 @@ static void copy_stage(cloner *cloner, const tx_stage *original) {
   tx_put_stage(cloner->graph, stage);
 }
 
+// Its inner stages are the last that were copied.
 static void copy_composite(cloner *cloner, const tx_stage *original) {
   tx_graph *graph = cloner->graph;
-  int first = graph->stages.count;
+  int first = graph->stages.count - original->inner.count;
   tx_stages results = {0};
-  TX_EACH (inner, original->inner)
-    copy_stage(cloner, *inner);
   TX_EACH (result, original->results)
     TX_PUSH(graph->context, results, tx_map_get(&cloner->copies, *result));
   tx_stage *composite = tx_stage_composite(graph, original->kind, first, results);
@@ -60,12 +59,11 @@ static void copy_composite(cloner *cloner, const tx_stage *original) {
 tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes) {
   tx_graph *copy = tx_graph_new(context);
   cloner cloner = {.graph = copy, .sizes = sizes};
-  tx_stages stages = tx_outer_stages(tx_graph_layer(context, graph));
-  TX_EACH (stage, stages)
-    if (tx_is_composite(*stage))
-      copy_composite(&cloner, *stage);
-    else
-      copy_stage(&cloner, *stage);
+  TX_EACH (stage, graph->stages) {
+    copy_stage(&cloner, *stage);
+    if ((*stage)->owner && (*stage)->owner->id == (*stage)->id)
+      copy_composite(&cloner, (*stage)->owner);
+  }
   TX_EACH (parameter, graph->parameters) {
     TX_PUSH(context, copy->parameters, *parameter);
     copy->parameters.items[copy->parameters.count - 1].stage = tx_map_get(&cloner.copies, parameter->stage);

@@ -119,6 +119,8 @@ typedef struct {
   int dimension;
 } tx_site;
 
+typedef TX_VECTOR(tx_site) tx_sites;
+
 // Stops work whose size is not known before it is done.
 typedef struct {
   int node_count;
@@ -139,10 +141,10 @@ struct tx_graph {
   tx_span span;          // likewise
   bool is_derived;       // likewise
   TX_VECTOR(tx_bounded_size) sizes;
-  TX_VECTOR(tx_site) sites;
-  TX_VECTOR(tx_site) refusals; // for the plan: where a pass could not take a fast path, and why
-  tx_stages recomputed;        // those that a pass has computed again in some reader (see passes/edit.h)
-  double threshold_scale;      // 1, but less in tests, so that small programs are planned as large ones are
+  tx_sites sites;
+  tx_sites refusals;      // for the plan: where a pass could not take a fast path, and why
+  tx_stages recomputed;   // those that a pass has computed again in some reader (see passes/edit.h)
+  double threshold_scale; // 1, but less in tests, so that small programs are planned as large ones are
   tx_map nodes;
   const tx_graph *under; // see tx_graph_layer
   int node_count, fresh_count;
