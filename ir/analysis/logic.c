@@ -2,6 +2,7 @@
 #include "ir/affine.h"
 #include "ir/analysis/box.h"
 #include "ir/domain.h"
+#include <stdlib.h>
 
 enum { DEEPEST = 16, MOST_NODES = 200 };
 
@@ -16,23 +17,28 @@ static void add_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs *list, in
           list, room - 1);
     return;
   }
-  if (tx_equals(condition, 1) || tx_is_among(*list, condition))
-    return;
-  TX_PUSH(graph->context, *list, condition);
-  for (int k = list->count - 1; k > 0 && list->items[k - 1]->id > condition->id; k--) {
-    list->items[k] = list->items[k - 1];
-    list->items[k - 1] = condition;
-  }
+  if (!tx_equals(condition, 1) && !tx_is_among(*list, condition))
+    TX_PUSH(graph->context, *list, condition);
 }
 
-tx_exprs tx_conjuncts(tx_graph *graph, tx_expr condition) {
+static tx_exprs conjuncts_as_written(tx_graph *graph, tx_expr condition) {
   tx_exprs list = {0};
   add_conjuncts(graph, condition, &list, DEEPEST);
   return list;
 }
 
-static tx_expr choose_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs others, bool shared) {
-  tx_exprs parts = tx_conjuncts(graph, condition);
+static int oldest_first(const void *a, const void *b) {
+  return (*(const tx_expr *)a)->id - (*(const tx_expr *)b)->id;
+}
+
+tx_exprs tx_conjuncts(tx_graph *graph, tx_expr condition) {
+  tx_exprs list = conjuncts_as_written(graph, condition);
+  if (list.count > 1)
+    qsort(list.items, (size_t)list.count, sizeof *list.items, oldest_first);
+  return list;
+}
+
+static tx_expr choose_conjuncts(tx_graph *graph, tx_exprs parts, tx_exprs others, bool shared) {
   tx_expr chosen = tx_boolean(graph, true);
   TX_EACH (part, parts)
     chosen = tx_is_among(others, *part) == shared ? tx_and(graph, chosen, *part) : chosen;
@@ -40,19 +46,21 @@ static tx_expr choose_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs oth
 }
 
 tx_expr tx_all_conjuncts(tx_graph *graph, tx_expr a, tx_expr b) {
-  return choose_conjuncts(graph, tx_and(graph, a, b), (tx_exprs){0}, false);
+  return choose_conjuncts(graph, tx_conjuncts(graph, tx_and(graph, a, b)), (tx_exprs){0}, false);
 }
 
 tx_expr tx_common_conjuncts(tx_graph *graph, tx_expr a, tx_expr b) {
-  return choose_conjuncts(graph, a, tx_conjuncts(graph, b), true);
+  tx_exprs others = tx_conjuncts(graph, b);
+  return choose_conjuncts(graph, tx_conjuncts(graph, a), others, true);
 }
 
 tx_expr tx_other_conjuncts(tx_graph *graph, tx_expr a, tx_expr b) {
-  return choose_conjuncts(graph, a, tx_conjuncts(graph, b), false);
+  tx_exprs others = tx_conjuncts(graph, b);
+  return choose_conjuncts(graph, conjuncts_as_written(graph, a), others, false);
 }
 
 tx_expr tx_varying_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs indices) {
-  tx_exprs parts = tx_conjuncts(graph, condition);
+  tx_exprs parts = conjuncts_as_written(graph, condition);
   tx_expr varying = tx_boolean(graph, true);
   TX_EACH (part, parts)
     varying = tx_mentions_any(graph, *part, indices) ? tx_and(graph, varying, *part) : varying;

@@ -7,11 +7,12 @@
 // `true` has none.
 tx_exprs tx_conjuncts(tx_graph *graph, tx_expr condition);
 
-// The conjuncts of either condition, those of both, and those of the first alone.
+// The conjuncts of either condition, and those of both, in that order too.
 tx_expr tx_all_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
 tx_expr tx_common_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
+// Those of the first alone, and those that depend on any of the indices. They stay in the order in which they
+// are written, since a kernel that only a later one needs may be skipped where an earlier one fails.
 tx_expr tx_other_conjuncts(tx_graph *graph, tx_expr a, tx_expr b);
-// Those that depend on any of the indices.
 tx_expr tx_varying_conjuncts(tx_graph *graph, tx_expr condition, tx_exprs indices);
 
 // With the maps of integers and bools that it reads inlined, as far as it stays short.
