@@ -34,13 +34,12 @@ static inline float float_with_bits(uint32_t bits) {
 
 static inline float from_bf16(uint32_t bits) { return float_with_bits(bits << 16); }
 
-// Moves the fields to their places in an f32, with its exponent bias. No step is subnormal, since the process
-// may flush those to zero.
+// Moves the fields to the top of the range of f32, where infinities match, and scales down. Of the two
+// readings, the right one is the less. No step is subnormal, since the process may flush those to zero.
 static inline float from_f16(uint32_t bits) {
-  uint32_t sign = (bits & 0x8000) << 16, rest = bits & 0x7fff, is_subnormal = rest < 0x400;
-  uint32_t bias = (rest >= 0x7c00 ? 255 - 31 : 127 - 15) + is_subnormal;
-  float leading_one = float_with_bits(-is_subnormal & bias << 23); // which a subnormal number lacks
-  return copysignf(float_with_bits((rest << 13) + (bias << 23)) - leading_one, float_with_bits(sign));
+  float normal = float_with_bits((bits & 0x7fff) << 13 | 0x70000000) * 0x1p-112F,
+        subnormal = 2 * normal - 0x1p-14F;
+  return copysignf(TX_MIN(subnormal, normal), float_with_bits(bits << 16));
 }
 
 static inline float from_f8e4m3(uint32_t bits) {

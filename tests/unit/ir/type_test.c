@@ -55,6 +55,17 @@ Test(ir_type, every_code_loads_as_its_value) {
         cr_assert_fail("%s: code %#x", tx_type_name(f->type), code);
 }
 
+#ifdef __SSE__
+Test(ir_type, a_subnormal_f16_loads_in_a_process_that_flushes_them) {
+  enum { FLUSHES_RESULTS = 1 << 15, FLUSHES_OPERANDS = 1 << 6 };
+  unsigned mode = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(mode | FLUSHES_RESULTS | FLUSHES_OPERANDS);
+  double least = tx_load_scalar(TX_F16, &(uint16_t){1}, 0).real;
+  __builtin_ia32_ldmxcsr(mode);
+  cr_expect_eq(least, 0x1p-24);
+}
+#endif
+
 Test(ir_type, every_gap_rounds_to_nearest_even) {
   for (const format *f = FORMATS; f < FORMATS + TX_COUNT(FORMATS); f++)
     for (unsigned code = 0; code <= f->largest; code++) {
