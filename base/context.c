@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 16, BLOCK_BYTES = 64 << 10, HUGE_PAGE_BYTES = 2 << 20, HUGE_BLOCK_BYTES = 32 << 20 };
+enum { FIRST_BLOCK_BYTES = 4 << 10 }; // many contexts end sooner than a usual block could be zeroed
 
 // To AddressSanitizer a block is one allocation, so all of it that is not handed out is poisoned, and a gap
 // follows each piece.
@@ -103,7 +104,9 @@ __attribute__((weak)) bool tx_shares_blocks(void) { return true; }
 // A large request gets a block of its own behind the current one, whose free space stays in use.
 static struct tx_block *add_block(tx_context *context, size_t bytes) {
   size_t earlier = context->blocks ? context->blocks->earlier + context->blocks->capacity : 0;
-  size_t usual = earlier < 2 * (size_t)HUGE_PAGE_BYTES ? BLOCK_BYTES : HUGE_BLOCK_BYTES;
+  size_t usual = !context->blocks                        ? FIRST_BLOCK_BYTES
+                 : earlier < 2 * (size_t)HUGE_PAGE_BYTES ? BLOCK_BYTES
+                                                         : HUGE_BLOCK_BYTES;
   bool large = bytes > usual / 4 || !tx_shares_blocks();
   size_t capacity = large ? bytes : usual;
   struct tx_block *block = calloc(1, sizeof *block + capacity);
