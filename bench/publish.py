@@ -37,13 +37,14 @@ def workload_headlines(page: Page) -> dict[str, str]:
 
     memory = page.sentence(*figures.MEMORY_MEANS)
     memory_peer = peer_of(chart.workload_bars(page, "Bound by memory"))
-    shapes = sorted((row["speedup"] for row in page.table("Products", "shape")), key=number)
+    shapes = page.table("Products", "shape")
+    typical = page.sentence(*figures.SHAPE_MEANS)["even"]
     return {
-        "14 bound by memory: norms, softmax, cross entropy, AdamW, RoPE, a stencil, a scan": (
+        "14 memory-bound programs: norms, softmax, cross entropy, AdamW, RoPE, a stencil, a scan": (
             f"{memory['share']} of the copy rate, {memory['speedup']}x {memory_peer}"
         ),
         "a `bf16` matrix product; with a fused bias and GELU": speed("matmul", "linear_gelu"),
-        f"`bf16` products of {len(shapes)} shapes": f"{shapes[0]} to {shapes[-1]} cuBLAS",
+        f"`bf16` products of {len(shapes)} shapes": f"typically {typical}x cuBLAS",
         "an `f32` product, at a smaller error": speed("matmul_f32"),
         "attention, written as plain mathematics; with a window and capped scores": speed(
             "attention", "attention_window"

@@ -5,15 +5,15 @@
 //            changed its outputs and states.
 // Ownership  Strings, shapes and options are copied. Tensor memory is borrowed: it must stay valid until its
 //            name is bound again or the program is freed, and until the runs that use it have finished.
-// Layout     Tensors are dense and row-major, and aligned to their element. Device memory is fastest on a
-//            16-byte boundary. A tensor with a bounded size is dense at its actual size.
+// Layout     Tensors are dense and row-major, and aligned to their element. Device memory is fastest when it
+//            is 16-byte aligned. A tensor with a bounded size is dense at its actual size.
 // Overlap    Inputs and weights may overlap each other. An output or a state may overlap nothing.
 // Threads    A program belongs to one thread at a time, and its runs must not overlap in time. Different
 //            programs are independent. Callbacks come on the calling thread and must not call the program.
-// Locale     The host's locale changes nothing, and is in force in callbacks.
+// Locale     Results and messages do not depend on the host's locale. Callbacks run in the host's locale.
 // CUDA       The library works in the GPU's primary context, as the CUDA runtime and PyTorch do, and leaves
 //            the thread's current context as it found it. CUDA does not survive fork().
-// Growth     A struct starts with its own size; the caller sets that and zeroes what it does not set. Later
+// Versions   A struct starts with its own size; the caller sets that and zeroes what it does not set. Later
 //            releases only append fields and add functions and enumerators, so take any status but TX_OK as a
 //            failure, and expect types and roles that are not listed here. An enum has the size of an int.
 #ifndef TX_H
@@ -32,7 +32,7 @@ extern "C" {
 
 typedef enum tx_status {
   TX_OK = 0,
-  TX_ERROR_PROGRAM = 1, // a fault in the program or its data
+  TX_ERROR_PROGRAM = 1, // an error in the program or its data
   TX_ERROR_USAGE = 2,   // a wrong call: an unknown name, a file that cannot be opened
   TX_ERROR_DEVICE = 3,  // the GPU, its driver or NVRTC failed, or is missing
   TX_ERROR_MEMORY = 4,  // the host is out of memory
@@ -60,7 +60,7 @@ typedef enum tx_dtype {
 // The version of the library in use, which may be later than TX_VERSION.
 TX_API const char *tx_version(void);
 
-// As the language spells it, or NULL for a value that is no type.
+// The type's name in the language, or NULL if `dtype` is not a type.
 TX_API const char *tx_dtype_name(tx_dtype dtype);
 
 // ---- Programs ----
@@ -79,9 +79,9 @@ typedef struct tx_options {
   int tf32;                    // non-zero lets f32 products use TF32
   const char *path;            // for tx_compile: names the source in messages and anchors its imports
   const char *cache_directory; // "" for none; by default $TX_CACHE_DIR, $XDG_CACHE_HOME/tx or ~/.cache/tx
-  // Gets each note and warning once, as whole text with no final newline.
+  // Is called once for each note or warning, with its whole text and no final newline.
   void (*note)(void *user, const char *text);
-  // Is told how far a long activity, such as "tuning", has come. The last call has `done` equal to `total`.
+  // Reports the progress of a long activity, such as "tuning". The last call has `done` equal to `total`.
   // "loading" counts the bytes that go from files to the GPU.
   void (*progress)(void *user, const char *activity, int64_t done, int64_t total);
   void *user;
@@ -89,28 +89,28 @@ typedef struct tx_options {
 
 // These parse a program. What depends on sizes and bindings is checked later, by the first call that needs
 // it. `options` may be NULL. Even on failure *program holds the message and must be freed; it is NULL
-// only if memory ran out. They also open what tx_save wrote, which they tell by its content.
+// only if memory ran out. They also open what tx_save wrote, which they recognise by its content.
 TX_API tx_status tx_compile(const char *source, size_t length, const tx_options *options,
                             tx_program **program);
 TX_API tx_status tx_compile_file(const char *path, const tx_options *options, tx_program **program);
 
-// Another program with the source and definitions of `original`, but with nothing bound or compiled, and
-// with these options. No file is read, and either program may be freed first. Failure is as for tx_compile.
+// Makes a program with the source and definitions of `original` and with these options, but with nothing
+// bound or compiled. No file is read, and either program may be freed first. It fails as tx_compile does.
 TX_API tx_status tx_copy(const tx_program *original, const tx_options *options, tx_program **copy);
 
 // As tx_copy, but makes the backward program. `outputs` names float outputs of `forward`, and `inputs` its
 // float inputs, weights or members of groups; each list has at least one name and ends with NULL.
 //
-// The backward program takes all that `forward` does, and then `y.grad` for each `y` of `outputs`, with the
-// type and shape of `y`. Its only outputs are `x.grad` for each `x` of `inputs`: the gradient by `x` of the
-// sum of all `y * y.grad`. It computes again what it needs of `forward`, which may have no state. It cannot
-// be saved, and `y.grad` can be listed only once the shapes are settled.
+// The backward program takes the inputs of `forward`, and then `y.grad` for each `y` of `outputs`, with the
+// type and shape of `y`. Its only outputs are `x.grad` for each `x` of `inputs`: the gradient of the sum of
+// all `y * y.grad` with respect to `x`. It recomputes what it needs of `forward`, which must have no state.
+// It cannot be saved, and `y.grad` can be listed only once the shapes are resolved.
 TX_API tx_status tx_differentiate(const tx_program *forward, const char *const *outputs,
                                   const char *const *inputs, const tx_options *options,
                                   tx_program **backward);
 
-// Waits for any run that is still under way, but writes no output. It may come while a stream is being
-// captured, by any thread. NULL is allowed.
+// Waits for any run that is still under way, but writes no output. It may be called while any thread is
+// capturing a stream. NULL is allowed.
 TX_API void tx_free(tx_program *program);
 
 // Why the last call failed, or "". It is valid until the next call on the program. NULL is allowed.
@@ -137,7 +137,7 @@ typedef struct tx_info {
   tx_dtype dtype;
   int rank;
   int optional;         // non-zero if it need not be bound
-  const int64_t *shape; // under the present bindings; NULL for an input while they do not settle all shapes
+  const int64_t *shape; // under the present bindings; NULL for an input until all shapes are resolved
   size_t bytes;         // 0 if `shape` is NULL
   uint64_t bounded;     // bit k is set if dimension k depends on a bounded size; 0 if `shape` is NULL
   int from_file;        // non-zero if tx_bind_file was the last to bind it
@@ -151,9 +151,9 @@ TX_API tx_status tx_input_info(tx_program *program, int index, tx_info *info);
 TX_API tx_status tx_output_count(tx_program *program, int *count);
 TX_API tx_status tx_output_info(tx_program *program, int index, tx_info *info);
 
-// How the outputs' shapes follow from the inputs', around the present bindings, as the JSON that
-// docs/c-api.md describes. It is for a framework that traces with symbolic shapes, and is valid until the
-// next call.
+// Gives the outputs' shapes as formulas of the inputs' shapes, in the JSON that docs/c-api.md describes. The
+// formulas hold for a range of sizes around the present bindings, and are meant for a framework that traces
+// with symbolic shapes. The text is valid until the next call.
 TX_API tx_status tx_shape_function(tx_program *program, const char **json);
 
 typedef enum tx_memory { TX_HOST = 0, TX_DEVICE = 1 } tx_memory;
@@ -166,43 +166,43 @@ typedef enum tx_memory { TX_HOST = 0, TX_DEVICE = 1 } tx_memory;
 //   weights  read once; bind again after changing it          must not change; bind again after changing it
 //   state    its first value, read once; see tx_fetch          read and written by each run
 //
-// What is read once is read by the next call that prepares, on the CPU as on a GPU.
+// Memory that is read once is read by the next call that prepares the program, on the CPU as on a GPU.
 //
-// What depends on weights alone may be computed once and kept. It is computed again only after a weight has
-// been bound again, even if to the same device memory.
+// Values that depend only on weights may be prepacked: computed once and kept. They are computed again only
+// after a weight has been bound again, even if to the same device memory.
 //
 // A state that is not bound starts as zeros, and does so again if its shape or type changes.
 TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory, tx_dtype dtype, int rank,
                          const int64_t *shape, const void *data);
 
 // Binds from a .npy, .npz or .safetensors file, or a folder of shards. `name` is a group, or one declared
-// tensor, or NULL for every declared tensor that the file has. Another type is converted, with a note, where
-// no value is lost but by rounding.
+// tensor, or NULL for every declared tensor that the file has. A tensor of another type is converted, with a
+// note, if nothing but rounding changes its values.
 //
-// The file may be saved over while it is bound. One of up to 16 MiB is read now. A larger one is read when
+// The file may be overwritten while it is bound. One of up to 16 MiB is read now. A larger one is read when
 // its tensors are needed, which fails with TX_ERROR_USAGE if it has been written to since.
 //
-// A declared tensor of rank up to 2 also takes text: a .csv, .tsv or .txt file. Where that can be read in two
-// ways, the declaration and the definitions made so far decide, or else the call fails.
+// A declared tensor of rank up to 2 also takes text: a .csv, .tsv or .txt file. If the text is ambiguous, the
+// declaration and the definitions made so far decide how it is read. If they cannot, the call fails.
 TX_API tx_status tx_bind_file(tx_program *program, const char *name, const char *path);
 
-// Has an output written to `data`, which has room for `capacity` bytes, with the type and shape that
+// Binds an output to `data`, which has room for `capacity` bytes. The output has the type and shape that
 // tx_output_info gives for the run. Device memory is written by each run, and host memory by tx_wait at the
-// latest. To replace host memory that a launch has yet to fill, this waits as tx_fetch does, and fills it.
-// An output that is not bound is kept by the program, for tx_fetch; NULL makes it so again.
+// latest. If this replaces host memory that a launch has yet to fill, it first waits as tx_fetch does, and
+// fills that memory. The program keeps an unbound output itself, for tx_fetch. NULL unbinds an output.
 TX_API tx_status tx_bind_output(tx_program *program, const char *name, tx_memory memory, void *data,
                                 size_t capacity);
 
 // Says that an output's host memory has moved to `data`, as by realloc, or with NULL that it is gone. Unlike
-// tx_bind_output, this never writes to the old place: what launches have yet to fill goes to the new one.
+// tx_bind_output, this never writes to the old address: the results of pending launches go to the new one.
 TX_API tx_status tx_move_output(tx_program *program, const char *name, void *data);
 
 // ---- Running ----
 
-// Checks, compiles, tunes, allocates, uploads weights and computes from them, for the present bindings. A run
-// does this itself if need be. It is needed again after a change of a definition or a shape, but for a
-// bounded size only once for 0 and for each power of two, with device pointers that are all on 16-byte
-// boundaries and with some that are not.
+// Checks, compiles, tunes, allocates, and uploads and prepacks weights, for the present bindings. A run does
+// this itself if need be. It is needed again after a change of a definition or a shape. For a bounded size
+// it is needed only once for 0 and once for each power of two. Device pointers that are not all 16-byte
+// aligned take a second set of kernels, which is prepared separately.
 TX_API tx_status tx_prepare(tx_program *program);
 
 // Where the program runs, "cpu" or "cuda:N", once it has been prepared; before that, NULL.
@@ -215,13 +215,14 @@ TX_API const char *tx_device(const tx_program *program);
 // a range error surfaces here.
 TX_API tx_status tx_launch(tx_program *program, void *stream);
 
-// Waits for `stream`, and for the whole GPU if the last launch is on another and has not been waited for. A
-// subscript that was out of range in any run since the last wait, replays of a graph included, surfaces here
-// as TX_ERROR_PROGRAM, or from an earlier call that had to wait. Outputs and states then hold unspecified
-// values; no other memory was touched, and the program can run again.
+// Waits for `stream`. If the last launch is on another stream and has not been waited for, this waits for
+// the whole GPU. A range error is a subscript out of range at run time. One from any run since the last wait,
+// CUDA graph replays included, is reported as TX_ERROR_PROGRAM, here or by an earlier call that had to wait.
+// Outputs and states then hold unspecified values; no other memory was touched, and the program can run
+// again.
 TX_API tx_status tx_wait(tx_program *program, void *stream);
 
-// If a run has met a subscript out of range by now, waits for the whole GPU and reports as tx_wait does.
+// If a run has already met a range error, this waits for the whole GPU and reports as tx_wait does.
 // Otherwise it returns at once, so it suits a host that never waits.
 TX_API tx_status tx_poll(tx_program *program);
 
@@ -237,15 +238,15 @@ TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, siz
 
 // Compiles and tunes the program for the present shapes, with every value of its bounded sizes, and writes
 // one file: the source with its imports, the definitions, `tf32`, and the kernels. No tensor is saved, and
-// none need be bound but to settle the shapes. The file appears whole or not at all, and replaces only a
-// saved program.
+// tensors need be bound only to resolve the shapes. The file is written atomically, and replaces an existing
+// file only if that is a saved program.
 //
 // Every later release opens it. With the same shapes, release and kind of GPU it needs no NVRTC; otherwise it
 // is compiled again from its source.
 TX_API tx_status tx_save(tx_program *program, const char *path);
 
-// The bytes of a saved program with no kernels, for tx_compile. This needs no shapes and no device. They are
-// valid until the next call on the program.
+// Gives the bytes of a saved program with no kernels, for tx_compile. This needs no shapes and no device. The
+// bytes are valid until the next call on the program.
 TX_API tx_status tx_serialize(tx_program *program, const char **bytes, size_t *length);
 
 #ifdef __cplusplus

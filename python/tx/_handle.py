@@ -19,7 +19,7 @@ Tune = Literal["off", "quick", "full"]
 
 @dataclass(frozen=True)
 class Info:
-    """An input or an output. A group has no `dtype`, and `shape` is None while it is not settled."""
+    """An input or an output. A group has no `dtype`, and `shape` is None until it is resolved."""
 
     name: str
     role: str

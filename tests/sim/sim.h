@@ -1,5 +1,5 @@
 // A GPU made of the CPU, for tests. It is linked in place of runtime/cuda/load.c, so that tx_load_driver and
-// tx_load_nvrtc give its functions. This header is how a test steers it; docs/testing.md says what it
+// tx_load_nvrtc give its functions. This header is how a test steers it; docs/simulator.md says what it
 // catches.
 #pragma once
 

@@ -96,7 +96,7 @@ def test_a_run_reaches_the_page_and_the_readme(top):
         assert expected in page
     for expected in (
         "47% of the copy rate, 1.811x `torch.compile`",
-        "0.50x to 3.00x cuBLAS",
+        "25 shapes | typically 0.50x cuBLAS |",
         "1,250 tokens/s: 4.00x compiled transformers, 3.00x a bare compiled loop",
         "| 2,000 tokens/s |",
         "operators | 2.45x the best peer",
