@@ -236,14 +236,14 @@ bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_for
   tx_expr reads[2][TX_PRECISION_PARTS];
   int counts[2] = {0, 0}, parts = product->precision_parts;
   tx_exprs all = tx_stage_reads(graph, product);
-  if (parts == 0 || all.count != 2 * parts)
-    return false;
   TX_EACH (read, all) {
     int side = !has_same_subscripts(*read, all.items[0]);
     if (counts[side] == parts)
       return false;
     add_part(reads[side], &counts[side], *read);
   }
+  if (parts == 0 || counts[0] != parts || counts[1] != parts)
+    return false;
   tx_product_form other;
   bool found = find_form(graph, product, reads[0], reads[1], parts, form);
   if (!find_form(graph, product, reads[1], reads[0], parts, &other))
