@@ -10,7 +10,7 @@ static const char *member(tx_emitter *emitter, const char *holder, const char *f
 
 // Lays out so many values of this size at the end of the struct.
 static void add_members(tx_partial *partial, int bytes, int count) {
-  partial->size = (partial->size + bytes - 1) / bytes * bytes + count * bytes;
+  partial->size = ((partial->size + bytes - 1) & ~(bytes - 1)) + count * bytes;
   partial->alignment = TX_MAX(partial->alignment, bytes);
 }
 

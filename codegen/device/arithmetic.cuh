@@ -25,37 +25,22 @@ template <class T> __device__ inline T floor_modulo(T a, T b) {
 }
 
 // real_floor_divide, real_modulo: as NumPy's, by way of the exact remainder.
-__device__ inline float exact_rest(float a, float b) { return fmodf(a, b); }
-__device__ inline double exact_rest(double a, double b) { return fmod(a, b); }
 template <class T> __device__ CALLED T real_modulo(T a, T b) {
-  const T rest = exact_rest(a, b);
+  const T rest = fmod(a, b);
   return rest == 0 ? (b < 0 ? -T(0) : T(0)) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 template <class T> __device__ CALLED T real_floor_divide(T a, T b) {
-  const T rest = exact_rest(a, b);
+  const T rest = fmod(a, b);
   const T quotient = T(rint(double((a - rest) / b))) - T(rest != 0 && (rest < 0) != (b < 0));
   return b == 0 ? a / b : quotient == 0 ? T(0) * (a / b) : quotient;
 }
 
-// sine: the library's.
-__device__ CALLED float sine(float angle) { return sinf(angle); }
-__device__ CALLED double sine(double angle) { return sin(angle); }
-
-// cosine: the library's.
-__device__ CALLED float cosine(float angle) { return cosf(angle); }
-__device__ CALLED double cosine(double angle) { return cos(angle); }
-
-// tangent: the library's.
-__device__ CALLED float tangent(float angle) { return tanf(angle); }
-__device__ CALLED double tangent(double angle) { return tan(angle); }
-
-// angle_of: the library's atan2.
-__device__ CALLED float angle_of(float y, float x) { return atan2f(y, x); }
-__device__ CALLED double angle_of(double y, double x) { return atan2(y, x); }
-
-// real_power: the library's.
-__device__ CALLED float real_power(float base, float exponent) { return powf(base, exponent); }
-__device__ CALLED double real_power(double base, double exponent) { return pow(base, exponent); }
+// sine, cosine, tangent, angle_of, real_power: the library's.
+template <class T> __device__ CALLED T sine(T angle) { return sin(angle); }
+template <class T> __device__ CALLED T cosine(T angle) { return cos(angle); }
+template <class T> __device__ CALLED T tangent(T angle) { return tan(angle); }
+template <class T> __device__ CALLED T angle_of(T y, T x) { return atan2(y, x); }
+template <class T> __device__ CALLED T real_power(T base, T exponent) { return pow(base, exponent); }
 
 // integer_power: with a negative exponent, truncated toward zero.
 template <class T> __device__ inline T integer_power(T base, T exponent) {

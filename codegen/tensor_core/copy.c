@@ -55,10 +55,10 @@ void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *
   int bytes = tx_type_bytes(tx_operand_type(form));
   bool is_whole = tx_known_divisor(inner->extent) * bytes % TX_VECTOR_BYTES == 0;
   tx_expr left = tx_times(graph, tx_subtract(graph, inner->extent, point[inner->axis]), bytes);
-  tx_expr amount = is_whole ? wanted
-                            : tx_select(graph, wanted,
-                                        tx_binary(graph, TX_OP_MIN, left, tx_integer(graph, TX_VECTOR_BYTES)),
-                                        tx_integer(graph, 0));
+  tx_expr amount = is_whole
+                       ? wanted
+                       : tx_select(graph, wanted, tx_min(graph, left, tx_integer(graph, TX_VECTOR_BYTES)),
+                                   tx_integer(graph, 0));
   const char *from = tx_text(emitter, source), *amount_text = tx_text(emitter, amount);
   for (int part = 0; part < tx_precision_parts(form); part++) {
     const char *to = tx_text(emitter, tx_plus(graph, offset, (int64_t)part * part_bytes));

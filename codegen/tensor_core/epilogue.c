@@ -91,7 +91,7 @@ static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile
                                                    tx_integer(graph, rounds / unroll), 1);
   if (rounds == unroll)
     tx_open(emitter, NULL);
-  first = tx_binary(graph, TX_OP_MIN, first, tx_integer(graph, rounds / unroll - 1));
+  first = tx_min(graph, first, tx_integer(graph, rounds / unroll - 1));
   tx_expr step = tx_loop_index(emitter, TX_LOOP_STEP, unroll), point[TX_MAX_DOMAIN];
   tx_open_loop(emitter, step);
   tx_expr at = tx_add(graph, tx_times(graph, tx_add(graph, tx_times(graph, first, unroll), step), 32),

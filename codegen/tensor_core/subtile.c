@@ -31,8 +31,7 @@ tx_kernel tx_place_in_subtile(const tx_subtile *subtile, tx_kernel kernel, tx_ex
     int64_t width = axis == form->column ? fragment->lane->range.high + 1 : 1;
     tx_expr last = tx_plus(graph, tx_quotient(graph, tx_extent(form->axes[axis]), width), -1);
     if (tx_is_tiled(form, axis))
-      point[axis] =
-          tx_times(graph, tx_binary(graph, TX_OP_MIN, tx_quotient(graph, point[axis], width), last), width);
+      point[axis] = tx_times(graph, tx_min(graph, tx_quotient(graph, point[axis], width), last), width);
   }
   point[form->column] = tx_add(graph, point[form->column], fragment->lane);
   fragment->column = tx_add(graph, column, fragment->lane);

@@ -52,9 +52,8 @@ static int store_vector(const tx_access_analysis *analysis, const tx_kernel_stor
       vector = analysis->variant->unaligned || !tx_runs_along(graph, store->offset, column)
                    ? 1
                    : TX_VECTOR_BYTES / bytes;
-  while (tx_known_divisor(tx_subtract(graph, store->offset, column)) % vector != 0 ||
-         tx_known_divisor(tx_extent(column)) % vector != 0)
-    vector /= 2;
+  vector = tx_aligned_width(tx_subtract(graph, store->offset, column), vector);
+  vector = tx_aligned_width(tx_extent(column), vector);
   return vector * bytes < 4 ? 1 : vector;
 }
 

@@ -11,8 +11,7 @@ static tx_verdict judge_tile(const tx_attention_writer *writer, const tx_work_ti
   for (int axis = 0; axis < form->outputs; axis++) {
     int width = writer->qk.sizes[axis] - 1;
     tx_expr low = at_keys->origin[axis], last = tx_plus(graph, tx_extent(form->axes[axis]), -1);
-    box[axis] =
-        (tx_ends){low, width ? tx_binary(graph, TX_OP_MIN, tx_plus(graph, low, width), last) : low, width};
+    box[axis] = (tx_ends){low, width ? tx_min(graph, tx_plus(graph, low, width), last) : low, width};
   }
   return tx_judge_box(graph, mask ? mask : tx_boolean(graph, true), form->axes, box, form->outputs);
 }
@@ -55,8 +54,8 @@ tx_expr tx_is_value_wanted(const tx_attention_writer *writer, tx_work_tile at, t
   tx_graph *graph = writer->emitter->graph;
   const tx_product_form *form = writer->qk.form;
   tx_expr value_mask = writer->lowered->value_mask;
-  at.origin[form->column] = tx_binary(graph, TX_OP_MIN, tx_add(graph, at.origin[form->column], key),
-                                      tx_plus(graph, tx_extent(form->axes[form->column]), -1));
+  at.origin[form->column] = tx_min(graph, tx_add(graph, at.origin[form->column], key),
+                                   tx_plus(graph, tx_extent(form->axes[form->column]), -1));
   return value_mask ? tx_substitute(graph, value_mask, form->axes, at.origin, form->outputs)
                     : tx_boolean(graph, true);
 }

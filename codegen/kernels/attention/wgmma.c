@@ -49,7 +49,7 @@ static void for_each_work_tile(tx_attention_writer *writer, void (*role)(tx_atte
 void tx_emit_wgmma_attention(tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_expr multiprocessors = tx_integer(emitter->graph, emitter->plan->variant.target.multiprocessors);
-  tx_set_blocks(emitter, tx_binary(emitter->graph, TX_OP_MIN, writer->work_tiles, multiprocessors));
+  tx_set_blocks(emitter, tx_min(emitter->graph, writer->work_tiles, multiprocessors));
   for (tx_attention_source *each = writer->sources; each < writer->sources + TX_ATTENTION_OPERANDS; each++)
     each->map = tx_map_argument(each->tiling, each->view, 0, each->tiling->sizes, false);
   tx_define_wgmma(emitter, writer->qk.form, writer->params->tile.columns, false);

@@ -17,7 +17,7 @@ static void rasterize(const tx_matmul_writer *writer, tx_expr tile, tx_work_tile
   int cluster = writer->params->cluster, group = TX_MAX(RASTER_ROWS / tiling->tile->rows / cluster, 1);
   tx_expr within = tx_take_digit(emitter, "within", &tile, tx_times(graph, columns, group));
   tx_expr top = tx_times(graph, rows->range.high <= group ? tx_integer(graph, 0) : tile, group);
-  tx_expr height = tx_binary(graph, TX_OP_MIN, tx_subtract(graph, rows, top), tx_integer(graph, group)),
+  tx_expr height = tx_min(graph, tx_subtract(graph, rows, top), tx_integer(graph, group)),
           down = tx_take_digit(emitter, "down", &within, height);
   work->origin[form->column] =
       tx_times(graph, tx_define_below(emitter, "across", within, columns), tiling->tile->columns);

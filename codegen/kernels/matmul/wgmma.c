@@ -120,8 +120,7 @@ void tx_emit_wgmma_matmul(tx_matmul_writer *writer) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_matmul_params *params = writer->params;
-  tx_expr clusters =
-      tx_binary(graph, TX_OP_MIN, writer->work_tiles, tx_integer(graph, most_clusters(writer)));
+  tx_expr clusters = tx_min(graph, writer->work_tiles, tx_integer(graph, most_clusters(writer)));
   tx_set_blocks(emitter, tx_times(graph, clusters, params->cluster));
   TX_EACH (source, writer->sources)
     add_maps(tiling, source);

@@ -79,7 +79,7 @@ inline void await_earlier_kernels() {}
 inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) { return (word & mask) ^ other; }
 
 inline float fast_exp2(float value) {
-  const float result = tx_sim_truncated(exp2(value), 23);
+  const float result = tx_sim_truncated(exp2(double(value)), 23);
   return result < 0x1p-126f ? 0 : result;
 }
 
@@ -91,4 +91,4 @@ inline float fast_sqrt(float value) { return tx_sim_truncated(sqrt(double(value)
 
 inline float fast_divide(float a, float b) { return a * tx_sim_truncated(1 / double(b), 25); }
 
-inline float fast_tanh(float value) { return tx_sim_truncated(tanh(value), 12); }
+inline float fast_tanh(float value) { return tx_sim_truncated(tanh(double(value)), 12); }

@@ -81,10 +81,12 @@ TX_SIM_CONVERSIONS(ull, unsigned long long)
 
 #define TX_SIM_UNARY(name)                  \
   extern "C" float name##f(float) noexcept; \
-  extern "C" double name(double) noexcept;
+  extern "C" double name(double) noexcept;  \
+  inline float name(float a) { return name##f(a); }
 #define TX_SIM_BINARY(name)                        \
   extern "C" float name##f(float, float) noexcept; \
-  extern "C" double name(double, double) noexcept;
+  extern "C" double name(double, double) noexcept; \
+  inline float name(float a, float b) { return name##f(a, b); }
 // clang-format off
 TX_SIM_UNARY(fabs) TX_SIM_UNARY(floor) TX_SIM_UNARY(ceil) TX_SIM_UNARY(rint) TX_SIM_UNARY(trunc)
 TX_SIM_UNARY(sqrt) TX_SIM_UNARY(exp) TX_SIM_UNARY(exp2) TX_SIM_UNARY(expm1) TX_SIM_UNARY(log)

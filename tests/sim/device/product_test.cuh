@@ -41,7 +41,8 @@ __device__ inline void store_accumulators(const Accumulator *acc, unsigned tile,
   for (int step = 0; step < 4; step++) {
     unsigned words[4];
     for (int k = 0; k < 4; k++, acc += 2)
-      words[k] = (int(fmax(acc[0], -0x8000)) & 0xffff) | unsigned(int(fmax(acc[1], -0x8000))) << 16;
+      words[k] = (int(fmax(double(acc[0]), -0x8000)) & 0xffff) | unsigned(int(fmax(double(acc[1]), -0x8000)))
+                                                                     << 16;
     stmatrix(tile + lane % 16 * 128 + ((2 * step + lane / 16) ^ lane % 8) * 16, words);
   }
   fence_proxy_async();
