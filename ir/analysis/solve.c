@@ -204,11 +204,11 @@ tx_solution tx_solve_read(tx_graph *graph, const tx_stage *reader, tx_expr read,
 bool tx_invert_read(tx_graph *graph, const tx_stage *reader, tx_expr read, const tx_expr *wanted,
                     tx_expr *point) {
   tx_expr element[TX_MAX_RANK], points = tx_integer(graph, 1);
-  for (int k = 0; k < read->count; k++) // `wanted` may have the reader's own indices
-    element[k] = tx_fresh_index(graph, read->stage->shape[k]);
   for (int k = 0; k < reader->depth; k++)
     point[k] = reader->domain[k]->range.high == 0 ? tx_integer(graph, 0) : reader->domain[k];
   read = tx_substitute(graph, read, reader->domain, point, reader->depth);
+  for (int k = 0; k < read->count; k++) // `wanted` may have the reader's own indices
+    element[k] = tx_fresh_index(graph, read->stage->shape[k]);
   tx_solution solution = tx_solve_read(graph, reader, read, element);
   for (int k = 0; k < reader->depth; k++) {
     if (!tx_is_constant(point[k]))
