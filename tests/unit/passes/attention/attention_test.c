@@ -24,6 +24,7 @@ static void fuse_attention(tx_graph *graph) {
 Test(attention, the_rewritten_stages_have_the_same_values) {
   static const char *const programs[] = {
       SMALL MIXED("softmax(s)[h, i, j]"),
+      SMALL "output o[h, i < 20, e] = sum[j](exp(s[h, 19 - i, j]) * v[h // 2, j, e])",
       SMALL "output l = logsumexp(s)\n" MIXED("exp(s[h, i, j] - l[h, i])"),
       SMALL "output m[h, i] = max[j](s[h, i, j] * 2)\n" MIXED("exp2((s[h, i, j] - m[h, i]) / 5) * (j + h)"),
       SMALL "t[h, i, j] = s[h, i, j] + where(j < i, 0, -inf)\n" MIXED("softmax(t)[h, i, j]"),
