@@ -71,7 +71,7 @@ static void bind_named(const tx_command *command, const tx_assignment *input) {
   bind_tensor(command, &tensor);
 }
 
-// Text may read in two ways until another input settles its shape. It can wait for that if it can be read
+// Text may read in two ways until another input decides its shape. It can wait for that if it can be read
 // again, and if no later argument is to replace it.
 static bool may_wait(const tx_arguments *arguments, const tx_assignment *input) {
   TX_EACH (later, arguments->inputs)

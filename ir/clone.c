@@ -53,7 +53,8 @@ static void copy_composite(cloner *cloner, const tx_stage *original) {
     TX_PUSH(graph->context, results, tx_map_get(&cloner->copies, *result));
   tx_stage *composite = tx_stage_composite(graph, original->kind, first, results);
   composite->rounds_to = original->rounds_to;
-  composite->attention = tx_clone_attention(graph->context, original->attention, &cloner->copies);
+  if (original->kind == TX_STAGE_ATTENTION)
+    composite->attention = tx_clone_attention(graph->context, original->attention, &cloner->copies);
 }
 
 tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes) {

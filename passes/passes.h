@@ -6,11 +6,11 @@
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant,
                        const tx_template *const *templates);
 
-// The steps of that, each in the file of its name. These go from graph to graph:
+// The passes, which docs/architecture.md describes. These go from graph to graph:
 void tx_simplify(tx_graph *graph);
 void tx_pass_slices(tx_graph *graph);
-void tx_limit_arguments(tx_graph *graph);                           // in arguments.c
-void tx_fuse_attention(tx_graph *graph, const tx_variant *variant); // in passes/attention
+void tx_limit_arguments(tx_graph *graph);
+void tx_fuse_attention(tx_graph *graph, const tx_variant *variant);
 void tx_unroll_all_pairs(tx_graph *graph);
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant);
 void tx_unroll_windows(tx_graph *graph);

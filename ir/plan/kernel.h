@@ -1,7 +1,7 @@
 // A kernel: stages that are computed in one launch, and the ways that it may run.
 #pragma once
 
-#include "ir/attention.h"
+#include "ir/graph.h"
 
 typedef struct tx_template tx_template;
 

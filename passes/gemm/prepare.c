@@ -11,9 +11,10 @@
 #include "passes/gemm/operands.h"
 #include "passes/gemm/slide.h"
 #include "passes/passes.h"
+#include "passes/schedule/few_rows.h"
 
 enum {
-  FEWEST_ROWS = 9,
+  FEWEST_ROWS = TX_FEW_ROWS + 1,
   FEWEST_SPLIT_ROWS = 48,
   SHORTEST_SUM = 16,
   LEAST_WORK = 1 << 17,

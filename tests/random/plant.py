@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tests.paths import BUILD, TOP
-from tests.random.judge import AGREED, judge
+from tests.random.judge import judge
 
 COUNT = 3000
 
@@ -114,7 +114,7 @@ def is_caught(name, folder, shrink):
     verdicts = [
         judge([BUILD / "tcc-sim", "--device", "cuda"], path.read_text()) for path in kept.glob("*.tx")
     ]
-    return any(verdict.kind == AGREED for verdict in verdicts)
+    return any(not verdict.is_failure for verdict in verdicts)
 
 
 def main():

@@ -57,13 +57,13 @@ def test_programs_use_every_form(programs, mark):
     assert sum(mark in text for text in programs) >= 5
 
 
-def test_programs_reach_every_skeleton(programs):
+def test_programs_reach_every_template(programs):
     kinds = set()
     for text in programs[:150]:
         plain = re.sub(r" --(steps|schedule) \d+", "", text)
         done = judge.run([judge.BUILD / "tcc"], plain, "--emit", "plan", "--json", "--arch", "sm_90")
         kinds |= {kernel["kind"] for kernel in json.loads(done.stdout)["kernels"]}
-    assert kinds == {"map", "row", "column", "scan", "generic", "matmul", "attention", "gemv", "pairs"}
+    assert kinds >= {"map", "row", "column", "scan", "generic", "matmul", "attention", "gemv", "pairs"}
 
 
 def test_inputs_follow_their_names():

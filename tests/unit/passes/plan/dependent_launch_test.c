@@ -6,7 +6,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-TestSuite(overlap, .fini = test_release);
+TestSuite(dependent_launch, .fini = test_release);
 
 static const char EVERY_TEMPLATE[] =
     "input x: bf16[256, 128]; input v: f32[256]; weights w: bf16[128, 128]; weights u: bf16[512, 256]\n"

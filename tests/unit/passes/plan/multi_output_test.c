@@ -6,7 +6,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-TestSuite(bundle, .fini = test_release);
+TestSuite(multi_output, .fini = test_release);
 
 #define OPERANDS                                                                          \
   "input x: bf16[1, 512]; input g: bf16[512]; input p: i32; weights w: bf16[1024, 512]\n" \
