@@ -124,7 +124,8 @@ static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, con
 // What all rows share comes from the cache.
 static bool can_wait(const tx_emitter *emitter, const tx_fragment *fragment, tx_expr load, unsigned loops) {
   const tx_kernel *kernel = emitter->kernel;
-  return fragment->is_crowded && loops & TX_LOOP_STEP && tx_extent(kernel->row)->range.high > FEW_ROWS &&
+  return fragment->has_register_pressure && loops & TX_LOOP_STEP &&
+         tx_extent(kernel->row)->range.high > FEW_ROWS &&
          tx_stage_elements(load->stage) <= tx_extent(kernel->column)->range.high;
 }
 

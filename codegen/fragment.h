@@ -5,12 +5,13 @@
 #include "codegen/emitter.h"
 
 typedef struct {
-  tx_expr step, lane;       // from tx_loop_index
-  tx_expr row, column;      // in terms of those, and of the thread's place
-  tx_expr row_valid, valid; // whether the row, and the element, exists; neither may use `lane`
-  bool may_overread;        // after each vector, a vector's worth of columns exists as well
-  bool is_crowded;  // registers are short, so what comes from the cache is loaded only as it is needed
-  bool interleaves; // of loads whose elements alternate in memory, all are wanted
+  tx_expr step, lane;         // from tx_loop_index
+  tx_expr row, column;        // in terms of those, and of the thread's place
+  tx_expr row_valid, valid;   // whether the row, and the element, exists; neither may use `lane`
+  bool may_overread;          // after each vector, a vector's worth of columns exists as well
+  bool has_register_pressure; // registers are short, so what comes from the cache is loaded only as it is
+                              // needed
+  bool interleaves;           // of loads whose elements alternate in memory, all are wanted
 } tx_fragment;
 
 // So many steps of so many lanes, at the first row and column, which exist. The caller then places it.

@@ -33,7 +33,7 @@ static const char *write_head(const tx_emitter *emitter, const tx_kernel *kernel
 // and may then load it before the wait for the kernel that writes it.
 static bool may_restrict(const tx_emitter *emitter, const tx_argument *argument) {
   return !emitter->code->is_dependent_launch || !argument->read ||
-         tx_is_steady(emitter->plan, argument->buffer);
+         tx_is_read_only(emitter->plan, argument->buffer);
 }
 
 static const char *parameter_type(const tx_emitter *emitter, const tx_argument *argument) {

@@ -43,7 +43,7 @@ static tx_fragment vector_fragment(const row_layout *layout, tx_expr first, int 
   const tx_row_params *params = layout->params;
   tx_fragment fragment = tx_new_fragment(layout->emitter, params->unroll, params->vector);
   fragment.may_overread = params->peels_last_vector;
-  fragment.is_crowded = pass > 0;
+  fragment.has_register_pressure = pass > 0;
   tx_expr vector = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
   fragment.row = layout->row;
   fragment.column =

@@ -15,23 +15,23 @@ static bool reads_maximum(tx_graph *graph, tx_expr expr, int reach) {
   return false;
 }
 
-static bool is_raw(tx_graph *graph, tx_expr node, int room);
+static bool is_unstabilised(tx_graph *graph, tx_expr node, int room);
 
 static bool has_raw_operand(tx_graph *graph, tx_expr node, int room) {
   for (int k = 0; k < node->count; k++)
-    if (is_raw(graph, node->operands[k], room - 1))
+    if (is_unstabilised(graph, node->operands[k], room - 1))
       return true;
   return false;
 }
 
 static bool holds_raw(tx_graph *graph, const tx_stage *stage, int room) {
   for (; stage->base && room > 0; stage = stage->base, room--)
-    if (is_raw(graph, stage->body, room))
+    if (is_unstabilised(graph, stage->body, room))
       return true;
-  return stage->kind == TX_STAGE_MAP && is_raw(graph, stage->body, room);
+  return stage->kind == TX_STAGE_MAP && is_unstabilised(graph, stage->body, room);
 }
 
-static bool is_raw(tx_graph *graph, tx_expr node, int room) {
+static bool is_unstabilised(tx_graph *graph, tx_expr node, int room) {
   const tx_expr *operands = node->operands;
   if (room == 0 || !tx_is_float(node->type))
     return false;
@@ -49,8 +49,8 @@ static bool is_raw(tx_graph *graph, tx_expr node, int room) {
   case TX_OP_LOAD: return holds_raw(graph, node->stage, room - 1);
   case TX_OP_DIVIDE:
   case TX_OP_FAST_DIVIDE:
-    return is_raw(graph, operands[0], room - 1) ||
-           (operands[1]->op == TX_OP_EXP && is_raw(graph, operands[1], room));
+    return is_unstabilised(graph, operands[0], room - 1) ||
+           (operands[1]->op == TX_OP_EXP && is_unstabilised(graph, operands[1], room));
   case TX_OP_ADD:
   case TX_OP_SUBTRACT:
   case TX_OP_MULTIPLY:
@@ -67,7 +67,9 @@ static bool is_raw(tx_graph *graph, tx_expr node, int room) {
   }
 }
 
-bool tx_has_raw_exponential(tx_graph *graph, tx_expr product) { return is_raw(graph, product, DEEPEST); }
+bool tx_has_unstabilised_exp(tx_graph *graph, tx_expr product) {
+  return is_unstabilised(graph, product, DEEPEST);
+}
 
 tx_offset_exponential tx_match_offset_exponential(tx_expr sum, tx_op exponential) {
   for (int side = 0; sum->op == TX_OP_ADD && side < 2; side++) {

@@ -5,7 +5,7 @@
 // Whether a factor of a product grows with a high power, or with an exponential from whose argument no
 // maximum is subtracted. It may be close to overflowing, so the scales beside it must be applied before it is
 // summed or multiplied further.
-bool tx_has_raw_exponential(tx_graph *graph, tx_expr product);
+bool tx_has_unstabilised_exp(tx_graph *graph, tx_expr product);
 
 // A positive constant plus an exponential, as a sigmoid's divisor is. Both are NULL for any other node.
 typedef struct {

@@ -71,7 +71,7 @@ static tx_flow sum_up(const transposer *transposer, tx_exprs outer, tx_flow flow
           term = flow.value, count = tx_integer(graph, 1), unused = count;
   tx_dtype type = term->type;
   tx_factors outside = {0};
-  if (tx_equals(mask, 1) && !transposer->is_gemm && !tx_has_raw_exponential(graph, term))
+  if (tx_equals(mask, 1) && !transposer->is_gemm && !tx_has_unstabilised_exp(graph, term))
     term = tx_take_factors(graph, term, is_invariant, (void *)transposer, &outside);
   term =
       reduce(transposer, outer, transposer->is_gemm ? tx_gradient_type(transposer->read->stage->type) : type,

@@ -1,7 +1,7 @@
 // A kernel: stages that are computed in one launch, and the ways that it may run.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/plan/product.h"
 
 typedef struct tx_template tx_template;
 

@@ -55,7 +55,7 @@ static inline bool tx_is_dependent_launch(const tx_plan *plan, const tx_kernel *
          !tx_is_one_time(kernel);
 }
 // Whether no kernel of a run writes to it.
-bool tx_is_steady(const tx_plan *plan, const tx_buffer *buffer);
+bool tx_is_read_only(const tx_plan *plan, const tx_buffer *buffer);
 
 void tx_print_plan(tx_writer *writer, const tx_plan *plan);
 // The stages as a Graphviz graph, with a box around each kernel.

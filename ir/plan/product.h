@@ -61,7 +61,7 @@ static inline int tx_precision_parts(const tx_product_form *form) {
   return form->a.parts[1] ? TX_PRECISION_PARTS : 1;
 }
 // Products of parts that split precision takes: those of the three highest orders.
-static inline int tx_count_passes(const tx_product_form *form) {
+static inline int tx_count_partial_products(const tx_product_form *form) {
   return tx_precision_parts(form) > 1 ? 6 : 1;
 }
 // The elements of K in one tile.

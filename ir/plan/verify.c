@@ -54,7 +54,7 @@ static void verify_store(verifier *verifier, const tx_kernel *kernel, const tx_s
             stage->base);
   }
   bool is_private = buffer->home == TX_HOME_SCRATCH || buffer->home == TX_HOME_PREPACKED;
-  require(verifier, tx_is_one_time(kernel) ? is_private : !tx_is_steady(plan, buffer), kernel->name,
+  require(verifier, tx_is_one_time(kernel) ? is_private : !tx_is_read_only(plan, buffer), kernel->name,
           "may not write where it stores", stage);
   size_t room = buffer->home == TX_HOME_SCRATCH ? plan->scratch_bytes : plan->prepacked_bytes;
   require(verifier, !is_private || buffer->offset + buffer->bytes <= room, kernel->name, "has no room for",

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/analysis/factors.h"
+#include "ir/attention.h"
 #include "ir/domain.h"
 #include "ir/plan/plan.h"
 

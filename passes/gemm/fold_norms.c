@@ -119,7 +119,7 @@ static void fold(folder *folder) {
   tx_factors scales = {0};
   tx_expr rest = tx_take_factors(graph, sum->body, leaves_sum, folder, &scales),
           scale = tx_apply_factors(graph, NULL, scales);
-  if (!scale || !rest || !can_take(graph, sum, scale) || tx_has_raw_exponential(graph, rest)) {
+  if (!scale || !rest || !can_take(graph, sum, scale) || tx_has_unstabilised_exp(graph, rest)) {
     graph->recomputed.count = recomputed;
     return;
   }

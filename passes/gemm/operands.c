@@ -69,7 +69,7 @@ static bool is_scale(void *sum, tx_factor *factor) { return !tx_varies_by_term(s
 
 static tx_expr take_scale(tx_graph *graph, const tx_stage *sum, tx_expr term, tx_expr *scale) {
   tx_factors scales = {0};
-  if (tx_is_float(term->type) && tx_varies_by_term(sum, term) && !tx_has_raw_exponential(graph, term))
+  if (tx_is_float(term->type) && tx_varies_by_term(sum, term) && !tx_has_unstabilised_exp(graph, term))
     term = tx_take_factors(graph, term, is_scale, (void *)sum, &scales);
   *scale =
       scales.count ? tx_apply_factors(graph, tx_real(graph, scales.items->value->type, 1), scales) : NULL;

@@ -231,10 +231,10 @@ static tx_expr cheapest_product(const preparer *preparer) {
         continue;
       trial.body = product_of(preparer, a, b);
       trial.precision_parts = preparer->parts;
-      double time =
-          tx_form_of_product(preparer->graph, &trial, &form)
-              ? a->time + b->time + tx_tensor_time(work * tx_count_passes(&form) / tx_product_fill(&form))
-              : INFINITY;
+      double time = tx_form_of_product(preparer->graph, &trial, &form)
+                        ? a->time + b->time +
+                              tx_tensor_time(work * tx_count_partial_products(&form) / tx_product_fill(&form))
+                        : INFINITY;
       if (time < best) {
         best = time;
         cheapest = trial.body;

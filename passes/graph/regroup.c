@@ -16,7 +16,7 @@ static bool is_leftmost(void *state, tx_expr node) {
 
 static void regroup_term(tx_graph *graph, tx_stage *sum) {
   tx_factors factors = tx_list_factors(graph, sum->body, is_leftmost, &(tx_expr){sum->body});
-  if (factors.count < 3 || tx_has_raw_exponential(graph, sum->body))
+  if (factors.count < 3 || tx_has_unstabilised_exp(graph, sum->body))
     return;
   for (int index = sum->rank - 1; index >= 0; index--) {
     tx_factors shared = {0}, own = {0};

@@ -2,6 +2,7 @@
 // keys.
 #pragma once
 
+#include "ir/attention.h"
 #include "passes/schedule/tensor_core.h"
 
 // A split has at least so many tiles of keys, since merging takes about as long.

@@ -183,7 +183,7 @@ static const tx_scaled_term *take_scales(tx_graph *graph, const tx_kernel *kerne
     tx_factors scales = {0};
     tx_expr changing = tx_take_factors(graph, sum->term, is_steady, &run, &scales),
             steady = tx_apply_factors(graph, NULL, scales);
-    bool is_scaled = changing && steady && !tx_has_raw_exponential(graph, changing);
+    bool is_scaled = changing && steady && !tx_has_unstabilised_exp(graph, changing);
     terms[k] = is_scaled ? (tx_scaled_term){changing, tx_multiply(graph, sum->result, steady)}
                          : (tx_scaled_term){sum->term, sum->result};
     any |= is_scaled || (rows > 1 && !tx_mentions(graph, terms[k].term, kernel->row));

@@ -288,9 +288,9 @@ static void check_marks(const tx_csv *csv) {
 
 // ---- Which cells are data
 
-// A reading is a set of these. It leaves out a header and an index, and takes a spreadsheet's empty rows as
-// missing values.
-enum { HEADER = 1, INDEX = 2, LABELS = HEADER | INDEX, EMPTY_ROWS = 4, READINGS = 8 };
+// A reading is a set of these. It leaves out a header and an index, and takes a spreadsheet's empty rows and
+// columns as missing values.
+enum { HEADER = 1, INDEX = 2, LABELS = HEADER | INDEX, EMPTY_ROWS = 4, EMPTY_COLUMNS = 8, READINGS = 16 };
 enum { IMPOSSIBLE, POSSIBLE, LIKELY };
 
 static const char *cell_at(const tx_csv *csv, int row, int column) {
@@ -343,13 +343,17 @@ static void weigh_readings(const tx_csv *csv, int weights[static READINGS]) {
   bool floats = csv->empty_rows && tx_is_float(csv->wanted.type) && !some_column_has(csv, INTEGER);
   for (int reading = 0; csv->empty_rows && reading < EMPTY_ROWS; reading++)
     weights[reading | EMPTY_ROWS] = TX_MIN(weights[reading], floats ? LIKELY : POSSIBLE);
+  for (int reading = 0; csv->filled < csv->width && reading < EMPTY_COLUMNS; reading++)
+    weights[reading | EMPTY_COLUMNS] = TX_MIN(weights[reading], POSSIBLE);
 }
 
 static int rows_of(const tx_csv *csv, int reading) {
   return csv->rows.count - (reading & HEADER ? 1 : 0) - (reading & EMPTY_ROWS ? 0 : csv->empty_rows);
 }
 
-static int columns_of(const tx_csv *csv, int reading) { return csv->filled - (reading & INDEX ? 1 : 0); }
+static int columns_of(const tx_csv *csv, int reading) {
+  return (reading & EMPTY_COLUMNS ? csv->width : csv->filled) - (reading & INDEX ? 1 : 0);
+}
 
 static bool fits(const tx_csv *csv, int reading, const int64_t shape[static 2]) {
   int64_t rows = rows_of(csv, reading), columns = columns_of(csv, reading);
@@ -400,7 +404,7 @@ static void remark_on_reading(const tx_csv *csv, int reading, const int *weights
     NOTE(csv, cell_at(csv, 0, 0), "%s", labels[reading & LABELS]);
   if (csv->empty_rows && !(reading & EMPTY_ROWS))
     NOTE(csv, csv->empty_row, "rows of empty cells are skipped");
-  if (csv->filled < csv->width)
+  if (csv->filled < csv->width && !(reading & EMPTY_COLUMNS))
     NOTE(csv, cell_at(csv, 0, csv->filled), "the empty cells that end every row are skipped");
   if (csv->gap && csv->width == 1)
     NOTE(csv, csv->gap, "blank lines are skipped; a missing value is `nan`");

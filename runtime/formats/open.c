@@ -168,7 +168,9 @@ static const char *file_of_folder(tx_context *context, const char *path) {
       TX_MISUSE(context,
                 "%s has several %s files\nhint: name one of them, or add the index if they are shards", path,
                 patterns[k] + 1);
-    if (found.count)
+    struct stat status;
+    if (found.count &&
+        (patterns[k][0] == '*' || (stat(found.items[0], &status) == 0 && S_ISREG(status.st_mode))))
       return found.items[0];
   }
   reject_folder(context, path);

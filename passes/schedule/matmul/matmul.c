@@ -55,7 +55,7 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
 // Multiply-adds on the tensor cores, each times the bytes of an operand.
 static double count_work(const tx_access_analysis *analysis, const tx_product_form *form) {
   return (double)analysis->rows * (double)analysis->columns * analysis->kernel->reductions.count *
-         tx_type_bytes(tx_operand_type(form)) * tx_count_passes(form);
+         tx_type_bytes(tx_operand_type(form)) * tx_count_partial_products(form);
 }
 
 double tx_estimate_matmul(const tx_access_analysis *analysis) {

@@ -11,11 +11,13 @@ static const double FEW_STAGES_FACTOR = 1.15, FEW_WARPS_FACTOR = 1.2;
 // In shared memory, a stage's rows are written once, and read by each warp that needs them.
 static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
   const tx_tile_params *tile = &params->tile;
-  double passes = tx_count_passes(matmul->forms), bytes = params->stage_bytes;
-  double computing = passes * tile->rows * tile->columns * matmul->siblings / tx_mma_sync.outputs_per_cycle,
+  double partial_products = tx_count_partial_products(matmul->forms), bytes = params->stage_bytes;
+  double computing =
+             partial_products * tile->rows * tile->columns * matmul->siblings / tx_mma_sync.outputs_per_cycle,
          loading = bytes / tx_mma_sync.load_bytes_per_cycle;
-  double sharing = passes * tile->warps * (params->warp_rows + params->warp_columns * matmul->siblings) +
-                   bytes / TX_SWIZZLE_BYTES;
+  double sharing =
+      partial_products * tile->warps * (params->warp_rows + params->warp_columns * matmul->siblings) +
+      bytes / TX_SWIZZLE_BYTES;
   return (TX_MAX(TX_MAX(computing, loading), sharing) + EXPOSED_SHARING * sharing) *
          (tile->stages < 3 ? FEW_STAGES_FACTOR : 1);
 }

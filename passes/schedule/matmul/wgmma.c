@@ -31,15 +31,16 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   const tx_product_form *form = matmul->forms;
   const tx_tile_params *tile = &params->tile;
   bool is_ping_pong = params->mode == TX_PING_PONG;
-  int parts = tx_precision_parts(form), passes = tx_count_passes(form);
+  int parts = tx_precision_parts(form), partial_products = tx_count_partial_products(form);
   double rows = tile->rows, columns = tile->columns * matmul->siblings;
   double multiprocessors = analysis->variant->target.multiprocessors,
          waves = ceil(work_tiles / multiprocessors), busy = TX_MIN(work_tiles, multiprocessors);
   double filled = TX_MIN(rows, (double)analysis->rows / tx_count_batches(form) /
                                    (double)tx_axis_size(form, form->column));
   // In shared memory, each row is written once, and the columns are read for every 64 rows.
-  double sharing = SHARED_ROW_CYCLES * (passes * rows / 64 * (64 + columns) + parts * (rows + columns));
-  double computing = TX_MAX(rows * columns / tx_wgmma.outputs_per_cycle * passes, sharing) *
+  double sharing =
+      SHARED_ROW_CYCLES * (partial_products * rows / 64 * (64 + columns) + parts * (rows + columns));
+  double computing = TX_MAX(rows * columns / tx_wgmma.outputs_per_cycle * partial_products, sharing) *
                      (is_ping_pong && tx_accumulates_in_two_levels(form) ? TWO_LEVEL_PING_PONG_FACTOR : 1);
   double loading =
       (filled + columns / params->cluster) * TX_SWIZZLE_BYTES * parts / tx_wgmma.load_bytes_per_cycle;

@@ -145,6 +145,14 @@ def test_one_file_wins_over_a_stale_index(tcc):
         save_file({"w": np.float32([2])}, "model.safetensors")
 
 
+def test_a_dangling_link_hides_no_index(tcc):
+    save_file({"w": np.float32([1])}, "shard.safetensors")
+    Path("model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": "shard.safetensors"}}))
+    Path("model.safetensors").symlink_to("gone")
+    tcc.run("weights model.*\noutput y = model.w", "-i", "model=.", "-o", "y=y.npy")
+    assert np.load("y.npy") == [1]
+
+
 def test_a_folders_name_is_no_pattern(tcc):
     folder = Path("run [1] {a,b} *?\\")
     folder.mkdir()

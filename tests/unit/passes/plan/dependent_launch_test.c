@@ -31,7 +31,7 @@ Test(dependent_launch, waits_before_it_touches_what_a_run_writes) {
     cr_expect(tx_map_get(&seen, *each) || strcmp((*each)->name, "generic") == 0, "%s", (*each)->name);
 }
 
-Test(dependent_launch, only_what_is_steady_is_read_as_constant) {
+Test(dependent_launch, only_what_no_run_writes_is_read_as_constant) {
   const tx_plan *plan =
       plan_of("input x: f32[999]; state s: f32[999]; t[i] = cumsum[i](x[i]); output y = t[998] * x + s");
   const tx_kernel *last = plan->kernels.items[1];
