@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +21,7 @@ typedef enum {
   STEPS,
   SEED,
   TF32,
+  MEMORY,
   JSON,
   SAVE,
   EMIT,
@@ -53,6 +55,10 @@ static const struct {
     [STEPS] = {"--steps", "N", "run N times, carrying state along", NULL},
     [SEED] = {"--seed", "N", "seed the random values of inputs that are not bound", NULL},
     [TF32] = {"--tf32", NULL, "let f32 products use TF32", NULL},
+    [MEMORY] = {"--memory", "SIZE",
+                "the most GPU memory to use, such as 8GB or 512MiB;\n"
+                "values are recomputed to keep to it",
+                NULL},
     [JSON] = {"--json", NULL, "print the report, or the plan, as one JSON object", NULL},
     [SAVE] = {"--save", "FILE",
               "compile and tune every variant into one file, and do not run;\n"
@@ -156,6 +162,29 @@ static uint64_t parse_number(tx_context *context, option which, const char *valu
   return number;
 }
 
+// As with GNU's tools, GB is a power of 1000, while GiB and G are powers of 1024. Gives 0 for no such unit.
+static double bytes_in_unit(const char *unit) {
+  static const char prefixes[] = "KMGT";
+  if (!*unit || strcasecmp(unit, "B") == 0)
+    return 1;
+  const char *prefix = strchr(prefixes, toupper((unsigned char)*unit));
+  double base = strcasecmp(unit + 1, "B") == 0                ? 1000
+                : !unit[1] || strcasecmp(unit + 1, "iB") == 0 ? 1024
+                                                              : 0;
+  return prefix ? pow(base, (double)(prefix - prefixes + 1)) : 0;
+}
+
+static size_t parse_bytes(tx_context *context, option which, const char *value) {
+  size_t digits = strspn(value, "0123456789.");
+  char *end;
+  double bytes = strtod(value, &end) * bytes_in_unit(value + digits + strspn(value + digits, " "));
+  if (end != value + digits || !(bytes >= 1))
+    TX_MISUSE(context, "%s takes a size such as 8GB, 1.5GB or 512MiB, not `%s`", options[which].name, value);
+  if (bytes >= 0x1p63)
+    TX_MISUSE(context, "%s is too large for %s", value, options[which].name);
+  return (size_t)llround(bytes);
+}
+
 // NVIDIA's suffixes are allowed, but the compiler decides which features a kernel needs.
 static int parse_arch(tx_context *context, const char *value) {
   const char *digits = strncmp(value, "sm_", 3) == 0 ? value + 3 : value;
@@ -193,6 +222,7 @@ static void apply(tx_context *context, tx_arguments *parsed, option which, const
   case STEPS: parsed->steps = (int64_t)parse_number(context, which, value, 1, INT64_MAX); break;
   case SEED: parsed->seed = parse_number(context, which, value, 0, UINT64_MAX); break;
   case TF32: parsed->tf32 = true; break;
+  case MEMORY: parsed->memory_limit = parse_bytes(context, which, value); break;
   case JSON: parsed->json = true; break;
   case SAVE: parsed->save = value; break;
   case EMIT: parsed->emit = (tx_emit)parse_choice(context, which, value); break;

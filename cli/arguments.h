@@ -29,6 +29,7 @@ typedef struct {
   int schedule; // -1 unless one is forced
   int64_t steps;
   uint64_t seed;
+  size_t memory_limit; // 0 for none
   bool seeded, check, bench, schedules, tf32, json;
 } tx_arguments;
 

@@ -28,7 +28,8 @@ static void compile(tx_command *command) {
                         .tune = arguments->tune,
                         .tf32 = arguments->tf32,
                         .note = tx_show_note,
-                        .progress = tx_show_progress};
+                        .progress = tx_show_progress,
+                        .memory_limit = arguments->memory_limit};
   tx_command_require(command, strcmp(arguments->path, "-") == 0
                                   ? compile_standard_input(command, options)
                                   : tx_compile_file(arguments->path, &options, &command->program));

@@ -85,6 +85,9 @@ typedef struct tx_options {
   // "loading" counts the bytes that go from files to the GPU.
   void (*progress)(void *user, const char *activity, int64_t done, int64_t total);
   void *user;
+  // The most GPU memory that the program's tensors, bound or its own, and its scratch may take together, in
+  // bytes; 0 for all of the GPU. To keep to it, a plan recomputes values and works in chunks of rows.
+  size_t memory_limit;
 } tx_options;
 
 // These parse a program. What depends on sizes and bindings is checked later, by the first call that needs
@@ -237,9 +240,9 @@ TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, siz
 // ---- Saving ----
 
 // Compiles and tunes the program for the present shapes, with every value of its bounded sizes, and writes
-// one file: the source with its imports, the definitions, `tf32`, and the kernels. No tensor is saved, and
-// tensors need be bound only to resolve the shapes. The file is written atomically, and replaces an existing
-// file only if that is a saved program.
+// one file: the source with its imports, the definitions, `tf32`, `memory_limit` and the kernels. No tensor
+// is saved, and tensors need be bound only to resolve the shapes. The file is written atomically, and
+// replaces an existing file only if that is a saved program.
 //
 // Every later release opens it. With the same shapes, release and kind of GPU it needs no NVRTC; otherwise it
 // is compiled again from its source.

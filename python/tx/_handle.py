@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import numbers
 import os
 import threading
 import warnings
@@ -44,10 +45,16 @@ class Options:
     tf32: bool = False
     cache_directory: PathLike | None = None
     path: PathLike | None = None
+    memory_limit: int | None = None
 
     def for_library(self, note: object) -> _library.Options:
         if self.tune not in _library.TUNE_LEVELS:
             raise UsageError(f"tune must be 'off', 'quick' or 'full', not {self.tune!r}")
+        limit = self.memory_limit
+        if limit is not None and not (isinstance(limit, numbers.Integral) and 0 < limit < 2**63):
+            raise UsageError(
+                f"memory_limit must be a whole number of bytes, such as 8 * 10**9, not {limit!r}"
+            )
         return _library.Options(
             size=ctypes.sizeof(_library.Options),
             device=encode(self.device),
@@ -56,6 +63,7 @@ class Options:
             path=encode(self.path),
             cache_directory=encode(self.cache_directory),
             note=note,
+            memory_limit=limit or 0,
         )
 
 

@@ -26,6 +26,7 @@ class Options(ctypes.Structure):
         ("note", NoteCallback),
         ("progress", c_void_p),
         ("user", c_void_p),
+        ("memory_limit", c_size_t),
     )
 
 

@@ -312,12 +312,14 @@ def compile(
     device: str = "auto",
     tune: Tune = "quick",
     tf32: bool = False,
+    memory_limit: int | None = None,
     cache_directory: PathLike | None = None,
     path: PathLike | None = None,
 ) -> Program:
     """Parses a program. `path` names the source in messages and anchors its imports."""
     text = source.encode()
-    return Program(Options(device, tune, tf32, cache_directory, path), "tx_compile", text, len(text))
+    options = Options(device, tune, tf32, cache_directory, path, memory_limit)
+    return Program(options, "tx_compile", text, len(text))
 
 
 def compile_file(
@@ -326,10 +328,12 @@ def compile_file(
     device: str = "auto",
     tune: Tune = "quick",
     tf32: bool = False,
+    memory_limit: int | None = None,
     cache_directory: PathLike | None = None,
 ) -> Program:
     """Parses the program in a file, or opens one that was saved."""
-    return Program(Options(device, tune, tf32, cache_directory), "tx_compile_file", encode(path))
+    options = Options(device, tune, tf32, cache_directory, None, memory_limit)
+    return Program(options, "tx_compile_file", encode(path))
 
 
 def version() -> str:

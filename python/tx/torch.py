@@ -116,11 +116,12 @@ def compile(
     define: Mapping[str, int | str] | None = None,
     tune: Tune = "quick",
     tf32: bool = False,
+    memory_limit: int | None = None,
     cache_directory: PathLike | None = None,
     path: PathLike | None = None,
 ) -> Function:
     """Parses a program. `define` sets sizes and type names; the rest is as for `tx.compile`."""
-    options, text = Options("cpu", tune, tf32, cache_directory, path), source.encode()
+    options, text = Options("cpu", tune, tf32, cache_directory, path, memory_limit), source.encode()
     return Function(
         _runners.write_recipe(Handle(options, "tx_compile", text, len(text)), options, define or {})
     )
@@ -132,10 +133,11 @@ def compile_file(
     define: Mapping[str, int | str] | None = None,
     tune: Tune = "quick",
     tf32: bool = False,
+    memory_limit: int | None = None,
     cache_directory: PathLike | None = None,
 ) -> Function:
     """Parses the program in a file, or the source in a saved one."""
-    options = Options("cpu", tune, tf32, cache_directory)
+    options = Options("cpu", tune, tf32, cache_directory, None, memory_limit)
     return Function(
         _runners.write_recipe(Handle(options, "tx_compile_file", encode(path)), options, define or {})
     )

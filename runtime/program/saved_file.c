@@ -38,6 +38,9 @@ static uint32_t checksum(const void *bytes, size_t length) { return (uint32_t)cr
 static const char *write_manifest(tx_context *context, const tx_saved *saved) {
   json_t *manifest =
       tx_json_keep(context, json_pack("{s[] s{} sb}", "files", "definitions", "tf32", saved->tf32));
+  if (saved->memory_limit)
+    tx_json_put(context, manifest, "memory_limit",
+                json_integer((json_int_t)TX_MIN(saved->memory_limit, (size_t)INT64_MAX)));
   TX_EACH (file, saved->bundle) {
     json_t *entry = json_pack("{ss ss% s{}}", "path", tx_as_utf8(context, file->source.path), "text",
                               file->source.text, file->source.length, "imports");
@@ -118,7 +121,10 @@ static tx_saved read_manifest(const tx_mapping *file, size_t length) {
   expect(file, json_array_size(files) > 0, "files");
   expect(file, json_is_object(definitions), "definitions");
   expect(file, json_is_boolean(json_object_get(manifest, "tf32")), "tf32");
-  tx_saved saved = {.tf32 = json_is_true(json_object_get(manifest, "tf32"))};
+  const json_t *limit = json_object_get(manifest, "memory_limit");
+  expect(file, !limit || json_integer_value(limit) > 0, "memory_limit");
+  tx_saved saved = {.tf32 = json_is_true(json_object_get(manifest, "tf32")),
+                    .memory_limit = (size_t)json_integer_value(limit)};
   for (size_t k = 0; k < json_array_size(files); k++)
     TX_PUSH(file->context, saved.bundle, read_file(file, json_array_get(files, k), json_array_size(files)));
   for (void *at = json_object_iter(definitions); at; at = json_object_iter_next(definitions, at)) {

@@ -11,6 +11,7 @@ typedef struct {
   tx_bundle bundle;
   tx_definitions definitions;
   bool tf32;
+  size_t memory_limit; // 0 for none
   // What was compiled from it, which is no part of the format; or NULL.
   const tx_embedded_cache *embedded;
 } tx_saved;

@@ -89,18 +89,26 @@ tx_saved tx_source_to_save(tx_context *context, const tx_program_source *source)
   if (source->gradients)
     TX_MISUSE(context,
               "a backward program cannot be saved\nhint: write its gradients as outputs, with `grad`");
-  tx_saved saved = {.bundle = tx_module_bundle(context, source->module), .tf32 = source->host->options.tf32};
+  tx_saved saved = {.bundle = tx_module_bundle(context, source->module),
+                    .tf32 = source->host->options.tf32,
+                    .memory_limit = source->host->options.memory_limit};
   TX_EACH (definition, source->definitions)
     if (is_lasting(source, definition))
       TX_PUSH(context, saved.definitions, *definition);
   return saved;
 }
 
+// From the program that this one is opened or copied from. The caller's own limit comes first.
+static void inherit_options(tx_options *options, bool tf32, size_t memory_limit) {
+  options->tf32 |= tf32;
+  options->memory_limit = options->memory_limit ? options->memory_limit : memory_limit;
+}
+
 static const tx_embedded_cache *open_saved(tx_program_source *source, const char *path, tx_source text) {
   tx_host *host = source->host;
   tx_saved saved = tx_saved_read(host->context, &host->lasting, path, text.text, text.length);
   source->module = tx_parse_bundle(&host->lasting, saved.bundle);
-  host->options.tf32 |= saved.tf32;
+  inherit_options(&host->options, saved.tf32, saved.memory_limit);
   TX_EACH (definition, saved.definitions) {
     if (!is_lasting(source, definition))
       TX_REFUSE(host->context, TX_ERROR_PROGRAM,
@@ -139,7 +147,7 @@ static void add_name(tx_host *host, tx_tensor_names *names, const char *name) {
 void tx_copy_source(tx_program_source *source, const tx_program_source *original) {
   tx_host *host = source->host;
   source->module = tx_parse_bundle(&host->lasting, tx_module_bundle(host->context, original->module));
-  host->options.tf32 |= original->host->options.tf32;
+  inherit_options(&host->options, original->host->options.tf32, original->host->options.memory_limit);
   TX_EACH (definition, original->definitions)
     tx_set_definition(source, definition);
   if (!original->gradients)

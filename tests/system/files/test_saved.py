@@ -83,6 +83,18 @@ def test_the_manifest_is_as_documented(whole):
     assert unpack(whole)[0] == {"files": files, "definitions": {"K": "5"}, "tf32": True}
 
 
+@pytest.mark.parametrize(
+    ("size", "limit"),
+    [("8GB", 8 * 10**9), ("1.5 gb", 15 * 10**8), ("512MiB", 2**29), ("2G", 2**31), ("4096", 4096)],
+)
+def test_a_memory_limit_is_saved_and_can_be_overridden(tcc, size, limit):
+    tcc.run("output y = 1.5", "--memory", size, "--save", "p.txp")
+    tcc.run(None, "p.txp", "--save", "same.txp")
+    tcc.run(None, "p.txp", "--memory", "7kB", "--save", "other.txp")
+    limits = [unpack(Path(name).read_bytes())[0]["memory_limit"] for name in ("same.txp", "other.txp")]
+    assert limits == [limit, 7000]
+
+
 @pytest.mark.parametrize("count", range(7))
 def test_every_size_runs_with_no_nvrtc(sim, whole, count):
     report = check(sim, whole, "--tune", "full", "--check", count=count, env=ALONE)
@@ -200,6 +212,7 @@ def test_damage_is_refused_with_the_reason(tcc, whole):
         (pack(manifest | {"definitions": {"K": str(2**63)}}), "it defines `K` as"),
         (pack(manifest | {"definitions": {"E": "\33"}}), "it defines `E` as `?`"),
         (pack(manifest | {"tf32": None}), "`tf32`"),
+        (pack(manifest | {"memory_limit": "8GB"}), "`memory_limit`"),
     ):
         assert reason in tcc.error(1, *given(contents))
 

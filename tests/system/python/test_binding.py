@@ -172,6 +172,8 @@ def test_errors_carry_the_compilers_message(tmp_path):
         tx.compile_file(tmp_path / "missing.tx")
     with pytest.raises(tx.UsageError, match="tune"):
         on_cpu(DOUBLE, tune="fast")
+    with pytest.raises(tx.UsageError, match="whole number of bytes"):
+        on_cpu(DOUBLE, memory_limit="8GB")
     with pytest.raises(tx.DeviceError):
         tx.compile("output y = 1", device="cuda:999").run()
 
