@@ -8,13 +8,9 @@ joint          both passes as one graph, by torch.func.vjp, which only a model's
 """
 
 import argparse
-import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
-import torch._inductor.config
 from torch.nn import functional
 
 import measure
@@ -36,9 +32,6 @@ LEARNING_RATE = 3e-4
 
 # Of the norm. AdamW's first step is the gradient's sign, which rounding flips in about one weight of 300.
 STEP_TOLERANCE, MOMENT_TOLERANCE = 0.3, 0.05
-
-# What fills the caches shares the GPU, so the configurations that it finds fastest must not be kept.
-torch._inductor.config.autotune_local_cache = False
 
 
 def differentiate(forward: Forward, label: str) -> Callable[[Tensors, Results], tuple[Results, Tensors]]:
@@ -189,23 +182,12 @@ def peak_allocation(call: Callable[[], object]) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def first_results(entrant: measure.Entrant) -> Tensors:
-    entrant.run()
-    if entrant.device.type != "cpu":
-        return entrant.results
-    # A state in host memory is not updated in place.
-    fetch = entrant.program.fetch
-    return {
-        name: torch.tensor(fetch(name).astype("f4")).to(old.dtype) for name, old in entrant.results.items()
-    }
-
-
 def contest(
     case: Operator | Training, program: tx.Program, labels: list[str], options: argparse.Namespace
 ) -> Record:
     before = 0 if options.tiny else memory_outside_pytorch()
     entrant = measure.Entrant(program, case.inputs)
-    ours = first_results(entrant)
+    ours = entrant.first_results()
     scratch = {} if options.tiny else {"ours": memory_outside_pytorch() - before}
     rivals, wrong = start_peers(case, labels, ours)
     rivals = {} if options.no_peers else rivals
@@ -226,37 +208,14 @@ def contest(
     }
 
 
-def describe_kernels(path: Path, inputs: Tensors, options: argparse.Namespace) -> list[str]:
-    """The command gets the same inputs, because a product of zeros is faster than any other."""
-    from safetensors.torch import save_file
-
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "inputs.safetensors"
-        save_file(inputs, file)
-        try:
-            report = suite.tcc(path, "-i", file, "--bench", "--tune", options.tune)
-        except RuntimeError as error:
-            return [f"  the command failed: {error}"]
-    form = "  {name:20} {kind:8} {run_us:8.1f} us {gb_per_s:5.0f} GB/s {tflop_per_s:4.0f} TFLOP/s  {schedule}"
-    return [form.format(**kernel) for kernel in report["kernels"]]
-
-
 def measure_case(name: str, labels: list[str], options: argparse.Namespace) -> Record:
     """An exception from here means that this process may be unfit for more."""
     machine = {} if options.tiny else measure.machine()
     torch.cuda.empty_cache()  # leaves room for our scratch memory
     case, path = make_case(name, options.tiny), PROGRAMS / f"{name}.tx"
     device = "cpu" if options.tiny else measure.DEVICE
-    with tempfile.TemporaryDirectory() as cache:
-        # Empty, so that the tuning is this run's, and shared, so that the command lists the same schedules.
-        os.environ["TX_CACHE_DIR"] = cache
+    with suite.empty_cache():
         with tx.compile_file(path, device=device, tune=options.tune) as program:
             row = contest(case, program, labels, options)
-        kernels = describe_kernels(path, case.inputs, options) if options.kernels else []
-    plan = suite.tcc(path, "--emit", "plan")
-    return row | {
-        "launches": plan["launches"],
-        "scratch_bytes": plan["scratch_bytes"],
-        "kernels": kernels,
-        "machine": machine,
-    }
+        kernels = measure.describe_kernels(path, case.inputs, options.tune) if options.kernels else []
+    return row | suite.plan_of(path, {}) | {"kernels": kernels, "machine": machine}

@@ -10,15 +10,12 @@ All take turns in one process, as CUDA graphs. The status is 1 if a case fails.
 
 import argparse
 import functools
-import multiprocessing
 import os
 import statistics
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 
 import suite
-from suite import OPERATORS, Record
+from suite import OPERATORS, Record, passed
 
 CASES = (*OPERATORS, "mlp")
 
@@ -41,22 +38,6 @@ def measure_in_worker(name: str, options: argparse.Namespace) -> Record:
     import backward
 
     return backward.measure_case(name, peer_labels(name, options), options)
-
-
-def fill_caches(options: argparse.Namespace) -> None:
-    """Compiles all the peers at once. One that fails here fails again, and is reported, in its case."""
-    jobs = [(name, label) for name in reversed(options.names) for label in peer_labels(name, options)[1:]]
-    if options.jobs < 2 or len(jobs) < 2:
-        return
-    began = time.perf_counter()
-    with ProcessPoolExecutor(min(options.jobs, len(jobs)), multiprocessing.get_context("spawn")) as workers:
-        for name, label in jobs:
-            workers.submit(compile_in_worker, name, label, options.tiny)
-    print(f"The peers took {time.perf_counter() - began:.0f} s to compile.", flush=True)
-
-
-def passed(row: Record) -> bool:
-    return "error" not in row and not row["wrong"]
 
 
 def speedup(row: Record) -> float:
@@ -94,7 +75,7 @@ def parse_options() -> argparse.Namespace:
     add("--no-peers", action="store_true", help="check against eager, but time only ours")
     add("--more-peers", action="store_true", help="also max-autotune, and both passes compiled as one graph")
     add("--kernels", action="store_true", help="print the time and the schedule of each of our kernels")
-    add("--jobs", type=int, default=len(os.sched_getaffinity(0)) // 2, help="processes that compile peers")
+    add("--jobs", type=int, default=suite.PROCESSES, help="processes that compile peers")
     add("--tiny", action="store_true", help="rehearse on the CPU at small sizes; the times mean nothing")
     options = parser.parse_args()
     if not set(options.names) <= set(CASES):
@@ -108,7 +89,8 @@ def main() -> int:
     options = parse_options()
     # A peer has few kernels, so a pool of compilers would take longer to start than it saves.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    fill_caches(options)
+    jobs = [(name, label) for name in reversed(options.names) for label in peer_labels(name, options)[1:]]
+    suite.fill_caches(compile_in_worker, [(*job, options.tiny) for job in jobs], options.jobs)
     rows: dict[str, Record] = {}
     machine: Record = {}
     measure = functools.partial(measure_in_worker, options=options)

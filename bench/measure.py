@@ -3,11 +3,14 @@
 import contextlib
 import functools
 import math
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+import torch._inductor.config
 
 import suite
 import tx
@@ -17,6 +20,7 @@ from workloads import peers
 Tensors = dict[str, torch.Tensor]
 
 DEVICE = "cuda"
+DTYPES = peers.DTYPES | {"f16": torch.float16, "f64": torch.float64, "i32": torch.int32}
 
 # Twice what `tcc --check` allows, since the peer may be as far from the truth as we are.
 TOLERANCES = {torch.float32: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -31,6 +35,9 @@ JUDGED_BY: dict[tuple[str, str], Callable[[Tensors, torch.Tensor], torch.Tensor]
 
 # These must also be as near to the result in f64 as their peer is.
 HELD_TO_PEERS_ERROR = ("matmul_f32",)
+
+# What fills the caches shares the GPU, so the configurations that it finds fastest must not be kept.
+torch._inductor.config.autotune_local_cache = False
 
 
 class Entrant:
@@ -53,7 +60,7 @@ class Entrant:
 
     def add_output(self, info: tx.Info) -> torch.Tensor:
         """It starts as NaN or -1, so that an element that is never written shows."""
-        dtype = (peers.DTYPES | {"f16": torch.float16, "i32": torch.int32})[str(info.dtype)]
+        dtype = DTYPES[str(info.dtype)]
         tensor = torch.full(
             info.shape, math.nan if dtype.is_floating_point else -1, dtype=dtype, device=self.device
         )
@@ -71,6 +78,15 @@ class Entrant:
         began = time.perf_counter()
         self.program.run(self.stream())
         return time.perf_counter() - began
+
+    def first_results(self) -> Tensors:
+        self.run()
+        if self.device.type == DEVICE:
+            return self.results
+        # A state in host memory is not updated in place.
+        states = [name for name in self.results if name in self.program.inputs]
+        fetched = {name: torch.tensor(self.program.fetch(name).astype("f4")) for name in states}
+        return self.results | {name: state.to(self.results[name].dtype) for name, state in fetched.items()}
 
 
 def difference(ours: torch.Tensor, theirs: torch.Tensor) -> float:
@@ -151,6 +167,24 @@ def race(entrants: dict[str, Entrant], rivals: Record) -> dict[str, float]:
     for entrant in entrants.values():
         entrant.program.wait()
     return times
+
+
+def race_briefly(entrant: Entrant, rivals: Record) -> dict[str, float]:
+    """A sample lasts about a millisecond, or else one call."""
+    repeats = max(1, min(10, int(1e-3 / entrant.run())))
+    times: dict[str, float] = peers.race(rivals | {"ours": entrant.launch}, repeats, rounds=7)
+    entrant.program.wait()
+    return times
+
+
+def describe_kernels(path: Path, inputs: Tensors, tune: str) -> list[str]:
+    """The command gets the same inputs, because a product of zeros is faster than any other."""
+    from safetensors.torch import save_file
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "inputs.safetensors"
+        save_file(inputs, file)
+        return suite.describe_kernels(path, "-i", file, "--tune", tune)
 
 
 def judge_entrants(

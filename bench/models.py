@@ -396,8 +396,7 @@ def main() -> int:
             rows[name] = measure_case(bench, name, machine)
             print(f"{name:8} {describe(rows[name])}", flush=True)
             suite.save(options.json, machine | {"transformers": transformers.__version__, "cases": rows})
-    passed = ["error" not in row and not row.get("wrong") for row in rows.values()]
-    return suite.conclude(machine, passed, options.json)
+    return suite.conclude(machine, [suite.passed(row) for row in rows.values()], options.json)
 
 
 if __name__ == "__main__":
