@@ -36,7 +36,8 @@ typedef enum {
   TX_DECLARED_INPUT,
   TX_DECLARED_WEIGHTS,
   TX_DECLARED_STATE,
-  TX_DECLARED_GROUP,
+  TX_DECLARED_GROUP, // of weights
+  TX_DECLARED_STATE_GROUP,
 } tx_declared_kind;
 
 typedef struct {
@@ -120,9 +121,10 @@ int64_t tx_fixed_extent(const tx_module *module, const tx_bindings *bindings, co
 bool tx_sets_a_size(const tx_module *module, const char *name);
 
 // Checks the program and lowers it. The graph's parameters are the declared tensors in order, used or not,
-// then the members of groups that the program names. Its results are the outputs in order, then the states.
-// A backward program has the gradients by outputs as its last parameters, and those by inputs as its results.
-// Warnings and notes become remarks of `context`, which may differ from the module's but must not outlive it.
+// then the members of groups: all those of a state, and the weights that the program uses. Its results are
+// the outputs in order, then the states, with one named `group.member` for each member of a group. A backward
+// program has the gradients by outputs as its last parameters, and those by inputs as its results. Warnings
+// and notes become remarks of `context`, which may differ from the module's but must not outlive it.
 tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings);
 
 // Fails with TX_ERROR_PROGRAM if these values of a lowered graph's bounded sizes make an extent negative. No

@@ -4,8 +4,8 @@
 #include "frontend/lower/statement.h"
 #include "frontend/semantics/bindings.h"
 #include "frontend/semantics/bounds.h"
-#include "frontend/semantics/group.h"
 #include "frontend/semantics/hint.h"
+#include "frontend/semantics/members.h"
 #include "frontend/semantics/promote.h"
 #include "frontend/semantics/scope.h"
 #include "ir/analysis/rounding.h"
@@ -26,7 +26,7 @@ static void order_parameters(tx_graph *graph) {
 
 static tx_value last_value(tx_lowering *l, const char *name, tx_span span) {
   const tx_syntax node = {.kind = TX_SYNTAX_NAME, .name = name, .span = span};
-  return tx_lower_operand(l, &node);
+  return tx_lower_operand_or_group(l, &node);
 }
 
 static void add_result(tx_lowering *l, const char *name, tx_span span, tx_value value, tx_dtype type,
@@ -42,6 +42,20 @@ static void add_result(tx_lowering *l, const char *name, tx_span span, tx_value 
   TX_PUSH(l->context, l->graph->results, (tx_result){name, stage, state});
 }
 
+static void add_output(tx_lowering *l, const char *name, tx_span span, tx_value value) {
+  tx_require_64_bits(l, &span, value);
+  tx_require_fit(l, span, value, TX_I64);
+  add_result(l, name, span, value, value.type, -1);
+}
+
+static void add_group_output(tx_lowering *l, const tx_statement *output, tx_value group) {
+  tx_require_members(l, output->span, group.part);
+  tx_spend(l, output->span, group.part->count);
+  for (int k = 0; k < group.part->count; k++)
+    add_output(l, tx_format(l->context, "%s.%s", output->name, tx_member_name(group.part, k)), output->span,
+               tx_member_at(l, output->span, group, k));
+}
+
 // A state that is also called an output is one result.
 static void add_outputs(tx_lowering *l) {
   const tx_source_file *main = l->module->main;
@@ -52,22 +66,47 @@ static void add_outputs(tx_lowering *l) {
       continue;
     tx_map_put_text(l->context, &seen, output->name, output);
     const tx_statement *declared = tx_map_get_text(&main->declarations, output->name);
-    if (declared && declared->declares == TX_DECLARED_STATE)
+    if (declared && tx_declares_state(declared->declares))
       continue;
     tx_value value = last_value(l, output->name, output->span);
-    tx_require_64_bits(l, &output->span, value);
-    tx_require_fit(l, output->span, value, TX_I64);
-    add_result(l, output->name, output->span, value, value.type, -1);
+    if (tx_is_group(value))
+      add_group_output(l, output, value);
+    else
+      add_output(l, output->name, output->span, value);
   }
 }
 
-static void add_state(tx_lowering *l, const tx_parameter *state) {
-  tx_span span = tx_local(l->frame, state->name)->span;
-  tx_value value = last_value(l, state->name, span), old = tx_stage_value(l, state->stage);
+static void write_back(tx_lowering *l, tx_span span, tx_value old, tx_value value) {
+  const tx_parameter *state = &l->graph->parameters.items[old.expr->stage->parameter];
   if (!tx_same_shape(value, old))
     tx_reject(l, span, tx_shape_hint(l, NULL, &value, 1), "the state `%s` is declared as %s, but ends as %s",
               state->name, tx_shape_text(l, old.shape, old.rank), tx_shape_text(l, value.shape, value.rank));
   add_result(l, state->name, span, value, old.type, state->stage->parameter);
+}
+
+static void add_state(tx_lowering *l, const tx_parameter *state) {
+  tx_span span = tx_local(l->frame, state->name)->span;
+  tx_value value = last_value(l, state->name, span);
+  if (tx_is_group(value))
+    tx_reject(l, span, tx_group_hint(l, value.part), "the state `%s` is a tensor, but ends as a group",
+              state->name);
+  write_back(l, span, tx_stage_value(l, state->stage), value);
+}
+
+// What is not a float stays, so that `model = average` does not clear a checkpoint's integers.
+static void add_state_group(tx_lowering *l, const tx_group *group) {
+  const char *name = group->root.name;
+  tx_span span = tx_local(l->frame, name)->span;
+  tx_value old = {.part = &group->root}, value = last_value(l, name, span);
+  if (!tx_is_group(value))
+    tx_reject(
+        l, span,
+        tx_format(l->context, "to fill every member, write as in `%s = where(true, 0, %s)`", name, name),
+        "the state `%s` is a group, but ends as a tensor", name);
+  tx_join_groups(l, span, (tx_value[]){old, value}, 2);
+  for (int k = 0; k < old.part->count; k++)
+    write_back(l, span, tx_member_at(l, span, old, k),
+               tx_member_at(l, span, tx_is_float_member(old.part, k) ? value : old, k));
 }
 
 static void lower_program(tx_lowering *l) {
@@ -77,8 +116,11 @@ static void lower_program(tx_lowering *l) {
   order_parameters(l->graph);
   add_outputs(l);
   TX_EACH (parameter, l->graph->parameters)
-    if (parameter->kind == TX_PARAMETER_STATE)
+    if (parameter->kind == TX_PARAMETER_STATE && !parameter->group)
       add_state(l, parameter);
+  TX_EACH (group, l->groups)
+    if (tx_declares_state((*group)->declaration->declares))
+      add_state_group(l, *group);
 }
 
 static _Noreturn void reject_resultless(const tx_lowering *l) {

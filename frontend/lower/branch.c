@@ -6,6 +6,7 @@
 #include "frontend/lower/expression.h"
 #include "frontend/lower/statement.h"
 #include "frontend/semantics/bounds.h"
+#include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
 #include "frontend/semantics/scope.h"
 #include <inttypes.h>
@@ -145,7 +146,8 @@ static tx_value condition_of(tx_lowering *l, const tx_statement *branch) {
 static bool same_value(tx_value a, tx_value b) {
   if (a.text || b.text)
     return a.text && b.text && strcmp(a.text, b.text) == 0;
-  return a.expr == b.expr && a.part == b.part && a.type == b.type && a.weak == b.weak && tx_same_shape(a, b);
+  return a.expr == b.expr && a.part == b.part && (!a.part || a.members == b.members) && a.type == b.type &&
+         a.weak == b.weak && tx_same_shape(a, b);
 }
 
 static bool is_same_in_all(const dynamic_if *choice, int target) {
@@ -170,6 +172,8 @@ static tx_span place_of(const dynamic_if *choice, int target) {
 static const char *describe(const tx_lowering *l, const tx_symbol *name) {
   tx_value value = name->value;
   const char *shape = value.rank ? tx_shape_text(l, value.shape, value.rank) : "";
+  if (tx_is_group(value))
+    return tx_format(l->context, "a group by line %d", tx_span_line(name->span));
   return tx_format(l->context, "%s%s%s by line %d", tx_type_text(value), value.rank && value.weak ? " " : "",
                    shape, tx_span_line(name->span));
 }
@@ -189,15 +193,15 @@ static tx_value check_outcomes(const dynamic_if *choice, int target, tx_span spa
     if (name->kind == TX_SYMBOL_UNSET)
       tx_reject(l, span, "define it before the `if` or in every branch, or move that work into a function",
                 "`%s` is defined in only some branches of an `if` that is decided when running", name->name);
-    if (!name->value.expr)
+    if (name->value.text)
       tx_reject(l, span, "such a choice needs a compile-time condition",
-                "`%s` is a %s, so an `if` that is decided when running cannot change it", name->name,
-                name->value.text ? "string" : "group");
+                "`%s` is a string, so an `if` that is decided when running cannot change it", name->name);
     model = model->value.weak && !name->value.weak ? name : model;
   }
   TX_EACH (outcome, choice->outcomes) {
     const tx_symbol *name = &outcome->names[target];
-    if (!tx_same_shape(name->value, model->value) || !can_become(name->value, model->value))
+    if (tx_is_group(name->value) != tx_is_group(model->value) || !tx_same_shape(name->value, model->value) ||
+        !can_become(name->value, model->value))
       tx_reject(l, span, "an `if` that is decided when running leaves each name with one shape and type",
                 "`%s` is %s, but %s", name->name, describe(l, model), describe(l, name));
   }
@@ -253,6 +257,40 @@ static tx_value select_outcome(const dynamic_if *choice, int target, tx_value mo
   return merged;
 }
 
+static tx_value merge_tensors(const dynamic_if *choice, int target, tx_value model, tx_span span) {
+  tx_stage *updated = chain_updates(choice, target);
+  return updated ? tx_stage_value(choice->l, updated) : select_outcome(choice, target, model, span);
+}
+
+// The same choice with one target: member `k` of the groups that the branches leave.
+static dynamic_if choice_of_member(const dynamic_if *choice, int target, int k, tx_span span) {
+  tx_lowering *l = choice->l;
+  dynamic_if part = {.l = l};
+  TX_EACH (outcome, choice->outcomes) {
+    tx_symbol *name = tx_duplicate(l->context, &outcome->names[target], 1, sizeof *name);
+    name->name = tx_format(l->context, "%s.%s", name->name,
+                           tx_printable(l->context, tx_member_name(name->value.part, k)));
+    name->value = tx_member_at(l, span, name->value, k);
+    TX_PUSH(l->context, part.outcomes, (branch_outcome){outcome->condition, outcome->first_stage, name});
+  }
+  return part;
+}
+
+static tx_value merge_groups(const dynamic_if *choice, int target, tx_span span) {
+  tx_values groups = {0};
+  TX_EACH (outcome, choice->outcomes)
+    TX_PUSH(choice->l->context, groups, outcome->names[target].value);
+  tx_value merged = tx_join_groups(choice->l, span, groups.items, groups.count);
+  for (int k = 0; k < merged.part->count; k++) {
+    tx_spend(choice->l, span, groups.count);
+    dynamic_if member = choice_of_member(choice, target, k, span);
+    merged.members[k] = is_same_in_all(&member, 0)
+                            ? member.outcomes.items[0].names->value
+                            : select_outcome(&member, 0, check_outcomes(&member, 0, span), span);
+  }
+  return merged;
+}
+
 static void merge(const dynamic_if *choice, int target) {
   tx_lowering *l = choice->l;
   const tx_symbol *first = &choice->outcomes.items[0].names[target];
@@ -263,9 +301,9 @@ static void merge(const dynamic_if *choice, int target) {
     return;
   }
   tx_value model = check_outcomes(choice, target, span);
-  tx_stage *updated = chain_updates(choice, target);
-  tx_value value = updated ? tx_stage_value(l, updated) : select_outcome(choice, target, model, span);
-  tx_assign(l, first->name, span, value);
+  tx_assign(l, first->name, span,
+            tx_is_group(model) ? merge_groups(choice, target, span)
+                               : merge_tensors(choice, target, model, span));
 }
 
 void tx_lower_if(tx_lowering *l, const tx_statement *statement) {

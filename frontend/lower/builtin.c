@@ -5,6 +5,7 @@
 #include "frontend/lower/grad.h"
 #include "frontend/semantics/bounds.h"
 #include "frontend/semantics/hint.h"
+#include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
 #include "frontend/semantics/scope.h"
 #include <inttypes.h>
@@ -27,13 +28,25 @@ void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, 
               limit, limit == 1 ? "" : "s", count);
 }
 
+static tx_value choose(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
+  tx_require_bool(l, call->items.items[0]->span, operands[0], "a condition");
+  return tx_select_value(l, call->span, operands[0], operands[1], operands[2]);
+}
+
+static tx_value lower_case(tx_lowering *l, const tx_syntax *node, tx_value condition, bool holds) {
+  if (tx_is_group(condition))
+    return tx_lower_operand_or_group(l, node);
+  return tx_lower_guarded(l, node, holds ? condition.expr : tx_unary(l->graph, TX_OP_NOT, condition.expr));
+}
+
 static tx_value lower_where(tx_lowering *l, const tx_syntax *call) {
   tx_syntax *const *arguments = call->items.items;
-  tx_value condition = tx_lower_operand(l, arguments[0]);
-  tx_require_bool(l, arguments[0]->span, condition, "a condition");
-  tx_value if_true = tx_lower_guarded(l, arguments[1], condition.expr);
-  tx_value if_false = tx_lower_guarded(l, arguments[2], tx_unary(l->graph, TX_OP_NOT, condition.expr));
-  return tx_select_value(l, call->span, condition, if_true, if_false);
+  tx_value operands[3] = {tx_lower_operand_or_group(l, arguments[0])};
+  if (!tx_is_group(operands[0]))
+    tx_require_bool(l, arguments[0]->span, operands[0], "a condition");
+  operands[1] = lower_case(l, arguments[1], operands[0], true);
+  operands[2] = lower_case(l, arguments[2], operands[0], false);
+  return tx_map_members(l, call, choose, operands, 3);
 }
 
 static bool uses_an_index(const tx_lowering *l, const tx_syntax *root) {
@@ -48,16 +61,23 @@ static bool uses_an_index(const tx_lowering *l, const tx_syntax *root) {
   return false;
 }
 
+static tx_value convert_like(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
+  (void)call;
+  return tx_convert_value(l, operands[0], operands[1].type);
+}
+
 // Only the type of `x` matters, so it may be an element or a whole.
 static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
-  tx_value value = tx_lower_operand(l, call->items.items[0]);
+  tx_value value = tx_lower_operand_or_group(l, call->items.items[0]);
   const tx_syntax *model = call->items.items[1];
   tx_index_scope outer = l->frame->at;
   if (!uses_an_index(l, model))
     l->frame->at = (tx_index_scope){.guard = outer.guard};
-  tx_dtype type = tx_lower_guarded(l, model, tx_boolean(l->graph, false)).type;
+  tx_value like = tx_lower_guarded(l, model, tx_boolean(l->graph, false));
   l->frame->at = outer;
-  return tx_convert_value(l, value, type);
+  if (!tx_is_group(value))
+    tx_require_tensor(l, model, like);
+  return tx_map_members(l, call, convert_like, (tx_value[]){value, like}, 2);
 }
 
 // Splits an extent into factors, so that those which both sides of a reshape have can cancel.
@@ -123,19 +143,37 @@ static tx_value lower_reshape(tx_lowering *l, const tx_syntax *call) {
   return new;
 }
 
-static tx_value lower_dim(tx_lowering *l, const tx_syntax *call) {
-  const tx_syntax *measured = call->items.items[0], *number = call->items.items[1];
+// Only its shape matters, so none of its reads counts.
+static tx_value lower_measured(tx_lowering *l, const tx_syntax *node, const char *role) {
   tx_expr guard = l->frame->at.guard;
   l->frame->at.guard = tx_boolean(l->graph, false);
-  tx_value tensor = tx_lower_whole(l, measured, "the tensor of `dim`");
+  tx_value tensor = tx_lower_whole(l, node, role);
   l->frame->at.guard = guard;
-  tx_require_tensor(l, measured, tensor);
+  tx_require_tensor(l, node, tensor);
+  return tensor;
+}
+
+static tx_value lower_rank(tx_lowering *l, const tx_syntax *call) {
+  return tx_number(
+      tx_integer(l->graph, lower_measured(l, call->items.items[0], "the tensor of `rank`").rank));
+}
+
+static tx_value lower_dim(tx_lowering *l, const tx_syntax *call) {
+  const tx_syntax *measured = call->items.items[0], *number = call->items.items[1];
+  tx_value tensor = lower_measured(l, measured, "the tensor of `dim`");
   int64_t dimension = tx_lower_constant(l, number, "the number of a dimension");
   if (dimension < -tensor.rank || dimension >= tensor.rank)
     tx_reject(l, number->span, tx_shape_hint(l, "dimensions count from 0, or from -1 at the end", &tensor, 1),
               "`%s` is %s, so it has no dimension %" PRId64, tx_quote(l, measured),
               tx_shape_text(l, tensor.shape, tensor.rank), dimension);
   return tx_number(tensor.shape[dimension < 0 ? dimension + tensor.rank : dimension]);
+}
+
+static tx_value lower_total(tx_lowering *l, const tx_syntax *call) {
+  tx_value value = tx_lower_whole(l, call->items.items[0], "the operand of `total`");
+  if (!tx_is_group(value))
+    tx_require_tensor(l, call->items.items[0], value);
+  return tx_total(l, call->span, value);
 }
 
 static tx_value lower_string(tx_lowering *l, const tx_syntax *call) {
@@ -162,6 +200,8 @@ static const struct {
     {"where", 3, 3, lower_where},
     {"cast", 2, 2, lower_cast},
     {"dim", 2, 2, lower_dim},
+    {"rank", 1, 1, lower_rank},
+    {"total", 1, 1, lower_total},
     {"reshape", 1, INT32_MAX, lower_reshape},
     {"grad", 2, 2, tx_lower_grad},
     {"stop_grad", 1, 1, tx_lower_stop_grad},
@@ -192,6 +232,7 @@ static _Noreturn void reject_unknown(const tx_lowering *l, const tx_syntax *call
   const char *own = speller.best;
   offer_functions(&speller, l->module->library);
   tx_offer_operators(&speller);
+  tx_speller_offer(&speller, "each");
   for (int k = 0; k < TX_COUNT(special_forms); k++)
     tx_speller_offer(&speller, special_forms[k].name);
   for (int type = 0; type < TX_TYPE_COUNT; type++)
@@ -205,7 +246,12 @@ static _Noreturn void reject_unknown(const tx_lowering *l, const tx_syntax *call
 
 tx_value tx_lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype type) {
   tx_check_arguments(l, call, 1, 1);
-  return tx_convert_value(l, tx_lower_operand(l, call->items.items[0]), type);
+  tx_value operands[] = {tx_lower_operand_or_group(l, call->items.items[0]), {.type = type}};
+  return tx_map_members(l, call, convert_like, operands, 2);
+}
+
+static tx_value apply_function(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
+  return tx_apply_operator(l, call->span, call->name, operands, call->items.count);
 }
 
 tx_value tx_lower_builtin(tx_lowering *l, const tx_syntax *call) {
@@ -223,6 +269,6 @@ tx_value tx_lower_builtin(tx_lowering *l, const tx_syntax *call) {
   tx_check_arguments(l, call, arity, arity);
   tx_value operands[2];
   for (int k = 0; k < call->items.count; k++)
-    operands[k] = tx_lower_operand(l, call->items.items[k]);
-  return tx_apply_operator(l, call->span, call->name, operands, arity);
+    operands[k] = tx_lower_operand_or_group(l, call->items.items[k]);
+  return tx_map_members(l, call, apply_function, operands, arity);
 }

@@ -3,6 +3,7 @@
 #include "frontend/lower/statement.h"
 #include "frontend/semantics/bindings.h"
 #include "frontend/semantics/hint.h"
+#include "frontend/semantics/members.h"
 #include "frontend/semantics/scope.h"
 #include <string.h>
 
@@ -71,11 +72,16 @@ static call_argument *lower_arguments(tx_lowering *l, const tx_syntax *call, con
   call_argument *arguments = TX_NEW_ARRAY(l->context, call_argument, function->items.count);
   for (int k = 0; k < call->items.count; k++) {
     const tx_syntax *given = call->items.items[k];
-    call_argument *slot = &arguments[position_of(l, function, call, k)];
+    int position = position_of(l, function, call, k);
+    call_argument *slot = &arguments[position];
     if (slot->written)
       tx_reject(l, given->span, NULL, "`%s` is given twice", given->name);
     slot->written = given->kind == TX_SYNTAX_ARGUMENT ? given->right : given;
-    slot->value = tx_materialize(l, slot->written->span, tx_lower_any(l, slot->written));
+    tx_span span = slot->written->span;
+    tx_value value = tx_lower_any(l, slot->written);
+    slot->value = tx_is_group(value)
+                      ? tx_materialize_members(l, function->items.items[position]->name, span, value)
+                      : tx_materialize(l, span, value);
     slot->names_a_stage = tx_note_named(l, slot->value);
   }
   for (int k = 0; k < function->items.count; k++) {
@@ -92,14 +98,15 @@ static _Noreturn void reject_shape(tx_lowering *l, const call_argument *given, c
   const tx_frame *callee = l->frame;
   l->frame = callee->caller;
   bool is_default = given->written == given->parameter->right;
-  const char *hint = l->frame->at.elements ? tx_format(l->context,
-                                                       "call it on the whole tensor and subscript the "
-                                                       "result, as in `%s(x)[i, j]`",
-                                                       callee->function->name)
-                                           : NULL;
+  const char *name = callee->function->name, *hint = NULL;
+  if (l->frame->at.elements)
+    hint = tx_format(l->context, "call it on the whole tensor and subscript the result, as in `%s(x)[i, j]`",
+                     name);
+  else if (tx_is_group(given->value))
+    hint = tx_format(l->context, "name a member, or call it on all with `each(%s, ...)`", name);
   tx_reject(l, is_default ? callee->call : given->written->span, tx_shape_hint(l, hint, &given->value, 1),
-            "`%s` needs `%s`%s, but `%s` is %s", callee->function->name, tx_quote(l, given->parameter),
-            detail, tx_quote(l, given->written),
+            "`%s` needs `%s`%s, but `%s` is %s", name, tx_quote(l, given->parameter), detail,
+            tx_quote(l, given->written),
             given->value.text    ? "a string"
             : !given->value.expr ? "a group"
             : given->value.rank  ? tx_shape_text(l, given->value.shape, given->value.rank)
@@ -211,6 +218,8 @@ tx_values tx_lower_call(tx_lowering *l, const tx_syntax *call) {
   const tx_statement *found = find_callee(l, call);
   if (found && found->kind == TX_STATEMENT_FUNCTION)
     return inline_call(l, call, found);
+  if (tx_calls_builtin(l, call, "each"))
+    return tx_lower_each(l, call);
   tx_value result = found ? tx_lower_conversion(l, call, tx_type_of(l, found)) : tx_lower_builtin(l, call);
   return (tx_values){tx_duplicate(l->context, &result, 1, sizeof result), 1, 1};
 }

@@ -9,6 +9,7 @@ bool tx_calls_builtin(const tx_lowering *l, const tx_syntax *call, const char *n
 
 tx_value tx_lower_builtin(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype type);
+tx_values tx_lower_each(tx_lowering *l, const tx_syntax *each);
 void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most);
 
 // The built-ins that ask about a checkpoint.

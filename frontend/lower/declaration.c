@@ -123,7 +123,20 @@ static void lower_group(tx_lowering *l, const tx_statement *declaration) {
   if (declaration->type && !tx_is_float(tx_type_of(l, declaration)))
     tx_reject(l, declaration->type->span, NULL, "a group's type is that of its floats, so it cannot be %s",
               tx_type_name(tx_type_of(l, declaration)));
-  tx_define_symbol(l, declaration->name, declaration->span, TX_SYMBOL_VALUE, tx_group_value(l, declaration));
+  const tx_syntax *like = declaration->value;
+  tx_value other = like ? tx_lower_any(l, like) : (tx_value){0};
+  if (like && !tx_is_group(other))
+    tx_reject(l, like->span, "write `state m.*: f32[model]`, or `state m: f32[N]` for a tensor",
+              "a group takes its members from another group, and `%s` is not one", tx_quote(l, like));
+  if (like)
+    tx_require_members(l, like->span, other.part);
+  tx_value group = tx_group_value(l, declaration, like ? &other : NULL);
+  // All of a state is written back, whether or not the program uses it.
+  for (int k = 0; tx_declares_state(declaration->declares) && k < group.part->count; k++) {
+    tx_spend(l, declaration->span, 1);
+    tx_member_at(l, declaration->span, group, k);
+  }
+  tx_define_symbol(l, declaration->name, declaration->span, TX_SYMBOL_VALUE, group);
 }
 
 void tx_lower_declaration(tx_lowering *l, const tx_statement *declaration) {
@@ -131,6 +144,6 @@ void tx_lower_declaration(tx_lowering *l, const tx_statement *declaration) {
     lower_size(l, declaration);
   else if (tx_declares_tensor(declaration->declares))
     lower_tensor(l, declaration);
-  else if (declaration->declares == TX_DECLARED_GROUP)
+  else if (tx_declares_group(declaration->declares))
     lower_group(l, declaration);
 }

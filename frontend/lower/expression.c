@@ -1,7 +1,7 @@
 #include "frontend/lower/expression.h"
 #include "frontend/lower/call.h"
 #include "frontend/lower/subscript.h"
-#include "frontend/semantics/group.h"
+#include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
 #include "frontend/semantics/reduce.h"
 #include "frontend/semantics/scope.h"
@@ -77,16 +77,27 @@ static tx_value lower_list(tx_lowering *l, const tx_syntax *list) {
 
 // ---- Operators, members and calls
 
+static tx_value apply_operator(tx_lowering *l, const tx_syntax *node, tx_value *operands) {
+  return node->name[0] == '@'
+             ? tx_matmul(l, node->name_span, operands[0], operands[1])
+             : tx_apply_operator(l, node->name_span, node->name, operands, node->left ? 2 : 1);
+}
+
+static void require_tensor_or_group(const tx_lowering *l, const tx_syntax *node, tx_value value) {
+  if (!tx_is_group(value) || l->frame->at.elements)
+    tx_require_tensor(l, node, value);
+}
+
 static tx_value lower_unary(tx_lowering *l, const tx_syntax *node) {
-  tx_value operand = tx_lower_operand(l, node->right);
-  return node->name[0] == '+' ? operand : tx_apply_operator(l, node->name_span, node->name, &operand, 1);
+  tx_value operand = tx_lower_operand_or_group(l, node->right);
+  return node->name[0] == '+' ? operand : tx_map_members(l, node, apply_operator, &operand, 1);
 }
 
 // An operand of `node`, which may be a string if that tests equality.
 static tx_value lower_side(tx_lowering *l, const tx_syntax *node, const tx_syntax *side) {
   tx_value value = tx_lower_any(l, side);
   if (!value.text || (strcmp(node->name, "==") != 0 && strcmp(node->name, "!=") != 0))
-    tx_require_tensor(l, side, value);
+    require_tensor_or_group(l, side, value);
   return value;
 }
 
@@ -100,7 +111,7 @@ static tx_value compare_strings(tx_lowering *l, const tx_syntax *node, tx_value 
 
 static tx_value lower_right_operand(tx_lowering *l, const tx_syntax *node, tx_value left) {
   bool is_and = strcmp(node->name, "and") == 0;
-  if (left.type != TX_BOOL || (!is_and && strcmp(node->name, "or") != 0))
+  if (!left.expr || left.type != TX_BOOL || (!is_and && strcmp(node->name, "or") != 0))
     return lower_side(l, node, node->right);
   return tx_lower_guarded(l, node->right, is_and ? left.expr : tx_unary(l->graph, TX_OP_NOT, left.expr));
 }
@@ -116,8 +127,7 @@ static tx_value lower_binary(tx_lowering *l, const tx_syntax *node) {
     const tx_syntax *step = k ? spine.items[k - 1] : node;
     operands[1] = lower_right_operand(l, step, operands[0]);
     operands[0] = operands[0].text || operands[1].text ? compare_strings(l, step, operands[0], operands[1])
-                  : step->name[0] == '@' ? tx_matmul(l, step->name_span, operands[0], operands[1])
-                                         : tx_apply_operator(l, step->name_span, step->name, operands, 2);
+                                                       : tx_map_members(l, step, apply_operator, operands, 2);
   }
   return operands[0];
 }
@@ -130,7 +140,7 @@ static tx_value lower_member(tx_lowering *l, const tx_syntax *node) {
               : strcmp(node->name, "shape") == 0 ? "write `dim(x, 0)`"
                                                  : NULL,
               "`%s` is not a group, so it has no member `%s`", tx_quote(l, node->left), node->name);
-  return tx_member(l, node->name_span, group.part, node->name);
+  return tx_member(l, node->name_span, group, node->name);
 }
 
 static tx_value lower_single_result(tx_lowering *l, const tx_syntax *call) {
@@ -155,6 +165,7 @@ static tx_value lower_node(tx_lowering *l, const tx_syntax *node) {
   case TX_SYNTAX_SUBSCRIPT: return tx_lower_subscript(l, node);
   case TX_SYNTAX_CALL: return lower_single_result(l, node);
   case TX_SYNTAX_REDUCTION: return tx_lower_reduction(l, node);
+  case TX_SYNTAX_LOWERED: return *node->lowered;
   default: tx_reject(l, node->span, NULL, "`%s` cannot stand here", tx_quote(l, node));
   }
 }
@@ -198,10 +209,16 @@ tx_value tx_lower_operand(tx_lowering *l, const tx_syntax *node) {
   return value;
 }
 
+tx_value tx_lower_operand_or_group(tx_lowering *l, const tx_syntax *node) {
+  tx_value value = tx_lower_any(l, node);
+  require_tensor_or_group(l, node, value);
+  return value;
+}
+
 tx_value tx_lower_guarded(tx_lowering *l, const tx_syntax *node, tx_expr condition) {
   tx_expr outer = l->frame->at.guard;
   l->frame->at.guard = tx_and(l->graph, outer, condition);
-  tx_value value = tx_lower_operand(l, node);
+  tx_value value = tx_lower_operand_or_group(l, node);
   l->frame->at.guard = outer;
   return value;
 }

@@ -6,7 +6,9 @@
 // A tensor, an element or a part of a group.
 tx_value tx_lower_any(tx_lowering *l, const tx_syntax *node);
 tx_value tx_lower_operand(tx_lowering *l, const tx_syntax *node);
-// For what is needed only where `condition` is true.
+// The same or, except among elements, a group.
+tx_value tx_lower_operand_or_group(tx_lowering *l, const tx_syntax *node);
+// Likewise, for what is needed only where `condition` is true.
 tx_value tx_lower_guarded(tx_lowering *l, const tx_syntax *node, tx_expr condition);
 // For what is whole even among elements. `role` says why, if it uses an index.
 tx_value tx_lower_whole(tx_lowering *l, const tx_syntax *node, const char *role);

@@ -1,13 +1,12 @@
 #include "frontend/lower/grad.h"
 #include "frontend/lower/expression.h"
 #include "frontend/semantics/bindings.h"
-#include "frontend/semantics/group.h"
+#include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
 #include "ir/autodiff/autodiff.h"
 #include <string.h>
 
-static tx_value lower_float(tx_lowering *l, const tx_syntax *node) {
-  tx_value value = tx_lower_whole(l, node, "an operand of `grad`");
+static void check_operand(tx_lowering *l, const tx_syntax *node, tx_value value) {
   tx_require_tensor(l, node, value);
   if (!tx_is_float(value.type))
     tx_reject(l, node->span, NULL, "`grad` needs floats, and `%s` is %s", tx_quote(l, node),
@@ -15,24 +14,21 @@ static tx_value lower_float(tx_lowering *l, const tx_syntax *node) {
   if (tx_free_indices(l, node->span, &value.expr, 1, tx_axes(l, value)).count > 0)
     tx_reject(l, node->span, "call this function on whole tensors",
               "`grad` needs whole values, and `%s` differs from element to element", tx_quote(l, node));
-  return value;
 }
 
-static tx_backward *backward_of(tx_lowering *l, const tx_syntax *node) {
-  tx_value value = lower_float(l, node);
+// Unless the scalar has one already.
+static void begin_backward_pass(tx_lowering *l, const tx_syntax *node, tx_value value) {
+  check_operand(l, node, value);
   if (value.rank > 0)
     tx_reject(l, node->span, "reduce it first, as in `sum[...](y[...])`",
               "`grad` needs a scalar, and `%s` is %s", tx_quote(l, node),
               tx_shape_text(l, value.shape, value.rank));
-  tx_backward *backward = tx_map_get(&l->backward_passes, value.expr);
-  if (!backward) {
-    tx_spend(l, node->span, l->graph->stages.count);
-    tx_stage *scalar = tx_store_value(l, node->span, value, (tx_exprs){0});
-    scalar->taken = NULL; // the pass may serve other branches too
-    backward = tx_backward_new(l->graph, scalar);
-    tx_map_put(l->context, &l->backward_passes, value.expr, backward);
-  }
-  return backward;
+  if (tx_map_get(&l->backward_passes, value.expr))
+    return;
+  tx_spend(l, node->span, l->graph->stages.count);
+  tx_stage *scalar = tx_store_value(l, node->span, value, (tx_exprs){0});
+  scalar->taken = NULL; // the pass may serve other branches too
+  tx_map_put(l->context, &l->backward_passes, value.expr, tx_backward_new(l->graph, scalar));
 }
 
 // A tensor, or a slice or another shape of one.
@@ -74,12 +70,13 @@ static tx_expr derive(tx_lowering *l, tx_span span, tx_backward *backward, tx_ex
   return gradient;
 }
 
-tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call) {
+static tx_value gradient(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
   const tx_syntax *scalar = call->items.items[0], *by = call->items.items[1];
-  tx_backward *backward = backward_of(l, scalar);
-  tx_value value = lower_float(l, by);
+  tx_backward *backward = tx_map_get(&l->backward_passes, operands[0].expr);
+  tx_value value = operands[1];
+  check_operand(l, by, value);
   tx_expr read = read_behind(l, by, value);
-  if (!tx_feeds(backward, read->stage))
+  if (!tx_feeds(backward, read->stage) && !l->member) // checkpoints hold buffers that no loss uses
     tx_remark_at(l, call->span, "note",
                  tx_format(l->context, "this is zero, since `%s` was not computed from `%s`",
                            tx_quote(l, scalar), tx_quote(l, by)),
@@ -92,13 +89,26 @@ tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call) {
   return tx_in_new_stage(l, call->span, value);
 }
 
-tx_value tx_lower_stop_grad(tx_lowering *l, const tx_syntax *call) {
-  tx_value value = tx_lower_operand(l, call->items.items[0]);
+tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call) {
+  const char *role = "an operand of `grad`";
+  tx_value operands[2] = {tx_lower_whole(l, call->items.items[0], role)};
+  begin_backward_pass(l, call->items.items[0], operands[0]);
+  operands[1] = tx_lower_whole(l, call->items.items[1], role);
+  return tx_map_members(l, call, gradient, operands, 2);
+}
+
+static tx_value stop(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
+  tx_value value = operands[0];
   if (!tx_is_float(value.type) || tx_is_number(value))
     return value;
   value = tx_in_new_stage(l, call->span, value);
   value.expr->stage->stops = true;
   return value;
+}
+
+tx_value tx_lower_stop_grad(tx_lowering *l, const tx_syntax *call) {
+  tx_value value = tx_lower_operand_or_group(l, call->items.items[0]);
+  return tx_map_members(l, call, stop, &value, 1);
 }
 
 // ---- Backward programs
@@ -113,7 +123,7 @@ static tx_stage *output_named(const tx_lowering *l, const char *name) {
   TX_EACH (result, l->graph->results)
     if (strcmp(result->name, name) == 0)
       return result->stage;
-  TX_BUG(l->context, "the output %s has no result", name);
+  tx_fail(l->context, TX_ERROR_USAGE, "error: the program has no output `%s` that is a tensor", name);
 }
 
 // A member of a group that the program never names becomes a parameter here, so that it gets zeros.
@@ -123,9 +133,9 @@ static tx_stage *input_named(tx_lowering *l, const char *name) {
       return parameter->stage;
   char *rest = tx_copy_text(l->context, name, strlen(name));
   const tx_statement *group = tx_map_get_text(&l->module->main->declarations, strsep(&rest, "."));
-  tx_value member = tx_group_value(l, group);
+  tx_value member = tx_group_value(l, group, NULL);
   while (rest && member.part)
-    member = tx_member(l, group->span, member.part, strsep(&rest, "."));
+    member = tx_member(l, group->span, member, strsep(&rest, "."));
   if (rest || !member.expr)
     tx_reject(l, group->span, NULL, "the group has no tensor `%s`", name);
   return tx_stage_of(l, member);

@@ -116,8 +116,7 @@ static tx_value part_by_key(tx_lowering *l, const tx_syntax *node, tx_value grou
     if (!group.part)
       tx_reject(l, (*subscript)->span, NULL, "this is one subscript too many for the group `%s`",
                 tx_quote(l, node->left));
-    group =
-        tx_member(l, (*subscript)->span, group.part, tx_lower_key(l, *subscript, "the number of a member"));
+    group = tx_member(l, (*subscript)->span, group, tx_lower_key(l, *subscript, "the number of a member"));
   }
   return group;
 }
@@ -156,5 +155,6 @@ tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node) {
     present.expr =
         tx_and(l->graph, present.expr, tx_within(l->graph, access.subscripts[k], access.tensor.shape[k]));
   tx_value fallback = tx_lower_guarded(l, node->right, tx_unary(l->graph, TX_OP_NOT, present.expr));
+  tx_require_tensor(l, node->right, fallback);
   return tx_select_value(l, node->name_span, present, as_number_if_known(accessed(l, &access)), fallback);
 }

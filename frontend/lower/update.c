@@ -73,7 +73,8 @@ static void collect(binder_collector *collecting, const tx_syntax *root) {
     if (is_cast) // its second argument only lends a type
       collect(collecting, node->items.items[0]);
     walk.skip_children = is_cast || node->kind == TX_SYNTAX_SUBSCRIPT || node->kind == TX_SYNTAX_MEMBER ||
-                         tx_calls_builtin(l, node, "dim");
+                         tx_calls_builtin(l, node, "dim") || tx_calls_builtin(l, node, "rank") ||
+                         tx_calls_builtin(l, node, "total");
   }
 }
 

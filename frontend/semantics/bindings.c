@@ -163,7 +163,9 @@ const char *tx_gradient_name(tx_context *context, const char *name) {
   return tx_format(context, "%s.grad", name);
 }
 
-static bool is_output(const tx_module *module, const char *name) {
+// Or a member of one, as far as can be told before lowering.
+static bool is_output(tx_context *context, const tx_module *module, const char *name) {
+  name = tx_copy_text(context, name, strcspn(name, "."));
   TX_EACH (statement, module->main->statements)
     if ((*statement)->kind == TX_STATEMENT_OUTPUT && strcmp((*statement)->name, name) == 0)
       return true;
@@ -173,16 +175,16 @@ static bool is_output(const tx_module *module, const char *name) {
 static bool is_input(tx_context *context, const tx_module *module, const char *name) {
   size_t length = strcspn(name, ".");
   const tx_statement *found = declaration_of(module, tx_copy_text(context, name, length));
-  return found && (name[length] ? found->declares == TX_DECLARED_GROUP : tx_declares_tensor(found->declares));
+  return found && (name[length] ? tx_declares_group(found->declares) : tx_declares_tensor(found->declares));
 }
 
 void tx_check_gradients(tx_context *context, const tx_module *module, const tx_gradients *gradients) {
   TX_EACH (declaration, module->main->declared)
-    if (declaration->kind == TX_DECLARED_STATE)
+    if (tx_declares_state(declaration->kind))
       tx_fail_at(context, declaration->span, "take it as an input, and give its new value as an output",
                  "`%s` is a state, so the program has no backward program", declaration->name);
   TX_EACH (name, gradients->outputs) {
-    if (!is_output(module, *name))
+    if (!is_output(context, module, *name))
       tx_fail(context, TX_ERROR_USAGE, "error: the program has no output `%s`", *name);
     if (is_input(context, module, tx_gradient_name(context, *name)))
       tx_fail(context, TX_ERROR_USAGE, "error: the output `%s` has the name of a group", *name);
@@ -199,7 +201,7 @@ void tx_apply_bindings(tx_lowering *l) {
     const tx_statement *group = tensor->group ? declaration_of(l->module, tensor->group) : NULL;
     if (!tensor->group)
       apply_shape(l, tensor);
-    else if (!group || group->declares != TX_DECLARED_GROUP)
+    else if (!group || !tx_declares_group(group->declares))
       reject_name(l->context, l->module, tensor->group, "group");
   }
 }

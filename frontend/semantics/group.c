@@ -2,39 +2,12 @@
 #include "base/writer.h"
 #include "frontend/semantics/bindings.h"
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MEMBERS_LISTED = 8 };
 
-static tx_group_node *add_member(tx_lowering *l, tx_group_node *part, const char *name) {
-  tx_group_node *member = tx_map_get_text(&part->by_name, name);
-  if (member)
-    return member;
-  member = TX_NEW(l->context, tx_group_node);
-  *member = (tx_group_node){.group = part->group, .parent = part, .name = name};
-  tx_map_put_text(l->context, &part->by_name, name, member);
-  TX_PUSH(l->context, part->members, member);
-  return member;
-}
-
-tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration) {
-  tx_group *group = TX_NEW(l->context, tx_group);
-  *group = (tx_group){.declaration = declaration, .root = {.group = group, .name = declaration->name}};
-  TX_PUSH(l->context, l->groups, group);
-  TX_EACH (config, l->bindings->configs)
-    if (strcmp(config->group, declaration->name) == 0)
-      group->config = config;
-  TX_EACH (tensor, l->bindings->tensors) {
-    if (!tensor->group || strcmp(tensor->group, declaration->name) != 0)
-      continue;
-    tx_group_node *part = &group->root;
-    for (char *rest = tx_format(l->context, "%s", tensor->name); rest;)
-      part = add_member(l, part, strsep(&rest, "."));
-    part->tensor = tensor;
-    TX_PUSH(l->context, group->tensors, part);
-  }
-  return (tx_value){.part = &group->root};
-}
+// ---- Messages
 
 static bool is_numbered(const char *name) { return isdigit((unsigned char)name[0]) || name[0] == '-'; }
 
@@ -47,8 +20,7 @@ static bool is_word(const char *name) {
   return *name && !is_numbered(name);
 }
 
-// As a program would write it.
-static const char *path_of(const tx_lowering *l, const tx_group_node *part) {
+const char *tx_group_path(const tx_lowering *l, const tx_group_node *part) {
   const char *path = "";
   for (; part->parent; part = part->parent)
     path = tx_is_digits(part->name) ? tx_format(l->context, "[%s]%s", part->name, path)
@@ -63,7 +35,7 @@ const char *tx_group_hint(const tx_lowering *l, const tx_group_node *part) {
   if (part->members.count == 0)
     return tx_format(l->context, "bind a checkpoint to it, as with `-i %s=PATH`", part->name);
   tx_writer text = {.context = l->context};
-  tx_write(&text, "`%s` has", path_of(l, part));
+  tx_write(&text, "`%s` has", tx_group_path(l, part));
   for (int k = 0; k < part->members.count && k < MEMBERS_LISTED; k++)
     tx_write(&text, "%s `%s`", k ? "," : "", tx_printable(l->context, part->members.items[k]->name));
   if (part->members.count > MEMBERS_LISTED)
@@ -134,9 +106,9 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
   }
   if (speller.best && !is_numbered(name))
     nearest = tx_map_get_text(&part->by_name, speller.best);
-  const char *hint =
-      nearest ? tx_format(l->context, "did you mean `%s`?", tx_printable(l->context, path_of(l, nearest)))
-              : tx_group_hint(l, part);
+  const char *hint = nearest ? tx_format(l->context, "did you mean `%s`?",
+                                         tx_printable(l->context, tx_group_path(l, nearest)))
+                             : tx_group_hint(l, part);
   const char *wanted = dotted_name(l, part, name), *tensor = nearest_tensor(l, part, wanted);
   if (tensor)
     hint = tx_format(l->context, "the checkpoint has no `%s`; the nearest name in it is `%s`\nhint: %s",
@@ -144,7 +116,26 @@ static _Noreturn void reject_member(const tx_lowering *l, tx_span span, const tx
   tx_reject(l, span, hint,
             part->members.count || part->parent ? "`%s` has no member `%s`"
                                                 : "the group `%s` is empty, so it has no member `%s`",
-            path_of(l, part), name);
+            tx_group_path(l, part), name);
+}
+
+void tx_require_members(const tx_lowering *l, tx_span span, const tx_group_node *part) {
+  if (part->count == 0)
+    tx_reject(l, span, tx_group_hint(l, part), "the group `%s` is empty", part->name);
+}
+
+// ---- Members
+
+static tx_group_node *tensor_at(const tx_group_node *part, int k) {
+  return part->group->tensors.items[part->first + k];
+}
+
+const char *tx_member_name(const tx_group_node *part, int k) {
+  return tensor_at(part, k)->tensor->name + part->name_start;
+}
+
+bool tx_is_float_member(const tx_group_node *part, int k) {
+  return tx_is_float(tensor_at(part, k)->tensor->type);
 }
 
 static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_group_node *member) {
@@ -155,15 +146,29 @@ static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_group_node
   tx_parameter parameter = {.name = tx_format(l->context, "%s.%s", group->name, tensor->name),
                             .group = group->name,
                             .member = tx_copy_text(l->context, tensor->name, strlen(tensor->name)),
-                            .kind = TX_PARAMETER_WEIGHTS};
+                            .kind = tx_declares_state(group->declares) ? TX_PARAMETER_STATE
+                                                                       : TX_PARAMETER_WEIGHTS};
   tx_dtype type = group->type && tx_is_float(tensor->type) ? tx_type_of(l, group) : tensor->type;
   tx_stage *stage = tx_stage_parameter(l->graph, parameter, type, shape, tensor->rank);
   stage->span = span;
   return stage;
 }
 
-tx_value tx_member(tx_lowering *l, tx_span span, const tx_group_node *part, const char *name) {
+tx_value tx_member_at(tx_lowering *l, tx_span span, tx_value group, int k) {
+  if (group.members && group.members[k].expr) {
+    tx_value computed = group.members[k];
+    computed.part = NULL;
+    return computed;
+  }
+  tx_group_node *member = tensor_at(group.part, k);
+  if (!member->stage)
+    member->stage = add_parameter(l, span, member);
+  return tx_stage_value(l, member->stage);
+}
+
+tx_value tx_member(tx_lowering *l, tx_span span, tx_value group, const char *name) {
   char *rest = tx_format(l->context, "%s", name);
+  const tx_group_node *part = group.part;
   tx_group_node *member;
   do {
     const char *step = strsep(&rest, ".");
@@ -173,11 +178,138 @@ tx_value tx_member(tx_lowering *l, tx_span span, const tx_group_node *part, cons
     member->parent->numbered_member_named |= tx_is_digits(step);
     part = member;
   } while (rest);
-  if (member->tensor && !member->stage)
-    member->stage = add_parameter(l, span, member);
-  tx_value value = member->stage ? tx_stage_value(l, member->stage) : (tx_value){0};
+  member->tensor_named = true;
+  int k = member->first - group.part->first;
+  tx_value value = member->tensor ? tx_member_at(l, span, group, k) : (tx_value){0};
   value.part = member->members.count ? member : NULL;
+  value.members = value.part && group.members ? group.members + k : NULL;
   return value;
+}
+
+// ---- Declaring
+
+int tx_compare_names(const char *a, const char *b) {
+  for (;; a++, b++) {
+    size_t a_length = strcspn(a, "."), b_length = strcspn(b, ".");
+    bool a_number = strspn(a, "0123456789") == a_length, b_number = strspn(b, "0123456789") == b_length;
+    if (a_number != b_number)
+      return b_number - a_number;
+    int by_length = (a_length > b_length) - (a_length < b_length);
+    int by_text = strncmp(a, b, TX_MIN(a_length, b_length));
+    if (by_length || by_text)
+      return by_text && !(a_number && by_length) ? by_text : by_length;
+    a += a_length;
+    b += b_length;
+    if (!*a || !*b)
+      return *a - *b;
+  }
+}
+
+static int by_name(const void *a, const void *b) {
+  return tx_compare_names((*(tx_group_node *const *)a)->tensor->name,
+                          (*(tx_group_node *const *)b)->tensor->name);
+}
+
+static tx_group_node *add_member(tx_lowering *l, tx_group_node *part, const char *name) {
+  tx_group_node *member = tx_map_get_text(&part->by_name, name);
+  if (member)
+    return member;
+  member = TX_NEW(l->context, tx_group_node);
+  *member = (tx_group_node){
+      .group = part->group, .parent = part, .name = name, .name_start = part->name_start + strlen(name) + 1};
+  tx_map_put_text(l->context, &part->by_name, name, member);
+  TX_PUSH(l->context, part->members, member);
+  return member;
+}
+
+static void add_tensor(tx_lowering *l, tx_group *group, const tx_known_tensor *tensor) {
+  tx_group_node *part = &group->root;
+  for (char *rest = tx_format(l->context, "%s", tensor->name); rest;)
+    part = add_member(l, part, strsep(&rest, "."));
+  part->tensor = tensor;
+  TX_PUSH(l->context, group->tensors, part);
+}
+
+// In this order the tensors of each part lie together.
+static void sort_tensors(tx_group *group) {
+  if (group->tensors.count)
+    qsort(group->tensors.items, (size_t)group->tensors.count, sizeof(tx_group_node *), by_name);
+  for (int k = 0; k < group->tensors.count; k++)
+    for (tx_group_node *part = group->tensors.items[k]; part; part = part->parent)
+      if (part->count++ == 0)
+        part->first = k;
+}
+
+static const tx_known_tensor *tensor_like(tx_lowering *l, const tx_syntax *written, tx_value like, int k) {
+  tx_known_tensor *tensor = tx_duplicate(l->context, tensor_at(like.part, k)->tensor, 1, sizeof *tensor);
+  tensor->name = tx_member_name(like.part, k);
+  if (!like.members || !like.members[k].expr)
+    return tensor;
+  tx_value member = like.members[k];
+  int64_t *shape = TX_NEW_ARRAY(l->context, int64_t, member.rank);
+  for (int axis = 0; axis < member.rank; axis++) {
+    if (!tx_is_constant(member.shape[axis]))
+      tx_reject(l, written->span, NULL,
+                "the shape of a state cannot depend on a bounded size, and `%s` is %s",
+                tx_printable(l->context, tensor->name), tx_shape_text(l, member.shape, member.rank));
+    shape[axis] = member.shape[axis]->value.integer;
+  }
+  tensor->rank = member.rank;
+  tensor->shape = shape;
+  return tensor;
+}
+
+static bool is_bound_to(const tx_known_tensor *tensor, const tx_group *group) {
+  return tensor->group && strcmp(tensor->group, group->root.name) == 0;
+}
+
+static void check_bound_tensor(tx_lowering *l, const tx_group *group, const tx_known_tensor *given,
+                               const tx_known_tensor *wanted) {
+  const tx_syntax *like = group->declaration->value;
+  const char *name = tx_printable(l->context, given->name);
+  if (!wanted)
+    tx_reject(l, like->span, NULL, "`%s` is given the member `%s`, which `%s` does not have",
+              group->root.name, name, tx_quote(l, like));
+  const char *shape = tx_known_shape_text(l, given), *wanted_shape = tx_known_shape_text(l, wanted);
+  if (strcmp(shape, wanted_shape) != 0)
+    tx_reject(l, like->span, NULL, "`%s.%s` is given as %s, but in `%s` that member is %s", group->root.name,
+              name, shape, tx_quote(l, like), wanted_shape);
+}
+
+// Members may be bound one by one. But a file that lacks a float is from another model, not a wish for zeros.
+static void check_bound_tensors(tx_lowering *l, const tx_group *group) {
+  tx_map wanted = {0}, given = {0};
+  TX_EACH (member, group->tensors)
+    tx_map_put_text(l->context, &wanted, (*member)->tensor->name, (*member)->tensor);
+  TX_EACH (tensor, l->bindings->tensors)
+    if (is_bound_to(tensor, group)) {
+      check_bound_tensor(l, group, tensor, tx_map_get_text(&wanted, tensor->name));
+      tx_map_put_text(l->context, &given, tensor->name, tensor);
+    }
+  const tx_syntax *like = group->declaration->value;
+  for (int k = 0; group->config && k < group->root.count; k++)
+    if (tx_is_float_member(&group->root, k) && !tx_map_get_text(&given, tx_member_name(&group->root, k)))
+      tx_reject(l, like->span, NULL, "the file of `%s` lacks the member `%s`, which `%s` has",
+                group->root.name, tx_printable(l->context, tx_member_name(&group->root, k)),
+                tx_quote(l, like));
+}
+
+tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration, const tx_value *like) {
+  tx_group *group = TX_NEW(l->context, tx_group);
+  *group = (tx_group){.declaration = declaration, .root = {.group = group, .name = declaration->name}};
+  TX_PUSH(l->context, l->groups, group);
+  TX_EACH (config, l->bindings->configs)
+    if (strcmp(config->group, declaration->name) == 0)
+      group->config = config;
+  TX_EACH (tensor, l->bindings->tensors)
+    if (!like && is_bound_to(tensor, group))
+      add_tensor(l, group, tensor);
+  for (int k = 0; like && k < like->part->count; k++)
+    add_tensor(l, group, tensor_like(l, declaration->value, *like, k));
+  sort_tensors(group);
+  if (like)
+    check_bound_tensors(l, group);
+  return (tx_value){.part = &group->root};
 }
 
 // ---- Remarks
@@ -195,7 +327,7 @@ static void note_skipped_layers(tx_lowering *l, const tx_group *group) {
   int unused = 0;
   const tx_group_node *first = NULL; // of the tensors in skipped layers
   TX_EACH (each, group->tensors) {
-    unused += !(*each)->stage;
+    unused += !(*each)->tensor_named;
     if (skipped_layer_of(*each) && (!first || strverscmp((*each)->tensor->name, first->tensor->name) < 0))
       first = *each;
   }
@@ -205,7 +337,7 @@ static void note_skipped_layers(tx_lowering *l, const tx_group *group) {
       tx_format(context, "the program never uses %d of the %d tensors in `%s`, such as `%s`", unused,
                 group->tensors.count, group->root.name, tx_printable(context, first->tensor->name));
   const char *hint = tx_format(context, "it leaves out all of `%s`; is the number of layers too small?",
-                               tx_printable(context, path_of(l, skipped_layer_of(first))));
+                               tx_printable(context, tx_group_path(l, skipped_layer_of(first))));
   tx_remark_at(l, group->declaration->span, "note", message, hint);
 }
 

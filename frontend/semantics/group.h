@@ -1,5 +1,6 @@
-// A group is the tree that a checkpoint's dotted names spell. A tensor in it becomes a parameter when the
-// program first names it.
+// A group is the tree that a checkpoint's dotted names spell. A weight in it becomes a parameter when the
+// program first uses it. A group that is computed shares that tree, and has only its members' values to
+// itself.
 #pragma once
 
 #include "frontend/semantics/value.h"
@@ -10,22 +11,36 @@ typedef struct tx_group_node {
   const char *name;
   tx_map by_name;
   TX_VECTOR(struct tx_group_node *) members;
+  int first, count;  // of the group's tensors, those here and below
+  size_t name_start; // in their names, of what follows this part's
   const tx_known_tensor *tensor;
   tx_stage *stage;
-  bool named, numbered_member_named; // by the program
+  bool named, numbered_member_named, tensor_named; // by the program, in this group or one computed from it
 } tx_group_node;
 
 typedef struct tx_group {
   const tx_statement *declaration;
   const tx_config *config; // or NULL
   tx_group_node root;
-  TX_VECTOR(const tx_group_node *) tensors;
+  TX_VECTOR(tx_group_node *) tensors;   // by name, so that no result depends on the order of binding
   bool had_a_setting, lacked_a_setting; // of those that were asked for
 } tx_group;
 
-tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration);
+// With the tensors that are bound to it, or else with the members and shapes of `like`, if that is not NULL.
+tx_value tx_group_value(tx_lowering *l, const tx_statement *declaration, const tx_value *like);
 // Each dot in `name` leads a level down.
-tx_value tx_member(tx_lowering *l, tx_span span, const tx_group_node *part, const char *name);
+tx_value tx_member(tx_lowering *l, tx_span span, tx_value group, const char *name);
+
+// The order of dotted names: step by step, and numbers by their value.
+int tx_compare_names(const char *a, const char *b);
+// These take a position among all the tensors below a part.
+const char *tx_member_name(const tx_group_node *part, int k);
+bool tx_is_float_member(const tx_group_node *part, int k); // in the checkpoint
+tx_value tx_member_at(tx_lowering *l, tx_span span, tx_value group, int k);
+void tx_require_members(const tx_lowering *l, tx_span span, const tx_group_node *part);
+
+// As a program would write it.
+const char *tx_group_path(const tx_lowering *l, const tx_group_node *part);
 // What to write instead of a part of a group where a tensor is wanted.
 const char *tx_group_hint(const tx_lowering *l, const tx_group_node *part);
 // Once the whole program has been lowered: remarks on skipped layers and on a missing config.json.

@@ -61,6 +61,7 @@ static const struct {
     {"zeros", "y[i < 10] = 0.0"},
     {"ones", "y[i < 10] = 1.0"},
     {"len shape", "dim(x, 0)"},
+    {"ndim", "rank(x)"},
     {"flatten view", "reshape(x, -1)"},
     {"isin", "y[i] = any[j](x[i] == z[j])"},
     {"sort msort sorted", RANKS "y = x; y[rank[i]] := x[i]"},
@@ -80,7 +81,7 @@ static const struct {
 // These are spelled much like something that is there, and have no short spelling.
 static const char LACKING[] =
     "argwhere cdist cov cross dropout1d dropout2d dropout3d erfc erfcx frexp glu i0 i1 isqrt "
-    "logcumsumexp median ndim rrelu xlog1py";
+    "logcumsumexp median rrelu xlog1py";
 
 static bool is_listed(tx_context *context, const char *name, const char *names) {
   return strstr(tx_format(context, " %s ", names), tx_format(context, " %s ", name));

@@ -38,6 +38,8 @@ tx_lower_error tx_make_error(const tx_lowering *l, tx_span span, const char *hin
   const tx_frame *call = library_call(l);
   if (call)
     message = tx_format(l->context, "in `%s`, %s", call->function->name, message);
+  if (l->member)
+    message = tx_format(l->context, "for the member `%s`, %s", tx_printable(l->context, l->member), message);
   return (tx_lower_error){tx_user_span(l, span), with_call(l, call ? call->caller : l->frame, hint), message};
 }
 

@@ -41,6 +41,7 @@ typedef struct {
   tx_map folded_tables;   // those that some read has taken a number from
   tx_map overrides, known_tensors;     // by name (see bindings.h)
   TX_VECTOR(struct tx_group *) groups; // as declared (see group.h)
+  const char *member;                  // of a group, while an operation on it is lowered (see members.h)
 
   // Each of the rest is private to the module that its comment names.
   int64_t steps, depth; // lowering

@@ -1,4 +1,5 @@
 #include "frontend/semantics/scope.h"
+#include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
 #include <string.h>
 
@@ -38,7 +39,8 @@ void tx_define_symbol(tx_lowering *l, const char *name, tx_span span, tx_symbol_
 }
 
 void tx_assign(tx_lowering *l, const char *name, tx_span span, tx_value value) {
-  tx_define_symbol(l, name, span, TX_SYMBOL_VALUE, tx_materialize_as(l, name, span, value));
+  value = (tx_is_group(value) ? tx_materialize_members : tx_materialize_as)(l, name, span, value);
+  tx_define_symbol(l, name, span, TX_SYMBOL_VALUE, value);
 }
 
 static const tx_binder *find_binder(const tx_binder *first, const tx_binder *end, const char *name) {

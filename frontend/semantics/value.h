@@ -12,7 +12,7 @@ typedef enum { TX_FROM_NUMBERS, TX_FROM_INDICES, TX_FROM_DATA } tx_dependence;
 // A whole tensor or one element: to the code that computes with them, an element is a tensor of rank 0 whose
 // expression has indices in it. Dimension k of a whole is the index tx_axis(k), counted from the right as
 // broadcasting counts, so that the expressions of two wholes can be combined as they are.
-typedef struct {
+typedef struct tx_value {
   tx_expr expr; // NULL for a part of a group, and for a string
   int rank;
   const tx_expr *shape;
@@ -24,11 +24,21 @@ typedef struct {
   int origin;        // of a weak float that is no number: see promote.c
   bool from_setting; // JSON may spell a whole number as a float
   const struct tx_group_node *part;
-  const char *text;               // of a string
+  struct tx_value *members; // of a part that was computed, in order; one with no `expr` is the checkpoint's
+  const char *text;         // of a string
   const struct tx_bigint *bigint; // of an integer beyond 64 bits, which is otherwise a weak float
 } tx_value;
 
 typedef TX_VECTOR(tx_value) tx_values;
+
+// A name that is both a tensor and the start of others counts as the tensor.
+static inline bool tx_is_group(tx_value value) { return value.part && !value.expr; }
+
+static inline bool tx_any_group(const tx_value *values, int count) {
+  while (count > 0 && !tx_is_group(values[count - 1]))
+    count--;
+  return count > 0;
+}
 
 static inline bool tx_is_number(tx_value value) {
   return value.expr && value.rank == 0 && value.depends == TX_FROM_NUMBERS;

@@ -142,12 +142,23 @@ tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_st
   return list;
 }
 
-tx_statements tx_statement_group(tx_context *context, tx_declared_kind kind, const tx_syntax *name,
-                                 tx_syntax *type) {
-  if (kind != TX_DECLARED_WEIGHTS)
-    tx_fail_at(context, name->span, tx_format(context, "write `weights %s.*`", name->name),
-               "only weights can be a group");
-  return tx_statement_named(context, name, (tx_statement){.declares = TX_DECLARED_GROUP, .type = type});
+tx_statements tx_statement_groups(tx_context *context, tx_declared_kind kind, tx_syntaxes names,
+                                  tx_syntax *type, tx_syntaxes shape) {
+  const tx_syntax *first = names.items[0];
+  if (kind == TX_DECLARED_INPUT)
+    tx_fail_at(context, first->span, tx_format(context, "write `weights %s.*`", first->name),
+               "only weights and states can be a group");
+  if (shape.count > (kind == TX_DECLARED_STATE))
+    tx_fail_at(context, shape.items[shape.count - 1]->span,
+               "a state may take those of one other group, as in `state m.*: f32[model]`",
+               "a group has the members and shapes of its checkpoint");
+  tx_statement group = {.declares = kind == TX_DECLARED_STATE ? TX_DECLARED_STATE_GROUP : TX_DECLARED_GROUP,
+                        .type = type,
+                        .value = shape.count ? shape.items[0] : NULL};
+  tx_statements list = {0};
+  TX_EACH (name, names)
+    list = tx_statements_join(context, list, tx_statement_named(context, *name, group));
+  return list;
 }
 
 static void check_distinct(tx_context *context, tx_syntaxes names) {

@@ -23,6 +23,7 @@ typedef enum {
   TX_SYNTAX_REDUCTION, // name[items](right); also a scan
   TX_SYNTAX_ARGUMENT,  // name = right
   TX_SYNTAX_PARAMETER, // name[items] = right; `left` is set if it has the brackets
+  TX_SYNTAX_LOWERED,   // never parsed: an argument that `each` has lowered already
 } tx_syntax_kind;
 
 struct tx_syntax {
@@ -33,6 +34,7 @@ struct tx_syntax {
   tx_scalar value;
   tx_syntax *left, *right;
   tx_syntaxes items;
+  const struct tx_value *lowered;
 };
 
 typedef struct tx_statement tx_statement;
@@ -106,8 +108,9 @@ void tx_collect_defined(tx_context *context, const tx_statement *statement, tx_m
 tx_statements tx_statement_new(tx_context *context, tx_statement statement);
 tx_statements tx_statement_named(tx_context *context, const tx_syntax *name, tx_statement statement);
 tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_statement declaration);
-tx_statements tx_statement_group(tx_context *context, tx_declared_kind kind, const tx_syntax *name,
-                                 tx_syntax *type);
+// `shape` is empty, or has the group whose members they take, which becomes their `value`.
+tx_statements tx_statement_groups(tx_context *context, tx_declared_kind kind, tx_syntaxes names,
+                                  tx_syntax *type, tx_syntaxes shape);
 tx_statements tx_statement_binding(tx_context *context, tx_statement_kind kind, tx_syntaxes targets,
                                    tx_syntax *value);
 tx_statements tx_statement_function(tx_context *context, const tx_syntax *name, tx_syntaxes parameters,

@@ -26,6 +26,14 @@ static inline bool tx_declares_tensor(tx_declared_kind kind) {
   return kind == TX_DECLARED_INPUT || kind == TX_DECLARED_WEIGHTS || kind == TX_DECLARED_STATE;
 }
 
+static inline bool tx_declares_group(tx_declared_kind kind) {
+  return kind == TX_DECLARED_GROUP || kind == TX_DECLARED_STATE_GROUP;
+}
+
+static inline bool tx_declares_state(tx_declared_kind kind) {
+  return kind == TX_DECLARED_STATE || kind == TX_DECLARED_STATE_GROUP;
+}
+
 static inline bool tx_declares_size(tx_declared_kind kind) {
   return kind == TX_DECLARED_SIZE || kind == TX_DECLARED_BOUNDED_SIZE;
 }

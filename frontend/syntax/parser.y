@@ -67,7 +67,7 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %type <tx_statements> statements statement block nested branches branch sizes size binding
 %type <tx_statement_kind> binder
 %type <tx_declared_kind> tensor_kind
-%type <tx_syntaxes> names expressions list shape subscripts subscript_list arguments argument_list
+%type <tx_syntaxes> names groups expressions list shape subscripts subscript_list arguments argument_list
 %type <tx_syntaxes> parameters parameter_list
 %type <tx_syntax *> expression operand subscript argument parameter default
 
@@ -108,8 +108,8 @@ statement
   | tensor_kind names ":" NAME shape default
     { $$ = tx_statement_tensors(context, $2,
                                 (tx_statement){.declares = $1, .type = $4, .items = $5, .value = $6}); }
-  | tensor_kind NAME ".*" { $$ = tx_statement_group(context, $1, $2, NULL); }
-  | tensor_kind NAME ".*" ":" NAME { $$ = tx_statement_group(context, $1, $2, $5); }
+  | tensor_kind groups { $$ = tx_statement_groups(context, $1, $2, NULL, NONE); }
+  | tensor_kind groups ":" NAME shape { $$ = tx_statement_groups(context, $1, $2, $4, $5); }
   | OUTPUT expressions { $$ = OUTPUTS($2); }
   | OUTPUT binding { $$ = JOIN($2, OUTPUTS($2.items[0]->items)); }
   | IMPORT STRING { $$ = STATEMENT(IMPORT, .name = $2->name, .span = $2->span); }
@@ -157,6 +157,11 @@ tensor_kind
 names
   : NAME           { $$ = append(context, NONE, $1); }
   | names "," NAME { $$ = append(context, $1, $3); }
+  ;
+
+groups
+  : NAME ".*"            { $$ = append(context, NONE, $1); }
+  | groups "," NAME ".*" { $$ = append(context, $1, $3); }
   ;
 
 shape: %empty { $$ = NONE; } | list;

@@ -73,15 +73,14 @@ static const tx_binding *fetchable(tx_program *program, const char *name) {
   if (output && output->written)
     return output;
   const tx_binding *state = tx_map_get_text(&program->bindings.input_names, name);
-  if (state && state->role == TX_ROLE_STATE) {
-    if (!state->loaded)
-      tx_make_ready(program);
+  if (state && state->role == TX_ROLE_STATE && state->loaded)
     return state;
-  }
   tx_resolve_shapes(program);
-  if (!tx_map_get_text(&program->bindings.output_names, name))
-    tx_fail_unknown_output(&program->specialisation, name);
-  TX_MISUSE(program->host.context, "`%s` has no value yet; run the program first", name);
+  const tx_binding *result = tx_result_named(&program->specialisation, name);
+  if (result->role != TX_ROLE_STATE)
+    TX_MISUSE(program->host.context, "`%s` has no value yet; run the program first", name);
+  tx_make_ready(program);
+  return result;
 }
 
 typedef struct {

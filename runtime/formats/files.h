@@ -7,6 +7,7 @@
 
 #include "base/vector.h"
 #include "ir/type.h"
+#include <string.h>
 
 typedef struct {
   const char *name; // "" in a .npy file, which names nothing
@@ -37,6 +38,12 @@ typedef struct {
 // is released. Also opens text, which is told by the end of its name, unless `wanted` is NULL. What it leaves
 // out of the text, it says among the context's remarks.
 const tx_file *tx_file_open(tx_context *context, const char *path, const tx_wanted_tensor *wanted);
+
+// What follows `group.` in a dotted name, or NULL if it does not start so.
+static inline const char *tx_member_of(const char *group, const char *name) {
+  size_t length = strlen(group);
+  return strncmp(name, group, length) == 0 && name[length] == '.' ? name + length + 1 : NULL;
+}
 
 // NULL if there is none.
 const tx_file_tensor *tx_file_find(const tx_file *file, const char *name);

@@ -19,13 +19,15 @@ void tx_declare_inputs(tx_binding_table *table, const tx_program_source *source)
   static const tx_role roles[] = {[TX_DECLARED_INPUT] = TX_ROLE_INPUT,
                                   [TX_DECLARED_WEIGHTS] = TX_ROLE_WEIGHTS,
                                   [TX_DECLARED_STATE] = TX_ROLE_STATE,
-                                  [TX_DECLARED_GROUP] = TX_ROLE_GROUP};
+                                  [TX_DECLARED_GROUP] = TX_ROLE_GROUP,
+                                  [TX_DECLARED_STATE_GROUP] = TX_ROLE_GROUP};
   *table = (tx_binding_table){.host = source->host, .source = source, .stale = TX_STALE_GRAPH};
   tx_declarations declarations = tx_module_declarations(source->module);
   TX_EACH (declared, declarations) {
     if (declared->kind < TX_DECLARED_INPUT)
       continue;
     tx_binding *binding = add_binding(table, declared->name, roles[declared->kind]);
+    binding->member_role = declared->kind == TX_DECLARED_STATE_GROUP ? TX_ROLE_STATE : TX_ROLE_WEIGHTS;
     binding->has_default = declared->has_default;
     binding->rank = binding->declared_rank = declared->rank;
   }
@@ -50,7 +52,7 @@ tx_binding *tx_input_binding(tx_binding_table *table, const char *name) {
   const tx_binding *group =
       dot ? tx_map_get_text(&table->input_names, tx_copy_text(context, name, (size_t)(dot - name))) : NULL;
   if (group && group->role == TX_ROLE_GROUP) {
-    binding = add_binding(table, name, TX_ROLE_WEIGHTS);
+    binding = add_binding(table, name, group->member_role);
     binding->group = group->name;
     binding->member = binding->name + strlen(group->name) + 1;
     return binding;

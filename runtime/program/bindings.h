@@ -24,7 +24,7 @@ typedef enum { TX_FROM_NOWHERE, TX_FROM_HOST, TX_FROM_DEVICE, TX_FROM_FILE } tx_
 typedef struct {
   const char *name;
   const char *group, *member; // of a member; NULL otherwise
-  tx_role role;
+  tx_role role, member_role;  // the second of a group
   bool has_default;
   int declared_rank;
   bool is_gradient; // by an output, whose type and shape it has

@@ -62,7 +62,7 @@ static void owe(tx_binding *output) { output->owed = TX_MAX(output->owed, output
 
 void tx_expect_outputs(tx_queue *queue) {
   TX_EACH (output, outputs_of(queue)) {
-    (*output)->written = true;
+    (*output)->written = (*output)->stage != NULL; // a group may have lost the member
     if ((*output)->origin != TX_FROM_HOST || !tx_on_gpu(queue->device))
       continue;
     if (queue->capturing)

@@ -50,12 +50,8 @@ static void lower(tx_context *context, void *argument) {
   const tx_graph *graph = made->graph = tx_lower(context, made->table->source->module, &bindings);
   made->sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count);
   made->run_sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count);
-  TX_EACH (parameter, graph->parameters) {
-    tx_binding *input = tx_map_get_text(&made->table->input_names, parameter->name);
-    if (!input)
-      TX_BUG(context, "the parameter %s was never declared", parameter->name);
-    TX_PUSH(context, made->tensors, input);
-  }
+  TX_EACH (parameter, graph->parameters)
+    TX_PUSH(context, made->tensors, tx_input_binding(made->table, parameter->name));
   if (!tx_fit_sizes(made))
     TX_BUG(context, "the bindings do not fit the graph that was made for them");
   made->results = TX_NEW_ARRAY(context, tx_binding *, graph->results.count);
@@ -94,7 +90,8 @@ static void retire(tx_binding *binding) {
 // A tensor that is not bound takes the shape of the graph, and its value is lost if that has changed.
 static void take_shape(tx_binding *input, const int64_t *sizes) {
   input->loaded &= input->role == TX_ROLE_STATE && has_shape(input, input->stage, sizes);
-  for (int k = 0; k < input->stage->rank; k++)
+  input->rank = input->stage->rank;
+  for (int k = 0; k < input->rank; k++)
     input->shape[k] = tx_evaluate_size(input->stage->shape[k], sizes);
 }
 
@@ -113,6 +110,11 @@ void tx_adopt_specialisation(tx_specialisation *present, tx_specialisation *made
     if (is_input && binding->origin == TX_FROM_NOWHERE)
       take_shape(binding, present->sizes);
   }
+  TX_EACH (binding, present->table->all)
+    if (!(*binding)->stage && (*binding)->origin == TX_FROM_NOWHERE) { // a member that its group has lost
+      (*binding)->loaded = false;
+      tx_release_store(&(*binding)->store);
+    }
 }
 
 // ---- Checking the bindings
@@ -120,12 +122,26 @@ void tx_adopt_specialisation(tx_specialisation *present, tx_specialisation *made
 void tx_fail_unknown_output(const tx_specialisation *specialisation, const char *name) {
   tx_context *context = specialisation->table->host->context;
   const tx_binding *input = tx_map_get_text(&specialisation->table->input_names, name);
-  if (input && input->role == TX_ROLE_STATE)
+  if (input && input->role == TX_ROLE_STATE && input->stage)
     TX_MISUSE(context, "`%s` is a state, which is bound with tx_bind", name);
   tx_speller speller = {.wanted = name};
-  TX_EACH (result, specialisation->graph->results)
+  TX_EACH (result, specialisation->graph->results) {
+    if (tx_member_of(name, result->name))
+      TX_MISUSE(context, "`%s` is a group; name one of its members, such as `%s`", name,
+                tx_printable(context, result->name));
     tx_speller_offer(&speller, result->name);
+  }
   TX_MISUSE(context, "the program has no output `%s`%s", name, tx_suggestion(context, &speller));
+}
+
+const tx_binding *tx_result_named(const tx_specialisation *specialisation, const char *name) {
+  const tx_binding *state = tx_map_get_text(&specialisation->table->input_names, name);
+  const tx_binding *result = state && state->role == TX_ROLE_STATE
+                                 ? state
+                                 : tx_map_get_text(&specialisation->table->output_names, name);
+  if (!result || !result->stage)
+    tx_fail_unknown_output(specialisation, name);
+  return result;
 }
 
 static void check_input(tx_context *context, const tx_binding *input) {

@@ -32,4 +32,6 @@ static inline const tx_stage *tx_stage_of(const tx_graph *graph, const tx_bindin
 // These refuse what only the graph can tell about the bindings; overlaps, once the tensors are placed.
 void tx_check_bindings(const tx_specialisation *specialisation);
 void tx_check_overlaps(const tx_specialisation *specialisation);
+// The binding of an output or a state. Fails if there is none.
+const tx_binding *tx_result_named(const tx_specialisation *specialisation, const char *name);
 _Noreturn void tx_fail_unknown_output(const tx_specialisation *specialisation, const char *name);

@@ -102,7 +102,7 @@ Test(bindings, a_missing_member_names_the_nearest) {
       {"g.body.h[1].wieght", "did you mean `g.body.h[1].weight`?"},
       {"g.h[0].weight", "did you mean `g.body.h`?"},
       {"g.body.h[2].weight", "`g.body.h` has `0`, `1`"},
-      {"g.body.h[0] * 2", "`g.body.h[0]` is a group, not a tensor"},
+      {"reshape(g.body.h[0], -1)", "`g.body.h[0]` is a group, not a tensor"},
       {"g.body.h.0.weight", "a numbered member of a group is written `model.h[0]`"},
   };
   for (int k = 0; k < TX_COUNT(wrong); k++)

@@ -79,7 +79,7 @@ Test(messages, explain_syntax) {
       {"def f(v) { output v; return v }", "2:19: error: `output` must be at the top level", NULL},
       {"return x", "2:1: error: `return` must be the last statement of a function", "a program's results"},
       {"input v: f32[2] = 1", "2:19: error: only a scalar input can have a default", NULL},
-      {"input g.*", "2:7: error: only weights can be a group", "write `weights g.*`"},
+      {"input g.*", "2:7: error: only weights and states can be a group", "write `weights g.*`"},
   };
   expect_all(mistakes, TX_COUNT(mistakes));
 }
