@@ -185,6 +185,11 @@ def save(path: Path, report: object) -> None:
     draft.replace(path)
 
 
+def against(speedup: float, target: float | None) -> str:
+    verdict = f" ({'meets' if speedup >= target else 'MISSES'} {target})" if target else ""
+    return f"{speedup:.3f}x{verdict}"
+
+
 def passed(row: Record) -> bool:
     return "error" not in row and not row.get("wrong")
 

@@ -28,16 +28,11 @@ def speedup(row: Record) -> float:
     return float(min(row["peers_us"].values()) / row["us"])
 
 
-def against(speedup: float, target: float | None) -> str:
-    verdict = f" ({'meets' if speedup >= target else 'MISSES'} {target})" if target else ""
-    return f"{speedup:.3f}x{verdict}"
-
-
 def describe(row: Record) -> str:
     if "error" in row:
         return f"FAILED: {row['error']}"
     parts = [
-        against(speedup(row), row["target"]),
+        suite.against(speedup(row), row["target"]),
         ", ".join(f"{label} {us:.0f} us" for label, us in ({"ours": row["us"]} | row["peers_us"]).items()),
         f"{row['launches']} launches, {row['scratch_bytes'] / 1e6:.0f} MB, ready in {row['prepare_s']:.1f} s",
     ]
@@ -109,7 +104,7 @@ def main() -> int:
         print(f"{name:26} {describe(rows[name])}", *row.get("kernels", []), sep="\n", flush=True)
         suite.save(options.json, machine | {"cases": rows, "summary": summarise(rows)})
     for topic, summary in summarise(rows).items():
-        mean = against(summary["speedup"], MEAN_TARGETS.get(topic))
+        mean = suite.against(summary["speedup"], MEAN_TARGETS.get(topic))
         print(
             "{}: {met} of {count} met; geometric mean {}, lowest {lowest:.3f}x".format(topic, mean, **summary)
         )

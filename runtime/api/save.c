@@ -22,9 +22,14 @@ static void embed_units(tx_context *context, const embedding *into, tx_unit *uni
 static void embed_variant(tx_context *context, void *argument) {
   const embedding *into = argument;
   tx_program *program = into->program;
-  const tx_plan *plan = tx_plan_variant(context, &program->specialisation, into->variant);
+  // One that is loaded keeps its schedules, so that the saved program gives the same bits as this one.
+  const tx_executable *loaded = tx_find_loaded(&program->executables, &into->variant);
+  const tx_plan *plan =
+      loaded ? loaded->plan : tx_plan_variant(context, &program->specialisation, into->variant);
   tx_choices choices;
-  if (!tx_recall_choices(context, &program->device, plan, &choices))
+  if (loaded)
+    choices = loaded->choices;
+  else if (!tx_recall_choices(context, &program->device, plan, &choices))
     choices = tx_choose_schedules(context, &program->device, plan);
   tx_modules modules = tx_emit_modules(context, plan, choices);
   embed_units(context, into, modules.units, modules.count);

@@ -18,7 +18,7 @@ static tx_specialisation stand_ins(tx_context *context, const tx_program *progra
     copy->address = gpu ? tx_gpu_allocate(context, gpu, original->bytes)
                         : (uintptr_t)tx_allocate(context, original->bytes, 1);
     // Kernels update a state in place, while the evaluator can go on reading the original.
-    if (original->role == TX_ROLE_STATE && gpu) {
+    if (original->role == TX_ROLE_STATE && gpu && original->address) {
       run.tensors.items[original->position] = copy;
       tx_gpu_copy(context, gpu, copy->address, original->address, original->bytes);
     }

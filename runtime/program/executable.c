@@ -47,6 +47,19 @@ tx_executable *tx_find_executable(tx_executables *set) {
   return set->newest;
 }
 
+const tx_executable *tx_find_loaded(const tx_executables *set, const tx_variant *variant) {
+  for (const tx_executable *known = set->newest; known; known = known->next) {
+    const tx_variant *own = &known->plan->variant;
+    bool same = known->forced_schedule == set->device->host->forced_schedule &&
+                own->unaligned == variant->unaligned;
+    for (int k = 0; k < set->specialisation->graph->sizes.count; k++)
+      same &= own->sizes[k].low == variant->sizes[k].low && own->sizes[k].high == variant->sizes[k].high;
+    if (same && known->loaded)
+      return known;
+  }
+  return NULL;
+}
+
 void tx_discard_executables(tx_executables *set) {
   for (tx_executable *executable = set->newest, *next; executable; executable = next) {
     next = executable->next;

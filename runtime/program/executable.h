@@ -46,6 +46,8 @@ typedef struct tx_executables {
 
 // For the present sizes and addresses.
 tx_executable *tx_find_executable(tx_executables *set);
+// NULL if there is none.
+const tx_executable *tx_find_loaded(const tx_executables *set, const tx_variant *variant);
 void tx_discard_executables(tx_executables *set);
 void tx_load_executable(tx_executable *executable);
 

@@ -78,7 +78,9 @@ static void check_run(const tx_queue *queue, CUresult result) {
 }
 
 void tx_copy_to_host(tx_compute_device *device, void *to, const tx_binding *binding, size_t bytes) {
-  if (tx_on_gpu(device))
+  if (!binding->address && bytes > 0) // a blank state
+    memset(to, 0, bytes);
+  else if (tx_on_gpu(device))
     tx_gpu_download(device->host->context, &device->gpu, to, binding->address, bytes);
   else if (bytes > 0)
     memmove(to, (const void *)binding->address, bytes);

@@ -25,10 +25,21 @@ static bool stays_released(const tx_executable *executable, const tx_binding *in
          !(executable->loaded && executable->readers[input->position].run);
 }
 
+// A state that is still zeros and that no kernel touches, as under a choice that is not taken, has no address.
+static bool stays_blank(const tx_executable *executable, const tx_binding *binding) {
+  return binding->role == TX_ROLE_STATE && binding->origin == TX_FROM_NOWHERE && !is_loaded(binding) &&
+         executable->loaded && !executable->readers[binding->position].run;
+}
+
+static bool needs_no_store(const tx_executable *executable, const tx_binding *binding) {
+  return used_in_place(binding, executable) ||
+         (executable && (stays_released(executable, binding) || stays_blank(executable, binding)));
+}
+
 // On the GPU a store that runs fill has room for the whole bucket, so that no size within it allocates.
 static size_t room_for(const tx_specialisation *specialisation, const tx_executable *executable,
                        const tx_binding *binding) {
-  if (used_in_place(binding, executable) || (executable && stays_released(executable, binding)))
+  if (needs_no_store(executable, binding))
     return 0;
   if (!executable || filled_once(binding))
     return tx_stage_bytes(binding->stage, specialisation->sizes);
@@ -181,8 +192,10 @@ static void place(tensor_placer *placer, const tx_executable *executable, tx_bin
   placer->bytes = room_for(specialisation, executable, binding);
   if (!filled_once(binding))
     make_room(placer);
-  else if (!in_place && !is_loaded(binding) && !(executable && stays_released(executable, binding)))
+  else if (!is_loaded(binding) && !needs_no_store(executable, binding))
     load(placer);
+  if (executable && stays_blank(executable, binding))
+    tx_release_store(placer->store);
   uint64_t address = in_place ? (uintptr_t)binding->data : binding->store.address;
   size_t bytes = tx_stage_bytes(binding->stage, specialisation->sizes);
   binding->written &= address == binding->address && bytes == binding->bytes;

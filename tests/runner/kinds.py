@@ -101,8 +101,8 @@ def run_example(path):
 
 
 def examples(words, setting):
-    """`generate` needs a checkpoint, so tests/system/models runs it."""
-    names = [path.stem for path in sorted(TOP.glob("examples/*.c")) if path.stem != "generate"]
+    """`generate` and `train` need files, so tests/system/models runs them."""
+    names = [path.stem for path in sorted(TOP.glob("examples/*.c")) if path.stem not in ("generate", "train")]
     tests = [(name, functools.partial(run_example, setting.build / "examples" / name)) for name in names]
     return jobs_of(chosen(tests, setting.only))
 

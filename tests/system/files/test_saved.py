@@ -189,6 +189,22 @@ def test_python_saves_and_opens(tcc):
     assert opened.fetch("y") == 4
 
 
+def test_a_prepared_program_is_saved_with_the_schedules_that_it_runs(tcc, simulator):
+    """With no cache, a second search could choose others, which round differently."""
+    source = "input x: f32[4, 3000]; output y = softmax(x)"
+    with tx.compile(source, device="cuda", cache_directory="") as program:
+        program.bind("x", x := np.random.default_rng(0).standard_normal((4, 3000), "f4"))
+        program.run()
+        expected = program.fetch("y")
+        timings = simulator.tx_test_call_count(b"cuLaunchKernel")
+        program.save("p.txp")
+        assert simulator.tx_test_call_count(b"cuLaunchKernel") == timings > 1
+    with tx.compile_file("p.txp", device="cuda", cache_directory="") as opened:
+        opened.bind("x", x)
+        opened.run()
+        np.testing.assert_array_equal(opened.fetch("y"), expected)
+
+
 def test_damage_is_refused_with_the_reason(tcc, whole):
     manifest = unpack(whole)[0]
     main = manifest["files"][0]

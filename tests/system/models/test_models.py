@@ -271,16 +271,19 @@ def test_a_step_with_int4_reads_packed_weights(tcc, tokens):
 # ---- generate.c
 
 
-@pytest.fixture(scope="module")
-def generate_binary(tmp_path_factory):
+def link_example(name, folder):
     """Linked as tcc-sim is, so that it has a GPU."""
-    binary = tmp_path_factory.mktemp("generate") / "generate"
     sources = [path for path in (TOP / "tests/sim").glob("*.c") if not path.stem.endswith("_test")]
     objects = [*(BUILD / "tests/sim" / f"{path.stem}.o" for path in sources), BUILD / "internals.a"]
     libraries = ["-ljansson", "-lz", "-lxxhash", "-ldl", "-lm", "-pthread"]
-    words = ["-std=c11", "-I", TOP / "include", EXAMPLES / "generate.c", *objects, *libraries, "-o", binary]
-    subprocess.run(["cc", *words], check=True)
-    return binary
+    words = ["-std=c11", "-I", TOP / "include", EXAMPLES / f"{name}.c", *objects, *libraries]
+    subprocess.run(["cc", *words, "-o", folder / name], check=True)
+    return folder / name
+
+
+@pytest.fixture(scope="module")
+def generate_binary(tmp_path_factory):
+    return link_example("generate", tmp_path_factory.mktemp("generate"))
 
 
 @pytest.fixture

@@ -303,3 +303,16 @@ def test_one_thread_may_hand_a_program_to_another(anywhere):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(lambda: (program.bind("w", [2]), program.run())).result()
     assert program.fetch("y") == 2 and result(program) == [2]
+
+
+def test_a_state_that_no_kernel_touches_is_zeros_until_one_does(simulator):
+    source = """size N = 2 ** 18, T <= 2
+        input x: f32[T]
+        state kept: f32[N]
+        if T == 2 { kept += x[0] }
+        output y = 2 * x"""
+    with tx.compile(source, device="cuda", tune="off", cache_directory="") as program:
+        for x, expected in (([5], 0), ([1, 2], 1), ([5], 1), ([3, 4], 4)):
+            program.bind("x", x)
+            program.run()
+            assert set(program.fetch("kept")) == {expected}
