@@ -54,11 +54,18 @@ def context_bytes() -> int:
 
 class Bench:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
-        self.folder, self.tune, self.tiny, self.patience = folder, options.tune, options.tiny, options.patience
-        self.sizes, self.batch, self.device = (TINY_SIZES, 2, "cpu") if self.tiny else (FULL_SIZES, 32, "cuda")
+        self.folder, self.tune, self.tiny, self.patience = (
+            folder,
+            options.tune,
+            options.tiny,
+            options.patience,
+        )
+        self.sizes, self.batch, self.device = (
+            (TINY_SIZES, 2, "cpu") if self.tiny else (FULL_SIZES, 32, "cuda")
+        )
         self.padded_vocabulary = -(-self.sizes["vocabulary"] // 64) * 64
         self.tokens = folder / "tokens.npy"
-        # By Zipf's law, and with each second token following from the one before, so that there is much to learn.
+        # By Zipf's law, and each second token follows from the one before, so there is much to learn.
         random, words = np.random.default_rng(0), self.sizes["vocabulary"]
         drawn = (words ** random.random(1 << 20)).astype(np.int64) - 1
         np.save(self.tokens, np.stack([drawn, (7 * drawn + 1) % words], 1).ravel().astype(np.uint16))
@@ -148,8 +155,10 @@ class Bench:
         alike: dict[object, list[Record]] = {}
         for kernel in report["kernels"]:
             alike.setdefault((kernel["kind"], kernel["flops"], kernel["bytes"]), []).append(kernel)
-        totals = [each[0] | {"count": len(each), "us": sum(k["run_us"] for k in each)} for each in alike.values()]
-        form = "  {us:8.0f} us in {count:3} {name:24.24} {kind:9} {gb_per_s:5.0f} GB/s {tflop_per_s:4.0f} TFLOP/s"
+        totals = [
+            each[0] | {"count": len(each), "us": sum(k["run_us"] for k in each)} for each in alike.values()
+        ]
+        form = "  {us:6.0f} us {count:3} {name:24} {kind:9} {gb_per_s:4.0f} GB/s {tflop_per_s:3.0f} TFLOP/s"
         lines = [form.format(**total) for total in sorted(totals, key=lambda total: -total["us"])]
         return {"ms": report["run_us"] / 1e3, "kernels": lines, "report": report["kernels"]}
 
@@ -183,7 +192,11 @@ def describe(row: Record) -> str:
 
 def comparisons(rows: dict[str, Record]) -> Iterator[str]:
     ms = {name: row["ms"] for name, row in rows.items() if "ms" in row}
-    for first, second, target in (("step", "peer", 1.1), ("vocabulary", "step", 1 / 1.03), ("limit", "step", 0.7)):
+    for first, second, target in (
+        ("step", "peer", 1.1),
+        ("vocabulary", "step", 1 / 1.03),
+        ("limit", "step", 0.7),
+    ):
         if first in ms and second in ms:
             yield f"{first} against {second}: {suite.against(ms[second] / ms[first], round(target, 3))}"
 

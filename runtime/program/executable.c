@@ -50,8 +50,8 @@ tx_executable *tx_find_executable(tx_executables *set) {
 const tx_executable *tx_find_loaded(const tx_executables *set, const tx_variant *variant) {
   for (const tx_executable *known = set->newest; known; known = known->next) {
     const tx_variant *own = &known->plan->variant;
-    bool same = known->forced_schedule == set->device->host->forced_schedule &&
-                own->unaligned == variant->unaligned;
+    bool same =
+        known->forced_schedule == set->device->host->forced_schedule && own->unaligned == variant->unaligned;
     for (int k = 0; k < set->specialisation->graph->sizes.count; k++)
       same &= own->sizes[k].low == variant->sizes[k].low && own->sizes[k].high == variant->sizes[k].high;
     if (same && known->loaded)

@@ -25,7 +25,8 @@ static bool stays_released(const tx_executable *executable, const tx_binding *in
          !(executable->loaded && executable->readers[input->position].run);
 }
 
-// A state that is still zeros and that no kernel touches, as under a choice that is not taken, has no address.
+// A state that is still zeros and that no kernel touches, as under a choice that is not taken, has no
+// address.
 static bool stays_blank(const tx_executable *executable, const tx_binding *binding) {
   return binding->role == TX_ROLE_STATE && binding->origin == TX_FROM_NOWHERE && !is_loaded(binding) &&
          executable->loaded && !executable->readers[binding->position].run;
