@@ -116,7 +116,14 @@ static bool holds_multiple(const tx_affine *sum, const tx_affine *part, int64_t 
   return part->count > 0;
 }
 
-// c * (x // c) + x % c => x, and c * (x // c % d) + x % c => x % (c * d)
+// Whether an atom is x % (c * d) // c, given x % c.
+static bool is_digit_above(tx_graph *graph, tx_expr atom, tx_expr low) {
+  return atom->op == TX_OP_FLOOR_DIVIDE && atom->operands[1] == low->operands[1] &&
+         by_constant(atom->operands[0], TX_OP_MODULO) &&
+         tx_binary(graph, TX_OP_MODULO, atom->operands[0], low->operands[1]) == low;
+}
+
+// c * (x // c) + x % c => x, and c * (x // c % d) + x % c => x % (c * d), as with x % (c * d) // c
 static bool rejoin(tx_graph *graph, tx_affine *sum, tx_term low) {
   tx_expr x = low.atom->operands[0], c = low.atom->operands[1];
   tx_expr quotient = tx_binary(graph, TX_OP_FLOOR_DIVIDE, x, c), high = quotient, whole = x;
@@ -127,6 +134,9 @@ static bool rejoin(tx_graph *graph, tx_affine *sum, tx_term low) {
         !__builtin_mul_overflow(c->value.integer, atom->operands[1]->value.integer, &period)) {
       high = atom;
       whole = tx_binary(graph, TX_OP_MODULO, x, tx_integer(graph, period));
+    } else if (sum->terms[k].factor == scale && is_digit_above(graph, atom, low.atom)) {
+      high = atom;
+      whole = atom->operands[0];
     }
   }
   tx_affine removed = tx_affine_of(high), added = tx_affine_of(whole);

@@ -101,7 +101,10 @@ static formula random_formula(int depth) {
   case 6: return convert(convert(a, IR_ONE_OF(types)), TX_I64);
   case 7: {
     formula high = apply(TX_OP_FLOOR_DIVIDE, a, c), low = apply(TX_OP_MODULO, a, c);
-    high = ir_between(0, 1) ? high : apply(TX_OP_MODULO, high, random_constant());
+    high = ir_between(0, 1)   ? high
+           : ir_between(0, 1) ? apply(TX_OP_MODULO, high, random_constant())
+                              : apply(TX_OP_FLOOR_DIVIDE,
+                                      apply(TX_OP_MODULO, a, apply(TX_OP_MULTIPLY, c, random_constant())), c);
     return apply(TX_OP_ADD, apply(TX_OP_MULTIPLY, high, c), low);
   }
   default: return apply(IR_ONE_OF(by_constant), a, c);
@@ -162,5 +165,9 @@ Test(ir_expression, equal_subscripts_are_one_pointer) {
   cr_expect(parts[0] == i && parts[1] == j);
   tx_unflatten(ir_graph, t, shape, 2, parts);
   cr_expect_eq(tx_flatten(ir_graph, parts, shape, 2), t);
+  tx_expr within = tx_remainder(ir_graph, t, 24);
+  cr_expect_eq(
+      tx_add(ir_graph, tx_times(ir_graph, tx_quotient(ir_graph, within, 8), 8), tx_remainder(ir_graph, t, 8)),
+      within);
   cr_expect(tx_equals(tx_within(ir_graph, IR_OP(SUBTRACT, IR_OP(SUBTRACT, size, t), ir_number(1)), size), 1));
 }
