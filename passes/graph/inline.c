@@ -127,6 +127,18 @@ static bool pass_on_arguments(const inliner *inliner, const tx_stage *stage) {
   return true;
 }
 
+// A map of f32 that ends in a rounding, as `f32(bf16(a @ b))` does, loses nothing if it is stored narrow.
+static void narrow_if_rounded(tx_stage *stage, const tx_usage *usage) {
+  if (stage->kind != TX_STAGE_MAP || stage->type != TX_F32 || stage->owner || usage->is_result ||
+      stage->body->op != TX_OP_CONVERT || !tx_is_narrow_float(stage->body->target))
+    return;
+  TX_EACH (use, usage->uses)
+    if (tx_needs_memory(use))
+      return;
+  stage->type = stage->body->target;
+  stage->unrounded = false;
+}
+
 static tx_expr replace_read(void *state, tx_expr original, tx_expr node) {
   const inliner *inliner = state;
   bool replaced = original->op == TX_OP_READ && node->op == TX_OP_READ && inliner->inlined[node->stage->id];
@@ -143,6 +155,7 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
   TX_EACH (stage, stages) {
     tx_stage_rewrite(graph, *stage, replace_read, &inliner);
     const tx_usage *usage = &inliner.usage[(*stage)->id];
+    narrow_if_rounded(*stage, usage);
     bool may_prepack = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
     bool eligible =
         (*stage)->kind == TX_STAGE_MAP && (shared_too || (usage->uses.count == 1 && !usage->is_result));

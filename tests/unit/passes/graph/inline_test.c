@@ -58,3 +58,9 @@ Test(inlining, leaves_a_residual_to_the_product_that_it_follows) {
   TX_EACH (kernel, plan->kernels)
     cr_expect(takes(*kernel, "gemv") || (*kernel)->bytes <= 3 * 2048 * sizeof(float), "%s", (*kernel)->name);
 }
+
+Test(inlining, stores_a_rounded_product_narrow_though_it_is_widened_again) {
+  const tx_plan *plan =
+      plan_of("input x, w: bf16[2048, 2048]; z = f32(bf16(x @ w + 1)); output y = softmax(z)");
+  cr_expect_eq(plan->scratch_bytes, 2 * 2048 * 2048);
+}
