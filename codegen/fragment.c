@@ -38,7 +38,7 @@ static tx_expr validity_of(const fragment_placer *placer, tx_expr original) {
 static tx_expr place_load(const fragment_placer *placer, tx_expr original, tx_expr load) {
   tx_graph *graph = placer->emitter->graph;
   const tx_fragment *fragment = placer->fragment;
-  tx_expr offset = load->operands[0], size = tx_product(graph, load->stage->shape, load->stage->rank);
+  tx_expr offset = load->operands[0], size = tx_stored_elements(graph, load->stage);
   tx_expr valid =
       tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
   int64_t stride = 0;

@@ -61,7 +61,7 @@ static int list_chunks(const spread *spread, int width, int64_t *chunks) {
 // A chunk that has elements which no lane wants might reach outside the tensor.
 static tx_expr load_chunk(spread *spread, tx_expr offset, int width, bool all_wanted) {
   tx_graph *graph = spread->graph;
-  tx_expr size = tx_product(graph, spread->stage->shape, spread->stage->rank), wanted = spread->wanted_by_all,
+  tx_expr size = tx_stored_elements(graph, spread->stage), wanted = spread->wanted_by_all,
           limit = tx_integer(graph, 0);
   bool is_safe = all_wanted || spread->may_overread;
   if (!is_safe && (!tx_is_multiple(offset, width) || !tx_is_multiple(size, width)))
@@ -117,7 +117,7 @@ static tx_expr load_interleaved(spread *spread) {
   int width = (int)stride * spread->lanes;
   if (width * tx_type_bytes(spread->stage->type) % TX_VECTOR_BYTES != 0 ||
       !tx_is_multiple(spread->base, width) ||
-      !tx_is_multiple(tx_product(graph, spread->stage->shape, spread->stage->rank), stride) ||
+      !tx_is_multiple(tx_stored_elements(graph, spread->stage), stride) ||
       !tx_equals(spread->wanted_by_lane, 1))
     return NULL;
   return tx_element(graph, load_chunk(spread, spread->base, width, true), spread->moving);

@@ -241,6 +241,25 @@ int64_t tx_stage_elements(const tx_stage *stage) {
   return elements;
 }
 
+tx_expr tx_stored_extent(tx_graph *graph, const tx_stage *stage, int dimension) {
+  return stage->pitch && dimension == stage->rank - 1 ? tx_integer(graph, stage->pitch)
+                                                      : stage->shape[dimension];
+}
+
+static const tx_expr *stored_shape(tx_graph *graph, const tx_stage *stage, tx_expr *room) {
+  for (int k = 0; k < stage->rank; k++)
+    room[k] = tx_stored_extent(graph, stage, k);
+  return room;
+}
+
+tx_expr tx_stored_offset(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts) {
+  return tx_flatten(graph, subscripts, stored_shape(graph, stage, (tx_expr[TX_MAX_RANK]){0}), stage->rank);
+}
+
+tx_expr tx_stored_elements(tx_graph *graph, const tx_stage *stage) {
+  return tx_product(graph, stored_shape(graph, stage, (tx_expr[TX_MAX_RANK]){0}), stage->rank);
+}
+
 double tx_most_points(const tx_stage *stage, unsigned indices) {
   double points = 1;
   for (int k = 0; k < stage->depth; k++)

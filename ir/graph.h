@@ -79,6 +79,7 @@ struct tx_stage {
   bool stops;     // no derivative passes through it
   bool prepacked; // it is computed when the weights are bound, and not by each run
   bool realigns;  // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
+  int64_t pitch;  // in memory, the elements from one row to the next if there is a gap between them; or 0
 
   // Hints from the passes, which do not change the value.
   tx_online_form online; // of a sum that can be carried along with its `statistic`
@@ -209,6 +210,11 @@ tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);
 tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage);
 // Its elements, with every bounded size at its largest.
 int64_t tx_stage_elements(const tx_stage *stage);
+
+// In memory, and with its pitch: the room that a dimension has, an element's offset, and the room of all.
+tx_expr tx_stored_extent(tx_graph *graph, const tx_stage *stage, int dimension);
+tx_expr tx_stored_offset(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts);
+tx_expr tx_stored_elements(tx_graph *graph, const tx_stage *stage);
 
 // The values that a set of its indices have together, and the points of its whole domain, likewise.
 double tx_most_points(const tx_stage *stage, unsigned indices);

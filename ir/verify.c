@@ -35,7 +35,7 @@ static bool is_extent(tx_expr node) {
 }
 
 static bool same_layout(const tx_stage *a, const tx_stage *b) {
-  if (a->type != b->type || a->rank != b->rank)
+  if (a->type != b->type || a->rank != b->rank || a->pitch != b->pitch)
     return false;
   for (int k = 0; k < a->rank; k++)
     if (a->shape[k] != b->shape[k])
@@ -185,6 +185,7 @@ static void verify_composite(const graph_verifier *v) {
 
 static void verify_result(const graph_verifier *v, const tx_result *result) {
   require(v, is_in_graph(v->graph, result->stage), "a result is not in the graph");
+  require(v, !result->stage->pitch, "a result has gaps between its rows");
   if (result->state < 0)
     return;
   require(v,

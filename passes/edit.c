@@ -43,6 +43,7 @@ void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
                       .name = stage->name,
                       .span = stage->span,
                       .unrounded = stage->unrounded,
+                      .pitch = stage->pitch,
                       .rank = stage->rank,
                       .shape = stage->shape,
                       .depth = stage->rank,

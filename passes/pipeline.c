@@ -35,6 +35,8 @@ static const struct {
     {"tabulate", .run = tx_tabulate},
     {"split reductions", .run_for = tx_split_reductions},
     {"choose storage", .run = tx_choose_storage},
+    // A pitch goes by the type.
+    {"pad products", .run = tx_pad_products},
     {"prepack weights", .run = tx_prepack_weights},
 };
 

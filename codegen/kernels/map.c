@@ -111,7 +111,18 @@ static void transpose_loads(tiler *tiler, const tx_fragment *across) {
   TX_LINE(emitter, "__syncthreads();");
 }
 
-// Rows are whole vectors.
+// The first tile of a row takes the few elements after its last whole vector.
+static void store_tails(const tiler *tiler, tx_fragment vectors, tx_expr whole) {
+  tx_emitter *emitter = tiler->emitter;
+  tx_graph *graph = emitter->graph;
+  tx_fragment tails = tx_new_fragment(emitter, tiler->params->unroll, 1);
+  tx_expr column = tx_add(graph, whole, tx_remainder(graph, emitter->thread, tiler->params->threads_per_row));
+  tx_place_fragment(emitter, &tails, vectors.row, column, false);
+  tx_open_if(emitter, tx_below(graph, tiler->left, tx_integer(graph, 1)));
+  tx_emit_stores(emitter, &tails, 0);
+  tx_close(emitter);
+}
+
 static void emit_tiles(tx_emitter *emitter, const tx_thread_params *params, tx_exprs transposed) {
   tx_graph *graph = emitter->graph;
   tiler tiler = {emitter, params, transposed, .height = tx_map_tile_rows(params),
@@ -124,9 +135,16 @@ static void emit_tiles(tx_emitter *emitter, const tx_thread_params *params, tx_e
   tiler.top = tx_times(graph, tx_define_index(emitter, "top", tile[0]), tiler.height);
   tiler.left = tx_times(graph, tx_define_index(emitter, "left", tile[1]), tiler.width);
   tx_fragment fragment = fragment_across(&tiler);
+  tx_expr columns = tx_extent(emitter->kernel->column),
+          whole = tx_times(graph, tx_quotient(graph, columns, params->vector), params->vector);
+  if (whole != columns)
+    fragment.valid = tx_and(graph, fragment.row_valid,
+                            tx_below(graph, tx_subtract(graph, fragment.column, fragment.lane), whole));
   if (transposed.count > 0)
     transpose_loads(&tiler, &fragment);
   tx_emit_stores(emitter, &fragment, 0);
+  if (whole != columns)
+    store_tails(&tiler, fragment, whole);
 }
 
 static void emit(tx_emitter *emitter) {

@@ -22,14 +22,16 @@ static bool split_read(tx_graph *graph, tx_expr read, access *found) {
       return false;
     if (tx_equals(tx_within(graph, inside[k], stage->shape[k]), 1))
       continue;
-    tx_expr stride = tx_product(graph, stage->shape + k + 1, stage->rank - k - 1);
+    tx_expr stride = tx_integer(graph, 1);
+    for (int later = k + 1; later < stage->rank; later++)
+      stride = tx_multiply(graph, stride, tx_stored_extent(graph, stage, later));
     if (!tx_is_constant(stride))
       return false;
     found->padded[found->padded_count++] =
         (tx_dimension){inside[k], stage->shape[k], stride->value.integer, -1, 1};
     inside[k] = tx_integer(graph, 0);
   }
-  found->offset = tx_flatten(graph, inside, stage->shape, stage->rank);
+  found->offset = tx_stored_offset(graph, stage, inside);
   return true;
 }
 
@@ -252,11 +254,16 @@ bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_for
   return true;
 }
 
+tx_expr tx_writable_columns(tx_graph *graph, const tx_product_form *form, const tx_stage *stage) {
+  tx_expr columns = tx_extent(form->axes[form->column]);
+  return stage->pitch && columns == stage->shape[stage->rank - 1] ? tx_integer(graph, stage->pitch) : columns;
+}
+
 bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,
                          tx_view *view) {
   int bytes = tx_type_bytes(stage->type);
   return form->row_count == 1 && (bytes == 2 || bytes == 4) &&
-         tx_known_divisor(tx_extent(form->axes[form->column])) * bytes % TX_TMA_STRIDE_BYTES == 0 &&
+         tx_known_divisor(tx_writable_columns(graph, form, stage)) * bytes % TX_TMA_STRIDE_BYTES == 0 &&
          find_view(graph, form, (access){.stage = stage, .offset = offset},
                    (int[]){form->column, form->rows[0]}, 2, view);
 }

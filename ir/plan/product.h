@@ -42,6 +42,9 @@ bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_for
 bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
                   tx_view *view);
 
+// Of a stage that is stored along the form's columns: those, and any gap after them.
+tx_expr tx_writable_columns(tx_graph *graph, const tx_product_form *form, const tx_stage *stage);
+
 // The view of an offset, in terms of the form's axes, that is contiguous along the columns and has one M
 // axis.
 bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,

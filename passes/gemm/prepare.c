@@ -9,6 +9,7 @@
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/operands.h"
+#include "passes/gemm/pad.h"
 #include "passes/gemm/slide.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
@@ -30,6 +31,7 @@ typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, LAYOUTS } packing;
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
+  tx_map *paddable; // the stages that get a pitch once they are an operand (passes/gemm/pad.h)
   const tx_stage *sum;
   tx_gemm_operands factors;
   tx_dtype type;
@@ -128,11 +130,9 @@ static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indi
   return packed;
 }
 
-// Rows start on 32-byte sectors, or on whole lines if they are long.
 static tx_expr padded_index(const preparer *preparer, tx_expr extent) {
-  int64_t size = extent->range.high, bytes = tx_type_bytes(preparer->type),
-          unit = (size * bytes > 1024 ? TX_SWIZZLE_BYTES : 32) / bytes;
-  return tx_fresh_index(preparer->graph, tx_integer(preparer->graph, (size + unit - 1) / unit * unit));
+  return tx_fresh_index(preparer->graph,
+                        tx_integer(preparer->graph, tx_padded_length(extent->range.high, preparer->type)));
 }
 
 static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
@@ -195,7 +195,11 @@ static operand lay_out(const preparer *preparer, const tx_gemm_operand *factor, 
     return layout == FLAT ? pack_flat(preparer, factor) : pack_keeping_padding(preparer, factor->value);
   bool serves = factor->value->op == TX_OP_READ && factor->value->stage->type == preparer->type &&
                 preparer->parts == 1 && !preparer->variant->unaligned;
-  return (operand){.reads = {serves ? factor->value : NULL}};
+  if (!serves)
+    return (operand){0};
+  if (tx_map_get(preparer->paddable, factor->value->stage))
+    tx_pad_rows(factor->value->stage);
+  return (operand){.reads = {factor->value}};
 }
 
 static tx_expr product_of(const preparer *preparer, const operand *a, const operand *b) {
@@ -276,9 +280,14 @@ static void prepare(preparer *preparer, tx_stage *sum) {
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
   if (!tx_tensor_core_of(&variant->target))
     return;
+  const tx_usage *usage = tx_find_uses(graph);
+  tx_map paddable = {0};
+  TX_EACH (stage, graph->stages)
+    if (tx_may_pad(*stage, &usage[(*stage)->id]))
+      tx_map_put(graph->context, &paddable, *stage, *stage);
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    prepare(&(preparer){.graph = graph, .variant = variant}, *stage);
+    prepare(&(preparer){graph, variant, .paddable = &paddable}, *stage);
     tx_put_stage(graph, *stage);
   }
 }

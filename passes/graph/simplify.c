@@ -102,7 +102,7 @@ static bool same_stage(const void *first, const void *second) {
   const tx_stage *a = first, *b = second;
   return a->kind == b->kind && a->type == b->type && a->body == b->body && a->combine == b->combine &&
          a->rank == b->rank && a->depth == b->depth && a->axis == b->axis && a->realigns == b->realigns &&
-         memcmp(a->domain, b->domain, (size_t)a->depth * sizeof(tx_expr)) == 0;
+         a->pitch == b->pitch && memcmp(a->domain, b->domain, (size_t)a->depth * sizeof(tx_expr)) == 0;
 }
 
 static void share(simplifier *simplifier, tx_stage *stage) {
@@ -134,7 +134,8 @@ static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   if (stage->kind == TX_STAGE_UPDATE || !stage->body)
     return;
   tx_stage *original = tx_copied_stage(stage); // a padded read of a copy could not see through it
-  if (original && original->type == stage->type && !stage->realigns && !simplifier->is_result[stage->id])
+  if (original && original->type == stage->type && original->pitch == stage->pitch && !stage->realigns &&
+      !simplifier->is_result[stage->id])
     tx_map_put(graph->context, &simplifier->replacements, stage, original);
   else
     share(simplifier, stage);

@@ -7,13 +7,12 @@
 // gradient or a loss, for which a sum of everything is first a sum of columns.
 #include "passes/cost.h"
 #include "passes/edit.h"
+#include "passes/gemm/pad.h"
 #include "passes/passes.h"
-#include <string.h>
 
 enum {
   FEWEST_SPLIT_ROWS = 8,     // or the partial sums would be much of the traffic
   MOST_COLUMNS = 16384,      // that a block may hold
-  MOST_MAPS = 2,             // between a product and the sum: a bias, and what is made of that
   FEWEST_PRODUCTS = 1 << 12, // for each multiprocessor; fewer would be read again from the L2 cache
 };
 
@@ -52,23 +51,9 @@ static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_usage 
   return cut;
 }
 
-static bool is_matrix_product(const tx_stage *stage) {
-  return stage->precision_parts && !stage->owner && stage->rank >= 2 && stage->depth == stage->rank + 1;
-}
-
-static bool follows_a_product(tx_graph *graph, const tx_stage *stage, int maps) {
-  tx_stages inputs = stage->kind == TX_STAGE_MAP && maps > 0 ? tx_stage_inputs(graph, stage) : (tx_stages){0};
-  TX_EACH (input, inputs)
-    if ((*input)->rank == stage->rank &&
-        memcmp((*input)->shape, stage->shape, (size_t)stage->rank * sizeof(tx_expr)) == 0 &&
-        follows_a_product(graph, *input, maps - 1))
-      return true;
-  return is_matrix_product(stage);
-}
-
 static cut cut_after_product(tx_graph *graph, const tx_stage *sum, const tx_stage *matrix,
                              int multiprocessors) {
-  if (sum->body->type != TX_F32 || !follows_a_product(graph, matrix, MOST_MAPS))
+  if (sum->body->type != TX_F32 || !tx_follows_a_product(graph, matrix))
     return (cut){0};
   tx_expr columns = matrix->shape[matrix->rank - 1];
   bool fits =

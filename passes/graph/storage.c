@@ -58,6 +58,7 @@ static void widen(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
   TX_EACH (use, usage->uses)
     if (use->reader->precision_parts) {
       copy = copy ? copy : tx_copy_stage(graph, stage, narrow);
+      copy->pitch = stage->pitch;
       tx_replace_use(graph, use, tx_read(graph, copy, use->read->operands));
     }
 }

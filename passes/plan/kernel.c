@@ -24,7 +24,7 @@ tx_expr tx_read_as_load(void *graph, tx_expr original, tx_expr node) {
   if (original->op != TX_OP_READ)
     return node;
   tx_stage *stage = original->stage;
-  tx_expr offset = tx_flatten(graph, node->operands, stage->shape, stage->rank);
+  tx_expr offset = tx_stored_offset(graph, stage, node->operands);
   return tx_load(graph, stage, offset, tx_is_inside(graph, stage, original->operands, node->operands), 1,
                  tx_integer(graph, 0));
 }
@@ -98,7 +98,8 @@ static void add_store(builder *builder, tx_expr value) {
   tx_graph *graph = builder->graph;
   tx_stage *stage = builder->current->stage;
   tx_kernel_store store = {stage,
-                           builder->current->offset,
+                           stage->pitch ? tx_stored_offset(graph, stage, builder->current->point)
+                                        : builder->current->offset,
                            tx_boolean(graph, true),
                            value,
                            builder->current->per_row,

@@ -25,7 +25,10 @@ static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT
 static size_t bytes_of(tx_context *context, const tx_stage *stage) {
   if (tx_stage_size(stage) > 0x1p56)
     tx_fail_at(context, stage->span, "use smaller sizes", "this tensor is too large for any GPU's memory");
-  return (size_t)tx_stage_elements(stage) * (size_t)tx_type_bytes(stage->type);
+  int64_t elements = tx_stage_elements(stage);
+  if (stage->pitch)
+    elements = elements / stage->shape[stage->rank - 1]->value.integer * stage->pitch;
+  return (size_t)elements * (size_t)tx_type_bytes(stage->type);
 }
 
 static size_t add_constants(allocator *allocator, const tx_stage *table, size_t bytes) {

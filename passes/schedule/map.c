@@ -51,7 +51,7 @@ static int find_tile_axis(const tx_access_analysis *analysis, const tx_stage *st
         has_neighbour_in_other_row(analysis, access, stage->shape[last]->range.high))
       found = last - 1;
   }
-  return found;
+  return stage->pitch ? last - 1 : found;
 }
 
 // The last dimension becomes the column, and all others the row, with `axis` running fastest.
@@ -80,6 +80,12 @@ static tx_exprs find_transposed(const tx_access_analysis *flat) {
   return loads;
 }
 
+// Offsets with a pitch show their vectors only once the kernel has rows.
+static int padded_vector(const tx_access_analysis *flat) {
+  tx_access_analysis analysis = tx_analyze_accesses(flat->graph, flat->variant, flat->kernel);
+  return tx_natural_vector(&analysis, analysis.kernel->column);
+}
+
 void tx_lower_map(const tx_access_analysis *analysis, tx_kernel *kernel) {
   const tx_stage *stage = kernel->stores.count ? kernel->stores.items[0].stage : kernel->stages.items[0];
   tx_lowered_map *map = TX_NEW(analysis->graph->context, tx_lowered_map);
@@ -90,6 +96,8 @@ void tx_lower_map(const tx_access_analysis *analysis, tx_kernel *kernel) {
   if (map->is_tiled) {
     give_rows(analysis->graph, kernel, stage, axis);
     map->transposed = find_transposed(analysis);
+    map->peels_tail = stage->pitch && map->transposed.count == 0;
+    map->vector = map->peels_tail ? padded_vector(analysis) : map->vector;
   }
 }
 
@@ -142,8 +150,9 @@ void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates) 
     list_flat(analysis, candidates, map->vector);
     return;
   }
-  int vector = tx_aligned_width(tx_extent(analysis->kernel->column), map->vector);
-  for (int per_row = 1; per_row <= 128; per_row *= 2)
+  int vector =
+      map->peels_tail ? map->vector : tx_aligned_width(tx_extent(analysis->kernel->column), map->vector);
+  for (int per_row = map->peels_tail ? vector : 1; per_row <= 128; per_row *= 2)
     for (int unroll = 1; unroll <= 16 && unroll * vector <= 32; unroll *= 2)
       for (int threads = 128; threads <= 1024; threads *= 2)
         list_tile(analysis, candidates,

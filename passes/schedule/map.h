@@ -1,6 +1,6 @@
 // A map is one flat run of elements, unless it reads across the rows of its result: a transposed operand, or
-// the neighbours of a stencil. Then its blocks are tiles, and a thread takes the same columns of several
-// rows.
+// the neighbours of a stencil; or its rows are padded. Then its blocks are tiles, and a thread takes the same
+// columns of several rows.
 #pragma once
 
 #include "passes/schedule/schedule.h"
@@ -8,6 +8,7 @@
 typedef struct {
   int vector; // the elements along the columns that make 16 bytes
   bool is_tiled;
+  bool peels_tail; // the rows of a tile are padded in memory, so they start with a vector but end within one
   tx_exprs transposed; // a tile's loads that are contiguous from row to row
 } tx_lowered_map;
 

@@ -46,14 +46,16 @@ bool tx_runs_along(tx_graph *graph, tx_expr offset, tx_expr axis) {
   return tx_stride_along(graph, offset, axis, &stride) && stride == 1;
 }
 
-static int store_vector(const tx_access_analysis *analysis, const tx_kernel_store *store, tx_expr column) {
+static int store_vector(const tx_access_analysis *analysis, const tx_product_form *form,
+                        const tx_kernel_store *store) {
   tx_graph *graph = analysis->graph;
+  tx_expr column = form->axes[form->column];
   int bytes = tx_type_bytes(store->stage->type),
       vector = analysis->variant->unaligned || !tx_runs_along(graph, store->offset, column)
                    ? 1
                    : TX_VECTOR_BYTES / bytes;
   vector = tx_aligned_width(tx_subtract(graph, store->offset, column), vector);
-  vector = tx_aligned_width(tx_extent(column), vector);
+  vector = tx_aligned_width(tx_writable_columns(graph, form, store->stage), vector);
   return vector * bytes < 4 ? 1 : vector;
 }
 
@@ -70,7 +72,7 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
     if (store->is_summed)
       continue;
     tx_store_path *path = &epilogue.paths[store - kernel.stores.items];
-    path->vector = store_vector(analysis, store, form->axes[form->column]);
+    path->vector = store_vector(analysis, form, store);
     path->downward = tx_runs_along(graph, store->offset, form->axes[form->rows[0]]);
     epilogue.by_tma =
         epilogue.by_tma && tx_find_output_view(graph, form, store->stage, store->offset, &path->view);

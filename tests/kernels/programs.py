@@ -235,6 +235,17 @@ PROGRAMS |= {
         output z = f32(h) + b; output positive = r * h > 100""",
         ["B=2 M=70 N=80 K=64", "B=3 M=33 N=67 K=72"],
     ),
+    "matmul_padded_logits": (
+        """input x: bf16[M, K]; input w: bf16[V, K]; input b: bf16[V]; input t: i32[M]
+        z = f32(bf16(x @ transpose(w) / 8 + b)); output loss = mean[i](logsumexp(z)[i] - z[i, t[i]])
+        output dx = grad(loss, x); output dw = grad(loss, w)""",
+        ["M=72 V=131 K=64", "M=40 V=1030 K=24"],
+    ),
+    "matmul_padded_maps": (
+        """type E = bf16; input x: E[M, K]; input b: E[K]; input u: E[K, N]; input v: E[N, 24]
+        h = E(tanh(x + b)); g = E(relu(h @ u / 8)); output y = g @ v; output back[i, k < K] = h[i, K - 1 - k]""",
+        ["M=70 K=135 N=129", "M=33 K=516 N=134 E=f16", "M=48 K=129 N=140 E=f8e4m3"],
+    ),
     "matmul_heads": (
         """size T <= 128; input q: bf16[T, 4, D]; input k: bf16[S, 2, D]; input scale: bf16[D]
         output s[h, t, j] = sum[d](q[t, h, d] * k[j, h // 2, d])

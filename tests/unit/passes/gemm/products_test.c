@@ -75,6 +75,26 @@ Test(products, a_long_filter_does_not_fill_the_memory) {
                0);
 }
 
+Test(products, odd_rows_that_a_kernel_writes_are_padded_and_not_repacked) {
+  const tx_plan *plan = plan_of("input x: bf16[2048, 256]; input w: bf16[5003, 256]\n"
+                                "z = f32(bf16(x @ transpose(w))); loss = sum[i](logsumexp(z)[i])\n"
+                                "output dx = grad(loss, x); output dw = grad(loss, w)");
+  cr_expect_null(stage_named(plan->graph, "packed"));
+  cr_expect_eq(plan->launches, 4);
+  cr_expect_eq(stage_named(plan->graph, "z")->pitch, 5056);
+  cr_expect(((const tx_matmul *)lowered(plan->kernels.items[0])->lowered)->epilogue.by_tma);
+}
+
+Test(products, a_result_or_a_reshaped_operand_keeps_its_rows) {
+  const char *program = "input x: bf16[512, 2, 132]; input w: bf16[132, 512]; h = softmax(x); %s";
+  static const char *const uses[] = {
+      "output y = h @ w", "output y = h @ w; output h",
+      "output y = h @ w; output r = reshape(h, 512, 264) @ transpose(reshape(h, 512, 264))"};
+  for (int k = 0; k < TX_COUNT(uses); k++)
+    cr_expect_eq(stage_named(plan_of(tx_format(&test_context, program, uses[k]))->graph, "h")->pitch,
+                 k ? 0 : 144, "%s", uses[k]);
+}
+
 Test(products, a_view_knows_which_way_it_runs) {
   const tx_product_form *form = expect_product(SQUARES "output c = a @ b", 1);
   cr_expect(!form->a.transposed && form->b.transposed);
