@@ -43,7 +43,7 @@ static const struct {
                "with no name, bind all that a .npz or .safetensors file has",
                "Data"},
     [OUTPUT] = {"-o", "[NAME=]FILE",
-                "write one result, or all, as .npy, .npz or .safetensors;\n"
+                "write one result, a group, or all, as .npy, .npz or .safetensors;\n"
                 "or one of rank up to 2 as .csv, .tsv or .txt",
                 NULL},
     [DEFINE] = {"-D", "NAME=VALUE", "set a size or a type name", NULL},

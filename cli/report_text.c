@@ -4,6 +4,8 @@
 #include "cli/tensor_text.h"
 #include <string.h>
 
+enum { MOST_SHOWN_IN_FULL = 16 };
+
 // `[3, 17]`
 static const char *position_text(tx_context *context, const tx_tensor *tensor, size_t offset) {
   const char *text = "";
@@ -41,15 +43,23 @@ static void print_result(tx_writer *out, const tx_report *report, int k) {
   const tx_tensor *tensor = &report->results[k];
   tx_summary summary = tx_summarise(tensor);
   bool has_spread = tensor->rank > 0 && tx_tensor_elements(tensor) > 0;
-  tx_write(out, "%s: %s%s", tensor->name, tx_tensor_type_text(context, tensor), has_spread ? "\n" : " = ");
-  tx_print_tensor(out, tensor);
+  // A whole checkpoint would scroll by for minutes, so its members are only summarised.
+  bool is_brief = report->result_count > MOST_SHOWN_IN_FULL && strchr(tensor->name, '.');
+  tx_write(out, "%s: %s%s", tx_without_controls(context, tensor->name, strlen(tensor->name)),
+           tx_tensor_type_text(context, tensor),
+           !has_spread ? " = "
+           : is_brief  ? ", "
+                       : "\n");
+  if (!has_spread || !is_brief)
+    tx_print_tensor(out, tensor);
   if (has_spread)
     tx_write(out, "min %s, mean %s, max %s\n", extreme_text(context, tensor->type, summary.minimum),
              extreme_text(context, TX_F64, (tx_scalar){.real = summary.mean}),
              extreme_text(context, tensor->type, summary.maximum));
   if (report->comparisons)
     print_comparison(out, tensor, &report->comparisons[k]);
-  tx_write(out, "\n");
+  if (!is_brief || k == report->result_count - 1)
+    tx_write(out, "\n");
 }
 
 #define SPEED_HEADINGS "median us\tGB/s\tTFLOP/s\troofline"

@@ -7,7 +7,7 @@
 typedef struct {
   const char *path;
   struct tx_atomic_file *output;
-  bool *takes; // by result
+  const char **names; // by result: what it is called there, or NULL
 } destination;
 
 typedef TX_VECTOR(destination) destinations;
@@ -24,7 +24,7 @@ static destination *destination_at(tx_command *command, destinations *files, con
               path);
   TX_PUSH(command->context, *files,
           (destination){path, tx_atomic_open(&command->writes, path),
-                        TX_NEW_ARRAY(command->context, bool, result_count)});
+                        TX_NEW_ARRAY(command->context, const char *, result_count)});
   return &files->items[files->count - 1];
 }
 
@@ -32,6 +32,29 @@ static tx_info result_info(const tx_command *command, int index) {
   tx_info info = {.size = sizeof info};
   tx_command_require(command, tx_output_info(command->program, index, &info));
   return info;
+}
+
+// A group is offered once, in the place of its members, unless a member is what is wanted.
+static const char *result_hint(tx_context *context, const char *wanted, tx_names results) {
+  tx_names choices = {0};
+  TX_EACH (result, results) {
+    const char *name = tx_copy_text(context, *result, strcspn(*result, strchr(wanted, '.') ? "" : "."));
+    if (choices.count == 0 || strcmp(choices.items[choices.count - 1], name) != 0)
+      TX_PUSH(context, choices, name);
+  }
+  return tx_name_hint(context, wanted, choices);
+}
+
+static void refuse_twins(tx_context *context, const destination *file, int result_count) {
+  tx_map seen = {0};
+  for (int k = 0; k < result_count; k++) {
+    const char *name = file->names[k];
+    if (name && tx_map_get_text(&seen, name))
+      TX_MISUSE(context, "%s would have two tensors named `%s`\nhint: `-o %s` writes all, as `group.member`",
+                file->path, tx_printable(context, name), file->path);
+    if (name)
+      tx_map_put_text(context, &seen, name, name);
+  }
 }
 
 static destinations open_destinations(tx_command *command, int result_count) {
@@ -45,30 +68,40 @@ static destinations open_destinations(tx_command *command, int result_count) {
     tx_file_format format = tx_file_format_of(file->path);
     int matches = 0, taken = 0, too_deep = -1;
     for (int k = 0; k < names.count; k++) {
-      bool match = !output->name || strcmp(output->name, names.items[k]) == 0;
-      matches += match;
-      taken += file->takes[k] |= match;
+      const char *match = tx_name_in_file(output->name, names.items[k]);
+      if (match && match != names.items[k] && !tx_has_names(format))
+        TX_MISUSE(context, "`%s` is a group, and %s cannot hold names\nhint: use a .safetensors or .npz file",
+                  output->name, file->path);
+      file->names[k] = match ? match : file->names[k];
+      matches += match != NULL;
+      taken += file->names[k] != NULL;
       too_deep = match && result_info(command, k).rank > 2 ? k : too_deep;
     }
     if (output->name && matches == 0)
       TX_MISUSE(context, "the program has no output or state `%s`%s", output->name,
-                tx_name_hint(context, output->name, names));
+                result_hint(context, output->name, names));
     if (taken > 1 && (format == TX_FORMAT_NPY || tx_is_text_format(format)))
       TX_MISUSE(context, "%s can hold one tensor, not %d\nhint: write `-o %s=%s`, or use a .npz file",
                 file->path, taken, names.items[0], file->path);
     if (too_deep >= 0 && tx_is_text_format(format))
       TX_MISUSE(context, "`%s` has %d dimensions, and %s can hold at most 2\nhint: use a .npy file",
                 names.items[too_deep], result_info(command, too_deep).rank, file->path);
+    refuse_twins(context, file, names.count);
   }
   return files;
 }
 
-static void save(tx_context *context, const destination *file, const tx_report *report) {
+static void save(const tx_command *command, const destination *file, const tx_report *report) {
   TX_VECTOR(tx_tensor) saved = {0};
+  tx_names results = {0};
   for (int k = 0; k < report->result_count; k++)
-    if (file->takes[k])
-      TX_PUSH(context, saved, report->results[k]);
-  tx_atomic_write_tensors(file->output, tx_file_format_of(file->path), saved.items, saved.count);
+    if (file->names[k]) {
+      TX_PUSH(command->context, results, report->results[k].name);
+      TX_PUSH(command->context, saved, report->results[k]);
+      saved.items[saved.count - 1].name = file->names[k];
+    }
+  tx_atomic_write_tensors(file->output, tx_file_format_of(file->path), saved.items, saved.count,
+                          tx_inspect_metadata(command->program, results));
 }
 
 static const tx_tensor *fetch_results(const tx_command *command, int count) {
@@ -151,6 +184,6 @@ void tx_command_run(tx_command *command) {
 
   if (!command->check_failure)
     TX_EACH (file, files)
-      save(command->context, file, &report);
+      save(command, file, &report);
   (command->arguments.json ? tx_report_json : tx_report_text)(&command->out, &report);
 }

@@ -144,13 +144,15 @@ typedef struct tx_info {
   size_t bytes;         // 0 if `shape` is NULL
   uint64_t bounded;     // bit k is set if dimension k depends on a bounded size; 0 if `shape` is NULL
   int from_file;        // non-zero if tx_bind_file was the last to bind it
+  tx_role member_role;  // of a group, TX_ROLE_WEIGHTS or TX_ROLE_STATE; otherwise `role`
 } tx_info;
 
 // The inputs, weights, states and groups, in the order declared. These need nothing to be bound.
 TX_API tx_status tx_input_count(tx_program *program, int *count);
 TX_API tx_status tx_input_info(tx_program *program, int index, tx_info *info);
 
-// The outputs in order, then the states. These check the program under the present bindings.
+// The outputs in order, then the states. A group is there as its members, each named "group.member". These
+// check the program under the present bindings.
 TX_API tx_status tx_output_count(tx_program *program, int *count);
 TX_API tx_status tx_output_info(tx_program *program, int index, tx_info *info);
 
@@ -179,7 +181,8 @@ TX_API tx_status tx_bind(tx_program *program, const char *name, tx_memory memory
                          const int64_t *shape, const void *data);
 
 // Binds from a .npy, .npz or .safetensors file, or a folder of shards. `name` is a group, or one declared
-// tensor, or NULL for every declared tensor that the file has. A tensor of another type is converted, with a
+// tensor, or NULL for every declared tensor that the file has, and every state group of which it has
+// tensors named "group.member". A tensor of another type is converted, with a
 // note, if nothing but rounding changes its values.
 //
 // The file may be overwritten while it is bound. One of up to 16 MiB is read now. A larger one is read when
@@ -236,6 +239,14 @@ TX_API tx_status tx_run(tx_program *program);
 // not been waited for, this waits for the whole GPU and reports as tx_wait does. An output has the shape that
 // it had in that run, so ask tx_output_info before changing a shape or a definition.
 TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, size_t capacity);
+
+// Writes an output of the last run, a state, or a group of either to a .safetensors or .npz file; one tensor
+// may also go to a .npy file or to text. A group's members have the names that they came with, and a
+// .safetensors file gets the metadata of their checkpoint. If `name` is NULL it writes every state, members
+// as "group.member", which tx_bind_file with no name reads back.
+//
+// It waits as tx_fetch does. The file appears whole or not at all, and may replace one that is bound.
+TX_API tx_status tx_write_file(tx_program *program, const char *name, const char *path);
 
 // ---- Saving ----
 

@@ -22,6 +22,9 @@ void tx_inspect_force_schedule(tx_program *program, int number);
 tx_names tx_inspect_unbound(tx_context *context, const tx_program *program, const char **hint);
 // A tensor for each of those, with integers that keep the subscripts that depend on them in range.
 const tx_tensor *tx_inspect_random_inputs(tx_context *context, const tx_program *program, uint64_t seed);
+// For a file with these results: if one is a member of a group, the metadata of that group's checkpoint, or
+// else of the first that has any. NULL if there is none.
+struct json_t *tx_inspect_metadata(const tx_program *program, tx_names results);
 // Holds each result of so many runs against the reference evaluator's.
 const tx_comparison *tx_inspect_check(tx_context *context, const tx_program *program, int64_t steps,
                                       const tx_tensor *results);

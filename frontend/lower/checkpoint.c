@@ -42,7 +42,7 @@ tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call) {
   for (int k = 0; k < parts.count; k++) {
     const tx_group_node *part = parts.items[k];
     tx_spend(l, call->span, 1);
-    if (part->tensor && !part->tensor_named && (!first || strverscmp(part->tensor->name, first) < 0) &&
+    if (part->tensor && !part->named_at && (!first || strverscmp(part->tensor->name, first) < 0) &&
         !is_ignored(l, part->tensor->name, ignored))
       first = part->tensor->name;
     TX_EACH (member, part->members)

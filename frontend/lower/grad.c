@@ -94,7 +94,9 @@ tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call) {
   tx_value operands[2] = {tx_lower_whole(l, call->items.items[0], role)};
   begin_backward_pass(l, call->items.items[0], operands[0]);
   operands[1] = tx_lower_whole(l, call->items.items[1], role);
-  return tx_map_members(l, call, gradient, operands, 2);
+  // Kernels run in this order. A first layer's gradient would bring the whole pass with it, and leave all
+  // that the others need in memory.
+  return tx_map_members_backwards(l, call, gradient, operands, 2);
 }
 
 static tx_value stop(tx_lowering *l, const tx_syntax *call, tx_value *operands) {

@@ -138,6 +138,20 @@ bool tx_is_float_member(const tx_group_node *part, int k) {
   return tx_is_float(tensor_at(part, k)->tensor->type);
 }
 
+static int by_naming(const void *a, const void *b, void *part) {
+  int first = *(const int *)a, second = *(const int *)b;
+  int64_t later = tensor_at(part, second)->named_at - tensor_at(part, first)->named_at;
+  return later ? (int)later : first - second;
+}
+
+const int *tx_last_named_first(tx_lowering *l, const tx_group_node *part) {
+  int *order = TX_NEW_ARRAY(l->context, int, part->count);
+  for (int k = 0; k < part->count; k++)
+    order[k] = k;
+  qsort_r(order, (size_t)part->count, sizeof *order, by_naming, (void *)part);
+  return order;
+}
+
 static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_group_node *member) {
   const tx_known_tensor *tensor = member->tensor;
   const tx_statement *group = member->group->declaration;
@@ -178,7 +192,7 @@ tx_value tx_member(tx_lowering *l, tx_span span, tx_value group, const char *nam
     member->parent->numbered_member_named |= tx_is_digits(step);
     part = member;
   } while (rest);
-  member->tensor_named = true;
+  member->named_at = member->named_at ? member->named_at : l->steps;
   int k = member->first - group.part->first;
   tx_value value = member->tensor ? tx_member_at(l, span, group, k) : (tx_value){0};
   value.part = member->members.count ? member : NULL;
@@ -327,7 +341,7 @@ static void note_skipped_layers(tx_lowering *l, const tx_group *group) {
   int unused = 0;
   const tx_group_node *first = NULL; // of the tensors in skipped layers
   TX_EACH (each, group->tensors) {
-    unused += !(*each)->tensor_named;
+    unused += !(*each)->named_at;
     if (skipped_layer_of(*each) && (!first || strverscmp((*each)->tensor->name, first->tensor->name) < 0))
       first = *each;
   }

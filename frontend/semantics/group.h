@@ -15,7 +15,8 @@ typedef struct tx_group_node {
   size_t name_start; // in their names, of what follows this part's
   const tx_known_tensor *tensor;
   tx_stage *stage;
-  bool named, numbered_member_named, tensor_named; // by the program, in this group or one computed from it
+  bool named, numbered_member_named; // by the program, in this group or one computed from it
+  int64_t named_at;                  // the step of lowering that first named its tensor, or 0
 } tx_group_node;
 
 typedef struct tx_group {
@@ -37,6 +38,8 @@ int tx_compare_names(const char *a, const char *b);
 const char *tx_member_name(const tx_group_node *part, int k);
 bool tx_is_float_member(const tx_group_node *part, int k); // in the checkpoint
 tx_value tx_member_at(tx_lowering *l, tx_span span, tx_value group, int k);
+// All the positions, from the member that the program named last to that which it named first.
+const int *tx_last_named_first(tx_lowering *l, const tx_group_node *part);
 void tx_require_members(const tx_lowering *l, tx_span span, const tx_group_node *part);
 
 // As a program would write it.

@@ -66,20 +66,33 @@ static void enter_member(tx_lowering *l, tx_span span, const tx_value *operands,
   }
 }
 
-tx_value tx_map_members(tx_lowering *l, const tx_syntax *node, tx_operation *operation, tx_value *operands,
-                        int count) {
+static tx_value map(tx_lowering *l, const tx_syntax *node, tx_operation *operation, tx_value *operands,
+                    int count, bool backwards) {
   if (!tx_any_group(operands, count))
     return operation(l, node, operands);
   const char *outer = l->member;
   tx_value result = tx_join_groups(l, node->span, operands, count);
   tx_value *members = TX_NEW_ARRAY(l->context, tx_value, count);
-  for (int k = 0; k < result.part->count; k++)
-    if (tx_is_float_member(result.part, k)) {
-      enter_member(l, node->span, operands, count, k, members);
-      result.members[k] = operation(l, node, members);
-    }
+  const int *order = backwards ? tx_last_named_first(l, result.part) : NULL;
+  for (int step = 0; step < result.part->count; step++) {
+    int k = order ? order[step] : step;
+    if (!tx_is_float_member(result.part, k))
+      continue;
+    enter_member(l, node->span, operands, count, k, members);
+    result.members[k] = operation(l, node, members);
+  }
   l->member = outer;
   return result;
+}
+
+tx_value tx_map_members(tx_lowering *l, const tx_syntax *node, tx_operation *operation, tx_value *operands,
+                        int count) {
+  return map(l, node, operation, operands, count, false);
+}
+
+tx_value tx_map_members_backwards(tx_lowering *l, const tx_syntax *node, tx_operation *operation,
+                                  tx_value *operands, int count) {
+  return map(l, node, operation, operands, count, true);
 }
 
 static void store_results(tx_lowering *l, const tx_syntax *call, tx_values results, tx_values groups, int k) {

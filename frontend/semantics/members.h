@@ -11,6 +11,9 @@ typedef tx_values tx_member_call(tx_lowering *l, const tx_syntax *node, tx_value
 // Applies the operation to its operands or, if some are groups, to each member of those.
 tx_value tx_map_members(tx_lowering *l, const tx_syntax *node, tx_operation *operation, tx_value *operands,
                         int count);
+// The same, but against the order in which the program named the members, as a backward pass meets them.
+tx_value tx_map_members_backwards(tx_lowering *l, const tx_syntax *node, tx_operation *operation,
+                                  tx_value *operands, int count);
 // The same for a call with any number of results. Some operand must be a group.
 tx_values tx_call_on_members(tx_lowering *l, const tx_syntax *node, tx_member_call *call,
                              const tx_value *operands, int count);

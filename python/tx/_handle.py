@@ -157,6 +157,10 @@ class Handle:
             self.call(f"tx_{side}_info", index, info)
             yield info
 
+    def member_roles(self) -> dict[str, str]:
+        """The role of each input, and for a group that of its members."""
+        return {info.name.decode(): _library.ROLES[info.member_role] for info in self.describe("input")}
+
     def listing(self, side: str) -> dict[str, Info]:
         found = {}
         for info in self.describe(side):

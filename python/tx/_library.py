@@ -42,6 +42,7 @@ class Info(ctypes.Structure):
         ("bytes", c_size_t),
         ("bounded", ctypes.c_uint64),
         ("from_file", c_int),
+        ("member_role", c_int),
     )
 
 
@@ -78,6 +79,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_launch": (c_int, c_void_p, c_void_p),
     "tx_wait": (c_int, c_void_p, c_void_p),
     "tx_poll": (c_int, c_void_p),
+    "tx_write_file": (c_int, c_void_p, c_char_p, c_char_p),
     "tx_fetch": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
 }
 

@@ -82,8 +82,11 @@ class Program:
         return self._handle.device()
 
     @functools.cached_property
-    def _roles(self) -> dict[str, str]:
-        return {name: info.role for name, info in self.inputs.items()}
+    def _member_roles(self) -> dict[str, str]:
+        return self._handle.member_roles()
+
+    def _role_of(self, name: str) -> str:
+        return self._member_roles.get(name.partition(".")[0], "input")
 
     def _before_reshaping(self) -> None:
         self._outputs_fit = False
@@ -105,7 +108,7 @@ class Program:
         """Binds an input, a weight, a state or `group.member` to an array, a tensor, or numbers."""
         if not _memory.is_tensor(value):
             value = self._literal(name, value)
-        self._bind_in_turn(name, "weights" if "." in name else self._roles.get(name, "input"), value)
+        self._bind_in_turn(name, self._role_of(name), value)
 
     def _literal(self, name: str, numbers: object) -> NDArray[Any]:
         declared = self.inputs.get(name)
@@ -128,12 +131,13 @@ class Program:
         self._handle.report(status)
 
     def _forget_what_a_file_gave(self, name: str | None) -> None:
-        if name is None:
-            names = [info.name.decode() for info in self._handle.describe("input") if info.from_file]
-        elif self._roles.get(name) == "group":
-            names = [member for _, member in self._bindings if member.startswith(f"{name}.")]
-        else:
-            names = [name]
+        names = (
+            [name]
+            if name
+            else [each.name.decode() for each in self._handle.describe("input") if each.from_file]
+        )
+        groups = [each for each in names if name or self._role_of(each) == "state"]
+        names += [member for _, member in self._bindings if member.partition(".")[0] in groups]
         for each in names:
             self._forget((False, each))
             self._turns.note_binding((False, each), changed=True)
@@ -270,24 +274,38 @@ class Program:
         self.launch(stream)
         self.wait(stream)
 
-    @in_turn
-    def fetch(self, name: str) -> NDArray[Any]:
-        """A copy of an output of the last run, or of a state."""
-        self.wait()
-        if self._roles.get(name) == "state":
-            self._refresh(outputs=False)
-        else:
-            self._turns.check_fetch()
+    def _check_outputs(self, names: list[str]) -> None:
+        """That they hold what this thread's last run gave them."""
+        self._turns.check_fetch()
+        for name in names:
             bound = self._watched.get((True, name))
             if bound is not None and not bound.refresh():
                 raise UsageError(
                     f"the tensor for `{name}` has moved since it was bound; run the program again"
                 )
+
+    @in_turn
+    def fetch(self, name: str) -> NDArray[Any]:
+        """A copy of an output of the last run, or of a state."""
+        self.wait()
+        if self._role_of(name) == "state":
+            self._refresh(outputs=False)
+        else:
+            self._check_outputs([name])
         last = self._last_outputs or {}
         dtype, shape = _find_output(last if name in last else self._handle.listing("output"), name)
         array = np.empty(shape, _memory.numpy_type(dtype))
         self._handle.call("tx_fetch", encode(name), array.ctypes.data, array.nbytes)
         return array
+
+    @in_turn
+    def write_file(self, path: PathLike, name: str | None = None) -> None:
+        """Writes an output, a state or a group; with no name, every state, for `bind_file`."""
+        self.wait()
+        self._refresh(outputs=False)
+        if name is not None and self._role_of(name) != "state":
+            self._check_outputs([each for _, each in self._watched if name in (each, each.partition(".")[0])])
+        self._handle.call("tx_write_file", encode(name), encode(path))
 
     @in_turn
     def close(self) -> None:

@@ -123,6 +123,7 @@ class Runners:
         for name, value in fields["define"].items():
             self._source.define(name, value)
         self.declared = self._source.listing("input")
+        self.states = [name for name, role in self._source.member_roles().items() if role == "state"]
         self.output_names: _Names = ()  # once a call has been run or traced
         self._bounded: dict[str, int] = {}  # of each input, the dimensions that need no other program
         self._by_shape: OrderedDict[Hashable, dict[_Pass, _Runner]] = (

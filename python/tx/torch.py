@@ -47,12 +47,11 @@ class Function:
         self._recipe = recipe
         self._runners = _runners.runners_of(recipe, owned=True)
         self._declared = self._runners.declared
-        for info in self._declared.values():
-            if info.role == "state":
-                raise UsageError(
-                    f"`{info.name}` is a state, which a PyTorch function cannot have\n"
-                    "hint: take it as an input, and give its new value as an output"
-                )
+        if self._runners.states:
+            raise UsageError(
+                f"`{self._runners.states[0]}` is a state, which a PyTorch function cannot have\n"
+                "hint: take it as an input, and give its new value as an output"
+            )
 
     def __reduce__(self) -> tuple[type["Function"], tuple[str]]:
         return Function, (self._recipe,)

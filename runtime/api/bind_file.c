@@ -35,15 +35,21 @@ static void read_config(tx_context *context, void *argument) {
   given->config = tx_read_config(context, given->path);
 }
 
-static void bind_group(tx_context *context, given_file *given) {
-  tx_binding *group = given->binding;
+// A file that is bound by no name may hold several groups, each behind its own.
+static tx_binding *member_for(tx_context *context, const given_file *given, const tx_binding *group,
+                              const tx_file_tensor *tensor) {
+  if (given->binding)
+    return tx_input_binding(given->table, tx_format(context, "%s.%s", group->name, tensor->name));
+  return tx_member_of(group->name, tensor->name) ? tx_input_binding(given->table, tensor->name) : NULL;
+}
+
+static void bind_group(tx_context *context, given_file *given, tx_binding *group) {
   require_names(context, given);
   // All that can fail comes first, so that the group is never half of one file.
   tx_delegate(context, &given->shared->owner, read_config, given);
   tx_binding_list members = {0};
   TX_EACH (tensor, given->file->tensors)
-    TX_PUSH(context, members,
-            tx_input_binding(given->table, tx_format(context, "%s.%s", group->name, tensor->name)));
+    TX_PUSH(context, members, member_for(context, given, group, tensor));
   TX_EACH (old, given->table->all)
     if (*old == group || (*old)->group == group->name)
       tx_unbind(*old);
@@ -51,8 +57,10 @@ static void bind_group(tx_context *context, given_file *given) {
   hold_file(group, given);
   group->config = given->config;
   group->config.group = group->name;
+  group->metadata = given->file->metadata;
   for (int k = 0; k < members.count; k++)
-    bind_tensor(members.items[k], given, &given->file->tensors.items[k]);
+    if (members.items[k])
+      bind_tensor(members.items[k], given, &given->file->tensors.items[k]);
 }
 
 // A name that the program declares is spoken for, so any other is a better guess.
@@ -83,12 +91,24 @@ static void remember_absence(tx_binding *input, const given_file *given) {
   input->absence_distance = distance;
 }
 
-static void bind_declared(tx_context *context, const given_file *given) {
+// Not a group of weights: a published checkpoint's own names often start with `model.`.
+static bool resume_group(tx_context *context, given_file *given, tx_binding *group) {
+  TX_EACH (tensor, given->file->tensors)
+    if (group->member_role == TX_ROLE_STATE && tx_member_of(group->name, tensor->name)) {
+      bind_group(context, given, group);
+      return true;
+    }
+  return false;
+}
+
+static void bind_declared(tx_context *context, given_file *given) {
   require_names(context, given);
   bool any = false;
   TX_EACH (input, given->table->declared) {
-    if ((*input)->role == TX_ROLE_GROUP)
+    if ((*input)->role == TX_ROLE_GROUP) {
+      any |= resume_group(context, given, *input);
       continue;
+    }
     const tx_file_tensor *tensor = tx_file_find(given->file, (*input)->name);
     if (tensor)
       bind_tensor(*input, given, tensor);
@@ -152,7 +172,7 @@ static void bind_file(tx_program *program, void *argument) {
   if (!given->binding)
     bind_declared(context, given);
   else if (given->binding->role == TX_ROLE_GROUP)
-    bind_group(context, given);
+    bind_group(context, given, given->binding);
   else
     bind_one(context, given);
 }

@@ -7,6 +7,15 @@ typedef struct {
   tx_info *info;
 } info_query;
 
+// A state group is not, once a member has been bound to memory.
+static bool is_from_file(const tx_binding_table *table, const tx_binding *binding) {
+  if (binding->member_role == TX_ROLE_STATE)
+    TX_EACH (member, table->all)
+      if ((*member)->group == binding->name && (*member)->origin != TX_FROM_NOWHERE && !(*member)->file)
+        return false;
+  return binding->origin == TX_FROM_FILE;
+}
+
 static void answer(tx_program *program, const info_query *query, const tx_binding *binding,
                    const tx_stage *stage, tx_info info) {
   if (!query->info || query->info->size < sizeof info.size)
@@ -15,7 +24,8 @@ static void answer(tx_program *program, const info_query *query, const tx_bindin
   info.name = binding->name;
   info.role = binding->role;
   info.optional = binding->has_default || binding->role == TX_ROLE_STATE || binding->role == TX_ROLE_OUTPUT;
-  info.from_file = binding->origin == TX_FROM_FILE;
+  info.from_file = is_from_file(&program->bindings, binding);
+  info.member_role = binding->role == TX_ROLE_GROUP ? binding->member_role : binding->role;
   if (stage) {
     for (int k = 0; k < stage->rank; k++) {
       program->listed_shape[k] = TX_MAX(tx_evaluate_size(stage->shape[k], program->specialisation.sizes), 0);

@@ -67,22 +67,6 @@ tx_status tx_poll(tx_program *program) { return tx_call(program, look_for_fault,
 
 tx_status tx_run(tx_program *program) { return tx_call(program, run, NULL); }
 
-// The bindings may have moved on to the next run, so the last one's results are looked for as they were left.
-static const tx_binding *fetchable(tx_program *program, const char *name) {
-  const tx_binding *output = tx_map_get_text(&program->bindings.output_names, name);
-  if (output && output->written)
-    return output;
-  const tx_binding *state = tx_map_get_text(&program->bindings.input_names, name);
-  if (state && state->role == TX_ROLE_STATE && state->loaded)
-    return state;
-  tx_resolve_shapes(program);
-  const tx_binding *result = tx_result_named(&program->specialisation, name);
-  if (result->role != TX_ROLE_STATE)
-    TX_MISUSE(program->host.context, "`%s` has no value yet; run the program first", name);
-  tx_make_ready(program);
-  return result;
-}
-
 typedef struct {
   const char *name;
   void *data;
@@ -94,7 +78,7 @@ static void fetch(tx_program *program, void *argument) {
   tx_context *context = program->host.context;
   if (!request->name || (request->capacity > 0 && !request->data))
     TX_MISUSE(context, "the name or the data is NULL");
-  const tx_binding *binding = fetchable(program, request->name);
+  const tx_binding *binding = tx_fetchable(program, request->name);
   if (binding->bytes > request->capacity)
     TX_MISUSE(context, "`%s` takes %zu bytes, but there is room for %zu", binding->name, binding->bytes,
               request->capacity);

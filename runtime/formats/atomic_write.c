@@ -214,14 +214,14 @@ void tx_atomic_write(tx_atomic_file *output, const void *bytes, size_t length) {
 static void sink(void *output, const void *bytes, size_t length) { tx_atomic_write(output, bytes, length); }
 
 void tx_atomic_write_tensors(tx_atomic_file *output, tx_file_format format, const tx_tensor *tensors,
-                             int count) {
+                             int count, struct json_t *metadata) {
   static const char separators[] = {[TX_FORMAT_CSV] = ',', [TX_FORMAT_TSV] = '\t', [TX_FORMAT_TXT] = ' '};
   if (format == TX_FORMAT_NPY && count == 1)
     tx_npy_produce(output->context, tensors, sink, output);
   else if (format == TX_FORMAT_NPZ)
     tx_npz_produce(output->context, tensors, count, sink, output);
   else if (format == TX_FORMAT_SAFETENSORS)
-    tx_safetensors_produce(output->context, tensors, count, sink, output);
+    tx_safetensors_produce(output->context, tensors, count, metadata, sink, output);
   else if (tx_is_text_format(format) && count == 1 && tensors->rank <= 2)
     tx_csv_produce(output->context, tensors, separators[format], sink, output);
   else

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
   bool bare; // a .npy file or text: one tensor with no name
   TX_VECTOR(tx_file_tensor) tensors;
+  struct json_t *metadata; // of a .safetensors file, or of the first shard that has any; or NULL
 } tx_file;
 
 // What a program declares. Text has no type or rank of its own, so it is read with this in mind.
@@ -43,6 +44,14 @@ const tx_file *tx_file_open(tx_context *context, const char *path, const tx_want
 static inline const char *tx_member_of(const char *group, const char *name) {
   size_t length = strlen(group);
   return strncmp(name, group, length) == 0 && name[length] == '.' ? name + length + 1 : NULL;
+}
+
+// What a result is called in a file that is to hold `wanted`: a tensor, a group, or if NULL everything. NULL
+// if it does not go there.
+static inline const char *tx_name_in_file(const char *wanted, const char *result) {
+  return !wanted || strcmp(wanted, result) == 0 ? result
+         : strchr(wanted, '.')                  ? NULL
+                                                : tx_member_of(wanted, result);
 }
 
 // NULL if there is none.
@@ -78,6 +87,10 @@ typedef enum {
 static inline bool tx_is_text_format(tx_file_format format) { return format >= TX_FORMAT_CSV; }
 static inline bool tx_is_binary_format(tx_file_format format) {
   return format != TX_FORMAT_NONE && !tx_is_text_format(format);
+}
+
+static inline bool tx_has_names(tx_file_format format) {
+  return format == TX_FORMAT_NPZ || format == TX_FORMAT_SAFETENSORS;
 }
 
 // By the end of the name.
@@ -117,9 +130,9 @@ struct tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path
 // signal.
 void tx_atomic_write(struct tx_atomic_file *output, const void *bytes, size_t length);
 // A .npy file takes exactly one tensor, and text one of rank 2 at most. NumPy's formats get bf16 and 8-bit
-// floats as f32.
+// floats as f32. Only a .safetensors file takes the metadata, which may be NULL.
 void tx_atomic_write_tensors(struct tx_atomic_file *output, tx_file_format format, const tx_tensor *tensors,
-                             int count);
+                             int count, struct json_t *metadata);
 void tx_atomic_commit(tx_atomic_writes *writes);
 // For the handler of a signal that ends the process.
 void tx_atomic_abandon(const tx_atomic_writes *writes);

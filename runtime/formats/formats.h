@@ -91,5 +91,5 @@ const void *tx_csv_read(tx_context *context, const struct tx_csv *described, tx_
 void tx_csv_produce(tx_context *context, const tx_tensor *tensor, char separator, tx_sink *sink, void *state);
 void tx_npy_produce(tx_context *context, const tx_tensor *tensor, tx_sink *sink, void *state);
 void tx_npz_produce(tx_context *context, const tx_tensor *tensors, int count, tx_sink *sink, void *state);
-void tx_safetensors_produce(tx_context *context, const tx_tensor *tensors, int count, tx_sink *sink,
-                            void *state);
+void tx_safetensors_produce(tx_context *context, const tx_tensor *tensors, int count, struct json_t *metadata,
+                            tx_sink *sink, void *state);

@@ -107,7 +107,7 @@ static bool leaves_folder(const char *name) {
 }
 
 // The tensors of a shard, by name. `shards` has those that are open already.
-static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const char *name) {
+static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const char *name, tx_file *whole) {
   tx_context *context = index->context;
   tx_map *tensors = tx_map_get_text(shards, name);
   if (tensors)
@@ -117,6 +117,7 @@ static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const c
                  tx_printable(context, name));
   tx_mapping mapping = tx_map_file(context, tx_path_beside(context, index->path, name));
   const tx_file *shard = list_tensors(&mapping);
+  whole->metadata = whole->metadata ? whole->metadata : shard->metadata;
   tensors = TX_NEW(context, tx_map);
   TX_EACH (tensor, shard->tensors)
     tx_map_put_text(context, tensors, tensor->name, tensor);
@@ -135,7 +136,7 @@ static tx_file *list_shards(const tx_mapping *index) {
     const char *name = json_object_iter_key(at), *shard = json_string_value(json_object_iter_value(at));
     if (!shard)
       tx_file_fail(context, index->path, "the index names no file for `%s`", tx_printable(context, name));
-    const tx_file_tensor *tensor = tx_map_get_text(open_shard(index, &shards, shard), name);
+    const tx_file_tensor *tensor = tx_map_get_text(open_shard(index, &shards, shard, file), name);
     if (!tensor)
       tx_file_fail(context, index->path, "`%s` is not in %s, where the index puts it",
                    tx_printable(context, name), tx_printable(context, shard));

@@ -89,6 +89,7 @@ void tx_safetensors_list(const tx_mapping *mapping, tx_file *file) {
   for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at))
     if (strcmp(json_object_iter_key(at), metadata_key) != 0)
       TX_PUSH(context, file->tensors, describe(&data, json_object_iter_key(at), json_object_iter_value(at)));
+  file->metadata = json_object_get(header, metadata_key);
   require_exact_cover(&data, file);
 }
 
@@ -110,10 +111,12 @@ static const tx_tensor *by_width(tx_context *context, const tx_tensor *tensors, 
   return sorted.items;
 }
 
-void tx_safetensors_produce(tx_context *context, const tx_tensor *tensors, int count, tx_sink *sink,
-                            void *state) {
+void tx_safetensors_produce(tx_context *context, const tx_tensor *tensors, int count, json_t *metadata,
+                            tx_sink *sink, void *state) {
   tensors = by_width(context, tensors, count);
   json_t *header = tx_json_keep(context, json_object());
+  if (metadata)
+    tx_json_put(context, header, metadata_key, json_incref(metadata));
   size_t offset = 0;
   for (int k = 0; k < count; offset += tx_tensor_bytes(&tensors[k++])) {
     if (strcmp(tensors[k].name, metadata_key) == 0)

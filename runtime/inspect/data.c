@@ -44,6 +44,17 @@ const tx_tensor *tx_inspect_random_inputs(tx_context *context, const tx_program 
   return tensors;
 }
 
+struct json_t *tx_inspect_metadata(const tx_program *program, tx_names results) {
+  struct json_t *first = NULL;
+  TX_EACH (group, program->bindings.declared)
+    TX_EACH (name, results) {
+      if ((*group)->metadata && tx_member_of((*group)->name, *name))
+        return (*group)->metadata;
+      first = !first && strchr(*name, '.') ? (*group)->metadata : first;
+    }
+  return first;
+}
+
 const tx_comparison *tx_inspect_check(tx_context *context, const tx_program *program, int64_t steps,
                                       const tx_tensor *results) {
   const tx_specialisation *specialisation = &program->specialisation;

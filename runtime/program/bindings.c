@@ -89,6 +89,7 @@ void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, 
 void tx_unbind(tx_binding *binding) {
   tx_let_go_of_file(binding->file);
   binding->file = NULL;
+  binding->metadata = NULL;
   binding->origin = TX_FROM_NOWHERE;
   binding->loaded = binding->released = false;
 }

@@ -34,7 +34,8 @@ typedef struct {
   void *data;
   tx_shared_file *file;
   const tx_file_tensor *in_file;
-  tx_config config; // of a group, while it has a file
+  tx_config config;        // of a group, while it has a file
+  struct json_t *metadata; // likewise, or NULL
   tx_dtype type;
   int rank;
   int64_t shape[TX_MAX_RANK];

@@ -151,6 +151,23 @@ void tx_prepare_fully(tx_program *program) {
   program->streamed = false;
 }
 
+// The bindings may have moved on to the next run, so the last one's results are looked for as they were left.
+const tx_binding *tx_fetchable(tx_program *program, const char *name) {
+  const tx_binding *output = tx_map_get_text(&program->bindings.output_names, name);
+  if (output && output->written)
+    return output;
+  const tx_binding *state = tx_map_get_text(&program->bindings.input_names, name);
+  if (state && state->role == TX_ROLE_STATE && state->loaded &&
+      (!state->stage || state->loaded_type == state->stage->type))
+    return state;
+  tx_resolve_shapes(program);
+  const tx_binding *result = tx_result_named(&program->specialisation, name);
+  if (result->role != TX_ROLE_STATE)
+    TX_MISUSE(program->host.context, "`%s` has no value yet; run the program first", name);
+  tx_make_ready(program);
+  return result;
+}
+
 void tx_evaluate_specialisation(tx_context *context, void *specialisation) {
   const tx_specialisation *run = specialisation;
   const tx_graph *graph = run->graph;

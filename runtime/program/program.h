@@ -41,5 +41,8 @@ void tx_make_ready(tx_program *program);
 // Those, and then the one-time kernels if they are due, after which it frees what only they read.
 void tx_prepare_fully(tx_program *program);
 
+// An output of the last run, or a state, for which the program is made ready if it has no value yet.
+const tx_binding *tx_fetchable(tx_program *program, const char *name);
+
 // A run on the CPU, as a tx_work.
 void tx_evaluate_specialisation(tx_context *context, void *specialisation);

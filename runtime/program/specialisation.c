@@ -126,10 +126,11 @@ void tx_fail_unknown_output(const tx_specialisation *specialisation, const char 
     TX_MISUSE(context, "`%s` is a state, which is bound with tx_bind", name);
   tx_speller speller = {.wanted = name};
   TX_EACH (result, specialisation->graph->results) {
-    if (tx_member_of(name, result->name))
+    if (tx_name_in_file(name, result->name))
       TX_MISUSE(context, "`%s` is a group; name one of its members, such as `%s`", name,
                 tx_printable(context, result->name));
     tx_speller_offer(&speller, result->name);
+    tx_speller_offer(&speller, tx_copy_text(context, result->name, strcspn(result->name, ".")));
   }
   TX_MISUSE(context, "the program has no output `%s`%s", name, tx_suggestion(context, &speller));
 }

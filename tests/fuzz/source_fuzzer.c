@@ -23,6 +23,7 @@ static const tx_module *parse(tx_context *context, const tx_source *input) {
 static tx_bindings bindings_for(tx_context *context, const tx_module *module) {
   static const int64_t square[] = {4, 4};
   static const tx_known_tensor members[] = {{"model", "bias", TX_F32, 1, square},
+                                            {"model", "h.0.n", TX_I32, 0, NULL},
                                             {"model", "h.0.w", TX_BF16, 2, square},
                                             {"model", "h.1.w", TX_BF16, 2, square}};
   static const char json[] =
@@ -34,7 +35,7 @@ static tx_bindings bindings_for(tx_context *context, const tx_module *module) {
   TX_EACH (declared, declarations)
     if (declared->kind == TX_DECLARED_SIZE && !declared->has_default)
       TX_PUSH(context, bindings.definitions, (tx_definition){declared->name, "3"});
-    else if (declared->kind == TX_DECLARED_GROUP && strcmp(declared->name, "model") == 0)
+    else if (declared->kind >= TX_DECLARED_GROUP && strcmp(declared->name, "model") == 0)
       for (int k = 0; k < TX_COUNT(members); k++)
         TX_PUSH(context, bindings.tensors, members[k]);
   return bindings;

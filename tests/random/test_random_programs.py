@@ -9,6 +9,7 @@ import pytest
 
 from tests.paths import TOP
 from tests.random import judge
+from tests.random.groups import RandomGroups
 from tests.random.inputs import inputs_for
 from tests.random.plant import BUGS
 from tests.random.programs import random_program
@@ -135,3 +136,16 @@ output t4
 def test_every_bug_can_still_be_planted():
     for file, _, sound, _ in BUGS.values():
         assert (TOP / file).read_text().count(sound) == 1, file
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_group_computes_what_its_members_would(tcc, sim, seed):
+    program = RandomGroups(seed)
+    np.savez("model.npz", **program.checkpoint)
+    command = tcc if seed % 8 else sim
+    command.run("\n".join(program.grouped), "-i", "model=model.npz", "--steps", 2, "-o", "grouped.npz")
+    tcc.run("\n".join(program.spelled), "-i", "file=model.npz", "--steps", 2, "-o", "spelled.npz")
+    with np.load("grouped.npz") as grouped, np.load("spelled.npz") as spelled:
+        for group in ("model", "m"):
+            for at, name in enumerate(program.checkpoint):
+                np.testing.assert_allclose(grouped[f"{group}.{name}"], spelled[f"{group}_{at}"], 1e-9, 1e-9)

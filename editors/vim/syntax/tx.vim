@@ -16,7 +16,7 @@ syntax match txBuiltin "\<\%(exp\|exp2\|expm1\|log\|log2\|log1p\|sin\|cos\|tan\|
 syntax match txBuiltin "\<\%(atan2\|sinh\|cosh\|tanh\|erf\|isnan\|isinf\|cast\|dim\|reshape\)\ze\s*("
 syntax match txBuiltin "\<\%(grad\|stop_grad\|relu\|clamp\|sigmoid\|silu\|softplus\|gelu\)\ze\s*("
 syntax match txBuiltin "\<\%(gelu_tanh\|transpose\|softmax\|log_softmax\|logsumexp\)\ze\s*("
-syntax match txBuiltin "\<\%(layer_norm\|rms_norm\|uniform\|normal\|dropout\)\ze\s*("
+syntax match txBuiltin "\<\%(layer_norm\|rms_norm\|uniform\|normal\|dropout\|each\|total\|rank\)\ze\s*("
 syntax match txBuiltin "\<\%(require\|has\|setting\|string\|unused\)\ze\s*("
 
 syntax match txNumber "\%(\<\d[0-9_]*\%(\.[0-9_]*\)\=\|\.\d[0-9_]*\)\%([eE][-+]\=\d[0-9_]*\)\="

@@ -162,9 +162,18 @@ def test_no_tensor_outlives_its_call():
     assert not any(each() is not None for each in alive)
 
 
+def test_an_output_group_is_a_tuple_of_its_members():
+    a, b = leaf(3), leaf(2)
+    squares = tx.torch.compile("weights model.*; output y = model ** 2")({"b": b, "a": a})
+    torch.testing.assert_close(squares, (a**2, b**2))
+    torch.testing.assert_close(torch.autograd.grad(squares[1].sum(), b), (2 * b,))
+
+
 def test_what_has_no_right_gradient_is_refused():
     with pytest.raises(tx.UsageError, match="`s` is a state"):
         tx.torch.compile("state s: f32; s += 1")
+    with pytest.raises(tx.UsageError, match="`model` is a state"):
+        tx.torch.compile("state model.*; model += 1")
     function, x = tx.torch.compile(SQUARE), leaf(3)
     (slope,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
     with pytest.raises(tx.UsageError, match="no double backward"):

@@ -170,7 +170,8 @@ static void save(void *path) {
   const tx_tensor tensors[] = {{"x", TX_F64, 1, (int64_t[]){2}, (double[]){1, 2}},
                                {"layer.0.bias", TX_F32, 1, (int64_t[]){2}, (float[]){10, 20}}};
   tx_atomic_writes writes = {.context = &test_context};
-  tx_atomic_write_tensors(tx_atomic_open(&writes, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors));
+  tx_atomic_write_tensors(tx_atomic_open(&writes, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors),
+                          NULL);
   tx_atomic_commit(&writes);
 }
 

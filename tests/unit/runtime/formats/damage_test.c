@@ -57,7 +57,7 @@ static void damage_each_format(void *context) {
   tx_writer npy = {.context = context}, npz = npy, safetensors = npy;
   tx_npy_produce(context, tensors, append, &npy);
   tx_npz_produce(context, tensors, TX_COUNT(tensors), append, &npz);
-  tx_safetensors_produce(context, tensors, TX_COUNT(tensors), append, &safetensors);
+  tx_safetensors_produce(context, tensors, TX_COUNT(tensors), NULL, append, &safetensors);
   damage(&npy);
   damage(&npz);
   damage(&safetensors);

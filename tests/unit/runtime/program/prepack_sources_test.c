@@ -21,7 +21,8 @@ static void save(void *path) {
   const tx_tensor tensors[] = {{"w", TX_F32, 1, (int64_t[]){COUNT}, w},
                                {"b", TX_F32, 1, (int64_t[]){1}, (float[]){0}}};
   tx_atomic_writes writes = {.context = &test_context};
-  tx_atomic_write_tensors(tx_atomic_open(&writes, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors));
+  tx_atomic_write_tensors(tx_atomic_open(&writes, path), TX_FORMAT_SAFETENSORS, tensors, TX_COUNT(tensors),
+                          NULL);
   tx_atomic_commit(&writes);
 }
 
