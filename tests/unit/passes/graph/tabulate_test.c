@@ -31,3 +31,14 @@ Test(tabulate, computes_a_function_in_f64_once_for_all_stages) {
   cr_expect_eq(count_stages(graph, TX_STAGE_MAP), 3);
   cr_expect_eq(count_operations(graph, TX_OP_COS), 1);
 }
+
+Test(tabulate, weighs_a_table_against_all_the_stages_that_would_read_it) {
+  tx_writer text = {.context = &test_context};
+  tx_write(&text, "input step: f32\n");
+  for (int k = 0; k < 40; k++) {
+    tx_write(&text, "input x%d: f32[2000000]; output y%d = x%d * 0.9 ** step\n", k, k, k);
+    if (k == 0 || k == 39)
+      cr_expect_eq(count_stages(PASSES_UNCOMPARED(tx_written(&text), tx_inline, tx_tabulate), TX_STAGE_MAP),
+                   k ? 41 : 1);
+  }
+}
