@@ -6,7 +6,7 @@
 typedef enum {
   TX_ARGUMENT_BUFFER,     // a pointer to `buffer`
   TX_ARGUMENT_SIZE,       // the bounded size `number`, as int64_t
-  TX_ARGUMENT_SLICE,      // `number` itself, likewise
+  TX_ARGUMENT_NUMBER,     // `number` itself, likewise
   TX_ARGUMENT_WORKSPACE,  // a pointer to `workspace_bytes` that the kernel may use as it likes
   TX_ARGUMENT_COUNTERS,   // a pointer to `counter_bytes` of zeros, which the kernel leaves zero
   TX_ARGUMENT_FAULT,      // a pointer to a tx_fault
@@ -22,12 +22,12 @@ typedef struct {
   bool is_read_once;            // then it costs 6% if the L2 cache fetches a line's neighbour along with it
 } tx_tensor_map;
 
-// Every argument but a tensor map is 8 bytes.
+// Every argument but a tensor map is 8 bytes. A batch's last parameter is a table, made of all that are left.
 typedef struct {
   tx_argument_kind kind;
   const tx_buffer *buffer;
   bool read, written;
-  int number;
+  int64_t number;
   const tx_tensor_map *map;
 } tx_argument;
 

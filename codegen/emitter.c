@@ -111,15 +111,19 @@ tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value) {
   return index;
 }
 
-void tx_set_blocks(tx_emitter *emitter, tx_expr blocks) {
+void tx_set_grid(tx_emitter *emitter, tx_expr blocks) {
   if (blocks->range.high > INT32_MAX)
     tx_fail_at(emitter->context, emitter->kernel->span, "use smaller sizes",
                "this has more elements than a GPU can launch threads for");
   emitter->code->blocks = blocks;
+}
+
+void tx_set_blocks(tx_emitter *emitter, tx_expr blocks) {
+  tx_set_grid(emitter, blocks);
   emitter->block = tx_fresh_index(emitter->graph, tx_integer(emitter->graph, blocks->range.high));
   if (blocks->range.high <= 1)
     return;
-  TX_LINE(emitter, "const int block = blockIdx.x;");
+  TX_LINE(emitter, "const int block = blockIdx.x%s;", emitter->kernel->pattern ? " - first_block" : "");
   tx_name_as(emitter, emitter->block, "block", 0);
 }
 
@@ -178,8 +182,7 @@ const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_wr
 
 const char *tx_number_argument(tx_emitter *emitter, tx_expr node) {
   bool is_size = node->op == TX_OP_SIZE;
-  tx_argument argument = {.kind = is_size ? TX_ARGUMENT_SIZE : TX_ARGUMENT_SLICE,
-                          .number = (int)node->number};
+  tx_argument argument = {.kind = is_size ? TX_ARGUMENT_SIZE : TX_ARGUMENT_NUMBER, .number = node->number};
   int at = is_size ? use_argument(emitter, argument, emitter->graph->sizes.items[node->number].name, "size")
                    : use_argument(emitter, argument, "slice", NULL);
   return emitter->parameters.items[at];

@@ -43,7 +43,8 @@ typedef struct tx_emitter {
   tx_map names_taken;                 // how often, by stem
   tx_map pointers;                    // names, by the stages that stand for shared memory
   tx_map column_sums;                 // names of arrays by step and lane, by the stages that are summed there
-  TX_VECTOR(const char *) parameters; // names, one for each of the code's arguments
+  TX_VECTOR(const char *) parameters; // names, one for each of the code's arguments before any table
+  const char *table;                  // the declaration of a batch's last parameter, or NULL
 } tx_emitter;
 
 #define TX_LINE(emitter, ...) tx_write_line(&(emitter)->writer, __VA_ARGS__)
@@ -73,6 +74,8 @@ tx_expr tx_named_value(tx_emitter *emitter, tx_dtype type, const char *text);
 tx_expr tx_named_index(tx_emitter *emitter, const char *name, int64_t end);
 // Declares a number that is not negative, and returns an index for it that no later arithmetic looks into.
 tx_expr tx_define_index(tx_emitter *emitter, const char *name, tx_expr value);
+// Both say how many blocks are launched, and the second declares `block`.
+void tx_set_grid(tx_emitter *emitter, tx_expr blocks);
 void tx_set_blocks(tx_emitter *emitter, tx_expr blocks);
 
 // Until this, a kernel may write no global memory, and read only what is steady.

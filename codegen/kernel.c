@@ -1,6 +1,6 @@
 // What surrounds a template's body: the comment, the attributes and the parameters.
 #include "base/work.h"
-#include "codegen/emitter.h"
+#include "codegen/batch.h"
 #include "passes/plan/demand.h"
 #include <string.h>
 
@@ -39,7 +39,7 @@ static bool may_restrict(const tx_emitter *emitter, const tx_argument *argument)
 static const char *parameter_type(const tx_emitter *emitter, const tx_argument *argument) {
   switch (argument->kind) {
   case TX_ARGUMENT_TENSOR_MAP: return "const __grid_constant__ TensorMap ";
-  case TX_ARGUMENT_SLICE:
+  case TX_ARGUMENT_NUMBER:
   case TX_ARGUMENT_SIZE: return "i64 ";
   case TX_ARGUMENT_WORKSPACE: return "void *";
   case TX_ARGUMENT_COUNTERS: return "u32 *";
@@ -60,6 +60,8 @@ static const char *write_tail(const tx_emitter *emitter) {
              : k % 3 ? ", "
                      : ",\n    ",
              parameter_type(emitter, &emitter->code->arguments.items[k]), emitter->parameters.items[k]);
+  if (emitter->table)
+    tx_write(&writer, "%s%s", emitter->parameters.count ? ",\n    " : "", emitter->table);
   tx_write(&writer, ") {\n%s}\n", tx_written(&emitter->writer));
   return tx_written(&writer);
 }
@@ -92,11 +94,15 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
   code->name = tx_users_name(&emitter, kernel->name, template->name);
   emitter.thread = tx_named_index(&emitter, "thread", schedule->threads);
   TX_LINE(&emitter, "const int thread = threadIdx.x;");
+  if (kernel->pattern)
+    tx_enter_member(&emitter);
   if (!schedule->awaits_inputs || kernel->conditions.count > 0)
     tx_await_inputs(&emitter);
   end_unless_needed(&emitter, kernel->conditions);
   template->emit(&emitter);
-  code->head = write_head(&emitter, kernel);
+  if (kernel->pattern)
+    tx_tabulate_members(&emitter, kernel->members);
+  code->head = write_head(&emitter, kernel->pattern ? kernel->pattern->kernel : kernel);
   code->tail = write_tail(&emitter);
   return code;
 }

@@ -259,15 +259,22 @@ void tx_merge_neighbours(tx_emitter *emitter, const tx_partial *partial, int thr
 }
 
 void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
-                    tx_expr part, const char *slots) {
+                    tx_expr part, tx_expr parts, const char *slots) {
   tx_code *code = emitter->code;
-  int across = code->threads / threads_per_row, split = emitter->schedule->split;
-  code->workspace_bytes = (size_t)(code->blocks->range.high * across * total_size(partial));
-  code->counter_bytes = (size_t)(code->blocks->range.high / split) * sizeof(uint32_t);
-  const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part);
-  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s))", threads_per_row, across, split,
-          partial->total, group_text, part_text, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
-          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), slots);
+  int across = code->threads / threads_per_row, block_bytes = across * total_size(partial);
+  code->workspace_bytes = (size_t)(code->blocks->range.high * block_bytes);
+  code->counter_bytes = (size_t)(code->blocks->range.high / parts->range.high) * sizeof(uint32_t);
+  const char *group_text = tx_text(emitter, group), *part_text = tx_text(emitter, part),
+             *parts_text = tx_text(emitter, parts),
+             *workspace = tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
+             *counters = tx_special_argument(emitter, TX_ARGUMENT_COUNTERS);
+  if (emitter->kernel->pattern) { // each member of a batch has its own
+    workspace = tx_format(emitter->context, "static_cast<char *>(%s) + i64(first_block) * %d", workspace,
+                          block_bytes);
+    counters = tx_format(emitter->context, "%s + first_block", counters);
+  }
+  TX_LINE(emitter, "if (!merge_parts<%d, %d>(%s, %s, %s, %s, %s, %s, %s))", threads_per_row, across,
+          partial->total, group_text, part_text, parts_text, workspace, counters, slots);
   TX_LINE(emitter, "  return;");
 }
 
@@ -277,7 +284,8 @@ void tx_merge_down(tx_emitter *emitter, const tx_partial *partial, int threads_p
     TX_LINE(emitter, "merge_down<%d, %d>(%s, %s);", threads_per_row, emitter->code->threads / threads_per_row,
             partial->total, slots);
   if (emitter->schedule->split > 1)
-    tx_merge_split(emitter, partial, threads_per_row, group, part, slots);
+    tx_merge_split(emitter, partial, threads_per_row, group, part,
+                   tx_integer(emitter->graph, emitter->schedule->split), slots);
 }
 
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {

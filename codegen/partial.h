@@ -56,9 +56,9 @@ tx_expr tx_set_split_blocks(tx_emitter *emitter, tx_expr tiles, tx_expr *part);
 
 // Merges the total over each group of so many neighbouring threads.
 void tx_merge_neighbours(tx_emitter *emitter, const tx_partial *partial, int threads);
-// Merges the totals of the blocks that split a group of rows. Only the last of them goes on.
+// Merges the totals of so many `parts` of a group of rows, a block each. Only the last of them goes on.
 void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
-                    tx_expr part, const char *slots);
+                    tx_expr part, tx_expr parts, const char *slots);
 // Merges the total over the threads of a row where those are stacked in the block, and then over any split.
 void tx_merge_down(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
                    tx_expr part, const char *slots);

@@ -31,7 +31,9 @@ void tx_prepack_weights(tx_graph *graph);
 // And these fill in the plan:
 void tx_fuse(tx_plan *plan);
 void tx_order_kernels(tx_plan *plan);
-void tx_plan_memory(tx_plan *plan);
 void tx_share_divisors(tx_plan *plan);
+void tx_gather_batches(tx_plan *plan);
+void tx_plan_memory(tx_plan *plan);
+void tx_make_patterns(tx_plan *plan);
 void tx_schedule_kernels(tx_plan *plan);
 void tx_arrange_steps(tx_plan *plan);

@@ -64,9 +64,11 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_verify_storage(plan->graph);
   tx_fuse(plan);
   tx_order_kernels(plan);
+  tx_share_divisors(plan);
+  tx_gather_batches(plan);
   tx_plan_memory(plan); // may add kernels that copy
   tx_skip_kernels(plan);
-  tx_share_divisors(plan);
+  tx_make_patterns(plan);
   tx_schedule_kernels(plan);
   tx_arrange_steps(plan);
   tx_verify_plan(plan);

@@ -55,6 +55,7 @@ HOST = [
     ),
     Row("products", kernels, "products --schedules 1"),
     Row("multi-output", kernels, "multi-output --schedules 0"),
+    Row("batches", kernels, "batches --schedules 0"),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
     Row("files", kernels, "files -- --tune off"),
     Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
@@ -119,6 +120,7 @@ GPU = [
         long=f"products {MMA} --count 100",
     ),
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
+    Row("batches", kernels, "batches --count 40", long="batches --count 200"),
     Row("files", kernels, "files"),
 ]
 

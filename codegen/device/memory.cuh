@@ -153,3 +153,21 @@ __device__ inline void block_copy(T *to, const T *from, int count) {
       *reinterpret_cast<Vector<T, N> *>(to + first + step * N * THREADS) = held[step];
   }
 }
+
+// Members: the table of a batch, in the order of its members' blocks.
+template <int COUNT, int TENSORS, int NUMBERS> struct Members {
+  struct Member {
+    void *tensors[TENSORS];
+    int words[1 + NUMBERS];
+    __device__ int first_block() const { return words[0]; }
+    template <class T> __device__ T *tensor(int at) const { return static_cast<T *>(tensors[at]); }
+    template <class T> __device__ T number(int at) const { return same_bits<T>(words[1 + at]); }
+  } all[COUNT];
+  // That of this block, by bisection.
+  __device__ const Member &own() const {
+    int at = 0;
+    UNROLL for (int left = COUNT; left > 1; left -= left / 2) at +=
+        all[at + left / 2].first_block() <= int(blockIdx.x) ? left / 2 : 0;
+    return all[at];
+  }
+};

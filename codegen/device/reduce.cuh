@@ -177,17 +177,18 @@ __device__ inline bool is_last_of(u32 blocks, u32 *counter) {
   return __syncthreads_or(threadIdx.x == 0 && count_in(counter, blocks - 1) == blocks - 1);
 }
 
-// merge_parts: over the PARTS blocks that share a group of rows. True in the last of them to finish, which
+// merge_parts: over the blocks that share a group of rows. True in the last of them to finish, which
 // has the result.
-template <int PER_ROW, int ACROSS, int PARTS, class P>
-__device__ inline bool merge_parts(P &total, int group, int part, void *workspace, u32 *counters, P *slots) {
-  P *const parts = static_cast<P *>(workspace) + i64(group) * PARTS * ACROSS;
+template <int PER_ROW, int ACROSS, class P>
+__device__ inline bool merge_parts(P &total, int group, int part, int count, void *workspace, u32 *counters,
+                                   P *slots) {
+  P *const parts = static_cast<P *>(workspace) + i64(group) * count * ACROSS;
   if (threadIdx.x < ACROSS)
     parts[part * ACROSS + threadIdx.x] = total;
-  if (!is_last_of(PARTS, counters + group))
+  if (!is_last_of(count, counters + group))
     return false;
   total = P();
-  ROLLED for (int at = threadIdx.x; at < PARTS * ACROSS; at += PER_ROW * ACROSS) total.merge(parts[at]);
+  ROLLED for (int at = threadIdx.x; at < count * ACROSS; at += PER_ROW * ACROSS) total.merge(parts[at]);
   merge_down<PER_ROW, ACROSS>(total, slots);
   return true;
 }

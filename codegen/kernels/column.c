@@ -43,6 +43,7 @@ const tx_template tx_column_template = {
     .name = "column",
     .reason = "it reduces across contiguous data",
     .works_in_place = true,
+    .takes_batches = true,
     .estimate = tx_estimate_column,
     .list_schedules = tx_list_column,
     .describe = tx_describe_threads,

@@ -34,6 +34,7 @@ static void emit(tx_emitter *emitter) {
 const tx_template tx_generic_template = {
     .name = "generic",
     .reason = "one thread a row, as no faster template suits its accesses",
+    .takes_batches = true,
     .estimate = tx_estimate_generic,
     .list_schedules = tx_list_generic,
     .describe = tx_describe_threads,

@@ -159,6 +159,7 @@ const tx_template tx_map_template = {
     .name = "map",
     .reason = "each element is computed on its own",
     .works_in_place = true,
+    .takes_batches = true,
     .estimate = tx_estimate_map,
     .lower = tx_lower_map,
     .list_schedules = tx_list_map,

@@ -12,6 +12,7 @@ typedef struct {
   const tx_row_params *params;
   tx_expr row, row_valid;
   tx_expr member, part; // which the thread, and its block, are among those that share the row
+  tx_expr parts;        // how many blocks do
   tx_expr head;         // the elements before the first whole vector
   tx_expr skip;         // the same, written to cancel in an offset, which then shows that it is aligned
   tx_expr vectors;      // how many are whole
@@ -74,10 +75,15 @@ static void reduce_row(const row_layout *layout, const tx_partial *partial) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
   int64_t per_block = (int64_t)layout->params->threads_per_row * layout->params->unroll;
-  int64_t per_round = per_block * layout->params->split;
-  tx_expr first = tx_add(graph, tx_times(graph, layout->part, per_block), layout->member);
-  bool loops = layout->vectors->range.high > per_round;
-  first = loops ? tx_open_range(emitter, "first", first, layout->vectors, per_round) : first;
+  // Blocks take turns, unless each has a number of rounds, which then lie side by side.
+  int rounds = layout->params->rounds;
+  int64_t per_round = per_block * (rounds ? 1 : layout->params->split);
+  tx_expr start = tx_times(graph, layout->part, per_block * TX_MAX(rounds, 1)),
+          first = tx_add(graph, start, layout->member);
+  tx_expr end =
+      rounds ? tx_min(graph, layout->vectors, tx_plus(graph, start, per_block * rounds)) : layout->vectors;
+  bool loops = rounds != 1 && layout->vectors->range.high > per_round;
+  first = loops ? tx_open_range(emitter, "first", first, end, per_round) : first;
   tx_fragment fragments[2] = {vector_fragment(layout, first, partial->pass)};
   int count = !loops;
   if (loops) {
@@ -102,7 +108,7 @@ static void merge_total(const row_layout *layout, const tx_partial *partial, con
   } else {
     tx_merge_neighbours(emitter, partial, params->threads_per_row);
     if (params->split > 1)
-      tx_merge_split(emitter, partial, params->threads_per_row, layout->row, layout->part,
+      tx_merge_split(emitter, partial, params->threads_per_row, layout->row, layout->part, layout->parts,
                      tx_total_slots(emitter, partial, params->threads * partial->size));
   }
   tx_finish_total(emitter, partial);
@@ -118,8 +124,20 @@ static void assign_rows(row_layout *layout) {
   tx_expr row = tx_add(graph, tx_times(graph, tx_quotient(graph, emitter->block, params->split), height),
                        tx_quotient(graph, emitter->thread, params->threads_per_row));
   layout->row = params->via_shared ? row : tx_define_index(emitter, "row", row);
+  layout->parts = tx_integer(graph, params->split);
   layout->part = tx_remainder(graph, emitter->block, params->split);
   layout->row_valid = height == 1 ? tx_boolean(graph, true) : tx_below(graph, layout->row, rows);
+}
+
+// The one row of a batch's member has as many blocks as its length needs.
+static void deal_row(row_layout *layout) {
+  tx_emitter *emitter = layout->emitter;
+  tx_graph *graph = emitter->graph;
+  layout->parts = tx_quotient_up(graph, tx_extent(emitter->kernel->column), tx_dealt_columns(layout->params));
+  tx_set_blocks(emitter, layout->parts);
+  layout->row = tx_integer(graph, 0);
+  layout->part = emitter->block;
+  layout->row_valid = tx_boolean(graph, true);
 }
 
 // Opens the loop over the rows whose columns a block sums. All threads go round equally often, since they
@@ -255,7 +273,7 @@ static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_row_params *params = emitter->params;
   row_layout layout = {emitter, .params = params};
-  (emitter->kernel->split_rows ? open_column_sums : assign_rows)(&layout);
+  (emitter->kernel->split_rows ? open_column_sums : params->rounds ? deal_row : assign_rows)(&layout);
   layout.member = tx_remainder(graph, emitter->thread, params->threads_per_row);
   find_vectors(&layout);
   int passes = tx_pass_under(emitter->kernel->passes, emitter->schedule), merges = 0;
@@ -288,6 +306,7 @@ const tx_template tx_row_template = {
     .reason = "it reduces along contiguous data",
     .takes_split_reductions = true,
     .works_in_place = true,
+    .takes_batches = true,
     .estimate = tx_estimate_row,
     .lower = tx_lower_row,
     .list_schedules = tx_list_row,

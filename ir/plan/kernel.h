@@ -60,6 +60,29 @@ typedef struct {
   tx_expr value;
 } tx_inner_value;
 
+// A batch is one launch for several like kernels, its members. They differ only in their tensors and in some
+// numbers, so their code is that of one pattern.
+typedef struct {
+  const struct tx_kernel *kernel; // the largest member, over the variables
+  tx_stages tensors;              // those of its own that the others do not share
+  tx_exprs variables;             // f32, or sizes; variable k is numbered k after the bounded sizes
+  int capacity;                   // the most members that a launch has
+  double breadth;                 // how many times the work of `kernel` that is
+} tx_pattern;
+
+typedef struct {
+  struct tx_kernel *kernel;
+  tx_stages tensors;          // what it has for those of the pattern
+  TX_VECTOR(int32_t) numbers; // and the bits that it has for its variables
+} tx_member;
+
+typedef TX_VECTOR(tx_member) tx_members;
+
+// The room that a member takes among the parameters, with the number of its first block.
+static inline int tx_member_words(const tx_pattern *pattern) {
+  return pattern->tensors.count + pattern->variables.count / 2 + 1;
+}
+
 // Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
 // Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
 typedef struct tx_kernel {
@@ -88,6 +111,10 @@ typedef struct tx_kernel {
 
   // A composite among its stages has axes of its own, and all the kernel's expressions are over those.
   const tx_stage *composite;
+
+  // A batch has the stages, reductions and stores of all its members. Its schedules are its pattern's.
+  tx_members members;
+  const tx_pattern *pattern; // of a batch once memory is planned, and of that pattern's own kernel
 } tx_kernel;
 
 static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }

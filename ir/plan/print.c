@@ -1,6 +1,7 @@
 // The plan as text and as a drawing.
 #include "ir/print.h"
 #include "ir/plan/plan.h"
+#include <inttypes.h>
 #include <string.h>
 
 static const char *stage_label(tx_context *context, const tx_stage *stage) {
@@ -44,14 +45,23 @@ static void print_source(tx_writer *writer, const tx_kernel *kernel) {
   }
 }
 
+// The members of a batch may differ in it.
+static const char *extent_text(tx_graph *graph, const tx_kernel *kernel, tx_expr index) {
+  tx_expr extent = tx_extent(index);
+  return kernel->pattern && !tx_is_constant(extent)
+             ? tx_format(graph->context, "%" PRId64 "..%" PRId64, extent->range.low, extent->range.high)
+             : tx_expr_text(graph, extent);
+}
+
 static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel,
                          tx_exprs conditions) {
   tx_context *context = writer->context;
   tx_graph *graph = tx_graph_layer(context, plan->graph);
   const tx_kernel *lowered = kernel->schedules.items->kernel;
-  tx_write(writer, "\n%skernel %s: %s over %s x %s\n", tx_is_one_time(kernel) ? "one-time " : "",
-           kernel->name, kernel->template->name, tx_expr_text(graph, tx_extent(lowered->row)),
-           tx_expr_text(graph, tx_extent(lowered->column)));
+  tx_write(writer, "\n%skernel %s: %s over %s x %s", tx_is_one_time(kernel) ? "one-time " : "", kernel->name,
+           kernel->template->name, extent_text(graph, kernel, lowered->row),
+           extent_text(graph, kernel, lowered->column));
+  tx_write(writer, kernel->pattern ? ", a batch of %d\n" : "\n", kernel->members.count);
   tx_write(writer, "  why       %s\n", kernel->reason);
   print_source(writer, kernel);
   TX_EACH (condition, conditions)

@@ -17,6 +17,9 @@ struct tx_template {
   // An element that is loaded outside the reductions is loaded only by the thread that stores to the same
   // place, and before that. The planner may then let a result overwrite an operand.
   bool works_in_place;
+  // Its blocks know their place only from `emitter->block`, and meet only by tx_merge_split or in clusters,
+  // so several kernels can share a grid. Extents may then be sizes with a wide range.
+  bool takes_batches;
 
   // Accepts a kernel and costs it, in microseconds; INFINITY refuses it. Fusion asks this for every trial.
   double (*estimate)(const struct tx_access_analysis *analysis);

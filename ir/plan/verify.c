@@ -66,7 +66,26 @@ static void verify_store(verifier *verifier, const tx_kernel *kernel, const tx_s
   tx_map_put(verifier->context, &verifier->contents, buffer, stage);
 }
 
+// The members of a batch run in no order, so none may read where another writes.
+static void verify_members(const verifier *verifier, const tx_kernel *batch) {
+  const tx_plan *plan = verifier->plan;
+  tx_map writers = {0}; // by buffer
+  TX_EACH (member, batch->members)
+    TX_EACH (store, member->kernel->stores)
+      tx_map_put(verifier->context, &writers, plan->buffers[store->stage->id], member);
+  TX_EACH (member, batch->members) {
+    tx_exprs nodes = tx_kernel_nodes(plan->graph, member->kernel);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_LOAD) {
+        const tx_member *writer = tx_map_get(&writers, plan->buffers[(*node)->stage->id]);
+        require(verifier, !writer || writer == member, member->kernel->name, "races with its batch for",
+                (*node)->stage);
+      }
+  }
+}
+
 static void verify_kernel(verifier *verifier, const tx_kernel *kernel) {
+  verify_members(verifier, kernel);
   tx_exprs nodes = tx_kernel_nodes(verifier->plan->graph, kernel);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_LOAD)

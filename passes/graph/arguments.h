@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 
-enum { TX_MOST_STAGE_ARGUMENTS = 128, TX_MOST_KERNEL_ARGUMENTS = 200 };
+enum { TX_PARAMETER_WORDS = 512, TX_MOST_STAGE_ARGUMENTS = 128, TX_MOST_KERNEL_ARGUMENTS = 200 };
 
 // The distinct tensors, slices and bounded extents that a kernel must be given to compute a stage.
 int tx_count_arguments(tx_graph *graph, const tx_stage *stage);

@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "base/work.h"
 #include "ir/analysis/logic.h"
+#include "passes/batch/repeated.h"
 #include "passes/cost.h"
 #include "passes/graph/arguments.h"
 #include "passes/passes.h"
@@ -38,6 +39,7 @@ typedef struct {
   tx_graph *graph;
   const tx_usage *usage;
   const tx_expr *demands;     // by stage id
+  const bool *repeated;       // likewise
   tx_stages *inputs;          // likewise
   group **groups;             // likewise; NULL where nothing is computed
   TX_VECTOR(group *) pending; // of the search at hand
@@ -177,6 +179,17 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
   return NULL;
 }
 
+// A scalar that joins one stage to many.
+static bool spoils_batch(const fuser *fuser, const tx_stage *reader, const tx_stage *input) {
+  return tx_stage_elements(input) == 1 && fuser->repeated[reader->id] != fuser->repeated[input->id];
+}
+
+// The group of a use that could gain by sharing what it reads, or NULL.
+static group *sharing_group(const fuser *fuser, const tx_use *use) {
+  bool is_uniform = use->read && !use->read->indices;
+  return is_uniform && fuser->repeated[use->reader->id] ? NULL : fuser->groups[use->reader->id];
+}
+
 // The latest producer goes first, since an earlier one may reach this stage only through it.
 static void merge_with_producers(fuser *fuser, const tx_stage *stage) {
   tx_stages inputs = fuser->inputs[stage->id];
@@ -185,7 +198,9 @@ static void merge_with_producers(fuser *fuser, const tx_stage *stage) {
     group *own = fuser->groups[stage->id], *producer = fuser->groups[inputs.items[k]->id];
     if (!producer || producer == own || producer == refused)
       continue;
-    const char *refusal = merge(fuser, own, producer);
+    const char *refusal = spoils_batch(fuser, stage, inputs.items[k])
+                              ? "one of them is to stay like many others"
+                              : merge(fuser, own, producer);
     refused = refusal ? producer : NULL;
     if (refusal)
       own->refusal = tx_format(fuser->graph->context, "not fused with %s: %s", producer->name, refusal);
@@ -198,8 +213,8 @@ static void merge_readers(fuser *fuser, const tx_usage *usage) {
   for (int k = 1; k < usage->uses.count; k++) {
     const group *refused = NULL;
     for (int other = k - 1; other >= TX_MAX(k - MOST_SIBLINGS, 0); other--) {
-      group *own = fuser->groups[usage->uses.items[k].reader->id],
-            *sibling = fuser->groups[usage->uses.items[other].reader->id];
+      group *own = sharing_group(fuser, &usage->uses.items[k]),
+            *sibling = sharing_group(fuser, &usage->uses.items[other]);
       if (own && own == sibling)
         break;
       if (own && sibling && sibling != refused && merge(fuser, own, sibling))
@@ -287,6 +302,7 @@ void tx_fuse(tx_plan *plan) {
                  .demands = tx_find_demands(graph),
                  .inputs = TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
                  .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count)};
+  fuser.repeated = tx_find_repeated(graph, fuser.usage);
   TX_EACH (stage, graph->stages) {
     tx_stages *inputs = &fuser.inputs[(*stage)->id];
     *inputs = tx_stage_inputs(graph, *stage);

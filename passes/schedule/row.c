@@ -9,6 +9,9 @@ enum {
   SUMMING_REGISTERS = 32,      // beside a row and its sums
   ENOUGH_IN_FLIGHT = 64 << 10, // bytes, of one multiprocessor
   LONGEST_VIA_SHARED = 256,
+
+  IDEAL_ROUNDS = 4, // of a block in a batch
+  FEWEST_WAVES = 2, // of those blocks, since they are not equally long
 };
 
 typedef struct {
@@ -114,6 +117,36 @@ static void list_splits(const row_shape *shape, int threads) {
       list_streamed(shape,
                     (tx_row_params){threads, shape->vector, .threads_per_row = threads, .split = (int)split});
   }
+}
+
+// The members of a batch differ in length, so each gets blocks in proportion. A block should have enough to
+// load that its merges do not count.
+static void list_dealt(const row_shape *shape) {
+  int ideal = TX_MAX((shape->vector > 1 ? 4 : 8) / ((shape->loads + 1) / 2), 1);
+  for (int threads = 128; threads <= 512; threads *= 2)
+    for (int unroll = TX_MAX(ideal / 2, 1); unroll <= 2 * ideal && unroll * shape->vector <= MOST_HELD;
+         unroll *= 2)
+      for (int rounds = 1; rounds <= 16; rounds *= 2) {
+        tx_row_params params = {threads,
+                                shape->vector,
+                                unroll,
+                                threads,
+                                .rounds = rounds,
+                                .online = true,
+                                .peels_last_vector = shape->peels_last_vector};
+        params.split = (int)tx_divide_up(shape->analysis->columns, tx_dealt_columns(&params));
+        double cost =
+            shape->cost + 0.5 * tx_distance(unroll, ideal) + 0.4 * tx_distance(threads, 256) +
+            0.3 * tx_distance(rounds, IDEAL_ROUNDS) +
+            1.2 * tx_shortfall(shape->analysis, (double)shape->vectors / (unroll * rounds) / FEWEST_WAVES);
+        TX_ADD_CANDIDATE(shape->candidates, params, cost);
+      }
+}
+
+static bool is_dealt(const tx_access_analysis *analysis) {
+  const tx_kernel *kernel = analysis->kernel;
+  return kernel->pattern && analysis->rows == 1 && kernel->passes.online == 1 &&
+         !tx_is_constant(tx_extent(kernel->column));
 }
 
 static void list_blocks(const row_shape *shape) {
@@ -256,7 +289,7 @@ void tx_list_row(const tx_access_analysis *analysis, tx_candidates *candidates) 
         1.5 * tx_distance(vector, natural) + (ragged ? 64.0 * vector / (double)analysis->columns : 0);
     shape.peels_last_vector = vector >= 4 && !short_rows && has_shifted_load(analysis, row_start, vector);
     if (vector <= analysis->columns)
-      list_blocks(&shape);
+      (is_dealt(analysis) ? list_dealt : list_blocks)(&shape);
   }
 }
 
@@ -264,6 +297,8 @@ tx_schedule tx_describe_row(tx_writer *text, const tx_kernel *kernel, const void
   const tx_row_params *row = params;
   tx_write(text, "threads %d, vector %d, unroll %d, threads per row %d%s", row->threads, row->vector,
            row->unroll, row->threads_per_row, row->via_shared ? ", via shared memory" : "");
+  if (row->rounds)
+    tx_write(text, ", rounds %d", row->rounds);
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = row->threads,
                                           .split = row->split,

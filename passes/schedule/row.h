@@ -11,6 +11,7 @@ typedef struct {
   int unroll;          // vectors that a thread has in flight
   int threads_per_row; // within a block
   int split, blocks_per_sm;
+  int rounds;   // in a batch, that a block makes of its member's one row, whose length then decides the split
   bool cluster; // the blocks that split a row form a cluster; otherwise they meet in global memory
   bool online;
   bool peels_last_vector; // so that a load may reach past its own vector
@@ -19,6 +20,9 @@ typedef struct {
 
 static inline int tx_rows_per_block(const tx_row_params *params) {
   return params->threads / params->threads_per_row;
+}
+static inline int64_t tx_dealt_columns(const tx_row_params *params) {
+  return (int64_t)params->rounds * params->threads_per_row * params->unroll * params->vector;
 }
 // In shared memory, the rows that a block has at once: of a tensor that passes through, or of sums down the
 // columns, which a single row keeps in registers.

@@ -92,7 +92,8 @@ void tx_schedule_kernels(tx_plan *plan) {
     tx_kernel *kernel = *at;
     kernel->bytes = tx_count_traffic(context, plan->graph, kernel, NULL);
     if (kernel->template)
-      kernel->schedules = tx_list_schedules(plan, kernel, kernel->template);
+      kernel->schedules =
+          tx_list_schedules(plan, kernel->pattern ? kernel->pattern->kernel : kernel, kernel->template);
     if (kernel->schedules.count == 0)
       TX_BUG(context, "no template has a schedule for %s", kernel->name);
   }

@@ -59,9 +59,10 @@ int tx_natural_vector(const tx_access_analysis *analysis, tx_expr index);
 // `passes` times.
 double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double threads, int passes);
 
-// Enough threads to keep the GPU's memory busy.
+// Enough threads to keep the GPU's memory busy. A batch's pattern needs only its share of them.
 static inline double tx_threads_to_fill(const tx_access_analysis *analysis) {
-  return 1024.0 * analysis->variant->target.multiprocessors;
+  const tx_pattern *pattern = analysis->kernel->pattern;
+  return 1024.0 * analysis->variant->target.multiprocessors / (pattern ? TX_MAX(pattern->breadth, 1) : 1);
 }
 
 typedef struct {

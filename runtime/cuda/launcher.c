@@ -84,7 +84,7 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   case TX_ARGUMENT_BUFFER:
   case TX_ARGUMENT_TENSOR_MAP: return places->locate(places->buffers, argument->buffer);
   case TX_ARGUMENT_SIZE: return (uint64_t)places->sizes[argument->number];
-  case TX_ARGUMENT_SLICE: return (uint64_t)argument->number;
+  case TX_ARGUMENT_NUMBER: return (uint64_t)argument->number;
   case TX_ARGUMENT_WORKSPACE: return places->workspace;
   case TX_ARGUMENT_COUNTERS: return places->counters;
   case TX_ARGUMENT_FAULT: return places->fault;

@@ -8,6 +8,7 @@ from tests.kernels.command import definitions
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.paths import TOP
 from tests.random.attentions import random_attention
+from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
 from tests.random.judge import settings
 from tests.random.multi_output import random_multi_output
@@ -55,6 +56,7 @@ def random_programs(count):
         yield sized(f"attentions/{seed}", random_attention(seed), "", *target)
         yield sized(f"products/{seed}", random_contraction(seed), "", *target)
         yield sized(f"multi_output/{seed}", *random_multi_output(seed), *target)
+        yield sized(f"batches/{seed}", random_batches(seed), "", *target)
 
 
 def corpus(count):

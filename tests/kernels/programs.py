@@ -354,6 +354,43 @@ PROGRAMS["row_bounded_in_the_middle"] = (
     ["T=0 N=40", "T=1 N=40", "T=37 N=131"],
 )
 
+
+def for_each(shapes, text, joint=" + "):
+    """The text for each shape, with its number for `$` and itself for `#`."""
+    return joint.join(text.replace("$", str(k)).replace("#", shape) for k, shape in enumerate(shapes))
+
+
+MODEL = ("V, D", "D", "D, D", "3 * D", "D", "V", "2, D, D", "D", "D, 4 * D")
+PROGRAMS["batch_clip_adamw"] = (
+    "type E = f32; input step: i32 = 3\n"
+    + for_each(MODEL, "input g$: E[#]; state p$, m$, v$: f32[#]\n", "")
+    + f"output norm = sqrt({for_each(MODEL, 'sum[...](f32(g$[...]) ** 2)')}); clip = min(1, 9 / norm)\n"
+    + for_each(
+        MODEL,
+        "m$ = 0.9 * m$ + 0.1 * clip * g$; v$ = 0.9 * abs(v$) + 0.1 * (clip * g$) ** 2\n"
+        "p$ = p$ - m$ / (1 - 0.9 ** f32(step)) / (sqrt(v$) + 0.1); output half$ = bf16(p$)\n",
+        "",
+    ),
+    ["V=640 D=64", "V=1001 D=37", "V=1203 D=40 E=bf16"],
+)
+PROGRAMS["batch_of_two_launches"] = (
+    for_each([f"N + {k * k}" for k in range(131)], "input g$: f32[#]; state p$, m$: f32[#]\n", "")
+    + for_each([""] * 131, "m$ = m$ / 2 + g$; p$ = p$ * $.25 - m$", "\n"),
+    ["N=2"],
+)
+PROGRAMS["batch_of_reductions"] = (
+    for_each(
+        ("M", "M + 3", "2 * M", "M // 2", "M"),
+        "input x$, z$: f32[#, N]; output down$[j] = max[i](x$[i, j]); output y$ = softmax(z$)",
+        "\n",
+    ),
+    ["M=9 N=131", "M=1500 N=24", "M=2 N=9000"],
+)
+PROGRAMS["batch_of_transposes"] = (
+    for_each(["M, N"] * 4, "input w$: f32[#]; output t$ = bf16(transpose(w$))", "\n"),
+    ["M=136 N=128"],
+)
+
 # Products whose epilogue overlaps the next tile's main loop: (text, sizes for a GPU, for the simulator). A block
 # must get several tiles, and a sum that is read keeps its 16-bit type only from 2^20 elements up.
 OVERLAPPED_EPILOGUES = {

@@ -8,6 +8,7 @@ from tests.kernels.checks import check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention
+from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
 from tests.random.multi_output import random_multi_output
 from tests.runner.pool import Skipped
@@ -27,6 +28,11 @@ def product_tests(options):
 def multi_output_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"multi_output/seed{seed}", *random_multi_output(seed), options)
+
+
+def batch_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"batches/seed{seed}", random_batches(seed), "", options)
 
 
 def check_attention_plan(text, sizes, launches, tcc, folder):

@@ -7,6 +7,7 @@ workloads            each benchmark workload, at reduced and at odd sizes
 templates            programs.py, which takes every path through the kernel templates
 products             --count random contractions and convolutions
 multi-output         --count random products of few rows, with what may be fused before and after them
+batches              --count random steps over many tensors, whose like kernels share a launch
 attention            attentions.py, whose plans are checked too, and --count random attentions
 gradients            the benchmarks' backward passes, and those of --count random programs and products
 overlapped-epilogue  large products, under each schedule that overlaps an epilogue with the next tile
@@ -31,6 +32,7 @@ SUITES = {
     "templates": schedules.template_tests,
     "products": schedules.product_tests,
     "multi-output": schedules.multi_output_tests,
+    "batches": schedules.batch_tests,
     "attention": schedules.attention_tests,
     "gradients": gradients.gradient_tests,
     "overlapped-epilogue": schedules.overlapped_tests,

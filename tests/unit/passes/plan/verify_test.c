@@ -81,3 +81,11 @@ Test(plan_verify, rejects_a_branch_before_its_condition) {
   swap_first_steps(plan);
   expect_complaint(plan, "a branch does not find the value");
 }
+
+Test(plan_verify, rejects_a_batch_that_writes_what_another_member_reads) {
+  tx_plan *plan = plan_of("input a: f32[10]; input b: f32[20]; input c: f32[30]; state d: f32[40]\n"
+                          "output w = -a; output x = -b; output y = -c; output z = -d");
+  cr_assert_eq(plan->launches, 1);
+  plan->buffers[stage_named(plan->graph, "w")->id] = buffer_of(plan, "d");
+  expect_complaint(plan, "races with its batch");
+}
