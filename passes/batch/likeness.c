@@ -28,7 +28,7 @@ static void describe_tensor(describer *describer, tx_stage *stage) {
   if (!tx_map_get(&describer->tensors, key)) {
     TX_PUSH(describer->context, describer->likeness.tensors, stage);
     tx_set_bits(describer->context, &describer->tensors, key, (unsigned)describer->likeness.tensors.count);
-    describer->is_refused |= !is_small_constant(tx_product(plan->graph, stage->shape, stage->rank));
+    describer->is_refused |= !is_small_constant(tx_stored_elements(plan->graph, stage));
   }
   tx_write(&describer->text, " @%u:%d", tx_bits_at(&describer->tensors, key), stage->type);
 }
@@ -90,10 +90,14 @@ static void describe_conditions(describer *describer, const tx_kernel *kernel) {
   }
 }
 
-// An online sum's center has the extent in it, and an index that is taken apart may want tiles.
+// An online sum's center has the extent in it, and padded rows or an index that is taken apart may want
+// tiles.
 static bool is_rigid(const tx_kernel *kernel, tx_exprs nodes) {
   TX_EACH (reduction, kernel->reductions)
     if (reduction->statistic >= 0)
+      return true;
+  TX_EACH (store, kernel->stores)
+    if (store->stage->pitch)
       return true;
   TX_EACH (node, nodes)
     if (((*node)->op == TX_OP_FLOOR_DIVIDE || (*node)->op == TX_OP_MODULO) &&

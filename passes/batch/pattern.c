@@ -108,7 +108,7 @@ static void generalise_tensor(generaliser *generaliser, int position) {
   for (int m = 0; m < generaliser->members.count; m++) {
     const tx_stage *stage = generaliser->likenesses[m]->tensors.items[position];
     is_shared &= buffers[stage->id] == buffers[first->id];
-    generaliser->values[m] = tx_integer(graph, tx_stage_elements(stage));
+    generaliser->values[m] = tx_stored_elements(graph, stage);
   }
   if (is_shared)
     return;
@@ -130,6 +130,7 @@ static tx_stage *stand_in(generaliser *generaliser, tx_stage *stage) {
   if (!flat) {
     flat = tx_duplicate(context, stage, 1, sizeof *stage);
     flat->rank = 1;
+    flat->pitch = 0;
     flat->shape = tx_duplicate(context, &elements, 1, sizeof elements);
     tx_map_put(context, &generaliser->stand_ins, stage, flat);
   }

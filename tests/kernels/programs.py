@@ -386,6 +386,11 @@ PROGRAMS["batch_of_reductions"] = (
     ),
     ["M=9 N=131", "M=1500 N=24", "M=2 N=9000"],
 )
+PROGRAMS["batch_of_padded_casts"] = (
+    "input x: bf16[70, 64]\n"
+    + for_each(("N", "N", "N + 2", "N", "N", "N"), "input w$: f32[64, #]; output y$ = x @ bf16(w$)", "\n"),
+    ["N=67", "N=72"],
+)
 PROGRAMS["batch_of_transposes"] = (
     for_each(["M, N"] * 4, "input w$: f32[#]; output t$ = bf16(transpose(w$))", "\n"),
     ["M=136 N=128"],
