@@ -46,15 +46,17 @@ template <int COUNT, class Accumulator, int N> __device__ inline void shift_down
 
 // sum_across_lanes: N columns, over the N / 2 lanes that have other rows of them, which are 64 / N apart.
 // Each exchange halves the columns that a lane has.
-template <int N> __device__ inline void sum_across_lanes(float (&pair)[2], float (&sums)[N]) {
-  UNROLL for (int kept = N / 2; kept >= 2; kept /= 2) {
-    const bool keeps_right = threadIdx.x & 32 * kept / N;
-    UNROLL for (int k = 0; k < kept; k++) sums[k] =
-        (keeps_right ? sums[kept + k] : sums[k]) +
-        __shfl_xor_sync(~0u, keeps_right ? sums[k] : sums[kept + k], 32 * kept / N);
+template <int N, int KEPT = N / 2>
+__device__ inline void sum_across_lanes(float (&pair)[2], float (&sums)[N]) {
+  const bool keeps_right = threadIdx.x & 32 * KEPT / N;
+  UNROLL for (int k = 0; k < KEPT; k++) {
+    const float left = sums[k], right = sums[KEPT + k]; // a choice of places would put the array in memory
+    sums[k] = (keeps_right ? right : left) + __shfl_xor_sync(~0u, keeps_right ? left : right, 32 * KEPT / N);
   }
   pair[0] = sums[0];
   pair[1] = sums[1];
+  if constexpr (KEPT > 2)
+    sum_across_lanes<N, KEPT / 2>(pair, sums);
 }
 
 // sum_columns: of a warp's 16 x 64 values, in the accumulators' layout, over the rows that exist.
