@@ -4,6 +4,7 @@
 #include "ir/analysis/exponential.h"
 #include "ir/analysis/rounding.h"
 #include "passes/edit.h"
+#include "passes/graph/online_reduction.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -42,12 +43,32 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
   return tx_apply(graph, TX_OP_FAST_DIVIDE, node->operands);
 }
 
+// The tensor cores take it in its own type, whatever they sum in.
+static bool is_rounded_operand(const tx_stage *reader, tx_expr read) {
+  return reader->precision_parts == 1 && !read->stage->owner && tx_is_narrow_float(read->stage->type);
+}
+
+// Then all its readers see it rounded, such as the sum that is a bias's gradient.
+static bool is_surely_rounded(const tx_stage *stage, const tx_usage *usage) {
+  TX_EACH (use, usage->uses)
+    if (use->read && is_rounded_operand(use->reader, use->read))
+      return tx_may_round(stage);
+  return false;
+}
+
+// The terms of a softmax's sum take the fast `exp` in any case, so that asks nothing of an equal one
+// elsewhere.
+static tx_expr demanded_part(tx_graph *graph, tx_stage *stage) {
+  return stage->body->op == TX_OP_EXP && tx_is_softmax_sum(graph, stage) ? stage->body->operands[0]
+                                                                         : stage->body;
+}
+
 static void spread_demand(approximator *approximator, tx_stage *stage) {
   tx_graph *graph = approximator->graph;
   bool *exact_stages = approximator->exact_stages;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   if (exact_stages[stage->id] || tx_compute_type(stage->type) != TX_F32)
-    tx_map_put(graph->context, &approximator->exact, stage->body, stage);
+    tx_map_put(graph->context, &approximator->exact, demanded_part(graph, stage), stage);
   if (stage->base)
     exact_stages[stage->base->id] |= exact_stages[stage->id];
   for (int at = nodes.count - 1; at >= 0; at--) {
@@ -55,7 +76,7 @@ static void spread_demand(approximator *approximator, tx_stage *stage) {
     bool rounds = node->op == TX_OP_CONVERT && tx_is_narrow_float(node->target);
     if (rounds || !(has_step(node) || tx_map_get(&approximator->exact, node)))
       continue;
-    if (node->op == TX_OP_READ)
+    if (node->op == TX_OP_READ && !is_rounded_operand(stage, node))
       exact_stages[node->stage->id] = true;
     for (int k = 0; k < node->count; k++)
       tx_map_put(graph->context, &approximator->exact, node->operands[k], stage);
@@ -67,9 +88,13 @@ void tx_approximate(tx_graph *graph) {
                                .exact_stages = TX_NEW_ARRAY(graph->context, bool, graph->stages.count)};
   TX_EACH (result, graph->results)
     approximator.exact_stages[result->stage->id] = !tx_is_narrow_float(result->stage->type);
-  for (int k = graph->stages.count - 1; k >= 0; k--)
-    if (graph->stages.items[k]->body)
-      spread_demand(&approximator, graph->stages.items[k]);
+  const tx_usage *usage = tx_find_uses(graph);
+  for (int k = graph->stages.count - 1; k >= 0; k--) {
+    tx_stage *stage = graph->stages.items[k];
+    approximator.exact_stages[k] &= !is_surely_rounded(stage, &usage[k]);
+    if (stage->body)
+      spread_demand(&approximator, stage);
+  }
   TX_EACH (stage, graph->stages)
     tx_stage_rewrite(graph, *stage, approximate_node, &approximator);
 }

@@ -116,6 +116,14 @@ static bool match_exponential(matcher *matcher) {
   return true;
 }
 
+bool tx_is_softmax_sum(tx_graph *graph, tx_stage *stage) {
+  if (!tx_is_plain_sum(stage))
+    return false;
+  matcher matcher = {.graph = graph, .sum = stage};
+  sort_factors(&matcher);
+  return match_exponential(&matcher);
+}
+
 // The fast form adds an error like that of rounding the difference.
 static tx_expr exponential(tx_graph *graph, tx_expr difference) {
   return tx_unary(graph, difference->type == TX_F32 ? TX_OP_FAST_EXP : TX_OP_EXP, difference);

@@ -42,3 +42,24 @@ Test(approximate, what_is_written_twice_both_times_or_never) {
   cr_expect_eq(count_operations(graph, TX_OP_DIVIDE), 2);
   cr_expect_eq(count_operations(graph, TX_OP_FAST_EXP), 1);
 }
+
+static int exact_exponentials(const char *text) { return count_operations(plan_of(text)->graph, TX_OP_EXP); }
+
+Test(approximate, an_operand_that_the_tensor_cores_round_whatever_follows) {
+  const char *program = "input x, w: %s[512, 512]; output y = f32(silu(x) @ w)";
+  cr_expect_eq(exact_exponentials(tx_format(&test_context, program, "bf16")), 0);
+  cr_expect_gt(exact_exponentials(tx_format(&test_context, program, "f32")), 0);
+}
+
+Test(approximate, such_an_operand_for_its_other_readers_too) {
+  cr_expect_eq(exact_exponentials("input x, w: bf16[512, 512]; h = silu(x); output y = f32(h @ w)\n"
+                                  "output s[j] = f32(sum[i](h[i, j]))"),
+               0);
+}
+
+Test(approximate, the_narrow_gradient_of_a_wide_loss) {
+  const char *program =
+      "input x: %s[64, 999]; output loss = sum[i](logsumexp(f32(x))[i]); output dx = grad(loss, x)";
+  cr_expect_eq(exact_exponentials(tx_format(&test_context, program, "bf16")), 0);
+  cr_expect_gt(exact_exponentials(tx_format(&test_context, program, "f32")), 0);
+}
