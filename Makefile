@@ -176,7 +176,7 @@ test-published:
 bundle: $(GPU_PROGRAMS)
 	@OBJCOPY='$(OBJCOPY)' scripts/bundle $(BUILD) $^
 
-bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate
+bench: all $(filter $(BUILD)/bench/%,$(CLIENTS)) $(BUILD)/examples/generate $(BUILD)/examples/train
 	PYTHON='$(PYTHON)' bench/all $(WORKLOADS)
 
 # ---- Sanitizing and fuzzing

@@ -44,7 +44,7 @@ class GPT2(torch.nn.Module):  # type: ignore[misc]
 
 
 def time_step(model: GPT2, tokens: Tensor, target: Tensor) -> Record:
-    """torch.compile, cuDNN's attention, bf16 autocast and fused AdamW, in one CUDA graph. It does not clip."""
+    """torch.compile, cuDNN's attention, bf16 autocast and fused AdamW, in one CUDA graph; no clipping."""
     optimiser = torch.optim.AdamW(model.parameters(), 3e-4, fused=True, capturable=True)
     forward = torch.compile(model)
 

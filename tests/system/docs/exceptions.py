@@ -21,7 +21,7 @@ NOT_RUN = {
     r"python3 -m venv ": "is only for pip",
     r"make .*PREFIX=/": "installs outside the test's folder",
     r"hf download ": "downloads a checkpoint; a small random one stands in for it",
-    r"examples/chat\.py": "needs the published tokenizer",
+    r"examples/(chat|text_to_tokens)\.py": "needs the published tokenizer",
     r"(python3 )?bench/\w+\.py --tiny": None if importlib.util.find_spec("torch") else "needs PyTorch",
     r"make bench|(python3 )?bench/(?!publish)|build/bench/|\S*tcc .*--device cuda": "needs a GPU",
     r"python3 -m tests|(python3 )?tests/|\.ci/|build/(?!tcc |tcc-sim |examples/)": FOR_DEVELOPERS,
@@ -32,6 +32,7 @@ QUICK_TARGETS = r"all|run|install|uninstall|build/tcc(-sim)?|build/examples/\w+"
 # What is added to a command, after the word that matches.
 SMALLER = {
     r"examples/llama\.tx": "-D S=32",
+    r"build/examples/train .*": "--steps 2 --batch 1 --layers 1 --width 24 --positions 8 --vocabulary 3000",
     r"examples/digits\.py": "--steps 4",
     r"softmax\.tx(?= .*(--check|--bench))": "-D M=8",
 }

@@ -36,6 +36,7 @@ LLAMA = models.llama_shapes(shared_width=models.WIDTH) | {"model.embed_tokens.we
 MAKERS = {
     "x.npy": array(5, 77),
     "images.npy": array(1, 32, 32, 3),
+    "tokens.npy": lambda path: np.save(path, np.arange(VOCABULARY, dtype="u2")),
     "gpt2": checkpoint(with_layers(models.gpt2_shapes() | {"wte.weight": EMBEDDING}, 12)),
     "smollm2": checkpoint(with_layers(LLAMA, 30)),
     "resnet18": checkpoint(models.resnet_shapes((8, 8, 16, 16))),

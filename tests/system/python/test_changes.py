@@ -146,7 +146,7 @@ def test_an_output_may_move_between_the_launch_and_the_wait(anywhere, torch, fol
 
 
 def test_an_output_may_lose_its_memory_before_the_wait(anywhere, torch):
-    program, y = anywhere("output y[i < 2 ** 18] = 1.0"), torch.zeros(2**18)
+    program, y = anywhere("output y[i < 3] = 1.0"), torch.zeros(2**18)
     program.bind_output("y", y)
     program.launch()
     y.untyped_storage().resize_(0)
@@ -306,7 +306,7 @@ def test_one_thread_may_hand_a_program_to_another(anywhere):
 
 
 def test_a_state_that_no_kernel_touches_is_zeros_until_one_does(simulator):
-    source = """size N = 2 ** 18, T <= 2
+    source = """size N = 3, T <= 2
         input x: f32[T]
         state kept: f32[N]
         if T == 2 { kept += x[0] }
@@ -316,3 +316,13 @@ def test_a_state_that_no_kernel_touches_is_zeros_until_one_does(simulator):
             program.bind("x", x)
             program.run()
             assert set(program.fetch("kept")) == {expected}
+
+
+def test_a_state_that_no_kernel_touches_takes_no_gpu_memory(simulator):
+    allocations = []
+    for state in ("", "state idle: f32[1000]"):
+        before = simulator.tx_test_call_count(b"cuMemAlloc")
+        with tx.compile(f"{state}\noutput y = 1", device="cuda", tune="off", cache_directory="") as program:
+            program.run()
+        allocations.append(simulator.tx_test_call_count(b"cuMemAlloc") - before)
+    assert allocations[0] == allocations[1] > 0
