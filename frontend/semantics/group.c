@@ -1,6 +1,7 @@
 #include "frontend/semantics/group.h"
 #include "base/writer.h"
 #include "frontend/semantics/bindings.h"
+#include "frontend/text.h"
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -155,6 +156,10 @@ const int *tx_last_named_first(tx_lowering *l, const tx_group_node *part) {
 static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_group_node *member) {
   const tx_known_tensor *tensor = member->tensor;
   const tx_statement *group = member->group->declaration;
+  const char *spelled = tx_as_utf8(l->context, tensor->name);
+  if (strcmp(spelled, tensor->name) != 0) // as a .npz file allows, but no report or .safetensors file
+    tx_reject(l, span, NULL, "the name of `%s.%s` is not UTF-8", group->name,
+              tx_printable(l->context, spelled));
   const tx_expr *shape = tx_known_shape(l, tensor);
   tx_set_shape(l, span, &(tx_value){0}, shape, tensor->rank);
   tx_parameter parameter = {.name = tx_format(l->context, "%s.%s", group->name, tensor->name),
@@ -293,8 +298,8 @@ static void check_bound_tensor(tx_lowering *l, const tx_group *group, const tx_k
 // Members may be bound one by one. But a file that lacks a float is from another model, not a wish for zeros.
 static void check_bound_tensors(tx_lowering *l, const tx_group *group) {
   tx_map wanted = {0}, given = {0};
-  TX_EACH (member, group->tensors)
-    tx_map_put_text(l->context, &wanted, (*member)->tensor->name, (*member)->tensor);
+  for (int k = 0; k < group->root.count; k++)
+    tx_map_put_text(l->context, &wanted, tx_member_name(&group->root, k), tensor_at(&group->root, k)->tensor);
   TX_EACH (tensor, l->bindings->tensors)
     if (is_bound_to(tensor, group)) {
       check_bound_tensor(l, group, tensor, tx_map_get_text(&wanted, tensor->name));

@@ -41,14 +41,16 @@ static bool is_shaped_after_another(tx_value group) { return group.part->group->
 
 // A checkpoint leads, so that `m + model` has the model's settings and integers.
 tx_value tx_join_groups(tx_lowering *l, tx_span span, const tx_value *values, int count) {
-  tx_value leader = {0};
-  for (int k = 0; k < count; k++) {
+  int first = 0;
+  while (!tx_is_group(values[first]))
+    first++;
+  tx_value leader = values[first];
+  for (int k = first; k < count; k++) {
     if (!tx_is_group(values[k]))
       continue;
     tx_require_members(l, span, values[k].part);
-    if (leader.part)
-      require_same_members(l, span, leader, values[k]);
-    if (!leader.part || (is_shaped_after_another(leader) && !is_shaped_after_another(values[k])))
+    require_same_members(l, span, leader, values[k]);
+    if (is_shaped_after_another(leader) && !is_shaped_after_another(values[k]))
       leader = values[k];
   }
   return with_own_members(l, span, leader);

@@ -18,8 +18,8 @@ tx_value tx_map_members_backwards(tx_lowering *l, const tx_syntax *node, tx_oper
 tx_values tx_call_on_members(tx_lowering *l, const tx_syntax *node, tx_member_call *call,
                              const tx_value *operands, int count);
 
-// Fails unless the groups among the values have the same members. Gives a copy of the one that a result is to
-// take after, whose members may be replaced.
+// Fails unless the groups among the values, at least one, have the same members. Gives a copy of the one that
+// a result is to take after, whose members may be replaced.
 tx_value tx_join_groups(tx_lowering *l, tx_span span, const tx_value *values, int count);
 // tx_materialize_as, for each member.
 tx_value tx_materialize_members(tx_lowering *l, const char *name, tx_span span, tx_value group);

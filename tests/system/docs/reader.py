@@ -110,7 +110,8 @@ class Reader:
         """It is planned as it is written, and its kernels are checked at small sizes."""
         if name := re.match(r"# (\w+\.tx)\n", example.text):
             (self.folder / name[1]).write_text(example.text)
-        groups = [f"-i{group}=gpt2" for group in re.findall(r"(?m)^weights (\w+)\.\*", example.text)]
+        checkpoints = re.findall(r"(?m)^(?:weights|state) (\w+)\.\*(?!.*\[)", example.text)
+        groups = [f"-i{group}=gpt2" for group in checkpoints]
         if groups:
             stand_ins.provide(self.folder, "gpt2")
         elif not unset_sizes(example.text):

@@ -1,5 +1,6 @@
 """Training a checkpoint as it is and writing it back, by the command and by the library."""
 
+import ctypes
 import json
 import time
 from pathlib import Path
@@ -152,6 +153,17 @@ def test_members_are_bound_and_fetched_one_by_one(tcc, anywhere):
         np.testing.assert_allclose(program.fetch(f"model.{name}"), wanted, rtol=1e-5)
     assert [info.optional for info in program.inputs.values()] == [False, True, True]
     assert program.outputs["m.h.0.w"].role == "state"
+
+
+def test_members_in_device_memory_are_updated_in_place(tcc, simulator):
+    address = simulator.tx_test_device_memory(ctypes.c_size_t(16))
+    values = np.ctypeslib.as_array((ctypes.c_float * 4).from_address(address))
+    values[:] = 1, 2, 3, 4
+    with tx.compile("state model.*; model = model / total(model)", device="cuda", tune="off") as program:
+        program.bind("model.w", tx.DeviceArray(address, "f32", (4,)))
+        program.run()
+        program.write_file("new.safetensors", "model")
+    np.testing.assert_allclose([values, load_file("new.safetensors")["w"]], [[0.1, 0.2, 0.3, 0.4]] * 2, 1e-6)
 
 
 def test_states_outlive_a_new_shape_but_not_their_group(tcc, anywhere):

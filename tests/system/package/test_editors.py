@@ -26,6 +26,7 @@ REDUCTIONS = words("frontend/lower/reduction.c", r'\{"(\w+)", TX_COMBINE')
 FUNCTIONS = (
     words("frontend/semantics/operator.c", r'(?:OPERATOR|FUNCTION)\("(\w+)"')
     | words("frontend/lower/builtin.c", r'\{"(\w+)", \d')
+    | words("frontend/lower/call.c", r'tx_calls_builtin\(l, call, "(\w+)"')
     | words("frontend/std.tx", r"(?m)^def ([a-z]\w*)")
 ) - KEYWORDS
 

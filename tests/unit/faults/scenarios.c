@@ -120,6 +120,23 @@ void scenario_files(void) {
   EXPECT(fetches(first, "y", FLOATS(1041.75f, 2083.25f)));
 }
 
+void scenario_groups(void) {
+  static const char source[] = "state model.*; state m.*: f32[model]\n"
+                               "m += grad(total(model * model), model); output sum = each(abs, m)";
+  static const char *path;
+  path = path ? path : client_path("states.safetensors");
+  unlink(path);
+  compile(source);
+  bind(first, "model.w", ramp, 2);
+  bind(first, "m.w", ramp, 2);
+  while (!TRY(first, tx_write_file(first, NULL, path), TX_OK, ""))
+    EXPECT(access(path, F_OK) != 0);
+  MAKE(second, tx_copy(first, &client_options, &second));
+  CALL(second, tx_bind_file(second, NULL, path));
+  CALL(second, tx_prepare(second));
+  EXPECT(fetches(second, "m.w", FLOATS(1, 2)));
+}
+
 void scenario_backward(void) {
   static const char *const outputs[] = {"y", NULL}, *const inputs[] = {"x", NULL};
   compile("size SCALE = 1\ninput x: f32[2]\noutput y = SCALE * x * x");

@@ -4,6 +4,7 @@
 void scenario_text(void);     // a program from a string, with host memory, a state and an empty cache
 void scenario_mistakes(void); // faults of the program, its data and the caller
 void scenario_files(void);    // a program with an import, and tensors in every format
+void scenario_groups(void);   // groups that are states, written to a file and resumed from it
 void scenario_backward(void); // a copy and a backward program
 void scenario_saving(void);   // saving, and opening what was saved
 

@@ -51,6 +51,13 @@ Test(groups, the_last_layer_gets_its_gradient_first) {
   cr_expect_lt(gradients[1].stage->id, gradients[2].stage->id);
 }
 
+Test(groups, a_name_that_is_no_text_is_refused_once_it_is_used) {
+  tx_known_tensor tensors[] = {{"model", "w", TX_F32, 0, NULL}, {"model", "caf\xe9", TX_F32, 0, NULL}};
+  const tx_bindings bindings = {.tensors = {tensors, 2, 2}};
+  cr_expect_eq(front_lower("weights model.*; output y = model.w", &bindings)->parameters.count, 1);
+  front_expect_error("state model.*", &bindings, TX_ERROR_PROGRAM, "is not UTF-8");
+}
+
 Test(groups, misuse_is_explained) {
   static const char *const wrong[][2] = {
       {"y = model.a + model.b", "`model.a` has the member `n`, and `model.b` does not"},
