@@ -57,13 +57,22 @@ static void keep_order(const gatherer *gatherer, launch_node *a, launch_node *b)
 static void note_stores(const gatherer *gatherer, launch_node *node) {
   TX_EACH (store, node->kernel->stores) {
     const tx_stage *stage = store->stage;
-    const tx_usage *usage = &gatherer->usage[stage->id];
     gatherer->writers[stage->id] = node;
-    if (stage->base || usage->replaces)
-      gatherer->overwriters[(stage->base ? stage->base : usage->replaces)->id] = node;
-    if (!usage->is_result && !stage->prepacked)
+    if (stage->base)
+      gatherer->overwriters[stage->base->id] = node;
+    if (!gatherer->usage[stage->id].is_result && !stage->prepacked)
       gatherer->tensors[stage->id] = (scratch_tensor){node, .bytes = tx_stage_size(stage)};
   }
+}
+
+// A state's new value may take its place as soon as it is begun, and before any updates of it.
+static void note_states(const gatherer *gatherer) {
+  const tx_graph *graph = gatherer->plan->graph;
+  TX_EACH (result, graph->results)
+    for (const tx_stage *stage = result->stage; result->state >= 0 && stage; stage = stage->base)
+      if (gatherer->writers[stage->id])
+        gatherer->overwriters[graph->parameters.items[result->state].stage->id] =
+            gatherer->writers[stage->id];
 }
 
 static void note_read(const gatherer *gatherer, launch_node *node, const tx_stage *stage) {
@@ -192,7 +201,7 @@ static void form_batch(const gatherer *gatherer, launch_nodes nodes, int positio
     (*node)->kernel = NULL;
     (*node)->is_taken = true;
   }
-  gatherer->nodes[position].kernel = tx_join_kernels(gatherer->context, members);
+  gatherer->nodes[position].kernel = tx_join_kernels(gatherer->plan->graph, members);
 }
 
 static void gather_family(const gatherer *gatherer, const tx_family *family) {
@@ -221,6 +230,7 @@ static gatherer start_gathering(tx_plan *plan) {
     gatherer.nodes[k] = (launch_node){plan->kernels.items[k], .position = k};
     note_stores(&gatherer, &gatherer.nodes[k]);
   }
+  note_states(&gatherer);
   for (int k = 0; k < count; k++)
     note_reads(&gatherer, &gatherer.nodes[k]);
   pin_large_tensors(&gatherer);

@@ -1,5 +1,6 @@
 // A kernel's text has its expressions node by node, with a position in the place of each tensor and number.
 #include "passes/batch/likeness.h"
+#include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/plan/demand.h"
 #include <inttypes.h>
@@ -144,7 +145,8 @@ tx_families tx_find_families(tx_context *context, const tx_likeness *likenesses,
   return families;
 }
 
-tx_kernel *tx_join_kernels(tx_context *context, tx_members members) {
+tx_kernel *tx_join_kernels(const tx_graph *graph, tx_members members) {
+  tx_context *context = graph->context;
   const tx_kernel *first = members.items[0].kernel;
   tx_kernel *batch = TX_NEW(context, tx_kernel);
   *batch = (tx_kernel){.name = first->name,
@@ -153,6 +155,7 @@ tx_kernel *tx_join_kernels(tx_context *context, tx_members members) {
                                            first->template->reason, members.count),
                        .span = first->span,
                        .conditions = first->conditions,
+                       .microseconds = tx_launch_time(graph),
                        .row = first->row,
                        .column = first->column,
                        .members = members};
@@ -165,6 +168,7 @@ tx_kernel *tx_join_kernels(tx_context *context, tx_members members) {
     TX_EACH (store, member->kernel->stores)
       TX_PUSH(context, batch->stores, *store);
     batch->flops += member->kernel->flops;
+    batch->microseconds += member->kernel->microseconds - tx_launch_time(graph);
   }
   return batch;
 }

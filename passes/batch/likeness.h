@@ -20,4 +20,4 @@ typedef TX_VECTOR(tx_family *) tx_families;
 tx_families tx_find_families(tx_context *context, const tx_likeness *likenesses, int count);
 
 // The kernel that does what all of these do. None may need another.
-tx_kernel *tx_join_kernels(tx_context *context, tx_members members);
+tx_kernel *tx_join_kernels(const tx_graph *graph, tx_members members);

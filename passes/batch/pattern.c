@@ -197,7 +197,7 @@ static void add_launches(tx_plan *plan, const generaliser *generaliser) {
     tx_members members = {0};
     for (int m = launch; m < all.count; m += launches)
       TX_PUSH(context, members, all.items[m]);
-    tx_kernel *batch = tx_join_kernels(context, members);
+    tx_kernel *batch = tx_join_kernels(plan->graph, members);
     batch->pattern = pattern;
     TX_PUSH(context, plan->kernels, batch);
   }

@@ -1,6 +1,7 @@
 #include "passes/plan/in_place.h"
 #include "passes/plan/kernel.h"
 #include "passes/plan/liveness.h"
+#include "passes/plan/placement.h"
 #include "passes/schedule/schedule.h"
 
 typedef struct {
@@ -38,11 +39,9 @@ static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kerne
 static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, const tx_stage *written,
                                     const tx_stage *owner) {
   tx_graph *graph = planner->plan->graph;
-  TX_EACH (member, kernel->members) // one that does not store it may not read it at all
-    if (!reads_only_own_elements(planner, member->kernel, written, owner))
-      return false;
-  if (kernel->members.count > 0)
-    return true;
+  TX_EACH (member, kernel->members) // the others of a batch do not read what it may overwrite
+    if (tx_kernel_position(member->kernel, written) >= 0)
+      return reads_only_own_elements(planner, member->kernel, written, owner);
   bool may_read = !written->target || tx_writes_once(graph, written);
   tx_expr offset = NULL;
   TX_EACH (store, kernel->stores)

@@ -21,7 +21,7 @@ double tx_choose_template(const tx_plan *plan, tx_kernel *kernel) {
       kernel->reason = (*each)->reason;
     }
   }
-  return best;
+  return kernel->microseconds = best;
 }
 
 void tx_add_candidate(tx_candidates *candidates, const void *params, size_t size, double cost) {
