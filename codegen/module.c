@@ -1,6 +1,7 @@
 // Puts kernels into one translation unit, behind just those building blocks that they mention.
 #include "base/embed.h"
 #include "codegen/codegen.h"
+#include <ctype.h>
 #include <string.h>
 
 TX_EMBED(tx_device_hardware, "codegen/device/hardware.cuh");
@@ -16,7 +17,12 @@ TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 
-static const char NAME_CHARACTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+static size_t length_of_name(const char *text) {
+  size_t length = 0;
+  while (isalnum((unsigned char)text[length]) || text[length] == '_')
+    length++;
+  return length;
+}
 
 typedef struct {
   const char *text;
@@ -34,7 +40,7 @@ static void add_block(library *library, const char *text, bool needs_hardware) {
   block *added = tx_duplicate(library->context, &(block){text, needs_hardware, false}, 1, sizeof *added);
   TX_PUSH(library->context, library->blocks, added);
   for (const char *at = text + strlen("// ");; at += strlen(", ")) {
-    size_t length = strspn(at, NAME_CHARACTERS);
+    size_t length = length_of_name(at);
     if (at[length] != ',' && at[length] != ':')
       return;
     tx_map_put_text(library->context, &library->by_name, tx_copy_text(library->context, at, length), added);
@@ -63,7 +69,7 @@ static size_t length_of_other(const char *text) {
 
 static void mark_mentions(library *library, const char *text) {
   while (*text) {
-    size_t length = strspn(text, NAME_CHARACTERS);
+    size_t length = length_of_name(text);
     block *mentioned =
         length ? tx_map_get_text(&library->by_name, tx_copy_text(library->context, text, length)) : NULL;
     if (mentioned)

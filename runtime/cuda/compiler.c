@@ -63,9 +63,13 @@ typedef struct compile_batch {
   TX_VECTOR(compile_job) jobs;
   double deadline;
   tx_host *host;
-  pthread_t caller; // the one thread that may report progress
-  locale_t locale;  // which it has
+  pthread_t caller;    // the one thread that may report progress
+  locale_t locale;     // which it has
+  tx_context *context; // likewise
+  tx_work *meanwhile;
+  void *argument;
   atomic_int started, finished;
+  atomic_bool has_failed; // in `meanwhile`
 } compile_batch;
 
 static void check(tx_context *context, nvrtcResult result) {
@@ -139,31 +143,47 @@ static void translate(void *argument) {
   tx_cache_put(context, batch->cache, job->key, image, job->unit->bytes);
 }
 
+// A failure waits until the other threads have ended.
+static void between_jobs(compile_batch *batch, int finished) {
+  tx_report_progress(batch->host, "compiling", finished, batch->jobs.count);
+  if (batch->meanwhile)
+    batch->has_failed = !tx_try_scoped(batch->context, batch->meanwhile, batch->argument);
+}
+
 // Units are started in their order, whichever thread is free.
 static void do_jobs(void *argument, int worker, int64_t begin, int64_t end) {
   (void)worker;
   compile_batch *batch = argument;
   uselocale(batch->locale);
-  for (int64_t turn = begin; turn < end && tx_now() <= batch->deadline; turn++) {
+  for (int64_t turn = begin; turn < end && !batch->has_failed && tx_now() <= batch->deadline; turn++) {
     compile_job *job = &batch->jobs.items[batch->started++];
     job->unit->status = tx_protect(job->context, translate, job);
     if (job->unit->status != TX_OK)
       job->unit->problem = tx_reason(job->context);
     if (job->program)
       batch->nvrtc.nvrtcDestroyProgram(&job->program);
+    job->unit->is_done = true;
     int finished = ++batch->finished;
     if (finished < batch->jobs.count && pthread_equal(pthread_self(), batch->caller))
-      tx_report_progress(batch->host, "compiling", finished, batch->jobs.count);
+      between_jobs(batch, finished);
   }
 }
 
 void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units, int count, double deadline,
                       tx_host *host) {
+  tx_compile_units_while(context, compiler, units, count, deadline, host, NULL, NULL);
+}
+
+void tx_compile_units_while(tx_context *context, tx_compiler *compiler, tx_unit *units, int count,
+                            double deadline, tx_host *host, tx_work *meanwhile, void *argument) {
   compile_batch batch = {.cache = compiler->cache,
                          .deadline = deadline,
                          .host = host,
                          .caller = pthread_self(),
-                         .locale = uselocale((locale_t)0)};
+                         .locale = uselocale((locale_t)0),
+                         .context = context,
+                         .meanwhile = meanwhile,
+                         .argument = argument};
   for (tx_unit *unit = units; unit < units + count; unit++) {
     tx_key key = compiler->key;
     tx_key_add_text(&key, unit->source);
@@ -171,6 +191,7 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
       unit->image = tx_embedded_get(context, compiler->embedded, tx_embedded_key(unit->source), &unit->bytes);
     if (!unit->image)
       unit->image = tx_cache_get(context, compiler->cache, key, &unit->bytes);
+    unit->is_done = unit->image != NULL;
     if (!unit->image)
       TX_PUSH(context, batch.jobs, (compile_job){&batch, tx_child(context), unit, key, NULL});
   }
@@ -188,6 +209,8 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
   tx_parallel_for(do_jobs, &batch, batch.jobs.count, tx_compiler_threads());
   tx_report_progress(host, "compiling", batch.jobs.count, batch.jobs.count);
   compiler->compilations += batch.finished;
+  if (batch.has_failed)
+    tx_fail_again(context);
 }
 
 const char *tx_unit_image(tx_context *context, const tx_unit *unit) {

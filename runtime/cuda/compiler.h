@@ -35,7 +35,8 @@ typedef struct {
   const char *image; // followed by a zero byte
   size_t bytes;
   const char *problem;
-  tx_status status; // of the problem
+  tx_status status;     // of the problem
+  _Atomic bool is_done; // and so may be looked at while others are compiled
 } tx_unit;
 
 // An image's key in an embedded cache. Unlike that on disk, it does not depend on which NVRTC is present.
@@ -47,6 +48,10 @@ int tx_compiler_threads(void);
 // No unit is started after `deadline`, by tx_now. `host` is told of progress, and may be NULL.
 void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units, int count, double deadline,
                       tx_host *host);
+
+// The same, and the calling thread does `meanwhile` after each unit that it has compiled itself.
+void tx_compile_units_while(tx_context *context, tx_compiler *compiler, tx_unit *units, int count,
+                            double deadline, tx_host *host, tx_work *meanwhile, void *argument);
 
 // Fails with the unit's problem if it has no image.
 const char *tx_unit_image(tx_context *context, const tx_unit *unit);

@@ -1,4 +1,4 @@
-// A module costs as much to compile as a dozen small kernels, so there are only as many as there are threads.
+// A module costs as much to compile as a dozen small kernels, so their number is limited.
 // The distinct kernels go to them round-robin. One alone in its module is as the tuner compiled it, and so is
 // in the cache.
 #include "runtime/cuda/modules.h"

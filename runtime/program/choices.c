@@ -13,10 +13,10 @@ int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced) {
 tx_choices tx_choose_schedules(tx_context *context, tx_compute_device *device, const tx_plan *plan) {
   tx_host *host = device->host;
   int *schedules = tx_forced_schedules(context, plan, host->forced_schedule);
-  if (host->forced_schedule < 0 && host->options.tune != TX_TUNE_OFF)
-    tx_scoped(context, tx_tune_schedules,
-              &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
-  return (tx_choices){schedules, tx_compiler_threads()};
+  if (host->forced_schedule >= 0 || host->options.tune == TX_TUNE_OFF)
+    return (tx_choices){schedules, tx_compiler_threads()};
+  tx_scoped(context, tx_tune_schedules, &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
+  return (tx_choices){schedules, TX_MOST_TUNED_MODULES};
 }
 
 // A record has the number of modules, since that depends on the machine, and then the schedules.

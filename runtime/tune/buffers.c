@@ -12,7 +12,8 @@
 enum {
   BLOCK_BYTES = 257 * 256, // no power of two, so that rows differ
   WINDOW_BYTES = 4096,
-  WINDOWS = 16,
+  WINDOWS = 16,      // of one tensor
+  ALL_WINDOWS = 128, // each is a wait for the GPU, and a batch writes hundreds of tensors
   POISON = 0x5a,
 };
 
@@ -32,6 +33,7 @@ struct tx_tuning_buffers {
   size_t counter_bytes;
   tx_places places;
   double tolerance; // of the least precise float that the kernel computes
+  int written;      // tensors
   char sample[WINDOWS * WINDOW_BYTES];
 };
 
@@ -156,6 +158,7 @@ tx_tuning_buffers *tx_tuning_buffers_new(tx_context *context, tx_gpu *gpu, const
           random_block(context, tensor, tx_hash_mix(1, (uint64_t)(tensor - buffers->tensors.items)));
     if (!tensor->written)
       fill(buffers, tensor);
+    buffers->written += tensor->written;
   }
   return buffers;
 }
@@ -176,12 +179,13 @@ static size_t take_sample(tx_tuning_buffers *buffers, const tuning_tensor *tenso
     tx_gpu_download(buffers->context, buffers->gpu, buffers->sample, tensor->address, bytes);
     return bytes;
   }
-  for (size_t window = 0; window < WINDOWS; window++) {
-    size_t offset = (bytes - WINDOW_BYTES) / size * window / (WINDOWS - 1) * size;
+  size_t windows = (size_t)TX_MAX(TX_MIN(ALL_WINDOWS / buffers->written, WINDOWS), 2);
+  for (size_t window = 0; window < windows; window++) {
+    size_t offset = (bytes - WINDOW_BYTES) / size * window / (windows - 1) * size;
     tx_gpu_download(buffers->context, buffers->gpu, buffers->sample + window * WINDOW_BYTES,
                     tensor->address + offset, WINDOW_BYTES);
   }
-  return sizeof buffers->sample;
+  return windows * WINDOW_BYTES;
 }
 
 // Poison is huge in most types, so what the kernel did not write would hide any difference in what it did.

@@ -3,7 +3,9 @@
 // clearly slower drop out. Nothing that goes wrong here fails the program, unless it ruins the GPU's context.
 #include "runtime/tune/tuner.h"
 #include "base/diagnostic.h"
+#include "passes/cost.h"
 #include "runtime/cache/keys.h"
+#include "runtime/tune/budget.h"
 #include "runtime/tune/buffers.h"
 #include "runtime/tune/stopwatch.h"
 #include <math.h>
@@ -13,14 +15,19 @@ typedef struct {
   bool every_schedule;
   double compiling, racing;     // all kernels together
   double qualifying, each_race; // one kernel
+  double all_rounds;            // which the races share, if there are too many to have their own time each
   double hopeless;              // how many times slower than the best a candidate must be to drop out
 } tuning_effort;
 
-static const tuning_effort QUICK = {false, 10e3, 5e3, 400, 120, 1.06};
-static const tuning_effort FULL = {true, 120e3, 120e3, 5e3, 1500, 1.1};
-static const tuning_effort EXHAUSTIVE = {true, INFINITY, INFINITY, INFINITY, 1500, INFINITY};
+static const tuning_effort QUICK = {false, 10e3, 5e3, 400, 120, 2.5e3, 1.06};
+static const tuning_effort FULL = {true, 120e3, 120e3, 5e3, 1500, INFINITY, 1.1};
+static const tuning_effort EXHAUSTIVE = {true, INFINITY, INFINITY, INFINITY, 1500, INFINITY, INFINITY};
 
-enum { ROUNDS_BEFORE_DROPPING = 6 };
+enum {
+  ROUNDS_BEFORE_DROPPING = 6,
+  // The GPU stays behind the host with a kernel of this length, even while other threads compile.
+  LONG_MICROSECONDS = 40,
+};
 
 // The ranking is good and measurements are noisy, so a later schedule must win by this much.
 static const double MARGIN = 0.996;
@@ -37,6 +44,7 @@ typedef struct {
   const tx_code **codes; // by candidate, like the next two
   tx_trial *trials;
   tx_subject *subjects;
+  bool is_over;
   // While it is under way:
   tx_stopwatch watch;
   tx_tuning_buffers *buffers;
@@ -48,12 +56,9 @@ typedef struct tuning_session {
   const tuning_effort *effort;
   tx_context *context; // for what outlasts a race
   TX_VECTOR(kernel_race) races;
+  TX_VECTOR(const tx_kernel *) unraced; // those that are only compiled, while there are threads to spare
+  double racing;                        // the time that they have taken
 } tuning_session;
-
-static int candidate_count(const tx_kernel *kernel, const tuning_effort *effort) {
-  int all = kernel->schedules.count;
-  return effort->every_schedule ? all : TX_MIN(all, TX_QUICK_SCHEDULES);
-}
 
 // ---- One race
 
@@ -89,7 +94,7 @@ static int qualify_all(kernel_race *race) {
     race->current = k;
     race->subjects[k].retired = true;
     const tx_unit *unit = race->candidates[k].unit;
-    if ((!unit->image && !unit->problem) || (qualified > 0 && tx_now() > deadline))
+    if (!unit->is_done || (qualified > 0 && tx_now() > deadline))
       continue;
     if (tx_protect(context, qualify, race) != TX_OK) {
       judge(race, k, TX_TRIAL_FAILED, tx_reason(context));
@@ -122,8 +127,9 @@ static void run_race(tx_context *context, void *argument) {
   race->buffers =
       tx_tuning_buffers_new(context, tuner->gpu, tuner->plan, race->kernel, race->codes, race->count);
   tx_stopwatch_prepare(&race->watch, race->kernel->bytes);
-  int left = qualify_all(race), fewest = race->session->effort == &EXHAUSTIVE ? 1 : 2;
-  double deadline = tx_now() + race->session->effort->each_race;
+  const tuning_effort *effort = race->session->effort;
+  int left = qualify_all(race), fewest = effort == &EXHAUSTIVE ? 1 : 2;
+  double deadline = tx_now() + fmin(effort->each_race, effort->all_rounds / race->session->races.count);
   for (int round = 1; round < TX_MOST_SAMPLES && left >= fewest && tx_now() < deadline; round++) {
     tx_time_round(&race->watch, race->subjects, race->count);
     if (round >= ROUNDS_BEFORE_DROPPING)
@@ -136,12 +142,11 @@ static void run_race(tx_context *context, void *argument) {
 
 // ---- All the races
 
-static void enter_kernel(tuning_session *session, int number) {
+static void enter_kernel(tuning_session *session, int number, int count) {
   tx_context *context = session->context;
   const tx_plan *plan = session->tuner->plan;
   tx_kernel *kernel = tx_duplicate(context, plan->kernels.items[number], 1, sizeof *kernel);
   kernel->conditions.count = 0; // scratch data would not meet them
-  int count = candidate_count(kernel, session->effort);
   kernel_race race = {session,
                       kernel,
                       number,
@@ -155,23 +160,6 @@ static void enter_kernel(tuning_session *session, int number) {
     race.trials[k] = (tx_trial){TX_TRIAL_SKIPPED, "time ran out", 0};
   }
   TX_PUSH(context, session->races, race);
-}
-
-// By rank, so that it is the least promising that miss out if time does run out.
-static void compile_candidates(const tuning_session *session) {
-  tx_context *context = session->context;
-  int total = 0, count = 0;
-  TX_EACH (race, session->races)
-    total += race->count;
-  tx_unit *units = TX_NEW_ARRAY(context, tx_unit, total);
-  for (int rank = 0; count < total; rank++)
-    TX_EACH (race, session->races)
-      if (rank < race->count) {
-        units[count].source = tx_emit_module(context, &race->codes[rank], 1, &race->candidates[rank].entry);
-        race->candidates[rank].unit = &units[count++];
-      }
-  tx_compile_units(context, session->tuner->compiler, units, total, tx_now() + session->effort->compiling,
-                   session->tuner->host);
 }
 
 static void call_off(tx_context *context, const kernel_race *race) {
@@ -188,14 +176,56 @@ static void call_off(tx_context *context, const kernel_race *race) {
                 tx_format(context, "note: the kernel %s is not tuned: %s", race->kernel->name, problem));
 }
 
-static void run_races(const tuning_session *session) {
+// Unless time has run out for it.
+static void hold_race(tuning_session *session, kernel_race *race) {
+  double start = tx_now();
+  if (!race->is_over && race->candidates[0].unit->is_done && session->racing < session->effort->racing &&
+      !tx_try_scoped(session->context, run_race, race))
+    call_off(session->context, race);
+  race->is_over = true;
+  session->racing += tx_now() - start;
+}
+
+static void hold_early_races(tx_context *scratch, void *argument) {
+  (void)scratch;
+  tuning_session *session = argument;
+  TX_EACH (race, session->races) {
+    bool is_ready =
+        tx_is_at_least(session->tuner->plan->graph, race->kernel->microseconds, LONG_MICROSECONDS);
+    for (int k = 0; k < race->count; k++)
+      is_ready &= race->candidates[k].unit->is_done;
+    if (is_ready)
+      hold_race(session, race);
+  }
+}
+
+// Race by race, so that the first are held while the later are compiled.
+static void compile_candidates(tuning_session *session) {
+  tx_context *context = session->context;
+  int total = session->unraced.count, count = 0;
+  TX_EACH (race, session->races)
+    total += race->count;
+  tx_unit *units = TX_NEW_ARRAY(context, tx_unit, total);
+  TX_EACH (kernel, session->unraced) {
+    const tx_code *code = tx_emit_kernel(session->tuner->plan, *kernel, (*kernel)->schedules.items);
+    units[count++].source = tx_emit_module(context, &code, 1, (const char *[1]){0});
+  }
+  TX_EACH (race, session->races)
+    for (int k = 0; k < race->count; k++) {
+      units[count].source = tx_emit_module(context, &race->codes[k], 1, &race->candidates[k].entry);
+      race->candidates[k].unit = &units[count++];
+    }
+  tx_compile_units_while(context, session->tuner->compiler, units, total,
+                         tx_now() + session->effort->compiling, session->tuner->host, hold_early_races,
+                         session);
+}
+
+static void run_races(tuning_session *session) {
   compile_candidates(session);
   int total = session->races.count;
-  double deadline = tx_now() + session->effort->racing;
-  for (int k = 0; k < total && tx_now() < deadline; k++) {
+  for (int k = 0; k < total; k++) {
     tx_report_progress(session->tuner->host, "tuning", k, total);
-    if (!tx_try_scoped(session->context, run_race, &session->races.items[k]))
-      call_off(session->context, &session->races.items[k]);
+    hold_race(session, &session->races.items[k]);
   }
   tx_report_progress(session->tuner->host, "tuning", total, total);
 }
@@ -210,10 +240,10 @@ static int winner_of(const kernel_race *race) {
 }
 
 const tx_trial **tx_try_all_schedules(tx_context *context, const tx_tuner *tuner) {
-  tuning_session session = {tuner, &EXHAUSTIVE, context, {0}};
+  tuning_session session = {tuner, &EXHAUSTIVE, .context = context};
   const tx_trial **trials = TX_NEW_ARRAY(context, const tx_trial *, tuner->plan->launches);
   for (int k = 0; k < tuner->plan->launches; k++) {
-    enter_kernel(&session, k);
+    enter_kernel(&session, k, tuner->plan->kernels.items[k]->schedules.count);
     trials[k] = session.races.items[k].trials;
   }
   run_races(&session);
@@ -222,59 +252,73 @@ const tx_trial **tx_try_all_schedules(tx_context *context, const tx_tuner *tuner
 
 // ---- Remembering winners
 
-// Gives the winner in the cache, or -1. A kernel with one candidate needs no key.
-static int recall(const tuning_session *session, const tx_kernel *kernel, tx_key *key) {
-  const tx_tuner *tuner = session->tuner;
-  int count = candidate_count(kernel, session->effort);
-  if (count == 1)
-    return 0;
+// Of a kernel's text and candidates; zeros if it has only one. The launches of a batch have the same.
+static tx_key kernel_key(const tx_tuner *tuner, const tx_kernel *kernel, const tuning_effort *effort) {
+  int all = kernel->schedules.count;
+  if (all == 1)
+    return (tx_key){0};
   const tx_gpu_facts *facts = &tuner->gpu->facts;
-  const double numbers[] = {kernel->bytes, kernel->flops, facts->target.multiprocessors,
+  const tx_pattern *pattern = kernel->pattern;
+  const double numbers[] = {pattern ? pattern->breadth : kernel->bytes,
+                            (pattern ? pattern->kernel : kernel)->flops, facts->target.multiprocessors,
                             tuner->host->options.tune};
-  *key = tuner->compiler->key;
-  tx_key_add_kernel(key, tuner->plan, kernel, count);
-  tx_key_add(key, numbers, sizeof numbers);
-  tx_key_add_text(key, facts->name);
+  tx_key key = tuner->compiler->key;
+  tx_key_add_kernel(&key, tuner->plan, kernel,
+                    effort->every_schedule ? all : TX_MIN(all, TX_QUICK_SCHEDULES));
+  tx_key_add(&key, numbers, sizeof numbers);
+  tx_key_add_text(&key, facts->name);
+  return key;
+}
+
+// Gives the winner in the cache, or -1.
+static int recall(const tuning_session *session, tx_key key, int count) {
   size_t bytes;
-  const int *winner = tx_cache_get(session->context, tuner->compiler->cache, *key, &bytes);
+  const int *winner = tx_cache_get(session->context, session->tuner->compiler->cache, key, &bytes);
   return winner && bytes == sizeof *winner && *winner >= 0 && *winner < count ? *winner : -1;
 }
 
-static void tune_the_rest(tuning_session *session, const tx_key *keys) {
+static void tune_the_rest(tuning_session *session, tx_entrants entrants, const tx_key *keys) {
   const tx_tuner *tuner = session->tuner;
-  int count = tuner->plan->kernels.count, *schedules = tuner->schedules;
-  const int *firsts = tx_first_equals(session->context, keys, count);
-  for (int k = 0; k < count; k++)
-    if (schedules[k] < 0 && firsts[k] == k)
-      enter_kernel(session, k);
+  tx_host *host = tuner->host;
+  double *account = tx_charge(host, &host->costs.tune_ms);
+  tx_range_open(&host->profiler, "tuning");
+  TX_EACH (entrant, entrants)
+    enter_kernel(session, entrant->number, entrant->candidates);
   run_races(session);
   TX_EACH (race, session->races) {
     int winner = winner_of(race);
     if (winner >= 0)
       tx_cache_put(session->context, tuner->compiler->cache, keys[race->number], &winner, sizeof winner);
-    schedules[race->number] = TX_MAX(winner, 0);
+    tuner->schedules[race->number] = TX_MAX(winner, 0);
   }
-  for (int k = 0; k < count; k++)
-    if (schedules[k] < 0)
-      schedules[k] = schedules[firsts[k]];
+  tx_range_close(&host->profiler);
+  tx_pass_remarks(host, session->context);
+  tx_charge(host, account);
 }
 
 void tx_tune_schedules(tx_context *context, void *argument) {
   const tx_tuner *tuner = argument;
-  tx_host *host = tuner->host;
-  tuning_session session = {tuner, host->options.tune == TX_TUNE_FULL ? &FULL : &QUICK, context, {0}};
-  tx_key *keys = TX_NEW_ARRAY(context, tx_key, tuner->plan->kernels.count);
-  bool all_known = true;
-  for (int k = 0; k < tuner->plan->kernels.count; k++) {
-    tuner->schedules[k] = recall(&session, tuner->plan->kernels.items[k], &keys[k]);
-    all_known &= tuner->schedules[k] >= 0;
+  const tx_plan *plan = tuner->plan;
+  tuning_session session = {tuner, tuner->host->options.tune == TX_TUNE_FULL ? &FULL : &QUICK,
+                            .context = context};
+  tx_key *keys = TX_NEW_ARRAY(context, tx_key, plan->launches);
+  for (int k = 0; k < plan->launches; k++)
+    keys[k] = kernel_key(tuner, plan->kernels.items[k], session.effort);
+  const int *firsts = tx_first_equals(context, keys, plan->launches);
+  tx_entrants entrants = tx_list_entrants(context, plan, firsts), unknown = {0};
+  if (!session.effort->every_schedule)
+    tx_ration_candidates(plan, entrants, tx_compiler_threads());
+  TX_EACH (entrant, entrants) {
+    int k = entrant->number, count = entrant->candidates;
+    tx_key_add(&keys[k], &count, sizeof count);
+    tuner->schedules[k] = count == 1 ? 0 : recall(&session, keys[k], count);
+    if (tuner->schedules[k] < 0)
+      TX_PUSH(context, unknown, *entrant);
+    if (count == 1 && tuner->compiler->cache && entrants.count <= TX_MOST_TUNED_MODULES)
+      TX_PUSH(context, session.unraced, plan->kernels.items[k]);
   }
-  if (all_known)
-    return;
-  double *account = tx_charge(host, &host->costs.tune_ms);
-  tx_range_open(&host->profiler, "tuning");
-  tune_the_rest(&session, keys);
-  tx_range_close(&host->profiler);
-  tx_pass_remarks(host, context);
-  tx_charge(host, account);
+  if (unknown.count > 0)
+    tune_the_rest(&session, unknown, keys);
+  for (int k = 0; k < plan->launches; k++)
+    tuner->schedules[k] = tuner->schedules[firsts[k]];
 }

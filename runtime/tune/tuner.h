@@ -5,6 +5,10 @@
 #include "runtime/cuda/compiler.h"
 #include "runtime/cuda/gpu.h"
 
+// The tuner compiles each kernel alone, and loading then finds it in the cache. Beyond so many kernels, most
+// are not raced, and fewer modules compile sooner.
+enum { TX_MOST_TUNED_MODULES = 128 };
+
 // The plan's context must be protected, since candidates are emitted in it.
 typedef struct {
   tx_host *host;
@@ -15,7 +19,8 @@ typedef struct {
 } tx_tuner;
 
 // A tx_work on a tx_tuner. Kernels with equal text and candidates are tuned once, and none whose winner is in
-// the cache. What keeps a kernel from being tuned becomes a note.
+// the cache. A quick search keeps to a budget (see budget.h). What keeps a kernel from being tuned becomes a
+// note.
 void tx_tune_schedules(tx_context *context, void *argument);
 
 typedef enum { TX_TRIAL_TIMED, TX_TRIAL_FAILED, TX_TRIAL_DISAGREED, TX_TRIAL_SKIPPED } tx_trial_verdict;

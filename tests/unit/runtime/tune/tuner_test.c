@@ -2,6 +2,8 @@
 #include "runtime/tune/stopwatch.h"
 #include "tests/unit/api/client.h"
 #include <math.h>
+#include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { COUNT = 8192 };
@@ -120,6 +122,29 @@ Test(runtime_tuner, survives_a_candidate_that_does_not_compile) {
   tx_sim_fail_call("nvrtcCompileProgram", 1, 0);
   run_once();
   cr_assert_gt(tx_inspect_costs(program).compilations, 2);
+}
+
+static int launches_while_compiling;
+
+static void count_launches_so_far(void *user, const char *activity, int64_t done, int64_t total) {
+  (void)user;
+  if (strcmp(activity, "compiling") == 0 && done == total && total > TX_QUICK_SCHEDULES)
+    launches_while_compiling = tx_sim_call_count("cuLaunchKernel");
+}
+
+// On one core, so that the first kernel's candidates are done before the last of the second's is begun.
+Test(runtime_tuner, races_while_it_compiles_and_compiles_no_winner_again) {
+  cpu_set_t one = {0};
+  CPU_SET(sched_getcpu(), &one);
+  cr_assert_eq(sched_setaffinity(0, sizeof one, &one), 0);
+  setenv("TX_THRESHOLD_DIVISOR", "1000000", 1);
+  client_options.progress = count_launches_so_far;
+  client_compile("input x: f32[N]; state total: f32[N]; state other: f32[N - 1]\n"
+                 "total = total + x * 3; other[i] = other[i] - x[i + 1]");
+  OK(client_bind("x", TX_HOST, ones, COUNT));
+  run_once();
+  cr_expect_gt(launches_while_compiling, 0);
+  cr_expect_leq(tx_inspect_costs(program).compilations, 2 * TX_QUICK_SCHEDULES + 1); // with the flush
 }
 
 Test(runtime_tuner, a_forced_schedule_wraps_around_and_is_not_tuned) {
