@@ -36,6 +36,7 @@ static void copy_stage(cloner *cloner, const tx_stage *original) {
   stage->shape = copy_all(cloner, stage->shape, stage->rank);
   stage->domain = copy_all(cloner, stage->domain, stage->depth);
   stage->body = stage->body ? *copy_all(cloner, &stage->body, 1) : NULL;
+  stage->length = stage->length ? *copy_all(cloner, &stage->length, 1) : NULL;
   stage->target = stage->target ? copy_all(cloner, stage->target, stage->rank) : NULL;
   stage->base = tx_map_get(&cloner->copies, stage->base);
   stage->taken = NULL;

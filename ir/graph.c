@@ -96,6 +96,13 @@ tx_stage *tx_stage_reduce(tx_graph *graph, tx_dtype type, tx_combine combine, co
   return append_computed(graph, stage, indices, body);
 }
 
+tx_stage *tx_stage_segmented(tx_graph *graph, tx_combine combine, const tx_expr *indices, int rank,
+                             tx_expr length, tx_expr body) {
+  tx_stage *stage = tx_stage_reduce(graph, body->type, combine, indices, rank, rank + 1, body);
+  stage->length = tx_substitute(graph, length, indices, stage->domain, rank);
+  return stage;
+}
+
 tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
                         int axis, tx_expr body) {
   tx_stage stage = {
@@ -164,13 +171,14 @@ void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, i
 
 static int gather_roots(const tx_stage *stage, tx_expr *roots) {
   roots[0] = stage->body;
+  roots[1] = stage->length;
   for (int k = 0; stage->target && k < stage->rank; k++)
-    roots[1 + k] = stage->target[k];
-  return 1 + (stage->target ? stage->rank : 0);
+    roots[2 + k] = stage->target[k];
+  return 2 + (stage->target ? stage->rank : 0);
 }
 
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage) {
-  tx_expr roots[1 + TX_MAX_RANK];
+  tx_expr roots[2 + TX_MAX_RANK];
   return tx_nodes(graph, roots, gather_roots(stage, roots));
 }
 
@@ -185,12 +193,13 @@ tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage) {
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state) {
   TX_EACH (inner, stage->inner)
     tx_stage_rewrite(graph, *inner, rule, state);
-  tx_expr roots[1 + TX_MAX_RANK];
+  tx_expr roots[2 + TX_MAX_RANK];
   int count = gather_roots(stage, roots);
   tx_rewrite(graph, roots, count, rule, state);
   stage->body = roots[0];
+  stage->length = roots[1];
   if (stage->target)
-    stage->target = tx_duplicate(graph->context, roots + 1, (size_t)stage->rank, sizeof(tx_expr));
+    stage->target = tx_duplicate(graph->context, roots + 2, (size_t)stage->rank, sizeof(tx_expr));
 }
 
 // Most stages have so few inputs that a map of them would be most of a compilation's garbage.

@@ -59,6 +59,9 @@ struct tx_stage {
   int axis;               // SCAN
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
+  // REDUCE: NULL, or it is a segmented reduction. This is then an i64 over the indices of its shape, and only
+  // that many values of its one reduced index count. It does not find a position, and has no checks.
+  tx_expr length;
 
   tx_stages inner, results; // of a composite, which has no type, shape or `body` of its own
   tx_dtype rounds_to;       // likewise: the narrowest type that its kernel may round to on the way
@@ -85,6 +88,7 @@ struct tx_stage {
   tx_online_form online; // of a sum that can be carried along with its `statistic`
   tx_stage *statistic;
   bool must_inline;     // a map over all pairs, which belongs inside its readers (passes/graph/unroll.c)
+  bool never_collides;  // an update whose writes are distinct, though its subscripts do not show it
   tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };
@@ -168,6 +172,9 @@ tx_stage *tx_stage_table(tx_graph *graph, tx_dtype type, const tx_expr *shape, i
 tx_stage *tx_stage_map(tx_graph *graph, tx_dtype type, const tx_expr *indices, int rank, tx_expr body);
 tx_stage *tx_stage_reduce(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices,
                           int rank, int depth, tx_expr body);
+// The last of the `rank + 1` indices is reduced, as far as `length`.
+tx_stage *tx_stage_segmented(tx_graph *graph, tx_combine combine, const tx_expr *indices, int rank,
+                             tx_expr length, tx_expr body);
 tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
                         int axis, tx_expr body);
 tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
@@ -198,7 +205,7 @@ _Noreturn void tx_site_fail(tx_context *context, const tx_site *site, int64_t su
 
 static inline tx_expr tx_extent(tx_expr index) { return index->operands[0]; }
 
-// Every node of a stage's body and target, operands first.
+// Every node of a stage's body, length and target, operands first.
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage);
 // The reads among them.
 tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage);

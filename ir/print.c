@@ -198,7 +198,11 @@ static void write_formula(tx_writer *writer, const expr_printer *p, const tx_sta
     tx_write(writer, "cum%s[i%d](%s)", tx_combine_name(stage->combine), stage->axis, body);
   } else if (stage->kind == TX_STAGE_REDUCE) {
     tx_write(writer, "%s", tx_combine_name(stage->combine));
-    write_indices(writer, p->graph, stage, stage->rank, stage->depth);
+    if (stage->length)
+      tx_write(writer, "[i%d < min(%s, %s)]", stage->rank, text_of(p, stage->length, LOGICAL_OR),
+               tx_expr_text(p->graph, tx_extent(stage->domain[stage->rank])));
+    else
+      write_indices(writer, p->graph, stage, stage->rank, stage->depth);
     tx_write(writer, "(%s)", body);
   } else {
     tx_write(writer, "update");

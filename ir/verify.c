@@ -128,6 +128,18 @@ static void verify_domain(const graph_verifier *v) {
   }
 }
 
+static void verify_length(const graph_verifier *v) {
+  const tx_stage *stage = v->stage;
+  require(v,
+          stage->kind == TX_STAGE_REDUCE && stage->depth == stage->rank + 1 &&
+              !tx_finds_position(stage->combine),
+          "there is a length, but no reduction of values over one index");
+  require(v, stage->length->type == TX_I64 && stage->length->indices >> stage->rank == 0,
+          "the length is not an i64 over the indices of the shape");
+  require(v, !((stage->body->contents | stage->length->contents) & TX_HAS_CHECK),
+          "a segmented reduction has a check");
+}
+
 static void verify_computed(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   bool finds_position = tx_finds_position(stage->combine);
@@ -139,6 +151,8 @@ static void verify_computed(const graph_verifier *v) {
     require(v, stage->body->type == tx_compute_type(stage->type), "the body has another type than the stage");
   if (stage->kind == TX_STAGE_REDUCE)
     require(v, stage->combine != TX_COMBINE_REPLACE, "a reduction replaces");
+  if (stage->length)
+    verify_length(v);
   if (stage->kind == TX_STAGE_SCAN) {
     require(v, !finds_position && stage->combine != TX_COMBINE_REPLACE, "a scan cannot combine that way");
     require(v, stage->axis >= 0 && stage->axis < stage->rank, "a scan's axis is not of the domain");

@@ -107,7 +107,7 @@ static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
 
 // It is enough that each index alone moves some subscript.
 bool tx_writes_once(tx_graph *graph, const tx_stage *update) {
-  for (int index = 0; index < update->depth; index++) {
+  for (int index = 0; !update->never_collides && index < update->depth; index++) {
     bool told_apart = tx_extent(update->domain[index])->range.high <= 1;
     for (int k = 0; k < update->rank && !told_apart; k++)
       told_apart = update->target[k]->indices == 1U << index &&

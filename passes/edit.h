@@ -48,10 +48,10 @@ static inline void tx_set_bits(tx_context *context, tx_map *map, const void *key
   tx_map_put(context, map, key, (void *)(uintptr_t)bits);
 }
 
-// A sum on its own that is no work for the tensor cores.
+// A sum on its own, over whole ranges, that is no work for the tensor cores.
 static inline bool tx_is_plain_sum(const tx_stage *stage) {
   return stage->kind == TX_STAGE_REDUCE && stage->combine == TX_COMBINE_SUM && !stage->precision_parts &&
-         !stage->owner;
+         !stage->owner && !stage->length;
 }
 
 // Whether an update writes no element twice.

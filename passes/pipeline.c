@@ -34,6 +34,8 @@ static const struct {
     {"orient products", .run = tx_orient_products},
     {"tabulate", .run = tx_tabulate},
     {"split reductions", .run_for = tx_split_reductions},
+    // The passes above would misjudge a segmented sum, whose domain is far larger than its work.
+    {"order scatters", .run = tx_order_scatters},
     {"choose storage", .run = tx_choose_storage},
     // A pitch goes by the type.
     {"pad products", .run = tx_pad_products},

@@ -26,6 +26,7 @@ PACKAGE = "tests/system/package/run"
 ON_THE_CPU, SIMULATED = "-- tcc --device cpu", "-- tests/conformance/simulate"
 MMA, SM80, SM86 = "--set TX_TENSOR_CORES=mma", "--set TX_SIM_ARCH=80", "--set TX_SIM_ARCH=86"
 MODELS = "llama int4 gpt2 resnet18"
+SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
 HOST = [
@@ -56,6 +57,7 @@ HOST = [
     Row("products", kernels, "products --schedules 1"),
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),
+    Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
     Row("files", kernels, "files -- --tune off"),
     Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
@@ -121,6 +123,7 @@ GPU = [
     ),
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
     Row("batches", kernels, "batches --count 40", long="batches --count 200"),
+    Row("scatters", kernels, f"{SCATTERS} --count 40", long=f"{SCATTERS} --count 200"),
     Row("files", kernels, "files"),
 ]
 

@@ -166,7 +166,7 @@ static bool may_be_empty(const tx_stage *reduction) {
   for (int k = reduction->rank; k < reduction->depth; k++)
     if (tx_extent(reduction->domain[k])->range.low <= 0)
       return true;
-  return false;
+  return reduction->length != NULL;
 }
 
 tx_interval tx_stage_interval(const tx_stage *stage, tx_interval term, tx_interval base) {

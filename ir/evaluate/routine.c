@@ -19,9 +19,18 @@ double tx_volume(const int64_t *extents, int count) {
   return volume;
 }
 
+// The terms beyond a segment's length are the identity.
+static tx_stage with_padded_terms(tx_graph *graph, tx_stage stage) {
+  if (stage.length)
+    stage.body =
+        tx_select(graph, tx_below(graph, stage.domain[stage.rank], stage.length), stage.body,
+                  tx_constant(graph, stage.body->type, tx_combine_identity(stage.combine, stage.body->type)));
+  return stage;
+}
+
 static void list_instructions(tx_graph *graph, tx_routine *routine) {
   tx_context *context = graph->context;
-  const tx_stage *stage = routine->stage;
+  const tx_stage padded = with_padded_terms(graph, *routine->stage), *stage = &padded;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   tx_map places = {0};
   tx_instruction *instructions = routine->instructions.items =

@@ -13,8 +13,10 @@ static places places_of_roots(tx_context *context, tx_kernel *kernel) {
   places found = {0};
   TX_EACH (inner, kernel->inner_values)
     TX_PUSH(context, found, &inner->value);
-  TX_EACH (reduction, kernel->reductions)
+  TX_EACH (reduction, kernel->reductions) {
     TX_PUSH(context, found, &reduction->term);
+    TX_PUSH(context, found, &reduction->length);
+  }
   TX_EACH (store, kernel->stores) {
     TX_PUSH(context, found, &store->value);
     TX_PUSH(context, found, &store->offset);

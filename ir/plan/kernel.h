@@ -40,6 +40,7 @@ typedef struct {
 typedef struct {
   tx_stage *stage;
   tx_expr term;
+  tx_expr length; // of a segmented reduction, the columns that count in a row; otherwise NULL
   tx_expr result; // a variable
   tx_pass_number pass;
   int statistic;  // the reduction that it runs online beside, or -1
@@ -104,6 +105,7 @@ typedef struct tx_kernel {
   tx_pass_number passes; // how many
   int64_t split_rows;    // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;  // a row has several elements of a stage (see passes/plan/multi_output.c)
+  bool is_segmented;     // some reduction has a length
   tx_map names;          // the user's, for expressions that are whole stages
 
   // Only in the copy that a template has lowered.

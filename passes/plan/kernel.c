@@ -76,13 +76,14 @@ static void try_online(const builder *builder, tx_reduction *sum, int position) 
   sum->center = center;
 }
 
-static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr term) {
+static tx_expr add_reduction(builder *builder, tx_stage *stage, tx_expr term) {
   tx_kernel *kernel = builder->kernel;
   TX_EACH (earlier, kernel->reductions)
     if (earlier->term == term && tx_is_plain_sum(earlier->stage) && tx_is_plain_sum(stage))
       return earlier->result;
   tx_reduction reduction = {.stage = stage,
                             .term = term,
+                            .length = translate(builder, stage->length),
                             .result = tx_variable(builder->graph, tx_compute_type(stage->type)),
                             .statistic = -1};
   for (int k = 0; k < kernel->reductions.count; k++)
@@ -90,6 +91,7 @@ static tx_expr add_reduction(const builder *builder, tx_stage *stage, tx_expr te
       try_online(builder, &reduction, k);
   reduction.pass = earliest_pass(builder, term, reduction.statistic);
   count_pass(kernel, reduction.pass);
+  kernel->is_segmented |= reduction.length != NULL;
   TX_PUSH(builder->graph->context, kernel->reductions, reduction);
   return reduction.result;
 }
@@ -120,6 +122,8 @@ static void add_store(builder *builder, tx_expr value) {
 static double count_flops(tx_graph *graph, const tx_stage *stage) {
   if (stage->precision_parts) // the products of parts are how it is done, not what was asked
     return 2 * tx_stage_points(stage);
+  if (stage->length) // only the data can tell how many terms there are
+    return 0;
   int flops = stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)

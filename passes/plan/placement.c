@@ -187,13 +187,22 @@ static const tx_stage *describe_stages(const placer *placer) {
   return anchor;
 }
 
+// An update that writes each element once can store a segmented reduction's results, as a map would. It works
+// in its base's memory, where nothing else of the kernel may be.
+static bool stores_segments(const placer *placer, const tx_stage *anchor, const tx_stage *update) {
+  TX_EACH (other, placer->kernel->stages)
+    if (*other == update->base || ((*other)->base && *other != update))
+      return false;
+  return anchor->length && update->never_collides;
+}
+
 static const char *place_all(const placer *placer, const tx_stage *anchor) {
   int count = placer->kernel->stages.count;
   if (anchor->kind == TX_STAGE_UPDATE && count > 1)
     return "an update runs alone";
   for (int k = 0; k < count; k++) {
     tx_placement *placement = &placer->placements[k];
-    if (placement->stage->kind == TX_STAGE_MAP)
+    if (placement->stage->kind == TX_STAGE_MAP || stores_segments(placer, anchor, placement->stage))
       continue;
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";

@@ -7,6 +7,7 @@ enum { MOST_SCHEDULES = 40 };
 static bool may_take(const tx_template *template, const tx_kernel *kernel) {
   return (!kernel->split_rows || template->takes_split_reductions) &&
          (!kernel->is_multi_output || template->takes_multi_output) &&
+         (!kernel->is_segmented || template->takes_segments) &&
          (!kernel->composite || template->takes_composites);
 }
 

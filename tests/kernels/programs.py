@@ -53,6 +53,17 @@ PROGRAMS = {
         output seen[h, d] = sum[j](cache[h, j, d])""",
         ["H=3 D=16 T=5 N=1000", "H=2 D=7 T=3 N=333"],
     ),
+    "segment_embedding": (
+        """type E = bf16; size USED = 1; input table: E[V, D]; input raw: i32[T]; input dy: E[T, D]
+        ids[t] = V // ((raw[t] + t * 7919) % V + 1) % USED
+        output dtable = grad(sum[t, d](table[ids[t], d] * dy[t, d]), table)""",
+        ["T=2100 V=900 D=16 USED=900", "T=1100 V=1000 D=18 USED=1 E=f32"],
+    ),
+    "segment_in_place": (
+        """state table: bf16[V, D]; input raw: i32[T]; input g: f32[T, D]
+        table[V // ((raw[t] + t * 7919) % V + 1) - 1, d] += g[t, d] / 8""",
+        ["T=300 V=4000 D=16"],
+    ),
     "layers": (
         """size L = 4; input x: bf16[M, 64]; weights w: bf16[L, 64, 64]; state seen: bf16[L, M + 3, 64]
         for l < L { x = tanh(x @ w[l] / 8); seen[l, i + 3, d] += x[i, d] }; output x""",

@@ -11,6 +11,7 @@ from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
 from tests.random.multi_output import random_multi_output
+from tests.random.scatters import random_scatter
 from tests.runner.pool import Skipped
 
 
@@ -33,6 +34,11 @@ def multi_output_tests(options):
 def batch_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"batches/seed{seed}", random_batches(seed), "", options)
+
+
+def scatter_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"scatter/seed{seed}", *random_scatter(seed), options)
 
 
 def check_attention_plan(text, sizes, launches, tcc, folder):

@@ -8,6 +8,7 @@ templates            programs.py, which takes every path through the kernel temp
 products             --count random contractions and convolutions
 multi-output         --count random products of few rows, with what may be fused before and after them
 batches              --count random steps over many tensors, whose like kernels share a launch
+scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
 attention            attentions.py, whose plans are checked too, and --count random attentions
 gradients            the benchmarks' backward passes, and those of --count random programs and products
 overlapped-epilogue  large products, under each schedule that overlaps an epilogue with the next tile
@@ -33,6 +34,7 @@ SUITES = {
     "products": schedules.product_tests,
     "multi-output": schedules.multi_output_tests,
     "batches": schedules.batch_tests,
+    "scatters": schedules.scatter_tests,
     "attention": schedules.attention_tests,
     "gradients": gradients.gradient_tests,
     "overlapped-epilogue": schedules.overlapped_tests,

@@ -12,7 +12,7 @@ from tests.kernels.programs import PROGRAMS
 from tests.kernels.schedules import overlapped_programs
 from tests.paths import TOP
 
-SIZE = re.compile(r"(threads|vector|unroll|threads per row|thread tile|tile|stages|blocks per SM) \d")
+SIZE = re.compile(r"(threads|vector|unroll|rounds|threads per row|thread tile|tile|stages|blocks per SM) \d")
 TEMPLATE_TABLE = TOP / "codegen/templates.c"
 
 

@@ -45,6 +45,16 @@ Test(ir_verify, rejects_wrong_types) {
   expect_complaint("i64 subscript");
 }
 
+Test(ir_verify, rejects_a_length_that_is_not_a_segments) {
+  tx_expr i = ir_index(4), k = ir_index(3);
+  tx_stage *sum = tx_stage_segmented(ir_graph, TX_COMBINE_SUM, IR_LIST(i, k), 1, i, IR_READ(x, k));
+  cr_assert_eq(tx_protect(&ir_context, verify, NULL), TX_OK);
+  sum->length = sum->domain[1];
+  expect_complaint("over the indices of the shape");
+  y->length = y->domain[0];
+  expect_complaint("no reduction");
+}
+
 Test(ir_verify, rejects_what_belongs_in_a_kernel) {
   y->body = tx_variable(ir_graph, TX_F32);
   expect_complaint("only in a kernel");
