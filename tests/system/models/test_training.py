@@ -116,7 +116,9 @@ def test_a_checkpoint_is_written_back_as_it_came_and_runs(tcc, train):
     tcc.run(None, EXAMPLES / "gpt2.tx", "-i", "model=run/step-2", "-i", "tokens=[1,2]")
 
 
-@pytest.mark.parametrize("options", [(), ("--accumulate=2",)])
+@pytest.mark.parametrize(
+    "options", [(), ("--accumulate=2",), ON_SIMULATOR, (*ON_SIMULATOR, "--accumulate=2")]
+)
 def test_a_resumed_run_has_the_same_bits(train, options):
     unbroken = losses_of(train.run(None, "unbroken", "--save=2", *options))
     assert names_in("unbroken") == ["step-2", "step-4"]
