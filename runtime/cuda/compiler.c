@@ -66,7 +66,7 @@ typedef struct compile_batch {
   pthread_t caller;    // the one thread that may report progress
   locale_t locale;     // which it has
   tx_context *context; // likewise
-  tx_work *meanwhile;
+  void (*meanwhile)(void *argument);
   void *argument;
   atomic_int started, finished;
   atomic_bool has_failed; // in `meanwhile`
@@ -147,7 +147,7 @@ static void translate(void *argument) {
 static void between_jobs(compile_batch *batch, int finished) {
   tx_report_progress(batch->host, "compiling", finished, batch->jobs.count);
   if (batch->meanwhile)
-    batch->has_failed = !tx_try_scoped(batch->context, batch->meanwhile, batch->argument);
+    batch->has_failed = tx_protect(batch->context, batch->meanwhile, batch->argument) != TX_OK;
 }
 
 // Units are started in their order, whichever thread is free.
@@ -175,7 +175,7 @@ void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units
 }
 
 void tx_compile_units_while(tx_context *context, tx_compiler *compiler, tx_unit *units, int count,
-                            double deadline, tx_host *host, tx_work *meanwhile, void *argument) {
+                            double deadline, tx_host *host, void (*meanwhile)(void *), void *argument) {
   compile_batch batch = {.cache = compiler->cache,
                          .deadline = deadline,
                          .host = host,

@@ -49,9 +49,10 @@ int tx_compiler_threads(void);
 void tx_compile_units(tx_context *context, tx_compiler *compiler, tx_unit *units, int count, double deadline,
                       tx_host *host);
 
-// The same, and the calling thread does `meanwhile` after each unit that it has compiled itself.
+// The same, and the calling thread does `meanwhile` after each unit that it has compiled itself. That may
+// fail only through `context`.
 void tx_compile_units_while(tx_context *context, tx_compiler *compiler, tx_unit *units, int count,
-                            double deadline, tx_host *host, tx_work *meanwhile, void *argument);
+                            double deadline, tx_host *host, void (*meanwhile)(void *), void *argument);
 
 // Fails with the unit's problem if it has no image.
 const char *tx_unit_image(tx_context *context, const tx_unit *unit);

@@ -186,8 +186,7 @@ static void hold_race(tuning_session *session, kernel_race *race) {
   session->racing += tx_now() - start;
 }
 
-static void hold_early_races(tx_context *scratch, void *argument) {
-  (void)scratch;
+static void hold_early_races(void *argument) {
   tuning_session *session = argument;
   TX_EACH (race, session->races) {
     bool is_ready =

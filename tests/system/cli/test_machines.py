@@ -38,7 +38,7 @@ output eights = c @ d
 output integers = e @ f
 output attention = softmax(q @ transpose(k)) @ v
 output total = sum[i, j](x[i, j] ** 3)
-"""
+""" + "".join(f"input g{k}: f32[{9001 * k}]; output batched{k} = sum[i](g{k}[i])\n" for k in range(1, 6))
 
 
 @pytest.mark.skipif(not OLDEST.exists(), reason="NVRTC 12.0 is not installed")
