@@ -13,6 +13,7 @@
 enum {
   FEWEST_SPLIT_ROWS = 8,     // or the partial sums would be much of the traffic
   MOST_COLUMNS = 16384,      // that a block may hold
+  MOST_MAPS = 4,             // between a row's reduction and the matrix that is made from it
   FEWEST_PRODUCTS = 1 << 12, // for each multiprocessor; fewer would be read again from the L2 cache
 };
 
@@ -30,24 +31,40 @@ static bool reads_as_matrix(tx_graph *graph, const tx_stage *reader, tx_expr rea
          tx_position(graph, indices, reader->depth);
 }
 
-static bool runs_along_the_same_rows(tx_graph *graph, const tx_use *use, const tx_stage *sum) {
-  const tx_stage *other = use->reader;
+static bool reduces_the_rows_of(tx_graph *graph, const tx_stage *other, const tx_stage *sum) {
   return other->kind == TX_STAGE_REDUCE && !other->precision_parts &&
          tx_count_points(graph, other->domain, other->rank) == tx_count_terms(graph, sum) &&
-         tx_count_terms(graph, other) == tx_count_points(graph, sum->domain, sum->rank) &&
-         reads_as_matrix(graph, other, use->read, true);
+         tx_count_terms(graph, other) == tx_count_points(graph, sum->domain, sum->rank);
 }
 
-static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_usage *matrix,
-                           int multiprocessors) {
+// The stage whose kernel a map is likely to join: its last input, or that one's.
+static const tx_stage *last_source(tx_graph *graph, const tx_stage *stage) {
+  for (int maps = 0; maps < MOST_MAPS && stage->kind == TX_STAGE_MAP; maps++) {
+    tx_stages inputs = tx_stage_inputs(graph, stage);
+    TX_EACH (input, inputs)
+      stage = input == inputs.items || (*input)->id > stage->id ? *input : stage;
+  }
+  return stage;
+}
+
+// It may read the matrix, as a norm's backward pass does, or make it, as that does before a bias's gradient.
+static bool has_row_kernel(tx_graph *graph, const tx_stage *sum, const tx_stage *matrix,
+                           const tx_usage *usage) {
+  TX_EACH (use, usage->uses)
+    if (use->read && reduces_the_rows_of(graph, use->reader, sum) &&
+        reads_as_matrix(graph, use->reader, use->read, true))
+      return true;
+  return reduces_the_rows_of(graph, last_source(graph, matrix), sum);
+}
+
+static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_stage *matrix,
+                           const tx_usage *usage, int multiprocessors) {
   cut cut = {tx_count_terms(graph, sum), tx_count_points(graph, sum->domain, sum->rank), 0};
   int64_t splits = (int64_t)TX_ROW_SPLITS_PER_SM * multiprocessors, rows = cut.rows->range.high;
   if (!tx_is_constant(cut.columns) || tx_stage_elements(sum) < 2 || tx_stage_elements(sum) > MOST_COLUMNS ||
-      rows < FEWEST_SPLIT_ROWS * splits)
+      rows < FEWEST_SPLIT_ROWS * splits || !has_row_kernel(graph, sum, matrix, usage))
     return cut;
-  TX_EACH (use, matrix->uses)
-    if (use->read && runs_along_the_same_rows(graph, use, sum))
-      cut.height = (rows + splits - 1) / splits;
+  cut.height = (rows + splits - 1) / splits;
   return cut;
 }
 
@@ -79,7 +96,7 @@ static cut choose_cut(tx_graph *graph, const tx_stage *sum, const tx_usage *usag
   TX_EACH (node, nodes) {
     if (cut.height || (*node)->op != TX_OP_READ || !reads_as_matrix(graph, sum, *node, false))
       continue;
-    cut = cut_beside_rows(graph, sum, &usage[(*node)->stage->id], multiprocessors);
+    cut = cut_beside_rows(graph, sum, (*node)->stage, &usage[(*node)->stage->id], multiprocessors);
     cut = cut.height ? cut : cut_after_product(graph, sum, (*node)->stage, multiprocessors);
   }
   return cut;

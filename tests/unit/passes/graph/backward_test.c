@@ -114,3 +114,12 @@ Test(backward, a_training_step_copies_no_weights_and_reads_no_product_again) {
       cr_expect(takes(*kernel, "matmul") || (*kernel)->bytes < 2 * 1024 * 1024, "%s", (*kernel)->name);
   }
 }
+
+Test(backward, a_bias_before_a_norm_is_summed_in_the_norms_kernel) {
+  const tx_plan *plan = plan_of(
+      "input x, dy: f32[9001, 768]; input w: bf16[768, 768]; input c, g, b: f32[768]\n"
+      "loss = sum[i, j]((bf16(layer_norm(x + c, g, b)) @ w)[i, j] * dy[i, j]); output dx = grad(loss, x)\n"
+      "output dg = grad(loss, g); output db = grad(loss, b); output dc = grad(loss, c)");
+  TX_EACH (kernel, plan->kernels)
+    cr_expect(!takes(*kernel, "column") || (*kernel)->bytes < 9001 * 768, "%s", (*kernel)->name);
+}
