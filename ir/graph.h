@@ -83,12 +83,15 @@ struct tx_stage {
   bool prepacked; // it is computed when the weights are bound, and not by each run
   bool realigns;  // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
   int64_t pitch;  // in memory, the elements from one row to the next if there is a gap between them; or 0
+  bool is_part;   // UPDATE: it fills a slice that no other does (passes/graph/concatenation.c)
+  bool is_blank;  // MAP: such updates fill all of it, so it is never computed
 
   // Hints from the passes, which do not change the value.
   tx_online_form online; // of a sum that can be carried along with its `statistic`
   tx_stage *statistic;
   bool must_inline;     // a map over all pairs, which belongs inside its readers (passes/graph/unroll.c)
   bool never_collides;  // an update whose writes are distinct, though its subscripts do not show it
+  bool runs_alone;      // fusion would delay it (passes/graph/early_gather.c)
   tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };

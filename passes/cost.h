@@ -16,6 +16,11 @@ static inline bool tx_is_worth_narrowing(const tx_graph *graph, double elements)
   return tx_is_at_least(graph, elements, 1 << 20);
 }
 
+// A smaller tensor hardly adds to the most memory that a run needs.
+static inline bool tx_is_worth_overwriting(const tx_graph *graph, double bytes) {
+  return tx_is_at_least(graph, bytes, 1 << 28);
+}
+
 static inline double tx_memory_time(double bytes) { return bytes / 3e6; }
 static inline double tx_compute_time(double instructions) { return instructions / 3e7; }
 

@@ -28,6 +28,9 @@ void tx_order_scatters(tx_graph *graph);
 void tx_choose_storage(tx_graph *graph);
 void tx_pad_products(tx_graph *graph);
 void tx_prepack_weights(tx_graph *graph);
+void tx_split_concatenations(tx_graph *graph);
+void tx_halve_products(tx_graph *graph);
+void tx_gather_early(tx_graph *graph);
 
 // And these fill in the plan:
 void tx_fuse(tx_plan *plan);

@@ -40,6 +40,11 @@ static const struct {
     // A pitch goes by the type.
     {"pad products", .run = tx_pad_products},
     {"prepack weights", .run = tx_prepack_weights},
+    // These only arrange what has been decided, and no pass above would keep their stages as they are.
+    {"split concatenations", .run = tx_split_concatenations},
+    // Each part of a concatenation reads one half at a time.
+    {"halve products", .run = tx_halve_products},
+    {"gather early", .run = tx_gather_early},
 };
 
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant,

@@ -306,6 +306,7 @@ const tx_template tx_row_template = {
     .reason = "it reduces along contiguous data",
     .takes_split_reductions = true,
     .works_in_place = true,
+    .overwrites_rows = true,
     .takes_batches = true,
     .estimate = tx_estimate_row,
     .lower = tx_lower_row,

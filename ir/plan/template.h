@@ -17,6 +17,8 @@ struct tx_template {
   // An element that is loaded outside the reductions is loaded only by the thread that stores to the same
   // place, and before that. The planner may then let a result overwrite an operand.
   bool works_in_place;
+  // That holds within the reductions too, for what the last pass over a row stores.
+  bool overwrites_rows;
   // Its blocks know their place only from `emitter->block`, and meet only by tx_merge_split or in clusters,
   // so several kernels can share a grid. Extents may then be sizes with a wide range.
   bool takes_batches;

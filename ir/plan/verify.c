@@ -48,7 +48,7 @@ static void verify_store(verifier *verifier, const tx_kernel *kernel, const tx_s
   require(verifier, buffer, kernel->name, "finds no memory for", stage);
   if (tx_map_get(&verifier->contents, buffer) == stage) // one of several stores
     return;
-  if (stage->base) {
+  if (stage->base && !stage->base->is_blank) {
     verify_present(verifier, kernel->name, stage->base);
     require(verifier, plan->buffers[stage->base->id] == buffer, kernel->name, "updates a copy of",
             stage->base);
@@ -84,6 +84,14 @@ static void verify_members(const verifier *verifier, const tx_kernel *batch) {
   }
 }
 
+// One kernel may store several parts of a tensor.
+static bool is_filled_further(const verifier *verifier, const tx_stage *part) {
+  const tx_stage *content = tx_map_get(&verifier->contents, verifier->plan->buffers[part->id]);
+  while (content && content->is_part && content->base != part)
+    content = content->base;
+  return content && content->is_part;
+}
+
 static void verify_kernel(verifier *verifier, const tx_kernel *kernel) {
   verify_members(verifier, kernel);
   tx_exprs nodes = tx_kernel_nodes(verifier->plan->graph, kernel);
@@ -94,7 +102,8 @@ static void verify_kernel(verifier *verifier, const tx_kernel *kernel) {
     verify_store(verifier, kernel, store->stage);
   // Its loads and stores are in no order, so it may replace a value in place, but evict none that it uses.
   TX_EACH (store, kernel->stores)
-    verify_present(verifier, kernel->name, store->stage);
+    if (!is_filled_further(verifier, store->stage))
+      verify_present(verifier, kernel->name, store->stage);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_LOAD &&
         !tx_map_get(&verifier->contents, verifier->plan->buffers[(*node)->stage->id]))

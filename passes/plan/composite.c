@@ -47,7 +47,8 @@ static bool place_map(tx_graph *graph, const tx_kernel *kernel, const tx_placeme
   TX_EACH (read, placement->inner_reads)
     is_placed = is_placed || place_after(graph, placement, *read, point_of(kernel, placements, *read));
   TX_EACH (read, placement->inner_reads)
-    is_placed = is_placed && reads_at(graph, placement, *read, point_of(kernel, placements, *read));
+    is_placed = is_placed && !(*read)->stage->is_part &&
+                reads_at(graph, placement, *read, point_of(kernel, placements, *read));
   return is_placed;
 }
 
@@ -58,10 +59,10 @@ const char *tx_place_around_composite(tx_graph *graph, tx_kernel *kernel, tx_pla
     const tx_stage *stage = placement->stage;
     if (stage->owner == kernel->composite)
       place_inner(graph, kernel, placements, placement);
-    else if (stage->kind != TX_STAGE_MAP || !place_map(graph, kernel, placements, placement))
+    else if (!tx_is_element_wise(stage) || !place_map(graph, kernel, placements, placement))
       return refusals[kernel->composite->kind].after;
     placement->per_row = true;
-    placement->offset = tx_flatten(graph, placement->point, stage->shape, stage->rank);
+    placement->offset = stage->target ? NULL : tx_flatten(graph, placement->point, stage->shape, stage->rank);
   }
   return NULL;
 }

@@ -160,6 +160,8 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
   tx_stages stages = later->stages;
   if (stages.items[0]->prepacked != earlier->stages.items[0]->prepacked)
     return "that is computed only once";
+  if (stages.items[0]->runs_alone || earlier->stages.items[0]->runs_alone)
+    return "a gather is to come before its tensor is overwritten";
   if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS ||
       later->arguments + earlier->arguments > TX_MOST_KERNEL_ARGUMENTS)
     return "the kernel would be too large";
@@ -196,7 +198,8 @@ static void merge_with_producers(fuser *fuser, const tx_stage *stage) {
   const group *refused = NULL;
   for (int k = inputs.count - 1; k >= 0; k--) {
     group *own = fuser->groups[stage->id], *producer = fuser->groups[inputs.items[k]->id];
-    if (!producer || producer == own || producer == refused)
+    bool only_precedes = stage->is_part && inputs.items[k] == stage->base;
+    if (!producer || producer == own || producer == refused || only_precedes)
       continue;
     const char *refusal = spoils_batch(fuser, stage, inputs.items[k])
                               ? "one of them is to stay like many others"
@@ -314,7 +317,7 @@ void tx_fuse(tx_plan *plan) {
   TX_EACH (stage, stages)
     if (tx_is_composite(*stage)) { // it takes its operands from memory
       start_group(&fuser, *stage);
-    } else if ((*stage)->body && tx_stage_elements(*stage) > 0) {
+    } else if ((*stage)->body && !(*stage)->is_blank && tx_stage_elements(*stage) > 0) {
       start_group(&fuser, *stage);
       merge_with_producers(&fuser, *stage);
     }

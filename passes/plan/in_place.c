@@ -1,4 +1,5 @@
 #include "passes/plan/in_place.h"
+#include "passes/cost.h"
 #include "passes/plan/kernel.h"
 #include "passes/plan/liveness.h"
 #include "passes/plan/placement.h"
@@ -23,7 +24,17 @@ static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
   TX_PUSH(graph->context, planner->plan->kernels, kernel);
 }
 
-static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kernel, tx_expr load) {
+// No pass reads the elements again.
+static bool is_stored_last(const tx_kernel *kernel, const tx_kernel_store *store) {
+  return !store->per_row && !store->is_summed && store->pass.plain == kernel->passes.plain - 1 &&
+         store->pass.online == kernel->passes.online - 1;
+}
+
+static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kernel,
+                                         const tx_kernel_store *written, tx_expr load) {
+  if (kernel->template->overwrites_rows && is_stored_last(kernel, written) &&
+      tx_mentions(graph, load, kernel->column))
+    return true;
   if (!kernel->template->works_in_place || kernel->reductions.count == 0)
     return kernel->template->works_in_place;
   TX_EACH (store, kernel->stores)
@@ -43,13 +54,14 @@ static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, c
     if (tx_kernel_position(member->kernel, written) >= 0)
       return reads_only_own_elements(planner, member->kernel, written, owner);
   bool may_read = !written->target || tx_writes_once(graph, written);
-  tx_expr offset = NULL;
+  const tx_kernel_store *own = NULL;
   TX_EACH (store, kernel->stores)
-    offset = store->stage == written ? store->offset : offset;
+    own = store->stage == written ? store : own;
   tx_exprs nodes = tx_kernel_nodes(graph, kernel);
   TX_EACH (node, nodes)
     if ((*node)->op == TX_OP_LOAD && planner->owners[(*node)->stage->id] == owner &&
-        !(may_read && (*node)->operands[0] == offset && is_loaded_only_by_its_writer(graph, kernel, *node)))
+        !(may_read && own && (*node)->operands[0] == own->offset &&
+          is_loaded_only_by_its_writer(graph, kernel, own, *node)))
       return false;
   return true;
 }
@@ -64,12 +76,42 @@ static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const 
 }
 
 static void place_update(planner *planner, const tx_kernel *kernel, tx_stage *update) {
+  if (update->base->is_blank) {
+    planner->owners[update->base->id] = update;
+    return;
+  }
   if (!can_overwrite_base(planner, kernel, update)) {
     update->base = tx_copy_stage(planner->plan->graph, update->base, update->type);
     update->base->prepacked = update->prepacked;
     add_copy(planner, update->base, "copies what the next update may not overwrite");
   }
   planner->owners[update->id] = planner->owners[update->base->id];
+}
+
+static bool can_overwrite_operand(planner *planner, const tx_kernel *kernel, const tx_stage *map,
+                                  const tx_stage *operand) {
+  const tx_stage *owner = planner->owners[operand->id];
+  TX_EACH (store, kernel->stores)
+    if (planner->owners[store->stage->id] == owner)
+      return false;
+  return owner->body && !planner->usage[operand->id].is_result && owner->type == map->type &&
+         owner->pitch == map->pitch && owner->prepacked == map->prepacked &&
+         tx_stage_elements(owner) == tx_stage_elements(map) &&
+         planner->liveness[operand->id].last_read == planner->liveness[map->id].first_store &&
+         reads_only_own_elements(planner, kernel, map, owner);
+}
+
+// A huge map takes the place of an operand that is not needed again, as the gradient of logits can.
+static void place_map(planner *planner, const tx_kernel *kernel, const tx_stage *map) {
+  tx_graph *graph = planner->plan->graph;
+  if (planner->usage[map->id].is_result || !tx_is_worth_overwriting(graph, tx_stage_size(map)))
+    return;
+  tx_stages inputs = tx_stage_inputs(graph, map);
+  TX_EACH (input, inputs)
+    if (can_overwrite_operand(planner, kernel, map, *input)) {
+      planner->owners[map->id] = planner->owners[(*input)->id];
+      return;
+    }
 }
 
 static void trace_results(planner *planner) {
@@ -112,6 +154,10 @@ tx_stage **tx_work_in_place(tx_plan *plan) {
     TX_EACH (stage, kernels[k]->stages)
       if ((*stage)->kind == TX_STAGE_UPDATE)
         place_update(&planner, kernels[k], *stage);
+    TX_EACH (store, kernels[k]->stores)
+      if (store->stage->kind == TX_STAGE_MAP && !kernels[k]->is_multi_output &&
+          kernels[k]->members.count == 0)
+        place_map(&planner, kernels[k], store->stage);
     TX_PUSH(graph->context, plan->kernels, kernels[k]);
   }
 

@@ -146,7 +146,7 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   if ((stage->kind == TX_STAGE_REDUCE && !builder->current->is_summed) || stage->kind == TX_STAGE_SCAN)
     value = add_reduction(builder, stage, value);
   bool used_outside = usage && tx_is_read_outside(kernel, &usage[stage->id]);
-  if (!builder->current->inner && (!usage || used_outside || usage[stage->id].is_result))
+  if (!builder->current->inner && (!usage || used_outside || stage->is_part || usage[stage->id].is_result))
     add_store(builder, value);
   if (stage->name && value->op != TX_OP_LOAD)
     tx_map_put(builder->graph->context, &kernel->names, value, stage->name);

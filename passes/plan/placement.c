@@ -169,7 +169,7 @@ static tx_placement *next_to_place(const placer *placer) {
 }
 
 static int weight_as_anchor(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_MAP ? 0 : stage->unsplit_rows ? 1 : 2;
+  return tx_is_element_wise(stage) ? 0 : stage->unsplit_rows ? 1 : 2;
 }
 
 static const tx_stage *describe_stages(const placer *placer) {
@@ -198,11 +198,11 @@ static bool stores_segments(const placer *placer, const tx_stage *anchor, const 
 
 static const char *place_all(const placer *placer, const tx_stage *anchor) {
   int count = placer->kernel->stages.count;
-  if (anchor->kind == TX_STAGE_UPDATE && count > 1)
+  if (anchor->kind == TX_STAGE_UPDATE && !anchor->is_part && count > 1)
     return "an update runs alone";
   for (int k = 0; k < count; k++) {
     tx_placement *placement = &placer->placements[k];
-    if (placement->stage->kind == TX_STAGE_MAP || stores_segments(placer, anchor, placement->stage))
+    if (tx_is_element_wise(placement->stage) || stores_segments(placer, anchor, placement->stage))
       continue;
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";

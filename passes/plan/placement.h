@@ -16,6 +16,11 @@ typedef struct {
 
 typedef TX_VECTOR(tx_placement) tx_placements; // in the order of their stages
 
+// Whether it has a value for each point of its domain, and a place of its own to store that.
+static inline bool tx_is_element_wise(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_MAP || stage->is_part;
+}
+
 // Sets the kernel's row and column, and returns placements such that its stages read each other only at those
 // elements: one for each stage, unless it is multi-output. Returns none, and says why in `refusal`, if that
 // fails.

@@ -257,6 +257,16 @@ PROGRAMS |= {
         h = E(tanh(x + b)); g = E(relu(h @ u / 8)); output y = g @ v; output back[i, k < K] = h[i, K - 1 - k]""",
         ["M=70 K=135 N=129", "M=33 K=516 N=134 E=f16", "M=48 K=129 N=140 E=f8e4m3"],
     ),
+    "matmul_halves": (
+        """input x: bf16[M, K]; input w: bf16[2 * N, K]; input b: bf16[2 * N]; u = bf16(x @ transpose(w) / 8 + b)
+        output y[i, j < N] = silu(u[i, j]) * u[i, j + N]; output top[i] = max[j < N](u[i, N + j])""",
+        ["M=70 N=80 K=64"],
+    ),
+    "matmul_parts": (
+        """input x: bf16[M, K]; input w, v: bf16[K, N]; input r: bf16[M, N]; a = x @ w; b = relu(r @ transpose(v)) @ v
+        output y[i, j < 3 * N] = where(j < N, (a[i, j] ?? 0) * (r[i, j] ?? 0), a[i, j - N] ?? b[i, j - 2 * N] ?? 0)""",
+        ["M=2611 N=136 K=16"],
+    ),
     "matmul_heads": (
         """size T <= 128; input q: bf16[T, 4, D]; input k: bf16[S, 2, D]; input scale: bf16[D]
         output s[h, t, j] = sum[d](q[t, h, d] * k[j, h // 2, d])

@@ -95,6 +95,16 @@ Test(products, a_result_or_a_reshaped_operand_keeps_its_rows) {
                  k ? 0 : 144, "%s", uses[k]);
 }
 
+Test(products, halves_that_meet_lie_side_by_side_in_one_tile) {
+  const char *program =
+      SQUARES "input c: bf16[512]; u = %s; output y[i, j < 256] = silu(u[i, j]) * u[i, j + 256]";
+  static const char *const products[] = {"a @ b", "a @ transpose(b)", "bf16(a @ b + c)"};
+  for (int k = 0; k < TX_COUNT(products); k++)
+    expect_product(tx_format(&test_context, program, products[k]), 1);
+  cr_expect_eq(count_launches(SQUARES "output u = a @ b; output y[i, j < 256] = u[i, j] * u[i, j + 256]"), 2);
+  cr_expect_eq(count_launches(SQUARES "u = a @ b; output y[i, j < 300] = u[i, j] * u[i, j + 212]"), 2);
+}
+
 Test(products, a_view_knows_which_way_it_runs) {
   const tx_product_form *form = expect_product(SQUARES "output c = a @ b", 1);
   cr_expect(!form->a.transposed && form->b.transposed);

@@ -50,3 +50,24 @@ Test(in_place, never_writes_to_an_input_or_to_another_state) {
   cr_expect_eq(copies("x[p, j] := 0; output x"), 1);
   cr_expect_eq(copies("c = a; c[p, j] := 0; b = c"), 1);
 }
+
+// In tensors of the logits' size.
+static size_t scratch_of(const char *statements) {
+  const tx_plan *plan = plan_of(tx_format(
+      &test_context,
+      "input x: bf16[8192, 64]; input w: bf16[32768, 64]; input t: i32[8192]; z = bf16(x @ transpose(w))\n%s",
+      statements));
+  return plan->scratch_bytes / ((size_t)8192 * 32768 * 2);
+}
+
+Test(in_place, the_gradient_of_huge_logits_takes_their_place) {
+  cr_expect_eq(
+      scratch_of("output loss = mean[i](logsumexp(f32(z))[i] - z[i, t[i]]); output dw = grad(loss, w)"), 1);
+  cr_expect_eq(scratch_of("p = bf16(softmax(z)); output y = p @ w; output e = f32(max[j](z[0, j]))"), 1);
+}
+
+Test(in_place, a_huge_operand_stays_while_any_thread_or_later_kernel_needs_it) {
+  cr_expect_eq(scratch_of("p = bf16(softmax(z)); output y = z @ (transpose(p) @ x)"), 2);
+  cr_expect_eq(
+      scratch_of("m[i] = max[j](z[i, j]); p[i, j] = bf16(z[i, j] - z[i, 0] - m[i]); output y = p @ w"), 2);
+}
