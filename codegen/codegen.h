@@ -16,7 +16,7 @@ typedef enum {
 // For cuTensorMapEncodeTiled: innermost first, always of rank 5, with the 128-byte swizzle and zeros outside.
 typedef struct {
   tx_expr extents[TX_TMA_RANK]; // for tx_evaluate_size; one below 1 counts as 1
-  int64_t strides[TX_TMA_RANK]; // in bytes; the first is the element's size
+  int64_t strides[TX_TMA_RANK]; // in bytes; the first is the element's size, and 0 leaves no gap
   int box[TX_TMA_RANK];         // the elements that a copy spans
   int steps[TX_TMA_RANK];       // of which it takes one in so many
   bool is_read_once;            // then it costs 6% if the L2 cache fetches a line's neighbour along with it

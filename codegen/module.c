@@ -16,6 +16,7 @@ TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
+TX_EMBED(tx_device_attention_backward, "codegen/device/attention_backward.cuh");
 
 static size_t length_of_name(const char *text) {
   size_t length = 0;
@@ -80,9 +81,11 @@ static void mark_mentions(library *library, const char *text) {
 
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
-  const char *const files[] = {tx_device_hardware,   tx_device_ampere, tx_device_hopper, tx_device_types,
-                               tx_device_arithmetic, tx_device_memory, tx_device_reduce, tx_device_scan,
-                               tx_device_epilogue,   tx_device_matmul, tx_device_mma,    tx_device_attention};
+  const char *const files[] = {
+      tx_device_hardware,          tx_device_ampere, tx_device_hopper, tx_device_types,
+      tx_device_arithmetic,        tx_device_memory, tx_device_reduce, tx_device_scan,
+      tx_device_epilogue,          tx_device_matmul, tx_device_mma,    tx_device_attention,
+      tx_device_attention_backward};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);

@@ -1,5 +1,5 @@
 // Copies a graph into another context, narrowing its bounded sizes on the way.
-#include "ir/attention.h"
+#include "ir/attention_backward.h"
 
 typedef struct {
   tx_graph *graph;
@@ -56,6 +56,8 @@ static void copy_composite(cloner *cloner, const tx_stage *original) {
   composite->rounds_to = original->rounds_to;
   if (original->kind == TX_STAGE_ATTENTION)
     composite->attention = tx_clone_attention(graph->context, original->attention, &cloner->copies);
+  if (original->kind == TX_STAGE_ATTENTION_BACKWARD)
+    composite->backward = tx_clone_attention_backward(graph->context, original->backward, &cloner->copies);
 }
 
 tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes) {

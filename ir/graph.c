@@ -345,3 +345,25 @@ bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction) {
         return true;
   return false;
 }
+
+void tx_restore_order(tx_graph *graph) {
+  tx_stages old = tx_take_stages(graph), pending = {0};
+  tx_map placed = {0};
+  TX_EACH (stage, old) {
+    TX_PUSH(graph->context, pending, *stage);
+    while (pending.count > 0) {
+      int waiting = pending.count;
+      tx_stage *next = pending.items[waiting - 1];
+      tx_stages inputs = tx_map_get(&placed, next) ? (tx_stages){0} : tx_stage_dependencies(graph, next);
+      TX_EACH (input, inputs)
+        if (!tx_map_get(&placed, tx_outermost(*input)))
+          TX_PUSH(graph->context, pending, tx_outermost(*input));
+      if (pending.count > waiting)
+        continue;
+      if (!tx_map_get(&placed, next))
+        tx_put_stage(graph, next);
+      tx_map_put(graph->context, &placed, next, next);
+      pending.count--;
+    }
+  }
+}

@@ -10,13 +10,14 @@
 #include "ir/walk.h"
 
 typedef enum {
-  TX_STAGE_PARAMETER, // an input, a weight or the old value of a state
-  TX_STAGE_TABLE,     // numbers written out in the program
-  TX_STAGE_MAP,       // stage[domain] = body
-  TX_STAGE_REDUCE,    // stage[first `rank` of the domain] = combine(body) over the rest
-  TX_STAGE_SCAN,      // stage[domain] = combine(body) over positions 0 to its own along `axis`
-  TX_STAGE_UPDATE,    // stage = base, then stage[target] combined with body over the domain
-  TX_STAGE_ATTENTION, // a composite (see ir/attention.h)
+  TX_STAGE_PARAMETER,          // an input, a weight or the old value of a state
+  TX_STAGE_TABLE,              // numbers written out in the program
+  TX_STAGE_MAP,                // stage[domain] = body
+  TX_STAGE_REDUCE,             // stage[first `rank` of the domain] = combine(body) over the rest
+  TX_STAGE_SCAN,               // stage[domain] = combine(body) over positions 0 to its own along `axis`
+  TX_STAGE_UPDATE,             // stage = base, then stage[target] combined with body over the domain
+  TX_STAGE_ATTENTION,          // a composite (see ir/attention.h)
+  TX_STAGE_ATTENTION_BACKWARD, // another (see ir/attention_backward.h)
 } tx_stage_kind;
 
 typedef TX_VECTOR(tx_stage *) tx_stages;
@@ -66,7 +67,8 @@ struct tx_stage {
   tx_stages inner, results; // of a composite, which has no type, shape or `body` of its own
   tx_dtype rounds_to;       // likewise: the narrowest type that its kernel may round to on the way
   tx_stage *owner;          // the composite that it is inside, or NULL
-  const struct tx_attention *attention; // ATTENTION
+  const struct tx_attention *attention;         // ATTENTION
+  const struct tx_attention_backward *backward; // ATTENTION_BACKWARD
 
   // A scalar bool, or NULL. Where it is false, the stage's branch is not taken: an update writes nothing, and
   // the value of any other stage does not matter. A clone, and so the passes, do without it.
@@ -92,6 +94,7 @@ struct tx_stage {
   bool must_inline;     // a map over all pairs, which belongs inside its readers (passes/graph/unroll.c)
   bool never_collides;  // an update whose writes are distinct, though its subscripts do not show it
   bool runs_alone;      // fusion would delay it (passes/graph/early_gather.c)
+  bool must_store;      // a map for each query, which each tile of keys would compute again
   tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };
@@ -198,6 +201,8 @@ tx_stages tx_outer_stages(const tx_graph *graph);
 // Takes those out of the graph, so that a pass can put them back one by one with new ones between.
 tx_stages tx_take_stages(tx_graph *graph);
 void tx_put_stage(tx_graph *graph, tx_stage *stage);
+// After stages have come to read later ones: moves those up, with all that they need.
+void tx_restore_order(tx_graph *graph);
 
 // The number of an equal site, which is added if there is none.
 int tx_site_add(tx_graph *graph, tx_site site);

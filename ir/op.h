@@ -56,6 +56,7 @@
   X(FMA, "fma", 3, FLOATS, 1, a * b + c, 0, "fma#($0, $1, $2)", "") \
   X(NORMAL_RSQRT, "normal_rsqrt", 1, FLOATS, 1, 1 / sqrt(a), 0, "normal_rsqrt($0)", "") \
   X(FAST_EXP, "fast_exp", 1, FLOATS, 3, exp(a), 0, "fast_exp($0)", "") \
+  X(FAST_EXP2, "fast_exp2", 1, FLOATS, 2, exp2(a), 0, "fast_exp2($0)", "") \
   X(FAST_RECIPROCAL, "fast_reciprocal", 1, FLOATS, 2, 1 / a, 0, "fast_reciprocal($0)", "") \
   X(FAST_SQRT, "fast_sqrt", 1, FLOATS, 3, sqrt(a), 0, "fast_sqrt($0)", "") \
   X(FAST_TANH, "fast_tanh", 1, FLOATS, 2, tanh(a), 0, "fast_tanh($0)", "") \

@@ -257,7 +257,8 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
 }
 
 static void write_composite(tx_writer *writer, tx_graph *graph, const tx_stage *composite) {
-  static const char *const names[] = {[TX_STAGE_ATTENTION] = "attention"};
+  static const char *const names[] = {
+      [TX_STAGE_ATTENTION] = "attention", [TX_STAGE_ATTENTION_BACKWARD] = "attention_backward"};
   TX_EACH (result, composite->results)
     tx_write(writer, "%s%s", result == composite->results.items ? "" : ", ",
              stage_label(graph->context, *result));

@@ -179,3 +179,14 @@ bool tx_is_among(tx_exprs list, tx_expr wanted) {
       return true;
   return false;
 }
+
+static tx_expr drop_check(void *state, tx_expr original, tx_expr node) {
+  (void)state;
+  return original->op == TX_OP_CHECK && node->op == TX_OP_CHECK ? node->operands[0] : node;
+}
+
+tx_expr tx_without_checks(tx_graph *graph, tx_expr expr) {
+  if (expr->contents & TX_HAS_CHECK)
+    tx_rewrite(graph, &expr, 1, drop_check, NULL);
+  return expr;
+}

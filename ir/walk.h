@@ -26,6 +26,8 @@ tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const 
 // Rewrites the root over and over, at most so many times, until it stays the same or would have more nodes.
 tx_expr tx_expand(tx_graph *graph, tx_expr root, tx_rule *rule, void *state, int rounds, int most_nodes);
 
+tx_expr tx_without_checks(tx_graph *graph, tx_expr expr);
+
 bool tx_mentions(tx_graph *graph, tx_expr root, tx_expr part);
 bool tx_mentions_any(tx_graph *graph, tx_expr root, tx_exprs parts);
 bool tx_is_among(tx_exprs list, tx_expr wanted);

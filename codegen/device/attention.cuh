@@ -307,43 +307,46 @@ template <Operand TYPE, class C> struct WgmmaAttention {
   }
 };
 
-// MmaAttention: the same by mma.sync, where all threads copy.
+// matrix_place: of this lane's row of four matrices that start at a row, and at the `step`th 16 elements of a
+// head.
+template <int TILE_BYTES> __device__ inline u32 matrix_place(int row, int step, int lower, int right) {
+  const int lane = threadIdx.x % 32;
+  return step / 4 * TILE_BYTES + (row + lower * 8 + lane % 8) * 128 +
+         ((step % 4 * 2 + right) ^ lane % 8) * 16;
+}
+
+// multiply_pairs: by mma.sync, the dot products of the warp's 16 heads on the left with all on the right.
+template <Operand TYPE, int SIZE, int LEFT_TILE, int RIGHT_TILE, int COUNT>
+__device__ inline void multiply_pairs(float (&acc)[COUNT], u32 left, u32 right) {
+  const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
+  UNROLL for (float &value : acc) value = 0;
+  UNROLL for (int step = 0; step < (SIZE + 15) / 16; step++) {
+    u32 a[4], b[4];
+    ldmatrix<false>(a, left + matrix_place<LEFT_TILE>(threadIdx.x / 32 * 16, step, low, high));
+    UNROLL for (int first = 0; first < 2 * COUNT; first += 16) {
+      ldmatrix<false>(b, right + matrix_place<RIGHT_TILE>(first, step, high, low));
+      mma<TYPE>(acc + first / 2, a, b);
+      mma<TYPE>(acc + first / 2 + 4, a, b + 2);
+    }
+  }
+}
+
+// add_row_products: by mma.sync, adds 16 x 16 weights times the 16 heads from the `first` on.
+template <Operand TYPE, int SIZE, int TILE_BYTES>
+__device__ inline void add_row_products(float *acc, const u32 *weights, u32 heads, int first) {
+  const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
+  UNROLL for (int step = 0; step < (SIZE + 15) / 16; step++) {
+    u32 b[4];
+    ldmatrix<true>(b, heads + matrix_place<TILE_BYTES>(first, step, low, high));
+    mma<TYPE>(acc + 8 * step, weights, b);
+    mma<TYPE>(acc + 8 * step + 4, weights, b + 2);
+  }
+}
+
+// MmaAttention: the same as WgmmaAttention by mma.sync, where all threads copy.
 template <Operand TYPE, class C> struct MmaAttention {
   static constexpr int QUERY_TILE = C::QUERIES * 128, KEY_TILE = C::KEYS * 128;
   u32 base;
-
-  // Of this lane's row of four matrices that start at a row, and at the `step`th 16 elements of a head.
-  template <int TILE_BYTES> __device__ static u32 place(int row, int step, int lower, int right) {
-    const int lane = threadIdx.x % 32;
-    return step / 4 * TILE_BYTES + (row + lower * 8 + lane % 8) * 128 +
-           ((step % 4 * 2 + right) ^ lane % 8) * 16;
-  }
-
-  template <class Rows> __device__ void multiply_qk(Rows &rows, u32 stage) const {
-    const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
-    UNROLL for (float &score : rows.scores) score = 0;
-    UNROLL for (int step = 0; step < (C::KEY_SIZE + 15) / 16; step++) {
-      u32 queries[4], keys[4];
-      ldmatrix<false>(queries, base + place<QUERY_TILE>(threadIdx.x / 32 * 16, step, low, high));
-      UNROLL for (int first = 0; first < C::KEYS; first += 16) {
-        ldmatrix<false>(keys, stage + place<KEY_TILE>(first, step, high, low));
-        mma<TYPE>(rows.scores + first / 2, queries, keys);
-        mma<TYPE>(rows.scores + first / 2 + 4, queries, keys + 2);
-      }
-    }
-  }
-
-  template <class Rows> __device__ void multiply_pv(Rows &rows, u32 stage) const {
-    const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
-    UNROLL for (int first = 0; first < C::KEYS; first += 16) {
-      UNROLL for (int step = 0; step < (C::VALUE_SIZE + 15) / 16; step++) {
-        u32 values[4];
-        ldmatrix<true>(values, stage + place<KEY_TILE>(first, step, low, high));
-        mma<TYPE>(rows.output[0] + 8 * step, rows.weights + first / 4, values);
-        mma<TYPE>(rows.output[0] + 8 * step + 4, rows.weights + first / 4, values + 2);
-      }
-    }
-  }
 
   // Afterwards, all the memory is free for other uses.
   template <class Rows, class Softmax, class Queries, class Keys, class Values>
@@ -365,11 +368,13 @@ template <Operand TYPE, class C> struct MmaAttention {
       cp_async_commit();
       if (tile < tiles.first)
         continue;
-      multiply_qk(rows, stage_of(tile));
+      multiply_pairs<TYPE, C::KEY_SIZE, QUERY_TILE, KEY_TILE>(rows.scores, base, stage_of(tile));
       softmax(tile);
       rows.rescale();
       rows.round_weights();
-      multiply_pv(rows, stage_of(tile) + VALUES);
+      UNROLL for (int first = 0; first < C::KEYS; first += 16)
+          add_row_products<TYPE, C::VALUE_SIZE, KEY_TILE>(rows.output[0], rows.weights + first / 4,
+                                                          stage_of(tile) + VALUES, first);
     }
     cp_async_commit();
     cp_async_wait<0>();

@@ -77,6 +77,16 @@ __device__ inline unsigned count_in(unsigned *counter, unsigned last) {
   return last;
 }
 
+// load_acquire, store_release: what the storer wrote or has waited for is visible to whoever loads the value.
+__device__ inline unsigned load_acquire(const unsigned *place) {
+  unsigned value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(place) : "memory");
+  return value;
+}
+__device__ inline void store_release(unsigned *place, unsigned value) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(place), "r"(value) : "memory");
+}
+
 // f16_bits: rounds to nearest even.
 __device__ inline unsigned short f16_bits(float value) {
   unsigned short bits;

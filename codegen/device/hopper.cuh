@@ -109,6 +109,20 @@ template <int PENDING> __device__ inline void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
+// tma_add, tma_store_finish: a store that adds floats to what is there; and waiting until all of a thread's
+// stores have reached memory.
+__device__ inline void tma_add(unsigned tile, const TensorMap &map, int x, int y, int z = 0, int u = 0,
+                               int v = 0) {
+  asm volatile("cp.reduce.async.bulk.tensor.5d.global.shared::cta.add.bulk_group [%1, {%2, %3, %4, %5, %6}], "
+               "[%0]; cp.async.bulk.commit_group;" ::"r"(tile),
+               "l"(&map), "r"(x), "r"(y), "r"(z), "r"(u), "r"(v)
+               : "memory");
+}
+__device__ inline void tma_store_finish() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+// fence_proxy_async_global: orders TMA's accesses to global memory with this thread's own.
+__device__ inline void fence_proxy_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 // fence_proxy_async: makes this thread's writes to shared memory visible to TMA.
 __device__ inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

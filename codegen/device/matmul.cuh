@@ -10,9 +10,9 @@ template <int STAGES> struct Pipeline {
   __device__ u32 full() const { return barriers + 16 * stage(); }
   __device__ void wait_full() const { mbarrier_wait(full(), count / STAGES % 2); }
   __device__ void wait_empty() const { mbarrier_wait(full() + 8, (count / STAGES + 1) % 2); }
-  __device__ void init(int consumer_warps) const {
+  __device__ void init(int consumer_warps, int producers = 1) const {
     for (int stage = 0; stage < STAGES; stage++) {
-      mbarrier_init(barriers + 16 * stage, 1);
+      mbarrier_init(barriers + 16 * stage, producers);
       mbarrier_init(barriers + 16 * stage + 8, consumer_warps);
     }
     fence_mbarrier_init();

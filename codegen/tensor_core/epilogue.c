@@ -13,12 +13,18 @@ const char *tx_staging_address(const tx_tiling *tiling, tx_expr warp) {
                    tx_text(tiling->emitter, warp), TX_STAGING_BYTES);
 }
 
-tx_epilogue_writer tx_begin_epilogues(const tx_tiling *tiling, const tx_epilogue *plan, tx_expr warp) {
+const char *tx_declare_staging(const tx_tiling *tiling, tx_expr warp) {
+  TX_LINE(tiling->emitter, "%s staging{%s};", tiling->tile->family->staging_buffer,
+          tx_staging_address(tiling, warp));
+  return "staging";
+}
+
+tx_epilogue_writer tx_prepare_epilogue(const tx_tiling *tiling, const tx_epilogue *plan,
+                                       const char *staging) {
   tx_emitter *emitter = tiling->emitter;
   const tx_tensor_core *family = tiling->tile->family;
-  tx_epilogue_writer writer = {tiling, plan, "staging",
+  tx_epilogue_writer writer = {tiling, plan, staging,
                                TX_NEW_ARRAY(emitter->context, const char *, plan->kernel.stores.count)};
-  TX_LINE(emitter, "%s %s{%s};", family->staging_buffer, writer.staging, tx_staging_address(tiling, warp));
   for (int k = 0; plan->by_tma && k < plan->kernel.stores.count; k++) {
     if (plan->kernel.stores.items[k].is_summed)
       continue;
@@ -41,6 +47,26 @@ void tx_name_row_results(tx_emitter *emitter, const tx_accumulators *accumulator
   TX_EACH (result, accumulators->row_results)
     tx_name_as(emitter, result->variable,
                tx_format(emitter->context, "%s[%s]", result->array, tx_text(emitter, half)), TX_LOOP_STEP);
+}
+
+void tx_store_row_results(const tx_subtile *subtile, tx_kernel stores, const tx_accumulators *accumulators) {
+  tx_emitter *emitter = subtile->tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  tx_expr half = tx_loop_index(emitter, TX_LOOP_STEP, 2), point[TX_MAX_DOMAIN];
+  tx_expr exists = tx_locate_in_subtile(subtile, tx_own_row(emitter, half), tx_integer(graph, 0), point);
+  tx_kernel_substitute(graph, &stores, subtile->tiling->form->axes, point, subtile->tiling->form->outputs);
+  tx_open_loop(emitter, half);
+  tx_open_if(emitter,
+             tx_and(graph, exists,
+                    tx_below(graph, tx_remainder(graph, tx_lane_in_warp(emitter), 4), tx_integer(graph, 1))));
+  tx_name_row_results(emitter, accumulators, half);
+  tx_fragment one = tx_new_fragment(emitter, 1, 1);
+  tx_elements elements = {.fragment = &one};
+  tx_add_stores(emitter, &elements, &stores, -1);
+  tx_begin_elements(emitter, &elements);
+  tx_end_elements(emitter, &elements);
+  tx_close(emitter);
+  tx_close(emitter);
 }
 
 // From the accumulators `block[first]` on. Gives the name of an array of values for each store.

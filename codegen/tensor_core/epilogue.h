@@ -23,6 +23,9 @@ typedef struct {
 // Names the `row_results` as they are for the upper or lower row.
 void tx_name_row_results(tx_emitter *emitter, const tx_accumulators *accumulators, tx_expr half);
 
+// Makes stores that need only those, by the first of the four lanes that share a row.
+void tx_store_row_results(const tx_subtile *subtile, tx_kernel stores, const tx_accumulators *accumulators);
+
 typedef struct {
   const tx_tiling *tiling;
   const tx_epilogue *plan;
@@ -33,8 +36,15 @@ typedef struct {
 // The address of a warp's staging buffer.
 const char *tx_staging_address(const tx_tiling *tiling, tx_expr warp);
 
+// Declares that buffer, and gives its name; and adds the tensor maps of an epilogue that uses it.
+const char *tx_declare_staging(const tx_tiling *tiling, tx_expr warp);
+tx_epilogue_writer tx_prepare_epilogue(const tx_tiling *tiling, const tx_epilogue *plan, const char *staging);
+
 // The first and last of these stand outside the loop over work tiles.
-tx_epilogue_writer tx_begin_epilogues(const tx_tiling *tiling, const tx_epilogue *plan, tx_expr warp);
+static inline tx_epilogue_writer tx_begin_epilogues(const tx_tiling *tiling, const tx_epilogue *plan,
+                                                    tx_expr warp) {
+  return tx_prepare_epilogue(tiling, plan, tx_declare_staging(tiling, warp));
+}
 void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work,
                       const tx_accumulators *accumulators);
 void tx_end_epilogues(const tx_epilogue_writer *writer);

@@ -80,3 +80,15 @@ const char *tx_merging_arguments(const tx_tiling *tiling, tx_expr group, int64_t
   return tx_format(emitter->context, "%s, %s, %s, %s", group_text, tx_text(emitter, split),
                    tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE), counters);
 }
+
+tx_verdict tx_judge_tile(const tx_tiling *tiling, const tx_work_tile *at, tx_expr condition) {
+  tx_graph *graph = tiling->emitter->graph;
+  const tx_product_form *form = tiling->form;
+  tx_ends box[TX_MAX_DOMAIN];
+  for (int axis = 0; axis < form->outputs; axis++) {
+    int width = tiling->sizes[axis] - 1;
+    tx_expr low = at->origin[axis], last = tx_plus(graph, tx_extent(form->axes[axis]), -1);
+    box[axis] = (tx_ends){low, width ? tx_min(graph, tx_plus(graph, low, width), last) : low, width};
+  }
+  return tx_judge_box(graph, condition ? condition : tx_boolean(graph, true), form->axes, box, form->outputs);
+}

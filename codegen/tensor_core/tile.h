@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/fragment.h"
+#include "ir/analysis/box.h"
 #include "passes/schedule/tensor_core.h"
 
 typedef struct {
@@ -25,6 +26,9 @@ typedef struct {
   tx_expr origin[TX_MAX_DOMAIN]; // the first element along each axis
   tx_expr number, split;         // among all tiles of the output; and which part of the sum
 } tx_work_tile;
+
+// What a condition over the axes is throughout a tile of the output. NULL always holds.
+tx_verdict tx_judge_tile(const tx_tiling *tiling, const tx_work_tile *at, tx_expr condition);
 
 // Declares a number that is known to be below `end`, which tells the intervals what they cannot see.
 tx_expr tx_define_below(tx_emitter *emitter, const char *name, tx_expr value, tx_expr end);

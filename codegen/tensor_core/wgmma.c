@@ -28,13 +28,13 @@ static void write_asm(tx_writer *text, tx_dtype type, int count, const char *acc
   tx_write(text, "\n    : %s);\n", constraints);
 }
 
-void tx_define_wgmma(tx_emitter *emitter, const tx_product_form *form, int columns, bool a_in_registers) {
+void tx_define_wgmma(tx_emitter *emitter, tx_dtype type, int columns, tx_wgmma_operand a,
+                     tx_wgmma_operand b) {
   tx_context *context = emitter->context;
-  tx_dtype type = tx_operand_type(form);
-  int n = columns / 2, a = form->a.transposed, b = form->b.transposed;
+  int n = columns / 2;
   tx_writer text = {.context = context};
   tx_write(&text, "#ifdef __CUDA_ARCH__\ntemplate <> __device__ inline void ");
-  if (a_in_registers) {
+  if (a == TX_IN_REGISTERS) {
     tx_write(&text, "wgmma_rs<Operand::of_%s>(float (&d)[%d], const u32 *a, u64 b) {\n",
              tx_operand_name(type), n);
     write_asm(&text, type, n, "1",

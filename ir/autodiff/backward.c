@@ -93,6 +93,31 @@ static void collect_from(adjoint_builder *builder, tx_stage *reader) {
   graph->taken = NULL;
 }
 
+// Whether some factor is an exponential of another product, by way of a few maps.
+static bool weighs_scores(tx_graph *graph, const tx_stage *stage, bool is_in_exponent, int room) {
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  TX_EACH (node, nodes)
+    is_in_exponent |= (*node)->op == TX_OP_EXP || (*node)->op == TX_OP_EXP2;
+  tx_stages inputs = room > 0 ? tx_stage_inputs(graph, stage) : (tx_stages){0};
+  TX_EACH (input, inputs)
+    if ((*input)->kind == TX_STAGE_MAP ? weighs_scores(graph, *input, is_in_exponent, room - 1)
+                                       : is_in_exponent && tx_is_product(graph, *input))
+      return true;
+  return false;
+}
+
+// A constant gradient turns a product's derivatives into plain sums. An attention's must stay products, or
+// they would need its scores in memory. A small constant would take the weights out of the range of f16.
+static tx_expr as_operand(tx_graph *graph, const tx_stage *stage, const tx_expr *indices, tx_expr constant) {
+  enum { MOST_MAPS = 6 };
+  bool keeps_range = stage->type == TX_BF16 || (stage->type == TX_F16 && fabs(constant->value.real) >= 1);
+  if (!keeps_range || !tx_is_product(graph, stage) || !weighs_scores(graph, stage, false, MOST_MAPS))
+    return constant;
+  tx_stage *ones = tx_stage_map(graph, stage->type, indices, stage->rank, tx_real(graph, constant->type, 1));
+  return tx_scale_flow(graph, tx_flow_of(graph, tx_read(graph, ones, indices)), TX_OP_MULTIPLY, constant)
+      .value;
+}
+
 static void store_adjoint(const adjoint_builder *builder) {
   tx_graph *graph = builder->backward->graph;
   const tx_stage *stage = builder->stage;
@@ -112,6 +137,8 @@ static void store_adjoint(const adjoint_builder *builder) {
       tx_scatter(graph, each->reader, &each->outflow, &total, &marks);
     total->name = stage->name ? tx_format(graph->context, "d_%s", stage->name) : NULL;
     value = tx_read(graph, total, adjoint->indices);
+  } else {
+    value = as_operand(graph, stage, adjoint->indices, value);
   }
   if (marks)
     live = tx_read(graph, marks, adjoint->indices);
@@ -124,8 +151,11 @@ static bool may_be_a_shift(tx_graph *graph, const tx_stage *stage) {
     return stage->kind == TX_STAGE_REDUCE &&
            (stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN);
   tx_stages inputs = tx_stage_inputs(graph, stage);
-  return inputs.count == 1 && inputs.items[0]->kind == TX_STAGE_REDUCE &&
-         may_be_a_shift(graph, inputs.items[0]);
+  TX_EACH (input, inputs)
+    if ((inputs.count == 1 || tx_is_extreme(stage->body)) && (*input)->kind == TX_STAGE_REDUCE &&
+        may_be_a_shift(graph, *input))
+      return true;
+  return false;
 }
 
 static void find_adjoint(tx_backward *backward, tx_stage *stage) {

@@ -95,29 +95,6 @@ static void describe(tx_masker *masker, const tx_stage *stage) {
   tx_find_vanishing(masker, stage);
 }
 
-// A guard may read a stage that comes later, which then moves up with all that it needs.
-static void restore_order(tx_graph *graph) {
-  tx_stages old = tx_take_stages(graph), pending = {0};
-  tx_map placed = {0};
-  TX_EACH (stage, old) {
-    TX_PUSH(graph->context, pending, *stage);
-    while (pending.count > 0) {
-      int waiting = pending.count;
-      tx_stage *next = pending.items[waiting - 1];
-      tx_stages inputs = tx_map_get(&placed, next) ? (tx_stages){0} : tx_stage_dependencies(graph, next);
-      TX_EACH (input, inputs)
-        if (!tx_map_get(&placed, *input))
-          TX_PUSH(graph->context, pending, *input);
-      if (pending.count > waiting)
-        continue;
-      if (!tx_map_get(&placed, next))
-        tx_put_stage(graph, next);
-      tx_map_put(graph->context, &placed, next, next);
-      pending.count--;
-    }
-  }
-}
-
 static void guard_stage(const tx_masker *masker, tx_stage *stage) {
   masker->graph->span = stage->span;
   guard guard = {masker, stage, &masker->stages[stage->id], tx_masked_keys(masker, stage),
@@ -136,7 +113,7 @@ static void guard_stages(const tx_masker *masker) {
   for (int id = masker->count - 1; id >= 0; id--)
     if (masker->stages[id].needed)
       guard_stage(masker, graph->stages.items[id]);
-  restore_order(graph);
+  tx_restore_order(graph); // a guard may read a stage that comes later
 }
 
 const bool *tx_apply_masks(tx_graph *graph) {

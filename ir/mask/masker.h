@@ -44,7 +44,6 @@ static inline tx_vanishing tx_vanishing_of(const tx_masking *masking, tx_expr no
 void tx_find_vanishing(tx_masker *masker, const tx_stage *stage);
 // Whether an operand's value is that of the operation whatever the other is, NaN aside.
 bool tx_absorbs(tx_op op, int side, double value);
-tx_expr tx_without_checks(tx_graph *graph, tx_expr expr);
 
 // ---- keys.c
 

@@ -15,17 +15,6 @@ typedef struct {
 
 static const tx_vanishing UNKNOWN = {0};
 
-static tx_expr drop_check(void *state, tx_expr original, tx_expr node) {
-  (void)state;
-  return original->op == TX_OP_CHECK && node->op == TX_OP_CHECK ? node->operands[0] : node;
-}
-
-tx_expr tx_without_checks(tx_graph *graph, tx_expr expr) {
-  if (expr->contents & TX_HAS_CHECK)
-    tx_rewrite(graph, &expr, 1, drop_check, NULL);
-  return expr;
-}
-
 // ---- Which conditions are masks
 
 // A test of the value itself is an activation. One of floats that are computed for each element is that or

@@ -107,3 +107,10 @@ bool tx_is_dense(tx_graph *graph, const tx_kernel *kernel, tx_expr offset, tx_ex
   return tx_equals(wanted, 1) &&
          offset == tx_add(graph, tx_multiply(graph, kernel->row, tx_extent(kernel->column)), kernel->column);
 }
+
+tx_expr tx_inner_value_of(const tx_kernel *kernel, const tx_stage *stage) {
+  TX_EACH (inner, kernel->inner_values)
+    if (inner->stage == stage)
+      return inner->value;
+  return NULL;
+}

@@ -129,6 +129,9 @@ static inline int tx_pass_under(tx_pass_number number, const tx_schedule *schedu
 // The variable for one of a kernel's reductions; NULL if it does not have that stage.
 tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage);
 
+// The value of a stage among its `inner_values`, or NULL.
+tx_expr tx_inner_value_of(const tx_kernel *kernel, const tx_stage *stage);
+
 // Every node of a kernel's terms and stores, operands first.
 tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);
 // Rewrites those. The kernel gets lists of its own, so a copy of the struct leaves the original as it was.

@@ -12,31 +12,57 @@ static bool reduces_one_index(const tx_stage *stage) {
          (stage->combine == TX_COMBINE_SUM || stage->combine == TX_COMBINE_MAX);
 }
 
-// False if there are too many, as along a residual stream.
-static bool gather_readers(tx_attention_match *match, const tx_stage *stage) {
+static void add_gradient(tx_attention_match *match, tx_stage *stage) {
+  TX_EACH (gradient, match->gradients)
+    if (gradient->stage == stage)
+      return;
+  TX_PUSH(match->graph->context, match->gradients, (tx_pair_gradient){.stage = stage});
+  match->last = TX_MAX(match->last, stage->id);
+}
+
+// Within a backward pass, two products may be joined as in any other.
+static bool is_gradient(const tx_attention_match *match, const tx_stage *stage) {
+  return stage->is_derived && !match->scores->is_derived;
+}
+
+static bool gather_readers(tx_attention_match *match, tx_stage *stage);
+
+static bool gather_reader(tx_attention_match *match, tx_stage *reader) {
+  bool is_known = tx_map_get(&match->between, reader) || tx_is_pair_liveness(match, reader);
+  TX_EACH (reduction, match->reductions)
+    is_known |= reduction->stage == reader;
+  if (is_known)
+    return true;
+  if (reader->kind == TX_STAGE_MAP) {
+    tx_map_put(match->graph->context, &match->between, reader, reader);
+    return match->between.count <= TX_MOST_JOINED_MAPS && gather_readers(match, reader);
+  }
+  if (reduces_one_index(reader) && !is_gradient(match, reader)) {
+    TX_PUSH(match->graph->context, match->reductions, (tx_key_reduction){.stage = reader});
+    match->last = TX_MAX(match->last, reader->id);
+  } else if (reader->is_derived) {
+    add_gradient(match, reader);
+  } else {
+    match->is_needed_whole = true;
+  }
+  return match->reductions.count <= MOST_REDUCTIONS;
+}
+
+// False if there are too many, as along a residual stream. A gradient ends where the program takes it up.
+static bool gather_readers(tx_attention_match *match, tx_stage *stage) {
   const tx_usage *usage = tx_map_get(match->usage, stage);
-  match->is_needed_whole |= usage->is_result;
+  if (usage->is_result && is_gradient(match, stage))
+    add_gradient(match, stage);
+  else
+    match->is_needed_whole |= usage->is_result;
   TX_EACH (use, usage->uses) {
     tx_stage *reader = use->reader;
-    match->is_widened |=
-        stage == match->scores && !(tx_is_narrow_float(stage->type) && tx_is_narrow_float(reader->type));
-    bool is_known = tx_map_get(&match->between, reader);
-    TX_EACH (reduction, match->reductions)
-      is_known |= reduction->stage == reader;
-    if (is_known)
-      continue;
-    if (reader->kind == TX_STAGE_MAP) {
-      tx_map_put(match->graph->context, &match->between, reader, reader);
-      if (match->between.count > TX_MOST_JOINED_MAPS || !gather_readers(match, reader))
-        return false;
-    } else if (reduces_one_index(reader)) {
-      if (match->reductions.count == MOST_REDUCTIONS)
-        return false;
-      TX_PUSH(match->graph->context, match->reductions, (tx_key_reduction){.stage = reader});
-      match->last = TX_MAX(match->last, reader->id);
-    } else {
-      match->is_needed_whole = true;
-    }
+    match->is_widened |= stage == match->scores && !is_gradient(match, reader) &&
+                         !(tx_is_narrow_float(stage->type) && tx_is_narrow_float(reader->type));
+    if (is_gradient(match, stage) && (!reader->is_derived || !use->read))
+      add_gradient(match, stage);
+    else if (!gather_reader(match, reader))
+      return false;
   }
   return true;
 }
@@ -95,29 +121,49 @@ static bool has_softmax(const tx_attention_match *match) {
   return false;
 }
 
+// A gradient that is no reduction over the keys may still be a part of the backward pass.
+static void match_reductions(tx_attention_match *match) {
+  int kept = 0;
+  TX_EACH (reduction, match->reductions)
+    if (tx_match_term(match, reduction)) {
+      match->reductions.items[kept++] = *reduction;
+    } else if (reduction->stage->is_derived) {
+      add_gradient(match, reduction->stage);
+    } else {
+      match->is_needed_whole = true;
+    }
+  match->reductions.count = kept;
+}
+
 // Two products with no softmax between them are seldom meant as attention, so those get no remark.
 static bool fuse_attention(tx_attention_match *match) {
+  tx_graph *graph = match->graph;
   if (!gather_readers(match, match->scores))
     return false;
   mark_downstream(match);
-  TX_EACH (reduction, match->reductions)
-    if (!tx_match_term(match, reduction))
-      match->is_needed_whole = true;
-    else if (reduction->values)
-      match->output = reduction;
+  match_reductions(match);
+  if (match->reductions.count == 0)
+    return false;
+  match->is_needed_whole |= !tx_match_gradients(match);
+  match->output = tx_find_output(match);
   if (!match->output)
     return false;
-  int first_new = match->graph->stages.count;
+  int first_new = graph->stages.count;
   const char *refusal = tx_try_attention(match);
-  if (!refusal)
+  if (refusal && has_softmax(match))
+    tx_note_refusal(graph, match->output->stage->span,
+                    tx_format(graph->context, "this attention is not one kernel, since %s", refusal));
+  if (refusal)
+    return false;
+  if (match->gradients.count > 0 || match->weight_gradients)
+    tx_restore_order(graph);
+  else
     move_into_place(match, first_new);
-  else if (has_softmax(match))
-    tx_note_refusal(match->graph, match->output->stage->span,
-                    tx_format(match->graph->context, "this attention is not one kernel, since %s", refusal));
-  return !refusal;
+  return true;
 }
 
 void tx_fuse_attention(tx_graph *graph, const tx_variant *variant) {
+  tx_separate_pair_products(graph);
   const tx_usage *uses = tx_find_uses(graph);
   tx_map usage = {0};
   tx_traces traces = {0};

@@ -25,6 +25,8 @@ static bool fits_beside(const tx_attention_match *match, const tx_key_reduction 
 // The kernel has one row sum.
 static bool all_fit_one_pass(tx_attention_match *match) {
   TX_EACH (other, match->reductions) {
+    if (other->is_delta && other != match->output)
+      continue;
     bool is_row_sum = other != match->output && other->stage->combine == TX_COMBINE_SUM;
     if (!fits_beside(match, other, match->output) ||
         (is_row_sum && match->row_sum && match->row_sum->gate != other->gate))

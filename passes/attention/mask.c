@@ -127,3 +127,48 @@ tx_expr tx_strip_masks(const tx_attention_match *match, tx_expr expr, double not
   }
   return expr;
 }
+
+static tx_expr fold_assumed(void *state, tx_expr original, tx_expr node) {
+  const assumption *assumption = state;
+  tx_graph *graph = assumption->graph;
+  if (original == assumption->condition || original == tx_unary(graph, TX_OP_NOT, assumption->condition))
+    return tx_boolean(graph, (original == assumption->condition) == assumption->holds);
+  if (node->op == TX_OP_CONVERT && tx_is_constant(node->operands[0]))
+    return tx_convert(graph, node->operands[0], node->target);
+  if (node->op == TX_OP_SELECT && tx_equals_real(node->operands[1], 0) &&
+      tx_equals_real(node->operands[2], 0))
+    return node->operands[1];
+  return node == original ? node : assumption->folds ? fold_vanishing(graph, node) : without_identity(node);
+}
+
+// A derivative has its conditions within larger ones, so this replaces them wherever they stand.
+static tx_expr assume_everywhere(assumption assumption, tx_expr expr) {
+  tx_rewrite(assumption.graph, &expr, 1, fold_assumed, &assumption);
+  return expr;
+}
+
+tx_expr tx_within_mask(tx_graph *graph, tx_expr expr, tx_expr mask) {
+  tx_exprs conjuncts = tx_conjuncts(graph, mask);
+  TX_EACH (conjunct, conjuncts)
+    expr = assume_everywhere((assumption){graph, *conjunct, true, false}, expr);
+  return expr;
+}
+
+static bool masks_all(tx_graph *graph, tx_exprs terms, tx_expr condition) {
+  TX_EACH (term, terms)
+    if (!tx_equals_real(assume_everywhere((assumption){graph, condition, false, true}, *term), 0))
+      return false;
+  return true;
+}
+
+tx_expr tx_strip_common_mask(const tx_attention_match *match, tx_exprs terms) {
+  tx_graph *graph = match->graph;
+  tx_expr mask = tx_boolean(graph, true);
+  tx_exprs conjuncts = tx_conjuncts(graph, tx_without_checks(graph, match->output->mask));
+  TX_EACH (conjunct, conjuncts)
+    if (masks_all(graph, terms, *conjunct))
+      mask = tx_all_conjuncts(graph, mask, *conjunct);
+  TX_EACH (term, terms)
+    *term = tx_within_mask(graph, *term, mask);
+  return mask;
+}

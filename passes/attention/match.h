@@ -7,7 +7,7 @@
 #include "ir/domain.h"
 #include "ir/plan/plan.h"
 
-enum { TX_MOST_JOINED_MAPS = 32 };
+enum { TX_MOST_JOINED_MAPS = 48 };
 
 // In a training step, each product's readers lie across all the later layers. So what is found of a stage is
 // kept for the whole pass.
@@ -28,6 +28,7 @@ typedef TX_VECTOR(tx_trace) tx_traces;
 typedef struct {
   tx_stage *stage;
   tx_expr read;                               // its one read of the scores
+  tx_expr point[TX_MAX_DOMAIN];               // its own indices in terms of the match's
   tx_expr value_index;                        // the value axis in its own indices, or NULL
   tx_expr mask, score, gate, values, outside; // the last three may be NULL
   tx_expr guard;   // where it fails, the program does not look at the values, which may be NaN; or NULL
@@ -38,7 +39,20 @@ typedef struct {
   bool masks_weight;    // a `where` makes the weight 0, rather than the score -inf
   bool rounds;          // the program lets the weight be rounded to 16 bits
   bool needs_statistic; // in some other way than as a shift or a divisor
+  // A gradient sums the weights times the gradients by them. In its term, the values stand for the latter.
+  bool is_delta;
+  tx_expr row_mask; // of a delta: outside it, no gradient reaches the query
 } tx_key_reduction;
+
+// Any other stage of a gradient that needs the scores. Its body is `term` times `operand`.
+typedef struct {
+  tx_stage *stage;
+  tx_expr read;                 // its one read of the scores
+  tx_expr point[TX_MAX_DOMAIN]; // its own indices in terms of the match's and `own_axis`
+  tx_expr own_axis, own_index;  // an index that the scores lack, in those terms and in its own; or NULL
+  tx_expr term;
+  tx_factors operand; // all that has that index
+} tx_pair_gradient;
 
 typedef struct {
   tx_graph *graph;
@@ -59,7 +73,20 @@ typedef struct {
   int last;                               // the highest id among those
   const tx_key_reduction *output;         // among those, the second product
   const tx_key_reduction *row_sum;        // and a sum of the weights, or NULL
+
+  TX_VECTOR(tx_pair_gradient) gradients;
+  const tx_stage *weight_gradients; // the sum of `upstream` times `upstream_values`; or NULL
+  tx_expr upstream, upstream_values;
+  tx_expr raw_gradient; // a variable for that sum
 } tx_attention_match;
+
+// The second product, or else a delta that will need it; or NULL.
+static inline const tx_key_reduction *tx_find_output(const tx_attention_match *match) {
+  TX_EACH (reduction, match->reductions)
+    if (reduction->values)
+      return reduction;
+  return NULL;
+}
 
 // Whether a stage needs the scores. Apart from the maps between, those that do are statistics of whole rows.
 static inline bool tx_is_downstream(const tx_attention_match *match, tx_stage *stage) {
@@ -72,6 +99,16 @@ static inline bool tx_is_downstream(const tx_attention_match *match, tx_stage *s
 // Looks through quotients, and conversions that the kernel may leave out.
 tx_factors tx_list_weight_factors(const tx_attention_match *match, tx_expr product);
 
+// The same with a sign as a factor of -1. The product may be NULL.
+tx_factors tx_list_signed_factors(const tx_attention_match *match, tx_expr product);
+// Divides a list by a factor. Returns whether it had that factor.
+bool tx_cancel_factor(tx_graph *graph, tx_factors *factors, tx_factor factor);
+// Whether they differ only in the order of their factors. Either may be NULL.
+bool tx_is_same_product(const tx_attention_match *match, tx_expr a, tx_expr b);
+
+// If the factor is an exponential of the scores, sets the reduction's power, multiple, score and scale.
+bool tx_take_power(const tx_attention_match *match, tx_factor factor, tx_key_reduction *reduction);
+
 // Fills in the rest of a reduction from its term.
 void tx_normalise_term(const tx_attention_match *match, tx_expr term, tx_key_reduction *reduction);
 
@@ -80,6 +117,28 @@ void tx_normalise_term(const tx_attention_match *match, tx_expr term, tx_key_red
 // Fills in a reduction from its stage, and what is still unknown of the match. False if the stage does not
 // run over the keys.
 bool tx_match_term(tx_attention_match *match, tx_key_reduction *reduction);
+
+// Fills in where a stage lies and reads the scores, and gives its body in the match's terms; or NULL.
+tx_expr tx_place_gradient(tx_attention_match *match, tx_pair_gradient *gradient);
+
+// Sorts the factors of a term by whether they have the `depth` index, and then whether they have the key.
+// Those without it join `scaled`.
+void tx_split_product(const tx_attention_match *match, tx_expr term, tx_expr depth, tx_expr *scaled,
+                      tx_expr sides[2]);
+
+// ---- pair_products.c
+
+// For the whole graph: makes the gradients by the weights a product with no other factors.
+void tx_separate_pair_products(tx_graph *graph);
+
+// ---- gradient.c
+
+// Moves the deltas among the gradients to the reductions, and fills in the others. False if some cannot be.
+bool tx_match_gradients(tx_attention_match *match);
+
+// Whether a stage tells if any pair of a query or key has a gradient. That keeps a gradient of zero apart
+// from an infinite factor, and the kernel's factors are finite where its mask holds.
+bool tx_is_pair_liveness(const tx_attention_match *match, const tx_stage *stage);
 
 // ---- fit.c
 
@@ -92,12 +151,20 @@ const char *tx_try_attention(tx_attention_match *match);
 tx_expr tx_strip_masks(const tx_attention_match *match, tx_expr expr, double nothing,
                        tx_key_reduction *reduction);
 
+// The conditions outside which all these terms are zero. They are taken out of the terms.
+tx_expr tx_strip_common_mask(const tx_attention_match *match, tx_exprs terms);
+// An expression with no checks, where such a mask holds.
+tx_expr tx_within_mask(tx_graph *graph, tx_expr expr, tx_expr mask);
+
 bool tx_has_statistic(const tx_attention_match *match, tx_expr expr);
 
-// ---- build.c
+// ---- axes.c
 
 // The size of the groups into which a read's subscripts cut an index, as in h // 4; or 1.
 int64_t tx_find_group(tx_graph *graph, tx_expr read, tx_expr index);
 
-// Appends the stages of ir/attention.h, and makes the reductions maps of those. Returns why not, or NULL.
+// ---- build.c
+
+// Appends the composite stages, and makes the reductions and gradients readers of those. Returns why not, or
+// NULL.
 const char *tx_build_attention(const tx_attention_match *match, tx_dtype type);

@@ -5,6 +5,7 @@
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/operands.h"
+#include <string.h>
 
 enum { MOST_NODES = 400, CHEAP_MAP = 8 /* instructions */ };
 
@@ -26,11 +27,17 @@ static tx_expr expand_between(void *state, tx_expr original, tx_expr node) {
              : node;
 }
 
+static bool is_derived_condition(const tx_stage *stage) {
+  return stage->is_derived && stage->type == TX_BOOL;
+}
+
 static tx_expr expand_others(void *state, tx_expr original, tx_expr node) {
   (void)original;
   const tx_attention_match *match = state;
-  bool expands =
-      node->op == TX_OP_READ && node->stage->kind == TX_STAGE_MAP && belongs_in_scores(match, node);
+  if (node->op == TX_OP_READ && tx_is_pair_liveness(match, node->stage))
+    return tx_boolean(match->graph, true);
+  bool expands = node->op == TX_OP_READ && node->stage->kind == TX_STAGE_MAP && !node->stage->owner &&
+                 (belongs_in_scores(match, node) || is_derived_condition(node->stage));
   return expands ? tx_expand_read(match->graph, node) : node;
 }
 
@@ -80,61 +87,60 @@ static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
   return parts[0];
 }
 
-static bool split_scores(tx_attention_match *match) {
+void tx_split_product(const tx_attention_match *match, tx_expr term, tx_expr depth, tx_expr *scaled,
+                      tx_expr sides[2]) {
   tx_graph *graph = match->graph;
-  match->scaled = match->raw_score = tx_variable(graph, match->scores->body->type);
-  tx_expr term = match->scores->body;
-  tx_rewrite(graph, &term, 1, move_masked_check, match);
   tx_factors written = tx_list_weight_factors(match, term);
   TX_EACH (whole, written) {
     tx_factors parts = whole->op == TX_OP_MULTIPLY
                            ? tx_list_weight_factors(match, without_scaling_map(match, whole->value))
                            : (tx_factors){whole, 1, 1};
     TX_EACH (part, parts) {
-      tx_expr *place = !tx_varies_by_term(match->scores, part->value) ? &match->scaled
-                       : tx_mentions(graph, part->value, match->key)  ? &match->operands[TX_KEYS]
-                                                                      : &match->operands[TX_QUERIES];
+      tx_expr *place = tx_mentions(graph, part->value, depth)
+                           ? &sides[tx_mentions(graph, part->value, match->key)]
+                           : scaled;
       *place = tx_apply_factor(graph, *place, *part);
     }
   }
+}
+
+static bool split_scores(tx_attention_match *match) {
+  tx_graph *graph = match->graph;
+  match->scaled = match->raw_score = tx_variable(graph, match->scores->body->type);
+  tx_expr term = match->scores->body;
+  tx_rewrite(graph, &term, 1, move_masked_check, match);
+  tx_split_product(match, term, match->scores->domain[match->scores->rank], &match->scaled, match->operands);
   if (!match->operands[TX_QUERIES] || !match->operands[TX_KEYS])
     return false;
   match->operands[TX_KEYS] = tx_operand_of(graph, match->scores, match->operands[TX_KEYS]).value;
   return true;
 }
 
-// Where a reduction's indices are among the axes. It must run over the key, and may have one index of its
-// own.
-static bool line_up(tx_attention_match *match, tx_key_reduction *reduction, tx_expr *point) {
-  const tx_stage *stage = reduction->stage;
-  if (!tx_invert_read(match->graph, stage, reduction->read, match->scores->domain, point))
+// Where a stage's indices are among the scores'. One of its outputs may be an index of its own.
+static bool line_up(const tx_attention_match *match, tx_pair_gradient *reader) {
+  const tx_stage *stage = reader->stage;
+  if (!tx_invert_read(match->graph, stage, reader->read, match->scores->domain, reader->point))
     return false;
-  for (int k = 0; k < stage->rank; k++) {
-    if (point[k])
+  for (int k = 0; k < stage->depth; k++) {
+    if (reader->point[k])
       continue;
-    if (reduction->value_index || match->value_axis || stage->combine != TX_COMBINE_SUM)
+    if (reader->own_index || k >= stage->rank)
       return false;
-    reduction->value_index = stage->domain[k];
-    point[k] = match->value_axis = tx_fresh_index(match->graph, tx_extent(stage->domain[k]));
+    reader->own_index = stage->domain[k];
+    reader->point[k] = reader->own_axis = tx_fresh_index(match->graph, tx_extent(stage->domain[k]));
   }
-  tx_expr key = point[stage->rank];
-  if (!key || key->op != TX_OP_INDEX || (match->key && key != match->key))
-    return false;
-  bool is_first = !match->key;
-  match->key = key;
-  return is_first ? split_scores(match) : match->operands[TX_QUERIES] && match->operands[TX_KEYS];
+  return true;
 }
 
 // The same where one index runs over the heads and their elements, as in sum[j](p[c // 64, i, j] * v[j, c]).
-static bool line_up_flattened(tx_attention_match *match, tx_key_reduction *reduction, tx_expr term,
-                              tx_expr *point) {
+static bool line_up_flattened(const tx_attention_match *match, tx_pair_gradient *reader, tx_expr term) {
   tx_graph *graph = match->graph;
-  const tx_stage *stage = reduction->stage;
-  if (stage->rank == 0)
+  tx_stage *stage = reader->stage;
+  if (stage->rank == 0 || stage->kind != TX_STAGE_REDUCE)
     return false;
   int last = stage->rank - 1;
-  tx_expr index = stage->domain[last], domain[TX_MAX_DOMAIN];
-  int64_t width = tx_find_group(graph, reduction->read, index);
+  tx_expr index = stage->domain[last], domain[TX_MAX_DOMAIN], read = reader->read;
+  int64_t width = tx_find_group(graph, read, index);
   if (width == 1)
     return false;
   for (int k = 0; k < stage->depth; k++)
@@ -142,19 +148,46 @@ static bool line_up_flattened(tx_attention_match *match, tx_key_reduction *reduc
         k == last ? tx_index(graph, k, tx_quotient(graph, tx_extent(index), width)) : stage->domain[k];
   tx_expr element = tx_fresh_index(graph, tx_integer(graph, width)),
           joined = tx_add(graph, tx_times(graph, domain[last], width), element);
-  tx_key_reduction by_head = {.stage =
-                                  &(tx_stage){.rank = stage->rank, .depth = stage->depth, .domain = domain},
-                              .read = tx_substitute(graph, reduction->read, &index, &joined, 1)};
-  bool mixes = tx_mentions(graph, tx_substitute(graph, term, &index, &joined, 1), element);
-  if ((mixes && (match->value_axis || stage->combine != TX_COMBINE_SUM)) ||
-      tx_mentions(graph, by_head.read, element) || !line_up(match, &by_head, point) || by_head.value_index)
+  *reader = (tx_pair_gradient){&(tx_stage){.rank = stage->rank, .depth = stage->depth, .domain = domain},
+                               .read = tx_substitute(graph, read, &index, &joined, 1)};
+  bool fits = !tx_mentions(graph, reader->read, element) && line_up(match, reader) && !reader->own_index;
+  reader->stage = stage;
+  reader->read = read;
+  if (!fits)
     return false;
-  if (mixes) {
-    match->value_axis = element;
-    reduction->value_index = tx_remainder(graph, index, width);
+  if (tx_mentions(graph, tx_substitute(graph, term, &index, &joined, 1), element)) {
+    reader->own_axis = element;
+    reader->own_index = tx_remainder(graph, index, width);
   }
-  point[last] = tx_add(graph, tx_times(graph, point[last], width), element);
+  reader->point[last] = tx_add(graph, tx_times(graph, reader->point[last], width), element);
   return true;
+}
+
+// Gives its body, with the maps between inlined; or NULL.
+static tx_expr place_reader(tx_attention_match *match, tx_pair_gradient *reader) {
+  tx_expr term = expand(match, reader->stage->body, expand_between);
+  reader->read = only_read_of_scores(match, term);
+  return reader->read && (line_up(match, reader) || line_up_flattened(match, reader, term)) ? term : NULL;
+}
+
+static tx_expr in_terms_of_match(tx_attention_match *match, const tx_pair_gradient *reader, tx_expr term) {
+  tx_graph *graph = match->graph;
+  tx_expr stand_in = tx_variable(graph, reader->read->type);
+  term = tx_substitute(graph, term, &reader->read, &stand_in, 1);
+  term = tx_substitute(graph, term, reader->stage->domain, reader->point, reader->stage->depth);
+  return tx_substitute(graph, term, &stand_in, &match->scaled, 1);
+}
+
+// A reduction must run over the key, and only a sum may have the value axis.
+static bool runs_over_keys(tx_attention_match *match, const tx_pair_gradient *reader) {
+  tx_expr key = reader->point[reader->stage->rank];
+  if (key->op != TX_OP_INDEX || (match->key && key != match->key) ||
+      (reader->own_axis && (match->value_axis || reader->stage->combine != TX_COMBINE_SUM)))
+    return false;
+  bool is_first = !match->key;
+  match->key = key;
+  match->value_axis = reader->own_axis ? reader->own_axis : match->value_axis;
+  return is_first ? split_scores(match) : match->operands[TX_QUERIES] && match->operands[TX_KEYS];
 }
 
 static bool reads_only_narrow_between(const tx_attention_match *match, const tx_stage *stage) {
@@ -169,15 +202,14 @@ static bool reads_only_narrow_between(const tx_attention_match *match, const tx_
 bool tx_match_term(tx_attention_match *match, tx_key_reduction *reduction) {
   tx_graph *graph = match->graph;
   const tx_stage *stage = reduction->stage;
-  tx_expr term = expand(match, stage->body, expand_between), point[TX_MAX_DOMAIN];
-  reduction->read = only_read_of_scores(match, term);
-  if (!reduction->read ||
-      !(line_up(match, reduction, point) || line_up_flattened(match, reduction, term, point)))
+  tx_pair_gradient reader = {.stage = reduction->stage};
+  tx_expr term = place_reader(match, &reader);
+  if (!term || !runs_over_keys(match, &reader))
     return false;
-  tx_expr stand_in = tx_variable(graph, reduction->read->type);
-  term = tx_substitute(graph, term, &reduction->read, &stand_in, 1);
-  term = tx_substitute(graph, term, stage->domain, point, stage->depth);
-  term = expand(match, tx_substitute(graph, term, &stand_in, &match->scaled, 1), expand_others);
+  reduction->read = reader.read;
+  reduction->value_index = reader.own_index;
+  memcpy(reduction->point, reader.point, sizeof reader.point);
+  term = expand(match, in_terms_of_match(match, &reader, term), expand_others);
   reduction->rounds = tx_is_narrow_float(stage->type) || reads_only_narrow_between(match, stage);
   tx_normalise_term(match, term, reduction);
   if (stage->combine == TX_COMBINE_MAX)
@@ -185,4 +217,15 @@ bool tx_match_term(tx_attention_match *match, tx_key_reduction *reduction) {
   return reduction->score && tx_mentions(graph, reduction->score, match->raw_score) &&
          (!reduction->value_index ||
           (reduction->values && !tx_mentions(graph, reduction->values, match->raw_score)));
+}
+
+// A map that has the stage's own index is an operand, and stays in memory.
+tx_expr tx_place_gradient(tx_attention_match *match, tx_pair_gradient *gradient) {
+  tx_expr term = place_reader(match, gradient), value_axis = match->value_axis;
+  if (!term)
+    return NULL;
+  match->value_axis = gradient->own_axis;
+  term = expand(match, in_terms_of_match(match, gradient, term), expand_others);
+  match->value_axis = value_axis;
+  return term;
 }

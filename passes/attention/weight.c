@@ -2,6 +2,7 @@
 // does not matter when the program divides; and whatever it subtracts from the scores is made up for
 // afterwards, so it does not matter whether that is their maximum, their log-sum-exp or nothing.
 #include "passes/attention/match.h"
+#include <float.h>
 
 // A scale beyond these would not survive as an f32 beside the scores.
 static const double LEAST_SCALE = 1e-12, LARGEST_SCALE = 1e12;
@@ -27,6 +28,44 @@ static bool splits(void *match, tx_expr node) {
 
 tx_factors tx_list_weight_factors(const tx_attention_match *match, tx_expr product) {
   return tx_list_factors(match->graph, product, splits, (void *)match);
+}
+
+tx_factors tx_list_signed_factors(const tx_attention_match *match, tx_expr product) {
+  tx_factors factors = product ? tx_list_weight_factors(match, product) : (tx_factors){0}, all = {0};
+  TX_EACH (factor, factors)
+    if (factor->op == TX_OP_MULTIPLY && factor->value->op == TX_OP_NEGATE) {
+      tx_factors inner = tx_list_signed_factors(match, factor->value->operands[0]);
+      TX_PUSH(match->graph->context, all,
+              (tx_factor){tx_real(match->graph, factor->value->type, -1), TX_OP_MULTIPLY});
+      TX_EACH (part, inner)
+        TX_PUSH(match->graph->context, all, *part);
+    } else if (!tx_equals_real(factor->value, 1)) {
+      TX_PUSH(match->graph->context, all, *factor);
+    }
+  return all;
+}
+
+bool tx_cancel_factor(tx_graph *graph, tx_factors *factors, tx_factor factor) {
+  tx_factors rest = {0};
+  bool is_found = false;
+  TX_EACH (other, *factors)
+    if (!is_found && other->value == factor.value && other->op == factor.op)
+      is_found = true;
+    else
+      TX_PUSH(graph->context, rest, *other);
+  if (!is_found)
+    TX_PUSH(graph->context, rest,
+            (tx_factor){factor.value, factor.op == TX_OP_DIVIDE ? TX_OP_MULTIPLY : TX_OP_DIVIDE});
+  *factors = rest;
+  return is_found;
+}
+
+bool tx_is_same_product(const tx_attention_match *match, tx_expr a, tx_expr b) {
+  tx_factors left = tx_list_signed_factors(match, a), right = tx_list_signed_factors(match, b);
+  TX_EACH (factor, right)
+    if (!tx_cancel_factor(match->graph, &left, *factor))
+      return false;
+  return left.count == 0;
 }
 
 // The operand that a node only scales by a positive number, which joins `scale`; or NULL.
@@ -61,8 +100,11 @@ static tx_expr shifted_operand(const tx_attention_match *match, tx_expr node) {
                                                                       : NULL;
 }
 
-static bool take_power(const tx_attention_match *match, tx_factor factor, tx_key_reduction *reduction) {
+// A derivative may cap it, which the kernel's own exponentials have no need of.
+bool tx_take_power(const tx_attention_match *match, tx_factor factor, tx_key_reduction *reduction) {
   tx_expr power = factor.value;
+  if (power->op == TX_OP_MIN && tx_equals_real(power->operands[1], FLT_MAX))
+    power = power->operands[0];
   if (factor.op != TX_OP_MULTIPLY || (power->op != TX_OP_EXP && power->op != TX_OP_EXP2) ||
       !tx_mentions(match->graph, power, match->raw_score))
     return false;
@@ -102,7 +144,7 @@ static void sort_factors(const tx_attention_match *match, tx_factors factors, tx
   const tx_factor *power = NULL;
   bool may_have_power = count_users_of_raw_score(match, factors) == 1;
   TX_EACH (factor, factors)
-    power = may_have_power && take_power(match, *factor, reduction) ? factor : power;
+    power = may_have_power && tx_take_power(match, *factor, reduction) ? factor : power;
   TX_EACH (factor, factors) {
     if (factor == power)
       continue;
@@ -128,7 +170,8 @@ void tx_normalise_term(const tx_attention_match *match, tx_expr term, tx_key_red
   }
   term = tx_strip_masks(match, term, 0, reduction);
   reduction->rounds |= converts_raw_score_to_half(match, term);
-  sort_factors(match, tx_list_weight_factors(match, term), reduction);
+  sort_factors(match, (reduction->is_delta ? tx_list_signed_factors : tx_list_weight_factors)(match, term),
+               reduction);
   if (reduction->dropout)
     reduction->gate = tx_select(match->graph, reduction->dropout,
                                 reduction->gate ? reduction->gate : tx_real(match->graph, term->type, 1),

@@ -84,7 +84,7 @@ static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usag
 
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_prepack) {
   const tx_usage *usage = &inliner->usage[stage->id];
-  if (renews_a_state(inliner->graph, stage, usage) ||
+  if (stage->must_store || renews_a_state(inliner->graph, stage, usage) ||
       (!stage->must_inline && narrows_a_product(inliner->graph, stage, usage)) ||
       (usage->uses.count > 1 && !stage->must_inline && is_residual(inliner->graph, stage)))
     return false;

@@ -1,12 +1,16 @@
 // A composite's kernel ranges over its axes (ir/graph.h). A map may follow it if it reads each element of a
 // result once, in any order.
 #include "ir/analysis/solve.h"
+#include "ir/attention_backward.h"
 #include "passes/plan/placement.h"
 
 static const struct {
   const char *before, *after;
 } refusals[] = {[TX_STAGE_ATTENTION] = {"attention takes its operands from memory",
-                                        "only element-wise work can follow an attention"}};
+                                        "only element-wise work can follow an attention"},
+                [TX_STAGE_ATTENTION_BACKWARD] = {"attention takes its operands from memory",
+                                                 "only element-wise work on one gradient of the keys or "
+                                                 "values can follow an attention's backward pass"}};
 
 static const tx_expr *point_of(const tx_kernel *kernel, const tx_placement *placements, tx_expr read) {
   return placements[tx_kernel_position(kernel, read->stage)].point;
@@ -52,14 +56,36 @@ static bool place_map(tx_graph *graph, const tx_kernel *kernel, const tx_placeme
   return is_placed;
 }
 
+// The result that a stage is, or follows; NULL if there are several.
+static const tx_stage *result_behind(const tx_kernel *kernel, const tx_placement *placements,
+                                     const tx_stage **known, const tx_placement *placement) {
+  const tx_stage *result = placement->stage->owner ? placement->stage : NULL;
+  TX_EACH (read, placement->inner_reads) {
+    const tx_stage *other = known[tx_kernel_position(kernel, (*read)->stage)];
+    if (!placement->stage->owner && result && other != result)
+      return NULL;
+    result = result ? result : other;
+  }
+  return known[placement - placements] = result;
+}
+
+// A backward pass has one epilogue for each result that it sums in registers.
+static bool has_epilogue(const tx_kernel *kernel, const tx_stage *result) {
+  const tx_attention_backward *backward = kernel->composite->backward;
+  return !backward ||
+         (result && result->kind == TX_STAGE_REDUCE && result != backward->gradients[TX_QUERIES]);
+}
+
 const char *tx_place_around_composite(tx_graph *graph, tx_kernel *kernel, tx_placement *placements) {
   if (placements->stage->owner != kernel->composite)
     return refusals[kernel->composite->kind].before;
+  const tx_stage **known = TX_NEW_ARRAY(graph->context, const tx_stage *, kernel->stages.count);
   for (tx_placement *placement = placements; placement < placements + kernel->stages.count; placement++) {
-    const tx_stage *stage = placement->stage;
+    const tx_stage *stage = placement->stage, *result = result_behind(kernel, placements, known, placement);
     if (stage->owner == kernel->composite)
       place_inner(graph, kernel, placements, placement);
-    else if (!tx_is_element_wise(stage) || !place_map(graph, kernel, placements, placement))
+    else if (!tx_is_element_wise(stage) || !has_epilogue(kernel, result) ||
+             !place_map(graph, kernel, placements, placement))
       return refusals[kernel->composite->kind].after;
     placement->per_row = true;
     placement->offset = stage->target ? NULL : tx_flatten(graph, placement->point, stage->shape, stage->rank);

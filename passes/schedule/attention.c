@@ -46,22 +46,16 @@ static int count_head_blocks(const tx_product_form *form, int axis) {
   return (int)tx_divide_up(tx_axis_size(form, axis), TX_SWIZZLE_COLUMNS);
 }
 
-static tx_expr value_of(const tx_kernel *kernel, const tx_stage *stage) {
-  TX_EACH (inner, kernel->inner_values)
-    if (inner->stage == stage)
-      return inner->value;
-  return NULL;
-}
-
 void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_graph *graph = analysis->graph;
   const tx_attention *attention = kernel->composite->attention;
   tx_lowered_attention *lowered = TX_NEW(graph->context, tx_lowered_attention);
   const tx_product_form *qk = tx_forms_of_attention(graph, attention), *pv = &qk[TX_PV];
   tx_kernel output = {.row = kernel->row, .column = kernel->column, .names = kernel->names};
-  *lowered = (tx_lowered_attention){
-      qk, .mask = value_of(kernel, attention->mask), .score = value_of(kernel, attention->modified_scores),
-      .gate = value_of(kernel, attention->gates), .value_mask = value_of(kernel, attention->value_mask)};
+  *lowered = (tx_lowered_attention){qk, .mask = tx_inner_value_of(kernel, attention->mask),
+                                    .score = tx_inner_value_of(kernel, attention->modified_scores),
+                                    .gate = tx_inner_value_of(kernel, attention->gates),
+                                    .value_mask = tx_inner_value_of(kernel, attention->value_mask)};
   lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
   lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);
   TX_PUSH(graph->context, output.reductions, kernel->reductions.items[kernel->reductions.count - 1]);

@@ -82,7 +82,7 @@ typedef struct {
   X(CU_EVENT_DISABLE_TIMING, 2)                                \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                          \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                         \
-  X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                         \
+  X(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                        \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT64, 4)                         \
   X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                          \
   X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                             \

@@ -92,12 +92,12 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   return 0;
 }
 
-// A copy only moves bits, so the size of an element is all that matters of its type.
+// A copy only moves bits, and only floats are added, so the size of an element is all that matters.
 static unsigned map_type(int64_t element_bytes) {
   switch (element_bytes) {
   case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  case 4: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
   default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
   }
 }
@@ -111,7 +111,7 @@ static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *pack
   for (int k = 0; k < TX_TMA_RANK; k++) {
     int64_t extent = tx_evaluate_size(map->extents[k], sizes);
     view.extents[k] = (uint64_t)TX_MAX(extent, 1);
-    strides[k] = (uint64_t)map->strides[k];
+    strides[k] = k == 0 || map->strides[k] ? (uint64_t)map->strides[k] : strides[k - 1] * view.extents[k - 1];
     box[k] = (unsigned)map->box[k];
     steps[k] = (unsigned)map->steps[k];
   }

@@ -228,6 +228,89 @@ ATTENTIONS = {
     "cached_wide": (1, CACHED.format(type="i64"), ["T=3 G=1"]),
 }
 
+
+def trained(text, *wanted, loss="sum[...](o[...] * up[...])"):
+    lines = [f"output d_{name} = grad(loss, {name})" for name in wanted or ("q", "k", "v")]
+    return "\n".join([text, "input up: T[B, H, M, E]", f"loss = {loss}", *lines])
+
+
+CAUSAL = scored("where(j <= i, x, -inf)")
+NARROWED = "softmax(s)", "T(softmax(s))"
+
+# What only a gradient shows.
+BACKWARD_PASSES = {
+    "by_queries": (trained(CAUSAL, "q"), ["M=300 H=1"]),
+    "by_keys": (trained(CAUSAL, "k"), [""]),
+    "by_values": (trained(CAUSAL, "v"), ["D=80 E=128"]),
+    "no_output": (trained(CAUSAL.replace("output o", "o")), [""]),
+    "summed_output": (trained(CAUSAL, loss="mean[...](o[...])"), [""]),
+    "padded_queries": (
+        trained(CAUSAL, loss="sum[b, h, i, e](where(i < 99, o[b, h, i, e] * up[b, h, i, e], 0))"),
+        [""],
+    ),
+    "by_log_sum_exp": (
+        trained(CAUSAL, loss="sum[...](o[...] * up[...]) + sum[...](logsumexp(f32(s))[...] ** 2)"),
+        [""],
+    ),
+    "self_attention": (trained(HEADS + "output o = softmax(q @ transpose(q) / 32) @ q", "q"), [""]),
+    "shared_keys": (trained(CAUSAL.replace("k[b, h", "k[0, h")), ["B=2"]),
+    "many_groups": (trained(CAUSAL), ["H=8 G=4 M=140", "B=3 H=2 G=1 M=260 D=128"]),
+    "bounded_length": (
+        trained(CAUSAL).replace("M = 150, ", "").replace("; size", "; size M <= 256; size"),
+        ["M=150"],
+    ),
+    "library_dropout": (trained(CAUSAL.replace("softmax(s)", "dropout(softmax(s), 0.3, 5)")), ["M=260"]),
+    "linear": (trained(weighted("where(j <= i, dots[b, h, i, j], 0)")), [""]),
+    "sinks": (
+        trained(
+            DOTS
+            + f"""input sink: T[H]; m[b, h, i] = max(max[j](dots[b, h, i, j]), sink[h])
+            p[b, h, i, j] = exp(dots[b, h, i, j] - m[b, h, i])
+            w[b, h, i, j] = p[b, h, i, j] / (sum[n](p[b, h, i, n]) + exp(sink[h] - m[b, h, i]))
+            output o[b, h, i, e] = sum[j](w[b, h, i, j] * {VALUES})""",
+            *"q k v sink".split(),
+        ),
+        [""],
+    ),
+    "learned_slope": (
+        trained(
+            scored("where(j <= i, x - slope[h] * (i - j) / 64, -inf)", "input slope: f32[H]").replace(
+                *NARROWED
+            ),
+            *"q k v slope".split(),
+        ),
+        ["B=2 H=4 G=2"],
+    ),
+    "learned_bias": (
+        trained(
+            scored("where(j <= i, x + bias[h, i, j], -inf)", "input bias: T[H, M, N]"), *"q k v bias".split()
+        ),
+        ["B=2", "B=5 H=1 M=260"],
+    ),
+    "relative_bias": (
+        trained(scored("x + bias[h, i - j + N]", "input bias: T[H, M + N]"), *"q k v bias".split()),
+        [""],
+    ),
+    "bucketed_bias": (
+        trained(
+            scored("x + bias[bucket[i, j], h]", "input bias: T[32, H]; input bucket: i32[M, N]"),
+            *"q k v bias".split(),
+        ),
+        [""],
+    ),
+    "heat_of_each_query": (trained(scored("x * heat[i]", "input heat: T[M]"), *"q k v heat".split()), [""]),
+    "gate_of_each_key": (
+        trained(
+            weighted("softmax(dots)[b, h, i, j] * g[j]").replace("dots[", "input g: T[N]; dots[", 1),
+            *"q k v g".split(),
+        ),
+        [""],
+    ),
+}
+
+# Those whose backward pass is no fused kernel, since it has no pairs to speak of, or needs more than the kernel has.
+UNFUSED_GRADIENTS = ("decode", "cached", "wide_gates", "no_keys")
+
 # These must not take the kernel, and must still be right.
 NEAR_MISSES = {
     "stale_f32": (spoiled(USUAL), ["T=f32", "T=f32 M=1 N=700"]),

@@ -3,7 +3,8 @@
 import functools
 import re
 
-from tests.kernels.attentions import ATTENTIONS, NEAR_MISSES
+from tests.kernels.attentions import ATTENTIONS, BACKWARD_PASSES, NEAR_MISSES, UNFUSED_GRADIENTS
+from tests.kernels.backward_passes import with_attention_gradients
 from tests.kernels.checks import check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
@@ -60,6 +61,28 @@ def attention_tests(options):
             yield from schedule_tests(name, text, sizes, options)
     for seed in range(options.count):
         yield from schedule_tests(f"attention/seed{seed}", random_attention(seed), "", options)
+
+
+def check_backward_plan(text, sizes, tcc, folder):
+    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
+    kinds = re.findall(r"^kernel \S+: (\w+) ", plan, re.MULTILINE)
+    assert {"attention", "attention_backward"} <= set(kinds), plan
+    assert not {"matmul", "pairs", "gemv"} & set(kinds), plan
+
+
+def attention_backward_tests(options):
+    programs = {
+        name: (with_attention_gradients(text), sizes) for name, (_, text, sizes) in ATTENTIONS.items()
+    }
+    for name, (text, all_sizes) in (programs | BACKWARD_PASSES).items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
+            if name not in UNFUSED_GRADIENTS:
+                yield f"{label}/plan", functools.partial(check_backward_plan, text, sizes)
+            yield from schedule_tests(label, text, sizes, options)
+    for seed in range(options.count):
+        text = with_attention_gradients(random_attention(seed))
+        yield from schedule_tests(f"attention/seed{seed}", text, "", options)
 
 
 def overlapped_programs(options):

@@ -10,6 +10,7 @@ multi-output         --count random products of few rows, with what may be fused
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
 attention            attentions.py, whose plans are checked too, and --count random attentions
+attention-backward   the gradients of those
 gradients            the benchmarks' backward passes, and those of --count random programs and products
 overlapped-epilogue  large products, under each schedule that overlaps an epilogue with the next tile
 variants             the cheapest program that reaches each variant of each template
@@ -36,6 +37,7 @@ SUITES = {
     "batches": schedules.batch_tests,
     "scatters": schedules.scatter_tests,
     "attention": schedules.attention_tests,
+    "attention-backward": schedules.attention_backward_tests,
     "gradients": gradients.gradient_tests,
     "overlapped-epilogue": schedules.overlapped_tests,
     "variants": variants.variant_tests,

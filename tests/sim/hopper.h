@@ -79,7 +79,7 @@ void tx_sim_tma_load(unsigned tile, unsigned barrier, const void *map, const int
 // Lands the oldest box that is to signal this barrier of this block, and gives its bytes, or zero.
 int tx_sim_land_box(const void *barrier);
 
-void tx_sim_tma_store(unsigned tile, const void *map, const int *corner, int line);
+void tx_sim_tma_store(unsigned tile, const void *map, const int *corner, int adds, int line);
 void tx_sim_tma_store_wait(int pending);
 void tx_sim_write_unpublished(unsigned address, unsigned word, int line);
 void tx_sim_fence_proxy_async(void);

@@ -14,6 +14,7 @@ typedef struct {
   char *tile;
   const void *barrier; // of a load
   uint64_t hash;       // of a store's tile
+  bool adds;
 } box_copy;
 
 static int taken_along(const tx_sim_map_fields *map, int dimension) {
@@ -57,6 +58,11 @@ static size_t locate(const box_copy *copy, unsigned offset, char **place) {
   return TX_MIN(left, TX_SIM_CHUNK_BYTES);
 }
 
+static void add_chunk(float *sums, const float *terms) {
+  for (size_t k = 0; k < TX_SIM_CHUNK_BYTES / sizeof(float); k++)
+    sums[k] += terms[k];
+}
+
 static void move_box(const box_copy *copy, bool stores) {
   const tx_sim_region *region = NULL;
   for (unsigned offset = 0; offset < copy->bytes; offset += TX_SIM_CHUNK_BYTES) {
@@ -70,7 +76,10 @@ static void move_box(const box_copy *copy, bool stores) {
     region = region ? region : tx_sim_region_holding(place, bytes);
     if (!region || place < region->start || place + bytes > region->start + region->bytes)
       tx_sim_fail(copy->task.line, "a box that reaches %s", tx_sim_describe_address(place + bytes - 1));
-    memcpy(stores ? place : chunk, stores ? chunk : place, bytes);
+    if (copy->adds)
+      add_chunk((float *)place, (const float *)chunk);
+    else
+      memcpy(stores ? place : chunk, stores ? chunk : place, bytes);
   }
 }
 
@@ -99,12 +108,13 @@ int tx_sim_land_box(const void *barrier) {
   return 0;
 }
 
-void tx_sim_tma_store(unsigned tile, const void *map, const int *corner, int line) {
+void tx_sim_tma_store(unsigned tile, const void *map, const int *corner, int adds, int line) {
   for (int k = 0; k < TX_SIM_MAP_RANK; k++)
     if (corner[k] < 0)
       tx_sim_fail(line, "a store of a box that starts before its tensor");
   box_copy *copy =
       begin_copy(&tx_sim_units_of_thread(tx_sim_thread())->stores, tile, tx_sim_rank(), map, corner, line);
+  copy->adds = adds;
   copy->hash = XXH3_64bits(copy->tile, copy->bytes);
   for (unsigned thread = 0; thread < tx_sim_running()->threads; thread++)
     if (tx_sim_units_of_thread(thread)->unpublished - tile < copy->bytes)

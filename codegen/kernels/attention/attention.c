@@ -94,9 +94,9 @@ static void emit(tx_emitter *emitter) {
   const tx_tile_params *tile = &writer.params->tile;
   writer.qk = tx_tile_product(emitter, qk, tile, tile->columns, TX_SWIZZLE_COLUMNS);
   writer.pv = tx_tile_product(emitter, pv, tile, TX_SWIZZLE_COLUMNS, tile->columns);
-  writer.sources[TX_QUERIES] = (tx_attention_source){&writer.qk, &qk->a, .rows = tile->rows};
-  writer.sources[TX_KEYS] = (tx_attention_source){&writer.qk, &qk->b, .rows = tile->columns};
-  writer.sources[TX_VALUES] = (tx_attention_source){&writer.pv, &pv->b, .rows = tile->columns};
+  writer.sources[TX_QUERIES] = (tx_head_tile){&writer.qk, &qk->a, .rows = tile->rows};
+  writer.sources[TX_KEYS] = (tx_head_tile){&writer.qk, &qk->b, .rows = tile->columns};
+  writer.sources[TX_VALUES] = (tx_head_tile){&writer.pv, &pv->b, .rows = tile->columns};
   writer.work_tiles =
       tx_times(graph, tx_multiply(graph, writer.qk.batches, count_turns(&writer)), tile->splits);
   writer.config = declare_config(&writer);

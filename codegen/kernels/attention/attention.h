@@ -4,22 +4,15 @@
 #pragma once
 
 #include "codegen/tensor_core/epilogue.h"
+#include "codegen/tensor_core/heads.h"
 #include "passes/schedule/attention.h"
-
-// An operand's tile is a box of its view for each block of its head.
-typedef struct {
-  const tx_tiling *tiling;
-  const tx_view *view;
-  int rows;
-  const char *map; // for TMA
-} tx_attention_source;
 
 typedef struct {
   tx_emitter *emitter;
   const tx_lowered_attention *lowered;
   const tx_attention_params *params;
   tx_tiling qk, pv; // of the two products
-  tx_attention_source sources[TX_ATTENTION_OPERANDS];
+  tx_head_tile sources[TX_ATTENTION_OPERANDS];
   // The tiles of queries go from last to first, since under a causal mask those are the longest; then come
   // the heads, then the splits. Where tiles are paired, a pair counts as one.
   tx_expr work_tiles;

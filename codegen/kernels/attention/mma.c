@@ -2,31 +2,13 @@
 #include "codegen/kernels/attention/attention.h"
 #include "codegen/tensor_core/copy.h"
 
+static tx_expr is_value_wanted(const void *writer, tx_work_tile at, tx_expr key) {
+  return tx_is_value_wanted(writer, at, key);
+}
+
 static void copy_tile(const tx_attention_writer *writer, tx_attention_operand which, tx_work_tile at) {
-  tx_emitter *emitter = writer->emitter;
-  tx_graph *graph = emitter->graph;
-  const tx_attention_source *source = &writer->sources[which];
-  int at_once = emitter->schedule->threads / TX_ROW_CHUNKS;
-  tx_expr round = tx_loop_index(emitter, TX_LOOP_STEP, source->rows / at_once),
-          block = tx_loop_index(emitter, TX_LOOP_LANE, writer->lowered->head_blocks[which]),
-          skipped = tx_times(graph, round, at_once),
-          row = tx_add(graph, skipped, tx_quotient(graph, emitter->thread, TX_ROW_CHUNKS));
-  tx_expr wanted = which == TX_VALUES ? tx_is_value_wanted(writer, at, row) : tx_boolean(graph, true);
-  const tx_dimension *dimensions = source->view->dimensions;
-  tx_expr chunk = tx_remainder(graph, emitter->thread, TX_ROW_CHUNKS);
-  at.origin[dimensions[0].axis] = tx_add(graph, tx_times(graph, block, TX_SWIZZLE_COLUMNS),
-                                         tx_times(graph, chunk, TX_SWIZZLE_COLUMNS / TX_ROW_CHUNKS));
-  if (which == TX_QUERIES)
-    tx_move_along(source->tiling, writer->qk.form->rows, writer->qk.form->row_count, row, at.origin);
-  else
-    tx_move_along(source->tiling, &dimensions[1].axis, 1, row, at.origin);
-  tx_open_loop(emitter, round);
-  tx_open_loop(emitter, block);
-  tx_expr rows_before = tx_add(graph, skipped, tx_times(graph, block, source->rows));
-  tx_copy_chunk(source->tiling, source->view, at.origin, wanted, "stage",
-                tx_add(graph, writer->own_chunk, tx_times(graph, rows_before, TX_SWIZZLE_BYTES)), 0);
-  tx_close(emitter);
-  tx_close(emitter);
+  tx_copy_heads(&writer->sources[which], at, writer->own_chunk, which == TX_VALUES ? is_value_wanted : NULL,
+                writer);
 }
 
 void tx_emit_mma_attention(tx_attention_writer *writer) {

@@ -1,5 +1,5 @@
 // An attention's epilogue. Its output leaves as a product's does, and what a query has just one of, such as
-// its log-sum-exp, is stored by the first of the four lanes that share it.
+// its log-sum-exp, is stored from the registers.
 #include "codegen/kernels/attention/attention.h"
 
 enum { STATISTICS = 4 }; // floats that a thread adds to its accumulators when they are merged
@@ -23,27 +23,6 @@ static const char *merge_splits(const tx_attention_writer *writer, const tx_subt
                    writer->rows, writer->key_tiles, arguments);
 }
 
-static void store_per_query(const tx_subtile *subtile, tx_kernel stores,
-                            const tx_accumulators *accumulators) {
-  tx_emitter *emitter = subtile->tiling->emitter;
-  tx_graph *graph = emitter->graph;
-  tx_expr half = tx_loop_index(emitter, TX_LOOP_STEP, 2), point[TX_MAX_DOMAIN];
-  tx_expr exists = tx_locate_in_subtile(subtile, tx_own_row(emitter, half), tx_integer(graph, 0), point);
-  tx_kernel_substitute(graph, &stores, subtile->tiling->form->axes, point, subtile->tiling->form->outputs);
-  tx_open_loop(emitter, half);
-  tx_open_if(emitter,
-             tx_and(graph, exists,
-                    tx_below(graph, tx_remainder(graph, tx_lane_in_warp(emitter), 4), tx_integer(graph, 1))));
-  tx_name_row_results(emitter, accumulators, half);
-  tx_fragment one = tx_new_fragment(emitter, 1, 1);
-  tx_elements elements = {.fragment = &one};
-  tx_add_stores(emitter, &elements, &stores, -1);
-  tx_begin_elements(emitter, &elements);
-  tx_end_elements(emitter, &elements);
-  tx_close(emitter);
-  tx_close(emitter);
-}
-
 void tx_emit_attention_epilogue(const tx_attention_writer *writer) {
   const char *rows = writer->rows;
   tx_emitter *emitter = writer->emitter;
@@ -64,7 +43,7 @@ void tx_emit_attention_epilogue(const tx_attention_writer *writer) {
   tx_subtile subtile = {&writer->pv, &writer->work, output.top, tx_integer(emitter->graph, 0)};
   tx_open(emitter, writer->params->tile.splits > 1 ? merge_splits(writer, &subtile) : NULL);
   if (writer->lowered->per_query.stores.count > 0)
-    store_per_query(&subtile, writer->lowered->per_query, &output);
+    tx_store_row_results(&subtile, writer->lowered->per_query, &output);
   tx_emit_epilogue(&writer->epilogue, &writer->work, &output);
   tx_close(emitter);
 }

@@ -1,19 +1,9 @@
 // From a tile's scores to its weights. The mask is judged for a whole tile first: one that it rules out is
 // not visited, and one that it lets through whole is not tested.
 #include "codegen/kernels/attention/attention.h"
-#include "ir/analysis/box.h"
 
 static tx_verdict judge_tile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
-  tx_graph *graph = writer->emitter->graph;
-  const tx_product_form *form = writer->qk.form;
-  tx_expr mask = writer->lowered->mask;
-  tx_ends box[TX_MAX_DOMAIN];
-  for (int axis = 0; axis < form->outputs; axis++) {
-    int width = writer->qk.sizes[axis] - 1;
-    tx_expr low = at_keys->origin[axis], last = tx_plus(graph, tx_extent(form->axes[axis]), -1);
-    box[axis] = (tx_ends){low, width ? tx_min(graph, tx_plus(graph, low, width), last) : low, width};
-  }
-  return tx_judge_box(graph, mask ? mask : tx_boolean(graph, true), form->axes, box, form->outputs);
+  return tx_judge_tile(&writer->qk, at_keys, writer->lowered->mask);
 }
 
 // What is one value for the whole work tile, such as a position or a head's slope, is loaded once.

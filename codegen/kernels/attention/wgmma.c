@@ -4,14 +4,7 @@
 #include "codegen/tensor_core/copy.h"
 
 static void load_tile(const tx_attention_writer *writer, tx_attention_operand which, tx_work_tile at) {
-  tx_emitter *emitter = writer->emitter;
-  const tx_attention_source *source = &writer->sources[which];
-  for (int block = 0; block < writer->lowered->head_blocks[which]; block++) {
-    int first = block * TX_SWIZZLE_COLUMNS, offset = block * source->rows * TX_SWIZZLE_BYTES;
-    at.origin[source->view->dimensions[0].axis] = tx_integer(emitter->graph, first);
-    const char *box = tx_box_at(source->tiling, source->view, at.origin);
-    TX_LINE(emitter, "tma_load(stage + %d, full, %s, %s);", offset, source->map, box);
-  }
+  tx_load_heads(&writer->sources[which], at);
 }
 
 static void produce(tx_attention_writer *writer) {
@@ -50,12 +43,13 @@ void tx_emit_wgmma_attention(tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_expr multiprocessors = tx_integer(emitter->graph, emitter->plan->variant.target.multiprocessors);
   tx_set_blocks(emitter, tx_min(emitter->graph, writer->work_tiles, multiprocessors));
-  for (tx_attention_source *each = writer->sources; each < writer->sources + TX_ATTENTION_OPERANDS; each++)
+  for (tx_head_tile *each = writer->sources; each < writer->sources + TX_ATTENTION_OPERANDS; each++)
     each->map = tx_map_argument(each->tiling, each->view, 0, each->tiling->sizes, false);
-  tx_define_wgmma(emitter, writer->qk.form, writer->params->tile.columns, false);
-  tx_define_wgmma(emitter, writer->pv.form, tx_output_columns(writer->lowered), true);
-  const char *type = tx_format(emitter->context, "WgmmaAttention<Operand::of_%s, %s>",
-                               tx_type_name(tx_operand_type(writer->qk.form)), writer->config);
+  tx_dtype element = tx_operand_type(writer->qk.form);
+  tx_define_wgmma(emitter, element, writer->params->tile.columns, TX_ALONG_K, TX_ALONG_K);
+  tx_define_wgmma(emitter, element, tx_output_columns(writer->lowered), TX_IN_REGISTERS, TX_ACROSS_K);
+  const char *type = tx_format(emitter->context, "WgmmaAttention<Operand::of_%s, %s>", tx_type_name(element),
+                               writer->config);
   writer->mainloop = tx_open_producers(&writer->qk, type);
   tx_open_producer_warp(emitter, 0, false);
   for_each_work_tile(writer, produce);

@@ -108,7 +108,8 @@ static const char *configure_mainloop(const tx_matmul_writer *writer) {
   int columns = params->tile.columns * writer->matmul->siblings;
   if (tx_accumulates_in_two_levels(writer->tiling.form))
     columns = TX_MIN(columns, MOST_INNER_COLUMNS);
-  tx_define_wgmma(emitter, writer->tiling.form, columns, false);
+  tx_define_wgmma(emitter, tx_operand_type(writer->tiling.form), columns, writer->tiling.form->a.transposed,
+                  writer->tiling.form->b.transposed);
   tx_open_matmul_config(writer);
   TX_LINE(emitter, "BARRIERS = %d, WGMMA_N = %d, CLUSTER = %d, PING_PONG = %d", params->tile.barriers,
           columns, params->cluster, params->mode == TX_PING_PONG);

@@ -34,6 +34,11 @@ inline void await_mail(volatile Mailbox *box, TX_SIM_LINE) {
 
 inline unsigned count_in(unsigned *counter, unsigned last) { return atomicInc(counter, last); }
 
+inline unsigned load_acquire(const unsigned *place) { return __atomic_load_n(place, __ATOMIC_ACQUIRE); }
+inline void store_release(unsigned *place, unsigned value) {
+  __atomic_store_n(place, value, __ATOMIC_RELEASE);
+}
+
 inline unsigned short f16_bits(float value) {
   const unsigned sign = __float_as_uint(value) >> 16 & 0x8000, bits = __float_as_uint(fabsf(value));
   if (value != value)

@@ -65,9 +65,18 @@ inline void tma_load(unsigned tile, unsigned barrier, const TensorMap &map, int 
 inline void tma_store(unsigned tile, const TensorMap &map, int x, int y, int z = 0, int u = 0, int v = 0,
                       TX_SIM_LINE) {
   const int corner[] = {x, y, z, u, v};
-  tx_sim.hopper->tma_store(tile, &map, corner, line);
+  tx_sim.hopper->tma_store(tile, &map, corner, false, line);
 }
 template <int PENDING> inline void tma_store_wait() { tx_sim.hopper->tma_store_wait(PENDING); }
+
+inline void tma_add(unsigned tile, const TensorMap &map, int x, int y, int z = 0, int u = 0, int v = 0,
+                    TX_SIM_LINE) {
+  const int corner[] = {x, y, z, u, v};
+  tx_sim.hopper->tma_store(tile, &map, corner, true, line);
+}
+inline void tma_store_finish() { tma_store_wait<0>(); }
+
+inline void fence_proxy_async_global() {}
 
 inline void fence_proxy_async() { tx_sim.hopper->fence_proxy_async(); }
 

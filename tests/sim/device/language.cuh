@@ -185,6 +185,11 @@ inline int __reduce_min_sync(unsigned mask, int value, TX_SIM_LINE) {
   }
   return value;
 }
+inline int __reduce_add_sync(unsigned mask, int value, TX_SIM_LINE) {
+  for (int distance = 1; distance < 32; distance *= 2)
+    value += __shfl_xor_sync(mask, value, distance, 32, line);
+  return value;
+}
 inline int __reduce_max_sync(unsigned mask, int value, TX_SIM_LINE) {
   return ~__reduce_min_sync(mask, ~value, line);
 }

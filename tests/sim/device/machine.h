@@ -32,7 +32,7 @@ typedef struct {
   void (*mbarrier_arrive)(unsigned barrier, int rank, int bytes, int line);
   void (*mbarrier_wait)(unsigned barrier, unsigned parity, int line);
   void (*tma_load)(unsigned tile, unsigned barrier, const void *map, const int *corner, int blocks, int line);
-  void (*tma_store)(unsigned tile, const void *map, const int *corner, int line);
+  void (*tma_store)(unsigned tile, const void *map, const int *corner, int adds, int line);
   void (*tma_store_wait)(int pending);
   void (*write_unpublished)(unsigned address, unsigned word, int line);
   void (*fence_proxy_async)(void);

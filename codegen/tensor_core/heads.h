@@ -1,0 +1,21 @@
+// An attention's operand in shared memory: some rows, each a head, with a swizzled tile for each 64 elements.
+#pragma once
+
+#include "codegen/tensor_core/tile.h"
+
+typedef struct {
+  const tx_tiling *tiling;
+  const tx_view *view;
+  int rows;
+  const char *map; // for TMA
+  int offset;      // in the stage
+} tx_head_tile;
+
+// Both begin to move the heads from a point on to `stage`. This one has TMA signal `full`.
+void tx_load_heads(const tx_head_tile *source, tx_work_tile at);
+
+// Whether a row of the tile is to be read; if not, it is zero.
+typedef tx_expr tx_row_test(const void *state, tx_work_tile at, tx_expr row);
+// By all threads, with cp.async. The test may be NULL.
+void tx_copy_heads(const tx_head_tile *source, tx_work_tile at, tx_expr own_chunk, tx_row_test *is_wanted,
+                   const void *state);

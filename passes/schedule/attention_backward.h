@@ -1,0 +1,45 @@
+// Attention's backward pass, as passes/attention has prepared it. A tile's rows are keys, and its columns
+// queries.
+#pragma once
+
+#include "ir/attention_backward.h"
+#include "passes/schedule/tensor_core.h"
+
+// A variable, and what it stands for.
+typedef struct {
+  tx_expr variable, value;
+} tx_definition;
+
+// All expressions are over the forms' axes. Those of pairs have these variables: the results of the two
+// products, `mask`, `center`, `weight` and the `query_values`.
+typedef struct {
+  const tx_product_form *forms; // keys by queries, and values by upstream gradients
+  int head_blocks[2];           // the swizzled tiles that a head of each spans
+  tx_definition mask, center;   // their values may be NULL
+  tx_definition weight;         // its value is NULL unless the terms need no more of the scores than it
+  TX_VECTOR(tx_definition) query_values; // that all keys share, and that come through shared memory
+  tx_expr key_mask;                      // or NULL
+
+  tx_expr terms[TX_ATTENTION_OPERANDS]; // of each gradient that is wanted
+  TX_VECTOR(tx_definition) sums;        // the results that are sums for each key, with their terms
+  TX_VECTOR(tx_kernel_store) stored_terms;
+
+  tx_product_form result_forms[TX_ATTENTION_OPERANDS];
+  tx_epilogue epilogues[TX_ATTENTION_OPERANDS]; // the queries' has only its store
+  tx_kernel per_key;                            // the stores that follow from the sums
+} tx_lowered_attention_backward;
+
+typedef struct {
+  tx_tile_params tile;
+  int key_stages;
+  // Work tiles go through so many heads for one tile of keys before they take the next. That spaces out the
+  // blocks that add to the same queries' gradient in turn, but the L2 cache must hold all those heads.
+  int interleaved_heads;
+  int key_stage_bytes, stage_bytes;
+  int query_offset, transposed_offset, tables, headers, barriers; // in shared memory
+} tx_attention_backward_params;
+
+double tx_estimate_attention_backward(const tx_access_analysis *analysis);
+void tx_lower_attention_backward(const tx_access_analysis *analysis, tx_kernel *kernel);
+void tx_list_attention_backward(const tx_access_analysis *analysis, tx_candidates *candidates);
+tx_schedule tx_describe_attention_backward(tx_writer *text, const tx_kernel *kernel, const void *params);
