@@ -1,23 +1,17 @@
-// Writing whole or not at all: each file of a set is written out of sight, and takes its destination's place
-// once all are complete. Where the file system allows, it has no name until then, so that even a kill leaves
-// nothing. Elsewhere it is `.tx-PID-N.part` beside the destination. What is not a regular file, such as a
-// pipe, is written in place.
+// Writing whole or not at all: each file of a set is written as `.tx-PID-N.part` beside its destination, and
+// is renamed once all are complete. What is not a regular file, such as a pipe, is written in place.
 #include "base/file.h"
 #include "base/work.h"
 #include "runtime/formats/formats.h"
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
-
-#define DESCRIPTORS "/proc/self/fd"
 
 // Whether the writer of a temporary file lives cannot be told, since that may be on another machine.
 enum { STALE_SECONDS = 24 * 60 * 60 };
@@ -26,13 +20,13 @@ enum { STALE_SECONDS = 24 * 60 * 60 };
 typedef struct tx_atomic_file {
   struct tx_atomic_file *next;
   tx_context *context;
-  const char *path;                 // as the user gave it
-  const char *destination, *folder; // with links followed; NULL if it is written in place
+  const char *path;        // as the user gave it
+  const char *destination; // with links followed; NULL, like the next, if it is written in place
+  const char
+      *_Atomic temporary; // named before it is made, so that no signal finds a file that is not on record
   mode_t mode;
   bool keeps_mode; // that of the file which it replaces, whatever the umask
   int descriptor;
-  _Atomic bool has_name;
-  char name[PATH_MAX];
 } tx_atomic_file;
 
 static _Noreturn void cannot_write(const tx_atomic_file *output) {
@@ -47,85 +41,37 @@ static void discard(void *resource) {
   if (output->descriptor >= 0)
     close(output->descriptor);
   output->descriptor = -1;
-  if (output->has_name)
-    unlink(output->name);
-  output->has_name = false;
+  if (output->temporary)
+    unlink(output->temporary);
 }
 
-static bool link_as(const tx_atomic_file *output, const char *path) {
-  char own[sizeof DESCRIPTORS + 16];
-  snprintf(own, sizeof own, DESCRIPTORS "/%d", output->descriptor);
-  return linkat(AT_FDCWD, own, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
-}
-
-// Makes the file if it is not open yet.
-static bool take_name(tx_atomic_file *output) {
-  for (int attempt = 0;; attempt++) {
-    errno = ENAMETOOLONG;
-    if (snprintf(output->name, PATH_MAX, "%s/.tx-%d-%d.part", output->folder, getpid(), attempt) >= PATH_MAX)
-      return false;
-    output->has_name = true; // first, so that no signal finds a file that is not on record
-    if (output->descriptor >= 0
-            ? link_as(output, output->name)
-            : (output->descriptor =
-                   open(output->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, output->mode)) >= 0)
-      return true;
-    output->has_name = false;
-    if (errno != EEXIST)
-      return false;
-  }
+// mkstemp would ignore the umask, which a library cannot read without changing it.
+static void set_destination(tx_atomic_file *output, const char *destination) {
+  size_t number;
+  if (getentropy(&number, sizeof number) != 0)
+    cannot_write(output);
+  output->destination = destination;
+  output->temporary = tx_path_beside(output->context, destination,
+                                     tx_format(output->context, ".tx-%d-%zu.part", getpid(), number));
 }
 
 static void start(tx_atomic_file *output) {
-  if (output->descriptor >= 0)
-    return;
-  if (!output->destination)
-    output->descriptor = open(output->path, O_WRONLY | O_APPEND | O_CLOEXEC);
-  else if (access(DESCRIPTORS, F_OK) == 0)
-    output->descriptor = open(output->folder, O_RDWR | O_TMPFILE | O_CLOEXEC, output->mode);
-  if (output->descriptor < 0 && !(output->destination && take_name(output)))
+  if (output->descriptor < 0)
+    output->descriptor = output->temporary
+                             ? open(output->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, output->mode)
+                             : open(output->path, O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (output->descriptor < 0)
     cannot_write(output);
 }
 
-// If this file had to have a name, a kill may have left others.
+// Those that a kill has left.
 static void remove_stale(const tx_atomic_file *output) {
-  if (!output->has_name)
-    return;
-  tx_paths found = tx_glob(output->context, output->folder, ".tx-[0-9]*-[0-9]*.part");
+  const char *folder = tx_path_beside(output->context, output->destination, ".");
+  tx_paths found = tx_glob(output->context, folder, ".tx-[0-9]*-[0-9]*.part");
   struct stat facts;
   TX_EACH (path, found)
     if (lstat(*path, &facts) == 0 && facts.st_mtime < time(NULL) - STALE_SECONDS)
       unlink(*path);
-}
-
-// Brings out the errors that a network's file system reports only on closing.
-static bool flush(const tx_atomic_file *output) {
-  int twin = fcntl(output->descriptor, F_DUPFD_CLOEXEC, 0);
-  return twin >= 0 && close(twin) == 0;
-}
-
-// For where a nameless file can be made but not linked.
-static bool copy_under_name(tx_atomic_file *output) {
-  int nameless = output->descriptor;
-  output->descriptor = -1;
-  ssize_t copied = take_name(output) ? 1 : -1;
-  for (off_t done = 0; copied > 0;)
-    copied = TEMP_FAILURE_RETRY(sendfile(output->descriptor, nameless, &done, INT_MAX));
-  close(nameless);
-  return copied == 0 && flush(output);
-}
-
-// Only renaming can replace a file.
-static void publish(tx_atomic_file *output) {
-  if (!output->has_name && link_as(output, output->destination))
-    return;
-  if (!output->has_name && !take_name(output) && !copy_under_name(output))
-    cannot_write(output);
-  if (output->keeps_mode)
-    fchmod(output->descriptor, output->mode); // a file system without modes may refuse, and no harm is done
-  if (rename(output->name, output->destination) != 0)
-    cannot_write(output);
-  output->has_name = false;
 }
 
 // ---- Opening
@@ -167,8 +113,7 @@ tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path) {
     if (!S_ISREG(old.st_mode) || names_descriptor(path))
       return output;
   }
-  output->destination = resolve(output);
-  output->folder = tx_path_beside(writes->context, output->destination, ".");
+  set_destination(output, resolve(output));
   for (const tx_atomic_file *other = output->next; other; other = other->next)
     if (other->destination && strcmp(other->destination, output->destination) == 0)
       tx_fail(writes->context, TX_ERROR_USAGE, "error: %s would be written twice", path);
@@ -229,32 +174,33 @@ void tx_atomic_write_tensors(tx_atomic_file *output, tx_file_format format, cons
 }
 
 void tx_atomic_commit(tx_atomic_writes *writes) {
-  // A full disk may show only on flushing, so that comes for all before any is published.
+  // A network's file system may report a full disk only on closing, so all are closed before any is renamed.
   for (tx_atomic_file *output = writes->first; output; output = output->next) {
     start(output);
-    if (!flush(output))
+    if (output->temporary && output->keeps_mode)
+      fchmod(output->descriptor, output->mode); // a file system without modes may refuse, and no harm is done
+    int closed = close(output->descriptor);
+    output->descriptor = -1;
+    if (closed != 0)
       cannot_write(output);
   }
-  for (tx_atomic_file *output = writes->first; output; output = output->next) {
-    if (output->destination)
-      publish(output);
-    discard(output);
-  }
+  for (const tx_atomic_file *output = writes->first; output; output = output->next)
+    if (output->temporary && rename(output->temporary, output->destination) != 0)
+      cannot_write(output);
   writes->first = NULL;
 }
 
 void tx_atomic_abandon(const tx_atomic_writes *writes) {
   for (const tx_atomic_file *output = writes->first; output; output = output->next)
-    if (output->has_name)
-      unlink(output->name);
+    if (output->temporary)
+      unlink(output->temporary);
 }
 
 void tx_write_cache_file(tx_context *context, void *source) {
   const tx_source *file = source;
   tx_atomic_writes writes = {.context = context};
   tx_atomic_file *output = add_file(&writes, file->path, 0600);
-  output->destination = file->path;
-  output->folder = tx_path_beside(context, file->path, ".");
+  set_destination(output, file->path);
   tx_atomic_write(output, file->text, file->length);
   static _Atomic bool swept; // once, since a cache may hold many thousands of files
   if (!atomic_exchange(&swept, true))

@@ -177,13 +177,6 @@ static void refuse_links(void) {
   impose(&(struct sock_fprog){TX_COUNT(rules), rules});
 }
 
-static void require_nameless_files(void) {
-  const int file = open(client_path(""), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
-  if (file < 0)
-    cr_skip_test("this file system has no nameless files");
-  close(file);
-}
-
 static void run_with_a_full_cache(void) {
   signal(SIGXFSZ, SIG_DFL);
   leave_too_little_room();
@@ -245,17 +238,20 @@ static void kill_while_writing(bool (*writer)(void)) {
   cr_assert(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "status %d", status);
 }
 
-Test(faults_cache, a_kill_while_writing_leaves_nothing) {
-  require_nameless_files();
+Test(faults_cache, a_kill_while_writing_loses_nothing) {
+  const char *cache = client_options.cache_directory;
   leave_too_little_room();
   kill_while_writing(runs_right);
-  cr_assert_eq(entries().count, 0);
+  cr_assert(entries().count == 1 && folder_count_others(cache, ".part") == 0);
   limit_files(RLIM_INFINITY);
-  cr_assert(saves() && unlink(saved_path()) == 0);
+  cr_assert(saves());
   limit_files(100);
   kill_while_writing(saves);
   limit_files(RLIM_INFINITY);
-  expect_whole_cache();
+  tx_program *loaded = NULL;
+  cr_expect_eq(tx_compile_file(saved_path(), &client_options, &loaded), TX_OK, "%s", tx_message(loaded));
+  tx_free(loaded);
+  cr_assert(runs_right() && compilations == 0);
 }
 
 Test(faults_cache, a_named_temporary_file_that_a_kill_left_goes_after_a_day) {
