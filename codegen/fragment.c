@@ -41,10 +41,8 @@ static tx_expr place_load(const fragment_placer *placer, tx_expr original, tx_ex
   tx_expr offset = load->operands[0], size = tx_product(graph, load->stage->shape, load->stage->rank);
   tx_expr valid =
       tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
-  int64_t stride = 0;
-  bool may_overread =
-      fragment->may_overread && tx_equals(original->operands[1], 1) &&
-      tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) && stride == 1;
+  bool may_overread = fragment->may_overread && tx_equals(original->operands[1], 1) &&
+                      tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column) == 1;
   tx_expr value = tx_vectorize_load(placer->emitter, load, valid, fragment, may_overread);
   return value ? value
                : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,

@@ -153,12 +153,11 @@ tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, cons
 
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane) {
   tx_graph *graph = emitter->graph;
-  int64_t stride = 0, lanes = lane->range.high + 1;
+  int64_t lanes = lane->range.high + 1;
   if (lanes == 1 || emitter->plan->variant.unaligned ||
       lanes * tx_type_bytes(store->stage->type) < WORD_BYTES ||
       (store->stage->target && store->stage->combine == TX_COMBINE_SUM) ||
-      tx_mentions(graph, store->wanted, lane) || !tx_stride_along(graph, store->offset, lane, &stride) ||
-      stride != 1)
+      tx_mentions(graph, store->wanted, lane) || tx_stride_along(graph, store->offset, lane) != 1)
     return NULL;
   tx_expr first = tx_subtract(graph, store->offset, lane);
   return tx_is_multiple(first, lanes) ? first : NULL;

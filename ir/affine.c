@@ -321,11 +321,10 @@ tx_expr tx_affine_apply(tx_graph *graph, tx_op op, tx_expr a, tx_expr b) {
   }
 }
 
-bool tx_stride_along(tx_graph *graph, tx_expr expr, tx_expr index, int64_t *stride) {
+int64_t tx_stride_along(tx_graph *graph, tx_expr expr, tx_expr index) {
   tx_affine sum = tx_affine_of(expr);
   for (int k = 0; k < sum.count; k++)
     if (sum.terms[k].atom != index && tx_mentions(graph, sum.terms[k].atom, index))
-      return false;
-  *stride = factor_of(&sum, index);
-  return true;
+      return TX_UNEVEN_STRIDE;
+  return factor_of(&sum, index);
 }

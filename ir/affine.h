@@ -20,8 +20,10 @@ typedef struct {
 tx_affine tx_affine_of(tx_expr expr);
 tx_expr tx_affine_expr(tx_graph *graph, const tx_affine *sum);
 
-// What the expression gains when `index` rises by one. False if that varies, as under a division.
-bool tx_stride_along(tx_graph *graph, tx_expr expr, tx_expr index, int64_t *stride);
+// What the expression gains when `index` rises by one. If that varies, as under a division, it counts as the
+// longest stride of all.
+#define TX_UNEVEN_STRIDE INT64_MAX
+int64_t tx_stride_along(tx_graph *graph, tx_expr expr, tx_expr index);
 
 int64_t tx_common_divisor(int64_t a, int64_t b);
 // A number that always divides the expression; 0 if it is always zero.

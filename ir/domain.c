@@ -18,9 +18,9 @@ const tx_expr *tx_indices_of_shape(tx_graph *graph, const tx_stage *stage) {
 
 tx_stage *tx_copied_stage(const tx_stage *stage) {
   tx_expr read = stage->body;
-  bool copies = stage->kind == TX_STAGE_MAP && read->op == TX_OP_READ && read->count == stage->rank;
-  for (int k = 0; copies && k < stage->rank; k++)
-    copies = read->operands[k] == stage->domain[k] && read->stage->shape[k] == stage->shape[k];
+  bool copies = stage->kind == TX_STAGE_MAP && read->op == TX_OP_READ && read->count == stage->rank &&
+                tx_are_same(read->operands, stage->domain, stage->rank) &&
+                tx_are_same(read->stage->shape, stage->shape, stage->rank);
   return copies ? read->stage : NULL;
 }
 

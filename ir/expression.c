@@ -1,6 +1,5 @@
 #include "ir/affine.h"
 #include "ir/graph.h"
-#include <string.h>
 
 // Fresh indices and variables are numbered clear of every stage's domain.
 enum { FIRST_FRESH_NUMBER = 1000 };
@@ -10,7 +9,7 @@ static bool same_node(const void *first, const void *second) {
   tx_expr a = first, b = second;
   return a->op == b->op && a->type == b->type && a->number == b->number && a->count == b->count &&
          a->range.low == b->range.low && a->range.high == b->range.high &&
-         (a->count == 0 || memcmp(a->operands, b->operands, (size_t)a->count * sizeof(tx_expr)) == 0);
+         tx_are_same(a->operands, b->operands, a->count);
 }
 
 static unsigned own_contents(tx_op op) {

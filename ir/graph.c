@@ -128,6 +128,13 @@ tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_
   return composite;
 }
 
+int tx_find_stage(tx_stages list, const tx_stage *stage) {
+  for (int k = 0; k < list.count; k++)
+    if (list.items[k] == stage)
+      return k;
+  return -1;
+}
+
 tx_expr tx_last_axis(tx_graph *graph, const tx_stage *first, tx_expr extent) {
   return tx_index(graph, first->depth, extent);
 }
@@ -197,10 +204,8 @@ void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *sta
 enum { FEW_INPUTS = 8 };
 
 static void add_input(tx_context *context, tx_stages *inputs, tx_map *later, tx_stage *input) {
-  for (int k = 0; k < TX_MIN(inputs->count, FEW_INPUTS); k++)
-    if (inputs->items[k] == input)
-      return;
-  if (tx_map_get(later, input))
+  tx_stages few = {inputs->items, TX_MIN(inputs->count, FEW_INPUTS), 0};
+  if (tx_find_stage(few, input) >= 0 || tx_map_get(later, input))
     return;
   if (inputs->count >= FEW_INPUTS)
     tx_map_put(context, later, input, input);

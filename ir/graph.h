@@ -174,6 +174,9 @@ tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, c
 // Makes the stages from id `first` to the last the body of a composite.
 tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results);
 
+// Where a stage is in a list, or -1.
+int tx_find_stage(tx_stages list, const tx_stage *stage);
+
 static inline bool tx_is_composite(const tx_stage *stage) { return stage->inner.count > 0; }
 static inline tx_stage *tx_outermost(tx_stage *stage) { return stage->owner ? stage->owner : stage; }
 

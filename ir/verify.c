@@ -35,12 +35,7 @@ static bool is_extent(tx_expr node) {
 }
 
 static bool same_layout(const tx_stage *a, const tx_stage *b) {
-  if (a->type != b->type || a->rank != b->rank)
-    return false;
-  for (int k = 0; k < a->rank; k++)
-    if (a->shape[k] != b->shape[k])
-      return false;
-  return true;
+  return a->type == b->type && a->rank == b->rank && tx_are_same(a->shape, b->shape, a->rank);
 }
 
 static void verify_table_op(const graph_verifier *v, tx_expr node) {
@@ -54,12 +49,7 @@ static void verify_table_op(const graph_verifier *v, tx_expr node) {
 }
 
 static bool is_visible(const tx_stage *stage, const tx_stage *reader) {
-  if (!stage->owner || stage->owner == reader->owner)
-    return true;
-  TX_EACH (result, stage->owner->results)
-    if (*result == stage)
-      return true;
-  return false;
+  return !stage->owner || stage->owner == reader->owner || tx_find_stage(stage->owner->results, stage) >= 0;
 }
 
 static void verify_read(const graph_verifier *v, tx_expr node) {

@@ -1,5 +1,7 @@
 #include "ir/walk.h"
 #include "ir/graph.h"
+#include <stdlib.h>
+#include <string.h>
 
 typedef struct {
   tx_expr node;
@@ -141,10 +143,7 @@ tx_expr tx_substitute_node(void *state, tx_expr original, tx_expr rebuilt) {
 }
 
 tx_expr tx_substitute(tx_graph *graph, tx_expr root, const tx_expr *from, const tx_expr *to, int count) {
-  int same = 0;
-  while (same < count && from[same] == to[same])
-    same++;
-  if (same < count)
+  if (!tx_are_same(from, to, count))
     tx_rewrite(graph, &root, 1, tx_substitute_node, &(tx_substitution){from, to, count});
   return root;
 }
@@ -178,4 +177,18 @@ bool tx_is_among(tx_exprs list, tx_expr wanted) {
     if (*item == wanted)
       return true;
   return false;
+}
+
+bool tx_are_same(const tx_expr *a, const tx_expr *b, int count) {
+  return count == 0 || memcmp(a, b, (size_t)count * sizeof *a) == 0;
+}
+
+static int by_id(const void *a, const void *b) {
+  return (*(const tx_expr *)a)->id - (*(const tx_expr *)b)->id;
+}
+
+tx_exprs tx_oldest_first(tx_exprs list) {
+  if (list.count > 1)
+    qsort(list.items, (size_t)list.count, sizeof *list.items, by_id);
+  return list;
 }

@@ -29,3 +29,7 @@ tx_expr tx_expand(tx_graph *graph, tx_expr root, tx_rule *rule, void *state, int
 bool tx_mentions(tx_graph *graph, tx_expr root, tx_expr part);
 bool tx_mentions_any(tx_graph *graph, tx_expr root, tx_exprs parts);
 bool tx_is_among(tx_exprs list, tx_expr wanted);
+bool tx_are_same(const tx_expr *a, const tx_expr *b, int count);
+
+// Sorts the list in place by id, which also puts operands before their users.
+tx_exprs tx_oldest_first(tx_exprs list);

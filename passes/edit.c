@@ -100,8 +100,8 @@ static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
     subscript = subscript->operands[1];
   while (preserved_operand(subscript))
     subscript = preserved_operand(subscript);
-  int64_t stride = 0;
-  return subscript->type == TX_I64 && tx_stride_along(graph, subscript, index, &stride) && stride != 0;
+  int64_t stride = subscript->type == TX_I64 ? tx_stride_along(graph, subscript, index) : 0;
+  return stride != 0 && stride != TX_UNEVEN_STRIDE;
 }
 
 // It is enough that each index alone moves some subscript.

@@ -54,15 +54,8 @@ static bool reads_table(tx_expr node) {
   return node->op == TX_OP_READ && node->stage->kind == TX_STAGE_TABLE;
 }
 
-static void add_variable(tx_context *context, box_search *s, slot *variable) {
-  TX_PUSH(context, s->variables, variable);
-  slot **at = &s->variables.items[s->variables.count - 1];
-  for (; at > s->variables.items && at[-1]->node->id > variable->node->id; at--)
-    at[0] = at[-1];
-  *at = variable;
-}
-
-static box_search prepare(tx_graph *graph, tx_exprs nodes, tx_expr condition, tx_expr probe) {
+static box_search prepare(tx_graph *graph, tx_expr condition, tx_expr probe) {
+  tx_exprs nodes = tx_oldest_first(tx_nodes(graph, (tx_expr[]){condition, probe}, 2));
   box_search s = {
       .slots = TX_NEW_ARRAY(graph->context, slot, nodes.count), .count = nodes.count, .decidable = true};
   tx_map slot_of = {0};
@@ -73,7 +66,7 @@ static box_search prepare(tx_graph *graph, tx_exprs nodes, tx_expr condition, tx
       s.slots[k].operands[operand] = tx_map_get(&slot_of, node->operands[operand]);
     tx_map_put(graph->context, &slot_of, node, &s.slots[k]);
     if (is_variable(node))
-      add_variable(graph->context, &s, &s.slots[k]);
+      TX_PUSH(graph->context, s.variables, &s.slots[k]);
     s.decidable &= node->op != TX_OP_SIZE && (node->op != TX_OP_READ || reads_table(node));
   }
   s.condition = tx_map_get(&slot_of, condition);
@@ -172,7 +165,7 @@ static void describe(tx_context *context, box_search *s, tx_counterexample *coun
 tx_counterexample tx_find_counterexample(tx_graph *graph, tx_expr condition, tx_expr probe) {
   if (tx_equals(condition, 0) || contradicts_itself(graph, condition))
     return (tx_counterexample){.verdict = TX_COUNTEREXAMPLE_NONE};
-  box_search s = prepare(graph, tx_nodes(graph, (tx_expr[]){condition, probe}, 2), condition, probe);
+  box_search s = prepare(graph, condition, probe);
   tx_counterexample counterexample = {.verdict = explore(&s)};
   if (counterexample.verdict == TX_COUNTEREXAMPLE_FOUND)
     describe(graph->context, &s, &counterexample);

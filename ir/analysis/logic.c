@@ -27,15 +27,8 @@ static tx_exprs conjuncts_as_written(tx_graph *graph, tx_expr condition) {
   return list;
 }
 
-static int oldest_first(const void *a, const void *b) {
-  return (*(const tx_expr *)a)->id - (*(const tx_expr *)b)->id;
-}
-
 tx_exprs tx_conjuncts(tx_graph *graph, tx_expr condition) {
-  tx_exprs list = conjuncts_as_written(graph, condition);
-  if (list.count > 1)
-    qsort(list.items, (size_t)list.count, sizeof *list.items, oldest_first);
-  return list;
+  return tx_oldest_first(conjuncts_as_written(graph, condition));
 }
 
 static tx_expr choose_conjuncts(tx_graph *graph, tx_exprs parts, tx_exprs others, bool shared) {
@@ -127,9 +120,8 @@ static tx_expr slack_of(tx_graph *graph, tx_expr condition) {
 // Two bounds that leave room between them can be met together if each can be met.
 static bool is_two_sided_bound(tx_graph *graph, const tx_expr *bounds, tx_expr index) {
   tx_expr lower = slack_of(graph, bounds[0]), upper = slack_of(graph, bounds[1]);
-  int64_t stride = 0;
   return lower && upper && tx_add(graph, lower, upper)->range.low >= 0 &&
-         tx_stride_along(graph, lower, index, &stride) && (stride == 1 || stride == -1);
+         llabs(tx_stride_along(graph, lower, index)) == 1;
 }
 
 static bool is_judged_exactly(tx_graph *graph, tx_expr condition, tx_expr index, int room) {

@@ -78,6 +78,7 @@ typedef struct tx_kernel {
   // Of a composite stage's inner maps; or after a product, those that may be rounded to bf16 and are not.
   TX_VECTOR(tx_inner_value) inner_values;
   tx_pass_number passes; // how many
+  bool stores_in_passes; // some store is not `per_row`
   int64_t split_rows;    // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;  // a row has several elements of a stage (see passes/plan/multi_output.c)
   tx_map names;          // the user's, for expressions that are whole stages

@@ -19,13 +19,6 @@ static const char *home_text(tx_context *context, const tx_buffer *buffer) {
   }
 }
 
-static bool is_stored(const tx_kernel *kernel, const tx_stage *stage) {
-  TX_EACH (store, kernel->stores)
-    if (store->stage == stage)
-      return true;
-  return false;
-}
-
 // Each line once, though a loop or a call may come back to it.
 static void print_source(tx_writer *writer, const tx_kernel *kernel) {
   tx_context *context = writer->context;
@@ -61,7 +54,7 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
     tx_write(writer, " %s", stage_label(context, *stage));
   tx_write(writer, "\n");
   TX_EACH (stage, kernel->stages)
-    if (is_stored(kernel, *stage))
+    if (plan->buffers[(*stage)->id])
       tx_write(writer, "  stores    %s: %s, %s\n", stage_label(context, *stage), tx_type_name((*stage)->type),
                home_text(context, plan->buffers[(*stage)->id]));
   tx_write(writer, "  work      %.0f bytes, %.0f flops\n", kernel->bytes, kernel->flops);

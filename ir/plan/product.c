@@ -45,10 +45,10 @@ static bool uses(tx_graph *graph, const access *access, tx_expr index) {
 }
 
 static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_expr inner) {
-  int64_t outer_stride = 0, inner_stride = 0;
+  int64_t outer_stride = tx_stride_along(graph, access->offset, outer),
+          inner_stride = tx_stride_along(graph, access->offset, inner);
   return !is_padded_along(graph, access, outer) && !is_padded_along(graph, access, inner) &&
-         tx_is_constant(tx_extent(inner)) && tx_stride_along(graph, access->offset, outer, &outer_stride) &&
-         tx_stride_along(graph, access->offset, inner, &inner_stride) &&
+         tx_is_constant(tx_extent(inner)) && TX_MAX(outer_stride, inner_stride) != TX_UNEVEN_STRIDE &&
          outer_stride == inner_stride * tx_extent(inner)->value.integer;
 }
 
@@ -93,14 +93,13 @@ static bool add_dimension(tx_view *view, tx_dimension dimension) {
 // Moves an axis out of the access into a dimension of its own.
 static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, access *rest, tx_view *view) {
   tx_expr index = form->axes[axis];
-  int64_t stride = 0;
   for (int k = 0; k < rest->padded_count; k++) {
     tx_dimension padded = rest->padded[k];
     if (!tx_mentions(graph, padded.coordinate, index))
       continue;
     rest->padded[k] = rest->padded[--rest->padded_count];
-    if (!tx_stride_along(graph, padded.coordinate, index, &stride) || stride < 1 ||
-        stride > TX_TMA_LONGEST_STEP || uses(graph, rest, index) || axis == form->depth ||
+    int64_t stride = tx_stride_along(graph, padded.coordinate, index);
+    if (stride < 1 || stride > TX_TMA_LONGEST_STEP || uses(graph, rest, index) || axis == form->depth ||
         axis == form->column || view->rank == 0)
       return false;
     padded.axis = axis;
@@ -110,7 +109,8 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
   for (int k = 0; k < view->rank; k++)
     if (tx_mentions(graph, view->dimensions[k].coordinate, index))
       return false;
-  if (!tx_stride_along(graph, rest->offset, index, &stride))
+  int64_t stride = tx_stride_along(graph, rest->offset, index);
+  if (stride == TX_UNEVEN_STRIDE)
     return false;
   rest->offset = tx_subtract(graph, rest->offset, tx_times(graph, index, stride));
   if (index->range.high == 0 && view->rank > 0) // any stride serves a single element
@@ -211,13 +211,6 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, co
   return false;
 }
 
-static bool has_same_subscripts(tx_expr a, tx_expr b) {
-  for (int k = 0; k < a->count && a->count == b->count; k++)
-    if (a->operands[k] != b->operands[k])
-      return false;
-  return a->count == b->count;
-}
-
 // Parts were made in their order.
 static void add_part(tx_expr *parts, int *count, tx_expr read) {
   int at = (*count)++;
@@ -237,7 +230,8 @@ bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_for
   int counts[2] = {0, 0}, parts = product->precision_parts;
   tx_exprs all = tx_stage_reads(graph, product);
   TX_EACH (read, all) {
-    int side = !has_same_subscripts(*read, all.items[0]);
+    int side = (*read)->count != all.items[0]->count ||
+               !tx_are_same((*read)->operands, all.items[0]->operands, (*read)->count);
     if (counts[side] == parts)
       return false;
     add_part(reads[side], &counts[side], *read);

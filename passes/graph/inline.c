@@ -75,11 +75,7 @@ static bool narrows_a_product(tx_graph *graph, const tx_stage *stage, const tx_u
 
 // Its readers would need the state's old value, which then could not be overwritten.
 static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
-  tx_stages inputs = usage->replaces ? tx_stage_inputs(graph, stage) : (tx_stages){0};
-  TX_EACH (input, inputs)
-    if (*input == usage->replaces)
-      return true;
-  return false;
+  return usage->replaces && tx_find_stage(tx_stage_inputs(graph, stage), usage->replaces) >= 0;
 }
 
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_prepack) {

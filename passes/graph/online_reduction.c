@@ -13,7 +13,6 @@
 #include "ir/analysis/factors.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
-#include <string.h>
 
 enum { STATISTIC_REACH = 4 }; // how many maps may stand between a statistic and the sum that reads it
 
@@ -38,7 +37,7 @@ static bool is_statistic(const matcher *matcher, const tx_stage *stage, tx_combi
   const tx_stage *sum = matcher->sum;
   return stage->kind == TX_STAGE_REDUCE && stage->combine == combine && stage->body == x && !stage->online &&
          stage->rank == sum->rank && stage->depth == sum->depth &&
-         memcmp(stage->domain, sum->domain, (size_t)sum->depth * sizeof(tx_expr)) == 0;
+         tx_are_same(stage->domain, sum->domain, sum->depth);
 }
 
 // Looks for combine(x) among what `expr` reads.

@@ -3,7 +3,6 @@
 #include "passes/edit.h"
 #include "passes/graph/unroll.h"
 #include "passes/passes.h"
-#include <string.h>
 
 enum { HIGHEST_EXPANDED_POWER = 8 };
 
@@ -102,7 +101,7 @@ static bool same_stage(const void *first, const void *second) {
   const tx_stage *a = first, *b = second;
   return a->kind == b->kind && a->type == b->type && a->body == b->body && a->combine == b->combine &&
          a->rank == b->rank && a->depth == b->depth && a->axis == b->axis && a->realigns == b->realigns &&
-         memcmp(a->domain, b->domain, (size_t)a->depth * sizeof(tx_expr)) == 0;
+         tx_are_same(a->domain, b->domain, a->depth);
 }
 
 static void share(simplifier *simplifier, tx_stage *stage) {

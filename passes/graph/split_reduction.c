@@ -8,7 +8,6 @@
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
-#include <string.h>
 
 enum {
   FEWEST_SPLIT_ROWS = 8,     // or the partial sums would be much of the traffic
@@ -59,8 +58,7 @@ static bool is_matrix_product(const tx_stage *stage) {
 static bool follows_a_product(tx_graph *graph, const tx_stage *stage, int maps) {
   tx_stages inputs = stage->kind == TX_STAGE_MAP && maps > 0 ? tx_stage_inputs(graph, stage) : (tx_stages){0};
   TX_EACH (input, inputs)
-    if ((*input)->rank == stage->rank &&
-        memcmp((*input)->shape, stage->shape, (size_t)stage->rank * sizeof(tx_expr)) == 0 &&
+    if ((*input)->rank == stage->rank && tx_are_same((*input)->shape, stage->shape, stage->rank) &&
         follows_a_product(graph, *input, maps - 1))
       return true;
   return is_matrix_product(stage);

@@ -9,7 +9,7 @@ static const struct {
                                         "only element-wise work can follow an attention"}};
 
 static const tx_expr *point_of(const tx_kernel *kernel, const tx_placement *placements, tx_expr read) {
-  return placements[tx_kernel_position(kernel, read->stage)].point;
+  return placements[tx_find_stage(kernel->stages, read->stage)].point;
 }
 
 static void place_inner(tx_graph *graph, const tx_kernel *kernel, const tx_placement *placements,

@@ -23,15 +23,10 @@ static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
 }
 
 static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kernel, tx_expr load) {
-  if (!kernel->template->works_in_place || kernel->reductions.count == 0)
-    return kernel->template->works_in_place;
-  TX_EACH (store, kernel->stores)
-    if (!store->per_row)
-      return false;
   TX_EACH (reduction, kernel->reductions)
-    if (tx_mentions(graph, reduction->term, load))
+    if (kernel->stores_in_passes || tx_mentions(graph, reduction->term, load))
       return false;
-  return true;
+  return kernel->template->works_in_place;
 }
 
 // A thread may overwrite what only it reads.

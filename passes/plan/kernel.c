@@ -33,7 +33,7 @@ static tx_expr translate_node(void *state, tx_expr original, tx_expr node) {
   const builder *builder = state;
   if (original->op == TX_OP_INDEX)
     return builder->current->point[original->number];
-  if (original->op == TX_OP_READ && tx_kernel_position(builder->kernel, original->stage) >= 0)
+  if (original->op == TX_OP_READ && tx_find_stage(builder->kernel->stages, original->stage) >= 0)
     return inner_value(builder, node);
   return tx_read_as_load(builder->graph, original, node);
 }
@@ -111,6 +111,7 @@ static void add_store(builder *builder, tx_expr value) {
     store.offset = tx_flatten(graph, target, stage->shape, stage->rank);
     store.wanted = tx_is_inside(graph, stage, stage->target, target);
   }
+  builder->kernel->stores_in_passes |= !store.per_row;
   if (!store.per_row)
     count_pass(builder->kernel, store.pass);
   TX_PUSH(graph->context, builder->kernel->stores, store);

@@ -37,13 +37,13 @@ static tx_expr elements_of(tx_graph *graph, const tx_stage *stage) {
 // kernel no rows.
 static bool may_update(const epilogue *epilogue, const tx_stage *update) {
   if (update->combine != TX_COMBINE_REPLACE || tx_stage_points(update) == 0 ||
-      !tx_writes_once(epilogue->graph, update) || tx_kernel_position(epilogue->kernel, update->base) >= 0)
+      !tx_writes_once(epilogue->graph, update) || tx_find_stage(epilogue->kernel->stages, update->base) >= 0)
     return false;
   TX_EACH (use, epilogue->usage[update->id].uses)
-    if (tx_kernel_position(epilogue->kernel, use->reader) >= 0)
+    if (tx_find_stage(epilogue->kernel->stages, use->reader) >= 0)
       return false;
   TX_EACH (use, epilogue->usage[update->base->id].uses)
-    if ((use->read || use->reader != update) && tx_kernel_position(epilogue->kernel, use->reader) >= 0)
+    if ((use->read || use->reader != update) && tx_find_stage(epilogue->kernel->stages, use->reader) >= 0)
       return false;
   return true;
 }
@@ -196,7 +196,7 @@ static bool place_operands(epilogue *epilogue, const tx_placement *reader) {
   tx_rewrite(epilogue->graph, roots, count, locate_node, &locator);
   tx_exprs nodes = tx_nodes(epilogue->graph, roots, count);
   TX_EACH (node, nodes) {
-    int position = (*node)->op == TX_OP_READ ? tx_kernel_position(epilogue->kernel, (*node)->stage) : -1;
+    int position = (*node)->op == TX_OP_READ ? tx_find_stage(epilogue->kernel->stages, (*node)->stage) : -1;
     if (position < 0)
       continue;
     if (!tx_map_get(&locator.certain, *node))

@@ -11,16 +11,9 @@ typedef struct {
   tx_placement *placements;
 } placer;
 
-int tx_kernel_position(const tx_kernel *kernel, const tx_stage *stage) {
-  for (int k = 0; k < kernel->stages.count; k++)
-    if (kernel->stages.items[k] == stage)
-      return k;
-  return -1;
-}
-
 bool tx_is_read_outside(const tx_kernel *kernel, const tx_usage *usage) {
   TX_EACH (use, usage->uses)
-    if (tx_kernel_position(kernel, use->reader) < 0)
+    if (tx_find_stage(kernel->stages, use->reader) < 0)
       return true;
   return false;
 }
@@ -181,7 +174,7 @@ static const tx_stage *describe_stages(const placer *placer) {
     anchor = weight_as_anchor(placement->stage) > weight_as_anchor(anchor) ? placement->stage : anchor;
     tx_exprs nodes = tx_stage_nodes(placer->graph, placement->stage);
     TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_READ && tx_kernel_position(kernel, (*node)->stage) >= 0)
+      if ((*node)->op == TX_OP_READ && tx_find_stage(kernel->stages, (*node)->stage) >= 0)
         TX_PUSH(placer->graph->context, placement->inner_reads, *node);
   }
   return anchor;

@@ -36,6 +36,3 @@ tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *befo
 
 // Whether anything but the kernel's own stages reads it.
 bool tx_is_read_outside(const tx_kernel *kernel, const tx_usage *usage);
-
-// The position of a stage among the kernel's, or -1.
-int tx_kernel_position(const tx_kernel *kernel, const tx_stage *stage);

@@ -1,9 +1,8 @@
 // Numbers the kernels, and arranges them as the steps of prepacking and of a run.
 #include "passes/passes.h"
-#include <string.h>
 
 static bool are_equal(tx_exprs a, tx_exprs b) {
-  return a.count == b.count && memcmp(a.items, b.items, (size_t)a.count * sizeof *a.items) == 0;
+  return a.count == b.count && tx_are_same(a.items, b.items, a.count);
 }
 
 // Neighbouring kernels under the same conditions make one branch.

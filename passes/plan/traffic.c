@@ -93,7 +93,7 @@ static double count_reads(counter *counter, const tx_kernel *kernel) {
     tx_exprs reads = tx_stage_reads(counter->graph, *stage);
     TX_EACH (read, reads) {
       const tx_stage *source = (*read)->stage;
-      if (tx_kernel_position(kernel, source) >= 0 || tx_map_get(&counted, *read))
+      if (tx_find_stage(kernel->stages, source) >= 0 || tx_map_get(&counted, *read))
         continue;
       tx_map_put(context, &counted, *read, *read);
       if (!tx_map_get(&footprints, source))

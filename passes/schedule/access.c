@@ -28,7 +28,7 @@ static int64_t first_stride(tx_graph *graph, tx_expr offset, tx_expr index) {
   tx_expr stride = tx_first_step(graph, offset, index, 1);
   tx_rewrite(graph, &stride, 1, at_largest_size, graph);
   return tx_is_constant(stride) && stride->value.integer != INT64_MIN ? llabs(stride->value.integer)
-                                                                      : INT64_MAX;
+                                                                      : TX_UNEVEN_STRIDE;
 }
 
 // The combinations of the indices that it uses.
@@ -106,9 +106,7 @@ int tx_count_major_loads(const tx_access_analysis *analysis) {
 static bool runs_in_vectors(tx_graph *graph, tx_expr offset, tx_expr index, int width) {
   tx_expr lane = tx_fresh_index(graph, tx_integer(graph, width));
   tx_expr spread = tx_add(graph, tx_times(graph, tx_fresh_index(graph, tx_extent(index)), width), lane);
-  int64_t stride = 0;
-  return tx_stride_along(graph, tx_substitute(graph, offset, &index, &spread, 1), lane, &stride) &&
-         llabs(stride) == 1;
+  return llabs(tx_stride_along(graph, tx_substitute(graph, offset, &index, &spread, 1), lane)) == 1;
 }
 
 // Beside wider elements, the narrow ones take half vectors: a thread's two halves of a wide one would each

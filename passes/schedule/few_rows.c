@@ -8,10 +8,7 @@ static bool only_sums(const tx_kernel *kernel) {
   TX_EACH (reduction, kernel->reductions)
     if (reduction->stage->combine != TX_COMBINE_SUM)
       return false;
-  TX_EACH (store, kernel->stores)
-    if (!store->per_row)
-      return false;
-  return kernel->passes.plain == 1;
+  return !kernel->stores_in_passes && kernel->passes.plain == 1;
 }
 
 static const tx_access *find_matrix(const tx_access_analysis *analysis) {

@@ -16,11 +16,6 @@ double tx_estimate_map(const tx_access_analysis *analysis) {
                                             : tx_estimate(analysis, NULL, (double)analysis->columns, 1);
 }
 
-static int64_t stride_or_far(tx_graph *graph, tx_expr offset, tx_expr index) {
-  int64_t stride = 0;
-  return tx_stride_along(graph, offset, index, &stride) ? llabs(stride) : INT64_MAX;
-}
-
 static bool has_neighbour_in_other_row(const tx_access_analysis *analysis, const tx_access *access,
                                        int64_t width) {
   TX_EACH (other, analysis->accesses) {
@@ -43,9 +38,9 @@ static int find_tile_axis(const tx_access_analysis *analysis, const tx_stage *st
     if (!tx_is_major(analysis, access))
       continue;
     tx_expr offset = tx_substitute(graph, access->offset, &analysis->kernel->column, &flat, 1);
-    bool scattered = stride_or_far(graph, offset, stage->domain[last]) > 2;
+    bool scattered = llabs(tx_stride_along(graph, offset, stage->domain[last])) > 2;
     for (int axis = 0; scattered && axis < last; axis++)
-      if (stride_or_far(graph, offset, stage->domain[axis]) == 1)
+      if (llabs(tx_stride_along(graph, offset, stage->domain[axis])) == 1)
         return axis;
     if (stage->shape[last]->range.high >= 64 && tx_is_multiple(stage->shape[last], 4) &&
         has_neighbour_in_other_row(analysis, access, stage->shape[last]->range.high))

@@ -181,10 +181,7 @@ static bool take_operands(pair_finder *finder) {
 }
 
 tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
-  TX_EACH (store, kernel->stores)
-    if (!store->per_row)
-      return NULL;
-  if (kernel->passes.online != 1)
+  if (kernel->stores_in_passes || kernel->passes.online != 1)
     return NULL;
   tx_pairing *pairing = TX_NEW(graph->context, tx_pairing);
   pairing->kernel = *kernel;

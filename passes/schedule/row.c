@@ -153,10 +153,9 @@ static tx_expr find_row_start(const tx_access_analysis *analysis) {
   tx_expr start = tx_integer(graph, 0);
   double most = 0;
   TX_EACH (access, analysis->accesses) {
-    int64_t stride = 0;
     double weight = access->bytes * (access->load ? 1 : 1.5); // a load can be realigned, a store cannot
     if (weight > most && !(access->offset->contents & TX_HAS_DATA) &&
-        tx_stride_along(graph, access->offset, analysis->kernel->column, &stride) && stride == 1) {
+        tx_stride_along(graph, access->offset, analysis->kernel->column) == 1) {
       most = weight;
       start = tx_subtract(graph, access->offset, analysis->kernel->column);
     }

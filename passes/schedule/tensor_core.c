@@ -41,15 +41,10 @@ double tx_count_batches(const tx_product_form *form) {
   return batches;
 }
 
-bool tx_runs_along(tx_graph *graph, tx_expr offset, tx_expr axis) {
-  int64_t stride = 0;
-  return tx_stride_along(graph, offset, axis, &stride) && stride == 1;
-}
-
 static int store_vector(const tx_access_analysis *analysis, const tx_kernel_store *store, tx_expr column) {
   tx_graph *graph = analysis->graph;
   int bytes = tx_type_bytes(store->stage->type),
-      vector = analysis->variant->unaligned || !tx_runs_along(graph, store->offset, column)
+      vector = analysis->variant->unaligned || tx_stride_along(graph, store->offset, column) != 1
                    ? 1
                    : TX_VECTOR_BYTES / bytes;
   vector = tx_aligned_width(tx_subtract(graph, store->offset, column), vector);
@@ -71,7 +66,7 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
       continue;
     tx_store_path *path = &epilogue.paths[store - kernel.stores.items];
     path->vector = store_vector(analysis, store, form->axes[form->column]);
-    path->downward = tx_runs_along(graph, store->offset, form->axes[form->rows[0]]);
+    path->downward = tx_stride_along(graph, store->offset, form->axes[form->rows[0]]) == 1;
     epilogue.by_tma =
         epilogue.by_tma && tx_find_output_view(graph, form, store->stage, store->offset, &path->view);
   }

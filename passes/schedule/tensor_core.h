@@ -41,9 +41,6 @@ static inline double tx_overlapped_cycles(double arithmetic, double memory) {
   return TX_MAX(arithmetic, memory) + exposed_share * TX_MIN(arithmetic, memory);
 }
 
-// Whether neighbours along an axis are neighbours in memory.
-bool tx_runs_along(tx_graph *graph, tx_expr offset, tx_expr axis);
-
 // How a store leaves the staging buffer.
 typedef struct {
   tx_view view;  // for TMA

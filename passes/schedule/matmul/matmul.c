@@ -32,23 +32,20 @@ static bool can_sum_columns(const tx_kernel *kernel, const tx_product_form *form
 
 static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   const tx_kernel *kernel = analysis->kernel;
-  if (!analysis->reduces || kernel->reductions.count > TX_MOST_SIBLINGS ||
+  if (!analysis->reduces || kernel->stores_in_passes || kernel->reductions.count > TX_MOST_SIBLINGS ||
       !kernel->reductions.items[0].stage->precision_parts)
     return NULL;
-  TX_EACH (store, kernel->stores)
-    if (!store->per_row)
-      return NULL;
   tx_product_form *forms = TX_NEW_ARRAY(analysis->graph->context, tx_product_form, kernel->reductions.count);
   for (int k = 0; k < kernel->reductions.count; k++)
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
   // An operand must come from memory.
-  TX_EACH (stage, kernel->stages)
-    for (int k = 0; k < kernel->reductions.count; k++)
-      for (int part = 0; part < TX_PRECISION_PARTS; part++)
-        if (*stage == forms[k].a.parts[part] || *stage == forms[k].b.parts[part])
-          return NULL;
+  for (int k = 0; k < kernel->reductions.count; k++)
+    for (int part = 0; part < TX_PRECISION_PARTS; part++)
+      if (tx_find_stage(kernel->stages, forms[k].a.parts[part]) >= 0 ||
+          tx_find_stage(kernel->stages, forms[k].b.parts[part]) >= 0)
+        return NULL;
   return can_sum_columns(kernel, forms) ? forms : NULL;
 }
 
