@@ -1,5 +1,6 @@
 // column: the kernel's rows lie side by side in memory. A thread's lanes are neighbouring rows, a block is a
-// few threads wide, and the threads that share a row are stacked beneath them.
+// few threads wide, and the threads that share a row are stacked beneath them. generic is the case in which a
+// thread walks a whole row and shares nothing, so it can scan too.
 #include "passes/schedule/column.h"
 #include "codegen/partial.h"
 
@@ -16,7 +17,10 @@ static void emit(tx_emitter *emitter) {
   tx_expr member = tx_quotient(graph, emitter->thread, across);
 
   tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
-  fragment.row_valid = tx_below(graph, vector, vectors);
+  bool is_alone = params->threads_per_row == 1 && params->split == 1; // so no barrier waits for the thread
+  tx_expr exists = tx_below(graph, vector, vectors), yes = tx_boolean(graph, true);
+  tx_open_if(emitter, is_alone ? exists : yes);
+  fragment.row_valid = is_alone ? yes : exists;
   fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
   int64_t per_block = (int64_t)params->threads_per_row * params->unroll;
   for (int pass = 0; pass < tx_pass_under(emitter->kernel->passes, emitter->schedule); pass++) {
@@ -27,16 +31,21 @@ static void emit(tx_emitter *emitter) {
                                   columns, per_block * params->split);
     fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
     fragment.valid = tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, columns));
-    tx_reduce_fragments(emitter, &partial, &fragment, 1);
+    if (emitter->kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN) {
+      tx_loaded_fragment loaded = tx_load_fragment(emitter, &partial, &fragment);
+      tx_scan_fragment(emitter, &partial, &loaded, partial.total);
+    } else {
+      tx_reduce_fragments(emitter, &partial, &fragment, 1);
+    }
     tx_close(emitter);
-    if (!partial.type)
-      continue;
-    const char *slots = tx_total_slots(emitter, &partial, tx_column_merge_bytes(params, partial.size));
-    tx_merge_down(emitter, &partial, params->threads_per_row, tile, part, slots);
+    if (partial.type && !is_alone)
+      tx_merge_down(emitter, &partial, params->threads_per_row, tile, part,
+                    tx_total_slots(emitter, &partial, tx_column_merge_bytes(params, partial.size)));
     tx_finish_total(emitter, &partial);
   }
   tx_expr leads = tx_below(graph, member, tx_integer(graph, 1));
   tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
+  tx_close(emitter);
 }
 
 const tx_template tx_column_template = {
@@ -45,6 +54,15 @@ const tx_template tx_column_template = {
     .works_in_place = true,
     .estimate = tx_estimate_column,
     .list_schedules = tx_list_column,
+    .describe = tx_describe_threads,
+    .emit = emit,
+};
+
+const tx_template tx_generic_template = {
+    .name = "generic",
+    .reason = "one thread a row, as no faster template suits its accesses",
+    .estimate = tx_estimate_generic,
+    .list_schedules = tx_list_generic,
     .describe = tx_describe_threads,
     .emit = emit,
 };
