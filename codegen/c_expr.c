@@ -54,14 +54,12 @@ static tx_c_expr infix(tx_emitter *emitter, tx_dtype type, tx_c_expr a, const ch
 }
 
 static tx_c_expr real_literal(tx_emitter *emitter, tx_dtype type, double value) {
-  const char *digits = tx_format_real(emitter->context, value, type == TX_F32);
+  const char *digits = tx_literal_text(emitter->context, type, (tx_scalar){.real = value});
   if (strchr(digits, 'n')) {
     const char *text = digits[0] == 'n' ? "not_a_number()" : digits[0] == '-' ? "-infinity()" : "infinity()";
     return as_type(emitter, (tx_c_expr){text, TX_F32, PREFIX}, type);
   }
-  return (tx_c_expr){tx_format(emitter->context, "%s%s%s", digits, strpbrk(digits, ".e") ? "" : ".0",
-                               type == TX_F32 ? "f" : ""),
-                     type, PREFIX};
+  return (tx_c_expr){tx_format(emitter->context, "%s%s", digits, type == TX_F32 ? "f" : ""), type, PREFIX};
 }
 
 static tx_c_expr literal(tx_emitter *emitter, tx_dtype type, tx_scalar value) {

@@ -58,13 +58,8 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
     return placer->fragment->column;
   if (original->op == TX_OP_LOAD && node->op == TX_OP_LOAD)
     return place_load(placer, original, node);
-  if (original->op != TX_OP_CHECK || node->op != TX_OP_CHECK)
-    return node;
   // Even a check that uses no index is only for elements that exist: it may read a reduction over none.
-  const tx_expr *operands = node->operands;
-  return tx_rebuild(graph, node,
-                    (tx_expr[]){operands[0], tx_and(graph, placer->fragment->valid, operands[1]), operands[2],
-                                operands[3]});
+  return original->op == TX_OP_CHECK ? tx_restrict_check(graph, node, placer->fragment->valid) : node;
 }
 
 tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment) {

@@ -1,7 +1,7 @@
 // What surrounds a template's body: the comment, the attributes and the parameters.
+#include "passes/plan/kernel.h"
 #include "base/work.h"
 #include "codegen/emitter.h"
-#include "passes/plan/demand.h"
 #include <string.h>
 
 // The quotation is closed so that a backslash in it cannot continue the comment.
@@ -67,7 +67,9 @@ static const char *write_tail(const tx_emitter *emitter) {
 // Every thread of every block finds the same, so none is left waiting for another.
 static void end_unless_needed(tx_emitter *emitter, tx_exprs conditions) {
   TX_EACH (condition, conditions) {
-    tx_open_if(emitter, tx_unary(emitter->graph, TX_OP_NOT, tx_with_loads(emitter->graph, *condition)));
+    tx_expr test = *condition;
+    tx_rewrite(emitter->graph, &test, 1, tx_read_as_load, emitter->graph);
+    tx_open_if(emitter, tx_unary(emitter->graph, TX_OP_NOT, test));
     TX_LINE(emitter, "return;");
     tx_close(emitter);
   }

@@ -1,7 +1,9 @@
 #include "codegen/partial.h"
 
-static bool finds_position(const tx_reduction *reduction) {
-  return reduction->stage->combine == TX_COMBINE_ARGMAX || reduction->stage->combine == TX_COMBINE_ARGMIN;
+// The value whose position it finds; NULL if it finds none.
+static const char *sought(const tx_reduction *reduction) {
+  tx_combine combine = reduction->stage->combine;
+  return combine == TX_COMBINE_ARGMAX ? "highest" : combine == TX_COMBINE_ARGMIN ? "lowest" : NULL;
 }
 
 static const char *member(tx_emitter *emitter, const char *holder, const char *field) {
@@ -22,7 +24,7 @@ static void declare_field(tx_emitter *emitter, const tx_reduction *reduction, co
   tx_dtype type = reduction->term->type;
   const char *identity = tx_text(
       emitter, tx_constant(emitter->graph, type, tx_combine_identity(reduction->stage->combine, type)));
-  if (finds_position(reduction))
+  if (sought(reduction))
     TX_LINE(emitter, "Ranked<%s, %s> %s = {%s%s};", tx_cuda_type(type), tx_cuda_type(position_type(emitter)),
             name, identity, emitter->visits_in_order ? ", 0" : "");
   else
@@ -43,10 +45,6 @@ static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, con
   TX_LINE(emitter, "%s = %s;", field, text);
 }
 
-static const char *best_of(const tx_reduction *reduction) {
-  return reduction->stage->combine == TX_COMBINE_ARGMAX ? "highest" : "lowest";
-}
-
 static void merge_field(tx_emitter *emitter, const tx_partial_field *merged) {
   const tx_reduction *reduction = merged->reduction;
   const char *field = merged->name, *statistic = merged->statistic, *other = member(emitter, "other", field);
@@ -55,8 +53,8 @@ static void merge_field(tx_emitter *emitter, const tx_partial_field *merged) {
   else if (statistic)
     TX_LINE(emitter, "%s = merge_deviations(%s, %s, count, %s, other.%s, other.count);", field, field,
             statistic, other, statistic);
-  else if (finds_position(reduction))
-    TX_LINE(emitter, "%s.keep_%s(%s.value, %s.at);", field, best_of(reduction), other, other);
+  else if (sought(reduction))
+    TX_LINE(emitter, "%s.keep_%s(%s.value, %s.at);", field, sought(reduction), other, other);
   else
     combine_into(emitter, reduction, field, tx_named_value(emitter, reduction->term->type, other));
 }
@@ -83,7 +81,7 @@ static void add_field(tx_emitter *emitter, tx_partial *partial, int number) {
   partial->has_online |= statistic != NULL;
   partial->has_count |= statistic && stage->online == TX_ONLINE_VARIANCE;
   TX_PUSH(emitter->context, partial->fields, (tx_partial_field){number, reduction, name, statistic});
-  int position = finds_position(reduction) ? tx_type_bytes(position_type(emitter)) : 0;
+  int position = sought(reduction) ? tx_type_bytes(position_type(emitter)) : 0;
   add_members(partial, TX_MAX(tx_type_bytes(reduction->term->type), position), position ? 2 : 1);
 }
 
@@ -155,7 +153,7 @@ void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_load
                    const char *into) {
   TX_EACH (field, partial->fields) {
     const char *place = member(emitter, into, field->name);
-    if (!finds_position(field->reduction)) {
+    if (!sought(field->reduction)) {
       if (!field->statistic)
         combine_into(emitter, field->reduction, place, term_of(loaded, field));
       continue;
@@ -163,16 +161,16 @@ void tx_accumulate(tx_emitter *emitter, const tx_partial *partial, const tx_load
     const char *value = tx_text(emitter, term_of(loaded, field));
     const char *position = tx_text(emitter, loaded->elements.fragment->column);
     if (emitter->visits_in_order)
-      TX_LINE(emitter, "keep_later_%s(%s, %s, %s);", best_of(field->reduction), place, value, position);
+      TX_LINE(emitter, "keep_later_%s(%s, %s, %s);", sought(field->reduction), place, value, position);
     else
-      TX_LINE(emitter, "%s.keep_%s(%s, %s);", place, best_of(field->reduction), value, position);
+      TX_LINE(emitter, "%s.keep_%s(%s, %s);", place, sought(field->reduction), value, position);
   }
 }
 
 void tx_bind_results(tx_emitter *emitter, const tx_partial *partial, const char *holder, unsigned loops) {
   TX_EACH (field, partial->fields) {
     const char *result = member(emitter, holder, field->name);
-    result = finds_position(field->reduction) ? tx_format(emitter->context, "i64(%s.at)", result) : result;
+    result = sought(field->reduction) ? tx_format(emitter->context, "i64(%s.at)", result) : result;
     tx_name_as(emitter, field->reduction->result, result, loops);
   }
 }

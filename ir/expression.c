@@ -202,6 +202,13 @@ tx_expr tx_check(tx_graph *graph, int site, tx_expr value, tx_expr needed, tx_ex
   return intern(graph, node);
 }
 
+tx_expr tx_restrict_check(tx_graph *graph, tx_expr node, tx_expr condition) {
+  const tx_expr *parts = node->operands;
+  if (node->op != TX_OP_CHECK)
+    return node;
+  return tx_check(graph, (int)node->number, parts[0], tx_and(graph, condition, parts[1]), parts[2], parts[3]);
+}
+
 tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted, int width, tx_expr limit) {
   struct tx_node node = over(TX_OP_LOAD, tx_compute_type(stage->type),
                              (tx_expr[]){offset, wanted, tx_integer(graph, width), limit}, 4);

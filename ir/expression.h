@@ -86,6 +86,8 @@ tx_expr tx_select(tx_graph *graph, tx_expr condition, tx_expr if_true, tx_expr i
 tx_expr tx_convert(tx_graph *graph, tx_expr value, tx_dtype target);
 tx_expr tx_read(tx_graph *graph, tx_stage *stage, const tx_expr *subscripts);
 tx_expr tx_check(tx_graph *graph, int site, tx_expr value, tx_expr needed, tx_expr subscript, tx_expr extent);
+// A check that is made only where the condition holds too. Any other node stays as it is.
+tx_expr tx_restrict_check(tx_graph *graph, tx_expr node, tx_expr condition);
 tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted, int width, tx_expr limit);
 tx_expr tx_element(tx_graph *graph, tx_expr load, tx_expr position);
 

@@ -120,11 +120,6 @@ static unsigned encode(tx_dtype type, double value) {
   return code | (signbit(value) ? sign_bit(type) : 0);
 }
 
-typedef union {
-  uint64_t bits; // the host is little-endian, like the GPU
-  float single;
-} cell;
-
 tx_scalar tx_load_scalar(tx_dtype type, const void *data, size_t at) {
   tx_scalar value = {0};
   tx_lanes_load(type, data, (int64_t)at, 1, &value, 1);
@@ -132,13 +127,11 @@ tx_scalar tx_load_scalar(tx_dtype type, const void *data, size_t at) {
 }
 
 void tx_store_scalar(tx_dtype type, void *data, size_t at, tx_scalar value) {
-  cell cell = {.bits = (uint64_t)value.integer};
-  if (tx_is_narrow_float(type))
-    cell.bits = encode(type, value.real);
-  else if (type == TX_F32)
-    cell.single = (float)value.real;
-  size_t bytes = (size_t)types[type].bytes;
-  memcpy((char *)data + at * bytes, &cell, bytes);
+  if (tx_is_narrow_float(type)) {
+    value.integer = encode(type, value.real);
+    type = types[type].bytes == 1 ? TX_U8 : TX_U16;
+  }
+  tx_lanes_store(type, data, (int64_t)at, 1, &value, 1);
 }
 
 const char *tx_literal_text(tx_context *context, tx_dtype type, tx_scalar value) {

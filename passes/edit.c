@@ -60,12 +60,7 @@ static tx_expr expand(void *state, tx_expr original, tx_expr rebuilt) {
   const expansion *at = state;
   if (original->op == TX_OP_INDEX)
     return at->read->operands[original->number];
-  if (original->op != TX_OP_CHECK || rebuilt->op != TX_OP_CHECK)
-    return rebuilt;
-  const tx_expr *operands = rebuilt->operands;
-  return tx_rebuild(
-      at->graph, rebuilt,
-      (tx_expr[]){operands[0], tx_and(at->graph, at->inside, operands[1]), operands[2], operands[3]});
+  return original->op == TX_OP_CHECK ? tx_restrict_check(at->graph, rebuilt, at->inside) : rebuilt;
 }
 
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read) {

@@ -133,11 +133,7 @@ typedef struct {
 static tx_expr guard_check(void *state, tx_expr original, tx_expr node) {
   (void)original;
   const mover *mover = state;
-  if (node->op != TX_OP_CHECK)
-    return node;
-  const tx_expr *operands = node->operands;
-  return tx_check(mover->graph, (int)node->number, operands[0],
-                  tx_and(mover->graph, mover->solution->exists, operands[1]), operands[2], operands[3]);
+  return tx_restrict_check(mover->graph, node, mover->solution->exists);
 }
 
 // The padding of a convolution: the first factor is what flowed in.

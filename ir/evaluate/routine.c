@@ -44,7 +44,7 @@ static tx_instruction *operand(const tx_routine *routine, const tx_instruction *
 
 static bool all_uniform(const tx_routine *routine, const tx_instruction *instruction, int first) {
   for (int k = first; k < instruction->node->count; k++)
-    if (!tx_is_uniform(operand(routine, instruction, k)))
+    if (operand(routine, instruction, k)->by_lane || operand(routine, instruction, k)->slope != 0)
       return false;
   return true;
 }
@@ -78,14 +78,15 @@ static bool find_slope(const tx_routine *routine, const tx_instruction *instruct
 
 static void spread(tx_instruction *instruction) { instruction->spread = !instruction->by_lane; }
 
-static void spread_operands(const tx_routine *routine, const tx_instruction *instruction, int first) {
+static void spread_operands(const tx_routine *routine, tx_instruction *instruction, int first) {
+  instruction->takes_lanes = true;
   for (int k = first; k < instruction->node->count; k++)
     spread(operand(routine, instruction, k));
 }
 
 static void lay_out_instruction(const tx_routine *routine, tx_instruction *instruction) {
   int64_t slope = 0;
-  instruction->by_lane = instruction->spread = false;
+  instruction->by_lane = instruction->spread = instruction->takes_lanes = false;
   if (instruction->node->op == TX_OP_INDEX) {
     slope = instruction->node->number == routine->axis;
   } else if (instruction->node->op == TX_OP_CHECK) { // its value passes through, whatever it tests
@@ -118,7 +119,7 @@ static double access_time(double stride) {
 }
 
 static double read_time(const tx_routine *routine, const tx_instruction *instruction) {
-  if (!none_by_lane(routine, instruction))
+  if (instruction->takes_lanes)
     return FAR_TIME + NEAR_TIME * instruction->node->count;
   const tx_host_tensor *source = &routine->storage[instruction->node->stage->id];
   double stride = 0;

@@ -24,6 +24,7 @@ typedef struct {
   const int *operands; // earlier instructions
   bool by_lane;        // it is computed for each lane; otherwise for the first, and rises by `slope`
   bool spread;         // it is not computed by lane, but some user wants all its lanes
+  bool takes_lanes;    // it looks at its operands lane by lane; a read then gathers
   int64_t slope;
 } tx_instruction;
 
@@ -47,9 +48,5 @@ tx_routine *tx_routine_new(tx_graph *graph, const tx_stage *stage, const tx_host
                            const int64_t *sizes);
 
 static inline bool tx_has_axis(uint32_t axes, int axis) { return axes >> axis & 1; }
-static inline bool tx_is_uniform(const tx_instruction *instruction) {
-  return !instruction->by_lane && instruction->slope == 0;
-}
-
 // The product of extents, exact as far as a double goes.
 double tx_volume(const int64_t *extents, int count);

@@ -68,13 +68,11 @@ static const tx_scalar *read_strided(const tx_strip *strip, const tx_instruction
 static const tx_scalar *read_stage(const tx_strip *strip, const tx_instruction *instruction, tx_scalar *out,
                                    int count) {
   const tx_host_tensor *source = &strip->routine->storage[instruction->node->stage->id];
-  for (int k = 0; k < source->rank; k++)
-    if (strip->routine->instructions.items[instruction->operands[k]].by_lane) {
-      tx_strip_locate(strip, source, instruction->operands, out);
-      tx_lanes_gather(source->type, source->data, out, count);
-      return out;
-    }
-  return read_strided(strip, instruction, source, out, count);
+  if (!instruction->takes_lanes)
+    return read_strided(strip, instruction, source, out, count);
+  tx_strip_locate(strip, source, instruction->operands, out);
+  tx_lanes_gather(source->type, source->data, out, count);
+  return out;
 }
 
 // An index that the instruction ignores counts as 0, since the instruction is not repeated along it.
@@ -95,10 +93,7 @@ static const tx_scalar *operand(const tx_strip *strip, const tx_instruction *ins
 static void check(tx_strip *strip, const tx_instruction *instruction) {
   const tx_scalar *needed = operand(strip, instruction, 1), *subscript = operand(strip, instruction, 2);
   const tx_scalar *extent = operand(strip, instruction, 3);
-  int count = 1;
-  for (int k = 1; k < instruction->node->count; k++)
-    count =
-        tx_is_uniform(&strip->routine->instructions.items[instruction->operands[k]]) ? count : strip->length;
+  int count = instruction->takes_lanes ? strip->length : 1;
   for (int lane = 0; lane < count; lane++)
     if (needed[lane].integer && !within(subscript[lane].integer, extent[lane].integer)) {
       tx_keep_first_failure(&strip->failure,

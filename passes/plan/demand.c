@@ -3,7 +3,7 @@
 // as it reaches no check.
 #include "passes/plan/demand.h"
 #include "ir/analysis/logic.h"
-#include "passes/plan/kernel.h"
+#include "passes/edit.h"
 #include "passes/plan/liveness.h"
 
 enum { MOST_CONDITIONS = 4, LARGEST_CONDITION = 24 };
@@ -137,9 +137,4 @@ void tx_skip_kernels(tx_plan *plan) {
         kernel->conditions.items[kept++] = *condition;
     kernel->conditions.count = kept;
   }
-}
-
-tx_expr tx_with_loads(tx_graph *graph, tx_expr condition) {
-  tx_rewrite(graph, &condition, 1, tx_read_as_load, graph);
-  return condition;
 }

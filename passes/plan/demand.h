@@ -10,5 +10,3 @@ const tx_expr *tx_find_demands(tx_graph *graph);
 
 // Once memory is planned, keeps those of each kernel's `conditions` that it can test.
 void tx_skip_kernels(tx_plan *plan);
-// A condition as a kernel computes it.
-tx_expr tx_with_loads(tx_graph *graph, tx_expr condition);

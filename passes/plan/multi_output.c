@@ -187,16 +187,12 @@ static tx_expr locate_node(void *state, tx_expr original, tx_expr node) {
 
 // At the reader's own place, the branches that it does not take have fallen away.
 static bool place_operands(epilogue *epilogue, const tx_placement *reader) {
-  tx_stage *stage = reader->stage;
+  tx_stage placed = *reader->stage;
   locator locator = {.graph = epilogue->graph, .reader = reader};
-  tx_expr roots[TX_MAX_RANK + 1] = {stage->body};
-  int count = 1;
-  for (int k = 0; stage->target && k < stage->rank; k++)
-    roots[count++] = stage->target[k];
-  tx_rewrite(epilogue->graph, roots, count, locate_node, &locator);
-  tx_exprs nodes = tx_nodes(epilogue->graph, roots, count);
-  TX_EACH (node, nodes) {
-    int position = (*node)->op == TX_OP_READ ? tx_find_stage(epilogue->kernel->stages, (*node)->stage) : -1;
+  tx_stage_rewrite(epilogue->graph, &placed, locate_node, &locator);
+  tx_exprs reads = tx_stage_reads(epilogue->graph, &placed);
+  TX_EACH (node, reads) {
+    int position = tx_find_stage(epilogue->kernel->stages, (*node)->stage);
     if (position < 0)
       continue;
     if (!tx_map_get(&locator.certain, *node))

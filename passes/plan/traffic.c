@@ -7,8 +7,10 @@
 
 typedef struct {
   tx_graph *graph;
+  const tx_kernel *kernel;
   const int64_t *sizes;
   tx_map values; // by node, a double: at most so many in one run
+  double bytes;
 } counter;
 
 static double span_of(tx_interval range) { return (double)range.high - (double)range.low + 1; }
@@ -110,25 +112,18 @@ static double count_write(counter *counter, const tx_stage *stage) {
   return bytes * (stage->target && stage->combine == TX_COMBINE_SUM ? 2 : 1);
 }
 
-typedef struct {
-  const tx_graph *graph;
-  const tx_kernel *kernel;
-  const int64_t *sizes;
-  double bytes;
-} counting;
-
 static void count(tx_context *scratch, void *argument) {
-  counting *counting = argument;
-  counter counter = {.graph = tx_graph_layer(scratch, counting->graph), .sizes = counting->sizes};
-  counting->bytes = count_reads(&counter, counting->kernel);
-  TX_EACH (store, counting->kernel->stores) // a multi-output epilogue has several in a row of one stage
-    if (store == counting->kernel->stores.items || store->stage != store[-1].stage)
-      counting->bytes += count_write(&counter, store->stage);
+  counter *counter = argument;
+  const tx_kernel *kernel = counter->kernel;
+  counter->graph = tx_graph_layer(scratch, counter->graph);
+  counter->bytes = count_reads(counter, kernel);
+  TX_EACH (store, kernel->stores) // a multi-output epilogue has several in a row of one stage
+    if (store == kernel->stores.items || store->stage != store[-1].stage)
+      counter->bytes += count_write(counter, store->stage);
 }
 
-double tx_count_traffic(tx_context *context, const tx_graph *graph, const tx_kernel *kernel,
-                        const int64_t *sizes) {
-  counting counting = {graph, kernel, sizes, 0};
-  tx_scoped(context, count, &counting);
-  return counting.bytes;
+double tx_count_traffic(tx_context *context, tx_graph *graph, const tx_kernel *kernel, const int64_t *sizes) {
+  counter counter = {graph, kernel, .sizes = sizes};
+  tx_scoped(context, count, &counter);
+  return counter.bytes;
 }

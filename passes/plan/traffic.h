@@ -6,5 +6,4 @@
 
 // Each element that it can read, and each that it can write, counts once. With no `sizes`, the bounded ones
 // are at their largest.
-double tx_count_traffic(tx_context *context, const tx_graph *graph, const tx_kernel *kernel,
-                        const int64_t *sizes);
+double tx_count_traffic(tx_context *context, tx_graph *graph, const tx_kernel *kernel, const int64_t *sizes);

@@ -13,10 +13,8 @@ static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
 }
 
 static bool are_siblings(const tx_product_form *first, const tx_product_form *other) {
-  for (int k = 0; k < first->count; k++)
-    if (first->count != other->count || first->axes[k] != other->axes[k])
-      return false;
-  return first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
+  return first->count == other->count && tx_are_same(first->axes, other->axes, first->count) &&
+         first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
          has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed;
 }
