@@ -126,15 +126,15 @@ static void compare_piece(void *state, int share, size_t first, size_t count) {
   job->shares[share] = found;
 }
 
-static tx_comparison compare(const tx_tensor *actual, const tx_tensor *expected, tx_dtype narrowest,
-                             const double *ties) {
+tx_comparison tx_compare(const tx_tensor *actual, const tx_tensor *expected, double tolerance,
+                         const double *ties) {
   comparison_job job = {.actual = actual, .expected = expected, .ties = ties};
   if (tx_is_float(actual->type)) {
-    job.tolerance = tx_tolerance(narrowest);
+    job.tolerance = tolerance;
     job.root_mean_square = root_mean_square(&job);
   }
   tx_for_pieces(tx_tensor_elements(actual), compare_piece, &job);
-  tx_comparison whole = {.narrowest = narrowest, .tolerance = job.tolerance};
+  tx_comparison whole = {.tolerance = job.tolerance};
   for (const tx_comparison *part = job.shares; part < job.shares + TX_SHARES; part++) {
     whole.wrong += part->wrong;
     whole.near_ties += part->near_ties;
@@ -162,7 +162,7 @@ static void allow_near_ties(tx_context *context, const tx_reference *reference, 
   const tx_tensor *expected = evaluate(context, reference, graph, results);
   for (int k = 0; k < count; k++)
     if (found[k].wrong && tolerance_at[k] >= 0)
-      found[k] = compare(&results[k], &expected[k], found[k].narrowest, expected[tolerance_at[k]].data);
+      found[k] = tx_compare(&results[k], &expected[k], found[k].tolerance, expected[tolerance_at[k]].data);
 }
 
 // What results are held against.
@@ -179,11 +179,13 @@ static tx_comparison *compare_all(tx_context *context, const expectation *standa
   tx_comparison *found = TX_NEW_ARRAY(context, tx_comparison, count);
   bool any_wrong = false;
   for (int k = 0; k < count; k++) {
-    found[k] = compare(&results[k], &standard->expected[k], standard->narrowest[k], NULL);
+    found[k] = tx_compare(&results[k], &standard->expected[k], tx_tolerance(standard->narrowest[k]), NULL);
     any_wrong |= found[k].wrong > 0;
   }
   if (any_wrong)
     allow_near_ties(context, reference, results, found);
+  for (int k = 0; k < count; k++)
+    found[k].narrowest = standard->narrowest[k];
   return found;
 }
 

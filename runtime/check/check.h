@@ -18,6 +18,10 @@ typedef struct {
   double spoilt_error;
 } tx_comparison;
 
+// `tolerance` is for floats. `ties` has each element's tie tolerance, or is NULL.
+tx_comparison tx_compare(const tx_tensor *actual, const tx_tensor *expected, double tolerance,
+                         const double *ties);
+
 typedef struct {
   const tx_graph *graph;
   const int64_t *sizes;

@@ -6,15 +6,14 @@
 // bits flip. There floats have both signs, and bytes that no pointer reaches are random.
 #include "runtime/tune/buffers.h"
 #include "ir/check/precision.h"
+#include "runtime/check/check.h"
 #include <math.h>
-#include <string.h>
 
-enum {
-  BLOCK_BYTES = 257 * 256, // no power of two, so that rows differ
-  WINDOW_BYTES = 4096,
-  WINDOWS = 16,
-  POISON = 0x5a,
-};
+enum { BLOCK_BYTES = 257 * 256 }; // no power of two, so that rows differ
+enum { WINDOW_BYTES = 4096, WINDOWS = 16 };
+
+// What is not written yet. As NaN it stays out of the scale that errors are judged by.
+enum { FLOAT_POISON = 0xff, INTEGER_POISON = 0x5a };
 
 typedef struct {
   tx_buffer buffer;
@@ -87,7 +86,8 @@ static const void *random_block(tx_context *context, const tuning_tensor *tensor
 static void fill(tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
   size_t bytes = tensor->buffer.bytes, done = TX_MIN(bytes, (size_t)BLOCK_BYTES);
   if (!tensor->block) {
-    tx_gpu_fill(buffers->context, buffers->gpu, tensor->address, tensor->read ? 0 : POISON, bytes);
+    int poison = tx_is_float(tensor->buffer.type) ? FLOAT_POISON : INTEGER_POISON;
+    tx_gpu_fill(buffers->context, buffers->gpu, tensor->address, tensor->read ? 0 : poison, bytes);
     return;
   }
   tx_gpu_upload(buffers->context, buffers->gpu, tensor->address, tensor->block, done, buffers->gpu->stream);
@@ -184,34 +184,16 @@ static size_t take_sample(tx_tuning_buffers *buffers, const tuning_tensor *tenso
   return sizeof buffers->sample;
 }
 
-// Poison is huge in most types, so what the kernel did not write would hide any difference in what it did.
-static double root_mean_square(tx_dtype type, const void *values, size_t count) {
-  double sum = 0, poison = tx_load_scalar(type, &(uint64_t){POISON * (UINT64_MAX / UINT8_MAX)}, 0).real;
-  for (size_t at = 0; at < count; at++) {
-    double value = tx_load_scalar(type, values, at).real;
-    sum += isfinite(value) && value != poison ? value * value : 0;
-  }
-  return sqrt(sum / (double)count);
-}
-
 static const char *difference(const tx_tuning_buffers *buffers, const tuning_tensor *tensor, size_t bytes) {
   tx_dtype type = tensor->buffer.type;
-  if (memcmp(buffers->sample, tensor->expected, bytes) == 0)
-    return NULL;
-  if (!tx_is_float(type))
-    return "its integers differ";
-  size_t count = bytes / (size_t)tx_type_bytes(type);
-  double scale = root_mean_square(type, tensor->expected, count);
-  double tolerance = fmax(buffers->tolerance, tolerance_of(type));
-  for (size_t at = 0; at < count; at++) {
-    double actual = tx_load_scalar(type, buffers->sample, at).real;
-    double expected = tx_load_scalar(type, tensor->expected, at).real;
-    bool close = isfinite(expected) ? fabs(actual - expected) <= tolerance * fmax(fabs(expected), scale)
-                                    : actual == expected || (isnan(actual) && isnan(expected));
-    if (!close)
-      return tx_format(buffers->context, "it gave %g where the first gave %g", actual, expected);
-  }
-  return NULL;
+  const int64_t count = (int64_t)bytes / tx_type_bytes(type);
+  const tx_tensor actual = {"", type, 1, &count, buffers->sample},
+                  expected = {"", type, 1, &count, tensor->expected};
+  tx_comparison found = tx_compare(&actual, &expected, fmax(buffers->tolerance, tolerance_of(type)), NULL);
+  if (found.wrong && tx_is_float(type))
+    return tx_format(buffers->context, "it gave %g where the first gave %g",
+                     tx_load_scalar(type, actual.data, found.worst).real, found.expected.real);
+  return found.wrong ? "its integers differ" : NULL;
 }
 
 const char *tx_tuning_buffers_compare(tx_tuning_buffers *buffers) {
