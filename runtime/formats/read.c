@@ -1,12 +1,11 @@
 // From stored bytes to the elements that a program wants. Each step copies only if it has something to
 // change.
-#include "base/diagnostic.h"
 #include "runtime/formats/elements.h"
 #include "runtime/formats/formats.h"
 #include <string.h>
 
 // A piece is large enough for all threads to convert, and a whole number of the transfers to a GPU.
-enum { TILE = 32, PIECE_ELEMENTS = 1 << 22 };
+enum { PIECE_ELEMENTS = 1 << 22 };
 
 typedef struct {
   tx_context *context;
@@ -25,28 +24,18 @@ static const char *swap_bytes(const tensor_reading *job, const char *data) {
   return swapped;
 }
 
-// Strides are in elements. The tiles keep both sides in the cache.
-static void transpose(char *to, size_t to_stride, const char *from, size_t from_stride, size_t rows,
-                      size_t columns, size_t size) {
-  for (size_t top = 0; top < rows; top += TILE)
-    for (size_t left = 0; left < columns; left += TILE)
-      for (size_t row = top; row < TX_MIN(top + TILE, rows); row++)
-        for (size_t column = left; column < TX_MIN(left + TILE, columns); column++)
-          memcpy(to + (row * to_stride + column) * size, from + (column * from_stride + row) * size, size);
-}
-
-// The first and last dimensions are transposed, once for each position in those between.
+// A stored column has one element of each row, with the rows' subscripts in reverse order.
 static const char *to_row_major(const tensor_reading *job, const char *data) {
   const tx_file_tensor *tensor = job->tensor;
-  size_t rows = (size_t)tensor->shape[0], columns = (size_t)tensor->shape[tensor->rank - 1];
-  size_t planes = tensor->elements / rows / columns;
+  size_t columns = (size_t)tensor->shape[tensor->rank - 1], rows = tensor->elements / columns,
+         size = job->size;
   char *ordered = tx_allocate_elements(job->context, job->stored, tensor->elements);
-  for (size_t plane = 0; plane < planes; plane++) {
-    size_t stored_plane = 0, rest = plane;
-    for (int k = tensor->rank - 2; k > 0; rest /= (size_t)tensor->shape[k--])
-      stored_plane = stored_plane * (size_t)tensor->shape[k] + rest % (size_t)tensor->shape[k];
-    transpose(ordered + plane * columns * job->size, planes * columns, data + stored_plane * rows * job->size,
-              planes * rows, rows, columns, job->size);
+  for (size_t row = 0; row < rows; row++) {
+    size_t stored_row = 0, rest = row;
+    for (int k = tensor->rank - 2; k >= 0; rest /= (size_t)tensor->shape[k--])
+      stored_row = stored_row * (size_t)tensor->shape[k] + rest % (size_t)tensor->shape[k];
+    for (size_t column = 0; column < columns; column++)
+      memcpy(ordered + (row * columns + column) * size, data + (column * rows + stored_row) * size, size);
   }
   return ordered;
 }
