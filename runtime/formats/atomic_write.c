@@ -125,34 +125,25 @@ tx_atomic_file *tx_atomic_open(tx_atomic_writes *writes, const char *path) {
 
 // ---- Writing
 
-// Those that a write may raise, and that would end the process.
-static sigset_t fatal_signals(void) {
-  static const int numbers[] = {SIGPIPE, SIGXFSZ};
-  sigset_t fatal;
-  sigemptyset(&fatal);
-  for (int k = 0; k < TX_COUNT(numbers); k++) {
-    struct sigaction action;
-    if (sigaction(numbers[k], NULL, &action) == 0 && action.sa_handler == SIG_DFL)
-      sigaddset(&fatal, numbers[k]);
-  }
-  return fatal;
-}
-
+// A failed write may raise a signal, which is dropped if it would end the process.
 void tx_atomic_write(tx_atomic_file *output, const void *bytes, size_t length) {
   start(output);
-  sigset_t fatal = fatal_signals(), before;
-  pthread_sigmask(SIG_BLOCK, &fatal, &before);
-  size_t done = 0;
-  for (ssize_t written; done < length; done += (size_t)written)
-    if ((written = TEMP_FAILURE_RETRY(write(output->descriptor, (const char *)bytes + done, length - done))) <
-        0)
-      break;
+  sigset_t raised, before;
+  sigemptyset(&raised);
+  sigaddset(&raised, SIGPIPE);
+  sigaddset(&raised, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &raised, &before);
+  ssize_t written = 0;
+  for (size_t done = 0; done < length && written >= 0; done += (size_t)written)
+    written = TEMP_FAILURE_RETRY(write(output->descriptor, (const char *)bytes + done, length - done));
   int error = errno;
-  if (done < length && (error == EPIPE || error == EFBIG))
-    sigtimedwait(&fatal, NULL, &(struct timespec){0});
+  struct sigaction action;
+  if (written < 0 && (error == EPIPE || error == EFBIG) &&
+      sigaction(error == EPIPE ? SIGPIPE : SIGXFSZ, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+    sigtimedwait(&raised, NULL, &(struct timespec){0});
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   errno = error;
-  if (done < length)
+  if (written < 0)
     cannot_write(output);
 }
 
