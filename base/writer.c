@@ -51,6 +51,12 @@ void tx_write_close(tx_writer *writer, const char *suffix) {
   tx_write_line(writer, "}%s", suffix);
 }
 
+void tx_end_line(tx_writer *writer) {
+  while (writer->length && writer->bytes[writer->length - 1] == ' ')
+    writer->length--;
+  tx_write_bytes(writer, "\n", 1);
+}
+
 const char *tx_written(const tx_writer *writer) { return writer->bytes ? writer->bytes : ""; }
 
 const char *tx_format_real(tx_context *context, double value, bool single) {

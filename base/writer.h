@@ -16,6 +16,7 @@ void tx_write(tx_writer *writer, const char *format, ...) TX_PRINTF(2);
 void tx_write_line(tx_writer *writer, const char *format, ...) TX_PRINTF(2); // indented, with a newline
 void tx_write_open(tx_writer *writer, const char *format, ...) TX_PRINTF(2); // a line that ends in ` {`
 void tx_write_close(tx_writer *writer, const char *suffix);                  // the matching `}`
+void tx_end_line(tx_writer *writer); // without the spaces that it would end in
 
 // All that was written, terminated. Later writes may change it.
 const char *tx_written(const tx_writer *writer);

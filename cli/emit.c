@@ -6,16 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void write_stage(tx_command *command, tx_writer *out) {
-  const tx_arguments *arguments = &command->arguments;
-  if (arguments->json) {
-    tx_profile plan = tx_inspect_plan(command->context, command->program, arguments->arch);
-    tx_plan_json(out, &plan);
-  } else {
-    tx_inspect_emit(out, command->program, arguments->emit, arguments->arch);
-  }
-}
-
 static bool is_file(const char *path, const struct stat *file) {
   struct stat named;
   return stat(path, &named) == 0 && named.st_dev == file->st_dev && named.st_ino == file->st_ino;
@@ -36,24 +26,25 @@ static void check_destination(const tx_command *command, const tx_assignment *ou
 
 void tx_command_emit(tx_command *command) {
   tx_context *context = command->context;
-  const tx_assignment *output = command->arguments.outputs.items;
+  const tx_arguments *arguments = &command->arguments;
+  const tx_assignment *output = arguments->outputs.items;
   if (output && !output->name && strcmp(output->value, "-") == 0)
     output = NULL;
-  if (!output && command->arguments.emit == TX_EMIT_CUBIN && isatty(STDOUT_FILENO))
+  if (!output && arguments->emit == TX_EMIT_CUBIN && isatty(STDOUT_FILENO))
     TX_MISUSE(context, "a cubin is binary, and would garble this terminal\nhint: write it with -o FILE");
   if (output)
     check_destination(command, output);
-  if (command->arguments.check || command->arguments.bench || command->arguments.schedules)
+  if (arguments->check || arguments->bench || arguments->schedules)
     tx_say("warning: --emit does not run, so nothing is checked or timed");
   tx_command_load(command);
-  if (!output) {
-    write_stage(command, &command->out);
-    return;
-  }
-  struct tx_atomic_file *file = tx_atomic_open(&command->writes, output->value);
-  tx_writer text = {.context = context};
-  write_stage(command, &text);
-  tx_atomic_write(file, text.bytes, text.length);
+  struct tx_atomic_file *file = output ? tx_atomic_open(&command->writes, output->value) : NULL;
+  tx_writer text = {.context = context}, *out = file ? &text : &command->out;
+  if (arguments->json)
+    tx_plan_json(out, tx_inspect_plan(context, command->program, arguments->arch));
+  else
+    tx_inspect_emit(out, command->program, arguments->emit, arguments->arch);
+  if (file)
+    tx_atomic_write(file, text.bytes, text.length);
 }
 
 void tx_command_save(tx_command *command) {

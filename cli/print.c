@@ -115,10 +115,8 @@ static void choose_notation(tensor_printer *print) {
 
 static void break_line(tensor_printer *print, int newlines, int indent) {
   tx_writer *out = print->out;
-  while (out->bytes[out->length - 1] == ' ')
-    out->length--;
   for (int k = 0; k < newlines; k++)
-    tx_write(out, "\n");
+    tx_end_line(out);
   print->line_start = out->length;
   tx_write(out, "%*s", indent, "");
 }

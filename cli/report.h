@@ -14,7 +14,7 @@ typedef struct {
 
 void tx_report_text(tx_writer *out, const tx_report *report);
 void tx_report_json(tx_writer *out, const tx_report *report);
-void tx_plan_json(tx_writer *out, const tx_profile *plan);
+void tx_plan_json(tx_writer *out, tx_profile plan);
 
 // `roofline` is the share that was reached of what this GPU's memory or arithmetic allows, whichever is the
 // tighter limit.

@@ -5,17 +5,17 @@
 enum { FIRST_VALUES = 8, DIGITS = 16 };
 
 // JSON has no infinities and no NaN, so those are strings.
-static json_t *real(tx_context *context, double value) {
-  return isfinite(value) ? json_real(value) : json_string(tx_format_real(context, value, false));
+static json_t *real(double value) {
+  return isfinite(value) ? json_real(value) : json_string(isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
 }
 
 static json_t *amount(double value) {
   return value < 0x1p63 ? json_integer((json_int_t)value) : json_real(value);
 }
 
-static json_t *scalar(tx_context *context, tx_dtype type, tx_scalar value) {
+static json_t *scalar(tx_dtype type, tx_scalar value) {
   if (tx_is_float(type))
-    return real(context, value.real);
+    return real(value.real);
   if (type == TX_BOOL)
     return json_boolean(value.integer);
   return type == TX_U64 && value.integer < 0 ? json_real((double)(uint64_t)value.integer)
@@ -43,15 +43,15 @@ static void append_planned(tx_context *context, json_t *list, tx_kernel_profiles
   }
 }
 
-void tx_plan_json(tx_writer *out, const tx_profile *plan) {
+void tx_plan_json(tx_writer *out, tx_profile plan) {
   tx_context *context = out->context;
   json_t *object = tx_json_keep(
-      context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan->arch), "launches",
-                         plan->kernels.count, "scratch_bytes", (json_int_t)plan->scratch_bytes));
-  tx_json_put(context, object, "one_time_bytes", amount((double)plan->prepacked_bytes));
-  append_planned(context, tx_json_put(context, object, "kernels", json_array()), plan->kernels);
+      context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan.arch), "launches",
+                         plan.kernels.count, "scratch_bytes", (json_int_t)plan.scratch_bytes));
+  tx_json_put(context, object, "one_time_bytes", amount((double)plan.prepacked_bytes));
+  append_planned(context, tx_json_put(context, object, "kernels", json_array()), plan.kernels);
   append_planned(context, tx_json_put(context, object, "one_time_kernels", json_array()),
-                 plan->one_time_kernels);
+                 plan.one_time_kernels);
   print(out, object);
 }
 
@@ -66,16 +66,15 @@ static void append_result(tx_context *context, json_t *list, const tx_report *re
   for (int axis = 0; axis < tensor->rank; axis++)
     tx_json_add(context, shape, json_integer(tensor->shape[axis]));
   for (size_t at = 0; at < TX_MIN(elements, FIRST_VALUES); at++)
-    tx_json_add(context, values,
-                scalar(context, tensor->type, tx_load_scalar(tensor->type, tensor->data, at)));
-  tx_json_put(context, entry, "min", elements ? scalar(context, tensor->type, summary.minimum) : json_null());
-  tx_json_put(context, entry, "mean", elements ? real(context, summary.mean) : json_null());
-  tx_json_put(context, entry, "max", elements ? scalar(context, tensor->type, summary.maximum) : json_null());
+    tx_json_add(context, values, scalar(tensor->type, tx_load_scalar(tensor->type, tensor->data, at)));
+  tx_json_put(context, entry, "min", elements ? scalar(tensor->type, summary.minimum) : json_null());
+  tx_json_put(context, entry, "mean", elements ? real(summary.mean) : json_null());
+  tx_json_put(context, entry, "max", elements ? scalar(tensor->type, summary.maximum) : json_null());
   if (!report->comparisons)
     return;
   const tx_comparison *found = &report->comparisons[k];
   tx_json_put(context, entry, "check",
-              json_pack("{sb so sf sI sI}", "passed", found->wrong == 0, "error", real(context, found->error),
+              json_pack("{sb so sf sI sI}", "passed", found->wrong == 0, "error", real(found->error),
                         "tolerance", found->tolerance, "wrong", (json_int_t)found->wrong, "near_ties",
                         (json_int_t)found->near_ties));
   const tx_rounding *spoiler = found->spoiler;
@@ -83,14 +82,14 @@ static void append_result(tx_context *context, json_t *list, const tx_report *re
     tx_json_put(context, json_object_get(entry, "check"), "spoilt_by",
                 json_pack("{ss? si so}", "name", spoiler->name, "line",
                           spoiler->span.source ? tx_span_line(spoiler->span) : 0, "error",
-                          real(context, found->spoilt_error)));
+                          real(found->spoilt_error)));
 }
 
 static void put_speed(tx_context *context, json_t *object, tx_speed speed) {
-  tx_json_put(context, object, "run_us", real(context, speed.microseconds));
-  tx_json_put(context, object, "gb_per_s", real(context, speed.gigabytes_per_second));
-  tx_json_put(context, object, "tflop_per_s", real(context, speed.teraflops));
-  tx_json_put(context, object, "roofline", real(context, speed.roofline));
+  tx_json_put(context, object, "run_us", real(speed.microseconds));
+  tx_json_put(context, object, "gb_per_s", real(speed.gigabytes_per_second));
+  tx_json_put(context, object, "tflop_per_s", real(speed.teraflops));
+  tx_json_put(context, object, "roofline", real(speed.roofline));
 }
 
 static void append_trials(tx_context *context, json_t *list, const tx_profile *profile,
@@ -118,7 +117,7 @@ static void append_line(tx_context *context, json_t *list, const tx_profile *pro
     tx_json_add(context, kernels, json_integer(*kernel));
   tx_json_put(context, entry, "flops", amount(line->work.flops));
   tx_json_put(context, entry, "bytes", amount(line->work.bytes));
-  tx_json_put(context, entry, "share", real(context, line->share));
+  tx_json_put(context, entry, "share", real(line->share));
   put_speed(context, entry, tx_speed_of(profile, line->work, line->work.microseconds));
 }
 
@@ -148,11 +147,11 @@ void tx_report_json(tx_writer *out, const tx_report *report) {
     TX_EACH (line, lines)
       append_line(context, list, profile, line);
   }
-  tx_json_put(context, object, "compile_ms", real(context, report->costs.compile_ms));
-  tx_json_put(context, object, "tune_ms", real(context, report->costs.tune_ms));
+  tx_json_put(context, object, "compile_ms", real(report->costs.compile_ms));
+  tx_json_put(context, object, "tune_ms", real(report->costs.tune_ms));
   if (profile->timed && on_gpu)
     put_speed(context, object, tx_speed_of(profile, tx_whole_work(profile), profile->run_us));
   else if (profile->timed)
-    tx_json_put(context, object, "run_us", real(context, profile->run_us));
+    tx_json_put(context, object, "run_us", real(profile->run_us));
   print(out, object);
 }

@@ -20,20 +20,12 @@ void tx_table_print(tx_writer *out, const tx_table *table) {
   int columns = (int)strlen(table->alignment), *widths = TX_NEW_ARRAY(table->context, int, columns);
   for (int k = 0; k < table->cells.count; k++)
     widths[k % columns] = TX_MAX(widths[k % columns], width_of(table->cells.items[k]));
-  // Spaces are owed until there is text to follow them, so that no line ends in any.
-  for (int k = 0, owed = 0; k < table->cells.count; k++) {
+  for (int k = 0; k < table->cells.count; k++) {
     const char *cell = table->cells.items[k];
     int column = k % columns, padding = widths[column] - width_of(cell);
     int before = table->alignment[column] == '>' ? padding : 0;
-    owed += before;
-    if (*cell) {
-      tx_write(out, "%*s%s", owed, "", cell);
-      owed = 0;
-    }
-    owed += padding - before + GAP;
-    if (column == columns - 1) {
-      tx_write(out, "\n");
-      owed = 0;
-    }
+    tx_write(out, "%*s%s%*s", before, "", cell, padding - before + GAP, "");
+    if (column == columns - 1)
+      tx_end_line(out);
   }
 }
