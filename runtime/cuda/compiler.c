@@ -19,7 +19,7 @@ static const struct {
 };
 
 // A cubin for one of these runs on no other GPU, and they run no other's.
-static const int tegras[] = {87, 88, 101, 110};
+static bool is_tegra(int arch) { return arch == 87 || arch == 88 || arch == 101 || arch == 110; }
 
 tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *cache, int arch,
                             tx_image_kind kind) {
@@ -28,12 +28,9 @@ tx_compiler tx_compiler_for(tx_context *context, int newest_major, const char *c
   // The file stands for NVRTC's version, which could be had only by opening it.
   struct stat file = {0};
   stat(compiler.nvrtc_path, &file);
-  const int64_t numbers[] = {file.st_size, file.st_mtime, arch, kind};
-  tx_key_add_text(&compiler.key, compiler.nvrtc_path);
+  const int64_t numbers[] = {file.st_size, file.st_mtime, arch, kind, is_tegra(arch)};
+  compiler.key = tx_embedded_key(compiler.nvrtc_path); // which covers the flags
   tx_key_add(&compiler.key, numbers, sizeof numbers);
-  tx_key_add(&compiler.key, tegras, sizeof tegras);
-  for (int i = 0; i < TX_COUNT(flags); i++)
-    tx_key_add_text(&compiler.key, flags[i].text);
   return compiler;
 }
 
@@ -71,13 +68,6 @@ typedef struct compile_batch {
 static void check(tx_context *context, nvrtcResult result) {
   if (result != NVRTC_SUCCESS)
     TX_REFUSE(context, TX_ERROR_DEVICE, "NVRTC failed with error %d", result);
-}
-
-static bool is_tegra(int arch) {
-  for (int i = 0; i < TX_COUNT(tegras); i++)
-    if (tegras[i] == arch)
-      return true;
-  return false;
 }
 
 static int nearest_arch(tx_context *context, const tx_nvrtc *nvrtc, int wanted) {

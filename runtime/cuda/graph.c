@@ -39,27 +39,22 @@ static CUDA_KERNEL_NODE_PARAMS parameters_of(const tx_launcher *launcher) {
                                    .kernelParams = launcher->arguments};
 }
 
-static CUgraphNode add_node(tx_context *context, const tx_gpu *gpu, CUgraph graph,
-                            const tx_launcher *launcher, CUgraphNode previous) {
+static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph) {
   static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
-  bool early = previous && tx_launches_early(gpu, launcher), waits = previous && !early;
-  CUgraphNode added;
-  TX_CUDA(context, gpu, cuGraphAddKernelNode, &added, graph, waits ? &previous : NULL, waits, &parameters);
-  if (early)
-    TX_CUDA(context, gpu, cuGraphAddDependencies, graph, &previous, &added, &programmatic, 1);
-  return added;
-}
-
-static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph) {
-  CUgraphNode previous = NULL;
+  CUgraphNode previous = NULL, added;
   for (int k = 0; k < cuda_graph->count; k++) {
     const tx_launcher *launcher = &cuda_graph->launchers[k];
     if (launcher->blocks == 0)
       continue;
-    previous = add_node(context, gpu, cuda_graph->graph, launcher, previous);
-    cuda_graph->nodes[k] = (cuda_graph_node){previous, launcher->revision};
+    CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
+    bool early = previous && tx_launches_early(gpu, launcher), waits = previous && !early;
+    TX_CUDA(context, gpu, cuGraphAddKernelNode, &added, cuda_graph->graph, waits ? &previous : NULL, waits,
+            &parameters);
+    if (early)
+      TX_CUDA(context, gpu, cuGraphAddDependencies, cuda_graph->graph, &previous, &added, &programmatic, 1);
+    cuda_graph->nodes[k] = (cuda_graph_node){added, launcher->revision};
+    previous = added;
   }
 }
 

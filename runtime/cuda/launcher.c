@@ -93,14 +93,10 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
 }
 
 // A copy only moves bits, so the size of an element is all that matters of its type.
-static unsigned map_type(int64_t element_bytes) {
-  switch (element_bytes) {
-  case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
-  case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
-  default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
-  }
-}
+static const unsigned map_types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                     [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                     [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                                     [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
 
 // Gives whether it has changed.
 static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
@@ -118,7 +114,7 @@ static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *pack
   if (memcmp(&view, &packed->view, sizeof view) == 0)
     return false;
   packed->view = (map_view){0}; // a failure may leave the old encoding spoilt
-  TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_type(map->strides[0]), TX_TMA_RANK,
+  TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_types[map->strides[0]], TX_TMA_RANK,
           (void *)view.address, view.extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
           CU_TENSOR_MAP_SWIZZLE_128B,
           map->is_read_once ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
