@@ -1,5 +1,6 @@
 #include "base/map.h"
 #include <string.h>
+#include <xxhash.h>
 
 struct tx_map_entry {
   const void *key, *value;
@@ -49,12 +50,7 @@ void tx_map_put(tx_context *context, tx_map *map, const void *key, const void *v
   tx_map_put_hashed(context, map, key, tx_hash_mix(0, (uintptr_t)key), NULL, value);
 }
 
-static uint64_t hash_text(const char *text) {
-  uint64_t hash = 0;
-  for (; *text; text++)
-    hash = tx_hash_mix(hash, (unsigned char)*text);
-  return hash;
-}
+static uint64_t hash_text(const char *text) { return XXH3_64bits(text, strlen(text)); }
 
 static bool same_text(const void *a, const void *b) { return strcmp(a, b) == 0; }
 

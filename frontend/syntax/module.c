@@ -2,7 +2,6 @@
 #include "base/embed.h"
 #include "base/file.h"
 #include "frontend/text.h"
-#include <stdlib.h>
 #include <string.h>
 
 TX_EMBED(tx_library_text, "frontend/std.tx");

@@ -15,6 +15,7 @@
 #include <xxhash.h>
 
 #define SUFFIX ".txc"
+#define TIMES_4(text) text text text text
 
 enum {
   LARGEST_FILE = 1 << 28,
@@ -121,18 +122,13 @@ static int64_t bytes_on_disk(int64_t length) {
   return (length + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
 }
 
-// The directory may be one that the user keeps other files in.
-static bool names_an_entry(const char *name) {
-  size_t digits = strspn(name, "0123456789abcdef");
-  return digits == 2 * sizeof(tx_key) && strcmp(name + digits, SUFFIX) == 0;
-}
-
+// The directory may be one that the user keeps other files in, so the pattern has all 32 digits.
 static listing list_entries(tx_context *context, const char *directory) {
   listing found = {0};
-  tx_paths paths = tx_glob(context, directory, "*" SUFFIX);
+  tx_paths paths = tx_glob(context, directory, TIMES_4(TIMES_4("[0-9a-f][0-9a-f]")) SUFFIX);
   struct stat facts;
   TX_EACH (path, paths)
-    if (names_an_entry(basename(*path)) && stat(*path, &facts) == 0) {
+    if (stat(*path, &facts) == 0) {
       TX_PUSH(context, found.entries, (listed_entry){*path, bytes_on_disk(facts.st_size), facts.st_mtim});
       found.bytes += bytes_on_disk(facts.st_size);
     }

@@ -5,7 +5,6 @@
 // to be written back on the subject's time. A subject several times larger than L2 evicts its own data, so it
 // follows itself: then it also pays for as many dirty lines as it leaves.
 #include "runtime/tune/stopwatch.h"
-#include "base/work.h"
 #include <math.h>
 
 enum {
