@@ -1,5 +1,6 @@
 #include "base/work.h"
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -20,11 +21,6 @@ tx_status tx_attempt(tx_context *outer, tx_context *inner, tx_work *work, void *
 }
 
 void tx_fail_again(tx_context *context) { tx_fail(context, context->status, "%s", context->message); }
-
-void tx_fail_again_if_out_of_memory(tx_context *context) {
-  if (context->status == TX_ERROR_MEMORY)
-    tx_fail_again(context);
-}
 
 void tx_fail_if_out_of_memory(tx_context *context) {
   if (errno == ENOMEM)
@@ -72,8 +68,8 @@ bool tx_try_scoped(tx_context *outer, tx_work *work, void *argument) {
 
 bool tx_succeeds(tx_context *outer, tx_work *work, void *argument) {
   bool done = tx_try_scoped(outer, work, argument);
-  if (!done)
-    tx_fail_again_if_out_of_memory(outer);
+  if (!done && outer->status == TX_ERROR_MEMORY)
+    tx_fail_again(outer);
   return done;
 }
 
@@ -91,14 +87,10 @@ const char *tx_reason(const tx_context *context) {
 }
 
 const char *tx_bytes_text(tx_context *context, size_t bytes) {
-  static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   if (bytes < 1024)
     return tx_format(context, "%zu bytes", bytes);
-  int unit = 0;
-  for (; bytes >= 1 << 20; unit++)
-    bytes >>= 10;
-  size_t tenths = (bytes * 10 + 512) >> 10;
-  return tx_format(context, "%zu.%zu %s", tenths / 10, tenths % 10, units[unit]);
+  int power = ilogb((double)bytes) / 10;
+  return tx_format(context, "%.1f %ciB", ldexp((double)bytes, -10 * power), "KMGTPE"[power - 1]);
 }
 
 const char *tx_quantity_text(tx_context *context, double amount, const char *unit) {

@@ -34,10 +34,6 @@ tx_context *tx_child(tx_context *parent);
 // Goes on with a failure that was caught.
 _Noreturn void tx_fail_again(tx_context *context);
 
-// For a catch that must not take a lack of memory for an answer: if that was the last failure, goes on with
-// it.
-void tx_fail_again_if_out_of_memory(tx_context *context);
-
 // For after a call of the C library has failed: if errno blames memory, so does this. Otherwise errno is
 // kept.
 void tx_fail_if_out_of_memory(tx_context *context);

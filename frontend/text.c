@@ -86,13 +86,6 @@ const tx_source *tx_decode_text(tx_context *context, const char *path, const cha
   return source;
 }
 
-const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length) {
-  if (length > TX_LONGEST_SOURCE)
-    tx_fail(context, TX_ERROR_PROGRAM, "%s: error: a program may have at most %d MiB of text", path,
-            TX_LONGEST_SOURCE >> 20);
-  return tx_decode_text(context, path, text, length);
-}
-
 const char *tx_as_utf8(tx_context *context, const char *bytes) {
   tx_writer text = {.context = context};
   uint32_t character;

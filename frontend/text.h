@@ -15,8 +15,6 @@ const char *tx_read_plain_file(tx_context *context, tx_source *file);
 const char *tx_try_decode_text(tx_context *context, tx_source *source);
 // Fails at that place instead.
 const tx_source *tx_decode_text(tx_context *context, const char *path, const char *text, size_t length);
-// The same for a program, whose length is limited.
-const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length);
 
 // For a path that goes into JSON: each byte that is not part of a character becomes U+FFFD.
 const char *tx_as_utf8(tx_context *context, const char *bytes);

@@ -22,7 +22,8 @@ void tx_host_enter(tx_host *host, tx_context *context) {
 
 void tx_host_leave(tx_host *host) {
   tx_charge(host, NULL);
-  tx_range_close_all(&host->profiler);
+  while (host->profiler.open > 0) // a failure unwinds past the closing calls
+    tx_range_close(&host->profiler);
   uselocale(host->callers);
   host->context = NULL;
 }

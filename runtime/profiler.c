@@ -28,8 +28,3 @@ void tx_range_close(tx_profiler *profiler) {
   profiler->open--;
   nvtxRangePop();
 }
-
-void tx_range_close_all(tx_profiler *profiler) {
-  while (profiler->open > 0)
-    tx_range_close(profiler);
-}

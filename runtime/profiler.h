@@ -14,5 +14,3 @@ tx_profiler tx_profiler_attach(void);
 
 void tx_range_open(tx_profiler *profiler, const char *name);
 void tx_range_close(tx_profiler *profiler);
-// For after a failure, which unwinds past the closing calls.
-void tx_range_close_all(tx_profiler *profiler);

@@ -88,8 +88,11 @@ static void add_statement(tx_context *context, tx_source_file *file, tx_statemen
 }
 
 static tx_source_file *parse_file(tx_context *context, tx_source source, const char *real_path) {
+  if (source.length > TX_LONGEST_SOURCE)
+    tx_fail(context, TX_ERROR_PROGRAM, "%s: error: a program may have at most %d MiB of text", source.path,
+            TX_LONGEST_SOURCE >> 20);
   tx_source_file *file = TX_NEW(context, tx_source_file);
-  file->source = tx_source_new(context, source.path, source.text, source.length);
+  file->source = tx_decode_text(context, source.path, source.text, source.length);
   file->real_path = real_path;
   tx_statements statements = tx_parse_source(context, file->source);
   TX_EACH (statement, statements)

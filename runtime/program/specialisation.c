@@ -77,8 +77,8 @@ tx_specialisation *tx_specialise(tx_binding_table *table) {
   double *account = tx_charge(host, &host->costs.compile_ms);
   made->context = tx_try_build(host->context, lower, made);
   tx_charge(host, account);
-  if (!made->context)
-    tx_fail_again_if_out_of_memory(host->context);
+  if (!made->context && host->context->status == TX_ERROR_MEMORY) // which says nothing about the program
+    tx_fail_again(host->context);
   return made->context ? made : NULL;
 }
 
