@@ -9,64 +9,44 @@
 
 enum { LONGEST_LIST = 12, HELP_COLUMN = 26 };
 
-typedef enum {
-  INPUT,
-  OUTPUT,
-  DEFINE,
-  DEVICE,
-  CHECK,
-  BENCH,
-  TUNE,
-  STEPS,
-  SEED,
-  TF32,
-  JSON,
-  SAVE,
-  EMIT,
-  ARCH,
-  SCHEDULE,
-  SCHEDULES,
-  DOCTOR,
-  VERSION,
-  HELP,
-  OPTION_COUNT
-} option;
+// X(option, name, value, help, heading). Choices are in the order of their enumerations.
+#define OPTIONS(X)                                                                                          \
+  X(INPUT, "-i", "[NAME=]VALUE",                                                                            \
+    "bind an input, weight, state or group to a file or a literal;\n"                                       \
+    "with no name, bind all that a .npz or .safetensors file has",                                          \
+    "Data")                                                                                                 \
+  X(OUTPUT, "-o", "[NAME=]FILE",                                                                            \
+    "write one result, or all, as .npy, .npz or .safetensors;\n"                                            \
+    "or one of rank up to 2 as .csv, .tsv or .txt",                                                         \
+    NULL)                                                                                                   \
+  X(DEFINE, "-D", "NAME=VALUE", "set a size or a type name", NULL)                                          \
+  X(DEVICE, "--device", "DEVICE", "auto (the default), cuda, cuda:N, or cpu for the reference", "Running")  \
+  X(CHECK, "--check", NULL, "compare each result with the reference evaluator", NULL)                       \
+  X(BENCH, "--bench", NULL, "time the whole program and each kernel", NULL)                                 \
+  X(TUNE, "--tune", "quick|off|full", "how long to search for schedules (default: quick)", NULL)            \
+  X(STEPS, "--steps", "N", "run N times, carrying state along", NULL)                                       \
+  X(SEED, "--seed", "N", "seed the random values of inputs that are not bound", NULL)                       \
+  X(TF32, "--tf32", NULL, "let f32 products use TF32", NULL)                                                \
+  X(JSON, "--json", NULL, "print the report, or the plan, as one JSON object", NULL)                        \
+  X(SAVE, "--save", "FILE",                                                                                 \
+    "compile and tune every variant into one file, and do not run;\n"                                       \
+    "`tcc FILE` then runs it with no NVRTC",                                                                \
+    NULL)                                                                                                   \
+  X(EMIT, "--emit", "ir|plan|cuda|ptx|cubin|dot", "print that stage, or write it to -o FILE; needs no GPU", \
+    "Looking inside")                                                                                       \
+  X(ARCH, "--arch", "sm_NN", "the target of --emit (default: this GPU, else sm_90)", NULL)                  \
+  X(SCHEDULE, "--schedule", "K", "use schedule K of every kernel, and do not tune", NULL)                   \
+  X(SCHEDULES, "--schedules", NULL, "time and list every schedule of every kernel", NULL)                   \
+  X(DOCTOR, "--doctor", NULL, "say which driver, NVRTC, GPU and cache were found", "About")                 \
+  X(VERSION, "--version", NULL, "print the version", NULL)                                                  \
+  X(HELP, "--help", NULL, "print this help", NULL)
 
-// Choices are in the order of their enumerations.
-static const struct {
-  const char *name, *value, *help, *heading;
-} options[OPTION_COUNT] = {
-    [INPUT] = {"-i", "[NAME=]VALUE",
-               "bind an input, weight, state or group to a file or a literal;\n"
-               "with no name, bind all that a .npz or .safetensors file has",
-               "Data"},
-    [OUTPUT] = {"-o", "[NAME=]FILE",
-                "write one result, or all, as .npy, .npz or .safetensors;\n"
-                "or one of rank up to 2 as .csv, .tsv or .txt",
-                NULL},
-    [DEFINE] = {"-D", "NAME=VALUE", "set a size or a type name", NULL},
-    [DEVICE] = {"--device", "DEVICE", "auto (the default), cuda, cuda:N, or cpu for the reference",
-                "Running"},
-    [CHECK] = {"--check", NULL, "compare each result with the reference evaluator", NULL},
-    [BENCH] = {"--bench", NULL, "time the whole program and each kernel", NULL},
-    [TUNE] = {"--tune", "quick|off|full", "how long to search for schedules (default: quick)", NULL},
-    [STEPS] = {"--steps", "N", "run N times, carrying state along", NULL},
-    [SEED] = {"--seed", "N", "seed the random values of inputs that are not bound", NULL},
-    [TF32] = {"--tf32", NULL, "let f32 products use TF32", NULL},
-    [JSON] = {"--json", NULL, "print the report, or the plan, as one JSON object", NULL},
-    [SAVE] = {"--save", "FILE",
-              "compile and tune every variant into one file, and do not run;\n"
-              "`tcc FILE` then runs it with no NVRTC",
-              NULL},
-    [EMIT] = {"--emit", "ir|plan|cuda|ptx|cubin|dot",
-              "print that stage, or write it to -o FILE; needs no GPU", "Looking inside"},
-    [ARCH] = {"--arch", "sm_NN", "the target of --emit (default: this GPU, else sm_90)", NULL},
-    [SCHEDULE] = {"--schedule", "K", "use schedule K of every kernel, and do not tune", NULL},
-    [SCHEDULES] = {"--schedules", NULL, "time and list every schedule of every kernel", NULL},
-    [DOCTOR] = {"--doctor", NULL, "say which driver, NVRTC, GPU and cache were found", "About"},
-    [VERSION] = {"--version", NULL, "print the version", NULL},
-    [HELP] = {"--help", NULL, "print this help", NULL},
-};
+#define AS_OPTION(option, ...) option,
+#define AS_ROW(option, ...) {__VA_ARGS__},
+
+typedef enum { OPTIONS(AS_OPTION) OPTION_COUNT } option;
+
+static const struct { const char *name, *value, *help, *heading; } options[] = {OPTIONS(AS_ROW)};
 
 const char *tx_help(tx_context *context) {
   tx_writer out = {.context = context};
