@@ -2,6 +2,7 @@
 #include "base/machine.h"
 #include "base/work.h"
 #include "base/writer.h"
+#include "ir/lanes.h"
 #include <inttypes.h>
 
 enum { SURELY_FITS = 1 << 26 }; // bytes for which the machine need not be asked
@@ -45,30 +46,24 @@ static void merge(tx_dtype type, tx_summary *summary, tx_summary part) {
   summary->mean += part.mean;
 }
 
+static tx_scalar extreme(tx_op op, const tx_tensor *tensor, size_t first, int count) {
+  tx_scalar lanes[TX_RUN];
+  tx_lanes_load(tensor->type, tensor->data, (int64_t)first, 1, lanes, count);
+  for (; count > 1; count -= count / 2)
+    tx_lanes_apply(op, tensor->type, (const tx_scalar *[]){lanes, &lanes[count - count / 2]}, lanes,
+                   count / 2);
+  return lanes[0];
+}
+
 static void summarise_piece(void *state, int share, size_t first, size_t count) {
   summing *job = state;
   const tx_tensor *tensor = job->tensor;
-  double reals[TX_RUN], low = INFINITY, high = -INFINITY, mean = 0,
-                        weight = 1 / (double)tx_tensor_elements(tensor);
-  bool has_nan = false;
+  tx_summary part = {extreme(TX_OP_MIN, tensor, first, (int)count),
+                     extreme(TX_OP_MAX, tensor, first, (int)count), 0};
+  double reals[TX_RUN], weight = 1 / (double)tx_tensor_elements(tensor);
   tx_load_reals(tensor, first, count, reals);
-  for (size_t at = 0; at < count; at++) {
-    low = TX_MIN(low, reals[at]);
-    high = TX_MAX(high, reals[at]);
-    has_nan |= isnan(reals[at]);
-    mean += reals[at] * weight;
-  }
-  tx_summary part = {
-      .minimum = tx_convert_scalar((tx_scalar){.real = has_nan ? NAN : low}, TX_F64, tensor->type),
-      .maximum = tx_convert_scalar((tx_scalar){.real = has_nan ? NAN : high}, TX_F64, tensor->type),
-      .mean = mean};
-  if (!tx_is_float(tensor->type) && TX_MAX(high, -low) >= 0x1p53) { // beyond what an f64 holds exactly
-    part.minimum = part.maximum = tx_load_scalar(tensor->type, tensor->data, first);
-    for (size_t at = first; at < first + count; at++) {
-      tx_scalar value = tx_load_scalar(tensor->type, tensor->data, at);
-      merge(tensor->type, &part, (tx_summary){value, value, 0});
-    }
-  }
+  for (size_t at = 0; at < count; at++)
+    part.mean += reals[at] * weight;
   merge(tensor->type, &job->shares[share], part);
 }
 

@@ -1,6 +1,6 @@
-// A normal number moves between float types by shifting its bits. All else is rare, and left to ir/type.h.
 #include "runtime/formats/elements.h"
 #include "base/machine.h"
+#include "ir/lanes.h"
 #include <fenv.h>
 #include <float.h>
 #include <math.h>
@@ -10,30 +10,21 @@
 enum { REAL_FRACTION_BITS = DBL_MANT_DIG - 1, REAL_BIAS = DBL_MAX_EXP - 1 };
 enum { ELEMENTS_PER_WORKER = 1 << 18 };
 
-// Inlined, so that each type gets a loop of its own with these as constants.
-#define SPECIALISED static inline __attribute__((always_inline))
-// X(type, bytes, fraction bits, exponent bias)
-#define NARROW_FLOATS(X) \
-  X(TX_F8E4M3, 1, 3, 7) X(TX_F8E5M2, 1, 2, 15) X(TX_F16, 2, 10, 15) X(TX_BF16, 2, 7, 127)
-
-SPECIALISED void load_narrow(tx_dtype type, size_t bytes, int fraction_bits, uint64_t bias, const char *data,
-                             size_t count, double *reals) {
-  size_t sign_at = 8 * bytes - 1;
-  for (size_t at = 0; at < count; at++) {
-    uint16_t code = 0;
-    memcpy(&code, data + at * bytes, bytes);
-    uint64_t magnitude = code & ((1U << sign_at) - 1), bits = (uint64_t)code >> sign_at << 63;
-    if ((magnitude >> fraction_bits) - 1 < 2 * bias)
-      bits |=
-          (magnitude << (REAL_FRACTION_BITS - fraction_bits)) + ((REAL_BIAS - bias) << REAL_FRACTION_BITS);
-    else if (magnitude)
-      bits = (uint64_t)tx_load_scalar(type, data, at).integer;
-    memcpy(&reals[at], &bits, sizeof bits);
-  }
+void tx_load_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals) {
+  tx_dtype type = tensor->type;
+  tx_scalar lanes[TX_RUN];
+  tx_lanes_load(type, tensor->data, (int64_t)first, 1, lanes, (int)count);
+  for (size_t at = 0; at < count; at++)
+    reals[at] = tx_is_float(type) ? lanes[at].real
+                : type == TX_U64  ? (double)(uint64_t)lanes[at].integer
+                                  : (double)lanes[at].integer;
 }
 
-SPECIALISED void store_narrow(tx_dtype type, size_t bytes, int fraction_bits, uint64_t bias, char *data,
-                              size_t count, const double *reals) {
+// A normal number is narrowed by shifting its bits. All else is rare, and left to ir/type.h. This is inlined,
+// so that each type gets a loop of its own with its format as constants.
+static inline __attribute__((always_inline)) void store_narrow(tx_dtype type, size_t bytes, int fraction_bits,
+                                                               uint64_t bias, char *data, size_t count,
+                                                               const double *reals) {
   int dropped = REAL_FRACTION_BITS - fraction_bits;
   for (size_t at = 0; at < count; at++) {
     uint64_t bits;
@@ -50,44 +41,12 @@ SPECIALISED void store_narrow(tx_dtype type, size_t bytes, int fraction_bits, ui
   }
 }
 
-#define LOAD_NARROW(type, ...)                          \
-  case type:                                            \
-    load_narrow(type, __VA_ARGS__, data, count, reals); \
-    break;
-#define STORE_NARROW(type, ...)                          \
-  case type:                                             \
-    store_narrow(type, __VA_ARGS__, data, count, reals); \
-    break;
-#define LOAD_NATIVE(type, native)                             \
-  case type:                                                  \
-    for (size_t at = 0; at < count; at++) {                   \
-      native value;                                           \
-      memcpy(&value, data + at * sizeof value, sizeof value); \
-      reals[at] = (double)value;                              \
-    }                                                         \
-    break;
-
-void tx_load_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals) {
-  const char *data = (const char *)tensor->data + first * (size_t)tx_type_bytes(tensor->type);
-  switch (tensor->type) {
-    NARROW_FLOATS(LOAD_NARROW)
-    LOAD_NATIVE(TX_BOOL, uint8_t)
-    LOAD_NATIVE(TX_I8, int8_t)
-    LOAD_NATIVE(TX_I16, int16_t)
-    LOAD_NATIVE(TX_I32, int32_t)
-    LOAD_NATIVE(TX_I64, int64_t)
-    LOAD_NATIVE(TX_U8, uint8_t)
-    LOAD_NATIVE(TX_U16, uint16_t)
-    LOAD_NATIVE(TX_U32, uint32_t)
-    LOAD_NATIVE(TX_U64, uint64_t)
-    LOAD_NATIVE(TX_F32, float)
-    LOAD_NATIVE(TX_F64, double)
-  }
-}
-
 void tx_store_reals(tx_dtype type, void *data, size_t count, const double *reals) {
   switch (type) {
-    NARROW_FLOATS(STORE_NARROW)
+  case TX_F8E4M3: store_narrow(TX_F8E4M3, 1, 3, 7, data, count, reals); break;
+  case TX_F8E5M2: store_narrow(TX_F8E5M2, 1, 2, 15, data, count, reals); break;
+  case TX_F16: store_narrow(TX_F16, 2, 10, 15, data, count, reals); break;
+  case TX_BF16: store_narrow(TX_BF16, 2, 7, 127, data, count, reals); break;
   case TX_F32:
     for (size_t at = 0; at < count; at++)
       memcpy((char *)data + at * sizeof(float), &(float){(float)reals[at]}, sizeof(float));

@@ -11,7 +11,7 @@ enum { TX_RUN = 1024, TX_SHARES = 256 };
 typedef void tx_piece_work(void *state, int share, size_t first, size_t count);
 void tx_for_pieces(size_t elements, tx_piece_work *work, void *state);
 
-// From any type.
+// A piece of any type.
 void tx_load_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals);
 // To a float type.
 void tx_store_reals(tx_dtype type, void *data, size_t count, const double *reals);
