@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/work.h"
 #include "base/writer.h"
+#include <ctype.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
@@ -153,22 +154,18 @@ void tx_check_letters(tx_context *context, tx_span span) {
 }
 
 bool tx_read_integer(const char *text, uint64_t *value) {
-  static const char digits[] = "0123456789abcdefABCDEF";
-  bool hexadecimal = text[0] == '0' && (text[1] == 'x' || text[1] == 'X'), any = false;
+  static const char digits[] = "0123456789abcdef";
+  size_t base = strncasecmp(text, "0x", 2) == 0 ? 16 : 10;
+  const char *first = base == 16 ? text + 2 : text;
   *value = 0;
-  for (const char *at = hexadecimal ? text + 2 : text; *at; at++) {
-    if (*at == '_' && any)
-      continue;
-    const char *found = memchr(digits, *at, hexadecimal ? sizeof digits - 1 : 10);
-    if (!found)
+  for (const char *at = first; *at; at++) {
+    const char *found = memchr(digits, tolower((unsigned char)*at), base);
+    if (found ? __builtin_mul_overflow(*value, base, value) ||
+                    __builtin_add_overflow(*value, found - digits, value)
+              : *at != '_' || at == first)
       return false;
-    ptrdiff_t digit = found - digits < 16 ? found - digits : found - digits - 6;
-    if (__builtin_mul_overflow(*value, hexadecimal ? 16 : 10, value) ||
-        __builtin_add_overflow(*value, digit, value))
-      return false;
-    any = true;
   }
-  return any;
+  return *first != '\0';
 }
 
 double tx_read_real(tx_context *context, const char *text) {

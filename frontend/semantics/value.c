@@ -94,10 +94,7 @@ void tx_close_indices(tx_value *value, int level) {
 }
 
 bool tx_same_shape(tx_value a, tx_value b) {
-  for (int k = 0; k < a.rank && a.rank == b.rank; k++)
-    if (a.shape[k] != b.shape[k])
-      return false;
-  return a.rank == b.rank;
+  return a.rank == b.rank && tx_are_same(a.shape, b.shape, a.rank);
 }
 
 bool tx_join_shape(tx_expr *shape, int *rank, const tx_expr *other, int other_rank) {
@@ -122,16 +119,10 @@ tx_expr tx_broadcast_index(tx_lowering *l, tx_expr extent, tx_expr index) {
 tx_exprs tx_free_indices(tx_lowering *l, tx_span span, const tx_expr *roots, int root_count, tx_exprs own) {
   tx_exprs nodes = tx_nodes(l->graph, roots, root_count), indices = {0};
   tx_spend(l, span, nodes.count / 2);
-  TX_EACH (node, nodes) {
-    if ((*node)->op != TX_OP_INDEX || tx_is_among(own, *node))
-      continue;
-    TX_PUSH(l->context, indices, *node);
-    tx_expr *at = &indices.items[indices.count - 1];
-    for (; at > indices.items && at[-1]->id > (*node)->id; at--)
-      at[0] = at[-1];
-    *at = *node;
-  }
-  return indices;
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_INDEX && !tx_is_among(own, *node))
+      TX_PUSH(l->context, indices, *node);
+  return tx_oldest_first(indices);
 }
 
 tx_dtype tx_stored_type(tx_value value) { return value.weak ? value.expr->type : value.type; }
