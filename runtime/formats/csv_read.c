@@ -36,7 +36,7 @@ typedef struct tx_csv {
 #define PLACE(csv, at) \
   tx_span_place((csv)->context, (tx_span){(csv)->source, (uint32_t)((at) - (csv)->copy), 0})
 #define QUOTE(csv, text) tx_printable((csv)->context, text)
-#define FAIL(csv, at, ...) tx_file_fail((csv)->context, PLACE(csv, at), __VA_ARGS__)
+#define FAIL(csv, at, ...) TX_FILE_FAIL((csv)->context, PLACE(csv, at), __VA_ARGS__)
 #define NOTE(csv, at, ...) TX_FILE_REMARK((csv)->context, "note", PLACE(csv, at), __VA_ARGS__)
 
 // ---- What one cell holds
@@ -432,7 +432,7 @@ static void keep_elements(tx_csv *csv, int64_t *shape) {
 // A matrix with no elements shows neither of its extents.
 static void keep_nothing(const tx_csv *csv, int64_t *shape) {
   if (csv->wanted.rank == 0 || csv->empty_rows)
-    tx_file_fail(csv->context, csv->source->path, "the file has no numbers");
+    TX_FILE_FAIL(csv->context, csv->source->path, "the file has no numbers");
   TX_FILE_REMARK(csv->context, "note", csv->source->path, "the file has no numbers");
   shape[1] = TX_MAX(csv->wanted.shape[1], 0);
   shape[0] = csv->wanted.rank == 2 && shape[1] == 0 ? TX_MAX(csv->wanted.shape[0], 0) : 0;
@@ -441,10 +441,10 @@ static void keep_nothing(const tx_csv *csv, int64_t *shape) {
 tx_file_tensor tx_csv_describe(const tx_mapping *file, const tx_wanted_tensor *wanted) {
   tx_context *context = file->context;
   if (wanted->rank > 2)
-    tx_file_fail(context, file->path, "`%s` has %d dimensions, and text has at most 2\nhint: use a .npy file",
+    TX_FILE_FAIL(context, file->path, "`%s` has %d dimensions, and text has at most 2\nhint: use a .npy file",
                  wanted->name, wanted->rank);
   if (file->length > LONGEST_FILE)
-    tx_file_fail(context, file->path, "a text file may have at most %d MiB\nhint: use a .npy file",
+    TX_FILE_FAIL(context, file->path, "a text file may have at most %d MiB\nhint: use a .npy file",
                  LONGEST_FILE >> 20);
   const tx_source *source = tx_decode_text(context, file->path, (const char *)file->bytes, file->length);
   tx_csv *csv = TX_NEW(context, tx_csv);

@@ -3,19 +3,11 @@
 #include "runtime/formats/json.h"
 #include <jansson.h>
 
-void tx_file_fail(tx_context *context, const char *path, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const char *cause = tx_format_list(context, format, arguments);
-  va_end(arguments);
-  tx_fail(context, TX_ERROR_PROGRAM, "error: %s: %s", path, cause);
-}
-
 json_t *tx_file_parse_json(const tx_mapping *text, const char *what) {
   const char *problem;
   json_t *value = tx_json_parse(text->context, text->bytes, text->length, &problem);
   if (!value)
-    tx_file_fail(text->context, text->path, "%s is not valid JSON: %s", what, problem);
+    TX_FILE_FAIL(text->context, text->path, "%s is not valid JSON: %s", what, problem);
   return value;
 }
 
@@ -25,7 +17,7 @@ size_t tx_file_set_shape(tx_context *context, tx_file_tensor *tensor, tx_file_st
   int64_t most_bytes = sizeof(double), elements = 1;
   for (int k = 0; k < rank; k++) {
     if (__builtin_mul_overflow(most_bytes, TX_MAX(shape[k], 1), &most_bytes))
-      tx_file_fail(context, tensor->path, "a tensor's shape is impossibly large");
+      TX_FILE_FAIL(context, tensor->path, "a tensor's shape is impossibly large");
     elements *= shape[k];
   }
   if (rank > TX_MAX_RANK)

@@ -46,8 +46,8 @@ const unsigned char *tx_storage_fetch(tx_context *context, const tx_file_storage
 // tx_file_open, of bytes that are in memory already.
 const tx_file *tx_file_list(const tx_mapping *mapping, const tx_wanted_tensor *wanted);
 
-// `error: PATH: ` and the rest, with TX_ERROR_PROGRAM.
-_Noreturn void tx_file_fail(tx_context *context, const char *path, const char *format, ...) TX_PRINTF(3);
+#define TX_FILE_FAIL(context, path, ...) \
+  tx_fail(context, TX_ERROR_PROGRAM, "error: %s: %s", path, tx_format(context, __VA_ARGS__))
 #define TX_FILE_REMARK(context, severity, path, ...) \
   tx_remark_add(context, tx_format(context, "%s: %s: %s", severity, path, tx_format(context, __VA_ARGS__)))
 

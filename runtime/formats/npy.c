@@ -53,15 +53,15 @@ static int length_bytes(const tx_mapping *start) { return start->bytes[MAGIC_BYT
 
 size_t tx_npy_header_bytes(const tx_mapping *start) {
   if (memcmp(start->bytes, TX_NPY_MAGIC, TX_MIN(start->length, MAGIC_BYTES)) != 0)
-    tx_file_fail(start->context, start->path, "this is not a .npy file");
+    TX_FILE_FAIL(start->context, start->path, "this is not a .npy file");
   if (start->length < TX_NPY_PREFIX_BYTES)
-    tx_file_fail(start->context, start->path, "the file is truncated within its header");
+    TX_FILE_FAIL(start->context, start->path, "the file is truncated within its header");
   int version = start->bytes[MAGIC_BYTES];
   if (version < 1 || version > 3)
-    tx_file_fail(start->context, start->path, "version %d of the .npy format is not supported", version);
+    TX_FILE_FAIL(start->context, start->path, "version %d of the .npy format is not supported", version);
   size_t length = tx_little_endian(start->bytes + MAGIC_BYTES + 2, length_bytes(start));
   if (length > LONGEST_HEADER)
-    tx_file_fail(start->context, start->path,
+    TX_FILE_FAIL(start->context, start->path,
                  "the .npy header claims %zu bytes, and at most %d MiB are supported", length,
                  LONGEST_HEADER >> 20);
   return MAGIC_BYTES + 2 + (size_t)length_bytes(start) + length;
@@ -71,7 +71,7 @@ tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_file_s
   tx_context *context = start->context;
   storage->offset = tx_npy_header_bytes(start);
   if (storage->offset > start->length)
-    tx_file_fail(context, start->path, "the file is truncated within its header");
+    TX_FILE_FAIL(context, start->path, "the file is truncated within its header");
   size_t prefix = MAGIC_BYTES + 2 + (size_t)length_bytes(start);
   char *text = tx_copy_text(context, (const char *)start->bytes + prefix, storage->offset - prefix);
   respell_as_json(text);
@@ -82,12 +82,12 @@ tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_file_s
   const int64_t *shape = tx_json_whole_numbers(context, extents);
   if (json_object_size(header) != 3 || !(json_is_string(descr) || json_is_array(descr)) ||
       !json_is_boolean(order) || !shape)
-    tx_file_fail(context, start->path, "the .npy header is malformed: %s", problem);
+    TX_FILE_FAIL(context, start->path, "the .npy header is malformed: %s", problem);
   storage->column_major = json_is_true(order);
   tx_file_tensor tensor = {.name = "", .path = start->path, .type = type_of(context, descr, storage)};
   size_t bytes = tx_file_set_shape(context, &tensor, storage, shape, (int)json_array_size(extents));
   if (!storage->obstacle && bytes > length - storage->offset)
-    tx_file_fail(context, start->path,
+    TX_FILE_FAIL(context, start->path,
                  "the file is truncated: its shape needs %zu bytes of data, and it has %zu", bytes,
                  length - storage->offset);
   return tensor;

@@ -33,7 +33,7 @@ enum {
 enum { MOST_INFLATED_GIB = 16, MOST_SURPLUS_MIB = 1, MOST_HEADERS_MIB = 32 };
 
 static _Noreturn void damaged(const tx_mapping *archive, const char *cause) {
-  tx_file_fail(archive->context, archive->path, "the zip archive is damaged: %s", cause);
+  TX_FILE_FAIL(archive->context, archive->path, "the zip archive is damaged: %s", cause);
 }
 
 static const unsigned char *bytes_at(const tx_mapping *archive, uint64_t offset, uint64_t length) {
@@ -57,7 +57,7 @@ static size_t find_end(const tx_mapping *archive) {
     if (tx_little_endian(record, 4) == END_SIGNATURE && END_BYTES + tx_little_endian(record + 20, 2) <= back)
       return archive->length - back;
   }
-  tx_file_fail(archive->context, archive->path, "the file is truncated: the zip archive has no directory");
+  TX_FILE_FAIL(archive->context, archive->path, "the file is truncated: the zip archive has no directory");
 }
 
 typedef struct {
@@ -130,15 +130,15 @@ static tx_mapping unpack(tx_context *context, const char *path, const tx_file_st
   if (status == Z_MEM_ERROR)
     tx_fail_out_of_memory(context);
   if (stream.total_out < length)
-    tx_file_fail(context, path, "the compressed data is damaged");
+    TX_FILE_FAIL(context, path, "the compressed data is damaged");
   return (tx_mapping){context, path, bytes, length, NULL};
 }
 
 static tx_file_storage *locate(const tx_mapping *archive, const zip_member *entry) {
   if (entry->flags & FLAG_ENCRYPTED)
-    tx_file_fail(archive->context, archive->path, "the zip archive is encrypted");
+    TX_FILE_FAIL(archive->context, archive->path, "the zip archive is encrypted");
   if (entry->method != METHOD_STORED && entry->method != METHOD_DEFLATED)
-    tx_file_fail(archive->context, archive->path,
+    TX_FILE_FAIL(archive->context, archive->path,
                  "zip's compression method %d is not supported, only deflate", (int)entry->method);
   const unsigned char *local = record_at(archive, entry->local_offset, LOCAL_BYTES, LOCAL_SIGNATURE);
   uint64_t begin =
@@ -198,17 +198,17 @@ void tx_npz_list(const tx_mapping *archive, tx_file *file) {
   for (zip_directory rest = find_directory(archive); rest.count > 0; rest.count--) {
     zip_member entry = next_member(archive, &rest.offset);
     if (strstr(entry.name, "/data.pkl"))
-      tx_file_fail(context, archive->path,
+      TX_FILE_FAIL(context, archive->path,
                    "this is a pickle by torch.save, which is never loaded\nhint: " TX_PICKLE_ADVICE);
     if (tx_file_format_of(entry.name) != TX_FORMAT_NPY || strncmp(entry.name, "__MACOSX/", 9) == 0)
       continue;
     if (tx_map_get_text(&seen, entry.name))
-      tx_file_fail(context, archive->path, "the archive has `%s` twice", tx_printable(context, entry.name));
+      TX_FILE_FAIL(context, archive->path, "the archive has `%s` twice", tx_printable(context, entry.name));
     tx_map_put_text(context, &seen, entry.name, entry.name);
     tx_file_tensor tensor = describe(archive, &entry);
     header_bytes += tensor.storage->offset;
     if (header_bytes > (size_t)MOST_HEADERS_MIB << 20)
-      tx_file_fail(context, archive->path, "the headers of its members may have at most %d MiB in all",
+      TX_FILE_FAIL(context, archive->path, "the headers of its members may have at most %d MiB in all",
                    MOST_HEADERS_MIB);
     TX_PUSH(context, file->tensors, tensor);
   }
@@ -229,7 +229,7 @@ tx_file_storage tx_npz_unpack(tx_context *context, const tx_file_tensor *tensor)
     checksum = crc32_z(checksum, tx_storage_fetch(context, &storage, at, length, &buffer), length);
   }
   if (checksum != tensor->storage->checksum)
-    tx_file_fail(context, tensor->path, "`%s` is damaged: its checksum is wrong",
+    TX_FILE_FAIL(context, tensor->path, "`%s` is damaged: its checksum is wrong",
                  tx_printable(context, tensor->name));
   return storage;
 }

@@ -81,7 +81,7 @@ static _Noreturn void not_recognised(const tx_mapping *mapping) {
                       foreign->advice);
   else if (mapping->length <= 8 && tx_file_format_of(mapping->path) != TX_FORMAT_NONE)
     cause = "the file is truncated within its header";
-  tx_file_fail(mapping->context, mapping->path, "%s", cause);
+  TX_FILE_FAIL(mapping->context, mapping->path, "%s", cause);
 }
 
 static tx_file *list_tensors(const tx_mapping *mapping) {
@@ -113,7 +113,7 @@ static const tx_map *open_shard(const tx_mapping *index, tx_map *shards, const c
   if (tensors)
     return tensors;
   if (leaves_folder(name))
-    tx_file_fail(context, index->path, "the shard `%s` is outside the index's folder",
+    TX_FILE_FAIL(context, index->path, "the shard `%s` is outside the index's folder",
                  tx_printable(context, name));
   tx_mapping mapping = tx_map_file(context, tx_path_beside(context, index->path, name));
   const tx_file *shard = list_tensors(&mapping);
@@ -128,16 +128,16 @@ static tx_file *list_shards(const tx_mapping *index) {
   tx_context *context = index->context;
   json_t *weight_map = json_object_get(tx_file_parse_json(index, "the index"), "weight_map");
   if (!json_is_object(weight_map))
-    tx_file_fail(context, index->path, "this is not an index of shards: it has no `weight_map`");
+    TX_FILE_FAIL(context, index->path, "this is not an index of shards: it has no `weight_map`");
   tx_file *file = TX_NEW(context, tx_file);
   tx_map shards = {0};
   for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
     const char *name = json_object_iter_key(at), *shard = json_string_value(json_object_iter_value(at));
     if (!shard)
-      tx_file_fail(context, index->path, "the index names no file for `%s`", tx_printable(context, name));
+      TX_FILE_FAIL(context, index->path, "the index names no file for `%s`", tx_printable(context, name));
     const tx_file_tensor *tensor = tx_map_get_text(open_shard(index, &shards, shard), name);
     if (!tensor)
-      tx_file_fail(context, index->path, "`%s` is not in %s, where the index puts it",
+      TX_FILE_FAIL(context, index->path, "`%s` is not in %s, where the index puts it",
                    tx_printable(context, name), tx_printable(context, shard));
     TX_PUSH(context, file->tensors, *tensor);
   }

@@ -41,7 +41,7 @@ static const char *to_row_major(const tensor_reading *job, const char *data) {
 }
 
 static _Noreturn void refuse(const tensor_reading *job, const char *stored, const char *reason) {
-  tx_file_fail(job->context, job->tensor->path, "`%s` is %s in the file but %s in the program%s", job->name,
+  TX_FILE_FAIL(job->context, job->tensor->path, "`%s` is %s in the file but %s in the program%s", job->name,
                stored, tx_type_name(job->wanted), reason);
 }
 
@@ -128,7 +128,7 @@ static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *st
   const tx_file_tensor *tensor = job.tensor;
   size_t wanted_size = (size_t)tx_type_bytes(job.wanted);
   if (tensor->storage->obstacle)
-    tx_file_fail(context, tensor->path, "`%s` %s", job.name, tensor->storage->obstacle);
+    TX_FILE_FAIL(context, tensor->path, "`%s` %s", job.name, tensor->storage->obstacle);
   job.size = (size_t)tx_type_bytes(tensor->type);
   job.stored = stored_type(&job);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for

@@ -30,11 +30,11 @@ static tx_file_tensor describe(const tx_mapping *data, const char *name, const j
   const int64_t *shape = tx_json_whole_numbers(context, dimensions),
                 *offsets = tx_json_whole_numbers(context, ends);
   if (!tag || !shape)
-    tx_file_fail(context, data->path, "the header gives `%s` no valid `%s`", quote, tag ? "shape" : "dtype");
+    TX_FILE_FAIL(context, data->path, "the header gives `%s` no valid `%s`", quote, tag ? "shape" : "dtype");
   if (!offsets || json_array_size(ends) != 2 || offsets[0] > offsets[1])
-    tx_file_fail(context, data->path, "the header gives `%s` no valid `data_offsets`", quote);
+    TX_FILE_FAIL(context, data->path, "the header gives `%s` no valid `data_offsets`", quote);
   if ((uint64_t)offsets[1] > data->length)
-    tx_file_fail(context, data->path,
+    TX_FILE_FAIL(context, data->path,
                  "the file is truncated: `%s` needs %lld bytes of data, and there are %zu", quote,
                  (long long)offsets[1], data->length);
   tx_file_storage *storage = TX_NEW(context, tx_file_storage);
@@ -45,7 +45,7 @@ static tx_file_tensor describe(const tx_mapping *data, const char *name, const j
   tx_file_tensor tensor = {.name = name, .path = data->path, .type = type_of_tag(context, storage)};
   size_t bytes = tx_file_set_shape(context, &tensor, storage, shape, (int)json_array_size(dimensions));
   if (!storage->obstacle && bytes != storage->length)
-    tx_file_fail(context, data->path, "the shape of `%s` needs %zu bytes, and its offsets give it %zu", quote,
+    TX_FILE_FAIL(context, data->path, "the shape of `%s` needs %zu bytes, and its offsets give it %zu", quote,
                  bytes, storage->length);
   return tensor;
 }
@@ -64,13 +64,13 @@ static void require_exact_cover(const tx_mapping *data, tx_file *file) {
   const unsigned char *next = data->bytes;
   TX_EACH (tensor, file->tensors) {
     if (tensor->storage->bytes != next)
-      tx_file_fail(data->context, data->path, "the data of `%s` %s",
+      TX_FILE_FAIL(data->context, data->path, "the data of `%s` %s",
                    tx_printable(data->context, tensor->name),
                    tensor->storage->bytes < next ? "overlaps another tensor's" : "follows a gap");
     next += tensor->storage->length;
   }
   if (next != data->bytes + data->length)
-    tx_file_fail(data->context, data->path, "the last %td bytes belong to no tensor",
+    TX_FILE_FAIL(data->context, data->path, "the last %td bytes belong to no tensor",
                  data->bytes + data->length - next);
 }
 
@@ -79,10 +79,10 @@ void tx_safetensors_list(const tx_mapping *mapping, tx_file *file) {
   tx_mapping text = {context, mapping->path, mapping->bytes + LENGTH_BYTES,
                      tx_little_endian(mapping->bytes, LENGTH_BYTES), mapping->file};
   if (text.length > LONGEST_HEADER)
-    tx_file_fail(context, mapping->path, "the header claims %zu bytes, and at most %d are supported",
+    TX_FILE_FAIL(context, mapping->path, "the header claims %zu bytes, and at most %d are supported",
                  text.length, LONGEST_HEADER);
   if (text.length > mapping->length - LENGTH_BYTES)
-    tx_file_fail(context, mapping->path, "the file is truncated within its header");
+    TX_FILE_FAIL(context, mapping->path, "the file is truncated within its header");
   tx_mapping data = {context, mapping->path, text.bytes + text.length,
                      mapping->length - LENGTH_BYTES - text.length, mapping->file};
   json_t *header = tx_file_parse_json(&text, "the header");

@@ -67,7 +67,7 @@ tx_writer tx_saved_write(tx_context *context, const tx_saved *saved) {
 
 // ---- Reading
 
-#define REFUSE(file, ...) tx_file_fail((file)->context, (file)->path, "the saved program " __VA_ARGS__)
+#define REFUSE(file, ...) TX_FILE_FAIL((file)->context, (file)->path, "the saved program " __VA_ARGS__)
 
 static void check_frame(const tx_mapping *file) {
   if (file->length < MANIFEST_LENGTH_AT + CHECKSUM_BYTES)
