@@ -34,6 +34,11 @@ tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count) {
   return tx_product(graph, list_extents(indices, count, (tx_expr[TX_MAX_DOMAIN]){0}), count);
 }
 
+tx_expr tx_count_among(tx_graph *graph, const tx_stage *stage, unsigned indices) {
+  tx_expr picked[TX_MAX_DOMAIN];
+  return tx_count_points(graph, picked, tx_pick_indices(stage, indices, picked));
+}
+
 tx_expr tx_position(tx_graph *graph, const tx_expr *indices, int count) {
   return tx_flatten(graph, indices, list_extents(indices, count, (tx_expr[TX_MAX_DOMAIN]){0}), count);
 }

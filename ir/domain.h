@@ -22,6 +22,7 @@ tx_stage *tx_copied_stage(const tx_stage *stage);
 
 // How many values the indices have together.
 tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count);
+tx_expr tx_count_among(tx_graph *graph, const tx_stage *stage, unsigned indices);
 static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction) {
   return tx_count_points(graph, reduction->domain + reduction->rank, reduction->depth - reduction->rank);
 }

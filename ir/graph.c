@@ -272,13 +272,14 @@ tx_expr tx_at_read(tx_graph *graph, tx_expr read, tx_expr expr) {
   return tx_substitute(graph, expr, read->stage->domain, read->operands, read->count);
 }
 
-tx_op tx_combine_op(tx_combine combine) {
-  static const tx_op ops[] = {[TX_COMBINE_SUM] = TX_OP_ADD,       [TX_COMBINE_PRODUCT] = TX_OP_MULTIPLY,
-                              [TX_COMBINE_MAX] = TX_OP_MAX,       [TX_COMBINE_MIN] = TX_OP_MIN,
-                              [TX_COMBINE_ARGMAX] = TX_OP_MAX,    [TX_COMBINE_ARGMIN] = TX_OP_MIN,
-                              [TX_COMBINE_REPLACE] = TX_OP_SELECT};
-  return ops[combine];
-}
+static const struct {
+  const char *name;
+  tx_op op;
+} combines[] = {{"sum", TX_OP_ADD},    {"prod", TX_OP_MULTIPLY}, {"max", TX_OP_MAX},       {"min", TX_OP_MIN},
+                {"argmax", TX_OP_MAX}, {"argmin", TX_OP_MIN},    {"replace", TX_OP_SELECT}};
+
+tx_op tx_combine_op(tx_combine combine) { return combines[combine].op; }
+const char *tx_combine_name(tx_combine combine) { return combines[combine].name; }
 
 tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type) {
   switch (tx_combine_op(combine)) {
@@ -287,11 +288,6 @@ tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type) {
   case TX_OP_MIN: return tx_type_highest(type);
   default: return (tx_scalar){0};
   }
-}
-
-const char *tx_combine_name(tx_combine combine) {
-  static const char *const names[] = {"sum", "prod", "max", "min", "argmax", "argmin", "replace"};
-  return names[combine];
 }
 
 void tx_graph_prune(tx_graph *graph) {

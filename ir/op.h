@@ -132,6 +132,7 @@ static inline int64_t tx_shift_right(tx_dtype type, int64_t a, int64_t b) {
   return a >> ((uint64_t)b < 64 ? b : 63);
 }
 
+static inline int64_t tx_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; } // for counts
 int64_t tx_floor_divide(tx_dtype type, int64_t a, int64_t b);
 int64_t tx_modulo(tx_dtype type, int64_t a, int64_t b);
 int64_t tx_integer_power(tx_dtype type, int64_t base, int64_t exponent);

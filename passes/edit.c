@@ -26,6 +26,12 @@ tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
   return stage;
 }
 
+tx_stage *tx_sum_beside(tx_graph *graph, const tx_stage *model, tx_expr term) {
+  return tx_placed_like(
+      tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, term),
+      model);
+}
+
 tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type) {
   const tx_expr *indices = tx_indices_of_shape(graph, source);
   tx_expr value = tx_read(graph, source, indices);

@@ -29,6 +29,8 @@ static inline void tx_replace_use(tx_graph *graph, const tx_use *use, tx_expr va
 // Gives a new stage the place in the source of the one that it serves.
 tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model);
 
+// Appends the sum of another term, over the domain of a reduction and in its place.
+tx_stage *tx_sum_beside(tx_graph *graph, const tx_stage *model, tx_expr term);
 // Appends a map that holds `source` in another type, or in the same.
 tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type);
 

@@ -4,7 +4,6 @@
 // split of that sum.
 #include "passes/schedule/row.h"
 #include "codegen/partial.h"
-#include "ir/affine.h"
 #include <inttypes.h>
 
 typedef struct {

@@ -255,8 +255,6 @@ bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage 
                    (int[]){form->column, form->rows[0]}, 2, view);
 }
 
-static int64_t tiles_along(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
-
 static int64_t shape_box_from(const tx_product_form *form, int first, int rows, int *box) {
   if (first == form->row_count)
     return rows == 1 ? 1 : INT64_MAX;
@@ -266,7 +264,7 @@ static int64_t shape_box_from(const tx_product_form *form, int first, int rows, 
     int64_t rest =
         size * step > TX_TMA_LONGEST_BOX ? INT64_MAX : shape_box_from(form, first + 1, rows / size, inner);
     int64_t tiles =
-        rest == INT64_MAX ? rest : rest * tiles_along(tx_axis_size(form, form->rows[first]), size);
+        rest == INT64_MAX ? rest : rest * tx_divide_up(tx_axis_size(form, form->rows[first]), size);
     if (tiles >= fewest)
       continue;
     fewest = tiles;
@@ -287,8 +285,8 @@ double tx_product_fill(const tx_product_form *form) {
   for (int k = 0; k < form->row_count; k++)
     fill *= (double)tx_axis_size(form, form->rows[k]);
   int64_t columns = tx_axis_size(form, form->column), depth = tx_axis_size(form, form->depth);
-  return fill * (double)columns / (double)(tiles_along(columns, SMALLEST_TILE) * SMALLEST_TILE) *
-         (double)depth / (double)(tiles_along(depth, tx_tile_depth(form)) * tx_tile_depth(form));
+  return fill * (double)columns / (double)(tx_divide_up(columns, SMALLEST_TILE) * SMALLEST_TILE) *
+         (double)depth / (double)(tx_divide_up(depth, tx_tile_depth(form)) * tx_tile_depth(form));
 }
 
 bool tx_is_tiled(const tx_product_form *form, int axis) {

@@ -90,13 +90,6 @@ static bool leaves_sum(void *state, tx_factor *factor) {
   return is_scale(folder, factor->value);
 }
 
-static tx_stage *sum_beside(const folder *folder, tx_expr term) {
-  const tx_stage *sum = folder->sum;
-  return tx_placed_like(
-      tx_stage_reduce(folder->graph, term->type, TX_COMBINE_SUM, sum->domain, sum->rank, sum->depth, term),
-      sum);
-}
-
 static tx_expr widen_statistic(void *state, tx_expr original, tx_expr node) {
   (void)original;
   const folder *folder = state;
@@ -109,7 +102,7 @@ static tx_expr widen_statistic(void *state, tx_expr original, tx_expr node) {
     point[k] = node->operands[k];
   tx_spread(graph, statistic->domain + statistic->rank, statistic->depth - statistic->rank, term, point);
   tx_expr body = tx_substitute(graph, statistic->body, statistic->domain, point, statistic->depth);
-  return tx_read(graph, sum_beside(folder, body), sum->domain);
+  return tx_read(graph, tx_sum_beside(graph, sum, body), sum->domain);
 }
 
 static void fold(folder *folder) {
@@ -124,7 +117,8 @@ static void fold(folder *folder) {
     return;
   }
   tx_rewrite(graph, &scale, 1, widen_statistic, folder);
-  tx_become_map(graph, sum, tx_multiply(graph, tx_read(graph, sum_beside(folder, rest), sum->domain), scale));
+  tx_become_map(graph, sum,
+                tx_multiply(graph, tx_read(graph, tx_sum_beside(graph, sum, rest), sum->domain), scale));
 }
 
 void tx_fold_norms(tx_graph *graph) {

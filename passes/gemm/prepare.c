@@ -264,9 +264,8 @@ static void prepare(preparer *preparer, tx_stage *sum) {
     sum->precision_parts = preparer->parts;
     return;
   }
-  tx_stage *product =
-      tx_stage_reduce(graph, body->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, body);
-  tx_placed_like(product, sum)->precision_parts = preparer->parts;
+  tx_stage *product = tx_sum_beside(graph, model, body);
+  product->precision_parts = preparer->parts;
   tx_expr value = tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;
   tx_become_map(graph, sum,

@@ -149,11 +149,10 @@ static void make_online(const matcher *matcher) {
   tx_expr count = tx_count_terms(graph, sum);
   tx_expr center =
       tx_online_center(graph, matcher->online, tx_read(graph, matcher->statistic, sum->domain), count);
-  tx_stage *carried = tx_stage_reduce(graph, sum->body->type, TX_COMBINE_SUM, sum->domain, sum->rank,
-                                      sum->depth, term_about(matcher, center));
+  tx_stage *carried = tx_sum_beside(graph, sum, term_about(matcher, center));
   carried->online = matcher->online;
   carried->statistic = matcher->statistic;
-  tx_expr total = tx_read(graph, tx_placed_like(carried, sum), sum->domain);
+  tx_expr total = tx_read(graph, carried, sum->domain);
   tx_expr moved = move_center(matcher, total, center, count);
   tx_become_map(graph, sum, tx_select(graph, tx_below(graph, tx_integer(graph, 0), count), moved, total));
 }

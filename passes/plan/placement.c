@@ -33,11 +33,6 @@ static unsigned own_columns(const tx_stage *stage) {
   return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : tx_all_indices(stage);
 }
 
-static tx_expr size_of(tx_graph *graph, const tx_stage *stage, unsigned indices) {
-  tx_expr picked[TX_MAX_DOMAIN];
-  return tx_count_points(graph, picked, tx_pick_indices(stage, indices, picked));
-}
-
 static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, tx_expr flat) {
   tx_expr picked[TX_MAX_DOMAIN];
   tx_spread(graph, picked, tx_pick_indices(placement->stage, indices, picked), flat, placement->point);
@@ -92,8 +87,8 @@ static bool try_place(const placer *placer, tx_placement *placement, unsigned co
   tx_graph *graph = placer->graph;
   const tx_kernel *kernel = placer->kernel;
   const tx_stage *stage = placement->stage;
-  if (size_of(graph, stage, ~columns) != tx_extent(kernel->row) ||
-      (!per_row && size_of(graph, stage, columns) != tx_extent(kernel->column)))
+  if (tx_count_among(graph, stage, ~columns) != tx_extent(kernel->row) ||
+      (!per_row && tx_count_among(graph, stage, columns) != tx_extent(kernel->column)))
     return false;
   spread(graph, placement, ~columns, kernel->row);
   spread(graph, placement, columns, kernel->column);
@@ -104,7 +99,7 @@ static bool try_flat(const placer *placer, tx_placement *placement) {
   tx_graph *graph = placer->graph;
   tx_expr row = placer->kernel->row, column = placer->kernel->column;
   unsigned all = tx_all_indices(placement->stage);
-  if (size_of(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
+  if (tx_count_among(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
     return false;
   spread(graph, placement, all, tx_add(graph, tx_multiply(graph, row, tx_extent(column)), column));
   return try_point(placer, placement, false);
@@ -209,8 +204,8 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
     kernel->composite = kernel->composite ? kernel->composite : (*stage)->owner;
   if (kernel->composite)
     anchor = kernel->composite->results.items[kernel->composite->results.count - 1];
-  kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
-  kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
+  kernel->row = tx_index(graph, ROW_NUMBER, tx_count_among(graph, anchor, ~own_columns(anchor)));
+  kernel->column = tx_index(graph, COLUMN_NUMBER, tx_count_among(graph, anchor, own_columns(anchor)));
   *refusal = kernel->composite ? tx_place_around_composite(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
   if (!*refusal)

@@ -72,11 +72,6 @@ static void group_indices(pair_finder *finder) {
   }
 }
 
-static tx_expr size_of(const pair_finder *finder, unsigned group) {
-  tx_expr picked[TX_MAX_RANK];
-  return tx_count_points(finder->graph, picked, tx_pick_indices(finder->anchor, group, picked));
-}
-
 static bool is_few(tx_expr size) { return tx_is_constant(size) && size->value.integer <= MOST_COMPONENTS; }
 
 // The later indices go across, where stores are contiguous, unless the others are just a few components.
@@ -85,7 +80,8 @@ static bool choose_grid(const pair_finder *finder, unsigned *down, unsigned *acr
   for (int a = 0; a < finder->anchor->rank; a++)
     for (int b = 0; b < finder->anchor->rank; b++) {
       unsigned first = finder->groups[a], second = finder->groups[b] & ~first;
-      tx_expr height = size_of(finder, first), width = size_of(finder, second);
+      tx_expr height = tx_count_among(finder->graph, finder->anchor, first),
+              width = tx_count_among(finder->graph, finder->anchor, second);
       bool is_grid = is_few(width) ? !finder->together[a] : !is_few(height) && first < second;
       int64_t sharing = TX_MIN(height->range.high, AMPLE_SIDE) * TX_MIN(width->range.high, AMPLE_SIDE);
       if (is_grid && !(finder->together[a] & second) && sharing > best) {
@@ -98,7 +94,8 @@ static bool choose_grid(const pair_finder *finder, unsigned *down, unsigned *acr
 }
 
 static tx_expr index_for(pair_finder *finder, unsigned group) {
-  tx_expr picked[TX_MAX_RANK], index = tx_fresh_index(finder->graph, size_of(finder, group));
+  tx_expr picked[TX_MAX_RANK],
+      index = tx_fresh_index(finder->graph, tx_count_among(finder->graph, finder->anchor, group));
   tx_spread(finder->graph, picked, tx_pick_indices(finder->anchor, group, picked), index, finder->indices);
   return index;
 }

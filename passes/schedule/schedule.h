@@ -102,7 +102,6 @@ static inline double tx_distance(double a, double b) { return fabs(log2(TX_MAX(a
 static inline double tx_shortfall(const tx_access_analysis *analysis, double threads) {
   return threads < tx_threads_to_fill(analysis) ? tx_distance(threads, tx_threads_to_fill(analysis)) : 0;
 }
-static inline int64_t tx_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // By what factor an amount grows when it is rounded up to whole steps.
 static inline double tx_padding(int64_t amount, int64_t step) {
   return (double)(tx_divide_up(amount, step) * step) / (double)amount;

@@ -1,5 +1,6 @@
 // Follows a rounding error through a kernel.
 #include "passes/schedule/matmul/sensitivity.h"
+#include "ir/analysis/exponential.h"
 #include "passes/edit.h"
 
 typedef enum {
@@ -27,10 +28,8 @@ static error of_sum(error worst_term) { return worst_term == RELATIVE ? ABSOLUTE
 
 // Only in a sigmoid, 1 / (1 + exp(x)), is the slope bounded.
 static error of_reciprocal(const tx_map *errors, tx_expr divisor) {
-  for (int side = 0; divisor->op == TX_OP_ADD && side < 2; side++)
-    if (tx_is_constant(divisor->operands[side]) && divisor->operands[1 - side]->op == TX_OP_FAST_EXP)
-      return TX_MAX(error_at(errors, divisor->operands[1 - side]->operands[0]), ABSOLUTE);
-  return AMPLIFIED;
+  tx_expr power = tx_match_offset_exponential(divisor, TX_OP_FAST_EXP).exponential;
+  return power ? TX_MAX(error_at(errors, power->operands[0]), ABSOLUTE) : AMPLIFIED;
 }
 
 // A choice between the two values that are compared, as in a ReLU, has no jump.
