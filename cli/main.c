@@ -76,12 +76,8 @@ static int exit_status(tx_status status) {
 // The library's messages have their own `error: ` where they have a place to put it after.
 static void say_error(const char *message) {
   const char *label = strstr(message, "error: ");
-  if (label && label < message + strcspn(message, "\n")) {
-    tx_say(message);
-    return;
-  }
   tx_show_progress(NULL, "", 0, 0);
-  fprintf(stderr, "error: %s\n", message);
+  fprintf(stderr, "%s%s\n", label && label < message + strcspn(message, "\n") ? "" : "error: ", message);
 }
 
 int main(int count, char **words) {

@@ -28,7 +28,11 @@ void tx_host_leave(tx_host *host) {
   host->context = NULL;
 }
 
-static void give_note(tx_host *host, const char *text) {
+void tx_note(tx_host *host, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *text = tx_format_list(host->context, format, arguments);
+  va_end(arguments);
   if (!host->options.note || tx_map_get_text(&host->notes, text))
     return;
   const char *copy = tx_format(&host->lasting, "%s", text);
@@ -38,17 +42,9 @@ static void give_note(tx_host *host, const char *text) {
   host->callers = uselocale(host->neutral);
 }
 
-void tx_note(tx_host *host, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const char *text = tx_format_list(host->context, format, arguments);
-  va_end(arguments);
-  give_note(host, text);
-}
-
 void tx_pass_remarks(tx_host *host, const tx_context *context) {
   for (const tx_remark *remark = context->first_remark; remark; remark = remark->next)
-    give_note(host, remark->text);
+    tx_note(host, "%s", remark->text);
 }
 
 void tx_report_progress(tx_host *host, const char *activity, int64_t done, int64_t total) {

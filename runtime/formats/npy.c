@@ -95,17 +95,15 @@ tx_file_tensor tx_npy_describe(const tx_mapping *start, size_t length, tx_file_s
 
 static void produce_header(tx_context *context, const tx_tensor *tensor, tx_dtype type, tx_sink *sink,
                            void *state) {
-  tx_writer text = {.context = context}, prefix = {.context = context};
+  tx_writer text = {.context = context};
+  tx_write_bytes(&text, TX_NPY_MAGIC "\1\0\0\0", MAGIC_BYTES + 4); // the version, and room for the length
   tx_write(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
            tx_type_bytes(type) == 1 ? '|' : '<', codes[type]);
   for (int k = 0; k < tensor->rank; k++)
     tx_write(&text, "%s%lld", k ? ", " : "", (long long)tensor->shape[k]);
   tx_write(&text, "%s), }", tensor->rank == 1 ? "," : "");
-  tx_write_bytes(&prefix, TX_NPY_MAGIC "\1\0", MAGIC_BYTES + 2);
-  tx_write(&text, "%*s\n", (int)(HEADER_ALIGNMENT - 1 - (prefix.length + 2 + text.length) % HEADER_ALIGNMENT),
-           "");
-  tx_write_little_endian(&prefix, text.length, 2);
-  sink(state, prefix.bytes, prefix.length);
+  tx_write(&text, "%*s\n", (int)(HEADER_ALIGNMENT - 1 - text.length % HEADER_ALIGNMENT), "");
+  memcpy(text.bytes + MAGIC_BYTES + 2, &(uint16_t){htole16(text.length - (MAGIC_BYTES + 4))}, 2);
   sink(state, text.bytes, text.length);
 }
 
