@@ -9,18 +9,15 @@ typedef struct {
   uint64_t extents[TX_TMA_RANK];
 } map_view;
 
-struct tx_packed_map {
-  CUtensorMap encoded;
-  map_view view; // zeros until it is encoded
-};
+typedef struct {
+  CUtensorMap encoded; // first, so that the driver's argument is the address of the whole
+  map_view view;       // zeros until it is encoded
+} packed_map;
 
 // The context does not align as strictly as the driver wants.
-static tx_packed_map *new_maps(tx_context *context, const tx_code *code) {
-  size_t count = 0, alignment = _Alignof(tx_packed_map);
-  TX_EACH (argument, code->arguments)
-    count += argument->kind == TX_ARGUMENT_TENSOR_MAP;
-  char *room = tx_allocate(context, count * sizeof(tx_packed_map) + alignment, 1);
-  return (tx_packed_map *)(room + -(uintptr_t)room % alignment);
+static void *new_map(tx_context *context) {
+  char *room = tx_allocate(context, sizeof(packed_map) + _Alignof(packed_map), 1);
+  return room + -(uintptr_t)room % _Alignof(packed_map);
 }
 
 tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code) {
@@ -28,14 +25,10 @@ tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_c
   tx_launcher launcher = {.code = code,
                           .function = function,
                           .values = TX_NEW_ARRAY(context, uint64_t, count),
-                          .maps = new_maps(context, code),
                           .arguments = TX_NEW_ARRAY(context, void *, count)};
-  tx_packed_map *map = launcher.maps;
   for (int k = 0; k < count; k++)
-    if (code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP)
-      launcher.arguments[k] = &map++->encoded;
-    else
-      launcher.arguments[k] = &launcher.values[k];
+    launcher.arguments[k] =
+        code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP ? new_map(context) : &launcher.values[k];
   return launcher;
 }
 
@@ -99,7 +92,7 @@ static const unsigned map_types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
                                      [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
 
 // Gives whether it has changed.
-static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
+static bool pack_map(tx_context *context, const tx_gpu *gpu, packed_map *packed, const tx_tensor_map *map,
                      CUdeviceptr buffer, const int64_t *sizes) {
   map_view view = {.address = buffer};
   uint64_t strides[TX_TMA_RANK];
@@ -132,14 +125,14 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
               code->name, blocks);
   launcher->revision += launcher->blocks != blocks;
   launcher->blocks = (unsigned)blocks;
-  tx_packed_map *map = launcher->maps;
   for (int k = 0; k < code->arguments.count; k++) {
     const tx_argument *argument = &code->arguments.items[k];
     uint64_t value = value_of(argument, places);
     launcher->revision += launcher->values[k] != value;
     launcher->values[k] = value;
     if (argument->kind == TX_ARGUMENT_TENSOR_MAP && blocks > 0)
-      launcher->revision += pack_map(context, gpu, map++, argument->map, value, places->sizes);
+      launcher->revision +=
+          pack_map(context, gpu, launcher->arguments[k], argument->map, value, places->sizes);
   }
 }
 

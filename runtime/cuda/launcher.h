@@ -4,16 +4,13 @@
 #include "codegen/codegen.h"
 #include "runtime/cuda/gpu.h"
 
-typedef struct tx_packed_map tx_packed_map;
-
 typedef struct {
   const tx_code *code;
   CUfunction function;
   unsigned blocks;
   uint64_t *values;
-  tx_packed_map *maps; // one for each tensor map, in order
-  void **arguments;    // point to the values and the maps
-  uint64_t revision;   // grows whenever packing changes any of that
+  void **arguments;  // each points to its value, or to its encoded tensor map
+  uint64_t revision; // grows whenever packing changes any of that
 } tx_launcher;
 
 // What a kernel's arguments stand for.
