@@ -93,7 +93,9 @@ void tx_fail(tx_context *context, tx_status status, const char *format, ...) {
   unwind(context, status, message);
 }
 
-void tx_ask_for_huge_pages(char *bytes, size_t count) {
+// Page faults would be a fifth of a model's compilation, and cost more than converting a tensor does. Pages
+// that are never touched cost nothing.
+static void ask_for_huge_pages(char *bytes, size_t count) {
   size_t skipped = -(uintptr_t)bytes % HUGE_PAGE_BYTES;
   if (count >= skipped + HUGE_PAGE_BYTES)
     madvise(bytes + skipped, (count - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
@@ -112,9 +114,7 @@ static struct tx_block *add_block(tx_context *context, size_t bytes) {
   struct tx_block *block = calloc(1, sizeof *block + capacity);
   if (!block)
     return NULL;
-  // Page faults would be a fifth of a model's compilation. Pages that are never touched cost nothing.
-  if (capacity == HUGE_BLOCK_BYTES)
-    tx_ask_for_huge_pages(block->bytes, capacity);
+  ask_for_huge_pages(block->bytes, capacity);
   ASAN_POISON_MEMORY_REGION(block->bytes, capacity);
   block->earlier = earlier;
   struct tx_block **link = large && context->blocks ? &context->blocks->next : &context->blocks;

@@ -46,9 +46,6 @@ void *tx_allocate(tx_context *context, size_t count, size_t size) __attribute__(
 #define TX_NEW(context, type) ((type *)tx_allocate(context, 1, sizeof(type)))
 #define TX_NEW_ARRAY(context, type, count) ((type *)tx_allocate(context, (size_t)(count), sizeof(type)))
 
-// For zeroed memory that is about to be filled.
-void tx_ask_for_huge_pages(char *bytes, size_t count);
-
 // True. A test may define its own, to give each allocation a block, so that any of them can be made to fail.
 bool tx_shares_blocks(void);
 

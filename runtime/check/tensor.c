@@ -24,7 +24,7 @@ tx_tensor tx_tensor_new(tx_context *context, const char *name, tx_dtype type, in
     TX_REFUSE(context, TX_ERROR_MEMORY,
               "`%s` is %s, %.1f GB, which is more than this machine's memory\nhint: -D makes a size smaller",
               name, tx_tensor_type_text(context, &tensor), bytes / 1e9);
-  tensor.data = tx_allocate_elements(context, type, tx_tensor_elements(&tensor));
+  tensor.data = tx_allocate(context, tx_tensor_elements(&tensor), (size_t)tx_type_bytes(type));
   return tensor;
 }
 

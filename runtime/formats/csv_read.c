@@ -489,7 +489,7 @@ const void *tx_csv_read(tx_context *context, const tx_csv *described, tx_dtype t
   tx_csv *csv = tx_duplicate(context, described, 1, sizeof *described);
   csv->context = context;
   const char *name = csv->wanted.name, *type_name = tx_type_name(type), *firsts[TX_COUNT(remarks)] = {NULL};
-  void *elements = tx_allocate_elements(context, type, (size_t)csv->cells.count);
+  void *elements = tx_allocate(context, (size_t)csv->cells.count, (size_t)tx_type_bytes(type));
   int tallies[TX_COUNT(remarks)] = {0};
   TX_EACH (cell, csv->cells) {
     tx_scalar value = {.real = NAN};

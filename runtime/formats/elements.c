@@ -142,10 +142,3 @@ tx_number_fit tx_parse_number(const char *text, tx_dtype type, tx_scalar *value)
     return TX_NUMBER_TOO_LARGE;
   return digits_only && strtold(text, NULL) != tx_round_to(type, real) ? TX_NUMBER_ROUNDED : TX_NUMBER_FITS;
 }
-
-// With small pages, touching the memory for the first time costs more than converting into it.
-void *tx_allocate_elements(tx_context *context, tx_dtype type, size_t count) {
-  char *data = tx_allocate(context, count, (size_t)tx_type_bytes(type));
-  tx_ask_for_huge_pages(data, count * (size_t)tx_type_bytes(type));
-  return data;
-}

@@ -31,6 +31,3 @@ typedef enum {
 
 // Reads what strtod does, `true` and `false`. TX_NO_NUMBER leaves the value as it was.
 tx_number_fit tx_parse_number(const char *text, tx_dtype type, tx_scalar *value);
-
-// Zeros, for a tensor that may be large.
-void *tx_allocate_elements(tx_context *context, tx_dtype type, size_t count);

@@ -3,7 +3,6 @@
 // listed: its tensors are read through the descriptor, and count only if the file is still as it was.
 #include "base/file.h"
 #include "base/work.h"
-#include "runtime/formats/elements.h"
 #include "runtime/formats/formats.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -66,7 +65,7 @@ const unsigned char *tx_storage_fetch(tx_context *context, const tx_file_storage
   if (!file)
     return storage->bytes + offset;
   if (!*buffer)
-    *buffer = tx_allocate_elements(context, TX_U8, length);
+    *buffer = tx_allocate(context, length, 1);
   off_t start = storage->bytes + offset - file->mapped;
   size_t done = 0;
   for (ssize_t count = 1; done < length && count > 0; done += (size_t)count) {

@@ -18,7 +18,7 @@ typedef struct {
 } tensor_reading;
 
 static const char *swap_bytes(const tensor_reading *job, const char *data) {
-  char *swapped = tx_allocate_elements(job->context, job->stored, job->tensor->elements);
+  char *swapped = tx_allocate(job->context, job->tensor->elements, job->size);
   for (size_t at = 0; at < job->tensor->elements * job->size; at++)
     swapped[at] = data[at ^ (job->size - 1)];
   return swapped;
@@ -29,7 +29,7 @@ static const char *to_row_major(const tensor_reading *job, const char *data) {
   const tx_file_tensor *tensor = job->tensor;
   size_t columns = (size_t)tensor->shape[tensor->rank - 1], rows = tensor->elements / columns,
          size = job->size;
-  char *ordered = tx_allocate_elements(job->context, job->stored, tensor->elements);
+  char *ordered = tx_allocate(job->context, tensor->elements, size);
   for (size_t row = 0; row < rows; row++) {
     size_t stored_row = 0, rest = row;
     for (int k = tensor->rank - 2; k >= 0; rest /= (size_t)tensor->shape[k--])
@@ -146,7 +146,7 @@ static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *st
                                                 piece.count * job.size, &buffer);
     bool converts = needs_converting(&job, piece);
     if (converts) {
-      converted = converted ? converted : tx_allocate_elements(context, job.wanted, piece.count);
+      converted = converted ? converted : tx_allocate(context, piece.count, wanted_size);
       convert(&job, piece, converted);
     }
     sink(state, converts ? converted : piece.data, piece.count * wanted_size);
