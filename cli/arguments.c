@@ -62,11 +62,8 @@ const char *tx_help(tx_context *context) {
       tx_write(&out, "%s\n", form);
       form = "";
     }
-    for (const char *line = options[k].help; *line; form = "") {
-      int length = (int)strcspn(line, "\n");
-      tx_write(&out, "%-*s%.*s\n", HELP_COLUMN, form, length, line);
-      line += length + (line[length] != 0);
-    }
+    for (char *rest = tx_format(context, "%s", options[k].help); rest; form = "")
+      tx_write(&out, "%-*s%s\n", HELP_COLUMN, form, strsep(&rest, "\n"));
   }
   tx_write(&out, "\nExamples:\n"
                  "  tcc softmax.tx -i x=x.npy -o y=y.npy\n"
@@ -184,7 +181,7 @@ static void apply(tx_context *context, tx_arguments *parsed, option which, const
 }
 
 // A value is joined to its option, as in `-DN=3` and `--steps=3`, or is the next word.
-static option take_option(tx_context *context, tx_arguments *parsed, int count, char *const *words, int *at) {
+static option take_option(tx_context *context, tx_arguments *parsed, char *const *words, int *at) {
   const char *word = words[*at];
   bool is_short = strchr("ioD", word[1]);
   size_t length = is_short ? 2 : strcspn(word, "=");
@@ -193,7 +190,7 @@ static option take_option(tx_context *context, tx_arguments *parsed, int count, 
   if (word[length] && !options[which].value)
     TX_MISUSE(context, "%s takes no value", options[which].name);
   if (!word[length] && options[which].value) {
-    if (++*at == count)
+    if (!words[++*at])
       TX_MISUSE(context, "%s needs a value: %s", options[which].name, options[which].value);
     value = words[*at];
   }
@@ -224,14 +221,14 @@ static void check_saving(tx_context *context, const tx_arguments *parsed, const 
               parsed->save);
 }
 
-tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *words) {
+tx_arguments tx_parse_arguments(tx_context *context, char *const *words) {
   tx_arguments parsed = {.steps = 1, .schedule = -1};
   bool given[OPTION_COUNT] = {false}, options_ended = false;
-  for (int at = 1; at < count; at++) {
+  for (int at = 1; words[0] && words[at]; at++) {
     if (!options_ended && strcmp(words[at], "--") == 0)
       options_ended = true;
     else if (!options_ended && words[at][0] == '-' && words[at][1])
-      given[take_option(context, &parsed, count, words, &at)] = true;
+      given[take_option(context, &parsed, words, &at)] = true;
     else if (parsed.path)
       TX_MISUSE(context, "there are two programs, `%s` and `%s`\nhint: each file of data needs its own -i",
                 parsed.path, words[at]);

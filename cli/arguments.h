@@ -32,7 +32,7 @@ typedef struct {
   bool seeded, check, bench, schedules, tf32, json;
 } tx_arguments;
 
-tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *words);
+tx_arguments tx_parse_arguments(tx_context *context, char *const *words); // as main has them
 const char *tx_help(tx_context *context);
 
 // A line of hint for an unknown name: the nearest of `names`, or else a list of them.

@@ -8,11 +8,6 @@
 
 enum { EXIT_DONE, EXIT_PROGRAM, EXIT_USAGE, EXIT_DEVICE, EXIT_CHECK };
 
-typedef struct {
-  int count;
-  char **words;
-} invocation;
-
 // Static, so that a signal handler can reach the files that are half written.
 static tx_command command;
 
@@ -44,9 +39,8 @@ static void commit_files(void) {
     raise(postponed_signal);
 }
 
-static void act(void *argument) {
-  const invocation *call = argument;
-  command.arguments = tx_parse_arguments(command.context, call->count, call->words);
+static void act(void *words) {
+  command.arguments = tx_parse_arguments(command.context, words);
   switch (command.arguments.action) {
   case TX_ACTION_RUN: tx_command_run(&command); break;
   case TX_ACTION_EMIT: tx_command_emit(&command); break;
@@ -80,12 +74,12 @@ static void say_error(const char *message) {
   fprintf(stderr, "%s%s\n", label && label < message + strcspn(message, "\n") ? "" : "error: ", message);
 }
 
-int main(int count, char **words) {
+int main(int count __attribute__((unused)), char **words) {
   static tx_context context;
   command = (tx_command){.context = &context, .out = {.context = &context}, .writes = {.context = &context}};
   handle_ending_signals(end_by_signal);
   signal(SIGXFSZ, SIG_IGN); // so that a limit on files is a failed write like any other
-  tx_status status = tx_protect(&context, act, &(invocation){count, words});
+  tx_status status = tx_protect(&context, act, words);
   if (status != TX_OK || command.check_failure)
     say_error(status != TX_OK ? context.message : command.check_failure);
   // Uncommitted files and the memory that the program borrows are both in the context.

@@ -241,17 +241,13 @@ static void measure(void *state, const void *bytes, size_t length) {
   entry->length += length;
 }
 
-typedef struct {
-  uint64_t value;
-  int bytes;
-} zip_field;
-
-static void write_fields(tx_writer *writer, const zip_field *fields) {
-  for (; fields->bytes; fields++)
-    tx_write_little_endian(writer, fields->value, fields->bytes);
+// Each field is a value and its number of bytes.
+static void write_fields(tx_writer *writer, const uint64_t fields[][2]) {
+  for (int k = 0; fields[k][1]; k++)
+    tx_write_little_endian(writer, fields[k][0], (int)fields[k][1]);
 }
 
-#define WRITE_FIELDS(writer, ...) write_fields(writer, (const zip_field[]){__VA_ARGS__, {0, 0}})
+#define WRITE_FIELDS(writer, ...) write_fields(writer, (const uint64_t[][2]){__VA_ARGS__, {0, 0}})
 
 static void write_header(tx_writer *writer, const zip_member *entry, bool central) {
   uint64_t wide_bytes = central ? 24 : 16;

@@ -27,10 +27,7 @@ static struct {
 
 static void act(void *argument) {
   tx_command *command = argument;
-  int count = 0;
-  while (call.words[count])
-    count++;
-  command->arguments = tx_parse_arguments(command->context, count, call.words);
+  command->arguments = tx_parse_arguments(command->context, call.words);
   call.action(command);
   tx_atomic_commit(&command->writes);
   const char *text = tx_written(&command->out), *end = call.last_part ? strstr(text, call.last_part) : NULL;
