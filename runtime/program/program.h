@@ -1,4 +1,4 @@
-// A tx_program is one of each module in this folder, which know only those that they include. All work is put
+// A tx_program is made of the modules in this folder, which know only those that they include. All work is put
 // off until a call needs it, and then goes:
 //
 //   resolve   find the sizes, and lower the program again unless the bindings fit its graph (specialisation)

@@ -107,7 +107,10 @@ PROGRAMS = {
     "column_results": (COLUMN_RESULTS, ["M=2000 N=64", "M=1031 N=37", "M=3001 N=3", "M=600 N=72 E=bf16"]),
     "column_softmax": (COLUMN_SOFTMAX, ["M=100 N=256", "M=67 N=131"]),
     "scan_rows": (SCANS, ["M=20 N=5000", "M=1 N=300004", "M=2 N=20001 E=bf16", "M=300 N=19"]),
-    "generic_scan": ("input x: f32[M, N]; output y[i, j] = cumprod[i](1 + x[i, j] / 100)", ["M=37 N=5001"]),
+    "generic_scan": (
+        "input x: f32[M, N]; output y[i, j] = cumprod[i](1 + x[i, j] / 100)",
+        ["M=37 N=5001", "M=5 N=140001"],
+    ),
     "generic_reduce": (COLUMN_SOFTMAX + "; output at[j] = argmax[i](x[i, j])", ["M=13 N=5001"]),
     "gemv_plain": (
         """type E = bf16; input x: bf16[M, K]; input w: E[N, K]; input b: f32[N]
