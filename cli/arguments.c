@@ -10,69 +10,48 @@
 
 enum { LONGEST_LIST = 12, HELP_COLUMN = 26 };
 
-typedef enum {
-  INPUT,
-  OUTPUT,
-  DEFINE,
-  DEVICE,
-  CHECK,
-  BENCH,
-  TUNE,
-  STEPS,
-  SEED,
-  TF32,
-  MEMORY,
-  JSON,
-  SAVE,
-  EMIT,
-  ARCH,
-  SCHEDULE,
-  SCHEDULES,
-  DOCTOR,
-  VERSION,
-  HELP,
-  OPTION_COUNT
-} option;
+// X(option, name, value, help, heading). Choices are in the order of their enumerations.
+#define OPTIONS(X)                                                                                          \
+  X(INPUT, "-i", "[NAME=]VALUE",                                                                            \
+    "bind an input, weight, state or group to a file or a literal;\n"                                       \
+    "with no name, bind all that a .npz or .safetensors file has",                                          \
+    "Data")                                                                                                 \
+  X(OUTPUT, "-o", "[NAME=]FILE",                                                                            \
+    "write one result, a group, or all, as .npy, .npz or .safetensors;\n"                                   \
+    "or one of rank up to 2 as .csv, .tsv or .txt",                                                         \
+    NULL)                                                                                                   \
+  X(DEFINE, "-D", "NAME=VALUE", "set a size or a type name", NULL)                                          \
+  X(DEVICE, "--device", "DEVICE", "auto (the default), cuda, cuda:N, or cpu for the reference", "Running")  \
+  X(CHECK, "--check", NULL, "compare each result with the reference evaluator", NULL)                       \
+  X(BENCH, "--bench", NULL, "time the whole program and each kernel", NULL)                                 \
+  X(TUNE, "--tune", "quick|off|full", "how long to search for schedules (default: quick)", NULL)            \
+  X(STEPS, "--steps", "N", "run N times, carrying state along", NULL)                                       \
+  X(SEED, "--seed", "N", "seed the random values of inputs that are not bound", NULL)                       \
+  X(TF32, "--tf32", NULL, "let f32 products use TF32", NULL)                                                \
+  X(MEMORY, "--memory", "SIZE",                                                                             \
+    "the most GPU memory to use, such as 8GB or 512MiB;\n"                                                  \
+    "values are recomputed to keep to it",                                                                  \
+    NULL)                                                                                                   \
+  X(JSON, "--json", NULL, "print the report, or the plan, as one JSON object", NULL)                        \
+  X(SAVE, "--save", "FILE",                                                                                 \
+    "compile and tune every variant into one file, and do not run;\n"                                       \
+    "`tcc FILE` then runs it with no NVRTC",                                                                \
+    NULL)                                                                                                   \
+  X(EMIT, "--emit", "ir|plan|cuda|ptx|cubin|dot", "print that stage, or write it to -o FILE; needs no GPU", \
+    "Looking inside")                                                                                       \
+  X(ARCH, "--arch", "sm_NN", "the target of --emit (default: this GPU, else sm_90)", NULL)                  \
+  X(SCHEDULE, "--schedule", "K", "use schedule K of every kernel, and do not tune", NULL)                   \
+  X(SCHEDULES, "--schedules", NULL, "time and list every schedule of every kernel", NULL)                   \
+  X(DOCTOR, "--doctor", NULL, "say which driver, NVRTC, GPU and cache were found", "About")                 \
+  X(VERSION, "--version", NULL, "print the version", NULL)                                                  \
+  X(HELP, "--help", NULL, "print this help", NULL)
 
-// Choices are in the order of their enumerations.
-static const struct {
-  const char *name, *value, *help, *heading;
-} options[OPTION_COUNT] = {
-    [INPUT] = {"-i", "[NAME=]VALUE",
-               "bind an input, weight, state or group to a file or a literal;\n"
-               "with no name, bind all that a .npz or .safetensors file has",
-               "Data"},
-    [OUTPUT] = {"-o", "[NAME=]FILE",
-                "write one result, a group, or all, as .npy, .npz or .safetensors;\n"
-                "or one of rank up to 2 as .csv, .tsv or .txt",
-                NULL},
-    [DEFINE] = {"-D", "NAME=VALUE", "set a size or a type name", NULL},
-    [DEVICE] = {"--device", "DEVICE", "auto (the default), cuda, cuda:N, or cpu for the reference",
-                "Running"},
-    [CHECK] = {"--check", NULL, "compare each result with the reference evaluator", NULL},
-    [BENCH] = {"--bench", NULL, "time the whole program and each kernel", NULL},
-    [TUNE] = {"--tune", "quick|off|full", "how long to search for schedules (default: quick)", NULL},
-    [STEPS] = {"--steps", "N", "run N times, carrying state along", NULL},
-    [SEED] = {"--seed", "N", "seed the random values of inputs that are not bound", NULL},
-    [TF32] = {"--tf32", NULL, "let f32 products use TF32", NULL},
-    [MEMORY] = {"--memory", "SIZE",
-                "the most GPU memory to use, such as 8GB or 512MiB;\n"
-                "values are recomputed to keep to it",
-                NULL},
-    [JSON] = {"--json", NULL, "print the report, or the plan, as one JSON object", NULL},
-    [SAVE] = {"--save", "FILE",
-              "compile and tune every variant into one file, and do not run;\n"
-              "`tcc FILE` then runs it with no NVRTC",
-              NULL},
-    [EMIT] = {"--emit", "ir|plan|cuda|ptx|cubin|dot",
-              "print that stage, or write it to -o FILE; needs no GPU", "Looking inside"},
-    [ARCH] = {"--arch", "sm_NN", "the target of --emit (default: this GPU, else sm_90)", NULL},
-    [SCHEDULE] = {"--schedule", "K", "use schedule K of every kernel, and do not tune", NULL},
-    [SCHEDULES] = {"--schedules", NULL, "time and list every schedule of every kernel", NULL},
-    [DOCTOR] = {"--doctor", NULL, "say which driver, NVRTC, GPU and cache were found", "About"},
-    [VERSION] = {"--version", NULL, "print the version", NULL},
-    [HELP] = {"--help", NULL, "print this help", NULL},
-};
+#define AS_OPTION(option, ...) option,
+#define AS_ROW(option, ...) {__VA_ARGS__},
+
+typedef enum { OPTIONS(AS_OPTION) OPTION_COUNT } option;
+
+static const struct { const char *name, *value, *help, *heading; } options[] = {OPTIONS(AS_ROW)};
 
 const char *tx_help(tx_context *context) {
   tx_writer out = {.context = context};
@@ -88,11 +67,8 @@ const char *tx_help(tx_context *context) {
       tx_write(&out, "%s\n", form);
       form = "";
     }
-    for (const char *line = options[k].help; *line; form = "") {
-      int length = (int)strcspn(line, "\n");
-      tx_write(&out, "%-*s%.*s\n", HELP_COLUMN, form, length, line);
-      line += length + (line[length] != 0);
-    }
+    for (char *rest = tx_format(context, "%s", options[k].help); rest; form = "")
+      tx_write(&out, "%-*s%s\n", HELP_COLUMN, form, strsep(&rest, "\n"));
   }
   tx_write(&out, "\nExamples:\n"
                  "  tcc softmax.tx -i x=x.npy -o y=y.npy\n"
@@ -234,7 +210,7 @@ static void apply(tx_context *context, tx_arguments *parsed, option which, const
 }
 
 // A value is joined to its option, as in `-DN=3` and `--steps=3`, or is the next word.
-static option take_option(tx_context *context, tx_arguments *parsed, int count, char *const *words, int *at) {
+static option take_option(tx_context *context, tx_arguments *parsed, char *const *words, int *at) {
   const char *word = words[*at];
   bool is_short = strchr("ioD", word[1]);
   size_t length = is_short ? 2 : strcspn(word, "=");
@@ -243,7 +219,7 @@ static option take_option(tx_context *context, tx_arguments *parsed, int count, 
   if (word[length] && !options[which].value)
     TX_MISUSE(context, "%s takes no value", options[which].name);
   if (!word[length] && options[which].value) {
-    if (++*at == count)
+    if (!words[++*at])
       TX_MISUSE(context, "%s needs a value: %s", options[which].name, options[which].value);
     value = words[*at];
   }
@@ -274,14 +250,14 @@ static void check_saving(tx_context *context, const tx_arguments *parsed, const 
               parsed->save);
 }
 
-tx_arguments tx_parse_arguments(tx_context *context, int count, char *const *words) {
+tx_arguments tx_parse_arguments(tx_context *context, char *const *words) {
   tx_arguments parsed = {.steps = 1, .schedule = -1};
   bool given[OPTION_COUNT] = {false}, options_ended = false;
-  for (int at = 1; at < count; at++) {
+  for (int at = 1; words[0] && words[at]; at++) {
     if (!options_ended && strcmp(words[at], "--") == 0)
       options_ended = true;
     else if (!options_ended && words[at][0] == '-' && words[at][1])
-      given[take_option(context, &parsed, count, words, &at)] = true;
+      given[take_option(context, &parsed, words, &at)] = true;
     else if (parsed.path)
       TX_MISUSE(context, "there are two programs, `%s` and `%s`\nhint: each file of data needs its own -i",
                 parsed.path, words[at]);

@@ -41,10 +41,8 @@ static tx_expr place_load(const fragment_placer *placer, tx_expr original, tx_ex
   tx_expr offset = load->operands[0], size = tx_stored_elements(graph, load->stage);
   tx_expr valid =
       tx_equals(tx_within(graph, offset, size), 1) ? tx_boolean(graph, true) : validity_of(placer, original);
-  int64_t stride = 0;
-  bool may_overread =
-      fragment->may_overread && tx_equals(original->operands[1], 1) &&
-      tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column, &stride) && stride == 1;
+  bool may_overread = fragment->may_overread && tx_equals(original->operands[1], 1) &&
+                      tx_stride_along(graph, original->operands[0], placer->emitter->kernel->column) == 1;
   tx_expr value = tx_vectorize_load(placer->emitter, load, valid, fragment, may_overread);
   return value ? value
                : tx_load(graph, load->stage, offset, tx_and(graph, valid, load->operands[1]), 1,
@@ -60,13 +58,8 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
     return placer->fragment->column;
   if (original->op == TX_OP_LOAD && node->op == TX_OP_LOAD)
     return place_load(placer, original, node);
-  if (original->op != TX_OP_CHECK || node->op != TX_OP_CHECK)
-    return node;
   // Even a check that uses no index is only for elements that exist: it may read a reduction over none.
-  const tx_expr *operands = node->operands;
-  return tx_rebuild(graph, node,
-                    (tx_expr[]){operands[0], tx_and(graph, placer->fragment->valid, operands[1]), operands[2],
-                                operands[3]});
+  return original->op == TX_OP_CHECK ? tx_restrict_check(graph, node, placer->fragment->valid) : node;
 }
 
 tx_kernel tx_kernel_on(tx_emitter *emitter, const tx_fragment *fragment) {

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/work.h"
 #include "base/writer.h"
+#include <ctype.h>
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,13 +87,6 @@ const tx_source *tx_decode_text(tx_context *context, const char *path, const cha
   return source;
 }
 
-const tx_source *tx_source_new(tx_context *context, const char *path, const char *text, size_t length) {
-  if (length > TX_LONGEST_SOURCE)
-    tx_fail(context, TX_ERROR_PROGRAM, "%s: error: a program may have at most %d MiB of text", path,
-            TX_LONGEST_SOURCE >> 20);
-  return tx_decode_text(context, path, text, length);
-}
-
 const char *tx_as_utf8(tx_context *context, const char *bytes) {
   tx_writer text = {.context = context};
   uint32_t character;
@@ -160,22 +154,18 @@ void tx_check_letters(tx_context *context, tx_span span) {
 }
 
 bool tx_read_integer(const char *text, uint64_t *value) {
-  static const char digits[] = "0123456789abcdefABCDEF";
-  bool hexadecimal = text[0] == '0' && (text[1] == 'x' || text[1] == 'X'), any = false;
+  static const char digits[] = "0123456789abcdef";
+  size_t base = strncasecmp(text, "0x", 2) == 0 ? 16 : 10;
+  const char *first = base == 16 ? text + 2 : text;
   *value = 0;
-  for (const char *at = hexadecimal ? text + 2 : text; *at; at++) {
-    if (*at == '_' && any)
-      continue;
-    const char *found = memchr(digits, *at, hexadecimal ? sizeof digits - 1 : 10);
-    if (!found)
+  for (const char *at = first; *at; at++) {
+    const char *found = memchr(digits, tolower((unsigned char)*at), base);
+    if (found ? __builtin_mul_overflow(*value, base, value) ||
+                    __builtin_add_overflow(*value, found - digits, value)
+              : *at != '_' || at == first)
       return false;
-    ptrdiff_t digit = found - digits < 16 ? found - digits : found - digits - 6;
-    if (__builtin_mul_overflow(*value, hexadecimal ? 16 : 10, value) ||
-        __builtin_add_overflow(*value, digit, value))
-      return false;
-    any = true;
   }
-  return any;
+  return *first != '\0';
 }
 
 double tx_read_real(tx_context *context, const char *text) {

@@ -18,9 +18,9 @@ const tx_expr *tx_indices_of_shape(tx_graph *graph, const tx_stage *stage) {
 
 tx_stage *tx_copied_stage(const tx_stage *stage) {
   tx_expr read = stage->body;
-  bool copies = stage->kind == TX_STAGE_MAP && read->op == TX_OP_READ && read->count == stage->rank;
-  for (int k = 0; copies && k < stage->rank; k++)
-    copies = read->operands[k] == stage->domain[k] && read->stage->shape[k] == stage->shape[k];
+  bool copies = stage->kind == TX_STAGE_MAP && read->op == TX_OP_READ && read->count == stage->rank &&
+                tx_are_same(read->operands, stage->domain, stage->rank) &&
+                tx_are_same(read->stage->shape, stage->shape, stage->rank);
   return copies ? read->stage : NULL;
 }
 
@@ -32,6 +32,11 @@ static const tx_expr *list_extents(const tx_expr *indices, int count, tx_expr *e
 
 tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count) {
   return tx_product(graph, list_extents(indices, count, (tx_expr[TX_MAX_DOMAIN]){0}), count);
+}
+
+tx_expr tx_count_among(tx_graph *graph, const tx_stage *stage, unsigned indices) {
+  tx_expr picked[TX_MAX_DOMAIN];
+  return tx_count_points(graph, picked, tx_pick_indices(stage, indices, picked));
 }
 
 tx_expr tx_position(tx_graph *graph, const tx_expr *indices, int count) {

@@ -1,6 +1,5 @@
 #include "ir/affine.h"
 #include "ir/graph.h"
-#include <string.h>
 
 // Fresh indices and variables are numbered clear of every stage's domain.
 enum { FIRST_FRESH_NUMBER = 1000 };
@@ -10,7 +9,7 @@ static bool same_node(const void *first, const void *second) {
   tx_expr a = first, b = second;
   return a->op == b->op && a->type == b->type && a->number == b->number && a->count == b->count &&
          a->range.low == b->range.low && a->range.high == b->range.high &&
-         (a->count == 0 || memcmp(a->operands, b->operands, (size_t)a->count * sizeof(tx_expr)) == 0);
+         tx_are_same(a->operands, b->operands, a->count);
 }
 
 static unsigned own_contents(tx_op op) {
@@ -201,6 +200,13 @@ tx_expr tx_check(tx_graph *graph, int site, tx_expr value, tx_expr needed, tx_ex
   struct tx_node node = over(TX_OP_CHECK, value->type, (tx_expr[]){value, needed, subscript, extent}, 4);
   node.number = site;
   return intern(graph, node);
+}
+
+tx_expr tx_restrict_check(tx_graph *graph, tx_expr node, tx_expr condition) {
+  const tx_expr *parts = node->operands;
+  if (node->op != TX_OP_CHECK)
+    return node;
+  return tx_check(graph, (int)node->number, parts[0], tx_and(graph, condition, parts[1]), parts[2], parts[3]);
 }
 
 tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted, int width, tx_expr limit) {

@@ -135,6 +135,13 @@ tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_
   return composite;
 }
 
+int tx_find_stage(tx_stages list, const tx_stage *stage) {
+  for (int k = 0; k < list.count; k++)
+    if (list.items[k] == stage)
+      return k;
+  return -1;
+}
+
 tx_expr tx_last_axis(tx_graph *graph, const tx_stage *first, tx_expr extent) {
   return tx_index(graph, first->depth, extent);
 }
@@ -206,10 +213,8 @@ void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *sta
 enum { FEW_INPUTS = 8 };
 
 static void add_input(tx_context *context, tx_stages *inputs, tx_map *later, tx_stage *input) {
-  for (int k = 0; k < TX_MIN(inputs->count, FEW_INPUTS); k++)
-    if (inputs->items[k] == input)
-      return;
-  if (tx_map_get(later, input))
+  tx_stages few = {inputs->items, TX_MIN(inputs->count, FEW_INPUTS), 0};
+  if (tx_find_stage(few, input) >= 0 || tx_map_get(later, input))
     return;
   if (inputs->count >= FEW_INPUTS)
     tx_map_put(context, later, input, input);
@@ -295,13 +300,14 @@ tx_expr tx_at_read(tx_graph *graph, tx_expr read, tx_expr expr) {
   return tx_substitute(graph, expr, read->stage->domain, read->operands, read->count);
 }
 
-tx_op tx_combine_op(tx_combine combine) {
-  static const tx_op ops[] = {[TX_COMBINE_SUM] = TX_OP_ADD,       [TX_COMBINE_PRODUCT] = TX_OP_MULTIPLY,
-                              [TX_COMBINE_MAX] = TX_OP_MAX,       [TX_COMBINE_MIN] = TX_OP_MIN,
-                              [TX_COMBINE_ARGMAX] = TX_OP_MAX,    [TX_COMBINE_ARGMIN] = TX_OP_MIN,
-                              [TX_COMBINE_REPLACE] = TX_OP_SELECT};
-  return ops[combine];
-}
+static const struct {
+  const char *name;
+  tx_op op;
+} combines[] = {{"sum", TX_OP_ADD},    {"prod", TX_OP_MULTIPLY}, {"max", TX_OP_MAX},       {"min", TX_OP_MIN},
+                {"argmax", TX_OP_MAX}, {"argmin", TX_OP_MIN},    {"replace", TX_OP_SELECT}};
+
+tx_op tx_combine_op(tx_combine combine) { return combines[combine].op; }
+const char *tx_combine_name(tx_combine combine) { return combines[combine].name; }
 
 tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type) {
   switch (tx_combine_op(combine)) {
@@ -310,11 +316,6 @@ tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type) {
   case TX_OP_MIN: return tx_type_highest(type);
   default: return (tx_scalar){0};
   }
-}
-
-const char *tx_combine_name(tx_combine combine) {
-  static const char *const names[] = {"sum", "prod", "max", "min", "argmax", "argmin", "replace"};
-  return names[combine];
 }
 
 void tx_graph_prune(tx_graph *graph) {

@@ -26,6 +26,12 @@ tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
   return stage;
 }
 
+tx_stage *tx_sum_beside(tx_graph *graph, const tx_stage *model, tx_expr term) {
+  return tx_placed_like(
+      tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, term),
+      model);
+}
+
 tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type) {
   const tx_expr *indices = tx_indices_of_shape(graph, source);
   tx_expr value = tx_read(graph, source, indices);
@@ -61,12 +67,7 @@ static tx_expr expand(void *state, tx_expr original, tx_expr rebuilt) {
   const expansion *at = state;
   if (original->op == TX_OP_INDEX)
     return at->read->operands[original->number];
-  if (original->op != TX_OP_CHECK || rebuilt->op != TX_OP_CHECK)
-    return rebuilt;
-  const tx_expr *operands = rebuilt->operands;
-  return tx_rebuild(
-      at->graph, rebuilt,
-      (tx_expr[]){operands[0], tx_and(at->graph, at->inside, operands[1]), operands[2], operands[3]});
+  return original->op == TX_OP_CHECK ? tx_restrict_check(at->graph, rebuilt, at->inside) : rebuilt;
 }
 
 tx_expr tx_expand_read(tx_graph *graph, tx_expr read) {
@@ -101,8 +102,8 @@ static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
     subscript = subscript->operands[1];
   while (preserved_operand(subscript))
     subscript = preserved_operand(subscript);
-  int64_t stride = 0;
-  return subscript->type == TX_I64 && tx_stride_along(graph, subscript, index, &stride) && stride != 0;
+  int64_t stride = subscript->type == TX_I64 ? tx_stride_along(graph, subscript, index) : 0;
+  return stride != 0 && stride != TX_UNEVEN_STRIDE;
 }
 
 // It is enough that each index alone moves some subscript.

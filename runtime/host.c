@@ -22,12 +22,17 @@ void tx_host_enter(tx_host *host, tx_context *context) {
 
 void tx_host_leave(tx_host *host) {
   tx_charge(host, NULL);
-  tx_range_close_all(&host->profiler);
+  while (host->profiler.open > 0) // a failure unwinds past the closing calls
+    tx_range_close(&host->profiler);
   uselocale(host->callers);
   host->context = NULL;
 }
 
-static void give_note(tx_host *host, const char *text) {
+void tx_note(tx_host *host, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *text = tx_format_list(host->context, format, arguments);
+  va_end(arguments);
   if (!host->options.note || tx_map_get_text(&host->notes, text))
     return;
   const char *copy = tx_format(&host->lasting, "%s", text);
@@ -37,17 +42,9 @@ static void give_note(tx_host *host, const char *text) {
   host->callers = uselocale(host->neutral);
 }
 
-void tx_note(tx_host *host, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const char *text = tx_format_list(host->context, format, arguments);
-  va_end(arguments);
-  give_note(host, text);
-}
-
 void tx_pass_remarks(tx_host *host, const tx_context *context) {
   for (const tx_remark *remark = context->first_remark; remark; remark = remark->next)
-    give_note(host, remark->text);
+    tx_note(host, "%s", remark->text);
 }
 
 void tx_report_progress(tx_host *host, const char *activity, int64_t done, int64_t total) {

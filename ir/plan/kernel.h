@@ -103,6 +103,7 @@ typedef struct tx_kernel {
   // Of a composite stage's inner maps; or after a product, those that may be rounded to bf16 and are not.
   TX_VECTOR(tx_inner_value) inner_values;
   tx_pass_number passes; // how many
+  bool stores_in_passes; // some store is not `per_row`
   int64_t split_rows;    // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;  // a row has several elements of a stage (see passes/plan/multi_output.c)
   bool is_segmented;     // some reduction has a length

@@ -47,10 +47,10 @@ static bool uses(tx_graph *graph, const access *access, tx_expr index) {
 }
 
 static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_expr inner) {
-  int64_t outer_stride = 0, inner_stride = 0;
+  int64_t outer_stride = tx_stride_along(graph, access->offset, outer),
+          inner_stride = tx_stride_along(graph, access->offset, inner);
   return !is_padded_along(graph, access, outer) && !is_padded_along(graph, access, inner) &&
-         tx_is_constant(tx_extent(inner)) && tx_stride_along(graph, access->offset, outer, &outer_stride) &&
-         tx_stride_along(graph, access->offset, inner, &inner_stride) &&
+         tx_is_constant(tx_extent(inner)) && TX_MAX(outer_stride, inner_stride) != TX_UNEVEN_STRIDE &&
          outer_stride == inner_stride * tx_extent(inner)->value.integer;
 }
 
@@ -95,14 +95,13 @@ static bool add_dimension(tx_view *view, tx_dimension dimension) {
 // Moves an axis out of the access into a dimension of its own.
 static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, access *rest, tx_view *view) {
   tx_expr index = form->axes[axis];
-  int64_t stride = 0;
   for (int k = 0; k < rest->padded_count; k++) {
     tx_dimension padded = rest->padded[k];
     if (!tx_mentions(graph, padded.coordinate, index))
       continue;
     rest->padded[k] = rest->padded[--rest->padded_count];
-    if (!tx_stride_along(graph, padded.coordinate, index, &stride) || stride < 1 ||
-        stride > TX_TMA_LONGEST_STEP || uses(graph, rest, index) || axis == form->depth ||
+    int64_t stride = tx_stride_along(graph, padded.coordinate, index);
+    if (stride < 1 || stride > TX_TMA_LONGEST_STEP || uses(graph, rest, index) || axis == form->depth ||
         axis == form->column || view->rank == 0)
       return false;
     padded.axis = axis;
@@ -112,7 +111,8 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
   for (int k = 0; k < view->rank; k++)
     if (tx_mentions(graph, view->dimensions[k].coordinate, index))
       return false;
-  if (!tx_stride_along(graph, rest->offset, index, &stride))
+  int64_t stride = tx_stride_along(graph, rest->offset, index);
+  if (stride == TX_UNEVEN_STRIDE)
     return false;
   rest->offset = tx_subtract(graph, rest->offset, tx_times(graph, index, stride));
   if (index->range.high == 0 && view->rank > 0) // any stride serves a single element
@@ -213,13 +213,6 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, co
   return false;
 }
 
-static bool has_same_subscripts(tx_expr a, tx_expr b) {
-  for (int k = 0; k < a->count && a->count == b->count; k++)
-    if (a->operands[k] != b->operands[k])
-      return false;
-  return a->count == b->count;
-}
-
 // Parts were made in their order.
 static void add_part(tx_expr *parts, int *count, tx_expr read) {
   int at = (*count)++;
@@ -239,7 +232,8 @@ bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_for
   int counts[2] = {0, 0}, parts = product->precision_parts;
   tx_exprs all = tx_stage_reads(graph, product);
   TX_EACH (read, all) {
-    int side = !has_same_subscripts(*read, all.items[0]);
+    int side = (*read)->count != all.items[0]->count ||
+               !tx_are_same((*read)->operands, all.items[0]->operands, (*read)->count);
     if (counts[side] == parts)
       return false;
     add_part(reads[side], &counts[side], *read);
@@ -268,8 +262,6 @@ bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage 
                    (int[]){form->column, form->rows[0]}, 2, view);
 }
 
-static int64_t tiles_along(int64_t size, int64_t tile) { return (size + tile - 1) / tile; }
-
 static int64_t shape_box_from(const tx_product_form *form, int first, int rows, int *box) {
   if (first == form->row_count)
     return rows == 1 ? 1 : INT64_MAX;
@@ -279,7 +271,7 @@ static int64_t shape_box_from(const tx_product_form *form, int first, int rows, 
     int64_t rest =
         size * step > TX_TMA_LONGEST_BOX ? INT64_MAX : shape_box_from(form, first + 1, rows / size, inner);
     int64_t tiles =
-        rest == INT64_MAX ? rest : rest * tiles_along(tx_axis_size(form, form->rows[first]), size);
+        rest == INT64_MAX ? rest : rest * tx_divide_up(tx_axis_size(form, form->rows[first]), size);
     if (tiles >= fewest)
       continue;
     fewest = tiles;
@@ -300,8 +292,8 @@ double tx_product_fill(const tx_product_form *form) {
   for (int k = 0; k < form->row_count; k++)
     fill *= (double)tx_axis_size(form, form->rows[k]);
   int64_t columns = tx_axis_size(form, form->column), depth = tx_axis_size(form, form->depth);
-  return fill * (double)columns / (double)(tiles_along(columns, SMALLEST_TILE) * SMALLEST_TILE) *
-         (double)depth / (double)(tiles_along(depth, tx_tile_depth(form)) * tx_tile_depth(form));
+  return fill * (double)columns / (double)(tx_divide_up(columns, SMALLEST_TILE) * SMALLEST_TILE) *
+         (double)depth / (double)(tx_divide_up(depth, tx_tile_depth(form)) * tx_tile_depth(form));
 }
 
 bool tx_is_tiled(const tx_product_form *form, int axis) {

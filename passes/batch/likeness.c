@@ -2,7 +2,7 @@
 #include "passes/batch/likeness.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
-#include "passes/plan/demand.h"
+#include "passes/plan/kernel.h"
 #include <inttypes.h>
 
 // With more tensors and numbers, a kernel's parameters would hold too few members to be of use.
@@ -85,7 +85,8 @@ static void describe_roots(describer *describer, const tx_kernel *kernel) {
 static void describe_conditions(describer *describer, const tx_kernel *kernel) {
   tx_graph *graph = describer->plan->graph;
   TX_EACH (condition, kernel->conditions) {
-    tx_expr tested = tx_with_loads(graph, *condition);
+    tx_expr tested = *condition;
+    tx_rewrite(graph, &tested, 1, tx_read_as_load, graph);
     describe_nodes(describer, tx_nodes(graph, &tested, 1));
     tx_write(&describer->text, ";if %d", tested->id);
   }

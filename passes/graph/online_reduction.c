@@ -13,7 +13,6 @@
 #include "ir/analysis/factors.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
-#include <string.h>
 
 enum { STATISTIC_REACH = 4 }; // how many maps may stand between a statistic and the sum that reads it
 
@@ -38,7 +37,7 @@ static bool is_statistic(const matcher *matcher, const tx_stage *stage, tx_combi
   const tx_stage *sum = matcher->sum;
   return stage->kind == TX_STAGE_REDUCE && stage->combine == combine && stage->body == x && !stage->online &&
          stage->rank == sum->rank && stage->depth == sum->depth &&
-         memcmp(stage->domain, sum->domain, (size_t)sum->depth * sizeof(tx_expr)) == 0;
+         tx_are_same(stage->domain, sum->domain, sum->depth);
 }
 
 // Looks for combine(x) among what `expr` reads.
@@ -158,11 +157,10 @@ static void make_online(const matcher *matcher) {
   tx_expr count = tx_count_terms(graph, sum);
   tx_expr center =
       tx_online_center(graph, matcher->online, tx_read(graph, matcher->statistic, sum->domain), count);
-  tx_stage *carried = tx_stage_reduce(graph, sum->body->type, TX_COMBINE_SUM, sum->domain, sum->rank,
-                                      sum->depth, term_about(matcher, center));
+  tx_stage *carried = tx_sum_beside(graph, sum, term_about(matcher, center));
   carried->online = matcher->online;
   carried->statistic = matcher->statistic;
-  tx_expr total = tx_read(graph, tx_placed_like(carried, sum), sum->domain);
+  tx_expr total = tx_read(graph, carried, sum->domain);
   tx_expr moved = move_center(matcher, total, center, count);
   tx_become_map(graph, sum, tx_select(graph, tx_below(graph, tx_integer(graph, 0), count), moved, total));
 }

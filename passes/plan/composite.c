@@ -13,7 +13,7 @@ static const struct {
                                                  "values can follow an attention's backward pass"}};
 
 static const tx_expr *point_of(const tx_kernel *kernel, const tx_placement *placements, tx_expr read) {
-  return placements[tx_kernel_position(kernel, read->stage)].point;
+  return placements[tx_find_stage(kernel->stages, read->stage)].point;
 }
 
 static void place_inner(tx_graph *graph, const tx_kernel *kernel, const tx_placement *placements,
@@ -61,7 +61,7 @@ static const tx_stage *result_behind(const tx_kernel *kernel, const tx_placement
                                      const tx_stage **known, const tx_placement *placement) {
   const tx_stage *result = placement->stage->owner ? placement->stage : NULL;
   TX_EACH (read, placement->inner_reads) {
-    const tx_stage *other = known[tx_kernel_position(kernel, (*read)->stage)];
+    const tx_stage *other = known[tx_find_stage(kernel->stages, (*read)->stage)];
     if (!placement->stage->owner && result && other != result)
       return NULL;
     result = result ? result : other;

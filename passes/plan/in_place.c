@@ -35,15 +35,10 @@ static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kerne
   if (kernel->template->overwrites_rows && is_stored_last(kernel, written) &&
       tx_mentions(graph, load, kernel->column))
     return true;
-  if (!kernel->template->works_in_place || kernel->reductions.count == 0)
-    return kernel->template->works_in_place;
-  TX_EACH (store, kernel->stores)
-    if (!store->per_row)
-      return false;
   TX_EACH (reduction, kernel->reductions)
-    if (tx_mentions(graph, reduction->term, load))
+    if (kernel->stores_in_passes || tx_mentions(graph, reduction->term, load))
       return false;
-  return true;
+  return kernel->template->works_in_place;
 }
 
 // A thread may overwrite what only it reads.
@@ -51,7 +46,7 @@ static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, c
                                     const tx_stage *owner) {
   tx_graph *graph = planner->plan->graph;
   TX_EACH (member, kernel->members) // the others of a batch do not read what it may overwrite
-    if (tx_kernel_position(member->kernel, written) >= 0)
+    if (tx_find_stage(member->kernel->stages, written) >= 0)
       return reads_only_own_elements(planner, member->kernel, written, owner);
   bool may_read = !written->target || tx_writes_once(graph, written);
   const tx_kernel_store *own = NULL;

@@ -11,16 +11,9 @@ typedef struct {
   tx_placement *placements;
 } placer;
 
-int tx_kernel_position(const tx_kernel *kernel, const tx_stage *stage) {
-  for (int k = 0; k < kernel->stages.count; k++)
-    if (kernel->stages.items[k] == stage)
-      return k;
-  return -1;
-}
-
 bool tx_is_read_outside(const tx_kernel *kernel, const tx_usage *usage) {
   TX_EACH (use, usage->uses)
-    if (tx_kernel_position(kernel, use->reader) < 0)
+    if (tx_find_stage(kernel->stages, use->reader) < 0)
       return true;
   return false;
 }
@@ -38,11 +31,6 @@ static unsigned own_columns(const tx_stage *stage) {
   if (stage->kind == TX_STAGE_REDUCE)
     return tx_reduced_indices(stage);
   return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : tx_all_indices(stage);
-}
-
-static tx_expr size_of(tx_graph *graph, const tx_stage *stage, unsigned indices) {
-  tx_expr picked[TX_MAX_DOMAIN];
-  return tx_count_points(graph, picked, tx_pick_indices(stage, indices, picked));
 }
 
 static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, tx_expr flat) {
@@ -99,8 +87,8 @@ static bool try_place(const placer *placer, tx_placement *placement, unsigned co
   tx_graph *graph = placer->graph;
   const tx_kernel *kernel = placer->kernel;
   const tx_stage *stage = placement->stage;
-  if (size_of(graph, stage, ~columns) != tx_extent(kernel->row) ||
-      (!per_row && size_of(graph, stage, columns) != tx_extent(kernel->column)))
+  if (tx_count_among(graph, stage, ~columns) != tx_extent(kernel->row) ||
+      (!per_row && tx_count_among(graph, stage, columns) != tx_extent(kernel->column)))
     return false;
   spread(graph, placement, ~columns, kernel->row);
   spread(graph, placement, columns, kernel->column);
@@ -111,7 +99,7 @@ static bool try_flat(const placer *placer, tx_placement *placement) {
   tx_graph *graph = placer->graph;
   tx_expr row = placer->kernel->row, column = placer->kernel->column;
   unsigned all = tx_all_indices(placement->stage);
-  if (size_of(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
+  if (tx_count_among(graph, placement->stage, all) != tx_multiply(graph, tx_extent(row), tx_extent(column)))
     return false;
   spread(graph, placement, all, tx_add(graph, tx_multiply(graph, row, tx_extent(column)), column));
   return try_point(placer, placement, false);
@@ -181,7 +169,7 @@ static const tx_stage *describe_stages(const placer *placer) {
     anchor = weight_as_anchor(placement->stage) > weight_as_anchor(anchor) ? placement->stage : anchor;
     tx_exprs nodes = tx_stage_nodes(placer->graph, placement->stage);
     TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_READ && tx_kernel_position(kernel, (*node)->stage) >= 0)
+      if ((*node)->op == TX_OP_READ && tx_find_stage(kernel->stages, (*node)->stage) >= 0)
         TX_PUSH(placer->graph->context, placement->inner_reads, *node);
   }
   return anchor;
@@ -225,8 +213,8 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
     kernel->composite = kernel->composite ? kernel->composite : (*stage)->owner;
   if (kernel->composite)
     anchor = kernel->composite->results.items[kernel->composite->results.count - 1];
-  kernel->row = tx_index(graph, ROW_NUMBER, size_of(graph, anchor, ~own_columns(anchor)));
-  kernel->column = tx_index(graph, COLUMN_NUMBER, size_of(graph, anchor, own_columns(anchor)));
+  kernel->row = tx_index(graph, ROW_NUMBER, tx_count_among(graph, anchor, ~own_columns(anchor)));
+  kernel->column = tx_index(graph, COLUMN_NUMBER, tx_count_among(graph, anchor, own_columns(anchor)));
   *refusal = kernel->composite ? tx_place_around_composite(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
   if (!*refusal)

@@ -9,18 +9,15 @@ typedef struct {
   uint64_t extents[TX_TMA_RANK];
 } map_view;
 
-struct tx_packed_map {
-  CUtensorMap encoded;
-  map_view view; // zeros until it is encoded
-};
+typedef struct {
+  CUtensorMap encoded; // first, so that the driver's argument is the address of the whole
+  map_view view;       // zeros until it is encoded
+} packed_map;
 
 // The context does not align as strictly as the driver wants.
-static tx_packed_map *new_maps(tx_context *context, const tx_code *code) {
-  size_t count = 0, alignment = _Alignof(tx_packed_map);
-  TX_EACH (argument, code->arguments)
-    count += argument->kind == TX_ARGUMENT_TENSOR_MAP;
-  char *room = tx_allocate(context, count * sizeof(tx_packed_map) + alignment, 1);
-  return (tx_packed_map *)(room + -(uintptr_t)room % alignment);
+static void *new_map(tx_context *context) {
+  char *room = tx_allocate(context, sizeof(packed_map) + _Alignof(packed_map), 1);
+  return room + -(uintptr_t)room % _Alignof(packed_map);
 }
 
 tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_code *code) {
@@ -28,14 +25,10 @@ tx_launcher tx_launcher_new(tx_context *context, CUfunction function, const tx_c
   tx_launcher launcher = {.code = code,
                           .function = function,
                           .values = TX_NEW_ARRAY(context, uint64_t, count),
-                          .maps = new_maps(context, code),
                           .arguments = TX_NEW_ARRAY(context, void *, count)};
-  tx_packed_map *map = launcher.maps;
   for (int k = 0; k < count; k++)
-    if (code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP)
-      launcher.arguments[k] = &map++->encoded;
-    else
-      launcher.arguments[k] = &launcher.values[k];
+    launcher.arguments[k] =
+        code->arguments.items[k].kind == TX_ARGUMENT_TENSOR_MAP ? new_map(context) : &launcher.values[k];
   return launcher;
 }
 
@@ -93,17 +86,13 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
 }
 
 // A copy only moves bits, and only floats are added, so the size of an element is all that matters.
-static unsigned map_type(int64_t element_bytes) {
-  switch (element_bytes) {
-  case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
-  case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
-  case 4: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
-  default: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
-  }
-}
+static const unsigned map_types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                     [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                     [4] = CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+                                     [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
 
 // Gives whether it has changed.
-static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *packed, const tx_tensor_map *map,
+static bool pack_map(tx_context *context, const tx_gpu *gpu, packed_map *packed, const tx_tensor_map *map,
                      CUdeviceptr buffer, const int64_t *sizes) {
   map_view view = {.address = buffer};
   uint64_t strides[TX_TMA_RANK];
@@ -118,7 +107,7 @@ static bool pack_map(tx_context *context, const tx_gpu *gpu, tx_packed_map *pack
   if (memcmp(&view, &packed->view, sizeof view) == 0)
     return false;
   packed->view = (map_view){0}; // a failure may leave the old encoding spoilt
-  TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_type(map->strides[0]), TX_TMA_RANK,
+  TX_CUDA(context, gpu, cuTensorMapEncodeTiled, &packed->encoded, map_types[map->strides[0]], TX_TMA_RANK,
           (void *)view.address, view.extents, strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
           CU_TENSOR_MAP_SWIZZLE_128B,
           map->is_read_once ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
@@ -136,14 +125,14 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
               code->name, blocks);
   launcher->revision += launcher->blocks != blocks;
   launcher->blocks = (unsigned)blocks;
-  tx_packed_map *map = launcher->maps;
   for (int k = 0; k < code->arguments.count; k++) {
     const tx_argument *argument = &code->arguments.items[k];
     uint64_t value = value_of(argument, places);
     launcher->revision += launcher->values[k] != value;
     launcher->values[k] = value;
     if (argument->kind == TX_ARGUMENT_TENSOR_MAP && blocks > 0)
-      launcher->revision += pack_map(context, gpu, map++, argument->map, value, places->sizes);
+      launcher->revision +=
+          pack_map(context, gpu, launcher->arguments[k], argument->map, value, places->sizes);
   }
 }
 

@@ -11,7 +11,7 @@ enum { TX_RUN = 1024, TX_SHARES = 256 };
 typedef void tx_piece_work(void *state, int share, size_t first, size_t count);
 void tx_for_pieces(size_t elements, tx_piece_work *work, void *state);
 
-// From any type.
+// A piece of any type.
 void tx_load_reals(const tx_tensor *tensor, size_t first, size_t count, double *reals);
 // To a float type.
 void tx_store_reals(tx_dtype type, void *data, size_t count, const double *reals);
@@ -31,6 +31,3 @@ typedef enum {
 
 // Reads what strtod does, `true` and `false`. TX_NO_NUMBER leaves the value as it was.
 tx_number_fit tx_parse_number(const char *text, tx_dtype type, tx_scalar *value);
-
-// Zeros, for a tensor that may be large.
-void *tx_allocate_elements(tx_context *context, tx_dtype type, size_t count);

@@ -1,12 +1,11 @@
 // From stored bytes to the elements that a program wants. Each step copies only if it has something to
 // change.
-#include "base/diagnostic.h"
 #include "runtime/formats/elements.h"
 #include "runtime/formats/formats.h"
 #include <string.h>
 
 // A piece is large enough for all threads to convert, and a whole number of the transfers to a GPU.
-enum { TILE = 32, PIECE_ELEMENTS = 1 << 22 };
+enum { PIECE_ELEMENTS = 1 << 22 };
 
 typedef struct {
   tx_context *context;
@@ -19,40 +18,30 @@ typedef struct {
 } tensor_reading;
 
 static const char *swap_bytes(const tensor_reading *job, const char *data) {
-  char *swapped = tx_allocate_elements(job->context, job->stored, job->tensor->elements);
+  char *swapped = tx_allocate(job->context, job->tensor->elements, job->size);
   for (size_t at = 0; at < job->tensor->elements * job->size; at++)
     swapped[at] = data[at ^ (job->size - 1)];
   return swapped;
 }
 
-// Strides are in elements. The tiles keep both sides in the cache.
-static void transpose(char *to, size_t to_stride, const char *from, size_t from_stride, size_t rows,
-                      size_t columns, size_t size) {
-  for (size_t top = 0; top < rows; top += TILE)
-    for (size_t left = 0; left < columns; left += TILE)
-      for (size_t row = top; row < TX_MIN(top + TILE, rows); row++)
-        for (size_t column = left; column < TX_MIN(left + TILE, columns); column++)
-          memcpy(to + (row * to_stride + column) * size, from + (column * from_stride + row) * size, size);
-}
-
-// The first and last dimensions are transposed, once for each position in those between.
+// A stored column has one element of each row, with the rows' subscripts in reverse order.
 static const char *to_row_major(const tensor_reading *job, const char *data) {
   const tx_file_tensor *tensor = job->tensor;
-  size_t rows = (size_t)tensor->shape[0], columns = (size_t)tensor->shape[tensor->rank - 1];
-  size_t planes = tensor->elements / rows / columns;
-  char *ordered = tx_allocate_elements(job->context, job->stored, tensor->elements);
-  for (size_t plane = 0; plane < planes; plane++) {
-    size_t stored_plane = 0, rest = plane;
-    for (int k = tensor->rank - 2; k > 0; rest /= (size_t)tensor->shape[k--])
-      stored_plane = stored_plane * (size_t)tensor->shape[k] + rest % (size_t)tensor->shape[k];
-    transpose(ordered + plane * columns * job->size, planes * columns, data + stored_plane * rows * job->size,
-              planes * rows, rows, columns, job->size);
+  size_t columns = (size_t)tensor->shape[tensor->rank - 1], rows = tensor->elements / columns,
+         size = job->size;
+  char *ordered = tx_allocate(job->context, tensor->elements, size);
+  for (size_t row = 0; row < rows; row++) {
+    size_t stored_row = 0, rest = row;
+    for (int k = tensor->rank - 2; k >= 0; rest /= (size_t)tensor->shape[k--])
+      stored_row = stored_row * (size_t)tensor->shape[k] + rest % (size_t)tensor->shape[k];
+    for (size_t column = 0; column < columns; column++)
+      memcpy(ordered + (row * columns + column) * size, data + (column * rows + stored_row) * size, size);
   }
   return ordered;
 }
 
 static _Noreturn void refuse(const tensor_reading *job, const char *stored, const char *reason) {
-  tx_file_fail(job->context, job->tensor->path, "`%s` is %s in the file but %s in the program%s", job->name,
+  TX_FILE_FAIL(job->context, job->tensor->path, "`%s` is %s in the file but %s in the program%s", job->name,
                stored, tx_type_name(job->wanted), reason);
 }
 
@@ -139,7 +128,7 @@ static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *st
   const tx_file_tensor *tensor = job.tensor;
   size_t wanted_size = (size_t)tx_type_bytes(job.wanted);
   if (tensor->storage->obstacle)
-    tx_file_fail(context, tensor->path, "`%s` %s", job.name, tensor->storage->obstacle);
+    TX_FILE_FAIL(context, tensor->path, "`%s` %s", job.name, tensor->storage->obstacle);
   job.size = (size_t)tx_type_bytes(tensor->type);
   job.stored = stored_type(&job);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
@@ -157,7 +146,7 @@ static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *st
                                                 piece.count * job.size, &buffer);
     bool converts = needs_converting(&job, piece);
     if (converts) {
-      converted = converted ? converted : tx_allocate_elements(context, job.wanted, piece.count);
+      converted = converted ? converted : tx_allocate(context, piece.count, wanted_size);
       convert(&job, piece, converted);
     }
     sink(state, converts ? converted : piece.data, piece.count * wanted_size);

@@ -13,10 +13,8 @@ static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
 }
 
 static bool are_siblings(const tx_product_form *first, const tx_product_form *other) {
-  for (int k = 0; k < first->count; k++)
-    if (first->count != other->count || first->axes[k] != other->axes[k])
-      return false;
-  return first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
+  return first->count == other->count && tx_are_same(first->axes, other->axes, first->count) &&
+         first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
          has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed;
 }
@@ -32,23 +30,20 @@ static bool can_sum_columns(const tx_kernel *kernel, const tx_product_form *form
 
 static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   const tx_kernel *kernel = analysis->kernel;
-  if (!analysis->reduces || kernel->reductions.count > TX_MOST_SIBLINGS ||
+  if (!analysis->reduces || kernel->stores_in_passes || kernel->reductions.count > TX_MOST_SIBLINGS ||
       !kernel->reductions.items[0].stage->precision_parts)
     return NULL;
-  TX_EACH (store, kernel->stores)
-    if (!store->per_row)
-      return NULL;
   tx_product_form *forms = TX_NEW_ARRAY(analysis->graph->context, tx_product_form, kernel->reductions.count);
   for (int k = 0; k < kernel->reductions.count; k++)
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
   // An operand must come from memory.
-  TX_EACH (stage, kernel->stages)
-    for (int k = 0; k < kernel->reductions.count; k++)
-      for (int part = 0; part < TX_PRECISION_PARTS; part++)
-        if (*stage == forms[k].a.parts[part] || *stage == forms[k].b.parts[part])
-          return NULL;
+  for (int k = 0; k < kernel->reductions.count; k++)
+    for (int part = 0; part < TX_PRECISION_PARTS; part++)
+      if (tx_find_stage(kernel->stages, forms[k].a.parts[part]) >= 0 ||
+          tx_find_stage(kernel->stages, forms[k].b.parts[part]) >= 0)
+        return NULL;
   return can_sum_columns(kernel, forms) ? forms : NULL;
 }
 
