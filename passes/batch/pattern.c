@@ -206,16 +206,16 @@ static void add_launches(tx_plan *plan, const generaliser *generaliser) {
 static void add_family(tx_plan *plan, tx_members members, const tx_likeness *likenesses,
                        const tx_family *family) {
   tx_context *context = plan->graph->context;
-  if (family->count == 1) {
+  if (family->count <= 1) {
     TX_PUSH(context, plan->kernels, members.items[family->items[0]].kernel);
     return;
   }
   generaliser generaliser = {
       plan, plan->graph, .likenesses = TX_NEW_ARRAY(context, const tx_likeness *, family->count),
       .pattern = TX_NEW(context, tx_pattern), .values = TX_NEW_ARRAY(context, tx_expr, family->count)};
-  TX_EACH (position, *family) {
-    generaliser.likenesses[generaliser.members.count] = &likenesses[*position];
-    TX_PUSH(context, generaliser.members, members.items[*position]);
+  for (int m = 0; m < family->count; m++) {
+    generaliser.likenesses[m] = &likenesses[family->items[m]];
+    TX_PUSH(context, generaliser.members, members.items[family->items[m]]);
   }
   generaliser.pattern->kernel = generalise_kernel(&generaliser);
   add_launches(plan, &generaliser);

@@ -46,13 +46,22 @@ static bool is_loaded_only_by_its_writer(tx_graph *graph, const tx_kernel *kerne
   return true;
 }
 
+static bool is_read_by_another(const planner *planner, const tx_kernel *batch, const tx_kernel *member,
+                               const tx_stage *state) {
+  TX_EACH (use, planner->usage[state->id].uses)
+    if (tx_kernel_position(batch, use->reader) >= 0 && tx_kernel_position(member, use->reader) < 0)
+      return true;
+  return false;
+}
+
 // A thread may overwrite what only it reads.
 static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, const tx_stage *written,
                                     const tx_stage *owner) {
   tx_graph *graph = planner->plan->graph;
-  TX_EACH (member, kernel->members) // the others of a batch do not read what it may overwrite
+  TX_EACH (member, kernel->members)
     if (tx_kernel_position(member->kernel, written) >= 0)
-      return reads_only_own_elements(planner, member->kernel, written, owner);
+      return !is_read_by_another(planner, kernel, member->kernel, owner) &&
+             reads_only_own_elements(planner, member->kernel, written, owner);
   bool may_read = !written->target || tx_writes_once(graph, written);
   const tx_kernel_store *own = NULL;
   TX_EACH (store, kernel->stores)
