@@ -2,6 +2,7 @@
 #include "codegen/tensor_core/copy.h"
 
 enum { SUBTILE_VALUES = TX_ACCUMULATOR_ROWS * TX_SUBTILE_COLUMNS / 32 }; // of a thread
+enum { LINE_BYTES = 128 };
 
 // That one swizzled tile holds.
 static int staged_columns(const tx_stage *stage) {
@@ -176,8 +177,44 @@ static void store_subtile(const tx_epilogue_writer *writer, const tx_subtile *su
   }
 }
 
+static tx_expr top_of_block(const tx_tiling *tiling, const tx_accumulators *accumulators, tx_expr block) {
+  tx_graph *graph = tiling->emitter->graph;
+  return tx_add(graph, accumulators->top, tx_times(graph, block, tx_instruction_rows(tiling->tile->family)));
+}
+
+// Each lane takes one row of a block, and every other line of it.
+static void prefetch_load(const tx_subtile *block, tx_expr load, int columns) {
+  tx_emitter *emitter = block->tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_product_form *form = block->tiling->form;
+  int width = LINE_BYTES / tx_type_bytes(load->stage->type);
+  tx_expr lane = tx_lane_in_warp(emitter), point[TX_MAX_DOMAIN];
+  tx_expr pair = tx_open_count(emitter, "UNROLL", "lines", (int)tx_divide_up(columns, 2 * width));
+  tx_expr column = tx_times(
+      graph, tx_add(graph, tx_times(graph, pair, 2), tx_quotient(graph, lane, TX_ACCUMULATOR_ROWS)), width);
+  tx_expr exists = tx_locate_in_subtile(block, tx_remainder(graph, lane, TX_ACCUMULATOR_ROWS), column, point);
+  tx_open_if(emitter, tx_and(graph, exists, tx_below(graph, column, tx_integer(graph, columns))));
+  const char *offset =
+      tx_text(emitter, tx_substitute(graph, load->operands[0], form->axes, point, form->outputs));
+  TX_LINE(emitter, "prefetch_line(&%s[%s]);", tx_pointer_to(emitter, load->stage, false), offset);
+  tx_close(emitter);
+  tx_close(emitter);
+}
+
+static void prefetch_tiles(const tx_epilogue_writer *writer, const tx_work_tile *work,
+                           const tx_accumulators *accumulators) {
+  tx_emitter *emitter = writer->tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  tx_expr down = tx_open_count(emitter, "UNROLL", "mblk", accumulators->row_blocks);
+  tx_subtile block = {writer->tiling, work, top_of_block(writer->tiling, accumulators, down),
+                      tx_integer(graph, 0)};
+  TX_EACH (load, writer->plan->tile_loads)
+    prefetch_load(&block, *load, accumulators->columns);
+  tx_close(emitter);
+}
+
 // Registers cannot be indexed, so a rolled loop moves each subtile's accumulators to the front. Blocks of
-// rows share what is loaded for their columns.
+// rows share what is loaded for their columns. Each round waits for its own loads, so they are prefetched.
 void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work,
                       const tx_accumulators *accumulators) {
   const tx_tiling *tiling = writer->tiling;
@@ -186,12 +223,12 @@ void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work
   const tx_kernel *kernel = &writer->plan->kernel;
   int subtiles = accumulators->columns / TX_SUBTILE_COLUMNS;
   bool rolls = subtiles > 1 && tiling->tile->rolls_epilogue;
+  if (rolls && writer->plan->tile_loads.count > 0)
+    prefetch_tiles(writer, work, accumulators);
   tx_expr across = tx_open_count(emitter, rolls ? "ROLLED" : "UNROLL", "epi_n", subtiles),
           down = tx_open_count(emitter, "UNROLL", "mblk", accumulators->row_blocks);
-  tx_subtile subtile = {
-      tiling, work,
-      tx_add(graph, accumulators->top, tx_times(graph, down, tx_instruction_rows(tiling->tile->family))),
-      tx_times(graph, across, TX_SUBTILE_COLUMNS)};
+  tx_subtile subtile = {tiling, work, top_of_block(tiling, accumulators, down),
+                        tx_times(graph, across, TX_SUBTILE_COLUMNS)};
   const char *block = tx_format(emitter->context, "%s[%s]", accumulators->array, tx_text(emitter, down)),
              **values = compute_subtile(&subtile, kernel, accumulators, block,
                                         tx_times(graph, across, rolls ? 0 : SUBTILE_VALUES));

@@ -59,6 +59,18 @@ static int store_vector(const tx_access_analysis *analysis, const tx_product_for
   return vector * bytes < 4 ? 1 : vector;
 }
 
+static tx_exprs find_tile_loads(tx_graph *graph, const tx_product_form *form, tx_exprs nodes) {
+  tx_exprs loads = {0};
+  TX_EACH (node, nodes) {
+    tx_expr offset = (*node)->op == TX_OP_LOAD ? (*node)->operands[0] : NULL;
+    if (offset && tx_equals((*node)->operands[1], 1) && !(offset->contents & TX_HAS_DATA) &&
+        tx_runs_along(graph, offset, form->axes[form->column]) &&
+        tx_mentions(graph, offset, form->axes[form->rows[0]]))
+      TX_PUSH(graph->context, loads, *node);
+  }
+  return loads;
+}
+
 tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_product_form *form,
                              tx_kernel kernel) {
   tx_graph *graph = analysis->graph;
@@ -77,7 +89,9 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
     epilogue.by_tma =
         epilogue.by_tma && tx_find_output_view(graph, form, store->stage, store->offset, &path->view);
   }
-  epilogue.nodes = tx_nodes(graph, values.items, values.count).count;
+  tx_exprs nodes = tx_nodes(graph, values.items, values.count);
+  epilogue.nodes = nodes.count;
+  epilogue.tile_loads = has_tma && !kernel.composite ? find_tile_loads(graph, form, nodes) : (tx_exprs){0};
   return epilogue;
 }
 

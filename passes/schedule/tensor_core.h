@@ -56,7 +56,8 @@ typedef struct {
   tx_kernel kernel; // over the product's axes, with a reduction for each product that the accumulators hold
   tx_store_path *paths; // for each of its stores but the sums down columns
   bool by_tma;
-  int nodes; // in the stores' values
+  int nodes;           // in the stores' values
+  tx_exprs tile_loads; // those among them that take a whole tile of a tensor, and may be prefetched
 } tx_epilogue;
 
 tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_product_form *form,

@@ -105,6 +105,13 @@ Test(products, halves_that_meet_lie_side_by_side_in_one_tile) {
   cr_expect_eq(count_launches(SQUARES "u = a @ b; output y[i, j < 300] = u[i, j] * u[i, j + 212]"), 2);
 }
 
+Test(products, only_whole_tiles_of_an_epilogue_are_prefetched) {
+  const tx_plan *plan =
+      plan_of(SQUARES "input r: f32[512, 512]; input c: f32[512]; input t: i32[512]\n"
+                      "output y[i, j] = (a @ b)[i, j] + r[i, j] + r[j, i] + r[t[i], j] + c[j]");
+  cr_expect_eq(matmul_of(plan)->epilogue.tile_loads.count, 1);
+}
+
 Test(products, a_view_knows_which_way_it_runs) {
   const tx_product_form *form = expect_product(SQUARES "output c = a @ b", 1);
   cr_expect(!form->a.transposed && form->b.transposed);
