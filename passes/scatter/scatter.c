@@ -6,6 +6,7 @@
 // the sorted writes are cut into chunks, and each chunk sums its leading run of one key. Those sums are a
 // shorter sorted list, which is cut in turn. A row then takes from each level only the head of its segment,
 // up to the first boundary of a chunk, since the next level has the rest.
+#include "ir/affine.h"
 #include "ir/analysis/logic.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
@@ -21,6 +22,7 @@ enum {
   TEST_CHUNK = 4, // where small programs are planned as large ones are
   MOST_LEVELS = 16,
   SORT_LAUNCHES = 10,
+  SHORTEST_VECTOR = 4,
 };
 
 typedef struct {
@@ -306,10 +308,17 @@ static bool is_stored_anyway(tx_graph *graph, const tx_stage *stage) {
   return false;
 }
 
-static bool suits_working_in_place(tx_graph *graph, const tx_stage *update, const tx_usage *of_base) {
-  return tx_stage_points(update) < (double)tx_stage_elements(update) && !of_base->is_result &&
-         of_base->uses.items[of_base->uses.count - 1].reader == update &&
+static bool may_overwrite_base(tx_graph *graph, const tx_stage *update, const tx_usage *of_base) {
+  return !of_base->is_result && of_base->uses.items[of_base->uses.count - 1].reader == update &&
          is_stored_anyway(graph, update->base);
+}
+
+// Finding a segment costs more than a copy of the base would, unless a whole vector of elements shares it.
+static bool has_vectors(const scatter *s) {
+  int last = s->update->rank - 1;
+  int64_t unit = s->writes.units[last];
+  return tx_most_points(s->update, s->writes.along) >= NARROWEST_ROW && unit % SHORTEST_VECTOR == 0 &&
+         tx_is_multiple(s->update->shape[last], SHORTEST_VECTOR);
 }
 
 static void find_rows(scatter *s) {
@@ -322,7 +331,7 @@ static void find_rows(scatter *s) {
   s->along = list_indices(s, s->writes.along);
 }
 
-static void order_scatter(tx_graph *graph, tx_stage *stage, bool in_place, tx_map *sorts) {
+static void order_scatter(tx_graph *graph, tx_stage *stage, bool may_overwrite, tx_map *sorts) {
   tx_stage update = *stage;
   scatter s = {.graph = graph, .update = &update, .sorts = sorts};
   find_rows(&s);
@@ -330,8 +339,8 @@ static void order_scatter(tx_graph *graph, tx_stage *stage, bool in_place, tx_ma
     return;
   // The guard is in the keys, but only this shows that a branch that is not taken needs no terms.
   update.body = tx_select(graph, is_taken(&s), update.body, tx_zero(graph, update.body->type));
-  bool needs_sort = pays_to_sort(&s);
-  if (needs_sort && in_place)
+  bool needs_sort = pays_to_sort(&s), is_sparse = tx_stage_points(stage) < (double)tx_stage_elements(stage);
+  if (needs_sort && is_sparse && (may_overwrite || !has_vectors(&s)))
     gather_in_place(&s);
   else
     gather_everywhere(&s, needs_sort);
@@ -344,16 +353,16 @@ static bool adds_floats(const tx_stage *stage) {
 
 void tx_order_scatters(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
-  bool *in_place = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  bool *may_overwrite = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
   TX_EACH (stage, graph->stages)
-    in_place[(*stage)->id] =
-        adds_floats(*stage) && suits_working_in_place(graph, *stage, &usage[(*stage)->base->id]);
+    may_overwrite[(*stage)->id] =
+        adds_floats(*stage) && may_overwrite_base(graph, *stage, &usage[(*stage)->base->id]);
   tx_map sorts = {0};
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
     graph->span = (*stage)->span;
     if (adds_floats(*stage))
-      order_scatter(graph, *stage, in_place[(*stage)->id], &sorts);
+      order_scatter(graph, *stage, may_overwrite[(*stage)->id], &sorts);
     tx_put_stage(graph, *stage);
   }
   graph->span = (tx_span){0};

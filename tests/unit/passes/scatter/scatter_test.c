@@ -87,6 +87,19 @@ Test(scatter, a_few_rows_of_a_state_or_a_product_are_updated_in_place) {
   cr_expect_lt(count_traffic(made), 1.7);
 }
 
+Test(scatter, no_element_of_a_large_tensor_looks_for_a_segment_alone) {
+  static const char *const programs[] = {
+      "input x: f32[100000000]; output g = grad(sum[t](x[ids[t]] * dy[t, 0]), x)",
+      "input x: f32[D, V]; output g = grad(sum[t, d](x[d, ids[t]] * dy[t, d]), x)",
+  };
+  for (int k = 0; k < TX_COUNT(programs); k++) {
+    const tx_plan *made = plan(programs[k]);
+    cr_expect_eq(count_kernels(made, "atomic_add"), 0);
+    TX_EACH (kernel, made->kernels)
+      cr_expect(!takes(*kernel, "segment") || tx_extent((*kernel)->row)->range.high <= 16384 * 1024);
+  }
+}
+
 Test(scatter, scatters_by_the_same_keys_sort_once) {
   const tx_plan *made = plan("state a: f32[V, D]; for l < 3 { a[ids[t], d] += dy[t, d] * l }");
   int ranked = 0;
