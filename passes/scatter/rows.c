@@ -65,7 +65,8 @@ static bool may_collide_in_a_row(tx_graph *graph, const tx_row_writes *writes) {
 
 tx_row_writes tx_find_row_writes(tx_graph *graph, const tx_stage *update) {
   tx_row_writes writes = {update, .guard = tx_boolean(graph, true)};
-  for (int k = 0; k < update->rank; k++) {
+  int rank = update->rank;
+  for (int k = 0; k < rank; k++) {
     tx_expr subscript = update->target[k];
     for (; tx_may_be_dropped(subscript); subscript = subscript->operands[1])
       writes.guard = tx_and(graph, writes.guard, subscript->operands[0]);
@@ -74,7 +75,7 @@ tx_row_writes tx_find_row_writes(tx_graph *graph, const tx_stage *update) {
   }
   separate_indices(graph, &writes);
   if (may_collide_in_a_row(graph, &writes)) {
-    for (int k = 0; k < update->rank; k++)
+    for (int k = 0; k < rank; k++)
       writes.units[k] = writes.subscripts[k]->op != TX_OP_INDEX;
     separate_indices(graph, &writes);
   }
@@ -112,14 +113,14 @@ static tx_expr find_run(const tx_row_writes *writes, int dimension) {
   return NULL;
 }
 
-bool tx_align_runs(tx_graph *graph, tx_stage *update, int dimension, tx_exprs others) {
-  tx_row_writes writes = tx_find_row_writes(graph, update);
-  tx_expr index = find_run(&writes, dimension), zero = tx_integer(graph, 0);
-  if (!index || !(writes.subscripts[dimension]->contents & TX_HAS_DATA) || index->indices & writes.along ||
+bool tx_align_runs(tx_graph *graph, tx_stage *update, const tx_row_writes *writes, int dimension,
+                   tx_exprs others) {
+  tx_expr index = find_run(writes, dimension), zero = tx_integer(graph, 0);
+  if (!index || !(writes->subscripts[dimension]->contents & TX_HAS_DATA) || index->indices & writes->along ||
       update->depth == TX_MAX_DOMAIN)
     return false;
   int64_t unit = index->range.high + 1;
-  tx_expr start = tx_substitute(graph, writes.subscripts[dimension], &index, &zero, 1);
+  tx_expr start = tx_substitute(graph, writes->subscripts[dimension], &index, &zero, 1);
   start =
       tx_min(graph, tx_binary(graph, TX_OP_MAX, start, tx_integer(graph, -unit)), update->shape[dimension]);
   tx_expr shift = tx_remainder(graph, start, unit),
@@ -140,7 +141,7 @@ bool tx_align_runs(tx_graph *graph, tx_stage *update, int dimension, tx_exprs ot
   tx_expr row = tx_add(graph, tx_quotient(graph, start, unit), half),
           has_terms = tx_binary(graph, TX_OP_LESS_EQUAL, half, shift);
   update->target[dimension] =
-      tx_select(graph, tx_and(graph, writes.guard, has_terms),
+      tx_select(graph, tx_and(graph, writes->guard, has_terms),
                 tx_add(graph, tx_times(graph, row, unit), index), tx_integer(graph, -1));
   return true;
 }

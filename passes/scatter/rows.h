@@ -18,9 +18,10 @@ typedef struct {
 tx_row_writes tx_find_row_writes(tx_graph *graph, const tx_stage *update);
 
 // A run that may start anywhere, as in `y[start[t] + d]`, lies within two rows of its length. This makes it a
-// write to each, padded with zeros, and rewrites `others`, which are over the update's indices too. False if
-// the dimension has no such run.
-bool tx_align_runs(tx_graph *graph, tx_stage *update, int dimension, tx_exprs others);
+// write to each, padded with zeros, and rewrites `others`, which are over the update's indices too. Its
+// `writes` must then be found anew. False if the dimension has no such run.
+bool tx_align_runs(tx_graph *graph, tx_stage *update, const tx_row_writes *writes, int dimension,
+                   tx_exprs others);
 
 // How many rows there are, and the key of the one that has an element.
 tx_expr tx_count_rows(tx_graph *graph, const tx_row_writes *writes);

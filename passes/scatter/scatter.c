@@ -325,7 +325,7 @@ static void find_rows(scatter *s) {
   tx_stage_rewrite(s->graph, s->update, take_check, s);
   s->writes = tx_find_row_writes(s->graph, s->update);
   for (int k = s->update->rank - 1; k >= 0 && tx_most_points(s->update, s->writes.along) < NARROWEST_ROW; k--)
-    if (tx_align_runs(s->graph, s->update, k, s->checks))
+    if (tx_align_runs(s->graph, s->update, &s->writes, k, s->checks))
       s->writes = tx_find_row_writes(s->graph, s->update);
   s->choosing = list_indices(s, ~s->writes.along);
   s->along = list_indices(s, s->writes.along);
