@@ -59,7 +59,7 @@ static tx_exprs find_tile_loads(tx_graph *graph, const tx_product_form *form, tx
   TX_EACH (node, nodes) {
     tx_expr offset = (*node)->op == TX_OP_LOAD ? (*node)->operands[0] : NULL;
     if (offset && tx_equals((*node)->operands[1], 1) && !(offset->contents & TX_HAS_DATA) &&
-        tx_runs_along(graph, offset, form->axes[form->column]) &&
+        tx_stride_along(graph, offset, form->axes[form->column]) == 1 &&
         tx_mentions(graph, offset, form->axes[form->rows[0]]))
       TX_PUSH(graph->context, loads, *node);
   }
