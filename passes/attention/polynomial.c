@@ -29,13 +29,13 @@ typedef struct {
   tx_graph *graph;
   tx_backward_weight weight;
   monomial unit; // the coefficient that the weight includes
-} factoriser;
+} polynomial_builder;
 
-static bool has_gradient(const factoriser *f, tx_expr expr) {
+static bool has_gradient(const polynomial_builder *f, tx_expr expr) {
   return f->match->raw_gradient && tx_mentions(f->graph, expr, f->match->raw_gradient);
 }
 
-static bool varies(const factoriser *f, tx_expr expr) {
+static bool varies(const polynomial_builder *f, tx_expr expr) {
   return tx_mentions(f->graph, expr, f->match->key) || tx_mentions(f->graph, expr, f->match->raw_score) ||
          expr == f->weight.weight || has_gradient(f, expr);
 }
@@ -47,7 +47,7 @@ static bool has_factor(tx_factors factors, tx_factor wanted) {
   return false;
 }
 
-static bool has_weight(const factoriser *f, const monomial *term) {
+static bool has_weight(const polynomial_builder *f, const monomial *term) {
   return has_factor(term->varying, (tx_factor){f->weight.weight, TX_OP_MULTIPLY});
 }
 
@@ -66,7 +66,7 @@ static tx_factors merged(tx_context *context, tx_factors a, tx_factors b) {
   return a;
 }
 
-static polynomial of_factor(const factoriser *f, tx_factor factor) {
+static polynomial of_factor(const polynomial_builder *f, tx_factor factor) {
   monomial term = {tx_boolean(f->graph, true), .constant = 1};
   if (tx_is_constant(factor.value) && isnormal((float)factor.value->value.real))
     term.constant = factor.op == TX_OP_DIVIDE ? 1 / factor.value->value.real : factor.value->value.real;
@@ -75,7 +75,7 @@ static polynomial of_factor(const factoriser *f, tx_factor factor) {
   return (polynomial){tx_duplicate(f->graph->context, &term, 1, sizeof term), 1, 1};
 }
 
-static polynomial times(const factoriser *f, polynomial a, polynomial b) {
+static polynomial times(const polynomial_builder *f, polynomial a, polynomial b) {
   tx_context *context = f->graph->context;
   polynomial product = {0};
   TX_EACH (left, a)
@@ -87,13 +87,13 @@ static polynomial times(const factoriser *f, polynomial a, polynomial b) {
   return product;
 }
 
-static polynomial negated(const factoriser *f, polynomial a) {
+static polynomial negated(const polynomial_builder *f, polynomial a) {
   return times(f, a, of_factor(f, (tx_factor){tx_real(f->graph, TX_F32, -1), TX_OP_MULTIPLY}));
 }
 
-static polynomial multiply_out(const factoriser *f, tx_expr expr, int depth);
+static polynomial multiply_out(const polynomial_builder *f, tx_expr expr, int depth);
 
-static polynomial of_sum(const factoriser *f, tx_expr sum, int depth) {
+static polynomial of_sum(const polynomial_builder *f, tx_expr sum, int depth) {
   polynomial all = multiply_out(f, sum->operands[0], depth), more = multiply_out(f, sum->operands[1], depth);
   more = sum->op == TX_OP_SUBTRACT ? negated(f, more) : more;
   TX_EACH (term, more)
@@ -101,7 +101,7 @@ static polynomial of_sum(const factoriser *f, tx_expr sum, int depth) {
   return all;
 }
 
-static polynomial of_choice(const factoriser *f, tx_expr choice, int depth) {
+static polynomial of_choice(const polynomial_builder *f, tx_expr choice, int depth) {
   bool holds = tx_equals_real(choice->operands[2], 0);
   tx_expr condition = holds ? choice->operands[0] : tx_unary(f->graph, TX_OP_NOT, choice->operands[0]);
   return times(f, multiply_out(f, choice->operands[holds ? 1 : 2], depth),
@@ -109,7 +109,7 @@ static polynomial of_choice(const factoriser *f, tx_expr choice, int depth) {
 }
 
 // A function of the score alone, such as the slope of a soft cap, stays whole.
-static polynomial take_apart(const factoriser *f, tx_factor factor, int depth) {
+static polynomial take_apart(const polynomial_builder *f, tx_factor factor, int depth) {
   tx_expr node = factor.value;
   tx_key_reduction power = {.stage = f->match->output->stage};
   if (factor.op != TX_OP_MULTIPLY || depth == DEEPEST || !varies(f, node))
@@ -127,7 +127,7 @@ static polynomial take_apart(const factoriser *f, tx_factor factor, int depth) {
   return of_factor(f, factor);
 }
 
-static polynomial multiply_out(const factoriser *f, tx_expr expr, int depth) {
+static polynomial multiply_out(const polynomial_builder *f, tx_expr expr, int depth) {
   tx_factors factors = tx_list_signed_factors(f->match, expr);
   polynomial product = of_factor(f, (tx_factor){tx_real(f->graph, TX_F32, 1), TX_OP_MULTIPLY});
   TX_EACH (factor, factors) {
@@ -140,7 +140,7 @@ static polynomial multiply_out(const factoriser *f, tx_expr expr, int depth) {
 // ---- The weight's share
 
 // Unless it is zero or NaN.
-static bool is_positive(const factoriser *f, tx_expr expr, int depth) {
+static bool is_positive(const polynomial_builder *f, tx_expr expr, int depth) {
   const tx_expr *operands = expr->operands;
   if (depth == DEEPEST)
     return false;
@@ -163,7 +163,7 @@ static bool is_positive(const factoriser *f, tx_expr expr, int depth) {
   }
 }
 
-static tx_expr fixed_conjuncts(const factoriser *f, tx_expr condition) {
+static tx_expr fixed_conjuncts(const polynomial_builder *f, tx_expr condition) {
   tx_expr fixed = tx_boolean(f->graph, true);
   tx_exprs conjuncts = tx_conjuncts(f->graph, condition);
   TX_EACH (conjunct, conjuncts)
@@ -172,7 +172,7 @@ static tx_expr fixed_conjuncts(const factoriser *f, tx_expr condition) {
 }
 
 // The positive factors of the first monomial that has the weight, and the conditions that all such have.
-static void choose_unit(factoriser *f, const polynomial *polynomials, int count) {
+static void choose_unit(polynomial_builder *f, const polynomial *polynomials, int count) {
   for (int k = 0; k < count; k++)
     TX_EACH (term, polynomials[k]) {
       if (!has_weight(f, term))
@@ -189,13 +189,13 @@ static void choose_unit(factoriser *f, const polynomial *polynomials, int count)
     }
 }
 
-static tx_expr value_of_fixed(const factoriser *f, const monomial *term) {
+static tx_expr value_of_fixed(const polynomial_builder *f, const monomial *term) {
   bool is_plain = term->constant == 1 && term->fixed.count > 0;
   return tx_apply_factors(f->graph, is_plain ? NULL : tx_real(f->graph, TX_F32, term->constant), term->fixed);
 }
 
 // Where the unit is zero, so is the weight, and the coefficient must not be infinite.
-static tx_expr coefficient_of(const factoriser *f, monomial term) {
+static tx_expr coefficient_of(const polynomial_builder *f, monomial term) {
   tx_graph *graph = f->graph;
   tx_expr condition = fixed_conjuncts(f, term.condition), zero = tx_zero(graph, TX_F32);
   if (has_weight(f, &term)) {
@@ -211,7 +211,7 @@ static tx_expr coefficient_of(const factoriser *f, monomial term) {
 // ---- Putting together
 
 // As a map over the queries, if it takes any work for each.
-static tx_expr tabulated(const factoriser *f, tx_expr value) {
+static tx_expr tabulated(const polynomial_builder *f, tx_expr value) {
   const tx_stage *scores = f->match->scores;
   tx_expr indices[TX_MAX_DOMAIN];
   if (value->op == TX_OP_READ || !(value->indices & ~f->match->operands[TX_KEYS]->indices))
@@ -222,7 +222,7 @@ static tx_expr tabulated(const factoriser *f, tx_expr value) {
   return tx_read(f->graph, table, indices);
 }
 
-static tx_factors common_factors(const factoriser *f, polynomial terms) {
+static tx_factors common_factors(const polynomial_builder *f, polynomial terms) {
   tx_factors common = {0};
   TX_EACH (factor, terms.items->varying) {
     bool is_common = !has_factor(common, *factor);
@@ -241,7 +241,7 @@ typedef struct {
 
 typedef TX_VECTOR(summand) summands;
 
-static void add_summand(const factoriser *f, summands *sum, summand next) {
+static void add_summand(const polynomial_builder *f, summands *sum, summand next) {
   TX_EACH (other, *sum)
     if (other->condition == next.condition && other->varying == next.varying) {
       other->coefficient = tx_add(f->graph, other->coefficient, next.coefficient);
@@ -251,7 +251,7 @@ static void add_summand(const factoriser *f, summands *sum, summand next) {
 }
 
 // Those that are only a coefficient come first, so that each of the others takes one FMA.
-static tx_expr add_up(const factoriser *f, summands sum, tx_map *tables) {
+static tx_expr add_up(const polynomial_builder *f, summands sum, tx_map *tables) {
   tx_graph *graph = f->graph;
   tx_expr total = NULL, zero = tx_zero(graph, TX_F32);
   for (int has_varying = 0; has_varying < 2; has_varying++)
@@ -271,7 +271,7 @@ static tx_expr add_up(const factoriser *f, summands sum, tx_map *tables) {
   return total;
 }
 
-static tx_expr put_together(const factoriser *f, polynomial terms, tx_map *tables) {
+static tx_expr put_together(const polynomial_builder *f, polynomial terms, tx_map *tables) {
   tx_graph *graph = f->graph;
   tx_factors common = common_factors(f, terms);
   tx_expr condition = terms.items->condition;
@@ -295,7 +295,7 @@ static tx_expr put_together(const factoriser *f, polynomial terms, tx_map *table
 
 // One instruction scales and shifts a score, which leaves the shift's rounding error in the exponent. So a
 // huge maximum is subtracted first.
-static void describe_weight(factoriser *f) {
+static void describe_weight(polynomial_builder *f) {
   tx_graph *graph = f->graph;
   tx_backward_weight *weight = &f->weight;
   weight->scale_log2 = f->match->output->scale * M_LOG2E;
@@ -313,7 +313,7 @@ static void describe_weight(factoriser *f) {
 
 tx_backward_weight tx_factorise_terms(tx_attention_builder *builder, tx_exprs terms, tx_expr mask) {
   tx_graph *graph = builder->graph;
-  factoriser f = {builder, builder->match, .graph = graph};
+  polynomial_builder f = {builder, builder->match, .graph = graph};
   if (builder->match->output->power) {
     f.weight.weight = tx_variable(graph, TX_F32);
     f.weight.score = tx_within_mask(graph, tx_without_checks(graph, builder->match->output->score), mask);

@@ -189,15 +189,32 @@ static bool needs_own_results(const backward_planner *planner) {
   return false;
 }
 
-// A gradient that the program keeps in f32 may be far below the range of f16.
+// The kernel rounds a term with its scale, and with no regard for its size. A softmax's weights are at
+// most 1.
+static bool fits_f16(const backward_planner *planner, const tx_backward_result *result) {
+  const double largest_scale = 64;
+  const tx_key_reduction *output = planner->match->output;
+  tx_gemm_operands found;
+  if (!tx_find_gemm_operands(planner->graph, result->gradient->stage, &found))
+    return result->kind == TX_VALUES && output->power && !output->gate;
+  bool is_bounded = result->kind == TX_VALUES && output->power && !output->gate;
+  for (int side = 0; side < 2; side++)
+    if (!is_bounded && (found.sides[side].keeps_range || found.sides[side].type == TX_F32))
+      return false;
+  double scale = found.scale && tx_is_constant(found.scale) ? fabs(found.scale->value.real) : 1;
+  return scale <= largest_scale && scale >= 1 / largest_scale;
+}
+
+// What the program keeps in f32 may be far outside the range of f16.
 static bool keeps_range(const backward_planner *planner) {
+  const tx_stage *product = planner->match->weight_gradients;
   if (planner->plan->type != TX_F16)
     return true;
-  TX_EACH (result, planner->plan->results)
-    if (result->kind == TX_VALUES &&
-        tx_operand_of(planner->graph, result->gradient->stage, planner->upstream).type == TX_F32)
+  TX_EACH (result, planner->plan->results) {
+    if (result->kind < TX_SUM_BY_KEY && !fits_f16(planner, result))
       return false;
-  const tx_stage *product = planner->match->weight_gradients;
+    product = !product && result->kind == TX_VALUES ? result->gradient->stage : product;
+  }
   return !product || tx_operand_of(planner->graph, product, planner->upstream).type != TX_F32;
 }
 
@@ -254,6 +271,6 @@ const char *tx_plan_backward(const tx_attention_builder *builder, tx_dtype type,
   if (needs_own_results(&planner))
     return "its gradient needs more than one pass over the scores";
   if (!keeps_range(&planner))
-    return "the gradient by its output is f32, which f16 may not hold";
+    return "its weights or gradients may leave the range of f16; convert them to f16, or use bf16";
   return prepare_products(&planner) ? NULL : "the gradient by its output differs from key to key";
 }

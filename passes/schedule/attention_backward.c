@@ -58,8 +58,8 @@ static expr_places list_terms(const backward_lowerer *lowerer) {
   return places;
 }
 
-static tx_definition define(const backward_lowerer *lowerer, tx_dtype type, tx_expr value) {
-  tx_definition definition = {tx_variable(lowerer->graph, type), value};
+static tx_pair_variable define(const backward_lowerer *lowerer, tx_dtype type, tx_expr value) {
+  tx_pair_variable definition = {tx_variable(lowerer->graph, type), value};
   expr_places places = value ? list_terms(lowerer) : (expr_places){0};
   TX_EACH (place, places)
     **place = tx_substitute(lowerer->graph, **place, &value, &definition.variable, 1);
@@ -105,7 +105,7 @@ static void define_variables(const backward_lowerer *lowerer) {
   lowered->mask = define(lowerer, TX_BOOL, tx_inner_value_of(lowerer->kernel, backward->mask));
   for (tx_expr value;
        lowered->query_values.count < MOST_QUERY_VALUES && (value = find_query_value(lowerer));) {
-    tx_definition definition = define(lowerer, TX_F32, value);
+    tx_pair_variable definition = define(lowerer, TX_F32, value);
     TX_PUSH(lowerer->graph->context, lowered->query_values, definition);
   }
 }
@@ -148,7 +148,7 @@ static void lower_other_results(const backward_lowerer *lowerer) {
   tx_exprs sums = {0};
   TX_EACH (reduction, lowerer->kernel->reductions)
     if (!reduction->stage->precision_parts) {
-      TX_PUSH(context, lowered->sums, (tx_definition){reduction->result, reduction->term});
+      TX_PUSH(context, lowered->sums, (tx_pair_variable){reduction->result, reduction->term});
       TX_PUSH(context, sums, reduction->result);
     }
   lowered->per_key = part_after(lowerer, sums);

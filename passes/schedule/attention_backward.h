@@ -8,20 +8,20 @@
 // A variable, and what it stands for.
 typedef struct {
   tx_expr variable, value;
-} tx_definition;
+} tx_pair_variable;
 
 // All expressions are over the forms' axes. Those of pairs have these variables: the results of the two
 // products, `mask`, `center`, `weight` and the `query_values`.
 typedef struct {
-  const tx_product_form *forms; // keys by queries, and values by upstream gradients
-  int head_blocks[2];           // the swizzled tiles that a head of each spans
-  tx_definition mask, center;   // their values may be NULL
-  tx_definition weight;         // its value is NULL unless the terms need no more of the scores than it
-  TX_VECTOR(tx_definition) query_values; // that all keys share, and that come through shared memory
-  tx_expr key_mask;                      // or NULL
+  const tx_product_form *forms;  // keys by queries, and values by upstream gradients
+  int head_blocks[2];            // the swizzled tiles that a head of each spans
+  tx_pair_variable mask, center; // their values may be NULL
+  tx_pair_variable weight;       // its value is NULL unless the terms need no more of the scores than it
+  TX_VECTOR(tx_pair_variable) query_values; // that all keys share, and that come through shared memory
+  tx_expr key_mask;                         // or NULL
 
   tx_expr terms[TX_ATTENTION_OPERANDS]; // of each gradient that is wanted
-  TX_VECTOR(tx_definition) sums;        // the results that are sums for each key, with their terms
+  TX_VECTOR(tx_pair_variable) sums;     // the results that are sums for each key, with their terms
   TX_VECTOR(tx_kernel_store) stored_terms;
 
   tx_product_form result_forms[TX_ATTENTION_OPERANDS];

@@ -293,7 +293,7 @@ BACKWARD_PASSES = {
     ),
     "bucketed_bias": (
         trained(
-            scored("x + bias[bucket[i, j], h]", "input bias: T[32, H]; input bucket: i32[M, N]"),
+            scored("x + bias[bucket[i, j], h]", "input bias: T[320, H]; input bucket: i32[M, N]"),
             *"q k v bias".split(),
         ),
         [""],
@@ -308,8 +308,26 @@ BACKWARD_PASSES = {
     ),
 }
 
-# Those whose backward pass is no fused kernel, since it has no pairs to speak of, or needs more than the kernel has.
-UNFUSED_GRADIENTS = ("decode", "cached", "wide_gates", "no_keys")
+# With gradients, these take no fused kernels: they have one query, may leave the range of f16, or have a maximum
+# whose gradient does not cancel.
+UNFUSED_GRADIENTS = (
+    "decode/*",
+    "cached/T=1",
+    "cached/T=1,*",
+    "relu/T=f16",
+    "wide_weights/*",
+    "tiny_terms/*",
+    "no_keys/*",
+)
+# The gradients that can be compared, where some cannot. A softmax that is one-hot has only rounding noise for a
+# gradient, a query with no keys need not pass its NaN on to the values, and the rest overflow or are nearly all zero.
+COMPARABLE_GRADIENTS = {
+    "huge": ["v"],
+    "undefined_rows": ["q", "k"],
+    "wide_gates": [],
+    "late_keys": ["q", "v"],
+    "sigmoid": ["q", "v"],
+}
 
 # These must not take the kernel, and must still be right.
 NEAR_MISSES = {

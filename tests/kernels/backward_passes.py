@@ -21,14 +21,14 @@ def with_gradients(text, outputs):
     return "\n".join(lines + [f"output d_{name} = grad(objective, {name})" for name in float_inputs(text)])
 
 
-def with_attention_gradients(text):
+def with_attention_gradients(text, wanted=None):
     """For a program whose result is `y`, or else `o`. Its gradient is random, and of the operands' type."""
     result = "y" if re.search(r"\boutput y\b", text) else "o"
     kind = "T" if "type T" in text else re.search(r"\bb?f16\b", text)[0]
-    wanted = [
+    used = [
         name
         for name in float_inputs(text.replace(": T", ": f16"))
-        if re.search(rf"\b{name}\b.*\b{name}\b", text, re.S)
+        if len(re.findall(rf"\b{name}\b", text)) > 1
     ]
     lines = [text, f"objective = sum[...]({result}[...] * {kind}(normal({result}, 7))[...])"]
-    return "\n".join(lines + [f"output d_{name} = grad(objective, {name})" for name in wanted])
+    return "\n".join(lines + [f"output d_{name} = grad(objective, {name})" for name in wanted or used])

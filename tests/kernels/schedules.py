@@ -2,8 +2,15 @@
 
 import functools
 import re
+from fnmatch import fnmatch
 
-from tests.kernels.attentions import ATTENTIONS, BACKWARD_PASSES, NEAR_MISSES, UNFUSED_GRADIENTS
+from tests.kernels.attentions import (
+    ATTENTIONS,
+    BACKWARD_PASSES,
+    COMPARABLE_GRADIENTS,
+    NEAR_MISSES,
+    UNFUSED_GRADIENTS,
+)
 from tests.kernels.backward_passes import with_attention_gradients
 from tests.kernels.checks import check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
@@ -72,12 +79,14 @@ def check_backward_plan(text, sizes, tcc, folder):
 
 def attention_backward_tests(options):
     programs = {
-        name: (with_attention_gradients(text), sizes) for name, (_, text, sizes) in ATTENTIONS.items()
+        name: (with_attention_gradients(text, COMPARABLE_GRADIENTS.get(name)), sizes)
+        for name, (_, text, sizes) in ATTENTIONS.items()
+        if COMPARABLE_GRADIENTS.get(name, True)
     }
     for name, (text, all_sizes) in (programs | BACKWARD_PASSES).items():
         for sizes in all_sizes:
             label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
-            if name not in UNFUSED_GRADIENTS:
+            if not any(fnmatch(label, pattern) for pattern in UNFUSED_GRADIENTS):
                 yield f"{label}/plan", functools.partial(check_backward_plan, text, sizes)
             yield from schedule_tests(label, text, sizes, options)
     for seed in range(options.count):
