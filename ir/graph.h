@@ -86,7 +86,7 @@ struct tx_stage {
   bool realigns;  // it must be on a 16-byte boundary while the caller's memory is not, so no result shares it
   int64_t pitch;  // in memory, the elements from one row to the next if there is a gap between them; or 0
   bool is_part;   // UPDATE: it fills a slice that no other does (passes/graph/concatenation.c)
-  bool is_blank;  // MAP: such updates fill all of it, so it is never computed
+  bool is_blank;  // MAP: its updates fill all of it, so it is never computed
 
   // Hints from the passes, which do not change the value.
   tx_online_form online; // of a sum that can be carried along with its `statistic`

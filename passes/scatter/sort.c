@@ -84,6 +84,7 @@ tx_keys tx_sort_keys(tx_graph *graph, tx_keys keys) {
     fan_in /= 2;
   tx_expr index = tx_fresh_index(graph, keys.entries->shape[0]);
   tx_stage *spare = tx_stage_map(graph, keys.entries->type, &index, 1, tx_zero(graph, keys.entries->type));
+  spare->is_blank = true;
   for (int64_t run = 1; run < keys.span; run *= fan_in, fan_in = TX_MIN(shape.fan_in, keys.span / run)) {
     tx_stage *merged = merge_runs(graph, keys.entries, spare, run, fan_in);
     spare = keys.entries;
