@@ -48,6 +48,7 @@ void tx_plan_json(tx_writer *out, tx_profile plan) {
   json_t *object = tx_json_keep(
       context, json_pack("{ss si sI}", "arch", tx_format(context, "sm_%d", plan.arch), "launches",
                          plan.kernels.count, "scratch_bytes", (json_int_t)plan.scratch_bytes));
+  tx_json_put(context, object, "memory_bytes", amount(plan.tensor_bytes + (double)plan.scratch_bytes));
   tx_json_put(context, object, "one_time_bytes", amount((double)plan.prepacked_bytes));
   append_planned(context, tx_json_put(context, object, "kernels", json_array()), plan.kernels);
   append_planned(context, tx_json_put(context, object, "one_time_kernels", json_array()),

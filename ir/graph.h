@@ -88,13 +88,18 @@ struct tx_stage {
   bool is_part;   // UPDATE: it fills a slice that no other does (passes/graph/concatenation.c)
   bool is_blank;  // MAP: its updates fill all of it, so it is never computed
 
+  // In a plan's graph (see passes/memory/).
+  const tx_stage *origin; // the stage of the program's own graph that it comes from or serves, or NULL
+  int chunk;              // the one that it belongs to, numbered from 1 through all cuts; or 0
+  bool is_running_total;  // over the chunks so far, which overwrites the one before where it can
+
   // Hints from the passes, which do not change the value.
   tx_online_form online; // of a sum that can be carried along with its `statistic`
   tx_stage *statistic;
   bool must_inline;     // a map over all pairs, which belongs inside its readers (passes/graph/unroll.c)
   bool never_collides;  // an update whose writes are distinct, though its subscripts do not show it
   bool runs_alone;      // fusion would delay it (passes/graph/early_gather.c)
-  bool must_store;      // a map for each query, which each tile of keys would compute again
+  bool must_store;      // a map that is never inlined, whatever the cost model says
   tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };

@@ -23,6 +23,8 @@ tx_usage *tx_find_uses(tx_graph *graph) {
 
 tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
   stage->span = model->span;
+  stage->origin = model->origin;
+  stage->chunk = model->chunk;
   return stage;
 }
 
@@ -48,6 +50,8 @@ void tx_become_map(tx_graph *graph, tx_stage *stage, tx_expr body) {
                       .type = stage->type,
                       .name = stage->name,
                       .span = stage->span,
+                      .origin = stage->origin,
+                      .chunk = stage->chunk,
                       .unrounded = stage->unrounded,
                       .pitch = stage->pitch,
                       .rank = stage->rank,

@@ -26,7 +26,7 @@ static inline void tx_replace_use(tx_graph *graph, const tx_use *use, tx_expr va
   use->reader->body = tx_substitute(graph, use->reader->body, &use->read, &value, 1);
 }
 
-// Gives a new stage the place in the source of the one that it serves.
+// Gives a new stage the place in the source, and the chunk, of the one that it serves.
 tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model);
 
 // Appends the sum of another term, over the domain of a reduction and in its place.

@@ -1,5 +1,6 @@
 #include "ir/plan/verify.h"
 #include "ir/verify.h"
+#include "passes/memory/fit.h"
 #include "passes/passes.h"
 #include "passes/plan/demand.h"
 
@@ -47,16 +48,20 @@ static const struct {
     {"gather early", .run = tx_gather_early},
 };
 
-tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant,
-                       const tx_template *const *templates) {
+tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_economies *economies) {
+  const tx_graph *graph = model->graph;
+  const tx_variant *variant = &model->variant;
   tx_plan *plan = TX_NEW(context, tx_plan);
   plan->graph = tx_graph_clone(context, graph, variant->sizes);
   plan->graph->threshold_scale = 1.0 / TX_MAX(variant->threshold_divisor, 1);
   plan->variant = *variant;
-  plan->templates = templates;
+  plan->templates = model->templates;
   if (variant->sizes)
     plan->variant.sizes =
         tx_duplicate(context, variant->sizes, (size_t)graph->sizes.count, sizeof(tx_interval));
+  TX_EACH (stage, graph->stages)
+    plan->graph->stages.items[(*stage)->id]->origin = *stage;
+  tx_make_cuts(plan, economies);
   for (int k = 0, seen = 0; k < TX_COUNT(pipeline); k++) {
     if (pipeline[k].run)
       pipeline[k].run(plan->graph);
@@ -68,6 +73,8 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
     tx_graph_prune(plan->graph);
     tx_verify(plan->graph, pipeline[k].name);
   }
+  if (economies->never_prepacks)
+    tx_give_up_prepacking(plan);
   tx_verify_storage(plan->graph);
   tx_fuse(plan);
   tx_order_kernels(plan);
@@ -77,6 +84,10 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_skip_kernels(plan);
   tx_make_patterns(plan);
   tx_schedule_kernels(plan);
+  return plan;
+}
+
+tx_plan *tx_finish_plan(tx_plan *plan) {
   tx_arrange_steps(plan);
   tx_verify_plan(plan);
   return plan;

@@ -74,6 +74,7 @@ typedef struct {
   tx_gpu_facts gpu;
   tx_kernel_profiles kernels, one_time_kernels;
   size_t scratch_bytes, prepacked_bytes; // only from tx_inspect_plan; the first is all beyond the tensors
+  double tensor_bytes;                   // likewise
   bool timed;
   double run_us;
 } tx_profile;

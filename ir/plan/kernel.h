@@ -95,6 +95,7 @@ typedef struct tx_kernel {
   tx_exprs conditions;    // it ends at once unless all are true (see passes/plan/demand.h)
   double flops, bytes;    // with each tensor read or written once
   double microseconds;    // by its template's model
+  bool recomputes;        // what an earlier launch stored; a copy of that launch shares its `schedules`
   tx_schedules schedules; // ranked; the first is good without tuning
 
   tx_expr row, column;

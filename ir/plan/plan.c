@@ -5,3 +5,28 @@ bool tx_is_read_only(const tx_plan *plan, const tx_buffer *buffer) {
     return plan->graph->parameters.items[buffer->number].kind != TX_PARAMETER_STATE;
   return buffer->home == TX_HOME_CONSTANTS || buffer->home == TX_HOME_PREPACKED;
 }
+
+static double bytes_of(const tx_stage *stage) {
+  return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type);
+}
+
+tx_footprint tx_footprint_of(const tx_plan *plan) {
+  tx_footprint footprint = {0};
+  TX_EACH (parameter, plan->graph->parameters) {
+    footprint.by_kind[parameter->kind] += bytes_of(parameter->stage);
+    footprint.tensors += bytes_of(parameter->stage);
+  }
+  TX_EACH (result, plan->graph->results)
+    footprint.outputs += result->state < 0 ? bytes_of(result->stage) : 0;
+  footprint.tensors += footprint.outputs;
+  footprint.total = footprint.tensors + (double)plan->scratch_bytes + (double)plan->constant_bytes +
+                    (double)plan->prepacked_bytes;
+  return footprint;
+}
+
+double tx_run_time(const tx_plan *plan) {
+  double microseconds = 0;
+  TX_EACH (kernel, plan->kernels)
+    microseconds += tx_is_one_time(*kernel) ? 0 : (*kernel)->microseconds;
+  return microseconds;
+}

@@ -20,6 +20,9 @@ typedef struct {
   tx_dtype type;
 } tx_buffer;
 
+// Every offset is a multiple of 256 bytes.
+static inline size_t tx_aligned_bytes(size_t bytes) { return (bytes + 255) / 256 * 256; }
+
 typedef enum {
   TX_STEP_KERNEL, // launches the plan's kernel number `kernel`
   TX_STEP_BRANCH, // `body` matters only if all `conditions` hold. The host does not wait to find out: it
@@ -46,7 +49,19 @@ typedef struct {
   size_t scratch_bytes, prepacked_bytes;
   const void *constants; // to be copied to the device once
   size_t constant_bytes;
+  tx_sites economies; // in words: what it gives up for the sake of memory, besides recomputing
 } tx_plan;
+
+// The bytes on the GPU, with every bounded size at its largest, but for what a schedule asks for.
+typedef struct {
+  double by_kind[TX_PARAMETER_STATE + 1], outputs;
+  double tensors; // all of those
+  double total;   // with the scratch, the constants and what is prepacked
+} tx_footprint;
+
+tx_footprint tx_footprint_of(const tx_plan *plan);
+// Of a run, by the model, in microseconds.
+double tx_run_time(const tx_plan *plan);
 
 // Programmatic dependent launch: whether a kernel may start, and do what needs no result, while the one
 // before it still runs.

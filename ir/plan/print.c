@@ -1,5 +1,6 @@
 // The plan as text and as a drawing.
 #include "ir/print.h"
+#include "base/work.h"
 #include "ir/plan/plan.h"
 #include <inttypes.h>
 #include <string.h>
@@ -80,6 +81,42 @@ static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, 
     }
 }
 
+// Lines that may come up again and again, as they do for the layers of a loop.
+typedef struct {
+  TX_VECTOR(const char *) lines;
+  tx_map counts;
+} line_tally;
+
+static void tally_line(tx_context *context, line_tally *tally, tx_span span, const char *text) {
+  const char *line = span.source ? tx_format(context, "line %d: %s", tx_span_line(span), text) : text;
+  intptr_t count = (intptr_t)tx_map_get_text(&tally->counts, line);
+  if (count == 0)
+    TX_PUSH(context, tally->lines, line);
+  tx_map_put_text(context, &tally->counts, line, (void *)(count + 1));
+}
+
+static void print_economies(tx_writer *writer, const tx_plan *plan) {
+  tx_context *context = writer->context;
+  line_tally tally = {0};
+  double recomputing = 0;
+  TX_EACH (economy, plan->economies)
+    tally_line(context, &tally, economy->span, economy->message);
+  TX_EACH (kernel, plan->kernels)
+    if ((*kernel)->recomputes) {
+      recomputing += (*kernel)->microseconds;
+      tally_line(context, &tally, (*kernel)->span,
+                 tx_format(context, "a value is recomputed by the `%s` template", (*kernel)->template->name));
+    }
+  if (tally.lines.count > 0)
+    tx_write(writer, "  it saves memory: it takes %s in all, and recomputes for about %.0f%% of its time\n",
+             tx_quantity_text(context, tx_footprint_of(plan).total, "B"),
+             100 * recomputing / tx_run_time(plan));
+  TX_EACH (line, tally.lines) {
+    int count = (int)(intptr_t)tx_map_get_text(&tally.counts, *line);
+    tx_write(writer, "  %s%s\n", *line, count > 1 ? tx_format(context, ", %d times", count) : "");
+  }
+}
+
 void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch", plan->variant.target.arch,
            plan->launches, plan->launches == 1 ? "" : "es", plan->scratch_bytes);
@@ -88,6 +125,7 @@ void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   tx_write(writer, "\n");
   TX_EACH (remark, plan->graph->refusals)
     tx_write(writer, "  line %d: %s\n", tx_span_line(remark->span), remark->message);
+  print_economies(writer, plan);
   print_steps(writer, plan, plan->prepack, (tx_exprs){0});
   print_steps(writer, plan, plan->run, (tx_exprs){0});
 }

@@ -43,5 +43,6 @@ typedef struct {
   const tx_interval *sizes; // what each bounded size may be; NULL for all up to its bound
   bool unaligned;           // some parameter or output is not on a 16-byte boundary
   bool tf32;
+  size_t memory_limit;   // on the plan's footprint, which it keeps to if it can; 0 for none
   int threshold_divisor; // for tests: above 1, small programs are planned as large ones are
 } tx_variant;

@@ -218,7 +218,7 @@ static tx_expr tabulated(const polynomial_builder *f, tx_expr value) {
     return value;
   int rank = tx_pick_indices(scores, value->indices, indices);
   tx_stage *table = tx_placed_like(tx_stage_map(f->graph, TX_F32, indices, rank, value), scores);
-  table->must_store = true;
+  table->must_store = true; // or each tile of keys would compute it again
   return tx_read(f->graph, table, indices);
 }
 

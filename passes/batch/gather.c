@@ -163,6 +163,14 @@ static bool needs_any(const launch_node *node, launch_nodes members) {
   return false;
 }
 
+// Chunks are there to run one after another.
+static int chunk_of(const launch_node *node) {
+  int chunk = 0;
+  TX_EACH (stage, node->kernel->stages)
+    chunk = TX_MAX(chunk, (*stage)->chunk);
+  return chunk;
+}
+
 // Takes up to `most` of a family from its kernel `first` on, and gives where they can meet.
 static int choose_members(const gatherer *gatherer, const tx_family *family, int first, int most,
                           launch_nodes *members) {
@@ -174,7 +182,8 @@ static int choose_members(const gatherer *gatherer, const tx_family *family, int
       continue;
     position_range narrowed = narrow_for(range, node);
     TX_PUSH(gatherer->context, *members, node);
-    bool joins = meeting_place(*members, narrowed) >= 0 && !needs_any(node, *members);
+    bool joins = meeting_place(*members, narrowed) >= 0 && !needs_any(node, *members) &&
+                 chunk_of(node) == chunk_of(members->items[0]);
     members->count -= !joins;
     range = joins ? narrowed : range;
     misses = joins ? 0 : misses + 1;

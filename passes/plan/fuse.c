@@ -31,6 +31,7 @@ typedef struct {
   int horizon;         // the highest id among its stages and those of all the groups that it needs
   tx_expr demand;      // that all its stages have
   int decides;         // the first stage that is worth skipping by what it computes, or INT_MAX
+  int chunk;           // that any of its stages belong to
   int visit;
 } group;
 
@@ -120,7 +121,8 @@ static group *unite(tx_graph *graph, const group *later, const group *earlier) {
                     .arguments = later->arguments + earlier->arguments,
                     .horizon = TX_MAX(later->horizon, earlier->horizon),
                     .demand = tx_common_conjuncts(graph, later->demand, earlier->demand),
-                    .decides = TX_MIN(later->decides, earlier->decides)};
+                    .decides = TX_MIN(later->decides, earlier->decides),
+                    .chunk = TX_MAX(later->chunk, earlier->chunk)};
   TX_UNSHARE(context, united->stages);
   TX_EACH (stage, earlier->stages)
     TX_PUSH(context, united->stages, *stage);
@@ -162,6 +164,8 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
     return "that is computed only once";
   if (stages.items[0]->runs_alone || earlier->stages.items[0]->runs_alone)
     return "a gather is to come before its tensor is overwritten";
+  if (later->chunk && earlier->chunk && later->chunk != earlier->chunk)
+    return "that is another chunk";
   if (stages.count + earlier->stages.count > MOST_STAGES || later->reads + earlier->reads > MOST_READS ||
       later->arguments + earlier->arguments > TX_MOST_KERNEL_ARGUMENTS)
     return "the kernel would be too large";
@@ -267,6 +271,7 @@ static void order_kernels(fuser *fuser, bool prepacked, int done) {
 
 static void add_stage(tx_graph *graph, group *group, tx_stage *stage) {
   TX_PUSH(graph->context, group->stages, stage);
+  group->chunk = TX_MAX(group->chunk, stage->chunk);
   group->reads += tx_stage_reads(graph, stage).count;
   group->arguments += tx_count_arguments(graph, stage) + 1;
 }

@@ -105,10 +105,12 @@ static bool can_overwrite_operand(planner *planner, const tx_kernel *kernel, con
          reads_only_own_elements(planner, kernel, map, owner);
 }
 
-// A huge map takes the place of an operand that is not needed again, as the gradient of logits can.
+// A huge map takes the place of an operand that is not needed again, as the gradient of logits can. So does a
+// running total.
 static void place_map(planner *planner, const tx_kernel *kernel, const tx_stage *map) {
   tx_graph *graph = planner->plan->graph;
-  if (planner->usage[map->id].is_result || !tx_is_worth_overwriting(graph, tx_stage_size(map)))
+  if (planner->usage[map->id].is_result ||
+      !(map->is_running_total || tx_is_worth_overwriting(graph, tx_stage_size(map))))
     return;
   tx_stages inputs = tx_stage_inputs(graph, map);
   TX_EACH (input, inputs)

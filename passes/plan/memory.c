@@ -1,26 +1,16 @@
 // Gives every stored stage its memory. Whatever is no parameter, output or table, nor kept for all runs,
 // shares one scratch arena, in which a tensor's place is free again after its last reader.
+#include "passes/memory/arena.h"
 #include "passes/passes.h"
 #include "passes/plan/in_place.h"
 #include "passes/plan/liveness.h"
-
-enum { ALIGNMENT = 256, SMALL_SHARE = 256 };
-
-typedef struct {
-  tx_buffer *buffer;
-  int first, last; // the kernels that use it
-} live_range;
 
 typedef struct {
   tx_plan *plan;
   tx_context *context;
   tx_stage **owners;
-  const tx_liveness *liveness;  // of those
-  TX_VECTOR(live_range) ranges; // of the scratch, in the order of their first use
   tx_writer constants;
 } allocator;
-
-static size_t aligned(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
 static size_t bytes_of(tx_context *context, const tx_stage *stage) {
   if (tx_stage_size(stage) > 0x1p56)
@@ -33,10 +23,10 @@ static size_t bytes_of(tx_context *context, const tx_stage *stage) {
 
 static size_t add_constants(allocator *allocator, const tx_stage *table, size_t bytes) {
   size_t offset = allocator->constants.length;
-  void *data = tx_allocate(allocator->context, aligned(bytes), 1);
+  void *data = tx_allocate(allocator->context, tx_aligned_bytes(bytes), 1);
   for (int64_t k = 0; k < tx_stage_elements(table); k++)
     tx_store_scalar(table->type, data, (size_t)k, table->table[k]);
-  tx_write_bytes(&allocator->constants, data, aligned(bytes));
+  tx_write_bytes(&allocator->constants, data, tx_aligned_bytes(bytes));
   return offset;
 }
 
@@ -69,52 +59,19 @@ static void keep_prepacked(tx_plan *plan) {
         buffer->home == TX_HOME_PREPACKED)
       continue;
     buffer->home = TX_HOME_PREPACKED;
-    buffer->offset = aligned(plan->prepacked_bytes);
+    buffer->offset = tx_aligned_bytes(plan->prepacked_bytes);
     plan->prepacked_bytes = buffer->offset + buffer->bytes;
   }
 }
 
-// First fit, among the live buffers kept in the order of their offsets. Those of a size from `least` to
-// below `most` go after all that has a place.
-static void lay_out_some(allocator *allocator, size_t least, size_t most) {
-  size_t floor = aligned(allocator->plan->scratch_bytes);
-  const live_range **live = TX_NEW_ARRAY(allocator->context, const live_range *, allocator->ranges.count);
-  int count = 0;
-  TX_EACH (next, allocator->ranges) {
-    tx_buffer *buffer = next->buffer;
-    if (buffer->bytes < least || buffer->bytes >= most)
-      continue;
-    int kept = 0;
-    for (int k = 0; k < count; k++)
-      if (live[k]->last >= next->first)
-        live[kept++] = live[k];
-    buffer->offset = floor;
-    int at = 0;
-    for (; at < kept && buffer->offset + buffer->bytes > live[at]->buffer->offset; at++)
-      buffer->offset = aligned(live[at]->buffer->offset + live[at]->buffer->bytes);
-    for (int k = kept; k > at; k--)
-      live[k] = live[k - 1];
-    live[at] = next;
-    count = kept + 1;
-    allocator->plan->scratch_bytes = TX_MAX(allocator->plan->scratch_bytes, buffer->offset + buffer->bytes);
-  }
-}
-
-// A scalar that settled in a large tensor's place would spoil it for the next.
-static void lay_out_scratch(allocator *allocator) {
-  size_t largest = 0;
-  TX_EACH (kernel, allocator->plan->kernels)
-    TX_EACH (stage, (*kernel)->stages) {
-      tx_liveness life = allocator->liveness[(*stage)->id];
-      tx_buffer *buffer = allocator->plan->buffers[(*stage)->id];
-      if (life.first_store < 0 || buffer->home != TX_HOME_SCRATCH)
-        continue;
-      TX_PUSH(allocator->context, allocator->ranges,
-              (live_range){buffer, life.first_store, TX_MAX(life.first_store, life.last_read)});
-      largest = TX_MAX(largest, buffer->bytes);
-    }
-  lay_out_some(allocator, largest / SMALL_SHARE, SIZE_MAX);
-  lay_out_some(allocator, 0, largest / SMALL_SHARE);
+static void lay_out_scratch(tx_plan *plan) {
+  tx_context *context = plan->graph->context;
+  tx_arena arena = {.plan = plan};
+  tx_arena_use *uses = TX_NEW_ARRAY(context, tx_arena_use, plan->kernels.count);
+  for (int k = 0; k < plan->kernels.count; k++)
+    uses[k] = tx_arena_use_of(&arena, plan->kernels.items[k],
+                              tx_loaded_stages(plan->graph, plan->kernels.items[k]));
+  plan->scratch_bytes = tx_arena_pack(context, &arena, uses, plan->kernels.count);
 }
 
 void tx_plan_memory(tx_plan *plan) {
@@ -131,14 +88,14 @@ void tx_plan_memory(tx_plan *plan) {
       buffer->number = k;
     }
   }
-  allocator.liveness = tx_trace_liveness(plan, allocator.owners);
+  const tx_liveness *liveness = tx_trace_liveness(plan, allocator.owners);
   TX_EACH (stage, graph->stages) {
-    tx_liveness life = allocator.liveness[allocator.owners[(*stage)->id]->id];
+    tx_liveness life = liveness[allocator.owners[(*stage)->id]->id];
     if (life.first_store >= 0 || life.last_read >= 0)
       buffer_for(&allocator, *stage);
   }
   keep_prepacked(plan);
-  lay_out_scratch(&allocator);
+  lay_out_scratch(plan);
   plan->constants = allocator.constants.bytes;
   plan->constant_bytes = allocator.constants.length;
 }

@@ -1,11 +1,12 @@
 // Kernels run in the program's order, with two exceptions that a training step needs. One that overwrites a
-// state waits for all that read the old value, or the new one would have to be copied. And one that makes
-// nothing but results goes as early as it can, so that the tensors which it reads are free sooner.
+// state waits for all that read the old value, or the new one would have to be copied. And one that stores
+// far less scratch than it reads, as an optimiser or a weight's gradient does, goes as early as it can, so
+// that the tensors which it reads are free sooner.
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 
-enum { LARGE_BYTES = 1 << 20 };
+enum { LARGE_BYTES = 1 << 20, LEAST_SAVING = 8 << 20, LEAST_SHRINKAGE = 4 };
 
 typedef TX_VECTOR(struct kernel_node *) kernel_nodes;
 
@@ -32,8 +33,20 @@ static void note_producer(list_scheduler *scheduler, kernel_node *node) {
   }
 }
 
+static bool is_worth_hurrying(const list_scheduler *scheduler, const tx_kernel *kernel,
+                              double largest_input) {
+  const tx_graph *graph = scheduler->plan->graph;
+  double stored = 0;
+  TX_EACH (store, kernel->stores)
+    if (!scheduler->usage[store->stage->id].is_result || store->stage == graph->requirement)
+      stored += tx_stage_size(store->stage);
+  return largest_input > LEAST_SHRINKAGE * stored &&
+         tx_is_at_least(graph, largest_input, stored > 0 ? LEAST_SAVING : LARGE_BYTES);
+}
+
 static void find_dependences(list_scheduler *scheduler, kernel_node *own) {
   tx_graph *graph = scheduler->plan->graph;
+  double largest_input = 0; // in the scratch
   TX_EACH (stage, own->kernel->stages) {
     tx_stages inputs = tx_stage_inputs(graph, *stage);
     TX_EACH (input, inputs) {
@@ -43,15 +56,14 @@ static void find_dependences(list_scheduler *scheduler, kernel_node *own) {
       if ((*input)->body) {
         TX_PUSH(graph->context, producer->readers, own);
         own->waits_for++;
-        own->frees |= !(*input)->prepacked && tx_is_at_least(graph, tx_stage_size(*input), LARGE_BYTES);
+        largest_input = TX_MAX(largest_input, (*input)->prepacked ? 0 : tx_stage_size(*input));
       } else {
         TX_PUSH(graph->context, own->overwriters, producer);
         producer->waits_for++;
       }
     }
   }
-  TX_EACH (store, own->kernel->stores)
-    own->frees &= scheduler->usage[store->stage->id].is_result && store->stage != graph->requirement;
+  own->frees = is_worth_hurrying(scheduler, own->kernel, largest_input);
 }
 
 static void release(list_scheduler *scheduler, kernel_nodes waiting) {

@@ -11,6 +11,7 @@ static void prepare(tx_program *program, void *argument) {
 static bool capture_matters(const tx_program *program) {
   const tx_executable *current = program->executables.current;
   bool matters = program->bindings.stale || tx_prepacking_is_due(current) || (current && current->cuda_graph);
+  matters |= program->host.options.memory_limit > 0;
   TX_EACH (input, program->bindings.declared)
     matters |= tx_is_uploaded(*input);
   TX_EACH (output, program->bindings.outputs)

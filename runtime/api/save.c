@@ -39,9 +39,10 @@ static void embed_variant(tx_context *context, void *argument) {
 
 static const tx_embedded_cache *embed_variants(tx_context *context, tx_program *program, tx_saving *saving) {
   tx_target target = program->device.gpu.facts.target;
-  tx_variants all = tx_all_variants(context, &program->specialisation, target);
+  tx_variants all = tx_all_variants(context, &program->specialisation, &program->device.gpu.facts);
   embedding into = {program, .cache = tx_embedded_new(context, target.arch)};
   tx_require_idle(&program->queue);
+  tx_set_allowance(&program->queue);
   for (int k = 0; k < all.count; k++) {
     tx_report_progress(&program->host, "saving", k, all.count);
     into.variant = all.items[k];

@@ -117,12 +117,17 @@ void tx_gpu_leave(tx_gpu *gpu) {
   gpu->entered = gpu->pushed = false;
 }
 
-static _Noreturn void too_little_memory(tx_context *context, const tx_gpu *gpu, size_t bytes) {
+size_t tx_gpu_free_bytes(tx_context *context, const tx_gpu *gpu) {
   size_t available = 0, total = 0;
   TX_CUDA(context, gpu, cuMemGetInfo, &available, &total);
+  return available;
+}
+
+static _Noreturn void too_little_memory(tx_context *context, const tx_gpu *gpu, size_t bytes) {
   TX_REFUSE(context, TX_ERROR_DEVICE, "the GPU is out of memory: %s is needed, and %s has %s free of %s",
-            tx_bytes_text(context, bytes), gpu->facts.name, tx_bytes_text(context, available),
-            tx_bytes_text(context, total));
+            tx_bytes_text(context, bytes), gpu->facts.name,
+            tx_bytes_text(context, tx_gpu_free_bytes(context, gpu)),
+            tx_bytes_text(context, gpu->facts.memory_bytes));
 }
 
 static CUdeviceptr allocate(tx_context *context, const tx_gpu *gpu, size_t bytes) {
@@ -137,11 +142,9 @@ static CUdeviceptr allocate(tx_context *context, const tx_gpu *gpu, size_t bytes
 
 // An integrated GPU does not count as free what the system would take back from its page cache, or swap out.
 void tx_gpu_require(tx_context *context, const tx_gpu *gpu, size_t bytes) {
-  size_t available = 0, total = 0;
-  TX_CUDA(context, gpu, cuMemGetInfo, &available, &total);
-  if (bytes > total)
+  if (bytes > gpu->facts.memory_bytes)
     too_little_memory(context, gpu, bytes);
-  if (bytes > available)
+  if (bytes > tx_gpu_free_bytes(context, gpu))
     TX_CUDA(context, gpu, cuMemFree, allocate(context, gpu, bytes));
 }
 
@@ -149,6 +152,7 @@ void tx_gpu_require(tx_context *context, const tx_gpu *gpu, size_t bytes) {
 typedef struct {
   const tx_driver *driver;
   CUdeviceptr memory;
+  size_t bytes, *account; // of that
   void *mapped;
   CUevent event;
   CUmodule module;
@@ -156,8 +160,10 @@ typedef struct {
 
 static void give_back(void *resource) {
   const holding *held = resource;
-  if (held->memory)
+  if (held->memory) {
     held->driver->cuMemFree(held->memory);
+    *held->account -= held->bytes;
+  }
   if (held->mapped)
     held->driver->cuMemFreeHost(held->mapped);
   if (held->event)
@@ -173,11 +179,16 @@ static holding *hold(tx_context *context, const tx_gpu *gpu) {
   return held;
 }
 
-CUdeviceptr tx_gpu_allocate(tx_context *context, const tx_gpu *gpu, size_t bytes) {
+CUdeviceptr tx_gpu_allocate(tx_context *context, tx_gpu *gpu, size_t bytes) {
   if (bytes == 0)
     return 0;
+  if (gpu->allowance && gpu->held + bytes > gpu->allowance)
+    TX_REFUSE(context, TX_ERROR_DEVICE, "the memory limit leaves no room for %s beside the %s in use",
+              tx_bytes_text(context, bytes), tx_bytes_text(context, gpu->held));
   holding *held = hold(context, gpu);
   held->memory = allocate(context, gpu, bytes);
+  held->account = &gpu->held;
+  gpu->held += held->bytes = bytes;
   return held->memory;
 }
 

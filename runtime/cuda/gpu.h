@@ -16,6 +16,9 @@ typedef struct {
   double peak_tensor_flops; // likewise on them, with dense 16-bit operands and f32 sums
 } tx_gpu_facts;
 
+// What plans may count on of so much memory. The rest is for the driver, the kernels' code and tuning.
+static inline size_t tx_usable_bytes(size_t bytes) { return bytes - TX_MIN(bytes / 8, (size_t)1 << 30); }
+
 // Pinned memory that transfers pass through, in two halves, so that the host fills or drains one while the
 // GPU works on the other.
 typedef struct {
@@ -38,6 +41,8 @@ typedef struct {
   pid_t process;
   CUstream stream; // for all but the caller's runs
   tx_staging staging;
+  size_t held;      // the bytes that tx_gpu_allocate has given out
+  size_t allowance; // the most that it may; 0 for no limit
 } tx_gpu;
 
 // The steps of opening. The first two make no context, and `driver_version` is set as soon as it is known.
@@ -63,9 +68,10 @@ _Noreturn void tx_gpu_fail(tx_context *context, const tx_gpu *gpu, CUresult resu
 
 // Fails, with the amounts, unless that many bytes can be allocated.
 void tx_gpu_require(tx_context *context, const tx_gpu *gpu, size_t bytes);
+size_t tx_gpu_free_bytes(tx_context *context, const tx_gpu *gpu);
 
 // These last until the context is released.
-CUdeviceptr tx_gpu_allocate(tx_context *context, const tx_gpu *gpu, size_t bytes);
+CUdeviceptr tx_gpu_allocate(tx_context *context, tx_gpu *gpu, size_t bytes);
 void *tx_gpu_allocate_mapped(tx_context *context, const tx_gpu *gpu, size_t bytes, CUdeviceptr *address);
 CUevent tx_gpu_timing_event(tx_context *context, const tx_gpu *gpu);
 CUmodule tx_gpu_load_module(tx_context *context, const tx_gpu *gpu, const void *image);

@@ -2,6 +2,7 @@
 #include "ir/print.h"
 #include "passes/plan/traffic.h"
 #include "runtime/inspect.h"
+#include "runtime/program/footprint.h"
 #include "runtime/program/program.h"
 #include <math.h>
 
@@ -22,20 +23,14 @@ static const tx_plan *plan_for(tx_program *program, int arch, tx_gpu_facts *gpu)
   tx_context *context = program->host.context;
   tx_resolve_shapes(program);
   *gpu = arch ? (tx_gpu_facts){.target = tx_target_for(arch)} : tx_probe_device(&program->device);
-  tx_variant variant = tx_present_variant(context, &program->specialisation, gpu->target);
+  tx_variant variant = tx_present_variant(context, &program->specialisation, gpu);
   return tx_plan_variant(context, &program->specialisation, variant);
 }
 
 // To a user, scratch is all device memory beyond inputs, outputs and states. That includes what the kernels'
 // code asks for under their first schedules, which the plan itself cannot know.
 static size_t all_scratch_bytes(const tx_plan *plan) {
-  size_t workspace = 0, counters = 0;
-  TX_EACH (kernel, plan->kernels) {
-    const tx_code *code = tx_emit_kernel(plan, *kernel, (*kernel)->schedules.items);
-    workspace = TX_MAX(workspace, code->workspace_bytes);
-    counters = TX_MAX(counters, code->counter_bytes);
-  }
-  return plan->scratch_bytes + plan->constant_bytes + plan->prepacked_bytes + workspace + counters;
+  return plan->scratch_bytes + plan->constant_bytes + plan->prepacked_bytes + tx_workspace_bytes(plan);
 }
 
 static void write_code(tx_writer *out, const tx_host *host, const tx_plan *plan, tx_emit what) {
@@ -113,6 +108,7 @@ static void describe_plan(tx_program *program, void *argument) {
   describe_kernels(program->host.context, plan, profile);
   profile->scratch_bytes = all_scratch_bytes(plan);
   profile->prepacked_bytes = plan->prepacked_bytes;
+  profile->tensor_bytes = tx_footprint_of(plan).tensors;
 }
 
 tx_profile tx_inspect_plan(tx_context *context, tx_program *program, int arch) {

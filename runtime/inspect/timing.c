@@ -6,8 +6,8 @@
 enum { BENCH_MILLISECONDS = 1000 };
 
 // The program's tensors, with copies in place of all that a run writes.
-static tx_specialisation stand_ins(tx_context *context, const tx_program *program) {
-  const tx_gpu *gpu = tx_on_gpu(&program->device) ? &program->device.gpu : NULL;
+static tx_specialisation stand_ins(tx_context *context, tx_program *program) {
+  tx_gpu *gpu = tx_on_gpu(&program->device) ? &program->device.gpu : NULL;
   tx_specialisation run = program->specialisation;
   const tx_graph *graph = run.graph;
   TX_UNSHARE(context, run.tensors);
@@ -78,6 +78,7 @@ static void time_on_gpu(tx_context *context, void *argument) {
 static void time_program(tx_program *program, void *profile) {
   tx_prepare_fully(program);
   tx_require_idle(&program->queue);
+  program->device.gpu.allowance = 0; // the stand-ins are no part of the program
   tx_scoped(program->host.context, tx_on_gpu(&program->device) ? time_on_gpu : time_on_cpu, profile);
 }
 
@@ -101,6 +102,7 @@ static void time_schedules(tx_program *program, void *profile) {
   tx_make_ready(program);
   tx_require_idle(&program->queue);
   const tx_executable *executable = program->executables.current;
+  program->device.gpu.allowance = 0; // the program's own memory is in the way
   if (executable)
     tx_delegate(program->host.context, executable->context, try_schedules, profile);
 }

@@ -1,5 +1,6 @@
 #include "runtime/program/choices.h"
 #include "runtime/cache/keys.h"
+#include "runtime/program/footprint.h"
 #include "runtime/tune/tuner.h"
 #include <string.h>
 
@@ -10,13 +11,29 @@ int *tx_forced_schedules(tx_context *context, const tx_plan *plan, int forced) {
   return schedules;
 }
 
+// A kernel that is launched again must give the same bits, so it takes the same schedule.
+static void repeat_choices(tx_context *context, const tx_plan *plan, int *schedules) {
+  tx_map firsts = {0}; // by list of schedules
+  for (int k = 0; k < plan->kernels.count; k++) {
+    const tx_schedule *list = plan->kernels.items[k]->schedules.items;
+    const int *first = tx_map_get(&firsts, list);
+    if (first)
+      schedules[k] = *first;
+    else
+      tx_map_put(context, &firsts, list, &schedules[k]);
+  }
+}
+
 tx_choices tx_choose_schedules(tx_context *context, tx_compute_device *device, const tx_plan *plan) {
   tx_host *host = device->host;
   int *schedules = tx_forced_schedules(context, plan, host->forced_schedule);
-  if (host->forced_schedule >= 0 || host->options.tune == TX_TUNE_OFF)
-    return (tx_choices){schedules, tx_compiler_threads()};
-  tx_scoped(context, tx_tune_schedules, &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
-  return (tx_choices){schedules, TX_MOST_TUNED_MODULES};
+  bool tunes = host->forced_schedule < 0 && host->options.tune != TX_TUNE_OFF;
+  if (tunes)
+    tx_scoped(context, tx_tune_schedules, &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
+  repeat_choices(context, plan, schedules);
+  if (host->options.memory_limit)
+    tx_keep_schedules_within(plan, host->options.memory_limit, schedules);
+  return (tx_choices){schedules, tunes ? TX_MOST_TUNED_MODULES : tx_compiler_threads()};
 }
 
 // A record has the number of modules, since that depends on the machine, and then the schedules.

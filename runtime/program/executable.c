@@ -3,8 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { WORKSPACE_ALIGNMENT = 256 };
-
 static tx_host *host_of(const tx_executable *executable) { return executable->set->device->host; }
 static tx_gpu *gpu_of(const tx_executable *executable) { return &executable->set->device->gpu; }
 
@@ -20,9 +18,16 @@ static void share_prepacked(tx_context *context, void *argument) {
     }
 }
 
+typedef struct {
+  tx_executables *set;
+  size_t room; // or 0 for all that the program may have
+} plan_request;
+
 static void plan_executable(tx_context *context, void *argument) {
-  tx_executables *set = argument;
-  tx_variant variant = tx_present_variant(context, set->specialisation, set->device->gpu.facts.target);
+  const plan_request *request = argument;
+  tx_executables *set = request->set;
+  tx_variant variant = tx_present_variant(context, set->specialisation, &set->device->gpu.facts);
+  variant.memory_limit = request->room ? request->room : variant.memory_limit;
   tx_executable *executable = TX_NEW(context, tx_executable);
   *executable = (tx_executable){.next = set->newest,
                                 .set = set,
@@ -35,16 +40,31 @@ static void plan_executable(tx_context *context, void *argument) {
   set->newest = executable;
 }
 
+static tx_executable *add_executable(tx_executables *set, size_t room) {
+  tx_host *host = set->device->host;
+  double *account = tx_charge(host, &host->costs.compile_ms);
+  tx_pass_remarks(host, tx_build(host->context, plan_executable, &(plan_request){set, room}));
+  tx_charge(host, account);
+  return set->newest;
+}
+
 tx_executable *tx_find_executable(tx_executables *set) {
   tx_host *host = set->device->host;
   for (tx_executable *known = set->newest; known; known = known->next)
     if (known->forced_schedule == host->forced_schedule &&
         tx_variant_suits(&known->plan->variant, set->specialisation))
       return known;
-  double *account = tx_charge(host, &host->costs.compile_ms);
-  tx_pass_remarks(host, tx_build(host->context, plan_executable, set));
-  tx_charge(host, account);
-  return set->newest;
+  return add_executable(set, 0);
+}
+
+tx_executable *tx_plan_smaller(tx_executables *set, size_t room) {
+  tx_executable *smaller = add_executable(set, room);
+  smaller->is_makeshift = true;
+  if (tx_footprint_of(smaller->plan).total <= (double)room)
+    return smaller;
+  set->newest = smaller->next;
+  tx_discard(smaller->context);
+  return NULL;
 }
 
 const tx_executable *tx_find_loaded(const tx_executables *set, const tx_variant *variant) {
@@ -54,7 +74,7 @@ const tx_executable *tx_find_loaded(const tx_executables *set, const tx_variant 
         known->forced_schedule == set->device->host->forced_schedule && own->unaligned == variant->unaligned;
     for (int k = 0; k < set->specialisation->graph->sizes.count; k++)
       same &= own->sizes[k].low == variant->sizes[k].low && own->sizes[k].high == variant->sizes[k].high;
-    if (same && known->loaded)
+    if (same && known->loaded && !known->is_makeshift)
       return known;
   }
   return NULL;
@@ -200,12 +220,9 @@ void tx_load_executable(tx_executable *executable) {
 
 // ---- Packing
 
-static size_t workspace_offset(const tx_plan *plan) {
-  return (plan->scratch_bytes + WORKSPACE_ALIGNMENT - 1) / WORKSPACE_ALIGNMENT * WORKSPACE_ALIGNMENT;
-}
-
 size_t tx_scratch_bytes(const tx_executable *executable) {
-  return workspace_offset(executable->plan) + executable->workspace_bytes;
+  size_t own = executable->plan->scratch_bytes;
+  return executable->workspace_bytes ? tx_aligned_bytes(own) + executable->workspace_bytes : own;
 }
 
 typedef struct {
@@ -230,7 +247,8 @@ void tx_pack_launchers(const tx_executable *executable, const tx_specialisation 
   tx_places places = {.locate = locate,
                       .buffers = &(buffer_homes){executable, tensors},
                       .sizes = tensors->run_sizes,
-                      .workspace = executable->set->scratch.address + workspace_offset(executable->plan),
+                      .workspace = executable->set->scratch.address +
+                                   tx_aligned_bytes(executable->plan->scratch_bytes),
                       .counters = executable->counters,
                       .fault = fault};
   for (int k = 0; k < count; k++)

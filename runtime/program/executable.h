@@ -25,6 +25,7 @@ typedef struct tx_executable {
   const tx_plan *plan;
   int forced_schedule;
   tx_prepacked *prepacked;
+  bool is_makeshift; // its plan is for the memory that was free, and not the one that its variant has
   bool loaded, packed;
   tx_choices choices;
   tx_launcher *launchers;    // by kernel
@@ -48,6 +49,8 @@ typedef struct tx_executables {
 tx_executable *tx_find_executable(tx_executables *set);
 // NULL if there is none.
 const tx_executable *tx_find_loaded(const tx_executables *set, const tx_variant *variant);
+// One that is found instead of that from now on, and takes no more than `room` in all; or NULL.
+tx_executable *tx_plan_smaller(tx_executables *set, size_t room);
 void tx_discard_executables(tx_executables *set);
 void tx_load_executable(tx_executable *executable);
 

@@ -1,5 +1,6 @@
 #include "runtime/program/program.h"
 #include "ir/evaluate/evaluate.h"
+#include "runtime/program/footprint.h"
 #include <string.h>
 
 // ---- The frame around every call
@@ -55,6 +56,7 @@ bool tx_try_resolve_shapes(tx_program *program) {
       return false;
     tx_require_idle(&program->queue);
     tx_discard_executables(&program->executables);
+    program->queue.was_captured = false;
     tx_adopt_specialisation(&program->specialisation, made);
   }
   program->bindings.stale = TX_MIN(stale, TX_STALE_ADDRESSES);
@@ -89,14 +91,40 @@ static void refuse_device_memory(const tx_program *program) {
                 (*tensor)->name);
 }
 
+static void require_room(void *argument) {
+  const tx_executable *executable = argument;
+  tx_compute_device *device = executable->set->device;
+  tx_gpu_require(device->host->context, &device->gpu, tx_missing_bytes(executable));
+}
+
+// For when the GPU has just had no room. What is free differs from run to run, so plans heed it only now.
+static tx_executable *make_do(tx_program *program, const tx_executable *refused) {
+  tx_context *context = program->host.context;
+  const char *refusal = context->message;
+  tx_status status = context->status;
+  size_t available = tx_gpu_free_bytes(context, &program->device.gpu);
+  tx_footprint footprint = tx_footprint_of(refused->plan);
+  double room = footprint.total - (double)tx_missing_bytes(refused) + (double)tx_usable_bytes(available);
+  bool may_help = status == TX_ERROR_DEVICE && room >= footprint.tensors && room < footprint.total;
+  tx_executable *smaller = may_help ? tx_plan_smaller(&program->executables, (size_t)room) : NULL;
+  if (!smaller)
+    tx_fail(context, status, "%s\nhint: the program takes %s", refusal,
+            tx_footprint_text(context, refused->plan, 0));
+  tx_note(&program->host, "note: the GPU has only %s free, so the plan gives up speed to save memory",
+          tx_bytes_text(context, available));
+  return smaller;
+}
+
 static tx_executable *loaded_executable(tx_program *program) {
   tx_executable *executable = tx_find_executable(&program->executables);
+  tx_set_allowance(&program->queue);
+  tx_make_way(&program->queue, executable);
   size_t missing = tx_missing_bytes(executable);
   if (missing > 0 || !executable->loaded)
     tx_require_idle(&program->queue);
   // Before compiling and tuning, and with the whole amount.
-  if (missing > 0)
-    tx_gpu_require(program->host.context, &program->device.gpu, missing);
+  if (missing > 0 && tx_protect(program->host.context, require_room, executable) != TX_OK)
+    executable = make_do(program, executable);
   tx_map_fault(&program->queue);
   if (!executable->loaded)
     tx_load_executable(executable);

@@ -56,6 +56,7 @@ void tx_notice_capture(tx_queue *queue, CUstream stream) {
   if (tx_on_gpu(queue->device))
     TX_CUDA(context_of(queue), &queue->device->gpu, cuStreamIsCapturing, stream, &status);
   queue->capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+  queue->was_captured |= queue->capturing;
 }
 
 static void owe(tx_binding *output) { output->owed = TX_MAX(output->owed, output->bytes); }

@@ -13,10 +13,11 @@ typedef struct {
   const tx_specialisation *specialisation;
   volatile tx_fault *fault; // in mapped host memory, so a run that passes its checks pays nothing for them
   CUdeviceptr fault_address;
-  CUstream stream; // of the last launch; it may be gone
-  bool pending;    // a run has not been waited for
-  bool filling;    // stores are being filled on the GPU's own stream
-  bool capturing;  // the call under way is a launch on a stream that is being captured
+  CUstream stream;   // of the last launch; it may be gone
+  bool pending;      // a run has not been waited for
+  bool filling;      // stores are being filled on the GPU's own stream
+  bool capturing;    // the call under way is a launch on a stream that is being captured
+  bool was_captured; // under a memory limit: a graph of the caller's may use the present addresses
 } tx_queue;
 
 void tx_map_fault(tx_queue *queue); // unless that has been done

@@ -61,6 +61,33 @@ size_t tx_missing_bytes(const tx_executable *executable) {
   return total;
 }
 
+void tx_set_allowance(const tx_queue *queue) {
+  const tx_host *host = queue->device->host;
+  size_t limit = host->options.memory_limit, borrowed = 0;
+  if (limit && host->misaligns) // plans do not know of the skew
+    limit += sizeof(double) * (size_t)queue->specialisation->tensors.count;
+  TX_EACH (tensor, queue->specialisation->tensors)
+    if ((*tensor)->origin == TX_FROM_DEVICE)
+      borrowed += tx_stage_bytes((*tensor)->stage, queue->specialisation->sizes);
+  queue->device->gpu.allowance = limit > borrowed ? limit - borrowed : limit > 0;
+}
+
+// Tuning may take as much as the plan itself.
+void tx_make_way(tx_queue *queue, const tx_executable *executable) {
+  const tx_gpu *gpu = &queue->device->gpu;
+  double wanted =
+      executable->loaded ? (double)tx_missing_bytes(executable) : tx_footprint_of(executable->plan).total;
+  if (!gpu->allowance || (double)gpu->held + wanted <= (double)gpu->allowance || queue->was_captured)
+    return;
+  tx_require_idle(queue);
+  tx_release_store(&executable->set->scratch);
+  TX_EACH (tensor, queue->specialisation->tensors)
+    if (!filled_once(*tensor) || !is_loaded(*tensor)) {
+      (*tensor)->written &= (*tensor)->origin == TX_FROM_DEVICE;
+      tx_release_store(&(*tensor)->store);
+    }
+}
+
 const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
                           const tx_binding *input) {
   const tx_parameter *parameter = &specialisation->graph->parameters.items[input->position];

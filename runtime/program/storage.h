@@ -8,6 +8,11 @@
 
 // What placing the tensors would allocate on the GPU.
 size_t tx_missing_bytes(const tx_executable *executable);
+// Lets the GPU allocate only what the memory limit leaves beside the caller's own tensors.
+void tx_set_allowance(const tx_queue *queue);
+// If the limit calls for it, frees what was kept for other variants and bindings, but no value that runs
+// need.
+void tx_make_way(tx_queue *queue, const tx_executable *executable);
 // `executable` is NULL on the CPU. Gives whether any file was streamed to the GPU.
 bool tx_place_tensors(tx_queue *queue, const tx_executable *executable);
 

@@ -1,6 +1,7 @@
 #include "runtime/program/variant.h"
 #include "codegen/codegen.h"
 #include "passes/passes.h"
+#include "runtime/program/footprint.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,15 +25,18 @@ static bool is_unaligned(const tx_specialisation *specialisation) {
 }
 
 tx_variant tx_present_variant(tx_context *context, const tx_specialisation *specialisation,
-                              tx_target target) {
+                              const tx_gpu_facts *gpu) {
   const tx_graph *graph = specialisation->graph;
   tx_interval *buckets = TX_NEW_ARRAY(context, tx_interval, graph->sizes.count);
   for (int k = 0; k < graph->sizes.count; k++)
     buckets[k] = tx_bucket_of(specialisation->sizes[k], graph->sizes.items[k].value->range);
-  return (tx_variant){.target = target,
+  const tx_options *options = &specialisation->table->host->options;
+  size_t limit = options->memory_limit, usable = tx_usable_bytes(gpu->memory_bytes);
+  return (tx_variant){.target = gpu->target,
                       .sizes = buckets,
                       .unaligned = is_unaligned(specialisation),
-                      .tf32 = specialisation->table->host->options.tf32 != 0};
+                      .tf32 = options->tf32 != 0,
+                      .memory_limit = limit && usable ? TX_MIN(limit, usable) : limit + usable};
 }
 
 bool tx_variant_suits(const tx_variant *variant, const tx_specialisation *specialisation) {
@@ -51,13 +55,42 @@ static void name_after_statement(const tx_module *module, tx_kernel *kernel) {
   kernel->name = name ? name : kernel->name;
 }
 
+// This plan does not depend on the limit, so what it is said to need is a limit that will do.
+static tx_plan *plan_smallest(tx_context *context, const tx_graph *graph, tx_variant variant, double tensors,
+                              size_t limit) {
+  variant.memory_limit = (size_t)TX_MIN(TX_MAX(tensors, 1), 0x1p62);
+  tx_plan *plan = tx_plan_graph(context, graph, &variant, tx_templates);
+  size_t workspace = tx_workspace_bytes(plan);
+  if (tx_footprint_of(plan).total + (double)workspace > (double)limit)
+    TX_REFUSE(context, TX_ERROR_PROGRAM,
+              "the program does not fit in its memory limit of %s; it needs %s\n"
+              "hint: raise the limit, or use smaller sizes",
+              tx_quantity_text(context, (double)limit, "B"), tx_footprint_text(context, plan, workspace));
+  return plan;
+}
+
+// The planner does not know what workspace the kernels' code will ask for, so it may have to try again.
+static tx_plan *plan_within(tx_context *context, const tx_graph *graph, tx_variant variant, size_t limit) {
+  for (;;) {
+    tx_plan *plan = tx_plan_graph(context, graph, &variant, tx_templates);
+    tx_footprint footprint = tx_footprint_of(plan);
+    size_t workspace = limit ? tx_workspace_bytes(plan) : 0;
+    if (!limit || footprint.total + (double)workspace <= (double)limit)
+      return plan;
+    if (footprint.total > (double)variant.memory_limit || workspace >= limit)
+      return plan_smallest(context, graph, variant, footprint.tensors, limit);
+    variant.memory_limit = limit - workspace;
+  }
+}
+
 tx_plan *tx_plan_variant(tx_context *context, const tx_specialisation *specialisation, tx_variant variant) {
   const char *tensor_cores = secure_getenv("TX_TENSOR_CORES");
   if (tensor_cores && strcmp(tensor_cores, "mma") == 0)
     variant.target.capabilities &= ~TX_CAN_WGMMA;
   const char *divisor = secure_getenv("TX_THRESHOLD_DIVISOR");
   variant.threshold_divisor = divisor ? (int)strtol(divisor, NULL, 10) : 1;
-  tx_plan *plan = tx_plan_graph(context, specialisation->graph, &variant, tx_templates);
+  tx_plan *plan =
+      plan_within(context, specialisation->graph, variant, specialisation->table->host->options.memory_limit);
   TX_EACH (kernel, plan->kernels)
     name_after_statement(specialisation->table->source->module, *kernel);
   return plan;
@@ -103,9 +136,10 @@ static bool can_run(tx_context *context, tx_specialisation *corner, const tx_int
   return buckets[first].low < buckets[first].high && can_run(context, corner, buckets, first + 1);
 }
 
-tx_variants tx_all_variants(tx_context *context, const tx_specialisation *specialisation, tx_target target) {
+tx_variants tx_all_variants(tx_context *context, const tx_specialisation *specialisation,
+                            const tx_gpu_facts *gpu) {
   tx_graph *graph = specialisation->graph;
-  tx_variant present = tx_present_variant(context, specialisation, target);
+  tx_variant present = tx_present_variant(context, specialisation, gpu);
   tx_variants all = {0}, runnable = {0};
   TX_PUSH(context, all, present);
   all.items[0].unaligned = false;

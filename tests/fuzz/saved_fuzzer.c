@@ -14,8 +14,8 @@ static void emit_embedded(tx_program *program, void *argument) {
   (void)argument;
   tx_context *context = program->host.context;
   tx_resolve_shapes(program);
-  tx_variant variant =
-      tx_present_variant(context, &program->specialisation, tx_target_for(SEEDS_ARCHITECTURE));
+  tx_variant variant = tx_present_variant(context, &program->specialisation,
+                                          &(tx_gpu_facts){.target = tx_target_for(SEEDS_ARCHITECTURE)});
   const tx_plan *plan = tx_plan_variant(context, &program->specialisation, variant);
   program->device.compiler.embedded = program->device.embedded;
   tx_choices choices;

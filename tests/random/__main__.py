@@ -10,13 +10,14 @@ A failure is written to --keep as a small .tx with its data. The command is buil
 
 import collections
 import itertools
+import random
 import re
 import sys
 from concurrent.futures import FIRST_COMPLETED, wait
 from pathlib import Path
 
 from tests.paths import BUILD
-from tests.random.judge import AGREED, judge, settings, write_case
+from tests.random.judge import AGREED, judge, settings, under_a_limit, write_case
 from tests.random.programs import random_program
 from tests.random.shrink import shrink
 from tests.runner import arguments, cores
@@ -51,6 +52,13 @@ def try_program(name, text, options):
     return verdict
 
 
+def try_seed(seed, options):
+    text = random_program(seed)
+    if seed % options.limit_every == 0:
+        text = under_a_limit(options.command, text, random.Random(seed).choice((0, 0, 0.2, 0.5, 0.9)))
+    return try_program(f"seed{seed}", text, options)
+
+
 def try_seeds(options):
     """Until enough agree, enough fail, or too many have been tried."""
     last = options.first + round(options.count / (1 - MOST_UNJUDGED))
@@ -60,7 +68,7 @@ def try_seeds(options):
             wanted = options.count - sum(verdict.kind == AGREED for verdict in verdicts)
             if sum(verdict.is_failure for verdict in verdicts) < options.failures:
                 for seed in itertools.islice(seeds, min(wanted, options.jobs) - len(running)):
-                    running.add(pool.submit(try_program, f"seed{seed}", random_program(seed), options))
+                    running.add(pool.submit(try_seed, seed, options))
             if not running:
                 return verdicts
             done, running = wait(running, return_when=FIRST_COMPLETED)
@@ -77,6 +85,7 @@ def parse_options():
     add("--first", type=int, default=0, metavar="SEED")
     add("--count", type=int, default=100)
     add("--failures", type=int, default=5, help="stop after so many")
+    add("--limit-every", type=int, default=3, metavar="N", help="every Nth seed gets a memory limit")
     add("--file", type=Path, action="append", help="in place of seeds")
     add("--keep", type=Path, default=BUILD / "random", metavar="FOLDER")
     add("--no-shrink", dest="shrink", action="store_false")

@@ -62,6 +62,19 @@ def run(command, text, *more, timeout=120):
         return done
 
 
+def under_a_limit(command, text, share):
+    """With `--memory`, that share of the way from what it is said to need to what it would take."""
+    plain, least = (
+        run(command, text, "--emit", "plan", "--json"),
+        run(command, text, "--emit", "plan", "--memory=1"),
+    )
+    if plain.returncode or not (found := re.search(r"it needs ([\d.]+) (\w?)B", least.stderr)):
+        return text
+    need = round(float(found[1]) * 1000 ** ["", "k", "M", "G"].index(found[2]))
+    spare = json.loads(plain.stdout)["memory_bytes"] - need
+    return text.replace("\n", f" --memory {need + int(share * spare)}\n", 1) if spare > 0 else text
+
+
 def run_reference(text):
     return run([BUILD / "tcc", "--device", "cpu"], text, "--json")
 

@@ -117,7 +117,7 @@ def smaller_numbers(lines):
 
 
 def plainer_options(lines):
-    for option in (r" TX_\S+", " --tf32", r" --steps \d+", r"(?<=--schedule )[1-9]\d*"):
+    for option in (r" TX_\S+", " --tf32", r" --memory \d+", r" --steps \d+", r"(?<=--schedule )[1-9]\d*"):
         for match in re.finditer(option, lines[0]):
             rest = "0" * match[0].isdigit() + lines[0][match.end() :]
             yield [lines[0][: match.start()] + rest, *lines[1:]]
