@@ -24,10 +24,10 @@ BUGS = {  # name: (the file, what goes wrong, the sound text, the planted text)
         ") {",
     ),
     "scratch": (
-        "passes/plan/memory.c",
+        "passes/memory/arena.c",
         "scratch is reused by the kernel that last reads it",
-        "live[k]->last >= next->first",
-        "live[k]->last > next->first",
+        "own->low <= range.high && range.low <= own->high",
+        "own->low < range.high && range.low < own->high",
     ),
     "update": (
         "passes/plan/in_place.c",
