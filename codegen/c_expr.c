@@ -195,6 +195,8 @@ static tx_c_expr conversion(tx_emitter *emitter, tx_expr node, tx_c_expr value) 
                 value.text);
   if (target == TX_I16 && value.type != TX_I16)
     return call(emitter, target, "to_short", value.text);
+  if (target == TX_U64 && value.type == TX_I32 && node->operands[0]->range.low >= 0)
+    value = as_type(emitter, value, TX_U32); // with no sign to extend, a product with it is cheaper
   if (!tx_is_narrow_float(target))
     return as_type(emitter, value, tx_emitted_type(node));
   if (value.type != TX_F32)

@@ -26,6 +26,7 @@ PACKAGE = "tests/system/package/run"
 ON_THE_CPU, SIMULATED = "-- tcc --device cpu", "-- tests/conformance/simulate"
 MMA, SM80, SM86 = "--set TX_TENSOR_CORES=mma", "--set TX_SIM_ARCH=80", "--set TX_SIM_ARCH=86"
 MODELS = "llama int4 gpt2 resnet18"
+BACKWARD = "attention-backward"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
@@ -53,6 +54,18 @@ HOST = [
         kernels,
         f"attention {SM86} --schedules 1 --count 10",
         sampled=f"attention {SM86} --schedules 1 --count 10 --only 'seed*'",
+    ),
+    Row(
+        "attention-backward",
+        kernels,
+        f"{BACKWARD} --schedules 0 --count 10",
+        sampled=f"{BACKWARD} --schedules 0 --count 6 --stride 3",
+    ),
+    Row(
+        "attention-backward-sm86",
+        kernels,
+        f"{BACKWARD} {SM86} --schedules 1 --count 10",
+        sampled=f"{BACKWARD} {SM86} --schedules 1 --count 6 --only 'seed*'",
     ),
     Row("products", kernels, "products --schedules 1"),
     Row("multi-output", kernels, "multi-output --schedules 0"),
@@ -99,6 +112,9 @@ GPU = [
     *watched(
         "attention", "attention --schedules 0 --count 0 --only 0 --stride 2", long="attention --schedules 0"
     ),
+    *watched(
+        BACKWARD, f"{BACKWARD} --schedules 0 --count 0 --only 0 --stride 6", long=f"{BACKWARD} --schedules 0"
+    ),
     *watched("templates", "templates --schedules 0"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
     Row("random", kinds.random_shards, "400", long="3000"),
@@ -114,6 +130,13 @@ GPU = [
     Row("templates", kernels, "templates", long="templates --every-schedule"),
     Row("attention", kernels, "attention --schedules 0,7", long="attention --every-schedule --count 100"),
     Row("attention-mma", kernels, f"attention {MMA} --schedules 7", long=f"attention {MMA} --every-schedule"),
+    Row(BACKWARD, kernels, f"{BACKWARD} --schedules 0", long=f"{BACKWARD} --every-schedule --count 100"),
+    Row(
+        f"{BACKWARD}-mma",
+        kernels,
+        f"{BACKWARD} {MMA} --schedules 1 --only 1 --stride 2",
+        long=f"{BACKWARD} {MMA} --every-schedule",
+    ),
     Row("products", kernels, "products --count 60", long="products --every-schedule --count 200"),
     Row(
         "products-mma",

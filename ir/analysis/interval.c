@@ -93,6 +93,8 @@ static tx_interval of_table_op(tx_op op, tx_dtype type, tx_interval a, tx_interv
     int64_t value = tx_op_evaluate(op, type, operands).integer;
     return (tx_interval){value, value};
   }
+  if (type == TX_U64 && op == TX_OP_SHIFT_RIGHT && a.low < 0 && b.low > 0 && b.low < 64)
+    return (tx_interval){0, (int64_t)(UINT64_MAX >> b.low)};
   if (type == TX_U64 && (a.low < 0 || b.low < 0))
     return ANYTHING;
   if (tx_is_predicate(op))

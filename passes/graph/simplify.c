@@ -3,6 +3,7 @@
 #include "passes/edit.h"
 #include "passes/graph/unroll.h"
 #include "passes/passes.h"
+#include <float.h>
 
 enum { HIGHEST_EXPANDED_POWER = 8 };
 
@@ -36,13 +37,35 @@ static tx_expr simplify_power(tx_graph *graph, tx_expr node) {
   return node;
 }
 
+// Of either sign, and far from the ends of the range.
+static bool is_power_of_two(tx_expr node) {
+  int exponent = 0;
+  return tx_is_constant(node) && fabs(frexp(node->value.real, &exponent)) == 0.5 && exponent > -100 &&
+         exponent < 100;
+}
+
 static tx_expr simplify_division(tx_graph *graph, tx_expr node) {
   tx_expr divisor = node->operands[1];
-  int exponent = 0;
-  bool exact = tx_is_constant(divisor) && fabs(frexp(divisor->value.real, &exponent)) == 0.5 &&
-               exponent > -100 && exponent < 100;
-  return exact ? tx_multiply(graph, node->operands[0], tx_real(graph, node->type, 1 / divisor->value.real))
-               : node;
+  return is_power_of_two(divisor)
+             ? tx_multiply(graph, node->operands[0], tx_real(graph, node->type, 1 / divisor->value.real))
+             : node;
+}
+
+// f32(n) * 2^k < c => n < ceil(c / 2^k), as in dropout, if f32 holds n exactly.
+static tx_expr simplify_comparison(tx_graph *graph, tx_expr node) {
+  tx_expr scaled = node->operands[0], limit = node->operands[1];
+  if (scaled->op != TX_OP_MULTIPLY || scaled->type != TX_F32 || !tx_is_constant(limit) ||
+      !is_power_of_two(scaled->operands[1]) || scaled->operands[0]->op != TX_OP_CONVERT ||
+      scaled->operands[0]->target != TX_F32)
+    return node;
+  tx_expr whole = scaled->operands[0]->operands[0];
+  double end = ceil((float)limit->value.real / scaled->operands[1]->value.real);
+  bool is_exact = !tx_is_float(whole->type) && whole->range.low >= 0 &&
+                  whole->range.high <= 1 << FLT_MANT_DIG && scaled->operands[1]->value.real > 0 && end > 0 &&
+                  end <= (double)whole->range.high;
+  return is_exact
+             ? tx_below(graph, whole, tx_constant(graph, whole->type, (tx_scalar){.integer = (int64_t)end}))
+             : node;
 }
 
 static tx_expr simplify_read(simplifier *simplifier, tx_expr read) {
@@ -74,6 +97,7 @@ static tx_expr simplify_node(void *state, tx_expr original, tx_expr node) {
   switch (node->op) {
   case TX_OP_POWER: return simplify_power(simplifier->graph, node);
   case TX_OP_DIVIDE: return simplify_division(simplifier->graph, node);
+  case TX_OP_LESS: return simplify_comparison(simplifier->graph, node);
   case TX_OP_MULTIPLY:
     return tx_equals_real(operands[0], 1) ? operands[1] : tx_equals_real(operands[1], 1) ? operands[0] : node;
   case TX_OP_CONVERT:

@@ -8,7 +8,7 @@ enum {
   MOST_ACCUMULATORS = 192, // of a thread
   MOST_STAGES = 3,
   HEADER_BYTES = 8,
-  SPACING = 2 // in steps, between two blocks that add to the same queries' gradient
+  SPACING = 4 // in steps, between two blocks that add to the same queries' gradient
 };
 
 enum { STEP_CYCLES = 400, ENDS_CYCLES = 3000 /* of a work tile, outside its main loop */ };

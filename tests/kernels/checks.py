@@ -3,6 +3,8 @@
 import functools
 import json
 
+import numpy as np
+
 from tests.kernels.command import definitions, write_program
 
 
@@ -17,6 +19,21 @@ def check_text(text, sizes, tcc, folder):
 def check_schedule(schedule, text, sizes, tcc, folder):
     """Two steps, since a kernel must leave its counters as it found them."""
     check_file(write_program(folder, text), sizes, tcc, folder, "--schedule", schedule, "--steps", 2)
+
+
+def check_norms(schedule, text, tcc, folder):
+    """For gradients through 16-bit weights. Their elements differ so much in size that a few of the small ones
+    miss `--check`'s tolerance by rounding alone, fused or not. So each result is judged as a whole, and each
+    element against the largest."""
+    program = write_program(folder, text)
+    tcc(program, "--seed", 1, "--schedule", schedule, "-o", folder / "ours.npz")
+    tcc(program, "--seed", 1, "--device", "cpu", "-o", folder / "reference.npz")
+    ours, reference = np.load(folder / "ours.npz"), np.load(folder / "reference.npz")
+    for name, expected in reference.items():
+        error = ours[name].astype("f8") - expected
+        for order in (2, np.inf):
+            wrong, size = (np.linalg.norm(each.ravel().astype("f8"), order) for each in (error, expected))
+            assert wrong <= 0.02 * size + 1e-5, f"{name} is off by {wrong:.3g} of {size:.3g}\n{text}"
 
 
 def check_every_schedule(text, sizes, tcc, folder):

@@ -12,7 +12,7 @@ from tests.kernels.attentions import (
     UNFUSED_GRADIENTS,
 )
 from tests.kernels.backward_passes import with_attention_gradients
-from tests.kernels.checks import check_schedule, schedule_tests
+from tests.kernels.checks import check_norms, check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention
@@ -91,7 +91,8 @@ def attention_backward_tests(options):
             yield from schedule_tests(label, text, sizes, options)
     for seed in range(options.count):
         text = with_attention_gradients(random_attention(seed))
-        yield from schedule_tests(f"attention/seed{seed}", text, "", options)
+        for schedule in options.schedules:
+            yield f"attention/seed{seed}/{schedule}", functools.partial(check_norms, schedule, text)
 
 
 def overlapped_programs(options):

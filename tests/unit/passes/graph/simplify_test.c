@@ -22,6 +22,16 @@ Test(simplify, turns_only_exact_divisions_into_products) {
   cr_expect_eq(left_of(TX_OP_DIVIDE, "input x: f32[9]; output y = x / 3; output z = x / 0"), 2);
 }
 
+Test(simplify, compares_a_scaled_integer_as_an_integer_if_f32_holds_it) {
+  cr_expect_eq(
+      left_of(TX_OP_MULTIPLY, "input n: u8[999]; output y = f32(n) * 0.25 < 1.3; output z = f32(n) * 2 < 4"),
+      0);
+  cr_expect_eq(left_of(TX_OP_MULTIPLY, "input n: u32[9]; output y = f32(n) * 0.25 < 1.3"), 1);
+  cr_expect_eq(
+      left_of(TX_OP_MULTIPLY, "input n: u8[9]; output y = f32(n) * 0.3 < 1.3; output z = f32(n) * -2 < -4"),
+      2);
+}
+
 Test(simplify, keeps_what_an_infinity_would_notice) {
   tx_graph *graph = PASSES("input x: f32[9]; v = x / 0; output y = v * 0; output z = v - v", tx_simplify);
   cr_expect_eq(stage_named(graph, "y")->body->op, TX_OP_MULTIPLY);
