@@ -248,11 +248,11 @@ static void list_orders(const backward_model *model, tx_candidates *candidates,
   double blocks = model->analysis->variant->target.multiprocessors * params.tile.blocks_per_sm,
          fewest = SPACING * blocks / count_steps(model, &params.tile);
   if (model->is_uneven)
-    fewest = TX_MAX(fewest, blocks / ceil(model->keys / params.tile.rows));
+    fewest = TX_MAX(fewest, 2 * blocks / ceil(model->keys / params.tile.rows));
   static const double choices[][2] = {{1, 1}, {2, 1.02}, {0.5, 1.04}, {4, 1.08}};
   for (int k = 0; k < TX_COUNT(choices); k++) {
     params.interleaved_heads =
-        (int)ceil(model->heads / TX_MAX(floor(model->heads / ceil(fewest * choices[k][0])), 1));
+        (int)ceil(model->heads / TX_MAX(round(model->heads / ceil(fewest * choices[k][0])), 1));
     TX_ADD_CANDIDATE(candidates, params, count_cycles(model, &params) * choices[k][1]);
   }
 }
