@@ -1,8 +1,8 @@
 // Chooses among plans. If the plain one does not fit, it is tried with recomputation, and so are plans whose
 // largest tensors are cut into ever smaller chunks. The fastest that fits is taken, or else the smallest.
 #include "passes/memory/fit.h"
-#include "passes/cost.h"
 #include "passes/passes.h"
+#include <math.h>
 #include <stdlib.h>
 
 enum {

@@ -218,22 +218,28 @@ static double lower_peak(recomputer *recomputer, double aim) {
   return lowest;
 }
 
+// Tries to do without each added launch that takes this time. Returns the next shorter time, or 0.
+static double remove_of_time(recomputer *recomputer, double aim, double wanted) {
+  launch_list *launches = &recomputer->launches;
+  double next = 0;
+  for (int at = launches->count - 1; at >= 0; at--) {
+    launch tried = launches->items[at];
+    double time = tried.is_added ? tried.recipe->microseconds : 0;
+    next = time < wanted ? TX_MAX(next, time) : next;
+    if (time != wanted)
+      continue;
+    remove_launch(launches, at);
+    if (measure(recomputer) > aim)
+      insert_launch(launches, at, tried);
+  }
+  return next;
+}
+
 // Later choices may have made room for what an earlier one dropped. The slowest launches are tried first.
 static void remove_needless(recomputer *recomputer, double aim) {
-  launch_list *launches = &recomputer->launches;
-  for (double slowest = INFINITY, next; slowest > 0; slowest = next) {
-    next = 0;
-    for (int at = launches->count - 1; at >= 0; at--) {
-      launch tried = launches->items[at];
-      double time = tried.is_added ? tried.recipe->microseconds : 0;
-      next = time < slowest ? TX_MAX(next, time) : next;
-      if (time != slowest)
-        continue;
-      remove_launch(launches, at);
-      if (measure(recomputer) > aim)
-        insert_launch(launches, at, tried);
-    }
-  }
+  double time = INFINITY;
+  while (time > 0)
+    time = remove_of_time(recomputer, aim, time);
 }
 
 static size_t pack(const recomputer *recomputer) {

@@ -386,3 +386,10 @@ def test_wrong_gpu_arrays_are_refused(gpu):
         ):
             with pytest.raises(tx.UsageError, match=f"`{name}`.*{reason}"):
                 program.bind(name, wrong)
+
+
+def test_arrays_on_the_gpu_count_towards_the_memory_limit(gpu):
+    with tx.compile("input x: f32[100]\noutput y = x[0]", device="cuda", memory_limit=400) as program:
+        program.bind("x", CudaArray(gpu, np.ones(100)))
+        with pytest.raises(tx.ProgramError, match="it needs 404 B: 400 B of inputs, 4 B of outputs"):
+            program.prepare()
