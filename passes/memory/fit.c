@@ -9,6 +9,7 @@ enum {
   STEP = 4,           // between one size of chunk and the next
   CHUNKS_IN_ROOM = 3, // a tensor, its gradient and whatever else is live
   MOST_FIRST_CHUNKS = 8,
+  TOP_SHARE = 3,    // of the largest tensor; those that are smaller are cut only if all else fails
   SMALL_SHARE = 16, // of the scratch, below which smaller chunks would gain little
 };
 
@@ -80,20 +81,33 @@ static double largest_stored(const fitter *fitter) {
   return fitter->stored.count > 0 ? fitter->stored.items->bytes : 0;
 }
 
-// Sizes are powers of the step, so that every limit meets the same plans.
-static double first_chunk_bytes(const fitter *fitter, double room) {
-  double largest = largest_stored(fitter), bytes = 1;
-  while (bytes * STEP <= TX_MAX(TX_MIN(largest / 2, room / CHUNKS_IN_ROOM), largest / MOST_FIRST_CHUNKS))
+// Chunks have sizes that are powers of the step, so that every limit meets the same plans.
+static double chunk_bytes_within(double most) {
+  double bytes = 1;
+  while (bytes * STEP <= most)
     bytes *= STEP;
   return bytes;
 }
 
-static tx_plan *plan_in_chunks(const fitter *fitter, tx_economies economies, double chunk_bytes) {
+static double first_chunk_bytes(const fitter *fitter, double room) {
+  double largest = largest_stored(fitter);
+  return chunk_bytes_within(TX_MAX(TX_MIN(largest / 2, room / CHUNKS_IN_ROOM), largest / MOST_FIRST_CHUNKS));
+}
+
+// How many of the stored tensors are nearly as large as the first.
+static int count_largest(const fitter *fitter) {
+  int count = 0;
   TX_EACH (stored, fitter->stored)
-    if (stored->bytes > chunk_bytes)
-      TX_PUSH(
-          fitter->context, economies.cuts,
-          (tx_wanted_cut){stored->tensor, (int)TX_MIN(ceil(stored->bytes / chunk_bytes), TX_MOST_CHUNKS)});
+    count += stored->bytes * TOP_SHARE >= largest_stored(fitter);
+  return count;
+}
+
+// Of the first `count` stored tensors.
+static tx_plan *plan_in_chunks(const fitter *fitter, tx_economies economies, int count, double chunk_bytes) {
+  for (int k = 0; k < count && fitter->stored.items[k].bytes > chunk_bytes; k++) {
+    double chunks = TX_MIN(ceil(fitter->stored.items[k].bytes / chunk_bytes), TX_MOST_CHUNKS);
+    TX_PUSH(fitter->context, economies.cuts, (tx_wanted_cut){fitter->stored.items[k].tensor, (int)chunks});
+  }
   return tx_plan_with(fitter->context, &fitter->model, &economies);
 }
 
@@ -110,21 +124,33 @@ static void consider(fitter *fitter, tx_plan *plan) {
     fitter->best = plan;
 }
 
-// `usual` is the plan in chunks of the size that no limit asks for, or NULL.
-static void search(fitter *fitter, tx_economies economies, tx_plan *plain, tx_plan *usual) {
-  double chunk_bytes = first_chunk_bytes(fitter, room_for_scratch(fitter, plain)), before = INFINITY;
-  consider(fitter, plain);
-  for (; largest_stored(fitter) / chunk_bytes <= TX_MOST_CHUNKS && largest_stored(fitter) > chunk_bytes;
-       chunk_bytes /= STEP) {
-    tx_plan *plan = usual && chunk_bytes == first_chunk_bytes(fitter, INFINITY)
-                        ? usual
-                        : plan_in_chunks(fitter, economies, chunk_bytes);
+// Tries ever smaller chunks. `first` is the plan for the first size, or NULL if there is none yet.
+static void descend(fitter *fitter, tx_economies economies, int count, double chunk_bytes, tx_plan *first) {
+  double before = INFINITY;
+  while (largest_stored(fitter) > chunk_bytes && largest_stored(fitter) / chunk_bytes <= TX_MOST_CHUNKS) {
+    tx_plan *plan = first ? first : plan_in_chunks(fitter, economies, count, chunk_bytes);
     consider(fitter, plan);
     if (fits(fitter, fitter->best) ||
         (double)plan->scratch_bytes > TX_MIN(PROGRESS * before, SMALL_SHARE * chunk_bytes))
       return;
     before = (double)plan->scratch_bytes;
+    chunk_bytes /= STEP;
+    first = NULL;
   }
+}
+
+// `usual` is the plan in chunks of the size that no limit asks for, or NULL.
+static void search(fitter *fitter, tx_economies economies, tx_plan *plain, tx_plan *usual) {
+  double chunk_bytes = first_chunk_bytes(fitter, room_for_scratch(fitter, plain));
+  int count = count_largest(fitter);
+  consider(fitter, plain);
+  descend(fitter, economies, count, chunk_bytes,
+          chunk_bytes == first_chunk_bytes(fitter, INFINITY) ? usual : NULL);
+  if (fits(fitter, fitter->best) || count == fitter->stored.count)
+    return;
+  chunk_bytes = TX_MIN(chunk_bytes, chunk_bytes_within(fitter->stored.items[count].bytes / 2));
+  if ((double)fitter->best->scratch_bytes <= SMALL_SHARE * fitter->stored.items[count].bytes)
+    descend(fitter, economies, fitter->stored.count, chunk_bytes, NULL);
 }
 
 static bool is_a_bargain(const tx_plan *plan, const tx_plan *plain) {
@@ -141,7 +167,8 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   if (!fits(&fitter, plain) || (double)plain->scratch_bytes > HUGE_BYTES)
     list_stored(&fitter, plain);
   tx_plan *usual = largest_stored(&fitter) > HUGE_BYTES
-                       ? plan_in_chunks(&fitter, (tx_economies){0}, first_chunk_bytes(&fitter, INFINITY))
+                       ? plan_in_chunks(&fitter, (tx_economies){0}, count_largest(&fitter),
+                                        first_chunk_bytes(&fitter, INFINITY))
                        : NULL;
   tx_plan *preferred = is_a_bargain(usual, plain) ? usual : plain;
   if (fits(&fitter, preferred) || tx_footprint_of(plain).tensors > fitter.limit)
