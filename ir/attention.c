@@ -73,11 +73,14 @@ unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_exp
          (has_values ? 0 : 1U << TX_VALUES);
 }
 
+// The outermost, since they may be in parts.
 static tx_expr read_of_values(tx_graph *graph, const tx_stage *output) {
   tx_exprs nodes = tx_stage_nodes(graph, output);
-  TX_EACH (node, nodes)
-    if ((*node)->op == TX_OP_READ && (*node)->stage->owner != output->owner)
-      return *node;
+  for (int k = nodes.count - 1; k >= 0; k--) {
+    tx_expr read = tx_first_part(nodes.items[k]);
+    if (read->op == TX_OP_READ && read->stage->owner != output->owner)
+      return nodes.items[k];
+  }
   TX_BUG(graph->context, "an attention has lost its values");
 }
 

@@ -10,6 +10,9 @@
 //
 // Where the mask holds, a weight is exp(scale * (modified_scores - row_max)), with 0 for an infinite maximum;
 // or, if there is no row_max, the modified score itself. Elsewhere it is 0.
+//
+// In split precision, the products' `precision_parts` are those of the weights. Each operand has as many,
+// joined by tx_join_parts, or is a single read of bf16.
 #pragma once
 
 #include "ir/plan/product.h"

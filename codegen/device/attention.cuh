@@ -38,7 +38,7 @@ template <class Element, class C> struct QueryRows {
   }
 
   // Scaling and shifting by one instruction leaves the shift's rounding error in the power. That is harmless
-  // unless the maximum is huge, and then it is subtracted first.
+  // in a 16-bit weight unless the maximum is huge. Otherwise the maximum is subtracted first.
   __device__ void exponentiate() {
     float top[2] = {row_max[0], row_max[1]}, center[2], shift[2];
     UNROLL for (int k = 0; k < C::KEYS / 2; k++) top[k / 2 % 2] = max_or_nan(top[k / 2 % 2], scores[k]);
@@ -47,7 +47,7 @@ template <class Element, class C> struct QueryRows {
       center[half] = top[half] = max_or_nan(top[half], __shfl_xor_sync(~0u, top[half], 2));
       shift[half] = -top[half] * scale_log2;
     }
-    if (__any_sync(~0u, !(fabsf(shift[0]) + fabsf(shift[1]) < 1024))) {
+    if (C::PRECISION_PARTS > 1 || __any_sync(~0u, !(fabsf(shift[0]) + fabsf(shift[1]) < 1024))) {
       UNROLL for (int half = 0; half < 2; half++) center[half] = finite_or_zero(top[half]), shift[half] = 0;
       UNROLL for (int k = 0; k < C::KEYS / 2; k++) scores[k] -= center[k / 2 % 2];
     }
@@ -315,20 +315,73 @@ template <int TILE_BYTES> __device__ inline u32 matrix_place(int row, int step, 
          ((step % 4 * 2 + right) ^ lane % 8) * 16;
 }
 
-// multiply_pairs: by mma.sync, the dot products of the warp's 16 heads on the left with all on the right.
-template <Operand TYPE, int SIZE, int LEFT_TILE, int RIGHT_TILE, int COUNT>
-__device__ inline void multiply_pairs(float (&acc)[COUNT], u32 left, u32 right) {
-  const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
-  UNROLL for (float &value : acc) value = 0;
-  UNROLL for (int step = 0; step < (SIZE + 15) / 16; step++) {
-    u32 a[4], b[4];
-    ldmatrix<false>(a, left + matrix_place<LEFT_TILE>(threadIdx.x / 32 * 16, step, low, high));
-    UNROLL for (int first = 0; first < 2 * COUNT; first += 16) {
-      ldmatrix<false>(b, right + matrix_place<RIGHT_TILE>(first, step, high, low));
-      mma<TYPE>(acc + first / 2, a, b);
-      mma<TYPE>(acc + first / 2 + 4, a, b + 2);
+// MatrixParts: a warp's 16 x 16 elements of an operand. In split precision, part p counts 2^(-8 * p).
+template <int PARTS> struct MatrixParts {
+  u32 words[PARTS][4];
+
+  // Splits eight accumulators into bf16.
+  __device__ static MatrixParts of(const float *values) {
+    MatrixParts parts;
+    UNROLL for (int k = 0; k < 4; k++) {
+      float rest[2] = {values[2 * k], values[2 * k + 1]};
+      UNROLL for (int part = 0; part < PARTS; part++) {
+        const u32 word = parts.words[part][k] = packed<bf16>(rest);
+        rest[0] = (rest[0] - same_bits<float>(word << 16)) * 256;
+        rest[1] = (rest[1] - same_bits<float>(word & 0xffff0000)) * 256;
+      }
+    }
+    return parts;
+  }
+};
+
+// HeadTile: so many heads in shared memory, one part after another.
+template <int ROWS, int SIZE, int PARTS> struct HeadTile {
+  static constexpr int PART_BYTES = (SIZE + 63) / 64 * ROWS * 128, BYTES = PARTS * PART_BYTES;
+  u32 address;
+
+  template <bool TRANSPOSED>
+  __device__ MatrixParts<PARTS> load(int row, int step, int lower, int right) const {
+    MatrixParts<PARTS> parts;
+    UNROLL for (int part = 0; part < PARTS; part++) ldmatrix<TRANSPOSED>(
+        parts.words[part], address + part * PART_BYTES + matrix_place<ROWS * 128>(row, step, lower, right));
+    return parts;
+  }
+};
+
+// PartialProducts: a warp's 16 x 16 sums, with accumulators for each order of the products of parts.
+template <Operand TYPE, int LEFT, int RIGHT> struct PartialProducts {
+  static constexpr int ORDERS = LEFT > RIGHT ? LEFT : RIGHT;
+  float orders[ORDERS][8] = {};
+
+  __device__ void add(const MatrixParts<LEFT> &a, const MatrixParts<RIGHT> &b) {
+    UNROLL for (int k = 0; k < LEFT * RIGHT; k++) {
+      if (const int order = k % LEFT + k / LEFT; order < ORDERS) {
+        mma<TYPE>(orders[order], a.words[k % LEFT], b.words[k / LEFT]);
+        mma<TYPE>(orders[order] + 4, a.words[k % LEFT], b.words[k / LEFT] + 2);
+      }
     }
   }
+
+  // An infinity in a first part makes NaN of the higher orders.
+  __device__ float total(int k) const {
+    float sum = orders[ORDERS - 1][k];
+    UNROLL for (int order = ORDERS - 2; order >= 0; order--) sum = fmaf(sum, 0x1p-8f, orders[order][k]);
+    return ORDERS > 1 && fabsf(orders[0][k]) == infinity() ? orders[0][k] : sum;
+  }
+};
+
+// multiply_pairs: by mma.sync, the dot products of the warp's 16 heads on the left with all on the right.
+template <Operand TYPE, int LEFT_ROWS, int ROWS, int SIZE, int LEFT, int RIGHT>
+__device__ inline void multiply_pairs(float (&acc)[ROWS / 2], HeadTile<LEFT_ROWS, SIZE, LEFT> left,
+                                      HeadTile<ROWS, SIZE, RIGHT> right) {
+  const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
+  PartialProducts<TYPE, LEFT, RIGHT> sums[ROWS / 16];
+  UNROLL for (int step = 0; step < (SIZE + 15) / 16; step++) {
+    const MatrixParts<LEFT> a = left.template load<false>(threadIdx.x / 32 * 16, step, low, high);
+    UNROLL for (int k = 0; k < ROWS / 16; k++) sums[k].add(
+        a, right.template load<false>(16 * k, step, high, low));
+  }
+  UNROLL for (int k = 0; k < ROWS / 2; k++) acc[k] = sums[k / 8].total(k % 8);
 }
 
 // add_row_products: by mma.sync, adds 16 x 16 weights times the 16 heads from the `first` on.
@@ -343,10 +396,40 @@ __device__ inline void add_row_products(float *acc, const u32 *weights, u32 head
   }
 }
 
+// add_split_row_products: adds all of a warp's weights, split into PARTS, times a tile of heads. The tensor
+// cores' own accumulation is too coarse for that, so the tile's result joins the total by an ordinary
+// addition.
+template <int PARTS, int ROWS, int SIZE, int RIGHT>
+__device__ inline void add_split_row_products(float *acc, const float *weights,
+                                              HeadTile<ROWS, SIZE, RIGHT> heads) {
+  const int low = threadIdx.x / 8 % 2, high = threadIdx.x / 16 % 2;
+  MatrixParts<PARTS> parts[ROWS / 16];
+  UNROLL for (int k = 0; k < ROWS / 16; k++) parts[k] = MatrixParts<PARTS>::of(weights + 8 * k);
+  UNROLL for (int step = 0; step < (SIZE + 15) / 16; step++) {
+    PartialProducts<Operand::of_bf16, PARTS, RIGHT> sum;
+    UNROLL for (int k = 0; k < ROWS / 16; k++)
+        sum.add(parts[k], heads.template load<true>(16 * k, step, low, high));
+    UNROLL for (int k = 0; k < 8; k++) acc[8 * step + k] += sum.total(k);
+  }
+}
+
 // MmaAttention: the same as WgmmaAttention by mma.sync, where all threads copy.
 template <Operand TYPE, class C> struct MmaAttention {
-  static constexpr int QUERY_TILE = C::QUERIES * 128, KEY_TILE = C::KEYS * 128;
+  using QueryTile = HeadTile<C::QUERIES, C::KEY_SIZE, C::QUERY_PARTS>;
+  using KeyTile = HeadTile<C::KEYS, C::KEY_SIZE, C::KEY_PARTS>;
+  using ValueTile = HeadTile<C::KEYS, C::VALUE_SIZE, C::VALUE_PARTS>;
   u32 base;
+
+  template <class Rows> __device__ static void add_values(Rows &rows, u32 values) {
+    if constexpr (C::PRECISION_PARTS > 1) {
+      add_split_row_products<C::PRECISION_PARTS>(rows.output[0], rows.scores, ValueTile{values});
+    } else {
+      rows.round_weights();
+      UNROLL for (int first = 0; first < C::KEYS; first += 16)
+          add_row_products<TYPE, C::VALUE_SIZE, C::KEYS * 128>(rows.output[0], rows.weights + first / 4,
+                                                               values, first);
+    }
+  }
 
   // Afterwards, all the memory is free for other uses.
   template <class Rows, class Softmax, class Queries, class Keys, class Values>
@@ -368,13 +451,10 @@ template <Operand TYPE, class C> struct MmaAttention {
       cp_async_commit();
       if (tile < tiles.first)
         continue;
-      multiply_pairs<TYPE, C::KEY_SIZE, QUERY_TILE, KEY_TILE>(rows.scores, base, stage_of(tile));
+      multiply_pairs<TYPE>(rows.scores, QueryTile{base}, KeyTile{stage_of(tile)});
       softmax(tile);
       rows.rescale();
-      rows.round_weights();
-      UNROLL for (int first = 0; first < C::KEYS; first += 16)
-          add_row_products<TYPE, C::VALUE_SIZE, KEY_TILE>(rows.output[0], rows.weights + first / 4,
-                                                          stage_of(tile) + VALUES, first);
+      add_values(rows, stage_of(tile) + VALUES);
     }
     cp_async_commit();
     cp_async_wait<0>();

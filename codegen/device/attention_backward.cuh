@@ -394,8 +394,12 @@ __device__ inline void add_pair(float *place, const float *pair, bool is_first) 
 
 // MmaAttentionBackward: the same by mma.sync, where all threads copy, and add to the queries' gradient.
 template <Operand TYPE, class C> struct MmaAttentionBackward {
-  static constexpr int QUERY_TILE = C::QUERIES * 128, KEY_TILE = C::KEYS * 128;
-  static constexpr int VALUES = C::KEY_BLOCKS * KEY_TILE, UPSTREAM = C::KEY_BLOCKS * QUERY_TILE;
+  using KeyTile = HeadTile<C::KEYS, C::KEY_SIZE, C::KEY_PARTS>;
+  using QueryTile = HeadTile<C::QUERIES, C::KEY_SIZE, C::QUERY_PARTS>;
+  using ValueTile = HeadTile<C::KEYS, C::VALUE_SIZE, C::VALUE_PARTS>;
+  using UpstreamTile = HeadTile<C::QUERIES, C::VALUE_SIZE, C::UPSTREAM_PARTS>;
+  static constexpr int QUERY_TILE = C::QUERIES * 128, KEY_TILE = C::KEYS * 128, PARTS = C::PRECISION_PARTS;
+  static constexpr int VALUES = KeyTile::BYTES, UPSTREAM = QueryTile::BYTES;
   char *memory;
 
   __device__ u32 base() const { return shared_address(memory); }
@@ -408,11 +412,25 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
     return take_ticket(tickets, reinterpret_cast<int *>(memory + C::HEADERS));
   }
 
-  __device__ void share_gradients(const u32 (&words)[C::QUERIES / 4]) const {
+  // The warp's keys by the `step`th 16 queries. In split precision, the parts lie side by side.
+  __device__ void share_matrix(int step, const u32 *words) const {
     const int lane = threadIdx.x % 32;
     char *const row = memory + C::TRANSPOSED_OFFSET + (threadIdx.x / 32 * 16 + lane / 4) * 128 + lane % 4 * 4;
-    UNROLL for (int k = 0; k < C::QUERIES / 4; k++) *
-        reinterpret_cast<u32 *>(row + k % 2 * 1024 + (k / 2 ^ lane / 4) * 16) = words[k];
+    UNROLL for (int k = 0; k < 4; k++) * reinterpret_cast<u32 *>(row + step / 4 * KEY_TILE + k % 2 * 1024 +
+                                                                 ((step % 4 * 2 + k / 2) ^ lane / 4) * 16) =
+        words[k];
+  }
+
+  template <class Rows> __device__ void share_gradients(const Rows &rows) const {
+    UNROLL for (int step = 0; step < C::QUERIES / 16; step++) {
+      if constexpr (PARTS > 1) {
+        const auto parts = MatrixParts<PARTS>::of(rows.gradients + 8 * step);
+        UNROLL for (int part = 0; part < PARTS; part++)
+            share_matrix(part * C::QUERIES / 16 + step, parts.words[part]);
+      } else {
+        share_matrix(step, rows.rounded_gradients + 4 * step);
+      }
+    }
   }
 
   // The warps take parts of 16 queries by 64 columns. `add(step, row, column, pair, is_first)` adds two
@@ -432,27 +450,63 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
     }
   }
 
-  template <class Rows, class Weigh, class Derive>
-  __device__ void take_step(Rows &rows, int step, int stage, StepNeeds needs, Weigh weigh,
-                            Derive derive) const {
-    multiply_pairs<TYPE, C::KEY_SIZE, KEY_TILE, QUERY_TILE>(rows.scores, base(), query_stage(stage));
-    weigh(step, needs, table(stage));
-    if constexpr (C::READS_VALUES)
-      multiply_pairs<TYPE, C::VALUE_SIZE, KEY_TILE, QUERY_TILE>(rows.gradients, base() + VALUES,
-                                                                query_stage(stage) + UPSTREAM);
-    derive(step, needs, table(stage));
+  // The same in split precision, where tiles have so few queries that the warps take 16 columns each.
+  template <class Add> __device__ void multiply_split_by_keys(int step, bool is_first, Add add) const {
+    constexpr int STEPS = (C::KEY_SIZE + 15) / 16;
+    const int lane = threadIdx.x % 32, low = lane / 8 % 2, high = lane / 16;
+    ROLLED for (int piece = threadIdx.x / 32; piece < C::QUERIES / 16 * STEPS; piece += C::KEYS / 16) {
+      const int down = piece / STEPS, across = piece % STEPS;
+      PartialProducts<TYPE, PARTS, C::KEY_PARTS> sum;
+      UNROLL for (int first = 0; first < C::KEYS; first += 16) {
+        MatrixParts<PARTS> left;
+        UNROLL for (int part = 0; part < PARTS; part++) ldmatrix<true>(
+            left.words[part], base() + C::TRANSPOSED_OFFSET +
+                                  matrix_place<KEY_TILE>(first, part * C::QUERIES / 16 + down, high, low));
+        sum.add(left, KeyTile{base()}.template load<true>(first, across, low, high));
+      }
+      UNROLL for (int k = 0; k < 8; k += 2) {
+        const float pair[2] = {sum.total(k), sum.total(k + 1)};
+        add(step, down * 16 + lane / 4 + k / 2 % 2 * 8, across * 16 + k / 4 * 8 + lane % 4 * 2, pair,
+            is_first);
+      }
+    }
+  }
+
+  template <class Rows> __device__ static void add_sums(Rows &rows, u32 queries) {
     rows.round_operands();
     UNROLL for (int first = 0; first < C::QUERIES; first += 16) {
       if constexpr (C::BY_VALUES)
         add_row_products<TYPE, C::VALUE_SIZE, QUERY_TILE>(rows.by_values[0], rows.rounded_weights + first / 4,
-                                                          query_stage(stage) + UPSTREAM, first);
+                                                          queries + UPSTREAM, first);
       if constexpr (C::BY_KEYS)
         add_row_products<TYPE, C::KEY_SIZE, QUERY_TILE>(rows.by_keys[0], rows.rounded_gradients + first / 4,
-                                                        query_stage(stage), first);
+                                                        queries, first);
     }
   }
 
-  // Afterwards, all the memory is free for other uses.
+  template <class Rows> __device__ static void add_split_sums(Rows &rows, u32 queries) {
+    if constexpr (C::BY_VALUES)
+      add_split_row_products<PARTS>(rows.by_values[0], rows.scores, UpstreamTile{queries + UPSTREAM});
+    if constexpr (C::BY_KEYS)
+      add_split_row_products<PARTS>(rows.by_keys[0], rows.gradients, QueryTile{queries});
+  }
+
+  template <class Rows, class Weigh, class Derive>
+  __device__ void take_step(Rows &rows, int step, int stage, StepNeeds needs, Weigh weigh,
+                            Derive derive) const {
+    multiply_pairs<TYPE>(rows.scores, KeyTile{base()}, QueryTile{query_stage(stage)});
+    weigh(step, needs, table(stage));
+    if constexpr (C::READS_VALUES)
+      multiply_pairs<TYPE>(rows.gradients, ValueTile{base() + VALUES},
+                           UpstreamTile{query_stage(stage) + UPSTREAM});
+    derive(step, needs, table(stage));
+    if constexpr (PARTS > 1)
+      add_split_sums(rows, query_stage(stage));
+    else
+      add_sums(rows, query_stage(stage));
+  }
+
+  // Afterwards, all the memory is free for other uses. A single stage is refilled only after its step.
   template <class Rows, class Weigh, class Derive, class Needed, class Whole, class Keys, class Queries,
             class Fetch, class Add>
   __device__ void run(Rows &rows, Weigh weigh, Derive derive, int key_tile, int key_tiles, int steps,
@@ -470,19 +524,28 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
     int step = find_first(0, steps, is_own);
     copy_keys(base());
     prefetch(step, 0);
-    ROLLED for (int stage = 0, next; step < steps; step = next, stage ^= 1) {
+    ROLLED for (int stage = 0, next; step < steps; step = next, stage ^= C::STAGES - 1) {
       cp_async_wait<0>();
       const StepNeeds needs = {!is_whole(step), __syncthreads_or(has_center) != 0};
-      prefetch(next = find_first(step + 1, steps, is_own), stage ^ 1);
+      next = find_first(step + 1, steps, is_own);
+      if constexpr (C::STAGES > 1)
+        prefetch(next, stage ^ 1);
       take_step(rows, step, stage, needs, weigh, derive);
+      if constexpr (C::STAGES == 1) {
+        __syncthreads();
+        prefetch(next, stage);
+      }
       if constexpr (C::BY_QUERIES) {
-        share_gradients(rows.rounded_gradients);
+        share_gradients(rows);
         const OrderedSum order =
             OrderedSum::of(key_tile, key_tiles, [&](int other) INLINED { return is_needed(step, other); });
         if (threadIdx.x == 0)
           order.acquire(counters + step);
         __syncthreads();
-        multiply_by_keys(step, order.is_first(), add);
+        if constexpr (PARTS > 1)
+          multiply_split_by_keys(step, order.is_first(), add);
+        else
+          multiply_by_keys(step, order.is_first(), add);
         __syncthreads();
         if (threadIdx.x == 0)
           order.release(counters + step);

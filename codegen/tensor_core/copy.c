@@ -52,7 +52,7 @@ void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *
     source = tx_add(graph, source, tx_times(graph, coordinate, dimension->stride));
     wanted = tx_and(graph, wanted, tx_within(graph, coordinate, dimension->extent));
   }
-  int bytes = tx_type_bytes(tx_operand_type(form));
+  int bytes = tx_type_bytes(view->parts[0]->type);
   bool is_whole = tx_known_divisor(inner->extent) * bytes % TX_VECTOR_BYTES == 0;
   tx_expr left = tx_times(graph, tx_subtract(graph, inner->extent, point[inner->axis]), bytes);
   tx_expr amount = is_whole
@@ -60,7 +60,7 @@ void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *
                        : tx_select(graph, wanted, tx_min(graph, left, tx_integer(graph, TX_VECTOR_BYTES)),
                                    tx_integer(graph, 0));
   const char *from = tx_text(emitter, source), *amount_text = tx_text(emitter, amount);
-  for (int part = 0; part < tx_precision_parts(form); part++) {
+  for (int part = 0; part < tx_count_parts(view); part++) {
     const char *to = tx_text(emitter, tx_plus(graph, offset, (int64_t)part * part_bytes));
     TX_LINE(emitter, "cp_async%s(%s + %s, &%s[%s], %s);", is_whole ? "" : "_partial", stage, to,
             tx_pointer_to(emitter, view->parts[part], false), from, amount_text);

@@ -40,7 +40,8 @@ void tx_copy_heads(const tx_head_tile *source, tx_work_tile at, tx_expr own_chun
   tx_expr rows_before = tx_add(graph, skipped, tx_times(graph, block, source->rows));
   tx_expr offset = tx_add(graph, own_chunk, tx_times(graph, rows_before, TX_SWIZZLE_BYTES));
   tx_copy_chunk(source->tiling, source->view, at.origin, wanted, "stage",
-                tx_plus(graph, offset, source->offset), 0);
+                tx_plus(graph, offset, source->offset),
+                count_blocks(source) * source->rows * TX_SWIZZLE_BYTES);
   tx_close(emitter);
   tx_close(emitter);
 }

@@ -1,4 +1,5 @@
 // An attention's operand in shared memory: some rows, each a head, with a swizzled tile for each 64 elements.
+// In split precision, each part has such tiles in turn.
 #pragma once
 
 #include "codegen/tensor_core/tile.h"

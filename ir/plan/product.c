@@ -4,6 +4,8 @@
 // Axes are numbered clear of all other indices.
 enum { AXIS_NUMBER = 300, SMALLEST_TILE = 64 };
 
+static const double PART_SCALE = 1.0 / 256;
+
 // An access as an offset, but for the subscripts that may be out of range, which stay apart.
 typedef struct {
   tx_stage *stage;
@@ -144,11 +146,30 @@ static bool find_view(tx_graph *graph, const tx_product_form *form, access rest,
              view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, 1});
 }
 
+tx_expr tx_join_parts(tx_graph *graph, const tx_expr *reads, int count) {
+  if (count == 1)
+    return reads[0];
+  return tx_apply(
+      graph, TX_OP_FMA,
+      (tx_expr[]){tx_join_parts(graph, reads + 1, count - 1), tx_real(graph, TX_F32, PART_SCALE), reads[0]});
+}
+
+tx_expr tx_first_part(tx_expr value) {
+  return value->op == TX_OP_FMA && tx_equals_real(value->operands[1], PART_SCALE) ? value->operands[2]
+                                                                                  : value;
+}
+
 bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
                   tx_view *view) {
   access access;
-  return read->op == TX_OP_READ && split_read(graph, read, &access) &&
-         find_view(graph, form, access, axes, count, view);
+  if (tx_first_part(read)->op != TX_OP_READ || !split_read(graph, tx_first_part(read), &access) ||
+      !find_view(graph, form, access, axes, count, view))
+    return false;
+  for (int part = 1; read != tx_first_part(read); part++) {
+    read = read->operands[0];
+    view->parts[part] = tx_first_part(read)->stage;
+  }
+  return true;
 }
 
 // Only 16-bit elements can be transposed on their way into the tensor cores.

@@ -17,8 +17,8 @@ typedef struct {
 
 // The first dimension is contiguous, and all strides are multiples of 16 bytes.
 typedef struct {
-  tx_stage
-      *parts[TX_PRECISION_PARTS]; // of one shape; more than one with split precision (passes/gemm/prepare.c)
+  tx_stage *
+      parts[TX_PRECISION_PARTS]; // of one shape; more than one with split precision (passes/gemm/precision.h)
   int rank;
   tx_dimension dimensions[TX_TMA_RANK];
   bool transposed; // it is contiguous along M or N rather than K
@@ -38,7 +38,12 @@ typedef struct {
 // with whichever side gives fuller tiles as the columns.
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form);
 
-// The view of a read, in terms of the form's axes, whose first dimensions are these of them.
+// The value that reads of an operand's parts stand for. One part is the operand itself.
+tx_expr tx_join_parts(tx_graph *graph, const tx_expr *reads, int count);
+tx_expr tx_first_part(tx_expr value);
+
+// The view of a read, or of joined parts, in terms of the form's axes, whose first dimensions are these of
+// them.
 bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
                   tx_view *view);
 
@@ -60,12 +65,12 @@ static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
   return tx_extent(form->axes[axis])->range.high;
 }
 static inline tx_dtype tx_operand_type(const tx_product_form *form) { return form->a.parts[0]->type; }
-static inline int tx_precision_parts(const tx_product_form *form) {
-  return form->a.parts[1] ? TX_PRECISION_PARTS : 1;
-}
-// Products of parts that split precision takes: those of the three highest orders.
+static inline int tx_count_parts(const tx_view *view) { return view->parts[2] ? 3 : view->parts[1] ? 2 : 1; }
+static inline int tx_precision_parts(const tx_product_form *form) { return tx_count_parts(&form->a); }
+// Products of parts that split precision takes: those of as many orders as the longer operand has parts.
+static inline int tx_count_products_of_parts(int a, int b) { return a == b ? a * (a + 1) / 2 : a * b; }
 static inline int tx_count_partial_products(const tx_product_form *form) {
-  return tx_precision_parts(form) > 1 ? 6 : 1;
+  return tx_count_products_of_parts(tx_count_parts(&form->a), tx_count_parts(&form->b));
 }
 // The elements of K in one tile.
 static inline int tx_tile_depth(const tx_product_form *form) {

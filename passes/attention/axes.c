@@ -1,6 +1,7 @@
 // The axes of an attention's composite stages, and what its forward and backward passes both build over them.
 #include "passes/attention/builder.h"
 #include "passes/edit.h"
+#include "passes/gemm/precision.h"
 
 enum { ROW_ELEMENTS = 8, MOST_GROWTH = 16 };
 
@@ -73,6 +74,11 @@ tx_expr tx_at_reader(const tx_attention_match *match, tx_expr expr, tx_expr read
   return moved_to(match, expr, point);
 }
 
+bool tx_serves_as_operand(const tx_attention_builder *builder, tx_expr view, tx_dtype type, int parts) {
+  return parts == 1 && view->op == TX_OP_READ && view->stage->type == type &&
+         !builder->match->variant->unaligned;
+}
+
 // Keys that differ from query to query, as with relative positions, would be copied for every pair.
 static bool can_repack(tx_graph *graph, tx_expr value, const tx_expr *indices, int rank) {
   double elements = 1, largest = 1;
@@ -86,7 +92,8 @@ static bool can_repack(tx_graph *graph, tx_expr value, const tx_expr *indices, i
 
 // The copy has constant strides of whole vectors. Its padding is read from beyond a map of the operand, so
 // that it is zero and fails no range check.
-tx_expr tx_repack(const tx_attention_builder *builder, tx_expr value, tx_expr head_axis, tx_dtype type) {
+tx_expr tx_repack(const tx_attention_builder *builder, tx_expr value, tx_expr head_axis, tx_dtype type,
+                  int parts) {
   tx_graph *graph = builder->graph;
   tx_expr indices[TX_MAX_DOMAIN], padded[TX_MAX_DOMAIN];
   int rank = tx_pick_indices(&builder->model, value->indices & tx_output_indices(&builder->model), indices);
@@ -99,11 +106,17 @@ tx_expr tx_repack(const tx_attention_builder *builder, tx_expr value, tx_expr he
   }
   tx_stage *whole = tx_stage_map(graph, TX_F32, indices, rank,
                                  value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32));
-  tx_stage *copy =
-      tx_stage_map(graph, type, padded, rank, tx_expand_read(graph, tx_read(graph, whole, padded)));
-  copy->name = "packed";
-  copy->realigns = builder->match->variant->unaligned;
-  return tx_read(graph, tx_placed_like(copy, builder->match->scores), indices);
+  tx_expr values[TX_PRECISION_PARTS] = {tx_expand_read(graph, tx_read(graph, whole, padded))},
+          reads[TX_PRECISION_PARTS];
+  if (parts > 1)
+    tx_split_precision(graph, values[0], parts, values);
+  for (int part = 0; part < parts; part++) {
+    tx_stage *copy = tx_stage_map(graph, type, padded, rank, values[part]);
+    copy->name = "packed";
+    copy->realigns = builder->match->variant->unaligned;
+    reads[part] = tx_read(graph, tx_placed_like(copy, builder->match->scores), indices);
+  }
+  return tx_join_parts(graph, reads, parts);
 }
 
 static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
@@ -128,7 +141,7 @@ static tx_expr approximate_node(void *state, tx_expr original, tx_expr node) {
 }
 
 tx_expr tx_approximate_scores(const tx_attention_builder *builder, tx_expr expr) {
-  if (!builder->match->is_widened)
+  if (!builder->match->is_widened && builder->match->precision_parts == 1)
     tx_rewrite(builder->graph, &expr, 1, approximate_node, (void *)builder);
   return expr;
 }

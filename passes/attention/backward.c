@@ -47,7 +47,7 @@ static tx_expr add_product(const backward_builder *builder, int which, tx_stage 
     indices[k] = common->axes[k + (k == rank && which == TX_PV)];
   *stage = placed(builder, tx_stage_reduce(builder->graph, TX_F32, TX_COMBINE_SUM, indices, rank, rank + 1,
                                            tx_multiply(builder->graph, operands[0], operands[1])));
-  (*stage)->precision_parts = 1;
+  (*stage)->precision_parts = common->match->precision_parts;
   return tx_read(builder->graph, *stage, common->axes);
 }
 
@@ -140,7 +140,7 @@ static tx_stage *add_result(const backward_builder *builder, const tx_backward_r
   stage = tx_stage_reduce(graph, type_of(builder, result), TX_COMBINE_SUM, indices, rank,
                           common->model.rank + (head_axis != NULL), term);
   if (kind != TX_SUM_BY_KEY) {
-    stage->precision_parts = 1;
+    stage->precision_parts = common->match->precision_parts;
     stage->realigns = kind == TX_QUERIES;
     backward->gradients[kind] = stage;
   }
@@ -175,7 +175,7 @@ static void add_composite(backward_builder *builder, const int *kernels, int ker
     }
   tx_stage *composite = tx_stage_composite(graph, TX_STAGE_ATTENTION_BACKWARD, first, results);
   composite->backward = backward;
-  composite->rounds_to = plan->type;
+  composite->rounds_to = builder->common->match->precision_parts > 1 ? TX_F32 : plan->type;
 }
 
 // A kernel has registers for so many gradients, and one term for the queries' and the keys' both.

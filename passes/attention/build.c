@@ -17,15 +17,17 @@ static bool can_clear(const tx_attention_builder *builder, tx_expr value_mask, t
 }
 
 static bool prepare_operands(tx_attention_builder *builder, tx_dtype type, tx_expr *operands) {
+  const tx_attention_match *match = builder->match;
   tx_product_form forms[2];
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
-    operands[k] = tx_on_axes(builder, builder->match->operands[k]);
+    operands[k] = tx_on_axes(builder, match->operands[k]);
   tx_expr value_axis = builder->axes[builder->model.depth];
   unsigned unfit = tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
-  tx_expr value_mask = tx_on_axes(builder, builder->match->value_mask);
+  tx_expr value_mask = tx_on_axes(builder, match->value_mask);
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {
-    bool serves =
-        !(unfit >> k & 1) && operands[k]->stage->type == type && !builder->match->variant->unaligned;
+    int parts = tx_count_operand_parts(match, k == TX_VALUES ? match->output->stage : match->scores,
+                                       match->operands[k]);
+    bool serves = !(unfit >> k & 1) && tx_serves_as_operand(builder, operands[k], type, parts);
     if (k == TX_VALUES && serves && can_clear(builder, value_mask, operands[k]))
       builder->value_mask = tx_equals(value_mask, 1) ? NULL : value_mask;
     else if (k == TX_VALUES) {
@@ -36,7 +38,7 @@ static bool prepare_operands(tx_attention_builder *builder, tx_dtype type, tx_ex
     if (serves)
       continue;
     operands[k] =
-        tx_repack(builder, operands[k], builder->axes[builder->model.rank + (k == TX_VALUES)], type);
+        tx_repack(builder, operands[k], builder->axes[builder->model.rank + (k == TX_VALUES)], type, parts);
     if (!operands[k])
       return false;
   }
@@ -57,7 +59,7 @@ static tx_expr add_scores(const tx_attention_builder *builder, const tx_expr *op
       tx_stage_reduce(graph, TX_F32, TX_COMBINE_SUM, builder->axes, builder->model.rank, builder->model.depth,
                       tx_multiply(graph, operands[TX_QUERIES], operands[TX_KEYS]));
   builder->attention->scores = tx_placed_like(scores, match->scores);
-  scores->precision_parts = 1;
+  scores->precision_parts = match->precision_parts;
   score = tx_substitute(graph, tx_on_axes(builder, score), &match->raw_score,
                         (tx_expr[]){tx_read(graph, scores, builder->axes)}, 1);
   return tx_add_pair_map(builder, &builder->attention->modified_scores,
@@ -73,7 +75,7 @@ static void add_output(const tx_attention_builder *builder, tx_expr term, const 
   indices[rank] = builder->axes[rank - 1];
   builder->attention->output = tx_placed_like(
       tx_stage_reduce(builder->graph, TX_F32, TX_COMBINE_SUM, indices, rank, rank + 1, term), model);
-  builder->attention->output->precision_parts = 1;
+  builder->attention->output->precision_parts = builder->match->precision_parts;
 }
 
 // The largest weight need not have the largest score, so a gate's size joins the score:
@@ -138,7 +140,7 @@ static void add_stages(const tx_attention_builder *builder, const tx_expr *opera
   TX_PUSH(graph->context, results, attention->output);
   tx_stage *composite = tx_stage_composite(graph, TX_STAGE_ATTENTION, first, results);
   composite->attention = attention;
-  composite->rounds_to = operands[TX_VALUES]->stage->type;
+  composite->rounds_to = builder->match->precision_parts > 1 ? TX_F32 : operands[TX_VALUES]->stage->type;
 }
 
 // It is one stage for all who need it, so that it cancels exactly however later passes approximate it.

@@ -25,8 +25,11 @@ tx_attention_builder tx_choose_attention_axes(const tx_attention_match *match);
 tx_expr tx_on_axes(const tx_attention_builder *builder, tx_expr expr);
 tx_expr tx_at_reader(const tx_attention_match *match, tx_expr expr, tx_expr read, tx_expr value_index);
 
+// Whether the kernel can take a view as it is.
+bool tx_serves_as_operand(const tx_attention_builder *builder, tx_expr view, tx_dtype type, int parts);
 // Reads a copy of an operand that is contiguous along its head; NULL if that would be far larger.
-tx_expr tx_repack(const tx_attention_builder *builder, tx_expr value, tx_expr head_axis, tx_dtype type);
+tx_expr tx_repack(const tx_attention_builder *builder, tx_expr value, tx_expr head_axis, tx_dtype type,
+                  int parts);
 
 // For scores of a 16-bit type: one instruction for tanh, one for all the numbers that scale a value, and one
 // division for all the keys.

@@ -2,6 +2,9 @@
 #include "passes/attention/match.h"
 #include "passes/cost.h"
 #include "passes/gemm/operands.h"
+#include "passes/gemm/precision.h"
+#include "passes/schedule/attention.h"
+#include "passes/schedule/attention_backward.h"
 
 enum {
   SMALLEST_HEAD = 16,
@@ -60,6 +63,13 @@ static tx_dtype describe_operands(tx_attention_match *match, const tx_key_reduct
   return type == TX_BOOL ? TX_BF16 : type;
 }
 
+int tx_count_operand_parts(const tx_attention_match *match, const tx_stage *sum, tx_expr value) {
+  if (match->precision_parts == 1)
+    return 1;
+  tx_dtype type = tx_operand_of(match->graph, sum, value).type;
+  return type == TX_BF16 || tx_type_bytes(type) == 1 ? 1 : match->precision_parts;
+}
+
 static double count_pairs(const tx_attention_match *match) {
   unsigned indices = match->key->indices | ~match->operands[TX_KEYS]->indices;
   return tx_most_points(match->scores, indices & tx_output_indices(match->scores));
@@ -90,20 +100,53 @@ static bool is_better_apart(const tx_attention_match *match, const tx_key_reduct
          keys->op == TX_OP_READ && tx_mentions(match->graph, keys->operands[keys->count - 1], match->key);
 }
 
+// The gradient by the output is not known yet, and is taken to be split.
+static bool parts_fit(const tx_attention_match *match, const int *parts) {
+  const tx_target *target = &match->variant->target;
+  int tiles[TX_ATTENTION_OPERANDS];
+  int64_t depth = tx_extent(match->scores->domain[match->scores->rank])->value.integer,
+          width = tx_extent(match->value_axis)->value.integer;
+  for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
+    tiles[k] = parts[k] * (int)tx_divide_up(k == TX_VALUES ? width : depth, TX_SWIZZLE_COLUMNS);
+  int upstream = tiles[TX_VALUES] / parts[TX_VALUES] * match->precision_parts;
+  return tx_split_attention_fits(target, tiles) &&
+         (match->gradients.count == 0 || tx_split_backward_fits(target, tiles, upstream));
+}
+
+// The scores of few queries take less memory than the parts of their keys would.
+static const char *try_split_precision(tx_attention_match *match) {
+  int parts[TX_ATTENTION_OPERANDS];
+  match->precision_parts = match->variant->tf32 ? 2 : TX_PRECISION_PARTS;
+  for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
+    parts[k] = tx_count_operand_parts(match, k == TX_VALUES ? match->output->stage : match->scores,
+                                      match->operands[k]);
+  double queries = count_pairs(match) / (double)tx_extent(match->key)->range.high;
+  if ((parts[TX_KEYS] > 1 || parts[TX_VALUES] > 1) &&
+      !tx_is_at_least(match->graph, queries, TX_FEWEST_SPLIT_ROWS))
+    return "it has too few queries to pay for splitting its keys and values into bf16 parts";
+  if (!parts_fit(match, parts))
+    return "with the precision of f32, its heads are too large for this GPU's shared memory";
+  return tx_build_attention(match, TX_BF16);
+}
+
 const char *tx_try_attention(tx_attention_match *match) {
   const tx_key_reduction *output = match->output;
   tx_dtype type = describe_operands(match, output);
   if (!tx_tensor_core_of(&match->variant->target))
     return "the kernel needs sm_80 or later";
-  if ((type != TX_F16 && type != TX_BF16) || match->raw_score->type != TX_F32 ||
-      output->stage->type == TX_F64)
-    return "the queries, keys and values are not all f16 or all bf16";
-  if (!output->rounds)
-    return "the weights are f32; convert them to the values' type to let the tensor cores round them";
+  if (match->raw_score->type != TX_F32 || output->stage->type == TX_F64)
+    return "it is in f64";
   if (match->is_needed_whole)
     return "something else needs the scores";
   if (!all_fit_one_pass(match))
     return "it needs more of a row than one maximum and one sum of its weights";
   const char *refusal = is_better_apart(match, output) ? "two products are faster" : check_sizes(match);
-  return refusal ? refusal : tx_build_attention(match, type);
+  if (refusal)
+    return refusal;
+  if (!tx_is_half(type) || !output->rounds)
+    return try_split_precision(match);
+  match->precision_parts = 1;
+  refusal = tx_build_attention(match, type);
+  // A backward pass may need more range than f16 has.
+  return refusal && type == TX_F16 && !try_split_precision(match) ? NULL : refusal;
 }

@@ -73,6 +73,7 @@ typedef struct {
   int last;                               // the highest id among those
   const tx_key_reduction *output;         // among those, the second product
   const tx_key_reduction *row_sum;        // and a sum of the weights, or NULL
+  int precision_parts;                    // of the weights; more than one in split precision
 
   TX_VECTOR(tx_pair_gradient) gradients;
   const tx_stage *weight_gradients; // the sum of `upstream` times `upstream_values`; or NULL
@@ -141,6 +142,9 @@ bool tx_match_gradients(tx_attention_match *match);
 bool tx_is_pair_liveness(const tx_attention_match *match, const tx_stage *stage);
 
 // ---- fit.c
+
+// Of a factor of a sum's term: the weights' parts, or one if bf16 holds it.
+int tx_count_operand_parts(const tx_attention_match *match, const tx_stage *sum, tx_expr value);
 
 // Builds the attention, or returns why not.
 const char *tx_try_attention(tx_attention_match *match);

@@ -10,8 +10,11 @@
 
 enum {
   MOST_MONOMIALS = 8,
-  DEEPEST = 24,        // of the sums and products that are taken apart
-  LARGEST_SHIFT = 1024 // as a power of two, whose rounding error is harmless in an exponent
+  DEEPEST = 24, // of the sums and products that are taken apart
+  // As a power of two, whose rounding error is harmless in an exponent: of a 16-bit weight, and of an f32
+  // one.
+  LARGEST_SHIFT = 1024,
+  LARGEST_SPLIT_SHIFT = 32
 };
 
 // where(condition, constant * fixed * varying, 0)
@@ -301,8 +304,9 @@ static void describe_weight(polynomial_builder *f) {
   weight->scale_log2 = f->match->output->scale * M_LOG2E;
   tx_expr maximum = tx_read(graph, f->builder->attention->row_max, f->builder->before),
           scale = tx_real(graph, TX_F32, weight->scale_log2), zero = tx_zero(graph, TX_F32);
+  double largest = f->match->precision_parts > 1 ? LARGEST_SPLIT_SHIFT : LARGEST_SHIFT;
   tx_expr is_small = tx_below(graph, tx_unary(graph, TX_OP_ABS, maximum),
-                              tx_real(graph, TX_F32, LARGEST_SHIFT / weight->scale_log2));
+                              tx_real(graph, TX_F32, largest / weight->scale_log2));
   tx_expr center =
               tx_select(graph, is_small, zero, tx_online_center(graph, TX_ONLINE_SOFTMAX, maximum, NULL)),
           shift = tx_add(graph, tx_multiply(graph, tx_subtract(graph, center, maximum), scale),

@@ -9,7 +9,8 @@ typedef struct {
   const tx_attention_match *match;
   tx_graph *graph;
   tx_backward_plan *plan;
-  tx_expr upstream; // in the match's terms; or NULL
+  tx_expr upstream;             // in the match's terms; or NULL
+  const tx_stage *upstream_sum; // of which that is a factor
   int counts[TX_STORED_TERM + 1];
 } backward_planner;
 
@@ -87,6 +88,7 @@ static bool has_upstream(backward_planner *planner, tx_backward_result *result, 
       tx_mentions(graph, operand, match->key))
     return false;
   result->outside = NULL;
+  planner->upstream_sum = gradient->stage;
   planner->upstream = source_of(planner, gradient->stage,
                                 tx_substitute(graph, operand, &gradient->own_axis, &match->value_axis, 1));
   return true;
@@ -220,7 +222,9 @@ static bool keeps_range(const backward_planner *planner) {
 
 // ---- Operands
 
-static bool prepare_product(const backward_planner *planner, tx_expr *operands, tx_expr head_axis) {
+// They are factors of `sum`.
+static bool prepare_product(const backward_planner *planner, const tx_stage *sum, tx_expr *operands,
+                            tx_expr head_axis) {
   const tx_attention_builder *builder = planner->builder;
   const tx_backward_plan *plan = planner->plan;
   tx_product_form form;
@@ -228,9 +232,11 @@ static bool prepare_product(const backward_planner *planner, tx_expr *operands, 
     operands[side] = operands[side] ? tx_on_axes(builder, operands[side]) : NULL;
   unsigned unfit = tx_find_pair_form(planner->graph, &builder->model, plan->row, head_axis, operands, &form);
   for (int side = 0; side < 2; side++) {
-    bool serves = !operands[side] || (!(unfit >> side & 1) && operands[side]->stage->type == plan->type &&
-                                      !planner->match->variant->unaligned);
-    if (!serves && !(operands[side] = tx_repack(builder, operands[side], head_axis, plan->type)))
+    if (!operands[side])
+      continue;
+    int parts = tx_count_operand_parts(planner->match, sum, operands[side]);
+    bool serves = !(unfit >> side & 1) && tx_serves_as_operand(builder, operands[side], plan->type, parts);
+    if (!serves && !(operands[side] = tx_repack(builder, operands[side], head_axis, plan->type, parts)))
       return false;
   }
   return !tx_find_pair_form(planner->graph, &builder->model, plan->row, head_axis, operands, &form);
@@ -245,13 +251,15 @@ static bool prepare_products(const backward_planner *planner) {
   operands[TX_PV][0] =
       match->weight_gradients ? source_of(planner, match->weight_gradients, match->upstream_values) : NULL;
   operands[TX_PV][1] = planner->upstream;
-  return prepare_product(planner, operands[TX_QK], builder->axes[builder->model.rank]) &&
-         prepare_product(planner, operands[TX_PV], builder->axes[builder->model.depth]);
+  return prepare_product(planner, match->scores, operands[TX_QK], builder->axes[builder->model.rank]) &&
+         prepare_product(planner, planner->upstream_sum, operands[TX_PV],
+                         builder->axes[builder->model.depth]);
 }
 
 const char *tx_plan_backward(const tx_attention_builder *builder, tx_dtype type, tx_backward_plan *plan) {
   const tx_attention_match *match = builder->match;
-  backward_planner planner = {builder, match, builder->graph, .plan = plan};
+  backward_planner planner = {builder, match, builder->graph, .plan = plan,
+                              .upstream_sum = match->weight_gradients};
   plan->type = type;
   if (match->weight_gradients)
     planner.upstream = source_of(&planner, match->weight_gradients, match->upstream);

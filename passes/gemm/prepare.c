@@ -1,22 +1,18 @@
 // Prepares products for the tensor cores. An operand that is not already a view of a tensor of the right type
 // (ir/plan/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
-// kernel serves every layout, alignment and spelling.
-//
-// An f32 operand is split, exactly, into three bf16 parts: x = p0 + p1 / 2^8 + p2 / 2^16. The six largest of
-// the nine products of parts have the accuracy of f32. The scales keep tiny values from underflowing. An
-// infinity or NaN goes into p2, which meets only the other's p0 and so no zero that is not really one.
+// kernel serves every layout, alignment and spelling. An f32 operand is split (passes/gemm/precision.h).
 #include "ir/plan/product.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/operands.h"
 #include "passes/gemm/pad.h"
+#include "passes/gemm/precision.h"
 #include "passes/gemm/slide.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
 
 enum {
   FEWEST_ROWS = TX_FEW_ROWS + 1,
-  FEWEST_SPLIT_ROWS = 48,
   SHORTEST_SUM = 16,
   LEAST_WORK = 1 << 17,
   LEAST_SPLIT_WORK = 1 << 21,
@@ -87,27 +83,10 @@ static bool is_large_enough(const preparer *preparer) {
   for (int index = sum->rank; index < sum->depth; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
-  return narrower >= (preparer->parts > 1 ? FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
+  return narrower >= (preparer->parts > 1 ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum),
                         preparer->parts > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
-}
-
-// The largest f32 would round to infinity.
-static tx_expr finite_bf16(tx_graph *graph, tx_expr x) {
-  x = tx_binary(graph, TX_OP_MIN, x, tx_real(graph, TX_F32, 0x1.fep127));
-  return tx_convert(graph, tx_binary(graph, TX_OP_MAX, x, tx_real(graph, TX_F32, -0x1.fep127)), TX_BF16);
-}
-
-static void split_precision(tx_graph *graph, tx_expr x, tx_expr *parts) {
-  tx_expr scale = tx_real(graph, TX_F32, 256);
-  tx_expr is_finite = tx_below(graph, tx_unary(graph, TX_OP_ABS, x), tx_real(graph, TX_F32, INFINITY));
-  tx_expr rest = tx_select(graph, is_finite, x, tx_unary(graph, TX_OP_SIGN, x));
-  for (int part = 0; part < TX_PRECISION_PARTS - 1; part++) {
-    parts[part] = finite_bf16(graph, rest);
-    rest = tx_multiply(graph, tx_subtract(graph, rest, parts[part]), scale);
-  }
-  parts[TX_PRECISION_PARTS - 1] = tx_convert(graph, tx_select(graph, is_finite, rest, x), TX_BF16);
 }
 
 // Stores `value` over these indices, and reads it back at these subscripts.
@@ -117,7 +96,8 @@ static operand pack(const preparer *preparer, tx_expr value, const tx_expr *indi
   tx_expr parts[TX_PRECISION_PARTS] = {
       value->type == tx_compute_type(preparer->type) ? value : tx_convert(graph, value, preparer->type)};
   if (preparer->parts > 1)
-    split_precision(graph, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32), parts);
+    tx_split_precision(graph, value->type == TX_F32 ? value : tx_convert(graph, value, TX_F32),
+                       preparer->parts, parts);
   operand packed = {.time = tx_launch_time(graph)};
   for (int part = 0; part < preparer->parts; part++) {
     tx_stage *stage =

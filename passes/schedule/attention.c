@@ -2,7 +2,8 @@
 #include "passes/cost.h"
 
 enum {
-  GROUP_ROWS = 64, // the queries of four warps
+  GROUP_ROWS = 64,        // the queries of four warps
+  FEWEST_SPLIT_KEYS = 16, // of a tile in split precision
   MOST_STAGES = 4,
   MOST_SPLITS = 64,
   // Registers for scores, weights and output, where a thread has 232 or more, and where it has 160.
@@ -58,6 +59,10 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
                                     .value_mask = tx_inner_value_of(kernel, attention->value_mask)};
   lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
   lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);
+  lowered->precision_parts = attention->scores->precision_parts;
+  const tx_view *views[] = {&qk->a, &qk->b, &pv->b};
+  for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
+    lowered->parts[which] = tx_count_parts(views[which]);
   TX_PUSH(graph->context, output.reductions, kernel->reductions.items[kernel->reductions.count - 1]);
   TX_EACH (store, kernel->stores) {
     tx_kernel *part = tx_mentions(graph, store->offset, pv->axes[pv->column]) ? &output : &lowered->per_query;
@@ -72,9 +77,12 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
 // few keys, and with mma.sync, where each warp reads all of them.
 static double count_step(const attention_model *model, const tx_attention_params *params) {
   const tx_tile_params *tile = &params->tile;
-  const int *head_blocks = model->lowered->head_blocks;
+  const int *head_blocks = model->lowered->head_blocks, *parts = model->lowered->parts;
+  int blocks =
+      head_blocks[TX_KEYS] * tx_count_products_of_parts(parts[TX_QUERIES], parts[TX_KEYS]) +
+      head_blocks[TX_VALUES] * tx_count_products_of_parts(model->lowered->precision_parts, parts[TX_VALUES]);
   double scores = tile->rows * tile->columns, rate = tile->family->scores_per_cycle[tile->columns >= 128];
-  double products = scores * (head_blocks[TX_KEYS] + head_blocks[TX_VALUES]) / rate,
+  double products = scores * blocks / rate,
          softmax = (scores * model->instructions + tile->rows * tx_output_columns(model->lowered)) / 128;
   int groups = tile->rows * tile->blocks_per_sm / GROUP_ROWS;
   double computing =
@@ -115,13 +123,18 @@ static double count_cycles(const attention_model *model, const tx_attention_para
   return tx_overlapped_cycles(cycles, model->analysis->read_bytes / TX_MIN(TX_DRAM_BYTES_PER_CYCLE, rate));
 }
 
+bool tx_split_attention_fits(const tx_target *target, const int *tiles) {
+  int rows = GROUP_ROWS * tiles[TX_QUERIES] + 2 * FEWEST_SPLIT_KEYS * (tiles[TX_KEYS] + tiles[TX_VALUES]);
+  return rows * TX_SWIZZLE_BYTES <= target->shared_bytes;
+}
+
 // With as many stages as there is room for. A producer fills separate pipelines of keys and of values.
 static bool lay_out_shared_memory(const attention_model *model, tx_attention_params *params) {
   tx_tile_params *tile = &params->tile;
   int *bytes = params->bytes;
   for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
     bytes[which] = (which == TX_QUERIES ? tile->rows : tile->columns) * model->lowered->head_blocks[which] *
-                   TX_SWIZZLE_BYTES;
+                   model->lowered->parts[which] * TX_SWIZZLE_BYTES;
   params->stage_bytes = bytes[TX_KEYS] + bytes[TX_VALUES];
   params->offsets[TX_KEYS] = bytes[TX_QUERIES];
   params->key_barriers = TX_STAGE_BARRIER_BYTES;
@@ -139,9 +152,15 @@ static bool lay_out_shared_memory(const attention_model *model, tx_attention_par
   return false;
 }
 
+// In split precision, a score has an accumulator for each order.
+static int count_values(const tx_lowered_attention *lowered, int keys) {
+  return (lowered->precision_parts > 1 ? keys * lowered->precision_parts / 2 : keys * 3 / 4) +
+         tx_output_columns(lowered) / 2;
+}
+
 static void list_tile(const attention_model *model, tx_candidates *candidates, tx_attention_params params) {
   tx_tile_params *tile = &params.tile;
-  int box[TX_MOST_ROW_AXES], values = tile->columns * 3 / 4 + tx_output_columns(model->lowered) / 2;
+  int box[TX_MOST_ROW_AXES], values = count_values(model->lowered, tile->columns);
   double tiles = (double)tx_shape_box(model->lowered->forms, tile->rows, box);
   if (!lay_out_shared_memory(model, &params) ||
       values > (tile->rows > 2 * GROUP_ROWS ? MOST_VALUES_OF_THREE : MOST_VALUES))
@@ -170,13 +189,15 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
       SOFTMAX_INSTRUCTIONS +
       tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){lowered->score, lowered->gate}, 2));
   model.is_uneven = lowered->mask && tx_mentions(analysis->graph, lowered->mask, form->axes[form->rows[0]]);
-  tx_tile_params tile = {tx_tensor_core_of(&analysis->variant->target),
+  tx_tile_params tile = {tx_family_for(analysis),
                          .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};
   bool is_wgmma = tile.family == &tx_wgmma;
   for (int groups = 1; groups <= (is_wgmma ? 3 : 2); groups++) {
     tile.rows = groups * GROUP_ROWS;
     tile.warps = tile.rows / TX_ACCUMULATOR_ROWS;
-    for (tile.columns = is_wgmma ? 64 : 32; tile.columns <= (is_wgmma ? 128 : 64); tile.columns *= 2)
+    // Eight threads copy a key.
+    int fewest = is_wgmma ? 64 : lowered->precision_parts > 1 ? groups * FEWEST_SPLIT_KEYS : 32;
+    for (tile.columns = fewest; tile.columns <= (is_wgmma ? 128 : 64); tile.columns *= 2)
       for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= (is_wgmma ? 1 : 2 / groups); tile.blocks_per_sm++)
         list_tile(&model, candidates, (tx_attention_params){.tile = tile});
   }

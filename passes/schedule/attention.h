@@ -11,9 +11,10 @@ enum { TX_FEWEST_KEY_TILES = 4 };
 typedef struct {
   const tx_product_form *forms;           // of the two products, over whose axes all expressions are
   int head_blocks[TX_ATTENTION_OPERANDS]; // the swizzled tiles that a head spans
-  tx_expr mask, score, gate, value_mask;  // the values of those stages, or NULL
-  tx_epilogue epilogue;                   // of the output
-  tx_kernel per_query;                    // the stores that have no index of a value
+  int precision_parts, parts[TX_ATTENTION_OPERANDS]; // of the weights, and of each operand
+  tx_expr mask, score, gate, value_mask;             // the values of those stages, or NULL
+  tx_epilogue epilogue;                              // of the output
+  tx_kernel per_query;                               // the stores that have no index of a value
 } tx_lowered_attention;
 
 // Those that have accumulators.
@@ -29,6 +30,10 @@ typedef struct {
   int offsets[TX_ATTENTION_OPERANDS], bytes[TX_ATTENTION_OPERANDS], stage_bytes;
   int key_barriers, value_barriers, landed_barriers; // from the queries' on; the last only with a value mask
 } tx_attention_params;
+
+// Whether there is a schedule in split precision, where the parts of each operand's head span so many
+// swizzled tiles.
+bool tx_split_attention_fits(const tx_target *target, const int *tiles);
 
 double tx_estimate_attention(const tx_access_analysis *analysis);
 void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel);

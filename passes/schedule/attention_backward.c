@@ -186,22 +186,38 @@ typedef struct {
   bool is_uneven;              // the mask may leave some keys more queries than others
 } backward_model;
 
-static int bytes_of_heads(const backward_model *model, int rows, bool has_second) {
+// Of one side of both products. The second may lack it.
+static int bytes_of_heads(const backward_model *model, int rows, const tx_view *first,
+                          const tx_view *second) {
   const int *head_blocks = model->lowered->head_blocks;
-  return rows * (head_blocks[TX_QK] + (has_second ? head_blocks[TX_PV] : 0)) * TX_SWIZZLE_BYTES;
+  int tiles = head_blocks[TX_QK] * tx_count_parts(first) +
+              (second->rank ? head_blocks[TX_PV] * tx_count_parts(second) : 0);
+  return rows * tiles * TX_SWIZZLE_BYTES;
+}
+
+static int count_parts(const backward_model *model) { return model->backward->scores->precision_parts; }
+
+// The smallest tile, with one stage, the scores' gradients, and room for the tables.
+bool tx_split_backward_fits(const tx_target *target, const int *tiles, int upstream) {
+  int rows = GROUP_ROWS / 2 * (tiles[TX_KEYS] + tiles[TX_VALUES] + 1) +
+             TX_ACCUMULATOR_ROWS * (tiles[TX_QUERIES] + upstream + 1);
+  return rows * TX_SWIZZLE_BYTES <= target->shared_bytes;
 }
 
 static bool lay_out_shared_memory(const backward_model *model, tx_attention_backward_params *params) {
   const tx_lowered_attention_backward *lowered = model->lowered;
   tx_tile_params *tile = &params->tile;
   bool has_producer = tile->family->producer_warps > 0;
-  params->key_stage_bytes = bytes_of_heads(model, tile->rows, lowered->forms[TX_PV].a.rank > 0);
-  params->stage_bytes = bytes_of_heads(model, tile->columns, lowered->forms[TX_PV].b.rank > 0);
+  params->key_stage_bytes =
+      bytes_of_heads(model, tile->rows, &lowered->forms[TX_QK].a, &lowered->forms[TX_PV].a);
+  params->stage_bytes =
+      bytes_of_heads(model, tile->columns, &lowered->forms[TX_QK].b, &lowered->forms[TX_PV].b);
   params->query_offset = params->key_stages * params->key_stage_bytes;
   params->transposed_offset = params->query_offset + tile->stages * params->stage_bytes;
-  int transposed = lowered->terms[TX_QUERIES] ? (int)tx_divide_up(tile->columns, TX_SWIZZLE_COLUMNS) *
-                                                    tile->rows * TX_SWIZZLE_BYTES * (has_producer ? 2 : 1)
-                                              : 0;
+  int transposed = lowered->terms[TX_QUERIES]
+                       ? (int)tx_divide_up(tile->columns * count_parts(model), TX_SWIZZLE_COLUMNS) *
+                             tile->rows * TX_SWIZZLE_BYTES * (has_producer ? 2 : 1)
+                       : 0;
   int operands = params->transposed_offset + transposed,
       tables = tile->stages * lowered->query_values.count * tile->columns * (int)sizeof(float),
       pipelines = params->key_stages + tile->stages, headers = pipelines * HEADER_BYTES,
@@ -217,9 +233,10 @@ static bool lay_out_shared_memory(const backward_model *model, tx_attention_back
 
 static int count_accumulators(const backward_model *model, const tx_tile_params *tile) {
   const tx_lowered_attention_backward *lowered = model->lowered;
-  return tile->columns + ((lowered->terms[TX_KEYS] ? lowered->head_blocks[TX_QK] : 0) +
-                          (lowered->terms[TX_VALUES] ? lowered->head_blocks[TX_PV] : 0)) *
-                             TX_SWIZZLE_COLUMNS / 2;
+  return tile->columns * (count_parts(model) + 1) / 2 +
+         ((lowered->terms[TX_KEYS] ? lowered->head_blocks[TX_QK] : 0) +
+          (lowered->terms[TX_VALUES] ? lowered->head_blocks[TX_PV] : 0)) *
+             TX_SWIZZLE_COLUMNS / 2;
 }
 
 // Of an average work tile. An uneven mask is taken to be a triangle.
@@ -234,7 +251,9 @@ static double count_cycles(const backward_model *model, const tx_attention_backw
   const tx_tile_params *tile = &params->tile;
   double blocks = model->analysis->kernel->tensor_flops / 2 / tx_stage_elements(model->backward->scores) /
                   TX_SWIZZLE_COLUMNS,
-         products = tile->rows * tile->columns * blocks / tile->family->scores_per_cycle[1];
+         products = tile->rows * tile->columns * blocks *
+                    tx_count_products_of_parts(count_parts(model), count_parts(model)) /
+                    tile->family->scores_per_cycle[1];
   double step = STEP_CYCLES + products * (tile->rows * tile->blocks_per_sm > GROUP_ROWS ? 1 : 1.5),
          ends = (double)ENDS_CYCLES / params->key_stages + (tile->stages > 2 ? 0 : step / 4);
   double work_tiles = model->heads * ceil(model->keys / tile->rows);
@@ -263,7 +282,8 @@ static void list_tile(const backward_model *model, tx_candidates *candidates, tx
   if (count_accumulators(model, &tile) > MOST_ACCUMULATORS)
     return;
   for (int key_stages = has_producer ? 2 : 1; key_stages >= 1; key_stages--)
-    for (tile.stages = has_producer ? MOST_STAGES : 2; tile.stages >= 2; tile.stages--) {
+    for (tile.stages = has_producer ? MOST_STAGES : 2; tile.stages >= (count_parts(model) > 1 ? 1 : 2);
+         tile.stages--) {
       tx_attention_backward_params params = {tile, .key_stages = key_stages};
       if (!lay_out_shared_memory(model, &params))
         continue;
@@ -292,7 +312,7 @@ static backward_model model_of(const tx_access_analysis *analysis) {
 void tx_list_attention_backward(const tx_access_analysis *analysis, tx_candidates *candidates) {
   backward_model model = model_of(analysis);
   const tx_lowered_attention_backward *lowered = model.lowered;
-  tx_tile_params tile = {tx_tensor_core_of(&analysis->variant->target), .splits = 1,
+  tx_tile_params tile = {tx_family_for(analysis), .splits = 1,
                          .rolls_epilogue = tx_should_roll(&lowered->epilogues[TX_KEYS], false) ||
                                            tx_should_roll(&lowered->epilogues[TX_VALUES], false)};
   bool is_wgmma = tile.family == &tx_wgmma;

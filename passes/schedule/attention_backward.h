@@ -39,6 +39,9 @@ typedef struct {
   int query_offset, transposed_offset, tables, headers, barriers; // in shared memory
 } tx_attention_backward_params;
 
+// As tx_split_attention_fits, with the tiles of the gradient by the output too.
+bool tx_split_backward_fits(const tx_target *target, const int *tiles, int upstream);
+
 double tx_estimate_attention_backward(const tx_access_analysis *analysis);
 void tx_lower_attention_backward(const tx_access_analysis *analysis, tx_kernel *kernel);
 void tx_list_attention_backward(const tx_access_analysis *analysis, tx_candidates *candidates);

@@ -9,6 +9,12 @@ enum {
   FEW_STORES = 2 // with more, the CUDA compiler would overlap subtiles until it ran out of registers
 };
 
+const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
+  const tx_stage *composite = analysis->kernel->composite;
+  return composite && composite->rounds_to == TX_F32 ? &tx_mma_sync
+                                                     : tx_tensor_core_of(&analysis->variant->target);
+}
+
 bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int operand_bytes,
                           int barrier_bytes) {
   bool keeps_loading = tile->family->producer_warps > 0;
@@ -69,7 +75,7 @@ static tx_exprs find_tile_loads(tx_graph *graph, const tx_product_form *form, tx
 tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_product_form *form,
                              tx_kernel kernel) {
   tx_graph *graph = analysis->graph;
-  bool has_tma = tx_tensor_core_of(&analysis->variant->target)->needs & TX_CAN_TMA;
+  bool has_tma = tx_family_for(analysis)->needs & TX_CAN_TMA;
   tx_epilogue epilogue = {kernel, TX_NEW_ARRAY(graph->context, tx_store_path, kernel.stores.count),
                           .by_tma = has_tma && !analysis->variant->unaligned &&
                                     kernel.stores.count <= MOST_OUTPUT_MAPS};

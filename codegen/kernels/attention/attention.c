@@ -77,6 +77,9 @@ static const char *declare_config(const tx_attention_writer *writer) {
           attention->has_wide_weights, writer->lowered->value_mask != NULL);
   TX_LINE(emitter, "STAGES = %d, STAGE_BYTES = %d, KEY_OFFSET = %d, VALUE_OFFSET = %d,", params->tile.stages,
           params->stage_bytes, params->offsets[TX_KEYS], params->offsets[TX_VALUES]);
+  const int *parts = writer->lowered->parts;
+  TX_LINE(emitter, "PRECISION_PARTS = %d, QUERY_PARTS = %d, KEY_PARTS = %d, VALUE_PARTS = %d,",
+          writer->lowered->precision_parts, parts[TX_QUERIES], parts[TX_KEYS], parts[TX_VALUES]);
   if (params->tile.family->producer_warps) {
     TX_LINE(emitter, "QUERY_BYTES = %d, KEY_BYTES = %d, VALUE_BYTES = %d,", params->bytes[TX_QUERIES],
             params->bytes[TX_KEYS], params->bytes[TX_VALUES]);

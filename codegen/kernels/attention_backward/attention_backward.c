@@ -101,6 +101,10 @@ static const char *declare_config(const tx_backward_writer *writer) {
           lowered->terms[TX_QUERIES] != NULL, lowered->terms[TX_KEYS] != NULL,
           lowered->terms[TX_VALUES] != NULL, writer->backward->weight_gradients != NULL, lowered->sums.count,
           lowered->query_values.count);
+  TX_LINE(emitter,
+          "PRECISION_PARTS = %d, KEY_PARTS = %d, QUERY_PARTS = %d, VALUE_PARTS = %d, UPSTREAM_PARTS = %d,",
+          writer->backward->scores->precision_parts, tx_count_parts(&qk->a), tx_count_parts(&qk->b),
+          tx_count_parts(&pv->a), tx_count_parts(&pv->b));
   TX_LINE(emitter, "KEY_STAGES = %d, KEY_STAGE_BYTES = %d, STAGES = %d, STAGE_BYTES = %d, QUERY_OFFSET = %d,",
           params->key_stages, params->key_stage_bytes, params->tile.stages, params->stage_bytes,
           params->query_offset);
@@ -118,9 +122,10 @@ static void tile_products(tx_backward_writer *writer) {
     for (int side = TX_KEY_SIDE; side <= TX_QUERY_SIDE; side++) {
       const tx_view *view = side == TX_KEY_SIDE ? &form->a : &form->b;
       int rows = side == TX_KEY_SIDE ? tile->rows : tile->columns;
+      int parts = tx_count_parts(side == TX_KEY_SIDE ? &lowered->forms[TX_QK].a : &lowered->forms[TX_QK].b);
       writer->sources[k][side] =
           (tx_head_tile){&writer->products[k], view->rank ? view : NULL, rows,
-                         .offset = k * rows * lowered->head_blocks[TX_QK] * TX_SWIZZLE_BYTES};
+                         .offset = k * rows * parts * lowered->head_blocks[TX_QK] * TX_SWIZZLE_BYTES};
     }
   }
   for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
