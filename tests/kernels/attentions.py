@@ -226,6 +226,35 @@ ATTENTIONS = {
         [""],
     ),
     "cached_wide": (1, CACHED.format(type="i64"), ["T=3 G=1"]),
+    # Split precision, where only something is f32
+    "f32_weights": (1, scored("where(j <= i, f32(x), -inf)"), ["D=80", "H=4 G=1 M=3 N=1300"]),
+    "f32_weights_of_f16": (4, scored("x + bias[h, i, j]", "input bias: f32[H, M, N]"), ["T=f16 H=1"]),
+    "f32_queries": (2, spoiled(USUAL).replace("q: T", "q: f32"), ["", "H=4 G=1 M=3 N=1300 COUNT=700"]),
+    "f32_keys": (2, scored("x").replace("k: T", "k: f32"), ["H=1 E=128"]),
+    "f32_values": (2, scored("x").replace("v: T", "v: f32"), ["H=1 D=128 E=24"]),
+}
+
+
+def in_f32(text):
+    return text.replace("type T = bf16", "type T = f32")
+
+
+# The sizes of those that also run in f32, where each operand takes a launch to split.
+IN_F32 = {
+    "library": ["M=131 N=200", "H=1 D=128", "H=1 M=65 D=35 E=67"],
+    "log_sum_exp": ["H=4 G=1 M=13 N=700"],
+    "relu": ["H=1"],
+    "alibi": ["H=2 G=1 M=140"],
+    "soft_cap": ["H=1"],
+    "infinite_gate": ["H=1"],
+    "dropout_by_where": ["H=1"],
+    "drowning_scores": ["H=1"],
+    "causal": ["H=1 M=300"],
+    "stale_cache": ["H=1"],
+}
+ATTENTIONS |= {
+    f"{name}_in_f32": (ATTENTIONS[name][0] + 3, in_f32(ATTENTIONS[name][1]), sizes)
+    for name, sizes in IN_F32.items()
 }
 
 
@@ -307,16 +336,24 @@ BACKWARD_PASSES = {
         [""],
     ),
 }
+BACKWARD_PASSES |= {
+    f"{name}_in_f32": (in_f32(BACKWARD_PASSES[name][0]), ["H=1"])
+    for name in (
+        "by_queries",
+        "by_values",
+        "summed_output",
+        "self_attention",
+        "learned_slope",
+        "learned_bias",
+    )
+}
 
-# With gradients, these take no fused kernels: they have one query, may leave the range of f16, or have a maximum
-# whose gradient does not cancel.
+# With gradients, these take no fused kernels: they have too few queries, or a maximum whose gradient does not cancel.
 UNFUSED_GRADIENTS = (
     "decode/*",
     "cached/T=1",
     "cached/T=1,*",
-    "relu/T=f16",
-    "wide_weights/*",
-    "tiny_terms/*",
+    "wide_weights/H=1,M=20,*",
     "no_keys/*",
 )
 # The gradients that can be compared, where some cannot. A softmax that is one-hot has only rounding noise for a
@@ -331,7 +368,7 @@ COMPARABLE_GRADIENTS = {
 
 # These must not take the kernel, and must still be right.
 NEAR_MISSES = {
-    "stale_f32": (spoiled(USUAL), ["T=f32", "T=f32 M=1 N=700"]),
+    "stale_f32": (spoiled(USUAL), ["T=f32 M=40", "T=f32 M=1 N=700"]),
     "stale_gradients": (
         spoiled(USUAL)
         + "\nloss = sum[...](o[...] ** 2); output dq = grad(loss, q); output dk = grad(loss, k)",

@@ -59,6 +59,13 @@ EPILOGUES = (
     "t[b, i, h, e] = o[b, h, i, e]; output y = reshape(t, B, M, H * E)",
     "state y: f32[B, H, M, E]; y += o",
 )
+# Patterns and their replacements, which make all of an attention f32, or only its weights or some operands.
+WIDENINGS = (
+    *((r"type T = \w+", "type T = f32"),) * 4,
+    (r"(s\[b, h, i, j\] = )(.*)", r"\1f32(\2)"),
+    (r"input q: T", "input q: f32"),
+    (r"input ([kv]): T", r"input \1: f32"),
+)
 
 
 def operand(chance, name, kind, axes):
@@ -120,4 +127,5 @@ def random_attention(seed):
         f"o[b < B, h < H, i < M, e < E] = {mixed.format(v=v, mask=mask).replace('[j]', '[j < N]')}",
         chance.choice(EPILOGUES),
     )
-    return "\n".join(filter(None, lines))
+    text = "\n".join(filter(None, lines))
+    return re.sub(*chance.choice(WIDENINGS), text) if chance.random() < 0.3 else text

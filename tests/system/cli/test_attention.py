@@ -23,7 +23,7 @@ def attend(sim, architecture, mask, inputs, *options):
     np.savez("in.npz", **inputs)
     env = {"TX_SIM_ARCH": str(architecture)}
     report = sim.json(SOURCE.format(mask=mask), "-i", "in.npz", "-o", "out.npz", *options, env=env)
-    assert [kernel["kind"] for kernel in report["kernels"]] == ["attention"]
+    assert [kernel["kind"] for kernel in report["kernels"] if kernel["name"] != "packed"] == ["attention"]
     return np.load("out.npz")
 
 
@@ -48,6 +48,28 @@ def test_has_no_error_but_its_two_roundings(sim, architecture, name, dtype, quer
     best, _ = exactly(inputs, j <= i + 900, lambda x: x.astype(dtype).astype(np.float64))
     assert np.linalg.norm(results["o"] - truth) <= 1.2 * np.linalg.norm(best - truth) + 1e-3
     np.testing.assert_allclose(results["lse"], lse, rtol=2e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize(("options", "bound"), [((), 5e-7), (("--tf32",), 3e-5)])
+@pytest.mark.parametrize("size", [1, 1e-30])
+def test_f32_has_the_error_of_f32(sim, options, bound, size):
+    inputs = operands(70, 1100, np.float32)
+    inputs["v"] *= np.float32(size)
+    i, j = np.ogrid[:70, :1100]
+    result = attend(sim, 90, "j <= i + 900", inputs, "-D", "T=f32", *options)["o"]
+    truth, _ = exactly(inputs, j <= i + 900)
+    assert np.linalg.norm(result - truth) <= bound * np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize("kind", ["f32", "bf16"])
+def test_split_precision_keeps_infinities(sim, kind):
+    inputs = operands(70, 100)
+    inputs["q"] = np.abs(inputs["q"])
+    inputs["k"][5, 0], inputs["v"][7, 3] = -np.inf, np.inf
+    source = f"input q: f32[M, D]; input k, v: {kind}[N, D]; output o = softmax(q @ transpose(k) / 8) @ v"
+    np.savez("in.npz", **inputs)
+    assert sim.json(source, "-i", "in.npz", "-o", "out.npz")["kernels"][-1]["kind"] == "attention"
+    np.testing.assert_allclose(np.load("out.npz")["o"], exactly(inputs, True)[0], atol=1e-5)
 
 
 @on_both_paths

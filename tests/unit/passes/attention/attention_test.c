@@ -30,6 +30,7 @@ Test(attention, the_rewritten_stages_have_the_same_values) {
       SMALL "t[h, i, j] = s[h, i, j] + where(j < i, 0, -inf)\n" MIXED("softmax(t)[h, i, j]"),
       SMALL "p[h, i, j] = where(j < i, exp(s[h, i, j]), 0) * j; output z[i, h] = sum[j](p[h, i, j])\n" MIXED(
           "p[h, i, j]"),
+      "input q, k, v: f32[2, 50, 16]; output o = softmax(q @ transpose(k)) @ v",
       SMALL "t[h, i, j] = where(j > i, -inf, s[h, i, j])\n" MIXED("sigmoid(t[h, i, j]) / 24"),
   };
   for (int k = 0; k < TX_COUNT(programs); k++) {
@@ -67,9 +68,10 @@ Test(attention, the_plan_says_why_not) {
   static const struct {
     const char *text, *reason;
   } cases[] = {
-      {HEADS("f32", "512", "64") "output o = softmax(s) @ v", "not all f16 or all bf16"},
+      {HEADS("f64", "512", "64") "output o = softmax(s) @ v", "it is in f64"},
       {HEADS("bf16", "512", "512") "output o = softmax(s) @ v", "more than 256 elements"},
-      {USUAL "output o = softmax(f32(s)) @ v", "the weights are f32"},
+      {"input q: f32[8, 64]; input k, v: f32[4096, 64]; output o = softmax(q @ transpose(k)) @ v",
+       "too few queries to pay"},
       {USUAL "output p = softmax(s); output o = p @ v", "something else needs the scores"},
       {USUAL "output o = softmax(s) @ v; output z[h, i] = sum[j](s[h, i, j])", "one maximum and one sum"},
   };
@@ -79,6 +81,44 @@ Test(attention, the_plan_says_why_not) {
     cr_expect(strstr(tx_written(&text), cases[k].reason) && !strstr(tx_written(&text), ": attention over"),
               "%s", tx_written(&text));
   }
+}
+
+static int count_kernels_of(const tx_plan *plan, const char *kind) {
+  int count = 0;
+  TX_EACH (kernel, plan->kernels) {
+    if (strcmp((*kernel)->template->name, kind) != 0)
+      continue;
+    count++;
+    TX_EACH (schedule, (*kernel)->schedules)
+      cr_expect_leq(tx_emit_kernel(plan, *kernel, schedule)->shared_bytes,
+                    (size_t)plan->variant.target.shared_bytes);
+  }
+  return count;
+}
+
+Test(attention, in_f32_takes_the_heads_that_shared_memory_holds) {
+  static const struct { int arch, largest; } gpus[] = {{80, 192}, {86, 128}, {90, 256}};
+  for (int k = 0; k < TX_COUNT(gpus); k++)
+    for (int size = 64; size <= 256; size += 64) {
+      const char *text = tx_format(
+          &test_context,
+          HEADS("f32", "32768",
+                "%d") "o = softmax(s) @ v; loss = sum[...](o[...] ** 2)\n"
+                      "output dq = grad(loss, q); output dk = grad(loss, k); output dv = grad(loss, v)",
+          size);
+      const tx_plan *plan = plan_under(text, NULL, variant_for(gpus[k].arch));
+      bool fits = size <= gpus[k].largest;
+      cr_expect_eq(count_kernels_of(plan, "attention"), fits, "%d on sm_%d", size, gpus[k].arch);
+      cr_expect_eq(count_kernels_of(plan, "attention_backward") > 0, fits);
+      cr_expect_eq(plan->graph->refusals.count, !fits);
+      cr_expect(!fits || plan->scratch_bytes <= (size_t)40 * 16 * 32768 * (size_t)size);
+    }
+}
+
+Test(attention, splits_no_operand_that_bf16_holds) {
+  const tx_plan *plan = plan_of(USUAL "output o = softmax(f32(s)) @ v");
+  cr_expect_eq(count_kernels_of(plan, "attention"), 1);
+  cr_expect_eq(plan->scratch_bytes, 0);
 }
 
 #define TRAINED(loss) "p = relu(x @ a) @ b; output y = grad(" loss ", a)"
