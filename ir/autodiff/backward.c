@@ -110,7 +110,8 @@ static bool weighs_scores(tx_graph *graph, const tx_stage *stage, bool is_in_exp
 // they would need its scores in memory. A small constant would take the weights out of the range of f16.
 static tx_expr as_operand(tx_graph *graph, const tx_stage *stage, const tx_expr *indices, tx_expr constant) {
   enum { MOST_MAPS = 6 };
-  bool keeps_range = stage->type == TX_BF16 || (stage->type == TX_F16 && fabs(constant->value.real) >= 1);
+  bool keeps_range = stage->type == TX_F32 || stage->type == TX_BF16 ||
+                     (stage->type == TX_F16 && fabs(constant->value.real) >= 1);
   if (!keeps_range || !tx_is_product(graph, stage) || !weighs_scores(graph, stage, false, MOST_MAPS))
     return constant;
   tx_stage *ones = tx_stage_map(graph, stage->type, indices, stage->rank, tx_real(graph, constant->type, 1));
