@@ -63,9 +63,11 @@ static tx_expr simplify_comparison(tx_graph *graph, tx_expr node) {
   bool is_exact = !tx_is_float(whole->type) && whole->range.low >= 0 &&
                   whole->range.high <= 1 << FLT_MANT_DIG && scaled->operands[1]->value.real > 0 && end > 0 &&
                   end <= (double)whole->range.high;
-  return is_exact
-             ? tx_below(graph, whole, tx_constant(graph, whole->type, (tx_scalar){.integer = (int64_t)end}))
-             : node;
+  if (!is_exact)
+    return node;
+  bool is_odd = whole->op == TX_OP_OR && tx_equals(whole->operands[1], 1); // then its last bit cannot matter
+  return tx_below(graph, is_odd ? whole->operands[0] : whole,
+                  tx_constant(graph, whole->type, (tx_scalar){.integer = (int64_t)end & ~(int64_t)is_odd}));
 }
 
 static tx_expr simplify_read(simplifier *simplifier, tx_expr read) {

@@ -6,12 +6,18 @@ enum {
   GROUP_ROWS = 64, // the keys of four warps
   MOST_QUERY_VALUES = 4,
   MOST_ACCUMULATORS = 192, // of a thread
+  ROOMY_ACCUMULATORS = 160,
+  LONG_TERMS = 30, // instructions
   MOST_STAGES = 3,
   HEADER_BYTES = 8,
   SPACING = 4 // in steps, between two blocks that add to the same queries' gradient
 };
 
-enum { STEP_CYCLES = 400, ENDS_CYCLES = 3000 /* of a work tile, outside its main loop */ };
+enum {
+  STEP_CYCLES = 400,
+  ADD_CYCLES = 2400, // from waiting for a turn at the queries' gradient to passing it on, by TMA
+  ENDS_CYCLES = 3000 // of a work tile, outside its main loop
+};
 
 static double count_work(const tx_attention_backward *backward) {
   double points = tx_stage_points(backward->scores);
@@ -183,6 +189,7 @@ typedef struct {
   const tx_attention_backward *backward;
   double heads, keys, queries; // that no tile sums over; and of one such head
   double sharers;              // the heads of queries that it has
+  bool has_long_terms;         // as with random numbers, which then need registers of their own
   bool is_uneven;              // the mask may leave some keys more queries than others
 } backward_model;
 
@@ -254,8 +261,12 @@ static double count_cycles(const backward_model *model, const tx_attention_backw
          products = tile->rows * tile->columns * blocks *
                     tx_count_products_of_parts(count_parts(model), count_parts(model)) /
                     tile->family->scores_per_cycle[1];
-  double step = STEP_CYCLES + products * (tile->rows * tile->blocks_per_sm > GROUP_ROWS ? 1 : 1.5),
+  bool adds_by_tma = tile->family->producer_warps && model->lowered->terms[TX_QUERIES];
+  double step = TX_MAX(STEP_CYCLES + products * (tile->rows * tile->blocks_per_sm > GROUP_ROWS ? 1 : 2),
+                       adds_by_tma ? ADD_CYCLES : 0),
          ends = (double)ENDS_CYCLES / params->key_stages + (tile->stages > 2 ? 0 : step / 4);
+  if (model->has_long_terms && count_accumulators(model, tile) > ROOMY_ACCUMULATORS)
+    step *= 2;
   double work_tiles = model->heads * ceil(model->keys / tile->rows);
   return ceil(work_tiles / model->analysis->variant->target.multiprocessors) *
          (count_steps(model, tile) * step + ends);
@@ -306,6 +317,8 @@ static backward_model model_of(const tx_access_analysis *analysis) {
                           .keys = tx_most_points(scores, key),
                           .queries = tx_most_points(scores, row),
                           .sharers = tx_most_points(scores, backward->shared & ~row),
+                          .has_long_terms = tx_nodes_cost(tx_nodes(analysis->graph, lowered->terms,
+                                                                   TX_ATTENTION_OPERANDS)) > LONG_TERMS,
                           .is_uneven = lowered->mask.value && lowered->mask.value->indices & row};
 }
 

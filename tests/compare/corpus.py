@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 
-from tests.kernels.attentions import ATTENTIONS, NEAR_MISSES
+from tests.kernels.attentions import ATTENTIONS, BACKWARD_PASSES, NEAR_MISSES
 from tests.kernels.command import definitions
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.paths import TOP
@@ -38,7 +38,9 @@ def benchmarks():
 
 
 def kernel_tests():
-    tables = PROGRAMS | NEAR_MISSES | {name: entry[1:] for name, entry in ATTENTIONS.items()}
+    tables = (
+        PROGRAMS | NEAR_MISSES | BACKWARD_PASSES | {name: entry[1:] for name, entry in ATTENTIONS.items()}
+    )
     tables |= {f"overlapped_{name}": (text, sizes) for name, (text, *sizes) in OVERLAPPED_EPILOGUES.items()}
     for name, (text, all_sizes) in tables.items():
         for (number, sizes), target in itertools.product(enumerate(all_sizes), ((90, 0), (90, 7), (80, 0))):

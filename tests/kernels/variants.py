@@ -5,14 +5,16 @@ import json
 import re
 from dataclasses import dataclass
 
-from tests.kernels.attentions import ATTENTIONS
+from tests.kernels.attentions import ATTENTIONS, BACKWARD_PASSES
 from tests.kernels.checks import check_file
 from tests.kernels.command import planner, write_program
 from tests.kernels.programs import PROGRAMS
 from tests.kernels.schedules import overlapped_programs
 from tests.paths import TOP
 
-SIZE = re.compile(r"(threads|vector|unroll|rounds|threads per row|thread tile|tile|stages|blocks per SM) \d")
+SIZE = re.compile(
+    r"(threads|vector|unroll|rounds|threads per row|thread tile|tile|stages|key stages|heads|blocks per SM) \d"
+)
 TEMPLATE_TABLE = TOP / "codegen/templates.c"
 
 
@@ -62,7 +64,7 @@ def check_templates_have_examples(examples, tcc, folder):
 
 
 def variant_tests(options):
-    tables = PROGRAMS | {name: entry[1:] for name, entry in ATTENTIONS.items()}
+    tables = PROGRAMS | BACKWARD_PASSES | {name: entry[1:] for name, entry in ATTENTIONS.items()}
     programs = [(name, text, sizes) for name, (text, all_sizes) in tables.items() for sizes in all_sizes]
     examples = cheapest_examples(programs + overlapped_programs(options), planner(options))
     yield "variant/every_template", functools.partial(check_templates_have_examples, examples)

@@ -32,6 +32,13 @@ Test(simplify, compares_a_scaled_integer_as_an_integer_if_f32_holds_it) {
       2);
 }
 
+Test(simplify, compares_an_odd_integer_without_its_last_bit) {
+  cr_expect_eq(
+      left_of(TX_OP_OR,
+              "n[i < 9] = u8(i); output y = f32(n | 1) * 0.5 < 2; output z = f32(n | 1) * 0.5 < 2.5"),
+      0);
+}
+
 Test(simplify, keeps_what_an_infinity_would_notice) {
   tx_graph *graph = PASSES("input x: f32[9]; v = x / 0; output y = v * 0; output z = v - v", tx_simplify);
   cr_expect_eq(stage_named(graph, "y")->body->op, TX_OP_MULTIPLY);

@@ -14,7 +14,8 @@ static const char EVERY_TEMPLATE[] =
     "a = x @ (w * 2); b = softmax(a @ transpose(a)) @ a; c[i, j] = cumsum[j](f32(b[i, j]))\n"
     "d[i, j] = sum[k](abs(c[i, k] - c[j, k])); e[j] = max[i](d[i, j]); f = softmax(e * v)\n"
     "output y = u @ f + s @ f; s[0, j] := y[j + 1]\n"
-    "input ids: i32[256]; state table: f32[4096, 128]; table[ids[i], j] += c[i, j]";
+    "input ids: i32[256]; state table: f32[4096, 128]; table[ids[i], j] += c[i, j]\n"
+    "output by_x = grad(sum[i, j]((softmax(x @ transpose(x)) @ x)[i, j] ** 2), x)";
 
 Test(dependent_launch, waits_before_it_touches_what_a_run_writes) {
   const tx_plan *plan = plan_of(EVERY_TEMPLATE);
