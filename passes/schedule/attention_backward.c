@@ -7,7 +7,7 @@ enum {
   MOST_QUERY_VALUES = 4,
   MOST_ACCUMULATORS = 192, // of a thread
   ROOMY_ACCUMULATORS = 160,
-  LONG_TERMS = 30, // instructions
+  LONG_TERMS = 20, // instructions
   MOST_STAGES = 3,
   HEADER_BYTES = 8,
   SPACING = 4 // in steps, between two blocks that add to the same queries' gradient
