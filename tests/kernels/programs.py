@@ -70,6 +70,10 @@ PROGRAMS = {
         ["M=2", "M=70"],
     ),
     "map_in_place": ("state a, b: f32[N]; input g: f32[N]; t = a; a = b + g; b = t * 2 + g", ["N=4099"]),
+    "row_in_place": (
+        "type E = f32; state x: E[M, N]; input r: E[N]; x = layer_norm(x, r, 0) + softmax(x)",
+        ["M=70 N=33", "M=5 N=4097 E=bf16", "M=2 N=40003"],
+    ),
     "row_softmax": (
         SOFTMAX,
         [

@@ -23,6 +23,7 @@ Test(in_place, overwrites_a_state_element_by_element) {
   cr_expect_eq(copies("a = a * 0.9 + x; b = b + a * x"), 0);
   cr_expect_eq(copies("old = a; a = b + x; b = old * x"), 0);
   cr_expect_eq(copies("a = softmax(x)"), 0);
+  cr_expect_eq(copies("a = softmax(a)"), 0);
 }
 
 Test(in_place, updates_a_cache_layer_after_layer) {
