@@ -41,24 +41,35 @@ static void add_start(concatenation *found, int64_t start) {
   found->starts[at] = start;
 }
 
-// For a comparison of the axis's index with a number.
+// For the axis's index, 1; for its quotient by a number, as after a reshape, that number; and otherwise 0.
+static int64_t step_of(const concatenation *found, tx_expr atom) {
+  tx_expr index = found->whole->domain[found->axis];
+  return tx_is_grouping(atom) && atom->op == TX_OP_FLOOR_DIVIDE && atom->operands[0] == index
+             ? atom->operands[1]->value.integer
+             : atom == index;
+}
+
+// For a comparison of either with a number.
 static void add_bound(concatenation *found, tx_expr test) {
   if ((test->op != TX_OP_LESS && test->op != TX_OP_EQUAL) || test->operands[0]->type != TX_I64)
     return;
   tx_affine gap = tx_affine_of(tx_subtract(found->graph, test->operands[0], test->operands[1]));
-  if (gap.count != 1 || gap.terms[0].atom != found->whole->domain[found->axis] ||
-      (gap.terms[0].factor != 1 && gap.terms[0].factor != -1) || gap.constant < -INT32_MAX ||
-      gap.constant > INT32_MAX)
+  int64_t step = gap.count == 1 ? step_of(found, gap.terms[0].atom) : 0;
+  if (step < 1 || step > INT32_MAX || (gap.terms[0].factor != 1 && gap.terms[0].factor != -1) ||
+      gap.constant < -INT32_MAX || gap.constant > INT32_MAX)
     return;
   int64_t root = -gap.constant * gap.terms[0].factor;
   if (test->op == TX_OP_EQUAL || gap.terms[0].factor > 0)
-    add_start(found, root);
+    add_start(found, root * step);
   if (test->op == TX_OP_EQUAL || gap.terms[0].factor < 0)
-    add_start(found, root + 1);
+    add_start(found, (root + 1) * step);
 }
 
 static void find_starts(concatenation *found, tx_expr value, int depth) {
-  if (depth == DEEPEST || (value->op != TX_OP_ADD && value->op != TX_OP_CONVERT && value->op != TX_OP_SELECT))
+  bool scales =
+      (value->op == TX_OP_MULTIPLY || value->op == TX_OP_DIVIDE) && tx_is_constant(value->operands[1]);
+  if (depth == DEEPEST ||
+      !(scales || value->op == TX_OP_ADD || value->op == TX_OP_CONVERT || value->op == TX_OP_SELECT))
     return;
   tx_exprs tests = value->op == TX_OP_SELECT ? tx_conjuncts(found->graph, value->operands[0]) : (tx_exprs){0};
   TX_EACH (test, tests)

@@ -22,6 +22,7 @@ Test(concatenation, is_found_along_any_axis_and_in_any_spelling) {
   cr_expect_eq(count_parts("output y[i, k < 3, j] = where(k == 0, c[i, j], 0) + where(k == 1, a[i, j], 0) + "
                            "where(k == 2, b[i, j], 0)"),
                3);
+  cr_expect_eq(count_parts("output y[i, j < 16] = where(j // 8 == 1, a[i, j % 8], b[i, j % 8]) / 3"), 2);
   cr_expect_eq(count_parts("output y[i, j < 16] = a[i, j - 4] ?? 1"), 3);
 }
 
