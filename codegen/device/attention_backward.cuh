@@ -88,6 +88,10 @@ template <class Element, class C> struct KeyRows {
 template <Operand TYPE, class C> struct WgmmaAttentionBackward {
   static constexpr int CONSUMERS = C::KEYS / 64, QUERY_TILE = C::QUERIES * 128, KEY_TILE = C::KEYS * 128;
   static constexpr int PARTS = C::QUERIES / 64 * C::KEY_BLOCKS; // of 64 x 64, of the queries' gradient
+  // The scores' gradients of a warp's 16 keys lie together. If they are as large as a staging buffer, they
+  // serve as the epilogue's, which then need not wait for the queries' gradient to be added.
+  static constexpr int WARP_BYTES = C::QUERIES * 32;
+  static constexpr bool STAGES_IN_TRANSPOSED = C::BY_QUERIES && WARP_BYTES == 4096;
   struct alignas(8) WorkHeader {
     int work_tile, steps;
   };
@@ -275,12 +279,21 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
       fence_all(rows.by_keys[0]), fence_all(rows.rounded_gradients);
   }
 
+  __device__ static void await_epilogue() {
+    if (elect_one())
+      tma_store_wait<0>();
+    __syncwarp();
+  }
+
   __device__ void share_gradients(const u32 (&words)[C::QUERIES / 4]) {
-    const int lane = threadIdx.x % 32, key = (threadIdx.x / 32 - 4) * 16 + lane % 16;
-    const u32 own = transposed_stage(transposed.count) + key * 128 + (lane / 16 ^ lane % 8) * 16;
+    const int lane = threadIdx.x % 32;
+    const u32 own = transposed_stage(transposed.count) + (threadIdx.x / 32 - 4) * WARP_BYTES +
+                    lane % 16 * 128 + (lane / 16 ^ lane % 8) * 16;
     transposed.wait_empty();
+    if constexpr (STAGES_IN_TRANSPOSED)
+      await_epilogue();
     UNROLL for (int k = 0; k < C::QUERIES / 16; k++)
-        stmatrix((own ^ k % 4 * 32) + k / 4 * KEY_TILE, words + 4 * k);
+        stmatrix((own ^ k % 4 * 32) + k / 4 * 2048, words + 4 * k);
     fence_proxy_async();
     __syncwarp();
     if (lane == 0)
@@ -291,9 +304,8 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
   __device__ void stage_part(const float (&acc)[32]) {
     char *const own = memory + C::STAGING + (threadIdx.x / 32 - 4) * 4096;
     staged.wait_empty();
-    if (elect_one())
-      tma_store_wait<0>(); // the last epilogue's
-    __syncwarp();
+    if constexpr (!STAGES_IN_TRANSPOSED)
+      await_epilogue();
     UNROLL for (u32 half = 0; half < 2; half++) StagingBuffer{own, half}.put<float, 32>(acc + 16 * half);
     fence_proxy_async();
     __syncwarp();
@@ -302,23 +314,21 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     staged.count++;
   }
 
-  // `meanwhile` runs under the first product.
-  template <class Meanwhile> __device__ void multiply_by_keys(u32 count, Meanwhile meanwhile) {
+  __device__ void multiply_by_keys(u32 count) {
     Pipeline<2>{transposed.barriers, count}.wait_full();
     ROLLED for (int first = 0; first < PARTS; first += CONSUMERS) {
       const int part = first + consumer;
       if (PARTS % CONSUMERS && part >= PARTS)
         break;
       float acc[32];
-      const u32 left = tiles_at(transposed_stage(count) + part / C::KEY_BLOCKS * KEY_TILE),
+      const u32 left = tiles_at(transposed_stage(count) + part / C::KEY_BLOCKS * 2048),
                 right = tiles_at(key_stage() + part % C::KEY_BLOCKS * KEY_TILE);
       wgmma_fence();
       UNROLL for (int step = 0; step < C::KEYS / 16; step++) {
-        wgmma<TYPE, true, true>(acc, descriptor<KEY_TILE>(left, step * 2048),
+        wgmma<TYPE, true, true>(acc, descriptor<KEY_TILE>(left, step * WARP_BYTES),
                                 descriptor<KEY_TILE>(right, step * 2048), step > 0);
       }
       wgmma_commit();
-      meanwhile();
       wgmma_wait<0>();
       fence_all(acc);
       stage_part(acc);
@@ -356,30 +366,30 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     wgmma_commit();
     if constexpr (C::BY_QUERIES)
       share_gradients(rows.rounded_gradients);
-  }
-
-  template <int PENDING, class Rows> __device__ void end_step(Rows &rows) {
-    wgmma_wait<PENDING>();
+    wgmma_wait<0>();
     fence_sums(rows);
     queries.template release<1>(queries.count++);
   }
 
-  // Afterwards, the staging buffers are free for the epilogue.
+  // Gives the warp's staging buffer for the epilogue, once that is free.
   template <class Rows, class Weigh, class Derive>
-  __device__ void run(Rows &rows, Weigh weigh, Derive derive) {
+  __device__ char *run(Rows &rows, Weigh weigh, Derive derive) {
     const int steps = uniform(work_header().steps), delay = consumer < CONSUMERS - 1;
     ROLLED for (int done = 0; done < steps; done++) {
       take_step(rows, weigh, derive);
-      end_step<0>(rows);
       if (C::BY_QUERIES && done >= delay)
-        multiply_by_keys(transposed.count - 1 - delay, [] {});
+        multiply_by_keys(transposed.count - 1 - delay);
     }
     if (C::BY_QUERIES && delay && steps > 0)
-      multiply_by_keys(transposed.count - 1, [] {});
+      multiply_by_keys(transposed.count - 1);
     __syncwarp();
     keys.template release<1>(keys.count++);
-    if constexpr (C::BY_QUERIES)
+    if constexpr (STAGES_IN_TRANSPOSED)
+      transposed.wait_empty();
+    else if constexpr (C::BY_QUERIES)
       staged.wait_empty();
+    return memory + (STAGES_IN_TRANSPOSED ? transposed_stage(transposed.count) - base : C::STAGING) +
+           (threadIdx.x / 32 - 4) * 4096;
   }
 };
 

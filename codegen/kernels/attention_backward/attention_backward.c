@@ -56,11 +56,11 @@ const char *tx_ordering_arguments(const tx_backward_writer *writer, int counters
 
 // All share one staging buffer.
 void tx_begin_backward_epilogues(tx_backward_writer *writer) {
-  const char *staging = tx_declare_staging(writer->products, writer->warp);
+  writer->staging = tx_declare_staging(writer->products, writer->warp);
   for (int which = TX_KEYS; which <= TX_VALUES; which++)
     if (writer->lowered->terms[which])
       writer->epilogues[which] =
-          tx_prepare_epilogue(&writer->results[which], &writer->lowered->epilogues[which], staging);
+          tx_prepare_epilogue(&writer->results[which], &writer->lowered->epilogues[which], writer->staging);
 }
 
 void tx_emit_backward_epilogues(const tx_backward_writer *writer) {

@@ -19,7 +19,7 @@ typedef struct {
   tx_expr heads, key_tiles, steps, work_tiles;
 
   // What the code so far has declared.
-  const char *config, *counters;
+  const char *config, *counters, *staging;
   tx_expr warp, head, key_tile;
   tx_epilogue_writer epilogues[TX_ATTENTION_OPERANDS];
   tx_work_tile work;
