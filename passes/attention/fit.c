@@ -91,13 +91,16 @@ static const char *check_sizes(const tx_attention_match *match) {
              : NULL;
 }
 
+bool tx_has_large_scores(const tx_attention_match *match) {
+  return tx_is_at_least(match->graph, (double)tx_stage_elements(match->scores), FEWEST_LARGE_SCORES);
+}
+
 // Keys that lie across their heads, as `a` does in gelu(x @ a) @ b, are copied first. So no launch is saved,
 // and with no softmax either, small scores are better left to the L2 cache.
 static bool is_better_apart(const tx_attention_match *match, const tx_key_reduction *output) {
   tx_expr keys = match->operands[TX_KEYS];
-  return !output->power &&
-         !tx_is_at_least(match->graph, (double)tx_stage_elements(match->scores), FEWEST_LARGE_SCORES) &&
-         keys->op == TX_OP_READ && tx_mentions(match->graph, keys->operands[keys->count - 1], match->key);
+  return !output->power && !tx_has_large_scores(match) && keys->op == TX_OP_READ &&
+         tx_mentions(match->graph, keys->operands[keys->count - 1], match->key);
 }
 
 // The gradient by the output is not known yet, and is taken to be split.

@@ -146,6 +146,9 @@ bool tx_is_pair_liveness(const tx_attention_match *match, const tx_stage *stage)
 // Of a factor of a sum's term: the weights' parts, or one if bf16 holds it.
 int tx_count_operand_parts(const tx_attention_match *match, const tx_stage *sum, tx_expr value);
 
+// Whether they would not stay in the L2 cache between two products.
+bool tx_has_large_scores(const tx_attention_match *match);
+
 // Builds the attention, or returns why not.
 const char *tx_try_attention(tx_attention_match *match);
 

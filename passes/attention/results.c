@@ -161,6 +161,19 @@ static bool fills_the_gpu(const backward_planner *planner) {
          planner->match->variant->target.multiprocessors * planner->graph->threshold_scale;
 }
 
+// Without a softmax, two products with one set of keys are a perceptron's, whose hidden layer must be large
+// for fusion to pay.
+static bool is_better_apart(const backward_planner *planner) {
+  const tx_attention_builder *builder = planner->builder;
+  const tx_attention_match *match = planner->match;
+  bool has_few_keys =
+           tx_extent(builder->axes[planner->plan->row])->range.high > 2 * tx_extent(match->key)->range.high,
+       is_perceptron =
+           tx_equals(match->output->mask, 1) &&
+           (match->operands[TX_KEYS]->indices & tx_output_indices(match->scores)) == match->key->indices;
+  return (has_few_keys && !fills_the_gpu(planner)) || (is_perceptron && !tx_has_large_scores(match));
+}
+
 static void mark_inputs(tx_graph *graph, tx_expr expr, bool *is_needed) {
   tx_exprs reads = expr ? tx_find_nodes(graph, expr, TX_OP_READ) : (tx_exprs){0};
   TX_EACH (read, reads)
@@ -273,8 +286,7 @@ const char *tx_plan_backward(const tx_attention_builder *builder, tx_dtype type,
   }
   if (!fills_the_gpu(&planner))
     plan->shared = 1U << plan->row;
-  bool has_few_keys = tx_extent(builder->axes[plan->row])->range.high > 2 * tx_extent(match->key)->range.high;
-  if (!match->output->power && has_few_keys && !fills_the_gpu(&planner))
+  if (!match->output->power && is_better_apart(&planner))
     return "separate products are faster";
   if (needs_own_results(&planner))
     return "its gradient needs more than one pass over the scores";

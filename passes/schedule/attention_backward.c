@@ -175,6 +175,10 @@ void tx_lower_attention_backward(const tx_access_analysis *analysis, tx_kernel *
         (int)tx_divide_up(tx_axis_size(&lowered->forms[k], lowered->forms[k].depth), TX_SWIZZLE_COLUMNS);
   for (int which = 0; which < TX_ATTENTION_OPERANDS; which++)
     lower_gradient(&lowerer, which);
+  // They share a staging buffer, and the threads' own stores do not wait for TMA to have read it.
+  tx_epilogue *by_keys = &lowered->epilogues[TX_KEYS], *by_values = &lowered->epilogues[TX_VALUES];
+  if (lowered->terms[TX_KEYS] && lowered->terms[TX_VALUES])
+    by_keys->by_tma = by_values->by_tma = by_keys->by_tma && by_values->by_tma;
   lower_other_results(&lowerer);
   define_variables(&lowerer);
   kernel->lowered = lowered;

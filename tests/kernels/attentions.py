@@ -282,6 +282,10 @@ BACKWARD_PASSES = {
         [""],
     ),
     "self_attention": (trained(HEADS + "output o = softmax(q @ transpose(q) / 32) @ q", "q"), [""]),
+    "transposed_gradient": (
+        trained(CAUSAL, "q", "k") + "\noutput d_v = transpose(grad(loss, v))",
+        ["D=128"],
+    ),
     "shared_keys": (trained(CAUSAL.replace("k[b, h", "k[0, h")), ["B=2"]),
     "many_groups": (trained(CAUSAL), ["H=8 G=4 M=140", "B=3 H=2 G=1 M=260 D=128"]),
     "bounded_length": (
