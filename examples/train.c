@@ -544,7 +544,7 @@ static bool read_sequence(trainer *trainer, uint64_t number, int32_t *tokens, in
   return true;
 }
 
-// A launch copies its batch to pinned memory and returns. So the next batch is read and copied while the GPU
+// A launch starts the copy of its batch and returns. So the next batch is read and copied while the GPU
 // works on this one, and the host waits only to report or to save. Gives false if a batch cannot be read.
 static bool launch_step(trainer *trainer) {
   const request *request = trainer->request;

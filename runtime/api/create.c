@@ -116,6 +116,7 @@ void tx_free(tx_program *program) {
     tx_release_store(&(*binding)->store);
     tx_unbind(*binding);
   }
+  tx_release_store(&program->queue.inbox);
   tx_context_release(&program->recent);
   tx_host_close(&program->host);
   tx_gpu_close(&program->device.gpu);

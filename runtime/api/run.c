@@ -1,6 +1,7 @@
 // Preparing, launching, waiting and fetching. A launch of a ready program is a few tests and then the
 // driver's own calls.
 #include "runtime/program/program.h"
+#include "runtime/program/upload.h"
 
 static void prepare(tx_program *program, void *argument) {
   (void)argument;
@@ -20,9 +21,10 @@ static bool capture_matters(const tx_program *program) {
 }
 
 static void launch_on_gpu(tx_queue *queue, tx_executable *executable, CUstream stream) {
+  bool follows_a_run = queue->pending;
   queue->pending = true;
   queue->stream = stream;
-  tx_upload_inputs(queue, stream);
+  tx_upload_inputs(queue, stream, follows_a_run);
   if (tx_prepacking_is_due(executable))
     tx_launch_prepacking(executable, stream, queue->capturing);
   tx_launch_run(executable, stream, queue->capturing);

@@ -126,6 +126,7 @@ enum { TX_DRIVER_ABI = 12000 };
   X(cuStreamCreate, CUstream *stream, unsigned flags)                                                   \
   X(cuStreamDestroy, CUstream stream)                                                                   \
   X(cuStreamSynchronize, CUstream stream)                                                               \
+  X(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned flags)                                  \
   X(cuStreamIsCapturing, CUstream stream, unsigned *status)                                             \
   X(cuThreadExchangeStreamCaptureMode, unsigned *mode)                                                  \
   X(cuEventCreate, CUevent *event, unsigned flags)                                                      \

@@ -84,6 +84,11 @@ void tx_gpu_finish(tx_context *context, const tx_gpu *gpu);
 // Returns once `from` has been read, which may be before the data has arrived.
 void tx_gpu_upload(tx_context *context, tx_gpu *gpu, CUdeviceptr to, const void *from, size_t bytes,
                    CUstream stream);
+// Copies on what an upload has brought, and counts as a part of that upload.
+void tx_gpu_forward(tx_context *context, tx_gpu *gpu, CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                    CUstream stream);
+// Makes the stream wait for the last upload, on whichever stream that was.
+void tx_gpu_follow_upload(tx_context *context, tx_gpu *gpu, CUstream stream);
 // Staging for up to TX_STAGED_BYTES that are copied on any stream. It is the caller's until the next
 // transfer.
 char *tx_gpu_borrow_staging(tx_context *context, tx_gpu *gpu, size_t bytes);

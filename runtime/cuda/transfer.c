@@ -52,6 +52,21 @@ void tx_gpu_upload(tx_context *context, tx_gpu *gpu, CUdeviceptr to, const void 
   }
 }
 
+static CUevent last_done(tx_context *context, tx_gpu *gpu) {
+  const tx_staging *staging = staging_of(context, gpu);
+  return staging->done[staging->half];
+}
+
+void tx_gpu_forward(tx_context *context, tx_gpu *gpu, CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                    CUstream stream) {
+  TX_CUDA(context, gpu, cuMemcpyDtoDAsync, to, from, bytes, stream);
+  TX_CUDA(context, gpu, cuEventRecord, last_done(context, gpu), stream);
+}
+
+void tx_gpu_follow_upload(tx_context *context, tx_gpu *gpu, CUstream stream) {
+  TX_CUDA(context, gpu, cuStreamWaitEvent, stream, last_done(context, gpu), 0);
+}
+
 static staged_piece start_download(tx_context *context, tx_gpu *gpu, CUdeviceptr from, size_t remaining) {
   if (remaining == 0)
     return (staged_piece){0};

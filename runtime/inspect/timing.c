@@ -1,6 +1,7 @@
 // Timing a prepared program, each of its kernels and each of their schedules.
 #include "runtime/inspect.h"
 #include "runtime/program/program.h"
+#include "runtime/program/upload.h"
 #include "runtime/tune/stopwatch.h"
 
 enum { BENCH_MILLISECONDS = 1000 };
@@ -51,7 +52,7 @@ static void time_on_gpu(tx_context *context, void *argument) {
   tx_profile *profile = argument;
   tx_program *program = profile->program;
   tx_gpu *gpu = &program->device.gpu;
-  tx_upload_inputs(&program->queue, gpu->stream);
+  tx_upload_inputs(&program->queue, gpu->stream, false);
   tx_specialisation tensors = stand_ins(context, program);
   const tx_executable *executable = program->executables.current;
   int count = executable->plan->launches;

@@ -13,6 +13,7 @@ typedef struct {
   const tx_specialisation *specialisation;
   volatile tx_fault *fault; // in mapped host memory, so a run that passes its checks pays nothing for them
   CUdeviceptr fault_address;
+  tx_store inbox;    // where host inputs arrive while the run before still reads their stores; may be empty
   CUstream stream;   // of the last launch; it may be gone
   bool pending;      // a run has not been waited for
   bool filling;      // stores are being filled on the GPU's own stream

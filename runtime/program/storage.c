@@ -1,4 +1,5 @@
 #include "runtime/program/storage.h"
+#include "runtime/program/upload.h"
 #include <string.h>
 #include <unistd.h>
 
@@ -77,7 +78,10 @@ void tx_make_way(tx_queue *queue, const tx_executable *executable) {
   const tx_gpu *gpu = &queue->device->gpu;
   double wanted =
       executable->loaded ? (double)tx_missing_bytes(executable) : tx_footprint_of(executable->plan).total;
-  if (!gpu->allowance || (double)gpu->held + wanted <= (double)gpu->allowance || queue->was_captured)
+  if (!gpu->allowance || (double)gpu->held + wanted <= (double)gpu->allowance)
+    return;
+  tx_close_inbox(queue);
+  if ((double)gpu->held + wanted <= (double)gpu->allowance || queue->was_captured)
     return;
   tx_require_idle(queue);
   tx_release_store(&executable->set->scratch);
@@ -244,25 +248,13 @@ bool tx_place_tensors(tx_queue *queue, const tx_executable *executable) {
   }
   TX_EACH (tensor, queue->specialisation->tensors)
     place(&placer, executable, *tensor);
+  if (executable)
+    tx_open_inbox(queue);
   // The caller's stream is not ordered after ours.
   if (queue->filling)
     tx_gpu_finish(placer.host->context, placer.gpu);
   queue->filling = false;
   return placer.bytes_to_stream > 0;
-}
-
-bool tx_is_uploaded(const tx_binding *input) { return !filled_once(input) && input->bytes > 0; }
-
-void tx_upload_inputs(const tx_queue *queue, CUstream stream) {
-  tx_context *context = queue->device->host->context;
-  TX_EACH (each, queue->specialisation->table->declared) {
-    const tx_binding *input = *each;
-    if (!tx_is_uploaded(input))
-      continue;
-    if (queue->capturing)
-      TX_MISUSE(context, "a run cannot be captured while `%s` is in host memory", input->name);
-    tx_gpu_upload(context, &queue->device->gpu, input->address, input->data, input->bytes, stream);
-  }
 }
 
 // ---- The sources of prepacked weights

@@ -16,10 +16,6 @@ void tx_make_way(tx_queue *queue, const tx_executable *executable);
 // `executable` is NULL on the CPU. Gives whether any file was streamed to the GPU.
 bool tx_place_tensors(tx_queue *queue, const tx_executable *executable);
 
-// Whether each run on the GPU must copy it there.
-bool tx_is_uploaded(const tx_binding *input);
-void tx_upload_inputs(const tx_queue *queue, CUstream stream);
-
 // A weight that only one-time kernels read is the source of prepacked ones. If it came from a file, it leaves
 // the GPU here, and is loaded again when something needs it.
 void tx_release_sources(tx_queue *queue, const tx_executables *executables);

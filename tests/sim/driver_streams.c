@@ -27,6 +27,14 @@ int cuStreamSynchronize(CUstream stream) {
   return tx_sim_wait(NULL);
 }
 
+// The one queue has that order already.
+int cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  DRIVER_CALL(NO_FAULT);
+  (void)stream;
+  (void)flags;
+  return event ? CUDA_SUCCESS : TX_SIM_INVALID_HANDLE;
+}
+
 int cuStreamIsCapturing(CUstream stream, unsigned *status) {
   DRIVER_CALL(CONTEXT);
   *status = tx_sim_is_capturing(stream);

@@ -224,6 +224,43 @@ Test(runtime_gpu, transfers_larger_than_the_staging) {
   cr_assert_gt(tx_sim_call_count("cuMemcpyHtoDAsync"), 3);
 }
 
+enum { BATCH = 300000, LAUNCHES = 9 };
+
+// Launches back to back, each with other inputs, and gives how many inputs took the way through the inbox.
+static int stream_batches(void) {
+  static float x[BATCH], y[BATCH], sums[BATCH], factor[1];
+  client_compile("input x, y: f32[N]\ninput factor: f32[1]\nstate s: f32[N]\ns += x * factor[0] - y");
+  OK(client_bind("x", TX_HOST, x, BATCH));
+  OK(client_bind("y", TX_HOST, y, BATCH));
+  OK(client_bind("factor", TX_HOST, factor, 1));
+  for (int launch = 0; launch < LAUNCHES; launch++) {
+    factor[0] = (float)launch;
+    for (int i = 0; i < BATCH; i++) {
+      x[i] = (float)((i + launch) % 101);
+      y[i] = (float)(i % (launch + 2));
+      sums[i] += x[i] * factor[0] - y[i];
+    }
+    OK(tx_launch(program, NULL));
+  }
+  client_expect("s", sums, BATCH);
+  return tx_sim_call_count("cuMemcpyDtoDAsync");
+}
+
+Test(runtime_gpu, large_inputs_are_copied_while_the_run_before_is_under_way) {
+  cr_assert_eq(stream_batches(), 2 * (LAUNCHES - 1));
+  cr_assert_eq(tx_sim_call_count("cuStreamWaitEvent"), 2 * (LAUNCHES - 1));
+}
+
+Test(runtime_gpu, inputs_are_copied_in_turn_if_a_limit_leaves_no_room) {
+  client_options.memory_limit = 4 * sizeof(float[BATCH]);
+  cr_assert_eq(stream_batches(), 0);
+}
+
+Test(runtime_gpu, inputs_are_copied_in_turn_if_the_gpu_is_nearly_full) {
+  tx_sim_configuration()->memory_bytes = 4 * sizeof(float[BATCH]);
+  cr_assert_eq(stream_batches(), 0);
+}
+
 Test(runtime_gpu, too_little_memory_gives_the_amounts_before_compiling) {
   tx_sim_configuration()->memory_bytes = 3 << 20;
   client_compile("size N = 524288\nstate a, b: f32[N]\na = a + 1\nb = b + 2");
