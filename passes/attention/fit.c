@@ -116,6 +116,15 @@ static bool parts_fit(const tx_attention_match *match, const int *parts) {
          (match->gradients.count == 0 || tx_split_backward_fits(target, tiles, upstream));
 }
 
+// The queries that have the same keys, in all the heads of a group.
+static double count_sharers(const tx_attention_match *match) {
+  double queries = count_pairs(match) / (double)tx_extent(match->key)->range.high;
+  for (int k = 0; k < match->scores->rank; k++)
+    if (match->scores->domain[k] != match->key)
+      queries *= (double)tx_find_group(match->graph, match->operands[TX_KEYS], match->scores->domain[k]);
+  return queries;
+}
+
 // The scores of few queries take less memory than the parts of their keys would.
 static const char *try_split_precision(tx_attention_match *match) {
   int parts[TX_ATTENTION_OPERANDS];
@@ -123,9 +132,8 @@ static const char *try_split_precision(tx_attention_match *match) {
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
     parts[k] = tx_count_operand_parts(match, k == TX_VALUES ? match->output->stage : match->scores,
                                       match->operands[k]);
-  double queries = count_pairs(match) / (double)tx_extent(match->key)->range.high;
   if ((parts[TX_KEYS] > 1 || parts[TX_VALUES] > 1) &&
-      !tx_is_at_least(match->graph, queries, TX_FEWEST_SPLIT_ROWS))
+      !tx_is_at_least(match->graph, count_sharers(match), TX_FEWEST_SPLIT_ROWS))
     return "it has too few queries to pay for splitting its keys and values into bf16 parts";
   if (!parts_fit(match, parts))
     return "with the precision of f32, its heads are too large for this GPU's shared memory";

@@ -251,6 +251,7 @@ IN_F32 = {
     "drowning_scores": ["H=1"],
     "causal": ["H=1 M=300"],
     "stale_cache": ["H=1"],
+    "grouped": ["H=6 G=2 M=21 N=150"],
 }
 ATTENTIONS |= {
     f"{name}_in_f32": (ATTENTIONS[name][0] + 3, in_f32(ATTENTIONS[name][1]), sizes)
