@@ -53,6 +53,7 @@ typedef struct {
   int kind;        // a tx_attention_operand or a tx_other_gradient
   unsigned kept;   // as bits, the axes that the gradient is not summed over
   tx_expr outside; // the factors of its operand that the kernel leaves out, or NULL
+  tx_expr guard;   // of the queries' or the keys' gradient: where it fails, the operand may be NaN
 } tx_backward_result;
 
 // The two products' operands are over the axes, with the keys' side first. Any but the scores' may be NULL.

@@ -68,16 +68,20 @@ static tx_expr gate_before_dropout(tx_graph *graph, const tx_key_reduction *sum)
   return sum->gate ? tx_without_checks(graph, sum->dropout ? sum->gate->operands[1] : sum->gate) : NULL;
 }
 
-// The output's values may be guarded against the NaNs of keys that its mask excludes anyway.
-static bool has_same_values(const tx_attention_match *match, tx_expr own, tx_expr values) {
-  own = tx_without_checks(match->graph, own);
-  values = tx_without_checks(match->graph, values);
-  while (!tx_is_same_product(match, own, values)) {
-    if (values->op != TX_OP_SELECT || !tx_equals_real(values->operands[2], 0))
-      return false;
+// The two passes guard their values against NaN under conditions of their own.
+static tx_expr unguarded(tx_graph *graph, tx_expr values) {
+  values = tx_without_checks(graph, values);
+  while (values->op == TX_OP_SELECT && tx_equals_real(values->operands[2], 0))
     values = values->operands[1];
-  }
-  return true;
+  return values;
+}
+
+// Where its mask holds, nothing else may stand between a delta's weights and the gradients by them.
+static bool has_upstream_values(const tx_attention_match *match, const tx_key_reduction *delta) {
+  tx_graph *graph = match->graph;
+  tx_expr kept = kept_where(graph, delta);
+  return tx_is_same_product(match, tx_within_mask(graph, tx_without_checks(graph, delta->values), kept),
+                            tx_within_mask(graph, tx_without_checks(graph, match->upstream_values), kept));
 }
 
 // With no exponential, a weight has all the scales of its term. Those that only the delta has leave it.
@@ -105,7 +109,7 @@ static bool weighs_alike(const tx_attention_match *match, tx_key_reduction *delt
          delta->scale == output->scale &&
          has_same_score(match, delta, tx_without_checks(graph, output->score)) &&
          tx_is_same_product(match, gate_before_dropout(graph, delta), gate_before_dropout(graph, output)) &&
-         has_same_values(match, delta->values, output->values);
+         tx_is_same_product(match, unguarded(graph, delta->values), unguarded(graph, output->values));
 }
 
 // A sum of the weights times the gradients by them needs no pass over the keys of its own, since the output
@@ -123,11 +127,14 @@ static bool take_as_delta(tx_attention_match *match, const tx_pair_gradient *gra
       tx_substitute(graph, tx_without_checks(graph, term), &match->raw_gradient, &match->upstream_values, 1);
   tx_normalise_term(match, term, &delta);
   const tx_key_reduction *output = tx_find_output(match);
-  if (!delta.score || delta.needs_statistic || !delta.values ||
-      !has_same_values(match, delta.values, match->upstream_values) ||
+  if (!delta.score || delta.needs_statistic || !delta.values || !has_upstream_values(match, &delta) ||
       (delta.outside && tx_mentions(graph, delta.outside, match->value_axis)) ||
       !weighs_alike(match, &delta, output ? output : &delta))
     return false;
+  if (!output && (delta.guard || delta.values != match->upstream_values)) { // the forward kernel clears them
+    delta.values = match->upstream_values;
+    delta.guard = tx_for_some_user(graph, delta.mask, delta.values);
+  }
   TX_PUSH(graph->context, match->reductions, delta);
   return true;
 }
@@ -165,6 +172,15 @@ static tx_expr take_operand(const tx_attention_match *match, tx_pair_gradient *g
   return rest;
 }
 
+// As where layers share a bias: an earlier layer's gradient by it needs the results of this one's kernel.
+static bool reads_later_pairs(const tx_attention_match *match, tx_expr term) {
+  tx_exprs reads = tx_find_nodes(match->graph, term, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (tx_is_downstream(match, (*read)->stage) && tx_mentions(match->graph, *read, match->key))
+      return true;
+  return false;
+}
+
 // A stage that does not lie over the pairs as the kernel does can still read from memory what it needs.
 static bool store_inputs(tx_attention_match *match, const tx_stage *stage) {
   tx_stages inputs = tx_stage_inputs(match->graph, stage);
@@ -194,8 +210,8 @@ bool tx_match_gradients(tx_attention_match *match) {
     if (term && take_as_delta(match, gradient, term))
       continue;
     term = term && gradient->own_axis ? take_operand(match, gradient, term) : term;
-    gradient->term = term ? tx_without_checks(match->graph, term) : NULL;
-    if (!term && !store_inputs(match, gradient->stage))
+    gradient->term = term && !reads_later_pairs(match, term) ? tx_without_checks(match->graph, term) : NULL;
+    if (!gradient->term && !store_inputs(match, gradient->stage))
       return false;
   }
   int kept = 0;

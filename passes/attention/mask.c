@@ -161,13 +161,18 @@ static bool masks_all(tx_graph *graph, tx_exprs terms, tx_expr condition) {
   return true;
 }
 
-tx_expr tx_strip_common_mask(const tx_attention_match *match, tx_exprs terms) {
-  tx_graph *graph = match->graph;
+tx_expr tx_masking_conjuncts(tx_graph *graph, tx_exprs terms, tx_expr condition) {
   tx_expr mask = tx_boolean(graph, true);
-  tx_exprs conjuncts = tx_conjuncts(graph, tx_without_checks(graph, match->output->mask));
+  tx_exprs conjuncts = tx_conjuncts(graph, tx_without_checks(graph, condition));
   TX_EACH (conjunct, conjuncts)
     if (masks_all(graph, terms, *conjunct))
       mask = tx_all_conjuncts(graph, mask, *conjunct);
+  return mask;
+}
+
+tx_expr tx_strip_common_mask(const tx_attention_match *match, tx_exprs terms) {
+  tx_graph *graph = match->graph;
+  tx_expr mask = tx_masking_conjuncts(graph, terms, match->output->mask);
   TX_EACH (term, terms)
     *term = tx_within_mask(graph, *term, mask);
   return mask;

@@ -119,6 +119,9 @@ void tx_normalise_term(const tx_attention_match *match, tx_expr term, tx_key_red
 // run over the keys.
 bool tx_match_term(tx_attention_match *match, tx_key_reduction *reduction);
 
+// An index with one value becomes 0, as it already is in some parts of a derivative.
+tx_expr tx_without_single_indices(tx_graph *graph, tx_expr expr);
+
 // Fills in where a stage lies and reads the scores, and gives its body in the match's terms; or NULL.
 tx_expr tx_place_gradient(tx_attention_match *match, tx_pair_gradient *gradient);
 
@@ -158,7 +161,9 @@ const char *tx_try_attention(tx_attention_match *match);
 tx_expr tx_strip_masks(const tx_attention_match *match, tx_expr expr, double nothing,
                        tx_key_reduction *reduction);
 
-// The conditions outside which all these terms are zero. They are taken out of the terms.
+// The conjuncts of a condition outside which all these terms are zero.
+tx_expr tx_masking_conjuncts(tx_graph *graph, tx_exprs terms, tx_expr condition);
+// Those of the output's mask. They are taken out of the terms.
 tx_expr tx_strip_common_mask(const tx_attention_match *match, tx_exprs terms);
 // An expression with no checks, where such a mask holds.
 tx_expr tx_within_mask(tx_graph *graph, tx_expr expr, tx_expr mask);

@@ -174,21 +174,34 @@ static tx_expr fixed_conjuncts(const polynomial_builder *f, tx_expr condition) {
   return fixed;
 }
 
-// The positive factors of the first monomial that has the weight, and the conditions that all such have.
+// A divisor or an exponential that is made of the row's statistics. It is zero only where all weights are.
+static bool is_normaliser(const polynomial_builder *f, tx_factor factor) {
+  tx_op op = factor.value->op;
+  return tx_has_statistic(f->match, factor.value) &&
+         (factor.op == TX_OP_DIVIDE || op == TX_OP_EXP || op == TX_OP_EXP2);
+}
+
+// A monomial that lacks a factor of the unit is divided by it, so that must not be zero where it is not.
+static void fit_unit_to(polynomial_builder *f, const monomial *term) {
+  tx_factors kept = {0}, rest = term->fixed;
+  TX_EACH (factor, f->unit.fixed)
+    if (is_positive(f, factor->value, 0) &&
+        (tx_cancel_factor(f->graph, &rest, *factor) || is_normaliser(f, *factor)))
+      TX_PUSH(f->graph->context, kept, *factor);
+  f->unit.fixed = kept;
+  f->unit.condition = tx_common_conjuncts(f->graph, f->unit.condition, term->condition);
+}
+
+// As much as can be of the first monomial that has the weight.
 static void choose_unit(polynomial_builder *f, const polynomial *polynomials, int count) {
   for (int k = 0; k < count; k++)
     TX_EACH (term, polynomials[k]) {
       if (!has_weight(f, term))
         continue;
-      if (f->unit.condition) {
-        f->unit.condition = tx_common_conjuncts(f->graph, f->unit.condition, term->condition);
-        continue;
-      }
-      f->unit =
-          (monomial){fixed_conjuncts(f, term->condition), .constant = k == 0 ? fabs(term->constant) : 1};
-      TX_EACH (factor, term->fixed)
-        if (is_positive(f, factor->value, 0))
-          TX_PUSH(f->graph->context, f->unit.fixed, *factor);
+      if (!f->unit.condition)
+        f->unit = (monomial){fixed_conjuncts(f, term->condition), k == 0 ? fabs(term->constant) : 1,
+                             .fixed = term->fixed};
+      fit_unit_to(f, term);
     }
 }
 
@@ -311,7 +324,7 @@ static void describe_weight(polynomial_builder *f) {
               tx_select(graph, is_small, zero, tx_online_center(graph, TX_ONLINE_SOFTMAX, maximum, NULL)),
           shift = tx_add(graph, tx_multiply(graph, tx_subtract(graph, center, maximum), scale),
                          tx_unary(graph, TX_OP_LOG2, value_of_fixed(f, &f->unit)));
-  weight->center = tabulated(f, center);
+  weight->center = tabulated(f, tx_select(graph, f->unit.condition, center, zero));
   weight->shift = tabulated(f, tx_select(graph, f->unit.condition, shift, tx_real(graph, TX_F32, -INFINITY)));
 }
 

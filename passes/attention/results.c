@@ -40,13 +40,8 @@ static void find_shared_axes(const backward_planner *planner) {
 
 // ---- Kinds
 
-// An index with one value is 0 in a gradient's terms.
-static tx_expr drop_single_index(void *graph, tx_expr original, tx_expr node) {
-  return original->op == TX_OP_INDEX && tx_equals(tx_extent(original), 1) ? tx_integer(graph, 0) : node;
-}
-
 // Whether a gradient's operand is this one of the kernel's, which runs along `along`. What does not may be
-// left outside. Keys may be guarded against NaN, which the kernel sees to.
+// left outside. It may be guarded against NaN where its term is zero, as for padding.
 static bool has_operand(const backward_planner *planner, tx_backward_result *result, tx_expr wanted,
                         tx_expr head_axis, tx_expr along) {
   tx_graph *graph = planner->graph;
@@ -55,9 +50,10 @@ static bool has_operand(const backward_planner *planner, tx_backward_result *res
   if (tx_extent(gradient->own_axis) != tx_extent(head_axis))
     return false;
   wanted = tx_without_checks(graph, tx_substitute(graph, wanted, &head_axis, &gradient->own_axis, 1));
-  tx_rewrite(graph, &wanted, 1, drop_single_index, graph);
+  wanted = tx_without_single_indices(graph, wanted);
   for (int takes_all = 1; takes_all >= 0; takes_all--) {
     tx_expr inside = result->outside = NULL;
+    result->guard = tx_boolean(graph, true);
     TX_EACH (factor, gradient->operand) {
       tx_expr *place = takes_all || factor->value->indices & along->indices ? &inside : &result->outside;
       *place = tx_apply_factor(graph, *place, *factor);
@@ -68,9 +64,10 @@ static bool has_operand(const backward_planner *planner, tx_backward_result *res
       inside = !sides[0] == !sides[1] ? NULL : source_of(planner, gradient->stage, sides[!sides[0]]);
       if (inside && tx_is_same_product(match, tx_without_checks(graph, inside), wanted))
         return true;
-      bool is_guarded = inside && along == match->key && inside->op == TX_OP_SELECT &&
-                        tx_equals_real(inside->operands[2], 0);
-      inside = is_guarded ? inside->operands[1] : NULL;
+      if (!inside || inside->op != TX_OP_SELECT || !tx_equals_real(inside->operands[2], 0))
+        break;
+      result->guard = tx_and(graph, result->guard, inside->operands[0]);
+      inside = inside->operands[1];
     }
   }
   return false;
@@ -255,12 +252,25 @@ static bool prepare_product(const backward_planner *planner, const tx_stage *sum
   return !tx_find_pair_form(planner->graph, &builder->model, plan->row, head_axis, operands, &form);
 }
 
+// The kernel clears the keys that the program guards. Queries are cleared in a copy, where they count for
+// nothing.
+static tx_expr guarded_queries(const backward_planner *planner) {
+  tx_graph *graph = planner->graph;
+  tx_expr queries = planner->match->operands[TX_QUERIES], guard = tx_boolean(graph, true);
+  tx_exprs terms = {0};
+  TX_EACH (result, planner->plan->results) {
+    TX_PUSH(graph->context, terms, result->gradient->term);
+    guard = result->kind == TX_KEYS ? result->guard : guard;
+  }
+  return tx_select(graph, tx_masking_conjuncts(graph, terms, guard), queries, tx_zero(graph, queries->type));
+}
+
 static bool prepare_products(const backward_planner *planner) {
   const tx_attention_builder *builder = planner->builder;
   const tx_attention_match *match = planner->match;
   tx_expr(*operands)[2] = planner->plan->operands;
   operands[TX_QK][0] = match->operands[TX_KEYS];
-  operands[TX_QK][1] = match->operands[TX_QUERIES];
+  operands[TX_QK][1] = guarded_queries(planner);
   operands[TX_PV][0] =
       match->weight_gradients ? source_of(planner, match->weight_gradients, match->upstream_values) : NULL;
   operands[TX_PV][1] = planner->upstream;

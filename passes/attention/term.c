@@ -163,9 +163,20 @@ static bool line_up_flattened(const tx_attention_match *match, tx_pair_gradient 
   return true;
 }
 
+static tx_expr drop_single_index(void *graph, tx_expr original, tx_expr node) {
+  return original->op == TX_OP_INDEX && tx_equals(tx_extent(original), 1) ? tx_integer(graph, 0) : node;
+}
+
+tx_expr tx_without_single_indices(tx_graph *graph, tx_expr expr) {
+  tx_rewrite(graph, &expr, 1, drop_single_index, graph);
+  return expr;
+}
+
 // Gives its body, with the maps between inlined; or NULL.
 static tx_expr place_reader(tx_attention_match *match, tx_pair_gradient *reader) {
   tx_expr term = expand(match, reader->stage->body, expand_between);
+  if (reader->stage->is_derived)
+    term = tx_without_single_indices(match->graph, term);
   reader->read = only_read_of_scores(match, term);
   return reader->read && (line_up(match, reader) || line_up_flattened(match, reader, term)) ? term : NULL;
 }

@@ -278,6 +278,33 @@ BACKWARD_PASSES = {
         trained(CAUSAL, loss="sum[b, h, i, e](where(i < 99, o[b, h, i, e] * up[b, h, i, e], 0))"),
         [""],
     ),
+    "padded_with_nan": (
+        trained(
+            spoiled(USUAL)
+            .replace("input q", "weights good_q")
+            .replace("dots[", "q[b, h, i, d] = where(i < COUNT, good_q[b, h, i, d], nan); dots[", 1),
+            loss="sum[b, h, i, e](where(i < count, o[b, h, i, e] * up[b, h, i, e], 0))",
+        ),
+        ["H=1"],
+    ),
+    "padded_by_bools": (
+        trained(
+            scored("where(valid[b, j] or j == 7, x, -inf)", "input valid: bool[B, N]").replace(
+                "output o", "o"
+            ),
+            loss="sum[b, h, i, e](where(valid[b, i], o[b, h, i, e] * up[b, h, i, e], 0))",
+        ),
+        ["B=2 H=1"],
+    ),
+    "zero_factors_of_queries": (
+        trained(
+            CAUSAL.replace("output o", "kept[i < M] = T(where(i % 3 > 0, 1.0, 0)); output o").replace(
+                "* v[", "* kept[i] * v["
+            ),
+            loss="sum[...](o[...] * up[...]) + sum[...](logsumexp(f32(s))[...] ** 2)",
+        ),
+        ["H=1"],
+    ),
     "by_log_sum_exp": (
         trained(CAUSAL, loss="sum[...](o[...] * up[...]) + sum[...](logsumexp(f32(s))[...] ** 2)"),
         [""],

@@ -76,6 +76,50 @@ Test(attention_backward, scratch_grows_with_the_length_on_every_gpu) {
     }
 }
 
+Test(attention_backward, padding_keeps_the_scratch_linear) {
+  static const char *const paddings[][2] = {{"j < n", "i < n"},
+                                            {"j < n and i < n", "i < n"},
+                                            {"j < i - 10", "i > 10"},
+                                            {"valid[b, j] or j == 0", "valid[b, i]"},
+                                            {"valid[b, j] and j <= i", "valid[b, i]"},
+                                            {"valid[b, j] and valid[b, i]", "valid[b, i]"}};
+  for (int k = 0; k < 2 * TX_COUNT(paddings); k++) {
+    const char *text =
+        tx_format(&test_context,
+                  "input q, k, v, up: bf16[2, 8192, 64]; input valid: bool[2, 8192]; input n: i32\n"
+                  "s[b, i, j] = where(%s, (q @ transpose(k))[b, i, j], -inf); %s o = softmax(s) @ v\n"
+                  "loss = sum[b, i, e](where(%s, o[b, i, e] * up[b, i, e], 0))\n"
+                  "output dq = grad(loss, q); output dk = grad(loss, k); output dv = grad(loss, v)",
+                  paddings[k / 2][0], k % 2 ? "output" : "", paddings[k / 2][1]);
+    cr_expect_lt(plan_of(text)->scratch_bytes, (size_t)8192 * 8192, "%s", text);
+  }
+}
+
+static int count_backward_kernels(const char *text) {
+  int count = 0;
+  const tx_plan *plan = plan_of(text);
+  TX_EACH (kernel, plan->kernels)
+    count += (*kernel)->composite && (*kernel)->composite->backward;
+  return count;
+}
+
+Test(attention_backward, layers_may_share_a_bias_of_the_scores_own_shape) {
+  cr_expect_eq(count_backward_kernels("input q, k, v, up: bf16[2, 512, 64]; input bias: bf16[2, 512, 512]\n"
+                                      "def layer(x, k, v, bias) = softmax(x @ transpose(k) + bias) @ v\n"
+                                      "o = layer(layer(q, k, v, bias), k, v, bias)\n"
+                                      "loss = sum[...](o[...] * up[...])\n"
+                                      "output dq = grad(loss, q); output dbias = grad(loss, bias)"),
+               2);
+}
+
+Test(attention_backward, a_batch_of_one_is_fused_as_any_other) {
+  cr_expect_eq(count_backward_kernels("input q, k, v, up: bf16[1, 512, 64]; input a, c: bf16[1, 512]\n"
+                                      "x = q @ transpose(k); s[b, i, j] = x[b, i, j] / a[b, i] / c[b, j]\n"
+                                      "o = softmax(s) @ v; loss = sum[...](o[...] * up[...])\n"
+                                      "output da = grad(loss, a); output dc = grad(loss, c)"),
+               1);
+}
+
 // Its maximum must then be that of the very scores which the gradient compares with it.
 Test(attention_backward, the_forward_pass_is_not_fused_without_it) {
   tx_writer text = {.context = &test_context};
