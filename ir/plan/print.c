@@ -108,9 +108,11 @@ static void print_economies(tx_writer *writer, const tx_plan *plan) {
                  tx_format(context, "a value is recomputed by the `%s` template", (*kernel)->template->name));
     }
   if (tally.lines.count > 0)
-    tx_write(writer, "  it saves memory: it takes %s in all, and recomputes for about %.0f%% of its time\n",
+    tx_write(writer, "  it saves memory: it takes %s in all%s\n",
              tx_quantity_text(context, tx_footprint_of(plan).total, "B"),
-             100 * recomputing / tx_run_time(plan));
+             recomputing > 0 ? tx_format(context, ", and recomputes for about %.0f%% of its time",
+                                         100 * recomputing / tx_run_time(plan))
+                             : "");
   TX_EACH (line, tally.lines) {
     int count = (int)(intptr_t)tx_map_get_text(&tally.counts, *line);
     tx_write(writer, "  %s%s\n", *line, count > 1 ? tx_format(context, ", %d times", count) : "");

@@ -115,10 +115,13 @@ static tx_executable *make_do(tx_program *program, const tx_executable *refused)
   return smaller;
 }
 
-static tx_executable *loaded_executable(tx_program *program) {
+// NULL if it has no room beside the others. Tuning decides its workspace, so that may show only at the end.
+static tx_executable *load_beside_others(tx_program *program) {
   tx_executable *executable = tx_find_executable(&program->executables);
   tx_set_allowance(&program->queue);
   tx_make_way(&program->queue, executable);
+  if (tx_is_crowded_out(&program->queue, executable))
+    return NULL;
   size_t missing = tx_missing_bytes(executable);
   if (missing > 0 || !executable->loaded)
     tx_require_idle(&program->queue);
@@ -128,7 +131,16 @@ static tx_executable *loaded_executable(tx_program *program) {
   tx_map_fault(&program->queue);
   if (!executable->loaded)
     tx_load_executable(executable);
-  return executable;
+  return tx_is_crowded_out(&program->queue, executable) ? NULL : executable;
+}
+
+static tx_executable *loaded_executable(tx_program *program) {
+  tx_executable *executable = load_beside_others(program);
+  if (executable)
+    return executable;
+  tx_require_idle(&program->queue);
+  tx_discard_executables(&program->executables);
+  return load_beside_others(program);
 }
 
 static void pack(tx_program *program, tx_executable *executable) {

@@ -1,4 +1,5 @@
 #include "runtime/program/storage.h"
+#include "runtime/program/footprint.h"
 #include "runtime/program/upload.h"
 #include <string.h>
 #include <unistd.h>
@@ -90,6 +91,18 @@ void tx_make_way(tx_queue *queue, const tx_executable *executable) {
       (*tensor)->written &= (*tensor)->origin == TX_FROM_DEVICE;
       tx_release_store(&(*tensor)->store);
     }
+}
+
+bool tx_is_crowded_out(const tx_queue *queue, const tx_executable *executable) {
+  const tx_gpu *gpu = &queue->device->gpu;
+  bool has_company = false;
+  for (const tx_executable *other = executable->set->newest; other; other = other->next)
+    has_company |= other != executable && other->loaded;
+  if (!gpu->allowance || !has_company || queue->was_captured)
+    return false;
+  size_t own =
+      executable->loaded ? 0 : executable->plan->constant_bytes + tx_workspace_bytes(executable->plan);
+  return (double)(gpu->held + own) + (double)tx_missing_bytes(executable) > (double)gpu->allowance;
 }
 
 const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,

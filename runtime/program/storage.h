@@ -13,6 +13,9 @@ void tx_set_allowance(const tx_queue *queue);
 // If the limit calls for it, frees what was kept for other variants and bindings, but no value that runs
 // need.
 void tx_make_way(tx_queue *queue, const tx_executable *executable);
+// Whether the limit still leaves it no room, beside what other variants hold: constants and prepacked
+// weights.
+bool tx_is_crowded_out(const tx_queue *queue, const tx_executable *executable);
 // `executable` is NULL on the CPU. Gives whether any file was streamed to the GPU.
 bool tx_place_tensors(tx_queue *queue, const tx_executable *executable);
 

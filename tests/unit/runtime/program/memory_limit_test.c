@@ -1,3 +1,4 @@
+#include "base/writer.h"
 #include "tests/sim/memory.h"
 #include "tests/support/kernel.h"
 #include "tests/unit/api/client.h"
@@ -32,6 +33,23 @@ Test(memory_limit, holds_as_a_bounded_size_changes) {
   client_options.memory_limit = PLAIN_SCRATCH * 5 / 8;
   client_compile(SOURCE);
   static const int rows[] = {16, 32, 64, 16};
+  for (int k = 0; k < TX_COUNT(rows); k++) {
+    run_rows(rows[k]);
+    cr_expect_leq(bytes_in_use(), client_options.memory_limit);
+  }
+}
+
+// Each variant has its own copy of the list, and the limit has room for one.
+Test(memory_limit, unloads_the_variants_that_are_in_the_way) {
+  enum { LISTED = 40 };
+  tx_writer source = {.context = &test_context};
+  tx_write(&source, "size T <= 64; input x: f32[T]; list = [512.0");
+  for (int k = 1; k < LISTED; k++)
+    tx_write(&source, ", %d.5", k);
+  tx_write(&source, "]; output y[i] = list[i32(x[i]) - 1]");
+  client_options.memory_limit = (2 * MOST_ROWS + 2 * LISTED - 1) * sizeof(float);
+  client_compile(tx_written(&source));
+  static const int rows[] = {16, 64, 16, 32, 64};
   for (int k = 0; k < TX_COUNT(rows); k++) {
     run_rows(rows[k]);
     cr_expect_leq(bytes_in_use(), client_options.memory_limit);
