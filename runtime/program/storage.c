@@ -86,8 +86,9 @@ void tx_make_way(tx_queue *queue, const tx_executable *executable) {
     return;
   tx_require_idle(queue);
   tx_release_store(&executable->set->scratch);
-  TX_EACH (tensor, queue->specialisation->tensors)
-    if (!filled_once(*tensor) || !is_loaded(*tensor)) {
+  TX_EACH (tensor, queue->specialisation->table->all)
+    if (!(*tensor)->stage || !filled_once(*tensor) || !is_loaded(*tensor)) {
+      (*tensor)->loaded = false;
       (*tensor)->written &= (*tensor)->origin == TX_FROM_DEVICE;
       tx_release_store(&(*tensor)->store);
     }

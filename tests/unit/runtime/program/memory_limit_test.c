@@ -56,6 +56,19 @@ Test(memory_limit, unloads_the_variants_that_are_in_the_way) {
   }
 }
 
+Test(memory_limit, unloads_the_weights_that_are_no_longer_used) {
+  client_options.memory_limit = 2 * sizeof counts;
+  client_compile("weights w.*; size L = 0; output y = w[L] * 1.0");
+  OK(client_bind("w.0", TX_HOST, ones, MOST_ROWS));
+  OK(client_bind("w.1", TX_HOST, counts, MOST_ROWS));
+  for (int turn = 0; turn < 3; turn++) {
+    OK(tx_define(program, "L", turn % 2 ? "1" : "0"));
+    OK(tx_run(program));
+    client_expect("y", turn % 2 ? counts : ones, MOST_ROWS);
+    cr_expect_leq(bytes_in_use(), client_options.memory_limit);
+  }
+}
+
 Test(memory_limit, frees_nothing_that_a_captured_graph_may_use) {
   CUstream stream;
   client_options.memory_limit = PLAIN_SCRATCH * 5 / 8;
