@@ -106,6 +106,18 @@ static bool sums_whole_axes(const backward_planner *planner, const tx_backward_r
          tx_count_points(graph, dropped, tx_pick_indices(stage, tx_reduced_indices(stage) & ~used, dropped));
 }
 
+// A bounded size of at most 1 leaves no index in a gradient's terms, but shows in its shape.
+static unsigned find_kept_axes(const tx_attention_builder *builder, const tx_pair_gradient *gradient) {
+  unsigned kept = 0;
+  for (int k = 0; k < gradient->stage->rank; k++) {
+    tx_expr extent = tx_extent(gradient->stage->domain[k]);
+    kept |= tx_on_axes(builder, gradient->point[k])->indices;
+    for (int axis = 0; extent->range.high == 1 && !tx_is_constant(extent) && axis < builder->queries; axis++)
+      kept |= tx_extent(builder->axes[axis]) == extent ? 1U << axis : 0;
+  }
+  return kept & tx_output_indices(&builder->model);
+}
+
 static int kind_of(backward_planner *planner, tx_backward_result *result) {
   const tx_attention_builder *builder = planner->builder;
   const tx_attention_match *match = planner->match;
@@ -113,8 +125,7 @@ static int kind_of(backward_planner *planner, tx_backward_result *result) {
   const tx_stage *stage = gradient->stage;
   if (stage->kind != TX_STAGE_REDUCE || stage->combine != TX_COMBINE_SUM)
     return TX_STORED_TERM;
-  for (int k = 0; k < stage->rank; k++)
-    result->kept |= tx_on_axes(builder, gradient->point[k])->indices & tx_output_indices(&builder->model);
+  result->kept = find_kept_axes(builder, gradient);
   bool sums_keys = !(result->kept >> builder->queries & 1),
        sums_rows = !(result->kept >> planner->plan->row & 1);
   const int *counts = planner->counts;

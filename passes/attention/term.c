@@ -87,12 +87,20 @@ static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
   return parts[0];
 }
 
+// The values stay as the second product reads them.
+static bool may_unscale(const tx_attention_match *match, tx_factor factor, tx_expr depth) {
+  const tx_key_reduction *output = tx_find_output(match);
+  bool is_values = output && !output->is_delta && depth == match->value_axis &&
+                   tx_mentions(match->graph, factor.value, match->key);
+  return factor.op == TX_OP_MULTIPLY && !is_values;
+}
+
 void tx_split_product(const tx_attention_match *match, tx_expr term, tx_expr depth, tx_expr *scaled,
                       tx_expr sides[2]) {
   tx_graph *graph = match->graph;
   tx_factors written = tx_list_weight_factors(match, term);
   TX_EACH (whole, written) {
-    tx_factors parts = whole->op == TX_OP_MULTIPLY
+    tx_factors parts = may_unscale(match, *whole, depth)
                            ? tx_list_weight_factors(match, without_scaling_map(match, whole->value))
                            : (tx_factors){whole, 1, 1};
     TX_EACH (part, parts) {
@@ -164,7 +172,7 @@ static bool line_up_flattened(const tx_attention_match *match, tx_pair_gradient 
 }
 
 static tx_expr drop_single_index(void *graph, tx_expr original, tx_expr node) {
-  return original->op == TX_OP_INDEX && tx_equals(tx_extent(original), 1) ? tx_integer(graph, 0) : node;
+  return original->op == TX_OP_INDEX && original->range.high == 0 ? tx_integer(graph, 0) : node;
 }
 
 tx_expr tx_without_single_indices(tx_graph *graph, tx_expr expr) {

@@ -320,6 +320,8 @@ BACKWARD_PASSES = {
         trained(CAUSAL).replace("M = 150, ", "").replace("; size", "; size M <= 256; size"),
         ["M=150"],
     ),
+    "bounded_batch": (trained(CAUSAL).replace("size B = 1,", "size B <= 4; size"), ["B=1 H=1"]),
+    "scaled_values": (trained(HEADS + "w = v * 0.5; output o = softmax(q @ transpose(k) / 8) @ w"), ["H=1"]),
     "library_dropout": (trained(CAUSAL.replace("softmax(s)", "dropout(softmax(s), 0.3, 5)")), ["M=260"]),
     "linear": (trained(weighted("where(j <= i, dots[b, h, i, j], 0)")), [""]),
     "sinks": (
