@@ -168,11 +168,16 @@ static void add_composite(backward_builder *builder, const int *kernels, int ker
     tx_add_pair_map(builder->common, &backward->mask, builder->mask);
   builder->reads[2] = is_used(builder, kernels, kernel, builder->variables[2]) ? add_weights(builder) : NULL;
   tx_stages results = {0};
-  for (int k = 0; k < plan->results.count; k++)
-    if (kernels[k] == kernel) {
-      builder->results[k] = add_result(builder, &plan->results.items[k], builder->terms.items[k]);
+  for (int k = 0; k < plan->results.count; k++) {
+    const tx_backward_result *result = &plan->results.items[k];
+    if (kernels[k] != kernel)
+      continue;
+    builder->results[k] = result->kind < TX_SUM_BY_KEY ? backward->gradients[result->kind] : NULL;
+    if (!builder->results[k]) {
+      builder->results[k] = add_result(builder, result, builder->terms.items[k]);
       TX_PUSH(graph->context, results, builder->results[k]);
     }
+  }
   tx_stage *composite = tx_stage_composite(graph, TX_STAGE_ATTENTION_BACKWARD, first, results);
   composite->backward = backward;
   composite->rounds_to = builder->common->match->precision_parts > 1 ? TX_F32 : plan->type;

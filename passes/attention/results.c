@@ -11,7 +11,7 @@ typedef struct {
   tx_backward_plan *plan;
   tx_expr upstream;             // in the match's terms; or NULL
   const tx_stage *upstream_sum; // of which that is a factor
-  int counts[TX_STORED_TERM + 1];
+  int sums;                     // results of the kind TX_SUM_BY_KEY
 } backward_planner;
 
 static tx_expr source_of(const backward_planner *planner, const tx_stage *sum, tx_expr value) {
@@ -118,6 +118,14 @@ static unsigned find_kept_axes(const tx_attention_builder *builder, const tx_pai
   return kept & tx_output_indices(&builder->model);
 }
 
+// The kernel has one product of each kind. Gradients that differ only in what is left outside share it.
+static bool is_available(const backward_planner *planner, int kind, tx_expr term) {
+  TX_EACH (result, planner->plan->results)
+    if (result->kind == kind)
+      return result->gradient->term == term;
+  return true;
+}
+
 static int kind_of(backward_planner *planner, tx_backward_result *result) {
   const tx_attention_builder *builder = planner->builder;
   const tx_attention_match *match = planner->match;
@@ -128,33 +136,39 @@ static int kind_of(backward_planner *planner, tx_backward_result *result) {
   result->kept = find_kept_axes(builder, gradient);
   bool sums_keys = !(result->kept >> builder->queries & 1),
        sums_rows = !(result->kept >> planner->plan->row & 1);
-  const int *counts = planner->counts;
   tx_expr depth = match->scores->domain[match->scores->rank], row = builder->before[planner->plan->row];
   if (!sums_whole_axes(planner, result))
     return TX_STORED_TERM;
   if (gradient->operand.count == 0)
-    return sums_rows && !gradient->own_axis && counts[TX_SUM_BY_KEY] < MOST_SUMS ? TX_SUM_BY_KEY
-                                                                                 : TX_STORED_TERM;
-  if (sums_keys && !counts[TX_QUERIES] &&
+    return sums_rows && !gradient->own_axis && planner->sums < MOST_SUMS ? TX_SUM_BY_KEY : TX_STORED_TERM;
+  if (sums_keys && is_available(planner, TX_QUERIES, gradient->term) &&
       has_operand(planner, result, match->operands[TX_KEYS], depth, match->key))
     return TX_QUERIES;
-  if (sums_rows && !counts[TX_KEYS] && has_operand(planner, result, match->operands[TX_QUERIES], depth, row))
+  if (sums_rows && is_available(planner, TX_KEYS, gradient->term) &&
+      has_operand(planner, result, match->operands[TX_QUERIES], depth, row))
     return TX_KEYS;
-  return sums_rows && !counts[TX_VALUES] && has_upstream(planner, result, row) ? TX_VALUES : TX_STORED_TERM;
+  return sums_rows && is_available(planner, TX_VALUES, gradient->term) && has_upstream(planner, result, row)
+             ? TX_VALUES
+             : TX_STORED_TERM;
 }
 
-// What is left outside must be the same for all that the kernel, and the sum after it, add up.
+// The axes along which the factors outside vary are summed only after those. The kernel's own cannot be.
+static bool can_leave_outside(const backward_planner *planner, tx_backward_result *result, int kind) {
+  const tx_attention_builder *builder = planner->builder;
+  result->kept |= tx_on_axes(builder, result->outside)->indices & tx_output_indices(&builder->model);
+  return !(result->kept >> (kind == TX_QUERIES ? builder->queries : planner->plan->row) & 1) &&
+         sums_whole_axes(planner, result);
+}
+
 static int checked_kind_of(backward_planner *planner, tx_backward_result *result) {
   int kind = kind_of(planner, result);
-  unsigned summed = tx_output_indices(&planner->builder->model) & ~result->kept;
-  if (kind < TX_SUM_BY_KEY && result->outside &&
-      tx_on_axes(planner->builder, result->outside)->indices & summed)
+  if (kind < TX_SUM_BY_KEY && result->outside && !can_leave_outside(planner, result, kind))
     kind = TX_STORED_TERM;
   if (kind == TX_STORED_TERM)
     result->outside = tx_apply_factors(planner->graph, NULL, result->gradient->operand);
   else if (kind != TX_QUERIES)
     planner->plan->shared &= ~result->kept;
-  planner->counts[kind]++;
+  planner->sums += kind == TX_SUM_BY_KEY;
   return kind;
 }
 
@@ -180,6 +194,18 @@ static bool is_better_apart(const backward_planner *planner) {
            tx_equals(match->output->mask, 1) &&
            (match->operands[TX_KEYS]->indices & tx_output_indices(match->scores)) == match->key->indices;
   return (has_few_keys && !fills_the_gpu(planner)) || (is_perceptron && !tx_has_large_scores(match));
+}
+
+// As in the gradient of a perceptron whose forward pass is not fused: its hidden values are in memory anyway.
+static bool reads_stored_scores(const backward_planner *planner) {
+  const tx_attention_match *match = planner->match;
+  tx_expr row = planner->builder->before[planner->plan->row];
+  tx_exprs reads = tx_find_nodes(planner->graph, match->output->score, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (match->scores->is_derived && (*read)->stage->kind == TX_STAGE_REDUCE &&
+        tx_mentions(planner->graph, *read, match->key) && (*read)->indices & row->indices)
+      return true;
+  return false;
 }
 
 static void mark_inputs(tx_graph *graph, tx_expr expr, bool *is_needed) {
@@ -307,7 +333,7 @@ const char *tx_plan_backward(const tx_attention_builder *builder, tx_dtype type,
   }
   if (!fills_the_gpu(&planner))
     plan->shared = 1U << plan->row;
-  if (!match->output->power && is_better_apart(&planner))
+  if ((!match->output->power && is_better_apart(&planner)) || reads_stored_scores(&planner))
     return "separate products are faster";
   if (needs_own_results(&planner))
     return "its gradient needs more than one pass over the scores";

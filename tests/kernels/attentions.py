@@ -322,6 +322,23 @@ BACKWARD_PASSES = {
     ),
     "bounded_batch": (trained(CAUSAL).replace("size B = 1,", "size B <= 4; size"), ["B=1 H=1"]),
     "scaled_values": (trained(HEADS + "w = v * 0.5; output o = softmax(q @ transpose(k) / 8) @ w"), ["H=1"]),
+    "rotated_in_the_sum": (
+        trained(
+            HEADS
+            + """input c, t: T[M, D]
+            s[b, h, i, j] = sum[d]((q[b, h, i, d] * c[i, d] + q[b, h, i, (d + 32) % D] * t[i, d]) *
+                                   (k[b, h, j, d] * c[j, d] + k[b, h, j, (d + 32) % D] * t[j, d]))
+            output o = softmax(s / 16) @ v"""
+        ),
+        ["H=1"],
+    ),
+    "scale_of_each_element": (
+        trained(
+            CAUSAL.replace("dots[", "input w: T[D]; dots[", 1).replace("* k[", "* w[d] * k["),
+            *"q k v w".split(),
+        ),
+        ["H=4 G=2 M=70"],
+    ),
     "library_dropout": (trained(CAUSAL.replace("softmax(s)", "dropout(softmax(s), 0.3, 5)")), ["M=260"]),
     "linear": (trained(weighted("where(j <= i, dots[b, h, i, j], 0)")), [""]),
     "sinks": (

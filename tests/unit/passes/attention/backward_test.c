@@ -120,6 +120,14 @@ Test(attention_backward, a_batch_of_one_is_fused_as_any_other) {
                1);
 }
 
+Test(attention_backward, a_perceptron_whose_forward_pass_is_apart_has_none) {
+  cr_expect_eq(count_backward_kernels("input x, y: bf16[65536, 64]; input a: bf16[64, 256]\n"
+                                      "input b: bf16[256, 64]; o = gelu(x @ a) @ b\n"
+                                      "loss = mean[...]((o[...] - y[...]) ** 2)\n"
+                                      "output da = grad(loss, a); output dx = grad(loss, x)"),
+               0);
+}
+
 // Its maximum must then be that of the very scores which the gradient compares with it.
 Test(attention_backward, the_forward_pass_is_not_fused_without_it) {
   tx_writer text = {.context = &test_context};
