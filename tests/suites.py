@@ -67,6 +67,12 @@ HOST = [
         f"{BACKWARD} {SM86} --schedules 1 --count 10",
         sampled=f"{BACKWARD} {SM86} --schedules 1 --count 6 --only 'seed*'",
     ),
+    Row(
+        "attention-f32-sm80",
+        kernels,
+        f"{BACKWARD} {SM80} --schedules 12 --count 0 --only '*f32*'",
+        sampled=None,
+    ),
     Row("products", kernels, "products --schedules 1"),
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),

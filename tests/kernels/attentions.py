@@ -399,7 +399,8 @@ BACKWARD_PASSES |= {
     )
 }
 
-# With gradients, these take no fused kernels: they have too few queries, or a maximum whose gradient does not cancel.
+# With gradients, these take no fused kernels: they have too few queries, or a maximum whose gradient does not
+# cancel.
 UNFUSED_GRADIENTS = (
     "decode/*",
     "cached/T=1",
