@@ -287,13 +287,23 @@ static tx_expr add_up(const polynomial_builder *f, summands sum, tx_map *tables)
   return total;
 }
 
+// A coefficient of zero stands for a condition of the query. One of the whole program, as of an `if`, is
+// cheap to test for each pair, and its untaken branch may have NaN for scores.
+static tx_expr tested_conjuncts(const polynomial_builder *f, tx_expr condition) {
+  tx_exprs conjuncts = tx_conjuncts(f->graph, condition);
+  TX_EACH (conjunct, conjuncts)
+    if ((*conjunct)->indices && !varies(f, *conjunct))
+      condition = tx_other_conjuncts(f->graph, condition, *conjunct);
+  return condition;
+}
+
 static tx_expr put_together(const polynomial_builder *f, polynomial terms, tx_map *tables) {
   tx_graph *graph = f->graph;
   tx_factors common = common_factors(f, terms);
   tx_expr condition = terms.items->condition;
   TX_EACH (term, terms)
     condition = tx_common_conjuncts(graph, condition, term->condition);
-  condition = tx_other_conjuncts(graph, condition, fixed_conjuncts(f, condition));
+  condition = tested_conjuncts(f, condition);
   summands sum = {0};
   TX_EACH (term, terms) {
     tx_factors own = term->varying;

@@ -339,6 +339,14 @@ BACKWARD_PASSES = {
         ),
         ["H=4 G=2 M=70"],
     ),
+    "untaken_branch": (
+        trained(
+            DOTS
+            + """size TAKEN = 0; input c: i32 = TAKEN; def attend(s, v) = softmax(s) @ v
+            if c > 0 { o = attend(dots + T(log(f32(2 * c - 1))), v) } else { o = 2 * v + q * k }"""
+        ),
+        ["H=1", "H=1 TAKEN=1"],
+    ),
     "library_dropout": (trained(CAUSAL.replace("softmax(s)", "dropout(softmax(s), 0.3, 5)")), ["M=260"]),
     "linear": (trained(weighted("where(j <= i, dots[b, h, i, j], 0)")), [""]),
     "sinks": (
