@@ -218,15 +218,15 @@ static tx_expr delta_from_output(const tx_attention_builder *builder, const tx_k
 // sum[j](weight * sum[e](upstream * values)) => sum[e](upstream * sum[j](weight * values))
 static tx_expr value_of_delta(tx_attention_builder *builder, const tx_key_reduction *delta) {
   tx_expr value = delta_from_output(builder, delta);
-  value = value ? value : rescale(builder, delta, dot_with_upstream(builder, read_sum(builder, delta)));
-  return tx_select(builder->graph, delta->row_mask, value, tx_zero(builder->graph, TX_F32));
+  return value ? value : rescale(builder, delta, dot_with_upstream(builder, read_sum(builder, delta)));
 }
 
 static tx_expr value_of(tx_attention_builder *builder, const tx_key_reduction *reduction) {
   if (reduction->stage->combine == TX_COMBINE_MAX)
     return read_scaled_max(builder, reduction);
-  return reduction->is_delta ? value_of_delta(builder, reduction)
-                             : rescale(builder, reduction, read_sum(builder, reduction));
+  tx_expr sum = reduction->is_delta ? value_of_delta(builder, reduction)
+                                    : rescale(builder, reduction, read_sum(builder, reduction));
+  return tx_select(builder->graph, reduction->row_mask, sum, tx_zero(builder->graph, TX_F32));
 }
 
 static void replace_reduction(tx_attention_builder *builder, const tx_key_reduction *reduction) {

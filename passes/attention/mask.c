@@ -105,10 +105,20 @@ static bool guards_values(const tx_attention_match *match, tx_expr expr, tx_expr
   return false;
 }
 
+// A query with no keys has NaN for weights, unless a `where` puts 0 in their place.
+static void note_zero_weights(const tx_attention_match *match, tx_expr mask, tx_expr dropout,
+                              tx_key_reduction *reduction) {
+  tx_graph *graph = match->graph;
+  tx_expr by_key = tx_varying_conjuncts(graph, dropout, (tx_exprs){(tx_expr[]){match->key}, 1, 1});
+  reduction->masks_weight |= !tx_equals(mask, 1);
+  reduction->row_mask =
+      tx_all_conjuncts(graph, reduction->row_mask, tx_other_conjuncts(graph, dropout, by_key));
+}
+
 tx_expr tx_strip_masks(const tx_attention_match *match, tx_expr expr, double nothing,
                        tx_key_reduction *reduction) {
   tx_graph *graph = match->graph;
-  reduction->mask = tx_boolean(graph, true);
+  reduction->mask = reduction->row_mask = tx_boolean(graph, true);
   bool holds = true;
   for (tx_expr choice; (choice = find_mask(match, expr, nothing, &holds));) {
     tx_expr condition = choice->operands[0], kept = holds ? condition : tx_unary(graph, TX_OP_NOT, condition);
@@ -121,7 +131,8 @@ tx_expr tx_strip_masks(const tx_attention_match *match, tx_expr expr, double not
     if (!tx_equals(dropout, 1))
       reduction->dropout =
           tx_all_conjuncts(graph, reduction->dropout ? reduction->dropout : dropout, dropout);
-    reduction->masks_weight |= !tx_equals(shared, 1) && has_zero_branch(match, expr, condition, holds);
+    if (has_zero_branch(match, expr, condition, holds))
+      note_zero_weights(match, shared, dropout, reduction);
     reduction->mask = tx_all_conjuncts(graph, reduction->mask, shared);
     expr = assume((assumption){graph, condition, holds, false}, expr);
   }

@@ -41,7 +41,7 @@ typedef struct {
   bool needs_statistic; // in some other way than as a shift or a divisor
   // A gradient sums the weights times the gradients by them. In its term, the values stand for the latter.
   bool is_delta;
-  tx_expr row_mask; // of a delta: outside it, no gradient reaches the query
+  tx_expr row_mask; // outside it, a query's sum is 0; that of a delta, since no gradient reaches the query
 } tx_key_reduction;
 
 // Any other stage of a gradient that needs the scores. Its body is `term` times `operand`.

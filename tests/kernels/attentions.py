@@ -149,6 +149,12 @@ ATTENTIONS = {
         output o[b, h, i, e] = sum[j](p[b, h, i, j] * {VALUES}) / max(sum[j](p[b, h, i, j]), 1e-9)""",
         ["M=300 H=1"],
     ),
+    "cleared_rows": (
+        2,
+        f"{DOTS}s[b, h, i, j] = where(j < i - 30, dots[b, h, i, j], -inf)\n"
+        f"output o[b, h, i, e] = sum[j](where(i > 30, softmax(s)[b, h, i, j], 0) * {VALUES})",
+        ["H=1"],
+    ),
     "undefined_rows": (1, scored("where(j < i - 130, x, -inf)"), ["M=300 H=1"]),
     "stale_cache": (1, spoiled(USUAL), ["", "H=4 G=1 M=3 N=1300 COUNT=700 T=f16", "D=256 N=300 COUNT=129"]),
     "stale_added": (1, spoiled(USUAL, "x + where({kept}, 0, -inf)"), ["N=300 COUNT=128"]),
