@@ -40,7 +40,7 @@ static bool has_gradient(const polynomial_builder *f, tx_expr expr) {
 
 static bool varies(const polynomial_builder *f, tx_expr expr) {
   return tx_mentions(f->graph, expr, f->match->key) || tx_mentions(f->graph, expr, f->match->raw_score) ||
-         expr == f->weight.weight || has_gradient(f, expr);
+         (f->weight.weight && expr == f->weight.weight) || has_gradient(f, expr);
 }
 
 static bool has_factor(tx_factors factors, tx_factor wanted) {
