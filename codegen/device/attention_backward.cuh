@@ -115,7 +115,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
         transposed{queries.barriers + 16 * C::STAGES}, staged{transposed.barriers + 16 * (2 + consumer)} {
     if (threadIdx.x == 0) {
       keys.init((4 + C::BY_QUERIES) * CONSUMERS);
-      queries.init(4 * CONSUMERS, 2);
+      queries.init(4 * CONSUMERS, 1 + 32);
       transposed.init(4 * CONSUMERS, 4 * CONSUMERS);
       for (u32 k = 0; k < CONSUMERS; k++)
         Pipeline<1>{transposed.barriers + 16 * (2 + k)}.init(1, 4);
@@ -191,11 +191,9 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
       UNROLL for (int first = 0; first < C::QUERIES; first += 32) has_center |=
           fetch(step, first + lane, table());
       const StepNeeds needs = {!is_whole(step), __any_sync(~0u, has_center) != 0};
-      __syncwarp();
-      if (lane == 0) {
+      if (lane == 0)
         step_header() = {step, needs};
-        mbarrier_arrive(queries.full());
-      }
+      mbarrier_arrive(queries.full());
     }
   }
 
@@ -368,6 +366,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
       share_gradients(rows.rounded_gradients);
     wgmma_wait<0>();
     fence_sums(rows);
+    __syncwarp(); // all lanes have read the header and the table
     queries.template release<1>(queries.count++);
   }
 
@@ -377,11 +376,15 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     const int steps = uniform(work_header().steps), delay = consumer < CONSUMERS - 1;
     ROLLED for (int done = 0; done < steps; done++) {
       take_step(rows, weigh, derive);
-      if (C::BY_QUERIES && done >= delay)
-        multiply_by_keys(transposed.count - 1 - delay);
+      if constexpr (C::BY_QUERIES) {
+        if (done >= delay)
+          multiply_by_keys(transposed.count - 1 - delay);
+      }
     }
-    if (C::BY_QUERIES && delay && steps > 0)
-      multiply_by_keys(transposed.count - 1);
+    if constexpr (C::BY_QUERIES) {
+      if (delay && steps > 0)
+        multiply_by_keys(transposed.count - 1);
+    }
     __syncwarp();
     keys.template release<1>(keys.count++);
     if constexpr (STAGES_IN_TRANSPOSED)

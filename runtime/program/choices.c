@@ -29,7 +29,8 @@ tx_choices tx_choose_schedules(tx_context *context, tx_compute_device *device, c
   int *schedules = tx_forced_schedules(context, plan, host->forced_schedule);
   bool tunes = host->forced_schedule < 0 && host->options.tune != TX_TUNE_OFF;
   if (tunes)
-    tx_scoped(context, tx_tune_schedules, &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
+    tx_scoped(context, tx_tune_schedules,
+              &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
   repeat_choices(context, plan, schedules);
   if (host->options.memory_limit)
     tx_keep_schedules_within(plan, host->options.memory_limit, schedules);

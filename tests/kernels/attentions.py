@@ -341,7 +341,10 @@ BACKWARD_PASSES = {
     "scale_of_each_element": (
         trained(
             CAUSAL.replace("dots[", "input w: T[D]; dots[", 1).replace("* k[", "* w[d] * k["),
-            *"q k v w".split(),
+            "q",
+            "k",
+            "v",
+            "w",
         ),
         ["H=4 G=2 M=70"],
     ),
@@ -362,7 +365,10 @@ BACKWARD_PASSES = {
             p[b, h, i, j] = exp(dots[b, h, i, j] - m[b, h, i])
             w[b, h, i, j] = p[b, h, i, j] / (sum[n](p[b, h, i, n]) + exp(sink[h] - m[b, h, i]))
             output o[b, h, i, e] = sum[j](w[b, h, i, j] * {VALUES})""",
-            *"q k v sink".split(),
+            "q",
+            "k",
+            "v",
+            "sink",
         ),
         [""],
     ),
@@ -371,32 +377,41 @@ BACKWARD_PASSES = {
             scored("where(j <= i, x - slope[h] * (i - j) / 64, -inf)", "input slope: f32[H]").replace(
                 *NARROWED
             ),
-            *"q k v slope".split(),
+            "q",
+            "k",
+            "v",
+            "slope",
         ),
         ["B=2 H=4 G=2"],
     ),
     "learned_bias": (
         trained(
-            scored("where(j <= i, x + bias[h, i, j], -inf)", "input bias: T[H, M, N]"), *"q k v bias".split()
+            scored("where(j <= i, x + bias[h, i, j], -inf)", "input bias: T[H, M, N]"), "q", "k", "v", "bias"
         ),
         ["B=2", "B=5 H=1 M=260"],
     ),
     "relative_bias": (
-        trained(scored("x + bias[h, i - j + N]", "input bias: T[H, M + N]"), *"q k v bias".split()),
+        trained(scored("x + bias[h, i - j + N]", "input bias: T[H, M + N]"), "q", "k", "v", "bias"),
         [""],
     ),
     "bucketed_bias": (
         trained(
             scored("x + bias[bucket[i, j], h]", "input bias: T[320, H]; input bucket: i32[M, N]"),
-            *"q k v bias".split(),
+            "q",
+            "k",
+            "v",
+            "bias",
         ),
         [""],
     ),
-    "heat_of_each_query": (trained(scored("x * heat[i]", "input heat: T[M]"), *"q k v heat".split()), [""]),
+    "heat_of_each_query": (trained(scored("x * heat[i]", "input heat: T[M]"), "q", "k", "v", "heat"), [""]),
     "gate_of_each_key": (
         trained(
             weighted("softmax(dots)[b, h, i, j] * g[j]").replace("dots[", "input g: T[N]; dots[", 1),
-            *"q k v g".split(),
+            "q",
+            "k",
+            "v",
+            "g",
         ),
         [""],
     ),
@@ -422,8 +437,9 @@ UNFUSED_GRADIENTS = (
     "wide_weights/H=1,M=20,*",
     "no_keys/*",
 )
-# The gradients that can be compared, where some cannot. A softmax that is one-hot has only rounding noise for a
-# gradient, a query with no keys need not pass its NaN on to the values, and the rest overflow or are nearly all zero.
+# The gradients that can be compared, where some cannot. A softmax that is one-hot has only rounding noise for
+# a gradient, a query with no keys need not pass its NaN on to the values, and the rest overflow or are nearly
+# all zero.
 COMPARABLE_GRADIENTS = {
     "huge": ["v"],
     "undefined_rows": ["q", "k"],

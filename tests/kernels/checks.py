@@ -22,9 +22,9 @@ def check_schedule(schedule, text, sizes, tcc, folder):
 
 
 def check_norms(schedule, text, tcc, folder):
-    """For gradients through 16-bit weights. Their elements differ so much in size that a few of the small ones
-    miss `--check`'s tolerance by rounding alone, fused or not. So each result is judged as a whole, and each
-    element against the largest."""
+    """For gradients through 16-bit weights. Their elements differ so much in size that a few of the small
+    ones miss `--check`'s tolerance by rounding alone, fused or not. So each result is judged as a whole, and
+    each element against the largest."""
     program = write_program(folder, text)
     tcc(program, "--seed", 1, "--schedule", schedule, "-o", folder / "ours.npz")
     tcc(program, "--seed", 1, "--device", "cpu", "-o", folder / "reference.npz")

@@ -13,7 +13,8 @@ from tests.kernels.schedules import overlapped_programs
 from tests.paths import TOP
 
 SIZE = re.compile(
-    r"(threads|vector|unroll|rounds|threads per row|thread tile|tile|stages|key stages|heads|blocks per SM) \d"
+    r"(threads|vector|unroll|rounds|threads per row|thread tile|tile|stages"
+    r"|key stages|heads|blocks per SM) \d"
 )
 TEMPLATE_TABLE = TOP / "codegen/templates.c"
 

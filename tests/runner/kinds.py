@@ -146,8 +146,10 @@ def only_runs_the_command(path):
 
 
 def uses_a_gpu(path):
+    """One that links a program needs objects that a bundle lacks, and runs that on the simulator."""
     text = path.read_text()
-    return path.parent.name == "gpu" or bool(re.search(r'importorskip\("torch"\)', text) and "cuda" in text)
+    has_torch_on_cuda = 'importorskip("torch")' in text and "cuda" in text
+    return path.parent.name == "gpu" or (has_torch_on_cuda and "link_example" not in text)
 
 
 command_pytests = functools.partial(pytest, only_runs_the_command)

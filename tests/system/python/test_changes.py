@@ -146,7 +146,7 @@ def test_an_output_may_move_between_the_launch_and_the_wait(anywhere, torch, fol
 
 
 def test_an_output_may_lose_its_memory_before_the_wait(anywhere, torch):
-    program, y = anywhere("output y[i < 3] = 1.0"), torch.zeros(2**18)
+    program, y = anywhere("output y[i < 2 ** 18] = 1.0"), torch.zeros(2**18)
     program.bind_output("y", y)
     program.launch()
     y.untyped_storage().resize_(0)
@@ -306,7 +306,7 @@ def test_one_thread_may_hand_a_program_to_another(anywhere):
 
 
 def test_a_state_that_no_kernel_touches_is_zeros_until_one_does(simulator):
-    source = """size N = 3, T <= 2
+    source = """size N = 2 ** 18, T <= 2
         input x: f32[T]
         state kept: f32[N]
         if T == 2 { kept += x[0] }

@@ -81,6 +81,7 @@ Test(memory_limit, frees_nothing_that_a_captured_graph_may_use) {
   cr_assert_gt(tx_sim_end_capture(), 0);
   bind_rows(32);
   REFUSED(tx_prepare(program), TX_ERROR_DEVICE, "the memory limit leaves no room for 64.0 KiB");
+  cr_expect_eq(test_driver.cuStreamDestroy(stream), CUDA_SUCCESS);
 }
 
 Test(memory_limit, holds_while_tuning) {
