@@ -27,6 +27,7 @@ typedef struct {
   tx_profiler profiler;
   tx_costs costs;
   double *account, since;
+  bool is_launching; // the call under way, so it may read the inputs in host memory
 } tx_host;
 
 bool tx_host_open(tx_host *host); // false for lack of memory

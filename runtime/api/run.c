@@ -31,6 +31,7 @@ static void launch_on_gpu(tx_queue *queue, tx_executable *executable, CUstream s
 }
 
 static void launch(tx_program *program, void *stream) {
+  program->host.is_launching = true;
   // The default stream cannot be captured.
   if (stream && capture_matters(program))
     tx_notice_capture(&program->queue, stream);

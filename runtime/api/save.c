@@ -30,7 +30,8 @@ static void embed_variant(tx_context *context, void *argument) {
   if (loaded)
     choices = loaded->choices;
   else if (!tx_recall_choices(context, &program->device, plan, &choices))
-    choices = tx_choose_schedules(context, &program->device, plan);
+    choices =
+        tx_choose_schedules(context, &program->device, plan, tx_bound_integers(&program->specialisation));
   tx_modules modules = tx_emit_modules(context, plan, choices);
   embed_units(context, into, modules.units, modules.count);
   tx_embed_choices(context, into->cache, plan, choices);

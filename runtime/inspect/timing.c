@@ -1,5 +1,6 @@
 // Timing a prepared program, each of its kernels and each of their schedules.
 #include "runtime/inspect.h"
+#include "runtime/program/choices.h"
 #include "runtime/program/program.h"
 #include "runtime/program/upload.h"
 #include "runtime/tune/stopwatch.h"
@@ -92,8 +93,12 @@ static void try_schedules(tx_context *plans, void *argument) {
   (void)plans;
   tx_profile *profile = argument;
   tx_compute_device *device = &profile->program->device;
-  tx_tuner tuner = {device->host, &device->gpu, &device->compiler,
-                    profile->program->executables.current->plan, NULL};
+  tx_tuner tuner = {device->host,
+                    &device->gpu,
+                    &device->compiler,
+                    profile->program->executables.current->plan,
+                    NULL,
+                    tx_bound_integers(&profile->program->specialisation)};
   const tx_trial **trials = tx_try_all_schedules(device->host->context, &tuner);
   for (int k = 0; k < profile->kernels.count; k++)
     profile->kernels.items[k].trials = trials[k];

@@ -24,13 +24,35 @@ static void repeat_choices(tx_context *context, const tx_plan *plan, int *schedu
   }
 }
 
-tx_choices tx_choose_schedules(tx_context *context, tx_compute_device *device, const tx_plan *plan) {
+// A checkpoint's integers are quantised weights, which steer nothing. An input in host memory need not be
+// there except when it is launched.
+static tx_elements_at find_bound(tx_context *context, const void *bindings, int parameter) {
+  const tx_specialisation *specialisation = bindings;
+  const tx_binding *input = specialisation->tensors.items[parameter];
+  size_t bytes = tx_stage_bytes(input->stage, specialisation->sizes);
+  bool is_uploaded = input->role == TX_ROLE_INPUT && input->origin == TX_FROM_HOST;
+  if (input->group || (is_uploaded && !specialisation->table->host->is_launching))
+    return (tx_elements_at){0};
+  if (input->origin == TX_FROM_DEVICE)
+    return (tx_elements_at){.device = (uintptr_t)input->data, .bytes = bytes};
+  if (!is_uploaded && input->loaded && input->loaded_type == input->stage->type)
+    return (tx_elements_at){.device = input->store.address, .bytes = TX_MIN(bytes, input->store.capacity)};
+  const void *values = input->released ? NULL : tx_host_value(context, specialisation, input);
+  return (tx_elements_at){.host = values, .bytes = values ? bytes : 0};
+}
+
+tx_integer_source tx_bound_integers(const tx_specialisation *specialisation) {
+  return (tx_integer_source){specialisation->graph, find_bound, .bindings = specialisation};
+}
+
+tx_choices tx_choose_schedules(tx_context *context, tx_compute_device *device, const tx_plan *plan,
+                               tx_integer_source integers) {
   tx_host *host = device->host;
   int *schedules = tx_forced_schedules(context, plan, host->forced_schedule);
   bool tunes = host->forced_schedule < 0 && host->options.tune != TX_TUNE_OFF;
   if (tunes)
     tx_scoped(context, tx_tune_schedules,
-              &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules});
+              &(tx_tuner){host, &device->gpu, &device->compiler, plan, schedules, integers});
   repeat_choices(context, plan, schedules);
   if (host->options.memory_limit)
     tx_keep_schedules_within(plan, host->options.memory_limit, schedules);

@@ -195,7 +195,8 @@ static void load(tx_context *context, void *argument) {
   double *account = tx_charge(host, &host->costs.compile_ms);
   executable->launchers = TX_NEW_ARRAY(context, tx_launcher, plan->kernels.count);
   if (!load_embedded(context, executable)) {
-    executable->choices = tx_choose_schedules(context, executable->set->device, plan);
+    executable->choices = tx_choose_schedules(context, executable->set->device, plan,
+                                              tx_bound_integers(executable->set->specialisation));
     tx_scoped(context, load_modules, executable);
   }
   while (shrink_clusters(context, executable))

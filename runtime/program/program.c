@@ -21,7 +21,7 @@ static tx_status perform(tx_context *context, tx_program *program, tx_action *ac
   tx_host_enter(&program->host, context);
   tx_status status =
       tx_attempt(context, &program->host.lasting, act, &(program_call){program, action, argument});
-  program->queue.capturing = false;
+  program->queue.capturing = program->host.is_launching = false;
   tx_gpu_leave(&program->device.gpu);
   tx_host_leave(&program->host);
   return status;

@@ -200,3 +200,23 @@ void tx_check_overlaps(const tx_specialisation *specialisation) {
     refuse_overlap(context, result, specialisation->results, r);
   }
 }
+
+const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
+                          const tx_binding *input) {
+  const tx_parameter *parameter = &specialisation->graph->parameters.items[input->position];
+  tx_dtype type = input->stage->type;
+  if (input->origin == TX_FROM_FILE) // a group that declares a type has asked for the conversion
+    return tx_file_read(context, input->in_file, type, input->name, input->group != NULL);
+  bool bound = input->origin == TX_FROM_HOST;
+  if (bound && input->type == type)
+    return input->data;
+  if (!bound && (input->origin == TX_FROM_DEVICE || !parameter->has_default))
+    return NULL;
+  size_t bytes = tx_stage_bytes(input->stage, specialisation->sizes);
+  void *data = tx_allocate(context, bytes, 1);
+  for (size_t at = 0; at < bytes / (size_t)tx_type_bytes(type); at++)
+    tx_store_scalar(type, data, at,
+                    bound ? tx_convert_scalar(tx_load_scalar(input->type, input->data, at), input->type, type)
+                          : parameter->default_value);
+  return data;
+}

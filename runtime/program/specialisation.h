@@ -23,6 +23,10 @@ void tx_adopt_specialisation(tx_specialisation *present, tx_specialisation *made
 bool tx_fit_sizes(tx_specialisation *specialisation);
 size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes);
 
+// An input's first value, as the graph's type. NULL for zeros, and for device memory.
+const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
+                          const tx_binding *input);
+
 // The stage of a binding in this graph, or in a plan's.
 static inline const tx_stage *tx_stage_of(const tx_graph *graph, const tx_binding *binding) {
   int k = binding->position;

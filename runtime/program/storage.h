@@ -22,7 +22,3 @@ bool tx_place_tensors(tx_queue *queue, const tx_executable *executable);
 // A weight that only one-time kernels read is the source of prepacked ones. If it came from a file, it leaves
 // the GPU here, and is loaded again when something needs it.
 void tx_release_sources(tx_queue *queue, const tx_executables *executables);
-
-// An input's first value, as the graph's type. NULL for zeros, and for device memory.
-const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
-                          const tx_binding *input);

@@ -1,6 +1,7 @@
 // Tensors may be gigabytes, so the host makes one small block that the GPU repeats, and looks at a few
 // windows of what comes out. Floats are positive, which keeps roots and logarithms off their slow paths and
-// sums free of cancellation. Integers are zero, since they may be subscripts.
+// sums free of cancellation. Integers are the parameters' (see integers.h), and what a rehearsal computes
+// from them.
 //
 // What is behind a tensor map feeds the tensor cores, whose power, and so whose clock, depends on how many
 // bits flip. There floats have both signs, and bytes that no pointer reaches are random.
@@ -20,17 +21,21 @@ enum {
 enum { FLOAT_POISON = 0xff, INTEGER_POISON = 0x5a };
 
 typedef struct {
-  tx_buffer buffer;
-  bool read, written;
-  bool mapped, pointed_to; // by any candidate
+  const tx_buffer *buffer;
+  bool read, written;      // by any candidate
+  bool feeds, rehearsed;   // the rehearsal reads it, and writes it
+  bool mapped, pointed_to; // by any code
+  bool collides;           // data chooses where a `:=` writes, so the last write may be any
   CUdeviceptr address;
-  const void *block;
+  CUdeviceptr kept; // 0, or a copy of it as the candidates find it
+  tx_elements_at block;
   const void *expected;
 } tuning_tensor;
 
 struct tx_tuning_buffers {
   tx_context *context;
   tx_gpu *gpu;
+  const tx_plan *plan;
   TX_VECTOR(tuning_tensor) tensors;
   size_t counter_bytes;
   tx_places places;
@@ -39,12 +44,10 @@ struct tx_tuning_buffers {
   char sample[WINDOWS * WINDOW_BYTES];
 };
 
-// Stages that share a place, as an update does with its base, share a tensor.
+// Stages that share a place, as an update does with its base, share a buffer.
 static tuning_tensor *find(const tx_tuning_buffers *buffers, const tx_buffer *buffer) {
-  bool numbered = buffer->home == TX_HOME_PARAMETER || buffer->home == TX_HOME_OUTPUT;
   TX_EACH (tensor, buffers->tensors)
-    if (tensor->buffer.home == buffer->home && tensor->buffer.bytes == buffer->bytes &&
-        (numbered ? tensor->buffer.number == buffer->number : tensor->buffer.offset == buffer->offset))
+    if (tensor->buffer == buffer)
       return tensor;
   return NULL;
 }
@@ -53,27 +56,39 @@ static CUdeviceptr locate(const void *buffers, const tx_buffer *buffer) {
   return find(buffers, buffer)->address;
 }
 
-static void add_tensors(tx_tuning_buffers *buffers, const tx_code *code) {
+static void add_tensors(tx_tuning_buffers *buffers, const tx_code *code, bool is_candidate) {
   TX_EACH (argument, code->arguments) {
     if (argument->kind != TX_ARGUMENT_BUFFER && argument->kind != TX_ARGUMENT_TENSOR_MAP)
       continue;
     if (!find(buffers, argument->buffer))
-      TX_PUSH(buffers->context, buffers->tensors, (tuning_tensor){.buffer = *argument->buffer});
+      TX_PUSH(buffers->context, buffers->tensors, (tuning_tensor){.buffer = argument->buffer});
     tuning_tensor *tensor = find(buffers, argument->buffer);
-    tensor->read |= argument->read;
-    tensor->written |= argument->written;
+    *(is_candidate ? &tensor->read : &tensor->feeds) |= argument->read;
+    *(is_candidate ? &tensor->written : &tensor->rehearsed) |= argument->written;
     tensor->mapped |= argument->kind == TX_ARGUMENT_TENSOR_MAP;
     tensor->pointed_to |= argument->kind == TX_ARGUMENT_BUFFER;
   }
 }
 
-static bool is_random(const tuning_tensor *tensor) {
-  tx_dtype type = tensor->buffer.type;
-  return tensor->read && (tx_is_float(type) || ((type == TX_I8 || type == TX_U8) && !tensor->pointed_to));
+static void mark_collisions(tx_tuning_buffers *buffers, const tx_kernel *kernel) {
+  TX_EACH (store, kernel->stores) {
+    const tx_stage *stage = store->stage;
+    tuning_tensor *tensor = find(buffers, buffers->plan->buffers[stage->id]);
+    if (tensor && stage->target && stage->combine == TX_COMBINE_REPLACE && !stage->never_collides)
+      tensor->collides |= (store->offset->contents & TX_HAS_DATA) != 0;
+  }
 }
 
-static const void *random_block(tx_context *context, const tuning_tensor *tensor, uint64_t seed) {
-  const tx_buffer *buffer = &tensor->buffer;
+// ---- Filling
+
+static bool is_random(const tuning_tensor *tensor) {
+  tx_dtype type = tensor->buffer->type;
+  return (tensor->read || tensor->feeds) &&
+         (tx_is_float(type) || ((type == TX_I8 || type == TX_U8) && !tensor->pointed_to));
+}
+
+static tx_elements_at random_block(tx_context *context, const tuning_tensor *tensor, uint64_t seed) {
+  const tx_buffer *buffer = tensor->buffer;
   size_t bytes = TX_MIN(buffer->bytes, (size_t)BLOCK_BYTES);
   uint8_t *block = tx_allocate(context, bytes, 1);
   for (size_t at = 0; at < bytes / (size_t)tx_type_bytes(buffer->type); at++) {
@@ -85,21 +100,130 @@ static const void *random_block(tx_context *context, const tuning_tensor *tensor
     else
       block[at] = (uint8_t)(seed >> 56);
   }
-  return block;
+  return (tx_elements_at){.host = block, .bytes = bytes};
 }
 
 static void fill(tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
-  size_t bytes = tensor->buffer.bytes, done = TX_MIN(bytes, (size_t)BLOCK_BYTES);
-  if (!tensor->block) {
-    int poison = tx_is_float(tensor->buffer.type) ? FLOAT_POISON : INTEGER_POISON;
-    tx_gpu_fill(buffers->context, buffers->gpu, tensor->address, tensor->read ? 0 : poison, bytes);
+  tx_context *context = buffers->context;
+  size_t bytes = tensor->buffer->bytes, done = TX_MIN(bytes, tensor->block.bytes);
+  if (done == 0) {
+    int poison = tx_is_float(tensor->buffer->type) ? FLOAT_POISON : INTEGER_POISON;
+    tx_gpu_fill(context, buffers->gpu, tensor->address, tensor->read || tensor->feeds ? 0 : poison, bytes);
     return;
   }
-  tx_gpu_upload(buffers->context, buffers->gpu, tensor->address, tensor->block, done, buffers->gpu->stream);
+  if (tensor->block.host)
+    tx_gpu_upload(context, buffers->gpu, tensor->address, tensor->block.host, done, buffers->gpu->stream);
+  else
+    tx_gpu_copy(context, buffers->gpu, tensor->address, tensor->block.device, done);
   for (; done < bytes; done *= 2)
-    tx_gpu_copy(buffers->context, buffers->gpu, tensor->address + done, tensor->address,
-                TX_MIN(done, bytes - done));
+    tx_gpu_copy(context, buffers->gpu, tensor->address + done, tensor->address, TX_MIN(done, bytes - done));
 }
+
+// All of a small tensor; of a large one, evenly spaced windows that include both ends.
+static size_t take_sample(tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
+  size_t bytes = tensor->buffer->bytes, size = (size_t)tx_type_bytes(tensor->buffer->type);
+  if (bytes <= sizeof buffers->sample) {
+    tx_gpu_download(buffers->context, buffers->gpu, buffers->sample, tensor->address, bytes);
+    return bytes;
+  }
+  size_t windows = (size_t)TX_MAX(TX_MIN(ALL_WINDOWS / TX_MAX(buffers->written, 1), WINDOWS), 2);
+  for (size_t window = 0; window < windows; window++) {
+    size_t offset = (bytes - WINDOW_BYTES) / size * window / (windows - 1) * size;
+    tx_gpu_download(buffers->context, buffers->gpu, buffers->sample + window * WINDOW_BYTES,
+                    tensor->address + offset, WINDOW_BYTES);
+  }
+  return windows * WINDOW_BYTES;
+}
+
+// Zeros are what a caller binds for the sake of a shape.
+static bool fill_as_bound(tx_tuning_buffers *buffers, tuning_tensor *tensor,
+                          const tx_integer_source *source) {
+  if (source->find_bound)
+    tensor->block = source->find_bound(buffers->context, source->bindings, tensor->buffer->number);
+  if (tensor->block.bytes == 0)
+    return false;
+  fill(buffers, tensor);
+  for (size_t at = take_sample(buffers, tensor); at > 0; at--)
+    if (buffers->sample[at - 1])
+      return true;
+  return false;
+}
+
+static void fill_integers(tx_tuning_buffers *buffers, tuning_tensor *tensor, tx_integer_source *source,
+                          tx_integer_choice choice) {
+  const tx_buffer *buffer = tensor->buffer;
+  if (choice == TX_BOUND_INTEGERS && fill_as_bound(buffers, tensor, source))
+    return;
+  if (choice != TX_ZERO_INTEGERS)
+    tensor->block =
+        tx_spread_integers(buffers->context, source, buffers->places.sizes, buffer->number, buffer->bytes);
+  fill(buffers, tensor);
+}
+
+static bool is_integer_parameter(const tuning_tensor *tensor) {
+  return tensor->buffer->home == TX_HOME_PARAMETER && (tensor->read || tensor->feeds) && !is_random(tensor);
+}
+
+static tx_elements_at block_for(const tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
+  const tx_buffer *buffer = tensor->buffer;
+  if (is_random(tensor))
+    return random_block(buffers->context, tensor,
+                        tx_hash_mix(1, (uint64_t)(tensor - buffers->tensors.items)));
+  if (buffer->home == TX_HOME_CONSTANTS)
+    return (tx_elements_at){.host = (const char *)buffers->plan->constants + buffer->offset,
+                            .bytes = buffer->bytes};
+  return (tx_elements_at){0};
+}
+
+bool tx_tuning_buffers_fill(tx_tuning_buffers *buffers, tx_integer_source *source, tx_integer_choice choice) {
+  tx_gpu_fill(buffers->context, buffers->gpu, buffers->places.counters, 0, buffers->counter_bytes);
+  tx_gpu_fill(buffers->context, buffers->gpu, buffers->places.fault, 0, sizeof(tx_fault));
+  bool matters = false;
+  TX_EACH (tensor, buffers->tensors) {
+    tensor->expected = NULL;
+    tensor->block = block_for(buffers, tensor);
+    matters |= is_integer_parameter(tensor);
+    if (is_integer_parameter(tensor))
+      fill_integers(buffers, tensor, source, choice);
+    else if (tensor->feeds || tensor->rehearsed || !tensor->written)
+      fill(buffers, tensor);
+  }
+  return matters;
+}
+
+void tx_tuning_buffers_keep(tx_tuning_buffers *buffers) {
+  TX_EACH (tensor, buffers->tensors)
+    if (tensor->kept)
+      tx_gpu_copy(buffers->context, buffers->gpu, tensor->kept, tensor->address, tensor->buffer->bytes);
+}
+
+bool tx_tuning_buffers_faulted(tx_tuning_buffers *buffers) {
+  tx_fault fault;
+  tx_gpu_download(buffers->context, buffers->gpu, &fault, buffers->places.fault, sizeof fault);
+  return fault.site != 0;
+}
+
+static void restore(tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
+  if (tensor->kept)
+    tx_gpu_copy(buffers->context, buffers->gpu, tensor->address, tensor->kept, tensor->buffer->bytes);
+  else
+    fill(buffers, tensor);
+}
+
+void tx_tuning_buffers_reset(tx_tuning_buffers *buffers) {
+  tx_gpu_fill(buffers->context, buffers->gpu, buffers->places.counters, 0, buffers->counter_bytes);
+  TX_EACH (tensor, buffers->tensors)
+    if (tensor->written)
+      restore(buffers, tensor);
+}
+
+void tx_tuning_buffers_rewind(void *buffers) {
+  TX_EACH (tensor, ((tx_tuning_buffers *)buffers)->tensors)
+    if (tensor->kept && !tx_is_float(tensor->buffer->type))
+      restore(buffers, tensor);
+}
+
+// ---- Making and comparing
 
 // Schedules order their sums differently, and the results may then round differently.
 static double tolerance_of(tx_dtype type) {
@@ -137,16 +261,19 @@ static const int64_t *largest_sizes(tx_context *context, const tx_graph *graph) 
 }
 
 tx_tuning_buffers *tx_tuning_buffers_new(tx_context *context, tx_gpu *gpu, const tx_plan *plan,
-                                         const tx_kernel *kernel, const tx_code *const *codes, int count) {
+                                         const tx_kernel *kernel, const tx_code *const *codes, int rehearsed,
+                                         int count) {
   tx_tuning_buffers *buffers = TX_NEW(context, tx_tuning_buffers);
   buffers->context = context;
   buffers->gpu = gpu;
+  buffers->plan = plan;
   size_t workspace_bytes = 0;
   for (int k = 0; k < count; k++) {
-    add_tensors(buffers, codes[k]);
+    add_tensors(buffers, codes[k], k >= rehearsed);
     workspace_bytes = TX_MAX(workspace_bytes, codes[k]->workspace_bytes);
     buffers->counter_bytes = TX_MAX(buffers->counter_bytes, codes[k]->counter_bytes);
   }
+  mark_collisions(buffers, kernel);
   buffers->tolerance = tolerance_among(tx_graph_layer(context, plan->graph), kernel);
   buffers->places = (tx_places){.locate = locate,
                                 .buffers = buffers,
@@ -155,12 +282,9 @@ tx_tuning_buffers *tx_tuning_buffers_new(tx_context *context, tx_gpu *gpu, const
                                 .counters = tx_gpu_allocate(context, gpu, buffers->counter_bytes),
                                 .fault = tx_gpu_allocate(context, gpu, sizeof(tx_fault))};
   TX_EACH (tensor, buffers->tensors) {
-    tensor->address = tx_gpu_allocate(context, gpu, tensor->buffer.bytes);
-    if (is_random(tensor))
-      tensor->block =
-          random_block(context, tensor, tx_hash_mix(1, (uint64_t)(tensor - buffers->tensors.items)));
-    if (!tensor->written)
-      fill(buffers, tensor);
+    tensor->address = tx_gpu_allocate(context, gpu, tensor->buffer->bytes);
+    if (tensor->read && tensor->written && (tensor->rehearsed || is_integer_parameter(tensor)))
+      tensor->kept = tx_gpu_allocate(context, gpu, tensor->buffer->bytes);
     buffers->written += tensor->written;
   }
   return buffers;
@@ -168,31 +292,8 @@ tx_tuning_buffers *tx_tuning_buffers_new(tx_context *context, tx_gpu *gpu, const
 
 const tx_places *tx_tuning_buffers_places(const tx_tuning_buffers *buffers) { return &buffers->places; }
 
-void tx_tuning_buffers_reset(tx_tuning_buffers *buffers) {
-  tx_gpu_fill(buffers->context, buffers->gpu, buffers->places.counters, 0, buffers->counter_bytes);
-  TX_EACH (tensor, buffers->tensors)
-    if (tensor->written)
-      fill(buffers, tensor);
-}
-
-// All of a small tensor; of a large one, evenly spaced windows that include both ends.
-static size_t take_sample(tx_tuning_buffers *buffers, const tuning_tensor *tensor) {
-  size_t bytes = tensor->buffer.bytes, size = (size_t)tx_type_bytes(tensor->buffer.type);
-  if (bytes <= sizeof buffers->sample) {
-    tx_gpu_download(buffers->context, buffers->gpu, buffers->sample, tensor->address, bytes);
-    return bytes;
-  }
-  size_t windows = (size_t)TX_MAX(TX_MIN(ALL_WINDOWS / buffers->written, WINDOWS), 2);
-  for (size_t window = 0; window < windows; window++) {
-    size_t offset = (bytes - WINDOW_BYTES) / size * window / (windows - 1) * size;
-    tx_gpu_download(buffers->context, buffers->gpu, buffers->sample + window * WINDOW_BYTES,
-                    tensor->address + offset, WINDOW_BYTES);
-  }
-  return windows * WINDOW_BYTES;
-}
-
 static const char *difference(const tx_tuning_buffers *buffers, const tuning_tensor *tensor, size_t bytes) {
-  tx_dtype type = tensor->buffer.type;
+  tx_dtype type = tensor->buffer->type;
   const int64_t count = (int64_t)bytes / tx_type_bytes(type);
   const tx_tensor actual = {"", type, 1, &count, buffers->sample},
                   expected = {"", type, 1, &count, tensor->expected};
@@ -205,7 +306,7 @@ static const char *difference(const tx_tuning_buffers *buffers, const tuning_ten
 
 const char *tx_tuning_buffers_compare(tx_tuning_buffers *buffers) {
   TX_EACH (tensor, buffers->tensors) {
-    if (!tensor->written)
+    if (!tensor->written || tensor->collides)
       continue;
     size_t bytes = take_sample(buffers, tensor);
     if (!tensor->expected)

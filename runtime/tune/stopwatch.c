@@ -49,6 +49,11 @@ static void launch(const tx_stopwatch *watch, const tx_subject *subject) {
       begun = tx_launch_kernel(watch->context, gpu, &subject->launchers[at], gpu->stream, begun);
 }
 
+static void rewind_subject(const tx_subject *subject) {
+  if (subject->rewind)
+    subject->rewind(subject->argument);
+}
+
 static void queue(tx_stopwatch *watch, tx_subject *subject) {
   tx_context *context = watch->context;
   const tx_gpu *gpu = watch->gpu;
@@ -56,10 +61,13 @@ static void queue(tx_stopwatch *watch, tx_subject *subject) {
     subject->start = tx_gpu_timing_event(context, gpu);
     subject->end = tx_gpu_timing_event(context, gpu);
   }
-  if (!is_large(watch, subject->bytes))
+  rewind_subject(subject);
+  if (!is_large(watch, subject->bytes)) {
     tx_launch_kernel(context, gpu, &watch->flush, gpu->stream, false);
-  else if (subject->sample_count > 0 && subject->samples[0] < SLOW_MICROSECONDS)
+  } else if (subject->sample_count > 0 && subject->samples[0] < SLOW_MICROSECONDS) {
     launch(watch, subject);
+    rewind_subject(subject);
+  }
   TX_CUDA(context, gpu, cuEventRecord, subject->start, gpu->stream);
   launch(watch, subject);
   TX_CUDA(context, gpu, cuEventRecord, subject->end, gpu->stream);

@@ -13,7 +13,9 @@ typedef struct {
   int launcher_count;
   tx_cuda_graph *cuda_graph; // of those, or NULL
   double bytes;              // that they move
-  bool retired;              // takes no part in further rounds
+  void (*rewind)(void *);    // NULL, or what comes before each launch
+  void *argument;
+  bool retired; // takes no part in further rounds
   CUevent start, end;
   float samples[TX_MOST_SAMPLES]; // microseconds, sorted
   int sample_count;

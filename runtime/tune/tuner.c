@@ -7,6 +7,7 @@
 #include "runtime/cache/keys.h"
 #include "runtime/tune/budget.h"
 #include "runtime/tune/buffers.h"
+#include "runtime/tune/rehearsal.h"
 #include "runtime/tune/stopwatch.h"
 #include <math.h>
 
@@ -32,17 +33,21 @@ enum {
 // The ranking is good and measurements are noisy, so a later schedule must win by this much.
 static const double MARGIN = 0.996;
 
+// One kernel under one schedule, in a module of its own.
 typedef struct {
-  const struct tuning_session *session;
+  const tx_code *code;
+  const char *entry;
+  const tx_unit *unit;
+  tx_launcher launcher;
+} race_entry;
+
+typedef struct {
+  struct tuning_session *session;
   const tx_kernel *kernel;
-  int number, count; // the kernel's in the plan, and how many candidates it has
-  struct {
-    const char *entry;
-    const tx_unit *unit;
-    tx_launcher launcher;
-  } * candidates;
-  const tx_code **codes; // by candidate, like the next two
-  tx_trial *trials;
+  int number, count;                // the kernel's in the plan, and how many candidates it has
+  int rehearsed;                    // how many kernels lead up to it
+  race_entry *entries, *candidates; // those kernels, and after them these
+  tx_trial *trials;                 // by candidate, like the next
   tx_subject *subjects;
   bool is_over;
   // While it is under way:
@@ -55,9 +60,10 @@ typedef struct tuning_session {
   const tx_tuner *tuner;
   const tuning_effort *effort;
   tx_context *context; // for what outlasts a race
+  tx_integer_source integers;
   TX_VECTOR(kernel_race) races;
-  TX_VECTOR(const tx_kernel *) unraced; // those that are only compiled, while there are threads to spare
-  double racing;                        // the time that they have taken
+  tx_kernel_numbers unraced; // those that are only compiled, while there are threads to spare
+  double racing;             // the time that they have taken
 } tuning_session;
 
 // ---- One race
@@ -69,16 +75,20 @@ static void judge(const kernel_race *race, int candidate, tx_trial_verdict verdi
   race->subjects[candidate].retired = verdict != TX_TRIAL_TIMED;
 }
 
+static tx_launcher *load_entry(const kernel_race *race, race_entry *entry) {
+  tx_context *context = race->watch.context;
+  tx_gpu *gpu = race->watch.gpu;
+  CUmodule module = tx_gpu_load_module(context, gpu, tx_unit_image(context, entry->unit));
+  entry->launcher = tx_launcher_load(context, gpu, module, entry->entry, entry->code);
+  tx_launcher_pack(context, gpu, &entry->launcher, tx_tuning_buffers_places(race->buffers));
+  return &entry->launcher;
+}
+
 static void qualify(void *argument) {
   kernel_race *race = argument;
-  tx_context *context = race->watch.context;
   int k = race->current;
-  tx_launcher *launcher = &race->candidates[k].launcher;
-  CUmodule module =
-      tx_gpu_load_module(context, race->watch.gpu, tx_unit_image(context, race->candidates[k].unit));
-  *launcher = tx_launcher_load(context, race->watch.gpu, module, race->candidates[k].entry, race->codes[k]);
-  tx_launcher_pack(context, race->watch.gpu, launcher, tx_tuning_buffers_places(race->buffers));
-  race->subjects[k] = (tx_subject){launcher, 1, .bytes = race->kernel->bytes};
+  race->subjects[k] = (tx_subject){load_entry(race, &race->candidates[k]), 1, .bytes = race->kernel->bytes,
+                                   .rewind = tx_tuning_buffers_rewind, .argument = race->buffers};
   tx_tuning_buffers_reset(race->buffers);
   tx_time_round(&race->watch, &race->subjects[k], 1);
   const char *problem = tx_tuning_buffers_compare(race->buffers);
@@ -120,15 +130,37 @@ static int drop_the_hopeless(const kernel_race *race) {
   return left;
 }
 
+// The next choice of integers is taken if these fail a range check, after which results mean nothing. Gives
+// how many candidates qualified.
+static int rehearse_and_qualify(kernel_race *race, tx_integer_choice choice) {
+  const tx_gpu *gpu = race->watch.gpu;
+  bool matters = tx_tuning_buffers_fill(race->buffers, &race->session->integers, choice);
+  for (race_entry *entry = race->entries; entry < race->candidates; entry++)
+    tx_launch_kernel(race->watch.context, gpu, load_entry(race, entry), gpu->stream, false);
+  tx_tuning_buffers_keep(race->buffers);
+  int qualified = qualify_all(race);
+  return matters && choice != TX_ZERO_INTEGERS && tx_tuning_buffers_faulted(race->buffers)
+             ? rehearse_and_qualify(race, choice + 1)
+             : qualified;
+}
+
+static tx_tuning_buffers *make_buffers(tx_context *context, const kernel_race *race) {
+  const tx_tuner *tuner = race->session->tuner;
+  int count = race->rehearsed + race->count;
+  const tx_code **codes = TX_NEW_ARRAY(context, const tx_code *, count);
+  for (int k = 0; k < count; k++)
+    codes[k] = race->entries[k].code;
+  return tx_tuning_buffers_new(context, tuner->gpu, tuner->plan, race->kernel, codes, race->rehearsed, count);
+}
+
 static void run_race(tx_context *context, void *argument) {
   kernel_race *race = argument;
   const tx_tuner *tuner = race->session->tuner;
   race->watch = (tx_stopwatch){.context = context, .gpu = tuner->gpu, .compiler = tuner->compiler};
-  race->buffers =
-      tx_tuning_buffers_new(context, tuner->gpu, tuner->plan, race->kernel, race->codes, race->count);
+  race->buffers = make_buffers(context, race);
   tx_stopwatch_prepare(&race->watch, race->kernel->bytes);
   const tuning_effort *effort = race->session->effort;
-  int left = qualify_all(race), fewest = effort == &EXHAUSTIVE ? 1 : 2;
+  int left = rehearse_and_qualify(race, TX_BOUND_INTEGERS), fewest = effort == &EXHAUSTIVE ? 1 : 2;
   double deadline = tx_now() + fmin(effort->each_race, effort->all_rounds / race->session->races.count);
   for (int round = 1; round < TX_MOST_SAMPLES && left >= fewest && tx_now() < deadline; round++) {
     tx_time_round(&race->watch, race->subjects, race->count);
@@ -142,21 +174,39 @@ static void run_race(tx_context *context, void *argument) {
 
 // ---- All the races
 
+static tuning_session new_session(tx_context *context, const tx_tuner *tuner, const tuning_effort *effort) {
+  tuning_session session = {tuner, effort, context, .integers = tuner->integers};
+  session.integers.context = context;
+  return session;
+}
+
+// Made-up data would not meet its conditions.
+static const tx_kernel *unconditional(const tuning_session *session, int number) {
+  tx_kernel *kernel =
+      tx_duplicate(session->context, session->tuner->plan->kernels.items[number], 1, sizeof *kernel);
+  kernel->conditions.count = 0;
+  return kernel;
+}
+
 static void enter_kernel(tuning_session *session, int number, int count) {
   tx_context *context = session->context;
   const tx_plan *plan = session->tuner->plan;
-  tx_kernel *kernel = tx_duplicate(context, plan->kernels.items[number], 1, sizeof *kernel);
-  kernel->conditions.count = 0; // scratch data would not meet them
+  tx_kernel_numbers rehearsal = tx_find_rehearsal(context, plan, number);
   kernel_race race = {session,
-                      kernel,
+                      unconditional(session, number),
                       number,
                       count,
-                      .candidates = tx_allocate(context, (size_t)count, sizeof *race.candidates),
-                      .codes = TX_NEW_ARRAY(context, const tx_code *, count),
+                      rehearsal.count,
+                      .entries = TX_NEW_ARRAY(context, race_entry, rehearsal.count + count),
                       .trials = TX_NEW_ARRAY(context, tx_trial, count),
                       .subjects = TX_NEW_ARRAY(context, tx_subject, count)};
+  race.candidates = race.entries + rehearsal.count;
+  for (int k = 0; k < rehearsal.count; k++) {
+    const tx_kernel *earlier = unconditional(session, rehearsal.items[k]);
+    race.entries[k].code = tx_emit_kernel(plan, earlier, earlier->schedules.items);
+  }
   for (int k = 0; k < count; k++) {
-    race.codes[k] = tx_emit_kernel(plan, kernel, &kernel->schedules.items[k]);
+    race.candidates[k].code = tx_emit_kernel(plan, race.kernel, &race.kernel->schedules.items[k]);
     race.trials[k] = (tx_trial){TX_TRIAL_SKIPPED, "time ran out", 0};
   }
   TX_PUSH(context, session->races, race);
@@ -176,11 +226,18 @@ static void call_off(tx_context *context, const kernel_race *race) {
                 tx_format(context, "note: the kernel %s is not tuned: %s", race->kernel->name, problem));
 }
 
+static bool are_compiled(const race_entry *entries, int count) {
+  for (int k = 0; k < count; k++)
+    if (!entries[k].unit->is_done)
+      return false;
+  return true;
+}
+
 // Unless time has run out for it.
 static void hold_race(tuning_session *session, kernel_race *race) {
   double start = tx_now();
-  if (!race->is_over && race->candidates[0].unit->is_done && session->racing < session->effort->racing &&
-      !tx_try_scoped(session->context, run_race, race))
+  if (!race->is_over && are_compiled(race->entries, race->rehearsed + 1) &&
+      session->racing < session->effort->racing && !tx_try_scoped(session->context, run_race, race))
     call_off(session->context, race);
   race->is_over = true;
   session->racing += tx_now() - start;
@@ -188,33 +245,45 @@ static void hold_race(tuning_session *session, kernel_race *race) {
 
 static void hold_early_races(void *argument) {
   tuning_session *session = argument;
-  TX_EACH (race, session->races) {
-    bool is_ready =
-        tx_is_at_least(session->tuner->plan->graph, race->kernel->microseconds, LONG_MICROSECONDS);
-    for (int k = 0; k < race->count; k++)
-      is_ready &= race->candidates[k].unit->is_done;
-    if (is_ready)
+  TX_EACH (race, session->races)
+    if (tx_is_at_least(session->tuner->plan->graph, race->kernel->microseconds, LONG_MICROSECONDS) &&
+        are_compiled(race->entries, race->rehearsed + race->count))
       hold_race(session, race);
-  }
+}
+
+typedef struct {
+  tx_unit *items; // with room for all
+  int count;
+  tx_map by_source;
+} unit_list;
+
+// A kernel that is rehearsed may race too, or be rehearsed for several races.
+static void give_unit(tx_context *context, unit_list *units, race_entry *entry) {
+  const char *source = tx_emit_module(context, &entry->code, 1, &entry->entry);
+  entry->unit = tx_map_get_text(&units->by_source, source);
+  if (entry->unit)
+    return;
+  units->items[units->count].source = source;
+  entry->unit = &units->items[units->count++];
+  tx_map_put_text(context, &units->by_source, source, entry->unit);
 }
 
 // Race by race, so that the first are held while the later are compiled.
 static void compile_candidates(tuning_session *session) {
   tx_context *context = session->context;
-  int total = session->unraced.count, count = 0;
+  const tx_plan *plan = session->tuner->plan;
+  int most = session->unraced.count;
   TX_EACH (race, session->races)
-    total += race->count;
-  tx_unit *units = TX_NEW_ARRAY(context, tx_unit, total);
-  TX_EACH (kernel, session->unraced) {
-    const tx_code *code = tx_emit_kernel(session->tuner->plan, *kernel, (*kernel)->schedules.items);
-    units[count++].source = tx_emit_module(context, &code, 1, (const char *[1]){0});
+    most += race->rehearsed + race->count;
+  unit_list units = {.items = TX_NEW_ARRAY(context, tx_unit, most)};
+  TX_EACH (number, session->unraced) {
+    const tx_kernel *kernel = plan->kernels.items[*number];
+    give_unit(context, &units, &(race_entry){.code = tx_emit_kernel(plan, kernel, kernel->schedules.items)});
   }
   TX_EACH (race, session->races)
-    for (int k = 0; k < race->count; k++) {
-      units[count].source = tx_emit_module(context, &race->codes[k], 1, &race->candidates[k].entry);
-      race->candidates[k].unit = &units[count++];
-    }
-  tx_compile_units_while(context, session->tuner->compiler, units, total,
+    for (int k = 0; k < race->rehearsed + race->count; k++)
+      give_unit(context, &units, &race->entries[k]);
+  tx_compile_units_while(context, session->tuner->compiler, units.items, units.count,
                          tx_now() + session->effort->compiling, session->tuner->host, hold_early_races,
                          session);
 }
@@ -239,7 +308,7 @@ static int winner_of(const kernel_race *race) {
 }
 
 const tx_trial **tx_try_all_schedules(tx_context *context, const tx_tuner *tuner) {
-  tuning_session session = {tuner, &EXHAUSTIVE, .context = context};
+  tuning_session session = new_session(context, tuner, &EXHAUSTIVE);
   const tx_trial **trials = TX_NEW_ARRAY(context, const tx_trial *, tuner->plan->launches);
   for (int k = 0; k < tuner->plan->launches; k++) {
     enter_kernel(&session, k, tuner->plan->kernels.items[k]->schedules.count);
@@ -298,8 +367,8 @@ static void tune_the_rest(tuning_session *session, tx_entrants entrants, const t
 void tx_tune_schedules(tx_context *context, void *argument) {
   const tx_tuner *tuner = argument;
   const tx_plan *plan = tuner->plan;
-  tuning_session session = {tuner, tuner->host->options.tune == TX_TUNE_FULL ? &FULL : &QUICK,
-                            .context = context};
+  tuning_session session =
+      new_session(context, tuner, tuner->host->options.tune == TX_TUNE_FULL ? &FULL : &QUICK);
   tx_key *keys = TX_NEW_ARRAY(context, tx_key, plan->launches);
   for (int k = 0; k < plan->launches; k++)
     keys[k] = kernel_key(tuner, plan->kernels.items[k], session.effort);
@@ -314,7 +383,7 @@ void tx_tune_schedules(tx_context *context, void *argument) {
     if (tuner->schedules[k] < 0)
       TX_PUSH(context, unknown, *entrant);
     if (count == 1 && tuner->compiler->cache && entrants.count <= TX_MOST_TUNED_MODULES)
-      TX_PUSH(context, session.unraced, plan->kernels.items[k]);
+      TX_PUSH(context, session.unraced, k);
   }
   if (unknown.count > 0)
     tune_the_rest(&session, unknown, keys);

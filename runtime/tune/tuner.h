@@ -4,6 +4,7 @@
 #include "ir/plan/plan.h"
 #include "runtime/cuda/compiler.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/tune/integers.h"
 
 // The tuner compiles each kernel alone, and loading then finds it in the cache. Beyond so many kernels, most
 // are not raced, and fewer modules compile sooner.
@@ -16,6 +17,7 @@ typedef struct {
   tx_compiler *compiler;
   const tx_plan *plan;
   int *schedules; // gets the position of each kernel's winner
+  tx_integer_source integers;
 } tx_tuner;
 
 // A tx_work on a tx_tuner. Kernels with equal text and candidates are tuned once, and none whose winner is in

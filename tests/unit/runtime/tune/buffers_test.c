@@ -19,14 +19,17 @@ static tx_tuning_buffers *buffers;
 
 // Makes the buffers for a kernel with two arguments that name one buffer, and gives the buffer's elements.
 static void *new_bed(tx_dtype type, tx_argument_kind first, tx_argument_kind second, bool written) {
-  const tx_buffer buffer = {.bytes = COUNT * tx_type_bytes(type), .type = type};
+  static tx_buffer buffer;
+  buffer = (tx_buffer){.home = TX_HOME_SCRATCH, .bytes = COUNT * tx_type_bytes(type), .type = type};
   tx_code code = {0};
   for (int k = 0; k < 2; k++)
     TX_PUSH(
         &test_context, code.arguments,
         (tx_argument){.kind = k ? second : first, .buffer = &buffer, .read = !written, .written = written});
   const tx_plan plan = {.graph = tx_graph_new(&test_context)};
-  buffers = tx_tuning_buffers_new(&test_context, &gpu, &plan, &(tx_kernel){0}, (const tx_code *[]){&code}, 1);
+  buffers =
+      tx_tuning_buffers_new(&test_context, &gpu, &plan, &(tx_kernel){0}, (const tx_code *[]){&code}, 0, 1);
+  tx_tuning_buffers_fill(buffers, &(tx_integer_source){0}, TX_BOUND_INTEGERS);
   tx_tuning_buffers_reset(buffers);
   tx_gpu_finish(&test_context, &gpu);
   return (void *)tx_tuning_buffers_places(buffers)->locate(buffers, &buffer);

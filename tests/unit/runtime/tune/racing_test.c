@@ -65,7 +65,7 @@ static void race_templates(tx_program *running, void *argument) {
 
   int winner = -1;
   tx_use_device(device);
-  tx_tuner tuner = {&running->host, &device->gpu, &device->compiler, plan, &winner};
+  tx_tuner tuner = {&running->host, &device->gpu, &device->compiler, plan, &winner, {.graph = plan->graph}};
   // Only a candidate whose results agree with the first's is timed.
   const tx_trial *trials = tx_try_all_schedules(&test_context, &tuner)[0];
   for (int k = 0; k < kernel->schedules.count; k++)
