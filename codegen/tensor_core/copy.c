@@ -1,5 +1,6 @@
 #include "codegen/tensor_core/copy.h"
 #include "ir/affine.h"
+#include "passes/plan/kernel.h"
 
 const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int part, const int *sizes,
                             bool to_write) {
@@ -25,13 +26,45 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pa
   return name;
 }
 
+tx_expr tx_at_point(const tx_tiling *tiling, tx_expr expr, const tx_expr *point) {
+  tx_graph *graph = tiling->emitter->graph;
+  expr = tx_substitute(graph, expr, tiling->form->axes, point, tiling->form->count);
+  if (expr->contents & TX_HAS_DATA)
+    tx_rewrite(graph, &expr, 1, tx_read_as_load, graph);
+  return expr;
+}
+
+static bool varies_in_work_tile(const tx_tiling *tiling, tx_expr expr) {
+  const tx_product_form *form = tiling->form;
+  for (int axis = 0; axis < form->count; axis++)
+    if ((axis >= form->outputs || tx_is_tiled(form, axis)) &&
+        tx_mentions(tiling->emitter->graph, expr, form->axes[axis]))
+      return true;
+  return false;
+}
+
+void tx_load_choices(const tx_tiling *tiling, const tx_view *view, const tx_work_tile *work) {
+  tx_emitter *emitter = tiling->emitter;
+  for (int k = 0; k < view->rank; k++) {
+    tx_exprs reads = tx_find_nodes(emitter->graph, view->dimensions[k].coordinate, TX_OP_READ);
+    TX_EACH (read, reads) {
+      tx_expr load = tx_at_point(tiling, *read, work->origin);
+      if (varies_in_work_tile(tiling, *read) || tx_is_constant(load) || tx_declaration_of(emitter, load))
+        continue;
+      const char *text = tx_text(emitter, load),
+                 *name = tx_users_name(emitter, (*read)->stage->name, "value");
+      TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(tx_emitted_type(load)), name, text);
+      tx_name_as(emitter, load, name, 0);
+    }
+  }
+}
+
 const char *tx_box_at(const tx_tiling *tiling, const tx_view *view, const tx_expr *point) {
   tx_emitter *emitter = tiling->emitter;
   tx_writer text = {.context = emitter->context};
   for (int k = 0; k < view->rank; k++)
     tx_write(&text, "%s%s", k ? ", " : "",
-             tx_text(emitter, tx_substitute(emitter->graph, view->dimensions[k].coordinate,
-                                            tiling->form->axes, point, tiling->form->count)));
+             tx_text(emitter, tx_at_point(tiling, view->dimensions[k].coordinate, point)));
   return tx_written(&text);
 }
 
@@ -44,11 +77,10 @@ void tx_copy_chunk(const tx_tiling *tiling, const tx_view *view, const tx_expr *
                    const char *stage, tx_expr offset, int part_bytes) {
   tx_emitter *emitter = tiling->emitter;
   tx_graph *graph = emitter->graph;
-  const tx_product_form *form = tiling->form;
   const tx_dimension *inner = &view->dimensions[0];
   tx_expr source = tx_integer(graph, 0);
   for (const tx_dimension *dimension = inner; dimension < inner + view->rank; dimension++) {
-    tx_expr coordinate = tx_substitute(graph, dimension->coordinate, form->axes, point, form->count);
+    tx_expr coordinate = tx_at_point(tiling, dimension->coordinate, point);
     source = tx_add(graph, source, tx_times(graph, coordinate, dimension->stride));
     wanted = tx_and(graph, wanted, tx_within(graph, coordinate, dimension->extent));
   }

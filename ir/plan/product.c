@@ -14,13 +14,28 @@ typedef struct {
   tx_dimension padded[TX_MAX_RANK];
 } access;
 
+// Data may be anything, and a coordinate has 32 bits. So a subscript's data is held to where it just leaves
+// the extent, whatever the indices add to it.
+static tx_expr with_data_bounded(tx_graph *graph, tx_expr subscript, tx_expr extent) {
+  tx_affine sum = tx_affine_of(subscript);
+  tx_expr data = tx_integer(graph, sum.constant), rest = tx_integer(graph, 0);
+  for (int k = 0; k < sum.count; k++) {
+    tx_expr *part = sum.terms[k].atom->contents & TX_HAS_DATA ? &data : &rest;
+    *part = tx_add(graph, *part, tx_times(graph, sum.terms[k].atom, sum.terms[k].factor));
+  }
+  if (tx_is_constant(data) || rest->range.low < INT32_MIN || rest->range.high > INT32_MAX)
+    return subscript;
+  data = tx_binary(graph, TX_OP_MAX, data, tx_integer(graph, -1 - rest->range.high));
+  return tx_add(graph, tx_min(graph, data, tx_integer(graph, extent->range.high - rest->range.low)), rest);
+}
+
 static bool split_read(tx_graph *graph, tx_expr read, access *found) {
   tx_stage *stage = read->stage;
   tx_expr inside[TX_MAX_RANK];
   *found = (access){.stage = stage};
   for (int k = 0; k < stage->rank; k++) {
     inside[k] = read->operands[k];
-    if (inside[k]->contents & TX_HAS_DATA)
+    if (inside[k]->contents & TX_HAS_CHECK)
       return false;
     if (tx_equals(tx_within(graph, inside[k], stage->shape[k]), 1))
       continue;
@@ -29,8 +44,8 @@ static bool split_read(tx_graph *graph, tx_expr read, access *found) {
       stride = tx_multiply(graph, stride, tx_stored_extent(graph, stage, later));
     if (!tx_is_constant(stride))
       return false;
-    found->padded[found->padded_count++] =
-        (tx_dimension){inside[k], stage->shape[k], stride->value.integer, -1, 1};
+    found->padded[found->padded_count++] = (tx_dimension){
+        with_data_bounded(graph, inside[k], stage->shape[k]), stage->shape[k], stride->value.integer, -1, 1};
     inside[k] = tx_integer(graph, 0);
   }
   found->offset = tx_stored_offset(graph, stage, inside);
@@ -248,10 +263,23 @@ static double merit(const tx_product_form *form) {
   return tx_product_fill(form) * (form->column == form->outputs - 1 ? 1 : strided_store_factor);
 }
 
+// Leaves out the reads within subscripts.
+static tx_exprs find_operand_reads(tx_graph *graph, const tx_stage *product) {
+  tx_exprs all = tx_stage_reads(graph, product), outer = {0};
+  TX_EACH (read, all) {
+    bool is_within = false;
+    TX_EACH (other, all)
+      is_within |= other != read && tx_mentions(graph, *other, *read);
+    if (!is_within)
+      TX_PUSH(graph->context, outer, *read);
+  }
+  return outer;
+}
+
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form) {
   tx_expr reads[2][TX_PRECISION_PARTS];
   int counts[2] = {0, 0}, parts = product->precision_parts;
-  tx_exprs all = tx_stage_reads(graph, product);
+  tx_exprs all = find_operand_reads(graph, product);
   TX_EACH (read, all) {
     int side = (*read)->count != all.items[0]->count ||
                !tx_are_same((*read)->operands, all.items[0]->operands, (*read)->count);

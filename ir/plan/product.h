@@ -8,7 +8,7 @@
 enum { TX_PRECISION_PARTS = 3, TX_MOST_ROW_AXES = 3 };
 
 typedef struct {
-  tx_expr coordinate; // in terms of the product's axes
+  tx_expr coordinate; // in terms of the product's axes; it may read data that is the same for a whole tile
   tx_expr extent;     // outside which it reads zeros
   int64_t stride;     // in elements
   int axis;           // the one that a tile extends along here, or -1
@@ -34,7 +34,7 @@ typedef struct {
   tx_view a, b;
 } tx_product_form;
 
-// Finds the form of a stage that the passes have prepared, whose body has no other reads than its operands',
+// Finds the form of a stage that the passes have prepared, whose body multiplies two reads,
 // with whichever side gives fuller tiles as the columns.
 bool tx_form_of_product(tx_graph *graph, const tx_stage *product, tx_product_form *form);
 

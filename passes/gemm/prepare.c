@@ -4,6 +4,7 @@
 #include "ir/plan/product.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
+#include "passes/gemm/chosen.h"
 #include "passes/gemm/operands.h"
 #include "passes/gemm/pad.h"
 #include "passes/gemm/precision.h"
@@ -20,14 +21,16 @@ enum {
   MOST_GROWTH = 32
 };
 
-// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
-// behind a window; FLAT gives every index its own element.
-typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, LAYOUTS } packing;
+// CHOSEN is the tensor from which data chooses, and CHOSEN_FROM_COPY that tensor under KEEPS_PADDING. That
+// copies the tensor with its longest summed dimension innermost; SLIDING does that to the image behind a
+// window; FLAT gives every index its own element.
+typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, CHOSEN, CHOSEN_FROM_COPY, LAYOUTS } packing;
 
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
   tx_map *paddable; // the stages that get a pitch once they are an operand (passes/gemm/pad.h)
+  tx_map *copies;   // the gathers that are made only if a product takes them as they are
   const tx_stage *sum;
   tx_gemm_operands factors;
   tx_dtype type;
@@ -166,20 +169,33 @@ static operand pack_flat(const preparer *preparer, const tx_gemm_operand *factor
               outer, rank + 1);
 }
 
-static operand lay_out(const preparer *preparer, const tx_gemm_operand *factor, packing layout) {
-  if (layout == SLIDING) {
-    tx_expr read = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
-    return read ? pack_keeping_padding(preparer, read) : (operand){0};
-  }
-  if (layout != AS_IT_IS)
-    return layout == FLAT ? pack_flat(preparer, factor) : pack_keeping_padding(preparer, factor->value);
-  bool serves = factor->value->op == TX_OP_READ && factor->value->stage->type == preparer->type &&
-                preparer->parts == 1 && !preparer->variant->unaligned;
-  if (!serves)
+static double copying_time(const preparer *preparer, const tx_stage *copy) {
+  return tx_launch_time(preparer->graph) + tx_memory_time(2 * tx_stage_size(copy));
+}
+
+static operand take_as_it_is(const preparer *preparer, tx_expr read) {
+  if (read->op != TX_OP_READ || read->stage->type != preparer->type || preparer->parts > 1 ||
+      preparer->variant->unaligned)
     return (operand){0};
-  if (tx_map_get(preparer->paddable, factor->value->stage))
-    tx_pad_rows(factor->value->stage);
-  return (operand){.reads = {factor->value}};
+  if (tx_map_get(preparer->paddable, read->stage))
+    tx_pad_rows(read->stage);
+  return (operand){.reads = {read},
+                   .time =
+                       tx_map_get(preparer->copies, read->stage) ? copying_time(preparer, read->stage) : 0};
+}
+
+static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, operand layouts[LAYOUTS]) {
+  layouts[AS_IT_IS] = take_as_it_is(preparer, factor->value);
+  layouts[KEEPS_PADDING] = pack_keeping_padding(preparer, factor->value);
+  tx_expr sliding = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
+  if (sliding)
+    layouts[SLIDING] = pack_keeping_padding(preparer, sliding);
+  layouts[FLAT] = pack_flat(preparer, factor);
+  tx_expr chosen = tx_as_chosen_read(preparer->graph, preparer->sum, factor->value);
+  if (chosen) {
+    layouts[CHOSEN] = take_as_it_is(preparer, chosen);
+    layouts[CHOSEN_FROM_COPY] = pack_keeping_padding(preparer, chosen);
+  }
 }
 
 static tx_expr product_of(const preparer *preparer, const operand *a, const operand *b) {
@@ -203,10 +219,9 @@ static tx_expr cheapest_product(const preparer *preparer) {
   const tx_stage *sum = preparer->sum;
   tx_stage trial = *sum;
   tx_expr cheapest = NULL;
-  operand operands[2][LAYOUTS];
+  operand operands[2][LAYOUTS] = {0};
   for (int side = 0; side < 2; side++)
-    for (packing layout = AS_IT_IS; layout < LAYOUTS; layout++)
-      operands[side][layout] = lay_out(preparer, &preparer->factors.sides[side], layout);
+    lay_out(preparer, &preparer->factors.sides[side], operands[side]);
   double best = INFINITY, work = tx_stage_points(sum) * tx_type_bytes(preparer->type);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
@@ -260,13 +275,16 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
   if (!tx_tensor_core_of(&variant->target))
     return;
   const tx_usage *usage = tx_find_uses(graph);
-  tx_map paddable = {0};
-  TX_EACH (stage, graph->stages)
+  tx_map paddable = {0}, copies = {0};
+  TX_EACH (stage, graph->stages) {
     if (tx_may_pad(*stage, &usage[(*stage)->id]))
       tx_map_put(graph->context, &paddable, *stage, *stage);
+    if (tx_gathers_for_products(graph, *stage, &usage[(*stage)->id]))
+      tx_map_put(graph->context, &copies, *stage, *stage);
+  }
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    prepare(&(preparer){graph, variant, .paddable = &paddable}, *stage);
+    prepare(&(preparer){graph, variant, .paddable = &paddable, .copies = &copies}, *stage);
     tx_put_stage(graph, *stage);
   }
 }

@@ -46,6 +46,8 @@ static void define_fetch(const tx_matmul_writer *writer, tx_work_tile work) {
   tx_emitter *emitter = writer->emitter;
   tx_expr own = tx_define_own_chunk(emitter);
   TX_LINE(emitter, "const int steps = %s;", tx_text(emitter, writer->k_tiles));
+  TX_EACH (source, writer->sources)
+    tx_load_choices(&writer->tiling, source->view, &work);
   tx_open_lambda(emitter, "fetch", "int ahead, u32 stage, int share, int shares");
   TX_LINE(emitter, "const int fetched = min(ahead, steps - 1);");
   tx_move_to_k_tile(writer, &work, tx_named_index(emitter, "fetched", writer->k_tiles->range.high));

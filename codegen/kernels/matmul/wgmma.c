@@ -58,6 +58,8 @@ static tx_expr open_work_tiles(const tx_matmul_writer *writer, tx_expr turn, int
 static void produce(const tx_matmul_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_work_tile work = tx_decode_work_tile(writer, open_work_tiles(writer, tx_integer(emitter->graph, 0), 1));
+  TX_EACH (source, writer->sources)
+    tx_load_choices(&writer->tiling, source->view, &work);
   tx_move_to_k_tile(writer, &work,
                     tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), writer->k_tiles, 1));
   TX_LINE(emitter, "%s.producer_acquire();", writer->mainloop);

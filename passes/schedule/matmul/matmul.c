@@ -28,6 +28,17 @@ static bool can_sum_columns(const tx_kernel *kernel, const tx_product_form *form
   return true;
 }
 
+// Whether the products' operands, and the data that chooses them, come from outside the kernel.
+static bool reads_only_memory(const tx_access_analysis *analysis) {
+  TX_EACH (product, analysis->kernel->reductions) {
+    tx_stages inputs = tx_stage_inputs(analysis->graph, product->stage);
+    TX_EACH (input, inputs)
+      if (tx_find_stage(analysis->kernel->stages, *input) >= 0)
+        return false;
+  }
+  return true;
+}
+
 static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   const tx_kernel *kernel = analysis->kernel;
   if (!analysis->reduces || kernel->stores_in_passes || kernel->reductions.count > TX_MOST_SIBLINGS ||
@@ -38,13 +49,7 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
-  // An operand must come from memory.
-  for (int k = 0; k < kernel->reductions.count; k++)
-    for (int part = 0; part < TX_PRECISION_PARTS; part++)
-      if (tx_find_stage(kernel->stages, forms[k].a.parts[part]) >= 0 ||
-          tx_find_stage(kernel->stages, forms[k].b.parts[part]) >= 0)
-        return NULL;
-  return can_sum_columns(kernel, forms) ? forms : NULL;
+  return reads_only_memory(analysis) && can_sum_columns(kernel, forms) ? forms : NULL;
 }
 
 // Multiply-adds on the tensor cores, each times the bytes of an operand.

@@ -265,3 +265,16 @@ Test(products, a_sum_whose_error_would_be_amplified_is_stashed_only_if_converted
       cr_expect_eq(may_overlap("bf16", 8192, text), converts, "%s", text);
     }
 }
+
+#define EXPERTS "input w: bf16[8, 512, 512]\n"
+
+// The other launch checks the indices.
+Test(products, a_matrix_that_data_chooses_for_a_whole_tile_is_not_copied) {
+  const char *const texts[] = {
+      EXPERTS "input x: bf16[4, 256, 512]; input which: i32[4]\n"
+              "output y[b, m, n] = sum[k](x[b, m, k] * w[which[b], n, k])",
+      EXPERTS "input x: bf16[1024, 512]; input which: i64[8]; picked[t, k, n] = w[which[t], k, n]\n"
+              "output y[m, n] = sum[k](x[m, k] * picked[m // 128, k, n])"};
+  for (int k = 0; k < TX_COUNT(texts); k++)
+    cr_expect_eq(expect_product(texts[k], 2)->b.parts[0]->kind, TX_STAGE_PARAMETER, "%s", texts[k]);
+}
