@@ -188,8 +188,9 @@ static void store_element(tx_emitter *emitter, const tx_kernel_store *store, con
   const char *pointer = tx_pointer_to(emitter, store->stage, true);
   tx_open_if(emitter, store->wanted);
   const char *offset = tx_text(emitter, store->offset);
-  if (store->stage->target && store->stage->combine == TX_COMBINE_SUM)
-    TX_LINE(emitter, "atomic_add(&%s[%s], %s);", pointer, offset, value);
+  if (tx_merges_writes(store->stage))
+    TX_LINE(emitter, "atomic_%s(&%s[%s], %s);", tx_ops[tx_combine_op(store->stage->combine)].name, pointer,
+            offset, value);
   else if (tx_is_narrow_float(store->stage->type))
     TX_LINE(emitter, "%s[%s] = %s(%s);", pointer, offset, tx_cuda_type(store->stage->type), value);
   else

@@ -155,8 +155,7 @@ tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store
   tx_graph *graph = emitter->graph;
   int64_t lanes = lane->range.high + 1;
   if (lanes == 1 || emitter->plan->variant.unaligned ||
-      lanes * tx_type_bytes(store->stage->type) < WORD_BYTES ||
-      (store->stage->target && store->stage->combine == TX_COMBINE_SUM) ||
+      lanes * tx_type_bytes(store->stage->type) < WORD_BYTES || tx_merges_writes(store->stage) ||
       tx_mentions(graph, store->wanted, lane) || tx_stride_along(graph, store->offset, lane) != 1)
     return NULL;
   tx_expr first = tx_subtract(graph, store->offset, lane);

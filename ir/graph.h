@@ -23,7 +23,7 @@ typedef enum {
 typedef TX_VECTOR(tx_stage *) tx_stages;
 
 // On bools, MAX is `any` and MIN is `all`. ARGMAX and ARGMIN give the row-major position among the reduced
-// indices. An update is by SUM or REPLACE, and drops a write that is out of range.
+// indices. An update is by SUM, MAX, MIN or REPLACE, and drops a write that is out of range.
 typedef enum {
   TX_COMBINE_SUM,
   TX_COMBINE_PRODUCT,
@@ -271,6 +271,14 @@ tx_op tx_combine_op(tx_combine combine);
 const char *tx_combine_name(tx_combine combine);
 static inline bool tx_finds_position(tx_combine combine) {
   return combine == TX_COMBINE_ARGMAX || combine == TX_COMBINE_ARGMIN;
+}
+
+static inline bool tx_finds_extreme(tx_combine combine) {
+  return combine == TX_COMBINE_MAX || combine == TX_COMBINE_MIN;
+}
+// Whether it is an update in which every write counts.
+static inline bool tx_merges_writes(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_UPDATE && stage->combine != TX_COMBINE_REPLACE;
 }
 
 // Whether a node is the larger or smaller of two computed floats, as in a short reduction that is unrolled.

@@ -207,9 +207,12 @@ static void write_formula(tx_writer *writer, const expr_printer *p, const tx_sta
   } else {
     tx_write(writer, "update");
     write_indices(writer, p->graph, stage, 0, stage->depth);
-    tx_write(writer, "(%s %s %s)",
+    tx_write(writer, "(%s %s= %s)",
              subscripted(p, stage_label(p->context, stage->base), stage->target, stage->rank),
-             stage->combine == TX_COMBINE_SUM ? "+=" : ":=", body);
+             stage->combine == TX_COMBINE_SUM ? "+"
+             : tx_merges_writes(stage)        ? tx_combine_name(stage->combine)
+                                              : ":",
+             body);
   }
   if (stage->online != TX_ONLINE_NONE)
     tx_write(writer, "  # %s %s", stage->online == TX_ONLINE_SOFTMAX ? "rescaled with" : "deviation from",

@@ -149,8 +149,7 @@ static void verify_computed(const graph_verifier *v) {
     require(v, stage->axis >= 0 && stage->axis < stage->rank, "a scan's axis is not of the domain");
   }
   if (stage->kind == TX_STAGE_UPDATE) {
-    require(v, stage->combine == TX_COMBINE_SUM || stage->combine == TX_COMBINE_REPLACE,
-            "an update neither adds nor replaces");
+    require(v, !finds_position && stage->combine != TX_COMBINE_PRODUCT, "an update cannot combine that way");
     require(v, is_earlier(v, stage->base) && same_layout(stage, stage->base),
             "the base is not an earlier stage of the same type and shape");
     require(v, all_of_type(stage->target, stage->rank, TX_I64), "a target's subscript is not i64");

@@ -131,6 +131,29 @@ template <class Value> __device__ inline void atomic_add(i64 *place, Value value
   atomicAdd(reinterpret_cast<u64 *>(place), u64(i64(value)));
 }
 
+// atomic_change: for the same types. It looks first, since most writes change nothing.
+template <class T, class Bits, class Change> __device__ inline void change_bits(Bits *place, Change change) {
+  for (Bits old = *static_cast<volatile Bits *>(place);;) {
+    const Bits expected = old, changed = same_bits<Bits>(change(same_bits<T>(old)));
+    if (changed == expected || (old = atomicCAS(place, expected, changed)) == expected)
+      return;
+  }
+}
+template <class T, class Change> __device__ inline void atomic_change(T *place, Change change) {
+  if constexpr (sizeof(T) == 4)
+    change_bits<T>(reinterpret_cast<u32 *>(place), change);
+  else
+    change_bits<T>(reinterpret_cast<u64 *>(place), change);
+}
+
+// atomic_max, atomic_min: NaN wins.
+template <class T, class Value> __device__ inline void atomic_max(T *place, Value value) {
+  atomic_change(place, [=](T old) { return maximum(old, T(value)); });
+}
+template <class T, class Value> __device__ inline void atomic_min(T *place, Value value) {
+  atomic_change(place, [=](T old) { return minimum(old, T(value)); });
+}
+
 // shared_array: a part of the block's shared memory.
 template <class T> __device__ inline T *shared_array(int offset) {
   return reinterpret_cast<T *>(shared_memory() + offset);

@@ -3,7 +3,6 @@
 #include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/grad.h"
-#include "frontend/semantics/bounds.h"
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
@@ -11,9 +10,15 @@
 #include <inttypes.h>
 #include <string.h>
 
+// The one parameter of a built-in that has a name.
+static bool is_named_axis(const tx_syntax *call, tx_syntax *const *argument) {
+  return strcmp(call->name, "concat") == 0 && argument - call->items.items == 2 &&
+         strcmp((*argument)->name, "axis") == 0;
+}
+
 void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most) {
   TX_EACH (argument, call->items)
-    if ((*argument)->kind == TX_SYNTAX_ARGUMENT)
+    if ((*argument)->kind == TX_SYNTAX_ARGUMENT && !is_named_axis(call, argument))
       tx_reject(l, (*argument)->name_span, NULL, "`%s` has no parameter `%s`", call->name, (*argument)->name);
   int count = call->items.count, limit = count < least ? least : most;
   if (count < least || count > most)
@@ -80,69 +85,6 @@ static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   return tx_map_members(l, call, convert_like, (tx_value[]){value, like}, 2);
 }
 
-// Splits an extent into factors, so that those which both sides of a reshape have can cancel.
-static void add_factors(tx_lowering *l, tx_exprs *factors, tx_expr extent) {
-  if (extent->op != TX_OP_MULTIPLY) {
-    TX_PUSH(l->context, *factors, extent);
-    return;
-  }
-  add_factors(l, factors, extent->operands[0]);
-  add_factors(l, factors, extent->operands[1]);
-}
-
-// The numbers of elements of two shapes, without the bounded sizes that are factors of both.
-static void cancelled_totals(tx_lowering *l, tx_value a, tx_value b, tx_expr *totals) {
-  tx_exprs first = {0}, second = {0};
-  for (int k = 0; k < a.rank; k++)
-    add_factors(l, &first, a.shape[k]);
-  for (int k = 0; k < b.rank; k++)
-    add_factors(l, &second, b.shape[k]);
-  TX_EACH (one, first)
-    TX_EACH (other, second)
-      if (*one == *other && !tx_is_constant(*one))
-        *one = *other = tx_integer(l->graph, 1);
-  totals[0] = tx_product(l->graph, first.items, first.count);
-  totals[1] = tx_product(l->graph, second.items, second.count);
-}
-
-// Returns the condition under which the new shape has as many elements as the old.
-static tx_expr complete_shape(tx_lowering *l, const tx_syntax *call, tx_value old, tx_value *new) {
-  int rank = call->items.count - 1, unknown = -1;
-  tx_expr *shape = TX_NEW_ARRAY(l->context, tx_expr, rank), totals[2];
-  for (int k = 0; k < rank; k++) {
-    const tx_syntax *item = call->items.items[k + 1];
-    shape[k] = tx_lower_integer(l, item, "a dimension");
-    if (tx_equals(shape[k], -1) && unknown < 0)
-      shape[unknown = k] = tx_integer(l->graph, 1);
-    else if (shape[k]->range.high < 0)
-      tx_reject(l, item->span, "just one may be -1", "a dimension cannot be %s",
-                tx_expr_text(l->graph, shape[k]));
-  }
-  tx_set_shape(l, call->span, new, shape, rank);
-  cancelled_totals(l, old, *new, totals);
-  if (unknown < 0)
-    return tx_binary(l->graph, TX_OP_EQUAL, totals[0], totals[1]);
-  shape[unknown] = tx_binary(l->graph, TX_OP_FLOOR_DIVIDE, totals[0], totals[1]);
-  tx_set_shape(l, call->span, new, shape, rank);
-  tx_expr rest = tx_binary(l->graph, TX_OP_MODULO, totals[0], totals[1]), zero = tx_integer(l->graph, 0);
-  return tx_and(l->graph, tx_below(l->graph, zero, totals[1]), tx_binary(l->graph, TX_OP_EQUAL, rest, zero));
-}
-
-static tx_value lower_reshape(tx_lowering *l, const tx_syntax *call) {
-  tx_value old = tx_materialize(l, call->span, tx_lower_operand(l, call->items.items[0])), new = old;
-  tx_expr fits = complete_shape(l, call, old, &new), subscripts[TX_MAX_RANK];
-  tx_unflatten(l->graph, tx_flatten(l->graph, tx_axes(l, new).items, new.shape, new.rank), old.shape,
-               old.rank, subscripts);
-  const char *error =
-      tx_format(l->context, "the new shape does not have as many elements as `%s`, which is %s",
-                tx_quote(l, call->items.items[0]), tx_shape_text(l, old.shape, old.rank));
-  if (tx_equals(fits, 0))
-    tx_reject(l, call->span, tx_shape_hint(l, NULL, &old, 1), "%s", error);
-  new.expr = tx_check_sizes_hold(l, call->span, tx_element_at(l, old, subscripts), fits, error);
-  new.part = NULL;
-  return new;
-}
-
 // Only its shape matters, so none of its reads counts.
 static tx_value lower_measured(tx_lowering *l, const tx_syntax *node, const char *role) {
   tx_expr guard = l->frame->at.guard;
@@ -202,7 +144,9 @@ static const struct {
     {"dim", 2, 2, lower_dim},
     {"rank", 1, 1, lower_rank},
     {"total", 1, 1, lower_total},
-    {"reshape", 1, INT32_MAX, lower_reshape},
+    {"reshape", 1, INT32_MAX, tx_lower_reshape},
+    {"zeros", 0, INT32_MAX, tx_lower_zeros},
+    {"concat", 2, 3, tx_lower_concat},
     {"grad", 2, 2, tx_lower_grad},
     {"stop_grad", 1, 1, tx_lower_stop_grad},
     {"has", 2, 2, tx_lower_has},

@@ -12,6 +12,11 @@ tx_value tx_lower_conversion(tx_lowering *l, const tx_syntax *call, tx_dtype typ
 tx_values tx_lower_each(tx_lowering *l, const tx_syntax *each);
 void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, int most);
 
+// The built-ins that make a new shape.
+tx_value tx_lower_reshape(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_zeros(tx_lowering *l, const tx_syntax *call);
+tx_value tx_lower_concat(tx_lowering *l, const tx_syntax *call);
+
 // The built-ins that ask about a checkpoint.
 tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_unused(tx_lowering *l, const tx_syntax *call);

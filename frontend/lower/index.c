@@ -123,7 +123,7 @@ static void make_indices(tx_lowering *l, index_range *known, tx_exprs *indices) 
   }
 }
 
-tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *target, const tx_syntax *value) {
+tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *const *users, int count) {
   if (nodes.count > TX_MAX_DOMAIN)
     tx_reject(l, nodes.items[TX_MAX_DOMAIN]->span, NULL, "at most %d indices can be in use at once, not %d",
               TX_MAX_DOMAIN, nodes.count);
@@ -135,8 +135,8 @@ tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *tar
   tx_expr guard = l->frame->at.guard;
   l->frame->at.elements = true;
   l->frame->at.guard = tx_boolean(l->graph, false);
-  infer_ranges(l, ranges, target);
-  infer_ranges(l, ranges, value);
+  for (int k = 0; k < count; k++)
+    infer_ranges(l, ranges, users[k]);
   l->frame->at.guard = guard;
 
   tx_exprs indices = {0};

@@ -1,6 +1,7 @@
 #include "frontend/lower/statement.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/subscript.h"
+#include "frontend/semantics/operator.h"
 
 static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
   tx_values results = tx_lower_results(l, statement->value);
@@ -12,10 +13,18 @@ static void lower_assignment(tx_lowering *l, const tx_statement *statement) {
     tx_assign(l, statement->items.items[k]->name, statement->items.items[k]->span, results.items[k]);
 }
 
+static void lower_guarded_assignment(tx_lowering *l, const tx_statement *statement) {
+  tx_value old = tx_lower_operand(l, statement->items.items[0]), condition = tx_lower_guard(l, statement);
+  tx_value value = tx_lower_guarded(l, statement->value, condition.expr);
+  tx_require_tensor(l, statement->value, value);
+  tx_assign(l, statement->name, statement->span,
+            tx_select_value(l, statement->guard->span, condition, value, old));
+}
+
 static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) {
   tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
-  tx_exprs indices = tx_bind_indices(l, statement->target->items, NULL, statement->value);
+  tx_exprs indices = tx_bind_indices(l, statement->target->items, (const tx_syntax *[]){statement->value}, 1);
   tx_value element = tx_lower_operand(l, statement->value);
   l->frame->at = outer;
   tx_close_indices(&element, level);
@@ -40,12 +49,15 @@ static void lower_statement(tx_lowering *l, const tx_statement *statement) {
   case TX_STATEMENT_LOOP: lower_loop(l, statement); break;
   case TX_STATEMENT_IF: tx_lower_if(l, statement); break;
   case TX_STATEMENT_CALL: tx_lower_require(l, statement->value); break;
-  case TX_STATEMENT_ASSIGN: lower_assignment(l, statement); break;
+  case TX_STATEMENT_ASSIGN:
+    (statement->guard ? lower_guarded_assignment : lower_assignment)(l, statement);
+    break;
   case TX_STATEMENT_DEFINE:
     tx_assign(l, statement->name, statement->span, lower_definition(l, statement));
     break;
-  case TX_STATEMENT_REPLACE:
-  case TX_STATEMENT_ADD: tx_assign(l, statement->name, statement->span, tx_lower_update(l, statement)); break;
+  case TX_STATEMENT_UPDATE:
+    tx_assign(l, statement->name, statement->span, tx_lower_update(l, statement));
+    break;
   default: break;
   }
   l->frame->bases = (tx_map){0};
@@ -78,7 +90,7 @@ static bool needs_inputs(tx_context *context, const tx_statement *statement, con
   bool is_input = statement->kind == TX_STATEMENT_DECLARE && statement->declares != TX_DECLARED_TYPE &&
                   !(tx_declares_size(statement->declares) && statement->value);
   return is_input || mentions(context, statement->target, omitted) ||
-         mentions(context, statement->value, omitted);
+         mentions(context, statement->value, omitted) || mentions(context, statement->guard, omitted);
 }
 
 static void lower_imported(tx_lowering *l, tx_statements statements) {

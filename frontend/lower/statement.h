@@ -13,3 +13,5 @@ void tx_lower_declaration(tx_lowering *l, const tx_statement *declaration);
 void tx_lower_if(tx_lowering *l, const tx_statement *statement);
 void tx_lower_require(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_update(tx_lowering *l, const tx_statement *update);
+// The condition after an update's `if`; true if it has none.
+tx_value tx_lower_guard(tx_lowering *l, const tx_statement *update);

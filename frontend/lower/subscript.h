@@ -4,9 +4,9 @@
 #include "frontend/semantics/bounds.h"
 #include "frontend/semantics/scope.h"
 
-// Binds an index for each of `nodes`, with ranges inferred from the reads in `value` and in `target`, which
+// Binds an index for each of `nodes`, with ranges inferred from the reads in the `users`, which
 // may be NULL, and goes among elements. Returns the indices in order. The caller restores `frame->at`.
-tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *target, const tx_syntax *value);
+tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *const *users, int count);
 
 tx_value tx_lower_base(tx_lowering *l, const tx_syntax *node);
 // How many dimensions `...` covers in this read, after checking the number of subscripts.

@@ -1,9 +1,10 @@
-// `y[s, ...] := e` and `y[s, ...] += e`. The indices are not listed, so they are found among the subscripts.
+// `y[s, ...] := e if c`, `y[s, ...] += e` and their kin. The indices are not listed, so they are found among
+// the subscripts.
 #include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/statement.h"
 #include "frontend/lower/subscript.h"
-#include "frontend/semantics/promote.h"
+#include "frontend/semantics/operator.h"
 #include <string.h>
 
 typedef struct {
@@ -78,13 +79,20 @@ static void collect(binder_collector *collecting, const tx_syntax *root) {
   }
 }
 
+static tx_combine combine_of(const tx_statement *update) {
+  return !update->operation                      ? TX_COMBINE_REPLACE
+         : strcmp(update->operation, "max") == 0 ? TX_COMBINE_MAX
+         : strcmp(update->operation, "min") == 0 ? TX_COMBINE_MIN
+                                                 : TX_COMBINE_SUM;
+}
+
 // Returns the old tensor in the type of the result, and brings the written element to that type.
 static tx_value unify_types(tx_lowering *l, const tx_statement *update, const tx_indexing *access,
                             tx_value old, tx_value *element) {
   tx_value result = old;
   if (old.weak) {
     tx_value operands[] = {old, *element};
-    tx_promotion rule = update->kind == TX_STATEMENT_ADD ? TX_RULE_ARITHMETIC : TX_RULE_SELECT;
+    tx_promotion rule = combine_of(update) == TX_COMBINE_SUM ? TX_RULE_ARITHMETIC : TX_RULE_SELECT;
     result = tx_promote(l, update->span, rule, operands, 2, &access->selector);
     result.rank = old.rank;
     result.shape = old.shape;
@@ -106,62 +114,105 @@ static bool covers(const tx_stage *base, tx_exprs domain, tx_exprs target) {
   return domain.count == base->rank;
 }
 
+// What an update does at each point of its indices.
+typedef struct {
+  tx_exprs indices;
+  tx_indexing access;
+  tx_combine combine;
+  tx_expr element;
+  tx_expr condition; // where it is false, nothing is written
+} element_write;
+
 // An update of every element is a definition, so that a mask that is applied in this way is seen as one.
-static tx_stage *update_stage(tx_graph *graph, tx_stage *base, tx_combine combine, tx_exprs domain,
-                              tx_exprs target, tx_expr element) {
-  if (!covers(base, domain, target))
-    return tx_stage_update(graph, base, combine, domain.items, domain.count, target.items, element);
-  if (combine == TX_COMBINE_SUM)
-    element = tx_add(graph, tx_read(graph, base, target.items), element);
-  return tx_stage_map(graph, base->type, domain.items, domain.count, element);
+static tx_stage *define_all(tx_graph *graph, tx_stage *base, tx_exprs domain, const element_write *write) {
+  tx_expr old = tx_read(graph, base, domain.items), element = write->element;
+  if (write->combine != TX_COMBINE_REPLACE)
+    element = tx_binary(graph, tx_combine_op(write->combine), old, element);
+  return tx_stage_map(graph, base->type, domain.items, domain.count,
+                      tx_select(graph, write->condition, element, old));
+}
+
+// A write that is out of range is dropped, so one that is not wanted, or whose branch is not taken, goes to
+// -1.
+static tx_stage *update_stage(tx_lowering *l, tx_stage *base, tx_exprs outer, const element_write *write) {
+  tx_graph *graph = l->graph;
+  int rank = write->access.count;
+  tx_exprs domain = tx_concatenate(l, outer, write->indices),
+           target = tx_concatenate(l, outer, (tx_exprs){(tx_expr *)write->access.subscripts, rank, rank});
+  tx_check_domain(l, write->access.node->span, domain, base->rank);
+  if (rank == 0 || (covers(base, domain, target) && tx_equals(l->path_condition, 1)))
+    return define_all(graph, base, domain, write);
+  target.items[outer.count] = tx_select(graph, tx_and(graph, l->path_condition, write->condition),
+                                        target.items[outer.count], tx_integer(graph, -1));
+  return tx_stage_update(graph, base, write->combine, domain.items, domain.count, target.items,
+                         write->element);
 }
 
 // In a function called on elements, each of the caller's elements updates a tensor of its own.
-static tx_expr updated(tx_lowering *l, const tx_indexing *access, tx_combine combine, tx_value old,
-                       tx_expr element, tx_exprs indices) {
-  tx_span span = access->node->span;
-  tx_exprs axes = tx_axes(l, old), subscripts = {(tx_expr *)access->subscripts, old.rank, old.rank};
-  tx_exprs roots = tx_concatenate(l, subscripts, (tx_exprs){(tx_expr[]){old.expr, element}, 2, 2});
-  tx_exprs outer = tx_free_indices(l, span, roots.items, roots.count, tx_concatenate(l, axes, indices));
+static tx_expr updated(tx_lowering *l, tx_value old, const element_write *write) {
+  const tx_syntax *node = write->access.node;
+  tx_exprs axes = tx_axes(l, old), subscripts = {(tx_expr *)write->access.subscripts, old.rank, old.rank};
+  tx_exprs roots = tx_concatenate(
+      l, subscripts,
+      (tx_exprs){(tx_expr[]){old.expr, write->element, write->condition, l->path_condition}, 4, 4});
+  tx_exprs outer =
+      tx_free_indices(l, node->span, roots.items, roots.count, tx_concatenate(l, axes, write->indices));
   tx_stage *base = tx_stage_of(l, old);
   if (!base || outer.count || base->type != tx_stored_type(old))
-    base = tx_store_value(l, span, old, outer);
+    base = tx_store_value(l, node->span, old, outer);
   if (!base->name)
-    base->name = access->node->left->name;
-  tx_exprs domain = tx_concatenate(l, outer, indices);
-  tx_check_domain(l, span, domain, base->rank);
-  tx_stage *stage =
-      update_stage(l->graph, base, combine, domain, tx_concatenate(l, outer, subscripts), element);
-  stage->span = tx_stage_span(l, span);
+    base->name = node->left->name;
+  tx_stage *stage = update_stage(l, base, outer, write);
+  stage->span = tx_stage_span(l, node->span);
   return tx_read(l->graph, stage, tx_concatenate(l, outer, axes).items);
+}
+
+tx_value tx_lower_guard(tx_lowering *l, const tx_statement *update) {
+  if (!update->guard)
+    return tx_number(tx_boolean(l->graph, true));
+  tx_value condition = tx_lower_operand(l, update->guard);
+  tx_require_bool(l, update->guard->span, condition, "the condition of an update");
+  return condition;
+}
+
+// Binds the indices, and lowers the condition and then the subscripts, which count only where that holds.
+static element_write locate_write(tx_lowering *l, const tx_statement *update, tx_value old) {
+  binder_collector collecting = {.l = l};
+  collect_subscripts(&collecting, update->target);
+  element_write write = {.combine = combine_of(update)};
+  write.indices = tx_bind_indices(l, collecting.binders,
+                                  (const tx_syntax *[]){update->target, update->value, update->guard}, 3);
+  tx_value condition = tx_lower_guard(l, update);
+  write.condition = condition.expr;
+  l->frame->at.guard = tx_and(l->graph, l->frame->at.guard, condition.expr);
+  tx_lower_access(l, update->target, old, &write.access);
+  write.access.is_target = true;
+  tx_depend_on(&write.access.selector, condition);
+  write.access.selector.weak &= condition.depends != TX_FROM_DATA;
+  return write;
 }
 
 tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
   tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
   tx_value old = tx_lower_base(l, update->target->left);
-  binder_collector collecting = {.l = l};
-  collect_subscripts(&collecting, update->target);
-  tx_exprs indices = tx_bind_indices(l, collecting.binders, update->target, update->value);
-
-  tx_indexing access;
-  tx_lower_access(l, update->target, old, &access);
-  access.is_target = true;
+  element_write write = locate_write(l, update, old);
   tx_value element = tx_lower_operand(l, update->value);
-  tx_value result = unify_types(l, update, &access, old, &element);
+  tx_value result = unify_types(l, update, &write.access, old, &element);
+  bool subtracts = update->operation && update->operation[0] == '-';
   // Adding to a bool is `or`, as in NumPy, so the writes are counted and the count is tested.
-  bool counts = result.type == TX_BOOL && update->kind == TX_STATEMENT_ADD;
+  bool counts = result.type == TX_BOOL && write.combine == TX_COMBINE_SUM;
+  if (counts && subtracts)
+    tx_reject(l, update->span, "to clear elements, write `:= false`", "`-=` needs numbers, and `%s` is bool",
+              update->name);
   if (counts) {
     result = tx_convert_value(l, result, TX_I64);
     element = tx_convert_value(l, element, TX_I64);
   }
-  tx_expr written = tx_check_access(l, &access, element.expr);
+  write.element = tx_check_access(l, &write.access,
+                                  subtracts ? tx_unary(l->graph, TX_OP_NEGATE, element.expr) : element.expr);
   l->frame->at = outer;
   tx_close_indices(&result, level);
-  if (old.rank > 0) // a write that is out of range is dropped, so a branch that is not taken writes nothing
-    access.subscripts[0] =
-        tx_select(l->graph, l->path_condition, access.subscripts[0], tx_integer(l->graph, -1));
-  tx_combine combine = update->kind == TX_STATEMENT_ADD ? TX_COMBINE_SUM : TX_COMBINE_REPLACE;
-  result.expr = updated(l, &access, combine, result, written, indices);
+  result.expr = updated(l, result, &write);
   return counts ? tx_convert_value(l, result, TX_BOOL) : result;
 }

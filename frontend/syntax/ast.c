@@ -170,32 +170,53 @@ static void check_distinct(tx_context *context, tx_syntaxes names) {
   }
 }
 
-static tx_statements assignment(tx_context *context, tx_syntaxes targets, tx_syntax *value) {
+static tx_statements assignment(tx_context *context, tx_syntaxes targets, tx_syntax *value,
+                                tx_syntax *guard) {
   TX_EACH (target, targets)
     if (!is_bare(*target, TX_SYNTAX_NAME))
       tx_fail_at(context, (*target)->span, "the left side is `y`, `y[i, j]` or `a, b`", "cannot define `%s`",
                  tx_span_text(context, (*target)->span));
   if (targets.count > 1)
     check_distinct(context, targets);
-  return tx_statement_named(context, targets.items[0],
-                            (tx_statement){.kind = TX_STATEMENT_ASSIGN, .items = targets, .value = value});
+  return tx_statement_named(
+      context, targets.items[0],
+      (tx_statement){.kind = TX_STATEMENT_ASSIGN, .items = targets, .value = value, .guard = guard});
 }
 
-tx_statements tx_statement_binding(tx_context *context, tx_statement_kind kind, tx_syntaxes targets,
-                                   tx_syntax *value) {
+static tx_statements subscripted(tx_context *context, tx_statement statement) {
+  TX_PUSH(context, statement.items, statement.target->left);
+  return tx_statement_named(context, statement.target->left, statement);
+}
+
+tx_statements tx_statement_definition(tx_context *context, tx_syntaxes targets, tx_syntax *value) {
   tx_syntax *target = targets.items[0];
-  if (targets.count == 1 && is_bare(target, TX_SYNTAX_SUBSCRIPT)) {
-    tx_statement statement = {.kind = kind, .target = target, .value = value};
-    TX_PUSH(context, statement.items, target->left);
-    return tx_statement_named(context, target->left, statement);
-  }
-  if (kind != TX_STATEMENT_DEFINE && targets.count > 1)
+  if (targets.count > 1 || !is_bare(target, TX_SYNTAX_SUBSCRIPT))
+    return assignment(context, targets, value, NULL);
+  return subscripted(context, (tx_statement){.kind = TX_STATEMENT_DEFINE, .target = target, .value = value});
+}
+
+// Of a whole tensor, `y += e` is `y = y + e`.
+tx_statements tx_statement_update(tx_context *context, tx_syntaxes targets, const tx_syntax *symbol,
+                                  tx_syntax *value, tx_syntax *guard) {
+  tx_syntax *target = targets.items[0];
+  const char *operation =
+      symbol->name[0] == ':' ? NULL : tx_copy_text(context, symbol->name, strlen(symbol->name) - 1);
+  if (targets.count > 1)
     tx_fail_at(context, targets.items[1]->span, NULL, "an update has one target");
-  if (kind == TX_STATEMENT_REPLACE)
-    tx_fail_at(context, target->span, "`=` defines a whole tensor", "`:=` needs subscripts on its left");
-  if (kind == TX_STATEMENT_ADD)
-    value = tx_syntax_operator(context, target, &(tx_syntax){.span = target->span, .name = "+"}, value);
-  return assignment(context, targets, value);
+  if (!is_bare(target, TX_SYNTAX_SUBSCRIPT)) {
+    if (!operation)
+      tx_fail_at(context, target->span, "`=` defines a whole tensor", "`:=` needs subscripts on its left");
+    value = tx_syntax_operator(context, target, &(tx_syntax){.span = target->span, .name = operation}, value);
+    return assignment(context, targets, value, guard);
+  }
+  if (symbol->name[0] == '*')
+    tx_fail_at(context, symbol->span, "to scale some elements, write `y[s] := y[s] * e`",
+               "`*=` works only on whole tensors");
+  return subscripted(context, (tx_statement){.kind = TX_STATEMENT_UPDATE,
+                                             .operation = operation,
+                                             .target = target,
+                                             .value = value,
+                                             .guard = guard});
 }
 
 void tx_check_nested(tx_context *context, tx_statement *const *body, int count) {

@@ -50,18 +50,18 @@ typedef enum {
   TX_STATEMENT_IF,       // its body is its branches
   TX_STATEMENT_BRANCH,   // if value { body }; with no value, else { body }
   TX_STATEMENT_CALL,     // value, which only `require` can be
-  TX_STATEMENT_ASSIGN,   // items = value
+  TX_STATEMENT_ASSIGN,   // items = value; where a `guard` is false, the one name keeps its old value
   TX_STATEMENT_DEFINE,   // target = value; here and below, `items` has the name before the subscripts
-  TX_STATEMENT_REPLACE,  // target := value
-  TX_STATEMENT_ADD,      // target += value
+  TX_STATEMENT_UPDATE,   // target := value if guard; or by another `operation`, as in `+=`
 } tx_statement_kind;
 
 struct tx_statement {
   tx_statement_kind kind;
   tx_declared_kind declares;
   const char *name;
-  tx_span span; // of its name, if it has one
-  tx_syntax *target, *value, *type;
+  tx_span span;          // of its name, if it has one
+  const char *operation; // of an update: "+", "-", "max" or "min"; NULL if it replaces
+  tx_syntax *target, *value, *guard, *type;
   tx_syntaxes items;
   tx_statements body;
 
@@ -111,8 +111,9 @@ tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_st
 // `shape` is empty, or has the group whose members they take, which becomes their `value`.
 tx_statements tx_statement_groups(tx_context *context, tx_declared_kind kind, tx_syntaxes names,
                                   tx_syntax *type, tx_syntaxes shape);
-tx_statements tx_statement_binding(tx_context *context, tx_statement_kind kind, tx_syntaxes targets,
-                                   tx_syntax *value);
+tx_statements tx_statement_definition(tx_context *context, tx_syntaxes targets, tx_syntax *value);
+tx_statements tx_statement_update(tx_context *context, tx_syntaxes targets, const tx_syntax *symbol,
+                                  tx_syntax *value, tx_syntax *guard);
 tx_statements tx_statement_function(tx_context *context, const tx_syntax *name, tx_syntaxes parameters,
                                     tx_statements body);
 tx_statements tx_statements_join(tx_context *context, tx_statements first, tx_statements second);

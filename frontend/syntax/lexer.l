@@ -116,8 +116,14 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
 [*/%@]|"//"         return NAMED(TIMES);
 "**"                return NAMED(POWER);
 "~"                 return NAMED(INVERT);
-":="                return TX_TOKEN_REPLACE;
-"+="                return TX_TOKEN_ADD_TO;
+[-+*:]"="           return NAMED(UPDATE);
+("max"|"min")"="    {
+                      if (yyextra->follows_target)
+                        return NAMED(UPDATE);
+                      yyless(3); // a name, as in `max=3` or `f(x, min=0)`
+                      yyextra->scanned.span.length = 3;
+                      return NAMED(NAME);
+                    }
 ";"                 return TX_TOKEN_SEMICOLON;
 [,=:()\[\]{}]       return yytext[0];
 
@@ -125,7 +131,7 @@ as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word"
                       REFUSE("the logical operators are `and`, `or` and `not`",
                              "`%s` is not an operator", yytext);
                     }
-[-*/]"="            REFUSE("the updates are `:=` and `+=`", "`%s` is not an operator", yytext);
+"/="                REFUSE("write `y = y / e`", "`/=` is not an operator");
 "?"                 REFUSE(TX_USE_WHERE, "`?` is not an operator");
 .                   tx_check_letters(yyextra->context, yyextra->scanned.span);
 
@@ -147,4 +153,7 @@ void tx_lexer_start(tx_reader *reader) {
   yy_scan_bytes(reader->source->text, (int)reader->source->length, reader->scanner);
 }
 
-void tx_lexer_scan(tx_reader *reader) { reader->scanned.kind = match(reader->scanner); }
+void tx_lexer_scan(tx_reader *reader) {
+  reader->follows_target = reader->scanned.kind == ']' || reader->scanned.kind == TX_TOKEN_NAME;
+  reader->scanned.kind = match(reader->scanner);
+}

@@ -57,7 +57,8 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %token FALLBACK
 %token <tx_syntax *> OR AND LESS "<" LESS_EQUAL "<=" COMPARE BIT_OR BIT_XOR BIT_AND SHIFT SIGN TIMES POWER
 %token <tx_syntax *> NOT INVERT
-%token ',' "," '=' "=" REPLACE ":=" ADD_TO "+="
+%token ',' "," '=' "="
+%token <tx_syntax *> UPDATE
 
 %token SIZE TYPE INPUT WEIGHTS STATE OUTPUT DEF RETURN IMPORT IF ELSE FOR
 %token <tx_syntax *> NAME STRING MEMBER INTEGER REAL ELLIPSIS
@@ -65,11 +66,10 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %token '(' "(" ')' ")" '[' "[" ']' "]" '{' "{" '}' "}"
 
 %type <tx_statements> statements statement block nested branches branch sizes size binding
-%type <tx_statement_kind> binder
 %type <tx_declared_kind> tensor_kind
 %type <tx_syntaxes> names groups expressions list shape subscripts subscript_list arguments argument_list
 %type <tx_syntaxes> parameters parameter_list
-%type <tx_syntax *> expression operand subscript argument parameter default
+%type <tx_syntax *> expression operand subscript argument parameter default guard
 
 %right FALLBACK
 %left OR
@@ -133,13 +133,12 @@ branches: branch | branches ELSE branch { $$ = JOIN($1, $3); };
 
 branch: IF expression nested { $$ = STATEMENT(BRANCH, .span = @1, .value = $2, .body = $3); };
 
-binding: expressions binder expression { $$ = tx_statement_binding(context, $2, $1, $3); };
-
-binder
-  : "="  { $$ = TX_STATEMENT_DEFINE; }
-  | ":=" { $$ = TX_STATEMENT_REPLACE; }
-  | "+=" { $$ = TX_STATEMENT_ADD; }
+binding
+  : expressions "=" expression          { $$ = tx_statement_definition(context, $1, $3); }
+  | expressions UPDATE expression guard { $$ = tx_statement_update(context, $1, $2, $3, $4); }
   ;
+
+guard: %empty { $$ = NULL; } | IF expression { $$ = $2; };
 
 sizes: size | sizes "," size { $$ = JOIN($1, $3); };
 
@@ -259,6 +258,7 @@ static int yyreport_syntax_error(const yypcontext_t *failure, tx_reader *reader,
   for (int kind = YYSYMBOL_FALLBACK; kind < YYNTOKENS; kind++) {
     const char *name = yysymbol_name((yysymbol_kind_t)kind);
     const char *words = kind == YYSYMBOL_NAME      ? "a name"
+                        : kind == YYSYMBOL_UPDATE  ? "an update such as `:=` or `+=`"
                         : kind == YYSYMBOL_STRING  ? "a path in quotes"
                         : kind == YYSYMBOL_NEWLINE ? "the end of the line"
                                                    : NULL;

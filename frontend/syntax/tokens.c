@@ -7,7 +7,7 @@
 // parser.y declares the tokens in runs, so that these are ranges.
 static bool is_binary(int kind) { return kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_POWER; }
 static bool continues_line(int kind) {
-  return (kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_ADD_TO) || kind == ',' || kind == '=';
+  return (kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_UPDATE) || kind == ',' || kind == '=';
 }
 static bool is_keyword(int kind) { return kind >= TX_TOKEN_SIZE && kind <= TX_TOKEN_FOR; }
 
@@ -45,7 +45,7 @@ static const char *hint_for(const tx_reader *reader, tx_span span) {
   if (reader->last.kind == TX_TOKEN_REAL && span.source->text[span.offset] == '.')
     return "a numbered member of a group is written `model.h[0]`";
   if (reader->last.kind == TX_TOKEN_IF && !is_keyword(reader->before_last.kind))
-    return "`if` starts a statement; " TX_USE_WHERE;
+    return "`if` starts a statement, or guards an update; " TX_USE_WHERE;
   if (reader->last.kind == TX_TOKEN_ELSE && !is_keyword(reader->before_last.kind))
     return "`else` follows the `}` of an `if`";
   if (reader->before_last.kind == '}' && strcmp(tx_span_text(reader->context, span), "elif") == 0)

@@ -16,6 +16,7 @@ typedef struct {
   const tx_source *source;
   void *scanner;
   tx_token scanned;            // the last that the lexer matched
+  bool follows_target;         // the one before it may end the left side of an update
   bool holding;                // `scanned` was looked at, and the parser has yet to get it
   tx_token last, before_last;  // that the parser got
   TX_VECTOR(tx_span) brackets; // those still open

@@ -185,6 +185,6 @@ tx_interval tx_stage_interval(const tx_stage *stage, tx_interval term, tx_interv
   case TX_COMBINE_ARGMAX:
   case TX_COMBINE_ARGMIN: return of_sum(stage->type, base, (tx_interval){0, 1}, fmax(count - 1, 0));
   case TX_COMBINE_REPLACE: return tx_hull(base, term);
-  default: return may_be_empty(stage) ? whole : term;
+  default: return stage->base ? tx_hull(base, term) : may_be_empty(stage) ? whole : term;
   }
 }

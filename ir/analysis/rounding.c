@@ -157,8 +157,9 @@ static unsigned origin_of_map(const analysis *facts, const tx_stage *map, tx_exp
 }
 
 static unsigned kind_of_stage(const analysis *facts, const tx_stage *stage) {
-  if (stage->kind == TX_STAGE_UPDATE)
-    return facts->of_stage[stage->base->id] & (STATISTIC | FOLLOWS_PRODUCT);
+  unsigned of_base = stage->base ? facts->of_stage[stage->base->id] : FITS;
+  if (stage->base && !tx_finds_extreme(stage->combine))
+    return of_base & (STATISTIC | FOLLOWS_PRODUCT);
   if (facts->of_stage[stage->id] & IS_PRODUCT)
     return FOLLOWS_PRODUCT;
   tx_exprs nodes = fresh_nodes(facts, stage);
@@ -169,8 +170,7 @@ static unsigned kind_of_stage(const analysis *facts, const tx_stage *stage) {
   if (stage->kind == TX_STAGE_MAP)
     return kind == FITS ? FITS | (origin_of_map(facts, stage, nodes) & FOLLOWS_PRODUCT)
                         : kind | origin_of_map(facts, stage, nodes);
-  bool chooses = stage->combine == TX_COMBINE_MAX || stage->combine == TX_COMBINE_MIN;
-  return chooses && kind == FITS ? FITS : STATISTIC;
+  return tx_finds_extreme(stage->combine) && kind == FITS && of_base & FITS ? FITS : STATISTIC;
 }
 
 static void classify(const analysis *facts, tx_stage *stage) {

@@ -173,11 +173,61 @@ static tx_flow seed_scan(tx_graph *graph, tx_stage *stage, tx_flow flow) {
   return seed;
 }
 
+// ---- Updates
+
+// The extremes that `max=` or `min=` leaves, and how many values equal each. As for a reduction, they are
+// found again among stored values.
+typedef struct {
+  tx_stage *old, *extremes, *ties;
+  tx_expr term;
+} contest;
+
+static tx_expr is_extreme(tx_graph *graph, const contest *held, tx_expr value, const tx_expr *subscripts) {
+  return tx_binary(graph, TX_OP_OR, equal(graph, value, tx_read(graph, held->extremes, subscripts)),
+                   tx_unary(graph, TX_OP_IS_NAN, value));
+}
+
+static contest hold_contest(tx_graph *graph, const tx_stage *update) {
+  const tx_expr *domain = update->domain, *element = tx_indices_of_shape(graph, update);
+  tx_dtype type = update->body->type;
+  contest held = {.old =
+                      tx_stage_map(graph, type, element, update->rank, tx_read(graph, update->base, element)),
+                  .term = update->body};
+  if (held.term->op != TX_OP_READ && update->depth <= TX_MAX_RANK)
+    held.term = tx_read(graph, tx_stage_map(graph, type, domain, update->depth, held.term), domain);
+  held.extremes =
+      tx_stage_update(graph, held.old, update->combine, domain, update->depth, update->target, held.term);
+  tx_expr old_wins = is_extreme(graph, &held, tx_read(graph, held.old, element), element);
+  tx_stage *unwritten =
+      tx_stage_map(graph, TX_I32, element, update->rank, tx_convert(graph, old_wins, TX_I32));
+  held.ties = tx_stage_update(graph, unwritten, TX_COMBINE_SUM, domain, update->depth, update->target,
+                              tx_convert(graph, is_extreme(graph, &held, held.term, update->target), TX_I32));
+  return held;
+}
+
+static tx_flow share_among_ties(tx_graph *graph, const contest *held, tx_flow flow, tx_expr value,
+                                const tx_expr *subscripts) {
+  return tx_scale_flow(graph, tx_restrict_flow(graph, flow, is_extreme(graph, held, value, subscripts)),
+                       TX_OP_DIVIDE, tx_convert(graph, tx_read(graph, held->ties, subscripts), value->type));
+}
+
+static tx_flow seed_writes(tx_graph *graph, const tx_stage *update, tx_flow flow) {
+  for (int k = 0; k < update->rank; k++)
+    if (tx_may_be_dropped(update->target[k]))
+      flow = tx_restrict_flow(graph, flow, update->target[k]->operands[0]);
+  if (!tx_finds_extreme(update->combine))
+    return flow;
+  contest held = hold_contest(graph, update);
+  return share_among_ties(graph, &held, flow, held.term, update->target);
+}
+
 tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint) {
   tx_flow flow = tx_flow_at(graph, adjoint->flow, adjoint->indices,
                             stage->target ? stage->target : stage->domain, stage->rank);
   if (stage->kind == TX_STAGE_SCAN)
     return seed_scan(graph, stage, flow);
+  if (stage->kind == TX_STAGE_UPDATE)
+    return seed_writes(graph, stage, flow);
   if (stage->kind != TX_STAGE_REDUCE)
     return flow;
   // A mask among a product's terms would keep it from the tensor cores.
@@ -194,6 +244,10 @@ tx_flow tx_seed_base(tx_graph *graph, const tx_stage *update, const tx_adjoint *
   tx_flow flow = tx_flow_at(graph, adjoint->flow, adjoint->indices, subscripts, update->rank);
   if (update->combine == TX_COMBINE_SUM)
     return flow;
+  if (tx_finds_extreme(update->combine)) {
+    contest held = hold_contest(graph, update);
+    return share_among_ties(graph, &held, flow, tx_read(graph, held.old, subscripts), subscripts);
+  }
   tx_stage *all = tx_stage_map(graph, TX_BOOL, adjoint->indices, update->rank, tx_boolean(graph, true));
   tx_stage *spared = tx_stage_update(graph, all, TX_COMBINE_REPLACE, update->domain, update->depth,
                                      update->target, tx_boolean(graph, false));

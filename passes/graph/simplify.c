@@ -110,10 +110,11 @@ static tx_expr simplify_node(void *state, tx_expr original, tx_expr node) {
   }
 }
 
-// An add that meets no other needs no atomics, and an update of every element is a map.
+// A write that meets no other needs no atomics, and an update of every element is a map.
 static void simplify_update(tx_graph *graph, tx_stage *stage) {
-  if (stage->combine == TX_COMBINE_SUM && stage->type != TX_BOOL && tx_writes_once(graph, stage)) {
-    stage->body = tx_add(graph, tx_read(graph, stage->base, stage->target), stage->body);
+  if (tx_merges_writes(stage) && stage->type != TX_BOOL && tx_writes_once(graph, stage)) {
+    stage->body = tx_binary(graph, tx_combine_op(stage->combine), tx_read(graph, stage->base, stage->target),
+                            stage->body);
     stage->combine = TX_COMBINE_REPLACE;
   }
   bool covers = stage->combine == TX_COMBINE_REPLACE && stage->depth == stage->rank;

@@ -63,14 +63,14 @@ static void widen(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
     }
 }
 
-// There are atomic adds only from 32 bits up, and narrow floats are summed in f32 anyway.
-static void add_in_wider_type(tx_graph *graph, tx_stage *update) {
+// There are atomics only from 32 bits up, and narrow floats are summed in f32 anyway.
+static void merge_in_wider_type(tx_graph *graph, tx_stage *update) {
   tx_dtype wide = tx_is_float(update->type) ? TX_F32 : TX_I32;
   tx_expr body = update->body->type == wide ? update->body : tx_convert(graph, update->body, wide);
   tx_stage *base = tx_copy_stage(graph, update->base, wide);
-  tx_stage *sum =
-      tx_stage_update(graph, base, TX_COMBINE_SUM, update->domain, update->depth, update->target, body);
-  tx_become_map(graph, update, tx_copy_stage(graph, tx_placed_like(sum, update), update->type)->body);
+  tx_stage *merged =
+      tx_stage_update(graph, base, update->combine, update->domain, update->depth, update->target, body);
+  tx_become_map(graph, update, tx_copy_stage(graph, tx_placed_like(merged, update), update->type)->body);
   update->unrounded = tx_is_narrow_float(update->type);
 }
 
@@ -90,8 +90,8 @@ static void separate_results(tx_graph *graph) {
 }
 
 static void store_stage(tx_graph *graph, tx_stage *stage, const tx_usage *usage) {
-  if (stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_type_bytes(stage->type) < 4)
-    add_in_wider_type(graph, stage);
+  if (tx_merges_writes(stage) && tx_type_bytes(stage->type) < 4)
+    merge_in_wider_type(graph, stage);
   bool widens = tx_is_narrow_float(stage->type) && !stays_narrow(graph, stage, usage);
   tx_dtype type = widens ? TX_F32 : stage->type;
   if (stage->base && stage->base->type != type)

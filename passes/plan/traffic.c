@@ -109,7 +109,7 @@ static double count_reads(counter *counter, const tx_kernel *kernel) {
 // An update that adds also reads what it writes.
 static double count_write(counter *counter, const tx_stage *stage) {
   double bytes = add_access(counter, &(footprint){0}, stage, stage->target ? stage->target : stage->domain);
-  return bytes * (stage->target && stage->combine == TX_COMBINE_SUM ? 2 : 1);
+  return bytes * (tx_merges_writes(stage) ? 2 : 1);
 }
 
 static void count(tx_context *scratch, void *argument) {
