@@ -110,6 +110,13 @@ tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, cons
   return append_computed(graph, stage, indices, body);
 }
 
+tx_stage *tx_stage_sort(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
+                        int axis, tx_expr body) {
+  tx_stage stage = {
+      .kind = TX_STAGE_SORT, .type = type, .combine = combine, .rank = rank, .depth = rank, .axis = axis};
+  return append_computed(graph, stage, indices, body);
+}
+
 tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
                           int depth, const tx_expr *target, tx_expr body) {
   tx_stage fields = {.kind = TX_STAGE_UPDATE,

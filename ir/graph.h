@@ -15,6 +15,7 @@ typedef enum {
   TX_STAGE_MAP,                // stage[domain] = body
   TX_STAGE_REDUCE,             // stage[first `rank` of the domain] = combine(body) over the rest
   TX_STAGE_SCAN,               // stage[domain] = combine(body) over positions 0 to its own along `axis`
+  TX_STAGE_SORT,               // stage[domain] = the body of that rank along `axis`, or its position
   TX_STAGE_UPDATE,             // stage = base, then stage[target] combined with body over the domain
   TX_STAGE_ATTENTION,          // a composite (see ir/attention.h)
   TX_STAGE_ATTENTION_BACKWARD, // another (see ir/attention_backward.h)
@@ -57,7 +58,7 @@ struct tx_stage {
 
   int parameter;          // PARAMETER: its position among the graph's
   const tx_scalar *table; // TABLE: row-major
-  int axis;               // SCAN
+  int axis;               // SCAN, SORT
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
   // REDUCE: NULL, or it is a segmented reduction. This is then an i64 over the indices of its shape, and only
@@ -188,6 +189,9 @@ tx_stage *tx_stage_segmented(tx_graph *graph, tx_combine combine, const tx_expr 
                              tx_expr length, tx_expr body);
 tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
                         int axis, tx_expr body);
+// Ascending and stable, with NaN last. `combine` is MIN for the values, or ARGMIN for their positions as i64.
+tx_stage *tx_stage_sort(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
+                        int axis, tx_expr body);
 tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
                           int depth, const tx_expr *target, tx_expr body);
 // Makes the stages from id `first` to the last the body of a composite.
@@ -196,6 +200,10 @@ tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_
 // Where a stage is in a list, or -1.
 int tx_find_stage(tx_stages list, const tx_stage *stage);
 
+// Whether each of its elements depends on others along its `axis`.
+static inline bool tx_has_lines(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_SCAN || stage->kind == TX_STAGE_SORT;
+}
 static inline bool tx_is_composite(const tx_stage *stage) { return stage->inner.count > 0; }
 static inline tx_stage *tx_outermost(tx_stage *stage) { return stage->owner ? stage->owner : stage; }
 

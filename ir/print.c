@@ -196,6 +196,8 @@ static void write_formula(tx_writer *writer, const expr_printer *p, const tx_sta
     tx_write(writer, "%s", body);
   } else if (stage->kind == TX_STAGE_SCAN) {
     tx_write(writer, "cum%s[i%d](%s)", tx_combine_name(stage->combine), stage->axis, body);
+  } else if (stage->kind == TX_STAGE_SORT) {
+    tx_write(writer, "%ssort[i%d](%s)", tx_finds_position(stage->combine) ? "arg" : "", stage->axis, body);
   } else if (stage->kind == TX_STAGE_REDUCE) {
     tx_write(writer, "%s", tx_combine_name(stage->combine));
     if (stage->length)

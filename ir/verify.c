@@ -136,7 +136,7 @@ static void verify_computed(const graph_verifier *v) {
   bool finds_position = tx_finds_position(stage->combine);
   verify_domain(v);
   require(v, stage->body, "there is no body");
-  if (stage->kind == TX_STAGE_REDUCE && finds_position)
+  if ((stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SORT) && finds_position)
     require(v, stage->type == TX_I64, "a position is not i64");
   else
     require(v, stage->body->type == tx_compute_type(stage->type), "the body has another type than the stage");
@@ -144,10 +144,12 @@ static void verify_computed(const graph_verifier *v) {
     require(v, stage->combine != TX_COMBINE_REPLACE, "a reduction replaces");
   if (stage->length)
     verify_length(v);
-  if (stage->kind == TX_STAGE_SCAN) {
+  if (stage->kind == TX_STAGE_SCAN)
     require(v, !finds_position && stage->combine != TX_COMBINE_REPLACE, "a scan cannot combine that way");
+  if (stage->kind == TX_STAGE_SORT)
+    require(v, tx_combine_op(stage->combine) == TX_OP_MIN, "a sort is not ascending");
+  if (tx_has_lines(stage))
     require(v, stage->axis >= 0 && stage->axis < stage->rank, "a scan's axis is not of the domain");
-  }
   if (stage->kind == TX_STAGE_UPDATE) {
     require(v, !finds_position && stage->combine != TX_COMBINE_PRODUCT, "an update cannot combine that way");
     require(v, is_earlier(v, stage->base) && same_layout(stage, stage->base),

@@ -25,6 +25,7 @@ void tx_orient_products(tx_graph *graph);
 void tx_tabulate(tx_graph *graph);
 void tx_split_reductions(tx_graph *graph, const tx_variant *variant);
 void tx_order_scatters(tx_graph *graph);
+void tx_lower_sorts(tx_graph *graph);
 void tx_choose_storage(tx_graph *graph);
 void tx_pad_products(tx_graph *graph);
 void tx_prepack_weights(tx_graph *graph);

@@ -38,6 +38,8 @@ static const struct {
     // The passes above would misjudge a segmented sum, whose domain is far larger than its work.
     {"order scatters", .run = tx_order_scatters},
     {"choose storage", .run = tx_choose_storage},
+    // A key has the bits of the type that it is stored in.
+    {"lower sorts", .run = tx_lower_sorts},
     // A pitch goes by the type.
     {"pad products", .run = tx_pad_products},
     {"prepack weights", .run = tx_prepack_weights},

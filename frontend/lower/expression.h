@@ -23,6 +23,6 @@ const char *tx_lower_key(tx_lowering *l, const tx_syntax *node, const char *role
 // The values of an expression that may be a call with several results.
 tx_values tx_lower_results(tx_lowering *l, const tx_syntax *node);
 
-tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node); // or a scan
+tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node); // or a scan or a sort
 bool tx_is_reduction(const char *name);
 bool tx_is_scan(const char *name);

@@ -1,4 +1,4 @@
-// Reductions and scans, such as `sum[i](x[i])` and `cumsum[i](x[i])`.
+// Reductions, scans and sorts, such as `sum[i](x[i])`, `cumsum[i](x[i])` and `sort[i](x[i])`.
 #include "frontend/lower/expression.h"
 #include "frontend/lower/subscript.h"
 #include "frontend/semantics/bounds.h"
@@ -8,7 +8,7 @@
 #include "ir/domain.h"
 #include <string.h>
 
-typedef enum { FORM_PLAIN, FORM_MEAN, FORM_LOGIC, FORM_POSITION, FORM_SCAN } reduction_form;
+typedef enum { FORM_PLAIN, FORM_MEAN, FORM_LOGIC, FORM_POSITION, FORM_SCAN, FORM_SORT } reduction_form;
 
 typedef struct {
   const char *name;
@@ -31,7 +31,14 @@ static const reduction_info reductions[] = {
     {"cumprod", TX_COMBINE_PRODUCT, TX_RULE_SUM, FORM_SCAN},
     {"cummax", TX_COMBINE_MAX, TX_RULE_SELECT, FORM_SCAN},
     {"cummin", TX_COMBINE_MIN, TX_RULE_SELECT, FORM_SCAN},
+    {"sort", TX_COMBINE_MIN, TX_RULE_SELECT, FORM_SORT},
+    {"argsort", TX_COMBINE_ARGMIN, TX_RULE_SELECT, FORM_SORT},
 };
+
+// Whether its index is one that is already bound.
+static bool runs_along(const reduction_info *kind) {
+  return kind->form == FORM_SCAN || kind->form == FORM_SORT;
+}
 
 static const reduction_info *reduction_named(const char *name) {
   for (int k = 0; k < TX_COUNT(reductions); k++)
@@ -41,9 +48,7 @@ static const reduction_info *reduction_named(const char *name) {
 }
 
 bool tx_is_reduction(const char *name) { return reduction_named(name); }
-bool tx_is_scan(const char *name) {
-  return tx_is_reduction(name) && reduction_named(name)->form == FORM_SCAN;
-}
+bool tx_is_scan(const char *name) { return tx_is_reduction(name) && runs_along(reduction_named(name)); }
 
 static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reduction_info *kind,
                            tx_value index) {
@@ -92,14 +97,16 @@ static tx_value lower_reduce(tx_lowering *l, const tx_syntax *node, const reduct
   return kind->form == FORM_MEAN ? mean_of(l, node->span, result, term, indices) : result;
 }
 
-// A position is needed if the scan's value is needed there or at any later one.
-static tx_expr guard_of_scan(tx_lowering *l, tx_expr index) {
+// A position is needed if the scan's value is needed there or at any later one, and a sort's anywhere.
+static tx_expr guard_of_scan(tx_lowering *l, const reduction_info *kind, tx_expr index) {
   tx_expr guard = l->frame->at.guard;
   if (!tx_mentions(l->graph, guard, index))
     return guard;
   tx_expr later = tx_fresh_index(l->graph, tx_extent(index));
-  return tx_and(l->graph, tx_substitute(l->graph, guard, &index, &later, 1),
-                tx_binary(l->graph, TX_OP_LESS_EQUAL, index, later));
+  guard = tx_substitute(l->graph, guard, &index, &later, 1);
+  return kind->form == FORM_SORT
+             ? guard
+             : tx_and(l->graph, guard, tx_binary(l->graph, TX_OP_LESS_EQUAL, index, later));
 }
 
 static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reduction_info *kind) {
@@ -110,7 +117,7 @@ static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reductio
               "`%s` runs along an index that is already bound, and `%s` is not one", node->name,
               tx_quote(l, name));
   tx_expr index = binder->indices[0], guard = l->frame->at.guard;
-  l->frame->at.guard = guard_of_scan(l, index);
+  l->frame->at.guard = guard_of_scan(l, kind, index);
   tx_value term = lower_term(l, node, kind, tx_binder_value(binder));
   l->frame->at.guard = guard;
 
@@ -119,11 +126,17 @@ static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reductio
   int axis = 0;
   while (domain.items[axis] != index)
     axis++;
-  tx_stage *stage = tx_stage_scan(l->graph, tx_stored_type(term), kind->combine, domain.items, domain.count,
-                                  axis, term.expr);
+  tx_value result = term;
+  if (tx_finds_position(kind->combine)) {
+    result = (tx_value){.type = TX_I64};
+    tx_depend_on(&result, term);
+  }
+  tx_stage *stage = (kind->form == FORM_SORT ? tx_stage_sort : tx_stage_scan)(
+      l->graph, tx_finds_position(kind->combine) ? TX_I64 : tx_stored_type(term), kind->combine, domain.items,
+      domain.count, axis, term.expr);
   stage->span = tx_stage_span(l, node->span);
-  term.expr = tx_read(l->graph, stage, domain.items);
-  return term;
+  result.expr = tx_read(l->graph, stage, domain.items);
+  return result;
 }
 
 tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node) {
@@ -133,12 +146,14 @@ tx_value tx_lower_reduction(tx_lowering *l, const tx_syntax *node) {
     for (int k = 0; k < TX_COUNT(reductions); k++)
       tx_speller_offer(&speller, reductions[k].name);
     tx_reject(l, node->name_span,
-              tx_function_hint(l->context, &speller, "is an operator missing before the `(`?"),
+              tx_map_get_text(&l->module->library->functions, node->name)
+                  ? tx_format(l->context, "it is a function, which takes no index: `%s(...)`", node->name)
+                  : tx_function_hint(l->context, &speller, "is an operator missing before the `(`?"),
               "`%s` is not a reduction or a scan", node->name);
   }
-  bool takes_one = kind->form == FORM_POSITION || kind->form == FORM_SCAN;
+  bool takes_one = kind->form == FORM_POSITION || runs_along(kind);
   if (takes_one && (node->items.count > 1 || node->items.items[0]->kind == TX_SYNTAX_ELLIPSIS))
     tx_reject(l, node->items.items[node->items.count - 1]->span, "`reshape` can join dimensions",
               "`%s` takes one index", node->name);
-  return kind->form == FORM_SCAN ? lower_scan(l, node, kind) : lower_reduce(l, node, kind);
+  return runs_along(kind) ? lower_scan(l, node, kind) : lower_reduce(l, node, kind);
 }

@@ -2,8 +2,6 @@
 #include "base/writer.h"
 #include <string.h>
 
-#define RANKS "rank[i] = sum[j](x[j] < x[i] or x[j] == x[i] and j < i); "
-
 static const struct {
   const char *names, *spelling;
 } spellings[] = {
@@ -63,8 +61,9 @@ static const struct {
     {"ndim", "rank(x)"},
     {"flatten view", "reshape(x, -1)"},
     {"isin", "y[i] = any[j](x[i] == z[j])"},
-    {"sort msort sorted", RANKS "y = x; y[rank[i]] := x[i]"},
-    {"argsort", RANKS "y = rank; y[rank[i]] := i"},
+    {"msort sorted", "y[i] = sort[i](x[i])"},
+    {"kthvalue", "s[i] = sort[i](x[i]); y = s[2]"},
+    {"percentile", "quantile(x, 90 / 100)"},
     {"detach", "stop_grad(x)"},
     {"rand", "uniform(x, 0)"},
     {"randn", "normal(x, 0)"},
@@ -80,7 +79,7 @@ static const struct {
 // These are spelled much like something that is there, and have no short spelling.
 static const char LACKING[] =
     "argwhere cdist cov cross dropout1d dropout2d dropout3d erfc erfcx frexp glu i0 i1 isqrt "
-    "logcumsumexp median rrelu xlog1py";
+    "logcumsumexp nanmedian rrelu xlog1py";
 
 static bool is_listed(tx_context *context, const char *name, const char *names) {
   return strstr(tx_format(context, " %s ", names), tx_format(context, " %s ", name));

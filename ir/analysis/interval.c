@@ -174,9 +174,9 @@ static bool may_be_empty(const tx_stage *reduction) {
 tx_interval tx_stage_interval(const tx_stage *stage, tx_interval term, tx_interval base) {
   if (stage->kind == TX_STAGE_MAP)
     return term;
-  double count = tx_most_points(stage, stage->kind == TX_STAGE_SCAN ? 1U << stage->axis
-                                       : stage->base                ? tx_all_indices(stage)
-                                                                    : tx_reduced_indices(stage));
+  double count = tx_most_points(stage, tx_has_lines(stage) ? 1U << stage->axis
+                                       : stage->base       ? tx_all_indices(stage)
+                                                           : tx_reduced_indices(stage));
   tx_interval whole = tx_type_interval(stage->type);
   switch (stage->combine) {
   case TX_COMBINE_SUM: return of_sum(stage->type, base, term, count);

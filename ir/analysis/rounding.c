@@ -63,7 +63,7 @@ static tx_exprs fresh_nodes(const analysis *facts, const tx_stage *stage) {
 }
 
 static bool is_reduction(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
+  return stage->kind == TX_STAGE_REDUCE || tx_has_lines(stage);
 }
 
 // Whether an operation gives this operand's value, or that negated.

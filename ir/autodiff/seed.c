@@ -173,6 +173,21 @@ static tx_flow seed_scan(tx_graph *graph, tx_stage *stage, tx_flow flow) {
   return seed;
 }
 
+// A term has the derivative of the element that it became. Inverting the order makes that a gather.
+static tx_flow seed_sort(tx_graph *graph, const tx_stage *sort, tx_flow flow) {
+  tx_expr along = sort->domain[sort->axis], source[TX_MAX_RANK];
+  if (!((flow.value->indices | flow.live->indices) & along->indices))
+    return flow;
+  tx_stage *order =
+      tx_stage_sort(graph, TX_I64, TX_COMBINE_ARGMIN, sort->domain, sort->rank, sort->axis, sort->body);
+  for (int k = 0; k < sort->rank; k++)
+    source[k] = k == sort->axis ? tx_read(graph, order, sort->domain) : sort->domain[k];
+  tx_stage *zeros = tx_stage_map(graph, TX_I64, sort->domain, sort->rank, tx_integer(graph, 0));
+  tx_stage *ranks =
+      tx_stage_update(graph, zeros, TX_COMBINE_REPLACE, sort->domain, sort->rank, source, along);
+  return tx_flow_at(graph, flow, &along, (tx_expr[]){tx_read(graph, ranks, sort->domain)}, 1);
+}
+
 // ---- Updates
 
 // The extremes that `max=` or `min=` leaves, and how many values equal each. As for a reduction, they are
@@ -226,6 +241,8 @@ tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint
                             stage->target ? stage->target : stage->domain, stage->rank);
   if (stage->kind == TX_STAGE_SCAN)
     return seed_scan(graph, stage, flow);
+  if (stage->kind == TX_STAGE_SORT)
+    return seed_sort(graph, stage, flow);
   if (stage->kind == TX_STAGE_UPDATE)
     return seed_writes(graph, stage, flow);
   if (stage->kind != TX_STAGE_REDUCE)

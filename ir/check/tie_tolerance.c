@@ -187,21 +187,51 @@ static tx_expr of_position(const tie_tracer *trace, tx_stage *claims) {
                  only_if(trace, rival, distance(trace, position, tx_read(graph, stage, stage->domain))));
 }
 
-// A read of `body` reduced or scanned as the present stage's own body is.
+// A read of `body` reduced, scanned or sorted as the present stage's own body is.
 static tx_expr combined(const tie_tracer *trace, tx_combine combine, tx_expr body) {
   const tx_stage *stage = trace->stage;
   if (stage->kind == TX_STAGE_REDUCE)
     return reduced(trace, combine, stage->rank, body);
   return tx_read(trace->graph,
-                 tx_stage_scan(trace->graph, TX_F64, combine, stage->domain, stage->rank, stage->axis, body),
+                 (stage->kind == TX_STAGE_SORT ? tx_stage_sort : tx_stage_scan)(
+                     trace->graph, TX_F64, combine, stage->domain, stage->rank, stage->axis, body),
                  stage->domain);
+}
+
+// If each key moves within its margin, the key of a rank stays between the sorted lower and upper ends. A
+// position is in doubt where those of neighbouring ranks overlap. With `claims`, it is only if the key at the
+// claimed position could have that rank too.
+static tx_expr of_order(const tie_tracer *trace, tx_stage *claims) {
+  tx_graph *graph = trace->graph;
+  const tx_stage *stage = trace->stage;
+  tx_expr reach = margin(trace, stage->body), rank = stage->domain[stage->axis];
+  if (!reach)
+    return NULL;
+  tx_expr key = real(trace, stage->body), low = tx_subtract(graph, key, reach),
+          high = tx_add(graph, key, reach), length = tx_extent(rank);
+  tx_expr lowest = combined(trace, TX_COMBINE_MIN, low), highest = combined(trace, TX_COMBINE_MIN, high);
+  tx_expr next = tx_plus(graph, rank, 1), before = tx_plus(graph, rank, -1);
+  tx_expr meets_next = tx_and(graph, tx_within(graph, rank, tx_plus(graph, length, -1)),
+                              tx_below(graph, tx_substitute(graph, lowest, &rank, &next, 1), highest));
+  tx_expr doubt = tx_binary(graph, TX_OP_OR, meets_next, tx_substitute(graph, meets_next, &rank, &before, 1));
+  if (claims) {
+    tx_expr claimed = tx_read(graph, claims, stage->domain),
+            fits = tx_and(graph, tx_below(graph, tx_substitute(graph, low, &rank, &claimed, 1), highest),
+                          tx_below(graph, lowest, tx_substitute(graph, high, &rank, &claimed, 1)));
+    doubt = tx_and(graph, doubt, tx_and(graph, tx_within(graph, claimed, length), fits));
+  }
+  return only_if(trace, doubt, real(trace, tx_plus(graph, length, -1)));
+}
+
+static tx_expr of_positions(const tie_tracer *trace, tx_stage *claims) {
+  return trace->stage->kind == TX_STAGE_SORT ? of_order(trace, claims) : of_position(trace, claims);
 }
 
 static tx_expr of_combination(const tie_tracer *trace) {
   tx_stage *stage = trace->stage;
   tx_expr tolerance = tolerance_of(trace, stage->body);
   if (tx_finds_position(stage->combine))
-    return of_position(trace, NULL);
+    return of_positions(trace, NULL);
   if (!tolerance || tx_is_float(stage->type))
     return NULL;
   if (stage->combine == TX_COMBINE_SUM)
@@ -273,8 +303,8 @@ static tx_stage *of_result(tie_tracer *trace, tx_result result) {
   if (result.state >= 0 || !tx_finds_position(source->combine) || !trace->of_stage[source->id])
     return trace->of_stage[result.stage->id];
   enter(trace, source);
-  return as_stage(trace,
-                  of_position(trace, parameter_like(trace->graph, result, TX_PARAMETER_INPUT, source->type)));
+  return as_stage(
+      trace, of_positions(trace, parameter_like(trace->graph, result, TX_PARAMETER_INPUT, source->type)));
 }
 
 const int *tx_add_tie_tolerances(tx_graph *graph, const tx_precisions *precisions) {

@@ -4,6 +4,7 @@
 // order.
 #include "ir/evaluate/loop_nest.h"
 #include "base/machine.h"
+#include "ir/evaluate/sort.h"
 #include "ir/lanes.h"
 
 enum { ENOUGH_TASKS = 2 * TX_MAX_WORKERS, SHORTEST_SPLIT = 16 };
@@ -93,7 +94,8 @@ static void store(const loop_plan *plan, const int64_t *position, const tx_scala
   for (int k = 0; k < out->rank; k++)
     first += position[k] * out->strides[k];
   int axis = plan->routine->axis;
-  tx_lanes_store(out->type, out->data, first, axis < out->rank ? out->strides[axis] : 0, lanes, count);
+  tx_dtype type = plan->stage->kind == TX_STAGE_SORT ? tx_unsorted_type(plan->stage, out) : out->type;
+  tx_lanes_store(type, out->data, first, axis < out->rank ? out->strides[axis] : 0, lanes, count);
 }
 
 static tx_scalar combine(const loop_plan *plan, tx_scalar a, tx_scalar b) {
@@ -219,8 +221,11 @@ static void update(const loop_plan *plan, tx_strip *strip, int64_t *position) {
 }
 
 static void do_trips(void *state, int worker, int64_t begin, int64_t end) {
-  static void (*const by_kind[])(const loop_plan *, tx_strip *, int64_t *) = {
-      [TX_STAGE_MAP] = map, [TX_STAGE_REDUCE] = reduce, [TX_STAGE_SCAN] = scan, [TX_STAGE_UPDATE] = update};
+  static void (*const by_kind[])(const loop_plan *, tx_strip *, int64_t *) = {[TX_STAGE_MAP] = map,
+                                                                              [TX_STAGE_REDUCE] = reduce,
+                                                                              [TX_STAGE_SCAN] = scan,
+                                                                              [TX_STAGE_SORT] = map,
+                                                                              [TX_STAGE_UPDATE] = update};
   const loop_plan *plan = state;
   int64_t position[TX_MAX_DOMAIN] = {0};
   seek(plan->routine, &plan->outer, begin, position);
@@ -270,4 +275,6 @@ void tx_run_routine(tx_context *context, const tx_routine *routine, int workers,
     tx_keep_first_failure(&first, plan.strips[worker]->failure);
   if (first.check)
     tx_site_fail(context, &sites[first.check->number], first.subscript, first.extent);
+  if (plan.stage->kind == TX_STAGE_SORT)
+    tx_sort_in_place(context, plan.stage, plan.out, workers);
 }

@@ -152,6 +152,8 @@ static double sink_time(const tx_routine *routine) {
   bool along_combined = tx_has_axis(routine->combined, routine->axis);
   if (stage->kind == TX_STAGE_UPDATE || (stage->kind == TX_STAGE_SCAN && along_combined))
     return DISPATCH_TIME;
+  if (stage->kind == TX_STAGE_SORT)
+    return DISPATCH_TIME * log2((double)routine->extents[stage->axis] + 1);
   double store = along_combined ? 8 * DISPATCH_TIME + 2 * LANE_TIME * routine->width
                                 : access_time((double)routine->storage[stage->id].strides[routine->axis]);
   double terms = tx_volume(routine->extents + stage->rank, stage->depth - stage->rank);

@@ -79,6 +79,8 @@ static tx_stage *compute_chunk(const chunker *chunker, tx_stage *whole) {
     return tx_stage_reduce(graph, own.type, own.combine, indices, own.rank, own.depth, own.body);
   case TX_STAGE_SCAN:
     return tx_stage_scan(graph, own.type, own.combine, indices, own.rank, own.axis, own.body);
+  case TX_STAGE_SORT:
+    return tx_stage_sort(graph, own.type, own.combine, indices, own.rank, own.axis, own.body);
   case TX_STAGE_UPDATE:
     return tx_stage_update(graph, whole ? whole : own.base, own.combine, indices, own.depth, own.target,
                            own.body);

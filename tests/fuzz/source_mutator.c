@@ -17,8 +17,9 @@ static const char *const kinds[] = {
     " + - * / // % ** @ & | ^ << >> < <= > >= == != ?? and or ",
     " = := += -= *= ",
     " bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64 ",
-    " sum prod mean max min any all argmax argmin cumsum cumprod cummax cummin ",
-    " abs sign floor round sqrt rsqrt exp log sin isnan relu gelu softmax logsumexp transpose stop_grad ",
+    " sum prod mean max min any all argmax argmin cumsum cumprod cummax cummin sort argsort ",
+    " abs sign floor round sqrt rsqrt exp log sin isnan relu gelu softmax logsumexp transpose median "
+    "stop_grad ",
     " total rank sqrt ",
     " grad atan2 reshape zeros concat dim cast where clamp each ",
     " input weights state ",

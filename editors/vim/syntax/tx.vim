@@ -10,14 +10,14 @@ syntax keyword txConstant inf nan pi true false
 
 " Values and functions have separate name spaces, so a built-in is one only before its bracket.
 syntax match txBuiltin "\<\%(sum\|prod\|mean\|max\|min\|any\|all\|argmax\|argmin\|cumsum\)\ze\s*\["
-syntax match txBuiltin "\<\%(cumprod\|cummax\|cummin\)\ze\s*\["
+syntax match txBuiltin "\<\%(cumprod\|cummax\|cummin\|sort\|argsort\)\ze\s*\["
 syntax match txBuiltin "\]\s*\zs\%(max\|min\)\ze="
 syntax match txBuiltin "\<\%(where\|min\|max\|abs\|sign\|floor\|ceil\|round\|trunc\|sqrt\|rsqrt\)\ze\s*("
 syntax match txBuiltin "\<\%(exp\|exp2\|expm1\|log\|log2\|log1p\|sin\|cos\|tan\|asin\|acos\|atan\)\ze\s*("
 syntax match txBuiltin "\<\%(atan2\|sinh\|cosh\|tanh\|erf\|isnan\|isinf\|cast\|dim\|reshape\|zeros\|concat\)\ze\s*("
 syntax match txBuiltin "\<\%(grad\|stop_grad\|relu\|clamp\|sigmoid\|silu\|softplus\|gelu\)\ze\s*("
 syntax match txBuiltin "\<\%(gelu_tanh\|transpose\|softmax\|log_softmax\|logsumexp\)\ze\s*("
-syntax match txBuiltin "\<\%(layer_norm\|rms_norm\|uniform\|normal\|dropout\|each\|total\|rank\)\ze\s*("
+syntax match txBuiltin "\<\%(layer_norm\|rms_norm\|uniform\|normal\|dropout\|topk\|median\|quantile\|each\|total\|rank\)\ze\s*("
 syntax match txBuiltin "\<\%(require\|has\|setting\|string\|unused\)\ze\s*("
 
 syntax match txNumber "\%(\<\d[0-9_]*\%(\.[0-9_]*\)\=\|\.\d[0-9_]*\)\%([eE][-+]\=\d[0-9_]*\)\="

@@ -24,8 +24,6 @@ UNARY = [
     "amax",
     "var",
     "std",
-    "sort",
-    "argsort",
 ]
 BINARY = ["arctan2", "remainder", "power", "fmax", "fmin", "logaddexp", "dot", "outer", "isin"]
 
@@ -47,13 +45,18 @@ def test_the_hint_runs(tcc, name):
         np.testing.assert_allclose(np.load("y.npy"), expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize("call", ["erfc(x)", "median[i](x[i])", "cov(x)"])
+@pytest.mark.parametrize("call", ["erfc(x)", "nanmedian[i](x[i])", "cov(x)"])
 def test_no_look_alike_is_offered(tcc, call):
     assert hint(tcc, f"output y = {call}") == "the language lacks it, so define it with `def`"
 
 
 def test_a_function_of_ones_own_comes_first(tcc):
-    assert hint(tcc, "def sort2(v) = v\noutput y = sort(x)") == "did you mean `sort2`?"
+    assert hint(tcc, "def sorted2(v) = v\noutput y = sorted(x)") == "did you mean `sorted2`?"
+
+
+def test_a_sort_takes_an_index_and_a_median_none(tcc):
+    assert hint(tcc, "output y = argsort(x)") == "write `y[i] = argsort[i](x[i])`"
+    assert hint(tcc, "output y = median[i](x[i])") == "it is a function, which takes no index: `median(...)`"
 
 
 def test_the_librarys_own_names_are_not_offered(tcc):
