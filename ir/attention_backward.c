@@ -44,8 +44,9 @@ const tx_product_form *tx_forms_of_attention_backward(tx_graph *graph,
                  *by_values = backward->gradients[TX_VALUES];
   tx_product_form *forms = TX_NEW_ARRAY(graph->context, tx_product_form, 2);
   for (int k = TX_QK; k <= TX_PV; k++) {
-    tx_expr depth = (products[k] ? products[k] : scores)->domain[scores->rank], operands[2] = {NULL, NULL};
+    tx_expr depth = scores->domain[scores->rank], operands[2] = {NULL, NULL};
     if (products[k]) {
+      depth = products[k]->domain[scores->rank];
       operands[0] = products[k]->body->operands[0];
       operands[1] = products[k]->body->operands[1];
     } else if (by_values) {

@@ -84,4 +84,4 @@ tx_backward_weight tx_factorise_terms(tx_attention_builder *builder, tx_exprs te
 // ---- backward.c
 
 // Appends the stages of ir/attention_backward.h, and makes the gradients readers of those.
-void tx_build_backward(tx_attention_builder *builder, const tx_backward_plan *plan);
+void tx_build_backward(tx_attention_builder *common, const tx_backward_plan *given);

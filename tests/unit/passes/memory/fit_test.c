@@ -64,7 +64,8 @@ Test(fit, recomputes_maps_before_products) {
 
 Test(fit, takes_longer_the_less_room_it_has) {
   const tx_plan *plain = plan_of(LAYERS), *before = plain;
-  for (double limit = 2400 * MB; limit > 900 * MB; limit *= 0.75) {
+  for (int megabytes = 2400; megabytes > 900; megabytes -= megabytes / 4) {
+    double limit = megabytes * MB;
     const tx_plan *plan = plan_within(LAYERS, limit);
     cr_expect_leq(bytes_of(plan), limit);
     cr_expect_gt(tx_run_time(plan), tx_run_time(before));
