@@ -278,13 +278,16 @@ template <Operand TYPE, class C> struct WgmmaAttention {
     pipeline.template release<1>(pipeline.count++);
   }
 
-  // `softmax(tile)` turns `rows.scores` into weights.
-  template <class Rows, class Softmax> __device__ void run(Rows &rows, KeyTiles tiles, Softmax softmax) {
+  // `softmax(tile)` turns `rows.scores` into weights, and `precompute(tile)` is its work that needs no
+  // scores.
+  template <class Rows, class Precompute, class Softmax>
+  __device__ void run(Rows &rows, KeyTiles tiles, Precompute precompute, Softmax softmax) {
     if (tiles.first >= tiles.end)
       return;
     queries.wait_full();
     keys.wait_full();
     issue_qk(rows);
+    precompute(tiles.end - 1);
     wait_and_release<0>(rows.scores, keys);
     softmax(tiles.end - 1);
     rows.round_weights();
@@ -294,6 +297,7 @@ template <Operand TYPE, class C> struct WgmmaAttention {
       issue_qk(rows);
       issue_pv(rows);
       pass_turn();
+      precompute(tile);
       wait_and_release<1>(rows.scores, keys);
       softmax(tile);
       UNROLL for (float &score : rows.scores) fence_operand(score);
@@ -432,9 +436,9 @@ template <Operand TYPE, class C> struct MmaAttention {
   }
 
   // Afterwards, all the memory is free for other uses.
-  template <class Rows, class Softmax, class Queries, class Keys, class Values>
-  __device__ void run(Rows &rows, KeyTiles tiles, Softmax softmax, Queries copy_queries, Keys copy_keys,
-                      Values copy_values) const {
+  template <class Rows, class Precompute, class Softmax, class Queries, class Keys, class Values>
+  __device__ void run(Rows &rows, KeyTiles tiles, Precompute precompute, Softmax softmax,
+                      Queries copy_queries, Keys copy_keys, Values copy_values) const {
     constexpr int VALUES = C::VALUE_OFFSET - C::KEY_OFFSET;
     const auto stage_of = [&](int tile) {
       return base + C::KEY_OFFSET + u32(tile) % C::STAGES * C::STAGE_BYTES;
@@ -451,6 +455,7 @@ template <Operand TYPE, class C> struct MmaAttention {
       cp_async_commit();
       if (tile < tiles.first)
         continue;
+      precompute(tile);
       multiply_pairs<TYPE>(rows.scores, QueryTile{base}, KeyTile{stage_of(tile)});
       softmax(tile);
       rows.rescale();

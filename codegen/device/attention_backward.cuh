@@ -334,9 +334,10 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     transposed.template release<1>(count);
   }
 
-  // `weigh` may turn `rows.scores` into weights before `rows.gradients` are there; `derive` does the rest.
-  template <class Rows, class Weigh, class Derive>
-  __device__ void take_step(Rows &rows, Weigh weigh, Derive derive) {
+  // `precompute` needs neither product. `weigh` may turn `rows.scores` into weights before `rows.gradients`
+  // are there; `derive` does the rest.
+  template <class Rows, class Precompute, class Weigh, class Derive>
+  __device__ void take_step(Rows &rows, Precompute precompute, Weigh weigh, Derive derive) {
     constexpr int VALUES = C::KEY_BLOCKS * KEY_TILE, UPSTREAM = C::KEY_BLOCKS * QUERY_TILE;
     own_keys = tiles_at(key_stage() + consumer * 8192), step_queries = tiles_at(query_stage());
     queries.wait_full();
@@ -345,6 +346,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     issue_pairs<C::KEY_SIZE>(rows.scores, 0, 0);
     if constexpr (C::READS_VALUES)
       issue_pairs<C::VALUE_SIZE>(rows.gradients, VALUES, UPSTREAM);
+    precompute(header.step);
     wgmma_wait<C::READS_VALUES>();
     fence_all(rows.scores);
     weigh(header.step, header.needs, table());
@@ -371,11 +373,11 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
   }
 
   // Gives the warp's staging buffer for the epilogue, once that is free.
-  template <class Rows, class Weigh, class Derive>
-  __device__ char *run(Rows &rows, Weigh weigh, Derive derive) {
+  template <class Rows, class Precompute, class Weigh, class Derive>
+  __device__ char *run(Rows &rows, Precompute precompute, Weigh weigh, Derive derive) {
     const int steps = uniform(work_header().steps), delay = consumer < CONSUMERS - 1;
     ROLLED for (int done = 0; done < steps; done++) {
-      take_step(rows, weigh, derive);
+      take_step(rows, precompute, weigh, derive);
       if constexpr (C::BY_QUERIES) {
         if (done >= delay)
           multiply_by_keys(transposed.count - 1 - delay);
@@ -504,9 +506,10 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
       add_split_row_products<PARTS>(rows.by_keys[0], rows.gradients, QueryTile{queries});
   }
 
-  template <class Rows, class Weigh, class Derive>
-  __device__ void take_step(Rows &rows, int step, int stage, StepNeeds needs, Weigh weigh,
-                            Derive derive) const {
+  template <class Rows, class Precompute, class Weigh, class Derive>
+  __device__ void take_step(Rows &rows, int step, int stage, StepNeeds needs, Precompute precompute,
+                            Weigh weigh, Derive derive) const {
+    precompute(step);
     multiply_pairs<TYPE>(rows.scores, KeyTile{base()}, QueryTile{query_stage(stage)});
     weigh(step, needs, table(stage));
     if constexpr (C::READS_VALUES)
@@ -520,11 +523,11 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
   }
 
   // Afterwards, all the memory is free for other uses. A single stage is refilled only after its step.
-  template <class Rows, class Weigh, class Derive, class Needed, class Whole, class Keys, class Queries,
-            class Fetch, class Add>
-  __device__ void run(Rows &rows, Weigh weigh, Derive derive, int key_tile, int key_tiles, int steps,
-                      u32 *counters, Needed is_needed, Whole is_whole, Keys copy_keys, Queries copy_queries,
-                      Fetch fetch, Add add) const {
+  template <class Rows, class Precompute, class Weigh, class Derive, class Needed, class Whole, class Keys,
+            class Queries, class Fetch, class Add>
+  __device__ void run(Rows &rows, Precompute precompute, Weigh weigh, Derive derive, int key_tile,
+                      int key_tiles, int steps, u32 *counters, Needed is_needed, Whole is_whole,
+                      Keys copy_keys, Queries copy_queries, Fetch fetch, Add add) const {
     const auto is_own = [&](int step) INLINED { return is_needed(step, key_tile); };
     bool has_center = false; // this thread's query in the next step
     const auto prefetch = [&](int step, int stage) INLINED {
@@ -543,7 +546,7 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
       next = find_first(step + 1, steps, is_own);
       if constexpr (C::STAGES > 1)
         prefetch(next, stage ^ 1);
-      take_step(rows, step, stage, needs, weigh, derive);
+      take_step(rows, step, stage, needs, precompute, weigh, derive);
       if constexpr (C::STAGES == 1) {
         __syncthreads();
         prefetch(next, stage);

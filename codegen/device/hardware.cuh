@@ -126,6 +126,13 @@ __device__ inline unsigned masked_xor(unsigned word, unsigned mask, unsigned oth
   return word;
 }
 
+// set_bit: one that is clear, if a condition holds. An addition leaves the busy pipeline of logic alone.
+__device__ inline void set_bit(unsigned &bits, int position, bool holds) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p add.u32 %0, %0, %1; }"
+      : "+r"(bits)
+      : "r"(1u << position), "r"(unsigned(holds)));
+}
+
 // max_or_nan: NaN if either is.
 __device__ inline float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

@@ -31,8 +31,10 @@ static bool is_activation(const mask_tracer *tracer, tx_expr test, tx_expr branc
     const tx_stage *stage = (*at)->stage;
     *(!stage->body || tracer->masker->stages[stage->id].is_tested ? &is_given : &is_computed) = true;
   }
-  unsigned tested = test->indices;
-  return value == 0 && (is_computed || !is_given) && tested & (tested - 1) && !(branch->indices & ~tested);
+  unsigned tested = test->indices, others = branch->indices & ~tested;
+  // A hash of the element's place has lost the indices whose extent is 1.
+  bool is_of_each = is_given || is_computed ? !others : tx_most_points(tracer->stage, others) <= 1;
+  return value == 0 && (is_computed || !is_given) && tested & (tested - 1) && is_of_each;
 }
 
 static bool pads_a_read(tx_graph *graph, tx_expr condition, tx_expr branch) {

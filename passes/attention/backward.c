@@ -287,8 +287,10 @@ void tx_build_backward(tx_attention_builder *common, const tx_backward_plan *giv
   tx_backward_plan plan = with_values_first(graph->context, *given);
   backward_builder builder = {common, graph, &plan,
                               .results = TX_NEW_ARRAY(graph->context, tx_stage *, plan.results.count)};
-  TX_EACH (result, plan.results)
-    TX_PUSH(graph->context, builder.terms, result->gradient->term);
+  int count = plan.results.count;
+  builder.terms = (tx_exprs){TX_NEW_ARRAY(graph->context, tx_expr, count), count, count};
+  for (int k = 0; k < count; k++)
+    builder.terms.items[k] = plan.results.items[k].gradient->term;
   tx_expr mask = tx_strip_common_mask(match, builder.terms);
   builder.weight = tx_factorise_terms(common, builder.terms, mask);
   builder.mask = tx_on_axes(common, mask);

@@ -97,6 +97,15 @@ static bool may_leave_f16(const tx_attention_match *match, const tx_key_reductio
                           tx_operand_of(match->graph, output->stage, output->gate).type != TX_I8);
 }
 
+// A masked gate may be NaN, unless it is only dropout's 0 or 1.
+static tx_expr add_gates(const tx_attention_builder *builder, const tx_key_reduction *output, tx_expr mask) {
+  tx_expr gate = tx_on_axes(builder, output->gate);
+  if (gate->op != TX_OP_SELECT || !tx_equals_real(gate->operands[1], 1) ||
+      !tx_equals_real(gate->operands[2], 0))
+    gate = tx_select(builder->graph, mask, gate, tx_zero(builder->graph, TX_F32));
+  return tx_add_pair_map(builder, &builder->attention->gates, gate);
+}
+
 static void add_stages(const tx_attention_builder *builder, const tx_expr *operands,
                        const tx_key_reduction *output, const tx_key_reduction *row_sum) {
   tx_graph *graph = builder->graph;
@@ -118,11 +127,8 @@ static void add_stages(const tx_attention_builder *builder, const tx_expr *opera
   }
   weight = tx_select(graph, mask, weight, zero);
   tx_expr gated = weight;
-  if (output->gate) // a masked one may be NaN
-    gated =
-        tx_multiply(graph, weight,
-                    tx_add_pair_map(builder, &attention->gates,
-                                    tx_select(graph, condition, tx_on_axes(builder, output->gate), zero)));
+  if (output->gate)
+    gated = tx_multiply(graph, weight, add_gates(builder, output, condition));
   tx_expr values = operands[TX_VALUES];
   if (builder->value_mask)
     values =

@@ -51,6 +51,15 @@ static tx_expr simplify_division(tx_graph *graph, tx_expr node) {
              : node;
 }
 
+// n >> k < end => n < end << k, where some n reaches that.
+static tx_expr is_integer_below(tx_graph *graph, tx_expr whole, int64_t end) {
+  if (whole->op == TX_OP_SHIFT_RIGHT && whole->type == TX_U32 && tx_is_constant(whole->operands[1])) {
+    end <<= whole->operands[1]->value.integer;
+    whole = whole->operands[0];
+  }
+  return tx_below(graph, whole, tx_constant(graph, whole->type, (tx_scalar){.integer = end}));
+}
+
 // f32(n) * 2^k < c => n < ceil(c / 2^k), as in dropout, if f32 holds n exactly.
 static tx_expr simplify_comparison(tx_graph *graph, tx_expr node) {
   tx_expr scaled = node->operands[0], limit = node->operands[1];
@@ -66,8 +75,7 @@ static tx_expr simplify_comparison(tx_graph *graph, tx_expr node) {
   if (!is_exact)
     return node;
   bool is_odd = whole->op == TX_OP_OR && tx_equals(whole->operands[1], 1); // then its last bit cannot matter
-  return tx_below(graph, is_odd ? whole->operands[0] : whole,
-                  tx_constant(graph, whole->type, (tx_scalar){.integer = (int64_t)end & ~(int64_t)is_odd}));
+  return is_integer_below(graph, is_odd ? whole->operands[0] : whole, (int64_t)end & ~(int64_t)is_odd);
 }
 
 static tx_expr simplify_read(simplifier *simplifier, tx_expr read) {

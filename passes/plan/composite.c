@@ -59,10 +59,11 @@ static bool place_map(tx_graph *graph, const tx_kernel *kernel, const tx_placeme
 // The result that a stage is, or follows; NULL if there are several.
 static const tx_stage *result_behind(const tx_kernel *kernel, const tx_placement *placements,
                                      const tx_stage **known, const tx_placement *placement) {
-  const tx_stage *result = placement->stage->owner ? placement->stage : NULL;
+  bool is_inner = placement->stage->owner == kernel->composite;
+  const tx_stage *result = is_inner ? placement->stage : NULL;
   TX_EACH (read, placement->inner_reads) {
     const tx_stage *other = known[tx_find_stage(kernel->stages, (*read)->stage)];
-    if (!placement->stage->owner && result && other != result)
+    if (!is_inner && result && other != result)
       return NULL;
     result = result ? result : other;
   }

@@ -57,6 +57,11 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
                                     .score = tx_inner_value_of(kernel, attention->modified_scores),
                                     .gate = tx_inner_value_of(kernel, attention->gates),
                                     .value_mask = tx_inner_value_of(kernel, attention->value_mask)};
+  tx_pair_variable *condition = &lowered->condition;
+  *condition =
+      (tx_pair_variable){tx_variable(graph, TX_BOOL), tx_find_costly_condition(graph, qk, &lowered->gate, 1)};
+  if (condition->value)
+    lowered->gate = tx_substitute(graph, lowered->gate, &condition->value, &condition->variable, 1);
   lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
   lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);
   lowered->precision_parts = attention->scores->precision_parts;
@@ -185,9 +190,8 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
   const tx_lowered_attention *lowered = analysis->kernel->lowered;
   const tx_product_form *form = lowered->forms;
   attention_model model = {analysis, lowered, .heads = tx_count_batches(form)};
-  model.instructions =
-      SOFTMAX_INSTRUCTIONS +
-      tx_nodes_cost(tx_nodes(analysis->graph, (tx_expr[]){lowered->score, lowered->gate}, 2));
+  tx_expr work[] = {lowered->score, lowered->gate, lowered->condition.value};
+  model.instructions = SOFTMAX_INSTRUCTIONS + tx_nodes_cost(tx_nodes(analysis->graph, work, TX_COUNT(work)));
   model.is_uneven = lowered->mask && tx_mentions(analysis->graph, lowered->mask, form->axes[form->rows[0]]);
   tx_tile_params tile = {tx_family_for(analysis),
                          .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};

@@ -13,6 +13,7 @@ typedef struct {
   int head_blocks[TX_ATTENTION_OPERANDS]; // the swizzled tiles that a head spans
   int precision_parts, parts[TX_ATTENTION_OPERANDS]; // of the weights, and of each operand
   tx_expr mask, score, gate, value_mask;             // the values of those stages, or NULL
+  tx_pair_variable condition;                        // a costly part of the gate; its value may be NULL
   tx_epilogue epilogue;                              // of the output
   tx_kernel per_query;                               // the stores that have no index of a value
 } tx_lowered_attention;

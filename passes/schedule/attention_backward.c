@@ -109,6 +109,9 @@ static void define_variables(const backward_lowerer *lowerer) {
   lowered->weight = define(lowerer, TX_F32, weights && weights_suffice(lowerer, weights) ? weights : NULL);
   lowered->center = define(lowerer, TX_F32, tx_inner_value_of(lowerer->kernel, backward->center));
   lowered->mask = define(lowerer, TX_BOOL, tx_inner_value_of(lowerer->kernel, backward->mask));
+  lowered->condition =
+      define(lowerer, TX_BOOL,
+             tx_find_costly_condition(lowerer->graph, lowered->forms, lowered->terms, TX_ATTENTION_OPERANDS));
   for (tx_expr value;
        lowered->query_values.count < MOST_QUERY_VALUES && (value = find_query_value(lowerer));) {
     tx_pair_variable definition = define(lowerer, TX_F32, value);
@@ -321,7 +324,8 @@ static backward_model model_of(const tx_access_analysis *analysis) {
                           .keys = tx_most_points(scores, key),
                           .queries = tx_most_points(scores, row),
                           .sharers = tx_most_points(scores, backward->shared & ~row),
-                          .has_long_terms = tx_nodes_cost(tx_nodes(analysis->graph, lowered->terms,
+                          .has_long_terms = lowered->condition.value ||
+                                            tx_nodes_cost(tx_nodes(analysis->graph, lowered->terms,
                                                                    TX_ATTENTION_OPERANDS)) > LONG_TERMS,
                           .is_uneven = lowered->mask.value && lowered->mask.value->indices & row};
 }

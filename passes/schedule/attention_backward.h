@@ -5,17 +5,13 @@
 #include "ir/attention_backward.h"
 #include "passes/schedule/tensor_core.h"
 
-// A variable, and what it stands for.
-typedef struct {
-  tx_expr variable, value;
-} tx_pair_variable;
-
 // All expressions are over the forms' axes. Those of pairs have these variables: the results of the two
-// products, `mask`, `center`, `weight` and the `query_values`.
+// products, `mask`, `center`, `condition`, `weight` and the `query_values`.
 typedef struct {
   const tx_product_form *forms;  // keys by queries, and values by upstream gradients
   int head_blocks[2];            // the swizzled tiles that a head of each spans
   tx_pair_variable mask, center; // their values may be NULL
+  tx_pair_variable condition;    // a costly one, or with no value
   tx_pair_variable weight;       // its value is NULL unless the terms need no more of the scores than it
   TX_VECTOR(tx_pair_variable) query_values; // that all keys share, and that come through shared memory
   tx_expr key_mask;                         // or NULL

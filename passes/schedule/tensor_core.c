@@ -1,12 +1,14 @@
 #include "passes/schedule/tensor_core.h"
 #include "ir/affine.h"
+#include "passes/cost.h"
 
 enum {
   RESERVED_BYTES = 1024, // of shared memory, for each block
   MOST_OUTPUT_MAPS = 8,  // a kernel's parameters have room for no more (see passes/graph/arguments.h)
   SHORT_EPILOGUE = 12,   // in nodes
   LONG_EPILOGUE = 40,
-  FEW_STORES = 2 // with more, the CUDA compiler would overlap subtiles until it ran out of registers
+  COSTLY_CONDITION = 8, // in instructions
+  FEW_STORES = 2        // with more, the CUDA compiler would overlap subtiles until it ran out of registers
 };
 
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
@@ -99,4 +101,26 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
 bool tx_should_roll(const tx_epilogue *epilogue, bool is_hidden) {
   return epilogue->kernel.stores.count > FEW_STORES ||
          epilogue->nodes > (is_hidden ? SHORT_EPILOGUE : LONG_EPILOGUE);
+}
+
+static double cost_for_each_element(tx_graph *graph, const tx_product_form *form, tx_expr root) {
+  tx_exprs nodes = tx_nodes(graph, &root, 1);
+  double cost = 0;
+  TX_EACH (node, nodes) {
+    if ((*node)->op == TX_OP_VARIABLE || (*node)->op == TX_OP_CHECK)
+      return 0;
+    if (tx_mentions(graph, *node, form->axes[form->rows[0]]) &&
+        tx_mentions(graph, *node, form->axes[form->column]))
+      cost += tx_node_cost(*node);
+  }
+  return cost;
+}
+
+tx_expr tx_find_costly_condition(tx_graph *graph, const tx_product_form *form, const tx_expr *roots,
+                                 int count) {
+  tx_exprs nodes = tx_nodes(graph, roots, count);
+  TX_EACH (node, nodes)
+    if ((*node)->type == TX_BOOL && cost_for_each_element(graph, form, *node) >= COSTLY_CONDITION)
+      return *node;
+  return NULL;
 }

@@ -44,6 +44,16 @@ static inline double tx_overlapped_cycles(double arithmetic, double memory) {
   return TX_MAX(arithmetic, memory) + exposed_share * TX_MIN(arithmetic, memory);
 }
 
+// A variable, and what it stands for.
+typedef struct {
+  tx_expr variable, value;
+} tx_pair_variable;
+
+// The first condition under the roots that takes much work for each element of a product, but needs no
+// variable; or NULL.
+tx_expr tx_find_costly_condition(tx_graph *graph, const tx_product_form *form, const tx_expr *roots,
+                                 int count);
+
 // How a store leaves the staging buffer.
 typedef struct {
   tx_view view;  // for TMA

@@ -126,7 +126,7 @@ void tx_fail_unknown_output(const tx_specialisation *specialisation, const char 
     TX_MISUSE(context, "`%s` is a state, which is bound with tx_bind", name);
   tx_speller speller = {.wanted = name};
   TX_EACH (result, specialisation->graph->results) {
-    if (tx_name_in_file(name, result->name))
+    if (!strchr(name, '.') && tx_member_of(name, result->name))
       TX_MISUSE(context, "`%s` is a group; name one of its members, such as `%s`", name,
                 tx_printable(context, result->name));
     tx_speller_offer(&speller, result->name);

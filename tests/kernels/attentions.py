@@ -99,6 +99,13 @@ ATTENTIONS = {
         ),
         [""],
     ),
+    "dropout_by_seed": (
+        1,
+        weighted("dropout(softmax(dots), 0.3, seed)[b, h, i, j]").replace(
+            "dots[", "input seed: i64; dots[", 1
+        ),
+        ["M=131 N=201", "M=5 N=201 H=8 G=1"],
+    ),
     "infinite_gate": (1, weighted("softmax(dots)[b, h, i, j] * (1 / (N - 1 - j))"), [""]),
     "dropout_by_where": (
         2,
@@ -356,7 +363,10 @@ BACKWARD_PASSES = {
         ),
         ["H=1", "H=1 TAKEN=1"],
     ),
-    "library_dropout": (trained(CAUSAL.replace("softmax(s)", "dropout(softmax(s), 0.3, 5)")), ["M=260"]),
+    "library_dropout": (
+        trained(CAUSAL.replace("softmax(s)", "dropout(softmax(s), 0.3, 5)")),
+        ["M=260", "M=131 H=4 G=2"],
+    ),
     "linear": (trained(weighted("where(j <= i, dots[b, h, i, j], 0)")), [""]),
     "sinks": (
         trained(

@@ -1,6 +1,7 @@
 // From a tile's scores to its weights. The mask is judged for a whole tile first: one that it rules out is
 // not visited, and one that it lets through whole is not tested.
 #include "codegen/kernels/attention/attention.h"
+#include "codegen/tensor_core/precompute.h"
 
 static tx_verdict judge_tile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
   return tx_judge_tile(&writer->qk, at_keys, writer->lowered->mask);
@@ -80,6 +81,20 @@ static void apply_mask(const tx_attention_writer *writer, const tx_work_tile *at
   tx_close(emitter);
 }
 
+static tx_subtile own_subtile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
+  tx_graph *graph = writer->emitter->graph;
+  return (tx_subtile){&writer->qk, at_keys, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS),
+                      tx_integer(graph, 0)};
+}
+
+static void define_precompute(const tx_attention_writer *writer) {
+  tx_declare_condition_bits(writer->emitter, writer->lowered->condition);
+  tx_work_tile at_keys = tx_open_key_lambda(writer, "precompute", "");
+  tx_emit_condition_bits(own_subtile(writer, &at_keys), writer->params->tile.columns,
+                         writer->lowered->condition);
+  tx_close_lambda(writer->emitter);
+}
+
 static void define_softmax(const tx_attention_writer *writer) {
   enum { MASK, SCORE, GATE };
   tx_emitter *emitter = writer->emitter;
@@ -88,12 +103,12 @@ static void define_softmax(const tx_attention_writer *writer) {
   const tx_attention *attention = kernel->composite->attention;
   const tx_lowered_attention *lowered = writer->lowered;
   tx_work_tile at_keys = tx_open_key_lambda(writer, "softmax", "");
-  tx_subtile subtile = {&writer->qk, &at_keys, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS),
-                        tx_integer(graph, 0)};
+  tx_subtile subtile = own_subtile(writer, &at_keys);
   tx_expr placed[] = {lowered->mask, lowered->score, lowered->gate},
           old = tx_result_of(kernel, attention->scores);
   tx_fragment fragment;
   tx_place_values(&subtile, placed, TX_COUNT(placed), writer->params->tile.columns, &fragment);
+  placed[GATE] = tx_with_condition_bit(emitter, &fragment, lowered->condition, placed[GATE]);
   update_scores(emitter, &fragment, old, placed[SCORE]);
   apply_mask(writer, &at_keys, &fragment, placed[MASK]);
   if (attention->row_max)
@@ -120,7 +135,8 @@ void tx_emit_attention_mainloop(tx_attention_writer *writer, const char *loaders
           writer->config,
           tx_text(emitter,
                   tx_real(emitter->graph, TX_F32, emitter->kernel->composite->attention->scale * M_LOG2E)));
+  define_precompute(writer);
   define_softmax(writer);
-  TX_LINE(emitter, "%s.run(rows, %s, softmax%s);", writer->mainloop, writer->key_tiles, loaders);
+  TX_LINE(emitter, "%s.run(rows, %s, precompute, softmax%s);", writer->mainloop, writer->key_tiles, loaders);
   writer->rows = "rows";
 }

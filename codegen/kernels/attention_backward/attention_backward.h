@@ -44,7 +44,7 @@ void tx_emit_backward_epilogues(const tx_backward_writer *writer);
 void tx_define_is_needed(const tx_backward_writer *writer);
 // is_whole(step), fetch(step, query, table)
 void tx_define_step_tests(const tx_backward_writer *writer);
-// `rows`, weigh(step, needs, table), derive(step, needs, table)
+// `rows`, precompute(step), weigh(step, needs, table), derive(step, needs, table)
 void tx_define_terms(const tx_backward_writer *writer);
 
 // Whether a key of the tile is to be read; if not, it is zero.

@@ -52,7 +52,8 @@ void tx_emit_mma_attention_backward(tx_backward_writer *writer) {
   tx_close_lambda(emitter);
   tx_define_terms(writer);
   TX_LINE(emitter,
-          "mainloop.run(rows, weigh, derive, %s, is_needed, is_whole, copy_keys, copy_queries, fetch, add);",
+          "mainloop.run(rows, precompute, weigh, derive, %s, is_needed, is_whole, copy_keys, copy_queries, "
+          "fetch, add);",
           tx_ordering_arguments(writer, 1));
   tx_emit_backward_epilogues(writer);
 }

@@ -1,6 +1,7 @@
 // The element-wise work of a step. The mask is judged for a whole step first: one that it rules out is not
 // taken, and one that it lets through whole is not tested.
 #include "codegen/kernels/attention_backward/attention_backward.h"
+#include "codegen/tensor_core/precompute.h"
 
 static tx_verdict judge_step(const tx_backward_writer *writer, const tx_work_tile *at) {
   return tx_judge_tile(writer->products, at, writer->lowered->mask.value);
@@ -129,9 +130,11 @@ static void open_pairs(pair_loop *loop, tx_exprs values) {
   tx_expr row = tx_own_row(emitter, tx_remainder(graph, tx_quotient(graph, loop->number, 2), 2));
   loop->exists =
       loop->has_mask ? tx_locate_in_subtile(&loop->subtile, row, loop->fragment.column, point) : yes;
-  TX_EACH (value, values)
+  TX_EACH (value, values) {
+    *value = tx_with_condition_bit(emitter, &loop->fragment, lowered->condition, *value);
     if ((*value)->type == TX_F32)
       *value = tx_select(graph, loop->exists, *value, zero);
+  }
   loop->elements = (tx_elements){.fragment = &loop->fragment, .values = values};
   tx_begin_elements(emitter, &loop->elements);
   name_variables(loop);
@@ -188,6 +191,12 @@ static void emit_terms(pair_loop loop) {
   tx_end_elements(emitter, &loop.elements);
 }
 
+static tx_subtile own_subtile(const tx_backward_writer *writer, const tx_work_tile *at) {
+  tx_graph *graph = writer->emitter->graph;
+  return (tx_subtile){writer->products, at, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS),
+                      tx_integer(graph, 0)};
+}
+
 // The plain case has code of its own, which is the same but for masks and centers.
 static void define_phase(const tx_backward_writer *writer, const char *name, void (*emit)(pair_loop),
                          bool takes_mask, bool takes_centers) {
@@ -202,11 +211,8 @@ static void define_phase(const tx_backward_writer *writer, const char *name, voi
                         ? tx_named_value(emitter, TX_BOOL, "needs.centers")
                         : no;
   tx_expr is_special = tx_binary(graph, TX_OP_OR, masks, centers);
-  pair_loop loop = {
-      writer,
-      {writer->products, &at, tx_times(graph, writer->warp, TX_ACCUMULATOR_ROWS), tx_integer(graph, 0)},
-      takes_mask,
-      .has_centers = takes_mask ? centers : tx_boolean(graph, true)};
+  pair_loop loop = {writer, own_subtile(writer, &at), takes_mask,
+                    .has_centers = takes_mask ? centers : tx_boolean(graph, true)};
   if (emit && is_special != no) {
     tx_open_if(emitter, is_special);
     emit(loop);
@@ -221,10 +227,18 @@ static void define_phase(const tx_backward_writer *writer, const char *name, voi
   tx_close_lambda(emitter);
 }
 
+static void define_precompute(const tx_backward_writer *writer) {
+  tx_declare_condition_bits(writer->emitter, writer->lowered->condition);
+  tx_work_tile at = tx_open_step_lambda(writer, "precompute", "");
+  tx_emit_condition_bits(own_subtile(writer, &at), writer->params->tile.columns, writer->lowered->condition);
+  tx_close_lambda(writer->emitter);
+}
+
 void tx_define_terms(const tx_backward_writer *writer) {
   bool weighs_first = writer->lowered->weight.value;
   TX_LINE(writer->emitter, "KeyRows<%s, %s> rows;", tx_type_name(tx_operand_type(writer->products->form)),
           writer->config);
+  define_precompute(writer);
   define_phase(writer, "weigh", weighs_first ? emit_weights : NULL, false, true);
   define_phase(writer, "derive", emit_terms, true, !weighs_first);
 }

@@ -89,7 +89,7 @@ static void consume(tx_backward_writer *writer) {
     TX_LINE(emitter, "mainloop.mask_keys(is_wanted);");
   }
   tx_define_terms(writer);
-  TX_LINE(emitter, "%s.base = mainloop.run(rows, weigh, derive);", writer->staging);
+  TX_LINE(emitter, "%s.base = mainloop.run(rows, precompute, weigh, derive);", writer->staging);
   tx_emit_backward_epilogues(writer);
   tx_close(emitter);
   TX_LINE(emitter, "if (elect_one()) tma_store_wait<0>();");

@@ -81,6 +81,7 @@ inline void keep_order() {}
 // Kernels run one after another here.
 inline void await_earlier_kernels() {}
 
+inline void set_bit(unsigned &bits, int position, bool holds) { bits += unsigned(holds) << position; }
 inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) { return (word & mask) ^ other; }
 
 inline float fast_exp2(float value) {
