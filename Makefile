@@ -9,7 +9,7 @@
 # make test-published  the examples' models beside transformers and timm, on weights that it downloads
 # make bundle    the programs of the GPU tests and the benchmarks, in BUILD/bundle, for a machine that cannot build
 # make fuzz      each of FUZZERS for FUZZ_SECONDS; FUZZERS='npy npz' picks some
-# make bench     the workloads beside their peers, and their chart; WORKLOADS='softmax rope' picks some
+# make bench     the cases beside their peers, and their chart; WORKLOADS='softmax irregular' picks some
 # make install   into PREFIX, under DESTDIR; COMMAND=txc gives the command another name. Also make uninstall
 # make dist      a source archive of the last commit, in dist/
 # make lint, make format, make clean

@@ -1,13 +1,14 @@
 """Where each figure of the benchmarks' JSON stands in docs/performance.md."""
 
+import functools
 import json
 import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import suite
-from page import Page, PageError
+from page import Page, PageError, new_table
+from report import best_peer, copy_share, speedup
 from suite import Record
 
 PAGE = Path("docs/performance.md")
@@ -16,6 +17,7 @@ COMPILE = "`torch.compile`"
 PEERS = {
     "compile": COMPILE,
     "max-autotune": "`max-autotune`",
+    "cublas": "cuBLAS",
     "cublaslt": "cuBLASLt",
     "cudnn": "cuDNN",
     "flash": "FlashAttention",
@@ -27,10 +29,16 @@ DECODING_PEERS = {
     "loop": "a bare loop over that model, compiled as a CUDA graph",
 }
 ROW_CASES = {
-    "softmax bf16": "softmax, `bf16`",
-    "softmax f32": "softmax, `f32`",
-    "layer_norm bf16": "layer norm, `bf16`",
+    "softmax": "softmax, `bf16`",
+    "softmax_long": "softmax, `f32`",
+    "layer_norm": "layer norm, `bf16`",
 }
+PROGRAMS = "Programs with targets"
+# With whether each holds numbers.
+PROGRAM_COLUMNS = {"program": False, "us": True, "best peer": False} | dict.fromkeys(
+    ("its us", "speedup", "target", "of copy", "ready, s"), True
+)
+COMPARISON_COLUMNS = {"program": False, "against": False, "time": True, "at most": True}
 DECODING, INT4 = "a decoding step", "the same with int4 weights"
 PROMPT, RESNET = "a prompt of 2,048 tokens", "ResNet-18 at batch 64"
 TRAINING_STEP = "`mlp`: a whole step with AdamW"
@@ -71,6 +79,10 @@ def card(report: Record) -> str:
     return str(report["gpu"]).removeprefix("NVIDIA ")
 
 
+def release(report: Record) -> str:
+    return ".".join(report["torch"].split(".")[:2])
+
+
 def whole(value: float) -> str:
     return f"{value:,.0f}"
 
@@ -83,36 +95,51 @@ def scientific(value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-")
 
 
-def write_workloads(page: Page, report: Record) -> None:
-    rows = {row["name"]: row for row in report["workloads"]}
-    for section, names in SECTIONS.items():
-        page.update_rows(section, "workload", {f"`{name}`": workload_cells(rows[name]) for name in names})
-    release = ".".join(report["torch"].split(".")[:2])
-    page.set_sentence(*MACHINE, gpu=card(report), torch=release)
-    page.set_sentence(*COPY_RATE, rate=report["copy_GBps"])
-    speedup, share = (report["summary"][mean]["quick"] for mean in ("speedup", "copy_share"))
-    page.set_sentence(*MEMORY_MEANS, speedup=speedup, share=share)
-    errors = rows["matmul_f32"]["errors_against_f64"]
-    page.set_sentence(*F32_ERRORS, ours=scientific(errors["quick"]), peer=scientific(errors["peer"]))
-
-
-def workload_cells(row: Record) -> dict[str, str]:
-    ours, peer = row["ours"]["quick"], str(row["best_peer"])
+def peer_cells(row: Record) -> dict[str, str]:
+    peer = best_peer(row)
     return {
-        "us": whole(ours["us"]),
+        "us": whole(row["us"]),
         "best peer": PEERS.get(peer, peer),
         "its us": whole(row["peers_us"][peer]),
-        "speedup": times(ours["speedup"]),
-    } | ({"of copy": f"{ours['copy_share']:.0%}"} if row["name"] in suite.MEMORY_BOUND else {})
+        "speedup": times(speedup(row)),
+    }
+
+
+def write_workloads(section: str, page: Page, report: Record) -> None:
+    rows = {name: report["cases"][name] for name in SECTIONS[section]}
+    page.update_rows(section, "workload", {f"`{name}`": peer_cells(row) for name, row in rows.items()})
+    page.set_sentence(*MACHINE, gpu=card(report), torch=release(report))
+    page.set_sentence(*COPY_RATE, rate=report["copy_GBps"])
+
+
+def write_memory_bound(page: Page, report: Record) -> None:
+    write_workloads("Bound by memory", page, report)
+    shares = {f"`{name}`": copy_share(report["cases"][name], report) for name in suite.MEMORY_BOUND}
+    page.update_rows(
+        "Bound by memory", "workload", {name: {"of copy": f"{share:.0%}"} for name, share in shares.items()}
+    )
+    page.set_sentence(
+        *MEMORY_MEANS, speedup=report["summary"]["memory"]["speedup"], share=statistics.mean(shares.values())
+    )
+
+
+def write_products(page: Page, report: Record) -> None:
+    write_workloads("Products", page, report)
+    errors = report["cases"]["matmul_f32"]["errors_against_f64"]
+    page.set_sentence(*F32_ERRORS, **{side: scientific(errors[side]["c"]) for side in ("ours", "peer")})
 
 
 def write_gradients(page: Page, report: Record) -> None:
-    cases, step = report["cases"], report["cases"]["mlp"]
-    labels = {name: f"`{name}`" for name in suite.OPERATORS} | {"mlp": TRAINING_STEP}
-    changes = {label: gradient_cells(cases[name]) for name, label in labels.items()}
+    operators = {f"`{name}`": report["cases"][f"grad_{name}"] for name in suite.OPERATORS}
+    step = report["cases"]["grad_mlp"]
+    changes = {label: gradient_cells(row) for label, row in (operators | {TRAINING_STEP: step}).items()}
     page.update_rows("Gradients", "forward and backward", changes)
-    ours, peer = step["memory_MB"]["ours"], step["memory_MB"][best_compiled(step)]
-    page.set_sentence(*GRADIENT_MEANS, speedup=report["summary"]["speedup"], ours=ours, peer=peer)
+    page.set_sentence(
+        *GRADIENT_MEANS,
+        speedup=statistics.geometric_mean(map(speedup, operators.values())),
+        ours=(step["input_bytes"] + step["scratch_bytes"]) / 1e6,
+        peer=(step["input_bytes"] + step["peers_scratch_bytes"][best_compiled(step)]) / 1e6,
+    )
 
 
 def best_compiled(row: Record) -> str:
@@ -126,7 +153,7 @@ def gradient_cells(row: Record) -> dict[str, str]:
         "launches": str(row["launches"]),
         "eager": whole(row["peers_us"]["eager"]),
         COMPILE: whole(row["peers_us"][best_compiled(row)]),
-        "speedup": times(min(row["peers_us"].values()) / row["us"]),
+        "speedup": times(speedup(row)),
     }
 
 
@@ -162,58 +189,132 @@ def write_latencies(page: Page, report: Record) -> None:
 
 
 def write_row_lengths(page: Page, report: Record) -> None:
-    shares = {row["name"]: row["ours"]["quick"]["copy_share"] for row in report["workloads"]}
+    def share(name: str, length: int) -> str:
+        return f"{copy_share(report['cases'][f'{name}_{length}'], report):.0%}"
+
     changes = {
-        label: {whole(length): f"{shares[f'{case} {length}']:.0%}" for length in suite.ROW_LENGTHS}
-        for case, label in ROW_CASES.items()
+        label: {whole(length): share(name, length) for length in suite.ROW_LENGTHS}
+        for name, label in ROW_CASES.items()
     }
     page.update_rows("Bound by memory", "row length", changes)
 
 
-def write_shapes(page: Page, rows: list[Record]) -> None:
-    def label(row: Record) -> str:
-        batch, m, n, k = row["shape"]
-        return (f"{batch} of " if batch > 1 else "") + f"{m} x {n} x {k} {row['layout']}"
+def product_name(shape: str) -> str:
+    return "product_" + shape.replace(" x ", "x").replace(" ", "_")
 
-    measured = {label(row): [label(row), f"{row['us']['ours']:,.1f}", times(row["speedup"])] for row in rows}
-    page.set_table("Products", "shape", [measured[row["shape"]] for row in page.table("Products", "shape")])
+
+def write_shapes(page: Page, report: Record) -> None:
+    rows = {
+        row["shape"]: report["cases"][product_name(row["shape"])] for row in page.table("Products", "shape")
+    }
+    page.set_table(
+        "Products",
+        "shape",
+        [[shape, f"{row['us']:,.1f}", times(speedup(row))] for shape, row in rows.items()],
+    )
     page.set_sentence(
         *SHAPE_MEANS,
-        speedup=statistics.geometric_mean(row["speedup"] for row in rows),
-        even=statistics.geometric_mean(row["speedup"] for row in rows if row["shape"][-1] % 2 == 0),
+        speedup=statistics.geometric_mean(map(speedup, rows.values())),
+        even=statistics.geometric_mean(speedup(row) for row in rows.values() if row["sizes"]["K"] % 2 == 0),
     )
 
 
-def write_attention_sweep(page: Page, report: Record) -> None:
-    def speedup(row: Record) -> float:
-        return float(row["us"]["cudnn"] / row["us"]["ours"])
-
-    grid: dict[str, dict[int, list[str]]] = {}
-    for row in report["sweep"]:
-        *_, length, size = row["shape"]
-        by_length = grid.setdefault(f"{size}{', causal' * row['causal']}", {})
-        by_length.setdefault(length, []).append(f"{speedup(row):.2f}")
-    lines = [[label, *map(", ".join, by_length.values())] for label, by_length in grid.items()]
+def write_forward(page: Page, report: Record) -> None:
+    cases = report["cases"]
+    grid = {
+        f"{size}{', causal' * (mask == 'causal')}": [
+            [cases[f"forward_{size}_{length}k_{mask}_{dtype}"] for dtype in ("bf16", "f16")]
+            for length in (1, 2, 4, 8, 16)
+        ]
+        for size in (64, 128)
+        for mask in ("full", "causal")
+    }
+    lines = [
+        [label, *(", ".join(f"{speedup(row):.2f}" for row in cell) for cell in line)]
+        for label, line in grid.items()
+    ]
     page.set_table("Attention", "head size", lines)
-    page.set_sentence(*EARLY_DECODING, **report["early_decoding_us"])
+    rows = [row for line in grid.values() for cell in line for row in cell]
+    page.set_sentence(
+        *EARLY_DECODING, long=cases["decode_early_in_32768"]["us"], short=cases["decode_early_in_512"]["us"]
+    )
     page.set_sentence(*SWEEP_MACHINE, gpu=card(report), tune=report["tune"])
     page.set_sentence(
         *SWEEP_MEANS,
-        speedup=statistics.geometric_mean(map(speedup, report["sweep"])),
-        error=max(abs(row["error_ratio"] - 1) for row in report["sweep"]),
-        longest=speedup(report["longest"]),
+        speedup=statistics.geometric_mean(map(speedup, rows)),
+        error=max(abs(row["error_ratio"] - 1) for row in rows),
+        longest=speedup(cases["forward_128_128k_causal_bf16"]),
     )
 
 
-OF_MAKE_BENCH = ("bench.json", "gradients.json", "models.json")
-WRITERS: dict[str, Callable[[Page, Any], None]] = {
-    "bench.json": write_workloads,
-    "gradients.json": write_gradients,
+def program_line(name: str, report: Record) -> list[str]:
+    row = report["cases"][name]
+    peer, its_us, gain = list(peer_cells(row).values())[1:] if row["peers_us"] else ("", "", "")
+    peer += " (of those timed)" * bool(peer and row["peers_left_out"])
+    target = (
+        f"{row['target']:g}x" + ", **missed**" * bool(peer and speedup(row) < row["target"])
+        if row["target"]
+        else ""
+    )
+    return [
+        f"`{name}`",
+        whole(row["us"]),
+        peer,
+        its_us,
+        gain,
+        target,
+        f"{copy_share(row, report):.0%}",
+        f"{row['prepare_s']:.1f}",
+    ]
+
+
+def comparison_line(name: str, comparison: Record) -> list[str]:
+    limit = f"{comparison['most']:g}x" + ", **missed**" * (comparison["ratio"] > comparison["most"])
+    return [f"`{name}`", f"`{comparison['baseline']}`", times(comparison["ratio"]), limit]
+
+
+def write_programs(topic: str, page: Page, report: Record) -> None:
+    """A topic has a part of the page to itself, which names its card."""
+    names, summary = report["topics"][topic], report["summary"][topic]
+    mean = (
+        f" The geometric mean is **{times(summary['speedup'])}** the best peer." if summary["count"] else ""
+    )
+    parts = [
+        f"On an {card(report)} with PyTorch {release(report)} and `--tune {report['tune']}`.{mean}\n",
+        new_table(PROGRAM_COLUMNS, [program_line(name, report) for name in names]),
+    ]
+    if compared := [
+        comparison_line(name, each) for name, each in report["comparisons"].items() if name in names
+    ]:
+        parts.append(new_table(COMPARISON_COLUMNS, compared))
+    page.set_subsection(PROGRAMS, f"Topic `{topic}`", "\n".join(parts))
+
+
+Writer = Callable[[Page, Record], None]
+OF_THE_PAGES_CARD: dict[str, Writer] = {
+    "memory": write_memory_bound,
+    "products": write_products,
+    "attentions": functools.partial(write_workloads, "Attention"),
+    "gradients": write_gradients,
+    "rows": write_row_lengths,
+    "shapes": write_shapes,
+}
+
+
+def write_cases(page: Page, report: Record) -> None:
+    writers = OF_THE_PAGES_CARD | {"forward": write_forward}
+    for topic, names in report["topics"].items():
+        left_out = [label for name in names for label in report["cases"][name]["peers_left_out"]]
+        if topic in OF_THE_PAGES_CARD and (report["tune"] != "quick" or "compile" in left_out):
+            raise PageError(f"the page has `{topic}` with `quick` tuning, and beside `torch.compile`")
+        writers.get(topic, functools.partial(write_programs, topic))(page, report)
+
+
+OF_MAKE_BENCH = ("bench.json", "models.json")
+WRITERS: dict[str, Writer] = {
+    "bench.json": write_cases,
     "models.json": write_models,
     "latency.json": write_latencies,
-    "rows.json": write_row_lengths,
-    "shapes.json": write_shapes,
-    "attention.json": write_attention_sweep,
 }
 
 
@@ -230,10 +331,11 @@ def refuse_other_card(page: Page, report: Record) -> None:
 
 
 def write(page: Page, path: Path, any_card: bool = False) -> None:
-    """Takes only a whole run in which all passed, on the card of the page, so that no table mixes runs."""
+    """Takes only whole topics in which all passed, on the card of the page, so that no table mixes runs."""
     try:
         report = json.loads(path.read_text(), object_hook=refuse_failure)
-        if path.name in (*OF_MAKE_BENCH, "rows.json") and not any_card:
+        is_tied = path.name == "models.json" or OF_THE_PAGES_CARD.keys() & report.get("topics", {})
+        if is_tied and not any_card:
             refuse_other_card(page, report)
         WRITERS[path.name](page, report)
     except KeyError as error:

@@ -39,7 +39,6 @@ except ImportError as error:
 
 import measure
 import tx
-from workloads import peers
 
 EXAMPLES = suite.TOP / "examples"
 HEAD_WIDTH = 64
@@ -277,7 +276,7 @@ class Bench:
         program.run(stream())
         error = relative_error(logits, expected)
         calls = {"ours": lambda: program.launch(stream()), "compile": peer}
-        times = suite.time_once(calls) if self.tiny else peers.race(calls)
+        times = suite.time_once(calls) if self.tiny else measure.race(calls)
         program.wait()
         wrong = [] if error <= LARGEST_ERROR else [f"the logits are off by {error:.3g}"]
         return {"us": times.pop("ours"), "peers_us": times, "error_norm": error, "wrong": wrong}

@@ -20,6 +20,15 @@ def cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.strip()[1:-1].split("|")]
 
 
+def table_lines(rows: Iterable[Sequence[str]]) -> str:
+    return "".join("|" + "".join(f" {cell} |" if cell else " |" for cell in row) + "\n" for row in rows)
+
+
+def new_table(columns: dict[str, bool], rows: Iterable[Sequence[str]]) -> str:
+    """Each column's name comes with whether it is set to the right."""
+    return table_lines([list(columns), ["---" + ":" * right for right in columns.values()], *rows])
+
+
 def sentence_pattern(form: str) -> str:
     """Matches what the format gives, however it is wrapped."""
     pattern = ""
@@ -57,8 +66,12 @@ class Page:
         return [dict(zip(names, cells(line), strict=True)) for line in found["body"].splitlines()]
 
     def set_table(self, section: str, corner: str, rows: Iterable[Sequence[str]]) -> None:
-        body = "".join("|" + "".join(f" {cell} |" if cell else " |" for cell in row) + "\n" for row in rows)
-        self._replace(self._find_table(section, corner), "body", body)
+        self._replace(self._find_table(section, corner), "body", table_lines(rows))
+
+    def set_subsection(self, section: str, title: str, body: str) -> None:
+        """A new one comes last in its section."""
+        found = self._find(section, rf"(?s)(?P<part>^### {re.escape(title)}\n.*?(?=^### |\Z)|\Z)", "end")
+        self._replace(found, "part", f"### {title}\n\n{body}\n")
 
     def update_rows(self, section: str, corner: str, changes: dict[str, Row]) -> None:
         """The changes are by the text of a row's first cell, and then by column."""

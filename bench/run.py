@@ -1,142 +1,164 @@
 #!/usr/bin/env python3
-"""Times the workloads beside their PyTorch peers, after checking our outputs against the peer's.
+"""Times the cases of bench/cases beside their PyTorch peers, after checking our results against a peer's.
 
-Ours and the peers take turns in one process, as CUDA graphs. The share of the copy rate counts each input
-as read once and each output as written once, and a state as both. The status is 1 if a workload fails.
+A NAME is a case, a topic, or a pattern such as 'attention_64_*'. The topics are:
+
+memory, products, attentions   the 30 workloads
+gradients                      five of them forward and backward, and a perceptron's training step
+rows, shapes, forward          other row lengths, other products, and attention of other sizes
+sweep, long, window            attention forward and backward
+training, irregular, loops, dense, science, serving
+                               programs as users write them, with targets
+others                         more of those, with none
+
+The status is 1 if a case fails, but not if it is only slow.
 """
 
 import argparse
+import contextlib
+import fnmatch
 import functools
-import statistics
+import os
 import sys
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
+import report
 import suite
-from suite import LEVELS, Record
-
-ROW_WORKLOADS = {"softmax": "softmax bf16", "softmax_long": "softmax f32", "layer_norm": "layer_norm bf16"}
-ROW_ELEMENTS = 1 << 26
-HEADINGS = ("workload", "tune", "us", "best peer", "us", "speedup", "of copy", "launches", "check")
-COLUMNS = "{:23} {:5} {:>10} {:>12} {:>9} {:>8} {:>8} {:>8}  {}"
+from suite import LEVELS, Record, Worker
 
 
-@dataclass
-class Case:
-    label: str
-    workload: str
-    sizes: dict[str, int] = field(default_factory=dict)
+def contest(function: str, *arguments: object) -> Any:
+    """PyTorch takes seconds to load, which the workers spend side by side."""
+    import contest
+
+    return getattr(contest, function)(*arguments)
 
 
-def measure_in_worker(case: Case, levels: list[str], with_peers: bool) -> Record:
-    import measure  # PyTorch takes seconds to load, and only the worker needs it
-
-    return measure.measure(case.workload, case.sizes, levels, with_peers) | {"machine": measure.machine()}
-
-
-def measurements(cases: list[Case], levels: list[str], with_peers: bool) -> Iterator[tuple[Record, Record]]:
-    measure = functools.partial(measure_in_worker, levels=levels, with_peers=with_peers)
-    for case, row in suite.in_worker(measure, cases):
-        machine = row.pop("machine", {})
-        yield {"name": case.label, "workload": case.workload} | row, machine
+def choose(topics: dict[str, str], words: list[str]) -> list[str]:
+    """The cases that the words stand for, in the words' order."""
+    chosen: list[str] = []
+    for word in words:
+        found = [name for name, topic in topics.items() if word == topic or fnmatch.fnmatch(name, word)]
+        if not found:
+            sys.exit(f"No case or topic is called `{word}`. The cases are {', '.join(topics)}.")
+        chosen += found
+    return list(dict.fromkeys(chosen))
 
 
-def print_row(row: Record) -> None:
-    if "error" in row:
-        print(f"{row['name']:23} FAILED: {row['error']}", flush=True)
-        return
-    best = row["best_peer"]
-    for level, ours in row["ours"].items():
-        peer = (best, f"{row['peers_us'][best]:.1f}", f"{ours['speedup']:.2f}x") if best else ("-", "-", "-")
-        rest = (f"{ours['copy_share']:.1%}", row["launches"] or "?")
-        verdict = "WRONG: " + "; ".join(ours["wrong"]) if ours["wrong"] else "ok"
-        print(COLUMNS.format(row["name"], level, f"{ours['us']:.1f}", *peer, *rest, verdict), flush=True)
+def measurements(
+    workers: list[Worker], names: list[str], options: argparse.Namespace, folder: Path
+) -> Iterator[tuple[str, Record]]:
+    """The workers prepare and check a case each at once, and then time them one by one."""
+    for first in range(0, len(names), len(workers)):
+        wave = list(zip(workers, names[first:], strict=False))
+        for worker, name in wave:
+            worker.submit(contest, "begin", name, options, folder / name)
+        rows = [worker.result() for worker, _ in wave]
+        for (worker, name), row in zip(wave, rows, strict=True):
+            yield name, row if "error" in row else row | worker.call(contest, "finish")
 
 
-def passed(row: Record) -> bool:
-    return "error" not in row and not any(ours["wrong"] for ours in row["ours"].values())
+def kernels_of(options: argparse.Namespace, folder: Path, row: Record) -> list[str]:
+    level, inputs = options.tune[0], folder / "inputs.safetensors"
+    arguments = [folder / "program.tx", *suite.definitions(row["sizes"]), *(["-i", inputs] * inputs.exists())]
+    return suite.describe_kernels(
+        *arguments, "--seed=0", "--tune", level, patience=options.patience, TX_CACHE_DIR=str(folder / level)
+    )
 
 
-def summarise(rows: list[Record], levels: list[str]) -> Record:
-    """Means over the memory-bound workloads that passed. Those of ratios are geometric."""
-    counted = [row["ours"] for row in rows if row["workload"] in suite.MEMORY_BOUND and passed(row)]
-    summary: Record = {"count": len(counted), "speedup": {}, "copy_share": {}, "time_ratio": {}}
-    if not counted:
-        return summary
-    for level in levels:
-        summary["copy_share"][level] = statistics.mean(ours[level]["copy_share"] for ours in counted)
-        if counted[0][level]["speedup"]:
-            summary["speedup"][level] = statistics.geometric_mean(ours[level]["speedup"] for ours in counted)
-    for lower, higher in pairwise(levels):
-        ratios = (ours[lower]["us"] / ours[higher]["us"] for ours in counted)
-        summary["time_ratio"][f"{lower}/{higher}"] = statistics.geometric_mean(ratios)
-    return summary
+def time_kernels(
+    rows: dict[str, Record], options: argparse.Namespace, folder: Path
+) -> Iterator[tuple[str, list[str]]]:
+    """Timing is little of what the command does, so several seldom disturb one another."""
+    names = [name for name, row in rows.items() if "error" not in row]
+    with ThreadPoolExecutor(options.jobs) as threads:
+        yield from zip(
+            names,
+            threads.map(lambda name: kernels_of(options, folder / name, rows[name]), names),
+            strict=True,
+        )
 
 
-def print_summary(summary: Record) -> None:
-    if summary["count"]:
-        print(f"\nOver the {summary['count']} memory-bound cases that passed:")
-    for level, share in summary["copy_share"].items():
-        speedup = summary["speedup"].get(level)
-        against_peers = f", geometric mean {speedup:.3f}x the best peer" if speedup else ""
-        print(f"  {level}: mean {share:.1%} of the copy rate{against_peers}")
-    for pair, ratio in summary["time_ratio"].items():
-        print(f"  time of {pair}: geometric mean {ratio:.3f}")
+def run(workers: list[Worker], options: argparse.Namespace, folder: Path) -> int:
+    from cases import CASES
+    from cases.case import COMPILED_PEERS
+
+    topics = {name: case.topic for name, case in CASES.items()}
+    names = choose(topics, options.names)
+    if not options.no_peers and not options.no_compile:
+        jobs = [
+            (name, label, options.tiny)
+            for name in names
+            for label in CASES[name].labels()
+            if label in COMPILED_PEERS
+        ]
+        suite.fill_caches(functools.partial(contest, "compile_peer"), jobs)
+    for worker in workers:
+        worker.await_start()
+    machine = {} if options.tiny else workers[0].call(contest, "machine")
+    rows: dict[str, Record] = {}
+    assemble = functools.partial(report.assemble, machine, options.tune[0], topics, rows)
+    for name, row in measurements(workers, names, options, folder):
+        rows[name] = row | {key: getattr(CASES[name], key) for key in ("topic", "target", "baseline")}
+        print(f"{name:28} {report.describe(rows[name])}", flush=True)
+        suite.save(options.json, assemble())
+    report.print_summary(assemble())
+    for name, kernels in time_kernels(rows, options, folder) if options.kernels else ():
+        rows[name]["kernels"] = kernels
+        print(name, *kernels, sep="\n", flush=True)
+        suite.save(options.json, assemble())
+    return suite.conclude(machine, [suite.passed(row) for row in rows.values()], options.json)
+
+
+def print_sources(words: list[str]) -> int:
+    from cases import CASES
+
+    for name in choose({name: case.topic for name, case in CASES.items()}, words):
+        print("#", name, *suite.definitions(CASES[name].sizes))
+        print(CASES[name].text())
+    return 0
 
 
 def tune_levels(text: str) -> list[str]:
+    """The figures are those of the first, so that is `quick` if it is among them."""
     if not set(text.split(",")) <= set(LEVELS):
         raise argparse.ArgumentTypeError(f"the levels are {', '.join(LEVELS)}")
-    return [level for level in LEVELS if level in text.split(",")]
-
-
-def choose_cases(names: list[str], rows: bool) -> list[Case]:
-    if not rows:
-        return [Case(name, name) for name in names]
-    return [
-        Case(f"{label} {length}", name, {"M": round(ROW_ELEMENTS / length), "N": length})
-        for name, label in ROW_WORKLOADS.items()
-        if name in names
-        for length in suite.ROW_LENGTHS
-    ]
+    return [level for level in ("quick", "off", "full") if level in text.split(",")]
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
-    add(
-        "names",
-        nargs="*",
-        type=suite.named,
-        metavar="NAME",
-        help="workloads, `memory` for the 14 memory-bound, `products` or `attentions`",
-    )
+    add("names", nargs="*", default=["*"], metavar="NAME", help="default: all")
     suite.add_json_option(parser, "bench.json")
+    suite.add_patience_option(parser)
     add("--tune", type=tune_levels, default=["quick"], metavar="LEVELS", help="such as off,quick,full")
-    add("--no-peers", action="store_true", help="check against the first peer, but time only ours")
-    add("--rows", action="store_true", help="softmax and layer norm over several row lengths, with no peers")
-    options = parser.parse_args()
-    names = [name for group in options.names for name in group] or list(suite.NAMES)
-    options.cases = choose_cases(names, options.rows)
-    if not options.cases:
-        parser.error(f"--rows covers only {', '.join(ROW_WORKLOADS)}")
-    return options
+    add("--no-peers", action="store_true", help="check against a peer, but time only ours")
+    add("--no-compile", action="store_true", help="time no peer that torch.compile must build")
+    add("--kernels", action="store_true", help="at the end, the time and the schedule of each of our kernels")
+    add("--jobs", type=int, default=1, help="cases that are prepared at once, and so are each ready later")
+    add("--source", action="store_true", help="only print the programs")
+    add("--tiny", action="store_true", help="rehearse on the CPU at small sizes; the times mean nothing")
+    return parser.parse_args()
 
 
 def main() -> int:
     options = parse_options()
     suite.require_pytorch()
-    rows: list[Record] = []
-    report: Record = {}
-    print(COLUMNS.format(*HEADINGS), flush=True)
-    for row, machine in measurements(options.cases, options.tune, not (options.no_peers or options.rows)):
-        rows.append(row)
-        print_row(row)
-        report |= machine | {"workloads": rows, "summary": summarise(rows, options.tune)}
-        suite.save(options.json, report)
-    print_summary(report["summary"])
-    return suite.conclude(report, [passed(row) for row in rows], options.json)
+    if options.source:
+        return print_sources(options.names)
+    # A peer has few kernels, so a pool of compilers would take longer to start than it saves.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    warm_up = functools.partial(contest, "warm_up", options.tiny)
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        workers = [
+            stack.enter_context(Worker(options.patience, warm_up)) for _ in range(max(options.jobs, 1))
+        ]
+        return run(workers, options, Path(folder))
 
 
 if __name__ == "__main__":

@@ -13,12 +13,12 @@ import tempfile
 import time
 import timeit
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal
 
-Case = TypeVar("Case")
+Level = Literal["off", "quick", "full"]
 Record = dict[str, Any]
 
 TOP = Path(__file__).resolve().parent.parent
@@ -61,7 +61,14 @@ PRODUCTS = (
     "nearest",
 )
 ATTENTIONS = ("attention", "attention_causal", "attention_window", "attention_decode")
-OPERATORS = ("layer_norm", "add_rms_norm", "softmax", "cross_entropy", "swiglu")  # of gradients.py
+OPERATORS = (
+    "layer_norm",
+    "add_rms_norm",
+    "softmax",
+    "cross_entropy",
+    "swiglu",
+)  # that have a case of their gradients
+ROW_WORKLOADS = ("softmax", "softmax_long", "layer_norm")
 ROW_LENGTHS = (33, 1000, 4097, 32000, 100003)
 GROUPS = {"memory": MEMORY_BOUND, "products": PRODUCTS, "attentions": ATTENTIONS}
 NAMES = (*MEMORY_BOUND, *sorted({path.stem for path in WORKLOADS.glob("*.tx")} - set(MEMORY_BOUND)))
@@ -96,31 +103,43 @@ def require_pytorch() -> None:
         sys.exit("The benchmark needs a GPU, and PyTorch with CUDA: pip install torch")
 
 
-def output_of(*command: object, **environment: str) -> subprocess.CompletedProcess[str]:
+def output_of(
+    *command: object, patience: float | None = None, **environment: str
+) -> subprocess.CompletedProcess[str]:
     words = [str(word) for word in command]
-    done = subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(
+        words, env=os.environ | environment, capture_output=True, text=True, timeout=patience
+    )
     if done.returncode:
         raise RuntimeError(f"{words[0]} ended with status {done.returncode}: {done.stderr.strip()}")
     return done
 
 
-def tcc(*arguments: object, command: Path = BUILD / "tcc", **environment: str) -> Any:
+def tcc(*arguments: object, command: Path = BUILD / "tcc", **options: Any) -> Any:
     """The command's report."""
-    return json.loads(output_of(command, *arguments, "--json", **environment).stdout)
+    return json.loads(output_of(command, *arguments, "--json", **options).stdout)
 
 
-def plan_of(path: Path, sizes: dict[str, int]) -> Record:
-    plan = tcc(path, "--emit", "plan", *(f"-D{size}={value}" for size, value in sizes.items()))
+def definitions(sizes: dict[str, int]) -> list[str]:
+    return [f"-D{size}={value}" for size, value in sizes.items()]
+
+
+def plan_of(path: Path, sizes: dict[str, int], arch: str) -> Record:
+    plan = tcc(path, "--emit", "plan", "--arch", arch, *definitions(sizes))
     return {key: plan[key] for key in ("launches", "scratch_bytes")}
 
 
-def describe_kernels(*arguments: object) -> list[str]:
+def describe_kernels(*arguments: object, **options: Any) -> list[str]:
     try:
-        report = tcc(*arguments, "--bench")
-    except RuntimeError as error:
+        report = tcc(*arguments, "--bench", **options)
+    except (RuntimeError, subprocess.TimeoutExpired) as error:
         return [f"  the command failed: {error}"]
-    form = "  {name:20} {kind:8} {run_us:8.1f} us {gb_per_s:5.0f} GB/s {tflop_per_s:4.0f} TFLOP/s  {schedule}"
-    return [form.format(**kernel) for kernel in report["kernels"]]
+    return [
+        "  {name:20} {kind:8} {:8.1f} us {:5.0f} GB/s {:4.0f} TFLOP/s  {schedule}".format(
+            *(float(kernel[key]) for key in ("run_us", "gb_per_s", "tflop_per_s")), **kernel
+        )
+        for kernel in report["kernels"]
+    ]
 
 
 @contextlib.contextmanager
@@ -136,45 +155,63 @@ def time_once(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
     return {label: 1e6 * timeit.timeit(call, number=1) for label, call in calls.items()}
 
 
-def fill_caches(
-    compile_peer: Callable[..., None], jobs: Sequence[tuple[Any, ...]], most: int = PROCESSES
-) -> None:
+def fill_caches(compile_peer: Callable[..., None], jobs: Sequence[tuple[Any, ...]]) -> None:
     """Compiles all the peers at once. One that fails here fails again, and is reported, in its case."""
-    if most < 2 or len(jobs) < 2:
+    if PROCESSES < 2 or len(jobs) < 2:
         return
     began = time.perf_counter()
-    with ProcessPoolExecutor(min(most, len(jobs)), multiprocessing.get_context("spawn")) as workers:
+    with ProcessPoolExecutor(min(PROCESSES, len(jobs)), multiprocessing.get_context("spawn")) as workers:
         for job in jobs:
             workers.submit(compile_peer, *job)
     print(f"The peers took {time.perf_counter() - began:.0f} s to compile.", flush=True)
 
 
-def measure_in_time(measure: Callable[[Case], Record], case: Case, patience: float | None) -> Record:
+def in_time(patience: float | None, work: Callable[..., Record], *arguments: object) -> Record:
     """Nothing interrupts the wait for a kernel that hangs, so the process ends, after saying where it was."""
     if patience:
         faulthandler.dump_traceback_later(patience, exit=True)
     try:
-        return measure(case)
+        return work(*arguments)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
-def in_worker(
-    measure: Callable[[Case], Record], cases: Iterable[Case], patience: float | None = None
-) -> Iterator[tuple[Case, Record]]:
-    """A crash or an illegal address ends a process's use of CUDA, so a new worker takes over after one."""
-    waiting = list(cases)
-    while waiting:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
-            healthy = True
-            while waiting and healthy:
-                case = waiting.pop(0)
-                try:
-                    row = worker.submit(measure_in_time, measure, case, patience).result()
-                except Exception as error:
-                    traceback.print_exception(error)
-                    row, healthy = {"error": f"{type(error).__name__}: {error}"}, False
-                yield case, row
+class Worker:
+    """A process. A crash or an illegal address ends its use of CUDA, so after any failure it is replaced."""
+
+    def __init__(self, patience: float | None, warm_up: Callable[[], object] = os.getpid) -> None:
+        self.patience, self.warm_up = patience, warm_up
+        self.start()
+
+    def start(self) -> None:
+        self.process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pending: Future[Any] = self.process.submit(self.warm_up)
+
+    def await_start(self) -> None:
+        self.pending.result()
+
+    def submit(self, work: Callable[..., Record], *arguments: object) -> None:
+        self.pending = self.process.submit(in_time, self.patience, work, *arguments)
+
+    def result(self) -> Record:
+        try:
+            row: Record = self.pending.result()
+        except Exception as error:
+            traceback.print_exception(error)
+            self.process.shutdown()
+            self.start()
+            return {"error": f"{type(error).__name__}: {error}"}
+        return row
+
+    def call(self, work: Callable[..., Record], *arguments: object) -> Record:
+        self.submit(work, *arguments)
+        return self.result()
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.shutdown(cancel_futures=True)
 
 
 def save(path: Path, report: object) -> None:

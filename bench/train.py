@@ -212,10 +212,14 @@ def main() -> int:
     if not set(options.names) <= {*USUAL_PARTS, "kernels"}:
         parser.error(f"the parts are {', '.join(USUAL_PARTS)} and kernels")
     rows: dict[str, Record] = {}
-    with tempfile.TemporaryDirectory() as folder, suite.empty_cache():
-        measure = functools.partial(measure_part, bench=Bench(Path(folder), options))
-        for name, row in suite.in_worker(measure, options.names, options.patience):
-            rows[name] = row
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        suite.empty_cache(),
+        suite.Worker(options.patience) as worker,
+    ):
+        bench = Bench(Path(folder), options)
+        for name in options.names:
+            row = rows[name] = worker.call(measure_part, name, bench)
             print(f"{name:10} {describe(row)}", *row.get("kernels", [])[:50], sep="\n", flush=True)
             suite.save(options.json, {"torch": str(torch.__version__), "tune": options.tune, "parts": rows})
     for line in comparisons(rows):

@@ -1,51 +1,92 @@
-"""The benchmarks' JSON, with made-up times. Their own `main` writes it, around what would need a GPU."""
+"""The benchmarks' JSON, with made-up times. Their own code writes it, around what would need a GPU."""
 
-import importlib
+import itertools
 import re
 import sys
 
 import pytest
 
+import figures
+import latency
+import report
 import suite
+from page import Page
 from tests.paths import TOP
 
-PAGE = TOP / "docs/performance.md"
-CARD = re.search(r"from an (.*?) with PyTorch", PAGE.read_text())[1]
-MACHINE = {"gpu": f"NVIDIA {CARD}", "torch": "2.12.1+cu130", "copy_GBps": 2999.6}
+PAGE = Page((TOP / "docs/performance.md").read_text())
+MACHINE = {
+    "gpu": f"NVIDIA {PAGE.sentence(*figures.MACHINE)['gpu']}",
+    "torch": "2.12.1+cu130",
+    "copy_GBps": 3000.4,
+}
 
 
-def workload(case):
-    """As measure.measure gives it. `heat` is a loss."""
-    us = 4000.0 if case.workload == "heat" else 1000.0
-    ours = {"us": us, "speedup": 2000 / us, "copy_share": 500 / us, "prepare_s": 0.5, "wrong": []}
-    peer = "cudnn" if case.workload.startswith("attention") else "compile"
+def row(topic, us, peers, **others):
+    """As contest.py gives it, with what run.py adds."""
     return {
-        "sizes": case.sizes,
-        "bytes": 1 << 20,
-        "launches": 1,
-        "peers_us": {"eager": 3000.0, peer: 2000.0},
-        "best_peer": peer,
-        "errors_against_f64": {"quick": 3.14e-7, "peer": 2.72e-6} if case.workload == "matmul_f32" else {},
-        "ours": {"quick": ours},
-        "machine": MACHINE,
-    }
-
-
-def gradient(name):
-    """As backward.measure_case gives it."""
-    peers = {"eager": 110.0 if name == "swiglu" else 400.0, "compile": 300.0}
-    memory = {"ours": 1500.0, "eager": 1900.0, "compile": 1700.0, "compile+fused": 1600.0}
-    return {
-        "us": 100.0,
-        "peers_us": peers | ({"compile+fused": 90.0} if name == "mlp" else {}),
-        "memory_MB": memory if name == "mlp" else {},
-        "prepare_s": 0.5,
+        "topic": topic,
+        "target": None,
+        "baseline": None,
         "wrong": [],
         "launches": 7,
-        "scratch_bytes": 0,
-        "kernels": [],
-        "machine": MACHINE,
-    }
+        "scratch_bytes": 500e6,
+        "prepare_s": 0.5,
+        "input_bytes": 1000e6,
+        "bytes": 1500e6,
+        "us": us,
+        "levels_us": {"quick": us},
+        "peers_us": peers,
+        "peers_scratch_bytes": {"eager": 900e6, "compile": 700e6, "compile+fused": 600e6},
+        "peers_left_out": [],
+    } | others
+
+
+def workloads():
+    """`heat` is a loss."""
+    errors = {"ours": {"c": 3.14e-7}, "peer": {"c": 2.72e-6}}
+    for topic, names in suite.GROUPS.items():
+        peers = {"eager": 3000.0, "cudnn" if topic == "attentions" else "compile": 2000.0}
+        for name in names:
+            yield name, row(topic, 4000.0 if name == "heat" else 1000.0, peers, errors_against_f64=errors)
+    for name, length in itertools.product(suite.ROW_WORKLOADS, suite.ROW_LENGTHS):
+        yield f"{name}_{length}", row("rows", 1000.0, {})
+
+
+def gradients():
+    for name in (*suite.OPERATORS, "mlp"):
+        peers = {"eager": 110.0 if name == "swiglu" else 400.0, "compile": 300.0}
+        yield (
+            f"grad_{name}",
+            row("gradients", 100.0, peers | ({"compile+fused": 90.0} if name == "mlp" else {})),
+        )
+
+
+def products():
+    for shape in (line["shape"] for line in PAGE.table("Products", "shape")):
+        k = int(re.findall(r"\d+", shape)[-1])
+        peers = {"cublas": 1234.56 * (3 if k % 2 else 0.5)}
+        yield figures.product_name(shape), row("shapes", 1234.56, peers, sizes={"K": k})
+
+
+def attentions():
+    sweep = itertools.product((64, 128), (1, 2, 4, 8, 16), ("full", "causal"), ("bf16", "f16"))
+    for size, length, mask, dtype in (*sweep, (128, 128, "causal", "bf16")):
+        peers = {"cudnn": 100.0 * (1 + (mask == "causal")) + length + 50 * (dtype == "f16")}
+        yield f"forward_{size}_{length}k_{mask}_{dtype}", row("forward", 100.0, peers, error_ratio=1.04)
+    yield "decode_early_in_32768", row("forward", 12.34, {})
+    yield "decode_early_in_512", row("forward", 11.11, {})
+
+
+def programs():
+    yield "even", row("irregular", 1000.0, {"eager": 4000.0}, target=3, peers_left_out=["compile"])
+    yield "skewed", row("irregular", 2500.0, {}, baseline=("even", 2))
+    yield "slow", row("irregular", 2000.0, {"eager": 3000.0, "flex": 500.0}, target=1.1)
+    yield "plain", row("others", 1000.0, {"compile": 900.0})
+
+
+def cases():
+    rows = dict(itertools.chain(workloads(), gradients(), products(), attentions(), programs()))
+    return report.assemble(MACHINE, "quick", {name: each["topic"] for name, each in rows.items()}, rows)
 
 
 def models():
@@ -68,38 +109,10 @@ def models():
     return MACHINE | {"transformers": "5.17.0", "cases": cases}
 
 
-def product(batch, m, n, k, layout, _):
-    times = {"ours": 1234.56, "cublas": 1234.56 * (3 if k % 2 else 0.5)}
-    return {"shape": [batch, m, n, k], "layout": layout, "us": times, "wrong": []}
-
-
-def prefill(shape, dtype, causal, _):
-    times = {"ours": 100.0, "cudnn": 100.0 * (1 + causal) + shape[2] // 1024 + 50 * (dtype == "f16")}
-    return {"shape": shape, "dtype": dtype, "causal": causal, "us": times, "error_ratio": 1.04, "wrong": []}
-
-
 def write(folder):
-    def run(script, file, *arguments, **replaced):
-        module = importlib.import_module(script)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sys, "argv", [script, *arguments, "--json", str(folder / file)])
-            patch.setattr(suite, "require_pytorch", lambda: None)
-            patch.setattr(suite, "in_worker", lambda work, cases: ((case, work(case)) for case in cases))
-            patch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")  # or gradients.py would leave it set
-            for name, function in replaced.items():
-                patch.setattr(module, name, function)
-            assert module.main() == 0
-
-    run("run", "bench.json", measure_in_worker=lambda case, **_: workload(case))
-    run("run", "rows.json", "--rows", measure_in_worker=lambda case, **_: workload(case))
-    run("gradients", "gradients.json", "--jobs=1", measure_in_worker=lambda name, **_: gradient(name))
+    suite.save(folder / "bench.json", cases())
     suite.save(folder / "models.json", models())
-    run("latency", "latency.json", *suite.GROUPS, milliseconds=lambda *call: 2400.0 if "off" in call else 7.0)
-    run("shapes", "shapes.json", measure_shape=product)
-    run(
-        "attention",
-        "attention.json",
-        gpu_name=lambda: "NVIDIA H200",
-        measure_prefill=prefill,
-        measure_early_decoding=lambda _: {"long": 12.34, "short": 11.11},
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["latency", *suite.GROUPS, "--json", str(folder / "latency.json")])
+        patch.setattr(latency, "milliseconds", lambda *call: 2400.0 if "off" in call else 7.0)
+        assert latency.main() == 0

@@ -81,7 +81,7 @@ def test_a_run_reaches_the_page_and_the_readme(top):
         "| 64 of 512 x 512 x 512 nn | 1,234.6 | 0.50x |",
         "**0.58x**. Without the two shapes whose odd rows slow cuBLAS down, it is 0.50x.",
         "takes 12.3 us in a cache of 32,768, and 11.1 us",
-        "on an H200 with `--tune quick`",
+        f"on an {made_up_run.MACHINE['gpu'].removeprefix('NVIDIA ')} with `--tune quick`",
         "| 64, causal | 2.01, 2.51 | 2.02, 2.52 | 2.04, 2.54 | 2.08, 2.58 | 2.16, 2.66 |",
         "within about 4% of cuDNN's. A causal length of 131,072 is 3.28x.",
         "| a decoding step: 1,250 tokens/s | 800 | transformers' `generate`, with a compiled static cache |",
@@ -92,6 +92,11 @@ def test_a_run_reaches_the_page_and_the_readme(top):
         "| `swiglu` | 100 | 7 | 110 | 300 | 1.10x |",
         "| `mlp`: a whole step with AdamW | 100 | 7 | 400 | 90 | 0.90x |",
         "**2.45x**. The step takes 1,500 MB, and the compiled peer's 1,600 MB.",
+        "with PyTorch 2.12 and `--tune quick`. The geometric mean is **1.00x** the best peer.",
+        "| `even` | 1,000 | eager (of those timed) | 4,000 | 4.00x | 3x | 50% | 0.5 |",
+        "| `slow` | 2,000 | FlexAttention | 500 | 0.25x | 1.1x, **missed** | 25% | 0.5 |",
+        "| `skewed` | `even` | 2.50x | 2x, **missed** |",
+        "| `plain` | 1,000 | `torch.compile` | 900 | 0.90x | | 50% | 0.5 |",
     ):
         assert expected in page
     for expected in (
@@ -125,7 +130,7 @@ def test_the_chart_has_every_workload_against_its_best_peer(top):
 
 
 def test_another_card_is_drawn_but_not_published(top):
-    for name in ("bench.json", "gradients.json", "models.json"):
+    for name in ("bench.json", "models.json"):
         edit(top / "build" / name, lambda report: report.update(gpu="NVIDIA L4"))
     call(top, "chart.py")
     assert "on an L4" in (top / "build/speedups.svg").read_text()
@@ -133,9 +138,9 @@ def test_another_card_is_drawn_but_not_published(top):
 
 
 def test_the_tables_with_no_report_stay(top):
-    for name in ("latency.json", "shapes.json"):
-        (top / "build" / name).unlink()
-    assert "shapes.json     not there" in call(top, "publish.py").stdout
+    (top / "build/latency.json").unlink()
+    edit(top / "build/bench.json", lambda report: report["topics"].pop("shapes"))
+    assert "latency.json    not there" in call(top, "publish.py").stdout
     before, after = (texts[1].splitlines() for texts in (published(TOP), published(top)))
     assert [line for line in after if " x " in line] == [line for line in before if " x " in line]
     old, new = (next(line for line in page if line.startswith("| `heat`")) for page in (before, after))
@@ -145,15 +150,22 @@ def test_the_tables_with_no_report_stay(top):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("bench.json", lambda report: report["workloads"].pop(), "lacks 'swiglu'"),
-        ("bench.json", lambda report: report["workloads"][3]["ours"]["quick"].update(wrong=["off"]), "off"),
-        ("gradients.json", lambda report: report.pop("gpu"), "not of a whole run on a GPU"),
+        ("bench.json", lambda report: report["cases"].pop("swiglu"), "lacks 'swiglu'"),
+        ("bench.json", lambda report: report["cases"]["rope"].update(wrong=["off"]), "off"),
+        ("bench.json", lambda report: report["cases"].pop("slow"), "lacks 'slow'"),
+        ("bench.json", lambda report: report.update(tune="off"), "with `quick` tuning"),
+        (
+            "bench.json",
+            lambda report: report["cases"]["rope"].update(peers_left_out=["compile"]),
+            "beside `torch",
+        ),
+        ("bench.json", lambda report: report.pop("gpu"), "not of a whole run on a GPU"),
         ("models.json", lambda report: report["cases"].update(resnet={"error": "no room"}), "no room"),
         ("models.json", lambda report: report["cases"]["decode"]["peers_us"].pop("loop"), "lacks 'loop'"),
         ("models.json", lambda report: report.update(gpu="NVIDIA L4"), "from an L4"),
         ("latency.json", lambda report: report.pop("conv"), "lacks 'conv'"),
-        ("shapes.json", lambda rows: rows.pop(), "lacks '1000 x 1000 x 1000 tt'"),
-        ("attention.json", lambda report: report.pop("longest"), "lacks 'longest'"),
+        ("bench.json", lambda report: report["cases"].pop("product_1000x1000x1000_tt"), "1000x1000x1000_tt"),
+        ("bench.json", lambda report: report["cases"].pop("forward_128_128k_causal_bf16"), "128k_causal"),
     ],
 )
 def test_an_unfit_run_changes_nothing(top, name, change, message):

@@ -21,7 +21,7 @@ TOLERANCES = {"f64": 1e-5, "f32": 1e-4, "bf16": 2e-2, "f8e4m3": 6e-2}
 
 @pytest.fixture
 def peers():
-    return importlib.import_module("workloads.peers")
+    return importlib.import_module("cases.workloads")
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -36,7 +36,7 @@ def reference(peers, name, sizes):
     return {
         "matmul_fp8": lambda a, b, sa, sb: a @ b.T * sa[:, None] * sb,
         "attention_window": lambda q, k, v: peers.attention_window(q, k, v, sizes["W"]),
-    }.get(name, peers.WORKLOADS[name].reference)
+    }.get(name, peers.BY_NAME[name].reference)
 
 
 def autograd(function, inputs, upstream, variables):
@@ -70,8 +70,9 @@ def bound(text, device, sizes, inputs):
 def test_a_workloads_gradients_are_autograds(peers, device, name, widened):
     _, odd, tiny = SIZES[name]
     sizes = {size: int(value) for size, value in re.findall(r"(\w+)=(\d+)", tiny if device == "cpu" else odd)}
-    torch.manual_seed(0)
-    text, inputs = TEXTS[name], peers.load(name, "cpu", **sizes)[1]
+    text = TEXTS[name]
+    with bound(text, "cpu", sizes, {}) as declared:
+        inputs = peers.BY_NAME[name].inputs(declared, "cpu")
     if widened:
         text = re.sub(rf"\b({'|'.join(FLOATS)})\b", "f64", text)
         inputs = {
@@ -79,7 +80,7 @@ def test_a_workloads_gradients_are_autograds(peers, device, name, widened):
         }
     with bound(text, "cpu", sizes, inputs) as forward:
         outputs = [(info.name, info.dtype, info.shape) for info in forward.outputs.values()]
-    types = peers.DTYPES | {"f64": torch.float64}
+    types = importlib.import_module("cases.case").DTYPES
     upstream = {
         f"d_{output}": torch.randn(shape).to(types[kind]) for output, kind, shape in outputs if kind in FLOATS
     }
