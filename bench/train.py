@@ -5,7 +5,7 @@ step        with the peer's vocabulary of 50,304: the time, the GPU memory, and 
 vocabulary  the same with the true one of 50,257
 limit       the same as `step`, within 8 GB
 peer        PyTorch's step, compiled and as a CUDA graph
-loss        50 steps beside transformers under autocast, from the same weights and data
+loss        50 steps beside transformers, in f32 and under autocast, from the same weights and data
 resume      whether a resumed run has the same bits as an unbroken one
 kernels     where a step's time goes; only if it is named
 
@@ -50,6 +50,10 @@ def gpu_bytes_in_use() -> int:
 def context_bytes() -> int:
     """What a process takes before it allocates, which PyTorch's own figure leaves out."""
     return gpu_bytes_in_use()
+
+
+def worst_difference(losses: list[float], exact: list[float]) -> float:
+    return max(abs(a / b - 1) for a, b in zip(losses, exact, strict=True))
 
 
 class Bench:
@@ -123,16 +127,22 @@ class Bench:
             list(self.lines(run, f"--vocabulary={self.sizes['vocabulary']}", "--steps=1", "--rate=0"))
         return run / "step-1"
 
+    def peers_losses(self, recipe: Recipe, autocast: bool) -> list[float]:
+        torch.set_float32_matmul_precision("high")  # TF32 has an eighth of bf16's error, and is quick
+        model = train_peers.load_model(self.first_weights(), self.device)
+        return train_peers.train(model, np.load(self.tokens), recipe, autocast)
+
     def loss(self) -> Record:
+        """Training amplifies rounding, most at a spike of the loss. So the noise is measured on the peer."""
         recipe = Recipe(self.batch, self.sizes["positions"], steps=50, warmup=10, rate=3e-4)
         options = (*recipe.options(), "--from", self.first_weights(), "--report=1", "--save=0")
         said = "".join(self.lines(self.folder / "loss", *options))
         ours = [float(loss) for loss in re.findall(r"loss (\S+),", said)]
-        model = train_peers.load_model(self.first_weights(), self.device)
-        theirs = train_peers.train(model, np.load(self.tokens), recipe, autocast=True)
-        worst = max(abs(a / b - 1) for a, b in zip(ours, theirs, strict=True))
-        wrong = [] if worst <= LOSS_TOLERANCE else ["the losses part"]
-        return {"ours": ours, "theirs": theirs, "last_loss": ours[-1], "difference": worst, "wrong": wrong}
+        theirs, exact = (self.peers_losses(recipe, autocast) for autocast in (True, False))
+        difference, noise = worst_difference(ours, exact), worst_difference(theirs, exact)
+        wrong = [] if difference <= max(LOSS_TOLERANCE, 2 * noise) else ["the losses part"]
+        row = {"ours": ours, "theirs": theirs, "exact": exact, "last_loss": ours[-1]}
+        return row | {"difference": difference, "noise": noise, "wrong": wrong}
 
     def resume(self) -> Record:
         run, unbroken = self.folder / "resumed", self.folder / "unbroken"
@@ -169,7 +179,8 @@ FIGURES = {
     "GB": "{:.2f} GB",
     "ready_s": "ready in {:.1f} s",
     "last_loss": "the loss falls to {:.3f}",
-    "difference": "within {:.3%} of the peer's",
+    "difference": "within {:.3%} of the peer's in f32",
+    "noise": "and the peer's in bf16 within {:.3%}",
     "same_files": "{} files are the same",
     "error": "FAILED: {}",
 }
