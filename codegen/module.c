@@ -15,6 +15,7 @@ TX_EMBED(tx_device_epilogue, "codegen/device/epilogue.cuh");
 TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
+TX_EMBED(tx_device_irregular_attention, "codegen/device/irregular_attention.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 TX_EMBED(tx_device_attention_backward, "codegen/device/attention_backward.cuh");
 
@@ -81,11 +82,20 @@ static void mark_mentions(library *library, const char *text) {
 
 static void write_blocks(tx_writer *writer, const char *kernels) {
   library library = {.context = writer->context};
-  const char *const files[] = {
-      tx_device_hardware,          tx_device_ampere, tx_device_hopper, tx_device_types,
-      tx_device_arithmetic,        tx_device_memory, tx_device_reduce, tx_device_scan,
-      tx_device_epilogue,          tx_device_matmul, tx_device_mma,    tx_device_attention,
-      tx_device_attention_backward};
+  const char *const files[] = {tx_device_hardware,
+                               tx_device_ampere,
+                               tx_device_hopper,
+                               tx_device_types,
+                               tx_device_arithmetic,
+                               tx_device_memory,
+                               tx_device_reduce,
+                               tx_device_scan,
+                               tx_device_epilogue,
+                               tx_device_matmul,
+                               tx_device_mma,
+                               tx_device_attention,
+                               tx_device_irregular_attention,
+                               tx_device_attention_backward};
   for (int k = 0; k < TX_COUNT(files); k++)
     add_file(&library, files[k]);
   mark_mentions(&library, kernels);

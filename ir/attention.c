@@ -6,8 +6,9 @@ enum { MANY_QUERIES = 128 };
 const tx_attention *tx_clone_attention(tx_context *context, const tx_attention *original,
                                        const tx_map *copies) {
   tx_attention *copy = tx_duplicate(context, original, 1, sizeof *original);
-  tx_stage **roles[] = {&copy->scores, &copy->modified_scores, &copy->output,  &copy->mask,
-                        &copy->gates,  &copy->value_mask,      &copy->row_max, &copy->row_sum};
+  tx_stage **roles[] = {&copy->scores,  &copy->modified_scores, &copy->output,
+                        &copy->mask,    &copy->gates,           &copy->value_mask,
+                        &copy->row_max, &copy->row_sum,         &copy->verdicts};
   for (int k = 0; k < TX_COUNT(roles); k++)
     *roles[k] = tx_map_get(copies, *roles[k]);
   return copy;

@@ -4,6 +4,7 @@
 //   scores[q, j]     = sum[d](queries[q, d] * keys[q, j, d])
 //   modified_scores[q, j], mask[q, j], gates[q, j]    maps, of which only the first reads `scores`
 //   value_mask[q, j]                                  a map, the same for all queries that share their values
+//   verdicts[q, j]                                    a map, which tells the kernel of the mask around a pair
 //   row_max[q]       = max[j](modified_scores where the mask holds)
 //   row_sum[q]       = sum[j](weight)
 //   output[q, e]     = sum[j](weight * gates * where(value_mask, values[q, j, e], 0))
@@ -17,10 +18,14 @@
 
 #include "ir/plan/product.h"
 
+// A verdict is of a granule: so many indices, from a multiple of that on, along each axis of a tile.
+enum { TX_GRANULE = 64 };
+typedef enum { TX_HOLDS_NEVER, TX_HOLDS_SOMETIMES, TX_HOLDS_ALWAYS } tx_granule_verdict;
+
 // What each inner stage is for.
 typedef struct tx_attention {
   tx_stage *scores, *modified_scores, *output;
-  tx_stage *mask, *gates, *value_mask, *row_max, *row_sum; // each may be NULL
+  tx_stage *mask, *gates, *value_mask, *verdicts, *row_max, *row_sum; // each may be NULL
   double scale;
   bool row_sum_is_gated; // the row sum has the gates too
   bool has_wide_weights; // they may lie outside the range of the values' type

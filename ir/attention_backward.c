@@ -4,8 +4,8 @@ const tx_attention_backward *tx_clone_attention_backward(tx_context *context,
                                                          const tx_attention_backward *original,
                                                          const tx_map *copies) {
   tx_attention_backward *copy = tx_duplicate(context, original, 1, sizeof *original);
-  tx_stage **roles[] = {&copy->scores,   &copy->weight_gradients, &copy->mask,
-                        &copy->key_mask, &copy->center,           &copy->weights};
+  tx_stage **roles[] = {&copy->scores, &copy->weight_gradients, &copy->mask,    &copy->key_mask,
+                        &copy->center, &copy->weights,          &copy->verdicts};
   for (int k = 0; k < TX_COUNT(roles); k++)
     *roles[k] = tx_map_get(copies, *roles[k]);
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {

@@ -6,6 +6,7 @@
 //   weight_gradients[q, j] = sum[e](upstream[q, e] * values[q, j, e])
 //   mask[q, j]             where it fails, all terms are zero
 //   key_mask[q, j]         the same for all queries that share their keys; where it fails, so does the mask
+//   verdicts[q, j]         of the mask, as in the forward pass
 //   center[q]              is subtracted from the scores; it is zero unless they are huge
 //   weights[q, j]          an exponential of the scores
 //   terms[q, j]            maps, one for each result
@@ -22,7 +23,7 @@
 
 // What each inner stage is for. All but the scores may be NULL.
 typedef struct tx_attention_backward {
-  tx_stage *scores, *weight_gradients, *mask, *key_mask, *center, *weights;
+  tx_stage *scores, *weight_gradients, *mask, *key_mask, *verdicts, *center, *weights;
   tx_stage *terms[TX_ATTENTION_OPERANDS], *gradients[TX_ATTENTION_OPERANDS];
   unsigned shared; // as bits, axes of a query along which the keys and values stay the same
   int row;         // the one of those that tiles extend along; the queries' gradient has it last but one

@@ -142,6 +142,12 @@ tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_
   return composite;
 }
 
+void tx_move_into_composite(tx_graph *graph, tx_stage *composite) {
+  tx_stage *stage = graph->stages.items[--graph->stages.count];
+  stage->owner = composite;
+  TX_PUSH(graph->context, composite->inner, stage);
+}
+
 int tx_find_stage(tx_stages list, const tx_stage *stage) {
   for (int k = 0; k < list.count; k++)
     if (list.items[k] == stage)

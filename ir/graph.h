@@ -196,6 +196,8 @@ tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, c
                           int depth, const tx_expr *target, tx_expr body);
 // Makes the stages from id `first` to the last the body of a composite.
 tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results);
+// Makes the last stage an inner one of a composite that has been taken out of the graph.
+void tx_move_into_composite(tx_graph *graph, tx_stage *composite);
 
 // Where a stage is in a list, or -1.
 int tx_find_stage(tx_stages list, const tx_stage *stage);

@@ -20,6 +20,7 @@ void tx_fold_norms(tx_graph *graph);
 void tx_approximate(tx_graph *graph);
 void tx_form_fmas(tx_graph *graph);
 void tx_inline(tx_graph *graph);
+void tx_tabulate_verdicts(tx_graph *graph);
 void tx_form_online_reductions(tx_graph *graph);
 void tx_orient_products(tx_graph *graph);
 void tx_tabulate(tx_graph *graph);

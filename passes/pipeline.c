@@ -29,6 +29,8 @@ static const struct {
     {"approximate", .run = tx_approximate},
     {"form FMAs", .run = tx_form_fmas},
     {"inline", .run = tx_inline},
+    // Masks have their last form, and equal tables are shared next.
+    {"tabulate verdicts", .run = tx_tabulate_verdicts},
     // Reductions that were spelled differently are now equal.
     {"simplify again", .run = tx_simplify},
     {"online reductions", .run = tx_form_online_reductions},

@@ -196,6 +196,11 @@ template <Operand TYPE, class C> struct WgmmaAttention {
     pipeline.count++;
   }
 
+  template <class Load> __device__ void refill_values(int tile, Load load) {
+    refill(values, value_stage(), C::VALUE_BYTES, tile, load,
+           C::MASKS_VALUES ? landed.barriers - values.barriers : 0);
+  }
+
   template <class Queries, class Keys, class Values>
   __device__ void produce(KeyTiles tiles, Queries load_queries, Keys load_keys, Values load_values) {
     if (tiles.first >= tiles.end)
@@ -205,32 +210,34 @@ template <Operand TYPE, class C> struct WgmmaAttention {
     ROLLED for (int tile = tiles.end - 1; tile >= tiles.first; tile--) {
       if (tile > tiles.first)
         refill(keys, key_stage(), C::KEY_BYTES, tile - 1, load_keys);
-      refill(values, value_stage(), C::VALUE_BYTES, tile, load_values,
-             C::MASKS_VALUES ? landed.barriers - values.barriers : 0);
+      refill_values(tile, load_values);
     }
   }
 
   // A weight of zero would not hide a NaN. Each lane has its own keys, and starts at its own chunk of them.
-  template <class Test> __device__ void mask_values(KeyTiles tiles, Test is_wanted) {
+  template <class Test> __device__ void mask_tile(int tile, Test is_wanted) const {
     const int lane = threadIdx.x % 32;
-    ROLLED for (int tile = tiles.end - 1; tile >= tiles.first; tile--, landed.count++, values.count++) {
-      u32 unwanted = 0;
-      UNROLL for (int k = 0; k < C::KEYS / 32; k++) unwanted |= u32(!is_wanted(tile, 32 * k + lane)) << k;
-      landed.wait_full();
-      if (unwanted) {
-        char *const rows = memory + (value_stage() - base) + lane * 128;
-        UNROLL for (int k = 0; k < C::VALUE_BYTES / (32 * 128); k++) {
-          UNROLL for (int chunk = 0; chunk < 8; chunk++) {
-            if (unwanted >> k % (C::KEYS / 32) & 1)
-              *reinterpret_cast<Vector<u32, 4> *>(rows + k * 32 * 128 + (chunk ^ lane % 8) * 16) = {};
-          }
+    u32 unwanted = 0;
+    UNROLL for (int k = 0; k < C::KEYS / 32; k++) unwanted |= u32(!is_wanted(tile, 32 * k + lane)) << k;
+    landed.wait_full();
+    if (unwanted) {
+      char *const rows = memory + (value_stage() - base) + lane * 128;
+      UNROLL for (int k = 0; k < C::VALUE_BYTES / (32 * 128); k++) {
+        UNROLL for (int chunk = 0; chunk < 8; chunk++) {
+          if (unwanted >> k % (C::KEYS / 32) & 1)
+            *reinterpret_cast<Vector<u32, 4> *>(rows + k * 32 * 128 + (chunk ^ lane % 8) * 16) = {};
         }
-        fence_proxy_async();
       }
-      __syncwarp();
-      if (lane == 0)
-        mbarrier_arrive(values.full());
+      fence_proxy_async();
     }
+    __syncwarp();
+    if (lane == 0)
+      mbarrier_arrive(values.full());
+  }
+
+  template <class Test> __device__ void mask_values(KeyTiles tiles, Test is_wanted) {
+    ROLLED for (int tile = tiles.end - 1; tile >= tiles.first; tile--, landed.count++, values.count++)
+        mask_tile(tile, is_wanted);
   }
 
   __device__ void start() const {

@@ -16,13 +16,47 @@ template <class Test> __device__ inline int find_first(int from, int end, Test p
   return end;
 }
 
+// StepSearch: finds the steps that a tile of keys needs, in rising order. Where a table tells, each test
+// waits for memory, so fewer are made.
+template <bool HAS_VERDICTS, class Test> struct StepSearch {
+  int steps;
+  Test is_needed;
+
+  __device__ StepSearch(int steps, Test is_needed) : steps(steps), is_needed(is_needed) {}
+  __device__ int count() const {
+    int count = 0;
+    ROLLED for (int step = threadIdx.x % 32; step < steps; step += 32) count += is_needed(step);
+    return __reduce_add_sync(~0u, count);
+  }
+  __device__ int first_from(int step) const { return find_first(step, steps, is_needed); }
+};
+template <class Test> struct StepSearch<true, Test> {
+  int steps;
+  SparseTiles<Test> needed;
+
+  __device__ StepSearch(int steps, Test is_needed)
+      : steps(steps), needed(sparse_tiles<Test>(steps, is_needed)) {}
+  __device__ int count() const { return needed.count; }
+  __device__ int first_from(int) { return needed.count > 0 ? needed.take() : steps; }
+};
+
 // OrderedSum: a tile of keys' place among those that add to one step's gradient of the queries. The step's
 // counter holds one more than the last that has done so. Work tiles are handed out in the same order, so
 // whoever is waited for is running.
 struct OrderedSum {
   u32 awaited, next;
 
-  template <class Test> __device__ static OrderedSum of(int key_tile, int key_tiles, Test adds) {
+  template <bool HAS_VERDICTS, class Test>
+  __device__ static OrderedSum of(int key_tile, int key_tiles, Test adds) {
+    if constexpr (HAS_VERDICTS) {
+      int before = 0, end = 0;
+      visit_needed(key_tiles, adds, [&](int tile) INLINED {
+        before = tile < key_tile ? tile + 1 : before;
+        end = tile + 1;
+      });
+      const bool is_last = __reduce_max_sync(~0u, end) == key_tile + 1;
+      return {u32(__reduce_max_sync(~0u, before)), is_last ? 0 : u32(key_tile + 1)};
+    }
     const int gap = find_first(0, key_tile, [&](int back) INLINED { return adds(key_tile - 1 - back); });
     const bool is_last = find_first(key_tile + 1, key_tiles, adds) == key_tiles;
     return {u32(key_tile - gap), is_last ? 0 : u32(key_tile + 1)};
@@ -169,9 +203,8 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
                           Keys load_keys, Queries load_queries, Fetch fetch) {
     const int lane = threadIdx.x % 32;
     const auto is_own = [&](int step) INLINED { return is_needed(step, key_tile); };
-    int count = 0;
-    ROLLED for (int step = lane; step < steps; step += 32) count += is_own(step);
-    count = __reduce_add_sync(~0u, count);
+    StepSearch<C::HAS_VERDICTS, decltype(is_own)> own(steps, is_own);
+    int count = own.count();
     keys.wait_empty();
     if (elect_one()) {
       work_header() = {work_tile, count};
@@ -181,7 +214,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     }
     keys.count++;
     ROLLED for (int step = -1; count > 0; count--, queries.count++) {
-      step = find_first(step + 1, steps, is_own);
+      step = own.first_from(step + 1);
       queries.wait_empty();
       if (elect_one()) {
         mbarrier_expect_tx(queries.full(), C::STAGE_BYTES);
@@ -204,9 +237,10 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     __syncwarp();
     keys.template release<1>(keys.count++);
     const auto is_own = [&](int step) INLINED { return is_needed(step, key_tile); };
-    ROLLED for (int step = 0; (step = find_first(step, steps, is_own)) < steps; step++) {
-      const OrderedSum order =
-          OrderedSum::of(key_tile, key_tiles, [&](int other) INLINED { return is_needed(step, other); });
+    StepSearch<C::HAS_VERDICTS, decltype(is_own)> own(steps, is_own);
+    ROLLED for (int step = 0; (step = own.first_from(step)) < steps; step++) {
+      const OrderedSum order = OrderedSum::of<C::HAS_VERDICTS>(
+          key_tile, key_tiles, [&](int other) INLINED { return is_needed(step, other); });
       u32 *const counter = counters + step * CONSUMERS + consumer;
       if (elect_one()) {
         order.acquire(counter);
@@ -537,13 +571,14 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
       }
       cp_async_commit();
     };
-    int step = find_first(0, steps, is_own);
+    StepSearch<C::HAS_VERDICTS, decltype(is_own)> own(steps, is_own);
+    int step = own.first_from(0);
     copy_keys(base());
     prefetch(step, 0);
     ROLLED for (int stage = 0, next; step < steps; step = next, stage ^= C::STAGES - 1) {
       cp_async_wait<0>();
       const StepNeeds needs = {!is_whole(step), __syncthreads_or(has_center) != 0};
-      next = find_first(step + 1, steps, is_own);
+      next = own.first_from(step + 1);
       if constexpr (C::STAGES > 1)
         prefetch(next, stage ^ 1);
       take_step(rows, step, stage, needs, precompute, weigh, derive);
@@ -553,8 +588,8 @@ template <Operand TYPE, class C> struct MmaAttentionBackward {
       }
       if constexpr (C::BY_QUERIES) {
         share_gradients(rows);
-        const OrderedSum order =
-            OrderedSum::of(key_tile, key_tiles, [&](int other) INLINED { return is_needed(step, other); });
+        const OrderedSum order = OrderedSum::of<C::HAS_VERDICTS>(
+            key_tile, key_tiles, [&](int other) INLINED { return is_needed(step, other); });
         if (threadIdx.x == 0)
           order.acquire(counters + step);
         __syncthreads();

@@ -1,4 +1,5 @@
 #include "codegen/tensor_core/tile.h"
+#include "ir/attention.h"
 
 tx_tiling tx_tile_product(tx_emitter *emitter, const tx_product_form *form, const tx_tile_params *tile,
                           int columns, int depth) {
@@ -91,4 +92,32 @@ tx_verdict tx_judge_tile(const tx_tiling *tiling, const tx_work_tile *at, tx_exp
     box[axis] = (tx_ends){low, width ? tx_min(graph, tx_plus(graph, low, width), last) : low, width};
   }
   return tx_judge_box(graph, condition ? condition : tx_boolean(graph, true), form->axes, box, form->outputs);
+}
+
+// The least or greatest verdict. A tile whose size does not suit the granules may end in one more.
+static tx_expr join_verdicts(const tx_tiling *tiling, const tx_work_tile *at, tx_expr verdicts, tx_op join) {
+  tx_graph *graph = tiling->emitter->graph;
+  const tx_product_form *form = tiling->form;
+  tx_expr places[TX_MAX_DOMAIN];
+  for (int axis = 0; axis < form->outputs; axis++)
+    places[axis] = tx_fresh_index(graph, tx_extent(form->axes[axis]));
+  verdicts = tx_substitute(graph, verdicts, form->axes, places, form->outputs);
+  for (int axis = 0; axis < form->outputs; axis++) {
+    int size = tiling->sizes[axis], beyond = size % TX_GRANULE && TX_GRANULE % size ? TX_GRANULE - 1 : 0;
+    tx_expr last = tx_plus(graph, tx_extent(form->axes[axis]), -1), joined = NULL;
+    for (int offset = 0; offset < size + beyond; offset += TX_GRANULE) {
+      tx_expr place = tx_min(graph, tx_plus(graph, at->origin[axis], TX_MIN(offset, size - 1)), last),
+              verdict = tx_substitute(graph, verdicts, &places[axis], &place, 1);
+      joined = joined && joined != verdict ? tx_binary(graph, join, joined, verdict) : verdict;
+    }
+    verdicts = joined;
+  }
+  return tx_convert(graph, verdicts, TX_I64);
+}
+
+tx_verdict tx_look_up_verdict(const tx_tiling *tiling, const tx_work_tile *at, tx_expr verdicts) {
+  tx_graph *graph = tiling->emitter->graph;
+  return (tx_verdict){
+      tx_below(graph, tx_integer(graph, TX_HOLDS_SOMETIMES), join_verdicts(tiling, at, verdicts, TX_OP_MIN)),
+      tx_below(graph, tx_integer(graph, TX_HOLDS_NEVER), join_verdicts(tiling, at, verdicts, TX_OP_MAX))};
 }

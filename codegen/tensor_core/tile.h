@@ -30,6 +30,9 @@ typedef struct {
 // What a condition over the axes is throughout a tile of the output. NULL always holds.
 tx_verdict tx_judge_tile(const tx_tiling *tiling, const tx_work_tile *at, tx_expr condition);
 
+// The same from an attention's verdicts on the granules that the tile meets (ir/attention.h).
+tx_verdict tx_look_up_verdict(const tx_tiling *tiling, const tx_work_tile *at, tx_expr verdicts);
+
 // Declares a number that is known to be below `end`, which tells the intervals what they cannot see.
 tx_expr tx_define_below(tx_emitter *emitter, const char *name, tx_expr value, tx_expr end);
 // Declares the last digit of `rest`, and leaves the others there.

@@ -65,10 +65,22 @@ static tx_ends of_multiple(judge *judge, tx_expr node, tx_ends a, tx_ends b) {
       (node->op == TX_OP_FLOOR_DIVIDE && factor->value.integer <= 0))
     return anything(judge->graph, node);
   if (node->op == TX_OP_FLOOR_DIVIDE)
-    return corners(judge->graph, node, a, b, a.width);
+    return corners(judge->graph, node, a, b, ceil(a.width / (double)factor->value.integer));
   return unless_wrapped(judge, node,
                         corners(judge->graph, node, factor->value.integer < 0 ? reversed(a) : a, b,
                                 a.width * fabs((double)factor->value.integer)));
+}
+
+// Less than a period has its remainders in order, unless it starts another.
+static tx_ends of_remainder(tx_graph *graph, tx_expr node, tx_ends a, tx_ends b) {
+  tx_expr period = node->operands[1];
+  tx_ends all = anything(graph, node);
+  if (!tx_is_constant(period) || a.width >= (double)period->value.integer)
+    return all;
+  tx_ends ends = corners(graph, node, a, b, all.width);
+  tx_expr is_in_order = tx_binary(graph, TX_OP_LESS_EQUAL, ends.low, ends.high);
+  return (tx_ends){tx_select(graph, is_in_order, ends.low, all.low),
+                   tx_select(graph, is_in_order, ends.high, all.high), all.width};
 }
 
 static tx_ends of_varying(judge *judge, tx_expr node, tx_ends a, tx_ends b) {
@@ -84,6 +96,7 @@ static tx_ends of_varying(judge *judge, tx_expr node, tx_ends a, tx_ends b) {
                           corners(graph, node, node->count > 1 ? a : reversed(a), reversed(b), width));
   case TX_OP_MULTIPLY:
   case TX_OP_FLOOR_DIVIDE: return of_multiple(judge, node, a, b);
+  case TX_OP_MODULO: return of_remainder(graph, node, a, b);
   case TX_OP_MIN:
   case TX_OP_MAX: return corners(graph, node, a, b, width);
   case TX_OP_ABS: return of_magnitude(graph, node, a);
@@ -132,4 +145,87 @@ tx_verdict tx_judge_box(tx_graph *graph, tx_expr condition, const tx_expr *indic
   const tx_ends *ends = tx_map_get(&known, condition);
   return (tx_verdict){tx_and(graph, judge.sound, ends->low),
                       tx_binary(graph, TX_OP_OR, tx_unary(graph, TX_OP_NOT, judge.sound), ends->high)};
+}
+
+bool tx_follows_intervals(tx_expr node) {
+  if (node->count == 0 || tx_is_float(node->type) || tx_is_float(node->operands[0]->type))
+    return false;
+  switch (node->op) {
+  case TX_OP_ADD:
+  case TX_OP_SUBTRACT:
+  case TX_OP_NEGATE:
+  case TX_OP_MIN:
+  case TX_OP_MAX:
+  case TX_OP_ABS:
+  case TX_OP_LESS:
+  case TX_OP_LESS_EQUAL:
+  case TX_OP_EQUAL:
+  case TX_OP_NOT_EQUAL: return true;
+  case TX_OP_MULTIPLY:
+  case TX_OP_FLOOR_DIVIDE:
+  case TX_OP_MODULO: return tx_is_constant(node->operands[1]);
+  case TX_OP_CONVERT: return node->type != TX_BOOL;
+  case TX_OP_AND:
+  case TX_OP_OR:
+  case TX_OP_NOT: return node->type == TX_BOOL;
+  default: return false;
+  }
+}
+
+// ---- Gaps
+
+// As bits, how a node moves along the index. A condition that both rises and falls holds in one stretch, and
+// one that is SCATTERED in several.
+enum { RISES = 1, FALLS = 2, BOTH = RISES | FALLS, SCATTERED = 4 };
+
+static unsigned reversed_trend(unsigned trend) {
+  return (trend & SCATTERED) | (trend & RISES ? FALLS : 0) | (trend & FALLS ? RISES : 0);
+}
+
+static unsigned trend_of_either(unsigned a, unsigned b) {
+  return a && b && (a | b) == BOTH ? SCATTERED : a | b;
+}
+
+// No box is shorter than this, so a remainder with a shorter period rules none out.
+enum { SHORTEST_PERIOD = 64 };
+
+static bool has_long_period(tx_expr remainder) {
+  return remainder->operands[1]->value.integer > SHORTEST_PERIOD ||
+         remainder->operands[0]->op == TX_OP_FLOOR_DIVIDE;
+}
+
+// A condition is looked at where it `holds`, or where it fails.
+static unsigned trend_of(tx_expr node, bool holds, unsigned a, unsigned b) {
+  switch (node->op) {
+  case TX_OP_SUBTRACT: return a | reversed_trend(b);
+  case TX_OP_NEGATE: return reversed_trend(a);
+  case TX_OP_MULTIPLY: return node->operands[1]->value.integer < 0 ? reversed_trend(a) : a;
+  case TX_OP_MODULO: return a && has_long_period(node) ? SCATTERED : 0;
+  case TX_OP_ABS:
+  case TX_OP_EQUAL: return a | b ? a | b | BOTH : 0;
+  case TX_OP_NOT_EQUAL: return (a | b) & SCATTERED;
+  case TX_OP_LESS:
+  case TX_OP_LESS_EQUAL: return reversed_trend(a) | b;
+  case TX_OP_NOT: return reversed_trend(a);
+  case TX_OP_AND:
+  case TX_OP_OR: return (node->op == TX_OP_OR) == holds ? trend_of_either(a, b) : a | b;
+  default: return a | b;
+  }
+}
+
+bool tx_leaves_gaps(tx_graph *graph, tx_expr condition, tx_expr index) {
+  tx_map known = {0};
+  tx_exprs nodes = tx_nodes(graph, &condition, 1);
+  TX_EACH (each, nodes) {
+    tx_expr node = *each;
+    unsigned *trends = TX_NEW_ARRAY(graph->context, unsigned, 2);
+    trends[false] = trends[true] = node == index ? RISES : 0;
+    for (int holds = 0; holds < 2 && tx_follows_intervals(node); holds++) {
+      const unsigned *a = tx_map_get(&known, node->operands[0]),
+                     *b = tx_map_get(&known, node->operands[node->count - 1]);
+      trends[holds] = trend_of(node, holds, a[holds != (node->op == TX_OP_NOT)], b[holds]);
+    }
+    tx_map_put(graph->context, &known, node, trends);
+  }
+  return ((const unsigned *)tx_map_get(&known, condition))[true] & SCATTERED;
 }

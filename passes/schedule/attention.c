@@ -1,4 +1,6 @@
 #include "passes/schedule/attention.h"
+#include "ir/affine.h"
+#include "ir/analysis/box.h"
 #include "passes/cost.h"
 
 enum {
@@ -6,6 +8,11 @@ enum {
   FEWEST_SPLIT_KEYS = 16, // of a tile in split precision
   MOST_STAGES = 4,
   MOST_SPLITS = 64,
+  FEWEST_KEY_TILES = 4,        // of a split, since merging takes about as long
+  FEWEST_BALANCED_KEYS = 1024, // likewise, where splits only even out the blocks' work
+  BALANCED_WORK_TILES = 8,     // for each SM then, most of which may turn out to be empty
+  MOST_INTERLEAVED_HEADS = 8,
+  TUNED_IRREGULAR_SCHEDULES = 3,
   // Registers for scores, weights and output, where a thread has 232 or more, and where it has 160.
   MOST_VALUES = 176,
   MOST_VALUES_OF_THREE = 128
@@ -47,21 +54,46 @@ static int count_head_blocks(const tx_product_form *form, int axis) {
   return (int)tx_divide_up(tx_axis_size(form, axis), TX_SWIZZLE_COLUMNS);
 }
 
+static bool is_ragged(tx_graph *graph, const tx_product_form *form, tx_expr mask) {
+  tx_exprs loads = tx_find_nodes(graph, mask, TX_OP_LOAD);
+  TX_EACH (load, loads) {
+    bool varies[2] = {false, false}; // among heads, and within a tile
+    for (int axis = 0; axis < form->outputs; axis++)
+      varies[tx_is_tiled(form, axis)] |=
+          tx_axis_size(form, axis) > 1 && tx_mentions(graph, *load, form->axes[axis]);
+    if (varies[false] && !varies[true])
+      return true;
+  }
+  return false;
+}
+
+static void classify_mask(tx_graph *graph, tx_lowered_attention *lowered) {
+  const tx_product_form *form = lowered->forms;
+  tx_expr key = form->axes[form->column];
+  if (!lowered->mask || !tx_mentions(graph, lowered->mask, key))
+    return;
+  lowered->is_ragged = lowered->verdicts || is_ragged(graph, form, lowered->mask);
+  lowered->is_irregular = lowered->is_ragged || tx_leaves_gaps(graph, lowered->mask, key);
+}
+
 void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_graph *graph = analysis->graph;
   const tx_attention *attention = kernel->composite->attention;
   tx_lowered_attention *lowered = TX_NEW(graph->context, tx_lowered_attention);
   const tx_product_form *qk = tx_forms_of_attention(graph, attention), *pv = &qk[TX_PV];
   tx_kernel output = {.row = kernel->row, .column = kernel->column, .names = kernel->names};
-  *lowered = (tx_lowered_attention){qk, .mask = tx_inner_value_of(kernel, attention->mask),
+  *lowered = (tx_lowered_attention){qk,
+                                    .mask = tx_inner_value_of(kernel, attention->mask),
                                     .score = tx_inner_value_of(kernel, attention->modified_scores),
                                     .gate = tx_inner_value_of(kernel, attention->gates),
-                                    .value_mask = tx_inner_value_of(kernel, attention->value_mask)};
+                                    .value_mask = tx_inner_value_of(kernel, attention->value_mask),
+                                    .verdicts = tx_inner_value_of(kernel, attention->verdicts)};
   tx_pair_variable *condition = &lowered->condition;
   *condition =
       (tx_pair_variable){tx_variable(graph, TX_BOOL), tx_find_costly_condition(graph, qk, &lowered->gate, 1)};
   if (condition->value)
     lowered->gate = tx_substitute(graph, lowered->gate, &condition->value, &condition->variable, 1);
+  classify_mask(graph, lowered);
   lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
   lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);
   lowered->precision_parts = attention->scores->precision_parts;
@@ -98,13 +130,14 @@ static double count_step(const attention_model *model, const tx_attention_params
 static bool is_persistent(const tx_tile_params *tile) { return tile->family->producer_warps > 0; }
 
 // In work tiles of the mean length. Persistent blocks take them in a fixed order, so unless they are paired,
-// one block may get all the longest.
+// or the mask is irregular, one block may get all the longest.
 static double count_waves(const attention_model *model, const tx_attention_params *params, double tiles) {
   double multiprocessors = model->analysis->variant->target.multiprocessors;
   if (params->paired)
     return 2 * ceil(model->heads * ceil(tiles / 2) / multiprocessors);
   double waves = ceil(model->heads * tiles * params->tile.splits / multiprocessors);
-  return !model->is_uneven || tiles == 1 ? waves : is_persistent(&params->tile) ? 2 * waves : waves + 1;
+  bool has_fixed_order = is_persistent(&params->tile) && !model->lowered->is_irregular;
+  return !model->is_uneven || tiles == 1 ? waves : has_fixed_order ? 2 * waves : waves + 1;
 }
 
 // An uneven mask is taken to be a triangle, whose edge costs more where it does not run through tiles'
@@ -149,9 +182,10 @@ static bool lay_out_shared_memory(const attention_model *model, tx_attention_par
         bytes[TX_QUERIES] + (is_persistent(tile) ? tile->stages : 1) * bytes[TX_KEYS];
     params->value_barriers = params->key_barriers + barriers;
     params->landed_barriers = params->value_barriers + barriers;
+    params->notices = params->landed_barriers + (model->lowered->value_mask ? barriers : 0);
     if (tx_fit_shared_memory(&model->analysis->variant->target, tile,
                              bytes[TX_QUERIES] + tile->stages * params->stage_bytes,
-                             params->landed_barriers + (model->lowered->value_mask ? barriers : 0)))
+                             params->notices + (model->lowered->is_irregular ? TX_NOTICE_BYTES : 0)))
       return true;
   }
   return false;
@@ -161,6 +195,34 @@ static bool lay_out_shared_memory(const attention_model *model, tx_attention_par
 static int count_values(const tx_lowered_attention *lowered, int keys) {
   return (lowered->precision_parts > 1 ? keys * lowered->precision_parts / 2 : keys * 3 / 4) +
          tx_output_columns(lowered) / 2;
+}
+
+static int count_splits(const attention_model *model, const tx_attention_params *params, double wanted) {
+  double most = (double)model->analysis->columns / params->tile.columns / params->fewest_key_tiles;
+  return (int)TX_MAX(TX_MIN(TX_MIN(wanted, MOST_SPLITS), most), 1);
+}
+
+// Of sequences whose lengths only the data tells, the long ones are always split. Timing could not tell
+// whether that pays, as the lengths change from run to run. There is `room` for so many splits of each.
+static void list_balanced(const attention_model *model, tx_candidates *candidates, tx_attention_params params,
+                          double room) {
+  if (room < 1)
+    params.fewest_key_tiles = FEWEST_BALANCED_KEYS / params.tile.columns;
+  double cycles = count_cycles(model, &params, 1);
+  params.tile.splits = count_splits(model, &params, floor(BALANCED_WORK_TILES * room));
+  TX_ADD_CANDIDATE(candidates, params, cycles);
+}
+
+// Under a causal mask, that leaves the shortest work tiles for the end.
+static int count_interleaved_heads(const attention_model *model) {
+  const tx_product_form *form = model->lowered->forms;
+  int64_t heads = 1;
+  for (int axis = 0; axis < form->outputs; axis++)
+    heads *= tx_is_tiled(form, axis) ? 1 : tx_known_divisor(tx_extent(form->axes[axis]));
+  int count = MOST_INTERLEAVED_HEADS;
+  while (heads % count)
+    count--;
+  return count;
 }
 
 static void list_tile(const attention_model *model, tx_candidates *candidates, tx_attention_params params) {
@@ -173,16 +235,20 @@ static void list_tile(const attention_model *model, tx_candidates *candidates, t
   tile->reads_once = tiles == 1;
   double room =
       (double)model->analysis->variant->target.multiprocessors * tile->blocks_per_sm / (model->heads * tiles);
-  int most = (int)TX_MIN(TX_MIN(ceil(2 * room), MOST_SPLITS),
-                         (double)model->analysis->columns / tile->columns / TX_FEWEST_KEY_TILES);
-  for (tile->splits = 1; tile->splits <= TX_MAX(most, 1); tile->splits++) {
+  if (model->lowered->is_ragged && tiles == 1) {
+    list_balanced(model, candidates, params, room);
+    return;
+  }
+  params.interleaved_heads = model->lowered->is_irregular ? count_interleaved_heads(model) : 1;
+  int most = count_splits(model, &params, ceil(2 * room));
+  for (tile->splits = 1; tile->splits <= most; tile->splits++) {
     bool fills = tile->splits == (int)room || tile->splits == (int)(2 * room) || tile->splits == most;
     if (fills || (tile->splits & (tile->splits - 1)) == 0)
       TX_ADD_CANDIDATE(candidates, params, count_cycles(model, &params, tiles));
   }
   tile->splits = 1;
   params.paired = true;
-  if (model->is_uneven && tiles > 1 && is_persistent(tile))
+  if (model->is_uneven && tiles > 1 && is_persistent(tile) && !model->lowered->is_irregular)
     TX_ADD_CANDIDATE(candidates, params, count_cycles(model, &params, tiles));
 }
 
@@ -193,7 +259,7 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
   tx_expr work[] = {lowered->score, lowered->gate, lowered->condition.value};
   model.instructions = SOFTMAX_INSTRUCTIONS + tx_nodes_cost(tx_nodes(analysis->graph, work, TX_COUNT(work)));
   model.is_uneven = lowered->mask && tx_mentions(analysis->graph, lowered->mask, form->axes[form->rows[0]]);
-  tx_tile_params tile = {tx_family_for(analysis),
+  tx_tile_params tile = {tx_family_for(analysis), .splits = 1,
                          .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};
   bool is_wgmma = tile.family == &tx_wgmma;
   for (int groups = 1; groups <= (is_wgmma ? 3 : 2); groups++) {
@@ -203,11 +269,12 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
     int fewest = is_wgmma ? 64 : lowered->precision_parts > 1 ? groups * FEWEST_SPLIT_KEYS : 32;
     for (tile.columns = fewest; tile.columns <= (is_wgmma ? 128 : 64); tile.columns *= 2)
       for (tile.blocks_per_sm = 1; tile.blocks_per_sm <= (is_wgmma ? 1 : 2 / groups); tile.blocks_per_sm++)
-        list_tile(&model, candidates, (tx_attention_params){.tile = tile});
+        list_tile(&model, candidates,
+                  (tx_attention_params){tile, .fewest_key_tiles = FEWEST_KEY_TILES, .interleaved_heads = 1});
   }
-  // The tuner's integers are zero, so it would time a mask like `j <= pos` with nothing to do.
+  // A position moves on from run to run, so the tuner's would mislead it about splits.
   if (lowered->mask && lowered->mask->contents & TX_HAS_DATA)
-    candidates->count = TX_MIN(candidates->count, 1);
+    candidates->count = TX_MIN(candidates->count, lowered->is_ragged ? TUNED_IRREGULAR_SCHEDULES : 1);
 }
 
 tx_schedule tx_describe_attention(tx_writer *text, const tx_kernel *kernel, const void *params) {

@@ -5,17 +5,21 @@
 #include "ir/attention.h"
 #include "passes/schedule/tensor_core.h"
 
-// A split has at least so many tiles of keys, since merging takes about as long.
-enum { TX_FEWEST_KEY_TILES = 4 };
+// Of shared memory, in which the producer tells the other warps what an irregular mask needs.
+enum { TX_NOTICE_BYTES = 96 };
 
 typedef struct {
   const tx_product_form *forms;           // of the two products, over whose axes all expressions are
   int head_blocks[TX_ATTENTION_OPERANDS]; // the swizzled tiles that a head spans
   int precision_parts, parts[TX_ATTENTION_OPERANDS]; // of the weights, and of each operand
-  tx_expr mask, score, gate, value_mask;             // the values of those stages, or NULL
+  tx_expr mask, score, gate, value_mask, verdicts;   // the values of those stages, or NULL
   tx_pair_variable condition;                        // a costly part of the gate; its value may be NULL
-  tx_epilogue epilogue;                              // of the output
-  tx_kernel per_query;                               // the stores that have no index of a value
+  bool is_ragged; // data, such as their lengths, leaves some heads more keys than others
+  // Besides those, masks with verdicts or gaps. The tiles that they need are sought out one by one, and
+  // blocks take work tiles as they become free.
+  bool is_irregular;
+  tx_epilogue epilogue; // of the output
+  tx_kernel per_query;  // the stores that have no index of a value
 } tx_lowered_attention;
 
 // Those that have accumulators.
@@ -26,10 +30,13 @@ static inline int tx_output_columns(const tx_lowered_attention *lowered) {
 typedef struct {
   tx_tile_params tile;
   bool paired; // a block takes tiles of queries in pairs from both ends, to even out a triangular mask
+  int fewest_key_tiles;  // of a split
+  int interleaved_heads; // work tiles go through so many for one tile of queries before they take the next
   // In shared memory: each operand's first tile and its size, and the distance between stages where keys and
   // values share them.
   int offsets[TX_ATTENTION_OPERANDS], bytes[TX_ATTENTION_OPERANDS], stage_bytes;
   int key_barriers, value_barriers, landed_barriers; // from the queries' on; the last only with a value mask
+  int notices;                                       // likewise, under an irregular mask
 } tx_attention_params;
 
 // Whether there is a schedule in split precision, where the parts of each operand's head span so many

@@ -10,7 +10,9 @@ enum {
   LONG_TERMS = 20, // instructions
   MOST_STAGES = 3,
   HEADER_BYTES = 8,
-  SPACING = 4 // in steps, between two blocks that add to the same queries' gradient
+  TUNED_SPARSE_SCHEDULES = 2,
+  SPARSE_QUERIES = 1024, // that a key is taken to have, where a table of verdicts decides
+  SPACING = 4            // in steps, between two blocks that add to the same queries' gradient
 };
 
 enum {
@@ -173,6 +175,7 @@ void tx_lower_attention_backward(const tx_access_analysis *analysis, tx_kernel *
   backward_lowerer lowerer = {analysis, graph, kernel, backward, lowered};
   lowered->forms = tx_forms_of_attention_backward(graph, backward);
   lowered->key_mask = tx_inner_value_of(kernel, backward->key_mask);
+  lowered->verdicts = tx_inner_value_of(kernel, backward->verdicts);
   for (int k = TX_QK; k <= TX_PV; k++)
     lowered->head_blocks[k] =
         (int)tx_divide_up(tx_axis_size(&lowered->forms[k], lowered->forms[k].depth), TX_SWIZZLE_COLUMNS);
@@ -257,6 +260,8 @@ static int count_accumulators(const backward_model *model, const tx_tile_params 
 static double count_steps(const backward_model *model, const tx_tile_params *tile) {
   double queries =
       model->is_uneven ? TX_MIN(model->queries, (model->queries + tile->rows) / 2) : model->queries;
+  if (model->lowered->verdicts && model->is_uneven)
+    queries = TX_MIN(queries, SPARSE_QUERIES);
   return model->sharers * ceil(queries / tile->columns);
 }
 
@@ -345,9 +350,9 @@ void tx_list_attention_backward(const tx_access_analysis *analysis, tx_candidate
            tile.blocks_per_sm--)
         list_tile(&model, candidates, tile);
   }
-  // The tuner's integers are zero, so it would time a mask like `j < length` with nothing to do.
+  // Lengths change from run to run, so the tuner's would mislead it.
   if (lowered->mask.value && lowered->mask.value->contents & TX_HAS_DATA)
-    candidates->count = TX_MIN(candidates->count, 1);
+    candidates->count = TX_MIN(candidates->count, lowered->verdicts ? TUNED_SPARSE_SCHEDULES : 1);
 }
 
 tx_schedule tx_describe_attention_backward(tx_writer *text, const tx_kernel *kernel, const void *params) {

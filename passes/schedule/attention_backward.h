@@ -14,7 +14,7 @@ typedef struct {
   tx_pair_variable condition;    // a costly one, or with no value
   tx_pair_variable weight;       // its value is NULL unless the terms need no more of the scores than it
   TX_VECTOR(tx_pair_variable) query_values; // that all keys share, and that come through shared memory
-  tx_expr key_mask;                         // or NULL
+  tx_expr key_mask, verdicts;               // or NULL
 
   tx_expr terms[TX_ATTENTION_OPERANDS]; // of each gradient that is wanted
   TX_VECTOR(tx_pair_variable) sums;     // the results that are sums for each key, with their terms

@@ -14,6 +14,7 @@ from tests.kernels.attentions import (
 from tests.kernels.backward_passes import with_attention_gradients
 from tests.kernels.checks import check_norms, check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
+from tests.kernels.irregular_attentions import MASKS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
@@ -94,6 +95,22 @@ def attention_backward_tests(options):
         text = with_attention_gradients(random_attention(seed))
         for schedule in options.schedules:
             yield f"attention/seed{seed}/{schedule}", functools.partial(check_norms, schedule, text)
+
+
+def check_irregular_plan(text, sizes, has_table, tcc, folder):
+    plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
+    assert ": attention " in plan and "packed" not in plan, plan
+    assert plan.count("stores    verdicts") == has_table, plan
+
+
+def irregular_attention_tests(options):
+    for name, (has_table, text, all_sizes) in MASKS.items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',')}"
+            yield f"{label}/plan", functools.partial(check_irregular_plan, text, sizes, has_table)
+            yield from schedule_tests(label, text, sizes, options)
+        if has_table:
+            yield from schedule_tests(f"{name}/backward", with_attention_gradients(text), all_sizes[0], options)
 
 
 def overlapped_programs(options):

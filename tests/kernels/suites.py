@@ -11,6 +11,7 @@ batches              --count random steps over many tensors, whose like kernels 
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
 attention            attentions.py, whose plans are checked too, and --count random attentions
 attention-backward   the gradients of those
+irregular-attention  those whose masks or keys are chosen by data; with --set TX_THRESHOLD_DIVISOR=4096
 gradients            the benchmarks' backward passes, and those of --count random programs and products
 overlapped-epilogue  large products, under each schedule that overlaps an epilogue with the next tile
 variants             the cheapest program that reaches each variant of each template
@@ -38,6 +39,7 @@ SUITES = {
     "scatters": schedules.scatter_tests,
     "attention": schedules.attention_tests,
     "attention-backward": schedules.attention_backward_tests,
+    "irregular-attention": schedules.irregular_attention_tests,
     "gradients": gradients.gradient_tests,
     "overlapped-epilogue": schedules.overlapped_tests,
     "variants": variants.variant_tests,

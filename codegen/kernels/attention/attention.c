@@ -26,7 +26,10 @@ void tx_open_query_tile(tx_attention_writer *writer, tx_expr number) {
   tx_graph *graph = emitter->graph;
   const tx_tiling *tiling = &writer->qk;
   tx_work_tile work = {.number = number};
-  tx_expr turn = tx_take_digit(emitter, "turn", &number, count_turns(writer));
+  int interleaved = writer->params->interleaved_heads;
+  tx_expr member = tx_take_digit(emitter, "member", &number, tx_integer(graph, interleaved)),
+          turn = tx_take_digit(emitter, "turn", &number, count_turns(writer));
+  number = tx_add(graph, tx_times(graph, number, interleaved), member);
   tx_take_batch(tiling, "head", &number, &work);
   work.split = tx_define_below(emitter, "split", number, tx_integer(graph, tiling->tile->splits));
   work.number =
@@ -40,7 +43,6 @@ void tx_open_query_tile(tx_attention_writer *writer, tx_expr number) {
     work.origin[axis] = tx_times(graph, digit, tiling->sizes[axis]);
   }
   writer->work = work;
-  writer->key_tiles = tx_declare_key_tiles(writer);
 }
 
 // The keys are the columns of the first product, and the depth of the second.
@@ -81,6 +83,9 @@ static const char *declare_config(const tx_attention_writer *writer) {
   TX_LINE(emitter, "PRECISION_PARTS = %d, QUERY_PARTS = %d, KEY_PARTS = %d, VALUE_PARTS = %d,",
           writer->lowered->precision_parts, parts[TX_QUERIES], parts[TX_KEYS], parts[TX_VALUES]);
   if (params->tile.family->producer_warps) {
+    if (writer->lowered->is_irregular)
+      TX_LINE(emitter, "NOTICES = %d, NOTICE_BYTES = %d,", params->tile.barriers + params->notices,
+              TX_NOTICE_BYTES);
     TX_LINE(emitter, "QUERY_BYTES = %d, KEY_BYTES = %d, VALUE_BYTES = %d,", params->bytes[TX_QUERIES],
             params->bytes[TX_KEYS], params->bytes[TX_VALUES]);
     TX_LINE(emitter, "BARRIERS = %d, KEY_BARRIERS = %d, VALUE_BARRIERS = %d, LANDED_BARRIERS = %d",

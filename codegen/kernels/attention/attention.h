@@ -14,7 +14,7 @@ typedef struct {
   tx_tiling qk, pv; // of the two products
   tx_head_tile sources[TX_ATTENTION_OPERANDS];
   // The tiles of queries go from last to first, since under a causal mask those are the longest; then come
-  // the heads, then the splits. Where tiles are paired, a pair counts as one.
+  // the heads, then the splits. Where tiles are paired, a pair counts as one. Interleaved heads come first.
   tx_expr work_tiles;
 
   // What the code so far has declared.
@@ -24,7 +24,7 @@ typedef struct {
   tx_work_tile work;
 } tx_attention_writer;
 
-// Opens a work tile's block, and declares its `work` and `key_tiles`.
+// Opens a work tile's block, and declares its `work`.
 void tx_open_query_tile(tx_attention_writer *writer, tx_expr number);
 // Declares the lambda `name(tile, ...)`, and opens its body. Gives the work tile at that tile of keys.
 tx_work_tile tx_open_key_lambda(const tx_attention_writer *writer, const char *name, const char *parameters);
@@ -32,12 +32,16 @@ tx_work_tile tx_open_key_lambda(const tx_attention_writer *writer, const char *n
 typedef void tx_loader(const tx_attention_writer *writer, tx_attention_operand which, tx_work_tile at);
 const char *tx_define_loaders(const tx_attention_writer *writer, const char *parameters, tx_loader *body);
 
-// Declares the KeyTiles that the mask does not rule out, and gives their name.
-const char *tx_declare_key_tiles(const tx_attention_writer *writer);
+// Declares the `key_tiles` that the mask does not rule out: KeyTiles, or under an irregular mask SparseTiles.
+void tx_declare_key_tiles(tx_attention_writer *writer);
+// Declares the lambda `is_whole(tile)`, by which the main loop of an irregular mask tells the softmax.
+void tx_define_is_whole(const tx_attention_writer *writer);
 // Whether the value of a key of the tile is to be read; if not, it is zero.
 tx_expr tx_is_value_wanted(const tx_attention_writer *writer, tx_work_tile at, tx_expr key);
 // Declares a warp's `rows` and their softmax, and has the main loop run them, with these further arguments.
 void tx_emit_attention_mainloop(tx_attention_writer *writer, const char *loaders);
+// The groups of warps that merge their splits, each with a counter.
+int64_t tx_count_merging_groups(const tx_attention_writer *writer);
 // Merges the splits, and computes and stores all that follows from the `rows`.
 void tx_emit_attention_epilogue(const tx_attention_writer *writer);
 

@@ -18,10 +18,17 @@ void tx_emit_mma_attention(tx_attention_writer *writer) {
   writer->warp = tx_define_index(emitter, "warp", tx_quotient(emitter->graph, emitter->thread, 32));
   writer->epilogue = tx_begin_epilogues(&writer->pv, &writer->lowered->epilogue, writer->warp);
   writer->mainloop =
-      tx_format(emitter->context, "MmaAttention<Operand::of_%s, %s>{shared_address(shared_array<char>(0))}",
+      tx_format(emitter->context, "%sMmaAttention<Operand::of_%s, %s>{shared_address(shared_array<char>(0))}",
+                writer->lowered->is_irregular ? "Irregular" : "",
                 tx_type_name(tx_operand_type(writer->qk.form)), writer->config);
   tx_open_query_tile(writer, emitter->block);
-  tx_emit_attention_mainloop(writer, tx_define_loaders(writer, ", u32 stage", copy_tile));
+  tx_declare_key_tiles(writer);
+  const char *arguments = tx_define_loaders(writer, ", u32 stage", copy_tile);
+  if (writer->lowered->is_irregular) {
+    tx_define_is_whole(writer);
+    arguments = tx_format(emitter->context, ", is_whole%s", arguments);
+  }
+  tx_emit_attention_mainloop(writer, arguments);
   tx_emit_attention_epilogue(writer);
   tx_close(emitter);
 }

@@ -4,6 +4,12 @@
 
 enum { STATISTICS = 4 }; // floats that a thread adds to its accumulators when they are merged
 
+int64_t tx_count_merging_groups(const tx_attention_writer *writer) {
+  const tx_tile_params *tile = &writer->params->tile;
+  return tile->splits > 1 ? writer->qk.batches->range.high * writer->qk.row_tiles->range.high * tile->warps
+                          : 0;
+}
+
 // Rows that do not exist need no merging.
 static const char *merge_splits(const tx_attention_writer *writer, const tx_subtile *subtile) {
   tx_emitter *emitter = writer->emitter;
@@ -14,10 +20,10 @@ static const char *merge_splits(const tx_attention_writer *writer, const tx_subt
   tx_expr lower_row = tx_plus(graph, tx_fresh_index(graph, tx_integer(graph, half)), half);
   int halves = tx_equals(tx_locate_in_subtile(subtile, lower_row, zero, point), 0) ? 1 : 2;
   tx_expr group = tx_add(graph, tx_times(graph, writer->work.number, tile->warps), writer->warp);
-  int64_t groups = writer->qk.batches->range.high * writer->qk.row_tiles->range.high * tile->warps;
   const char *exists = tx_text(emitter, tx_locate_in_subtile(subtile, zero, zero, point)),
-             *arguments = tx_merging_arguments(&writer->pv, group, groups, writer->work.split,
-                                               tx_output_columns(writer->lowered) / 2 + STATISTICS);
+             *arguments =
+                 tx_merging_arguments(&writer->pv, group, tx_count_merging_groups(writer), writer->work.split,
+                                      tx_output_columns(writer->lowered) / 2 + STATISTICS);
   return tx_format(emitter->context, "if (%s < %s.parts && %s && merge_split_kv<%d, %d>(%s, %s.parts, %s))",
                    tx_text(emitter, writer->work.split), writer->key_tiles, exists, tile->splits, halves,
                    writer->rows, writer->key_tiles, arguments);

@@ -4,7 +4,8 @@
 #include "codegen/tensor_core/precompute.h"
 
 static tx_verdict judge_tile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
-  return tx_judge_tile(&writer->qk, at_keys, writer->lowered->mask);
+  return writer->lowered->verdicts ? tx_look_up_verdict(&writer->qk, at_keys, writer->lowered->verdicts)
+                                   : tx_judge_tile(&writer->qk, at_keys, writer->lowered->mask);
 }
 
 // What is one value for the whole work tile, such as a position or a head's slope, is loaded once.
@@ -19,26 +20,34 @@ static void fetch_uniform(const tx_attention_writer *writer, tx_expr root) {
   tx_fetch_loads(writer->emitter, &(tx_fragment){0}, (tx_exprs){&root, 1, 1});
 }
 
-const char *tx_declare_key_tiles(const tx_attention_writer *writer) {
+static bool needs_every_tile(const tx_attention_writer *writer) {
+  int column = writer->qk.form->column;
+  tx_work_tile anywhere = writer->work;
+  anywhere.origin[column] = writer->qk.form->axes[column];
+  return !writer->lowered->is_irregular && tx_equals(judge_tile(writer, &anywhere).sometimes, 1);
+}
+
+void tx_declare_key_tiles(tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
-  int column = writer->qk.form->column, splits = writer->params->tile.splits;
-  const char *count = tx_text(emitter, writer->qk.counts[column]), *split = "";
+  int splits = writer->params->tile.splits;
+  const char *count = tx_text(emitter, writer->qk.counts[writer->qk.form->column]), *split = "";
   if (splits > 1)
-    split = tx_format(emitter->context, ".split<%d, %d>(%s)", splits, TX_FEWEST_KEY_TILES,
+    split = tx_format(emitter->context, ".split<%d, %d>(%s)", splits, writer->params->fewest_key_tiles,
                       tx_text(emitter, writer->work.split));
   fetch_uniform(writer, writer->lowered->mask);
   fetch_uniform(writer, writer->lowered->value_mask);
-  tx_work_tile anywhere = writer->work;
-  anywhere.origin[column] = writer->qk.form->axes[column];
-  if (tx_equals(judge_tile(writer, &anywhere).sometimes, 1)) {
+  writer->key_tiles = "key_tiles";
+  if (needs_every_tile(writer)) {
     TX_LINE(emitter, "const KeyTiles key_tiles = KeyTiles{0, %s}%s;", count, split);
-  } else {
-    tx_work_tile at_keys = tx_open_key_lambda(writer, "is_needed", "");
-    TX_LINE(emitter, "return %s;", tx_text(emitter, judge_tile(writer, &at_keys).sometimes));
-    tx_close_lambda(emitter);
-    TX_LINE(emitter, "const KeyTiles key_tiles = needed_tiles(%s, is_needed)%s;", count, split);
+    return;
   }
-  return "key_tiles";
+  tx_work_tile at_keys = tx_open_key_lambda(writer, "is_needed", "");
+  TX_LINE(emitter, "return %s;", tx_text(emitter, judge_tile(writer, &at_keys).sometimes));
+  tx_close_lambda(emitter);
+  if (writer->lowered->is_irregular)
+    TX_LINE(emitter, "const auto key_tiles = sparse_tiles(%s, is_needed)%s;", count, split);
+  else
+    TX_LINE(emitter, "const KeyTiles key_tiles = needed_tiles(%s, is_needed)%s;", count, split);
 }
 
 tx_expr tx_is_value_wanted(const tx_attention_writer *writer, tx_work_tile at, tx_expr key) {
@@ -65,17 +74,31 @@ static tx_expr has_key(const tx_attention_writer *writer, const tx_work_tile *at
 }
 
 // Keys beyond the last arrive as zeros, so they are masked too.
+static tx_expr is_whole_tile(const tx_attention_writer *writer, const tx_work_tile *at_keys) {
+  tx_graph *graph = writer->emitter->graph;
+  tx_expr last = tx_integer(graph, writer->params->tile.columns - 1);
+  return tx_and(graph, judge_tile(writer, at_keys).always, has_key(writer, at_keys, last));
+}
+
+void tx_define_is_whole(const tx_attention_writer *writer) {
+  tx_work_tile at_keys = tx_open_key_lambda(writer, "is_whole", "");
+  TX_LINE(writer->emitter, "return %s;", tx_text(writer->emitter, is_whole_tile(writer, &at_keys)));
+  tx_close_lambda(writer->emitter);
+}
+
 static void apply_mask(const tx_attention_writer *writer, const tx_work_tile *at_keys,
                        const tx_fragment *fragment, tx_expr mask) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
-  tx_expr last = tx_integer(graph, writer->params->tile.columns - 1),
-          is_whole = tx_and(graph, judge_tile(writer, at_keys).always, has_key(writer, at_keys, last));
+  tx_expr is_whole = writer->lowered->is_irregular ? tx_named_value(emitter, TX_BOOL, "is_whole")
+                                                   : is_whole_tile(writer, at_keys);
   if (tx_equals(is_whole, 1))
     return;
   tx_expr exists = has_key(writer, at_keys, fragment->column), old = tx_variable(graph, TX_F32),
           masked = tx_real(graph, TX_F32, emitter->kernel->composite->attention->row_max ? -INFINITY : 0);
   tx_open_if(emitter, tx_unary(graph, TX_OP_NOT, is_whole));
+  if (writer->lowered->verdicts) // behind an `and`, each score would make its own loads
+    tx_fetch_loads(emitter, fragment, (tx_exprs){&mask, 1, 1});
   update_scores(emitter, fragment, old,
                 tx_select(graph, mask ? tx_and(graph, exists, mask) : exists, old, masked));
   tx_close(emitter);
@@ -102,7 +125,8 @@ static void define_softmax(const tx_attention_writer *writer) {
   const tx_kernel *kernel = emitter->kernel;
   const tx_attention *attention = kernel->composite->attention;
   const tx_lowered_attention *lowered = writer->lowered;
-  tx_work_tile at_keys = tx_open_key_lambda(writer, "softmax", "");
+  tx_work_tile at_keys =
+      tx_open_key_lambda(writer, "softmax", lowered->is_irregular ? ", bool is_whole" : "");
   tx_subtile subtile = own_subtile(writer, &at_keys);
   tx_expr placed[] = {lowered->mask, lowered->score, lowered->gate},
           old = tx_result_of(kernel, attention->scores);
@@ -129,6 +153,7 @@ static void define_softmax(const tx_attention_writer *writer) {
 
 void tx_emit_attention_mainloop(tx_attention_writer *writer, const char *loaders) {
   tx_emitter *emitter = writer->emitter;
+  fetch_uniform(writer, writer->lowered->mask);
   fetch_uniform(writer, writer->lowered->score);
   fetch_uniform(writer, writer->lowered->gate);
   TX_LINE(emitter, "QueryRows<%s, %s> rows(%s);", tx_type_name(tx_operand_type(writer->qk.form)),

@@ -105,6 +105,7 @@ static const char *declare_config(const tx_backward_writer *writer) {
           "PRECISION_PARTS = %d, KEY_PARTS = %d, QUERY_PARTS = %d, VALUE_PARTS = %d, UPSTREAM_PARTS = %d,",
           writer->backward->scores->precision_parts, tx_count_parts(&qk->a), tx_count_parts(&qk->b),
           tx_count_parts(&pv->a), tx_count_parts(&pv->b));
+  TX_LINE(emitter, "HAS_VERDICTS = %d,", lowered->verdicts != NULL);
   TX_LINE(emitter, "KEY_STAGES = %d, KEY_STAGE_BYTES = %d, STAGES = %d, STAGE_BYTES = %d, QUERY_OFFSET = %d,",
           params->key_stages, params->key_stage_bytes, params->tile.stages, params->stage_bytes,
           params->query_offset);

@@ -4,7 +4,8 @@
 #include "codegen/tensor_core/precompute.h"
 
 static tx_verdict judge_step(const tx_backward_writer *writer, const tx_work_tile *at) {
-  return tx_judge_tile(writer->products, at, writer->lowered->mask.value);
+  return writer->lowered->verdicts ? tx_look_up_verdict(writer->products, at, writer->lowered->verdicts)
+                                   : tx_judge_tile(writer->products, at, writer->lowered->mask.value);
 }
 
 // Each tile of queries is taken at least with the keys of its own position, so that all of its gradient is
@@ -112,6 +113,16 @@ static void name_variables(const pair_loop *loop) {
                tx_format(emitter->context, "table.at(%d, %s)", k, tx_text(emitter, loop->number)), loops);
 }
 
+// Behind an `and`, each pair would make its own loads.
+static void fetch_mask(const pair_loop *loop, tx_exprs values) {
+  tx_emitter *emitter = loop->writer->emitter;
+  tx_exprs nodes = tx_nodes(emitter->graph, values.items, values.count), conditions = {0};
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_AND && (*node)->type == TX_BOOL)
+      TX_PUSH(emitter->context, conditions, *node);
+  tx_fetch_loads(emitter, &loop->fragment, conditions);
+}
+
 // Keys and queries beyond the last arrive as zeros, so they are masked too.
 static void open_pairs(pair_loop *loop, tx_exprs values) {
   const tx_lowered_attention_backward *lowered = loop->writer->lowered;
@@ -135,6 +146,8 @@ static void open_pairs(pair_loop *loop, tx_exprs values) {
     if ((*value)->type == TX_F32)
       *value = tx_select(graph, loop->exists, *value, zero);
   }
+  if (loop->has_mask && lowered->verdicts)
+    fetch_mask(loop, values);
   loop->elements = (tx_elements){.fragment = &loop->fragment, .values = values};
   tx_begin_elements(emitter, &loop->elements);
   name_variables(loop);
