@@ -1,4 +1,5 @@
 #include "ir/attention.h"
+#include "ir/affine.h"
 
 // Queries this many or more fill tiles alone. Fewer are joined by the other heads that share their keys.
 enum { MANY_QUERIES = 128 };
@@ -55,6 +56,46 @@ static bool find_rows(tx_graph *graph, tx_product_form *form, const tx_expr *ope
   return true;
 }
 
+// The key's place in its page stands in for it, as an axis along which the view may be padded.
+static bool find_paged_view(tx_graph *graph, tx_product_form form, tx_expr read, const int *axes, int page,
+                            tx_view *view) {
+  tx_expr key = form.axes[axes[1]],
+          digits[] = {tx_fresh_index(graph, tx_quotient_up(graph, tx_extent(key), page)),
+                      tx_fresh_index(graph, tx_integer(graph, page))};
+  read = tx_substitute(graph, read, &key,
+                       (tx_expr[]){tx_add(graph, tx_times(graph, digits[0], page), digits[1])}, 1);
+  form.axes[axes[1]] = digits[1];
+  form.column = form.depth = axes[0];
+  if (!tx_find_view(graph, &form, read, axes, 2, view))
+    return false;
+  for (tx_dimension *each = view->dimensions; each < view->dimensions + view->rank; each++)
+    each->coordinate =
+        tx_substitute(graph, each->coordinate, digits,
+                      (tx_expr[]){tx_quotient(graph, key, page), tx_remainder(graph, key, page)}, 2);
+  view->page = page;
+  return view->dimensions[1].step == 1;
+}
+
+static bool is_chosen(tx_expr read) {
+  for (int k = 0; read->op == TX_OP_READ && k < read->count; k++)
+    if (read->operands[k]->contents & TX_HAS_DATA)
+      return true;
+  return false;
+}
+
+bool tx_find_key_view(tx_graph *graph, const tx_product_form *form, tx_expr read, int head, int key,
+                      tx_view *view) {
+  const int axes[] = {head, key};
+  bool found = tx_find_view(graph, form, read, axes, 2, view);
+  for (int page = TX_LONGEST_PAGE; !found && is_chosen(read) && page >= 1; page /= 2)
+    found = find_paged_view(graph, *form, read, axes, page, view);
+  return found;
+}
+
+bool tx_overruns_keys(const tx_product_form *form, const tx_view *view) {
+  return view->page && !tx_is_multiple(tx_extent(form->axes[view->dimensions[1].axis]), TX_LONGEST_PAGE);
+}
+
 unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,
                                  const tx_expr operands[TX_ATTENTION_OPERANDS], tx_product_form forms[2]) {
   int column = scores->rank, depth = column + 1;
@@ -64,11 +105,11 @@ unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_exp
   for (int axis = 1; axis < qk->count; axis++)
     qk->axes[axis] = scores->domain[axis - 1];
   bool has_queries = find_rows(graph, qk, operands),
-       has_keys = tx_find_view(graph, qk, operands[TX_KEYS], (int[]){depth, column}, 2, &qk->b);
+       has_keys = tx_find_key_view(graph, qk, operands[TX_KEYS], depth, column, &qk->b);
   *pv = *qk;
   pv->axes[column] = value_axis;
   pv->axes[depth] = qk->axes[column];
-  bool has_values = tx_find_view(graph, pv, operands[TX_VALUES], (int[]){column, depth}, 2, &pv->b);
+  bool has_values = tx_find_key_view(graph, pv, operands[TX_VALUES], column, depth, &pv->b);
   pv->b.transposed = true;
   return (has_queries ? 0 : 1U << TX_QUERIES) | (has_keys ? 0 : 1U << TX_KEYS) |
          (has_values ? 0 : 1U << TX_VALUES);

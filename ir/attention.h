@@ -29,6 +29,7 @@ typedef struct tx_attention {
   double scale;
   bool row_sum_is_gated; // the row sum has the gates too
   bool has_wide_weights; // they may lie outside the range of the values' type
+  bool has_short_pages;  // of keys or values, which TMA cannot move
 } tx_attention;
 
 // The same with each stage replaced by its copy.
@@ -40,6 +41,20 @@ typedef enum { TX_QUERIES, TX_KEYS, TX_VALUES, TX_ATTENTION_OPERANDS } tx_attent
 // The two products, Q K^T and P V, which share the axes of a query and their rows. The first has the keys as
 // its columns, and the second as its depth. The composite's last axis is the value axis, e.
 enum { TX_QK, TX_PV };
+
+// TMA moves a page to a swizzled tile if it has a multiple of the first. No tile has more keys than the
+// second.
+enum { TX_SHORTEST_TMA_PAGE = 8, TX_LONGEST_PAGE = 128 };
+
+// As tx_find_view, for keys or values, which run along these two axes. Where data chooses them, it is enough
+// that they lie evenly within each page of some power of two. Such a view has no zeros beyond the last key.
+bool tx_find_key_view(tx_graph *graph, const tx_product_form *form, tx_expr read, int head, int key,
+                      tx_view *view);
+// Whether a tile may so have keys that do not exist, and are not zero.
+bool tx_overruns_keys(const tx_product_form *form, const tx_view *view);
+static inline bool tx_has_short_pages(const tx_view *view) {
+  return view->page > 0 && view->page < TX_SHORTEST_TMA_PAGE;
+}
 
 // Finds both forms, given the operands over the axes. Returns, as bits, the operands that are no views.
 unsigned tx_find_attention_forms(tx_graph *graph, const tx_stage *scores, tx_expr value_axis,

@@ -22,7 +22,7 @@ unsigned tx_find_pair_form(tx_graph *graph, const tx_stage *scores, int row, tx_
       .count = key + 2, .outputs = key + 1, .rows = {key}, .row_count = 1, .column = row, .depth = key + 1};
   for (int axis = 0; axis < form->count; axis++)
     form->axes[axis] = axis == form->depth ? depth : scores->domain[axis];
-  bool has_a = !operands[0] || tx_find_view(graph, form, operands[0], (int[]){form->depth, key}, 2, &form->a),
+  bool has_a = !operands[0] || tx_find_key_view(graph, form, operands[0], form->depth, key, &form->a),
        has_b = !operands[1] || tx_find_view(graph, form, operands[1], (int[]){form->depth, row}, 2, &form->b);
   return (has_a ? 0 : 1U) | (has_b ? 0 : 2U);
 }

@@ -6,14 +6,57 @@ static int count_blocks(const tx_head_tile *source) {
                            TX_SWIZZLE_COLUMNS);
 }
 
+static int count_box_rows(const tx_head_tile *source) {
+  return source->view->page ? TX_MIN(source->view->page, source->rows) : source->rows;
+}
+
+void tx_map_heads(tx_head_tile *source) {
+  tx_tiling boxes = *source->tiling;
+  if (source->view->page)
+    boxes.sizes[source->view->dimensions[1].axis] = count_box_rows(source);
+  source->map = tx_map_argument(source->tiling, source->view, 0, boxes.sizes, false);
+}
+
+static tx_work_tile at_row(const tx_head_tile *source, tx_work_tile at, int row) {
+  tx_expr *place = &at.origin[source->view->dimensions[1].axis];
+  *place = tx_plus(source->tiling->emitter->graph, *place, row);
+  return at;
+}
+
+// All at once, since no load could pass a TMA instruction.
+static void look_up_pages(const tx_head_tile *source, tx_work_tile at) {
+  tx_emitter *emitter = source->tiling->emitter;
+  tx_exprs coordinates = {0};
+  for (int row = 0; row < source->rows; row += count_box_rows(source)) {
+    tx_work_tile page = at_row(source, at, row);
+    for (int k = 0; k < source->view->rank; k++)
+      TX_PUSH(emitter->context, coordinates,
+              tx_at_point(source->tiling, source->view->dimensions[k].coordinate, page.origin));
+  }
+  tx_fetch_loads(emitter, &(tx_fragment){0}, coordinates);
+}
+
 void tx_load_heads(const tx_head_tile *source, tx_work_tile at) {
   tx_emitter *emitter = source->tiling->emitter;
-  for (int block = 0; block < count_blocks(source); block++) {
-    int first = block * TX_SWIZZLE_COLUMNS, offset = source->offset + block * source->rows * TX_SWIZZLE_BYTES;
-    at.origin[source->view->dimensions[0].axis] = tx_integer(emitter->graph, first);
-    const char *box = tx_box_at(source->tiling, source->view, at.origin);
-    TX_LINE(emitter, "tma_load(stage + %d, full, %s, %s);", offset, source->map, box);
-  }
+  if (source->view->page)
+    look_up_pages(source, at);
+  for (int row = 0; row < source->rows; row += count_box_rows(source))
+    for (int block = 0; block < count_blocks(source); block++) {
+      int offset = source->offset + (block * source->rows + row) * TX_SWIZZLE_BYTES;
+      tx_work_tile corner = at_row(source, at, row);
+      corner.origin[source->view->dimensions[0].axis] =
+          tx_integer(emitter->graph, (int64_t)block * TX_SWIZZLE_COLUMNS);
+      const char *box = tx_box_at(source->tiling, source->view, corner.origin);
+      TX_LINE(emitter, "tma_load(stage + %d, full, %s, %s);", offset, source->map, box);
+    }
+}
+
+tx_expr tx_has_paged_key(const tx_head_tile *source, const tx_work_tile *at, tx_expr key) {
+  tx_graph *graph = source->tiling->emitter->graph;
+  int axis = source->view->dimensions[1].axis;
+  return source->view->page ? tx_below(graph, tx_add(graph, at->origin[axis], key),
+                                       tx_extent(source->tiling->form->axes[axis]))
+                            : tx_boolean(graph, true);
 }
 
 void tx_copy_heads(const tx_head_tile *source, tx_work_tile at, tx_expr own_chunk, tx_row_test *is_wanted,

@@ -12,8 +12,14 @@ typedef struct {
   int offset;      // in the stage
 } tx_head_tile;
 
+// Adds the `map`.
+void tx_map_heads(tx_head_tile *source);
+
 // Both begin to move the heads from a point on to `stage`. This one has TMA signal `full`.
 void tx_load_heads(const tx_head_tile *source, tx_work_tile at);
+
+// Whether the tile has a key, where its view has no zeros beyond the last (ir/attention.h); elsewhere true.
+tx_expr tx_has_paged_key(const tx_head_tile *source, const tx_work_tile *at, tx_expr key);
 
 // Whether a row of the tile is to be read; if not, it is zero.
 typedef tx_expr tx_row_test(const void *state, tx_work_tile at, tx_expr row);

@@ -22,6 +22,7 @@ typedef struct {
   int rank;
   tx_dimension dimensions[TX_TMA_RANK];
   bool transposed; // it is contiguous along M or N rather than K
+  int page;        // 0, or a box may span only so many keys, from a multiple of that on (ir/attention.h)
 } tx_view;
 
 // Neighbouring indices that run through both operands as one are one axis. Axes that are not tiled are looped

@@ -138,6 +138,7 @@ static void match_reductions(tx_attention_match *match) {
 // Two products with no softmax between them are seldom meant as attention, so those get no remark.
 static bool fuse_attention(tx_attention_match *match) {
   tx_graph *graph = match->graph;
+  int first_new = graph->stages.count;
   if (!gather_readers(match, match->scores))
     return false;
   mark_downstream(match);
@@ -148,7 +149,6 @@ static bool fuse_attention(tx_attention_match *match) {
   match->output = tx_find_output(match);
   if (!match->output)
     return false;
-  int first_new = graph->stages.count;
   const char *refusal = tx_try_attention(match);
   if (refusal && has_softmax(match))
     tx_note_refusal(graph, match->output->stage->span,

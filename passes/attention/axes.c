@@ -1,6 +1,7 @@
 // The axes of an attention's composite stages, and what its forward and backward passes both build over them.
 #include "passes/attention/builder.h"
 #include "passes/edit.h"
+#include "passes/gemm/chosen.h"
 #include "passes/gemm/precision.h"
 
 enum { ROW_ELEMENTS = 8, MOST_GROWTH = 16 };
@@ -72,6 +73,11 @@ tx_expr tx_at_reader(const tx_attention_match *match, tx_expr expr, tx_expr read
     point[k] = k < match->scores->rank ? read->operands[k] : tx_integer(match->graph, 0);
   point[match->scores->depth] = value_index ? value_index : match->value_axis;
   return moved_to(match, expr, point);
+}
+
+tx_expr tx_chosen_if_any(const tx_attention_builder *builder, tx_expr operand) {
+  tx_expr chosen = operand ? tx_as_chosen_read(builder->graph, builder->match->scores, operand) : NULL;
+  return chosen ? chosen : operand;
 }
 
 bool tx_serves_as_operand(const tx_attention_builder *builder, tx_expr view, tx_dtype type, int parts) {

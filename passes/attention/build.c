@@ -6,6 +6,8 @@
 #include "passes/gemm/operands.h"
 #include "passes/graph/online_reduction.h"
 
+enum { FEW_QUERIES = 256 };
+
 // The kernel can clear whole values, for all the queries of a tile.
 static bool can_clear(const tx_attention_builder *builder, tx_expr value_mask, tx_expr values) {
   tx_exprs indices = tx_find_nodes(builder->graph, value_mask, TX_OP_INDEX);
@@ -16,18 +18,26 @@ static bool can_clear(const tx_attention_builder *builder, tx_expr value_mask, t
   return true;
 }
 
+// Short pages need mma.sync. Where wgmma would have many queries for each key, a copy costs less than that.
+static bool is_better_copied(const tx_attention_builder *builder, const tx_product_form *form) {
+  int box[TX_MOST_ROW_AXES];
+  return tx_has_short_pages(&form->b) && tx_tensor_core_of(&builder->match->variant->target) == &tx_wgmma &&
+         (!form->a.rank || tx_shape_box(form, FEW_QUERIES, box) > 1);
+}
+
 static bool prepare_operands(tx_attention_builder *builder, tx_dtype type, tx_expr *operands) {
   const tx_attention_match *match = builder->match;
   tx_product_form forms[2];
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++)
-    operands[k] = tx_on_axes(builder, match->operands[k]);
+    operands[k] = tx_chosen_if_any(builder, tx_on_axes(builder, match->operands[k]));
   tx_expr value_axis = builder->axes[builder->model.depth];
   unsigned unfit = tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
   tx_expr value_mask = tx_on_axes(builder, match->value_mask);
   for (int k = 0; k < TX_ATTENTION_OPERANDS; k++) {
     int parts = tx_count_operand_parts(match, k == TX_VALUES ? match->output->stage : match->scores,
                                        match->operands[k]);
-    bool serves = !(unfit >> k & 1) && tx_serves_as_operand(builder, operands[k], type, parts);
+    bool serves = !(unfit >> k & 1) && tx_serves_as_operand(builder, operands[k], type, parts) &&
+                  (k == TX_QUERIES || !is_better_copied(builder, &forms[k == TX_VALUES]));
     if (k == TX_VALUES && serves && can_clear(builder, value_mask, operands[k]))
       builder->value_mask = tx_equals(value_mask, 1) ? NULL : value_mask;
     else if (k == TX_VALUES) {
@@ -42,7 +52,11 @@ static bool prepare_operands(tx_attention_builder *builder, tx_dtype type, tx_ex
     if (!operands[k])
       return false;
   }
-  return !tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms);
+  if (tx_find_attention_forms(builder->graph, &builder->model, value_axis, operands, forms))
+    return false;
+  builder->attention->has_short_pages =
+      tx_has_short_pages(&forms[TX_QK].b) || tx_has_short_pages(&forms[TX_PV].b);
+  return true;
 }
 
 static tx_stage *add_row_reduction(const tx_attention_builder *builder, tx_combine combine, tx_expr term,

@@ -25,6 +25,8 @@ tx_attention_builder tx_choose_attention_axes(const tx_attention_match *match);
 tx_expr tx_on_axes(const tx_attention_builder *builder, tx_expr expr);
 tx_expr tx_at_reader(const tx_attention_match *match, tx_expr expr, tx_expr read, tx_expr value_index);
 
+// An operand, which may be NULL, as a bare read if data chooses it (passes/gemm/chosen.h).
+tx_expr tx_chosen_if_any(const tx_attention_builder *builder, tx_expr operand);
 // Whether the kernel can take a view as it is.
 bool tx_serves_as_operand(const tx_attention_builder *builder, tx_expr view, tx_dtype type, int parts);
 // Reads a copy of an operand that is contiguous along its head; NULL if that would be far larger.

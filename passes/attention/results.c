@@ -276,13 +276,14 @@ static bool prepare_product(const backward_planner *planner, const tx_stage *sum
   const tx_backward_plan *plan = planner->plan;
   tx_product_form form;
   for (int side = 0; side < 2; side++)
-    operands[side] = operands[side] ? tx_on_axes(builder, operands[side]) : NULL;
+    operands[side] = tx_chosen_if_any(builder, tx_on_axes(builder, operands[side]));
   unsigned unfit = tx_find_pair_form(planner->graph, &builder->model, plan->row, head_axis, operands, &form);
   for (int side = 0; side < 2; side++) {
     if (!operands[side])
       continue;
     int parts = tx_count_operand_parts(planner->match, sum, operands[side]);
-    bool serves = !(unfit >> side & 1) && tx_serves_as_operand(builder, operands[side], plan->type, parts);
+    bool serves = !(unfit >> side & 1) && tx_serves_as_operand(builder, operands[side], plan->type, parts) &&
+                  (side > 0 || !tx_has_short_pages(&form.a));
     if (!serves && !(operands[side] = tx_repack(builder, operands[side], head_axis, plan->type, parts)))
       return false;
   }

@@ -1,5 +1,6 @@
 // Puts a reduction's term in terms of the scores' own indices, with the maps between them inlined, so that
 // the terms of different reductions can be compared.
+#include "ir/analysis/logic.h"
 #include "ir/analysis/solve.h"
 #include "passes/attention/match.h"
 #include "passes/cost.h"
@@ -71,7 +72,8 @@ static tx_expr without_scaling_map(const tx_attention_match *match, tx_expr valu
 }
 
 // A range check that counts only under the mask would make the keys differ from query to query, so it is made
-// on the scores.
+// on the scores. A subscript from data would have to be loaded for each score, so its check counts where any
+// query needs it.
 static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
   (void)original;
   tx_attention_match *match = state;
@@ -81,6 +83,9 @@ static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
   const tx_expr *parts = node->operands;
   bool spreads = parts[1]->indices & ~parts[0]->indices & tx_output_indices(match->scores);
   tx_expr moved = tx_check(graph, node->number, match->scaled, parts[1], parts[2], parts[3]);
+  if (spreads && parts[2]->contents & TX_HAS_DATA)
+    return tx_check(graph, node->number, parts[0], tx_for_some_user(graph, parts[1], parts[0]), parts[2],
+                    parts[3]);
   if (!spreads || tx_varies_by_term(match->scores, moved))
     return node;
   match->scaled = moved;

@@ -54,16 +54,11 @@ static int count_head_blocks(const tx_product_form *form, int axis) {
   return (int)tx_divide_up(tx_axis_size(form, axis), TX_SWIZZLE_COLUMNS);
 }
 
-static bool is_ragged(tx_graph *graph, const tx_product_form *form, tx_expr mask) {
-  tx_exprs loads = tx_find_nodes(graph, mask, TX_OP_LOAD);
-  TX_EACH (load, loads) {
-    bool varies[2] = {false, false}; // among heads, and within a tile
-    for (int axis = 0; axis < form->outputs; axis++)
-      varies[tx_is_tiled(form, axis)] |=
-          tx_axis_size(form, axis) > 1 && tx_mentions(graph, *load, form->axes[axis]);
-    if (varies[false] && !varies[true])
+static bool differs_among_heads(tx_graph *graph, const tx_product_form *form, tx_expr mask) {
+  for (int axis = 0; axis < form->outputs; axis++)
+    if (!tx_is_tiled(form, axis) && tx_axis_size(form, axis) > 1 &&
+        tx_mentions(graph, mask, form->axes[axis]))
       return true;
-  }
   return false;
 }
 
@@ -72,7 +67,8 @@ static void classify_mask(tx_graph *graph, tx_lowered_attention *lowered) {
   tx_expr key = form->axes[form->column];
   if (!lowered->mask || !tx_mentions(graph, lowered->mask, key))
     return;
-  lowered->is_ragged = lowered->verdicts || is_ragged(graph, form, lowered->mask);
+  lowered->is_ragged = lowered->verdicts || (lowered->mask->contents & TX_HAS_DATA &&
+                                             differs_among_heads(graph, form, lowered->mask));
   lowered->is_irregular = lowered->is_ragged || tx_leaves_gaps(graph, lowered->mask, key);
 }
 
@@ -93,6 +89,8 @@ void tx_lower_attention(const tx_access_analysis *analysis, tx_kernel *kernel) {
       (tx_pair_variable){tx_variable(graph, TX_BOOL), tx_find_costly_condition(graph, qk, &lowered->gate, 1)};
   if (condition->value)
     lowered->gate = tx_substitute(graph, lowered->gate, &condition->value, &condition->variable, 1);
+  if (!lowered->value_mask && tx_overruns_keys(pv, &pv->b))
+    lowered->value_mask = tx_boolean(graph, true);
   classify_mask(graph, lowered);
   lowered->head_blocks[TX_QUERIES] = lowered->head_blocks[TX_KEYS] = count_head_blocks(qk, qk->depth);
   lowered->head_blocks[TX_VALUES] = count_head_blocks(pv, pv->column);

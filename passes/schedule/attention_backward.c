@@ -175,6 +175,8 @@ void tx_lower_attention_backward(const tx_access_analysis *analysis, tx_kernel *
   backward_lowerer lowerer = {analysis, graph, kernel, backward, lowered};
   lowered->forms = tx_forms_of_attention_backward(graph, backward);
   lowered->key_mask = tx_inner_value_of(kernel, backward->key_mask);
+  if (!lowered->key_mask && tx_overruns_keys(lowered->forms, &lowered->forms->a))
+    lowered->key_mask = tx_boolean(graph, true);
   lowered->verdicts = tx_inner_value_of(kernel, backward->verdicts);
   for (int k = TX_QK; k <= TX_PV; k++)
     lowered->head_blocks[k] =

@@ -1,5 +1,6 @@
 #include "passes/schedule/tensor_core.h"
 #include "ir/affine.h"
+#include "ir/attention.h"
 #include "passes/cost.h"
 
 enum {
@@ -13,8 +14,9 @@ enum {
 
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
   const tx_stage *composite = analysis->kernel->composite;
-  return composite && composite->rounds_to == TX_F32 ? &tx_mma_sync
-                                                     : tx_tensor_core_of(&analysis->variant->target);
+  bool needs_mma = composite && (composite->rounds_to == TX_F32 ||
+                                 (composite->attention && composite->attention->has_short_pages));
+  return needs_mma ? &tx_mma_sync : tx_tensor_core_of(&analysis->variant->target);
 }
 
 bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int operand_bytes,

@@ -25,7 +25,8 @@ typedef struct {
       shared_bytes; // in shared memory, which starts with the operands: two offsets, and its end
 } tx_tile_params;
 
-// The fastest that has a main loop for the kernel. Only mma.sync has one for attention in split precision.
+// The fastest that has a main loop for the kernel. Only mma.sync has one for attention in split precision, or
+// with short pages.
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis);
 
 // Lays out what follows the operands in shared memory. Returns whether it all fits.

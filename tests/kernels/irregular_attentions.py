@@ -3,6 +3,8 @@
 They are so small that their masks get a table of verdicts only under TX_THRESHOLD_DIVISOR. Each says whether it has one, and has the sizes to run it with.
 """
 
+import re
+
 from tests.kernels.attentions import USUAL, scored, spoiled
 
 TABLE, NO_TABLE = True, False
@@ -58,11 +60,75 @@ MASKS = {
         ["B=2 H=1 M=70 N=900", "B=2 H=4 G=1 M=3 N=4300 D=16"],
     ),
     "sinks": (NO_TABLE, masked("j <= i and (j < 4 or i - j < 100)", ""), ["M=700 H=1"]),
-    "stale_sinks": (NO_TABLE, spoiled(USUAL, kept="j < 4 or j >= count"), ["H=2 G=1 M=1 N=5000 COUNT=4300 D=16"]),
+    "stale_sinks": (
+        NO_TABLE,
+        spoiled(USUAL, kept="j < 4 or j >= count"),
+        ["H=2 G=1 M=1 N=5000 COUNT=4300 D=16"],
+    ),
     "strided_blocks": (NO_TABLE, masked("j // 128 % 3 == 0", ""), ["M=100 N=1000 H=1"]),
     "long_and_short": (
         NO_TABLE,
         spoiled(USUAL, kept="j < count * b ** 5 + 1"),
         ["B=3 H=2 G=1 M=1 N=3300 D=16"],
+    ),
+}
+
+
+def paged(pool="n < POOL, r < P, g < G", place="page, j % P, g", known=None, named=False):
+    """Key j is at `place` in a pool with these indices, from which `n` and `r` are known as its page and row.
+    What does not count is NaN, and the tables go on with entries that are out of range or lead to NaN."""
+    counts = "n > 0 and (PAGES - 1 - (n - 1) // B) * P + r < LONGEST // (1 + 2 * ((n - 1) % B)) + M - 1"
+    if known:
+        counts = re.sub(r"\b[nr]\b", lambda name: f"({known[name[0]]})", counts)
+    indices, place = re.sub(r" < [^,]*", "", pool), place.replace("page", "table[b, j // P]")
+    shape = ", ".join(re.findall(r" < ([^,]*)", pool))
+    k, v = (f"{name}[{place}, d]" for name in ("keys", "values"))
+    copies = f"k[b, g < G, j < N, d] = {k}; v[b, g < G, j < N, d] = {v}" if named else ""
+    k, v = (
+        re.sub(r"\bg\b", "h // (H // G)", x)
+        for x in (("k[b, g, j, d]", "v[b, g, j, d]") if named else (k, v))
+    )
+    return f"""type T = bf16; type I = i32; size B = 2, H = 4, G = 2, M = 1, N = 384, D = 64, P = 16
+        size PAGES = (N + P - 1) // P, POOL = B * PAGES + 1, LONGEST = N - 40 - M
+        input q: T[B, H, M, D]; weights good_k, good_v: T[{shape}, D]; input longest: i32 = LONGEST
+        keys[{pool}, d] = where({counts}, good_k[{indices}, d], nan)
+        values[{pool}, d] = where({counts}, good_v[{indices}, d], inf)
+        length[b < B] = longest // (1 + 2 * b); junk = [0, -1, 2**31 - 1]
+        table[b < B, p < PAGES] = I(cumsum[p](i32(p == 0))
+            * where(p * P < length[b] + M - 1, (PAGES - 1 - p) * B + b + 1, junk[p % 3]))
+        {copies}
+        s[b, h, i, j < N] = where(j < length[b] + i, sum[d](q[b, h, i, d] * {k}) / sqrt(D), -inf)
+        output o[b, h, i, d] = sum[j](softmax(s)[b, h, i, j] * {v})"""
+
+
+SLOTS = """type T = bf16; size H = 4, G = 2, M = 1, N = 300, D = 64; size B <= 3; input q: T[B, H, M, D]
+weights keys, values: T[2, 4, G, N, D]; slot = [3, 0, 2]; pos = [N - 1, 0, 130]
+s[b < B, h, i, j] = where(j <= pos[b], sum[d](q[b, h, i, d] * keys[1, slot[b], h // (H // G), j, d]) / 8, -inf)
+output o[b < B, h, i, e] = sum[j](softmax(s)[b, h, i, j] * values[1, slot[b], h // (H // G), j, e])"""
+
+# Keys and values that data chooses, which are read where they lie.
+CACHES = {
+    "slots": (SLOTS, [""]),
+    "pages": (
+        paged(),
+        ["D=128", "N=1403 G=1 D=16 I=i64", "M=140 H=1 G=1 P=48 N=480", "P=256 N=600", "P=1 N=200"],
+    ),
+    "heads_first": (paged("n < POOL, g < G, r < P", "page, g, j % P", named=True), ["M=9 P=8 N=200"]),
+    "flat_pool": (
+        paged("t < POOL * P, g < G", "page * P + j % P, g", {"n": "t // P", "r": "t % P"}),
+        ["P=32"],
+    ),
+    "ragged_rows": (
+        """input q: bf16[3, 8, 64]; input k, v: bf16[500, 64]; start = [0, 33, 300, 500]
+        s[b < 3, h, j < 270] = where(start[b] + j < start[b + 1], sum[d](q[b, h, d] * k[start[b] + j, d]) / 8, -inf)
+        output o[b < 3, h, e] = sum[j](softmax(s)[b, h, j] * v[start[b] + j, e])""",
+        [""],
+    ),
+    "unmasked_pages": (
+        """type T = bf16; input q: T[70, 64]; input pool: T[9, 2, 16, 64]; table = [4, 0, 8, 3, 1, 7]
+        stale[n, c, r, d] = where(n == 7 and r >= 5, nan, pool[n, c, r, d])
+        k[j < 85, d] = stale[table[j // 16], 0, j % 16, d]; v[j < 85, d] = stale[table[j // 16], 1, j % 16, d]
+        output o = softmax(q @ transpose(k) / 8) @ v""",
+        [""],
     ),
 }

@@ -14,7 +14,7 @@ from tests.kernels.attentions import (
 from tests.kernels.backward_passes import with_attention_gradients
 from tests.kernels.checks import check_norms, check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
-from tests.kernels.irregular_attentions import MASKS
+from tests.kernels.irregular_attentions import CACHES, MASKS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
@@ -104,13 +104,29 @@ def check_irregular_plan(text, sizes, has_table, tcc, folder):
 
 
 def irregular_attention_tests(options):
+    for name, (text, all_sizes) in CACHES.items():
+        for sizes in all_sizes:
+            label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
+            yield f"{label}/plan", functools.partial(check_irregular_plan, text, sizes, False)
+            yield from schedule_tests(label, text, sizes, options)
+    yield from schedule_tests(
+        "unmasked_pages/backward", with_attention_gradients(CACHES["unmasked_pages"][0]), "", options
+    )
     for name, (has_table, text, all_sizes) in MASKS.items():
         for sizes in all_sizes:
             label = f"{name}/{sizes.replace(' ', ',')}"
             yield f"{label}/plan", functools.partial(check_irregular_plan, text, sizes, has_table)
             yield from schedule_tests(label, text, sizes, options)
         if has_table:
-            yield from schedule_tests(f"{name}/backward", with_attention_gradients(text), all_sizes[0], options)
+            yield from schedule_tests(
+                f"{name}/backward", with_attention_gradients(text), all_sizes[0], options
+            )
+    for seed in range(options.count):
+        text = random_attention(seed, irregular=True)
+        yield from schedule_tests(f"attention/seed{seed}", text, "", options)
+        if seed % 3 == 0:
+            backward = with_attention_gradients(text, ["q"] if "_table" in text else None)
+            yield f"attention/seed{seed}/backward", functools.partial(check_norms, 0, backward)
 
 
 def overlapped_programs(options):

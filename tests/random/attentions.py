@@ -33,6 +33,23 @@ MASKS = (
     ("input valid: bool[B, N]", "valid[b, j] or j == N // 2"),
     ("input count: u8[B]", "j <= count[b]"),
 )
+# Each lets every query see some key. `ids` has runs of uneven length, which it is sorted by, and `mixed` is not.
+RUNS = "input cut: u8[B, N]; ids[b, t] = i32(cumsum[t](i32(cut[b, t] == 0 and t % 8 == 0 or t % 150 == 0)))"
+IRREGULAR_MASKS = (
+    (RUNS, "j <= i and ids[b, min(i, N - 1)] == ids[b, j] or j == 0"),
+    (RUNS, "ids[b, min(i, N - 1)] == ids[b, j]"),
+    (f"{RUNS}; mixed = ids * 5 % 3", "mixed[b, min(i, N - 1)] == mixed[b, j]"),
+    (RUNS, "ids[b, min(i + 1, N - 1)] != ids[b, j] or j == N - 1"),
+    (RUNS, "abs(ids[b, min(i, N - 1)] - ids[b, j]) <= h % 2"),
+    (RUNS, "ids[b, j] % 2 == 0 or j == N // 2"),
+    (RUNS, "j <= ids[b, min(i, N - 1)] * 70"),
+    (f"{RUNS}; at = f32(ids) / 3", "at[b, j] <= at[b, min(i, N - 1)]"),
+    ("input blocks: bool[H, M // 64 + 1, N // 64 + 1]", "blocks[h, i // 64, j // 64] or j == 1 % N"),
+    ("input blocks: bool[M // 48 + 1, N // 200 + 1]", "blocks[i // 48, j // 200] or j == 0"),
+    ("input count: u8[B]", "j < 3 or j > i + count[b] + 130"),
+    ("input count: u8[B]", "j <= i32(count[b]) * 5 // (b + 1) ** 3"),
+    ("", "j % 256 < 60"),
+)
 MASKINGS = ("where({mask}, {s}, -inf)", "where(not ({mask}), -inf, {s})", "{s} + where({mask}, 0, -inf)")
 POWERS = "m[b, h, i] = max[j](s[b, h, i, j]); p[b, h, i, j] = exp(s[b, h, i, j] - m[b, h, i])"
 GATED = "p[b, h, i, j] = exp(s[b, h, i, j] / 4) * 2.0 ** (j % 7 - 3)"
@@ -86,6 +103,23 @@ def operand(chance, name, kind, axes):
     return f"input {name}: {kind}[{extents}]", f"{name}[{subscripts}]"
 
 
+def chosen_operand(chance, name, kind, size, element):
+    """The same for keys or values that a table picks from a pool, for each sequence or each page of one."""
+    page = chance.choice((0, 1, 8, 16, 16, 24, 64, 256))
+    entry = f"{name}_table[b, j // {page or 'N'}]"
+    table = f"weights {name}_any: u8[B, N]; {name}_table = {chance.choice(('i32', 'i64'))}({name}_any % 7)"
+    rows, row = (page, f"j % {page}") if page else ("N", "j")
+    extents, subscripts = chance.choice(
+        (
+            (f"7, {rows}, G", f"{entry}, {row}, g"),
+            (f"7, G, {rows}", f"{entry}, g, {row}"),
+            (f"G, 7, 2, {rows}", f"g, {entry}, 1, {row}"),
+            (f"7 * {rows}, G", f"{entry} * {rows} + {row}, g"),
+        )
+    )
+    return f"input {name}: {kind}[{extents}, {size}]; {table}", f"{name}[{subscripts}, {element}]"
+
+
 def choose_sizes(chance):
     while True:
         batch, groups, shared = chance.choice((1, 1, 2)), chance.choice((1, 2)), chance.choice((1, 1, 3, 4))
@@ -103,18 +137,22 @@ def spoil(name, read, mask, size, element):
     return copy, f"{name}[b, g, j, {element}]"
 
 
-def random_attention(seed):
+def random_attention(seed, irregular=False):
+    """If it is irregular, data chooses its mask, and perhaps its keys and values."""
     chance = random.Random(seed)
     group = chance.choice(("h // (H // G)", "h // (H // G)", "h % G"))
     cache = "f8e4m3" if chance.random() < 0.1 else "T"
     queries, q = operand(chance, "q", "T", [("B", "b"), ("H", "h"), ("M", "i"), ("D", "d")])
     keys, k = operand(chance, "k", cache, [("B", "b"), ("G", "g"), ("N", "j"), ("D", "d")])
     values, v = operand(chance, "v", cache, [("B", "b"), ("G", "g"), ("N", "j"), ("E", "e")])
+    if irregular and chance.random() < 0.6:
+        keys, k = chosen_operand(chance, "k", cache, "D", "d")
+        values, v = chosen_operand(chance, "v", cache, "E", "e")
     for_score, score = chance.choice(SCORES)
-    for_mask, mask = chance.choice(MASKS)
+    for_mask, mask = chance.choice(IRREGULAR_MASKS if irregular else MASKS)
     for_sum, mixed = chance.choice(SPELLINGS)
     stale_keys = stale_values = ""
-    if chance.random() < 0.4:
+    if chance.random() < (0.2 if irregular else 0.4):
         (stale_keys, k), (stale_values, v) = spoil("sk", k, mask, "D", "d"), spoil("sv", v, mask, "E", "e")
     k, v = (re.sub(r"\bg\b", group, read) for read in (k, v))
     lines = (

@@ -1,4 +1,5 @@
 #include "codegen/kernels/attention/attention.h"
+#include "codegen/tensor_core/copy.h"
 
 // The tiles of queries, or their pairs.
 static tx_expr count_turns(const tx_attention_writer *writer) {
@@ -43,6 +44,11 @@ void tx_open_query_tile(tx_attention_writer *writer, tx_expr number) {
     work.origin[axis] = tx_times(graph, digit, tiling->sizes[axis]);
   }
   writer->work = work;
+}
+
+void tx_load_operand_choices(const tx_attention_writer *writer) {
+  for (const tx_head_tile *each = writer->sources; each < writer->sources + TX_ATTENTION_OPERANDS; each++)
+    tx_load_choices(each->tiling, each->view, &writer->work);
 }
 
 // The keys are the columns of the first product, and the depth of the second.

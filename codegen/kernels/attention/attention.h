@@ -26,6 +26,8 @@ typedef struct {
 
 // Opens a work tile's block, and declares its `work`.
 void tx_open_query_tile(tx_attention_writer *writer, tx_expr number);
+// Loads the data that chooses the operands of a whole work tile, such as a slot.
+void tx_load_operand_choices(const tx_attention_writer *writer);
 // Declares the lambda `name(tile, ...)`, and opens its body. Gives the work tile at that tile of keys.
 tx_work_tile tx_open_key_lambda(const tx_attention_writer *writer, const char *name, const char *parameters);
 // Declares such a lambda for each operand, and gives them as further arguments.

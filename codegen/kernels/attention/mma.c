@@ -22,6 +22,7 @@ void tx_emit_mma_attention(tx_attention_writer *writer) {
                 writer->lowered->is_irregular ? "Irregular" : "",
                 tx_type_name(tx_operand_type(writer->qk.form)), writer->config);
   tx_open_query_tile(writer, emitter->block);
+  tx_load_operand_choices(writer);
   tx_declare_key_tiles(writer);
   const char *arguments = tx_define_loaders(writer, ", u32 stage", copy_tile);
   if (writer->lowered->is_irregular) {

@@ -53,11 +53,13 @@ void tx_declare_key_tiles(tx_attention_writer *writer) {
 tx_expr tx_is_value_wanted(const tx_attention_writer *writer, tx_work_tile at, tx_expr key) {
   tx_graph *graph = writer->emitter->graph;
   const tx_product_form *form = writer->qk.form;
-  tx_expr value_mask = writer->lowered->value_mask;
+  tx_expr value_mask = writer->lowered->value_mask,
+          exists = tx_has_paged_key(&writer->sources[TX_VALUES], &at, key);
   at.origin[form->column] = tx_min(graph, tx_add(graph, at.origin[form->column], key),
                                    tx_plus(graph, tx_extent(form->axes[form->column]), -1));
-  return value_mask ? tx_substitute(graph, value_mask, form->axes, at.origin, form->outputs)
-                    : tx_boolean(graph, true);
+  return value_mask
+             ? tx_and(graph, exists, tx_substitute(graph, value_mask, form->axes, at.origin, form->outputs))
+             : exists;
 }
 
 // Sets each score to `value`, in which `old` stands for what it was.

@@ -1,7 +1,6 @@
 // Attention by wgmma: persistent blocks, in which one warp loads the operands by TMA.
 #include "codegen/tensor_core/wgmma.h"
 #include "codegen/kernels/attention/attention.h"
-#include "codegen/tensor_core/copy.h"
 #include <inttypes.h>
 
 static void load_tile(const tx_attention_writer *writer, tx_attention_operand which, tx_work_tile at) {
@@ -10,6 +9,7 @@ static void load_tile(const tx_attention_writer *writer, tx_attention_operand wh
 
 static void produce(tx_attention_writer *writer) {
   tx_emitter *emitter = writer->emitter;
+  tx_load_operand_choices(writer);
   tx_declare_key_tiles(writer);
   const char *loaders = tx_define_loaders(writer, ", u32 stage, u32 full", load_tile);
   if (writer->lowered->is_irregular) {
@@ -86,7 +86,7 @@ void tx_emit_wgmma_attention(tx_attention_writer *writer) {
   tx_expr multiprocessors = tx_integer(emitter->graph, emitter->plan->variant.target.multiprocessors);
   tx_set_blocks(emitter, tx_min(emitter->graph, writer->work_tiles, multiprocessors));
   for (tx_head_tile *each = writer->sources; each < writer->sources + TX_ATTENTION_OPERANDS; each++)
-    each->map = tx_map_argument(each->tiling, each->view, 0, each->tiling->sizes, false);
+    tx_map_heads(each);
   tx_dtype element = tx_operand_type(writer->qk.form);
   tx_define_wgmma(emitter, element, writer->params->tile.columns, TX_ALONG_K, TX_ALONG_K);
   tx_define_wgmma(emitter, element, tx_output_columns(writer->lowered), TX_IN_REGISTERS, TX_ACROSS_K);

@@ -38,7 +38,8 @@ static tx_expr value_at(const tx_backward_writer *writer, tx_expr value, tx_work
 
 tx_expr tx_is_key_wanted(const void *state, tx_work_tile at, tx_expr key) {
   const tx_backward_writer *writer = state;
-  return value_at(writer, writer->lowered->key_mask, at, writer->products->form->rows[0], key);
+  return tx_and(writer->emitter->graph, tx_has_paged_key(&writer->sources[TX_QK][TX_KEY_SIDE], &at, key),
+                value_at(writer, writer->lowered->key_mask, at, writer->products->form->rows[0], key));
 }
 
 static tx_expr is_whole(const tx_backward_writer *writer, const tx_work_tile *at) {

@@ -112,8 +112,8 @@ void tx_emit_wgmma_attention_backward(tx_backward_writer *writer) {
   tx_set_blocks(emitter, tx_min(emitter->graph, writer->work_tiles, multiprocessors));
   for (int k = TX_QK; k <= TX_PV; k++)
     for (tx_head_tile *each = writer->sources[k]; each <= &writer->sources[k][TX_QUERY_SIDE]; each++)
-      each->map =
-          each->view ? tx_map_argument(each->tiling, each->view, 0, each->tiling->sizes, false) : NULL;
+      if (each->view)
+        tx_map_heads(each);
   tx_dtype type = tx_operand_type(writer->products->form);
   define_products(writer, type);
   tx_open_producers(writer->products,
