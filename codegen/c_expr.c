@@ -258,6 +258,9 @@ tx_c_expr tx_node_to_c(tx_emitter *emitter, tx_expr node, const tx_c_expr *opera
     return as_type(emitter, (tx_c_expr){tx_number_argument(emitter, node), TX_I64, ATOM}, type);
   case TX_OP_SELECT: return choice(emitter, node, operands);
   case TX_OP_CONVERT: return conversion(emitter, node, operands[0]);
+  case TX_OP_REINTERPRET:
+    return call(emitter, type, tx_format(emitter->context, "same_bits<%s>", tx_cuda_type(type)),
+                operands[0].text);
   case TX_OP_CHECK: return check(emitter, node, operands);
   case TX_OP_LOAD:
     return (tx_c_expr){tx_loaded_value(emitter, node, tx_raw_load(emitter, node, operands)), type, ATOM};

@@ -187,6 +187,12 @@ tx_expr tx_convert(tx_graph *graph, tx_expr value, tx_dtype target) {
   return intern(graph, node);
 }
 
+tx_expr tx_reinterpret(tx_graph *graph, tx_expr value) {
+  static const tx_dtype twins[TX_TYPE_COUNT] = {
+      [TX_F32] = TX_U32, [TX_U32] = TX_F32, [TX_F64] = TX_U64, [TX_U64] = TX_F64};
+  return intern(graph, over(TX_OP_REINTERPRET, twins[value->type], &value, 1));
+}
+
 tx_expr tx_read(tx_graph *graph, tx_stage *stage, const tx_expr *subscripts) {
   struct tx_node node = over(TX_OP_READ, tx_compute_type(stage->type), subscripts, stage->rank);
   node.stage = stage;
@@ -232,6 +238,7 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
   case TX_OP_READ: return tx_read(graph, node->stage, operands);
   case TX_OP_SELECT: return tx_select(graph, operands[0], operands[1], operands[2]);
   case TX_OP_CONVERT: return tx_convert(graph, operands[0], node->target);
+  case TX_OP_REINTERPRET: return tx_reinterpret(graph, operands[0]);
   case TX_OP_CHECK:
     return tx_check(graph, (int)node->number, operands[0], operands[1], operands[2], operands[3]);
   case TX_OP_LOAD:

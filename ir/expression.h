@@ -40,8 +40,9 @@ typedef enum { TX_HAS_INDEX = 1, TX_HAS_SIZE = 2, TX_HAS_DATA = 4, TX_HAS_CHECK 
 // TX_OP_CHECK      number     value, needed, subscript, extent. It is `value`, but the run fails at the
 // graph's
 //                             site `number` if `needed` and the subscript is outside the extent.
-// The passes add this one, which the reference evaluator does not know:
+// The passes add these, which the reference evaluator does not know:
 // TX_OP_SLICE      number     extent. It is `number`, but a kernel knows only that it is below the extent.
+// TX_OP_REINTERPRET           value. The bits of a float as an unsigned integer, or the reverse.
 // These appear only in kernels:
 // TX_OP_VARIABLE   number     none. A value that the kernel's code has under a name.
 // TX_OP_LOAD       stage      offset, wanted, width (a constant), limit. That many elements from memory, or
@@ -84,6 +85,7 @@ tx_expr tx_unary(tx_graph *graph, tx_op op, tx_expr a);
 tx_expr tx_binary(tx_graph *graph, tx_op op, tx_expr a, tx_expr b);
 tx_expr tx_select(tx_graph *graph, tx_expr condition, tx_expr if_true, tx_expr if_false);
 tx_expr tx_convert(tx_graph *graph, tx_expr value, tx_dtype target);
+tx_expr tx_reinterpret(tx_graph *graph, tx_expr value);
 tx_expr tx_read(tx_graph *graph, tx_stage *stage, const tx_expr *subscripts);
 tx_expr tx_check(tx_graph *graph, int site, tx_expr value, tx_expr needed, tx_expr subscript, tx_expr extent);
 // A check that is made only where the condition holds too. Any other node stays as it is.

@@ -117,6 +117,20 @@ tx_stage *tx_stage_sort(tx_graph *graph, tx_dtype type, tx_combine combine, cons
   return append_computed(graph, stage, indices, body);
 }
 
+tx_stage *tx_stage_ranked(tx_graph *graph, const tx_expr *indices, int rank, tx_expr nth, tx_ranking ranking,
+                          tx_expr body) {
+  tx_stage fields = {.kind = TX_STAGE_RANKED,
+                     .type = body->type,
+                     .combine = TX_COMBINE_MIN,
+                     .rank = rank,
+                     .depth = rank + 1,
+                     .axis = rank - 1,
+                     .ranking = ranking};
+  tx_stage *stage = append_computed(graph, fields, indices, body);
+  stage->nth = tx_substitute(graph, nth, indices, stage->domain, rank);
+  return stage;
+}
+
 tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
                           int depth, const tx_expr *target, tx_expr body) {
   tx_stage fields = {.kind = TX_STAGE_UPDATE,
@@ -189,16 +203,19 @@ void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, i
              value, site->dimension, site->tensor, limit);
 }
 
+enum { SCALAR_ROOTS = 3 }; // those before the target
+
 static int gather_roots(const tx_stage *stage, tx_expr *roots) {
   roots[0] = stage->body;
   roots[1] = stage->length;
+  roots[2] = stage->nth;
   for (int k = 0; stage->target && k < stage->rank; k++)
-    roots[2 + k] = stage->target[k];
-  return 2 + (stage->target ? stage->rank : 0);
+    roots[SCALAR_ROOTS + k] = stage->target[k];
+  return SCALAR_ROOTS + (stage->target ? stage->rank : 0);
 }
 
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage) {
-  tx_expr roots[2 + TX_MAX_RANK];
+  tx_expr roots[SCALAR_ROOTS + TX_MAX_RANK];
   return tx_nodes(graph, roots, gather_roots(stage, roots));
 }
 
@@ -213,13 +230,14 @@ tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage) {
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state) {
   TX_EACH (inner, stage->inner)
     tx_stage_rewrite(graph, *inner, rule, state);
-  tx_expr roots[2 + TX_MAX_RANK];
+  tx_expr roots[SCALAR_ROOTS + TX_MAX_RANK];
   int count = gather_roots(stage, roots);
   tx_rewrite(graph, roots, count, rule, state);
   stage->body = roots[0];
   stage->length = roots[1];
+  stage->nth = roots[2];
   if (stage->target)
-    stage->target = tx_duplicate(graph->context, roots + 2, (size_t)stage->rank, sizeof(tx_expr));
+    stage->target = tx_duplicate(graph->context, roots + SCALAR_ROOTS, (size_t)stage->rank, sizeof(tx_expr));
 }
 
 // Most stages have so few inputs that a map of them would be most of a compilation's garbage.

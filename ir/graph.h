@@ -16,6 +16,7 @@ typedef enum {
   TX_STAGE_REDUCE,             // stage[first `rank` of the domain] = combine(body) over the rest
   TX_STAGE_SCAN,               // stage[domain] = combine(body) over positions 0 to its own along `axis`
   TX_STAGE_SORT,               // stage[domain] = the body of that rank along `axis`, or its position
+  TX_STAGE_RANKED,             // what the passes make of a sort (see tx_stage_ranked)
   TX_STAGE_UPDATE,             // stage = base, then stage[target] combined with body over the domain
   TX_STAGE_ATTENTION,          // a composite (see ir/attention.h)
   TX_STAGE_ATTENTION_BACKWARD, // another (see ir/attention_backward.h)
@@ -39,6 +40,16 @@ typedef enum {
 // passes/graph/online_reduction.c).
 typedef enum { TX_ONLINE_NONE, TX_ONLINE_SOFTMAX, TX_ONLINE_VARIANCE } tx_online_form;
 
+typedef enum { TX_BY_NETWORK, TX_BY_SELECTION, TX_BY_RADIX } tx_sort_method;
+
+// How words are ranked, and what is known of them.
+typedef struct {
+  tx_sort_method method;
+  int bits;      // they have no more
+  int low_bit;   // those below it rise with a word's position
+  uint64_t twin; // by radix, this odd word keeps its place among those that are one less; or 0
+} tx_ranking;
+
 // The body's type is tx_compute_type(type), except under ARGMAX and ARGMIN, whose stage is i64. A narrow
 // float `type` allows rounding to it where the value is stored, unless the stage is `unrounded`; only
 // TX_OP_CONVERT and being a result demand it.
@@ -58,7 +69,9 @@ struct tx_stage {
 
   int parameter;          // PARAMETER: its position among the graph's
   const tx_scalar *table; // TABLE: row-major
-  int axis;               // SCAN, SORT
+  int axis;               // SCAN, SORT, RANKED
+  tx_ranking ranking;     // RANKED
+  tx_expr nth;            // RANKED
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
   // REDUCE: NULL, or it is a segmented reduction. This is then an i64 over the indices of its shape, and only
@@ -192,6 +205,12 @@ tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, cons
 // Ascending and stable, with NaN last. `combine` is MIN for the values, or ARGMIN for their positions as i64.
 tx_stage *tx_stage_sort(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
                         int axis, tx_expr body);
+// `body` is an unsigned word for each value of the last of the `rank + 1` indices. The one before that is the
+// axis, and says of which rank an element is. If that has a single value, `nth` may say so instead: an i64
+// over the other indices. A rank that no word has gives anything. The reference evaluator does not know
+// these.
+tx_stage *tx_stage_ranked(tx_graph *graph, const tx_expr *indices, int rank, tx_expr nth, tx_ranking ranking,
+                          tx_expr body);
 tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
                           int depth, const tx_expr *target, tx_expr body);
 // Makes the stages from id `first` to the last the body of a composite.
@@ -204,7 +223,7 @@ int tx_find_stage(tx_stages list, const tx_stage *stage);
 
 // Whether each of its elements depends on others along its `axis`.
 static inline bool tx_has_lines(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_SCAN || stage->kind == TX_STAGE_SORT;
+  return stage->kind == TX_STAGE_SCAN || stage->kind == TX_STAGE_SORT || stage->kind == TX_STAGE_RANKED;
 }
 static inline bool tx_is_composite(const tx_stage *stage) { return stage->inner.count > 0; }
 static inline tx_stage *tx_outermost(tx_stage *stage) { return stage->owner ? stage->owner : stage; }
@@ -262,6 +281,9 @@ static inline double tx_stage_size(const tx_stage *stage) {
 // The interval of a computed stage of integers, given those of its body and its base, which is 0 if it has
 // none.
 tx_interval tx_stage_interval(const tx_stage *stage, tx_interval term, tx_interval base);
+// Those of all stages by id, and that of an expression which reads them.
+const tx_interval *tx_stage_intervals(tx_graph *graph);
+tx_interval tx_interval_given(tx_graph *graph, tx_expr expr, const tx_interval *of_stages);
 // The same for a stage whose elements are in memory, as integers of this type.
 tx_interval tx_elements_interval(const tx_stage *stage, tx_dtype type, const void *data);
 // Whether some of what a reduction reads along its terms serves several of its elements.

@@ -136,6 +136,7 @@ static phrase phrase_of(const expr_printer *p, tx_expr node) {
     return (phrase){subscripted(p, stage_label(context, node->stage), node->operands, node->count), ATOM};
   case TX_OP_SELECT: return call(p, "where", node);
   case TX_OP_CONVERT: return call(p, tx_type_name(node->target), node);
+  case TX_OP_REINTERPRET: return call(p, "reinterpret", node);
   case TX_OP_CHECK: return call(p, tx_format(context, "check#%" PRId64, node->number), node);
   case TX_OP_LOAD: return call(p, tx_format(context, "load[%s]", stage_label(context, node->stage)), node);
   case TX_OP_ELEMENT: return call(p, "element", node);
@@ -198,6 +199,11 @@ static void write_formula(tx_writer *writer, const expr_printer *p, const tx_sta
     tx_write(writer, "cum%s[i%d](%s)", tx_combine_name(stage->combine), stage->axis, body);
   } else if (stage->kind == TX_STAGE_SORT) {
     tx_write(writer, "%ssort[i%d](%s)", tx_finds_position(stage->combine) ? "arg" : "", stage->axis, body);
+  } else if (stage->kind == TX_STAGE_RANKED) {
+    tx_write(writer, "sort");
+    write_indices(writer, p->graph, stage, stage->rank, stage->depth);
+    tx_write(writer, "(%s) at %s", body,
+             stage->nth ? text_of(p, stage->nth, LOGICAL_OR) : tx_format(p->context, "i%d", stage->axis));
   } else if (stage->kind == TX_STAGE_REDUCE) {
     tx_write(writer, "%s", tx_combine_name(stage->combine));
     if (stage->length)

@@ -96,6 +96,10 @@ static void verify_node(const graph_verifier *v, tx_expr node) {
     require(v, node->count == 1 && node->type == tx_compute_type(node->target),
             "a conversion has the wrong type");
     break;
+  case TX_OP_REINTERPRET:
+    require(v, node->count == 1 && tx_type_bytes(node->type) == tx_type_bytes(node->operands[0]->type),
+            "bits are taken as a type of another size");
+    break;
   case TX_OP_CHECK: verify_check(v, node); break;
   default:
     require(v, tx_is_table_op(node->op), "an expression belongs only in a kernel");
@@ -107,6 +111,7 @@ static void verify_domain(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   bool depth_fits = stage->kind == TX_STAGE_UPDATE   ? stage->depth >= 0
                     : stage->kind == TX_STAGE_REDUCE ? stage->depth >= stage->rank
+                    : stage->kind == TX_STAGE_RANKED ? stage->depth == stage->rank + 1
                                                      : stage->depth == stage->rank;
   require(v, depth_fits && stage->depth <= TX_MAX_DOMAIN, "the domain has the wrong number of indices");
   for (int k = 0; k < stage->depth; k++) {

@@ -77,6 +77,7 @@ HOST = [
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
+    Row("sorts", kernels, "sorts --schedules 0 --count 12"),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
     Row("files", kernels, "files -- --tune off"),
     Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
@@ -153,6 +154,7 @@ GPU = [
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
     Row("batches", kernels, "batches --count 40", long="batches --count 200"),
     Row("scatters", kernels, f"{SCATTERS} --count 40", long=f"{SCATTERS} --count 200"),
+    Row("sorts", kernels, "sorts --schedules 0,2 --count 40", long="sorts --every-schedule --count 200"),
     Row("files", kernels, "files"),
 ]
 

@@ -133,6 +133,16 @@ __device__ inline void set_bit(unsigned &bits, int position, bool holds) {
       : "r"(1u << position), "r"(unsigned(holds)));
 }
 
+// lanes_alike: as bits, the lanes whose word agrees with this one's in that bit. From C it takes twice the
+// instructions.
+__device__ inline unsigned lanes_alike(unsigned word, unsigned bit) {
+  asm volatile("{ .reg .pred p; and.b32 %0, %0, %1; setp.ne.u32 p, %0, 0; "
+               "vote.sync.ballot.b32 %0, p, 0xffffffff; @!p not.b32 %0, %0; }"
+               : "+r"(word)
+               : "r"(bit));
+  return word;
+}
+
 // max_or_nan: NaN if either is.
 __device__ inline float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

@@ -171,6 +171,37 @@ static bool may_be_empty(const tx_stage *reduction) {
   return reduction->length != NULL;
 }
 
+tx_interval tx_interval_given(tx_graph *graph, tx_expr expr, const tx_interval *of_stages) {
+  tx_map known = {0};
+  tx_interval range = ANYTHING;
+  tx_exprs nodes = tx_nodes(graph, &expr, 1);
+  TX_EACH (at, nodes) {
+    tx_expr node = *at;
+    tx_interval operands[TX_MAX_RANK] = {{0}};
+    for (int k = 0; k < node->count; k++)
+      operands[k] = *(const tx_interval *)tx_map_get(&known, node->operands[k]);
+    range = node->op == TX_OP_READ ? tx_hull(of_stages[node->stage->id], (tx_interval){0, 0})
+                                   : tx_interval_of(node, operands);
+    tx_map_put(graph->context, &known, node, tx_duplicate(graph->context, &range, 1, sizeof range));
+  }
+  return range;
+}
+
+const tx_interval *tx_stage_intervals(tx_graph *graph) {
+  tx_interval *ranges = TX_NEW_ARRAY(graph->context, tx_interval, graph->stages.count);
+  TX_EACH (at, graph->stages) {
+    const tx_stage *stage = *at;
+    tx_interval whole = tx_type_interval(stage->type), range = whole;
+    if (stage->body && !tx_is_float(stage->type))
+      range = tx_stage_interval(stage, tx_interval_given(graph, stage->body, ranges),
+                                stage->base ? ranges[stage->base->id] : (tx_interval){0, 0});
+    bool fits =
+        range.low >= whole.low && range.high <= whole.high && (stage->type != TX_U64 || range.low >= 0);
+    ranges[stage->id] = fits ? range : whole;
+  }
+  return ranges;
+}
+
 tx_interval tx_stage_interval(const tx_stage *stage, tx_interval term, tx_interval base) {
   if (stage->kind == TX_STAGE_MAP)
     return term;

@@ -16,6 +16,7 @@ static places places_of_roots(tx_context *context, tx_kernel *kernel) {
   TX_EACH (reduction, kernel->reductions) {
     TX_PUSH(context, found, &reduction->term);
     TX_PUSH(context, found, &reduction->length);
+    TX_PUSH(context, found, &reduction->nth);
   }
   TX_EACH (store, kernel->stores) {
     TX_PUSH(context, found, &store->value);

@@ -36,11 +36,12 @@ typedef struct {
   int plain, online;
 } tx_pass_number;
 
-// A reduction or a scan along the row.
+// A reduction, a scan or a ranking along the row.
 typedef struct {
   tx_stage *stage;
   tx_expr term;
   tx_expr length; // of a segmented reduction, the columns that count in a row; otherwise NULL
+  tx_expr nth;    // of a ranked stage that has one
   tx_expr result; // a variable
   tx_pass_number pass;
   int statistic;  // the reduction that it runs online beside, or -1
@@ -99,6 +100,7 @@ typedef struct tx_kernel {
   tx_schedules schedules; // ranked; the first is good without tuning
 
   tx_expr row, column;
+  tx_expr position; // of a word in its row, if the kernel ranks them; its column is then the rank
   TX_VECTOR(tx_reduction) reductions;
   TX_VECTOR(tx_kernel_store) stores;
   // Of a composite stage's inner maps; or after a product, those that may be rounded to bf16 and are not.

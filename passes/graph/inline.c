@@ -8,6 +8,7 @@
 #include "passes/graph/prepack.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
+#include "passes/sort/ranks.h"
 
 // What one stage may add to one reader, in nodes. This bounds the growth of a chain of stencils.
 enum { MOST_GROWTH = 400, MOST_NESTED_GROWTH = 1600 };
@@ -80,7 +81,8 @@ static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usag
 
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_prepack) {
   const tx_usage *usage = &inliner->usage[stage->id];
-  if (stage->must_store || renews_a_state(inliner->graph, stage, usage) ||
+  if (stage->must_store || tx_picks_ranks(inliner->graph, stage) ||
+      renews_a_state(inliner->graph, stage, usage) ||
       (!stage->must_inline && narrows_a_product(inliner->graph, stage, usage)) ||
       (usage->uses.count > 1 && !stage->must_inline && is_residual(inliner->graph, stage)))
     return false;

@@ -7,6 +7,7 @@
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
+#include "passes/sort/ranks.h"
 
 typedef struct {
   int terms, nodes;
@@ -46,7 +47,7 @@ void tx_unroll_if_short(tx_graph *graph, tx_stage *reduction) { unroll(graph, re
 // ---- All pairs
 
 // Readers may have a few components for each pair.
-enum { MOST_COMPONENTS = 4, LEAST_REUSE = 8, FEWEST_PAIRS = 1 << 14 };
+enum { MOST_COMPONENTS = 4, LEAST_REUSE = 8, RARELY = 64, FEWEST_PAIRS = 1 << 14 };
 
 static bool is_for_all_pairs(tx_graph *graph, const tx_stage *stage) {
   int64_t pairs = tx_stage_elements(stage);
@@ -57,32 +58,40 @@ static bool is_for_all_pairs(tx_graph *graph, const tx_stage *stage) {
   return tx_is_at_least(graph, (double)pairs, FEWEST_PAIRS);
 }
 
-// Whether all readers reduce it by far, or are maps of which that is known.
-static bool is_only_reduced(const tx_stage *stage, const tx_usage *usage, const bool *only_reduced) {
+// Whether all readers reduce it by far, or are maps of which that is known. Others may take a few
+// elements, as of the nearest neighbours their distances.
+static bool is_only_reduced(tx_graph *graph, const tx_stage *stage, const tx_usage *usage,
+                            const bool *only_reduced) {
   double pairs = (double)tx_stage_elements(stage);
-  TX_EACH (use, usage->uses) {
+  bool is_reduced = false;
+  TX_EACH (use, usage[stage->id].uses) {
     const tx_stage *reader = use->reader;
+    if (reader->kind == TX_STAGE_MAP && tx_stage_points(reader) * RARELY <= pairs)
+      continue;
+    is_reduced = true;
     bool reduces =
-        reader->kind == TX_STAGE_REDUCE && (double)tx_stage_elements(reader) * LEAST_REUSE <= pairs;
+        (reader->kind == TX_STAGE_REDUCE && (double)tx_stage_elements(reader) * LEAST_REUSE <= pairs) ||
+        tx_reduces_its_keys(graph, reader, &usage[reader->id]);
     if (tx_stage_points(reader) > pairs * MOST_COMPONENTS ||
         !(reduces || (reader->kind == TX_STAGE_MAP && only_reduced[reader->id])))
       return false;
   }
-  return !usage->is_result;
+  return is_reduced && !usage[stage->id].is_result;
 }
 
 void tx_unroll_all_pairs(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
   bool *only_reduced = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
   for (int k = graph->stages.count - 1; k >= 0; k--)
-    only_reduced[k] = is_only_reduced(graph->stages.items[k], &usage[k], only_reduced);
+    only_reduced[k] = is_only_reduced(graph, graph->stages.items[k], usage, only_reduced);
   tx_stages stages = tx_outer_stages(graph);
   TX_EACH (at, stages) {
     tx_stage *stage = *at;
     if (only_reduced[stage->id] && stage->kind == TX_STAGE_REDUCE && is_for_all_pairs(graph, stage))
       stage->must_inline = unroll(graph, stage, ALL_PAIRS);
     TX_EACH (use, usage[stage->id].uses)
-      use->reader->must_inline |= stage->must_inline && use->reader->kind == TX_STAGE_MAP;
+      use->reader->must_inline |= stage->must_inline && use->reader->kind == TX_STAGE_MAP &&
+                                  tx_stage_points(use->reader) * RARELY > tx_stage_points(stage);
   }
 }
 

@@ -42,6 +42,8 @@ static void add_demand(tx_graph *graph, tx_map *demands, const void *key, tx_exp
 static void pass_to_inputs(tx_graph *graph, tx_map *of_stages, const tx_stage *stage, tx_expr own) {
   tx_map of_nodes = {0};
   add_demand(graph, &of_nodes, stage->body, own);
+  if (stage->nth)
+    add_demand(graph, &of_nodes, stage->nth, own);
   if (stage->length)
     add_demand(graph, &of_nodes, stage->length, own);
   for (int k = 0; stage->target && k < stage->rank; k++) // the first says whether anything is written

@@ -84,6 +84,7 @@ static tx_expr add_reduction(builder *builder, tx_stage *stage, tx_expr term) {
   tx_reduction reduction = {.stage = stage,
                             .term = term,
                             .length = translate(builder, stage->length),
+                            .nth = translate(builder, stage->nth),
                             .result = tx_variable(builder->graph, tx_compute_type(stage->type)),
                             .statistic = -1};
   for (int k = 0; k < kernel->reductions.count; k++)
@@ -125,6 +126,8 @@ static double count_flops(tx_graph *graph, const tx_stage *stage) {
     return 2 * tx_stage_points(stage);
   if (stage->length) // only the data can tell how many terms there are
     return 0;
+  if (stage->kind == TX_STAGE_RANKED)
+    return 0;
   int flops = stage->kind == TX_STAGE_REDUCE || stage->kind == TX_STAGE_SCAN;
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
@@ -144,7 +147,8 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   builder->current = &builder->placements.items[position];
   tx_stage *stage = builder->current->stage;
   tx_expr value = translate(builder, stage->body);
-  if ((stage->kind == TX_STAGE_REDUCE && !builder->current->is_summed) || stage->kind == TX_STAGE_SCAN)
+  if ((stage->kind == TX_STAGE_REDUCE && !builder->current->is_summed) || stage->kind == TX_STAGE_SCAN ||
+      stage->kind == TX_STAGE_RANKED)
     value = add_reduction(builder, stage, value);
   bool used_outside = usage && tx_is_read_outside(kernel, &usage[stage->id]);
   if (!builder->current->inner && (!usage || used_outside || stage->is_part || usage[stage->id].is_result))

@@ -3,7 +3,7 @@
 // those of the rows in turn. Its neighbours decide which.
 #include "passes/plan/placement.h"
 
-enum { ROW_NUMBER = 100, COLUMN_NUMBER };
+enum { ROW_NUMBER = 100, COLUMN_NUMBER, POSITION_NUMBER };
 
 typedef struct {
   tx_graph *graph;
@@ -30,7 +30,12 @@ tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *befo
 static unsigned own_columns(const tx_stage *stage) {
   if (stage->kind == TX_STAGE_REDUCE)
     return tx_reduced_indices(stage);
-  return stage->kind == TX_STAGE_SCAN ? 1U << stage->axis : tx_all_indices(stage);
+  return tx_has_lines(stage) ? 1U << stage->axis : tx_all_indices(stage);
+}
+
+// Those that are left for the row. A word's position is neither.
+static unsigned rows_beside(const tx_stage *stage, unsigned columns) {
+  return stage->kind == TX_STAGE_RANKED ? tx_output_indices(stage) & ~columns : ~columns;
 }
 
 static void spread(tx_graph *graph, tx_placement *placement, unsigned indices, tx_expr flat) {
@@ -87,10 +92,15 @@ static bool try_place(const placer *placer, tx_placement *placement, unsigned co
   tx_graph *graph = placer->graph;
   const tx_kernel *kernel = placer->kernel;
   const tx_stage *stage = placement->stage;
-  if (tx_count_among(graph, stage, ~columns) != tx_extent(kernel->row) ||
+  if (tx_count_among(graph, stage, rows_beside(stage, columns)) != tx_extent(kernel->row) ||
       (!per_row && tx_count_among(graph, stage, columns) != tx_extent(kernel->column)))
     return false;
-  spread(graph, placement, ~columns, kernel->row);
+  if (stage->kind == TX_STAGE_RANKED) {
+    if (tx_count_terms(graph, stage) != tx_extent(kernel->position))
+      return false;
+    placement->point[stage->rank] = kernel->position;
+  }
+  spread(graph, placement, rows_beside(stage, columns), kernel->row);
   spread(graph, placement, columns, kernel->column);
   return try_point(placer, placement, per_row);
 }
@@ -213,8 +223,11 @@ tx_placements tx_place_stages(tx_graph *graph, tx_kernel *kernel, const tx_usage
     kernel->composite = kernel->composite ? kernel->composite : (*stage)->owner;
   if (kernel->composite)
     anchor = kernel->composite->results.items[kernel->composite->results.count - 1];
-  kernel->row = tx_index(graph, ROW_NUMBER, tx_count_among(graph, anchor, ~own_columns(anchor)));
+  kernel->row =
+      tx_index(graph, ROW_NUMBER, tx_count_among(graph, anchor, rows_beside(anchor, own_columns(anchor))));
   kernel->column = tx_index(graph, COLUMN_NUMBER, tx_count_among(graph, anchor, own_columns(anchor)));
+  if (anchor->kind == TX_STAGE_RANKED)
+    kernel->position = tx_index(graph, POSITION_NUMBER, tx_count_terms(graph, anchor));
   *refusal = kernel->composite ? tx_place_around_composite(graph, kernel, placer.placements)
                                : place_all(&placer, anchor);
   if (!*refusal)

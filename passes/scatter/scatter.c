@@ -11,8 +11,8 @@
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
+#include "passes/scatter/keys.h"
 #include "passes/scatter/rows.h"
-#include "passes/scatter/sort.h"
 
 enum {
   // Sorting many narrow rows would take far longer than their atomics. The manual states both numbers.

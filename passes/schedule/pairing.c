@@ -75,14 +75,14 @@ static void group_indices(pair_finder *finder) {
 static bool is_few(tx_expr size) { return tx_is_constant(size) && size->value.integer <= MOST_COMPONENTS; }
 
 // The later indices go across, where stores are contiguous, unless the others are just a few components.
-static bool choose_grid(const pair_finder *finder, unsigned *down, unsigned *across) {
+static bool choose_grid(const pair_finder *finder, bool in_lines, unsigned *down, unsigned *across) {
   int64_t best = 1;
   for (int a = 0; a < finder->anchor->rank; a++)
     for (int b = 0; b < finder->anchor->rank; b++) {
       unsigned first = finder->groups[a], second = finder->groups[b] & ~first;
       tx_expr height = tx_count_among(finder->graph, finder->anchor, first),
               width = tx_count_among(finder->graph, finder->anchor, second);
-      bool is_grid = is_few(width) ? !finder->together[a] : !is_few(height) && first < second;
+      bool is_grid = is_few(width) ? !finder->together[a] : !in_lines && !is_few(height) && first < second;
       int64_t sharing = TX_MIN(height->range.high, AMPLE_SIDE) * TX_MIN(width->range.high, AMPLE_SIDE);
       if (is_grid && !(finder->together[a] & second) && sharing > best) {
         best = sharing;
@@ -177,7 +177,7 @@ static bool take_operands(pair_finder *finder) {
   return true;
 }
 
-tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
+tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel, bool in_lines) {
   if (kernel->stores_in_passes || kernel->passes.online != 1)
     return NULL;
   tx_pairing *pairing = TX_NEW(graph->context, tx_pairing);
@@ -185,7 +185,7 @@ tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel) {
   pair_finder finder = {.graph = graph, .anchor = kernel->reductions.items[0].stage, .pairing = pairing};
   group_indices(&finder);
   unsigned down = 0, across = 0;
-  if (!choose_grid(&finder, &down, &across))
+  if (!choose_grid(&finder, in_lines, &down, &across))
     return NULL;
   pairing->batch = index_for(&finder, tx_output_indices(finder.anchor) & ~(down | across));
   pairing->down = index_for(&finder, down);

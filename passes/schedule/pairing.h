@@ -26,4 +26,5 @@ typedef struct {
 } tx_pairing;
 
 // NULL unless the kernel makes one pass, stores only per row, and shares every load of its terms among rows.
-tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel);
+// With `in_lines`, nothing goes across.
+tx_pairing *tx_find_pairing(tx_graph *graph, const tx_kernel *kernel, bool in_lines);

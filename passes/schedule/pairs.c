@@ -156,11 +156,21 @@ static bool has_reuse(const tx_access_analysis *analysis) {
   return true;
 }
 
+// A grid shares more, but each of its lanes holds operands of its own, for which there may be no room.
+static tx_pairing *find_pairing(const tx_access_analysis *analysis) {
+  tx_pairing *pairing = tx_find_pairing(analysis->graph, analysis->kernel, false);
+  if (!pairing || tx_most_values(pairing->across) == 1)
+    return pairing;
+  tx_candidates candidates = {.context = analysis->graph->context};
+  list_shapes(analysis, pairing, &candidates);
+  return candidates.count > 0 ? pairing : tx_find_pairing(analysis->graph, analysis->kernel, true);
+}
+
 // Like the other templates' estimates, this leaves out latencies and the joining of terms.
 double tx_estimate_pairs(const tx_access_analysis *analysis) {
   if (!analysis->reduces || analysis->columns < SHORTEST || !has_reuse(analysis))
     return INFINITY;
-  const tx_pairing *pairing = tx_find_pairing(analysis->graph, analysis->kernel);
+  const tx_pairing *pairing = find_pairing(analysis);
   tx_candidates candidates = {.context = analysis->graph->context};
   if (!pairing)
     return INFINITY;
@@ -211,7 +221,7 @@ static tx_expr shorten_root(void *state, tx_expr original, tx_expr node) {
 }
 
 void tx_lower_pairs(const tx_access_analysis *analysis, tx_kernel *kernel) {
-  tx_pairing *pairing = tx_find_pairing(analysis->graph, kernel);
+  tx_pairing *pairing = find_pairing(analysis);
   *kernel = pairing->kernel;
   tx_kernel_rewrite(analysis->graph, kernel, shorten_root, &(bounder){.graph = analysis->graph});
   kernel->lowered = pairing;

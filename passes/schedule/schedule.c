@@ -8,6 +8,7 @@ static bool may_take(const tx_template *template, const tx_kernel *kernel) {
   return (!kernel->split_rows || template->takes_split_reductions) &&
          (!kernel->is_multi_output || template->takes_multi_output) &&
          (!kernel->is_segmented || template->takes_segments) &&
+         (!kernel->position || template->takes_rankings) &&
          (!kernel->composite || template->takes_composites);
 }
 

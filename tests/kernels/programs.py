@@ -24,6 +24,8 @@ STENCIL = """type E = f32; input u: E[M, N]
 output y[i, j] = (u[i - 1, j] ?? 0) + (u[i + 1, j] ?? 1) + (u[i, j - 1] ?? 0) * (u[i, j + 3] ?? 2) - u[i, j]"""
 SCANS = """type E = f32; input x: E[M, N]; output y[i, j] = cumsum[j](abs(x[i, j])) - x[i, j]
 output top[i, j] = cummax[j](x[i, j]); output count[i, j] = cumsum[j](x[i, j] > 0)"""
+SORTS = """type E = f32; input x: E[M, N]; output y[i, j] = sort[j](x[i, j])
+output at[i, j] = argsort[j](-x[i, j])"""
 
 PROGRAMS = {
     "map_types": (
@@ -122,6 +124,24 @@ PROGRAMS = {
     "column_results": (COLUMN_RESULTS, ["M=2000 N=64", "M=1031 N=37", "M=3001 N=3", "M=600 N=72 E=bf16"]),
     "column_softmax": (COLUMN_SOFTMAX, ["M=100 N=256", "M=67 N=131"]),
     "scan_rows": (SCANS, ["M=20 N=5000", "M=1 N=300004", "M=2 N=20001 E=bf16", "M=300 N=19"]),
+    "sort_rows": (
+        SORTS,
+        ["M=40 N=25", "M=9 N=100 E=f64", "M=2 N=1100 E=i8", "M=1 N=8300", "M=2 N=4100 E=bf16"],
+    ),
+    "sort_ranks": (
+        """type E = f32; input x: E[M, N]; s[i, j] = sort[j](x[i, j]); output y[i, k < 3] = s[i, k * (N - 1) // 2]
+        output m = median(-x)""",
+        ["M=40 N=25", "M=5 N=300", "M=9 N=3000", "M=1 N=70000"],
+    ),
+    "sort_top": (
+        "type E = f32; size K = 1; input x: E[M, N]; value, at = topk(x, K); output value, at",
+        ["M=20 N=128 K=8", "M=2 N=20001 K=50", "M=2 N=5000 K=3 E=f64"],
+    ),
+    "sort_nearest": (
+        """input p: f32[M, 12]; input q: f32[N, 12]; d[i, j] = sum[c]((p[i, c] - q[j, c]) ** 2)
+        closeness, nearest = topk(-d, 4); output closeness, nearest""",
+        ["M=70 N=1000"],
+    ),
     "generic_scan": (
         "input x: f32[M, N]; output y[i, j] = cumprod[i](1 + x[i, j] / 100)",
         ["M=37 N=5001", "M=5 N=140001"],

@@ -21,6 +21,7 @@ from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
 from tests.random.multi_output import random_multi_output
 from tests.random.scatters import random_scatter
+from tests.random.sorts import random_sort
 from tests.runner.pool import Skipped
 
 
@@ -48,6 +49,11 @@ def batch_tests(options):
 def scatter_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"scatter/seed{seed}", *random_scatter(seed), options)
+
+
+def sort_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"sort/seed{seed}", *random_sort(seed), options)
 
 
 def check_attention_plan(text, sizes, launches, tcc, folder):

@@ -84,6 +84,10 @@ inline void await_earlier_kernels() {}
 inline void set_bit(unsigned &bits, int position, bool holds) { bits += unsigned(holds) << position; }
 inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) { return (word & mask) ^ other; }
 
+inline unsigned lanes_alike(unsigned word, unsigned bit, TX_SIM_LINE) {
+  return __ballot_sync(~0u, word & bit, line) ^ (word & bit ? 0 : ~0u);
+}
+
 inline float fast_exp2(float value) {
   const float result = tx_sim_truncated(exp2(double(value)), 23);
   return result < 0x1p-126f ? 0 : result;

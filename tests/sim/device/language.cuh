@@ -60,6 +60,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 
 // As PTX's cvt: NaN gives zero only from f32 to 32 bits, and otherwise the top bit alone.
@@ -133,6 +134,9 @@ template <class T, class Change> inline T tx_sim_atomic(T *place, Change change)
 }
 template <class T> inline T atomicAdd(T *place, tx_sim_like<T> value) {
   return tx_sim_atomic(place, [=](T old) { return old + value; });
+}
+template <class T> inline T atomicOr(T *place, tx_sim_like<T> value) {
+  return tx_sim_atomic(place, [=](T old) { return old | value; });
 }
 template <class T> inline T atomicExch(T *place, tx_sim_like<T> value) {
   return tx_sim_atomic(place, [=](T) { return value; });

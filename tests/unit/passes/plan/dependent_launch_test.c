@@ -15,6 +15,8 @@ static const char EVERY_TEMPLATE[] =
     "d[i, j] = sum[k](abs(c[i, k] - c[j, k])); e[j] = max[i](d[i, j]); f = softmax(e * v)\n"
     "output y = u @ f + s @ f; s[0, j] := y[j + 1]\n"
     "input ids: i32[256]; state table: f32[4096, 128]; table[ids[i], j] += c[i, j]\n"
+    "input z: f32[9000]; output sorted[i] = sort[i](z[i]); output middle = median(-z); top, at = topk(v, 2); "
+    "output at\n"
     "output by_x = grad(sum[i, j]((softmax(x @ transpose(x)) @ x)[i, j] ** 2), x)";
 
 Test(dependent_launch, waits_before_it_touches_what_a_run_writes) {

@@ -102,10 +102,7 @@ Test(scatter, no_element_of_a_large_tensor_looks_for_a_segment_alone) {
 
 Test(scatter, scatters_by_the_same_keys_sort_once) {
   const tx_plan *made = plan("state a: f32[V, D]; for l < 3 { a[ids[t], d] += dy[t, d] * l }");
-  int ranked = 0;
-  TX_EACH (kernel, made->kernels)
-    ranked += strcmp((*kernel)->name, "ranks") == 0;
-  cr_expect_eq(ranked, 2);
+  cr_expect_eq(count_kernels(made, "radix_sort"), 1);
 }
 
 Test(scatter, two_rows_need_no_sort) {

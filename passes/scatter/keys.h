@@ -1,4 +1,4 @@
-// A stable sort of integer keys, made of ordinary stages.
+// The keys of a scatter's writes, and how to find a key's writes once they are sorted.
 #pragma once
 
 #include "ir/graph.h"
@@ -12,7 +12,7 @@ typedef struct {
 
 // Appends the stage that holds `key` for each value of `index`.
 tx_keys tx_store_keys(tx_graph *graph, tx_expr index, tx_expr key, tx_expr buckets);
-// Appends the stages that sort them. Those overwrite the stage of `keys`, if nothing else reads it.
+// Appends the stages that sort them, stably.
 tx_keys tx_sort_keys(tx_graph *graph, tx_keys keys);
 
 // The key at a place, and the position that it had at first.
