@@ -24,6 +24,7 @@ void tx_tabulate_verdicts(tx_graph *graph);
 void tx_form_online_reductions(tx_graph *graph);
 void tx_orient_products(tx_graph *graph);
 void tx_tabulate(tx_graph *graph);
+void tx_tabulate_lookups(tx_graph *graph);
 void tx_split_reductions(tx_graph *graph, const tx_variant *variant);
 void tx_order_scatters(tx_graph *graph);
 void tx_lower_sorts(tx_graph *graph);

@@ -36,6 +36,7 @@ static const struct {
     {"online reductions", .run = tx_form_online_reductions},
     {"orient products", .run = tx_orient_products},
     {"tabulate", .run = tx_tabulate},
+    {"tabulate lookups", .run = tx_tabulate_lookups},
     {"split reductions", .run_for = tx_split_reductions},
     // The passes above would misjudge a segmented sum, whose domain is far larger than its work.
     {"order scatters", .run = tx_order_scatters},

@@ -131,19 +131,22 @@ template <class Value> __device__ inline void atomic_add(i64 *place, Value value
   atomicAdd(reinterpret_cast<u64 *>(place), u64(i64(value)));
 }
 
-// atomic_change: for the same types. It looks first, since most writes change nothing.
-template <class T, class Bits, class Change> __device__ inline void change_bits(Bits *place, Change change) {
-  for (Bits old = *static_cast<volatile Bits *>(place);;) {
+// atomic_change: for the same types. It looks first, since most writes change nothing. In shared memory even
+// that is an atomic, which costs little there, and which a race checker can tell from a mistake.
+template <bool SHARED, class T, class Bits, class Change>
+__device__ inline void change_bits(Bits *place, Change change) {
+  for (Bits old = SHARED ? atomicCAS(place, Bits(0), Bits(0)) : *static_cast<volatile Bits *>(place);;) {
     const Bits expected = old, changed = same_bits<Bits>(change(same_bits<T>(old)));
     if (changed == expected || (old = atomicCAS(place, expected, changed)) == expected)
       return;
   }
 }
-template <class T, class Change> __device__ inline void atomic_change(T *place, Change change) {
+template <bool SHARED = false, class T, class Change>
+__device__ inline void atomic_change(T *place, Change change) {
   if constexpr (sizeof(T) == 4)
-    change_bits<T>(reinterpret_cast<u32 *>(place), change);
+    change_bits<SHARED, T>(reinterpret_cast<u32 *>(place), change);
   else
-    change_bits<T>(reinterpret_cast<u64 *>(place), change);
+    change_bits<SHARED, T>(reinterpret_cast<u64 *>(place), change);
 }
 
 // atomic_max, atomic_min: NaN wins.

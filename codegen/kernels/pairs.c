@@ -144,7 +144,19 @@ static point point_of_share(const pair_tiler *tiler, tx_operand_kind kind, const
       clamped(graph, tx_add(graph, first, share->slice), tx_extent(tiler->pairing->kernel.column)));
 }
 
-typedef enum { HOLD, FETCH, PUBLISH } move;
+typedef enum { HOLD, FETCH, PUBLISH, FETCH_AND_PUBLISH } move;
+
+// Those of one loop are declared together, since they may share a vector.
+static tx_exprs values_at(const pair_tiler *tiler, const tx_pair_operand *operand, const tx_pair_operand *end,
+                          point point) {
+  tx_emitter *emitter = tiler->emitter;
+  tx_exprs values = {0};
+  for (; operand < end; operand++)
+    TX_PUSH(emitter->context, values,
+            tx_substitute(emitter->graph, operand->value, point.from, point.to, TX_COUNT(point.from)));
+  tx_declare_shared(emitter, values);
+  return values;
+}
 
 // HOLD and FETCH compute operands into registers: the held ones, or those of the tile that starts at column
 // `first`. PUBLISH takes the latter on to shared memory.
@@ -158,16 +170,16 @@ static void move_operands(const pair_tiler *tiler, move move, tx_expr first) {
       continue;
     }
     share share;
-    for (const tx_pair_operand *end = open_share(tiler, operand, &share); operand < end; operand++) {
-      const char *own = register_of(tiler, operand, share.loop);
-      if (move == PUBLISH) {
-        TX_LINE(emitter, "%s = %s;", in_tile(tiler, operand, share.slice, share.place), own);
-        continue;
-      }
-      point point = point_of_share(tiler, operand->kind, &share, first);
-      tx_expr value =
-          tx_substitute(emitter->graph, operand->value, point.from, point.to, TX_COUNT(point.from));
-      TX_LINE(emitter, "%s = %s;", own, tx_text(emitter, value));
+    const tx_pair_operand *end = open_share(tiler, operand, &share);
+    const tx_expr *value =
+        move == PUBLISH
+            ? NULL
+            : values_at(tiler, operand, end, point_of_share(tiler, operand->kind, &share, first)).items;
+    for (; operand < end; operand++) {
+      const char *own = register_of(tiler, operand, share.loop),
+                 *from = value ? tx_text(emitter, *value++) : own;
+      TX_LINE(emitter, "%s = %s;", move >= PUBLISH ? in_tile(tiler, operand, share.slice, share.place) : own,
+              from);
     }
     tx_close(emitter);
     tx_close(emitter);
@@ -197,8 +209,9 @@ static void declare_operands(pair_tiler *tiler) {
                           (int64_t)tiler->params->depth * tx_slice_bytes(pairing, tiler->params)));
   for (int k = 0; k < pairing->operands.count; k++) {
     const tx_pair_operand *operand = &pairing->operands.items[k];
-    TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(operand->value->type), tiler->names[k],
-            (int)share_of(tiler, operand).loop->range.high + 1);
+    if (operand->kind == TX_OPERAND_HELD || !tiler->params->is_direct)
+      TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(operand->value->type), tiler->names[k],
+              (int)share_of(tiler, operand).loop->range.high + 1);
   }
 }
 
@@ -251,6 +264,12 @@ static void reduce_tile(const pair_tiler *tiler, const tx_partial *partial, tx_e
     reduce_slices(tiler, partial, start, whole, count, 1);
 }
 
+static void fetch_tile(const pair_tiler *tiler, move move, tx_expr first, tx_expr end) {
+  tx_open_if(tiler->emitter, tx_below(tiler->emitter->graph, first, end));
+  move_operands(tiler, move, first);
+  tx_close(tiler->emitter);
+}
+
 // Each round fetches a tile and uses the one before it, so there is one more round than there are tiles.
 static void emit_main_loop(const pair_tiler *tiler, const tx_partial *partial, tx_expr part) {
   tx_emitter *emitter = tiler->emitter;
@@ -264,14 +283,16 @@ static void emit_main_loop(const pair_tiler *tiler, const tx_partial *partial, t
     end = tx_define_index(emitter, "end", tx_min(graph, tx_add(graph, begin, length), end));
   }
   tx_expr next = tx_open_range(emitter, "next", begin, tx_plus(graph, end, params->depth), params->depth);
-  tx_open_if(emitter, tx_below(graph, next, end));
-  move_operands(tiler, FETCH, next);
-  tx_close(emitter);
+  if (!params->is_direct)
+    fetch_tile(tiler, FETCH, next, end);
   tx_open_if(emitter, tx_below(graph, begin, next));
   reduce_tile(tiler, partial, tx_plus(graph, next, -params->depth), end);
   tx_close(emitter);
   TX_LINE(emitter, "__syncthreads();");
-  move_operands(tiler, PUBLISH, next);
+  if (params->is_direct)
+    fetch_tile(tiler, FETCH_AND_PUBLISH, next, end);
+  else
+    move_operands(tiler, PUBLISH, next);
   TX_LINE(emitter, "__syncthreads();");
   tx_close(emitter);
 }

@@ -1,4 +1,5 @@
 #include "passes/schedule/pairs.h"
+#include "ir/affine.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 
@@ -39,8 +40,8 @@ static overhead overhead_of(const problem *problem, const tx_pairs_params *param
     overhead.reads += operand->kind == TX_OPERAND_HELD ? 0 : words / 4.0;
     overhead.fetches += fetches;
     // What is common to all lanes is read only as it is needed.
-    overhead.registers +=
-        (operand->kind == TX_OPERAND_COMMON ? 0 : words) + fetches * words_of(operand->value);
+    overhead.registers += operand->kind == TX_OPERAND_COMMON ? 0 : words;
+    overhead.registers += params->is_direct ? 0 : fetches * words_of(operand->value);
   }
   return overhead;
 }
@@ -91,11 +92,17 @@ static void list_shape(const problem *problem, tx_pairs_params params, int down,
   while (params.depth > 1 && (params.depth * tx_slice_bytes(problem->pairing, &params) > room ||
                               params.depth >= 2 * problem->analysis->columns))
     params.depth /= 2;
+  params.is_direct = tx_most_values(problem->pairing->across) == 1 &&
+                     overhead_of(problem, &params).registers > MOST_REGISTERS;
   overhead overhead = overhead_of(problem, &params);
   if (params.depth < params.threads_per_row * params.unroll || overhead.registers > MOST_REGISTERS)
     return;
   if (overhead.registers <= 128 && overhead.registers > 96)
     params.blocks_per_sm = 512 / params.threads;
+  else if (params.is_direct) // or the CUDA compiler would find the registers, at the cost of blocks
+    params.blocks_per_sm = TX_REGISTERS_PER_SM / params.threads / overhead.registers;
+  if (params.threads * overhead.registers > TX_REGISTERS_PER_SM && params.is_direct)
+    return;
   tx_pairs_params best = params;
   double least = INFINITY;
   for (params.split = 1; params.split <= MOST_SPLIT; params.split++) {
@@ -220,8 +227,31 @@ static tx_expr shorten_root(void *state, tx_expr original, tx_expr node) {
   return is_normal ? tx_apply(bounder->graph, TX_OP_NORMAL_RSQRT, node->operands) : node;
 }
 
+// ---- Operands that are neighbours in memory, as a point's coordinates are, come from one vector ----
+
+static tx_expr load_with_neighbours(void *graph, tx_expr original, tx_expr node) {
+  if (original->op != TX_OP_LOAD || node->op != TX_OP_LOAD || !tx_equals(node->operands[1], 1))
+    return node;
+  tx_affine start = tx_affine_of(node->operands[0]);
+  int64_t offset = start.constant;
+  start.constant = 0;
+  int width =
+      tx_aligned_width(tx_affine_expr(graph, &start), TX_VECTOR_BYTES / tx_type_bytes(node->stage->type));
+  if (start.count == 0 || offset < 0 || width * tx_type_bytes(node->stage->type) < TX_VECTOR_BYTES ||
+      !tx_is_multiple(tx_stored_elements(graph, node->stage), width))
+    return node;
+  start.constant = offset / width * width;
+  tx_expr vector =
+      tx_load(graph, node->stage, tx_affine_expr(graph, &start), node->operands[1], width, node->operands[3]);
+  return tx_element(graph, vector, tx_integer(graph, offset % width));
+}
+
 void tx_lower_pairs(const tx_access_analysis *analysis, tx_kernel *kernel) {
   tx_pairing *pairing = find_pairing(analysis);
+  if (!analysis->variant->unaligned)
+    TX_EACH (operand, pairing->operands)
+      if (operand->kind >= TX_OPERAND_COMMON)
+        tx_rewrite(analysis->graph, &operand->value, 1, load_with_neighbours, analysis->graph);
   *kernel = pairing->kernel;
   tx_kernel_rewrite(analysis->graph, kernel, shorten_root, &(bounder){.graph = analysis->graph});
   kernel->lowered = pairing;
@@ -236,6 +266,8 @@ tx_schedule tx_describe_pairs(tx_writer *text, const tx_kernel *kernel, const vo
   tx_write(text, "threads %d, unroll %d, threads per row %d, thread tile %d x %d, tile %d x %d x %d",
            pairs->threads, pairs->unroll, pairs->threads_per_row, pairs->thread_rows, pairs->thread_columns,
            pairs->tile_rows, pairs->tile_columns, pairs->depth);
+  if (pairs->is_direct)
+    tx_write(text, ", direct");
   return tx_describe_launch(text, kernel,
                             (tx_schedule){.threads = pairs->threads,
                                           .split = pairs->split,

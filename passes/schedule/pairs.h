@@ -12,6 +12,7 @@ typedef struct {
   int threads_per_row;             // that share a rectangle
   int tile_rows, tile_columns;     // the rectangle of a block
   int depth;                       // columns that are in shared memory at a time
+  bool is_direct;                  // no registers are left in which the next of those could be on their way
   int split, blocks_per_sm;
 } tx_pairs_params;
 

@@ -66,6 +66,23 @@ PROGRAMS = {
         table[V // ((raw[t] + t * 7919) % V + 1) - 1, d] += g[t, d] / 8""",
         ["T=300 V=4000 D=16"],
     ),
+    # The targets are scattered, in runs of R, or all one.
+    "scatter_counts": (
+        """size R = 1; input x: u8[N]; state count: i64[V]; state weight: i32[V]; state large: i64[V]; state grid: i32[V, 3]
+        at[i < N] = (i // R * 7919 + x[i // R * R]) % V
+        count[at[i]] += 1; weight[at[i]] -= x[i] if x[i] > 99; large[at[i]] += i64(x[i]) << 40; grid[at[i], d < 3] += d""",
+        ["N=9001 V=7 R=1", "N=20000 V=700 R=37", "N=9001 V=70000 R=9001"],
+    ),
+    "scatter_floats": (
+        """size R = 1; type E = f32; input x: E[N]; input raw: u8[N]; state total, high, low: E[V]
+        at[i] = where(raw[i] > 200, 3, i // R * 7919) % V
+        total[at[i]] += x[i]; high[at[i]] max= x[i] if raw[i] != 7; low[at[i]] min= x[i]""",
+        ["N=66001 V=2000 R=50", "E=f64 N=66001 V=5 R=1"],
+    ),
+    "pairs_long_points": (
+        "input p: f32[N, 64]; input c: f32[K, 64]; output at[n] = argmin[k](sum[d]((p[n, d] - c[k, d]) ** 2))",
+        ["N=300 K=133"],
+    ),
     "layers": (
         """size L = 4; input x: bf16[M, 64]; weights w: bf16[L, 64, 64]; state seen: bf16[L, M + 3, 64]
         for l < L { x = tanh(x @ w[l] / 8); seen[l, i + 3, d] += x[i, d] }; output x""",

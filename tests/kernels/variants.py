@@ -14,7 +14,7 @@ from tests.paths import TOP
 
 SIZE = re.compile(
     r"(threads|vector|unroll|rounds|threads per row|thread tile|tile|stages"
-    r"|key stages|heads|blocks per SM) \d"
+    r"|bins|key stages|heads|blocks per SM) \d"
 )
 TEMPLATE_TABLE = TOP / "codegen/templates.c"
 

@@ -1,4 +1,4 @@
-"""Seeded random `+=` of rows that data chooses: by every spelling, onto every kind of base, with any skew."""
+"""Seeded random updates of rows that data chooses: by every spelling, onto every base, with any skew."""
 
 import random
 
@@ -77,5 +77,7 @@ def random_scatter(seed):
         update.replace("TERM", chance.choice(TERMS)),
         ending,
     ]
+    if chance.random() < 0.3:  # these keep their atomics, and so take the template `scatter`
+        lines[-2] = lines[-2].replace("] +=", chance.choice(("] max=", "] min=")))
     sizes = f"T={chance.choice((0, 1, length, max(length - 3, 1)))}" if bounded else ""
     return "\n".join(lines), sizes

@@ -17,6 +17,7 @@ static const char EVERY_TEMPLATE[] =
     "input ids: i32[256]; state table: f32[4096, 128]; table[ids[i], j] += c[i, j]\n"
     "input z: f32[9000]; output sorted[i] = sort[i](z[i]); output middle = median(-z); top, at = topk(v, 2); "
     "output at\n"
+    "state counts: i32[9]; counts[i32(c[i, j]) % 9] += 1\n"
     "output by_x = grad(sum[i, j]((softmax(x @ transpose(x)) @ x)[i, j] ** 2), x)";
 
 Test(dependent_launch, waits_before_it_touches_what_a_run_writes) {

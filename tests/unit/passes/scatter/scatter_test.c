@@ -53,6 +53,10 @@ static int count_kernels(const tx_plan *plan, const char *text) {
   return count;
 }
 
+static int count_atomic_sums(const tx_plan *plan) {
+  return count_kernels(plan, "atomic_add") + count_kernels(plan, "AddWrites");
+}
+
 // In tables of bf16[V, D].
 static double count_traffic(const tx_plan *plan) {
   double bytes = 0;
@@ -67,7 +71,7 @@ Test(scatter, an_embeddings_gradient_is_written_once) {
   const tx_plan *made = plan("input table: bf16[V, D]\n" GRADIENT "output g");
   const tx_kernel *last = made->kernels.items[made->launches - 1];
   cr_expect(takes(last, "segment") && parameter_of(last->schedules.items, "vector") == 8);
-  cr_expect_eq(count_kernels(made, "atomic_add"), 0);
+  cr_expect_eq(count_atomic_sums(made), 0);
   cr_expect_lt(made->scratch_bytes, 4 << 20);
   cr_expect_lt(count_traffic(made), 1.3);
 }
@@ -94,7 +98,7 @@ Test(scatter, no_element_of_a_large_tensor_looks_for_a_segment_alone) {
   };
   for (int k = 0; k < TX_COUNT(programs); k++) {
     const tx_plan *made = plan(programs[k]);
-    cr_expect_eq(count_kernels(made, "atomic_add"), 0);
+    cr_expect_eq(count_atomic_sums(made), 0);
     TX_EACH (kernel, made->kernels)
       cr_expect(!takes(*kernel, "segment") || tx_extent((*kernel)->row)->range.high <= 16384 * 1024);
   }
@@ -121,14 +125,8 @@ Test(scatter, a_branch_that_is_not_taken_computes_no_terms) {
 }
 
 Test(scatter, integers_and_many_narrow_rows_keep_their_atomics) {
-  cr_expect_eq(count_kernels(plan("state n: i32[V, D]; n[ids[t], d] += dy[t, d] > 0"), "atomic_add"), 1);
-  cr_expect_eq(
-      count_kernels(plan("input bin: i32[65537]; state h: f32[V, 15]; h[bin[i], d] += 0.5"), "atomic_add"),
-      1);
-  cr_expect_eq(
-      count_kernels(plan("input bin: i32[65536]; state h: f32[V, 15]; h[bin[i], d] += 0.5"), "atomic_add"),
-      0);
-  cr_expect_eq(
-      count_kernels(plan("input bin: i32[65537]; state h: f32[V, 16]; h[bin[i], d] += 0.5"), "atomic_add"),
-      0);
+  cr_expect_eq(count_atomic_sums(plan("state n: i32[V, D]; n[ids[t], d] += dy[t, d] > 0")), 1);
+  cr_expect_eq(count_atomic_sums(plan("input bin: i32[65537]; state h: f32[V, 15]; h[bin[i], d] += 0.5")), 1);
+  cr_expect_eq(count_atomic_sums(plan("input bin: i32[65536]; state h: f32[V, 15]; h[bin[i], d] += 0.5")), 0);
+  cr_expect_eq(count_atomic_sums(plan("input bin: i32[65537]; state h: f32[V, 16]; h[bin[i], d] += 0.5")), 0);
 }
