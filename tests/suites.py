@@ -27,6 +27,7 @@ ON_THE_CPU, SIMULATED = "-- tcc --device cpu", "-- tests/conformance/simulate"
 MMA, SM80, SM86 = "--set TX_TENSOR_CORES=mma", "--set TX_SIM_ARCH=80", "--set TX_SIM_ARCH=86"
 MODELS = "llama int4 gpt2 resnet18"
 BACKWARD = "attention-backward"
+IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
@@ -71,6 +72,18 @@ HOST = [
         "attention-f32-sm80",
         kernels,
         f"{BACKWARD} {SM80} --schedules 12 --count 0 --only '*f32*'",
+        sampled=None,
+    ),
+    Row(
+        "irregular-attention",
+        kernels,
+        f"{IRREGULAR} --schedules 0 --count 2 --stride 3",
+        sampled=f"{IRREGULAR} --schedules 0 --count 0 --only 0 --stride 7",
+    ),
+    Row(
+        "irregular-attention-sm86",
+        kernels,
+        f"{IRREGULAR} {SM86} --schedules 1 --count 0 --only 1 --stride 7",
         sampled=None,
     ),
     Row("products", kernels, "products --schedules 1"),
@@ -122,6 +135,11 @@ GPU = [
     *watched(
         BACKWARD, f"{BACKWARD} --schedules 0 --count 0 --only 0 --stride 6", long=f"{BACKWARD} --schedules 0"
     ),
+    *watched(
+        "irregular-attention",
+        f"{IRREGULAR} --schedules 0 --count 0 --only 0 --stride 3",
+        long=f"{IRREGULAR} --schedules 0",
+    ),
     *watched("templates", "templates --schedules 0"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
     Row("random", kinds.random_shards, "400", long="3000"),
@@ -144,6 +162,13 @@ GPU = [
         f"{BACKWARD} {MMA} --schedules 1 --only 1 --stride 2",
         long=f"{BACKWARD} {MMA} --every-schedule",
     ),
+    Row(
+        "irregular-attention",
+        kernels,
+        f"{IRREGULAR} --schedules 0 --count 6",
+        long=f"{IRREGULAR} --every-schedule --count 100",
+    ),
+    Row("irregular-attention-mma", kernels, None, long=f"{IRREGULAR} {MMA} --every-schedule"),
     Row("products", kernels, "products --count 60", long="products --every-schedule --count 200"),
     Row(
         "products-mma",

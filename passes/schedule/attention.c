@@ -54,12 +54,13 @@ static int count_head_blocks(const tx_product_form *form, int axis) {
   return (int)tx_divide_up(tx_axis_size(form, axis), TX_SWIZZLE_COLUMNS);
 }
 
-static bool differs_among_heads(tx_graph *graph, const tx_product_form *form, tx_expr mask) {
+// The heads that a mask tells apart.
+static double count_sequences(tx_graph *graph, const tx_product_form *form, tx_expr mask) {
+  double count = 1;
   for (int axis = 0; axis < form->outputs; axis++)
-    if (!tx_is_tiled(form, axis) && tx_axis_size(form, axis) > 1 &&
-        tx_mentions(graph, mask, form->axes[axis]))
-      return true;
-  return false;
+    if (!tx_is_tiled(form, axis) && tx_mentions(graph, mask, form->axes[axis]))
+      count *= (double)tx_axis_size(form, axis);
+  return count;
 }
 
 static void classify_mask(tx_graph *graph, tx_lowered_attention *lowered) {
@@ -68,7 +69,7 @@ static void classify_mask(tx_graph *graph, tx_lowered_attention *lowered) {
   if (!lowered->mask || !tx_mentions(graph, lowered->mask, key))
     return;
   lowered->is_ragged = lowered->verdicts || (lowered->mask->contents & TX_HAS_DATA &&
-                                             differs_among_heads(graph, form, lowered->mask));
+                                             count_sequences(graph, form, lowered->mask) > 1);
   lowered->is_irregular = lowered->is_ragged || tx_leaves_gaps(graph, lowered->mask, key);
 }
 
@@ -200,14 +201,19 @@ static int count_splits(const attention_model *model, const tx_attention_params 
   return (int)TX_MAX(TX_MIN(TX_MIN(wanted, MOST_SPLITS), most), 1);
 }
 
-// Of sequences whose lengths only the data tells, the long ones are always split. Timing could not tell
-// whether that pays, as the lengths change from run to run. There is `room` for so many splits of each.
+// Of sequences whose lengths only the data tells, the long ones are always split, so that even a single one
+// keeps half the SMs busy, which takes most of the bandwidth. Timing could not tell whether that pays, as the
+// lengths change from run to run. There is `room` for so many splits of all sequences.
 static void list_balanced(const attention_model *model, tx_candidates *candidates, tx_attention_params params,
                           double room) {
+  const tx_lowered_attention *lowered = model->lowered;
+  double sequences = count_sequences(model->analysis->graph, lowered->forms, lowered->mask);
+  params.tile.splits = count_splits(model, &params, room);
+  double cycles = count_cycles(model, &params, 1);
   if (room < 1)
     params.fewest_key_tiles = FEWEST_BALANCED_KEYS / params.tile.columns;
-  double cycles = count_cycles(model, &params, 1);
-  params.tile.splits = count_splits(model, &params, floor(BALANCED_WORK_TILES * room));
+  params.tile.splits =
+      count_splits(model, &params, room * TX_MIN(TX_MAX(sequences / 2, 1), BALANCED_WORK_TILES));
   TX_ADD_CANDIDATE(candidates, params, cycles);
 }
 
@@ -260,7 +266,10 @@ void tx_list_attention(const tx_access_analysis *analysis, tx_candidates *candid
   tx_tile_params tile = {tx_family_for(analysis), .splits = 1,
                          .rolls_epilogue = tx_should_roll(&lowered->epilogue, false)};
   bool is_wgmma = tile.family == &tx_wgmma;
-  for (int groups = 1; groups <= (is_wgmma ? 3 : 2); groups++) {
+  int box[TX_MOST_ROW_AXES], most_groups = is_wgmma ? 3 : 2;
+  if (lowered->is_ragged && tx_shape_box(form, GROUP_ROWS, box) == 1)
+    most_groups = 1; // short sequences might hide from the tuner that the others are idle
+  for (int groups = 1; groups <= most_groups; groups++) {
     tile.rows = groups * GROUP_ROWS;
     tile.warps = tile.rows / TX_ACCUMULATOR_ROWS;
     // Eight threads copy a key.

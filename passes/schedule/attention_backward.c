@@ -1,4 +1,5 @@
 #include "passes/schedule/attention_backward.h"
+#include "ir/analysis/box.h"
 #include "ir/domain.h"
 #include "passes/cost.h"
 
@@ -203,6 +204,7 @@ typedef struct {
   double sharers;              // the heads of queries that it has
   bool has_long_terms;         // as with random numbers, which then need registers of their own
   bool is_uneven;              // the mask may leave some keys more queries than others
+  bool has_gaps;               // then it is taken to have sinks: first keys that all queries see
 } backward_model;
 
 // Of one side of both products. The second may lack it.
@@ -297,7 +299,12 @@ static void list_orders(const backward_model *model, tx_candidates *candidates,
   for (int k = 0; k < TX_COUNT(choices); k++) {
     params.interleaved_heads =
         (int)ceil(model->heads / TX_MAX(round(model->heads / ceil(fewest * choices[k][0])), 1));
-    TX_ADD_CANDIDATE(candidates, params, count_cycles(model, &params) * choices[k][1]);
+    double cycles = count_cycles(model, &params) * choices[k][1];
+    params.reversed = false;
+    TX_ADD_CANDIDATE(candidates, params, cycles);
+    params.reversed = true;
+    if (model->lowered->terms[TX_QUERIES] && (model->has_gaps || model->lowered->verdicts))
+      TX_ADD_CANDIDATE(candidates, params, cycles * (model->has_gaps ? 0.99 : 1.01));
   }
 }
 
@@ -324,17 +331,20 @@ static backward_model model_of(const tx_access_analysis *analysis) {
   const tx_attention_backward *backward = analysis->kernel->composite->backward;
   const tx_stage *scores = backward->scores;
   unsigned key = 1U << (scores->rank - 1), row = 1U << backward->row;
-  return (backward_model){analysis,
-                          lowered,
-                          backward,
-                          .heads = tx_most_points(scores, (key - 1) & ~backward->shared),
-                          .keys = tx_most_points(scores, key),
-                          .queries = tx_most_points(scores, row),
-                          .sharers = tx_most_points(scores, backward->shared & ~row),
-                          .has_long_terms = lowered->condition.value ||
-                                            tx_nodes_cost(tx_nodes(analysis->graph, lowered->terms,
-                                                                   TX_ATTENTION_OPERANDS)) > LONG_TERMS,
-                          .is_uneven = lowered->mask.value && lowered->mask.value->indices & row};
+  return (backward_model){
+      analysis,
+      lowered,
+      backward,
+      .heads = tx_most_points(scores, (key - 1) & ~backward->shared),
+      .keys = tx_most_points(scores, key),
+      .queries = tx_most_points(scores, row),
+      .sharers = tx_most_points(scores, backward->shared & ~row),
+      .has_long_terms =
+          lowered->condition.value ||
+          tx_nodes_cost(tx_nodes(analysis->graph, lowered->terms, TX_ATTENTION_OPERANDS)) > LONG_TERMS,
+      .has_gaps = lowered->mask.value &&
+                  tx_leaves_gaps(analysis->graph, lowered->mask.value, scores->domain[scores->rank - 1]),
+      .is_uneven = lowered->mask.value && lowered->mask.value->indices & row};
 }
 
 void tx_list_attention_backward(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -360,7 +370,7 @@ void tx_list_attention_backward(const tx_access_analysis *analysis, tx_candidate
 tx_schedule tx_describe_attention_backward(tx_writer *text, const tx_kernel *kernel, const void *params) {
   const tx_attention_backward_params *own = params;
   (void)kernel;
-  const char *words =
-      tx_format(text->context, ", key stages %d, heads %d", own->key_stages, own->interleaved_heads);
+  const char *words = tx_format(text->context, ", key stages %d, heads %d%s", own->key_stages,
+                                own->interleaved_heads, own->reversed ? ", reversed" : "");
   return tx_describe_tile(text, &own->tile, words, 1);
 }

@@ -31,6 +31,9 @@ typedef struct {
   // Work tiles go through so many heads for one tile of keys before they take the next. That spaces out the
   // blocks that add to the same queries' gradient in turn, but the L2 cache must hold all those heads.
   int interleaved_heads;
+  // Tiles of keys go from last to first, and steps the other way. Then nobody waits for its turn behind the
+  // first keys, which under some masks have far more queries than the others.
+  bool reversed;
   int key_stage_bytes, stage_bytes;
   int query_offset, transposed_offset, tables, headers, barriers; // in shared memory
 } tx_attention_backward_params;

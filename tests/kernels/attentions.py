@@ -283,6 +283,10 @@ NARROWED = "softmax(s)", "T(softmax(s))"
 # What only a gradient shows.
 BACKWARD_PASSES = {
     "by_queries": (trained(CAUSAL, "q"), ["M=300 H=1"]),
+    "window_and_sinks": (
+        trained(scored("where(j <= i and (j < 4 or i - j < 100), x, -inf)")),
+        ["M=520 H=1 D=32"],
+    ),
     "by_keys": (trained(CAUSAL, "k"), [""]),
     "by_values": (trained(CAUSAL, "v"), ["D=80 E=128"]),
     "no_output": (trained(CAUSAL.replace("output o", "o")), [""]),

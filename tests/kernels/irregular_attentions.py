@@ -1,6 +1,7 @@
 """Attentions whose masks, keys or values are chosen by data.
 
-They are so small that their masks get a table of verdicts only under TX_THRESHOLD_DIVISOR. Each says whether it has one, and has the sizes to run it with.
+They are so small that their masks get a table of verdicts only under TX_THRESHOLD_DIVISOR.
+Each says whether it has one, and has the sizes to run it with.
 """
 
 import re
@@ -103,7 +104,8 @@ def paged(pool="n < POOL, r < P, g < G", place="page, j % P, g", known=None, nam
 
 SLOTS = """type T = bf16; size H = 4, G = 2, M = 1, N = 300, D = 64; size B <= 3; input q: T[B, H, M, D]
 weights keys, values: T[2, 4, G, N, D]; slot = [3, 0, 2]; pos = [N - 1, 0, 130]
-s[b < B, h, i, j] = where(j <= pos[b], sum[d](q[b, h, i, d] * keys[1, slot[b], h // (H // G), j, d]) / 8, -inf)
+s[b < B, h, i, j] = where(j <= pos[b],
+    sum[d](q[b, h, i, d] * keys[1, slot[b], h // (H // G), j, d]) / 8, -inf)
 output o[b < B, h, i, e] = sum[j](softmax(s)[b, h, i, j] * values[1, slot[b], h // (H // G), j, e])"""
 
 # Keys and values that data chooses, which are read where they lie.
@@ -120,7 +122,8 @@ CACHES = {
     ),
     "ragged_rows": (
         """input q: bf16[3, 8, 64]; input k, v: bf16[500, 64]; start = [0, 33, 300, 500]
-        s[b < 3, h, j < 270] = where(start[b] + j < start[b + 1], sum[d](q[b, h, d] * k[start[b] + j, d]) / 8, -inf)
+        s[b < 3, h, j < 270] = where(start[b] + j < start[b + 1],
+            sum[d](q[b, h, d] * k[start[b] + j, d]) / 8, -inf)
         output o[b < 3, h, e] = sum[j](softmax(s)[b, h, j] * v[start[b] + j, e])""",
         [""],
     ),

@@ -60,7 +60,9 @@ def check_attention_plan(text, sizes, launches, tcc, folder):
     """Only an attention kernel may have anything to do with pairs of queries and keys."""
     plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
     kernels = re.findall(r"^kernel (\S+): (\w+) ", plan, re.MULTILINE)
-    assert [kind for name, kind in kernels if name not in ("packed", "unmasked")] == ["attention"], plan
+    assert [kind for name, kind in kernels if name not in ("packed", "unmasked", "checked")] == [
+        "attention"
+    ], plan
     assert len(kernels) <= launches, plan
 
 

@@ -33,7 +33,7 @@ MASKS = (
     ("input valid: bool[B, N]", "valid[b, j] or j == N // 2"),
     ("input count: u8[B]", "j <= count[b]"),
 )
-# Each lets every query see some key. `ids` has runs of uneven length, which it is sorted by, and `mixed` is not.
+# Each lets every query see some key. `ids` rises in runs of uneven length.
 RUNS = "input cut: u8[B, N]; ids[b, t] = i32(cumsum[t](i32(cut[b, t] == 0 and t % 8 == 0 or t % 150 == 0)))"
 IRREGULAR_MASKS = (
     (RUNS, "j <= i and ids[b, min(i, N - 1)] == ids[b, j] or j == 0"),

@@ -4,6 +4,15 @@ static bool is_shared(const tx_backward_writer *writer, int axis) {
   return writer->backward->shared >> axis & 1;
 }
 
+tx_expr tx_key_tile_at(const tx_backward_writer *writer, tx_expr place) {
+  tx_graph *graph = writer->emitter->graph;
+  return writer->params->reversed
+             ? tx_define_below(writer->emitter, "reversed",
+                               tx_subtract(graph, tx_plus(graph, writer->key_tiles, -1), place),
+                               writer->key_tiles)
+             : place;
+}
+
 // The last group of interleaved heads may be short.
 void tx_locate_key_tile(tx_backward_writer *writer, tx_expr number) {
   tx_emitter *emitter = writer->emitter;
@@ -21,10 +30,11 @@ void tx_locate_key_tile(tx_backward_writer *writer, tx_expr number) {
     writer->work.origin[axis] = axis >= key || is_shared(writer, axis)
                                     ? tx_integer(graph, 0)
                                     : tx_take_digit(emitter, "along", &head, tiling->counts[axis]);
-  writer->work.origin[key] = tx_times(graph, writer->key_tile, tiling->sizes[key]);
+  writer->work.origin[key] = tx_times(graph, tx_key_tile_at(writer, writer->key_tile), tiling->sizes[key]);
 }
 
-// Tiles of queries go from last to first, so that under a causal mask all tiles of keys start at the same.
+// Tiles of queries usually go from last to first, so that under a causal mask all tiles of keys start at the
+// same.
 tx_work_tile tx_open_step_lambda(const tx_backward_writer *writer, const char *name, const char *parameters) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
@@ -36,7 +46,8 @@ tx_work_tile tx_open_step_lambda(const tx_backward_writer *writer, const char *n
   for (int axis = tiling->form->rows[0] - 1; axis >= 0; axis--)
     if (axis != row && is_shared(writer, axis))
       at.origin[axis] = tx_take_digit(emitter, "sharer", &step, tiling->counts[axis]);
-  tx_expr tile = tx_subtract(graph, tx_plus(graph, tiling->counts[row], -1), step);
+  tx_expr tile =
+      writer->params->reversed ? step : tx_subtract(graph, tx_plus(graph, tiling->counts[row], -1), step);
   at.origin[row] =
       tx_times(graph, tx_define_below(emitter, "query_tile", tile, tiling->counts[row]), tiling->sizes[row]);
   return at;

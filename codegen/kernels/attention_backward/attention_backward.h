@@ -27,6 +27,8 @@ typedef struct {
 
 // ---- attention_backward.c
 
+// The tile of keys that has this place in the order of work tiles.
+tx_expr tx_key_tile_at(const tx_backward_writer *writer, tx_expr place);
 // Declares the `head`, `key_tile` and `work` of a work tile.
 void tx_locate_key_tile(tx_backward_writer *writer, tx_expr number);
 // Declares the lambda `name(step, ...)`, and opens its body. Gives the work tile at that step.

@@ -15,7 +15,8 @@ void tx_define_is_needed(const tx_backward_writer *writer) {
   tx_graph *graph = emitter->graph;
   int keys = writer->params->tile.rows;
   tx_work_tile at = tx_open_step_lambda(writer, "is_needed", ", int other_tile");
-  tx_expr key_tile = tx_named_index(emitter, "other_tile", writer->key_tiles->range.high),
+  tx_expr key_tile =
+              tx_key_tile_at(writer, tx_named_index(emitter, "other_tile", writer->key_tiles->range.high)),
           home = tx_min(graph, tx_quotient(graph, at.origin[writer->backward->row], keys),
                         tx_plus(graph, writer->key_tiles, -1));
   at.origin[writer->products->form->rows[0]] = tx_times(graph, key_tile, keys);

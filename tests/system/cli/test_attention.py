@@ -106,6 +106,35 @@ def test_never_visits_a_tile_that_the_mask_rules_out(sim, architecture):
     assert np.isfinite(result[384:768]).all() and np.isnan(result[[0, -1]]).all()
 
 
+@pytest.mark.parametrize(
+    ("architecture", "mask"),
+    [(90, "doc[i] == doc[j]"), (86, "j <= i and doc[i] == doc[j]"), (90, "j < 4 or abs(i - j) < 9")],
+)
+def test_never_visits_a_tile_in_a_gap_or_of_another_document(sim, architecture, mask):
+    """The spoiled document's id lies between those of the others, which alternate."""
+    inputs = operands(640, 640) | {"doc": np.array([5] * 384 + [1, 9] * 128, np.int32)}
+    inputs["v"][200] = inputs["q"][200] = np.nan
+    np.savez("in.npz", **inputs)
+    source = f"input doc: i32[M]\n{SOURCE}\noutput dk = grad(sum[...](o[...]), k)".format(mask=mask)
+    env = {"TX_SIM_ARCH": str(architecture), "TX_THRESHOLD_DIVISOR": "4096"}
+    sim.run(source, "-i", "in.npz", "-o", "out.npz", env=env)
+    for name in ("o", "dk"):
+        result = np.load("out.npz")[name]
+        assert np.isfinite(result[512:]).all() and np.isnan(result[200]).all()
+
+
+def test_only_a_page_that_counts_must_exist(sim):
+    source = (TOP / "docs" / "attention.md").read_text().split("## Paged caches")[1].split("```")[1][2:]
+    table, pos = np.full((4, 32), -1, np.int32), np.array([0, 15, 16, 47], np.int32)
+    table[:, :3] = [[5, 999, -1], [6, 2**31 - 1, 0], [7, 8, -1], [9, 10, 11]]
+    np.savez("in.npz", table=table, pos=pos)
+    report = sim.json(source, "-i", "in.npz", "--seed", 1, "--check")
+    assert "packed" not in [kernel["name"] for kernel in report["kernels"]]
+    table[3, 1] = 200
+    np.savez("in.npz", table=table, pos=pos)
+    assert "200" in sim.error(1, source, "-i", "in.npz", "--seed", 1)
+
+
 @on_both_paths
 def test_a_position_that_wraps_within_a_tile_is_judged_key_by_key(sim, architecture):
     inputs = operands(8, 256) | {"pos": np.int32(2**31 - 4)}

@@ -1,6 +1,7 @@
 // What becomes one attention kernel, and what the plan says where it does not. tests/kernels/attentions.py
 // checks the kernels' values.
 #include "codegen/codegen.h"
+#include "ir/attention_backward.h"
 #include "ir/print.h"
 #include "passes/schedule/attention.h"
 #include "tests/unit/passes/planning.h"
@@ -168,6 +169,55 @@ Test(attention, decoding_reads_each_key_once_with_the_whole_gpu) {
   const tx_product_form *form = ((const tx_lowered_attention *)lowered(kernel)->lowered)->forms;
   cr_expect_eq(tx_axis_size(form, form->rows[0]), 6);
   cr_expect_geq(4 * kernel->schedules.items->split, 100);
+}
+
+Test(attention, a_long_sequence_among_short_ones_is_split) {
+  const tx_plan *plan =
+      plan_of("input q: bf16[32, 32, 128]; input k, v: bf16[999, 16, 8, 128]; input page: i32[32, 512]; "
+              "input n: i32[32]\n"
+              "s[b, h, j < 8192] = where(j < n[b], sum[d](q[b, h, d] * k[page[b, j // 16], j % 16, h // 4, "
+              "d]), -inf)\n"
+              "output o[b, h, e] = sum[j](softmax(s)[b, h, j] * v[page[b, j // 16], j % 16, h // 4, e])");
+  cr_assert_eq(plan->kernels.count, 2);
+  cr_expect_str_eq(plan->kernels.items[0]->name, "checked");
+  TX_EACH (schedule, plan->kernels.items[1]->schedules)
+    cr_expect_geq(schedule->split, 4);
+}
+
+Test(attention, layers_and_their_gradients_share_a_table_of_verdicts) {
+  const tx_plan *plan =
+      plan_of("input x: bf16[16, 4096, 64]; input doc: i32[4096]; y = x\n"
+              "for l < 3 {\n"
+              "  s[h, i, j] = where(doc[i] == doc[j] and j <= i, (y @ transpose(y))[h, i, j], -inf)\n"
+              "  y = softmax(s) @ y\n"
+              "}\noutput g = grad(sum[...](y[...] ** 2), x)");
+  int tables = 0, readers = 0;
+  TX_EACH (stage, plan->graph->stages)
+    tables += (*stage)->name && strcmp((*stage)->name, "verdicts") == 0;
+  TX_EACH (kernel, plan->kernels) {
+    const tx_stage *composite = (*kernel)->composite;
+    readers +=
+        composite && (composite->attention ? composite->attention->verdicts : composite->backward->verdicts);
+  }
+  cr_expect_eq(tables, 1);
+  cr_expect_eq(readers, 6);
+}
+
+Test(attention, only_a_mask_with_gaps_or_uneven_data_is_irregular) {
+  static const struct {
+    const char *mask;
+    bool is_irregular;
+  } cases[] = {{"j <= i and i - j < 99", false},  {"j <= i or j < 300", false}, {"j <= i + n[0]", false},
+               {"not (j > i or j < 300)", false}, {"(i + j) % 3 == 0", false},  {"j < 4 or j >= i", true},
+               {"not (j > 4 and j < i)", true},   {"j % 1024 < 128", true},     {"j < n[h]", true}};
+  for (int k = 0; k < TX_COUNT(cases); k++) {
+    const tx_plan *plan = plan_of(tx_format(
+        &test_context,
+        USUAL "input n: i32[16]; t[h, i, j] = where(%s, s[h, i, j], -inf); output o = softmax(t) @ v",
+        cases[k].mask));
+    const tx_lowered_attention *attention = lowered(plan->kernels.items[plan->kernels.count - 1])->lowered;
+    cr_expect_eq(attention->is_irregular, cases[k].is_irregular, "%s", cases[k].mask);
+  }
 }
 
 Test(attention, its_result_keeps_its_type_for_the_next_product) {
