@@ -126,6 +126,49 @@ struct StmatrixStagingBuffer : StagingBuffer {
   }
 };
 
+// LoadBuffer: TMA brings a warp the next subtile of each tensor that its epilogue loads, as swizzled tiles of
+// 16 rows, while it works on the one before.
+template <int BYTES> struct LoadBuffer {
+  char *base;
+  u32 barrier, parity = 0;
+
+  __device__ LoadBuffer(char *base, char *place) : base(base), barrier(shared_address(place)) {
+    if (elect_one()) {
+      mbarrier_init(barrier, 1);
+      fence_mbarrier_init();
+    }
+    __syncwarp();
+  }
+  // True in the lane that is to begin the copies, once all have taken what was there.
+  __device__ bool request() const {
+    __syncwarp();
+    const bool is_elected = elect_one();
+    if (is_elected)
+      mbarrier_expect_tx(barrier, BYTES);
+    return is_elected;
+  }
+  __device__ u32 tile(int number) const { return shared_address(base) + number * 2048; }
+  __device__ void wait() {
+    mbarrier_wait(barrier, parity);
+    parity ^= 1;
+  }
+  // A subtile from the `first` tile on, laid out as accumulators are.
+  template <class T> __device__ void take(Vector<T, 2> (&pairs)[16], int first) const {
+    const int lane = threadIdx.x % 32;
+    const StagingBuffer own{base + first * 2048};
+    UNROLL for (int k = 0; k < 16; k += 4) {
+      if constexpr (sizeof(T) == 2) {
+        u32 words[4];
+        ldmatrix<false>(words, shared_address(own.at<T>(lane % 16, k * 4 + lane / 16 * 8)));
+        UNROLL for (int each = 0; each < 4; each++) pairs[k + each] = {words[each]};
+      } else {
+        UNROLL for (int each = k; each < k + 4; each++) pairs[each] = *reinterpret_cast<Vector<T, 2> *>(
+            own.at<T>(each / 8 * 16 + lane / 4 + each % 2 * 8, each % 8 / 2 * 8 + lane % 4 * 2));
+      }
+    }
+  }
+};
+
 // StashedTile: for an overlapped epilogue, a warp's 16 x 256 accumulators, rounded to T, so that their
 // registers are free for the next tile's. Half wait in the warp's staging buffer, and the rest in registers
 // until those have been read. They are read in strips of four rows of a subtile, in which a lane has eight

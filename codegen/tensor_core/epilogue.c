@@ -1,13 +1,8 @@
 #include "codegen/tensor_core/epilogue.h"
 #include "codegen/tensor_core/copy.h"
+#include "codegen/tensor_core/tile_loads.h"
 
 enum { SUBTILE_VALUES = TX_ACCUMULATOR_ROWS * TX_SUBTILE_COLUMNS / 32 }; // of a thread
-enum { LINE_BYTES = 128 };
-
-// That one swizzled tile holds.
-static int staged_columns(const tx_stage *stage) {
-  return TX_MIN(TX_SWIZZLE_BYTES / tx_type_bytes(stage->type), TX_SUBTILE_COLUMNS);
-}
 
 const char *tx_staging_address(const tx_tiling *tiling, tx_expr warp) {
   return tx_format(tiling->emitter->context, "shared_array<char>(%d) + %s * %d", tiling->tile->staging,
@@ -24,18 +19,24 @@ tx_epilogue_writer tx_prepare_epilogue(const tx_tiling *tiling, const tx_epilogu
                                        const char *staging) {
   tx_emitter *emitter = tiling->emitter;
   const tx_tensor_core *family = tiling->tile->family;
-  tx_epilogue_writer writer = {tiling, plan, staging,
-                               TX_NEW_ARRAY(emitter->context, const char *, plan->kernel.stores.count)};
+  tx_epilogue_writer writer = {
+      tiling, plan, staging, .maps = TX_NEW_ARRAY(emitter->context, const char *, plan->kernel.stores.count)};
   for (int k = 0; plan->by_tma && k < plan->kernel.stores.count; k++) {
     if (plan->kernel.stores.items[k].is_summed)
       continue;
     int sizes[TX_MAX_DOMAIN] = {0};
     sizes[tiling->form->rows[0]] = TX_ACCUMULATOR_ROWS;
-    sizes[tiling->form->column] = staged_columns(plan->kernel.stores.items[k].stage);
+    sizes[tiling->form->column] = tx_staged_columns(plan->kernel.stores.items[k].stage);
     writer.maps[k] = tx_map_argument(tiling, &plan->paths[k].view, 0, sizes, true);
     TX_LINE(emitter, "if (thread == %d) prefetch_tensor_map(%s);", 32 * family->producer_warps,
             writer.maps[k]);
   }
+  return writer;
+}
+
+tx_epilogue_writer tx_begin_epilogues(const tx_tiling *tiling, const tx_epilogue *plan, tx_expr warp) {
+  tx_epilogue_writer writer = tx_prepare_epilogue(tiling, plan, tx_declare_staging(tiling, warp));
+  writer.load_maps = tiling->tile->loads ? tx_declare_load_buffer(tiling, plan, warp) : NULL;
   return writer;
 }
 
@@ -70,11 +71,42 @@ void tx_store_row_results(const tx_subtile *subtile, tx_kernel stores, const tx_
   tx_close(emitter);
 }
 
+// The kernel of a subtile, with a variable for each load that has been staged.
+typedef struct {
+  tx_kernel kernel;
+  tx_exprs variables;
+  const char **arrays; // of each variable's pairs
+} staged_kernel;
+
+static staged_kernel take_staged_loads(const tx_epilogue_writer *writer) {
+  tx_emitter *emitter = writer->tiling->emitter;
+  staged_kernel staged = {.kernel = writer->plan->kernel};
+  if (!writer->load_maps)
+    return staged;
+  tx_exprs loads = writer->plan->tile_loads;
+  TX_EACH (load, loads)
+    TX_PUSH(emitter->context, staged.variables, tx_variable(emitter->graph, (*load)->type));
+  tx_kernel_substitute(emitter->graph, &staged.kernel, loads.items, staged.variables.items, loads.count);
+  staged.arrays = tx_take_tile_loads(emitter, writer->plan);
+  return staged;
+}
+
+static void name_staged_loads(tx_emitter *emitter, const staged_kernel *staged, tx_expr accumulator) {
+  for (int k = 0; k < staged->variables.count; k++) {
+    const char *pair = tx_text(emitter, tx_quotient(emitter->graph, accumulator, 2)),
+               *lane = tx_text(emitter, tx_remainder(emitter->graph, accumulator, 2));
+    tx_name_as(emitter, staged->variables.items[k],
+               tx_format(emitter->context, "float(%s[%s][%s])", staged->arrays[k], pair, lane),
+               tx_open_loops(emitter));
+  }
+}
+
 // From the accumulators `block[first]` on. Gives the name of an array of values for each store.
-static const char **compute_subtile(const tx_subtile *subtile, const tx_kernel *kernel,
+static const char **compute_subtile(const tx_subtile *subtile, const staged_kernel *staged,
                                     const tx_accumulators *accumulators, const char *block, tx_expr first) {
   tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
+  const tx_kernel *kernel = &staged->kernel;
   tx_fragment fragment;
   tx_kernel placed = tx_place_on_accumulators(subtile, *kernel, TX_SUBTILE_COLUMNS, &fragment);
   tx_elements elements = {.fragment = &fragment};
@@ -88,6 +120,7 @@ static const char **compute_subtile(const tx_subtile *subtile, const tx_kernel *
   tx_begin_elements(emitter, &elements);
   tx_expr at = tx_accumulator_number(graph, &fragment);
   tx_name_row_results(emitter, accumulators, tx_remainder(graph, tx_quotient(graph, at, 2), 2));
+  name_staged_loads(emitter, staged, at);
   for (int k = 0; k < kernel->reductions.count; k++) {
     tx_expr result = kernel->reductions.items[k].result,
             own = tx_plus(graph, first, k * accumulators->columns / 2);
@@ -111,7 +144,7 @@ static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile
   const tx_product_form *form = subtile->tiling->form;
   const tx_kernel_store *store = &writer->plan->kernel.stores.items[k];
   const tx_store_path *path = &writer->plan->paths[k];
-  int across = staged_columns(store->stage) / path->vector, rounds = TX_ACCUMULATOR_ROWS * across / 32,
+  int across = tx_staged_columns(store->stage) / path->vector, rounds = TX_ACCUMULATOR_ROWS * across / 32,
       unroll = TX_MIN(rounds, 8);
   tx_expr first = rounds == unroll ? tx_integer(graph, 0)
                                    : tx_open_range(emitter, "round", tx_integer(graph, 0),
@@ -162,9 +195,9 @@ static void store_subtile(const tx_epilogue_writer *writer, const tx_subtile *su
                           const char *values) {
   tx_emitter *emitter = subtile->tiling->emitter;
   const tx_stage *stage = writer->plan->kernel.stores.items[k].stage;
-  for (int first = 0; first < TX_SUBTILE_COLUMNS; first += staged_columns(stage)) {
+  for (int first = 0; first < TX_SUBTILE_COLUMNS; first += tx_staged_columns(stage)) {
     TX_LINE(emitter, "%s.fill<%s, %d%s>(%s + %d);", writer->staging, tx_memory_type(stage->type),
-            staged_columns(stage), writer->plan->by_tma ? ", true" : "", values, first / 2);
+            tx_staged_columns(stage), writer->plan->by_tma ? ", true" : "", values, first / 2);
     if (!writer->plan->by_tma) {
       copy_out(writer, subtile, k, first);
       continue;
@@ -182,25 +215,6 @@ static tx_expr top_of_block(const tx_tiling *tiling, const tx_accumulators *accu
   return tx_add(graph, accumulators->top, tx_times(graph, block, tx_instruction_rows(tiling->tile->family)));
 }
 
-// Each lane takes one row of a block, and every other line of it.
-static void prefetch_load(const tx_subtile *block, tx_expr load, int columns) {
-  tx_emitter *emitter = block->tiling->emitter;
-  tx_graph *graph = emitter->graph;
-  const tx_product_form *form = block->tiling->form;
-  int width = LINE_BYTES / tx_type_bytes(load->stage->type);
-  tx_expr lane = tx_lane_in_warp(emitter), point[TX_MAX_DOMAIN];
-  tx_expr pair = tx_open_count(emitter, "UNROLL", "lines", (int)tx_divide_up(columns, 2 * width));
-  tx_expr column = tx_times(
-      graph, tx_add(graph, tx_times(graph, pair, 2), tx_quotient(graph, lane, TX_ACCUMULATOR_ROWS)), width);
-  tx_expr exists = tx_locate_in_subtile(block, tx_remainder(graph, lane, TX_ACCUMULATOR_ROWS), column, point);
-  tx_open_if(emitter, tx_and(graph, exists, tx_below(graph, column, tx_integer(graph, columns))));
-  const char *offset =
-      tx_text(emitter, tx_substitute(graph, load->operands[0], form->axes, point, form->outputs));
-  TX_LINE(emitter, "prefetch_line(&%s[%s]);", tx_pointer_to(emitter, load->stage, false), offset);
-  tx_close(emitter);
-  tx_close(emitter);
-}
-
 static void prefetch_tiles(const tx_epilogue_writer *writer, const tx_work_tile *work,
                            const tx_accumulators *accumulators) {
   tx_emitter *emitter = writer->tiling->emitter;
@@ -208,9 +222,29 @@ static void prefetch_tiles(const tx_epilogue_writer *writer, const tx_work_tile 
   tx_expr down = tx_open_count(emitter, "UNROLL", "mblk", accumulators->row_blocks);
   tx_subtile block = {writer->tiling, work, top_of_block(writer->tiling, accumulators, down),
                       tx_integer(graph, 0)};
-  TX_EACH (load, writer->plan->tile_loads)
-    prefetch_load(&block, *load, accumulators->columns);
+  tx_prefetch_tile_loads(&block, writer->plan->tile_loads, accumulators->columns);
   tx_close(emitter);
+}
+
+// Subtiles are numbered in the epilogue's order, down the blocks of rows and then across.
+static void request_loads(const tx_epilogue_writer *writer, const tx_work_tile *work,
+                          const tx_accumulators *accumulators, tx_expr number) {
+  tx_emitter *emitter = writer->tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  int blocks = accumulators->row_blocks;
+  if (!writer->load_maps)
+    return;
+  tx_subtile subtile = {writer->tiling, work,
+                        top_of_block(writer->tiling, accumulators, tx_remainder(graph, number, blocks)),
+                        tx_times(graph, tx_quotient(graph, number, blocks), TX_SUBTILE_COLUMNS)};
+  tx_open_if(emitter, tx_below(graph, subtile.left, tx_integer(graph, accumulators->columns)));
+  tx_request_tile_loads(&subtile, writer->plan, writer->load_maps);
+  tx_close(emitter);
+}
+
+void tx_request_first_loads(const tx_epilogue_writer *writer, const tx_work_tile *work,
+                            const tx_accumulators *accumulators) {
+  request_loads(writer, work, accumulators, tx_integer(writer->tiling->emitter->graph, 0));
 }
 
 // Registers cannot be indexed, so a rolled loop moves each subtile's accumulators to the front. Blocks of
@@ -223,14 +257,17 @@ void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work
   const tx_kernel *kernel = &writer->plan->kernel;
   int subtiles = accumulators->columns / TX_SUBTILE_COLUMNS;
   bool rolls = subtiles > 1 && tiling->tile->rolls_epilogue;
-  if (rolls && writer->plan->tile_loads.count > 0)
+  if ((rolls && writer->plan->tile_loads.count > 0) || writer->load_maps)
     prefetch_tiles(writer, work, accumulators);
   tx_expr across = tx_open_count(emitter, rolls ? "ROLLED" : "UNROLL", "epi_n", subtiles),
           down = tx_open_count(emitter, "UNROLL", "mblk", accumulators->row_blocks);
   tx_subtile subtile = {tiling, work, top_of_block(tiling, accumulators, down),
                         tx_times(graph, across, TX_SUBTILE_COLUMNS)};
+  staged_kernel staged = take_staged_loads(writer);
+  request_loads(writer, work, accumulators,
+                tx_plus(graph, tx_add(graph, tx_times(graph, across, accumulators->row_blocks), down), 1));
   const char *block = tx_format(emitter->context, "%s[%s]", accumulators->array, tx_text(emitter, down)),
-             **values = compute_subtile(&subtile, kernel, accumulators, block,
+             **values = compute_subtile(&subtile, &staged, accumulators, block,
                                         tx_times(graph, across, rolls ? 0 : SUBTILE_VALUES));
   for (int k = 0; k < kernel->stores.count; k++)
     if (kernel->stores.items[k].is_summed)

@@ -31,6 +31,7 @@ typedef struct {
   const tx_epilogue *plan;
   const char *staging; // the names of the warp's buffer, and of each store's tensor map
   const char **maps;
+  const char **load_maps; // NULL unless the tile loads are staged
 } tx_epilogue_writer;
 
 // The address of a warp's staging buffer.
@@ -41,10 +42,10 @@ const char *tx_declare_staging(const tx_tiling *tiling, tx_expr warp);
 tx_epilogue_writer tx_prepare_epilogue(const tx_tiling *tiling, const tx_epilogue *plan, const char *staging);
 
 // The first and last of these stand outside the loop over work tiles.
-static inline tx_epilogue_writer tx_begin_epilogues(const tx_tiling *tiling, const tx_epilogue *plan,
-                                                    tx_expr warp) {
-  return tx_prepare_epilogue(tiling, plan, tx_declare_staging(tiling, warp));
-}
+tx_epilogue_writer tx_begin_epilogues(const tx_tiling *tiling, const tx_epilogue *plan, tx_expr warp);
+// Where loads are staged, this stands before a work tile's main loop.
+void tx_request_first_loads(const tx_epilogue_writer *writer, const tx_work_tile *work,
+                            const tx_accumulators *accumulators);
 void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work,
                       const tx_accumulators *accumulators);
 void tx_end_epilogues(const tx_epilogue_writer *writer);

@@ -31,6 +31,8 @@ bool tx_fit_shared_memory(const tx_target *target, tx_tile_params *tile, int ope
 tx_schedule tx_describe_tile(tx_writer *text, const tx_tile_params *tile, const char *words, int cluster) {
   int producers = tile->family->producer_warps;
   tx_write(text, "tile %d x %d, stages %d%s", tile->rows, tile->columns, tile->stages, words);
+  if (tile->loads)
+    tx_write(text, ", staged loads");
   if (cluster > 1)
     tx_write(text, ", cluster %d", cluster);
   if (tile->splits > 1)
@@ -76,6 +78,25 @@ static tx_exprs find_tile_loads(tx_graph *graph, const tx_product_form *form, tx
   return loads;
 }
 
+// TMA gives zeros for elements that do not exist, which must not fail a check.
+static void find_load_views(tx_graph *graph, const tx_product_form *form, tx_epilogue *epilogue) {
+  tx_exprs loads = epilogue->tile_loads;
+  if (!epilogue->by_tma || loads.count == 0 || epilogue->kernel.stores.count + loads.count > MOST_OUTPUT_MAPS)
+    return;
+  TX_EACH (store, epilogue->kernel.stores)
+    if (store->value->contents & TX_HAS_CHECK)
+      return;
+  tx_view *views = TX_NEW_ARRAY(graph->context, tx_view, loads.count);
+  for (int k = 0; k < loads.count; k++) {
+    tx_stage *stage = loads.items[k]->stage;
+    if (!tx_is_float(stage->type) ||
+        !tx_find_output_view(graph, form, stage, loads.items[k]->operands[0], &views[k]))
+      return;
+    epilogue->load_bytes += TX_ACCUMULATOR_ROWS * TX_SUBTILE_COLUMNS * tx_type_bytes(stage->type);
+  }
+  epilogue->load_views = views;
+}
+
 tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_product_form *form,
                              tx_kernel kernel) {
   tx_graph *graph = analysis->graph;
@@ -97,6 +118,7 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
   tx_exprs nodes = tx_nodes(graph, values.items, values.count);
   epilogue.nodes = nodes.count;
   epilogue.tile_loads = has_tma && !kernel.composite ? find_tile_loads(graph, form, nodes) : (tx_exprs){0};
+  find_load_views(graph, form, &epilogue);
   return epilogue;
 }
 

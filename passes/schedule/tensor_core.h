@@ -22,7 +22,8 @@ typedef struct {
   bool reads_once;     // whole rows of its operands, each by one block
   bool rolls_epilogue; // the loop over subtiles is not unrolled
   int staging, barriers,
-      shared_bytes; // in shared memory, which starts with the operands: two offsets, and its end
+      shared_bytes;         // in shared memory, which starts with the operands: two offsets, and its end
+  int loads, load_barriers; // where the warps stage the tiles that the epilogue loads; 0 if they do not
 } tx_tile_params;
 
 // The fastest that has a main loop for the kernel. Only mma.sync has one for attention in split precision, or
@@ -69,6 +70,8 @@ typedef struct {
   bool by_tma;
   int nodes;           // in the stores' values
   tx_exprs tile_loads; // those among them that take a whole tile of a tensor, and may be prefetched
+  tx_view *load_views; // for each of those, if TMA can bring them all into shared memory; else NULL
+  int load_bytes;      // that a subtile of them all takes there
 } tx_epilogue;
 
 tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_product_form *form,

@@ -290,6 +290,12 @@ PROGRAMS |= {
         output z = f32(h) + b; output positive = r * h > 100""",
         ["B=2 M=70 N=80 K=64", "B=3 M=33 N=67 K=72"],
     ),
+    "matmul_staged_loads": (
+        """input a, c: bf16[M, K]; input b, d: bf16[K, N]; input u: f16[M, 2 * N]; state r: f32[M, N]
+        output y[i, j < N] = bf16((a @ b)[i, j] * f32(u[i, j]) + f32(u[i, N + j]))
+        r = r * 0.5 + f32(c @ d) + 1""",
+        ["M=300 N=200 K=72"],
+    ),
     "matmul_padded_logits": (
         """input x: bf16[M, K]; input w: bf16[V, K]; input b: bf16[V]; input t: i32[M]
         z = f32(bf16(x @ transpose(w) / 8 + b)); output loss = mean[i](logsumexp(z)[i] - z[i, t[i]])

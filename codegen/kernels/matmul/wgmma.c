@@ -72,7 +72,6 @@ static void produce(const tx_matmul_writer *writer) {
 }
 
 static void emit_mainloop(tx_matmul_writer *writer) {
-  tx_declare_accumulators(writer, "");
   TX_LINE(writer->emitter, "%s.consume(%s, %s);", writer->mainloop, writer->accumulators.array,
           tx_text(writer->emitter, writer->k_tiles));
 }
@@ -81,6 +80,7 @@ static void emit_mainloop(tx_matmul_writer *writer) {
 static void consume_overlapped(tx_matmul_writer *writer, tx_expr warp) {
   tx_graph *graph = writer->emitter->graph;
   writer->member = warp;
+  tx_declare_accumulators(writer, "");
   emit_mainloop(writer);
   tx_expr number = open_work_tiles(writer, tx_integer(graph, 0), 1);
   tx_work_tile work = tx_decode_work_tile(writer, number);
@@ -98,6 +98,8 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   TX_LINE(emitter, "%s.start(%s);", writer->mainloop, tx_text(emitter, writer->k_tiles));
   tx_work_tile work =
       tx_decode_work_tile(writer, open_work_tiles(writer, tx_quotient(graph, warp, members), turns));
+  tx_declare_accumulators(writer, "");
+  tx_request_first_loads(&epilogue, &work, &writer->accumulators);
   emit_mainloop(writer);
   tx_merge_and_store(writer, &epilogue, work);
   tx_close(emitter);

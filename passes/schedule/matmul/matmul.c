@@ -2,7 +2,7 @@
 #include "ir/domain.h"
 #include "passes/cost.h"
 
-enum { MOST_SPLITS = 32, FEWEST_K_TILES = 4 /* of a split */ };
+enum { MOST_SPLITS = 32, FEWEST_K_TILES = 4 /* of a split */, ENOUGH_STAGES = 4 };
 
 static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
   for (int k = 0; k < a->rank && a->rank == b->rank; k++)
@@ -100,6 +100,26 @@ static bool lay_out_shared_memory(const tx_target *target, const tx_matmul *matm
   return false;
 }
 
+// In ping-pong the epilogue shares the L1 cache's data path with the other warpgroup's products, which nearly
+// fill it. A load in the accumulators' layout takes a turn there for each of its eight rows, so tiles are
+// staged by TMA instead, if that leaves enough stages.
+static tx_matmul_params with_staged_loads(const tx_target *target, const tx_matmul *matmul,
+                                          tx_matmul_params params) {
+  tx_tile_params tile = params.tile;
+  if (params.mode != TX_PING_PONG || tile.splits > 1 || !matmul->epilogue.load_views)
+    return params;
+  for (; tile.stages >= TX_MIN(params.tile.stages, ENOUGH_STAGES); tile.stages--) {
+    tile.loads = tile.stages * params.stage_bytes;
+    if (!tx_fit_shared_memory(target, &tile, tile.loads + tile.warps * matmul->epilogue.load_bytes,
+                              (tile.stages + tile.warps) * TX_STAGE_BARRIER_BYTES))
+      continue;
+    tile.load_barriers = tile.barriers + tile.stages * TX_STAGE_BARRIER_BYTES;
+    params.tile = tile;
+    break;
+  }
+  return params;
+}
+
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
@@ -116,8 +136,10 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   double most = may_split && form->count == form->outputs + 1
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
                     : 1;
-  for (tile->splits = 1; tile->splits <= TX_MAX(most, 1); tile->splits += (tile->splits + 2) / 3)
-    TX_ADD_CANDIDATE(candidates, params, model(analysis, &params, tiles * tile->splits));
+  for (tile->splits = 1; tile->splits <= TX_MAX(most, 1); tile->splits += (tile->splits + 2) / 3) {
+    tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
+    TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles * tile->splits));
+  }
 }
 
 void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {
