@@ -51,12 +51,17 @@ static tx_ends of_equality(tx_graph *graph, tx_expr node, tx_ends a, tx_ends b) 
              : (tx_ends){tx_unary(graph, TX_OP_NOT, may), tx_unary(graph, TX_OP_NOT, must), 1};
 }
 
+// The lowest number of a type is its own magnitude.
 static tx_ends of_magnitude(tx_graph *graph, tx_expr node, tx_ends a) {
-  if (node->range.low < 0 || !tx_is_signed(node->type))
-    return anything(graph, node);
+  tx_ends all = anything(graph, node);
+  if (!tx_is_signed(node->type))
+    return all;
+  tx_expr is_safe = node->range.low >= 0 ? tx_boolean(graph, true) : tx_below(graph, all.low, a.low);
   tx_expr nearest = tx_binary(graph, TX_OP_MAX, a.low, tx_unary(graph, TX_OP_NEGATE, a.high));
-  return (tx_ends){tx_binary(graph, TX_OP_MAX, nearest, tx_zero(graph, node->type)),
-                   tx_binary(graph, TX_OP_MAX, a.high, tx_unary(graph, TX_OP_NEGATE, a.low)), a.width};
+  tx_expr low = tx_binary(graph, TX_OP_MAX, nearest, tx_zero(graph, node->type)),
+          high = tx_binary(graph, TX_OP_MAX, a.high, tx_unary(graph, TX_OP_NEGATE, a.low));
+  return (tx_ends){tx_select(graph, is_safe, low, all.low), tx_select(graph, is_safe, high, all.high),
+                   node->range.low >= 0 ? a.width : all.width};
 }
 
 static tx_ends of_multiple(judge *judge, tx_expr node, tx_ends a, tx_ends b) {

@@ -237,3 +237,9 @@ tx_expr tx_for_some_user(tx_graph *graph, tx_expr condition, tx_expr value) {
   return tx_substitute(graph, tx_for_some(graph, condition, unused), stand_ins.items, digits.items,
                        digits.count);
 }
+
+tx_expr tx_check_for_all_users(tx_graph *graph, tx_expr check) {
+  const tx_expr *parts = check->operands;
+  return tx_rebuild(graph, check,
+                    (tx_expr[]){parts[0], tx_for_some_user(graph, parts[1], parts[0]), parts[2], parts[3]});
+}

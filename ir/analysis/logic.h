@@ -24,3 +24,5 @@ tx_expr tx_for_some(tx_graph *graph, tx_expr condition, tx_exprs indices);
 
 // The same over all that the value does not depend on, such as a head's place in its group.
 tx_expr tx_for_some_user(tx_graph *graph, tx_expr condition, tx_expr value);
+// A check that is made wherever some user of its value needs it, and so varies no more than that value does.
+tx_expr tx_check_for_all_users(tx_graph *graph, tx_expr check);

@@ -4,7 +4,7 @@
 #include "passes/gemm/chosen.h"
 #include "passes/gemm/precision.h"
 
-enum { ROW_ELEMENTS = 8, MOST_GROWTH = 16 };
+enum { ROW_ELEMENTS = 8, MOST_GROWTH = 16, PLACE_ROUNDS = 3, MOST_PLACE_NODES = 80 };
 
 int64_t tx_find_group(tx_graph *graph, tx_expr read, tx_expr index) {
   tx_expr grouping = tx_find_grouping(graph, read, index);
@@ -23,11 +23,12 @@ static void add_query_axes(tx_attention_builder *builder) {
   const tx_attention_match *match = builder->match;
   const tx_stage *scores = match->scores;
   int room = TX_MAX_RANK - scores->rank;
+  tx_expr keys = tx_behind_copies(graph, match->operands[TX_KEYS]);
   for (int k = 0; k < scores->rank; k++) {
     tx_expr index = scores->domain[k];
     if (index == match->key)
       continue;
-    int64_t size = room > 0 ? tx_find_group(graph, match->operands[TX_KEYS], index) : 1;
+    int64_t size = room > 0 ? tx_find_group(graph, keys, index) : 1;
     builder->after[k] =
         add_axis(builder, tx_quotient(graph, tx_extent(index), size), tx_quotient(graph, index, size));
     if (size == 1)
@@ -75,8 +76,24 @@ tx_expr tx_at_reader(const tx_attention_match *match, tx_expr expr, tx_expr read
   return moved_to(match, expr, point);
 }
 
+// A map with a number for each key, such as its row in a pool, would hide that keys lie in pages.
+static tx_expr expand_place(void *state, tx_expr original, tx_expr node) {
+  (void)original;
+  const tx_attention_builder *builder = state;
+  bool is_place = node->type != TX_BOOL && !tx_is_float(node->type) && tx_reads_map(builder->graph, node);
+  for (int k = 0; is_place && k < node->count; k++)
+    if (node->operands[k] == builder->axes[builder->queries])
+      return tx_expand_read(builder->graph, node);
+  return node;
+}
+
 tx_expr tx_chosen_if_any(const tx_attention_builder *builder, tx_expr operand) {
-  tx_expr chosen = operand ? tx_as_chosen_read(builder->graph, builder->match->scores, operand) : NULL;
+  tx_graph *graph = builder->graph;
+  if (!operand)
+    return NULL;
+  tx_expr expanded = tx_expand(graph, tx_behind_copies(graph, operand), expand_place, (void *)builder,
+                               PLACE_ROUNDS, MOST_PLACE_NODES),
+          chosen = tx_as_chosen_read(graph, builder->match->scores, expanded);
   return chosen ? chosen : operand;
 }
 

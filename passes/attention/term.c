@@ -84,8 +84,7 @@ static tx_expr move_masked_check(void *state, tx_expr original, tx_expr node) {
   bool spreads = parts[1]->indices & ~parts[0]->indices & tx_output_indices(match->scores);
   tx_expr moved = tx_check(graph, node->number, match->scaled, parts[1], parts[2], parts[3]);
   if (spreads && parts[2]->contents & TX_HAS_DATA)
-    return tx_check(graph, node->number, parts[0], tx_for_some_user(graph, parts[1], parts[0]), parts[2],
-                    parts[3]);
+    return tx_check_for_all_users(graph, node);
   if (!spreads || tx_varies_by_term(match->scores, moved))
     return node;
   match->scaled = moved;

@@ -235,11 +235,19 @@ static tx_expr verdict_number(tx_graph *graph, tx_granule_verdict verdict) {
   return tx_constant(graph, TX_U8, (tx_scalar){.integer = verdict});
 }
 
+// In `j <= i and ids[token[j]] == ...`, the check's guard would make a part of one side depend on both.
+static tx_expr confine_check(void *graph, tx_expr original, tx_expr node) {
+  (void)original;
+  bool spreads = node->op == TX_OP_CHECK && node->operands[1]->indices & ~node->operands[0]->indices;
+  return spreads ? tx_check_for_all_users(graph, node) : node;
+}
+
 // Over the granules; or NULL if no data tells anything.
 static tx_expr find_verdict(summariser *summariser) {
   tx_graph *graph = summariser->graph;
   const tx_stage *mask = summariser->mask;
   tx_expr condition = tx_all_conjuncts(graph, mask->body, mask->body);
+  tx_rewrite(graph, &condition, 1, confine_check, graph);
   summarise_parts(summariser, condition);
   if (summariser->parts.count == 0)
     return NULL;

@@ -18,7 +18,7 @@ static bool reads_a_copy(tx_graph *graph, tx_expr read) {
          under_checks(read->stage->body)->stage->type == read->stage->type && !tx_rounding_shows(read->stage);
 }
 
-static tx_expr behind_copies(tx_graph *graph, tx_expr value) {
+tx_expr tx_behind_copies(tx_graph *graph, tx_expr value) {
   for (tx_expr read; reads_a_copy(graph, read = under_checks(value));)
     value = tx_substitute(graph, value, &read, (tx_expr[]){tx_expand_read(graph, read)}, 1);
   return value;
@@ -46,14 +46,28 @@ static tx_expr make_checks(tx_graph *graph, const tx_stage *sum, tx_expr value) 
   return tx_convert(graph, tx_read(graph, tx_placed_like(stage, sum), NULL), TX_I64);
 }
 
+// i64(start + i32(j)) => i64(start) + j, which views can follow. Where the sum would wrap, both are out of
+// range.
+static tx_expr with_offset_apart(tx_graph *graph, tx_expr subscript, tx_expr extent) {
+  const int64_t most = 1 << 30;
+  tx_expr sum = subscript->op == TX_OP_CONVERT ? subscript->operands[0] : subscript;
+  for (int k = 0; sum->op == TX_OP_ADD && sum->type == TX_I32 && extent->range.high <= most && k < 2; k++) {
+    tx_expr offset = sum->operands[k];
+    if (offset->indices && !(offset->contents & TX_HAS_DATA) && offset->range.low >= -most)
+      return tx_add(graph, tx_convert(graph, sum->operands[1 - k], TX_I64),
+                    tx_convert(graph, offset, TX_I64));
+  }
+  return subscript;
+}
+
 tx_expr tx_as_chosen_read(tx_graph *graph, const tx_stage *sum, tx_expr value) {
-  value = behind_copies(graph, value);
+  value = tx_behind_copies(graph, value);
   tx_expr read = tx_without_checks(graph, value), subscripts[TX_MAX_RANK];
   int chosen = chosen_dimension(read);
   if (chosen < 0)
     return NULL;
   for (int k = 0; k < read->count; k++)
-    subscripts[k] = read->operands[k];
+    subscripts[k] = with_offset_apart(graph, read->operands[k], read->stage->shape[k]);
   subscripts[chosen] = tx_add(graph, subscripts[chosen], make_checks(graph, sum, value));
   return tx_read(graph, read->stage, subscripts);
 }

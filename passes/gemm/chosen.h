@@ -9,5 +9,8 @@
 // is added to the subscript, so it lives as long as the read does.
 tx_expr tx_as_chosen_read(tx_graph *graph, const tx_stage *sum, tx_expr value);
 
+// Its first step: inlines the maps that only move an operand.
+tx_expr tx_behind_copies(tx_graph *graph, tx_expr value);
+
 // Whether a stage is such a map, and only products read it.
 bool tx_gathers_for_products(tx_graph *graph, const tx_stage *stage, const tx_usage *usage);

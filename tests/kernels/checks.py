@@ -21,13 +21,13 @@ def check_schedule(schedule, text, sizes, tcc, folder):
     check_file(write_program(folder, text), sizes, tcc, folder, "--schedule", schedule, "--steps", 2)
 
 
-def check_norms(schedule, text, tcc, folder):
+def check_norms(schedule, text, tcc, folder, more=()):
     """For gradients through 16-bit weights. Their elements differ so much in size that a few of the small
     ones miss `--check`'s tolerance by rounding alone, fused or not. So each result is judged as a whole, and
     each element against the largest."""
     program = write_program(folder, text)
-    tcc(program, "--seed", 1, "--schedule", schedule, "-o", folder / "ours.npz")
-    tcc(program, "--seed", 1, "--device", "cpu", "-o", folder / "reference.npz")
+    tcc(program, *more, "--seed", 1, "--schedule", schedule, "-o", folder / "ours.npz")
+    tcc(program, *more, "--seed", 1, "--device", "cpu", "-o", folder / "reference.npz")
     ours, reference = np.load(folder / "ours.npz"), np.load(folder / "reference.npz")
     for name, expected in reference.items():
         error = ours[name].astype("f8") - expected

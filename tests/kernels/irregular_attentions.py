@@ -30,6 +30,13 @@ MASKS = {
         ["M=700 B=2 H=1", "M=640 H=3 G=1 D=32"],
     ),
     "unsorted_ids": (TABLE, masked(SAME_DOCUMENT, documents("n[b, t] * 7 % 3 * 2**29")), ["M=700 H=1"]),
+    "looked_up_ids": (
+        TABLE,
+        masked(
+            "j <= i and ids[doc[b, i]] == ids[doc[b, j]]", "ids = [3, 8, 3, 1, 8]; " + documents("n[b, t]")
+        ),
+        ["M=600 H=1 D=16"],
+    ),
     "other_ids": (
         TABLE,
         masked("doc[b, i] != doc[b, j]", documents("i64(n[b, t]) * 2**40")),
@@ -120,8 +127,15 @@ CACHES = {
         paged("t < POOL * P, g < G", "page * P + j % P, g", {"n": "t // P", "r": "t % P"}),
         ["P=32"],
     ),
+    "named_rows": (
+        """input q: bf16[2, 8, 64]; input k, v: bf16[96, 64]; pages = i32([4, 0, 5, 1, 3, 2]); first = [0, 3]
+        row[b, j < 48] = pages[first[b] + j // 16] * 16 + j % 16
+        s[b, h, j] = sum[d](q[b, h, d] * k[row[b, j], d]) / 8
+        output o[b, h, e] = sum[j](softmax(s)[b, h, j] * v[row[b, j], e])""",
+        [""],
+    ),
     "ragged_rows": (
-        """input q: bf16[3, 8, 64]; input k, v: bf16[500, 64]; start = [0, 33, 300, 500]
+        """input q: bf16[3, 8, 64]; input k, v: bf16[500, 64]; start = i32([0, 33, 300, 500])
         s[b < 3, h, j < 270] = where(start[b] + j < start[b + 1],
             sum[d](q[b, h, d] * k[start[b] + j, d]) / 8, -inf)
         output o[b < 3, h, e] = sum[j](softmax(s)[b, h, j] * v[start[b] + j, e])""",

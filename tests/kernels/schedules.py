@@ -111,30 +111,29 @@ def check_irregular_plan(text, sizes, has_table, tcc, folder):
     assert plan.count("stores    verdicts") == has_table, plan
 
 
+def irregular_backward_tests(name, text, sizes, options):
+    """There are at most two schedules."""
+    more = [*definitions(sizes), "--steps", 2]
+    for schedule in ("0", "1") if options.every_schedule else options.schedules:
+        yield f"{name}/backward/{schedule}", functools.partial(check_norms, schedule, text, more=more)
+
+
 def irregular_attention_tests(options):
-    for name, (text, all_sizes) in CACHES.items():
+    for name, (has_table, text, all_sizes) in (
+        {name: (False, *CACHES[name]) for name in CACHES} | MASKS
+    ).items():
         for sizes in all_sizes:
             label = f"{name}/{sizes.replace(' ', ',') or 'default'}"
-            yield f"{label}/plan", functools.partial(check_irregular_plan, text, sizes, False)
-            yield from schedule_tests(label, text, sizes, options)
-    yield from schedule_tests(
-        "unmasked_pages/backward", with_attention_gradients(CACHES["unmasked_pages"][0]), "", options
-    )
-    for name, (has_table, text, all_sizes) in MASKS.items():
-        for sizes in all_sizes:
-            label = f"{name}/{sizes.replace(' ', ',')}"
             yield f"{label}/plan", functools.partial(check_irregular_plan, text, sizes, has_table)
             yield from schedule_tests(label, text, sizes, options)
-        if has_table:
-            yield from schedule_tests(
-                f"{name}/backward", with_attention_gradients(text), all_sizes[0], options
-            )
+        if has_table or name == "unmasked_pages":
+            yield from irregular_backward_tests(name, with_attention_gradients(text), all_sizes[0], options)
     for seed in range(options.count):
-        text = random_attention(seed, irregular=True)
-        yield from schedule_tests(f"attention/seed{seed}", text, "", options)
+        name, text = f"attention/seed{seed}", random_attention(seed, irregular=True)
+        yield from schedule_tests(name, text, "", options)
         if seed % 3 == 0:
             backward = with_attention_gradients(text, ["q"] if "_table" in text else None)
-            yield f"attention/seed{seed}/backward", functools.partial(check_norms, 0, backward)
+            yield from irregular_backward_tests(name, backward, "", options)
 
 
 def overlapped_programs(options):

@@ -108,14 +108,15 @@ def test_never_visits_a_tile_that_the_mask_rules_out(sim, architecture):
 
 @pytest.mark.parametrize(
     ("architecture", "mask"),
-    [(90, "doc[i] == doc[j]"), (86, "j <= i and doc[i] == doc[j]"), (90, "j < 4 or abs(i - j) < 9")],
+    [(90, "doc[i] == doc[j]"), (86, "j <= i and doc[i] == doc[j]"), (90, "j < 4 or abs(at[i] - at[j]) < 9")],
 )
 def test_never_visits_a_tile_in_a_gap_or_of_another_document(sim, architecture, mask):
     """The spoiled document's id lies between those of the others, which alternate."""
     inputs = operands(640, 640) | {"doc": np.array([5] * 384 + [1, 9] * 128, np.int32)}
+    inputs["at"] = np.arange(640, dtype=np.int32)
     inputs["v"][200] = inputs["q"][200] = np.nan
     np.savez("in.npz", **inputs)
-    source = f"input doc: i32[M]\n{SOURCE}\noutput dk = grad(sum[...](o[...]), k)".format(mask=mask)
+    source = f"input doc, at: i32[M]\n{SOURCE}\noutput dk = grad(sum[...](o[...]), k)".format(mask=mask)
     env = {"TX_SIM_ARCH": str(architecture), "TX_THRESHOLD_DIVISOR": "4096"}
     sim.run(source, "-i", "in.npz", "-o", "out.npz", env=env)
     for name in ("o", "dk"):

@@ -184,6 +184,27 @@ Test(attention, a_long_sequence_among_short_ones_is_split) {
     cr_expect_geq(schedule->split, 4);
 }
 
+Test(attention, finds_the_pages_of_a_cache_in_any_spelling) {
+  static const struct {
+    const char *row;
+    int page;
+  } cases[] = {{"t[j // 16] * 16 + j % 16", 16},
+               {"j % 48 + 48 * i64(t[j // 48])", 16},
+               {"t[0] + j", 128},
+               {"t[j]", 1}};
+  for (int k = 0; k < TX_COUNT(cases); k++) {
+    const tx_plan *plan = plan_of(
+        tx_format(&test_context,
+                  "input q: bf16[8, 64]; input k, v: bf16[9999, 64]; input t: i32[960]; row[j < 960] = %s\n"
+                  "keys[j, d] = k[row[j], d]; values[j, d] = v[row[j], d]; output o = softmax(q @ "
+                  "transpose(keys)) @ values",
+                  cases[k].row));
+    const tx_lowered_attention *attention = lowered(plan->kernels.items[plan->kernels.count - 1])->lowered;
+    for (int product = TX_QK; product <= TX_PV; product++)
+      cr_expect_eq(attention->forms[product].b.page, cases[k].page, "%s", cases[k].row);
+  }
+}
+
 Test(attention, layers_and_their_gradients_share_a_table_of_verdicts) {
   const tx_plan *plan =
       plan_of("input x: bf16[16, 4096, 64]; input doc: i32[4096]; y = x\n"
