@@ -256,6 +256,7 @@ tx_c_expr tx_node_to_c(tx_emitter *emitter, tx_expr node, const tx_c_expr *opera
   case TX_OP_SIZE:
   case TX_OP_SLICE:
     return as_type(emitter, (tx_c_expr){tx_number_argument(emitter, node), TX_I64, ATOM}, type);
+  case TX_OP_GROUPED: return operands[0];
   case TX_OP_SELECT: return choice(emitter, node, operands);
   case TX_OP_CONVERT: return conversion(emitter, node, operands[0]);
   case TX_OP_REINTERPRET:

@@ -95,6 +95,10 @@ tx_expr tx_slice(tx_graph *graph, int64_t number, tx_expr extent) {
   return intern(graph, node);
 }
 
+tx_expr tx_grouped(tx_graph *graph, tx_expr key, tx_expr start, tx_expr row) {
+  return intern(graph, over(TX_OP_GROUPED, TX_I64, (tx_expr[]){key, start, row}, 3));
+}
+
 tx_expr tx_variable(tx_graph *graph, tx_dtype type) {
   return intern(graph, (struct tx_node){.op = TX_OP_VARIABLE,
                                         .type = type,
@@ -235,6 +239,7 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
   case TX_OP_VARIABLE: return intern(graph, *node);
   case TX_OP_INDEX: return tx_index(graph, (int)node->number, operands[0]);
   case TX_OP_SLICE: return tx_slice(graph, node->number, operands[0]);
+  case TX_OP_GROUPED: return tx_grouped(graph, operands[0], operands[1], operands[2]);
   case TX_OP_READ: return tx_read(graph, node->stage, operands);
   case TX_OP_SELECT: return tx_select(graph, operands[0], operands[1], operands[2]);
   case TX_OP_CONVERT: return tx_convert(graph, operands[0], node->target);
@@ -298,6 +303,7 @@ tx_scalar tx_evaluate_node(tx_expr node, const tx_scalar *operands) {
   case TX_OP_CONSTANT: return node->value;
   case TX_OP_SELECT: return operands[operands[0].integer ? 1 : 2];
   case TX_OP_CONVERT: return tx_convert_scalar(operands[0], node->operands[0]->type, node->target);
+  case TX_OP_GROUPED:
   case TX_OP_CHECK: return operands[0];
   default: return tx_op_evaluate(node->op, node->operands[0]->type, operands);
   }

@@ -134,6 +134,7 @@ static phrase phrase_of(const expr_printer *p, tx_expr node) {
   case TX_OP_SIZE: return (phrase){p->graph->sizes.items[node->number].name, ATOM};
   case TX_OP_READ:
     return (phrase){subscripted(p, stage_label(context, node->stage), node->operands, node->count), ATOM};
+  case TX_OP_GROUPED: return call(p, "grouped", node);
   case TX_OP_SELECT: return call(p, "where", node);
   case TX_OP_CONVERT: return call(p, tx_type_name(node->target), node);
   case TX_OP_REINTERPRET: return call(p, "reinterpret", node);

@@ -85,6 +85,10 @@ static void verify_node(const graph_verifier *v, tx_expr node) {
   case TX_OP_SLICE:
     require(v, node->number >= 0 && node->number <= node->range.high, "a slice is out of range");
     break;
+  case TX_OP_GROUPED:
+    require(v, node->operands[0]->type == TX_I64 && node->operands[2]->type == TX_I64,
+            "a group's key or row is not i64");
+    break;
   case TX_OP_READ: verify_read(v, node); break;
   case TX_OP_SELECT:
     require(v,

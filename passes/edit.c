@@ -29,9 +29,18 @@ tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
 }
 
 tx_stage *tx_sum_beside(tx_graph *graph, const tx_stage *model, tx_expr term) {
-  return tx_placed_like(
-      tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, term),
-      model);
+  tx_stage *sum =
+      tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, term);
+  sum->length = model->length;
+  return tx_placed_like(sum, model);
+}
+
+// Subtracting 0, unlike adding it, keeps a -0 that no write reaches.
+tx_expr tx_add_to_base(tx_graph *graph, tx_stage *base, const tx_expr *element, tx_expr total) {
+  tx_expr zero = tx_zero(graph, total->type);
+  if (base->kind == TX_STAGE_MAP && base->body == zero)
+    return total;
+  return tx_subtract(graph, tx_read(graph, base, element), tx_subtract(graph, zero, total));
 }
 
 tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type) {

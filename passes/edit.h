@@ -31,6 +31,8 @@ tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model);
 
 // Appends the sum of another term, over the domain of a reduction and in its place.
 tx_stage *tx_sum_beside(tx_graph *graph, const tx_stage *model, tx_expr term);
+// An element of an update's base plus the total of its writes.
+tx_expr tx_add_to_base(tx_graph *graph, tx_stage *base, const tx_expr *element, tx_expr total);
 // Appends a map that holds `source` in another type, or in the same.
 tx_stage *tx_copy_stage(tx_graph *graph, tx_stage *source, tx_dtype type);
 

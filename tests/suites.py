@@ -29,6 +29,7 @@ MODELS = "llama int4 gpt2 resnet18"
 BACKWARD = "attention-backward"
 IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
+EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
 HOST = [
@@ -91,6 +92,8 @@ HOST = [
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
     Row("sorts", kernels, "sorts --schedules 0 --count 12"),
+    Row("experts", kernels, f"{EXPERTS} --schedules 0 --count 6"),
+    Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'"),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
     Row("files", kernels, "files -- --tune off"),
     Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
@@ -141,6 +144,7 @@ GPU = [
         long=f"{IRREGULAR} --schedules 0",
     ),
     *watched("templates", "templates --schedules 0"),
+    *watched("experts", f"{EXPERTS} --schedules 0 --count 0", long=f"{EXPERTS} --count 40"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
     Row("random", kinds.random_shards, "400", long="3000"),
     Row("workloads", kernels, "workloads"),
@@ -180,6 +184,13 @@ GPU = [
     Row("batches", kernels, "batches --count 40", long="batches --count 200"),
     Row("scatters", kernels, f"{SCATTERS} --count 40", long=f"{SCATTERS} --count 200"),
     Row("sorts", kernels, "sorts --schedules 0,2 --count 40", long="sorts --every-schedule --count 200"),
+    Row("experts", kernels, f"{EXPERTS} --schedules 0,3", long=f"{EXPERTS} --every-schedule --count 200"),
+    Row(
+        "experts-mma",
+        kernels,
+        f"{EXPERTS} {MMA} --schedules 0 --count 0",
+        long=f"{EXPERTS} {MMA} --count 100",
+    ),
     Row("files", kernels, "files"),
 ]
 

@@ -55,6 +55,11 @@ __device__ inline void mbarrier_expect_tx(unsigned barrier, int bytes) {
                : "memory");
 }
 
+// cp_async_arrive: arrives once all that this thread has begun to copy by cp_async is there.
+__device__ inline void cp_async_arrive(unsigned barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
 // mbarrier_wait: until the phase of this parity has ended. On a new barrier, that of parity 1 has.
 __device__ inline void mbarrier_wait(unsigned barrier, unsigned parity) {
   for (unsigned done = 0; !done;)
@@ -128,7 +133,8 @@ __device__ inline void tma_store_finish() { asm volatile("cp.async.bulk.wait_gro
 // fence_proxy_async_global: orders TMA's accesses to global memory with this thread's own.
 __device__ inline void fence_proxy_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
-// fence_proxy_async: makes this thread's writes to shared memory visible to TMA.
+// fence_proxy_async: makes the writes to shared memory that this thread has made or awaited visible to TMA
+// and wgmma.
 __device__ inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // stmatrix: four 8 x 8 matrices of 16-bit elements. Lane l has elements 2 * (l % 4) and the next of row

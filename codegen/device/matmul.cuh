@@ -27,6 +27,40 @@ template <int STAGES> struct Pipeline {
   }
 };
 
+// GroupedTiles: the rows of each group are cut into tiles, which are numbered through all groups. A whole
+// warp works on this together, and each lane counts the tiles of its share of the groups.
+template <int GROUPS, int ROWS> struct GroupedTiles {
+  static constexpr int SHARE = (GROUPS + 31) / 32;
+  struct Tile {
+    int group, first, end; // the last two are positions: the tile's first, and the group's end
+  };
+  const int *starts;
+  int before, through = 0; // the tiles before this lane's share, and with it
+
+  __device__ int tiles_of(int group) const {
+    return group < GROUPS ? u32(max(starts[group + 1] - starts[group], 0) + ROWS - 1) / ROWS : 0;
+  }
+  __device__ explicit GroupedTiles(const int *starts) : starts(starts) {
+    const int lane = threadIdx.x % 32;
+    for (int k = 0; k < SHARE; k++)
+      through += tiles_of(lane * SHARE + k);
+    const int own = through;
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+      const int left = __shfl_up_sync(~0u, through, distance);
+      through += lane >= distance ? left : 0;
+    }
+    before = through - own;
+  }
+  __device__ int count() const { return __shfl_sync(~0u, through, 31); }
+  __device__ Tile find(int tile) const {
+    const int lane = __popc(__ballot_sync(~0u, through <= tile));
+    int group = lane * SHARE;
+    for (tile -= __shfl_sync(~0u, before, lane); tile >= tiles_of(group); group++)
+      tile -= tiles_of(group);
+    return {group, starts[group] + tile * ROWS, starts[group + 1]};
+  }
+};
+
 // matrix_descriptor: of the `step`th 32 bytes of K in swizzled tiles. Transposed ones are 64 x 64.
 template <bool TRANSPOSED> __device__ inline u64 matrix_descriptor(u32 address, int step) {
   constexpr u64 LAYOUT = 1ULL << 62 | u64(1024 >> 4) << 32 | u64(TRANSPOSED ? 8192 >> 4 : 0) << 16;
@@ -34,8 +68,9 @@ template <bool TRANSPOSED> __device__ inline u64 matrix_descriptor(u32 address, 
 }
 
 // WgmmaMainloop: C is the kernel's Config. The two consumers either cooperate, with half of each tile's rows,
-// or play ping-pong with whole tiles, so that one's epilogue runs under the other's products.
-template <Operand TYPE, class Accumulator, class C> struct WgmmaMainloop {
+// or play ping-pong with whole tiles, so that one's epilogue runs under the other's products. Where some of a
+// stage's bytes are gathered, all threads of the first warpgroup are producers, and copy those by cp.async.
+template <Operand TYPE, class Accumulator, class C, int GATHERED_BYTES = 0> struct WgmmaMainloop {
   static constexpr int N = C::ACCUMULATORS, ALL = C::ROW_BLOCKS * N;
   using Accumulators = Accumulator[C::ROW_BLOCKS][N];
   u32 base;
@@ -45,7 +80,7 @@ template <Operand TYPE, class Accumulator, class C> struct WgmmaMainloop {
   __device__ WgmmaMainloop(const char *shared, int warp)
       : base(shared_address(shared)), pipeline{shared_address(shared + C::BARRIERS)}, consumer(warp / 4) {
     if (threadIdx.x == 0)
-      pipeline.init((C::PING_PONG ? 4 : 8) * C::CLUSTER);
+      pipeline.init((C::PING_PONG ? 4 : 8) * C::CLUSTER, GATHERED_BYTES ? 1 + 128 : 1);
     __syncthreads();
     if constexpr (C::CLUSTER > 1) {
       cluster_arrive();
@@ -59,14 +94,26 @@ template <Operand TYPE, class Accumulator, class C> struct WgmmaMainloop {
   // The producer begins a stage's copies between these two.
   __device__ void producer_acquire() const {
     pipeline.wait_empty();
-    mbarrier_expect_tx(full(), C::STAGE_BYTES);
+    mbarrier_expect_tx(full(), C::STAGE_BYTES - GATHERED_BYTES);
   }
-  __device__ void producer_advance() { pipeline.count++; }
+  __device__ void producer_advance() {
+    if constexpr (GATHERED_BYTES > 0)
+      cp_async_arrive(full());
+    pipeline.count++;
+  }
+  __device__ u32 gatherer_acquire() const {
+    pipeline.wait_empty();
+    return stage();
+  }
 
-  // A block must not end while another can still arrive on its barriers.
+  // A block must not end while another can still arrive on its barriers, nor a thread before its copies.
   __device__ void producer_tail() {
     for (int stage = 0; C::CLUSTER > 1 && stage < C::STAGES; stage++, pipeline.count++)
       pipeline.wait_empty();
+    if constexpr (GATHERED_BYTES > 0) {
+      cp_async_commit();
+      cp_async_wait<0>();
+    }
   }
 
   __device__ void start(int steps) {
@@ -126,10 +173,21 @@ template <Operand TYPE, class Accumulator, class C> struct WgmmaMainloop {
   __device__ void advance(Accumulators &acc, int first, int end) {
     ROLLED for (int step = first; step < end; step++, pipeline.count++) {
       pipeline.wait_full();
+      if constexpr (GATHERED_BYTES > 0)
+        fence_proxy_async();
       if constexpr (C::TWO_LEVELS)
         accumulate_in_two_levels(acc);
       else
         accumulate(acc, step > 0);
+    }
+  }
+
+  // Lets a tile's stages pass.
+  __device__ void skip(int steps) {
+    ROLLED for (int step = 0; step < steps; step++, pipeline.count++) {
+      pipeline.wait_full();
+      __syncwarp();
+      pipeline.template release<C::CLUSTER>(pipeline.count);
     }
   }
 

@@ -1,6 +1,5 @@
 #include "codegen/tensor_core/copy.h"
 #include "ir/affine.h"
-#include "passes/plan/kernel.h"
 
 const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int part, const int *sizes,
                             bool to_write) {
@@ -24,14 +23,6 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pa
                                 .map = map},
                   name);
   return name;
-}
-
-tx_expr tx_at_point(const tx_tiling *tiling, tx_expr expr, const tx_expr *point) {
-  tx_graph *graph = tiling->emitter->graph;
-  expr = tx_substitute(graph, expr, tiling->form->axes, point, tiling->form->count);
-  if (expr->contents & TX_HAS_DATA)
-    tx_rewrite(graph, &expr, 1, tx_read_as_load, graph);
-  return expr;
 }
 
 static bool varies_in_work_tile(const tx_tiling *tiling, tx_expr expr) {

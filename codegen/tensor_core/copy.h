@@ -8,8 +8,6 @@ enum { TX_ROW_CHUNKS = TX_SWIZZLE_BYTES / TX_VECTOR_BYTES };
 // Adds a tensor map for boxes of a view that have these sizes along the axes, and gives the argument's name.
 const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int part, const int *sizes,
                             bool to_write);
-// An expression over the axes, such as a coordinate, at a point of them. Its reads become loads.
-tx_expr tx_at_point(const tx_tiling *tiling, tx_expr expr, const tx_expr *point);
 // Loads the data in a view's coordinates that is the same for all of a work tile, so that its steps need not.
 void tx_load_choices(const tx_tiling *tiling, const tx_view *view, const tx_work_tile *work);
 // The coordinates, as arguments, of the box that starts at a point of the axes.

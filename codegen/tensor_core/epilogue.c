@@ -138,7 +138,32 @@ static const char **compute_subtile(const tx_subtile *subtile, const staged_kern
   return names;
 }
 
-static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile, int k, int first_column) {
+static tx_expr top_of_block(const tx_tiling *tiling, const tx_accumulators *accumulators, tx_expr block) {
+  tx_graph *graph = tiling->emitter->graph;
+  return tx_add(graph, accumulators->top, tx_times(graph, block, tx_instruction_rows(tiling->tile->family)));
+}
+
+// In a grouped product, each lane looks up one row of each block, once for all of its subtiles. Gives the
+// name of their array, or NULL.
+static const char *look_up_rows(const tx_tiling *tiling, const tx_work_tile *work,
+                                const tx_accumulators *accumulators) {
+  tx_emitter *emitter = tiling->emitter;
+  tx_graph *graph = emitter->graph;
+  if (!work->row_end)
+    return NULL;
+  TX_LINE(emitter, "int own_rows[%d];", accumulators->row_blocks);
+  tx_expr down = tx_open_count(emitter, "UNROLL", "mblk", accumulators->row_blocks), point[TX_MAX_DOMAIN];
+  tx_subtile block = {tiling, work, top_of_block(tiling, accumulators, down), tx_integer(graph, 0)};
+  tx_locate_in_subtile(&block, tx_remainder(graph, emitter->thread, TX_ACCUMULATOR_ROWS), block.left, point);
+  const char *row = tx_text(emitter, point[tiling->form->rows[0]]);
+  TX_LINE(emitter, "own_rows[%s] = %s;", tx_text(emitter, down), row);
+  tx_close(emitter);
+  return "own_rows";
+}
+
+// `own_row` is the block's element of that array, if there is one.
+static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile, int k, int first_column,
+                     const char *own_row) {
   tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = subtile->tiling->form;
@@ -168,6 +193,10 @@ static void copy_out(const tx_epilogue_writer *writer, const tx_subtile *subtile
   const char *row_text = tx_text(emitter, row), *column_text = tx_text(emitter, column);
   TX_LINE(emitter, "const auto value = *reinterpret_cast<const %s *>(%s.at<%s>(%s, %s));", type,
           writer->staging, element, row_text, column_text);
+  if (own_row) {
+    TX_LINE(emitter, "const int row = __shfl_sync(~0u, %s, %s);", own_row, row_text);
+    point[form->rows[0]] = tx_named_index(emitter, "row", tx_axis_size(form, form->rows[0]));
+  }
   tx_open_if(emitter, exists);
   const char *offset =
       tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
@@ -192,14 +221,14 @@ static void store_column_sums(const tx_subtile *subtile, const tx_kernel_store *
 }
 
 static void store_subtile(const tx_epilogue_writer *writer, const tx_subtile *subtile, int k,
-                          const char *values) {
+                          const char *values, const char *own_row) {
   tx_emitter *emitter = subtile->tiling->emitter;
   const tx_stage *stage = writer->plan->kernel.stores.items[k].stage;
   for (int first = 0; first < TX_SUBTILE_COLUMNS; first += tx_staged_columns(stage)) {
     TX_LINE(emitter, "%s.fill<%s, %d%s>(%s + %d);", writer->staging, tx_memory_type(stage->type),
             tx_staged_columns(stage), writer->plan->by_tma ? ", true" : "", values, first / 2);
     if (!writer->plan->by_tma) {
-      copy_out(writer, subtile, k, first);
+      copy_out(writer, subtile, k, first, own_row);
       continue;
     }
     tx_expr point[TX_MAX_DOMAIN];
@@ -208,11 +237,6 @@ static void store_subtile(const tx_epilogue_writer *writer, const tx_subtile *su
     TX_LINE(emitter, "if (elect_one()) tma_store(shared_address(%s.tile()), %s, %s);", writer->staging,
             writer->maps[k], box);
   }
-}
-
-static tx_expr top_of_block(const tx_tiling *tiling, const tx_accumulators *accumulators, tx_expr block) {
-  tx_graph *graph = tiling->emitter->graph;
-  return tx_add(graph, accumulators->top, tx_times(graph, block, tx_instruction_rows(tiling->tile->family)));
 }
 
 static void prefetch_tiles(const tx_epilogue_writer *writer, const tx_work_tile *work,
@@ -259,6 +283,7 @@ void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work
   bool rolls = subtiles > 1 && tiling->tile->rolls_epilogue;
   if ((rolls && writer->plan->tile_loads.count > 0) || writer->load_maps)
     prefetch_tiles(writer, work, accumulators);
+  const char *rows = look_up_rows(tiling, work, accumulators);
   tx_expr across = tx_open_count(emitter, rolls ? "ROLLED" : "UNROLL", "epi_n", subtiles),
           down = tx_open_count(emitter, "UNROLL", "mblk", accumulators->row_blocks);
   tx_subtile subtile = {tiling, work, top_of_block(tiling, accumulators, down),
@@ -266,6 +291,7 @@ void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work
   staged_kernel staged = take_staged_loads(writer);
   request_loads(writer, work, accumulators,
                 tx_plus(graph, tx_add(graph, tx_times(graph, across, accumulators->row_blocks), down), 1));
+  const char *own_row = rows ? tx_format(emitter->context, "%s[%s]", rows, tx_text(emitter, down)) : NULL;
   const char *block = tx_format(emitter->context, "%s[%s]", accumulators->array, tx_text(emitter, down)),
              **values = compute_subtile(&subtile, &staged, accumulators, block,
                                         tx_times(graph, across, rolls ? 0 : SUBTILE_VALUES));
@@ -273,7 +299,7 @@ void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work
     if (kernel->stores.items[k].is_summed)
       store_column_sums(&subtile, &kernel->stores.items[k], values[k]);
     else
-      store_subtile(writer, &subtile, k, values[k]);
+      store_subtile(writer, &subtile, k, values[k], own_row);
   if (rolls)
     TX_LINE(emitter, "shift_down<%d>(%s);", SUBTILE_VALUES, block);
   tx_close(emitter);

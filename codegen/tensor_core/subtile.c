@@ -14,6 +14,8 @@ tx_expr tx_locate_in_subtile(const tx_subtile *subtile, tx_expr row, tx_expr col
   point[form->column] = tx_add(graph, point[form->column], tx_add(graph, subtile->left, column));
   tx_expr exists = tx_below(graph, point[form->column], tx_extent(form->axes[form->column]));
   tx_move_along(subtile->tiling, form->rows, form->row_count, tx_add(graph, subtile->top, row), point);
+  if (subtile->work->row_end)
+    return tx_and(graph, exists, tx_move_to_grouped_row(subtile->tiling, subtile->work, point));
   for (int k = 0; k < form->row_count; k++)
     exists =
         tx_and(graph, exists, tx_below(graph, point[form->rows[k]], tx_extent(form->axes[form->rows[k]])));

@@ -1,5 +1,6 @@
 #include "codegen/tensor_core/tile.h"
 #include "ir/attention.h"
+#include "passes/plan/kernel.h"
 
 tx_tiling tx_tile_product(tx_emitter *emitter, const tx_product_form *form, const tx_tile_params *tile,
                           int columns, int depth) {
@@ -28,6 +29,24 @@ void tx_move_along(const tx_tiling *tiling, const int *axes, int count, tx_expr 
     point[axes[k]] = tx_add(graph, point[axes[k]], tx_remainder(graph, distance, tiling->sizes[axes[k]]));
     distance = tx_quotient(graph, distance, tiling->sizes[axes[k]]);
   }
+}
+
+tx_expr tx_at_point(const tx_tiling *tiling, tx_expr expr, const tx_expr *point) {
+  tx_graph *graph = tiling->emitter->graph;
+  expr = tx_substitute(graph, expr, tiling->form->axes, point, tiling->form->count);
+  if (expr->contents & TX_HAS_DATA)
+    tx_rewrite(graph, &expr, 1, tx_read_as_load, graph);
+  return expr;
+}
+
+tx_expr tx_move_to_grouped_row(const tx_tiling *tiling, const tx_work_tile *work, tx_expr *point) {
+  tx_graph *graph = tiling->emitter->graph;
+  const tx_product_form *form = tiling->form;
+  tx_expr *row = &point[form->rows[0]], exists = tx_below(graph, *row, work->row_end);
+  *row = tx_min(graph, *row, tx_plus(graph, work->row_end, -1));
+  *row = tx_binary(graph, TX_OP_MAX, tx_at_point(tiling, form->groups.row, point), tx_integer(graph, 0));
+  *row = tx_min(graph, *row, tx_integer(graph, tx_axis_size(form, form->rows[0]) - 1));
+  return exists;
 }
 
 tx_expr tx_define_below(tx_emitter *emitter, const char *name, tx_expr value, tx_expr end) {

@@ -21,11 +21,19 @@ tx_tiling tx_tile_product(tx_emitter *emitter, const tx_product_form *form, cons
 // Moves a point on by `distance` rows of a tile, whose rows run through these axes, the innermost first.
 void tx_move_along(const tx_tiling *tiling, const int *axes, int count, tx_expr distance, tx_expr *point);
 
+// An expression over the axes, such as a coordinate, at a point of them. Its reads become loads.
+tx_expr tx_at_point(const tx_tiling *tiling, tx_expr expr, const tx_expr *point);
+
 // What a block computes at one go.
 typedef struct {
   tx_expr origin[TX_MAX_DOMAIN]; // the first element along each axis
   tx_expr number, split;         // among all tiles of the output; and which part of the sum
+  tx_expr row_end, depth_end;    // where its group of rows ends, and its ragged sum; or NULL
 } tx_work_tile;
+
+// The tiles of a grouped product are of positions. This moves a point from its position to the row that is
+// there, or else to the last of the group, and gives whether there is one.
+tx_expr tx_move_to_grouped_row(const tx_tiling *tiling, const tx_work_tile *work, tx_expr *point);
 
 // What a condition over the axes is throughout a tile of the output. NULL always holds.
 tx_verdict tx_judge_tile(const tx_tiling *tiling, const tx_work_tile *at, tx_expr condition);

@@ -132,6 +132,7 @@ static tx_interval unwrapped(tx_expr node, const tx_interval *operands) {
   case TX_OP_SELECT:
     return operands[0].low ? operands[1] : operands[0].high ? tx_hull(operands[1], operands[2]) : operands[2];
   case TX_OP_CONVERT: return of_conversion(node->operands[0]->type, node->type, operands[0]);
+  case TX_OP_GROUPED:
   case TX_OP_CHECK: return operands[0];
   default:
     if (!tx_is_table_op(node->op))

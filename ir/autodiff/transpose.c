@@ -6,6 +6,7 @@
 #include "ir/analysis/logic.h"
 #include "ir/analysis/solve.h"
 #include "ir/autodiff/flow.h"
+#include "ir/domain.h"
 
 enum {
   DEEPEST = 16, // of the products that are taken apart
@@ -169,9 +170,10 @@ static bool pays_to_gather(const transposer *transposer, const tx_solution *solu
     tries *= read->operands[k]->contents & TX_HAS_INDEX ? (double)read->stage->shape[k]->range.high : 1;
     contents |= read->operands[k]->contents;
   }
+  // A `+=` of products to the matrices that data chooses is a grouped product, which wastes nothing.
+  int most_waste = !(contents & TX_HAS_DATA) ? MOST_WASTE : transposer->is_gemm ? 1 : MOST_WASTE_ON_DATA;
   return read->count + transposer->summed.count + solution->free.count <= TX_MAX_DOMAIN &&
-         tries <= tx_most_points(transposer->reader, read->indices) *
-                      (contents & TX_HAS_DATA ? MOST_WASTE_ON_DATA : MOST_WASTE);
+         tries <= tx_most_points(transposer->reader, read->indices) * most_waste;
 }
 
 // With one candidate for each element, the sum comes first, and has no terms for elements that are not read.
@@ -197,14 +199,49 @@ tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *out
 }
 
 // A point that is not live aims outside the tensor, where a write is dropped.
-static tx_stage *mark_live(tx_graph *graph, tx_stage *live, tx_exprs domain, tx_expr read, tx_flow flow) {
+static tx_stage *mark(tx_graph *graph, tx_stage *marks, tx_exprs domain, const tx_expr *subscripts,
+                      tx_expr is_live) {
   tx_expr target[TX_MAX_RANK];
-  for (int k = 0; k < read->count; k++)
-    target[k] = k > 0 ? read->operands[k]
-                      : tx_select(graph, tx_and(graph, flow.mask, flow.live), read->operands[k],
-                                  tx_integer(graph, -1));
-  return tx_stage_update(graph, live, TX_COMBINE_REPLACE, domain.items, domain.count, target,
+  for (int k = 0; k < marks->rank; k++)
+    target[k] = k > 0 ? subscripts[k] : tx_select(graph, is_live, subscripts[k], tx_integer(graph, -1));
+  return tx_stage_update(graph, marks, TX_COMBINE_REPLACE, domain.items, domain.count, target,
                          tx_boolean(graph, true));
+}
+
+// Whether a read runs through all of a dimension, whatever else it does.
+static bool takes_whole(tx_expr read, int dimension, tx_expr is_live) {
+  tx_expr index = read->operands[dimension];
+  unsigned others = is_live->indices;
+  for (int k = 0; k < read->count; k++)
+    others |= k == dimension ? 0 : read->operands[k]->indices;
+  return index->op == TX_OP_INDEX && tx_extent(index) == read->stage->shape[dimension] &&
+         !(index->indices & others);
+}
+
+// Where each point reads a whole matrix, one mark stands for that.
+static tx_stage *mark_live(tx_graph *graph, tx_stage *live, tx_exprs domain, tx_expr read, tx_flow flow) {
+  tx_expr is_live = tx_and(graph, flow.mask, flow.live), chosen[TX_MAX_RANK], at[TX_MAX_RANK];
+  const tx_expr *element = tx_indices_of_shape(graph, live);
+  unsigned whole = 0;
+  int rank = 0;
+  for (int k = 0; k < read->count; k++)
+    if (takes_whole(read, k, is_live)) {
+      whole |= read->operands[k]->indices;
+    } else {
+      chosen[rank] = read->operands[k];
+      at[rank++] = element[k];
+    }
+  if (read->count - rank < 2 || rank == 0)
+    return mark(graph, live, domain, read->operands, is_live);
+  tx_exprs points = {0};
+  TX_EACH (index, domain)
+    if (!((*index)->indices & whole))
+      TX_PUSH(graph->context, points, *index);
+  tx_stage *matrices =
+      mark(graph, tx_stage_map(graph, TX_BOOL, at, rank, tx_boolean(graph, false)), points, chosen, is_live);
+  return tx_stage_map(
+      graph, TX_BOOL, element, live->rank,
+      tx_binary(graph, TX_OP_OR, tx_read(graph, live, element), tx_read(graph, matrices, at)));
 }
 
 void tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, tx_stage **total,

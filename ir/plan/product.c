@@ -2,16 +2,17 @@
 #include "ir/affine.h"
 
 // Axes are numbered clear of all other indices.
-enum { AXIS_NUMBER = 300, SMALLEST_TILE = 64 };
+enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
 
 static const double PART_SCALE = 1.0 / 256;
 
-// An access as an offset, but for the subscripts that may be out of range, which stay apart.
+// An access as an offset, but for the subscripts that have data or may be out of range, which stay apart.
 typedef struct {
   tx_stage *stage;
   tx_expr offset;
   int padded_count;
   tx_dimension padded[TX_MAX_RANK];
+  bool may_gather;
 } access;
 
 // Data may be anything, and a coordinate has 32 bits. So a subscript's data is held to where it just leaves
@@ -37,7 +38,7 @@ static bool split_read(tx_graph *graph, tx_expr read, access *found) {
     inside[k] = read->operands[k];
     if (inside[k]->contents & TX_HAS_CHECK)
       return false;
-    if (tx_equals(tx_within(graph, inside[k], stage->shape[k]), 1))
+    if (!(inside[k]->contents & TX_HAS_DATA) && tx_equals(tx_within(graph, inside[k], stage->shape[k]), 1))
       continue;
     tx_expr stride = tx_integer(graph, 1);
     for (int later = k + 1; later < stage->rank; later++)
@@ -71,6 +72,12 @@ static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_exp
          outer_stride == inner_stride * tx_extent(inner)->value.integer;
 }
 
+// Whether the groups, or the length of a ragged sum, depend on an index.
+static bool is_irregular(tx_graph *graph, const tx_product_form *form, tx_expr index) {
+  return (form->groups.row && tx_mentions(graph, form->groups.row, index)) ||
+         (form->length && tx_mentions(graph, form->length, index));
+}
+
 // As an access is linear in the indices of one axis, the innermost can stand for them all.
 static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2], tx_product_form *form) {
   tx_expr stand_ins[TX_MAX_DOMAIN];
@@ -79,8 +86,8 @@ static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2],
     stand_ins[k] = tx_integer(graph, 0);
     if (tx_equals(extent, 1))
       continue;
-    if (last >= 0 && (last < sum->rank) == (k < sum->rank) &&
-        runs_on(graph, &sides[0], sum->domain[last], index) &&
+    if (last >= 0 && (last < sum->rank) == (k < sum->rank) && !is_irregular(graph, form, sum->domain[last]) &&
+        !is_irregular(graph, form, index) && runs_on(graph, &sides[0], sum->domain[last], index) &&
         runs_on(graph, &sides[1], sum->domain[last], index)) {
       extent = tx_multiply(graph, tx_extent(form->axes[--form->count]), extent);
       stand_ins[last] = stand_ins[k];
@@ -90,6 +97,8 @@ static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2],
     form->outputs = k < sum->rank ? form->count : form->outputs;
     last = k;
   }
+  form->groups.row = tx_substitute(graph, form->groups.row, sum->domain, stand_ins, sum->depth);
+  form->length = tx_substitute(graph, form->length, sum->domain, stand_ins, sum->depth);
   for (access *side = sides; side < sides + 2; side++) {
     side->offset = tx_substitute(graph, side->offset, sum->domain, stand_ins, sum->depth);
     for (int k = 0; k < side->padded_count; k++)
@@ -109,9 +118,55 @@ static bool add_dimension(tx_view *view, tx_dimension dimension) {
   return true;
 }
 
+static bool reads_along(tx_graph *graph, tx_expr expr, tx_expr index) {
+  tx_exprs reads = tx_find_nodes(graph, expr, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (tx_mentions(graph, *read, index))
+      return true;
+  return false;
+}
+
+// A box could not follow the data, nor stop at the end of a group or of a ragged sum.
+static bool must_gather(tx_graph *graph, const tx_product_form *form, int axis, const access *access) {
+  tx_expr index = form->axes[axis];
+  for (int k = 0; k < access->padded_count; k++)
+    if (reads_along(graph, access->padded[k].coordinate, index))
+      return true;
+  return is_irregular(graph, form, index) || (form->length && axis == form->depth);
+}
+
+// All the subscripts that move with the axis become one coordinate, which is -1 if any is out of range.
+static bool gather_axis(tx_graph *graph, const tx_product_form *form, int axis, access *rest, tx_view *view) {
+  tx_expr index = form->axes[axis], offset = tx_integer(graph, 0), inside = tx_boolean(graph, true);
+  tx_affine sum = tx_affine_of(rest->offset);
+  for (int k = 0; k < sum.count; k++)
+    if (tx_mentions(graph, sum.terms[k].atom, index))
+      offset = tx_add(graph, offset, tx_times(graph, sum.terms[k].atom, sum.terms[k].factor));
+  if (offset->range.low < 0)
+    return false;
+  rest->offset = tx_subtract(graph, rest->offset, offset);
+  for (int k = rest->padded_count - 1; k >= 0; k--) {
+    tx_dimension padded = rest->padded[k];
+    if (!tx_mentions(graph, padded.coordinate, index))
+      continue;
+    rest->padded[k] = rest->padded[--rest->padded_count];
+    offset = tx_add(graph, offset, tx_times(graph, padded.coordinate, padded.stride));
+    inside = tx_and(graph, inside, tx_within(graph, padded.coordinate, padded.extent));
+  }
+  int64_t stride = tx_known_divisor(offset);
+  if (stride == 0 || view->rank == 0 || view->gathered)
+    return false;
+  view->gathered = view->rank;
+  tx_expr coordinate = tx_select(graph, inside, tx_quotient(graph, offset, stride), tx_integer(graph, -1));
+  return add_dimension(
+      view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, axis, 1});
+}
+
 // Moves an axis out of the access into a dimension of its own.
 static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, access *rest, tx_view *view) {
   tx_expr index = form->axes[axis];
+  if (rest->may_gather && must_gather(graph, form, axis, rest))
+    return gather_axis(graph, form, axis, rest, view);
   for (int k = 0; k < rest->padded_count; k++) {
     tx_dimension padded = rest->padded[k];
     if (!tx_mentions(graph, padded.coordinate, index))
@@ -195,8 +250,12 @@ static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, c
   return view->transposed;
 }
 
-static bool is_own_axis(tx_graph *graph, const access *own, const access *other, tx_expr axis) {
-  return uses(graph, own, axis) && !uses(graph, other, axis);
+// Whether a tile may extend along an axis as the rows or columns of the first of two operands.
+static bool is_own_axis(tx_graph *graph, const tx_product_form *form, int axis, const access *own,
+                        const access *other) {
+  tx_expr index = form->axes[axis];
+  return uses(graph, own, index) && !uses(graph, other, index) &&
+         !(form->length && tx_mentions(graph, form->length, index));
 }
 
 // A tile spans further M axes only while those that it has would leave it partly empty.
@@ -204,7 +263,8 @@ static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *f
   int axes[1 + TX_MOST_ROW_AXES] = {form->depth};
   form->row_count = 0;
   for (int axis = form->outputs - 1; axis >= 0 && form->row_count < TX_MOST_ROW_AXES; axis--) {
-    if (!is_own_axis(graph, &sides[0], &sides[1], form->axes[axis]))
+    if (!is_own_axis(graph, form, axis, &sides[0], &sides[1]) ||
+        (form->groups.index && !is_irregular(graph, form, form->axes[axis])))
       continue;
     tx_view view;
     axes[1 + form->row_count] = form->rows[form->row_count] = axis;
@@ -222,20 +282,34 @@ static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *f
 
 static bool find_column(tx_graph *graph, const access sides[2], tx_product_form *form) {
   for (form->column = form->outputs - 1; form->column >= 0; form->column--)
-    if (is_own_axis(graph, &sides[1], &sides[0], form->axes[form->column]) &&
+    if (is_own_axis(graph, form, form->column, &sides[1], &sides[0]) &&
         (find_transposed_view(graph, form, &sides[1], form->column, &form->b) ||
          find_view(graph, form, sides[1], (int[]){form->depth, form->column}, 2, &form->b)))
       return true;
   return false;
 }
 
+// Describes the groups that a read has, and gives it in terms of their index.
+static tx_expr take_groups(tx_graph *graph, tx_expr read, tx_row_groups *groups) {
+  tx_exprs nodes = tx_find_nodes(graph, read, TX_OP_GROUPED);
+  if (nodes.count != 1 || nodes.items[0]->operands[1]->op != TX_OP_READ)
+    return read;
+  tx_stage *starts = nodes.items[0]->operands[1]->stage;
+  *groups = (tx_row_groups){tx_index(graph, GROUP_NUMBER, tx_plus(graph, starts->shape[0], -1)),
+                            nodes.items[0]->operands[2], starts};
+  return tx_substitute(graph, read, nodes.items, &groups->index, 1);
+}
+
 // Of a sum over the product of these reads, one for each part. `b` supplies the columns.
 static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int parts,
                       tx_product_form *form) {
   access sides[2];
-  *form = (tx_product_form){0};
-  if (!split_read(graph, a[0], &sides[0]) || !split_read(graph, b[0], &sides[1]))
+  *form = (tx_product_form){.length = sum->length};
+  if (!split_read(graph, a[0], &sides[0]) ||
+      !split_read(graph, take_groups(graph, b[0], &form->groups), &sides[1]) ||
+      (form->groups.index && form->length))
     return false;
+  sides[0].may_gather = sides[1].may_gather = true;
   merge_indices(graph, sum, sides, form);
   for (form->depth = form->count - 1; form->depth >= form->outputs; form->depth--) {
     if (!find_column(graph, sides, form) || !find_rows(graph, sides, form))
@@ -265,7 +339,7 @@ static double merit(const tx_product_form *form) {
 
 // Leaves out the reads within subscripts.
 static tx_exprs find_operand_reads(tx_graph *graph, const tx_stage *product) {
-  tx_exprs all = tx_stage_reads(graph, product), outer = {0};
+  tx_exprs all = tx_find_nodes(graph, product->body, TX_OP_READ), outer = {0};
   TX_EACH (read, all) {
     bool is_within = false;
     TX_EACH (other, all)
@@ -305,7 +379,7 @@ tx_expr tx_writable_columns(tx_graph *graph, const tx_product_form *form, const 
 bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,
                          tx_view *view) {
   int bytes = tx_type_bytes(stage->type);
-  return form->row_count == 1 && (bytes == 2 || bytes == 4) &&
+  return form->row_count == 1 && !form->groups.index && (bytes == 2 || bytes == 4) &&
          tx_known_divisor(tx_writable_columns(graph, form, stage)) * bytes % TX_TMA_STRIDE_BYTES == 0 &&
          find_view(graph, form, (access){.stage = stage, .offset = offset},
                    (int[]){form->column, form->rows[0]}, 2, view);

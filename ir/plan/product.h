@@ -8,7 +8,7 @@
 enum { TX_PRECISION_PARTS = 3, TX_MOST_ROW_AXES = 3 };
 
 typedef struct {
-  tx_expr coordinate; // in terms of the product's axes; it may read data that is the same for a whole tile
+  tx_expr coordinate; // in terms of the product's axes; it may read data
   tx_expr extent;     // outside which it reads zeros
   int64_t stride;     // in elements
   int axis;           // the one that a tile extends along here, or -1
@@ -21,9 +21,20 @@ typedef struct {
       parts[TX_PRECISION_PARTS]; // of one shape; more than one with split precision (passes/gemm/precision.h)
   int rank;
   tx_dimension dimensions[TX_TMA_RANK];
+  // The dimension whose coordinate is worked out for each row of a tile, so that threads must copy it; or 0.
+  // Any data in the others is the same for a whole tile.
+  int gathered;
   bool transposed; // it is contiguous along M or N rather than K
   int page;        // 0, or a box may span only so many keys, from a multiple of that on (ir/attention.h)
 } tx_view;
+
+// A grouped product has a B for each group of its rows (TX_OP_GROUPED). Its tiles take the rows group by
+// group.
+typedef struct {
+  tx_expr index;    // that stands for a tile's group in the views; NULL if there are no groups
+  tx_expr row;      // that is taken at each position along the M axis
+  tx_stage *starts; // the first position of each group, and the end of the last
+} tx_row_groups;
 
 // Neighbouring indices that run through both operands as one are one axis. Axes that are not tiled are looped
 // over: the output's as a batch, the others as steps of the sum.
@@ -33,6 +44,8 @@ typedef struct {
   int rows[TX_MOST_ROW_AXES], row_count; // the M axes of a tile, innermost first
   int column, depth;                     // its N and K axes
   tx_view a, b;
+  tx_row_groups groups;
+  tx_expr length; // of a ragged K axis, for each batch; otherwise NULL
 } tx_product_form;
 
 // Finds the form of a stage that the passes have prepared, whose body multiplies two reads,
@@ -65,6 +78,7 @@ double tx_product_fill(const tx_product_form *form);
 static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
   return tx_extent(form->axes[axis])->range.high;
 }
+static inline bool tx_gathers(const tx_product_form *form) { return form->a.gathered || form->b.gathered; }
 static inline tx_dtype tx_operand_type(const tx_product_form *form) { return form->a.parts[0]->type; }
 static inline int tx_count_parts(const tx_view *view) { return view->parts[2] ? 3 : view->parts[1] ? 2 : 1; }
 static inline int tx_precision_parts(const tx_product_form *form) { return tx_count_parts(&form->a); }

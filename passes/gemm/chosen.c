@@ -24,26 +24,47 @@ tx_expr tx_behind_copies(tx_graph *graph, tx_expr value) {
   return value;
 }
 
-// Zero, once all the checks within a value have been made.
-static tx_expr make_checks(tx_graph *graph, const tx_stage *sum, tx_expr value) {
-  tx_expr zero = tx_zero(graph, TX_I32), checked = zero,
-          has_terms = tx_below(graph, tx_integer(graph, 0), tx_count_points(graph, sum->domain, sum->depth));
-  tx_exprs checks = tx_find_nodes(graph, value, TX_OP_CHECK);
-  TX_EACH (check, checks) {
-    tx_expr parts[] = {checked, tx_and(graph, has_terms, (*check)->operands[1]), (*check)->operands[2],
-                       (*check)->operands[3]};
-    for (int k = 1; k < TX_COUNT(parts); k++)
-      parts[k] = tx_without_checks(graph, parts[k]);
-    checked = tx_rebuild(graph, *check, parts);
-  }
-  if (checked == zero)
-    return tx_integer(graph, 0);
-  tx_exprs indices = tx_oldest_first(tx_find_nodes(graph, checked, TX_OP_INDEX));
-  tx_stage *stage = indices.count == 0 ? tx_stage_map(graph, TX_I32, NULL, 0, checked)
-                                       : tx_stage_reduce(graph, TX_I32, TX_COMBINE_SUM, indices.items, 0,
-                                                         indices.count, checked);
-  stage->name = "checked";
-  return tx_convert(graph, tx_read(graph, tx_placed_like(stage, sum), NULL), TX_I64);
+static tx_expr show_choice(void *graph, tx_expr original, tx_expr node) {
+  tx_expr source = original->op == TX_OP_READ ? tx_behind_copies(graph, node) : node;
+  return chosen_dimension(under_checks(source)) >= 0 ? source : node;
+}
+
+tx_expr tx_show_choices(tx_graph *graph, tx_expr expr) {
+  tx_rewrite(graph, &expr, 1, show_choice, graph);
+  return expr;
+}
+
+typedef struct {
+  tx_graph *graph;
+  unsigned indices;
+  tx_expr has_terms, checked;
+} check_taker;
+
+static tx_expr take_check(void *state, tx_expr original, tx_expr node) {
+  check_taker *taker = state;
+  const tx_expr *parts = node->operands;
+  if (original->op != TX_OP_CHECK || node->op != TX_OP_CHECK ||
+      (parts[1]->indices | parts[2]->indices) & ~taker->indices)
+    return node;
+  taker->checked = tx_check(taker->graph, (int)node->number, taker->checked,
+                            tx_and(taker->graph, taker->has_terms, parts[1]), parts[2], parts[3]);
+  return parts[0];
+}
+
+tx_expr tx_take_checks(tx_graph *graph, const tx_stage *stage, unsigned indices, tx_expr *roots, int count) {
+  tx_expr zero = tx_integer(graph, 0);
+  check_taker taker = {graph, indices,
+                       tx_below(graph, zero, tx_count_points(graph, stage->domain, stage->depth)),
+                       tx_zero(graph, TX_I32)};
+  tx_rewrite(graph, roots, count, take_check, &taker);
+  if (tx_is_constant(taker.checked))
+    return zero;
+  tx_exprs used = tx_oldest_first(tx_find_nodes(graph, taker.checked, TX_OP_INDEX));
+  tx_stage *checked = used.count == 0 ? tx_stage_map(graph, TX_I32, NULL, 0, taker.checked)
+                                      : tx_stage_reduce(graph, TX_I32, TX_COMBINE_SUM, used.items, 0,
+                                                        used.count, taker.checked);
+  checked->name = "checked";
+  return tx_convert(graph, tx_read(graph, tx_placed_like(checked, stage), NULL), TX_I64);
 }
 
 // i64(start + i32(j)) => i64(start) + j, which views can follow. Where the sum would wrap, both are out of
@@ -61,14 +82,14 @@ static tx_expr with_offset_apart(tx_graph *graph, tx_expr subscript, tx_expr ext
 }
 
 tx_expr tx_as_chosen_read(tx_graph *graph, const tx_stage *sum, tx_expr value) {
-  value = tx_behind_copies(graph, value);
-  tx_expr read = tx_without_checks(graph, value), subscripts[TX_MAX_RANK];
-  int chosen = chosen_dimension(read);
+  tx_expr read = tx_behind_copies(graph, value), subscripts[TX_MAX_RANK];
+  int chosen = chosen_dimension(tx_without_checks(graph, read));
   if (chosen < 0)
     return NULL;
+  tx_expr checked = tx_take_checks(graph, sum, ~0U, &read, 1);
   for (int k = 0; k < read->count; k++)
     subscripts[k] = with_offset_apart(graph, read->operands[k], read->stage->shape[k]);
-  subscripts[chosen] = tx_add(graph, subscripts[chosen], make_checks(graph, sum, value));
+  subscripts[chosen] = tx_add(graph, subscripts[chosen], checked);
   return tx_read(graph, read->stage, subscripts);
 }
 

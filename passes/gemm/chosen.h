@@ -4,13 +4,17 @@
 
 #include "passes/edit.h"
 
-// If an operand of `sum` is a read with a subscript from data, perhaps behind maps that only move it, gives
-// that read; otherwise NULL. Its checks go to a stage of their own, which is appended. That stage is zero and
-// is added to the subscript, so it lives as long as the read does.
-tx_expr tx_as_chosen_read(tx_graph *graph, const tx_stage *sum, tx_expr value);
-
-// Its first step: inlines the maps that only move an operand.
+// Inlines the maps that only move an operand.
 tx_expr tx_behind_copies(tx_graph *graph, tx_expr value);
-
-// Whether a stage is such a map, and only products read it.
+// Does so for every read in an expression that then has a subscript from data.
+tx_expr tx_show_choices(tx_graph *graph, tx_expr expr);
+// Whether a stage only moves what data chooses, and only products read it.
 bool tx_gathers_for_products(tx_graph *graph, const tx_stage *stage, const tx_usage *usage);
+
+// Moves the checks that need only these indices out of a stage's expressions, and into a stage of their own,
+// which is appended. Gives an i64 zero that reads that stage; the checks are made as long as it is used.
+tx_expr tx_take_checks(tx_graph *graph, const tx_stage *stage, unsigned indices, tx_expr *roots, int count);
+
+// If an operand of `sum` is a read with a subscript from data, perhaps behind such maps, gives that read with
+// the zero of all its checks added to the subscript; otherwise NULL.
+tx_expr tx_as_chosen_read(tx_graph *graph, const tx_stage *sum, tx_expr value);

@@ -27,7 +27,7 @@ static tx_expr source_of(tx_graph *graph, tx_expr value) {
     tx_expr read = unwidened(value);
     if (read->op != TX_OP_READ)
       return value;
-    if (!tx_reads_map(graph, read) || !only_moves(read->stage))
+    if (!tx_reads_map(graph, read) || read->stage->must_store || !only_moves(read->stage))
       return read;
     value = tx_expand_read(graph, read);
   }
@@ -93,14 +93,25 @@ static bool are_apart(const tx_stage *sum, unsigned a, unsigned b) {
   return a & ~b & tx_output_indices(sum) && b & ~a & tx_output_indices(sum);
 }
 
+static tx_expr without_group(void *graph, tx_expr original, tx_expr node) {
+  return original->op == TX_OP_GROUPED ? tx_variable(graph, TX_I64) : node;
+}
+
+// A group is the same for all rows of a tile.
+static unsigned indices_in_tile(tx_graph *graph, tx_expr factor) {
+  tx_rewrite(graph, &factor, 1, without_group, graph);
+  return factor->indices;
+}
+
 // Each factor joins a side that already has its indices.
 static void sort_factors(tx_graph *graph, const tx_stage *sum, tx_expr term, tx_gemm_operand *sides) {
   tx_factors factors =
       tx_list_factors(graph, term, spans_both_sides, &(gemm_term){term, tx_output_indices(sum)});
   TX_EACH (factor, factors) {
-    tx_gemm_operand *side = &sides[are_apart(sum, sides[0].indices, factor->value->indices)];
+    unsigned indices = indices_in_tile(graph, factor->value);
+    tx_gemm_operand *side = &sides[are_apart(sum, sides[0].indices, indices)];
     side->value = tx_apply_factor(graph, side->value, *factor);
-    side->indices |= factor->value->indices;
+    side->indices |= indices;
   }
 }
 
@@ -138,7 +149,7 @@ static tx_expr find_group(tx_graph *graph, const tx_stage *sum) {
 }
 
 tx_stage *tx_split_groups(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts) {
-  tx_expr quotient = sum->kind == TX_STAGE_REDUCE ? find_group(graph, sum) : NULL;
+  tx_expr quotient = sum->kind == TX_STAGE_REDUCE && !sum->length ? find_group(graph, sum) : NULL;
   if (!quotient || sum->rank == TX_MAX_RANK || sum->depth == TX_MAX_DOMAIN)
     return NULL;
   tx_expr index = quotient->operands[0], indices[TX_MAX_DOMAIN];

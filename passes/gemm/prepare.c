@@ -1,7 +1,7 @@
 // Prepares products for the tensor cores. An operand that is not already a view of a tensor of the right type
 // (ir/plan/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
 // kernel serves every layout, alignment and spelling. An f32 operand is split (passes/gemm/precision.h).
-#include "ir/plan/product.h"
+#include "passes/gemm/prepare.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/chosen.h"
@@ -21,9 +21,12 @@ enum {
   MOST_GROWTH = 32
 };
 
-// CHOSEN is the tensor from which data chooses, and CHOSEN_FROM_COPY that tensor under KEEPS_PADDING. That
-// copies the tensor with its longest summed dimension innermost; SLIDING does that to the image behind a
-// window; FLAT gives every index its own element.
+// What gathering rows in its loads adds to a product's time; an estimate, mostly for the lack of multicast.
+static const double GATHERING_FACTOR = 1.15;
+
+// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
+// behind a window; FLAT gives every index its own element. The last two are the first two, for the tensor
+// from which data chooses.
 typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, CHOSEN, CHOSEN_FROM_COPY, LAYOUTS } packing;
 
 typedef struct {
@@ -78,12 +81,21 @@ static bool choose_type(preparer *preparer) {
   return true;
 }
 
+// The operands of a ragged sum are transposed, which only 16-bit types can be.
+static bool choose_ragged_type(preparer *preparer) {
+  if (!preparer->sum->length || tx_is_half(preparer->type))
+    return true;
+  preparer->parts = preparer->type == TX_F32 ? TX_PRECISION_PARTS : 1;
+  preparer->type = TX_BF16;
+  return tx_is_float(preparer->sum->type);
+}
+
 static bool is_large_enough(const preparer *preparer) {
   const tx_stage *sum = preparer->sum;
   unsigned a = preparer->factors.sides[0].indices, b = preparer->factors.sides[1].indices,
            k = tx_reduced_indices(sum);
   double narrower = TX_MIN(tx_most_points(sum, a & ~b & ~k), tx_most_points(sum, b & ~a & ~k));
-  for (int index = sum->rank; index < sum->depth; index++)
+  for (int index = sum->rank; index < sum->depth && !sum->length; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
   return narrower >= (preparer->parts > 1 ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
@@ -118,13 +130,19 @@ static tx_expr padded_index(const preparer *preparer, tx_expr extent) {
                         tx_integer(preparer->graph, tx_padded_length(extent->range.high, preparer->type)));
 }
 
-static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
-  tx_graph *graph = preparer->graph;
+// The longest dimension that is summed over, or in a ragged sum the longest that is not; or -1.
+static int find_inner_dimension(const tx_stage *sum, tx_expr read) {
   int inner = -1;
   for (int k = 0; read->op == TX_OP_READ && k < read->count; k++)
-    if (read->operands[k]->op == TX_OP_INDEX && read->operands[k]->number >= preparer->sum->rank &&
+    if (read->operands[k]->op == TX_OP_INDEX && tx_varies_by_term(sum, read->operands[k]) == !sum->length &&
         (inner < 0 || read->operands[k]->range.high >= read->operands[inner]->range.high))
       inner = k;
+  return inner;
+}
+
+static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
+  tx_graph *graph = preparer->graph;
+  int inner = find_inner_dimension(preparer->sum, read);
   if (inner < 0)
     return (operand){0};
   tx_expr indices[TX_MAX_RANK], subscripts[TX_MAX_RANK], source[TX_MAX_RANK];
@@ -147,22 +165,31 @@ static bool is_too_large_flat(const preparer *preparer, const tx_gemm_operand *f
   return elements * preparer->parts > TX_MAX(HARMLESS_ELEMENTS, MOST_GROWTH * touched);
 }
 
+// Where a factor depends on the rows only through their group, that group; otherwise NULL.
+static tx_expr group_of(tx_graph *graph, const tx_gemm_operand *factor) {
+  tx_exprs groups = tx_find_nodes(graph, factor->value, TX_OP_GROUPED);
+  return groups.count > 0 && groups.items[0]->indices & ~factor->indices ? groups.items[0] : NULL;
+}
+
 // The padding is read from beyond a map of the operand, so that it is zero and fails no range check.
 static operand pack_flat(const preparer *preparer, const tx_gemm_operand *factor) {
   tx_graph *graph = preparer->graph;
   const tx_stage *sum = preparer->sum;
   tx_expr outer[TX_MAX_DOMAIN + 1], indices[TX_MAX_DOMAIN + 1], point[TX_MAX_DOMAIN];
   const tx_expr *inner = sum->domain + sum->rank;
-  int rank = tx_pick_indices(sum, factor->indices & tx_output_indices(sum), outer),
-      count = sum->depth - sum->rank;
-  if (rank >= TX_MAX_RANK || is_too_large_flat(preparer, factor))
+  tx_expr group = outer[0] = group_of(graph, factor);
+  int rank = group != NULL, count = sum->depth - sum->rank;
+  rank += tx_pick_indices(sum, factor->indices & tx_output_indices(sum), outer + rank);
+  if (rank >= TX_MAX_RANK || sum->length || is_too_large_flat(preparer, factor))
     return (operand){0};
   for (int k = 0; k < rank; k++)
-    indices[k] = outer[k];
+    indices[k] =
+        outer[k] == group ? tx_fresh_index(graph, tx_integer(graph, group->range.high + 1)) : outer[k];
+  tx_expr value = tx_substitute(graph, factor->value, outer, indices, rank);
   indices[rank] = tx_fresh_index(graph, tx_count_terms(graph, sum));
   tx_spread(graph, inner, count, indices[rank], point);
   tx_stage *whole = tx_stage_map(graph, factor->value->type, indices, rank + 1,
-                                 tx_substitute(graph, factor->value, inner, point + sum->rank, count));
+                                 tx_substitute(graph, value, inner, point + sum->rank, count));
   indices[rank] = padded_index(preparer, tx_extent(indices[rank]));
   outer[rank] = tx_position(graph, inner, count);
   return pack(preparer, tx_expand_read(graph, tx_read(graph, tx_placed_like(whole, sum), indices)), indices,
@@ -230,10 +257,12 @@ static tx_expr cheapest_product(const preparer *preparer) {
         continue;
       trial.body = product_of(preparer, a, b);
       trial.precision_parts = preparer->parts;
-      double time = tx_form_of_product(preparer->graph, &trial, &form)
-                        ? a->time + b->time +
-                              tx_tensor_time(work * tx_count_partial_products(&form) / tx_product_fill(&form))
-                        : INFINITY;
+      double time =
+          tx_form_of_product(preparer->graph, &trial, &form)
+              ? a->time + b->time +
+                    tx_tensor_time(work * tx_count_partial_products(&form) / tx_product_fill(&form)) *
+                        (tx_gathers(&form) ? GATHERING_FACTOR : 1)
+              : INFINITY;
       if (time < best) {
         best = time;
         cheapest = trial.body;
@@ -245,7 +274,14 @@ static tx_expr cheapest_product(const preparer *preparer) {
 static bool recognise(preparer *preparer, const tx_stage *sum) {
   preparer->sum = sum;
   return sum && tx_find_gemm_operands(preparer->graph, sum, &preparer->factors) && choose_type(preparer) &&
-         is_large_enough(preparer);
+         choose_ragged_type(preparer) && is_large_enough(preparer);
+}
+
+bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum) {
+  int recomputed = graph->recomputed.count;
+  bool suits = recognise(&(preparer){.graph = graph, .variant = variant}, sum);
+  graph->recomputed.count = recomputed;
+  return suits;
 }
 
 // With a scale or with groups, the product is a stage of its own, and the sum becomes a map of that.
@@ -267,6 +303,9 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   product->precision_parts = preparer->parts;
   tx_expr value = tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;
+  if (sum->length) // with no terms, even an infinite scale gives 0
+    value = tx_select(graph, tx_below(graph, tx_integer(graph, 0), sum->length), value,
+                      tx_zero(graph, value->type));
   tx_become_map(graph, sum,
                 model == sum ? value : tx_substitute(graph, value, model->domain, grouped, model->rank));
 }

@@ -89,7 +89,8 @@ static double *count_part(tabulator *tabulator, const tx_stage *stage, tx_expr p
   return count;
 }
 
-// The floats with a user that uses more indices, so that no larger part could be taken.
+// The floats with a user that uses more indices, so that no larger part could be taken. The tensor cores'
+// operands stay as they are, however long their subscripts.
 static tx_map find_parts(tabulator *tabulator, const tx_stage *stage) {
   tx_map parts = {0};
   tx_exprs nodes = tx_stage_nodes(tabulator->graph, stage);
@@ -97,7 +98,8 @@ static tx_map find_parts(tabulator *tabulator, const tx_stage *stage) {
     for (int k = 0; k < (*node)->count; k++) {
       tx_expr part = (*node)->operands[k];
       if (tx_is_float(part->type) && part->indices != (*node)->indices && !is_center(stage, part->indices) &&
-          !tx_is_constant(part) && !tx_map_get(&parts, part))
+          !tx_is_constant(part) && !(stage->precision_parts && part->op == TX_OP_READ) &&
+          !tx_map_get(&parts, part))
         tx_map_put(tabulator->graph->context, &parts, part, count_part(tabulator, stage, part));
     }
   return parts;

@@ -19,11 +19,14 @@ static bool has_only_segments(const tx_kernel *kernel) {
   return kernel->is_segmented && kernel->passes.plain == 1;
 }
 
-// The lengths are not known, so only the traffic counts.
+// The lengths are not known, so only the traffic counts, unless it is a product that the tensor cores would
+// take.
 double tx_estimate_segment(const tx_access_analysis *analysis) {
   if (!has_only_segments(analysis->kernel))
     return INFINITY;
-  return tx_launch_time(analysis->graph) + tx_memory_time(analysis->read_bytes + analysis->written_bytes);
+  const tx_stage *first = analysis->kernel->reductions.items[0].stage;
+  return tx_launch_time(analysis->graph) + tx_memory_time(analysis->read_bytes + analysis->written_bytes) +
+         (first->precision_parts ? tx_compute_time(tx_stage_points(first)) : 0);
 }
 
 // Each reduction has its own length, and so a pass of its own.

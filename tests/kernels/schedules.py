@@ -14,11 +14,13 @@ from tests.kernels.attentions import (
 from tests.kernels.backward_passes import with_attention_gradients
 from tests.kernels.checks import check_norms, check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
+from tests.kernels.experts import EXPERTS
 from tests.kernels.irregular_attentions import CACHES, MASKS
 from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
+from tests.random.experts import random_experts
 from tests.random.multi_output import random_multi_output
 from tests.random.scatters import random_scatter
 from tests.random.sorts import random_sort
@@ -54,6 +56,21 @@ def scatter_tests(options):
 def sort_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"sort/seed{seed}", *random_sort(seed), options)
+
+
+def check_experts_plan(text, products, tcc, folder):
+    plan = tcc(write_program(folder, text), "--emit", "plan")
+    kernels = re.findall(r"^kernel (\S+): (\w+) ", plan, re.MULTILINE)
+    assert [kind for _, kind in kernels].count("matmul") == products, plan
+    assert "packed" not in dict(kernels), plan
+
+
+def expert_tests(options):
+    for name, (products, text) in EXPERTS.items():
+        yield f"{name}/plan", functools.partial(check_experts_plan, text, products)
+        yield from schedule_tests(name, text, "", options)
+    for seed in range(options.count):
+        yield from schedule_tests(f"experts/seed{seed}", *random_experts(seed), options)
 
 
 def check_attention_plan(text, sizes, launches, tcc, folder):

@@ -10,6 +10,8 @@ multi-output         --count random products of few rows, with what may be fused
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
 sorts                --count random sorts and selections; TX_THRESHOLD_DIVISOR=64 takes short rows for long
+experts              experts.py, and --count random products whose operands data chooses; with
+                     --set TX_THRESHOLD_DIVISOR=64, most of them group their rows
 attention            attentions.py, whose plans are checked too, and --count random attentions
 attention-backward   the gradients of those
 irregular-attention  those whose masks or keys are chosen by data; with --set TX_THRESHOLD_DIVISOR=4096
@@ -39,6 +41,7 @@ SUITES = {
     "batches": schedules.batch_tests,
     "scatters": schedules.scatter_tests,
     "sorts": schedules.sort_tests,
+    "experts": schedules.expert_tests,
     "attention": schedules.attention_tests,
     "attention-backward": schedules.attention_backward_tests,
     "irregular-attention": schedules.irregular_attention_tests,

@@ -11,6 +11,7 @@ typedef struct {
   const void *from;
   int bytes;
   unsigned group;
+  const void *barrier; // that awaits it in its thread's place
 } chunk_copy;
 
 static tx_sim_thread_units *own_units(void) { return tx_sim_units_of_thread(tx_sim_thread()); }
@@ -29,20 +30,49 @@ static void cp_async(unsigned to, const void *from, int bytes, int line) {
     tx_sim_fail(line, "a copy that reaches %s", tx_sim_describe_address((const char *)from + bytes - 1));
   char *chunk = memset(chunk_at(to, line), TX_SIM_POISON, TX_SIM_CHUNK_BYTES);
   chunk_copy *copy = tx_sim_add_task(&own_units()->chunks, sizeof *copy, line);
-  *copy = (chunk_copy){copy->task, chunk, from, bytes, own_units()->cp_async_groups};
+  *copy = (chunk_copy){copy->task, chunk, from, bytes, own_units()->cp_async_groups, NULL};
 }
 
 static void cp_async_commit(void) { own_units()->cp_async_groups++; }
 
+static void land(tx_sim_task **link) {
+  const chunk_copy *copy = (const chunk_copy *)*link;
+  memset(copy->to, 0, TX_SIM_CHUNK_BYTES);
+  if (copy->bytes)
+    memcpy(copy->to, copy->from, copy->bytes);
+  tx_sim_drop_task(link);
+}
+
 static void cp_async_wait(int pending) {
   tx_sim_thread_units *units = own_units();
   for (const chunk_copy *oldest;
-       (oldest = (const chunk_copy *)units->chunks) && oldest->group + pending < units->cp_async_groups;) {
-    memset(oldest->to, 0, TX_SIM_CHUNK_BYTES);
-    if (oldest->bytes)
-      memcpy(oldest->to, oldest->from, oldest->bytes);
-    tx_sim_drop_task(&units->chunks);
+       (oldest = (const chunk_copy *)units->chunks) && oldest->group + pending < units->cp_async_groups;)
+    land(&units->chunks);
+}
+
+int tx_sim_hand_over_chunks(const void *barrier) {
+  tx_sim_task **own = &own_units()->chunks, **awaited = &tx_sim_units_of_block(tx_sim_rank())->chunks;
+  int bytes = 0;
+  for (; *own; bytes += TX_SIM_CHUNK_BYTES) {
+    chunk_copy *copy = (chunk_copy *)*own;
+    *own = copy->task.next;
+    copy->barrier = barrier;
+    copy->task.next = *awaited;
+    *awaited = &copy->task;
   }
+  return bytes;
+}
+
+int tx_sim_land_chunks(const void *barrier) {
+  int bytes = 0;
+  for (tx_sim_task **link = &tx_sim_units_of_block(tx_sim_rank())->chunks; *link;)
+    if (((const chunk_copy *)*link)->barrier == barrier) {
+      land(link);
+      bytes += TX_SIM_CHUNK_BYTES;
+    } else {
+      link = &(*link)->next;
+    }
+  return bytes;
 }
 
 // ---- What a warp does as one. Each lane shows its part to the others, in one of two places by turns, since

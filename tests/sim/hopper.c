@@ -98,13 +98,24 @@ static void mbarrier_arrive(unsigned address, int rank, int bytes, int line) {
   settle(barrier, rank);
 }
 
+// The barrier awaits the thread's copies as it would a box.
+static void cp_async_arrive(unsigned address, int line) {
+  const unsigned rank = tx_sim_rank();
+  mbarrier_arrive(address, (int)rank, tx_sim_hand_over_chunks(barrier_at(address, rank, line)), line);
+}
+
+static int land_some(const shared_barrier *barrier) {
+  const int bytes = tx_sim_land_box(barrier);
+  return bytes ? bytes : tx_sim_land_chunks(barrier);
+}
+
 // A box lands only when it is all that keeps a thread waiting.
 static void mbarrier_wait(unsigned address, unsigned parity, int line) {
   const unsigned rank = tx_sim_rank();
   if (parity > 1)
     tx_sim_fail(line, "a parity of %u", parity);
   for (shared_barrier *barrier; (barrier = barrier_at(address, rank, line))->parity == parity;) {
-    const int bytes = barrier->missing_arrivals ? 0 : tx_sim_land_box(barrier);
+    const int bytes = barrier->missing_arrivals ? 0 : land_some(barrier);
     if (bytes > barrier->missing_bytes)
       tx_sim_fail(line, "a box of %d bytes, where the barrier expects %d", bytes,
                   (int)barrier->missing_bytes);
@@ -120,6 +131,7 @@ const tx_sim_hopper tx_sim_hopper_units = {.named_barrier = named_barrier,
                                            .set_registers = set_registers,
                                            .mbarrier_init = mbarrier_init,
                                            .mbarrier_arrive = mbarrier_arrive,
+                                           .cp_async_arrive = cp_async_arrive,
                                            .mbarrier_wait = mbarrier_wait,
                                            .tma_load = tx_sim_tma_load,
                                            .tma_store = tx_sim_tma_store,

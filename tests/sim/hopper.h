@@ -28,7 +28,8 @@ typedef struct {
 } tx_sim_named_barrier;
 
 typedef struct {
-  tx_sim_task *loads; // on their way to this block
+  tx_sim_task *loads;  // on their way to this block
+  tx_sim_task *chunks; // of cp.async, that a barrier awaits
   tx_sim_named_barrier named[TX_SIM_NAMED_BARRIERS];
   int registers;
 } tx_sim_block_units;
@@ -59,6 +60,10 @@ _Noreturn void tx_sim_fail(int line, const char *format, ...) TX_PRINTF(2);
 // ---- ampere.c
 
 extern const tx_sim_ampere tx_sim_ampere_units;
+
+// Leaves the thread's pending copies to a barrier; and lands those that a barrier has. Both give the bytes.
+int tx_sim_hand_over_chunks(const void *barrier);
+int tx_sim_land_chunks(const void *barrier);
 
 // A whole warp pools its four words of a left operand, and each lane gets the 32 bytes of its two rows.
 void tx_sim_gather_rows(const unsigned *words, unsigned rows[2][8], int line);

@@ -39,6 +39,45 @@ static tx_expr count_tiles_of_a_batch(const tx_matmul_writer *writer) {
                      tiling->counts[tiling->form->column]);
 }
 
+static void set_work_tiles(tx_matmul_writer *writer, tx_expr row_tiles) {
+  tx_graph *graph = writer->emitter->graph;
+  writer->tiling.row_tiles = row_tiles;
+  writer->work_tiles =
+      tx_multiply(graph, tx_times(graph, count_tiles_of_a_batch(writer), writer->params->tile.splits),
+                  writer->tiling.batches);
+}
+
+void tx_count_work_tiles(tx_matmul_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  const tx_row_groups *groups = &writer->tiling.form->groups;
+  if (!groups->index)
+    return;
+  TX_LINE(emitter, "const GroupedTiles<%d, %d> grouped(%s);", (int)groups->index->range.high + 1,
+          writer->params->tile.rows, tx_pointer_to(emitter, groups->starts, false));
+  TX_LINE(emitter, "const int row_tiles = min(grouped.count(), %s);", tx_text(emitter, writer->row_tiles));
+  set_work_tiles(writer, tx_named_index(emitter, "row_tiles", writer->row_tiles->range.high + 1));
+}
+
+static void find_group(const tx_matmul_writer *writer, tx_work_tile *work) {
+  tx_emitter *emitter = writer->emitter;
+  const tx_product_form *form = writer->tiling.form;
+  int axis = form->rows[0];
+  TX_LINE(emitter, "const auto rows = grouped.find(%s);",
+          tx_text(emitter, tx_quotient(emitter->graph, work->origin[axis], writer->params->tile.rows)));
+  tx_name_as(emitter, form->groups.index, "rows.group", 0);
+  work->origin[axis] = tx_named_index(emitter, "rows.first", tx_axis_size(form, axis));
+  work->row_end = tx_named_index(emitter, "rows.end", tx_axis_size(form, axis) + 1);
+}
+
+static void find_length(const tx_matmul_writer *writer, tx_work_tile *work) {
+  tx_graph *graph = writer->emitter->graph;
+  const tx_product_form *form = writer->tiling.form;
+  tx_expr length = tx_binary(graph, TX_OP_MAX, tx_at_point(&writer->tiling, form->length, work->origin),
+                             tx_integer(graph, 0));
+  work->depth_end =
+      tx_define_index(writer->emitter, "length", tx_min(graph, length, tx_extent(form->axes[form->depth])));
+}
+
 tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number) {
   tx_emitter *emitter = writer->emitter;
   tx_work_tile work = {.split = tx_take_digit(emitter, "split", &number,
@@ -47,13 +86,25 @@ tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number)
   tx_expr tile = tx_take_digit(emitter, "tile", &number, count_tiles_of_a_batch(writer));
   tx_take_batch(&writer->tiling, "batch", &number, &work);
   rasterize(writer, tile, &work);
+  if (writer->tiling.form->groups.index)
+    find_group(writer, &work);
+  if (writer->tiling.form->length)
+    find_length(writer, &work);
   return work;
+}
+
+tx_expr tx_count_k_tiles(const tx_matmul_writer *writer, const tx_work_tile *work) {
+  tx_graph *graph = writer->emitter->graph;
+  if (!work->depth_end)
+    return writer->k_tiles;
+  int64_t depth = (int64_t)tx_tile_depth(writer->tiling.form) * writer->params->tile.splits;
+  return tx_binary(graph, TX_OP_MAX, tx_quotient_up(graph, work->depth_end, depth), tx_integer(graph, 1));
 }
 
 void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_expr step) {
   tx_graph *graph = writer->emitter->graph;
   const tx_product_form *form = writer->tiling.form;
-  step = tx_add(graph, step, tx_multiply(graph, work->split, writer->k_tiles));
+  step = tx_add(graph, step, tx_multiply(graph, work->split, tx_count_k_tiles(writer, work)));
   tx_unflatten(graph, step, writer->tiling.counts + form->outputs, form->count - form->outputs,
                work->origin + form->outputs);
   work->origin[form->depth] = tx_times(graph, work->origin[form->depth], tx_tile_depth(form));
@@ -80,10 +131,10 @@ void tx_open_matmul_config(const tx_matmul_writer *writer) {
           params->tile.stages, params->stage_bytes, params->part_bytes, params->b_offset, params->b_bytes);
 }
 
-const char *tx_close_matmul_config(const tx_matmul_writer *writer, const char *mainloop) {
+const char *tx_close_matmul_config(const tx_matmul_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_dtype type = tx_operand_type(writer->tiling.form);
-  return tx_format(emitter->context, "%s<Operand::of_%s, %s, %s>", mainloop, tx_operand_name(type),
+  return tx_format(emitter->context, "Operand::of_%s, %s, %s", tx_operand_name(type),
                    tx_accumulator_type(type), tx_close_config(emitter));
 }
 
@@ -112,7 +163,7 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
   tx_expr exists = form->row_count > 1
                        ? tx_boolean(graph, true)
                        : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
-                                  tx_extent(form->axes[axis]));
+                                  work->row_end ? work->row_end : tx_extent(form->axes[axis]));
   tx_expr group = tx_add(graph, tx_times(graph, work->number, warps), writer->member);
   const char *test = tx_text(emitter, exists),
              *arguments =
@@ -136,8 +187,11 @@ static void emit(tx_emitter *emitter) {
   const tx_product_form *form = writer.matmul->forms;
   const tx_tile_params *tile = &params->tile;
   writer.tiling = tx_tile_product(emitter, form, tile, tile->columns, tx_tile_depth(form));
-  writer.work_tiles = tx_multiply(graph, tx_times(graph, count_tiles_of_a_batch(&writer), tile->splits),
-                                  writer.tiling.batches);
+  writer.row_tiles = writer.tiling.row_tiles;
+  if (form->groups.index) // each may end in a tile that is partly empty
+    writer.row_tiles = tx_min(graph, tx_plus(graph, writer.row_tiles, form->groups.index->range.high),
+                              tx_extent(form->axes[form->rows[0]]));
+  set_work_tiles(&writer, writer.row_tiles);
   tx_expr k_tiles = tx_product(graph, writer.tiling.counts + form->outputs, form->count - form->outputs);
   writer.k_tiles = tx_quotient_up(graph, k_tiles, tile->splits);
   TX_PUSH(emitter->context, writer.sources,
@@ -153,6 +207,7 @@ const tx_template tx_matmul_template = {
     .name = "matmul",
     .reason = "it is a product that the tensor cores take",
     .takes_split_reductions = true,
+    .takes_segments = true,
     .works_in_place = true,
     .estimate = tx_estimate_matmul,
     .lower = tx_lower_matmul,

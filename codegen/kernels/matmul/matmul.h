@@ -13,6 +13,7 @@ typedef struct {
   int offset, bytes;
   int blocks; // that share it, each of which multicasts a part of every box
   const char *maps[TX_PRECISION_PARTS];
+  const char *rows; // if it is gathered, the array of the coordinates that a thread copies
 } tx_matmul_source;
 
 typedef struct {
@@ -21,8 +22,9 @@ typedef struct {
   const tx_matmul *matmul;
   const tx_matmul_params *params;
   TX_VECTOR(tx_matmul_source) sources;
-  tx_expr work_tiles; // for all clusters together
-  tx_expr k_tiles;    // in each
+  tx_expr row_tiles;  // of a batch; with groups, the most that there can be
+  tx_expr work_tiles; // for all clusters together; likewise, until tx_count_work_tiles
+  tx_expr k_tiles;    // in each, unless the sum is ragged
 
   // What the code so far has declared.
   const char *mainloop;
@@ -30,15 +32,19 @@ typedef struct {
   tx_accumulators accumulators;
 } tx_matmul_writer;
 
+// Only the run's own data tells how many a grouped product has. Whole warps call this and the next.
+void tx_count_work_tiles(tx_matmul_writer *writer);
 // Declares the place of a work tile in the output.
 tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number);
+// Its steps, of which it has at least one.
+tx_expr tx_count_k_tiles(const tx_matmul_writer *writer, const tx_work_tile *work);
 // Moves its origin to one of its tiles of K. Beyond the end of a split sum, the operands are zeros.
 void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_expr step);
 
 // Opens the Config, with what every main loop needs.
 void tx_open_matmul_config(const tx_matmul_writer *writer);
-// Closes it, and gives the type that a class template has for this kernel.
-const char *tx_close_matmul_config(const tx_matmul_writer *writer, const char *mainloop);
+// Closes it, and gives the first arguments of the main loop's class template.
+const char *tx_close_matmul_config(const tx_matmul_writer *writer);
 void tx_declare_accumulators(tx_matmul_writer *writer, const char *initializer);
 // Of a tile's splits, only the last to end goes on to the epilogue.
 void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,

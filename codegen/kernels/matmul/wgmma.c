@@ -1,7 +1,7 @@
 // matmul by wgmma: persistent blocks walk the work tiles (codegen/device/matmul.cuh). This writes the
 // producer's copies and the consumers' loop.
 #include "codegen/tensor_core/wgmma.h"
-#include "codegen/kernels/matmul/matmul.h"
+#include "codegen/kernels/matmul/fetch.h"
 #include "codegen/tensor_core/copy.h"
 #include <string.h>
 
@@ -55,25 +55,70 @@ static tx_expr open_work_tiles(const tx_matmul_writer *writer, tx_expr turn, int
   return tx_open_range(emitter, "work_tile", first, writer->work_tiles, most_clusters(writer) * turns);
 }
 
-static void produce(const tx_matmul_writer *writer) {
+static void load_boxes(const tx_matmul_writer *writer, const tx_work_tile *work) {
+  TX_LINE(writer->emitter, "%s.producer_acquire();", writer->mainloop);
+  TX_EACH (source, writer->sources)
+    if (!source->view->gathered)
+      load_source(writer, source, work);
+}
+
+// The whole warpgroup copies what is gathered, and one of its threads has TMA load the rest.
+static void gather(const tx_copiers *copiers, const tx_work_tile *work) {
+  const tx_matmul_writer *writer = copiers->writer;
   tx_emitter *emitter = writer->emitter;
-  tx_work_tile work = tx_decode_work_tile(writer, open_work_tiles(writer, tx_integer(emitter->graph, 0), 1));
+  tx_locate_k_tile(copiers, work);
+  TX_LINE(emitter, "const u32 stage = %s.gatherer_acquire();", writer->mainloop);
+  tx_open(emitter, tx_format(emitter->context, "if (warp == %d && elect_one())", -tx_wgmma.producer_warps));
+  load_boxes(writer, work);
+  tx_close(emitter);
   TX_EACH (source, writer->sources)
-    tx_load_choices(&writer->tiling, source->view, &work);
-  tx_move_to_k_tile(writer, &work,
-                    tx_open_range(emitter, "step", tx_integer(emitter->graph, 0), writer->k_tiles, 1));
-  TX_LINE(emitter, "%s.producer_acquire();", writer->mainloop);
-  TX_EACH (source, writer->sources)
-    load_source(writer, source, &work);
+    if (source->view->gathered)
+      tx_fetch_source(copiers, source, *work, tx_boolean(emitter->graph, true));
+}
+
+static void produce(tx_matmul_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  tx_expr zero = tx_integer(emitter->graph, 0);
+  bool gathers = tx_gathers(writer->tiling.form);
+  if (gathers)
+    tx_open(emitter, NULL);
+  else
+    tx_open_producer_warp(emitter, 0, true);
+  tx_copiers copiers =
+      gathers ? tx_define_copiers(writer, 32 * tx_wgmma.producer_warps) : (tx_copiers){.writer = writer};
+  tx_count_work_tiles(writer);
+  tx_work_tile work = tx_decode_work_tile(writer, open_work_tiles(writer, zero, 1));
+  tx_locate_work_tile(&copiers, &work);
+  tx_move_to_k_tile(
+      writer, &work,
+      tx_open_range(emitter, gathers ? "k_tile" : "step", zero, tx_count_k_tiles(writer, &work), 1));
+  if (gathers)
+    gather(&copiers, &work);
+  else
+    load_boxes(writer, &work);
   TX_LINE(emitter, "%s.producer_advance();", writer->mainloop);
   tx_close(emitter);
   tx_close(emitter);
   TX_LINE(emitter, "%s.producer_tail();", writer->mainloop);
 }
 
-static void emit_mainloop(tx_matmul_writer *writer) {
+static void emit_mainloop(tx_matmul_writer *writer, tx_expr k_tiles) {
   TX_LINE(writer->emitter, "%s.consume(%s, %s);", writer->mainloop, writer->accumulators.array,
-          tx_text(writer->emitter, writer->k_tiles));
+          tx_text(writer->emitter, k_tiles));
+}
+
+// A group's last tile may have no rows for the second consumer, which then leaves the tensor cores to the
+// first.
+static void skip_empty_half(const tx_matmul_writer *writer, const tx_work_tile *work) {
+  tx_emitter *emitter = writer->emitter;
+  tx_graph *graph = emitter->graph;
+  tx_expr top =
+      tx_times(graph, tx_quotient(graph, writer->member, tx_wgmma.warps), writer->params->tile.rows / 2);
+  tx_open_if(emitter, tx_binary(graph, TX_OP_LESS_EQUAL, work->row_end,
+                                tx_add(graph, work->origin[writer->tiling.form->rows[0]], top)));
+  TX_LINE(emitter, "%s.skip(%s);", writer->mainloop, tx_text(emitter, writer->k_tiles));
+  TX_LINE(emitter, "continue;");
+  tx_close(emitter);
 }
 
 // Every block has a first work tile, since no more blocks are launched than there are of those.
@@ -81,7 +126,7 @@ static void consume_overlapped(tx_matmul_writer *writer, tx_expr warp) {
   tx_graph *graph = writer->emitter->graph;
   writer->member = warp;
   tx_declare_accumulators(writer, "");
-  emit_mainloop(writer);
+  emit_mainloop(writer, writer->k_tiles);
   tx_expr number = open_work_tiles(writer, tx_integer(graph, 0), 1);
   tx_work_tile work = tx_decode_work_tile(writer, number);
   tx_expr has_next = tx_below(graph, tx_plus(graph, number, most_clusters(writer)), writer->work_tiles);
@@ -96,11 +141,14 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   writer->member = tx_remainder(graph, warp, members);
   tx_epilogue_writer epilogue = tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
   TX_LINE(emitter, "%s.start(%s);", writer->mainloop, tx_text(emitter, writer->k_tiles));
+  tx_count_work_tiles(writer);
   tx_work_tile work =
       tx_decode_work_tile(writer, open_work_tiles(writer, tx_quotient(graph, warp, members), turns));
+  if (work.row_end && turns == 1)
+    skip_empty_half(writer, &work);
   tx_declare_accumulators(writer, "");
   tx_request_first_loads(&epilogue, &work, &writer->accumulators);
-  emit_mainloop(writer);
+  emit_mainloop(writer, tx_count_k_tiles(writer, &work));
   tx_merge_and_store(writer, &epilogue, work);
   tx_close(emitter);
   tx_end_epilogues(&epilogue);
@@ -117,7 +165,11 @@ static const char *configure_mainloop(const tx_matmul_writer *writer) {
   tx_open_matmul_config(writer);
   TX_LINE(emitter, "BARRIERS = %d, WGMMA_N = %d, CLUSTER = %d, PING_PONG = %d", params->tile.barriers,
           columns, params->cluster, params->mode == TX_PING_PONG);
-  return tx_close_matmul_config(writer, "WgmmaMainloop");
+  int gathered = 0;
+  TX_EACH (source, writer->sources)
+    gathered += source->view->gathered ? source->bytes * tx_count_parts(source->view) : 0;
+  return tx_format(emitter->context, gathered ? "WgmmaMainloop<%s, %d>" : "WgmmaMainloop<%s>",
+                   tx_close_matmul_config(writer), gathered);
 }
 
 void tx_emit_wgmma_matmul(tx_matmul_writer *writer) {
@@ -128,9 +180,9 @@ void tx_emit_wgmma_matmul(tx_matmul_writer *writer) {
   tx_expr clusters = tx_min(graph, writer->work_tiles, tx_integer(graph, most_clusters(writer)));
   tx_set_blocks(emitter, tx_times(graph, clusters, params->cluster));
   TX_EACH (source, writer->sources)
-    add_maps(tiling, source);
+    if (!source->view->gathered)
+      add_maps(tiling, source);
   writer->mainloop = tx_open_producers(tiling, configure_mainloop(writer));
-  tx_open_producer_warp(emitter, 0, true);
   produce(writer);
   (params->mode == TX_OVERLAPPED ? consume_overlapped : consume)(writer, tx_open_consumers(tiling));
   tx_close(emitter);

@@ -16,14 +16,16 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
   return first->count == other->count && tx_are_same(first->axes, other->axes, first->count) &&
          first->a.parts[0] == other->a.parts[0] && tx_precision_parts(first) == 1 &&
          has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
-         first->depth == other->depth && first->b.transposed == other->b.transposed;
+         first->depth == other->depth && first->b.transposed == other->b.transposed &&
+         first->b.gathered == other->b.gathered && first->groups.starts == other->groups.starts &&
+         first->groups.row == other->groups.row && first->length == other->length;
 }
 
 // A warp can sum 16 rows down each column if the product's rows and columns are those of the split reduction.
 static bool can_sum_columns(const tx_kernel *kernel, const tx_product_form *form) {
   TX_EACH (store, kernel->stores)
     if (store->is_summed && (form->outputs != 2 || form->column != 1 || form->row_count != 1 ||
-                             tx_extent(form->axes[1]) != store->stage->shape[1]))
+                             form->groups.index || tx_extent(form->axes[1]) != store->stage->shape[1]))
       return false;
   return true;
 }
@@ -52,9 +54,18 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   return reads_only_memory(analysis) && can_sum_columns(kernel, forms) ? forms : NULL;
 }
 
+// The terms of a ragged sum are taken to be dealt out evenly, among all that have a length of their own.
+static double count_terms(const tx_access_analysis *analysis, const tx_product_form *form) {
+  double terms = (double)analysis->columns;
+  for (int axis = 0; form->length && axis < form->outputs; axis++)
+    if (tx_mentions(analysis->graph, form->length, form->axes[axis]))
+      terms /= (double)tx_axis_size(form, axis);
+  return terms;
+}
+
 // Multiply-adds on the tensor cores, each times the bytes of an operand.
 static double count_work(const tx_access_analysis *analysis, const tx_product_form *form) {
-  return (double)analysis->rows * (double)analysis->columns * analysis->kernel->reductions.count *
+  return (double)analysis->rows * count_terms(analysis, form) * analysis->kernel->reductions.count *
          tx_type_bytes(tx_operand_type(form)) * tx_count_partial_products(form);
 }
 
@@ -74,6 +85,8 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
   for (int axis = form->outputs; axis < form->count; axis++)
     matmul->k_tiles *=
         (double)tx_divide_up(tx_axis_size(form, axis), axis == form->depth ? tx_tile_depth(form) : 1);
+  if (form->length)
+    matmul->k_tiles = ceil(count_terms(analysis, form) / tx_tile_depth(form));
   TX_EACH (store, kernel->stores)
     matmul->epilogue_instructions += tx_nodes_cost(tx_nodes(graph, &store->value, 1)) / matmul->siblings;
   kernel->lowered = matmul;
@@ -120,13 +133,22 @@ static tx_matmul_params with_staged_loads(const tx_target *target, const tx_matm
   return params;
 }
 
+// Each group is expected to leave half a tile empty, and to have a tile at all if there are rows enough.
+static int64_t count_row_tiles(const tx_product_form *form, int rows) {
+  int box[TX_MOST_ROW_AXES];
+  int64_t tiles = tx_shape_box(form, rows, box);
+  if (!form->groups.index)
+    return tiles;
+  int64_t groups = TX_MIN(form->groups.index->range.high + 1, tx_axis_size(form, form->rows[0]));
+  return TX_MAX(tiles + groups / 2, groups);
+}
+
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   const tx_product_form *form = matmul->forms;
   tx_tile_params *tile = &params.tile;
-  int box[TX_MOST_ROW_AXES];
-  int64_t row_tiles = tx_shape_box(form, tile->rows, box);
+  int64_t row_tiles = count_row_tiles(form, tile->rows);
   if (row_tiles == INT64_MAX || (params.cluster > 1 && row_tiles < 2) ||
       !lay_out_shared_memory(&analysis->variant->target, matmul, &params))
     return;

@@ -73,8 +73,11 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
       accumulators > (mode == TX_PING_PONG && !has_two_levels ? MOST_IN_PING_PONG : MOST_ACCUMULATORS) ||
       (has_two_levels && (all_columns == 192 || (mode == TX_PING_PONG && rows > 64))))
     return;
-  for (params.cluster = 1; params.cluster <= TX_MIN(analysis->variant->target.multiprocessors, 2);
-       params.cluster++) {
+  // In ping-pong, each consumer would have to know the length of the other's sum.
+  if (mode == TX_PING_PONG && matmul->forms->length)
+    return;
+  int most_blocks = tx_gathers(matmul->forms) ? 1 : TX_MIN(analysis->variant->target.multiprocessors, 2);
+  for (params.cluster = 1; params.cluster <= most_blocks; params.cluster++) {
     bool may_split = mode != TX_OVERLAPPED && params.cluster == 1 && accumulators <= MOST_ACCUMULATORS;
     tx_list_matmul_tile(analysis, candidates, params, may_split, count_cycles);
   }
@@ -107,7 +110,7 @@ static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_f
                                             analysis->kernel->reductions.count *
                                             analysis->variant->target.multiprocessors;
   return has_whole_strips && has_next_tile && tx_is_half(tx_operand_type(form)) &&
-         !tx_accumulates_in_two_levels(form);
+         !tx_accumulates_in_two_levels(form) && !form->groups.index && !form->length;
 }
 
 static bool overlap_wins(const tx_access_analysis *analysis) {

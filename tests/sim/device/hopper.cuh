@@ -45,6 +45,8 @@ inline void mbarrier_expect_tx(unsigned barrier, int bytes, TX_SIM_LINE) {
   tx_sim.hopper->mbarrier_arrive(barrier, tx_sim.rank, bytes, line);
 }
 
+inline void cp_async_arrive(unsigned barrier, TX_SIM_LINE) { tx_sim.hopper->cp_async_arrive(barrier, line); }
+
 inline void mbarrier_wait(unsigned barrier, unsigned parity, TX_SIM_LINE) {
   tx_sim.hopper->mbarrier_wait(barrier, parity, line);
 }

@@ -30,6 +30,7 @@ typedef struct {
   void (*set_registers)(int count, int line);
   void (*mbarrier_init)(unsigned barrier, int arrivals, int line);
   void (*mbarrier_arrive)(unsigned barrier, int rank, int bytes, int line);
+  void (*cp_async_arrive)(unsigned barrier, int line);
   void (*mbarrier_wait)(unsigned barrier, unsigned parity, int line);
   void (*tma_load)(unsigned tile, unsigned barrier, const void *map, const int *corner, int blocks, int line);
   void (*tma_store)(unsigned tile, const void *map, const int *corner, int adds, int line);

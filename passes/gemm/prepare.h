@@ -1,0 +1,7 @@
+// What the passes before "prepare products" may ask of it.
+#pragma once
+
+#include "ir/plan/plan.h"
+
+// Whether a sum is a product of a type and size that the tensor cores take.
+bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum);
