@@ -238,6 +238,8 @@ const char *tx_loaded_value(tx_emitter *emitter, tx_expr load, const char *raw) 
 
 const char *tx_raw_load(tx_emitter *emitter, tx_expr load, const tx_c_expr *operands) {
   const char *pointer = tx_pointer_to(emitter, load->stage, false), *offset = operands[0].text;
+  if (tx_map_get(&emitter->read_in_runs, load->stage))
+    pointer = tx_format(emitter->context, "aligned(%s)", pointer);
   const char *wanted =
       tx_equals(load->operands[1], 1) ? "" : tx_format(emitter->context, ", %s", operands[1].text);
   int width = tx_load_width(load);

@@ -30,6 +30,8 @@ tx_expr tx_expr_on(tx_emitter *emitter, const tx_fragment *fragment, tx_expr exp
 // in the tensor.
 tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, const tx_fragment *fragment,
                           bool may_overread);
+// The stages of which one element needs a long, aligned run, as an unrolled distance does of a point.
+tx_map tx_find_runs(tx_emitter *emitter, const tx_kernel *kernel);
 // Where the lanes of a store make one aligned vector, its offset; otherwise NULL.
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane);
 

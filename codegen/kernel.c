@@ -2,6 +2,7 @@
 #include "passes/plan/kernel.h"
 #include "base/work.h"
 #include "codegen/batch.h"
+#include "codegen/fragment.h"
 #include <string.h>
 
 // The quotation is closed so that a backslash in it cannot continue the comment.
@@ -101,6 +102,7 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
   if (!schedule->awaits_inputs || kernel->conditions.count > 0)
     tx_await_inputs(&emitter);
   end_unless_needed(&emitter, kernel->conditions);
+  emitter.read_in_runs = tx_find_runs(&emitter, kernel);
   template->emit(&emitter);
   if (kernel->pattern)
     tx_tabulate_members(&emitter, kernel->members);

@@ -4,7 +4,7 @@
 #include "codegen/fragment.h"
 #include "ir/affine.h"
 
-enum { WORD_BYTES = 4, MOST_BYTES = 64, MOST_INTERLEAVED = 8 };
+enum { WORD_BYTES = 4, MOST_BYTES = 64, MOST_INTERLEAVED = 8, SHORTEST_RUN = 12 };
 
 typedef struct {
   tx_graph *graph;
@@ -149,6 +149,27 @@ tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, cons
   // A clipped load that is not wanted need not give zeros.
   tx_expr gate = spread.clipped ? load->operands[1] : spread.wanted_by_lane;
   return tx_select(graph, gate, value, tx_zero(graph, load->type));
+}
+
+tx_map tx_find_runs(tx_emitter *emitter, const tx_kernel *kernel) {
+  tx_graph *graph = emitter->graph;
+  tx_map lengths = {0}, stages = {0}; // the former by the load at the start of a run
+  tx_exprs nodes = emitter->plan->variant.unaligned ? (tx_exprs){0} : tx_kernel_nodes(graph, kernel);
+  TX_EACH (node, nodes) {
+    if ((*node)->op != TX_OP_LOAD)
+      continue;
+    tx_stage *stage = (*node)->stage;
+    tx_expr offset = (*node)->operands[0], zero = tx_integer(graph, 0);
+    int64_t within = tx_affine_of(offset).constant;
+    tx_expr start = tx_plus(graph, offset, within < 0 ? 0 : -within);
+    if (within < 0 || !(start->contents & TX_HAS_INDEX) || tx_known_divisor(start) < TX_MAX(within + 1, SHORTEST_RUN))
+      continue;
+    tx_expr first = tx_load(graph, stage, start, tx_boolean(graph, true), 1, zero);
+    tx_set_bits(emitter->context, &lengths, first, tx_bits_at(&lengths, first) + 1);
+    if (tx_bits_at(&lengths, first) == SHORTEST_RUN)
+      tx_map_put(emitter->context, &stages, stage, stage);
+  }
+  return stages;
 }
 
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane) {

@@ -39,6 +39,11 @@ __device__ inline float field_to_float(const Vector<T, N> &vector, int at, int s
          (__uint_as_float(power) + zero);
 }
 
+// aligned: lets the CUDA compiler merge the loads of neighbouring elements into vectors.
+template <class T> __device__ inline const T *aligned(const T *data) {
+  return static_cast<const T *>(__builtin_assume_aligned(data, 16));
+}
+
 // load_if: one element, or zero.
 template <class T, class Offset> __device__ inline T load_if(const T *data, Offset at, bool wanted) {
   T element{};

@@ -224,6 +224,11 @@ class Builder:
         value = self.chance.choice((value, f"{value} * {self.read(indices)}"))
         self.define_elements(indices, value)
 
+    def sort(self):
+        indices = self.indices(self.shape((1, 2, 2, 3)))
+        term = self.element(indices, self.chance.choice((0, 1)))
+        self.define_elements(indices, f"sort[{self.chance.choice(list(indices))}]({term})")
+
     def broadcast(self):
         whole = self.pick()
         kept = whole.shape[self.chance.randint(0, len(whole.shape)) :]

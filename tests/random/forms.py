@@ -54,6 +54,10 @@ ROW_FUNCTIONS = (
     "e[..., j] = where(j % 3 != 1, $[..., j], -inf); @ = softmax(e)",
     "c, m = split($); @[..., j] = c[..., j] * sin(m[...])",
     "@[..., j] = $[..., j] * $[..., argmax[k]($[..., k])]",
+    "@[..., j] = $[..., argsort[j]($[..., j])] * (j % 3)",
+    "@[..., j] = $[..., j] - median($)[...]",
+    "@[..., j] = $[..., j] * quantile($, 0.3)[...]",
+    "best, places = topk($, min(3, dim($, -1))); @[..., j] = $[..., j] + sum[k](best[..., k] * (k + 1))",
 )
 
 # Likewise, but by way of `r`, which is NaN wherever $ is below -1. A `where` hides all that comes of that.

@@ -35,7 +35,7 @@ class RandomProgram(TypedBuilder):
         kinds = [self.elements] * 4 + [self.rearrange, self.broadcast, self.overwrite]
         if self.kind != BOOLEAN:
             kinds += [self.contract, self.contract, self.product, self.scan, self.update, self.keep]
-            kinds += [self.convolve, self.shift, self.update_and_look_back]
+            kinds += [self.convolve, self.sort, self.shift, self.update_and_look_back]
             kinds += (
                 [self.contract, self.product, self.product, self.convolve, self.deep_product] * 3 * self.dense
             )
@@ -175,7 +175,7 @@ class RandomProgram(TypedBuilder):
     def rows(self):
         tensor = self.pick(1)
         form = self.chance.choice(forms.ROW_FUNCTIONS + forms.MORE_ROW_FUNCTIONS)
-        if "argmax" not in form or tensor.shape[-1].value:
+        if not re.search("argmax|median|quantile", form) or tensor.shape[-1].value:
             self.define(tensor.shape, form.replace("$", tensor.name))
 
     def guard(self):
