@@ -1,6 +1,7 @@
 #include "passes/edit.h"
 #include "ir/affine.h"
 #include "ir/analysis/rounding.h"
+#include <stdlib.h>
 
 tx_usage *tx_find_uses(tx_graph *graph) {
   tx_usage *usage = TX_NEW_ARRAY(graph->context, tx_usage, graph->stages.count);
@@ -110,24 +111,51 @@ static tx_expr preserved_operand(tx_expr node) {
                                                    : NULL;
 }
 
-static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index) {
-  if (tx_may_be_dropped(subscript))
-    subscript = subscript->operands[1];
-  while (preserved_operand(subscript))
-    subscript = preserved_operand(subscript);
-  int64_t stride = subscript->type == TX_I64 ? tx_stride_along(graph, subscript, index) : 0;
-  return stride != 0 && stride != TX_UNEVEN_STRIDE;
+static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index, int room);
+
+// The positions of an argsort are distinct along its axis.
+static bool read_tells_apart(tx_graph *graph, tx_expr read, tx_expr index, int room) {
+  const tx_stage *stage = read->stage;
+  if (room == 0 || !tx_stays_inside(graph, read))
+    return false;
+  if (stage->kind == TX_STAGE_MAP)
+    return tells_apart(graph, tx_at_read(graph, read, stage->body), index, room - 1);
+  if (stage->kind != TX_STAGE_SORT || !tx_finds_position(stage->combine))
+    return false;
+  for (int k = 0; k < read->count; k++)
+    if (k != stage->axis && read->operands[k]->indices & index->indices)
+      return false;
+  return tells_apart(graph, read->operands[stage->axis], index, room - 1);
 }
 
-// It is enough that each index alone moves some subscript.
+// Whether it differs for each value of the index, while the others stay. It looks behind so many reads.
+static bool tells_apart(tx_graph *graph, tx_expr subscript, tx_expr index, int room) {
+  while (preserved_operand(subscript))
+    subscript = preserved_operand(subscript);
+  if (subscript->type != TX_I64)
+    return false;
+  int64_t stride = tx_stride_along(graph, subscript, index);
+  if (stride != TX_UNEVEN_STRIDE)
+    return stride != 0;
+  tx_affine sum = tx_affine_of(subscript);
+  return sum.count == 1 && llabs(sum.terms[0].factor) == 1 && sum.terms[0].atom->op == TX_OP_READ &&
+         read_tells_apart(graph, sum.terms[0].atom, index, room);
+}
+
+// It is enough that each index moves some subscript whose other indices are told apart already.
 bool tx_writes_once(tx_graph *graph, const tx_stage *update) {
-  for (int index = 0; !update->never_collides && index < update->depth; index++) {
-    bool told_apart = tx_extent(update->domain[index])->range.high <= 1;
-    for (int k = 0; k < update->rank && !told_apart; k++)
-      told_apart = update->target[k]->indices == 1U << index &&
-                   tells_apart(graph, update->target[k], update->domain[index]);
-    if (!told_apart)
-      return false;
-  }
-  return true;
+  enum { MOST_READS = 4 };
+  unsigned told = 0;
+  for (int index = 0; index < update->depth; index++)
+    told |= update->never_collides || tx_extent(update->domain[index])->range.high <= 1 ? 1U << index : 0;
+  for (int round = 0; round < 2; round++)
+    for (int k = 0; k < update->rank; k++) {
+      tx_expr subscript =
+          tx_may_be_dropped(update->target[k]) ? update->target[k]->operands[1] : update->target[k];
+      unsigned rest = update->target[k]->indices & ~told;
+      if (__builtin_popcount(rest) == 1 &&
+          tells_apart(graph, subscript, update->domain[__builtin_ctz(rest)], MOST_READS))
+        told |= rest;
+    }
+  return told == tx_all_indices(update);
 }

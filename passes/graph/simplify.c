@@ -124,6 +124,8 @@ static void simplify_update(tx_graph *graph, tx_stage *stage) {
     stage->body = tx_binary(graph, tx_combine_op(stage->combine), tx_read(graph, stage->base, stage->target),
                             stage->body);
     stage->combine = TX_COMBINE_REPLACE;
+    for (int k = 0; k < stage->rank; k++) // positions no longer show it once their sort is lowered
+      stage->never_collides |= (stage->target[k]->contents & TX_HAS_DATA) != 0;
   }
   bool covers = stage->combine == TX_COMBINE_REPLACE && stage->depth == stage->rank;
   for (int k = 0; covers && k < stage->rank; k++)

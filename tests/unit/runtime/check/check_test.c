@@ -89,6 +89,15 @@ Test(cli_check, a_position_may_be_only_one_that_nearly_ties) {
   EXPECT(1, 0, "input x: f32[3]; output y = argmax[i](x[i])", "[7,7,1]", "1");
 }
 
+Test(cli_check, only_keys_that_nearly_tie_may_change_places) {
+  const char *computed = "input x: f32[4]; output y[i] = argsort[i](x[i] * x[i])",
+             *values = "[1,3,-1.00001,2]";
+  EXPECT(0, 2, computed, values, "[2,0,3,1]");
+  EXPECT(2, 0, computed, values, "[0,2,1,3]");
+  EXPECT(1, 0, computed, values, "[3,2,3,1]");
+  EXPECT(2, 0, "input x: f32[3]; output y[i] = argsort[i](x[i])", "[7,7,1]", "[2,1,0]");
+}
+
 Test(cli_check, rounding_may_go_only_to_the_other_side_of_a_near_tie) {
   const char *rounded = "input x: f32[3]; output y = i32(round(x * 10))",
              *values = "[0.250001,0.250001,0.28]";
