@@ -19,6 +19,7 @@ TX_EMBED(tx_device_irregular_attention, "codegen/device/irregular_attention.cuh"
 TX_EMBED(tx_device_scatter, "codegen/device/scatter.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 TX_EMBED(tx_device_sort, "codegen/device/sort.cuh");
+TX_EMBED(tx_device_segment, "codegen/device/segment.cuh");
 TX_EMBED(tx_device_attention_backward, "codegen/device/attention_backward.cuh");
 
 static size_t length_of_name(const char *text) {
@@ -94,6 +95,7 @@ static void write_blocks(tx_writer *writer, const char *kernels) {
                                tx_device_scan,
                                tx_device_sort,
                                tx_device_scatter,
+                               tx_device_segment,
                                tx_device_epilogue,
                                tx_device_matmul,
                                tx_device_mma,

@@ -98,9 +98,8 @@ tx_stage *tx_stage_reduce(tx_graph *graph, tx_dtype type, tx_combine combine, co
 
 tx_stage *tx_stage_segmented(tx_graph *graph, tx_combine combine, const tx_expr *indices, int rank,
                              tx_expr length, tx_expr body) {
-  tx_stage *stage = tx_stage_reduce(graph, body->type, combine, indices, rank, rank + 1, body);
-  stage->length = tx_substitute(graph, length, indices, stage->domain, rank);
-  return stage;
+  return tx_set_length(graph, tx_stage_reduce(graph, body->type, combine, indices, rank, rank + 1, body),
+                       indices, length, 0);
 }
 
 tx_stage *tx_stage_scan(tx_graph *graph, tx_dtype type, tx_combine combine, const tx_expr *indices, int rank,
@@ -144,6 +143,27 @@ tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, c
   for (int k = 0; k < stage->rank; k++)
     stage->target[k] = tx_substitute(graph, target[k], indices, stage->domain, depth);
   return stage;
+}
+
+tx_stage *tx_set_length(tx_graph *graph, tx_stage *stage, const tx_expr *indices, tx_expr length,
+                        double mean) {
+  if (length) {
+    stage->length = tx_substitute(graph, length, indices, stage->domain, stage->depth);
+    stage->mean_length = mean;
+  }
+  return stage;
+}
+
+tx_stage *tx_reduce_like(tx_graph *graph, const tx_stage *model, tx_dtype type, tx_combine combine,
+                         tx_expr body) {
+  tx_stage *stage = tx_stage_reduce(graph, type, combine, model->domain, model->rank, model->depth, body);
+  return tx_set_length(graph, stage, model->domain, model->length, model->mean_length);
+}
+
+tx_stage *tx_update_like(tx_graph *graph, const tx_stage *model, tx_stage *base, tx_combine combine,
+                         tx_expr body) {
+  tx_stage *stage = tx_stage_update(graph, base, combine, model->domain, model->depth, model->target, body);
+  return tx_set_length(graph, stage, model->domain, model->length, model->mean_length);
 }
 
 tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results) {

@@ -74,9 +74,10 @@ struct tx_stage {
   tx_expr nth;            // RANKED
   tx_stage *base;         // UPDATE: of the same shape and type
   tx_expr *target;        // UPDATE: `rank` subscripts
-  // REDUCE: NULL, or it is a segmented reduction. This is then an i64 over the indices of its shape, and only
-  // that many values of its one reduced index count. It does not find a position, and has no checks.
+  // REDUCE, UPDATE: NULL, or the stage is segmented. This is then an i64 over all its indices but the last,
+  // of whose values only that many count. A reduction reduces that index alone.
   tx_expr length;
+  double mean_length; // a guess, for the cost models; 0 if there is none
 
   tx_stages inner, results; // of a composite, which has no type, shape or `body` of its own
   tx_dtype rounds_to;       // likewise: the narrowest type that its kernel may round to on the way
@@ -213,6 +214,14 @@ tx_stage *tx_stage_ranked(tx_graph *graph, const tx_expr *indices, int rank, tx_
                           tx_expr body);
 tx_stage *tx_stage_update(tx_graph *graph, tx_stage *base, tx_combine combine, const tx_expr *indices,
                           int depth, const tx_expr *target, tx_expr body);
+// Segments a stage that was made over `indices`, unless `length` is NULL, and returns it.
+tx_stage *tx_set_length(tx_graph *graph, tx_stage *stage, const tx_expr *indices, tx_expr length,
+                        double mean);
+// Another body over the terms of a reduction, or at the writes of an update.
+tx_stage *tx_reduce_like(tx_graph *graph, const tx_stage *model, tx_dtype type, tx_combine combine,
+                         tx_expr body);
+tx_stage *tx_update_like(tx_graph *graph, const tx_stage *model, tx_stage *base, tx_combine combine,
+                         tx_expr body);
 // Makes the stages from id `first` to the last the body of a composite.
 tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results);
 // Makes the last stage an inner one of a composite that has been taken out of the graph.
@@ -268,9 +277,13 @@ tx_expr tx_stored_extent(tx_graph *graph, const tx_stage *stage, int dimension);
 tx_expr tx_stored_offset(tx_graph *graph, const tx_stage *stage, const tx_expr *subscripts);
 tx_expr tx_stored_elements(tx_graph *graph, const tx_stage *stage);
 
-// The values that a set of its indices have together, and the points of its whole domain, likewise.
+// The values that a set of its indices have together, and the points of its whole domain, likewise. Those of
+// a segmented stage are a guess.
 double tx_most_points(const tx_stage *stage, unsigned indices);
-static inline double tx_stage_points(const tx_stage *stage) { return tx_most_points(stage, ~0U); }
+static inline double tx_stage_points(const tx_stage *stage) {
+  return stage->mean_length ? tx_most_points(stage, ~(1U << (stage->depth - 1))) * stage->mean_length
+                            : tx_most_points(stage, ~0U);
+}
 // The bytes of one element in memory, and of all.
 static inline int tx_stored_bytes(const tx_stage *stage) {
   return tx_type_bytes(stage->unrounded ? TX_F32 : stage->type);

@@ -186,10 +186,14 @@ static void write_parts(tx_writer *writer, expr_printer *p, const tx_stage *stag
   }
 }
 
-static void write_indices(tx_writer *writer, tx_graph *graph, const tx_stage *stage, int begin, int end) {
-  for (int k = begin; k < end; k++)
-    tx_write(writer, "%si%d < %s%s", k == begin ? "[" : ", ", k,
-             tx_expr_text(graph, tx_extent(stage->domain[k])), k == end - 1 ? "]" : "");
+static void write_indices(tx_writer *writer, const expr_printer *p, const tx_stage *stage, int begin,
+                          int end) {
+  for (int k = begin; k < end; k++) {
+    const char *extent = tx_expr_text(p->graph, tx_extent(stage->domain[k]));
+    if (stage->length && k == end - 1)
+      extent = tx_format(p->context, "min(%s, %s)", text_of(p, stage->length, LOGICAL_OR), extent);
+    tx_write(writer, "%si%d < %s%s", k == begin ? "[" : ", ", k, extent, k == end - 1 ? "]" : "");
+  }
 }
 
 static void write_formula(tx_writer *writer, const expr_printer *p, const tx_stage *stage) {
@@ -202,20 +206,16 @@ static void write_formula(tx_writer *writer, const expr_printer *p, const tx_sta
     tx_write(writer, "%ssort[i%d](%s)", tx_finds_position(stage->combine) ? "arg" : "", stage->axis, body);
   } else if (stage->kind == TX_STAGE_RANKED) {
     tx_write(writer, "sort");
-    write_indices(writer, p->graph, stage, stage->rank, stage->depth);
+    write_indices(writer, p, stage, stage->rank, stage->depth);
     tx_write(writer, "(%s) at %s", body,
              stage->nth ? text_of(p, stage->nth, LOGICAL_OR) : tx_format(p->context, "i%d", stage->axis));
   } else if (stage->kind == TX_STAGE_REDUCE) {
     tx_write(writer, "%s", tx_combine_name(stage->combine));
-    if (stage->length)
-      tx_write(writer, "[i%d < min(%s, %s)]", stage->rank, text_of(p, stage->length, LOGICAL_OR),
-               tx_expr_text(p->graph, tx_extent(stage->domain[stage->rank])));
-    else
-      write_indices(writer, p->graph, stage, stage->rank, stage->depth);
+    write_indices(writer, p, stage, stage->rank, stage->depth);
     tx_write(writer, "(%s)", body);
   } else {
     tx_write(writer, "update");
-    write_indices(writer, p->graph, stage, 0, stage->depth);
+    write_indices(writer, p, stage, 0, stage->depth);
     tx_write(writer, "(%s %s= %s)",
              subscripted(p, stage_label(p->context, stage->base), stage->target, stage->rank),
              stage->combine == TX_COMBINE_SUM ? "+"

@@ -131,13 +131,10 @@ static void verify_domain(const graph_verifier *v) {
 static void verify_length(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   require(v,
-          stage->kind == TX_STAGE_REDUCE && stage->depth == stage->rank + 1 &&
-              !tx_finds_position(stage->combine),
-          "there is a length, but no reduction of values over one index");
-  require(v, stage->length->type == TX_I64 && stage->length->indices >> stage->rank == 0,
-          "the length is not an i64 over the indices of the shape");
-  require(v, !((stage->body->contents | stage->length->contents) & TX_HAS_CHECK),
-          "a segmented reduction has a check");
+          stage->kind == TX_STAGE_REDUCE ? stage->depth == stage->rank + 1 : stage->base && stage->depth > 0,
+          "there is a length, but no update, nor a reduction over one index");
+  require(v, stage->length->type == TX_I64 && stage->length->indices >> (stage->depth - 1) == 0,
+          "the length is not an i64 over the outer indices");
 }
 
 static void verify_computed(const graph_verifier *v) {

@@ -21,9 +21,10 @@ typedef struct {
 // By stage id.
 tx_usage *tx_find_uses(tx_graph *graph);
 
-// For a read in the body of its reader.
+// For a read in the body or the length of its reader.
 static inline void tx_replace_use(tx_graph *graph, const tx_use *use, tx_expr value) {
   use->reader->body = tx_substitute(graph, use->reader->body, &use->read, &value, 1);
+  use->reader->length = tx_substitute(graph, use->reader->length, &use->read, &value, 1);
 }
 
 // Gives a new stage the place in the source, and the chunk, of the one that it serves.

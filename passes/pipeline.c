@@ -39,7 +39,7 @@ static const struct {
     {"tabulate", .run = tx_tabulate},
     {"tabulate lookups", .run = tx_tabulate_lookups},
     {"split reductions", .run_for = tx_split_reductions},
-    // The passes above would misjudge a segmented sum, whose domain is far larger than its work.
+    // Its sums are arranged for their kernels, and no pass above would keep them so.
     {"order scatters", .run = tx_order_scatters},
     {"choose storage", .run = tx_choose_storage},
     // A key has the bits of the type that it is stored in.

@@ -219,8 +219,7 @@ static bool find_updates(tx_lowering *l, const branch_outcome *outcome, int targ
 
 static tx_stage *repeat_update(tx_lowering *l, const tx_stage *update, tx_stage *base) {
   tx_spend(l, update->span, 1);
-  tx_stage *stage = tx_stage_update(l->graph, base, update->combine, update->domain, update->depth,
-                                    update->target, update->body);
+  tx_stage *stage = tx_update_like(l->graph, update, base, update->combine, update->body);
   stage->name = update->name;
   stage->span = update->span;
   stage->taken = update->taken;

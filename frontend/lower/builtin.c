@@ -54,18 +54,6 @@ static tx_value lower_where(tx_lowering *l, const tx_syntax *call) {
   return tx_map_members(l, call, choose, operands, 3);
 }
 
-static bool uses_an_index(const tx_lowering *l, const tx_syntax *root) {
-  TX_EACH_NODE (walk, l->context, root) {
-    const tx_syntax *node = walk.node;
-    if (node->kind == TX_SYNTAX_NAME && tx_binder_named(l, node->name) && !tx_local(l->frame, node->name))
-      return true;
-    TX_EACH (item, node->items)
-      if (node->kind == TX_SYNTAX_SUBSCRIPT && tx_lone_binder(l, *item))
-        return true;
-  }
-  return false;
-}
-
 static tx_value convert_like(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
   (void)call;
   return tx_convert_value(l, operands[0], operands[1].type);
@@ -76,7 +64,7 @@ static tx_value lower_cast(tx_lowering *l, const tx_syntax *call) {
   tx_value value = tx_lower_operand_or_group(l, call->items.items[0]);
   const tx_syntax *model = call->items.items[1];
   tx_index_scope outer = l->frame->at;
-  if (!uses_an_index(l, model))
+  if (!tx_uses_an_index(l, model))
     l->frame->at = (tx_index_scope){.guard = outer.guard};
   tx_value like = tx_lower_guarded(l, model, tx_boolean(l->graph, false));
   l->frame->at = outer;

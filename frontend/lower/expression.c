@@ -122,6 +122,8 @@ static tx_value lower_binary(tx_lowering *l, const tx_syntax *node) {
   const tx_syntax *first = node;
   for (; first->left->kind == TX_SYNTAX_BINARY; first = first->left)
     TX_PUSH(l->context, spine, first->left);
+  if (tx_lower_bound_of(first))
+    tx_reject(l, first->name_span, TX_NO_CHAINS, "comparisons do not chain");
   tx_value operands[2] = {lower_side(l, first, first->left)};
   for (int k = spine.count; k >= 0; k--) {
     const tx_syntax *step = k ? spine.items[k - 1] : node;
@@ -234,7 +236,7 @@ tx_value tx_lower_whole(tx_lowering *l, const tx_syntax *node, const char *role)
 
 // ---- Compile-time numbers and strings
 
-static tx_expr integer_of(tx_lowering *l, const tx_syntax *node, tx_value value, const char *role) {
+tx_expr tx_integer_of(tx_lowering *l, const tx_syntax *node, tx_value value, const char *role) {
   if (value.from_setting && tx_is_known(value) && tx_holds_floats(value)) {
     double real = value.expr->value.real;
     if (real != trunc(real) || fabs(real) >= 0x1p63)
@@ -258,19 +260,22 @@ static tx_expr integer_of(tx_lowering *l, const tx_syntax *node, tx_value value,
 }
 
 tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role) {
-  return integer_of(l, node, tx_lower_whole(l, node, role), role);
+  return tx_integer_of(l, node, tx_lower_whole(l, node, role), role);
 }
 
-tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role) {
-  tx_expr extent = tx_lower_integer(l, node, role);
+tx_expr tx_extent_of(tx_lowering *l, const tx_syntax *node, tx_expr extent, const char *role) {
   if (extent->range.high < 0)
     tx_reject(l, node->span, NULL, "%s cannot be negative, and this is %s", role,
               tx_expr_text(l->graph, extent));
   return extent;
 }
 
+tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role) {
+  return tx_extent_of(l, node, tx_lower_integer(l, node, role), role);
+}
+
 static int64_t constant_of(tx_lowering *l, const tx_syntax *node, tx_value number, const char *role) {
-  tx_expr value = integer_of(l, node, number, role);
+  tx_expr value = tx_integer_of(l, node, number, role);
   if (!tx_is_constant(value))
     tx_reject(l, node->span, "a bounded size is known only when running",
               "%s cannot depend on a bounded size, and this is %s", role, tx_expr_text(l->graph, value));

@@ -17,6 +17,9 @@ void tx_require_tensor(const tx_lowering *l, const tx_syntax *node, tx_value val
 tx_expr tx_lower_integer(tx_lowering *l, const tx_syntax *node, const char *role);
 tx_expr tx_lower_extent(tx_lowering *l, const tx_syntax *node, const char *role);
 int64_t tx_lower_constant(tx_lowering *l, const tx_syntax *node, const char *role);
+// The first two, of what has been lowered already.
+tx_expr tx_integer_of(tx_lowering *l, const tx_syntax *node, tx_value value, const char *role);
+tx_expr tx_extent_of(tx_lowering *l, const tx_syntax *node, tx_expr extent, const char *role);
 const char *tx_lower_string(tx_lowering *l, const tx_syntax *node, const char *role);
 // A string, or the digits of a constant.
 const char *tx_lower_key(tx_lowering *l, const tx_syntax *node, const char *role);

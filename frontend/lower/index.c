@@ -1,6 +1,7 @@
 // Binds indices. Their ranges must be known before the expression that uses them is lowered, so a first walk
 // over it looks at the tensors in which they stand alone.
 #include "frontend/lower/expression.h"
+#include "frontend/lower/range.h"
 #include "frontend/lower/subscript.h"
 #include "frontend/semantics/hint.h"
 
@@ -105,8 +106,11 @@ static tx_binder *push_binder(tx_lowering *l, const tx_syntax *node) {
   return binder;
 }
 
-static void make_indices(tx_lowering *l, index_range *known, tx_exprs *indices) {
+static void make_indices(tx_lowering *l, index_range *known) {
   tx_binder *binder = known->binder;
+  if (tx_syntax_has_extent(binder->node) && tx_lower_bound_of(binder->node))
+    tx_reject(l, binder->node->span, "to write to a part of a tensor that exists, use `:=`",
+              "the indices of a definition start at 0");
   if (tx_syntax_has_extent(binder->node))
     known->extents[known->rank++] = tx_lower_extent(l, binder->node->right, "an extent");
   else if (!known->read && binder->node->kind == TX_SYNTAX_ELLIPSIS)
@@ -114,16 +118,64 @@ static void make_indices(tx_lowering *l, index_range *known, tx_exprs *indices) 
   else if (!known->read)
     tx_reject(l, binder->node->span, tx_format(l->context, "give its extent, as in `%s < n`", binder->name),
               "the index `%s` has no range, since it stands alone in no subscript", binder->name);
-  for (; binder->count < known->rank; binder->count++) {
-    tx_expr extent = known->extents[binder->count];
-    binder->indices[binder->count] = tx_fresh_index(l->graph, extent);
-    TX_PUSH(l->context, *indices, binder->indices[binder->count]);
-    if (extent->range.high <= 0)
-      l->frame->at.guard = tx_boolean(l->graph, false);
-  }
+  for (; binder->count < known->rank; binder->count++)
+    binder->indices[binder->count] = tx_fresh_index(l->graph, known->extents[binder->count]);
 }
 
-tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *const *users, int count) {
+static const tx_binder *unbound_in(const tx_lowering *l, const tx_syntax *root) {
+  TX_EACH_NODE (walk, l->context, root) {
+    const tx_syntax *node = walk.node;
+    const tx_binder *binder =
+        node->kind == TX_SYNTAX_NAME && !tx_local(l->frame, node->name) ? tx_lone_binder(l, node) : NULL;
+    TX_EACH (item, node->items)
+      if (node->kind == TX_SYNTAX_SUBSCRIPT && (!binder || binder->is_bound))
+        binder = tx_lone_binder(l, *item);
+    if (binder && !binder->is_bound)
+      return binder;
+  }
+  return NULL;
+}
+
+static bool has_bounds(const tx_binder *binder, tx_index_users users) {
+  return tx_syntax_has_extent(binder->node) && !users.is_definition;
+}
+
+// An index of the same list that its bounds wait for, or NULL.
+static const tx_binder *awaited_by(const tx_lowering *l, const tx_binder *binder, tx_index_users users) {
+  if (!has_bounds(binder, users))
+    return NULL;
+  const tx_binder *awaited = unbound_in(l, tx_lower_bound_of(binder->node));
+  return awaited ? awaited : unbound_in(l, binder->node->right);
+}
+
+static void bind_next(tx_lowering *l, index_ranges ranges, tx_index_users users) {
+  index_range *next = NULL, *waiting = NULL;
+  int with_bounds = 0;
+  TX_EACH (known, ranges) {
+    if (known->binder->is_bound)
+      continue;
+    with_bounds += has_bounds(known->binder, users);
+    waiting = known;
+    next = next || awaited_by(l, known->binder, users) ? next : known;
+  }
+  if (!next && waiting)
+    tx_reject(l, waiting->binder->node->span, NULL,
+              "the bounds of `%s` cannot use the index `%s`, which depends on them", waiting->binder->name,
+              awaited_by(l, waiting->binder, users)->name);
+  if (!next)
+    return;
+  tx_binder *binder = next->binder;
+  if (has_bounds(binder, users))
+    tx_bind_range(l, binder, users, with_bounds > 1);
+  else
+    make_indices(l, next);
+  binder->is_bound = true;
+  for (int k = 0; k < binder->count; k++)
+    if (tx_extent(binder->indices[k])->range.high <= 0)
+      l->frame->at.guard = tx_boolean(l->graph, false);
+}
+
+tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, tx_index_users users) {
   if (nodes.count > TX_MAX_DOMAIN)
     tx_reject(l, nodes.items[TX_MAX_DOMAIN]->span, NULL, "at most %d indices can be in use at once, not %d",
               TX_MAX_DOMAIN, nodes.count);
@@ -135,12 +187,18 @@ tx_exprs tx_bind_indices(tx_lowering *l, tx_syntaxes nodes, const tx_syntax *con
   tx_expr guard = l->frame->at.guard;
   l->frame->at.elements = true;
   l->frame->at.guard = tx_boolean(l->graph, false);
-  for (int k = 0; k < count; k++)
-    infer_ranges(l, ranges, users[k]);
+  infer_ranges(l, ranges, users.target);
+  infer_ranges(l, ranges, users.value);
+  infer_ranges(l, ranges, users.guard);
+  TX_EACH (node, nodes)
+    infer_ranges(l, ranges, users.target || users.is_definition ? NULL : *node);
   l->frame->at.guard = guard;
 
+  for (int k = 0; k < ranges.count; k++)
+    bind_next(l, ranges, users);
   tx_exprs indices = {0};
   TX_EACH (known, ranges)
-    make_indices(l, known, &indices);
+    for (int k = 0; k < known->binder->count; k++)
+      TX_PUSH(l->context, indices, known->binder->indices[k]);
   return indices;
 }

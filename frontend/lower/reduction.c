@@ -4,8 +4,6 @@
 #include "frontend/semantics/bounds.h"
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/operator.h"
-#include "frontend/semantics/reduce.h"
-#include "ir/domain.h"
 #include <string.h>
 
 typedef enum { FORM_PLAIN, FORM_MEAN, FORM_LOGIC, FORM_POSITION, FORM_SCAN, FORM_SORT } reduction_form;
@@ -65,7 +63,9 @@ static tx_value lower_term(tx_lowering *l, const tx_syntax *node, const reductio
 
 // The terms say how wide a mean of integers is, not their sum, so that of many pixels is still f32.
 static tx_value mean_of(tx_lowering *l, tx_span span, tx_value sum, tx_value term, tx_exprs indices) {
-  tx_value operands[] = {sum, tx_number(tx_count_points(l->graph, indices.items, indices.count))};
+  tx_value operands[] = {sum, tx_count_ranges(l, span, indices)};
+  operands[1].weak = true;
+  operands[1].outermost = operands[1].outermost ? sum.outermost : 0;
   if (!tx_is_float(sum.type)) {
     operands[0] = tx_promote(l, span, TX_RULE_FLOAT, &term, 1, NULL);
     operands[0].expr = tx_convert(l->graph, sum.expr, term.expr->type);
@@ -76,24 +76,26 @@ static tx_value mean_of(tx_lowering *l, tx_span span, tx_value sum, tx_value ter
 static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reduction_info *kind, tx_value term,
                             tx_exprs indices) {
   tx_value position = {.type = TX_I64};
+  term = tx_reduce_ranges(l, node->span, kind->combine, term, indices);
   tx_depend_on(&position, term);
-  tx_expr any = tx_below(l->graph, tx_integer(l->graph, 0), tx_extent(indices.items[0]));
-  position.expr = tx_check_sizes_hold(
-      l, node->span, tx_reduce(l, node->span, kind->combine, term, indices).expr, any,
-      tx_format(l->context, "`%s` of nothing: the range of its index is empty", node->name));
+  tx_expr any = tx_below(l->graph, tx_integer(l->graph, 0), tx_count_ranges(l, node->span, indices).expr);
+  position.expr =
+      tx_check_holds(l, node->span, term.expr, any,
+                     tx_format(l->context, "`%s` of nothing: the range of its index is empty", node->name));
   return position;
 }
 
 static tx_value lower_reduce(tx_lowering *l, const tx_syntax *node, const reduction_info *kind) {
   tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
-  tx_exprs indices = tx_bind_indices(l, node->items, (const tx_syntax *[]){node->right}, 1);
+  tx_exprs indices = tx_bind_indices(l, node->items, (tx_index_users){.value = node->right});
   tx_value term = lower_term(l, node, kind, (tx_value){.weak = true, .depends = TX_FROM_INDICES});
   l->frame->at = outer;
   tx_close_indices(&term, level);
-  if (kind->form == FORM_POSITION)
-    return position_of(l, node, kind, term, indices);
-  tx_value result = tx_reduce(l, node->span, kind->combine, term, indices);
+  tx_value result = kind->form == FORM_POSITION
+                        ? position_of(l, node, kind, term, indices)
+                        : tx_reduce_ranges(l, node->span, kind->combine, term, indices);
+  tx_close_indices(&result, level); // a bound may use an earlier index
   return kind->form == FORM_MEAN ? mean_of(l, node->span, result, term, indices) : result;
 }
 
@@ -116,6 +118,9 @@ static tx_value lower_scan(tx_lowering *l, const tx_syntax *node, const reductio
     tx_reject(l, name->span, tx_format(l->context, "write `y[j] = %s[j](x[j])`", node->name),
               "`%s` runs along an index that is already bound, and `%s` is not one", node->name,
               tx_quote(l, name));
+  if (binder->range)
+    tx_reject(l, name->span, "give it a name of its own first, over the whole dimension",
+              "`%s` runs from 0 along a whole index, and `%s` has bounds", node->name, binder->name);
   tx_expr index = binder->indices[0], guard = l->frame->at.guard;
   l->frame->at.guard = guard_of_scan(l, kind, index);
   tx_value term = lower_term(l, node, kind, tx_binder_value(binder));

@@ -64,7 +64,7 @@ tx_value tx_lower_reshape(tx_lowering *l, const tx_syntax *call) {
                 tx_quote(l, call->items.items[0]), tx_shape_text(l, old.shape, old.rank));
   if (tx_equals(fits, 0))
     tx_reject(l, call->span, tx_shape_hint(l, NULL, &old, 1), "%s", error);
-  new.expr = tx_check_sizes_hold(l, call->span, tx_element_at(l, old, subscripts), fits, error);
+  new.expr = tx_check_holds(l, call->span, tx_element_at(l, old, subscripts), fits, error);
   new.part = NULL;
   return new;
 }

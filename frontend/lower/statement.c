@@ -24,7 +24,8 @@ static void lower_guarded_assignment(tx_lowering *l, const tx_statement *stateme
 static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) {
   tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
-  tx_exprs indices = tx_bind_indices(l, statement->target->items, (const tx_syntax *[]){statement->value}, 1);
+  tx_exprs indices =
+      tx_bind_indices(l, statement->target->items, (tx_index_users){statement->value, .is_definition = true});
   tx_value element = tx_lower_operand(l, statement->value);
   l->frame->at = outer;
   tx_close_indices(&element, level);

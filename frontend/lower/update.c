@@ -48,13 +48,26 @@ static void consider_name(binder_collector *collecting, const tx_syntax *name) {
 
 static void collect(binder_collector *collecting, const tx_syntax *root);
 
+// A bound may be a function of whole tensors, so only a name that is nothing else is an index there.
+static void collect_in_bound(binder_collector *collecting, const tx_syntax *range) {
+  TX_EACH_NODE (walk, collecting->l->context, range) {
+    walk.skip_children = walk.node->kind == TX_SYNTAX_REDUCTION;
+    TX_EACH (subscript, walk.node->items)
+      if (walk.node->kind == TX_SYNTAX_SUBSCRIPT && (*subscript)->kind == TX_SYNTAX_NAME &&
+          !tx_visible(collecting->l, (*subscript)->name))
+        consider_name(collecting, *subscript);
+  }
+}
+
 static void collect_subscripts(binder_collector *collecting, const tx_syntax *read) {
   tx_descend(collecting->l, read->span);
   TX_EACH (subscript, read->items)
-    if (tx_syntax_has_extent(*subscript))
+    if (tx_syntax_has_extent(*subscript)) {
+      collect_in_bound(collecting, *subscript);
       add_binder(collecting, *subscript);
-    else
+    } else {
       collect(collecting, *subscript);
+    }
   tx_ascend(collecting->l);
 }
 
@@ -120,7 +133,8 @@ typedef struct {
   tx_indexing access;
   tx_combine combine;
   tx_expr element;
-  tx_expr condition; // where it is false, nothing is written
+  tx_expr condition;     // where it is false, nothing is written
+  tx_range_form segment; // of the last index, if that is segmented
 } element_write;
 
 // An update of every element is a definition, so that a mask that is applied in this way is seen as one.
@@ -139,22 +153,26 @@ static tx_stage *update_stage(tx_lowering *l, tx_stage *base, tx_exprs outer, co
   int rank = write->access.count;
   tx_exprs domain = tx_concatenate(l, outer, write->indices),
            target = tx_concatenate(l, outer, (tx_exprs){(tx_expr *)write->access.subscripts, rank, rank});
-  tx_check_domain(l, write->access.node->span, domain, base->rank);
-  if (rank == 0 || (covers(base, domain, target) && tx_equals(l->path_condition, 1)))
+  tx_check_domain(l, write->access.node->span,
+                  (tx_exprs){domain.items, domain.count - (write->segment.length != NULL), 0}, base->rank);
+  if (rank == 0 ||
+      (!write->segment.length && covers(base, domain, target) && tx_equals(l->path_condition, 1)))
     return define_all(graph, base, domain, write);
   target.items[outer.count] = tx_select(graph, tx_and(graph, l->path_condition, write->condition),
                                         target.items[outer.count], tx_integer(graph, -1));
-  return tx_stage_update(graph, base, write->combine, domain.items, domain.count, target.items,
-                         write->element);
+  tx_stage *stage =
+      tx_stage_update(graph, base, write->combine, domain.items, domain.count, target.items, write->element);
+  return tx_set_length(graph, stage, domain.items, write->segment.length, write->segment.mean_length);
 }
 
 // In a function called on elements, each of the caller's elements updates a tensor of its own.
 static tx_expr updated(tx_lowering *l, tx_value old, const element_write *write) {
   const tx_syntax *node = write->access.node;
   tx_exprs axes = tx_axes(l, old), subscripts = {(tx_expr *)write->access.subscripts, old.rank, old.rank};
-  tx_exprs roots = tx_concatenate(
-      l, subscripts,
-      (tx_exprs){(tx_expr[]){old.expr, write->element, write->condition, l->path_condition}, 4, 4});
+  tx_exprs roots = tx_concatenate(l, subscripts,
+                                  (tx_exprs){(tx_expr[]){old.expr, write->element, write->condition,
+                                                         l->path_condition, write->segment.length},
+                                             5, 5});
   tx_exprs outer =
       tx_free_indices(l, node->span, roots.items, roots.count, tx_concatenate(l, axes, write->indices));
   tx_stage *base = tx_stage_of(l, old);
@@ -165,6 +183,27 @@ static tx_expr updated(tx_lowering *l, tx_value old, const element_write *write)
   tx_stage *stage = update_stage(l, base, outer, write);
   stage->span = tx_stage_span(l, node->span);
   return tx_read(l->graph, stage, tx_concatenate(l, outer, axes).items);
+}
+
+// Of the indices whose ranges vary, the last may be segmented, and the others are masked.
+static void apply_ranges(tx_lowering *l, element_write *write) {
+  tx_ranges ranges = tx_varying_ranges(l, write->indices);
+  int rank = write->access.count;
+  for (int k = ranges.count - 1; k >= 0; k--) {
+    tx_expr roots[TX_MAX_RANK + 3] = {write->element, write->condition, write->segment.length};
+    memcpy(roots + 3, write->access.subscripts, (size_t)rank * sizeof(tx_expr));
+    tx_range_form form = tx_choose_form(l, write->access.node->span, ranges.items[k],
+                                        (tx_exprs){roots, rank + 3, 0}, k == ranges.count - 1);
+    memcpy(write->access.subscripts, roots + 3, (size_t)rank * sizeof(tx_expr));
+    write->element = roots[0];
+    write->condition = form.length ? roots[1] : tx_and(l->graph, form.holds, roots[1]);
+    write->segment.length = roots[2];
+    tx_replace_index(&write->indices, ranges.items[k]->index, form.length ? NULL : form.index);
+    if (form.length) {
+      write->segment = form;
+      TX_PUSH(l->context, write->indices, form.index);
+    }
+  }
 }
 
 tx_value tx_lower_guard(tx_lowering *l, const tx_statement *update) {
@@ -180,8 +219,9 @@ static element_write locate_write(tx_lowering *l, const tx_statement *update, tx
   binder_collector collecting = {.l = l};
   collect_subscripts(&collecting, update->target);
   element_write write = {.combine = combine_of(update)};
-  write.indices = tx_bind_indices(l, collecting.binders,
-                                  (const tx_syntax *[]){update->target, update->value, update->guard}, 3);
+  write.indices =
+      tx_bind_indices(l, collecting.binders,
+                      (tx_index_users){update->value, update->target, update->guard, .is_definition = false});
   tx_value condition = tx_lower_guard(l, update);
   write.condition = condition.expr;
   l->frame->at.guard = tx_and(l->graph, l->frame->at.guard, condition.expr);
@@ -189,6 +229,7 @@ static element_write locate_write(tx_lowering *l, const tx_statement *update, tx
   write.access.is_target = true;
   tx_depend_on(&write.access.selector, condition);
   write.access.selector.weak &= condition.depends != TX_FROM_DATA;
+  tx_depend_on_bounds(l, &write.access.selector, write.indices);
   return write;
 }
 
@@ -213,6 +254,7 @@ tx_value tx_lower_update(tx_lowering *l, const tx_statement *update) {
                                   subtracts ? tx_unary(l->graph, TX_OP_NEGATE, element.expr) : element.expr);
   l->frame->at = outer;
   tx_close_indices(&result, level);
+  apply_ranges(l, &write);
   result.expr = updated(l, result, &write);
   return counts ? tx_convert_value(l, result, TX_BOOL) : result;
 }

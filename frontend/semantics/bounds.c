@@ -51,10 +51,17 @@ static tx_counterexample search(tx_lowering *l, tx_span span, tx_expr fault, tx_
 
 static const char *index_values(const tx_lowering *l, const tx_counterexample *example) {
   tx_writer text = {.context = l->context};
+  tx_expr *found = TX_NEW_ARRAY(l->context, tx_expr, example->indices.count);
+  for (int k = 0; k < example->indices.count; k++)
+    found[k] = tx_integer(l->graph, example->values[k]);
   for (int k = 0; k < example->indices.count; k++) {
     const tx_binder *binder = binder_of(l, example->indices.items[k], false);
-    if (binder && binder->node->kind != TX_SYNTAX_ELLIPSIS)
-      tx_write(&text, "%s %s = %" PRId64, text.length ? "," : ", when", binder->name, example->values[k]);
+    if (!binder || binder->node->kind == TX_SYNTAX_ELLIPSIS)
+      continue;
+    tx_expr value = tx_substitute(l->graph, tx_binder_value(binder).expr, example->indices.items, found,
+                                  example->indices.count);
+    if (tx_is_constant(value))
+      tx_write(&text, "%s %s = %" PRId64, text.length ? "," : ", when", binder->name, value->value.integer);
   }
   return text.length ? tx_written(&text) : "";
 }
@@ -120,8 +127,19 @@ tx_expr tx_check_access(tx_lowering *l, const tx_indexing *access, tx_expr value
   return value;
 }
 
-tx_expr tx_check_sizes_hold(tx_lowering *l, tx_span span, tx_expr value, tx_expr condition,
-                            const char *message) {
+tx_expr tx_check_at(tx_lowering *l, tx_span span, int site, tx_expr value, tx_expr number, tx_expr extent) {
+  l->guarded_checks++;
+  return tx_check(l->graph, site, value, guard_here(l, span), number, extent);
+}
+
+tx_expr tx_check_subscript(tx_lowering *l, const tx_indexing *access, int dimension, tx_expr value) {
+  if (!may_be_out_of_bounds(l, access, dimension))
+    return value;
+  return tx_check_at(l, access->node->span, site_of(l, access, dimension), value,
+                     access->subscripts[dimension], access->tensor.shape[dimension]);
+}
+
+tx_expr tx_check_holds(tx_lowering *l, tx_span span, tx_expr value, tx_expr condition, const char *message) {
   if (tx_equals(condition, 0))
     tx_reject(l, span, NULL, "%s", message);
   if (tx_equals(condition, 1))
@@ -149,4 +167,14 @@ void tx_add_requirement(tx_lowering *l, tx_span span, tx_value holds, const char
                         tx_convert(graph, holds.expr, TX_I64));
   graph->requirement = tx_store_value(l, span, holds, (tx_exprs){0});
   graph->taken = taken;
+}
+
+void tx_require_checks(tx_lowering *l, tx_span span, tx_expr checks) {
+  tx_stage *taken = l->graph->taken;
+  l->graph->taken = NULL;
+  tx_value all = tx_reduce(l, span, TX_COMBINE_MIN, (tx_value){.expr = checks, .type = TX_BOOL},
+                           tx_free_indices(l, span, &checks, 1, (tx_exprs){0}));
+  all.expr = tx_and(l->graph, requirements_hold(l), all.expr);
+  l->graph->requirement = tx_store_value(l, span, all, (tx_exprs){0});
+  l->graph->taken = taken;
 }

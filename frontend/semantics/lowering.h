@@ -38,6 +38,7 @@ typedef struct {
   tx_expr path_condition; // true where the branches around this statement are taken, those of its callers too
   int levels;             // of indices, so far
   int guarded_checks;     // how many bounds checks have depended on a guard
+  tx_map index_ranges;    // by index, for those that have bounds (see range.h)
   tx_map folded_tables;   // those that some read has taken a number from
   tx_map overrides, known_tensors;     // by name (see bindings.h)
   TX_VECTOR(struct tx_group *) groups; // as declared (see group.h)

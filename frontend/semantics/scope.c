@@ -62,8 +62,20 @@ const tx_binder *tx_lone_binder(const tx_lowering *l, const tx_syntax *subscript
   return binder && (name == subscript || binder->node == subscript) ? binder : NULL;
 }
 
+bool tx_uses_an_index(const tx_lowering *l, const tx_syntax *root) {
+  TX_EACH_NODE (walk, l->context, root) {
+    const tx_syntax *node = walk.node;
+    if (node->kind == TX_SYNTAX_NAME && tx_binder_named(l, node->name) && !tx_local(l->frame, node->name))
+      return true;
+    TX_EACH (item, node->items)
+      if (node->kind == TX_SYNTAX_SUBSCRIPT && tx_lone_binder(l, *item))
+        return true;
+  }
+  return false;
+}
+
 tx_value tx_binder_value(const tx_binder *binder) {
-  return (tx_value){.expr = binder->indices[0],
+  return (tx_value){.expr = binder->range ? binder->range->value : binder->indices[0],
                     .type = TX_I64,
                     .weak = true,
                     .depends = TX_FROM_INDICES,
@@ -130,7 +142,8 @@ tx_value tx_look_up(tx_lowering *l, const tx_syntax *node) {
   // A hidden index still hides the numbers of the top level, though it may share a name with a tensor.
   const tx_symbol *name = tx_local(l->frame, node->name);
   if (!name && find_binder(l->frame->at.hidden, NULL, node->name))
-    tx_reject(l, node->span, "write `x[i, j]`, not `x[i][j]`; and mask with `where` for a range that varies",
+    tx_reject(l, node->span,
+              "write `x[i, j]`, not `x[i][j]`; only a reduction or an update has bounds that vary",
               "%s cannot use the index `%s`", l->frame->at.why_hidden, node->name);
   name = name ? name : tx_visible(l, node->name);
   if (name)

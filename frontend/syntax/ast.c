@@ -31,14 +31,20 @@ static bool compares(const char *symbol) {
 
 tx_syntax *tx_syntax_operator(tx_context *context, tx_syntax *left, const tx_syntax *symbol,
                               tx_syntax *right) {
-  if (left && compares(symbol->name) && is_bare(left, TX_SYNTAX_BINARY) && compares(left->name))
-    tx_fail_at(context, symbol->span, "write `a < b and b < c`", "comparisons do not chain");
-  return tx_syntax_new(context, (tx_syntax){.kind = left ? TX_SYNTAX_BINARY : TX_SYNTAX_UNARY,
-                                            .span = tx_span_join((left ? left : symbol)->span, right->span),
-                                            .name_span = symbol->span,
-                                            .name = symbol->name,
-                                            .left = left,
-                                            .right = right});
+  tx_syntax node = {.kind = left ? TX_SYNTAX_BINARY : TX_SYNTAX_UNARY,
+                    .span = tx_span_join((left ? left : symbol)->span, right->span),
+                    .name_span = symbol->span,
+                    .name = symbol->name,
+                    .left = left,
+                    .right = right};
+  if (!left || !compares(symbol->name) || !is_bare(left, TX_SYNTAX_BINARY) || !compares(left->name))
+    return tx_syntax_new(context, node);
+  if (strcmp(left->name, "<=") != 0 || strcmp(symbol->name, "<") != 0 ||
+      !is_bare(left->right, TX_SYNTAX_NAME))
+    tx_fail_at(context, symbol->span, TX_NO_CHAINS, "comparisons do not chain");
+  node.left = left->right;
+  TX_PUSH(context, node.items, left->left);
+  return tx_syntax_new(context, node);
 }
 
 static bool is_bare_operation(const tx_syntax *node) {

@@ -15,7 +15,7 @@ typedef enum {
   TX_SYNTAX_ELLIPSIS,  // its name is "..."
   TX_SYNTAX_LIST,      // [items]
   TX_SYNTAX_UNARY,     // name right
-  TX_SYNTAX_BINARY,    // left name right
+  TX_SYNTAX_BINARY,    // left name right; or `items[0] <= left < right`, which is a range
   TX_SYNTAX_FALLBACK,  // left ?? right
   TX_SYNTAX_MEMBER,    // left.name
   TX_SYNTAX_SUBSCRIPT, // left[items]
@@ -83,11 +83,18 @@ tx_syntax *tx_syntax_fallback(tx_context *context, tx_syntax *read, tx_span symb
 tx_syntax *tx_syntax_call(tx_context *context, const tx_syntax *callee, tx_syntaxes arguments, tx_span span);
 tx_syntaxes tx_syntax_subscripts(tx_context *context, tx_syntaxes subscripts);
 
-// Whether a node is `name < extent`.
+// Whether a node is `name < extent` or `bound <= name < bound`.
 bool tx_syntax_has_extent(const tx_syntax *node);
 static inline const tx_syntax *tx_without_extent(const tx_syntax *node) {
   return tx_syntax_has_extent(node) ? node->left : node;
 }
+
+// Of a binary operation; NULL unless it is a range that has one.
+static inline const tx_syntax *tx_lower_bound_of(const tx_syntax *node) {
+  return node->items.count ? node->items.items[0] : NULL;
+}
+
+#define TX_NO_CHAINS "write `a < b and b < c`; only an index is bound as `first <= k < end`"
 
 typedef struct {
   tx_context *arena;

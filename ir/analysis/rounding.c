@@ -31,7 +31,7 @@ typedef struct {
 } analysis;
 
 bool tx_is_product(tx_graph *graph, const tx_stage *stage) {
-  if (stage->kind != TX_STAGE_REDUCE || stage->combine != TX_COMBINE_SUM)
+  if (stage->kind != TX_STAGE_REDUCE || stage->combine != TX_COMBINE_SUM || stage->length)
     return false;
   tx_expr term = stage->body;
   while (term->op == TX_OP_NEGATE || term->op == TX_OP_DIVIDE || term->op == TX_OP_CHECK)

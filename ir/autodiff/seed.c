@@ -45,21 +45,47 @@ static tx_expr equal(tx_graph *graph, tx_expr a, tx_expr b) { return tx_binary(g
 
 // ---- Reductions
 
+static tx_expr over_terms(tx_graph *graph, const tx_stage *reduction, tx_combine combine, tx_expr term) {
+  tx_dtype type = tx_finds_position(combine) ? TX_I64 : term->type;
+  return tx_read(graph, tx_reduce_like(graph, reduction, type, combine, term), reduction->domain);
+}
+
+static tx_expr either(tx_graph *graph, tx_expr a, tx_expr b) { return tx_binary(graph, TX_OP_OR, a, b); }
+
 // A computed term gets a stage, and an extreme of its own, so that the two are equal whatever the passes do.
+// The terms of segments have no shape to be stored in, so there the first extreme is also known by its
+// position.
 static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
   const tx_expr *domain = stage->domain;
-  tx_expr term = stage->body;
-  tx_stage *extreme = stage;
-  if (term->op != TX_OP_READ && stage->depth <= TX_MAX_RANK) {
+  tx_expr term = stage->body, extreme = tx_read(graph, stage, domain), is_first = tx_boolean(graph, false);
+  if (term->op != TX_OP_READ && stage->length) {
+    tx_combine finds = stage->combine == TX_COMBINE_MAX ? TX_COMBINE_ARGMAX : TX_COMBINE_ARGMIN;
+    is_first = equal(graph, domain[stage->rank], over_terms(graph, stage, finds, term));
+    extreme = over_terms(graph, stage, stage->combine, term);
+  } else if (term->op != TX_OP_READ && stage->depth <= TX_MAX_RANK) {
     term = tx_read(graph, tx_stage_map(graph, term->type, domain, stage->depth, term), domain);
-    extreme = tx_stage_reduce(graph, term->type, stage->combine, domain, stage->rank, stage->depth, term);
+    extreme = over_terms(graph, stage, stage->combine, term);
   }
-  tx_expr wins = tx_binary(graph, TX_OP_OR, equal(graph, term, tx_read(graph, extreme, domain)),
-                           tx_unary(graph, TX_OP_IS_NAN, term));
-  tx_stage *ties = tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, domain, stage->rank, stage->depth,
-                                   tx_convert(graph, wins, term->type));
+  tx_expr wins = either(graph, is_first,
+                        either(graph, equal(graph, term, extreme), tx_unary(graph, TX_OP_IS_NAN, term)));
   return tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
-                       tx_read(graph, ties, domain));
+                       over_terms(graph, stage, TX_COMBINE_SUM, tx_convert(graph, wins, term->type)));
+}
+
+// A segment cannot be scanned, so the other terms are found by division, in f64, with the zeros kept apart.
+// The sum of the other zeros stands for a lone one, so that the next derivative is right too.
+static tx_flow seed_segment_product(tx_graph *graph, const tx_stage *stage, tx_flow flow) {
+  tx_expr term = tx_convert(graph, stage->body, TX_F64), one = tx_real(graph, TX_F64, 1),
+          is_zero = equal(graph, term, tx_zero(graph, TX_F64));
+  tx_expr factor = tx_select(graph, is_zero, one, term), zero = tx_masked(graph, is_zero, term),
+          counts = tx_convert(graph, is_zero, TX_I64);
+  tx_expr rest = tx_binary(graph, TX_OP_DIVIDE, over_terms(graph, stage, TX_COMBINE_PRODUCT, factor), factor),
+          zeros = tx_subtract(graph, over_terms(graph, stage, TX_COMBINE_SUM, counts), counts),
+          lone = tx_subtract(graph, over_terms(graph, stage, TX_COMBINE_SUM, zero), zero);
+  tx_expr others =
+      tx_select(graph, equal(graph, zeros, tx_integer(graph, 0)), rest,
+                tx_masked(graph, equal(graph, zeros, tx_integer(graph, 1)), tx_multiply(graph, rest, lone)));
+  return tx_scale_flow(graph, flow, TX_OP_MULTIPLY, tx_convert(graph, others, stage->body->type));
 }
 
 // Gives `count` indices one axis of the lines, and `point` their values there.
@@ -208,15 +234,14 @@ static contest hold_contest(tx_graph *graph, const tx_stage *update) {
   contest held = {.old =
                       tx_stage_map(graph, type, element, update->rank, tx_read(graph, update->base, element)),
                   .term = update->body};
-  if (held.term->op != TX_OP_READ && update->depth <= TX_MAX_RANK)
+  if (held.term->op != TX_OP_READ && !update->length && update->depth <= TX_MAX_RANK)
     held.term = tx_read(graph, tx_stage_map(graph, type, domain, update->depth, held.term), domain);
-  held.extremes =
-      tx_stage_update(graph, held.old, update->combine, domain, update->depth, update->target, held.term);
+  held.extremes = tx_update_like(graph, update, held.old, update->combine, held.term);
   tx_expr old_wins = is_extreme(graph, &held, tx_read(graph, held.old, element), element);
   tx_stage *unwritten =
       tx_stage_map(graph, TX_I32, element, update->rank, tx_convert(graph, old_wins, TX_I32));
-  held.ties = tx_stage_update(graph, unwritten, TX_COMBINE_SUM, domain, update->depth, update->target,
-                              tx_convert(graph, is_extreme(graph, &held, held.term, update->target), TX_I32));
+  held.ties = tx_update_like(graph, update, unwritten, TX_COMBINE_SUM,
+                             tx_convert(graph, is_extreme(graph, &held, held.term, update->target), TX_I32));
   return held;
 }
 
@@ -252,8 +277,9 @@ tx_flow tx_seed_body(tx_graph *graph, tx_stage *stage, const tx_adjoint *adjoint
     flow.live = tx_boolean(graph, true);
   if (stage->combine == TX_COMBINE_SUM)
     return flow;
-  return stage->combine == TX_COMBINE_PRODUCT ? seed_product(graph, stage, flow)
-                                              : seed_extreme(graph, stage, flow);
+  if (stage->combine != TX_COMBINE_PRODUCT)
+    return seed_extreme(graph, stage, flow);
+  return stage->length ? seed_segment_product(graph, stage, flow) : seed_product(graph, stage, flow);
 }
 
 tx_flow tx_seed_base(tx_graph *graph, const tx_stage *update, const tx_adjoint *adjoint,
@@ -266,7 +292,6 @@ tx_flow tx_seed_base(tx_graph *graph, const tx_stage *update, const tx_adjoint *
     return share_among_ties(graph, &held, flow, tx_read(graph, held.old, subscripts), subscripts);
   }
   tx_stage *all = tx_stage_map(graph, TX_BOOL, adjoint->indices, update->rank, tx_boolean(graph, true));
-  tx_stage *spared = tx_stage_update(graph, all, TX_COMBINE_REPLACE, update->domain, update->depth,
-                                     update->target, tx_boolean(graph, false));
+  tx_stage *spared = tx_update_like(graph, update, all, TX_COMBINE_REPLACE, tx_boolean(graph, false));
   return tx_restrict_flow(graph, flow, tx_read(graph, spared, subscripts));
 }

@@ -123,6 +123,39 @@ static tx_flow without_single_indices(const transposer *transposer, tx_flow flow
   return flow;
 }
 
+// ---- Segments
+
+// Takes the length out of a segmented reader, where that adds no work: the terms of a read that they all
+// share are summed first, and a read that has an element for each term is masked. NULL if neither applies.
+static const tx_stage *without_length(tx_graph *graph, const tx_stage *reader, tx_outflow *outflow) {
+  if (!reader->length)
+    return reader;
+  int last = reader->depth - 1;
+  tx_expr read = outflow->read;
+  tx_flow *flow = &outflow->flow;
+  tx_stage *plain = tx_duplicate(graph->context, reader, 1, sizeof *reader);
+  plain->kind = TX_STAGE_MAP;
+  plain->length = NULL;
+  plain->mean_length = 0;
+  if (!(read->indices >> last) && last <= TX_MAX_RANK) {
+    tx_expr parts[] = {tx_masked(graph, flow->mask, flow->value), tx_and(graph, flow->mask, flow->live)};
+    tx_stage terms = *reader;
+    terms.rank = plain->depth = last;
+    tx_stage *sum = tx_reduce_like(graph, &terms, parts[0]->type, TX_COMBINE_SUM, parts[0]);
+    parts[1] =
+        parts[1]->indices >> last || parts[1]->contents & TX_HAS_CHECK
+            ? tx_read(graph, tx_reduce_like(graph, &terms, TX_BOOL, TX_COMBINE_MAX, parts[1]), reader->domain)
+            : tx_and(graph, parts[1], tx_below(graph, tx_integer(graph, 0), reader->length));
+    *flow = (tx_flow){tx_read(graph, sum, reader->domain), tx_boolean(graph, true), parts[1], flow->divides};
+    return plain;
+  }
+  for (int k = 0; k < read->count; k++)
+    if (read->operands[k]->indices >> last && read->operands[k] != reader->domain[last])
+      return NULL;
+  *flow = tx_restrict_flow(graph, *flow, tx_below(graph, reader->domain[last], reader->length));
+  return reader->length->indices & ~read->indices ? NULL : plain;
+}
+
 // ---- Gathering
 
 typedef struct {
@@ -177,8 +210,12 @@ static bool pays_to_gather(const transposer *transposer, const tx_solution *solu
 }
 
 // With one candidate for each element, the sum comes first, and has no terms for elements that are not read.
-tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow,
+tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *original,
                   const tx_expr *indices) {
+  tx_outflow *outflow = (tx_outflow[]){*original};
+  reader = without_length(graph, reader, outflow);
+  if (!reader)
+    return (tx_flow){0};
   transposer transposer = begin(graph, reader, outflow->read);
   tx_solution solution = tx_solve_read(graph, reader, outflow->read, indices);
   tx_flow flow = without_single_indices(&transposer, outflow->flow);
@@ -244,8 +281,28 @@ static tx_stage *mark_live(tx_graph *graph, tx_stage *live, tx_exprs domain, tx_
       tx_binary(graph, TX_OP_OR, tx_read(graph, live, element), tx_read(graph, matrices, at)));
 }
 
-void tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, tx_stage **total,
+// Each term of a segment makes a write of its own.
+static void scatter_terms(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow,
+                          tx_stage **total, tx_stage **live) {
+  tx_exprs domain = {(tx_expr *)reader->domain, reader->depth, reader->depth};
+  tx_flow flow = outflow->flow;
+  if (*live)
+    *live = tx_set_length(
+        graph, mark(graph, *live, domain, outflow->read->operands, tx_and(graph, flow.mask, flow.live)),
+        domain.items, reader->length, reader->mean_length);
+  *total = tx_stage_update(graph, *total, TX_COMBINE_SUM, domain.items, domain.count, outflow->read->operands,
+                           tx_masked(graph, flow.mask, flow.value));
+  tx_set_length(graph, *total, domain.items, reader->length, reader->mean_length);
+}
+
+void tx_scatter(tx_graph *graph, const tx_stage *segmented, const tx_outflow *original, tx_stage **total,
                 tx_stage **live) {
+  tx_outflow *outflow = (tx_outflow[]){*original};
+  const tx_stage *reader = without_length(graph, segmented, outflow);
+  if (!reader) {
+    scatter_terms(graph, segmented, original, total, live);
+    return;
+  }
   transposer transposer = begin(graph, reader, outflow->read);
   tx_exprs used = indices_read(&transposer);
   tx_flow flow = without_single_indices(&transposer, outflow->flow);

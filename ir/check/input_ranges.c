@@ -2,6 +2,7 @@
 // subscript stray, however it is computed: `pos + t`, `ids[i] - 1`, `2 * row`. Each range starts as one
 // value, and they take turns to grow for as long as no more subscripts stray than before.
 #include "ir/check/input_ranges.h"
+#include "ir/affine.h"
 
 // An integer that subscripts nothing is a count or a code, for which small values are the likeliest to suit.
 enum { USUAL_HIGHEST = 99, FURTHEST_START = 1 << 20 };
@@ -29,16 +30,30 @@ static tx_interval of_stage(const range_analysis *all, const tx_stage *stage) {
                            stage->base ? all->of_stage[stage->base->id] : (tx_interval){0, 0});
 }
 
+static void count_stray(const range_analysis *all, tx_expr subscript, tx_expr extent, strays *found) {
+  tx_interval range = all->of_node[subscript->id];
+  if (!(subscript->contents & TX_HAS_DATA))
+    return;
+  found->count += (range.low < 0) + (range.high >= extent->range.high);
+  if (range.low > -FURTHEST_START)
+    found->shortfall = TX_MAX(found->shortfall, -range.low);
+}
+
+// An index from the clamped start of a range. Intervals cannot see where that ends, but its checks can.
+static bool runs_along_range(tx_expr subscript) {
+  tx_affine sum = tx_affine_of(subscript);
+  for (int k = 0; sum.count == 2 && k < 2; k++)
+    if (sum.terms[k].atom->op == TX_OP_INDEX && sum.terms[1 - k].atom->op == TX_OP_MIN)
+      return true;
+  return false;
+}
+
 static void count_strays(const range_analysis *all, const tx_stage *tensor, const tx_expr *subscripts,
                          strays *found) {
   for (int k = 0; k < tensor->rank; k++) {
     tx_expr subscript = tx_may_be_dropped(subscripts[k]) ? subscripts[k]->operands[1] : subscripts[k];
-    tx_interval range = all->of_node[subscript->id];
-    if (!(subscript->contents & TX_HAS_DATA))
-      continue;
-    found->count += (range.low < 0) + (range.high >= tensor->shape[k]->range.high);
-    if (range.low > -FURTHEST_START)
-      found->shortfall = TX_MAX(found->shortfall, -range.low);
+    if (!runs_along_range(subscript))
+      count_stray(all, subscript, tensor->shape[k], found);
   }
 }
 
@@ -52,6 +67,8 @@ static strays find_strays(const range_analysis *all) {
         all->of_node[node->id] = all->of_stage[node->stage->id];
         continue;
       }
+      if (node->op == TX_OP_CHECK)
+        count_stray(all, node->operands[2], node->operands[3], &found);
       tx_interval operands[TX_MAX_RANK] = {{0}};
       for (int k = 0; k < node->count; k++)
         operands[k] = all->of_node[node->operands[k]->id];
@@ -146,4 +163,15 @@ const tx_interval *tx_random_ranges(tx_context *context, const tx_graph *graph, 
       ranges[k] = tx_elements_interval(sized->parameters.items[k].stage, type_of(&all, k), values[k]);
   choose(&all, growers.items, growers.count);
   return ranges;
+}
+
+bool tx_bounds_a_range(tx_context *context, const tx_graph *program, const tx_stage *parameter) {
+  tx_graph *graph = tx_graph_layer(context, program);
+  TX_EACH (stage, program->stages) {
+    tx_exprs nodes = tx_nodes(graph, &(*stage)->length, 1);
+    TX_EACH (node, nodes)
+      if ((*node)->op == TX_OP_READ && (*node)->stage == parameter)
+        return true;
+  }
+  return false;
 }

@@ -7,3 +7,6 @@
 // hand.
 const tx_interval *tx_random_ranges(tx_context *context, const tx_graph *graph, const int64_t *sizes,
                                     const bool *random, const void *const *values);
+
+// Such a parameter should ascend. In no order, each of its segments would cover much of the data.
+bool tx_bounds_a_range(tx_context *context, const tx_graph *program, const tx_stage *parameter);

@@ -44,6 +44,8 @@ static tx_precision of_stage(tx_graph *graph, const tx_precisions *known, const 
   if (!stage->body)
     return result;
   result = join(result, known->of_node[stage->body->id]);
+  if (stage->length)
+    result = join(result, known->of_node[stage->length->id]);
   if (stage->base) {
     result = join(result, known->of_stage[stage->base->id]);
     for (int k = 0; k < stage->rank; k++)

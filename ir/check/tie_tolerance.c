@@ -54,8 +54,16 @@ static tx_expr any_tolerance(const tie_tracer *trace, const tx_expr *nodes, int 
 // A read, within the present stage, of `body` combined over all but its first `rank` indices.
 static tx_expr reduced(const tie_tracer *trace, tx_combine combine, int rank, tx_expr body) {
   const tx_stage *stage = trace->stage;
-  return tx_read(trace->graph,
-                 tx_stage_reduce(trace->graph, TX_F64, combine, stage->domain, rank, stage->depth, body),
+  tx_graph *graph = trace->graph;
+  int depth = stage->depth;
+  if (stage->length) {
+    tx_stage *segments = tx_stage_reduce(graph, TX_F64, combine, stage->domain, depth - 1, depth, body);
+    body = tx_read(graph, tx_set_length(graph, segments, stage->domain, stage->length, stage->mean_length),
+                   stage->domain);
+    if (--depth == rank)
+      return body;
+  }
+  return tx_read(graph, tx_stage_reduce(graph, TX_F64, combine, stage->domain, rank, depth, body),
                  stage->domain);
 }
 
@@ -265,9 +273,7 @@ static tx_stage *of_update(const tie_tracer *trace) {
   tx_expr start = both(trace, TX_OP_ADD, base ? tx_read(graph, base, indices) : NULL,
                        astray ? reduced(trace, TX_COMBINE_SUM, 0, astray) : NULL);
   base = tx_stage_map(graph, TX_F64, indices, stage->rank, or_zero(trace, start));
-  return written ? tx_stage_update(graph, base, TX_COMBINE_SUM, stage->domain, stage->depth, stage->target,
-                                   written)
-                 : base;
+  return written ? tx_update_like(graph, stage, base, TX_COMBINE_SUM, written) : base;
 }
 
 static tx_stage *as_stage(const tie_tracer *trace, tx_expr tolerance) {
@@ -286,8 +292,11 @@ static tx_stage *of_stage(tie_tracer *trace, tx_stage *stage) {
   enter(trace, stage);
   if (stage->kind == TX_STAGE_UPDATE)
     return of_update(trace);
-  return as_stage(trace,
-                  stage->kind == TX_STAGE_MAP ? tolerance_of(trace, stage->body) : of_combination(trace));
+  if (stage->kind == TX_STAGE_MAP)
+    return as_stage(trace, tolerance_of(trace, stage->body));
+  tx_expr of_length = stage->length && !tx_is_float(stage->type) ? tolerance_of(trace, stage->length) : NULL;
+  return as_stage(trace, both(trace, TX_OP_MAX, of_combination(trace),
+                              if_doubtful(trace, of_length, number(trace, INFINITY))));
 }
 
 static tx_stage *parameter_like(tx_graph *graph, tx_result result, tx_parameter_kind kind, tx_dtype type) {

@@ -83,7 +83,9 @@ static loop_plan arrange(const tx_routine *routine) {
   for (int axis = 0; axis < routine->depth; axis++)
     if (!strips_outermost || axis != routine->axis)
       add_loop(routine, tx_has_axis(routine->combined, axis) ? &plan.inner : &plan.outer, axis);
-  if (stage->kind == TX_STAGE_REDUCE && plan.outer.trips > 0)
+  if (stage->length) // even an empty one has a length to check
+    plan.inner.trips = TX_MAX(plan.inner.trips, 1);
+  else if (stage->kind == TX_STAGE_REDUCE && plan.outer.trips > 0)
     plan.splits = TX_MAX(1, TX_MIN(ENOUGH_TASKS / plan.outer.trips, plan.inner.trips / SHORTEST_SPLIT));
   return plan;
 }
@@ -147,6 +149,11 @@ static void number_lanes(const loop_plan *plan, const tx_strip *strip, tx_scalar
   tx_lanes_ramp((tx_scalar){.integer = first}, slope, positions, strip->length);
 }
 
+// A segment may be far longer than its tensors, so it also ends with the first check that fails.
+static bool ends_segment(const loop_plan *plan, const tx_strip *strip) {
+  return plan->stage->length && (strip->length < plan->routine->width || strip->failure.check);
+}
+
 static void reduce_split(const loop_plan *plan, tx_strip *strip, int64_t *position, int64_t split,
                          accumulator *total) {
   int64_t begin = plan->inner.trips * split / plan->splits,
@@ -162,7 +169,10 @@ static void reduce_split(const loop_plan *plan, tx_strip *strip, int64_t *positi
     const tx_scalar *values = tx_strip_run(strip, position);
     if (tx_finds_position(plan->stage->combine))
       number_lanes(plan, strip, positions);
-    merge(plan, total, values, positions, strip->length);
+    if (strip->length > 0)
+      merge(plan, total, values, positions, strip->length);
+    if (ends_segment(plan, strip))
+      break;
   }
 }
 
@@ -204,7 +214,7 @@ static void map(const loop_plan *plan, tx_strip *strip, int64_t *position) {
   store(plan, position, values, strip->length);
 }
 
-static void update(const loop_plan *plan, tx_strip *strip, int64_t *position) {
+static void write_strip(const loop_plan *plan, tx_strip *strip, const int64_t *position) {
   const tx_host_tensor *out = plan->out;
   const tx_scalar *values = tx_strip_run(strip, position);
   tx_scalar offsets[TX_MAX_STRIP];
@@ -217,6 +227,15 @@ static void update(const loop_plan *plan, tx_strip *strip, int64_t *position) {
     if (plan->stage->combine != TX_COMBINE_REPLACE)
       value = combine(plan, tx_load_scalar(out->type, out->data, offset), value);
     tx_store_scalar(out->type, out->data, offset, value);
+  }
+}
+
+static void update(const loop_plan *plan, tx_strip *strip, int64_t *position) {
+  seek(plan->routine, &plan->inner, 0, position);
+  for (int64_t trip = 0; trip < plan->inner.trips; trip++, advance(plan->routine, &plan->inner, position)) {
+    write_strip(plan, strip, position);
+    if (ends_segment(plan, strip))
+      break;
   }
 }
 

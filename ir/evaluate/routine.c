@@ -8,6 +8,9 @@ static const int64_t STEEPEST_SLOPE = INT32_MAX;
 // The most lanes of all instructions together, which bounds a thread's memory for a huge expression.
 enum { LANE_BUDGET = 1 << 18 };
 
+// Most segments are short, and each pays for all the lanes.
+enum { WIDEST_SEGMENT_STRIP = 32 };
+
 // In nanoseconds: starting an instruction; and for a lane, a simple loop, an access that skips a little, and
 // one that takes a cache line to itself.
 static const double DISPATCH_TIME = 5, LANE_TIME = 0.25, NEAR_TIME = 0.7, FAR_TIME = 3;
@@ -19,19 +22,14 @@ double tx_volume(const int64_t *extents, int count) {
   return volume;
 }
 
-// The terms beyond a segment's length are the identity.
-static tx_stage with_padded_terms(tx_graph *graph, tx_stage stage) {
-  if (stage.length)
-    stage.body =
-        tx_select(graph, tx_below(graph, stage.domain[stage.rank], stage.length), stage.body,
-                  tx_constant(graph, stage.body->type, tx_combine_identity(stage.combine, stage.body->type)));
-  return stage;
-}
-
+// A segment's length comes first, since it says how many lanes the rest have.
 static void list_instructions(tx_graph *graph, tx_routine *routine) {
   tx_context *context = graph->context;
-  const tx_stage padded = with_padded_terms(graph, *routine->stage), *stage = &padded;
-  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  const tx_stage *stage = routine->stage;
+  tx_expr roots[2 + TX_MAX_RANK] = {stage->length, stage->body};
+  for (int k = 0; stage->target && k < stage->rank; k++)
+    roots[2 + k] = stage->target[k];
+  tx_exprs nodes = tx_nodes(graph, roots, TX_COUNT(roots));
   tx_map places = {0};
   tx_instruction *instructions = routine->instructions.items =
       TX_NEW_ARRAY(context, tx_instruction, nodes.count);
@@ -42,6 +40,7 @@ static void list_instructions(tx_graph *graph, tx_routine *routine) {
     tx_map_put(context, &places, *node, node);
     instructions[routine->instructions.count++] = (tx_instruction){.node = *node, .operands = operands};
   }
+  routine->length = stage->length ? (int)((tx_expr *)tx_map_get(&places, stage->length) - nodes.items) : -1;
   routine->body = (int)((tx_expr *)tx_map_get(&places, stage->body) - nodes.items);
   for (int k = 0; stage->kind == TX_STAGE_UPDATE && k < stage->rank; k++)
     routine->target[k] = (int)((tx_expr *)tx_map_get(&places, stage->target[k]) - nodes.items);
@@ -114,6 +113,8 @@ static void lay_out_instruction(const tx_routine *routine, tx_instruction *instr
 
 static void lay_out(tx_routine *routine, int axis) {
   int64_t widest = TX_MIN(TX_MAX_STRIP, LANE_BUDGET / TX_MAX(routine->instructions.count, 1));
+  if (routine->stage->length)
+    widest = TX_MIN(widest, WIDEST_SEGMENT_STRIP);
   routine->axis = axis;
   routine->width = (int)TX_MAX(1, TX_MIN(widest, routine->extents[axis]));
   TX_EACH (instruction, routine->instructions)
@@ -165,6 +166,9 @@ static double estimate(const tx_routine *routine) {
   TX_EACH (instruction, routine->instructions)
     time +=
         lane_time(routine, instruction) + (instruction->node->indices ? DISPATCH_TIME / routine->width : 0);
+  if (routine->stage->mean_length)
+    return time * tx_volume(routine->extents, routine->depth - 1) *
+           (routine->stage->mean_length + routine->width);
   return time * tx_volume(routine->extents, routine->depth);
 }
 
@@ -178,6 +182,8 @@ static void describe_domain(tx_routine *routine) {
     if (stage->kind == TX_STAGE_REDUCE ? k >= stage->rank : stage->kind == TX_STAGE_SCAN && k == stage->axis)
       routine->combined |= 1U << k;
   }
+  if (stage->length)
+    routine->combined |= 1U << (stage->depth - 1);
 }
 
 tx_routine *tx_routine_new(tx_graph *graph, const tx_stage *stage, const tx_host_tensor *storage,
@@ -187,7 +193,7 @@ tx_routine *tx_routine_new(tx_graph *graph, const tx_stage *stage, const tx_host
   describe_domain(routine);
   list_instructions(graph, routine);
   int best = 0;
-  for (int axis = 0; axis < routine->depth; axis++) {
+  for (int axis = stage->length ? stage->depth - 1 : 0; axis < routine->depth; axis++) {
     lay_out(routine, axis);
     double time = estimate(routine);
     if (time <= routine->nanoseconds) {

@@ -35,11 +35,12 @@ typedef struct {
 
   int depth; // a domain of no indices is given one, of extent 1
   int64_t extents[TX_MAX_DOMAIN];
-  uint32_t combined; // the axes that are reduced or scanned, as bits
+  uint32_t combined; // the axes that are reduced, scanned or segmented, as bits
   int axis, width;   // of a strip; the last along the axis may be shorter
 
   TX_VECTOR(tx_instruction) instructions;
   int body, target[TX_MAX_RANK]; // instructions whose lanes are all there
+  int length;                    // the instruction for a segment's, or -1. A strip runs along its terms.
   double nanoseconds;            // an estimate for the whole stage, on one thread
 } tx_routine;
 

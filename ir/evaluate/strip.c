@@ -123,18 +123,11 @@ static const tx_scalar *compute(tx_strip *strip, const tx_instruction *instructi
   return out;
 }
 
-const tx_scalar *tx_strip_run(tx_strip *strip, const int64_t *position) {
+static void run_instructions(tx_strip *strip, int begin, int end, uint32_t moved) {
   const tx_routine *routine = strip->routine;
-  bool first = strip->length == 0;
-  uint32_t moved = 0;
-  for (int k = 0; k < routine->depth; k++) {
-    moved |= (uint32_t)(strip->position[k] != position[k]) << k;
-    strip->position[k] = position[k];
-  }
-  strip->length = (int)TX_MIN(routine->width, routine->extents[routine->axis] - position[routine->axis]);
-  for (int k = 0; k < routine->instructions.count; k++) {
+  for (int k = begin; k < end; k++) {
     const tx_instruction *instruction = &routine->instructions.items[k];
-    if (!first && !(instruction->node->indices & moved))
+    if (strip->values[k] && !(instruction->node->indices & moved))
       continue;
     tx_scalar *out = strip->memory + (ptrdiff_t)k * routine->width;
     const tx_scalar *lanes = compute(strip, instruction, out);
@@ -142,5 +135,23 @@ const tx_scalar *tx_strip_run(tx_strip *strip, const int64_t *position) {
       tx_lanes_ramp(*lanes, instruction->slope, out, routine->width);
     strip->values[k] = instruction->spread ? out : lanes;
   }
+}
+
+const tx_scalar *tx_strip_run(tx_strip *strip, const int64_t *position) {
+  const tx_routine *routine = strip->routine;
+  uint32_t moved = 0;
+  for (int k = 0; k < routine->depth; k++) {
+    moved |= (uint32_t)(strip->position[k] != position[k]) << k;
+    strip->position[k] = position[k];
+  }
+  int64_t end = routine->extents[routine->axis];
+  if (routine->length >= 0) {
+    run_instructions(strip, 0, routine->length + 1, moved);
+    end = TX_MAX(TX_MIN(end, strip->values[routine->length]->integer), position[routine->axis]);
+    moved = ~0U; // the last strip may have been shorter, or empty
+  }
+  strip->length = (int)TX_MIN(routine->width, end - position[routine->axis]);
+  if (strip->length > 0)
+    run_instructions(strip, routine->length + 1, routine->instructions.count, moved);
   return strip->values[routine->body];
 }

@@ -334,6 +334,6 @@ void tx_find_vanishing(tx_masker *masker, const tx_stage *stage) {
     return;
   if (stage->kind == TX_STAGE_MAP)
     tracer.masking->vanishing = term;
-  else if (stage->kind == TX_STAGE_REDUCE)
+  else if (stage->kind == TX_STAGE_REDUCE && !stage->length)
     follow_reduction(&tracer, term);
 }

@@ -18,6 +18,7 @@ static places places_of_roots(tx_context *context, tx_kernel *kernel) {
     TX_PUSH(context, found, &reduction->length);
     TX_PUSH(context, found, &reduction->nth);
   }
+  TX_PUSH(context, found, &kernel->length);
   TX_EACH (store, kernel->stores) {
     TX_PUSH(context, found, &store->value);
     TX_PUSH(context, found, &store->offset);

@@ -109,7 +109,8 @@ typedef struct tx_kernel {
   bool stores_in_passes; // some store is not `per_row`
   int64_t split_rows;    // the rows that a split reduction sums, if a store is one; otherwise 0
   bool is_multi_output;  // a row has several elements of a stage (see passes/plan/multi_output.c)
-  bool is_segmented;     // some reduction has a length
+  bool is_segmented;     // some reduction has a length, or it is an update with one
+  tx_expr length;        // that update's, or NULL
   tx_map names;          // the user's, for expressions that are whole stages
 
   // Only in the copy that a template has lowered.

@@ -33,6 +33,8 @@ static bool gather_reader(tx_attention_match *match, tx_stage *reader) {
     is_known |= reduction->stage == reader;
   if (is_known)
     return true;
+  if (reader->length)
+    return false;
   if (reader->kind == TX_STAGE_MAP) {
     tx_map_put(match->graph->context, &match->between, reader, reader);
     return match->between.count <= TX_MOST_JOINED_MAPS && gather_readers(match, reader);

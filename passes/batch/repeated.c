@@ -27,7 +27,8 @@ static const tx_stage *largest_input(tx_graph *graph, const tx_stage *stage) {
 
 static bool may_repeat(tx_graph *graph, const tx_stage *stage) {
   return (stage->kind == TX_STAGE_MAP || stage->kind == TX_STAGE_REDUCE) && !stage->prepacked &&
-         !stage->owner && tx_is_constant(tx_count_points(graph, stage->domain, stage->depth));
+         !stage->owner && !stage->length &&
+         tx_is_constant(tx_count_points(graph, stage->domain, stage->depth));
 }
 
 const bool *tx_find_repeated(tx_graph *graph, const tx_usage *usage) {

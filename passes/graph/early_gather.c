@@ -18,7 +18,7 @@ static bool may_be_overwritten(tx_graph *graph, tx_stage *stage, const tx_usage 
 }
 
 static bool picks_a_few(const tx_use *use) {
-  if (!use->read || use->reader->owner || use->reader->target ||
+  if (!use->read || use->reader->owner || use->reader->target || use->reader->length ||
       __builtin_popcount(use->read->indices) > TX_MAX_RANK)
     return false;
   unsigned contents = 0;

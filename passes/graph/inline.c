@@ -32,7 +32,8 @@ static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
 // A sum with few rows computes what they have in common once for all of them (see
 // passes/schedule/few_rows.h).
 static double count_sharers(const tx_stage *reader, unsigned used) {
-  if (reader->kind != TX_STAGE_REDUCE || reader->combine != TX_COMBINE_SUM || !(used >> reader->rank))
+  if (reader->kind != TX_STAGE_REDUCE || reader->combine != TX_COMBINE_SUM || reader->length ||
+      !(used >> reader->rank))
     return 1;
   double rows = TX_MAX(tx_most_points(reader, tx_output_indices(reader) & ~used), 1);
   return rows <= TX_FEW_ROWS ? rows : 1;

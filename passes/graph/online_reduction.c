@@ -36,7 +36,7 @@ tx_expr tx_online_center(tx_graph *graph, tx_online_form online, tx_expr statist
 static bool is_statistic(const matcher *matcher, const tx_stage *stage, tx_combine combine, tx_expr x) {
   const tx_stage *sum = matcher->sum;
   return stage->kind == TX_STAGE_REDUCE && stage->combine == combine && stage->body == x && !stage->online &&
-         stage->rank == sum->rank && stage->depth == sum->depth &&
+         !stage->length && stage->rank == sum->rank && stage->depth == sum->depth &&
          tx_are_same(stage->domain, sum->domain, sum->depth);
 }
 

@@ -120,14 +120,14 @@ static tx_expr simplify_node(void *state, tx_expr original, tx_expr node) {
 
 // A write that meets no other needs no atomics, and an update of every element is a map.
 static void simplify_update(tx_graph *graph, tx_stage *stage) {
-  if (tx_merges_writes(stage) && stage->type != TX_BOOL && tx_writes_once(graph, stage)) {
+  if (tx_merges_writes(stage) && stage->type != TX_BOOL && !stage->length && tx_writes_once(graph, stage)) {
     stage->body = tx_binary(graph, tx_combine_op(stage->combine), tx_read(graph, stage->base, stage->target),
                             stage->body);
     stage->combine = TX_COMBINE_REPLACE;
     for (int k = 0; k < stage->rank; k++) // positions no longer show it once their sort is lowered
       stage->never_collides |= (stage->target[k]->contents & TX_HAS_DATA) != 0;
   }
-  bool covers = stage->combine == TX_COMBINE_REPLACE && stage->depth == stage->rank;
+  bool covers = stage->combine == TX_COMBINE_REPLACE && stage->depth == stage->rank && !stage->length;
   for (int k = 0; covers && k < stage->rank; k++)
     covers = stage->target[k] == stage->domain[k] && tx_extent(stage->domain[k]) == stage->shape[k];
   if (covers)
@@ -136,9 +136,9 @@ static void simplify_update(tx_graph *graph, tx_stage *stage) {
 
 static bool same_stage(const void *first, const void *second) {
   const tx_stage *a = first, *b = second;
-  return a->kind == b->kind && a->type == b->type && a->body == b->body && a->combine == b->combine &&
-         a->rank == b->rank && a->depth == b->depth && a->axis == b->axis && a->realigns == b->realigns &&
-         a->pitch == b->pitch && tx_are_same(a->domain, b->domain, a->depth);
+  return a->kind == b->kind && a->type == b->type && a->body == b->body && a->length == b->length &&
+         a->combine == b->combine && a->rank == b->rank && a->depth == b->depth && a->axis == b->axis &&
+         a->realigns == b->realigns && a->pitch == b->pitch && tx_are_same(a->domain, b->domain, a->depth);
 }
 
 static void share(simplifier *simplifier, tx_stage *stage) {
@@ -171,7 +171,7 @@ static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
     return;
   tx_stage *original = tx_copied_stage(stage); // a padded read of a copy could not see through it
   if (original && original->type == stage->type && original->pitch == stage->pitch && !stage->realigns &&
-      !simplifier->is_result[stage->id])
+      (!simplifier->is_result[stage->id] || (original->base && !tx_is_narrow_float(stage->type))))
     tx_map_put(graph->context, &simplifier->replacements, stage, original);
   else
     share(simplifier, stage);

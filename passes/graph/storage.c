@@ -68,8 +68,7 @@ static void merge_in_wider_type(tx_graph *graph, tx_stage *update) {
   tx_dtype wide = tx_is_float(update->type) ? TX_F32 : TX_I32;
   tx_expr body = update->body->type == wide ? update->body : tx_convert(graph, update->body, wide);
   tx_stage *base = tx_copy_stage(graph, update->base, wide);
-  tx_stage *merged =
-      tx_stage_update(graph, base, update->combine, update->domain, update->depth, update->target, body);
+  tx_stage *merged = tx_update_like(graph, update, base, update->combine, body);
   tx_become_map(graph, update, tx_copy_stage(graph, tx_placed_like(merged, update), update->type)->body);
   update->unrounded = tx_is_narrow_float(update->type);
 }

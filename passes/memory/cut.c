@@ -52,7 +52,7 @@ bool tx_reads_own_chunk(tx_graph *graph, const tx_cut *cut, const tx_cut_member 
 // ---- Spreading
 
 static bool may_join(const spreader *spreader, const tx_stage *stage, int index) {
-  if (!stage->body || stage->owner || stage->chunk || tx_member_of(&spreader->cut, stage))
+  if (!stage->body || stage->owner || stage->length || stage->chunk || tx_member_of(&spreader->cut, stage))
     return false;
   return tx_has_lines(stage) ? index != stage->axis
                              : index < stage->rank || !tx_finds_position(stage->combine);

@@ -92,7 +92,6 @@ static tx_expr add_reduction(builder *builder, tx_stage *stage, tx_expr term) {
       try_online(builder, &reduction, k);
   reduction.pass = earliest_pass(builder, term, reduction.statistic);
   count_pass(kernel, reduction.pass);
-  kernel->is_segmented |= reduction.length != NULL;
   TX_PUSH(builder->graph->context, kernel->reductions, reduction);
   return reduction.result;
 }
@@ -150,6 +149,9 @@ static void add_stage(builder *builder, int position, const tx_usage *usage) {
   if ((stage->kind == TX_STAGE_REDUCE && !builder->current->is_summed) || stage->kind == TX_STAGE_SCAN ||
       stage->kind == TX_STAGE_RANKED)
     value = add_reduction(builder, stage, value);
+  kernel->is_segmented |= stage->length != NULL;
+  if (stage->length && stage->target)
+    kernel->length = translate(builder, stage->length);
   bool used_outside = usage && tx_is_read_outside(kernel, &usage[stage->id]);
   if (!builder->current->inner && (!usage || used_outside || stage->is_part || usage[stage->id].is_result))
     add_store(builder, value);

@@ -36,7 +36,7 @@ static tx_expr elements_of(tx_graph *graph, const tx_stage *stage) {
 // An update works in its base's memory, where nothing else of the kernel may be. An empty one would leave the
 // kernel no rows.
 static bool may_update(const epilogue *epilogue, const tx_stage *update) {
-  if (update->combine != TX_COMBINE_REPLACE || tx_stage_points(update) == 0 ||
+  if (update->combine != TX_COMBINE_REPLACE || update->length || tx_stage_points(update) == 0 ||
       !tx_writes_once(epilogue->graph, update) || tx_find_stage(epilogue->kernel->stages, update->base) >= 0)
     return false;
   TX_EACH (use, epilogue->usage[update->id].uses)

@@ -30,6 +30,8 @@ tx_expr tx_is_inside(tx_graph *graph, const tx_stage *stage, const tx_expr *befo
 static unsigned own_columns(const tx_stage *stage) {
   if (stage->kind == TX_STAGE_REDUCE)
     return tx_reduced_indices(stage);
+  if (stage->length)
+    return 1U << (stage->depth - 1);
   return tx_has_lines(stage) ? 1U << stage->axis : tx_all_indices(stage);
 }
 

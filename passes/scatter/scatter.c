@@ -348,7 +348,8 @@ static void order_scatter(tx_graph *graph, tx_stage *stage, bool may_overwrite, 
 }
 
 static bool adds_floats(const tx_stage *stage) {
-  return stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_is_float(stage->type);
+  return stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && tx_is_float(stage->type) &&
+         !stage->length;
 }
 
 void tx_order_scatters(tx_graph *graph) {

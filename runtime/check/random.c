@@ -12,6 +12,7 @@ typedef struct {
   const tx_tensor *tensor;
   uint64_t key;
   tx_interval range;
+  bool ascends;              // each integer comes from its own share of the range
   double widths[LAYERS + 1]; // from the base up to zero
 } filling;
 
@@ -74,12 +75,15 @@ static void fill_piece(void *state, int share, size_t first, size_t count) {
   uint64_t choices = (uint64_t)(job->range.high - job->range.low) + 1;
   for (size_t at = 0; at < count; at++) {
     int64_t step = (int64_t)((unsigned __int128)draw(&stream) * choices >> 64);
+    if (job->ascends)
+      step = (int64_t)(((unsigned __int128)(first + at) * choices + (uint64_t)step) /
+                       tx_tensor_elements(job->tensor));
     tx_store_scalar(type, data, at, (tx_scalar){.integer = job->range.low + step});
   }
 }
 
-void tx_fill_random(const tx_tensor *tensor, uint64_t seed, tx_interval range) {
-  filling job = {.tensor = tensor, .key = draw(&seed), .range = range};
+void tx_fill_random(const tx_tensor *tensor, uint64_t seed, tx_interval range, bool ascends) {
+  filling job = {.tensor = tensor, .key = draw(&seed), .range = range, .ascends = ascends};
   for (const char *letter = tensor->name; *letter; letter++)
     job.key = scramble(job.key + (unsigned char)*letter);
   stack_layers(job.widths);

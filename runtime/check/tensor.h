@@ -17,9 +17,9 @@ typedef struct {
 
 tx_summary tx_summarise(const tx_tensor *tensor);
 
-// Floats are standard normal, and integers and bools uniform over `range`. The values depend only on the
-// seed, the tensor's name and their position.
-void tx_fill_random(const tx_tensor *tensor, uint64_t seed, tx_interval range);
+// Floats are standard normal, and integers and bools uniform over `range`, in order if asked. The values
+// depend only on the seed, the tensor's name and their position.
+void tx_fill_random(const tx_tensor *tensor, uint64_t seed, tx_interval range, bool ascends);
 
 // `f32[2, 3]`
 const char *tx_tensor_type_text(tx_context *context, const tx_tensor *tensor);

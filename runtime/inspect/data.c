@@ -39,7 +39,8 @@ const tx_tensor *tx_inspect_random_inputs(tx_context *context, const tx_program 
   TX_EACH (input, program->bindings.declared)
     if (is_unbound(*input)) {
       *next = tx_tensor_for(context, (*input)->name, (*input)->stage, specialisation->sizes);
-      tx_fill_random(next++, seed, ranges[(*input)->position]);
+      tx_fill_random(next++, seed, ranges[(*input)->position],
+                     tx_bounds_a_range(context, specialisation->graph, (*input)->stage));
     }
   return tensors;
 }

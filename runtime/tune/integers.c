@@ -20,17 +20,6 @@ static tx_interval range_of(tx_integer_source *source, const int64_t *sizes, int
   return source->ranges[parameter];
 }
 
-static bool bounds_a_range(tx_context *context, const tx_graph *program, const tx_stage *parameter) {
-  tx_graph *graph = tx_graph_layer(context, program);
-  TX_EACH (stage, program->stages) {
-    tx_exprs nodes = tx_nodes(graph, &(*stage)->length, 1);
-    TX_EACH (node, nodes)
-      if ((*node)->op == TX_OP_READ && (*node)->stage == parameter)
-        return true;
-  }
-  return false;
-}
-
 // A step that visits all of so many places before any again, and never two neighbours in turn.
 static uint64_t scattering_step(uint64_t places) {
   uint64_t step = (uint64_t)(GOLDEN_SECTION * (double)places);
@@ -44,7 +33,7 @@ tx_elements_at tx_spread_integers(tx_context *context, tx_integer_source *source
   const tx_stage *stage = source->graph->parameters.items[parameter].stage;
   tx_interval range = range_of(source, sizes, parameter);
   size_t size = (size_t)tx_type_bytes(stage->type), count = bytes / size;
-  bool ascends = count > 1 && bounds_a_range(context, source->graph, stage);
+  bool ascends = count > 1 && tx_bounds_a_range(context, source->graph, stage);
   uint64_t places = (uint64_t)(range.high - range.low) + 1, step = scattering_step(places), place = 0;
   count = ascends ? count : TX_MIN(count, (size_t)MOST_SCATTERED);
   void *values = tx_allocate(context, count, size);

@@ -66,6 +66,20 @@ PROGRAMS = {
         table[V // ((raw[t] + t * 7919) % V + 1) - 1, d] += g[t, d] / 8""",
         ["T=300 V=4000 D=16"],
     ),
+    "segment_rows": (
+        """input raw: i32[N]; input col: i32[K]; input val: f32[K]; input x: f32[50]
+        ptr[i < N + 1] = cumsum[i](where(i == 3, K // 2, (raw[i - 1] ?? 0) % (K // N)))
+        output y[i < N] = sum[ptr[i] <= k < ptr[i + 1]](val[k] * x[col[k]])
+        output at[i < N] = argmax[ptr[i] <= k < ptr[i + 1] + 1](val[k])""",
+        ["N=600 K=9001", "N=4 K=50000"],
+    ),
+    "segment_dense_factor": (
+        """type E = f32; input raw: i32[N]; input col: i32[K]; input val: f32[K]; input x, dy: E[50, D]
+        ptr[i < N + 1] = cumsum[i](where(i == 3, K // 2, (raw[i - 1] ?? 0) % (K // N)))
+        output y[i < N, d] = sum[ptr[i] <= k < ptr[i + 1]](val[k] * x[col[k], d])
+        output dval = grad(sum[i < N, d](y[i, d] * dy[i, d]), val)""",
+        ["N=40 K=3000 D=12", "N=9 K=700 D=35 E=f64"],
+    ),
     # The targets are scattered, in runs of R, or all one.
     "scatter_counts": (
         """size R = 1; input x: u8[N]; state count: i64[V]; state weight: i32[V]; state large: i64[V]; state grid: i32[V, 3]
