@@ -135,7 +135,6 @@ static size_t take_sample(tx_tuning_buffers *buffers, const tuning_tensor *tenso
   return windows * WINDOW_BYTES;
 }
 
-// Zeros are what a caller binds for the sake of a shape.
 static bool fill_as_bound(tx_tuning_buffers *buffers, tuning_tensor *tensor,
                           const tx_integer_source *source) {
   if (source->find_bound)
@@ -143,10 +142,8 @@ static bool fill_as_bound(tx_tuning_buffers *buffers, tuning_tensor *tensor,
   if (tensor->block.bytes == 0)
     return false;
   fill(buffers, tensor);
-  for (size_t at = take_sample(buffers, tensor); at > 0; at--)
-    if (buffers->sample[at - 1])
-      return true;
-  return false;
+  size_t bytes = take_sample(buffers, tensor);
+  return tx_are_plausible(buffers->context, source, tensor->buffer->number, buffers->sample, bytes);
 }
 
 static void fill_integers(tx_tuning_buffers *buffers, tuning_tensor *tensor, tx_integer_source *source,

@@ -16,7 +16,7 @@ tx_tuning_buffers *tx_tuning_buffers_new(tx_context *context, tx_gpu *gpu, const
 const tx_places *tx_tuning_buffers_places(const tx_tuning_buffers *buffers);
 
 // For the integer parameters, from the most realistic to the safest. Bound values are spread ones where there
-// are none, or only zeros.
+// are none, or none that are plausible.
 typedef enum { TX_BOUND_INTEGERS, TX_SPREAD_INTEGERS, TX_ZERO_INTEGERS } tx_integer_choice;
 
 // Starts afresh, for the rehearsal. Gives whether the choice matters.

@@ -21,8 +21,13 @@ typedef struct {
   const tx_interval *ranges; // by parameter, once they are needed
 } tx_integer_source;
 
+// Whether bound values, by a sample, are worth tuning on. Zeros are bound for the sake of a shape. Offsets in
+// no order are memory that has yet to be filled, and would make every segment take much of the data.
+bool tx_are_plausible(tx_context *context, const tx_integer_source *source, int parameter, const void *sample,
+                      size_t bytes);
+
 // The first elements of a parameter with so many bytes, to be repeated. They are spread over the range that
-// keeps subscripts within their tensors: ascending if they are the bounds of ranges, and otherwise scattered,
-// and distinct if there is room for that.
+// keeps subscripts within their tensors: ascending if they are the offsets of segments, and otherwise
+// scattered, and distinct if there is room for that.
 tx_elements_at tx_spread_integers(tx_context *context, tx_integer_source *source, const int64_t *sizes,
                                   int parameter, size_t bytes);

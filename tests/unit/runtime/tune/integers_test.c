@@ -8,7 +8,7 @@
 TestSuite(runtime_tuning_integers, .fini = client_finish);
 
 static const int32_t *spread(const char *text, int count) {
-  tx_integer_source source = {plan_of(text)->graph, .context = &test_context};
+  tx_integer_source source = {front_lower(text, NULL), .context = &test_context};
   tx_elements_at values = tx_spread_integers(&test_context, &source, NULL, 0, count * sizeof(int32_t));
   cr_assert_eq(values.bytes, count * sizeof(int32_t));
   return values.host;
@@ -36,6 +36,27 @@ Test(runtime_tuning_integers, every_expert_has_tokens) {
   }
   for (int k = 0; k < 8; k++)
     cr_expect_geq(tokens[k], 60);
+}
+
+#define SEGMENTS "input x: f32[100000]; output y[i < 1000] = "
+
+Test(runtime_tuning_integers, segments_share_out_the_data) {
+  static const char BY_OFFSETS[] = "input ptr: i32[1001]; " SEGMENTS "sum[ptr[i] <= k < ptr[i + 1]](x[k])";
+  const int32_t *offsets = spread(BY_OFFSETS, 1001);
+  for (int k = 0; k < 1000; k++)
+    cr_expect_float_eq(offsets[k + 1] - offsets[k], 100, 1);
+
+  const int32_t *lengths =
+      spread("input n, at: i32[1000]; " SEGMENTS "sum[at[i] <= k < at[i] + n[i]](x[k])", 1000);
+  double terms = 0;
+  for (int k = 0; k < 1000; k++)
+    terms += lengths[k];
+  cr_expect_float_eq(terms, 100000, 20000);
+
+  tx_integer_source source = {.graph = front_lower(BY_OFFSETS, NULL)};
+  cr_expect(tx_are_plausible(&test_context, &source, 0, offsets, 4000));
+  cr_expect_not(tx_are_plausible(&test_context, &source, 0, lengths, 4000), "they are in no order");
+  cr_expect_not(tx_are_plausible(&test_context, &source, 0, (int32_t[9]){0}, 36));
 }
 
 static const char *last_rehearsal(const char *text) {
