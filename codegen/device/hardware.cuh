@@ -143,6 +143,14 @@ __device__ inline unsigned lanes_alike(unsigned word, unsigned bit) {
   return word;
 }
 
+// opaque: hides that a number rises evenly. The compiler would keep a pointer for each load in a loop, which
+// costs registers, and saves nothing where most loops end after one step.
+template <class T> __device__ inline T opaque(T number) {
+  if constexpr (sizeof(T) == 4)
+    asm("" : "+r"(number));
+  return number;
+}
+
 // max_or_nan: NaN if either is.
 __device__ inline float max_or_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800

@@ -24,12 +24,59 @@ static void look_back(tx_emitter *emitter, const tx_partial *partial) {
   // As in look_back: a note for each tile, and one for each group of tiles.
   size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high *
                  (size_t)(params->split + params->split / params->threads);
-  emitter->code->workspace_bytes = notes * (size_t)partial->size;
-  emitter->code->counter_bytes = (2 + notes) * sizeof(uint32_t);
-  TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s, %s);", partial->type,
-          params->threads, params->split, tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE),
-          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
+  emitter->code->counter_bytes = (2 + notes * (size_t)partial->size / 2) * sizeof(uint32_t);
+  TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s);", partial->type,
+          params->threads, params->split, tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
           tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
+}
+
+// The writes of an update, for one vector of each thread.
+typedef struct {
+  tx_kernel_store store;
+  const char *name;
+} staged_writes;
+
+static staged_writes declare_writes(tx_emitter *emitter, tx_kernel_store store) {
+  const tx_thread_params *params = emitter->params;
+  staged_writes writes = {store, tx_users_name(emitter, store.stage->name, "writes")};
+  bool is_small = tx_stage_elements(store.stage) <= INT32_MAX;
+  TX_LINE(emitter, "Writes<%s, %s, %d> %s;", tx_memory_type(store.stage->type), is_small ? "int" : "i64",
+          params->vector, writes.name);
+  return writes;
+}
+
+// As tx_scan_fragment, but a warp makes the writes of its updates in the order of their elements. Those of a
+// compaction then go to neighbouring places.
+static void scan_with_updates(tx_emitter *emitter, const tx_partial *partial, tx_loaded_fragment *loaded,
+                              const char *running) {
+  const tx_thread_params *params = emitter->params;
+  tx_fragment vector = *loaded->elements.fragment;
+  tx_elements elements = {.fragment = &vector, .values = loaded->elements.values};
+  TX_VECTOR(staged_writes) updates = {0};
+  tx_open_loop(emitter, vector.step);
+  vector.step = tx_integer(emitter->graph, 0);
+  TX_EACH (store, loaded->elements.stores)
+    if (store->stage->target)
+      TX_PUSH(emitter->context, updates, declare_writes(emitter, *store));
+    else
+      TX_PUSH(emitter->context, elements.stores, *store);
+  tx_begin_elements(emitter, &elements);
+  tx_accumulate(emitter, partial, loaded, running);
+  tx_bind_results(emitter, partial, running, tx_open_loops(emitter));
+  TX_EACH (update, updates) {
+    tx_expr parts[] = {update->store.wanted, update->store.offset, tx_value_to_store(&update->store)};
+    tx_declare_shared(emitter, (tx_exprs){parts, 3, 3});
+    const char *wanted = tx_text(emitter, parts[0]), *offset = tx_text(emitter, parts[1]),
+               *value = tx_text(emitter, parts[2]);
+    TX_LINE(emitter, "%s.set(lane, %s, %s, %s);", update->name, wanted, offset, value);
+  }
+  tx_end_elements(emitter, &elements);
+  const char *memory =
+      tx_shared_array(emitter, "char", (int64_t)params->threads * params->vector * 2 * sizeof(int64_t));
+  TX_EACH (update, updates)
+    TX_LINE(emitter, "%s.make_in_order(%s, %s);", update->name,
+            tx_pointer_to(emitter, update->store.stage, true), memory);
+  tx_close(emitter);
 }
 
 static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr row, tx_expr first) {
@@ -48,7 +95,8 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr ro
   if (params->split > 1)
     look_back(emitter, partial);
   TX_LINE(emitter, "UNROLL for (%s &sum : running) sum.merge(before);", partial->type);
-  tx_scan_fragment(emitter, partial, &loaded, running);
+  (params->vector > 1 && tx_has_update(emitter->kernel) ? scan_with_updates : tx_scan_fragment)(
+      emitter, partial, &loaded, running);
 }
 
 // A block may wait only for tiles that have been started, so tiles are taken by ticket.
@@ -85,6 +133,7 @@ const tx_template tx_scan_template = {
     .name = "scan",
     .reason = "it scans along contiguous data",
     .estimate = tx_estimate_scan,
+    .lower = tx_lower_scan,
     .list_schedules = tx_list_scan,
     .describe = tx_describe_threads,
     .emit = emit,

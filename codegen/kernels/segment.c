@@ -65,6 +65,14 @@ typedef struct {
   int along;
 } team_share;
 
+// Of some C whose value is from 0 to `most`.
+static tx_expr declare_number(tx_emitter *emitter, const char *name, const char *value, int64_t most) {
+  name = tx_unique_name(emitter, name);
+  tx_expr index = tx_named_index(emitter, name, most + 1);
+  TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(tx_emitted_type(index)), name, value);
+  return index;
+}
+
 static team_share share_of(const team_writer *writer, tx_expr bundle, tx_expr place, int along) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
@@ -135,8 +143,10 @@ static void take_terms(team_writer *writer, const team_share *share, tx_expr fir
   }
   tx_fragment fragment = share->fragment;
   tx_expr start = tx_open_range(emitter, "first", first, last_step, (int64_t)share->along * params->unroll);
-  fragment.column =
-      tx_add(graph, tx_add(graph, start, share->member), tx_times(graph, fragment.step, share->along));
+  const char *own =
+      tx_format(emitter->context, "opaque(%s)", tx_text(emitter, tx_add(graph, start, share->member)));
+  fragment.column = tx_add(graph, declare_number(emitter, "term", own, end->range.high + share->along),
+                           tx_times(graph, fragment.step, share->along));
   fragment.valid = tx_and(graph, share->has_rows, tx_below(graph, fragment.column, end));
   if (params->sums_across)
     add_across(writer, share, &fragment);
@@ -236,25 +246,17 @@ static void declare_long_rows(const team_writer *writer) {
           tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE));
 }
 
-// One of the numbers in `long_rows`, which is at most `most`.
-static tx_expr part_number(tx_emitter *emitter, const char *name, const char *value, int64_t most) {
-  name = tx_unique_name(emitter, name);
-  tx_expr index = tx_named_index(emitter, name, most + 1);
-  TX_LINE(emitter, "const %s %s = %s;", tx_cuda_type(tx_emitted_type(index)), name, value);
-  return index;
-}
-
 static void help(team_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   const tx_segment_params *params = writer->params;
   int64_t extent = tx_most_values(emitter->kernel->column);
   tx_open(emitter, "while (long_rows.take_part())");
-  tx_expr bundle = part_number(emitter, "bundle", "long_rows.bundle", writer->bundles->range.high - 1);
+  tx_expr bundle = declare_number(emitter, "bundle", "long_rows.bundle", writer->bundles->range.high - 1);
   team_share share = share_of(writer, bundle, emitter->thread, 32 / params->across);
   const char *end = tx_format(emitter->context, "minimum<i64>(long_rows.end, %s)",
                               tx_text(emitter, length_of(writer, share)));
-  tx_expr first = part_number(emitter, "start", "long_rows.first", extent);
-  take_terms(writer, &share, first, part_number(emitter, "stop", end, extent));
+  tx_expr first = declare_number(emitter, "start", "long_rows.first", extent);
+  take_terms(writer, &share, first, declare_number(emitter, "stop", end, extent));
   if (writer->partial.type) {
     TX_LINE(emitter,
             "const bool is_last = long_rows.merge_with_others<%d>(%s, reinterpret_cast<decltype(%s) "

@@ -107,6 +107,10 @@ static void add_store(builder *builder, tx_expr value) {
                            builder->current->per_row,
                            earliest_pass(builder, value, -1),
                            builder->current->is_summed};
+  if (builder->current->is_last) {
+    tx_expr column = builder->kernel->column;
+    store.wanted = tx_binary(graph, TX_OP_EQUAL, column, tx_plus(graph, tx_extent(column), -1));
+  }
   if (stage->target) {
     tx_expr target[TX_MAX_RANK];
     for (int k = 0; k < stage->rank; k++)

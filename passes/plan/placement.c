@@ -50,25 +50,25 @@ static tx_expr at_point(tx_graph *graph, const tx_placement *placement, tx_expr 
 }
 
 // Digits that a bounded size has parted join again only if they are in place before they are flattened.
-static bool is_own_element(tx_graph *graph, const tx_placement *reader, tx_expr read,
-                           const tx_placement *writer) {
-  const tx_stage *stage = writer->stage;
-  return at_point(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) ==
-             writer->offset ||
-         tx_flatten(graph, at_point(graph, reader, read)->operands, stage->shape, stage->rank) ==
-             writer->offset;
+static bool is_own_element(tx_graph *graph, const tx_placement *reader, tx_expr read, tx_expr offset) {
+  const tx_stage *stage = read->stage;
+  return at_point(graph, reader, tx_flatten(graph, read->operands, stage->shape, stage->rank)) == offset ||
+         tx_flatten(graph, at_point(graph, reader, read)->operands, stage->shape, stage->rank) == offset;
 }
 
 static bool reads_line_up(const placer *placer, const tx_placement *reader, const tx_placement *writer) {
   tx_graph *graph = placer->graph;
   const tx_stage *stage = writer->stage;
+  tx_expr column = placer->kernel->column, offset = writer->offset;
+  if (reader->is_last)
+    offset = tx_substitute(graph, offset, &column, (tx_expr[]){tx_plus(graph, tx_extent(column), -1)}, 1);
   TX_EACH (read, reader->inner_reads) {
     if ((*read)->stage != stage)
       continue;
     tx_expr inside = tx_stage_has(graph, stage, (*read)->operands);
     // The last split may reach past the rows, but a kernel takes only those that there are.
     if (!tx_equals(reader->is_summed ? at_point(graph, reader, inside) : inside, 1) || writer->is_summed ||
-        !is_own_element(graph, reader, *read, writer))
+        (writer->is_last && !reader->is_last) || !is_own_element(graph, reader, *read, offset))
       return false;
   }
   return true;
@@ -137,14 +137,26 @@ static bool try_split_sum(const placer *placer, tx_placement *placement, bool pe
   return try_point(placer, placement, per_row);
 }
 
+// It is computed at every column, so it can have no checks.
+static bool try_last(const placer *placer, tx_placement *placement) {
+  const tx_stage *stage = placement->stage;
+  placement->is_last = stage->kind == TX_STAGE_MAP && placement->inner_reads.count > 0 &&
+                       !(stage->body->contents & TX_HAS_CHECK) &&
+                       tx_extent(placer->kernel->column)->range.low > 0;
+  if (!placement->is_last || !try_place(placer, placement, 0, true))
+    return placement->is_last = false;
+  placement->per_row = false;
+  return true;
+}
+
 // Where nothing decides, the last dimensions make up the column.
-static bool place_map(const placer *placer, tx_placement *placement, bool reduces) {
-  if (reduces && try_place(placer, placement, 0, true))
+static bool place_map(const placer *placer, tx_placement *placement, const tx_stage *anchor) {
+  if (anchor->kind == TX_STAGE_REDUCE && try_place(placer, placement, 0, true))
     return true;
   for (unsigned columns = tx_all_indices(placement->stage) + 1; columns-- > 0;)
     if (try_place(placer, placement, columns, false))
       return true;
-  return try_flat(placer, placement);
+  return try_flat(placer, placement) || (anchor->kind == TX_STAGE_SCAN && try_last(placer, placement));
 }
 
 static bool reads(const tx_placement *reader, const tx_placement *writer) {
@@ -196,13 +208,20 @@ static bool stores_segments(const placer *placer, const tx_stage *anchor, const 
   return anchor->length && update->never_collides;
 }
 
+// So can any `:=` write where a scan says, as in a compaction.
+static bool follows_scan(const placer *placer, const tx_stage *anchor, const tx_stage *update) {
+  return anchor->kind == TX_STAGE_SCAN && update->base && update->combine == TX_COMBINE_REPLACE &&
+         !update->length && tx_find_stage(placer->kernel->stages, update->base) < 0;
+}
+
 static const char *place_all(const placer *placer, const tx_stage *anchor) {
   int count = placer->kernel->stages.count;
   if (anchor->kind == TX_STAGE_UPDATE && !anchor->is_part && count > 1)
     return "an update runs alone";
   for (int k = 0; k < count; k++) {
     tx_placement *placement = &placer->placements[k];
-    if (tx_is_element_wise(placement->stage) || stores_segments(placer, anchor, placement->stage))
+    if (tx_is_element_wise(placement->stage) || stores_segments(placer, anchor, placement->stage) ||
+        follows_scan(placer, anchor, placement->stage))
       continue;
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";
@@ -212,7 +231,7 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
       return "they run along different rows";
   }
   for (tx_placement *placement; (placement = next_to_place(placer));)
-    if (!place_map(placer, placement, anchor->kind == TX_STAGE_REDUCE))
+    if (!place_map(placer, placement, anchor))
       return "one needs elements that another thread would compute";
   return NULL;
 }

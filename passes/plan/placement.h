@@ -8,8 +8,9 @@ typedef struct {
   tx_stage *stage;
   tx_exprs inner_reads; // of the kernel's other stages
   bool placed, per_row;
-  bool is_summed;               // down a split of the kernel's rows
-  bool inner;                   // this element of a multi-output row is only for the kernel's own use
+  bool is_summed; // down a split of the kernel's rows
+  bool is_last;   // after a scan, it has an element for each row, which is made at the last column
+  bool inner;     // this element of a multi-output row is only for the kernel's own use
   tx_expr point[TX_MAX_DOMAIN]; // its indices, in the kernel's
   tx_expr offset;               // of that element
 } tx_placement;

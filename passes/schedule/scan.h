@@ -4,5 +4,8 @@
 
 #include "passes/schedule/schedule.h"
 
+bool tx_has_update(const tx_kernel *kernel);
+
 double tx_estimate_scan(const tx_access_analysis *analysis);
+void tx_lower_scan(const tx_access_analysis *analysis, tx_kernel *kernel);
 void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates);

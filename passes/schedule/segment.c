@@ -8,6 +8,7 @@ enum {
   MOST_INSTRUCTIONS = 400, // for the terms that are in flight
   FEWEST_WAVES = 16,       // with fewer, the GPU would wait for the blocks that have the long segments
   LONGEST_ALONE = 32,
+  BUSY_THREADS = 1536,        // on an SM, to hide the latency of loads that wait for others
   FEWEST_STEPS = 8,           // that a team takes before it leaves a bundle to the helpers
   TERMS_PER_HELPER = 1 << 13, // at least
 };
@@ -30,7 +31,7 @@ static bool has_only_segments(const tx_kernel *kernel) {
 double tx_estimate_segment(const tx_access_analysis *analysis) {
   if (!has_only_segments(analysis->kernel))
     return INFINITY;
-  const tx_stage *first = analysis->kernel->reductions.items[0].stage;
+  const tx_stage *first = tx_find_bundling(analysis->graph, analysis->kernel).stage;
   return tx_launch_time(analysis->graph) + tx_memory_time(analysis->read_bytes + analysis->written_bytes) +
          (first->precision_parts ? tx_compute_time(tx_stage_points(first)) : 0);
 }
@@ -170,6 +171,10 @@ static void list_teams(const tx_access_analysis *analysis, tx_candidates *candid
                       (work > MOST_INSTRUCTIONS ? 3 * tx_distance(work, MOST_INSTRUCTIONS) : 0) +
                       0.5 * tx_distance(params.threads, params.rounds > 1 && params.across == 1 ? 512 : 256);
         TX_ADD_CANDIDATE(candidates, params, cost);
+        params.blocks_per_sm =
+            TX_MIN(BUSY_THREADS, analysis->variant->target.threads_per_multiprocessor) / params.threads;
+        if (params.rounds > 1 && params.unroll * params.vector <= 4 && work <= MOST_INSTRUCTIONS / 2)
+          TX_ADD_CANDIDATE(candidates, params, cost - 0.1);
       }
 }
 
@@ -185,5 +190,6 @@ tx_schedule tx_describe_segment(tx_writer *text, const tx_kernel *kernel, const 
     tx_write(text, ", across %d, along %d", own->across, own->along);
   if (own->helpers)
     tx_write(text, ", longest %d, helpers %d", own->longest, own->helpers);
-  return tx_describe_launch(text, kernel, (tx_schedule){.threads = own->threads});
+  return tx_describe_launch(text, kernel,
+                            (tx_schedule){.threads = own->threads, .blocks_per_sm = own->blocks_per_sm});
 }

@@ -15,7 +15,8 @@ typedef struct {
   int across, along; // the lanes of a team, by vectors and by terms
   int longest;       // that a team takes
   int helpers;       // 0 if no segment can be longer
-  bool sums_across;  // an update adds all the rows of a bundle to one element, so they are summed first
+  int blocks_per_sm;
+  bool sums_across; // an update adds all the rows of a bundle to one element, so they are summed first
 } tx_segment_params;
 
 // The rows of a kernel whose segments have one length.

@@ -66,6 +66,13 @@ PROGRAMS = {
         table[V // ((raw[t] + t * 7919) % V + 1) - 1, d] += g[t, d] / 8""",
         ["T=300 V=4000 D=16"],
     ),
+    "scan_compaction": (
+        """type E = f32; input x: E[M, N]; keep = x > 0.3; place[r, i] = cumsum[i](keep[r, i])
+        kept = E(zeros(M, N)); twice = E(zeros(M, N)); at = zeros(M, N)
+        kept[r, place[r, i] - 1] := x[r, i] if keep[r, i]; twice[r, place[r, i] - 1] := 2 * x[r, i] if keep[r, i]
+        at[r, place[r, i] - 1] := i if keep[r, i]; output kept, twice, at; output count[r] = place[r, N - 1]""",
+        ["M=1 N=70000", "M=70 N=24 E=bf16", "M=3 N=1001"],
+    ),
     "segment_rows": (
         """input raw: i32[N]; input col: i32[K]; input val: f32[K]; input x: f32[50]
         ptr[i < N + 1] = cumsum[i](where(i == 3, K // 2, (raw[i - 1] ?? 0) % (K // N)))

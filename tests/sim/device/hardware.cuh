@@ -32,6 +32,8 @@ inline void await_mail(volatile Mailbox *box, TX_SIM_LINE) {
     tx_sim.sleep(line);
 }
 
+template <class T> inline T opaque(T number) { return number; }
+
 inline unsigned count_in(unsigned *counter, unsigned last) { return atomicInc(counter, last); }
 
 inline unsigned load_acquire(const unsigned *place) { return __atomic_load_n(place, __ATOMIC_ACQUIRE); }
