@@ -30,10 +30,7 @@ tx_stage *tx_placed_like(tx_stage *stage, const tx_stage *model) {
 }
 
 tx_stage *tx_sum_beside(tx_graph *graph, const tx_stage *model, tx_expr term) {
-  tx_stage *sum =
-      tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, model->domain, model->rank, model->depth, term);
-  sum->length = model->length;
-  return tx_placed_like(sum, model);
+  return tx_placed_like(tx_reduce_like(graph, model, term->type, TX_COMBINE_SUM, term), model);
 }
 
 // Subtracting 0, unlike adding it, keeps a -0 that no write reaches.

@@ -246,11 +246,12 @@ static tx_expr sum_groups(const grouper *g, const tx_stage *all, const tx_expr *
   point[all->rank] = tx_substitute(graph, tables->row, &tables->index, &position, 1);
   TX_UNSHARE(graph->context, indices);
   TX_PUSH(graph->context, indices, step);
-  tx_stage *sums = tx_stage_segmented(graph, TX_COMBINE_SUM, indices.items, indices.count - 1,
-                                      tx_add(graph, tx_subtract(graph, ends[1], ends[0]), checked),
-                                      tx_substitute(graph, all->body, all->domain, point, all->depth));
+  tx_stage *sums =
+      tx_stage_reduce(graph, all->type, TX_COMBINE_SUM, indices.items, indices.count - 1, indices.count,
+                      tx_substitute(graph, all->body, all->domain, point, all->depth));
+  tx_set_length(graph, sums, indices.items, tx_add(graph, tx_subtract(graph, ends[1], ends[0]), checked),
+                count_rows(g) / tx_count_matrices(&g->choice));
   sums->name = g->stage->name;
-  sums->type = all->type;
   sums->unrounded = tx_is_narrow_float(all->type);
   return tx_read(graph, sums, indices.items);
 }

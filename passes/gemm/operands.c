@@ -122,7 +122,7 @@ static tx_expr term_of(tx_graph *graph, const tx_stage *sum) {
 }
 
 bool tx_find_gemm_operands(tx_graph *graph, const tx_stage *sum, tx_gemm_operands *found) {
-  if (sum->kind != TX_STAGE_REDUCE || sum->combine != TX_COMBINE_SUM || sum->length)
+  if (sum->kind != TX_STAGE_REDUCE || sum->combine != TX_COMBINE_SUM)
     return false;
   int recomputed = graph->recomputed.count;
   *found = (tx_gemm_operands){0};

@@ -188,16 +188,6 @@ static tx_expr is_taken(const scatter *s) {
                             tx_varying_conjuncts(s->graph, s->writes.guard, s->choosing));
 }
 
-// Subtracting 0, unlike adding it, keeps a -0 that no write reaches.
-static tx_expr add_to_base(const scatter *s, const tx_expr *element, tx_expr total) {
-  tx_graph *graph = s->graph;
-  tx_stage *base = s->update->base;
-  tx_expr zero = tx_zero(graph, total->type);
-  if (base->kind == TX_STAGE_MAP && base->body == zero)
-    return total;
-  return tx_subtract(graph, tx_read(graph, base, element), tx_subtract(graph, zero, total));
-}
-
 // Each element tests every write.
 static tx_expr sum_by_testing(scatter *s, tx_exprs element, const tx_expr *point) {
   tx_graph *graph = s->graph;
@@ -237,7 +227,8 @@ static void gather_everywhere(scatter *s, bool sorts) {
     TX_PUSH(graph->context, element, tx_fresh_index(graph, update->shape[k]));
   tx_expr point[TX_MAX_DOMAIN], is_reached = tx_locate_in_row(graph, &s->writes, element.items, point);
   tx_expr total = sorts ? sum_by_sorting(s, element, point, is_reached) : sum_by_testing(s, element, point);
-  total = add_to_base(s, element.items, tx_select(graph, is_reached, total, tx_zero(graph, total->type)));
+  total = tx_add_to_base(graph, update->base, element.items,
+                         tx_select(graph, is_reached, total, tx_zero(graph, total->type)));
   tx_become_map(graph, update,
                 tx_substitute(graph, total, element.items, tx_indices_of_shape(graph, update), update->rank));
 }
@@ -260,8 +251,9 @@ static void gather_in_place(scatter *s) {
   tx_expr total = sum_segment(s, indices, update->domain, place, tx_select(graph, leads, end, zero)),
           target[TX_MAX_RANK];
   tx_row_subscripts(graph, &s->writes, key, tx_and(graph, is_taken(s), leads), target);
-  const tx_stage *made = tx_stage_update(graph, update->base, TX_COMBINE_REPLACE, indices.items,
-                                         indices.count, target, add_to_base(s, target, total));
+  const tx_stage *made =
+      tx_stage_update(graph, update->base, TX_COMBINE_REPLACE, indices.items, indices.count, target,
+                      tx_add_to_base(graph, update->base, target, total));
   update->combine = made->combine;
   update->depth = made->depth;
   update->domain = made->domain;

@@ -54,18 +54,15 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   return reads_only_memory(analysis) && can_sum_columns(kernel, forms) ? forms : NULL;
 }
 
-// The terms of a ragged sum are taken to be dealt out evenly, among all that have a length of their own.
-static double count_terms(const tx_access_analysis *analysis, const tx_product_form *form) {
-  double terms = (double)analysis->columns;
-  for (int axis = 0; form->length && axis < form->outputs; axis++)
-    if (tx_mentions(analysis->graph, form->length, form->axes[axis]))
-      terms /= (double)tx_axis_size(form, axis);
-  return terms;
+// Of one sum. Those of a ragged one are a guess.
+static double count_terms(const tx_access_analysis *analysis) {
+  double mean = analysis->kernel->reductions.items[0].stage->mean_length;
+  return mean ? mean : (double)analysis->columns;
 }
 
 // Multiply-adds on the tensor cores, each times the bytes of an operand.
 static double count_work(const tx_access_analysis *analysis, const tx_product_form *form) {
-  return (double)analysis->rows * count_terms(analysis, form) * analysis->kernel->reductions.count *
+  return (double)analysis->rows * count_terms(analysis) * analysis->kernel->reductions.count *
          tx_type_bytes(tx_operand_type(form)) * tx_count_partial_products(form);
 }
 
@@ -86,7 +83,7 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
     matmul->k_tiles *=
         (double)tx_divide_up(tx_axis_size(form, axis), axis == form->depth ? tx_tile_depth(form) : 1);
   if (form->length)
-    matmul->k_tiles = ceil(count_terms(analysis, form) / tx_tile_depth(form));
+    matmul->k_tiles = ceil(count_terms(analysis) / tx_tile_depth(form));
   TX_EACH (store, kernel->stores)
     matmul->epilogue_instructions += tx_nodes_cost(tx_nodes(graph, &store->value, 1)) / matmul->siblings;
   kernel->lowered = matmul;
