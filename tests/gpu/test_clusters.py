@@ -21,3 +21,14 @@ def test_a_cluster_runs_as_it_was_chosen(gpu, source, oldest):
     env = {"TX_NVRTC": str(OLDEST)} if oldest else {}
     report = gpu.json(source, "--schedule", schedules.index(chosen), "--check", env=env)
     assert report["kernels"][0]["schedule"] == chosen
+
+
+@pytest.mark.parametrize(("device", "sizes"), [("sim", (136, 72, 4000)), ("gpu", (776, 1544, 16400))])
+def test_clusters_merge_the_splits_of_a_deep_sum(request, device, sizes):
+    tcc = request.getfixturevalue(device)
+    source = "input a: bf16[{2}, {0}]; input b: bf16[{2}, {1}]; output y = transpose(a) @ b".format(*sizes)
+    schedules = tcc.json(source, "--emit", "plan")["kernels"][0]["schedules"]
+    if "warps" in schedules[0]:
+        pytest.skip("this GPU's kernel has no clusters")
+    chosen = next(text for text in schedules if "cluster 2, split" in text)
+    tcc.run(source, "--schedule", schedules.index(chosen), "--check", "--steps", 2)

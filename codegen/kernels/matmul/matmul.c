@@ -78,10 +78,21 @@ static void find_length(const tx_matmul_writer *writer, tx_work_tile *work) {
       tx_define_index(writer->emitter, "length", tx_min(graph, length, tx_extent(form->axes[form->depth])));
 }
 
+// Leaves the tile's own number.
+static tx_expr take_split(const tx_matmul_writer *writer, tx_expr *number) {
+  tx_emitter *emitter = writer->emitter;
+  tx_expr splits = tx_integer(emitter->graph, writer->params->tile.splits), rest = *number;
+  if (!writer->params->is_split_major)
+    return tx_take_digit(emitter, "split", number, splits);
+  *number =
+      tx_take_digit(emitter, "number", &rest,
+                    tx_multiply(emitter->graph, count_tiles_of_a_batch(writer), writer->tiling.batches));
+  return tx_define_below(emitter, "split", rest, splits);
+}
+
 tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number) {
   tx_emitter *emitter = writer->emitter;
-  tx_work_tile work = {.split = tx_take_digit(emitter, "split", &number,
-                                              tx_integer(emitter->graph, writer->params->tile.splits))};
+  tx_work_tile work = {.split = take_split(writer, &number)};
   work.number = number;
   tx_expr tile = tx_take_digit(emitter, "tile", &number, count_tiles_of_a_batch(writer));
   tx_take_batch(&writer->tiling, "batch", &number, &work);
@@ -164,11 +175,14 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
                        ? tx_boolean(graph, true)
                        : tx_below(graph, tx_add(graph, work->origin[axis], writer->accumulators.top),
                                   work->row_end ? work->row_end : tx_extent(form->axes[axis]));
-  tx_expr group = tx_add(graph, tx_times(graph, work->number, warps), writer->member);
+  int cluster = writer->params->cluster;
+  tx_expr tile = tx_add(graph, tx_times(graph, work->number, cluster),
+                        tx_remainder(graph, emitter->block, cluster)),
+          group = tx_add(graph, tx_times(graph, tile, warps), writer->member);
   const char *test = tx_text(emitter, exists),
-             *arguments =
-                 tx_merging_arguments(&writer->tiling, group, writer->work_tiles->range.high / splits * warps,
-                                      work->split, tx_count_accumulators(writer->matmul, writer->params));
+             *arguments = tx_merging_arguments(
+                 &writer->tiling, group, writer->work_tiles->range.high / splits * cluster * warps,
+                 work->split, tx_count_accumulators(writer->matmul, writer->params));
   return tx_format(emitter->context, "if (%s && merge_split_k<%d>(%s, %s))", test, splits,
                    writer->accumulators.array, arguments);
 }

@@ -156,6 +156,10 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
                     : 1;
   for (tile->splits = 1; tile->splits <= TX_MAX(most, 1); tile->splits += (tile->splits + 2) / 3) {
+    params.is_split_major = tile->splits > 1 && tile->family->producer_warps > 0 && !form->groups.index &&
+                            !form->length && tiles * tile->splits > analysis->variant->target.multiprocessors;
+    if (params.cluster > 1 && tile->splits > 1 && !params.is_split_major)
+      continue; // too short to gain from a cluster
     tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
     TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles * tile->splits));
   }

@@ -78,7 +78,8 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
     return;
   int most_blocks = tx_gathers(matmul->forms) ? 1 : TX_MIN(analysis->variant->target.multiprocessors, 2);
   for (params.cluster = 1; params.cluster <= most_blocks; params.cluster++) {
-    bool may_split = mode != TX_OVERLAPPED && params.cluster == 1 && accumulators <= MOST_ACCUMULATORS;
+    bool may_split = accumulators <= MOST_ACCUMULATORS &&
+                     (mode == TX_COOPERATIVE || (mode == TX_PING_PONG && params.cluster == 1));
     tx_list_matmul_tile(analysis, candidates, params, may_split, count_cycles);
   }
 }
