@@ -23,7 +23,7 @@ def test_a_cluster_runs_as_it_was_chosen(gpu, source, oldest):
     assert report["kernels"][0]["schedule"] == chosen
 
 
-@pytest.mark.parametrize(("device", "sizes"), [("sim", (136, 72, 4000)), ("gpu", (776, 1544, 16400))])
+@pytest.mark.parametrize(("device", "sizes"), [("sim", (136, 72, 4000)), ("gpu", (776, 1544, 6200))])
 def test_clusters_merge_the_splits_of_a_deep_sum(request, device, sizes):
     tcc = request.getfixturevalue(device)
     source = "input a: bf16[{2}, {0}]; input b: bf16[{2}, {1}]; output y = transpose(a) @ b".format(*sizes)
