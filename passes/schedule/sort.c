@@ -7,8 +7,8 @@ enum {
   MOST_REGISTERS = 64,        // for the words of one thread
   MOST_IN_WARP = 32 * 32,     // words; single ranks of a longer row are selected
   LARGEST_NETWORK = 32 << 10, // bytes; about there, its steps cost as much as the passes by radix
-  RADIX_REGISTERS = 32, // beside those for words
-  ALWAYS_A_NETWORK = 8,       // words, also where small programs are planned as large ones are
+  RADIX_REGISTERS = 32,       // beside those for words
+  ALWAYS_A_NETWORK = 256,     // words, also where small programs are planned as large ones are
 };
 // Issue slots for one word: in a step of a network, a round of a selection, and a pass by radix. Most of
 // their instructions are integer ones, which take two.
@@ -142,25 +142,35 @@ void tx_list_select(const tx_access_analysis *analysis, tx_candidates *candidate
     }
 }
 
-// In cycles of the busiest multiprocessor, for one pass. Each tile also scans its digits, and each segment sums
-// the counts of all in its row, some at a time.
+// In cycles of the busiest multiprocessor, for one pass. Each tile also scans its digits, and each segment
+// sums the counts of all in its row, some at a time.
 static double radix_cycles(const tx_access_analysis *analysis, const tx_sort_params *params) {
-  enum { SLOTS_PER_CYCLE = 128, TILE_CYCLES = 500, COUNT_CYCLES = 10, COUNT_LATENCY = 40 };
+  enum {
+    SLOTS_PER_CYCLE = 128,
+    TILE_CYCLES = 500,
+    COUNT_CYCLES = 10,
+    COUNT_LATENCY = 40,
+    HALF_BUSY_THREADS = 192
+  };
   int64_t tile = (int64_t)params->threads * params->items;
   double tiles = (double)tx_divide_up(length_of(analysis), tile * params->split),
-         segments = (double)tx_divide_up(analysis->rows * params->split, analysis->variant->target.multiprocessors);
-  return segments * (tiles * ((double)tile * PASS_COST / SLOTS_PER_CYCLE + TILE_CYCLES) + COUNT_CYCLES * params->split) +
-         COUNT_LATENCY * params->split;
+         segments =
+             (double)tx_divide_up(analysis->rows * params->split, analysis->variant->target.multiprocessors);
+  double stalls = 1 + HALF_BUSY_THREADS / (params->threads * fmin(segments, params->blocks_per_sm));
+  double each =
+      tiles * ((double)tile * PASS_COST / SLOTS_PER_CYCLE + TILE_CYCLES) + COUNT_CYCLES * params->split;
+  return segments * each * stalls + COUNT_LATENCY * params->split;
 }
 
 void tx_list_radix(const tx_access_analysis *analysis, tx_candidates *candidates) {
   static const struct {
     int threads, items, blocks_per_sm;
-  } shapes[] = {{512, 16, 2}, {384, 20, 2}, {384, 16, 2}, {512, 12, 2}, {256, 32, 2}, {256, 16, 3},
-                {512, 8, 2},  {256, 8, 4}, {256, 4, 4}};
+  } shapes[] = {{512, 16, 2}, {384, 20, 2}, {384, 16, 2}, {512, 12, 2}, {256, 32, 2},
+                {256, 16, 3}, {512, 8, 2},  {256, 8, 4},  {256, 4, 4}};
   const tx_target *target = &analysis->variant->target;
   for (int k = 0; k < TX_COUNT(shapes); k++) {
-    tx_sort_params params = {shapes[k].threads, shapes[k].items, .vector = 1, .blocks_per_sm = shapes[k].blocks_per_sm};
+    tx_sort_params params = {shapes[k].threads, shapes[k].items, .vector = 1,
+                             .blocks_per_sm = shapes[k].blocks_per_sm};
     params.split = split_to_fill(analysis, params.blocks_per_sm, (int64_t)params.threads * params.items);
     int registers = RADIX_REGISTERS + params.items * (1 + word_bytes(analysis) / 4); // a word and its rank
     if (tx_radix_bytes(analysis->kernel, &params) <= target->shared_bytes &&

@@ -2,8 +2,8 @@
 #include "passes/cost.h"
 
 enum {
-  LEAST_FILTERED = 64,    // keys for each that is wanted
-  MOST_CANDIDATES = 4096, // that pass a filter, so that a network takes them
+  LEAST_FILTERED = 64,  // keys for each that is wanted; fewer do where that saves a sort by radix
+  NETWORK_WORDS = 4096, // the most that one takes, with their positions
   SMALLEST_GROUP = 4,
 };
 
@@ -82,13 +82,14 @@ tx_rank_demand tx_find_rank_demand(tx_graph *graph, const tx_stage *sort, const 
   return (tx_rank_demand){count, from_last < from_first, list_ranks(graph, sort, usage, count)};
 }
 
-// There are about as many groups as candidates.
+// There are about as many groups as candidates, but smaller groups are taken if a network then ranks those.
 int64_t tx_filter_group(const tx_graph *graph, int64_t length, int64_t count) {
+  bool fits_network = count * SMALLEST_GROUP <= NETWORK_WORDS;
   int64_t group = 1;
-  while (group * group * count < length && 2 * group * count <= MOST_CANDIDATES)
+  while (group * group * count < length && (!fits_network || 2 * group * count <= NETWORK_WORDS))
     group *= 2;
-  return group >= SMALLEST_GROUP && tx_is_at_least(graph, (double)length / (double)count, LEAST_FILTERED) ? group
-                                                                                                          : 0;
+  double least = fits_network && length > NETWORK_WORDS ? SMALLEST_GROUP * SMALLEST_GROUP : LEAST_FILTERED;
+  return group >= SMALLEST_GROUP && tx_is_at_least(graph, (double)length / (double)count, least) ? group : 0;
 }
 
 bool tx_reduces_its_keys(tx_graph *graph, const tx_stage *sort, const tx_usage *usage) {

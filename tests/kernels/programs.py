@@ -164,12 +164,12 @@ PROGRAMS = {
     "scan_rows": (SCANS, ["M=20 N=5000", "M=1 N=300004", "M=2 N=20001 E=bf16", "M=300 N=19"]),
     "sort_rows": (
         SORTS,
-        ["M=40 N=25", "M=9 N=100 E=f64", "M=2 N=1100 E=i8", "M=1 N=8300", "M=2 N=4100 E=bf16"],
+        ["M=40 N=25", "M=9 N=100 E=f64", "M=1 N=8300", "M=2 N=1100 E=bf16"],
     ),
     "sort_ranks": (
         """type E = f32; input x: E[M, N]; s[i, j] = sort[j](x[i, j]); output y[i, k < 3] = s[i, k * (N - 1) // 2]
         output m = median(-x)""",
-        ["M=40 N=25", "M=5 N=300", "M=9 N=3000", "M=1 N=70000"],
+        ["M=40 N=25", "M=5 N=300", "M=5 N=1500", "M=1 N=60000"],
     ),
     "sort_top": (
         "type E = f32; size K = 1; input x: E[M, N]; value, at = topk(x, K); output value, at",

@@ -40,8 +40,7 @@ READERS = (
 
 
 def random_sort(seed):
-    """The program and its sizes. Under TX_THRESHOLD_DIVISOR even short rows are filtered, selected from and
-    sorted by radix."""
+    """The program and its sizes. Under TX_THRESHOLD_DIVISOR, shorter rows take the methods for long ones."""
     chance = random.Random(seed)
     length = chance.choice((1, 2, 9, 25, 32, 100, 257, 1000, 1500, 4096, 5003, 9000))
     rows, bounded = chance.choice((1, 3, 70) if length < 300 else (1, 1, 2, 5)), chance.random() < 0.25
@@ -51,7 +50,7 @@ def random_sort(seed):
     actual = chance.choice((length, length // 2 + 1, max(length - 3, 1))) if bounded else length
     lines = [
         f"size M = {rows}, N {'<=' if bounded else '='} {length}",
-        f"size K = {min(chance.choice((1, 2, 8, 13, 50, 200)), actual)}",
+        f"size K = {min(chance.choice((1, 2, 8, 13, 50, 200, 1100)), actual)}",
         "input raw: i32[M, N]; input place: i32[M]",
         f"def key(h) = {element}({key})",
         f"x[i, j] = key((i64(raw[i, j]) * 7919 + j * j + i) % {spread} - {spread // 2})",

@@ -235,8 +235,13 @@ static void settle_warp(unsigned warp) {
     return;
   grid_thread *lanes = &grid.block->threads[warp * TX_SIM_WARP_SIZE];
   const unsigned count = lanes_in(warp);
+  unsigned given[TX_SIM_ALL_LANES + 1] = {0};
+  for (unsigned k = 0; k < TX_SIM_WARP_SIZE; k++) {
+    given[k] = k < count && lanes[k].state == AT_WARP ? lanes[k].given : ~0u;
+    given[TX_SIM_ALL_LANES] |= given[k];
+  }
   for (grid_thread *lane = lanes; lane < lanes + count; lane++)
-    lane->received = lane->from < count && lanes[lane->from].state == AT_WARP ? lanes[lane->from].given : ~0u;
+    lane->received = lane->from <= TX_SIM_ALL_LANES ? given[lane->from] : ~0u;
   wake_warp(grid.block, warp, AT_WARP);
 }
 

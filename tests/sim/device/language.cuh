@@ -175,10 +175,7 @@ inline T __shfl_down_sync(unsigned mask, T value, unsigned by, int width = 32, T
   return tx_sim_shuffle(mask, value, tx_sim_lane() + by % 32, tx_sim_lane() % width + by % 32 < width, line);
 }
 inline unsigned __ballot_sync(unsigned mask, int vote, TX_SIM_LINE) {
-  unsigned votes = unsigned(vote != 0) << tx_sim_lane();
-  for (int bits = 1; bits < TX_SIM_WARP_SIZE; bits *= 2)
-    votes |= __shfl_xor_sync(mask, votes, bits, TX_SIM_WARP_SIZE, line);
-  return votes;
+  return tx_sim_shuffle(mask, unsigned(vote != 0) << tx_sim_lane(), TX_SIM_ALL_LANES, true, line);
 }
 inline int __any_sync(unsigned mask, int vote, TX_SIM_LINE) { return __ballot_sync(mask, vote, line) != 0; }
 inline int __all_sync(unsigned mask, int vote, TX_SIM_LINE) { return !__any_sync(mask, !vote, line); }

@@ -46,6 +46,8 @@ typedef struct {
 // top.
 enum { TX_SIM_SHARED_START = 1024, TX_SIM_RANK_SHIFT = 24 };
 
+enum { TX_SIM_ALL_LANES = TX_SIM_WARP_SIZE };
+
 // Each module has one, which the simulator keeps up to date for the thread that is running. A `line` is in
 // the kernel's source.
 typedef struct {
@@ -54,7 +56,7 @@ typedef struct {
   char *shared;
   int *vote; // the block's, for __syncthreads_or
 
-  // Waits for the warp and returns the `value` of lane `from`.
+  // Waits for the warp and returns the `value` of lane `from`, or the bitwise or of TX_SIM_ALL_LANES.
   unsigned (*exchange)(unsigned value, unsigned from, int line);
   void (*synchronize_block)(int line);
   void (*cluster_arrive)(int line);
