@@ -268,6 +268,14 @@ struct SeenBits {
     set |= other.set;
     clear |= other.clear;
   }
+  // Those of a warp, to these in global memory. Most warps bring nothing new, and need no atomic.
+  __device__ void add(SeenBits own) {
+    merge_lanes<32>(own);
+    if (threadIdx.x % 32 == 0 && ((own.set & ~__ldcg(&set)) | (own.clear & ~__ldcg(&clear)))) {
+      atomicOr(&set, own.set);
+      atomicOr(&clear, own.clear);
+    }
+  }
 };
 
 // RadixSort: by the least significant digit first. A pass has two phases: each segment of a row counts its
@@ -279,7 +287,6 @@ template <class Config> struct RadixSort {
                        WARPS = THREADS / 32, TILE = THREADS * ITEMS;
   struct Shared {
     W ordered[TILE];
-    SeenBits seen[WARPS];
     u32 bins[DIGITS]; // the counts of a segment; or what takes a word from `ordered` to its place in the row
     u32 warp_sums[DIGITS / 32], ticket;
     u16 places[WARPS][DIGITS];
@@ -351,14 +358,11 @@ template <class Config> struct RadixSort {
         clear |= ~words[k];
       }
     }
-    SeenBits seen = {set, clear};
-    pass == 0 ? merge_warps<WARPS>(seen, shared.seen) : __syncthreads();
+    if (pass == 0)
+      all_seen->add({set, clear});
+    __syncthreads();
     if (threadIdx.x < DIGITS)
       counts[threadIdx.x] = shared.bins[threadIdx.x];
-    if (pass == 0 && threadIdx.x == 0) {
-      atomicOr(&all_seen->set, seen.set);
-      atomicOr(&all_seen->clear, seen.clear);
-    }
   }
 
   // Where the segment's first word with the thread's digit goes.

@@ -42,7 +42,7 @@ static inline int64_t tx_cached_row_bytes(const tx_kernel *kernel, const tx_sort
 // A tile, a place for each digit of each warp, and the block's bins and sums.
 static inline int tx_radix_bytes(const tx_kernel *kernel, const tx_sort_params *params) {
   return params->threads * params->items * tx_type_bytes(tx_word_of(kernel)) +
-         params->threads / 32 * (2 * TX_DIGITS + 16) + 4 * TX_DIGITS + 64;
+         params->threads / 32 * 2 * TX_DIGITS + 4 * TX_DIGITS + 64;
 }
 
 // Sets `lowered` to a kernel that only computes the words, with their position for its column.

@@ -166,6 +166,11 @@ PROGRAMS = {
         SORTS,
         ["M=40 N=25", "M=9 N=100 E=f64", "M=1 N=8300", "M=2 N=1100 E=bf16"],
     ),
+    # One word alone has its high bits, which a sort by radix may therefore not skip.
+    "sort_outlier": (
+        "input x: u8[N]; output y[j] = sort[j](i32(x[j] % 4) + where(j == 5800, 1 << 25, 0))",
+        ["N=8200"],
+    ),
     "sort_ranks": (
         """type E = f32; input x: E[M, N]; s[i, j] = sort[j](x[i, j]); output y[i, k < 3] = s[i, k * (N - 1) // 2]
         output m = median(-x)""",

@@ -53,7 +53,8 @@ def random_sort(seed):
         f"size K = {min(chance.choice((1, 2, 8, 13, 50, 200, 1100)), actual)}",
         "input raw: i32[M, N]; input place: i32[M]",
         f"def key(h) = {element}({key})",
-        f"x[i, j] = key((i64(raw[i, j]) * 7919 + j * j + i) % {spread} - {spread // 2})",
+        f"outlier[j < N] = where(j == {chance.randrange(length)}, {chance.choice((0, 1 << 20))}, 0)",
+        f"x[i, j] = key((i64(raw[i, j]) * 7919 + j * j + i) % {spread} - {spread // 2} + outlier[j])",
         chance.choice(READERS),
     ]
     return "\n".join(lines), f"N={actual}" if bounded else ""

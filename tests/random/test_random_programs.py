@@ -29,7 +29,9 @@ def test_a_seed_gives_one_program():
 
 def test_programs_use_every_type_and_function_of_the_manual(programs):
     manual = (TOP / "docs/language.md").read_text()
-    lists = re.findall(r"(?m)^(?:The types are|\| (?:Reductions|Scans|Sorts|Element-wise).*?\|) `([\w ]+)`", manual)
+    lists = re.findall(
+        r"(?m)^(?:The types are|\| (?:Reductions|Scans|Sorts|Element-wise).*?\|) `([\w ]+)`", manual
+    )
     library = re.findall(r"(?m)^def ([a-z]\w*)", (TOP / "frontend/std.tx").read_text())
     assert len(lists) == 5
     wanted = {*" ".join(lists).split(), *library, "argmax", "argmin", "grad", "stop_grad", "reshape", "cast"}
