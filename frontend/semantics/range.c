@@ -122,6 +122,17 @@ static bool multiplies_matrices(const survey *found) {
   return false;
 }
 
+// The tensor cores take a segment of whole rows as it is, and a mask would only waste their work.
+static bool sums_whole_rows(const survey *found) {
+  TX_EACH (read, found->along) {
+    tx_expr last = (*read)->operands[(*read)->count - 1];
+    if (tx_mentions(found->graph, last, found->range->index) ||
+        tx_mentions_any(found->graph, last, found->outer))
+      return false;
+  }
+  return found->range->length->contents & TX_HAS_DATA;
+}
+
 // Attention is found by its masks being equal, which checks from several lines would prevent.
 static tx_range_form mask_whole_extent(tx_lowering *l, tx_span span, const tx_range *range, bool is_product) {
   if (range->checks.count > 0)
@@ -138,7 +149,7 @@ tx_range_form tx_choose_form(tx_lowering *l, tx_span span, const tx_range *range
   bool is_even = !(range->length->contents & TX_HAS_DATA), is_product = multiplies_matrices(&found);
   if (reads_all_pairs(&found) ||
       (range->longest > LONGEST_MASKED && is_product && !found.gathers &&
-       fewest_sharers(&found) <= MOST_WASTE_IN_PRODUCTS) ||
+       !(may_segment && sums_whole_rows(&found)) && fewest_sharers(&found) <= MOST_WASTE_IN_PRODUCTS) ||
       (is_even && form.mean_length * MOST_WASTE >= (double)extent->range.high))
     return mask_whole_extent(l, span, range, is_product);
   form.index = tx_fresh_index(graph, tx_min(graph, extent, tx_integer(graph, range->longest)));

@@ -32,6 +32,29 @@ double tx_count_matrices(const tx_choice *choice) {
   return count;
 }
 
+// ---- Rows
+
+bool tx_can_group(const tx_grouper *g) {
+  const double most_rows = 1 << 29;
+  return tx_rows_to_group(g) <= most_rows && tx_count_matrices(&g->choice) <= tx_rows_to_group(g) &&
+         tx_stage_elements(g->choice.tensor) > 0;
+}
+
+void tx_add_indices(const tx_grouper *g, tx_exprs *list, unsigned indices) {
+  for (int k = 0; k < g->stage->depth; k++)
+    if (indices >> k & 1)
+      TX_PUSH(g->graph->context, *list, g->stage->domain[k]);
+}
+
+tx_expr tx_at_row(const tx_grouper *g, tx_expr expr, tx_expr row) {
+  const tx_stage *stage = g->stage;
+  tx_expr rows[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
+  for (int k = 0; k < stage->depth; k++)
+    point[k] = stage->domain[k];
+  tx_spread(g->graph, rows, tx_pick_indices(stage, g->choice.rows, rows), row, point);
+  return tx_substitute(g->graph, expr, stage->domain, point, stage->depth);
+}
+
 // ---- Keys
 
 // The digits that a dimension has on each side of its extent.
@@ -97,24 +120,16 @@ static bool is_sorted(tx_graph *graph, tx_expr subscript, tx_expr row) {
   return false;
 }
 
-tx_expr tx_at_row(tx_graph *graph, const tx_stage *stage, const tx_choice *choice, tx_expr expr,
-                  tx_expr row) {
-  tx_expr rows[TX_MAX_DOMAIN], point[TX_MAX_DOMAIN];
-  for (int k = 0; k < stage->depth; k++)
-    point[k] = stage->domain[k];
-  tx_spread(graph, rows, tx_pick_indices(stage, choice->rows, rows), row, point);
-  return tx_substitute(graph, expr, stage->domain, point, stage->depth);
-}
-
-const tx_group_tables *tx_sort_into_groups(tx_graph *graph, const tx_stage *stage, const tx_choice *choice,
-                                           tx_map *known) {
-  tx_expr row = tx_fresh_index(graph, tx_count_among(graph, stage, choice->rows)), subscripts[TX_MAX_RANK];
+const tx_group_tables *tx_sort_into_groups(const tx_grouper *g) {
+  tx_graph *graph = g->graph;
+  const tx_choice *choice = &g->choice;
+  tx_expr row = tx_fresh_index(graph, tx_count_among(graph, g->stage, choice->rows)), subscripts[TX_MAX_RANK];
   for (int k = 0; k < choice->tensor->rank; k++)
-    subscripts[k] = tx_at_row(graph, stage, choice, tx_without_checks(graph, choice->subscripts[k]), row);
+    subscripts[k] = tx_at_row(g, tx_without_checks(graph, choice->subscripts[k]), row);
   int64_t groups = count_groups(choice, 0);
   tx_keys keys =
       tx_store_keys(graph, row, tx_group_of_subscripts(graph, choice, subscripts), tx_integer(graph, groups));
-  tx_group_tables *tables = tx_map_get(known, keys.entries->body);
+  tx_group_tables *tables = tx_map_get(g->tables, keys.entries->body);
   if (tables && tx_extent(tables->index) == tx_extent(row) && tx_equals(tables->starts->shape[0], groups + 1))
     return tables;
   bool is_in_order = __builtin_popcount(choice->dimensions) == 1 &&
@@ -129,6 +144,6 @@ const tx_group_tables *tx_sort_into_groups(tx_graph *graph, const tx_stage *stag
       .starts = tx_stage_map(graph, TX_I32, &group, 1,
                              tx_convert(graph, tx_count_below(graph, sorted, group), TX_I32))};
   tables->starts->name = "starts";
-  tx_map_put(graph->context, known, keys.entries->body, tables);
+  tx_map_put(graph->context, g->tables, keys.entries->body, tables);
   return tables;
 }

@@ -1,6 +1,6 @@
 """Products whose operands data chooses. Each has the number of its matmul kernels, and copies no operand."""
 
-INPUTS = """size M = 600, K = 136, N = 264, E = 5
+INPUTS = """size M = 900, K = 136, N = 264, E = 5
 input x: bf16[M, K]; input w: bf16[E, N, K]; input expert: i32[M]
 """
 GROUPED = "y[m, n] = sum[k](x[m, k] * w[expert[m], n, k])\n"
@@ -18,12 +18,22 @@ EXPERTS = {
     "grouped": (1, INPUTS + "output " + GROUPED),
     "grouped_long_k": (
         1,
-        INPUTS.replace("600, K = 136, N = 264", "70, K = 1032, N = 64") + "output " + GROUPED,
+        INPUTS.replace("900, K = 136, N = 264", "70, K = 1032, N = 64") + "output " + GROUPED,
     ),
     "grouped_gradients": (
         2,
         INPUTS + GROUPED + "input dy: bf16[M, N]; loss = sum[m, n](y[m, n] * dy[m, n])\n"
         "output dx = grad(loss, x); output dw = grad(loss, w)",
+    ),
+    "sums_in_one_piece": (
+        1,
+        """input a: bf16[200, 136]; input b: bf16[200, 72]; input expert: i32[200]; state w: f32[2, 6, 136, 72]
+        w[1, expert[m], n, k] += a[m, n] * b[m, k]""",
+    ),
+    "sums_between_offsets": (
+        1,
+        """input a: bf16[600, 136]; input b: bf16[600, 72]; starts = [0, 70, 70, 333, 600]
+        output w[g < 4, n, k] = sum[starts[g] <= m < starts[g + 1]](a[m, n] * b[m, k])""",
     ),
     "layer": (
         2,

@@ -4,6 +4,8 @@ import functools
 import re
 from fnmatch import fnmatch
 
+import numpy as np
+
 from tests.kernels.attentions import (
     ATTENTIONS,
     BACKWARD_PASSES,
@@ -65,7 +67,22 @@ def check_experts_plan(text, products, tcc, folder):
     assert "packed" not in dict(kernels), plan
 
 
+def check_bad_index(text, tcc, folder):
+    """Such an index is in no matrix's group, and is still a range error."""
+    for bad in (-1, 5, 1 << 30):
+        np.save(folder / "expert.npy", np.where(np.arange(900) == 777, bad, np.arange(900) % 5).astype("i4"))
+        try:
+            said = tcc(
+                write_program(folder, text), "-i", f"expert={folder}/expert.npy", "--seed", 1, "--tune", "off"
+            )
+        except AssertionError as failure:
+            said = str(failure)
+        assert f"subscript {bad} " in said, said
+
+
 def expert_tests(options):
+    for name in ("grouped", "grouped_gradients"):
+        yield f"{name}/bad_index", functools.partial(check_bad_index, EXPERTS[name][1])
     for name, (products, text) in EXPERTS.items():
         yield f"{name}/plan", functools.partial(check_experts_plan, text, products)
         yield from schedule_tests(name, text, "", options)
