@@ -73,7 +73,7 @@ static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, c
 static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const tx_stage *update) {
   const tx_stage *base = update->base, *owner = planner->owners[base->id];
   TX_EACH (store, kernel->stores) // after a scan, several updates may have one base
-    if (store->stage != update && planner->owners[store->stage->id] == owner)
+    if (store->stage != update && !update->is_part && planner->owners[store->stage->id] == owner)
       return false;
   if (base->prepacked != update->prepacked || planner->usage[base->id].is_result ||
       planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||
