@@ -50,6 +50,22 @@ void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr posit
     point[indices[k]->number] = digits[k];
 }
 
+tx_expr tx_unrolled(tx_graph *graph, const tx_stage *reduction, const tx_expr *subscripts) {
+  int rank = reduction->rank;
+  tx_expr point[TX_MAX_DOMAIN],
+      terms = tx_count_terms(graph, reduction),
+      total =
+          tx_constant(graph, reduction->type, tx_combine_identity(reduction->combine, reduction->body->type));
+  for (int k = 0; k < rank; k++)
+    point[k] = subscripts[k];
+  for (int64_t at = 0; at < terms->value.integer; at++) {
+    tx_spread(graph, reduction->domain + rank, reduction->depth - rank, tx_integer(graph, at), point);
+    tx_expr term = tx_substitute(graph, reduction->body, reduction->domain, point, reduction->depth);
+    total = at ? tx_binary(graph, tx_combine_op(reduction->combine), total, term) : term;
+  }
+  return total;
+}
+
 bool tx_is_grouping(tx_expr node) {
   const tx_expr *operands = node->operands;
   return (node->op == TX_OP_FLOOR_DIVIDE || node->op == TX_OP_MODULO) && operands[0]->op == TX_OP_INDEX &&

@@ -31,6 +31,9 @@ static inline tx_expr tx_count_terms(tx_graph *graph, const tx_stage *reduction)
 tx_expr tx_position(tx_graph *graph, const tx_expr *indices, int count);
 void tx_spread(tx_graph *graph, const tx_expr *indices, int count, tx_expr position, tx_expr *point);
 
+// One element of a reduction of values, with its terms written out. Their number must be a constant.
+tx_expr tx_unrolled(tx_graph *graph, const tx_stage *reduction, const tx_expr *subscripts);
+
 // The first quotient or remainder in an expression that cuts the index into whole groups, as `h // 4` does;
 // or NULL.
 tx_expr tx_find_grouping(tx_graph *graph, tx_expr expr, tx_expr index);

@@ -91,6 +91,7 @@ HOST = [
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
+    Row("ranges", kernels, "ranges --schedules 0 --count 4"),
     Row("sorts", kernels, "sorts --schedules 0 --count 12"),
     Row("experts", kernels, f"{EXPERTS} --schedules 0 --count 6"),
     Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'"),
@@ -183,6 +184,9 @@ GPU = [
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
     Row("batches", kernels, "batches --count 40", long="batches --count 200"),
     Row("scatters", kernels, f"{SCATTERS} --count 40", long=f"{SCATTERS} --count 200"),
+    Row(
+        "ranges", kernels, "ranges --schedules 0,3 --count 15", long="ranges --schedules 0,1,3,9 --count 200"
+    ),
     Row("sorts", kernels, "sorts --schedules 0,2 --count 40", long="sorts --every-schedule --count 200"),
     Row("experts", kernels, f"{EXPERTS} --schedules 0,3", long=f"{EXPERTS} --every-schedule --count 200"),
     Row(

@@ -51,9 +51,10 @@ static int64_t longest_between(tx_lowering *l, tx_expr first, tx_expr end, int d
 typedef struct {
   tx_lowering *l;
   const tx_binder *binder;
-  tx_indexing access; // with no `node` until one is found, and with no subscripts
+  tx_expr extent;     // NULL until a read is found
+  tx_indexing access; // which has no subscripts
   int dimension;
-  bool stands_alone;
+  bool is_absolute; // the index's values are below the extent; otherwise only their number is
 } range_limit;
 
 static bool is_named(const tx_syntax *node, const char *name) {
@@ -89,26 +90,42 @@ static bool moves_evenly(const range_limit *limit, const tx_syntax *node) {
   return true;
 }
 
-// A subscript in which the index stands alone is best, and then the shortest dimension.
+// The values of the index that share a subscript such as `k // 16`: 1 if it stands alone, and 0 for any
+// other.
+static int64_t page_size(const range_limit *limit, const tx_syntax *node) {
+  tx_lowering *l = limit->l;
+  if (!is_named(node, "//"))
+    return tx_lone_binder(l, node) == limit->binder;
+  if (tx_lone_binder(l, node->left) != limit->binder || !is_settled(limit, node->right))
+    return 0;
+  tx_value divisor = tx_lower_operand(l, node->right);
+  bool is_fixed = tx_is_known(divisor) && divisor.expr->type == TX_I64;
+  return is_fixed && divisor.expr->value.integer <= LONGEST_RANGE ? TX_MAX(divisor.expr->value.integer, 0)
+                                                                  : 0;
+}
+
+// An absolute limit is best, and then the shortest.
 static void consider_read(range_limit *limit, const tx_syntax *read, bool is_target) {
   tx_lowering *l = limit->l;
   for (int k = 0, after_ellipsis = false; k < read->items.count; k++) {
     const tx_syntax *subscript = read->items.items[k];
     after_ellipsis |= subscript->kind == TX_SYNTAX_ELLIPSIS;
-    tx_value tensor = moves_evenly(limit, subscript) ? tx_lower_base(l, read->left) : (tx_value){0};
+    int64_t page = page_size(limit, subscript);
+    tx_value tensor = page || moves_evenly(limit, subscript) ? tx_lower_base(l, read->left) : (tx_value){0};
     if (!tensor.expr)
       continue;
     int covered = tx_covered_dimensions(l, read, tensor), dimension = after_ellipsis ? k + covered - 1 : k;
-    bool stands_alone = tx_lone_binder(l, subscript);
-    if (limit->access.node &&
-        (stands_alone != limit->stands_alone ? !stands_alone
-                                             : tensor.shape[dimension]->range.high >=
-                                                   limit->access.tensor.shape[limit->dimension]->range.high))
+    tx_expr extent = tx_times(l->graph, tensor.shape[dimension], TX_MAX(page, 1));
+    bool is_absolute = page > 0,
+         is_better = !limit->extent ||
+                     (is_absolute != limit->is_absolute ? is_absolute
+                                                        : extent->range.high < limit->extent->range.high);
+    if (!is_better || (page > 1 && tensor.shape[dimension]->range.high > LONGEST_RANGE))
       continue;
-    limit->access = (tx_indexing){.node = read, .tensor = tensor, .is_target = is_target};
+    *limit = (range_limit){l,         limit->binder,
+                           extent,    {.node = read, .tensor = tensor, .is_target = is_target},
+                           dimension, is_absolute};
     limit->access.written[dimension] = subscript;
-    limit->dimension = dimension;
-    limit->stands_alone = stands_alone;
   }
 }
 
@@ -161,7 +178,8 @@ static tx_expr note_check(tx_lowering *l, tx_range *range, tx_expr check) {
 static tx_expr check_end(tx_lowering *l, tx_range *range, range_limit *limit, tx_expr value) {
   const tx_syntax *written = limit->access.written[limit->dimension];
   range->value = value;
-  tx_value subscript = limit->stands_alone ? tx_binder_value(limit->binder) : tx_lower_operand(l, written);
+  tx_value subscript =
+      tx_lone_binder(l, written) ? tx_binder_value(limit->binder) : tx_lower_operand(l, written);
   if (tx_is_float(subscript.type)) // which the term will refuse
     return tx_boolean(l->graph, true);
   limit->access.selector = range->bounds;
@@ -198,7 +216,7 @@ static tx_expr clamp(tx_graph *graph, tx_expr value, tx_expr most) {
   return tx_min(graph, tx_binary(graph, TX_OP_MAX, value, tx_integer(graph, 0)), most);
 }
 
-// Where the index stands alone as a subscript, it is that subscript, so that what depends on it alone is
+// Under an absolute limit the index is its name's value, so that what depends on it alone is
 // computed once for all ranges. Otherwise it counts from the lower bound.
 static void make_varying(tx_lowering *l, tx_range *range, range_limit *limit, tx_expr first, tx_expr end,
                          int64_t most) {
@@ -206,23 +224,23 @@ static void make_varying(tx_lowering *l, tx_range *range, range_limit *limit, tx
   tx_expr zero = tx_integer(graph, 0), count = tx_subtract(graph, end, first), guard = l->frame->at.guard,
           fits = tx_below(graph, first, end);
   int64_t longest = TX_MAX(longest_between(l, first, end, DEEPEST), 0);
-  range->is_unlimited = !limit->access.node && longest >= LONGEST_RANGE;
-  tx_expr extent = limit->access.node ? limit->access.tensor.shape[limit->dimension]
-                                      : tx_integer(graph, range->is_unlimited ? most : longest);
-  if (!limit->stands_alone)
+  range->is_unlimited = !limit->extent && longest >= LONGEST_RANGE;
+  tx_expr extent = limit->extent ? limit->extent : tx_integer(graph, range->is_unlimited ? most : longest);
+  if (!limit->is_absolute)
     extent = tx_min(graph, extent, tx_integer(graph, longest));
   l->frame->at.guard = tx_and(graph, guard, fits);
-  for (int k = 0; limit->access.node && k < 2; k++)
+  for (int k = 0; limit->extent && k < 2; k++)
     fits = tx_and(graph, fits, check_end(l, range, limit, k ? tx_plus(graph, end, -1) : first));
   l->frame->at.guard = tx_and(graph, guard, fits);
-  if (!limit->stands_alone && longest > extent->range.low)
+  if (!limit->is_absolute && longest > extent->range.low)
     fits = tx_and(graph, fits, check_length(l, range, limit->binder, count, extent));
   range->longest = TX_MIN(longest, TX_MAX(extent->range.high, 0));
+  range->first_stage = graph->stages.count;
   range->index = tx_fresh_index(graph, extent);
   range->length = tx_select(graph, fits, clamp(graph, count, tx_integer(graph, range->longest)), zero);
-  range->start = limit->stands_alone ? clamp(graph, first, extent) : zero;
-  range->value = limit->stands_alone ? range->index : tx_add(graph, first, range->index);
-  range->holds = limit->stands_alone
+  range->start = limit->is_absolute ? clamp(graph, first, extent) : zero;
+  range->value = limit->is_absolute ? range->index : tx_add(graph, first, range->index);
+  range->holds = limit->is_absolute
                      ? tx_and(graph, compare(graph, TX_OP_LESS_EQUAL, first, range->index, DEEPEST),
                               compare(graph, TX_OP_LESS, range->index, end, DEEPEST))
                      : tx_below(graph, range->index, range->length);

@@ -52,9 +52,12 @@ static void collect(binder_collector *collecting, const tx_syntax *root);
 static void collect_in_bound(binder_collector *collecting, const tx_syntax *range) {
   TX_EACH_NODE (walk, collecting->l->context, range) {
     walk.skip_children = walk.node->kind == TX_SYNTAX_REDUCTION;
+    if (walk.node->kind != TX_SYNTAX_SUBSCRIPT)
+      continue;
     TX_EACH (subscript, walk.node->items)
-      if (walk.node->kind == TX_SYNTAX_SUBSCRIPT && (*subscript)->kind == TX_SYNTAX_NAME &&
-          !tx_visible(collecting->l, (*subscript)->name))
+      if (tx_syntax_has_extent(*subscript))
+        add_binder(collecting, *subscript);
+      else if ((*subscript)->kind == TX_SYNTAX_NAME && !tx_visible(collecting->l, (*subscript)->name))
         consider_name(collecting, *subscript);
   }
 }

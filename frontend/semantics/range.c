@@ -2,6 +2,7 @@
 // segment costs only the terms that there are.
 #include "frontend/semantics/range.h"
 #include "frontend/semantics/bounds.h"
+#include "frontend/semantics/nesting.h"
 #include "frontend/semantics/reduce.h"
 #include "ir/analysis/factors.h"
 #include "ir/domain.h"
@@ -143,6 +144,7 @@ static tx_range_form mask_whole_extent(tx_lowering *l, tx_span span, const tx_ra
 tx_range_form tx_choose_form(tx_lowering *l, tx_span span, const tx_range *range, tx_exprs roots,
                              bool may_segment) {
   tx_graph *graph = l->graph;
+  roots.items[0] = tx_unroll_nested(l, span, range, roots.items[0]);
   survey found = survey_reads(graph, range, roots);
   tx_expr extent = tx_extent(range->index);
   tx_range_form form = {.mean_length = mean_length(&found)};

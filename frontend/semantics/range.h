@@ -14,6 +14,7 @@ typedef struct tx_range {
   tx_expr holds;         // within the run
   tx_exprs checks;       // of the bounds
   int64_t longest;
+  int first_stage;   // that may be made for its terms
   bool is_unlimited; // nothing in the program says how long it can be
 } tx_range;
 
@@ -38,7 +39,8 @@ typedef struct {
   bool is_product; // its terms look like those of a product of matrices
 } tx_range_form;
 
-// Chooses the form of a range for these expressions, and rewrites them over the form's index.
+// Chooses the form of a range for these expressions, of which the term is first, and rewrites them over the
+// form's index.
 tx_range_form tx_choose_form(tx_lowering *l, tx_span span, const tx_range *range, tx_exprs roots,
                              bool may_segment);
 // With no `new`, it takes the old one out.

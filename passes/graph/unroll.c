@@ -26,20 +26,12 @@ static const unroll_limit WINDOW = {.terms = 49, .nodes = 2048};
 
 // False if it is beyond the limit, finds a position or is segmented.
 static bool unroll(tx_graph *graph, tx_stage *reduction, unroll_limit limit) {
-  tx_expr terms = tx_count_terms(graph, reduction), point[TX_MAX_DOMAIN];
+  tx_expr terms = tx_count_terms(graph, reduction);
   if (tx_finds_position(reduction->combine) || reduction->length || !tx_is_constant(terms) ||
       terms->value.integer > limit.terms ||
       terms->value.integer * tx_stage_nodes(graph, reduction).count > limit.nodes)
     return false;
-  int rank = reduction->rank, count = reduction->depth - rank;
-  tx_expr total =
-      tx_constant(graph, reduction->type, tx_combine_identity(reduction->combine, reduction->body->type));
-  for (int64_t at = 0; at < terms->value.integer; at++) {
-    tx_spread(graph, reduction->domain + rank, count, tx_integer(graph, at), point);
-    tx_expr term = tx_substitute(graph, reduction->body, reduction->domain + rank, point + rank, count);
-    total = at ? tx_binary(graph, tx_combine_op(reduction->combine), total, term) : term;
-  }
-  tx_become_map(graph, reduction, total);
+  tx_become_map(graph, reduction, tx_unrolled(graph, reduction, reduction->domain));
   return true;
 }
 

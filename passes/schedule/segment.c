@@ -130,23 +130,38 @@ static bool adds_rows_together(const tx_bundling *bundling) {
 
 // A team keeps a bundle that is several times the usual length, unless that would be much of the whole run. A
 // warp has few enough bundles that the last blocks do not hold up the GPU.
-static void divide_work(const tx_access_analysis *analysis, tx_segment_params *params, double bundles,
-                        double mean) {
-  int team = params->across * params->along, step = params->along * params->unroll;
+static tx_segment_params divide_work(const tx_access_analysis *analysis, tx_segment_params params,
+                                     double bundles, double mean) {
+  int team = params.across * params.along, step = params.along * params.unroll;
   double waves = bundles * team / tx_threads_to_fill(analysis),
          terms = (double)analysis->rows * (double)analysis->columns;
-  for (params->rounds = team;
-       params->rounds > 1 && !tx_is_at_least(analysis->graph, waves / params->rounds, FEWEST_WAVES / 2);)
-    params->rounds /= 2;
+  for (params.rounds = team;
+       params.rounds > 1 && !tx_is_at_least(analysis->graph, waves / params.rounds, FEWEST_WAVES / 2);)
+    params.rounds /= 2;
   double longest = fmax(FEWEST_STEPS * step, mean * fmin(8, waves / 4)) * analysis->graph->threshold_scale;
-  params->longest = (int)fmin(fmin(ceil(longest / step) * step, (double)analysis->columns), 1 << 30);
-  if (params->longest < analysis->columns)
-    params->helpers =
-        (int)ceil(fmin(tx_threads_to_fill(analysis) / params->threads, terms / TERMS_PER_HELPER));
+  params.longest = (int)fmin(fmin(ceil(longest / step) * step, (double)analysis->columns), 1 << 30);
+  if (params.longest < analysis->columns)
+    params.helpers = (int)ceil(fmin(tx_threads_to_fill(analysis) / params.threads, terms / TERMS_PER_HELPER));
+  return params;
 }
 
 // A step that covers twice the usual length takes most segments at once. Larger blocks share more of what
-// they gather in the L1 cache.
+// they gather in the L1 cache, and a thread with little to hold can do with fewer registers.
+static void add_team(const tx_access_analysis *analysis, tx_candidates *candidates, tx_segment_params params,
+                     double mean) {
+  double work = params.unroll * params.vector * analysis->instructions;
+  bool is_light = params.rounds > 1 && work <= MOST_INSTRUCTIONS / 2;
+  double cost = tx_distance(params.along * params.unroll, fmin(2 * mean, 8.0 * 32 / params.across)) +
+                0.6 * tx_distance(params.unroll, 4) + (params.along * params.across < 4 ? 1 : 0) +
+                (work > MOST_INSTRUCTIONS ? 3 * tx_distance(work, MOST_INSTRUCTIONS) : 0) +
+                0.5 * tx_distance(params.threads, is_light && params.across == 1 ? 512 : 256);
+  TX_ADD_CANDIDATE(candidates, params, cost);
+  params.blocks_per_sm =
+      TX_MIN(BUSY_THREADS, analysis->variant->target.threads_per_multiprocessor) / params.threads;
+  if (is_light && params.unroll * params.vector <= 4)
+    TX_ADD_CANDIDATE(candidates, params, cost - 0.1);
+}
+
 static void list_teams(const tx_access_analysis *analysis, tx_candidates *candidates) {
   tx_bundling bundling = tx_find_bundling(analysis->graph, analysis->kernel);
   tx_segment_params shape = {.vector = 1, .across = 1};
@@ -156,26 +171,13 @@ static void list_teams(const tx_access_analysis *analysis, tx_candidates *candid
   while (reads_across(analysis) && shape.across < 32 && shape.across * shape.vector < span)
     shape.across *= 2;
   shape.sums_across = shape.across * shape.vector > 1 && adds_rows_together(&bundling);
-  double bundles =
-             (double)bundling.spans->range.high * (double)tx_divide_up(span, shape.across * shape.vector),
+  double bundles = (double)bundling.spans->range.high *
+                   (double)tx_divide_up(span, (int64_t)shape.across * shape.vector),
          mean = fmax(bundling.stage->mean_length, 1);
   for (shape.unroll = 8; shape.unroll >= 1; shape.unroll /= 2)
     for (shape.along = 1; shape.along * shape.across <= 32; shape.along *= 2)
-      for (shape.threads = 256; shape.threads <= 512; shape.threads *= 2) {
-        tx_segment_params params = shape;
-        divide_work(analysis, &params, bundles, mean);
-        double work = params.unroll * params.vector * analysis->instructions,
-               lanes = params.along * params.across;
-        double cost = tx_distance(params.along * params.unroll, fmin(2 * mean, 8.0 * 32 / params.across)) +
-                      0.6 * tx_distance(params.unroll, 4) + (lanes < 4 ? 1 : 0) +
-                      (work > MOST_INSTRUCTIONS ? 3 * tx_distance(work, MOST_INSTRUCTIONS) : 0) +
-                      0.5 * tx_distance(params.threads, params.rounds > 1 && params.across == 1 ? 512 : 256);
-        TX_ADD_CANDIDATE(candidates, params, cost);
-        params.blocks_per_sm =
-            TX_MIN(BUSY_THREADS, analysis->variant->target.threads_per_multiprocessor) / params.threads;
-        if (params.rounds > 1 && params.unroll * params.vector <= 4 && work <= MOST_INSTRUCTIONS / 2)
-          TX_ADD_CANDIDATE(candidates, params, cost - 0.1);
-      }
+      for (shape.threads = 256; shape.threads <= 512; shape.threads *= 2)
+        add_team(analysis, candidates, divide_work(analysis, shape, bundles, mean), mean);
 }
 
 void tx_list_segment(const tx_access_analysis *analysis, tx_candidates *candidates) {

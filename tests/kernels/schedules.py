@@ -24,6 +24,7 @@ from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
 from tests.random.experts import random_experts
 from tests.random.multi_output import random_multi_output
+from tests.random.ranges import random_range
 from tests.random.scatters import random_scatter
 from tests.random.sorts import random_sort
 from tests.runner.pool import Skipped
@@ -53,6 +54,11 @@ def batch_tests(options):
 def scatter_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"scatter/seed{seed}", *random_scatter(seed), options)
+
+
+def range_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"range/seed{seed}", *random_range(seed), options)
 
 
 def sort_tests(options):

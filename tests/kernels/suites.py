@@ -9,6 +9,7 @@ products             --count random contractions and convolutions
 multi-output         --count random products of few rows, with what may be fused before and after them
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
+ranges               --count random reductions and updates with bounds, beside their spellings with `where`
 sorts                --count random sorts and selections; TX_THRESHOLD_DIVISOR=64 takes short rows for long
 experts              experts.py, and --count random products whose operands data chooses; with
                      --set TX_THRESHOLD_DIVISOR=64, most of them group their rows
@@ -40,6 +41,7 @@ SUITES = {
     "multi-output": schedules.multi_output_tests,
     "batches": schedules.batch_tests,
     "scatters": schedules.scatter_tests,
+    "ranges": schedules.range_tests,
     "sorts": schedules.sort_tests,
     "experts": schedules.expert_tests,
     "attention": schedules.attention_tests,

@@ -50,9 +50,9 @@ Test(ir_verify, rejects_a_length_that_is_not_a_segments) {
   tx_stage *sum = tx_stage_segmented(ir_graph, TX_COMBINE_SUM, IR_LIST(i, k), 1, i, IR_READ(x, k));
   cr_assert_eq(tx_protect(&ir_context, verify, NULL), TX_OK);
   sum->length = sum->domain[1];
-  expect_complaint("over the indices of the shape");
+  expect_complaint("over the outer indices");
   y->length = y->domain[0];
-  expect_complaint("no reduction");
+  expect_complaint("no update, nor a reduction");
 }
 
 Test(ir_verify, rejects_what_belongs_in_a_kernel) {
