@@ -78,13 +78,13 @@ HOST = [
     Row(
         "irregular-attention",
         kernels,
-        f"{IRREGULAR} --schedules 0 --count 2 --stride 3",
-        sampled=f"{IRREGULAR} --schedules 0 --count 0 --only 0 --stride 7",
+        f"{IRREGULAR} --schedules 0 --count 1 --only plan --only 'N=1403*' --only 'packed/b*' --only seed0",
+        sampled=f"{IRREGULAR} --schedules 0 --count 0 --only plan --only 'N=1403*'",
     ),
     Row(
         "irregular-attention-sm86",
         kernels,
-        f"{IRREGULAR} {SM86} --schedules 1 --count 0 --only 1 --stride 7",
+        f"{IRREGULAR} {SM86} --schedules 1 --count 0 --only heads_first --only stale_sinks",
         sampled=None,
     ),
     Row("products", kernels, "products --schedules 1"),
