@@ -125,7 +125,7 @@ static double share_in_use(const tx_kernel *kernel, const int64_t *sizes) {
     for (int k = 0; k < (*stage)->depth; k++)
       points *= fmax((double)tx_evaluate_size(tx_extent((*stage)->domain[k]), sizes), 0);
     used += points;
-    planned += tx_stage_points(*stage);
+    planned += tx_most_points(*stage, ~0U);
   }
   return used / fmax(planned, 1);
 }
