@@ -65,14 +65,20 @@ static tx_stage **make_halves(tx_graph *graph, const tx_stage *stage) {
                       sizeof(tx_stage *));
 }
 
-// The map that is a product's only reader, and reads it element for element; or else the product.
+// The map that is a product's only reader, and reads it element for element, though its rows may have other
+// indices; or else the product.
 static tx_stage *last_whole_stage(const halver *halver, tx_stage *product) {
+  tx_graph *graph = halver->graph;
   const tx_usage *usage = &halver->usage[product->id];
   tx_stage *map = usage->uses.count == 1 && !usage->is_result ? usage->uses.items->reader : NULL;
-  if (!map || map->kind != TX_STAGE_MAP || map->rank != product->rank || map->pitch ||
-      half_length(map) != half_length(product))
+  if (!map || map->kind != TX_STAGE_MAP || map->pitch || half_length(map) != half_length(product))
     return product;
-  return usage->uses.items->read == tx_read(halver->graph, product, map->domain) ? map : product;
+  tx_expr read = usage->uses.items->read;
+  return read->operands[read->count - 1] == map->domain[map->rank - 1] &&
+                 tx_flatten(graph, read->operands, product->shape, product->rank) ==
+                     tx_position(graph, map->domain, map->rank)
+             ? map
+             : product;
 }
 
 static void consider(halver *halver, tx_stage *product) {

@@ -183,8 +183,7 @@ static operand pack_flat(const preparer *preparer, const tx_gemm_operand *factor
   if (rank >= TX_MAX_RANK || sum->length || is_too_large_flat(preparer, factor))
     return (operand){0};
   for (int k = 0; k < rank; k++)
-    indices[k] =
-        outer[k] == group ? tx_fresh_index(graph, tx_integer(graph, group->range.high + 1)) : outer[k];
+    indices[k] = group && k == 0 ? tx_fresh_index(graph, tx_integer(graph, group->range.high + 1)) : outer[k];
   tx_expr value = tx_substitute(graph, factor->value, outer, indices, rank);
   indices[rank] = tx_fresh_index(graph, tx_count_terms(graph, sum));
   tx_spread(graph, inner, count, indices[rank], point);

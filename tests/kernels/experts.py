@@ -39,9 +39,9 @@ EXPERTS = {
         2,
         """size T = 150, D = 72, I = 96, E = 40
         input x: bf16[T, D]; input logits: f32[T, E]
-        input up: bf16[E, 2 * I, D]; input down: bf16[E, D, I]
+        input up: bf16[E, 2 * I, D]; input down: bf16[E, D, I]; input bias: bf16[E, 2 * I]
         top, expert = topk(logits, 2)
-        h[t, c, i] = sum[d](x[t, d] * up[expert[t, c], i, d])
+        h[t, c, i] = sum[d](x[t, d] * up[expert[t, c], i, d]) + bias[expert[t, c], i]
         a[t, c, i < I] = silu(h[t, c, i]) * h[t, c, I + i]
         out[t, c, d] = sum[i](a[t, c, i] * down[expert[t, c], d, i])
         output y[t, d] = sum[c](softmax(top)[t, c] * f32(out[t, c, d]))""",

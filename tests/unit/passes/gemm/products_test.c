@@ -278,3 +278,42 @@ Test(products, a_matrix_that_data_chooses_for_a_whole_tile_is_not_copied) {
   for (int k = 0; k < TX_COUNT(texts); k++)
     cr_expect_eq(expect_product(texts[k], 2)->b.parts[0]->kind, TX_STAGE_PARAMETER, "%s", texts[k]);
 }
+
+static int count_kernels(const tx_plan *plan, const char *template) {
+  int count = 0;
+  TX_EACH (kernel, plan->kernels)
+    count += takes(*kernel, template);
+  return count;
+}
+
+#define ROUTED(ROWS) EXPERTS "input x: bf16[" ROWS ", 512]; input e: i32[" ROWS ", 4]\n"
+
+Test(products, a_gated_unit_follows_a_grouped_product_in_its_kernel) {
+  const tx_plan *plan =
+      plan_of(ROUTED("2048") "input bias: bf16[8, 512]\n"
+                             "h[t, c, n] = sum[k](x[t, k] * w[e[t, c], n, k]) + bias[e[t, c], n]\n"
+                             "output y[t, c, n < 256] = silu(h[t, c, n]) * h[t, c, 256 + n]");
+  cr_assert(takes(last_kernel(plan), "matmul"));
+  cr_expect_eq(matmul_of(plan)->siblings, 2);
+  cr_expect(matmul_of(plan)->forms->groups.index);
+  cr_expect_lt(plan->scratch_bytes, 1 << 18, "more than tables are stored");
+}
+
+Test(products, few_rows_are_not_grouped) {
+  const tx_plan *plan = plan_of(ROUTED("4") "output y[t, c, n] = sum[k](x[t, k] * w[e[t, c], n, k])");
+  cr_assert_eq(plan->kernels.count, 1);
+  cr_expect(takes(last_kernel(plan), "gemv"));
+}
+
+Test(products, keys_are_sorted_once) {
+  const char *const texts[] = {
+      ROUTED("8192") "y[t, c, n] = sum[k](x[t, k] * w[e[t, c], n, k]); loss = sum[t, c, n](y[t, c, n] ** 2)\n"
+                     "output dx = grad(loss, x); output dw = grad(loss, w)",
+      ROUTED("8192") "flat = reshape(e, -1); order[m] = argsort[m](flat[m])\n"
+                     "output y[m, n] = sum[k](x[order[m] // 4, k] * w[flat[order[m]], n, k])"};
+  for (int k = 0; k < TX_COUNT(texts); k++) {
+    const tx_plan *plan = plan_of(texts[k]);
+    cr_expect_eq(count_kernels(plan, "radix"), 1, "%s", texts[k]);
+    cr_expect_eq(count_kernels(plan, "matmul"), k ? 1 : 3, "%s", texts[k]);
+  }
+}
