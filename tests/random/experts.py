@@ -71,12 +71,14 @@ def random_experts(seed):
     length, bounded = chance.choice((64, 65, 128, 150, 200, 300)), chance.random() < 0.2
     kind = chance.choice(("bf16", "bf16", "bf16", "f16", "f32"))
     ending = chance.choice(ENDINGS)
+    # Bytes are large, and an ending that multiplies two sums of them would amplify an allowed rounding.
+    weights = chance.choice((kind, kind, "i8", "f8e4m3")) if ending in ENDINGS[:2] else kind
     lines = [
         f"size B = {chance.choice((1, 2, 3))}, T {'<=' if bounded else '='} {length}",
         f"size E = {chance.choice((1, 2, 3, 4, 5, 8, 16, 35))}",
         f"size N = {chance.choice((16, 50, 64, 72, 128, 136))}, K = {chance.choice((32, 64, 75, 136))}",
         f"input x: {kind}[B, T, K]; input s: {kind}[E, N]",
-        f"input w: {kind if 'grad' in ending else chance.choice((kind, kind, 'i8', 'f8e4m3'))}[{shape}]",
+        f"input w: {weights}[{shape}]",
         f"input raw: {chance.choice(('i32', 'i64', 'u8'))}[B, T]",
         f"def choice(h, t) = ({chance.choice(SKEWS)}) % E",
         "id[b, t] = choice(i64(raw[b, t]) * 7919 + t * 31 + b, t)",
