@@ -112,7 +112,9 @@ void tx_require_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dty
   if (tx_exceeds_i64(operand) && type != TX_U64)
     tx_reject(l, span, "convert it, as in `u64(...)`",
               "an integer of 2^63 or more may meet only u64 or a float");
-  if (operand.weak && tx_is_number(operand) && tx_is_constant(operand.expr) && !tx_fits(operand, type))
+  // Also a tensor that is filled with one, such as `zeros(N) - 1`.
+  if (operand.weak && (tx_is_number(operand) || operand.rank > 0) && tx_is_constant(operand.expr) &&
+      !tx_fits(operand, type))
     tx_reject(l, span, "convert the other operand to a type that holds it", "%" PRId64 " does not fit in %s",
               operand.expr->value.integer, tx_type_name(type));
 }

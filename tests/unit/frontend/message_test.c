@@ -128,6 +128,7 @@ Test(messages, explain_types_and_shapes) {
       {"y = x ^ 2", "2:7: error: `^` works on integers and bools, not on f32", "`^` is not a power"},
       {"y = not x", "2:5: error: an operand of `not` must be bool, not f32", NULL},
       {"y = any[i](n[i])", "2:12: error: the operand of `any` must be bool, not i32", NULL},
+      {"y = zeros(4) - 1; y[0] max= u8(n[0])", "2:19: error: -1 does not fit in u8", NULL},
       {"y = u32(n) + -1", "2:12: error: -1 does not fit in u32", NULL},
       {"y = n < 0xffffffffffffffff", "2:7: error: an integer of 2^63 or more may meet only u64 or a float",
        NULL},
