@@ -82,7 +82,7 @@ static void list_shape(const tx_access_analysis *analysis, tx_candidates *candid
   double blocks = waves * tx_threads_to_fill(analysis) / params.threads;
   params.rounds = (int)ceil((double)tx_divide_up(analysis->columns, tile) / blocks);
   double writes = (double)TX_MIN(params.rounds * tile, analysis->columns); // of a block
-  params.total = total_type(store, writes);
+  params.total = total_type(store, writes + params.vector); // the first also takes what makes no vector
   if (!lay_out_bins(analysis, &params))
     return;
   bool needs_tags = (double)tx_stage_elements(store->stage) > TAGGED_SLOTS;
