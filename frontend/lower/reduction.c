@@ -89,7 +89,7 @@ static tx_value position_of(tx_lowering *l, const tx_syntax *node, const reducti
 static tx_value lower_reduce(tx_lowering *l, const tx_syntax *node, const reduction_info *kind) {
   tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
-  tx_guard_by_entries(l, node);
+  tx_guard_nested(l, node);
   tx_exprs indices = tx_bind_indices(l, node->items, (tx_index_users){.value = node->right});
   tx_value term = lower_term(l, node, kind, (tx_value){.weak = true, .depends = TX_FROM_INDICES});
   l->frame->at = outer;

@@ -7,6 +7,7 @@ enum {
   MOST_NODES = 1 << 14,
   DEEPEST = 8,
   FEWEST_ROWS = 16,
+  FEWEST_SCORE_TERMS = 8,
 };
 
 // The indices by which data chooses the bounds.
@@ -25,11 +26,12 @@ typedef struct {
   tx_graph *graph;
   const tx_range *range;
   tx_exprs rows;
+  int64_t most_terms; // of the reductions that were written out
 } unroller;
 
 static tx_expr unroll_read(void *state, tx_expr original, tx_expr node) {
   (void)original;
-  const unroller *nested = state;
+  unroller *nested = state;
   tx_graph *graph = nested->graph;
   const tx_stage *stage = node->op == TX_OP_READ ? node->stage : NULL;
   if (!stage || stage->id < nested->range->first_stage || stage->stops || !tx_stays_inside(graph, node) ||
@@ -42,11 +44,12 @@ static tx_expr unroll_read(void *state, tx_expr original, tx_expr node) {
       terms->value.integer > MOST_TERMS ||
       terms->value.integer * tx_stage_nodes(graph, stage).count > MOST_NODES)
     return node;
+  nested->most_terms = TX_MAX(nested->most_terms, terms->value.integer);
   return tx_unrolled(graph, stage, node->operands);
 }
 
 // Attention has scores for all pairs too. But there a key belongs to one row of the bounds, or else there are
-// about as many keys as rows, and none is gathered.
+// about as many keys as rows, none is gathered, and a score has more terms than a distance in space.
 static bool is_sparse(const unroller *nested, tx_expr term) {
   tx_graph *graph = nested->graph;
   tx_expr index = nested->range->index;
@@ -65,12 +68,13 @@ static bool is_sparse(const unroller *nested, tx_expr term) {
     if (has_entry && has_row)
       return false;
   }
-  return rows >= FEWEST_ROWS && (gathers || (double)tx_extent(index)->range.high >= 2 * rows);
+  return rows >= FEWEST_ROWS && (gathers || (double)tx_extent(index)->range.high >= 2 * rows ||
+                                 nested->most_terms < FEWEST_SCORE_TERMS);
 }
 
 tx_expr tx_unroll_nested(tx_lowering *l, tx_span span, const tx_range *range, tx_expr term) {
   tx_graph *graph = l->graph;
-  unroller nested = {graph, range, rows_of(graph, range)};
+  unroller nested = {graph, range, .rows = rows_of(graph, range)};
   int before = graph->node_count;
   tx_expr unrolled = tx_expand(graph, term, unroll_read, &nested, DEEPEST, MOST_NODES);
   tx_spend(l, span, graph->node_count - before);
@@ -83,7 +87,7 @@ static bool names_any(const tx_lowering *l, const tx_syntax *root, tx_exprs indi
   TX_EACH_NODE (walk, l->context, root) {
     const tx_binder *binder = tx_lone_binder(l, walk.node);
     for (int k = 0; binder && k < binder->count; k++)
-      if (tx_is_among(indices, binder->indices[k]))
+      if (tx_mentions_any(l->graph, binder->range ? binder->range->value : binder->indices[k], indices))
         return true;
   }
   return false;
@@ -103,19 +107,31 @@ static tx_expr is_an_entry(tx_lowering *l, tx_span span, const tx_range *range, 
   return tx_read(graph, marks, &range->index);
 }
 
-void tx_guard_by_entries(tx_lowering *l, const tx_syntax *reduction) {
+static tx_expr guard_within(tx_lowering *l, const tx_syntax *reduction, const tx_range *range) {
   tx_graph *graph = l->graph;
+  tx_expr guard = l->frame->at.guard, index = range->index;
+  if (!names_any(l, reduction, (tx_exprs){&index, 1, 1})) {
+    tx_expr has_entries = tx_below(graph, tx_integer(graph, 0), range->length),
+            for_row = tx_substitute(graph, guard, &range->holds, &has_entries, 1);
+    if (!tx_mentions(graph, for_row, index))
+      return for_row;
+  }
+  if (range->value != index || rows_of(graph, range).count == 0)
+    return guard;
+  tx_exprs outer =
+      tx_free_indices(l, reduction->span, (tx_expr[]){range->start, range->length}, 2, (tx_exprs){0});
+  if (outer.count >= TX_MAX_DOMAIN || names_any(l, reduction, outer))
+    return guard;
+  tx_expr marked = is_an_entry(l, reduction->span, range, outer),
+          for_entry = tx_substitute(graph, guard, &range->holds, &marked, 1);
+  return tx_mentions_any(graph, for_entry, outer) ? guard : for_entry;
+}
+
+void tx_guard_nested(tx_lowering *l, const tx_syntax *reduction) {
   for (const tx_binder *binder = l->frame->at.binders; binder != l->frame->at.hidden;
        binder = binder->outer) {
     const tx_range *range = binder->is_bound ? binder->range : NULL;
-    if (!range || !range->length || range->value != range->index || rows_of(graph, range).count == 0 ||
-        tx_is_constant(range->holds))
-      continue;
-    tx_exprs outer =
-        tx_free_indices(l, reduction->span, (tx_expr[]){range->start, range->length}, 2, (tx_exprs){0});
-    if (outer.count >= TX_MAX_DOMAIN || names_any(l, reduction, outer))
-      continue;
-    tx_expr marked = is_an_entry(l, reduction->span, range, outer);
-    l->frame->at.guard = tx_substitute(graph, l->frame->at.guard, &range->holds, &marked, 1);
+    if (range && range->length && !tx_is_constant(range->holds))
+      l->frame->at.guard = guard_within(l, reduction, range);
   }
 }

@@ -7,6 +7,6 @@
 // Writes the short reductions that such a term holds out in it.
 tx_expr tx_unroll_nested(tx_lowering *l, tx_span span, const tx_range *range, tx_expr term);
 
-// For a reduction that does not name the rows: has its checks ask whether any range has the entry, and not
-// whether this one does. The caller restores the guard.
-void tx_guard_by_entries(tx_lowering *l, const tx_syntax *reduction);
+// Keeps a reduction's checks from using the indices that it does not name. They ask whether the range has any
+// entry, or whether any range has this one. The caller restores the guard.
+void tx_guard_nested(tx_lowering *l, const tx_syntax *reduction);

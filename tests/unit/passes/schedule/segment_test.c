@@ -21,6 +21,11 @@ Test(segment, work_follows_the_entries) {
   expect_sparse(SPARSE "y[i < N] = max[" ROW "](val[k] * x[col[k]]); output g = grad(total(y), x)");
   expect_sparse(SPARSE "output y[i < N] = sum[" ROW "](exp(sum[d](q[i, d] * key[col[k], d])))");
   expect_sparse(SPARSE "output y[i < N] = sum[" ROW "](sum[ptr[col[k]] <= l < ptr[col[k] + 1]](val[l]))");
+  expect_sparse(SPARSE "output y[i < N] = sum[" ROW "](exp(val[k] - max[ptr[i] <= l < ptr[i + 1]](val[l])))");
+  expect_sparse(
+      SPARSE
+      "input p: f32[N, 3]\n"
+      "output y[i, c] = sum[ptr[col[i]] <= j < ptr[col[i] + 1]](p[j, c] / sum[e]((p[i, e] - p[j, e]) ** 2))");
   expect_sparse(SPARSE "output y[i < N] = sum[max(i - 99, 0) <= k < i + 1](x[k])");
 }
 
