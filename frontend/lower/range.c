@@ -14,6 +14,17 @@ enum { DEEPEST = 3 }; // of the `min` and `max` in a bound that are looked into
 
 // ---- Bounds
 
+// min(a, b) + 1 => min(a + 1, b + 1), so that each part is seen as a bound. Data might overflow.
+static tx_expr with_extreme_outermost(tx_graph *graph, tx_expr bound) {
+  if (bound->op != TX_OP_ADD || bound->contents & TX_HAS_DATA || !tx_is_constant(bound->operands[1]))
+    return bound;
+  tx_expr extreme = bound->operands[0], offset = bound->operands[1];
+  if (extreme->op != TX_OP_MIN && extreme->op != TX_OP_MAX)
+    return bound;
+  return tx_binary(graph, extreme->op, tx_add(graph, extreme->operands[0], offset),
+                   tx_add(graph, extreme->operands[1], offset));
+}
+
 // A u64 of 2^63 or more is as far out of range as the largest i64.
 static tx_value lower_bound(tx_lowering *l, const tx_syntax *node, const char *role) {
   tx_value bound = tx_uses_an_index(l, node) ? tx_lower_operand(l, node) : tx_lower_whole(l, node, role);
@@ -30,20 +41,25 @@ static tx_value lower_bound(tx_lowering *l, const tx_syntax *node, const char *r
   if (bound.type == TX_U64)
     bound.expr =
         tx_min(l->graph, bound.expr, tx_constant(l->graph, TX_U64, (tx_scalar){.integer = INT64_MAX}));
-  bound.expr = tx_convert(l->graph, bound.expr, TX_I64);
+  bound.expr = with_extreme_outermost(l->graph, tx_convert(l->graph, bound.expr, TX_I64));
   return bound;
 }
 
-// Intervals alone would not see that `max(i - 8, 0) <= j < i` is short.
-static int64_t longest_between(tx_lowering *l, tx_expr first, tx_expr end, int depth) {
-  int64_t longest = tx_integer_range(l, tx_subtract(l->graph, end, first)).high;
+typedef struct {
+  tx_expr first;
+  int64_t width;
+} enclosing_window;
+
+// Intervals alone would not see that `max(i - 8, 0) <= j < i` lies within 8 values from `i - 8`.
+static enclosing_window narrowest_window(tx_lowering *l, tx_expr first, tx_expr end, int depth) {
+  enclosing_window best = {first, tx_integer_range(l, tx_subtract(l->graph, end, first)).high};
   for (int k = 0; depth > 0 && k < 2; k++) {
-    int64_t part = end->op == TX_OP_MIN     ? longest_between(l, first, end->operands[k], depth - 1)
-                   : first->op == TX_OP_MAX ? longest_between(l, first->operands[k], end, depth - 1)
-                                            : longest;
-    longest = TX_MIN(longest, part);
+    enclosing_window part = end->op == TX_OP_MIN     ? narrowest_window(l, first, end->operands[k], depth - 1)
+                            : first->op == TX_OP_MAX ? narrowest_window(l, first->operands[k], end, depth - 1)
+                                                     : best;
+    best = part.width < best.width ? part : best;
   }
-  return longest;
+  return best;
 }
 
 // ---- The read that limits a range
@@ -223,7 +239,8 @@ static void make_varying(tx_lowering *l, tx_range *range, range_limit *limit, tx
   tx_graph *graph = l->graph;
   tx_expr zero = tx_integer(graph, 0), count = tx_subtract(graph, end, first), guard = l->frame->at.guard,
           fits = tx_below(graph, first, end);
-  int64_t longest = TX_MAX(longest_between(l, first, end, DEEPEST), 0);
+  enclosing_window window = narrowest_window(l, first, end, DEEPEST);
+  int64_t longest = TX_MAX(window.width, 0);
   range->is_unlimited = !limit->extent && longest >= LONGEST_RANGE;
   tx_expr extent = limit->extent ? limit->extent : tx_integer(graph, range->is_unlimited ? most : longest);
   if (!limit->is_absolute)
@@ -235,6 +252,8 @@ static void make_varying(tx_lowering *l, tx_range *range, range_limit *limit, tx
   if (!limit->is_absolute && longest > extent->range.low)
     fits = tx_and(graph, fits, check_length(l, range, limit->binder, count, extent));
   range->longest = TX_MIN(longest, TX_MAX(extent->range.high, 0));
+  range->window = limit->is_absolute && longest == range->longest ? window.first : NULL;
+  range->readable = limit->extent ? limit->extent->range.high : 0;
   range->first_stage = graph->stages.count;
   range->index = tx_fresh_index(graph, extent);
   range->length = tx_select(graph, fits, clamp(graph, count, tx_integer(graph, range->longest)), zero);

@@ -5,6 +5,7 @@
 #include "frontend/semantics/nesting.h"
 #include "frontend/semantics/reduce.h"
 #include "ir/analysis/factors.h"
+#include "ir/analysis/logic.h"
 #include "ir/domain.h"
 
 enum {
@@ -78,19 +79,45 @@ static double fewest_sharers(const survey *found) {
   return fewest;
 }
 
-// Without data it is taken in the middle. Otherwise the ranges are assumed to share out what they read.
+// Over a lattice of points, since the middle of every index would make `j <= k < i` look empty.
+static double sample_length(const survey *found) {
+  enum { POINTS = 17, GENERATOR = 5 };
+  tx_graph *graph = found->graph;
+  double sum = 0;
+  for (int point = 0; point < POINTS; point++) {
+    tx_expr length = found->range->length;
+    int step = point;
+    TX_EACH (index, found->outer) {
+      tx_expr value =
+          tx_integer(graph, (int64_t)(((double)(*index)->range.high + 1) * (step + 0.5) / POINTS));
+      length = tx_substitute(graph, length, index, &value, 1);
+      step = step * GENERATOR % POINTS;
+    }
+    sum += (double)length->range.high;
+  }
+  return sum / POINTS;
+}
+
+// Where data picks the bounds from a table, as `ptr[col[k]]` does, many ranges are the same.
+static double count_distinct(const survey *found) {
+  double ranges = fewest_sharers(found);
+  tx_exprs reads = tx_find_nodes(found->graph, found->range->length, TX_OP_READ);
+  TX_EACH (read, reads)
+    for (int k = 0; k < (*read)->count; k++)
+      if ((*read)->operands[k]->contents & TX_HAS_DATA)
+        ranges = fmin(ranges, (double)tx_stage_elements((*read)->stage));
+  return ranges;
+}
+
+// Ranges from data are assumed to share out what they read, unless there is too little for that, as there is
+// for boxes in an image.
 static double mean_length(const survey *found) {
   enum { UNKNOWN_LENGTH = 32 };
-  tx_graph *graph = found->graph;
-  tx_expr length = found->range->length;
-  TX_EACH (index, found->outer)
-    length = tx_substitute(graph, length, index, (tx_expr[]){tx_integer(graph, (*index)->range.high / 2)}, 1);
-  if (!(length->contents & TX_HAS_DATA))
-    return fmax((double)length->range.high, 1);
-  if (found->range->is_unlimited)
-    return UNKNOWN_LENGTH;
-  double extent = (double)tx_extent(found->range->index)->range.high;
-  return fmax(fmin(extent / fmax(fewest_sharers(found), 2), (double)found->range->longest), 1);
+  const tx_range *range = found->range;
+  if (!(range->length->contents & TX_HAS_DATA))
+    return fmax(sample_length(found), 1);
+  double share = (double)range->readable / fmax(count_distinct(found), 2), longest = (double)range->longest;
+  return fmax(share < 1 ? fmin(UNKNOWN_LENGTH, longest / 2) : fmin(share, longest), 1);
 }
 
 // A tensor with an element for every term, masked or not, has been paid for if it is computed, as scores are.
@@ -138,7 +165,19 @@ static bool sums_whole_rows(const survey *found) {
 static tx_range_form mask_whole_extent(tx_lowering *l, tx_span span, const tx_range *range, bool is_product) {
   if (range->checks.count > 0)
     tx_require_checks(l, span, checked(l->graph, range, tx_boolean(l->graph, true)));
-  return (tx_range_form){range->index, .holds = range->holds, .is_product = is_product};
+  return (tx_range_form){range->index, tx_integer(l->graph, 0), .holds = range->holds,
+                         .is_product = is_product};
+}
+
+// Rewrites the expressions over an index that counts from `origin`.
+static void count_from(tx_graph *graph, const tx_range *range, tx_exprs roots, tx_range_form *form) {
+  tx_expr skipped = tx_subtract(graph, range->start, form->origin),
+          holds = tx_within(graph, tx_subtract(graph, form->index, skipped), range->length);
+  tx_rewrite(graph, roots.items, roots.count, tx_substitute_node,
+             &(tx_substitution){(tx_expr[]){range->index, range->holds},
+                                (tx_expr[]){tx_add(graph, form->origin, form->index), holds},
+                                tx_is_constant(range->holds) ? 1 : 2});
+  form->holds = checked(graph, range, holds);
 }
 
 tx_range_form tx_choose_form(tx_lowering *l, tx_span span, const tx_range *range, tx_exprs roots,
@@ -149,31 +188,49 @@ tx_range_form tx_choose_form(tx_lowering *l, tx_span span, const tx_range *range
   tx_expr extent = tx_extent(range->index);
   tx_range_form form = {.mean_length = mean_length(&found)};
   bool is_even = !(range->length->contents & TX_HAS_DATA), is_product = multiplies_matrices(&found);
-  if (reads_all_pairs(&found) ||
+  double waste = is_even ? (double)extent->range.high / form.mean_length : INFINITY;
+  if (reads_all_pairs(&found) || waste <= MOST_WASTE ||
       (range->longest > LONGEST_MASKED && is_product && !found.gathers &&
-       !(may_segment && sums_whole_rows(&found)) && fewest_sharers(&found) <= MOST_WASTE_IN_PRODUCTS) ||
-      (is_even && form.mean_length * MOST_WASTE >= (double)extent->range.high))
+       !(may_segment && sums_whole_rows(&found)) &&
+       fmin(waste, fewest_sharers(&found)) <= MOST_WASTE_IN_PRODUCTS))
     return mask_whole_extent(l, span, range, is_product);
-  form.index = tx_fresh_index(graph, tx_min(graph, extent, tx_integer(graph, range->longest)));
-  tx_expr holds = tx_below(graph, form.index, range->length);
-  tx_rewrite(graph, roots.items, roots.count, tx_substitute_node,
-             &(tx_substitution){(tx_expr[]){range->index, range->holds},
-                                (tx_expr[]){tx_add(graph, range->start, form.index), holds},
-                                tx_is_constant(range->holds) ? 1 : 2});
-  form.holds = checked(graph, range, holds);
   if (may_segment && range->longest > LONGEST_MASKED &&
       !(is_even && form.mean_length * MOST_WASTE >= (double)range->longest))
     form.length = checked(graph, range, range->length);
+  // A window that slides over the edges reads as a padded stencil does, so its gradient is a gather.
+  bool slides = is_even && !form.length && range->window;
+  tx_expr longest = tx_integer(graph, range->longest);
+  form.origin = slides ? range->window : range->start;
+  form.index = tx_fresh_index(graph, slides ? longest : tx_min(graph, extent, longest));
+  count_from(graph, range, roots, &form);
   return form;
 }
 
 // ---- Reductions
+
+// Rows that share a length are taken together only if they are neighbours. So an index that runs along what
+// the terms read comes last.
+static void put_contiguous_last(tx_graph *graph, tx_exprs domain, tx_expr term, tx_range_form form) {
+  tx_exprs reads = tx_find_nodes(graph, term, TX_OP_READ), contiguous = {0};
+  TX_EACH (read, reads)
+    if (tx_mentions(graph, *read, form.index))
+      TX_PUSH(graph->context, contiguous, (*read)->operands[(*read)->count - 1]);
+  for (int k = domain.count - 1; k >= 0; k--) {
+    tx_expr index = domain.items[k];
+    if (tx_is_among(contiguous, index) && !tx_mentions(graph, form.length, index)) {
+      tx_replace_index(&domain, index, NULL);
+      domain.items[domain.count] = index;
+      return;
+    }
+  }
+}
 
 static tx_expr reduce_segments(tx_lowering *l, tx_span span, tx_combine combine, tx_value term,
                                tx_range_form form) {
   tx_exprs domain =
       tx_free_indices(l, span, (tx_expr[]){term.expr, form.length}, 2, (tx_exprs){&form.index, 1, 1});
   tx_check_domain(l, span, domain, domain.count);
+  put_contiguous_last(l->graph, domain, term.expr, form);
   TX_PUSH(l->context, domain, form.index);
   tx_stage *stage = tx_stage_reduce(l->graph, tx_finds_position(combine) ? TX_I64 : tx_stored_type(term),
                                     combine, domain.items, domain.count - 1, domain.count, term.expr);
@@ -214,10 +271,23 @@ static tx_expr mask_one_factor(tx_graph *graph, tx_expr term, tx_range_form form
                           others);
 }
 
+// Where no factor has all of the mask's indices, as for two triangular matrices, each bound goes to its own.
+static tx_expr mask_factors(tx_graph *graph, tx_expr term, tx_range_form form) {
+  tx_exprs reads = tx_find_nodes(graph, term, TX_OP_READ), bounds = tx_conjuncts(graph, form.holds);
+  TX_EACH (read, reads)
+    if (!has_own_index(graph, form.holds, *read))
+      return mask_one_factor(graph, term, form);
+  for (int k = 0; term && k < bounds.count; k++) {
+    form.holds = bounds.items[k];
+    term = mask_one_factor(graph, term, form);
+  }
+  return term;
+}
+
 static tx_expr mask_term(tx_graph *graph, tx_combine combine, tx_expr term, tx_range_form form) {
   bool is_large =
       form.is_product && combine == TX_COMBINE_SUM && count_points(graph, term) >= FEWEST_PRODUCT_TERMS;
-  tx_expr product = is_large ? mask_one_factor(graph, term, form) : NULL;
+  tx_expr product = is_large ? mask_factors(graph, term, form) : NULL;
   return product ? product
                  : tx_select(graph, form.holds, term,
                              tx_constant(graph, term->type, tx_combine_identity(combine, term->type)));
@@ -240,10 +310,11 @@ void tx_replace_index(tx_exprs *indices, tx_expr old, tx_expr new) {
 }
 
 // If every term is the identity, the first that counts wins, and not a masked one before it.
-static tx_expr as_name(tx_graph *graph, const tx_range *range, bool is_from_start, tx_expr position) {
+static tx_expr as_name(tx_graph *graph, const tx_range *range, tx_expr origin, tx_expr position) {
   if (range->length)
-    position = is_from_start ? tx_add(graph, range->start, position)
-                             : tx_binary(graph, TX_OP_MAX, range->start, position);
+    position = tx_add(graph, origin, position);
+  if (range->length && origin != range->start)
+    position = tx_binary(graph, TX_OP_MAX, range->start, position);
   return tx_substitute(graph, range->value, &range->index, &position, 1);
 }
 
@@ -263,9 +334,11 @@ tx_value tx_reduce_ranges(tx_lowering *l, tx_span span, tx_combine combine, tx_v
   tx_ranges ranges = tx_varying_ranges(l, indices);
   tx_exprs left = indices;
   TX_UNSHARE(l->context, left);
+  tx_expr origin = NULL;
   for (tx_ranges earlier = ranges; earlier.count-- > 0;) {
     const tx_range *range = ranges.items[earlier.count];
     tx_range_form form = tx_choose_form(l, span, range, (tx_exprs){&term.expr, 1, 1}, true);
+    origin = form.origin;
     tx_replace_index(&left, range->index, form.length ? NULL : form.index);
     if (form.length) {
       form.length = within_earlier(graph, earlier, term.expr, form.length);
@@ -278,7 +351,7 @@ tx_value tx_reduce_ranges(tx_lowering *l, tx_span span, tx_combine combine, tx_v
   term = tx_reduce(l, span, combine, term, left);
   const tx_range *only = tx_finds_position(combine) ? tx_map_get(&l->index_ranges, indices.items[0]) : NULL;
   if (only)
-    term.expr = as_name(graph, only, !tx_is_among(left, only->index), tx_convert(graph, term.expr, TX_I64));
+    term.expr = as_name(graph, only, origin, tx_convert(graph, term.expr, TX_I64));
   if (ranges.count && tx_extent(ranges.items[0]->index)->range.low <= 0) // there may be no term to check them
     term.expr = checked(graph, ranges.items[0], term.expr);
   tx_depend_on_bounds(l, &term, indices);

@@ -14,6 +14,8 @@ typedef struct tx_range {
   tx_expr holds;         // within the run
   tx_exprs checks;       // of the bounds
   int64_t longest;
+  tx_expr window;    // if not NULL, the run lies within `longest` values from there, which may be negative
+  int64_t readable;  // the values for which a read of every term is in range, or 0
   int first_stage;   // that may be made for its terms
   bool is_unlimited; // nothing in the program says how long it can be
 } tx_range;
@@ -33,6 +35,7 @@ tx_value tx_count_ranges(tx_lowering *l, tx_span span, tx_exprs indices);
 // How a stage goes over a range.
 typedef struct {
   tx_expr index;
+  tx_expr origin; // the range's own index, where that one is 0
   tx_expr length; // NULL if the index is to be masked instead
   tx_expr holds;
   double mean_length;

@@ -40,10 +40,35 @@ Test(segment, dense_ranges_keep_their_fast_paths) {
   const tx_plan *plan =
       plan_of("input a, b: bf16[512, 512]; output y[i, n] = sum[j < i + 1](a[i, j] * b[j, n])");
   cr_expect(takes(plan->kernels.items[plan->kernels.count - 1], "matmul"));
+  plan = plan_of("input a, b: bf16[512, 512]; output y[i, n] = sum[n <= j < i + 1](a[i, j] * b[j, n])");
+  cr_expect(takes(plan->kernels.items[plan->kernels.count - 1], "matmul"));
   plan = plan_of("input q, k, v: bf16[8, 512, 64]; s[h, i, j] = sum[d](q[h, i, d] * k[h, j, d])\n"
                  "m[h, i] = max[j < i + 1](s[h, i, j]); z[h, i] = sum[j < i + 1](exp(s[h, i, j] - m[h, i]))\n"
                  "output y[h, i, d] = sum[j < i + 1](exp(s[h, i, j] - m[h, i]) * v[h, j, d]) / z[h, i]");
   cr_expect(plan->kernels.count == 1 && takes(plan->kernels.items[0], "attention"));
+}
+
+Test(segment, the_gradient_of_a_sliding_window_is_a_gather) {
+  const tx_plan *plan =
+      plan_of("input x: f32[1000]; y[i < 1000] = mean[max(i - 2, 0) <= j < min(i + 2, 999) + 1](x[j])\n"
+              "output g = grad(total(y * y), x)");
+  cr_expect_eq(count_stages(plan->graph, TX_STAGE_UPDATE), 0);
+}
+
+static int first_segment_has(const char *text, const char *parameter) {
+  const tx_plan *plan = plan_of(text);
+  TX_EACH (kernel, plan->kernels)
+    if (takes(*kernel, "segment"))
+      return parameter_of((*kernel)->schedules.items, parameter);
+  return 0;
+}
+
+Test(segment, teams_suit_the_likely_lengths_and_the_layout) {
+  cr_expect_gt(
+      first_segment_has(SPARSE "input n: u8[N]; output y[i] = sum[k < n[i]](val[col[i] + k])", "along"), 1);
+  cr_expect_gt(
+      first_segment_has(SPARSE "output y[i] = sum[ptr[col[i]] <= k < ptr[col[i] + 1]](val[k])", "along"), 1);
+  cr_expect_gt(first_segment_has(SPARSE "output y[d, i < N] = sum[" ROW "](key[col[k], d])", "across"), 1);
 }
 
 Test(segment, a_compaction_stores_no_places) {
