@@ -4,6 +4,7 @@
 #include "frontend/lower/range.h"
 #include "frontend/lower/subscript.h"
 #include "frontend/semantics/hint.h"
+#include <string.h>
 
 // What the reads say about one binder.
 typedef struct {
@@ -79,6 +80,9 @@ static void infer_ranges(tx_lowering *l, index_ranges ranges, const tx_syntax *r
 }
 
 static void check_new_name(const tx_lowering *l, const tx_syntax *name) {
+  if (name->kind == TX_SYNTAX_BINARY && strcmp(name->name, "<=") == 0)
+    tx_reject(l, name->span, "a range ends before its bound: write `k < last + 1` or `first <= k < end`",
+              "`%s` does not bind an index", tx_quote(l, name));
   if (name->kind != TX_SYNTAX_NAME && name->kind != TX_SYNTAX_ELLIPSIS)
     tx_reject(l, name->span, "an index is bound as `i` or `i < n`; to write to other elements, use `:=`",
               "`%s` is not a new index", tx_quote(l, name));

@@ -80,6 +80,9 @@ tx_value tx_lower_zeros(tx_lowering *l, const tx_syntax *call) {
 
 static int lower_axis(tx_lowering *l, const tx_syntax *call, tx_value first) {
   const tx_syntax *given = call->items.count > 2 ? call->items.items[2] : NULL;
+  if (given && given->kind != TX_SYNTAX_ARGUMENT && tx_lower_operand(l, given).rank > 0)
+    tx_reject(l, given->span, "nest the calls: `concat(a, concat(b, c))`",
+              "`concat` joins two tensors, and its third argument is the axis");
   int64_t axis =
       given ? tx_lower_constant(l, given->kind == TX_SYNTAX_ARGUMENT ? given->right : given, "an axis") : 0;
   if (axis < -first.rank || axis >= first.rank)

@@ -21,7 +21,7 @@ static const char *const kinds[] = {
     " abs sign floor round sqrt rsqrt exp log sin isnan relu gelu softmax logsumexp transpose median "
     "stop_grad ",
     " total rank sqrt ",
-    " grad atan2 reshape zeros concat dim cast where clamp each ",
+    " grad atan2 reshape zeros concat topk quantile dim cast where clamp each ",
     " input weights state ",
 };
 
