@@ -22,10 +22,9 @@ Test(segment, work_follows_the_entries) {
   expect_sparse(SPARSE "output y[i < N] = sum[" ROW "](exp(sum[d](q[i, d] * key[col[k], d])))");
   expect_sparse(SPARSE "output y[i < N] = sum[" ROW "](sum[ptr[col[k]] <= l < ptr[col[k] + 1]](val[l]))");
   expect_sparse(SPARSE "output y[i < N] = sum[" ROW "](exp(val[k] - max[ptr[i] <= l < ptr[i + 1]](val[l])))");
-  expect_sparse(
-      SPARSE
-      "input p: f32[N, 3]\n"
-      "output y[i, c] = sum[ptr[col[i]] <= j < ptr[col[i] + 1]](p[j, c] / sum[e]((p[i, e] - p[j, e]) ** 2))");
+  expect_sparse(SPARSE "input p: f32[N, 3]\n"
+                       "output y[i < N, c] = sum[ptr[col[i]] <= j < ptr[col[i] + 1]](p[j, c] / sum[e]((p[i, "
+                       "e] - p[j, e]) ** 2))");
   expect_sparse(SPARSE "output y[i < N] = sum[max(i - 99, 0) <= k < i + 1](x[k])");
 }
 
@@ -65,7 +64,8 @@ static int first_segment_has(const char *text, const char *parameter) {
 
 Test(segment, teams_suit_the_likely_lengths_and_the_layout) {
   cr_expect_gt(
-      first_segment_has(SPARSE "input n: u8[N]; output y[i] = sum[k < n[i]](val[col[i] + k])", "along"), 1);
+      first_segment_has(SPARSE "input n: u8[N]; output y[i < N] = sum[k < n[i]](val[col[i] + k])", "along"),
+      1);
   cr_expect_gt(
       first_segment_has(SPARSE "output y[i] = sum[ptr[col[i]] <= k < ptr[col[i] + 1]](val[k])", "along"), 1);
   cr_expect_gt(first_segment_has(SPARSE "output y[d, i < N] = sum[" ROW "](key[col[k], d])", "across"), 1);
