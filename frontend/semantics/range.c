@@ -265,8 +265,10 @@ static tx_expr mask_one_factor(tx_graph *graph, tx_expr term, tx_range_form form
   if (!chosen)
     return NULL;
   tx_expr zero = tx_zero(graph, term->type), reach = tx_select(graph, form.holds, chosen, zero);
-  TX_EACH (factor, factors)
-    TX_PUSH(graph->context, *(has_own_index(graph, factor->value, reach) ? &others : &masked), *factor);
+  TX_EACH (factor, factors) {
+    tx_factors *side = has_own_index(graph, factor->value, reach) ? &others : &masked;
+    TX_PUSH(graph->context, *side, *factor);
+  }
   return tx_apply_factors(graph, tx_select(graph, form.holds, tx_apply_factors(graph, NULL, masked), zero),
                           others);
 }
