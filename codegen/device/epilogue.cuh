@@ -139,8 +139,10 @@ template <int BYTES> struct LoadBuffer {
     }
     __syncwarp();
   }
-  // True in the lane that is to begin the copies, once all have taken what was there.
+  // True in the lane that is to begin the copies, once all have taken what was there. Nothing has used that
+  // yet, so only a fence keeps TMA from overtaking the reads.
   __device__ bool request() const {
+    fence_proxy_async();
     __syncwarp();
     const bool is_elected = elect_one();
     if (is_elected)
