@@ -30,7 +30,20 @@ static tx_expr with_data_bounded(tx_graph *graph, tx_expr subscript, tx_expr ext
   return tx_add(graph, tx_min(graph, data, tx_integer(graph, extent->range.high - rest->range.low)), rest);
 }
 
-static bool split_read(tx_graph *graph, tx_expr read, access *found) {
+int64_t tx_chosen_run(tx_graph *graph, tx_expr subscript, tx_expr extent, tx_expr group) {
+  tx_affine sum = tx_affine_of(subscript);
+  int64_t run = 0;
+  for (int k = 0; k < sum.count; k++)
+    if (group ? tx_mentions(graph, sum.terms[k].atom, group) : sum.terms[k].atom->contents & TX_HAS_DATA)
+      run = tx_common_divisor(run, sum.terms[k].factor);
+  if (run <= 1 || !tx_is_constant(extent) || extent->value.integer % run != 0)
+    return 1;
+  tx_expr place = tx_remainder(graph, subscript, run);
+  return place->indices && !(place->contents & TX_HAS_DATA) ? run : 1;
+}
+
+// Of a subscript in which a `group` chooses a run, only the run's number stays apart.
+static bool split_read(tx_graph *graph, tx_expr read, tx_expr group, access *found) {
   tx_stage *stage = read->stage;
   tx_expr inside[TX_MAX_RANK];
   *found = (access){.stage = stage};
@@ -45,9 +58,12 @@ static bool split_read(tx_graph *graph, tx_expr read, access *found) {
       stride = tx_multiply(graph, stride, tx_stored_extent(graph, stage, later));
     if (!tx_is_constant(stride))
       return false;
-    found->padded[found->padded_count++] = (tx_dimension){
-        with_data_bounded(graph, inside[k], stage->shape[k]), stage->shape[k], stride->value.integer, -1, 1};
-    inside[k] = tx_integer(graph, 0);
+    int64_t run = group ? tx_chosen_run(graph, inside[k], stage->shape[k], group) : 1;
+    tx_expr extent = tx_quotient(graph, stage->shape[k], run),
+            apart = run > 1 ? tx_quotient(graph, inside[k], run) : inside[k];
+    found->padded[found->padded_count++] =
+        (tx_dimension){with_data_bounded(graph, apart, extent), extent, stride->value.integer * run, -1, 1};
+    inside[k] = run > 1 ? tx_remainder(graph, inside[k], run) : tx_integer(graph, 0);
   }
   found->offset = tx_stored_offset(graph, stage, inside);
   return true;
@@ -232,7 +248,7 @@ tx_expr tx_first_part(tx_expr value) {
 bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
                   tx_view *view) {
   access access;
-  if (tx_first_part(read)->op != TX_OP_READ || !split_read(graph, tx_first_part(read), &access) ||
+  if (tx_first_part(read)->op != TX_OP_READ || !split_read(graph, tx_first_part(read), NULL, &access) ||
       !find_view(graph, form, access, axes, count, view))
     return false;
   for (int part = 1; read != tx_first_part(read); part++) {
@@ -305,9 +321,9 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, co
                       tx_product_form *form) {
   access sides[2];
   *form = (tx_product_form){.length = sum->length};
-  if (!split_read(graph, a[0], &sides[0]) ||
-      !split_read(graph, take_groups(graph, b[0], &form->groups), &sides[1]) ||
-      (form->groups.index && form->length))
+  tx_expr in_group = take_groups(graph, b[0], &form->groups);
+  if (!split_read(graph, a[0], NULL, &sides[0]) ||
+      !split_read(graph, in_group, form->groups.index, &sides[1]) || (form->groups.index && form->length))
     return false;
   sides[0].may_gather = sides[1].may_gather = true;
   merge_indices(graph, sum, sides, form);

@@ -60,6 +60,9 @@ tx_expr tx_first_part(tx_expr value);
 // them.
 bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, const int *axes, int count,
                   tx_view *view);
+// The length of the runs that a subscript chooses among, as N in `w[e[m] * N + n]`; or 1. What chooses is the
+// index `group`, or data if that is NULL.
+int64_t tx_chosen_run(tx_graph *graph, tx_expr subscript, tx_expr extent, tx_expr group);
 
 // Of a stage that is stored along the form's columns: those, and any gap after them.
 tx_expr tx_writable_columns(tx_graph *graph, const tx_product_form *form, const tx_stage *stage);

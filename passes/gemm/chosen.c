@@ -1,4 +1,5 @@
 #include "passes/gemm/chosen.h"
+#include "ir/analysis/logic.h"
 #include "ir/analysis/rounding.h"
 
 // The first that has data, or -1.
@@ -13,14 +14,28 @@ static tx_expr under_checks(tx_expr value) {
   return value->op == TX_OP_CHECK ? under_checks(value->operands[0]) : value;
 }
 
+// Data may choose what is outside a copy, which is zero. So it must be outside the source too, as it is if
+// the copy is one layer of a cache, or a transpose.
+static bool has_bounds_of_source(tx_graph *graph, tx_expr read) {
+  tx_expr source = tx_at_read(graph, read, read->stage->body);
+  return source->op == TX_OP_READ && !(read->stage->body->contents & TX_HAS_CHECK) &&
+         tx_equals(tx_other_conjuncts(graph, tx_stage_has(graph, read->stage, read->operands),
+                                      tx_stage_has(graph, source->stage, source->operands)),
+                   1);
+}
+
 static bool reads_a_copy(tx_graph *graph, tx_expr read) {
-  return tx_reads_map(graph, read) && under_checks(read->stage->body)->op == TX_OP_READ &&
-         under_checks(read->stage->body)->stage->type == read->stage->type && !tx_rounding_shows(read->stage);
+  if (read->op != TX_OP_READ || read->stage->kind != TX_STAGE_MAP)
+    return false;
+  tx_expr source = under_checks(read->stage->body);
+  return source->op == TX_OP_READ && source->stage->type == read->stage->type &&
+         !tx_rounding_shows(read->stage) &&
+         (tx_stays_inside(graph, read) || has_bounds_of_source(graph, read));
 }
 
 tx_expr tx_behind_copies(tx_graph *graph, tx_expr value) {
   for (tx_expr read; reads_a_copy(graph, read = under_checks(value));)
-    value = tx_substitute(graph, value, &read, (tx_expr[]){tx_expand_read(graph, read)}, 1);
+    value = tx_substitute(graph, value, &read, (tx_expr[]){tx_at_read(graph, read, read->stage->body)}, 1);
   return value;
 }
 

@@ -4,6 +4,7 @@
 //
 // Several indices of the rows become one. No row is moved in memory, so what follows fuses as it would
 // anyway.
+#include "ir/plan/product.h"
 #include "passes/cost.h"
 #include "passes/gemm/chosen.h"
 #include "passes/gemm/group_writes.h"
@@ -78,7 +79,8 @@ static tx_expr read_in_group(void *state, tx_expr original, tx_expr node) {
       return original;
     subscripts[k] = tx_subscript_in_group(r->g->graph, choice, dimension, r->group);
   }
-  return tx_read(r->g->graph, node->stage, subscripts);
+  tx_expr read = tx_read(r->g->graph, node->stage, subscripts);
+  return read == original ? read : tx_behind_copies(r->g->graph, read);
 }
 
 static tx_expr group_of_row(const tx_grouper *g, tx_expr row, tx_expr checked) {
@@ -141,8 +143,34 @@ static bool group_product(tx_grouper *g, tx_expr term, tx_expr read) {
   return true;
 }
 
+// Where the matrices lie end to end, reads a copy that has a dimension for the choice. It is never made,
+// since the product looks behind it again.
+static tx_expr unflatten(void *graph, tx_expr original, tx_expr node) {
+  if (original->op != TX_OP_READ || node->op != TX_OP_READ || node->count == TX_MAX_RANK)
+    return node;
+  tx_expr indices[TX_MAX_RANK], source[TX_MAX_RANK], subscripts[TX_MAX_RANK];
+  int rank = 0;
+  for (int k = 0; k < node->count; k++) {
+    tx_expr subscript = node->operands[k], extent = node->stage->shape[k];
+    int64_t run = rank == k ? tx_chosen_run(graph, subscript, extent, NULL) : 1;
+    source[k] = indices[rank] = tx_fresh_index(graph, tx_quotient(graph, extent, run));
+    subscripts[rank++] = run > 1 ? tx_quotient(graph, subscript, run) : subscript;
+    if (run == 1)
+      continue;
+    indices[rank] = tx_fresh_index(graph, tx_integer(graph, run));
+    source[k] = tx_add(graph, tx_times(graph, source[k], run), indices[rank]);
+    subscripts[rank++] = tx_remainder(graph, subscript, run);
+  }
+  if (rank == node->count)
+    return node;
+  tx_stage *copy = tx_stage_map(graph, node->stage->type, indices, rank, tx_read(graph, node->stage, source));
+  copy->unrounded = node->stage->unrounded;
+  return tx_read(graph, copy, subscripts);
+}
+
 static void group_sum(tx_grouper *g) {
   tx_expr term = tx_show_choices(g->graph, g->stage->body);
+  tx_rewrite(g->graph, &term, 1, unflatten, g->graph);
   tx_exprs reads = tx_find_nodes(g->graph, tx_without_checks(g->graph, term), TX_OP_READ);
   TX_EACH (read, reads)
     if (group_product(g, term, *read))

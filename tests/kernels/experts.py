@@ -16,6 +16,13 @@ EXPERTS = {
         INPUTS + "input order: i32[300]; output y[m, n] = sum[k](x[order[m] // 2, k] * w[1, n, k])",
     ),
     "grouped": (1, INPUTS + "output " + GROUPED),
+    "reshaped_and_transposed": (
+        2,
+        INPUTS
+        + """input flat: bf16[E * N, K]; named = transpose(w)
+        output y[m, n] = sum[k](x[m, k] * reshape(flat, E, N, K)[expert[m], n, k])
+        output z[m, n] = sum[k](x[m, k] * (named[expert[m] % 7 - 1, k, n] ?? 0))""",
+    ),
     "grouped_long_k": (
         1,
         INPUTS.replace("900, K = 136, N = 264", "70, K = 1032, N = 64") + "output " + GROUPED,
@@ -27,7 +34,8 @@ EXPERTS = {
     ),
     "sums_in_one_piece": (
         1,
-        """input a: bf16[200, 136]; input b: bf16[200, 72]; input expert: i32[200]; state w: f32[2, 6, 136, 72]
+        """input a: bf16[200, 136]; input b: bf16[200, 72]; input expert: i32[200]
+        state w: f32[2, 6, 136, 72]
         w[1, expert[m], n, k] += a[m, n] * b[m, k]""",
     ),
     "sums_between_offsets": (

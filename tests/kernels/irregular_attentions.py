@@ -127,6 +127,13 @@ CACHES = {
         paged("t < POOL * P, g < G", "page * P + j % P, g", {"n": "t // P", "r": "t % P"}),
         ["P=32"],
     ),
+    "named_halves": (
+        """input q: bf16[8, 64]; input pool: bf16[2, 6, 16, 64]; table = i32([4, 0, 5, 1, -1, 6])
+        input n: i32 = 60; named_k = pool[0]; named_v = pool[1]
+        s[h, j < 96] = where(j < n, sum[d](q[h, d] * named_k[table[j // 16], j % 16, d]) / 8, -inf)
+        output o[h, e] = sum[j](softmax(s)[h, j] * named_v[table[j // 16], j % 16, e])""",
+        [""],
+    ),
     "named_rows": (
         """input q: bf16[2, 8, 64]; input k, v: bf16[96, 64]; pages = i32([4, 0, 5, 1, 3, 2]); first = [0, 3]
         row[b, j < 48] = pages[first[b] + j // 16] * 16 + j % 16

@@ -70,7 +70,7 @@ def check_experts_plan(text, products, tcc, folder):
     plan = tcc(write_program(folder, text), "--emit", "plan")
     kernels = re.findall(r"^kernel (\S+): (\w+) ", plan, re.MULTILINE)
     assert [kind for _, kind in kernels].count("matmul") == products, plan
-    assert "packed" not in dict(kernels), plan
+    assert not {"packed", "named"} & {name for name, _ in kernels}, plan
 
 
 def check_bad_index(text, tcc, folder):
@@ -147,7 +147,7 @@ def attention_backward_tests(options):
 
 def check_irregular_plan(text, sizes, has_table, tcc, folder):
     plan = tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan")
-    assert ": attention " in plan and "packed" not in plan, plan
+    assert ": attention " in plan and "packed" not in plan and "stores    named" not in plan, plan
     assert plan.count("stores    verdicts") == has_table, plan
 
 
