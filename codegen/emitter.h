@@ -42,7 +42,7 @@ typedef struct tx_emitter {
   tx_map user_names;                  // by expression
   tx_map names_taken;                 // how often, by stem
   tx_map pointers;                    // names, by the stages that stand for shared memory
-  tx_map read_in_runs; // a set of stages (see tx_find_runs)
+  tx_map read_in_runs;                // a set of stages (see tx_find_runs)
   tx_map column_sums;                 // names of arrays by step and lane, by the stages that are summed there
   TX_VECTOR(const char *) parameters; // names, one for each of the code's arguments before any table
   const char *table;                  // the declaration of a batch's last parameter, or NULL

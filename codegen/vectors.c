@@ -162,7 +162,8 @@ tx_map tx_find_runs(tx_emitter *emitter, const tx_kernel *kernel) {
     tx_expr offset = (*node)->operands[0], zero = tx_integer(graph, 0);
     int64_t within = tx_affine_of(offset).constant;
     tx_expr start = tx_plus(graph, offset, within < 0 ? 0 : -within);
-    if (within < 0 || !(start->contents & TX_HAS_INDEX) || tx_known_divisor(start) < TX_MAX(within + 1, SHORTEST_RUN))
+    if (within < 0 || !(start->contents & TX_HAS_INDEX) ||
+        tx_known_divisor(start) < TX_MAX(within + 1, SHORTEST_RUN))
       continue;
     tx_expr first = tx_load(graph, stage, start, tx_boolean(graph, true), 1, zero);
     tx_set_bits(emitter->context, &lengths, first, tx_bits_at(&lengths, first) + 1);

@@ -10,8 +10,9 @@ enum { TASK_COUNTERS = 8 }; // as in take_task
 static const char *word_type(const tx_emitter *emitter) { return tx_cuda_type(tx_word_of(emitter->kernel)); }
 
 static const char *item_of(tx_emitter *emitter, const tx_fragment *fragment) {
-  return tx_format(emitter->context, "words[%s * %" PRId64 " + %s]", tx_loop_of(fragment->step) ? "step" : "0",
-                   fragment->lane->range.high + 1, tx_loop_of(fragment->lane) ? "lane" : "0");
+  return tx_format(emitter->context, "words[%s * %" PRId64 " + %s]",
+                   tx_loop_of(fragment->step) ? "step" : "0", fragment->lane->range.high + 1,
+                   tx_loop_of(fragment->lane) ? "lane" : "0");
 }
 
 // Fills `words` with the vectors that start at `first`, and every `stride` positions from there.
@@ -23,7 +24,8 @@ static void compute_words(tx_emitter *emitter, tx_expr row, tx_expr first, int s
   emitter->kernel = whole->lowered;
   tx_open(emitter, NULL);
   tx_fragment fragment = tx_new_fragment(emitter, params->items / params->vector, params->vector);
-  tx_place_fragment(emitter, &fragment, row, tx_add(graph, first, tx_times(graph, fragment.step, stride)), false);
+  tx_place_fragment(emitter, &fragment, row, tx_add(graph, first, tx_times(graph, fragment.step, stride)),
+                    false);
   tx_expr word = tx_kernel_on(emitter, &fragment).reductions.items[0].term;
   tx_elements elements = {.fragment = &fragment, .values = {&word, 1, 1}};
   tx_fetch_loads(emitter, &fragment, elements.values);
@@ -64,7 +66,8 @@ static void store_single_ranks(tx_emitter *emitter, tx_expr row, tx_expr member)
   const tx_sort_params *params = emitter->params;
   TX_EACH (ranked, emitter->kernel->reductions) {
     const char *rank = rank_of(emitter, ranked, row), *name = tx_unique_name(emitter, "found");
-    TX_LINE(emitter, "const %s %s = word_of_rank<%d>(words, %s);", word_type(emitter), name, params->threads_per_row, rank);
+    TX_LINE(emitter, "const %s %s = word_of_rank<%d>(words, %s);", word_type(emitter), name,
+            params->threads_per_row, rank);
     tx_name_as(emitter, ranked->result, name, 0);
   }
   tx_fragment fragment = one_element(emitter, row, tx_integer(emitter->graph, 0));
@@ -81,10 +84,12 @@ static void store_first_ranks(tx_emitter *emitter, tx_expr row, tx_expr member) 
   int held = (int)TX_MIN(params->items, tx_most_values(kernel->column)), widest = 1;
   TX_EACH (store, kernel->stores)
     widest = TX_MAX(widest, tx_type_bytes(store->stage->type));
-  int vector = (int)tx_common_divisor(tx_aligned_width(tx_extent(kernel->column), TX_VECTOR_BYTES / widest), held);
+  int vector =
+      (int)tx_common_divisor(tx_aligned_width(tx_extent(kernel->column), TX_VECTOR_BYTES / widest), held);
   tx_fragment fragment = tx_new_fragment(emitter, held / vector, vector);
-  tx_place_fragment(emitter, &fragment, row,
-                    tx_add(graph, tx_times(graph, member, params->items), tx_times(graph, fragment.step, vector)), false);
+  tx_place_fragment(
+      emitter, &fragment, row,
+      tx_add(graph, tx_times(graph, member, params->items), tx_times(graph, fragment.step, vector)), false);
   tx_name_as(emitter, kernel->reductions.items[0].result, item_of(emitter, &fragment),
              tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
   tx_emit_stores(emitter, &fragment, 0);
@@ -96,13 +101,15 @@ static void emit_network(tx_emitter *emitter) {
   int per_row = params->threads_per_row, rows = params->threads / per_row, kept = count_kept(emitter);
   tx_set_blocks(emitter, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows));
   tx_expr row = tx_define_index(
-      emitter, "row", tx_add(graph, tx_times(graph, emitter->block, rows), tx_quotient(graph, emitter->thread, per_row)));
+      emitter, "row",
+      tx_add(graph, tx_times(graph, emitter->block, rows), tx_quotient(graph, emitter->thread, per_row)));
   tx_expr member = tx_remainder(graph, emitter->thread, per_row);
   TX_LINE(emitter, "%s words[%d];", word_type(emitter), params->items);
   compute_words(emitter, row, tx_times(graph, member, params->vector), per_row * params->vector);
   int exchanged = per_row > 32 ? params->threads * TX_MIN(params->items, kept) : 0;
   TX_LINE(emitter, "sort_network<%d, %d, %d>(words, %s);", params->threads, per_row, kept,
-          tx_shared_array(emitter, word_type(emitter), (int64_t)exchanged * tx_type_bytes(tx_word_of(emitter->kernel))));
+          tx_shared_array(emitter, word_type(emitter),
+                          (int64_t)exchanged * tx_type_bytes(tx_word_of(emitter->kernel))));
   (emitter->kernel->reductions.items[0].nth ? store_single_ranks : store_first_ranks)(emitter, row, member);
 }
 
@@ -125,10 +132,12 @@ static void define_fetch(tx_emitter *emitter, tx_expr own, int stride) {
   tx_graph *graph = emitter->graph;
   const tx_sort_params *params = emitter->params;
   int tile = params->threads * params->items;
-  tx_expr row = open_callback(emitter, "fetch",
-                              tx_format(emitter->context, "int tile, %s (&words)[%d]", word_type(emitter), params->items));
+  tx_expr row = open_callback(
+      emitter, "fetch",
+      tx_format(emitter->context, "int tile, %s (&words)[%d]", word_type(emitter), params->items));
   tx_expr first = tx_times(
-      graph, tx_named_index(emitter, "tile", tx_divide_up(tx_most_values(emitter->kernel->position), tile)), tile);
+      graph, tx_named_index(emitter, "tile", tx_divide_up(tx_most_values(emitter->kernel->position), tile)),
+      tile);
   compute_words(emitter, row, tx_add(graph, first, own), stride);
   close_callback(emitter);
 }
@@ -137,7 +146,8 @@ static void define_config(tx_emitter *emitter, const char *constants) {
   const tx_sort_params *params = emitter->params;
   tx_write_open(&emitter->writer, "struct Config");
   TX_LINE(emitter, "using Word = %s;", word_type(emitter));
-  TX_LINE(emitter, "enum { THREADS = %d, ITEMS = %d, SPLIT = %d };", params->threads, params->items, params->split);
+  TX_LINE(emitter, "enum { THREADS = %d, ITEMS = %d, SPLIT = %d };", params->threads, params->items,
+          params->split);
   TX_LINE(emitter, "%s", constants);
   tx_write_close(&emitter->writer, ";");
 }
@@ -149,7 +159,8 @@ static void run_tasks(tx_emitter *emitter, const char *function, const char *cal
   tx_expr rows = tx_extent(emitter->kernel->row);
   int64_t resident = (int64_t)blocks_per_sm * emitter->plan->variant.target.multiprocessors;
   tx_set_grid(emitter, tx_min(graph, tx_times(graph, rows, params->split), tx_integer(graph, resident)));
-  const char *row_count = tx_text(emitter, rows), *length = tx_text(emitter, tx_extent(emitter->kernel->position));
+  const char *row_count = tx_text(emitter, rows),
+             *length = tx_text(emitter, tx_extent(emitter->kernel->position));
   const char *workspace = tx_special_argument(emitter, TX_ARGUMENT_WORKSPACE);
   TX_LINE(emitter, "%s<Config>(%s, %s, %s, %s, %s);", function, row_count, length, callbacks, workspace,
           tx_special_argument(emitter, TX_ARGUMENT_COUNTERS));
@@ -175,11 +186,13 @@ static void emit_select(tx_emitter *emitter) {
   const tx_sort_params *params = emitter->params;
   const tx_kernel *kernel = emitter->kernel;
   size_t rows = (size_t)tx_most_values(kernel->row), ranks = (size_t)kernel->reductions.count;
-  emitter->code->shared_bytes = (size_t)(tx_selection_bytes(kernel) + (params->caches ? tx_cached_row_bytes(kernel, params) : 0));
-  define_config(emitter, tx_format(emitter->context, "enum { RANKS = %zu, ROUNDS = %d, CACHE_OFFSET = %d };", ranks,
-                                   (int)tx_divide_up(tx_ranking_of(kernel)->bits, TX_DIGIT_BITS),
+  emitter->code->shared_bytes =
+      (size_t)(tx_selection_bytes(kernel) + (params->caches ? tx_cached_row_bytes(kernel, params) : 0));
+  define_config(emitter, tx_format(emitter->context, "enum { RANKS = %zu, ROUNDS = %d, CACHE_OFFSET = %d };",
+                                   ranks, (int)tx_divide_up(tx_ranking_of(kernel)->bits, TX_DIGIT_BITS),
                                    params->caches ? tx_selection_bytes(kernel) : 0));
-  define_fetch(emitter, tx_times(emitter->graph, emitter->thread, params->vector), params->threads * params->vector);
+  define_fetch(emitter, tx_times(emitter->graph, emitter->thread, params->vector),
+               params->threads * params->vector);
   define_rank_callbacks(emitter);
   if (params->split == 1) {
     tx_set_grid(emitter, tx_extent(kernel->row));
@@ -202,12 +215,19 @@ static void emit_radix(tx_emitter *emitter) {
   emitter->code->shared_bytes = (size_t)tx_radix_bytes(kernel, params);
   emitter->code->counter_bytes = TASK_COUNTERS * sizeof(uint32_t);
   emitter->code->workspace_bytes =
-      (size_t)(tx_most_values(kernel->row) * (params->split * TX_DIGITS * INT64_C(4) + copies * length * tx_type_bytes(tx_word_of(kernel))));
-  define_config(emitter, tx_format(emitter->context, "enum : u64 { LOW_BIT = %d, BITS = %d, TWIN = 0x%" PRIx64 ", SHARED_BYTES = %zu };",
-                                   ranking->low_bit, ranking->bits, ranking->twin, emitter->code->shared_bytes));
+      (size_t)(tx_most_values(kernel->row) * (params->split * TX_DIGITS * INT64_C(4) +
+                                              copies * length * tx_type_bytes(tx_word_of(kernel))));
+  define_config(emitter,
+                tx_format(emitter->context,
+                          "enum : u64 { LOW_BIT = %d, BITS = %d, TWIN = 0x%" PRIx64 ", SHARED_BYTES = %zu };",
+                          ranking->low_bit, ranking->bits, ranking->twin, emitter->code->shared_bytes));
   tx_expr warp = tx_quotient(graph, emitter->thread, 32);
-  define_fetch(emitter, tx_add(graph, tx_times(graph, warp, INT64_C(32) * params->items), tx_remainder(graph, emitter->thread, 32)), 32);
-  tx_expr row = open_callback(emitter, "finish", tx_format(emitter->context, "int rank, %s word", word_type(emitter)));
+  define_fetch(emitter,
+               tx_add(graph, tx_times(graph, warp, INT64_C(32) * params->items),
+                      tx_remainder(graph, emitter->thread, 32)),
+               32);
+  tx_expr row =
+      open_callback(emitter, "finish", tx_format(emitter->context, "int rank, %s word", word_type(emitter)));
   tx_name_as(emitter, kernel->reductions.items[0].result, "word", 0);
   tx_fragment fragment = one_element(emitter, row, tx_named_index(emitter, "rank", length));
   tx_emit_stores(emitter, &fragment, 0);

@@ -70,13 +70,14 @@ static tx_expr with(tx_graph *graph, tx_expr word, tx_op op, uint64_t constant) 
 }
 
 static tx_expr key_of_integer(tx_graph *graph, tx_key_format format, tx_expr value) {
-  return with(graph, tx_convert(graph, value, tx_word_type(format.bits)), TX_OP_SUBTRACT, (uint64_t)format.least);
+  return with(graph, tx_convert(graph, value, tx_word_type(format.bits)), TX_OP_SUBTRACT,
+              (uint64_t)format.least);
 }
 
 static tx_expr key_of_float(tx_graph *graph, tx_key_format format, tx_expr value, uint64_t band) {
   uint64_t zero = tx_key_of_zero(format);
-  tx_expr magnitude = with(graph, tx_reinterpret(graph, value), TX_OP_AND,
-                           tx_low_bits(8 * tx_type_bytes(format.type) - 1));
+  tx_expr magnitude =
+      with(graph, tx_reinterpret(graph, value), TX_OP_AND, tx_low_bits(8 * tx_type_bytes(format.type) - 1));
   magnitude = with(graph, magnitude, TX_OP_SHIFT_RIGHT, (uint64_t)format.dropped);
   return tx_select(graph, tx_below(graph, value, tx_zero(graph, format.type)),
                    tx_subtract(graph, tx_word(graph, magnitude->type, zero), magnitude),
@@ -84,14 +85,15 @@ static tx_expr key_of_float(tx_graph *graph, tx_key_format format, tx_expr value
 }
 
 tx_expr tx_key_of_value(tx_graph *graph, tx_key_format format, tx_expr value) {
-  return tx_is_float(format.type) ? key_of_float(graph, format, value, 0) : key_of_integer(graph, format, value);
+  return tx_is_float(format.type) ? key_of_float(graph, format, value, 0)
+                                  : key_of_integer(graph, format, value);
 }
 
 tx_expr tx_exact_key(tx_graph *graph, tx_key_format format, tx_expr value, tx_expr place) {
   if (!tx_is_float(format.type))
     return key_of_integer(graph, format, value);
-  tx_expr sign =
-      with(graph, tx_reinterpret(graph, value), TX_OP_SHIFT_RIGHT, 8 * (uint64_t)tx_type_bytes(format.type) - 1);
+  tx_expr sign = with(graph, tx_reinterpret(graph, value), TX_OP_SHIFT_RIGHT,
+                      8 * (uint64_t)tx_type_bytes(format.type) - 1);
   tx_expr in_band = tx_add(graph, sign, tx_convert(graph, tx_times(graph, place, 2), sign->type));
   return tx_select(graph, tx_binary(graph, TX_OP_EQUAL, value, tx_zero(graph, format.type)),
                    with(graph, in_band, TX_OP_ADD, tx_key_of_zero(format)),
@@ -105,7 +107,8 @@ tx_expr tx_value_of_exact_key(tx_graph *graph, tx_key_format format, tx_expr key
   }
   uint64_t zero = tx_key_of_zero(format), above = zero + band_of(format),
            sign = 8 * (uint64_t)tx_type_bytes(format.type) - 1, dropped = (uint64_t)format.dropped;
-  tx_expr magnitude = with(graph, tx_subtract(graph, tx_word(graph, key->type, zero), key), TX_OP_SHIFT_LEFT, dropped);
+  tx_expr magnitude =
+      with(graph, tx_subtract(graph, tx_word(graph, key->type, zero), key), TX_OP_SHIFT_LEFT, dropped);
   tx_expr negative = with(graph, magnitude, TX_OP_OR, UINT64_C(1) << sign),
           positive = with(graph, with(graph, key, TX_OP_SUBTRACT, above), TX_OP_SHIFT_LEFT, dropped);
   return tx_reinterpret(graph, tx_select(graph, with(graph, key, TX_OP_LESS, zero), negative,

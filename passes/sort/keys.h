@@ -1,5 +1,5 @@
-// Keys: unsigned integers that are in the order of the values that they stand for, and no wider than they must
-// be.
+// Keys: unsigned integers that are in the order of the values that they stand for, and no wider than they
+// must be.
 #pragma once
 
 #include "ir/graph.h"
@@ -29,8 +29,8 @@ tx_key_format tx_format_of(tx_graph *graph, const tx_stage *sort, const tx_inter
 tx_expr tx_key_of_value(tx_graph *graph, tx_key_format format, tx_expr value);
 
 // A key that keeps the sign of a zero, so that the value can be had back. Zeros have a band of keys to
-// themselves, in the room that NaNs leave. Their order is by `place`, an i64 below tx_zero_places, and then by
-// sign.
+// themselves, in the room that NaNs leave. Their order is by `place`, an i64 below tx_zero_places, and then
+// by sign.
 tx_expr tx_exact_key(tx_graph *graph, tx_key_format format, tx_expr value, tx_expr place);
 tx_expr tx_value_of_exact_key(tx_graph *graph, tx_key_format format, tx_expr key);
 int64_t tx_zero_places(tx_key_format format);

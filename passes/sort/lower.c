@@ -1,4 +1,5 @@
-// A sort becomes stages that rank unsigned words, with maps before and after them that fuse into their kernels:
+// A sort becomes stages that rank unsigned words, with maps before and after them that fuse into their
+// kernels:
 //
 //   sort[j](e)     =>  value(ranked[j](key(e)))
 //   argsort[j](e)  =>  ranked[j](key(e) << bits | j) & mask
@@ -43,7 +44,8 @@ typedef struct {
 static int64_t length_of(tx_expr index) { return tx_extent(index)->range.high; }
 
 static bool is_costly(tx_graph *graph, tx_expr value) {
-  return tx_nodes_cost(tx_nodes(graph, &value, 1)) + LOAD_COST * tx_find_nodes(graph, value, TX_OP_READ).count >
+  return tx_nodes_cost(tx_nodes(graph, &value, 1)) +
+             LOAD_COST * tx_find_nodes(graph, value, TX_OP_READ).count >
          COSTLY;
 }
 
@@ -78,16 +80,18 @@ static tx_expr at(const sorter *s, tx_expr value, tx_expr index, tx_expr place) 
 }
 
 // Of the words over `index`, those of the wanted ranks.
-static tx_expr rank_words(const sorter *s, tx_expr index, tx_expr word, wanted_ranks wanted, tx_ranking ranking) {
+static tx_expr rank_words(const sorter *s, tx_expr index, tx_expr word, wanted_ranks wanted,
+                          tx_ranking ranking) {
   tx_graph *graph = s->graph;
   if (is_costly(graph, word)) {
     tx_exprs indices = indices_with(s, index, NULL);
-    word = read_shared(s, tx_stage_map(graph, word->type, indices.items, indices.count, word), indices, "keys");
+    word =
+        read_shared(s, tx_stage_map(graph, word->type, indices.items, indices.count, word), indices, "keys");
   }
   ranking.method = tx_ranking_method(graph, length_of(index), word->type, wanted.nth != NULL);
   tx_exprs indices = indices_with(s, wanted.slot, index);
-  return read_shared(s, tx_stage_ranked(graph, indices.items, indices.count - 1, wanted.nth, ranking, word), indices,
-                     "ranked");
+  return read_shared(s, tx_stage_ranked(graph, indices.items, indices.count - 1, wanted.nth, ranking, word),
+                     indices, "ranked");
 }
 
 // ---- Positions
@@ -97,7 +101,8 @@ static tx_expr rank_tags(const sorter *s, key_row keys, tx_expr tag, wanted_rank
   tx_graph *graph = s->graph;
   int tag_bits = tx_bits_for((uint64_t)tag->range.high);
   tx_dtype type = tx_word_type(keys.bits + tag_bits);
-  tx_expr word = tx_binary(graph, TX_OP_SHIFT_LEFT, tx_convert(graph, keys.key, type), tx_word(graph, type, (uint64_t)tag_bits));
+  tx_expr word = tx_binary(graph, TX_OP_SHIFT_LEFT, tx_convert(graph, keys.key, type),
+                           tx_word(graph, type, (uint64_t)tag_bits));
   word = rank_words(s, keys.index, tx_binary(graph, TX_OP_OR, word, tx_convert(graph, tag, type)), wanted,
                     (tx_ranking){.bits = keys.bits + tag_bits, .low_bit = tag == keys.index ? tag_bits : 0});
   return tx_remainder(graph, tx_convert(graph, word, TX_I64), INT64_C(1) << tag_bits);
@@ -121,7 +126,8 @@ static tx_expr restrict_check(void *state, tx_expr original, tx_expr node) {
 // The key at a position that is not negative. After the row's end come the highest.
 static tx_expr key_at(const sorter *s, key_row keys, tx_expr position) {
   tx_graph *graph = s->graph;
-  tx_expr exists = tx_below(graph, position, tx_extent(keys.index)), key = at(s, keys.key, keys.index, position);
+  tx_expr exists = tx_below(graph, position, tx_extent(keys.index)),
+          key = at(s, keys.key, keys.index, position);
   tx_rewrite(graph, &key, 1, restrict_check, &(restriction){graph, exists});
   return tx_select(graph, exists, key, highest_key(s, keys));
 }
@@ -139,16 +145,16 @@ static tx_expr half_of(const sorter *s, tx_expr key, uint64_t shift) {
   return tx_convert(graph, tx_binary(graph, TX_OP_SHIFT_RIGHT, key, tx_word(graph, TX_U64, shift)), TX_U32);
 }
 
-// Ranks the `position` for each `candidate` by its key. One that leaves no room in a word for the position takes
-// two rounds: by its low half, and then stably by its high half.
+// Ranks the `position` for each `candidate` by its key. One that leaves no room in a word for the position
+// takes two rounds: by its low half, and then stably by its high half.
 static tx_expr rank_candidates(const sorter *s, key_row keys, tx_expr candidate, tx_expr position,
                                wanted_ranks wanted) {
   tx_expr key = position == keys.index ? keys.key : key_again(s, keys, position);
   if (keys.bits + tx_bits_for((uint64_t)position->range.high) <= 64)
     return rank_tags(s, (key_row){candidate, key, keys.bits}, position, wanted);
   tx_expr slot = tx_fresh_index(s->graph, tx_extent(candidate));
-  tx_expr by_low =
-      rank_tags(s, (key_row){candidate, half_of(s, key, 0), HALF_BITS}, position, (wanted_ranks){.slot = slot});
+  tx_expr by_low = rank_tags(s, (key_row){candidate, half_of(s, key, 0), HALF_BITS}, position,
+                             (wanted_ranks){.slot = slot});
   key_row high = {slot, half_of(s, key_again(s, keys, by_low), HALF_BITS), keys.bits - HALF_BITS};
   return at(s, by_low, slot, rank_tags(s, high, slot, wanted));
 }
@@ -162,8 +168,8 @@ static int64_t group_size(const sorter *s, key_row keys, int64_t count) {
   return is_quick ? 0 : tx_filter_group(s->graph, length, count);
 }
 
-// The least keys lie in the groups whose own least keys are least. Finding those is a plain reduction, so keys
-// that are computed, such as distances, are never stored.
+// The least keys lie in the groups whose own least keys are least. Finding those is a plain reduction, so
+// keys that are computed, such as distances, are never stored.
 static tx_expr find_positions(const sorter *s, key_row keys, wanted_ranks wanted) {
   tx_graph *graph = s->graph;
   int64_t size = wanted.nth ? 0 : group_size(s, keys, length_of(wanted.slot));
@@ -172,13 +178,15 @@ static tx_expr find_positions(const sorter *s, key_row keys, wanted_ranks wanted
   tx_expr length = tx_extent(keys.index), group = tx_fresh_index(graph, tx_quotient_up(graph, length, size)),
           member = tx_fresh_index(graph, tx_integer(graph, size));
   tx_exprs indices = indices_with(s, group, member);
-  tx_stage *least = tx_stage_reduce(graph, keys.key->type, TX_COMBINE_MIN, indices.items, indices.count - 1,
-                                    indices.count, key_at(s, keys, tx_add(graph, tx_times(graph, group, size), member)));
-  tx_expr best = find_positions(s, (key_row){group, read_shared(s, least, indices, "least"), keys.bits}, wanted);
+  tx_stage *least =
+      tx_stage_reduce(graph, keys.key->type, TX_COMBINE_MIN, indices.items, indices.count - 1, indices.count,
+                      key_at(s, keys, tx_add(graph, tx_times(graph, group, size), member)));
+  tx_expr best =
+      find_positions(s, (key_row){group, read_shared(s, least, indices, "least"), keys.bits}, wanted);
   tx_expr candidate = tx_fresh_index(graph, tx_times(graph, tx_extent(wanted.slot), size)),
           nth = tx_quotient(graph, candidate, size);
-  tx_expr position =
-      tx_add(graph, tx_times(graph, at(s, best, wanted.slot, nth), size), tx_remainder(graph, candidate, size));
+  tx_expr position = tx_add(graph, tx_times(graph, at(s, best, wanted.slot, nth), size),
+                            tx_remainder(graph, candidate, size));
   return rank_candidates(s, keys, candidate,
                          tx_select(graph, tx_below(graph, nth, tx_extent(group)), position, length), wanted);
 }
@@ -191,8 +199,9 @@ static tx_expr mirrored(const sorter *s, tx_expr place) {
 }
 
 static tx_expr inverted(const sorter *s, tx_expr key, int bits) {
-  return s->demand.from_last ? tx_binary(s->graph, TX_OP_XOR, key, tx_word(s->graph, key->type, tx_low_bits(bits)))
-                             : key;
+  return s->demand.from_last
+             ? tx_binary(s->graph, TX_OP_XOR, key, tx_word(s->graph, key->type, tx_low_bits(bits)))
+             : key;
 }
 
 // The last ranks are the first of the row backwards, with its keys inverted.
@@ -212,10 +221,11 @@ static tx_expr find_values(const sorter *s, wanted_ranks wanted) {
   tx_expr index = s->sort->domain[s->sort->axis], place = index;
   tx_key_format format = s->format;
   tx_ranking ranking = {0};
-  if (tx_is_float(format.type) &&
-      tx_ranking_method(graph, length_of(index), tx_word_type(format.bits), wanted.nth != NULL) == TX_BY_RADIX) {
+  if (tx_is_float(format.type) && tx_ranking_method(graph, length_of(index), tx_word_type(format.bits),
+                                                    wanted.nth != NULL) == TX_BY_RADIX) {
     place = tx_integer(graph, 0);
-    ranking.twin = s->demand.from_last ? tx_low_bits(format.bits) - tx_key_of_zero(format) : tx_key_of_zero(format) + 1;
+    ranking.twin =
+        s->demand.from_last ? tx_low_bits(format.bits) - tx_key_of_zero(format) : tx_key_of_zero(format) + 1;
   } else if (length_of(index) > tx_zero_places(format)) {
     format = tx_whole_format(format.type);
   }
@@ -223,12 +233,11 @@ static tx_expr find_values(const sorter *s, wanted_ranks wanted) {
     return NULL;
   ranking.bits = format.bits;
   key_row keys = row_of(s, tx_exact_key(graph, format, s->sort->body, place), format.bits);
-  return tx_value_of_exact_key(graph, format, inverted(s, rank_words(s, index, keys.key, wanted, ranking), format.bits));
+  return tx_value_of_exact_key(graph, format,
+                               inverted(s, rank_words(s, index, keys.key, wanted, ranking), format.bits));
 }
 
-static bool filters(const sorter *s) {
-  return group_size(s, keys_of(s), s->demand.count) > 0;
-}
+static bool filters(const sorter *s) { return group_size(s, keys_of(s), s->demand.count) > 0; }
 
 static tx_expr find_result(const sorter *s, wanted_ranks wanted) {
   tx_graph *graph = s->graph;
@@ -239,7 +248,8 @@ static tx_expr find_result(const sorter *s, wanted_ranks wanted) {
     return value;
   key_row keys = keys_of(s);
   tx_expr position = mirrored(s, find_positions(s, keys, wanted));
-  return tx_finds_position(sort->combine) ? position : at(s, tx_without_checks(graph, sort->body), keys.index, position);
+  return tx_finds_position(sort->combine) ? position
+                                          : at(s, tx_without_checks(graph, sort->body), keys.index, position);
 }
 
 static void add_result(sorter *s, int64_t count, tx_expr nth) {
@@ -260,7 +270,8 @@ static void lower_sort(sorter *s) {
   tx_stage *sort = s->sort;
   tx_expr index = sort->domain[sort->axis], slot = tx_fresh_index(graph, tx_extent(index));
   if (length_of(index) > LONGEST_ROW)
-    tx_fail_at(graph->context, sort->span, "sort shorter rows", "a GPU sorts at most %d elements in a row", LONGEST_ROW);
+    tx_fail_at(graph->context, sort->span, "sort shorter rows", "a GPU sorts at most %d elements in a row",
+               LONGEST_ROW);
   if (tx_stage_elements(sort) == 0)
     tx_become_map(graph, sort, tx_zero(graph, sort->type));
   else if (is_wanted_whole(s))
@@ -291,18 +302,21 @@ static tx_expr read_listed(const sorter *s, tx_expr original, tx_expr read) {
     while (s->demand.list.items[result] != ranks.items[k])
       result++;
     tx_expr own = read_result(s, read, result, tx_integer(graph, 0));
-    value = value ? tx_select(graph, tx_binary(graph, TX_OP_EQUAL, which, tx_integer(graph, k)), own, value) : own;
+    value = value ? tx_select(graph, tx_binary(graph, TX_OP_EQUAL, which, tx_integer(graph, k)), own, value)
+                  : own;
   }
   return value;
 }
 
 static tx_expr redirect_read(void *sorters, tx_expr original, tx_expr read) {
-  const sorter *s = original->op == TX_OP_READ && read->op == TX_OP_READ ? tx_map_get(sorters, read->stage) : NULL;
+  const sorter *s =
+      original->op == TX_OP_READ && read->op == TX_OP_READ ? tx_map_get(sorters, read->stage) : NULL;
   if (!s || s->results.count == 0)
     return read;
   tx_expr rank = read->operands[s->sort->axis];
   return tx_select(s->graph, tx_within(s->graph, rank, s->sort->shape[s->sort->axis]),
-                   s->demand.list.count > 0 ? read_listed(s, original, read) : read_result(s, read, 0, mirrored(s, rank)),
+                   s->demand.list.count > 0 ? read_listed(s, original, read)
+                                            : read_result(s, read, 0, mirrored(s, rank)),
                    tx_zero(s->graph, read->type));
 }
 
@@ -310,7 +324,9 @@ static tx_expr redirect_read(void *sorters, tx_expr original, tx_expr read) {
 
 // A filter reads a row once, and selecting reads it once for each digit unless it stays in shared memory.
 static sorter plan_sort(tx_graph *graph, tx_stage *sort, const tx_usage *usage, const tx_interval *ranges) {
-  sorter s = {.graph = graph, .sort = sort, .demand = tx_find_rank_demand(graph, sort, usage),
+  sorter s = {.graph = graph,
+              .sort = sort,
+              .demand = tx_find_rank_demand(graph, sort, usage),
               .format = tx_format_of(graph, sort, ranges)};
   bool costs = is_costly(graph, keys_of(&s).key);
   double bytes = (double)sort->shape[sort->axis]->range.high * tx_type_bytes(tx_word_type(s.format.bits));

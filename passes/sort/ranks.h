@@ -13,12 +13,12 @@ typedef struct {
 
 tx_rank_demand tx_find_rank_demand(tx_graph *graph, const tx_stage *sort, const tx_usage *usage);
 
-// The ranks that one read takes, in the terms of a `list`, or none if they cannot be listed. `which` becomes the
-// position among them, over the reader's indices.
+// The ranks that one read takes, in the terms of a `list`, or none if they cannot be listed. `which` becomes
+// the position among them, over the reader's indices.
 tx_exprs tx_ranks_of_read(tx_graph *graph, tx_expr read, tx_expr *which);
 
-// To find the `count` least of `length` keys, a filter first takes the least of each group of so many, and then
-// looks only into the best `count` groups. 0 if that would not pay.
+// To find the `count` least of `length` keys, a filter first takes the least of each group of so many, and
+// then looks only into the best `count` groups. 0 if that would not pay.
 int64_t tx_filter_group(const tx_graph *graph, int64_t length, int64_t count);
 
 // Whether a sort computes most of its keys only to reduce them, as a filter does.
