@@ -281,8 +281,9 @@ tx_expr tx_stored_elements(tx_graph *graph, const tx_stage *stage);
 // a segmented stage are a guess.
 double tx_most_points(const tx_stage *stage, unsigned indices);
 static inline double tx_stage_points(const tx_stage *stage) {
-  return stage->mean_length ? tx_most_points(stage, ~(1U << (stage->depth - 1))) * stage->mean_length
-                            : tx_most_points(stage, ~0U);
+  return stage->mean_length && stage->depth > 0
+             ? tx_most_points(stage, ~(1U << (stage->depth - 1))) * stage->mean_length
+             : tx_most_points(stage, ~0U);
 }
 // The bytes of one element in memory, and of all.
 static inline int tx_stored_bytes(const tx_stage *stage) {

@@ -65,9 +65,10 @@ tx_flow tx_seed_base(tx_graph *graph, const tx_stage *update, const tx_adjoint *
 static inline tx_dtype tx_gradient_type(tx_dtype type) { return tx_type_bytes(type) == 1 ? TX_BF16 : type; }
 
 // What an outflow adds to the element at `indices`. Nothing flows if the read is better undone by tx_scatter.
-tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, const tx_expr *indices);
+tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *original,
+                  const tx_expr *indices);
 // Updates the derivative so far, and the bools that say where it is live, which are NULL if it all is.
-void tx_scatter(tx_graph *graph, const tx_stage *reader, const tx_outflow *outflow, tx_stage **total,
+void tx_scatter(tx_graph *graph, const tx_stage *segmented, const tx_outflow *original, tx_stage **total,
                 tx_stage **live);
 
 // ---- shift.c

@@ -252,7 +252,7 @@ static tx_flow share_among_ties(tx_graph *graph, const contest *held, tx_flow fl
 }
 
 static tx_flow seed_writes(tx_graph *graph, const tx_stage *update, tx_flow flow) {
-  for (int k = 0; k < update->rank; k++)
+  for (int k = 0; update->target && k < update->rank; k++)
     if (tx_may_be_dropped(update->target[k]))
       flow = tx_restrict_flow(graph, flow, update->target[k]->operands[0]);
   if (!tx_finds_extreme(update->combine))

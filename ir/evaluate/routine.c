@@ -42,7 +42,7 @@ static void list_instructions(tx_graph *graph, tx_routine *routine) {
   }
   routine->length = stage->length ? (int)((tx_expr *)tx_map_get(&places, stage->length) - nodes.items) : -1;
   routine->body = (int)((tx_expr *)tx_map_get(&places, stage->body) - nodes.items);
-  for (int k = 0; stage->kind == TX_STAGE_UPDATE && k < stage->rank; k++)
+  for (int k = 0; stage->target && k < stage->rank; k++)
     routine->target[k] = (int)((tx_expr *)tx_map_get(&places, stage->target[k]) - nodes.items);
 }
 

@@ -136,7 +136,7 @@ static tx_segment_params divide_work(const tx_access_analysis *analysis, tx_segm
   double waves = bundles * team / tx_threads_to_fill(analysis),
          terms = (double)analysis->rows * (double)analysis->columns;
   for (params.rounds = team;
-       params.rounds > 1 && !tx_is_at_least(analysis->graph, waves / params.rounds, FEWEST_WAVES / 2);)
+       params.rounds > 1 && !tx_is_at_least(analysis->graph, waves / params.rounds, FEWEST_WAVES / 2.0);)
     params.rounds /= 2;
   double longest = fmax(FEWEST_STEPS * step, mean * fmin(8, waves / 4)) * analysis->graph->threshold_scale;
   params.longest = (int)fmin(fmin(ceil(longest / step) * step, (double)analysis->columns), 1 << 30);
@@ -150,7 +150,7 @@ static tx_segment_params divide_work(const tx_access_analysis *analysis, tx_segm
 static void add_team(const tx_access_analysis *analysis, tx_candidates *candidates, tx_segment_params params,
                      double mean) {
   double work = params.unroll * params.vector * analysis->instructions;
-  bool is_light = params.rounds > 1 && work <= MOST_INSTRUCTIONS / 2;
+  bool is_light = params.rounds > 1 && work <= MOST_INSTRUCTIONS / 2.0;
   double cost = tx_distance(params.along * params.unroll, fmin(2 * mean, 8.0 * 32 / params.across)) +
                 0.6 * tx_distance(params.unroll, 4) + (params.along * params.across < 4 ? 1 : 0) +
                 (work > MOST_INSTRUCTIONS ? 3 * tx_distance(work, MOST_INSTRUCTIONS) : 0) +

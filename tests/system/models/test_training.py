@@ -167,7 +167,9 @@ def test_with_no_accumulation_nothing_is_gathered(tcc):
     save_checkpoint(gpt2_shapes())
     program = (EXAMPLES / "train_gpt2.tx", "-i", "model=.", "-DL=2", "-DE=16", "--emit", "cuda")
     for parts in (1, 2):
-        assert ("gathered" in tcc.run(None, *program, f"-DPARTS={parts}").stdout) == (parts > 1)
+        code = tcc.run(None, *program, f"-DPARTS={parts}").stdout
+        kernels = code[code.index("// `") :]  # the building blocks before them speak of gathered rows
+        assert ("gathered" in kernels) == (parts > 1)
 
 
 # ---- Bad input
