@@ -10,7 +10,9 @@
 #include "frontend/semantics/scope.h"
 #include "ir/analysis/rounding.h"
 #include "ir/mask/mask.h"
+#include "ir/loop/loop.h"
 #include <inttypes.h>
+#include <string.h>
 
 // Members of groups were added as the program named them, perhaps before a later declaration.
 static void order_parameters(tx_graph *graph) {
@@ -130,23 +132,49 @@ static _Noreturn void reject_resultless(const tx_lowering *l) {
   tx_reject(l, end, "mark a result, as in `output y = ...`", "the program has no output and no state");
 }
 
-tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings) {
-  tx_lowering l = {.context = context, .module = module, .bindings = bindings};
-  lower_program(&l);
-  if (tx_propagate_f64(&l)) {
-    l = (tx_lowering){.context = context, .module = module, .bindings = bindings, .first_origins = l.origins};
-    lower_program(&l);
+static void lower_all(void *argument) {
+  tx_lowering *l = argument, fresh = *l;
+  lower_program(l);
+  if (tx_propagate_f64(l)) {
+    fresh.first_origins = l->origins;
+    *l = fresh;
+    lower_program(l);
   }
-  tx_remark_on_groups(&l);
-  bool has_results = l.graph->results.count > 0;
-  if (bindings->gradients && has_results)
-    tx_make_backward(&l);
-  tx_mark_unrounded(l.graph);
-  tx_raise_unmasked(&l, tx_apply_masks(l.graph));
+  tx_remark_on_groups(l);
+  bool has_results = l->graph->results.count > 0;
+  if (l->bindings->gradients && has_results)
+    tx_make_backward(l);
+  tx_mark_unrounded(l->graph);
+  tx_raise_unmasked(l, tx_apply_masks(l->graph));
   if (!has_results)
-    reject_resultless(&l);
-  tx_graph_prune(l.graph);
-  return l.graph;
+    reject_resultless(l);
+  tx_graph_prune(l->graph);
+}
+
+// The loop whose body failed, or else all that are short enough, or else all. False if none was rolled.
+static bool unroll_suspects(const tx_lowering *l, tx_map *unrolled) {
+  size_t before = unrolled->count;
+  for (int takes_long = 0; takes_long < 2 && unrolled->count == before; takes_long++)
+    TX_EACH (rolled, l->rolled)
+      if (l->rolling ? *rolled == l->rolling : takes_long || (*rolled)->may_unroll)
+        tx_map_put(l->context, unrolled, (*rolled)->statement, *rolled);
+  return unrolled->count > before;
+}
+
+// Where a loop can be neither rolled nor unrolled, the first says more about why.
+tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindings *bindings) {
+  tx_map unrolled = {0};
+  const char *when_rolled = NULL;
+  for (;;) {
+    tx_lowering l = {.context = context, .module = module, .bindings = bindings, .unrolled = &unrolled};
+    tx_status status = tx_protect(context, lower_all, &l);
+    if (status == TX_OK)
+      return l.graph;
+    bool is_too_large = status == TX_ERROR_PROGRAM && tx_is_too_large(&l);
+    if (status != TX_ERROR_PROGRAM || is_too_large || !unroll_suspects(&l, &unrolled))
+      tx_fail(context, status, "%s", is_too_large && when_rolled ? when_rolled : context->message);
+    when_rolled = strstr(context->message, TX_BETTER_UNROLLED) ? NULL : tx_format(context, "%s", context->message);
+  }
 }
 
 void tx_check_extents(tx_context *context, const tx_graph *graph, const int64_t *sizes) {

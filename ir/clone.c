@@ -1,5 +1,6 @@
 // Copies a graph into another context, narrowing its bounded sizes on the way.
 #include "ir/attention_backward.h"
+#include "ir/loop/loop.h"
 
 typedef struct {
   tx_graph *graph;
@@ -40,6 +41,8 @@ static void copy_stage(cloner *cloner, const tx_stage *original) {
   stage->target = stage->target ? copy_all(cloner, stage->target, stage->rank) : NULL;
   stage->base = tx_map_get(&cloner->copies, stage->base);
   stage->taken = NULL;
+  stage->loop = tx_map_get(&cloner->copies, stage->loop);
+  stage->runs_in = tx_map_get(&cloner->copies, stage->runs_in);
   stage->statistic = tx_map_get(&cloner->copies, stage->statistic);
   tx_map_put(context, &cloner->copies, original, stage);
   tx_put_stage(cloner->graph, stage);
@@ -60,14 +63,40 @@ static void copy_composite(cloner *cloner, const tx_stage *original) {
     composite->backward = tx_clone_attention_backward(graph->context, original->backward, &cloner->copies);
 }
 
+static void begin_loop(cloner *cloner, const tx_loop *original) {
+  tx_context *context = cloner->graph->context;
+  tx_loop *loop = tx_duplicate(context, original, 1, sizeof *original);
+  loop->bound = *copy_all(cloner, &loop->bound, 1);
+  loop->parent = tx_map_get(&cloner->copies, loop->parent);
+  tx_map_put(context, &cloner->copies, original, loop);
+  TX_PUSH(context, cloner->graph->loops, loop);
+}
+
+static void end_loop(const cloner *cloner, tx_loop *loop) {
+  loop->counter = tx_map_get(&cloner->copies, loop->counter);
+  loop->condition = tx_map_get(&cloner->copies, loop->condition);
+  loop->rounds = NULL;
+  TX_UNSHARE(cloner->graph->context, loop->exits);
+  TX_EACH (at, loop->exits) {
+    tx_stage *exit = *at = tx_map_get(&cloner->copies, *at);
+    exit->twin = tx_map_get(&cloner->copies, exit->twin);
+    if (exit->twin)
+      exit->twin->twin = exit;
+  }
+}
+
 tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes) {
   tx_graph *copy = tx_graph_new(context);
   cloner cloner = {.graph = copy, .sizes = sizes};
+  TX_EACH (loop, graph->loops)
+    begin_loop(&cloner, *loop);
   TX_EACH (stage, graph->stages) {
     copy_stage(&cloner, *stage);
     if ((*stage)->owner && (*stage)->owner->id == (*stage)->id)
       copy_composite(&cloner, (*stage)->owner);
   }
+  TX_EACH (loop, copy->loops)
+    end_loop(&cloner, *loop);
   TX_EACH (parameter, graph->parameters) {
     TX_PUSH(context, copy->parameters, *parameter);
     copy->parameters.items[copy->parameters.count - 1].stage = tx_map_get(&cloner.copies, parameter->stage);

@@ -1,5 +1,5 @@
 #include "ir/affine.h"
-#include "ir/graph.h"
+#include "ir/loop/loop.h"
 
 // Fresh indices and variables are numbered clear of every stage's domain.
 enum { FIRST_FRESH_NUMBER = 1000 };
@@ -258,7 +258,8 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
 }
 
 tx_expr tx_within(tx_graph *graph, tx_expr subscript, tx_expr extent) {
-  if (subscript->op == TX_OP_INDEX && tx_extent(subscript) == extent)
+  const tx_loop *loop = tx_is_round(subscript) ? subscript->stage->loop : NULL;
+  if ((subscript->op == TX_OP_INDEX && tx_extent(subscript) == extent) || (loop && loop->bound == extent))
     return tx_boolean(graph, true);
   return tx_and(graph, tx_binary(graph, TX_OP_LESS_EQUAL, tx_integer(graph, 0), subscript),
                 tx_below(graph, subscript, extent));

@@ -1,4 +1,5 @@
 #include "ir/graph.h"
+#include "ir/loop/loop.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -260,6 +261,28 @@ void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *sta
     stage->target = tx_duplicate(graph->context, roots + SCALAR_ROOTS, (size_t)stage->rank, sizeof(tx_expr));
 }
 
+void tx_add_first_index(tx_graph *graph, tx_stage *stage, tx_expr index) {
+  int depth = ++stage->depth, rank = stage->rank;
+  tx_expr from[TX_MAX_DOMAIN] = {index}, *domain = TX_NEW_ARRAY(graph->context, tx_expr, depth),
+          *shape = TX_NEW_ARRAY(graph->context, tx_expr, rank + 1),
+          *target = TX_NEW_ARRAY(graph->context, tx_expr, rank + 1);
+  for (int k = 0; k < depth; k++) {
+    from[k] = k ? stage->domain[k - 1] : index;
+    domain[k] = tx_index(graph, k, tx_extent(from[k]));
+  }
+  for (int k = 0; k <= rank; k++) {
+    shape[k] = k ? stage->shape[k - 1] : tx_extent(index);
+    target[k] = k && stage->target ? stage->target[k - 1] : index;
+  }
+  stage->rank++;
+  stage->axis += tx_has_lines(stage);
+  stage->shape = shape;
+  stage->domain = domain;
+  stage->target = stage->base ? target : NULL;
+  tx_stage_rewrite(graph, stage, tx_substitute_node, &(tx_substitution){from, domain, depth});
+  stage->smooth_body = tx_substitute(graph, stage->smooth_body, from, domain, depth);
+}
+
 // Most stages have so few inputs that a map of them would be most of a compilation's garbage.
 enum { FEW_INPUTS = 8 };
 
@@ -295,6 +318,14 @@ tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage) {
   tx_stages inputs = tx_stage_inputs(graph, stage);
   if (stage->taken)
     TX_PUSH(graph->context, inputs, stage->taken);
+  if (stage->loop && stage->kind != TX_STAGE_COUNTER)
+    TX_PUSH(graph->context, inputs, stage->loop->counter);
+  for (int k = 0; tx_is_exit(stage) && k < stage->loop->exits.count; k++) {
+    const tx_stage *exit = stage->loop->exits.items[k];
+    TX_PUSH(graph->context, inputs, exit->base);
+    if (exit->twin)
+      TX_PUSH(graph->context, inputs, exit->twin);
+  }
   return inputs;
 }
 
@@ -369,24 +400,45 @@ tx_scalar tx_combine_identity(tx_combine combine, tx_dtype type) {
   }
 }
 
-void tx_graph_prune(tx_graph *graph) {
+// An exit does not keep the others, but a carried value keeps what is left for it.
+static tx_stages kept_by(tx_graph *graph, const tx_stage *stage) {
+  if (!stage->loop)
+    return tx_stage_dependencies(graph, stage);
+  tx_stages kept = {0};
+  tx_stage *links[] = {stage->base, stage->twin, stage->loop->counter, stage->loop->condition};
+  for (int k = 0; k < TX_COUNT(links); k++)
+    if (links[k])
+      TX_PUSH(graph->context, kept, links[k]);
+  return kept;
+}
+
+static const bool *find_live(tx_graph *graph) {
   bool *is_live = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  tx_stages pending = {0};
   TX_EACH (result, graph->results)
-    is_live[tx_outermost(result->stage)->id] = true;
+    TX_PUSH(graph->context, pending, result->stage);
+  if (graph->requirement)
+    TX_PUSH(graph->context, pending, graph->requirement);
+  while (pending.count > 0) {
+    const tx_stage *stage = tx_outermost(pending.items[--pending.count]);
+    tx_stages kept = is_live[stage->id] ? (tx_stages){0} : kept_by(graph, stage);
+    is_live[stage->id] = true;
+    TX_EACH (each, kept)
+      TX_PUSH(graph->context, pending, *each);
+  }
+  return is_live;
+}
+
+void tx_graph_prune(tx_graph *graph) {
   if (graph->requirement && tx_is_constant(graph->requirement->body)) // these sizes meet it
     graph->requirement = NULL;
-  if (graph->requirement)
-    is_live[graph->requirement->id] = true;
+  const bool *is_live = find_live(graph);
   tx_stages stages = tx_take_stages(graph);
-  for (int k = stages.count - 1; k >= 0; k--) {
-    tx_stages inputs =
-        is_live[stages.items[k]->id] ? tx_stage_dependencies(graph, stages.items[k]) : (tx_stages){0};
-    TX_EACH (input, inputs)
-      is_live[tx_outermost(*input)->id] = true;
-  }
   TX_EACH (stage, stages)
     if ((*stage)->kind == TX_STAGE_PARAMETER || is_live[(*stage)->id])
       tx_put_stage(graph, *stage);
+  if (graph->loops.count > 0)
+    tx_arrange_loops(graph);
 }
 
 bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction) {

@@ -1,5 +1,5 @@
 // A program is a DAG of stages. A stage has a domain of indices, and a scalar expression over reads of
-// earlier stages. `@`, reshape, broadcasting, functions and loops do not exist here.
+// earlier stages. `@`, reshape, broadcasting and functions do not exist here; for loops, see ir/loop/loop.h.
 //
 // A composite stage has several results, and for a body a small DAG of inner stages, which may read those
 // outside it. Later stages read its results, which are some of the inner stages, and no others. Passes may
@@ -20,7 +20,13 @@ typedef enum {
   TX_STAGE_UPDATE,             // stage = base, then stage[target] combined with body over the domain
   TX_STAGE_ATTENTION,          // a composite (see ir/attention.h)
   TX_STAGE_ATTENTION_BACKWARD, // another (see ir/attention_backward.h)
+  TX_STAGE_COUNTER,            // these four mark the boundary of a loop (see ir/loop/loop.h)
+  TX_STAGE_CARRIED,
+  TX_STAGE_FINAL,
+  TX_STAGE_STACKED,
 } tx_stage_kind;
+
+typedef struct tx_loop tx_loop;
 
 typedef TX_VECTOR(tx_stage *) tx_stages;
 
@@ -69,7 +75,7 @@ struct tx_stage {
 
   int parameter;          // PARAMETER: its position among the graph's
   const tx_scalar *table; // TABLE: row-major
-  int axis;               // SCAN, SORT, RANKED
+  int axis;               // SCAN, SORT, RANKED, STACKED
   tx_ranking ranking;     // RANKED
   tx_expr nth;            // RANKED
   tx_stage *base;         // UPDATE: of the same shape and type
@@ -84,6 +90,13 @@ struct tx_stage {
   tx_stage *owner;          // the composite that it is inside, or NULL
   const struct tx_attention *attention;         // ATTENTION
   const struct tx_attention_backward *backward; // ATTENTION_BACKWARD
+
+  tx_loop *loop;    // whose boundary it marks, or NULL
+  tx_stage *twin;   // the FINAL of a CARRIED, and the reverse
+  bool is_reversed; // STACKED: the first round is last along its axis
+  tx_loop *stays_in; // NULL, or a loop each of whose rounds must compute it, though it does not change
+  tx_loop *runs_in;  // the innermost loop that it is in or marks, once the graph is pruned; or NULL
+  int block;         // likewise, the number of its basic block
 
   // A scalar bool, or NULL. Where it is false, the stage's branch is not taken: an update writes nothing, and
   // the value of any other stage does not matter. A clone, and so the passes, do without it.
@@ -167,6 +180,7 @@ struct tx_graph {
   tx_stages stages;
   TX_VECTOR(tx_parameter) parameters;
   TX_VECTOR(tx_result) results;
+  TX_VECTOR(tx_loop *) loops; // each after those that it is inside
   tx_stage *requirement; // a scalar that each run computes for the sake of its checks, or NULL
   tx_stage *taken;       // what new stages get
   tx_span span;          // likewise
@@ -227,6 +241,13 @@ tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_
 // Makes the last stage an inner one of a composite that has been taken out of the graph.
 void tx_move_into_composite(tx_graph *graph, tx_stage *composite);
 
+// Gives a stage that is not in the graph one more index, before all others, in place of a fresh one that its
+// expressions may use. An update's base must have that dimension already.
+void tx_add_first_index(tx_graph *graph, tx_stage *stage, tx_expr index);
+
+static inline bool tx_is_in_graph(const tx_graph *graph, const tx_stage *stage) {
+  return stage && stage->id >= 0 && stage->id < graph->stages.count && graph->stages.items[stage->id] == stage;
+}
 // Where a stage is in a list, or -1.
 int tx_find_stage(tx_stages list, const tx_stage *stage);
 
@@ -267,7 +288,7 @@ tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage);
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state);
 // The distinct stages that it reads outside itself, with an update's base.
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);
-// Those and its `taken`: all that must be computed before it.
+// Those, its `taken`, and what the rest of its loop's boundary needs: all that must be computed before it.
 tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage);
 // Its elements, with every bounded size at its largest.
 int64_t tx_stage_elements(const tx_stage *stage);
@@ -337,5 +358,5 @@ static inline bool tx_is_extreme(tx_expr node) {
 // borrows names, sources and tables from the original.
 tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes);
 
-// Drops the stages that no result needs, parameters aside, and renumbers the rest.
+// Drops the stages that no result needs, parameters aside, and renumbers and arranges the rest.
 void tx_graph_prune(tx_graph *graph);

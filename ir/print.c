@@ -2,6 +2,7 @@
 // i0, i1 and so on. A part of an expression that is shared or long gets a line of its own, so text grows only
 // with the DAG.
 #include "ir/print.h"
+#include "ir/loop/loop.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -248,12 +249,25 @@ static void write_table(tx_writer *writer, tx_context *context, const tx_stage *
   tx_write(writer, "]");
 }
 
+static void write_mark(tx_writer *writer, tx_graph *graph, const tx_stage *mark) {
+  const char *base = mark->base ? stage_label(graph->context, mark->base) : NULL;
+  if (mark->kind == TX_STAGE_COUNTER)
+    tx_write(writer, " < %s%s%s", tx_expr_text(graph, mark->loop->bound), base ? " and < " : "", base ? base : "");
+  else if (mark->kind == TX_STAGE_CARRIED)
+    tx_write(writer, " = %s, then %s%s", base, stage_label(graph->context, mark->twin->base),
+             mark == mark->loop->condition ? "  # while it holds" : "");
+  else if (mark->kind == TX_STAGE_FINAL)
+    tx_write(writer, " = last(%s)", stage_label(graph->context, mark->twin));
+  else
+    tx_write(writer, " = stack(%s) along %d%s", base, mark->axis, mark->is_reversed ? ", backwards" : "");
+}
+
 static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stage) {
   static const char *const keywords[] = {
       [TX_PARAMETER_INPUT] = "input ", [TX_PARAMETER_WEIGHTS] = "weights ", [TX_PARAMETER_STATE] = "state "};
   const tx_parameter *parameter =
       stage->kind == TX_STAGE_PARAMETER ? &graph->parameters.items[stage->parameter] : NULL;
-  tx_write(writer, "%*s%s%s: %s", 2 * writer->depth, "", parameter ? keywords[parameter->kind] : "",
+  tx_write(writer, "%*s%s%s: %s", 2 * writer->depth, "", parameter ? keywords[parameter->kind] : stage->kind == TX_STAGE_COUNTER ? "for " : "",
            stage_label(graph->context, stage), tx_type_name(stage->type));
   for (int k = 0; k < stage->rank; k++)
     tx_write(writer, "%s%s%s", k ? ", " : "[", tx_expr_text(graph, stage->shape[k]),
@@ -261,6 +275,8 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
   tx_write(writer, "%s", stage->unrounded ? " unrounded" : "");
   if (stage->kind == TX_STAGE_TABLE)
     write_table(writer, graph->context, stage);
+  else if (stage->loop)
+    write_mark(writer, graph, stage);
   else if (!parameter)
     write_definition(writer, graph, stage);
   else if (parameter->has_default)
@@ -284,11 +300,12 @@ void tx_print_graph(tx_writer *writer, tx_graph *graph) {
   TX_EACH (size, graph->sizes)
     tx_write(writer, "size %s <= %" PRId64 "\n", size->name, size->value->range.high);
   tx_stages stages = tx_outer_stages(graph);
-  TX_EACH (stage, stages)
-    if (tx_is_composite(*stage))
-      write_composite(writer, graph, *stage);
-    else
-      write_stage(writer, graph, *stage);
+  TX_EACH (stage, stages) {
+    const tx_loop *loop = (*stage)->loop;
+    writer->depth -= loop && *stage == loop->exits.items[0];
+    (tx_is_composite(*stage) ? write_composite : write_stage)(writer, graph, *stage);
+    writer->depth += (*stage)->kind == TX_STAGE_COUNTER;
+  }
   TX_EACH (result, graph->results)
     tx_write(writer, "%s %s = %s\n", result->state < 0 ? "output" : "next", result->name,
              stage_label(graph->context, result->stage));

@@ -1,6 +1,7 @@
 // Checks the rules that ir/graph.h and ir/expression.h state, so that a fault is blamed on the step that made
 // it.
 #include "ir/verify.h"
+#include "ir/loop/loop.h"
 
 typedef struct {
   tx_graph *graph;
@@ -14,13 +15,8 @@ static void require(const graph_verifier *v, bool holds, const char *rule) {
             v->stage->id, v->stage->name ? v->stage->name : "unnamed", rule);
 }
 
-static bool is_in_graph(const tx_graph *graph, const tx_stage *stage) {
-  return stage && stage->id >= 0 && stage->id < graph->stages.count &&
-         graph->stages.items[stage->id] == stage;
-}
-
 static bool is_earlier(const graph_verifier *v, const tx_stage *other) {
-  return is_in_graph(v->graph, other) && other->id < v->stage->id;
+  return tx_is_in_graph(v->graph, other) && other->id < v->stage->id;
 }
 
 static bool all_of_type(const tx_expr *nodes, int count, tx_dtype type) {
@@ -169,6 +165,17 @@ static void verify_computed(const graph_verifier *v) {
     verify_node(v, *node);
 }
 
+static void verify_mark(const graph_verifier *v) {
+  const tx_stage *stage = v->stage, *base = stage->base;
+  require(v, is_extent(stage->loop->bound), "a loop's bound is not an i64 of numbers and sizes");
+  require(v, base ? is_earlier(v, base) : stage->kind == TX_STAGE_COUNTER, "the base is not an earlier stage");
+  require(v, !base || stage->kind == TX_STAGE_STACKED || same_layout(stage, base),
+          "a loop carries a value of another type or shape");
+  if (stage->kind == TX_STAGE_CARRIED || stage->kind == TX_STAGE_FINAL)
+    require(v, tx_is_in_graph(v->graph, stage->twin) && stage->twin->twin == stage && same_layout(stage, stage->twin),
+            "a carried value lacks its twin");
+}
+
 static void verify_stage(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   require(v, stage->rank >= 0 && stage->rank <= TX_MAX_RANK, "the rank is out of range");
@@ -181,6 +188,8 @@ static void verify_stage(const graph_verifier *v) {
             "the graph does not list the parameter");
   else if (stage->kind == TX_STAGE_TABLE)
     require(v, stage->table, "the table has no values");
+  else if (stage->loop)
+    verify_mark(v);
   else
     verify_computed(v);
 }
@@ -189,14 +198,15 @@ static void verify_composite(const graph_verifier *v) {
   const tx_stage *composite = v->stage;
   int id = composite->id - composite->inner.count;
   TX_EACH (inner, composite->inner)
-    require(v, is_in_graph(v->graph, *inner) && (*inner)->id == ++id && (*inner)->owner == composite,
+    require(v, tx_is_in_graph(v->graph, *inner) && (*inner)->id == ++id && (*inner)->owner == composite,
             "a composite's inner stages do not stand together");
   TX_EACH (result, composite->results)
     require(v, (*result)->owner == composite, "a composite's result is not inside it");
 }
 
 static void verify_result(const graph_verifier *v, const tx_result *result) {
-  require(v, is_in_graph(v->graph, result->stage), "a result is not in the graph");
+  require(v, tx_is_in_graph(v->graph, result->stage), "a result is not in the graph");
+  require(v, !tx_varies_in(result->stage), "a result is inside a loop");
   require(v, !result->stage->pitch, "a result has gaps between its rows");
   if (result->state < 0)
     return;
@@ -218,19 +228,19 @@ void tx_verify(tx_graph *graph, const char *after) {
   }
   TX_EACH (parameter, graph->parameters)
     require(&(graph_verifier){graph, after, parameter->stage},
-            is_in_graph(graph, parameter->stage) && parameter->stage->kind == TX_STAGE_PARAMETER,
+            tx_is_in_graph(graph, parameter->stage) && parameter->stage->kind == TX_STAGE_PARAMETER,
             "a parameter is not in the graph");
   TX_EACH (result, graph->results)
     verify_result(&(graph_verifier){graph, after, result->stage}, result);
   if (graph->requirement)
-    require(&(graph_verifier){graph, after, graph->requirement}, is_in_graph(graph, graph->requirement),
+    require(&(graph_verifier){graph, after, graph->requirement}, tx_is_in_graph(graph, graph->requirement),
             "the requirement is not in the graph");
 }
 
 void tx_verify_storage(tx_graph *graph) {
   bool *is_recomputed = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
   TX_EACH (stage, graph->recomputed)
-    if (is_in_graph(graph, *stage))
+    if (tx_is_in_graph(graph, *stage))
       is_recomputed[(*stage)->id] = true;
   bool *only_copies =
       TX_NEW_ARRAY(graph->context, bool, graph->stages.count); // as two results that are equal do

@@ -60,6 +60,12 @@ static tx_value lower_condition(tx_lowering *l, const tx_syntax *node, tx_syntax
   return value;
 }
 
+tx_value tx_lower_condition(tx_lowering *l, const tx_syntax *node) {
+  tx_value condition = lower_condition(l, node, NULL);
+  l->frame->bases = (tx_map){0};
+  return condition;
+}
+
 // ---- Branches
 
 // What one branch leaves.
@@ -136,9 +142,7 @@ static void add_outcome(dynamic_if *choice, const tx_statement *branch, tx_value
 static tx_value condition_of(tx_lowering *l, const tx_statement *branch) {
   if (!branch->value)
     return tx_number(tx_boolean(l->graph, true));
-  tx_value condition = lower_condition(l, branch->value, NULL);
-  l->frame->bases = (tx_map){0};
-  return tx_materialize(l, branch->value->span, condition);
+  return tx_materialize(l, branch->value->span, tx_lower_condition(l, branch->value));
 }
 
 // ---- Merging, as a phi node does
@@ -212,7 +216,7 @@ static tx_value check_outcomes(const dynamic_if *choice, int target, tx_span spa
 static bool find_updates(tx_lowering *l, const branch_outcome *outcome, int target, const tx_stage *old,
                          tx_stages *updates) {
   tx_stage *stage = tx_stage_of(l, outcome->names[target].value);
-  for (; stage && stage != old && stage->id >= outcome->first_stage; stage = stage->base)
+  for (; stage && stage != old && stage->target && stage->id >= outcome->first_stage; stage = stage->base)
     TX_PUSH(l->context, *updates, stage);
   return stage == old;
 }

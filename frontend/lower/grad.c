@@ -4,6 +4,7 @@
 #include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
 #include "ir/autodiff/autodiff.h"
+#include "ir/loop/loop.h"
 #include <string.h>
 
 static void check_operand(tx_lowering *l, const tx_syntax *node, tx_value value) {
@@ -70,12 +71,23 @@ static tx_expr derive(tx_lowering *l, tx_span span, tx_backward *backward, tx_ex
   return gradient;
 }
 
+// Unrolled, a value of the last round may be one that others of that round were computed from.
+static void check_loops(const tx_lowering *l, const tx_syntax *call, const tx_backward *backward, const tx_stage *by) {
+  if (tx_is_exit(by) && by->loop->may_unroll)
+    tx_reject(l, call->span, NULL, TX_BETTER_UNROLLED);
+  if (tx_feeds_through_rounds(backward, by))
+    tx_reject(l, call->span, "move `grad` after the loop, or give it a value that the body defines",
+              "in a loop, `grad` cannot follow `%s` through the earlier rounds", tx_quote(l, call->items.items[1]));
+}
+
 static tx_value gradient(tx_lowering *l, const tx_syntax *call, tx_value *operands) {
   const tx_syntax *scalar = call->items.items[0], *by = call->items.items[1];
   tx_backward *backward = tx_map_get(&l->backward_passes, operands[0].expr);
   tx_value value = operands[1];
   check_operand(l, by, value);
   tx_expr read = read_behind(l, by, value);
+  if (l->graph->loops.count > 0)
+    check_loops(l, call, backward, read->stage);
   if (!tx_feeds(backward, read->stage) && !l->member) // checkpoints hold buffers that no loss uses
     tx_remark_at(l, call->span, "note",
                  tx_format(l->context, "this is zero, since `%s` was not computed from `%s`",

@@ -52,7 +52,7 @@ static void infer_from_read(tx_lowering *l, index_ranges ranges, const tx_syntax
   bool relevant = false;
   TX_EACH (subscript, read->items)
     relevant |= range_of(l, ranges, *subscript) != NULL;
-  if (!relevant)
+  if (!relevant || tx_map_get(&l->frame->forward_reads, read))
     return;
   tx_value tensor = tx_lower_base(l, read->left);
   tx_require_tensor(l, read->left, tensor);

@@ -1,5 +1,6 @@
 #include "frontend/lower/statement.h"
 #include "frontend/lower/expression.h"
+#include "frontend/lower/loop.h"
 #include "frontend/lower/subscript.h"
 #include "frontend/semantics/operator.h"
 
@@ -21,40 +22,29 @@ static void lower_guarded_assignment(tx_lowering *l, const tx_statement *stateme
             tx_select_value(l, statement->guard->span, condition, value, old));
 }
 
-static tx_value lower_definition(tx_lowering *l, const tx_statement *statement) {
+tx_value tx_lower_definition(tx_lowering *l, const tx_statement *statement, tx_syntaxes left) {
   tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
   tx_exprs indices =
-      tx_bind_indices(l, statement->target->items, (tx_index_users){statement->value, .is_definition = true});
+      tx_bind_indices(l, left, (tx_index_users){statement->value, .is_definition = true});
   tx_value element = tx_lower_operand(l, statement->value);
   l->frame->at = outer;
   tx_close_indices(&element, level);
   return tx_tabulate_value(l, statement->target->span, element, indices.items, indices.count);
 }
 
-// The counter hides a value of its name until the loop ends.
-static void lower_loop(tx_lowering *l, const tx_statement *loop) {
-  int64_t count = tx_lower_constant(l, loop->value, "the bound of a loop");
-  tx_symbol *counter = tx_symbol_named(l, loop->name), before = *counter;
-  tx_define_symbol(l, loop->name, loop->span, TX_SYMBOL_COUNTER, (tx_value){0});
-  for (int64_t k = 0; k < count; k++) {
-    counter->value = tx_number(tx_integer(l->graph, k));
-    tx_lower_block(l, loop);
-  }
-  *counter = before;
-}
-
 static void lower_statement(tx_lowering *l, const tx_statement *statement) {
   switch (statement->kind) {
   case TX_STATEMENT_DECLARE: tx_lower_declaration(l, statement); break;
-  case TX_STATEMENT_LOOP: lower_loop(l, statement); break;
+  case TX_STATEMENT_LOOP: tx_lower_for(l, statement); break;
+  case TX_STATEMENT_SCAN: tx_lower_scan_block(l, statement); break;
   case TX_STATEMENT_IF: tx_lower_if(l, statement); break;
   case TX_STATEMENT_CALL: tx_lower_require(l, statement->value); break;
   case TX_STATEMENT_ASSIGN:
     (statement->guard ? lower_guarded_assignment : lower_assignment)(l, statement);
     break;
   case TX_STATEMENT_DEFINE:
-    tx_assign(l, statement->name, statement->span, lower_definition(l, statement));
+    tx_assign(l, statement->name, statement->span, tx_lower_definition(l, statement, statement->target->items));
     break;
   case TX_STATEMENT_UPDATE:
     tx_assign(l, statement->name, statement->span, tx_lower_update(l, statement));

@@ -121,7 +121,15 @@ static tx_value part_by_key(tx_lowering *l, const tx_syntax *node, tx_value grou
   return group;
 }
 
+// What a scan reads before it is known; or it has no expression.
+static tx_value stand_in_for(const tx_lowering *l, const tx_syntax *read) {
+  return (tx_value){.expr = tx_map_get(&l->frame->forward_reads, read) ? l->frame->stand_in : NULL,
+                    .type = TX_I64, .weak = true, .depends = TX_FROM_DATA};
+}
+
 tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
+  if (stand_in_for(l, node).expr)
+    return stand_in_for(l, node);
   tx_value base = tx_lower_base(l, node->left);
   // One name may be both a tensor and the start of others.
   if (base.part && (!base.expr || node->items.items[0]->kind == TX_SYNTAX_STRING))
@@ -142,8 +150,17 @@ static bool is_always_in_bounds(const tx_lowering *l, const tx_syntax *read) {
   return true;
 }
 
+static tx_value stand_in_or_fallback(tx_lowering *l, const tx_syntax *node, tx_value stand_in) {
+  tx_value fallback = tx_lower_operand(l, node->right), present = stand_in;
+  present.type = TX_BOOL;
+  present.expr = tx_below(l->graph, tx_integer(l->graph, 0), stand_in.expr);
+  return tx_select_value(l, node->name_span, present, fallback.type == TX_BOOL ? present : stand_in, fallback);
+}
+
 tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node) {
   const tx_syntax *read = node->left;
+  if (stand_in_for(l, read).expr)
+    return stand_in_or_fallback(l, node, stand_in_for(l, read));
   tx_indexing access;
   tx_lower_access(l, read, tx_lower_base(l, read->left), &access);
   if (is_always_in_bounds(l, read))

@@ -70,9 +70,9 @@ const char *tx_quote(const tx_lowering *l, const tx_syntax *node) {
 
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps) {
   l->steps += steps;
-  if (l->steps > TX_MOST_STEPS || l->graph->stages.count > TX_MOST_STAGES)
+  if (tx_is_too_large(l))
     tx_reject(l, span,
-              "loops are unrolled and calls are inlined; to repeat a step, use a state and `--steps`",
+              "calls are inlined, and a loop is unrolled if its counter picks a member, a shape or a branch",
               "the program is too large: it unrolls to more than %d %s",
               l->steps > TX_MOST_STEPS ? TX_MOST_STEPS : TX_MOST_STAGES,
               l->steps > TX_MOST_STEPS ? "operations" : "tensors");

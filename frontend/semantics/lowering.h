@@ -1,4 +1,4 @@
-// Lowering runs the program once, at compile time, on symbolic values: loops are unrolled, calls are inlined,
+// Lowering runs the program once, at compile time, on symbolic values: short loops are unrolled, calls are inlined,
 // and every rule of the language is checked on the way. This is its state, its diagnostics and its limits.
 #pragma once
 
@@ -24,7 +24,15 @@ typedef struct tx_frame {
   tx_map index_names; // every name that has been an index here
   tx_map bases;       // in this statement, the values of what stands before subscripts
   tx_index_scope at;
+  tx_map forward_reads; // in a scan, those of what is defined only further on, which give no index its range
+  tx_expr stand_in;     // a weak integer for them while their shapes are unknown; otherwise NULL
 } tx_frame;
+
+// A `for` that was rolled though its count is known.
+typedef struct {
+  const tx_statement *statement;
+  bool may_unroll; // within the limits below
+} tx_rolled_for;
 
 typedef TX_VECTOR(struct tx_float_origin) tx_float_origins;
 
@@ -43,6 +51,9 @@ typedef struct {
   tx_map overrides, known_tensors;     // by name (see bindings.h)
   TX_VECTOR(struct tx_group *) groups; // as declared (see group.h)
   const char *member;                  // of a group, while an operation on it is lowered (see members.h)
+  const tx_map *unrolled;              // the loops that are, however long
+  TX_VECTOR(tx_rolled_for *) rolled;
+  tx_rolled_for *rolling; // the innermost of those whose body is being lowered, or NULL
 
   // Each of the rest is private to the module that its comment names.
   int64_t steps, depth; // lowering
@@ -78,6 +89,10 @@ enum { TX_MOST_STEPS = 10000, TX_MOST_STAGES = 400, TX_MOST_DERIVED_NODES = 5000
 #else
 enum { TX_MOST_STEPS = 2000000, TX_MOST_STAGES = 200000, TX_MOST_DERIVED_NODES = 500000 };
 #endif
+
+static inline bool tx_is_too_large(const tx_lowering *l) {
+  return l->steps > TX_MOST_STEPS || l->graph->stages.count > TX_MOST_STAGES;
+}
 
 // These keep a lowering's time, memory and stack bounded.
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps);

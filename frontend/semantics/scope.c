@@ -122,10 +122,14 @@ static const char *later_definition_hint(const tx_lowering *l, const tx_syntax *
         defines(l, statement, node->name))
       return tx_format(l->context, "the `if` on line %d defines it, but not on the way here",
                        tx_span_line(statement->span));
+    if (statement->kind == TX_STATEMENT_LOOP && statement->span.offset < node->span.offset &&
+        defines(l, statement, node->name))
+      return tx_format(l->context, "the loop on line %d defines it, but it must exist before that to be carried through",
+                       tx_span_line(statement->span));
     if (statement->kind == TX_STATEMENT_OUTPUT || !statement->name ||
         strcmp(statement->name, node->name) != 0)
       continue;
-    if (statement->kind == TX_STATEMENT_LOOP)
+    if (statement->kind == TX_STATEMENT_LOOP || statement->kind == TX_STATEMENT_SCAN)
       return "a counter lives only inside its loop";
     if (!tx_map_get_text(&frame->file->functions, node->name) && statement->span.offset > node->span.offset)
       return tx_format(l->context, "it is defined later, on line %d", tx_span_line(statement->span));

@@ -1,4 +1,5 @@
 #include "frontend/semantics/value_range.h"
+#include "ir/loop/loop.h"
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 
@@ -35,6 +36,8 @@ static tx_interval expression_range(tx_lowering *l, tx_expr root) {
 }
 
 static tx_interval stage_range(tx_lowering *l, const tx_stage *stage) {
+  if (stage->loop)
+    return tx_mark_interval(stage);
   if (!stage->body)
     return stage->table ? tx_elements_interval(stage, TX_I64, stage->table) : ANYTHING;
   return tx_stage_interval(stage, expression_range(l, stage->body),

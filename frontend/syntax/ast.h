@@ -46,7 +46,8 @@ typedef enum {
   TX_STATEMENT_IMPORT,   // import "name"
   TX_STATEMENT_FUNCTION, // def name(items) { body }; the body ends with its return
   TX_STATEMENT_RETURN,   // return items
-  TX_STATEMENT_LOOP,     // for name < value { body }
+  TX_STATEMENT_LOOP,     // for name < value while guard { body }
+  TX_STATEMENT_SCAN,     // scan name < value { body }
   TX_STATEMENT_IF,       // its body is its branches
   TX_STATEMENT_BRANCH,   // if value { body }; with no value, else { body }
   TX_STATEMENT_CALL,     // value, which only `require` can be

@@ -73,10 +73,11 @@ import              return TX_TOKEN_IMPORT;
 if                  return TX_TOKEN_IF;
 else                return TX_TOKEN_ELSE;
 for                 return TX_TOKEN_FOR;
+while               return TX_TOKEN_WHILE;
 and                 return NAMED(AND);
 or                  return NAMED(OR);
 not                 return NAMED(NOT);
-while|in            REFUSE("a loop is `for l < L { ... }`", "`%s` is a reserved word", yytext);
+in                  REFUSE("a loop is `for l < L { ... }`", "`%s` is a reserved word", yytext);
 as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word");
 
 {word}              word(yyextra, yytext, 0); return TX_TOKEN_NAME;

@@ -60,7 +60,8 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %token ',' "," '=' "="
 %token <tx_syntax *> UPDATE
 
-%token SIZE TYPE INPUT WEIGHTS STATE OUTPUT DEF RETURN IMPORT IF ELSE FOR
+%token SIZE TYPE INPUT WEIGHTS STATE OUTPUT DEF RETURN IMPORT IF ELSE WHILE FOR
+%token SCAN
 %token <tx_syntax *> NAME STRING MEMBER INTEGER REAL ELLIPSIS
 %token ALL_MEMBERS ".*" ':' ":" SEMICOLON NEWLINE
 %token '(' "(" ')' ")" '[' "[" ']' "]" '{' "{" '}' "}"
@@ -69,7 +70,7 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %type <tx_declared_kind> tensor_kind
 %type <tx_syntaxes> names groups expressions list shape subscripts subscript_list arguments argument_list
 %type <tx_syntaxes> parameters parameter_list
-%type <tx_syntax *> expression operand subscript argument parameter default guard
+%type <tx_syntax *> expression operand subscript argument parameter default guard while extent
 
 %right FALLBACK
 %left OR
@@ -118,8 +119,10 @@ statement
     { $$ = tx_statement_function(context, $2, $3,
                                  STATEMENT(RETURN, .span = @5, .items = append(context, NONE, $5))); }
   | RETURN expressions { $$ = STATEMENT(RETURN, .span = @1, .items = $2); }
-  | FOR NAME "<" expression nested
-    { $$ = STATEMENT(LOOP, .name = $2->name, .span = $2->span, .value = $4, .body = $5); }
+  | FOR NAME "<" expression while nested
+    { $$ = STATEMENT(LOOP, .name = $2->name, .span = $2->span, .value = $4, .guard = $5, .body = $6); }
+  | SCAN NAME extent nested
+    { $$ = STATEMENT(SCAN, .name = $2->name, .span = $2->span, .value = $3, .body = $4); }
   | branches { $$ = STATEMENT(IF, .span = $1.items[0]->span, .body = $1); }
   | branches ELSE nested
     { tx_statements branches = JOIN($1, STATEMENT(BRANCH, .span = @2, .body = $3));
@@ -139,6 +142,10 @@ binding
   ;
 
 guard: %empty { $$ = NULL; } | IF expression { $$ = $2; };
+
+while: %empty { $$ = NULL; } | WHILE expression { $$ = $2; };
+
+extent: %empty { $$ = NULL; } | "<" expression { $$ = $2; };
 
 sizes: size | sizes "," size { $$ = JOIN($1, $3); };
 

@@ -2,6 +2,7 @@
 #include "frontend/syntax/tokens.h"
 #include "base/writer.h"
 #include "frontend/syntax/parser.h"
+#include <ctype.h>
 #include <string.h>
 
 // parser.y declares the tokens in runs, so that these are ranges.
@@ -10,6 +11,17 @@ static bool continues_line(int kind) {
   return (kind >= TX_TOKEN_FALLBACK && kind <= TX_TOKEN_UPDATE) || kind == ',' || kind == '=';
 }
 static bool is_keyword(int kind) { return kind >= TX_TOKEN_SIZE && kind <= TX_TOKEN_FOR; }
+
+// `scan` is a keyword only where it starts a statement and a name follows on its line.
+static bool starts_a_scan(const tx_reader *reader, tx_token token) {
+  int last = reader->last.kind;
+  if (token.kind != TX_TOKEN_NAME || strcmp(token.node->name, "scan") != 0 ||
+      (last != TX_TOKEN_YYEOF && last != TX_TOKEN_NEWLINE && last != TX_TOKEN_SEMICOLON && last != '{'))
+    return false;
+  const char *rest = reader->source->text + token.span.offset + token.span.length;
+  rest += strspn(rest, " \t");
+  return isalpha((unsigned char)*rest) || *rest == '_' || (unsigned char)*rest >= 0x80;
+}
 
 tx_token tx_next_token(tx_reader *reader) {
   if (!reader->holding)
@@ -25,6 +37,8 @@ tx_token tx_next_token(tx_reader *reader) {
     token = reader->scanned;
   else if (!reader->holding) // it keeps the place of the line's end, which says more than the file's
     token.kind = TX_TOKEN_YYEOF;
+  if (starts_a_scan(reader, token))
+    token.kind = TX_TOKEN_SCAN;
   if (token.kind == '(' || token.kind == '[')
     TX_PUSH(reader->context, reader->brackets, token.span);
   if ((token.kind == ')' || token.kind == ']') && reader->brackets.count)
@@ -46,6 +60,8 @@ static const char *hint_for(const tx_reader *reader, tx_span span) {
     return "a numbered member of a group is written `model.h[0]`";
   if (reader->last.kind == TX_TOKEN_IF && !is_keyword(reader->before_last.kind))
     return "`if` starts a statement, or guards an update; " TX_USE_WHERE;
+  if (reader->last.kind == TX_TOKEN_WHILE && !is_keyword(reader->before_last.kind))
+    return "a loop is `for t < n { ... }`, or `for t < n while condition { ... }`";
   if (reader->last.kind == TX_TOKEN_ELSE && !is_keyword(reader->before_last.kind))
     return "`else` follows the `}` of an `if`";
   if (reader->before_last.kind == '}' && strcmp(tx_span_text(reader->context, span), "elif") == 0)

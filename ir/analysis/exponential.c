@@ -25,7 +25,7 @@ static bool has_raw_operand(tx_graph *graph, tx_expr node, int room) {
 }
 
 static bool holds_raw(tx_graph *graph, const tx_stage *stage, int room) {
-  for (; stage->base && room > 0; stage = stage->base, room--)
+  for (; stage->target && room > 0; stage = stage->base, room--)
     if (is_unstabilised(graph, stage->body, room))
       return true;
   return stage->kind == TX_STAGE_MAP && is_unstabilised(graph, stage->body, room);

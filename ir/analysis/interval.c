@@ -1,5 +1,6 @@
 // Interval arithmetic on integers. Whatever might wrap may be anything that its type holds.
 #include "ir/domain.h"
+#include "ir/loop/loop.h"
 
 static const tx_interval ANYTHING = {INT64_MIN, INT64_MAX};
 
@@ -144,6 +145,8 @@ static tx_interval unwrapped(tx_expr node, const tx_interval *operands) {
 tx_interval tx_interval_of(tx_expr node, const tx_interval *operands) {
   if (tx_is_float(node->type))
     return ANYTHING;
+  if (tx_is_round(node))
+    return tx_mark_interval(node->stage);
   tx_interval range = unwrapped(node, operands), whole = tx_type_interval(node->type);
   bool fits = range.low >= whole.low && range.high <= whole.high && (node->type != TX_U64 || range.low >= 0);
   return fits ? range : whole;
@@ -192,7 +195,7 @@ const tx_interval *tx_stage_intervals(tx_graph *graph) {
   tx_interval *ranges = TX_NEW_ARRAY(graph->context, tx_interval, graph->stages.count);
   TX_EACH (at, graph->stages) {
     const tx_stage *stage = *at;
-    tx_interval whole = tx_type_interval(stage->type), range = whole;
+    tx_interval whole = tx_type_interval(stage->type), range = stage->loop ? tx_mark_interval(stage) : whole;
     if (stage->body && !tx_is_float(stage->type))
       range = tx_stage_interval(stage, tx_interval_given(graph, stage->body, ranges),
                                 stage->base ? ranges[stage->base->id] : (tx_interval){0, 0});

@@ -5,9 +5,12 @@
 //                 by element: it may be far beyond the range of f16, and is often subtracted
 //   a score       of an attention, whose error the exponential would amplify
 //   an extreme    the larger or smaller of computed values, which must go on equalling one of them
+//
+// So does what a loop carries, whose roundings would add up, unless a product reads it.
 #include "ir/analysis/rounding.h"
 #include "ir/analysis/exponential.h"
 #include "ir/domain.h"
+#include "ir/loop/loop.h"
 
 // What is known of a stage, or of a node in the stage at hand.
 enum {
@@ -22,6 +25,7 @@ enum {
   NEEDED_WHOLE = 1 << 8, // by some reader that is no place for rounding
   IS_BASE = 1 << 9,      // of an update
   IS_PRODUCT = 1 << 10,
+  IS_MULTIPLIED = 1 << 11, // a product reads it
 };
 
 typedef struct {
@@ -174,7 +178,8 @@ static unsigned kind_of_stage(const analysis *facts, const tx_stage *stage) {
 }
 
 static void classify(const analysis *facts, tx_stage *stage) {
-  unsigned known = facts->of_stage[stage->id] |= stage->body ? kind_of_stage(facts, stage) : 0;
+  unsigned known = facts->of_stage[stage->id] |= stage->body ? kind_of_stage(facts, stage)
+      : tx_is_exit(stage) ? facts->of_stage[stage->base->id] & (STATISTIC | EXTREME | FOLLOWS_PRODUCT) : 0;
   bool is_named = stage->is_named || stage->kind == TX_STAGE_UPDATE || known & IS_BASE;
   stage->unrounded = stage->body && tx_is_narrow_float(stage->type) && !(known & FITS) &&
                      (!is_named || known & (STATISTIC | SCORE | EXTREME));
@@ -208,8 +213,41 @@ static void note_stage(const analysis *facts, const tx_stage *stage) {
   if (stage->base)
     facts->of_stage[stage->base->id] |= IS_BASE;
   tx_stages inputs = tx_stage_inputs(facts->graph, stage);
-  TX_EACH (input, inputs)
+  TX_EACH (input, inputs) {
     facts->readers[(*input)->id]++;
+    facts->of_stage[(*input)->id] |= facts->of_stage[stage->id] & IS_PRODUCT ? IS_MULTIPLIED : stage->loop ? NEEDED_WHOLE : 0;
+  }
+}
+
+// ---- Loops
+
+static bool needs_f32(const analysis *facts, const tx_stage *exit) {
+  const tx_stage *next = exit->base;
+  unsigned known = facts->of_stage[next->id];
+  if (!exit->twin)
+    return next->unrounded && (next->loop || known & (STATISTIC | SCORE | EXTREME));
+  return next->unrounded || exit->twin->base->unrounded ||
+         !(known & FITS || next->kind == TX_STAGE_UPDATE || facts->of_stage[exit->twin->id] & IS_MULTIPLIED);
+}
+
+// Returns whether that told anything new.
+static bool widen_exit(const analysis *facts, tx_stage *exit) {
+  if (exit->unrounded || !tx_is_narrow_float(exit->type) || !needs_f32(facts, exit))
+    return false;
+  if (exit->twin) {
+    exit->twin->unrounded = true;
+    exit->base->unrounded |= exit->base->body && !(facts->of_stage[exit->base->id] & FITS);
+  }
+  return exit->unrounded = true;
+}
+
+static void widen_loops(const analysis *facts) {
+  for (bool changed = true; changed;) {
+    changed = false;
+    TX_EACH (loop, facts->graph->loops)
+      TX_EACH (exit, (*loop)->exits)
+        changed |= widen_exit(facts, *exit);
+  }
 }
 
 void tx_mark_unrounded(tx_graph *graph) {
@@ -230,6 +268,7 @@ void tx_mark_unrounded(tx_graph *graph) {
     if (stages[id]->body)
       find_needs(&facts, stages[id]);
   }
+  widen_loops(&facts);
 }
 
 // ---- Factors

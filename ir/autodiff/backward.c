@@ -1,7 +1,7 @@
 // Goes through the stages between a scalar and what it is differentiated by, from last to first, and adds up
 // what flows to each from its readers.
 #include "ir/autodiff/autodiff.h"
-#include "ir/autodiff/flow.h"
+#include "ir/autodiff/loop.h"
 
 typedef struct {
   bool feeds, is_wanted, has_adjoint, has_flowed;
@@ -13,26 +13,22 @@ struct tx_backward {
   tx_graph *graph;
   const tx_stage *scalar;
   derivation *stages; // by stage id, up to the scalar's
-  tx_stages *readers; // likewise: those that feed the scalar
+  tx_stages *readers; // likewise: those that feed the scalar. A loop reads through its exits.
+  tx_map loops;       // their derivatives
 };
 
-static tx_stages differentiated_inputs(tx_graph *graph, const tx_stage *stage) {
-  tx_stage smooth = *stage;
-  smooth.body = tx_differentiated_body(stage);
-  return stage->stops ? (tx_stages){0} : tx_stage_inputs(graph, &smooth);
-}
-
 tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
+  tx_find_nesting(graph);
   tx_backward *backward = TX_NEW(graph->context, tx_backward);
   *backward = (tx_backward){graph, scalar, TX_NEW_ARRAY(graph->context, derivation, scalar->id + 1),
-                            TX_NEW_ARRAY(graph->context, tx_stages, scalar->id + 1)};
+                            TX_NEW_ARRAY(graph->context, tx_stages, scalar->id + 1), {0}};
   backward->stages[scalar->id] =
       (derivation){.feeds = true,
                    .has_adjoint = true,
                    .adjoint.flow = tx_flow_of(graph, tx_real(graph, tx_compute_type(scalar->type), 1))};
   for (int id = scalar->id; id >= 0; id--) {
     tx_stage *stage = graph->stages.items[id];
-    tx_stages inputs = backward->stages[id].feeds ? differentiated_inputs(graph, stage) : (tx_stages){0};
+    tx_stages inputs = backward->stages[id].feeds ? tx_differentiated_inputs(graph, stage) : (tx_stages){0};
     TX_EACH (input, inputs)
       if (tx_is_float((*input)->type)) {
         backward->stages[(*input)->id].feeds = true;
@@ -65,7 +61,33 @@ typedef struct {
   tx_stage *stage;
   tx_adjoint *adjoint;
   TX_VECTOR(scattering) scatterings;
+  tx_map loops; // that have been collected from
 } adjoint_builder;
+
+// All its exits that feed the scalar have their adjoints by now.
+static tx_loop_derivative *derivative_of(tx_backward *backward, tx_loop *loop) {
+  tx_context *context = backward->graph->context;
+  if (!tx_map_get(&backward->loops, loop)) {
+    const tx_adjoint **adjoints = TX_NEW_ARRAY(context, const tx_adjoint *, loop->exits.count);
+    for (int k = 0; k < loop->exits.count; k++) {
+      const tx_stage *exit = loop->exits.items[k];
+      bool has_flow = tx_feeds(backward, exit) && backward->stages[exit->id].adjoint.flow.value;
+      adjoints[k] = has_flow ? &backward->stages[exit->id].adjoint : NULL;
+    }
+    tx_map_put(context, &backward->loops, loop, tx_derive_loop(backward->graph, loop, adjoints));
+  }
+  return tx_map_get(&backward->loops, loop);
+}
+
+static void collect_from_loop(adjoint_builder *builder, tx_loop *loop) {
+  tx_graph *graph = builder->backward->graph;
+  tx_adjoint *adjoint = builder->adjoint;
+  if (tx_map_get(&builder->loops, loop))
+    return;
+  tx_map_put(graph->context, &builder->loops, loop, loop);
+  tx_flow flow = tx_flow_from_loop(derivative_of(builder->backward, loop), builder->stage, adjoint->indices);
+  adjoint->flow = tx_join_flows(graph, adjoint->flow, flow);
+}
 
 static void collect_from(adjoint_builder *builder, tx_stage *reader) {
   tx_graph *graph = builder->backward->graph;
@@ -73,6 +95,10 @@ static void collect_from(adjoint_builder *builder, tx_stage *reader) {
   const tx_adjoint *theirs = &builder->backward->stages[reader->id].adjoint;
   if (!theirs->flow.value)
     return;
+  if (reader->loop) {
+    collect_from_loop(builder, reader->loop);
+    return;
+  }
   if (reader->base == builder->stage)
     adjoint->flow =
         tx_join_flows(graph, adjoint->flow, tx_seed_base(graph, reader, theirs, adjoint->indices));
@@ -161,7 +187,7 @@ static bool may_be_a_shift(tx_graph *graph, const tx_stage *stage) {
 
 static void find_adjoint(tx_backward *backward, tx_stage *stage) {
   tx_graph *graph = backward->graph;
-  adjoint_builder builder = {backward, stage, &backward->stages[stage->id].adjoint, {0}};
+  adjoint_builder builder = {backward, stage, &backward->stages[stage->id].adjoint, {0}, {0}};
   if (tx_stage_elements(stage) == 0 ||
       (may_be_a_shift(graph, stage) && tx_is_only_a_shift(graph, stage, backward->readers, backward->scalar)))
     return;
@@ -175,6 +201,14 @@ static void find_adjoint(tx_backward *backward, tx_stage *stage) {
     store_adjoint(&builder);
 }
 
+// A loop is derived once, for all its exits.
+static void want(const tx_backward *backward, const tx_stage *stage) {
+  backward->stages[stage->id].is_wanted = true;
+  for (int k = 0; stage->loop && k < stage->loop->exits.count; k++)
+    if (tx_feeds(backward, stage->loop->exits.items[k]))
+      backward->stages[stage->loop->exits.items[k]->id].is_wanted = true;
+}
+
 // Those of a stage and of all that it feeds.
 static void find_adjoints(tx_backward *backward, int first) {
   derivation *stages = backward->stages;
@@ -182,7 +216,7 @@ static void find_adjoints(tx_backward *backward, int first) {
   for (int id = first; id < backward->scalar->id; id++)
     if (stages[id].is_wanted && !stages[id].has_adjoint)
       TX_EACH (reader, backward->readers[id])
-        stages[(*reader)->id].is_wanted = true;
+        want(backward, *reader);
   for (int id = backward->scalar->id; id >= first; id--)
     if (stages[id].is_wanted && !stages[id].has_adjoint) {
       find_adjoint(backward, backward->graph->stages.items[id]);
@@ -190,19 +224,33 @@ static void find_adjoints(tx_backward *backward, int first) {
     }
 }
 
-tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts) {
+tx_flow tx_gradient_flow(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts) {
   tx_graph *graph = backward->graph;
   if (!tx_feeds(backward, stage))
-    return tx_zero(graph, stage->type);
+    return (tx_flow){0};
   tx_stage *taken = graph->taken; // the pass is shared, whichever branch asks for it first
+  tx_span span = graph->span;
+  bool is_derived = graph->is_derived;
   graph->taken = NULL;
   graph->is_derived = true;
   find_adjoints(backward, stage->id);
   graph->taken = taken;
-  graph->span = (tx_span){0};
-  graph->is_derived = false;
+  graph->span = span;
+  graph->is_derived = is_derived;
   const tx_adjoint *adjoint = &backward->stages[stage->id].adjoint;
-  return adjoint->flow.value
-             ? tx_substitute(graph, adjoint->flow.value, adjoint->indices, subscripts, stage->rank)
-             : tx_zero(graph, stage->type);
+  return adjoint->flow.value ? tx_flow_at(graph, adjoint->flow, adjoint->indices, subscripts, stage->rank) : (tx_flow){0};
+}
+
+tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts) {
+  tx_expr value = tx_gradient_flow(backward, stage, subscripts).value;
+  return value ? value : tx_zero(backward->graph, stage->type);
+}
+
+bool tx_feeds_through_rounds(const tx_backward *backward, const tx_stage *stage) {
+  tx_graph *graph = backward->graph;
+  tx_find_nesting(graph);
+  TX_EACH (each, graph->stages)
+    if ((*each)->kind == TX_STAGE_CARRIED && tx_feeds(backward, *each) && !tx_is_within(tx_varies_in(stage), (*each)->loop))
+      return true;
+  return false;
 }

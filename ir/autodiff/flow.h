@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/analysis/rounding.h"
+#include "ir/autodiff/autodiff.h"
 
 // The derivative by a value is where(mask, value, 0). Outside `live` it is zero already, since some earlier
 // `where` took another branch; that matters only once it is multiplied by what may be infinite there.
@@ -27,6 +28,11 @@ static inline tx_expr tx_differentiated_body(const tx_stage *stage) {
 static inline bool tx_is_bare_product(tx_graph *graph, const tx_stage *stage) {
   return tx_is_product(graph, stage) && stage->body->op == TX_OP_MULTIPLY;
 }
+
+// ---- backward.c
+
+// As tx_gradient.
+tx_flow tx_gradient_flow(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts);
 
 // ---- flow.c
 

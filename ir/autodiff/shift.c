@@ -112,6 +112,8 @@ static motion move_read(const shift_tracer *tracer, tx_expr read) {
 }
 
 static motion move_stage(shift_tracer *tracer, const tx_stage *stage) {
+  if (stage->loop)
+    return TANGLE;
   tx_expr body = tx_differentiated_body(stage);
   tx_exprs nodes = tx_nodes(tracer->graph, &body, 1);
   TX_EACH (node, nodes)

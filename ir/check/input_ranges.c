@@ -3,6 +3,7 @@
 // value, and they take turns to grow for as long as no more subscripts stray than before.
 #include "ir/check/input_ranges.h"
 #include "ir/affine.h"
+#include "ir/loop/loop.h"
 
 // An integer that subscripts nothing is a count or a code, for which small values are the likeliest to suit.
 enum { USUAL_HIGHEST = 99, FURTHEST_START = 1 << 20 };
@@ -24,6 +25,8 @@ static tx_interval of_stage(const range_analysis *all, const tx_stage *stage) {
     return tx_type_interval(stage->type);
   if (stage->kind == TX_STAGE_PARAMETER)
     return all->parameters[stage->parameter];
+  if (stage->loop)
+    return tx_mark_interval(stage);
   if (stage->kind == TX_STAGE_TABLE)
     return tx_elements_interval(stage, TX_I64, stage->table);
   return tx_stage_interval(stage, all->of_node[stage->body->id],

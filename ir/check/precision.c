@@ -41,6 +41,10 @@ static tx_precision of_stage(tx_graph *graph, const tx_precisions *known, const 
   tx_exprs nodes = tx_stage_nodes(graph, stage);
   TX_EACH (node, nodes)
     known->of_node[(*node)->id] = of_node(known, *node, tf32);
+  if (stage->base && !stage->body)
+    result = join(result, known->of_stage[stage->base->id]);
+  if (stage->twin)
+    result = join(result, known->of_stage[stage->twin->id]);
   if (!stage->body)
     return result;
   result = join(result, known->of_node[stage->body->id]);
@@ -57,7 +61,21 @@ static tx_precision of_stage(tx_graph *graph, const tx_precisions *known, const 
   return result;
 }
 
-// Returns whether that told anything new.
+static bool is_same(tx_precision a, tx_precision b) { return a.narrowest == b.narrowest && a.exact == b.exact; }
+
+// Returns whether that told anything new of what a loop leaves for its next round.
+static bool follow_stages(tx_graph *graph, const tx_precisions *known, bool tf32) {
+  bool changed = false;
+  TX_EACH (stage, graph->stages) {
+    tx_precision *own = &known->of_stage[(*stage)->id], old = *own;
+    if ((*stage)->kind != TX_STAGE_PARAMETER)
+      *own = of_stage(graph, known, *stage, tf32);
+    changed |= (*stage)->kind == TX_STAGE_FINAL && !is_same(old, *own);
+  }
+  return changed;
+}
+
+// Likewise, for the next run.
 static bool carry_states(const tx_graph *graph, const tx_precisions *known) {
   bool changed = false;
   TX_EACH (result, graph->results) {
@@ -65,7 +83,7 @@ static bool carry_states(const tx_graph *graph, const tx_precisions *known) {
       continue;
     tx_precision *old = &known->of_stage[graph->parameters.items[result->state].stage->id];
     tx_precision joined = join(*old, known->of_stage[result->stage->id]);
-    changed |= joined.narrowest != old->narrowest || joined.exact != old->exact;
+    changed |= !is_same(joined, *old);
     *old = joined;
   }
   return changed;
@@ -74,12 +92,9 @@ static bool carry_states(const tx_graph *graph, const tx_precisions *known) {
 tx_precisions tx_find_precisions(tx_graph *graph, bool tf32, bool carried) {
   tx_precisions known = {TX_NEW_ARRAY(graph->context, tx_precision, graph->stages.count),
                          TX_NEW_ARRAY(graph->context, tx_precision, graph->node_count)};
-  TX_EACH (parameter, graph->parameters)
-    known.of_stage[parameter->stage->id] = of_type(parameter->stage->type, tf32);
-  do {
-    TX_EACH (stage, graph->stages)
-      if ((*stage)->kind != TX_STAGE_PARAMETER)
-        known.of_stage[(*stage)->id] = of_stage(graph, &known, *stage, tf32);
-  } while (carried && carry_states(graph, &known));
+  TX_EACH (stage, graph->stages)
+    known.of_stage[(*stage)->id] = of_type((*stage)->type, tf32);
+  while (follow_stages(graph, &known, tf32) || (carried && carry_states(graph, &known)))
+    continue;
   return known;
 }

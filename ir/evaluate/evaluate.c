@@ -6,6 +6,7 @@
 #include "base/work.h"
 #include "ir/evaluate/loop_nest.h"
 #include "ir/lanes.h"
+#include "ir/loop/loop.h"
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,7 @@ static const char SMALLER_SIZES[] = "make the sizes smaller with -D NAME=VALUE";
 
 typedef struct {
   int last_reader; // a stage's id, UNTIL_THE_END for a result, or 0 if nothing needs it
-  tx_stages inputs;
+  tx_stages expiring; // those whose last reader it is
   tx_routine *routine; // NULL unless it is to be computed
   bool in_place;       // an update that takes over the memory of its base
   void *owned;         // its storage's data, if that is ours to free
@@ -63,15 +64,26 @@ static tx_host_tensor describe_storage(const tx_evaluation *evaluation, const tx
   return storage;
 }
 
+static bool is_ours(const tx_stage *stage) { return stage->body || stage->loop; }
+
 static bool can_update_in_place(const evaluator *run, const tx_routine *routine) {
   const tx_stage *stage = routine->stage;
-  if (stage->kind != TX_STAGE_UPDATE || !stage->base->body ||
+  if (stage->kind != TX_STAGE_UPDATE || !is_ours(stage->base) ||
       run->states[stage->base->id].last_reader != stage->id)
     return false;
   TX_EACH (instruction, routine->instructions)
     if (instruction->node->op == TX_OP_READ && instruction->node->stage == stage->base)
       return false;
   return true;
+}
+
+static int end_of(const tx_loop *loop) { return loop->exits.items[loop->exits.count - 1]->id; }
+
+// What a loop reads from outside must last through all its rounds, and what a round leaves until that ends.
+static void note_reader(evaluator *run, const tx_stage *input, const tx_stage *reader) {
+  const tx_loop *loop = tx_is_exit(reader) ? reader->loop : NULL, *around = tx_outlasts(input, reader->runs_in);
+  int *last = &run->states[input->id].last_reader;
+  *last = TX_MAX(*last, around ? end_of(around) : loop ? end_of(loop) : reader->id);
 }
 
 static void plan(evaluator *run) {
@@ -82,13 +94,19 @@ static void plan(evaluator *run) {
   if (run->graph->requirement)
     run->states[run->graph->requirement->id].last_reader = UNTIL_THE_END;
   for (int id = run->graph->stages.count - 1; id >= 0; id--) {
-    const tx_stage *stage = run->graph->stages.items[id];
+    tx_stage *stage = run->graph->stages.items[id];
     stage_state *own = &run->states[id];
+    if (stage->kind == TX_STAGE_COUNTER || (stage->loop && stage == stage->loop->condition))
+      own->last_reader = UNTIL_THE_END;
+    if (is_ours(stage) && own->last_reader && own->last_reader != UNTIL_THE_END)
+      TX_PUSH(run->graph->context, run->states[own->last_reader].expiring, stage);
+    if (stage->loop && stage->base)
+      note_reader(run, stage->base, stage);
     if (!own->last_reader || !stage->body)
       continue;
-    own->inputs = tx_stage_dependencies(run->graph, stage);
-    TX_EACH (input, own->inputs)
-      run->states[(*input)->id].last_reader = TX_MAX(run->states[(*input)->id].last_reader, id);
+    tx_stages inputs = tx_stage_dependencies(run->graph, stage);
+    TX_EACH (input, inputs)
+      note_reader(run, *input, stage);
     own->routine = tx_routine_new(run->graph, stage, run->storage, run->evaluation->sizes);
     own->in_place = can_update_in_place(run, own->routine);
   }
@@ -105,14 +123,14 @@ static void refuse_if_too_big(const evaluator *run) {
   const tx_stage *largest = NULL;
   for (int id = 0; id < run->graph->stages.count; id++) {
     const stage_state *own = &run->states[id];
-    if (!own->routine)
+    const tx_stage *stage = run->graph->stages.items[id];
+    if (!own->routine && !stage->loop)
       continue;
     if (!largest || bytes_of(&run->storage[id]) > bytes_of(&run->storage[largest->id]))
-      largest = own->routine->stage;
+      largest = stage;
     held += bytes_of(&run->storage[id]);
     peak = fmax(peak, held - (own->in_place ? bytes_of(&run->storage[id]) : 0));
-    TX_EACH (input, own->inputs)
-      if ((*input)->body && run->states[(*input)->id].last_reader == id)
+    TX_EACH (input, own->expiring)
         held -= bytes_of(&run->storage[(*input)->id]);
   }
   if (largest && peak > limit)
@@ -129,7 +147,7 @@ static void refuse_if_too_slow(const evaluator *run) {
     const tx_routine *routine = run->states[id].routine;
     if (!routine)
       continue;
-    minutes += routine->nanoseconds / tx_routine_workers(routine, run->workers) / 60e9;
+    minutes += tx_repetitions(routine->stage->runs_in) * routine->nanoseconds / tx_routine_workers(routine, run->workers) / 60e9;
     slowest = slowest && slowest->nanoseconds >= routine->nanoseconds ? slowest : routine;
   }
   if (slowest && minutes > LONGEST_MINUTES)
@@ -180,6 +198,7 @@ static void copy_as(const evaluator *run, const tx_host_tensor *from, tx_dtype t
 static void make_room(evaluator *run, const tx_stage *stage) {
   stage_state *own = &run->states[stage->id];
   tx_host_tensor *storage = &run->storage[stage->id];
+  release(&own->owned); // of the round before
   if (own->in_place) {
     storage->data = own->owned = run->states[stage->base->id].owned;
     run->states[stage->base->id].owned = NULL;
@@ -196,6 +215,11 @@ static void run_routine(tx_context *scratch, void *argument) {
                  run->graph->sites.items);
 }
 
+static void expire(evaluator *run, int id) {
+  TX_EACH (input, run->states[id].expiring)
+    release(&run->states[(*input)->id].owned);
+}
+
 static void compute(evaluator *run, const tx_routine *routine) {
   const tx_stage *stage = routine->stage;
   run->routine = routine;
@@ -204,10 +228,110 @@ static void compute(evaluator *run, const tx_routine *routine) {
     tx_scoped(run->graph->context, run_routine, run);
   else if (stage->kind != TX_STAGE_UPDATE)
     memset(run->storage[stage->id].data, 0, (size_t)bytes_of(&run->storage[stage->id]));
-  TX_EACH (input, run->states[stage->id].inputs)
-    if (run->states[(*input)->id].last_reader == stage->id)
-      release(&run->states[(*input)->id].owned);
+  expire(run, stage->id);
 }
+
+// ---- Loops
+
+// The stage takes over memory, and frees what it had.
+static void give(evaluator *run, const tx_stage *stage, void *memory) {
+  release(&run->states[stage->id].owned);
+  run->storage[stage->id].data = run->states[stage->id].owned = memory;
+}
+
+static void move(evaluator *run, const tx_stage *from, const tx_stage *to) {
+  give(run, to, run->states[from->id].owned);
+  run->states[from->id].owned = NULL;
+}
+
+static void copy_base(evaluator *run, const tx_stage *stage) {
+  const tx_host_tensor *storage = &run->storage[stage->id];
+  give(run, stage, allocate(run, bytes_of(storage)));
+  copy_as(run, &run->storage[stage->base->id], storage->type, storage->data);
+}
+
+static void begin_exit(evaluator *run, const tx_stage *exit) {
+  if (exit->twin) {
+    copy_base(run, exit->twin);
+    return;
+  }
+  give(run, exit, allocate(run, bytes_of(&run->storage[exit->id])));
+  memset(run->storage[exit->id].data, 0, (size_t)bytes_of(&run->storage[exit->id]));
+}
+
+static void add_to_stack(evaluator *run, const tx_stage *stack, int64_t round) {
+  const tx_host_tensor *to = &run->storage[stack->id];
+  tx_host_tensor run_of_elements = run->storage[stack->base->id];
+  int64_t rounds = to->shape[stack->axis], length = to->strides[stack->axis],
+          position = stack->is_reversed ? rounds - 1 - round : round;
+  const char *from = run_of_elements.data;
+  int64_t runs = length ? (int64_t)run_of_elements.elements / length : 0;
+  run_of_elements.elements = (double)length;
+  for (int64_t k = 0; k < runs; k++) {
+    run_of_elements.data = (char *)from + k * length * tx_type_bytes(run_of_elements.type);
+    copy_as(run, &run_of_elements, to->type,
+            (char *)to->data + (k * rounds + position) * length * tx_type_bytes(to->type));
+  }
+}
+
+// So that a round which updates a few elements of a large tensor does not copy it.
+static bool may_take_base(const tx_loop *loop, const tx_stage *final) {
+  int takers = 0;
+  TX_EACH (exit, loop->exits)
+    takers += (*exit)->base == final->base;
+  return takers == 1 && final->base->body && final->base->runs_in == loop;
+}
+
+// One carried value may be left for another, so all are set aside before any is replaced.
+static void end_round(evaluator *run, const tx_loop *loop, int64_t round) {
+  TX_EACH (exit, loop->exits)
+    if (!(*exit)->twin)
+      add_to_stack(run, *exit, round);
+    else if (may_take_base(loop, *exit))
+      move(run, (*exit)->base, *exit);
+    else
+      copy_base(run, *exit);
+  TX_EACH (exit, loop->exits)
+    if ((*exit)->twin)
+      move(run, *exit, (*exit)->twin);
+}
+
+static void compute_between(evaluator *run, int first, int end);
+
+static void run_loop(evaluator *run, const tx_loop *loop) {
+  const tx_stage *counter = loop->counter;
+  int64_t count = tx_evaluate_size(loop->bound, run->evaluation->sizes);
+  if (counter->base)
+    count = TX_MIN(count, *(const int64_t *)run->storage[counter->base->id].data);
+  give(run, counter, allocate(run, sizeof count));
+  TX_EACH (exit, loop->exits)
+    begin_exit(run, *exit);
+  for (int64_t round = 0; round < count; round++) {
+    if (loop->condition && !*(const bool *)run->storage[loop->condition->id].data)
+      break;
+    *(int64_t *)run->storage[counter->id].data = round;
+    compute_between(run, counter->id + 1, loop->exits.items[0]->id);
+    end_round(run, loop, round);
+  }
+  TX_EACH (exit, loop->exits)
+    if ((*exit)->twin)
+      move(run, (*exit)->twin, *exit);
+  expire(run, end_of(loop));
+}
+
+static void compute_between(evaluator *run, int first, int end) {
+  for (int id = first; id < end; id++) {
+    const tx_stage *stage = run->graph->stages.items[id];
+    if (run->states[id].routine)
+      compute(run, run->states[id].routine);
+    if (stage->kind == TX_STAGE_COUNTER) {
+      run_loop(run, stage->loop);
+      id = end_of(stage->loop);
+    }
+  }
+}
+
+// ---- The whole run
 
 // The old value of a state may itself be a result, and must outlast the writing of the new one.
 static void set_aside_old_states(evaluator *run) {
@@ -236,9 +360,7 @@ void tx_evaluate(tx_context *context, const tx_graph *graph, const tx_evaluation
   plan(run);
   refuse_if_too_big(run);
   refuse_if_too_slow(run);
-  for (int id = 0; id < run->graph->stages.count; id++)
-    if (run->states[id].routine)
-      compute(run, run->states[id].routine);
+  compute_between(run, 0, graph->stages.count);
   set_aside_old_states(run);
   for (int k = 0; k < graph->results.count; k++) {
     const tx_stage *stage = graph->results.items[k].stage;

@@ -1,4 +1,5 @@
 // Keeps the NaNs of excluded keys out of the terms of masked reductions, and of the maps on the way to them.
+#include "ir/loop/loop.h"
 #include "ir/mask/mask.h"
 #include "ir/mask/masker.h"
 
@@ -83,7 +84,7 @@ static void describe(tx_masker *masker, const tx_stage *stage) {
   tx_masking *masking = &masker->stages[stage->id];
   if (!stage->body) {
     masking->is_weights =
-        !stage->table && graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS;
+        stage->kind == TX_STAGE_PARAMETER && graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS;
     return;
   }
   masking->is_weights = !stage->base && is_made_of_weights(masker, stage->body);
@@ -108,6 +109,12 @@ static void guard_stages(const tx_masker *masker) {
   tx_graph *graph = masker->graph;
   TX_EACH (result, graph->results)
     masker->stages[result->stage->id].needed = tx_boolean(graph, true);
+  TX_EACH (loop, graph->loops)
+    TX_EACH (exit, (*loop)->exits) {
+      masker->stages[(*exit)->id].needed = masker->stages[(*loop)->counter->id].needed = tx_boolean(graph, true);
+      if ((*exit)->twin)
+        masker->stages[(*exit)->twin->id].needed = tx_boolean(graph, true);
+    }
   if (graph->requirement)
     masker->stages[graph->requirement->id].needed = tx_boolean(graph, true);
   for (int id = masker->count - 1; id >= 0; id--)
@@ -121,6 +128,7 @@ const bool *tx_apply_masks(tx_graph *graph) {
                       .stages = TX_NEW_ARRAY(graph->context, tx_masking, graph->stages.count),
                       .count = graph->stages.count,
                       .is_masked = TX_NEW_ARRAY(graph->context, bool, graph->sites.count)};
+  tx_find_nesting(graph);
   for (int id = 0; id < masker.count; id++)
     describe(&masker, graph->stages.items[id]);
   if (tx_find_keys(&masker))
