@@ -257,6 +257,7 @@ tx_c_expr tx_node_to_c(tx_emitter *emitter, tx_expr node, const tx_c_expr *opera
   case TX_OP_CONSTANT: return literal(emitter, type, node->value);
   case TX_OP_SIZE:
   case TX_OP_SLICE:
+  case TX_OP_COUNTER:
     return as_type(emitter, (tx_c_expr){tx_number_argument(emitter, node), TX_I64, ATOM}, type);
   case TX_OP_GROUPED: return operands[0];
   case TX_OP_SELECT: return choice(emitter, node, operands);

@@ -181,6 +181,11 @@ const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_wr
 }
 
 const char *tx_number_argument(tx_emitter *emitter, tx_expr node) {
+  if (node->op == TX_OP_COUNTER) {
+    tx_argument round = {.kind = TX_ARGUMENT_ROUND, .number = node->number};
+    int at = use_argument(emitter, round, emitter->graph->loops.items[node->number]->counter->name, "round");
+    return emitter->parameters.items[at];
+  }
   bool is_size = node->op == TX_OP_SIZE;
   tx_argument argument = {.kind = is_size ? TX_ARGUMENT_SIZE : TX_ARGUMENT_NUMBER, .number = node->number};
   int at = is_size ? use_argument(emitter, argument, emitter->graph->sizes.items[node->number].name, "size")

@@ -91,7 +91,7 @@ int tx_add_argument(tx_emitter *emitter, tx_argument argument, const char *name)
 
 // These name an argument of the kernel, which is added on first use.
 const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_write);
-const char *tx_number_argument(tx_emitter *emitter, tx_expr node); // a bounded size or a slice
+const char *tx_number_argument(tx_emitter *emitter, tx_expr node); // a bounded size, a slice or a round
 const char *tx_special_argument(tx_emitter *emitter, tx_argument_kind kind);
 
 // A pointer to so many bytes of shared memory of its own.

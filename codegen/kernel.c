@@ -41,6 +41,7 @@ static const char *parameter_type(const tx_emitter *emitter, const tx_argument *
   switch (argument->kind) {
   case TX_ARGUMENT_TENSOR_MAP: return "const __grid_constant__ TensorMap ";
   case TX_ARGUMENT_NUMBER:
+  case TX_ARGUMENT_ROUND:
   case TX_ARGUMENT_SIZE: return "i64 ";
   case TX_ARGUMENT_WORKSPACE: return "void *";
   case TX_ARGUMENT_COUNTERS: return "u32 *";

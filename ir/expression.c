@@ -95,6 +95,12 @@ tx_expr tx_slice(tx_graph *graph, int64_t number, tx_expr extent) {
   return intern(graph, node);
 }
 
+tx_expr tx_counter(tx_graph *graph, int loop, tx_expr extent) {
+  struct tx_node node = over(TX_OP_COUNTER, TX_I64, &extent, 1);
+  node.number = loop;
+  return intern(graph, node);
+}
+
 tx_expr tx_grouped(tx_graph *graph, tx_expr key, tx_expr start, tx_expr row) {
   return intern(graph, over(TX_OP_GROUPED, TX_I64, (tx_expr[]){key, start, row}, 3));
 }
@@ -239,6 +245,7 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
   case TX_OP_VARIABLE: return intern(graph, *node);
   case TX_OP_INDEX: return tx_index(graph, (int)node->number, operands[0]);
   case TX_OP_SLICE: return tx_slice(graph, node->number, operands[0]);
+  case TX_OP_COUNTER: return tx_counter(graph, (int)node->number, operands[0]);
   case TX_OP_GROUPED: return tx_grouped(graph, operands[0], operands[1], operands[2]);
   case TX_OP_READ: return tx_read(graph, node->stage, operands);
   case TX_OP_SELECT: return tx_select(graph, operands[0], operands[1], operands[2]);
@@ -259,7 +266,7 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
 
 tx_expr tx_within(tx_graph *graph, tx_expr subscript, tx_expr extent) {
   const tx_loop *loop = tx_is_round(subscript) ? subscript->stage->loop : NULL;
-  if ((subscript->op == TX_OP_INDEX && tx_extent(subscript) == extent) || (loop && loop->bound == extent))
+  if (((subscript->op == TX_OP_INDEX || subscript->op == TX_OP_COUNTER) && tx_extent(subscript) == extent) || (loop && loop->bound == extent))
     return tx_boolean(graph, true);
   return tx_and(graph, tx_binary(graph, TX_OP_LESS_EQUAL, tx_integer(graph, 0), subscript),
                 tx_below(graph, subscript, extent));

@@ -42,6 +42,7 @@ typedef enum { TX_HAS_INDEX = 1, TX_HAS_SIZE = 2, TX_HAS_DATA = 4, TX_HAS_CHECK 
 //                             site `number` if `needed` and the subscript is outside the extent.
 // The passes add these, which the reference evaluator does not know:
 // TX_OP_SLICE      number     extent. It is `number`, but a kernel knows only that it is below the extent.
+// TX_OP_COUNTER      number     extent. The counter of the loop with that number, which a kernel is told.
 // TX_OP_REINTERPRET           value. The bits of a float as an unsigned integer, or the reverse.
 // TX_OP_GROUPED               key, start, row. It is `key`, which depends on one index, and says how to visit
 //                             that index key by key: `row` is the value to visit at each position, and
@@ -81,6 +82,7 @@ tx_expr tx_index(tx_graph *graph, int number, tx_expr extent);
 tx_expr tx_fresh_index(tx_graph *graph, tx_expr extent);
 tx_expr tx_size(tx_graph *graph, int number, tx_interval range);
 tx_expr tx_slice(tx_graph *graph, int64_t number, tx_expr extent);
+tx_expr tx_counter(tx_graph *graph, int loop, tx_expr extent);
 tx_expr tx_grouped(tx_graph *graph, tx_expr key, tx_expr start, tx_expr row);
 tx_expr tx_variable(tx_graph *graph, tx_dtype type);
 

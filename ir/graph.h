@@ -94,6 +94,7 @@ struct tx_stage {
   tx_loop *loop;    // whose boundary it marks, or NULL
   tx_stage *twin;   // the FINAL of a CARRIED, and the reverse
   bool is_reversed; // STACKED: the first round is last along its axis
+  bool is_filled; // CARRIED: the rounds write all of it and read none, so its first value does not matter
   tx_loop *stays_in; // NULL, or a loop each of whose rounds must compute it, though it does not change
   tx_loop *runs_in;  // the innermost loop that it is in or marks, once the graph is pruned; or NULL
   int block;         // likewise, the number of its basic block

@@ -131,6 +131,7 @@ static phrase phrase_of(const expr_printer *p, tx_expr node) {
   case TX_OP_CONSTANT: return (phrase){tx_literal_text(context, node->type, node->value), SIGNED};
   case TX_OP_INDEX: return (phrase){tx_format(context, "i%" PRId64, node->number), ATOM};
   case TX_OP_SLICE: return (phrase){tx_format(context, "slice#%" PRId64, node->number), ATOM};
+  case TX_OP_COUNTER: return (phrase){tx_format(context, "round#%" PRId64, node->number), ATOM};
   case TX_OP_VARIABLE: return (phrase){tx_format(context, "v%" PRId64, node->number), ATOM};
   case TX_OP_SIZE: return (phrase){p->graph->sizes.items[node->number].name, ATOM};
   case TX_OP_READ:

@@ -7,6 +7,10 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
                        const tx_template *const *templates);
 
 // The passes, which docs/architecture.md describes. These go from graph to graph:
+void tx_hoist_from_loops(tx_graph *graph);
+void tx_sink_into_loops(tx_graph *graph);
+void tx_cut_chains(tx_graph *graph);
+void tx_lower_stacks(tx_graph *graph);
 void tx_simplify(tx_graph *graph);
 void tx_pass_slices(tx_graph *graph);
 void tx_limit_arguments(tx_graph *graph);
@@ -35,13 +39,16 @@ void tx_prepack_weights(tx_graph *graph);
 void tx_split_concatenations(tx_graph *graph);
 void tx_halve_products(tx_graph *graph);
 void tx_gather_early(tx_graph *graph);
+void tx_separate_carried(tx_graph *graph);
 
 // And these fill in the plan:
+void tx_pass_rounds(tx_plan *plan);
 void tx_fuse(tx_plan *plan);
 void tx_order_kernels(tx_plan *plan);
 void tx_share_divisors(tx_plan *plan);
 void tx_gather_batches(tx_plan *plan);
 void tx_plan_memory(tx_plan *plan);
+void tx_guard_rounds(tx_plan *plan);
 void tx_make_patterns(tx_plan *plan);
 void tx_schedule_kernels(tx_plan *plan);
 void tx_arrange_steps(tx_plan *plan);

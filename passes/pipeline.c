@@ -9,6 +9,11 @@ static const struct {
   void (*run)(tx_graph *);
   void (*run_for)(tx_graph *, const tx_variant *);
 } pipeline[] = {
+    // These go by how the program was written, and leave no stacks for the rest.
+    {"hoist from loops", .run = tx_hoist_from_loops},
+    {"sink into loops", .run = tx_sink_into_loops},
+    {"cut chains", .run = tx_cut_chains},
+    {"lower stacks", .run = tx_lower_stacks},
     {"simplify", .run = tx_simplify},
     // Before anything is decided by what a subscript is.
     {"slices", .run = tx_pass_slices},
@@ -52,6 +57,7 @@ static const struct {
     // Each part of a concatenation reads one half at a time.
     {"halve products", .run = tx_halve_products},
     {"gather early", .run = tx_gather_early},
+    {"separate carried values", .run = tx_separate_carried},
 };
 
 tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_economies *economies) {
@@ -82,12 +88,14 @@ tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_econom
   if (economies->never_prepacks)
     tx_give_up_prepacking(plan);
   tx_verify_storage(plan->graph);
+  tx_pass_rounds(plan);
   tx_fuse(plan);
   tx_order_kernels(plan);
   tx_share_divisors(plan);
   tx_gather_batches(plan);
   tx_plan_memory(plan); // may add kernels that copy
   tx_skip_kernels(plan);
+  tx_guard_rounds(plan);
   tx_make_patterns(plan);
   tx_schedule_kernels(plan);
   return plan;

@@ -378,23 +378,6 @@ static void roll(rolled_loop *rolled) {
 
 // ---- A count that is known now
 
-static bool is_element_wise(tx_graph *graph, const tx_loop *loop) {
-  const tx_stage *model = NULL;
-  for (int id = loop->counter->id; id < graph->stages.count; id++) {
-    const tx_stage *stage = graph->stages.items[id];
-    if (!tx_is_within(stage->runs_in, loop) || stage->loop == loop || (stage->rank == 0 && stage->kind == TX_STAGE_MAP))
-      continue;
-    model = model ? model : stage;
-    if (stage->kind != TX_STAGE_MAP || stage->rank != model->rank || !tx_are_same(stage->shape, model->shape, model->rank))
-      return false;
-    tx_exprs reads = tx_stage_reads(graph, stage);
-    TX_EACH (read, reads)
-      if (tx_varies_in((*read)->stage) == loop && !tx_are_same((*read)->operands, stage->domain, (*read)->count))
-        return false;
-  }
-  return true;
-}
-
 // Numbers are exact, and what a rolled loop computes from its counter alone is not.
 static bool has_inexact_numbers(tx_graph *graph, const tx_loop *loop) {
   tx_map numbers = {0}; // nodes and stages
@@ -452,7 +435,7 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   own->may_unroll = rolled->loop->may_unroll =
       count <= (TX_MOST_STEPS - steps) / TX_MAX((l->steps - steps) / 2, 1) && count <= (TX_MOST_STAGES - stages) / TX_MAX(made, 1);
   bool differs = has_inexact_numbers(graph, rolled->loop) || l->backward_passes.count > derivatives;
-  if (own->may_unroll && (differs || (count <= MOST_UNROLLED && !is_element_wise(graph, rolled->loop))))
+  if (own->may_unroll && (differs || (count <= MOST_UNROLLED && !tx_has_chains(graph, rolled->loop))))
     tx_reject(l, rolled->statement->span, NULL, TX_BETTER_UNROLLED);
   l->rolling = around;
 }

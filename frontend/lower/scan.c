@@ -265,7 +265,8 @@ static bool define_slice(const scan_block *scan, recurrence *tensor, bool is_fir
 static void begin_pass(scan_block *scan, tx_expr extent) {
   tx_graph *graph = scan->l->graph;
   scan->loop = tx_begin_loop_at(scan->l, scan->statement, extent, NULL);
-  scan->time = tx_position_of(graph, scan->loop, tx_round_of(graph, scan->loop), scan->later_read != NULL);
+  scan->loop->runs_backwards = scan->later_read;
+  scan->time = tx_position_of(graph, scan->loop, tx_round_of(graph, scan->loop), scan->loop->runs_backwards);
   tx_symbol_named(scan->l, scan->statement->name)->value.expr = scan->time;
 }
 
@@ -329,7 +330,7 @@ static void end_scan(scan_block *scan, tx_stage *earlier_requirement) {
   TX_EACH (tensor, scan->tensors) {
     for (int k = 0; k < tensor->past.count; k++)
       tx_carry_on(graph, tensor->past.items[k], k ? tensor->past.items[k - 1] : latest[tensor - scan->tensors.items]);
-    tx_stage *stack = tx_stack(graph, scan->loop, tensor->present, scan->outer.count + tensor->axis, scan->later_read != NULL);
+    tx_stage *stack = tx_stack(graph, scan->loop, tensor->present, scan->outer.count + tensor->axis, scan->loop->runs_backwards);
     stack->name = tensor->present->name;
     stack->span = tensor->present->span;
     tx_define_symbol(l, stack->name, tensor->definition->span, TX_SYMBOL_VALUE,

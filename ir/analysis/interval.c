@@ -128,6 +128,7 @@ static tx_interval unwrapped(tx_expr node, const tx_interval *operands) {
   switch (node->op) {
   case TX_OP_CONSTANT: return (tx_interval){node->value.integer, node->value.integer};
   case TX_OP_SLICE:
+  case TX_OP_COUNTER:
   case TX_OP_INDEX: return (tx_interval){0, TX_MAX(operands[0].high, 1) - 1};
   case TX_OP_SIZE: return node->range;
   case TX_OP_SELECT:

@@ -127,7 +127,7 @@ static tx_backward *weigh_round(const tx_loop_derivative *derivative, tx_body_co
     tx_flow flow = flow_to_base(derivative, passage, copy->round, element);
     tx_expr term = tx_masked(graph, tx_and(graph, flow.live, has_run(graph, derivative->loop, copy->round)),
                              tx_multiply(graph, tx_read_copy(copy, value, element), flow.value));
-    int count = value->rank + (copy->round->op == TX_OP_INDEX);
+    int count = value->rank + (copy->index != NULL);
     tx_stage *sum = count ? tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, element + value->rank - count, 0, count, term)
                           : tx_stage_map(graph, term->type, NULL, 0, term);
     tx_expr part = tx_read(graph, sum, NULL);
@@ -139,10 +139,10 @@ static tx_backward *weigh_round(const tx_loop_derivative *derivative, tx_body_co
 // The copy's carried values are those that were saved.
 static tx_body_copy begin_copy(const tx_loop_derivative *derivative, tx_expr round) {
   tx_graph *graph = derivative->graph;
-  tx_body_copy copy = {graph, derivative->loop, round, .is_derivative = true};
+  tx_body_copy copy = {graph, derivative->loop, round->op == TX_OP_INDEX ? round : NULL, round, .is_derivative = true};
   TX_EACH (at, derivative->carried) {
     tx_stage *carried = *at, *saved = tx_map_get(&derivative->saved, carried);
-    const tx_stage *model = round->op == TX_OP_INDEX ? saved : carried;
+    const tx_stage *model = copy.index ? saved : carried;
     const tx_expr *indices = tx_indices_of_shape(graph, model);
     tx_expr value = model == saved ? tx_read(graph, saved, indices) : tx_read_stack(graph, saved, round, indices);
     tx_map_put(graph->context, &copy.copies, carried, tx_stage_map(graph, model->type, indices, model->rank, value));
@@ -162,6 +162,8 @@ static tx_stage *gradient_map(tx_graph *graph, const tx_stage *carried, tx_expr 
 static void run_backwards(tx_loop_derivative *derivative) {
   tx_graph *graph = derivative->graph;
   tx_loop *loop = derivative->loop, *reverse = tx_begin_loop(graph, loop->bound, NULL);
+  reverse->runs_backwards = true;
+  reverse->counter->name = loop->counter->name;
   TX_EACH (passage, derivative->passages)
     if (passage->exit->twin) {
       tx_expr last = flow_at(graph, passage, tx_indices_of_shape(graph, passage->exit)).value;

@@ -2,7 +2,7 @@
 #include "ir/domain.h"
 #include <stdlib.h>
 
-static bool has_all_rounds(const tx_body_copy *copy) { return copy->round->op == TX_OP_INDEX; }
+static bool has_all_rounds(const tx_body_copy *copy) { return copy->index; }
 static bool varies(const tx_body_copy *copy, const tx_stage *stage) {
   return tx_is_within(tx_varies_in(stage), copy->loop);
 }
@@ -11,7 +11,7 @@ static bool varies(const tx_body_copy *copy, const tx_stage *stage) {
 static tx_exprs behind_round(const tx_body_copy *copy, const tx_expr *list, int count) {
   tx_exprs all = {0};
   if (has_all_rounds(copy))
-    TX_PUSH(copy->graph->context, all, copy->round);
+    TX_PUSH(copy->graph->context, all, copy->index);
   for (int k = 0; k < count; k++)
     TX_PUSH(copy->graph->context, all, list[k]);
   return all;
@@ -66,6 +66,8 @@ static tx_expr copy_node(void *state, tx_expr original, tx_expr node) {
   tx_graph *graph = own->copy->graph;
   if (node->op == TX_OP_CHECK && own->copy->is_derivative)
     return node->operands[0];
+  if (original->op == TX_OP_CHECK && own->copy->exists)
+    return tx_restrict_check(graph, node, own->copy->exists);
   if (original->op != TX_OP_READ || node->op != TX_OP_READ)
     return node;
   tx_expr read = read_copied(own->copy, node->stage, node->operands);
@@ -80,10 +82,12 @@ static tx_stage *copy_computed(tx_body_copy *copy, const tx_stage *original) {
   tx_stage stage = *original;
   stage.base = original->base ? copy_of_base(copy, original->base) : NULL;
   stage.taken = original->taken && !has_all_rounds(copy) ? copy_of_base(copy, original->taken) : NULL;
+  if (original->stays_in == copy->loop)
+    stage.stays_in = NULL;
   tx_stage_rewrite(graph, &stage, copy_node, &own);
   tx_rewrite(graph, &stage.smooth_body, 1, copy_node, &own);
   if (has_all_rounds(copy))
-    tx_add_first_index(graph, &stage, copy->round);
+    tx_add_first_index(graph, &stage, copy->index);
   tx_stage *made = tx_duplicate(graph->context, &stage, 1, sizeof stage);
   tx_put_stage(graph, made);
   return made;
@@ -121,7 +125,10 @@ static tx_stage *copy_mark(tx_body_copy *copy, const tx_stage *mark) {
   const tx_loop *inner = mark->loop;
   if (mark->kind == TX_STAGE_COUNTER) {
     tx_stage *count = mark->base && !is_masked(copy, inner) ? copy_of_base(copy, mark->base) : NULL;
-    return tx_begin_loop(copy->graph, inner->bound, count)->counter;
+    tx_loop *loop = tx_begin_loop(copy->graph, inner->bound, count);
+    loop->runs_backwards = inner->runs_backwards;
+    loop->counter->span = mark->span;
+    return loop->counter;
   }
   tx_loop *loop = ((tx_stage *)tx_map_get(&copy->copies, inner->counter))->loop;
   tx_stage *made = tx_is_exit(mark) ? copy_exit(copy, loop, mark)

@@ -3,11 +3,13 @@
 
 #include "ir/loop/loop.h"
 
-// Start with the first four fields. The graph's nesting must have been found.
+// Start with the fields before `copies`. The graph's nesting must have been found.
 typedef struct {
   tx_graph *graph;
   const tx_loop *loop;
-  tx_expr round;      // a scalar; or for all rounds, a fresh index
+  tx_expr index;      // of the first dimension, a fresh one; or NULL for one round
+  tx_expr round;      // what the counter is
+  tx_expr exists;     // NULL, or where the checks count
   bool is_derivative; // the copy has no checks, and reads floats from outside through `proxies`
   tx_map copies;      // by stage. The caller puts there those of the carried values that are read.
   tx_map proxies;     // by stage, a map of it that only the copy reads

@@ -50,6 +50,15 @@ tx_stage *tx_stack(tx_graph *graph, tx_loop *loop, tx_stage *value, int axis, bo
   return stack;
 }
 
+void tx_replace_exit(tx_graph *graph, tx_stage *made, tx_stage *old) {
+  graph->stages.count--;
+  made->id = old->id;
+  *old = *made;
+  old->loop->exits.items[old->loop->exits.count - 1] = old;
+  if (old->twin)
+    old->twin->twin = old;
+}
+
 tx_expr tx_position_of(tx_graph *graph, const tx_loop *loop, tx_expr round, bool is_reversed) {
   return is_reversed ? tx_subtract(graph, tx_plus(graph, loop->bound, -1), round) : round;
 }
@@ -80,6 +89,40 @@ double tx_repetitions(const tx_loop *loop) {
   for (; loop; loop = loop->parent)
     times *= (double)TX_MAX(TX_MIN(loop->bound->range.high, tx_is_counted(loop) ? INT64_MAX : USUAL_ROUNDS), 1);
   return times;
+}
+
+static bool reads_own_elements(tx_graph *graph, const tx_stage *stage, const tx_map *chained) {
+  tx_exprs reads = tx_stage_reads(graph, stage);
+  TX_EACH (read, reads)
+    if (tx_map_get(chained, (*read)->stage) &&
+        ((*read)->count != stage->depth || !tx_are_same((*read)->operands, stage->domain, stage->depth)))
+      return false;
+  return true;
+}
+
+bool tx_has_chains(tx_graph *graph, const tx_loop *loop) {
+  tx_map chained = {0}; // what depends on a carried value
+  const tx_stage *model = NULL;
+  for (int id = loop->counter->id + 1; id < graph->stages.count; id++) {
+    tx_stage *stage = graph->stages.items[id];
+    bool is_chained = stage->kind == TX_STAGE_CARRIED;
+    if (!tx_is_within(stage->runs_in, loop) || (stage->loop == loop && !is_chained))
+      continue;
+    bool reduces = stage->kind == TX_STAGE_REDUCE && stage->stays_in;
+    if (stage->runs_in != loop || !(is_chained || reduces || stage->kind == TX_STAGE_MAP) || !reads_own_elements(graph, stage, &chained))
+      return false;
+    tx_stages inputs = stage->loop ? (tx_stages){0} : tx_stage_inputs(graph, stage);
+    TX_EACH (input, inputs)
+      is_chained |= tx_map_get(&chained, *input) != NULL;
+    if (is_chained)
+      tx_map_put(graph->context, &chained, stage, stage);
+    if (!is_chained || reduces || stage->loop)
+      continue;
+    model = model ? model : stage;
+    if (stage->rank != model->rank || !tx_are_same(stage->shape, model->shape, model->rank))
+      return false;
+  }
+  return true;
 }
 
 // ---- Nesting

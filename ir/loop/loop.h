@@ -18,6 +18,7 @@ struct tx_loop {
   tx_stage *condition; // NULL, or the carried scalar bool without which no round starts
   tx_stage *rounds;    // NULL, or the exit that says how many ran. Only derivatives use it.
   tx_stages exits;
+  bool runs_backwards; // a hint: its rounds go through tensors from their ends
   bool may_unroll; // the front end does so if the lowering fails
 
   int number;                  // its place among the graph's loops, as tx_find_nesting last found it
@@ -34,6 +35,9 @@ tx_stage *tx_carry(tx_graph *graph, tx_loop *loop, tx_stage *first);
 tx_stage *tx_carry_on(tx_graph *graph, tx_stage *carried, tx_stage *next); // gives the final value
 tx_stage *tx_stack(tx_graph *graph, tx_loop *loop, tx_stage *value, int axis, bool is_reversed);
 
+// Puts the exit that was made last in the place of another stage, which keeps its readers. Pruning restores the order.
+void tx_replace_exit(tx_graph *graph, tx_stage *made, tx_stage *old);
+
 static inline bool tx_is_exit(const tx_stage *stage) {
   return stage->kind == TX_STAGE_FINAL || stage->kind == TX_STAGE_STACKED;
 }
@@ -43,7 +47,7 @@ static inline tx_expr tx_round_of(tx_graph *graph, const tx_loop *loop) {
   return tx_read(graph, loop->counter, NULL);
 }
 static inline bool tx_is_round(tx_expr node) {
-  return (node->op == TX_OP_READ || node->op == TX_OP_LOAD) && node->stage->kind == TX_STAGE_COUNTER;
+  return node->op == TX_OP_READ && node->stage->kind == TX_STAGE_COUNTER;
 }
 // Of the elements of a stage that marks a loop's boundary.
 static inline tx_interval tx_mark_interval(const tx_stage *mark) {
@@ -65,6 +69,10 @@ static inline tx_loop *tx_varies_in(const tx_stage *stage) {
 tx_loop *tx_outlasts(const tx_stage *stage, tx_loop *reader);
 // A guess at how often the body of a loop, which may be NULL, runs in all.
 double tx_repetitions(const tx_loop *loop);
+
+// Whether its body is independent chains: the stages that vary have one shape, and read each other element for element.
+// A reduction along their last dimension may follow. The nesting must have been found.
+bool tx_has_chains(tx_graph *graph, const tx_loop *loop);
 
 // Sets each stage's `runs_in` and each loop's `parent`.
 void tx_find_nesting(tx_graph *graph);

@@ -1,6 +1,7 @@
 // A kernel: stages that are computed in one launch, and the ways that it may run.
 #pragma once
 
+#include "ir/loop/loop.h"
 #include "ir/plan/product.h"
 
 typedef struct tx_template tx_template;
@@ -113,6 +114,8 @@ typedef struct tx_kernel {
   tx_expr length;        // that update's, or NULL
   tx_map names;          // the user's, for expressions that are whole stages
 
+  const tx_loop *loop; // NULL; or it is all of this loop's body, and runs the rounds itself
+
   // Only in the copy that a template has lowered.
   const void *lowered; // the template's own data
   double tensor_flops; // its work for the tensor cores, counted as if the operands had 16 bits
@@ -126,6 +129,10 @@ typedef struct tx_kernel {
 } tx_kernel;
 
 static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }
+
+static inline int tx_block_of(const tx_kernel *kernel) { return kernel->stages.items[0]->block; }
+// The innermost loop that it is in, or NULL.
+static inline tx_loop *tx_loop_around(const tx_kernel *kernel) { return kernel->stages.items[0]->runs_in; }
 
 static inline int tx_pass_under(tx_pass_number number, const tx_schedule *schedule) {
   return schedule->online ? number.online : number.plain;

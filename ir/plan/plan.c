@@ -6,6 +6,19 @@ bool tx_is_read_only(const tx_plan *plan, const tx_buffer *buffer) {
   return buffer->home == TX_HOME_CONSTANTS || buffer->home == TX_HOME_PREPACKED;
 }
 
+tx_interval tx_kernels_in(const tx_plan *plan, const tx_loop *loop) {
+  tx_interval range = {0, -1};
+  for (int k = 0; k < plan->kernels.count; k++)
+    if (tx_is_within(tx_loop_around(plan->kernels.items[k]), loop))
+      range = (tx_interval){range.high < 0 ? k : range.low, k};
+  return range;
+}
+
+bool tx_has_host_rounds(const tx_plan *plan, const tx_loop *loop) {
+  tx_interval kernels = tx_kernels_in(plan, loop);
+  return kernels.high >= 0 && plan->kernels.items[kernels.low]->loop != loop;
+}
+
 static double bytes_of(const tx_stage *stage) {
   return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type);
 }

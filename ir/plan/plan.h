@@ -27,6 +27,7 @@ typedef enum {
   TX_STEP_KERNEL, // launches the plan's kernel number `kernel`
   TX_STEP_BRANCH, // `body` matters only if all `conditions` hold. The host does not wait to find out: it
                   // launches the body, whose kernels test them and end at once.
+  TX_STEP_LOOP, // `body` is a round of `loop`, or one kernel that runs them all. If data ends the loop, the kernels test that too.
 } tx_step_kind;
 
 typedef TX_VECTOR(struct tx_step) tx_steps;
@@ -35,6 +36,7 @@ typedef struct tx_step {
   tx_step_kind kind;
   int kernel;
   tx_exprs conditions;
+  const tx_loop *loop;
   tx_steps body;
 } tx_step;
 
@@ -63,10 +65,15 @@ tx_footprint tx_footprint_of(const tx_plan *plan);
 // Of a run, by the model, in microseconds.
 double tx_run_time(const tx_plan *plan);
 
+// The first and last positions among the kernels of those in a loop. There are none if the first is greater.
+tx_interval tx_kernels_in(const tx_plan *plan, const tx_loop *loop);
+// Whether the host launches a loop's body once for each round.
+bool tx_has_host_rounds(const tx_plan *plan, const tx_loop *loop);
+
 // Programmatic dependent launch: whether a kernel may start, and do what needs no result, while the one
 // before it still runs.
 static inline bool tx_is_dependent_launch(const tx_plan *plan, const tx_kernel *kernel) {
-  return tx_target_can(&plan->variant.target, TX_CAN_DEPENDENT_LAUNCH) && plan->launches > 1 &&
+  return tx_target_can(&plan->variant.target, TX_CAN_DEPENDENT_LAUNCH) && (plan->launches > 1 || (tx_loop_around(kernel) && !kernel->loop)) &&
          !tx_is_one_time(kernel);
 }
 // Whether no kernel of a run writes to it.

@@ -9,6 +9,7 @@ typedef struct {
   tx_map contents;                      // by buffer, the stage
   TX_VECTOR(const tx_buffer *) scratch; // those of the scratch that hold one
   int *launches;                        // by kernel
+  bool is_repeated; // these steps have been followed before
 } verifier;
 
 static void require(const verifier *verifier, bool holds, const char *culprit, const char *complaint,
@@ -27,7 +28,7 @@ static void verify_present(const verifier *verifier, const char *reader, const t
   const tx_buffer *buffer = verifier->plan->buffers[stage->id];
   require(verifier, buffer, reader, "finds no memory for", stage);
   const tx_stage *content = tx_map_get(&verifier->contents, buffer);
-  require(verifier, content == stage || (!content && !stage->body) || buffer->bytes == 0, reader,
+  require(verifier, content == stage || (!content && !stage->body && !stage->loop) || buffer->bytes == 0, reader,
           "does not find the value of", stage);
 }
 
@@ -110,6 +111,40 @@ static void verify_kernel(verifier *verifier, const tx_kernel *kernel) {
       verify_present(verifier, kernel->name, (*node)->stage);
 }
 
+static void verify_steps(verifier *verifier, tx_steps steps, tx_exprs conditions);
+
+// A mark takes its value in the memory of the stage that has it so far.
+static void hand_on(verifier *verifier, const tx_stage *from, const tx_stage *mark) {
+  const tx_buffer *buffer = verifier->plan->buffers[mark->id];
+  if (from->is_blank) {
+    evict(verifier, buffer);
+    TX_PUSH(verifier->context, verifier->scratch, buffer);
+  } else if (buffer->bytes > 0) {
+    verify_present(verifier, "a loop", from);
+    require(verifier, verifier->plan->buffers[from->id] == buffer, "a loop", "looks elsewhere for", from);
+  }
+  tx_map_put(verifier->context, &verifier->contents, buffer, mark);
+}
+
+// The second round shows what the first has overwritten.
+static void verify_loop(verifier *verifier, const tx_step *step) {
+  const tx_loop *loop = step->loop;
+  bool is_repeated = verifier->is_repeated;
+  TX_EACH (exit, loop->exits)
+    hand_on(verifier, (*exit)->twin->base, (*exit)->twin);
+  for (int round = 0; round < (is_repeated ? 1 : 2); round++) {
+    verifier->is_repeated |= round > 0;
+    if (loop->counter->base)
+      verify_present(verifier, "a loop", loop->counter->base);
+    verify_steps(verifier, step->body, (tx_exprs){0});
+    TX_EACH (exit, loop->exits)
+      hand_on(verifier, (*exit)->base, (*exit)->twin);
+  }
+  verifier->is_repeated = is_repeated;
+  TX_EACH (exit, loop->exits)
+    hand_on(verifier, (*exit)->twin, *exit);
+}
+
 static void verify_steps(verifier *verifier, tx_steps steps, tx_exprs conditions) {
   const tx_plan *plan = verifier->plan;
   tx_exprs tested = tx_nodes(plan->graph, conditions.items, conditions.count);
@@ -119,10 +154,11 @@ static void verify_steps(verifier *verifier, tx_steps steps, tx_exprs conditions
         verify_present(verifier, "a branch", (*node)->stage);
     switch (step->kind) {
     case TX_STEP_KERNEL:
-      verifier->launches[step->kernel]++;
+      verifier->launches[step->kernel] += !verifier->is_repeated;
       verify_kernel(verifier, plan->kernels.items[step->kernel]);
       break;
     case TX_STEP_BRANCH: verify_steps(verifier, step->body, step->conditions); break;
+    case TX_STEP_LOOP: verify_loop(verifier, step); break;
     }
   }
 }

@@ -69,7 +69,7 @@ static void note_stores(const gatherer *gatherer, launch_node *node) {
 static void note_states(const gatherer *gatherer) {
   const tx_graph *graph = gatherer->plan->graph;
   TX_EACH (result, graph->results)
-    for (const tx_stage *stage = result->stage; result->state >= 0 && stage; stage = stage->base)
+    for (const tx_stage *stage = result->stage; result->state >= 0 && stage && !stage->loop; stage = stage->base)
       if (gatherer->writers[stage->id])
         gatherer->overwriters[graph->parameters.items[result->state].stage->id] =
             gatherer->writers[stage->id];
@@ -183,7 +183,8 @@ static int choose_members(const gatherer *gatherer, const tx_family *family, int
     position_range narrowed = narrow_for(range, node);
     TX_PUSH(gatherer->context, *members, node);
     bool joins = meeting_place(*members, narrowed) >= 0 && !needs_any(node, *members) &&
-                 chunk_of(node) == chunk_of(members->items[0]);
+                 chunk_of(node) == chunk_of(members->items[0]) && !node->kernel->loop &&
+                 tx_block_of(node->kernel) == tx_block_of(members->items[0]->kernel);
     members->count -= !joins;
     range = joins ? narrowed : range;
     misses = joins ? 0 : misses + 1;

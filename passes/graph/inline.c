@@ -2,6 +2,7 @@
 // into none, so that none sees it rounded while another does not. Maps that stay may still be fused with
 // their readers.
 #include "ir/analysis/rounding.h"
+#include "ir/loop/loop.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/graph/arguments.h"
@@ -106,8 +107,9 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
     unsigned used = use->read->indices;
     double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
     double share = use->reader->id == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
-    recomputing += tx_compute_time(evaluations * cost) + tx_memory_time(share * behind);
-    storing += tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage));
+    double rounds = tx_repetitions(use->reader->runs_in) / tx_repetitions(stage->runs_in);
+    recomputing += rounds * (tx_compute_time(evaluations * cost) + tx_memory_time(share * behind));
+    storing += rounds * (tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage)));
     reader = use->reader->id;
   }
   return recomputing <= storing || stage->must_inline; // whose reads will come from registers

@@ -160,12 +160,11 @@ static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
 
 static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   tx_graph *graph = simplifier->graph;
-  if (stage->kind == TX_STAGE_REDUCE)
+  if (stage->kind == TX_STAGE_REDUCE && !stage->stays_in) // the threads of a chain share that one
     tx_unroll_if_short(graph, stage);
-  if (stage->kind == TX_STAGE_UPDATE) {
-    stage->base = survivor(simplifier, stage->base);
+  stage->base = survivor(simplifier, stage->base);
+  if (stage->kind == TX_STAGE_UPDATE)
     simplify_update(graph, stage);
-  }
   tx_stage_rewrite(graph, stage, simplify_node, simplifier);
   if (stage->kind == TX_STAGE_UPDATE || !stage->body)
     return;

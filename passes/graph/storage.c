@@ -35,7 +35,7 @@ static bool is_pinned(const tx_usage *usage) {
 }
 
 static bool stays_narrow(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
-  if (stage->kind == TX_STAGE_UPDATE || stage->kind == TX_STAGE_PARAMETER)
+  if (stage->kind == TX_STAGE_UPDATE || stage->kind == TX_STAGE_PARAMETER || stage->loop)
     return !stage->unrounded;
   if (usage->uses.count == 0)
     return true;
@@ -81,7 +81,7 @@ static void separate_results(tx_graph *graph) {
       if ((result->state >= 0) != states ||
           (states && result->stage == graph->parameters.items[result->state].stage))
         continue;
-      if (!result->stage->body || tx_map_get(&taken, result->stage))
+      if (!(result->stage->body || result->stage->loop) || tx_map_get(&taken, result->stage))
         result->stage = tx_copy_stage(graph, result->stage, result->stage->type);
       result->stage->name = result->name;
       tx_map_put(graph->context, &taken, result->stage, result);

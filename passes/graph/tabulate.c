@@ -105,6 +105,9 @@ static tx_map find_parts(tabulator *tabulator, const tx_stage *stage) {
   return parts;
 }
 
+// In a loop, a table would be one more kernel in every round.
+static bool may_use_tables(const tx_stage *stage) { return stage->body && !stage->runs_in; }
+
 // A table pays by all the stages that would read it, as a bias correction does by all of a model's tensors.
 void tx_tabulate(tx_graph *graph) {
   const tx_usage *usage = tx_find_uses(graph);
@@ -112,13 +115,13 @@ void tx_tabulate(tx_graph *graph) {
   tabulator tabulator = {.graph = graph};
   tx_map *parts = TX_NEW_ARRAY(graph->context, tx_map, stages.count);
   for (int k = 0; k < stages.count; k++)
-    if (stages.items[k]->body)
+    if (may_use_tables(stages.items[k]))
       parts[k] = find_parts(&tabulator, stages.items[k]);
   for (int k = 0; k < stages.count; k++) {
     tx_stage *stage = stages.items[k];
     tabulator.stage = stage;
     tabulator.parts = &parts[k];
-    if (stage->body)
+    if (may_use_tables(stage))
       tx_stage_rewrite(graph, stage, tabulate_node, &tabulator);
     tx_note_needs(graph, &tabulator.needs, stage, usage[stage->id].is_result);
     tx_put_stage(graph, stage);

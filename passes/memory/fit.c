@@ -164,6 +164,8 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
                    context,
                    .limit = variant->memory_limit ? (double)variant->memory_limit : INFINITY};
   tx_plan *plain = tx_plan_with(context, &fitter.model, &(tx_economies){0});
+  if (graph->loops.count > 0) // neither chunks nor recomputation know of rounds
+    return tx_finish_plan(plain);
   if (!fits(&fitter, plain) || (double)plain->scratch_bytes > HUGE_BYTES)
     list_stored(&fitter, plain);
   tx_plan *usual = largest_stored(&fitter) > HUGE_BYTES

@@ -4,6 +4,7 @@
 #include "passes/plan/demand.h"
 #include "ir/analysis/logic.h"
 #include "passes/edit.h"
+#include "passes/passes.h"
 #include "passes/plan/liveness.h"
 
 enum { MOST_CONDITIONS = 4, LARGEST_CONDITION = 24 };
@@ -67,7 +68,7 @@ static tx_expr known_before(tx_graph *graph, tx_expr demand, const tx_stage *sta
   TX_EACH (condition, conditions) {
     tx_exprs reads = tx_find_nodes(graph, *condition, TX_OP_READ);
     TX_EACH (read, reads)
-      if ((*read)->stage->body && (*read)->stage->id >= stage->id)
+      if (((*read)->stage->body || (*read)->stage->loop) && ((*read)->stage->id >= stage->id || tx_outlasts(stage, tx_varies_in((*read)->stage))))
         demand = tx_other_conjuncts(graph, demand, *condition);
   }
   return demand;
@@ -101,6 +102,8 @@ const tx_expr *tx_find_demands(tx_graph *graph) {
     const tx_stage *stage = graph->stages.items[id];
     tx_expr wanted = tx_map_get(&of_stages, stage);
     demands[id] = tx_boolean(graph, true);
+    if (usage && stage->loop && stage->base)
+      add_demand(graph, &of_stages, stage->base, demands[id]);
     if (!usage || !stage->body)
       continue;
     if (wanted && !usage[id].is_result && !stage->prepacked)
@@ -129,6 +132,25 @@ static bool can_test(const tx_plan *plan, const tx_liveness *liveness, int posit
         return false;
   }
   return true;
+}
+
+static void add_guards(tx_graph *graph, tx_kernel *kernel, const tx_loop *loop) {
+  const tx_stage *count = loop->counter->base;
+  if (loop->condition)
+    TX_PUSH(graph->context, kernel->conditions, tx_read(graph, loop->condition, NULL));
+  if (count)
+    TX_PUSH(graph->context, kernel->conditions,
+            tx_below(graph, tx_counter(graph, loop->number, loop->bound), tx_read(graph, (tx_stage *)count, NULL)));
+}
+
+// The host does not know when data ends a loop, so the kernels of a round that is not to be end at once.
+void tx_guard_rounds(tx_plan *plan) {
+  TX_EACH (at, plan->kernels) {
+    tx_kernel *kernel = *at;
+    for (const tx_loop *loop = tx_loop_around(kernel); loop; loop = loop->parent)
+      if (loop != kernel->loop)
+        add_guards(plan->graph, kernel, loop);
+  }
 }
 
 void tx_skip_kernels(tx_plan *plan) {

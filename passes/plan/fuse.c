@@ -32,6 +32,7 @@ typedef struct {
   tx_expr demand;      // that all its stages have
   int decides;         // the first stage that is worth skipping by what it computes, or INT_MAX
   int chunk;           // that any of its stages belong to
+  const tx_loop *loop; // that it runs itself
   int visit;
 } group;
 
@@ -60,6 +61,7 @@ static void run_trial(tx_context *scratch, void *argument) {
   tx_kernel *kernel = tx_build_kernel(plan.graph, trial->group->stages, trial->fuser->usage, &trial->refusal);
   if (!kernel)
     return;
+  kernel->loop = trial->group->loop;
   trial->group->name = kernel->name;
   trial->group->time = tx_choose_template(&plan, kernel);
 }
@@ -162,6 +164,8 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
   tx_stages stages = later->stages;
   if (stages.items[0]->prepacked != earlier->stages.items[0]->prepacked)
     return "that is computed only once";
+  if (stages.items[0]->block != earlier->stages.items[0]->block)
+    return "a loop begins or ends between them";
   if (stages.items[0]->runs_alone || earlier->stages.items[0]->runs_alone)
     return "a gather is to come before its tensor is overwritten";
   if (later->chunk && earlier->chunk && later->chunk != earlier->chunk)
@@ -235,6 +239,7 @@ static void add_kernel(const fuser *fuser, const group *group) {
   tx_kernel *kernel = tx_build_kernel(fuser->graph, group->stages, fuser->usage, &refusal);
   if (!kernel)
     TX_BUG(fuser->graph->context, "the stages of %s no longer make a kernel: %s", group->name, refusal);
+  kernel->loop = group->loop;
   tx_choose_template(fuser->plan, kernel);
   kernel->conditions = tx_conjuncts(fuser->graph, group->demand);
   if (group->refusal)
@@ -302,6 +307,21 @@ static void start_group(fuser *fuser, tx_stage *stage) {
     mark_deciders(fuser, started);
 }
 
+// If a template takes all of a loop's body and its rounds, that is faster than any launches.
+static void fuse_loop(fuser *fuser, const tx_loop *loop) {
+  tx_graph *graph = fuser->graph;
+  group *whole = TX_NEW(graph->context, group);
+  *whole = (group){.horizon = loop->exits.items[0]->id, .demand = tx_boolean(graph, true), .decides = INT_MAX, .loop = loop};
+  for (int id = loop->counter->id; id < whole->horizon; id++)
+    if (fuser->groups[id])
+      add_stage(graph, whole, graph->stages.items[id]);
+  if (loop->first_block != loop->last_block || whole->stages.count == 0 || whole->reads > MOST_READS ||
+      whole->arguments > TX_MOST_KERNEL_ARGUMENTS || appraise(fuser, whole) || isinf(whole->time))
+    return;
+  TX_EACH (stage, whole->stages)
+    fuser->groups[(*stage)->id] = whole;
+}
+
 void tx_fuse(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   fuser fuser = {.plan = plan,
@@ -328,6 +348,8 @@ void tx_fuse(tx_plan *plan) {
     }
   TX_EACH (stage, graph->stages)
     merge_readers(&fuser, &fuser.usage[(*stage)->id]);
+  TX_EACH (loop, graph->loops)
+    fuse_loop(&fuser, *loop);
   int done = ++fuser.visits;
   order_kernels(&fuser, true, done);
   order_kernels(&fuser, false, done);

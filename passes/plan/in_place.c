@@ -4,17 +4,22 @@
 #include "passes/plan/liveness.h"
 #include "passes/plan/placement.h"
 #include "passes/schedule/schedule.h"
+#include <limits.h>
+#include <string.h>
 
 typedef struct {
   tx_plan *plan;
   tx_stage **owners;           // by stage id, with room for the copies
   const tx_liveness *liveness; // of each stage; once the updates are placed, of each owner
   const tx_usage *usage;
-  const tx_stage **becomes; // by stage id, the state whose new value it is, or is updated into
+  const tx_stage **becomes; // by stage id, the state or carried value whose new value it is, or is updated into
 } planner;
 
-static void add_copy(planner *planner, tx_stage *copy, const char *reason) {
+// It runs in the basic block of `neighbour`.
+static void add_copy(planner *planner, tx_stage *copy, const tx_stage *neighbour, const char *reason) {
   tx_graph *graph = planner->plan->graph;
+  copy->runs_in = neighbour ? neighbour->runs_in : NULL;
+  copy->block = neighbour ? neighbour->block : INT_MAX;
   const char *refusal = NULL;
   tx_stages alone = {tx_duplicate(graph->context, &copy, 1, sizeof copy), 1, 1};
   tx_kernel *kernel = tx_build_kernel(graph, alone, NULL, &refusal);
@@ -75,9 +80,11 @@ static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const 
   TX_EACH (store, kernel->stores) // after a scan, several updates may have one base
     if (store->stage != update && !update->is_part && planner->owners[store->stage->id] == owner)
       return false;
+  if (kernel->loop)
+    return true;
   if (base->prepacked != update->prepacked || planner->usage[base->id].is_result ||
-      planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||
-      (!owner->body && planner->becomes[update->id] != owner))
+      tx_outlasts(base, update->runs_in) || planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||
+      (!owner->body && !tx_is_exit(owner) && planner->becomes[update->id] != owner))
     return false;
   return reads_only_own_elements(planner, kernel, update, owner);
 }
@@ -90,7 +97,7 @@ static void place_update(planner *planner, const tx_kernel *kernel, tx_stage *up
   if (!can_overwrite_base(planner, kernel, update)) {
     update->base = tx_copy_stage(planner->plan->graph, update->base, update->type);
     update->base->prepacked = update->prepacked;
-    add_copy(planner, update->base, "copies what the next update may not overwrite");
+    add_copy(planner, update->base, update, "copies what the next update may not overwrite");
   }
   planner->owners[update->id] = planner->owners[update->base->id];
 }
@@ -112,7 +119,7 @@ static bool can_overwrite_operand(planner *planner, const tx_kernel *kernel, con
 // running total.
 static void place_map(planner *planner, const tx_kernel *kernel, const tx_stage *map) {
   tx_graph *graph = planner->plan->graph;
-  if (planner->usage[map->id].is_result ||
+  if (planner->usage[map->id].is_result || map->runs_in ||
       !(map->is_running_total || tx_is_worth_overwriting(graph, tx_stage_size(map))))
     return;
   tx_stages inputs = tx_stage_inputs(graph, map);
@@ -126,11 +133,22 @@ static void place_map(planner *planner, const tx_kernel *kernel, const tx_stage 
 static void trace_results(planner *planner) {
   tx_graph *graph = planner->plan->graph;
   TX_EACH (result, graph->results)
-    for (tx_stage *stage = result->stage; result->state >= 0 && stage; stage = stage->base) {
+    for (tx_stage *stage = result->stage; result->state >= 0 && stage && !stage->loop; stage = stage->base) {
       if (stage != result->stage && planner->usage[stage->id].is_result)
         break;
       planner->becomes[stage->id] = graph->parameters.items[result->state].stage;
     }
+  TX_EACH (loop, graph->loops)
+    TX_EACH (exit, (*loop)->exits)
+      for (tx_stage *stage = (*exit)->base; stage && stage->runs_in == *loop && !stage->loop; stage = stage->base)
+        planner->becomes[stage->id] = (*exit)->twin;
+}
+
+// Whether what owns a new value can be stored where the old one is.
+static bool can_replace(planner *planner, const tx_stage *first, const tx_stage *old) {
+  int written = planner->liveness[first->id].first_store;
+  return first->body && planner->liveness[old->id].last_read <= written &&
+         reads_only_own_elements(planner, planner->plan->kernels.items[written], first, old);
 }
 
 static void place_state(planner *planner, tx_result *result) {
@@ -138,14 +156,55 @@ static void place_state(planner *planner, tx_result *result) {
   tx_stage *state = graph->parameters.items[result->state].stage, *first = planner->owners[result->stage->id];
   if (first == state || tx_stage_elements(state) == 0)
     return;
-  int written = planner->liveness[first->id].first_store;
-  if (planner->liveness[state->id].last_read > written ||
-      !reads_only_own_elements(planner, planner->plan->kernels.items[written], first, state)) {
+  if (!can_replace(planner, first, state)) {
     first = result->stage = tx_copy_stage(graph, result->stage, state->type);
-    add_copy(planner, first, "writes back a state whose old value was needed until now");
+    add_copy(planner, first, NULL, "writes back a state whose old value was needed until now");
   }
   planner->owners[first->id] = state;
 }
+
+// ---- Loops
+
+static void copy_back(planner *planner, tx_stage *final) {
+  tx_plan *plan = planner->plan;
+  int place = (int)tx_kernels_in(plan, final->loop).high + 1;
+  final->base = tx_copy_stage(plan->graph, final->base, final->type);
+  add_copy(planner, final->base, final, "hands on a value whose old one was needed until now");
+  tx_kernel **kernels = plan->kernels.items, *copy = kernels[plan->kernels.count - 1];
+  memmove(kernels + place + 1, kernels + place, (size_t)(plan->kernels.count - 1 - place) * sizeof *kernels);
+  kernels[place] = copy;
+  planner->owners[final->base->id] = final->twin;
+}
+
+// A kernel that runs its own rounds holds them in registers. All others test the condition, which so changes last.
+static void place_carried(planner *planner, const tx_loop *loop) {
+  tx_plan *plan = planner->plan;
+  bool is_launched = tx_has_host_rounds(plan, loop);
+  tx_stages copied = {0};
+  planner->liveness = tx_trace_liveness(plan, planner->owners);
+  TX_EACH (exit, loop->exits) {
+    tx_stage *carried = (*exit)->twin, *first = planner->owners[(*exit)->base->id];
+    if (first == carried || (is_launched && carried == loop->condition))
+      continue;
+    if (is_launched && tx_stage_elements(carried) > 0 && !can_replace(planner, first, carried))
+      TX_PUSH(plan->graph->context, copied, *exit);
+    else
+      planner->owners[first->id] = carried;
+  }
+  TX_EACH (final, copied)
+    copy_back(planner, *final);
+  if (is_launched && loop->condition)
+    copy_back(planner, loop->condition->twin);
+}
+
+// A carried value has one place from its first value to its last.
+static void join_carried(const planner *planner) {
+  TX_EACH (loop, planner->plan->graph->loops)
+    TX_EACH (exit, (*loop)->exits)
+      planner->owners[(*exit)->id] = planner->owners[(*exit)->twin->id] = (*exit)->twin->base;
+}
+
+// ---- All together
 
 tx_stage **tx_work_in_place(tx_plan *plan) {
   tx_graph *graph = plan->graph;
@@ -170,11 +229,15 @@ tx_stage **tx_work_in_place(tx_plan *plan) {
     TX_PUSH(graph->context, plan->kernels, kernels[k]);
   }
 
+  for (int k = graph->loops.count - 1; k >= 0; k--)
+    place_carried(&planner, graph->loops.items[k]);
   planner.liveness = tx_trace_liveness(plan, planner.owners); // the copies have moved the kernels
   TX_EACH (result, graph->results)
     if (result->state >= 0)
       place_state(&planner, result);
+  join_carried(&planner);
   TX_EACH (stage, graph->stages) // updates follow their owner into its state
-    planner.owners[(*stage)->id] = planner.owners[planner.owners[(*stage)->id]->id];
+    for (tx_stage **owner = &planner.owners[(*stage)->id]; planner.owners[(*owner)->id] != *owner;)
+      *owner = planner.owners[(*owner)->id];
   return planner.owners;
 }

@@ -64,6 +64,31 @@ static void keep_prepacked(tx_plan *plan) {
   }
 }
 
+static void add_use(tx_arena *arena, tx_arena_tensors *tensors, const tx_stage *stage) {
+  int tensor = tx_arena_tensor(arena, stage);
+  if (tensor >= 0)
+    TX_PUSH(arena->plan->graph->context, *tensors, tensor);
+}
+
+// What it reads from outside, and what it carries, is there from its first kernel to its last.
+static void keep_through(tx_arena *arena, tx_arena_use *uses, tx_loop *loop) {
+  const tx_plan *plan = arena->plan;
+  tx_interval kernels = tx_kernels_in(plan, loop);
+  for (int64_t k = kernels.low; k <= kernels.high; k++) {
+    tx_stages operands = tx_loaded_stages(plan->graph, plan->kernels.items[k]);
+    TX_EACH (stage, operands)
+      if (tx_outlasts(*stage, loop))
+        add_use(arena, &uses[kernels.high].reads, *stage);
+    TX_EACH (exit, loop->exits) {
+      add_use(arena, &uses[k].reads, *exit);
+      if (k == kernels.low)
+        add_use(arena, &uses[k].writes, *exit);
+    }
+    if (loop->counter->base)
+      add_use(arena, &uses[k].reads, loop->counter->base);
+  }
+}
+
 static void lay_out_scratch(tx_plan *plan) {
   tx_context *context = plan->graph->context;
   tx_arena arena = {.plan = plan};
@@ -71,6 +96,8 @@ static void lay_out_scratch(tx_plan *plan) {
   for (int k = 0; k < plan->kernels.count; k++)
     uses[k] = tx_arena_use_of(&arena, plan->kernels.items[k],
                               tx_loaded_stages(plan->graph, plan->kernels.items[k]));
+  TX_EACH (loop, plan->graph->loops)
+    keep_through(&arena, uses, *loop);
   plan->scratch_bytes = tx_arena_pack(context, &arena, uses, plan->kernels.count);
 }
 
@@ -91,7 +118,7 @@ void tx_plan_memory(tx_plan *plan) {
   const tx_liveness *liveness = tx_trace_liveness(plan, allocator.owners);
   TX_EACH (stage, graph->stages) {
     tx_liveness life = liveness[allocator.owners[(*stage)->id]->id];
-    if (life.first_store >= 0 || life.last_read >= 0)
+    if (life.first_store >= 0 || life.last_read >= 0 || (*stage)->twin)
       buffer_for(&allocator, *stage);
   }
   keep_prepacked(plan);

@@ -5,9 +5,20 @@ static bool are_equal(tx_exprs a, tx_exprs b) {
   return a.count == b.count && tx_are_same(a.items, b.items, a.count);
 }
 
+// The body of a loop, which may be NULL, among the steps so far.
+static tx_steps *enter(tx_context *context, tx_steps *steps, const tx_loop *loop) {
+  if (!loop)
+    return steps;
+  steps = enter(context, steps, loop->parent);
+  if (steps->count == 0 || steps->items[steps->count - 1].loop != loop)
+    TX_PUSH(context, *steps, (tx_step){TX_STEP_LOOP, .loop = loop});
+  return &steps->items[steps->count - 1].body;
+}
+
 // Neighbouring kernels under the same conditions make one branch.
 static void add_step(tx_plan *plan, tx_steps *steps, int number) {
   tx_context *context = plan->graph->context;
+  steps = enter(context, steps, tx_loop_around(plan->kernels.items[number]));
   tx_exprs conditions = plan->kernels.items[number]->conditions;
   if (conditions.count > 0) {
     if (steps->count == 0 || !are_equal(conditions, steps->items[steps->count - 1].conditions))

@@ -4,6 +4,8 @@
 
 // Below this, launches keep ahead of the GPU anyway, and the first kernel starts sooner without a graph.
 enum { FEWEST_KERNELS = 8 };
+// A loop has a node for each launch of each round, and beyond this they would take long to make.
+enum { MOST_KERNELS = 1 << 15 };
 
 typedef struct {
   CUgraphNode handle; // NULL for a kernel that had no blocks
@@ -12,9 +14,8 @@ typedef struct {
 
 struct tx_cuda_graph {
   const tx_driver *driver;
-  const tx_launcher *launchers;
-  cuda_graph_node *nodes;
-  int count;
+  tx_sequence sequence;
+  cuda_graph_node *nodes; // one for each of its launches
   CUgraph graph; // owns the nodes, by which those of the executable are named
   CUgraphExec executable;
 };
@@ -39,40 +40,57 @@ static CUDA_KERNEL_NODE_PARAMS parameters_of(const tx_launcher *launcher) {
                                    .kernelParams = launcher->arguments};
 }
 
-static void add_nodes(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph) {
-  static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
-                                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  CUgraphNode previous = NULL, added;
-  for (int k = 0; k < cuda_graph->count; k++) {
-    const tx_launcher *launcher = &cuda_graph->launchers[k];
-    if (launcher->blocks == 0)
-      continue;
-    CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
-    bool early = previous && tx_launches_early(gpu, launcher), waits = previous && !early;
-    TX_CUDA(context, gpu, cuGraphAddKernelNode, &added, cuda_graph->graph, waits ? &previous : NULL, waits,
-            &parameters);
-    if (early)
-      TX_CUDA(context, gpu, cuGraphAddDependencies, cuda_graph->graph, &previous, &added, &programmatic, 1);
-    cuda_graph->nodes[k] = (cuda_graph_node){added, launcher->revision};
-    previous = added;
-  }
+// Goes through the launches and their nodes together.
+typedef struct {
+  tx_context *context;
+  tx_cuda_graph *cuda_graph;
+  cuda_graph_node *node;
+  CUgraphNode previous;
+  int launched;
+  bool is_stale;
+} node_walk;
+
+static void walk_nodes(node_walk *walk, tx_launch_visitor *visit) {
+  walk->node = walk->cuda_graph->nodes;
+  tx_follow_sequence(walk->context, &walk->cuda_graph->sequence, NULL, true, visit, walk);
 }
 
-tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_gpu *gpu, const tx_launcher *launchers,
-                                 int count) {
-  int launched = 0;
-  for (int k = 0; k < count; k++)
-    launched += launchers[k].blocks > 0;
-  if (launched < FEWEST_KERNELS)
+static void count_launch(void *state, const tx_launcher *launcher) {
+  ((node_walk *)state)->launched += launcher->blocks > 0;
+}
+
+static void add_node(void *state, const tx_launcher *launcher) {
+  static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  node_walk *walk = state;
+  const tx_gpu *gpu = walk->cuda_graph->sequence.gpu;
+  CUgraph graph = walk->cuda_graph->graph;
+  cuda_graph_node *node = walk->node++;
+  if (launcher->blocks == 0)
+    return;
+  CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
+  bool early = walk->previous && tx_launches_early(gpu, launcher), waits = walk->previous && !early;
+  TX_CUDA(walk->context, gpu, cuGraphAddKernelNode, &node->handle, graph, waits ? &walk->previous : NULL, waits, &parameters);
+  if (early)
+    TX_CUDA(walk->context, gpu, cuGraphAddDependencies, graph, &walk->previous, &node->handle, &programmatic, 1);
+  node->revision = launcher->revision;
+  walk->previous = node->handle;
+}
+
+tx_cuda_graph *tx_cuda_graph_new(tx_context *context, tx_sequence sequence) {
+  const tx_gpu *gpu = sequence.gpu;
+  double count = tx_fixed_launches(&sequence);
+  if (count > MOST_KERNELS)
     return NULL;
   tx_cuda_graph *cuda_graph = TX_NEW(context, tx_cuda_graph);
-  *cuda_graph = (tx_cuda_graph){.driver = &gpu->driver,
-                                .launchers = launchers,
-                                .nodes = TX_NEW_ARRAY(context, cuda_graph_node, count),
-                                .count = count};
+  *cuda_graph = (tx_cuda_graph){.driver = &gpu->driver, .sequence = sequence, .nodes = TX_NEW_ARRAY(context, cuda_graph_node, count)};
+  node_walk walk = {.context = context, .cuda_graph = cuda_graph};
+  walk_nodes(&walk, count_launch);
+  if (walk.launched < FEWEST_KERNELS)
+    return NULL;
   tx_defer(context, destroy, cuda_graph);
   TX_CUDA(context, gpu, cuGraphCreate, &cuda_graph->graph, 0);
-  add_nodes(context, gpu, cuda_graph);
+  walk_nodes(&walk, add_node);
   TX_CUDA(context, gpu, cuGraphInstantiateWithFlags, &cuda_graph->executable, cuda_graph->graph, 0);
   TX_CUDA(context, gpu, cuGraphUpload, cuda_graph->executable, gpu->stream);
   tx_gpu_finish(context, gpu);
@@ -94,13 +112,19 @@ static bool bring_up_to_date(const tx_cuda_graph *cuda_graph, cuda_graph_node *n
   return true;
 }
 
+static void update_node(void *state, const tx_launcher *launcher) {
+  node_walk *walk = state;
+  walk->is_stale = walk->is_stale || !bring_up_to_date(walk->cuda_graph, walk->node++, launcher);
+}
+
 bool tx_cuda_graph_launch(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph,
                           CUstream stream) {
   if (!cuda_graph)
     return false;
-  for (int k = 0; k < cuda_graph->count; k++)
-    if (!bring_up_to_date(cuda_graph, &cuda_graph->nodes[k], &cuda_graph->launchers[k]))
-      return false;
+  node_walk walk = {.context = context, .cuda_graph = cuda_graph};
+  walk_nodes(&walk, update_node);
+  if (walk.is_stale)
+    return false;
   TX_CUDA(context, gpu, cuGraphLaunch, cuda_graph->executable, stream);
   return true;
 }

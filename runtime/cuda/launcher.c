@@ -78,6 +78,7 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   case TX_ARGUMENT_TENSOR_MAP: return places->locate(places->buffers, argument->buffer);
   case TX_ARGUMENT_SIZE: return (uint64_t)places->sizes[argument->number];
   case TX_ARGUMENT_NUMBER: return (uint64_t)argument->number;
+  case TX_ARGUMENT_ROUND: return 0;
   case TX_ARGUMENT_WORKSPACE: return places->workspace;
   case TX_ARGUMENT_COUNTERS: return places->counters;
   case TX_ARGUMENT_FAULT: return places->fault;
@@ -128,7 +129,7 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
   for (int k = 0; k < code->arguments.count; k++) {
     const tx_argument *argument = &code->arguments.items[k];
     uint64_t value = value_of(argument, places);
-    launcher->revision += launcher->values[k] != value;
+    launcher->revision += launcher->values[k] != value && argument->kind != TX_ARGUMENT_ROUND;
     launcher->values[k] = value;
     if (argument->kind == TX_ARGUMENT_TENSOR_MAP && blocks > 0)
       launcher->revision +=

@@ -58,23 +58,25 @@ static void time_on_gpu(tx_context *context, void *argument) {
   const tx_executable *executable = program->executables.current;
   int count = executable->plan->launches;
   tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, count);
-  tx_subject run = {.launchers = launchers, .launcher_count = count};
+  tx_sequence sequence = tx_sequence_of(executable, launchers);
+  tx_subject run = {.sequence = &sequence};
   tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
   for (int k = 0; k < count; k++) {
     launchers[k] = tx_launcher_new(context, executable->launchers[k].function, executable->launchers[k].code);
-    each[k] = (tx_subject){&launchers[k], 1, .bytes = executable->plan->kernels.items[k]->bytes};
+    each[k] = (tx_subject){&launchers[k], .bytes = executable->plan->kernels.items[k]->bytes};
     run.bytes += each[k].bytes;
   }
   tx_pack_launchers(executable, &tensors, tx_gpu_allocate(context, gpu, sizeof(tx_fault)), launchers, count);
   if (executable->cuda_graph)
-    run.cuda_graph = tx_cuda_graph_new(context, gpu, launchers, count);
+    run.cuda_graph = tx_cuda_graph_new(context, sequence);
   tx_stopwatch watch = {.context = context, .gpu = gpu, .compiler = &program->device.compiler};
   time_subjects(&watch, &run, 1);
   profile->run_us = tx_typical_time(&run);
-  if (count > 1)
+  bool is_several = count > 1 || executable->plan->graph->loops.count > 0;
+  if (is_several)
     time_subjects(&watch, each, count);
   for (int k = 0; k < profile->kernels.count; k++)
-    profile->kernels.items[k].work.microseconds = tx_typical_time(count > 1 ? &each[k] : &run);
+    profile->kernels.items[k].work.microseconds = tx_typical_time(is_several ? &each[k] : &run);
 }
 
 static void time_program(tx_program *program, void *profile) {

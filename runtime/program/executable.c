@@ -256,10 +256,15 @@ void tx_pack_launchers(const tx_executable *executable, const tx_specialisation 
     tx_launcher_pack(host_of(executable)->context, gpu_of(executable), &launchers[k], &places);
 }
 
+tx_sequence tx_sequence_of(const tx_executable *executable, const tx_launcher *launchers) {
+  return (tx_sequence){gpu_of(executable), executable->plan, executable->plan->run, launchers,
+                       executable->set->specialisation->run_sizes, executable->set->scratch.address};
+}
+
 static void build_cuda_graph(tx_context *context, void *argument) {
   tx_executable *executable = argument;
   executable->cuda_graph =
-      tx_cuda_graph_new(context, gpu_of(executable), executable->launchers, executable->plan->launches);
+      tx_cuda_graph_new(context, tx_sequence_of(executable, executable->launchers));
 }
 
 void tx_build_cuda_graph(tx_executable *executable) {
@@ -287,27 +292,27 @@ typedef struct {
   CUstream stream;
   bool serial; // no kernel starts early
   bool begun;
-} launch_sequence;
+} launch_order;
 
-static void launch_steps(launch_sequence *sequence, tx_steps steps) {
-  const tx_executable *executable = sequence->executable;
+static void launch_kernel(void *state, const tx_launcher *launcher) {
+  launch_order *order = state;
+  const tx_executable *executable = order->executable;
   tx_host *host = host_of(executable);
-  TX_EACH (step, steps)
-    switch (step->kind) {
-    case TX_STEP_KERNEL:
-      tx_range_open(&host->profiler, executable->labels ? executable->labels[step->kernel] : NULL);
-      sequence->begun =
-          tx_launch_kernel(host->context, gpu_of(executable), &executable->launchers[step->kernel],
-                           sequence->stream, sequence->begun && !sequence->serial);
-      tx_range_close(&host->profiler);
-      break;
-    case TX_STEP_BRANCH: launch_steps(sequence, step->body); break;
-    }
+  tx_range_open(&host->profiler, executable->labels ? executable->labels[launcher - executable->launchers] : NULL);
+  order->begun = tx_launch_kernel(host->context, gpu_of(executable), launcher, order->stream, order->begun && !order->serial);
+  tx_range_close(&host->profiler);
+}
+
+static void launch_steps(launch_order order, tx_steps steps, bool capturing) {
+  const tx_executable *executable = order.executable;
+  tx_sequence sequence = tx_sequence_of(executable, executable->launchers);
+  sequence.steps = steps;
+  tx_follow_sequence(host_of(executable)->context, &sequence, order.stream, capturing, launch_kernel, &order);
 }
 
 // A graph that is being captured may never be replayed, so the work stays due.
 void tx_launch_prepacking(tx_executable *executable, CUstream stream, bool capturing) {
-  launch_steps(&(launch_sequence){executable, stream, .serial = true}, executable->plan->prepack);
+  launch_steps((launch_order){executable, stream, .serial = true}, executable->plan->prepack, capturing);
   if (capturing)
     executable->set->captured_version = weights_version(executable);
   else
@@ -319,5 +324,5 @@ void tx_launch_run(const tx_executable *executable, CUstream stream, bool captur
   bool serial = executable->labels; // each kernel then has a profiler's range to itself
   if (serial || capturing ||
       !tx_cuda_graph_launch(context, gpu_of(executable), executable->cuda_graph, stream))
-    launch_steps(&(launch_sequence){executable, stream, .serial = serial}, executable->plan->run);
+    launch_steps((launch_order){executable, stream, .serial = serial}, executable->plan->run, capturing);
 }

@@ -42,11 +42,24 @@ void tx_stopwatch_prepare(tx_stopwatch *watch, double bytes) {
   watch->flush = flush;
 }
 
+typedef struct {
+  const tx_stopwatch *watch;
+  bool begun;
+} timed_run;
+
+static void launch_kernel(void *state, const tx_launcher *launcher) {
+  timed_run *run = state;
+  const tx_gpu *gpu = run->watch->gpu;
+  run->begun = tx_launch_kernel(run->watch->context, gpu, launcher, gpu->stream, run->begun);
+}
+
 static void launch(const tx_stopwatch *watch, const tx_subject *subject) {
   const tx_gpu *gpu = watch->gpu;
-  if (!tx_cuda_graph_launch(watch->context, gpu, subject->cuda_graph, gpu->stream))
-    for (int at = 0, begun = false; at < subject->launcher_count; at++)
-      begun = tx_launch_kernel(watch->context, gpu, &subject->launchers[at], gpu->stream, begun);
+  timed_run run = {watch, false};
+  if (subject->launcher)
+    launch_kernel(&run, subject->launcher);
+  else if (!tx_cuda_graph_launch(watch->context, gpu, subject->cuda_graph, gpu->stream))
+    tx_follow_sequence(watch->context, subject->sequence, gpu->stream, false, launch_kernel, &run);
 }
 
 static void rewind_subject(const tx_subject *subject) {

@@ -9,8 +9,8 @@ enum { TX_MOST_SAMPLES = 41 };
 
 // Kernels that are timed as one.
 typedef struct {
-  const tx_launcher *launchers;
-  int launcher_count;
+  const tx_launcher *launcher; // one,
+  const tx_sequence *sequence; // or else a whole run
   tx_cuda_graph *cuda_graph; // of those, or NULL
   double bytes;              // that they move
   void (*rewind)(void *);    // NULL, or what comes before each launch

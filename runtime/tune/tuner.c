@@ -87,7 +87,7 @@ static tx_launcher *load_entry(const kernel_race *race, race_entry *entry) {
 static void qualify(void *argument) {
   kernel_race *race = argument;
   int k = race->current;
-  race->subjects[k] = (tx_subject){load_entry(race, &race->candidates[k]), 1, .bytes = race->kernel->bytes,
+  race->subjects[k] = (tx_subject){load_entry(race, &race->candidates[k]), .bytes = race->kernel->bytes,
                                    .rewind = tx_tuning_buffers_rewind, .argument = race->buffers};
   tx_tuning_buffers_reset(race->buffers);
   tx_time_round(&race->watch, &race->subjects[k], 1);

@@ -1,0 +1,126 @@
+// Where a loop's chains can stay in one kernel, what only goes through a stack round by round joins the body, so
+// that the stack is never stored. A state-space layer's states are summed as they are made.
+#include "ir/domain.h"
+#include "ir/loop/loop.h"
+#include "passes/edit.h"
+#include "passes/passes.h"
+#include "passes/schedule/chain.h"
+
+static bool is_stack_of(const tx_stage *stage, const tx_loop *loop) {
+  return stage->kind == TX_STAGE_STACKED && stage->loop == loop;
+}
+
+// The reader's index for the round, if it reads each element once and reduces at most a short last dimension.
+static tx_expr index_of_round(const tx_stage *reader, tx_expr read) {
+  const tx_stage *stack = read->stage;
+  bool reduces = reader->kind == TX_STAGE_REDUCE && !reader->length && reader->depth == reader->rank + 1 &&
+                 stack->axis < reader->rank && tx_extent(reader->domain[reader->rank])->range.high <= TX_WIDEST_CHAIN;
+  bool lines_up = (reader->kind == TX_STAGE_MAP || reduces) && reader->depth == stack->rank &&
+                  tx_are_same(read->operands, reader->domain, stack->rank);
+  for (int k = 0; lines_up && k < stack->rank; k++)
+    lines_up = tx_extent(reader->domain[k]) == stack->shape[k];
+  return lines_up ? reader->domain[stack->axis] : NULL;
+}
+
+static bool reads_last_round(tx_graph *graph, tx_expr read) {
+  const tx_stage *stack = read->stage;
+  return stack->loop->bound->range.low > 0 && stack->type == tx_compute_type(stack->type) &&
+         read->operands[stack->axis] == tx_position_of(graph, stack->loop, tx_integer(graph, 0), !stack->is_reversed);
+}
+
+// By stage id.
+static const bool *find_dependents(tx_graph *graph, const tx_loop *loop) {
+  bool *depends = TX_NEW_ARRAY(graph->context, bool, graph->stages.count);
+  for (int id = loop->exits.items[0]->id; id < graph->stages.count; id++) {
+    const tx_stage *stage = graph->stages.items[id];
+    tx_stages inputs = tx_stage_dependencies(graph, stage);
+    depends[id] = stage->loop == loop;
+    TX_EACH (input, inputs)
+      depends[id] |= depends[(*input)->id];
+  }
+  return depends;
+}
+
+static bool can_sink(tx_graph *graph, const tx_stage *reader, const tx_stage *stack, const bool *depends) {
+  tx_exprs reads = tx_stage_reads(graph, reader);
+  TX_EACH (read, reads) {
+    const tx_stage *source = (*read)->stage;
+    if (depends[source->id] && !(is_stack_of(source, stack->loop) && source->axis == stack->axis &&
+                                 source->is_reversed == stack->is_reversed && index_of_round(reader, *read)))
+      return false;
+  }
+  return reader->runs_in == stack->loop->parent;
+}
+
+static tx_expr read_without_round(tx_graph *graph, tx_stage *stage, tx_expr read) {
+  tx_expr subscripts[TX_MAX_RANK];
+  for (int k = 0; k < stage->rank; k++)
+    subscripts[k] = read->operands[k + (k >= read->stage->axis)];
+  return tx_read(graph, stage, subscripts);
+}
+
+// The reader becomes a stack itself.
+static void sink(tx_graph *graph, tx_stage *reader, const tx_stage *stack) {
+  tx_loop *loop = stack->loop;
+  tx_expr body = reader->body, indices[TX_MAX_DOMAIN];
+  tx_exprs reads = tx_stage_reads(graph, reader);
+  TX_EACH (read, reads)
+    if (is_stack_of((*read)->stage, loop))
+      body = tx_substitute(graph, body, read, (tx_expr[]){read_without_round(graph, (*read)->stage->base, *read)}, 1);
+  body = tx_substitute(graph, body, &reader->domain[stack->axis],
+                       (tx_expr[]){tx_position_of(graph, loop, tx_round_of(graph, loop), stack->is_reversed)}, 1);
+  int depth = tx_pick_indices(reader, ~(1U << stack->axis), indices);
+  tx_stage *slice = reader->kind == TX_STAGE_MAP
+                        ? tx_stage_map(graph, reader->type, indices, depth, body)
+                        : tx_stage_reduce(graph, reader->type, reader->combine, indices, reader->rank - 1, depth, body);
+  tx_placed_like(slice, reader)->stays_in = slice->runs_in = loop;
+  slice->name = reader->name;
+  slice->unrounded = reader->unrounded;
+  tx_stage *made = tx_placed_like(tx_stack(graph, loop, slice, stack->axis, stack->is_reversed), reader);
+  made->name = reader->name;
+  made->unrounded = reader->unrounded;
+  tx_replace_exit(graph, made, reader);
+}
+
+static void read_final_value(tx_graph *graph, const tx_use *use) {
+  tx_stage *stack = use->read->stage, *slice = stack->base;
+  tx_stage *first = tx_stage_map(graph, slice->type, tx_indices_of_shape(graph, slice), slice->rank, tx_zero(graph, slice->type));
+  tx_stage *final = tx_carry_on(graph, tx_carry(graph, stack->loop, tx_placed_like(first, stack)), slice);
+  tx_expr value = read_without_round(graph, final, use->read);
+  tx_stage_rewrite(graph, use->reader, tx_substitute_node, &(tx_substitution){&use->read, &value, 1});
+}
+
+// Returns whether the stack is no longer needed.
+static bool dissolve(tx_graph *graph, const tx_stage *stack, const tx_usage *usage) {
+  const bool *depends = find_dependents(graph, stack->loop);
+  TX_EACH (use, usage->uses)
+    if (!use->read || !(reads_last_round(graph, use->read) || can_sink(graph, use->reader, stack, depends)))
+      return false;
+  TX_EACH (use, usage->uses)
+    if (reads_last_round(graph, use->read) && !index_of_round(use->reader, use->read))
+      read_final_value(graph, use);
+    else if (use->reader->body)
+      sink(graph, use->reader, stack);
+  return true;
+}
+
+static bool dissolve_one(tx_graph *graph, const tx_loop *loop) {
+  const tx_usage *usage = tx_find_uses(graph);
+  for (int k = 0; k < loop->exits.count; k++) {
+    const tx_stage *exit = loop->exits.items[k];
+    bool is_reduced = exit->base->kind == TX_STAGE_REDUCE; // one more kind of row would not fit the kernel
+    if (!exit->twin && !is_reduced && !usage[exit->id].is_result && dissolve(graph, exit, &usage[exit->id]))
+      return true;
+  }
+  return false;
+}
+
+void tx_sink_into_loops(tx_graph *graph) {
+  enum { MOST_SUNK = 16 };
+  for (int k = 0; k < graph->loops.count; k++) {
+    const tx_loop *loop = graph->loops.items[k];
+    bool is_chain = tx_is_counted(loop) && tx_has_chains(graph, loop);
+    for (int sunk = 0; is_chain && sunk < MOST_SUNK && dissolve_one(graph, loop); sunk++)
+      tx_graph_prune(graph);
+  }
+}

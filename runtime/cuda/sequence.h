@@ -1,0 +1,24 @@
+// The launches of a plan's steps, in order, with a loop's once for each round.
+#pragma once
+
+#include "runtime/cuda/launcher.h"
+
+typedef struct {
+  const tx_gpu *gpu;
+  const tx_plan *plan;
+  tx_steps steps;
+  const tx_launcher *launchers; // by kernel, packed
+  const int64_t *sizes;
+  CUdeviceptr scratch;
+} tx_sequence;
+
+// How many there are, if that is the same in every run and the host need not ask the GPU; otherwise infinite.
+double tx_fixed_launches(const tx_sequence *sequence);
+
+// Is given each launcher, with its rounds among its arguments.
+typedef void tx_launch_visitor(void *state, const tx_launcher *launcher);
+
+// The kernels of a round that data rules out end at once. Where there could be very many such rounds, this now and
+// then waits for the stream to see whether the loop has ended, unless it `cannot_wait`.
+void tx_follow_sequence(tx_context *context, const tx_sequence *sequence, CUstream stream, bool cannot_wait,
+                        tx_launch_visitor *visit, void *state);
