@@ -61,8 +61,11 @@ static bool gather_readers(tx_attention_match *match, tx_stage *stage) {
     tx_stage *reader = use->reader;
     match->is_widened |= stage == match->scores && !is_gradient(match, reader) &&
                          !(tx_is_narrow_float(stage->type) && tx_is_narrow_float(reader->type));
-    if (is_gradient(match, stage) && (!reader->is_derived || !use->read))
+    bool crosses_loop = reader->loop || reader->runs_in != match->scores->runs_in;
+    if (is_gradient(match, stage) && (!reader->is_derived || !use->read || crosses_loop))
       add_gradient(match, stage);
+    else if (crosses_loop)
+      match->is_needed_whole = true;
     else if (!gather_reader(match, reader))
       return false;
   }

@@ -60,7 +60,7 @@ void tx_pass_slices(tx_graph *graph) {
     const tx_stage *stage = *at;
     if (stage->kind == TX_STAGE_PARAMETER)
       slicer.families[stage->id] = TX_NEW(graph->context, family);
-    if (stage->base) {
+    if (stage->target) {
       slicer.families[stage->id] = slicer.families[stage->base->id];
       note_use(&slicer, stage, stage, stage->target);
     }
@@ -70,7 +70,7 @@ void tx_pass_slices(tx_graph *graph) {
   }
   TX_EACH (stage, graph->stages) {
     tx_stage_rewrite(graph, *stage, slice_node, &slicer);
-    if ((*stage)->base)
+    if ((*stage)->target)
       pass_slice(&slicer, *stage, (*stage)->target);
   }
 }

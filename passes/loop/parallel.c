@@ -77,7 +77,7 @@ typedef struct {
 static tx_stage *state_map(const segmenter *s, tx_dtype type, bool per_segment, tx_expr body) {
   tx_stage *map = tx_stage_map(s->graph, type, s->indices + !per_segment, s->final->rank + per_segment, body);
   map->name = s->final->name;
-  return tx_placed_like(map, s->final->base);
+  return tx_placed_like(map, s->final);
 }
 
 static tx_expr per_segment(const segmenter *s, tx_stage *stage) { return tx_read(s->graph, stage, s->indices); }
