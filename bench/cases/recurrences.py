@@ -69,12 +69,12 @@ def start_lstm(x: Tensor, wi: Tensor, wh: Tensor, bias: Tensor) -> Call:
 
 CASES = (
     Case("sci_iir", "loops", iir, tiny={"H": 16, "W": 5}, target=3),
-    Case("sci_iir_long", "loops", lambda x: iir(x.T).T.contiguous(), tiny={"LOG": 6}, target=20),
+    Case("sci_iir_long", "loops", lambda x: iir(x.T).T.contiguous(), tiny={"N": 64}, target=20),
     Case(
         "ml_mamba_scan",
         "loops",
         selective_scan,
-        tiny={"LOG": 6, "D": 4, "N": 4},
+        tiny={"L": 64, "D": 4, "N": 4},
         target=2,
         recipes={"dt": lambda x, _: functional.softplus(x - 3), "a": lambda x, _: -x.exp()},
     ),

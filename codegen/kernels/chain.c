@@ -7,6 +7,7 @@
 // A carried value in registers: `name[lane]` is what a round is given.
 typedef struct {
   const tx_stage *carried;
+  bool is_needed_after;
   tx_kernel_store store; // of what the round leaves
   tx_expr variable;
   const char *name, *next; // the second is the text of where that goes
@@ -41,14 +42,16 @@ static void place_chains(chain_emitter *c) {
 
 static const char *lane_text(const tx_fragment *fragment) { return tx_loop_of(fragment->lane) ? "lane" : "0"; }
 
-static void load_carried(chain_emitter *c, const tx_stage *final, tx_kernel_store store) {
+static void load_carried(chain_emitter *c, const tx_carried_value *carried) {
   tx_emitter *emitter = c->emitter;
   tx_graph *graph = emitter->graph;
-  held_value held = {final->twin, store, tx_variable(graph, store.value->type), tx_users_name(emitter, final->name, "carried"), NULL};
+  const tx_stage *final = carried->final;
+  tx_kernel_store store = *tx_carried_store(emitter->kernel, final);
+  held_value held = {final->twin, carried->is_needed_after, store, tx_variable(graph, store.value->type), tx_users_name(emitter, final->name, "carried"), NULL};
   bool along_rounds = c->params->along_rounds;
   TX_LINE(emitter, "%s %s[%d];", tx_cuda_type(store.value->type), held.name, c->params->vector * (along_rounds ? 1 : 2) + along_rounds);
   held.next = tx_format(emitter->context, "%s[%s + %d]", held.name, c->params->vector > 1 ? "lane" : "0", along_rounds ? 1 : c->params->vector);
-  tx_expr first = tx_expr_on(emitter, &c->chains, tx_load(graph, final->twin, store.offset, store.wanted, 1, tx_integer(graph, 0)));
+  tx_expr first = tx_expr_on(emitter, &c->chains, carried->first);
   tx_open_loop(emitter, c->chains.lane);
   const char *value = tx_text(emitter, first);
   TX_LINE(emitter, "%s[%s] = %s;", held.name, lane_text(&c->chains), value);
@@ -85,6 +88,7 @@ static tx_expr in_round(void *state, tx_expr original, tx_expr node) {
 static tx_kernel round_kernel(chain_emitter *c, const tx_fragment *fragment, tx_exprs *nexts) {
   tx_emitter *emitter = c->emitter;
   tx_kernel round = *emitter->kernel;
+  round.carried.count = 0;
   tx_kernel_rewrite(emitter->graph, &round, in_round, c);
   int kept = 0;
   TX_EACH (store, round.stores)
@@ -193,7 +197,8 @@ static void store_carried(const chain_emitter *c) {
   tx_kernel last = {.row = whole->row, .column = whole->column};
   TX_EACH (held, c->held) {
     tx_kernel_store store = {held->store.stage, held->store.offset, held->store.wanted, held->variable, .per_row = held->store.per_row};
-    TX_PUSH(emitter->context, last.stores, store);
+    if (held->is_needed_after)
+      TX_PUSH(emitter->context, last.stores, store);
   }
   emitter->kernel = &last;
   name_carried(c, lane_text(&c->chains), tx_loop_of(c->chains.lane));
@@ -209,9 +214,8 @@ static void emit(tx_emitter *emitter) {
   tx_open_if(emitter, c.params->threads_per_row ? tx_boolean(emitter->graph, true) : c.chains.valid);
   if (!c.params->threads_per_row) // no shuffle waits for the thread
     c.chains.valid = tx_boolean(emitter->graph, true);
-  TX_EACH (exit, c.loop->exits)
-    if (tx_carried_store(emitter->kernel, *exit))
-      load_carried(&c, *exit, *tx_carried_store(emitter->kernel, *exit));
+  TX_EACH (carried, emitter->kernel->carried)
+    load_carried(&c, carried);
   run_rounds(&c);
   store_carried(&c);
   tx_close(emitter);

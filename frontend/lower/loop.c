@@ -7,7 +7,7 @@
 #include "frontend/semantics/members.h"
 #include "frontend/semantics/promote.h"
 #include "frontend/semantics/value_range.h"
-#include "ir/domain.h"
+#include "ir/loop/slices.h"
 #include <string.h>
 
 // Unrolled rounds can share kernels with each other, which is worth the time to compile up to here.
@@ -88,6 +88,7 @@ typedef struct {
   int member; // or -1
   tx_value first;
   tx_stage *carried, *next;
+  tx_sliced sliced;
 } carry;
 
 typedef struct {
@@ -97,6 +98,7 @@ typedef struct {
   tx_stage *count;
   int64_t peeled; // rounds that have been unrolled before it
   bool is_constant;
+  size_t derivatives; // backward passes before it
   tx_exprs outer;
   TX_VECTOR(tx_symbol *) targets;
   tx_symbol *before; // for each of those
@@ -120,10 +122,10 @@ static void add_carries(rolled_loop *rolled, tx_symbol *symbol) {
   tx_lowering *l = rolled->l;
   tx_value value = symbol->value;
   if (value.expr)
-    TX_PUSH(l->context, rolled->carries, (carry){symbol, -1, value, NULL, NULL});
+    TX_PUSH(l->context, rolled->carries, (carry){symbol, -1, .first = value});
   for (int k = 0; tx_is_group(value) && k < value.part->count; k++)
     if (tx_is_float_member(value.part, k))
-      TX_PUSH(l->context, rolled->carries, (carry){symbol, k, tx_member_at(l, symbol->span, value, k), NULL, NULL});
+      TX_PUSH(l->context, rolled->carries, (carry){symbol, k, .first = tx_member_at(l, symbol->span, value, k)});
 }
 
 static tx_value value_of(tx_lowering *l, const carry *carry) {
@@ -262,47 +264,23 @@ static void lower_round(rolled_loop *rolled) {
 
 // ---- The end of a loop
 
-static bool has_another_reader(tx_graph *graph, const tx_stage *carried, const tx_stage *update) {
-  for (int id = carried->id + 1; id < graph->stages.count; id++) {
-    const tx_stage *stage = graph->stages.items[id];
-    tx_stages inputs = tx_stage_inputs(graph, stage == update ? &(tx_stage){.body = stage->body} : stage);
-    if (tx_find_stage(inputs, carried) >= 0 || tx_find_stage(inputs, update) >= 0)
+static bool is_left_for_another(const rolled_loop *rolled, const carry *own) {
+  TX_EACH (other, rolled->carries)
+    if (other != own && (other->next == own->next || other->next == own->carried))
       return true;
-  }
   return false;
 }
 
-// The dimension along which the rounds only fill a tensor, one slice each, as `y[t, n] := h[n]` does; or -1.
-static int filled_axis(const rolled_loop *rolled, const carry *filled) {
-  tx_graph *graph = rolled->l->graph;
-  const tx_stage *update = filled->next;
-  if (update->kind != TX_STAGE_UPDATE || update->base != filled->carried || update->combine != TX_COMBINE_REPLACE ||
-      update->length || update->depth != update->rank - 1)
-    return -1;
-  int axis = 0;
-  while (axis < update->depth && update->target[axis] == update->domain[axis])
-    axis++;
-  for (int k = 0; k < update->rank; k++) {
-    tx_expr index = k == axis ? tx_round_of(graph, rolled->loop) : update->domain[k - (k > axis)];
-    if (update->target[k] != index || update->shape[k] != (k == axis ? rolled->bound : tx_extent(index)))
-      return -1;
+// Slicing renumbers stages, which the derivatives that the body took would not survive.
+static void end_round(const rolled_loop *rolled) {
+  tx_lowering *l = rolled->l;
+  TX_EACH (carry, rolled->carries) {
+    tx_value value = value_of(l, carry);
+    carry->next = stage_for(rolled, carry, value.weak ? tx_convert_value(l, value, carry->first.type) : value);
   }
-  TX_EACH (other, rolled->carries)
-    if (other != filled && (other->next == update || other->next == filled->carried))
-      return -1;
-  return has_another_reader(graph, filled->carried, update) ? -1 : axis;
-}
-
-static tx_stage *stack_slices(const rolled_loop *rolled, const carry *carry, int axis) {
-  tx_graph *graph = rolled->l->graph;
-  tx_stage *stack = tx_stack(graph, rolled->loop, carry->next, axis, false);
-  stack->name = carry->symbol->name;
-  if (tx_is_counted(rolled->loop))
-    return stack;
-  const tx_expr *indices = tx_indices_of_shape(graph, stack);
-  tx_expr is_filled = tx_below(graph, indices[axis], tx_read(graph, rolled->loop->rounds, NULL));
-  return tx_stage_map(graph, stack->type, indices, stack->rank,
-                      tx_select(graph, is_filled, tx_read(graph, stack, indices), tx_read(graph, carry->carried->base, indices)));
+  TX_EACH (carry, rolled->carries)
+    if (l->backward_passes.count == rolled->derivatives && !is_left_for_another(rolled, carry))
+      carry->sliced = tx_carry_slices(l->graph, carry->carried, carry->next);
 }
 
 // After a loop that could have been unrolled, its last round's names are still there.
@@ -332,17 +310,7 @@ static void end_loop(rolled_loop *rolled, tx_expr runs, tx_stage *earlier_requir
   tx_expr next_round = tx_plus(graph, tx_round_of(graph, loop), 1);
   tx_stage *condition = rolled->statement->guard ? scalar_stage(l, span, goes_on(rolled, next_round)) : NULL;
   carry_new_names(rolled);
-  TX_EACH (carry, rolled->carries)
-    carry->next = stage_for(rolled, carry, value_of(l, carry).weak ? tx_convert_value(l, value_of(l, carry), carry->first.type) : value_of(l, carry));
-  int *axes = TX_NEW_ARRAY(l->context, int, rolled->carries.count);
-  for (int k = 0; k < rolled->carries.count; k++) {
-    carry *carry = &rolled->carries.items[k];
-    const tx_stage *update = carry->next;
-    if ((axes[k] = filled_axis(rolled, carry)) >= 0) {
-      carry->next = tx_stage_map(graph, update->type, update->domain, update->depth, update->body);
-      carry->next->span = update->span;
-    }
-  }
+  end_round(rolled);
   loop->condition = condition ? tx_carry(graph, loop, scalar_stage(l, span, runs)) : NULL;
   tx_stage *rounds = tx_carry(graph, loop, scalar_stage(l, span, tx_integer(graph, 0))),
            *rounds_so_far = scalar_stage(l, span, next_round);
@@ -350,9 +318,8 @@ static void end_loop(rolled_loop *rolled, tx_expr runs, tx_stage *earlier_requir
   if (condition)
     tx_carry_on(graph, loop->condition, condition);
   loop->rounds = tx_carry_on(graph, rounds, rounds_so_far);
-  for (int k = 0; k < rolled->carries.count; k++) {
-    const carry *carry = &rolled->carries.items[k];
-    tx_stage *last = axes[k] < 0 ? tx_carry_on(graph, carry->carried, carry->next) : stack_slices(rolled, carry, axes[k]);
+  TX_EACH (carry, rolled->carries) {
+    tx_stage *last = carry->sliced.slice ? tx_join_slices(graph, &carry->sliced) : tx_carry_on(graph, carry->carried, carry->next);
     last->span = carry->symbol->span;
     set_value(l, carry, tx_value_in(l, last, carry->first, rolled->outer));
   }
@@ -361,6 +328,7 @@ static void end_loop(rolled_loop *rolled, tx_expr runs, tx_stage *earlier_requir
 static void roll(rolled_loop *rolled) {
   tx_lowering *l = rolled->l;
   rolled->outer = tx_element_indices(l, rolled->statement->span);
+  rolled->derivatives = l->backward_passes.count;
   rolled->before = TX_NEW_ARRAY(l->context, tx_symbol, rolled->targets.count);
   for (int k = 0; k < rolled->targets.count; k++) {
     rolled->before[k] = *rolled->targets.items[k];
@@ -425,7 +393,6 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   TX_PUSH(l->context, l->rolled, own);
   l->rolling = own;
   int64_t steps = l->steps, stages = graph->stages.count;
-  size_t derivatives = l->backward_passes.count;
   rolled->bound = tx_integer(graph, count - rolled->peeled);
   rolled->is_constant = true;
   roll(rolled);
@@ -434,7 +401,7 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   int64_t made = graph->stages.count - stages - 3 * (int64_t)rolled->loop->exits.count;
   own->may_unroll = rolled->loop->may_unroll =
       count <= (TX_MOST_STEPS - steps) / TX_MAX((l->steps - steps) / 2, 1) && count <= (TX_MOST_STAGES - stages) / TX_MAX(made, 1);
-  bool differs = has_inexact_numbers(graph, rolled->loop) || l->backward_passes.count > derivatives;
+  bool differs = has_inexact_numbers(graph, rolled->loop) || l->backward_passes.count > rolled->derivatives;
   if (own->may_unroll && (differs || (count <= MOST_UNROLLED && !tx_has_chains(graph, rolled->loop))))
     tx_reject(l, rolled->statement->span, NULL, TX_BETTER_UNROLLED);
   l->rolling = around;

@@ -100,24 +100,40 @@ static bool reads_own_elements(tx_graph *graph, const tx_stage *stage, const tx_
   return true;
 }
 
+// Those that its exits need, as a set.
+static tx_map find_body(tx_graph *graph, const tx_loop *loop) {
+  tx_map body = {0};
+  tx_stages pending = loop->exits;
+  TX_UNSHARE(graph->context, pending);
+  while (pending.count > 0) {
+    tx_stage *stage = pending.items[--pending.count];
+    if (!tx_is_within(stage->runs_in, loop) || tx_map_get(&body, stage))
+      continue;
+    tx_map_put(graph->context, &body, stage, stage);
+    tx_stages inputs = tx_stage_inputs(graph, stage);
+    TX_EACH (input, inputs)
+      TX_PUSH(graph->context, pending, *input);
+  }
+  return body;
+}
+
+// What a pass has made stay in the loop follows the chains already.
 bool tx_has_chains(tx_graph *graph, const tx_loop *loop) {
-  tx_map chained = {0}; // what depends on a carried value
+  tx_map body = find_body(graph, loop), chained = {0}; // the second is what depends on a carried value
   const tx_stage *model = NULL;
   for (int id = loop->counter->id + 1; id < graph->stages.count; id++) {
     tx_stage *stage = graph->stages.items[id];
     bool is_chained = stage->kind == TX_STAGE_CARRIED;
-    if (!tx_is_within(stage->runs_in, loop) || (stage->loop == loop && !is_chained))
+    if (!tx_map_get(&body, stage) || stage->stays_in == loop || (stage->loop == loop && !is_chained))
       continue;
-    bool reduces = stage->kind == TX_STAGE_REDUCE && stage->stays_in;
-    if (stage->runs_in != loop || !(is_chained || reduces || stage->kind == TX_STAGE_MAP) || !reads_own_elements(graph, stage, &chained))
+    if (stage->runs_in != loop || !(is_chained || stage->kind == TX_STAGE_MAP) || !reads_own_elements(graph, stage, &chained))
       return false;
     tx_stages inputs = stage->loop ? (tx_stages){0} : tx_stage_inputs(graph, stage);
     TX_EACH (input, inputs)
       is_chained |= tx_map_get(&chained, *input) != NULL;
-    if (is_chained)
-      tx_map_put(graph->context, &chained, stage, stage);
-    if (!is_chained || reduces || stage->loop)
+    if (!is_chained)
       continue;
+    tx_map_put(graph->context, &chained, stage, stage);
     model = model ? model : stage;
     if (stage->rank != model->rank || !tx_are_same(stage->shape, model->shape, model->rank))
       return false;

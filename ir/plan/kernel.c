@@ -19,6 +19,8 @@ static places places_of_roots(tx_context *context, tx_kernel *kernel) {
     TX_PUSH(context, found, &reduction->nth);
   }
   TX_PUSH(context, found, &kernel->length);
+  TX_EACH (carried, kernel->carried)
+    TX_PUSH(context, found, &carried->first);
   TX_EACH (store, kernel->stores) {
     TX_PUSH(context, found, &store->value);
     TX_PUSH(context, found, &store->offset);
@@ -61,6 +63,7 @@ void tx_kernel_rewrite(tx_graph *graph, tx_kernel *kernel, tx_rule *rule, void *
   TX_UNSHARE(context, kernel->reductions);
   TX_UNSHARE(context, kernel->stores);
   TX_UNSHARE(context, kernel->inner_values);
+  TX_UNSHARE(context, kernel->carried);
   places found = places_of_roots(context, kernel);
   tx_expr *roots = roots_at(context, found);
   renaming renaming = {context, kernel->names, &kernel->names, rule, state};
@@ -114,5 +117,12 @@ tx_expr tx_inner_value_of(const tx_kernel *kernel, const tx_stage *stage) {
   TX_EACH (inner, kernel->inner_values)
     if (inner->stage == stage)
       return inner->value;
+  return NULL;
+}
+
+const tx_kernel_store *tx_carried_store(const tx_kernel *kernel, const tx_stage *final) {
+  TX_EACH (store, kernel->stores)
+    if (store->stage == final->base && !store->stage->target)
+      return store;
   return NULL;
 }

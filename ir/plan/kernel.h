@@ -63,6 +63,13 @@ typedef struct {
   tx_expr value;
 } tx_inner_value;
 
+// A value that a kernel carries through its rounds in registers.
+typedef struct {
+  const tx_stage *final;
+  tx_expr first;
+  bool is_needed_after; // or else it is never stored
+} tx_carried_value;
+
 // A batch is one launch for several like kernels, its members. They differ only in their tensors and in some
 // numbers, so their code is that of one pattern.
 typedef struct {
@@ -115,6 +122,7 @@ typedef struct tx_kernel {
   tx_map names;          // the user's, for expressions that are whole stages
 
   const tx_loop *loop; // NULL; or it is all of this loop's body, and runs the rounds itself
+  TX_VECTOR(tx_carried_value) carried;
 
   // Only in the copy that a template has lowered.
   const void *lowered; // the template's own data
@@ -143,6 +151,9 @@ tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage);
 
 // The value of a stage among its `inner_values`, or NULL.
 tx_expr tx_inner_value_of(const tx_kernel *kernel, const tx_stage *stage);
+
+// The store of what a round leaves for a carried value; NULL if that stays in memory, where rounds only write to it.
+const tx_kernel_store *tx_carried_store(const tx_kernel *kernel, const tx_stage *final);
 
 // Every node of a kernel's terms and stores, operands first.
 tx_exprs tx_kernel_nodes(tx_graph *graph, const tx_kernel *kernel);

@@ -41,6 +41,14 @@ static const bool *find_dependents(tx_graph *graph, const tx_loop *loop) {
   return depends;
 }
 
+// Otherwise it is of rows that have been reduced, and the kernel has no room for a second kind of row.
+static bool has_all_chains(const tx_stage *stack) {
+  TX_EACH (exit, stack->loop->exits)
+    if ((*exit)->twin && (*exit)->rank > stack->base->rank)
+      return false;
+  return true;
+}
+
 static bool can_sink(tx_graph *graph, const tx_stage *reader, const tx_stage *stack, const bool *depends) {
   tx_exprs reads = tx_stage_reads(graph, reader);
   TX_EACH (read, reads) {
@@ -49,7 +57,7 @@ static bool can_sink(tx_graph *graph, const tx_stage *reader, const tx_stage *st
                                  source->is_reversed == stack->is_reversed && index_of_round(reader, *read)))
       return false;
   }
-  return reader->runs_in == stack->loop->parent;
+  return reader->runs_in == stack->loop->parent && (reader->kind == TX_STAGE_MAP || has_all_chains(stack));
 }
 
 static tx_expr read_without_round(tx_graph *graph, tx_stage *stage, tx_expr read) {
@@ -108,8 +116,7 @@ static bool dissolve_one(tx_graph *graph, const tx_loop *loop) {
   const tx_usage *usage = tx_find_uses(graph);
   for (int k = 0; k < loop->exits.count; k++) {
     const tx_stage *exit = loop->exits.items[k];
-    bool is_reduced = exit->base->kind == TX_STAGE_REDUCE; // one more kind of row would not fit the kernel
-    if (!exit->twin && !is_reduced && !usage[exit->id].is_result && dissolve(graph, exit, &usage[exit->id]))
+    if (!exit->twin && !usage[exit->id].is_result && dissolve(graph, exit, &usage[exit->id]))
       return true;
   }
   return false;

@@ -239,7 +239,8 @@ static void add_kernel(const fuser *fuser, const group *group) {
   tx_kernel *kernel = tx_build_kernel(fuser->graph, group->stages, fuser->usage, &refusal);
   if (!kernel)
     TX_BUG(fuser->graph->context, "the stages of %s no longer make a kernel: %s", group->name, refusal);
-  kernel->loop = group->loop;
+  if (group->loop)
+    tx_take_rounds(fuser->graph, kernel, group->loop, fuser->usage);
   tx_choose_template(fuser->plan, kernel);
   kernel->conditions = tx_conjuncts(fuser->graph, group->demand);
   if (group->refusal)
@@ -320,6 +321,15 @@ static void fuse_loop(fuser *fuser, const tx_loop *loop) {
     return;
   TX_EACH (stage, whole->stages)
     fuser->groups[(*stage)->id] = whole;
+  TX_EACH (exit, loop->exits) { // the kernel computes a first value that would have one to itself
+    tx_stage *first = (*exit)->twin->base;
+    const group *own = fuser->groups[first->id];
+    if (own && own->stages.count == 1 && first->kind == TX_STAGE_MAP && !(*exit)->base->target &&
+        (whole->arguments += own->arguments) <= TX_MOST_KERNEL_ARGUMENTS) {
+      first->is_blank = true;
+      fuser->groups[first->id] = NULL;
+    }
+  }
 }
 
 void tx_fuse(tx_plan *plan) {

@@ -200,3 +200,26 @@ tx_kernel *tx_build_kernel(tx_graph *graph, tx_stages stages, const tx_usage *us
   *refusal = scans_a_scan(graph, kernel) ? "one scan needs the other's result" : NULL;
   return *refusal ? NULL : kernel;
 }
+
+static tx_expr first_value(tx_graph *graph, tx_stage *carried, tx_expr offset) {
+  const tx_stage *first = carried->base;
+  if (!first->is_blank)
+    return tx_load(graph, carried, offset, tx_boolean(graph, true), 1, tx_integer(graph, 0));
+  tx_expr element[TX_MAX_RANK];
+  tx_unflatten(graph, offset, first->shape, first->rank, element);
+  tx_expr value = first->body;
+  tx_rewrite(graph, &value, 1, tx_read_as_load, graph);
+  value = tx_substitute(graph, value, first->domain, element, first->rank);
+  return tx_is_narrow_float(first->type) ? tx_convert(graph, value, first->type) : value;
+}
+
+void tx_take_rounds(tx_graph *graph, tx_kernel *kernel, const tx_loop *loop, const tx_usage *usage) {
+  kernel->loop = loop;
+  TX_EACH (exit, loop->exits) {
+    const tx_kernel_store *store = tx_carried_store(kernel, *exit);
+    const tx_usage *after = &usage[(*exit)->id];
+    if (store)
+      TX_PUSH(graph->context, kernel->carried,
+              (tx_carried_value){*exit, first_value(graph, (*exit)->twin, store->offset), after->is_result || after->uses.count > 0});
+  }
+}

@@ -4,13 +4,6 @@
 
 enum { WARP = 32, WIDEST_VECTOR = 8, MOST_UNROLLED = 16, HELD_VALUES = 64, UNROLLED_INSTRUCTIONS = 2048 };
 
-const tx_kernel_store *tx_carried_store(const tx_kernel *kernel, const tx_stage *final) {
-  TX_EACH (store, kernel->stores)
-    if (store->stage == final->base && !store->stage->target)
-      return store;
-  return NULL;
-}
-
 static bool is_held_by_its_thread(const tx_access_analysis *analysis, const tx_stage *final) {
   const tx_kernel_store *store = tx_carried_store(analysis->kernel, final);
   if (tx_stage_elements(final) == 0 || (store ? !tx_equals(store->wanted, 1) : !final->base->is_part))

@@ -14,9 +14,6 @@ typedef struct {
   bool along_rounds;   // it is the rounds that are contiguous in memory
 } tx_chain_params;
 
-// The store of what a round leaves for a carried value; NULL if that stays in memory, where rounds only write to it.
-const tx_kernel_store *tx_carried_store(const tx_kernel *kernel, const tx_stage *final);
-
 double tx_estimate_chain(const tx_access_analysis *analysis);
 void tx_list_chain(const tx_access_analysis *analysis, tx_candidates *candidates);
 tx_schedule tx_describe_chain(tx_writer *text, const tx_kernel *kernel, const void *params);

@@ -31,6 +31,8 @@ STEPS = (
     "Q = 0.5 * Q + x[K % T]",
     "Y[t, b, d] := P[b, d]",
     "Y[t, b, d] := 0.5 * Y[t, b, d] + 0.25 * (Y[t - 1, b, d] ?? Q[b, d])",
+    "Y[T - 1 - t, b, d] += 0.5 * (Y[T - t, b, d] ?? 0) * sin(Y[T - 2 - t, b, d] ?? 1)",
+    "Y[t, b, d] := sin(Y[t - 1, b, D - 1 - d] ?? 0) + Y[t, b, d]; P = 0.5 * (P + Y[t])",
     "Y[raw[t] % T, b, d] += 0.1 * sin(P[b, d])",
     "P[t % B, d] := 0.5 * P[0, d] + u[0, d]",
     "if raw[t] % 3 == 0 { P = tanh(P @ w / D) } else { Q = 0.5 * Q }",
