@@ -29,6 +29,7 @@ MODELS = "llama int4 gpt2 resnet18"
 BACKWARD = "attention-backward"
 IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
+LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
 EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
@@ -92,6 +93,7 @@ HOST = [
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
     Row("ranges", kernels, "ranges --schedules 0 --count 4"),
+    Row("loops", kernels, f"{LOOPS} --schedules 0 --count 40", sampled=f"{LOOPS} --schedules 0 --count 16"),
     Row("sorts", kernels, "sorts --schedules 0 --count 12"),
     Row("experts", kernels, f"{EXPERTS} --schedules 0 --count 6"),
     Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'"),
@@ -146,6 +148,7 @@ GPU = [
     ),
     *watched("templates", "templates --schedules 0"),
     *watched("experts", f"{EXPERTS} --schedules 0 --count 0", long=f"{EXPERTS} --count 40"),
+    *watched("loops", f"{LOOPS} --schedules 0 --count 6", long=f"{LOOPS} --schedules 0 --count 60"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
     Row("random", kinds.random_shards, "400", long="3000"),
     Row("workloads", kernels, "workloads"),
@@ -187,6 +190,7 @@ GPU = [
     Row(
         "ranges", kernels, "ranges --schedules 0,3 --count 15", long="ranges --schedules 0,1,3,9 --count 200"
     ),
+    Row("loops", kernels, f"{LOOPS} --schedules 0 --count 30", long=f"{LOOPS} --schedules 0,1,3 --count 300"),
     Row("sorts", kernels, "sorts --schedules 0,2 --count 40", long="sorts --every-schedule --count 200"),
     Row("experts", kernels, f"{EXPERTS} --schedules 0,3", long=f"{EXPERTS} --every-schedule --count 200"),
     Row(

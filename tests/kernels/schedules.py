@@ -23,6 +23,7 @@ from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
 from tests.random.experts import random_experts
+from tests.random.loops import random_loop
 from tests.random.multi_output import random_multi_output
 from tests.random.ranges import random_range
 from tests.random.scatters import random_scatter
@@ -59,6 +60,11 @@ def scatter_tests(options):
 def range_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"range/seed{seed}", *random_range(seed), options)
+
+
+def loop_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"loop/seed{seed}", *random_loop(seed), options)
 
 
 def sort_tests(options):

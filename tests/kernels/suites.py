@@ -10,6 +10,8 @@ multi-output         --count random products of few rows, with what may be fused
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
 ranges               --count random reductions and updates with bounds, beside their spellings with `where`
+loops                --count random loops and scans, beside their unrolled twins; with
+                     --set TX_THRESHOLD_DIVISOR=64, short affine scans run in parallel
 sorts                --count random sorts and selections; TX_THRESHOLD_DIVISOR=64 takes short rows for long
 experts              experts.py, and --count random products whose operands data chooses; with
                      --set TX_THRESHOLD_DIVISOR=64, most of them group their rows
@@ -42,6 +44,7 @@ SUITES = {
     "batches": schedules.batch_tests,
     "scatters": schedules.scatter_tests,
     "ranges": schedules.range_tests,
+    "loops": schedules.loop_tests,
     "sorts": schedules.sort_tests,
     "experts": schedules.expert_tests,
     "attention": schedules.attention_tests,
