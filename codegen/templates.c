@@ -21,5 +21,5 @@ const tx_template *const tx_templates[] = {&tx_scatter_template,
                                            &tx_network_template,
                                            &tx_select_template,
                                            &tx_radix_template,
-&tx_chain_template,
+                                           &tx_chain_template,
                                            NULL};

@@ -9,8 +9,8 @@
 #include "frontend/semantics/promote.h"
 #include "frontend/semantics/scope.h"
 #include "ir/analysis/rounding.h"
-#include "ir/mask/mask.h"
 #include "ir/loop/loop.h"
+#include "ir/mask/mask.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -173,7 +173,8 @@ tx_graph *tx_lower(tx_context *context, const tx_module *module, const tx_bindin
     bool is_too_large = status == TX_ERROR_PROGRAM && tx_is_too_large(&l);
     if (status != TX_ERROR_PROGRAM || is_too_large || !unroll_suspects(&l, &unrolled))
       tx_fail(context, status, "%s", is_too_large && when_rolled ? when_rolled : context->message);
-    when_rolled = strstr(context->message, TX_BETTER_UNROLLED) ? NULL : tx_format(context, "%s", context->message);
+    when_rolled =
+        strstr(context->message, TX_BETTER_UNROLLED) ? NULL : tx_format(context, "%s", context->message);
   }
 }
 

@@ -80,3 +80,10 @@ tx_expr tx_find_grouping(tx_graph *graph, tx_expr expr, tx_expr index) {
       return *node;
   return NULL;
 }
+
+bool tx_is_at(tx_expr read, const tx_expr *indices, int count) {
+  for (int k = 0; read->count == count && k < count; k++)
+    if (read->operands[k] != indices[k] && !(tx_equals(read->operands[k], 0) && indices[k]->range.high == 0))
+      return false;
+  return read->count == count;
+}

@@ -20,6 +20,9 @@ const tx_expr *tx_indices_of_shape(tx_graph *graph, const tx_stage *stage);
 // The stage that a map reads element for element, and does nothing else with; or NULL.
 tx_stage *tx_copied_stage(const tx_stage *stage);
 
+// Whether a read is at just these indices, of which one that has a single value may be spelled as 0.
+bool tx_is_at(tx_expr read, const tx_expr *indices, int count);
+
 // How many values the indices have together.
 tx_expr tx_count_points(tx_graph *graph, const tx_expr *indices, int count);
 tx_expr tx_count_among(tx_graph *graph, const tx_stage *stage, unsigned indices);

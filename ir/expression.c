@@ -266,7 +266,8 @@ tx_expr tx_rebuild(tx_graph *graph, tx_expr node, const tx_expr *operands) {
 
 tx_expr tx_within(tx_graph *graph, tx_expr subscript, tx_expr extent) {
   const tx_loop *loop = tx_is_round(subscript) ? subscript->stage->loop : NULL;
-  if (((subscript->op == TX_OP_INDEX || subscript->op == TX_OP_COUNTER) && tx_extent(subscript) == extent) || (loop && loop->bound == extent))
+  if (((subscript->op == TX_OP_INDEX || subscript->op == TX_OP_COUNTER) && tx_extent(subscript) == extent) ||
+      (loop && loop->bound == extent))
     return tx_boolean(graph, true);
   return tx_and(graph, tx_binary(graph, TX_OP_LESS_EQUAL, tx_integer(graph, 0), subscript),
                 tx_below(graph, subscript, extent));

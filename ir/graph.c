@@ -430,7 +430,8 @@ static const bool *find_live(tx_graph *graph) {
 }
 
 void tx_graph_prune(tx_graph *graph) {
-  if (graph->requirement && tx_is_constant(graph->requirement->body)) // these sizes meet it
+  if (graph->requirement && graph->requirement->body &&
+      tx_is_constant(graph->requirement->body)) // these sizes meet it
     graph->requirement = NULL;
   const bool *is_live = find_live(graph);
   tx_stages stages = tx_take_stages(graph);

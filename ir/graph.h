@@ -91,10 +91,10 @@ struct tx_stage {
   const struct tx_attention *attention;         // ATTENTION
   const struct tx_attention_backward *backward; // ATTENTION_BACKWARD
 
-  tx_loop *loop;    // whose boundary it marks, or NULL
-  tx_stage *twin;   // the FINAL of a CARRIED, and the reverse
-  bool is_reversed; // STACKED: the first round is last along its axis
-  bool is_filled; // CARRIED: the rounds write all of it and read none, so its first value does not matter
+  tx_loop *loop;     // whose boundary it marks, or NULL
+  tx_stage *twin;    // the FINAL of a CARRIED, and the reverse
+  bool is_reversed;  // STACKED: the first round is last along its axis
+  bool is_filled;    // CARRIED: the rounds write all of it and read none, so its first value does not matter
   tx_loop *stays_in; // NULL, or a loop each of whose rounds must compute it, though it does not change
   tx_loop *runs_in;  // the innermost loop that it is in or marks, once the graph is pruned; or NULL
   int block;         // likewise, the number of its basic block
@@ -182,10 +182,10 @@ struct tx_graph {
   TX_VECTOR(tx_parameter) parameters;
   TX_VECTOR(tx_result) results;
   TX_VECTOR(tx_loop *) loops; // each after those that it is inside
-  tx_stage *requirement; // a scalar that each run computes for the sake of its checks, or NULL
-  tx_stage *taken;       // what new stages get
-  tx_span span;          // likewise
-  bool is_derived;       // likewise
+  tx_stage *requirement;      // a scalar that each run computes for the sake of its checks, or NULL
+  tx_stage *taken;            // what new stages get
+  tx_span span;               // likewise
+  bool is_derived;            // likewise
   TX_VECTOR(tx_bounded_size) sizes;
   tx_sites sites;
   tx_sites refusals;      // for the plan: where a pass could not take a fast path, and why
@@ -247,7 +247,8 @@ void tx_move_into_composite(tx_graph *graph, tx_stage *composite);
 void tx_add_first_index(tx_graph *graph, tx_stage *stage, tx_expr index);
 
 static inline bool tx_is_in_graph(const tx_graph *graph, const tx_stage *stage) {
-  return stage && stage->id >= 0 && stage->id < graph->stages.count && graph->stages.items[stage->id] == stage;
+  return stage && stage->id >= 0 && stage->id < graph->stages.count &&
+         graph->stages.items[stage->id] == stage;
 }
 // Where a stage is in a list, or -1.
 int tx_find_stage(tx_stages list, const tx_stage *stage);

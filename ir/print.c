@@ -253,7 +253,8 @@ static void write_table(tx_writer *writer, tx_context *context, const tx_stage *
 static void write_mark(tx_writer *writer, tx_graph *graph, const tx_stage *mark) {
   const char *base = mark->base ? stage_label(graph->context, mark->base) : NULL;
   if (mark->kind == TX_STAGE_COUNTER)
-    tx_write(writer, " < %s%s%s", tx_expr_text(graph, mark->loop->bound), base ? " and < " : "", base ? base : "");
+    tx_write(writer, " < %s%s%s", tx_expr_text(graph, mark->loop->bound), base ? " and < " : "",
+             base ? base : "");
   else if (mark->kind == TX_STAGE_CARRIED)
     tx_write(writer, " = %s, then %s%s", base, stage_label(graph->context, mark->twin->base),
              mark == mark->loop->condition ? "  # while it holds" : "");
@@ -268,7 +269,10 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
       [TX_PARAMETER_INPUT] = "input ", [TX_PARAMETER_WEIGHTS] = "weights ", [TX_PARAMETER_STATE] = "state "};
   const tx_parameter *parameter =
       stage->kind == TX_STAGE_PARAMETER ? &graph->parameters.items[stage->parameter] : NULL;
-  tx_write(writer, "%*s%s%s: %s", 2 * writer->depth, "", parameter ? keywords[parameter->kind] : stage->kind == TX_STAGE_COUNTER ? "for " : "",
+  tx_write(writer, "%*s%s%s: %s", 2 * writer->depth, "",
+           parameter                         ? keywords[parameter->kind]
+           : stage->kind == TX_STAGE_COUNTER ? "for "
+                                             : "",
            stage_label(graph->context, stage), tx_type_name(stage->type));
   for (int k = 0; k < stage->rank; k++)
     tx_write(writer, "%s%s%s", k ? ", " : "[", tx_expr_text(graph, stage->shape[k]),

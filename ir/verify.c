@@ -168,11 +168,14 @@ static void verify_computed(const graph_verifier *v) {
 static void verify_mark(const graph_verifier *v) {
   const tx_stage *stage = v->stage, *base = stage->base;
   require(v, is_extent(stage->loop->bound), "a loop's bound is not an i64 of numbers and sizes");
-  require(v, base ? is_earlier(v, base) : stage->kind == TX_STAGE_COUNTER, "the base is not an earlier stage");
+  require(v, base ? is_earlier(v, base) : stage->kind == TX_STAGE_COUNTER,
+          "the base is not an earlier stage");
   require(v, !base || stage->kind == TX_STAGE_STACKED || same_layout(stage, base),
           "a loop carries a value of another type or shape");
   if (stage->kind == TX_STAGE_CARRIED || stage->kind == TX_STAGE_FINAL)
-    require(v, tx_is_in_graph(v->graph, stage->twin) && stage->twin->twin == stage && same_layout(stage, stage->twin),
+    require(v,
+            tx_is_in_graph(v->graph, stage->twin) && stage->twin->twin == stage &&
+                same_layout(stage, stage->twin),
             "a carried value lacks its twin");
 }
 

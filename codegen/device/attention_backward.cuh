@@ -149,7 +149,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
         transposed{queries.barriers + 16 * C::STAGES}, staged{transposed.barriers + 16 * (2 + consumer)} {
     if (threadIdx.x == 0) {
       keys.init((4 + C::BY_QUERIES) * CONSUMERS);
-      queries.init(4 * CONSUMERS, 1 + 32);
+      queries.init(128 * CONSUMERS, 1 + 32);
       transposed.init(4 * CONSUMERS, 4 * CONSUMERS);
       for (u32 k = 0; k < CONSUMERS; k++)
         Pipeline<1>{transposed.barriers + 16 * (2 + k)}.init(1, 4);
@@ -402,8 +402,8 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
       share_gradients(rows.rounded_gradients);
     wgmma_wait<0>();
     fence_sums(rows);
-    __syncwarp(); // all lanes have read the header and the table
-    queries.template release<1>(queries.count++);
+    mbarrier_arrive(queries.full() + 8); // by every lane, since each has read the header and the table
+    queries.count++;
   }
 
   // Gives the warp's staging buffer for the epilogue, once that is free.

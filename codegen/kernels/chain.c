@@ -1,5 +1,5 @@
-// chain: a thread loads its carried values, runs all rounds, and stores them. A fragment's steps are rounds, so
-// the loads of several are in flight before the first is needed. Its lanes are chains, or rounds too.
+// chain: a thread loads its carried values, runs all rounds, and stores them. A fragment's steps are rounds,
+// so the loads of several are in flight before the first is needed. Its lanes are chains, or rounds too.
 #include "passes/schedule/chain.h"
 #include "codegen/partial.h"
 #include "ir/affine.h"
@@ -18,8 +18,8 @@ typedef struct {
   const tx_chain_params *params;
   const tx_loop *loop;
   TX_VECTOR(held_value) held;
-  tx_fragment chains; // a thread's own, in no round
-  tx_expr leads;      // whether it makes the stores of its row
+  tx_fragment chains;    // a thread's own, in no round
+  tx_expr leads;         // whether it makes the stores of its row
   tx_expr round, exists; // the one at hand, and whether the loop has it
 } chain_emitter;
 
@@ -40,17 +40,26 @@ static void place_chains(chain_emitter *c) {
   c->leads = tx_and(graph, c->chains.row_valid, tx_below(graph, vector, tx_integer(graph, 1)));
 }
 
-static const char *lane_text(const tx_fragment *fragment) { return tx_loop_of(fragment->lane) ? "lane" : "0"; }
+static const char *lane_text(const tx_fragment *fragment) {
+  return tx_loop_of(fragment->lane) ? "lane" : "0";
+}
 
 static void load_carried(chain_emitter *c, const tx_carried_value *carried) {
   tx_emitter *emitter = c->emitter;
   tx_graph *graph = emitter->graph;
   const tx_stage *final = carried->final;
   tx_kernel_store store = *tx_carried_store(emitter->kernel, final);
-  held_value held = {final->twin, carried->is_needed_after, store, tx_variable(graph, store.value->type), tx_users_name(emitter, final->name, "carried"), NULL};
+  held_value held = {final->twin,
+                     carried->is_needed_after,
+                     store,
+                     tx_variable(graph, store.value->type),
+                     tx_users_name(emitter, final->name, "carried"),
+                     NULL};
   bool along_rounds = c->params->along_rounds;
-  TX_LINE(emitter, "%s %s[%d];", tx_cuda_type(store.value->type), held.name, c->params->vector * (along_rounds ? 1 : 2) + along_rounds);
-  held.next = tx_format(emitter->context, "%s[%s + %d]", held.name, c->params->vector > 1 ? "lane" : "0", along_rounds ? 1 : c->params->vector);
+  TX_LINE(emitter, "%s %s[%d];", tx_cuda_type(store.value->type), held.name,
+          c->params->vector * (along_rounds ? 1 : 2) + along_rounds);
+  held.next = tx_format(emitter->context, "%s[%s + %d]", held.name, c->params->vector > 1 ? "lane" : "0",
+                        along_rounds ? 1 : c->params->vector);
   tx_expr first = tx_expr_on(emitter, &c->chains, carried->first);
   tx_open_loop(emitter, c->chains.lane);
   const char *value = tx_text(emitter, first);
@@ -81,7 +90,9 @@ static tx_expr in_round(void *state, tx_expr original, tx_expr node) {
     return held_for(c, node->stage)->variable;
   tx_graph *graph = c->emitter->graph;
   const tx_expr *parts = node->operands;
-  return node == original ? node : tx_load(graph, node->stage, parts[0], tx_and(graph, c->exists, parts[1]), 1, parts[3]);
+  return node == original
+             ? node
+             : tx_load(graph, node->stage, parts[0], tx_and(graph, c->exists, parts[1]), 1, parts[3]);
 }
 
 // The kernel of one round. What it leaves for the next goes into `nexts`, and is not stored.
@@ -136,14 +147,17 @@ static void run_round(const chain_emitter *c, const tx_fragment *one, tx_exprs n
   tx_begin_elements(emitter, &elements);
   for (int k = 0; k < nexts.count; k++) {
     tx_dtype type = c->held.items[k].carried->type;
-    const char *value = tx_text(emitter, tx_is_narrow_float(type) ? tx_convert(emitter->graph, nexts.items[k], type) : nexts.items[k]);
+    const char *value =
+        tx_text(emitter,
+                tx_is_narrow_float(type) ? tx_convert(emitter->graph, nexts.items[k], type) : nexts.items[k]);
     TX_LINE(emitter, "%s = %s;", c->held.items[k].next, value);
   }
   tx_end_elements(emitter, &elements);
   tx_open_if(emitter, one->valid);
   tx_open_loop(emitter, c->chains.lane);
   TX_EACH (held, c->held)
-    TX_LINE(emitter, "%s[%s] = %s[%s + %d];", held->name, lane_text(&c->chains), held->name, lane_text(&c->chains), c->params->vector);
+    TX_LINE(emitter, "%s[%s] = %s[%s + %d];", held->name, lane_text(&c->chains), held->name,
+            lane_text(&c->chains), c->params->vector);
   tx_close(emitter);
   tx_close(emitter);
 }
@@ -154,7 +168,8 @@ static tx_expr count_rounds(const chain_emitter *c) {
   if (!count)
     return c->loop->bound;
   tx_expr zero = tx_integer(graph, 0), value = tx_load(graph, count, zero, tx_boolean(graph, true), 1, zero);
-  return tx_define_index(c->emitter, "rounds", tx_min(graph, tx_binary(graph, TX_OP_MAX, value, zero), c->loop->bound));
+  return tx_define_index(c->emitter, "rounds",
+                         tx_min(graph, tx_binary(graph, TX_OP_MAX, value, zero), c->loop->bound));
 }
 
 static void run_rounds(chain_emitter *c) {
@@ -163,7 +178,8 @@ static void run_rounds(chain_emitter *c) {
   const tx_kernel *whole = emitter->kernel;
   const held_value *condition = held_for(c, c->loop->condition);
   int lanes = c->params->along_rounds ? c->params->vector : 1, unroll = condition ? 1 : c->params->unroll;
-  tx_expr vectors = tx_quotient(graph, count_rounds(c), lanes), groups = tx_quotient_up(graph, vectors, unroll);
+  tx_expr vectors = tx_quotient(graph, count_rounds(c), lanes),
+          groups = tx_quotient_up(graph, vectors, unroll);
   tx_expr group = tx_open_range(emitter, "group", tx_integer(graph, 0), groups, 1);
   group = tx_named_index(emitter, tx_text(emitter, group), TX_MAX(groups->range.high, 1));
   if (condition)
@@ -172,7 +188,8 @@ static void run_rounds(chain_emitter *c) {
   fragment.step = rounds.step;
   fragment.lane = c->params->along_rounds ? rounds.lane : fragment.lane;
   tx_expr vector = tx_add(graph, tx_times(graph, group, unroll), rounds.step),
-          exists = tx_is_multiple(vectors, unroll) ? tx_boolean(graph, true) : tx_below(graph, vector, vectors);
+          exists =
+              tx_is_multiple(vectors, unroll) ? tx_boolean(graph, true) : tx_below(graph, vector, vectors);
   c->exists = exists;
   c->round = tx_add(graph, tx_times(graph, vector, lanes), rounds.lane);
   fragment.valid = tx_and(graph, fragment.valid, exists);
@@ -196,7 +213,8 @@ static void store_carried(const chain_emitter *c) {
   const tx_kernel *whole = emitter->kernel;
   tx_kernel last = {.row = whole->row, .column = whole->column};
   TX_EACH (held, c->held) {
-    tx_kernel_store store = {held->store.stage, held->store.offset, held->store.wanted, held->variable, .per_row = held->store.per_row};
+    tx_kernel_store store = {held->store.stage, held->store.offset, held->store.wanted, held->variable,
+                             .per_row = held->store.per_row};
     if (held->is_needed_after)
       TX_PUSH(emitter->context, last.stores, store);
   }

@@ -72,7 +72,8 @@ static tx_expr derive(tx_lowering *l, tx_span span, tx_backward *backward, tx_ex
 }
 
 // Unrolled, a value of the last round may be one that others of that round were computed from.
-static void check_loops(const tx_lowering *l, const tx_syntax *call, const tx_backward *backward, const tx_stage *by) {
+static void check_loops(const tx_lowering *l, const tx_syntax *call, const tx_backward *backward,
+                        const tx_stage *by) {
   tx_stages sources = by->kind == TX_STAGE_MAP ? tx_stage_inputs(l->graph, by) : (tx_stages){0};
   TX_PUSH(l->context, sources, (tx_stage *)by);
   TX_EACH (source, sources)
@@ -80,7 +81,8 @@ static void check_loops(const tx_lowering *l, const tx_syntax *call, const tx_ba
       tx_reject(l, call->span, NULL, TX_BETTER_UNROLLED);
   if (tx_feeds_through_rounds(backward, by))
     tx_reject(l, call->span, "move `grad` after the loop, or give it a value that the body defines",
-              "in a loop, `grad` cannot follow `%s` through the earlier rounds", tx_quote(l, call->items.items[1]));
+              "in a loop, `grad` cannot follow `%s` through the earlier rounds",
+              tx_quote(l, call->items.items[1]));
 }
 
 static tx_value gradient(tx_lowering *l, const tx_syntax *call, tx_value *operands) {

@@ -1,6 +1,6 @@
 // `for`. A loop whose count is known now is unrolled, with its counter as a number, unless it is long or its
-// body is element-wise; then it is rolled, as any other is. Whatever goes wrong in a loop that need not have been
-// rolled makes the program be lowered again with that loop unrolled (see frontend/program.c).
+// body is element-wise; then it is rolled, as any other is. Whatever goes wrong in a loop that need not have
+// been rolled makes the program be lowered again with that loop unrolled (see frontend/program.c).
 #include "frontend/lower/loop.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/statement.h"
@@ -67,15 +67,20 @@ tx_exprs tx_element_indices(tx_lowering *l, tx_span span) {
   for (int k = 0; l->frame->function && k < l->frame->in_order.count; k++) {
     const tx_symbol *symbol = l->frame->in_order.items[k];
     if (symbol->kind != TX_SYMBOL_UNSET && symbol->value.expr)
-      all = tx_concatenate(l, all, tx_free_indices(l, span, &symbol->value.expr, 1,
-                                                   tx_concatenate(l, all, tx_axes(l, symbol->value))));
+      all = tx_concatenate(l, all,
+                           tx_free_indices(l, span, &symbol->value.expr, 1,
+                                           tx_concatenate(l, all, tx_axes(l, symbol->value))));
   }
   return tx_oldest_first(all);
 }
 
 tx_value tx_value_in(tx_lowering *l, tx_stage *stage, tx_value model, tx_exprs outer) {
-  tx_value value = {.rank = model.rank, .shape = model.shape, .type = model.type, .weak = model.weak,
-                    .depends = TX_FROM_DATA, .outermost = model.outermost};
+  tx_value value = {.rank = model.rank,
+                    .shape = model.shape,
+                    .type = model.type,
+                    .weak = model.weak,
+                    .depends = TX_FROM_DATA,
+                    .outermost = model.outermost};
   value.expr = tx_read(l->graph, stage, tx_concatenate(l, outer, tx_axes(l, value)).items);
   return value;
 }
@@ -125,7 +130,8 @@ static void add_carries(rolled_loop *rolled, tx_symbol *symbol) {
     TX_PUSH(l->context, rolled->carries, (carry){symbol, -1, .first = value});
   for (int k = 0; tx_is_group(value) && k < value.part->count; k++)
     if (tx_is_float_member(value.part, k))
-      TX_PUSH(l->context, rolled->carries, (carry){symbol, k, .first = tx_member_at(l, symbol->span, value, k)});
+      TX_PUSH(l->context, rolled->carries,
+              (carry){symbol, k, .first = tx_member_at(l, symbol->span, value, k)});
 }
 
 static tx_value value_of(tx_lowering *l, const carry *carry) {
@@ -172,10 +178,12 @@ static const char *describe(const tx_lowering *l, tx_value value) {
                    value.rank ? tx_shape_text(l, value.shape, value.rank) : "");
 }
 
-static _Noreturn void reject_change(const rolled_loop *rolled, const tx_symbol *symbol, tx_value first, tx_value next) {
+static _Noreturn void reject_change(const rolled_loop *rolled, const tx_symbol *symbol, tx_value first,
+                                    tx_value next) {
   const tx_lowering *l = rolled->l;
   tx_reject(l, symbol->span, "in a loop that is not unrolled, each name keeps its shape and type",
-            "`%s` is %s before the loop, but %s after a round", symbol->name, describe(l, first), describe(l, next));
+            "`%s` is %s before the loop, but %s after a round", symbol->name, describe(l, first),
+            describe(l, next));
 }
 
 static void check_kinds(const rolled_loop *rolled) {
@@ -185,8 +193,8 @@ static void check_kinds(const rolled_loop *rolled) {
     if (rolled->before[k].kind != TX_SYMBOL_VALUE)
       continue;
     if (first.text && !(next.text && strcmp(first.text, next.text) == 0))
-      tx_reject(rolled->l, symbol->span, NULL, "`%s` is a string, so only a loop that is unrolled can change it",
-                symbol->name);
+      tx_reject(rolled->l, symbol->span, NULL,
+                "`%s` is a string, so only a loop that is unrolled can change it", symbol->name);
     if (tx_is_group(first) != tx_is_group(next) || !first.text != !next.text)
       reject_change(rolled, symbol, first, next);
     if (tx_is_group(first))
@@ -195,7 +203,8 @@ static void check_kinds(const rolled_loop *rolled) {
 }
 
 static bool can_become(tx_value weak, tx_dtype type) {
-  return weak.weak && (weak.type == TX_BOOL) == (type == TX_BOOL) && (tx_is_float(type) || !tx_is_float(weak.type));
+  return weak.weak && (weak.type == TX_BOOL) == (type == TX_BOOL) &&
+         (tx_is_float(type) || !tx_is_float(weak.type));
 }
 
 // A weak first value takes the type that a round gives it, and last of all its own. True if none had to.
@@ -256,8 +265,8 @@ static void lower_round(rolled_loop *rolled) {
     begin_carry(rolled, carry);
     set_value(l, carry, tx_value_in(l, carry->carried, carry->first, rolled->outer));
   }
-  tx_symbol before =
-      tx_set_counter(l, rolled->statement, tx_plus(l->graph, tx_round_of(l->graph, rolled->loop), rolled->peeled));
+  tx_symbol before = tx_set_counter(l, rolled->statement,
+                                    tx_plus(l->graph, tx_round_of(l->graph, rolled->loop), rolled->peeled));
   tx_lower_block(l, rolled->statement);
   *tx_symbol_named(l, before.name) = before;
 }
@@ -276,7 +285,8 @@ static void end_round(const rolled_loop *rolled) {
   tx_lowering *l = rolled->l;
   TX_EACH (carry, rolled->carries) {
     tx_value value = value_of(l, carry);
-    carry->next = stage_for(rolled, carry, value.weak ? tx_convert_value(l, value, carry->first.type) : value);
+    carry->next =
+        stage_for(rolled, carry, value.weak ? tx_convert_value(l, value, carry->first.type) : value);
   }
   TX_EACH (carry, rolled->carries)
     if (l->backward_passes.count == rolled->derivatives && !is_left_for_another(rolled, carry))
@@ -319,7 +329,8 @@ static void end_loop(rolled_loop *rolled, tx_expr runs, tx_stage *earlier_requir
     tx_carry_on(graph, loop->condition, condition);
   loop->rounds = tx_carry_on(graph, rounds, rounds_so_far);
   TX_EACH (carry, rolled->carries) {
-    tx_stage *last = carry->sliced.slice ? tx_join_slices(graph, &carry->sliced) : tx_carry_on(graph, carry->carried, carry->next);
+    tx_stage *last = carry->sliced.slice ? tx_join_slices(graph, &carry->sliced)
+                                         : tx_carry_on(graph, carry->carried, carry->next);
     last->span = carry->symbol->span;
     set_value(l, carry, tx_value_in(l, last, carry->first, rolled->outer));
   }
@@ -355,10 +366,12 @@ static bool has_inexact_numbers(tx_graph *graph, const tx_loop *loop) {
     tx_exprs nodes = tx_stage_nodes(graph, stage);
     TX_EACH (at, nodes) {
       tx_expr node = *at;
-      bool is_number = node->op == TX_OP_READ ? tx_map_get(&numbers, node->stage) != NULL : node->op != TX_OP_INDEX;
+      bool is_number =
+          node->op == TX_OP_READ ? tx_map_get(&numbers, node->stage) != NULL : node->op != TX_OP_INDEX;
       for (int k = 0; k < node->count; k++)
         is_number &= tx_map_get(&numbers, node->operands[k]) != NULL;
-      if (is_number && node->contents & TX_HAS_DATA && tx_is_table_op(node->op) && node->range.high == INT64_MAX)
+      if (is_number && node->contents & TX_HAS_DATA && tx_is_table_op(node->op) &&
+          node->range.high == INT64_MAX)
         return true;
       tx_map_put(graph->context, &numbers, node, is_number ? node : NULL);
     }
@@ -400,7 +413,8 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   tx_spend(l, rolled->statement->span, graph->stages.count / FEWEST_ROLLED);
   int64_t made = graph->stages.count - stages - 3 * (int64_t)rolled->loop->exits.count;
   own->may_unroll = rolled->loop->may_unroll =
-      count <= (TX_MOST_STEPS - steps) / TX_MAX((l->steps - steps) / 2, 1) && count <= (TX_MOST_STAGES - stages) / TX_MAX(made, 1);
+      count <= (TX_MOST_STEPS - steps) / TX_MAX((l->steps - steps) / 2, 1) &&
+      count <= (TX_MOST_STAGES - stages) / TX_MAX(made, 1);
   bool differs = has_inexact_numbers(graph, rolled->loop) || l->backward_passes.count > rolled->derivatives;
   if (own->may_unroll && (differs || (count <= MOST_UNROLLED && !tx_has_chains(graph, rolled->loop))))
     tx_reject(l, rolled->statement->span, NULL, TX_BETTER_UNROLLED);
@@ -415,11 +429,13 @@ static void find_count(rolled_loop *rolled, tx_value value) {
   const tx_syntax *node = rolled->statement->value;
   tx_expr zero = tx_integer(graph, 0), count;
   if (tx_is_number(value)) {
-    count = rolled->bound = tx_binary(graph, TX_OP_MAX, tx_integer_of(l, node, value, "the bound of a loop"), zero);
+    count = rolled->bound =
+        tx_binary(graph, TX_OP_MAX, tx_integer_of(l, node, value, "the bound of a loop"), zero);
   } else {
     tx_require_tensor(l, node, value);
     if (value.rank > 0 || tx_is_float(value.type) || value.type == TX_BOOL)
-      tx_reject(l, node->span, NULL, "the bound of a loop must be an integer scalar, and `%s` is %s", tx_quote(l, node), describe(l, value));
+      tx_reject(l, node->span, NULL, "the bound of a loop must be an integer scalar, and `%s` is %s",
+                tx_quote(l, node), describe(l, value));
     if (value.expr->contents & TX_HAS_INDEX)
       tx_reject(l, node->span, "call this function on whole tensors, and choose with `where`",
                 "a loop cannot end at another round for each element");
@@ -435,7 +451,8 @@ void tx_lower_for(tx_lowering *l, const tx_statement *statement) {
   tx_value count = tx_lower_whole(l, statement->value, "the bound of a loop");
   rolled_loop rolled = {.l = l, .statement = statement};
   bool is_known = tx_is_known(count) && !statement->guard;
-  int64_t rounds = is_known ? tx_integer_of(l, statement->value, count, "the bound of a loop")->value.integer : 0;
+  int64_t rounds =
+      is_known ? tx_integer_of(l, statement->value, count, "the bound of a loop")->value.integer : 0;
   if (is_known && (rounds < FEWEST_ROLLED || tx_map_get(l->unrolled, statement))) {
     unroll(l, statement, rounds);
     return;

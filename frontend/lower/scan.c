@@ -1,8 +1,9 @@
-// `scan t { ... }` is a loop over `t`. Each round defines one slice of each tensor, and the slices are stacked.
+// `scan t { ... }` is a loop over `t`. Each round defines one slice of each tensor, and the slices are
+// stacked.
 //
-// A first pass finds the shapes, with weak stand-ins for what is not yet defined, and further passes settle the
-// types. In those a tensor is a placeholder, so that its reads are checked as any others are. They then become
-// reads of this round's slice, or of an earlier one that is carried.
+// A first pass finds the shapes, with weak stand-ins for what is not yet defined, and further passes settle
+// the types. In those a tensor is a placeholder, so that its reads are checked as any others are. They then
+// become reads of this round's slice, or of an earlier one that is carried.
 #include "frontend/lower/expression.h"
 #include "frontend/lower/loop.h"
 #include "frontend/lower/statement.h"
@@ -17,10 +18,10 @@ enum { LONGEST_SHIFT = 8, MOST_PASSES = 16 };
 
 typedef struct {
   const tx_statement *definition;
-  int item;            // the place of `t` on its left
+  int item;             // the place of `t` on its left
   bool counts_from_end; // since `...` is before that
-  int64_t reach;       // the most rounds back that it is read
-  tx_value slice;      // its type and shape; no `expr` until the first pass has found them
+  int64_t reach;        // the most rounds back that it is read
+  tx_value slice;       // its type and shape; no `expr` until the first pass has found them
   int axis;
   tx_stage *placeholder, *present;
   tx_stages past; // the latest first; or one ring
@@ -52,9 +53,11 @@ static recurrence *tensor_named(const scan_block *scan, const tx_syntax *node) {
 static void note_extent(scan_block *scan, const tx_syntax *source, tx_expr extent) {
   tx_lowering *l = scan->l;
   if (scan->extent && scan->extent != extent)
-    tx_reject(l, source->span, tx_format(l->context, "give its extent, as in `scan %s < n`", scan->statement->name),
-              "`%s` ranges over %s in `%s`, but over %s in `%s`", scan->statement->name, tx_expr_text(l->graph, scan->extent),
-              tx_quote(l, scan->ranged_by), tx_expr_text(l->graph, extent), tx_quote(l, source));
+    tx_reject(l, source->span,
+              tx_format(l->context, "give its extent, as in `scan %s < n`", scan->statement->name),
+              "`%s` ranges over %s in `%s`, but over %s in `%s`", scan->statement->name,
+              tx_expr_text(l->graph, scan->extent), tx_quote(l, scan->ranged_by),
+              tx_expr_text(l->graph, extent), tx_quote(l, source));
   scan->extent = extent;
   scan->ranged_by = source;
 }
@@ -63,7 +66,9 @@ static void add_tensor(scan_block *scan, const tx_statement *definition) {
   tx_lowering *l = scan->l;
   const char *time = scan->statement->name;
   recurrence tensor = {.definition = definition, .item = -1};
-  for (int k = 0; definition->kind == TX_STATEMENT_DEFINE && k < definition->target->items.count && tensor.item < 0; k++) {
+  for (int k = 0;
+       definition->kind == TX_STATEMENT_DEFINE && k < definition->target->items.count && tensor.item < 0;
+       k++) {
     const tx_syntax *item = definition->target->items.items[k];
     tensor.counts_from_end |= item->kind == TX_SYNTAX_ELLIPSIS;
     tensor.item = is_named(tx_without_extent(item), time) ? k : -1;
@@ -74,7 +79,8 @@ static void add_tensor(scan_block *scan, const tx_statement *definition) {
     tx_reject(l, definition->span, tx_format(l->context, "write as in `h[%s, d] = ...`", time),
               "a scan holds only definitions with `%s` on their left", time);
   if (tensor_named(scan, definition->target->left))
-    tx_reject(l, definition->span, "give one of them another name", "this scan defines `%s` twice", definition->name);
+    tx_reject(l, definition->span, "give one of them another name", "this scan defines `%s` twice",
+              definition->name);
   tx_spend(l, definition->span, scan->tensors.count);
   TX_PUSH(l->context, scan->tensors, tensor);
 }
@@ -89,7 +95,8 @@ static void range_by_read(scan_block *scan, const tx_syntax *read) {
       tx_value tensor = tx_lower_base(l, read->left);
       tx_require_tensor(l, read->left, tensor);
       tx_covered_dimensions(l, read, tensor);
-      note_extent(scan, read, tensor.shape[counts_from_end ? tensor.rank - (read->items.count - dimension) : dimension]);
+      note_extent(scan, read,
+                  tensor.shape[counts_from_end ? tensor.rank - (read->items.count - dimension) : dimension]);
     }
     dimension++;
   }
@@ -114,7 +121,8 @@ static void find_range(scan_block *scan) {
       if (walk.node->kind == TX_SYNTAX_SUBSCRIPT && !mentions_block(scan, walk.node->left))
         range_by_read(scan, walk.node);
   if (!scan->extent)
-    tx_reject(l, statement->span, tx_format(l->context, "give its extent, as in `scan %s < n`", statement->name),
+    tx_reject(l, statement->span,
+              tx_format(l->context, "give its extent, as in `scan %s < n`", statement->name),
               "`%s` has no range, since it stands alone in no subscript of another tensor", statement->name);
 }
 
@@ -123,7 +131,8 @@ static void find_range(scan_block *scan) {
 static bool is_made_of_scalars(const scan_block *scan, const tx_syntax *root) {
   TX_EACH_NODE (walk, scan->l->context, root)
     if (walk.node->kind == TX_SYNTAX_ELLIPSIS ||
-        (walk.node->kind == TX_SYNTAX_NAME && (!tx_visible(scan->l, walk.node->name) || tensor_named(scan, walk.node))))
+        (walk.node->kind == TX_SYNTAX_NAME &&
+         (!tx_visible(scan->l, walk.node->name) || tensor_named(scan, walk.node))))
       return false;
   return true;
 }
@@ -131,15 +140,20 @@ static bool is_made_of_scalars(const scan_block *scan, const tx_syntax *root) {
 static int64_t offset_of(const scan_block *scan, const recurrence *tensor, const tx_syntax *read) {
   tx_lowering *l = scan->l;
   const char *time = scan->statement->name;
-  int item = tensor->item + (tensor->counts_from_end ? read->items.count - tensor->definition->target->items.count : 0);
+  int item = tensor->item +
+             (tensor->counts_from_end ? read->items.count - tensor->definition->target->items.count : 0);
   bool is_placed = item >= 0 && item < read->items.count;
   for (int k = 0; k < read->items.count; k++)
     is_placed &= read->items.items[k]->kind != TX_SYNTAX_ELLIPSIS || (k < item) == tensor->counts_from_end;
   tx_value value = is_placed && is_made_of_scalars(scan, read->items.items[item])
-                       ? tx_lower_operand(l, read->items.items[item]) : (tx_value){0};
-  tx_expr offset = value.expr && value.expr->type == TX_I64 ? tx_subtract(l->graph, value.expr, scan->time) : NULL;
+                       ? tx_lower_operand(l, read->items.items[item])
+                       : (tx_value){0};
+  tx_expr offset =
+      value.expr && value.expr->type == TX_I64 ? tx_subtract(l->graph, value.expr, scan->time) : NULL;
   if (!offset || !tx_is_constant(offset) || offset->value.integer == INT64_MIN)
-    tx_reject(l, read->span, tx_format(l->context, "it can be read at `%s`, and at `%s - k` or `%s + k` for a constant k", time, time, time),
+    tx_reject(l, read->span,
+              tx_format(l->context, "it can be read at `%s`, and at `%s - k` or `%s + k` for a constant k",
+                        time, time, time),
               "this scan defines `%s`, so it cannot read `%s`", tensor->definition->name, tx_quote(l, read));
   return offset->value.integer;
 }
@@ -148,13 +162,14 @@ static void note_read(scan_block *scan, const recurrence *reader, recurrence *te
   tx_lowering *l = scan->l;
   int64_t offset = offset_of(scan, tensor, read);
   if (offset == 0 && tensor >= reader)
-    tx_reject(l, read->span, "read an earlier step, or move its definition up", "`%s` is not yet defined at `%s`",
-              tensor->definition->name, scan->statement->name);
+    tx_reject(l, read->span, "read an earlier step, or move its definition up",
+              "`%s` is not yet defined at `%s`", tensor->definition->name, scan->statement->name);
   if (offset != 0)
     *(offset < 0 ? &scan->earlier_read : &scan->later_read) = read;
   if (scan->earlier_read && scan->later_read)
-    tx_reject(l, read->span, "use two scans, one for each direction", "a scan runs one way, so it cannot read both `%s` and `%s`",
-              tx_quote(l, scan->earlier_read), tx_quote(l, scan->later_read));
+    tx_reject(l, read->span, "use two scans, one for each direction",
+              "a scan runs one way, so it cannot read both `%s` and `%s`", tx_quote(l, scan->earlier_read),
+              tx_quote(l, scan->later_read));
   if (llabs(offset) < scan->extent->range.high)
     tensor->reach = TX_MAX(tensor->reach, llabs(offset));
   if (tensor >= reader)
@@ -167,7 +182,8 @@ static void note_reads(scan_block *scan, const recurrence *reader) {
   TX_EACH_NODE (walk, l->context, reader->definition->value) {
     const tx_syntax *node = walk.node;
     if (node != subscripted && tensor_named(scan, node))
-      tx_reject(l, node->span, "read it with subscripts", "`%s` is not whole until this scan ends", node->name);
+      tx_reject(l, node->span, "read it with subscripts", "`%s` is not whole until this scan ends",
+                node->name);
     if (node->kind == TX_SYNTAX_SUBSCRIPT && tensor_named(scan, node->left)) {
       subscripted = node->left;
       note_read(scan, reader, tensor_named(scan, subscripted), node);
@@ -190,7 +206,8 @@ static tx_stage *carry_zeros(const scan_block *scan, const recurrence *tensor, t
   tx_lowering *l = scan->l;
   model.weak = false;
   model.expr = tx_zero(l->graph, model.type);
-  tx_stage *first = tx_store_value(l, tensor->definition->span, model, scan->outer), *carried = tx_carry(l->graph, scan->loop, first);
+  tx_stage *first = tx_store_value(l, tensor->definition->span, model, scan->outer),
+           *carried = tx_carry(l->graph, scan->loop, first);
   first->name = carried->name = tensor->definition->name;
   carried->span = first->span;
   return carried;
@@ -208,14 +225,16 @@ static void carry_past(const scan_block *scan, recurrence *tensor) {
   ring.extent = tx_integer(scan->l->graph, tensor->reach);
   tensor->past = (tx_stages){0};
   for (int k = 0; k < (tensor->reach > LONGEST_SHIFT ? 1 : tensor->reach); k++) {
-    tx_stage *carried = carry_zeros(scan, tensor, tensor->reach > LONGEST_SHIFT ? whole_of(&ring, tensor) : tensor->slice);
+    tx_stage *carried =
+        carry_zeros(scan, tensor, tensor->reach > LONGEST_SHIFT ? whole_of(&ring, tensor) : tensor->slice);
     TX_PUSH(scan->l->context, tensor->past, carried);
   }
 }
 
 static tx_expr place_in_ring(const scan_block *scan, const recurrence *tensor, int64_t back) {
   tx_graph *graph = scan->l->graph;
-  return tx_remainder(graph, tx_plus(graph, tx_round_of(graph, scan->loop), tensor->reach - back), tensor->reach);
+  return tx_remainder(graph, tx_plus(graph, tx_round_of(graph, scan->loop), tensor->reach - back),
+                      tensor->reach);
 }
 
 static tx_expr read_slice(const scan_block *scan, const recurrence *tensor, tx_expr read) {
@@ -227,7 +246,8 @@ static tx_expr read_slice(const scan_block *scan, const recurrence *tensor, tx_e
     return tx_zero(graph, read->type);
   tx_expr subscripts[TX_MAX_RANK];
   for (int k = 0; k < read->count - !is_ring; k++)
-    subscripts[k] = is_ring && k == axis ? place_in_ring(scan, tensor, back) : read->operands[k + (!is_ring && k >= axis)];
+    subscripts[k] = is_ring && k == axis ? place_in_ring(scan, tensor, back)
+                                         : read->operands[k + (!is_ring && k >= axis)];
   return tx_read(graph, back == 0 ? tensor->present : tensor->past.items[is_ring ? 0 : back - 1], subscripts);
 }
 
@@ -325,12 +345,15 @@ static void end_scan(scan_block *scan, tx_stage *earlier_requirement) {
     tx_stage_rewrite(graph, graph->stages.items[id], replace_placeholder, scan);
   tx_stage **latest = TX_NEW_ARRAY(l->context, tx_stage *, scan->tensors.count);
   TX_EACH (tensor, scan->tensors)
-    latest[tensor - scan->tensors.items] = tensor->reach > LONGEST_SHIFT ? turn_ring(scan, tensor) : tensor->present;
+    latest[tensor - scan->tensors.items] =
+        tensor->reach > LONGEST_SHIFT ? turn_ring(scan, tensor) : tensor->present;
   tx_close_checks(l, scan->loop, tx_below(graph, tx_integer(graph, 0), scan->extent), earlier_requirement);
   TX_EACH (tensor, scan->tensors) {
     for (int k = 0; k < tensor->past.count; k++)
-      tx_carry_on(graph, tensor->past.items[k], k ? tensor->past.items[k - 1] : latest[tensor - scan->tensors.items]);
-    tx_stage *stack = tx_stack(graph, scan->loop, tensor->present, scan->outer.count + tensor->axis, scan->loop->runs_backwards);
+      tx_carry_on(graph, tensor->past.items[k],
+                  k ? tensor->past.items[k - 1] : latest[tensor - scan->tensors.items]);
+    tx_stage *stack = tx_stack(graph, scan->loop, tensor->present, scan->outer.count + tensor->axis,
+                               scan->loop->runs_backwards);
     stack->name = tensor->present->name;
     stack->span = tensor->present->span;
     tx_define_symbol(l, stack->name, tensor->definition->span, TX_SYMBOL_VALUE,
@@ -354,8 +377,8 @@ void tx_lower_scan_block(tx_lowering *l, const tx_statement *statement) {
     if (!unsettled)
       break;
     if (pass == MOST_PASSES)
-      tx_reject(l, unsettled->definition->span, "convert it, as in `f32(...)`", "the type of `%s` does not settle",
-                unsettled->definition->name);
+      tx_reject(l, unsettled->definition->span, "convert it, as in `f32(...)`",
+                "the type of `%s` does not settle", unsettled->definition->name);
   }
   *tx_symbol_named(l, statement->name) = before;
   l->frame->forward_reads = (tx_map){0};

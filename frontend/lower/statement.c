@@ -25,8 +25,7 @@ static void lower_guarded_assignment(tx_lowering *l, const tx_statement *stateme
 tx_value tx_lower_definition(tx_lowering *l, const tx_statement *statement, tx_syntaxes left) {
   tx_index_scope outer = l->frame->at;
   int level = l->levels + 1;
-  tx_exprs indices =
-      tx_bind_indices(l, left, (tx_index_users){statement->value, .is_definition = true});
+  tx_exprs indices = tx_bind_indices(l, left, (tx_index_users){statement->value, .is_definition = true});
   tx_value element = tx_lower_operand(l, statement->value);
   l->frame->at = outer;
   tx_close_indices(&element, level);
@@ -44,7 +43,8 @@ static void lower_statement(tx_lowering *l, const tx_statement *statement) {
     (statement->guard ? lower_guarded_assignment : lower_assignment)(l, statement);
     break;
   case TX_STATEMENT_DEFINE:
-    tx_assign(l, statement->name, statement->span, tx_lower_definition(l, statement, statement->target->items));
+    tx_assign(l, statement->name, statement->span,
+              tx_lower_definition(l, statement, statement->target->items));
     break;
   case TX_STATEMENT_UPDATE:
     tx_assign(l, statement->name, statement->span, tx_lower_update(l, statement));

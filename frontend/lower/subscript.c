@@ -124,7 +124,9 @@ static tx_value part_by_key(tx_lowering *l, const tx_syntax *node, tx_value grou
 // What a scan reads before it is known; or it has no expression.
 static tx_value stand_in_for(const tx_lowering *l, const tx_syntax *read) {
   return (tx_value){.expr = tx_map_get(&l->frame->forward_reads, read) ? l->frame->stand_in : NULL,
-                    .type = TX_I64, .weak = true, .depends = TX_FROM_DATA};
+                    .type = TX_I64,
+                    .weak = true,
+                    .depends = TX_FROM_DATA};
 }
 
 tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
@@ -154,7 +156,8 @@ static tx_value stand_in_or_fallback(tx_lowering *l, const tx_syntax *node, tx_v
   tx_value fallback = tx_lower_operand(l, node->right), present = stand_in;
   present.type = TX_BOOL;
   present.expr = tx_below(l->graph, tx_integer(l->graph, 0), stand_in.expr);
-  return tx_select_value(l, node->name_span, present, fallback.type == TX_BOOL ? present : stand_in, fallback);
+  return tx_select_value(l, node->name_span, present, fallback.type == TX_BOOL ? present : stand_in,
+                         fallback);
 }
 
 tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node) {

@@ -1,5 +1,6 @@
-// Lowering runs the program once, at compile time, on symbolic values: short loops are unrolled, calls are inlined,
-// and every rule of the language is checked on the way. This is its state, its diagnostics and its limits.
+// Lowering runs the program once, at compile time, on symbolic values: short loops are unrolled, calls are
+// inlined, and every rule of the language is checked on the way. This is its state, its diagnostics and its
+// limits.
 #pragma once
 
 #include "frontend/syntax/module.h"

@@ -124,7 +124,8 @@ static const char *later_definition_hint(const tx_lowering *l, const tx_syntax *
                        tx_span_line(statement->span));
     if (statement->kind == TX_STATEMENT_LOOP && statement->span.offset < node->span.offset &&
         defines(l, statement, node->name))
-      return tx_format(l->context, "the loop on line %d defines it, but it must exist before that to be carried through",
+      return tx_format(l->context,
+                       "the loop on line %d defines it, but it must exist before that to be carried through",
                        tx_span_line(statement->span));
     if (statement->kind == TX_STATEMENT_OUTPUT || !statement->name ||
         strcmp(statement->name, node->name) != 0)

@@ -178,7 +178,9 @@ static const char *name_at(tx_statements statements, uint32_t offset, const char
       last = *statement;
   if (!last || last->kind == TX_STATEMENT_RETURN)
     return outer;
-  return name_at(last->body, offset, last->kind == TX_STATEMENT_LOOP || last->kind == TX_STATEMENT_SCAN || !last->name ? outer : last->name);
+  return name_at(
+      last->body, offset,
+      last->kind == TX_STATEMENT_LOOP || last->kind == TX_STATEMENT_SCAN || !last->name ? outer : last->name);
 }
 
 const char *tx_module_name_at(const tx_module *module, tx_span span) {

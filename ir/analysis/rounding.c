@@ -178,8 +178,10 @@ static unsigned kind_of_stage(const analysis *facts, const tx_stage *stage) {
 }
 
 static void classify(const analysis *facts, tx_stage *stage) {
-  unsigned known = facts->of_stage[stage->id] |= stage->body ? kind_of_stage(facts, stage)
-      : tx_is_exit(stage) ? facts->of_stage[stage->base->id] & (STATISTIC | EXTREME | FOLLOWS_PRODUCT) : 0;
+  unsigned known = facts->of_stage[stage->id] |=
+      stage->body         ? kind_of_stage(facts, stage)
+      : tx_is_exit(stage) ? facts->of_stage[stage->base->id] & (STATISTIC | EXTREME | FOLLOWS_PRODUCT)
+                          : 0;
   bool is_named = stage->is_named || stage->kind == TX_STAGE_UPDATE || known & IS_BASE;
   stage->unrounded = stage->body && tx_is_narrow_float(stage->type) && !(known & FITS) &&
                      (!is_named || known & (STATISTIC | SCORE | EXTREME));
@@ -215,7 +217,9 @@ static void note_stage(const analysis *facts, const tx_stage *stage) {
   tx_stages inputs = tx_stage_inputs(facts->graph, stage);
   TX_EACH (input, inputs) {
     facts->readers[(*input)->id]++;
-    facts->of_stage[(*input)->id] |= facts->of_stage[stage->id] & IS_PRODUCT ? IS_MULTIPLIED : stage->loop ? NEEDED_WHOLE : 0;
+    facts->of_stage[(*input)->id] |= facts->of_stage[stage->id] & IS_PRODUCT ? IS_MULTIPLIED
+                                     : stage->loop                           ? NEEDED_WHOLE
+                                                                             : 0;
   }
 }
 

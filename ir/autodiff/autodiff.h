@@ -12,8 +12,8 @@ tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar);
 // Whether the scalar was computed from the stage, other than through integers and stages that `stop`.
 bool tx_feeds(const tx_backward *backward, const tx_stage *stage);
 
-// Whether it may have reached the scalar through the earlier rounds of a loop that this is in, which no derivative
-// follows.
+// Whether it may have reached the scalar through the earlier rounds of a loop that this is in, which no
+// derivative follows.
 bool tx_feeds_through_rounds(const tx_backward *backward, const tx_stage *stage);
 
 // The derivative by the element of a float stage at these subscripts, in the type that the stage is computed

@@ -20,8 +20,11 @@ struct tx_backward {
 tx_backward *tx_backward_new(tx_graph *graph, tx_stage *scalar) {
   tx_find_nesting(graph);
   tx_backward *backward = TX_NEW(graph->context, tx_backward);
-  *backward = (tx_backward){graph, scalar, TX_NEW_ARRAY(graph->context, derivation, scalar->id + 1),
-                            TX_NEW_ARRAY(graph->context, tx_stages, scalar->id + 1), {0}};
+  *backward = (tx_backward){graph,
+                            scalar,
+                            TX_NEW_ARRAY(graph->context, derivation, scalar->id + 1),
+                            TX_NEW_ARRAY(graph->context, tx_stages, scalar->id + 1),
+                            {0}};
   backward->stages[scalar->id] =
       (derivation){.feeds = true,
                    .has_adjoint = true,
@@ -238,7 +241,8 @@ tx_flow tx_gradient_flow(tx_backward *backward, tx_stage *stage, const tx_expr *
   graph->span = span;
   graph->is_derived = is_derived;
   const tx_adjoint *adjoint = &backward->stages[stage->id].adjoint;
-  return adjoint->flow.value ? tx_flow_at(graph, adjoint->flow, adjoint->indices, subscripts, stage->rank) : (tx_flow){0};
+  return adjoint->flow.value ? tx_flow_at(graph, adjoint->flow, adjoint->indices, subscripts, stage->rank)
+                             : (tx_flow){0};
 }
 
 tx_expr tx_gradient(tx_backward *backward, tx_stage *stage, const tx_expr *subscripts) {
@@ -250,7 +254,8 @@ bool tx_feeds_through_rounds(const tx_backward *backward, const tx_stage *stage)
   tx_graph *graph = backward->graph;
   tx_find_nesting(graph);
   TX_EACH (each, graph->stages)
-    if ((*each)->kind == TX_STAGE_CARRIED && tx_feeds(backward, *each) && !tx_is_within(tx_varies_in(stage), (*each)->loop))
+    if ((*each)->kind == TX_STAGE_CARRIED && tx_feeds(backward, *each) &&
+        !tx_is_within(tx_varies_in(stage), (*each)->loop))
       return true;
   return false;
 }

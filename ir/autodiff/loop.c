@@ -1,7 +1,7 @@
 // The loop saves its carried values. A second loop then runs backwards, and carries only the derivatives by
-// those. With both known for every round, the rounds no longer depend on each other, so the derivatives by all
-// else are those of one copy of the body for all rounds at once. A weight's gradient is then one large product,
-// and a tensor of which each round reads a slice costs no more than its size.
+// those. With both known for every round, the rounds no longer depend on each other, so the derivatives by
+// all else are those of one copy of the body for all rounds at once. A weight's gradient is then one large
+// product, and a tensor of which each round reads a slice costs no more than its size.
 #include "ir/autodiff/loop.h"
 #include "ir/autodiff/autodiff.h"
 #include "ir/domain.h"
@@ -104,11 +104,14 @@ static tx_flow flow_to_base(const tx_loop_derivative *derivative, const passage 
   tx_stage *exit = passage->exit;
   if (!exit->twin)
     return flow_at(graph, passage, tx_read_stack(graph, exit, round, element)->operands);
-  tx_flow flow = tx_flow_of(graph, passage->weights ? tx_read_stack(graph, passage->weights, tx_position_of(graph, exit->loop, round, true), element)
-                                                    : tx_read(graph, passage->weight, element));
+  tx_flow flow = tx_flow_of(
+      graph, passage->weights ? tx_read_stack(graph, passage->weights,
+                                              tx_position_of(graph, exit->loop, round, true), element)
+                              : tx_read(graph, passage->weight, element));
   if (!is_stacked_too(derivative, exit->base))
-    flow.live = tx_binary(graph, TX_OP_OR, tx_below(graph, tx_plus(graph, round, 1), rounds_run(graph, exit->loop)),
-                          flow_at(graph, passage, element).live);
+    flow.live =
+        tx_binary(graph, TX_OP_OR, tx_below(graph, tx_plus(graph, round, 1), rounds_run(graph, exit->loop)),
+                  flow_at(graph, passage, element).live);
   return flow;
 }
 
@@ -128,7 +131,8 @@ static tx_backward *weigh_round(const tx_loop_derivative *derivative, tx_body_co
     tx_expr term = tx_masked(graph, tx_and(graph, flow.live, has_run(graph, derivative->loop, copy->round)),
                              tx_multiply(graph, tx_read_copy(copy, value, element), flow.value));
     int count = value->rank + (copy->index != NULL);
-    tx_stage *sum = count ? tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, element + value->rank - count, 0, count, term)
+    tx_stage *sum = count ? tx_stage_reduce(graph, term->type, TX_COMBINE_SUM, element + value->rank - count,
+                                            0, count, term)
                           : tx_stage_map(graph, term->type, NULL, 0, term);
     tx_expr part = tx_read(graph, sum, NULL);
     total = tx_add(graph, total, part->type == type ? part : tx_convert(graph, part, type));
@@ -139,13 +143,16 @@ static tx_backward *weigh_round(const tx_loop_derivative *derivative, tx_body_co
 // The copy's carried values are those that were saved.
 static tx_body_copy begin_copy(const tx_loop_derivative *derivative, tx_expr round) {
   tx_graph *graph = derivative->graph;
-  tx_body_copy copy = {graph, derivative->loop, round->op == TX_OP_INDEX ? round : NULL, round, .is_derivative = true};
+  tx_body_copy copy = {graph, derivative->loop, round->op == TX_OP_INDEX ? round : NULL, round,
+                       .is_derivative = true};
   TX_EACH (at, derivative->carried) {
     tx_stage *carried = *at, *saved = tx_map_get(&derivative->saved, carried);
     const tx_stage *model = copy.index ? saved : carried;
     const tx_expr *indices = tx_indices_of_shape(graph, model);
-    tx_expr value = model == saved ? tx_read(graph, saved, indices) : tx_read_stack(graph, saved, round, indices);
-    tx_map_put(graph->context, &copy.copies, carried, tx_stage_map(graph, model->type, indices, model->rank, value));
+    tx_expr value =
+        model == saved ? tx_read(graph, saved, indices) : tx_read_stack(graph, saved, round, indices);
+    tx_map_put(graph->context, &copy.copies, carried,
+               tx_stage_map(graph, model->type, indices, model->rank, value));
   }
   return copy;
 }
@@ -199,7 +206,8 @@ static void check_loop(const tx_loop_derivative *derivative) {
   tx_graph *graph = derivative->graph;
   const tx_loop *loop = derivative->loop;
   TX_EACH (inner, graph->loops)
-    if (tx_is_within(*inner, loop) && !tx_is_counted(*inner) && (*inner)->bound->range.high > MOST_SAVED_ROUNDS)
+    if (tx_is_within(*inner, loop) && !tx_is_counted(*inner) &&
+        (*inner)->bound->range.high > MOST_SAVED_ROUNDS)
       tx_fail_at(graph->context, (*inner)->counter->span, "write the count as in `min(n, 1000)`",
                  "`grad` saves every round of this loop, so it needs a compile-time bound on their number");
   TX_EACH (stage, graph->stages)

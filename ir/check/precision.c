@@ -61,7 +61,9 @@ static tx_precision of_stage(tx_graph *graph, const tx_precisions *known, const 
   return result;
 }
 
-static bool is_same(tx_precision a, tx_precision b) { return a.narrowest == b.narrowest && a.exact == b.exact; }
+static bool is_same(tx_precision a, tx_precision b) {
+  return a.narrowest == b.narrowest && a.exact == b.exact;
+}
 
 // Returns whether that told anything new of what a loop leaves for its next round.
 static bool follow_stages(tx_graph *graph, const tx_precisions *known, bool tf32) {

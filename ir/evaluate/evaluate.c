@@ -16,8 +16,8 @@ enum { LONGEST_MINUTES = 5, STRIPS_PER_COPIER = 256, UNTIL_THE_END = INT_MAX };
 static const char SMALLER_SIZES[] = "make the sizes smaller with -D NAME=VALUE";
 
 typedef struct {
-  int last_reader; // a stage's id, UNTIL_THE_END for a result, or 0 if nothing needs it
-  tx_stages expiring; // those whose last reader it is
+  int last_reader;     // a stage's id, UNTIL_THE_END for a result, or 0 if nothing needs it
+  tx_stages expiring;  // those whose last reader it is
   tx_routine *routine; // NULL unless it is to be computed
   bool in_place;       // an update that takes over the memory of its base
   void *owned;         // its storage's data, if that is ours to free
@@ -81,7 +81,8 @@ static int end_of(const tx_loop *loop) { return loop->exits.items[loop->exits.co
 
 // What a loop reads from outside must last through all its rounds, and what a round leaves until that ends.
 static void note_reader(evaluator *run, const tx_stage *input, const tx_stage *reader) {
-  const tx_loop *loop = tx_is_exit(reader) ? reader->loop : NULL, *around = tx_outlasts(input, reader->runs_in);
+  const tx_loop *loop = tx_is_exit(reader) ? reader->loop : NULL,
+                *around = tx_outlasts(input, reader->runs_in);
   int *last = &run->states[input->id].last_reader;
   *last = TX_MAX(*last, around ? end_of(around) : loop ? end_of(loop) : reader->id);
 }
@@ -131,7 +132,7 @@ static void refuse_if_too_big(const evaluator *run) {
     held += bytes_of(&run->storage[id]);
     peak = fmax(peak, held - (own->in_place ? bytes_of(&run->storage[id]) : 0));
     TX_EACH (input, own->expiring)
-        held -= bytes_of(&run->storage[(*input)->id]);
+      held -= bytes_of(&run->storage[(*input)->id]);
   }
   if (largest && peak > limit)
     tx_fail_at(run->graph->context, largest->span, SMALLER_SIZES,
@@ -147,7 +148,8 @@ static void refuse_if_too_slow(const evaluator *run) {
     const tx_routine *routine = run->states[id].routine;
     if (!routine)
       continue;
-    minutes += tx_repetitions(routine->stage->runs_in) * routine->nanoseconds / tx_routine_workers(routine, run->workers) / 60e9;
+    minutes += tx_repetitions(routine->stage->runs_in) * routine->nanoseconds /
+               tx_routine_workers(routine, run->workers) / 60e9;
     slowest = slowest && slowest->nanoseconds >= routine->nanoseconds ? slowest : routine;
   }
   if (slowest && minutes > LONGEST_MINUTES)

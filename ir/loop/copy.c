@@ -35,7 +35,8 @@ static tx_expr read_copied(tx_body_copy *copy, tx_stage *stage, const tx_expr *s
     return copy->round;
   tx_stage *copied = varies(copy, stage) ? tx_map_get(&copy->copies, stage) : stand_in(copy, stage);
   bool has_round = copied->rank > stage->rank;
-  return tx_read(copy->graph, copied, has_round ? behind_round(copy, subscripts, stage->rank).items : subscripts);
+  return tx_read(copy->graph, copied,
+                 has_round ? behind_round(copy, subscripts, stage->rank).items : subscripts);
 }
 
 // A map of an expression over the indices of a stage's shape and the round.

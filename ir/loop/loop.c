@@ -1,4 +1,5 @@
 #include "ir/loop/loop.h"
+#include "ir/domain.h"
 
 // A loop that data ends is taken to run no longer than this.
 enum { USUAL_ROUNDS = 64 };
@@ -87,15 +88,15 @@ tx_loop *tx_outlasts(const tx_stage *stage, tx_loop *reader) {
 double tx_repetitions(const tx_loop *loop) {
   double times = 1;
   for (; loop; loop = loop->parent)
-    times *= (double)TX_MAX(TX_MIN(loop->bound->range.high, tx_is_counted(loop) ? INT64_MAX : USUAL_ROUNDS), 1);
+    times *=
+        (double)TX_MAX(TX_MIN(loop->bound->range.high, tx_is_counted(loop) ? INT64_MAX : USUAL_ROUNDS), 1);
   return times;
 }
 
 static bool reads_own_elements(tx_graph *graph, const tx_stage *stage, const tx_map *chained) {
   tx_exprs reads = tx_stage_reads(graph, stage);
   TX_EACH (read, reads)
-    if (tx_map_get(chained, (*read)->stage) &&
-        ((*read)->count != stage->depth || !tx_are_same((*read)->operands, stage->domain, stage->depth)))
+    if (tx_map_get(chained, (*read)->stage) && !tx_is_at(*read, stage->domain, stage->depth))
       return false;
   return true;
 }
@@ -126,7 +127,8 @@ bool tx_has_chains(tx_graph *graph, const tx_loop *loop) {
     bool is_chained = stage->kind == TX_STAGE_CARRIED;
     if (!tx_map_get(&body, stage) || stage->stays_in == loop || (stage->loop == loop && !is_chained))
       continue;
-    if (stage->runs_in != loop || !(is_chained || stage->kind == TX_STAGE_MAP) || !reads_own_elements(graph, stage, &chained))
+    if (stage->runs_in != loop || !(is_chained || stage->kind == TX_STAGE_MAP) ||
+        !reads_own_elements(graph, stage, &chained))
       return false;
     tx_stages inputs = stage->loop ? (tx_stages){0} : tx_stage_inputs(graph, stage);
     TX_EACH (input, inputs)

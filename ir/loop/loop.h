@@ -1,5 +1,5 @@
-// A loop is a few stages that mark its boundary, as in gated SSA. They have no body, and take their value from
-// their `base`:
+// A loop is a few stages that mark its boundary, as in gated SSA. They have no body, and take their value
+// from their `base`:
 //
 //   COUNTER   the number of the round. Its base, if it has one, is a count of rounds from data.
 //   CARRIED   its base in the first round, and afterwards what the round before left for its `twin`
@@ -7,7 +7,8 @@
 //   STACKED   its base in every round, along one more dimension; zeros for a round that did not run
 //
 // The last two are the loop's exits. Its body is whatever depends on a counter or a carried value other than
-// through an exit. So what does not change is outside the loop, and a pass may add stages without knowing of it.
+// through an exit. So what does not change is outside the loop, and a pass may add stages without knowing of
+// it.
 #pragma once
 
 #include "ir/graph.h"
@@ -19,7 +20,7 @@ struct tx_loop {
   tx_stage *rounds;    // NULL, or the exit that says how many ran. Only derivatives use it.
   tx_stages exits;
   bool runs_backwards; // a hint: its rounds go through tensors from their ends
-  bool may_unroll; // the front end does so if the lowering fails
+  bool may_unroll;     // the front end does so if the lowering fails
 
   int number;                  // its place among the graph's loops, as tx_find_nesting last found it
   tx_loop *parent;             // likewise
@@ -35,7 +36,8 @@ tx_stage *tx_carry(tx_graph *graph, tx_loop *loop, tx_stage *first);
 tx_stage *tx_carry_on(tx_graph *graph, tx_stage *carried, tx_stage *next); // gives the final value
 tx_stage *tx_stack(tx_graph *graph, tx_loop *loop, tx_stage *value, int axis, bool is_reversed);
 
-// Puts the exit that was made last in the place of another stage, which keeps its readers. Pruning restores the order.
+// Puts the exit that was made last in the place of another stage, which keeps its readers. Pruning restores
+// the order.
 void tx_replace_exit(tx_graph *graph, tx_stage *made, tx_stage *old);
 
 static inline bool tx_is_exit(const tx_stage *stage) {
@@ -65,13 +67,14 @@ bool tx_is_within(const tx_loop *inner, const tx_loop *outer);
 static inline tx_loop *tx_varies_in(const tx_stage *stage) {
   return tx_is_exit(stage) ? stage->loop->parent : stage->runs_in;
 }
-// The outermost loop around `reader`, which may be NULL, through all of which a stage stays the same; or NULL.
+// The outermost loop around `reader`, which may be NULL, through all of which a stage stays the same; or
+// NULL.
 tx_loop *tx_outlasts(const tx_stage *stage, tx_loop *reader);
 // A guess at how often the body of a loop, which may be NULL, runs in all.
 double tx_repetitions(const tx_loop *loop);
 
-// Whether its body is independent chains: the stages that vary have one shape, and read each other element for element.
-// A reduction along their last dimension may follow. The nesting must have been found.
+// Whether its body is independent chains: the stages that vary have one shape, and read each other element
+// for element. A reduction along their last dimension may follow. The nesting must have been found.
 bool tx_has_chains(tx_graph *graph, const tx_loop *loop);
 
 // Sets each stage's `runs_in` and each loop's `parent`.

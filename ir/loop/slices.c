@@ -11,16 +11,19 @@ typedef struct {
 static bool find_slice(slicer *s) {
   tx_graph *graph = s->graph;
   const tx_stage *update = s->update;
-  if (update->kind != TX_STAGE_UPDATE || update->base != s->sliced.tensor || update->length || update->depth != update->rank - 1)
+  if (update->kind != TX_STAGE_UPDATE || update->base != s->sliced.tensor || update->length ||
+      update->depth != update->rank - 1)
     return false;
   int axis = 0;
   while (axis < update->depth && update->target[axis] == update->domain[axis])
     axis++;
   for (int k = 0; k < update->depth; k++)
-    if (update->target[k + (k >= axis)] != update->domain[k] || update->shape[k + (k >= axis)] != tx_extent(update->domain[k]))
+    if (update->target[k + (k >= axis)] != update->domain[k] ||
+        update->shape[k + (k >= axis)] != tx_extent(update->domain[k]))
       return false;
   for (int step = -1; step <= 1; step += 2) {
-    tx_expr first = tx_subtract(graph, update->target[axis], tx_times(graph, tx_round_of(graph, update->base->loop), step));
+    tx_expr first = tx_subtract(graph, update->target[axis],
+                                tx_times(graph, tx_round_of(graph, update->base->loop), step));
     if (tx_is_constant(first)) {
       s->sliced = (tx_sliced){update->base, .axis = axis, .first = first->value.integer, .step = step};
       return tx_equals(tx_within(graph, update->target[axis], update->shape[axis]), 1);
@@ -36,7 +39,8 @@ static bool is_of_tensor(const slicer *s, tx_expr node) {
 // How many rounds ago the slice of a read was written, which is negative if that is yet to come; or NULL.
 static tx_expr age_of(const slicer *s, tx_expr read) {
   int axis = s->sliced.axis;
-  tx_expr age = tx_times(s->graph, tx_subtract(s->graph, s->update->target[axis], read->operands[axis]), s->sliced.step);
+  tx_expr age = tx_times(s->graph, tx_subtract(s->graph, s->update->target[axis], read->operands[axis]),
+                         s->sliced.step);
   return tx_is_constant(age) ? age : NULL;
 }
 
@@ -84,8 +88,10 @@ static void carry_slice(slicer *s) {
   int first = graph->stages.count;
   tx_expr subscripts[TX_MAX_RANK];
   for (int k = 0; k < update->rank; k++)
-    subscripts[k] = k == s->sliced.axis ? tx_integer(graph, s->sliced.first - s->sliced.step) : update->target[k];
-  tx_stage *start = tx_stage_map(graph, update->type, update->domain, update->depth, tx_read(graph, tensor->base, subscripts));
+    subscripts[k] =
+        k == s->sliced.axis ? tx_integer(graph, s->sliced.first - s->sliced.step) : update->target[k];
+  tx_stage *start = tx_stage_map(graph, update->type, update->domain, update->depth,
+                                 tx_read(graph, tensor->base, subscripts));
   s->sliced.before = tx_carry(graph, tensor->loop, start);
   start->name = s->sliced.before->name = tensor->name;
   start->span = s->sliced.before->span = tensor->span;
@@ -97,7 +103,8 @@ static void define_slice(slicer *s) {
   const tx_stage *update = s->update;
   tx_expr value = update->body;
   if (tx_merges_writes(update))
-    value = tx_binary(graph, tx_combine_op(update->combine), tx_read(graph, update->base, update->target), value);
+    value =
+        tx_binary(graph, tx_combine_op(update->combine), tx_read(graph, update->base, update->target), value);
   tx_stage *slice = s->sliced.slice = tx_stage_map(graph, update->type, update->domain, update->depth, value);
   slice->name = update->name;
   slice->span = update->span;
@@ -125,12 +132,14 @@ tx_stage *tx_join_slices(tx_graph *graph, const tx_sliced *sliced) {
   tx_stage *stack = tx_stack(graph, loop, sliced->slice, sliced->axis, sliced->step < 0);
   stack->name = tensor->name;
   const tx_expr *indices = tx_indices_of_shape(graph, tensor);
-  tx_expr round = tx_times(graph, tx_plus(graph, indices[sliced->axis], -sliced->first), sliced->step), others[TX_MAX_RANK];
+  tx_expr round = tx_times(graph, tx_plus(graph, indices[sliced->axis], -sliced->first), sliced->step),
+          others[TX_MAX_RANK];
   for (int k = 0; k < sliced->slice->rank; k++)
     others[k] = indices[k + (k >= sliced->axis)];
   tx_expr rounds = tx_is_counted(loop) ? loop->bound : tx_read(graph, loop->rounds, NULL);
   tx_stage *whole = tx_stage_map(graph, tensor->type, indices, tensor->rank,
-                                 tx_select(graph, tx_within(graph, round, rounds), tx_read_stack(graph, stack, round, others),
+                                 tx_select(graph, tx_within(graph, round, rounds),
+                                           tx_read_stack(graph, stack, round, others),
                                            tx_read(graph, tensor->base, indices)));
   whole->name = tensor->name;
   whole->is_named = true;

@@ -55,7 +55,8 @@ void tx_pass_demand(const tx_masker *masker, const tx_stage *stage, tx_key_deman
     tx_expr read = *at;
     tx_masking *source = &masker->stages[read->stage->id];
     bool follows = (read->stage->kind == TX_STAGE_MAP || read->stage->kind == TX_STAGE_REDUCE) &&
-                   source->has_checks && read->stage->runs_in == stage->runs_in && belongs_to_keys(graph, read, demand);
+                   source->has_checks && read->stage->runs_in == stage->runs_in &&
+                   belongs_to_keys(graph, read, demand);
     if (!follows) {
       source->needed = always;
       continue;

@@ -83,8 +83,8 @@ static void describe(tx_masker *masker, const tx_stage *stage) {
   tx_graph *graph = masker->graph;
   tx_masking *masking = &masker->stages[stage->id];
   if (!stage->body) {
-    masking->is_weights =
-        stage->kind == TX_STAGE_PARAMETER && graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS;
+    masking->is_weights = stage->kind == TX_STAGE_PARAMETER &&
+                          graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS;
     return;
   }
   masking->is_weights = !stage->base && is_made_of_weights(masker, stage->body);
@@ -111,7 +111,8 @@ static void guard_stages(const tx_masker *masker) {
     masker->stages[result->stage->id].needed = tx_boolean(graph, true);
   TX_EACH (loop, graph->loops)
     TX_EACH (exit, (*loop)->exits) {
-      masker->stages[(*exit)->id].needed = masker->stages[(*loop)->counter->id].needed = tx_boolean(graph, true);
+      masker->stages[(*exit)->id].needed = masker->stages[(*loop)->counter->id].needed =
+          tx_boolean(graph, true);
       if ((*exit)->twin)
         masker->stages[(*exit)->twin->id].needed = tx_boolean(graph, true);
     }

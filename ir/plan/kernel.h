@@ -152,7 +152,8 @@ tx_expr tx_result_of(const tx_kernel *kernel, const tx_stage *stage);
 // The value of a stage among its `inner_values`, or NULL.
 tx_expr tx_inner_value_of(const tx_kernel *kernel, const tx_stage *stage);
 
-// The store of what a round leaves for a carried value; NULL if that stays in memory, where rounds only write to it.
+// The store of what a round leaves for a carried value; NULL if that stays in memory, where rounds only write
+// to it.
 const tx_kernel_store *tx_carried_store(const tx_kernel *kernel, const tx_stage *final);
 
 // Every node of a kernel's terms and stores, operands first.

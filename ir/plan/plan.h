@@ -27,7 +27,8 @@ typedef enum {
   TX_STEP_KERNEL, // launches the plan's kernel number `kernel`
   TX_STEP_BRANCH, // `body` matters only if all `conditions` hold. The host does not wait to find out: it
                   // launches the body, whose kernels test them and end at once.
-  TX_STEP_LOOP, // `body` is a round of `loop`, or one kernel that runs them all. If data ends the loop, the kernels test that too.
+  TX_STEP_LOOP,   // `body` is a round of `loop`, or one kernel that runs them all. If data ends the loop, the
+                  // kernels test that too.
 } tx_step_kind;
 
 typedef TX_VECTOR(struct tx_step) tx_steps;
@@ -73,8 +74,8 @@ bool tx_has_host_rounds(const tx_plan *plan, const tx_loop *loop);
 // Programmatic dependent launch: whether a kernel may start, and do what needs no result, while the one
 // before it still runs.
 static inline bool tx_is_dependent_launch(const tx_plan *plan, const tx_kernel *kernel) {
-  return tx_target_can(&plan->variant.target, TX_CAN_DEPENDENT_LAUNCH) && (plan->launches > 1 || (tx_loop_around(kernel) && !kernel->loop)) &&
-         !tx_is_one_time(kernel);
+  return tx_target_can(&plan->variant.target, TX_CAN_DEPENDENT_LAUNCH) &&
+         (plan->launches > 1 || (tx_loop_around(kernel) && !kernel->loop)) && !tx_is_one_time(kernel);
 }
 // Whether no kernel of a run writes to it.
 bool tx_is_read_only(const tx_plan *plan, const tx_buffer *buffer);

@@ -9,7 +9,8 @@ typedef struct {
   tx_map contents;                      // by buffer, the stage
   TX_VECTOR(const tx_buffer *) scratch; // those of the scratch that hold one
   int *launches;                        // by kernel
-  bool is_repeated; // these steps have been followed before
+  const tx_loop *loop;                  // that the steps at hand are in
+  bool is_repeated;                     // they have been followed before
 } verifier;
 
 static void require(const verifier *verifier, bool holds, const char *culprit, const char *complaint,
@@ -28,8 +29,8 @@ static void verify_present(const verifier *verifier, const char *reader, const t
   const tx_buffer *buffer = verifier->plan->buffers[stage->id];
   require(verifier, buffer, reader, "finds no memory for", stage);
   const tx_stage *content = tx_map_get(&verifier->contents, buffer);
-  require(verifier, content == stage || (!content && !stage->body && !stage->loop) || buffer->bytes == 0, reader,
-          "does not find the value of", stage);
+  require(verifier, content == stage || (!content && !stage->body && !stage->loop) || buffer->bytes == 0,
+          reader, "does not find the value of", stage);
 }
 
 // Those that `written` overlaps lose their values; without it, all do.
@@ -132,6 +133,7 @@ static void verify_loop(verifier *verifier, const tx_step *step) {
   bool is_repeated = verifier->is_repeated;
   TX_EACH (exit, loop->exits)
     hand_on(verifier, (*exit)->twin->base, (*exit)->twin);
+  verifier->loop = loop;
   for (int round = 0; round < (is_repeated ? 1 : 2); round++) {
     verifier->is_repeated |= round > 0;
     if (loop->counter->base)
@@ -141,6 +143,7 @@ static void verify_loop(verifier *verifier, const tx_step *step) {
       hand_on(verifier, (*exit)->base, (*exit)->twin);
   }
   verifier->is_repeated = is_repeated;
+  verifier->loop = loop->parent;
   TX_EACH (exit, loop->exits)
     hand_on(verifier, (*exit)->twin, *exit);
 }
@@ -152,6 +155,9 @@ static void verify_steps(verifier *verifier, tx_steps steps, tx_exprs conditions
     TX_EACH (node, tested)
       if ((*node)->op == TX_OP_READ)
         verify_present(verifier, "a branch", (*node)->stage);
+      else if ((*node)->op == TX_OP_COUNTER &&
+               !tx_is_within(verifier->loop, plan->graph->loops.items[(*node)->number]))
+        TX_BUG(verifier->context, "in the plan, a branch tests the counter of a loop that it is not in");
     switch (step->kind) {
     case TX_STEP_KERNEL:
       verifier->launches[step->kernel] += !verifier->is_repeated;

@@ -69,7 +69,8 @@ static void note_stores(const gatherer *gatherer, launch_node *node) {
 static void note_states(const gatherer *gatherer) {
   const tx_graph *graph = gatherer->plan->graph;
   TX_EACH (result, graph->results)
-    for (const tx_stage *stage = result->stage; result->state >= 0 && stage && !stage->loop; stage = stage->base)
+    for (const tx_stage *stage = result->stage; result->state >= 0 && stage && !stage->loop;
+         stage = stage->base)
       if (gatherer->writers[stage->id])
         gatherer->overwriters[graph->parameters.items[result->state].stage->id] =
             gatherer->writers[stage->id];

@@ -60,9 +60,32 @@ static tx_expr is_integer_below(tx_graph *graph, tx_expr whole, int64_t end) {
   return tx_below(graph, whole, tx_constant(graph, whole->type, (tx_scalar){.integer = end}));
 }
 
+// u32((x ^ x >> k) >> 32) < end => u32(x >> 32) < end, if `end` lacks the low bits that the shift reaches. A
+// hash ends so.
+static tx_expr without_low_bits(tx_graph *graph, tx_expr node) {
+  tx_expr word = node->operands[0], end = node->operands[1];
+  if (word->op != TX_OP_CONVERT || word->type != TX_U32 || !tx_is_constant(end))
+    return node;
+  tx_expr high = word->operands[0];
+  if (high->op != TX_OP_SHIFT_RIGHT || high->type != TX_U64 || !tx_equals(high->operands[1], 32) ||
+      high->operands[0]->op != TX_OP_XOR)
+    return node;
+  tx_expr whole = high->operands[0]->operands[0], shifted = high->operands[0]->operands[1];
+  if (shifted->op != TX_OP_SHIFT_RIGHT || shifted->operands[0] != whole ||
+      !tx_is_constant(shifted->operands[1]))
+    return node;
+  int64_t reached = 32 - shifted->operands[1]->value.integer;
+  if (reached < 0 || reached > 31 || end->value.integer % ((int64_t)1 << reached))
+    return node;
+  return tx_below(
+      graph, tx_convert(graph, tx_binary(graph, TX_OP_SHIFT_RIGHT, whole, high->operands[1]), TX_U32), end);
+}
+
 // f32(n) * 2^k < c => n < ceil(c / 2^k), as in dropout, if f32 holds n exactly.
 static tx_expr simplify_comparison(tx_graph *graph, tx_expr node) {
   tx_expr scaled = node->operands[0], limit = node->operands[1];
+  if (scaled->type == TX_U32)
+    return without_low_bits(graph, node);
   if (scaled->op != TX_OP_MULTIPLY || scaled->type != TX_F32 || !tx_is_constant(limit) ||
       !is_power_of_two(scaled->operands[1]) || scaled->operands[0]->op != TX_OP_CONVERT ||
       scaled->operands[0]->target != TX_F32)
@@ -75,7 +98,9 @@ static tx_expr simplify_comparison(tx_graph *graph, tx_expr node) {
   if (!is_exact)
     return node;
   bool is_odd = whole->op == TX_OP_OR && tx_equals(whole->operands[1], 1); // then its last bit cannot matter
-  return is_integer_below(graph, is_odd ? whole->operands[0] : whole, (int64_t)end & ~(int64_t)is_odd);
+  tx_expr below =
+      is_integer_below(graph, is_odd ? whole->operands[0] : whole, (int64_t)end & ~(int64_t)is_odd);
+  return below->op == TX_OP_LESS ? without_low_bits(graph, below) : below;
 }
 
 static tx_expr simplify_read(simplifier *simplifier, tx_expr read) {

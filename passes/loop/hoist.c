@@ -20,7 +20,8 @@ static bool cannot_leave(const tx_stage *stage, const tx_loop *loop) {
 
 static void hoist_from(tx_graph *graph, tx_loop *loop) {
   tx_expr round = tx_fresh_index(graph, loop->bound);
-  tx_body_copy copy = {graph, loop, round, tx_position_of(graph, loop, round, loop->runs_backwards), .copies = {0}};
+  tx_body_copy copy = {graph, loop, round, tx_position_of(graph, loop, round, loop->runs_backwards),
+                       .copies = {0}};
   tx_expr place = tx_position_of(graph, loop, tx_round_of(graph, loop), loop->runs_backwards);
   tx_map stays = {0};
   tx_stages hoisted = {0};

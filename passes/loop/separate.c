@@ -13,10 +13,11 @@ static tx_stage *private_copy(tx_graph *graph, tx_stage *source, tx_loop *loop) 
 // The loop overwrites it, so nothing else may need it, and an outer loop must make it anew in each round.
 static void separate_first(tx_graph *graph, tx_stage *mark, const tx_usage *usage) {
   tx_stage *first = mark->base;
-  bool is_own = (first->body || tx_is_exit(first)) && !first->owner && !first->prepacked && !usage->is_result &&
-                usage->uses.count == 1 && tx_varies_in(first) == mark->loop->parent;
+  bool is_own = (first->body || tx_is_exit(first)) && !first->owner && !first->prepacked &&
+                !usage->is_result && usage->uses.count == 1 && tx_varies_in(first) == mark->loop->parent;
   if (mark->is_filled) {
-    mark->base = tx_stage_map(graph, mark->type, tx_indices_of_shape(graph, mark), mark->rank, tx_zero(graph, mark->type));
+    mark->base = tx_stage_map(graph, mark->type, tx_indices_of_shape(graph, mark), mark->rank,
+                              tx_zero(graph, mark->type));
     mark->base->is_blank = true;
     mark->base->stays_in = mark->loop->parent;
   } else if (!is_own) {
@@ -27,8 +28,9 @@ static void separate_first(tx_graph *graph, tx_stage *mark, const tx_usage *usag
 // What only fills a slice of a carried tensor can be stored by the kernel that computes it.
 static bool only_fills(tx_graph *graph, const tx_stage *final, const tx_usage *usage) {
   const tx_stage *update = final->base;
-  if (update->kind != TX_STAGE_UPDATE || update->base != final->twin || update->combine != TX_COMBINE_REPLACE || update->length ||
-      usage[final->twin->id].uses.count > 1 || usage[update->id].uses.count > 1)
+  if (update->kind != TX_STAGE_UPDATE || update->base != final->twin ||
+      update->combine != TX_COMBINE_REPLACE || update->length || usage[final->twin->id].uses.count > 1 ||
+      usage[update->id].uses.count > 1)
     return false;
   tx_exprs nodes = tx_nodes(graph, update->target, update->rank);
   TX_EACH (node, nodes)
@@ -59,7 +61,9 @@ void tx_separate_carried(tx_graph *graph) {
 }
 
 static tx_expr as_argument(void *graph, tx_expr original, tx_expr node) {
-  return tx_is_round(original) ? tx_counter(graph, original->stage->loop->number, original->stage->loop->bound) : node;
+  return tx_is_round(original)
+             ? tx_counter(graph, original->stage->loop->number, original->stage->loop->bound)
+             : node;
 }
 
 // Until now a counter was read, which is what tied stages to their loop.

@@ -1,5 +1,5 @@
-// Where a loop's chains can stay in one kernel, what only goes through a stack round by round joins the body, so
-// that the stack is never stored. A state-space layer's states are summed as they are made.
+// Where a loop's chains can stay in one kernel, what only goes through a stack round by round joins the body,
+// so that the stack is never stored. A state-space layer's states are summed as they are made.
 #include "ir/domain.h"
 #include "ir/loop/loop.h"
 #include "passes/edit.h"
@@ -14,9 +14,9 @@ static bool is_stack_of(const tx_stage *stage, const tx_loop *loop) {
 static tx_expr index_of_round(const tx_stage *reader, tx_expr read) {
   const tx_stage *stack = read->stage;
   bool reduces = reader->kind == TX_STAGE_REDUCE && !reader->length && reader->depth == reader->rank + 1 &&
-                 stack->axis < reader->rank && tx_extent(reader->domain[reader->rank])->range.high <= TX_WIDEST_CHAIN;
-  bool lines_up = (reader->kind == TX_STAGE_MAP || reduces) && reader->depth == stack->rank &&
-                  tx_are_same(read->operands, reader->domain, stack->rank);
+                 stack->axis < reader->rank &&
+                 tx_extent(reader->domain[reader->rank])->range.high <= TX_WIDEST_CHAIN;
+  bool lines_up = (reader->kind == TX_STAGE_MAP || reduces) && tx_is_at(read, reader->domain, reader->depth);
   for (int k = 0; lines_up && k < stack->rank; k++)
     lines_up = tx_extent(reader->domain[k]) == stack->shape[k];
   return lines_up ? reader->domain[stack->axis] : NULL;
@@ -25,7 +25,8 @@ static tx_expr index_of_round(const tx_stage *reader, tx_expr read) {
 static bool reads_last_round(tx_graph *graph, tx_expr read) {
   const tx_stage *stack = read->stage;
   return stack->loop->bound->range.low > 0 && stack->type == tx_compute_type(stack->type) &&
-         read->operands[stack->axis] == tx_position_of(graph, stack->loop, tx_integer(graph, 0), !stack->is_reversed);
+         read->operands[stack->axis] ==
+             tx_position_of(graph, stack->loop, tx_integer(graph, 0), !stack->is_reversed);
 }
 
 // By stage id.
@@ -74,13 +75,15 @@ static void sink(tx_graph *graph, tx_stage *reader, const tx_stage *stack) {
   tx_exprs reads = tx_stage_reads(graph, reader);
   TX_EACH (read, reads)
     if (is_stack_of((*read)->stage, loop))
-      body = tx_substitute(graph, body, read, (tx_expr[]){read_without_round(graph, (*read)->stage->base, *read)}, 1);
+      body = tx_substitute(graph, body, read,
+                           (tx_expr[]){read_without_round(graph, (*read)->stage->base, *read)}, 1);
   body = tx_substitute(graph, body, &reader->domain[stack->axis],
-                       (tx_expr[]){tx_position_of(graph, loop, tx_round_of(graph, loop), stack->is_reversed)}, 1);
+                       (tx_expr[]){tx_position_of(graph, loop, tx_round_of(graph, loop), stack->is_reversed)},
+                       1);
   int depth = tx_pick_indices(reader, ~(1U << stack->axis), indices);
-  tx_stage *slice = reader->kind == TX_STAGE_MAP
-                        ? tx_stage_map(graph, reader->type, indices, depth, body)
-                        : tx_stage_reduce(graph, reader->type, reader->combine, indices, reader->rank - 1, depth, body);
+  tx_stage *slice = reader->kind == TX_STAGE_MAP ? tx_stage_map(graph, reader->type, indices, depth, body)
+                                                 : tx_stage_reduce(graph, reader->type, reader->combine,
+                                                                   indices, reader->rank - 1, depth, body);
   tx_placed_like(slice, reader)->stays_in = slice->runs_in = loop;
   slice->name = reader->name;
   slice->unrounded = reader->unrounded;
@@ -92,7 +95,8 @@ static void sink(tx_graph *graph, tx_stage *reader, const tx_stage *stack) {
 
 static void read_final_value(tx_graph *graph, const tx_use *use) {
   tx_stage *stack = use->read->stage, *slice = stack->base;
-  tx_stage *first = tx_stage_map(graph, slice->type, tx_indices_of_shape(graph, slice), slice->rank, tx_zero(graph, slice->type));
+  tx_stage *first = tx_stage_map(graph, slice->type, tx_indices_of_shape(graph, slice), slice->rank,
+                                 tx_zero(graph, slice->type));
   tx_stage *final = tx_carry_on(graph, tx_carry(graph, stack->loop, tx_placed_like(first, stack)), slice);
   tx_expr value = read_without_round(graph, final, use->read);
   tx_stage_rewrite(graph, use->reader, tx_substitute_node, &(tx_substitution){&use->read, &value, 1});

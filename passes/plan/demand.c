@@ -62,13 +62,19 @@ static void pass_to_inputs(tx_graph *graph, tx_map *of_stages, const tx_stage *s
   }
 }
 
-// A condition that is computed later cannot be tested in time.
+static bool is_known_to(const tx_graph *graph, tx_expr node, const tx_stage *stage) {
+  if (node->op == TX_OP_COUNTER)
+    return tx_is_within(stage->runs_in, graph->loops.items[node->number]);
+  return node->op != TX_OP_READ || !(node->stage->body || node->stage->loop) || node->stage->id < stage->id;
+}
+
+// A condition that is computed later, or in each round of a later loop, cannot be tested in time.
 static tx_expr known_before(tx_graph *graph, tx_expr demand, const tx_stage *stage) {
   tx_exprs conditions = tx_conjuncts(graph, demand);
   TX_EACH (condition, conditions) {
-    tx_exprs reads = tx_find_nodes(graph, *condition, TX_OP_READ);
-    TX_EACH (read, reads)
-      if (((*read)->stage->body || (*read)->stage->loop) && ((*read)->stage->id >= stage->id || tx_outlasts(stage, tx_varies_in((*read)->stage))))
+    tx_exprs nodes = tx_nodes(graph, condition, 1);
+    TX_EACH (node, nodes)
+      if (!is_known_to(graph, *node, stage))
         demand = tx_other_conjuncts(graph, demand, *condition);
   }
   return demand;
@@ -140,7 +146,8 @@ static void add_guards(tx_graph *graph, tx_kernel *kernel, const tx_loop *loop) 
     TX_PUSH(graph->context, kernel->conditions, tx_read(graph, loop->condition, NULL));
   if (count)
     TX_PUSH(graph->context, kernel->conditions,
-            tx_below(graph, tx_counter(graph, loop->number, loop->bound), tx_read(graph, (tx_stage *)count, NULL)));
+            tx_below(graph, tx_counter(graph, loop->number, loop->bound),
+                     tx_read(graph, (tx_stage *)count, NULL)));
 }
 
 // The host does not know when data ends a loop, so the kernels of a round that is not to be end at once.

@@ -312,7 +312,10 @@ static void start_group(fuser *fuser, tx_stage *stage) {
 static void fuse_loop(fuser *fuser, const tx_loop *loop) {
   tx_graph *graph = fuser->graph;
   group *whole = TX_NEW(graph->context, group);
-  *whole = (group){.horizon = loop->exits.items[0]->id, .demand = tx_boolean(graph, true), .decides = INT_MAX, .loop = loop};
+  *whole = (group){.horizon = loop->exits.items[0]->id,
+                   .demand = tx_boolean(graph, true),
+                   .decides = INT_MAX,
+                   .loop = loop};
   for (int id = loop->counter->id; id < whole->horizon; id++)
     if (fuser->groups[id])
       add_stage(graph, whole, graph->stages.items[id]);

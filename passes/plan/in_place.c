@@ -12,7 +12,8 @@ typedef struct {
   tx_stage **owners;           // by stage id, with room for the copies
   const tx_liveness *liveness; // of each stage; once the updates are placed, of each owner
   const tx_usage *usage;
-  const tx_stage **becomes; // by stage id, the state or carried value whose new value it is, or is updated into
+  const tx_stage *
+      *becomes; // by stage id, the state or carried value whose new value it is, or is updated into
 } planner;
 
 // It runs in the basic block of `neighbour`.
@@ -83,7 +84,8 @@ static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const 
   if (kernel->loop)
     return true;
   if (base->prepacked != update->prepacked || planner->usage[base->id].is_result ||
-      tx_outlasts(base, update->runs_in) || planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||
+      tx_outlasts(base, update->runs_in) ||
+      planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||
       (!owner->body && !tx_is_exit(owner) && planner->becomes[update->id] != owner))
     return false;
   return reads_only_own_elements(planner, kernel, update, owner);
@@ -140,7 +142,8 @@ static void trace_results(planner *planner) {
     }
   TX_EACH (loop, graph->loops)
     TX_EACH (exit, (*loop)->exits)
-      for (tx_stage *stage = (*exit)->base; stage && stage->runs_in == *loop && !stage->loop; stage = stage->base)
+      for (tx_stage *stage = (*exit)->base; stage && stage->runs_in == *loop && !stage->loop;
+           stage = stage->base)
         planner->becomes[stage->id] = (*exit)->twin;
 }
 
@@ -176,7 +179,8 @@ static void copy_back(planner *planner, tx_stage *final) {
   planner->owners[final->base->id] = final->twin;
 }
 
-// A kernel that runs its own rounds holds them in registers. All others test the condition, which so changes last.
+// A kernel that runs its own rounds holds them in registers. All others test the condition, which so changes
+// last.
 static void place_carried(planner *planner, const tx_loop *loop) {
   tx_plan *plan = planner->plan;
   bool is_launched = tx_has_host_rounds(plan, loop);

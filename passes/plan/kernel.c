@@ -220,6 +220,7 @@ void tx_take_rounds(tx_graph *graph, tx_kernel *kernel, const tx_loop *loop, con
     const tx_usage *after = &usage[(*exit)->id];
     if (store)
       TX_PUSH(graph->context, kernel->carried,
-              (tx_carried_value){*exit, first_value(graph, (*exit)->twin, store->offset), after->is_result || after->uses.count > 0});
+              (tx_carried_value){*exit, first_value(graph, (*exit)->twin, store->offset),
+                                 after->is_result || after->uses.count > 0});
   }
 }

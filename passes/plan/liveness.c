@@ -4,7 +4,9 @@ static int id_of(tx_stage *const *owners, const tx_stage *stage) {
   return owners ? owners[stage->id]->id : stage->id;
 }
 
-static void note_read(tx_liveness *liveness, int position) { liveness->last_read = TX_MAX(liveness->last_read, position); }
+static void note_read(tx_liveness *liveness, int position) {
+  liveness->last_read = TX_MAX(liveness->last_read, position);
+}
 
 // What a loop reads from outside it is read again in the next round.
 static int last_chance(const tx_stage *stage, tx_loop *reader, const int *ends, int position) {
@@ -12,7 +14,8 @@ static int last_chance(const tx_stage *stage, tx_loop *reader, const int *ends, 
   return loop ? ends[loop->number] : position;
 }
 
-// A loop's every kernel may test its count and its condition, and what a round leaves must last until it ends.
+// A loop's every kernel may test its count and its condition, and what a round leaves must last until it
+// ends.
 static void note_marks(const tx_loop *loop, tx_liveness *liveness, tx_stage *const *owners, int end) {
   if (loop->counter->base)
     note_read(&liveness[id_of(owners, loop->counter->base)], end);
@@ -43,7 +46,8 @@ const tx_liveness *tx_trace_liveness(const tx_plan *plan, tx_stage *const *owner
       tx_liveness *stored = &liveness[id_of(owners, store->stage)];
       stored->first_store = stored->first_store < 0 ? k : stored->first_store;
       if (store->stage->base)
-        note_read(&liveness[id_of(owners, store->stage->base)], last_chance(store->stage->base, loop, ends, k));
+        note_read(&liveness[id_of(owners, store->stage->base)],
+                  last_chance(store->stage->base, loop, ends, k));
     }
   }
   return liveness;

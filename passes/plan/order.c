@@ -79,7 +79,8 @@ static void run(list_scheduler *scheduler, kernel_node *node) {
   release(scheduler, node->overwriters);
 }
 
-// No kernel leaves its basic block. The first that is left has all its inputs. If every other needs it, it cannot wait for them.
+// No kernel leaves its basic block. The first that is left has all its inputs. If every other needs it, it
+// cannot wait for them.
 static kernel_node *next_node(list_scheduler *scheduler, kernel_node *first, const kernel_node *end) {
   if (tx_is_one_time(first->kernel))
     return first;
@@ -88,7 +89,8 @@ static kernel_node *next_node(list_scheduler *scheduler, kernel_node *first, con
     if (tx_block_of(node->kernel) == tx_block_of(first->kernel))
       return node;
   }
-  for (kernel_node *node = first; node < end && tx_block_of(node->kernel) == tx_block_of(first->kernel); node++)
+  for (kernel_node *node = first; node < end && tx_block_of(node->kernel) == tx_block_of(first->kernel);
+       node++)
     if (!node->is_done && node->waits_for == 0)
       return node;
   return first;

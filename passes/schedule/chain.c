@@ -9,7 +9,8 @@ static bool is_held_by_its_thread(const tx_access_analysis *analysis, const tx_s
   if (tx_stage_elements(final) == 0 || (store ? !tx_equals(store->wanted, 1) : !final->base->is_part))
     return false;
   TX_EACH (access, analysis->accesses)
-    if (access->load && access->stage == final->twin && !(store && access->offset == store->offset && tx_equals(access->wanted, 1)))
+    if (access->load && access->stage == final->twin &&
+        !(store && access->offset == store->offset && tx_equals(access->wanted, 1)))
       return false;
   return true;
 }
@@ -38,7 +39,8 @@ double tx_estimate_chain(const tx_access_analysis *analysis) {
     if (!is_held_by_its_thread(analysis, *exit))
       return INFINITY;
   double rounds = tx_repetitions(loop) / tx_repetitions(loop->parent),
-         chains = TX_MAX((double)analysis->rows * (double)analysis->columns, tx_threads_to_fill(analysis) / 8);
+         chains =
+             TX_MAX((double)analysis->rows * (double)analysis->columns, tx_threads_to_fill(analysis) / 8);
   return tx_launch_time(analysis->graph) + rounds * tx_compute_time(chains * analysis->instructions);
 }
 
@@ -57,7 +59,8 @@ static moving_accesses find_moving(const tx_access_analysis *analysis) {
       continue;
     tx_expr step = tx_first_step(graph, access->offset, round, 1);
     moving.loads += access->load != NULL;
-    moving.along_rounds += (access->uses_row || access->uses_column || analysis->columns == 1) && (tx_equals(step, 1) || tx_equals(step, -1));
+    moving.along_rounds += (access->uses_row || access->uses_column || analysis->columns == 1) &&
+                           (tx_equals(step, 1) || tx_equals(step, -1));
     moving.along_chains += access->uses_column && access->column_stride == 1;
     moving.widest = TX_MAX(moving.widest, tx_type_bytes(access->stage->type));
   }
@@ -65,14 +68,17 @@ static moving_accesses find_moving(const tx_access_analysis *analysis) {
 }
 
 // A chain waits for each of its own results, so it takes many threads or many loads ahead to hide memory.
-static void list_unrolls(const tx_access_analysis *analysis, tx_candidates *candidates, tx_chain_params params, int loads, double cost) {
-  double threads = (double)analysis->rows * (double)analysis->columns / (params.along_rounds ? 1 : params.vector);
+static void list_unrolls(const tx_access_analysis *analysis, tx_candidates *candidates,
+                         tx_chain_params params, int loads, double cost) {
+  double threads =
+      (double)analysis->rows * (double)analysis->columns / (params.along_rounds ? 1 : params.vector);
   int warps = threads < 64.0 * analysis->variant->target.multiprocessors ? 1 : 4;
   double wanted = loads ? TX_MIN(TX_MAX(8 * tx_threads_to_fill(analysis) / threads, 4), MOST_UNROLLED) : 4;
   for (params.unroll = 1; params.unroll <= MOST_UNROLLED; params.unroll *= 2) {
     int elements = params.unroll * params.vector;
-    if (params.unroll > 1 && (elements * loads > HELD_VALUES || elements * analysis->instructions > UNROLLED_INSTRUCTIONS ||
-                              params.unroll > analysis->kernel->loop->bound->range.high))
+    if (params.unroll > 1 &&
+        (elements * loads > HELD_VALUES || elements * analysis->instructions > UNROLLED_INSTRUCTIONS ||
+         params.unroll > analysis->kernel->loop->bound->range.high))
       return;
     params.threads = warps * WARP;
     TX_ADD_CANDIDATE(candidates, params, cost + tx_distance(params.unroll, wanted) / 2);
@@ -84,18 +90,23 @@ void tx_list_chain(const tx_access_analysis *analysis, tx_candidates *candidates
   moving_accesses moving = find_moving(analysis);
   int widest = analysis->variant->unaligned ? 1 : TX_MIN(TX_VECTOR_BYTES / moving.widest, WIDEST_VECTOR),
       narrowest = analysis->reduces ? narrowest_vector(analysis) : 1;
-  for (int vector = narrowest; vector <= TX_MAX(widest, narrowest) && tx_is_multiple(tx_extent(kernel->column), vector); vector *= 2) {
+  for (int vector = narrowest;
+       vector <= TX_MAX(widest, narrowest) && tx_is_multiple(tx_extent(kernel->column), vector);
+       vector *= 2) {
     tx_chain_params params = {.vector = vector, .threads_per_row = analysis->reduces};
     while (analysis->reduces && (int64_t)params.threads_per_row * vector < analysis->columns)
       params.threads_per_row *= 2;
     // Each doubling of a thread's chains saves a shuffle, or half the loads, and halves the threads.
     double threads = (double)analysis->rows * (double)analysis->columns / vector,
-           saving = analysis->reduces || moving.along_chains ? tx_distance(vector, 1) : -tx_distance(vector, 1);
-    list_unrolls(analysis, candidates, params, moving.loads, (analysis->reduces ? 0.75 : 1.5) * tx_shortfall(analysis, threads) - saving);
+           saving =
+               analysis->reduces || moving.along_chains ? tx_distance(vector, 1) : -tx_distance(vector, 1);
+    list_unrolls(analysis, candidates, params, moving.loads,
+                 (analysis->reduces ? 0.75 : 1.5) * tx_shortfall(analysis, threads) - saving);
   }
-  if (!analysis->reduces && tx_is_counted(kernel->loop) && moving.along_rounds > moving.along_chains && widest > 1 &&
-      tx_is_multiple(kernel->loop->bound, widest))
-    list_unrolls(analysis, candidates, (tx_chain_params){.vector = widest, .along_rounds = true}, moving.loads, -WIDEST_VECTOR);
+  if (!analysis->reduces && tx_is_counted(kernel->loop) && moving.along_rounds > moving.along_chains &&
+      widest > 1 && tx_is_multiple(kernel->loop->bound, widest))
+    list_unrolls(analysis, candidates, (tx_chain_params){.vector = widest, .along_rounds = true},
+                 moving.loads, -WIDEST_VECTOR);
   if (!tx_is_counted(kernel->loop)) // on the tuner's data it might never end
     candidates->count = 1;
 }

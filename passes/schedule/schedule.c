@@ -8,8 +8,8 @@ static bool may_take(const tx_template *template, const tx_kernel *kernel) {
   return (!kernel->split_rows || template->takes_split_reductions) &&
          (!kernel->is_multi_output || template->takes_multi_output) &&
          (!kernel->is_segmented || template->takes_segments) &&
-         (!kernel->position || template->takes_rankings) &&
-         !kernel->loop == !template->takes_loops && (!kernel->composite || template->takes_composites);
+         (!kernel->position || template->takes_rankings) && !kernel->loop == !template->takes_loops &&
+         (!kernel->composite || template->takes_composites);
 }
 
 double tx_choose_template(const tx_plan *plan, tx_kernel *kernel) {

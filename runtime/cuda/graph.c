@@ -16,7 +16,7 @@ struct tx_cuda_graph {
   const tx_driver *driver;
   tx_sequence sequence;
   cuda_graph_node *nodes; // one for each of its launches
-  CUgraph graph; // owns the nodes, by which those of the executable are named
+  CUgraph graph;          // owns the nodes, by which those of the executable are named
   CUgraphExec executable;
 };
 
@@ -70,9 +70,11 @@ static void add_node(void *state, const tx_launcher *launcher) {
     return;
   CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
   bool early = walk->previous && tx_launches_early(gpu, launcher), waits = walk->previous && !early;
-  TX_CUDA(walk->context, gpu, cuGraphAddKernelNode, &node->handle, graph, waits ? &walk->previous : NULL, waits, &parameters);
+  TX_CUDA(walk->context, gpu, cuGraphAddKernelNode, &node->handle, graph, waits ? &walk->previous : NULL,
+          waits, &parameters);
   if (early)
-    TX_CUDA(walk->context, gpu, cuGraphAddDependencies, graph, &walk->previous, &node->handle, &programmatic, 1);
+    TX_CUDA(walk->context, gpu, cuGraphAddDependencies, graph, &walk->previous, &node->handle, &programmatic,
+            1);
   node->revision = launcher->revision;
   walk->previous = node->handle;
 }
@@ -83,7 +85,8 @@ tx_cuda_graph *tx_cuda_graph_new(tx_context *context, tx_sequence sequence) {
   if (count > MOST_KERNELS)
     return NULL;
   tx_cuda_graph *cuda_graph = TX_NEW(context, tx_cuda_graph);
-  *cuda_graph = (tx_cuda_graph){.driver = &gpu->driver, .sequence = sequence, .nodes = TX_NEW_ARRAY(context, cuda_graph_node, count)};
+  *cuda_graph = (tx_cuda_graph){
+      .driver = &gpu->driver, .sequence = sequence, .nodes = TX_NEW_ARRAY(context, cuda_graph_node, count)};
   node_walk walk = {.context = context, .cuda_graph = cuda_graph};
   walk_nodes(&walk, count_launch);
   if (walk.launched < FEWEST_KERNELS)

@@ -5,8 +5,8 @@
 
 typedef struct tx_cuda_graph tx_cuda_graph;
 
-// Gives NULL if the launches are too few to gain by it, too many, or not the same in every run. The launchers must be packed, and outlive the context, which
-// has the graph. It waits for the GPU's own stream.
+// Gives NULL if the launches are too few to gain by it, too many, or not the same in every run. The launchers
+// must be packed, and outlive the context, which has the graph. It waits for the GPU's own stream.
 tx_cuda_graph *tx_cuda_graph_new(tx_context *context, tx_sequence sequence);
 
 // Launches the kernels as they are packed now, into a stream that is not being captured. Gives false, and

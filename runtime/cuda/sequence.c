@@ -2,7 +2,8 @@
 #include "base/work.h"
 #include <math.h>
 
-// Of a loop that data ends: the launches that are made without asking, and those that a caller's graph may get.
+// Of a loop that data ends: the launches that are made without asking, and those that a caller's graph may
+// get.
 enum { MOST_BLIND_LAUNCHES = 2048, MOST_CAPTURED_LAUNCHES = 1 << 20, ROUNDS_BETWEEN_WAITS = 16 };
 
 // One loop that is under way.
@@ -49,7 +50,8 @@ static bool is_worth_watching(const tx_sequence *sequence, const tx_step *step) 
 static bool is_fixed(const tx_sequence *sequence, tx_steps steps) {
   TX_EACH (step, steps)
     if (is_worth_watching(sequence, step) || !is_fixed(sequence, step->body) ||
-        (step->kind == TX_STEP_LOOP && !tx_is_constant(step->loop->bound) && !is_inside_kernel(sequence->plan, step)))
+        (step->kind == TX_STEP_LOOP && !tx_is_constant(step->loop->bound) &&
+         !is_inside_kernel(sequence->plan, step)))
       return false;
   return true;
 }
@@ -63,7 +65,8 @@ static int64_t fetch_scalar(const follower *f, const tx_stage *stage) {
   const tx_gpu *gpu = f->sequence->gpu;
   const tx_buffer *buffer = f->sequence->plan->buffers[stage->id];
   int64_t bytes = 0;
-  TX_CUDA(f->context, gpu, cuMemcpyDtoHAsync, &bytes, f->sequence->scratch + buffer->offset, buffer->bytes, f->stream);
+  TX_CUDA(f->context, gpu, cuMemcpyDtoHAsync, &bytes, f->sequence->scratch + buffer->offset, buffer->bytes,
+          f->stream);
   TX_CUDA(f->context, gpu, cuStreamSynchronize, f->stream);
   return tx_load_scalar(stage->type, &bytes, 0).integer;
 }

@@ -18,7 +18,7 @@ double tx_fixed_launches(const tx_sequence *sequence);
 // Is given each launcher, with its rounds among its arguments.
 typedef void tx_launch_visitor(void *state, const tx_launcher *launcher);
 
-// The kernels of a round that data rules out end at once. Where there could be very many such rounds, this now and
-// then waits for the stream to see whether the loop has ended, unless it `cannot_wait`.
+// The kernels of a round that data rules out end at once. Where there could be very many such rounds, this
+// now and then waits for the stream to see whether the loop has ended, unless it `cannot_wait`.
 void tx_follow_sequence(tx_context *context, const tx_sequence *sequence, CUstream stream, bool cannot_wait,
                         tx_launch_visitor *visit, void *state);

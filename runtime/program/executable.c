@@ -257,14 +257,17 @@ void tx_pack_launchers(const tx_executable *executable, const tx_specialisation 
 }
 
 tx_sequence tx_sequence_of(const tx_executable *executable, const tx_launcher *launchers) {
-  return (tx_sequence){gpu_of(executable), executable->plan, executable->plan->run, launchers,
-                       executable->set->specialisation->run_sizes, executable->set->scratch.address};
+  return (tx_sequence){gpu_of(executable),
+                       executable->plan,
+                       executable->plan->run,
+                       launchers,
+                       executable->set->specialisation->run_sizes,
+                       executable->set->scratch.address};
 }
 
 static void build_cuda_graph(tx_context *context, void *argument) {
   tx_executable *executable = argument;
-  executable->cuda_graph =
-      tx_cuda_graph_new(context, tx_sequence_of(executable, executable->launchers));
+  executable->cuda_graph = tx_cuda_graph_new(context, tx_sequence_of(executable, executable->launchers));
 }
 
 void tx_build_cuda_graph(tx_executable *executable) {
@@ -298,8 +301,10 @@ static void launch_kernel(void *state, const tx_launcher *launcher) {
   launch_order *order = state;
   const tx_executable *executable = order->executable;
   tx_host *host = host_of(executable);
-  tx_range_open(&host->profiler, executable->labels ? executable->labels[launcher - executable->launchers] : NULL);
-  order->begun = tx_launch_kernel(host->context, gpu_of(executable), launcher, order->stream, order->begun && !order->serial);
+  tx_range_open(&host->profiler,
+                executable->labels ? executable->labels[launcher - executable->launchers] : NULL);
+  order->begun = tx_launch_kernel(host->context, gpu_of(executable), launcher, order->stream,
+                                  order->begun && !order->serial);
   tx_range_close(&host->profiler);
 }
 

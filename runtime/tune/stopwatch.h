@@ -11,9 +11,9 @@ enum { TX_MOST_SAMPLES = 41 };
 typedef struct {
   const tx_launcher *launcher; // one,
   const tx_sequence *sequence; // or else a whole run
-  tx_cuda_graph *cuda_graph; // of those, or NULL
-  double bytes;              // that they move
-  void (*rewind)(void *);    // NULL, or what comes before each launch
+  tx_cuda_graph *cuda_graph;   // of those, or NULL
+  double bytes;                // that they move
+  void (*rewind)(void *);      // NULL, or what comes before each launch
   void *argument;
   bool retired; // takes no part in further rounds
   CUevent start, end;

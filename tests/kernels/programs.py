@@ -162,6 +162,27 @@ PROGRAMS = {
     "column_results": (COLUMN_RESULTS, ["M=2000 N=64", "M=1031 N=37", "M=3001 N=3", "M=600 N=72 E=bf16"]),
     "column_softmax": (COLUMN_SOFTMAX, ["M=100 N=256", "M=67 N=131"]),
     "scan_rows": (SCANS, ["M=20 N=5000", "M=1 N=300004", "M=2 N=20001 E=bf16", "M=300 N=19"]),
+    "chain_filter": (
+        """type E = f32; input x: E[M, N]; input u: E[N]
+        scan t { y[t, j] = x[t, j] + 0.5 * sin(y[t - 1, j] ?? u[j]) - 0.25 * (y[t - 2, j] ?? 0) }; output y""",
+        ["M=37 N=200", "M=16 N=7 E=bf16"],
+    ),
+    "chain_along_rounds": (
+        "type E = f32; input x: E[M, N]; scan t { y[c, t] = x[c, t] + 0.9 * (y[c, t - 1] ?? 0) }; output y",
+        ["M=3 N=1100", "M=70 N=40 E=f16"],
+    ),
+    "chain_reduced": (
+        """input x: f32[M, 19]; input a: f32[19, N]; input c: f32[M, N]
+        scan t { h[t, d, n] = sigmoid(a[d, n]) * (h[t - 1, d, n] ?? 0) + x[t, d] }
+        output y[t, d] = sum[n](h[t, d, n] * c[t, n]); output last = h[M - 1]""",
+        ["M=21 N=16", "M=8 N=5", "M=5 N=128"],
+    ),
+    "matmul_recurrent": (
+        """input x: bf16[M, 32, N]; weights w, u: bf16[N, N]
+        scan t { h[t, b, n] = bf16(tanh(sum[k]((h[t - 1, b, k] ?? 0) * w[k, n]) / N + sum[k](x[t, b, k] * u[k, n]) / N)) }
+        output h""",
+        ["M=9 N=64"],
+    ),
     "sort_rows": (
         SORTS,
         ["M=40 N=25", "M=9 N=100 E=f64", "M=1 N=8300", "M=2 N=1100 E=bf16"],

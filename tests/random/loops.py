@@ -113,9 +113,14 @@ def scan(chance):
     twin = f"H[{extents}] = E(0); G = H\nfor round < T {{\n{re.sub(r'(?<![a-z])t(?![a-z])', f'({time})', updates)}\n}}"
     last = "b" if left.endswith("t") else "d"
     ending = chance.choice(ENDINGS).replace("ROW", ", ".join(i for i in left.split(", ") if i != last))
-    ending = ending.replace("LEFT", left).replace("LAST", last).replace("FINAL", layout.format(t="T - 1", d="d"))
+    ending = (
+        ending.replace("LEFT", left).replace("LAST", last).replace("FINAL", layout.format(t="T - 1", d="d"))
+    )
     block = "\n".join(definitions)
-    return [renamed(f"scan t {{\n{block}\n}}\n{ending}", "H|G|Z", "1"), renamed(f"{twin}\n{ending}", "H|G|Z", "2")], ["Z"]
+    return [
+        renamed(f"scan t {{\n{block}\n}}\n{ending}", "H|G|Z", "1"),
+        renamed(f"{twin}\n{ending}", "H|G|Z", "2"),
+    ], ["Z"]
 
 
 def random_loop(seed):
