@@ -253,6 +253,8 @@ static tx_value select_outcome(const dynamic_if *choice, int target, tx_value mo
   for (int k = choice->outcomes.count - 1; k >= 0; k--) {
     const branch_outcome *outcome = &choice->outcomes.items[k];
     tx_value value = outcome->names[target].value;
+    if (value.weak && !model.weak && choice->outcomes.items[0].condition.depends == TX_FROM_ROUNDS)
+      tx_prefer_unrolled(l, span); // which would leave it weak
     if (value.weak && !model.weak) // two weak integers that met only each other would become i64
       value = tx_select_value(l, span, tx_number(tx_boolean(l->graph, true)), value, model);
     merged = merged.expr ? tx_select_value(l, span, outcome->condition, value, merged) : value;

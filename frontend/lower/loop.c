@@ -92,6 +92,7 @@ typedef struct {
   tx_symbol *symbol;
   int member; // or -1
   tx_value first;
+  bool is_new; // in the body, so that no round reads it
   tx_stage *carried, *next;
   tx_sliced sliced;
 } carry;
@@ -154,10 +155,10 @@ static void restore_names(const rolled_loop *rolled) {
 static tx_stage *stage_for(const rolled_loop *rolled, const carry *carry, tx_value value) {
   tx_lowering *l = rolled->l;
   tx_require_64_bits(l, &carry->symbol->span, value);
-  if (value.weak)
-    value = tx_convert_value(l, value, value.type);
+  if (value.weak && !carry->is_new)
+    value = tx_convert_value(l, value, carry->first.type);
   tx_stage *stage = rolled->outer.count ? NULL : tx_stage_of(l, value);
-  if (stage && stage->type == value.type)
+  if (stage && stage->type == tx_stored_type(value))
     return stage;
   stage = tx_store_value(l, carry->symbol->span, value, rolled->outer);
   stage->name = carry->symbol->name;
@@ -267,6 +268,8 @@ static void lower_round(rolled_loop *rolled) {
   }
   tx_symbol before = tx_set_counter(l, rolled->statement,
                                     tx_plus(l->graph, tx_round_of(l->graph, rolled->loop), rolled->peeled));
+  if (rolled->is_constant)
+    tx_symbol_named(l, before.name)->value.depends = TX_FROM_ROUNDS;
   tx_lower_block(l, rolled->statement);
   *tx_symbol_named(l, before.name) = before;
 }
@@ -283,11 +286,8 @@ static bool is_left_for_another(const rolled_loop *rolled, const carry *own) {
 // Slicing renumbers stages, which the derivatives that the body took would not survive.
 static void end_round(const rolled_loop *rolled) {
   tx_lowering *l = rolled->l;
-  TX_EACH (carry, rolled->carries) {
-    tx_value value = value_of(l, carry);
-    carry->next =
-        stage_for(rolled, carry, value.weak ? tx_convert_value(l, value, carry->first.type) : value);
-  }
+  TX_EACH (carry, rolled->carries)
+    carry->next = stage_for(rolled, carry, value_of(l, carry));
   TX_EACH (carry, rolled->carries)
     if (l->backward_passes.count == rolled->derivatives && !is_left_for_another(rolled, carry))
       carry->sliced = tx_carry_slices(l->graph, carry->carried, carry->next);
@@ -298,18 +298,34 @@ static void carry_new_names(rolled_loop *rolled) {
   tx_lowering *l = rolled->l;
   int known = rolled->carries.count;
   for (int k = 0; k < rolled->targets.count; k++) {
-    tx_value value = rolled->targets.items[k]->value;
-    if (rolled->before[k].kind != TX_SYMBOL_UNSET || rolled->targets.items[k]->kind == TX_SYMBOL_UNSET)
+    tx_symbol *symbol = rolled->targets.items[k];
+    if (rolled->before[k].kind != TX_SYMBOL_UNSET || symbol->kind == TX_SYMBOL_UNSET)
       continue;
     if (!rolled->is_constant)
-      *rolled->targets.items[k] = rolled->before[k];
-    else if (!value.expr || value.expr->contents & TX_HAS_DATA)
-      add_carries(rolled, rolled->targets.items[k]);
+      *symbol = rolled->before[k];
+    else if (!symbol->value.expr || symbol->value.expr->contents & TX_HAS_DATA)
+      add_carries(rolled, symbol);
   }
-  for (carry *carry = rolled->carries.items + known; known < rolled->carries.count; carry++, known++) {
+  for (int k = known; k < rolled->carries.count; k++) {
+    carry *carry = &rolled->carries.items[k];
+    carry->is_new = true;
     carry->first.expr = tx_zero(l->graph, carry->first.expr->type);
     begin_carry(rolled, carry);
   }
+}
+
+// A new name goes on being promoted as it was in the body.
+static void leave_value(const rolled_loop *rolled, const carry *carry) {
+  tx_lowering *l = rolled->l;
+  tx_stage *last = carry->sliced.slice ? tx_join_slices(l->graph, &carry->sliced)
+                                       : tx_carry_on(l->graph, carry->carried, carry->next);
+  last->span = carry->symbol->span;
+  tx_value value = tx_value_in(l, last, carry->first, rolled->outer);
+  if (carry->is_new) {
+    value.depends = carry->first.depends;
+    value.origin = carry->first.origin;
+  }
+  set_value(l, carry, value);
 }
 
 static void end_loop(rolled_loop *rolled, tx_expr runs, tx_stage *earlier_requirement) {
@@ -328,12 +344,8 @@ static void end_loop(rolled_loop *rolled, tx_expr runs, tx_stage *earlier_requir
   if (condition)
     tx_carry_on(graph, loop->condition, condition);
   loop->rounds = tx_carry_on(graph, rounds, rounds_so_far);
-  TX_EACH (carry, rolled->carries) {
-    tx_stage *last = carry->sliced.slice ? tx_join_slices(graph, &carry->sliced)
-                                         : tx_carry_on(graph, carry->carried, carry->next);
-    last->span = carry->symbol->span;
-    set_value(l, carry, tx_value_in(l, last, carry->first, rolled->outer));
-  }
+  TX_EACH (carry, rolled->carries)
+    leave_value(rolled, carry);
 }
 
 static void roll(rolled_loop *rolled) {
@@ -357,30 +369,6 @@ static void roll(rolled_loop *rolled) {
 
 // ---- A count that is known now
 
-// Numbers are exact, and what a rolled loop computes from its counter alone is not.
-static bool has_inexact_numbers(tx_graph *graph, const tx_loop *loop) {
-  tx_map numbers = {0}; // nodes and stages
-  tx_map_put(graph->context, &numbers, loop->counter, loop);
-  for (int id = loop->counter->id; id < graph->stages.count; id++) {
-    const tx_stage *stage = graph->stages.items[id];
-    tx_exprs nodes = tx_stage_nodes(graph, stage);
-    TX_EACH (at, nodes) {
-      tx_expr node = *at;
-      bool is_number =
-          node->op == TX_OP_READ ? tx_map_get(&numbers, node->stage) != NULL : node->op != TX_OP_INDEX;
-      for (int k = 0; k < node->count; k++)
-        is_number &= tx_map_get(&numbers, node->operands[k]) != NULL;
-      if (is_number && node->contents & TX_HAS_DATA && tx_is_table_op(node->op) &&
-          node->range.high == INT64_MAX)
-        return true;
-      tx_map_put(graph->context, &numbers, node, is_number ? node : NULL);
-    }
-    if (stage->kind == TX_STAGE_MAP && stage->rank == 0 && tx_map_get(&numbers, stage->body))
-      tx_map_put(graph->context, &numbers, stage, stage);
-  }
-  return false;
-}
-
 static void unroll(tx_lowering *l, const tx_statement *statement, int64_t count) {
   tx_symbol before = tx_set_counter(l, statement, NULL), *counter = tx_symbol_named(l, statement->name);
   for (int64_t k = 0; k < count; k++) {
@@ -390,19 +378,35 @@ static void unroll(tx_lowering *l, const tx_statement *statement, int64_t count)
   *counter = before;
 }
 
-// The first round gives weak values their types.
-static void peel_if_weak(rolled_loop *rolled) {
+static bool is_integer_number(const tx_symbol *symbol) {
+  return symbol->kind == TX_SYMBOL_VALUE && tx_is_number(symbol->value) && !tx_is_float(symbol->value.type);
+}
+
+// The first round gives weak values their types, and shows which integers stay numbers.
+static void peel_if_needed(rolled_loop *rolled) {
   TX_EACH (target, rolled->targets)
-    rolled->peeled |= (*target)->kind == TX_SYMBOL_VALUE && (*target)->value.weak;
+    if (is_integer_number(*target) || ((*target)->kind == TX_SYMBOL_VALUE && (*target)->value.weak))
+      rolled->peeled = 1;
   unroll(rolled->l, rolled->statement, rolled->peeled);
+}
+
+// Judged by the steps and stages that have been added since the loop began, less those of its boundary.
+static bool fits_unrolled(const rolled_loop *rolled, int64_t count, int64_t steps, int64_t stages) {
+  const tx_lowering *l = rolled->l;
+  int64_t steps_each = (l->steps - steps) / 2,
+          stages_each = l->graph->stages.count - stages - 3 * (int64_t)rolled->loop->exits.count;
+  return count <= (TX_MOST_STEPS - steps) / TX_MAX(steps_each, 1) &&
+         count <= (TX_MOST_STAGES - stages) / TX_MAX(stages_each, 1);
 }
 
 static void roll_constant(rolled_loop *rolled, int64_t count) {
   tx_lowering *l = rolled->l;
   tx_graph *graph = l->graph;
-  peel_if_weak(rolled);
+  peel_if_needed(rolled);
   tx_rolled_for *own = TX_NEW(l->context, tx_rolled_for), *around = l->rolling;
   *own = (tx_rolled_for){rolled->statement, .may_unroll = true};
+  TX_EACH (target, rolled->targets)
+    own->differs |= is_integer_number(*target);
   TX_PUSH(l->context, l->rolled, own);
   l->rolling = own;
   int64_t steps = l->steps, stages = graph->stages.count;
@@ -411,12 +415,9 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   roll(rolled);
   tx_find_nesting(graph);
   tx_spend(l, rolled->statement->span, graph->stages.count / FEWEST_ROLLED);
-  int64_t made = graph->stages.count - stages - 3 * (int64_t)rolled->loop->exits.count;
-  own->may_unroll = rolled->loop->may_unroll =
-      count <= (TX_MOST_STEPS - steps) / TX_MAX((l->steps - steps) / 2, 1) &&
-      count <= (TX_MOST_STAGES - stages) / TX_MAX(made, 1);
-  bool differs = has_inexact_numbers(graph, rolled->loop) || l->backward_passes.count > rolled->derivatives;
-  if (own->may_unroll && (differs || (count <= MOST_UNROLLED && !tx_has_chains(graph, rolled->loop))))
+  own->may_unroll = rolled->loop->may_unroll = fits_unrolled(rolled, count, steps, stages);
+  own->differs |= l->backward_passes.count > rolled->derivatives;
+  if (own->may_unroll && (own->differs || (count <= MOST_UNROLLED && !tx_has_chains(graph, rolled->loop))))
     tx_reject(l, rolled->statement->span, NULL, TX_BETTER_UNROLLED);
   l->rolling = around;
 }
@@ -462,6 +463,8 @@ void tx_lower_for(tx_lowering *l, const tx_statement *statement) {
     roll_constant(&rolled, rounds);
     return;
   }
+  if (count.depends == TX_FROM_ROUNDS && !statement->guard)
+    tx_prefer_unrolled(l, statement->span);
   find_count(&rolled, count);
   roll(&rolled);
 }

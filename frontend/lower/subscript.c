@@ -104,10 +104,13 @@ static tx_value accessed(tx_lowering *l, const tx_indexing *access) {
 }
 
 // Such as `strides[0]`, of a tensor that is written out.
-static tx_value as_number_if_known(tx_value value) {
-  if (value.rank == 0 && value.depends == TX_FROM_INDICES && !value.outermost &&
-      !(value.expr->contents & ~(unsigned)TX_HAS_SIZE))
+static tx_value as_number_if_known(tx_value value, tx_value selector) {
+  if (value.rank > 0 || value.depends != TX_FROM_INDICES || value.outermost)
+    return value;
+  if (!(value.expr->contents & ~(unsigned)TX_HAS_SIZE))
     value.depends = TX_FROM_NUMBERS;
+  else if (selector.depends == TX_FROM_ROUNDS && !(value.expr->contents & TX_HAS_INDEX))
+    value.depends = TX_FROM_ROUNDS;
   return value;
 }
 
@@ -140,7 +143,7 @@ tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
   tx_lower_access(l, node, base, &access);
   tx_value value = accessed(l, &access);
   value.expr = tx_check_access(l, &access, value.expr);
-  return as_number_if_known(value);
+  return as_number_if_known(value, access.selector);
 }
 
 static bool is_always_in_bounds(const tx_lowering *l, const tx_syntax *read) {
@@ -176,5 +179,6 @@ tx_value tx_lower_fallback(tx_lowering *l, const tx_syntax *node) {
         tx_and(l->graph, present.expr, tx_within(l->graph, access.subscripts[k], access.tensor.shape[k]));
   tx_value fallback = tx_lower_guarded(l, node->right, tx_unary(l->graph, TX_OP_NOT, present.expr));
   tx_require_tensor(l, node->right, fallback);
-  return tx_select_value(l, node->name_span, present, as_number_if_known(accessed(l, &access)), fallback);
+  tx_value value = as_number_if_known(accessed(l, &access), access.selector);
+  return tx_select_value(l, node->name_span, present, value, fallback);
 }

@@ -1,4 +1,5 @@
 #include "frontend/semantics/lowering.h"
+#include "ir/loop/loop.h"
 
 enum { DEEPEST = 256, MOST_REMARKS = 32 };
 
@@ -66,6 +67,17 @@ void tx_remark_at(tx_lowering *l, tx_span span, const char *severity, const char
 
 const char *tx_quote(const tx_lowering *l, const tx_syntax *node) {
   return tx_span_text(l->context, node->span);
+}
+
+// Whether a loop may be unrolled is known only at its end.
+void tx_prefer_unrolled(const tx_lowering *l, tx_span span) {
+  if (l->rolling) {
+    l->rolling->differs = true;
+    return;
+  }
+  TX_EACH (rolled, l->rolled)
+    if ((*rolled)->may_unroll)
+      tx_reject(l, span, NULL, TX_BETTER_UNROLLED);
 }
 
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps) {

@@ -33,6 +33,7 @@ typedef struct tx_frame {
 typedef struct {
   const tx_statement *statement;
   bool may_unroll; // within the limits below
+  bool differs;    // perhaps, from the same loop unrolled
 } tx_rolled_for;
 
 typedef TX_VECTOR(struct tx_float_origin) tx_float_origins;
@@ -94,6 +95,9 @@ enum { TX_MOST_STEPS = 2000000, TX_MOST_STAGES = 200000, TX_MOST_DERIVED_NODES =
 static inline bool tx_is_too_large(const tx_lowering *l) {
   return l->steps > TX_MOST_STEPS || l->graph->stages.count > TX_MOST_STAGES;
 }
+
+// Says that a value from the rounds of a loop meets a rule for numbers, which holds only if that is unrolled.
+void tx_prefer_unrolled(const tx_lowering *l, tx_span span);
 
 // These keep a lowering's time, memory and stack bounded.
 void tx_spend(tx_lowering *l, tx_span span, int64_t steps);

@@ -190,6 +190,21 @@ static bool is_negative_number(tx_value value) {
   return tx_is_number(value) && tx_is_signed(value.type) && value.expr->range.high < 0;
 }
 
+// Numbers are exact, and what a rolled loop computes from its counter alone is not.
+static void check_exactness(tx_lowering *l, tx_span span, tx_value result) {
+  if (result.depends != TX_FROM_ROUNDS)
+    return;
+  if (tx_is_float(result.type) || (result.weak && tx_integer_range(l, result.expr).high == INT64_MAX))
+    tx_prefer_unrolled(l, span);
+}
+
+static void check_exponent(tx_lowering *l, tx_span span, tx_value base, tx_value exponent) {
+  if (exponent.depends == TX_FROM_ROUNDS && !tx_holds_floats(base) && tx_is_signed(exponent.type) &&
+      tx_integer_range(l, exponent.expr).low < 0)
+    tx_reject(l, span, "make the base a float, as in `2.0 ** -t`",
+              "this power is a float where its exponent is negative, so its loop must be unrolled");
+}
+
 static tx_promotion rule_for(const operator_info *operation, tx_value a, tx_value b) {
   if (operation->op == TX_OP_POWER && is_negative_number(b))
     return TX_RULE_FLOAT;
@@ -222,8 +237,11 @@ static tx_value compute(tx_lowering *l, tx_span span, const operator_info *opera
     return compare(l, span, operation->op, a, b);
   if (operation->kind == KIND_SHIFT)
     clamp_shift_count(l, &operands[1]);
+  if (operation->op == TX_OP_POWER)
+    check_exponent(l, span, a, b);
   result = tx_promote(l, span, rule, operands, arity, NULL);
   result.expr = apply(l, operation->op, operands[0].expr, operands[arity - 1].expr);
+  check_exactness(l, span, result);
   result.widened = operation->op == TX_OP_MULTIPLY && result.type == TX_F32 && (widens(a, b) || widens(b, a));
   return result;
 }
@@ -277,6 +295,7 @@ tx_value tx_select_value(tx_lowering *l, tx_span span, tx_value condition, tx_va
   tx_value shaped = broadcast(l, span, operands, 3);
   tx_value result = tx_promote(l, span, TX_RULE_SELECT, operands + 1, 2, &operands[0]);
   result.expr = tx_select(l->graph, operands[0].expr, operands[1].expr, operands[2].expr);
+  check_exactness(l, span, result);
   result.rank = shaped.rank;
   result.shape = shaped.shape;
   return result;

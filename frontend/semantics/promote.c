@@ -106,7 +106,12 @@ static tx_dtype weak_float_type(tx_lowering *l, tx_value *result, const tx_value
   return wide ? TX_F64 : TX_F32;
 }
 
-void tx_require_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dtype type) {
+static bool fits_in_every_round(tx_lowering *l, tx_value integer, tx_dtype type) {
+  tx_interval range = tx_integer_range(l, integer.expr), room = tx_type_interval(type);
+  return range.low >= (type == TX_U64 ? 0 : room.low) && range.high <= room.high;
+}
+
+void tx_require_fit(tx_lowering *l, tx_span span, tx_value operand, tx_dtype type) {
   if (tx_is_float(type))
     return;
   if (tx_exceeds_i64(operand) && type != TX_U64)
@@ -117,6 +122,8 @@ void tx_require_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dty
       !tx_fits(operand, type))
     tx_reject(l, span, "convert the other operand to a type that holds it", "%" PRId64 " does not fit in %s",
               operand.expr->value.integer, tx_type_name(type));
+  if (operand.weak && operand.depends == TX_FROM_ROUNDS && !fits_in_every_round(l, operand, type))
+    tx_prefer_unrolled(l, span);
 }
 
 // A number that is only an operand keeps its digits, for the reference evaluator. One that may come out as

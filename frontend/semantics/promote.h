@@ -24,7 +24,7 @@ tx_value tx_promote(tx_lowering *l, tx_span span, tx_promotion rule, tx_value *o
 tx_value tx_convert_value(tx_lowering *l, tx_value value, tx_dtype type);
 bool tx_fits(tx_value integer, tx_dtype type);
 // Fails if a weak integer that is known now cannot become that type.
-void tx_require_fit(const tx_lowering *l, tx_span span, tx_value operand, tx_dtype type);
+void tx_require_fit(tx_lowering *l, tx_span span, tx_value operand, tx_dtype type);
 // Whether it is a weak integer that i64 cannot hold.
 bool tx_exceeds_i64(tx_value value);
 // Marks all that a weak float which reached an f64 was computed from. False if none did.

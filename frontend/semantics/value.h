@@ -6,8 +6,8 @@
 #include "frontend/semantics/lowering.h"
 #include "ir/print.h"
 
-// The most that a value depends on.
-typedef enum { TX_FROM_NUMBERS, TX_FROM_INDICES, TX_FROM_DATA } tx_dependence;
+// The most that a value depends on. One from rounds would be a number if its loop were unrolled.
+typedef enum { TX_FROM_NUMBERS, TX_FROM_ROUNDS, TX_FROM_INDICES, TX_FROM_DATA } tx_dependence;
 
 // A whole tensor or one element: to the code that computes with them, an element is a tensor of rank 0 whose
 // expression has indices in it. Dimension k of a whole is the index tx_axis(k), counted from the right as
