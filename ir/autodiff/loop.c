@@ -10,12 +10,20 @@
 // A count from data whose type alone bounds it would ask for more rounds to be saved than this.
 enum { MOST_SAVED_ROUNDS = 1 << 24 };
 
+// What the loop that runs backwards carries.
+typedef struct {
+  tx_stage *carried; // for what the round at hand leaves
+  tx_stage *next;    // for what that round was given
+  tx_stage *stack;   // for what each round leaves
+  tx_stage *final;   // for the first value
+} reverse_carry;
+
 // A carried value or a stack that the derivative passes through.
 typedef struct {
   tx_stage *exit;
   const tx_adjoint *adjoint; // of the exit, or NULL
-  tx_stage *weight;          // of a carried value: the derivative by what the round at hand leaves
-  tx_stage *weights, *first; // that for all rounds, and the derivative by its first value
+  reverse_carry weight;      // of a carried value: the derivative by it
+  reverse_carry live;        // and, if that is followed, where it is live (see flow.h)
 } passage;
 
 struct tx_loop_derivative {
@@ -90,11 +98,18 @@ static tx_flow flow_at(tx_graph *graph, const passage *passage, const tx_expr *s
   return adjoint ? tx_flow_at(graph, adjoint->flow, adjoint->indices, subscripts, passage->exit->rank) : none;
 }
 
-static bool is_stacked_too(const tx_loop_derivative *derivative, const tx_stage *value) {
+static const passage *stack_of(const tx_loop_derivative *derivative, const tx_stage *value) {
   TX_EACH (other, derivative->passages)
     if (!other->exit->twin && other->exit->base == value)
-      return true;
-  return false;
+      return other;
+  return NULL;
+}
+
+static tx_expr read_at_round(tx_graph *graph, const reverse_carry *carry, tx_expr round,
+                             const tx_expr *element) {
+  if (!carry->stack)
+    return tx_read(graph, carry->carried, element);
+  return tx_read_stack(graph, carry->stack, tx_position_of(graph, carry->stack->loop, round, true), element);
 }
 
 // What the last round leaves may be of no use, and then it may well be infinite.
@@ -104,14 +119,13 @@ static tx_flow flow_to_base(const tx_loop_derivative *derivative, const passage 
   tx_stage *exit = passage->exit;
   if (!exit->twin)
     return flow_at(graph, passage, tx_read_stack(graph, exit, round, element)->operands);
-  tx_flow flow = tx_flow_of(
-      graph, passage->weights ? tx_read_stack(graph, passage->weights,
-                                              tx_position_of(graph, exit->loop, round, true), element)
-                              : tx_read(graph, passage->weight, element));
-  if (!is_stacked_too(derivative, exit->base))
-    flow.live =
-        tx_binary(graph, TX_OP_OR, tx_below(graph, tx_plus(graph, round, 1), rounds_run(graph, exit->loop)),
-                  flow_at(graph, passage, element).live);
+  tx_flow flow = tx_flow_of(graph, read_at_round(graph, &passage->weight, round, element));
+  if (passage->live.carried) {
+    flow.live = read_at_round(graph, &passage->live, round, element);
+  } else if (!stack_of(derivative, exit->base)) {
+    tx_expr has_next = tx_below(graph, tx_plus(graph, round, 1), rounds_run(graph, exit->loop));
+    flow.live = tx_binary(graph, TX_OP_OR, has_next, flow_at(graph, passage, element).live);
+  }
   return flow;
 }
 
@@ -159,39 +173,96 @@ static tx_body_copy begin_copy(const tx_loop_derivative *derivative, tx_expr rou
 
 // ---- The loop that runs backwards
 
-static tx_stage *gradient_map(tx_graph *graph, const tx_stage *carried, tx_expr value) {
-  tx_stage *map = tx_stage_map(graph, tx_gradient_type(carried->type), tx_indices_of_shape(graph, carried),
-                               carried->rank, value);
-  map->name = carried->name ? tx_format(graph->context, "d_%s", carried->name) : NULL;
+static bool selects_floats(tx_graph *graph, const tx_stage *stage) {
+  tx_exprs selects = tx_find_nodes(graph, stage->body, TX_OP_SELECT);
+  TX_EACH (select, selects)
+    if (tx_is_float((*select)->type))
+      return true;
+  return false;
+}
+
+static bool is_live_in_part(const passage *passage) {
+  return passage->adjoint && !tx_equals(passage->adjoint->flow.live, 1);
+}
+
+// Whether a `where`, in the loop or after it, may leave some of a round's results unused.
+static bool may_discard(const tx_loop_derivative *derivative) {
+  TX_EACH (passage, derivative->passages)
+    if (is_live_in_part(passage))
+      return true;
+  TX_EACH (stage, derivative->graph->stages)
+    if (tx_is_within((*stage)->runs_in, derivative->loop) && selects_floats(derivative->graph, *stage))
+      return true;
+  return false;
+}
+
+// A scan does without, since with one more carried value its derivative could not run in parallel.
+static bool may_follow_liveness(const tx_loop_derivative *derivative, const passage *own) {
+  const passage *stack = stack_of(derivative, own->exit->base);
+  return !stack || (derivative->loop->may_unroll && is_live_in_part(stack));
+}
+
+static tx_stage *map_for(tx_graph *graph, const tx_stage *exit, tx_expr value) {
+  bool is_gradient = value->type != TX_BOOL;
+  tx_stage *map = tx_stage_map(graph, is_gradient ? tx_gradient_type(exit->type) : TX_BOOL,
+                               tx_indices_of_shape(graph, exit), exit->rank, value);
+  map->name = exit->name && is_gradient ? tx_format(graph->context, "d_%s", exit->name) : NULL;
   return map;
+}
+
+static void begin_carries(const tx_loop_derivative *derivative, passage *passage, tx_loop *reverse,
+                          bool discards) {
+  tx_graph *graph = derivative->graph;
+  tx_flow last = flow_at(graph, passage, tx_indices_of_shape(graph, passage->exit));
+  passage->weight.carried = tx_carry(graph, reverse, map_for(graph, passage->exit, last.value));
+  passage->weight.carried->name = passage->weight.carried->base->name;
+  if (discards && may_follow_liveness(derivative, passage))
+    passage->live.carried = tx_carry(graph, reverse, map_for(graph, passage->exit, last.live));
+}
+
+// A round that did not run hands on what it was given.
+static void find_next(const tx_loop_derivative *derivative, passage *passage, const tx_body_copy *copy,
+                      tx_backward *backward) {
+  tx_graph *graph = derivative->graph;
+  const tx_stage *exit = passage->exit;
+  const tx_expr *element = tx_indices_of_shape(graph, exit);
+  tx_stage *given = tx_map_get(&copy->copies, exit->twin);
+  tx_flow flow = tx_gradient_flow(backward, given, element);
+  tx_expr ran = has_run(graph, derivative->loop, copy->round),
+          weight = flow.value ? flow.value : tx_zero(graph, given->type),
+          live = flow.value ? flow.live : tx_boolean(graph, false);
+  passage->weight.next =
+      map_for(graph, exit, tx_select(graph, ran, weight, tx_read(graph, passage->weight.carried, element)));
+  if (passage->live.carried)
+    passage->live.next =
+        map_for(graph, exit, tx_select(graph, ran, live, tx_read(graph, passage->live.carried, element)));
+}
+
+static void end_carry(tx_graph *graph, reverse_carry *carry) {
+  if (!carry->carried)
+    return;
+  carry->final = tx_carry_on(graph, carry->carried, carry->next);
+  carry->stack = tx_stack(graph, carry->carried->loop, carry->carried, 0, true);
 }
 
 static void run_backwards(tx_loop_derivative *derivative) {
   tx_graph *graph = derivative->graph;
+  bool discards = may_discard(derivative);
   tx_loop *loop = derivative->loop, *reverse = tx_begin_loop(graph, loop->bound, NULL);
   reverse->runs_backwards = true;
   reverse->counter->name = loop->counter->name;
   TX_EACH (passage, derivative->passages)
-    if (passage->exit->twin) {
-      tx_expr last = flow_at(graph, passage, tx_indices_of_shape(graph, passage->exit)).value;
-      passage->weight = tx_carry(graph, reverse, gradient_map(graph, passage->exit, last));
-      passage->weight->name = passage->weight->base->name;
-    }
+    if (passage->exit->twin)
+      begin_carries(derivative, passage, reverse, discards);
   tx_body_copy copy = begin_copy(derivative, tx_position_of(graph, loop, tx_round_of(graph, reverse), true));
   tx_backward *backward = weigh_round(derivative, &copy);
   TX_EACH (passage, derivative->passages)
-    if (passage->exit->twin) {
-      const tx_expr *element = tx_indices_of_shape(graph, passage->exit);
-      tx_expr earlier = tx_gradient(backward, tx_map_get(&copy.copies, passage->exit->twin), element);
-      passage->first = gradient_map(graph, passage->exit,
-                                    tx_select(graph, has_run(graph, loop, copy.round), earlier,
-                                              tx_read(graph, passage->weight, element)));
-    }
-  TX_EACH (passage, derivative->passages)
-    if (passage->exit->twin) {
-      passage->first = tx_carry_on(graph, passage->weight, passage->first);
-      passage->weights = tx_stack(graph, reverse, passage->weight, 0, true);
-    }
+    if (passage->exit->twin)
+      find_next(derivative, passage, &copy, backward);
+  TX_EACH (passage, derivative->passages) {
+    end_carry(graph, &passage->weight);
+    end_carry(graph, &passage->live);
+  }
 }
 
 // ---- Both together
@@ -228,7 +299,8 @@ static void find_passages(tx_loop_derivative *derivative, const tx_adjoint *cons
       find_sources(graph, exits.items[k], &found);
   for (int k = 0; k < exits.count; k++) {
     if (adjoints[k] || tx_find_stage(found.carried, exits.items[k]->twin) >= 0)
-      TX_PUSH(graph->context, derivative->passages, (passage){exits.items[k], adjoints[k], NULL, NULL, NULL});
+      TX_PUSH(graph->context, derivative->passages,
+              (passage){.exit = exits.items[k], .adjoint = adjoints[k]});
     if (exits.items[k]->twin)
       TX_PUSH(graph->context, derivative->carried, exits.items[k]->twin);
   }
@@ -252,8 +324,13 @@ tx_flow tx_flow_from_loop(tx_loop_derivative *derivative, tx_stage *stage, const
   tx_graph *graph = derivative->graph;
   tx_stage *proxy = tx_map_get(&derivative->rounds.proxies, stage);
   tx_flow flow = proxy ? tx_gradient_flow(derivative->backward, proxy, subscripts) : (tx_flow){0};
-  TX_EACH (passage, derivative->passages)
-    if (passage->exit->twin && passage->exit->twin->base == stage)
-      flow = tx_join_flows(graph, flow, tx_flow_of(graph, tx_read(graph, passage->first, subscripts)));
+  TX_EACH (passage, derivative->passages) {
+    if (!passage->exit->twin || passage->exit->twin->base != stage)
+      continue;
+    tx_flow first = tx_flow_of(graph, tx_read(graph, passage->weight.final, subscripts));
+    if (passage->live.final)
+      first.live = tx_read(graph, passage->live.final, subscripts);
+    flow = tx_join_flows(graph, flow, first);
+  }
   return flow;
 }
