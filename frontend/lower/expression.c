@@ -245,7 +245,9 @@ tx_expr tx_integer_of(tx_lowering *l, const tx_syntax *node, tx_value value, con
     return tx_integer(l->graph, (int64_t)real);
   }
   if (!tx_is_number(value))
-    tx_reject(l, node->span, "such a number is built from literals, sizes, loop counters and `dim(x, k)`",
+    tx_reject(l, node->span,
+              "such a number is built from literals, sizes, `dim(x, k)` and the counters of loops whose "
+              "counts are known",
               "%s must be a compile-time number, and `%s` is not one", role, tx_quote(l, node));
   tx_require_64_bits(l, &node->span, value);
   if (tx_is_float(value.type) || value.type == TX_BOOL)

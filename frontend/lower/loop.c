@@ -74,12 +74,13 @@ tx_exprs tx_element_indices(tx_lowering *l, tx_span span) {
   return tx_oldest_first(all);
 }
 
+// A weak integer from data would become i64 in its first operation, and so decide the loop's types.
 tx_value tx_value_in(tx_lowering *l, tx_stage *stage, tx_value model, tx_exprs outer) {
   tx_value value = {.rank = model.rank,
                     .shape = model.shape,
                     .type = model.type,
                     .weak = model.weak,
-                    .depends = TX_FROM_DATA,
+                    .depends = model.weak && !tx_is_float(model.type) ? TX_FROM_INDICES : TX_FROM_DATA,
                     .outermost = model.outermost};
   value.expr = tx_read(l->graph, stage, tx_concatenate(l, outer, tx_axes(l, value)).items);
   return value;
@@ -92,7 +93,8 @@ typedef struct {
   tx_symbol *symbol;
   int member; // or -1
   tx_value first;
-  bool is_new; // in the body, so that no round reads it
+  bool is_new;     // in the body, so that no round reads it
+  bool stays_weak; // and is carried in f64
   tx_stage *carried, *next;
   tx_sliced sliced;
 } carry;
@@ -156,7 +158,7 @@ static tx_stage *stage_for(const rolled_loop *rolled, const carry *carry, tx_val
   tx_lowering *l = rolled->l;
   tx_require_64_bits(l, &carry->symbol->span, value);
   if (value.weak && !carry->is_new)
-    value = tx_convert_value(l, value, carry->first.type);
+    value = tx_convert_value(l, value, carry->stays_weak ? TX_F64 : carry->first.type);
   tx_stage *stage = rolled->outer.count ? NULL : tx_stage_of(l, value);
   if (stage && stage->type == tx_stored_type(value))
     return stage;
@@ -208,29 +210,47 @@ static bool can_become(tx_value weak, tx_dtype type) {
          (tx_is_float(type) || !tx_is_float(weak.type));
 }
 
-// A weak first value takes the type that a round gives it, and last of all its own. True if none had to.
-static bool settle_types(const rolled_loop *rolled) {
+// A weak first value takes the type that a round gives it. Returns whether it did.
+static bool adopt_type(const rolled_loop *rolled, carry *carry) {
   tx_lowering *l = rolled->l;
-  bool has_learnt = false, has_weak = false;
+  tx_value first = carry->first, next = value_of(l, carry);
+  bool adopts = can_become(first, next.type) && (!next.weak || next.type != first.type);
+  if (!tx_same_shape(first, next) || !(adopts || next.type == first.type || can_become(next, first.type)))
+    reject_change(rolled, carry->symbol, first, next);
+  if (rolled->is_constant && next.weak)
+    tx_prefer_unrolled(l, carry->symbol->span);
+  if (!adopts)
+    return false;
+  tx_require_fit(l, carry->symbol->span, first, next.type);
+  carry->first = next.weak ? first : tx_convert_value(l, first, next.type);
+  carry->first.type = next.type;
+  carry->stays_weak = false;
+  return true;
+}
+
+// What no round gives a type takes its own. But a scalar float, such as a time or a rate, keeps the digits
+// that it would have as a number. Returns whether it was yet to be decided.
+static bool take_own_type(const rolled_loop *rolled, carry *carry) {
+  tx_value first = carry->first;
+  if (!first.weak || carry->stays_weak)
+    return false;
+  carry->stays_weak = tx_is_float(first.type) && first.rank == 0 && rolled->outer.count == 0;
+  if (!carry->stays_weak)
+    carry->first = tx_convert_value(rolled->l, first, first.type);
+  return true;
+}
+
+// True if the round was lowered with the right types.
+static bool settle_types(const rolled_loop *rolled) {
+  bool has_changed = false;
   check_kinds(rolled);
-  TX_EACH (carry, rolled->carries) {
-    tx_value first = carry->first, next = value_of(l, carry);
-    bool adopts = can_become(first, next.type) && (!next.weak || next.type != first.type);
-    if (!tx_same_shape(first, next) || !(adopts || next.type == first.type || can_become(next, first.type)) ||
-        (rolled->is_constant && next.weak))
-      reject_change(rolled, carry->symbol, first, next);
-    if (adopts) {
-      tx_require_fit(l, carry->symbol->span, first, next.type);
-      carry->first = next.weak ? first : tx_convert_value(l, first, next.type);
-      carry->first.type = next.type;
-    }
-    has_learnt |= adopts;
-    has_weak |= carry->first.weak;
-  }
   TX_EACH (carry, rolled->carries)
-    if (!has_learnt && carry->first.weak)
-      carry->first = tx_convert_value(l, carry->first, carry->first.type);
-  return !has_learnt && !has_weak;
+    has_changed |= adopt_type(rolled, carry);
+  if (has_changed)
+    return false;
+  TX_EACH (carry, rolled->carries)
+    has_changed |= take_own_type(rolled, carry);
+  return !has_changed;
 }
 
 // ---- Rounds
@@ -378,16 +398,15 @@ static void unroll(tx_lowering *l, const tx_statement *statement, int64_t count)
   *counter = before;
 }
 
-static bool is_integer_number(const tx_symbol *symbol) {
-  return symbol->kind == TX_SYMBOL_VALUE && tx_is_number(symbol->value) && !tx_is_float(symbol->value.type);
-}
-
-// The first round gives weak values their types, and shows which integers stay numbers.
-static void peel_if_needed(rolled_loop *rolled) {
-  TX_EACH (target, rolled->targets)
-    if (is_integer_number(*target) || ((*target)->kind == TX_SYMBOL_VALUE && (*target)->value.weak))
-      rolled->peeled = 1;
-  unroll(rolled->l, rolled->statement, rolled->peeled);
+// Whether a name holds what no loop can carry as it is: a weak value, or an integer that is a number.
+static bool has_compile_time_values(const rolled_loop *rolled) {
+  TX_EACH (target, rolled->targets) {
+    tx_value value = (*target)->value;
+    if ((*target)->kind == TX_SYMBOL_VALUE &&
+        (value.weak || (tx_is_number(value) && !tx_is_float(value.type))))
+      return true;
+  }
+  return false;
 }
 
 // Judged by the steps and stages that have been added since the loop began, less those of its boundary.
@@ -402,11 +421,10 @@ static bool fits_unrolled(const rolled_loop *rolled, int64_t count, int64_t step
 static void roll_constant(rolled_loop *rolled, int64_t count) {
   tx_lowering *l = rolled->l;
   tx_graph *graph = l->graph;
-  peel_if_needed(rolled);
+  rolled->peeled = has_compile_time_values(rolled); // the first round may turn them into data
+  unroll(l, rolled->statement, rolled->peeled);
   tx_rolled_for *own = TX_NEW(l->context, tx_rolled_for), *around = l->rolling;
-  *own = (tx_rolled_for){rolled->statement, .may_unroll = true};
-  TX_EACH (target, rolled->targets)
-    own->differs |= is_integer_number(*target);
+  *own = (tx_rolled_for){rolled->statement, .may_unroll = true, .differs = has_compile_time_values(rolled)};
   TX_PUSH(l->context, l->rolled, own);
   l->rolling = own;
   int64_t steps = l->steps, stages = graph->stages.count;
@@ -440,7 +458,11 @@ static void find_count(rolled_loop *rolled, tx_value value) {
     if (value.expr->contents & TX_HAS_INDEX)
       tx_reject(l, node->span, "call this function on whole tensors, and choose with `where`",
                 "a loop cannot end at another round for each element");
-    count = tx_convert(graph, value.expr, TX_I64);
+    count = value.expr;
+    if (count->type == TX_U64)
+      count =
+          tx_binary(graph, TX_OP_MIN, count, tx_constant(graph, TX_U64, (tx_scalar){.integer = INT64_MAX}));
+    count = tx_convert(graph, count, TX_I64);
     rolled->bound = tx_integer(graph, TX_MAX(TX_MIN(tx_integer_range(l, count).high, INT64_MAX / 2), 0));
   }
   if (graph->taken)

@@ -129,7 +129,7 @@ static tx_value stand_in_for(const tx_lowering *l, const tx_syntax *read) {
   return (tx_value){.expr = tx_map_get(&l->frame->forward_reads, read) ? l->frame->stand_in : NULL,
                     .type = TX_I64,
                     .weak = true,
-                    .depends = TX_FROM_DATA};
+                    .depends = TX_FROM_INDICES};
 }
 
 tx_value tx_lower_subscript(tx_lowering *l, const tx_syntax *node) {
