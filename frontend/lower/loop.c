@@ -380,10 +380,14 @@ static void roll(rolled_loop *rolled) {
   }
   tx_expr runs = goes_on(rolled, tx_integer(l->graph, 0));
   tx_stage *requirement = l->graph->requirement;
+  tx_expr path = l->path_condition;
+  if (tx_equals(rolled->bound, 0)) // no round runs, so no subscript is out of range
+    l->frame->at.guard = l->path_condition = tx_boolean(l->graph, false);
   do {
     l->graph->requirement = requirement;
     lower_round(rolled);
   } while (!settle_types(rolled));
+  l->frame->at.guard = l->path_condition = path;
   end_loop(rolled, runs, requirement);
 }
 

@@ -66,10 +66,9 @@ static void add_tensor(scan_block *scan, const tx_statement *definition) {
   tx_lowering *l = scan->l;
   const char *time = scan->statement->name;
   recurrence tensor = {.definition = definition, .item = -1};
-  for (int k = 0;
-       definition->kind == TX_STATEMENT_DEFINE && k < definition->target->items.count && tensor.item < 0;
-       k++) {
-    const tx_syntax *item = definition->target->items.items[k];
+  tx_syntaxes left = definition->kind == TX_STATEMENT_DEFINE ? definition->target->items : (tx_syntaxes){0};
+  for (int k = 0; k < left.count && tensor.item < 0; k++) {
+    const tx_syntax *item = left.items[k];
     tensor.counts_from_end |= item->kind == TX_SYNTAX_ELLIPSIS;
     tensor.item = is_named(tx_without_extent(item), time) ? k : -1;
     if (tensor.item >= 0 && tx_syntax_has_extent(item))
@@ -137,17 +136,24 @@ static bool is_made_of_scalars(const scan_block *scan, const tx_syntax *root) {
   return true;
 }
 
+// The subscript in the place of `t`; or NULL if there is none, or if `...` hides which it is.
+static const tx_syntax *time_subscript(const recurrence *tensor, const tx_syntax *read) {
+  tx_syntaxes items = read->items;
+  int item = tensor->item;
+  if (tensor->counts_from_end)
+    item += items.count - tensor->definition->target->items.count;
+  for (int k = 0; k < items.count; k++)
+    if (items.items[k]->kind == TX_SYNTAX_ELLIPSIS && (k < item) != tensor->counts_from_end)
+      return NULL;
+  return item >= 0 && item < items.count ? items.items[item] : NULL;
+}
+
 static int64_t offset_of(const scan_block *scan, const recurrence *tensor, const tx_syntax *read) {
   tx_lowering *l = scan->l;
   const char *time = scan->statement->name;
-  int item = tensor->item +
-             (tensor->counts_from_end ? read->items.count - tensor->definition->target->items.count : 0);
-  bool is_placed = item >= 0 && item < read->items.count;
-  for (int k = 0; k < read->items.count; k++)
-    is_placed &= read->items.items[k]->kind != TX_SYNTAX_ELLIPSIS || (k < item) == tensor->counts_from_end;
-  tx_value value = is_placed && is_made_of_scalars(scan, read->items.items[item])
-                       ? tx_lower_operand(l, read->items.items[item])
-                       : (tx_value){0};
+  const tx_syntax *subscript = time_subscript(tensor, read);
+  tx_value value =
+      subscript && is_made_of_scalars(scan, subscript) ? tx_lower_operand(l, subscript) : (tx_value){0};
   tx_expr offset =
       value.expr && value.expr->type == TX_I64 ? tx_subtract(l->graph, value.expr, scan->time) : NULL;
   if (!offset || !tx_is_constant(offset) || offset->value.integer == INT64_MIN)
@@ -193,11 +199,14 @@ static void note_reads(scan_block *scan, const recurrence *reader) {
 
 // ---- One pass
 
-static tx_value whole_of(const scan_block *scan, const recurrence *tensor) {
+static bool has_ring(const recurrence *tensor) { return tensor->reach > LONGEST_SHIFT; }
+
+// The type and shape of so many slices together.
+static tx_value slices_of(const scan_block *scan, const recurrence *tensor, tx_expr count) {
   tx_value whole = tensor->slice;
   tx_expr shape[TX_MAX_RANK + 1];
   for (int k = 0; k <= whole.rank; k++)
-    shape[k] = k == tensor->axis ? scan->extent : whole.shape[k - (k > tensor->axis)];
+    shape[k] = k == tensor->axis ? count : whole.shape[k - (k > tensor->axis)];
   tx_set_shape(scan->l, tensor->definition->span, &whole, shape, whole.rank + 1);
   return whole;
 }
@@ -214,19 +223,19 @@ static tx_stage *carry_zeros(const scan_block *scan, const recurrence *tensor, t
 }
 
 static void define_placeholder(const scan_block *scan, recurrence *tensor) {
-  tx_value whole = whole_of(scan, tensor);
+  tx_value whole = slices_of(scan, tensor, scan->extent);
   tensor->placeholder = carry_zeros(scan, tensor, whole);
   tx_define_symbol(scan->l, tensor->definition->name, tensor->definition->span, TX_SYMBOL_VALUE,
                    tx_value_in(scan->l, tensor->placeholder, whole, scan->outer));
 }
 
 static void carry_past(const scan_block *scan, recurrence *tensor) {
-  scan_block ring = *scan;
-  ring.extent = tx_integer(scan->l->graph, tensor->reach);
+  tx_value model = tensor->slice;
+  if (has_ring(tensor))
+    model = slices_of(scan, tensor, tx_integer(scan->l->graph, tensor->reach));
   tensor->past = (tx_stages){0};
-  for (int k = 0; k < (tensor->reach > LONGEST_SHIFT ? 1 : tensor->reach); k++) {
-    tx_stage *carried =
-        carry_zeros(scan, tensor, tensor->reach > LONGEST_SHIFT ? whole_of(&ring, tensor) : tensor->slice);
+  for (int k = 0; k < (has_ring(tensor) ? 1 : tensor->reach); k++) {
+    tx_stage *carried = carry_zeros(scan, tensor, model);
     TX_PUSH(scan->l->context, tensor->past, carried);
   }
 }
@@ -241,14 +250,17 @@ static tx_expr read_slice(const scan_block *scan, const recurrence *tensor, tx_e
   tx_graph *graph = scan->l->graph;
   int axis = scan->outer.count + tensor->axis;
   int64_t back = llabs(tx_subtract(graph, read->operands[axis], scan->time)->value.integer);
-  bool is_ring = back > 0 && tensor->reach > LONGEST_SHIFT;
   if (back > tensor->reach)
     return tx_zero(graph, read->type);
   tx_expr subscripts[TX_MAX_RANK];
-  for (int k = 0; k < read->count - !is_ring; k++)
-    subscripts[k] = is_ring && k == axis ? place_in_ring(scan, tensor, back)
-                                         : read->operands[k + (!is_ring && k >= axis)];
-  return tx_read(graph, back == 0 ? tensor->present : tensor->past.items[is_ring ? 0 : back - 1], subscripts);
+  if (back > 0 && has_ring(tensor)) {
+    for (int k = 0; k < read->count; k++)
+      subscripts[k] = k == axis ? place_in_ring(scan, tensor, back) : read->operands[k];
+    return tx_read(graph, tensor->past.items[0], subscripts);
+  }
+  for (int k = 0; k < read->count - 1; k++)
+    subscripts[k] = read->operands[k + (k >= axis)];
+  return tx_read(graph, back == 0 ? tensor->present : tensor->past.items[back - 1], subscripts);
 }
 
 static tx_expr replace_placeholder(void *state, tx_expr original, tx_expr node) {
@@ -305,22 +317,47 @@ static void find_shapes(scan_block *scan) {
   l->frame->at.guard = guard;
 }
 
-// Returns a tensor whose type has changed, or NULL. What is still weak when none has takes its own type.
+// Returns a tensor whose type has changed, or NULL.
 static const recurrence *lower_pass(scan_block *scan) {
-  const recurrence *unsettled = NULL;
+  const recurrence *changed = NULL;
   begin_pass(scan, scan->extent);
   TX_EACH (tensor, scan->tensors) {
     carry_past(scan, tensor);
     define_placeholder(scan, tensor);
   }
   TX_EACH (tensor, scan->tensors)
-    unsettled = define_slice(scan, tensor, false) ? unsettled : tensor;
-  for (int k = 0, may_harden = !unsettled; may_harden && k < scan->tensors.count; k++)
-    if (scan->tensors.items[k].slice.weak) {
-      scan->tensors.items[k].slice.weak = false;
-      unsettled = &scan->tensors.items[k];
+    if (!define_slice(scan, tensor, false))
+      changed = tensor;
+  return changed;
+}
+
+// What is still weak takes its own type. Returns such a tensor, or NULL.
+static const recurrence *take_own_types(scan_block *scan) {
+  const recurrence *changed = NULL;
+  TX_EACH (tensor, scan->tensors)
+    if (tensor->slice.weak) {
+      tensor->slice.weak = false;
+      changed = tensor;
     }
-  return unsettled;
+  return changed;
+}
+
+static void settle_types(scan_block *scan, tx_stage *earlier_requirement) {
+  tx_lowering *l = scan->l;
+  tx_expr guard = l->frame->at.guard;
+  if (tx_equals(scan->extent, 0)) // no round runs, so no subscript is out of range
+    l->frame->at.guard = tx_boolean(l->graph, false);
+  for (int pass = 0;; pass++) {
+    l->graph->requirement = earlier_requirement;
+    const recurrence *changed = lower_pass(scan);
+    changed = changed ? changed : take_own_types(scan);
+    if (!changed)
+      break;
+    if (pass == MOST_PASSES)
+      tx_reject(l, changed->definition->span, "convert it, as in `f32(...)`",
+                "the type of `%s` does not settle", changed->definition->name);
+  }
+  l->frame->at.guard = guard;
 }
 
 // ---- The end of the loop
@@ -345,8 +382,7 @@ static void end_scan(scan_block *scan, tx_stage *earlier_requirement) {
     tx_stage_rewrite(graph, graph->stages.items[id], replace_placeholder, scan);
   tx_stage **latest = TX_NEW_ARRAY(l->context, tx_stage *, scan->tensors.count);
   TX_EACH (tensor, scan->tensors)
-    latest[tensor - scan->tensors.items] =
-        tensor->reach > LONGEST_SHIFT ? turn_ring(scan, tensor) : tensor->present;
+    latest[tensor - scan->tensors.items] = has_ring(tensor) ? turn_ring(scan, tensor) : tensor->present;
   tx_close_checks(l, scan->loop, tx_below(graph, tx_integer(graph, 0), scan->extent), earlier_requirement);
   TX_EACH (tensor, scan->tensors) {
     for (int k = 0; k < tensor->past.count; k++)
@@ -357,7 +393,7 @@ static void end_scan(scan_block *scan, tx_stage *earlier_requirement) {
     stack->name = tensor->present->name;
     stack->span = tensor->present->span;
     tx_define_symbol(l, stack->name, tensor->definition->span, TX_SYMBOL_VALUE,
-                     tx_value_in(l, stack, whole_of(scan, tensor), scan->outer));
+                     tx_value_in(l, stack, slices_of(scan, tensor, scan->extent), scan->outer));
   }
 }
 
@@ -371,15 +407,7 @@ void tx_lower_scan_block(tx_lowering *l, const tx_statement *statement) {
   find_range(&scan);
   tx_symbol before = tx_set_counter(l, statement, NULL);
   find_shapes(&scan);
-  for (int pass = 0;; pass++) {
-    l->graph->requirement = requirement;
-    const recurrence *unsettled = lower_pass(&scan);
-    if (!unsettled)
-      break;
-    if (pass == MOST_PASSES)
-      tx_reject(l, unsettled->definition->span, "convert it, as in `f32(...)`",
-                "the type of `%s` does not settle", unsettled->definition->name);
-  }
+  settle_types(&scan, requirement);
   *tx_symbol_named(l, statement->name) = before;
   l->frame->forward_reads = (tx_map){0};
   end_scan(&scan, requirement);

@@ -61,9 +61,9 @@ bool tx_prepacking_is_due(const tx_executable *executable); // false for NULL
 // The first `count`: its own, or copies. `tensors` is the specialisation, or a copy with other bindings.
 void tx_pack_launchers(const tx_executable *executable, const tx_specialisation *tensors, CUdeviceptr fault,
                        tx_launcher *launchers, int count);
-// A graph only saves time, so this gives a note if the driver fails. No run may be under way.
 // A run by these launchers, which are its own or like them.
 tx_sequence tx_sequence_of(const tx_executable *executable, const tx_launcher *launchers);
+// A graph only saves time, so this gives a note if the driver fails. No run may be under way.
 void tx_build_cuda_graph(tx_executable *executable);
 
 void tx_launch_prepacking(tx_executable *executable, CUstream stream, bool capturing);
