@@ -7,11 +7,12 @@ the front end and `grad`, which the reference shares with the kernels. The steps
 import random
 import re
 
-HEAD = """input x: E[T, B, D]; input u: E[B, D]; input w: E[D, D]; input gain: E; input raw: u8[T]; input n: u8
+HEAD = """input x: E[T, B, D]; input u: E[B, D]; input w: E[D, D]; input gain: E
+input raw: u8[T]; input n: u8
 def agree(a, b) = total(not (abs(a - b) <= 2e-3 * (1 + abs(b)))) == 0
 def weigh(y) = total(sin(f64(y) + 1))"""
 
-# They redefine these: matrices P and Q, a vector V, a scalar S, an integer K, and Y with a slice for each round.
+# The steps redefine matrices P and Q, a vector V, a scalar S, an integer K, and Y with a slice per round.
 FIRST = "P = u; Q = cos(u); V[b < B] = u[b, 0]; S = gain; K = i32(1); Y = 0.5 * x"
 STEPS = (
     "P = 0.5 * P + x[t]",
@@ -89,7 +90,8 @@ def for_loop(chance):
     body = "\n".join(steps)
     rolled = body.replace("INNER", f"for s < {inner} while true")
     unrolled = re.sub(r"INNER (.*)", rf"for s < 2 {{ if s < {inner} \1 }}", body)
-    twin = f"{FIRST}; NEW = u; goes = true\nfor t < T {{\ngoes = goes and {holds}\nif goes {{\n{unrolled}\n}}\n}}"
+    guarded = f"goes = goes and {holds}\nif goes {{\n{unrolled}\n}}"
+    twin = f"{FIRST}; NEW = u; goes = true\nfor t < T {{\n{guarded}\n}}"
     names = "P|Q|V|S|K|Y|NEW"
     lines = [renamed(f"{FIRST}\nfor t < {header} {{\n{rolled}\n}}", names, "1"), renamed(twin, names, "2")]
     used = [name for name in "PQVSY" if re.search(rf"\b{name}\b", body)] or ["P"]
@@ -110,7 +112,8 @@ def scan(chance):
     extents = layout.format(t="t < T", d="d < D").replace("b", "b < B")
     updates = "\n".join(line.replace(" =", " :=", 1) for line in definitions)
     time = "round" if sign == "-" else "T - 1 - round"
-    twin = f"H[{extents}] = E(0); G = H\nfor round < T {{\n{re.sub(r'(?<![a-z])t(?![a-z])', f'({time})', updates)}\n}}"
+    updates = re.sub(r"(?<![a-z])t(?![a-z])", f"({time})", updates)
+    twin = f"H[{extents}] = E(0); G = H\nfor round < T {{\n{updates}\n}}"
     last = "b" if left.endswith("t") else "d"
     ending = chance.choice(ENDINGS).replace("ROW", ", ".join(i for i in left.split(", ") if i != last))
     ending = (
@@ -129,7 +132,8 @@ def random_loop(seed):
     is_scan = chance.random() < 0.5
     rounds = chance.choice((1, 3, 12, 35) if is_scan else (1, 2, 5))
     lines, results = (scan if is_scan else for_loop)(chance)
-    sizes = f"size T = {rounds}, ROUNDS <= T, B = {chance.choice((1, 3, 16))}, D = {chance.choice((1, 5, 16, 48))}"
+    rows, columns = chance.choice((1, 3, 16)), chance.choice((1, 5, 16, 48))
+    sizes = f"size T = {rounds}, ROUNDS <= T, B = {rows}, D = {columns}"
     head = [sizes, f"type E = {chance.choice(('f32', 'f32', 'f64'))}", HEAD]
     lines += [f'require(agree({name}1, {name}2), "{name} differs"); output {name}1' for name in results]
     lines += [f"loss{k} = {' + '.join(f'weigh({name}{k})' for name in results)}" for k in (1, 2)]
