@@ -318,8 +318,9 @@ tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage) {
   tx_stages inputs = tx_stage_inputs(graph, stage);
   if (stage->taken)
     TX_PUSH(graph->context, inputs, stage->taken);
-  if (stage->loop && stage->kind != TX_STAGE_COUNTER)
-    TX_PUSH(graph->context, inputs, stage->loop->counter);
+  if (!stage->loop || stage->kind == TX_STAGE_COUNTER)
+    return inputs;
+  TX_PUSH(graph->context, inputs, stage->loop->counter);
   for (int k = 0; tx_is_exit(stage) && k < stage->loop->exits.count; k++) {
     const tx_stage *exit = stage->loop->exits.items[k];
     TX_PUSH(graph->context, inputs, exit->base);
@@ -453,7 +454,7 @@ bool tx_shares_a_factor(tx_graph *graph, const tx_stage *reduction) {
 
 void tx_restore_order(tx_graph *graph) {
   tx_stages old = tx_take_stages(graph), pending = {0};
-  tx_map placed = {0};
+  tx_map placed = {0}, waited = {0};
   TX_EACH (stage, old) {
     TX_PUSH(graph->context, pending, *stage);
     while (pending.count > 0) {
@@ -463,8 +464,12 @@ void tx_restore_order(tx_graph *graph) {
       TX_EACH (input, inputs)
         if (!tx_map_get(&placed, tx_outermost(*input)))
           TX_PUSH(graph->context, pending, tx_outermost(*input));
-      if (pending.count > waiting)
+      if (pending.count > waiting) {
+        if (tx_map_get(&waited, next))
+          TX_BUG(graph->context, "stage %d depends on itself", next->id);
+        tx_map_put(graph->context, &waited, next, next);
         continue;
+      }
       if (!tx_map_get(&placed, next))
         tx_put_stage(graph, next);
       tx_map_put(graph->context, &placed, next, next);

@@ -187,7 +187,7 @@ static void note_reads(scan_block *scan, const recurrence *reader) {
   const tx_syntax *subscripted = NULL;
   TX_EACH_NODE (walk, l->context, reader->definition->value) {
     const tx_syntax *node = walk.node;
-    if (node != subscripted && tensor_named(scan, node))
+    if (tensor_named(scan, node) && node != subscripted)
       tx_reject(l, node->span, "read it with subscripts", "`%s` is not whole until this scan ends",
                 node->name);
     if (node->kind == TX_SYNTAX_SUBSCRIPT && tensor_named(scan, node->left)) {

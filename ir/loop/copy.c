@@ -79,7 +79,7 @@ static tx_expr copy_node(void *state, tx_expr original, tx_expr node) {
 static tx_stage *copy_computed(tx_body_copy *copy, const tx_stage *original) {
   tx_graph *graph = copy->graph;
   bool selects = original->taken && has_all_rounds(copy) && copy->is_derivative;
-  stage_copy own = {copy, selects ? read_copied(copy, original->taken, NULL) : tx_boolean(graph, true)};
+  stage_copy own = {copy, selects ? read_whole(copy, original->taken) : tx_boolean(graph, true)};
   tx_stage stage = *original;
   stage.base = original->base ? copy_of_base(copy, original->base) : NULL;
   stage.taken = original->taken && !has_all_rounds(copy) ? copy_of_base(copy, original->taken) : NULL;
@@ -102,12 +102,11 @@ static bool is_masked(const tx_body_copy *copy, const tx_loop *inner) {
 
 static tx_expr goes_on(tx_body_copy *copy, const tx_loop *inner) {
   tx_graph *graph = copy->graph;
-  tx_expr holds = inner->condition ? read_copied(copy, inner->condition, NULL) : tx_boolean(graph, true);
+  tx_expr holds = inner->condition ? read_whole(copy, inner->condition) : tx_boolean(graph, true);
   if (!inner->counter->base)
     return holds;
   return tx_and(graph, holds,
-                tx_below(graph, read_copied(copy, inner->counter, NULL),
-                         read_copied(copy, inner->counter->base, NULL)));
+                tx_below(graph, read_whole(copy, inner->counter), read_whole(copy, inner->counter->base)));
 }
 
 static tx_stage *copy_exit(tx_body_copy *copy, tx_loop *loop, const tx_stage *exit) {

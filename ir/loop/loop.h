@@ -65,7 +65,7 @@ tx_expr tx_read_stack(tx_graph *graph, tx_stage *stack, tx_expr round, const tx_
 bool tx_is_within(const tx_loop *inner, const tx_loop *outer);
 // The innermost loop whose rounds may change a stage's value.
 static inline tx_loop *tx_varies_in(const tx_stage *stage) {
-  return tx_is_exit(stage) ? stage->loop->parent : stage->runs_in;
+  return stage->loop && tx_is_exit(stage) ? stage->loop->parent : stage->runs_in;
 }
 // The outermost loop around `reader`, which may be NULL, through all of which a stage stays the same; or
 // NULL.
