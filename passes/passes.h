@@ -8,9 +8,11 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
 
 // The passes, which docs/architecture.md describes. These go from graph to graph:
 void tx_hoist_from_loops(tx_graph *graph);
+void tx_roll_scans(tx_graph *graph);
 void tx_sink_into_loops(tx_graph *graph);
 void tx_cut_chains(tx_graph *graph);
 void tx_lower_stacks(tx_graph *graph);
+void tx_unroll_rounds(tx_graph *graph);
 void tx_simplify(tx_graph *graph);
 void tx_pass_slices(tx_graph *graph);
 void tx_limit_arguments(tx_graph *graph);

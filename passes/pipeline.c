@@ -11,9 +11,11 @@ static const struct {
 } pipeline[] = {
     // These go by how the program was written, and leave no stacks for the rest.
     {"hoist from loops", .run = tx_hoist_from_loops},
+    {"roll scans", .run = tx_roll_scans},
     {"sink into loops", .run = tx_sink_into_loops},
     {"cut chains", .run = tx_cut_chains},
     {"lower stacks", .run = tx_lower_stacks},
+    {"unroll rounds", .run = tx_unroll_rounds},
     {"simplify", .run = tx_simplify},
     // Before anything is decided by what a subscript is.
     {"slices", .run = tx_pass_slices},

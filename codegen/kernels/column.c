@@ -52,6 +52,7 @@ const tx_template tx_column_template = {
     .name = "column",
     .reason = "it reduces across contiguous data",
     .works_in_place = true,
+    .overwrites_rows = true,
     .takes_batches = true,
     .estimate = tx_estimate_column,
     .list_schedules = tx_list_column,

@@ -77,8 +77,8 @@ static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, 
 
 static void print_loop(tx_writer *writer, const tx_plan *plan, const tx_step *step) {
   const tx_loop *loop = step->loop;
-  const char *name = loop->counter->name ? loop->counter->name : "";
-  tx_write(writer, "\nloop %s%s: %s%s rounds, %s\n", name,
+  const char *name = loop->counter->name ? tx_format(writer->context, " %s", loop->counter->name) : "";
+  tx_write(writer, "\nloop%s%s: %s%s rounds, %s\n", name,
            loop->counter->span.source
                ? tx_format(writer->context, " (line %d)", tx_span_line(loop->counter->span))
                : "",
@@ -86,7 +86,7 @@ static void print_loop(tx_writer *writer, const tx_plan *plan, const tx_step *st
            tx_expr_text(tx_graph_layer(writer->context, plan->graph), loop->bound),
            tx_has_host_rounds(plan, loop) ? "each of which launches its kernels" : "all in one kernel");
   print_steps(writer, plan, step->body, (tx_exprs){0});
-  tx_write(writer, "\nend of loop %s\n", name);
+  tx_write(writer, "\nend of loop%s\n", name);
 }
 
 static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, tx_exprs conditions) {

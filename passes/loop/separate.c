@@ -6,6 +6,8 @@
 
 static tx_stage *private_copy(tx_graph *graph, tx_stage *source, tx_loop *loop) {
   tx_stage *copy = tx_copy_stage(graph, source, source->type);
+  if (source->kind == TX_STAGE_MAP && tx_equals_real(source->body, 0))
+    copy->body = source->body;
   copy->stays_in = loop;
   return copy;
 }
@@ -25,11 +27,8 @@ static void separate_first(tx_graph *graph, tx_stage *mark, const tx_usage *usag
   }
 }
 
-// What only fills a slice of a carried tensor can be stored by the kernel that computes it.
-static bool only_fills(tx_graph *graph, const tx_stage *final, const tx_usage *usage) {
-  const tx_stage *update = final->base;
-  if (update->kind != TX_STAGE_UPDATE || update->base != final->twin ||
-      update->combine != TX_COMBINE_REPLACE || update->length || usage[final->twin->id].uses.count > 1 ||
+static bool only_writes(tx_graph *graph, const tx_stage *update, const tx_usage *usage) {
+  if (update->kind != TX_STAGE_UPDATE || update->combine != TX_COMBINE_REPLACE || update->length ||
       usage[update->id].uses.count > 1)
     return false;
   tx_exprs nodes = tx_nodes(graph, update->target, update->rank);
@@ -37,6 +36,17 @@ static bool only_fills(tx_graph *graph, const tx_stage *final, const tx_usage *u
     if ((*node)->op == TX_OP_READ && !tx_is_round(*node))
       return false;
   return tx_writes_once(graph, update);
+}
+
+// What only fills a slice of a carried tensor can be stored by the kernel that computes it. Several are the
+// rounds of one stack, and never meet.
+static void mark_parts(tx_graph *graph, const tx_stage *final, const tx_usage *usage) {
+  tx_stage *first = final->base;
+  while (only_writes(graph, first, usage) && (first == final->base || final->twin->is_filled))
+    first = first->base;
+  for (tx_stage *part = final->base;
+       first == final->twin && usage[first->id].uses.count == 1 && part != first; part = part->base)
+    part->is_part = true;
 }
 
 static void separate_loop(tx_graph *graph, tx_loop *loop, const tx_usage *usage) {
@@ -49,7 +59,7 @@ static void separate_loop(tx_graph *graph, tx_loop *loop, const tx_usage *usage)
     if (!next->body || next->owner || next->runs_in != loop || tx_map_get(&taken, next))
       final->base = private_copy(graph, next, loop);
     else
-      next->is_part |= only_fills(graph, final, usage);
+      mark_parts(graph, final, usage);
     tx_map_put(graph->context, &taken, next, next);
   }
 }

@@ -1,7 +1,8 @@
 // Where a loop's chains can stay in one kernel, what only goes through a stack round by round joins the body,
 // so that the stack is never stored. A state-space layer's states are summed as they are made.
+#include "passes/loop/sink.h"
 #include "ir/domain.h"
-#include "ir/loop/loop.h"
+#include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
 #include "passes/schedule/chain.h"
@@ -10,9 +11,33 @@ static bool is_stack_of(const tx_stage *stage, const tx_loop *loop) {
   return stage->kind == TX_STAGE_STACKED && stage->loop == loop;
 }
 
-// The reader's index for the round, if it reads each element once and reduces at most a short last dimension.
-static tx_expr index_of_round(const tx_stage *reader, tx_expr read) {
+bool tx_reduces_rounds(const tx_stage *reader, tx_expr read, int axis) {
+  if (reader->kind != TX_STAGE_REDUCE || reader->length || tx_finds_position(reader->combine) ||
+      !tx_is_float(reader->type) || reader->depth != read->count || reader->rank != read->count - 1)
+    return false;
+  tx_expr indices[TX_MAX_RANK];
+  for (int k = 0; k < read->count; k++) {
+    indices[k] = reader->domain[k == axis ? reader->rank : k - (k > axis)];
+    if (tx_extent(indices[k]) != read->stage->shape[k])
+      return false;
+  }
+  return tx_is_at(read, indices, read->count);
+}
+
+// The error of a sum that is taken in order grows with its length.
+bool tx_may_reduce_in_loop(const tx_graph *graph, const tx_stage *stage, int axis) {
+  enum { MOST_TERMS = 4096, FEWEST_LINES = 1 << 15 };
+  int64_t terms = stage->shape[axis]->range.high;
+  return terms > 0 && terms <= MOST_TERMS &&
+         tx_is_at_least(graph, (double)tx_stage_elements(stage) / (double)terms, FEWEST_LINES);
+}
+
+// The reader's index for the round, if it reads each element once, and reduces at most the rounds or a short
+// last dimension.
+static tx_expr index_of_round(const tx_graph *graph, const tx_stage *reader, tx_expr read) {
   const tx_stage *stack = read->stage;
+  if (tx_reduces_rounds(reader, read, stack->axis))
+    return tx_may_reduce_in_loop(graph, stack, stack->axis) ? reader->domain[reader->rank] : NULL;
   bool reduces = reader->kind == TX_STAGE_REDUCE && !reader->length && reader->depth == reader->rank + 1 &&
                  stack->axis < reader->rank &&
                  tx_extent(reader->domain[reader->rank])->range.high <= TX_WIDEST_CHAIN;
@@ -50,15 +75,19 @@ static bool has_all_chains(const tx_stage *stack) {
   return true;
 }
 
-static bool can_sink(tx_graph *graph, const tx_stage *reader, const tx_stage *stack, const bool *depends) {
+static bool can_sink(tx_graph *graph, const tx_use *use, const bool *depends) {
+  const tx_stage *reader = use->reader, *stack = use->read->stage;
+  tx_expr index = index_of_round(graph, reader, use->read);
   tx_exprs reads = tx_stage_reads(graph, reader);
   TX_EACH (read, reads) {
     const tx_stage *source = (*read)->stage;
-    if (depends[source->id] && !(is_stack_of(source, stack->loop) && source->axis == stack->axis &&
-                                 source->is_reversed == stack->is_reversed && index_of_round(reader, *read)))
+    if (depends[source->id] &&
+        !(is_stack_of(source, stack->loop) && source->axis == stack->axis &&
+          source->is_reversed == stack->is_reversed && index_of_round(graph, reader, *read) == index))
       return false;
   }
-  return reader->runs_in == stack->loop->parent && (reader->kind == TX_STAGE_MAP || has_all_chains(stack));
+  return index && reader->runs_in == stack->loop->parent &&
+         (reader->kind == TX_STAGE_MAP || has_all_chains(stack));
 }
 
 static tx_expr read_without_round(tx_graph *graph, tx_stage *stage, tx_expr read) {
@@ -69,17 +98,9 @@ static tx_expr read_without_round(tx_graph *graph, tx_stage *stage, tx_expr read
 }
 
 // The reader becomes a stack itself.
-static void sink(tx_graph *graph, tx_stage *reader, const tx_stage *stack) {
+static void stack_slices(tx_graph *graph, tx_stage *reader, const tx_stage *stack, tx_expr body) {
   tx_loop *loop = stack->loop;
-  tx_expr body = reader->body, indices[TX_MAX_DOMAIN];
-  tx_exprs reads = tx_stage_reads(graph, reader);
-  TX_EACH (read, reads)
-    if (is_stack_of((*read)->stage, loop))
-      body = tx_substitute(graph, body, read,
-                           (tx_expr[]){read_without_round(graph, (*read)->stage->base, *read)}, 1);
-  body = tx_substitute(graph, body, &reader->domain[stack->axis],
-                       (tx_expr[]){tx_position_of(graph, loop, tx_round_of(graph, loop), stack->is_reversed)},
-                       1);
+  tx_expr indices[TX_MAX_DOMAIN];
   int depth = tx_pick_indices(reader, ~(1U << stack->axis), indices);
   tx_stage *slice = reader->kind == TX_STAGE_MAP ? tx_stage_map(graph, reader->type, indices, depth, body)
                                                  : tx_stage_reduce(graph, reader->type, reader->combine,
@@ -91,6 +112,37 @@ static void sink(tx_graph *graph, tx_stage *reader, const tx_stage *stack) {
   made->name = reader->name;
   made->unrounded = reader->unrounded;
   tx_replace_exit(graph, made, reader);
+}
+
+static void accumulate(tx_graph *graph, tx_stage *reader, tx_loop *loop, tx_expr term) {
+  tx_expr identity = tx_constant(graph, term->type, tx_combine_identity(reader->combine, term->type));
+  tx_stage *carried = tx_carry(
+      graph, loop,
+      tx_placed_like(tx_stage_map(graph, term->type, reader->domain, reader->rank, identity), reader));
+  tx_stage *next = tx_stage_map(
+      graph, term->type, reader->domain, reader->rank,
+      tx_binary(graph, tx_combine_op(reader->combine), tx_read(graph, carried, reader->domain), term));
+  next->name = reader->name;
+  tx_become_map(graph, reader,
+                tx_read(graph, tx_carry_on(graph, carried, tx_placed_like(next, reader)), reader->domain));
+}
+
+static void sink(tx_graph *graph, const tx_use *use) {
+  tx_stage *reader = use->reader;
+  const tx_stage *stack = use->read->stage;
+  tx_loop *loop = stack->loop;
+  tx_expr body = reader->body, index = index_of_round(graph, reader, use->read),
+          round = tx_position_of(graph, loop, tx_round_of(graph, loop), stack->is_reversed);
+  tx_exprs reads = tx_stage_reads(graph, reader);
+  TX_EACH (read, reads)
+    if (is_stack_of((*read)->stage, loop))
+      body = tx_substitute(graph, body, read,
+                           (tx_expr[]){read_without_round(graph, (*read)->stage->base, *read)}, 1);
+  body = tx_substitute(graph, body, &index, &round, 1);
+  if (index->number == reader->rank)
+    accumulate(graph, reader, loop, body);
+  else
+    stack_slices(graph, reader, stack, body);
 }
 
 static void read_final_value(tx_graph *graph, const tx_use *use) {
@@ -105,14 +157,20 @@ static void read_final_value(tx_graph *graph, const tx_use *use) {
 // Returns whether the stack is no longer needed.
 static bool dissolve(tx_graph *graph, const tx_stage *stack, const tx_usage *usage) {
   const bool *depends = find_dependents(graph, stack->loop);
-  TX_EACH (use, usage->uses)
-    if (!use->read || !(reads_last_round(graph, use->read) || can_sink(graph, use->reader, stack, depends)))
+  bool *sinks = TX_NEW_ARRAY(graph->context, bool, usage->uses.count);
+  for (int k = 0; k < usage->uses.count; k++) {
+    const tx_use *use = &usage->uses.items[k];
+    sinks[k] = use->read && can_sink(graph, use, depends);
+    if (!sinks[k] && !(use->read && reads_last_round(graph, use->read)))
       return false;
-  TX_EACH (use, usage->uses)
-    if (reads_last_round(graph, use->read) && !index_of_round(use->reader, use->read))
+  }
+  for (int k = 0; k < usage->uses.count; k++) {
+    const tx_use *use = &usage->uses.items[k];
+    if (!sinks[k])
       read_final_value(graph, use);
-    else if (use->reader->body)
-      sink(graph, use->reader, stack);
+    else if (k == 0 || use->reader != use[-1].reader)
+      sink(graph, use);
+  }
   return true;
 }
 

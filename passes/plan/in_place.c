@@ -55,6 +55,43 @@ static bool is_read_by_another(const planner *planner, const tx_kernel *batch, c
   return false;
 }
 
+static bool never_meet(tx_graph *graph, tx_expr a, tx_expr b) {
+  enum { LARGEST_STRIDE = 4 };
+  tx_expr gap = tx_subtract(graph, a, b);
+  bool is_uniform = !((a->contents | b->contents) & TX_HAS_INDEX);
+  bool apart = (is_uniform && (gap->range.low > 0 || gap->range.high < 0)) || a->range.high < b->range.low ||
+               b->range.high < a->range.low;
+  for (int stride = 2; stride <= LARGEST_STRIDE; stride++) {
+    tx_expr first = tx_remainder(graph, a, stride), second = tx_remainder(graph, b, stride);
+    apart |= tx_is_constant(first) && tx_is_constant(second) && first != second;
+  }
+  return apart;
+}
+
+// Whether some dimension shows that no thread writes an element which any reads, as in `u[0, j] := u[1, j]`.
+static bool is_apart(tx_graph *graph, const tx_stage *update, const tx_expr *subscripts) {
+  for (int k = 0; k < update->rank; k++) {
+    tx_expr written = update->target[k];
+    if (never_meet(graph, tx_may_be_dropped(written) ? written->operands[1] : written, subscripts[k]))
+      return true;
+  }
+  return false;
+}
+
+// Each element that an update reads of its base is one that it leaves, or the one that the same thread
+// writes.
+static bool reads_beside_its_writes(const planner *planner, const tx_kernel *kernel, const tx_stage *update) {
+  tx_graph *graph = planner->plan->graph;
+  tx_exprs reads = tx_stage_reads(graph, update);
+  TX_EACH (read, reads)
+    if (planner->owners[(*read)->stage->id] == planner->owners[update->base->id] &&
+        !is_apart(graph, update, (*read)->operands) &&
+        !(tx_are_same((*read)->operands, update->target, update->rank) && kernel->template->works_in_place &&
+          tx_writes_once(graph, update)))
+      return false;
+  return true;
+}
+
 // A thread may overwrite what only it reads.
 static bool reads_only_own_elements(planner *planner, const tx_kernel *kernel, const tx_stage *written,
                                     const tx_stage *owner) {
@@ -88,7 +125,8 @@ static bool can_overwrite_base(planner *planner, const tx_kernel *kernel, const 
       planner->liveness[base->id].last_read > planner->liveness[update->id].first_store ||
       (!owner->body && !tx_is_exit(owner) && planner->becomes[update->id] != owner))
     return false;
-  return reads_only_own_elements(planner, kernel, update, owner);
+  return reads_only_own_elements(planner, kernel, update, owner) ||
+         (kernel->stages.count == 1 && !update->length && reads_beside_its_writes(planner, kernel, update));
 }
 
 static void place_update(planner *planner, const tx_kernel *kernel, tx_stage *update) {

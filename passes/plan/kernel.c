@@ -215,6 +215,7 @@ static tx_expr first_value(tx_graph *graph, tx_stage *carried, tx_expr offset) {
 
 void tx_take_rounds(tx_graph *graph, tx_kernel *kernel, const tx_loop *loop, const tx_usage *usage) {
   kernel->loop = loop;
+  kernel->flops *= tx_repetitions(loop) / tx_repetitions(loop->parent);
   TX_EACH (exit, loop->exits) {
     const tx_kernel_store *store = tx_carried_store(kernel, *exit);
     const tx_usage *after = &usage[(*exit)->id];

@@ -70,7 +70,7 @@ static void add_use(tx_arena *arena, tx_arena_tensors *tensors, const tx_stage *
     TX_PUSH(arena->plan->graph->context, *tensors, tensor);
 }
 
-// What it reads from outside, and what it carries, is there from its first kernel to its last.
+// What it reads from outside is there throughout. What it carries is there as a round begins and as it ends.
 static void keep_through(tx_arena *arena, tx_arena_use *uses, tx_loop *loop) {
   const tx_plan *plan = arena->plan;
   tx_interval kernels = tx_kernels_in(plan, loop);
@@ -80,7 +80,8 @@ static void keep_through(tx_arena *arena, tx_arena_use *uses, tx_loop *loop) {
       if (tx_outlasts(*stage, loop))
         add_use(arena, &uses[kernels.high].reads, *stage);
     TX_EACH (exit, loop->exits) {
-      add_use(arena, &uses[k].reads, *exit);
+      if (k == kernels.low || k == kernels.high || (*exit)->twin == loop->condition)
+        add_use(arena, &uses[k].reads, *exit);
       if (k == kernels.low)
         add_use(arena, &uses[k].writes, *exit);
     }

@@ -69,6 +69,17 @@ typedef struct {
   tx_map seen[TX_MAX_RANK];                   // the subscripts that each side has counted
 } footprint;
 
+// A kernel that runs a loop's rounds itself touches other elements in each, if its subscripts have the
+// counter.
+static double count_rounds(const counter *counter, const tx_expr *subscripts, int rank) {
+  const tx_loop *loop = counter->kernel->loop;
+  tx_exprs nodes = loop ? tx_nodes(counter->graph, subscripts, rank) : (tx_exprs){0};
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_COUNTER && (*node)->number == loop->number)
+      return tx_repetitions(loop) / tx_repetitions(loop->parent);
+  return 1;
+}
+
 // Returns the bytes that it adds.
 static double add_access(counter *counter, footprint *footprint, const tx_stage *stage,
                          const tx_expr *subscripts) {
@@ -84,7 +95,8 @@ static double add_access(counter *counter, footprint *footprint, const tx_stage 
   }
   footprint->apart += fmin(elements, count_points(counter, subscripts, stage->rank));
   footprint->together = fmin(footprint->apart, box);
-  return (footprint->together - before) * tx_type_bytes(stage->type);
+  return (footprint->together - before) * tx_type_bytes(stage->type) *
+         count_rounds(counter, subscripts, stage->rank);
 }
 
 static double count_reads(counter *counter, const tx_kernel *kernel) {

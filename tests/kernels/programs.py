@@ -177,6 +177,21 @@ PROGRAMS = {
         output y[t, d] = sum[n](h[t, d, n] * c[t, n]); output last = h[M - 1]""",
         ["M=21 N=16", "M=8 N=5", "M=5 N=128"],
     ),
+    "map_time_steps": (
+        """input u: f32[M, N]
+        for t < 1030 { u[i, j] = 0.4 * (u[i - 1, j] ?? 1) + 0.3 * (u[i, j + 1] ?? 0) + 0.3 * u[i, j] }; output u""",
+        ["M=3 N=4"],
+    ),
+    "map_edges": (
+        """state u: f32[M, N]; u[0, j] := u[1, j] + u[0, j]; u[i, N - 1] += u[i, N - 2]
+        rows[k < M // 2] = k; u[2 * rows[k], j] := u[2 * k + 1, N - 1 - j]""",
+        ["M=6 N=70"],
+    ),
+    "column_in_place": (
+        """state s: f32[3, M, N]; input k: f32[3, M]; e[b, j] = sum[i](s[b, i, j] * k[b, i]) / M
+        s[b, i, j] = 0.5 * s[b, i, j] + k[b, i] * e[b, j]; output o[b, j] = sum[i](s[b, i, j])""",
+        ["M=50 N=1024"],
+    ),
     "matmul_recurrent": (
         """input x: bf16[M, 32, N]; weights w, u: bf16[N, N]
         scan t { h[t, b, n] = bf16(tanh(sum[k]((h[t - 1, b, k] ?? 0) * w[k, n]) / N + sum[k](x[t, b, k] * u[k, n]) / N)) }

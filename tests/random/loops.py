@@ -75,6 +75,7 @@ ENDINGS = (
     "Z[ROW] = max[LAST](H[LEFT])",
     "Z[b, d] = H[FINAL]",
     "Z[b, d] = mean[t](H[LEFT])",
+    "Z[b, d] = max[t](H[LEFT]) + sum[t](exp(cumsum[t](0.1 * x[t, b, d])))",
 )
 
 

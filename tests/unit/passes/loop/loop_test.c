@@ -1,0 +1,101 @@
+#include "tests/unit/passes/planning.h"
+#include <criterion/criterion.h>
+
+TestSuite(loops, .fini = test_release);
+
+static int count_kernels(const tx_plan *plan, const char *template, bool in_loop) {
+  int count = 0;
+  TX_EACH (kernel, plan->kernels)
+    count += takes(*kernel, template) && (tx_loop_around(*kernel) != NULL) == in_loop;
+  return count;
+}
+
+Test(loops, a_product_that_needs_nothing_carried_leaves) {
+  tx_graph *graph = PASSES("input x: f32[5, 6]; input w, u: f32[6, 6]\n"
+                           "scan t { a[t, n] = sum[k](x[t, k] * w[k, n])\n"
+                           "h[t, n] = tanh(a[t, n] + sum[k]((h[t - 1, k] ?? 0) * u[k, n])) }; output h",
+                           tx_hoist_from_loops);
+  int inside = 0;
+  TX_EACH (stage, graph->stages)
+    inside += (*stage)->kind == TX_STAGE_REDUCE && (*stage)->runs_in;
+  cr_expect_eq(count_stages(graph, TX_STAGE_REDUCE), 2);
+  cr_expect_eq(inside, 1);
+}
+
+#define STATES                                                               \
+  "input x: f32[512, 4096]; input a: f32[4096, 16]; input c: f32[512, 16]\n" \
+  "scan t { h[t, d, n] = a[d, n] * (h[t - 1, d, n] ?? 0) + x[t, d] }\n"
+
+Test(loops, states_that_are_only_summed_are_never_stored) {
+  const tx_plan *plan =
+      plan_of(STATES "output y[t, d] = bf16(sum[n](h[t, d, n] * c[t, n])); output last = h[511]");
+  cr_expect_eq(count_kernels(plan, "chain", true), 1);
+  cr_expect_lt(plan->scratch_bytes, 1 << 20);
+}
+
+Test(loops, a_reader_of_other_elements_stays_outside) {
+  const tx_plan *plan = plan_of(STATES "output y[t, d] = sum[n](h[t, d, n] * h[t, 0, n])");
+  cr_expect_geq(plan->scratch_bytes, (size_t)512 * 4096 * 16 * 4);
+}
+
+Test(loops, paths_that_are_only_averaged_are_never_stored) {
+  const tx_plan *plan =
+      plan_of("input rate: f32[100000]; path[p, t < 200] = exp(cumsum[t](sin(rate[p] * t)))\n"
+              "output average[p] = mean[t](path[p, t])");
+  cr_expect_eq(count_kernels(plan, "chain", true), 1);
+  cr_expect_lt(plan->scratch_bytes, 2 << 20);
+}
+
+#define FEW_CHAINS "input x: f32[3, 1001]\n"
+
+Test(loops, an_affine_step_is_cut_into_segments) {
+  tx_graph *graph =
+      PASSES(FEW_CHAINS "scan t { y[c, t] = x[c, t] - tanh(x[c, t]) * (y[c, t + 1] ?? 2) / 2 }; output y",
+             tx_cut_chains);
+  cr_expect_eq(graph->loops.count, 3);
+}
+
+Test(loops, any_other_step_is_not) {
+  tx_graph *graph =
+      PASSES(FEW_CHAINS "scan t { y[c, t] = x[c, t] + sin(y[c, t - 1] ?? 0) / 2 }; output y", tx_cut_chains);
+  cr_expect_eq(graph->loops.count, 1);
+}
+
+#define STENCIL(count)                                                                                       \
+  "input u: f32[" count "]; for t < 100003 { u[i] = 0.5 * ((u[i - 1] ?? 0) + (u[i + 1] ?? u[i])) }; output " \
+                        "u"
+
+Test(loops, a_stencil_is_not_copied_back) {
+  const tx_plan *plan = plan_of(STENCIL("4000000"));
+  cr_expect_lt(plan->launches, 20);
+  TX_EACH (kernel, plan->kernels)
+    cr_expect(!tx_loop_around(*kernel) || (*kernel)->flops > 0, "%s", (*kernel)->reason);
+}
+
+Test(loops, a_tensor_that_is_rewritten_slice_by_slice_makes_chains) {
+  const tx_plan *plan =
+      plan_of("input y: f32[512, 16384]; for i < 511 { y[i + 1, j] += 0.9 * y[i, j] }; output y");
+  cr_expect_eq(count_kernels(plan, "chain", true), 1);
+  cr_expect_leq(plan->launches, 2);
+}
+
+static const tx_plan *recurrent_layer(int steps) {
+  return plan_of(
+      tx_format(&test_context,
+                "input x: bf16[%d, 64, 256]; input w: bf16[256, 256]\n"
+                "scan t { h[t, b, n] = bf16(tanh(x[t, b, n] + sum[k]((h[t - 1, b, k] ?? 0) * w[k, n]))) }\n"
+                "output dw = grad(total(h * h), w)",
+                steps));
+}
+
+Test(loops, a_gradient_does_not_grow_with_the_rounds) {
+  const tx_plan *few = recurrent_layer(100), *many = recurrent_layer(100000);
+  cr_expect_leq(many->launches, few->launches + 2);
+  cr_expect_geq(count_kernels(many, "matmul", false), 1, "the weight's gradient is one product");
+}
+
+Test(loops, an_update_of_elements_apart_from_those_that_it_reads_works_in_place) {
+  cr_expect_eq(count_launches("state u: f32[512, 512]; u[0, j] := u[1, j] + u[0, j]"), 1);
+  cr_expect_eq(count_launches("state u: f32[512, 512]; u[i, 511] += u[511 - i, 0]"), 1);
+  cr_expect_gt(count_launches("state u: f32[512, 512]; u[0, j] := u[j, 1]"), 1);
+}
