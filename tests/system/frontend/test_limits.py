@@ -49,6 +49,7 @@ def lines(pattern, count, between="\n"):
 # ---- Beyond the limits
 
 SCALAR = "input x: f32\n"
+SHORT_LOOPS = "for a < 60 {{ for b < 60 {{ for c < 60 {{ for d < 60 {{ {} }} }} }} }}\noutput x"  # so unrolled
 OPERATIONS, TENSORS = "more than 2000000 operations", "more than 200000 tensors"
 DERIVATIVES = "derivatives take more than 500000 operations"
 
@@ -66,13 +67,13 @@ def endless_grad(term):
 REFUSED = {
     "text": ("#" * (16 << 20) + "\n", "16 MiB"),
     "brackets": ("output y = " + "(" * 10**6, "nested too deeply"),
-    "loop": (SCALAR + "for k < 10 ** 12 { x += 1 }\noutput x", TENSORS),
+    "loop": (SCALAR + SHORT_LOOPS.format("x += 1"), TENSORS),
     "doubling": (
         SCALAR + lines("def f{k}(v) = f{next}(f{next}(v))", 60) + "\ndef f60(v) = sin(v)\noutput y = f0(x)",
         TENSORS,
     ),
     "parameters": (f"def f({lines('p{k}', 257, ', ')}) = 0\noutput y = 0", "256"),
-    "grad_in_a_loop": (SCALAR + "for k < 10 ** 12 { x += grad(sin(x), x) }\noutput x", OPERATIONS),
+    "grad_in_a_loop": (SCALAR + SHORT_LOOPS.format("x += grad(sin(x), x)"), OPERATIONS),
     "grad_of_itself": (SCALAR + "y = exp(sin(x))\nfor k < 100 { y = grad(y, x) }\noutput y", DERIVATIVES),
     "grad_nested": (SCALAR + "output y = " + "grad(" * 100 + "exp(sin(x))" + ", x)" * 100, DERIVATIVES),
     "grad_of_products": (endless_grad("sum[m](y[i, m] * y[m, j])"), DERIVATIVES),
@@ -80,7 +81,8 @@ REFUSED = {
     "grad_of_scans": (endless_grad("cumprod[j](y[i, j])"), DERIVATIVES),
     "grad_of_gathers": (endless_grad("y[n[i], j] * (y[i + j - 3, j] ?? 1)"), DERIVATIVES),
     "grad_of_a_long_chain": (
-        "input x: f32[4, 4]\ny = x\nfor k < 70_000 { y = sin(y) }\noutput g = grad(sum[...](y[...]), x)",
+        "input x: f32[4, 4]\ny = x\nfor a < 28 { for b < 50 { for c < 50 { y = sin(y) } } }\n"
+        "output g = grad(sum[...](y[...]), x)",
         DERIVATIVES,
     ),
 }
