@@ -51,7 +51,12 @@ HOST = [
     ),
     Row("templates", kernels, "templates --schedules 0,7", sampled="templates --schedules 7"),
     Row("templates-sm80", kernels, f"templates {SM80} --schedules 0 --only 'matmul_*'", sampled=None),
-    Row("attention", kernels, "attention --schedules 0 --count 10"),
+    Row(
+        "attention",
+        kernels,
+        "attention --schedules 0 --count 10",
+        sampled="attention --schedules 0 --count 10 --stride 3",
+    ),
     Row(
         "attention-sm86",
         kernels,
@@ -62,7 +67,7 @@ HOST = [
         "attention-backward",
         kernels,
         f"{BACKWARD} --schedules 0 --count 10",
-        sampled=f"{BACKWARD} --schedules 0 --count 6 --stride 3",
+        sampled=f"{BACKWARD} --schedules 0 --count 6 --stride 8",
     ),
     Row(
         "attention-backward-sm86",
@@ -96,7 +101,7 @@ HOST = [
     Row("loops", kernels, f"{LOOPS} --schedules 0 --count 40", sampled=f"{LOOPS} --schedules 0 --count 16"),
     Row("sorts", kernels, "sorts --schedules 0 --count 12"),
     Row("experts", kernels, f"{EXPERTS} --schedules 0 --count 6"),
-    Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'"),
+    Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'", sampled=None),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
     Row("files", kernels, "files -- --tune off"),
     Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
