@@ -108,6 +108,8 @@ static tx_value gradient(tx_lowering *l, const tx_syntax *call, tx_value *operan
 
 tx_value tx_lower_grad(tx_lowering *l, const tx_syntax *call) {
   const char *role = "an operand of `grad`";
+  if (l->rolling && l->rolling->is_short) // before a derivative is taken in vain
+    tx_reject(l, call->span, NULL, TX_BETTER_UNROLLED);
   tx_value operands[2] = {tx_lower_whole(l, call->items.items[0], role)};
   begin_backward_pass(l, call->items.items[0], operands[0]);
   operands[1] = tx_lower_whole(l, call->items.items[1], role);

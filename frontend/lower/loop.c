@@ -428,7 +428,8 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   rolled->peeled = has_compile_time_values(rolled); // the first round may turn them into data
   unroll(l, rolled->statement, rolled->peeled);
   tx_rolled_for *own = TX_NEW(l->context, tx_rolled_for), *around = l->rolling;
-  *own = (tx_rolled_for){rolled->statement, .may_unroll = true, .differs = has_compile_time_values(rolled)};
+  *own = (tx_rolled_for){rolled->statement, .may_unroll = true, .differs = has_compile_time_values(rolled),
+                         .is_short = count <= MOST_UNROLLED};
   TX_PUSH(l->context, l->rolled, own);
   l->rolling = own;
   int64_t steps = l->steps, stages = graph->stages.count;
@@ -439,7 +440,7 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   tx_spend(l, rolled->statement->span, graph->stages.count / FEWEST_ROLLED);
   own->may_unroll = rolled->loop->may_unroll = fits_unrolled(rolled, count, steps, stages);
   own->differs |= l->backward_passes.count > rolled->derivatives;
-  if (own->may_unroll && (own->differs || (count <= MOST_UNROLLED && !tx_has_chains(graph, rolled->loop))))
+  if (own->may_unroll && (own->differs || (own->is_short && !tx_has_chains(graph, rolled->loop))))
     tx_reject(l, rolled->statement->span, NULL, TX_BETTER_UNROLLED);
   l->rolling = around;
 }

@@ -26,6 +26,7 @@ enum {
   IS_BASE = 1 << 9,      // of an update
   IS_PRODUCT = 1 << 10,
   IS_MULTIPLIED = 1 << 11, // a product reads it
+  KEEPS_F32 = (STATISTIC | SCORE | EXTREME),
 };
 
 typedef struct {
@@ -183,8 +184,8 @@ static void classify(const analysis *facts, tx_stage *stage) {
       : tx_is_exit(stage) ? facts->of_stage[stage->base->id] & (STATISTIC | EXTREME | FOLLOWS_PRODUCT)
                           : 0;
   bool is_named = stage->is_named || stage->kind == TX_STAGE_UPDATE || known & IS_BASE;
-  stage->unrounded = stage->body && tx_is_narrow_float(stage->type) && !(known & FITS) &&
-                     (!is_named || known & (STATISTIC | SCORE | EXTREME));
+  stage->unrounded =
+      stage->body && tx_is_narrow_float(stage->type) && !(known & FITS) && (!is_named || known & KEEPS_F32);
 }
 
 // ---- Operands, from the last stage to the first
@@ -229,7 +230,7 @@ static bool needs_f32(const analysis *facts, const tx_stage *exit) {
   const tx_stage *next = exit->base;
   unsigned known = facts->of_stage[next->id];
   if (!exit->twin)
-    return next->unrounded && (next->loop || known & (STATISTIC | SCORE | EXTREME));
+    return next->unrounded && (next->loop || known & KEEPS_F32);
   return next->unrounded || exit->twin->base->unrounded ||
          !(known & FITS || next->kind == TX_STAGE_UPDATE || facts->of_stage[exit->twin->id] & IS_MULTIPLIED);
 }

@@ -5,10 +5,10 @@ typedef struct {
   tx_graph *graph;
   tx_stage *update;
   tx_sliced sliced;
-} slicer;
+} slice_finder;
 
 // Sets where the rounds write. False unless each writes the whole slice after the last.
-static bool find_slice(slicer *s) {
+static bool find_slice(slice_finder *s) {
   tx_graph *graph = s->graph;
   const tx_stage *update = s->update;
   if (update->kind != TX_STAGE_UPDATE || update->base != s->sliced.tensor || update->length ||
@@ -32,19 +32,19 @@ static bool find_slice(slicer *s) {
   return false;
 }
 
-static bool is_of_tensor(const slicer *s, tx_expr node) {
+static bool is_of_tensor(const slice_finder *s, tx_expr node) {
   return node->op == TX_OP_READ && (node->stage == s->update || node->stage == s->sliced.tensor);
 }
 
 // How many rounds ago the slice of a read was written, which is negative if that is yet to come; or NULL.
-static tx_expr age_of(const slicer *s, tx_expr read) {
+static tx_expr age_of(const slice_finder *s, tx_expr read) {
   int axis = s->sliced.axis;
   tx_expr age = tx_times(s->graph, tx_subtract(s->graph, s->update->target[axis], read->operands[axis]),
                          s->sliced.step);
   return tx_is_constant(age) ? age : NULL;
 }
 
-static bool reads_only_neighbours(const slicer *s) {
+static bool reads_only_neighbours(const slice_finder *s) {
   for (int id = s->sliced.tensor->id + 1; id < s->graph->stages.count; id++) {
     const tx_stage *stage = s->graph->stages.items[id];
     if (stage != s->update && (stage->base == s->update || stage->base == s->sliced.tensor))
@@ -58,7 +58,7 @@ static bool reads_only_neighbours(const slicer *s) {
 }
 
 static tx_expr read_slices(void *state, tx_expr original, tx_expr node) {
-  const slicer *s = state;
+  const slice_finder *s = state;
   if (original->op != TX_OP_READ || !is_of_tensor(s, node))
     return node;
   int64_t age = age_of(s, node)->value.integer;
@@ -81,7 +81,7 @@ static void move_up(tx_graph *graph, int first, const tx_stage *after) {
   }
 }
 
-static void carry_slice(slicer *s) {
+static void carry_slice(slice_finder *s) {
   tx_graph *graph = s->graph;
   const tx_stage *update = s->update;
   tx_stage *tensor = s->sliced.tensor;
@@ -98,7 +98,7 @@ static void carry_slice(slicer *s) {
   move_up(graph, first, tensor);
 }
 
-static void define_slice(slicer *s) {
+static void define_slice(slice_finder *s) {
   tx_graph *graph = s->graph;
   const tx_stage *update = s->update;
   tx_expr value = update->body;
@@ -113,7 +113,7 @@ static void define_slice(slicer *s) {
 }
 
 tx_sliced tx_carry_slices(tx_graph *graph, tx_stage *carried, tx_stage *next) {
-  slicer s = {graph, next, {.tensor = carried}};
+  slice_finder s = {graph, next, {.tensor = carried}};
   if (!find_slice(&s) || !reads_only_neighbours(&s))
     return (tx_sliced){0};
   carry_slice(&s);

@@ -212,11 +212,13 @@ static tx_stage *find_state(tx_graph *graph, const tx_loop *loop) {
 
 // 0 if the chains are better left whole. Tests scale the shortest down, so that small programs are cut too.
 static int64_t segment_length(const tx_graph *graph, const tx_loop *loop, int64_t chains) {
+  if (chains == 0 || chains >= FEW_CHAINS)
+    return 0;
   int64_t rounds = loop->bound->range.high,
           length = tx_is_at_least(graph, 4, SHORTEST_SEGMENT) ? 4 : SHORTEST_SEGMENT;
-  while (rounds / (2 * length) >= ENOUGH_CHAINS / TX_MAX(chains, 1))
+  while (rounds / (2 * length) >= ENOUGH_CHAINS / chains)
     length *= 2;
-  return chains > 0 && chains < FEW_CHAINS && rounds >= FEWEST_SEGMENTS * length ? length : 0;
+  return rounds >= FEWEST_SEGMENTS * length ? length : 0;
 }
 
 static bool cut_if_affine(tx_graph *graph, tx_loop *loop) {

@@ -40,8 +40,10 @@ Test(limits, calls) {
 }
 
 Test(limits, loops) {
-  expect_refused("for a < 60 { for b < 60 { for c < 60 { for d < 60 { } } } }", "it unrolls to more than 2000000 operations");
-  expect_refused("input x: f32; for a < 60 { for b < 60 { for c < 60 { x = exp(x) } } }", "it unrolls to more than 200000 tensors");
+  expect_refused("for a < 60 { for b < 60 { for c < 60 { for d < 60 { } } } }",
+                 "it unrolls to more than 2000000 operations");
+  expect_refused("input x: f32; for a < 60 { for b < 60 { for c < 60 { x = exp(x) } } }",
+                 "it unrolls to more than 200000 tensors");
 }
 
 Test(limits, ranks_and_elements) {

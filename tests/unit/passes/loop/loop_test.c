@@ -55,7 +55,11 @@ Test(loops, an_affine_step_is_cut_into_segments) {
   cr_expect_eq(graph->loops.count, 3);
 }
 
-Test(loops, any_other_step_is_not) {
+Test(loops, many_chains_are_not) {
+  cr_expect_eq(count_launches("input x: f32[200000]; for t < 1000 { x = 0.5 * x + 1 }; output x"), 1);
+}
+
+Test(loops, nor_is_any_other_step) {
   tx_graph *graph =
       PASSES(FEW_CHAINS "scan t { y[c, t] = x[c, t] + sin(y[c, t - 1] ?? 0) / 2 }; output y", tx_cut_chains);
   cr_expect_eq(graph->loops.count, 1);
@@ -63,7 +67,7 @@ Test(loops, any_other_step_is_not) {
 
 #define STENCIL(count)                                                                                       \
   "input u: f32[" count "]; for t < 100003 { u[i] = 0.5 * ((u[i - 1] ?? 0) + (u[i + 1] ?? u[i])) }; output " \
-                        "u"
+  "u"
 
 Test(loops, a_stencil_is_not_copied_back) {
   const tx_plan *plan = plan_of(STENCIL("4000000"));
