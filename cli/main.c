@@ -13,6 +13,7 @@ static tx_command command;
 
 static void end_by_signal(int number) {
   tx_atomic_abandon(&command.writes);
+  tx_finish_cache_files();
   signal(number, SIG_DFL);
   raise(number);
 }

@@ -89,7 +89,7 @@ void tx_list_chain(const tx_access_analysis *analysis, tx_candidates *candidates
   const tx_kernel *kernel = analysis->kernel;
   moving_accesses moving = find_moving(analysis);
   int widest = analysis->variant->unaligned ? 1 : TX_MIN(TX_VECTOR_BYTES / moving.widest, WIDEST_VECTOR),
-      narrowest = analysis->reduces ? narrowest_vector(analysis) : 1;
+      narrowest = TX_MAX(analysis->reduces ? narrowest_vector(analysis) : 1, 1);
   for (int vector = narrowest;
        vector <= TX_MAX(widest, narrowest) && tx_is_multiple(tx_extent(kernel->column), vector);
        vector *= 2) {

@@ -5,6 +5,7 @@
 #include "runtime/formats/formats.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@
 
 // Whether the writer of a temporary file lives cannot be told, since that may be on another machine.
 enum { STALE_SECONDS = 24 * 60 * 60 };
+enum { FINISH_MILLISECONDS = 1000 }; // so that a stalled disk does not hold up Ctrl-C
 
 // Committing allocates nothing, since to run out of memory then would leave some files new and others old.
 typedef struct tx_atomic_file {
@@ -187,8 +189,36 @@ void tx_atomic_abandon(const tx_atomic_writes *writes) {
       unlink(output->temporary);
 }
 
+// ---- Cache files, which any thread may be writing when a signal comes
+
+static _Atomic int cache_writers;
+static _Atomic bool is_ending;
+
+static void leave_cache(void *signal_mask) {
+  cache_writers--;
+  pthread_sigmask(SIG_SETMASK, signal_mask, NULL);
+}
+
+// A writer takes no signal, since the handler would wait for the thread that it runs on.
+static bool enter_cache(tx_context *context) {
+  sigset_t all, *before = TX_NEW(context, sigset_t);
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, before);
+  cache_writers++;
+  tx_defer(context, leave_cache, before);
+  return !is_ending;
+}
+
+void tx_finish_cache_files(void) {
+  is_ending = true;
+  for (int waited = 0; cache_writers > 0 && waited < FINISH_MILLISECONDS; waited++)
+    poll(NULL, 0, 1);
+}
+
 void tx_write_cache_file(tx_context *context, void *source) {
   const tx_source *file = source;
+  if (!enter_cache(context))
+    return;
   tx_atomic_writes writes = {.context = context};
   tx_atomic_file *output = add_file(&writes, file->path, 0600);
   set_destination(output, file->path);

@@ -139,3 +139,5 @@ void tx_atomic_abandon(const tx_atomic_writes *writes);
 // A tx_work on a tx_source: writes one file that only its owner may read, in the place of whatever has its
 // name.
 void tx_write_cache_file(tx_context *context, void *source);
+// For the handler of a signal that ends the process: waits for the writes under way, and lets no other begin.
+void tx_finish_cache_files(void);

@@ -49,7 +49,8 @@ def lines(pattern, count, between="\n"):
 # ---- Beyond the limits
 
 SCALAR = "input x: f32\n"
-SHORT_LOOPS = "for a < 60 {{ for b < 60 {{ for c < 60 {{ for d < 60 {{ {} }} }} }} }}\noutput x"  # so unrolled
+# Loops this short are unrolled.
+SHORT_LOOPS = "for a < 60 {{ for b < 60 {{ for c < 60 {{ for d < 60 {{ {} }} }} }} }}\noutput x"
 OPERATIONS, TENSORS = "more than 2000000 operations", "more than 200000 tensors"
 DERIVATIVES = "derivatives take more than 500000 operations"
 

@@ -1,7 +1,11 @@
 #include "runtime/cache/cache.h"
+#include "runtime/formats/files.h"
 #include "tests/unit/api/client.h"
+#include "tests/unit/faults/folder.h"
 #include <fcntl.h>
 #include <glob.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -57,6 +61,33 @@ Test(runtime_cache, any_damage_is_a_miss) {
   cr_assert_null(get(directory, key));
   cr_assert(unlink(path) == 0 && mkfifo(path, 0600) == 0);
   cr_assert_null(get(directory, key));
+}
+
+static void *put_for_ever(void *directory) {
+  for (tx_context context = {0};; tx_context_release(&context))
+    tx_cache_put(&context, directory, (tx_key){1, 2}, entry, sizeof entry);
+  return NULL;
+}
+
+static void end_by_signal(int number) {
+  tx_finish_cache_files();
+  _exit(number);
+}
+
+Test(runtime_cache, a_signal_among_writers_leaves_no_temporary_file) {
+  const char *directory = client_path("cache");
+  for (int round = 0, status; round < 10; round++) {
+    pid_t writer = fork();
+    if (writer == 0) {
+      pthread_t other;
+      sigaction(SIGALRM, &(struct sigaction){.sa_handler = end_by_signal}, NULL);
+      pthread_create(&other, NULL, put_for_ever, (void *)directory);
+      ualarm(20000, 0);
+      put_for_ever((void *)directory);
+    }
+    cr_assert(waitpid(writer, &status, 0) == writer && WIFEXITED(status) && WEXITSTATUS(status) == SIGALRM);
+    cr_assert_eq(folder_count_others(directory, ".txc"), 0);
+  }
 }
 
 Test(runtime_cache, parts_of_a_key_stay_apart) {
