@@ -108,7 +108,7 @@ def batch_norm(
 
 def flow(x: Tensor, _: object) -> Tensor:
     identity = functional.affine_grid(
-        torch.eye(2, 3, device=x.device).expand(len(x), 2, 3), (len(x), 1, *x.shape[1:3]), align_corners=False
+        torch.eye(2, 3, device=x.device).expand(len(x), 2, 3), [len(x), 1, *x.shape[1:3]], align_corners=False
     )
     return identity + 4 * x / x.shape[1]
 

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -63,31 +62,26 @@ Test(runtime_cache, any_damage_is_a_miss) {
   cr_assert_null(get(directory, key));
 }
 
-static void *put_for_ever(void *directory) {
-  for (tx_context context = {0};; tx_context_release(&context))
-    tx_cache_put(&context, directory, (tx_key){1, 2}, entry, sizeof entry);
+static _Atomic bool has_enough;
+
+static void *keep_putting(void *directory) {
+  static const char large[1 << 22];
+  for (tx_context context = {0}; !has_enough; tx_context_release(&context))
+    tx_cache_put(&context, directory, (tx_key){1, 2}, large, sizeof large);
   return NULL;
 }
 
-static void end_by_signal(int number) {
-  tx_finish_cache_files();
-  _exit(number);
-}
-
-Test(runtime_cache, a_signal_among_writers_leaves_no_temporary_file) {
+Test(runtime_cache, an_ending_process_waits_for_its_writers, .timeout = 60) {
   const char *directory = client_path("cache");
-  for (int round = 0, status; round < 10; round++) {
-    pid_t writer = fork();
-    if (writer == 0) {
-      pthread_t other;
-      sigaction(SIGALRM, &(struct sigaction){.sa_handler = end_by_signal}, NULL);
-      pthread_create(&other, NULL, put_for_ever, (void *)directory);
-      ualarm(20000, 0);
-      put_for_ever((void *)directory);
-    }
-    cr_assert(waitpid(writer, &status, 0) == writer && WIFEXITED(status) && WEXITSTATUS(status) == SIGALRM);
+  pthread_t writer;
+  cr_assert_eq(pthread_create(&writer, NULL, keep_putting, (void *)directory), 0);
+  while (folder_count_others(directory, ".txc") == 0)
+    usleep(100);
+  tx_finish_cache_files();
+  for (int look = 0; look < 100; look++, usleep(100))
     cr_assert_eq(folder_count_others(directory, ".txc"), 0);
-  }
+  has_enough = true;
+  pthread_join(writer, NULL);
 }
 
 Test(runtime_cache, parts_of_a_key_stay_apart) {
