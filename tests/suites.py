@@ -36,7 +36,7 @@ EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
 HOST = [
     Row("package", kinds.script, PACKAGE, sampled=f"env SAMPLE=yes {PACKAGE}"),
     Row("threads", kinds.script, "tests/unit/faults/threads"),
-    Row("random", kinds.random_programs, "--count 60"),
+    Row("random", kinds.random_programs, "--count 60", sampled="--count 30"),
     Row("python", kinds.other_pytests),
     Row("command", kinds.command_pytests),
     Row("unit", kinds.criterion),
@@ -100,12 +100,17 @@ HOST = [
     Row("ranges", kernels, "ranges --schedules 0 --count 4"),
     Row("loops", kernels, f"{LOOPS} --schedules 0 --count 40", sampled=f"{LOOPS} --schedules 0 --count 16"),
     Row("sorts", kernels, "sorts --schedules 0 --count 12"),
-    Row("experts", kernels, f"{EXPERTS} --schedules 0 --count 6"),
+    Row(
+        "experts",
+        kernels,
+        f"{EXPERTS} --schedules 0 --count 6",
+        sampled=f"{EXPERTS} --schedules 0 --count 6 --stride 2",
+    ),
     Row("experts-sm80", kernels, f"{EXPERTS} {SM80} --schedules 1 --count 0 --only 'grouped*'", sampled=None),
     Row("workloads", kernels, "workloads --tiny -- --tune off"),
     Row("files", kernels, "files -- --tune off"),
     Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
-    Row("cases-sim", cases, f"cases {SIMULATED}"),
+    Row("cases-sim", kinds.some_cases, f"1 cases {SIMULATED}", sampled=f"2 cases {SIMULATED}"),
     Row("cases-cpu", cases, f"cases {ON_THE_CPU}"),
     Row("examples", kinds.examples),
 ]

@@ -57,7 +57,7 @@ def python(module, *roots):
 # ---- Programs that are checked one by one
 
 
-def cases(words, setting):
+def cases(words, setting, stride=1):
     """FOLDER... [-- COMMAND]"""
     folders, command = at_dashes(words)
     command = command or [setting.kernel_command, "--device", "cuda", "--tune", "off"]
@@ -67,7 +67,12 @@ def cases(words, setting):
         for folder in folders
         for test in case_tests(TOP / "tests/conformance" / folder, command, setting.test_seconds)
     ]
-    return jobs_of(chosen(chosen(tests, ["products"] * setting.rehearse), setting.only))
+    return jobs_of(chosen(chosen(tests, ["products"] * setting.rehearse), setting.only)[::stride])
+
+
+def some_cases(words, setting):
+    """STRIDE FOLDER... [-- COMMAND]"""
+    return cases(words[1:], setting, int(words[0]))
 
 
 def kernels(words, setting, wrapper=()):

@@ -179,7 +179,7 @@ Test(api_program, an_output_too_large_for_the_host_suggests_smaller_sizes) {
 
 Test(api_program, the_shape_function_has_a_formula_where_a_size_may_vary) {
   static const float zeros[12];
-  client_compile("input x: f32[M, N]\nfor k < N { x = x + k }\noutput y[i < M - 1, j] = x[i + 1, j]");
+  client_compile("input x: f32[M, N]\nfor k < N { x = f64(x) }\noutput y[i < M - 1, j] = x[i + 1, j]");
   OK(tx_bind(program, "x", TX_HOST, TX_F32, 2, (int64_t[]){4, 3}, zeros));
   const char *json;
   OK(tx_shape_function(program, &json));
