@@ -199,10 +199,12 @@ static void leave_cache(void *signal_mask) {
   pthread_sigmask(SIG_SETMASK, signal_mask, NULL);
 }
 
-// A writer takes no signal, since the handler would wait for the thread that it runs on.
+// A writer takes no signal but that of its own write, since the handler would wait for the thread that it
+// runs on.
 static bool enter_cache(tx_context *context) {
   sigset_t all, *before = TX_NEW(context, sigset_t);
   sigfillset(&all);
+  sigdelset(&all, SIGXFSZ);
   pthread_sigmask(SIG_BLOCK, &all, before);
   cache_writers++;
   tx_defer(context, leave_cache, before);

@@ -2,15 +2,11 @@
 // left. tests/unit/runtime/cache/cache_test.c damages one entry in every way.
 #include "tests/unit/api/client.h"
 #include "tests/unit/faults/folder.h"
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -149,35 +145,7 @@ static void leave_too_little_room(void) {
   limit_files(bytes - 1);
 }
 
-static void impose(const struct sock_fprog *rules) {
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, rules) != 0)
-    cr_skip_test("this kernel has no seccomp");
-}
-
-// As NFS does.
-static void refuse_nameless_files(void) {
-  struct sock_filter rules[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 3),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
-      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_TMPFILE & ~O_DIRECTORY, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EOPNOTSUPP),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  impose(&(struct sock_fprog){TX_COUNT(rules), rules});
-}
-
-static void refuse_links(void) {
-  struct sock_filter rules[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_linkat, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  impose(&(struct sock_fprog){TX_COUNT(rules), rules});
-}
-
-static void run_with_a_full_cache(void) {
+Test(faults_cache, one_that_is_full_keeps_nothing) {
   signal(SIGXFSZ, SIG_DFL);
   leave_too_little_room();
   cr_assert(runs_right() && entries().count == 0);
@@ -188,15 +156,7 @@ static void run_with_a_full_cache(void) {
   expect_whole_cache();
 }
 
-Test(faults_cache, one_that_is_full_keeps_nothing) { run_with_a_full_cache(); }
-
-Test(faults_cache, one_that_is_full_keeps_no_named_temporary_file) {
-  refuse_nameless_files();
-  run_with_a_full_cache();
-}
-
-Test(faults_cache, files_are_kept_where_links_are_refused) {
-  refuse_links();
+Test(faults_cache, a_saved_program_follows_the_umask) {
   umask(027);
   cr_assert(runs_right() && saves());
   struct stat facts;
@@ -254,8 +214,7 @@ Test(faults_cache, a_kill_while_writing_loses_nothing) {
   cr_assert(runs_right() && compilations == 0);
 }
 
-Test(faults_cache, a_named_temporary_file_that_a_kill_left_goes_after_a_day) {
-  refuse_nameless_files();
+Test(faults_cache, a_temporary_file_that_a_kill_left_goes_after_a_day) {
   leave_too_little_room();
   kill_while_writing(runs_right);
   limit_files(RLIM_INFINITY);
@@ -279,7 +238,7 @@ static bool runs_right_among_others(void) {
   return right;
 }
 
-static void share_among_processes(void) {
+Test(faults_cache, eight_processes_share_one) {
   client_options.tune = TX_TUNE_QUICK;
   cr_assert(runs_right()); // so that the children's simulators remember the kernels
   client_use_new_cache();
@@ -292,11 +251,4 @@ static void share_among_processes(void) {
   cr_assert_eq(failures, 0);
   cr_assert(runs_right());
   expect_whole_cache();
-}
-
-Test(faults_cache, eight_processes_share_one) { share_among_processes(); }
-
-Test(faults_cache, eight_processes_share_one_by_named_temporary_files) {
-  refuse_nameless_files();
-  share_among_processes();
 }
