@@ -44,7 +44,7 @@ def split(seed: int) -> tuple[Arrays, Arrays]:
 
 def train(data: Arrays, options: argparse.Namespace) -> Arrays:
     """Gives the states after the last step."""
-    with tx.compile_file(TRAINING, device=options.device) as program:
+    with tx.compile_file(TRAINING, device=options.device, tune=options.tune) as program:
         program.define(STEPS=options.steps)
         for name, value in {**data, "seed": options.seed}.items():
             program.bind(name, value)
@@ -70,6 +70,7 @@ def count_right(states: Arrays, data: Arrays, device: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument("--tune", choices=("off", "quick", "full"), default="quick", help="default: quick")
     parser.add_argument("--seed", type=int, default=0, help="of the split and of the training")
     parser.add_argument("--steps", type=int, default=800, help="of the whole training; default: %(default)s")
     parser.add_argument("--stop", type=int, metavar="STEP", help="breaks off after this step")

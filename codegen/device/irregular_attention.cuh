@@ -99,12 +99,12 @@ template <Operand TYPE, class C> struct IrregularWgmmaAttention : WgmmaAttention
     return work_tile;
   }
 
-  // False when there are no more.
+  // False when there are no more. Only the lane that releases the notice reads it.
   __device__ bool await_work_tile(WorkNotice &notice) {
     work.wait_full();
-    const WorkNotice seen = notices().work[work.stage()];
-    notice = {__shfl_sync(~0u, seen.work_tile, 0), __shfl_sync(~0u, seen.count, 0), seen.parts};
-    __syncwarp();
+    const WorkNotice seen = threadIdx.x % 32 ? WorkNotice{} : notices().work[work.stage()];
+    notice = {__shfl_sync(~0u, seen.work_tile, 0), __shfl_sync(~0u, seen.count, 0),
+              __shfl_sync(~0u, seen.parts, 0)};
     work.template release<1>(work.count++);
     return notice.work_tile >= 0;
   }

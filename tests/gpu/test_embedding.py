@@ -221,10 +221,11 @@ def test_the_digits_are_learnt_and_resumed(gpu):
     pytest.importorskip("sklearn")
     digits = Command(gpu.folder, sys.executable, TOP / "examples/digits.py", "--device=cuda")
     env = {"PYTHONPATH": str(TOP / "python")}
-    said = digits.run(None, "--save=unbroken.npz", env=env).stdout
-    assert int(re.search(r"(\d+) of 359", said)[1]) >= 0.98 * 359
-    digits.run(None, "--stop=300", "--save=broken.npz", env=env)
-    digits.run(None, "--resume=broken.npz", "--save=resumed.npz", env=env)
+    assert int(re.search(r"(\d+) of 359", digits.run(None, env=env).stdout)[1]) >= 0.98 * 359
+    # On a busy card a search runs out of time, and the next run goes on with it and changes the kernels.
+    digits.run(None, "--tune=off", "--save=unbroken.npz", env=env)
+    digits.run(None, "--tune=off", "--stop=300", "--save=broken.npz", env=env)
+    digits.run(None, "--tune=off", "--resume=broken.npz", "--save=resumed.npz", env=env)
     np.testing.assert_equal(dict(np.load("resumed.npz")), dict(np.load("unbroken.npz")))
 
 

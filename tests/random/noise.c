@@ -26,12 +26,11 @@ static tx_expr magnitude(tx_graph *graph, tx_expr value) { return tx_unary(graph
 
 // The error is a function of the value, as that of rounding is, so a value stays one value to all its
 // readers.
-static tx_expr shaken(const shaker *shake, tx_expr value, tx_dtype type, int salt) {
+static tx_expr shaken(const shaker *shake, tx_expr value, double reach, int salt) {
   tx_graph *graph = shake->graph;
   tx_expr phase = tx_add(graph, tx_multiply(graph, value, tx_real(graph, value->type, 12345.678)),
                          tx_real(graph, value->type, shake->trial * 2.4 + salt * 1.7 * (shake->trial + 1)));
-  tx_expr error =
-      tx_multiply(graph, tx_unary(graph, TX_OP_SIN, phase), tx_real(graph, value->type, reach_of(type)));
+  tx_expr error = tx_multiply(graph, tx_unary(graph, TX_OP_SIN, phase), tx_real(graph, value->type, reach));
   tx_expr moved = tx_add(graph, value, tx_multiply(graph, value, error));
   return tx_select(graph, tx_unary(graph, TX_OP_IS_NAN, moved), value, moved);
 }
@@ -53,7 +52,7 @@ static tx_expr within_f32(tx_graph *graph, tx_expr value) {
 }
 
 static tx_expr computed(const shaker *shake, tx_expr value, bool may_be_exact, int salt) {
-  tx_expr moved = shaken(shake, value, value->type, salt);
+  tx_expr moved = shaken(shake, value, reach_of(value->type), salt);
   if (may_be_exact)
     moved = tx_select(shake->graph, is_plain(shake->graph, value), value, moved);
   return value->type == TX_F32 ? within_f32(shake->graph, moved) : moved;
@@ -72,7 +71,7 @@ static tx_expr mark_rounding(void *state, tx_graph *graph, const tx_rounding *ro
 static tx_expr rounded(const shaker *shake, tx_expr value, double mark) {
   tx_graph *graph = shake->graph;
   tx_dtype type = (tx_dtype)fabs(mark);
-  tx_expr moved = shaken(shake, value, type, shake->stage);
+  tx_expr moved = shaken(shake, value, reach_of(type), shake->stage);
   return tx_select(graph, tx_binary(graph, TX_OP_EQUAL, value, tx_convert(graph, value, type)), value,
                    shake->trial % 2 || mark < 0 ? moved : tx_convert(graph, moved, type));
 }
@@ -135,6 +134,19 @@ static tx_expr with_terms_skipped(tx_graph *graph, const bool *masked, tx_expr t
   return kept;
 }
 
+static bool is_8_bit_float(tx_expr factor) {
+  return factor->op == TX_OP_READ && tx_is_float(factor->stage->type) && tx_type_bytes(factor->stage->type) == 1;
+}
+
+// The tensor cores of sm_90 keep about 12 bits of a sum of such terms.
+static bool is_summed_coarsely(tx_expr term) {
+  return term->op == TX_OP_MULTIPLY && is_8_bit_float(term->operands[0]) && is_8_bit_float(term->operands[1]);
+}
+
+static tx_expr coarsely_added(const shaker *shake, tx_expr term) {
+  return tx_select(shake->graph, is_plain(shake->graph, term), term, shaken(shake, term, 0x1p-12, 0));
+}
+
 static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, int trial) {
   shaker shake = {tx_graph_clone(context, plain, NULL), trial, 0};
   tx_apply_roundings(shake.graph, mark_rounding, NULL);
@@ -144,6 +156,7 @@ static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, 
     if (!stage->body)
       continue;
     bool adds = stage->kind != TX_STAGE_MAP && stage->combine == TX_COMBINE_SUM && tx_is_float(stage->type);
+    bool is_coarse = adds && is_summed_coarsely(stage->body);
     masked[stage->id] = depends_on_a_mask(shake.graph, masked, stage->body);
     if (adds && stage->kind == TX_STAGE_REDUCE && trial % 2)
       stage->body = with_factors_moved(shake.graph, stage);
@@ -152,7 +165,7 @@ static const tx_graph *shaken_graph(tx_context *context, const tx_graph *plain, 
     shake.stage = stage->id;
     tx_stage_rewrite(shake.graph, stage, shake_node, &shake);
     if (adds)
-      stage->body = computed(&shake, stage->body, true, 0);
+      stage->body = is_coarse ? coarsely_added(&shake, stage->body) : computed(&shake, stage->body, true, 0);
   }
   return shake.graph;
 }

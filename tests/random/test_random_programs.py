@@ -101,6 +101,13 @@ def test_a_program_that_amplifies_rounding_is_not_counted():
     assert judge.judge(SIMULATOR, text).kind == judge.SENSITIVE
 
 
+def test_only_a_sum_of_8_bit_products_may_be_coarse(tmp_path):
+    text = "input real0: {0}[64, 64]\ninput real1: {0}[64, 64]\noutput y = sin(f32(real0 @ real1) * 100)\n"
+    liar = lying(tmp_path, error=0.05)
+    assert judge.judge(liar, text.format("f8e5m2")).kind == judge.SENSITIVE
+    assert judge.judge(liar, text.format("bf16")).kind == judge.WRONG
+
+
 def test_an_infinite_factor_may_leave_a_sum_but_an_infinite_term_must_stay(tmp_path):
     inputs = "input whole0: bf16[64, 64]\ninput real_wild1: bf16[64, 64]\n"
     text = inputs + "output y[i, j] = sum[k](whole0[i, k] * real_wild1[j, k]"
