@@ -13,28 +13,58 @@ __device__ inline bool is_last_warp_of(int warps, u32 *counters, int group) {
   return true;
 }
 
-// merge_split_k: over the SPLITS warps that have taken the same rows through different parts of K. True in
-// the last of them to finish, which has the result.
+// PartialSums: in the workspace, a place for each of the SPLITS warps that have taken the same rows through
+// different parts of K.
+template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N> struct PartialSums {
+  static constexpr int QUADS = ROW_BLOCKS * N / 4;
+  Accumulator *places;
+
+  __device__ PartialSums(void *workspace, int group)
+      : places(static_cast<Accumulator *>(workspace) + i64(group) * SPLITS * QUADS * 128 +
+               threadIdx.x % 32 * 4) {}
+  __device__ void put(int place, const Accumulator (&acc)[ROW_BLOCKS][N]) const {
+    UNROLL for (int quad = 0; quad < QUADS; quad++) {
+      const Accumulator *own = &acc[quad * 4 / N][quad * 4 % N], values[4] = {own[0], own[1], own[2], own[3]};
+      store(places, (place * QUADS + quad) * 128, values);
+    }
+  }
+  __device__ void add(int place, Accumulator (&acc)[ROW_BLOCKS][N]) const {
+    UNROLL for (int quad = 0; quad < QUADS; quad++) {
+      const Vector<Accumulator, 4> values = load<4>(places, (place * QUADS + quad) * 128);
+      UNROLL for (int k = 0; k < 4; k++) acc[quad * 4 / N][quad * 4 % N + k] += values[k];
+    }
+  }
+};
+
+// merge_split_k: for splits that run side by side. True in the last to finish, which has the result.
 template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
 __device__ inline bool merge_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int group, int split, void *workspace,
                                      u32 *counters) {
-  constexpr int QUADS = ROW_BLOCKS * N / 4;
-  Accumulator *const partials =
-      static_cast<Accumulator *>(workspace) + i64(group) * SPLITS * QUADS * 128 + threadIdx.x % 32 * 4;
-  UNROLL for (int quad = 0; quad < QUADS; quad++) {
-    const Accumulator *own = &acc[quad * 4 / N][quad * 4 % N], values[4] = {own[0], own[1], own[2], own[3]};
-    store(partials, (split * QUADS + quad) * 128, values);
-  }
+  const PartialSums<SPLITS, Accumulator, ROW_BLOCKS, N> partials(workspace, group);
+  partials.put(split, acc);
   if (!is_last_warp_of(SPLITS, counters, group))
     return false;
   UNROLL for (int k = 0; k < ROW_BLOCKS * N; k++) acc[k / N][k % N] = 0;
   // As many splits are in flight together as there are registers for.
-  constexpr int TOGETHER = QUADS <= 8 ? 4 : QUADS <= 16 ? 2 : 1;
-  _Pragma("unroll TOGETHER") for (int other = 0; other < SPLITS; other++) {
-    UNROLL for (int quad = 0; quad < QUADS; quad++) {
-      const Vector<Accumulator, 4> values = load<4>(partials, (other * QUADS + quad) * 128);
-      UNROLL for (int k = 0; k < 4; k++) acc[quad * 4 / N][quad * 4 % N + k] += values[k];
-    }
+  constexpr int TOGETHER = ROW_BLOCKS * N <= 32 ? 4 : ROW_BLOCKS * N <= 64 ? 2 : 1;
+  _Pragma("unroll TOGETHER") for (int other = 0; other < SPLITS; other++) partials.add(other, acc);
+  return true;
+}
+
+// relay_split_k: the same for splits that follow one another, whose running sum then stays in the L2 cache.
+// Each split meets the sum of all before it. Whichever of the two comes second adds them and goes on, so
+// nobody waits, and the order of additions is fixed.
+template <int SPLITS, class Accumulator, int ROW_BLOCKS, int N>
+__device__ inline bool relay_split_k(Accumulator (&acc)[ROW_BLOCKS][N], int group, int split, void *workspace,
+                                     u32 *counters) {
+  const PartialSums<SPLITS, Accumulator, ROW_BLOCKS, N> partials(workspace, group);
+  ROLLED for (int meeting = max(split, 1); meeting < SPLITS; meeting++) {
+    const int own = meeting == split ? split : 0, counter = group * SPLITS + meeting;
+    if (!__shfl_sync(~0u, threadIdx.x % 32 ? 0 : load_acquire(counters + counter), 0))
+      partials.put(own, acc);
+    if (!is_last_warp_of(2, counters, counter))
+      return false;
+    partials.add(meeting - own, acc);
   }
   return true;
 }

@@ -82,7 +82,7 @@ static void find_length(const tx_matmul_writer *writer, tx_work_tile *work) {
 static tx_expr take_split(const tx_matmul_writer *writer, tx_expr *number) {
   tx_emitter *emitter = writer->emitter;
   tx_expr splits = tx_integer(emitter->graph, writer->params->tile.splits), rest = *number;
-  if (!writer->params->is_split_major)
+  if (!writer->params->relays)
     return tx_take_digit(emitter, "split", number, splits);
   *number =
       tx_take_digit(emitter, "number", &rest,
@@ -183,8 +183,10 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
              *arguments = tx_merging_arguments(
                  &writer->tiling, group, writer->work_tiles->range.high / splits * cluster * warps,
                  work->split, tx_count_accumulators(writer->matmul, writer->params));
-  return tx_format(emitter->context, "if (%s && merge_split_k<%d>(%s, %s))", test, splits,
-                   writer->accumulators.array, arguments);
+  if (writer->params->relays)
+    emitter->code->counter_bytes *= (size_t)splits;
+  return tx_format(emitter->context, "if (%s && %s_split_k<%d>(%s, %s))", test,
+                   writer->params->relays ? "relay" : "merge", splits, writer->accumulators.array, arguments);
 }
 
 void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,

@@ -2,7 +2,12 @@
 #include "ir/domain.h"
 #include "passes/cost.h"
 
-enum { MOST_SPLITS = 32, FEWEST_K_TILES = 4 /* of a split */, ENOUGH_STAGES = 4 };
+enum {
+  MOST_SPLITS = 32,
+  FEWEST_K_TILES = 4 /* of a split */,
+  ENOUGH_STAGES = 4,
+  MOST_MERGED = 128 /* accumulators */
+};
 
 static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
   for (int k = 0; k < a->rank && a->rank == b->rank; k++)
@@ -140,6 +145,39 @@ static int64_t count_row_tiles(const tx_product_form *form, int rows) {
   return TX_MAX(tiles + groups / 2, groups);
 }
 
+// So many tiles may each be split from `fewest` to `most` ways.
+typedef struct {
+  double tiles;
+  int fewest, most;
+} split_range;
+
+// These are too short to gain from a cluster.
+static void list_merged(const tx_access_analysis *analysis, tx_candidates *candidates,
+                        tx_matmul_params params, split_range range, tx_matmul_model *model) {
+  tx_tile_params *tile = &params.tile;
+  if (params.cluster > 1 || tx_count_accumulators(analysis->kernel->lowered, &params) > MOST_MERGED)
+    return;
+  for (tile->splits = range.fewest; tile->splits <= range.most; tile->splits += (tile->splits + 2) / 3)
+    TX_ADD_CANDIDATE(candidates, params, model(analysis, &params, range.tiles * tile->splits));
+}
+
+// Only the best, since the others differ in little but how well they fill the last wave.
+static void list_relayed(const tx_access_analysis *analysis, tx_candidates *candidates,
+                         tx_matmul_params params, split_range range, tx_matmul_model *model) {
+  tx_matmul_params best = params;
+  double least = INFINITY;
+  params.relays = true;
+  for (params.tile.splits = range.fewest; params.tile.splits <= range.most; params.tile.splits++) {
+    double cycles = model(analysis, &params, range.tiles * params.tile.splits);
+    if (cycles < least) {
+      best = params;
+      least = cycles;
+    }
+  }
+  if (best.relays)
+    TX_ADD_CANDIDATE(candidates, best, least);
+}
+
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
@@ -155,14 +193,15 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   double most = may_split && form->count == form->outputs + 1
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
                     : 1;
-  for (tile->splits = 1; tile->splits <= TX_MAX(most, 1); tile->splits += (tile->splits + 2) / 3) {
-    params.is_split_major = tile->splits > 1 && tile->family->producer_warps > 0 && !form->groups.index &&
-                            !form->length && tiles * tile->splits > analysis->variant->target.multiprocessors;
-    if (params.cluster > 1 && tile->splits > 1 && !params.is_split_major)
-      continue; // too short to gain from a cluster
-    tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
-    TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles * tile->splits));
-  }
+  tile->splits = 1;
+  tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
+  TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles));
+  // Persistent blocks relay the splits that are more than one wave.
+  bool may_relay = tile->family->producer_warps > 0 && !form->groups.index && !form->length;
+  double most_merged = may_relay ? TX_MIN(most, analysis->variant->target.multiprocessors / tiles) : most;
+  list_merged(analysis, candidates, params, (split_range){tiles, 2, (int)most_merged}, model);
+  list_relayed(analysis, candidates, params, (split_range){tiles, TX_MAX((int)most_merged + 1, 2), (int)most},
+               model);
 }
 
 void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -174,5 +213,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   static const char *const words[] = {"", [TX_PING_PONG] = ", ping-pong", [TX_OVERLAPPED] = ", overlapped"};
   const tx_matmul_params *matmul = params;
   (void)kernel;
-  return tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
+  tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
+  if (matmul->relays)
+    tx_write(text, ", relayed");
+  return schedule;
 }

@@ -28,9 +28,9 @@ typedef struct {
   tx_tile_params tile; // `columns` are of each sibling, as are `warp_columns`
   tx_consumer_mode mode;
   int cluster; // blocks whose tiles lie one above the other, and share their B by multicast
-  // Every tile's first split comes before any second. Where blocks take several work tiles, only their last
-  // then ends in a merge; otherwise one that is late from a merge would be left with the next one too.
-  bool is_split_major;
+  // Every tile's first split comes before any second. Where blocks take several work tiles, each
+  // split can then add to the sum of those before it.
+  bool relays;
   int warp_rows, warp_columns; // of the accumulators that a warp holds
   // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B.
   int b_offset, b_bytes, part_bytes, stage_bytes;

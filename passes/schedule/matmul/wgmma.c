@@ -49,10 +49,16 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
   double epilogue = EPILOGUE_CYCLES + rows * columns / 128 *
                                           (STORING_INSTRUCTIONS + matmul->epilogue_instructions) *
                                           (is_ping_pong ? PING_PONG_EPILOGUE_FACTOR : 1);
+  double partial = filled * columns * 4, tiles = work_tiles / tile->splits;
+  int places = params->relays ? 1 : tile->splits; // that a tile's partial sums mostly take
+  if (params->relays) // the running sum comes and goes by the way that the operands take
+    mainloop += 2 * partial / tx_wgmma.load_bytes_per_cycle;
   if (tile->splits > 1)
-    epilogue += TX_MERGE_CYCLES + filled * columns * 4 * (1 + tile->splits) / MERGED_BYTES_PER_CYCLE;
+    epilogue += TX_MERGE_CYCLES + partial * (1 + places) / MERGED_BYTES_PER_CYCLE;
   double cycles = over_waves(params->mode, waves, mainloop, epilogue);
-  double merged = tile->splits > 1 ? work_tiles * filled * columns * 8 : 0;
+  if (params->relays) // the splits of the last wave end together, and one warp adds them in turn
+    cycles += floor(multiprocessors / tiles) * (TX_MERGE_CYCLES + partial / MERGED_BYTES_PER_CYCLE);
+  double merged = tile->splits > 1 ? 2 * tiles * places * partial : 0;
   double memory = (analysis->read_bytes + analysis->written_bytes + merged) /
                   TX_MIN(TX_DRAM_BYTES_PER_CYCLE, busy * TX_SM_BYTES_PER_CYCLE / TX_DRAM_SLOWDOWN);
   return tx_overlapped_cycles(params->cluster > 1 ? CLUSTER_FACTOR * cycles + CLUSTER_START_CYCLES : cycles,
@@ -77,11 +83,8 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
   if (mode == TX_PING_PONG && matmul->forms->length)
     return;
   int most_blocks = tx_gathers(matmul->forms) ? 1 : TX_MIN(analysis->variant->target.multiprocessors, 2);
-  for (params.cluster = 1; params.cluster <= most_blocks; params.cluster++) {
-    bool may_split = accumulators <= MOST_ACCUMULATORS &&
-                     (mode == TX_COOPERATIVE || (mode == TX_PING_PONG && params.cluster == 1));
-    tx_list_matmul_tile(analysis, candidates, params, may_split, count_cycles);
-  }
+  for (params.cluster = 1; params.cluster <= most_blocks; params.cluster++)
+    tx_list_matmul_tile(analysis, candidates, params, mode != TX_OVERLAPPED, count_cycles);
 }
 
 static void list_overlapped(const tx_access_analysis *analysis, tx_candidates *candidates) {
