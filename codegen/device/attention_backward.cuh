@@ -191,13 +191,10 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
     return work_tile;
   }
 
-  // Of the work tile's header, which only the lane that releases it reads.
-  __device__ static int announced(const int &field) { return uniform(threadIdx.x % 32 ? 0 : field); }
-
   // The other warps'.
   __device__ int await_work_tile() const {
     keys.wait_full();
-    return announced(work_header().work_tile);
+    return read_notice(work_header().work_tile);
   }
 
   // `fetch(step, query, table)` fills in a query's numbers, and says whether it has a center.
@@ -412,7 +409,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
   // Gives the warp's staging buffer for the epilogue, once that is free.
   template <class Rows, class Precompute, class Weigh, class Derive>
   __device__ char *run(Rows &rows, Precompute precompute, Weigh weigh, Derive derive) {
-    const int steps = announced(work_header().steps), delay = consumer < CONSUMERS - 1;
+    const int steps = read_notice(work_header().steps), delay = consumer < CONSUMERS - 1;
     ROLLED for (int done = 0; done < steps; done++) {
       take_step(rows, precompute, weigh, derive);
       if constexpr (C::BY_QUERIES) {

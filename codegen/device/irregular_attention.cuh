@@ -54,6 +54,16 @@ template <class Test> __device__ inline SparseTiles<Test> sparse_tiles(int tiles
   return {is_needed, __reduce_add_sync(~0u, count), __reduce_min_sync(~0u, first), tiles - 1};
 }
 
+// read_notice: from shared memory, by the one lane whose arrival then frees it. The compiler also learns that
+// all lanes have the same.
+template <class T> __device__ inline T read_notice(const T &notice) {
+  struct Words {
+    u32 at[sizeof(T) / 4];
+  } words = same_bits<Words>(threadIdx.x % 32 ? T{} : notice);
+  UNROLL for (u32 &word : words.at) word = __shfl_sync(~0u, word, 0);
+  return same_bits<T>(words);
+}
+
 // WorkNotice, IrregularWgmmaAttention: the producer takes work tiles as it becomes free, and finds their
 // tiles of keys. It tells the other warps by notices in shared memory.
 struct WorkNotice {
@@ -99,12 +109,10 @@ template <Operand TYPE, class C> struct IrregularWgmmaAttention : WgmmaAttention
     return work_tile;
   }
 
-  // False when there are no more. Only the lane that releases the notice reads it.
+  // False when there are no more.
   __device__ bool await_work_tile(WorkNotice &notice) {
     work.wait_full();
-    const WorkNotice seen = threadIdx.x % 32 ? WorkNotice{} : notices().work[work.stage()];
-    notice = {__shfl_sync(~0u, seen.work_tile, 0), __shfl_sync(~0u, seen.count, 0),
-              __shfl_sync(~0u, seen.parts, 0)};
+    notice = read_notice(notices().work[work.stage()]);
     work.template release<1>(work.count++);
     return notice.work_tile >= 0;
   }
@@ -141,12 +149,11 @@ template <Operand TYPE, class C> struct IrregularWgmmaAttention : WgmmaAttention
   template <class Rows, class Precompute, class Softmax>
   __device__ void run(Rows &rows, WorkNotice announced, Precompute precompute, Softmax softmax) {
     TileNotice notice;
-    const auto read_notice = [&](int) INLINED {
-      notice = notices().tiles[this->keys.stage()];
-      __syncwarp(); // before one lane releases the stage
+    const auto begin_tile = [&](int) INLINED {
+      notice = read_notice(notices().tiles[this->keys.stage()]);
       precompute(notice.tile);
     };
-    Plain::run(rows, KeyTiles{0, announced.count}, read_notice,
+    Plain::run(rows, KeyTiles{0, announced.count}, begin_tile,
                [&](int) INLINED { softmax(notice.tile, notice.is_whole); });
   }
 };
