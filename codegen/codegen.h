@@ -8,6 +8,7 @@ typedef enum {
   TX_ARGUMENT_SIZE,       // the bounded size `number`, as int64_t
   TX_ARGUMENT_NUMBER,     // `number` itself, likewise
   TX_ARGUMENT_ROUND,      // the counter of the loop `number`, likewise
+  TX_ARGUMENT_STRIDE,     // always after that: NULL, or a pointer to an int64_t that is to be added to it
   TX_ARGUMENT_WORKSPACE,  // a pointer to `workspace_bytes` that the kernel may use as it likes
   TX_ARGUMENT_COUNTERS,   // a pointer to `counter_bytes` of zeros, which the kernel leaves zero
   TX_ARGUMENT_FAULT,      // a pointer to a tx_fault
@@ -59,6 +60,19 @@ extern const tx_template *const tx_templates[];
 // Works in the plan's context. The name and the conditions are those of `kernel`, and the rest is the
 // schedule's.
 const tx_code *tx_emit_kernel(const tx_plan *plan, const tx_kernel *kernel, const tx_schedule *schedule);
+
+// The kernel that begins and ends each stride of a loop in a CUDA graph. It needs CUDA 12.4, so it has a
+// module of its own. Its arguments are these, in order.
+const tx_code *tx_emit_stride_kernel(tx_context *context, const tx_target *target);
+
+typedef struct {
+  uint64_t handle;    // of the graph's condition, which it sets to whether another stride follows
+  uint64_t round;     // the address of that stride's first round
+  uint64_t stride;    // is added to it; 0 resets it
+  uint64_t end;       // no stride begins at or after this round,
+  uint64_t count;     // nor at or after the int64_t at this address, if there is one,
+  uint64_t condition; // nor if the bool at this one is false
+} tx_stride_arguments;
 
 // One translation unit, with no #include, that holds each distinct kernel once and the building blocks that
 // they use. entries[k] becomes the name of the function for codes[k]. Compile it as C++17 with --fmad=false:

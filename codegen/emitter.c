@@ -182,8 +182,9 @@ const char *tx_pointer_to(tx_emitter *emitter, const tx_stage *stage, bool to_wr
 
 const char *tx_number_argument(tx_emitter *emitter, tx_expr node) {
   if (node->op == TX_OP_COUNTER) {
-    tx_argument round = {.kind = TX_ARGUMENT_ROUND, .number = node->number};
-    int at = use_argument(emitter, round, emitter->graph->loops.items[node->number]->counter->name, "round");
+    const char *name = emitter->graph->loops.items[node->number]->counter->name;
+    int at = use_argument(emitter, (tx_argument){TX_ARGUMENT_ROUND, .number = node->number}, name, "round");
+    use_argument(emitter, (tx_argument){TX_ARGUMENT_STRIDE, .number = node->number}, name, "stride");
     return emitter->parameters.items[at];
   }
   bool is_size = node->op == TX_OP_SIZE;

@@ -43,6 +43,7 @@ static const char *parameter_type(const tx_emitter *emitter, const tx_argument *
   case TX_ARGUMENT_NUMBER:
   case TX_ARGUMENT_ROUND:
   case TX_ARGUMENT_SIZE: return "i64 ";
+  case TX_ARGUMENT_STRIDE: return "const i64 *";
   case TX_ARGUMENT_WORKSPACE: return "void *";
   case TX_ARGUMENT_COUNTERS: return "u32 *";
   case TX_ARGUMENT_FAULT: return "u64 *";
@@ -51,6 +52,14 @@ static const char *parameter_type(const tx_emitter *emitter, const tx_argument *
                      tx_memory_type(argument->buffer->type),
                      may_restrict(emitter, argument) ? "__restrict__ " : "");
   }
+}
+
+// No kernel overlaps the one that sets a stride's first round, so that is read without waiting.
+static void add_strides(tx_writer *writer, const tx_emitter *emitter) {
+  const char *const *names = emitter->parameters.items;
+  for (int k = 0; k < emitter->parameters.count; k++)
+    if (emitter->code->arguments.items[k].kind == TX_ARGUMENT_STRIDE)
+      tx_write(writer, "  %s += %s ? *%s : 0;\n", names[k - 1], names[k], names[k]);
 }
 
 static const char *write_tail(const tx_emitter *emitter) {
@@ -64,7 +73,9 @@ static const char *write_tail(const tx_emitter *emitter) {
              parameter_type(emitter, &emitter->code->arguments.items[k]), emitter->parameters.items[k]);
   if (emitter->table)
     tx_write(&writer, "%s%s", emitter->parameters.count ? ",\n    " : "", emitter->table);
-  tx_write(&writer, ") {\n%s}\n", tx_written(&emitter->writer));
+  tx_write(&writer, ") {\n");
+  add_strides(&writer, emitter);
+  tx_write(&writer, "%s}\n", tx_written(&emitter->writer));
   return tx_written(&writer);
 }
 

@@ -70,6 +70,13 @@ __device__ inline void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 }
 
+// set_graph_condition: says whether a loop in the kernel's CUDA graph goes on. The driver supplies the
+// function.
+extern "C" __device__ void cudaGraphSetConditional(unsigned long long handle, unsigned value);
+__device__ inline void set_graph_condition(unsigned long long handle, bool holds) {
+  cudaGraphSetConditional(handle, holds);
+}
+
 // count_in: adds one, wrapping to 0 after `last`, and gives the old count. What the caller wrote or has
 // waited for is visible to all who count later. It costs less than a full fence on either side.
 __device__ inline unsigned count_in(unsigned *counter, unsigned last) {

@@ -16,7 +16,7 @@
 struct tx_loop {
   tx_stage *counter;
   tx_expr bound;       // on its rounds; of numbers and sizes
-  tx_stage *condition; // NULL, or the carried scalar bool without which no round starts
+  tx_stage *condition; // NULL, or the carried scalar bool without which no round starts; false past the count
   tx_stage *rounds;    // NULL, or the exit that says how many ran. Only derivatives use it.
   tx_stages exits;
   bool runs_backwards; // a hint: its rounds go through tensors from their ends
@@ -45,6 +45,10 @@ static inline bool tx_is_exit(const tx_stage *stage) {
 }
 // Whether it runs all the rounds of its bound.
 static inline bool tx_is_counted(const tx_loop *loop) { return !loop->condition && !loop->counter->base; }
+// Whether it also runs the same number of them whatever the bounded sizes are.
+static inline bool tx_is_fixed(const tx_loop *loop) {
+  return tx_is_counted(loop) && tx_is_constant(loop->bound);
+}
 static inline tx_expr tx_round_of(tx_graph *graph, const tx_loop *loop) {
   return tx_read(graph, loop->counter, NULL);
 }

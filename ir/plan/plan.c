@@ -19,6 +19,18 @@ bool tx_has_host_rounds(const tx_plan *plan, const tx_loop *loop) {
   return kernels.high >= 0 && plan->kernels.items[kernels.low]->loop != loop;
 }
 
+bool tx_has_rounds(const tx_plan *plan, const tx_step *step) {
+  const tx_step *first = step;
+  while (first->kind != TX_STEP_KERNEL)
+    first = first->body.items;
+  return step->kind == TX_STEP_LOOP && plan->kernels.items[first->kernel]->loop != step->loop;
+}
+
+int64_t tx_rounds_laid_out(const tx_step *loop) {
+  int64_t most = TX_MAX(loop->loop->bound->range.high, 0);
+  return loop->stride == 0 ? most : tx_is_fixed(loop->loop) ? most % loop->stride : 0;
+}
+
 static double bytes_of(const tx_stage *stage) {
   return (double)tx_stage_elements(stage) * tx_type_bytes(stage->type);
 }

@@ -38,6 +38,7 @@ typedef struct tx_step {
   int kernel;
   tx_exprs conditions;
   const tx_loop *loop;
+  int stride; // the GPU repeats so many rounds at a time, if it can; 0 if each round has launches of its own
   tx_steps body;
 } tx_step;
 
@@ -50,6 +51,8 @@ typedef struct {
   tx_steps prepack, run;               // what is done once when the weights are bound, and what each run does
   tx_buffer **buffers;                 // by stage id; NULL for a stage that never reaches memory
   size_t scratch_bytes, prepacked_bytes;
+  bool has_strides;      // some step does
+  size_t rounds_offset;  // in the scratch, of an i64 for each loop: the round at which its stride began
   const void *constants; // to be copied to the device once
   size_t constant_bytes;
   tx_sites economies; // in words: what it gives up for the sake of memory, besides recomputing
@@ -70,6 +73,9 @@ double tx_run_time(const tx_plan *plan);
 tx_interval tx_kernels_in(const tx_plan *plan, const tx_loop *loop);
 // Whether the host launches a loop's body once for each round.
 bool tx_has_host_rounds(const tx_plan *plan, const tx_loop *loop);
+bool tx_has_rounds(const tx_plan *plan, const tx_step *step); // whether it is such a loop
+// The rounds of such a loop that are in no stride, and so have their own nodes in a CUDA graph.
+int64_t tx_rounds_laid_out(const tx_step *loop);
 
 // Programmatic dependent launch: whether a kernel may start, and do what needs no result, while the one
 // before it still runs.

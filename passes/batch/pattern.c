@@ -12,6 +12,8 @@
 
 // For the workspace, the counters and the fault.
 enum { SPECIAL_ARGUMENTS = 3 };
+// Its round, its stride, and what ends it.
+enum { ARGUMENTS_OF_A_LOOP = 3 };
 
 typedef struct {
   const tx_plan *plan;
@@ -180,6 +182,8 @@ static int count_launches(const generaliser *generaliser) {
   int shared = likeness->tensors.count - pattern->tensors.count + SPECIAL_ARGUMENTS;
   TX_EACH (number, likeness->numbers)
     shared += (*number)->op == TX_OP_SLICE;
+  for (const tx_loop *loop = tx_loop_around(generaliser->members.items->kernel); loop; loop = loop->parent)
+    shared += ARGUMENTS_OF_A_LOOP;
   int room = (TX_PARAMETER_WORDS - shared) / tx_member_words(pattern);
   return (generaliser->members.count + room - 1) / room;
 }

@@ -140,17 +140,19 @@ static bool can_test(const tx_plan *plan, const tx_liveness *liveness, int posit
   return true;
 }
 
+// The last stride may go beyond the bound, so this counter is not said to stay below it.
 static void add_guards(tx_graph *graph, tx_kernel *kernel, const tx_loop *loop) {
-  const tx_stage *count = loop->counter->base;
+  tx_expr round = tx_counter(graph, loop->number, tx_integer(graph, INT64_MAX));
   if (loop->condition)
     TX_PUSH(graph->context, kernel->conditions, tx_read(graph, loop->condition, NULL));
-  if (count)
+  else if (!tx_is_fixed(loop))
     TX_PUSH(graph->context, kernel->conditions,
-            tx_below(graph, tx_counter(graph, loop->number, loop->bound),
-                     tx_read(graph, (tx_stage *)count, NULL)));
+            tx_below(graph, round,
+                     loop->counter->base ? tx_read(graph, loop->counter->base, NULL) : loop->bound));
 }
 
-// The host does not know when data ends a loop, so the kernels of a round that is not to be end at once.
+// Launches are recorded before it is known when a loop ends, so those of a round that is not to be end at
+// once.
 void tx_guard_rounds(tx_plan *plan) {
   TX_EACH (at, plan->kernels) {
     tx_kernel *kernel = *at;

@@ -102,6 +102,15 @@ static void lay_out_scratch(tx_plan *plan) {
   plan->scratch_bytes = tx_arena_pack(context, &arena, uses, plan->kernels.count);
 }
 
+static void place_rounds(tx_plan *plan) {
+  TX_EACH (loop, plan->graph->loops)
+    if (tx_has_host_rounds(plan, *loop)) {
+      plan->rounds_offset = tx_aligned_bytes(plan->scratch_bytes);
+      plan->scratch_bytes = plan->rounds_offset + (size_t)plan->graph->loops.count * sizeof(int64_t);
+      return;
+    }
+}
+
 void tx_plan_memory(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   allocator allocator = {.plan = plan,
@@ -124,6 +133,7 @@ void tx_plan_memory(tx_plan *plan) {
   }
   keep_prepacked(plan);
   lay_out_scratch(plan);
+  place_rounds(plan);
   plan->constants = allocator.constants.bytes;
   plan->constant_bytes = allocator.constants.length;
 }

@@ -1,5 +1,6 @@
 // Numbers the kernels, and arranges them as the steps of prepacking and of a run.
 #include "passes/passes.h"
+#include <math.h>
 
 static bool are_equal(tx_exprs a, tx_exprs b) {
   return a.count == b.count && tx_are_same(a.items, b.items, a.count);
@@ -28,6 +29,43 @@ static void add_step(tx_plan *plan, tx_steps *steps, int number) {
   TX_PUSH(context, *steps, (tx_step){TX_STEP_KERNEL, .kernel = number});
 }
 
+// ---- Strides
+
+// In launches. A loop that the GPU repeats takes some microseconds between its strides, so short loops are
+// laid out whole and strides are long. But unless the count is fixed, the rounds after the last are wasted.
+enum { MOST_FIXED = 1024, FIXED_STRIDE = 128, MOST_GUARDED = 32, GUARDED_STRIDE = 16 };
+
+typedef struct {
+  double launches; // as they are laid out
+  bool has_strides;
+} layout;
+
+// A round after the last leaves an inner loop's count and condition unset, so that loop might never end.
+static int stride_of(const tx_loop *loop, layout round) {
+  double rounds = (double)loop->bound->range.high;
+  bool is_fixed = tx_is_fixed(loop);
+  if (!is_fixed && round.has_strides)
+    return 1;
+  if (rounds <= 2 || rounds * round.launches <= (is_fixed ? MOST_FIXED : MOST_GUARDED))
+    return 0;
+  return (int)ceil((is_fixed ? FIXED_STRIDE : GUARDED_STRIDE) / fmax(round.launches, 1));
+}
+
+static layout choose_strides(const tx_plan *plan, tx_steps steps) {
+  layout all = {0};
+  TX_EACH (step, steps) {
+    layout own = step->kind == TX_STEP_KERNEL ? (layout){1, false} : choose_strides(plan, step->body);
+    if (tx_has_rounds(plan, step)) {
+      step->stride = stride_of(step->loop, own);
+      own.launches *= (double)(step->stride + tx_rounds_laid_out(step));
+    }
+    all = (layout){all.launches + own.launches, all.has_strides || own.has_strides || step->stride > 0};
+  }
+  return all;
+}
+
+// ---- All together
+
 // The one-time kernels come first in the order of the earlier passes, and last in the numbering.
 void tx_arrange_steps(tx_plan *plan) {
   int count = plan->kernels.count, one_time = 0;
@@ -40,4 +78,5 @@ void tx_arrange_steps(tx_plan *plan) {
     plan->kernels.items[k] = ordered[(k + one_time) % count];
     add_step(plan, k < plan->launches ? &plan->run : &plan->prepack, k);
   }
+  plan->has_strides = choose_strides(plan, plan->run).has_strides;
 }

@@ -11,7 +11,8 @@ static void prepare(tx_program *program, void *argument) {
 // Asking the driver takes time, which a launch that is the same either way is spared.
 static bool capture_matters(const tx_program *program) {
   const tx_executable *current = program->executables.current;
-  bool matters = program->bindings.stale || tx_prepacking_is_due(current) || (current && current->cuda_graph);
+  bool matters = program->bindings.stale || tx_prepacking_is_due(current) ||
+                 (current && (current->cuda_graph || current->plan->has_strides));
   matters |= program->host.options.memory_limit > 0;
   TX_EACH (input, program->bindings.declared)
     matters |= tx_is_uploaded(*input);

@@ -19,6 +19,14 @@ static void embed_units(tx_context *context, const embedding *into, tx_unit *uni
     tx_embedded_put(into->cache, tx_embedded_key(unit->source), tx_unit_image(context, unit), unit->bytes);
 }
 
+// An old NVRTC cannot compile it, and loops then run without it.
+static void embed_stride_kernel(tx_context *context, void *argument) {
+  const embedding *into = argument;
+  const char *entry;
+  const tx_code *code = tx_emit_stride_kernel(context, &into->variant.target);
+  embed_units(context, into, &(tx_unit){.source = tx_emit_module(context, &code, 1, &entry)}, 1);
+}
+
 static void embed_variant(tx_context *context, void *argument) {
   const embedding *into = argument;
   tx_program *program = into->program;
@@ -34,6 +42,8 @@ static void embed_variant(tx_context *context, void *argument) {
         tx_choose_schedules(context, &program->device, plan, tx_bound_integers(&program->specialisation));
   tx_modules modules = tx_emit_modules(context, plan, choices);
   embed_units(context, into, modules.units, modules.count);
+  if (plan->has_strides)
+    tx_succeeds(context, embed_stride_kernel, argument);
   tx_embed_choices(context, into->cache, plan, choices);
   tx_pass_remarks(&program->host, context);
 }

@@ -6,6 +6,7 @@
 
 typedef int CUresult, CUdevice, nvrtcResult;
 typedef unsigned long long CUdeviceptr;
+typedef uint64_t CUgraphConditionalHandle;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
@@ -51,6 +52,23 @@ typedef struct {
   unsigned char from_port, to_port, type, reserved[5];
 } CUgraphEdgeData;
 
+typedef struct {
+  CUgraphConditionalHandle handle;
+  unsigned type, size;
+  CUgraph *phGraph_out;
+  CUcontext ctx;
+} CUDA_CONDITIONAL_NODE_PARAMS;
+
+typedef struct {
+  unsigned type;
+  int reserved0[3];
+  union {
+    long long reserved1[29];
+    CUDA_CONDITIONAL_NODE_PARAMS conditional;
+  };
+  long long reserved2;
+} CUgraphNodeParams;
+
 #define TX_CUDA_CONSTANTS(X)                                   \
   X(CUDA_SUCCESS, 0)                                           \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                               \
@@ -73,11 +91,15 @@ typedef struct {
   X(CU_MEMHOSTALLOC_DEVICEMAP, 2)                              \
   X(CU_STREAM_NON_BLOCKING, 1)                                 \
   X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                          \
+  X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                        \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                         \
   X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                  \
   X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)  \
   X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                 \
   X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                  \
+  X(CU_GRAPH_NODE_TYPE_CONDITIONAL, 13)                        \
+  X(CU_GRAPH_COND_TYPE_WHILE, 1)                               \
+  X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                     \
   X(CU_EVENT_DEFAULT, 0)                                       \
   X(CU_EVENT_DISABLE_TIMING, 2)                                \
   X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                          \
@@ -166,6 +188,19 @@ enum { TX_DEPENDENT_LAUNCH_ABI = 12030 };
   X(cuGraphAddDependencies, CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, \
     const CUgraphEdgeData *edges, size_t count)
 
+// Likewise for loops in a graph.
+enum { TX_GRAPH_LOOP_ABI = 12040 };
+
+#define TX_GRAPH_LOOP_FUNCTIONS(X)                                                                          \
+  X(cuGraphConditionalHandleCreate, CUgraphConditionalHandle *handle, CUgraph graph, CUcontext context,     \
+    unsigned first_value, unsigned flags)                                                                   \
+  X(cuGraphAddNode, CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited,                           \
+    const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *parameters)                              \
+  X(cuStreamGetCaptureInfo, CUstream stream, unsigned *status, uint64_t *id, CUgraph *graph,                \
+    const CUgraphNode **awaited, const CUgraphEdgeData **edges, size_t *count)                              \
+  X(cuStreamUpdateCaptureDependencies, CUstream stream, CUgraphNode *awaited, const CUgraphEdgeData *edges, \
+    size_t count, unsigned flags)
+
 #define TX_NVRTC_FUNCTIONS(X)                                                                          \
   X(nvrtcVersion, int *major, int *minor)                                                              \
   X(nvrtcGetNumSupportedArchs, int *count)                                                             \
@@ -187,6 +222,7 @@ enum { TX_DEPENDENT_LAUNCH_ABI = 12030 };
 typedef struct {
   TX_DRIVER_FUNCTIONS(TX_AS_MEMBER)
   TX_DEPENDENT_LAUNCH_FUNCTIONS(TX_AS_MEMBER)
+  TX_GRAPH_LOOP_FUNCTIONS(TX_AS_MEMBER)
 } tx_driver;
 
 // Programs are compiled on several threads at once.

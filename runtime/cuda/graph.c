@@ -1,31 +1,99 @@
 // The graph is a chain, built node by node. Capturing a stream would be shorter, but in every mode of capture
 // a thread that waits for the whole context meanwhile would both fail and spoil the capture.
+//
+// A loop with a stride becomes `next_stride; while (condition) { so many rounds; next_stride }`.
 #include "runtime/cuda/graph.h"
+#include <string.h>
 
 // Below this, launches keep ahead of the GPU anyway, and the first kernel starts sooner without a graph.
 enum { FEWEST_KERNELS = 8 };
-// A loop has a node for each launch of each round, and beyond this they would take long to make.
-enum { MOST_KERNELS = 1 << 15 };
+
+typedef enum { KERNEL, FIRST_STRIDE, NEXT_STRIDE } node_kind;
 
 typedef struct {
+  node_kind kind;
+  const tx_launcher *launcher;
+  const tx_round *round; // of a KERNEL
+  const tx_step *loop;   // of any other
+
+  // In the program's own graph:
   CUgraphNode handle; // NULL for a kernel that had no blocks
-  uint64_t revision;  // of the launcher, when the node took its arguments
-} cuda_graph_node;
+  CUgraphConditionalHandle condition;
+  uint64_t version; // of the arguments that it has
+} graph_node;
 
 struct tx_cuda_graph {
-  const tx_driver *driver;
-  tx_sequence sequence;
-  cuda_graph_node *nodes; // one for each of its launches
-  CUgraph graph;          // owns the nodes, by which those of the executable are named
+  const tx_sequence *sequence;
+  TX_VECTOR(graph_node) nodes; // a loop's body follows its FIRST_STRIDE, and ends with its NEXT_STRIDE
+  CUdeviceptr scratch;         // that they use
+  CUgraph graph;               // owns their handles, by which those of the executable are named
   CUgraphExec executable;
 };
 
-static void destroy(void *resource) {
-  const tx_cuda_graph *cuda_graph = resource;
-  if (cuda_graph->executable)
-    cuda_graph->driver->cuGraphExecDestroy(cuda_graph->executable);
-  if (cuda_graph->graph)
-    cuda_graph->driver->cuGraphDestroy(cuda_graph->graph);
+// ---- Laying out the nodes
+
+static void lay_out(tx_context *context, tx_cuda_graph *cuda_graph, tx_steps steps, const tx_round *round);
+
+static void lay_out_rounds(tx_context *context, tx_cuda_graph *cuda_graph, const tx_step *step,
+                           tx_round round, int64_t count) {
+  for (; count > 0; count--, round.number++)
+    lay_out(context, cuda_graph, step->body, tx_duplicate(context, &round, 1, sizeof round));
+}
+
+static void lay_out_loop(tx_context *context, tx_cuda_graph *cuda_graph, const tx_step *step,
+                         const tx_round *outer) {
+  const tx_launcher *next_stride = cuda_graph->sequence->next_stride;
+  if (step->stride) {
+    TX_PUSH(context, cuda_graph->nodes, (graph_node){FIRST_STRIDE, next_stride, .loop = step});
+    lay_out_rounds(context, cuda_graph, step, (tx_round){outer, step->loop, 0, true}, step->stride);
+    TX_PUSH(context, cuda_graph->nodes, (graph_node){NEXT_STRIDE, next_stride, .loop = step});
+  }
+  int64_t rest = tx_rounds_laid_out(step), first = step->loop->bound->range.high - rest;
+  lay_out_rounds(context, cuda_graph, step, (tx_round){outer, step->loop, first, false}, rest);
+}
+
+static void lay_out(tx_context *context, tx_cuda_graph *cuda_graph, tx_steps steps, const tx_round *round) {
+  const tx_sequence *sequence = cuda_graph->sequence;
+  TX_EACH (step, steps)
+    if (step->kind == TX_STEP_KERNEL)
+      TX_PUSH(context, cuda_graph->nodes,
+              (graph_node){KERNEL, &sequence->launchers[step->kernel], .round = round});
+    else if (tx_has_rounds(sequence->plan, step))
+      lay_out_loop(context, cuda_graph, step, round);
+    else
+      lay_out(context, cuda_graph, step->body, round);
+}
+
+// ---- Their arguments
+
+static CUdeviceptr address_of(const tx_sequence *sequence, const tx_stage *scalar) {
+  return scalar ? sequence->scratch + sequence->plan->buffers[scalar->id]->offset : 0;
+}
+
+static uint64_t end_of_strides(const tx_sequence *sequence, const tx_step *step) {
+  return (uint64_t)(tx_evaluate_size(step->loop->bound, sequence->sizes) - tx_rounds_laid_out(step));
+}
+
+// As long as the scratch stays where it is, its arguments change only when this does.
+static uint64_t version_of(const tx_sequence *sequence, const graph_node *node) {
+  return node->kind == KERNEL ? node->launcher->revision : end_of_strides(sequence, node->loop);
+}
+
+static void set_arguments(const tx_sequence *sequence, const graph_node *node,
+                          CUgraphConditionalHandle condition) {
+  CUdeviceptr strides = sequence->scratch + sequence->plan->rounds_offset;
+  if (node->kind == KERNEL) {
+    tx_launcher_set_rounds(node->launcher, node->round, strides);
+    return;
+  }
+  const tx_loop *loop = node->loop->loop;
+  tx_stride_arguments arguments = {condition,
+                                   tx_stride_address(strides, loop),
+                                   node->kind == NEXT_STRIDE ? (uint64_t)node->loop->stride : 0,
+                                   end_of_strides(sequence, node->loop),
+                                   address_of(sequence, loop->counter->base),
+                                   address_of(sequence, loop->condition)};
+  memcpy(node->launcher->values, &arguments, sizeof arguments);
 }
 
 static CUDA_KERNEL_NODE_PARAMS parameters_of(const tx_launcher *launcher) {
@@ -40,94 +108,182 @@ static CUDA_KERNEL_NODE_PARAMS parameters_of(const tx_launcher *launcher) {
                                    .kernelParams = launcher->arguments};
 }
 
-// Goes through the launches and their nodes together.
+// ---- Adding them to a graph
+
+// The end of a chain in a graph, or in the body of a loop.
+typedef struct {
+  CUgraph graph;
+  const CUgraphNode *before; // what its first node waits for
+  size_t before_count;
+  CUgraphNode last;
+  bool ends_in_kernel;
+} chain;
+
 typedef struct {
   tx_context *context;
-  tx_cuda_graph *cuda_graph;
-  cuda_graph_node *node;
-  CUgraphNode previous;
-  int launched;
-  bool is_stale;
-} node_walk;
+  const tx_sequence *sequence;
+  graph_node *node, *end;
+  bool is_own; // the graph is the program's, so its nodes are remembered
+} builder;
 
-static void walk_nodes(node_walk *walk, tx_launch_visitor *visit) {
-  walk->node = walk->cuda_graph->nodes;
-  tx_follow_sequence(walk->context, &walk->cuda_graph->sequence, NULL, true, visit, walk);
-}
-
-static void count_launch(void *state, const tx_launcher *launcher) {
-  ((node_walk *)state)->launched += launcher->blocks > 0;
-}
-
-static void add_node(void *state, const tx_launcher *launcher) {
+static void add_kernel(builder *b, chain *chain, CUgraphConditionalHandle condition) {
   static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-  node_walk *walk = state;
-  const tx_gpu *gpu = walk->cuda_graph->sequence.gpu;
-  CUgraph graph = walk->cuda_graph->graph;
-  cuda_graph_node *node = walk->node++;
-  if (launcher->blocks == 0)
-    return;
-  CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
-  bool early = walk->previous && tx_launches_early(gpu, launcher), waits = walk->previous && !early;
-  TX_CUDA(walk->context, gpu, cuGraphAddKernelNode, &node->handle, graph, waits ? &walk->previous : NULL,
-          waits, &parameters);
-  if (early)
-    TX_CUDA(walk->context, gpu, cuGraphAddDependencies, graph, &walk->previous, &node->handle, &programmatic,
-            1);
-  node->revision = launcher->revision;
-  walk->previous = node->handle;
+  const tx_gpu *gpu = b->sequence->gpu;
+  graph_node *node = b->node++;
+  CUgraphNode added = NULL;
+  if (node->launcher->blocks > 0) {
+    CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(node->launcher);
+    bool early = chain->ends_in_kernel && tx_launches_early(gpu, node->launcher);
+    size_t awaited = early ? 0 : chain->last ? 1 : chain->before_count;
+    set_arguments(b->sequence, node, condition);
+    TX_CUDA(b->context, gpu, cuGraphAddKernelNode, &added, chain->graph,
+            awaited == 0  ? NULL
+            : chain->last ? &chain->last
+                          : chain->before,
+            awaited, &parameters);
+    tx_launcher_set_rounds(node->launcher, NULL, 0);
+    if (early)
+      TX_CUDA(b->context, gpu, cuGraphAddDependencies, chain->graph, &chain->last, &added, &programmatic, 1);
+    chain->last = added;
+    chain->ends_in_kernel = true;
+  }
+  if (b->is_own) {
+    node->handle = added;
+    node->condition = condition;
+    node->version = version_of(b->sequence, node);
+  }
 }
 
-tx_cuda_graph *tx_cuda_graph_new(tx_context *context, tx_sequence sequence) {
-  const tx_gpu *gpu = sequence.gpu;
-  double count = tx_fixed_launches(&sequence);
-  if (count > MOST_KERNELS)
+static void add_nodes(builder *b, chain *chain);
+
+static void add_loop(builder *b, chain *outer) {
+  const tx_gpu *gpu = b->sequence->gpu;
+  CUgraphNodeParams parameters;
+  memset(&parameters, 0, sizeof parameters); // all of the union, as the driver demands
+  CUDA_CONDITIONAL_NODE_PARAMS *loop = &parameters.conditional;
+  parameters.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+  *loop = (CUDA_CONDITIONAL_NODE_PARAMS){.type = CU_GRAPH_COND_TYPE_WHILE, .size = 1, .ctx = gpu->primary};
+  TX_CUDA(b->context, gpu, cuGraphConditionalHandleCreate, &loop->handle, outer->graph, gpu->primary, 0, 0);
+  add_kernel(b, outer, loop->handle);
+  CUgraphNode first_stride = outer->last;
+  TX_CUDA(b->context, gpu, cuGraphAddNode, &outer->last, outer->graph, &first_stride, NULL, 1, &parameters);
+  outer->ends_in_kernel = false;
+  chain body = {.graph = loop->phGraph_out[0]};
+  add_nodes(b, &body);
+  add_kernel(b, &body, loop->handle);
+}
+
+static void add_nodes(builder *b, chain *chain) {
+  while (b->node < b->end && b->node->kind != NEXT_STRIDE)
+    if (b->node->kind == KERNEL)
+      add_kernel(b, chain, 0);
+    else
+      add_loop(b, chain);
+}
+
+static void add_all(tx_context *context, const tx_cuda_graph *cuda_graph, chain *chain) {
+  graph_node *nodes = cuda_graph->nodes.items;
+  add_nodes(&(builder){context, cuda_graph->sequence, nodes, nodes + cuda_graph->nodes.count,
+                       chain->graph == cuda_graph->graph},
+            chain);
+}
+
+// The edges from what the stream had are plain, whatever the caller made them, as for any run's first kernel.
+bool tx_cuda_graph_record(tx_context *context, const tx_cuda_graph *cuda_graph, CUstream stream) {
+  if (!cuda_graph || !cuda_graph->sequence->plan->has_strides)
+    return false;
+  const tx_gpu *gpu = cuda_graph->sequence->gpu;
+  chain chain = {0};
+  unsigned status;
+  const CUgraphEdgeData *edges;
+  TX_CUDA(context, gpu, cuStreamGetCaptureInfo, stream, &status, NULL, &chain.graph, &chain.before, &edges,
+          &chain.before_count);
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) // it has been spoilt, as a launch will report
+    return false;
+  add_all(context, cuda_graph, &chain);
+  TX_CUDA(context, gpu, cuStreamUpdateCaptureDependencies, stream, &chain.last, NULL, 1,
+          CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+  return true;
+}
+
+// ---- The program's own graph
+
+// The driver lets the launches that are under way finish.
+static void destroy(void *resource) {
+  tx_cuda_graph *cuda_graph = resource;
+  const tx_driver *driver = &cuda_graph->sequence->gpu->driver;
+  if (cuda_graph->executable)
+    driver->cuGraphExecDestroy(cuda_graph->executable);
+  if (cuda_graph->graph)
+    driver->cuGraphDestroy(cuda_graph->graph);
+  cuda_graph->executable = NULL;
+  cuda_graph->graph = NULL;
+}
+
+static void build(tx_context *context, tx_cuda_graph *cuda_graph) {
+  const tx_gpu *gpu = cuda_graph->sequence->gpu;
+  destroy(cuda_graph);
+  TX_CUDA(context, gpu, cuGraphCreate, &cuda_graph->graph, 0);
+  add_all(context, cuda_graph, &(chain){.graph = cuda_graph->graph});
+  cuda_graph->scratch = cuda_graph->sequence->scratch;
+  TX_CUDA(context, gpu, cuGraphInstantiateWithFlags, &cuda_graph->executable, cuda_graph->graph, 0);
+}
+
+tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_sequence *sequence) {
+  if (sequence->plan->has_strides && !sequence->next_stride)
     return NULL;
   tx_cuda_graph *cuda_graph = TX_NEW(context, tx_cuda_graph);
-  *cuda_graph = (tx_cuda_graph){
-      .driver = &gpu->driver, .sequence = sequence, .nodes = TX_NEW_ARRAY(context, cuda_graph_node, count)};
-  node_walk walk = {.context = context, .cuda_graph = cuda_graph};
-  walk_nodes(&walk, count_launch);
-  if (walk.launched < FEWEST_KERNELS)
+  cuda_graph->sequence = sequence;
+  lay_out(context, cuda_graph, sequence->steps, NULL);
+  int launched = 0;
+  TX_EACH (node, cuda_graph->nodes)
+    launched += node->kind == KERNEL && node->launcher->blocks > 0;
+  if (launched < FEWEST_KERNELS && !sequence->plan->has_strides)
     return NULL;
   tx_defer(context, destroy, cuda_graph);
-  TX_CUDA(context, gpu, cuGraphCreate, &cuda_graph->graph, 0);
-  walk_nodes(&walk, add_node);
-  TX_CUDA(context, gpu, cuGraphInstantiateWithFlags, &cuda_graph->executable, cuda_graph->graph, 0);
-  TX_CUDA(context, gpu, cuGraphUpload, cuda_graph->executable, gpu->stream);
-  tx_gpu_finish(context, gpu);
+  build(context, cuda_graph);
+  TX_CUDA(context, sequence->gpu, cuGraphUpload, cuda_graph->executable, sequence->gpu->stream);
+  tx_gpu_finish(context, sequence->gpu);
   return cuda_graph;
 }
 
 // Launches that are under way keep the arguments that they had.
-static bool bring_up_to_date(const tx_cuda_graph *cuda_graph, cuda_graph_node *node,
-                             const tx_launcher *launcher) {
-  if (!node->handle || launcher->blocks == 0)
-    return !node->handle && launcher->blocks == 0;
-  if (node->revision == launcher->revision)
+static bool update_node(const tx_cuda_graph *cuda_graph, graph_node *node) {
+  const tx_sequence *sequence = cuda_graph->sequence;
+  if (!node->handle || node->launcher->blocks == 0)
+    return !node->handle && node->launcher->blocks == 0;
+  uint64_t version = version_of(sequence, node);
+  if (node->version == version && cuda_graph->scratch == sequence->scratch)
     return true;
-  CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(launcher);
-  if (cuda_graph->driver->cuGraphExecKernelNodeSetParams(cuda_graph->executable, node->handle, &parameters) !=
-      CUDA_SUCCESS)
+  CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(node->launcher);
+  set_arguments(sequence, node, node->condition);
+  CUresult result =
+      sequence->gpu->driver.cuGraphExecKernelNodeSetParams(cuda_graph->executable, node->handle, &parameters);
+  tx_launcher_set_rounds(node->launcher, NULL, 0);
+  node->version = result == CUDA_SUCCESS ? version : node->version;
+  return result == CUDA_SUCCESS;
+}
+
+// A graph with strides is built again if need be, since without one the host would have to wait.
+bool tx_cuda_graph_update(tx_context *context, tx_cuda_graph *cuda_graph) {
+  if (!cuda_graph)
     return false;
-  node->revision = launcher->revision;
+  bool is_current = cuda_graph->executable != NULL;
+  TX_EACH (node, cuda_graph->nodes)
+    is_current = is_current && update_node(cuda_graph, node);
+  if (is_current)
+    cuda_graph->scratch = cuda_graph->sequence->scratch;
+  else if (cuda_graph->sequence->plan->has_strides)
+    build(context, cuda_graph);
+  else
+    return false;
   return true;
 }
 
-static void update_node(void *state, const tx_launcher *launcher) {
-  node_walk *walk = state;
-  walk->is_stale = walk->is_stale || !bring_up_to_date(walk->cuda_graph, walk->node++, launcher);
-}
-
-bool tx_cuda_graph_launch(tx_context *context, const tx_gpu *gpu, tx_cuda_graph *cuda_graph,
-                          CUstream stream) {
-  if (!cuda_graph)
+bool tx_cuda_graph_launch(tx_context *context, tx_cuda_graph *cuda_graph, CUstream stream) {
+  if (!tx_cuda_graph_update(context, cuda_graph))
     return false;
-  node_walk walk = {.context = context, .cuda_graph = cuda_graph};
-  walk_nodes(&walk, update_node);
-  if (walk.is_stale)
-    return false;
-  TX_CUDA(context, gpu, cuGraphLaunch, cuda_graph->executable, stream);
+  TX_CUDA(context, cuda_graph->sequence->gpu, cuGraphLaunch, cuda_graph->executable, stream);
   return true;
 }

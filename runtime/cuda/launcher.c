@@ -78,7 +78,8 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   case TX_ARGUMENT_TENSOR_MAP: return places->locate(places->buffers, argument->buffer);
   case TX_ARGUMENT_SIZE: return (uint64_t)places->sizes[argument->number];
   case TX_ARGUMENT_NUMBER: return (uint64_t)argument->number;
-  case TX_ARGUMENT_ROUND: return 0;
+  case TX_ARGUMENT_ROUND:
+  case TX_ARGUMENT_STRIDE: return 0;
   case TX_ARGUMENT_WORKSPACE: return places->workspace;
   case TX_ARGUMENT_COUNTERS: return places->counters;
   case TX_ARGUMENT_FAULT: return places->fault;
@@ -129,11 +130,24 @@ void tx_launcher_pack(tx_context *context, const tx_gpu *gpu, tx_launcher *launc
   for (int k = 0; k < code->arguments.count; k++) {
     const tx_argument *argument = &code->arguments.items[k];
     uint64_t value = value_of(argument, places);
-    launcher->revision += launcher->values[k] != value && argument->kind != TX_ARGUMENT_ROUND;
+    launcher->revision += launcher->values[k] != value;
     launcher->values[k] = value;
     if (argument->kind == TX_ARGUMENT_TENSOR_MAP && blocks > 0)
       launcher->revision +=
           pack_map(context, gpu, launcher->arguments[k], argument->map, value, places->sizes);
+  }
+}
+
+void tx_launcher_set_rounds(const tx_launcher *launcher, const tx_round *round, CUdeviceptr strides) {
+  const tx_argument *arguments = launcher->code->arguments.items;
+  for (int k = 0; k < launcher->code->arguments.count; k++) {
+    if (arguments[k].kind != TX_ARGUMENT_ROUND)
+      continue;
+    const tx_round *own = round;
+    while (own && own->loop->number != arguments[k].number)
+      own = own->outer;
+    launcher->values[k] = own ? (uint64_t)own->number : 0;
+    launcher->values[k + 1] = own && own->is_in_stride ? tx_stride_address(strides, own->loop) : 0;
   }
 }
 

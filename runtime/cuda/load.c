@@ -41,6 +41,10 @@ void tx_load_driver(tx_context *context, tx_driver *driver) {
   if (driver->cuDriverGetVersion(&version) != CUDA_SUCCESS || version < abi)
     return;
   TX_DEPENDENT_LAUNCH_FUNCTIONS(LOAD)
+  abi = TX_GRAPH_LOOP_ABI;
+  if (version < abi)
+    return;
+  TX_GRAPH_LOOP_FUNCTIONS(LOAD)
 #undef LOAD
 }
 

@@ -1,4 +1,4 @@
-// The launches of a plan's steps, in order, with a loop's once for each round.
+// The launches of a plan's steps, in order, as the host makes them: a loop's once for each round.
 #pragma once
 
 #include "runtime/cuda/launcher.h"
@@ -10,10 +10,8 @@ typedef struct {
   const tx_launcher *launchers; // by kernel, packed
   const int64_t *sizes;
   CUdeviceptr scratch;
+  const tx_launcher *next_stride; // NULL if the plan has no strides, or the GPU cannot repeat them
 } tx_sequence;
-
-// How many there are, if that is the same in every run and the host need not ask the GPU; otherwise infinite.
-double tx_fixed_launches(const tx_sequence *sequence);
 
 // Is given each launcher, with its rounds among its arguments.
 typedef void tx_launch_visitor(void *state, const tx_launcher *launcher);

@@ -58,8 +58,9 @@ static void time_on_gpu(tx_context *context, void *argument) {
   const tx_executable *executable = program->executables.current;
   int count = executable->plan->launches;
   tx_launcher *launchers = TX_NEW_ARRAY(context, tx_launcher, count);
-  tx_sequence sequence = tx_sequence_of(executable, launchers);
-  tx_subject run = {.sequence = &sequence};
+  tx_sequence *sequence = tx_duplicate(context, &executable->run, 1, sizeof *sequence);
+  sequence->launchers = launchers;
+  tx_subject run = {.sequence = sequence};
   tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
   for (int k = 0; k < count; k++) {
     launchers[k] = tx_launcher_new(context, executable->launchers[k].function, executable->launchers[k].code);

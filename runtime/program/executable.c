@@ -256,18 +256,38 @@ void tx_pack_launchers(const tx_executable *executable, const tx_specialisation 
     tx_launcher_pack(host_of(executable)->context, gpu_of(executable), &launchers[k], &places);
 }
 
-tx_sequence tx_sequence_of(const tx_executable *executable, const tx_launcher *launchers) {
-  return (tx_sequence){gpu_of(executable),
-                       executable->plan,
-                       executable->plan->run,
-                       launchers,
-                       executable->set->specialisation->run_sizes,
-                       executable->set->scratch.address};
+void tx_pack_executable(tx_executable *executable, CUdeviceptr fault) {
+  const tx_plan *plan = executable->plan;
+  const tx_executables *set = executable->set;
+  // Unless the one-time kernels are due, their weights may have no address.
+  int count = tx_prepacking_is_due(executable) ? plan->kernels.count : plan->launches;
+  tx_pack_launchers(executable, set->specialisation, fault, executable->launchers, count);
+  executable->run = (tx_sequence){gpu_of(executable),
+                                  plan,
+                                  plan->run,
+                                  executable->launchers,
+                                  set->specialisation->run_sizes,
+                                  set->scratch.address,
+                                  executable->run.next_stride};
+}
+
+static const tx_launcher *load_next_stride(tx_context *context, const tx_executable *executable) {
+  tx_gpu *gpu = gpu_of(executable);
+  const char *entry;
+  const tx_code *code = tx_emit_stride_kernel(context, &gpu->facts.target);
+  tx_unit unit = {.source = tx_emit_module(context, &code, 1, &entry)};
+  tx_compile_units(context, &executable->set->device->compiler, &unit, 1, INFINITY, NULL);
+  CUmodule module = tx_gpu_load_module(context, gpu, tx_unit_image(context, &unit));
+  tx_launcher launcher = tx_launcher_load(context, gpu, module, entry, code);
+  launcher.blocks = 1;
+  return tx_duplicate(context, &launcher, 1, sizeof launcher);
 }
 
 static void build_cuda_graph(tx_context *context, void *argument) {
   tx_executable *executable = argument;
-  executable->cuda_graph = tx_cuda_graph_new(context, tx_sequence_of(executable, executable->launchers));
+  if (executable->plan->has_strides && gpu_of(executable)->driver_version >= TX_GRAPH_LOOP_ABI)
+    executable->run.next_stride = load_next_stride(context, executable);
+  executable->cuda_graph = tx_cuda_graph_new(context, &executable->run);
 }
 
 void tx_build_cuda_graph(tx_executable *executable) {
@@ -310,7 +330,7 @@ static void launch_kernel(void *state, const tx_launcher *launcher) {
 
 static void launch_steps(launch_order order, tx_steps steps, bool capturing) {
   const tx_executable *executable = order.executable;
-  tx_sequence sequence = tx_sequence_of(executable, executable->launchers);
+  tx_sequence sequence = executable->run;
   sequence.steps = steps;
   tx_follow_sequence(host_of(executable)->context, &sequence, order.stream, capturing, launch_kernel, &order);
 }
@@ -326,8 +346,9 @@ void tx_launch_prepacking(tx_executable *executable, CUstream stream, bool captu
 
 void tx_launch_run(const tx_executable *executable, CUstream stream, bool capturing) {
   tx_context *context = host_of(executable)->context;
+  tx_cuda_graph *cuda_graph = executable->cuda_graph;
   bool serial = executable->labels; // each kernel then has a profiler's range to itself
-  if (serial || capturing ||
-      !tx_cuda_graph_launch(context, gpu_of(executable), executable->cuda_graph, stream))
+  if (!(capturing ? tx_cuda_graph_record(context, cuda_graph, stream)
+                  : tx_cuda_graph_launch(context, cuda_graph, stream)))
     launch_steps((launch_order){executable, stream, .serial = serial}, executable->plan->run, capturing);
 }

@@ -31,7 +31,8 @@ typedef struct tx_executable {
   tx_launcher *launchers;    // by kernel
   const char **labels;       // likewise, for a profiler; NULL if there is none
   const tx_readers *readers; // by parameter
-  tx_cuda_graph *cuda_graph; // of a run's launchers, or NULL
+  tx_sequence run;           // once it is packed
+  tx_cuda_graph *cuda_graph; // of that, or NULL
   size_t workspace_bytes;
   CUdeviceptr constants, counters;
 } tx_executable;
@@ -61,9 +62,8 @@ bool tx_prepacking_is_due(const tx_executable *executable); // false for NULL
 // The first `count`: its own, or copies. `tensors` is the specialisation, or a copy with other bindings.
 void tx_pack_launchers(const tx_executable *executable, const tx_specialisation *tensors, CUdeviceptr fault,
                        tx_launcher *launchers, int count);
-// A run by these launchers, which are its own or like them.
-tx_sequence tx_sequence_of(const tx_executable *executable, const tx_launcher *launchers);
-// A graph only saves time, so this gives a note if the driver fails. No run may be under way.
+void tx_pack_executable(tx_executable *executable, CUdeviceptr fault); // its own launchers
+// A run can do without a graph, so this gives a note if the driver fails. No run may be under way.
 void tx_build_cuda_graph(tx_executable *executable);
 
 void tx_launch_prepacking(tx_executable *executable, CUstream stream, bool capturing);

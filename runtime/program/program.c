@@ -144,11 +144,9 @@ static tx_executable *loaded_executable(tx_program *program) {
 }
 
 static void pack(tx_program *program, tx_executable *executable) {
-  // Unless the one-time kernels are due, their weights may have no address.
-  int count = tx_prepacking_is_due(executable) ? executable->plan->kernels.count : executable->plan->launches;
-  tx_pack_launchers(executable, &program->specialisation, program->queue.fault_address, executable->launchers,
-                    count);
-  if (!executable->packed && !executable->labels) {
+  tx_pack_executable(executable, program->queue.fault_address);
+  // A profiler's ranges need launches by the host, but are not worth its waiting for a loop.
+  if (!executable->packed && (!executable->labels || executable->plan->has_strides)) {
     tx_require_idle(&program->queue);
     tx_build_cuda_graph(executable);
   }
@@ -187,6 +185,8 @@ void tx_prepare_fully(tx_program *program) {
     tx_launch_prepacking(program->executables.current, program->device.gpu.stream, false);
     tx_gpu_finish(program->host.context, &program->device.gpu);
   }
+  if (program->executables.current && program->executables.current->plan->has_strides)
+    tx_cuda_graph_update(program->host.context, program->executables.current->cuda_graph);
   tx_release_sources(&program->queue, &program->executables);
   program->streamed = false;
 }

@@ -58,7 +58,7 @@ static void launch(const tx_stopwatch *watch, const tx_subject *subject) {
   timed_run run = {watch, false};
   if (subject->launcher)
     launch_kernel(&run, subject->launcher);
-  else if (!tx_cuda_graph_launch(watch->context, gpu, subject->cuda_graph, gpu->stream))
+  else if (!tx_cuda_graph_launch(watch->context, subject->cuda_graph, gpu->stream))
     tx_follow_sequence(watch->context, subject->sequence, gpu->stream, false, launch_kernel, &run);
 }
 

@@ -6,7 +6,7 @@ enum { STEPS = 14, WIDTH = 1024, MOST_ROWS = 512, MOST = MOST_ROWS * WIDTH, PRIM
 // Each step reads all of the one before it, and so goes wrong if it starts too early or with old arguments.
 // The values are small whole numbers, which every kernel gets exactly.
 typedef struct {
-  const char *name, *source;
+  const char *name, *start, *round;
   void (*step)(float *to, const float *from, int count);
 } chain;
 
@@ -30,25 +30,22 @@ static void add_sums_of_eighths(float *to, const float *from, int count) {
   }
 }
 
-#define INPUT "size T <= 512\ninput x: f32[T, 1024]\n"
-
 static const chain chains[] = {
-    {"scans",
-     INPUT "h[i < T * 1024] = i32(x[i // 1024, i % 1024])\n"
-           "for l < 14 { g[i < T * 1024] = cumsum[i](h[T * 1024 - 1 - i]); h = g % 251 }\n"
-           "output y = f32(h)",
-     scan_backwards},
+    {"scans", "h[i < T * 1024] = i32(x[i // 1024, i % 1024])",
+     "g[i < T * 1024] = cumsum[i](h[T * 1024 - 1 - i]); h = g % 251", scan_backwards},
     {"products, whose tensor maps are arguments",
-     INPUT "w[n < 1024, k < 1024] = bf16(n == (k + 1) % 1024)\nh = bf16(x)\n"
-           "for l < 14 { h = bf16(h @ transpose(w) + 1) }\noutput y = f32(h)",
+     "w[n < 1024, k < 1024] = bf16(n == (k + 1) % 1024)\nh = bf16(x)", "h = bf16(h @ transpose(w) + 1)",
      turn_columns},
     {"long rows, which clusters share",
-     INPUT "h[r < 8, i < T * 128] = i32(x[(r * T * 128 + i) // 1024, (r * T * 128 + i) % 1024])\n"
-           "for l < 14 { g[r < 8, i < T * 128] = h[7 - r, T * 128 - 1 - i]\n"
-           "  n[r, i] = (g[r, i] + i32(sum[k](g[r, k]))) % 251; h = n }\n"
-           "output y = f32(h)",
+     "h[r < 8, i < T * 128] = i32(x[(r * T * 128 + i) // 1024, (r * T * 128 + i) % 1024])",
+     "g[r < 8, i < T * 128] = h[7 - r, T * 128 - 1 - i]\n"
+     "n[r, i] = (g[r, i] + i32(sum[k](g[r, k]))) % 251; h = n",
      add_sums_of_eighths},
 };
+
+// The first is unrolled. The GPU repeats the second, which would not end in time if it went on to its bound.
+static const char *const loops[] = {"for l < 14 {",
+                                    "done = i32(0)\nfor l < 1000000000 while done < 14 { done += 1"};
 
 static const chain *tested;
 static tx_program *program;
@@ -147,9 +144,12 @@ static void refuse_note(void *user, const char *text) {
   require(!strstr(text, "one by one"), "a graph is made", text, __LINE__);
 }
 
-static void test_chain(void) {
+static void test_chain(const char *loop) {
+  char source[1024];
+  snprintf(source, sizeof source, "size T <= 512\ninput x: f32[T, 1024]\n%s\n%s\n%s }\noutput y = f32(h)",
+           tested->start, loop, tested->round);
   tx_options options = {.size = sizeof options, .device = "cuda", .tune = TX_TUNE_OFF, .note = refuse_note};
-  TX(program, tx_compile(tested->source, strlen(tested->source), &options, &program));
+  TX(program, tx_compile(source, strlen(source), &options, &program));
   bind(0, 0, MOST_ROWS);
   TX(program, tx_prepare(program));
   many_replays();
@@ -171,7 +171,8 @@ int main(void) {
     upload_input(k);
   }
   for (tested = chains; tested < chains + TX_COUNT(chains); tested++) {
-    test_chain();
+    for (int k = 0; k < TX_COUNT(loops); k++)
+      test_chain(loops[k]);
     printf("passed: a chain of %s\n", tested->name);
     fflush(stdout);
   }

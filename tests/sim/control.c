@@ -12,7 +12,7 @@
 #define AS_NAME(name, ...) #name,
 static const char *const functions[] = {"*", "tx_load_driver", "tx_find_nvrtc",
                                         TX_DRIVER_FUNCTIONS(AS_NAME) TX_DEPENDENT_LAUNCH_FUNCTIONS(AS_NAME)
-                                            TX_NVRTC_FUNCTIONS(AS_NAME)};
+                                            TX_GRAPH_LOOP_FUNCTIONS(AS_NAME) TX_NVRTC_FUNCTIONS(AS_NAME)};
 enum { ANY = 0, FIRST_IN_TABLES = 3 };
 
 static struct { atomic_int calls, first_failing, last_failing, result; } counters[TX_COUNT(functions)];

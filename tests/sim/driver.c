@@ -236,9 +236,12 @@ int cuThreadExchangeStreamCaptureMode(unsigned *mode) {
 void tx_load_driver(tx_context *context, tx_driver *driver) {
   if (tx_sim_count_call(__func__))
     tx_fail(context, TX_ERROR_DEVICE, "no NVIDIA driver was found (simulated)");
-  if (tx_sim_configuration()->driver_version < TX_DEPENDENT_LAUNCH_ABI)
-    *driver = (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY)};
-  else
-    *driver =
-        (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY) TX_DEPENDENT_LAUNCH_FUNCTIONS(TX_SIM_AS_ENTRY)};
+  *driver = (tx_driver){TX_DRIVER_FUNCTIONS(TX_SIM_AS_ENTRY)};
+#define AS_ASSIGNMENT(name, ...) driver->name = name;
+  if (tx_sim_configuration()->driver_version >= TX_DEPENDENT_LAUNCH_ABI) {
+    TX_DEPENDENT_LAUNCH_FUNCTIONS(AS_ASSIGNMENT)
+  }
+  if (tx_sim_configuration()->driver_version >= TX_GRAPH_LOOP_ABI) {
+    TX_GRAPH_LOOP_FUNCTIONS(AS_ASSIGNMENT)
+  }
 }

@@ -7,6 +7,7 @@
 #define AS_DECLARATION(name, ...) int name(__VA_ARGS__);
 TX_DRIVER_FUNCTIONS(AS_DECLARATION)
 TX_DEPENDENT_LAUNCH_FUNCTIONS(AS_DECLARATION)
+TX_GRAPH_LOOP_FUNCTIONS(AS_DECLARATION)
 
 // Each needs all that those before it do. A thread in the relaxed mode of capture is spared NO_CAPTURE.
 typedef enum { NOTHING, DRIVER, CONTEXT, NO_FAULT, NO_CAPTURE, NEVER_IN_CAPTURE } tx_sim_need;

@@ -180,12 +180,14 @@ int cuGraphCreate(CUgraph *graph, unsigned flags) {
   if (flags)
     return INVALID("flags %u", flags);
   *graph = tx_sim_new_graph();
+  tx_sim_count_resources(+1);
   return CUDA_SUCCESS;
 }
 
 int cuGraphDestroy(CUgraph graph) {
   ENTER(DRIVER);
   tx_sim_free_graph(graph);
+  tx_sim_count_resources(-1);
   return refusal;
 }
 
@@ -209,6 +211,29 @@ int cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraph
   if (count != 1 || !edges || memcmp(edges, &programmatic, sizeof programmatic) != 0)
     return INVALID("%s", "only one programmatic edge at a time is simulated");
   return tx_sim_add_edge(graph, *from, *to, true);
+}
+
+int cuGraphConditionalHandleCreate(CUgraphConditionalHandle *handle, CUgraph graph, CUcontext context,
+                                   unsigned first_value, unsigned flags) {
+  DRIVER_CALL(NO_FAULT);
+  if (!context || first_value || flags)
+    return INVALID("%s", "only a condition with a context and no first value is simulated");
+  *handle = tx_sim_new_condition(graph);
+  return CUDA_SUCCESS;
+}
+
+int cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, const CUgraphEdgeData *edges,
+                   size_t count, CUgraphNodeParams *parameters) {
+  DRIVER_CALL(NO_FAULT);
+  CUDA_CONDITIONAL_NODE_PARAMS *loop = &parameters->conditional;
+  if (parameters->type != CU_GRAPH_NODE_TYPE_CONDITIONAL || loop->type != CU_GRAPH_COND_TYPE_WHILE ||
+      loop->size != 1 || !loop->ctx || edges || count != 1)
+    return INVALID("%s", "only a while loop after one plain edge is simulated");
+  for (size_t k = sizeof *loop / sizeof(long long); k < sizeof parameters->reserved1 / sizeof(long long); k++)
+    if (parameters->reserved1[k])
+      return INVALID("%s", "the unused bytes must be zeros");
+  const int result = tx_sim_add_loop(graph, loop->handle, node, &loop->phGraph_out);
+  return result ? result : tx_sim_add_edge(graph, *awaited, *node, false);
 }
 
 int cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {

@@ -41,6 +41,32 @@ int cuStreamIsCapturing(CUstream stream, unsigned *status) {
   return CUDA_SUCCESS;
 }
 
+int cuStreamGetCaptureInfo(CUstream stream, unsigned *status, uint64_t *id, CUgraph *graph,
+                           const CUgraphNode **awaited, const CUgraphEdgeData **edges, size_t *count) {
+  DRIVER_CALL(CONTEXT);
+  if (id || !edges)
+    return INVALID("%s", "the id is not simulated, and the edges may have data that must be asked for");
+  static const CUgraphEdgeData plain;
+  *status = tx_sim_is_capturing(stream);
+  if (*status) {
+    tx_sim_capture *capture = tx_sim_present_capture();
+    *graph = capture->graph;
+    *awaited = &capture->last;
+    *edges = &plain;
+    *count = capture->last != NULL;
+  }
+  return CUDA_SUCCESS;
+}
+
+int cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *awaited, const CUgraphEdgeData *edges,
+                                      size_t count, unsigned flags) {
+  DRIVER_CALL(CONTEXT);
+  if (!tx_sim_is_capturing(stream) || edges || count != 1 || flags != CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+    return INVALID("%s", "only setting one plain edge of a captured stream is simulated");
+  tx_sim_present_capture()->last = *awaited;
+  return CUDA_SUCCESS;
+}
+
 int cuEventCreate(CUevent *event, unsigned flags) {
   DRIVER_CALL(NO_FAULT);
   *event = tx_sim_new_resource(sizeof **event);

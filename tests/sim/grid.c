@@ -7,6 +7,7 @@
 
 #include "tests/sim/control.h"
 #include "tests/sim/fiber.h"
+#include "tests/sim/graph.h"
 #include "tests/sim/hopper.h"
 #include "tests/sim/memory.h"
 #include "tests/sim/trap.h"
@@ -464,6 +465,7 @@ int tx_sim_run(const tx_sim_launch *launch) {
                                               .yield = tx_sim_yield,
                                               .sleep = sleep_briefly,
                                               .fail = fail_at,
+                                              .set_condition = tx_sim_set_condition,
                                               .ampere = &tx_sim_ampere_units,
                                               .hopper = &tx_sim_hopper_units};
   start_grid(launch);

@@ -3,6 +3,7 @@
 
 #include "tests/sim/boundary.h"
 #include "tests/sim/control.h"
+#include "tests/sim/graph.h"
 #include "tests/sim/memory.h"
 #include <stdlib.h>
 #include <string.h>
@@ -13,11 +14,7 @@ static tx_sim_work *first, **last_link = &first;
 static double clock_milliseconds;
 static int fault, overlap_count;
 
-static struct capture_state {
-  CUstream stream;
-  int count;
-  bool spoiled;
-} capture;
+static tx_sim_capture capture;
 
 void **tx_sim_copy_arguments(const tx_sim_launch *launch) {
   const tx_sim_parameter *parameters = launch->kernel->parameters;
@@ -53,10 +50,22 @@ int tx_sim_check_pointers(const tx_sim_launch *launch) {
 
 int tx_sim_overlap_count(void) { return overlap_count; }
 
+void tx_sim_count_overlaps(int count) { overlap_count += count; }
+
+static void capture_work(const tx_sim_work *work) {
+  capture.count++;
+  if (work->kind != TX_SIM_LAUNCH)
+    return;
+  CUgraphNode node = tx_sim_add_node(capture.graph, work->launch);
+  if (capture.last)
+    capture.spoiled |= tx_sim_add_edge(capture.graph, capture.last, node, work->overlaps) != CUDA_SUCCESS;
+  capture.last = node;
+}
+
 void tx_sim_enqueue(CUstream stream, tx_sim_work work) {
   overlap_count += work.overlaps;
   if (tx_sim_is_capturing(stream)) {
-    capture.count++;
+    capture_work(&work);
     return;
   }
   if (work.kind == TX_SIM_LAUNCH)
@@ -67,18 +76,27 @@ void tx_sim_enqueue(CUstream stream, tx_sim_work work) {
   last_link = &(*last_link)->next;
 }
 
+void tx_sim_perform_launch(const tx_sim_launch *launch) {
+  tx_sim_enter_kernel();
+  fault = fault ? fault : tx_sim_run(launch);
+  tx_sim_leave_kernel();
+  clock_milliseconds += MILLISECONDS_EACH + MILLISECONDS_A_THREAD * launch->blocks * launch->threads;
+}
+
 static void perform(const tx_sim_work *work) {
-  clock_milliseconds += MILLISECONDS_EACH;
+  clock_milliseconds += work->kind == TX_SIM_LAUNCH || work->kind == TX_SIM_GRAPH ? 0 : MILLISECONDS_EACH;
   switch (work->kind) {
   case TX_SIM_COPY: memmove(work->to, work->from, work->bytes); break;
   case TX_SIM_FILL: memset(work->to, work->value, work->bytes); break;
   case TX_SIM_LAUNCH:
-    tx_sim_enter_kernel();
-    fault = fault ? fault : tx_sim_run(&work->launch);
-    tx_sim_leave_kernel();
-    clock_milliseconds += MILLISECONDS_A_THREAD * work->launch.blocks * work->launch.threads;
+    tx_sim_perform_launch(&work->launch);
     tx_sim_free_arguments(work->launch.arguments);
     break;
+  case TX_SIM_GRAPH: {
+    const int result = tx_sim_run_graph(work->graph);
+    fault = fault ? fault : result;
+    break;
+  }
   case TX_SIM_RECORD:
     work->event->pending--;
     work->event->recorded = true;
@@ -101,12 +119,26 @@ int tx_sim_wait(CUevent event) {
 
 int tx_sim_fault(void) { return fault; }
 
-void tx_sim_begin_capture(CUstream stream) { capture = (struct capture_state){.stream = stream}; }
+// The graph is the caller's, and so is not counted among the resources.
+void tx_sim_begin_capture(CUstream stream) {
+  tx_sim_enter();
+  capture = (tx_sim_capture){stream, .graph = tx_sim_new_graph()};
+  tx_sim_leave();
+}
 
 int tx_sim_end_capture(void) {
+  tx_sim_free_graph(capture.graph);
   capture.stream = NULL;
   return capture.spoiled ? -1 : capture.count;
 }
+
+CUgraph tx_sim_take_capture(void) {
+  capture.stream = NULL;
+  tx_sim_count_resources(+1);
+  return capture.spoiled ? NULL : capture.graph;
+}
+
+tx_sim_capture *tx_sim_present_capture(void) { return &capture; }
 
 bool tx_sim_is_capturing(CUstream stream) { return stream && stream == capture.stream; }
 

@@ -71,3 +71,5 @@ const char *tx_sim_last_complaint(void);
 // is a graph's launch into that stream. Ending returns the count, or -1 if something was refused.
 void tx_sim_begin_capture(CUstream stream);
 int tx_sim_end_capture(void);
+// Ends it too, and gives a graph of the kernels, as cuGraphCreate would; or NULL.
+CUgraph tx_sim_take_capture(void);

@@ -83,6 +83,11 @@ inline void keep_order() {}
 // Kernels run one after another here.
 inline void await_earlier_kernels() {}
 
+inline void set_graph_condition(unsigned long long handle, bool holds, TX_SIM_LINE) {
+  if (!tx_sim.set_condition(handle, holds))
+    tx_sim.fail(line, "a condition that is not of the graph that is running");
+}
+
 inline void set_bit(unsigned &bits, int position, bool holds) { bits += unsigned(holds) << position; }
 inline unsigned masked_xor(unsigned word, unsigned mask, unsigned other) { return (word & mask) ^ other; }
 

@@ -65,6 +65,7 @@ typedef struct {
   void (*yield)(void);
   void (*sleep)(int line); // a yield by a thread that waits for another
   void (*fail)(int line, const char *problem);
+  int (*set_condition)(unsigned long long handle, int holds); // gives whether the running graph has it
   const tx_sim_ampere *ampere;
   const tx_sim_hopper *hopper;
 } tx_sim_machine;

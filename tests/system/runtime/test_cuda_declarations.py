@@ -9,7 +9,7 @@ import pytest
 
 INCLUDE = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
 CC = os.environ.get("CC", "cc")
-ABIS = {"TX_DRIVER_FUNCTIONS": 12000, "TX_DEPENDENT_LAUNCH_FUNCTIONS": 12030}
+ABIS = {"TX_DRIVER_FUNCTIONS": 12000, "TX_DEPENDENT_LAUNCH_FUNCTIONS": 12030, "TX_GRAPH_LOOP_FUNCTIONS": 12040}
 SHAPE = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes"
 MEMBERS = {
     "CUlaunchAttribute": "id value value.clusterDim value.programmaticStreamSerializationAllowed",
@@ -17,6 +17,8 @@ MEMBERS = {
     "CUDA_KERNEL_NODE_PARAMS": f"func {SHAPE} kernelParams extra kern ctx",
     "CUtensorMap": "opaque",
     "CUgraphEdgeData": "from_port to_port type reserved",
+    "CUDA_CONDITIONAL_NODE_PARAMS": "handle type size phGraph_out ctx",
+    "CUgraphNodeParams": "type reserved0 reserved1 conditional reserved2",
 }
 
 pytestmark = pytest.mark.skipif(not (INCLUDE / "cudaTypedefs.h").exists(), reason="no CUDA toolkit")
@@ -45,7 +47,7 @@ def test_prototypes_and_constants_are_nvidias():
     )
     lists = dict(re.findall(r"#define (TX_(?:CUDA_CONSTANTS|\w+_FUNCTIONS))\(X\) (.*)", dump))
     entries = {name: re.findall(r"X\((\w+), ([^()]*)\)", text) for name, text in lists.items()}
-    assert len(entries) == 4 and all(entries.values())
+    assert len(entries) == 5 and all(entries.values())
     typedefs = (INCLUDE / "cudaTypedefs.h").read_text()
     claims = [f"{name} == {value}" for name, value in entries["TX_CUDA_CONSTANTS"]]
     for table, abi in ABIS.items():
