@@ -88,6 +88,8 @@ typedef struct tx_options {
   // The most GPU memory that the program's tensors, bound or its own, and its scratch may take together, in
   // bytes; 0 for all of the GPU. To keep to it, a plan recomputes values and works in chunks of rows.
   size_t memory_limit;
+  // On several GPUs, the seconds that a call may wait for the other ranks; by default $TX_TIMEOUT, or 600.
+  double timeout;
 } tx_options;
 
 // These parse a program. What depends on sizes and bindings is checked later, by the first call that needs
@@ -132,7 +134,7 @@ typedef enum tx_role {
   TX_ROLE_OUTPUT = 4
 } tx_role;
 
-// `name` lasts as long as the program, and `shape` until the next call on it.
+// `name` lasts as long as the program, and the shapes until the next call on it.
 typedef struct tx_info {
   size_t size; // sizeof(tx_info)
   const char *name;
@@ -145,6 +147,9 @@ typedef struct tx_info {
   uint64_t bounded;     // bit k is set if dimension k depends on a bounded size; 0 if `shape` is NULL
   int from_file;        // non-zero if tx_bind_file was the last to bind it
   tx_role member_role;  // of a group, TX_ROLE_WEIGHTS or TX_ROLE_STATE; otherwise `role`
+  // On several GPUs, `shape` is that of this rank's block. These are the shape of the whole tensor, and the
+  // subscripts in it of the block's first element. They are NULL if `shape` is.
+  const int64_t *whole_shape, *first;
 } tx_info;
 
 // The inputs, weights, states and groups, in the order declared. These need nothing to be bound.
@@ -245,8 +250,47 @@ TX_API tx_status tx_fetch(tx_program *program, const char *name, void *data, siz
 // .safetensors file gets the metadata of their checkpoint. If `name` is NULL it writes every state, members
 // as "group.member", which tx_bind_file with no name reads back.
 //
-// It waits as tx_fetch does. The file appears whole or not at all, and may replace one that is bound.
+// It waits as tx_fetch does. The file appears whole or not at all, and may replace one that is bound. On
+// several GPUs all ranks call it: rank 0 writes the whole tensors, and all return once it has.
 TX_API tx_status tx_write_file(tx_program *program, const char *name, const char *path);
+
+// ---- Several GPUs ----
+//
+// A program with a `mesh` runs in one process for each GPU, and each of those, a rank, joins the others once,
+// before it is prepared. They connect through NCCL when they are first prepared. From then on all must
+// prepare, run and write files in the same order, with the same definitions and shapes. docs/several-gpus.md
+// is the guide.
+//
+// Of a tensor that is cut, tx_bind, tx_bind_output and tx_fetch take the rank's block. But a file holds whole
+// tensors, and a member of a group is bound whole; the rank then keeps its block.
+//
+// If a rank dies, or a call waits longer than `timeout`, that call and all later ones fail with
+// TX_ERROR_DEVICE. A range error is reported by the ranks that meet it.
+
+// A secret, with which ranks find each other. It is plain bytes, to be sent to them by any means.
+typedef struct tx_id {
+  char bytes[136];
+} tx_id;
+
+// For rank 0, which must stay alive until all have connected. Unless `across_hosts` is non-zero, the ranks
+// listen on loopback alone: each sets NCCL_SOCKET_IFNAME in its environment, if that is not set.
+TX_API tx_status tx_make_id(tx_program *program, int across_hosts, tx_id *id);
+
+// Makes the program that rank among `count`. It runs on GPU number `rank` modulo those of the host, unless
+// `device` is "cuda:N", and never on the CPU. With a NULL `id` it gives shapes, but does not run.
+TX_API tx_status tx_join(tx_program *program, int rank, int count, const tx_id *id);
+
+// Likewise with the rank, the count and the GPU of an ncclComm_t. The library uses that only while it
+// connects, to pass on an id.
+TX_API tx_status tx_join_communicator(tx_program *program, void *communicator);
+
+// Likewise by the environment of torchrun, mpirun or srun. It does nothing if the process was not started so,
+// or if the program has no mesh. The id passes through a private file in $TX_RENDEZVOUS, or else in the
+// current folder, which all hosts must share.
+TX_API tx_status tx_join_launcher(tx_program *program);
+
+// 0 and 1 if it has not joined.
+TX_API tx_status tx_rank(tx_program *program, int *rank, int *count);
 
 // ---- Saving ----
 

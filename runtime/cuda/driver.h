@@ -119,65 +119,69 @@ enum { TX_CUDA_CONSTANTS(TX_AS_CONSTANT) };
 // The prototypes are those of this version, which is what the driver is asked for.
 enum { TX_DRIVER_ABI = 12000 };
 
-#define TX_DRIVER_FUNCTIONS(X)                                                                          \
-  X(cuInit, unsigned flags)                                                                             \
-  X(cuDriverGetVersion, int *version)                                                                   \
-  X(cuGetErrorName, CUresult error, const char **name)                                                  \
-  X(cuGetErrorString, CUresult error, const char **text)                                                \
-  X(cuDeviceGetCount, int *count)                                                                       \
-  X(cuDeviceGet, CUdevice *device, int ordinal)                                                         \
-  X(cuDeviceGetName, char *name, int capacity, CUdevice device)                                         \
-  X(cuDeviceTotalMem, size_t *bytes, CUdevice device)                                                   \
-  X(cuDeviceGetAttribute, int *value, unsigned attribute, CUdevice device)                              \
-  X(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device)                                      \
-  X(cuDevicePrimaryCtxRelease, CUdevice device)                                                         \
-  X(cuCtxGetCurrent, CUcontext *context)                                                                \
-  X(cuCtxPushCurrent, CUcontext context)                                                                \
-  X(cuCtxPopCurrent, CUcontext *context)                                                                \
-  X(cuCtxSynchronize, void)                                                                             \
-  X(cuMemGetInfo, size_t *available, size_t *total)                                                     \
-  X(cuMemAlloc, CUdeviceptr *address, size_t bytes)                                                     \
-  X(cuMemFree, CUdeviceptr address)                                                                     \
-  X(cuMemHostAlloc, void **memory, size_t bytes, unsigned flags)                                        \
-  X(cuMemHostGetDevicePointer, CUdeviceptr *address, void *memory, unsigned flags)                      \
-  X(cuMemFreeHost, void *memory)                                                                        \
-  X(cuMemcpyHtoDAsync, CUdeviceptr to, const void *from, size_t bytes, CUstream stream)                 \
-  X(cuMemcpyDtoHAsync, void *to, CUdeviceptr from, size_t bytes, CUstream stream)                       \
-  X(cuMemcpyDtoDAsync, CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)                 \
-  X(cuMemsetD8Async, CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)                \
-  X(cuStreamCreate, CUstream *stream, unsigned flags)                                                   \
-  X(cuStreamDestroy, CUstream stream)                                                                   \
-  X(cuStreamSynchronize, CUstream stream)                                                               \
-  X(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned flags)                                  \
-  X(cuStreamIsCapturing, CUstream stream, unsigned *status)                                             \
-  X(cuThreadExchangeStreamCaptureMode, unsigned *mode)                                                  \
-  X(cuEventCreate, CUevent *event, unsigned flags)                                                      \
-  X(cuEventDestroy, CUevent event)                                                                      \
-  X(cuEventRecord, CUevent event, CUstream stream)                                                      \
-  X(cuEventSynchronize, CUevent event)                                                                  \
-  X(cuEventElapsedTime, float *milliseconds, CUevent start, CUevent end)                                \
-  X(cuModuleLoadData, CUmodule *module, const void *image)                                              \
-  X(cuModuleUnload, CUmodule module)                                                                    \
-  X(cuModuleGetFunction, CUfunction *function, CUmodule module, const char *name)                       \
-  X(cuFuncSetAttribute, CUfunction function, unsigned attribute, int value)                             \
-  X(cuOccupancyMaxActiveClusters, int *count, CUfunction function, const CUlaunchConfig *configuration) \
-  X(cuTensorMapEncodeTiled, CUtensorMap *map, unsigned type, unsigned rank, void *address,              \
-    const uint64_t *extents, const uint64_t *strides, const unsigned *box, const unsigned *steps,       \
-    unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill)                           \
-  X(cuLaunchKernel, CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,       \
-    unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream, \
-    void **arguments, void **extra)                                                                     \
-  X(cuLaunchKernelEx, const CUlaunchConfig *configuration, CUfunction function, void **arguments,       \
-    void **extra)                                                                                       \
-  X(cuGraphCreate, CUgraph *graph, unsigned flags)                                                      \
-  X(cuGraphDestroy, CUgraph graph)                                                                      \
-  X(cuGraphAddKernelNode, CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, size_t count,   \
-    const CUDA_KERNEL_NODE_PARAMS *parameters)                                                          \
-  X(cuGraphInstantiateWithFlags, CUgraphExec *executable, CUgraph graph, unsigned long long flags)      \
-  X(cuGraphExecDestroy, CUgraphExec executable)                                                         \
-  X(cuGraphExecKernelNodeSetParams, CUgraphExec executable, CUgraphNode node,                           \
-    const CUDA_KERNEL_NODE_PARAMS *parameters)                                                          \
-  X(cuGraphUpload, CUgraphExec executable, CUstream stream)                                             \
+#define TX_DRIVER_FUNCTIONS(X)                                                                            \
+  X(cuInit, unsigned flags)                                                                               \
+  X(cuDriverGetVersion, int *version)                                                                     \
+  X(cuGetErrorName, CUresult error, const char **name)                                                    \
+  X(cuGetErrorString, CUresult error, const char **text)                                                  \
+  X(cuDeviceGetCount, int *count)                                                                         \
+  X(cuDeviceGet, CUdevice *device, int ordinal)                                                           \
+  X(cuDeviceGetName, char *name, int capacity, CUdevice device)                                           \
+  X(cuDeviceTotalMem, size_t *bytes, CUdevice device)                                                     \
+  X(cuDeviceGetAttribute, int *value, unsigned attribute, CUdevice device)                                \
+  X(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device)                                        \
+  X(cuDevicePrimaryCtxRelease, CUdevice device)                                                           \
+  X(cuCtxGetCurrent, CUcontext *context)                                                                  \
+  X(cuCtxPushCurrent, CUcontext context)                                                                  \
+  X(cuCtxPopCurrent, CUcontext *context)                                                                  \
+  X(cuCtxSynchronize, void)                                                                               \
+  X(cuMemGetInfo, size_t *available, size_t *total)                                                       \
+  X(cuMemAlloc, CUdeviceptr *address, size_t bytes)                                                       \
+  X(cuMemFree, CUdeviceptr address)                                                                       \
+  X(cuMemHostAlloc, void **memory, size_t bytes, unsigned flags)                                          \
+  X(cuMemHostGetDevicePointer, CUdeviceptr *address, void *memory, unsigned flags)                        \
+  X(cuMemFreeHost, void *memory)                                                                          \
+  X(cuMemcpyHtoDAsync, CUdeviceptr to, const void *from, size_t bytes, CUstream stream)                   \
+  X(cuMemcpyDtoHAsync, void *to, CUdeviceptr from, size_t bytes, CUstream stream)                         \
+  X(cuMemcpyDtoDAsync, CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)                   \
+  X(cuMemsetD8Async, CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)                  \
+  X(cuStreamCreate, CUstream *stream, unsigned flags)                                                     \
+  X(cuStreamDestroy, CUstream stream)                                                                     \
+  X(cuStreamSynchronize, CUstream stream)                                                                 \
+  X(cuStreamWaitEvent, CUstream stream, CUevent event, unsigned flags)                                    \
+  X(cuStreamIsCapturing, CUstream stream, unsigned *status)                                               \
+  X(cuStreamBeginCapture, CUstream stream, unsigned mode)                                                 \
+  X(cuStreamEndCapture, CUstream stream, CUgraph *graph)                                                  \
+  X(cuThreadExchangeStreamCaptureMode, unsigned *mode)                                                    \
+  X(cuEventCreate, CUevent *event, unsigned flags)                                                        \
+  X(cuEventDestroy, CUevent event)                                                                        \
+  X(cuEventRecord, CUevent event, CUstream stream)                                                        \
+  X(cuEventSynchronize, CUevent event)                                                                    \
+  X(cuEventElapsedTime, float *milliseconds, CUevent start, CUevent end)                                  \
+  X(cuModuleLoadData, CUmodule *module, const void *image)                                                \
+  X(cuModuleUnload, CUmodule module)                                                                      \
+  X(cuModuleGetFunction, CUfunction *function, CUmodule module, const char *name)                         \
+  X(cuFuncSetAttribute, CUfunction function, unsigned attribute, int value)                               \
+  X(cuOccupancyMaxActiveClusters, int *count, CUfunction function, const CUlaunchConfig *configuration)   \
+  X(cuTensorMapEncodeTiled, CUtensorMap *map, unsigned type, unsigned rank, void *address,                \
+    const uint64_t *extents, const uint64_t *strides, const unsigned *box, const unsigned *steps,         \
+    unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill)                             \
+  X(cuLaunchKernel, CUfunction function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,         \
+    unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream,   \
+    void **arguments, void **extra)                                                                       \
+  X(cuLaunchKernelEx, const CUlaunchConfig *configuration, CUfunction function, void **arguments,         \
+    void **extra)                                                                                         \
+  X(cuGraphCreate, CUgraph *graph, unsigned flags)                                                        \
+  X(cuGraphDestroy, CUgraph graph)                                                                        \
+  X(cuGraphAddKernelNode, CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, size_t count,     \
+    const CUDA_KERNEL_NODE_PARAMS *parameters)                                                            \
+  X(cuGraphAddChildGraphNode, CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, size_t count, \
+    CUgraph child)                                                                                        \
+  X(cuGraphInstantiateWithFlags, CUgraphExec *executable, CUgraph graph, unsigned long long flags)        \
+  X(cuGraphExecDestroy, CUgraphExec executable)                                                           \
+  X(cuGraphExecKernelNodeSetParams, CUgraphExec executable, CUgraphNode node,                             \
+    const CUDA_KERNEL_NODE_PARAMS *parameters)                                                            \
+  X(cuGraphUpload, CUgraphExec executable, CUstream stream)                                               \
   X(cuGraphLaunch, CUgraphExec executable, CUstream stream)
 
 // From this version on, a graph can hold programmatic dependent launches. These have its prototypes, and are
