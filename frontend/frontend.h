@@ -33,6 +33,7 @@ typedef enum {
   TX_DECLARED_SIZE, // also one that only a declared shape names
   TX_DECLARED_BOUNDED_SIZE,
   TX_DECLARED_TYPE,
+  TX_DECLARED_AXIS, // of the mesh
   TX_DECLARED_INPUT,
   TX_DECLARED_WEIGHTS,
   TX_DECLARED_STATE,
@@ -53,6 +54,8 @@ typedef TX_VECTOR(tx_declaration) tx_declarations;
 // All that a caller can set or bind, in the order declared.
 tx_declarations tx_module_declarations(const tx_module *module);
 
+bool tx_module_has_mesh(const tx_module *module);
+
 const char *tx_module_path(const tx_module *module);
 
 // The name that the statement at this place defines, or in a `return` that of its function; else NULL.
@@ -72,6 +75,7 @@ typedef struct {
   tx_dtype type;
   int rank;
   const int64_t *shape;
+  bool is_block; // the shape is that of one rank's part
 } tx_known_tensor;
 
 // The config.json beside the checkpoint of a group.
@@ -106,6 +110,7 @@ typedef struct {
   TX_VECTOR(tx_config) configs;
   const tx_gradients *gradients; // NULL but for a backward program
   tx_loose_sizes loose;
+  int ranks; // 0 counts as 1
 } tx_bindings;
 
 // The type of a declared tensor, after any definitions of type names.

@@ -1,6 +1,7 @@
 // Lowers a whole program: runs its top level, then makes results of what its outputs and states have become.
 #include "frontend/lower/expression.h"
 #include "frontend/lower/grad.h"
+#include "frontend/lower/mesh.h"
 #include "frontend/lower/statement.h"
 #include "frontend/semantics/bindings.h"
 #include "frontend/semantics/bounds.h"
@@ -41,7 +42,7 @@ static void add_result(tx_lowering *l, const char *name, tx_span span, tx_value 
     stage = tx_store_value(l, defined ? defined->span : span, value, (tx_exprs){0});
     stage->name = name;
   }
-  TX_PUSH(l->context, l->graph->results, (tx_result){name, stage, state});
+  TX_PUSH(l->context, l->graph->results, (tx_result){name, stage, .state = state});
 }
 
 static void add_output(tx_lowering *l, const char *name, tx_span span, tx_value value) {
@@ -113,7 +114,9 @@ static void add_state_group(tx_lowering *l, const tx_group *group) {
 
 static void lower_program(tx_lowering *l) {
   l->graph = tx_graph_new(l->context);
-  tx_apply_bindings(l);
+  tx_apply_definitions(l);
+  tx_lower_mesh(l);
+  tx_apply_shapes(l);
   l->frame = tx_top_level(l, l->module->main);
   order_parameters(l->graph);
   add_outputs(l);

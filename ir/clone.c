@@ -40,6 +40,7 @@ static void copy_stage(cloner *cloner, const tx_stage *original) {
   stage->length = stage->length ? *copy_all(cloner, &stage->length, 1) : NULL;
   stage->target = stage->target ? copy_all(cloner, stage->target, stage->rank) : NULL;
   stage->base = tx_map_get(&cloner->copies, stage->base);
+  stage->operand = tx_map_get(&cloner->copies, stage->operand);
   stage->taken = NULL;
   stage->loop = tx_map_get(&cloner->copies, stage->loop);
   stage->runs_in = tx_map_get(&cloner->copies, stage->runs_in);
@@ -87,6 +88,7 @@ static void end_loop(const cloner *cloner, tx_loop *loop) {
 
 tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_interval *sizes) {
   tx_graph *copy = tx_graph_new(context);
+  copy->mesh = graph->mesh;
   cloner cloner = {.graph = copy, .sizes = sizes};
   TX_EACH (loop, graph->loops)
     begin_loop(&cloner, *loop);
@@ -102,12 +104,14 @@ tx_graph *tx_graph_clone(tx_context *context, const tx_graph *graph, const tx_in
     copy->parameters.items[copy->parameters.count - 1].stage = tx_map_get(&cloner.copies, parameter->stage);
   }
   TX_EACH (result, graph->results)
-    TX_PUSH(context, copy->results,
-            (tx_result){result->name, tx_map_get(&cloner.copies, result->stage), result->state});
+    TX_PUSH(
+        context, copy->results,
+        (tx_result){result->name, tx_map_get(&cloner.copies, result->stage), result->state, result->layout});
   copy->requirement = tx_map_get(&cloner.copies, graph->requirement);
   TX_EACH (size, graph->sizes)
     TX_PUSH(context, copy->sizes,
-            (tx_bounded_size){size->name, *copy_all(&cloner, &size->value, 1), size->initial});
+            (tx_bounded_size){size->name, *copy_all(&cloner, &size->value, 1), size->initial,
+                              size->is_coordinate});
   TX_EACH (site, graph->sites)
     TX_PUSH(context, copy->sites, *site);
   return copy;

@@ -167,6 +167,19 @@ tx_stage *tx_update_like(tx_graph *graph, const tx_stage *model, tx_stage *base,
   return tx_set_length(graph, stage, model->domain, model->length, model->mean_length);
 }
 
+tx_stage *tx_stage_collective(tx_graph *graph, tx_collective collective, tx_stage *operand,
+                              const tx_expr *shape, int rank) {
+  return append(graph, (tx_stage){.kind = TX_STAGE_COLLECTIVE,
+                                  .type = operand->type,
+                                  .name = operand->name,
+                                  .span = operand->span,
+                                  .rank = rank,
+                                  .shape = shape,
+                                  .collective = collective,
+                                  .operand = operand,
+                                  .unrounded = operand->unrounded});
+}
+
 tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results) {
   tx_stage *composite = TX_NEW(graph->context, tx_stage);
   *composite = (tx_stage){.kind = kind, .id = graph->stages.count - 1, .results = results};
@@ -276,6 +289,8 @@ void tx_add_first_index(tx_graph *graph, tx_stage *stage, tx_expr index) {
   }
   stage->rank++;
   stage->axis += tx_has_lines(stage);
+  for (int axis = 0; axis < TX_MOST_MESH_AXES; axis++)
+    stage->layout.dimensions[axis] += tx_cut_dimension(&stage->layout, axis) != TX_WHOLE;
   stage->shape = shape;
   stage->domain = domain;
   stage->target = stage->base ? target : NULL;
@@ -306,8 +321,8 @@ static void add_reads(tx_graph *graph, const tx_stage *reader, const tx_stage *w
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage) {
   tx_stages inputs = {0};
   tx_map later = {0}; // the inputs after the first few
-  if (stage->base)
-    TX_PUSH(graph->context, inputs, stage->base);
+  if (stage->base || stage->operand)
+    TX_PUSH(graph->context, inputs, stage->base ? stage->base : stage->operand);
   add_reads(graph, stage, stage, &inputs, &later);
   TX_EACH (inner, stage->inner)
     add_reads(graph, *inner, stage, &inputs, &later);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/diagnostic.h"
+#include "ir/mesh.h"
 #include "ir/walk.h"
 
 typedef enum {
@@ -24,6 +25,7 @@ typedef enum {
   TX_STAGE_CARRIED,
   TX_STAGE_FINAL,
   TX_STAGE_STACKED,
+  TX_STAGE_COLLECTIVE, // in one rank's graph: what the ranks make of their `operand` (see ir/mesh.h)
 } tx_stage_kind;
 
 typedef struct tx_loop tx_loop;
@@ -84,6 +86,10 @@ struct tx_stage {
   // of whose values only that many count. A reduction reduces that index alone.
   tx_expr length;
   double mean_length; // a guess, for the cost models; 0 if there is none
+
+  tx_layout layout;         // as the program marks it
+  tx_collective collective; // COLLECTIVE
+  tx_stage *operand;        // COLLECTIVE: of the same type. Its elements count in row-major order.
 
   tx_stages inner, results; // of a composite, which has no type, shape or `body` of its own
   tx_dtype rounds_to;       // likewise: the narrowest type that its kernel may round to on the way
@@ -148,13 +154,17 @@ typedef struct {
 typedef struct {
   const char *name;
   tx_stage *stage;
-  int state; // the parameter that it is written back to, or -1
+  int state;        // the parameter that it is written back to, or -1
+  tx_layout layout; // in one rank's graph, how it is cut
 } tx_result;
 
 typedef struct {
   const char *name;
   tx_expr value;   // the TX_OP_SIZE; its range ends at the bound
   int64_t initial; // what the bindings or the default make it
+  // It is the rank's place along an axis of the mesh. All ranks have one plan, so that is for its whole
+  // range.
+  bool is_coordinate;
 } tx_bounded_size;
 
 // Where a TX_OP_CHECK came from. With no `tensor`, `message` is the whole complaint.
@@ -187,6 +197,7 @@ struct tx_graph {
   tx_span span;               // likewise
   bool is_derived;            // likewise
   TX_VECTOR(tx_bounded_size) sizes;
+  tx_mesh mesh;
   tx_sites sites;
   tx_sites refusals;      // for the plan: where a pass could not take a fast path, and why
   tx_stages recomputed;   // those that a pass has computed again in some reader (see passes/edit.h)
@@ -237,6 +248,8 @@ tx_stage *tx_reduce_like(tx_graph *graph, const tx_stage *model, tx_dtype type, 
                          tx_expr body);
 tx_stage *tx_update_like(tx_graph *graph, const tx_stage *model, tx_stage *base, tx_combine combine,
                          tx_expr body);
+tx_stage *tx_stage_collective(tx_graph *graph, tx_collective collective, tx_stage *operand,
+                              const tx_expr *shape, int rank);
 // Makes the stages from id `first` to the last the body of a composite.
 tx_stage *tx_stage_composite(tx_graph *graph, tx_stage_kind kind, int first, tx_stages results);
 // Makes the last stage an inner one of a composite that has been taken out of the graph.
@@ -288,7 +301,7 @@ tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage);
 tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage);
 // Rewrites them all, or those of all the stages in a composite.
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state);
-// The distinct stages that it reads outside itself, with an update's base.
+// The distinct stages that it reads outside itself, with an update's base or a collective's operand.
 tx_stages tx_stage_inputs(tx_graph *graph, const tx_stage *stage);
 // Those, its `taken`, and what the rest of its loop's boundary needs: all that must be computed before it.
 tx_stages tx_stage_dependencies(tx_graph *graph, const tx_stage *stage);

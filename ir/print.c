@@ -282,6 +282,9 @@ static void write_stage(tx_writer *writer, tx_graph *graph, const tx_stage *stag
     write_table(writer, graph->context, stage);
   else if (stage->loop)
     write_mark(writer, graph, stage);
+  else if (stage->operand)
+    tx_write(writer, " = %s(%s, %s)", tx_collective_name(stage->collective.kind),
+             stage_label(graph->context, stage->operand), graph->mesh.axes[stage->collective.axis].name);
   else if (!parameter)
     write_definition(writer, graph, stage);
   else if (parameter->has_default)

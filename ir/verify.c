@@ -179,6 +179,17 @@ static void verify_mark(const graph_verifier *v) {
             "a carried value lacks its twin");
 }
 
+static void verify_collective(const graph_verifier *v) {
+  const tx_stage *stage = v->stage, *operand = stage->operand;
+  require(v, is_earlier(v, operand) && operand->type == stage->type && !operand->pitch,
+          "the operand is not an earlier, dense stage of the same type");
+  int64_t ranks = v->graph->mesh.axes[stage->collective.axis].size;
+  require(v,
+          tx_stage_elements(stage) * (stage->collective.kind == TX_REDUCE_SCATTER ? ranks : 1) ==
+              tx_stage_elements(operand) * (stage->collective.kind == TX_ALL_GATHER ? ranks : 1),
+          "the collective has the wrong number of elements");
+}
+
 static void verify_stage(const graph_verifier *v) {
   const tx_stage *stage = v->stage;
   require(v, stage->rank >= 0 && stage->rank <= TX_MAX_RANK, "the rank is out of range");
@@ -193,6 +204,8 @@ static void verify_stage(const graph_verifier *v) {
     require(v, stage->table, "the table has no values");
   else if (stage->loop)
     verify_mark(v);
+  else if (stage->operand)
+    verify_collective(v);
   else
     verify_computed(v);
 }

@@ -6,8 +6,9 @@
 tx_usage *tx_find_uses(tx_graph *graph) {
   tx_usage *usage = TX_NEW_ARRAY(graph->context, tx_usage, graph->stages.count);
   TX_EACH (stage, graph->stages) {
-    if ((*stage)->base)
-      TX_PUSH(graph->context, usage[(*stage)->base->id].uses, (tx_use){*stage, NULL});
+    const tx_stage *whole = (*stage)->base ? (*stage)->base : (*stage)->operand;
+    if (whole)
+      TX_PUSH(graph->context, usage[whole->id].uses, (tx_use){*stage, NULL});
     tx_exprs reads = tx_stage_reads(graph, *stage);
     TX_EACH (read, reads)
       TX_PUSH(graph->context, usage[(*read)->stage->id].uses, (tx_use){*stage, *read});

@@ -3,7 +3,7 @@
 
 #include "ir/domain.h"
 
-// One distinct read of a stage. Being an update's base is a use with no `read`.
+// One distinct read of a stage. Being an update's base or a collective's operand is a use with no `read`.
 typedef struct {
   tx_stage *reader;
   tx_expr read;

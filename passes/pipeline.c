@@ -2,6 +2,7 @@
 #include "ir/verify.h"
 #include "passes/memory/fit.h"
 #include "passes/passes.h"
+#include "passes/plan/collectives.h"
 #include "passes/plan/demand.h"
 
 static const struct {
@@ -95,6 +96,7 @@ tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_econom
   tx_order_kernels(plan);
   tx_share_divisors(plan);
   tx_gather_batches(plan);
+  tx_bucket_collectives(plan);
   tx_plan_memory(plan); // may add kernels that copy
   tx_skip_kernels(plan);
   tx_guard_rounds(plan);
@@ -105,6 +107,7 @@ tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_econom
 
 tx_plan *tx_finish_plan(tx_plan *plan) {
   tx_arrange_steps(plan);
+  tx_place_waits(plan);
   tx_verify_plan(plan);
   return plan;
 }

@@ -3,6 +3,7 @@
 #include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
 #include "frontend/lower/grad.h"
+#include "frontend/lower/mesh.h"
 #include "frontend/semantics/hint.h"
 #include "frontend/semantics/members.h"
 #include "frontend/semantics/operator.h"
@@ -137,6 +138,7 @@ static const struct {
     {"concat", 2, 3, tx_lower_concat},
     {"grad", 2, 2, tx_lower_grad},
     {"stop_grad", 1, 1, tx_lower_stop_grad},
+    {"shard", 1, 3, tx_lower_shard},
     {"has", 2, 2, tx_lower_has},
     {"unused", 1, INT32_MAX, tx_lower_unused},
     {"setting", 2, 4, tx_lower_setting},

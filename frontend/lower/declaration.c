@@ -1,6 +1,7 @@
 // Declarations: sizes become numbers, and inputs, weights and states become parameters of the graph.
 #include "frontend/lower/call.h"
 #include "frontend/lower/expression.h"
+#include "frontend/lower/mesh.h"
 #include "frontend/lower/statement.h"
 #include "frontend/semantics/bindings.h"
 #include "frontend/semantics/group.h"
@@ -18,7 +19,7 @@ static bool uses_a_setting(const tx_lowering *l, const tx_syntax *root) {
 
 static tx_expr add_size(tx_lowering *l, const char *name, tx_interval range, int64_t initial) {
   tx_expr size = tx_size(l->graph, l->graph->sizes.count, range);
-  TX_PUSH(l->context, l->graph->sizes, (tx_bounded_size){name, size, initial});
+  TX_PUSH(l->context, l->graph->sizes, (tx_bounded_size){name, size, .initial = initial});
   return size;
 }
 
@@ -95,8 +96,11 @@ static tx_expr declared_extent(tx_lowering *l, const tx_statement *declaration, 
                                                                  : "the shape of a weight");
   const tx_known_tensor *given = tx_map_get_text(&l->known_tensors, declaration->name);
   if (given && given->shape[dimension] != tx_initial_value(l, extent))
-    tx_reject(l, node->span, NULL, "`%s` is given as %s, but its dimension %d must be %" PRId64,
-              declaration->name, tx_known_shape_text(l, given), dimension, tx_initial_value(l, extent));
+    tx_reject(l, node->span,
+              given->is_block && node->axis ? "that counts all ranks, since each binds only its own block"
+                                            : NULL,
+              "`%s` is given as %s, but its dimension %d must be %" PRId64, declaration->name,
+              tx_known_shape_text(l, given), dimension, tx_initial_value(l, extent));
   return extent;
 }
 
@@ -116,6 +120,7 @@ static void lower_tensor(tx_lowering *l, const tx_statement *declaration) {
     parameter.default_value = default_value(l, declaration->value, type);
   tx_stage *stage = tx_stage_parameter(l->graph, parameter, type, shape, rank);
   stage->span = declaration->span;
+  tx_mark_parameter(l, declaration, stage);
   tx_define_symbol(l, declaration->name, declaration->span, TX_SYMBOL_VALUE, tx_stage_value(l, stage));
 }
 

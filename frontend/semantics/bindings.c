@@ -104,7 +104,7 @@ static void override(tx_lowering *l, const char *name, tx_size_override new) {
 static void apply_definition(tx_lowering *l, const tx_definition *definition) {
   const char *name = definition->name;
   const tx_statement *declaration = declaration_of(l->module, name);
-  if (!declaration || !(tx_declares_size(declaration->declares) || declaration->declares == TX_DECLARED_TYPE))
+  if (!declaration || declaration->declares >= TX_DECLARED_INPUT)
     reject_name(l->context, l->module, name, "size or type");
   uint64_t value = 0;
   if (declaration->declares == TX_DECLARED_TYPE)
@@ -116,6 +116,21 @@ static void apply_definition(tx_lowering *l, const tx_definition *definition) {
   if (old && old->value != (int64_t)value)
     tx_fail(l->context, TX_ERROR_USAGE, "error: `%s` is defined twice, with different values", name);
   override(l, name, (tx_size_override){.value = (int64_t)value, .source = "its definition with -D"});
+}
+
+static const tx_known_tensor *as_whole(const tx_lowering *l, const tx_known_tensor *block) {
+  const tx_statement *declaration = declaration_of(l->module, block->name);
+  tx_known_tensor *whole = tx_duplicate(l->context, block, 1, sizeof *block);
+  int64_t *shape = tx_duplicate(l->context, block->shape, (size_t)block->rank, sizeof *shape);
+  for (int k = 0; declaration && k < TX_MIN(block->rank, declaration->items.count); k++) {
+    const tx_syntax *mark = declaration->items.items[k]->axis;
+    for (int axis = 0; mark && axis < l->graph->mesh.count; axis++)
+      if (strcmp(l->graph->mesh.axes[axis].name, mark->name) == 0 &&
+          __builtin_mul_overflow(shape[k], l->graph->mesh.axes[axis].size, &shape[k]))
+        shape[k] = INT64_MAX;
+  }
+  whole->shape = shape;
+  return whole;
 }
 
 static void apply_shape(tx_lowering *l, const tx_known_tensor *tensor) {
@@ -194,13 +209,16 @@ void tx_check_gradients(tx_context *context, const tx_module *module, const tx_g
       tx_fail(context, TX_ERROR_USAGE, "error: the program has no input or weight `%s`", *name);
 }
 
-void tx_apply_bindings(tx_lowering *l) {
+void tx_apply_definitions(tx_lowering *l) {
   TX_EACH (definition, l->bindings->definitions)
     apply_definition(l, definition);
+}
+
+void tx_apply_shapes(tx_lowering *l) {
   TX_EACH (tensor, l->bindings->tensors) {
     const tx_statement *group = tensor->group ? declaration_of(l->module, tensor->group) : NULL;
     if (!tensor->group)
-      apply_shape(l, tensor);
+      apply_shape(l, tensor->is_block ? as_whole(l, tensor) : tensor);
     else if (!group || !tx_declares_group(group->declares))
       reject_name(l->context, l->module, tensor->group, "group");
   }

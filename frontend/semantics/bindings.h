@@ -11,8 +11,10 @@ typedef struct {
   tx_span span;       // of the dimension that implies it, if one does
 } tx_size_override;
 
-// Checks the bindings, and fills `l->overrides` and `l->known_tensors`.
-void tx_apply_bindings(tx_lowering *l);
+// These check the bindings, and fill `l->overrides` and `l->known_tensors`. The second needs the graph's
+// mesh.
+void tx_apply_definitions(tx_lowering *l);
+void tx_apply_shapes(tx_lowering *l);
 const tx_expr *tx_known_shape(const tx_lowering *l, const tx_known_tensor *tensor);
 const char *tx_known_shape_text(const tx_lowering *l, const tx_known_tensor *tensor);
 // With every bounded size as the bindings or its default make it.

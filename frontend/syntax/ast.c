@@ -139,6 +139,13 @@ tx_statements tx_statement_named(tx_context *context, const tx_syntax *name, tx_
   return tx_statement_new(context, statement);
 }
 
+// Shapes that are bound depend on it, so it is known before anything is lowered.
+tx_statements tx_statement_axis(tx_context *context, const tx_syntax *name, tx_syntax *size) {
+  if (size && (size->kind != TX_SYNTAX_INTEGER || size->name || size->value.integer < 1))
+    tx_fail_at(context, size->span, NULL, "the size of an axis must be written as a whole number above 0");
+  return tx_statement_named(context, name, (tx_statement){.declares = TX_DECLARED_AXIS, .value = size});
+}
+
 tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_statement declaration) {
   if (declaration.value && (declaration.declares != TX_DECLARED_INPUT || declaration.items.count))
     tx_fail_at(context, declaration.value->span, NULL, "only a scalar input can have a default");
@@ -154,6 +161,10 @@ tx_statements tx_statement_groups(tx_context *context, tx_declared_kind kind, tx
   if (kind == TX_DECLARED_INPUT)
     tx_fail_at(context, first->span, tx_format(context, "write `weights %s.*`", first->name),
                "only weights and states can be a group");
+  if (shape.count > 0 && shape.items[0]->axis)
+    tx_fail_at(context, shape.items[0]->axis->span,
+               tx_format(context, "write `%s = shard(%s, dimension, axis)`", first->name, first->name),
+               "`in` cannot mark a group");
   if (shape.count > (kind == TX_DECLARED_STATE))
     tx_fail_at(context, shape.items[shape.count - 1]->span,
                "a state may take those of one other group, as in `state m.*: f32[model]`",

@@ -34,6 +34,7 @@ struct tx_syntax {
   tx_scalar value;
   tx_syntax *left, *right;
   tx_syntaxes items;
+  tx_syntax *axis; // of a declared dimension, the name after its `in`; or NULL
   const struct tx_value *lowered;
 };
 
@@ -115,6 +116,7 @@ void tx_collect_defined(tx_context *context, const tx_statement *statement, tx_m
 // Most give a list, since one line such as `output y = x` may be several statements.
 tx_statements tx_statement_new(tx_context *context, tx_statement statement);
 tx_statements tx_statement_named(tx_context *context, const tx_syntax *name, tx_statement statement);
+tx_statements tx_statement_axis(tx_context *context, const tx_syntax *name, tx_syntax *size);
 tx_statements tx_statement_tensors(tx_context *context, tx_syntaxes names, tx_statement declaration);
 // `shape` is empty, or has the group whose members they take, which becomes their `value`.
 tx_statements tx_statement_groups(tx_context *context, tx_declared_kind kind, tx_syntaxes names,

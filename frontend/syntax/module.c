@@ -57,7 +57,15 @@ static void declare_implied_sizes(tx_context *context, tx_source_file *file, con
   }
 }
 
+static void add_axis(tx_context *context, tx_source_file *file, tx_statement *axis) {
+  if (file->axes.count == TX_MOST_MESH_AXES)
+    tx_fail_at(context, axis->span, NULL, "a mesh has at most %d axes", TX_MOST_MESH_AXES);
+  TX_PUSH(context, file->axes, axis);
+}
+
 static void add_declaration(tx_context *context, tx_source_file *file, tx_statement *declaration) {
+  if (declaration->declares == TX_DECLARED_AXIS)
+    add_axis(context, file, declaration);
   if (declaration->type)
     resolve_type(context, file, declaration);
   TX_EACH (extent, declaration->items)
@@ -69,7 +77,8 @@ static void add_declaration(tx_context *context, tx_source_file *file, tx_statem
                            .rank = declaration->items.count,
                            .span = declaration->span});
   add_unique(context, &file->declarations, declaration);
-  add_unique(context, is_type(declaration) ? &file->functions : &file->assigned, declaration);
+  if (declaration->declares != TX_DECLARED_AXIS) // which is no value
+    add_unique(context, is_type(declaration) ? &file->functions : &file->assigned, declaration);
 }
 
 static void add_statement(tx_context *context, tx_source_file *file, tx_statement *statement) {
@@ -168,6 +177,8 @@ tx_bundle tx_module_bundle(tx_context *context, const tx_module *module) {
 }
 
 tx_declarations tx_module_declarations(const tx_module *module) { return module->main->declared; }
+
+bool tx_module_has_mesh(const tx_module *module) { return module->main->axes.count > 0; }
 
 const char *tx_module_path(const tx_module *module) { return module->main->source->path; }
 

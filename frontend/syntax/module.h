@@ -13,6 +13,7 @@ typedef struct tx_source_file {
   tx_map declarations;      // by name, its TX_STATEMENT_DECLARE
   tx_map functions;         // by name, its TX_STATEMENT_FUNCTION, or the declaration of a type
   tx_map assigned;          // the names that statements have defined, so far
+  tx_statements axes;       // of its mesh
   tx_imports imports;
   tx_declarations declared;
 } tx_source_file;

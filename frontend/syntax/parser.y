@@ -61,16 +61,16 @@ static void yyerror(const tx_span *span, tx_reader *reader, tx_context *context,
 %token <tx_syntax *> UPDATE
 
 %token SIZE TYPE INPUT WEIGHTS STATE OUTPUT DEF RETURN IMPORT IF ELSE WHILE FOR
-%token SCAN
+%token SCAN MESH IN
 %token <tx_syntax *> NAME STRING MEMBER INTEGER REAL ELLIPSIS
 %token ALL_MEMBERS ".*" ':' ":" SEMICOLON NEWLINE
 %token '(' "(" ')' ")" '[' "[" ']' "]" '{' "{" '}' "}"
 
-%type <tx_statements> statements statement block nested branches branch sizes size binding
+%type <tx_statements> statements statement block nested branches branch sizes size axes axis binding
 %type <tx_declared_kind> tensor_kind
 %type <tx_syntaxes> names groups expressions list shape subscripts subscript_list arguments argument_list
-%type <tx_syntaxes> parameters parameter_list
-%type <tx_syntax *> expression operand subscript argument parameter default guard while extent
+%type <tx_syntaxes> parameters parameter_list dimensions
+%type <tx_syntax *> expression operand subscript argument parameter default guard while extent dimension
 
 %right FALLBACK
 %left OR
@@ -105,6 +105,7 @@ statement
   : %empty { $$ = (tx_statements){0}; }
   | binding
   | SIZE sizes { $$ = $2; }
+  | MESH axes { $$ = $2; }
   | TYPE NAME "=" NAME { $$ = tx_statement_named(context, $2, DECLARATION(TYPE, .type = $4)); }
   | tensor_kind names ":" NAME shape default
     { $$ = tx_statement_tensors(context, $2,
@@ -154,6 +155,10 @@ size
   | NAME "<=" expression { $$ = tx_statement_named(context, $1, DECLARATION(BOUNDED_SIZE, .value = $3)); }
   ;
 
+axes: axis | axes "," axis { $$ = JOIN($1, $3); };
+
+axis: NAME default { $$ = tx_statement_axis(context, $1, $2); };
+
 tensor_kind
   : INPUT   { $$ = TX_DECLARED_INPUT; }
   | WEIGHTS { $$ = TX_DECLARED_WEIGHTS; }
@@ -170,7 +175,14 @@ groups
   | groups "," NAME ".*" { $$ = append(context, $1, $3); }
   ;
 
-shape: %empty { $$ = NONE; } | list;
+shape: %empty { $$ = NONE; } | "[" "]" { $$ = NONE; } | "[" dimensions comma "]" { $$ = $2; };
+
+dimensions
+  : dimension                { $$ = append(context, NONE, $1); }
+  | dimensions "," dimension { $$ = append(context, $1, $3); }
+  ;
+
+dimension: expression | expression IN NAME { $$ = $1; $$->axis = $3; };
 
 list: "[" "]" { $$ = NONE; } | "[" expressions comma "]" { $$ = $2; };
 

@@ -12,15 +12,27 @@ static bool continues_line(int kind) {
 }
 static bool is_keyword(int kind) { return kind >= TX_TOKEN_SIZE && kind <= TX_TOKEN_FOR; }
 
-// `scan` is a keyword only where it starts a statement and a name follows on its line.
-static bool starts_a_scan(const tx_reader *reader, tx_token token) {
+static bool is_word(tx_token token, const char *word) {
+  return token.kind == TX_TOKEN_NAME && strcmp(token.node->name, word) == 0;
+}
+
+// `scan` and `mesh` are keywords only where they start a statement and a name follows on their line.
+static bool starts_a_statement(const tx_reader *reader, tx_token token, const char *word) {
   int last = reader->last.kind;
-  if (token.kind != TX_TOKEN_NAME || strcmp(token.node->name, "scan") != 0 ||
+  if (!is_word(token, word) ||
       (last != TX_TOKEN_YYEOF && last != TX_TOKEN_NEWLINE && last != TX_TOKEN_SEMICOLON && last != '{'))
     return false;
   const char *rest = reader->source->text + token.span.offset + token.span.length;
   rest += strspn(rest, " \t");
   return isalpha((unsigned char)*rest) || *rest == '_' || (unsigned char)*rest >= 0x80;
+}
+
+// Likewise `in`, where it follows an operand within brackets.
+static bool marks_a_dimension(const tx_reader *reader, tx_token token) {
+  int last = reader->last.kind;
+  return is_word(token, "in") && reader->brackets.count > 0 &&
+         (last == TX_TOKEN_NAME || last == TX_TOKEN_INTEGER || last == TX_TOKEN_MEMBER || last == ')' ||
+          last == ']');
 }
 
 tx_token tx_next_token(tx_reader *reader) {
@@ -37,8 +49,10 @@ tx_token tx_next_token(tx_reader *reader) {
     token = reader->scanned;
   else if (!reader->holding) // it keeps the place of the line's end, which says more than the file's
     token.kind = TX_TOKEN_YYEOF;
-  if (starts_a_scan(reader, token))
-    token.kind = TX_TOKEN_SCAN;
+  token.kind = starts_a_statement(reader, token, "scan")   ? TX_TOKEN_SCAN
+               : starts_a_statement(reader, token, "mesh") ? TX_TOKEN_MESH
+               : marks_a_dimension(reader, token)          ? TX_TOKEN_IN
+                                                           : token.kind;
   if (token.kind == '(' || token.kind == '[')
     TX_PUSH(reader->context, reader->brackets, token.span);
   if ((token.kind == ')' || token.kind == ']') && reader->brackets.count)
@@ -48,6 +62,8 @@ tx_token tx_next_token(tx_reader *reader) {
 }
 
 static const char *hint_for(const tx_reader *reader, tx_span span) {
+  if (reader->last.kind == TX_TOKEN_IN)
+    return "`in` marks a dimension of a declared tensor; to cut any other, write `shard(x, dimension, axis)`";
   if (reader->brackets.count) {
     tx_span open = reader->brackets.items[reader->brackets.count - 1];
     if (reader->last.kind == TX_TOKEN_YYEOF || tx_span_line(open) < tx_span_line(span))

@@ -82,6 +82,7 @@ static tx_stage *copy_computed(tx_body_copy *copy, const tx_stage *original) {
   stage_copy own = {copy, selects ? read_whole(copy, original->taken) : tx_boolean(graph, true)};
   tx_stage stage = *original;
   stage.base = original->base ? copy_of_base(copy, original->base) : NULL;
+  stage.operand = original->operand ? copy_of_base(copy, original->operand) : NULL;
   stage.taken = original->taken && !has_all_rounds(copy) ? copy_of_base(copy, original->taken) : NULL;
   if (original->stays_in == copy->loop)
     stage.stays_in = NULL;

@@ -105,6 +105,7 @@ typedef struct tx_kernel {
   double flops, bytes;    // with each tensor read or written once
   double microseconds;    // by its template's model
   bool recomputes;        // what an earlier launch stored; a copy of that launch shares its `schedules`
+  int awaits;             // one more than the number of a collective that must have ended first; or 0
   tx_schedules schedules; // ranked; the first is good without tuning
 
   tx_expr row, column;
@@ -137,6 +138,14 @@ typedef struct tx_kernel {
 } tx_kernel;
 
 static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }
+
+// It is then one launch of NCCL's for all its stages, and has no code (see passes/plan/collectives.h).
+static inline bool tx_is_collective(const tx_kernel *kernel) { return kernel->stages.items[0]->operand; }
+// Of the larger of its operand and its value.
+static inline double tx_collective_bytes(const tx_stage *stage) {
+  return (double)TX_MAX(tx_stage_elements(stage), tx_stage_elements(stage->operand)) *
+         tx_type_bytes(stage->type);
+}
 
 static inline int tx_block_of(const tx_kernel *kernel) { return kernel->stages.items[0]->block; }
 // The innermost loop that it is in, or NULL.

@@ -60,6 +60,8 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
   print_source(writer, kernel);
   TX_EACH (condition, conditions)
     tx_write(writer, "  only if   %s\n", tx_expr_text(graph, *condition));
+  if (kernel->awaits)
+    tx_write(writer, "  awaits    collective %s\n", plan->kernels.items[kernel->awaits - 1]->name);
   tx_write(writer, "  computes ");
   TX_EACH (stage, kernel->stages)
     tx_write(writer, " %s", stage_label(context, *stage));
@@ -71,6 +73,25 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
   tx_write(writer, "  work      %.0f bytes, %.0f flops\n", kernel->bytes, kernel->flops);
   tx_write(writer, "  schedule  %s (the first of %d)\n", kernel->schedules.items->text,
            kernel->schedules.count);
+}
+
+static void print_collective(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel) {
+  tx_write(writer, "\ncollective %s: %s %s, %.0f bytes\n", kernel->name, kernel->template->name,
+           kernel->schedules.items->text, kernel->bytes);
+  tx_write(writer, "  why       %s\n", kernel->reason);
+  print_source(writer, kernel);
+  TX_EACH (stage, kernel->stages)
+    tx_write(writer, "  moves     %s: %s, %.0f bytes, to %s\n", stage_label(writer->context, *stage),
+             tx_type_name((*stage)->type), tx_collective_bytes(*stage),
+             home_text(writer->context, plan->buffers[(*stage)->id]));
+}
+
+static void print_launch(tx_writer *writer, const tx_plan *plan, const tx_kernel *kernel,
+                         tx_exprs conditions) {
+  if (tx_is_collective(kernel))
+    print_collective(writer, plan, kernel);
+  else
+    print_kernel(writer, plan, kernel, conditions);
 }
 
 static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, tx_exprs conditions);
@@ -92,7 +113,7 @@ static void print_loop(tx_writer *writer, const tx_plan *plan, const tx_step *st
 static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, tx_exprs conditions) {
   TX_EACH (step, steps)
     switch (step->kind) {
-    case TX_STEP_KERNEL: print_kernel(writer, plan, plan->kernels.items[step->kernel], conditions); break;
+    case TX_STEP_KERNEL: print_launch(writer, plan, plan->kernels.items[step->kernel], conditions); break;
     case TX_STEP_BRANCH: print_steps(writer, plan, step->body, step->conditions); break;
     case TX_STEP_LOOP: print_loop(writer, plan, step); break;
     }
@@ -136,12 +157,27 @@ static void print_economies(tx_writer *writer, const tx_plan *plan) {
   }
 }
 
+static void print_mesh(tx_writer *writer, const tx_plan *plan) {
+  const tx_mesh *mesh = &plan->graph->mesh;
+  if (tx_mesh_stride(mesh, -1) == 1)
+    return;
+  tx_write(writer, "  it is that of each of %d ranks:", tx_mesh_stride(mesh, -1));
+  for (int axis = 0; axis < mesh->count; axis++)
+    tx_write(writer, "%s %s = %d", axis ? "," : "", mesh->axes[axis].name, mesh->axes[axis].size);
+  tx_footprint footprint = tx_footprint_of(plan);
+  tx_write(writer, "\n  a rank takes %s, of which %s are weights and %s states\n",
+           tx_quantity_text(writer->context, footprint.total, "B"),
+           tx_quantity_text(writer->context, footprint.by_kind[TX_PARAMETER_WEIGHTS], "B"),
+           tx_quantity_text(writer->context, footprint.by_kind[TX_PARAMETER_STATE], "B"));
+}
+
 void tx_print_plan(tx_writer *writer, const tx_plan *plan) {
   tx_write(writer, "plan for sm_%d: %d launch%s, %zu bytes of scratch", plan->variant.target.arch,
            plan->launches, plan->launches == 1 ? "" : "es", plan->scratch_bytes);
   if (plan->prepacked_bytes > 0)
     tx_write(writer, ", of which %zu are computed once from the weights", plan->prepacked_bytes);
   tx_write(writer, "\n");
+  print_mesh(writer, plan);
   TX_EACH (remark, plan->graph->refusals)
     tx_write(writer, "  line %d: %s\n", tx_span_line(remark->span), remark->message);
   print_economies(writer, plan);

@@ -94,6 +94,8 @@ void tx_approximate(tx_graph *graph) {
     approximator.exact_stages[k] &= !is_surely_rounded(stage, &usage[k]);
     if (stage->body)
       spread_demand(&approximator, stage);
+    else if (stage->operand)
+      approximator.exact_stages[stage->operand->id] |= approximator.exact_stages[k];
     else if (stage->base) // the errors of a loop's rounds would add up
       approximator.exact_stages[stage->base->id] = true;
   }

@@ -43,7 +43,7 @@ static unsigned needs_of_stage(tx_graph *graph, const tx_map *needs, const tx_st
   if (stage->kind == TX_STAGE_PARAMETER)
     return graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS ? TX_NEEDS_WEIGHTS
                                                                                   : TX_NEEDS_RUN;
-  if (tx_is_composite(stage) || stage->loop || stage->runs_in)
+  if (tx_is_composite(stage) || stage->loop || stage->runs_in || stage->operand)
     return TX_NEEDS_RUN;
   unsigned found = tx_needs_of(needs, tx_stage_nodes(graph, stage));
   if (stage->base)

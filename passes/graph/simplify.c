@@ -188,6 +188,7 @@ static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   if (stage->kind == TX_STAGE_REDUCE && !stage->stays_in) // the threads of a chain share that one
     tx_unroll_if_short(graph, stage);
   stage->base = survivor(simplifier, stage->base);
+  stage->operand = survivor(simplifier, stage->operand);
   if (stage->kind == TX_STAGE_UPDATE)
     simplify_update(graph, stage);
   tx_stage_rewrite(graph, stage, simplify_node, simplifier);

@@ -35,6 +35,8 @@ static bool is_pinned(const tx_usage *usage) {
 }
 
 static bool stays_narrow(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
+  if (stage->operand) // all ranks must see the same bits
+    return stage->operand->type == stage->type;
   if (stage->kind == TX_STAGE_UPDATE || stage->kind == TX_STAGE_PARAMETER || stage->loop)
     return !stage->unrounded;
   if (usage->uses.count == 0)
@@ -95,6 +97,7 @@ static void store_stage(tx_graph *graph, tx_stage *stage, const tx_usage *usage)
   tx_dtype type = widens ? TX_F32 : stage->type;
   if (stage->base && stage->base->type != type)
     stage->base = tx_copy_stage(graph, stage->base, type);
+  stage->unrounded = stage->operand ? widens : stage->unrounded;
   tx_put_stage(graph, stage);
   if (widens)
     widen(graph, stage, usage);

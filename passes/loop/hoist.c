@@ -14,7 +14,7 @@ static bool pays_to_hoist(const tx_stage *stage, const tx_loop *loop) {
 
 // It would be copied for every round, as the tensor that it updates would.
 static bool cannot_leave(const tx_stage *stage, const tx_loop *loop) {
-  return stage->runs_in != loop || stage->base || !tx_has_room_for_round(stage) ||
+  return stage->runs_in != loop || stage->base || stage->operand || !tx_has_room_for_round(stage) ||
          tx_stage_size(stage) * (double)loop->bound->range.high > MOST_BYTES;
 }
 

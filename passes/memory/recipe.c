@@ -53,13 +53,14 @@ static tx_stages operands_of(tx_graph *graph, const tx_kernel *kernel) {
   return operands;
 }
 
-// `ignored` may be NULL. A scatter is never repeated, since its writes may meet in another order.
+// `ignored` may be NULL. A scatter is never repeated, since its writes may meet in another order; nor is a
+// collective.
 static int find_last_chance(const recipe_finder *finder, const tx_kernel *kernel, const tx_buffer *ignored) {
   int last = tx_is_one_time(kernel) ? -1 : INT_MAX;
   tx_stages stages = operands_of(finder->graph, kernel);
   TX_EACH (store, kernel->stores) {
     TX_PUSH(finder->graph->context, stages, store->stage);
-    last = store->stage->base ? -1 : last;
+    last = store->stage->base || store->stage->operand ? -1 : last;
   }
   TX_EACH (stage, stages)
     if (finder->plan->buffers[(*stage)->id] != ignored)

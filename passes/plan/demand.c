@@ -110,6 +110,8 @@ const tx_expr *tx_find_demands(tx_graph *graph) {
     demands[id] = tx_boolean(graph, true);
     if (usage && stage->loop && stage->base)
       add_demand(graph, &of_stages, stage->base, demands[id]);
+    if (usage && stage->operand) // the other ranks may need it
+      add_demand(graph, &of_stages, stage->operand, demands[id]);
     if (!usage || !stage->body)
       continue;
     if (wanted && !usage[id].is_result && !stage->prepacked)

@@ -8,6 +8,7 @@
 #include "passes/cost.h"
 #include "passes/graph/arguments.h"
 #include "passes/passes.h"
+#include "passes/plan/collectives.h"
 #include "passes/plan/demand.h"
 #include "passes/plan/kernel.h"
 #include "passes/schedule/schedule.h"
@@ -162,6 +163,8 @@ static bool spoils_skipping(const fuser *fuser, const group *own, const group *o
 static const char *merge(fuser *fuser, group *later, group *earlier) {
   static const char between[] = "another kernel has to run between them";
   tx_stages stages = later->stages;
+  if (stages.items[0]->operand || earlier->stages.items[0]->operand)
+    return "that passes between the ranks";
   if (stages.items[0]->prepacked != earlier->stages.items[0]->prepacked)
     return "that is computed only once";
   if (stages.items[0]->block != earlier->stages.items[0]->block)
@@ -235,6 +238,10 @@ static void merge_readers(fuser *fuser, const tx_usage *usage) {
 }
 
 static void add_kernel(const fuser *fuser, const group *group) {
+  if (group->stages.items[0]->operand) {
+    TX_PUSH(fuser->graph->context, fuser->plan->kernels, tx_collective_kernel(fuser->graph, group->stages));
+    return;
+  }
   const char *refusal = NULL;
   tx_kernel *kernel = tx_build_kernel(fuser->graph, group->stages, fuser->usage, &refusal);
   if (!kernel)
@@ -301,7 +308,8 @@ static void start_group(fuser *fuser, tx_stage *stage) {
     started->demand = tx_common_conjuncts(graph, started->demand, fuser->demands[(*member)->id]);
     add_stage(graph, started, *member);
   }
-  const char *refusal = appraise(fuser, started);
+  started->name = stage->operand ? tx_collective_name(stage->collective.kind) : NULL;
+  const char *refusal = stage->operand ? NULL : appraise(fuser, started);
   if (refusal)
     TX_BUG(graph->context, "no kernel takes a single stage: %s", refusal);
   if (is_worth_skipping(fuser, started))
@@ -316,9 +324,12 @@ static void fuse_loop(fuser *fuser, const tx_loop *loop) {
                    .demand = tx_boolean(graph, true),
                    .decides = INT_MAX,
                    .loop = loop};
-  for (int id = loop->counter->id; id < whole->horizon; id++)
+  for (int id = loop->counter->id; id < whole->horizon; id++) {
+    if (graph->stages.items[id]->operand)
+      return;
     if (fuser->groups[id])
       add_stage(graph, whole, graph->stages.items[id]);
+  }
   if (loop->first_block != loop->last_block || whole->stages.count == 0 || whole->reads > MOST_READS ||
       whole->arguments > TX_MOST_KERNEL_ARGUMENTS || appraise(fuser, whole) || isinf(whole->time))
     return;
@@ -353,7 +364,8 @@ void tx_fuse(tx_plan *plan) {
   // Later stages have no group yet, so the search for a detour stops at this one.
   tx_stages stages = tx_outer_stages(graph);
   TX_EACH (stage, stages)
-    if (tx_is_composite(*stage)) { // it takes its operands from memory
+    if (tx_is_composite(*stage) ||
+        ((*stage)->operand && tx_stage_elements(*stage) > 0)) { // it takes its operands from memory
       start_group(&fuser, *stage);
     } else if ((*stage)->body && !(*stage)->is_blank && tx_stage_elements(*stage) > 0) {
       start_group(&fuser, *stage);

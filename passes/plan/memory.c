@@ -2,6 +2,7 @@
 // shares one scratch arena, in which a tensor's place is free again after its last reader.
 #include "passes/memory/arena.h"
 #include "passes/passes.h"
+#include "passes/plan/collectives.h"
 #include "passes/plan/in_place.h"
 #include "passes/plan/liveness.h"
 
@@ -90,6 +91,12 @@ static void keep_through(tx_arena *arena, tx_arena_use *uses, tx_loop *loop) {
   }
 }
 
+static void keep_for_overlap(tx_arena *arena, tx_arena_use *uses, int collective) {
+  int end = tx_end_of_overlap(arena->plan, collective);
+  TX_EACH (stage, arena->plan->kernels.items[collective]->stages)
+    add_use(arena, &uses[end].reads, (*stage)->operand);
+}
+
 static void lay_out_scratch(tx_plan *plan) {
   tx_context *context = plan->graph->context;
   tx_arena arena = {.plan = plan};
@@ -99,6 +106,9 @@ static void lay_out_scratch(tx_plan *plan) {
                               tx_loaded_stages(plan->graph, plan->kernels.items[k]));
   TX_EACH (loop, plan->graph->loops)
     keep_through(&arena, uses, *loop);
+  for (int k = 0; k < plan->kernels.count; k++)
+    if (tx_is_collective(plan->kernels.items[k]))
+      keep_for_overlap(&arena, uses, k);
   plan->scratch_bytes = tx_arena_pack(context, &arena, uses, plan->kernels.count);
 }
 

@@ -47,13 +47,15 @@ static bool is_worth_hurrying(const list_scheduler *scheduler, const tx_kernel *
 static void find_dependences(list_scheduler *scheduler, kernel_node *own) {
   tx_graph *graph = scheduler->plan->graph;
   double largest_input = 0; // in the scratch
+  bool awaits_ranks = false;
   TX_EACH (stage, own->kernel->stages) {
     tx_stages inputs = tx_stage_inputs(graph, *stage);
     TX_EACH (input, inputs) {
       kernel_node *producer = scheduler->producers[(*input)->id];
       if (!producer || producer == own)
         continue;
-      if ((*input)->body) {
+      awaits_ranks |= (*input)->operand != NULL;
+      if ((*input)->body || (*input)->operand) {
         TX_PUSH(graph->context, producer->readers, own);
         own->waits_for++;
         largest_input = TX_MAX(largest_input, (*input)->prepacked ? 0 : tx_stage_size(*input));
@@ -63,7 +65,10 @@ static void find_dependences(list_scheduler *scheduler, kernel_node *own) {
       }
     }
   }
-  own->frees = is_worth_hurrying(scheduler, own->kernel, largest_input);
+  // A sum over the ranks starts early, and what needs it waits, so that other kernels run beside it.
+  const tx_stage *first = own->kernel->stages.items[0];
+  own->frees = first->operand ? first->collective.kind != TX_ALL_GATHER
+                              : !awaits_ranks && is_worth_hurrying(scheduler, own->kernel, largest_input);
 }
 
 static void release(list_scheduler *scheduler, kernel_nodes waiting) {

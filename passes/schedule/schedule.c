@@ -92,6 +92,8 @@ void tx_schedule_kernels(tx_plan *plan) {
   tx_context *context = plan->graph->context;
   TX_EACH (at, plan->kernels) {
     tx_kernel *kernel = *at;
+    if (tx_is_collective(kernel))
+      continue;
     kernel->bytes = tx_count_traffic(context, plan->graph, kernel, NULL);
     if (kernel->template)
       kernel->schedules =

@@ -13,7 +13,7 @@ const char *tx_suggestion(tx_context *context, const tx_speller *speller) {
 static const tx_declaration *search_definables(const tx_module *module, tx_speller *speller) {
   tx_declarations declarations = tx_module_declarations(module);
   TX_EACH (declared, declarations) {
-    if (declared->kind > TX_DECLARED_TYPE)
+    if (declared->kind >= TX_DECLARED_INPUT)
       continue;
     if (strcmp(declared->name, speller->wanted) == 0)
       return declared;
@@ -79,7 +79,7 @@ const tx_declaration *tx_set_definition(tx_program_source *source, const tx_defi
 static bool is_lasting(const tx_program_source *source, const tx_definition *definition) {
   const tx_declaration *declaration = tx_find_definable(source, definition->name);
   uint64_t size;
-  if (declaration && declaration->kind == TX_DECLARED_SIZE)
+  if (declaration && (declaration->kind == TX_DECLARED_SIZE || declaration->kind == TX_DECLARED_AXIS))
     return tx_read_integer(definition->value, &size) && size <= INT64_MAX;
   return declaration && declaration->kind == TX_DECLARED_TYPE &&
          tx_type_named(definition->value, &(tx_dtype){0});
