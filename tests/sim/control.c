@@ -1,6 +1,7 @@
 // The settings, counters and planted failures behind sim.h.
 #include "tests/sim/control.h"
 
+#include "runtime/cuda/nccl.h"
 #include <errno.h>
 #include <limits.h>
 #include <pthread.h>
@@ -10,10 +11,15 @@
 #include <string.h>
 
 #define AS_NAME(name, ...) #name,
-static const char *const functions[] = {"*", "tx_load_driver", "tx_find_nvrtc",
-                                        TX_DRIVER_FUNCTIONS(AS_NAME) TX_DEPENDENT_LAUNCH_FUNCTIONS(AS_NAME)
-                                            TX_GRAPH_LOOP_FUNCTIONS(AS_NAME) TX_NVRTC_FUNCTIONS(AS_NAME)};
-enum { ANY = 0, FIRST_IN_TABLES = 3 };
+static const char *const functions[] = {"*",
+                                        "tx_load_driver",
+                                        "tx_find_nvrtc",
+                                        "tx_load_nccl",
+                                        "ncclGetLastError",
+                                        TX_NCCL_FUNCTIONS(AS_NAME) TX_DRIVER_FUNCTIONS(AS_NAME)
+                                            TX_DEPENDENT_LAUNCH_FUNCTIONS(AS_NAME)
+                                                TX_GRAPH_LOOP_FUNCTIONS(AS_NAME) TX_NVRTC_FUNCTIONS(AS_NAME)};
+enum { ANY = 0 };
 
 static struct { atomic_int calls, first_failing, last_failing, result; } counters[TX_COUNT(functions)];
 
@@ -98,6 +104,8 @@ void tx_sim_fail_calls_from(const char *function, int nth, int result) {
 static int fitting_result(const char *function) {
   if (!strncmp(function, "nvrtc", strlen("nvrtc")))
     return TX_SIM_NVRTC_COMPILATION;
+  if (!strncmp(function, "nccl", strlen("nccl")))
+    return ncclSystemError;
   return strstr(function, "Alloc") ? CUDA_ERROR_OUT_OF_MEMORY : TX_SIM_UNKNOWN;
 }
 
@@ -108,10 +116,15 @@ static int count(int k, const char *function) {
   return counters[k].result ? counters[k].result : fitting_result(function);
 }
 
+// NCCL is left out, since a watchdog's polls would make the numbers of the calls vary.
+static bool is_any(const char *function) {
+  return !strncmp(function, "cu", strlen("cu")) || !strncmp(function, "nvrtc", strlen("nvrtc"));
+}
+
 int tx_sim_count_call(const char *function) {
   tx_sim_configuration();
   const int k = number_of(function);
-  const int own = count(k, function), any = k >= FIRST_IN_TABLES ? count(ANY, function) : 0;
+  const int own = count(k, function), any = is_any(function) ? count(ANY, function) : 0;
   return own ? own : any;
 }
 

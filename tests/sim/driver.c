@@ -34,14 +34,25 @@ int tx_sim_begin_call(const char *function, tx_sim_need need) {
   if (need >= NO_FAULT && tx_sim_fault())
     return tx_sim_fault();
   const bool relaxed = capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED;
-  return need >= (relaxed ? NEVER_IN_CAPTURE : NO_CAPTURE) ? tx_sim_refuse_in_capture(function)
-                                                           : CUDA_SUCCESS;
+  return need >= (relaxed ? NEVER_IN_CAPTURE : NO_CAPTURE)
+             ? tx_sim_refuse_in_capture(function, need == NEVER_IN_CAPTURE)
+             : CUDA_SUCCESS;
 }
 
 void tx_sim_end_call(const int *refusal) {
   (void)refusal;
   pthread_mutex_unlock(&lock);
   tx_sim_leave();
+}
+
+int tx_sim_current_device(void) {
+  return context_depth ? (int)(context_stack[context_depth - 1] - contexts) : -1;
+}
+
+void tx_sim_finish_all(void) {
+  pthread_mutex_lock(&lock);
+  tx_sim_wait(NULL);
+  pthread_mutex_unlock(&lock);
 }
 
 void *tx_sim_new_resource(size_t bytes) {

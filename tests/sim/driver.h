@@ -31,6 +31,12 @@ void tx_sim_end_call(const int *refusal);
 void *tx_sim_new_resource(size_t bytes);
 void tx_sim_free_resource(void *resource);
 
+// That of this thread's current context, or -1.
+int tx_sim_current_device(void);
+
+// Does all the work of the queue, for a caller that is inside the simulator but has not passed the gate.
+void tx_sim_finish_all(void);
+
 typedef struct {
   int shared_bytes_a_block, threads_a_multiprocessor;
 } tx_sim_limits;

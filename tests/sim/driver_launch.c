@@ -157,7 +157,7 @@ int cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction function, void **ar
   if (shape->numAttrs != 1 || shape->attrs->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
     return INVALID("%s", "programmatic serialization is the one attribute that is simulated");
   if (tx_sim_configuration()->driver_version < TX_DEPENDENT_LAUNCH_ABI && tx_sim_is_capturing(shape->hStream))
-    return tx_sim_refuse_in_capture(__func__);
+    return tx_sim_refuse_in_capture(__func__, true);
   const CUDA_KERNEL_NODE_PARAMS given = {function,
                                          shape->gridDimX,
                                          shape->gridDimY,
@@ -191,16 +191,29 @@ int cuGraphDestroy(CUgraph graph) {
   return refusal;
 }
 
+static int add_edges(CUgraph graph, const CUgraphNode *awaited, size_t count, CUgraphNode node) {
+  int result = CUDA_SUCCESS;
+  for (size_t k = 0; k < count && !result; k++)
+    result = tx_sim_add_edge(graph, awaited[k], node, false);
+  return result;
+}
+
 int cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, size_t count,
                          const CUDA_KERNEL_NODE_PARAMS *parameters) {
   DRIVER_CALL(NO_FAULT);
   tx_sim_launch launch;
-  int result = describe_launch(parameters, &launch);
-  if (!result)
-    *node = tx_sim_add_node(graph, launch);
-  for (size_t k = 0; k < count && !result; k++)
-    result = tx_sim_add_edge(graph, awaited[k], *node, false);
-  return result;
+  const int result = describe_launch(parameters, &launch);
+  if (result)
+    return result;
+  *node = tx_sim_add_node(graph, launch);
+  return add_edges(graph, awaited, count, *node);
+}
+
+int cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited, size_t count,
+                             CUgraph child) {
+  DRIVER_CALL(NO_FAULT);
+  const int result = tx_sim_add_child(graph, child, node);
+  return result ? result : add_edges(graph, awaited, count, *node);
 }
 
 int cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
@@ -227,13 +240,13 @@ int cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *awaited,
   DRIVER_CALL(NO_FAULT);
   CUDA_CONDITIONAL_NODE_PARAMS *loop = &parameters->conditional;
   if (parameters->type != CU_GRAPH_NODE_TYPE_CONDITIONAL || loop->type != CU_GRAPH_COND_TYPE_WHILE ||
-      loop->size != 1 || !loop->ctx || edges || count != 1)
-    return INVALID("%s", "only a while loop after one plain edge is simulated");
+      loop->size != 1 || !loop->ctx || edges || !count)
+    return INVALID("%s", "only a while loop after plain edges is simulated");
   for (size_t k = sizeof *loop / sizeof(long long); k < sizeof parameters->reserved1 / sizeof(long long); k++)
     if (parameters->reserved1[k])
       return INVALID("%s", "the unused bytes must be zeros");
   const int result = tx_sim_add_loop(graph, loop->handle, node, &loop->phGraph_out);
-  return result ? result : tx_sim_add_edge(graph, *awaited, *node, false);
+  return result ? result : add_edges(graph, awaited, count, *node);
 }
 
 int cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
@@ -263,6 +276,6 @@ int cuGraphUpload(CUgraphExec executable, CUstream stream) {
 
 int cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   DRIVER_CALL(NO_FAULT);
-  return tx_sim_is_capturing(stream) ? tx_sim_refuse_in_capture(__func__)
+  return tx_sim_is_capturing(stream) ? tx_sim_refuse_in_capture(__func__, true)
                                      : tx_sim_launch_graph(executable, stream);
 }

@@ -81,7 +81,7 @@ static int copy(void *to, const void *from, size_t bytes, CUstream stream) {
     return CUDA_SUCCESS;
   tx_sim_enqueue(stream, (tx_sim_work){.kind = TX_SIM_COPY, .to = to, .from = from, .bytes = bytes});
   const bool pinned = tx_sim_region_holding(to, bytes) && tx_sim_region_holding(from, bytes);
-  return pinned ? CUDA_SUCCESS : tx_sim_wait(NULL);
+  return pinned ? CUDA_SUCCESS : tx_sim_wait_for_stream(stream);
 }
 
 int cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {

@@ -1,15 +1,18 @@
 #include "tests/sim/graph.h"
 
 #include "tests/sim/control.h"
+#include "tests/sim/nccl.h"
 #include "tests/sim/queue.h"
 #include <stdlib.h>
 
 struct CUgraphNode_st {
-  CUgraphNode older, awaited;
+  CUgraphNode older;
+  tx_sim_nodes awaited;
   tx_sim_launch launch;
-  CUgraph body; // if it is a loop
+  tx_sim_group *group; // if it is a collective
+  CUgraph body;        // if it is a loop
   CUgraphConditionalHandle condition;
-  bool overlaps, ordered;
+  bool overlaps, ordered, is_awaited;
 };
 
 struct CUgraph_st {
@@ -22,6 +25,7 @@ struct CUgraph_st {
 typedef struct {
   CUgraphNode origin;
   tx_sim_launch launch;
+  tx_sim_group *group;
   CUgraphExec body;
   CUgraphConditionalHandle condition;
   enum { UNSET, ENDS, GOES_ON } value; // each test of it needs a new one
@@ -46,6 +50,8 @@ CUgraph tx_sim_new_graph(void) {
   return graphs = graph;
 }
 
+uint32_t tx_sim_graph_number(CUgraph graph) { return graph->number; }
+
 void tx_sim_free_graph(CUgraph graph) {
   CUgraph *link = &graphs;
   while (*link != graph)
@@ -55,6 +61,8 @@ void tx_sim_free_graph(CUgraph graph) {
     older = node->older;
     if (node->body)
       tx_sim_free_graph(node->body);
+    else if (node->group)
+      tx_sim_free_group(node->group);
     else
       tx_sim_free_arguments(node->launch.arguments);
     free(node);
@@ -80,6 +88,19 @@ CUgraphNode tx_sim_add_node(CUgraph graph, tx_sim_launch launch) {
   return node;
 }
 
+CUgraphNode tx_sim_add_group(CUgraph graph, const tx_sim_group *group) {
+  CUgraphNode node = new_node(graph);
+  node->group = tx_sim_copy_group(group, true);
+  return node;
+}
+
+int tx_sim_add_child(CUgraph graph, CUgraph child, CUgraphNode *node) {
+  if (!child || child->count != 1 || !child->newest->group)
+    return tx_sim_complain(TX_SIM_INVALID_VALUE, "only a child graph of one NCCL group is simulated");
+  *node = tx_sim_add_group(graph, child->newest->group);
+  return CUDA_SUCCESS;
+}
+
 CUgraphConditionalHandle tx_sim_new_condition(CUgraph graph) {
   return (uint64_t)graph->number << 32 | graph->conditions++;
 }
@@ -101,15 +122,39 @@ static bool has_node(CUgraph graph, CUgraphNode wanted) {
   return node != NULL;
 }
 
+static bool includes(const tx_sim_nodes *nodes, CUgraphNode node) {
+  for (int k = 0; k < nodes->count; k++)
+    if (nodes->items[k] == node)
+      return true;
+  return false;
+}
+
+bool tx_sim_include_node(tx_sim_nodes *nodes, CUgraphNode node) {
+  if (includes(nodes, node))
+    return false;
+  tx_sim_require(nodes->count < TX_SIM_MOST_EDGES, "wait for so many nodes");
+  nodes->items[nodes->count++] = node;
+  return true;
+}
+
+bool tx_sim_is_kernel(CUgraphNode node) { return !node->body && !node->group; }
+
+bool tx_sim_ends_in(CUgraph graph, const tx_sim_nodes *nodes) {
+  CUgraphNode node = graph->newest;
+  while (node && (node->is_awaited || includes(nodes, node)))
+    node = node->older;
+  return !node;
+}
+
 int tx_sim_add_edge(CUgraph graph, CUgraphNode from, CUgraphNode to, bool programmatic) {
   if (!has_node(graph, from) || !has_node(graph, to))
     return tx_sim_complain(TX_SIM_INVALID_VALUE, "an edge of a node that is not in the graph");
-  if (to->awaited)
-    return tx_sim_complain(TX_SIM_INVALID_VALUE, "a second edge into a node is not simulated");
-  if (programmatic && (from->body || to->body))
+  if (programmatic && !(tx_sim_is_kernel(from) && tx_sim_is_kernel(to)))
     return tx_sim_complain(TX_SIM_INVALID_VALUE, "a programmatic edge of a node that is not a kernel");
-  to->awaited = from;
-  to->overlaps = programmatic;
+  if (!tx_sim_include_node(&to->awaited, from))
+    return tx_sim_complain(TX_SIM_INVALID_VALUE, "a second edge between two nodes");
+  from->is_awaited = true;
+  to->overlaps |= programmatic;
   return CUDA_SUCCESS;
 }
 
@@ -123,16 +168,31 @@ static void free_steps(CUgraphExec executable) {
   for (step *each = executable->steps; each < executable->steps + executable->count; each++)
     if (each->body)
       free_steps(each->body);
+    else if (each->group)
+      tx_sim_free_group(each->group);
     else
       tx_sim_free_arguments(each->launch.arguments);
   free(executable);
 }
 
+static bool is_ready(CUgraphNode node) {
+  for (int k = 0; k < node->awaited.count; k++)
+    if (!node->awaited.items[k]->ordered)
+      return false;
+  return true;
+}
+
 static CUgraphNode next_to_run(CUgraph graph) {
-  CUgraphNode node = graph->newest;
-  while (node && (node->ordered || (node->awaited && !node->awaited->ordered)))
-    node = node->older;
-  return node;
+  const bool prefers_collectives = tx_sim_runs_collectives_early();
+  CUgraphNode other = NULL;
+  for (CUgraphNode node = graph->newest; node; node = node->older) {
+    if (node->ordered || !is_ready(node))
+      continue;
+    if ((node->group != NULL) == prefers_collectives)
+      return node;
+    other = other ? other : node;
+  }
+  return other;
 }
 
 static CUgraphExec put_in_order(CUgraph graph, bool *has_cycle) {
@@ -140,19 +200,32 @@ static CUgraphExec put_in_order(CUgraph graph, bool *has_cycle) {
   for (CUgraphNode node = graph->newest; node; node = node->older)
     node->ordered = false;
   for (CUgraphNode node; (node = next_to_run(graph)); node->ordered = true)
-    made->steps[made->count++] =
-        node->body ? (step){node, .body = put_in_order(node->body, has_cycle), .condition = node->condition}
-                   : (step){node, copy_of(node->launch), .overlaps = node->overlaps};
+    if (node->body)
+      made->steps[made->count++] =
+          (step){node, .body = put_in_order(node->body, has_cycle), .condition = node->condition};
+    else if (node->group)
+      made->steps[made->count++] = (step){node, .group = tx_sim_copy_group(node->group, true)};
+    else
+      made->steps[made->count++] = (step){node, copy_of(node->launch), .overlaps = node->overlaps};
   *has_cycle |= made->count < graph->count;
   return made;
 }
 
+static bool has_collectives(CUgraphExec executable, bool only_in_loops) {
+  for (step *each = executable->steps; each < executable->steps + executable->count; each++)
+    if (each->body ? has_collectives(each->body, false) : each->group && !only_in_loops)
+      return true;
+  return false;
+}
+
+// NCCL may capture host and event nodes, which the body of a loop cannot have.
 int tx_sim_instantiate(CUgraph graph, CUgraphExec *executable) {
   bool has_cycle = false;
   CUgraphExec made = put_in_order(graph, &has_cycle);
-  if (has_cycle) {
+  if (has_cycle || has_collectives(made, true)) {
     free_steps(made);
-    return tx_sim_complain(TX_SIM_INVALID_VALUE, "a graph with a cycle");
+    return tx_sim_complain(TX_SIM_INVALID_VALUE, "a graph with %s",
+                           has_cycle ? "a cycle" : "a collective in a while loop");
   }
   tx_sim_count_resources(+1);
   *executable = made;
@@ -167,7 +240,7 @@ void tx_sim_free_executable(CUgraphExec executable) {
 // By either of the two; no condition is 0.
 static step *find_step(CUgraphExec executable, CUgraphNode origin, CUgraphConditionalHandle condition) {
   for (step *each = executable->steps; each < executable->steps + executable->count; each++) {
-    if (each->body ? each->condition == condition : each->origin == origin)
+    if (each->body ? each->condition == condition : each->origin == origin && !each->group)
       return each;
     step *found = each->body ? find_step(each->body, origin, condition) : NULL;
     if (found)
@@ -194,7 +267,8 @@ int tx_sim_update_node(CUgraphExec executable, CUgraphNode node, tx_sim_launch l
 // Memory may have been freed since a node took its arguments.
 static bool has_stale_pointer(CUgraphExec executable) {
   for (step *each = executable->steps; each < executable->steps + executable->count; each++)
-    if (each->body ? has_stale_pointer(each->body) : tx_sim_check_pointers(&each->launch) != CUDA_SUCCESS)
+    if (each->body ? has_stale_pointer(each->body)
+                   : !each->group && tx_sim_check_pointers(&each->launch) != CUDA_SUCCESS)
       return true;
   return false;
 }
@@ -205,6 +279,8 @@ static CUgraphExec copy_for_launch(CUgraphExec executable) {
     step own = executable->steps[copy->count];
     if (own.body)
       own.body = copy_for_launch(own.body);
+    else if (own.group)
+      own.group = tx_sim_copy_group(own.group, false);
     else
       own.launch = copy_of(own.launch);
     tx_sim_count_overlaps(own.overlaps);
@@ -216,7 +292,9 @@ static CUgraphExec copy_for_launch(CUgraphExec executable) {
 int tx_sim_launch_graph(CUgraphExec executable, CUstream stream) {
   if (has_stale_pointer(executable))
     return TX_SIM_INVALID_VALUE;
-  tx_sim_enqueue(stream, (tx_sim_work){.kind = TX_SIM_GRAPH, .graph = copy_for_launch(executable)});
+  tx_sim_enqueue(stream, (tx_sim_work){.kind = TX_SIM_GRAPH,
+                                       .graph = copy_for_launch(executable),
+                                       .has_collectives = has_collectives(executable, false)});
   return CUDA_SUCCESS;
 }
 
@@ -247,6 +325,8 @@ static int run_steps(CUgraphExec executable) {
   for (step *each = executable->steps; !result && each < executable->steps + executable->count; each++)
     if (each->body)
       result = run_loop(each);
+    else if (each->group)
+      tx_sim_perform_group(each->group);
     else
       tx_sim_perform_launch(&each->launch);
   return result;

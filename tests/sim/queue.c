@@ -5,16 +5,19 @@
 #include "tests/sim/control.h"
 #include "tests/sim/graph.h"
 #include "tests/sim/memory.h"
+#include "tests/sim/nccl.h"
 #include <stdlib.h>
 #include <string.h>
 
 static const double MILLISECONDS_EACH = 0.01, MILLISECONDS_A_THREAD = 1e-5;
 
-static tx_sim_work *first, **last_link = &first;
+static struct {
+  tx_sim_work *first, *last;
+  uint64_t queued, done;
+} lanes[TX_SIM_LANES];
+static uint64_t last_graph_with_collectives; // by its place in the main lane
 static double clock_milliseconds;
 static int fault, overlap_count;
-
-static tx_sim_capture capture;
 
 void **tx_sim_copy_arguments(const tx_sim_launch *launch) {
   const tx_sim_parameter *parameters = launch->kernel->parameters;
@@ -52,29 +55,61 @@ int tx_sim_overlap_count(void) { return overlap_count; }
 
 void tx_sim_count_overlaps(int count) { overlap_count += count; }
 
-static void capture_work(const tx_sim_work *work) {
-  capture.count++;
-  if (work->kind != TX_SIM_LAUNCH)
+static void capture_work(tx_sim_stream *stream, const tx_sim_work *work) {
+  tx_sim_capture *capture = stream->capture;
+  capture->count++;
+  if (work->kind != TX_SIM_LAUNCH && work->kind != TX_SIM_COLLECTIVE)
     return;
-  CUgraphNode node = tx_sim_add_node(capture.graph, work->launch);
-  if (capture.last)
-    capture.spoiled |= tx_sim_add_edge(capture.graph, capture.last, node, work->overlaps) != CUDA_SUCCESS;
-  capture.last = node;
+  CUgraphNode node = work->group ? tx_sim_add_group(capture->graph, work->group)
+                                 : tx_sim_add_node(capture->graph, work->launch);
+  tx_sim_nodes *awaited = &stream->place.nodes;
+  for (CUgraphNode *each = awaited->items; each < awaited->items + awaited->count; each++)
+    if (tx_sim_add_edge(capture->graph, *each, node, work->overlaps && tx_sim_is_kernel(*each)))
+      capture->spoiled = true;
+  *awaited = (tx_sim_nodes){1, {node}};
 }
 
-void tx_sim_enqueue(CUstream stream, tx_sim_work work) {
-  overlap_count += work.overlaps;
-  if (tx_sim_is_capturing(stream)) {
-    capture_work(&work);
-    return;
+// NCCL keeps collectives in the order of their launches, whether they are in graphs or not.
+static void order_collectives(uint64_t *after, const tx_sim_work *work) {
+  if (work->group)
+    after[TX_SIM_MAIN_LANE] = TX_MAX(after[TX_SIM_MAIN_LANE], last_graph_with_collectives);
+  if (work->has_collectives) {
+    after[TX_SIM_COLLECTIVE_LANE] = lanes[TX_SIM_COLLECTIVE_LANE].queued;
+    last_graph_with_collectives = lanes[TX_SIM_MAIN_LANE].queued + 1;
   }
-  if (work.kind == TX_SIM_LAUNCH)
-    work.launch.arguments = tx_sim_copy_arguments(&work.launch);
-  if (work.kind == TX_SIM_RECORD)
-    work.event->pending++;
-  *last_link = memcpy(tx_sim_zeros(sizeof work), &work, sizeof work);
-  last_link = &(*last_link)->next;
 }
+
+// A record stays in the lane of the work before it, or it would make all later kernels wait for a collective.
+static void queue_work(tx_sim_stream *stream, const tx_sim_work *given) {
+  tx_sim_work *work = memcpy(tx_sim_zeros(sizeof *work), given, sizeof *work);
+  if (work->kind == TX_SIM_LAUNCH)
+    work->launch.arguments = tx_sim_copy_arguments(&work->launch);
+  if (work->group)
+    work->group = tx_sim_copy_group(work->group, false);
+  if (work->kind == TX_SIM_RECORD)
+    work->event->pending++;
+  else
+    stream->lane = work->group ? TX_SIM_COLLECTIVE_LANE : TX_SIM_MAIN_LANE;
+  order_collectives(stream->place.after, work);
+  memcpy(work->after, stream->place.after, sizeof work->after);
+  const tx_sim_lane lane = stream->lane;
+  *(lanes[lane].first ? &lanes[lane].last->next : &lanes[lane].first) = work;
+  lanes[lane].last = work;
+  stream->place.after[lane] = ++lanes[lane].queued;
+}
+
+void tx_sim_enqueue(CUstream handle, tx_sim_work work) {
+  tx_sim_stream *stream = tx_sim_find_stream(handle);
+  overlap_count += work.overlaps;
+  if (stream->capture)
+    capture_work(stream, &work);
+  else
+    queue_work(stream, &work);
+  if (work.kind == TX_SIM_RECORD)
+    work.event->place = stream->place;
+}
+
+void tx_sim_perform_group(const tx_sim_group *group) { fault = fault ? fault : tx_sim_run_group(group); }
 
 void tx_sim_perform_launch(const tx_sim_launch *launch) {
   tx_sim_enter_kernel();
@@ -97,6 +132,10 @@ static void perform(const tx_sim_work *work) {
     fault = fault ? fault : result;
     break;
   }
+  case TX_SIM_COLLECTIVE:
+    tx_sim_perform_group(work->group);
+    tx_sim_free_group(work->group);
+    break;
   case TX_SIM_RECORD:
     work->event->pending--;
     work->event->recorded = true;
@@ -105,46 +144,42 @@ static void perform(const tx_sim_work *work) {
   }
 }
 
-int tx_sim_wait(CUevent event) {
-  while (first && (!event || event->pending)) {
-    tx_sim_work *work = first;
-    first = work->next;
-    perform(work);
-    free(work);
-  }
-  if (!first)
-    last_link = &first;
+bool tx_sim_runs_collectives_early(void) { return tx_sim_configuration()->seed % 2 == 0; }
+
+static bool can_go(tx_sim_lane lane) {
+  return lanes[lane].first && lanes[lane].first->after[!lane] <= lanes[!lane].done;
+}
+
+// The older of the two first pieces of work can always go.
+static void advance(tx_sim_lane wanted) {
+  tx_sim_lane lane = tx_sim_runs_collectives_early() ? TX_SIM_COLLECTIVE_LANE : wanted;
+  lane = can_go(lane) ? lane : !lane;
+  tx_sim_work *work = lanes[lane].first;
+  lanes[lane].first = work->next;
+  perform(work);
+  free(work);
+  lanes[lane].done++;
+}
+
+static int wait_until(uint64_t main, uint64_t collectives) {
+  while (lanes[TX_SIM_MAIN_LANE].done < main)
+    advance(TX_SIM_MAIN_LANE);
+  while (lanes[TX_SIM_COLLECTIVE_LANE].done < collectives)
+    advance(TX_SIM_COLLECTIVE_LANE);
   return fault;
 }
 
+int tx_sim_wait(CUevent event) {
+  if (event)
+    wait_until(event->place.after[TX_SIM_MAIN_LANE], event->place.after[TX_SIM_COLLECTIVE_LANE]);
+  if (!event || event->pending)
+    wait_until(lanes[TX_SIM_MAIN_LANE].queued, lanes[TX_SIM_COLLECTIVE_LANE].queued);
+  return fault;
+}
+
+int tx_sim_wait_for_stream(CUstream stream) {
+  return wait_until(lanes[TX_SIM_MAIN_LANE].queued,
+                    tx_sim_find_stream(stream)->place.after[TX_SIM_COLLECTIVE_LANE]);
+}
+
 int tx_sim_fault(void) { return fault; }
-
-// The graph is the caller's, and so is not counted among the resources.
-void tx_sim_begin_capture(CUstream stream) {
-  tx_sim_enter();
-  capture = (tx_sim_capture){stream, .graph = tx_sim_new_graph()};
-  tx_sim_leave();
-}
-
-int tx_sim_end_capture(void) {
-  tx_sim_free_graph(capture.graph);
-  capture.stream = NULL;
-  return capture.spoiled ? -1 : capture.count;
-}
-
-CUgraph tx_sim_take_capture(void) {
-  capture.stream = NULL;
-  tx_sim_count_resources(+1);
-  return capture.spoiled ? NULL : capture.graph;
-}
-
-tx_sim_capture *tx_sim_present_capture(void) { return &capture; }
-
-bool tx_sim_is_capturing(CUstream stream) { return stream && stream == capture.stream; }
-
-int tx_sim_refuse_in_capture(const char *function) {
-  if (!capture.stream)
-    return 0;
-  capture.spoiled = true;
-  return tx_sim_complain(TX_SIM_CAPTURE_UNSUPPORTED, "%s while a stream is being captured", function);
-}

@@ -1,6 +1,6 @@
-// A GPU made of the CPU, for tests. It is linked in place of runtime/cuda/load.c, so that tx_load_driver and
-// tx_load_nvrtc give its functions. This header is how a test steers it; docs/simulator.md says what it
-// catches.
+// A GPU made of the CPU, for tests. It is linked in place of runtime/cuda/load.c, so that tx_load_driver,
+// tx_load_nvrtc and tx_load_nccl give its functions. This header is how a test steers it; docs/simulator.md
+// says what it catches.
 #pragma once
 
 #include "runtime/cuda/driver.h"
@@ -35,7 +35,7 @@ typedef struct {
   size_t cached_bytes; // 0; what an integrated GPU can give of its memory, but does not count as free
   int largest_cluster; // TX_SIM_CLUSTER=16, in blocks
   int l2_bytes;        // 256 KiB; the stopwatch's flush takes time in proportion
-  uint64_t seed;       // TX_SIM_SEED=1, of the order in which threads run
+  uint64_t seed;       // TX_SIM_SEED=1, of the order of threads; an even one runs collectives early
   bool optimizes;      // TX_SIM_OPTIMIZE=1; without, c++ takes half as long and the kernels longer
 } tx_sim_settings;
 
@@ -45,7 +45,8 @@ tx_sim_settings *tx_sim_configuration(void);
 // Again, for a process whose environment has changed.
 void tx_sim_read_environment(void);
 
-// A `function` is one of the two tables, "tx_load_driver" or "tx_find_nvrtc"; "*" is any of the tables'.
+// A `function` is one of the three tables, "tx_load_driver", "tx_find_nvrtc" or "tx_load_nccl"; "*" is any of
+// the driver's and NVRTC's.
 
 // Makes the nth call from now, counting from 1, return `result` and do nothing. A `result` of zero picks a
 // fitting one, and an `nth` of zero withdraws the request. TX_SIM_FAIL=function[:nth[:result]] does the same.
@@ -60,8 +61,8 @@ bool tx_sim_is_inside(void);
 // Kernels that were allowed to start before the one before them had ended, in a stream or in a graph.
 int tx_sim_overlap_count(void);
 
-// Allocations, streams, events, modules, graphs, programs and holds on a context that have not been given
-// back.
+// Allocations, streams, events, modules, graphs, programs, communicators and holds on a context that have not
+// been given back.
 int tx_sim_live_resources(void);
 
 // Why the simulator last stopped a kernel or refused a call, as it told standard error; "" if it never has.
@@ -71,5 +72,5 @@ const char *tx_sim_last_complaint(void);
 // is a graph's launch into that stream. Ending returns the count, or -1 if something was refused.
 void tx_sim_begin_capture(CUstream stream);
 int tx_sim_end_capture(void);
-// Ends it too, and gives a graph of the kernels, as cuGraphCreate would; or NULL.
+// Ends it too, and gives a graph of the kernels and collectives, as cuGraphCreate would; or NULL.
 CUgraph tx_sim_take_capture(void);
