@@ -56,8 +56,8 @@ static const struct {
     {"prepack weights", .run = tx_prepack_weights},
     // These only arrange what has been decided, and no pass above would keep their stages as they are.
     {"split concatenations", .run = tx_split_concatenations},
-    // Each part of a concatenation reads one half at a time.
-    {"halve products", .run = tx_halve_products},
+    // Each part of a concatenation reads one slice at a time.
+    {"slice products", .run_for = tx_slice_products},
     {"gather early", .run = tx_gather_early},
     {"separate carried values", .run = tx_separate_carried},
 };

@@ -67,6 +67,22 @@ def start_lstm(x: Tensor, wi: Tensor, wh: Tensor, bias: Tensor) -> Call:
     return lambda: net(x)[0]
 
 
+def start_lstm_training(x: Tensor, wi: Tensor, wh: Tensor, bias: Tensor, dy: Tensor) -> Call:
+    net = torch.nn.LSTM(wi.shape[1], wh.shape[1], device=x.device, dtype=x.dtype)
+    with torch.no_grad():
+        for parameter, value in zip(net.parameters(), (wi, wh, bias, 0 * bias), strict=True):
+            parameter.copy_(value)
+    net.flatten_parameters()
+
+    def both_passes() -> tuple[Tensor, ...]:
+        leaf = x.detach().requires_grad_()
+        with torch.enable_grad():
+            y = net(leaf)[0]
+        return y.detach(), *torch.autograd.grad(y, [leaf, *list(net.parameters())[:3]], dy)
+
+    return both_passes
+
+
 CASES = (
     Case("sci_iir", "loops", iir, tiny={"H": 16, "W": 5}, target=3),
     Case("sci_iir_long", "loops", lambda x: iir(x.T).T.contiguous(), tiny={"N": 64}, target=20),
@@ -107,5 +123,15 @@ CASES = (
         recipes={"wi": by_fan_in, "wh": by_fan_in, "bias": scaled(0.1)},
         peers=(),
         others={"cudnn": start_lstm},
+    ),
+    Case(
+        "ml_lstm_backward",
+        "loops",
+        lambda **inputs: start_lstm_training(**inputs)(),
+        tiny={"T": 5, "B": 2, "I": 8, "H": 8},
+        target=0.9,
+        recipes={"wi": by_fan_in, "wh": by_fan_in, "bias": scaled(0.1)},
+        peers=(),
+        others={"cudnn": start_lstm_training},
     ),
 )

@@ -101,6 +101,19 @@ static void name_staged_loads(tx_emitter *emitter, const staged_kernel *staged, 
   }
 }
 
+void tx_name_sums(tx_emitter *emitter, const tx_kernel *kernel, const tx_accumulators *accumulators,
+                  const char *block, tx_expr first, tx_expr at) {
+  tx_graph *graph = emitter->graph;
+  for (int k = 0; k < kernel->reductions.count; k++) {
+    tx_expr result = kernel->reductions.items[k].result,
+            own = tx_plus(graph, first, k * accumulators->columns / 2);
+    const char *sum = tx_format(emitter->context, "%s[%s]", block, tx_text(emitter, tx_add(graph, own, at)));
+    if (!tx_is_float(result->type))
+      sum = tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum);
+    tx_name_as(emitter, result, sum, tx_open_loops(emitter));
+  }
+}
+
 // From the accumulators `block[first]` on. Gives the name of an array of values for each store.
 static const char **compute_subtile(const tx_subtile *subtile, const staged_kernel *staged,
                                     const tx_accumulators *accumulators, const char *block, tx_expr first) {
@@ -121,14 +134,7 @@ static const char **compute_subtile(const tx_subtile *subtile, const staged_kern
   tx_expr at = tx_accumulator_number(graph, &fragment);
   tx_name_row_results(emitter, accumulators, tx_remainder(graph, tx_quotient(graph, at, 2), 2));
   name_staged_loads(emitter, staged, at);
-  for (int k = 0; k < kernel->reductions.count; k++) {
-    tx_expr result = kernel->reductions.items[k].result,
-            own = tx_plus(graph, first, k * accumulators->columns / 2);
-    const char *sum = tx_format(emitter->context, "%s[%s]", block, tx_text(emitter, tx_add(graph, own, at)));
-    if (!tx_is_float(result->type))
-      sum = tx_format(emitter->context, "%s(%s)", tx_cuda_type(result->type), sum);
-    tx_name_as(emitter, result, sum, tx_open_loops(emitter));
-  }
+  tx_name_sums(emitter, kernel, accumulators, block, first, at);
   tx_declare_shared(emitter, elements.values);
   for (int k = 0; k < placed.stores.count; k++) {
     const char *value = tx_text(emitter, elements.values.items[k]);

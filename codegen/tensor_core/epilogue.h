@@ -23,7 +23,12 @@ typedef struct {
 // Names the `row_results` as they are for the upper or lower row.
 void tx_name_row_results(tx_emitter *emitter, const tx_accumulators *accumulators, tx_expr half);
 
-// Makes stores that need only those, by the first of the four lanes that share a row.
+// Names the kernel's sums as they are for the thread's element `at` of the accumulators from `block[first]`
+// on.
+void tx_name_sums(tx_emitter *emitter, const tx_kernel *kernel, const tx_accumulators *accumulators,
+                  const char *block, tx_expr first, tx_expr at);
+
+// Makes stores that need only the `row_results`, by the first of the four lanes that share a row.
 void tx_store_row_results(const tx_subtile *subtile, tx_kernel stores, const tx_accumulators *accumulators);
 
 typedef struct {

@@ -20,7 +20,7 @@ static void write_asm(tx_writer *text, tx_dtype type, int count, const char *acc
            accumulates, 2 * count, ptx_types(type));
   for (int k = 0; k < count; k++)
     tx_write(text, "%s%%%d%s%s", k % 16 ? "" : "\n    \"", k, k + 1 < count ? "," : "",
-             k % 16 == 15 ? "\"" : "");
+             k % 16 == 15 || k + 1 == count ? "\"" : "");
   tx_write(text, "\n    \"}, %s; }\" :", operands);
   for (int k = 0; k < count; k++)
     tx_write(text, "%s\"+%c\"(d[%d])%s", k % 8 ? " " : "\n    ", tx_is_float(type) ? 'f' : 'r', k,

@@ -1,5 +1,5 @@
-// `for`. A loop whose count is known now is unrolled, with its counter as a number, unless it is long or its
-// body is element-wise; then it is rolled, as any other is. Whatever goes wrong in a loop that need not have
+// `for`. A loop whose count is known now is unrolled, with its counter as a number, unless it is long;
+// then it is rolled, as any other is. Whatever goes wrong in a loop that need not have
 // been rolled makes the program be lowered again with that loop unrolled (see frontend/program.c).
 #include "frontend/lower/loop.h"
 #include "frontend/lower/expression.h"
@@ -10,7 +10,7 @@
 #include "ir/loop/slices.h"
 #include <string.h>
 
-// Unrolled rounds can share kernels with each other, which is worth the time to compile up to here.
+// Few rounds take little time to compile. So do layers, whose kernels are the same, up to the second limit.
 enum { FEWEST_ROLLED = 64, MOST_UNROLLED = 1024 };
 
 // ---- What `scan` needs too
@@ -422,6 +422,24 @@ static bool fits_unrolled(const rolled_loop *rolled, int64_t count, int64_t step
          count <= (TX_MOST_STAGES - stages) / TX_MAX(stages_each, 1);
 }
 
+static bool picks_weights(tx_graph *graph, const tx_loop *loop, tx_expr read) {
+  const tx_stage *stage = read->stage;
+  return stage->kind == TX_STAGE_PARAMETER &&
+         graph->parameters.items[stage->parameter].kind == TX_PARAMETER_WEIGHTS &&
+         tx_mentions(graph, read, tx_round_of(graph, loop));
+}
+
+// Whether each round has weights of its own. What it does to those can be prepacked only if it is unrolled.
+static bool has_layers(tx_graph *graph, const tx_loop *loop) {
+  for (int id = loop->counter->id; id < graph->stages.count; id++) {
+    tx_exprs reads = tx_stage_reads(graph, graph->stages.items[id]);
+    TX_EACH (read, reads)
+      if (picks_weights(graph, loop, *read))
+        return !tx_has_chains(graph, loop);
+  }
+  return false;
+}
+
 static void roll_constant(rolled_loop *rolled, int64_t count) {
   tx_lowering *l = rolled->l;
   tx_graph *graph = l->graph;
@@ -440,7 +458,7 @@ static void roll_constant(rolled_loop *rolled, int64_t count) {
   tx_spend(l, rolled->statement->span, graph->stages.count / FEWEST_ROLLED);
   own->may_unroll = rolled->loop->may_unroll = fits_unrolled(rolled, count, steps, stages);
   own->differs |= l->backward_passes.count > rolled->derivatives;
-  if (own->may_unroll && (own->differs || (own->is_short && !tx_has_chains(graph, rolled->loop))))
+  if (own->may_unroll && (own->differs || (own->is_short && has_layers(graph, rolled->loop))))
     tx_reject(l, rolled->statement->span, NULL, TX_BETTER_UNROLLED);
   l->rolling = around;
 }

@@ -32,7 +32,7 @@ typedef struct tx_frame {
 // A `for` that was rolled though its count is known.
 typedef struct {
   const tx_statement *statement;
-  bool is_short;   // so that it is unrolled unless rolling gains
+  bool is_short;   // so that it is unrolled if that may gain
   bool may_unroll; // within the limits below
   bool differs;    // perhaps, from the same loop unrolled
 } tx_rolled_for;

@@ -5,6 +5,7 @@
 //   c[i < 2 * n] = where(i < n, a[i], 0) + where(i >= n, b[i - n], 0)  =>  c[i < n] := a[i]; c[i + n] := b[i]
 #include "ir/affine.h"
 #include "ir/analysis/logic.h"
+#include "ir/loop/loop.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -122,6 +123,23 @@ static bool keeps_vectors(const concatenation *found, int64_t position) {
   return tx_is_multiple(tx_times(found->graph, run, position * tx_type_bytes(whole->type)), TX_VECTOR_BYTES);
 }
 
+// Then they fuse with each other and with other work on it, which saves a loop a launch in every round.
+static bool share_an_input(const concatenation *found) {
+  tx_graph *graph = found->graph;
+  tx_exprs reads = tx_find_nodes(graph, found->parts[0].body, TX_OP_READ);
+  TX_EACH (read, reads) {
+    const tx_stage *input = (*read)->stage;
+    int sharers = 0;
+    for (const part *each = found->parts; each < found->parts + found->count; each++)
+      sharers += tx_mentions(graph, each->body, *read) &&
+                 tx_product(graph, input->shape, input->rank) ==
+                     tx_count_points(graph, each->domain, found->whole->rank);
+    if (sharers == found->count)
+      return true;
+  }
+  return false;
+}
+
 static bool find_parts(concatenation *found) {
   const tx_stage *whole = found->whole;
   tx_expr extent = whole->shape[found->axis];
@@ -139,7 +157,7 @@ static bool find_parts(concatenation *found) {
     pays |= make_part(found, &found->parts[k], found->starts[k], found->starts[k + 1]);
   }
   qsort(found->parts, (size_t)found->count, sizeof *found->parts, by_readiness);
-  return pays;
+  return pays || (whole->runs_in && share_an_input(found));
 }
 
 // ---- The pass
@@ -155,7 +173,7 @@ static bool must_be_stored(const tx_usage *usage) {
 static const concatenation *recognise(tx_graph *graph, const tx_usage *usage, tx_stage *stage) {
   if (stage->kind != TX_STAGE_MAP || stage->owner || stage->prepacked || stage->pitch ||
       usage[stage->id].replaces || !must_be_stored(&usage[stage->id]) ||
-      !tx_is_worth_narrowing(graph, (double)tx_stage_elements(stage)))
+      !tx_is_worth_narrowing(graph, (double)tx_stage_elements(stage) * tx_repetitions(stage->runs_in)))
     return NULL;
   for (int axis = 0; axis < stage->rank; axis++) {
     concatenation found = {graph, usage, stage, .axis = axis};
@@ -170,6 +188,7 @@ static void fill_in_parts(tx_graph *graph, const concatenation *found) {
   tx_stage *whole = found->whole, *base = tx_duplicate(graph->context, whole, 1, sizeof *whole);
   base->body = tx_zero(graph, whole->body->type);
   base->is_blank = true;
+  base->stays_in = whole->runs_in;
   for (const part *each = found->parts; each < found->parts + found->count; each++) {
     tx_put_stage(graph, base);
     bool is_last = each == found->parts + found->count - 1;

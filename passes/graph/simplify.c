@@ -183,6 +183,11 @@ static tx_stage *survivor(const simplifier *simplifier, tx_stage *stage) {
   return earlier ? earlier : stage;
 }
 
+// In place of its copy, whose readers see it rounded.
+static bool can_be_result(const tx_stage *stage) {
+  return stage->base && (!tx_is_narrow_float(stage->type) || (stage->loop && !stage->unrounded));
+}
+
 static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
   tx_graph *graph = simplifier->graph;
   if (stage->kind == TX_STAGE_REDUCE && !stage->stays_in) // the threads of a chain share that one
@@ -195,7 +200,7 @@ static void simplify_stage(simplifier *simplifier, tx_stage *stage) {
     return;
   tx_stage *original = tx_copied_stage(stage); // a padded read of a copy could not see through it
   if (original && original->type == stage->type && original->pitch == stage->pitch && !stage->realigns &&
-      (!simplifier->is_result[stage->id] || (original->base && !tx_is_narrow_float(stage->type))))
+      (!simplifier->is_result[stage->id] || can_be_result(original)))
     tx_map_put(graph->context, &simplifier->replacements, stage, original);
   else
     share(simplifier, stage);

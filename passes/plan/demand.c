@@ -13,10 +13,14 @@ static bool is_uniform(tx_expr condition) {
   return (condition->contents & ~(unsigned)TX_HAS_SIZE) == TX_HAS_DATA;
 }
 
+static bool mostly_holds(tx_expr condition) {
+  return condition->op == TX_OP_READ && condition->stage->mostly_holds;
+}
+
 static tx_expr only_if(tx_graph *graph, tx_expr demand, tx_expr condition) {
   tx_exprs parts = tx_conjuncts(graph, condition);
   TX_EACH (part, parts)
-    if (is_uniform(*part) && tx_conjuncts(graph, demand).count < MOST_CONDITIONS &&
+    if (is_uniform(*part) && !mostly_holds(*part) && tx_conjuncts(graph, demand).count < MOST_CONDITIONS &&
         tx_nodes(graph, part, 1).count <= LARGEST_CONDITION)
       demand = tx_all_conjuncts(graph, demand, *part);
   return demand;

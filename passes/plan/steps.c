@@ -1,4 +1,5 @@
 // Numbers the kernels, and arranges them as the steps of prepacking and of a run.
+#include "passes/cost.h"
 #include "passes/passes.h"
 #include <math.h>
 
@@ -33,7 +34,7 @@ static void add_step(tx_plan *plan, tx_steps *steps, int number) {
 
 // In launches. A loop that the GPU repeats takes some microseconds between its strides, so short loops are
 // laid out whole and strides are long. But unless the count is fixed, the rounds after the last are wasted.
-enum { MOST_FIXED = 1024, FIXED_STRIDE = 128, MOST_GUARDED = 32, GUARDED_STRIDE = 16 };
+enum { FEWEST_FIXED = 1024, FIXED_STRIDE = 128, FEWEST_GUARDED = 32, GUARDED_STRIDE = 16 };
 
 typedef struct {
   double launches; // as they are laid out
@@ -41,14 +42,16 @@ typedef struct {
 } layout;
 
 // A round after the last leaves an inner loop's count and condition unset, so that loop might never end.
-static int stride_of(const tx_loop *loop, layout round) {
+static int stride_of(const tx_graph *graph, const tx_loop *loop, layout round) {
   double rounds = (double)loop->bound->range.high;
   bool is_fixed = tx_is_fixed(loop);
   if (!is_fixed && round.has_strides)
     return 1;
-  if (rounds <= 2 || rounds * round.launches <= (is_fixed ? MOST_FIXED : MOST_GUARDED))
+  if (rounds <= 2 ||
+      !tx_is_at_least(graph, rounds * round.launches, is_fixed ? FEWEST_FIXED : FEWEST_GUARDED))
     return 0;
-  return (int)ceil((is_fixed ? FIXED_STRIDE : GUARDED_STRIDE) / fmax(round.launches, 1));
+  return (int)ceil((is_fixed ? FIXED_STRIDE * graph->threshold_scale : GUARDED_STRIDE) /
+                   fmax(round.launches, 1));
 }
 
 static layout choose_strides(const tx_plan *plan, tx_steps steps) {
@@ -56,7 +59,7 @@ static layout choose_strides(const tx_plan *plan, tx_steps steps) {
   TX_EACH (step, steps) {
     layout own = step->kind == TX_STEP_KERNEL ? (layout){1, false} : choose_strides(plan, step->body);
     if (tx_has_rounds(plan, step)) {
-      step->stride = stride_of(step->loop, own);
+      step->stride = stride_of(plan->graph, step->loop, own);
       own.launches *= (double)(step->stride + tx_rounds_laid_out(step));
     }
     all = (layout){all.launches + own.launches, all.has_strides || own.has_strides || step->stride > 0};

@@ -20,13 +20,13 @@ typedef struct {
   CUgraphNode handle; // NULL for a kernel that had no blocks
   CUgraphConditionalHandle condition;
   uint64_t version; // of the arguments that it has
-} graph_node;
+} cuda_graph_node;
 
 struct tx_cuda_graph {
   const tx_sequence *sequence;
-  TX_VECTOR(graph_node) nodes; // a loop's body follows its FIRST_STRIDE, and ends with its NEXT_STRIDE
-  CUdeviceptr scratch;         // that they use
-  CUgraph graph;               // owns their handles, by which those of the executable are named
+  TX_VECTOR(cuda_graph_node) nodes; // a loop's body follows its FIRST_STRIDE, and ends with its NEXT_STRIDE
+  CUdeviceptr scratch;              // that they use
+  CUgraph graph;                    // owns their handles, by which those of the executable are named
   CUgraphExec executable;
 };
 
@@ -44,9 +44,9 @@ static void lay_out_loop(tx_context *context, tx_cuda_graph *cuda_graph, const t
                          const tx_round *outer) {
   const tx_launcher *next_stride = cuda_graph->sequence->next_stride;
   if (step->stride) {
-    TX_PUSH(context, cuda_graph->nodes, (graph_node){FIRST_STRIDE, next_stride, .loop = step});
+    TX_PUSH(context, cuda_graph->nodes, (cuda_graph_node){FIRST_STRIDE, next_stride, .loop = step});
     lay_out_rounds(context, cuda_graph, step, (tx_round){outer, step->loop, 0, true}, step->stride);
-    TX_PUSH(context, cuda_graph->nodes, (graph_node){NEXT_STRIDE, next_stride, .loop = step});
+    TX_PUSH(context, cuda_graph->nodes, (cuda_graph_node){NEXT_STRIDE, next_stride, .loop = step});
   }
   int64_t rest = tx_rounds_laid_out(step), first = step->loop->bound->range.high - rest;
   lay_out_rounds(context, cuda_graph, step, (tx_round){outer, step->loop, first, false}, rest);
@@ -57,7 +57,7 @@ static void lay_out(tx_context *context, tx_cuda_graph *cuda_graph, tx_steps ste
   TX_EACH (step, steps)
     if (step->kind == TX_STEP_KERNEL)
       TX_PUSH(context, cuda_graph->nodes,
-              (graph_node){KERNEL, &sequence->launchers[step->kernel], .round = round});
+              (cuda_graph_node){KERNEL, &sequence->launchers[step->kernel], .round = round});
     else if (tx_has_rounds(sequence->plan, step))
       lay_out_loop(context, cuda_graph, step, round);
     else
@@ -75,11 +75,11 @@ static uint64_t end_of_strides(const tx_sequence *sequence, const tx_step *step)
 }
 
 // As long as the scratch stays where it is, its arguments change only when this does.
-static uint64_t version_of(const tx_sequence *sequence, const graph_node *node) {
+static uint64_t version_of(const tx_sequence *sequence, const cuda_graph_node *node) {
   return node->kind == KERNEL ? node->launcher->revision : end_of_strides(sequence, node->loop);
 }
 
-static void set_arguments(const tx_sequence *sequence, const graph_node *node,
+static void set_arguments(const tx_sequence *sequence, const cuda_graph_node *node,
                           CUgraphConditionalHandle condition) {
   CUdeviceptr strides = sequence->scratch + sequence->plan->rounds_offset;
   if (node->kind == KERNEL) {
@@ -117,20 +117,20 @@ typedef struct {
   size_t before_count;
   CUgraphNode last;
   bool ends_in_kernel;
-} chain;
+} node_chain;
 
 typedef struct {
   tx_context *context;
   const tx_sequence *sequence;
-  graph_node *node, *end;
+  cuda_graph_node *node, *end;
   bool is_own; // the graph is the program's, so its nodes are remembered
-} builder;
+} node_adder;
 
-static void add_kernel(builder *b, chain *chain, CUgraphConditionalHandle condition) {
+static void add_kernel(node_adder *b, node_chain *chain, CUgraphConditionalHandle condition) {
   static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   const tx_gpu *gpu = b->sequence->gpu;
-  graph_node *node = b->node++;
+  cuda_graph_node *node = b->node++;
   CUgraphNode added = NULL;
   if (node->launcher->blocks > 0) {
     CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(node->launcher);
@@ -155,9 +155,9 @@ static void add_kernel(builder *b, chain *chain, CUgraphConditionalHandle condit
   }
 }
 
-static void add_nodes(builder *b, chain *chain);
+static void add_nodes(node_adder *b, node_chain *chain);
 
-static void add_loop(builder *b, chain *outer) {
+static void add_loop(node_adder *b, node_chain *outer) {
   const tx_gpu *gpu = b->sequence->gpu;
   CUgraphNodeParams parameters;
   memset(&parameters, 0, sizeof parameters); // all of the union, as the driver demands
@@ -169,12 +169,12 @@ static void add_loop(builder *b, chain *outer) {
   CUgraphNode first_stride = outer->last;
   TX_CUDA(b->context, gpu, cuGraphAddNode, &outer->last, outer->graph, &first_stride, NULL, 1, &parameters);
   outer->ends_in_kernel = false;
-  chain body = {.graph = loop->phGraph_out[0]};
+  node_chain body = {.graph = loop->phGraph_out[0]};
   add_nodes(b, &body);
   add_kernel(b, &body, loop->handle);
 }
 
-static void add_nodes(builder *b, chain *chain) {
+static void add_nodes(node_adder *b, node_chain *chain) {
   while (b->node < b->end && b->node->kind != NEXT_STRIDE)
     if (b->node->kind == KERNEL)
       add_kernel(b, chain, 0);
@@ -182,10 +182,10 @@ static void add_nodes(builder *b, chain *chain) {
       add_loop(b, chain);
 }
 
-static void add_all(tx_context *context, const tx_cuda_graph *cuda_graph, chain *chain) {
-  graph_node *nodes = cuda_graph->nodes.items;
-  add_nodes(&(builder){context, cuda_graph->sequence, nodes, nodes + cuda_graph->nodes.count,
-                       chain->graph == cuda_graph->graph},
+static void add_all(tx_context *context, const tx_cuda_graph *cuda_graph, node_chain *chain) {
+  cuda_graph_node *nodes = cuda_graph->nodes.items;
+  add_nodes(&(node_adder){context, cuda_graph->sequence, nodes, nodes + cuda_graph->nodes.count,
+                          chain->graph == cuda_graph->graph},
             chain);
 }
 
@@ -194,7 +194,7 @@ bool tx_cuda_graph_record(tx_context *context, const tx_cuda_graph *cuda_graph, 
   if (!cuda_graph || !cuda_graph->sequence->plan->has_strides)
     return false;
   const tx_gpu *gpu = cuda_graph->sequence->gpu;
-  chain chain = {0};
+  node_chain chain = {0};
   unsigned status;
   const CUgraphEdgeData *edges;
   TX_CUDA(context, gpu, cuStreamGetCaptureInfo, stream, &status, NULL, &chain.graph, &chain.before, &edges,
@@ -225,7 +225,7 @@ static void build(tx_context *context, tx_cuda_graph *cuda_graph) {
   const tx_gpu *gpu = cuda_graph->sequence->gpu;
   destroy(cuda_graph);
   TX_CUDA(context, gpu, cuGraphCreate, &cuda_graph->graph, 0);
-  add_all(context, cuda_graph, &(chain){.graph = cuda_graph->graph});
+  add_all(context, cuda_graph, &(node_chain){.graph = cuda_graph->graph});
   cuda_graph->scratch = cuda_graph->sequence->scratch;
   TX_CUDA(context, gpu, cuGraphInstantiateWithFlags, &cuda_graph->executable, cuda_graph->graph, 0);
 }
@@ -249,7 +249,7 @@ tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_sequence *sequenc
 }
 
 // Launches that are under way keep the arguments that they had.
-static bool update_node(const tx_cuda_graph *cuda_graph, graph_node *node) {
+static bool update_node(const tx_cuda_graph *cuda_graph, cuda_graph_node *node) {
   const tx_sequence *sequence = cuda_graph->sequence;
   if (!node->handle || node->launcher->blocks == 0)
     return !node->handle && node->launcher->blocks == 0;

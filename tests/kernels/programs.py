@@ -198,6 +198,17 @@ PROGRAMS = {
         output h""",
         ["M=9 N=64"],
     ),
+    # Its tiles are narrow, and its last has rows and columns that do not exist.
+    "matmul_gates": (
+        """size G = 4; input x: f16[T, M, G * N]; input w: f16[G * N, N]; input start: f32[M, N]
+        v = f16(w / N); c = start; h = f16(start); y[t < T, b < M, n < N] = f16(0)
+        for t < T while t < T {
+          z = reshape(x[t] + h @ transpose(v), M, G, N)
+          c[b, n] = sigmoid(z[b, 1, n]) * c[b, n] + tanh(z[b, 0, n]) * sigmoid(z[b, G - 2, n])
+          h[b, n] = f16(sigmoid(z[b, G - 1, n]) * tanh(c[b, n])); y[t, b, n] := h[b, n] }
+        output y, c""",
+        ["T=3 M=40 N=80", "T=2 M=70 N=48 G=3"],
+    ),
     "sort_rows": (
         SORTS,
         ["M=40 N=25", "M=9 N=100 E=f64", "M=1 N=8300", "M=2 N=1100 E=bf16"],

@@ -190,7 +190,10 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
 void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,
                         tx_work_tile work) {
   tx_open(writer->emitter, writer->params->tile.splits > 1 ? merge_splits(writer, &work) : NULL);
-  tx_emit_epilogue(epilogue, &work, &writer->accumulators);
+  if (epilogue)
+    tx_emit_epilogue(epilogue, &work, &writer->accumulators);
+  else
+    tx_store_narrow_tile(writer, &work);
   tx_close(writer->emitter);
 }
 

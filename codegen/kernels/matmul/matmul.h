@@ -56,3 +56,7 @@ void tx_emit_overlapped_epilogue(const tx_matmul_writer *writer, tx_work_tile wo
 
 void tx_emit_mma_matmul(tx_matmul_writer *writer);
 void tx_emit_wgmma_matmul(tx_matmul_writer *writer);
+
+// These stand before and after the main loop of a tile that is narrow.
+void tx_fetch_for_narrow_tile(const tx_matmul_writer *writer, const tx_work_tile *work);
+void tx_store_narrow_tile(const tx_matmul_writer *writer, const tx_work_tile *work);

@@ -139,7 +139,10 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   tx_graph *graph = emitter->graph;
   int turns = writer->params->mode == TX_PING_PONG ? 2 : 1, members = writer->params->tile.warps / turns;
   writer->member = tx_remainder(graph, warp, members);
-  tx_epilogue_writer epilogue = tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
+  bool is_narrow = tx_is_narrow(&writer->params->tile);
+  tx_epilogue_writer epilogue = is_narrow
+                                    ? (tx_epilogue_writer){0}
+                                    : tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
   TX_LINE(emitter, "%s.start(%s);", writer->mainloop, tx_text(emitter, writer->k_tiles));
   tx_count_work_tiles(writer);
   tx_work_tile work =
@@ -147,11 +150,15 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   if (work.row_end && turns == 1)
     skip_empty_half(writer, &work);
   tx_declare_accumulators(writer, "");
-  tx_request_first_loads(&epilogue, &work, &writer->accumulators);
+  if (is_narrow)
+    tx_fetch_for_narrow_tile(writer, &work);
+  else
+    tx_request_first_loads(&epilogue, &work, &writer->accumulators);
   emit_mainloop(writer, tx_count_k_tiles(writer, &work));
-  tx_merge_and_store(writer, &epilogue, work);
+  tx_merge_and_store(writer, is_narrow ? NULL : &epilogue, work);
   tx_close(emitter);
-  tx_end_epilogues(&epilogue);
+  if (!is_narrow)
+    tx_end_epilogues(&epilogue);
 }
 
 static const char *configure_mainloop(const tx_matmul_writer *writer) {

@@ -41,6 +41,26 @@ static bool reads_only_memory(const tx_access_analysis *analysis) {
   return true;
 }
 
+// Its B is then some whole rows of a swizzled tile.
+bool tx_has_narrow_tiles(const tx_target *target, const tx_product_form *form) {
+  return tx_tensor_core_of(target) == &tx_wgmma && tx_is_half(tx_operand_type(form)) &&
+         !tx_accumulates_in_two_levels(form) && !form->b.transposed && !tx_gathers(form) &&
+         !form->groups.index && !form->length;
+}
+
+// Beyond two, siblings share a tile only for an epilogue that joins them, as a recurrent cell's gates are.
+static bool are_few_or_joined(const tx_access_analysis *analysis, const tx_product_form *form) {
+  const tx_kernel *kernel = analysis->kernel;
+  bool are_joined = false;
+  TX_EACH (store, kernel->stores) {
+    int joined = 0;
+    TX_EACH (product, kernel->reductions)
+      joined += kernel->reductions.count > 2 && tx_mentions(analysis->graph, store->value, product->result);
+    are_joined |= joined == kernel->reductions.count;
+  }
+  return kernel->reductions.count <= (are_joined ? tx_most_siblings(&analysis->variant->target, form) : 2);
+}
+
 static tx_product_form *find_forms(const tx_access_analysis *analysis) {
   const tx_kernel *kernel = analysis->kernel;
   if (!analysis->reduces || kernel->stores_in_passes || kernel->reductions.count > TX_MOST_SIBLINGS ||
@@ -51,7 +71,9 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
-  return reads_only_memory(analysis) && can_sum_columns(kernel, forms) ? forms : NULL;
+  return reads_only_memory(analysis) && can_sum_columns(kernel, forms) && are_few_or_joined(analysis, forms)
+             ? forms
+             : NULL;
 }
 
 // Of one sum. Those of a ragged one are a guess.
@@ -116,7 +138,7 @@ static bool lay_out_shared_memory(const tx_target *target, const tx_matmul *matm
 static tx_matmul_params with_staged_loads(const tx_target *target, const tx_matmul *matmul,
                                           tx_matmul_params params) {
   tx_tile_params tile = params.tile;
-  if (params.mode != TX_PING_PONG || tile.splits > 1 || !matmul->epilogue.load_views)
+  if (params.mode != TX_PING_PONG || tile.splits > 1 || tx_is_narrow(&tile) || !matmul->epilogue.load_views)
     return params;
   for (; tile.stages >= TX_MIN(params.tile.stages, ENOUGH_STAGES); tile.stages--) {
     tile.loads = tile.stages * params.stage_bytes;

@@ -5,7 +5,7 @@
 #include "passes/schedule/tensor_core.h"
 
 enum {
-  TX_MOST_SIBLINGS = 2,
+  TX_MOST_SIBLINGS = 4,
   TX_STRIP_LANES = 8 // neighbouring elements that a thread takes at once in an overlapped epilogue
 };
 
@@ -36,9 +36,20 @@ typedef struct {
   int b_offset, b_bytes, part_bytes, stage_bytes;
 } tx_matmul_params;
 
+// It has less than a subtile of each sibling, and is stored straight from the accumulators.
+static inline bool tx_is_narrow(const tx_tile_params *tile) { return tile->columns < TX_SUBTILE_COLUMNS; }
+
 // Of a thread.
 static inline int tx_count_accumulators(const tx_matmul *matmul, const tx_matmul_params *params) {
   return params->warp_rows * params->warp_columns * matmul->siblings / 32;
+}
+
+// Whether a tile may have fewer columns than a subtile. With few rows, that fills the GPU without splitting
+// K.
+bool tx_has_narrow_tiles(const tx_target *target, const tx_product_form *form);
+// More than two make too few tiles, unless those can be narrow.
+static inline int tx_most_siblings(const tx_target *target, const tx_product_form *form) {
+  return tx_has_narrow_tiles(target, form) ? TX_MOST_SIBLINGS : 2;
 }
 
 double tx_estimate_matmul(const tx_access_analysis *analysis);

@@ -3,7 +3,13 @@
 #include "passes/schedule/matmul/handoff.h"
 #include "passes/schedule/matmul/matmul.h"
 
-enum { CONSUMERS = 2, MOST_COLUMNS = 256, MOST_ACCUMULATORS = 128, MOST_IN_PING_PONG = 192 };
+enum {
+  CONSUMERS = 2,
+  FEWEST_COLUMNS = 8,
+  MOST_COLUMNS = 256,
+  MOST_ACCUMULATORS = 128,
+  MOST_IN_PING_PONG = 192
+};
 // The tile that a StashedTile holds (codegen/device/epilogue.cuh).
 enum { STASHED_ROWS = 128, STASHED_COLUMNS = 256 };
 enum { EPILOGUE_CYCLES = 500, STASHING_CYCLES = 500, CLUSTER_START_CYCLES = 1500 };
@@ -76,7 +82,9 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
   // In ping-pong, each consumer would have to know the length of the other's sum.
   if (mode == TX_PING_PONG && matmul->forms->length)
     return;
-  int most_blocks = tx_gathers(matmul->forms) ? 1 : TX_MIN(analysis->variant->target.multiprocessors, 2);
+  int most_blocks = tx_gathers(matmul->forms) || tx_is_narrow(&params.tile)
+                        ? 1
+                        : TX_MIN(analysis->variant->target.multiprocessors, 2);
   for (params.cluster = 1; params.cluster <= most_blocks; params.cluster++) {
     bool may_split = accumulators <= MOST_ACCUMULATORS &&
                      (mode == TX_COOPERATIVE || (mode == TX_PING_PONG && params.cluster == 1));
@@ -89,6 +97,25 @@ static void list_overlapped(const tx_access_analysis *analysis, tx_candidates *c
             TX_OVERLAPPED);
 }
 
+static bool sums_columns(const tx_kernel *kernel) {
+  TX_EACH (store, kernel->stores)
+    if (store->is_summed)
+      return true;
+  return false;
+}
+
+// They read A more often, so they are only for filling one wave.
+static void list_narrow_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  const tx_target *target = &analysis->variant->target;
+  if (matmul->siblings == 1 || !tx_has_narrow_tiles(target, matmul->forms) || sums_columns(analysis->kernel))
+    return;
+  for (int rows = 64; rows <= 128; rows *= 2)
+    for (int columns = FEWEST_COLUMNS; columns < TX_SUBTILE_COLUMNS; columns *= 2)
+      if (analysis->rows <= (int64_t)rows * columns * target->multiprocessors)
+        list_tile(analysis, candidates, rows, columns, rows == 64 ? TX_PING_PONG : TX_COOPERATIVE);
+}
+
 void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   for (int rows = 64; rows <= 256; rows *= 2)
@@ -96,6 +123,7 @@ void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *cand
       list_tile(analysis, candidates, rows, columns, TX_COOPERATIVE);
       list_tile(analysis, candidates, rows, columns, TX_PING_PONG);
     }
+  list_narrow_tiles(analysis, candidates);
   if (matmul->handoffs)
     list_overlapped(analysis, candidates);
 }
@@ -110,8 +138,9 @@ static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_f
   bool has_next_tile = analysis->rows > (int64_t)STASHED_ROWS * STASHED_COLUMNS /
                                             analysis->kernel->reductions.count *
                                             analysis->variant->target.multiprocessors;
-  return has_whole_strips && has_next_tile && tx_is_half(tx_operand_type(form)) &&
-         !tx_accumulates_in_two_levels(form) && !form->groups.index && !form->length;
+  return has_whole_strips && has_next_tile && analysis->kernel->reductions.count <= 2 &&
+         tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !form->groups.index &&
+         !form->length;
 }
 
 static bool overlap_wins(const tx_access_analysis *analysis) {

@@ -1,4 +1,4 @@
-"""Ctrl-C at a terminal, while the command tunes."""
+"""Ctrl-C at a terminal, while the command tunes or runs."""
 
 import os
 import pty
@@ -7,6 +7,8 @@ import subprocess
 
 import numpy as np
 import pytest
+
+from tests.long_loop import interrupt_a_long_loop
 
 PROGRAM = "output y[i < 200000] = f32(i % 7) + 0.5"
 TUNING_RESULT_BYTES = 20
@@ -52,3 +54,7 @@ def test_an_interrupt_while_tuning_leaves_only_whole_entries(sim, tmp_path_facto
         "one was not whole"
     )
     assert TUNING_RESULT_BYTES in [entry.stat().st_size for entry in cache.iterdir()]
+
+
+def test_an_interrupt_ends_a_long_loop(sim):
+    interrupt_a_long_loop(sim)

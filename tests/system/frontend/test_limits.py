@@ -321,3 +321,18 @@ def test_cost_follows_the_layers(tcc, name, form):
         if large.seconds <= 15 * small.seconds:
             break
     assert large.seconds <= 15 * small.seconds
+
+
+RECURRENT = """input x: f16[T, 64, 256]; input w: f16[256, 256]
+h[b < 64, n < 256] = f16(0)
+for t < T { h = f16(tanh(x[t] + h @ w)) }
+output dw = grad(total(f32(h)), w)"""
+
+
+def test_cost_does_not_follow_the_rounds(tcc):
+    for _ in range(ATTEMPTS):
+        few, many = (measure(tcc, f"size T = {n}\n{RECURRENT}", "--emit", "cuda") for n in (100, 100000))
+        assert many.memory <= 2 * few.memory and few.memory <= 2 * many.memory
+        if many.seconds <= 2 * few.seconds:
+            break
+    assert many.seconds <= 2 * few.seconds

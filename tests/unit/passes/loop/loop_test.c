@@ -76,6 +76,55 @@ Test(loops, a_stencil_is_not_copied_back) {
     cr_expect(!tx_loop_around(*kernel) || (*kernel)->flops > 0, "%s", (*kernel)->reason);
 }
 
+static int count_copies_back(const tx_plan *plan) {
+  int count = 0;
+  TX_EACH (kernel, plan->kernels)
+    count += tx_loop_around(*kernel) && (*kernel)->flops == 0 && (*kernel)->bytes > 1000;
+  return count;
+}
+
+Test(loops, nor_is_one_that_data_ends) {
+  static const char *const heads[] = {"for t < 100000 while change > 0.1", "for t < n"};
+  for (int k = 0; k < TX_COUNT(heads); k++) {
+    const tx_plan *plan = plan_of(tx_format(
+        &test_context,
+        "input u: f32[4000000]; input n: i32; change = f32(1)\n%s {\n"
+        "v[i] = 0.5 * ((u[i - 1] ?? 0) + (u[i + 1] ?? u[i])); change = max[i](abs(v[i] - u[i])); u = v }\n"
+        "output u",
+        heads[k]));
+    cr_expect_eq(count_copies_back(plan), 0, "%s", heads[k]);
+  }
+}
+
+#define LAYERS " w: f32[100, 64, 64]; input x: f32[64]; for l < 100 { x = tanh(w[l] @ x) }; output x"
+
+Test(loops, a_hundred_rounds_of_kernels_are_rolled_unless_they_are_layers) {
+  cr_expect_lt(count_launches("input" LAYERS), 5);
+  cr_expect_eq(count_launches("weights" LAYERS), 100);
+}
+
+static int count_in_loops(const tx_plan *plan) {
+  int count = 0;
+  TX_EACH (kernel, plan->kernels)
+    count += tx_loop_around(*kernel) != NULL;
+  return count;
+}
+
+#define LSTM                                                                           \
+  "input x: f16[128, 64, 4096]; input w: f16[4096, 1024]; input dy: f16[64, 1024]\n"   \
+  "h[b < 64, n < 1024] = f16(0); c[b < 64, n < 1024] = f32(0)\n"                       \
+  "for t < 128 { z = reshape(x[t] + h @ transpose(w), 64, 4, 1024)\n"                  \
+  "c[b, n] = sigmoid(z[b, 1, n]) * c[b, n] + sigmoid(z[b, 0, n]) * tanh(z[b, 2, n])\n" \
+  "h[b, n] = f16(sigmoid(z[b, 3, n]) * tanh(c[b, n])) }\n"
+
+// The forward loop's body has two rounds.
+Test(loops, a_recurrent_cell_is_one_launch_and_its_gradient_two) {
+  const tx_plan *plan = plan_of(LSTM "output h");
+  cr_expect_eq(count_kernels(plan, "matmul", true), 2);
+  cr_expect_eq(count_in_loops(plan), 2);
+  cr_expect_eq(count_in_loops(plan_of(LSTM "output dw = grad(total(f32(h) * dy), w)")), 2 + 2);
+}
+
 Test(loops, a_tensor_that_is_rewritten_slice_by_slice_makes_chains) {
   const tx_plan *plan =
       plan_of("input y: f32[512, 16384]; for i < 511 { y[i + 1, j] += 0.9 * y[i, j] }; output y");

@@ -8,7 +8,7 @@
 TestSuite(strides, .fini = client_finish);
 
 enum { WIDTH = 4, PRIME = 101 };
-static const float ramp[] = {1, 2, 3, 4, 5, 6, 7, 8};
+static const float ramp[64] = {1, 2, 3, 4, 5, 6, 7, 8};
 
 // No round can be left out, repeated or given another number without changing the result.
 #define START "input x: f32[4]\nh = i32(x)\n"
@@ -37,7 +37,7 @@ static void prepare(const char *source) {
   if (strstr(source, "input n"))
     OK(tx_bind(program, "n", TX_DEVICE, TX_I32, 0, NULL, n));
   if (strstr(source, "input z"))
-    OK(client_bind("z", TX_DEVICE, x, 1));
+    OK(client_bind("z", TX_DEVICE, x, 64));
   OK(tx_prepare(program));
 }
 
@@ -79,6 +79,32 @@ Test(strides, a_fixed_loop_has_fewer_nodes_than_rounds) {
   prepare(START "for t < 3001 {" ROUND("t") "}\n" END);
   cr_assert_lt(tx_sim_call_count("cuGraphAddKernelNode"), 300);
   expect_one_launch(3001);
+}
+
+typedef struct {
+  int nodes, compilations;
+} effort;
+
+static effort effort_for(int rounds) {
+  int nodes = tx_sim_call_count("cuGraphAddKernelNode"),
+      compilations = tx_sim_call_count("nvrtcCompileProgram");
+  client_use_new_cache();
+  client_compile(tx_format(&test_context,
+                           "input x: f32[4]; h = x\n"
+                           "for t < %d { g[i < 4] = cumsum[i](h[3 - i]); h = sin(g) }\n"
+                           "output y = grad(total(h), x)",
+                           rounds));
+  OK(client_bind("x", TX_HOST, ramp, WIDTH));
+  OK(tx_prepare(program));
+  return (effort){tx_sim_call_count("cuGraphAddKernelNode") - nodes,
+                  tx_sim_call_count("nvrtcCompileProgram") - compilations};
+}
+
+// The time that the driver takes goes by these.
+Test(strides, a_gradient_through_many_rounds_is_prepared_as_easily_as_through_few) {
+  effort few = effort_for(100), many = effort_for(100000);
+  cr_expect_leq(many.nodes, 2 * few.nodes);
+  cr_expect_leq(many.compilations, 2 * few.compilations);
 }
 
 Test(strides, a_short_fixed_loop_needs_no_condition) {
