@@ -93,6 +93,22 @@ static inline int tx_member_words(const tx_pattern *pattern) {
   return pattern->tensors.count + pattern->variables.count / 2 + 1;
 }
 
+// A tensor whose first dimension is a kernel's problems, and of which a block keeps its part in shared
+// memory.
+typedef struct {
+  tx_stage *stage;  // any that has its buffer
+  int64_t elements; // of one problem
+  bool is_written;
+  bool is_loaded, is_stored; // before the first phase, and after the last
+} tx_held_tensor;
+
+// Kernels that are one launch, since they work on many small problems that need nothing of each other.
+typedef struct {
+  TX_VECTOR(const struct tx_kernel *) kernels; // as they were, in order
+  TX_VECTOR(struct tx_kernel) maps; // each without reductions, over the problems and their elements
+  TX_VECTOR(tx_held_tensor) held;
+} tx_phases;
+
 // Every kernel ranges over rows and columns, each of which may stand for several of its stages' indices.
 // Reductions run along a row. Expressions are over those two indices, and their reads have become loads.
 typedef struct tx_kernel {
@@ -134,6 +150,9 @@ typedef struct tx_kernel {
   // A batch has the stages, reductions and stores of all its members. Its schedules are its pattern's.
   tx_members members;
   const tx_pattern *pattern; // of a batch once memory is planned, and of that pattern's own kernel
+
+  // It then has the stages, reductions and stores of all of those. Its rows are the problems.
+  const tx_phases *phases;
 } tx_kernel;
 
 static inline bool tx_is_one_time(const tx_kernel *kernel) { return kernel->stages.items[0]->prepacked; }

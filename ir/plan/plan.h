@@ -10,6 +10,7 @@ typedef enum {
   TX_HOME_SCRATCH,   // at `offset` in the plan's scratch
   TX_HOME_CONSTANTS, // at `offset` in the plan's constants
   TX_HOME_PREPACKED, // at `offset` in what the one-time kernels leave for all runs
+  TX_HOME_SHARED,    // only in the shared memory of the one kernel that uses it
 } tx_home;
 
 // Where a stage is stored. A tensor that a bounded size makes empty is never touched.

@@ -16,6 +16,7 @@ static const char *home_text(tx_context *context, const tx_buffer *buffer) {
   switch (buffer->home) {
   case TX_HOME_PARAMETER: return "in place";
   case TX_HOME_OUTPUT: return "output";
+  case TX_HOME_SHARED: return "shared memory";
   case TX_HOME_PREPACKED: return tx_format(context, "kept at %zu", buffer->offset);
   default: return tx_format(context, "scratch at %zu", buffer->offset);
   }

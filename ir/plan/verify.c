@@ -94,7 +94,22 @@ static bool is_filled_further(const verifier *verifier, const tx_stage *part) {
   return content && content->is_part;
 }
 
+static void verify_kernel(verifier *verifier, const tx_kernel *kernel);
+
+// What is not stored after the last is lost.
+static void verify_phases(verifier *verifier, const tx_phases *phases) {
+  TX_EACH (phase, phases->kernels)
+    verify_kernel(verifier, *phase);
+  TX_EACH (held, phases->held)
+    if (held->is_written && !held->is_stored)
+      tx_map_put(verifier->context, &verifier->contents, verifier->plan->buffers[held->stage->id], NULL);
+}
+
 static void verify_kernel(verifier *verifier, const tx_kernel *kernel) {
+  if (kernel->phases) {
+    verify_phases(verifier, kernel->phases);
+    return;
+  }
   verify_members(verifier, kernel);
   tx_exprs nodes = tx_kernel_nodes(verifier->plan->graph, kernel);
   TX_EACH (node, nodes)

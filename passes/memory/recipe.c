@@ -55,7 +55,7 @@ static tx_stages operands_of(tx_graph *graph, const tx_kernel *kernel) {
 
 // `ignored` may be NULL. A scatter is never repeated, since its writes may meet in another order.
 static int find_last_chance(const recipe_finder *finder, const tx_kernel *kernel, const tx_buffer *ignored) {
-  int last = tx_is_one_time(kernel) ? -1 : INT_MAX;
+  int last = tx_is_one_time(kernel) || kernel->phases ? -1 : INT_MAX;
   tx_stages stages = operands_of(finder->graph, kernel);
   TX_EACH (store, kernel->stores) {
     TX_PUSH(finder->graph->context, stages, store->stage);
@@ -82,6 +82,8 @@ static bool has_stage(tx_stages stages, const tx_stage *stage) { return tx_find_
 static tx_stages maps_behind(const recipe_finder *finder, const tx_kernel *kernel, tx_stage *stored) {
   tx_context *context = finder->graph->context;
   tx_stages needed = {0}, maps = {0};
+  if (kernel->phases) // their operands may never reach memory
+    return maps;
   TX_PUSH(context, needed, stored);
   for (int k = 0; k < needed.count; k++) {
     if (needed.items[k]->kind != TX_STAGE_MAP || needed.items[k]->owner)

@@ -4,6 +4,7 @@
 #include "passes/passes.h"
 #include "passes/plan/in_place.h"
 #include "passes/plan/liveness.h"
+#include "passes/plan/phases.h"
 
 typedef struct {
   tx_plan *plan;
@@ -132,6 +133,7 @@ void tx_plan_memory(tx_plan *plan) {
       buffer_for(&allocator, *stage);
   }
   keep_prepacked(plan);
+  tx_join_phases(plan, liveness, allocator.owners);
   lay_out_scratch(plan);
   place_rounds(plan);
   plan->constants = allocator.constants.bytes;

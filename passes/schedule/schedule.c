@@ -9,7 +9,7 @@ static bool may_take(const tx_template *template, const tx_kernel *kernel) {
          (!kernel->is_multi_output || template->takes_multi_output) &&
          (!kernel->is_segmented || template->takes_segments) &&
          (!kernel->position || template->takes_rankings) && !kernel->loop == !template->takes_loops &&
-         (!kernel->composite || template->takes_composites);
+         !kernel->phases == !template->takes_phases && (!kernel->composite || template->takes_composites);
 }
 
 double tx_choose_template(const tx_plan *plan, tx_kernel *kernel) {

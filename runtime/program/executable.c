@@ -239,6 +239,7 @@ static CUdeviceptr locate(const void *argument, const tx_buffer *buffer) {
   case TX_HOME_SCRATCH: return homes->executable->set->scratch.address + buffer->offset;
   case TX_HOME_PREPACKED: return homes->executable->prepacked->address + buffer->offset;
   case TX_HOME_CONSTANTS: return homes->executable->constants + buffer->offset;
+  case TX_HOME_SHARED: break;
   }
   return 0;
 }

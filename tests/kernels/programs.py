@@ -182,6 +182,14 @@ PROGRAMS = {
         for t < 1030 { u[i, j] = 0.4 * (u[i - 1, j] ?? 1) + 0.3 * (u[i, j + 1] ?? 0) + 0.3 * u[i, j] }; output u""",
         ["M=3 N=4"],
     ),
+    "block_factors": (
+        """type E = f32; input x: E[M, N, N]; input shift: f32[N]; state l: E[M, N, N]
+        for j < N {
+          s[b, i] = x[b, i, j] + shift[j] - sum[k < j](l[b, i, k] * l[b, j, k]) / N
+          l[b, i, j] := where(i >= j, s[b, i] / (1 + abs(s[b, j])), 0.5 * l[b, i, j]) }
+        output y[i] = sum[b](s[b, i])""",
+        ["M=301 N=12", "M=256 N=7 E=f64"],
+    ),
     "map_edges": (
         """state u: f32[M, N]; u[0, j] := u[1, j] + u[0, j]; u[i, N - 1] += u[i, N - 2]
         rows[k < M // 2] = k; u[2 * rows[k], j] := u[2 * k + 1, N - 1 - j]""",
