@@ -194,7 +194,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
   // The other warps'.
   __device__ int await_work_tile() const {
     keys.wait_full();
-    return uniform(work_header().work_tile);
+    return read_notice(work_header().work_tile);
   }
 
   // `fetch(step, query, table)` fills in a query's numbers, and says whether it has a center.
@@ -409,7 +409,7 @@ template <Operand TYPE, class C> struct WgmmaAttentionBackward {
   // Gives the warp's staging buffer for the epilogue, once that is free.
   template <class Rows, class Precompute, class Weigh, class Derive>
   __device__ char *run(Rows &rows, Precompute precompute, Weigh weigh, Derive derive) {
-    const int steps = uniform(work_header().steps), delay = consumer < CONSUMERS - 1;
+    const int steps = read_notice(work_header().steps), delay = consumer < CONSUMERS - 1;
     ROLLED for (int done = 0; done < steps; done++) {
       take_step(rows, precompute, weigh, derive);
       if constexpr (C::BY_QUERIES) {

@@ -52,20 +52,10 @@ int tx_sim_overlap_count(void) { return overlap_count; }
 
 void tx_sim_count_overlaps(int count) { overlap_count += count; }
 
-static void capture_work(const tx_sim_work *work) {
-  capture.count++;
-  if (work->kind != TX_SIM_LAUNCH)
-    return;
-  CUgraphNode node = tx_sim_add_node(capture.graph, work->launch);
-  if (capture.last)
-    capture.spoiled |= tx_sim_add_edge(capture.graph, capture.last, node, work->overlaps) != CUDA_SUCCESS;
-  capture.last = node;
-}
-
 void tx_sim_enqueue(CUstream stream, tx_sim_work work) {
   overlap_count += work.overlaps;
   if (tx_sim_is_capturing(stream)) {
-    capture_work(&work);
+    capture.count++;
     return;
   }
   if (work.kind == TX_SIM_LAUNCH)

@@ -46,7 +46,7 @@ int tx_sim_fault(void);
 
 typedef struct {
   CUstream stream;
-  CUgraph graph;    // has its kernels
+  CUgraph graph;    // has only the nodes that are added to it by hand
   CUgraphNode last; // which the next waits for
   int count;
   bool spoiled;
