@@ -81,6 +81,15 @@ static bool renews_a_state(tx_graph *graph, const tx_stage *stage, const tx_usag
   return usage->replaces && tx_find_stage(tx_stage_inputs(graph, stage), usage->replaces) >= 0;
 }
 
+// Subscripts that follow a loop's counter count as the numbers that they would be if it were unrolled.
+static int count_growth(const tx_stage *stage, tx_exprs nodes) {
+  int count = nodes.count;
+  TX_EACH (node, nodes)
+    count -=
+        stage->runs_in && (*node)->type == TX_I64 && !(*node)->indices && (*node)->contents & TX_HAS_DATA;
+  return count;
+}
+
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_prepack) {
   const tx_usage *usage = &inliner->usage[stage->id];
   if (stage->must_store || tx_picks_ranks(inliner->graph, stage) ||
@@ -99,9 +108,9 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
               tx_memory_time(behind + tx_stage_size(stage));
 
   int reader = -1;
-  int growth = 0;
+  int growth = 0, each = count_growth(stage, nodes);
   TX_EACH (use, usage->uses) {
-    growth = nodes.count + (use->reader->id == reader ? growth : 0);
+    growth = each + (use->reader->id == reader ? growth : 0);
     if (tx_needs_memory(use) || growth > (stage->must_inline ? MOST_NESTED_GROWTH : MOST_GROWTH))
       return false;
     unsigned used = use->read->indices;
