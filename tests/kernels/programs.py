@@ -182,6 +182,14 @@ PROGRAMS = {
         for t < 1030 { u[i, j] = 0.4 * (u[i - 1, j] ?? 1) + 0.3 * (u[i, j + 1] ?? 0) + 0.3 * u[i, j] }; output u""",
         ["M=3 N=4"],
     ),
+    "block_factors": (
+        """type E = f32; input x: E[M, N, N]; input shift: f32[N]; state l: E[M, N, N]
+        for j < N {
+          s[b, i] = x[b, i, j] + shift[j] - sum[k < j](l[b, i, k] * l[b, j, k]) / N
+          l[b, i, j] := where(i >= j, s[b, i] / (1 + abs(s[b, j])), 0.5 * l[b, i, j]) }
+        output y[i] = sum[b](s[b, i])""",
+        ["M=301 N=12", "M=256 N=7 E=f64"],
+    ),
     "map_edges": (
         """state u: f32[M, N]; u[0, j] := u[1, j] + u[0, j]; u[i, N - 1] += u[i, N - 2]
         rows[k < M // 2] = k; u[2 * rows[k], j] := u[2 * k + 1, N - 1 - j]""",
@@ -197,6 +205,17 @@ PROGRAMS = {
         scan t { h[t, b, n] = bf16(tanh(sum[k]((h[t - 1, b, k] ?? 0) * w[k, n]) / N + sum[k](x[t, b, k] * u[k, n]) / N)) }
         output h""",
         ["M=9 N=64"],
+    ),
+    # Its tiles are narrow, and its last has rows and columns that do not exist.
+    "matmul_gates": (
+        """size G = 4; input x: f16[T, M, G * N]; input w: f16[G * N, N]; input start: f32[M, N]
+        v = f16(w / N); c = start; h = f16(start); y[t < T, b < M, n < N] = f16(0)
+        for t < T while t < T {
+          z = reshape(x[t] + h @ transpose(v), M, G, N)
+          c[b, n] = sigmoid(z[b, 1, n]) * c[b, n] + tanh(z[b, 0, n]) * sigmoid(z[b, G - 2, n])
+          h[b, n] = f16(sigmoid(z[b, G - 1, n]) * tanh(c[b, n])); y[t, b, n] := h[b, n] }
+        output y, c""",
+        ["T=3 M=40 N=80", "T=2 M=70 N=48 G=3"],
     ),
     "sort_rows": (
         SORTS,

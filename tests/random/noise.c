@@ -135,7 +135,8 @@ static tx_expr with_terms_skipped(tx_graph *graph, const bool *masked, tx_expr t
 }
 
 static bool is_8_bit_float(tx_expr factor) {
-  return factor->op == TX_OP_READ && tx_is_float(factor->stage->type) && tx_type_bytes(factor->stage->type) == 1;
+  return factor->op == TX_OP_READ && tx_is_float(factor->stage->type) &&
+         tx_type_bytes(factor->stage->type) == 1;
 }
 
 // The tensor cores of sm_90 keep about 12 bits of a sum of such terms.

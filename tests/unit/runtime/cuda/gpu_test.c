@@ -333,8 +333,8 @@ Test(runtime_gpu, a_prepared_launch_allocates_nothing) {
   OK(tx_prepare(program));
   OK(tx_wait(program, NULL));
   CUstream stream = (CUstream)&stream;
-  size_t before = mallinfo2().uordblks;
   tx_sim_begin_capture(stream);
+  size_t before = mallinfo2().uordblks;
   tx_status status = tx_launch(program, stream);
   size_t after = mallinfo2().uordblks;
   cr_assert_geq(tx_sim_end_capture(), 1);
