@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LONGEST_LIST = 12, HELP_COLUMN = 26 };
+enum { LONGEST_LIST = 12, HELP_COLUMN = 26, MOST_GPUS = 1 << 16 };
 
 // X(option, name, value, help, heading). Choices are in the order of their enumerations.
 #define OPTIONS(X)                                                                                          \
@@ -22,6 +22,7 @@ enum { LONGEST_LIST = 12, HELP_COLUMN = 26 };
     NULL)                                                                                                   \
   X(DEFINE, "-D", "NAME=VALUE", "set a size or a type name", NULL)                                          \
   X(DEVICE, "--device", "DEVICE", "auto (the default), cuda, cuda:N, or cpu for the reference", "Running")  \
+  X(GPUS, "--gpus", "N", "run a program with a mesh on N GPUs of this host, or plan it for N", NULL)        \
   X(CHECK, "--check", NULL, "compare each result with the reference evaluator", NULL)                       \
   X(BENCH, "--bench", NULL, "time the whole program and each kernel", NULL)                                 \
   X(TUNE, "--tune", "quick|off|full", "how long to search for schedules (default: quick)", NULL)            \
@@ -42,7 +43,7 @@ enum { LONGEST_LIST = 12, HELP_COLUMN = 26 };
   X(ARCH, "--arch", "sm_NN", "the target of --emit (default: this GPU, else sm_90)", NULL)                  \
   X(SCHEDULE, "--schedule", "K", "use schedule K of every kernel, and do not tune", NULL)                   \
   X(SCHEDULES, "--schedules", NULL, "time and list every schedule of every kernel", NULL)                   \
-  X(DOCTOR, "--doctor", NULL, "say which driver, NVRTC, GPU and cache were found", "About")                 \
+  X(DOCTOR, "--doctor", NULL, "say which driver, NVRTC, GPU, NCCL and cache were found", "About")           \
   X(VERSION, "--version", NULL, "print the version", NULL)                                                  \
   X(HELP, "--help", NULL, "print this help", NULL)
 
@@ -75,7 +76,7 @@ const char *tx_help(tx_context *context) {
                  "  tcc softmax.tx -D N=4097 --check --bench\n"
                  "  tcc gpt2.tx -i model=gpt2/ -i 'tokens=[464,3290]' -o out.safetensors\n\n"
                  "Exit status: 0 done; 1 a fault in the program or its data; 2 a wrong call;\n"
-                 "3 the GPU or NVRTC failed; 4 --check failed; 70 a bug in tcc.\n"
+                 "3 the GPU, NVRTC or a rank failed; 4 --check failed; 70 a bug in tcc.\n"
                  "Kernels are cached in $TX_CACHE_DIR, by default $XDG_CACHE_HOME/tx or ~/.cache/tx.\n");
   return tx_written(&out);
 }
@@ -192,6 +193,7 @@ static void apply(tx_context *context, tx_arguments *parsed, option which, const
   case OUTPUT: TX_PUSH(context, parsed->outputs, parse_assignment(context, which, value)); break;
   case DEFINE: TX_PUSH(context, parsed->definitions, parse_assignment(context, which, value)); break;
   case DEVICE: parsed->device = value; break;
+  case GPUS: parsed->gpus = (int)parse_number(context, which, value, 1, MOST_GPUS); break;
   case CHECK: parsed->check = true; break;
   case BENCH: parsed->bench = true; break;
   case TUNE: parsed->tune = (tx_tune)parse_choice(context, which, value); break;
@@ -277,6 +279,10 @@ tx_arguments tx_parse_arguments(tx_context *context, char *const *words) {
     check_saving(context, &parsed, given);
   if (parsed.action == TX_ACTION_EMIT)
     check_emitting(context, &parsed);
+  if (parsed.action == TX_ACTION_RUN && parsed.gpus > 1 && parsed.device && strchr(parsed.device, ':'))
+    TX_MISUSE(
+        context,
+        "--device names one GPU, and --gpus asks for several\nhint: choose them with CUDA_VISIBLE_DEVICES");
   if (parsed.action == TX_ACTION_RUN && given[ARCH])
     TX_MISUSE(context, "--arch is the target of --emit; a run is compiled for its own GPU");
   return parsed;

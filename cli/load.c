@@ -87,6 +87,7 @@ static bool may_wait(const tx_arguments *arguments, const tx_assignment *input) 
 void tx_command_load(tx_command *command) {
   const tx_arguments *arguments = &command->arguments;
   compile(command);
+  tx_command_join(command);
   TX_EACH (definition, arguments->definitions)
     tx_command_require(command, tx_define(command->program, definition->name, definition->value));
   TX_EACH (input, arguments->inputs)

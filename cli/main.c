@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 enum { EXIT_DONE, EXIT_PROGRAM, EXIT_USAGE, EXIT_DEVICE, EXIT_CHECK };
 
@@ -75,18 +77,35 @@ static void say_error(const char *message) {
   fprintf(stderr, "%s%s\n", label && label < message + strcspn(message, "\n") ? "" : "error: ", message);
 }
 
+// Once a rank of --gpus has failed, the others fail for want of it, which is no news.
+static void report_failure(const char *message, int code) {
+  if (command.is_forked && !atomic_compare_exchange_strong(command.first_failure, &(int){0}, code))
+    return;
+  say_error(message);
+  if (command.rank > 0)
+    fprintf(stderr, "note: this is rank %d of %d\n", command.rank, command.ranks);
+}
+
 int main(int count __attribute__((unused)), char **words) {
   static tx_context context;
   command = (tx_command){.context = &context, .out = {.context = &context}, .writes = {.context = &context}};
   handle_ending_signals(end_by_signal);
   signal(SIGXFSZ, SIG_IGN); // so that a limit on files is a failed write like any other
   tx_status status = tx_protect(&context, act, words);
-  if (status != TX_OK || command.check_failure)
-    say_error(status != TX_OK ? context.message : command.check_failure);
+  int code = exit_status(status);
+  if (code != EXIT_DONE)
+    report_failure(status != TX_OK ? context.message : command.check_failure, code);
+  if (command.is_forked && code != EXIT_DONE) { // to wait for its runs would be to wait for the other ranks
+    tx_atomic_abandon(&command.writes);
+    tx_finish_cache_files();
+    _exit(code);
+  }
   // Uncommitted files and the memory that the program borrows are both in the context.
   tx_free(command.program);
   tx_atomic_abandon(&command.writes);
   command.writes.first = NULL;
+  if (command.is_forked) // the context has its parent's files
+    exit(code);
   tx_context_release(&context);
-  return exit_status(status);
+  return code == EXIT_DONE && command.first_failure ? *command.first_failure : code;
 }

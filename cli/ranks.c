@@ -1,8 +1,8 @@
 // --gpus: this process forks one for each GPU, once the program and its inputs are loaded and before CUDA is
 // started. It then only watches them, and ends all as soon as one fails.
 #include "cli/command.h"
+#include <errno.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,8 +11,6 @@
 #include <unistd.h>
 
 enum { GRACE_SECONDS = 5 };
-
-static void unmap(void *memory) { munmap(memory, sizeof(atomic_int)); }
 
 // ---- A rank
 
@@ -39,10 +37,13 @@ static void become_rank(tx_command *command, int rank, pid_t parent, const int *
     raise(SIGTERM);
   command->rank = rank;
   command->is_forked = true;
-  tx_command_take_role(command);
+  if (rank > 0) {
+    tx_keep_quiet();
+    command->writes.first = NULL; // only rank 0 writes the files
+  }
+  tx_inspect_require_gpus(command->context, command->ranks);
   tx_id id = share_id(command, pipe_ends);
   tx_command_require(command, tx_join(command->program, rank, command->ranks, &id));
-  tx_inspect_require_gpus(command->context, command->program, command->ranks);
 }
 
 // ---- Their parent
@@ -112,7 +113,6 @@ static void share_memory(tx_command *command, int *pipe_ends) {
   void *memory = mmap(NULL, sizeof(atomic_int), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED || pipe(pipe_ends) != 0)
     TX_REFUSE(command->context, TX_ERROR_DEVICE, "cannot start the ranks: %m");
-  tx_defer(command->context, unmap, memory);
   command->first_failure = memory;
 }
 
@@ -131,12 +131,13 @@ bool tx_command_fork_ranks(tx_command *command) {
     all.ranks[all.running++] = child;
   }
   int started = all.running;
-  command->writes.first = NULL; // they are those of rank 0 now
   close(pipe_ends[0]);
   close(pipe_ends[1]);
   if (started < command->ranks)
     signal_ranks(&all, SIGTERM);
   int ending = supervise(&all, &awaited);
+  tx_atomic_abandon(&command->writes); // what rank 0 has left, if it was killed
+  command->writes.first = NULL;
   sigprocmask(SIG_SETMASK, &old, NULL);
   if (ending || all.by_signal == SIGPIPE || all.by_signal == SIGINT)
     raise(ending ? ending : all.by_signal);
@@ -152,19 +153,14 @@ bool tx_command_fork_ranks(tx_command *command) {
 
 // ---- Either way of starting
 
-void tx_command_take_role(tx_command *command) {
-  if (command->rank == 0)
-    return;
-  tx_keep_quiet();
-  command->writes.first = NULL;
-}
-
 void tx_command_join(tx_command *command) {
   const tx_arguments *arguments = &command->arguments;
+  tx_inspect_bind_whole(command->program);
   if (arguments->gpus)
     tx_command_require(command, tx_join(command->program, 0, arguments->gpus, NULL));
   else if (arguments->action == TX_ACTION_RUN)
     tx_command_require(command, tx_join_launcher(command->program));
   tx_command_require(command, tx_rank(command->program, &command->rank, &command->ranks));
-  tx_command_take_role(command);
+  if (command->rank > 0)
+    tx_keep_quiet();
 }

@@ -104,16 +104,6 @@ static void save(const tx_command *command, const destination *file, const tx_re
                           tx_inspect_metadata(command->program, results));
 }
 
-static const tx_tensor *fetch_results(const tx_command *command, int count) {
-  tx_tensor *results = TX_NEW_ARRAY(command->context, tx_tensor, count);
-  for (int k = 0; k < count; k++) {
-    tx_info info = result_info(command, k);
-    results[k] = tx_tensor_new(command->context, info.name, info.dtype, info.rank, info.shape);
-    tx_command_require(command, tx_fetch(command->program, info.name, (void *)results[k].data, info.bytes));
-  }
-  return results;
-}
-
 static void warn_of_spoiler(tx_context *context, const char *result, const tx_comparison *found) {
   const tx_rounding *spoiler = found->spoiler;
   const char *value = spoiler->name        ? tx_format(context, "`%s`", spoiler->name)
@@ -157,12 +147,10 @@ static void take_steps(const tx_command *command) {
   }
 }
 
-static void measure(const tx_command *command, tx_profile *profile) {
-  if (command->arguments.bench)
-    tx_inspect_timings(command->context, profile);
-  if (command->arguments.schedules && profile->arch)
+static void try_schedules(const tx_command *command, tx_profile *profile) {
+  if (profile->arch)
     tx_inspect_trials(command->context, profile);
-  else if (command->arguments.schedules)
+  else
     tx_say("note: the CPU has no kernels, so --schedules has nothing to list");
 }
 
@@ -170,15 +158,23 @@ void tx_command_run(tx_command *command) {
   tx_report report = {0};
   tx_command_load(command);
   tx_command_require(command, tx_output_count(command->program, &report.result_count));
-  destinations files = open_destinations(command, report.result_count);
+  destinations files =
+      command->rank == 0 ? open_destinations(command, report.result_count) : (destinations){0};
   tx_command_bind_rest(command);
+  if (command->arguments.gpus > 1 && !tx_command_fork_ranks(command))
+    return;
 
   report.profile = tx_inspect_prepared(command->context, command->program);
   report.device = tx_device(command->program);
   report.costs = tx_inspect_costs(command->program);
   take_steps(command);
-  report.results = fetch_results(command, report.result_count);
-  measure(command, &report.profile);
+  report.results = tx_inspect_results(command->context, command->program);
+  if (command->arguments.bench)
+    tx_inspect_timings(command->context, &report.profile);
+  if (command->rank > 0)
+    return;
+  if (command->arguments.schedules)
+    try_schedules(command, &report.profile);
   if (command->arguments.check)
     check(command, &report);
 

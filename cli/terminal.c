@@ -7,9 +7,13 @@
 
 enum { BAR_WIDTH = 24, MEBIBYTE_BITS = 20 };
 
+static bool is_quiet;
+
+void tx_keep_quiet(void) { is_quiet = true; }
+
 static bool erase_progress(void) {
   const char *kind = getenv("TERM");
-  if (!isatty(STDERR_FILENO) || (kind && strcmp(kind, "dumb") == 0))
+  if (is_quiet || !isatty(STDERR_FILENO) || (kind && strcmp(kind, "dumb") == 0))
     return false;
   fputs("\r\33[K", stderr);
   return true;
@@ -17,7 +21,8 @@ static bool erase_progress(void) {
 
 void tx_say(const char *text) {
   erase_progress();
-  fprintf(stderr, "%s\n", text);
+  if (!is_quiet)
+    fprintf(stderr, "%s\n", text);
 }
 
 void tx_show_note(void *user, const char *text) {

@@ -12,6 +12,7 @@ typedef enum {
   TX_ARGUMENT_WORKSPACE,  // a pointer to `workspace_bytes` that the kernel may use as it likes
   TX_ARGUMENT_COUNTERS,   // a pointer to `counter_bytes` of zeros, which the kernel leaves zero
   TX_ARGUMENT_FAULT,      // a pointer to a tx_fault
+  TX_ARGUMENT_COUNT,      // the value of `count`, as int64_t
   TX_ARGUMENT_TENSOR_MAP, // a CUtensorMap of `buffer`, by value, as `map` describes it
 } tx_argument_kind;
 
@@ -31,6 +32,7 @@ typedef struct {
   bool read, written;
   int64_t number;
   const tx_tensor_map *map;
+  tx_expr count; // for tx_evaluate_size
 } tx_argument;
 
 // Zeros until a check fails; then `site` is its number plus one. Kernels write it only with plain stores, so
@@ -52,7 +54,11 @@ typedef struct {
   size_t shared_bytes; // all dynamic
   size_t workspace_bytes, counter_bytes;
   bool is_dependent_launch; // it waits for the kernel before it by itself, so it may start early
+  bool is_collective;       // it is NCCL's: its text only describes it, and goes into no module
 } tx_code;
+
+// A collective has these for each of its stages: the operand, the value, and the operand's elements.
+enum { TX_COLLECTIVE_ARGUMENTS = 3 };
 
 // Every kernel template, up to a NULL.
 extern const tx_template *const tx_templates[];

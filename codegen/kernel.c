@@ -3,6 +3,7 @@
 #include "base/work.h"
 #include "codegen/batch.h"
 #include "codegen/fragment.h"
+#include "ir/print.h"
 #include <string.h>
 
 // The quotation is closed so that a backslash in it cannot continue the comment.
@@ -123,6 +124,30 @@ static tx_code *write_kernel(tx_context *context, const tx_plan *plan, const tx_
   return code;
 }
 
+static tx_code *describe_collective(tx_context *context, const tx_plan *plan, const tx_kernel *kernel) {
+  tx_graph *graph = tx_graph_layer(context, plan->graph);
+  tx_code *code = TX_NEW(context, tx_code);
+  tx_writer members = {.context = context};
+  TX_EACH (stage, kernel->stages) {
+    const tx_stage *operand = (*stage)->operand;
+    tx_expr count = tx_stored_elements(graph, operand);
+    TX_PUSH(context, code->arguments,
+            (tx_argument){TX_ARGUMENT_BUFFER, plan->buffers[operand->id], .read = true});
+    TX_PUSH(context, code->arguments,
+            (tx_argument){TX_ARGUMENT_BUFFER, plan->buffers[(*stage)->id], .written = true});
+    TX_PUSH(context, code->arguments, (tx_argument){TX_ARGUMENT_COUNT, .count = count});
+    tx_write(&members, " %s[%s]", tx_type_name(operand->type), tx_expr_text(graph, count));
+  }
+  *code = (tx_code){kernel->name,
+                    kernel->template->name,
+                    tx_written(&members),
+                    .arguments = code->arguments,
+                    .blocks = tx_integer(graph, 1),
+                    .cluster = 1,
+                    .is_collective = true};
+  return code;
+}
+
 // The copy belongs to no graph, and is only for tx_evaluate_size.
 static tx_expr keep_size(tx_context *context, tx_expr size) {
   struct tx_node *copy = tx_duplicate(context, size, 1, sizeof *size);
@@ -147,6 +172,7 @@ static const tx_code *keep_code(tx_context *context, tx_code code) {
     for (int k = 0; map && k < TX_TMA_RANK; k++)
       map->extents[k] = keep_size(context, map->extents[k]);
     argument->map = map;
+    argument->count = argument->count ? keep_size(context, argument->count) : NULL;
   }
   return tx_duplicate(context, &code, 1, sizeof code);
 }
@@ -160,8 +186,10 @@ typedef struct {
 
 static void emit(tx_context *scratch, void *argument) {
   emission *emission = argument;
-  emission->code = keep_code(emission->plan->graph->context,
-                             *write_kernel(scratch, emission->plan, emission->kernel, emission->schedule));
+  const tx_code *code = tx_is_collective(emission->kernel)
+                            ? describe_collective(scratch, emission->plan, emission->kernel)
+                            : write_kernel(scratch, emission->plan, emission->kernel, emission->schedule);
+  emission->code = keep_code(emission->plan->graph->context, *code);
 }
 
 // Writing a kernel takes a hundred times the memory of its text, so that is given back at once.

@@ -29,6 +29,16 @@ struct json_t *tx_inspect_metadata(const tx_program *program, tx_names results);
 const tx_comparison *tx_inspect_check(tx_context *context, const tx_program *program, int64_t steps,
                                       const tx_tensor *results);
 
+// Each result of the last run, whole. All ranks call this, and only rank 0 gets the data.
+const tx_tensor *tx_inspect_results(tx_context *context, tx_program *program);
+
+// ---- Several ranks
+
+// From now on tx_bind takes whole tensors, as tx_bind_file does, and reads those that are cut only once.
+void tx_inspect_bind_whole(tx_program *program);
+// Fails unless the host has so many. It starts CUDA, after which a process must not fork.
+void tx_inspect_require_gpus(tx_context *context, int count);
+
 // ---- Without running. An `arch` of 0 means the program's GPU if there is one, else sm_90.
 
 typedef enum { TX_EMIT_IR, TX_EMIT_PLAN, TX_EMIT_CUDA, TX_EMIT_PTX, TX_EMIT_CUBIN, TX_EMIT_DOT } tx_emit;

@@ -208,7 +208,7 @@ static void add_gradient(tx_lowering *l, tx_backward *backward, const char *name
   value.expr = tx_gradient(backward, input, value.expr->operands);
   tx_stage *stage = tx_store_value(l, input->span, value, (tx_exprs){0});
   stage->name = tx_gradient_name(l->context, name);
-  TX_PUSH(l->context, l->graph->results, (tx_result){stage->name, stage, -1});
+  TX_PUSH(l->context, l->graph->results, (tx_result){stage->name, stage, .state = -1});
 }
 
 void tx_make_backward(tx_lowering *l) {

@@ -77,7 +77,11 @@ while               return TX_TOKEN_WHILE;
 and                 return NAMED(AND);
 or                  return NAMED(OR);
 not                 return NAMED(NOT);
-in                  REFUSE("a loop is `for l < L { ... }`", "`%s` is a reserved word", yytext);
+in                  {
+                      if (yyextra->brackets.count == 0)
+                        REFUSE("a loop is `for l < L { ... }`", "`%s` is a reserved word", yytext);
+                      return TX_TOKEN_IN;
+                    }
 as                  REFUSE("a conversion is `f32(x)`", "`as` is a reserved word");
 
 {word}              word(yyextra, yytext, 0); return TX_TOKEN_NAME;

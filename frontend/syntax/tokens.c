@@ -12,27 +12,15 @@ static bool continues_line(int kind) {
 }
 static bool is_keyword(int kind) { return kind >= TX_TOKEN_SIZE && kind <= TX_TOKEN_FOR; }
 
-static bool is_word(tx_token token, const char *word) {
-  return token.kind == TX_TOKEN_NAME && strcmp(token.node->name, word) == 0;
-}
-
 // `scan` and `mesh` are keywords only where they start a statement and a name follows on their line.
 static bool starts_a_statement(const tx_reader *reader, tx_token token, const char *word) {
   int last = reader->last.kind;
-  if (!is_word(token, word) ||
+  if (token.kind != TX_TOKEN_NAME || strcmp(token.node->name, word) != 0 ||
       (last != TX_TOKEN_YYEOF && last != TX_TOKEN_NEWLINE && last != TX_TOKEN_SEMICOLON && last != '{'))
     return false;
   const char *rest = reader->source->text + token.span.offset + token.span.length;
   rest += strspn(rest, " \t");
   return isalpha((unsigned char)*rest) || *rest == '_' || (unsigned char)*rest >= 0x80;
-}
-
-// Likewise `in`, where it follows an operand within brackets.
-static bool marks_a_dimension(const tx_reader *reader, tx_token token) {
-  int last = reader->last.kind;
-  return is_word(token, "in") && reader->brackets.count > 0 &&
-         (last == TX_TOKEN_NAME || last == TX_TOKEN_INTEGER || last == TX_TOKEN_MEMBER || last == ')' ||
-          last == ']');
 }
 
 tx_token tx_next_token(tx_reader *reader) {
@@ -51,7 +39,6 @@ tx_token tx_next_token(tx_reader *reader) {
     token.kind = TX_TOKEN_YYEOF;
   token.kind = starts_a_statement(reader, token, "scan")   ? TX_TOKEN_SCAN
                : starts_a_statement(reader, token, "mesh") ? TX_TOKEN_MESH
-               : marks_a_dimension(reader, token)          ? TX_TOKEN_IN
                                                            : token.kind;
   if (token.kind == '(' || token.kind == '[')
     TX_PUSH(reader->context, reader->brackets, token.span);

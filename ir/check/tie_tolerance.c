@@ -339,7 +339,8 @@ const int *tx_add_tie_tolerances(tx_graph *graph, const tx_precisions *precision
         result.state < 0 ? NULL : trace.of_stage[graph->parameters.items[result.state].stage->id];
     positions[k] = tolerance ? graph->results.count : -1;
     if (tolerance)
-      TX_PUSH(context, graph->results, (tx_result){result.name, tolerance, old ? old->parameter : -1});
+      TX_PUSH(context, graph->results,
+              (tx_result){result.name, tolerance, .state = old ? old->parameter : -1});
   }
   return positions;
 }

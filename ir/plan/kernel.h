@@ -121,7 +121,6 @@ typedef struct tx_kernel {
   double flops, bytes;    // with each tensor read or written once
   double microseconds;    // by its template's model
   bool recomputes;        // what an earlier launch stored; a copy of that launch shares its `schedules`
-  int awaits;             // one more than the number of a collective that must have ended first; or 0
   tx_schedules schedules; // ranked; the first is good without tuning
 
   tx_expr row, column;

@@ -30,6 +30,7 @@ typedef enum {
                   // launches the body, whose kernels test them and end at once.
   TX_STEP_LOOP,   // `body` is a round of `loop`, or one kernel that runs them all. If data ends the loop, the
                   // kernels test that too.
+  TX_STEP_AWAIT,  // what follows waits for the collective number `kernel`, and so for all before it
 } tx_step_kind;
 
 typedef TX_VECTOR(struct tx_step) tx_steps;

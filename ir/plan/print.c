@@ -61,8 +61,6 @@ static void print_kernel(tx_writer *writer, const tx_plan *plan, const tx_kernel
   print_source(writer, kernel);
   TX_EACH (condition, conditions)
     tx_write(writer, "  only if   %s\n", tx_expr_text(graph, *condition));
-  if (kernel->awaits)
-    tx_write(writer, "  awaits    collective %s\n", plan->kernels.items[kernel->awaits - 1]->name);
   tx_write(writer, "  computes ");
   TX_EACH (stage, kernel->stages)
     tx_write(writer, " %s", stage_label(context, *stage));
@@ -117,6 +115,7 @@ static void print_steps(tx_writer *writer, const tx_plan *plan, tx_steps steps, 
     case TX_STEP_KERNEL: print_launch(writer, plan, plan->kernels.items[step->kernel], conditions); break;
     case TX_STEP_BRANCH: print_steps(writer, plan, step->body, step->conditions); break;
     case TX_STEP_LOOP: print_loop(writer, plan, step); break;
+    case TX_STEP_AWAIT: tx_write(writer, "\nawait %s\n", plan->kernels.items[step->kernel]->name); break;
     }
 }
 

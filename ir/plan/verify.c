@@ -180,6 +180,10 @@ static void verify_steps(verifier *verifier, tx_steps steps, tx_exprs conditions
       break;
     case TX_STEP_BRANCH: verify_steps(verifier, step->body, step->conditions); break;
     case TX_STEP_LOOP: verify_loop(verifier, step); break;
+    case TX_STEP_AWAIT:
+      if (!tx_is_collective(plan->kernels.items[step->kernel]) || verifier->launches[step->kernel] == 0)
+        TX_BUG(verifier->context, "in the plan, a step awaits what is no collective, or has not begun");
+      break;
     }
   }
 }

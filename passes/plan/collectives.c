@@ -157,24 +157,49 @@ static bool conflicts(const tx_plan *plan, const tx_kernel *kernel, tx_stages ne
   return false;
 }
 
+// The collectives among the kernels from `first` to `last` may be under way.
+typedef struct {
+  tx_plan *plan;
+  int first, last;
+} waiter;
+
 // Collectives run in order, so waiting for one is waiting for all before it.
-static int last_conflict(const tx_plan *plan, int number, int first_under_way) {
-  const tx_kernel *kernel = plan->kernels.items[number];
-  tx_stages needs = needs_of(plan->graph, kernel);
-  for (int k = number - 1; k >= first_under_way; k--)
-    TX_EACH (stage, plan->kernels.items[k]->stages)
-      if ((*stage)->operand && conflicts(plan, kernel, needs, *stage))
+static int last_conflict(const waiter *w, const tx_kernel *kernel) {
+  tx_stages needs = w->first <= w->last ? needs_of(w->plan->graph, kernel) : (tx_stages){0};
+  for (int k = w->last; k >= w->first; k--)
+    TX_EACH (stage, w->plan->kernels.items[k]->stages)
+      if ((*stage)->operand && conflicts(w->plan, kernel, needs, *stage))
         return k;
   return -1;
 }
 
-void tx_place_waits(tx_plan *plan) {
-  for (int k = 0, first = 0; k < plan->launches; k++) {
-    tx_kernel *kernel = plan->kernels.items[k];
-    while (first < k && !tx_is_collective(plan->kernels.items[first]))
-      first++;
-    int awaited = first < k && !tx_is_collective(kernel) ? last_conflict(plan, k, first) : -1;
-    kernel->awaits = awaited + 1;
-    first = TX_MAX(first, awaited + 1);
+static void await(waiter *w, tx_steps *steps, int collective) {
+  if (collective < w->first)
+    return;
+  TX_PUSH(w->plan->graph->context, *steps, (tx_step){TX_STEP_AWAIT, .kernel = collective});
+  w->first = collective + 1;
+}
+
+static tx_steps with_waits(waiter *w, tx_steps steps) {
+  tx_steps all = {0};
+  TX_EACH (step, steps) {
+    const tx_kernel *kernel = step->kind == TX_STEP_KERNEL ? w->plan->kernels.items[step->kernel] : NULL;
+    if (kernel && tx_is_collective(kernel)) {
+      w->first = w->first <= w->last ? w->first : step->kernel;
+      w->last = step->kernel;
+    } else if (kernel || step->kind == TX_STEP_LOOP) {
+      await(w, &all, kernel ? last_conflict(w, kernel) : w->last);
+    }
+    step->body = with_waits(w, step->body);
+    if (step->kind == TX_STEP_LOOP)
+      await(w, &step->body, w->last);
+    TX_PUSH(w->plan->graph->context, all, *step);
   }
+  return all;
+}
+
+void tx_place_waits(tx_plan *plan) {
+  waiter w = {plan, 0, -1};
+  plan->run = with_waits(&w, plan->run);
+  await(&w, &plan->run, w.last);
 }

@@ -10,5 +10,6 @@ tx_kernel *tx_collective_kernel(tx_graph *graph, tx_stages stages);
 void tx_bucket_collectives(tx_plan *plan);
 // The last kernel that a collective's operands are kept for, so that those up to there can run beside it.
 int tx_end_of_overlap(const tx_plan *plan, int collective);
-// Once the kernels are numbered and have their memory: sets what each `awaits`.
+// Once the kernels are numbered and have their memory: adds the steps that await collectives.
+// None is left under way at the start or end of a round, or at the end of the run.
 void tx_place_waits(tx_plan *plan);

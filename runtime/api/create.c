@@ -27,6 +27,8 @@ static void take_options(tx_program *program, const tx_options *given) {
   }
   if ((unsigned)options->tune > TX_TUNE_FULL)
     TX_MISUSE(context, "%d is no level of tuning", (int)options->tune);
+  if (!(options->timeout >= 0))
+    TX_MISUSE(context, "the time-out must be a number of seconds, not %g", options->timeout);
   tx_request_device(&program->device, options->device);
   options->cache_directory = tx_cache_directory(&program->host.lasting, options->cache_directory);
 }
@@ -66,6 +68,7 @@ static tx_status compile(creation creation, tx_program **result) {
   }
   *result = program;
   program->source.host = program->device.host = &program->host;
+  program->device.world = (tx_world){&program->host, .gpu = &program->device.gpu};
   program->queue.device = program->executables.device = &program->device;
   program->queue.specialisation = program->executables.specialisation = &program->specialisation;
   program->specialisation.table = &program->bindings;
@@ -95,6 +98,7 @@ static void enter_and_wait(void *argument) {
   tx_program *program = argument;
   tx_gpu *gpu = &program->device.gpu;
   tx_gpu_enter(&program->recent, gpu);
+  tx_begin_waiting(&program->device.world.watchdog);
   CUdeviceptr byte;
   if (program->queue.pending && gpu->driver.cuMemAlloc(&byte, 1) == CUDA_SUCCESS)
     gpu->driver.cuMemFree(byte);
@@ -111,6 +115,7 @@ void tx_free(tx_program *program) {
   if (tx_on_gpu(&program->device))
     tx_protect(&program->recent, enter_and_wait, program);
   tx_discard_executables(&program->executables);
+  tx_leave_world(&program->device.world);
   tx_discard(program->specialisation.context);
   TX_EACH (binding, program->bindings.all) {
     tx_release_store(&(*binding)->store);

@@ -29,9 +29,10 @@ static void join(tx_program *program, tx_meeting meeting) {
   if (meeting.count > 1 && !program->device.may_be_gpu)
     TX_MISUSE(context, "several ranks run only on GPUs, and the device is `cpu`");
   program->device.world.meeting = meeting;
+  if (program->bindings.rank != meeting.rank || program->bindings.ranks != meeting.count)
+    tx_invalidate(&program->bindings, TX_STALE_GRAPH);
   program->bindings.rank = meeting.rank;
   program->bindings.ranks = meeting.count;
-  tx_invalidate(&program->bindings, TX_STALE_GRAPH);
 }
 
 typedef struct {
@@ -84,7 +85,7 @@ static void tell_rank(tx_program *program, void *argument) {
   tx_require_argument(&program->host, answers[0], "the rank's address");
   tx_require_argument(&program->host, answers[1], "the count's address");
   *answers[0] = program->bindings.rank;
-  *answers[1] = TX_MAX(program->bindings.ranks, 1);
+  *answers[1] = program->bindings.ranks;
 }
 
 tx_status tx_rank(tx_program *program, int *rank, int *count) {

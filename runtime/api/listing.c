@@ -27,13 +27,15 @@ static void answer(tx_program *program, const info_query *query, const tx_bindin
   info.from_file = is_from_file(&program->bindings, binding);
   info.member_role = binding->role == TX_ROLE_GROUP ? binding->member_role : binding->role;
   if (stage) {
-    for (int k = 0; k < stage->rank; k++) {
-      program->listed_shape[k] = TX_MAX(tx_evaluate_size(stage->shape[k], program->specialisation.sizes), 0);
+    program->listed_block = tx_block_of_rank(&program->specialisation, binding, program->bindings.rank,
+                                             program->specialisation.sizes);
+    for (int k = 0; k < stage->rank; k++)
       info.bounded |= (uint64_t)!tx_is_constant(stage->shape[k]) << k;
-    }
     info.dtype = stage->type;
     info.rank = stage->rank;
-    info.shape = program->listed_shape;
+    info.shape = program->listed_block.shape;
+    info.whole_shape = program->listed_block.whole;
+    info.first = program->listed_block.first;
     info.bytes = tx_stage_bytes(stage, program->specialisation.sizes);
   }
   memcpy(query->info, &info, TX_MIN(info.size, sizeof info));

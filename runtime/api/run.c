@@ -22,6 +22,8 @@ static bool capture_matters(const tx_program *program) {
 }
 
 static void launch_on_gpu(tx_queue *queue, tx_executable *executable, CUstream stream) {
+  tx_require_ranks(queue->device->host->context, &queue->device->world.watchdog);
+  tx_begin_waiting(&queue->device->world.watchdog); // a launch waits once the driver's queue is full
   bool follows_a_run = queue->pending;
   queue->pending = true;
   queue->stream = stream;
@@ -58,6 +60,7 @@ static void run(tx_program *program, void *stream) {
 
 static void look_for_fault(tx_program *program, void *argument) {
   (void)argument;
+  tx_require_ranks(program->host.context, &program->device.world.watchdog);
   if (program->queue.fault && program->queue.fault->site != 0)
     tx_require_idle(&program->queue);
 }

@@ -1,6 +1,7 @@
 // Writing results to a tensor file, under the names by which tx_bind_file finds them again.
 #include "runtime/inspect.h"
 #include "runtime/program/program.h"
+#include "runtime/program/ranks.h"
 
 typedef struct {
   const char *name, *path;
@@ -31,27 +32,42 @@ static tx_file_format suitable_format(tx_context *context, const write_request *
   return format;
 }
 
-static tx_tensor fetch(tx_context *context, const write_request *request, const char *name) {
-  tx_program *program = request->program;
-  const tx_binding *result = tx_fetchable(program, name);
-  tx_tensor tensor = tx_tensor_for(context, tx_name_in_file(request->name, name), result->stage,
-                                   program->specialisation.run_sizes);
-  tx_require_idle(&program->queue);
-  tx_copy_to_host(&program->device, (void *)tensor.data, result, tx_tensor_bytes(&tensor));
-  return tensor;
+// Only rank 0 has the file, and the data of the tensors.
+typedef struct {
+  const write_request *request;
+  tx_names names;
+  tx_file_format format;
+  tx_atomic_writes writes;
+  struct tx_atomic_file *output;
+  tx_tensor *tensors;
+} result_file;
+
+static void open_file(void *argument) {
+  result_file *file = argument;
+  file->output = tx_atomic_open(&file->writes, file->request->path);
+}
+
+static void commit_file(void *argument) {
+  result_file *file = argument;
+  tx_atomic_write_tensors(file->output, file->format, file->tensors, file->names.count,
+                          tx_inspect_metadata(file->request->program, file->names));
+  tx_atomic_commit(&file->writes);
 }
 
 static void write_results(tx_context *context, void *argument) {
   const write_request *request = argument;
-  tx_names names = chosen_results(context, &request->program->specialisation, request->name);
-  tx_file_format format = suitable_format(context, request, names.items[0]);
-  tx_atomic_writes writes = {.context = context};
-  struct tx_atomic_file *output = tx_atomic_open(&writes, request->path);
-  tx_tensor *tensors = TX_NEW_ARRAY(context, tx_tensor, names.count);
+  tx_program *program = request->program;
+  tx_names names = chosen_results(context, &program->specialisation, request->name);
+  result_file file = {request,
+                      names,
+                      suitable_format(context, request, names.items[0]),
+                      {.context = context},
+                      .tensors = TX_NEW_ARRAY(context, tx_tensor, names.count)};
+  tx_on_first_rank(context, &program->queue, open_file, &file);
   for (int k = 0; k < names.count; k++)
-    tensors[k] = fetch(context, request, names.items[k]);
-  tx_atomic_write_tensors(output, format, tensors, names.count, tx_inspect_metadata(request->program, names));
-  tx_atomic_commit(&writes);
+    file.tensors[k] = tx_fetch_whole(context, &program->queue, tx_fetchable(program, names.items[k]),
+                                     tx_name_in_file(request->name, names.items[k]));
+  tx_on_first_rank(context, &program->queue, commit_file, &file);
 }
 
 // In a context of its own, so that the copies and any temporary file are gone when the call returns.

@@ -199,9 +199,9 @@ void *tx_gpu_allocate_mapped(tx_context *context, const tx_gpu *gpu, size_t byte
   return held->mapped;
 }
 
-CUevent tx_gpu_timing_event(tx_context *context, const tx_gpu *gpu) {
+CUevent tx_gpu_event(tx_context *context, const tx_gpu *gpu, unsigned flags) {
   holding *held = hold(context, gpu);
-  TX_CUDA(context, gpu, cuEventCreate, &held->event, CU_EVENT_DEFAULT);
+  TX_CUDA(context, gpu, cuEventCreate, &held->event, flags);
   return held->event;
 }
 

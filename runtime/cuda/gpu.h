@@ -73,7 +73,7 @@ size_t tx_gpu_free_bytes(tx_context *context, const tx_gpu *gpu);
 // These last until the context is released.
 CUdeviceptr tx_gpu_allocate(tx_context *context, tx_gpu *gpu, size_t bytes);
 void *tx_gpu_allocate_mapped(tx_context *context, const tx_gpu *gpu, size_t bytes, CUdeviceptr *address);
-CUevent tx_gpu_timing_event(tx_context *context, const tx_gpu *gpu);
+CUevent tx_gpu_event(tx_context *context, const tx_gpu *gpu, unsigned flags);
 CUmodule tx_gpu_load_module(tx_context *context, const tx_gpu *gpu, const void *image);
 
 // On the GPU's own stream.

@@ -1,20 +1,21 @@
 // The graph is a chain, built node by node. Capturing a stream would be shorter, but in every mode of capture
 // a thread that waits for the whole context meanwhile would both fail and spoil the capture.
 //
-// A loop with a stride becomes `next_stride; while (condition) { so many rounds; next_stride }`.
+// A loop with a stride becomes `next_stride; while (condition) { so many rounds; next_stride }`. Collectives
+// make a second chain beside the first, but cannot stand in such a loop.
 #include "runtime/cuda/graph.h"
 #include <string.h>
 
 // Below this, launches keep ahead of the GPU anyway, and the first kernel starts sooner without a graph.
 enum { FEWEST_KERNELS = 8 };
 
-typedef enum { KERNEL, FIRST_STRIDE, NEXT_STRIDE } node_kind;
+typedef enum { KERNEL, COLLECTIVE, AWAIT, FIRST_STRIDE, NEXT_STRIDE } node_kind;
 
 typedef struct {
   node_kind kind;
-  const tx_launcher *launcher;
-  const tx_round *round; // of a KERNEL
-  const tx_step *loop;   // of any other
+  const tx_launcher *launcher; // of an AWAIT, that of its collective
+  const tx_round *round;       // of a KERNEL
+  const tx_step *loop;         // of the last two kinds
 
   // In the program's own graph:
   CUgraphNode handle; // NULL for a kernel that had no blocks
@@ -54,14 +55,19 @@ static void lay_out_loop(tx_context *context, tx_cuda_graph *cuda_graph, const t
 
 static void lay_out(tx_context *context, tx_cuda_graph *cuda_graph, tx_steps steps, const tx_round *round) {
   const tx_sequence *sequence = cuda_graph->sequence;
-  TX_EACH (step, steps)
+  TX_EACH (step, steps) {
+    const tx_launcher *launcher = &sequence->launchers[step->kernel];
     if (step->kind == TX_STEP_KERNEL)
-      TX_PUSH(context, cuda_graph->nodes,
-              (cuda_graph_node){KERNEL, &sequence->launchers[step->kernel], .round = round});
+      TX_PUSH(
+          context, cuda_graph->nodes,
+          (cuda_graph_node){launcher->code->is_collective ? COLLECTIVE : KERNEL, launcher, .round = round});
+    else if (step->kind == TX_STEP_AWAIT)
+      TX_PUSH(context, cuda_graph->nodes, (cuda_graph_node){AWAIT, .launcher = launcher});
     else if (tx_has_rounds(sequence->plan, step))
       lay_out_loop(context, cuda_graph, step, round);
     else
       lay_out(context, cuda_graph, step->body, round);
+  }
 }
 
 // ---- Their arguments
@@ -76,7 +82,7 @@ static uint64_t end_of_strides(const tx_sequence *sequence, const tx_step *step)
 
 // As long as the scratch stays where it is, its arguments change only when this does.
 static uint64_t version_of(const tx_sequence *sequence, const cuda_graph_node *node) {
-  return node->kind == KERNEL ? node->launcher->revision : end_of_strides(sequence, node->loop);
+  return node->loop ? end_of_strides(sequence, node->loop) : node->launcher->revision;
 }
 
 static void set_arguments(const tx_sequence *sequence, const cuda_graph_node *node,
@@ -117,6 +123,7 @@ typedef struct {
   size_t before_count;
   CUgraphNode last;
   bool ends_in_kernel;
+  CUgraphNode collective, awaited; // the last, and the one that the next kernel waits for; or NULL
 } node_chain;
 
 typedef struct {
@@ -126,6 +133,18 @@ typedef struct {
   bool is_own; // the graph is the program's, so its nodes are remembered
 } node_adder;
 
+typedef TX_VECTOR(CUgraphNode) node_list;
+
+// The end of the chain, and `other` unless that is NULL.
+static node_list predecessors(const node_adder *b, const node_chain *chain, CUgraphNode other) {
+  node_list all = {0};
+  for (size_t k = 0; k < (chain->last ? 1 : chain->before_count); k++)
+    TX_PUSH(b->context, all, chain->last ? chain->last : chain->before[k]);
+  if (other)
+    TX_PUSH(b->context, all, other);
+  return all;
+}
+
 static void add_kernel(node_adder *b, node_chain *chain, CUgraphConditionalHandle condition) {
   static const CUgraphEdgeData programmatic = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
@@ -134,25 +153,39 @@ static void add_kernel(node_adder *b, node_chain *chain, CUgraphConditionalHandl
   CUgraphNode added = NULL;
   if (node->launcher->blocks > 0) {
     CUDA_KERNEL_NODE_PARAMS parameters = parameters_of(node->launcher);
-    bool early = chain->ends_in_kernel && tx_launches_early(gpu, node->launcher);
-    size_t awaited = early ? 0 : chain->last ? 1 : chain->before_count;
+    bool early = chain->ends_in_kernel && !chain->awaited && tx_launches_early(gpu, node->launcher);
+    node_list awaited = early ? (node_list){0} : predecessors(b, chain, chain->awaited);
     set_arguments(b->sequence, node, condition);
-    TX_CUDA(b->context, gpu, cuGraphAddKernelNode, &added, chain->graph,
-            awaited == 0  ? NULL
-            : chain->last ? &chain->last
-                          : chain->before,
-            awaited, &parameters);
+    TX_CUDA(b->context, gpu, cuGraphAddKernelNode, &added, chain->graph, awaited.items, (size_t)awaited.count,
+            &parameters);
     tx_launcher_set_rounds(node->launcher, NULL, 0);
     if (early)
       TX_CUDA(b->context, gpu, cuGraphAddDependencies, chain->graph, &chain->last, &added, &programmatic, 1);
     chain->last = added;
     chain->ends_in_kernel = true;
+    chain->awaited = NULL;
   }
   if (b->is_own) {
     node->handle = added;
     node->condition = condition;
     node->version = version_of(b->sequence, node);
   }
+}
+
+static void add_collective(node_adder *b, node_chain *chain) {
+  cuda_graph_node *node = b->node++;
+  node_list awaited = predecessors(b, chain, chain->collective);
+  node->handle = chain->collective =
+      tx_add_collective(b->context, b->sequence->collectives, (int)(node->launcher - b->sequence->launchers),
+                        node->launcher, chain->graph, awaited.items, (size_t)awaited.count);
+  node->version = version_of(b->sequence, node);
+}
+
+static void await_collective(node_adder *b, node_chain *chain) {
+  const cuda_graph_node *node = b->node++, *collective = node;
+  while (collective->kind != COLLECTIVE || collective->launcher != node->launcher)
+    collective--;
+  chain->awaited = collective->handle;
 }
 
 static void add_nodes(node_adder *b, node_chain *chain);
@@ -178,6 +211,10 @@ static void add_nodes(node_adder *b, node_chain *chain) {
   while (b->node < b->end && b->node->kind != NEXT_STRIDE)
     if (b->node->kind == KERNEL)
       add_kernel(b, chain, 0);
+    else if (b->node->kind == COLLECTIVE)
+      add_collective(b, chain);
+    else if (b->node->kind == AWAIT)
+      await_collective(b, chain);
     else
       add_loop(b, chain);
 }
@@ -231,14 +268,14 @@ static void build(tx_context *context, tx_cuda_graph *cuda_graph) {
 }
 
 tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_sequence *sequence) {
-  if (sequence->plan->has_strides && !sequence->next_stride)
+  if (sequence->plan->has_strides && (!sequence->next_stride || sequence->collectives))
     return NULL;
   tx_cuda_graph *cuda_graph = TX_NEW(context, tx_cuda_graph);
   cuda_graph->sequence = sequence;
   lay_out(context, cuda_graph, sequence->steps, NULL);
   int launched = 0;
   TX_EACH (node, cuda_graph->nodes)
-    launched += node->kind == KERNEL && node->launcher->blocks > 0;
+    launched += node->kind <= COLLECTIVE && node->launcher->blocks > 0;
   if (launched < FEWEST_KERNELS && !sequence->plan->has_strides)
     return NULL;
   tx_defer(context, destroy, cuda_graph);
@@ -251,6 +288,8 @@ tx_cuda_graph *tx_cuda_graph_new(tx_context *context, const tx_sequence *sequenc
 // Launches that are under way keep the arguments that they had.
 static bool update_node(const tx_cuda_graph *cuda_graph, cuda_graph_node *node) {
   const tx_sequence *sequence = cuda_graph->sequence;
+  if (node->launcher->code->is_collective) // only NCCL knows the arguments of its kernels
+    return node->kind == AWAIT || node->version == version_of(sequence, node);
   if (!node->handle || node->launcher->blocks == 0)
     return !node->handle && node->launcher->blocks == 0;
   uint64_t version = version_of(sequence, node);

@@ -78,6 +78,7 @@ static uint64_t value_of(const tx_argument *argument, const tx_places *places) {
   case TX_ARGUMENT_TENSOR_MAP: return places->locate(places->buffers, argument->buffer);
   case TX_ARGUMENT_SIZE: return (uint64_t)places->sizes[argument->number];
   case TX_ARGUMENT_NUMBER: return (uint64_t)argument->number;
+  case TX_ARGUMENT_COUNT: return (uint64_t)TX_MAX(tx_evaluate_size(argument->count, places->sizes), 0);
   case TX_ARGUMENT_ROUND:
   case TX_ARGUMENT_STRIDE: return 0;
   case TX_ARGUMENT_WORKSPACE: return places->workspace;

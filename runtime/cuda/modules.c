@@ -28,7 +28,9 @@ tx_modules tx_emit_modules(tx_context *context, const tx_plan *plan, tx_choices 
   }
   const int *firsts = tx_first_equals(context, keys, count);
   for (int k = 0; k < count; k++)
-    entries[k].module = firsts[k] == k ? distinct++ % choices.most_modules : entries[firsts[k]].module;
+    entries[k].module = entries[k].code->is_collective ? -1
+                        : firsts[k] == k               ? distinct++ % choices.most_modules
+                                                       : entries[firsts[k]].module;
   int modules = TX_MIN(distinct, choices.most_modules);
   tx_unit *units = TX_NEW_ARRAY(context, tx_unit, modules);
   for (int m = 0; m < modules; m++)

@@ -12,6 +12,7 @@ typedef struct {
   bool cannot_wait;
   tx_launch_visitor *visit;
   void *state;
+  bool begun;
 } follower;
 
 static int64_t most_rounds(const tx_sequence *sequence, const tx_step *step) {
@@ -52,15 +53,26 @@ static bool has_ended(const follower *f, const tx_round *round) {
   return false;
 }
 
-static void follow_kernel(const follower *f, const tx_launcher *launcher, const tx_round *round) {
+static void follow_kernel(follower *f, int number, const tx_round *round) {
+  const tx_launcher *launcher = &f->sequence->launchers[number];
+  if (launcher->code->is_collective) {
+    tx_launch_collective(f->context, f->sequence->collectives, number, launcher, f->stream);
+    return;
+  }
   tx_launcher_set_rounds(launcher, round, 0);
-  f->visit(f->state, launcher);
+  f->begun = f->visit(f->state, launcher, f->begun);
   tx_launcher_set_rounds(launcher, NULL, 0);
 }
 
-static void follow_steps(const follower *f, tx_steps steps, const tx_round *round);
+// A kernel that starts early waits only for the kernel before it.
+static void follow_await(follower *f, int number) {
+  tx_await_collective(f->context, f->sequence->collectives, number, f->stream);
+  f->begun = false;
+}
 
-static void follow_loop(const follower *f, const tx_step *step, const tx_round *outer) {
+static void follow_steps(follower *f, tx_steps steps, const tx_round *round);
+
+static void follow_loop(follower *f, const tx_step *step, const tx_round *outer) {
   bool watches = is_worth_watching(f->sequence, step);
   if (watches && f->cannot_wait && most_launches(f->sequence, step) > MOST_CAPTURED_LAUNCHES)
     tx_fail_at(f->context, step->loop->counter->span, "write the count as in `min(n, 1000)`",
@@ -73,16 +85,18 @@ static void follow_loop(const follower *f, const tx_step *step, const tx_round *
   }
 }
 
-static void follow_steps(const follower *f, tx_steps steps, const tx_round *round) {
+static void follow_steps(follower *f, tx_steps steps, const tx_round *round) {
   TX_EACH (step, steps)
     switch (step->kind) {
-    case TX_STEP_KERNEL: follow_kernel(f, &f->sequence->launchers[step->kernel], round); break;
+    case TX_STEP_KERNEL: follow_kernel(f, step->kernel, round); break;
     case TX_STEP_BRANCH: follow_steps(f, step->body, round); break;
     case TX_STEP_LOOP: follow_loop(f, step, round); break;
+    case TX_STEP_AWAIT: follow_await(f, step->kernel); break;
     }
 }
 
 void tx_follow_sequence(tx_context *context, const tx_sequence *sequence, CUstream stream, bool cannot_wait,
                         tx_launch_visitor *visit, void *state) {
-  follow_steps(&(follower){context, sequence, stream, cannot_wait, visit, state}, sequence->steps, NULL);
+  follow_steps(&(follower){context, sequence, stream, cannot_wait, visit, state, false}, sequence->steps,
+               NULL);
 }

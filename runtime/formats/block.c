@@ -20,12 +20,14 @@ tx_block_run tx_block_run_at(const tx_block_place *block, size_t position) {
   return (tx_block_run){offset, together - position % together};
 }
 
-void tx_take_block(const tx_block_place *block, size_t size, const void *whole, void *part) {
+void *tx_take_block(tx_context *context, const tx_block_place *block, size_t size, const void *whole) {
+  void *part = tx_allocate(context, tx_block_elements(block), size);
   for (size_t at = 0, count = tx_block_elements(block); at < count;) {
     tx_block_run run = tx_block_run_at(block, at);
     memcpy((char *)part + at * size, (const char *)whole + run.offset * size, run.length * size);
     at += run.length;
   }
+  return part;
 }
 
 void tx_put_block(const tx_block_place *block, size_t size, void *whole, const void *part) {

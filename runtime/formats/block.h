@@ -19,5 +19,5 @@ typedef struct {
 tx_block_run tx_block_run_at(const tx_block_place *block, size_t position);
 
 // These copy between a whole tensor and a dense block, whose elements have `size` bytes.
-void tx_take_block(const tx_block_place *block, size_t size, const void *whole, void *part);
+void *tx_take_block(tx_context *context, const tx_block_place *block, size_t size, const void *whole);
 void tx_put_block(const tx_block_place *block, size_t size, void *whole, const void *part);

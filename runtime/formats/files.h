@@ -7,6 +7,7 @@
 
 #include "base/vector.h"
 #include "ir/type.h"
+#include "runtime/formats/block.h"
 #include <string.h>
 
 typedef struct {
@@ -70,9 +71,9 @@ typedef void tx_sink(void *state, const void *bytes, size_t length);
 
 // The same elements, in pieces that need not be aligned and last only for the call of `sink`, so that the
 // host never holds them all. But a tensor that is compressed, big-endian or in Fortran order is first made
-// whole.
-void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
-                    bool quietly, tx_sink *sink, void *state);
+// whole. Only those of `block` are read, unless that is NULL.
+void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, const tx_block_place *block,
+                    tx_dtype type, const char *name, bool quietly, tx_sink *sink, void *state);
 
 typedef enum {
   TX_FORMAT_NONE,

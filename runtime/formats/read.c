@@ -15,6 +15,8 @@ typedef struct {
   tx_dtype stored, wanted;
   size_t size; // of a stored element
   size_t overflows;
+  const tx_block_place *block;       // NULL for all of it
+  unsigned char *fetched, *gathered; // room for a piece, once it is needed
 } tensor_reading;
 
 static const char *swap_bytes(const tensor_reading *job, const char *data) {
@@ -123,6 +125,24 @@ static tx_file_storage ordered_storage(const tensor_reading *job) {
   return (tx_file_storage){.bytes = (const unsigned char *)(transposed ? to_row_major(job, data) : data)};
 }
 
+// No piece or run is longer than the first, so the room for that serves all.
+static const char *fetch_piece(tensor_reading *job, const tx_file_storage *source, tensor_piece piece) {
+  size_t size = job->size;
+  if (!job->block)
+    return (const char *)tx_storage_fetch(job->context, source, source->offset + piece.first * size,
+                                          piece.count * size, &job->fetched);
+  job->gathered = job->gathered ? job->gathered : tx_allocate(job->context, piece.count, size);
+  for (size_t done = 0, length; done < piece.count; done += length) {
+    tx_block_run run = tx_block_run_at(job->block, piece.first + done);
+    length = TX_MIN(run.length, piece.count - done);
+    memcpy(job->gathered + done * size,
+           tx_storage_fetch(job->context, source, source->offset + run.offset * size, length * size,
+                            &job->fetched),
+           length * size);
+  }
+  return (const char *)job->gathered;
+}
+
 static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *state) {
   tx_context *context = job.context;
   const tx_file_tensor *tensor = job.tensor;
@@ -133,17 +153,18 @@ static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *st
   job.stored = stored_type(&job);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
     return;
+  size_t elements = job.block ? tx_block_elements(job.block) : tensor->elements;
   if (tensor->storage->csv) {
-    sink(state, tx_csv_read(context, tensor->storage->csv, job.wanted), tensor->elements * wanted_size);
+    const void *whole = tx_csv_read(context, tensor->storage->csv, job.wanted);
+    sink(state, job.block ? tx_take_block(context, job.block, wanted_size, whole) : whole,
+         elements * wanted_size);
     return;
   }
   tx_file_storage source = ordered_storage(&job);
-  unsigned char *buffer = NULL;
   void *converted = NULL;
-  for (tensor_piece piece = {0}; piece.first < tensor->elements; piece.first += piece.count) {
-    piece.count = TX_MIN(tensor->elements - piece.first, most);
-    piece.data = (const char *)tx_storage_fetch(context, &source, source.offset + piece.first * job.size,
-                                                piece.count * job.size, &buffer);
+  for (tensor_piece piece = {0}; piece.first < elements; piece.first += piece.count) {
+    piece.count = TX_MIN(elements - piece.first, most);
+    piece.data = fetch_piece(&job, &source, piece);
     bool converts = needs_converting(&job, piece);
     if (converts) {
       converted = converted ? converted : tx_allocate(context, piece.count, wanted_size);
@@ -154,9 +175,10 @@ static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *st
   remark_on_conversion(&job);
 }
 
-void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
-                    bool quietly, tx_sink *sink, void *state) {
-  read_pieces((tensor_reading){context, tensor, name, quietly, .wanted = type}, PIECE_ELEMENTS, sink, state);
+void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, const tx_block_place *block,
+                    tx_dtype type, const char *name, bool quietly, tx_sink *sink, void *state) {
+  read_pieces((tensor_reading){context, tensor, name, quietly, .wanted = type, .block = block},
+              PIECE_ELEMENTS, sink, state);
 }
 
 static void keep(void *whole, const void *bytes, size_t length) {

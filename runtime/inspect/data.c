@@ -24,23 +24,24 @@ tx_names tx_inspect_unbound(tx_context *context, const tx_program *program, cons
 
 const tx_tensor *tx_inspect_random_inputs(tx_context *context, const tx_program *program, uint64_t seed) {
   const tx_specialisation *specialisation = &program->specialisation;
-  int count = specialisation->graph->parameters.count;
+  int count = specialisation->whole->parameters.count;
   bool *random = TX_NEW_ARRAY(context, bool, count);
   const void **integers = TX_NEW_ARRAY(context, const void *, count);
   for (int p = 0; p < count; p++) {
     const tx_binding *input = specialisation->tensors.items[p];
     random[p] = is_unbound(input);
     if (!random[p] && !input->group && !tx_is_float(input->stage->type))
-      integers[p] = tx_host_value(context, specialisation, input);
+      integers[p] = tx_whole_value(context, specialisation, input);
   }
   const tx_interval *ranges =
-      tx_random_ranges(context, specialisation->graph, specialisation->sizes, random, integers);
+      tx_random_ranges(context, specialisation->whole, specialisation->sizes, random, integers);
   tx_tensor *tensors = TX_NEW_ARRAY(context, tx_tensor, count), *next = tensors;
   TX_EACH (input, program->bindings.declared)
     if (is_unbound(*input)) {
-      *next = tx_tensor_for(context, (*input)->name, (*input)->stage, specialisation->sizes);
+      const tx_stage *stage = tx_stage_of(specialisation->whole, *input);
+      *next = tx_tensor_for(context, (*input)->name, stage, specialisation->sizes);
       tx_fill_random(next++, seed, ranges[(*input)->position],
-                     tx_bounds_a_range(context, specialisation->graph, (*input)->stage));
+                     tx_bounds_a_range(context, specialisation->whole, stage));
     }
   return tensors;
 }
@@ -59,10 +60,10 @@ struct json_t *tx_inspect_metadata(const tx_program *program, tx_names results) 
 const tx_comparison *tx_inspect_check(tx_context *context, const tx_program *program, int64_t steps,
                                       const tx_tensor *results) {
   const tx_specialisation *specialisation = &program->specialisation;
-  const void **parameters = TX_NEW_ARRAY(context, const void *, specialisation->graph->parameters.count);
-  for (int p = 0; p < specialisation->graph->parameters.count; p++)
-    parameters[p] = tx_host_value(context, specialisation, specialisation->tensors.items[p]);
-  tx_reference reference = {specialisation->graph,      specialisation->sizes, parameters, steps,
+  const void **parameters = TX_NEW_ARRAY(context, const void *, specialisation->whole->parameters.count);
+  for (int p = 0; p < specialisation->whole->parameters.count; p++)
+    parameters[p] = tx_whole_value(context, specialisation, specialisation->tensors.items[p]);
+  tx_reference reference = {specialisation->whole,      specialisation->sizes, parameters, steps,
                             program->host.options.tf32, .finds_spoilers = true};
   return tx_check_results(context, &reference, results);
 }

@@ -143,6 +143,8 @@ static void describe_prepared(tx_program *program, void *argument) {
   for (int k = 0; k < plan->launches; k++) {
     tx_kernel_profile *kernel = &profile->kernels.items[k];
     const tx_kernel *planned = plan->kernels.items[k];
+    if (tx_is_collective(planned))
+      continue;
     double share = share_in_use(planned, sizes);
     kernel->chosen = executable->choices.schedules[k];
     const tx_kernel *chosen = planned->schedules.items[kernel->chosen].kernel;

@@ -1,4 +1,5 @@
 // What this machine has of all that running on a GPU takes. Each part is tried whatever became of the others.
+#include "runtime/cuda/nccl.h"
 #include "runtime/inspect.h"
 
 typedef struct {
@@ -40,6 +41,15 @@ static void check_nvrtc(void *argument) {
   FIND(checkup, "NVRTC", true, "%d.%d, %s", major, minor, path);
 }
 
+static void check_nccl(void *argument) {
+  checkup *checkup = argument;
+  tx_nccl nccl;
+  const char *path = tx_load_nccl(checkup->context, &nccl);
+  int version = 0;
+  nccl.ncclGetVersion(&version);
+  FIND(checkup, "NCCL", true, "%d.%d.%d, %s", version / 10000, version / 100 % 100, version % 100, path);
+}
+
 static bool passes(checkup *checkup, const char *part, void (*check)(void *)) {
   bool passed = tx_protect(checkup->context, check, checkup) == TX_OK;
   if (!passed)
@@ -79,6 +89,7 @@ tx_machine tx_inspect_machine(tx_context *context) {
     machine->has_gpu = passes(&checkup, "GPU", check_gpu);
     tx_gpu_close(&checkup.gpu);
   }
+  passes(&checkup, "NCCL", check_nccl);
   check_cache(&checkup);
   return *machine;
 }

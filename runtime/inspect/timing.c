@@ -5,7 +5,7 @@
 #include "runtime/program/upload.h"
 #include "runtime/tune/stopwatch.h"
 
-enum { BENCH_MILLISECONDS = 1000 };
+enum { BENCH_MILLISECONDS = 1000, ROUNDS_OF_RANKS = 8 };
 
 // The program's tensors, with copies in place of all that a run writes.
 static tx_specialisation stand_ins(tx_context *context, tx_program *program) {
@@ -41,12 +41,30 @@ static void time_on_cpu(tx_context *context, void *argument) {
   profile->run_us = tx_typical_time(&run);
 }
 
-static void time_subjects(tx_stopwatch *watch, tx_subject *subjects, int count) {
-  for (int k = 0; k < count; k++)
+// Ranks must launch alike, whatever their clocks say, and a subject with no bytes is launched once a round.
+static void time_subjects(tx_stopwatch *watch, tx_world *world, tx_subject *subjects, int count) {
+  bool has_peers = tx_has_peers(world);
+  for (int k = 0; k < count; k++) {
+    subjects[k].bytes = has_peers ? 0 : subjects[k].bytes;
     tx_stopwatch_prepare(watch, subjects[k].bytes);
-  double deadline = tx_now() + BENCH_MILLISECONDS;
-  for (int round = 0; round < TX_MOST_SAMPLES && (round < 2 || tx_now() < deadline); round++)
+  }
+  double deadline = has_peers ? 0 : tx_now() + BENCH_MILLISECONDS;
+  int fewest = has_peers ? ROUNDS_OF_RANKS : 2;
+  for (int round = 0; round < TX_MOST_SAMPLES && (round < fewest || tx_now() < deadline); round++) {
+    tx_begin_waiting(&world->watchdog);
     tx_time_round(watch, subjects, count);
+    tx_require_ranks(watch->context, &world->watchdog);
+  }
+}
+
+static tx_subject subject_for(tx_context *context, const tx_sequence *run, int kernel) {
+  if (!run->launchers[kernel].code->is_collective)
+    return (tx_subject){&run->launchers[kernel], .bytes = run->plan->kernels.items[kernel]->bytes};
+  tx_sequence *own = tx_duplicate(context, run, 1, sizeof *run);
+  own->steps = (tx_steps){0};
+  TX_PUSH(context, own->steps, (tx_step){TX_STEP_KERNEL, .kernel = kernel});
+  TX_PUSH(context, own->steps, (tx_step){TX_STEP_AWAIT, .kernel = kernel});
+  return (tx_subject){.sequence = own};
 }
 
 static void time_on_gpu(tx_context *context, void *argument) {
@@ -64,18 +82,18 @@ static void time_on_gpu(tx_context *context, void *argument) {
   tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
   for (int k = 0; k < count; k++) {
     launchers[k] = tx_launcher_new(context, executable->launchers[k].function, executable->launchers[k].code);
-    each[k] = (tx_subject){&launchers[k], .bytes = executable->plan->kernels.items[k]->bytes};
+    each[k] = subject_for(context, sequence, k);
     run.bytes += each[k].bytes;
   }
   tx_pack_launchers(executable, &tensors, tx_gpu_allocate(context, gpu, sizeof(tx_fault)), launchers, count);
   if (executable->cuda_graph)
     run.cuda_graph = tx_cuda_graph_new(context, sequence);
   tx_stopwatch watch = {.context = context, .gpu = gpu, .compiler = &program->device.compiler};
-  time_subjects(&watch, &run, 1);
+  time_subjects(&watch, &program->device.world, &run, 1);
   profile->run_us = tx_typical_time(&run);
   bool is_several = count > 1 || executable->plan->graph->loops.count > 0;
   if (is_several)
-    time_subjects(&watch, each, count);
+    time_subjects(&watch, &program->device.world, each, count);
   for (int k = 0; k < profile->kernels.count; k++)
     profile->kernels.items[k].work.microseconds = tx_typical_time(is_several ? &each[k] : &run);
 }

@@ -21,7 +21,7 @@ void tx_declare_inputs(tx_binding_table *table, const tx_program_source *source)
                                   [TX_DECLARED_STATE] = TX_ROLE_STATE,
                                   [TX_DECLARED_GROUP] = TX_ROLE_GROUP,
                                   [TX_DECLARED_STATE_GROUP] = TX_ROLE_GROUP};
-  *table = (tx_binding_table){.host = source->host, .source = source, .stale = TX_STALE_GRAPH};
+  *table = (tx_binding_table){.host = source->host, .source = source, .stale = TX_STALE_GRAPH, .ranks = 1};
   tx_declarations declarations = tx_module_declarations(source->module);
   TX_EACH (declared, declarations) {
     if (declared->kind < TX_DECLARED_INPUT)
@@ -67,8 +67,9 @@ tx_binding *tx_input_binding(tx_binding_table *table, const char *name) {
 void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, const tx_tensor *tensor) {
   size_t shape_bytes = (size_t)tensor->rank * sizeof *tensor->shape;
   bool retyped = input->origin == TX_FROM_NOWHERE || input->type != tensor->type;
-  bool reshaped =
-      input->rank != tensor->rank || (tensor->rank && memcmp(input->shape, tensor->shape, shape_bytes) != 0);
+  bool is_whole = origin == TX_FROM_FILE || input->group || table->takes_whole;
+  bool reshaped = input->is_whole != is_whole || input->rank != tensor->rank ||
+                  (tensor->rank && memcmp(input->shape, tensor->shape, shape_bytes) != 0);
   // A member has no declared type, so the graph may have taken it from the binding.
   if (input->group && retyped)
     tx_invalidate(table, TX_STALE_GRAPH);
@@ -79,6 +80,7 @@ void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, 
   table->weights_version += input->role == TX_ROLE_WEIGHTS;
   tx_unbind(input);
   input->origin = origin;
+  input->is_whole = is_whole;
   input->data = (void *)tensor->data;
   input->type = tensor->type;
   input->rank = tensor->rank;
@@ -91,7 +93,7 @@ void tx_unbind(tx_binding *binding) {
   binding->file = NULL;
   binding->metadata = NULL;
   binding->origin = TX_FROM_NOWHERE;
-  binding->loaded = binding->released = false;
+  binding->loaded = binding->released = binding->is_whole = false;
 }
 
 void tx_let_go_of_file(tx_shared_file *file) {
@@ -106,6 +108,10 @@ void tx_release_store(tx_store *store) {
   store->address = store->capacity = 0;
 }
 
+bool tx_is_cut(const tx_binding *binding) {
+  return memcmp(&binding->block, &(tx_block_number){0}, sizeof binding->block) != 0;
+}
+
 bool tx_is_missing(const tx_binding *input) {
   return input->origin == TX_FROM_NOWHERE && !input->has_default && input->role != TX_ROLE_STATE;
 }
@@ -115,7 +121,9 @@ const char *tx_absence_hint(tx_context *context, const tx_binding *input) {
 }
 
 tx_bindings tx_bindings_of(tx_context *context, const tx_binding_table *table) {
-  tx_bindings bindings = {.definitions = table->source->definitions, .gradients = table->source->gradients};
+  tx_bindings bindings = {.definitions = table->source->definitions,
+                          .gradients = table->source->gradients,
+                          .ranks = table->ranks};
   TX_EACH (each, table->all) {
     const tx_binding *binding = *each;
     if (binding->origin == TX_FROM_NOWHERE || binding->role == TX_ROLE_OUTPUT)
@@ -125,7 +133,7 @@ tx_bindings tx_bindings_of(tx_context *context, const tx_binding_table *table) {
     else
       TX_PUSH(context, bindings.tensors,
               (tx_known_tensor){binding->group, binding->member ? binding->member : binding->name,
-                                binding->type, binding->rank, binding->shape});
+                                binding->type, binding->rank, binding->shape, !binding->is_whole});
   }
   return bindings;
 }

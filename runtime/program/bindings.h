@@ -20,6 +20,11 @@ typedef struct {
 
 typedef enum { TX_FROM_NOWHERE, TX_FROM_HOST, TX_FROM_DEVICE, TX_FROM_FILE } tx_origin;
 
+// For each dimension, how many blocks come before one and after it. A whole tensor has all zeros.
+typedef struct {
+  int before[TX_MAX_RANK], after[TX_MAX_RANK];
+} tx_block_number;
+
 // A declared tensor, a group, a member of one, or an output.
 typedef struct {
   const char *name;
@@ -39,6 +44,7 @@ typedef struct {
   tx_dtype type;
   int rank;
   int64_t shape[TX_MAX_RANK];
+  bool is_whole; // on several GPUs, it is the whole tensor and not this rank's block
   size_t capacity;
   const char *absence; // of one that is not bound: the file that came nearest to having it, in words
   size_t absence_distance;
@@ -46,6 +52,7 @@ typedef struct {
   // Set by specialisation.c: its stage, or NULL, and its position among the graph's parameters or results.
   const tx_stage *stage;
   int position;
+  tx_block_number block; // which of the whole tensor's it is
 
   // Set by storage.c: where runs find it.
   uint64_t address;
@@ -72,6 +79,8 @@ typedef struct {
   tx_binding_list all, declared, outputs; // the rest of `all` are members of groups
   tx_map input_names, output_names;
   tx_staleness stale;
+  int rank, ranks;
+  bool takes_whole;         // tensors in memory are whole too, as those in files are
   uint64_t weights_version; // grows whenever a weight is bound
 } tx_binding_table;
 
@@ -90,6 +99,10 @@ void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, 
 void tx_unbind(tx_binding *binding);
 void tx_let_go_of_file(tx_shared_file *file); // the last user closes it; NULL is allowed
 void tx_release_store(tx_store *store);
+
+bool tx_is_cut(const tx_binding *binding);
+// The rank then takes its block of what was bound.
+static inline bool tx_takes_block(const tx_binding *input) { return input->is_whole && tx_is_cut(input); }
 
 // Whether an input needs a value and has none.
 bool tx_is_missing(const tx_binding *input);

@@ -6,7 +6,7 @@
 enum { USUAL_ARCH = 90 };
 
 void tx_request_device(tx_compute_device *device, const char *request) {
-  uint64_t ordinal = 0;
+  uint64_t ordinal = UINT64_MAX;
   bool either = !request || strcmp(request, "auto") == 0;
   device->may_be_cpu = either || strcmp(request, "cpu") == 0;
   device->may_be_gpu =
@@ -14,7 +14,7 @@ void tx_request_device(tx_compute_device *device, const char *request) {
       (strncmp(request, "cuda:", 5) == 0 && tx_read_integer(request + 5, &ordinal) && ordinal <= INT_MAX);
   if (!device->may_be_cpu && !device->may_be_gpu)
     TX_MISUSE(device->host->context, "`%s` is no device; there are auto, cuda, cuda:N and cpu", request);
-  device->ordinal = (int)ordinal;
+  device->ordinal = ordinal <= INT_MAX ? (int)ordinal : -1;
 }
 
 static void find_compiler(void *argument) {
@@ -51,6 +51,8 @@ static void select_gpu(void *argument) {
   tx_compute_device *device = argument;
   tx_context *context = device->host->context;
   int count = tx_gpu_start_driver(context, &device->gpu);
+  if (device->ordinal < 0)
+    device->ordinal = tx_shares_one_gpu() ? 0 : device->world.meeting.local_rank % count;
   if (device->ordinal >= count)
     TX_REFUSE(context, TX_ERROR_DEVICE, "there is no cuda:%d; the last GPU is cuda:%d", device->ordinal,
               count - 1);
@@ -73,7 +75,7 @@ static void choose_device(tx_compute_device *device) {
     if (status == TX_OK)
       return;
     tx_gpu_close(&device->gpu);
-    if (!device->may_be_cpu || status != TX_ERROR_DEVICE)
+    if (!device->may_be_cpu || tx_has_peers(&device->world) || status != TX_ERROR_DEVICE)
       tx_fail_again(context);
     tx_note(device->host, "note: running on the CPU, since %s", tx_reason(context));
   }

@@ -2,17 +2,18 @@
 #pragma once
 
 #include "runtime/cuda/compiler.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/ranks/world.h"
 
 // Start one with its host.
 typedef struct {
   tx_host *host;
   bool may_be_gpu, may_be_cpu;
-  int ordinal;
+  int ordinal;                       // -1 until it is chosen, unless one was asked for
   const tx_embedded_cache *embedded; // of a saved program
   const char *name;                  // once chosen
   tx_gpu gpu;
   tx_compiler compiler;
+  tx_world world;
 } tx_compute_device;
 
 // By tx_options.device.

@@ -1,5 +1,6 @@
 #include "runtime/program/executable.h"
 #include "runtime/cache/keys.h"
+#include "runtime/program/ranks.h"
 #include <math.h>
 #include <string.h>
 
@@ -105,7 +106,9 @@ static void load_modules(tx_context *context, void *argument) {
   for (int k = 0; k < executable->plan->kernels.count; k++) {
     const tx_module_entry *entry = &modules.entries[k];
     executable->launchers[k] =
-        tx_launcher_load(executable->context, gpu, loaded[entry->module], entry->name, entry->code);
+        entry->code->is_collective
+            ? tx_launcher_new(executable->context, NULL, entry->code)
+            : tx_launcher_load(executable->context, gpu, loaded[entry->module], entry->name, entry->code);
   }
 }
 
@@ -191,20 +194,24 @@ static void allocate_own_memory(tx_context *context, tx_executable *executable) 
 static void load(tx_context *context, void *argument) {
   tx_executable *executable = argument;
   const tx_plan *plan = executable->plan;
-  tx_host *host = host_of(executable);
+  tx_compute_device *device = executable->set->device;
+  tx_host *host = device->host;
   double *account = tx_charge(host, &host->costs.compile_ms);
   executable->launchers = TX_NEW_ARRAY(context, tx_launcher, plan->kernels.count);
-  if (!load_embedded(context, executable)) {
-    executable->choices = tx_choose_schedules(context, executable->set->device, plan,
-                                              tx_bound_integers(executable->set->specialisation));
+  tx_agree_on_plan(device, plan);
+  bool is_loaded = load_embedded(context, executable);
+  if (!is_loaded && device->world.meeting.rank == 0)
+    executable->choices =
+        tx_choose_schedules(context, device, plan, tx_bound_integers(executable->set->specialisation));
+  if (tx_share_choices(context, device, plan, &executable->choices) || !is_loaded)
     tx_scoped(context, load_modules, executable);
-  }
   while (shrink_clusters(context, executable))
     tx_scoped(context, load_modules, executable);
   executable->readers = find_readers(context, plan, executable->launchers);
   if (host->profiler.attached)
     executable->labels = label_kernels(context, plan);
   tx_charge(host, account);
+  executable->run.collectives = tx_load_collectives(context, &device->world, plan);
   allocate_own_memory(context, executable);
 }
 
@@ -269,7 +276,8 @@ void tx_pack_executable(tx_executable *executable, CUdeviceptr fault) {
                                   executable->launchers,
                                   set->specialisation->run_sizes,
                                   set->scratch.address,
-                                  executable->run.next_stride};
+                                  executable->run.next_stride,
+                                  executable->run.collectives};
 }
 
 static const tx_launcher *load_next_stride(tx_context *context, const tx_executable *executable) {
@@ -315,18 +323,18 @@ typedef struct {
   const tx_executable *executable;
   CUstream stream;
   bool serial; // no kernel starts early
-  bool begun;
 } launch_order;
 
-static void launch_kernel(void *state, const tx_launcher *launcher) {
-  launch_order *order = state;
+static bool launch_kernel(void *state, const tx_launcher *launcher, bool begun) {
+  const launch_order *order = state;
   const tx_executable *executable = order->executable;
   tx_host *host = host_of(executable);
   tx_range_open(&host->profiler,
                 executable->labels ? executable->labels[launcher - executable->launchers] : NULL);
-  order->begun = tx_launch_kernel(host->context, gpu_of(executable), launcher, order->stream,
-                                  order->begun && !order->serial);
+  begun =
+      tx_launch_kernel(host->context, gpu_of(executable), launcher, order->stream, begun && !order->serial);
   tx_range_close(&host->profiler);
+  return begun;
 }
 
 static void launch_steps(launch_order order, tx_steps steps, bool capturing) {

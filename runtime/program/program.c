@@ -1,6 +1,7 @@
 #include "runtime/program/program.h"
 #include "ir/evaluate/evaluate.h"
 #include "runtime/program/footprint.h"
+#include "runtime/program/ranks.h"
 #include <string.h>
 
 // ---- The frame around every call
@@ -22,6 +23,7 @@ static tx_status perform(tx_context *context, tx_program *program, tx_action *ac
   tx_status status =
       tx_attempt(context, &program->host.lasting, act, &(program_call){program, action, argument});
   program->queue.capturing = program->host.is_launching = false;
+  tx_end_waiting(&program->device.world.watchdog);
   tx_gpu_leave(&program->device.gpu);
   tx_host_leave(&program->host);
   return status;
@@ -163,6 +165,7 @@ void tx_make_ready(tx_program *program) {
   tx_resolve_shapes(program);
   tx_check_bindings(specialisation);
   tx_use_device(&program->device);
+  tx_agree_on_shapes(&program->queue);
   if (tx_on_gpu(&program->device))
     program->executables.current = loaded_executable(program);
   else
@@ -173,6 +176,7 @@ void tx_make_ready(tx_program *program) {
          (size_t)specialisation->graph->sizes.count * sizeof(int64_t));
   if (program->executables.current)
     pack(program, program->executables.current);
+  specialisation->is_prepared = true;
   program->bindings.stale = TX_STALE_NOTHING;
 }
 

@@ -24,8 +24,8 @@ struct tx_program {
   // For the calls of tx.h:
   tx_status unusable; // how tx_compile failed
   const char *message;
-  tx_context recent;                 // for what lasts until the next call
-  int64_t listed_shape[TX_MAX_RANK]; // for tx_info
+  tx_context recent;           // for what lasts until the next call
+  tx_block_place listed_block; // for tx_info
 };
 
 // Every call from outside goes through one of these: those of tx.h, and those that fail through `context`.

@@ -73,7 +73,10 @@ void tx_expect_outputs(tx_queue *queue) {
   }
 }
 
+static tx_watchdog *watchdog_of(const tx_queue *queue) { return &queue->device->world.watchdog; }
+
 static void check_run(const tx_queue *queue, CUresult result) {
+  tx_require_ranks(context_of(queue), watchdog_of(queue));
   if (result != CUDA_SUCCESS)
     tx_gpu_fail(context_of(queue), &queue->device->gpu, result, "the run");
 }
@@ -132,8 +135,10 @@ void tx_require_idle(tx_queue *queue) {
         context_of(queue),
         "the stream is being captured, so tx_prepare must come first, with these shapes and alignments");
   tx_use_device(queue->device);
-  if (queue->pending)
+  if (queue->pending) {
+    tx_begin_waiting(watchdog_of(queue));
     check_run(queue, queue->device->gpu.driver.cuCtxSynchronize());
+  }
   deliver(queue, NULL);
 }
 
@@ -147,6 +152,7 @@ void tx_wait_for_stream(tx_queue *queue, CUstream stream) {
     if ((*output)->captured && (*output)->written)
       owe(*output);
   const char *staged = stage_outputs(queue, stream);
+  tx_begin_waiting(watchdog_of(queue));
   check_run(queue, queue->device->gpu.driver.cuStreamSynchronize(stream));
   deliver(queue, staged);
 }

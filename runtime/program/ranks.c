@@ -2,13 +2,18 @@
 #include "runtime/cache/keys.h"
 #include "runtime/check/tensor.h"
 #include <stdio.h>
+#include <string.h>
 
 // ---- One plan
 
-// From the coarsest on, so that the first which differs says the most.
-typedef struct {
-  tx_key mesh, shapes, kernels;
-} fingerprint;
+static void agree(tx_world *world, tx_key own, const char *difference) {
+  tx_context *context = world->host->context;
+  tx_key *all = TX_NEW_ARRAY(context, tx_key, world->meeting.count);
+  tx_exchange(world, &own, sizeof own, all);
+  for (int rank = 1; rank < world->meeting.count; rank++)
+    if (!tx_keys_equal(&all[0], &all[rank]))
+      TX_MISUSE(context, "the ranks must agree, but ranks 0 and %d have %s", rank, difference);
+}
 
 static void add_tensor(tx_key *key, const char *name, const tx_stage *stage, const int64_t *sizes) {
   tx_key_add_text(key, name);
@@ -17,52 +22,52 @@ static void add_tensor(tx_key *key, const char *name, const tx_stage *stage, con
     tx_key_add(key, &(int64_t){tx_evaluate_size(stage->shape[k], sizes)}, sizeof(int64_t));
 }
 
-static fingerprint fingerprint_of(const tx_plan *plan, const int64_t *sizes) {
-  const tx_graph *graph = plan->graph;
-  fingerprint own = {0};
-  for (int axis = 0; axis < graph->mesh.count; axis++)
-    tx_key_add(&own.mesh, &graph->mesh.axes[axis].size, sizeof(int));
-  TX_EACH (parameter, graph->parameters)
-    add_tensor(&own.shapes, parameter->name, parameter->stage, sizes);
-  for (int k = 0; k < graph->sizes.count; k++)
-    if (!graph->sizes.items[k].is_coordinate)
-      tx_key_add(&own.shapes, &sizes[k], sizeof *sizes);
-  TX_EACH (kernel, plan->kernels)
-    tx_key_add_kernel(&own.kernels, plan, *kernel, (*kernel)->schedules.count);
-  tx_key_add(&own.kernels, plan->constants, plan->constant_bytes);
-  return own;
-}
-
-static const char *difference(const fingerprint *a, const fingerprint *b) {
-  return !tx_keys_equal(&a->mesh, &b->mesh)       ? "a different mesh"
-         : !tx_keys_equal(&a->shapes, &b->shapes) ? "different inputs, or different shapes"
-         : !tx_keys_equal(&a->kernels, &b->kernels)
-             ? "a different program, or different options or another kind of GPU"
-             : NULL;
-}
-
-void tx_agree_on_plan(tx_compute_device *device, const tx_plan *plan, const int64_t *sizes) {
-  tx_world *world = &device->world;
-  if (!tx_has_peers(world))
+void tx_agree_on_shapes(tx_queue *queue) {
+  const tx_specialisation *own = queue->specialisation;
+  size_t bytes = (size_t)own->whole->sizes.count * sizeof *own->sizes;
+  if (!tx_has_peers(&queue->device->world) ||
+      (own->is_prepared && memcmp(own->sizes, own->run_sizes, bytes) == 0))
     return;
-  tx_context *context = device->host->context;
-  fingerprint own = fingerprint_of(plan, sizes),
-              *all = TX_NEW_ARRAY(context, fingerprint, world->meeting.count);
-  tx_exchange(world, &own, sizeof own, all);
-  for (int rank = 1; rank < world->meeting.count; rank++)
-    if (difference(&all[0], &all[rank]))
-      TX_MISUSE(context, "the ranks must agree, but rank %d has %s from rank 0", rank,
-                difference(&all[0], &all[rank]));
+  tx_key key = {0};
+  tx_key_add(&key, own->sizes, bytes);
+  for (int axis = 0; axis < own->whole->mesh.count; axis++)
+    tx_key_add(&key, &own->whole->mesh.axes[axis].size, sizeof(int));
+  TX_EACH (parameter, own->whole->parameters)
+    add_tensor(&key, parameter->name, parameter->stage, own->sizes);
+  tx_require_idle(queue);
+  agree(&queue->device->world, key, "different inputs, shapes or meshes");
 }
 
-void tx_share_choices(tx_context *context, tx_compute_device *device, const tx_plan *plan,
-                      tx_choices *choices) {
+static void add_steps(tx_key *key, tx_steps steps) {
+  TX_EACH (step, steps) {
+    const int64_t numbers[] = {step->kind, step->kernel, step->loop ? step->loop->bound->range.high : 0};
+    tx_key_add(key, numbers, sizeof numbers);
+    add_steps(key, step->body);
+  }
+}
+
+void tx_agree_on_plan(tx_compute_device *device, const tx_plan *plan) {
   if (!tx_has_peers(&device->world))
     return;
-  if (device->world.meeting.rank > 0)
-    choices->schedules = TX_NEW_ARRAY(context, int, plan->kernels.count);
+  tx_key key = {0};
+  TX_EACH (kernel, plan->kernels)
+    tx_key_add_kernel(&key, plan, *kernel, (*kernel)->schedules.count);
+  tx_key_add(&key, plan->constants, plan->constant_bytes);
+  add_steps(&key, plan->run);
+  agree(&device->world, key, "different programs, options or kinds of GPU");
+}
+
+bool tx_share_choices(tx_context *context, tx_compute_device *device, const tx_plan *plan,
+                      tx_choices *choices) {
+  if (!tx_has_peers(&device->world))
+    return false;
+  tx_choices own = *choices;
+  size_t count = (size_t)plan->kernels.count;
+  choices->schedules = own.schedules ? tx_duplicate(context, own.schedules, count, sizeof(int))
+                                     : TX_NEW_ARRAY(context, int, count);
   tx_broadcast(&device->world, &choices->most_modules, sizeof choices->most_modules);
-  tx_broadcast(&device->world, choices->schedules, (size_t)plan->kernels.count * sizeof(int));
+  tx_broadcast(&device->world, choices->schedules, count * sizeof(int));
+  return !own.schedules || memcmp(own.schedules, choices->schedules, count * sizeof(int)) != 0;
 }
 
 // ---- Whole results
@@ -96,24 +101,32 @@ tx_tensor tx_fetch_whole(tx_context *context, tx_queue *queue, const tx_binding 
     tensor =
         tx_tensor_for(context, name, tx_stage_of(specialisation->whole, result), specialisation->run_sizes);
   tx_require_idle(queue);
-  if (result->is_cut)
+  if (tx_is_cut(result))
     tx_scoped(context, gather, &(gathering){queue, result, (void *)tensor.data});
   else if (tensor.data)
     tx_copy_to_host(queue->device, (void *)tensor.data, result, tx_tensor_bytes(&tensor));
   return tensor;
 }
 
-void tx_on_first_rank(tx_context *context, tx_compute_device *device, void (*work)(void *), void *argument) {
+void tx_await_ranks(tx_queue *queue) {
+  if (!tx_has_peers(&queue->device->world))
+    return;
+  tx_use_device(queue->device);
+  tx_require_idle(queue);
+  tx_exchange(&queue->device->world, "", 1, NULL);
+}
+
+void tx_on_first_rank(tx_context *context, tx_queue *queue, void (*work)(void *), void *argument) {
+  tx_compute_device *device = queue->device;
+  tx_await_ranks(queue);
   struct {
     tx_status status;
     char message[1020];
   } outcome = {device->world.meeting.rank == 0 ? tx_protect(context, work, argument) : TX_OK, ""};
   const char *message = outcome.status == TX_OK ? "" : context->message;
   snprintf(outcome.message, sizeof outcome.message, "%s", message);
-  if (tx_has_peers(&device->world)) {
-    tx_use_device(device);
+  if (tx_has_peers(&device->world))
     tx_broadcast(&device->world, &outcome, sizeof outcome);
-  }
   if (outcome.status != TX_OK)
     tx_fail(context, outcome.status, "%s", *message ? message : outcome.message);
 }

@@ -1,5 +1,7 @@
 #include "runtime/program/specialisation.h"
 #include "frontend/text.h"
+#include "passes/partition/partition.h"
+#include <string.h>
 
 size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes) {
   size_t bytes = (size_t)tx_type_bytes(stage->type);
@@ -39,7 +41,8 @@ bool tx_fit_sizes(tx_specialisation *specialisation) {
   }
   for (int p = 0; p < graph->parameters.count; p++)
     if (inputs[p]->origin != TX_FROM_NOWHERE &&
-        !has_shape(inputs[p], graph->parameters.items[p].stage, sizes))
+        !has_shape(inputs[p],
+                   (inputs[p]->is_whole ? specialisation->whole : graph)->parameters.items[p].stage, sizes))
       return false;
   return true;
 }
@@ -47,7 +50,9 @@ bool tx_fit_sizes(tx_specialisation *specialisation) {
 static void lower(tx_context *context, void *argument) {
   tx_specialisation *made = argument;
   tx_bindings bindings = tx_bindings_of(context, made->table);
-  const tx_graph *graph = made->graph = tx_lower(context, made->table->source->module, &bindings);
+  made->whole = tx_lower(context, made->table->source->module, &bindings);
+  const tx_graph *graph = made->graph =
+      bindings.ranks > 1 ? tx_partition(context, made->whole, made->table->rank) : made->whole;
   made->sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count);
   made->run_sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count);
   TX_EACH (parameter, graph->parameters)
@@ -78,6 +83,48 @@ tx_specialisation *tx_specialise(tx_binding_table *table) {
   return made->context ? made : NULL;
 }
 
+// ---- Blocks
+
+static tx_block_number block_number(const tx_specialisation *specialisation, const tx_binding *binding,
+                                    int rank) {
+  const tx_mesh *mesh = &specialisation->whole->mesh;
+  const tx_layout *layout = binding->role == TX_ROLE_OUTPUT
+                                ? &specialisation->graph->results.items[binding->position].layout
+                                : &tx_stage_of(specialisation->whole, binding)->layout;
+  tx_block_number number = {0};
+  for (int axis = 0; axis < mesh->count; axis++) {
+    int k = tx_cut_dimension(layout, axis), size = mesh->axes[axis].size,
+        place = tx_mesh_coordinate(mesh, axis, rank);
+    if (k == TX_WHOLE)
+      continue;
+    number.before[k] = number.before[k] * size + place;
+    number.after[k] = number.after[k] * size + size - 1 - place;
+  }
+  return number;
+}
+
+tx_block_place tx_block_of_rank(const tx_specialisation *specialisation, const tx_binding *binding, int rank,
+                                const int64_t *sizes) {
+  const tx_stage *whole = tx_stage_of(specialisation->whole, binding);
+  tx_block_number number = block_number(specialisation, binding, rank);
+  tx_block_place block = {.rank = whole->rank};
+  for (int k = 0; k < whole->rank; k++) {
+    block.whole[k] = TX_MAX(tx_evaluate_size(whole->shape[k], sizes), 0);
+    block.shape[k] = block.whole[k] / (number.before[k] + 1 + number.after[k]);
+    block.first[k] = number.before[k] * block.shape[k];
+  }
+  return block;
+}
+
+// What was loaded is of no use if it is another block.
+static void take_block_number(const tx_specialisation *specialisation, tx_binding *binding) {
+  tx_block_number number = block_number(specialisation, binding, specialisation->table->rank);
+  binding->loaded &= memcmp(&number, &binding->block, sizeof number) == 0;
+  binding->block = number;
+}
+
+// ---- Taking the place of another
+
 // Weights and states outlive a graph, so that neither a new batch size nor a new definition uploads them
 // again.
 static void retire(tx_binding *binding) {
@@ -107,6 +154,7 @@ void tx_adopt_specialisation(tx_specialisation *present, tx_specialisation *made
     bool is_input = k < graph->parameters.count;
     binding->position = is_input ? k : k - graph->parameters.count;
     binding->stage = tx_stage_of(graph, binding);
+    take_block_number(present, binding);
     if (is_input && binding->origin == TX_FROM_NOWHERE)
       take_shape(binding, present->sizes);
   }
@@ -148,6 +196,11 @@ const tx_binding *tx_result_named(const tx_specialisation *specialisation, const
 static void check_input(tx_context *context, const tx_binding *input) {
   if (tx_is_missing(input))
     TX_MISUSE(context, "`%s` is not bound%s", input->name, tx_absence_hint(context, input));
+  if (input->origin == TX_FROM_DEVICE && tx_takes_block(input))
+    TX_MISUSE(
+        context,
+        "`%s` is a member of a group and is cut, so it must be bound whole, to a file or to host memory",
+        input->name);
   bool converted = input->origin == TX_FROM_FILE || (input->origin == TX_FROM_HOST && input->group);
   if (input->origin != TX_FROM_NOWHERE && input->type != input->stage->type && !converted)
     TX_REFUSE(context, TX_ERROR_PROGRAM, "`%s` is declared as %s, but is bound to %s", input->name,
@@ -201,8 +254,11 @@ void tx_check_overlaps(const tx_specialisation *specialisation) {
   }
 }
 
-const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
-                          const tx_binding *input) {
+// ---- Values on the host
+
+// `stage` has the shape of what was bound, if anything was.
+static const void *value_as(tx_context *context, const tx_specialisation *specialisation,
+                            const tx_binding *input, const tx_stage *stage) {
   const tx_parameter *parameter = &specialisation->graph->parameters.items[input->position];
   tx_dtype type = input->stage->type;
   if (input->origin == TX_FROM_FILE) // a group that declares a type has asked for the conversion
@@ -212,11 +268,26 @@ const void *tx_host_value(tx_context *context, const tx_specialisation *speciali
     return input->data;
   if (!bound && (input->origin == TX_FROM_DEVICE || !parameter->has_default))
     return NULL;
-  size_t bytes = tx_stage_bytes(input->stage, specialisation->sizes);
+  size_t bytes = tx_stage_bytes(stage, specialisation->sizes);
   void *data = tx_allocate(context, bytes, 1);
   for (size_t at = 0; at < bytes / (size_t)tx_type_bytes(type); at++)
     tx_store_scalar(type, data, at,
                     bound ? tx_convert_scalar(tx_load_scalar(input->type, input->data, at), input->type, type)
                           : parameter->default_value);
   return data;
+}
+
+const void *tx_whole_value(tx_context *context, const tx_specialisation *specialisation,
+                           const tx_binding *input) {
+  return value_as(context, specialisation, input, tx_stage_of(specialisation->whole, input));
+}
+
+const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
+                          const tx_binding *input) {
+  if (!tx_takes_block(input))
+    return value_as(context, specialisation, input, input->stage);
+  tx_block_place block =
+      tx_block_of_rank(specialisation, input, specialisation->table->rank, specialisation->sizes);
+  return tx_take_block(context, &block, (size_t)tx_type_bytes(input->stage->type),
+                       tx_whole_value(context, specialisation, input));
 }

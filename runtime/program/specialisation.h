@@ -7,7 +7,8 @@
 typedef struct {
   tx_context *context; // has all of this
   tx_binding_table *table;
-  tx_graph *graph;
+  tx_graph *whole, *graph;    // the program, and this rank's part of it; with one rank they are the same
+  bool is_prepared;           // `run_sizes` has been set
   bool announced;             // its remarks have been passed on
   tx_binding_list tensors;    // the graph's parameters, then its outputs
   tx_binding **results;       // a state's result has its parameter's binding
@@ -26,6 +27,13 @@ size_t tx_stage_bytes(const tx_stage *stage, const int64_t *sizes);
 // An input's first value, as the graph's type. NULL for zeros, and for device memory.
 const void *tx_host_value(tx_context *context, const tx_specialisation *specialisation,
                           const tx_binding *input);
+
+// Likewise for all ranks together, if the input is not bound to a block.
+const void *tx_whole_value(tx_context *context, const tx_specialisation *specialisation,
+                           const tx_binding *input);
+// Where a rank's part of a tensor lies in the whole.
+tx_block_place tx_block_of_rank(const tx_specialisation *specialisation, const tx_binding *binding, int rank,
+                                const int64_t *sizes);
 
 // The stage of a binding in this graph, or in a plan's.
 static inline const tx_stage *tx_stage_of(const tx_graph *graph, const tx_binding *binding) {

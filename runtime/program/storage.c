@@ -14,7 +14,7 @@ static bool used_in_place(const tx_binding *binding, bool on_gpu) {
 
 static bool filled_once(const tx_binding *binding) {
   return binding->role != TX_ROLE_OUTPUT &&
-         !(binding->role == TX_ROLE_INPUT && binding->origin == TX_FROM_HOST);
+         !(binding->role == TX_ROLE_INPUT && binding->origin == TX_FROM_HOST && !tx_takes_block(binding));
 }
 
 static bool is_loaded(const tx_binding *input) {
@@ -180,9 +180,12 @@ static void stream_file(tx_context *context, void *argument) {
   tensor_placer *placer = argument;
   const tx_binding *input = placer->binding;
   placer->next = placer->store->address;
+  const tx_specialisation *specialisation = placer->queue->specialisation;
+  tx_block_place block =
+      tx_block_of_rank(specialisation, input, specialisation->table->rank, specialisation->sizes);
   tx_range_open(&placer->host->profiler, input->name);
-  tx_file_stream(context, input->in_file, input->stage->type, input->name, input->group != NULL, send_piece,
-                 placer);
+  tx_file_stream(context, input->in_file, tx_is_cut(input) ? &block : NULL, input->stage->type, input->name,
+                 input->group != NULL, send_piece, placer);
   tx_range_close(&placer->host->profiler);
   tx_pass_remarks(placer->host, context);
 }

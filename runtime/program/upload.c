@@ -8,7 +8,8 @@ enum {
 static tx_binding_list inputs_of(const tx_queue *queue) { return queue->specialisation->table->declared; }
 
 bool tx_is_uploaded(const tx_binding *input) {
-  return input->role == TX_ROLE_INPUT && input->origin == TX_FROM_HOST && input->bytes > 0;
+  return input->role == TX_ROLE_INPUT && input->origin == TX_FROM_HOST && input->bytes > 0 &&
+         !tx_takes_block(input);
 }
 
 // Like its store, it has room for the whole bucket of a bounded size.

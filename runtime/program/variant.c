@@ -29,7 +29,9 @@ tx_variant tx_present_variant(tx_context *context, const tx_specialisation *spec
   const tx_graph *graph = specialisation->graph;
   tx_interval *buckets = TX_NEW_ARRAY(context, tx_interval, graph->sizes.count);
   for (int k = 0; k < graph->sizes.count; k++)
-    buckets[k] = tx_bucket_of(specialisation->sizes[k], graph->sizes.items[k].value->range);
+    buckets[k] = graph->sizes.items[k].is_coordinate
+                     ? graph->sizes.items[k].value->range
+                     : tx_bucket_of(specialisation->sizes[k], graph->sizes.items[k].value->range);
   const tx_options *options = &specialisation->table->host->options;
   size_t limit = options->memory_limit, usable = tx_usable_bytes(gpu->memory_bytes);
   return (tx_variant){.target = gpu->target,
@@ -145,7 +147,7 @@ tx_variants tx_all_variants(tx_context *context, const tx_specialisation *specia
   all.items[0].unaligned = false;
   if (present.unaligned)
     TX_PUSH(context, all, present);
-  for (int size = 0; size < graph->sizes.count; size++)
+  for (int size = 0; size < specialisation->whole->sizes.count; size++)
     all = divide(context, graph, all, size);
   tx_specialisation corner = {.graph = graph, .sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count)};
   TX_EACH (variant, all)

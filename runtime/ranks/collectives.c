@@ -12,7 +12,7 @@ const tx_collectives *tx_load_collectives(tx_context *context, tx_world *world, 
                               .ends = TX_NEW_ARRAY(context, CUevent, plan->launches)};
     }
     int axis = plan->kernels.items[k]->stages.items[0]->collective.axis;
-    all->groups[axis] = tx_find_group(world, tx_mesh_stride(mesh, axis), mesh->axes[axis].size);
+    all->groups[axis] = tx_communicator_of(world, tx_mesh_stride(mesh, axis), mesh->axes[axis].size);
     all->ends[k] = tx_gpu_event(context, world->gpu, CU_EVENT_DISABLE_TIMING);
   }
   return all;
@@ -124,7 +124,7 @@ CUgraphNode tx_add_collective(tx_context *context, const tx_collectives *collect
   tx_status status = tx_protect(context, issue, &(collective_launch){context, collectives, kernel, launcher});
   CUresult result = driver->cuStreamEndCapture(world->stream, &captured);
   if (status == TX_OK && result == CUDA_SUCCESS)
-    result = driver->cuGraphAddChildGraphNode(&node, graph, count ? awaited : NULL, count, captured);
+    result = driver->cuGraphAddChildGraphNode(&node, graph, awaited, count, captured);
   if (captured)
     driver->cuGraphDestroy(captured);
   if (status != TX_OK)

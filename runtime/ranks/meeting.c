@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -72,6 +73,7 @@ bool tx_shares_one_gpu(void) {
 void tx_confine_nccl(int rank, bool is_across_hosts) {
   if (!is_across_hosts)
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+  setenv("NCCL_GRAPH_REGISTER", "0", 0); // or a rank that replays a graph could not meet one that does not
   char host[32];
   snprintf(host, sizeof host, "rank%d", rank);
   if (tx_shares_one_gpu())

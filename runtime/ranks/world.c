@@ -1,4 +1,5 @@
 #include "runtime/ranks/world.h"
+#include "base/diagnostic.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -124,7 +125,7 @@ static void connect_ranks(tx_world *world) {
   world->is_connected = true;
 }
 
-int tx_find_group(tx_world *world, int stride, int size) {
+int tx_communicator_of(tx_world *world, int stride, int size) {
   for (int k = 0; k < world->group_count; k++)
     if (world->groups[k].stride == stride && world->groups[k].size == size)
       return k;

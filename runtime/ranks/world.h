@@ -37,7 +37,7 @@ void tx_exchange(tx_world *world, const void *own, size_t bytes, void *all);
 // Gives every rank those of rank 0.
 void tx_broadcast(tx_world *world, void *data, size_t bytes);
 // The number of the communicator of so many ranks that are `stride` apart, this one among them.
-int tx_find_group(tx_world *world, int stride, int size);
+int tx_communicator_of(tx_world *world, int stride, int size);
 
 // The GPU must be entered, and still open.
 void tx_leave_world(tx_world *world);

@@ -21,7 +21,7 @@ tx_entrants tx_list_entrants(tx_context *context, const tx_plan *plan, const int
     times[firsts[k]] += plan->kernels.items[k]->microseconds;
   tx_entrants entrants = {0};
   for (int k = 0; k < plan->launches; k++)
-    if (firsts[k] == k)
+    if (firsts[k] == k && !tx_is_collective(plan->kernels.items[k]))
       TX_PUSH(context, entrants, (tx_entrant){k, times[k], plan->kernels.items[k]->schedules.count});
   if (entrants.count > 1)
     qsort(entrants.items, (size_t)entrants.count, sizeof *entrants.items, longest_first);

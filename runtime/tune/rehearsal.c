@@ -43,7 +43,7 @@ tx_kernel_numbers tx_find_rehearsal(tx_context *context, const tx_plan *plan, in
   int *numbers = TX_NEW_ARRAY(context, int, earlier), first = earlier;
   for (int turn = earlier - 1; turn >= 0; turn--) {
     int k = (plan->launches + turn) % all;
-    if (takes_part(&finder, plan->kernels.items[k])) {
+    if (!tx_is_collective(plan->kernels.items[k]) && takes_part(&finder, plan->kernels.items[k])) {
       need_operands(&finder, plan->kernels.items[k]);
       numbers[--first] = k;
     }

@@ -42,24 +42,17 @@ void tx_stopwatch_prepare(tx_stopwatch *watch, double bytes) {
   watch->flush = flush;
 }
 
-typedef struct {
-  const tx_stopwatch *watch;
-  bool begun;
-} timed_run;
-
-static void launch_kernel(void *state, const tx_launcher *launcher) {
-  timed_run *run = state;
-  const tx_gpu *gpu = run->watch->gpu;
-  run->begun = tx_launch_kernel(run->watch->context, gpu, launcher, gpu->stream, run->begun);
+static bool launch_kernel(void *state, const tx_launcher *launcher, bool begun) {
+  const tx_stopwatch *watch = state;
+  return tx_launch_kernel(watch->context, watch->gpu, launcher, watch->gpu->stream, begun);
 }
 
-static void launch(const tx_stopwatch *watch, const tx_subject *subject) {
+static void launch(tx_stopwatch *watch, const tx_subject *subject) {
   const tx_gpu *gpu = watch->gpu;
-  timed_run run = {watch, false};
   if (subject->launcher)
-    launch_kernel(&run, subject->launcher);
+    launch_kernel(watch, subject->launcher, false);
   else if (!tx_cuda_graph_launch(watch->context, subject->cuda_graph, gpu->stream))
-    tx_follow_sequence(watch->context, subject->sequence, gpu->stream, false, launch_kernel, &run);
+    tx_follow_sequence(watch->context, subject->sequence, gpu->stream, false, launch_kernel, watch);
 }
 
 static void rewind_subject(const tx_subject *subject) {
@@ -71,8 +64,8 @@ static void queue(tx_stopwatch *watch, tx_subject *subject) {
   tx_context *context = watch->context;
   const tx_gpu *gpu = watch->gpu;
   if (!subject->end) {
-    subject->start = tx_gpu_timing_event(context, gpu);
-    subject->end = tx_gpu_timing_event(context, gpu);
+    subject->start = tx_gpu_event(context, gpu, CU_EVENT_DEFAULT);
+    subject->end = tx_gpu_event(context, gpu, CU_EVENT_DEFAULT);
   }
   rewind_subject(subject);
   if (!is_large(watch, subject->bytes)) {

@@ -311,8 +311,11 @@ const tx_trial **tx_try_all_schedules(tx_context *context, const tx_tuner *tuner
   tuning_session session = new_session(context, tuner, &EXHAUSTIVE);
   const tx_trial **trials = TX_NEW_ARRAY(context, const tx_trial *, tuner->plan->launches);
   for (int k = 0; k < tuner->plan->launches; k++) {
-    enter_kernel(&session, k, tuner->plan->kernels.items[k]->schedules.count);
-    trials[k] = session.races.items[k].trials;
+    static const tx_trial collective = {TX_TRIAL_SKIPPED, "it is NCCL's", 0};
+    const tx_kernel *kernel = tuner->plan->kernels.items[k];
+    if (!tx_is_collective(kernel))
+      enter_kernel(&session, k, kernel->schedules.count);
+    trials[k] = tx_is_collective(kernel) ? &collective : session.races.items[session.races.count - 1].trials;
   }
   run_races(&session);
   return trials;

@@ -54,7 +54,7 @@ static void read_both_ways(tx_context *context, void *argument) {
   job->rest_length = job->tensor->elements * size;
   if ((uintptr_t)job->rest % size)
     fuzz_fail("a tensor's elements are not aligned");
-  tx_file_stream(context, job->tensor, job->type, "x", true, compare_piece, job);
+  tx_file_stream(context, job->tensor, NULL, job->type, "x", true, compare_piece, job);
 }
 
 void fuzz_read_as(const tx_file_tensor *tensor, tx_dtype type) {

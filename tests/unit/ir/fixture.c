@@ -35,7 +35,7 @@ tx_stage *ir_parameter(tx_parameter_kind kind, const char *name, tx_dtype type, 
 }
 
 void ir_result(const char *name, tx_stage *stage, int state) {
-  TX_PUSH(&ir_context, ir_graph->results, (tx_result){name, stage, state});
+  TX_PUSH(&ir_context, ir_graph->results, (tx_result){name, stage, .state = state});
 }
 
 int64_t ir_offset(const tx_stage *stage, const tx_expr *subscripts, const ir_point *point) {
