@@ -17,9 +17,13 @@ static const char usage[] =
     "  --seed N            picks the draws at a temperature above 0\n"
     "  --device DEVICE     auto, cuda, cuda:N or cpu\n"
     "  --tune LEVEL        quick, off or full\n"
+    "Under torchrun, mpirun or srun, llama.tx runs on a GPU for each process.\n"
     "example: generate examples/gpt2.tx gpt2/model.safetensors 3198 11 734 11 1115 11\n";
 
 enum { MISUSE = 2 };
+
+// On several GPUs all ranks take the same steps and get the same tokens, and rank 0 prints them.
+static int rank, ranks;
 
 typedef struct {
   tx_options options;
@@ -162,7 +166,8 @@ static bool advance(tx_program *program, cursor *cursor, int32_t length) {
 }
 
 static void print_token(int32_t token) {
-  printf("%d\n", token);
+  if (rank == 0)
+    printf("%d\n", token);
   fflush(stdout);
 }
 
@@ -194,6 +199,8 @@ static bool generate(tx_program *program, const request *request, cursor *cursor
       return true;
   print_token(cursor->last);
   double decoded = seconds();
+  if (rank > 0)
+    return false;
   fprintf(stderr, "loaded on %s in %.2f s\n", tx_device(program), loaded - began);
   fprintf(stderr, "prefilled %d tokens in %.2f ms\n", request->prompt_length, 1e3 * (prefilled - loaded));
   if (steps)
@@ -203,7 +210,8 @@ static bool generate(tx_program *program, const request *request, cursor *cursor
 
 static void print_note(void *user, const char *text) {
   (void)user;
-  fprintf(stderr, "%s\n", text);
+  if (rank == 0)
+    fprintf(stderr, "%s\n", text);
 }
 
 int main(int count, char **words) {
@@ -211,8 +219,8 @@ int main(int count, char **words) {
   parse(&request, count, words);
   cursor cursor = {0};
   tx_program *program;
-  bool failed =
-      tx_compile_file(request.program, &request.options, &program) || generate(program, &request, &cursor);
+  bool failed = tx_compile_file(request.program, &request.options, &program) || tx_join_launcher(program) ||
+                tx_rank(program, &rank, &ranks) || generate(program, &request, &cursor);
   if (failed)
     fprintf(stderr, "%s\n", tx_message(program));
   tx_free(program);

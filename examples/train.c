@@ -25,6 +25,18 @@
 
 enum { MISUSE = 2 };
 
+// On several GPUs all ranks make the same calls of the library. Rank 0 alone reports, and keeps the folder.
+static int own_rank, ranks;
+
+__attribute__((format(printf, 2, 3))) static void say(FILE *stream, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  if (own_rank == 0)
+    vfprintf(stream, format, arguments);
+  va_end(arguments);
+  fflush(stream);
+}
+
 __attribute__((format(printf, 2, 3))) static _Noreturn void leave(int status, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -96,6 +108,7 @@ static const char usage[] =
     "  --device DEVICE     auto, cuda, cuda:N or cpu\n"
     "  --tune LEVEL        quick, off or full\n"
     "  -D NAME=VALUE       sets a size or a type of the program, as in -D F=f32\n"
+    "Under torchrun, mpirun or srun, each process takes a GPU and a part of the batch.\n"
     "example: train examples/train_gpt2.tx tokens.npy run --from gpt2 --rate 3e-5\n";
 
 // The options that are numbers: name, type, default, least value. A default below that stands for none.
@@ -311,7 +324,7 @@ typedef struct {
   int64_t length, vocabulary;
   int32_t step, reported_step, saved_step;
   double reported_at;
-  int folder; // its descriptor
+  int folder; // its descriptor, on rank 0
 } trainer;
 
 // Gives NULL if there is no such file.
@@ -345,30 +358,36 @@ static string recipe(const trainer *trainer) {
 }
 
 // It gets its name only when all of it is on the disk.
+static void finish_checkpoint(const trainer *trainer, const char *draft) {
+  string whole = formatted("%s/step-%d", trainer->request->folder, trainer->step);
+  write_text(formatted("%s/resume/options.txt", draft).text, recipe(trainer).text);
+  string config = formatted("%s/config.json", draft);
+  if (trainer->config)
+    write_text(config.text, trainer->config);
+  else
+    remove(config.text); // that of a draft which another run left
+  check_system(syncfs(trainer->folder) || rename(draft, whole.text), "write", whole.text);
+  say(stderr, "saved %s\n", whole.text);
+}
+
 static void save_checkpoint(const trainer *trainer) {
   tx_program *program = trainer->program;
   string draft = formatted("%s/draft", trainer->request->folder), resume = formatted("%s/resume", draft.text);
-  string whole = formatted("%s/step-%d", trainer->request->folder, trainer->step);
-  make_folder(draft.text);
-  make_folder(resume.text);
+  if (own_rank == 0) {
+    make_folder(draft.text);
+    make_folder(resume.text);
+  }
   check(program, tx_write_file(program, "model", formatted("%s/model.safetensors", draft.text).text));
   for (int k = 0; k < COUNT(resumed_states); k++)
     check(program, tx_write_file(program, resumed_states[k],
                                  formatted("%s/%s.safetensors", resume.text, resumed_states[k]).text));
   check(program, tx_save(program, formatted("%s/program.txp", resume.text).text));
-  write_text(formatted("%s/options.txt", resume.text).text, recipe(trainer).text);
-  string config = formatted("%s/config.json", draft.text);
-  if (trainer->config)
-    write_text(config.text, trainer->config);
-  else
-    remove(config.text); // that of a draft which another run left
-  check_system(syncfs(trainer->folder) || rename(draft.text, whole.text), "write", whole.text);
-  fprintf(stderr, "saved %s\n", whole.text);
+  if (own_rank == 0)
+    finish_checkpoint(trainer, draft.text);
 }
 
 // The lock lasts as long as the process.
 static int claim_folder(const char *path) {
-  make_folder(path);
   int descriptor = open(path, O_RDONLY | O_DIRECTORY);
   check_system(descriptor < 0, "open", path);
   if (flock(descriptor, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
@@ -394,7 +413,10 @@ static int last_saved_step(const char *path) {
 
 static void open_program(trainer *trainer, const char *path) {
   tx_status status = tx_compile_file(path, &trainer->request->options, &trainer->program);
-  check(trainer->program, status);
+  check(trainer->program,
+        status || tx_join_launcher(trainer->program) || tx_rank(trainer->program, &own_rank, &ranks));
+  if (own_rank == 0)
+    trainer->folder = claim_folder(trainer->request->folder);
 }
 
 static void define_size(tx_program *program, const char *name, int value) {
@@ -414,8 +436,8 @@ static void bind_model(trainer *trainer, const char *checkpoint) {
 }
 
 static void resume(trainer *trainer, const char *checkpoint) {
-  fprintf(stderr, "resuming from %s, with the program that it holds\n", checkpoint);
   open_program(trainer, formatted("%s/resume/program.txp", checkpoint).text);
+  say(stderr, "resuming from %s, with the program that it holds\n", checkpoint);
   bind_model(trainer, checkpoint);
   for (int k = 0; k < COUNT(resumed_states); k++)
     check(trainer->program,
@@ -427,7 +449,7 @@ static void warn_of_other_options(const trainer *trainer, const char *checkpoint
   char *before = read_text(formatted("%s/resume/options.txt", checkpoint).text);
   string now = recipe(trainer);
   if (before && strcmp(before, now.text) != 0)
-    fprintf(stderr, "warning: the run had   %s\n         but now has   %s\n", before, now.text);
+    say(stderr, "warning: the run had   %s\n         but now has   %s\n", before, now.text);
   free(before);
 }
 
@@ -470,7 +492,7 @@ static void find_sizes(trainer *trainer) {
     check(program,
           k < results ? tx_output_info(program, k, &info) : tx_input_info(program, k - results, &info));
     if (strstr(info.name, ".wte.weight") && info.rank == 2)
-      trainer->vocabulary = info.shape[0];
+      trainer->vocabulary = info.whole_shape[0];
     if (strcmp(info.name, "tokens") == 0 && info.rank == 2)
       trainer->length = info.shape[1];
   }
@@ -481,15 +503,16 @@ static void find_sizes(trainer *trainer) {
           trainer->corpus.path, trainer->corpus.count, trainer->length + 1);
 }
 
+// Every rank reads the whole batch, so that all stop at a bad token, and binds its own block of it.
 static void bind_inputs(trainer *trainer) {
   const request *request = trainer->request;
   tx_program *program = trainer->program;
-  int64_t shape[] = {request->batch, trainer->length};
-  trainer->tokens = allocate((size_t)(shape[0] * shape[1]), sizeof *trainer->tokens);
-  trainer->targets = allocate((size_t)(shape[0] * shape[1]), sizeof *trainer->targets);
+  int64_t shape[] = {request->batch / ranks, trainer->length}, own = own_rank * shape[0] * shape[1];
+  trainer->tokens = allocate((size_t)(request->batch * trainer->length), sizeof *trainer->tokens);
+  trainer->targets = allocate((size_t)(request->batch * trainer->length), sizeof *trainer->targets);
   trainer->sequence = allocate((size_t)trainer->length + 1, sizeof *trainer->sequence);
-  check(program, tx_bind(program, "tokens", TX_HOST, TX_I32, 2, shape, trainer->tokens) ||
-                     tx_bind(program, "targets", TX_HOST, TX_I32, 2, shape, trainer->targets) ||
+  check(program, tx_bind(program, "tokens", TX_HOST, TX_I32, 2, shape, trainer->tokens + own) ||
+                     tx_bind(program, "targets", TX_HOST, TX_I32, 2, shape, trainer->targets + own) ||
                      tx_bind(program, "steps", TX_HOST, TX_I32, 0, NULL, &request->steps) ||
                      tx_bind(program, "warmup", TX_HOST, TX_I32, 0, NULL, &request->warmup) ||
                      tx_bind(program, "peak_rate", TX_HOST, TX_F32, 0, NULL, &request->rate) ||
@@ -512,7 +535,8 @@ static void start(trainer *trainer) {
     warn_of_other_options(trainer, checkpoint.text);
   bind_inputs(trainer);
   check(program, tx_prepare(program) || tx_fetch(program, "step", &trainer->step, sizeof trainer->step));
-  fprintf(stderr, "ready on %s in %.2f s\n", tx_device(program), seconds() - began);
+  say(stderr, "ready on %s in %.2f s\n", ranks > 1 ? formatted("%d GPUs", ranks).text : tx_device(program),
+      seconds() - began);
 }
 
 // ---- Training
@@ -570,9 +594,8 @@ static void report(trainer *trainer) {
                      tx_fetch(program, "gradient_norm", &norm, sizeof norm));
   double each = (seconds() - trainer->reported_at) / (trainer->step - trainer->reported_step);
   double tokens = (double)request->accumulate * request->batch * (double)trainer->length;
-  printf("step %d/%d: loss %.6f, gradient norm %.4f, %.2f ms, %.0f tokens/s\n", trainer->step, request->steps,
-         loss, norm, 1e3 * each, tokens / each);
-  fflush(stdout);
+  say(stdout, "step %d/%d: loss %.6f, gradient norm %.4f, %.2f ms, %.0f tokens/s\n", trainer->step,
+      request->steps, loss, norm, 1e3 * each, tokens / each);
   if (!isfinite(loss) || !isfinite(norm))
     leave(EXIT_FAILURE, "training has diverged, so this step is not saved; try a lower --rate");
   trainer->reported_step = trainer->step;
@@ -600,7 +623,8 @@ static void train(trainer *trainer) {
   report_and_save(trainer);
 }
 
-// The first signal ends the run with a checkpoint, and a second ends it at once.
+// The first signal ends the run with a checkpoint, and a second ends it at once. Several ranks would get it
+// at different steps, so it ends them at once.
 static void catch_signals(void) {
   struct sigaction action = {.sa_handler = interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
   sigaction(SIGINT, &action, NULL);
@@ -611,7 +635,7 @@ static void catch_signals(void) {
 static void print_note(void *user, const char *text) {
   const request *request = user;
   if (request->from || !strstr(text, "every setting has the program's default"))
-    fprintf(stderr, "%s\n", text);
+    say(stderr, "%s\n", text);
 }
 
 int main(int count, char **words) {
@@ -619,9 +643,10 @@ int main(int count, char **words) {
                      NUMBERS(AS_DEFAULT)};
   parse(&request, count, words);
   trainer trainer = {&request, .corpus = open_corpus(request.tokens)};
-  trainer.folder = claim_folder(request.folder);
+  make_folder(request.folder);
   start(&trainer);
-  catch_signals();
+  if (ranks == 1)
+    catch_signals();
   train(&trainer);
   tx_free(trainer.program);
   free(trainer.fresh_model);

@@ -20,13 +20,18 @@ Tune = Literal["off", "quick", "full"]
 
 @dataclass(frozen=True)
 class Info:
-    """An input or an output. A group has no `dtype`, and `shape` is None until it is resolved."""
+    """An input or an output. A group has no `dtype`, and `shape` is None until it is resolved.
+
+    On several GPUs `shape` is that of this rank's block, which starts at `first` in the whole tensor.
+    """
 
     name: str
     role: str
     dtype: str | None
     shape: tuple[int, ...] | None
     optional: bool
+    whole_shape: tuple[int, ...] | None
+    first: tuple[int, ...] | None
 
 
 def encode(text: PathLike | None) -> bytes | None:
@@ -46,6 +51,7 @@ class Options:
     cache_directory: PathLike | None = None
     path: PathLike | None = None
     memory_limit: int | None = None
+    timeout: float | None = None
 
     def for_library(self, note: object) -> _library.Options:
         if self.tune not in _library.TUNE_LEVELS:
@@ -55,6 +61,8 @@ class Options:
             raise UsageError(
                 f"memory_limit must be a whole number of bytes, such as 8 * 10**9, not {limit!r}"
             )
+        if self.timeout is not None and not (isinstance(self.timeout, numbers.Real) and self.timeout > 0):
+            raise UsageError(f"timeout must be a number of seconds above 0, not {self.timeout!r}")
         return _library.Options(
             size=ctypes.sizeof(_library.Options),
             device=encode(self.device),
@@ -64,6 +72,7 @@ class Options:
             cache_directory=encode(self.cache_directory),
             note=note,
             memory_limit=limit or 0,
+            timeout=self.timeout or 0,
         )
 
 
@@ -166,6 +175,10 @@ class Handle:
         for info in self.describe(side):
             name, role = info.name.decode(), _library.ROLES[info.role]
             dtype = None if role == "group" else _memory.TYPES[info.dtype].name
-            shape = tuple(info.shape[: info.rank]) if dtype and (info.shape or info.rank == 0) else None
-            found[name] = Info(name, role, dtype, shape, bool(info.optional))
+            is_resolved = dtype and (info.shape or info.rank == 0)
+            shape, whole, first = (
+                tuple(each[: info.rank]) if is_resolved else None
+                for each in (info.shape, info.whole_shape, info.first)
+            )
+            found[name] = Info(name, role, dtype, shape, bool(info.optional), whole, first)
         return found

@@ -11,6 +11,7 @@ from typing import Any
 TUNE_LEVELS = ("quick", "off", "full")
 ROLES = ("input", "weights", "state", "group", "output")
 HOST, DEVICE = range(2)
+ID_BYTES = 136
 
 NoteCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 
@@ -27,6 +28,7 @@ class Options(ctypes.Structure):
         ("progress", c_void_p),
         ("user", c_void_p),
         ("memory_limit", c_size_t),
+        ("timeout", ctypes.c_double),
     )
 
 
@@ -43,6 +45,8 @@ class Info(ctypes.Structure):
         ("bounded", ctypes.c_uint64),
         ("from_file", c_int),
         ("member_role", c_int),
+        ("whole_shape", POINTER(c_int64)),
+        ("first", POINTER(c_int64)),
     )
 
 
@@ -81,6 +85,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "tx_poll": (c_int, c_void_p),
     "tx_write_file": (c_int, c_void_p, c_char_p, c_char_p),
     "tx_fetch": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
+    "tx_make_id": (c_int, c_void_p, c_int, c_char_p),
+    "tx_join": (c_int, c_void_p, c_int, c_int, c_char_p),
+    "tx_join_communicator": (c_int, c_void_p, c_void_p),
+    "tx_join_launcher": (c_int, c_void_p),
+    "tx_rank": (c_int, c_void_p, POINTER(c_int), POINTER(c_int)),
 }
 
 

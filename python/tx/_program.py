@@ -1,6 +1,9 @@
 """A program, as an object over its handle and the arrays that are bound to it."""
 
+import ctypes
 import functools
+import importlib
+import socket
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +11,7 @@ from numpy.typing import NDArray
 
 from . import _library, _memory
 from ._binding import Binding
-from ._errors import UsageError
+from ._errors import Error, UsageError
 from ._handle import Handle, Info, Options, PathLike, Tune, encode
 from ._streams import Stream, Streams, handle_of
 from ._turns import Turns, in_turn
@@ -36,12 +39,19 @@ def _check_output(outputs: dict[str, Info], name: str, view: _memory.View) -> No
         )
 
 
+def _check_gpu(name: str, view: _memory.View, own: int) -> None:
+    if view.ordinal not in (None, own):
+        raise UsageError(f"the array for `{name}` is on cuda:{view.ordinal}, but the program is for cuda:{own}")
+
+
 class Program:
     """Made by `compile` or `compile_file`. Calls from several threads take turns."""
 
     def __init__(self, options: Options, function: str, *arguments: object) -> None:
         self._handle = Handle(options, function, *arguments)
         self._streams = Streams(_ordinal(options.device))
+        self._names_its_gpu = str(options.device).startswith("cuda:")
+        self._gpu_is_unknown = False  # as a rank's is, until it is prepared
         self._bindings: dict[_Key, Binding] = {}
         self._replaced: list[Binding] = []  # what a run under way may still use
         self._handle.borrowed += self._bindings, self._replaced
@@ -143,11 +153,9 @@ class Program:
             self._turns.note_binding((False, each), changed=True)
 
     def _view(self, name: str, role: str, value: object) -> _memory.View:
-        view, own = _memory.view(name, value, writable=role == "output"), self._streams.ordinal
-        if view.ordinal not in (None, own):
-            raise UsageError(
-                f"the array for `{name}` is on cuda:{view.ordinal}, but the program is for cuda:{own}"
-            )
+        view = _memory.view(name, value, writable=role == "output")
+        if not self._gpu_is_unknown:
+            _check_gpu(name, view, self._streams.ordinal)
         if role == "state" and view.read_only and view.memory == _library.DEVICE:
             raise UsageError(f"`{name}` is a state, which a run writes, but its array is read-only")
         return view
@@ -211,13 +219,91 @@ class Program:
             _check_output(outputs, each.name, each.view)
         self._outputs_fit = True
 
+    # ---- Several GPUs
+
+    @in_turn
+    def make_id(self, *, across_hosts: bool = False) -> bytes:
+        """For rank 0: the secret that all ranks join with. By default they listen on loopback alone."""
+        made = ctypes.create_string_buffer(_library.ID_BYTES)
+        self._handle.call("tx_make_id", across_hosts, made)
+        return made.raw
+
+    def _join(self, function: str, *arguments: object) -> None:
+        self._before_reshaping()
+        self._handle.call(function, *arguments)
+        self._gpu_is_unknown = not self._names_its_gpu and (self.ranks > 1 or function == "tx_join_communicator")
+
+    @in_turn
+    def join(self, rank: int, count: int, id: bytes | None) -> None:
+        """Makes the program that rank among `count`. With no id it gives shapes, but does not run."""
+        if id is not None and not (isinstance(id, bytes) and len(id) == _library.ID_BYTES):
+            raise UsageError("the id must be the bytes that `make_id` gave")
+        self._join("tx_join", rank, count, id)
+
+    @in_turn
+    def join_launcher(self) -> None:
+        """Joins by the environment of torchrun, mpirun or srun, if the process was started by one."""
+        self._join("tx_join_launcher")
+
+    @in_turn
+    def join_communicator(self, address: int) -> None:
+        """Joins with the rank, the count and the GPU of an `ncclComm_t`."""
+        self._join("tx_join_communicator", address)
+
+    @in_turn
+    def join_group(self, group: object = None) -> None:
+        """Joins the ranks of a `torch.distributed` process group, all of which must call this."""
+        distributed = importlib.import_module("torch.distributed")
+        rank, count = distributed.get_rank(group), distributed.get_world_size(group)
+        if rank < 0:
+            raise UsageError("this process is not in the group")
+        hosts: list[object] = [None] * count
+        distributed.all_gather_object(hosts, socket.gethostname(), group)
+        sent: list[bytes | Error | None] = [None]
+        try:
+            sent[0] = self.make_id(across_hosts=len(set(hosts)) > 1) if rank == 0 and count > 1 else None
+        except Error as error:  # which all raise, or the others would wait
+            sent[0] = error
+        first = 0 if group is None else distributed.get_global_rank(group, 0)
+        distributed.broadcast_object_list(sent, first, group)
+        if isinstance(sent[0], Error):
+            raise sent[0]
+        self.join(rank, count, sent[0])
+
+    def _place(self) -> tuple[int, int]:
+        rank, count = ctypes.c_int(), ctypes.c_int()
+        self._handle.call("tx_rank", rank, count)
+        return rank.value, count.value
+
+    @property
+    @in_turn
+    def rank(self) -> int:
+        """0 if the program has not joined."""
+        return self._place()[0]
+
+    @property
+    @in_turn
+    def ranks(self) -> int:
+        """How many there are."""
+        return self._place()[1]
+
+    def _learn_gpu(self) -> None:
+        self._handle.call("tx_prepare")
+        own = self._streams.ordinal = _ordinal(self._handle.device())
+        for each in self._bindings.values():
+            _check_gpu(each.name, each.view, own)
+        self._gpu_is_unknown = False
+
     # ---- Running
 
     @in_turn
     def prepare(self) -> None:
         """Compiles, tunes and allocates for the present bindings. A run does this itself if need be."""
         self._bring_up_to_date()
-        self._handle.call("tx_prepare")
+        if self._gpu_is_unknown:
+            self._learn_gpu()
+        else:
+            self._handle.call("tx_prepare")
 
     @in_turn
     def save(self, path: PathLike) -> None:
@@ -245,6 +331,8 @@ class Program:
         """
         self._turns.check_launch()
         self._bring_up_to_date()
+        if self._gpu_is_unknown:
+            self._learn_gpu()
         for each in self._watched.values():
             each.check_writable()
         stream = self._streams.for_launch(stream)
@@ -331,12 +419,13 @@ def compile(
     tune: Tune = "quick",
     tf32: bool = False,
     memory_limit: int | None = None,
+    timeout: float | None = None,
     cache_directory: PathLike | None = None,
     path: PathLike | None = None,
 ) -> Program:
     """Parses a program. `path` names the source in messages and anchors its imports."""
     text = source.encode()
-    options = Options(device, tune, tf32, cache_directory, path, memory_limit)
+    options = Options(device, tune, tf32, cache_directory, path, memory_limit, timeout)
     return Program(options, "tx_compile", text, len(text))
 
 
@@ -347,10 +436,11 @@ def compile_file(
     tune: Tune = "quick",
     tf32: bool = False,
     memory_limit: int | None = None,
+    timeout: float | None = None,
     cache_directory: PathLike | None = None,
 ) -> Program:
     """Parses the program in a file, or opens one that was saved."""
-    options = Options(device, tune, tf32, cache_directory, None, memory_limit)
+    options = Options(device, tune, tf32, cache_directory, None, memory_limit, timeout)
     return Program(options, "tx_compile_file", encode(path))
 
 

@@ -20,7 +20,7 @@ static const char *const kinds[] = {
     " sum prod mean max min any all argmax argmin cumsum cumprod cummax cummin sort argsort ",
     " abs sign floor round sqrt rsqrt exp log sin isnan relu gelu softmax logsumexp transpose stop_grad ",
     " total rank sqrt median ",
-    " grad atan2 reshape zeros concat topk quantile dim cast where clamp each ",
+    " grad atan2 reshape zeros concat topk quantile dim cast where clamp each shard ",
     " input weights state ",
 };
 

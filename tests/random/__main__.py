@@ -2,6 +2,7 @@
 
     python3 -m tests.random --count 3000 -- build/tcc-sim      until so many agree
     python3 -m tests.random --count 3000 -- build/tcc-batch    on a GPU, many to a process
+    python3 -m tests.random --marks -- build/tcc               with random marks, on 2 to 6 ranks of one GPU
     python3 -m tests.random --first 17 --count 1 --print       one program
     python3 -m tests.random --file small.tx -- build/tcc       one that was kept
 
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from tests.paths import BUILD
 from tests.random.judge import AGREED, judge, settings, under_a_limit, write_case
+from tests.random.marks import marked_program
 from tests.random.programs import random_program
 from tests.random.shrink import shrink
 from tests.runner import arguments, cores
@@ -53,7 +55,7 @@ def try_program(name, text, options):
 
 
 def try_seed(seed, options):
-    text = random_program(seed)
+    text = options.generate(seed)
     if seed % options.limit_every == 0:
         text = under_a_limit(options.command, text, random.Random(seed).choice((0, 0, 0.2, 0.5, 0.9)))
     return try_program(f"seed{seed}", text, options)
@@ -86,6 +88,7 @@ def parse_options():
     add("--count", type=int, default=100)
     add("--failures", type=int, default=5, help="stop after so many")
     add("--limit-every", type=int, default=3, metavar="N", help="every Nth seed gets a memory limit")
+    add("--marks", dest="generate", action="store_const", const=marked_program, default=random_program)
     add("--file", type=Path, action="append", help="in place of seeds")
     add("--keep", type=Path, default=BUILD / "random", metavar="FOLDER")
     add("--no-shrink", dest="shrink", action="store_false")
@@ -98,7 +101,7 @@ def parse_options():
 def main():
     options = parse_options()
     if options.print:
-        print("\n".join(random_program(options.first + at) for at in range(options.count)), end="")
+        print("\n".join(options.generate(options.first + at) for at in range(options.count)), end="")
         return 0
     files = [try_program(path.stem, path.read_text(), options) for path in options.file or []]
     verdicts = files or try_seeds(options)

@@ -40,7 +40,7 @@ def inputs_for(text):
     sizes, arrays = dict(re.findall(r"-D (\w+)=(\d+)", text)), {}
     for name, flavour, wild, element, extents in DECLARATION.findall(text):
         chance = np.random.default_rng(zlib.crc32(name.encode()))
-        shape = [int(sizes.get(extent, extent)) for extent in extents.split(", ") if extent]
+        shape = [int(sizes.get(extent, extent)) for extent in re.findall(r"(?:^|, )(\w+)", extents)]
         if element == "bool":
             arrays[name] = np.array(chance.random(shape) < (0.5 if flavour == "whole" else 0.97))
         elif element[0] in "iu":

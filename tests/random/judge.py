@@ -75,8 +75,12 @@ def under_a_limit(command, text, share):
     return text.replace("\n", f" --memory {need + int(share * spare)}\n", 1) if spare > 0 else text
 
 
+def on_one_rank(text):
+    return re.sub(r" --gpus \d+", "", text, count=1)
+
+
 def run_reference(text):
-    return run([BUILD / "tcc", "--device", "cpu"], text, "--json")
+    return run([BUILD / "tcc", "--device", "cpu"], on_one_rank(text), "--json")
 
 
 def complaint(done):
@@ -112,7 +116,7 @@ def judge(command, text):
 def weigh(text, doubtful, report):
     for trials in TRIALS:
         noisy = ["env", f"TX_NOISY_TRIALS={trials}", BUILD / "tcc-noisy", "--device", "cpu"]
-        noises = checks(run(noisy, text, "--check", "--json", timeout=None))
+        noises = checks(run(noisy, on_one_rank(text), "--check", "--json", timeout=None))
         unexplained = [name for name, check in doubtful.items() if not is_explained(check, noises[name])]
         if not unexplained:
             passed = all(check["passed"] for check in doubtful.values())

@@ -23,7 +23,7 @@ def without_unused(lines):
     kept = []
     for line in reversed(lines):
         name = re.match(r"(?:input |weights |def |size )?(\w+)", line)
-        if not name or name[1] in ("output", "state", "for") or is_needed(name[1], kept, lines):
+        if not name or name[1] in ("output", "state", "for", "mesh") or is_needed(name[1], kept, lines):
             kept.insert(0, line)
     return kept
 

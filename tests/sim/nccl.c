@@ -328,7 +328,8 @@ static const char *ncclGetErrorString(int result) {
 // Like NCCL's, it does not look at its argument.
 static const char *ncclGetLastError(ncclComm_t communicator) {
   (void)communicator;
-  __attribute__((cleanup(end_call))) const int refusal = begin_call("ncclGetLastError");
+  NCCL_ENTER();
+  (void)refusal;
   for (ncclComm_t each = communicators; each; each = each->next)
     if (each->failure)
       return each->reason;

@@ -5,6 +5,7 @@ endif
 
 syntax keyword txKeyword size type input weights state output def return import if else for while and or not
 syntax match txKeyword "\<scan\>\ze\s\+\h"
+syntax match txKeyword "\<mesh\>\ze\s\+\h"
 syntax keyword txRefused in as
 syntax keyword txType bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64
 syntax keyword txConstant inf nan pi true false
@@ -16,7 +17,7 @@ syntax match txBuiltin "\]\s*\zs\%(max\|min\)\ze="
 syntax match txBuiltin "\<\%(where\|min\|max\|abs\|sign\|floor\|ceil\|round\|trunc\|sqrt\|rsqrt\)\ze\s*("
 syntax match txBuiltin "\<\%(exp\|exp2\|expm1\|log\|log2\|log1p\|sin\|cos\|tan\|asin\|acos\|atan\)\ze\s*("
 syntax match txBuiltin "\<\%(atan2\|sinh\|cosh\|tanh\|erf\|isnan\|isinf\|cast\|dim\|reshape\|zeros\|concat\)\ze\s*("
-syntax match txBuiltin "\<\%(grad\|stop_grad\|relu\|clamp\|sigmoid\|silu\|softplus\|gelu\)\ze\s*("
+syntax match txBuiltin "\<\%(grad\|stop_grad\|shard\|relu\|clamp\|sigmoid\|silu\|softplus\|gelu\)\ze\s*("
 syntax match txBuiltin "\<\%(gelu_tanh\|transpose\|softmax\|log_softmax\|logsumexp\)\ze\s*("
 syntax match txBuiltin "\<\%(layer_norm\|rms_norm\|uniform\|normal\|dropout\|topk\|median\|quantile\|each\|total\|rank\)\ze\s*("
 syntax match txBuiltin "\<\%(require\|has\|setting\|string\|unused\)\ze\s*("

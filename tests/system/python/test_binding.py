@@ -53,12 +53,12 @@ def test_the_version_is_the_headers():
 
 def test_lists_inputs_and_outputs():
     program = on_cpu("type E = f16\ninput x: E[N]\ninput k: f32 = 2\nstate s: i32[3]\noutput y = x * k")
-    assert program.inputs["x"] == tx.Info("x", "input", "f16", None, False)
+    assert program.inputs["x"] == tx.Info("x", "input", "f16", None, False, None, None)
     program.define(N=5, E="f64")
     assert list(program.inputs.values()) == [
-        tx.Info("x", "input", "f64", (5,), False),
-        tx.Info("k", "input", "f32", (), True),
-        tx.Info("s", "state", "i32", (3,), True),
+        tx.Info("x", "input", "f64", (5,), False, (5,), (0,)),
+        tx.Info("k", "input", "f32", (), True, (), ()),
+        tx.Info("s", "state", "i32", (3,), True, (3,), (0,)),
     ]
     assert [(info.name, info.role, info.shape) for info in program.outputs.values()] == [
         ("y", "output", (5,)),
@@ -149,7 +149,7 @@ def test_binds_files_and_groups(tmp_path):
     np.savez(tmp_path / "model.npz", **{"last.weight": np.float32([2, 3])})
     np.savez(tmp_path / "data.npz", x=np.float32([1, 10]))
     program = tx.compile_file(tmp_path / "main.tx", device="cpu")
-    assert program.inputs["model"] == tx.Info("model", "group", None, None, False)
+    assert program.inputs["model"] == tx.Info("model", "group", None, None, False, None, None)
     program.bind_file(tmp_path / "model.npz", "model")
     program.bind_file(tmp_path / "data.npz")
     assert result(program) == [2, 30]
