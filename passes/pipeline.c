@@ -2,6 +2,7 @@
 #include "ir/verify.h"
 #include "passes/memory/fit.h"
 #include "passes/passes.h"
+#include "passes/plan/collectives.h"
 #include "passes/plan/demand.h"
 
 static const struct {
@@ -56,8 +57,8 @@ static const struct {
     {"prepack weights", .run = tx_prepack_weights},
     // These only arrange what has been decided, and no pass above would keep their stages as they are.
     {"split concatenations", .run = tx_split_concatenations},
-    // Each part of a concatenation reads one half at a time.
-    {"halve products", .run = tx_halve_products},
+    // Each part of a concatenation reads one slice at a time.
+    {"slice products", .run_for = tx_slice_products},
     {"gather early", .run = tx_gather_early},
     {"separate carried values", .run = tx_separate_carried},
 };
@@ -95,6 +96,7 @@ tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_econom
   tx_order_kernels(plan);
   tx_share_divisors(plan);
   tx_gather_batches(plan);
+  tx_bucket_collectives(plan);
   tx_plan_memory(plan); // may add kernels that copy
   tx_skip_kernels(plan);
   tx_guard_rounds(plan);
@@ -105,6 +107,7 @@ tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_econom
 
 tx_plan *tx_finish_plan(tx_plan *plan) {
   tx_arrange_steps(plan);
+  tx_place_waits(plan);
   tx_verify_plan(plan);
   return plan;
 }
