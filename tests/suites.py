@@ -37,6 +37,7 @@ HOST = [
     Row("package", kinds.script, PACKAGE, sampled=f"env SAMPLE=yes {PACKAGE}"),
     Row("threads", kinds.script, "tests/unit/faults/threads"),
     Row("random", kinds.random_programs, "--count 60", sampled="--count 30"),
+    Row("marks", kinds.marked_programs, "26", sampled="3"),
     Row("python", kinds.other_pytests),
     Row("command", kinds.command_pytests),
     Row("unit", kinds.criterion),
@@ -111,6 +112,7 @@ HOST = [
     Row("files", kernels, "files -- --tune off"),
     Row("emit", kinds.real_nvrtc, "emit", sampled="emit --only sm_75 --only sm_120"),
     Row("cases-sim", kinds.some_cases, f"1 cases {SIMULATED}", sampled=f"2 cases {SIMULATED}"),
+    Row("cases-mesh", kinds.mesh_cases, "1 2 4", sampled="4"),
     Row("cases-cpu", cases, f"cases {ON_THE_CPU}"),
     Row("examples", kinds.examples),
 ]
@@ -139,6 +141,8 @@ GPU = [
     Row("pytest", kinds.gpu_pytests, "-n 2"),
     Row("programs", kinds.sharing_programs),
     Row("cases", cases, "cases large"),
+    Row("cases-mesh", kinds.mesh_cases, "2 4"),
+    Row("marks", kinds.marked_programs, "13", long="130"),
     Row(
         "overlapped-epilogue", kernels, "overlapped-epilogue --only plan --only 0", long="overlapped-epilogue"
     ),

@@ -41,7 +41,9 @@ def _check_output(outputs: dict[str, Info], name: str, view: _memory.View) -> No
 
 def _check_gpu(name: str, view: _memory.View, own: int) -> None:
     if view.ordinal not in (None, own):
-        raise UsageError(f"the array for `{name}` is on cuda:{view.ordinal}, but the program is for cuda:{own}")
+        raise UsageError(
+            f"the array for `{name}` is on cuda:{view.ordinal}, but the program is for cuda:{own}"
+        )
 
 
 class Program:
@@ -231,7 +233,9 @@ class Program:
     def _join(self, function: str, *arguments: object) -> None:
         self._before_reshaping()
         self._handle.call(function, *arguments)
-        self._gpu_is_unknown = not self._names_its_gpu and (self.ranks > 1 or function == "tx_join_communicator")
+        self._gpu_is_unknown = not self._names_its_gpu and (
+            self.ranks > 1 or function == "tx_join_communicator"
+        )
 
     @in_turn
     def join(self, rank: int, count: int, id: bytes | None) -> None:

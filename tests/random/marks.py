@@ -29,7 +29,7 @@ MOST_MARKS, MOST_TRIES = 5, 30
 
 # What the compiler says of a mark that is itself at fault.
 MISFITS = re.compile(
-    "do not divide|has no dimension|bounded size cannot be cut|cuts another dimension|of `shard`|cannot be (re)?defined"
+    "do not divide|has no dimension|bounded size cannot be cut|cuts another dimension|of `shard`"
 )
 DECLARATION = re.compile(r"(?m)(?:^|; )(?:input|weights|state) [\w, ]+: \w+\[([^\]\n]+)\]")
 DEFINITION = re.compile(r"(?m)(?:^|; )(\w+)(?:\[[^=\n]*\])? [+:]?= .*$")
@@ -93,7 +93,10 @@ def cut_value(chance, text, axis):
     if not places:
         return text
     found = chance.choice(places)
-    name, cut = found[1], chance.choice((f", 0, {axis}", f", 1, {axis}", f", -1, {axis}", f", -2, {axis}", ""))
+    name, cut = (
+        found[1],
+        chance.choice((f", 0, {axis}", f", 1, {axis}", f", -1, {axis}", f", -2, {axis}", "")),
+    )
     return f"{text[: found.end()]}\n{name} = shard({name}{cut}){text[found.end() :]}"
 
 

@@ -75,6 +75,24 @@ def some_cases(words, setting):
     return cases(words[1:], setting, int(words[0]))
 
 
+def mesh_cases(words, setting):
+    """RANKS... They share one GPU, and the cases that have no mesh are left out."""
+    folder, options = TOP / "tests/conformance/cases", ("--device", "cuda", "--tune", "off", "--gpus")
+    command = ["env", "TX_SHARE_GPU=1", *setting.command(one_at_a_time(setting), *options)]
+    tests = [
+        (f"{ranks}/{name}", test)
+        for ranks in words
+        for name, test in case_tests(folder, [*command, ranks], setting.test_seconds)
+        if name.startswith(("mesh/", "mesh_corners/"))
+    ]
+    return jobs_of(chosen(tests, setting.only))
+
+
+def one_at_a_time(setting):
+    """The command that is no batch build, since a process that has started CUDA cannot fork ranks."""
+    return setting.kernel_command.removesuffix("-batch")
+
+
 def kernels(words, setting, wrapper=()):
     """The arguments of `python3 -m tests.kernels`, but for the name of the command."""
     own, more = at_dashes(words)
@@ -165,6 +183,14 @@ gpu_pytests = functools.partial(pytest, uses_a_gpu)
 def random_programs(words, setting):
     """The arguments of `python3 -m tests.random`. It shares the cores with other jobs."""
     return script([*python("tests.random"), f"--jobs={max(1, setting.jobs // 2)}", *words], setting)
+
+
+def marked_programs(words, setting):
+    """COUNT"""
+    count = 2 if setting.rehearse else words[0]
+    return random_programs(
+        ["--marks", f"--count={count}", "--", setting.build / one_at_a_time(setting)], setting
+    )
 
 
 def random_shards(words, setting):
