@@ -23,6 +23,7 @@ enum { LONGEST_LIST = 12, HELP_COLUMN = 26, MOST_GPUS = 1 << 16 };
   X(DEFINE, "-D", "NAME=VALUE", "set a size or a type name", NULL)                                          \
   X(DEVICE, "--device", "DEVICE", "auto (the default), cuda, cuda:N, or cpu for the reference", "Running")  \
   X(GPUS, "--gpus", "N", "run a program with a mesh on N GPUs of this host, or plan it for N", NULL)        \
+  X(TIMEOUT, "--timeout", "SECONDS", "how long a rank waits for the others (default: 600)", NULL)           \
   X(CHECK, "--check", NULL, "compare each result with the reference evaluator", NULL)                       \
   X(BENCH, "--bench", NULL, "time the whole program and each kernel", NULL)                                 \
   X(TUNE, "--tune", "quick|off|full", "how long to search for schedules (default: quick)", NULL)            \
@@ -194,6 +195,7 @@ static void apply(tx_context *context, tx_arguments *parsed, option which, const
   case DEFINE: TX_PUSH(context, parsed->definitions, parse_assignment(context, which, value)); break;
   case DEVICE: parsed->device = value; break;
   case GPUS: parsed->gpus = (int)parse_number(context, which, value, 1, MOST_GPUS); break;
+  case TIMEOUT: parsed->timeout = (int)parse_number(context, which, value, 1, INT_MAX); break;
   case CHECK: parsed->check = true; break;
   case BENCH: parsed->bench = true; break;
   case TUNE: parsed->tune = (tx_tune)parse_choice(context, which, value); break;

@@ -28,6 +28,7 @@ typedef struct {
   int arch;     // 0 for the default
   int schedule; // -1 unless one is forced
   int gpus;     // 0 unless it is given
+  int timeout;  // likewise
   int64_t steps;
   uint64_t seed;
   size_t memory_limit; // 0 for none

@@ -29,7 +29,8 @@ static void compile(tx_command *command) {
                         .tf32 = arguments->tf32,
                         .note = tx_show_note,
                         .progress = tx_show_progress,
-                        .memory_limit = arguments->memory_limit};
+                        .memory_limit = arguments->memory_limit,
+                        .timeout = arguments->timeout};
   tx_command_require(command, strcmp(arguments->path, "-") == 0
                                   ? compile_standard_input(command, options)
                                   : tx_compile_file(arguments->path, &options, &command->program));
