@@ -7,13 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CAPTURE_FUNCTIONS(X)                              \
-  X(cuStreamBeginCapture, CUstream stream, unsigned mode) \
-  X(cuStreamEndCapture, CUstream stream, CUgraph *graph)
-
 static struct {
   TX_DRIVER_FUNCTIONS(TX_AS_MEMBER)
-  CAPTURE_FUNCTIONS(TX_AS_MEMBER)
   CUcontext context;
 } cuda;
 
@@ -41,7 +36,6 @@ static inline bool open_cuda(void) {
   bool found = find != NULL;
 #define FIND(name, ...) found = found && find(#name, &cuda.name, TX_DRIVER_ABI, 0, NULL) == 0 && cuda.name;
   TX_DRIVER_FUNCTIONS(FIND)
-  CAPTURE_FUNCTIONS(FIND)
 #undef FIND
   CUdevice device;
   if (!found || cuda.cuInit(0) != CUDA_SUCCESS || cuda.cuDeviceGet(&device, 0) != CUDA_SUCCESS)
