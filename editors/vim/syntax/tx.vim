@@ -3,10 +3,10 @@ if exists("b:current_syntax")
   finish
 endif
 
-syntax keyword txKeyword size type input weights state output def return import if else for while and or not
+syntax keyword txKeyword size type input weights state output def return import if else for while in and or not
 syntax match txKeyword "\<scan\>\ze\s\+\h"
 syntax match txKeyword "\<mesh\>\ze\s\+\h"
-syntax keyword txRefused in as
+syntax keyword txRefused as
 syntax keyword txType bool i8 i16 i32 i64 u8 u16 u32 u64 f8e4m3 f8e5m2 f16 bf16 f32 f64
 syntax keyword txConstant inf nan pi true false
 

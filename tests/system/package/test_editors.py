@@ -18,7 +18,7 @@ def words(path, pattern):
     return found
 
 
-KEYWORDS = words("frontend/syntax/lexer.l", r"(?m)^([a-z]+) +return ")
+KEYWORDS = words("frontend/syntax/lexer.l", r"(?m)^([a-z]+) +return ") | {"in"}  # within brackets
 REFUSED = words("frontend/syntax/lexer.l", r"(?m)^([a-z|]+) +REFUSE")
 TYPES = words("ir/type.c", r'\[TX_\w+\] = \{(?:\.name = )?"(\w+)"')
 CONSTANTS = words("frontend/semantics/scope.c", r'\{"(\w+)", TX_')
@@ -39,7 +39,7 @@ SAMPLES = {
     **{f"{word}[": "builtin" for word in REDUCTIONS},
     **{f"{word}(": "builtin" for word in FUNCTIONS},
     **dict.fromkeys(["3", "1_000", "0xff", "2.", ".5", "1e-5", "2.e3"], "number"),
-    **dict.fromkeys(["x1", "sizes", "scan = ", "my_exp(", "mean = ", "model.output", "h[0].type"], None),
+    **dict.fromkeys(["x1", "sizes", "scan = ", "mesh = ", "my_exp(", "mean = ", "model.output", "h[0].type"], None),
     "x # input": "comment",
     '"a#for"': "string",
 }

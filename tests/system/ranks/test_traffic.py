@@ -1,6 +1,7 @@
 """What the plans send is what a textbook's would, and with one rank marks cost nothing. Nothing runs here."""
 
 import re
+import shutil
 from collections import Counter
 
 import pytest
@@ -11,8 +12,8 @@ from tests.system.ranks.test_models import GPT2, LLAMA
 RANKS = 4
 
 
-def plan_of(sim, source, *arguments, ranks=RANKS):
-    done = sim.run(source, *arguments, "--emit", "plan", "--gpus", ranks)
+def plan_of(sim, source, *arguments):
+    done = sim.run(source, *arguments, "--emit", "plan", "--gpus", RANKS)
     assert "gathers" not in done.stderr
     return done.stdout
 
@@ -30,3 +31,79 @@ def traffic(plan):
     for kind, sizes in collectives(plan):
         total[kind] += sum(sizes)
     return total
+
+
+@pytest.fixture
+def gpt2():
+    """The arguments, and the bytes of each weight."""
+    sizes = [tensor.nbytes for tensor in models.save_checkpoint(models.gpt2_shapes()).values()]
+    return [GPT2, "-i", "model=model.safetensors", "-DL=2", "-DE=16"], sizes
+
+
+@pytest.fixture
+def llama():
+    models.save_checkpoint(models.llama_shapes(shared_width=models.WIDTH))
+    return [LLAMA, "-i", "model=model.safetensors", *models.SIZES]
+
+
+def test_each_gradient_of_gpt2_is_reduced_once_and_each_weight_gathered_once(sim, gpt2):
+    words, sizes = gpt2
+    plan = plan_of(sim, None, *words)
+    reductions = [moved for kind, moved in collectives(plan) if kind == "reduce_scatter"]
+    assert sorted(size for moved in reductions for size in moved) == sorted(sizes)
+    assert len(reductions) <= 2, "small gradients share a collective"
+    moved = traffic(plan)
+    assert moved.keys() == {"reduce_scatter", "all_gather", "all_reduce"}
+    assert moved["all_gather"] == sum(sizes)
+    assert moved["all_reduce"] <= 4 * (1 + len(sizes)), "the loss, and the terms of the norm"
+
+
+def test_a_rank_has_its_share_of_the_moments(sim, gpt2):
+    words, sizes = gpt2
+    kilobytes = float(re.search(r"([\d.]+) kB states", plan_of(sim, None, *words))[1])
+    assert 1000 * kilobytes == pytest.approx(sum(sizes) * (1 + 3 / RANKS), rel=0.01)
+
+
+@pytest.mark.parametrize("tokens", [1, 16])
+def test_llama_has_two_all_reduces_a_layer(sim, llama, tokens):
+    plan = plan_of(sim, None, *llama, f"-DT={tokens}")
+    assert collectives(plan) == [("all_reduce", [4 * tokens * models.WIDTH])] * 2 * models.LAYERS
+
+
+def test_data_parallelism_reduces_only_the_gradient(sim):
+    source = """mesh data; input x: f32[64 in data, 32]; state w: f32[32, 16]
+        w -= grad(total(tanh(x @ w)), w)"""
+    assert collectives(plan_of(sim, source)) == [("all_reduce", [4 * 32 * 16])]
+
+
+def test_a_stencil_exchanges_only_its_edges(sim):
+    source = """mesh rows; input u: f32[64 in rows, 100]
+        output v[i, j] = (u[i - 2, j] ?? 0) + (u[i, j + 1] ?? 0) + (u[i + 1, j] ?? 0)"""
+    assert traffic(plan_of(sim, source)) == {"from_previous": 2 * 400, "from_next": 400}
+
+
+def test_what_is_needed_whole_is_gathered_with_a_note_unless_it_is_marked(sim):
+    source = "mesh data; input x: f32[64 in data]; z = {}; output y[i] = sort[i](z[i])"
+    assert "every rank gathers it" in sim.run(source.format("x"), "--emit", "plan", "--gpus", RANKS).stderr
+    assert collectives(plan_of(sim, source.format("shard(x)"))) == [("all_gather", [4 * 64])]
+
+
+def unmarked(text):
+    """With the same lines, which the code's comments name."""
+    plain = re.sub(r"(?m)^mesh .*| in (data|part)(?=[],])", "", text)
+    return re.sub(r"shard\((\w+), [^()]*\)", r"\1", plain)
+
+
+@pytest.mark.parametrize("model", ["gpt2", "llama"])
+@pytest.mark.parametrize("stage", ["plan", "cuda"])
+def test_with_one_rank_marks_change_nothing(sim, request, model, stage):
+    path, *words = request.getfixturevalue(model)
+    for each in models.EXAMPLES.glob("*.tx"):
+        shutil.copy(each, sim.folder)
+
+    def emitted(text):
+        return sim.run(text, *words, "--emit", stage, "--gpus", 1).stdout
+
+    text = path.read_text()
+    assert "shard(" in text and "shard(" not in unmarked(text)
+    assert emitted(text) == emitted(unmarked(text))
