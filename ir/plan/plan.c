@@ -20,10 +20,12 @@ bool tx_has_host_rounds(const tx_plan *plan, const tx_loop *loop) {
 }
 
 bool tx_has_rounds(const tx_plan *plan, const tx_step *step) {
+  if (step->kind != TX_STEP_LOOP)
+    return false;
   const tx_step *first = step;
   while (first->kind != TX_STEP_KERNEL)
     first = first->body.items;
-  return step->kind == TX_STEP_LOOP && plan->kernels.items[first->kernel]->loop != step->loop;
+  return plan->kernels.items[first->kernel]->loop != step->loop;
 }
 
 int64_t tx_rounds_laid_out(const tx_step *loop) {

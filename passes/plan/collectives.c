@@ -6,6 +6,8 @@
 static const double BUCKET_BYTES = 25e6;
 enum { MOST_IN_BUCKET = 256 };
 
+enum { LARGE_BYTES = 1 << 20 };
+
 // For the cost models, which have no better guess at what joins the GPUs.
 enum { LATENCY_MICROSECONDS = 10, BYTES_PER_MICROSECOND = 100000 };
 
@@ -65,6 +67,44 @@ static bool needs_any(tx_graph *graph, const tx_kernel *kernel, tx_stages values
   return false;
 }
 
+// ---- Waves
+
+static bool is_sum(const tx_stage *stage) {
+  return stage->operand && stage->collective.kind <= TX_REDUCE_SCATTER;
+}
+
+// To wait, it would have to keep a large operand in memory, or keep a large sum from starting.
+static int earliest_wave(tx_graph *graph, const tx_stage *stage, tx_stages inputs, const int *waves) {
+  if (is_sum(stage) && tx_stage_elements(stage) > 1)
+    return 0;
+  int wave = 0;
+  TX_EACH (each, inputs) {
+    const tx_stage *input = *each;
+    int own = waves[input->id] + (is_sum(input) || (input->operand && waves[input->id] > 0));
+    if (own == 0 && input->body && tx_is_at_least(graph, tx_stage_size(input), LARGE_BYTES))
+      return 0;
+    wave = input->block == stage->block ? TX_MAX(wave, own) : wave;
+  }
+  return wave;
+}
+
+const int *tx_find_waves(tx_graph *graph) {
+  int *waves = TX_NEW_ARRAY(graph->context, int, graph->stages.count);
+  if (tx_mesh_stride(&graph->mesh, -1) == 1)
+    return waves;
+  tx_stages outer = tx_outer_stages(graph);
+  TX_EACH (stage, outer)
+    if (!tx_is_composite(*stage))
+      waves[(*stage)->id] = earliest_wave(graph, *stage, tx_stage_inputs(graph, *stage), waves);
+  for (int id = graph->stages.count - 1; id >= 0; id--) {
+    tx_stages inputs = tx_stage_inputs(graph, graph->stages.items[id]);
+    TX_EACH (input, inputs)
+      if ((*input)->block == graph->stages.items[id]->block)
+        waves[(*input)->id] = TX_MIN(waves[(*input)->id], waves[id]);
+  }
+  return waves;
+}
+
 // ---- Buckets
 
 typedef struct {
@@ -74,7 +114,7 @@ typedef struct {
 
 typedef struct {
   tx_plan *plan;
-  bucket buckets[TX_MOST_MESH_AXES * TX_COUNT(templates)];
+  bucket buckets[TX_MOST_MESH_AXES][TX_COUNT(templates)];
 } bucketer;
 
 static void send(const bucketer *b, bucket *full) {
@@ -93,17 +133,26 @@ static bool overwrites_an_operand(const tx_kernel *kernel, tx_stages waiting) {
 }
 
 // No collective leaves its basic block. `next` is NULL at the end.
+static bool is_due(tx_graph *graph, tx_stages waiting, const tx_kernel *next) {
+  return waiting.count > 0 && (!next || tx_block_of(next) != waiting.items[0]->block ||
+                               tx_is_one_time(next) || needs_any(graph, next, waiting) ||
+                               (!tx_is_collective(next) && overwrites_an_operand(next, waiting)));
+}
+
+// Once kernels have to wait along an axis, nothing is gained by keeping its other buckets back.
 static void send_before(bucketer *b, const tx_kernel *next) {
-  for (bucket *each = b->buckets; each < b->buckets + TX_COUNT(b->buckets); each++)
-    if (each->stages.count > 0 && (!next || tx_block_of(next) != each->stages.items[0]->block ||
-                                   tx_is_one_time(next) || needs_any(b->plan->graph, next, each->stages) ||
-                                   (!tx_is_collective(next) && overwrites_an_operand(next, each->stages))))
-      send(b, each);
+  for (int axis = 0; axis < b->plan->graph->mesh.count; axis++) {
+    bool any = false;
+    for (int kind = 0; kind < TX_COUNT(templates); kind++)
+      any |= is_due(b->plan->graph, b->buckets[axis][kind].stages, next);
+    for (int kind = 0; any && kind < TX_COUNT(templates); kind++)
+      send(b, &b->buckets[axis][kind]);
+  }
 }
 
 static void add_to_bucket(bucketer *b, tx_stage *stage) {
   tx_graph *graph = b->plan->graph;
-  bucket *own = &b->buckets[stage->collective.axis * TX_COUNT(templates) + (int)stage->collective.kind];
+  bucket *own = &b->buckets[stage->collective.axis][stage->collective.kind];
   TX_PUSH(graph->context, own->stages, stage);
   own->bytes += tx_collective_bytes(stage);
   if (tx_is_at_least(graph, own->bytes, BUCKET_BYTES) || own->stages.count == MOST_IN_BUCKET)

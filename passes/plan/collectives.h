@@ -4,6 +4,11 @@
 
 #include "ir/plan/plan.h"
 
+// By stage id. An optimiser needs nothing but sums over the ranks, so it can wait at no cost while the
+// backward pass goes on beside them. Such a stage's wave is the number of collectives that it follows in its
+// basic block; any other's is 0. No stage has a later wave than one that reads it there.
+const int *tx_find_waves(tx_graph *graph);
+
 // For collective stages of one kind and axis, which travel together.
 tx_kernel *tx_collective_kernel(tx_graph *graph, tx_stages stages);
 // Once the kernels are ordered: small collectives wait for one another, and share a launch.

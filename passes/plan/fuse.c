@@ -43,6 +43,7 @@ typedef struct {
   const tx_usage *usage;
   const tx_expr *demands;     // by stage id
   const bool *repeated;       // likewise
+  const int *waves;           // likewise
   tx_stages *inputs;          // likewise
   group **groups;             // likewise; NULL where nothing is computed
   TX_VECTOR(group *) pending; // of the search at hand
@@ -165,6 +166,8 @@ static const char *merge(fuser *fuser, group *later, group *earlier) {
   tx_stages stages = later->stages;
   if (stages.items[0]->operand || earlier->stages.items[0]->operand)
     return "that passes between the ranks";
+  if (fuser->waves[stages.items[0]->id] != fuser->waves[earlier->stages.items[0]->id])
+    return "one of them can wait for the other ranks";
   if (stages.items[0]->prepacked != earlier->stages.items[0]->prepacked)
     return "that is computed only once";
   if (stages.items[0]->block != earlier->stages.items[0]->block)
@@ -352,6 +355,7 @@ void tx_fuse(tx_plan *plan) {
                  .graph = graph,
                  .usage = tx_find_uses(graph),
                  .demands = tx_find_demands(graph),
+                 .waves = tx_find_waves(graph),
                  .inputs = TX_NEW_ARRAY(graph->context, tx_stages, graph->stages.count),
                  .groups = TX_NEW_ARRAY(graph->context, group *, graph->stages.count)};
   fuser.repeated = tx_find_repeated(graph, fuser.usage);

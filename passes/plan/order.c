@@ -1,10 +1,12 @@
 // Kernels run in the program's order, with two exceptions that a training step needs. One that overwrites a
 // state waits for all that read the old value, or the new one would have to be copied. And one that stores
 // far less scratch than it reads, as an optimiser or a weight's gradient does, goes as early as it can, so
-// that the tensors which it reads are free sooner.
+// that the tensors which it reads are free sooner. On several GPUs, kernels go wave by wave.
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
+#include "passes/plan/collectives.h"
+#include <stdlib.h>
 
 enum { LARGE_BYTES = 1 << 20, LEAST_SAVING = 8 << 20, LEAST_SHRINKAGE = 4 };
 
@@ -12,6 +14,7 @@ typedef TX_VECTOR(struct kernel_node *) kernel_nodes;
 
 typedef struct kernel_node {
   tx_kernel *kernel;
+  int wave, place;                   // the second in the program
   kernel_nodes readers, overwriters; // of what it computes, and of the states that it reads
   int waits_for;                     // how many have it among those, and are not done
   bool is_done, frees;
@@ -47,14 +50,12 @@ static bool is_worth_hurrying(const list_scheduler *scheduler, const tx_kernel *
 static void find_dependences(list_scheduler *scheduler, kernel_node *own) {
   tx_graph *graph = scheduler->plan->graph;
   double largest_input = 0; // in the scratch
-  bool awaits_ranks = false;
   TX_EACH (stage, own->kernel->stages) {
     tx_stages inputs = tx_stage_inputs(graph, *stage);
     TX_EACH (input, inputs) {
       kernel_node *producer = scheduler->producers[(*input)->id];
       if (!producer || producer == own)
         continue;
-      awaits_ranks |= (*input)->operand != NULL;
       if ((*input)->body || (*input)->operand) {
         TX_PUSH(graph->context, producer->readers, own);
         own->waits_for++;
@@ -65,10 +66,10 @@ static void find_dependences(list_scheduler *scheduler, kernel_node *own) {
       }
     }
   }
-  // A sum over the ranks starts early, and what needs it waits, so that other kernels run beside it.
+  // A sum over the ranks starts early, so that other kernels run beside it.
   const tx_stage *first = own->kernel->stages.items[0];
   own->frees = first->operand ? first->collective.kind != TX_ALL_GATHER
-                              : !awaits_ranks && is_worth_hurrying(scheduler, own->kernel, largest_input);
+                              : own->wave == 0 && is_worth_hurrying(scheduler, own->kernel, largest_input);
 }
 
 static void release(list_scheduler *scheduler, kernel_nodes waiting) {
@@ -101,16 +102,34 @@ static kernel_node *next_node(list_scheduler *scheduler, kernel_node *first, con
   return first;
 }
 
+static int by_wave(const void *left, const void *right) {
+  const kernel_node *a = left, *b = right;
+  return a->wave != b->wave ? a->wave - b->wave : a->place - b->place;
+}
+
+static kernel_node *nodes_by_wave(tx_plan *plan) {
+  int count = plan->kernels.count;
+  kernel_node *nodes = TX_NEW_ARRAY(plan->graph->context, kernel_node, count);
+  const int *waves = tx_find_waves(plan->graph);
+  for (int k = 0, first = 0; k < count; k++) {
+    tx_kernel *kernel = plan->kernels.items[k];
+    nodes[k] = (kernel_node){kernel, waves[kernel->stages.items[0]->id], .place = k};
+    if (k + 1 < count && tx_block_of(plan->kernels.items[k + 1]) == tx_block_of(kernel))
+      continue;
+    qsort(nodes + first, (size_t)(k + 1 - first), sizeof *nodes, by_wave);
+    first = k + 1;
+  }
+  return nodes;
+}
+
 void tx_order_kernels(tx_plan *plan) {
   tx_graph *graph = plan->graph;
   int count = plan->kernels.count;
-  kernel_node *nodes = TX_NEW_ARRAY(graph->context, kernel_node, count);
+  kernel_node *nodes = nodes_by_wave(plan);
   list_scheduler scheduler = {plan, tx_find_uses(graph),
                               .producers = TX_NEW_ARRAY(graph->context, kernel_node *, graph->stages.count)};
-  for (int k = 0; k < count; k++) {
-    nodes[k].kernel = plan->kernels.items[k];
+  for (int k = 0; k < count; k++)
     note_producer(&scheduler, &nodes[k]);
-  }
   for (int k = 0; k < count; k++)
     find_dependences(&scheduler, &nodes[k]);
   plan->kernels.count = 0;
