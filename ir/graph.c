@@ -237,9 +237,9 @@ void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, i
              value, site->dimension, site->tensor, limit);
 }
 
-enum { SCALAR_ROOTS = 3 }; // those before the target
+enum { SCALAR_ROOTS = TX_MOST_STAGE_ROOTS - TX_MAX_RANK }; // those before the target
 
-static int gather_roots(const tx_stage *stage, tx_expr *roots) {
+int tx_stage_roots(const tx_stage *stage, tx_expr *roots) {
   roots[0] = stage->body;
   roots[1] = stage->length;
   roots[2] = stage->nth;
@@ -249,8 +249,8 @@ static int gather_roots(const tx_stage *stage, tx_expr *roots) {
 }
 
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage) {
-  tx_expr roots[SCALAR_ROOTS + TX_MAX_RANK];
-  return tx_nodes(graph, roots, gather_roots(stage, roots));
+  tx_expr roots[TX_MOST_STAGE_ROOTS];
+  return tx_nodes(graph, roots, tx_stage_roots(stage, roots));
 }
 
 tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage) {
@@ -264,8 +264,8 @@ tx_exprs tx_stage_reads(tx_graph *graph, const tx_stage *stage) {
 void tx_stage_rewrite(tx_graph *graph, tx_stage *stage, tx_rule *rule, void *state) {
   TX_EACH (inner, stage->inner)
     tx_stage_rewrite(graph, *inner, rule, state);
-  tx_expr roots[SCALAR_ROOTS + TX_MAX_RANK];
-  int count = gather_roots(stage, roots);
+  tx_expr roots[TX_MOST_STAGE_ROOTS];
+  int count = tx_stage_roots(stage, roots);
   tx_rewrite(graph, roots, count, rule, state);
   stage->body = roots[0];
   stage->length = roots[1];

@@ -296,6 +296,9 @@ _Noreturn void tx_site_fail(tx_context *context, const tx_site *site, int64_t su
 
 static inline tx_expr tx_extent(tx_expr index) { return index->operands[0]; }
 
+// Its expressions, some of which may be NULL, and how many those are.
+enum { TX_MOST_STAGE_ROOTS = 3 + TX_MAX_RANK };
+int tx_stage_roots(const tx_stage *stage, tx_expr *roots);
 // Every node of a stage's body, length and target, operands first.
 tx_exprs tx_stage_nodes(tx_graph *graph, const tx_stage *stage);
 // The reads among them.

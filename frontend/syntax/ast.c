@@ -141,7 +141,7 @@ tx_statements tx_statement_named(tx_context *context, const tx_syntax *name, tx_
 
 // Shapes that are bound depend on it, so it is known before anything is lowered.
 tx_statements tx_statement_axis(tx_context *context, const tx_syntax *name, tx_syntax *size) {
-  if (size && (size->kind != TX_SYNTAX_INTEGER || size->name || size->value.integer < 1))
+  if (size && (size->kind != TX_SYNTAX_INTEGER || size->value.integer < 1))
     tx_fail_at(context, size->span, NULL, "the size of an axis must be written as a whole number above 0");
   return tx_statement_named(context, name, (tx_statement){.declares = TX_DECLARED_AXIS, .value = size});
 }

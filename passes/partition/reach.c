@@ -1,4 +1,5 @@
 // Subscripts are judged by their intervals, so a reshape or a group of heads needs no rule of its own.
+#include "ir/analysis/logic.h"
 #include "passes/partition/cuts.h"
 
 tx_expr tx_block_extent(const tx_axis_cuts *axis, tx_expr extent) {
@@ -17,6 +18,76 @@ tx_expr tx_within_block(const tx_axis_cuts *axis, tx_expr expr, tx_expr index) {
   tx_expr whole = tx_add(axis->graph, tx_block_start(axis, tx_extent(index)), tx_index_in_block(axis, index));
   return tx_substitute(axis->graph, expr, &index, &whole, 1);
 }
+
+// ---- Where a subscript matters. In `where(e < 64, x[128 * h + e + 64], 0)`, no head reads the next.
+
+static tx_expr confine(tx_graph *graph, tx_expr expr, tx_expr index, tx_interval range) {
+  tx_expr within = tx_plus(
+      graph, tx_index(graph, (int)index->number, tx_integer(graph, range.high - range.low + 1)), range.low);
+  return tx_substitute(graph, expr, &index, &within, 1);
+}
+
+// Without the values at either end of the range at which the condition fails, but never empty.
+static tx_interval trim(tx_graph *graph, tx_interval range, tx_expr index, tx_expr condition) {
+  for (int64_t step = INT64_C(1) << 62; step > 0; step /= 2) {
+    if (step <= range.high - range.low &&
+        tx_equals(confine(graph, condition, index, (tx_interval){range.low, range.low + step - 1}), 0))
+      range.low += step;
+    if (step <= range.high - range.low &&
+        tx_equals(confine(graph, condition, index, (tx_interval){range.high - step + 1, range.high}), 0))
+      range.high -= step;
+  }
+  return range;
+}
+
+static tx_interval range_for_operand(tx_graph *graph, tx_interval range, tx_expr index, tx_expr node,
+                                     int operand) {
+  if (node->op != TX_OP_SELECT || operand == 0)
+    return range;
+  tx_exprs conjuncts =
+      tx_conjuncts(graph, operand == 1 ? node->operands[0] : tx_unary(graph, TX_OP_NOT, node->operands[0]));
+  TX_EACH (conjunct, conjuncts)
+    if ((*conjunct)->indices == index->indices && !((*conjunct)->contents & TX_HAS_DATA))
+      range = trim(graph, range, index, *conjunct);
+  return range;
+}
+
+// The values of an index at which the stage uses the subscript.
+static tx_interval range_of_use(tx_graph *graph, const tx_stage *stage, tx_expr index, tx_expr subscript) {
+  tx_exprs nodes = tx_stage_nodes(graph, stage);
+  tx_map ranges = {0};
+  tx_expr roots[TX_MOST_STAGE_ROOTS];
+  for (int k = tx_stage_roots(stage, roots) - 1; k >= 0; k--)
+    if (roots[k])
+      tx_map_put(graph->context, &ranges, roots[k], &index->range);
+  for (int at = nodes.count - 1; at >= 0; at--) {
+    tx_expr node = nodes.items[at];
+    const tx_interval *own = tx_map_get(&ranges, node);
+    if (node == subscript)
+      return *own;
+    for (int k = 0; k < node->count; k++) {
+      tx_interval range = range_for_operand(graph, *own, index, node, k);
+      const tx_interval *other = tx_map_get(&ranges, node->operands[k]);
+      range = other ? tx_hull(range, *other) : range;
+      tx_map_put(graph->context, &ranges, node->operands[k],
+                 tx_duplicate(graph->context, &range, 1, sizeof range));
+    }
+  }
+  return index->range;
+}
+
+// With its other indices confined to that.
+static tx_expr as_used(tx_graph *graph, const tx_stage *stage, int cut, tx_expr subscript) {
+  tx_expr confined = subscript;
+  for (int k = 0; k < stage->depth; k++) {
+    tx_expr index = stage->domain[k];
+    if (k != cut && subscript->indices >> k & 1 && index->range.high > 0)
+      confined = confine(graph, confined, index, range_of_use(graph, stage, index, subscript));
+  }
+  return confined;
+}
+
+// ---- How far it reaches
 
 // Rank by rank, since a clamped subscript has no one offset. What lies outside the tensor is zero on any
 // rank.
@@ -42,7 +113,9 @@ tx_reach tx_reach_of(const tx_axis_cuts *axis, const tx_stage *stage, int index,
     return (tx_reach){.is_near = true};
   bool is_plain = !(subscript->contents & (TX_HAS_DATA | TX_HAS_CHECK)),
        wraps = is_plain && subscript->op == TX_OP_MODULO && subscript->operands[1] == extent;
-  tx_expr own = tx_within_block(axis, wraps ? subscript->operands[0] : subscript, stage->domain[index]);
+  tx_expr own =
+      tx_within_block(axis, wraps ? subscript->operands[0] : as_used(axis->graph, stage, index, subscript),
+                      stage->domain[index]);
   int64_t whole = extent->value.integer, block = whole / axis->ranks;
   if (wraps && own->range.low >= whole / 2) // as in `(i + N - 1) % N`
     own = tx_plus(axis->graph, own, -whole);
