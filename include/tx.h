@@ -297,7 +297,8 @@ TX_API tx_status tx_rank(tx_program *program, int *rank, int *count);
 // Compiles and tunes the program for the present shapes, with every value of its bounded sizes, and writes
 // one file: the source with its imports, the definitions, `tf32`, `memory_limit` and the kernels. No tensor
 // is saved, and tensors need be bound only to resolve the shapes. The file is written atomically, and
-// replaces an existing file only if that is a saved program.
+// replaces an existing file only if that is a saved program. Ranks that have been prepared all call this, and
+// rank 0 writes.
 //
 // Every later release opens it. With the same shapes, release and kind of GPU it needs no NVRTC; otherwise it
 // is compiled again from its source.

@@ -3,6 +3,7 @@
 #include "frontend/text.h"
 #include "runtime/inspect.h"
 #include "runtime/program/program.h"
+#include "runtime/program/ranks.h"
 #include "runtime/tune/stopwatch.h"
 #include <math.h>
 #include <sys/stat.h>
@@ -108,9 +109,18 @@ static void write_and_commit(tx_context *context, void *argument) {
 }
 
 // In a context of its own, so that the temporary file is gone when a failed call returns.
+static void save_here(void *argument) {
+  const tx_saving *saving = argument;
+  tx_scoped(saving->program->host.context, write_and_commit, argument);
+}
+
 static void save(tx_program *program, void *path) {
   tx_require_argument(&program->host, path, "the path");
-  tx_scoped(program->host.context, write_and_commit, &(tx_saving){program, .path = path});
+  tx_saving saving = {program, .path = path};
+  if (program->device.world.is_connected)
+    tx_on_first_rank(program->host.context, &program->queue, save_here, &saving);
+  else
+    save_here(&saving);
 }
 
 tx_status tx_save(tx_program *program, const char *path) { return tx_call(program, save, (void *)path); }
