@@ -102,6 +102,26 @@ def is_explained(check, noise):
     return float(noise["error"]) > (0 if check["passed"] else float(check["error"]) / 4)
 
 
+def is_alike(marked, plain):
+    """The values count only where they are those of the marked program's reference."""
+    if any(marked[field] != plain[field] for field in ("name", "type", "shape")):
+        return False
+    ours, theirs = (np.array([each["min"], each["mean"], each["max"]], "f8") for each in (marked, plain))
+    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    return is_doubtful(marked["check"]) or np.allclose(ours, theirs, 0, 10 * EXACT_TOLERANCE * scale, True)
+
+
+def change_by_marks(text, report):
+    """--check evaluates the program with its marks, which one rank ignores."""
+    done = run_reference(text)
+    if done.returncode:
+        return f"only on one rank, {complaint(done)}"
+    pairs = zip(report["outputs"], json.loads(done.stdout)["outputs"], strict=True)
+    return next(
+        (f"{ours}, but unmarked {theirs}" for ours, theirs in pairs if not is_alike(ours, theirs)), ""
+    )
+
+
 def judge(command, text):
     done = run(command, text, "--check", "--json")
     if done.returncode not in (0, 4):
@@ -109,6 +129,8 @@ def judge(command, text):
         refused = done.returncode == reference.returncode == 1
         return Verdict(REFUSED if refused else BROKEN, complaint(done))
     report = json.loads(done.stdout)
+    if change := on_one_rank(text) != text and change_by_marks(text, report):
+        return Verdict(WRONG, change, report)
     doubtful = {name: check for name, check in checks(done).items() if is_doubtful(check)}
     return weigh(text, doubtful, report) if doubtful else Verdict(AGREED, "", report)
 

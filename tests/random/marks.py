@@ -93,10 +93,7 @@ def cut_value(chance, text, axis):
     if not places:
         return text
     found = chance.choice(places)
-    name, cut = (
-        found[1],
-        chance.choice((f", 0, {axis}", f", 1, {axis}", f", -1, {axis}", f", -2, {axis}", "")),
-    )
+    name, cut = found[1], f", {chance.choice((0, 0, 1, -1, -1, -2))}, {axis}" * (chance.random() < 0.95)
     return f"{text[: found.end()]}\n{name} = shard({name}{cut}){text[found.end() :]}"
 
 
@@ -106,7 +103,7 @@ def is_misfit(text):
 
 
 def with_marks(text, chance):
-    """None if no mark fits. An even TX_SIM_SEED runs collectives early, and an odd one late."""
+    """None unless each axis gets a mark. An even TX_SIM_SEED runs collectives early, and an odd one late."""
     ranks, mesh, axes = chance.choice(MESHES)
     options, rest = re.sub(r" TX_SIM_SEED=\d+", "", text, count=1).split("\n", 1)
     text = f"{options} TX_SIM_SEED={chance.randrange(1, 100)} TX_SHARE_GPU=1 --gpus {ranks}\n{mesh}\n{rest}"
@@ -115,7 +112,7 @@ def with_marks(text, chance):
         marked = chance.choice((cut_declaration, cut_value))(chance, text, axes[marks % len(axes)])
         if marks < wanted and marked != text and not is_misfit(marked):
             text, marks = marked, marks + 1
-    return text if re.search(r" in (across|down)|, (across|down)\)", text) else None
+    return text if all(re.search(rf"( in|,) {axis}[],)]", text.split("\n", 2)[2]) for axis in axes) else None
 
 
 def marked_program(seed):

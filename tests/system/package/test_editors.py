@@ -39,7 +39,9 @@ SAMPLES = {
     **{f"{word}[": "builtin" for word in REDUCTIONS},
     **{f"{word}(": "builtin" for word in FUNCTIONS},
     **dict.fromkeys(["3", "1_000", "0xff", "2.", ".5", "1e-5", "2.e3"], "number"),
-    **dict.fromkeys(["x1", "sizes", "scan = ", "mesh = ", "my_exp(", "mean = ", "model.output", "h[0].type"], None),
+    **dict.fromkeys(
+        ["x1", "sizes", "scan = ", "mesh = ", "my_exp(", "mean = ", "model.output", "h[0].type"], None
+    ),
     "x # input": "comment",
     '"a#for"': "string",
 }

@@ -74,16 +74,10 @@ def torchrun(count):
 def mpirun(count):
     if not shutil.which("mpirun"):
         pytest.skip("needs Open MPI")
-    options = [
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        "--mca",
-        "oob_tcp_if_include",
-        "lo",
-    ]
-    return ["mpirun", *options, "-n", count]
+    # Version 5 refuses loopback for its daemons, and starts none on one host.
+    is_old = " 4." in subprocess.run(["mpirun", "--version"], capture_output=True, text=True).stdout
+    options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    return ["mpirun", *options, *["--mca", "oob_tcp_if_include", "lo"] * is_old, "-n", count]
 
 
 LAUNCHERS = {"torchrun": torchrun, "mpirun": mpirun}
@@ -127,6 +121,10 @@ class Job:
         """Their process ids."""
         own = [each.pid for each in self.processes]
         return own if len(own) > 1 else children_of(own[0])
+
+    def has_ended(self):
+        """Any of its processes."""
+        return any(each.poll() is not None for each in self.processes)
 
     def finish(self, seconds=SECONDS_FOR_A_JOB):
         try:
@@ -175,11 +173,10 @@ class Machine:
             **(simulated if self.is_simulated else real),
         }
 
-    def is_connected(self, process):
-        """Whether it has come as far as NCCL."""
-        return ("tx-sim-nccl" if self.is_simulated else "libnccl") in Path(
-            f"/proc/{process}/maps"
-        ).read_text()
+    def has_connected(self, job, count):
+        """Whether so many ranks have come as far as NCCL."""
+        name = "tx-sim-nccl" if self.is_simulated else "libnccl"
+        return sum(name in Path(f"/proc/{rank}/maps").read_text() for rank in job.ranks()) == count
 
     def example(self, name):
         if not self.is_simulated:

@@ -17,7 +17,7 @@ STEP = """mesh data
 size B = 8
 input x: f32[B in data, 4]
 state w: f32[4 in data]
-w += sum[b](x[b])
+w[d] += sum[b](x[b, d])
 """
 X = np.arange(32, dtype="f4").reshape(8, 4) ** 2
 
@@ -74,8 +74,8 @@ def test_a_cut_that_does_not_divide_is_one_error(machine, step):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (STEP.replace("B = 8", "B = 16"), "rank 1 has different inputs, or different shapes"),
-        (STEP.replace("(x[b])", "(2 * x[b])"), "rank 1 has a different program"),
+        (STEP.replace("B = 8", "B = 16"), "ranks 0 and 1 have different inputs, shapes"),
+        (STEP.replace("(x[", "(2 * x["), "ranks 0 and 1 have different programs"),
     ],
     ids=["shapes", "programs"],
 )
@@ -107,12 +107,10 @@ def test_killing_a_rank_ends_the_other(machine, how, victim):
     Path("endless.tx").write_text(ENDLESS)
     timeout = 20
     job = machine.start(how, 2, *machine.tcc, "endless.tx", "-o", "y.npz", f"--timeout={timeout}")
-    await_condition(
-        lambda: len(job.ranks()) == 2 and all(map(machine.is_connected, job.ranks())), 120, "no start"
-    )
+    await_condition(lambda: job.has_ended() or machine.has_connected(job, 2), 120, "no start")
     time.sleep(0.5 if machine.is_simulated else 5)
     ranks = job.ranks()
-    assert all(map(is_alive, ranks))
+    assert not job.has_ended(), job.finish().stderr
     os.kill(ranks[victim], signal.SIGKILL)
     job.finish(timeout + 15)
     await_condition(lambda: not any(map(is_alive, ranks)), 5, "a rank did not end")

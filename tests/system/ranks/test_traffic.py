@@ -1,5 +1,6 @@
 """What the plans send is what a textbook's would, and with one rank marks cost nothing. Nothing runs here."""
 
+import math
 import re
 import shutil
 from collections import Counter
@@ -10,6 +11,7 @@ from tests.system.models import test_models as models
 from tests.system.ranks.test_models import GPT2, LLAMA
 
 RANKS = 4
+GPT2_BYTES = [4 * math.prod(shape) for shape in models.gpt2_shapes().values()]
 
 
 def plan_of(sim, source, *arguments):
@@ -35,9 +37,8 @@ def traffic(plan):
 
 @pytest.fixture
 def gpt2():
-    """The arguments, and the bytes of each weight."""
-    sizes = [tensor.nbytes for tensor in models.save_checkpoint(models.gpt2_shapes()).values()]
-    return [GPT2, "-i", "model=model.safetensors", "-DL=2", "-DE=16"], sizes
+    models.save_checkpoint(models.gpt2_shapes())
+    return [GPT2, "-i", "model=model.safetensors", "-DL=2", "-DE=16"]
 
 
 @pytest.fixture
@@ -47,8 +48,7 @@ def llama():
 
 
 def test_each_gradient_of_gpt2_is_reduced_once_and_each_weight_gathered_once(sim, gpt2):
-    words, sizes = gpt2
-    plan = plan_of(sim, None, *words)
+    plan, sizes = plan_of(sim, None, *gpt2), GPT2_BYTES
     reductions = [moved for kind, moved in collectives(plan) if kind == "reduce_scatter"]
     assert sorted(size for moved in reductions for size in moved) == sorted(sizes)
     assert len(reductions) <= 2, "small gradients share a collective"
@@ -59,9 +59,8 @@ def test_each_gradient_of_gpt2_is_reduced_once_and_each_weight_gathered_once(sim
 
 
 def test_a_rank_has_its_share_of_the_moments(sim, gpt2):
-    words, sizes = gpt2
-    kilobytes = float(re.search(r"([\d.]+) kB states", plan_of(sim, None, *words))[1])
-    assert 1000 * kilobytes == pytest.approx(sum(sizes) * (1 + 3 / RANKS), rel=0.01)
+    kilobytes = float(re.search(r"([\d.]+) kB states", plan_of(sim, None, *gpt2))[1])
+    assert 1000 * kilobytes == pytest.approx(sum(GPT2_BYTES) * (1 + 3 / RANKS), rel=0.01)
 
 
 @pytest.mark.parametrize("tokens", [1, 16])
