@@ -98,11 +98,14 @@ static tx_expr read_near(const partitioner *p, tx_expr read, tx_reach reach) {
                    tx_plus(p->graph, tx_block_start(&p->axis, stage->shape[dimension]), -reach.before));
 }
 
-// As from an embedding's table, or at a token's target among its logits.
+// As from an embedding's table, or at a token's target among its logits. A loop would take them in every
+// round, where one gather before it may serve all.
 static bool takes_few(const partitioner *p, tx_expr read) {
+  double times = tx_repetitions(p->stage->runs_in) / tx_repetitions(read->stage->runs_in);
   return cut_of(p, p->stage)->index == TX_WHOLE && !p->stage->length && tx_is_float(read->type) &&
          !p->forms[read->stage->id].whole && __builtin_popcount(read->indices) <= TX_MAX_RANK &&
-         2 * tx_most_points(p->stage, read->indices) * tx_type_bytes(read->type) < tx_stage_size(read->stage);
+         2 * times * tx_most_points(p->stage, read->indices) * tx_type_bytes(read->type) <
+             tx_stage_size(read->stage);
 }
 
 // Each rank takes the elements that it has, and they are added up. Adding -0 changes nothing, not even a
