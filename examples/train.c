@@ -398,7 +398,7 @@ static int claim_folder(const char *path) {
 // Gives 0 if there is no checkpoint.
 static int last_saved_step(const char *path) {
   DIR *folder = opendir(path);
-  check_system(!folder, "read", path);
+  check_system(!folder, "open", path);
   int last = 0;
   for (const struct dirent *entry; (entry = readdir(folder));) {
     int step, end = 0;

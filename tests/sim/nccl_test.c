@@ -278,8 +278,9 @@ static void prepare_order(int seed) {
 static bool came_in_order(void) { return !test_driver.cuCtxSynchronize() && *cells[3] == 2; }
 
 static void make_wait(CUstream waiting, CUstream awaited) {
-  CUevent event;
-  test_driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+  static CUevent event;
+  if (!event)
+    test_driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
   test_driver.cuEventRecord(event, awaited);
   test_driver.cuStreamWaitEvent(waiting, event, 0);
 }

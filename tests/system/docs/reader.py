@@ -78,7 +78,9 @@ def shrunk(program):
 
 
 def unset_sizes(program):
-    shapes = " ".join(re.findall(r"(?m)^(?:input|weights|state) .*?\[(.*?)\]", program))
+    shapes = " ".join(
+        re.findall(r"(?m)^(?:input|weights|state) .*?\[(.*?)\]", re.sub(r" in \w+", "", program))
+    )
     return [
         name for name in set(re.findall(r"[A-Za-z]\w*", shapes)) if not re.search(rf"\b{name} <?=", program)
     ]

@@ -174,6 +174,10 @@ def test_errors_carry_the_compilers_message(tmp_path):
         on_cpu(DOUBLE, tune="fast")
     with pytest.raises(tx.UsageError, match="whole number of bytes"):
         on_cpu(DOUBLE, memory_limit="8GB")
+    with pytest.raises(tx.UsageError, match="timeout must be"):
+        on_cpu(DOUBLE, timeout=0)
+    with pytest.raises(tx.UsageError, match="the id must be"):
+        on_cpu(DOUBLE).join(0, 1, b"short")
     with pytest.raises(tx.DeviceError):
         tx.compile("output y = 1", device="cuda:999").run()
 

@@ -1,6 +1,7 @@
 """The command and the library on several ranks: starting, disagreeing, dying and resuming."""
 
 import importlib.util
+import json
 import os
 import signal
 import sys
@@ -63,6 +64,22 @@ def test_a_checkpoint_of_n_ranks_resumes_on_m(machine, step):
             "w=w.npy",
         )
         np.testing.assert_array_equal(np.load("w.npy"), (done + 1) * X.sum(0))
+
+
+def test_ranks_tune_and_time_together(machine, step):
+    job = machine.run("gpus", 2, *step, "--tune=quick", "--bench", "--check", "--json")
+    assert json.loads(job.stdout)["run_us"] > 0
+
+
+@pytest.mark.parametrize("how", ["gpus", "as-srun"])
+def test_a_range_error_on_one_rank_ends_all_with_no_file(machine, how):
+    Path("bad.tx").write_text(
+        "mesh data; input at: i32[4 in data]; input x: f32[3]; output y = sum[i](x[at[i]])"
+    )
+    job = machine.start(how, 2, *machine.tcc, "bad.tx", "-i", "at=[0,1,2,7]", "-o", "y.npz").finish(60)
+    assert "subscript 7 " in job.stderr
+    assert 0 not in job.statuses and job.statuses[-1] == 1
+    assert names() == ["bad.tx"]
 
 
 def test_a_cut_that_does_not_divide_is_one_error(machine, step):

@@ -55,6 +55,37 @@ Test(ranks, join_by_an_id_and_fail_once_the_other_has_gone) {
   cr_expect_eq(tx_sim_live_resources(), 0);
 }
 
+// The collective is on a stream of the library's, which must have joined the caller's by the end.
+static bool sum_by_replay(int rank) {
+  CUstream stream;
+  CUgraphExec executable;
+  float *x = client_device_copy(whole + 2 * rank, 2), *y = client_device_copy(whole, 1);
+  test_driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+  if (tx_join(program, rank, 2, &id) || client_bind("x", TX_DEVICE, x, 2) ||
+      tx_bind_output(program, "y", TX_DEVICE, y, sizeof *y) || tx_prepare(program))
+    return false;
+  tx_sim_begin_capture(stream);
+  bool has_failed = tx_launch(program, stream);
+  CUgraph graph = tx_sim_take_capture();
+  if (has_failed || !graph || test_driver.cuGraphInstantiateWithFlags(&executable, graph, 0))
+    return false;
+  x[0] += 50000;
+  test_driver.cuGraphLaunch(executable, stream);
+  test_driver.cuStreamSynchronize(stream);
+  test_driver.cuGraphExecDestroy(executable);
+  test_driver.cuGraphDestroy(graph);
+  test_driver.cuStreamDestroy(stream);
+  return *y == 104321;
+}
+
+Test(ranks, are_captured_with_their_collectives) {
+  test_open_gpu();
+  OK(tx_make_id(program, 0, &id));
+  pid_t peer = start_peer(sum_by_replay);
+  cr_assert(sum_by_replay(0), "%s", tx_message(program));
+  expect_success(peer);
+}
+
 static tx_nccl nccl;
 static ncclUniqueId callers_id;
 
