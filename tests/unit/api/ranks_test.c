@@ -113,7 +113,7 @@ Test(ranks, with_no_id_give_shapes_but_do_not_run) {
   tx_info info = {.size = sizeof info};
   int results;
   OK(tx_join(program, 1, 2, NULL) || tx_output_count(program, &results) || tx_input_info(program, 0, &info));
-  cr_expect(info.shape[0] == 2 && info.whole_shape[0] == 4 && info.first[0] == 2);
+  cr_expect(info.shape && info.shape[0] == 2 && info.whole_shape[0] == 4 && info.first[0] == 2);
   OK(client_bind("x", TX_HOST, whole, 2));
   REFUSED(tx_run(program), TX_ERROR_USAGE, "with no id");
 }
