@@ -15,11 +15,11 @@ GROUP = re.compile(r"<(\w+)>")
 class RandomGroups:
     """In a statement, `<g>` is a group: itself in one program, and each member in turn in the other."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, extents=(1, 2, 5, 33)):
         chance = self.chance = random.Random(seed)
         values = np.random.default_rng(seed)
         self.checkpoint = {
-            name: values.normal(size=chance.choices((1, 2, 5, 33), k=chance.randint(0, 3)))
+            name: values.normal(size=chance.choices(extents, k=chance.randint(0, 3)))
             for name in chance.sample(NAMES, chance.randint(1, 4))
         }
         self.members = range(len(self.checkpoint))
