@@ -22,10 +22,10 @@ static const tx_module *parse(tx_context *context, const tx_source *input) {
 // Each size with no default is 3, and a group that is named `model` has a few members and settings.
 static tx_bindings bindings_for(tx_context *context, const tx_module *module) {
   static const int64_t square[] = {4, 4};
-  static const tx_known_tensor members[] = {{"model", "bias", TX_F32, 1, square},
-                                            {"model", "h.0.n", TX_I32, 0, NULL},
-                                            {"model", "h.0.w", TX_BF16, 2, square},
-                                            {"model", "h.1.w", TX_BF16, 2, square}};
+  static const tx_known_tensor members[] = {{"model", "bias", TX_F32, 1, .shape = square},
+                                            {"model", "h.0.n", TX_I32, 0, .shape = NULL},
+                                            {"model", "h.0.w", TX_BF16, 2, .shape = square},
+                                            {"model", "h.1.w", TX_BF16, 2, .shape = square}};
   static const char json[] =
       "{\"layers\": 2.0, \"tied\": true, \"rope\": {\"type\": \"a\", \"scales\": [1, null]}}";
   tx_bindings bindings = {0};

@@ -64,7 +64,7 @@ Test(bindings, a_wrong_definition_is_a_wrong_call) {
 }
 
 Test(bindings, shapes_are_checked_against_declarations) {
-  tx_known_tensor tensor = {NULL, "s", TX_BF16, 1, (int64_t[]){7, 7}};
+  tx_known_tensor tensor = {NULL, "s", TX_BF16, 1, .shape = (int64_t[]){7, 7}};
   const tx_bindings bindings = {.tensors = {&tensor, 1, 1}};
   front_expect_error(program, &bindings, TX_ERROR_PROGRAM,
                      "`s` is given as [7], but its dimension 0 must be 8");
@@ -77,9 +77,9 @@ Test(bindings, shapes_are_checked_against_declarations) {
 
 static const int64_t shape[] = {3};
 static tx_known_tensor members[] = {
-    {"g", "body.h.0.weight", TX_F32, 1, shape},
-    {"g", "body.h.0.weight.scale", TX_I8, 0, NULL},
-    {"g", "body.h.1.weight", TX_F32, 1, shape},
+    {"g", "body.h.0.weight", TX_F32, 1, .shape = shape},
+    {"g", "body.h.0.weight.scale", TX_I8, 0, .shape = NULL},
+    {"g", "body.h.1.weight", TX_F32, 1, .shape = shape},
 };
 static const tx_bindings checkpoint = {.tensors = {members, TX_COUNT(members), TX_COUNT(members)}};
 

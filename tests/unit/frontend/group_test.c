@@ -6,9 +6,9 @@ TestSuite(groups, .fini = test_release);
 
 static const int64_t shape[] = {3, 2};
 static tx_known_tensor members[] = {
-    {"model", "b.w", TX_F32, 1, shape},     {"model", "a.w", TX_F32, 2, shape},
-    {"model", "a.n", TX_I32, 0, NULL},      {"model", "c.w", TX_I8, 1, shape},
-    {"model", "d.w", TX_F32, 1, shape + 1},
+    {"model", "b.w", TX_F32, 1, .shape = shape},     {"model", "a.w", TX_F32, 2, .shape = shape},
+    {"model", "a.n", TX_I32, 0, .shape = NULL},      {"model", "c.w", TX_I8, 1, .shape = shape},
+    {"model", "d.w", TX_F32, 1, .shape = shape + 1},
 };
 static const tx_bindings checkpoint = {.tensors = {members, TX_COUNT(members), TX_COUNT(members)}};
 
@@ -52,7 +52,8 @@ Test(groups, the_last_layer_gets_its_gradient_first) {
 }
 
 Test(groups, a_name_that_is_no_text_is_refused_once_it_is_used) {
-  tx_known_tensor tensors[] = {{"model", "w", TX_F32, 0, NULL}, {"model", "caf\xe9", TX_F32, 0, NULL}};
+  tx_known_tensor tensors[] = {{"model", "w", TX_F32, 0, .shape = NULL},
+                               {"model", "caf\xe9", TX_F32, 0, .shape = NULL}};
   const tx_bindings bindings = {.tensors = {tensors, 2, 2}};
   cr_expect_eq(front_lower("weights model.*; output y = model.w", &bindings)->parameters.count, 1);
   front_expect_error("state model.*", &bindings, TX_ERROR_PROGRAM, "is not UTF-8");

@@ -36,9 +36,10 @@ static void add_layer(checkpoint *tensors, const char *name, int64_t rows, int64
   const int64_t *shape = tx_duplicate(&test_context, (int64_t[]){rows, columns}, 2, sizeof *shape);
   const char *weight = tx_format(&test_context, "%s.weight", name),
              *bias = tx_format(&test_context, "%s.bias", name);
-  TX_PUSH(&test_context, *tensors, (tx_known_tensor){"model", weight, TX_F32, rows ? 2 : 1, shape + !rows});
+  TX_PUSH(&test_context, *tensors,
+          (tx_known_tensor){"model", weight, TX_F32, rows ? 2 : 1, .shape = shape + !rows});
   if (biased)
-    TX_PUSH(&test_context, *tensors, (tx_known_tensor){"model", bias, TX_F32, 1, shape + 1});
+    TX_PUSH(&test_context, *tensors, (tx_known_tensor){"model", bias, TX_F32, 1, .shape = shape + 1});
 }
 
 Test(lowering, gpt2) {
