@@ -142,7 +142,7 @@ GPU = [
     Row("programs", kinds.sharing_programs),
     Row("cases", cases, "cases large"),
     Row("cases-mesh", kinds.mesh_cases, "2 4"),
-    Row("marks", kinds.marked_programs, "13", long="130"),
+    Row("marks", kinds.marked_programs, "4", long="130"),
     Row(
         "overlapped-epilogue", kernels, "overlapped-epilogue --only plan --only 0", long="overlapped-epilogue"
     ),

@@ -78,7 +78,12 @@ def some_cases(words, setting):
 def mesh_cases(words, setting):
     """RANKS... They share one GPU, and the cases that have no mesh are left out."""
     folder, options = TOP / "tests/conformance/cases", ("--device", "cuda", "--tune", "off", "--gpus")
-    command = ["env", "TX_SHARE_GPU=1", *setting.command(one_at_a_time(setting), *options)]
+    command = [
+        "env",
+        "TX_SHARE_GPU=1",
+        "NCCL_IB_DISABLE=1",
+        *setting.command(one_at_a_time(setting), *options),
+    ]
     tests = [
         (f"{ranks}/{name}", test)
         for ranks in words
@@ -189,7 +194,15 @@ def marked_programs(words, setting):
     """COUNT"""
     count = 2 if setting.rehearse else words[0]
     return random_programs(
-        ["--marks", f"--count={count}", "--", setting.build / one_at_a_time(setting)], setting
+        [
+            "--marks",
+            f"--count={count}",
+            "--",
+            "env",
+            "NCCL_IB_DISABLE=1",
+            setting.build / one_at_a_time(setting),
+        ],
+        setting,
     )
 
 
