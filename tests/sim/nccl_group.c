@@ -71,7 +71,8 @@ static bool is_in_place(const tx_sim_operation *operation) {
 }
 
 static bool overlaps_itself(const tx_sim_operation *operation) {
-  return is_collective(operation) && operation->from < operation->to + bytes_written(operation) &&
+  return is_collective(operation) && part_bytes(operation) &&
+         operation->from < operation->to + bytes_written(operation) &&
          operation->to < operation->from + bytes_read(operation) && !is_in_place(operation);
 }
 
@@ -144,7 +145,9 @@ static void add_messages(exchange *all, const tx_sim_operation *operation, char 
       all->messages[all->count++] = message;
     message.is_outgoing = true;
     message.signature = operation->signature;
-    message.data = (char *)operation->from + (verb == TX_SIM_REDUCE_SCATTER ? peer * bytes : 0);
+    message.data = (char *)operation->from;
+    if (verb == TX_SIM_REDUCE_SCATTER && bytes)
+      message.data += peer * bytes;
     if (verb != TX_SIM_RECEIVE)
       all->messages[all->count++] = message;
   }
