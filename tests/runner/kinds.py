@@ -90,7 +90,7 @@ def mesh_cases(words, setting):
         for name, test in case_tests(folder, [*command, ranks], setting.test_seconds)
         if name.startswith(("mesh/", "mesh_corners/"))
     ]
-    return jobs_of(chosen(tests, setting.only))
+    return jobs_of(chosen(tests[: 1 if setting.rehearse else None], setting.only))
 
 
 def one_at_a_time(setting):
@@ -192,7 +192,7 @@ def random_programs(words, setting):
 
 def marked_programs(words, setting):
     """COUNT"""
-    count = 2 if setting.rehearse else words[0]
+    count = 1 if setting.rehearse else words[0]
     return random_programs(
         [
             "--marks",
