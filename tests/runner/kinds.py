@@ -191,7 +191,7 @@ def random_programs(words, setting):
 
 
 def marked_programs(words, setting):
-    """COUNT"""
+    """COUNT. Seed 0 is sensitive to rounding, and so few programs cannot spare one."""
     count = 1 if setting.rehearse else words[0]
     return random_programs(
         [
