@@ -193,17 +193,8 @@ def random_programs(words, setting):
 def marked_programs(words, setting):
     """COUNT. Seed 0 is sensitive to rounding, and so few programs cannot spare one."""
     count = 1 if setting.rehearse else words[0]
-    return random_programs(
-        [
-            "--marks",
-            f"--count={count}",
-            "--",
-            "env",
-            "NCCL_IB_DISABLE=1",
-            setting.build / one_at_a_time(setting),
-        ],
-        setting,
-    )
+    command = ["env", "NCCL_IB_DISABLE=1", setting.build / one_at_a_time(setting)]
+    return random_programs(["--marks", "--first=1", f"--count={count}", "--", *command], setting)
 
 
 def random_shards(words, setting):
