@@ -54,16 +54,16 @@ typedef struct {
   int running;
   bool is_ending;
   int killed, by_signal; // the rank that was first, or -1
-} family;
+} rank_processes;
 
-static void signal_ranks(family *all, int number) {
+static void signal_ranks(rank_processes *all, int number) {
   all->is_ending = true;
   for (int rank = 0; rank < all->command->ranks; rank++)
     if (all->ranks[rank] > 0)
       kill(all->ranks[rank], number);
 }
 
-static void collect(family *all) {
+static void collect(rank_processes *all) {
   bool has_failed = false;
   for (int rank = 0, status; rank < all->command->ranks; rank++) {
     if (all->ranks[rank] <= 0 || waitpid(all->ranks[rank], &status, WNOHANG) <= 0)
@@ -82,7 +82,7 @@ static void collect(family *all) {
 }
 
 // Gives the signal by which this process was asked to end meanwhile, or 0.
-static int supervise(family *all, const sigset_t *awaited) {
+static int supervise(rank_processes *all, const sigset_t *awaited) {
   int ending = 0;
   while (all->running > 0) {
     int number = all->is_ending ? sigtimedwait(awaited, NULL, &(struct timespec){.tv_sec = GRACE_SECONDS})
@@ -117,7 +117,7 @@ static void share_memory(tx_command *command, int *pipe_ends) {
 }
 
 bool tx_command_fork_ranks(tx_command *command) {
-  family all = {command, TX_NEW_ARRAY(command->context, pid_t, command->ranks), .killed = -1};
+  rank_processes all = {command, TX_NEW_ARRAY(command->context, pid_t, command->ranks), .killed = -1};
   int pipe_ends[2];
   share_memory(command, pipe_ends);
   sigset_t awaited = awaited_signals(), old;

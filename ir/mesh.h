@@ -58,6 +58,8 @@ typedef struct {
   int axis;
 } tx_collective;
 
+static inline bool tx_is_sum(tx_collective collective) { return collective.kind <= TX_REDUCE_SCATTER; }
+
 static inline const char *tx_collective_name(tx_collective_kind kind) {
   return (const char *const[]){"all_reduce", "reduce_scatter", "all_gather", "from_previous",
                                "from_next"}[kind];

@@ -25,6 +25,8 @@ static bool has_raw_operand(tx_graph *graph, tx_expr node, int room) {
 }
 
 static bool holds_raw(tx_graph *graph, const tx_stage *stage, int room) {
+  if (stage->operand) // to pass between ranks is no operation
+    return !tx_is_sum(stage->collective) && holds_raw(graph, stage->operand, room + 1);
   for (; stage->target && room > 0; stage = stage->base, room--)
     if (is_unstabilised(graph, stage->body, room))
       return true;

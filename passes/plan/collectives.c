@@ -12,11 +12,12 @@ enum { LARGE_BYTES = 1 << 20 };
 enum { LATENCY_MICROSECONDS = 10, BYTES_PER_MICROSECOND = 100000 };
 
 static const tx_template templates[] = {
-    [TX_ALL_REDUCE] = {"all_reduce", "each rank has a part of a sum that all need"},
-    [TX_REDUCE_SCATTER] = {"reduce_scatter", "each rank has a part of a sum, and needs a block of it"},
-    [TX_ALL_GATHER] = {"all_gather", "each rank needs what all have"},
-    [TX_FROM_PREVIOUS] = {"from_previous", "a stencil reads the edge of the block before"},
-    [TX_FROM_NEXT] = {"from_next", "a stencil reads the edge of the block after"},
+    [TX_ALL_REDUCE] = {"all_reduce", .reason = "each rank has a part of a sum that all need"},
+    [TX_REDUCE_SCATTER] = {"reduce_scatter",
+                           .reason = "each rank has a part of a sum, and needs a block of it"},
+    [TX_ALL_GATHER] = {"all_gather", .reason = "each rank needs what all have"},
+    [TX_FROM_PREVIOUS] = {"from_previous", .reason = "a stencil reads the edge of the block before"},
+    [TX_FROM_NEXT] = {"from_next", .reason = "a stencil reads the edge of the block after"},
 };
 
 // As a copy, which is all that the passes over kernels need to know of it.
@@ -69,9 +70,7 @@ static bool needs_any(tx_graph *graph, const tx_kernel *kernel, tx_stages values
 
 // ---- Waves
 
-static bool is_sum(const tx_stage *stage) {
-  return stage->operand && stage->collective.kind <= TX_REDUCE_SCATTER;
-}
+static bool is_sum(const tx_stage *stage) { return stage->operand && tx_is_sum(stage->collective); }
 
 // To wait, it would have to keep a large operand in memory, or keep a large sum from starting.
 static int earliest_wave(tx_graph *graph, const tx_stage *stage, tx_stages inputs, const int *waves) {
