@@ -279,8 +279,9 @@ def write_programs(topic: str, page: Page, report: Record) -> None:
     mean = (
         f" The geometric mean is **{times(summary['speedup'])}** the best peer." if summary["count"] else ""
     )
+    options = f"--tune {report['tune']} --jobs {report['jobs']}"
     parts = [
-        f"On an {card(report)} with PyTorch {release(report)} and `--tune {report['tune']}`.{mean}\n",
+        f"On an {card(report)} with PyTorch {release(report)} and `{options}`.{mean}\n",
         new_table(PROGRAM_COLUMNS, [program_line(name, report) for name in names]),
     ]
     if compared := [

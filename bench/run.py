@@ -101,7 +101,9 @@ def run(workers: list[Worker], options: argparse.Namespace, folder: Path) -> int
         worker.await_start()
     machine = {} if options.tiny else workers[0].call(contest, "machine")
     rows: dict[str, Record] = {}
-    assemble = functools.partial(report.assemble, machine, options.tune[0], topics, rows)
+    assemble = functools.partial(
+        report.assemble, machine | {"jobs": len(workers)}, options.tune[0], topics, rows
+    )
     for name, row in measurements(workers, names, options, folder):
         rows[name] = row | {key: getattr(CASES[name], key) for key in ("topic", "target", "baseline")}
         print(f"{name:28} {report.describe(rows[name])}", flush=True)

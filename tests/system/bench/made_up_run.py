@@ -86,7 +86,9 @@ def programs():
 
 def cases():
     rows = dict(itertools.chain(workloads(), gradients(), products(), attentions(), programs()))
-    return report.assemble(MACHINE, "quick", {name: each["topic"] for name, each in rows.items()}, rows)
+    return report.assemble(
+        MACHINE | {"jobs": 1}, "quick", {name: each["topic"] for name, each in rows.items()}, rows
+    )
 
 
 def models():
