@@ -92,7 +92,7 @@ def test_a_run_reaches_the_page_and_the_readme(top):
         "| `swiglu` | 100 | 7 | 110 | 300 | 1.10x |",
         "| `mlp`: a whole step with AdamW | 100 | 7 | 400 | 90 | 0.90x |",
         "**2.45x**. The step takes 1,500 MB, and the compiled peer's 1,600 MB.",
-        "with PyTorch 2.12 and `--tune quick`. The geometric mean is **1.00x** the best peer.",
+        "with PyTorch 2.12 and `--tune quick --jobs 1`. The geometric mean is **1.00x** the best peer.",
         "| `even` | 1,000 | eager (of those timed) | 4,000 | 4.00x | 3x | 50% | 0.5 |",
         "| `slow` | 2,000 | FlexAttention | 500 | 0.25x | 1.1x, **missed** | 25% | 0.5 |",
         "| `skewed` | `even` | 2.50x | 2x, **missed** |",
