@@ -9,7 +9,11 @@ import pytest
 
 INCLUDE = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
 CC = os.environ.get("CC", "cc")
-ABIS = {"TX_DRIVER_FUNCTIONS": 12000, "TX_DEPENDENT_LAUNCH_FUNCTIONS": 12030, "TX_GRAPH_LOOP_FUNCTIONS": 12040}
+ABIS = {
+    "TX_DRIVER_FUNCTIONS": 12000,
+    "TX_DEPENDENT_LAUNCH_FUNCTIONS": 12030,
+    "TX_GRAPH_LOOP_FUNCTIONS": 12040,
+}
 SHAPE = "gridDimX gridDimY gridDimZ blockDimX blockDimY blockDimZ sharedMemBytes"
 MEMBERS = {
     "CUlaunchAttribute": "id value value.clusterDim value.programmaticStreamSerializationAllowed",
