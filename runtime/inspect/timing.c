@@ -49,6 +49,27 @@ static void time_subjects(tx_stopwatch *watch, tx_subject *subjects, int count) 
     tx_time_round(watch, subjects, count);
 }
 
+typedef struct {
+  tx_context *context;
+  const tx_sequence *sequence;
+  const tx_kernel *kernel;
+} timed_kernel;
+
+// After a run its loops have ended, and their kernels would end at once. Bytes of 1 are true, and a large
+// count.
+static void reopen_loops(void *argument) {
+  const timed_kernel *timed = argument;
+  const tx_sequence *sequence = timed->sequence;
+  if (timed->kernel->loop && !tx_is_counted(timed->kernel->loop)) // on what is left there it might never end
+    return;
+  for (const tx_loop *loop = tx_loop_around(timed->kernel); loop; loop = loop->parent) {
+    const tx_stage *guard = loop->condition ? loop->condition : loop->counter->base;
+    const tx_buffer *buffer = guard ? sequence->plan->buffers[guard->id] : NULL;
+    if (buffer)
+      tx_gpu_fill(timed->context, sequence->gpu, sequence->scratch + buffer->offset, 1, buffer->bytes);
+  }
+}
+
 static void time_on_gpu(tx_context *context, void *argument) {
   tx_profile *profile = argument;
   tx_program *program = profile->program;
@@ -64,7 +85,9 @@ static void time_on_gpu(tx_context *context, void *argument) {
   tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
   for (int k = 0; k < count; k++) {
     launchers[k] = tx_launcher_new(context, executable->launchers[k].function, executable->launchers[k].code);
-    each[k] = (tx_subject){&launchers[k], .bytes = executable->plan->kernels.items[k]->bytes};
+    timed_kernel timed = {context, sequence, executable->plan->kernels.items[k]};
+    each[k] = (tx_subject){&launchers[k], .bytes = timed.kernel->bytes, .rewind = reopen_loops,
+                           .argument = tx_duplicate(context, &timed, 1, sizeof timed)};
     run.bytes += each[k].bytes;
   }
   tx_pack_launchers(executable, &tensors, tx_gpu_allocate(context, gpu, sizeof(tx_fault)), launchers, count);
