@@ -7,7 +7,7 @@ typedef enum {
   TX_ARGUMENT_BUFFER,     // a pointer to `buffer`
   TX_ARGUMENT_SIZE,       // the bounded size `number`, as int64_t
   TX_ARGUMENT_NUMBER,     // `number` itself, likewise
-  TX_ARGUMENT_ROUND,      // the counter of the loop `number`, likewise
+  TX_ARGUMENT_ROUND,      // the counter of the loop `number`; of a short loop only the low half is read
   TX_ARGUMENT_STRIDE,     // always after that: NULL, or a pointer to an int64_t that is to be added to it
   TX_ARGUMENT_WORKSPACE,  // a pointer to `workspace_bytes` that the kernel may use as it likes
   TX_ARGUMENT_COUNTERS,   // a pointer to `counter_bytes` of zeros, which the kernel leaves zero

@@ -37,11 +37,17 @@ static bool may_restrict(const tx_emitter *emitter, const tx_argument *argument)
          tx_is_read_only(emitter->plan, argument->buffer);
 }
 
+// The CUDA compiler folds constants into addresses only if the counter has 32 bits from the start. A stride
+// may go beyond the bound.
+static bool has_few_rounds(const tx_emitter *emitter, const tx_argument *round) {
+  return emitter->graph->loops.items[round->number]->bound->range.high <= INT32_MAX / 2;
+}
+
 static const char *parameter_type(const tx_emitter *emitter, const tx_argument *argument) {
   switch (argument->kind) {
   case TX_ARGUMENT_TENSOR_MAP: return "const __grid_constant__ TensorMap ";
+  case TX_ARGUMENT_ROUND: return has_few_rounds(emitter, argument) ? "int " : "i64 ";
   case TX_ARGUMENT_NUMBER:
-  case TX_ARGUMENT_ROUND:
   case TX_ARGUMENT_SIZE: return "i64 ";
   case TX_ARGUMENT_STRIDE: return "const i64 *";
   case TX_ARGUMENT_WORKSPACE: return "void *";
@@ -59,7 +65,8 @@ static void add_strides(tx_writer *writer, const tx_emitter *emitter) {
   const char *const *names = emitter->parameters.items;
   for (int k = 0; k < emitter->parameters.count; k++)
     if (emitter->code->arguments.items[k].kind == TX_ARGUMENT_STRIDE)
-      tx_write(writer, "  %s += %s ? *%s : 0;\n", names[k - 1], names[k], names[k]);
+      tx_write(writer, "  %s += %s ? %s(*%s) : 0;\n", names[k - 1], names[k],
+               has_few_rounds(emitter, &emitter->code->arguments.items[k]) ? "int" : "", names[k]);
 }
 
 static const char *write_tail(const tx_emitter *emitter) {

@@ -32,14 +32,14 @@ static void add_sums_of_eighths(float *to, const float *from, int count) {
 
 static const chain chains[] = {
     {"scans", "h[i < T * 1024] = i32(x[i // 1024, i % 1024])",
-     "g[i < T * 1024] = cumsum[i](h[T * 1024 - 1 - i]); h = g % 251", scan_backwards},
+     "g[i < T * 1024] = cumsum[i](h[T * 1024 - 1 - i]); h = i32(g % 251)", scan_backwards},
     {"products, whose tensor maps are arguments",
      "w[n < 1024, k < 1024] = bf16(n == (k + 1) % 1024)\nh = bf16(x)", "h = bf16(h @ transpose(w) + 1)",
      turn_columns},
     {"long rows, which clusters share",
      "h[r < 8, i < T * 128] = i32(x[(r * T * 128 + i) // 1024, (r * T * 128 + i) % 1024])",
      "g[r < 8, i < T * 128] = h[7 - r, T * 128 - 1 - i]\n"
-     "n[r, i] = (g[r, i] + i32(sum[k](g[r, k]))) % 251; h = n",
+     "n[r, i] = (g[r, i] + i32(sum[k](g[r, k]))) % 251; h = i32(n)",
      add_sums_of_eighths},
 };
 
