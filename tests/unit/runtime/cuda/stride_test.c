@@ -208,6 +208,18 @@ Test(strides, so_does_one_that_refuses_a_loop) {
   }
 }
 
+// The first program leaves all other kernels in the cache.
+Test(strides, so_does_an_old_nvrtc) {
+  client_use_new_cache();
+  tx_sim_configuration()->driver_version = 12030;
+  prepare(UNTIL_N);
+  tx_sim_configuration()->driver_version = 12040;
+  tx_sim_fail_call("nvrtcCompileProgram", 1, 0);
+  prepare(UNTIL_N);
+  cr_assert(strstr(client_notes, "one by one, since NVRTC failed"));
+  expect_the_host_to_watch();
+}
+
 Test(strides, a_saved_program_repeats_its_loops_without_nvrtc) {
   const char *path = client_path("loop.txp");
   prepare(UNTIL_N);
