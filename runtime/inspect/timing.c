@@ -88,7 +88,8 @@ static void time_on_gpu(tx_context *context, void *argument) {
     timed_kernel timed = {context, sequence, executable->plan->kernels.items[k]};
     each[k] = (tx_subject){&launchers[k], .bytes = timed.kernel->bytes, .rewind = reopen_loops,
                            .argument = tx_duplicate(context, &timed, 1, sizeof timed)};
-    run.bytes += each[k].bytes;
+    const tx_kernel *kernel = timed.kernel;
+    run.bytes += kernel->bytes * tx_repetitions(kernel->loop ? kernel->loop->parent : tx_loop_around(kernel));
   }
   tx_pack_launchers(executable, &tensors, tx_gpu_allocate(context, gpu, sizeof(tx_fault)), launchers, count);
   if (executable->cuda_graph)
