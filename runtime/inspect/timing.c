@@ -57,9 +57,32 @@ static void time_subjects(tx_stopwatch *watch, tx_world *world, tx_subject *subj
   }
 }
 
+typedef struct {
+  tx_context *context;
+  const tx_sequence *sequence;
+  const tx_kernel *kernel;
+} timed_kernel;
+
+// After a run its loops have ended, and their kernels would end at once. Bytes of 1 are true, and a large
+// count.
+static void reopen_loops(void *argument) {
+  const timed_kernel *timed = argument;
+  const tx_sequence *sequence = timed->sequence;
+  if (timed->kernel->loop && !tx_is_counted(timed->kernel->loop)) // on what is left there it might never end
+    return;
+  for (const tx_loop *loop = tx_loop_around(timed->kernel); loop; loop = loop->parent) {
+    const tx_stage *guard = loop->condition ? loop->condition : loop->counter->base;
+    const tx_buffer *buffer = guard ? sequence->plan->buffers[guard->id] : NULL;
+    if (buffer)
+      tx_gpu_fill(timed->context, sequence->gpu, sequence->scratch + buffer->offset, 1, buffer->bytes);
+  }
+}
+
 static tx_subject subject_for(tx_context *context, const tx_sequence *run, int kernel) {
-  if (!run->launchers[kernel].code->is_collective)
-    return (tx_subject){&run->launchers[kernel], .bytes = run->plan->kernels.items[kernel]->bytes};
+  timed_kernel timed = {context, run, run->plan->kernels.items[kernel]};
+  if (!tx_is_collective(timed.kernel))
+    return (tx_subject){&run->launchers[kernel], .bytes = timed.kernel->bytes, .rewind = reopen_loops,
+                        .argument = tx_duplicate(context, &timed, 1, sizeof timed)};
   tx_sequence *own = tx_duplicate(context, run, 1, sizeof *run);
   own->steps = (tx_steps){0};
   TX_PUSH(context, own->steps, (tx_step){TX_STEP_KERNEL, .kernel = kernel});
@@ -82,8 +105,9 @@ static void time_on_gpu(tx_context *context, void *argument) {
   tx_subject *each = TX_NEW_ARRAY(context, tx_subject, count);
   for (int k = 0; k < count; k++) {
     launchers[k] = tx_launcher_new(context, executable->launchers[k].function, executable->launchers[k].code);
+    const tx_kernel *kernel = executable->plan->kernels.items[k];
     each[k] = subject_for(context, sequence, k);
-    run.bytes += each[k].bytes;
+    run.bytes += kernel->bytes * tx_repetitions(kernel->loop ? kernel->loop->parent : tx_loop_around(kernel));
   }
   tx_pack_launchers(executable, &tensors, tx_gpu_allocate(context, gpu, sizeof(tx_fault)), launchers, count);
   if (executable->cuda_graph)
