@@ -1,7 +1,7 @@
 // A variant's kernels on the GPU. Each is planned, loaded and packed once it is needed, in that order.
 #pragma once
 
-#include "runtime/cuda/graph.h"
+#include "runtime/launch/graph.h"
 #include "runtime/program/choices.h"
 #include "runtime/program/variant.h"
 

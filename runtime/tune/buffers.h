@@ -1,7 +1,7 @@
 // Tensors on the GPU for trying one kernel's candidates, so that tuning never writes to the user's.
 #pragma once
 
-#include "runtime/cuda/launcher.h"
+#include "runtime/launch/launcher.h"
 #include "runtime/tune/integers.h"
 
 typedef struct tx_tuning_buffers tx_tuning_buffers;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/cuda/compiler.h"
-#include "runtime/cuda/graph.h"
+#include "runtime/launch/graph.h"
 
 enum { TX_MOST_SAMPLES = 41 };
 

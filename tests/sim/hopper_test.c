@@ -1,7 +1,7 @@
 // A whole product on Hopper's units, through the runtime's launcher: right as it is written, and caught when
 // any step of its protocol is taken out.
 #include "base/embed.h"
-#include "runtime/cuda/launcher.h"
+#include "runtime/launch/launcher.h"
 #include "tests/support/context.h"
 #include "tests/support/kernel.h"
 #include <criterion/criterion.h>

@@ -2,7 +2,7 @@
 // the run and joins it again.
 #pragma once
 
-#include "runtime/cuda/launcher.h"
+#include "runtime/launch/launcher.h"
 #include "runtime/ranks/world.h"
 
 typedef struct {

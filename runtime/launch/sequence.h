@@ -1,7 +1,7 @@
 // The launches of a plan's steps, in order, as the host makes them: a loop's once for each round.
 #pragma once
 
-#include "runtime/ranks/collectives.h"
+#include "runtime/launch/collectives.h"
 
 typedef struct {
   const tx_gpu *gpu;

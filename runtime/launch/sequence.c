@@ -1,4 +1,4 @@
-#include "runtime/cuda/sequence.h"
+#include "runtime/launch/sequence.h"
 #include "base/work.h"
 
 // Of a loop that data ends: the launches that are made without asking, and those that a caller's graph may

@@ -2,7 +2,7 @@
 // its loops by itself.
 #pragma once
 
-#include "runtime/cuda/sequence.h"
+#include "runtime/launch/sequence.h"
 
 typedef struct tx_cuda_graph tx_cuda_graph;
 

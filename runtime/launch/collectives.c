@@ -1,4 +1,4 @@
-#include "runtime/ranks/collectives.h"
+#include "runtime/launch/collectives.h"
 
 const tx_collectives *tx_load_collectives(tx_context *context, tx_world *world, const tx_plan *plan) {
   const tx_mesh *mesh = &plan->graph->mesh;

@@ -3,7 +3,7 @@
 //
 // A loop with a stride becomes `next_stride; while (condition) { so many rounds; next_stride }`. Collectives
 // make a second chain beside the first, but cannot stand in such a loop.
-#include "runtime/cuda/graph.h"
+#include "runtime/launch/graph.h"
 #include <string.h>
 
 // Below this, launches keep ahead of the GPU anyway, and the first kernel starts sooner without a graph.

@@ -1,4 +1,4 @@
-#include "runtime/cuda/launcher.h"
+#include "runtime/launch/launcher.h"
 #include "base/work.h"
 #include <inttypes.h>
 #include <string.h>
