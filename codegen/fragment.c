@@ -92,23 +92,22 @@ static const char *raw_load(tx_emitter *emitter, tx_expr load) {
 }
 
 // Loads that depend on the same loops share one nest of them.
-static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, const tx_expr *loads, int count,
-                           unsigned loops) {
+static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs loads, unsigned loops,
+                           tx_map *places) {
   tx_expr none = tx_integer(emitter->graph, 0);
-  const char **places = TX_NEW_ARRAY(emitter->context, const char *, count);
-  for (int k = 0; k < count; k++) {
-    const char *name = tx_users_name(emitter, loads[k]->stage->name, "held");
-    places[k] = tx_format(emitter->context, "%s%s", name, subscripts(emitter, fragment, loops, false));
+  TX_EACH (load, loads) {
+    const char *name = tx_users_name(emitter, (*load)->stage->name, "held"),
+               *place = tx_format(emitter->context, "%s%s", name, subscripts(emitter, fragment, loops, false));
+    tx_map_put(emitter->context, places, *load, place);
     if (loops)
-      TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, loads[k]), name,
-              subscripts(emitter, fragment, loops, true));
-    tx_name_as(emitter, loads[k], tx_loaded_value(emitter, loads[k], places[k]), loops);
+      TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, *load), name, subscripts(emitter, fragment, loops, true));
+    tx_name_as(emitter, *load, tx_loaded_value(emitter, *load, place), loops);
   }
   tx_open_loop(emitter, loops & TX_LOOP_STEP ? fragment->step : none);
   tx_open_loop(emitter, loops & TX_LOOP_LANE ? fragment->lane : none);
-  for (int k = 0; k < count; k++) {
-    const char *load = raw_load(emitter, loads[k]);
-    TX_LINE(emitter, "%s%s = %s;", loops ? "" : "const auto ", places[k], load);
+  TX_EACH (load, loads) {
+    const char *text = raw_load(emitter, *load);
+    TX_LINE(emitter, "%s%s = %s;", loops ? "" : "const auto ", (const char *)tx_map_get(places, *load), text);
   }
   tx_close(emitter);
   tx_close(emitter);
@@ -122,9 +121,9 @@ static bool can_wait(const tx_emitter *emitter, const tx_fragment *fragment, tx_
          tx_stage_elements(load->stage) <= tx_extent(kernel->column)->range.high;
 }
 
-void tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs roots) {
+tx_map tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs roots) {
   tx_exprs nodes = tx_nodes(emitter->graph, roots.items, roots.count);
-  tx_map loops = tx_find_loops(emitter, nodes);
+  tx_map loops = tx_find_loops(emitter, nodes), places = {0};
   // A load's address depends on no loop that the load does not, so this order puts it after those that it
   // needs.
   for (unsigned wanted = 0; wanted < TX_LOOP_UNKNOWN; wanted++) {
@@ -134,8 +133,9 @@ void tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs r
           tx_bits_at(&loops, *node) == wanted && !can_wait(emitter, fragment, *node, wanted))
         TX_PUSH(emitter->context, loads, *node);
     if (loads.count > 0)
-      fetch_together(emitter, fragment, loads.items, loads.count, wanted);
+      fetch_together(emitter, fragment, loads, wanted, &places);
   }
+  return places;
 }
 
 void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int pass) {
@@ -199,12 +199,15 @@ static void store_element(tx_emitter *emitter, const tx_kernel_store *store, con
 }
 
 void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
+  tx_expr lane = elements->fragment->lane;
   for (int k = 0; k < elements->stores.count; k++) {
     const tx_kernel_store *store = &elements->stores.items[k];
     const char *value = tx_text(emitter, tx_value_to_store(store));
     if (store->is_summed)
       TX_LINE(emitter, "%s[%s][%s] += %s;", (const char *)tx_map_get(&emitter->column_sums, store->stage),
-              tx_text(emitter, elements->fragment->step), tx_text(emitter, elements->fragment->lane), value);
+              tx_text(emitter, elements->fragment->step), tx_text(emitter, lane), value);
+    else if (elements->vectors[k] && tx_stride_along(emitter->graph, store->offset, lane) < 0)
+      TX_LINE(emitter, "%s[%" PRId64 " - lane] = %s;", elements->vectors[k], lane->range.high, value);
     else if (elements->vectors[k])
       TX_LINE(emitter, "%s[lane] = %s;", elements->vectors[k], value);
     else
@@ -216,7 +219,7 @@ void tx_end_elements(tx_emitter *emitter, const tx_elements *elements) {
     if (!elements->vectors[k])
       continue;
     tx_open_if(emitter, store->wanted);
-    const char *offset = tx_text(emitter, tx_vector_store_offset(emitter, store, elements->fragment->lane));
+    const char *offset = tx_text(emitter, tx_vector_store_offset(emitter, store, lane));
     TX_LINE(emitter, "store(%s, %s, %s);", tx_pointer_to(emitter, store->stage, true), offset,
             elements->vectors[k]);
     tx_close(emitter);

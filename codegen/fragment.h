@@ -14,6 +14,10 @@ typedef struct {
   bool interleaves;           // of loads whose elements alternate in memory, all are wanted
 } tx_fragment;
 
+static inline const char *tx_lane_text(const tx_fragment *fragment) {
+  return tx_loop_of(fragment->lane) ? "lane" : "0";
+}
+
 // So many steps of so many lanes, at the first row and column, which exist. The caller then places it.
 tx_fragment tx_new_fragment(tx_emitter *emitter, int steps, int lanes);
 // Places its first lane, from which the others run along the row or `down`. All exist if that one does.
@@ -32,12 +36,12 @@ tx_expr tx_vectorize_load(tx_emitter *emitter, tx_expr load, tx_expr valid, cons
                           bool may_overread);
 // The stages of which one element needs a long, aligned run, as an unrolled distance does of a point.
 tx_map tx_find_runs(tx_emitter *emitter, const tx_kernel *kernel);
-// Where the lanes of a store make one aligned vector, its offset; otherwise NULL.
+// Where the lanes of a store make one aligned vector, in either direction, its offset; otherwise NULL.
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane);
 
 // Issues all loads under the roots into registers, so that they are in flight together. They keep their names
-// until the scope ends.
-void tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs roots);
+// until the scope ends. Gives the text of those registers, by load.
+tx_map tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs roots);
 
 // Without a last conversion, since a store rounds anyway.
 tx_expr tx_value_to_store(const tx_kernel_store *store);

@@ -175,11 +175,11 @@ tx_map tx_find_runs(tx_emitter *emitter, const tx_kernel *kernel) {
 
 tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store, tx_expr lane) {
   tx_graph *graph = emitter->graph;
-  int64_t lanes = lane->range.high + 1;
-  if (lanes == 1 || emitter->plan->variant.unaligned ||
+  int64_t lanes = lane->range.high + 1, stride = lanes > 1 ? tx_stride_along(graph, store->offset, lane) : 0;
+  if ((stride != 1 && stride != -1) || emitter->plan->variant.unaligned ||
       lanes * tx_type_bytes(store->stage->type) < WORD_BYTES || tx_merges_writes(store->stage) ||
-      tx_mentions(graph, store->wanted, lane) || tx_stride_along(graph, store->offset, lane) != 1)
+      tx_mentions(graph, store->wanted, lane))
     return NULL;
-  tx_expr first = tx_subtract(graph, store->offset, lane);
+  tx_expr first = tx_subtract(graph, store->offset, stride > 0 ? lane : tx_subtract(graph, tx_integer(graph, lanes - 1), lane));
   return tx_is_multiple(first, lanes) ? first : NULL;
 }

@@ -83,6 +83,21 @@ template <int LANES, class P> __device__ inline void merge_lanes(P &total) {
   }
 }
 
+// merge_and_deal: N totals over each group of LANES, with about one shuffle for each, since a lane gives away
+// half of its totals as it merges the others. Lane k is left with totals k, k + LANES and so on, in places 0,
+// LANES and so on. If there are fewer than LANES, it has total k % N.
+template <int LANES, class P, int N> __device__ inline void merge_and_deal(P (&totals)[N]) {
+  UNROLL for (int distance = 1; distance < LANES; distance *= 2) {
+    const bool is_upper = distance < N && threadIdx.x & distance;
+    UNROLL for (int k = 0; k < N; k += 2 * distance) {
+      const P lower = totals[k], upper = totals[(k + distance) % N];
+      totals[k] = is_upper ? upper : lower;
+      totals[k].merge(shuffled(P(is_upper ? lower : upper),
+                               [=](u32 word) { return __shfl_xor_sync(~0u, word, distance); }));
+    }
+  }
+}
+
 // merge_warps: over each group of WARPS in a block. It needs a slot for each warp of the block.
 template <int WARPS, class P> __device__ inline void merge_warps(P &total, P *slots) {
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

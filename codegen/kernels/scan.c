@@ -1,7 +1,7 @@
 // scan: a tile of a row is read once and held. Each vector is totalled, the totals are scanned across the
 // threads that share the row, and each vector is then run through again from what precedes it.
 #include "passes/schedule/scan.h"
-#include "codegen/partial.h"
+#include "codegen/kernels/scan.h"
 
 // A warp's vectors are contiguous, so that only the warps' totals go through shared memory.
 static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first) {
@@ -19,15 +19,62 @@ static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first
   return fragment;
 }
 
+// A block may wait only for tiles that have been started, so tiles are taken by ticket.
+static tx_expr take_ticket(tx_emitter *emitter) {
+  TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
+          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), tx_shared_array(emitter, "int", sizeof(int)));
+  return tx_named_index(emitter, "ticket", emitter->code->blocks->range.high);
+}
+
+tx_expr tx_place_scan(tx_emitter *emitter, tx_expr *first) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  int rows = params->threads / params->threads_per_row;
+  tx_set_blocks(emitter,
+                tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows), params->split));
+  tx_expr tile = params->split > 1 ? take_ticket(emitter) : emitter->block;
+  *first = tx_times(graph, tx_remainder(graph, tile, params->split),
+                    (int64_t)params->threads_per_row * params->unroll);
+  return tx_define_index(emitter, "row",
+                         tx_add(graph, tx_times(graph, tx_quotient(graph, tile, params->split), rows),
+                                tx_quotient(graph, emitter->thread, params->threads_per_row)));
+}
+
+tx_fragment tx_open_scan_tile(tx_emitter *emitter, tx_expr row, tx_expr first) {
+  const tx_thread_params *params = emitter->params;
+  tx_expr vectors = tx_quotient(emitter->graph, tx_extent(emitter->kernel->column), params->vector);
+  if (params->split > 1)
+    tx_open(emitter, NULL);
+  else
+    first = tx_open_range(emitter, "first", first, vectors, (int64_t)params->threads_per_row * params->unroll);
+  return tile_fragment(emitter, row, first);
+}
+
+void tx_close_scan_tile(tx_emitter *emitter) {
+  const tx_thread_params *params = emitter->params;
+  if (params->split == 1)
+    TX_LINE(emitter, "before.merge(whole);");
+  tx_close(emitter);
+}
+
 static void look_back(tx_emitter *emitter, const tx_partial *partial) {
   const tx_thread_params *params = emitter->params;
   // As in look_back: a note for each tile, and one for each group of tiles.
   size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high *
                  (size_t)(params->split + params->split / params->threads);
   emitter->code->counter_bytes = (2 + notes * (size_t)partial->size / 2) * sizeof(uint32_t);
-  TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s);", partial->type,
-          params->threads, params->split, tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
+  TX_LINE(emitter, "before.merge(look_back<%d, %d>(joined(before, whole), ticket, %s, %s));", params->threads,
+          params->split, tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
           tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
+}
+
+void tx_scan_totals(tx_emitter *emitter, const tx_partial *partial) {
+  const tx_thread_params *params = emitter->params;
+  TX_LINE(emitter, "const %s whole = scan_tile<%d>(running, %s);", partial->type, params->threads_per_row,
+          tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
+  if (params->split > 1)
+    look_back(emitter, partial);
+  TX_LINE(emitter, "UNROLL for (%s &sum : running) sum = joined(before, sum);", partial->type);
 }
 
 // The writes of an update, for one vector of each thread.
@@ -79,9 +126,8 @@ static void scan_with_updates(tx_emitter *emitter, const tx_partial *partial, tx
   tx_close(emitter);
 }
 
-static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr row, tx_expr first) {
+static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_fragment fragment) {
   const tx_thread_params *params = emitter->params;
-  tx_fragment fragment = tile_fragment(emitter, row, first);
   tx_loaded_fragment loaded = tx_load_fragment(emitter, partial, &fragment);
   tx_elements totalling = {.fragment = &fragment, .values = loaded.elements.values};
 
@@ -90,43 +136,17 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr ro
   tx_begin_elements(emitter, &totalling);
   tx_accumulate(emitter, partial, &loaded, running);
   tx_end_elements(emitter, &totalling);
-  TX_LINE(emitter, "const %s whole = scan_tile<%d>(running, %s);", partial->type, params->threads_per_row,
-          tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
-  if (params->split > 1)
-    look_back(emitter, partial);
-  TX_LINE(emitter, "UNROLL for (%s &sum : running) sum.merge(before);", partial->type);
+  tx_scan_totals(emitter, partial);
   (params->vector > 1 && tx_has_update(emitter->kernel) ? scan_with_updates : tx_scan_fragment)(
       emitter, partial, &loaded, running);
 }
 
-// A block may wait only for tiles that have been started, so tiles are taken by ticket.
-static tx_expr take_ticket(tx_emitter *emitter) {
-  TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
-          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), tx_shared_array(emitter, "int", sizeof(int)));
-  return tx_named_index(emitter, "ticket", emitter->code->blocks->range.high);
-}
-
 static void emit(tx_emitter *emitter) {
-  tx_graph *graph = emitter->graph;
-  const tx_thread_params *params = emitter->params;
-  int rows = params->threads / params->threads_per_row, tile = params->threads_per_row * params->unroll;
-  tx_set_blocks(emitter,
-                tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows), params->split));
+  tx_expr first, row = tx_place_scan(emitter, &first);
   tx_partial partial = tx_declare_partial(emitter, 0);
-  if (params->split > 1) {
-    tx_expr ticket = take_ticket(emitter);
-    tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, params->split));
-    scan_tile(emitter, &partial, row, tx_times(graph, tx_remainder(graph, ticket, params->split), tile));
-    return;
-  }
-  tx_expr row = tx_define_index(emitter, "row",
-                                tx_add(graph, tx_times(graph, emitter->block, rows),
-                                       tx_quotient(graph, emitter->thread, params->threads_per_row)));
   TX_LINE(emitter, "%s before;", partial.type);
-  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->column), params->vector);
-  scan_tile(emitter, &partial, row, tx_open_range(emitter, "first", tx_integer(graph, 0), vectors, tile));
-  TX_LINE(emitter, "before.merge(whole);");
-  tx_close(emitter);
+  scan_tile(emitter, &partial, tx_open_scan_tile(emitter, row, first));
+  tx_close_scan_tile(emitter);
 }
 
 const tx_template tx_scan_template = {

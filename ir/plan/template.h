@@ -23,6 +23,8 @@ struct tx_template {
   // Its blocks know their place only from `emitter->block`, and meet only by tx_merge_split or in clusters,
   // so several kernels can share a grid. Extents may then be sizes with a wide range.
   bool takes_batches;
+  // It takes the slopes of a loop's step, so a division must stay one.
+  bool takes_slopes;
 
   // Accepts a kernel and costs it, in microseconds; INFINITY refuses it. Fusion asks this for every trial.
   double (*estimate)(const struct tx_access_analysis *analysis);

@@ -47,5 +47,6 @@ static tx_expr divide_node(void *state, tx_expr original, tx_expr node) {
 
 void tx_share_divisors(tx_plan *plan) {
   TX_EACH (kernel, plan->kernels)
-    tx_kernel_rewrite(plan->graph, *kernel, divide_node, &(divider){plan->graph, *kernel});
+    if (!(*kernel)->template || !(*kernel)->template->takes_slopes)
+      tx_kernel_rewrite(plan->graph, *kernel, divide_node, &(divider){plan->graph, *kernel});
 }

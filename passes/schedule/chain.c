@@ -2,7 +2,11 @@
 #include "ir/affine.h"
 #include "passes/cost.h"
 
-enum { WARP = 32, WIDEST_VECTOR = 8, MOST_UNROLLED = 16, HELD_VALUES = 64, UNROLLED_INSTRUCTIONS = 2048 };
+enum { WARP = 32, WIDEST_VECTOR = 8, MOST_UNROLLED = 32, HELD_WORDS = 160, UNROLLED_INSTRUCTIONS = 2048 };
+
+// Of an SM's four schedulers, each has this many registers for a lane, and room for this many warps.
+enum { SCHEDULERS = 4, LANE_REGISTERS = 512, MOST_WARPS = 16 };
+enum { LOAD_CYCLES = 1000, CYCLES_PER_MICROSECOND = 1750, SECTOR_BYTES = 32 };
 
 static bool is_held_by_its_thread(const tx_access_analysis *analysis, const tx_stage *final) {
   const tx_kernel_store *store = tx_carried_store(analysis->kernel, final);
@@ -30,6 +34,35 @@ static bool reduces_within_warps(const tx_access_analysis *analysis) {
   return tx_is_constant(tx_extent(analysis->kernel->column)) && narrowest_vector(analysis);
 }
 
+static tx_expr round_of(const tx_access_analysis *analysis) {
+  return tx_counter(analysis->graph, analysis->kernel->loop->number, analysis->kernel->loop->bound);
+}
+
+static bool runs_along_rounds(const tx_access_analysis *analysis, const tx_access *access) {
+  tx_expr step = tx_first_step(analysis->graph, access->offset, round_of(analysis), 1);
+  return tx_equals(step, 1) || tx_equals(step, -1);
+}
+
+bool tx_only_stacks_rounds(const tx_kernel *kernel) {
+  TX_EACH (exit, kernel->loop->exits)
+    if (!tx_carried_store(kernel, *exit) && !(*exit)->twin->is_filled)
+      return false;
+  return true;
+}
+
+// An element on its own costs a whole sector. A chain that runs along its own takes them by halves.
+double tx_loop_traffic(const tx_access_analysis *analysis, bool along_rounds) {
+  double bytes = 0;
+  TX_EACH (access, analysis->accesses) {
+    if (!tx_mentions(analysis->graph, access->offset, round_of(analysis)))
+      continue;
+    bool is_along = runs_along_rounds(analysis, access), is_across = access->column_stride <= 1;
+    bytes += access->bytes * ((along_rounds ? is_along : is_across) ? 1
+                              : is_along ? 2 : (double)SECTOR_BYTES / tx_type_bytes(access->stage->type));
+  }
+  return bytes * tx_repetitions(analysis->kernel->loop) / tx_repetitions(analysis->kernel->loop->parent);
+}
+
 double tx_estimate_chain(const tx_access_analysis *analysis) {
   const tx_loop *loop = analysis->kernel->loop;
   if (analysis->scans || (analysis->reduces && !reduces_within_warps(analysis)) ||
@@ -39,49 +72,99 @@ double tx_estimate_chain(const tx_access_analysis *analysis) {
     if (!is_held_by_its_thread(analysis, *exit))
       return INFINITY;
   double rounds = tx_repetitions(loop) / tx_repetitions(loop->parent),
-         chains =
-             TX_MAX((double)analysis->rows * (double)analysis->columns, tx_threads_to_fill(analysis) / 8);
-  return tx_launch_time(analysis->graph) + rounds * tx_compute_time(chains * analysis->instructions);
+         chains = (double)analysis->rows * (double)analysis->columns,
+         cycles = (double)LOAD_CYCLES / MOST_UNROLLED + analysis->instructions;
+  return tx_launch_time(analysis->graph) +
+         TX_MAX(tx_memory_time(tx_loop_traffic(analysis, false)),
+                rounds * TX_MAX(tx_compute_time(chains * analysis->instructions), cycles / CYCLES_PER_MICROSECOND));
 }
 
 // Of the accesses that move from round to round.
 typedef struct {
-  int loads, along_rounds, along_chains, widest;
+  int along_rounds, along_chains, widest;
 } moving_accesses;
 
 static moving_accesses find_moving(const tx_access_analysis *analysis) {
   tx_graph *graph = analysis->graph;
-  const tx_loop *loop = analysis->kernel->loop;
-  tx_expr round = tx_counter(graph, loop->number, loop->bound);
+  tx_expr round = round_of(analysis);
   moving_accesses moving = {.widest = 1};
   TX_EACH (access, analysis->accesses) {
     if (!tx_mentions(graph, access->offset, round))
       continue;
-    tx_expr step = tx_first_step(graph, access->offset, round, 1);
-    moving.loads += access->load != NULL;
     moving.along_rounds += (access->uses_row || access->uses_column || analysis->columns == 1) &&
-                           (tx_equals(step, 1) || tx_equals(step, -1));
+                           runs_along_rounds(analysis, access);
     moving.along_chains += access->uses_column && access->column_stride == 1;
     moving.widest = TX_MAX(moving.widest, tx_type_bytes(access->stage->type));
   }
   return moving;
 }
 
-// A chain waits for each of its own results, so it takes many threads or many loads ahead to hide memory.
+// Whether the results of a row's reductions are only stored.
+static bool may_deal_rounds(const tx_access_analysis *analysis) {
+  const tx_kernel *kernel = analysis->kernel;
+  TX_EACH (carried, kernel->carried)
+    if (tx_carried_store(kernel, carried->final)->per_row)
+      return false;
+  return kernel->passes.plain == 1 && tx_only_stacks_rounds(kernel);
+}
+
+// What a thread does in one step.
+typedef struct {
+  double words, instructions;
+} step_work;
+
+static step_work count_work(const tx_access_analysis *analysis, tx_chain_params params) {
+  tx_expr round = round_of(analysis);
+  int team = TX_MAX(params.threads_per_row, 1);
+  step_work work = {0, params.vector * analysis->instructions + 2 * log2(team) / (params.deals_rounds ? 2 : 1)};
+  TX_EACH (access, analysis->accesses) {
+    if (!tx_mentions(analysis->graph, access->offset, round))
+      continue;
+    int elements = params.along_rounds || access->uses_column ? params.vector : 1;
+    bool is_vector = params.along_rounds || access->column_stride == 1;
+    double words = ceil(tx_type_bytes(access->stage->type) * (is_vector ? elements : 1) / 4.0);
+    work.instructions += 2 * (is_vector ? 1 : elements);
+    work.words += access->load ? words * (is_vector ? 1 : elements) : 0;
+  }
+  return work;
+}
+
+// For a round. A chain waits for each of its own results, so it takes many threads or many loads in flight to
+// hide memory.
+static double count_cycles(const tx_access_analysis *analysis, tx_chain_params params, double warps) {
+  const tx_loop *loop = analysis->kernel->loop;
+  step_work work = count_work(analysis, params);
+  double registers = 2 * TX_OVERHEAD_REGISTERS + work.words * params.unroll * (1 + params.loads_ahead),
+         waves = TX_MAX(warps / TX_MIN(floor(LANE_REGISTERS / registers), MOST_WARPS), 1),
+         issuing = work.instructions + (params.loads_ahead ? work.words / 2 : 0) + 8.0 / params.unroll,
+         waiting = work.words > 0 ? (double)LOAD_CYCLES / params.unroll : 0,
+         alone = params.loads_ahead ? TX_MAX(issuing, waiting) : issuing + waiting,
+         moving = CYCLES_PER_MICROSECOND * tx_memory_time(analysis->kernel->bytes) /
+                  (double)TX_MAX(loop->bound->range.high, 1);
+  return hypot(hypot(warps * issuing, waves * alone) / (params.along_rounds ? params.vector : 1), moving);
+}
+
 static void list_unrolls(const tx_access_analysis *analysis, tx_candidates *candidates,
-                         tx_chain_params params, int loads, double cost) {
-  double threads =
-      (double)analysis->rows * (double)analysis->columns / (params.along_rounds ? 1 : params.vector);
-  int warps = threads < 64.0 * analysis->variant->target.multiprocessors ? 1 : 4;
-  double wanted = loads ? TX_MIN(TX_MAX(8 * tx_threads_to_fill(analysis) / threads, 4), MOST_UNROLLED) : 4;
-  for (params.unroll = 1; params.unroll <= MOST_UNROLLED; params.unroll *= 2) {
-    int elements = params.unroll * params.vector;
-    if (params.unroll > 1 &&
-        (elements * loads > HELD_VALUES || elements * analysis->instructions > UNROLLED_INSTRUCTIONS ||
-         params.unroll > analysis->kernel->loop->bound->range.high))
+                         tx_chain_params params, double cost) {
+  const tx_loop *loop = analysis->kernel->loop;
+  double threads = (double)analysis->rows *
+                   (params.threads_per_row ? params.threads_per_row
+                                           : (double)analysis->columns / (params.along_rounds ? 1 : params.vector)),
+         warps = ceil(threads / (WARP * SCHEDULERS * analysis->variant->target.multiprocessors));
+  params.threads = threads < 64.0 * analysis->variant->target.multiprocessors ? WARP : SCHEDULERS * WARP;
+  for (params.unroll = 1; params.unroll <= (loop->condition ? 1 : MOST_UNROLLED); params.unroll *= 2) {
+    params.deals_rounds = params.unroll > 1 && params.threads_per_row > 1 && may_deal_rounds(analysis);
+    step_work work = count_work(analysis, params);
+    double words = work.words * params.unroll, size = work.instructions * params.unroll / UNROLLED_INSTRUCTIONS;
+    int64_t rounds = (int64_t)params.unroll * (params.along_rounds ? params.vector : 1);
+    if (params.unroll > 1 && (words > HELD_WORDS || size > 1 || rounds > loop->bound->range.high))
       return;
-    params.threads = warps * WARP;
-    TX_ADD_CANDIDATE(candidates, params, cost + tx_distance(params.unroll, wanted) / 2);
+    bool may_load_ahead =
+        params.unroll > 1 && words > 0 && 2 * words <= HELD_WORDS && 2 * rounds <= loop->bound->range.high;
+    for (int ahead = 0; ahead <= may_load_ahead; ahead++) {
+      params.loads_ahead = ahead;
+      TX_ADD_CANDIDATE(candidates, params, cost + log2(count_cycles(analysis, params, warps)) + size / 8);
+    }
   }
 }
 
@@ -96,17 +179,12 @@ void tx_list_chain(const tx_access_analysis *analysis, tx_candidates *candidates
     tx_chain_params params = {.vector = vector, .threads_per_row = analysis->reduces};
     while (analysis->reduces && (int64_t)params.threads_per_row * vector < analysis->columns)
       params.threads_per_row *= 2;
-    // Each doubling of a thread's chains saves a shuffle, or half the loads, and halves the threads.
-    double threads = (double)analysis->rows * (double)analysis->columns / vector,
-           saving =
-               analysis->reduces || moving.along_chains ? tx_distance(vector, 1) : -tx_distance(vector, 1);
-    list_unrolls(analysis, candidates, params, moving.loads,
-                 (analysis->reduces ? 0.75 : 1.5) * tx_shortfall(analysis, threads) - saving);
+    list_unrolls(analysis, candidates, params, 0);
   }
   if (!analysis->reduces && tx_is_counted(kernel->loop) && moving.along_rounds > moving.along_chains &&
       widest > 1 && tx_is_multiple(kernel->loop->bound, widest))
     list_unrolls(analysis, candidates, (tx_chain_params){.vector = widest, .along_rounds = true},
-                 moving.loads, -WIDEST_VECTOR);
+                 -WIDEST_VECTOR);
   if (!tx_is_counted(kernel->loop)) // on the tuner's data it might never end
     candidates->count = 1;
 }
@@ -118,5 +196,9 @@ tx_schedule tx_describe_chain(tx_writer *text, const tx_kernel *kernel, const vo
     tx_write(text, ", threads per row %d", own->threads_per_row);
   if (own->along_rounds)
     tx_write(text, ", along rounds");
+  if (own->loads_ahead)
+    tx_write(text, ", loads ahead");
+  if (own->deals_rounds)
+    tx_write(text, ", rounds dealt");
   return tx_describe_launch(text, kernel, (tx_schedule){.threads = own->threads, .split = 1});
 }

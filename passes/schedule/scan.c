@@ -37,15 +37,13 @@ bool tx_has_update(const tx_kernel *kernel) {
   return false;
 }
 
-// A tile that also waits for its look-back and its writes needs more loads in flight.
-static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
-                      tx_thread_params params) {
+void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_thread_params params,
+                       double best_elements, double cost) {
   int64_t vectors = tx_divide_up(analysis->columns, params.vector),
           tile = (int64_t)params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(vectors, tile);
   double elements = (double)params.unroll * params.vector * tx_count_major_loads(analysis);
-  double cost =
-      0.6 * tx_distance(elements, (params.vector > 1 ? 16 : 8) * (tx_has_update(analysis->kernel) ? 2 : 1)) +
+  cost += 0.6 * tx_distance(elements, best_elements) +
       0.4 * tx_distance(params.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
       0.7 * tx_distance(params.threads_per_row, TX_MIN((double)vectors / params.unroll, params.threads)) +
       2 * log2(tx_padding(vectors, tile));
@@ -65,8 +63,10 @@ void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates)
   int vector = tx_aligned_width(tx_extent(column), tx_natural_vector(analysis, column));
   bool writes = tx_has_update(analysis->kernel); // which pass through shared memory
   vector = writes ? TX_MIN(vector, 4) : vector;
+  // A tile that also waits for its look-back and its writes needs more loads in flight.
+  double elements = (vector > 1 ? 16 : 8) * (writes ? 2 : 1);
   for (int threads = 128; threads <= (writes ? 512 : 1024); threads *= 2)
     for (int per_row = threads > 256 ? threads : 1; per_row <= threads; per_row *= 2)
       for (int unroll = 1; unroll <= 8 && unroll * vector <= 32; unroll *= 2)
-        list_tile(analysis, candidates, (tx_thread_params){threads, vector, unroll, per_row, .split = 1});
+        tx_list_scan_tile(analysis, candidates, (tx_thread_params){threads, vector, unroll, per_row, .split = 1}, elements, 0);
 }

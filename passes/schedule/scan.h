@@ -5,6 +5,9 @@
 #include "passes/schedule/schedule.h"
 
 bool tx_has_update(const tx_kernel *kernel);
+// Adds a tile's candidates, with and without look-back. A thread should load about `best_elements`.
+void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_thread_params params,
+                       double best_elements, double cost);
 
 double tx_estimate_scan(const tx_access_analysis *analysis);
 void tx_lower_scan(const tx_access_analysis *analysis, tx_kernel *kernel);

@@ -168,14 +168,39 @@ PROGRAMS = {
         ["M=37 N=200", "M=16 N=7 E=bf16"],
     ),
     "chain_along_rounds": (
-        "type E = f32; input x: E[M, N]; scan t { y[c, t] = x[c, t] + 0.9 * (y[c, t - 1] ?? 0) }; output y",
-        ["M=3 N=1100", "M=70 N=40 E=f16"],
+        """type E = f32; input x: E[M, N]; scan t { y[c, t] = x[c, t] + 0.9 * sin(y[c, t - 1] ?? 0) }; output y
+        scan t { back[c, t] = x[c, t] + 0.9 * sin(back[c, t + 1] ?? 0) }; output back""",
+        ["M=3 N=300", "M=70 N=40 E=f16"],
     ),
     "chain_reduced": (
         """input x: f32[M, 19]; input a: f32[19, N]; input c: f32[M, N]
         scan t { h[t, d, n] = sigmoid(a[d, n]) * (h[t - 1, d, n] ?? 0) + x[t, d] }
         output y[t, d] = sum[n](h[t, d, n] * c[t, n]); output last = h[M - 1]""",
-        ["M=21 N=16", "M=8 N=5", "M=5 N=128"],
+        ["M=70 N=16", "M=8 N=5", "M=5 N=128"],
+    ),
+    "chain_normalised": (
+        """size T <= 40; input x: f32[T, 3, N]; scan t { h[t, d, n] = x[t, d, n] + 0.5 * (h[t - 1, d, n] ?? 1) }
+        output y = softmax(h)""",
+        ["T=37 N=6"],
+    ),
+    # Each state lasts for many tiles, and the slopes differ, so the order of the maps matters.
+    "recurrence_rows": (
+        """type E = f32; input x: E[M, N]; input u: f32[M]
+        scan t { y[c, t] = x[c, t] + (y[c, t - 1] ?? u[c]) * exp(0.001 * x[c, t]) }; output y
+        scan t { back[c, t] = (x[c, t] - (back[c, t + 1] ?? 0)) / 1.0001 }; output back; output first[c] = back[c, 0]""",
+        ["M=2 N=20000", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
+    ),
+    "recurrence_resets": (
+        """input x: f32[M, N]; spoiled[c, t] = where(t % 500 == 7, 0 / 0.0, x[c, t])
+        scan t { y[c, t] = where(t % 300 == 0, x[c, t], spoiled[c, t] + (y[c, t - 1] ?? 0)) }; output y
+        scan t { z[c, t] = 1e30 * (z[c, t - 1] ?? 0) + where(t == N - 1, x[c, t], 0) }; output z""",
+        ["M=2 N=3000"],
+    ),
+    "recurrence_states": (
+        """input x: f32[M, N]; input u: f32[M]
+        scan t { y[c, t] = x[c, t] + 1.6 * (y[c, t - 1] ?? 0) - 0.99 * (y[c, t - 2] ?? 0) }; output y
+        p = u; q = f64(u); for t < N { p[c] = 0.999 * p[c] + x[c, t]; q = 0.99 * q + p }; output p, q""",
+        ["M=2 N=4400"],
     ),
     "map_time_steps": (
         """input u: f32[M, N]

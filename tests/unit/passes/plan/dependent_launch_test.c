@@ -19,6 +19,7 @@ static const char EVERY_TEMPLATE[] =
     "output at\n"
     "state counts: i32[9]; counts[i32(c[i, j]) % 9] += 1\n"
     "scan t { h[t, j] = tanh(c[t, j] + (h[t - 1, j] ?? 0)) }; output h\n"
+    "scan t { smooth[t] = z[t] + 0.5 * (smooth[t - 1] ?? 0) }; output smooth\n"
     "output by_x = grad(sum[i, j]((softmax(x @ transpose(x)) @ x)[i, j] ** 2), x)";
 
 Test(dependent_launch, waits_before_it_touches_what_a_run_writes) {
