@@ -53,6 +53,7 @@
   X(COSH, "cosh", 1, FLOATS, 20, cosh(a), 0, "cosh#($0)", "") \
   X(TANH, "tanh", 1, FLOATS, 18, tanh(a), 0, "tanh#($0)", "") \
   X(ERF, "erf", 1, FLOATS, 25, erf(a), 0, "erf#($0)", "") \
+  X(BOX_MULLER, "box_muller", 2, FLOATS, 16, sqrt(-2 * log(a)) * cos(b), 0, "box_muller($0, $1)", "") \
   X(FMA, "fma", 3, FLOATS, 1, a * b + c, 0, "fma#($0, $1, $2)", "") \
   X(NORMAL_RSQRT, "normal_rsqrt", 1, FLOATS, 1, 1 / sqrt(a), 0, "normal_rsqrt($0)", "") \
   X(FAST_EXP, "fast_exp", 1, FLOATS, 3, exp(a), 0, "fast_exp($0)", "") \

@@ -12,6 +12,8 @@ void tx_roll_scans(tx_graph *graph);
 void tx_sink_into_loops(tx_graph *graph);
 void tx_cut_chains(tx_graph *graph);
 void tx_lower_stacks(tx_graph *graph);
+void tx_overlay_edges(tx_graph *graph);
+void tx_join_edges(tx_graph *graph);
 void tx_unroll_rounds(tx_graph *graph);
 void tx_simplify(tx_graph *graph);
 void tx_pass_slices(tx_graph *graph);

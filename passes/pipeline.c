@@ -15,6 +15,8 @@ static const struct {
     {"sink into loops", .run = tx_sink_into_loops},
     {"cut chains", .run = tx_cut_chains},
     {"lower stacks", .run = tx_lower_stacks},
+    {"overlay edges", .run = tx_overlay_edges},
+    {"join edges", .run = tx_join_edges},
     {"unroll rounds", .run = tx_unroll_rounds},
     {"simplify", .run = tx_simplify},
     // Before anything is decided by what a subscript is.

@@ -94,6 +94,14 @@ __device__ inline float small_to_float(int value) { return __uint_as_float(0x4b4
 // fast_exp: with a relative error of about |value| units in the last place.
 __device__ inline float fast_exp(float value) { return fast_exp2(value * 1.44269504f); }
 
+// box_muller: sqrt(-2 log(uniform)) * cos(angle), for an angle between -pi and pi. Near 1 the fast logarithm is
+// too coarse, so its series is used.
+__device__ inline float box_muller(float uniform, float angle) {
+  const float gap = 1 - uniform,
+              series = gap * fmaf(gap, fmaf(gap, fmaf(gap, fmaf(gap, 0.4f, 0.5f), 2 / 3.0f), 1.0f), 2.0f);
+  return fast_sqrt(gap < 0.0625f ? series : -1.38629436f * fast_log2(uniform)) * fast_cos(angle);
+}
+
 // check_range: leaves the site and the subscript for the host, in one store. A trap would end the process's
 // use of the GPU.
 __device__ inline void check_range(bool needed, i64 subscript, i64 extent, u64 *fault, u32 site) {

@@ -177,6 +177,19 @@ __device__ inline float fast_exp2(float value) {
   return value;
 }
 
+// fast_log2: of a normal value. The error is within 2^-22 between 1/2 and 2, and relative to the result
+// elsewhere.
+__device__ inline float fast_log2(float value) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// fast_cos: within 2^-21, for an angle between -pi and pi.
+__device__ inline float fast_cos(float angle) {
+  asm("cos.approx.ftz.f32 %0, %0;" : "+f"(angle));
+  return angle;
+}
+
 // fast_reciprocal: within one unit in the last place, where the value and the result are both normal.
 __device__ inline float fast_reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));

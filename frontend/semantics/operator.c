@@ -47,6 +47,7 @@ static const operator_info operators[] = {
     FUNCTION("asin", ASIN), FUNCTION("acos", ACOS), FUNCTION("atan", ATAN), FUNCTION("atan2", ATAN2),
     FUNCTION("sinh", SINH), FUNCTION("cosh", COSH), FUNCTION("tanh", TANH), FUNCTION("erf", ERF),
     FUNCTION("isnan", IS_NAN), FUNCTION("isinf", IS_INF),
+    FUNCTION("_box_muller", BOX_MULLER),
     // clang-format on
 };
 
@@ -63,7 +64,7 @@ int tx_operator_arity(const char *name) {
 
 void tx_offer_operators(tx_speller *speller) {
   for (int k = 0; k < TX_COUNT(operators); k++)
-    if (operators[k].kind == KIND_PLAIN && strlen(operators[k].name) > 2)
+    if (operators[k].kind == KIND_PLAIN && strlen(operators[k].name) > 2 && operators[k].name[0] != '_')
       tx_speller_offer(speller, operators[k].name);
 }
 

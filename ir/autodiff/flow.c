@@ -277,6 +277,7 @@ static void through_node(const chain_step *step) {
   case TX_OP_MIN:
   case TX_OP_MAX: through_extreme(step); break;
   case TX_OP_ATAN2: through_angle(step); break;
+  case TX_OP_BOX_MULLER: break; // its operands are random bits
   case TX_OP_SELECT:
     pass_to(step, 1, tx_restrict_flow(graph, flow, operands[0]));
     pass_to(step, 2, tx_restrict_flow(graph, flow, of(step, TX_OP_NOT, operands[0])));

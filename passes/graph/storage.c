@@ -93,8 +93,12 @@ static void store_stage(tx_graph *graph, tx_stage *stage, const tx_usage *usage)
     merge_in_wider_type(graph, stage);
   bool widens = tx_is_narrow_float(stage->type) && !stays_narrow(graph, stage, usage);
   tx_dtype type = widens ? TX_F32 : stage->type;
-  if (stage->base && stage->base->type != type)
+  if (stage->base && stage->base->type != type) {
+    tx_expr body = stage->base->kind == TX_STAGE_MAP ? stage->base->body : NULL;
     stage->base = tx_copy_stage(graph, stage->base, type);
+    if (stage->loop && body == tx_zero(graph, TX_F32)) // a loop's kernel can then start from it at once
+      stage->base->body = body;
+  }
   tx_put_stage(graph, stage);
   if (widens)
     widen(graph, stage, usage);

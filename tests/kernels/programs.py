@@ -179,16 +179,17 @@ PROGRAMS = {
         ["M=70 N=16", "M=8 N=5", "M=5 N=128"],
     ),
     "chain_normalised": (
-        """size T <= 40; input x: f32[T, 3, N]; scan t { h[t, d, n] = x[t, d, n] + 0.5 * (h[t - 1, d, n] ?? 1) }
-        output y = softmax(h)""",
-        ["T=37 N=6"],
+        """size T <= 40; input x: f32[T, 3, N]
+        scan t { g[t, d, n] = exp(x[t, d, n]) * (h[t - 1, d, n] ?? 1); s[t, d] = sum[n](g[t, d, n])
+        h[t, d, n] = g[t, d, n] / s[t, d] }; output h, s""",
+        ["T=37 N=20"],
     ),
     # Each state lasts for many tiles, and the slopes differ, so the order of the maps matters.
     "recurrence_rows": (
         """type E = f32; input x: E[M, N]; input u: f32[M]
         scan t { y[c, t] = x[c, t] + (y[c, t - 1] ?? u[c]) * exp(0.001 * x[c, t]) }; output y
         scan t { back[c, t] = (x[c, t] - (back[c, t + 1] ?? 0)) / 1.0001 }; output back; output first[c] = back[c, 0]""",
-        ["M=2 N=20000", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
+        ["M=1 N=140000", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
     ),
     "recurrence_resets": (
         """input x: f32[M, N]; spoiled[c, t] = where(t % 500 == 7, 0 / 0.0, x[c, t])

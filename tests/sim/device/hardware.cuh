@@ -95,6 +95,10 @@ inline float fast_exp2(float value) {
   return result < 0x1p-126f ? 0 : result;
 }
 
+inline float fast_log2(float value) { return float(log2(double(value)) + 0x1p-22); }
+
+inline float fast_cos(float angle) { return float(cos(double(angle)) + 0x1p-21); }
+
 inline float fast_reciprocal(float value) { return tx_sim_truncated(1 / double(value), 24); }
 
 inline float normal_rsqrt(float value) { return rsqrtf(fabsf(value) < 0x1p-126f ? 0 * value : value); }

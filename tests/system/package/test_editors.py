@@ -24,7 +24,7 @@ TYPES = words("ir/type.c", r'\[TX_\w+\] = \{(?:\.name = )?"(\w+)"')
 CONSTANTS = words("frontend/semantics/scope.c", r'\{"(\w+)", TX_')
 REDUCTIONS = words("frontend/lower/reduction.c", r'\{"(\w+)", TX_COMBINE')
 FUNCTIONS = (
-    words("frontend/semantics/operator.c", r'(?:OPERATOR|FUNCTION)\("(\w+)"')
+    words("frontend/semantics/operator.c", r'(?:OPERATOR|FUNCTION)\("([a-z]\w*)"')
     | words("frontend/lower/builtin.c", r'\{"(\w+)", \d')
     | words("frontend/lower/call.c", r'tx_calls_builtin\(l, call, "(\w+)"')
     | words("frontend/std.tx", r"(?m)^def ([a-z]\w*)")
