@@ -2,7 +2,7 @@
 
 #include "ir/loop/loop.h"
 
-// Whether a reader reduces a tensor along one axis, and keeps the others.
+// Whether a reader takes each element of a tensor once, and reduces it along an axis, if not only that.
 bool tx_reduces_rounds(const tx_stage *reader, tx_expr read, int axis);
 // Whether a tensor's lines along an axis are many and short enough for a thread to reduce one, term after
 // term.
