@@ -4,6 +4,7 @@
 // product, and a tensor of which each round reads a slice costs no more than its size.
 #include "ir/autodiff/loop.h"
 #include "ir/autodiff/autodiff.h"
+#include "ir/autodiff/horizon.h"
 #include "ir/domain.h"
 #include "ir/loop/copy.h"
 
@@ -32,6 +33,7 @@ struct tx_loop_derivative {
   TX_VECTOR(passage) passages;
   tx_map saved;        // by carried value, its stack
   tx_stages carried;   // all of the loop's
+  tx_horizon horizon;
   tx_body_copy rounds; // all at once
   tx_backward *backward;
 };
@@ -122,7 +124,9 @@ static tx_flow flow_to_base(const tx_loop_derivative *derivative, const passage 
   tx_flow flow = tx_flow_of(graph, read_at_round(graph, &passage->weight, round, element));
   if (passage->live.carried) {
     flow.live = read_at_round(graph, &passage->live, round, element);
-  } else if (!stack_of(derivative, exit->base)) {
+  } else if (stack_of(derivative, exit->base)) {
+    flow.live = tx_is_before_horizon(graph, derivative->horizon, round, element);
+  } else {
     tx_expr has_next = tx_below(graph, tx_plus(graph, round, 1), rounds_run(graph, exit->loop));
     flow.live = tx_binary(graph, TX_OP_OR, has_next, flow_at(graph, passage, element).live);
   }
@@ -196,7 +200,7 @@ static bool may_discard(const tx_loop_derivative *derivative) {
   return false;
 }
 
-// A scan does without, since with one more carried value its derivative could not run in parallel.
+// A scan has its horizon instead, since with one more carried value its derivative could not run in parallel.
 static bool may_follow_liveness(const tx_loop_derivative *derivative, const passage *own) {
   const passage *stack = stack_of(derivative, own->exit->base);
   return !stack || (derivative->loop->may_unroll && is_live_in_part(stack));
@@ -312,6 +316,7 @@ tx_loop_derivative *tx_derive_loop(tx_graph *graph, tx_loop *loop, const tx_adjo
   find_passages(derivative, adjoints);
   check_loop(derivative);
   graph->span = loop->counter->span;
+  derivative->horizon = tx_find_horizon(graph, loop, adjoints);
   TX_EACH (carried, derivative->carried)
     tx_map_put(graph->context, &derivative->saved, *carried, tx_stack(graph, loop, *carried, 0, false));
   run_backwards(derivative);
