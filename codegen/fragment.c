@@ -97,10 +97,12 @@ static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, tx_
   tx_expr none = tx_integer(emitter->graph, 0);
   TX_EACH (load, loads) {
     const char *name = tx_users_name(emitter, (*load)->stage->name, "held"),
-               *place = tx_format(emitter->context, "%s%s", name, subscripts(emitter, fragment, loops, false));
+               *place =
+                   tx_format(emitter->context, "%s%s", name, subscripts(emitter, fragment, loops, false));
     tx_map_put(emitter->context, places, *load, place);
     if (loops)
-      TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, *load), name, subscripts(emitter, fragment, loops, true));
+      TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, *load), name,
+              subscripts(emitter, fragment, loops, true));
     tx_name_as(emitter, *load, tx_loaded_value(emitter, *load, place), loops);
   }
   tx_open_loop(emitter, loops & TX_LOOP_STEP ? fragment->step : none);

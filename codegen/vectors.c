@@ -180,6 +180,7 @@ tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store
       lanes * tx_type_bytes(store->stage->type) < WORD_BYTES || tx_merges_writes(store->stage) ||
       tx_mentions(graph, store->wanted, lane))
     return NULL;
-  tx_expr first = tx_subtract(graph, store->offset, stride > 0 ? lane : tx_subtract(graph, tx_integer(graph, lanes - 1), lane));
+  tx_expr first = tx_subtract(graph, store->offset,
+                              stride > 0 ? lane : tx_subtract(graph, tx_integer(graph, lanes - 1), lane));
   return tx_is_multiple(first, lanes) ? first : NULL;
 }

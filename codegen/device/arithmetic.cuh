@@ -94,8 +94,8 @@ __device__ inline float small_to_float(int value) { return __uint_as_float(0x4b4
 // fast_exp: with a relative error of about |value| units in the last place.
 __device__ inline float fast_exp(float value) { return fast_exp2(value * 1.44269504f); }
 
-// box_muller: sqrt(-2 log(uniform)) * cos(angle), for an angle between -pi and pi. Near 1 the fast logarithm is
-// too coarse, so its series is used.
+// box_muller: sqrt(-2 log(uniform)) * cos(angle), for an angle between -pi and pi. Near 1 the fast logarithm
+// is too coarse, so its series is used.
 __device__ inline float box_muller(float uniform, float angle) {
   const float gap = 1 - uniform,
               series = gap * fmaf(gap, fmaf(gap, fmaf(gap, fmaf(gap, 0.4f, 0.5f), 2 / 3.0f), 1.0f), 2.0f);

@@ -110,8 +110,8 @@ __device__ inline P look_back(const P &own, int ticket, u32 *counters, P *slots)
 
 // Affine: what some rounds do to N states. A product of coefficients may overflow where no state does, so it
 // is in f64, and leaves a zero as it is. A state that a `where` has discarded may be NaN, so its factor is
-// not zero but a mark, which is a NaN that no arithmetic makes.
-template <int N> struct alignas(16) Affine {
+// not zero but a mark, which is a NaN that no arithmetic makes. Without MARKS, no state is ever discarded.
+template <int N, bool MARKS> struct alignas(16) Affine {
   static constexpr u32 MARK = 0x7ffc0de5;
   double factors[N][N], offsets[N];
 
@@ -121,9 +121,9 @@ template <int N> struct alignas(16) Affine {
       factors[to][to] = 1;
     }
   }
-  __device__ static bool counts(double factor) { return u32(same_bits<u64>(factor) >> 32) != MARK; }
+  __device__ static bool counts(double factor) { return !MARKS || u32(same_bits<u64>(factor) >> 32) != MARK; }
   __device__ void set(int to, int from, bool does_count, double factor) {
-    factors[to][from] = does_count ? factor : same_bits<double>(u64(MARK) << 32);
+    factors[to][from] = does_count ? factor : MARKS ? same_bits<double>(u64(MARK) << 32) : 0;
   }
   __device__ void fix(int to, double value) {
     UNROLL for (int from = 0; from < N; from++) set(to, from, false, 0);

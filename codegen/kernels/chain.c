@@ -141,7 +141,8 @@ static round_group group_at(const chain_emitter *c, tx_kernel kernel, tx_expr fi
   fragment.lane = c->params->along_rounds ? rounds.lane : fragment.lane;
   tx_expr vector = tx_add(graph, first, rounds.step);
   return place_group((round_group){c, fragment, tx_add(graph, tx_times(graph, vector, lanes), rounds.lane),
-                                   end ? tx_below(graph, vector, end) : tx_boolean(graph, true), .kernel = kernel});
+                                   end ? tx_below(graph, vector, end) : tx_boolean(graph, true),
+                                   .kernel = kernel});
 }
 
 // ---- One round
@@ -160,7 +161,8 @@ static void reduce_row(const chain_emitter *c, const tx_fragment *one) {
 }
 
 // `one` is the fragment at a single step. With `totals`, a row's reductions are left there unmerged.
-static void run_round(const chain_emitter *c, const tx_fragment *one, tx_exprs nexts, const tx_partial *totals) {
+static void run_round(const chain_emitter *c, const tx_fragment *one, tx_exprs nexts,
+                      const tx_partial *totals) {
   tx_emitter *emitter = c->emitter;
   tx_elements elements = {.fragment = one, .values = nexts};
   name_carried(c, tx_lane_text(one), tx_loop_of(one->lane));
@@ -229,9 +231,10 @@ static round_group dealt_rounds(const chain_emitter *c, tx_expr first) {
   fragment.row = c->chains.row;
   fragment.valid = fragment.row_valid =
       tx_and(graph, c->chains.row_valid, tx_below(graph, c->member, tx_integer(graph, finishers)));
-  tx_expr own = tx_add(graph, tx_times(graph, fragment.step, finishers), tx_remainder(graph, c->member, finishers));
-  return place_group(
-      (round_group){c, fragment, tx_add(graph, first, own), tx_boolean(graph, true), .kernel = part_of_kernel(c, true)});
+  tx_expr own =
+      tx_add(graph, tx_times(graph, fragment.step, finishers), tx_remainder(graph, c->member, finishers));
+  return place_group((round_group){c, fragment, tx_add(graph, first, own), tx_boolean(graph, true),
+                                   .kernel = part_of_kernel(c, true)});
 }
 
 static void run_and_deal(const round_group *group, const round_group *dealt) {
@@ -246,7 +249,8 @@ static void run_and_deal(const round_group *group, const round_group *dealt) {
   TX_LINE(emitter, "merge_and_deal<%d>(totals);", c->params->threads_per_row);
   unsigned loops = tx_loop_of(dealt->fragment.step);
   tx_bind_results(emitter, &partial,
-                  loops ? tx_format(emitter->context, "totals[step * %d]", count_finishers(c)) : "totals[0]", loops);
+                  loops ? tx_format(emitter->context, "totals[step * %d]", count_finishers(c)) : "totals[0]",
+                  loops);
   emitter->kernel = &dealt->kernel;
   tx_emit_stores(emitter, &dealt->fragment, -1);
   emitter->kernel = whole;
@@ -268,7 +272,8 @@ static void fetch_at(const round_group *group, tx_expr index, tx_expr at, early_
   tx_emitter *emitter = group->c->emitter;
   tx_exprs nodes = tx_nodes(emitter->graph, group->roots.items, group->roots.count), moved = nodes;
   TX_UNSHARE(emitter->context, moved);
-  tx_rewrite(emitter->graph, moved.items, moved.count, tx_substitute_node, &(tx_substitution){&index, &at, 1});
+  tx_rewrite(emitter->graph, moved.items, moved.count, tx_substitute_node,
+             &(tx_substitution){&index, &at, 1});
   tx_map places = tx_fetch_loads(emitter, &group->fragment, moved);
   for (int k = 0; k < nodes.count; k++) {
     const char *place = moved.items[k] == nodes.items[k] ? NULL : tx_map_get(&places, moved.items[k]);
@@ -315,8 +320,8 @@ static void run_whole_groups(const chain_emitter *c, tx_expr count) {
   const tx_chain_params *params = c->params;
   tx_expr index = tx_fresh_index(graph, tx_integer(graph, count->range.high)),
           first = tx_times(graph, index, params->unroll);
-  round_group groups[2] = {
-      group_at(c, params->deals_rounds ? part_of_kernel(c, false) : *emitter->kernel, first, params->unroll, NULL)};
+  round_group groups[2] = {group_at(c, params->deals_rounds ? part_of_kernel(c, false) : *emitter->kernel,
+                                    first, params->unroll, NULL)};
   if (params->deals_rounds)
     groups[1] = dealt_rounds(c, first);
   int early = params->loads_ahead ? 1 + params->deals_rounds : 0;
@@ -353,7 +358,8 @@ static void run_rounds(const chain_emitter *c) {
     tx_close(emitter);
   }
   if (rest->range.high > 0) {
-    round_group last = group_at(c, *emitter->kernel, tx_times(graph, groups, unroll), (int)rest->range.high, vectors);
+    round_group last =
+        group_at(c, *emitter->kernel, tx_times(graph, groups, unroll), (int)rest->range.high, vectors);
     run_group(&last, NULL);
   }
 }
@@ -376,8 +382,18 @@ static void store_carried(const chain_emitter *c) {
   emitter->kernel = whole;
 }
 
+// The CUDA compiler can then merge the loads of a group's rounds, where the lanes are chains.
+static void note_runs_of_rounds(const chain_emitter *c) {
+  tx_emitter *emitter = c->emitter;
+  tx_access_analysis analysis = tx_analyze_accesses(emitter->graph, &emitter->plan->variant, emitter->kernel);
+  TX_EACH (access, analysis.accesses)
+    if (access->load && !analysis.variant->unaligned && tx_runs_along_rounds(&analysis, access))
+      tx_map_put(emitter->context, &emitter->read_in_runs, access->stage, access->stage);
+}
+
 static void emit(tx_emitter *emitter) {
   chain_emitter c = {emitter, emitter->params, .loop = emitter->kernel->loop};
+  note_runs_of_rounds(&c);
   place_chains(&c);
   tx_open_if(emitter, c.params->threads_per_row ? tx_boolean(emitter->graph, true) : c.chains.valid);
   if (!c.params->threads_per_row) // no shuffle waits for the thread

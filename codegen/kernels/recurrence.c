@@ -55,7 +55,8 @@ static void place_steps(round_tile *tile, tx_exprs *roots) {
 }
 
 // Opens the loops over a thread's rounds. `stateK[lane]` is what one is given, which `first` is for lane 0.
-static void begin_rounds(const round_tile *tile, tx_elements *elements, tx_fragment *vector, const char *first) {
+static void begin_rounds(const round_tile *tile, tx_elements *elements, tx_fragment *vector,
+                         const char *first) {
   tx_emitter *emitter = tile->emitter;
   const tx_thread_params *params = emitter->params;
   tx_open_loop(emitter, vector->step);
@@ -118,8 +119,9 @@ static void scan_rounds(round_tile *tile) {
   tx_add_stores(emitter, &elements, &placed, 0);
   place_steps(tile, &elements.values);
   tx_fetch_loads(emitter, &vector, tx_element_roots(emitter, &elements));
-  TX_LINE(emitter, "const Spans<%s, %d, %d> spans{%s};", tile->affine.type, TX_MIN(params->threads_per_row, 32),
-          params->unroll, tx_total_slots(emitter, &tile->affine, tx_span_bytes(tile->recurrence, params)));
+  TX_LINE(emitter, "const Spans<%s, %d, %d> spans{%s};", tile->affine.type,
+          TX_MIN(params->threads_per_row, 32), params->unroll,
+          tx_total_slots(emitter, &tile->affine, tx_span_bytes(tile->recurrence, params)));
   sum_up_vectors(tile, step);
   TX_LINE(emitter, "%s running[1] = {spans.merge_own()};", tile->affine.type);
   tx_scan_totals(emitter, &tile->affine);
@@ -128,6 +130,13 @@ static void scan_rounds(round_tile *tile) {
   tx_end_elements(emitter, &elements);
   tx_close(emitter);
   tx_close(emitter);
+}
+
+// Among several states, one that is NaN must also be kept from those that do not need it.
+static bool may_discard(const round_tile *tile) {
+  const tx_chain_state *state = tile->recurrence->states;
+  tx_slope slope = tx_slope_by(tile->emitter->graph, step_for_slopes(tile, state->next), state->variable);
+  return tile->recurrence->count > 1 || !slope.factor || !tx_equals(slope.counts, 1);
 }
 
 // Only a row's first tile loads them, and the last, which may store there, waits for that one.
@@ -147,9 +156,9 @@ static void start_from_first_states(const round_tile *tile, tx_expr row, tx_expr
 
 static void emit(tx_emitter *emitter) {
   const tx_recurrence *recurrence = emitter->kernel->lowered;
-  round_tile tile = {emitter, recurrence,
-                     .affine = {.type = tx_format(emitter->context, "Affine<%d>", recurrence->count),
-                                .size = tx_affine_bytes(recurrence)}};
+  round_tile tile = {emitter, recurrence, .affine = {.size = tx_affine_bytes(recurrence)}};
+  tile.affine.type =
+      tx_format(emitter->context, "Affine<%d, %s>", recurrence->count, may_discard(&tile) ? "true" : "false");
   tx_expr first, row = tx_place_scan(emitter, &first);
   start_from_first_states(&tile, row, first);
   tile.fragment = tx_open_scan_tile(emitter, row, first);

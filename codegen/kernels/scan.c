@@ -46,7 +46,8 @@ tx_fragment tx_open_scan_tile(tx_emitter *emitter, tx_expr row, tx_expr first) {
   if (params->split > 1)
     tx_open(emitter, NULL);
   else
-    first = tx_open_range(emitter, "first", first, vectors, (int64_t)params->threads_per_row * params->unroll);
+    first =
+        tx_open_range(emitter, "first", first, vectors, (int64_t)params->threads_per_row * params->unroll);
   return tile_fragment(emitter, row, first);
 }
 

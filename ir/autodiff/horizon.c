@@ -16,8 +16,8 @@ static void keep_axes_of(horizon_finder *finder, const tx_stage *stage, tx_exprs
     bool is_apart = (is_plain || stage->loop == finder->loop) && k < stage->rank && finder->axes >> k & 1 &&
                     stage->shape[k] == finder->model->shape[k];
     TX_EACH (read, reads)
-      is_apart = is_apart && (!tx_map_get(&finder->chained, (*read)->stage) ||
-                              (*read)->operands[k] == stage->domain[k]);
+      is_apart = is_apart &&
+                 (!tx_map_get(&finder->chained, (*read)->stage) || (*read)->operands[k] == stage->domain[k]);
     finder->axes &= ~((unsigned)!is_apart << k);
   }
 }
@@ -61,7 +61,8 @@ static tx_expr last_use(const horizon_finder *finder, tx_stage *exit, const tx_a
     return term;
   for (int k = 0; k < count; k++)
     indices[rank + k] = own[k];
-  return tx_read(graph, tx_stage_reduce(graph, TX_I64, TX_COMBINE_MAX, indices, rank, rank + count, term), indices);
+  return tx_read(graph, tx_stage_reduce(graph, TX_I64, TX_COMBINE_MAX, indices, rank, rank + count, term),
+                 indices);
 }
 
 static bool uses_last_round(tx_graph *graph, tx_stage *exit, const tx_adjoint *adjoint) {
@@ -95,7 +96,8 @@ tx_horizon tx_find_horizon(tx_graph *graph, const tx_loop *loop, const tx_adjoin
     if (adjoints[k] && (exit->twin || tx_map_get(&finder.chained, exit->base)))
       last = tx_binary(graph, TX_OP_MAX, last, last_use(&finder, exit, adjoints[k], kept));
   }
-  return (tx_horizon){finder.axes, tx_stage_map(graph, TX_I64, indices, pick_axes(finder.axes, kept, indices), last)};
+  return (tx_horizon){finder.axes,
+                      tx_stage_map(graph, TX_I64, indices, pick_axes(finder.axes, kept, indices), last)};
 }
 
 tx_expr tx_is_before_horizon(tx_graph *graph, tx_horizon horizon, tx_expr round, const tx_expr *element) {

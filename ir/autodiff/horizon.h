@@ -1,6 +1,6 @@
-// How far a loop's rounds matter to a derivative. Those after the last one that is used, such as padding, must
-// add nothing even if they are NaN. This is found before the loop that runs backwards, so that carries nothing
-// more, and may still run in parallel.
+// How far a loop's rounds matter to a derivative. Those after the last one that is used, such as padding,
+// must add nothing even if they are NaN. This is found before the loop that runs backwards, so that carries
+// nothing more, and may still run in parallel.
 #pragma once
 
 #include "ir/autodiff/flow.h"

@@ -31,8 +31,8 @@ struct tx_loop_derivative {
   tx_graph *graph;
   tx_loop *loop;
   TX_VECTOR(passage) passages;
-  tx_map saved;        // by carried value, its stack
-  tx_stages carried;   // all of the loop's
+  tx_map saved;      // by carried value, its stack
+  tx_stages carried; // all of the loop's
   tx_horizon horizon;
   tx_body_copy rounds; // all at once
   tx_backward *backward;

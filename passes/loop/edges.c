@@ -36,8 +36,9 @@ static bool overlay(tx_graph *graph, tx_stage *update, int room) {
     return false;
   tx_stage *slice = tx_stage_map(graph, update->type, update->domain, update->depth, update->body);
   tx_placed_like(slice, update)->unrounded = update->unrounded;
-  tx_become_map(graph, update,
-                tx_select(graph, written, tx_read(graph, slice, point), tx_read(graph, update->base, element)));
+  tx_become_map(
+      graph, update,
+      tx_select(graph, written, tx_read(graph, slice, point), tx_read(graph, update->base, element)));
   return true;
 }
 
@@ -73,7 +74,8 @@ static slab slab_of(const joiner *j, int64_t first, int64_t end) {
   const tx_stage *whole = j->whole;
   slab part;
   for (int k = 0; k < whole->rank; k++) {
-    part.indices[k] = tx_index(j->graph, k, k == j->axis ? tx_integer(j->graph, end - first) : whole->shape[k]);
+    part.indices[k] =
+        tx_index(j->graph, k, k == j->axis ? tx_integer(j->graph, end - first) : whole->shape[k]);
     part.subscripts[k] = tx_plus(j->graph, part.indices[k], k == j->axis ? first : 0);
   }
   part.body = tx_substitute(j->graph, whole->body, whole->domain, part.subscripts, whole->rank);
@@ -101,7 +103,8 @@ static bool find_place(joiner *j, tx_expr read) {
 }
 
 static bool reads_stack(const joiner *j, int64_t first, int64_t end) {
-  tx_exprs reads = first < end ? tx_find_nodes(j->graph, slab_of(j, first, end).body, TX_OP_READ) : (tx_exprs){0};
+  tx_exprs reads =
+      first < end ? tx_find_nodes(j->graph, slab_of(j, first, end).body, TX_OP_READ) : (tx_exprs){0};
   TX_EACH (read, reads)
     if ((*read)->stage == j->stack)
       return true;
@@ -120,7 +123,8 @@ static void make_room(const joiner *j) {
   tx_expr *target = tx_duplicate(graph->context, update->target, (size_t)update->rank, sizeof *target);
   target[j->axis] = tx_plus(graph, target[j->axis], j->first);
   update->target = target;
-  carried->base = tx_stage_map(graph, carried->type, j->whole->domain, carried->rank, tx_zero(graph, carried->type));
+  carried->base =
+      tx_stage_map(graph, carried->type, j->whole->domain, carried->rank, tx_zero(graph, carried->type));
   tx_stage *all[] = {carried->base, carried, update, j->stack};
   for (int k = 0; k < TX_COUNT(all); k++) {
     all[k]->shape = j->whole->shape;
@@ -133,8 +137,8 @@ static tx_stage *add_edge(const joiner *j, tx_stage *base, int64_t first, int64_
     return base;
   const tx_stage *whole = j->whole;
   slab edge = slab_of(j, first, end);
-  tx_stage *update =
-      tx_stage_update(j->graph, base, TX_COMBINE_REPLACE, edge.indices, whole->rank, edge.subscripts, edge.body);
+  tx_stage *update = tx_stage_update(j->graph, base, TX_COMBINE_REPLACE, edge.indices, whole->rank,
+                                     edge.subscripts, edge.body);
   update->name = whole->name;
   update->unrounded = whole->unrounded;
   return tx_placed_like(update, whole);

@@ -1,7 +1,7 @@
 // A few long chains whose step is affine in their state, `h = a * h + b`, are cut into segments, where the
-// `recurrence` template would not do: the chains are reduced, or it is they that are contiguous in memory. One
-// loop finds what each segment does to a state, a second composes those, and a third runs all segments from
-// their true first states.
+// `recurrence` template would not do: the chains are reduced, or it is they that are contiguous in memory.
+// One loop finds what each segment does to a state, a second composes those, and a third runs all segments
+// from their true first states.
 #include "ir/affine.h"
 #include "ir/domain.h"
 #include "ir/loop/copy.h"
@@ -41,12 +41,14 @@ static tx_slope find_slope(tx_graph *graph, tx_stage *final) {
   const tx_expr *indices = tx_indices_of_shape(graph, final);
   step_tracer tracer = {graph, final->loop};
   tx_expr state = tx_read(graph, final->twin, indices),
-          step = tx_expand(graph, tx_read(graph, final->base, indices), expand_map, &tracer, MOST_NODES, MOST_NODES);
+          step = tx_expand(graph, tx_read(graph, final->base, indices), expand_map, &tracer, MOST_NODES,
+                           MOST_NODES);
   tx_exprs reads = tx_find_nodes(graph, step, TX_OP_READ);
   TX_EACH (read, reads)
     if (*read != state && (*read)->stage->runs_in == final->loop && !tx_is_round(*read))
       return (tx_slope){0};
-  return tx_is_affine_in(graph, step, (tx_exprs){&state, 1, 1}) ? tx_slope_by(graph, step, state) : (tx_slope){0};
+  return tx_is_affine_in(graph, step, (tx_exprs){&state, 1, 1}) ? tx_slope_by(graph, step, state)
+                                                                : (tx_slope){0};
 }
 
 // ---- Three loops for one
@@ -55,7 +57,7 @@ typedef struct {
   tx_graph *graph;
   tx_loop *loop;
   tx_stage *final, *factor, *counts; // the last two are its slope
-  int64_t length; // of a segment
+  int64_t length;                    // of a segment
   tx_expr segment;
   tx_expr indices[TX_MAX_RANK + 1]; // that, and the state's
 } segmenter;
@@ -110,7 +112,8 @@ static summaries summarise(const segmenter *s) {
   tx_stage *so_far = tx_carry(graph, states->loop, ones), *counted = tx_carry(graph, states->loop, all);
   tx_expr next = tx_read_copy(&copy, s->final->base, s->indices + 1),
           counts = tx_and(graph, per_segment(s, counted), tx_read_copy(&copy, s->counts, s->indices + 1)),
-          product = tx_multiply(graph, tx_read_copy(&copy, s->factor, s->indices + 1), per_segment(s, so_far));
+          product =
+              tx_multiply(graph, tx_read_copy(&copy, s->factor, s->indices + 1), per_segment(s, so_far));
   product = tx_binary(graph, TX_OP_MAX, tx_min(graph, product, tx_real(graph, TX_F64, DBL_MAX)),
                       tx_real(graph, TX_F64, -DBL_MAX));
   summaries found = {.offsets = carry_on_while_inside(s, &copy, states, next)};
@@ -151,7 +154,8 @@ static void replace_exit(const segmenter *s, tx_body_copy *copy, tx_stage *exit,
 }
 
 static tx_stage *map_in_body(const segmenter *s, tx_expr body) {
-  tx_stage *map = tx_stage_map(s->graph, body->type, tx_indices_of_shape(s->graph, s->final), s->final->rank, body);
+  tx_stage *map =
+      tx_stage_map(s->graph, body->type, tx_indices_of_shape(s->graph, s->final), s->final->rank, body);
   map->stays_in = map->runs_in = s->loop;
   return map;
 }
@@ -219,7 +223,8 @@ static bool suits_one_pass(tx_graph *graph, const tx_loop *loop, int64_t chains)
       votes += tx_stage_elements((*read)->stage) > loop->bound->range.high ? vote_of(graph, loop, *read) : 0;
   }
   return loop->bound->range.low > 0 &&
-         (votes >= 0 || !tx_is_at_least(graph, (double)chains * (double)loop->bound->range.high, CACHED_ELEMENTS));
+         (votes >= 0 ||
+          !tx_is_at_least(graph, (double)chains * (double)loop->bound->range.high, CACHED_ELEMENTS));
 }
 
 // 0 if the chains are better left whole. Tests scale the shortest down, so that small programs are cut too.

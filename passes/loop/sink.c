@@ -33,8 +33,9 @@ static bool reads_each_once(const tx_stage *reader, tx_expr read) {
 
 bool tx_reduces_rounds(const tx_stage *reader, tx_expr read, int axis) {
   tx_expr round = read->operands[axis];
-  return reader->kind == TX_STAGE_REDUCE && !tx_finds_position(reader->combine) && tx_is_float(reader->type) &&
-         round->op == TX_OP_INDEX && round->number >= reader->rank && reads_each_once(reader, read);
+  return reader->kind == TX_STAGE_REDUCE && !tx_finds_position(reader->combine) &&
+         tx_is_float(reader->type) && round->op == TX_OP_INDEX && round->number >= reader->rank &&
+         reads_each_once(reader, read);
 }
 
 // The error of a sum that is taken in order grows with its length.
@@ -57,8 +58,8 @@ static bool keeps_order_of_chains(tx_expr read) {
   return true;
 }
 
-// The reader's index for the round, if it reads each element once, and reduces nothing, the rounds, or a short
-// last dimension.
+// The reader's index for the round, if it reads each element once, and reduces nothing, the rounds, or a
+// short last dimension.
 static tx_expr index_of_round(const tx_graph *graph, const tx_stage *reader, tx_expr read) {
   const tx_stage *stack = read->stage;
   tx_expr round = read->operands[stack->axis];
@@ -122,7 +123,8 @@ static bool can_sink(tx_graph *graph, const tx_use *use, const bool *depends) {
     const tx_stage *source = (*read)->stage;
     if (depends[source->id] &&
         !(is_stack_of(source, stack->loop) && source->is_reversed == stack->is_reversed &&
-          index_of_round(graph, reader, *read) == index && chain_of(graph, *read) == chain_of(graph, use->read)))
+          index_of_round(graph, reader, *read) == index &&
+          chain_of(graph, *read) == chain_of(graph, use->read)))
       return false;
   }
   return index && reader->runs_in == stack->loop->parent &&
@@ -149,7 +151,8 @@ static void stack_slices(tx_graph *graph, tx_stage *reader, const tx_stage *stac
 // Each chain reduces its own rounds. The reader is left with its other reduced indices, if it has any.
 static void accumulate(tx_graph *graph, tx_stage *reader, tx_expr read, tx_expr term) {
   tx_stage *slice = read->stage->base;
-  const tx_expr *chain = tx_indices_of_shape(graph, slice), *at = read_without_round(graph, slice, read)->operands;
+  const tx_expr *chain = tx_indices_of_shape(graph, slice),
+                *at = read_without_round(graph, slice, read)->operands;
   tx_expr point[TX_MAX_DOMAIN], rest[TX_MAX_DOMAIN];
   for (int k = 0; k < reader->depth; k++) {
     point[k] = tx_integer(graph, 0);
@@ -158,10 +161,12 @@ static void accumulate(tx_graph *graph, tx_stage *reader, tx_expr read, tx_expr 
   }
   term = tx_substitute(graph, term, reader->domain, point, reader->depth);
   tx_expr identity = tx_constant(graph, term->type, tx_combine_identity(reader->combine, term->type));
-  tx_stage *carried = tx_carry(graph, read->stage->loop,
-                               tx_placed_like(tx_stage_map(graph, term->type, chain, slice->rank, identity), reader));
-  tx_stage *next = tx_stage_map(graph, term->type, chain, slice->rank,
-                                tx_binary(graph, tx_combine_op(reader->combine), tx_read(graph, carried, chain), term));
+  tx_stage *carried =
+      tx_carry(graph, read->stage->loop,
+               tx_placed_like(tx_stage_map(graph, term->type, chain, slice->rank, identity), reader));
+  tx_stage *next =
+      tx_stage_map(graph, term->type, chain, slice->rank,
+                   tx_binary(graph, tx_combine_op(reader->combine), tx_read(graph, carried, chain), term));
   next->name = reader->name;
   tx_expr total = tx_read(graph, tx_carry_on(graph, carried, tx_placed_like(next, reader)), at);
   int depth = tx_pick_indices(reader, ~(1U << read->operands[read->stage->axis]->number), rest);
@@ -221,8 +226,8 @@ static bool dissolve(tx_graph *graph, const tx_stage *stack, const tx_usage *usa
 
 // ---- Stacks that are stored anyway
 
-// That spares one reading of the stack. Where chains are few or the rounds contiguous, it could keep those from
-// running in parallel. A narrow stack is rounded for its other readers.
+// That spares one reading of the stack. Where chains are few or the rounds contiguous, it could keep those
+// from running in parallel. A narrow stack is rounded for its other readers.
 static bool sink_reduction(tx_graph *graph, const tx_stage *stack, const tx_usage *usage) {
   if (!tx_is_at_least(graph, (double)tx_stage_elements(stack->base), FEWEST_LINES) ||
       stack->axis == stack->rank - 1 || tx_is_narrow_float(stack->type))
@@ -248,7 +253,8 @@ static bool share_with_given(tx_graph *graph, tx_stage *stack) {
             round = tx_position_of(graph, loop, element->operands[given->axis], given->is_reversed),
             first = read_without_round(graph, carried->base, element),
             left = tx_read_stack(graph, stack, tx_plus(graph, round, -1), first->operands);
-    first = carried->base->kind == TX_STAGE_MAP && tx_is_constant(carried->base->body) ? carried->base->body : first;
+    first = carried->base->kind == TX_STAGE_MAP && tx_is_constant(carried->base->body) ? carried->base->body
+                                                                                       : first;
     tx_become_map(graph, given, tx_select(graph, tx_below(graph, tx_integer(graph, 0), round), left, first));
     *exit = loop->exits.items[--loop->exits.count];
     return true;

@@ -38,7 +38,7 @@ static tx_expr round_of(const tx_access_analysis *analysis) {
   return tx_counter(analysis->graph, analysis->kernel->loop->number, analysis->kernel->loop->bound);
 }
 
-static bool runs_along_rounds(const tx_access_analysis *analysis, const tx_access *access) {
+bool tx_runs_along_rounds(const tx_access_analysis *analysis, const tx_access *access) {
   tx_expr step = tx_first_step(analysis->graph, access->offset, round_of(analysis), 1);
   return tx_equals(step, 1) || tx_equals(step, -1);
 }
@@ -56,9 +56,10 @@ double tx_loop_traffic(const tx_access_analysis *analysis, bool along_rounds) {
   TX_EACH (access, analysis->accesses) {
     if (!tx_mentions(analysis->graph, access->offset, round_of(analysis)))
       continue;
-    bool is_along = runs_along_rounds(analysis, access), is_across = access->column_stride <= 1;
+    bool is_along = tx_runs_along_rounds(analysis, access), is_across = access->column_stride <= 1;
     bytes += access->bytes * ((along_rounds ? is_along : is_across) ? 1
-                              : is_along ? 2 : (double)SECTOR_BYTES / tx_type_bytes(access->stage->type));
+                              : is_along                            ? 2
+                                         : (double)SECTOR_BYTES / tx_type_bytes(access->stage->type));
   }
   return bytes * tx_repetitions(analysis->kernel->loop) / tx_repetitions(analysis->kernel->loop->parent);
 }
@@ -76,7 +77,8 @@ double tx_estimate_chain(const tx_access_analysis *analysis) {
          cycles = (double)LOAD_CYCLES / MOST_UNROLLED + analysis->instructions;
   return tx_launch_time(analysis->graph) +
          TX_MAX(tx_memory_time(tx_loop_traffic(analysis, false)),
-                rounds * TX_MAX(tx_compute_time(chains * analysis->instructions), cycles / CYCLES_PER_MICROSECOND));
+                rounds * TX_MAX(tx_compute_time(chains * analysis->instructions),
+                                cycles / CYCLES_PER_MICROSECOND));
 }
 
 // Of the accesses that move from round to round.
@@ -92,7 +94,7 @@ static moving_accesses find_moving(const tx_access_analysis *analysis) {
     if (!tx_mentions(graph, access->offset, round))
       continue;
     moving.along_rounds += (access->uses_row || access->uses_column || analysis->columns == 1) &&
-                           runs_along_rounds(analysis, access);
+                           tx_runs_along_rounds(analysis, access);
     moving.along_chains += access->uses_column && access->column_stride == 1;
     moving.widest = TX_MAX(moving.widest, tx_type_bytes(access->stage->type));
   }
@@ -116,7 +118,8 @@ typedef struct {
 static step_work count_work(const tx_access_analysis *analysis, tx_chain_params params) {
   tx_expr round = round_of(analysis);
   int team = TX_MAX(params.threads_per_row, 1);
-  step_work work = {0, params.vector * analysis->instructions + 2 * log2(team) / (params.deals_rounds ? 2 : 1)};
+  step_work work = {0,
+                    params.vector * analysis->instructions + 2 * log2(team) / (params.deals_rounds ? 2 : 1)};
   TX_EACH (access, analysis->accesses) {
     if (!tx_mentions(analysis->graph, access->offset, round))
       continue;
@@ -147,15 +150,17 @@ static double count_cycles(const tx_access_analysis *analysis, tx_chain_params p
 static void list_unrolls(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_chain_params params, double cost) {
   const tx_loop *loop = analysis->kernel->loop;
-  double threads = (double)analysis->rows *
-                   (params.threads_per_row ? params.threads_per_row
-                                           : (double)analysis->columns / (params.along_rounds ? 1 : params.vector)),
+  double threads =
+             (double)analysis->rows *
+             (params.threads_per_row ? params.threads_per_row
+                                     : (double)analysis->columns / (params.along_rounds ? 1 : params.vector)),
          warps = ceil(threads / (WARP * SCHEDULERS * analysis->variant->target.multiprocessors));
   params.threads = threads < 64.0 * analysis->variant->target.multiprocessors ? WARP : SCHEDULERS * WARP;
   for (params.unroll = 1; params.unroll <= (loop->condition ? 1 : MOST_UNROLLED); params.unroll *= 2) {
     params.deals_rounds = params.unroll > 1 && params.threads_per_row > 1 && may_deal_rounds(analysis);
     step_work work = count_work(analysis, params);
-    double words = work.words * params.unroll, size = work.instructions * params.unroll / UNROLLED_INSTRUCTIONS;
+    double words = work.words * params.unroll,
+           size = work.instructions * params.unroll / UNROLLED_INSTRUCTIONS;
     int64_t rounds = (int64_t)params.unroll * (params.along_rounds ? params.vector : 1);
     if (params.unroll > 1 && (words > HELD_WORDS || size > 1 || rounds > loop->bound->range.high))
       return;

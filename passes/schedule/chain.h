@@ -17,6 +17,8 @@ typedef struct {
   bool deals_rounds;   // the threads of a row merge several rounds at once, and each finishes some
 } tx_chain_params;
 
+// Whether the next round's element is its neighbour in memory.
+bool tx_runs_along_rounds(const tx_access_analysis *analysis, const tx_access *access);
 // Whether each round stores to places of its own, but for what is carried. Their order is then free.
 bool tx_only_stacks_rounds(const tx_kernel *kernel);
 // The bytes that all rounds move, where neighbouring threads take neighbouring rounds, or else chains.

@@ -5,7 +5,7 @@
 #include "passes/schedule/chain.h"
 #include "passes/schedule/scan.h"
 
-enum { WIDEST_VECTOR = 16, TILE_ELEMENTS = 32 /* of a thread */ };
+enum { WIDEST_VECTOR = 16, TILE_ELEMENTS = 32 /* of a thread */, SM_REGISTERS = 1 << 16, SPARE_BYTES = 2048 };
 
 // The loads of the values that the kernel carries.
 static tx_exprs find_states(const tx_access_analysis *analysis) {
@@ -108,17 +108,35 @@ void tx_lower_recurrence(const tx_access_analysis *analysis, tx_kernel *kernel) 
   store_last_round(graph, kernel);
 }
 
+// A block spends much of its life waiting for others, so as many should fit as the tile's own registers
+// allow.
+static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_thread_params params,
+                      double cost) {
+  const tx_recurrence *recurrence = analysis->kernel->lowered;
+  int fitting = analysis->variant->target.shared_bytes / (tx_span_bytes(recurrence, &params) + SPARE_BYTES);
+  double registers = 2 * TX_OVERHEAD_REGISTERS * recurrence->count;
+  TX_EACH (access, analysis->accesses)
+    if (access->load && access->uses_column)
+      registers += params.unroll * ceil(params.vector * tx_type_bytes(access->stage->type) / 4.0);
+  if (fitting < 2)
+    return;
+  tx_list_scan_tile(analysis, candidates, params, TILE_ELEMENTS * recurrence->count, cost + 0.7);
+  params.blocks_per_sm =
+      TX_MIN(fitting, (int)(SM_REGISTERS / TX_MAX(ceil(registers / 8) * 8, 64) / params.threads));
+  if (params.blocks_per_sm > 1)
+    tx_list_scan_tile(analysis, candidates, params, TILE_ELEMENTS * recurrence->count, cost);
+}
+
 // The more states there are, the more rounds should share the cost of scanning their map.
-static void list_vector(const tx_access_analysis *analysis, tx_candidates *candidates, int vector, int natural) {
+static void list_vector(const tx_access_analysis *analysis, tx_candidates *candidates, int vector,
+                        int natural) {
   const tx_recurrence *recurrence = analysis->kernel->lowered;
   double cost = 0.5 * tx_distance(vector, natural * recurrence->count) + (vector < natural);
   for (int threads = 128; threads <= 512; threads *= 2)
     for (int per_row = threads > 128 ? threads : 1; per_row <= threads; per_row *= 2)
-      for (int unroll = 1; unroll <= 16 && unroll * vector <= 2 * TILE_ELEMENTS; unroll *= 2) {
-        tx_thread_params params = {threads, vector, unroll, per_row, .split = 1};
-        if (tx_span_bytes(recurrence, &params) <= analysis->variant->target.shared_bytes / 2)
-          tx_list_scan_tile(analysis, candidates, params, TILE_ELEMENTS, cost + (threads > 256));
-      }
+      for (int unroll = 1; unroll <= 16 && unroll * vector <= 2 * TILE_ELEMENTS; unroll *= 2)
+        list_tile(analysis, candidates, (tx_thread_params){threads, vector, unroll, per_row, .split = 1},
+                  cost + (threads > 256));
 }
 
 void tx_list_recurrence(const tx_access_analysis *analysis, tx_candidates *candidates) {

@@ -44,9 +44,9 @@ void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candid
   int64_t tiles = tx_divide_up(vectors, tile);
   double elements = (double)params.unroll * params.vector * tx_count_major_loads(analysis);
   cost += 0.6 * tx_distance(elements, best_elements) +
-      0.4 * tx_distance(params.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
-      0.7 * tx_distance(params.threads_per_row, TX_MIN((double)vectors / params.unroll, params.threads)) +
-      2 * log2(tx_padding(vectors, tile));
+          0.4 * tx_distance(params.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
+          0.7 * tx_distance(params.threads_per_row, TX_MIN((double)vectors / params.unroll, params.threads)) +
+          2 * log2(tx_padding(vectors, tile));
   TX_ADD_CANDIDATE(candidates, params,
                    cost + 1.5 * tx_shortfall(analysis, (double)analysis->rows * params.threads_per_row));
   if (params.threads_per_row < params.threads || tiles < 2 || tiles > INT32_MAX / analysis->rows)
@@ -68,5 +68,6 @@ void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates)
   for (int threads = 128; threads <= (writes ? 512 : 1024); threads *= 2)
     for (int per_row = threads > 256 ? threads : 1; per_row <= threads; per_row *= 2)
       for (int unroll = 1; unroll <= 8 && unroll * vector <= 32; unroll *= 2)
-        tx_list_scan_tile(analysis, candidates, (tx_thread_params){threads, vector, unroll, per_row, .split = 1}, elements, 0);
+        tx_list_scan_tile(analysis, candidates,
+                          (tx_thread_params){threads, vector, unroll, per_row, .split = 1}, elements, 0);
 }

@@ -38,6 +38,21 @@ Test(loops, a_reader_of_other_elements_stays_outside) {
   cr_expect_geq(plan->scratch_bytes, (size_t)512 * 4096 * 16 * 4);
 }
 
+#define GRADIENTS                                                        \
+  STATES "y[t, d] = sum[n](h[t, d, n] * c[t, n]); loss = total(y * y)\n" \
+         "output dx = grad(loss, x); output da = grad(loss, a)\n"
+
+Test(loops, a_gradient_stores_only_the_states) {
+  size_t states = (size_t)512 * 4096 * 16 * 4;
+  cr_expect_lt(plan_of(GRADIENTS)->scratch_bytes, states * 5 / 4);
+  const tx_plan *plan = plan_of(GRADIENTS "output dc = grad(loss, c)");
+  cr_expect_lt(plan->scratch_bytes, states * 5 / 4);
+  int readers = 0;
+  TX_EACH (kernel, plan->kernels)
+    readers += !(*kernel)->loop && (*kernel)->bytes >= (double)states;
+  cr_expect_eq(readers, 1, "only the sum across the rows is outside the loops");
+}
+
 Test(loops, paths_that_are_only_averaged_are_never_stored) {
   const tx_plan *plan =
       plan_of("input rate: f32[100000]; path[p, t < 200] = exp(cumsum[t](sin(rate[p] * t)))\n"
@@ -46,23 +61,59 @@ Test(loops, paths_that_are_only_averaged_are_never_stored) {
   cr_expect_lt(plan->scratch_bytes, 2 << 20);
 }
 
-#define FEW_CHAINS "input x: f32[3, 1001]\n"
+#define FEW_CHAINS "input x: f64[66001, 8]\n"
 
-Test(loops, an_affine_step_is_cut_into_segments) {
+Test(loops, an_affine_step_across_few_chains_is_cut_into_segments) {
   tx_graph *graph =
-      PASSES(FEW_CHAINS "scan t { y[c, t] = x[c, t] - tanh(x[c, t]) * (y[c, t + 1] ?? 2) / 2 }; output y",
+      PASSES(FEW_CHAINS "z[t, c] = where(t % 500 == 7, nan, x[t, c])\n"
+                        "scan t { y[t, c] = where(t % 300 == 0, 1, z[t, c] - (y[t + 1, c] ?? 2) / 2) }\n"
+                        "output y",
              tx_cut_chains);
   cr_expect_eq(graph->loops.count, 3);
 }
 
 Test(loops, many_chains_are_not) {
-  cr_expect_eq(count_launches("input x: f32[200000]; for t < 1000 { x = 0.5 * x + 1 }; output x"), 1);
+  const tx_plan *plan = plan_of("input x: f32[200000]; for t < 1000 { x = 0.5 * x + 1 }; output x");
+  cr_expect_eq(plan->launches, 1);
+  cr_expect_eq(count_kernels(plan, "chain", true), 1);
 }
 
 Test(loops, nor_is_any_other_step) {
-  tx_graph *graph =
-      PASSES(FEW_CHAINS "scan t { y[c, t] = x[c, t] + sin(y[c, t - 1] ?? 0) / 2 }; output y", tx_cut_chains);
-  cr_expect_eq(graph->loops.count, 1);
+  const tx_plan *plan =
+      plan_of(FEW_CHAINS "scan t { y[t, c] = x[t, c] + sin(y[t - 1, c] ?? 0) / 2 }; output y");
+  cr_expect_eq(plan->launches, 1);
+  cr_expect_eq(count_kernels(plan, "chain", true), 1);
+}
+
+Test(loops, an_affine_step_along_contiguous_data_takes_one_pass) {
+  const char *steps[] = {"0.9 * (y[c, t - 1] ?? 0)", "(y[c, t + 1] ?? 1) / 3", "x[c, t] * (y[c, t - 1] ?? 0)",
+                         "1.2 * (y[c, t - 1] ?? 0) - 0.5 * (y[c, t - 2] ?? 0)"};
+  for (int k = 0; k < TX_COUNT(steps); k++) {
+    const tx_plan *plan = plan_of(tx_format(
+        &test_context, "input x: bf16[8, 4000001]; scan t { y[c, t] = x[c, t] + %s }; output y", steps[k]));
+    cr_expect_eq(plan->launches, 1, "%s", steps[k]);
+    cr_expect_eq(count_kernels(plan, "recurrence", true), 1, "%s", steps[k]);
+  }
+}
+
+Test(loops, so_does_its_gradient_under_a_mask) {
+  const tx_plan *plan = plan_of("input a, x: f32[8, 1000000]; input len: i32[8]\n"
+                                "scan t { y[c, t] = x[c, t] + a[c, t] * (y[c, t - 1] ?? 0) }\n"
+                                "output da = grad(sum[c, t](where(t < len[c], y[c, t], 0)), a)");
+  cr_expect_eq(count_kernels(plan, "recurrence", true), 2);
+}
+
+#define EDGES(rows, columns)                                                 \
+  "input c, b: f32[" rows ", " columns "]; c[0, s] := c[0, s] / b[0, s]\n"   \
+  "for i < " rows " - 1 { c[i + 1, s] := c[i + 1, s] - sin(c[i, s]) / 2 }\n" \
+  "for i < " rows " - 3 { c[" rows " - 3 - i, s] += c[" rows " - 2 - i, s] / 2 }; output c"
+
+Test(loops, the_slices_that_a_loop_leaves_out_cost_no_copy) {
+  tx_graph *graph = PASSES(EDGES("70", "3"), tx_lower_stacks, tx_overlay_edges, tx_join_edges);
+  cr_expect_eq(graph->results.items[0].stage->kind, TX_STAGE_UPDATE);
+  const tx_plan *plan = plan_of(EDGES("128", "65536"));
+  TX_EACH (kernel, plan->kernels)
+    cr_expect((*kernel)->loop || (*kernel)->bytes < 2 << 20, "%s", (*kernel)->name);
 }
 
 #define STENCIL(count)                                                                                       \
