@@ -284,8 +284,9 @@ static void fetch_at(const round_group *group, tx_expr index, tx_expr at, early_
 }
 
 // `at` is C for a group's number.
-static early_loads fetch_early(const round_group *groups, int count, tx_expr index, const char *at) {
-  tx_expr other = tx_named_index(groups->c->emitter, at, index->range.high + 1);
+static early_loads fetch_early(tx_emitter *emitter, const round_group *groups, int count, tx_expr index,
+                               const char *at) {
+  tx_expr other = tx_named_index(emitter, at, index->range.high + 1);
   early_loads loads = {0};
   for (int k = 0; k < count; k++)
     fetch_at(&groups[k], index, other, &loads);
@@ -320,12 +321,13 @@ static void run_whole_groups(const chain_emitter *c, tx_expr count) {
   const tx_chain_params *params = c->params;
   tx_expr index = tx_fresh_index(graph, tx_integer(graph, count->range.high)),
           first = tx_times(graph, index, params->unroll);
-  round_group groups[2] = {group_at(c, params->deals_rounds ? part_of_kernel(c, false) : *emitter->kernel,
-                                    first, params->unroll, NULL)};
+  round_group groups[2]; // the second is of the rounds that are dealt
+  groups[0] = group_at(c, params->deals_rounds ? part_of_kernel(c, false) : *emitter->kernel, first,
+                       params->unroll, NULL);
   if (params->deals_rounds)
     groups[1] = dealt_rounds(c, first);
   int early = params->loads_ahead ? 1 + params->deals_rounds : 0;
-  early_loads held = fetch_early(groups, early, index, "0");
+  early_loads held = fetch_early(emitter, groups, early, index, "0");
   TX_EACH (each, held)
     tx_name_as(emitter, each->load, tx_loaded_value(emitter, each->load, each->place), each->loops);
   const char *end = tx_text(emitter, count),
@@ -335,7 +337,7 @@ static void run_whole_groups(const chain_emitter *c, tx_expr count) {
     TX_LINE(emitter, "if (!%s[0]) break;", held_for(c, c->loop->condition)->name);
   if (early)
     TX_LINE(emitter, "const auto ahead = %s + (%s + 1 < (%s));", name, name, end);
-  early_loads ahead = fetch_early(groups, early, index, "ahead");
+  early_loads ahead = fetch_early(emitter, groups, early, index, "ahead");
   if (params->deals_rounds)
     run_and_deal(&groups[0], &groups[1]);
   else

@@ -22,6 +22,9 @@ enum {
   MOST_NODES = 400
 };
 
+// Each tile of a `recurrence` kernel leaves a note in memory, even if the loop itself touches none.
+static const double MOST_SCANNED = 0x1p35;
+
 // ---- The step as an affine function
 
 typedef struct {
@@ -222,9 +225,9 @@ static bool suits_one_pass(tx_graph *graph, const tx_loop *loop, int64_t chains)
     TX_EACH (read, reads)
       votes += tx_stage_elements((*read)->stage) > loop->bound->range.high ? vote_of(graph, loop, *read) : 0;
   }
-  return loop->bound->range.low > 0 &&
-         (votes >= 0 ||
-          !tx_is_at_least(graph, (double)chains * (double)loop->bound->range.high, CACHED_ELEMENTS));
+  double elements = (double)chains * (double)loop->bound->range.high;
+  return loop->bound->range.low > 0 && elements < MOST_SCANNED &&
+         (votes >= 0 || !tx_is_at_least(graph, elements, CACHED_ELEMENTS));
 }
 
 // 0 if the chains are better left whole. Tests scale the shortest down, so that small programs are cut too.
