@@ -91,10 +91,12 @@ static const char *raw_load(tx_emitter *emitter, tx_expr load) {
   return tx_raw_load(emitter, load, operands);
 }
 
-// Loads that depend on the same loops share one nest of them.
-static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs loads, unsigned loops,
+// Loads that depend on the same loops share one nest of them. A fragment of one step may be inside such a
+// loop.
+static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs loads, unsigned used,
                            tx_map *places) {
   tx_expr none = tx_integer(emitter->graph, 0);
+  unsigned loops = used & TX_LOOP_STEP && !tx_loop_of(fragment->step) ? used & ~(unsigned)TX_LOOP_STEP : used;
   TX_EACH (load, loads) {
     const char *name = tx_users_name(emitter, (*load)->stage->name, "held"),
                *place =
@@ -103,7 +105,7 @@ static void fetch_together(tx_emitter *emitter, const tx_fragment *fragment, tx_
     if (loops)
       TX_LINE(emitter, "%s %s%s;", tx_raw_type(emitter, *load), name,
               subscripts(emitter, fragment, loops, true));
-    tx_name_as(emitter, *load, tx_loaded_value(emitter, *load, place), loops);
+    tx_name_as(emitter, *load, tx_loaded_value(emitter, *load, place), used);
   }
   tx_open_loop(emitter, loops & TX_LOOP_STEP ? fragment->step : none);
   tx_open_loop(emitter, loops & TX_LOOP_LANE ? fragment->lane : none);

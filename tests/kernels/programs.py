@@ -175,7 +175,7 @@ PROGRAMS = {
     "chain_reduced": (
         """input x: f32[M, 19]; input a: f32[19, N]; input c: f32[M, N]
         scan t { h[t, d, n] = sigmoid(a[d, n]) * (h[t - 1, d, n] ?? 0) + x[t, d] }
-        output y[t, d] = sum[n](h[t, d, n] * c[t, n]); output last = h[M - 1]""",
+        output y[t, d] = sum[n](h[t, d, n] * c[t, n]) * x[i32(abs(c[t, 0])) % M, d]; output last = h[M - 1]""",
         ["M=70 N=16", "M=8 N=5", "M=5 N=128"],
     ),
     "chain_normalised": (
