@@ -189,7 +189,7 @@ PROGRAMS = {
         """type E = f32; input x: E[M, N]; input u: f32[M]
         scan t { y[c, t] = x[c, t] + (y[c, t - 1] ?? u[c]) * exp(0.001 * x[c, t]) }; output y
         scan t { back[c, t] = (x[c, t] - (back[c, t + 1] ?? 0)) / 1.0001 }; output back; output first[c] = back[c, 0]""",
-        ["M=1 N=140000", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
+        ["M=2 N=9000", "M=1 N=70001", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
     ),
     "recurrence_resets": (
         """input x: f32[M, N]; spoiled[c, t] = where(t % 500 == 7, 0 / 0.0, x[c, t])
