@@ -116,6 +116,11 @@ __device__ inline unsigned bf16_pair_bits(float low, float high) {
 #endif
 }
 
+// prefetch_line: into the L2 cache. It takes no register, and nothing waits for it.
+__device__ inline void prefetch_line(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
 // keep_order: signals an event that only a profiler would count. The assembler moves no instruction across
 // it.
 __device__ inline void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }

@@ -82,11 +82,6 @@ __device__ inline void prefetch_tensor_map(const TensorMap &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// prefetch_line: into the L2 cache. It takes no register, and nothing waits for it.
-__device__ inline void prefetch_line(const void *address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
-}
-
 // tma_load: zeros stand for what is outside the tensor, and count toward the barrier's bytes too. With more
 // than one of BLOCKS, the box and the signal go to the same places in all blocks of the cluster.
 template <int BLOCKS = 1>

@@ -51,60 +51,90 @@ __device__ inline int take_ticket(u32 *counters, int *slot) {
   return *slot;
 }
 
-// join_block: the totals of all threads, in their order. It needs a slot for each warp.
-template <int WARPS, class P> __device__ inline P join_block(P total, P *slots) {
-  const auto join_into_first = [&](int lanes) {
-    UNROLL for (int distance = 1; distance < lanes; distance *= 2) {
-      total.merge(shuffled(total, [=](u32 word) { return __shfl_xor_sync(~0u, word, distance); }));
-    }
-  };
-  join_into_first(32);
-  if (threadIdx.x % 32 == 0)
-    slots[threadIdx.x / 32] = total;
-  __syncthreads();
-  total = slots[threadIdx.x % WARPS];
-  join_into_first(WARPS);
-  return shuffled(total, [](u32 word) { return __shfl_sync(~0u, word, 0); });
-}
+// Notes: a row's tiles are the leaves of a tree in which each node has 32 children, in up to five levels. The
+// last tile under a node posts that node's total, if a later sibling will read it. Each word has a flag in
+// the same 64 bits, so no fence is needed.
+template <int TILES, class P> struct Notes {
+  static constexpr int WORDS = sizeof(P) / 4, ROOM = TILES + TILES / 31;
+  volatile u64 *words;
+  int tile;
 
-// look_back: all that precedes a tile in its row. Each tile posts its own total, and the last of each group
-// of THREADS tiles also the total so far. A tile always merges the same notes, however far the others have
-// come, so the result is repeatable. The notes follow two counters, and the last block clears them. Each word
-// of one has a flag in the same 64 bits, so no fence is needed.
-template <int THREADS, int TILES, class P>
-__device__ inline P look_back(const P &own, int ticket, u32 *counters, P *slots) {
-  constexpr int WORDS = sizeof(P) / 4, ROOM = (TILES + TILES / THREADS) * WORDS;
-  const int thread = threadIdx.x, tile = ticket % TILES, group = tile / THREADS;
-  volatile u64 *const all = reinterpret_cast<u64 *>(counters + 2), *const notes =
-                                                                       all + i64(ticket / TILES) * ROOM;
-  const auto post = [&](int note, const P &total) {
-    UNROLL for (int k = 0; k < WORDS; k++) notes[note * WORDS + k] =
+  __device__ int digit(int level) const { return tile >> 5 * level & 31; }
+  __device__ volatile u64 &word(int level, int node, int k) const {
+    UNROLL for (int below = 0; below < 4; below++) node += below < level ? TILES >> 5 * below : 0;
+    return words[i64(k) * ROOM + node];
+  }
+  __device__ bool must_post(int level) const {
+    return (tile + 1 & (1 << 5 * level) - 1) == 0 && digit(level) < 31 && tile + 1 < TILES;
+  }
+  __device__ void post(int level, const P &total) const {
+    UNROLL for (int k = 0; k < WORDS; k++) word(level, tile >> 5 * level, k) =
         u64(1) << 32 | same_bits<Words<P>>(total).at[k];
-  };
-  if (thread == 0)
-    post(tile, own);
-  P before;
-  if (thread > 0 ? thread <= tile % THREADS : group > 0) {
-    const int awaited = thread > 0 ? group * THREADS + thread - 1 : TILES + group - 1;
-    Words<P> words;
+  }
+  __device__ P await(int level, int node) const {
+    Words<P> total;
     for (;; __nanosleep(20)) {
       u32 is_posted = 1;
       UNROLL for (int k = 0; k < WORDS; k++) {
-        const u64 note = notes[awaited * WORDS + k];
-        words.at[k] = u32(note);
+        const u64 note = word(level, node, k);
+        total.at[k] = u32(note);
         is_posted &= u32(note >> 32);
       }
       if (is_posted)
-        break;
+        return same_bits<P>(total);
     }
-    before = same_bits<P>(words);
   }
-  before = join_block<THREADS / 32>(before, slots);
-  if (thread == 0 && tile % THREADS == THREADS - 1)
-    post(TILES + group, joined(before, own));
-  if (is_last_of(gridDim.x, counters + 1))
-    for (i64 word = thread; word < i64(gridDim.x / TILES) * ROOM; word += THREADS)
-      all[word] = 0;
+  // By a whole warp, for its first lane.
+  __device__ P join_earlier_siblings(int level) const {
+    const int lane = threadIdx.x % 32;
+    P total = lane < digit(level) ? await(level, (tile >> 5 * level & ~31) + lane) : P();
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+      total.merge(shuffled(total, [=](u32 word) { return __shfl_xor_sync(~0u, word, distance); }));
+    }
+    return total;
+  }
+};
+
+// look_back: all that precedes a tile in its row. A warp takes each level of the tree, so no block waits for
+// more than LEVELS others in turn. A tile always merges the same notes, however far the others have come, so
+// the result is repeatable. The notes follow two counters. The block with the last ticket clears them once
+// all others have read theirs; each note has a reader, so it has landed by then.
+template <int TILES, int LEVELS, class P>
+__device__ inline P look_back(const P &own, int row, int tile, int ticket, u32 *counters, P *slots) {
+  constexpr i64 ROW_WORDS = i64(Notes<TILES, P>::WORDS) * Notes<TILES, P>::ROOM;
+  u64 *const all = reinterpret_cast<u64 *>(counters + 2);
+  const Notes<TILES, P> notes{all + row * ROW_WORDS, tile};
+  const int warp = threadIdx.x / 32;
+  const bool leads = threadIdx.x % 32 == 0;
+  if (threadIdx.x == 0 && notes.must_post(0))
+    notes.post(0, own);
+  if (warp < LEVELS) {
+    const bool posts = warp + 1 < LEVELS && notes.must_post(warp + 1);
+    P total = own;
+    ROLLED for (int level = posts ? 0 : warp; level <= warp; level++) {
+      const P siblings = notes.join_earlier_siblings(level);
+      total = joined(siblings, total);
+      if (leads)
+        slots[warp] = siblings;
+    }
+    if (posts && leads)
+      notes.post(warp + 1, total);
+  }
+  __syncthreads();
+  if (ticket < int(gridDim.x) - 1) {
+    if (threadIdx.x == 0)
+      atomicAdd(counters + 1, 1u);
+  } else {
+    while (threadIdx.x == 0 && load_acquire(counters + 1) < gridDim.x - 1)
+      __nanosleep(20);
+    __syncthreads();
+    if (threadIdx.x == 0)
+      counters[1] = 0;
+    ROLLED for (i64 word = threadIdx.x; word < gridDim.x / TILES * ROW_WORDS; word += blockDim.x) all[word] =
+        0;
+  }
+  P before = slots[LEVELS - 1];
+  UNROLL for (int level = LEVELS - 2; level >= 0; level--) before.merge(slots[level]);
   return before;
 }
 

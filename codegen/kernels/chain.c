@@ -10,7 +10,7 @@ typedef struct {
   const tx_stage *carried;
   bool is_needed_after;
   tx_kernel_store store; // of what the round leaves
-  tx_expr variable;
+  tx_expr variable, first;
   const char *name, *next; // the second is the text of where that goes
 } held_value;
 
@@ -60,6 +60,7 @@ static void load_carried(chain_emitter *c, const tx_carried_value *carried) {
                      carried->is_needed_after,
                      store,
                      tx_variable(graph, store.value->type),
+                     carried->first,
                      tx_users_name(emitter, final->name, "carried"),
                      NULL};
   bool along_rounds = c->params->along_rounds;
@@ -87,11 +88,24 @@ static const held_value *held_for(const chain_emitter *c, const tx_stage *stage)
   return NULL;
 }
 
+// As in `h[t - 1] ?? 0`. The CUDA compiler would make a branch of it, which splits the group.
+static bool only_supplies_first(const chain_emitter *c, tx_expr node) {
+  tx_graph *graph = c->emitter->graph;
+  const held_value *held = node->op == TX_OP_SELECT && node->operands[1]->op == TX_OP_LOAD
+                               ? held_for(c, node->operands[1]->stage)
+                               : NULL;
+  return held && tx_is_constant(held->first) && held->first == node->operands[2] &&
+         node->operands[0] ==
+             tx_below(graph, tx_integer(graph, 0), tx_counter(graph, c->loop->number, c->loop->bound));
+}
+
 static tx_expr in_round(void *state, tx_expr original, tx_expr node) {
   const round_group *group = state;
   const chain_emitter *c = group->c;
   if (original->op == TX_OP_COUNTER && original->number == c->loop->number)
     return group->round;
+  if (only_supplies_first(c, original))
+    return held_for(c, original->operands[1]->stage)->variable;
   if (original->op != TX_OP_LOAD || node->op != TX_OP_LOAD)
     return node;
   if (held_for(c, node->stage))
@@ -197,7 +211,10 @@ static void run_group(const round_group *group, const tx_partial *totals) {
   const tx_kernel *whole = emitter->kernel;
   tx_fragment one = group->fragment;
   emitter->kernel = &group->kernel;
-  tx_fetch_loads(emitter, &one, group->roots);
+  tx_map fetched = tx_fetch_loads(emitter, &one, group->roots);
+  if (fetched.count > 0 ||
+      group->c->params->loads_ahead) // or the assembler may put them off until they are needed
+    TX_LINE(emitter, "keep_order();");
   tx_open_loop(emitter, one.step);
   tx_open_if(emitter, group->exists);
   one.step = tx_integer(emitter->graph, 0);
@@ -342,6 +359,8 @@ static void run_whole_groups(const chain_emitter *c, tx_expr count) {
     run_and_deal(&groups[0], &groups[1]);
   else
     run_group(&groups[0], NULL);
+  if (early) // or the assembler may move the copies up, where they would wait for the loads
+    TX_LINE(emitter, "keep_order();");
   for (int k = 0; k < held.count; k++)
     hand_on(emitter, &held.items[k], &ahead.items[k]);
   tx_close(emitter);

@@ -9,6 +9,7 @@ typedef struct {
   tx_emitter *emitter;
   const tx_recurrence *recurrence;
   tx_partial affine; // only its type and size
+  tx_scan_place place;
   tx_fragment fragment;
   tx_expr nexts[TX_MOST_STATES];
   tx_slope slopes[TX_MOST_STATES][TX_MOST_STATES]; // of each next value
@@ -124,7 +125,7 @@ static void scan_rounds(round_tile *tile) {
           tx_total_slots(emitter, &tile->affine, tx_span_bytes(tile->recurrence, params)));
   sum_up_vectors(tile, step);
   TX_LINE(emitter, "%s running[1] = {spans.merge_own()};", tile->affine.type);
-  tx_scan_totals(emitter, &tile->affine);
+  tx_scan_totals(emitter, &tile->affine, tile->place);
   TX_LINE(emitter, "spans.start_from(running[0]);");
   begin_rounds(tile, &elements, &vector, tx_format(emitter->context, "spans[%s].offsets", step));
   tx_end_elements(emitter, &elements);
@@ -140,13 +141,13 @@ static bool may_discard(const round_tile *tile) {
 }
 
 // Only a row's first tile loads them, and the last, which may store there, waits for that one.
-static void start_from_first_states(const round_tile *tile, tx_expr row, tx_expr first) {
+static void start_from_first_states(const round_tile *tile) {
   tx_emitter *emitter = tile->emitter;
   tx_graph *graph = emitter->graph;
   tx_fragment start = tx_new_fragment(emitter, 1, 1);
-  tx_place_fragment(emitter, &start, row, tx_integer(graph, 0), false);
+  tx_place_fragment(emitter, &start, tile->place.row, tx_integer(graph, 0), false);
   TX_LINE(emitter, "%s before;", tile->affine.type);
-  tx_open_if(emitter, tx_below(graph, first, tx_integer(graph, 1)));
+  tx_open_if(emitter, tx_below(graph, tile->place.tile, tx_integer(graph, 1)));
   for (int k = 0; k < tile->recurrence->count; k++) {
     const char *value = tx_text(emitter, tx_expr_on(emitter, &start, tile->recurrence->states[k].first));
     TX_LINE(emitter, "before.fix(%d, %s);", k, value);
@@ -159,9 +160,9 @@ static void emit(tx_emitter *emitter) {
   round_tile tile = {emitter, recurrence, .affine = {.size = tx_affine_bytes(recurrence)}};
   tile.affine.type =
       tx_format(emitter->context, "Affine<%d, %s>", recurrence->count, may_discard(&tile) ? "true" : "false");
-  tx_expr first, row = tx_place_scan(emitter, &first);
-  start_from_first_states(&tile, row, first);
-  tile.fragment = tx_open_scan_tile(emitter, row, first);
+  tile.place = tx_place_scan(emitter);
+  start_from_first_states(&tile);
+  tile.fragment = tx_open_scan_tile(emitter, tile.place);
   scan_rounds(&tile);
   tx_close_scan_tile(emitter);
 }

@@ -2,9 +2,11 @@
 // threads that share the row, and each vector is then run through again from what precedes it.
 #include "passes/schedule/scan.h"
 #include "codegen/kernels/scan.h"
+#include "ir/affine.h"
 
-// A warp's vectors are contiguous, so that only the warps' totals go through shared memory.
-static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first) {
+// A warp's vectors are contiguous, so that only the warps' totals go through shared memory. The fragment has
+// the first `width` elements of each.
+static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first, int width) {
   tx_graph *graph = emitter->graph;
   const tx_thread_params *params = emitter->params;
   int lanes = TX_MIN(params->threads_per_row, 32);
@@ -12,7 +14,7 @@ static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first
   tx_expr own =
       tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * params->unroll),
              tx_remainder(graph, member, lanes));
-  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
+  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, width);
   tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)),
                           tx_times(graph, fragment.step, lanes));
   tx_place_fragment(emitter, &fragment, row, tx_times(graph, vector, params->vector), false);
@@ -26,29 +28,72 @@ static tx_expr take_ticket(tx_emitter *emitter) {
   return tx_named_index(emitter, "ticket", emitter->code->blocks->range.high);
 }
 
-tx_expr tx_place_scan(tx_emitter *emitter, tx_expr *first) {
+// The rows take turns, so that a tile's predecessor has had the most time.
+static void place_tile(tx_emitter *emitter, tx_expr number, tx_expr *row, tx_expr *tile) {
+  const tx_thread_params *params = emitter->params;
+  tx_expr grid[] = {tx_integer(emitter->graph, params->split), tx_extent(emitter->kernel->row)}, place[2];
+  tx_unflatten(emitter->graph, number, grid, 2, place);
+  *tile = tx_define_index(emitter, "tile", place[0]);
+  *row = tx_define_index(emitter, "row", place[1]);
+}
+
+static tx_expr first_vector(tx_emitter *emitter, tx_expr tile) {
+  const tx_thread_params *params = emitter->params;
+  return tx_times(emitter->graph, tile, (int64_t)params->threads_per_row * params->unroll);
+}
+
+// A block holds its registers while it waits for the slowest load of those before it. So it has the cache
+// fetch a later block's tile.
+static void prefetch_later_tile(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  tx_expr later = tx_plus(graph, emitter->block, params->prefetch), row, tile;
+  tx_open_if(emitter, tx_below(graph, later, emitter->code->blocks));
+  place_tile(emitter, later, &row, &tile);
+  tx_fragment fragment = tile_fragment(emitter, row, first_vector(emitter, tile), 1);
+  tx_access_analysis analysis = tx_analyze_accesses(graph, &emitter->plan->variant, emitter->kernel);
+  tx_open_loop(emitter, fragment.step);
+  TX_EACH (access, analysis.accesses) {
+    tx_expr load = tx_is_streamed(&analysis, access) ? tx_expr_on(emitter, &fragment, access->load) : NULL;
+    if (!load || load->op != TX_OP_LOAD)
+      continue;
+    tx_open_if(emitter, load->operands[1]);
+    const char *offset = tx_text(emitter, load->operands[0]);
+    TX_LINE(emitter, "prefetch_line(&%s[%s]);", tx_pointer_to(emitter, load->stage, false), offset);
+    tx_close(emitter);
+  }
+  tx_close(emitter);
+  tx_close(emitter);
+}
+
+tx_scan_place tx_place_scan(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_thread_params *params = emitter->params;
   int rows = params->threads / params->threads_per_row;
+  tx_scan_place place = {.tile = tx_integer(graph, 0)};
   tx_set_blocks(emitter,
                 tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows), params->split));
-  tx_expr tile = params->split > 1 ? take_ticket(emitter) : emitter->block;
-  *first = tx_times(graph, tx_remainder(graph, tile, params->split),
-                    (int64_t)params->threads_per_row * params->unroll);
-  return tx_define_index(emitter, "row",
-                         tx_add(graph, tx_times(graph, tx_quotient(graph, tile, params->split), rows),
-                                tx_quotient(graph, emitter->thread, params->threads_per_row)));
+  if (params->prefetch)
+    prefetch_later_tile(emitter);
+  if (params->split > 1)
+    place_tile(emitter, take_ticket(emitter), &place.row, &place.tile);
+  else
+    place.row = tx_define_index(emitter, "row",
+                                tx_add(graph, tx_times(graph, emitter->block, rows),
+                                       tx_quotient(graph, emitter->thread, params->threads_per_row)));
+  return place;
 }
 
-tx_fragment tx_open_scan_tile(tx_emitter *emitter, tx_expr row, tx_expr first) {
+tx_fragment tx_open_scan_tile(tx_emitter *emitter, tx_scan_place place) {
   const tx_thread_params *params = emitter->params;
-  tx_expr vectors = tx_quotient(emitter->graph, tx_extent(emitter->kernel->column), params->vector);
+  tx_expr vectors = tx_quotient(emitter->graph, tx_extent(emitter->kernel->column), params->vector),
+          first = first_vector(emitter, place.tile);
   if (params->split > 1)
     tx_open(emitter, NULL);
   else
     first =
         tx_open_range(emitter, "first", first, vectors, (int64_t)params->threads_per_row * params->unroll);
-  return tile_fragment(emitter, row, first);
+  return tile_fragment(emitter, place.row, first, params->vector);
 }
 
 void tx_close_scan_tile(tx_emitter *emitter) {
@@ -58,23 +103,24 @@ void tx_close_scan_tile(tx_emitter *emitter) {
   tx_close(emitter);
 }
 
-static void look_back(tx_emitter *emitter, const tx_partial *partial) {
+static void look_back(tx_emitter *emitter, const tx_partial *partial, tx_scan_place place) {
   const tx_thread_params *params = emitter->params;
-  // As in look_back: a note for each tile, and one for each group of tiles.
+  int levels = tx_look_back_levels(params->split);
   size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high *
-                 (size_t)(params->split + params->split / params->threads);
+                 ((size_t)params->split + (size_t)params->split / 31); // as in Notes
   emitter->code->counter_bytes = (2 + notes * (size_t)partial->size / 2) * sizeof(uint32_t);
-  TX_LINE(emitter, "before.merge(look_back<%d, %d>(joined(before, whole), ticket, %s, %s));", params->threads,
-          params->split, tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
-          tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
+  const char *row = tx_text(emitter, place.row), *tile = tx_text(emitter, place.tile);
+  TX_LINE(emitter, "before.merge(look_back<%d, %d>(joined(before, whole), %s, %s, ticket, %s, %s));",
+          params->split, levels, row, tile, tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
+          tx_total_slots(emitter, partial, levels * partial->size));
 }
 
-void tx_scan_totals(tx_emitter *emitter, const tx_partial *partial) {
+void tx_scan_totals(tx_emitter *emitter, const tx_partial *partial, tx_scan_place place) {
   const tx_thread_params *params = emitter->params;
   TX_LINE(emitter, "const %s whole = scan_tile<%d>(running, %s);", partial->type, params->threads_per_row,
           tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
   if (params->split > 1)
-    look_back(emitter, partial);
+    look_back(emitter, partial, place);
   TX_LINE(emitter, "UNROLL for (%s &sum : running) sum = joined(before, sum);", partial->type);
 }
 
@@ -127,8 +173,9 @@ static void scan_with_updates(tx_emitter *emitter, const tx_partial *partial, tx
   tx_close(emitter);
 }
 
-static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_fragment fragment) {
+static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_scan_place place) {
   const tx_thread_params *params = emitter->params;
+  tx_fragment fragment = tx_open_scan_tile(emitter, place);
   tx_loaded_fragment loaded = tx_load_fragment(emitter, partial, &fragment);
   tx_elements totalling = {.fragment = &fragment, .values = loaded.elements.values};
 
@@ -137,16 +184,16 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_fragmen
   tx_begin_elements(emitter, &totalling);
   tx_accumulate(emitter, partial, &loaded, running);
   tx_end_elements(emitter, &totalling);
-  tx_scan_totals(emitter, partial);
+  tx_scan_totals(emitter, partial, place);
   (params->vector > 1 && tx_has_update(emitter->kernel) ? scan_with_updates : tx_scan_fragment)(
       emitter, partial, &loaded, running);
 }
 
 static void emit(tx_emitter *emitter) {
-  tx_expr first, row = tx_place_scan(emitter, &first);
+  tx_scan_place place = tx_place_scan(emitter);
   tx_partial partial = tx_declare_partial(emitter, 0);
   TX_LINE(emitter, "%s before;", partial.type);
-  scan_tile(emitter, &partial, tx_open_scan_tile(emitter, row, first));
+  scan_tile(emitter, &partial, place);
   tx_close_scan_tile(emitter);
 }
 

@@ -96,12 +96,16 @@ void tx_lower_recurrence(const tx_access_analysis *analysis, tx_kernel *kernel) 
                    recurrence,
                    tx_fresh_index(graph, tx_extent(kernel->column)),
                    tx_fresh_index(graph, kernel->loop->bound)};
-  TX_EACH (load, turner.loads)
-    recurrence->states[recurrence->count++] = (tx_chain_state){
-        tx_variable(graph, (*load)->type), first_of(&turner, (*load)->stage), next_of(kernel, *load)};
-  for (int k = 0; k < recurrence->count; k++)
-    tx_rewrite(graph, &recurrence->states[k].next, 1, turn_node, &turner);
+  kernel->inner_values.count = 0;
+  TX_UNSHARE(graph->context, kernel->inner_values);
+  TX_EACH (load, turner.loads) {
+    recurrence->states[recurrence->count++] = (tx_chain_state){.variable = tx_variable(graph, (*load)->type),
+                                                               .first = first_of(&turner, (*load)->stage)};
+    TX_PUSH(graph->context, kernel->inner_values, (tx_inner_value){(*load)->stage, next_of(kernel, *load)});
+  }
   tx_kernel_rewrite(graph, kernel, turn_node, &turner);
+  for (int k = 0; k < recurrence->count; k++)
+    recurrence->states[k].next = kernel->inner_values.items[k].value;
   kernel->row = turner.chain;
   kernel->column = turner.round;
   kernel->lowered = recurrence;
@@ -140,13 +144,9 @@ static void list_vector(const tx_access_analysis *analysis, tx_candidates *candi
 }
 
 void tx_list_recurrence(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  tx_kernel whole = *analysis->kernel; // with the loads that only the states need
-  const tx_recurrence *recurrence = whole.lowered;
-  TX_UNSHARE(analysis->graph->context, whole.inner_values);
-  for (int k = 0; k < recurrence->count; k++)
-    TX_PUSH(analysis->graph->context, whole.inner_values, (tx_inner_value){NULL, recurrence->states[k].next});
-  tx_access_analysis turned = tx_analyze_accesses(analysis->graph, analysis->variant, &whole);
-  int natural = tx_natural_vector(&turned, whole.column);
-  for (int vector = 1; vector <= WIDEST_VECTOR && tx_is_multiple(whole.loop->bound, vector); vector *= 2)
+  const tx_kernel *kernel = analysis->kernel;
+  tx_access_analysis turned = tx_analyze_accesses(analysis->graph, analysis->variant, kernel);
+  int natural = tx_natural_vector(&turned, kernel->column);
+  for (int vector = 1; vector <= WIDEST_VECTOR && tx_is_multiple(kernel->loop->bound, vector); vector *= 2)
     list_vector(&turned, candidates, vector, natural > 1 ? natural : 4);
 }

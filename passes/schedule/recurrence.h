@@ -9,8 +9,8 @@ enum { TX_MOST_STATES = 4 };
 
 // A carried value that the rounds read.
 typedef struct {
-  tx_expr variable; // for what a round is given
-  tx_expr first, next;
+  tx_expr variable;    // for what a round is given
+  tx_expr first, next; // the second is among the kernel's `inner_values` too
 } tx_chain_state;
 
 // The kernel's `lowered`.

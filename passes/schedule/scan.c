@@ -37,6 +37,26 @@ bool tx_has_update(const tx_kernel *kernel) {
   return false;
 }
 
+bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access) {
+  return access->load && tx_is_major(analysis, access) && access->column_stride == 1 &&
+         !((access->offset->contents | access->wanted->contents) & (TX_HAS_DATA | TX_HAS_CHECK));
+}
+
+// What is prefetched must outlast memory's latency, and stay in the L2 cache until it is needed.
+static void list_look_back(const tx_access_analysis *analysis, tx_candidates *candidates,
+                           tx_thread_params params, double cost) {
+  enum { PREFETCHED_BYTES = 4 << 20 };
+  double blocks = (double)analysis->rows * params.split, bytes = 0;
+  TX_EACH (access, analysis->accesses)
+    bytes += tx_is_streamed(analysis, access) ? access->bytes : 0;
+  bool pays = bytes > 4.0 * PREFETCHED_BYTES;
+  TX_ADD_CANDIDATE(candidates, params, cost + (pays ? 0.5 : 0));
+  for (int times = 1; times <= 3 && bytes > 0; times += 2) {
+    params.prefetch = (int)(blocks * TX_MIN(times * PREFETCHED_BYTES / bytes, 0.25));
+    TX_ADD_CANDIDATE(candidates, params, cost + (pays ? 0 : 2) + (times - 1) * 0.3);
+  }
+}
+
 void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_thread_params params,
                        double best_elements, double cost) {
   int64_t vectors = tx_divide_up(analysis->columns, params.vector),
@@ -49,13 +69,14 @@ void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candid
           2 * log2(tx_padding(vectors, tile));
   TX_ADD_CANDIDATE(candidates, params,
                    cost + 1.5 * tx_shortfall(analysis, (double)analysis->rows * params.threads_per_row));
-  if (params.threads_per_row < params.threads || tiles < 2 || tiles > INT32_MAX / analysis->rows)
+  if (params.threads_per_row < params.threads || tiles < 2 || tiles > INT32_MAX / 2 / analysis->rows ||
+      tx_look_back_levels(tiles) > TX_MIN(params.threads / 32, 5))
     return;
   params.split = (int)tiles;
-  TX_ADD_CANDIDATE(
-      candidates, params,
-      cost + 1.5 * tx_shortfall(analysis, (double)(analysis->rows * tiles) * params.threads_per_row) +
-          (tiles < 8 ? 5 : 0.9));
+  list_look_back(analysis, candidates, params,
+                 cost +
+                     1.5 * tx_shortfall(analysis, (double)(analysis->rows * tiles) * params.threads_per_row) +
+                     (tiles < 8 ? 5 : 0.9));
 }
 
 void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates) {

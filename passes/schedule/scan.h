@@ -5,6 +5,12 @@
 #include "passes/schedule/schedule.h"
 
 bool tx_has_update(const tx_kernel *kernel);
+// Whether it is a large load that runs along the row, from an address that needs no other.
+bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access);
+// Of the tree of notes, whose nodes have 32 children.
+static inline int tx_look_back_levels(int64_t tiles) {
+  return tiles > 32 ? 1 + tx_look_back_levels((tiles + 31) / 32) : 1;
+}
 // Adds a tile's candidates, with and without look-back. A thread should load about `best_elements`.
 void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_thread_params params,
                        double best_elements, double cost);

@@ -50,6 +50,8 @@ tx_schedule tx_describe_threads(tx_writer *text, const tx_kernel *kernel, const 
   tx_write(text, "threads %d, vector %d, unroll %d", own->threads, own->vector, own->unroll);
   if (own->threads_per_row > 0)
     tx_write(text, ", threads per row %d", own->threads_per_row);
+  if (own->prefetch > 0)
+    tx_write(text, ", prefetch %d", own->prefetch);
   return tx_describe_launch(
       text, kernel,
       (tx_schedule){

@@ -93,6 +93,7 @@ typedef struct {
   int unroll;          // vectors that a thread has in flight
   int threads_per_row; // within a block; 0 where that is no choice
   int split, blocks_per_sm;
+  int prefetch; // a block has the cache fetch what is for the one so many after it; 0 for none
 } tx_thread_params;
 
 tx_schedule tx_describe_threads(tx_writer *text, const tx_kernel *kernel, const void *params);

@@ -127,7 +127,7 @@ PROGRAMS = {
     ),
     "row_masked": (MASKED, ["M=5 N=19", "M=3 N=5000", "M=2 N=40001"]),
     "row_norm": (NORM, ["M=150 N=33", "M=9 N=768", "M=5 N=1031", "M=2 N=30001", "M=11 N=130 E=f32"]),
-    "row_results": (ROW_RESULTS, ["M=1 N=70001", "M=3 N=32768 E=bf16", "M=130 N=21", "M=5 N=700 E=f64"]),
+    "row_results": (ROW_RESULTS, ["M=1 N=270001", "M=3 N=32768 E=bf16", "M=130 N=21", "M=5 N=700 E=f64"]),
     "row_picked": (
         "input x: bf16[M, N]; input t: i64[M]; z = f32(x); output loss[i] = logsumexp(z)[i] - z[i, t[i]]",
         ["M=5 N=9001"],
@@ -189,7 +189,7 @@ PROGRAMS = {
         """type E = f32; input x: E[M, N]; input u: f32[M]
         scan t { y[c, t] = x[c, t] + (y[c, t - 1] ?? u[c]) * exp(0.001 * x[c, t]) }; output y
         scan t { back[c, t] = (x[c, t] - (back[c, t + 1] ?? 0)) / 1.0001 }; output back; output first[c] = back[c, 0]""",
-        ["M=2 N=9000", "M=1 N=70001", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
+        ["M=1 N=270001", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
     ),
     "recurrence_resets": (
         """input x: f32[M, N]; spoiled[c, t] = where(t % 500 == 7, 0 / 0.0, x[c, t])

@@ -78,6 +78,7 @@ inline double tx_sim_truncated(double value, int kept_bits) {
   return __longlong_as_double(__double_as_longlong(value) & -(1ll << (53 - kept_bits)));
 }
 
+inline void prefetch_line(const void *) {}
 inline void keep_order() {}
 
 // Kernels run one after another here.

@@ -56,7 +56,6 @@ struct alignas(128) TensorMap {
 };
 
 inline void prefetch_tensor_map(const TensorMap &) {}
-inline void prefetch_line(const void *) {}
 
 template <int BLOCKS = 1>
 inline void tma_load(unsigned tile, unsigned barrier, const TensorMap &map, int x, int y, int z = 0,
