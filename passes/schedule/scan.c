@@ -42,19 +42,20 @@ bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access)
          !((access->offset->contents | access->wanted->contents) & (TX_HAS_DATA | TX_HAS_CHECK));
 }
 
-// What is prefetched must outlast memory's latency, and stay in the L2 cache until it is needed.
+// What is prefetched must outlast memory's latency, and stay in the L2 cache until it is needed. Each tile
+// pays for its look-back, so on an H200 those of 64 KiB are the fastest, if several blocks fit an SM.
 static void list_look_back(const tx_access_analysis *analysis, tx_candidates *candidates,
                            tx_thread_params params, double cost) {
-  enum { PREFETCHED_BYTES = 4 << 20 };
+  enum { PREFETCHED_BYTES = 4 << 20, BEST_TILE_BYTES = 64 << 10 };
   double blocks = (double)analysis->rows * params.split, bytes = 0;
   TX_EACH (access, analysis->accesses)
     bytes += tx_is_streamed(analysis, access) ? access->bytes : 0;
-  bool pays = bytes > 4.0 * PREFETCHED_BYTES;
-  TX_ADD_CANDIDATE(candidates, params, cost + (pays ? 0.5 : 0));
-  for (int times = 1; times <= 3 && bytes > 0; times += 2) {
-    params.prefetch = (int)(blocks * TX_MIN(times * PREFETCHED_BYTES / bytes, 0.25));
-    TX_ADD_CANDIDATE(candidates, params, cost + (pays ? 0 : 2) + (times - 1) * 0.3);
-  }
+  bool is_large = bytes > 4.0 * PREFETCHED_BYTES;
+  if (is_large)
+    cost += tx_distance(TX_MIN(bytes / blocks, BEST_TILE_BYTES), BEST_TILE_BYTES) + (params.threads > 512);
+  TX_ADD_CANDIDATE(candidates, params, cost + (is_large ? 0.5 : 0));
+  params.prefetch = bytes > 0 ? (int)(blocks * TX_MIN(PREFETCHED_BYTES / bytes, 0.25)) : 0;
+  TX_ADD_CANDIDATE(candidates, params, cost + (is_large ? 0 : 2));
 }
 
 void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_thread_params params,
