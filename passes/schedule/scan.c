@@ -37,27 +37,47 @@ bool tx_has_update(const tx_kernel *kernel) {
   return false;
 }
 
-// A tile that also waits for its look-back and its writes needs more loads in flight.
-static void list_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
-                      tx_thread_params params) {
+bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access) {
+  return access->load && tx_is_major(analysis, access) && access->column_stride == 1 &&
+         !((access->offset->contents | access->wanted->contents) & (TX_HAS_DATA | TX_HAS_CHECK));
+}
+
+// What is prefetched must outlast memory's latency, and stay in the L2 cache until it is needed. Each tile
+// pays for its look-back, so on an H200 those of 64 KiB are the fastest, if several blocks fit an SM.
+static void list_look_back(const tx_access_analysis *analysis, tx_candidates *candidates,
+                           tx_thread_params params, double cost) {
+  enum { PREFETCHED_BYTES = 4 << 20, BEST_TILE_BYTES = 64 << 10 };
+  double blocks = (double)analysis->rows * params.split, bytes = 0;
+  TX_EACH (access, analysis->accesses)
+    bytes += tx_is_streamed(analysis, access) ? access->bytes : 0;
+  bool is_large = bytes > 4.0 * PREFETCHED_BYTES;
+  if (is_large)
+    cost += tx_distance(TX_MIN(bytes / blocks, BEST_TILE_BYTES), BEST_TILE_BYTES) + (params.threads > 512);
+  TX_ADD_CANDIDATE(candidates, params, cost + (is_large ? 0.5 : 0));
+  params.prefetch = bytes > 0 ? (int)(blocks * TX_MIN(PREFETCHED_BYTES / bytes, 0.25)) : 0;
+  TX_ADD_CANDIDATE(candidates, params, cost + (is_large ? 0 : 2));
+}
+
+void tx_list_scan_tile(const tx_access_analysis *analysis, tx_candidates *candidates, tx_thread_params params,
+                       double best_elements, double cost) {
   int64_t vectors = tx_divide_up(analysis->columns, params.vector),
           tile = (int64_t)params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(vectors, tile);
   double elements = (double)params.unroll * params.vector * tx_count_major_loads(analysis);
-  double cost =
-      0.6 * tx_distance(elements, (params.vector > 1 ? 16 : 8) * (tx_has_update(analysis->kernel) ? 2 : 1)) +
-      0.4 * tx_distance(params.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
-      0.7 * tx_distance(params.threads_per_row, TX_MIN((double)vectors / params.unroll, params.threads)) +
-      2 * log2(tx_padding(vectors, tile));
+  cost += 0.6 * tx_distance(elements, best_elements) +
+          0.4 * tx_distance(params.threads, TX_MAX(TX_MIN((double)vectors / 8, 512), 128)) +
+          0.7 * tx_distance(params.threads_per_row, TX_MIN((double)vectors / params.unroll, params.threads)) +
+          2 * log2(tx_padding(vectors, tile));
   TX_ADD_CANDIDATE(candidates, params,
                    cost + 1.5 * tx_shortfall(analysis, (double)analysis->rows * params.threads_per_row));
-  if (params.threads_per_row < params.threads || tiles < 2 || tiles > INT32_MAX / analysis->rows)
+  if (params.threads_per_row < params.threads || tiles < 2 || tiles > INT32_MAX / 2 / analysis->rows ||
+      tx_look_back_levels(tiles) > TX_MIN(params.threads / 32, 5))
     return;
   params.split = (int)tiles;
-  TX_ADD_CANDIDATE(
-      candidates, params,
-      cost + 1.5 * tx_shortfall(analysis, (double)(analysis->rows * tiles) * params.threads_per_row) +
-          (tiles < 8 ? 5 : 0.9));
+  list_look_back(analysis, candidates, params,
+                 cost +
+                     1.5 * tx_shortfall(analysis, (double)(analysis->rows * tiles) * params.threads_per_row) +
+                     (tiles < 8 ? 5 : 0.9));
 }
 
 void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates) {
@@ -65,8 +85,11 @@ void tx_list_scan(const tx_access_analysis *analysis, tx_candidates *candidates)
   int vector = tx_aligned_width(tx_extent(column), tx_natural_vector(analysis, column));
   bool writes = tx_has_update(analysis->kernel); // which pass through shared memory
   vector = writes ? TX_MIN(vector, 4) : vector;
+  // A tile that also waits for its look-back and its writes needs more loads in flight.
+  double elements = (vector > 1 ? 16 : 8) * (writes ? 2 : 1);
   for (int threads = 128; threads <= (writes ? 512 : 1024); threads *= 2)
     for (int per_row = threads > 256 ? threads : 1; per_row <= threads; per_row *= 2)
       for (int unroll = 1; unroll <= 8 && unroll * vector <= 32; unroll *= 2)
-        list_tile(analysis, candidates, (tx_thread_params){threads, vector, unroll, per_row, .split = 1});
+        tx_list_scan_tile(analysis, candidates,
+                          (tx_thread_params){threads, vector, unroll, per_row, .split = 1}, elements, 0);
 }

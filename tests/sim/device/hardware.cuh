@@ -78,6 +78,7 @@ inline double tx_sim_truncated(double value, int kept_bits) {
   return __longlong_as_double(__double_as_longlong(value) & -(1ll << (53 - kept_bits)));
 }
 
+inline void prefetch_line(const void *) {}
 inline void keep_order() {}
 
 // Kernels run one after another here.
@@ -99,6 +100,10 @@ inline float fast_exp2(float value) {
   const float result = tx_sim_truncated(exp2(double(value)), 23);
   return result < 0x1p-126f ? 0 : result;
 }
+
+inline float fast_log2(float value) { return float(log2(double(value)) + 0x1p-22); }
+
+inline float fast_cos(float angle) { return float(cos(double(angle)) + 0x1p-21); }
 
 inline float fast_reciprocal(float value) { return tx_sim_truncated(1 / double(value), 24); }
 
