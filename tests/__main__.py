@@ -109,8 +109,8 @@ def suite_of(row, options):
 def run_on_gpu(run, suites, jobs):
     # Or JAX takes most of the card, and PyTorch's threads spin on every core.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", OMP_NUM_THREADS="2")
-    run.run([suite for suite in suites if suite.name == "gpu/alone"], 1)
-    run.run([suite for suite in suites if suite.name != "gpu/alone"], jobs)
+    run.run([suite for suite in suites if suite.name.startswith("gpu/alone")], 1)
+    run.run([suite for suite in suites if not suite.name.startswith("gpu/alone")], jobs)
 
 
 def run_suites(suites, options):

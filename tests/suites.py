@@ -134,15 +134,14 @@ def watched(name, usual, long=...):
 
 VARIANTS_MMA = f"variants {MMA} --only 'matmul*' --only 'attention*'"
 
-# On a GPU, so `kernels` runs tcc-batch. The first has the card to itself.
+# On a GPU, so `kernels` runs tcc-batch. The first two have the card to themselves.
 GPU = [
     Row("alone", kinds.lone_programs),
+    Row("alone-pytest", kinds.timing_pytests),
     Row("models", kinds.full_size_models, f"{MODELS} -- --tune off", long=f"{MODELS} -- --tune quick"),
     Row("pytest", kinds.gpu_pytests, "-n 2"),
     Row("programs", kinds.sharing_programs),
     Row("cases", cases, "cases large"),
-    Row("cases-mesh", kinds.mesh_cases, "2 4"),
-    Row("marks", kinds.marked_programs, "4", long="130"),
     Row(
         "overlapped-epilogue", kernels, "overlapped-epilogue --only plan --only 0", long="overlapped-epilogue"
     ),
@@ -164,6 +163,9 @@ GPU = [
     *watched("experts", f"{EXPERTS} --schedules 0 --count 0", long=f"{EXPERTS} --count 40"),
     *watched("loops", f"{LOOPS} --schedules 0 --count 6", long=f"{LOOPS} --schedules 0 --count 60"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
+    Row("ranks", kinds.ranks_pytests, "-n 4"),
+    Row("cases-mesh", kinds.mesh_cases, "2 4"),
+    Row("marks", kinds.marked_programs, "4", long="130"),
     Row("random", kinds.random_shards, "400", long="3000"),
     Row("workloads", kernels, "workloads"),
     Row("variants", kernels, "variants"),

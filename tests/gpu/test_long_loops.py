@@ -2,27 +2,6 @@
 
 from tests.long_loop import interrupt_a_long_loop
 
-SOURCE = """size BOUND = 100
-input x: f32[1024]
-for t < BOUND while t < 50 { y[i < 1024] = cumsum[i](x[1023 - i]); x = sin(y) }
-output x"""
-
 
 def test_an_interrupt_ends_a_long_loop(gpu):
     interrupt_a_long_loop(gpu)
-
-
-def test_the_time_does_not_go_by_the_bound(gpu):
-    near, far = (gpu.json(SOURCE, f"-DBOUND={n}", "--tune", "off", "--bench")["run_us"] for n in (100, 10**6))
-    assert far < 2 * near
-
-
-def test_a_kernel_is_timed_in_a_round_that_runs(gpu):
-    source = """input x: f32[8192, 8192]
-    for t < 100 while t < 2 { x = softmax(x) }
-    output x"""
-    report = gpu.json(source, "--tune", "off", "--bench")
-    assert (
-        max(kernel["run_us"] for kernel in report["kernels"] if kernel["kind"] == "row")
-        > report["run_us"] / 8
-    )

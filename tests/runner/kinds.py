@@ -180,9 +180,15 @@ def uses_a_gpu(path):
     return path.parent.name == "gpu" or (has_torch_on_cuda and "link_example" not in text)
 
 
+TIMING, RANKS = "gpu/test_times.py", "gpu/test_ranks*.py"
+
 command_pytests = functools.partial(pytest, only_runs_the_command)
 other_pytests = functools.partial(pytest, lambda path: not only_runs_the_command(path))
-gpu_pytests = functools.partial(pytest, uses_a_gpu)
+timing_pytests = functools.partial(pytest, lambda path: path.match(TIMING))
+ranks_pytests = functools.partial(pytest, lambda path: path.match(RANKS))
+gpu_pytests = functools.partial(
+    pytest, lambda path: uses_a_gpu(path) and not path.match(TIMING) and not path.match(RANKS)
+)
 
 
 def random_programs(words, setting):
