@@ -58,7 +58,7 @@ void tx_sim_count_overlaps(int count) { overlap_count += count; }
 static void capture_work(tx_sim_stream *stream, const tx_sim_work *work) {
   tx_sim_capture *capture = stream->capture;
   capture->count++;
-  if (work->kind != TX_SIM_LAUNCH && work->kind != TX_SIM_COLLECTIVE)
+  if (capture->only_counts || (work->kind != TX_SIM_LAUNCH && work->kind != TX_SIM_COLLECTIVE))
     return;
   CUgraphNode node = work->group ? tx_sim_add_group(capture->graph, work->group)
                                  : tx_sim_add_node(capture->graph, work->launch);

@@ -71,6 +71,7 @@ const char *tx_sim_last_complaint(void);
 // In between, work for the stream is counted and dropped, and whatever would allocate or wait is refused, as
 // is a graph's launch into that stream. Ending returns the count, or -1 if something was refused.
 void tx_sim_begin_capture(CUstream stream);
+void tx_sim_begin_counting(CUstream stream); // a capture that keeps nothing, and so allocates nothing
 int tx_sim_end_capture(void);
 // Ends it too, and gives a graph of the kernels and collectives, as cuGraphCreate would; or NULL.
 CUgraph tx_sim_take_capture(void);

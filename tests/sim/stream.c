@@ -113,6 +113,11 @@ int tx_sim_end_capture(void) {
   return ended.spoiled ? -1 : ended.count;
 }
 
+void tx_sim_begin_counting(CUstream stream) {
+  tx_sim_begin_capture(stream);
+  tx_sim_find_stream(stream)->capture->only_counts = true;
+}
+
 CUgraph tx_sim_take_capture(void) {
   const tx_sim_capture ended = tx_sim_finish_capture(tests_stream);
   tx_sim_count_resources(+1);

@@ -10,7 +10,7 @@ typedef struct {
   CUstream origin;
   CUgraph graph; // has its kernels and collectives
   int count;
-  bool spoiled, is_relaxed;
+  bool spoiled, is_relaxed, only_counts;
 } tx_sim_capture;
 
 // A place in the order of work. An event takes one from a stream, and gives it to those that wait.

@@ -25,7 +25,7 @@ tx_expr ir_index(int64_t extent) { return tx_fresh_index(ir_graph, ir_number(ext
 
 tx_expr ir_bounded_size(const char *name, int64_t bound) {
   tx_expr size = tx_size(ir_graph, ir_graph->sizes.count, (tx_interval){0, bound});
-  TX_PUSH(&ir_context, ir_graph->sizes, (tx_bounded_size){name, size, bound});
+  TX_PUSH(&ir_context, ir_graph->sizes, (tx_bounded_size){name, size, .initial = bound});
   return size;
 }
 

@@ -326,14 +326,13 @@ Test(runtime_gpu, a_gpu_newer_than_nvrtc_still_runs) {
   }
 }
 
-// The simulator drops a captured stream's work, so it allocates nothing of its own either.
 Test(runtime_gpu, a_prepared_launch_allocates_nothing) {
   client_compile("input x: f32[N]\noutput y = x / sum[i](x[i])");
   OK(client_bind("x", TX_DEVICE, client_device_copy(FLOATS(1, 3)), 2));
   OK(tx_prepare(program));
   OK(tx_wait(program, NULL));
   CUstream stream = (CUstream)&stream;
-  tx_sim_begin_capture(stream);
+  tx_sim_begin_counting(stream);
   size_t before = mallinfo2().uordblks;
   tx_status status = tx_launch(program, stream);
   size_t after = mallinfo2().uordblks;
