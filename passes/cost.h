@@ -24,7 +24,7 @@ static inline bool tx_is_worth_overwriting(const tx_graph *graph, double bytes) 
 static inline double tx_memory_time(double bytes) { return bytes / 3e6; }
 static inline double tx_compute_time(double instructions) { return instructions / 3e7; }
 
-// Of multiply-adds on the tensor cores, each times the bytes of an operand.
+// Of multiply-adds on the tensor cores, each times its weight (ir/plan/tensor_core.h).
 static inline double tx_tensor_time(double work) { return work / 8e8; }
 
 // The instructions that one node takes, and that all of these take.

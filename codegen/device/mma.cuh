@@ -1,6 +1,6 @@
 // A product's main loop by mma.sync. All threads of a block fill a pipeline of stages by cp.async, and each
 // warp multiplies a part of the tile. The stages hold swizzled tiles as TMA would leave them: the 16-byte
-// chunk c of row r is at c ^ r % 8, and transposed ones are 64 x 64.
+// chunk c of row r is at c ^ r % 8, and transposed ones are square.
 
 // Fragments: a warp's COUNT times 16 rows or columns of an operand, for a quarter of a stage's K. They come
 // in runs of 64, which are DISTANCE apart.
@@ -23,6 +23,34 @@ template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct Fragmen
   }
 };
 
+// DoubleFragments: the same in f64, which no ldmatrix takes. A quarter may be any four of a stage's 16 along
+// K. Those of quarter q are 2 * q ^ {0, 3, 12, 15}, which meet in no bank whether a tile is transposed or not.
+template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct DoubleFragments {
+  u32 words[COUNT][4];
+
+  __device__ static u32 place(int first) {
+    const int across = threadIdx.x % 32 / 4, deep = (threadIdx.x & 1) * 3 + (threadIdx.x & 2) * 6;
+    const int row = TRANSPOSED ? deep : across, column = TRANSPOSED ? across : deep;
+    return (first + row) * 128 + (column * 8 ^ row % 8 * 16);
+  }
+
+  __device__ void take(u32 stage, u32 place, int quarter) {
+    UNROLL for (int k = 0; k < COUNT; k++) {
+      UNROLL for (int half = 0; half < 2; half++) {
+        const u32 own = TRANSPOSED ? place ^ quarter * (256 + 32) ^ half * 64 : (place ^ quarter * 16) + half * 1024;
+        load_shared_pair(words[k] + 2 * half, stage + own + (k / 4 * DISTANCE + k % 4 * 16) * 128);
+      }
+    }
+  }
+};
+
+// FragmentsOf: whichever suits the operands.
+template <Operand TYPE, int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED>
+struct FragmentsOf : Fragments<COUNT, DISTANCE, OF_ROWS, TRANSPOSED> {};
+template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED>
+struct FragmentsOf<Operand::of_f64, COUNT, DISTANCE, OF_ROWS, TRANSPOSED>
+    : DoubleFragments<COUNT, DISTANCE, OF_ROWS, TRANSPOSED> {};
+
 // MmaMainloop: C is the kernel's Config. A warp has ROW_BLOCKS x 16 rows, and 64 columns of each of the
 // products that lie side by side in a block's tile. `fetch(step, stage, share, shares)` begins one of so many
 // shares of a thread's copies for a tile of K.
@@ -31,8 +59,8 @@ template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
   using Accumulators = Accumulator[C::ROW_BLOCKS][N];
   // Copies are spread among the products, unless they are needed at the very next step.
   static constexpr int SHARES = C::STAGES > 2 ? 4 : 1;
-  using A = Fragments<C::ROW_BLOCKS, 64, true, C::A_TRANSPOSED>;
-  using B = Fragments<N / 8, C::B_BYTES / 128, false, C::B_TRANSPOSED>;
+  using A = FragmentsOf<TYPE, C::ROW_BLOCKS, 64, true, C::A_TRANSPOSED>;
+  using B = FragmentsOf<TYPE, N / 8, C::B_BYTES / 128, false, C::B_TRANSPOSED>;
   u32 base, a_place, b_place;
 
   __device__ MmaMainloop(const char *shared, int top, int left)
@@ -51,6 +79,20 @@ template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
   // gives the tensor cores work across the barrier.
   template <class Fetch>
   __device__ void accumulate(Accumulators &acc, A (&a)[2], B (&b)[2], u32 stage, Fetch fetch) const {
+    if constexpr (TYPE == Operand::of_f64) if constexpr (C::DEEP) {
+      UNROLL for (int half = 0; half < 2; half++) {
+        UNROLL for (int q = 0; q < 2; q++) a[q].take(stage, a_place, 2 * half + q);
+        UNROLL for (int q = 0; q < 2; q++) b[q].take(stage, b_place, 2 * half + q);
+        UNROLL for (int k = 0; k < ALL / 4; k++) {
+          if (k % (ALL / 8) == 2) fetch(2 * half + k / (ALL / 8));
+          const int column = k / C::ROW_BLOCKS, block = column % 2 ? C::ROW_BLOCKS - 1 - k % C::ROW_BLOCKS : k % C::ROW_BLOCKS;
+          dmma(acc[block] + 4 * column, a[0].words[block], b[0].words[column / 2] + column % 2 * 2, a[1].words[block], b[1].words[column / 2] + column % 2 * 2);
+        }
+      }
+      a[1] = {};
+      b[1] = {};
+      return;
+    }
     UNROLL for (int quarter = 0; quarter < 4; quarter++) {
       a[quarter % 2].take(stage, a_place, quarter);
       b[quarter % 2].take(stage, b_place, quarter);

@@ -91,9 +91,9 @@ void tx_close_lambda(tx_emitter *emitter) {
 }
 
 const char *tx_merging_arguments(const tx_tiling *tiling, tx_expr group, int64_t groups, tx_expr split,
-                                 int floats) {
+                                 int words) {
   tx_emitter *emitter = tiling->emitter;
-  emitter->code->workspace_bytes = (size_t)(groups * tiling->tile->splits * 32 * floats) * sizeof(float);
+  emitter->code->workspace_bytes = (size_t)(groups * tiling->tile->splits * 32 * words) * sizeof(uint32_t);
   emitter->code->counter_bytes = (size_t)groups * sizeof(uint32_t);
   const char *group_text = tx_text(emitter, group),
              *counters = tx_special_argument(emitter, TX_ARGUMENT_COUNTERS);

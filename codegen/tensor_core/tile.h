@@ -56,14 +56,14 @@ const char *tx_close_config(tx_emitter *emitter);
 void tx_open_lambda(tx_emitter *emitter, const char *name, const char *parameters);
 void tx_close_lambda(tx_emitter *emitter);
 
-// Reserves the memory in which so many groups of warps merge their splits, with so many floats from each
+// Reserves the memory in which so many groups of warps merge their splits, with so many words from each
 // thread. Gives the last arguments of the device function that does it.
 const char *tx_merging_arguments(const tx_tiling *tiling, tx_expr group, int64_t groups, tx_expr split,
-                                 int floats);
+                                 int words);
 
 static inline const char *tx_operand_name(tx_dtype type) {
   return type == TX_F32 ? "tf32" : tx_type_name(type);
 }
 static inline const char *tx_accumulator_type(tx_dtype operand) {
-  return tx_is_float(operand) ? "float" : "int";
+  return operand == TX_F64 ? "double" : tx_is_float(operand) ? "float" : "int";
 }

@@ -258,10 +258,9 @@ bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, co
   return true;
 }
 
-// Only 16-bit elements can be transposed on their way into the tensor cores.
 static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, const access *access, int axis,
                                  tx_view *view) {
-  view->transposed = tx_type_bytes(access->stage->type) == 2 &&
+  view->transposed = tx_can_transpose(access->stage->type) &&
                      find_view(graph, form, *access, (int[]){axis, form->depth}, 2, view);
   return view->transposed;
 }

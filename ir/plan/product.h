@@ -78,6 +78,9 @@ int64_t tx_shape_box(const tx_product_form *form, int rows, int *box);
 // The share of the tensor cores' work that is of use, with the smallest tiles.
 double tx_product_fill(const tx_product_form *form);
 
+// On the way into the tensor cores. The hardware does that for 16 bits, and lanes load each f64 on its own.
+static inline bool tx_can_transpose(tx_dtype type) { return tx_type_bytes(type) == 2 || type == TX_F64; }
+
 static inline int64_t tx_axis_size(const tx_product_form *form, int axis) {
   return tx_extent(form->axes[axis])->range.high;
 }

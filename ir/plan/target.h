@@ -11,6 +11,7 @@ typedef enum {
   TX_CAN_CLUSTERS = 1 << 3,
   TX_CAN_DEPENDENT_LAUNCH = 1 << 4, // programmatic dependent launch
   TX_CAN_WGMMA = 1 << 5,
+  TX_CAN_DMMA = 1 << 6, // mma.sync in f64, at the full rate of a card that is made for it
 } tx_capability;
 
 // The same on every target.

@@ -23,10 +23,25 @@ const tx_tensor_core tx_mma_sync = {
     .scores_per_cycle = {14, 14},
 };
 
+const tx_tensor_core tx_dmma = {
+    .needs = TX_CAN_DMMA | TX_CAN_CP_ASYNC,
+    .warps = 1,
+    .most_stages = 4,
+    .staging_buffer = "StagingBuffer",
+    .outputs_per_cycle = 8,
+    .load_bytes_per_cycle = 36,
+};
+
 const tx_tensor_core *tx_tensor_core_of(const tx_target *target) {
   static const tx_tensor_core *const families[] = {&tx_wgmma, &tx_mma_sync};
   for (int k = 0; k < TX_COUNT(families); k++)
     if (tx_target_can(target, families[k]->needs))
       return families[k];
   return NULL;
+}
+
+const tx_tensor_core *tx_tensor_core_for(const tx_target *target, tx_dtype type) {
+  if (type != TX_F64)
+    return tx_tensor_core_of(target);
+  return tx_target_can(target, tx_dmma.needs) ? &tx_dmma : NULL;
 }

@@ -45,7 +45,13 @@ static inline int tx_instruction_rows(const tx_tensor_core *family) {
   return family->warps * TX_ACCUMULATOR_ROWS;
 }
 
-extern const tx_tensor_core tx_wgmma, tx_mma_sync;
+// What a multiply-add of this type costs on the tensor cores, where one of 16 bits costs 2.
+static inline int tx_tensor_weight(tx_dtype type) { return type == TX_F64 ? 32 : tx_type_bytes(type); }
+
+// The last is mma.sync in f64, and takes no other type.
+extern const tx_tensor_core tx_wgmma, tx_mma_sync, tx_dmma;
 
 // The fastest family that the target has, or NULL.
 const tx_tensor_core *tx_tensor_core_of(const tx_target *target);
+// The same for operands, or a sum, of this type.
+const tx_tensor_core *tx_tensor_core_for(const tx_target *target, tx_dtype type);

@@ -63,8 +63,10 @@ static bool choose_type(preparer *preparer) {
            tx_most_points(preparer->sum, tx_reduced_indices(preparer->sum)) *
                    (a == TX_I8 ? 128 * 128 : 255 * 255) <=
                INT32_MAX;
-  if (preparer->sum->type == TX_F64)
-    return false;
+  if (preparer->sum->type == TX_F64) {
+    preparer->type = TX_F64;
+    return tx_tensor_core_for(&preparer->variant->target, TX_F64);
+  }
   if (needs_range_of_f32(preparer)) {
     preparer->type = TX_F32;
     return true;
@@ -81,9 +83,9 @@ static bool choose_type(preparer *preparer) {
   return true;
 }
 
-// The operands of a ragged sum are transposed, which only 16-bit types can be.
+// The operands of a ragged sum are transposed, which not all types can be.
 static bool choose_ragged_type(preparer *preparer) {
-  if (!preparer->sum->length || tx_is_half(preparer->type))
+  if (!preparer->sum->length || tx_can_transpose(preparer->type))
     return true;
   preparer->parts = preparer->type == TX_F32 ? TX_PRECISION_PARTS : 1;
   preparer->type = TX_BF16;
@@ -98,10 +100,11 @@ static bool is_large_enough(const preparer *preparer) {
   for (int index = sum->rank; index < sum->depth && !sum->length; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
-  return narrower >= (preparer->parts > 1 ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
+  bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
+  return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
          tx_is_at_least(preparer->graph, tx_stage_points(sum),
-                        preparer->parts > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
+                        gains_little ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
 
 // Stores `value` over these indices, and reads it back at these subscripts.
@@ -248,7 +251,7 @@ static tx_expr cheapest_product(const preparer *preparer) {
   operand operands[2][LAYOUTS] = {0};
   for (int side = 0; side < 2; side++)
     lay_out(preparer, &preparer->factors.sides[side], operands[side]);
-  double best = INFINITY, work = tx_stage_points(sum) * tx_type_bytes(preparer->type);
+  double best = INFINITY, work = tx_stage_points(sum) * tx_tensor_weight(preparer->type);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
       tx_product_form form;

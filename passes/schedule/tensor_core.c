@@ -14,8 +14,9 @@ enum {
 
 const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
   const tx_stage *composite = analysis->kernel->composite;
-  bool needs_mma = composite && (composite->rounds_to == TX_F32 ||
-                                 (composite->attention && composite->attention->has_short_pages));
+  if (!composite)
+    return tx_tensor_core_for(&analysis->variant->target, analysis->kernel->reductions.items[0].stage->type);
+  bool needs_mma = composite->rounds_to == TX_F32 || (composite->attention && composite->attention->has_short_pages);
   return needs_mma ? &tx_mma_sync : tx_tensor_core_of(&analysis->variant->target);
 }
 

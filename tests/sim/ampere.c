@@ -1,6 +1,7 @@
 // cp.async, ldmatrix and mma.sync. A copy poisons its chunk at once, and lands at the wait that covers it.
 #include "tests/sim/hopper.h"
 #include "tests/sim/memory.h"
+#include <math.h>
 #include <string.h>
 
 enum { MATRICES = 4, MATRIX_ROWS = 8, ROW_WORDS = 4, B_WORDS = 2 };
@@ -75,6 +76,12 @@ int tx_sim_land_chunks(const void *barrier) {
   return bytes;
 }
 
+static void load_shared_pair(unsigned *words, unsigned address, int line) {
+  if (address % sizeof(double))
+    tx_sim_fail(line, "a misaligned access");
+  memcpy(words, tx_sim_shared(address, sizeof(double), tx_sim_rank(), line), sizeof(double));
+}
+
 // ---- What a warp does as one. Each lane shows its part to the others, in one of two places by turns, since
 // none can be more than one instruction ahead.
 
@@ -115,11 +122,31 @@ void tx_sim_gather_rows(const unsigned *words, unsigned rows[2][8], int line) {
     gather_row(own_lane() / ROW_WORDS, k, k + 2, rows[k]);
 }
 
-static void mma(void *acc, const unsigned *a, const unsigned *b, int type, int line) {
-  unsigned *shown = words_to_show(), rows[2][2 * ROW_WORDS], columns[2][2 * ROW_WORDS];
+static void show_operands(const unsigned *a, const unsigned *b, int line) {
+  unsigned *shown = words_to_show();
   memcpy(shown, a, MATRICES * sizeof *a);
   memcpy(shown + MATRICES, b, B_WORDS * sizeof *b);
   await_warp(line);
+}
+
+static double double_shown_by(unsigned lane, int word) {
+  double value;
+  memcpy(&value, shown_by(lane) + word, sizeof value);
+  return value;
+}
+
+static void dmma(double *acc, const unsigned *a, const unsigned *b, int line) {
+  show_operands(a, b, line);
+  const unsigned row = own_lane() / ROW_WORDS, left = own_lane() % ROW_WORDS * 2;
+  for (int k = 0; k < 4; k++)
+    for (unsigned deep = 0; deep < ROW_WORDS; deep++)
+      acc[k] = fma(double_shown_by(row * ROW_WORDS + deep, k / 2 * 2),
+                   double_shown_by((left + k % 2) * ROW_WORDS + deep, MATRICES), acc[k]);
+}
+
+static void mma(void *acc, const unsigned *a, const unsigned *b, int type, int line) {
+  unsigned rows[2][2 * ROW_WORDS], columns[2][2 * ROW_WORDS];
+  show_operands(a, b, line);
   for (int k = 0; k < 2; k++) {
     gather_row(own_lane() / ROW_WORDS, k, k + 2, rows[k]);
     gather_row(own_lane() % ROW_WORDS * 2 + k, MATRICES, MATRICES + 1, columns[k]);
@@ -128,4 +155,4 @@ static void mma(void *acc, const unsigned *a, const unsigned *b, int type, int l
     tx_sim_add_products((uint32_t *)acc + k, rows[k / 2], columns[k % 2], type);
 }
 
-const tx_sim_ampere tx_sim_ampere_units = {cp_async, cp_async_commit, cp_async_wait, ldmatrix, mma};
+const tx_sim_ampere tx_sim_ampere_units = {cp_async, cp_async_commit, cp_async_wait, ldmatrix, load_shared_pair, dmma, mma};

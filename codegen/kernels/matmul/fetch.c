@@ -28,9 +28,9 @@ static void locate_chunk(const tx_copiers *copiers, const tx_matmul_source *sour
                           tx_tile_depth(form) / TX_ROW_CHUNKS);
   tx_expr across = row;
   if (source->view->transposed) {
-    across =
-        tx_add(graph, tx_times(graph, tx_quotient(graph, row, TX_SWIZZLE_COLUMNS), TX_SWIZZLE_COLUMNS), deep);
-    deep = tx_remainder(graph, row, TX_SWIZZLE_COLUMNS);
+    int side = tx_tile_depth(form);
+    across = tx_add(graph, tx_times(graph, tx_quotient(graph, row, side), side), deep);
+    deep = tx_remainder(graph, row, side);
   }
   point[form->depth] = tx_add(graph, point[form->depth], deep);
   tx_move_along(tiling, source->axes, source->count, across, point);
@@ -40,7 +40,8 @@ static void locate_chunk(const tx_copiers *copiers, const tx_matmul_source *sour
 
 // The squares of a transposed tile all have the same rows.
 static int count_distinct_rounds(const tx_copiers *copiers, const tx_matmul_source *source) {
-  return source->view->transposed ? TX_SWIZZLE_COLUMNS / rows_of_a_round(copiers)
+  int side = tx_tile_depth(copiers->writer->tiling.form);
+  return source->view->transposed ? TX_MAX(side / rows_of_a_round(copiers), 1)
                                   : count_rounds(copiers, source);
 }
 

@@ -87,10 +87,10 @@ static double count_terms(const tx_access_analysis *analysis) {
   return mean ? mean : (double)analysis->columns;
 }
 
-// Multiply-adds on the tensor cores, each times the bytes of an operand.
+// Multiply-adds on the tensor cores, each times its weight.
 static double count_work(const tx_access_analysis *analysis, const tx_product_form *form) {
   return (double)analysis->rows * count_terms(analysis) * analysis->kernel->reductions.count *
-         tx_type_bytes(tx_operand_type(form)) * tx_count_partial_products(form);
+         tx_tensor_weight(tx_operand_type(form)) * tx_count_partial_products(form);
 }
 
 double tx_estimate_matmul(const tx_access_analysis *analysis) {
@@ -117,7 +117,7 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
   kernel->tensor_flops = count_work(analysis, form);
   tx_kernel_substitute(graph, kernel, &kernel->row,
                        (tx_expr[]){tx_position(graph, form->axes, form->outputs)}, 1);
-  if (tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma)
+  if (tx_family_for(analysis) == &tx_wgmma)
     matmul->handoffs = tx_plan_overlap(analysis, kernel);
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
 }
@@ -227,8 +227,7 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
 }
 
 void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  bool is_wgmma = tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma;
-  (is_wgmma ? tx_list_wgmma_tiles : tx_list_mma_tiles)(analysis, candidates);
+  (tx_family_for(analysis) == &tx_wgmma ? tx_list_wgmma_tiles : tx_list_mma_tiles)(analysis, candidates);
 }
 
 tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const void *params) {
@@ -236,6 +235,7 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   const tx_matmul_params *matmul = params;
   (void)kernel;
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
+  if (matmul->deep) tx_write(text, ", deep");
   if (matmul->relays)
     tx_write(text, ", relayed");
   return schedule;

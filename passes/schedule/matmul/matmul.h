@@ -30,7 +30,7 @@ typedef struct {
   int cluster; // blocks whose tiles lie one above the other, and share their B by multicast
   // Every tile's first split comes before any second. Where blocks take several work tiles, each
   // split can then add to the sum of those before it.
-  bool relays;
+  bool relays, deep;
   int warp_rows, warp_columns; // of the accumulators that a warp holds
   // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B.
   int b_offset, b_bytes, part_bytes, stage_bytes;
@@ -42,6 +42,10 @@ static inline bool tx_is_narrow(const tx_tile_params *tile) { return tile->colum
 // Of a thread.
 static inline int tx_count_accumulators(const tx_matmul *matmul, const tx_matmul_params *params) {
   return params->warp_rows * params->warp_columns * matmul->siblings / 32;
+}
+
+static inline int tx_accumulator_words(const tx_matmul *matmul, const tx_matmul_params *params) {
+  return tx_count_accumulators(matmul, params) * (tx_operand_type(matmul->forms) == TX_F64 ? 2 : 1);
 }
 
 // Whether a tile may have fewer columns than a subtile. With few rows, that fills the GPU without splitting

@@ -1,6 +1,6 @@
 // A host version of each block in codegen/device/ampere.cuh, in the same order.
 
-enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
+enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8, of_f64 };
 
 #if TX_SIM_ARCHITECTURE >= 80
 
@@ -18,12 +18,24 @@ template <bool TRANSPOSED> inline void ldmatrix(unsigned *words, unsigned addres
   tx_sim.ampere->ldmatrix(words, address, TRANSPOSED, line);
 }
 
+inline void load_shared_pair(unsigned *words, unsigned address, TX_SIM_LINE) {
+  tx_sim.ampere->load_shared_pair(words, address, line);
+}
+
+inline void dmma(double *acc, const unsigned *a, const unsigned *b, TX_SIM_LINE) {
+  tx_sim.ampere->dmma(acc, a, b, line);
+}
+inline void dmma(double *acc, const unsigned *a, const unsigned *b, const unsigned *c, const unsigned *d) { dmma(acc, a, b); dmma(acc, c, d); }
+
 template <Operand TYPE, class Accumulator>
 inline void mma(Accumulator *acc, const unsigned *a, const unsigned *b, TX_SIM_LINE) {
-  static_assert(TYPE >= Operand::of_i8 ? __is_same(Accumulator, int) : __is_same(Accumulator, float),
+  static_assert(TYPE == Operand::of_f64 ? __is_same(Accumulator, double) : TYPE >= Operand::of_i8 ? __is_same(Accumulator, int) : __is_same(Accumulator, float),
                 "the accumulators have the wrong type");
   static_assert(TYPE != Operand::of_f8e4m3 && TYPE != Operand::of_f8e5m2, "mma takes no 8-bit floats");
-  tx_sim.ampere->mma(acc, a, b, int(TYPE), line);
+  if constexpr (TYPE == Operand::of_f64)
+    dmma(acc, a, b, line);
+  else
+    tx_sim.ampere->mma(acc, a, b, int(TYPE), line);
 }
 
 #endif
