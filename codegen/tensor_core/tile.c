@@ -7,12 +7,7 @@ tx_tiling tx_tile_product(tx_emitter *emitter, const tx_product_form *form, cons
   tx_graph *graph = emitter->graph;
   tx_tiling tiling = {emitter, form, tile, .row_tiles = tx_integer(graph, 1),
                       .batches = tx_integer(graph, 1)};
-  int box[TX_MOST_ROW_AXES];
-  tx_shape_box(form, tile->rows, box);
-  for (int axis = 0; axis < form->count; axis++)
-    tiling.sizes[axis] = axis == form->column ? columns : axis == form->depth ? depth : 1;
-  for (int k = 0; k < form->row_count; k++)
-    tiling.sizes[form->rows[k]] = box[k];
+  tx_size_tile(form, tile->rows, columns, depth, tiling.sizes);
   for (int axis = 0; axis < form->count; axis++) {
     tiling.counts[axis] = tx_quotient_up(graph, tx_extent(form->axes[axis]), tiling.sizes[axis]);
     tx_expr *all = tx_is_tiled(form, axis) ? &tiling.row_tiles : &tiling.batches;
@@ -103,14 +98,7 @@ const char *tx_merging_arguments(const tx_tiling *tiling, tx_expr group, int64_t
 
 tx_verdict tx_judge_tile(const tx_tiling *tiling, const tx_work_tile *at, tx_expr condition) {
   tx_graph *graph = tiling->emitter->graph;
-  const tx_product_form *form = tiling->form;
-  tx_ends box[TX_MAX_DOMAIN];
-  for (int axis = 0; axis < form->outputs; axis++) {
-    int width = tiling->sizes[axis] - 1;
-    tx_expr low = at->origin[axis], last = tx_plus(graph, tx_extent(form->axes[axis]), -1);
-    box[axis] = (tx_ends){low, width ? tx_min(graph, tx_plus(graph, low, width), last) : low, width};
-  }
-  return tx_judge_box(graph, condition ? condition : tx_boolean(graph, true), form->axes, box, form->outputs);
+  return tx_judge_in_tile(graph, tiling->form, tiling->sizes, at->origin, condition ? condition : tx_boolean(graph, true));
 }
 
 // The least or greatest verdict. A tile whose size does not suit the granules may end in one more.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "codegen/fragment.h"
-#include "ir/analysis/box.h"
 #include "passes/schedule/tensor_core.h"
 
 typedef struct {
@@ -29,6 +28,7 @@ typedef struct {
   tx_expr origin[TX_MAX_DOMAIN]; // the first element along each axis
   tx_expr number, split;         // among all tiles of the output; and which part of the sum
   tx_expr row_end, depth_end;    // where its group of rows ends, and its ragged sum; or NULL
+  tx_expr is_needed;             // whether a mask leaves any of its sums; or NULL
 } tx_work_tile;
 
 // The tiles of a grouped product are of positions. This moves a point from its position to the row that is

@@ -9,6 +9,7 @@
 #include "passes/gemm/pad.h"
 #include "passes/gemm/precision.h"
 #include "passes/gemm/slide.h"
+#include "passes/gemm/symmetry.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
 
@@ -34,6 +35,7 @@ typedef struct {
   const tx_variant *variant;
   tx_map *paddable; // the stages that get a pitch once they are an operand (passes/gemm/pad.h)
   tx_map *copies;   // the gathers that are made only if a product takes them as they are
+  tx_map *masked;   // the sums that may be used only in part (passes/gemm/symmetry.h)
   const tx_stage *sum;
   tx_gemm_operands factors;
   tx_dtype type;
@@ -286,7 +288,14 @@ bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_
   return suits;
 }
 
-// With a scale or with groups, the product is a stage of its own, and the sum becomes a map of that.
+static bool takes_a_triangle(const preparer *preparer) {
+  double work = tx_stage_points(preparer->sum) * tx_tensor_weight(preparer->type) *
+                tx_count_products_of_parts(preparer->parts, preparer->parts);
+  return !tx_map_get(preparer->masked, preparer->sum) &&
+         tx_gains_from_symmetry(preparer->graph, preparer->sum, &preparer->factors, tx_tensor_time(work));
+}
+
+// With a scale, groups or symmetry, the product is a stage of its own, and the sum becomes a map of that.
 static void prepare(preparer *preparer, tx_stage *sum) {
   tx_graph *graph = preparer->graph;
   tx_expr grouped[TX_MAX_DOMAIN];
@@ -296,14 +305,15 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;
   if (!body)
     return;
-  if (model == sum && !scale) {
+  bool is_mirrored = takes_a_triangle(preparer);
+  if (model == sum && !scale && !is_mirrored) {
     sum->body = body;
     sum->precision_parts = preparer->parts;
     return;
   }
   tx_stage *product = tx_sum_beside(graph, model, body);
   product->precision_parts = preparer->parts;
-  tx_expr value = tx_read(graph, product, model->domain);
+  tx_expr value = is_mirrored ? tx_mirror_triangle(graph, product, &preparer->factors) : tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;
   if (sum->length) // with no terms, even an infinite scale gives 0
     value = tx_select(graph, tx_below(graph, tx_integer(graph, 0), sum->length), value,
@@ -316,16 +326,18 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
   if (!tx_tensor_core_of(&variant->target))
     return;
   const tx_usage *usage = tx_find_uses(graph);
-  tx_map paddable = {0}, copies = {0};
+  tx_map paddable = {0}, copies = {0}, masked = {0};
   TX_EACH (stage, graph->stages) {
     if (tx_may_pad(*stage, &usage[(*stage)->id]))
       tx_map_put(graph->context, &paddable, *stage, *stage);
     if (tx_gathers_for_products(graph, *stage, &usage[(*stage)->id]))
       tx_map_put(graph->context, &copies, *stage, *stage);
+    if (tx_is_plain_sum(*stage) && tx_is_masked(graph, *stage, usage))
+      tx_map_put(graph->context, &masked, *stage, *stage);
   }
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    prepare(&(preparer){graph, variant, .paddable = &paddable, .copies = &copies}, *stage);
+    prepare(&(preparer){graph, variant, .paddable = &paddable, .copies = &copies, .masked = &masked}, *stage);
     tx_put_stage(graph, *stage);
   }
 }

@@ -47,6 +47,25 @@ tx_schedule tx_describe_tile(tx_writer *text, const tx_tile_params *tile, const 
                        .awaits_inputs = producers > 0}; // their barriers are set up first
 }
 
+void tx_size_tile(const tx_product_form *form, int rows, int columns, int depth, int *sizes) {
+  int box[TX_MOST_ROW_AXES];
+  tx_shape_box(form, rows, box);
+  for (int axis = 0; axis < form->count; axis++)
+    sizes[axis] = axis == form->column ? columns : axis == form->depth ? depth : 1;
+  for (int k = 0; k < form->row_count; k++)
+    sizes[form->rows[k]] = box[k];
+}
+
+tx_verdict tx_judge_in_tile(tx_graph *graph, const tx_product_form *form, const int *sizes, const tx_expr *origin, tx_expr condition) {
+  tx_ends box[TX_MAX_DOMAIN];
+  for (int axis = 0; axis < form->outputs; axis++) {
+    int width = sizes[axis] - 1;
+    tx_expr low = origin[axis], last = tx_plus(graph, tx_extent(form->axes[axis]), -1);
+    box[axis] = (tx_ends){low, width ? tx_min(graph, tx_plus(graph, low, width), last) : low, width};
+  }
+  return tx_judge_box(graph, condition, form->axes, box, form->outputs);
+}
+
 double tx_count_batches(const tx_product_form *form) {
   double batches = 1;
   for (int axis = 0; axis < form->outputs; axis++)

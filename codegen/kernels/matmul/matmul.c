@@ -78,6 +78,13 @@ static void find_length(const tx_matmul_writer *writer, tx_work_tile *work) {
       tx_define_index(writer->emitter, "length", tx_min(graph, length, tx_extent(form->axes[form->depth])));
 }
 
+static void judge_mask(const tx_matmul_writer *writer, tx_work_tile *work) {
+  tx_emitter *emitter = writer->emitter;
+  const char *text = tx_text(emitter, tx_judge_tile(&writer->tiling, work, writer->matmul->mask).sometimes);
+  TX_LINE(emitter, "const bool is_needed = %s;", text);
+  work->is_needed = tx_named_value(emitter, TX_BOOL, "is_needed");
+}
+
 // Leaves the tile's own number.
 static tx_expr take_split(const tx_matmul_writer *writer, tx_expr *number) {
   tx_emitter *emitter = writer->emitter;
@@ -101,11 +108,15 @@ tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number)
     find_group(writer, &work);
   if (writer->tiling.form->length)
     find_length(writer, &work);
+  if (writer->params->skips)
+    judge_mask(writer, &work);
   return work;
 }
 
 tx_expr tx_count_k_tiles(const tx_matmul_writer *writer, const tx_work_tile *work) {
   tx_graph *graph = writer->emitter->graph;
+  if (work->is_needed)
+    return tx_select(graph, work->is_needed, writer->k_tiles, tx_min(graph, writer->k_tiles, tx_integer(graph, 1)));
   if (!work->depth_end)
     return writer->k_tiles;
   int64_t depth = (int64_t)tx_tile_depth(writer->tiling.form) * writer->params->tile.splits;
@@ -166,7 +177,7 @@ void tx_declare_accumulators(tx_matmul_writer *writer, const char *initializer) 
       (tx_accumulators){"accs", count_row_blocks(writer), params->warp_columns, .top = top};
 }
 
-// Rows that do not exist need no merging.
+// Rows that do not exist need no merging, nor do sums that are skipped.
 static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_tile *work) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
@@ -186,8 +197,10 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
                  work->split, tx_accumulator_words(writer->matmul, writer->params));
   if (writer->params->relays)
     emitter->code->counter_bytes *= (size_t)splits;
-  return tx_format(emitter->context, "if (%s && %s_split_k<%d>(%s, %s))", test,
-                   writer->params->relays ? "relay" : "merge", splits, writer->accumulators.array, arguments);
+  const char *merging = tx_format(emitter->context, "%s_split_k<%d>(%s, %s)", writer->params->relays ? "relay" : "merge", splits, writer->accumulators.array, arguments);
+  if (work->is_needed)
+    merging = tx_format(emitter->context, "(is_needed ? %s : %s == 0)", merging, tx_text(emitter, work->split));
+  return tx_format(emitter->context, "if (%s && %s)", test, merging);
 }
 
 void tx_merge_and_store(const tx_matmul_writer *writer, const tx_epilogue_writer *epilogue,

@@ -44,6 +44,8 @@ static void load_source(const tx_matmul_writer *writer, const tx_matmul_source *
 }
 
 static int64_t most_clusters(const tx_matmul_writer *writer) {
+  if (writer->params->skips)
+    return TX_MAX(writer->work_tiles->range.high, 1);
   return writer->emitter->plan->variant.target.multiprocessors / writer->params->cluster;
 }
 

@@ -1,11 +1,13 @@
 #include "passes/schedule/matmul/matmul.h"
 #include "ir/domain.h"
 #include "passes/cost.h"
+#include "passes/schedule/matmul/mask.h"
 
 enum {
   MOST_SPLITS = 32,
   FEWEST_K_TILES = 4 /* of a split */,
   ENOUGH_STAGES = 4,
+  SKIPPED_TILE_CYCLES = 6000, // an estimate, for starting a block, one step and the stores
   MOST_MERGED = 128 /* accumulators */
 };
 
@@ -119,6 +121,8 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
                        (tx_expr[]){tx_position(graph, form->axes, form->outputs)}, 1);
   if (tx_family_for(analysis) == &tx_wgmma)
     matmul->handoffs = tx_plan_overlap(analysis, kernel);
+  if (tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
+    matmul->mask = tx_find_output_mask(graph, kernel, form);
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
 }
 
@@ -200,6 +204,22 @@ static void list_relayed(const tx_access_analysis *analysis, tx_candidates *cand
     TX_ADD_CANDIDATE(candidates, best, least);
 }
 
+// The tiles that are left are no round number, so this lists the splits that just fill a wave.
+static void list_skipping(const tx_access_analysis *analysis, tx_candidates *candidates, tx_matmul_params params,
+                          split_range range, tx_matmul_model *model) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  tx_tile_params *tile = &params.tile;
+  double needed = range.tiles * tx_needed_share(analysis->graph, matmul->forms, matmul->mask, tile),
+         places = analysis->variant->target.multiprocessors * tile->blocks_per_sm;
+  int most = tx_count_accumulators(matmul, &params) > MOST_MERGED ? 1 : TX_MAX(range.most, 1);
+  params.skips = true;
+  for (tile->splits = 1; needed < range.tiles && tile->splits <= most; tile->splits++)
+    if (tile->splits == 1 || ceil(needed * (tile->splits + 1) / places) > ceil(needed * tile->splits / places))
+      TX_ADD_CANDIDATE(candidates, params,
+                       model(analysis, &params, needed * tile->splits) +
+                           (range.tiles - needed) * tile->splits / places * SKIPPED_TILE_CYCLES);
+}
+
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
@@ -218,6 +238,8 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   tile->splits = 1;
   tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
   TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles));
+  if (matmul->mask && params.mode == TX_COOPERATIVE && params.cluster == 1)
+    list_skipping(analysis, candidates, params, (split_range){tiles, 1, (int)most}, model);
   // Persistent blocks relay the splits that are more than one wave.
   bool may_relay = tile->family->producer_warps > 0 && !form->groups.index && !form->length;
   double most_merged = may_relay ? TX_MIN(most, analysis->variant->target.multiprocessors / tiles) : most;
@@ -236,6 +258,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   (void)kernel;
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
   if (matmul->deep) tx_write(text, ", deep");
+  if (matmul->skips)
+    tx_write(text, ", skipping");
   if (matmul->relays)
     tx_write(text, ", relayed");
   return schedule;

@@ -14,6 +14,7 @@ typedef struct {
   int siblings;
   tx_epilogue epilogue;
   const tx_expr *handoffs; // for each sibling (see handoff.h); NULL unless the epilogue may be overlapped
+  tx_expr mask;            // see mask.h; or NULL
   double k_tiles;
   double epilogue_instructions; // for an accumulator
 } tx_matmul;
@@ -31,6 +32,9 @@ typedef struct {
   // Every tile's first split comes before any second. Where blocks take several work tiles, each
   // split can then add to the sum of those before it.
   bool relays, deep;
+  // Tiles that the mask rules out take one step. Each work tile then has a block, so that the GPU deals them
+  // out as SMs come free.
+  bool skips;
   int warp_rows, warp_columns; // of the accumulators that a warp holds
   // For each part of split precision, a stage holds a tile of A and then each sibling's tile of B.
   int b_offset, b_bytes, part_bytes, stage_bytes;
