@@ -203,6 +203,9 @@ struct tx_graph {
   tx_sites refusals;      // for the plan: where a pass could not take a fast path, and why
   tx_stages recomputed;   // those that a pass has computed again in some reader (see passes/edit.h)
   double threshold_scale; // 1, but less in tests, so that small programs are planned as large ones are
+  // Of the tensors that passes add only to save arithmetic: the bytes that none may reach, or 0 if any will do;
+  // and those of the largest so far (see passes/memory/fit.c).
+  double extra_limit, largest_extra;
   tx_map nodes;
   const tx_graph *under; // see tx_graph_layer
   int node_count, fresh_count;

@@ -21,6 +21,14 @@ static inline bool tx_is_worth_overwriting(const tx_graph *graph, double bytes) 
   return tx_is_at_least(graph, bytes, 1 << 28);
 }
 
+// Whether a pass may add a tensor to save arithmetic, and its note that it has.
+static inline bool tx_has_room_for(const tx_graph *graph, double bytes) {
+  return !graph->extra_limit || bytes < graph->extra_limit;
+}
+static inline void tx_note_extra(tx_graph *graph, const tx_stage *stage) {
+  graph->largest_extra = TX_MAX(graph->largest_extra, tx_stage_size(stage));
+}
+
 static inline double tx_memory_time(double bytes) { return bytes / 3e6; }
 static inline double tx_compute_time(double instructions) { return instructions / 3e7; }
 

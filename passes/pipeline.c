@@ -24,6 +24,8 @@ static const struct {
     {"limit arguments", .run = tx_limit_arguments},
     // The program's own stages still show how its products are joined.
     {"fuse attention", .run_for = tx_fuse_attention},
+    // An attention has taken its own sums. The products that this makes are prepared as any others.
+    {"order contractions", .run_for = tx_order_contractions},
     // A product that this unrolls needs no tensor core.
     {"unroll all pairs", .run = tx_unroll_all_pairs},
     {"group rows", .run_for = tx_group_rows},
@@ -69,6 +71,7 @@ tx_plan *tx_plan_with(tx_context *context, const tx_plan *model, const tx_econom
   tx_plan *plan = TX_NEW(context, tx_plan);
   plan->graph = tx_graph_clone(context, graph, variant->sizes);
   plan->graph->threshold_scale = 1.0 / TX_MAX(variant->threshold_divisor, 1);
+  plan->graph->extra_limit = economies->extra_limit;
   plan->variant = *variant;
   plan->templates = model->templates;
   if (variant->sizes)

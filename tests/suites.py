@@ -30,6 +30,7 @@ BACKWARD = "attention-backward"
 IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
+SAVINGS = "savings --set TX_THRESHOLD_DIVISOR=4096"
 EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
@@ -95,6 +96,7 @@ HOST = [
         sampled=None,
     ),
     Row("products", kernels, "products --schedules 1"),
+    Row("savings", kernels, f"{SAVINGS} --schedules 0 --count 16", sampled=f"{SAVINGS} --schedules 0 --count 8"),
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
@@ -198,6 +200,7 @@ GPU = [
         f"products {MMA} --count 60 --schedules 0,7",
         long=f"products {MMA} --count 100",
     ),
+    Row("savings", kernels, f"{SAVINGS} --schedules 0 --count 24", long=f"{SAVINGS} --count 200"),
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
     Row("batches", kernels, "batches --count 40", long="batches --count 200"),
     Row("scatters", kernels, f"{SCATTERS} --count 40", long=f"{SCATTERS} --count 200"),

@@ -47,7 +47,7 @@ bool tx_gains_from_symmetry(tx_graph *graph, const tx_stage *sum, const tx_gemm_
     return false;
   double tiles = (double)tx_divide_up(tx_extent(i)->range.high, TILE_SIDE),
          bytes = (double)tx_stage_elements(sum) * tx_type_bytes(sum->body->type);
-  return tx_is_at_least(graph, time * (1 - 1 / tiles) / 2,
+  return tx_has_room_for(graph, bytes) && tx_is_at_least(graph, time * (1 - 1 / tiles) / 2,
                         LEAST_GAIN * (2 * tx_launch_time(graph) + tx_memory_time(MIRROR_PASSES * bytes)));
 }
 
@@ -79,6 +79,7 @@ tx_expr tx_mirror_triangle(tx_graph *graph, tx_stage *product, const tx_gemm_ope
                                     tx_select(graph, is_kept, value, tx_zero(graph, value->type)));
   triangle->name = "triangle";
   triangle->must_store = true;
+  tx_note_extra(graph, triangle);
   value = tx_read(graph, tx_placed_like(triangle, product), product->domain);
   return tx_select(graph, is_kept, value, swapped(graph, value, i, j));
 }

@@ -153,6 +153,19 @@ static void search(fitter *fitter, tx_economies economies, tx_plan *plain, tx_pl
     descend(fitter, economies, fitter->stored.count, chunk_bytes, NULL);
 }
 
+// A partial sum or a triangle only saves arithmetic, so the largest are given up until the rest fit.
+static void give_up_extras(fitter *fitter, const tx_plan *plain) {
+  while (!fits(fitter, fitter->best) && plain->graph->largest_extra > 0) {
+    tx_economies economies = {.extra_limit = plain->graph->largest_extra / 2};
+    tx_plan *plan = tx_plan_with(fitter->context, &fitter->model, &economies);
+    if (fitter->model.graph->loops.count > 0)
+      fitter->best = bytes_of(plan) < bytes_of(fitter->best) ? plan : fitter->best;
+    else
+      search(fitter, economies, plan, NULL);
+    plain = plan;
+  }
+}
+
 static bool is_a_bargain(const tx_plan *plan, const tx_plan *plain) {
   return plan && tx_run_time(plan) <= FREE_SLOWDOWN * tx_run_time(plain) &&
          bytes_of(plan) <= WORTHWHILE_SHARE * bytes_of(plain);
@@ -164,8 +177,11 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
                    context,
                    .limit = variant->memory_limit ? (double)variant->memory_limit : INFINITY};
   tx_plan *plain = tx_plan_with(context, &fitter.model, &(tx_economies){0});
-  if (graph->loops.count > 0) // neither chunks nor recomputation know of rounds
-    return tx_finish_plan(plain);
+  if (graph->loops.count > 0) { // neither chunks nor recomputation know of rounds
+    fitter.best = plain;
+    give_up_extras(&fitter, plain);
+    return tx_finish_plan(fitter.best);
+  }
   if (!fits(&fitter, plain) || (double)plain->scratch_bytes > HUGE_BYTES)
     list_stored(&fitter, plain);
   tx_plan *usual = largest_stored(&fitter) > HUGE_BYTES
@@ -179,5 +195,6 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
   tx_economies unpacked = {.never_prepacks = true};
   if (!fits(&fitter, fitter.best) && plain->prepacked_bytes > 0)
     search(&fitter, unpacked, tx_plan_with(context, &fitter.model, &unpacked), NULL);
+  give_up_extras(&fitter, plain);
   return tx_finish_plan(fitter.best);
 }

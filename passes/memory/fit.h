@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
   TX_VECTOR(tx_wanted_cut) cuts;
   bool never_prepacks;
+  double extra_limit; // see tx_graph
 } tx_economies;
 
 // The pipeline, in two parts: up to a scheduled plan, and from there. `model` has the program's own graph,

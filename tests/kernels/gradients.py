@@ -10,7 +10,7 @@ from tests.kernels.checks import check_file, check_text, schedule_checks, schedu
 from tests.kernels.command import definitions, write_program
 from tests.kernels.workloads import WORKLOADS, sized
 from tests.paths import TOP
-from tests.random.contractions import random_contraction
+from tests.random.contractions import random_contraction, random_saving
 from tests.random.gradients import LARGE, SMALL, RandomGradient
 from tests.runner.pool import need
 
@@ -55,4 +55,12 @@ def gradient_tests(options):
         if "f8e" in text:  # Hopper's coarse sums of these fall on either side of a kink
             text = text.replace("relu(", "softplus(")
         for label, check in schedule_checks(f"product_gradient/seed{seed}", options):
+            yield label, functools.partial(check_backward, check, text, "")
+
+
+def saving_tests(options):
+    for seed in range(options.count):
+        text = random_saving(seed)
+        yield from schedule_tests(f"saving/seed{seed}", text, "", options)
+        for label, check in schedule_checks(f"saving_gradient/seed{seed}", options) if seed % 3 == 0 else ():
             yield label, functools.partial(check_backward, check, text, "")

@@ -365,6 +365,15 @@ PROGRAMS |= {
     "matmul_rows_by_columns": (PRODUCT.format("M, K", "K, N", "i, k", "k, j"), ["M=200 N=264 K=72 E=f16"]),
     "matmul_columns_by_columns": (PRODUCT.format("K, M", "K, N", "k, i", "k, j"), ["M=264 N=136 K=70"]),
     "matmul_columns_by_rows": (PRODUCT.format("K, M", "N, K", "k, i", "j, k"), ["M=136 N=75 K=136"]),
+    "matmul_doubles": (
+        "input a, b, c: f64[N, N]; output y = 1.5 * (a @ b) + c; output z = transpose(a) @ transpose(c)",
+        ["N=138"],
+    ),
+    "matmul_triangle": (
+        """type E = bf16; input a: E[N, K]; input b: E[K, N]
+        output y[i, j] = where(j <= i, sum[k](a[i, k] * b[k, j]), -1)""",
+        ["N=136 K=520", "N=134 K=150 E=f64"],
+    ),
     "matmul_epilogue": (
         """input x: bf16[B, M, K]; input g, u: bf16[N, K]; input b: f32[N]; input r: bf16[B, M, N]
         h = x @ transpose(g); output y = silu(h) * (x @ transpose(u)) + r

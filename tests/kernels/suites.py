@@ -6,6 +6,8 @@
 workloads            each benchmark workload, at reduced and at odd sizes
 templates            programs.py, which takes every path through the kernel templates
 products             --count random contractions and convolutions
+savings              --count random sums of several factors or products, and masked or symmetric products,
+                     and some of their gradients; with --set TX_THRESHOLD_DIVISOR=4096, most save work
 multi-output         --count random products of few rows, with what may be fused before and after them
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
@@ -40,6 +42,7 @@ SUITES = {
     "workloads": workloads.workload_tests,
     "templates": schedules.template_tests,
     "products": schedules.product_tests,
+    "savings": gradients.saving_tests,
     "multi-output": schedules.multi_output_tests,
     "batches": schedules.batch_tests,
     "scatters": schedules.scatter_tests,

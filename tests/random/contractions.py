@@ -4,6 +4,7 @@ import math
 import random
 
 TYPES = ("bf16", "bf16", "f16", "f32", "f8e4m3", "f8e5m2", "i8", "u8", "f64")
+FLOATS = ("bf16", "f16", "f32", "f64", "f64")
 LONG = (1, 5, 17, 31, 64, 65, 72, 127, 128, 129, 136, 192, 257, 264)
 SHORT = (1, 2, 3, 4, 8)
 MOST_WORK = 1 << 24
@@ -66,9 +67,78 @@ def convolution(chance):
     return text, batch * groups * filters * channels * math.prod(outputs) * math.prod(widths)
 
 
-def random_contraction(seed):
+def declare(name, kind, indices, sizes):
+    return f"input {name}: {kind}{[sizes[index] for index in indices]}"
+
+
+def dress(chance, read, indices):
+    """A factor may be masked, shifted, negated or otherwise worked on."""
+    first, last = indices[0], indices[-1]
+    shifted = f"({read.replace(']', ' + 1]')} ?? 0)"
+    masked = f"where({first} <= {last} + 2, {read}, 0)"
+    return chance.choice((read,) * 6 + (masked, shifted, f"-{read}", f"tanh({read})", f"{read} / 3"))
+
+
+def network(chance):
+    """One or two products of up to five factors each, over indices of which one may be bounded."""
+    sizes = {name: chance.choice((2, 3, 5, 12, 17, 24, 50, 65)) for name in "ijklm"[: chance.randint(3, 5)]}
+    work, names, kind = math.prod(sizes.values()), list(sizes), chance.choice(FLOATS)
+    lines, products = [], []
+    if chance.random() < 0.3:
+        lines.append(f"size N = {sizes['k']} <= 80")
+        sizes["k"] = "N"
+    for product in range(chance.choice((1, 1, 1, 2))):
+        reads = [chance.sample(names, chance.randint(1, 3)) for _ in range(chance.randint(2, 5))]
+        factors = []
+        for number, indices in enumerate(reads):
+            name = f"{'xw'[product]}{number}"
+            lines.append(declare(name, kind, indices, sizes))
+            read = f"{name}[{', '.join(indices)}]"
+            divides = number and chance.random() < 0.1
+            factors.append(f"/ (2 + {read} ** 2)" if divides else f"* {dress(chance, read, indices)}")
+        products.append(" ".join(factors)[2:])
+    chance.shuffle(names)
+    bound = [f"{name} < {sizes[name]}" for name in names]
+    kept = chance.randint(1, len(names) - 1)
+    term = f"({' + '.join(products)}){chance.choice(('', '', ' * 0.25'))}"
+    lines.append(f"output y[{', '.join(bound[:kept])}] = sum[{', '.join(bound[kept:])}]({term})")
+    return "\n".join(lines).replace("'", ""), work * len(products)
+
+
+def partial_product(chance):
+    """A product in either layout that a mask or symmetry leaves only a part of, or that is all wanted."""
+    is_gram, kind = chance.random() < 0.4, chance.choice(FLOATS)
+    sizes = {name: chance.choice((66, 130, 137, 200, 264)) for name in "ijk"} | {"b": chance.choice((1, 1, 2))}
+    sizes["j"] = sizes["i" if is_gram else "j"]
+    work, lines = math.prod(sizes.values()), []
+    if chance.random() < 0.3:
+        lines.append(f"size N = {sizes['i']} <= 300")
+        sizes |= dict.fromkeys("ij" if is_gram else "i", "N")
+    a, b = ["b", *chance.sample("ik", 2)], ["b", *chance.sample("jk", 2)]
+    lines += [declare("x", kind, a, sizes), declare("c", kind, "bij", sizes)]
+    lines.append(declare("w", kind, "k" if is_gram else b, sizes))
+    left = f"x[{', '.join(a)}]"
+    right = chance.choice(("", "w[k] * ")) + left.replace("i", "j") if is_gram else f"w[{', '.join(b)}]"
+    lines.append(f"z[b, i, j] = sum[k]({left} * {right})")
+    mask = chance.choice(("j <= i", "j > i + 70", "abs(i - j) < 9", "i // 64 == j // 64", "j < 60 and b < 1"))
+    value = "1.5 * z[b, i, j] + c[b, i, j]"
+    masked = (f"where({mask}, {value}, 0)", f"where({mask}, c[b, i, j], {value})")
+    lines.append(f"output y[b, i, j] = {chance.choice((*masked, *[value] * (4 if is_gram else 1)))}")
+    return "\n".join(lines).replace("'", ""), work
+
+
+def random_program(generate, seed):
     chance = random.Random(seed)
     while True:
-        text, work = (convolution if seed % 3 == 0 else contraction)(chance)
+        text, work = generate(chance)
         if work <= MOST_WORK:
             return text
+
+
+def random_saving(seed):
+    """Not all of the arithmetic that these spell need be done."""
+    return random_program(network if seed % 2 else partial_product, seed)
+
+
+def random_contraction(seed):
+    return random_program(convolution if seed % 3 == 0 else contraction, seed)
