@@ -5,6 +5,7 @@
 #include "passes/gemm/precision.h"
 #include "passes/schedule/attention.h"
 #include "passes/schedule/attention_backward.h"
+#include "passes/schedule/few_rows.h"
 
 enum {
   SMALLEST_HEAD = 16,
@@ -95,10 +96,18 @@ bool tx_has_large_scores(const tx_attention_match *match) {
   return tx_is_at_least(match->graph, (double)tx_stage_elements(match->scores), FEWEST_LARGE_SCORES);
 }
 
+// Rows that have the same keys but other values cannot share a tile, though in a product of their own they would.
+static bool parts_its_queries(const tx_attention_match *match) {
+  unsigned parted = match->operands[TX_VALUES]->indices & ~match->operands[TX_KEYS]->indices;
+  return tx_most_points(match->scores, parted & tx_output_indices(match->scores)) > TX_FEW_ROWS;
+}
+
 // Keys that lie across their heads, as `a` does in gelu(x @ a) @ b, are copied first. So no launch is saved,
 // and with no softmax either, small scores are better left to the L2 cache.
 static bool is_better_apart(const tx_attention_match *match, const tx_key_reduction *output) {
   tx_expr keys = match->operands[TX_KEYS];
+  if (!output->power && parts_its_queries(match))
+    return true;
   return !output->power && !tx_has_large_scores(match) && keys->op == TX_OP_READ &&
          tx_mentions(match->graph, keys->operands[keys->count - 1], match->key);
 }

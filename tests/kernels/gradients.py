@@ -60,7 +60,7 @@ def gradient_tests(options):
 
 def saving_tests(options):
     for seed in range(options.count):
-        text = random_saving(seed)
-        yield from schedule_tests(f"saving/seed{seed}", text, "", options)
+        text, sizes = random_saving(seed)
+        yield from schedule_tests(f"saving/seed{seed}", text, sizes, options)
         for label, check in schedule_checks(f"saving_gradient/seed{seed}", options) if seed % 3 == 0 else ():
             yield label, functools.partial(check_backward, check, text, "")

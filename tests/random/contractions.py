@@ -80,13 +80,12 @@ def dress(chance, read, indices):
 
 
 def network(chance):
-    """One or two products of up to five factors each, over indices of which one may be bounded."""
+    """One or two products of up to five factors each."""
     sizes = {name: chance.choice((2, 3, 5, 12, 17, 24, 50, 65)) for name in "ijklm"[: chance.randint(3, 5)]}
     work, names, kind = math.prod(sizes.values()), list(sizes), chance.choice(FLOATS)
     lines, products = [], []
-    if chance.random() < 0.3:
-        lines.append(f"size N = {sizes['k']} <= 80")
-        sizes["k"] = "N"
+    lines.append(f"size N = {sizes['k']}")
+    sizes["k"] = "N"
     for product in range(chance.choice((1, 1, 1, 2))):
         reads = [chance.sample(names, chance.randint(1, 3)) for _ in range(chance.randint(2, 5))]
         factors = []
@@ -111,9 +110,8 @@ def partial_product(chance):
     sizes = {name: chance.choice((66, 130, 137, 200, 264)) for name in "ijk"} | {"b": chance.choice((1, 1, 2))}
     sizes["j"] = sizes["i" if is_gram else "j"]
     work, lines = math.prod(sizes.values()), []
-    if chance.random() < 0.3:
-        lines.append(f"size N = {sizes['i']} <= 300")
-        sizes |= dict.fromkeys("ij" if is_gram else "i", "N")
+    lines.append(f"size N = {sizes['i']}")
+    sizes |= dict.fromkeys("ij" if is_gram else "i", "N")
     a, b = ["b", *chance.sample("ik", 2)], ["b", *chance.sample("jk", 2)]
     lines += [declare("x", kind, a, sizes), declare("c", kind, "bij", sizes)]
     lines.append(declare("w", kind, "k" if is_gram else b, sizes))
@@ -136,8 +134,10 @@ def random_program(generate, seed):
 
 
 def random_saving(seed):
-    """Not all of the arithmetic that these spell need be done."""
-    return random_program(network if seed % 2 else partial_product, seed)
+    """Not all of the arithmetic that these spell need be done. Gives a text and its sizes."""
+    text = random_program(network if seed % 2 else partial_product, seed)
+    size, _, rest = text.partition("\n")
+    return (f"size N <= 300\n{rest}", f"N={size.split()[-1]}") if seed % 3 == 1 else (text, "")
 
 
 def random_contraction(seed):

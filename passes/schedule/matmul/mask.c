@@ -42,6 +42,10 @@ tx_expr tx_find_output_mask(tx_graph *graph, const tx_kernel *kernel, const tx_p
   return mask;
 }
 
+static tx_expr at_largest_size(void *graph, tx_expr original, tx_expr node) {
+  return original->op == TX_OP_SIZE ? tx_integer(graph, original->range.high) : node;
+}
+
 double tx_needed_share(tx_graph *graph, const tx_product_form *form, tx_expr mask, const tx_tile_params *tile) {
   int sizes[TX_MAX_DOMAIN];
   tx_size_tile(form, tile->rows, tile->columns, 1, sizes);
@@ -57,7 +61,9 @@ double tx_needed_share(tx_graph *graph, const tx_product_form *form, tx_expr mas
       origin[axis] = tx_integer(graph, rest % count * sizes[axis]);
       rest /= count;
     }
-    needed += !tx_equals(tx_judge_in_tile(graph, form, sizes, origin, mask).sometimes, 0);
+    tx_expr is_needed = tx_judge_in_tile(graph, form, sizes, origin, mask).sometimes;
+    tx_rewrite(graph, &is_needed, 1, at_largest_size, graph);
+    needed += !tx_equals(is_needed, 0);
   }
   return (double)TX_MAX(needed, 1) / (double)TX_MAX(samples, 1);
 }
