@@ -25,10 +25,10 @@ enum {
 // What gathering rows in its loads adds to a product's time; an estimate, mostly for the lack of multicast.
 static const double GATHERING_FACTOR = 1.15;
 
-// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
+// KEEPS_ORDER is laid out as the product that it follows. KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
 // behind a window; FLAT gives every index its own element. The last two are the first two, for the tensor
 // from which data chooses.
-typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, CHOSEN, CHOSEN_FROM_COPY, LAYOUTS } packing;
+typedef enum { AS_IT_IS, KEEPS_ORDER, KEEPS_PADDING, SLIDING, FLAT, CHOSEN, CHOSEN_FROM_COPY, LAYOUTS } packing;
 
 typedef struct {
   tx_graph *graph;
@@ -160,6 +160,24 @@ static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
   return pack(preparer, tx_read(graph, read->stage, source), indices, subscripts, read->count);
 }
 
+// Whether it reads a product with each of the value's indices for a dimension, and sums only over its batches.
+static bool sums_over_batches(const preparer *preparer, tx_expr read, tx_expr value) {
+  for (int k = 0; k < read->count; k++)
+    if (read->operands[k]->op != TX_OP_INDEX || (k >= read->count - 2 && tx_varies_by_term(preparer->sum, read->operands[k])))
+      return false;
+  return read->indices == value->indices && __builtin_popcount(read->indices) == read->count &&
+         tx_follows_a_product(preparer->graph, read->stage);
+}
+
+// The product's kernel stores this copy. With a batch innermost, each of its elements would go to another line.
+static operand pack_keeping_order(const preparer *preparer, tx_expr value) {
+  tx_exprs reads = tx_find_nodes(preparer->graph, value, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (!preparer->sum->length && sums_over_batches(preparer, *read, value))
+      return pack(preparer, value, (*read)->operands, (*read)->operands, (*read)->count);
+  return (operand){0};
+}
+
 // A sliding window is copied once for each of its taps, which for a long filter would fill the GPU.
 static bool is_too_large_flat(const preparer *preparer, const tx_gemm_operand *factor) {
   double elements = tx_most_points(preparer->sum, factor->indices | tx_reduced_indices(preparer->sum)),
@@ -217,6 +235,7 @@ static operand take_as_it_is(const preparer *preparer, tx_expr read) {
 
 static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, operand layouts[LAYOUTS]) {
   layouts[AS_IT_IS] = take_as_it_is(preparer, factor->value);
+  layouts[KEEPS_ORDER] = pack_keeping_order(preparer, factor->value);
   layouts[KEEPS_PADDING] = pack_keeping_padding(preparer, factor->value);
   tx_expr sliding = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
   if (sliding)

@@ -6,7 +6,7 @@ import json
 import re
 
 from tests.kernels.backward_passes import float_inputs, with_gradients
-from tests.kernels.checks import check_file, check_text, schedule_checks, schedule_tests
+from tests.kernels.checks import check_file, check_schedule, check_text, schedule_checks, schedule_tests
 from tests.kernels.command import definitions, write_program
 from tests.kernels.workloads import WORKLOADS, sized
 from tests.paths import TOP
@@ -58,9 +58,19 @@ def gradient_tests(options):
             yield label, functools.partial(check_backward, check, text, "")
 
 
+def check_skipping(seed, text, sizes, tcc, folder):
+    """The model seldom puts these schedules first for so small a product."""
+    plan = json.loads(tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan", "--json"))
+    skipping = [k for one in plan["kernels"] for k, name in enumerate(one["schedules"]) if "skipping" in name]
+    if skipping:
+        check_schedule(skipping[seed // 2 % len(skipping)], text, sizes, tcc, folder)
+
+
 def saving_tests(options):
     for seed in range(options.count):
         text, sizes = random_saving(seed)
         yield from schedule_tests(f"saving/seed{seed}", text, sizes, options)
+        if seed % 2 == 0:
+            yield f"saving/seed{seed}/skipping", functools.partial(check_skipping, seed, text, sizes)
         for label, check in schedule_checks(f"saving_gradient/seed{seed}", options) if seed % 3 == 0 else ():
             yield label, functools.partial(check_backward, check, text, "")

@@ -369,6 +369,18 @@ PROGRAMS |= {
         "input a, b, c: f64[N, N]; output y = 1.5 * (a @ b) + c; output z = transpose(a) @ transpose(c)",
         ["N=138"],
     ),
+    "matmul_over_batches": (
+        """input k, v: bf16[C, 24, 40]; input g: bf16[C, C]; input q: bf16[C, 20, 40]
+        own[c, n, p] = sum[j](k[c, j, n] * v[c, j, p])
+        start[c, n, p] = sum[z](where(z < c, g[c, z], 0) * own[z, n, p])
+        output o = q @ start""",
+        ["C=18"],
+    ),
+    "matmul_sum_of_products": (
+        """type E = bf16; input a, c: E[M, 72]; input b, d: E[72, 130]
+        output y[i, j] = sum[k]((a[i, k] * b[k, j] + c[i, k] * d[k, j]) / 3)""",
+        ["M=70", "M=64 E=f16"],
+    ),
     "matmul_triangle": (
         """type E = bf16; input a: E[N, K]; input b: E[K, N]
         output y[i, j] = where(j <= i, sum[k](a[i, k] * b[k, j]), -1)""",

@@ -68,7 +68,7 @@ def convolution(chance):
 
 
 def declare(name, kind, indices, sizes):
-    return f"input {name}: {kind}{[sizes[index] for index in indices]}"
+    return f"input {name}: {kind}[{', '.join(str(sizes[index]) for index in indices)}]"
 
 
 def dress(chance, read, indices):
@@ -101,7 +101,21 @@ def network(chance):
     kept = chance.randint(1, len(names) - 1)
     term = f"({' + '.join(products)}){chance.choice(('', '', ' * 0.25'))}"
     lines.append(f"output y[{', '.join(bound[:kept])}] = sum[{', '.join(bound[kept:])}]({term})")
-    return "\n".join(lines).replace("'", ""), work * len(products)
+    return "\n".join(lines), work * len(products)
+
+
+def chain(chance):
+    """Matrices that the tensor cores take, in either layout: three in a row, or two pairs that are added."""
+    sizes, kind = {name: chance.choice((48, 50, 56, 65)) for name in "ijkl"}, chance.choice(FLOATS)
+    adds = chance.random() < 0.4
+    reads = [chance.sample(pair, 2) for pair in (("ik", "kj") * 2 if adds else ("ik", "kl", "lj"))]
+    factors = [dress(chance, f"x{n}[{', '.join(indices)}]", indices) for n, indices in enumerate(reads)]
+    term = ("{} * {} + {} * {}" if adds else "{} * {} * {}").format(*factors)
+    lines = [f"size N = {sizes['i']}"]
+    lines += [declare(f"x{n}", kind, indices, sizes | {"i": "N"}) for n, indices in enumerate(reads)]
+    summed = ", ".join(f"{name} < {sizes[name]}" for name in ("k" if adds else "kl"))
+    lines.append(f"output y[i < N, j < {sizes['j']}] = sum[{summed}]({term})")
+    return "\n".join(lines), math.prod(sizes.values())
 
 
 def partial_product(chance):
@@ -122,7 +136,7 @@ def partial_product(chance):
     value = "1.5 * z[b, i, j] + c[b, i, j]"
     masked = (f"where({mask}, {value}, 0)", f"where({mask}, c[b, i, j], {value})")
     lines.append(f"output y[b, i, j] = {chance.choice((*masked, *[value] * (4 if is_gram else 1)))}")
-    return "\n".join(lines).replace("'", ""), work
+    return "\n".join(lines), work
 
 
 def random_program(generate, seed):
@@ -135,7 +149,7 @@ def random_program(generate, seed):
 
 def random_saving(seed):
     """Not all of the arithmetic that these spell need be done. Gives a text and its sizes."""
-    text = random_program(network if seed % 2 else partial_product, seed)
+    text = random_program((partial_product, network, partial_product, chain)[seed % 4], seed)
     size, _, rest = text.partition("\n")
     return (f"size N <= 300\n{rest}", f"N={size.split()[-1]}") if seed % 3 == 1 else (text, "")
 
