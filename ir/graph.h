@@ -137,6 +137,7 @@ struct tx_stage {
   bool must_store;      // a map that is never inlined, whatever the cost model says
   bool mostly_holds;    // a scalar bool that it does not pay to skip kernels by (passes/loop/unroll.c)
   tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
+  tx_expr unsplit_columns; // and all the columns, if it is those that are split
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };
 

@@ -74,34 +74,64 @@ template <int COUNT, class Accumulator, int N> __device__ inline void shift_down
   UNROLL for (int k = 0; k + COUNT < N; k++) acc[k] = acc[k + COUNT];
 }
 
-// sum_across_lanes: N columns, over the N / 2 lanes that have other rows of them, which are 64 / N apart.
+// BySum, ByMax, ByMin: the ways to reduce a subtile.
+struct BySum {
+  __device__ static float identity() { return 0; }
+  __device__ static float join(float a, float b) { return a + b; }
+};
+struct ByMax {
+  __device__ static float identity() { return -infinity(); }
+  __device__ static float join(float a, float b) { return maximum(a, b); }
+};
+struct ByMin {
+  __device__ static float identity() { return infinity(); }
+  __device__ static float join(float a, float b) { return minimum(a, b); }
+};
+
+// reduce_across_lanes: N columns, over the N / 2 lanes that have other rows of them, which are 64 / N apart.
 // Each exchange halves the columns that a lane has.
-template <int N, int KEPT = N / 2>
-__device__ inline void sum_across_lanes(float (&pair)[2], float (&sums)[N]) {
+template <class By, int N, int KEPT = N / 2>
+__device__ inline void reduce_across_lanes(float (&pair)[2], float (&sums)[N]) {
   const bool keeps_right = threadIdx.x & 32 * KEPT / N;
   UNROLL for (int k = 0; k < KEPT; k++) {
     const float left = sums[k], right = sums[KEPT + k]; // a choice of places would put the array in memory
-    sums[k] = (keeps_right ? right : left) + __shfl_xor_sync(~0u, keeps_right ? left : right, 32 * KEPT / N);
+    sums[k] = By::join(keeps_right ? right : left, __shfl_xor_sync(~0u, keeps_right ? left : right, 32 * KEPT / N));
   }
   pair[0] = sums[0];
   pair[1] = sums[1];
   if constexpr (KEPT > 2)
-    sum_across_lanes<N, KEPT / 2>(pair, sums);
+    reduce_across_lanes<By, N, KEPT / 2>(pair, sums);
 }
 
-// sum_columns: of a warp's 16 x 64 values, in the accumulators' layout, over the rows that exist.
-__device__ inline void sum_columns(float (&pair)[2], const float (&values)[32], bool has_upper,
+// reduce_columns: of a warp's 16 x 64 values, in the accumulators' layout, over the rows that exist.
+template <class By>
+__device__ inline void reduce_columns(float (&pair)[2], const float (&values)[32], bool has_upper,
                                    bool has_lower) {
   float sums[16];
   UNROLL for (int k = 0; k < 16; k++) sums[k] =
-      (has_upper ? values[k / 2 * 4 + k % 2] : 0) + (has_lower ? values[k / 2 * 4 + k % 2 + 2] : 0);
-  sum_across_lanes(pair, sums);
+      By::join(has_upper ? values[k / 2 * 4 + k % 2] : By::identity(), has_lower ? values[k / 2 * 4 + k % 2 + 2] : By::identity());
+  reduce_across_lanes<By>(pair, sums);
 }
 
-// sum_strips: the same of values in a StashedTile's layout.
+// reduce_rows: the same values, over so many columns. Lanes get their upper row's result if they are even, and
+// else their lower row's.
+template <class By> __device__ inline float reduce_rows(const float (&values)[32], int columns) {
+  const int room = columns - int(threadIdx.x % 4 * 2);
+  float halves[2];
+  UNROLL for (int k = 0; k < 32; k++) {
+    const float value = columns >= 64 || k / 4 * 8 + k % 2 < room ? values[k] : By::identity();
+    halves[k / 2 % 2] = k == 0 || k == 2 ? value : By::join(halves[k / 2 % 2], value);
+  }
+  const bool is_odd = threadIdx.x % 2;
+  const float upper = halves[0], lower = halves[1],
+              own = By::join(is_odd ? lower : upper, __shfl_xor_sync(~0u, is_odd ? upper : lower, 1));
+  return By::join(own, __shfl_xor_sync(~0u, own, 2));
+}
+
+// sum_strips: down the columns of values in a StashedTile's layout.
 template <int STRIPS> __device__ inline void sum_strips(float (&pair)[2], float (&values)[STRIPS][8]) {
   UNROLL for (int k = 8; k < STRIPS * 8; k++) values[0][k % 8] += values[k / 8][k % 8];
-  sum_across_lanes(pair, values[0]);
+  reduce_across_lanes<BySum>(pair, values[0]);
 }
 
 // StagingBuffer: a warp's results pass through two swizzled tiles of 16 rows of its own, so that no other

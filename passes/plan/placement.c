@@ -137,6 +137,32 @@ static bool try_split_sum(const placer *placer, tx_placement *placement, bool pe
   return try_point(placer, placement, per_row);
 }
 
+// Only a product's epilogue splits the columns.
+static bool try_split_row(const placer *placer, tx_placement *placement) {
+  tx_graph *graph = placer->graph;
+  tx_kernel *kernel = placer->kernel;
+  const tx_stage *stage = placement->stage;
+  int64_t width = stage->unsplit_columns->value.integer;
+  if (tx_times(graph, stage->unsplit_rows, width) != tx_extent(kernel->row))
+    return false;
+  tx_expr column = tx_remainder(graph, kernel->row, width);
+  kernel->split_rows = TX_ACCUMULATOR_ROWS;
+  placement->is_summed = true;
+  placement->point[0] = tx_quotient(graph, column, TX_SUBTILE_COLUMNS);
+  placement->point[1] = tx_quotient(graph, kernel->row, width);
+  placement->point[2] = tx_subtract(graph, column, tx_times(graph, placement->point[0], TX_SUBTILE_COLUMNS));
+  return try_point(placer, placement, true);
+}
+
+static bool place_reduction(const placer *placer, tx_placement *placement, const tx_stage *anchor) {
+  const tx_stage *stage = placement->stage;
+  if (!stage->unsplit_rows || anchor->unsplit_rows)
+    return try_place(placer, placement, own_columns(stage), false);
+  if (anchor->precision_parts)
+    return stage->unsplit_columns ? try_split_row(placer, placement) : try_split_sum(placer, placement, true);
+  return !stage->unsplit_columns && stage->combine == TX_COMBINE_SUM && try_split_sum(placer, placement, false);
+}
+
 // It is computed at every column, so it can have no checks.
 static bool try_last(const placer *placer, tx_placement *placement) {
   const tx_stage *stage = placement->stage;
@@ -225,9 +251,7 @@ static const char *place_all(const placer *placer, const tx_stage *anchor) {
       continue;
     if (placement->stage->kind != anchor->kind)
       return "reductions, scans and updates do not mix";
-    bool is_split_sum = placement->stage->unsplit_rows && !anchor->unsplit_rows;
-    if (is_split_sum ? !try_split_sum(placer, placement, anchor->precision_parts > 0)
-                     : !try_place(placer, placement, own_columns(placement->stage), false))
+    if (!place_reduction(placer, placement, anchor))
       return "they run along different rows";
   }
   for (tx_placement *placement; (placement = next_to_place(placer));)

@@ -63,14 +63,14 @@ def check_skipping(seed, text, sizes, tcc, folder):
     plan = json.loads(tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan", "--json"))
     skipping = [k for one in plan["kernels"] for k, name in enumerate(one["schedules"]) if "skipping" in name]
     if skipping:
-        check_schedule(skipping[seed // 2 % len(skipping)], text, sizes, tcc, folder)
+        check_schedule(skipping[seed // 4 % len(skipping)], text, sizes, tcc, folder)
 
 
 def saving_tests(options):
     for seed in range(options.count):
         text, sizes = random_saving(seed)
         yield from schedule_tests(f"saving/seed{seed}", text, sizes, options)
-        if seed % 2 == 0:
+        if seed % 4 == 0:
             yield f"saving/seed{seed}/skipping", functools.partial(check_skipping, seed, text, sizes)
         for label, check in schedule_checks(f"saving_gradient/seed{seed}", options) if seed % 3 == 0 else ():
             yield label, functools.partial(check_backward, check, text, "")

@@ -139,6 +139,20 @@ def partial_product(chance):
     return "\n".join(lines), work
 
 
+def reduced_product(chance):
+    """Only reductions of a product are wanted, along its rows or down its columns."""
+    batch, rows, columns = chance.choice((1, 2, 3)), chance.choice((48, 64, 67, 144)), chance.choice((64, 70, 131, 256))
+    kind, depth, weights = chance.choice(FLOATS[:3]), chance.choice((72, 264, 520)), chance.choice(("", "", "b, "))
+    lines = [f"size N = {rows}", f"input x: {kind}[{batch}, N, {depth}]; input bias: f32[{columns}]"]
+    lines.append(f"input w: {kind}[{weights and f'{batch}, '}{depth}, {columns}]")
+    lines.append(f"z[b, i, j] = sum[k](x[b, i, k] * w[{weights}k, j]) / 16 + bias[j]")
+    for name in "yv"[: chance.randint(1, 2)]:
+        kept, reduced = chance.choice((("[b, i]", "j"),) * 3 + (("[b, j]", "i"),) * 2 + (("[j]", "b, i"), ("", "b, i, j")))
+        term = chance.choice(("{}", "{} - 50", "{} + 50", "tanh({})", "where(j <= i, {}, 1)")).format("z[b, i, j]")
+        lines.append(f"output {name}{kept} = {chance.choice(('max', 'min', 'mean'))}[{reduced}]({term})")
+    return "\n".join(lines), batch * rows * columns * depth
+
+
 def random_program(generate, seed):
     chance = random.Random(seed)
     while True:
@@ -149,7 +163,7 @@ def random_program(generate, seed):
 
 def random_saving(seed):
     """Not all of the arithmetic that these spell need be done. Gives a text and its sizes."""
-    text = random_program((partial_product, network, partial_product, chain)[seed % 4], seed)
+    text = random_program((partial_product, network, reduced_product, chain)[seed % 4], seed)
     size, _, rest = text.partition("\n")
     return (f"size N <= 300\n{rest}", f"N={size.split()[-1]}") if seed % 3 == 1 else (text, "")
 

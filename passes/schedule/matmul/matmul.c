@@ -28,11 +28,18 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
          first->groups.row == other->groups.row && first->length == other->length;
 }
 
-// A warp can sum 16 rows down each column if the product's rows and columns are those of the split reduction.
-static bool can_sum_columns(const tx_kernel *kernel, const tx_product_form *form) {
+// A warp can reduce its subtile if the product's columns are those of the split reduction, and down them only if
+// its rows are too.
+static bool can_reduce_subtiles(const tx_product_form *form, const tx_stage *splits) {
+  tx_expr columns = splits->unsplit_columns ? splits->unsplit_columns : splits->shape[1];
+  if (form->column != form->outputs - 1 || tx_extent(form->axes[form->column]) != columns || form->groups.index)
+    return false;
+  return splits->unsplit_columns || (form->outputs == 2 && form->row_count == 1);
+}
+
+static bool can_take_split_reductions(const tx_kernel *kernel, const tx_product_form *form) {
   TX_EACH (store, kernel->stores)
-    if (store->is_summed && (form->outputs != 2 || form->column != 1 || form->row_count != 1 ||
-                             form->groups.index || tx_extent(form->axes[1]) != store->stage->shape[1]))
+    if (store->is_summed && !can_reduce_subtiles(form, store->stage))
       return false;
   return true;
 }
@@ -78,7 +85,7 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
-  return reads_only_memory(analysis) && can_sum_columns(kernel, forms) && are_few_or_joined(analysis, forms)
+  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) && are_few_or_joined(analysis, forms)
              ? forms
              : NULL;
 }
