@@ -40,16 +40,16 @@ template <bool TRANSPOSED> __device__ inline void ldmatrix(unsigned *words, unsi
                  : "memory");
 }
 
-// load_shared_pair: two words from an 8-byte boundary.
-__device__ inline void load_shared_pair(unsigned *words, unsigned address) {
-  asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "r"(address) : "memory");
+// load_shared_double: it stays in order with the copies and barriers around it.
+__device__ inline double load_shared_double(unsigned address) {
+  double value;
+  asm volatile("ld.shared.f64 %0, [%1];" : "=d"(value) : "r"(address) : "memory");
+  return value;
 }
 
 // dmma: acc (16 x 8) += a (16 x 4) * b (4 x 8) in f64, with accumulators as below. Lane l has element l % 4
-// along K: of rows l / 4 and l / 4 + 8 of a, and of column l / 4 of b. Each is two words.
-__device__ inline void dmma(double *acc, const unsigned *a, const unsigned *b) {
-  const double upper = __hiloint2double(a[1], a[0]), lower = __hiloint2double(a[3], a[2]),
-               column = __hiloint2double(b[1], b[0]);
+// along K: of rows l / 4 and l / 4 + 8 of a, and of column l / 4 of b.
+__device__ inline void dmma(double *acc, const double *a, const double *b) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
                "{%0, %1, %2, %3};"
@@ -58,15 +58,14 @@ __device__ inline void dmma(double *acc, const unsigned *a, const unsigned *b) {
                "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%2, %3}, {%5}, {%6}, {%2, %3};"
 #endif
                : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
-               : "d"(upper), "d"(lower), "d"(column));
+               : "d"(a[0]), "d"(a[1]), "d"(b[0]));
 }
-__device__ inline void dmma(double *acc, const unsigned *a, const unsigned *b, const unsigned *c, const unsigned *d) {
+__device__ inline void dmma(double *acc, const double *a, const double *b, const double *c, const double *d) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
                "{%0, %1, %2, %3};"
                : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
-               : "d"(__hiloint2double(a[1], a[0])), "d"(__hiloint2double(a[3], a[2])), "d"(__hiloint2double(c[1], c[0])), "d"(__hiloint2double(c[3], c[2])),
-                 "d"(__hiloint2double(b[1], b[0])), "d"(__hiloint2double(d[1], d[0])));
+               : "d"(a[0]), "d"(a[1]), "d"(c[0]), "d"(c[1]), "d"(b[0]), "d"(d[0]));
 #else
   dmma(acc, a, b);
   dmma(acc, c, d);
@@ -83,9 +82,7 @@ __device__ inline void dmma(double *acc, const unsigned *a, const unsigned *b, c
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 template <Operand TYPE, class Accumulator>
 __device__ inline void mma(Accumulator *acc, const unsigned *a, const unsigned *b) {
-  if constexpr (TYPE == Operand::of_f64)
-    dmma(acc, a, b);
-  else if constexpr (TYPE == Operand::of_f16)
+  if constexpr (TYPE == Operand::of_f16)
     MMA("k16.row.col.f32.f16.f16.f32", "+f");
   else if constexpr (TYPE == Operand::of_bf16)
     MMA("k16.row.col.f32.bf16.bf16.f32", "+f");

@@ -26,7 +26,7 @@ template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct Fragmen
 // DoubleFragments: the same in f64, which no ldmatrix takes. A quarter may be any four of a stage's 16 along
 // K. Those of quarter q are 2 * q ^ {0, 3, 12, 15}, which meet in no bank whether a tile is transposed or not.
 template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct DoubleFragments {
-  u32 words[COUNT][4];
+  double values[COUNT][2];
 
   __device__ static u32 place(int first) {
     const int across = threadIdx.x % 32 / 4, deep = (threadIdx.x & 1) * 3 + (threadIdx.x & 2) * 6;
@@ -38,7 +38,7 @@ template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct DoubleF
     UNROLL for (int k = 0; k < COUNT; k++) {
       UNROLL for (int half = 0; half < 2; half++) {
         const u32 own = TRANSPOSED ? place ^ quarter * (256 + 32) ^ half * 64 : (place ^ quarter * 16) + half * 1024;
-        load_shared_pair(words[k] + 2 * half, stage + own + (k / 4 * DISTANCE + k % 4 * 16) * 128);
+        values[k][half] = load_shared_double(stage + own + (k / 4 * DISTANCE + k % 4 * 16) * 128);
       }
     }
   }
@@ -71,7 +71,10 @@ template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
     UNROLL for (int k = 0; k < ALL / 4; k++) {
       const int column = k / C::ROW_BLOCKS,
                 block = column % 2 ? C::ROW_BLOCKS - 1 - k % C::ROW_BLOCKS : k % C::ROW_BLOCKS;
-      mma<TYPE>(acc[block] + 4 * column, a.words[block], b.words[column / 2] + column % 2 * 2);
+      if constexpr (TYPE == Operand::of_f64)
+        dmma(acc[block] + 4 * column, a.values[block], b.values[column / 2] + column % 2);
+      else
+        mma<TYPE>(acc[block] + 4 * column, a.words[block], b.words[column / 2] + column % 2 * 2);
     }
   }
 
@@ -86,7 +89,7 @@ template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
         UNROLL for (int k = 0; k < ALL / 4; k++) {
           if (k % (ALL / 8) == 2) fetch(2 * half + k / (ALL / 8));
           const int column = k / C::ROW_BLOCKS, block = column % 2 ? C::ROW_BLOCKS - 1 - k % C::ROW_BLOCKS : k % C::ROW_BLOCKS;
-          dmma(acc[block] + 4 * column, a[0].words[block], b[0].words[column / 2] + column % 2 * 2, a[1].words[block], b[1].words[column / 2] + column % 2 * 2);
+          dmma(acc[block] + 4 * column, a[0].values[block], b[0].values[column / 2] + column % 2, a[1].values[block], b[1].values[column / 2] + column % 2);
         }
       }
       a[1] = {};

@@ -76,10 +76,10 @@ int tx_sim_land_chunks(const void *barrier) {
   return bytes;
 }
 
-static void load_shared_pair(unsigned *words, unsigned address, int line) {
+static double load_shared_double(unsigned address, int line) {
   if (address % sizeof(double))
     tx_sim_fail(line, "a misaligned access");
-  memcpy(words, tx_sim_shared(address, sizeof(double), tx_sim_rank(), line), sizeof(double));
+  return *(const double *)tx_sim_shared(address, sizeof(double), tx_sim_rank(), line);
 }
 
 // ---- What a warp does as one. Each lane shows its part to the others, in one of two places by turns, since
@@ -122,10 +122,10 @@ void tx_sim_gather_rows(const unsigned *words, unsigned rows[2][8], int line) {
     gather_row(own_lane() / ROW_WORDS, k, k + 2, rows[k]);
 }
 
-static void show_operands(const unsigned *a, const unsigned *b, int line) {
+static void show_operands(const void *a, const void *b, int line) {
   unsigned *shown = words_to_show();
-  memcpy(shown, a, MATRICES * sizeof *a);
-  memcpy(shown + MATRICES, b, B_WORDS * sizeof *b);
+  memcpy(shown, a, MATRICES * sizeof *shown);
+  memcpy(shown + MATRICES, b, B_WORDS * sizeof *shown);
   await_warp(line);
 }
 
@@ -135,7 +135,7 @@ static double double_shown_by(unsigned lane, int word) {
   return value;
 }
 
-static void dmma(double *acc, const unsigned *a, const unsigned *b, int line) {
+static void dmma(double *acc, const double *a, const double *b, int line) {
   show_operands(a, b, line);
   const unsigned row = own_lane() / ROW_WORDS, left = own_lane() % ROW_WORDS * 2;
   for (int k = 0; k < 4; k++)
@@ -155,4 +155,4 @@ static void mma(void *acc, const unsigned *a, const unsigned *b, int type, int l
     tx_sim_add_products((uint32_t *)acc + k, rows[k / 2], columns[k % 2], type);
 }
 
-const tx_sim_ampere tx_sim_ampere_units = {cp_async, cp_async_commit, cp_async_wait, ldmatrix, load_shared_pair, dmma, mma};
+const tx_sim_ampere tx_sim_ampere_units = {cp_async, cp_async_commit, cp_async_wait, ldmatrix, load_shared_double, dmma, mma};

@@ -18,24 +18,21 @@ template <bool TRANSPOSED> inline void ldmatrix(unsigned *words, unsigned addres
   tx_sim.ampere->ldmatrix(words, address, TRANSPOSED, line);
 }
 
-inline void load_shared_pair(unsigned *words, unsigned address, TX_SIM_LINE) {
-  tx_sim.ampere->load_shared_pair(words, address, line);
+inline double load_shared_double(unsigned address, TX_SIM_LINE) {
+  return tx_sim.ampere->load_shared_double(address, line);
 }
 
-inline void dmma(double *acc, const unsigned *a, const unsigned *b, TX_SIM_LINE) {
+inline void dmma(double *acc, const double *a, const double *b, TX_SIM_LINE) {
   tx_sim.ampere->dmma(acc, a, b, line);
 }
-inline void dmma(double *acc, const unsigned *a, const unsigned *b, const unsigned *c, const unsigned *d) { dmma(acc, a, b); dmma(acc, c, d); }
+inline void dmma(double *acc, const double *a, const double *b, const double *c, const double *d) { dmma(acc, a, b); dmma(acc, c, d); }
 
 template <Operand TYPE, class Accumulator>
 inline void mma(Accumulator *acc, const unsigned *a, const unsigned *b, TX_SIM_LINE) {
-  static_assert(TYPE == Operand::of_f64 ? __is_same(Accumulator, double) : TYPE >= Operand::of_i8 ? __is_same(Accumulator, int) : __is_same(Accumulator, float),
+  static_assert(TYPE >= Operand::of_i8 ? __is_same(Accumulator, int) : __is_same(Accumulator, float),
                 "the accumulators have the wrong type");
   static_assert(TYPE != Operand::of_f8e4m3 && TYPE != Operand::of_f8e5m2, "mma takes no 8-bit floats");
-  if constexpr (TYPE == Operand::of_f64)
-    dmma(acc, a, b, line);
-  else
-    tx_sim.ampere->mma(acc, a, b, int(TYPE), line);
+  tx_sim.ampere->mma(acc, a, b, int(TYPE), line);
 }
 
 #endif

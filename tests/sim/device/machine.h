@@ -21,8 +21,8 @@ typedef struct {
   void (*cp_async_commit)(void);
   void (*cp_async_wait)(int pending);
   void (*ldmatrix)(unsigned *words, unsigned address, int transposed, int line);
-  void (*load_shared_pair)(unsigned *words, unsigned address, int line);
-  void (*dmma)(double *acc, const unsigned *a, const unsigned *b, int line);
+  double (*load_shared_double)(unsigned address, int line);
+  void (*dmma)(double *acc, const double *a, const double *b, int line);
   void (*mma)(void *acc, const unsigned *a, const unsigned *b, int type, int line);
 } tx_sim_ampere;
 
