@@ -321,7 +321,7 @@ PROGRAMS = {
         """type E = f64; input a: E[B, M, K]; input w: E[K, N]; input v: E[B, N, K]; input bias: E[N]
         output y[b, i, j] = sum[k](a[b, i, k] * w[k, j]) + bias[j]
         output z[b, i, j] = min[k](a[b, i, k] + v[b, j, k])""",
-        ["B=1 M=128 N=128 K=64", "B=2 M=123 N=251 K=53 E=i32", "B=3 M=61 N=60 K=301"],
+        ["B=1 M=128 N=128 K=64", "B=2 M=123 N=251 K=53 E=i32", "B=3 M=83 N=44 K=301"],
     ),
     "pairs_online": (
         """size K <= 400; input x: f32[1024]; input y, z: f32[2, K]; s[c, i, j] = abs(x[i] - y[c, j]) * z[c, j]
@@ -330,7 +330,7 @@ PROGRAMS = {
         ["K=333"],
     ),
     "pairs_bounded": (
-        """size B <= 3; size T <= 128; input x: f64[B, T, 4, 64]; input y: f64[B, 64, T]
+        """size B <= 3; size T <= 128; input x: i64[B, T, 4, 64]; input y: i64[B, 64, T]
         output v[b, t, h, u] = sum[k](x[b, t, h, k] * y[b, k, u])""",
         ["B=2 T=125"],
     ),

@@ -189,9 +189,16 @@ Test(products, an_integer_operand_is_not_rounded) {
       expect_product("input a: bf16[512, 512]; input b: i32[512, 512]; output c = a @ b", 3)->b.parts[2]);
 }
 
+Test(products, f64_takes_the_tensor_cores_only_where_they_are_fast) {
+  const char *text = "input a, b: f64[512, 512]; output c = transpose(a) @ b";
+  expect_product(text, 1);
+  for (int arch = 80; arch <= 86; arch += 6)
+    cr_expect_eq(takes(last_kernel(plan_under(text, NULL, (tx_variant){.target = tx_target_for(arch)})), "matmul"), arch == 80);
+}
+
 Test(products, others_are_left_to_other_templates) {
   static const char *const texts[] = {
-      "input a, b: f64[512, 512]; output c = a @ b",
+      "input a: f64[20, 512]; input b: f64[512, 512]; output c = a @ b",
       "input a, b: i32[512, 512]; output c = a @ b",
       "input a: bf16[4, 512]; input b: bf16[512, 512]; output c = a @ b",
       SQUARES "output c[i] = sum[k](a[i, k] * b[i, k])",
