@@ -131,12 +131,12 @@ struct tx_stage {
   // Hints from the passes, which do not change the value.
   tx_online_form online; // of a sum that can be carried along with its `statistic`
   tx_stage *statistic;
-  bool must_inline;     // a map over all pairs, which belongs inside its readers (passes/graph/unroll.c)
-  bool never_collides;  // an update whose writes are distinct, though its subscripts do not show it
-  bool runs_alone;      // fusion would delay it (passes/graph/early_gather.c)
-  bool must_store;      // a map that is never inlined, whatever the cost model says
-  bool mostly_holds;    // a scalar bool that it does not pay to skip kernels by (passes/loop/unroll.c)
-  tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
+  bool must_inline;        // a map over all pairs, which belongs inside its readers (passes/graph/unroll.c)
+  bool never_collides;     // an update whose writes are distinct, though its subscripts do not show it
+  bool runs_alone;         // fusion would delay it (passes/graph/early_gather.c)
+  bool must_store;         // a map that is never inlined, whatever the cost model says
+  bool mostly_holds;       // a scalar bool that it does not pay to skip kernels by (passes/loop/unroll.c)
+  tx_expr unsplit_rows;    // all the rows, in the partial sums of passes/graph/split_reduction.c
   tx_expr unsplit_columns; // and all the columns, if it is those that are split
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };
@@ -204,8 +204,8 @@ struct tx_graph {
   tx_sites refusals;      // for the plan: where a pass could not take a fast path, and why
   tx_stages recomputed;   // those that a pass has computed again in some reader (see passes/edit.h)
   double threshold_scale; // 1, but less in tests, so that small programs are planned as large ones are
-  // Of the tensors that passes add only to save arithmetic: the bytes that none may reach, or 0 if any will do;
-  // and those of the largest so far (see passes/memory/fit.c).
+  // Of the tensors that passes add only to save arithmetic: the bytes that none may reach, or 0 if any will
+  // do; and those of the largest so far (see passes/memory/fit.c).
   double extra_limit, largest_extra;
   tx_map nodes;
   const tx_graph *under; // see tx_graph_layer

@@ -96,7 +96,12 @@ HOST = [
         sampled=None,
     ),
     Row("products", kernels, "products --schedules 1"),
-    Row("savings", kernels, f"{SAVINGS} --schedules 0 --count 16", sampled=f"{SAVINGS} --schedules 0 --count 8"),
+    Row(
+        "savings",
+        kernels,
+        f"{SAVINGS} --schedules 0 --count 16",
+        sampled=f"{SAVINGS} --schedules 0 --count 8",
+    ),
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),

@@ -95,7 +95,8 @@ __device__ inline void reduce_across_lanes(float (&pair)[2], float (&sums)[N]) {
   const bool keeps_right = threadIdx.x & 32 * KEPT / N;
   UNROLL for (int k = 0; k < KEPT; k++) {
     const float left = sums[k], right = sums[KEPT + k]; // a choice of places would put the array in memory
-    sums[k] = By::join(keeps_right ? right : left, __shfl_xor_sync(~0u, keeps_right ? left : right, 32 * KEPT / N));
+    sums[k] =
+        By::join(keeps_right ? right : left, __shfl_xor_sync(~0u, keeps_right ? left : right, 32 * KEPT / N));
   }
   pair[0] = sums[0];
   pair[1] = sums[1];
@@ -106,15 +107,16 @@ __device__ inline void reduce_across_lanes(float (&pair)[2], float (&sums)[N]) {
 // reduce_columns: of a warp's 16 x 64 values, in the accumulators' layout, over the rows that exist.
 template <class By>
 __device__ inline void reduce_columns(float (&pair)[2], const float (&values)[32], bool has_upper,
-                                   bool has_lower) {
+                                      bool has_lower) {
   float sums[16];
   UNROLL for (int k = 0; k < 16; k++) sums[k] =
-      By::join(has_upper ? values[k / 2 * 4 + k % 2] : By::identity(), has_lower ? values[k / 2 * 4 + k % 2 + 2] : By::identity());
+      By::join(has_upper ? values[k / 2 * 4 + k % 2] : By::identity(),
+               has_lower ? values[k / 2 * 4 + k % 2 + 2] : By::identity());
   reduce_across_lanes<By>(pair, sums);
 }
 
-// reduce_rows: the same values, over so many columns. Lanes get their upper row's result if they are even, and
-// else their lower row's.
+// reduce_rows: the same values, over so many columns. Lanes get their upper row's result if they are even,
+// and else their lower row's.
 template <class By> __device__ inline float reduce_rows(const float (&values)[32], int columns) {
   const int room = columns - int(threadIdx.x % 4 * 2);
   float halves[2];

@@ -24,7 +24,8 @@ template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct Fragmen
 };
 
 // DoubleFragments: the same in f64, which no ldmatrix takes. A quarter may be any four of a stage's 16 along
-// K. Those of quarter q are 2 * q ^ {0, 3, 12, 15}, which meet in no bank whether a tile is transposed or not.
+// K. Those of quarter q are 2 * q ^ {0, 3, 12, 15}, which meet in no bank whether a tile is transposed or
+// not.
 template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct DoubleFragments {
   double values[COUNT][2];
 
@@ -37,7 +38,8 @@ template <int COUNT, int DISTANCE, bool OF_ROWS, bool TRANSPOSED> struct DoubleF
   __device__ void take(u32 stage, u32 place, int quarter) {
     UNROLL for (int k = 0; k < COUNT; k++) {
       UNROLL for (int half = 0; half < 2; half++) {
-        const u32 own = TRANSPOSED ? place ^ quarter * (256 + 32) ^ half * 64 : (place ^ quarter * 16) + half * 1024;
+        const u32 own =
+            TRANSPOSED ? place ^ quarter * (256 + 32) ^ half * 64 : (place ^ quarter * 16) + half * 1024;
         values[k][half] = load_shared_double(stage + own + (k / 4 * DISTANCE + k % 4 * 16) * 128);
       }
     }
@@ -82,20 +84,24 @@ template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
   // gives the tensor cores work across the barrier.
   template <class Fetch>
   __device__ void accumulate(Accumulators &acc, A (&a)[2], B (&b)[2], u32 stage, Fetch fetch) const {
-    if constexpr (TYPE == Operand::of_f64) if constexpr (C::DEEP) {
-      UNROLL for (int half = 0; half < 2; half++) {
-        UNROLL for (int q = 0; q < 2; q++) a[q].take(stage, a_place, 2 * half + q);
-        UNROLL for (int q = 0; q < 2; q++) b[q].take(stage, b_place, 2 * half + q);
-        UNROLL for (int k = 0; k < ALL / 4; k++) {
-          if (k % (ALL / 8) == 2) fetch(2 * half + k / (ALL / 8));
-          const int column = k / C::ROW_BLOCKS, block = column % 2 ? C::ROW_BLOCKS - 1 - k % C::ROW_BLOCKS : k % C::ROW_BLOCKS;
-          dmma(acc[block] + 4 * column, a[0].values[block], b[0].values[column / 2] + column % 2, a[1].values[block], b[1].values[column / 2] + column % 2);
+    if constexpr (TYPE == Operand::of_f64)
+      if constexpr (C::DEEP) {
+        UNROLL for (int half = 0; half < 2; half++) {
+          UNROLL for (int q = 0; q < 2; q++) a[q].take(stage, a_place, 2 * half + q);
+          UNROLL for (int q = 0; q < 2; q++) b[q].take(stage, b_place, 2 * half + q);
+          UNROLL for (int k = 0; k < ALL / 4; k++) {
+            if (k % (ALL / 8) == 2)
+              fetch(2 * half + k / (ALL / 8));
+            const int column = k / C::ROW_BLOCKS,
+                      block = column % 2 ? C::ROW_BLOCKS - 1 - k % C::ROW_BLOCKS : k % C::ROW_BLOCKS;
+            dmma(acc[block] + 4 * column, a[0].values[block], b[0].values[column / 2] + column % 2,
+                 a[1].values[block], b[1].values[column / 2] + column % 2);
+          }
         }
+        a[1] = {};
+        b[1] = {};
+        return;
       }
-      a[1] = {};
-      b[1] = {};
-      return;
-    }
     UNROLL for (int quarter = 0; quarter < 4; quarter++) {
       a[quarter % 2].take(stage, a_place, quarter);
       b[quarter % 2].take(stage, b_place, quarter);

@@ -223,14 +223,19 @@ static void store_row_parts(const tx_subtile *subtile, const tx_kernel_store *st
   tx_emitter *emitter = subtile->tiling->emitter;
   tx_graph *graph = emitter->graph;
   const tx_product_form *form = subtile->tiling->form;
-  tx_expr lane = tx_lane_in_warp(emitter), point[TX_MAX_DOMAIN], columns = tx_extent(form->axes[form->column]);
-  tx_expr exists = tx_locate_in_subtile(subtile, tx_own_row(emitter, tx_remainder(graph, lane, 2)), tx_integer(graph, 0), point);
+  tx_expr lane = tx_lane_in_warp(emitter), point[TX_MAX_DOMAIN],
+          columns = tx_extent(form->axes[form->column]);
+  tx_expr exists = tx_locate_in_subtile(subtile, tx_own_row(emitter, tx_remainder(graph, lane, 2)),
+                                        tx_integer(graph, 0), point);
   if (tx_known_divisor(columns) % TX_SUBTILE_COLUMNS != 0)
     columns = tx_subtract(graph, columns, point[form->column]);
   const char *part = tx_unique_name(emitter, "row_part"), *count = tx_text(emitter, columns);
-  TX_LINE(emitter, "const float %s = reduce_rows<%s>(%s, %s);", part, way_to_reduce(store->stage), values, count);
-  tx_open_if(emitter, tx_and(graph, exists, tx_below(graph, tx_remainder(graph, lane, 4), tx_integer(graph, 2))));
-  const char *offset = tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
+  TX_LINE(emitter, "const float %s = reduce_rows<%s>(%s, %s);", part, way_to_reduce(store->stage), values,
+          count);
+  tx_open_if(emitter,
+             tx_and(graph, exists, tx_below(graph, tx_remainder(graph, lane, 4), tx_integer(graph, 2))));
+  const char *offset =
+      tx_text(emitter, tx_substitute(graph, store->offset, form->axes, point, form->outputs));
   TX_LINE(emitter, "%s[%s] = %s;", tx_pointer_to(emitter, store->stage, true), offset, part);
   tx_close(emitter);
 }
@@ -244,7 +249,8 @@ static void store_column_sums(const tx_subtile *subtile, const tx_kernel_store *
   for (int half = 0; half < 2; half++)
     exists[half] = tx_text(
         emitter, tx_locate_in_subtile(subtile, tx_own_row(emitter, tx_integer(graph, half)), zero, point));
-  tx_store_column_sums(subtile, store, tx_times(graph, tx_lane_in_warp(emitter), 2), tx_format(emitter->context, "reduce_columns<%s>", way_to_reduce(store->stage)),
+  tx_store_column_sums(subtile, store, tx_times(graph, tx_lane_in_warp(emitter), 2),
+                       tx_format(emitter->context, "reduce_columns<%s>", way_to_reduce(store->stage)),
                        tx_format(emitter->context, "%s, %s, %s", values, exists[0], exists[1]));
 }
 
@@ -325,7 +331,8 @@ void tx_emit_epilogue(const tx_epilogue_writer *writer, const tx_work_tile *work
                                         tx_times(graph, across, rolls ? 0 : SUBTILE_VALUES));
   for (int k = 0; k < kernel->stores.count; k++)
     if (kernel->stores.items[k].is_summed)
-      (kernel->stores.items[k].stage->unsplit_columns ? store_row_parts : store_column_sums)(&subtile, &kernel->stores.items[k], values[k]);
+      (kernel->stores.items[k].stage->unsplit_columns ? store_row_parts : store_column_sums)(
+          &subtile, &kernel->stores.items[k], values[k]);
     else
       store_subtile(writer, &subtile, k, values[k], own_row);
   if (rolls)

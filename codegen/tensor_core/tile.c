@@ -98,7 +98,8 @@ const char *tx_merging_arguments(const tx_tiling *tiling, tx_expr group, int64_t
 
 tx_verdict tx_judge_tile(const tx_tiling *tiling, const tx_work_tile *at, tx_expr condition) {
   tx_graph *graph = tiling->emitter->graph;
-  return tx_judge_in_tile(graph, tiling->form, tiling->sizes, at->origin, condition ? condition : tx_boolean(graph, true));
+  return tx_judge_in_tile(graph, tiling->form, tiling->sizes, at->origin,
+                          condition ? condition : tx_boolean(graph, true));
 }
 
 // The least or greatest verdict. A tile whose size does not suit the granules may end in one more.

@@ -96,7 +96,8 @@ bool tx_has_large_scores(const tx_attention_match *match) {
   return tx_is_at_least(match->graph, (double)tx_stage_elements(match->scores), FEWEST_LARGE_SCORES);
 }
 
-// Rows that have the same keys but other values cannot share a tile, though in a product of their own they would.
+// Rows that have the same keys but other values cannot share a tile, though in a product of their own they
+// would.
 static bool parts_its_queries(const tx_attention_match *match) {
   unsigned parted = match->operands[TX_VALUES]->indices & ~match->operands[TX_KEYS]->indices;
   return tx_most_points(match->scores, parted & tx_output_indices(match->scores)) > TX_FEW_ROWS;

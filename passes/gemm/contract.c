@@ -4,16 +4,19 @@
 //   sum[k](a * b + c * d)                =>  sum[k](a * b) + sum[k](c * d)
 //
 // The first saves arithmetic, and the second lets the tensor cores take it. A difference stays whole, since
-// its equal products must cancel in each term. A `where` stays whole too, so what it hides is never multiplied.
+// its equal products must cancel in each term. So does a `where`, so that what it hides is never
+// multiplied, unless it hides all of a sum's terms at once.
 #include "ir/analysis/exponential.h"
 #include "ir/analysis/factors.h"
+#include "ir/analysis/rounding.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/pairwise.h"
+#include "passes/gemm/prepare.h"
 #include "passes/graph/unroll.h"
 #include "passes/passes.h"
 
-enum { MOST_ADDENDS = 8, MOST_MAPS = 16 /* that one sum looks into */ };
+enum { MOST_ADDENDS = 8, MOST_MAPS = 32 /* that one sum looks into */, IS_EXPONENTIAL = 1 << TX_MAX_DOMAIN };
 // The model is rough, and knows nothing of what a single sum would be fused with.
 static const double LEAST_GAIN = 1.5;
 
@@ -30,6 +33,8 @@ typedef struct {
   const tx_variant *variant;
   tx_stage *sum;
   int room; // for more maps
+  unsigned
+      exponents; // the indices of the unstabilised exponentials in the product at hand, and IS_EXPONENTIAL
   TX_VECTOR(addend) addends;
 } contractor;
 
@@ -70,15 +75,37 @@ static void add_factor(const contractor *c, addend *to, tx_factor factor) {
   TX_PUSH(c->graph->context, to->groups[group], factor);
 }
 
+// An unstabilised exponential may be near overflow, so only factors with a summed index that it lacks leave
+// it.
+static bool leaves_exponentials(void *state, tx_factor *factor) {
+  const contractor *c = state;
+  return is_whole_factor(state, factor) && factor->op == TX_OP_MULTIPLY &&
+         factor->value->indices & tx_reduced_indices(c->sum) & ~c->exponents;
+}
+
+static unsigned find_exponents(tx_graph *graph, tx_factors factors) {
+  unsigned indices = 0;
+  TX_EACH (factor, factors)
+    if (factor->op == TX_OP_MULTIPLY ? tx_has_unstabilised_exp(graph, factor->value)
+                                     : factor->value->op == TX_OP_EXP)
+      indices |= factor->value->indices | IS_EXPONENTIAL;
+  return indices;
+}
+
 static void add_product(contractor *c, tx_expr product) {
   addend added = {0};
   tx_factors factors = {0};
   tx_expr rest = tx_take_factors(c->graph, product, is_whole_factor, c, &factors);
+  c->exponents = find_exponents(c->graph, factors);
+  if (c->exponents) {
+    factors.count = 0;
+    rest = tx_take_factors(c->graph, product, leaves_exponentials, c, &factors);
+  }
   if (rest)
     add_factor(c, &added, (tx_factor){rest, TX_OP_MULTIPLY});
   TX_EACH (factor, factors)
     add_factor(c, &added, *factor);
-  added.order = tx_order_factors(c->graph, c->variant, c->sum, added.indices, added.count);
+  added.order = tx_order_factors(c->graph, c->variant, c->sum, added.indices, added.count, rest != NULL);
   TX_PUSH(c->graph->context, c->addends, added);
 }
 
@@ -92,11 +119,18 @@ static bool is_negated(tx_graph *graph, tx_expr product) {
 
 // Gives how many more it may still be cut into.
 static int add_addends(contractor *c, tx_expr term, int room) {
-  if (term->op != TX_OP_ADD || room == 0 || is_negated(c->graph, term->operands[0]) || is_negated(c->graph, term->operands[1])) {
+  if (term->op != TX_OP_ADD || room == 0 || is_negated(c->graph, term->operands[0]) ||
+      is_negated(c->graph, term->operands[1])) {
     add_product(c, term);
     return room;
   }
   return add_addends(c, term->operands[1], add_addends(c, term->operands[0], room - 1));
+}
+
+// The condition of a term `where(c, t, 0)` if it is the same along these indices, or NULL.
+static tx_expr mask_of(tx_expr term, unsigned summed) {
+  bool masks = term->op == TX_OP_SELECT && tx_equals_real(term->operands[2], 0);
+  return masks && !(term->operands[0]->indices & summed) ? term->operands[0] : NULL;
 }
 
 // ---- Putting it together
@@ -138,16 +172,21 @@ static void list_indices(const contractor *c, tx_expr term, unsigned wanted, tx_
     }
 }
 
-// A partial sum has its batch, rows and columns in that order; the last has the order of the whole. It is never
-// rounded but as an operand of the next, which keeps the range of f32.
-static tx_expr sum_partly(const contractor *c, tx_expr term, const unsigned sides[2], unsigned kept, bool is_last) {
+// A partial sum has its batch, rows and columns in that order; the last has the order of the whole. It is
+// rounded only as an operand of the next, and only if the whole is a product, whose operands may be.
+static tx_expr sum_partly(const contractor *c, tx_expr term, const unsigned sides[2], unsigned kept,
+                          bool is_last) {
+  tx_expr mask = mask_of(term, ~kept);
+  if (mask && term->operands[1]->indices == term->indices)
+    return tx_select(c->graph, mask, sum_partly(c, term->operands[1], sides, kept, is_last),
+                     term->operands[2]);
   tx_exprs indices = {0};
   const unsigned parts[] = {sides[0] & sides[1], sides[0] & ~sides[1], sides[1] & ~sides[0]};
   for (int k = 0; k < (is_last ? c->sum->rank : TX_COUNT(parts)); k++)
     list_indices(c, term, kept & (is_last ? 1U << k : parts[k]), &indices);
   int rank = indices.count;
   list_indices(c, term, term->indices & ~kept, &indices);
-  tx_dtype type = tx_is_half(c->sum->type) ? c->sum->type : term->type;
+  tx_dtype type = tx_is_half(c->sum->type) && tx_is_product(c->graph, c->sum) ? c->sum->type : term->type;
   tx_stage *partial = tx_placed_like(
       tx_stage_reduce(c->graph, type, TX_COMBINE_SUM, indices.items, rank, indices.count, term), c->sum);
   partial->unrounded = tx_is_half(type);
@@ -165,7 +204,8 @@ static tx_factors contract(const contractor *c, const addend *product, unsigned 
   const unsigned sides[] = {own->left ? subsets[own->left].kept : own->indices,
                             own->left ? subsets[subset ^ own->left].kept : 0};
   if ((sides[0] | sides[1]) != own->kept) {
-    tx_expr partial = sum_partly(c, multiply_sides(c->graph, a, b), sides, own->kept, subset == product->order.all);
+    tx_expr partial =
+        sum_partly(c, multiply_sides(c->graph, a, b), sides, own->kept, subset == product->order.all);
     TX_PUSH(c->graph->context, both, (tx_factor){partial, TX_OP_MULTIPLY});
     return both;
   }
@@ -181,14 +221,16 @@ static tx_expr sum_of_addend(const contractor *c, const addend *product) {
   tx_expr value = order->all ? multiply_by(graph, NULL, contract(c, product, order->all)) : NULL;
   value = multiply_by(graph, value, product->constants);
   unsigned unused = tx_reduced_indices(c->sum) & ~order->subsets[order->all].indices;
-  return unused ? tx_multiply(graph, value, tx_convert(graph, tx_count_among(graph, c->sum, unused), value->type))
+  return unused ? tx_multiply(graph, value,
+                              tx_convert(graph, tx_count_among(graph, c->sum, unused), value->type))
                 : value;
 }
 
 // A sum that would only copy the last takes its place, and so may still be stored in its own type.
 static void replace_sum(tx_graph *graph, tx_stage *sum, tx_expr value, int first_partial) {
-  const tx_stage *last = value->op == TX_OP_READ && tx_is_at(value, sum->domain, sum->rank) ? value->stage : NULL;
-  if (!last || last->id < first_partial || last->kind != TX_STAGE_REDUCE) {
+  const tx_stage *last =
+      value->op == TX_OP_READ && tx_is_at(value, sum->domain, sum->rank) ? value->stage : NULL;
+  if (!last || last->id < first_partial || last->kind != TX_STAGE_REDUCE || last->type != sum->type) {
     tx_become_map(graph, sum, value);
     return;
   }
@@ -200,18 +242,19 @@ static void replace_sum(tx_graph *graph, tx_stage *sum, tx_expr value, int first
 // ---- Deciding
 
 // With no terms a sum is 0, even if a factor that would leave it is infinite.
-static bool may_reorder(tx_graph *graph, const tx_stage *sum) {
+static bool may_reorder(const tx_stage *sum) {
   if (!tx_is_plain_sum(sum) || !tx_is_float(sum->type) || sum->stays_in)
     return false;
   for (int k = 0; k < sum->depth; k++)
     if (tx_extent(sum->domain[k])->range.low < 1)
       return false;
-  return !tx_has_unstabilised_exp(graph, sum->body);
+  return true;
 }
 
 static bool pays(const contractor *c) {
   int count = c->addends.count;
-  double bytes = (double)tx_stage_elements(c->sum) * tx_type_bytes(c->sum->body->type), time = tx_memory_time(2 * (count - 1) * bytes);
+  double bytes = (double)tx_stage_elements(c->sum) * tx_type_bytes(c->sum->body->type),
+         time = tx_memory_time(2 * (count - 1) * bytes);
   if (count > 1 && !tx_has_room_for(c->graph, bytes))
     return false;
   TX_EACH (product, c->addends)
@@ -223,17 +266,19 @@ static bool pays(const contractor *c) {
 
 static bool is_scale(void *sum, tx_factor *factor) { return !tx_varies_by_term(sum, factor->value); }
 
-static void reorder(tx_graph *graph, const tx_variant *variant, tx_stage *sum) {
+static bool reorder(tx_graph *graph, const tx_variant *variant, tx_stage *sum) {
   contractor c = {graph, variant, sum, .room = MOST_MAPS};
   int recomputed = graph->recomputed.count;
   tx_factors scales = {0};
-  tx_expr term = tx_reads_map(graph, sum->body) && !sum->body->stage->must_store ? tx_expand_read(graph, sum->body) : sum->body;
+  tx_expr term = tx_reads_map(graph, sum->body) && !sum->body->stage->must_store
+                     ? tx_expand_read(graph, sum->body)
+                     : sum->body;
   tx_expr unscaled = tx_take_factors(graph, term, is_scale, sum, &scales);
-  bool adds = unscaled && unscaled->op == TX_OP_ADD;
-  add_addends(&c, adds ? unscaled : term, MOST_ADDENDS - 1);
+  bool adds = unscaled && unscaled->op == TX_OP_ADD && !tx_has_unstabilised_exp(graph, term);
+  add_addends(&c, adds ? unscaled : term, adds ? MOST_ADDENDS - 1 : 0);
   if (!pays(&c)) {
     graph->recomputed.count = recomputed;
-    return;
+    return false;
   }
   int first = graph->stages.count;
   tx_expr total = NULL;
@@ -242,13 +287,32 @@ static void reorder(tx_graph *graph, const tx_variant *variant, tx_stage *sum) {
     total = total ? tx_add(graph, total, value) : value;
   }
   replace_sum(graph, sum, adds ? multiply_by(graph, total, scales) : total, first);
+  return true;
+}
+
+// sum[k](where(c, t, 0)) => where(c, sum[k](t), 0), if that lets the sum be ordered or take the tensor cores.
+static void move_mask_out(tx_graph *graph, const tx_variant *variant, tx_stage *sum) {
+  tx_expr mask = mask_of(sum->body, tx_reduced_indices(sum));
+  if (!mask)
+    return;
+  tx_stage *inner = tx_duplicate(graph->context, sum, 1, sizeof *sum);
+  inner->body = sum->body->operands[1];
+  inner->name = NULL;
+  inner->type = sum->body->type;
+  inner->unrounded = false;
+  if (!reorder(graph, variant, inner) &&
+      !(tx_tensor_core_of(&variant->target) && tx_suits_tensor_cores(graph, variant, inner)))
+    return;
+  tx_put_stage(graph, inner);
+  tx_become_map(graph, sum,
+                tx_select(graph, mask, tx_read(graph, inner, sum->domain), sum->body->operands[2]));
 }
 
 void tx_order_contractions(tx_graph *graph, const tx_variant *variant) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    if (may_reorder(graph, *stage))
-      reorder(graph, variant, *stage);
+    if (may_reorder(*stage) && !reorder(graph, variant, *stage))
+      move_mask_out(graph, variant, *stage);
     tx_put_stage(graph, *stage);
   }
 }

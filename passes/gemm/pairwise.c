@@ -21,6 +21,7 @@ typedef struct {
   unsigned all;
   double tensor_weight; // of a multiply-add; INFINITY without tensor cores
   double most_elements;
+  bool waits; // the first factor
 } search;
 
 static int element_bytes(const tx_stage *sum) { return tx_type_bytes(sum->body->type); }
@@ -60,12 +61,14 @@ static double step_time(const search *s, unsigned subset, unsigned a, unsigned b
   const tx_contraction *result = &s->subsets[subset];
   if ((a | b) == result->kept)
     return 0;
+  if (s->waits && subset & 1 && subset != s->all)
+    return INFINITY;
   bool is_last = subset == s->all && result->kept == tx_output_indices(s->sum);
   double bytes = result->elements * element_bytes(s->sum);
-  if (!is_last && (result->elements > s->most_elements || !tx_has_room_for(s->graph, bytes) || __builtin_popcount(result->kept) > TX_MAX_RANK))
+  if (!is_last && (result->elements > s->most_elements || !tx_has_room_for(s->graph, bytes) ||
+                   __builtin_popcount(result->kept) > TX_MAX_RANK))
     return INFINITY;
-  return product_time(s, a, b, result->kept) +
-         (is_last ? 0 : tx_memory_time(2 * bytes));
+  return product_time(s, a, b, result->kept) + (is_last ? 0 : tx_memory_time(2 * bytes));
 }
 
 // Of a subset's two sides, the left has its first factor.
@@ -107,10 +110,14 @@ static double count_touched(tx_graph *graph, const tx_stage *sum) {
 }
 
 tx_contraction_order tx_order_factors(tx_graph *graph, const tx_variant *variant, const tx_stage *sum,
-                                      const unsigned *indices, int count) {
-  const search s = {graph, sum, TX_NEW_ARRAY(graph->context, tx_contraction, 1 << count), (1U << count) - 1,
+                                      const unsigned *indices, int count, bool waits) {
+  const search s = {graph,
+                    sum,
+                    TX_NEW_ARRAY(graph->context, tx_contraction, 1 << count),
+                    (1U << count) - 1,
                     weigh_multiply_add(variant, sum->type),
-                    TX_MAX(HARMLESS_ELEMENTS, MOST_GROWTH * count_touched(graph, sum))};
+                    TX_MAX(HARMLESS_ELEMENTS, MOST_GROWTH * count_touched(graph, sum)),
+                    waits};
   for (unsigned subset = 1; subset <= s.all; subset++)
     s.subsets[subset].indices = s.subsets[subset & (subset - 1)].indices | indices[__builtin_ctz(subset)];
   for (unsigned subset = 1; subset <= s.all; subset++) {

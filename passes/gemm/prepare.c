@@ -25,10 +25,19 @@ enum {
 // What gathering rows in its loads adds to a product's time; an estimate, mostly for the lack of multicast.
 static const double GATHERING_FACTOR = 1.15;
 
-// KEEPS_ORDER is laid out as the product that it follows. KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
-// behind a window; FLAT gives every index its own element. The last two are the first two, for the tensor
-// from which data chooses.
-typedef enum { AS_IT_IS, KEEPS_ORDER, KEEPS_PADDING, SLIDING, FLAT, CHOSEN, CHOSEN_FROM_COPY, LAYOUTS } packing;
+// KEEPS_ORDER is laid out as the product that it follows. KEEPS_PADDING copies the tensor with its longest
+// summed dimension innermost; SLIDING does that to the image behind a window; FLAT gives every index its own
+// element. The last two are the first two, for the tensor from which data chooses.
+typedef enum {
+  AS_IT_IS,
+  KEEPS_ORDER,
+  KEEPS_PADDING,
+  SLIDING,
+  FLAT,
+  CHOSEN,
+  CHOSEN_FROM_COPY,
+  LAYOUTS
+} packing;
 
 typedef struct {
   tx_graph *graph;
@@ -105,8 +114,7 @@ static bool is_large_enough(const preparer *preparer) {
   bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
   return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
-         tx_is_at_least(preparer->graph, tx_stage_points(sum),
-                        gains_little ? LEAST_SPLIT_WORK : LEAST_WORK);
+         tx_is_at_least(preparer->graph, tx_stage_points(sum), gains_little ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
 
 // Stores `value` over these indices, and reads it back at these subscripts.
@@ -160,16 +168,19 @@ static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
   return pack(preparer, tx_read(graph, read->stage, source), indices, subscripts, read->count);
 }
 
-// Whether it reads a product with each of the value's indices for a dimension, and sums only over its batches.
+// Whether it reads a product with each of the value's indices for a dimension, and sums only over its
+// batches.
 static bool sums_over_batches(const preparer *preparer, tx_expr read, tx_expr value) {
   for (int k = 0; k < read->count; k++)
-    if (read->operands[k]->op != TX_OP_INDEX || (k >= read->count - 2 && tx_varies_by_term(preparer->sum, read->operands[k])))
+    if (read->operands[k]->op != TX_OP_INDEX ||
+        (k >= read->count - 2 && tx_varies_by_term(preparer->sum, read->operands[k])))
       return false;
   return read->indices == value->indices && __builtin_popcount(read->indices) == read->count &&
          tx_follows_a_product(preparer->graph, read->stage);
 }
 
-// The product's kernel stores this copy. With a batch innermost, each of its elements would go to another line.
+// The product's kernel stores this copy. With a batch innermost, each of its elements would go to another
+// line.
 static operand pack_keeping_order(const preparer *preparer, tx_expr value) {
   tx_exprs reads = tx_find_nodes(preparer->graph, value, TX_OP_READ);
   TX_EACH (read, reads)
@@ -332,7 +343,8 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   }
   tx_stage *product = tx_sum_beside(graph, model, body);
   product->precision_parts = preparer->parts;
-  tx_expr value = is_mirrored ? tx_mirror_triangle(graph, product, &preparer->factors) : tx_read(graph, product, model->domain);
+  tx_expr value = is_mirrored ? tx_mirror_triangle(graph, product, &preparer->factors)
+                              : tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;
   if (sum->length) // with no terms, even an infinite scale gives 0
     value = tx_select(graph, tx_below(graph, tx_integer(graph, 0), sum->length), value,

@@ -41,13 +41,15 @@ static bool is_symmetric(tx_graph *graph, const tx_gemm_operands *sides, tx_expr
   return true;
 }
 
-bool tx_gains_from_symmetry(tx_graph *graph, const tx_stage *sum, const tx_gemm_operands *factors, double time) {
+bool tx_gains_from_symmetry(tx_graph *graph, const tx_stage *sum, const tx_gemm_operands *factors,
+                            double time) {
   tx_expr i = own_index(sum, factors, 0), j = own_index(sum, factors, 1);
   if (!i || !j || tx_extent(i) != tx_extent(j) || sum->length || !is_symmetric(graph, factors, i, j))
     return false;
   double tiles = (double)tx_divide_up(tx_extent(i)->range.high, TILE_SIDE),
          bytes = (double)tx_stage_elements(sum) * tx_type_bytes(sum->body->type);
-  return tx_has_room_for(graph, bytes) && tx_is_at_least(graph, time * (1 - 1 / tiles) / 2,
+  return tx_has_room_for(graph, bytes) &&
+         tx_is_at_least(graph, time * (1 - 1 / tiles) / 2,
                         LEAST_GAIN * (2 * tx_launch_time(graph) + tx_memory_time(MIRROR_PASSES * bytes)));
 }
 
@@ -74,7 +76,8 @@ bool tx_is_masked(tx_graph *graph, const tx_stage *stage, const tx_usage *usage)
 
 tx_expr tx_mirror_triangle(tx_graph *graph, tx_stage *product, const tx_gemm_operands *factors) {
   tx_expr i = own_index(product, factors, 0), j = own_index(product, factors, 1),
-          is_kept = tx_binary(graph, TX_OP_LESS_EQUAL, j, i), value = tx_read(graph, product, product->domain);
+          is_kept = tx_binary(graph, TX_OP_LESS_EQUAL, j, i),
+          value = tx_read(graph, product, product->domain);
   tx_stage *triangle = tx_stage_map(graph, value->type, product->domain, product->rank,
                                     tx_select(graph, is_kept, value, tx_zero(graph, value->type)));
   triangle->name = "triangle";

@@ -8,7 +8,8 @@
 
 // Whether a sum is symmetric, and the time that its tiles would take is well above that of another pass over
 // the result.
-bool tx_gains_from_symmetry(tx_graph *graph, const tx_stage *sum, const tx_gemm_operands *factors, double time);
+bool tx_gains_from_symmetry(tx_graph *graph, const tx_stage *sum, const tx_gemm_operands *factors,
+                            double time);
 
 // Whether the maps that follow a stage choose by its position, so that they may have a mask of their own.
 bool tx_is_masked(tx_graph *graph, const tx_stage *stage, const tx_usage *usage);

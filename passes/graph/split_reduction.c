@@ -6,8 +6,8 @@
 // That kernel reduces the rows, as a norm's dx does beside its dw; or it is a product, as before a bias's
 // gradient or a loss, for which a sum of everything is first a sum of columns.
 //
-// Where that saves storing a product at all, its epilogue also takes maxima and minima, reduces down each batch
-// of rows, as a pooling does, or reduces along the rows, a subtile at a time.
+// Where that saves storing a product at all, its epilogue also takes maxima and minima, reduces down each
+// batch of rows, as a pooling does, or reduces along the rows, a subtile at a time.
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/pad.h"
@@ -74,13 +74,15 @@ static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_stage 
   return cut;
 }
 
-static bool suits_an_epilogue(tx_graph *graph, const tx_stage *reduction, const tx_stage *matrix, int multiprocessors) {
+static bool suits_an_epilogue(tx_graph *graph, const tx_stage *reduction, const tx_stage *matrix,
+                              int multiprocessors) {
   if (reduction->body->type != TX_F32 || !tx_follows_a_product(graph, matrix))
     return false;
   tx_expr columns = matrix->shape[matrix->rank - 1];
   return tx_is_constant(columns) && columns->value.integer >= TX_SUBTILE_COLUMNS &&
-      tx_count_points(graph, reduction->domain, reduction->depth) == tx_product(graph, matrix->shape, matrix->rank) &&
-      tx_is_at_least(graph, (double)tx_stage_elements(matrix) / multiprocessors, FEWEST_PRODUCTS);
+         tx_count_points(graph, reduction->domain, reduction->depth) ==
+             tx_product(graph, matrix->shape, matrix->rank) &&
+         tx_is_at_least(graph, (double)tx_stage_elements(matrix) / multiprocessors, FEWEST_PRODUCTS);
 }
 
 // `batch` of the reduction's first indices come before those that it reduces.
@@ -93,8 +95,9 @@ static cut cut_after_product(tx_graph *graph, const tx_stage *reduction, const t
     return cut;
   }
   bool fits = columns->value.integer % 2 == 0 &&
-      (reduction->rank == 0 || tx_count_points(graph, reduction->domain + batch, reduction->rank - batch) == columns) &&
-      (batch == 0 || (tx_is_constant(terms) && terms->value.integer % TX_ACCUMULATOR_ROWS == 0));
+              (reduction->rank == 0 ||
+               tx_count_points(graph, reduction->domain + batch, reduction->rank - batch) == columns) &&
+              (batch == 0 || (tx_is_constant(terms) && terms->value.integer % TX_ACCUMULATOR_ROWS == 0));
   cut.height = fits ? TX_ACCUMULATOR_ROWS : 0;
   return cut;
 }
@@ -104,7 +107,8 @@ static bool may_cut(const tx_stage *stage, const tx_usage *usage) {
   TX_EACH (use, usage->uses)
     if (use->reader->statistic == stage)
       return false;
-  bool is_extreme = stage->kind == TX_STAGE_REDUCE && tx_finds_extreme(stage->combine) && !stage->owner && !stage->length;
+  bool is_extreme =
+      stage->kind == TX_STAGE_REDUCE && tx_finds_extreme(stage->combine) && !stage->owner && !stage->length;
   return (tx_is_plain_sum(stage) || is_extreme) && !stage->online && tx_is_float(stage->type);
 }
 
@@ -138,7 +142,8 @@ static bool has_inner_bounded_size(const tx_stage *matrix) {
   return false;
 }
 
-static cut cut_for_read(tx_graph *graph, const tx_stage *reduction, tx_expr read, const tx_usage *usage, int multiprocessors) {
+static cut cut_for_read(tx_graph *graph, const tx_stage *reduction, tx_expr read, const tx_usage *usage,
+                        int multiprocessors) {
   int batch = find_batch(graph, reduction, read);
   bool sums_columns = batch == 0 && reduction->combine == TX_COMBINE_SUM;
   cut cut = {0};
@@ -161,7 +166,8 @@ static cut choose_cut(tx_graph *graph, const tx_stage *stage, const tx_usage *us
 // The reduction's terms, as a matrix.
 static tx_stage *map_terms(tx_graph *graph, const tx_stage *whole, cut cut) {
   tx_expr row = tx_fresh_index(graph, cut.rows), column = tx_fresh_index(graph, cut.columns),
-          term = whole->rank > 0 ? row : tx_add(graph, tx_multiply(graph, row, cut.columns), column), point[TX_MAX_DOMAIN];
+          term = whole->rank > 0 ? row : tx_add(graph, tx_multiply(graph, row, cut.columns), column),
+          point[TX_MAX_DOMAIN];
   if (cut.batch > 0) {
     int64_t run = cut.is_along_rows ? 1 : tx_count_terms(graph, whole)->value.integer;
     tx_spread(graph, whole->domain, cut.batch, tx_quotient(graph, row, run), point);
@@ -184,7 +190,8 @@ static tx_stage *reduce_splits(tx_graph *graph, const tx_stage *whole, cut cut) 
   if (whole->combine != TX_COMBINE_SUM)
     term = tx_select(graph, tx_stage_has(graph, terms, place), term,
                      tx_constant(graph, term->type, tx_combine_identity(whole->combine, term->type)));
-  tx_stage *splits = tx_stage_reduce(graph, term->type, whole->combine, (tx_expr[]){split, kept, within}, 2, 3, term);
+  tx_stage *splits =
+      tx_stage_reduce(graph, term->type, whole->combine, (tx_expr[]){split, kept, within}, 2, 3, term);
   splits->unsplit_rows = cut.rows;
   splits->unsplit_columns = cut.is_along_rows ? cut.columns : NULL;
   return tx_placed_like(splits, whole);
@@ -211,7 +218,8 @@ void tx_split_reductions(tx_graph *graph, const tx_variant *variant) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
     if (cuts[(*stage)->id].height)
-      become_reduction_of(graph, *stage, reduce_splits(graph, *stage, cuts[(*stage)->id]), cuts[(*stage)->id]);
+      become_reduction_of(graph, *stage, reduce_splits(graph, *stage, cuts[(*stage)->id]),
+                          cuts[(*stage)->id]);
     tx_put_stage(graph, *stage);
   }
 }

@@ -160,7 +160,8 @@ static bool place_reduction(const placer *placer, tx_placement *placement, const
     return try_place(placer, placement, own_columns(stage), false);
   if (anchor->precision_parts)
     return stage->unsplit_columns ? try_split_row(placer, placement) : try_split_sum(placer, placement, true);
-  return !stage->unsplit_columns && stage->combine == TX_COMBINE_SUM && try_split_sum(placer, placement, false);
+  return !stage->unsplit_columns && stage->combine == TX_COMBINE_SUM &&
+         try_split_sum(placer, placement, false);
 }
 
 // It is computed at every column, so it can have no checks.

@@ -16,7 +16,8 @@ const tx_tensor_core *tx_family_for(const tx_access_analysis *analysis) {
   const tx_stage *composite = analysis->kernel->composite;
   if (!composite)
     return tx_tensor_core_for(&analysis->variant->target, analysis->kernel->reductions.items[0].stage->type);
-  bool needs_mma = composite->rounds_to == TX_F32 || (composite->attention && composite->attention->has_short_pages);
+  bool needs_mma =
+      composite->rounds_to == TX_F32 || (composite->attention && composite->attention->has_short_pages);
   return needs_mma ? &tx_mma_sync : tx_tensor_core_of(&analysis->variant->target);
 }
 
@@ -56,7 +57,8 @@ void tx_size_tile(const tx_product_form *form, int rows, int columns, int depth,
     sizes[form->rows[k]] = box[k];
 }
 
-tx_verdict tx_judge_in_tile(tx_graph *graph, const tx_product_form *form, const int *sizes, const tx_expr *origin, tx_expr condition) {
+tx_verdict tx_judge_in_tile(tx_graph *graph, const tx_product_form *form, const int *sizes,
+                            const tx_expr *origin, tx_expr condition) {
   tx_ends box[TX_MAX_DOMAIN];
   for (int axis = 0; axis < form->outputs; axis++) {
     int width = sizes[axis] - 1;

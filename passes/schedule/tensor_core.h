@@ -41,7 +41,8 @@ tx_schedule tx_describe_tile(tx_writer *text, const tx_tile_params *tile, const 
 // The size of a tile along each axis.
 void tx_size_tile(const tx_product_form *form, int rows, int columns, int depth, int *sizes);
 // What a condition over the axes is throughout such a tile of the output.
-tx_verdict tx_judge_in_tile(tx_graph *graph, const tx_product_form *form, const int *sizes, const tx_expr *origin, tx_expr condition);
+tx_verdict tx_judge_in_tile(tx_graph *graph, const tx_product_form *form, const int *sizes,
+                            const tx_expr *origin, tx_expr condition);
 
 // Of the output, along the axes that no tile extends along.
 double tx_count_batches(const tx_product_form *form);

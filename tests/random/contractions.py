@@ -76,7 +76,9 @@ def dress(chance, read, indices):
     first, last = indices[0], indices[-1]
     shifted = f"({read.replace(']', ' + 1]')} ?? 0)"
     masked = f"where({first} <= {last} + 2, {read}, 0)"
-    return chance.choice((read,) * 6 + (masked, shifted, f"-{read}", f"tanh({read})", f"{read} / 3"))
+    return chance.choice(
+        (read,) * 6 + (masked, shifted, f"-{read}", f"tanh({read})", f"exp({read} / 4)", f"{read} / 3")
+    )
 
 
 def network(chance):
@@ -121,7 +123,9 @@ def chain(chance):
 def partial_product(chance):
     """A product in either layout that a mask or symmetry leaves only a part of, or that is all wanted."""
     is_gram, kind = chance.random() < 0.4, chance.choice(FLOATS)
-    sizes = {name: chance.choice((66, 130, 137, 200, 264)) for name in "ijk"} | {"b": chance.choice((1, 1, 2))}
+    sizes = {name: chance.choice((66, 130, 137, 200, 264)) for name in "ijk"} | {
+        "b": chance.choice((1, 1, 2))
+    }
     sizes["j"] = sizes["i" if is_gram else "j"]
     work, lines = math.prod(sizes.values()), []
     lines.append(f"size N = {sizes['i']}")
@@ -131,7 +135,8 @@ def partial_product(chance):
     lines.append(declare("w", kind, "k" if is_gram else b, sizes))
     left = f"x[{', '.join(a)}]"
     right = chance.choice(("", "w[k] * ")) + left.replace("i", "j") if is_gram else f"w[{', '.join(b)}]"
-    lines.append(f"z[b, i, j] = sum[k]({left} * {right})")
+    term = chance.choice(("{}", "{}", "{}", "where(j <= i + 1, {}, 0)")).format(f"{left} * {right}")
+    lines.append(f"z[b, i, j] = sum[k]({term})")
     mask = chance.choice(("j <= i", "j > i + 70", "abs(i - j) < 9", "i // 64 == j // 64", "j < 60 and b < 1"))
     value = "1.5 * z[b, i, j] + c[b, i, j]"
     masked = (f"where({mask}, {value}, 0)", f"where({mask}, c[b, i, j], {value})")
@@ -141,14 +146,26 @@ def partial_product(chance):
 
 def reduced_product(chance):
     """Only reductions of a product are wanted, along its rows or down its columns."""
-    batch, rows, columns = chance.choice((1, 2, 3)), chance.choice((48, 64, 67, 144)), chance.choice((64, 70, 131, 256))
-    kind, depth, weights = chance.choice(FLOATS[:3]), chance.choice((72, 264, 520)), chance.choice(("", "", "b, "))
+    batch, rows, columns = (
+        chance.choice((1, 2, 3)),
+        chance.choice((48, 64, 67, 144)),
+        chance.choice((64, 70, 131, 256)),
+    )
+    kind, depth, weights = (
+        chance.choice(FLOATS[:3]),
+        chance.choice((72, 264, 520)),
+        chance.choice(("", "", "b, ")),
+    )
     lines = [f"size N = {rows}", f"input x: {kind}[{batch}, N, {depth}]; input bias: f32[{columns}]"]
     lines.append(f"input w: {kind}[{weights and f'{batch}, '}{depth}, {columns}]")
     lines.append(f"z[b, i, j] = sum[k](x[b, i, k] * w[{weights}k, j]) / 16 + bias[j]")
     for name in "yv"[: chance.randint(1, 2)]:
-        kept, reduced = chance.choice((("[b, i]", "j"),) * 3 + (("[b, j]", "i"),) * 2 + (("[j]", "b, i"), ("", "b, i, j")))
-        term = chance.choice(("{}", "{} - 50", "{} + 50", "tanh({})", "where(j <= i, {}, 1)")).format("z[b, i, j]")
+        kept, reduced = chance.choice(
+            (("[b, i]", "j"),) * 3 + (("[b, j]", "i"),) * 2 + (("[j]", "b, i"), ("", "b, i, j"))
+        )
+        term = chance.choice(("{}", "{} - 50", "{} + 50", "tanh({})", "where(j <= i, {}, 1)")).format(
+            "z[b, i, j]"
+        )
         lines.append(f"output {name}{kept} = {chance.choice(('max', 'min', 'mean'))}[{reduced}]({term})")
     return "\n".join(lines), batch * rows * columns * depth
 

@@ -155,4 +155,5 @@ static void mma(void *acc, const unsigned *a, const unsigned *b, int type, int l
     tx_sim_add_products((uint32_t *)acc + k, rows[k / 2], columns[k % 2], type);
 }
 
-const tx_sim_ampere tx_sim_ampere_units = {cp_async, cp_async_commit, cp_async_wait, ldmatrix, load_shared_double, dmma, mma};
+const tx_sim_ampere tx_sim_ampere_units = {
+    cp_async, cp_async_commit, cp_async_wait, ldmatrix, load_shared_double, dmma, mma};

@@ -116,7 +116,8 @@ tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number)
 tx_expr tx_count_k_tiles(const tx_matmul_writer *writer, const tx_work_tile *work) {
   tx_graph *graph = writer->emitter->graph;
   if (work->is_needed)
-    return tx_select(graph, work->is_needed, writer->k_tiles, tx_min(graph, writer->k_tiles, tx_integer(graph, 1)));
+    return tx_select(graph, work->is_needed, writer->k_tiles,
+                     tx_min(graph, writer->k_tiles, tx_integer(graph, 1)));
   if (!work->depth_end)
     return writer->k_tiles;
   int64_t depth = (int64_t)tx_tile_depth(writer->tiling.form) * writer->params->tile.splits;
@@ -147,7 +148,8 @@ void tx_open_matmul_config(const tx_matmul_writer *writer) {
   tx_open_config(emitter);
   TX_LINE(emitter, "ROW_BLOCKS = %d, ACCUMULATORS = %d, A_TRANSPOSED = %d, B_TRANSPOSED = %d,",
           count_row_blocks(writer), count_of_a_block(writer), form->a.transposed, form->b.transposed);
-  if (params->tile.family == &tx_dmma) TX_LINE(emitter, "DEEP = %d,", params->deep);
+  if (params->tile.family == &tx_dmma)
+    TX_LINE(emitter, "DEEP = %d,", params->deep);
   TX_LINE(emitter, "PRECISION_PARTS = %d, TWO_LEVELS = %d,", tx_precision_parts(form),
           tx_accumulates_in_two_levels(form));
   TX_LINE(emitter, "STAGES = %d, STAGE_BYTES = %d, PART_BYTES = %d, B_OFFSET = %d, B_BYTES = %d,",
@@ -197,9 +199,12 @@ static const char *merge_splits(const tx_matmul_writer *writer, const tx_work_ti
                  work->split, tx_accumulator_words(writer->matmul, writer->params));
   if (writer->params->relays)
     emitter->code->counter_bytes *= (size_t)splits;
-  const char *merging = tx_format(emitter->context, "%s_split_k<%d>(%s, %s)", writer->params->relays ? "relay" : "merge", splits, writer->accumulators.array, arguments);
+  const char *merging =
+      tx_format(emitter->context, "%s_split_k<%d>(%s, %s)", writer->params->relays ? "relay" : "merge",
+                splits, writer->accumulators.array, arguments);
   if (work->is_needed)
-    merging = tx_format(emitter->context, "(is_needed ? %s : %s == 0)", merging, tx_text(emitter, work->split));
+    merging =
+        tx_format(emitter->context, "(is_needed ? %s : %s == 0)", merging, tx_text(emitter, work->split));
   return tx_format(emitter->context, "if (%s && %s)", test, merging);
 }
 

@@ -46,7 +46,8 @@ static tx_expr at_largest_size(void *graph, tx_expr original, tx_expr node) {
   return original->op == TX_OP_SIZE ? tx_integer(graph, original->range.high) : node;
 }
 
-double tx_needed_share(tx_graph *graph, const tx_product_form *form, tx_expr mask, const tx_tile_params *tile) {
+double tx_needed_share(tx_graph *graph, const tx_product_form *form, tx_expr mask,
+                       const tx_tile_params *tile) {
   int sizes[TX_MAX_DOMAIN];
   tx_size_tile(form, tile->rows, tile->columns, 1, sizes);
   int64_t tiles = 1, needed = 0;

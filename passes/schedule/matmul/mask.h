@@ -7,4 +7,5 @@
 tx_expr tx_find_output_mask(tx_graph *graph, const tx_kernel *kernel, const tx_product_form *form);
 
 // The share of the tiles of this shape in which the mask may hold. Of many, it looks at a sample.
-double tx_needed_share(tx_graph *graph, const tx_product_form *form, tx_expr mask, const tx_tile_params *tile);
+double tx_needed_share(tx_graph *graph, const tx_product_form *form, tx_expr mask,
+                       const tx_tile_params *tile);

@@ -8,7 +8,7 @@ enum {
   FEWEST_K_TILES = 4 /* of a split */,
   ENOUGH_STAGES = 4,
   SKIPPED_TILE_CYCLES = 6000, // an estimate, for starting a block, one step and the stores
-  MOST_MERGED = 128 /* accumulators */
+  MOST_MERGED = 128           /* accumulators */
 };
 
 static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
@@ -28,11 +28,12 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
          first->groups.row == other->groups.row && first->length == other->length;
 }
 
-// A warp can reduce its subtile if the product's columns are those of the split reduction, and down them only if
-// its rows are too.
+// A warp can reduce its subtile if the product's columns are those of the split reduction, and down them only
+// if its rows are too.
 static bool can_reduce_subtiles(const tx_product_form *form, const tx_stage *splits) {
   tx_expr columns = splits->unsplit_columns ? splits->unsplit_columns : splits->shape[1];
-  if (form->column != form->outputs - 1 || tx_extent(form->axes[form->column]) != columns || form->groups.index)
+  if (form->column != form->outputs - 1 || tx_extent(form->axes[form->column]) != columns ||
+      form->groups.index)
     return false;
   return splits->unsplit_columns || (form->outputs == 2 && form->row_count == 1);
 }
@@ -85,7 +86,8 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
-  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) && are_few_or_joined(analysis, forms)
+  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) &&
+                 are_few_or_joined(analysis, forms)
              ? forms
              : NULL;
 }
@@ -212,8 +214,8 @@ static void list_relayed(const tx_access_analysis *analysis, tx_candidates *cand
 }
 
 // The tiles that are left are no round number, so this lists the splits that just fill a wave.
-static void list_skipping(const tx_access_analysis *analysis, tx_candidates *candidates, tx_matmul_params params,
-                          split_range range, tx_matmul_model *model) {
+static void list_skipping(const tx_access_analysis *analysis, tx_candidates *candidates,
+                          tx_matmul_params params, split_range range, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   tx_tile_params *tile = &params.tile;
   double needed = range.tiles * tx_needed_share(analysis->graph, matmul->forms, matmul->mask, tile),
@@ -221,7 +223,8 @@ static void list_skipping(const tx_access_analysis *analysis, tx_candidates *can
   int most = tx_count_accumulators(matmul, &params) > MOST_MERGED ? 1 : TX_MAX(range.most, 1);
   params.skips = true;
   for (tile->splits = 1; needed < range.tiles && tile->splits <= most; tile->splits++)
-    if (tile->splits == 1 || ceil(needed * (tile->splits + 1) / places) > ceil(needed * tile->splits / places))
+    if (tile->splits == 1 || tile->splits == most ||
+        ceil(needed * (tile->splits + 1) / places) > ceil(needed * tile->splits / places))
       TX_ADD_CANDIDATE(candidates, params,
                        model(analysis, &params, needed * tile->splits) +
                            (range.tiles - needed) * tile->splits / places * SKIPPED_TILE_CYCLES);
@@ -264,7 +267,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   const tx_matmul_params *matmul = params;
   (void)kernel;
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
-  if (matmul->deep) tx_write(text, ", deep");
+  if (matmul->deep)
+    tx_write(text, ", deep");
   if (matmul->skips)
     tx_write(text, ", skipping");
   if (matmul->relays)

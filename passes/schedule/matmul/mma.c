@@ -1,7 +1,11 @@
 // Tiles for mma.sync. An SM has eight warps, in one block or two, so that each may have all 255 registers.
 #include "passes/schedule/matmul/matmul.h"
 
-enum { WARPS = 8, MOST_ACCUMULATORS = 128 /* words */, ENDS_CYCLES = 1500 /* of a tile, outside its main loop */ };
+enum {
+  WARPS = 8,
+  MOST_ACCUMULATORS = 128 /* words */,
+  ENDS_CYCLES = 1500 /* of a tile, outside its main loop */
+};
 enum { STORED_PER_CYCLE = 16, MERGED_PER_CYCLE = 8 }; // accumulators
 
 // Factors on the cycles; tensor_core.h has their source.
@@ -12,8 +16,8 @@ static const double FEW_STAGES_FACTOR = 1.15, FEW_WARPS_FACTOR = 1.2;
 static double count_step(const tx_matmul *matmul, const tx_matmul_params *params) {
   const tx_tile_params *tile = &params->tile;
   double partial_products = tx_count_partial_products(matmul->forms), bytes = params->stage_bytes;
-  double computing =
-             partial_products * tile->rows * tile->columns * matmul->siblings / tile->family->outputs_per_cycle,
+  double computing = partial_products * tile->rows * tile->columns * matmul->siblings /
+                     tile->family->outputs_per_cycle,
          loading = bytes / tile->family->load_bytes_per_cycle;
   double sharing =
       partial_products * tile->warps * (params->warp_rows + params->warp_columns * matmul->siblings) +
@@ -39,7 +43,8 @@ static double count_cycles(const tx_access_analysis *analysis, const tx_matmul_p
 void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_matmul *matmul = analysis->kernel->lowered;
   int levels = tx_accumulates_in_two_levels(matmul->forms) ? 2 : 1;
-  tx_matmul_params params = {.tile.family = tx_family_for(analysis), .cluster = 1, .warp_columns = TX_SUBTILE_COLUMNS};
+  tx_matmul_params params = {
+      .tile.family = tx_family_for(analysis), .cluster = 1, .warp_columns = TX_SUBTILE_COLUMNS};
   tx_tile_params *tile = &params.tile;
   for (tile->rows = 64; tile->rows <= 256; tile->rows *= 2)
     for (tile->columns = 64; tile->columns <= 256; tile->columns *= 2)
@@ -48,6 +53,7 @@ void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candid
         if (tile->warps < WARPS / 2 || levels * tx_accumulator_words(matmul, &params) > MOST_ACCUMULATORS)
           continue;
         for (tile->blocks_per_sm = 1; tile->blocks_per_sm * tile->warps <= WARPS; tile->blocks_per_sm++)
-          for (int deep = 0; deep <= (tile->family == &tx_dmma); deep++) params.deep = deep, tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
+          for (int deep = 0; deep <= (tile->family == &tx_dmma); deep++)
+            params.deep = deep, tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
       }
 }

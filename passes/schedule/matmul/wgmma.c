@@ -134,7 +134,8 @@ void tx_list_wgmma_tiles(const tx_access_analysis *analysis, tx_candidates *cand
 static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_form *form) {
   tx_expr column = form->axes[form->column];
   TX_EACH (store, analysis->kernel->stores)
-    if (tx_stride_along(analysis->graph, store->offset, column) != 1 || (store->is_summed && store->stage->combine != TX_COMBINE_SUM))
+    if (tx_stride_along(analysis->graph, store->offset, column) != 1 ||
+        (store->is_summed && store->stage->combine != TX_COMBINE_SUM))
       return false;
   bool has_whole_strips =
       !analysis->variant->unaligned && tx_known_divisor(tx_extent(column)) % TX_STRIP_LANES == 0;

@@ -193,7 +193,9 @@ Test(products, f64_takes_the_tensor_cores_only_where_they_are_fast) {
   const char *text = "input a, b: f64[512, 512]; output c = transpose(a) @ b";
   expect_product(text, 1);
   for (int arch = 80; arch <= 86; arch += 6)
-    cr_expect_eq(takes(last_kernel(plan_under(text, NULL, (tx_variant){.target = tx_target_for(arch)})), "matmul"), arch == 80);
+    cr_expect_eq(
+        takes(last_kernel(plan_under(text, NULL, (tx_variant){.target = tx_target_for(arch)})), "matmul"),
+        arch == 80);
 }
 
 Test(products, others_are_left_to_other_templates) {

@@ -90,7 +90,7 @@ Test(schedule, fits_products_to_every_gpu_with_mma) {
   for (int t = 0; t < TX_COUNT(types); t++)
     for (int a = 0; a < TX_COUNT(architectures); a++) {
       const char *text = tx_format(
-          &test_context, "input x: %s[1000, 4096]\noutput y[i, j] = sum[k](x[i, k] * x[j, k])", types[t]);
+          &test_context, "input x, w: %s[1000, 4096]\noutput y[i, j] = sum[k](x[i, k] * w[j, k])", types[t]);
       tx_variant variant = {.target = tx_target_for(architectures[a])};
       variant.target.capabilities &= ~TX_CAN_WGMMA;
       const tx_plan *plan = plan_under(text, NULL, variant);
