@@ -1,7 +1,7 @@
-// A product whose equal slices meet element by element, as the halves of a gated unit with one matrix do, or
-// the gates of a recurrent cell, becomes a product for each slice. They share their rows' operand, so they
-// lie side by side in a tile, and what joins them is its epilogue. A map between the product and its readers,
-// such as a bias, is sliced too.
+// A product whose equal slices meet element by element, as the halves of a gated unit with one matrix do, or the
+// gates of a recurrent cell, becomes a product for each slice. They share their rows' operand, so they lie side by
+// side in a tile, and what joins them is its epilogue. A map between the product and its readers, such as a bias,
+// is sliced too.
 #include "ir/affine.h"
 #include "ir/plan/product.h"
 #include "passes/edit.h"
@@ -77,8 +77,7 @@ static tx_stage *last_whole_stage(const product_slicer *slicer, tx_stage *produc
   tx_graph *graph = slicer->graph;
   const tx_usage *usage = &slicer->usage[product->id];
   tx_stage *map = usage->uses.count == 1 && !usage->is_result ? usage->uses.items->reader : NULL;
-  if (!map || map->kind != TX_STAGE_MAP || map->pitch || map->rank < 2 ||
-      map->shape[map->rank - 1] != product->shape[product->rank - 1])
+  if (!map || map->kind != TX_STAGE_MAP || map->pitch || map->rank < 2 || map->shape[map->rank - 1] != product->shape[product->rank - 1])
     return product;
   tx_expr read = usage->uses.items->read;
   return read->operands[read->count - 1] == map->domain[map->rank - 1] &&
@@ -120,8 +119,7 @@ static tx_expr read_slice(void *state, tx_expr original, tx_expr node) {
   int number = slice_of(node, slices->count), last = node->count - 1;
   tx_expr *subscripts =
       tx_duplicate(slicer->graph->context, node->operands, (size_t)node->count, sizeof(tx_expr));
-  subscripts[last] =
-      tx_plus(slicer->graph, subscripts[last], -number * slice_length(node->stage, slices->count));
+  subscripts[last] = tx_plus(slicer->graph, subscripts[last], -number * slice_length(node->stage, slices->count));
   return tx_read(slicer->graph, slices->items[number], subscripts);
 }
 
