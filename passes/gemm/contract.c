@@ -281,11 +281,9 @@ static bool reorder(tx_graph *graph, const tx_variant *variant, tx_stage *sum) {
     return false;
   }
   int first = graph->stages.count;
-  tx_expr total = NULL;
-  TX_EACH (product, c.addends) {
-    tx_expr value = sum_of_addend(&c, product);
-    total = total ? tx_add(graph, total, value) : value;
-  }
+  tx_expr total = sum_of_addend(&c, c.addends.items);
+  for (int k = 1; k < c.addends.count; k++)
+    total = tx_add(graph, total, sum_of_addend(&c, &c.addends.items[k]));
   replace_sum(graph, sum, adds ? multiply_by(graph, total, scales) : total, first);
   return true;
 }
