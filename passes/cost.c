@@ -1,6 +1,6 @@
 #include "passes/cost.h"
 
-enum { ELEMENTS_PER_THREAD = 8, DOUBLE_SLOWDOWN = 4 };
+enum { ELEMENTS_PER_THREAD = 8 };
 
 double tx_node_cost(tx_expr node) {
   if (node->count == 0 || node->op == TX_OP_INDEX)
@@ -10,7 +10,7 @@ double tx_node_cost(tx_expr node) {
   // Index arithmetic is shared by a vector's lanes, and mostly ends up in addresses.
   if (node->operands[0]->type == TX_I64 && !(node->contents & TX_HAS_DATA))
     return (double)tx_ops[node->op].cost / ELEMENTS_PER_THREAD;
-  return tx_ops[node->op].cost * (node->type == TX_F64 ? DOUBLE_SLOWDOWN : 1);
+  return tx_ops[node->op].cost * (node->type == TX_F64 ? TX_DOUBLE_SLOWDOWN : 1);
 }
 
 double tx_nodes_cost(tx_exprs nodes) {

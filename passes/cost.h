@@ -4,6 +4,8 @@
 
 #include "ir/graph.h"
 
+enum { TX_DOUBLE_SLOWDOWN = 4 }; // of an instruction in f64
+
 static inline double tx_launch_time(const tx_graph *graph) { return 2 * graph->threshold_scale; }
 
 // Whether a count of elements or terms reaches a threshold that is there for the sake of speed.

@@ -60,18 +60,6 @@ __device__ inline void dmma(double *acc, const double *a, const double *b) {
                : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
                : "d"(a[0]), "d"(a[1]), "d"(b[0]));
 }
-__device__ inline void dmma(double *acc, const double *a, const double *b, const double *c, const double *d) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
-      : "d"(a[0]), "d"(a[1]), "d"(c[0]), "d"(c[1]), "d"(b[0]), "d"(d[0]));
-#else
-  dmma(acc, a, b);
-  dmma(acc, c, d);
-#endif
-}
 
 // mma: acc (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8), by a whole warp, for all but 8-bit floats. The
 // operands are matrices as they are loaded, with rows along K: a's upper and lower for the first 16 bytes,

@@ -84,24 +84,6 @@ template <Operand TYPE, class Accumulator, class C> struct MmaMainloop {
   // gives the tensor cores work across the barrier.
   template <class Fetch>
   __device__ void accumulate(Accumulators &acc, A (&a)[2], B (&b)[2], u32 stage, Fetch fetch) const {
-    if constexpr (TYPE == Operand::of_f64)
-      if constexpr (C::DEEP) {
-        UNROLL for (int half = 0; half < 2; half++) {
-          UNROLL for (int q = 0; q < 2; q++) a[q].take(stage, a_place, 2 * half + q);
-          UNROLL for (int q = 0; q < 2; q++) b[q].take(stage, b_place, 2 * half + q);
-          UNROLL for (int k = 0; k < ALL / 4; k++) {
-            if (k % (ALL / 8) == 2)
-              fetch(2 * half + k / (ALL / 8));
-            const int column = k / C::ROW_BLOCKS,
-                      block = column % 2 ? C::ROW_BLOCKS - 1 - k % C::ROW_BLOCKS : k % C::ROW_BLOCKS;
-            dmma(acc[block] + 4 * column, a[0].values[block], b[0].values[column / 2] + column % 2,
-                 a[1].values[block], b[1].values[column / 2] + column % 2);
-          }
-        }
-        a[1] = {};
-        b[1] = {};
-        return;
-      }
     UNROLL for (int quarter = 0; quarter < 4; quarter++) {
       a[quarter % 2].take(stage, a_place, quarter);
       b[quarter % 2].take(stage, b_place, quarter);

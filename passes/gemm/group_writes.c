@@ -22,13 +22,15 @@ static bool reads_whole_rows(const tx_stage *sum, tx_expr value) {
 
 // Any other factor is stored for each row now, since a copy for each term of a ragged sum would be huge.
 static tx_expr as_read(const tx_grouper *g, const tx_stage *sum, const tx_gemm_operand *factor) {
-  if (reads_whole_rows(sum, factor->value))
-    return factor->value;
   tx_graph *graph = g->graph;
+  tx_expr value =
+      tx_is_float(factor->value->type) ? factor->value : tx_convert(graph, factor->value, sum->body->type);
+  if (reads_whole_rows(sum, factor->value))
+    return value;
   tx_expr indices[TX_MAX_DOMAIN] = {sum->domain[sum->rank]};
   int rank = 1 + tx_pick_indices(sum, factor->indices & tx_output_indices(sum), indices + 1);
-  tx_dtype type = tx_is_half(factor->type) && !factor->keeps_range ? factor->type : TX_F32;
-  tx_stage *stored = tx_stage_map(graph, type, indices, rank, factor->value);
+  tx_dtype type = tx_is_half(factor->type) && !factor->keeps_range ? factor->type : sum->body->type;
+  tx_stage *stored = tx_stage_map(graph, type, indices, rank, value);
   stored->name = "packed";
   stored->must_store = true;
   return tx_read(graph, stored, indices);

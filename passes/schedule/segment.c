@@ -33,7 +33,9 @@ double tx_estimate_segment(const tx_access_analysis *analysis) {
     return INFINITY;
   const tx_stage *first = tx_find_bundling(analysis->graph, analysis->kernel).stage;
   return tx_launch_time(analysis->graph) + tx_memory_time(analysis->read_bytes + analysis->written_bytes) +
-         (first->precision_parts ? tx_compute_time(tx_stage_points(first)) : 0);
+         (first->precision_parts
+              ? tx_compute_time(tx_stage_points(first) * (first->type == TX_F64 ? TX_DOUBLE_SLOWDOWN : 1))
+              : 0);
 }
 
 tx_bundling tx_find_bundling(tx_graph *graph, const tx_kernel *kernel) {

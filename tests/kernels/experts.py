@@ -38,6 +38,11 @@ EXPERTS = {
         state w: f32[2, 6, 136, 72]
         w[1, expert[m], n, k] += a[m, n] * b[m, k]""",
     ),
+    "sums_in_f64": (
+        1,
+        """input a: f64[400, 72]; input b: f64[400, 70]; input expert: i32[400]; state w: f64[3, 72, 70]
+        w[expert[m], n, k] += a[m, n] * b[m, k]""",
+    ),
     "sums_between_offsets": (
         1,
         """input a: bf16[600, 136]; input b: bf16[600, 72]; starts = [0, 70, 70, 333, 600]

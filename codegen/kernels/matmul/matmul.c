@@ -148,8 +148,6 @@ void tx_open_matmul_config(const tx_matmul_writer *writer) {
   tx_open_config(emitter);
   TX_LINE(emitter, "ROW_BLOCKS = %d, ACCUMULATORS = %d, A_TRANSPOSED = %d, B_TRANSPOSED = %d,",
           count_row_blocks(writer), count_of_a_block(writer), form->a.transposed, form->b.transposed);
-  if (params->tile.family == &tx_dmma)
-    TX_LINE(emitter, "DEEP = %d,", params->deep);
   TX_LINE(emitter, "PRECISION_PARTS = %d, TWO_LEVELS = %d,", tx_precision_parts(form),
           tx_accumulates_in_two_levels(form));
   TX_LINE(emitter, "STAGES = %d, STAGE_BYTES = %d, PART_BYTES = %d, B_OFFSET = %d, B_BYTES = %d,",

@@ -267,8 +267,6 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   const tx_matmul_params *matmul = params;
   (void)kernel;
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
-  if (matmul->deep)
-    tx_write(text, ", deep");
   if (matmul->skips)
     tx_write(text, ", skipping");
   if (matmul->relays)

@@ -31,7 +31,7 @@ typedef struct {
   int cluster; // blocks whose tiles lie one above the other, and share their B by multicast
   // Every tile's first split comes before any second. Where blocks take several work tiles, each
   // split can then add to the sum of those before it.
-  bool relays, deep;
+  bool relays;
   // Tiles that the mask rules out take one step. Each work tile then has a block, so that the GPU deals them
   // out as SMs come free.
   bool skips;

@@ -53,7 +53,6 @@ void tx_list_mma_tiles(const tx_access_analysis *analysis, tx_candidates *candid
         if (tile->warps < WARPS / 2 || levels * tx_accumulator_words(matmul, &params) > MOST_ACCUMULATORS)
           continue;
         for (tile->blocks_per_sm = 1; tile->blocks_per_sm * tile->warps <= WARPS; tile->blocks_per_sm++)
-          for (int deep = 0; deep <= (tile->family == &tx_dmma); deep++)
-            params.deep = deep, tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
+          tx_list_matmul_tile(analysis, candidates, params, true, count_cycles);
       }
 }

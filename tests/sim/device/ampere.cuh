@@ -25,10 +25,6 @@ inline double load_shared_double(unsigned address, TX_SIM_LINE) {
 inline void dmma(double *acc, const double *a, const double *b, TX_SIM_LINE) {
   tx_sim.ampere->dmma(acc, a, b, line);
 }
-inline void dmma(double *acc, const double *a, const double *b, const double *c, const double *d) {
-  dmma(acc, a, b);
-  dmma(acc, c, d);
-}
 
 template <Operand TYPE, class Accumulator>
 inline void mma(Accumulator *acc, const unsigned *a, const unsigned *b, TX_SIM_LINE) {

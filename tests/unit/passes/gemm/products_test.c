@@ -198,6 +198,15 @@ Test(products, f64_takes_the_tensor_cores_only_where_they_are_fast) {
         arch == 80);
 }
 
+Test(products, a_grouped_sum_may_have_a_factor_of_bytes) {
+  const tx_plan *plan = plan_of("input a: i8[8192, 128]; input b: f32[8192, 128]; input e: i32[8192]\n"
+                                "state w: f32[8, 128, 128]; w[e[m], n, k] += a[m, n] * b[m, k]");
+  int products = 0;
+  TX_EACH (kernel, plan->kernels)
+    products += takes(*kernel, "matmul");
+  cr_expect_eq(products, 1);
+}
+
 Test(products, others_are_left_to_other_templates) {
   static const char *const texts[] = {
       "input a: f64[20, 512]; input b: f64[512, 512]; output c = a @ b",
