@@ -123,6 +123,11 @@ __device__ inline unsigned bf16_pair_bits(float low, float high) {
 #endif
 }
 
+// prefetch_line: into the L2 cache. It takes no register, and nothing waits for it.
+__device__ inline void prefetch_line(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
 // keep_order: signals an event that only a profiler would count. The assembler moves no instruction across
 // it.
 __device__ inline void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
@@ -182,6 +187,19 @@ __device__ inline float min_or_nan(float a, float b) {
 __device__ inline float fast_exp2(float value) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
+}
+
+// fast_log2: of a normal value. The error is within 2^-22 between 1/2 and 2, and relative to the result
+// elsewhere.
+__device__ inline float fast_log2(float value) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// fast_cos: within 2^-21, for an angle between -pi and pi.
+__device__ inline float fast_cos(float angle) {
+  asm("cos.approx.ftz.f32 %0, %0;" : "+f"(angle));
+  return angle;
 }
 
 // fast_reciprocal: within one unit in the last place, where the value and the result are both normal.

@@ -1,10 +1,12 @@
 // scan: a tile of a row is read once and held. Each vector is totalled, the totals are scanned across the
 // threads that share the row, and each vector is then run through again from what precedes it.
 #include "passes/schedule/scan.h"
-#include "codegen/partial.h"
+#include "codegen/kernels/scan.h"
+#include "ir/affine.h"
 
-// A warp's vectors are contiguous, so that only the warps' totals go through shared memory.
-static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first) {
+// A warp's vectors are contiguous, so that only the warps' totals go through shared memory. The fragment has
+// the first `width` elements of each.
+static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first, int width) {
   tx_graph *graph = emitter->graph;
   const tx_thread_params *params = emitter->params;
   int lanes = TX_MIN(params->threads_per_row, 32);
@@ -12,22 +14,114 @@ static tx_fragment tile_fragment(tx_emitter *emitter, tx_expr row, tx_expr first
   tx_expr own =
       tx_add(graph, tx_times(graph, tx_quotient(graph, member, lanes), (int64_t)lanes * params->unroll),
              tx_remainder(graph, member, lanes));
-  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, params->vector);
+  tx_fragment fragment = tx_new_fragment(emitter, params->unroll, width);
   tx_expr vector = tx_add(graph, tx_define_index(emitter, "vector", tx_add(graph, first, own)),
                           tx_times(graph, fragment.step, lanes));
   tx_place_fragment(emitter, &fragment, row, tx_times(graph, vector, params->vector), false);
   return fragment;
 }
 
-static void look_back(tx_emitter *emitter, const tx_partial *partial) {
+// A block may wait only for tiles that have been started, so tiles are taken by ticket.
+static tx_expr take_ticket(tx_emitter *emitter) {
+  TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
+          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), tx_shared_array(emitter, "int", sizeof(int)));
+  return tx_named_index(emitter, "ticket", emitter->code->blocks->range.high);
+}
+
+// The rows take turns, so that a tile's predecessor has had the most time.
+static void place_tile(tx_emitter *emitter, tx_expr number, tx_expr *row, tx_expr *tile) {
   const tx_thread_params *params = emitter->params;
-  // As in look_back: a note for each tile, and one for each group of tiles.
+  tx_expr grid[] = {tx_integer(emitter->graph, params->split), tx_extent(emitter->kernel->row)}, place[2];
+  tx_unflatten(emitter->graph, number, grid, 2, place);
+  *tile = tx_define_index(emitter, "tile", place[0]);
+  *row = tx_define_index(emitter, "row", place[1]);
+}
+
+static tx_expr first_vector(tx_emitter *emitter, tx_expr tile) {
+  const tx_thread_params *params = emitter->params;
+  return tx_times(emitter->graph, tile, (int64_t)params->threads_per_row * params->unroll);
+}
+
+// A block holds its registers while it waits for the slowest load of those before it. So it has the cache
+// fetch a later block's tile.
+static void prefetch_later_tile(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  tx_expr later = tx_plus(graph, emitter->block, params->prefetch), row, tile;
+  tx_open_if(emitter, tx_below(graph, later, emitter->code->blocks));
+  place_tile(emitter, later, &row, &tile);
+  tx_fragment fragment = tile_fragment(emitter, row, first_vector(emitter, tile), 1);
+  tx_access_analysis analysis = tx_analyze_accesses(graph, &emitter->plan->variant, emitter->kernel);
+  tx_open_loop(emitter, fragment.step);
+  TX_EACH (access, analysis.accesses) {
+    tx_expr load = tx_is_streamed(&analysis, access) ? tx_expr_on(emitter, &fragment, access->load) : NULL;
+    if (!load || load->op != TX_OP_LOAD)
+      continue;
+    tx_open_if(emitter, load->operands[1]);
+    const char *offset = tx_text(emitter, load->operands[0]);
+    TX_LINE(emitter, "prefetch_line(&%s[%s]);", tx_pointer_to(emitter, load->stage, false), offset);
+    tx_close(emitter);
+  }
+  tx_close(emitter);
+  tx_close(emitter);
+}
+
+tx_scan_place tx_place_scan(tx_emitter *emitter) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  int rows = params->threads / params->threads_per_row;
+  tx_scan_place place = {.tile = tx_integer(graph, 0)};
+  tx_set_blocks(emitter,
+                tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows), params->split));
+  if (params->prefetch)
+    prefetch_later_tile(emitter);
+  if (params->split > 1)
+    place_tile(emitter, take_ticket(emitter), &place.row, &place.tile);
+  else
+    place.row = tx_define_index(emitter, "row",
+                                tx_add(graph, tx_times(graph, emitter->block, rows),
+                                       tx_quotient(graph, emitter->thread, params->threads_per_row)));
+  return place;
+}
+
+tx_fragment tx_open_scan_tile(tx_emitter *emitter, tx_scan_place place) {
+  const tx_thread_params *params = emitter->params;
+  tx_expr vectors = tx_quotient(emitter->graph, tx_extent(emitter->kernel->column), params->vector),
+          first = first_vector(emitter, place.tile);
+  if (params->split > 1)
+    tx_open(emitter, NULL);
+  else
+    first =
+        tx_open_range(emitter, "first", first, vectors, (int64_t)params->threads_per_row * params->unroll);
+  return tile_fragment(emitter, place.row, first, params->vector);
+}
+
+void tx_close_scan_tile(tx_emitter *emitter) {
+  const tx_thread_params *params = emitter->params;
+  if (params->split == 1)
+    TX_LINE(emitter, "before.merge(whole);");
+  tx_close(emitter);
+}
+
+static void look_back(tx_emitter *emitter, const tx_partial *partial, tx_scan_place place) {
+  const tx_thread_params *params = emitter->params;
+  int levels = tx_look_back_levels(params->split);
   size_t notes = (size_t)tx_extent(emitter->kernel->row)->range.high *
-                 (size_t)(params->split + params->split / params->threads);
+                 ((size_t)params->split + (size_t)params->split / 31); // as in Notes
   emitter->code->counter_bytes = (2 + notes * (size_t)partial->size / 2) * sizeof(uint32_t);
-  TX_LINE(emitter, "const %s before = look_back<%d, %d>(whole, ticket, %s, %s);", partial->type,
-          params->threads, params->split, tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
+  const char *row = tx_text(emitter, place.row), *tile = tx_text(emitter, place.tile);
+  TX_LINE(emitter, "before.merge(look_back<%d, %d>(joined(before, whole), %s, %s, ticket, %s, %s));",
+          params->split, levels, row, tile, tx_special_argument(emitter, TX_ARGUMENT_COUNTERS),
+          tx_total_slots(emitter, partial, levels * partial->size));
+}
+
+void tx_scan_totals(tx_emitter *emitter, const tx_partial *partial, tx_scan_place place) {
+  const tx_thread_params *params = emitter->params;
+  TX_LINE(emitter, "const %s whole = scan_tile<%d>(running, %s);", partial->type, params->threads_per_row,
           tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
+  if (params->split > 1)
+    look_back(emitter, partial, place);
+  TX_LINE(emitter, "UNROLL for (%s &sum : running) sum = joined(before, sum);", partial->type);
 }
 
 // The writes of an update, for one vector of each thread.
@@ -79,9 +173,9 @@ static void scan_with_updates(tx_emitter *emitter, const tx_partial *partial, tx
   tx_close(emitter);
 }
 
-static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr row, tx_expr first) {
+static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_scan_place place) {
   const tx_thread_params *params = emitter->params;
-  tx_fragment fragment = tile_fragment(emitter, row, first);
+  tx_fragment fragment = tx_open_scan_tile(emitter, place);
   tx_loaded_fragment loaded = tx_load_fragment(emitter, partial, &fragment);
   tx_elements totalling = {.fragment = &fragment, .values = loaded.elements.values};
 
@@ -90,43 +184,17 @@ static void scan_tile(tx_emitter *emitter, const tx_partial *partial, tx_expr ro
   tx_begin_elements(emitter, &totalling);
   tx_accumulate(emitter, partial, &loaded, running);
   tx_end_elements(emitter, &totalling);
-  TX_LINE(emitter, "const %s whole = scan_tile<%d>(running, %s);", partial->type, params->threads_per_row,
-          tx_total_slots(emitter, partial, params->threads / 32 * partial->size));
-  if (params->split > 1)
-    look_back(emitter, partial);
-  TX_LINE(emitter, "UNROLL for (%s &sum : running) sum.merge(before);", partial->type);
+  tx_scan_totals(emitter, partial, place);
   (params->vector > 1 && tx_has_update(emitter->kernel) ? scan_with_updates : tx_scan_fragment)(
       emitter, partial, &loaded, running);
 }
 
-// A block may wait only for tiles that have been started, so tiles are taken by ticket.
-static tx_expr take_ticket(tx_emitter *emitter) {
-  TX_LINE(emitter, "const int ticket = take_ticket(%s, %s);",
-          tx_special_argument(emitter, TX_ARGUMENT_COUNTERS), tx_shared_array(emitter, "int", sizeof(int)));
-  return tx_named_index(emitter, "ticket", emitter->code->blocks->range.high);
-}
-
 static void emit(tx_emitter *emitter) {
-  tx_graph *graph = emitter->graph;
-  const tx_thread_params *params = emitter->params;
-  int rows = params->threads / params->threads_per_row, tile = params->threads_per_row * params->unroll;
-  tx_set_blocks(emitter,
-                tx_times(graph, tx_quotient_up(graph, tx_extent(emitter->kernel->row), rows), params->split));
+  tx_scan_place place = tx_place_scan(emitter);
   tx_partial partial = tx_declare_partial(emitter, 0);
-  if (params->split > 1) {
-    tx_expr ticket = take_ticket(emitter);
-    tx_expr row = tx_define_index(emitter, "row", tx_quotient(graph, ticket, params->split));
-    scan_tile(emitter, &partial, row, tx_times(graph, tx_remainder(graph, ticket, params->split), tile));
-    return;
-  }
-  tx_expr row = tx_define_index(emitter, "row",
-                                tx_add(graph, tx_times(graph, emitter->block, rows),
-                                       tx_quotient(graph, emitter->thread, params->threads_per_row)));
   TX_LINE(emitter, "%s before;", partial.type);
-  tx_expr vectors = tx_quotient(graph, tx_extent(emitter->kernel->column), params->vector);
-  scan_tile(emitter, &partial, row, tx_open_range(emitter, "first", tx_integer(graph, 0), vectors, tile));
-  TX_LINE(emitter, "before.merge(whole);");
-  tx_close(emitter);
+  scan_tile(emitter, &partial, place);
+  tx_close_scan_tile(emitter);
 }
 
 const tx_template tx_scan_template = {
