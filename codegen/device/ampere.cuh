@@ -2,7 +2,7 @@
 // simulator has a host version of each. Shared memory is named by shared_address.
 
 // Operand: the types that tensor cores multiply.
-enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
+enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8, of_f64 };
 
 // cp_async: begins to copy 16 aligned bytes. Unless they are wanted, it reads nothing and writes zeros.
 __device__ inline void cp_async(unsigned to, const void *from, bool wanted) {
@@ -38,6 +38,27 @@ template <bool TRANSPOSED> __device__ inline void ldmatrix(unsigned *words, unsi
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(address)
                  : "memory");
+}
+
+// load_shared_double: it stays in order with the copies and barriers around it.
+__device__ inline double load_shared_double(unsigned address) {
+  double value;
+  asm volatile("ld.shared.f64 %0, [%1];" : "=d"(value) : "r"(address) : "memory");
+  return value;
+}
+
+// dmma: acc (16 x 8) += a (16 x 4) * b (4 x 8) in f64, with accumulators as below. Lane l has element l % 4
+// along K: of rows l / 4 and l / 4 + 8 of a, and of column l / 4 of b.
+__device__ inline void dmma(double *acc, const double *a, const double *b) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+               "{%0, %1, %2, %3};"
+#else
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%4}, {%6}, {%0, %1};"
+               "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%2, %3}, {%5}, {%6}, {%2, %3};"
+#endif
+               : "+d"(acc[0]), "+d"(acc[1]), "+d"(acc[2]), "+d"(acc[3])
+               : "d"(a[0]), "d"(a[1]), "d"(b[0]));
 }
 
 // mma: acc (16 x 8) += a (16 x 32 bytes) * b (32 bytes x 8), by a whole warp, for all but 8-bit floats. The

@@ -9,6 +9,7 @@
 #include "passes/gemm/pad.h"
 #include "passes/gemm/precision.h"
 #include "passes/gemm/slide.h"
+#include "passes/gemm/symmetry.h"
 #include "passes/passes.h"
 #include "passes/schedule/few_rows.h"
 
@@ -24,16 +25,26 @@ enum {
 // What gathering rows in its loads adds to a product's time; an estimate, mostly for the lack of multicast.
 static const double GATHERING_FACTOR = 1.15;
 
-// KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
-// behind a window; FLAT gives every index its own element. The last two are the first two, for the tensor
-// from which data chooses.
-typedef enum { AS_IT_IS, KEEPS_PADDING, SLIDING, FLAT, CHOSEN, CHOSEN_FROM_COPY, LAYOUTS } packing;
+// KEEPS_ORDER is laid out as the product that it follows. KEEPS_PADDING copies the tensor with its longest
+// summed dimension innermost; SLIDING does that to the image behind a window; FLAT gives every index its own
+// element. The last two are the first two, for the tensor from which data chooses.
+typedef enum {
+  AS_IT_IS,
+  KEEPS_ORDER,
+  KEEPS_PADDING,
+  SLIDING,
+  FLAT,
+  CHOSEN,
+  CHOSEN_FROM_COPY,
+  LAYOUTS
+} packing;
 
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
   tx_map *paddable; // the stages that get a pitch once they are an operand (passes/gemm/pad.h)
   tx_map *copies;   // the gathers that are made only if a product takes them as they are
+  tx_map *masked;   // the sums that may be used only in part (passes/gemm/symmetry.h)
   const tx_stage *sum;
   tx_gemm_operands factors;
   tx_dtype type;
@@ -63,8 +74,10 @@ static bool choose_type(preparer *preparer) {
            tx_most_points(preparer->sum, tx_reduced_indices(preparer->sum)) *
                    (a == TX_I8 ? 128 * 128 : 255 * 255) <=
                INT32_MAX;
-  if (preparer->sum->type == TX_F64)
-    return false;
+  if (preparer->sum->type == TX_F64) {
+    preparer->type = TX_F64;
+    return tx_tensor_core_for(&preparer->variant->target, TX_F64);
+  }
   if (needs_range_of_f32(preparer)) {
     preparer->type = TX_F32;
     return true;
@@ -81,9 +94,9 @@ static bool choose_type(preparer *preparer) {
   return true;
 }
 
-// The operands of a ragged sum are transposed, which only 16-bit types can be.
+// The operands of a ragged sum are transposed, which not all types can be.
 static bool choose_ragged_type(preparer *preparer) {
-  if (!preparer->sum->length || tx_is_half(preparer->type))
+  if (!preparer->sum->length || tx_can_transpose(preparer->type))
     return true;
   preparer->parts = preparer->type == TX_F32 ? TX_PRECISION_PARTS : 1;
   preparer->type = TX_BF16;
@@ -98,10 +111,10 @@ static bool is_large_enough(const preparer *preparer) {
   for (int index = sum->rank; index < sum->depth && !sum->length; index++)
     if (tx_extent(sum->domain[index])->range.low < 1)
       return false;
-  return narrower >= (preparer->parts > 1 ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
+  bool gains_little = preparer->parts > 1 || preparer->type == TX_F64; // too little to waste most of a tile
+  return narrower >= (gains_little ? TX_FEWEST_SPLIT_ROWS : FEWEST_ROWS) &&
          tx_most_points(sum, k) >= SHORTEST_SUM &&
-         tx_is_at_least(preparer->graph, tx_stage_points(sum),
-                        preparer->parts > 1 ? LEAST_SPLIT_WORK : LEAST_WORK);
+         tx_is_at_least(preparer->graph, tx_stage_points(sum), gains_little ? LEAST_SPLIT_WORK : LEAST_WORK);
 }
 
 // Stores `value` over these indices, and reads it back at these subscripts.
@@ -153,6 +166,27 @@ static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
     subscripts[place] = read->operands[k];
   }
   return pack(preparer, tx_read(graph, read->stage, source), indices, subscripts, read->count);
+}
+
+// Whether it reads a product with each of the value's indices for a dimension, and sums only over its
+// batches.
+static bool sums_over_batches(const preparer *preparer, tx_expr read, tx_expr value) {
+  for (int k = 0; k < read->count; k++)
+    if (read->operands[k]->op != TX_OP_INDEX ||
+        (k >= read->count - 2 && tx_varies_by_term(preparer->sum, read->operands[k])))
+      return false;
+  return read->indices == value->indices && __builtin_popcount(read->indices) == read->count &&
+         tx_follows_a_product(preparer->graph, read->stage);
+}
+
+// The product's kernel stores this copy. With a batch innermost, each of its elements would go to another
+// line.
+static operand pack_keeping_order(const preparer *preparer, tx_expr value) {
+  tx_exprs reads = tx_find_nodes(preparer->graph, value, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (!preparer->sum->length && sums_over_batches(preparer, *read, value))
+      return pack(preparer, value, (*read)->operands, (*read)->operands, (*read)->count);
+  return (operand){0};
 }
 
 // A sliding window is copied once for each of its taps, which for a long filter would fill the GPU.
@@ -212,6 +246,7 @@ static operand take_as_it_is(const preparer *preparer, tx_expr read) {
 
 static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, operand layouts[LAYOUTS]) {
   layouts[AS_IT_IS] = take_as_it_is(preparer, factor->value);
+  layouts[KEEPS_ORDER] = pack_keeping_order(preparer, factor->value);
   layouts[KEEPS_PADDING] = pack_keeping_padding(preparer, factor->value);
   tx_expr sliding = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
   if (sliding)
@@ -248,7 +283,7 @@ static tx_expr cheapest_product(const preparer *preparer) {
   operand operands[2][LAYOUTS] = {0};
   for (int side = 0; side < 2; side++)
     lay_out(preparer, &preparer->factors.sides[side], operands[side]);
-  double best = INFINITY, work = tx_stage_points(sum) * tx_type_bytes(preparer->type);
+  double best = INFINITY, work = tx_stage_points(sum) * tx_tensor_weight(preparer->type);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
       tx_product_form form;
@@ -283,7 +318,14 @@ bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_
   return suits;
 }
 
-// With a scale or with groups, the product is a stage of its own, and the sum becomes a map of that.
+static bool takes_a_triangle(const preparer *preparer) {
+  double work = tx_stage_points(preparer->sum) * tx_tensor_weight(preparer->type) *
+                tx_count_products_of_parts(preparer->parts, preparer->parts);
+  return !tx_map_get(preparer->masked, preparer->sum) &&
+         tx_gains_from_symmetry(preparer->graph, preparer->sum, &preparer->factors, tx_tensor_time(work));
+}
+
+// With a scale, groups or symmetry, the product is a stage of its own, and the sum becomes a map of that.
 static void prepare(preparer *preparer, tx_stage *sum) {
   tx_graph *graph = preparer->graph;
   tx_expr grouped[TX_MAX_DOMAIN];
@@ -293,14 +335,16 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;
   if (!body)
     return;
-  if (model == sum && !scale) {
+  bool is_mirrored = takes_a_triangle(preparer);
+  if (model == sum && !scale && !is_mirrored) {
     sum->body = body;
     sum->precision_parts = preparer->parts;
     return;
   }
   tx_stage *product = tx_sum_beside(graph, model, body);
   product->precision_parts = preparer->parts;
-  tx_expr value = tx_read(graph, product, model->domain);
+  tx_expr value = is_mirrored ? tx_mirror_triangle(graph, product, &preparer->factors)
+                              : tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;
   if (sum->length) // with no terms, even an infinite scale gives 0
     value = tx_select(graph, tx_below(graph, tx_integer(graph, 0), sum->length), value,
@@ -313,16 +357,18 @@ void tx_prepare_products(tx_graph *graph, const tx_variant *variant) {
   if (!tx_tensor_core_of(&variant->target))
     return;
   const tx_usage *usage = tx_find_uses(graph);
-  tx_map paddable = {0}, copies = {0};
+  tx_map paddable = {0}, copies = {0}, masked = {0};
   TX_EACH (stage, graph->stages) {
     if (tx_may_pad(*stage, &usage[(*stage)->id]))
       tx_map_put(graph->context, &paddable, *stage, *stage);
     if (tx_gathers_for_products(graph, *stage, &usage[(*stage)->id]))
       tx_map_put(graph->context, &copies, *stage, *stage);
+    if (tx_is_plain_sum(*stage) && tx_is_masked(graph, *stage, usage))
+      tx_map_put(graph->context, &masked, *stage, *stage);
   }
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    prepare(&(preparer){graph, variant, .paddable = &paddable, .copies = &copies}, *stage);
+    prepare(&(preparer){graph, variant, .paddable = &paddable, .copies = &copies, .masked = &masked}, *stage);
     tx_put_stage(graph, *stage);
   }
 }

@@ -347,7 +347,7 @@ PROGRAMS = {
         """type E = f64; input a: E[B, M, K]; input w: E[K, N]; input v: E[B, N, K]; input bias: E[N]
         output y[b, i, j] = sum[k](a[b, i, k] * w[k, j]) + bias[j]
         output z[b, i, j] = min[k](a[b, i, k] + v[b, j, k])""",
-        ["B=1 M=128 N=128 K=64", "B=2 M=123 N=251 K=53 E=i32", "B=3 M=61 N=60 K=301"],
+        ["B=1 M=128 N=128 K=64", "B=2 M=123 N=251 K=53 E=i32", "B=3 M=83 N=44 K=301"],
     ),
     "pairs_online": (
         """size K <= 400; input x: f32[1024]; input y, z: f32[2, K]; s[c, i, j] = abs(x[i] - y[c, j]) * z[c, j]
@@ -356,7 +356,7 @@ PROGRAMS = {
         ["K=333"],
     ),
     "pairs_bounded": (
-        """size B <= 3; size T <= 128; input x: f64[B, T, 4, 64]; input y: f64[B, 64, T]
+        """size B <= 3; size T <= 128; input x: i64[B, T, 4, 64]; input y: i64[B, 64, T]
         output v[b, t, h, u] = sum[k](x[b, t, h, k] * y[b, k, u])""",
         ["B=2 T=125"],
     ),
@@ -391,6 +391,27 @@ PROGRAMS |= {
     "matmul_rows_by_columns": (PRODUCT.format("M, K", "K, N", "i, k", "k, j"), ["M=200 N=264 K=72 E=f16"]),
     "matmul_columns_by_columns": (PRODUCT.format("K, M", "K, N", "k, i", "k, j"), ["M=264 N=136 K=70"]),
     "matmul_columns_by_rows": (PRODUCT.format("K, M", "N, K", "k, i", "j, k"), ["M=136 N=75 K=136"]),
+    "matmul_doubles": (
+        "input a, b, c: f64[N, N]; output y = 1.5 * (a @ b) + c; output z = transpose(a) @ transpose(c)",
+        ["N=138"],
+    ),
+    "matmul_over_batches": (
+        """input k, v: bf16[C, 24, 40]; input g: bf16[C, C]; input q: bf16[C, 20, 40]
+        own[c, n, p] = sum[j](k[c, j, n] * v[c, j, p])
+        start[c, n, p] = sum[z](where(z < c, g[c, z], 0) * own[z, n, p])
+        output o = q @ start""",
+        ["C=18"],
+    ),
+    "matmul_sum_of_products": (
+        """type E = bf16; input a, c: E[M, 72]; input b, d: E[72, 130]
+        output y[i, j] = sum[k]((a[i, k] * b[k, j] + c[i, k] * d[k, j]) / 3)""",
+        ["M=70", "M=64 E=f16"],
+    ),
+    "matmul_triangle": (
+        """type E = bf16; input a: E[N, K]; input b: E[K, N]
+        output y[i, j] = where(j <= i, sum[k](a[i, k] * b[k, j]), -1)""",
+        ["N=136 K=520", "N=134 K=150 E=f64"],
+    ),
     "matmul_epilogue": (
         """input x: bf16[B, M, K]; input g, u: bf16[N, K]; input b: f32[N]; input r: bf16[B, M, N]
         h = x @ transpose(g); output y = silu(h) * (x @ transpose(u)) + r

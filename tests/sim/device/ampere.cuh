@@ -1,6 +1,6 @@
 // A host version of each block in codegen/device/ampere.cuh, in the same order.
 
-enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8 };
+enum class Operand { of_f16, of_bf16, of_tf32, of_f8e4m3, of_f8e5m2, of_i8, of_u8, of_f64 };
 
 #if TX_SIM_ARCHITECTURE >= 80
 
@@ -16,6 +16,14 @@ template <int PENDING> inline void cp_async_wait() { tx_sim.ampere->cp_async_wai
 
 template <bool TRANSPOSED> inline void ldmatrix(unsigned *words, unsigned address, TX_SIM_LINE) {
   tx_sim.ampere->ldmatrix(words, address, TRANSPOSED, line);
+}
+
+inline double load_shared_double(unsigned address, TX_SIM_LINE) {
+  return tx_sim.ampere->load_shared_double(address, line);
+}
+
+inline void dmma(double *acc, const double *a, const double *b, TX_SIM_LINE) {
+  tx_sim.ampere->dmma(acc, a, b, line);
 }
 
 template <Operand TYPE, class Accumulator>
