@@ -37,13 +37,20 @@ static bool may_pass_on(const chooser *c, const tx_stage *stage) {
   return c->cuts[stage->id].is_partial && stage->combine == TX_COMBINE_SUM && !usage->is_result;
 }
 
+static bool has_plain_subscripts(tx_expr read) {
+  for (int k = 0; k < read->count; k++)
+    if (read->operands[k]->contents & TX_HAS_DATA)
+      return false;
+  return true;
+}
+
 static bool is_linear(const chooser *c, tx_expr node, int room) {
   const tx_expr *of = node->operands;
   if (room == 0)
     return false;
   switch (node->op) {
   case TX_OP_CONSTANT: return tx_equals_real(node, 0);
-  case TX_OP_READ: return may_pass_on(c, node->stage);
+  case TX_OP_READ: return has_plain_subscripts(node) && may_pass_on(c, node->stage);
   case TX_OP_NEGATE: return is_linear(c, of[0], room - 1);
   case TX_OP_ADD:
   case TX_OP_SUBTRACT: return is_linear(c, of[0], room - 1) && is_linear(c, of[1], room - 1);
