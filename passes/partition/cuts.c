@@ -44,6 +44,15 @@ static bool has_plain_subscripts(tx_expr read) {
   return true;
 }
 
+static bool is_scale(tx_expr node) { return tx_is_constant(node) && isnormal(node->value.real); }
+
+// Scaling each part rounds otherwise than scaling their sum, which would show in a mean of equal numbers. So
+// only gradients are scaled, as where those of several batches are averaged.
+static bool is_gradient(tx_expr node) {
+  return node->op == TX_OP_READ &&
+         (node->stage->is_derived || (node->stage->kind == TX_STAGE_MAP && is_gradient(node->stage->body)));
+}
+
 static bool is_linear(const chooser *c, tx_expr node, int room) {
   const tx_expr *of = node->operands;
   if (room == 0)
@@ -54,6 +63,11 @@ static bool is_linear(const chooser *c, tx_expr node, int room) {
   case TX_OP_NEGATE: return is_linear(c, of[0], room - 1);
   case TX_OP_ADD:
   case TX_OP_SUBTRACT: return is_linear(c, of[0], room - 1) && is_linear(c, of[1], room - 1);
+  case TX_OP_MULTIPLY:
+  case TX_OP_DIVIDE: {
+    int scaled = node->op == TX_OP_MULTIPLY && tx_is_constant(of[0]);
+    return is_gradient(of[scaled]) && is_scale(of[!scaled]) && is_linear(c, of[scaled], room - 1);
+  }
   case TX_OP_SELECT:
     return !(of[0]->contents & TX_HAS_DATA) && is_linear(c, of[1], room - 1) && is_linear(c, of[2], room - 1);
   default: return false;

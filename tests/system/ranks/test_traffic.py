@@ -75,6 +75,14 @@ def test_data_parallelism_reduces_only_the_gradient(sim):
     assert collectives(plan_of(sim, source)) == [("all_reduce", [4 * 32 * 16])]
 
 
+@pytest.mark.parametrize("term", ["{} / 3", "0.3 * {}", "{} * 0.3"])
+def test_the_gradients_of_several_batches_are_averaged_before_they_are_reduced(sim, term):
+    source = f"""mesh data; input x: f32[3, 64 in data, 32]; state w: f32[32, 16]; g = 0
+        for t < 3 {{ g += {term.format("grad(total(tanh(x[t] @ w)), w)")} }}
+        w -= g"""
+    assert collectives(plan_of(sim, source)) == [("all_reduce", [4 * 32 * 16])]
+
+
 def test_a_stencil_exchanges_only_its_edges(sim):
     source = """mesh rows; input u: f32[64 in rows, 100]
         output v[i, j] = (u[i - 2, j] ?? 0) + (u[i, j + 1] ?? 0) + (u[i + 1, j] ?? 0)"""
