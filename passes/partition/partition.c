@@ -270,9 +270,35 @@ static void cut_graph(partitioner *p) {
   tx_graph_prune(graph);
 }
 
+static bool is_no_larger_than_an_input(tx_graph *graph, const tx_stage *stage) {
+  tx_stages inputs = tx_stage_inputs(graph, stage);
+  TX_EACH (input, inputs)
+    if (tx_stage_elements(stage) <= tx_stage_elements(*input))
+      return true;
+  return false;
+}
+
+// So `shard(bf16(w))` is converted block by block, and what travels is its value and not its operands.
+static void compute_before_marks(tx_graph *graph) {
+  tx_stages stages = tx_take_stages(graph);
+  TX_EACH (at, stages) {
+    tx_stage *stage = *at;
+    if (stage->layout.marked && stage->kind == TX_STAGE_MAP && stage->body->op != TX_OP_READ &&
+        is_no_larger_than_an_input(graph, stage)) {
+      tx_stage *value = tx_duplicate(graph->context, stage, 1, sizeof *stage);
+      value->layout = (tx_layout){0};
+      tx_put_stage(graph, value);
+      stage->body = tx_read(graph, value, stage->domain);
+    }
+    tx_put_stage(graph, stage);
+  }
+  tx_graph_prune(graph);
+}
+
 tx_graph *tx_partition(tx_context *context, const tx_graph *whole, int rank) {
   tx_graph *graph = tx_graph_clone(context, whole, NULL);
   tx_map noted = {0};
+  compute_before_marks(graph);
   for (int axis = 0; axis < graph->mesh.count; axis++) {
     const tx_mesh_axis *along = &graph->mesh.axes[axis];
     if (along->size == 1)

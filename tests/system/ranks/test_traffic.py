@@ -95,6 +95,13 @@ def test_what_is_needed_whole_is_gathered_with_a_note_unless_it_is_marked(sim):
     assert collectives(plan_of(sim, source.format("shard(x)"))) == [("all_gather", [4 * 64])]
 
 
+@pytest.mark.parametrize("value", ["bf16(w)", "rms_norm(h, g)"])
+def test_a_marked_value_is_computed_in_blocks_and_travels_in_its_own_type(sim, value):
+    source = f"""mesh part; input w: f32[1024 in part, 512]; input h: bf16[1024 in part, 512]
+        input g: bf16[512]; input u: bf16[512, 1024 in part]; output y = shard({value}) @ u"""
+    assert collectives(plan_of(sim, source)) == [("all_gather", [2 * 1024 * 512])]
+
+
 def unmarked(text):
     """With the same lines, which the code's comments name."""
     plain = re.sub(r"(?m)^mesh .*| in (data|part)(?=[],])", "", text)
