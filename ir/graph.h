@@ -264,6 +264,10 @@ static inline bool tx_is_in_graph(const tx_graph *graph, const tx_stage *stage) 
   return stage && stage->id >= 0 && stage->id < graph->stages.count &&
          graph->stages.items[stage->id] == stage;
 }
+// Whether a TX_OP_SIZE is the rank's place along an axis, which no extent depends on and no run changes.
+static inline bool tx_is_coordinate(const tx_graph *graph, tx_expr size) {
+  return size->number < graph->sizes.count && graph->sizes.items[size->number].is_coordinate;
+}
 // Where a stage is in a list, or -1.
 int tx_find_stage(tx_stages list, const tx_stage *stage);
 

@@ -44,15 +44,10 @@ static void describe_operand(describer *describer, tx_expr node) {
     tx_write(&describer->text, " %d=%" PRId64, node->type, node->value.integer);
 }
 
-// No extent depends on it, so the members' blocks can still be counted.
-static bool is_coordinate(const tx_graph *graph, tx_expr size) {
-  return size->number < graph->sizes.count && graph->sizes.items[size->number].is_coordinate;
-}
-
 static void describe_node(describer *describer, tx_expr node) {
   tx_set_bits(describer->context, &describer->nodes, node, (unsigned)describer->nodes.count + 1);
   tx_write(&describer->text, ";%d %d", node->op, node->type);
-  describer->is_refused |= node->op == TX_OP_SIZE && !is_coordinate(describer->plan->graph, node);
+  describer->is_refused |= node->op == TX_OP_SIZE && !tx_is_coordinate(describer->plan->graph, node);
   if (node->op == TX_OP_LOAD)
     describe_tensor(describer, node->stage);
   else if (node->op == TX_OP_SLICE || (tx_is_constant(node) && !describer->is_rigid))

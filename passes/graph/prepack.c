@@ -14,14 +14,20 @@ double tx_keeping_time(const tx_graph *graph, double bytes) {
 }
 
 // A range error is raised by each run that has it.
-static unsigned needs_of_contents(tx_expr node) {
-  return node->contents & (TX_HAS_SIZE | TX_HAS_CHECK) ? TX_NEEDS_RUN : 0;
+static unsigned needs_of_node(const tx_graph *graph, const tx_map *needs, tx_expr node) {
+  switch (node->op) {
+  case TX_OP_CHECK: return TX_NEEDS_RUN;
+  case TX_OP_SIZE: return tx_is_coordinate(graph, node) ? 0 : TX_NEEDS_RUN;
+  case TX_OP_INDEX: return node->contents & (TX_HAS_SIZE | TX_HAS_CHECK) ? TX_NEEDS_RUN : 0;
+  case TX_OP_READ: return tx_bits_at(needs, node->stage);
+  default: return 0;
+  }
 }
 
-unsigned tx_needs_of(const tx_map *needs, tx_exprs nodes) {
+unsigned tx_needs_of(const tx_graph *graph, const tx_map *needs, tx_exprs nodes) {
   unsigned found = 0;
   TX_EACH (node, nodes)
-    found |= needs_of_contents(*node) | ((*node)->op == TX_OP_READ ? tx_bits_at(needs, (*node)->stage) : 0);
+    found |= needs_of_node(graph, needs, *node);
   return found;
 }
 
@@ -45,11 +51,11 @@ static unsigned needs_of_stage(tx_graph *graph, const tx_map *needs, const tx_st
                                                                                   : TX_NEEDS_RUN;
   if (tx_is_composite(stage) || stage->loop || stage->runs_in || stage->operand)
     return TX_NEEDS_RUN;
-  unsigned found = tx_needs_of(needs, tx_stage_nodes(graph, stage));
+  unsigned found = tx_needs_of(graph, needs, tx_stage_nodes(graph, stage));
   if (stage->base)
     found |= tx_bits_at(needs, stage->base);
   for (int k = 0; k < stage->depth; k++)
-    found |= needs_of_contents(stage->domain[k]);
+    found |= needs_of_node(graph, needs, stage->domain[k]);
   return found == TX_NEEDS_WEIGHTS && dequantises(graph, stage) ? TX_NEEDS_RUN : found;
 }
 

@@ -7,7 +7,7 @@
 enum { TX_NEEDS_WEIGHTS = 1, TX_NEEDS_RUN = 2 };
 
 // `needs` has those bits by stage, and must have them for all that is read. Noting a stage adds its own.
-unsigned tx_needs_of(const tx_map *needs, tx_exprs nodes);
+unsigned tx_needs_of(const tx_graph *graph, const tx_map *needs, tx_exprs nodes);
 unsigned tx_note_needs(tx_graph *graph, tx_map *needs, const tx_stage *stage, bool is_result);
 
 // What a run must save, in microseconds, for so many bytes to be worth keeping.

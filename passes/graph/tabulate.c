@@ -52,7 +52,7 @@ static tx_expr tabulate_node(void *state, tx_expr original, tx_expr node) {
   double size = tx_most_points(stage, used);
   tx_exprs nodes = tx_nodes(graph, &node, 1);
   double cost = tx_nodes_cost(nodes), bytes = size * tx_type_bytes(node->type);
-  double making = tx_needs_of(&tabulator->needs, nodes) == TX_NEEDS_WEIGHTS
+  double making = tx_needs_of(graph, &tabulator->needs, nodes) == TX_NEEDS_WEIGHTS
                       ? tx_keeping_time(graph, bytes)
                       : 2 * tx_launch_time(graph) + tx_compute_time(size * cost) + tx_memory_time(bytes);
   double saved = tx_compute_time(*evaluations * (cost - LOOKUP_COST));

@@ -102,6 +102,12 @@ def test_a_marked_value_is_computed_in_blocks_and_travels_in_its_own_type(sim, v
     assert collectives(plan_of(sim, source)) == [("all_gather", [2 * 1024 * 512])]
 
 
+def test_a_ranks_block_of_a_whole_weight_is_prepacked(sim):
+    source = """mesh part; input x: bf16[512, 1024]; weights w: f32[1024, 1024]
+        output y = x @ bf16(shard(w, 1, part))"""
+    assert len(re.findall("(?m)^kernel ", plan_of(sim, source))) == 1
+
+
 def unmarked(text):
     """With the same lines, which the code's comments name."""
     plain = re.sub(r"(?m)^mesh .*| in (data|part)(?=[],])", "", text)
