@@ -20,6 +20,15 @@ tx_stages tx_loaded_stages(tx_graph *graph, const tx_kernel *kernel) {
   return distinct;
 }
 
+tx_stages tx_needed_stages(tx_graph *graph, const tx_kernel *kernel) {
+  tx_stages needed = tx_loaded_stages(graph, kernel);
+  tx_exprs tested = tx_nodes(graph, kernel->conditions.items, kernel->conditions.count);
+  TX_EACH (node, tested)
+    if ((*node)->op == TX_OP_READ)
+      TX_PUSH(graph->context, needed, (*node)->stage);
+  return needed;
+}
+
 int tx_arena_tensor(tx_arena *arena, const tx_stage *stage) {
   tx_context *context = arena->plan->graph->context;
   tx_buffer *buffer = arena->plan->buffers[stage->id];

@@ -20,6 +20,8 @@ typedef struct {
 
 // The distinct stages that a kernel takes from memory, with the bases of its updates.
 tx_stages tx_loaded_stages(tx_graph *graph, const tx_kernel *kernel);
+// Those, and what its conditions test.
+tx_stages tx_needed_stages(tx_graph *graph, const tx_kernel *kernel);
 
 // The tensor that a stage is stored in, which is added if it is new; or -1 if that is not scratch.
 int tx_arena_tensor(tx_arena *arena, const tx_stage *stage);

@@ -43,21 +43,11 @@ static void find_overwrites(recipe_finder *finder) {
     }
 }
 
-// What its conditions test must be there too.
-static tx_stages operands_of(tx_graph *graph, const tx_kernel *kernel) {
-  tx_stages operands = tx_loaded_stages(graph, kernel);
-  tx_exprs tested = tx_nodes(graph, kernel->conditions.items, kernel->conditions.count);
-  TX_EACH (node, tested)
-    if ((*node)->op == TX_OP_READ)
-      TX_PUSH(graph->context, operands, (*node)->stage);
-  return operands;
-}
-
 // `ignored` may be NULL. A scatter is never repeated, since its writes may meet in another order; nor is a
 // collective.
 static int find_last_chance(const recipe_finder *finder, const tx_kernel *kernel, const tx_buffer *ignored) {
   int last = tx_is_one_time(kernel) || kernel->phases ? -1 : INT_MAX;
-  tx_stages stages = operands_of(finder->graph, kernel);
+  tx_stages stages = tx_needed_stages(finder->graph, kernel);
   TX_EACH (store, kernel->stores) {
     TX_PUSH(finder->graph->context, stages, store->stage);
     last = store->stage->base || store->stage->operand ? -1 : last;
@@ -70,7 +60,7 @@ static int find_last_chance(const recipe_finder *finder, const tx_kernel *kernel
 
 static tx_recipe recipe_of(recipe_finder *finder, tx_kernel *kernel) {
   return (tx_recipe){kernel, NULL,
-                     tx_arena_use_of(&finder->book.arena, kernel, operands_of(finder->graph, kernel)),
+                     tx_arena_use_of(&finder->book.arena, kernel, tx_needed_stages(finder->graph, kernel)),
                      kernel->microseconds, find_last_chance(finder, kernel, NULL)};
 }
 

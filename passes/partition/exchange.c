@@ -14,12 +14,16 @@ static void take_indices(tx_graph *graph, element *own, const tx_stage *stage) {
     own->at[k] = tx_fresh_index(graph, stage->shape[k]);
 }
 
+static void require_rank(tx_graph *graph, const tx_stage *stage, int rank) {
+  if (rank > TX_MAX_RANK)
+    tx_fail_at(graph->context, stage->span, "reshape it to fewer dimensions",
+               "a tensor of %d dimensions cannot pass between ranks so", TX_MAX_RANK);
+}
+
 // The same value, arranged otherwise.
 static tx_stage *map_like(tx_graph *graph, const tx_stage *model, const tx_expr *indices, int rank,
                           tx_expr body) {
-  if (rank > TX_MAX_RANK)
-    tx_fail_at(graph->context, model->span, "reshape it to fewer dimensions",
-               "a tensor of %d dimensions cannot pass between ranks so", TX_MAX_RANK);
+  require_rank(graph, model, rank);
   tx_stage *map = tx_placed_like(tx_stage_map(graph, model->type, indices, rank, body), model);
   map->name = model->name;
   map->unrounded = model->unrounded;
@@ -42,9 +46,7 @@ static tx_stage *collective(const tx_axis_cuts *axis, tx_collective_kind kind, t
 
 // With the ranks as a new first dimension.
 static tx_stage *stack_ranks(const tx_axis_cuts *axis, tx_stage *own) {
-  if (own->rank == TX_MAX_RANK)
-    tx_fail_at(axis->graph->context, own->span, "reshape it to fewer dimensions",
-               "a tensor of %d dimensions cannot pass between ranks so", TX_MAX_RANK);
+  require_rank(axis->graph, own, own->rank + 1);
   tx_expr shape[TX_MAX_RANK] = {tx_integer(axis->graph, axis->ranks)};
   memcpy(shape + 1, own->shape, (size_t)own->rank * sizeof *shape);
   return collective(axis, TX_ALL_GATHER, own, shape, own->rank + 1);

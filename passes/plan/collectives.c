@@ -50,18 +50,8 @@ tx_kernel *tx_collective_kernel(tx_graph *graph, tx_stages stages) {
   return kernel;
 }
 
-// What it loads, and what its conditions test.
-static tx_stages needs_of(tx_graph *graph, const tx_kernel *kernel) {
-  tx_stages needs = tx_loaded_stages(graph, kernel);
-  tx_exprs tested = tx_nodes(graph, kernel->conditions.items, kernel->conditions.count);
-  TX_EACH (node, tested)
-    if ((*node)->op == TX_OP_READ)
-      TX_PUSH(graph->context, needs, (*node)->stage);
-  return needs;
-}
-
 static bool needs_any(tx_graph *graph, const tx_kernel *kernel, tx_stages values) {
-  tx_stages needs = needs_of(graph, kernel);
+  tx_stages needs = tx_needed_stages(graph, kernel);
   TX_EACH (stage, needs)
     if ((*stage)->operand && tx_find_stage(values, *stage) >= 0)
       return true;
@@ -213,7 +203,7 @@ typedef struct {
 
 // Collectives run in order, so waiting for one is waiting for all before it.
 static int last_conflict(const waiter *w, const tx_kernel *kernel) {
-  tx_stages needs = w->first <= w->last ? needs_of(w->plan->graph, kernel) : (tx_stages){0};
+  tx_stages needs = w->first <= w->last ? tx_needed_stages(w->plan->graph, kernel) : (tx_stages){0};
   for (int k = w->last; k >= w->first; k--)
     TX_EACH (stage, w->plan->kernels.items[k]->stages)
       if ((*stage)->operand && conflicts(w->plan, kernel, needs, *stage))
