@@ -1,4 +1,5 @@
 #include "runtime/program/bindings.h"
+#include "ir/plan/target.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -110,6 +111,10 @@ void tx_release_store(tx_store *store) {
 
 bool tx_is_cut(const tx_binding *binding) {
   return memcmp(&binding->block, &(tx_block_number){0}, sizeof binding->block) != 0;
+}
+
+bool tx_is_unaligned(const tx_binding *binding) {
+  return binding->origin == TX_FROM_DEVICE && (uintptr_t)binding->data % TX_VECTOR_BYTES != 0;
 }
 
 bool tx_is_missing(const tx_binding *input) {

@@ -104,6 +104,13 @@ bool tx_is_cut(const tx_binding *binding);
 // The rank then takes its block of what was bound.
 static inline bool tx_takes_block(const tx_binding *input) { return input->is_whole && tx_is_cut(input); }
 
+// Whether it is in device memory that the usual kernels cannot take.
+bool tx_is_unaligned(const tx_binding *binding);
+// Each run then copies such an input. Other kernels for it would need all ranks to change their plan at once.
+static inline bool tx_is_realigned(const tx_binding_table *table, const tx_binding *binding) {
+  return table->ranks > 1 && binding->role == TX_ROLE_INPUT && tx_is_unaligned(binding);
+}
+
 // Whether an input needs a value and has none.
 bool tx_is_missing(const tx_binding *input);
 // If it is missing since a file failed to provide it, a line of hint that says so; else "".

@@ -54,7 +54,7 @@ void tx_agree_on_plan(tx_compute_device *device, const tx_plan *plan) {
     tx_key_add_kernel(&key, plan, *kernel, (*kernel)->schedules.count);
   tx_key_add(&key, plan->constants, plan->constant_bytes);
   add_steps(&key, plan->run);
-  agree(&device->world, key, "different programs, options or kinds of GPU");
+  agree(&device->world, key, "different programs, options, alignments or kinds of GPU");
 }
 
 bool tx_share_choices(tx_context *context, tx_compute_device *device, const tx_plan *plan,

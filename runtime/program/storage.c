@@ -7,14 +7,16 @@
 // ---- What each tensor needs
 
 // The CPU copies weights, so that a change to them shows on no device until they are bound again.
-static bool used_in_place(const tx_binding *binding, bool on_gpu) {
-  bool each_run = binding->role == TX_ROLE_INPUT || binding->role == TX_ROLE_OUTPUT;
-  return binding->origin == TX_FROM_DEVICE || (binding->origin == TX_FROM_HOST && each_run && !on_gpu);
+static bool used_in_place(const tx_binding *binding, const tx_executable *executable) {
+  if (executable)
+    return binding->origin == TX_FROM_DEVICE && !tx_is_realigned(executable->set->specialisation->table, binding);
+  return binding->origin == TX_FROM_HOST && (binding->role == TX_ROLE_INPUT || binding->role == TX_ROLE_OUTPUT);
 }
 
 static bool filled_once(const tx_binding *binding) {
+  bool is_in_memory = binding->origin == TX_FROM_HOST || binding->origin == TX_FROM_DEVICE;
   return binding->role != TX_ROLE_OUTPUT &&
-         !(binding->role == TX_ROLE_INPUT && binding->origin == TX_FROM_HOST && !tx_takes_block(binding));
+         !(binding->role == TX_ROLE_INPUT && is_in_memory && !tx_takes_block(binding));
 }
 
 static bool is_loaded(const tx_binding *input) {

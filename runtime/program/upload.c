@@ -83,4 +83,7 @@ void tx_upload_inputs(const tx_queue *queue, CUstream stream, bool follows_a_run
   TX_EACH (input, inputs_of(queue))
     if (tx_is_uploaded(*input) && !(uses_inbox && room_in_inbox(*input)))
       tx_gpu_upload(context, &queue->device->gpu, (*input)->address, (*input)->data, (*input)->bytes, stream);
+    else if (tx_is_realigned(queue->specialisation->table, *input) && (*input)->bytes > 0)
+      TX_CUDA(context, &queue->device->gpu, cuMemcpyDtoDAsync, (*input)->address, (uintptr_t)(*input)->data,
+              (*input)->bytes, stream);
 }

@@ -6,6 +6,7 @@
 #include "runtime/program/queue.h"
 
 bool tx_is_uploaded(const tx_binding *input);
+// It also copies those that are realigned.
 void tx_upload_inputs(const tx_queue *queue, CUstream stream, bool follows_a_run);
 
 // For when the tensors have their places. It takes only memory that is to spare.

@@ -19,7 +19,7 @@ tx_interval tx_bucket_of(int64_t size, tx_interval range) {
 
 static bool is_unaligned(const tx_specialisation *specialisation) {
   TX_EACH (tensor, specialisation->tensors)
-    if ((*tensor)->origin == TX_FROM_DEVICE && (uintptr_t)(*tensor)->data % TX_VECTOR_BYTES != 0)
+    if (tx_is_unaligned(*tensor) && !tx_is_realigned(specialisation->table, *tensor))
       return true;
   return specialisation->table->host->misaligns;
 }

@@ -99,9 +99,9 @@ def gpu(simulator):
 class CudaArray:
     """Lays out the structs of dlpack.h by itself, and records the streams that it is asked to order."""
 
-    def __init__(self, gpu, values, device=(2, 0), version=1, flags=0):
+    def __init__(self, gpu, values, device=(2, 0), version=1, flags=0, skew=0):
         values = np.float32(values)
-        base = gpu.tx_test_device_memory(ctypes.c_size_t(values.nbytes + 16))
+        base = gpu.tx_test_device_memory(ctypes.c_size_t(values.nbytes + 16 + skew)) + skew
         self.values = np.ctypeslib.as_array((ctypes.c_float * values.size).from_address(base + 16))
         self.values[:] = values.flat
         self.shape, self.device, self.asked = np.int64(values.shape), device, []

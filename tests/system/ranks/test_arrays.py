@@ -1,10 +1,10 @@
-"""A rank learns its GPU only when it is prepared, and its arrays must be there."""
+"""A rank learns its GPU only when it is prepared, and its arrays must be there, at any address."""
 
 import sys
 
 from tests.paths import TOP
 
-SCRIPT = f"""
+START = f"""
 import ctypes, sys
 sys.path.append({str(TOP)!r})
 import pytest, tx
@@ -12,17 +12,38 @@ from tests.system.python.test_dlpack import CudaArray
 
 gpu = tx._library.load()
 gpu.tx_test_device_memory.restype = ctypes.c_void_p
+"""
+
+MISPLACED = """
 program = tx.compile("mesh data; input x: f32[4 in data]; output y = total(x)", tune="off")
 program.join_launcher()
 own, other = program.rank, 1 - program.rank
 program.bind("x", CudaArray(gpu, [1, 2], device=(2, other)))
-with pytest.raises(tx.UsageError, match=f"`x` is on cuda:{{other}}, but the program is for cuda:{{own}}"):
+with pytest.raises(tx.UsageError, match=f"`x` is on cuda:{other}, but the program is for cuda:{own}"):
     program.run()
 program.bind("x", CudaArray(gpu, [1, 10 * own], device=(2, own)))
 program.run()
 assert program.fetch("y") == 12
 """
 
+# As where each rank takes its batch from its own place in one long array.
+UNALIGNED = """
+program = tx.compile("mesh data; input x: f32[128 in data]; output y = total(x)", tune="off")
+program.join_launcher()
+for step, skews in enumerate([(0, 0), (0, 4), (8, 0), (4, 4), (0, 0)]):
+    array = CudaArray(gpu, [step + program.rank] * 64, device=(2, program.rank), skew=skews[program.rank])
+    program.bind("x", array)
+    program.run()
+    assert program.fetch("y") == 64 * (2 * step + 1)
+    array.values[0] += 1
+    program.run()
+    assert program.fetch("y") == 64 * (2 * step + 1) + 2
+"""
+
 
 def test_an_array_on_another_ranks_gpu_is_refused(machine):
-    machine.run("as-srun", 2, sys.executable, "-c", SCRIPT)
+    machine.run("as-srun", 2, sys.executable, "-c", START + MISPLACED)
+
+
+def test_the_ranks_inputs_may_differ_in_alignment_from_run_to_run(machine):
+    machine.run("as-srun", 2, sys.executable, "-c", START + UNALIGNED, env={"TX_TIMEOUT": 20})
