@@ -2,6 +2,7 @@
 #include "ir/evaluate/evaluate.h"
 #include "runtime/program/footprint.h"
 #include "runtime/program/ranks.h"
+#include <math.h>
 #include <string.h>
 
 // ---- The frame around every call
@@ -100,20 +101,37 @@ static void require_room(void *argument) {
 }
 
 // For when the GPU has just had no room. What is free differs from run to run, so plans heed it only now.
-static tx_executable *make_do(tx_program *program, const tx_executable *refused) {
-  tx_context *context = program->host.context;
-  const char *refusal = context->message;
-  tx_status status = context->status;
-  size_t available = tx_gpu_free_bytes(context, &program->device.gpu);
+static tx_executable *make_do(tx_program *program, const tx_executable *refused, double room) {
   tx_footprint footprint = tx_footprint_of(refused->plan);
-  double room = footprint.total - (double)tx_missing_bytes(refused) + (double)tx_usable_bytes(available);
-  bool may_help = status == TX_ERROR_DEVICE && room >= footprint.tensors && room < footprint.total;
-  tx_executable *smaller = may_help ? tx_plan_smaller(&program->executables, (size_t)room) : NULL;
+  bool may_help = room >= footprint.tensors && room < footprint.total;
+  return may_help ? tx_plan_smaller(&program->executables, (size_t)room) : NULL;
+}
+
+// The executable, or a smaller one. Ranks have one plan, so all make do with the room of the one that has
+// least; and they can settle that only for a plan that is new.
+static tx_executable *fit_free_memory(tx_program *program, tx_executable *executable) {
+  tx_context *context = program->host.context;
+  size_t missing = tx_missing_bytes(executable);
+  tx_status status = missing > 0 ? tx_protect(context, require_room, executable) : TX_OK;
+  const char *refusal =
+      status == TX_OK ? "error: another rank's GPU has too little memory" : context->message;
+  size_t available = status == TX_OK ? 0 : tx_gpu_free_bytes(context, &program->device.gpu);
+  double room = status == TX_OK ? INFINITY : 0;
+  if (status == TX_ERROR_DEVICE && !(executable->loaded && tx_has_peers(&program->device.world)))
+    room = tx_footprint_of(executable->plan).total - (double)missing + (double)tx_usable_bytes(available);
+  room = executable->loaded ? room : tx_least_of_ranks(&program->device, room);
+  if (isinf(room))
+    return executable;
+  tx_executable *smaller = make_do(program, executable, room);
   if (!smaller)
-    tx_fail(context, status, "%s\nhint: the program takes %s", refusal,
-            tx_footprint_text(context, refused->plan, 0));
-  tx_note(&program->host, "note: the GPU has only %s free, so the plan gives up speed to save memory",
-          tx_bytes_text(context, available));
+    tx_fail(context, status == TX_OK ? TX_ERROR_DEVICE : status, "%s\nhint: the program takes %s", refusal,
+            tx_footprint_text(context, executable->plan, 0));
+  if (status == TX_OK)
+    tx_note(&program->host,
+            "note: another rank's GPU has little free, so the plan gives up speed to save memory");
+  else
+    tx_note(&program->host, "note: the GPU has only %s free, so the plan gives up speed to save memory",
+            tx_bytes_text(context, available));
   return smaller;
 }
 
@@ -124,12 +142,11 @@ static tx_executable *load_beside_others(tx_program *program) {
   tx_make_way(&program->queue, executable);
   if (tx_is_crowded_out(&program->queue, executable))
     return NULL;
-  size_t missing = tx_missing_bytes(executable);
-  if (missing > 0 || !executable->loaded)
+  if (tx_missing_bytes(executable) > 0 || !executable->loaded) {
     tx_require_idle(&program->queue);
-  // Before compiling and tuning, and with the whole amount.
-  if (missing > 0 && tx_protect(program->host.context, require_room, executable) != TX_OK)
-    executable = make_do(program, executable);
+    executable =
+        fit_free_memory(program, executable); // before compiling and tuning, and with the whole amount
+  }
   tx_map_fault(&program->queue);
   if (!executable->loaded)
     tx_load_executable(executable);

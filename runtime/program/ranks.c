@@ -57,6 +57,16 @@ void tx_agree_on_plan(tx_compute_device *device, const tx_plan *plan) {
   agree(&device->world, key, "different programs, options, alignments or kinds of GPU");
 }
 
+double tx_least_of_ranks(tx_compute_device *device, double own) {
+  if (!tx_has_peers(&device->world))
+    return own;
+  double *all = TX_NEW_ARRAY(device->host->context, double, device->world.meeting.count);
+  tx_exchange(&device->world, &own, sizeof own, all);
+  for (int rank = 0; rank < device->world.meeting.count; rank++)
+    own = TX_MIN(own, all[rank]);
+  return own;
+}
+
 bool tx_share_choices(tx_context *context, tx_compute_device *device, const tx_plan *plan,
                       tx_choices *choices) {
   if (!tx_has_peers(&device->world))

@@ -8,6 +8,8 @@
 // These fail on all ranks unless they agree. The first asks only if the shapes are new.
 void tx_agree_on_shapes(tx_queue *queue);
 void tx_agree_on_plan(tx_compute_device *device, const tx_plan *plan);
+// The least of the numbers that they give.
+double tx_least_of_ranks(tx_compute_device *device, double own);
 // Gives the others the choices of rank 0, so that replicas keep the same bits; and whether theirs changed.
 bool tx_share_choices(tx_context *context, tx_compute_device *device, const tx_plan *plan,
                       tx_choices *choices);

@@ -9,8 +9,10 @@
 // The CPU copies weights, so that a change to them shows on no device until they are bound again.
 static bool used_in_place(const tx_binding *binding, const tx_executable *executable) {
   if (executable)
-    return binding->origin == TX_FROM_DEVICE && !tx_is_realigned(executable->set->specialisation->table, binding);
-  return binding->origin == TX_FROM_HOST && (binding->role == TX_ROLE_INPUT || binding->role == TX_ROLE_OUTPUT);
+    return binding->origin == TX_FROM_DEVICE &&
+           !tx_is_realigned(executable->set->specialisation->table, binding);
+  return binding->origin == TX_FROM_HOST &&
+         (binding->role == TX_ROLE_INPUT || binding->role == TX_ROLE_OUTPUT);
 }
 
 static bool filled_once(const tx_binding *binding) {

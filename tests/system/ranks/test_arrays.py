@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.paths import TOP
 
 START = f"""
@@ -40,6 +42,24 @@ for step, skews in enumerate([(0, 0), (0, 4), (8, 0), (4, 4), (0, 0)]):
     assert program.fetch("y") == 64 * (2 * step + 1) + 2
 """
 
+# Rank 1 has little free beyond the 3 MiB in which the ranks talk.
+CROWDED = """
+import numpy as np
+from tests.system.cli.test_memory import CHAIN
+source = "mesh data; " + CHAIN.replace("f32[64,", "f32[256 in data,")
+program, plain = tx.compile(source, tune="off"), tx.compile(source, device="cpu")
+program.join_launcher()
+if program.rank == 1:
+    gpu.tx_test_device_memory(ctypes.c_size_t(5 * 2**20 - int(sys.argv[1])))
+x, w = (np.random.default_rng(0).normal(size=shape).astype("f4") for shape in [(256, 48), (6, 48, 48)])
+rows = slice(128 * program.rank, 128 * program.rank + 128)
+for each, block in (plain, x), (program, x[rows]):
+    each.bind("x", block)
+    each.bind("w", w)
+    each.run()
+np.testing.assert_allclose(program.fetch("dx"), plain.fetch("dx")[rows], atol=1e-3)
+"""
+
 
 def test_an_array_on_another_ranks_gpu_is_refused(machine):
     machine.run("as-srun", 2, sys.executable, "-c", START + MISPLACED)
@@ -47,3 +67,10 @@ def test_an_array_on_another_ranks_gpu_is_refused(machine):
 
 def test_the_ranks_inputs_may_differ_in_alignment_from_run_to_run(machine):
     machine.run("as-srun", 2, sys.executable, "-c", START + UNALIGNED, env={"TX_TIMEOUT": 20})
+
+
+@pytest.mark.parametrize(("free", "status"), [(260_000, 0), (50_000, 1)])
+def test_all_ranks_make_do_with_the_memory_that_one_has_free(machine, free, status):
+    words = [sys.executable, "-c", START + CROWDED, free]
+    job = machine.run("as-srun", 2, *words, status=status, env={"TX_SIM_MEMORY": 8 * 2**20})
+    assert ("GPU has too little memory" if status else "has little free") in job.stderr
