@@ -8,6 +8,8 @@
 
 // Below this, launches keep ahead of the GPU anyway, and the first kernel starts sooner without a graph.
 enum { FEWEST_KERNELS = 8 };
+// A graph whose collectives have changed is built again once they have stayed the same for so many runs.
+enum { STEADY_RUNS = 8 };
 
 typedef enum { KERNEL, COLLECTIVE, AWAIT, FIRST_STRIDE, NEXT_STRIDE } node_kind;
 
@@ -29,6 +31,8 @@ struct tx_cuda_graph {
   CUdeviceptr scratch;              // that they use
   CUgraph graph;                    // owns their handles, by which those of the executable are named
   CUgraphExec executable;
+  uint64_t collectives_version; // at the last run that it could not serve
+  int steady_runs;              // since that changed
 };
 
 // ---- Laying out the nodes
@@ -304,6 +308,17 @@ static bool update_node(const tx_cuda_graph *cuda_graph, cuda_graph_node *node) 
   return result == CUDA_SUCCESS;
 }
 
+static bool has_steady_collectives(tx_cuda_graph *cuda_graph) {
+  if (!cuda_graph->sequence->collectives)
+    return false;
+  uint64_t version = 0;
+  TX_EACH (node, cuda_graph->nodes)
+    version += node->kind == COLLECTIVE ? version_of(cuda_graph->sequence, node) : 0;
+  cuda_graph->steady_runs = version == cuda_graph->collectives_version ? cuda_graph->steady_runs + 1 : 1;
+  cuda_graph->collectives_version = version;
+  return cuda_graph->steady_runs == STEADY_RUNS;
+}
+
 // A graph with strides is built again if need be, since without one the host would have to wait.
 bool tx_cuda_graph_update(tx_context *context, tx_cuda_graph *cuda_graph) {
   if (!cuda_graph)
@@ -313,7 +328,7 @@ bool tx_cuda_graph_update(tx_context *context, tx_cuda_graph *cuda_graph) {
     is_current = is_current && update_node(cuda_graph, node);
   if (is_current)
     cuda_graph->scratch = cuda_graph->sequence->scratch;
-  else if (cuda_graph->sequence->plan->has_strides)
+  else if (cuda_graph->sequence->plan->has_strides || has_steady_collectives(cuda_graph))
     build(context, cuda_graph);
   else
     return false;

@@ -1,4 +1,4 @@
-"""A rank learns its GPU only when it is prepared, and its arrays must be there, at any address."""
+"""A rank's arrays must be on its GPU. Their places and sizes may change, and ranks may differ in free memory."""
 
 import sys
 
@@ -60,6 +60,22 @@ for each, block in (plain, x), (program, x[rows]):
 np.testing.assert_allclose(program.fetch("dx"), plain.fetch("dx")[rows], atol=1e-3)
 """
 
+RESIZED = """
+import numpy as np
+source = '''mesh data; size T <= 8; input x: f32[T, 8 in data]; y = x
+for l < 5 { y[t, j] = y[t, j] + sum[k](y[t, k]) }
+output y'''
+program = tx.compile(source, tune="off")
+program.join_launcher()
+for rows in 5, 7, 5:
+    program.bind("x", np.full((rows, 4), rows, "f4"))
+    for _ in range(10):
+        before = gpu.tx_test_call_count(b"cuGraphLaunch")
+        program.run()
+        np.testing.assert_array_equal(program.fetch("y"), np.full((rows, 4), rows * 9**5))
+    assert gpu.tx_test_call_count(b"cuGraphLaunch") == before + 1
+"""
+
 
 def test_an_array_on_another_ranks_gpu_is_refused(machine):
     machine.run("as-srun", 2, sys.executable, "-c", START + MISPLACED)
@@ -74,3 +90,7 @@ def test_all_ranks_make_do_with_the_memory_that_one_has_free(machine, free, stat
     words = [sys.executable, "-c", START + CROWDED, free]
     job = machine.run("as-srun", 2, *words, status=status, env={"TX_SIM_MEMORY": 8 * 2**20})
     assert ("GPU has too little memory" if status else "has little free") in job.stderr
+
+
+def test_runs_are_graphs_again_after_the_size_of_a_collective_has_changed(machine):
+    machine.run("as-srun", 2, sys.executable, "-c", START + RESIZED)
