@@ -85,12 +85,7 @@ tx_specialisation *tx_specialise(tx_binding_table *table) {
 
 // ---- Blocks
 
-static tx_block_number block_number(const tx_specialisation *specialisation, const tx_binding *binding,
-                                    int rank) {
-  const tx_mesh *mesh = &specialisation->whole->mesh;
-  const tx_layout *layout = binding->role == TX_ROLE_OUTPUT
-                                ? &specialisation->graph->results.items[binding->position].layout
-                                : &tx_stage_of(specialisation->whole, binding)->layout;
+static tx_block_number block_under(const tx_mesh *mesh, const tx_layout *layout, int rank) {
   tx_block_number number = {0};
   for (int axis = 0; axis < mesh->count; axis++) {
     int k = tx_cut_dimension(layout, axis), size = mesh->axes[axis].size,
@@ -101,6 +96,14 @@ static tx_block_number block_number(const tx_specialisation *specialisation, con
     number.after[k] = number.after[k] * size + size - 1 - place;
   }
   return number;
+}
+
+static tx_block_number block_number(const tx_specialisation *specialisation, const tx_binding *binding,
+                                    int rank) {
+  const tx_layout *layout = binding->role == TX_ROLE_OUTPUT
+                                ? &specialisation->graph->results.items[binding->position].layout
+                                : &tx_stage_of(specialisation->whole, binding)->layout;
+  return block_under(&specialisation->whole->mesh, layout, rank);
 }
 
 tx_block_place tx_block_of_rank(const tx_specialisation *specialisation, const tx_binding *binding, int rank,
@@ -142,7 +145,24 @@ static void take_shape(tx_binding *input, const int64_t *sizes) {
     input->shape[k] = tx_evaluate_size(input->stage->shape[k], sizes);
 }
 
+static void warn_of_lost_states(const tx_specialisation *made) {
+  for (int p = 0; p < made->whole->parameters.count; p++) {
+    const tx_binding *state = made->tensors.items[p];
+    tx_block_number number =
+        block_under(&made->whole->mesh, &made->whole->parameters.items[p].stage->layout, made->table->rank);
+    if (state->role != TX_ROLE_STATE || !state->loaded || memcmp(&number, &state->block, sizeof number) == 0)
+      continue;
+    tx_note(
+        made->table->host,
+        "warning: states such as `%s` are now cut differently, so they start again from their first values\n"
+        "hint: write them to a file before the change, and bind that after it",
+        state->name);
+    return;
+  }
+}
+
 void tx_adopt_specialisation(tx_specialisation *present, tx_specialisation *made) {
+  warn_of_lost_states(made);
   tx_discard(present->context);
   *present = *made;
   made->context = NULL;

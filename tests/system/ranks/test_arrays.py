@@ -76,6 +76,19 @@ for rows in 5, 7, 5:
     assert gpu.tx_test_call_count(b"cuGraphLaunch") == before + 1
 """
 
+RECUT = """
+program = tx.compile("mesh a, b = 1; state s: f32[4 in a]; s += 1", tune="off")
+program.join_launcher()
+program.run()
+program.write_file("s.npz")
+with pytest.warns(tx.Note, match="`s` are now cut differently"):
+    program.define(b=2)
+    program.run()
+program.bind_file("s.npz")
+program.run()
+assert program.fetch("s").tolist() == [2] * 4
+"""
+
 
 def test_an_array_on_another_ranks_gpu_is_refused(machine):
     machine.run("as-srun", 2, sys.executable, "-c", START + MISPLACED)
@@ -94,3 +107,7 @@ def test_all_ranks_make_do_with_the_memory_that_one_has_free(machine, free, stat
 
 def test_runs_are_graphs_again_after_the_size_of_a_collective_has_changed(machine):
     machine.run("as-srun", 2, sys.executable, "-c", START + RESIZED)
+
+
+def test_a_state_that_a_new_mesh_loses_gets_a_warning(machine):
+    machine.run("as-srun", 2, sys.executable, "-c", START + RECUT)
