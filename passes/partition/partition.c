@@ -238,7 +238,7 @@ static void relink_loop(const partitioner *p, tx_loop *loop) {
   loop->counter = own_form(p, loop->counter);
   loop->condition = own_form(p, loop->condition);
   TX_EACH (at, loop->exits) {
-    tx_stage *exit = *at = own_form(p, *at);
+    tx_stage *exit = *at = p->forms[(*at)->id].own;
     exit->twin = own_form(p, exit->twin);
     if (exit->twin)
       exit->twin->twin = exit;

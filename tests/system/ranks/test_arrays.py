@@ -1,4 +1,4 @@
-"""A rank's arrays must be on its GPU. Their places and sizes may change, and ranks may differ in free memory."""
+"""A rank's arrays must be on its GPU. Their places and sizes may change, and so may what is free there."""
 
 import sys
 
