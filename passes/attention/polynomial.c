@@ -287,12 +287,13 @@ static tx_expr add_up(const polynomial_builder *f, summands sum, tx_map *tables)
   return total;
 }
 
-// A coefficient of zero stands for a condition of the query. One of the whole program, as of an `if`, is
-// cheap to test for each pair, and its untaken branch may have NaN for scores.
+// A coefficient of zero stands for a condition of a softmax's query. One of the whole program, as of an `if`,
+// is cheap to test for each pair, and its untaken branch may have NaN for scores. With no softmax, what is
+// taken for a query may be another product's masked key, and so NaN too.
 static tx_expr tested_conjuncts(const polynomial_builder *f, tx_expr condition) {
   tx_exprs conjuncts = tx_conjuncts(f->graph, condition);
   TX_EACH (conjunct, conjuncts)
-    if ((*conjunct)->indices && !varies(f, *conjunct))
+    if (f->weight.weight && (*conjunct)->indices && !varies(f, *conjunct))
       condition = tx_other_conjuncts(f->graph, condition, *conjunct);
   return condition;
 }
@@ -309,7 +310,8 @@ static tx_expr put_together(const polynomial_builder *f, polynomial terms, tx_ma
     tx_factors own = term->varying;
     TX_EACH (factor, common)
       tx_cancel_factor(graph, &own, *factor);
-    tx_expr known = tx_all_conjuncts(graph, condition, fixed_conjuncts(f, term->condition));
+    tx_expr known = f->weight.weight ? tx_all_conjuncts(graph, condition, fixed_conjuncts(f, term->condition))
+                                     : condition;
     add_summand(f, &sum,
                 (summand){tx_other_conjuncts(graph, term->condition, known),
                           tx_apply_factors(graph, NULL, own), coefficient_of(f, *term)});

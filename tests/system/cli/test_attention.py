@@ -160,3 +160,16 @@ def test_schedules_agree_where_only_the_weights_are_narrow(sim):
     (kernel,) = sim.json(source, "--tune", "off", "--schedules")["kernels"]
     assert len(kernel["trials"]) > 1
     assert {trial["verdict"] for trial in kernel["trials"]} == {"timed"}
+
+
+def test_a_projection_of_masked_keys_may_be_nan_where_it_is_taken_for_scores(sim):
+    """The gradient by `q` is `ds @ (memory @ w)`, which has the form of an attention with no softmax."""
+    source = """input q, known: bf16[130, 32]; input w: bf16[32, 32]; input length: i32
+    memory[j, d] = bf16(where(j < length, known[j, d], nan))
+    k = memory @ (w / 6)
+    s[i, j] = where(j < length, sum[d](q[i, d] * k[j, d]) / 6, -inf)
+    output dq = grad(sum[i, e]((softmax(s) @ memory)[i, e] ** 2), q)"""
+    env = {"TX_THRESHOLD_DIVISOR": "4096"}
+    report = sim.json(source, "-i", "length=90", "--tune", "off", "--check", "-o", "dq=dq.npy", env=env)
+    assert report["kernels"][-1]["kind"] == "attention_backward"
+    assert np.isfinite(np.load("dq.npy").view(bfloat16).astype(np.float32)).all()
