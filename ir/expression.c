@@ -229,7 +229,8 @@ tx_expr tx_load(tx_graph *graph, tx_stage *stage, tx_expr offset, tx_expr wanted
   struct tx_node node = over(TX_OP_LOAD, tx_compute_type(stage->type),
                              (tx_expr[]){offset, wanted, tx_integer(graph, width), limit}, 4);
   node.stage = stage;
-  return tx_equals(wanted, 0) ? tx_zero(graph, stage->type) : intern(graph, node);
+  return tx_equals(wanted, 0) || tx_stage_elements(stage) == 0 ? tx_zero(graph, stage->type)
+                                                               : intern(graph, node);
 }
 
 tx_expr tx_element(tx_graph *graph, tx_expr load, tx_expr position) {
