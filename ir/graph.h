@@ -135,6 +135,7 @@ struct tx_stage {
   bool never_collides;     // an update whose writes are distinct, though its subscripts do not show it
   bool runs_alone;         // fusion would delay it (passes/graph/early_gather.c)
   bool must_store;         // a map that is never inlined, whatever the cost model says
+  bool is_replica;         // other ranks compute it too, and should get the same bits
   bool mostly_holds;       // a scalar bool that it does not pay to skip kernels by (passes/loop/unroll.c)
   tx_expr unsplit_rows;    // all the rows, in the partial sums of passes/graph/split_reduction.c
   tx_expr unsplit_columns; // and all the columns, if it is those that are split

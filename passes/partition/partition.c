@@ -221,6 +221,7 @@ static tx_stage *cut_stage(partitioner *p, const tx_stage *stage) {
     own->operand =
         cut->dimension == TX_WHOLE ? whole_of(p, stage->operand) : p->forms[stage->operand->id].own;
   tx_put_stage(p->graph, own);
+  own->is_replica |= cut->index == TX_WHOLE && cut->dimension == TX_WHOLE;
   own->unrounded |= cut->is_passed_on && tx_is_narrow_float(own->type);
   if (!cut->is_partial || cut->is_passed_on)
     return own;

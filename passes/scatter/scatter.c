@@ -274,9 +274,10 @@ static bool has_key_from_data(const tx_row_writes *writes) {
 static bool can_order(const scatter *s) {
   double writes = tx_most_points(s->update, ~s->writes.along),
          width = tx_most_points(s->update, s->writes.along);
-  return has_key_from_data(&s->writes) && (width >= NARROWEST_ROW || writes <= FEW_WRITES) &&
-         writes * width > 0 && tx_stage_elements(s->update) > 0 && s->along.count < TX_MAX_RANK &&
-         writes <= 1 << 30 && tx_count_rows(s->graph, &s->writes)->range.high <= INT32_MAX;
+  return has_key_from_data(&s->writes) &&
+         (width >= NARROWEST_ROW || writes <= FEW_WRITES || s->update->is_replica) && writes * width > 0 &&
+         tx_stage_elements(s->update) > 0 && s->along.count < TX_MAX_RANK && writes <= 1 << 30 &&
+         tx_count_rows(s->graph, &s->writes)->range.high <= INT32_MAX;
 }
 
 static bool pays_to_sort(const scatter *s) {

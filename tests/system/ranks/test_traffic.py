@@ -127,3 +127,10 @@ def test_with_one_rank_marks_change_nothing(sim, request, model, stage):
     text = path.read_text()
     assert "shard(" in text and "shard(" not in unmarked(text)
     assert emitted(text) == emitted(unmarked(text))
+
+
+def test_a_scatter_that_every_rank_makes_whole_is_added_in_order(sim):
+    source = """mesh data; input ids: i32[1000000]; input x: f32[1000000]
+    y[k < 100000] = 0.0; y[ids[i]] += x[i]; output y"""
+    assert ": scatter" in sim.run(source, "--emit", "plan").stdout
+    assert ": scatter" not in plan_of(sim, source)
