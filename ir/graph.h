@@ -136,6 +136,8 @@ struct tx_stage {
   bool runs_alone;      // fusion would delay it (passes/graph/early_gather.c)
   bool must_store;      // a map that is never inlined, whatever the cost model says
   bool mostly_holds;    // a scalar bool that it does not pay to skip kernels by (passes/loop/unroll.c)
+  bool is_direct;       // a convolution that is ready for the `direct` template (passes/conv/direct.c)
+  double guarded_share; // 0, or the share of a sum's terms for which its guard holds (see tx_guard_of)
   tx_expr unsplit_rows; // all the rows, in the partial sums of passes/graph/split_reduction.c
   int precision_parts; // of each operand, in a sum that is ready for the tensor cores (passes/gemm/prepare.c)
 };
@@ -266,6 +268,16 @@ static inline bool tx_is_in_graph(const tx_graph *graph, const tx_stage *stage) 
 }
 // Where a stage is in a list, or -1.
 int tx_find_stage(tx_stages list, const tx_stage *stage);
+
+// A guarded sum has the body `where(guard, term, 0)`, and its kernel skips the terms that fail. Each conjunct
+// of the guard depends only on phases (passes/conv/phases.h), or bounds one summed index by them from above.
+static inline tx_expr tx_guard_of(const tx_stage *sum) {
+  return sum->guarded_share && sum->body->op == TX_OP_SELECT ? sum->body->operands[0] : NULL;
+}
+static inline double tx_live_share(const tx_stage *sum) { return tx_guard_of(sum) ? sum->guarded_share : 1; }
+static inline tx_expr tx_guarded_term(const tx_stage *sum) {
+  return tx_guard_of(sum) ? sum->body->operands[1] : sum->body;
+}
 
 // Whether each of its elements depends on others along its `axis`.
 static inline bool tx_has_lines(const tx_stage *stage) {

@@ -19,6 +19,7 @@ void tx_limit_arguments(tx_graph *graph);
 void tx_fuse_attention(tx_graph *graph, const tx_variant *variant);
 void tx_unroll_all_pairs(tx_graph *graph);
 void tx_group_rows(tx_graph *graph, const tx_variant *variant);
+void tx_prepare_convolutions(tx_graph *graph, const tx_variant *variant);
 void tx_prepare_products(tx_graph *graph, const tx_variant *variant);
 void tx_unroll_windows(tx_graph *graph);
 void tx_regroup(tx_graph *graph);

@@ -27,6 +27,7 @@ static const struct {
     // A product that this unrolls needs no tensor core.
     {"unroll all pairs", .run = tx_unroll_all_pairs},
     {"group rows", .run_for = tx_group_rows},
+    {"prepare convolutions", .run_for = tx_prepare_convolutions},
     // Each operand still has its own type here.
     {"prepare products", .run_for = tx_prepare_products},
     {"unroll windows", .run = tx_unroll_windows},

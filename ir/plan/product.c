@@ -88,10 +88,14 @@ static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_exp
          outer_stride == inner_stride * tx_extent(inner)->value.integer;
 }
 
-// Whether the groups, or the length of a ragged sum, depend on an index.
+static bool is_guarded(tx_graph *graph, const tx_product_form *form, tx_expr index) {
+  return form->guard && tx_mentions(graph, form->guard, index);
+}
+
+// Whether the groups, the length of a ragged sum or the guard depend on an index.
 static bool is_irregular(tx_graph *graph, const tx_product_form *form, tx_expr index) {
   return (form->groups.row && tx_mentions(graph, form->groups.row, index)) ||
-         (form->length && tx_mentions(graph, form->length, index));
+         (form->length && tx_mentions(graph, form->length, index)) || is_guarded(graph, form, index);
 }
 
 // As an access is linear in the indices of one axis, the innermost can stand for them all.
@@ -115,6 +119,7 @@ static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2],
   }
   form->groups.row = tx_substitute(graph, form->groups.row, sum->domain, stand_ins, sum->depth);
   form->length = tx_substitute(graph, form->length, sum->domain, stand_ins, sum->depth);
+  form->guard = tx_substitute(graph, form->guard, sum->domain, stand_ins, sum->depth);
   for (access *side = sides; side < sides + 2; side++) {
     side->offset = tx_substitute(graph, side->offset, sum->domain, stand_ins, sum->depth);
     for (int k = 0; k < side->padded_count; k++)
@@ -270,7 +275,7 @@ static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, c
 static bool is_own_axis(tx_graph *graph, const tx_product_form *form, int axis, const access *own,
                         const access *other) {
   tx_expr index = form->axes[axis];
-  return uses(graph, own, index) && !uses(graph, other, index) &&
+  return uses(graph, own, index) && !uses(graph, other, index) && !is_guarded(graph, form, index) &&
          !(form->length && tx_mentions(graph, form->length, index));
 }
 
@@ -320,7 +325,7 @@ static tx_expr take_groups(tx_graph *graph, tx_expr read, tx_row_groups *groups)
 static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int parts,
                       tx_product_form *form) {
   access sides[2];
-  *form = (tx_product_form){.length = sum->length};
+  *form = (tx_product_form){.length = sum->length, .guard = tx_guard_of(sum)};
   tx_expr in_group = take_groups(graph, b[0], &form->groups);
   if (!split_read(graph, a[0], NULL, &sides[0]) ||
       !split_read(graph, in_group, form->groups.index, &sides[1]) || (form->groups.index && form->length))
@@ -328,7 +333,8 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, co
   sides[0].may_gather = sides[1].may_gather = true;
   merge_indices(graph, sum, sides, form);
   for (form->depth = form->count - 1; form->depth >= form->outputs; form->depth--) {
-    if (!find_column(graph, sides, form) || !find_rows(graph, sides, form))
+    if (is_guarded(graph, form, form->axes[form->depth]) || !find_column(graph, sides, form) ||
+        !find_rows(graph, sides, form))
       continue;
     for (int part = 0; part < parts; part++) {
       form->a.parts[part] = a[part]->stage;

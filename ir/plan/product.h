@@ -46,6 +46,7 @@ typedef struct {
   tx_view a, b;
   tx_row_groups groups;
   tx_expr length; // of a ragged K axis, for each batch; otherwise NULL
+  tx_expr guard;  // of the sum (see tx_guard_of), over axes that are not tiled; or NULL
 } tx_product_form;
 
 // Finds the form of a stage that the passes have prepared, whose body multiplies two reads,

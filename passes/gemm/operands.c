@@ -117,7 +117,7 @@ static void sort_factors(tx_graph *graph, const tx_stage *sum, tx_expr term, tx_
 
 // The terms may have a name of their own.
 static tx_expr term_of(tx_graph *graph, const tx_stage *sum) {
-  tx_expr term = tx_is_float(sum->type) ? sum->body : unwidened(sum->body);
+  tx_expr term = tx_is_float(sum->type) ? tx_guarded_term(sum) : unwidened(tx_guarded_term(sum));
   return tx_reads_map(graph, term) ? tx_expand_read(graph, term) : term;
 }
 
@@ -162,7 +162,8 @@ tx_stage *tx_split_groups(tx_graph *graph, const tx_stage *sum, tx_expr *subscri
   subscripts[at] = quotient;
   subscripts[at + 1] = tx_remainder(graph, index, size);
   tx_expr whole = tx_add(graph, tx_times(graph, indices[at], size), indices[at + 1]);
-  return tx_placed_like(tx_stage_reduce(graph, sum->type, sum->combine, indices, sum->rank + 1,
-                                        sum->depth + 1, tx_substitute(graph, sum->body, &index, &whole, 1)),
-                        sum);
+  tx_stage *split = tx_stage_reduce(graph, sum->type, sum->combine, indices, sum->rank + 1, sum->depth + 1,
+                                    tx_substitute(graph, sum->body, &index, &whole, 1));
+  split->guarded_share = sum->guarded_share;
+  return tx_placed_like(split, sum);
 }

@@ -38,6 +38,7 @@ typedef struct {
   tx_gemm_operands factors;
   tx_dtype type;
   int parts;
+  double time; // of the cheapest product, with its repacking
 } preparer;
 
 typedef struct {
@@ -240,21 +241,26 @@ static tx_expr product_of(const preparer *preparer, const operand *a, const oper
   return total;
 }
 
+static tx_expr under_guard(const preparer *preparer, tx_expr term) {
+  tx_expr guard = tx_guard_of(preparer->sum);
+  return guard ? tx_select(preparer->graph, guard, term, tx_zero(preparer->graph, term->type)) : term;
+}
+
 // NULL if no layouts serve. Those that are not chosen are left to be pruned.
-static tx_expr cheapest_product(const preparer *preparer) {
+static tx_expr cheapest_product(preparer *preparer) {
   const tx_stage *sum = preparer->sum;
   tx_stage trial = *sum;
   tx_expr cheapest = NULL;
   operand operands[2][LAYOUTS] = {0};
   for (int side = 0; side < 2; side++)
     lay_out(preparer, &preparer->factors.sides[side], operands[side]);
-  double best = INFINITY, work = tx_stage_points(sum) * tx_type_bytes(preparer->type);
+  double best = INFINITY, work = tx_stage_points(sum) * tx_live_share(sum) * tx_type_bytes(preparer->type);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
       tx_product_form form;
       if (!a->reads[0] || !b->reads[0] || a->time + b->time >= best)
         continue;
-      trial.body = product_of(preparer, a, b);
+      trial.body = under_guard(preparer, product_of(preparer, a, b));
       trial.precision_parts = preparer->parts;
       double time =
           tx_form_of_product(preparer->graph, &trial, &form)
@@ -267,6 +273,7 @@ static tx_expr cheapest_product(const preparer *preparer) {
         cheapest = trial.body;
       }
     }
+  preparer->time = best;
   return cheapest;
 }
 
@@ -283,11 +290,20 @@ bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_
   return suits;
 }
 
+double tx_time_on_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum) {
+  int recomputed = graph->recomputed.count;
+  preparer trial = {graph, variant, .paddable = &(tx_map){0}, .copies = &(tx_map){0}};
+  bool suits = tx_tensor_core_of(&variant->target) && recognise(&trial, sum) && cheapest_product(&trial);
+  graph->recomputed.count = recomputed;
+  return suits ? trial.time : INFINITY;
+}
+
 // With a scale or with groups, the product is a stage of its own, and the sum becomes a map of that.
 static void prepare(preparer *preparer, tx_stage *sum) {
   tx_graph *graph = preparer->graph;
   tx_expr grouped[TX_MAX_DOMAIN];
-  if (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped)))
+  if (sum->is_direct ||
+      (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped))))
     return;
   const tx_stage *model = preparer->sum;
   tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;
@@ -300,6 +316,7 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   }
   tx_stage *product = tx_sum_beside(graph, model, body);
   product->precision_parts = preparer->parts;
+  product->guarded_share = model->guarded_share;
   tx_expr value = tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;
   if (sum->length) // with no terms, even an infinite scale gives 0

@@ -9,12 +9,13 @@ typedef struct {
   tx_expr indices[TX_MAX_DOMAIN], subscripts[TX_MAX_DOMAIN]; // of the image, and in the sum
 } image;
 
-// Puts one index for `solved + other`, if the value then no longer needs the index within `other`.
-static bool try_combination(image *image, tx_term solved, tx_term other) {
+// Puts one index for `solved + other + phase`, if the value then no longer needs the index within `other`.
+static bool try_combination(image *image, tx_term solved, tx_term other, tx_expr phase) {
   tx_graph *graph = image->graph;
-  if (other.factor % solved.factor != 0)
+  if (other.factor % solved.factor != 0 || !tx_is_multiple(phase, solved.factor))
     return false;
-  tx_expr shift = tx_times(graph, other.atom, other.factor / solved.factor),
+  tx_expr shift = tx_add(graph, tx_times(graph, other.atom, other.factor / solved.factor),
+                         tx_binary(graph, TX_OP_FLOOR_DIVIDE, phase, tx_integer(graph, solved.factor))),
           place = tx_add(graph, solved.atom, shift);
   if (place->contents & TX_HAS_SIZE)
     return false;
@@ -33,16 +34,30 @@ static bool is_index_of(const tx_stage *sum, tx_expr atom, bool summed) {
   return atom->op == TX_OP_INDEX && atom->number < sum->depth && (atom->number >= sum->rank) == summed;
 }
 
+// Takes out the shift that a transposed convolution's phase gives its window (passes/conv/phases.h).
+static tx_expr take_phase(tx_graph *graph, const tx_stage *sum, tx_affine *terms) {
+  for (int k = 0; terms->count == 3 && k < terms->count; k++) {
+    tx_term term = terms->terms[k];
+    if (term.atom->op != TX_OP_FLOOR_DIVIDE || term.atom->contents & TX_HAS_DATA ||
+        tx_varies_by_term(sum, term.atom) || term.factor != 1)
+      continue;
+    terms->terms[k] = terms->terms[--terms->count];
+    return term.atom;
+  }
+  return tx_integer(graph, 0);
+}
+
 static bool combine_a_pair(image *image, const tx_stage *sum) {
   tx_exprs nodes = tx_nodes(image->graph, &image->value, 1);
   TX_EACH (node, nodes) {
     if ((*node)->type != TX_I64 || (*node)->op != TX_OP_ADD)
       continue;
     tx_affine terms = tx_affine_of(*node);
+    tx_expr phase = take_phase(image->graph, sum, &terms);
     for (int first = 0; terms.count == 2 && first < 2; first++) {
       tx_term output = terms.terms[first], tap = terms.terms[1 - first];
       if (is_index_of(sum, output.atom, false) && is_index_of(sum, tap.atom, true) &&
-          (try_combination(image, output, tap) || try_combination(image, tap, output)))
+          (try_combination(image, output, tap, phase) || try_combination(image, tap, output, phase)))
         return true;
     }
   }

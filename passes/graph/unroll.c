@@ -24,10 +24,10 @@ static const unroll_limit ALL_PAIRS = {.terms = 64, .nodes = 1024};
 // pooling with channels first. In a map a thread takes neighbouring outputs, whose windows share their loads.
 static const unroll_limit WINDOW = {.terms = 49, .nodes = 2048};
 
-// False if it is beyond the limit, finds a position or is segmented.
+// False if it is beyond the limit, finds a position, is segmented or has a template of its own.
 static bool unroll(tx_graph *graph, tx_stage *reduction, unroll_limit limit) {
   tx_expr terms = tx_count_terms(graph, reduction);
-  if (tx_finds_position(reduction->combine) || reduction->length || !tx_is_constant(terms) ||
+  if (tx_finds_position(reduction->combine) || reduction->length || reduction->is_direct || !tx_is_constant(terms) ||
       terms->value.integer > limit.terms ||
       terms->value.integer * tx_stage_nodes(graph, reduction).count > limit.nodes)
     return false;

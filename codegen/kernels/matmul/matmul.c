@@ -1,4 +1,6 @@
 #include "codegen/kernels/matmul/matmul.h"
+#include "ir/affine.h"
+#include "ir/analysis/logic.h"
 
 // The tile scheduler walks down a group of this many rows before it moves right, so that the tiles in work
 // together share operands in the L2 cache.
@@ -104,8 +106,49 @@ tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number)
   return work;
 }
 
+tx_work_tile tx_decode_batch(const tx_matmul_writer *writer, tx_expr number) {
+  tx_graph *graph = writer->emitter->graph;
+  tx_work_tile work = {0};
+  tx_expr tiles = tx_binary(graph, TX_OP_MAX, count_tiles_of_a_batch(writer), tx_integer(graph, 1)),
+          batch = tx_binary(graph, TX_OP_FLOOR_DIVIDE, number, tiles);
+  tx_take_batch(&writer->tiling, "batch", &batch, &work);
+  return work;
+}
+
+// How many values of a summed index pass a test that bounds it from above.
+static tx_expr count_passing(tx_graph *graph, tx_expr test, tx_expr index) {
+  tx_expr room = tx_subtract(graph, test->operands[1], test->operands[0]);
+  int64_t step = -tx_stride_along(graph, room, index);
+  room = tx_binary(graph, TX_OP_MAX, tx_add(graph, room, tx_times(graph, index, step)), tx_integer(graph, 0));
+  return tx_min(graph, tx_quotient_up(graph, room, step), tx_extent(index));
+}
+
+// Gives a work tile's steps, which under a guard may be none, and fills in how many it has along each K axis.
+static tx_expr count_steps(const tx_tiling *tiling, const tx_work_tile *work, tx_expr *counts) {
+  tx_graph *graph = tiling->emitter->graph;
+  const tx_product_form *form = tiling->form;
+  tx_expr has_any = tx_boolean(graph, true);
+  for (int axis = form->outputs; axis < form->count; axis++)
+    counts[axis] = tiling->counts[axis];
+  tx_exprs tests = form->guard ? tx_conjuncts(graph, form->guard) : (tx_exprs){0};
+  TX_EACH (test, tests) {
+    int axis = form->outputs;
+    while (axis < form->count && !tx_mentions(graph, *test, form->axes[axis]))
+      axis++;
+    if (axis < form->count)
+      counts[axis] = tx_at_point(tiling, count_passing(graph, *test, form->axes[axis]), work->origin);
+    else
+      has_any = tx_and(graph, has_any, tx_at_point(tiling, *test, work->origin));
+  }
+  return tx_select(graph, has_any, tx_product(graph, counts + form->outputs, form->count - form->outputs),
+                   tx_integer(graph, 0));
+}
+
 tx_expr tx_count_k_tiles(const tx_matmul_writer *writer, const tx_work_tile *work) {
   tx_graph *graph = writer->emitter->graph;
+  tx_expr counts[TX_MAX_DOMAIN];
+  if (writer->tiling.form->guard)
+    return tx_binary(graph, TX_OP_MAX, count_steps(&writer->tiling, work, counts), tx_integer(graph, 1));
   if (!work->depth_end)
     return writer->k_tiles;
   int64_t depth = (int64_t)tx_tile_depth(writer->tiling.form) * writer->params->tile.splits;
@@ -116,9 +159,15 @@ void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_ex
   tx_graph *graph = writer->emitter->graph;
   const tx_product_form *form = writer->tiling.form;
   step = tx_add(graph, step, tx_multiply(graph, work->split, tx_count_k_tiles(writer, work)));
-  tx_unflatten(graph, step, writer->tiling.counts + form->outputs, form->count - form->outputs,
-               work->origin + form->outputs);
-  work->origin[form->depth] = tx_times(graph, work->origin[form->depth], tx_tile_depth(form));
+  tx_expr counts[TX_MAX_DOMAIN], steps = count_steps(&writer->tiling, work, counts),
+                                 *tile = &work->origin[form->depth];
+  for (int axis = form->outputs; form->guard && axis < form->count; axis++)
+    counts[axis] = tx_binary(graph, TX_OP_MAX, counts[axis], tx_integer(graph, 1));
+  tx_unflatten(graph, step, counts + form->outputs, form->count - form->outputs, work->origin + form->outputs);
+  // Only along the tiled axis are both operands sure to end.
+  if (form->guard || (writer->params->tile.splits > 1 && form->depth != form->outputs))
+    *tile = tx_select(graph, tx_below(graph, step, steps), *tile, counts[form->depth]);
+  *tile = tx_times(graph, *tile, tx_tile_depth(form));
 }
 
 static int count_row_blocks(const tx_matmul_writer *writer) {

@@ -24,7 +24,7 @@ typedef struct {
   TX_VECTOR(tx_matmul_source) sources;
   tx_expr row_tiles;  // of a batch; with groups, the most that there can be
   tx_expr work_tiles; // for all clusters together; likewise, until tx_count_work_tiles
-  tx_expr k_tiles;    // in each, unless the sum is ragged
+  tx_expr k_tiles;    // in each, unless the sum is ragged or guarded
 
   // What the code so far has declared.
   const char *mainloop;
@@ -36,9 +36,11 @@ typedef struct {
 void tx_count_work_tiles(tx_matmul_writer *writer);
 // Declares the place of a work tile in the output.
 tx_work_tile tx_decode_work_tile(const tx_matmul_writer *writer, tx_expr number);
+// Only its batch, where K is not split.
+tx_work_tile tx_decode_batch(const tx_matmul_writer *writer, tx_expr number);
 // Its steps, of which it has at least one.
 tx_expr tx_count_k_tiles(const tx_matmul_writer *writer, const tx_work_tile *work);
-// Moves its origin to one of its tiles of K. Beyond the end of a split sum, the operands are zeros.
+// Moves its origin to one of its tiles of K. Beyond the end of the sum, the operands are zeros.
 void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_expr step);
 
 // Opens the Config, with what every main loop needs.

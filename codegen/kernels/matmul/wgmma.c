@@ -134,6 +134,14 @@ static void consume_overlapped(tx_matmul_writer *writer, tx_expr warp) {
   tx_close(writer->emitter);
 }
 
+// In ping-pong a consumer lets the other's stages pass, which under a guard are not as many as its own.
+static tx_expr count_steps_of(const tx_matmul_writer *writer, tx_expr number) {
+  if (!writer->tiling.form->guard || writer->params->mode != TX_PING_PONG)
+    return NULL;
+  tx_work_tile work = tx_decode_batch(writer, number);
+  return tx_count_k_tiles(writer, &work);
+}
+
 static void consume(tx_matmul_writer *writer, tx_expr warp) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
@@ -143,10 +151,12 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   tx_epilogue_writer epilogue = is_narrow
                                     ? (tx_epilogue_writer){0}
                                     : tx_begin_epilogues(&writer->tiling, &writer->matmul->epilogue, warp);
-  TX_LINE(emitter, "%s.start(%s);", writer->mainloop, tx_text(emitter, writer->k_tiles));
+  tx_expr first_steps = count_steps_of(writer, tx_quotient(graph, emitter->block, writer->params->cluster));
+  TX_LINE(emitter, "%s.start(%s);", writer->mainloop,
+          tx_text(emitter, first_steps ? first_steps : writer->k_tiles));
   tx_count_work_tiles(writer);
-  tx_work_tile work =
-      tx_decode_work_tile(writer, open_work_tiles(writer, tx_quotient(graph, warp, members), turns));
+  tx_expr number = open_work_tiles(writer, tx_quotient(graph, warp, members), turns);
+  tx_work_tile work = tx_decode_work_tile(writer, number);
   if (work.row_end && turns == 1)
     skip_empty_half(writer, &work);
   tx_declare_accumulators(writer, "");
@@ -155,6 +165,10 @@ static void consume(tx_matmul_writer *writer, tx_expr warp) {
   else
     tx_request_first_loads(&epilogue, &work, &writer->accumulators);
   emit_mainloop(writer, tx_count_k_tiles(writer, &work));
+  tx_expr next_steps = count_steps_of(writer, tx_plus(graph, number, most_clusters(writer)));
+  if (next_steps)
+    TX_LINE(emitter, "%s.pipeline.count += %s;", writer->mainloop,
+            tx_text(emitter, tx_subtract(graph, next_steps, tx_count_k_tiles(writer, &work))));
   tx_merge_and_store(writer, is_narrow ? NULL : &epilogue, work);
   tx_close(emitter);
   if (!is_narrow)

@@ -23,7 +23,8 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
          has_same_dimensions(&first->a, &other->a) && first->column == other->column &&
          first->depth == other->depth && first->b.transposed == other->b.transposed &&
          first->b.gathered == other->b.gathered && first->groups.starts == other->groups.starts &&
-         first->groups.row == other->groups.row && first->length == other->length;
+         first->groups.row == other->groups.row && first->length == other->length &&
+         first->guard == other->guard;
 }
 
 // A warp can sum 16 rows down each column if the product's rows and columns are those of the split reduction.
@@ -81,10 +82,10 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
              : NULL;
 }
 
-// Of one sum. Those of a ragged one are a guess.
+// Of one sum, on average. Those of a ragged one are a guess.
 static double count_terms(const tx_access_analysis *analysis) {
-  double mean = analysis->kernel->reductions.items[0].stage->mean_length;
-  return mean ? mean : (double)analysis->columns;
+  const tx_stage *sum = analysis->kernel->reductions.items[0].stage;
+  return sum->mean_length ? sum->mean_length : (double)analysis->columns * tx_live_share(sum);
 }
 
 // Multiply-adds on the tensor cores, each times the bytes of an operand.
@@ -109,6 +110,7 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
   for (int axis = form->outputs; axis < form->count; axis++)
     matmul->k_tiles *=
         (double)tx_divide_up(tx_axis_size(form, axis), axis == form->depth ? tx_tile_depth(form) : 1);
+  matmul->k_tiles *= tx_live_share(kernel->reductions.items[0].stage);
   if (form->length)
     matmul->k_tiles = ceil(count_terms(analysis) / tx_tile_depth(form));
   TX_EACH (store, kernel->stores)
@@ -212,7 +214,7 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   tile->rolls_epilogue = tx_should_roll(&matmul->epilogue, params.mode == TX_PING_PONG);
   double tiles = tx_count_batches(form) * (double)(tx_divide_up(row_tiles, params.cluster) * params.cluster) *
                  (double)tx_divide_up(tx_axis_size(form, form->column), tile->columns);
-  double most = may_split && form->count == form->outputs + 1
+  double most = may_split && !form->guard
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
                     : 1;
   tile->splits = 1;

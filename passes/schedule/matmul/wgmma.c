@@ -143,7 +143,7 @@ static bool suits_overlap(const tx_access_analysis *analysis, const tx_product_f
                                             analysis->variant->target.multiprocessors;
   return has_whole_strips && has_next_tile && analysis->kernel->reductions.count <= 2 &&
          tx_is_half(tx_operand_type(form)) && !tx_accumulates_in_two_levels(form) && !form->groups.index &&
-         !form->length;
+         !form->length && !form->guard;
 }
 
 static bool overlap_wins(const tx_access_analysis *analysis) {

@@ -1,0 +1,250 @@
+// direct: a thread sums a tile of a convolution's outputs in its registers. A round is written out term by
+// term, and equal expressions are one, so what its multiply-adds share is loaded once.
+#include "passes/schedule/direct/direct.h"
+#include "codegen/fragment.h"
+#include "ir/affine.h"
+#include "ir/analysis/logic.h"
+#include "passes/plan/kernel.h"
+
+typedef struct {
+  tx_emitter *emitter;
+  const tx_direct_params *params;
+  const tx_stage *sum;
+  int outputs, terms;            // of a tile, and of each in a round
+  tx_expr origin[TX_MAX_DOMAIN]; // of the tile, and of the round
+  tx_expr own[TX_MAX_RANK];      // where the outputs start that no earlier tile has
+  const char *accumulators;
+} direct_writer;
+
+// Moves the origin along some indices to a position in their box.
+static void locate(const direct_writer *writer, int first, int end, tx_expr position, tx_expr *point) {
+  tx_graph *graph = writer->emitter->graph;
+  for (int k = end - 1; k >= first; k--) {
+    point[k] = tx_add(graph, writer->origin[k], tx_remainder(graph, position, writer->params->sizes[k]));
+    position = tx_quotient(graph, position, writer->params->sizes[k]);
+  }
+}
+
+// ---- The tile
+
+static tx_expr count_tiles(const direct_writer *writer, int index) {
+  return tx_quotient_up(writer->emitter->graph, tx_extent(writer->sum->domain[index]),
+                        writer->params->sizes[index]);
+}
+
+// A last tile that would reach beyond the extent is moved back, so that no load needs a test for that.
+static void place_side(direct_writer *writer, int index, tx_expr tile) {
+  tx_graph *graph = writer->emitter->graph;
+  int64_t size = writer->params->sizes[index], extent = tx_extent(writer->sum->domain[index])->range.high,
+          unit = tx_common_divisor(size, extent);
+  writer->origin[index] = writer->own[index] = tx_times(graph, tile, size);
+  if (unit == size)
+    return;
+  tx_expr units = tx_min(graph, tx_times(graph, tile, size / unit), tx_integer(graph, (extent - size) / unit));
+  writer->origin[index] = tx_times(graph, tx_define_index(writer->emitter, "first", units), unit);
+}
+
+static void open_tile(direct_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  tx_graph *graph = emitter->graph;
+  int order[TX_MAX_RANK], rank = writer->sum->rank;
+  tx_expr counts[TX_MAX_RANK];
+  tx_order_direct_tiles(writer->sum, order);
+  for (int k = 0; k < rank; k++)
+    counts[k] = count_tiles(writer, k);
+  tx_expr tiles = tx_product(graph, counts, rank);
+  tx_set_blocks(emitter, tx_quotient_up(graph, tiles, writer->params->threads));
+  tx_expr rest = tx_define_index(
+      emitter, "tile", tx_add(graph, tx_times(graph, emitter->block, writer->params->threads), emitter->thread));
+  tx_open_if(emitter, tx_below(graph, rest, tiles));
+  for (const int *index = order; index < order + rank; index++) {
+    tx_expr count = tx_binary(graph, TX_OP_MAX, counts[*index], tx_integer(graph, 1));
+    place_side(writer, *index, tx_define_index(emitter, "along", tx_binary(graph, TX_OP_MODULO, rest, count)));
+    rest = tx_binary(graph, TX_OP_FLOOR_DIVIDE, rest, count);
+  }
+}
+
+// ---- Loads of a round that make up an aligned vector become that
+
+typedef struct {
+  tx_graph *graph;
+  tx_map loads; // a set
+} vectorizer;
+
+static bool loads_all(const vectorizer *vectorizer, tx_expr load, tx_expr first, int width) {
+  tx_graph *graph = vectorizer->graph;
+  for (int k = 0; k < width; k++)
+    if (!tx_map_get(&vectorizer->loads,
+                    tx_load(graph, load->stage, tx_plus(graph, first, k), load->operands[1], 1, load->operands[3])))
+      return false;
+  return true;
+}
+
+static tx_expr from_vector(void *state, tx_expr original, tx_expr node) {
+  const vectorizer *vectorizer = state;
+  tx_graph *graph = vectorizer->graph;
+  if (original->op != TX_OP_LOAD || node != original)
+    return node;
+  int64_t constant = tx_affine_of(node->operands[0]).constant;
+  int bytes = tx_type_bytes(node->stage->type);
+  for (int width = TX_VECTOR_BYTES / bytes; width > 1 && width * bytes >= 4; width /= 2) {
+    int64_t lane = constant & (width - 1);
+    tx_expr first = tx_plus(graph, node->operands[0], -lane);
+    if (tx_is_multiple(first, width) && loads_all(vectorizer, node, first, width))
+      return tx_element(graph, tx_load(graph, node->stage, first, node->operands[1], width, node->operands[3]),
+                        tx_integer(graph, lane));
+  }
+  return node;
+}
+
+static void vectorize(tx_graph *graph, tx_expr *values, int count) {
+  vectorizer vectorizer = {.graph = graph};
+  tx_exprs nodes = tx_nodes(graph, values, count);
+  TX_EACH (node, nodes)
+    if ((*node)->op == TX_OP_LOAD)
+      tx_map_put(graph->context, &vectorizer.loads, *node, *node);
+  tx_rewrite(graph, values, count, from_vector, &vectorizer);
+}
+
+// ---- A round
+
+typedef struct {
+  tx_graph *graph;
+  tx_expr point[TX_MAX_DOMAIN];
+} term_placer;
+
+static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
+  const term_placer *placer = state;
+  return original->op == TX_OP_INDEX ? placer->point[original->number]
+                                     : tx_read_as_load(placer->graph, original, node);
+}
+
+// An accumulator with one more term. The `guard` is the part of the sum's that the round has not passed.
+static tx_expr add_term(const direct_writer *writer, tx_expr guard, int output, int term, tx_expr total) {
+  tx_graph *graph = writer->emitter->graph;
+  const tx_stage *sum = writer->sum;
+  term_placer placer = {.graph = graph};
+  locate(writer, 0, sum->rank, tx_integer(graph, output), placer.point);
+  locate(writer, sum->rank, sum->depth, tx_integer(graph, term), placer.point);
+  tx_expr placed[] = {guard, tx_guarded_term(sum)};
+  tx_rewrite(graph, placed, 2, place_node, &placer);
+  tx_expr more = placed[1]->op == TX_OP_MULTIPLY
+                     ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){placed[1]->operands[0], placed[1]->operands[1], total})
+                     : tx_add(graph, total, placed[1]);
+  return tx_select(graph, placed[0], more, total);
+}
+
+static void emit_round(const direct_writer *writer, tx_expr guard) {
+  tx_emitter *emitter = writer->emitter;
+  int outputs = writer->outputs, count = outputs * writer->terms;
+  tx_expr *totals = TX_NEW_ARRAY(emitter->context, tx_expr, outputs),
+          *values = TX_NEW_ARRAY(emitter->context, tx_expr, count);
+  for (int k = 0; k < outputs; k++)
+    totals[k] = tx_named_value(emitter, writer->sum->body->type,
+                               tx_format(emitter->context, "%s[%d]", writer->accumulators, k));
+  for (int k = 0; k < count; k++)
+    values[k] = add_term(writer, guard, k % outputs, k / outputs, totals[k % outputs]);
+  if (!emitter->plan->variant.unaligned)
+    vectorize(emitter->graph, values, count);
+  tx_fragment one = tx_new_fragment(emitter, 1, 1);
+  for (tx_expr *term = values; term < values + count; term += outputs) {
+    tx_fetch_loads(emitter, &one, (tx_exprs){term, outputs, outputs});
+    tx_declare_shared(emitter, (tx_exprs){term, outputs, outputs});
+    for (int k = 0; k < outputs; k++) {
+      const char *text = tx_text(emitter, term[k]);
+      if (term[k] != totals[k])
+        TX_LINE(emitter, "%s[%d] = %s;", writer->accumulators, k, text);
+    }
+  }
+}
+
+// Opens a scope for the guard's tests that are the same throughout a round, and gives the others.
+static tx_expr open_guard(const direct_writer *writer) {
+  tx_graph *graph = writer->emitter->graph;
+  const tx_stage *sum = writer->sum;
+  tx_expr guard = tx_guard_of(sum) ? tx_guard_of(sum) : tx_boolean(graph, true);
+  tx_exprs unrolled = {0};
+  for (int k = 0; k < sum->depth; k++)
+    if (writer->params->sizes[k] > 1)
+      TX_PUSH(graph->context, unrolled, sum->domain[k]);
+  tx_expr varying = tx_varying_conjuncts(graph, guard, unrolled);
+  tx_open_if(writer->emitter, tx_substitute(graph, tx_other_conjuncts(graph, guard, varying), sum->domain,
+                                            writer->origin, sum->depth));
+  return varying;
+}
+
+static void emit_rounds(direct_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  tx_graph *graph = emitter->graph;
+  const tx_stage *sum = writer->sum;
+  for (int k = sum->rank; k < sum->depth; k++) {
+    tx_expr count = count_tiles(writer, k);
+    tx_expr round = tx_is_constant(count) && count->range.high <= INT32_MAX
+                        ? tx_open_count(emitter, "ROLLED", tx_unique_name(emitter, "round"), (int)count->range.high)
+                        : tx_open_range(emitter, "round", tx_integer(graph, 0), count, 1);
+    writer->origin[k] = tx_times(graph, round, writer->params->sizes[k]);
+  }
+  emit_round(writer, open_guard(writer));
+  for (int k = sum->rank; k <= sum->depth; k++)
+    tx_close(emitter);
+}
+
+// ---- The stores
+
+// The outputs that are neighbours in memory, start on a multiple of their number and belong to one tile.
+static int count_lanes(const direct_writer *writer) {
+  int64_t run = 1;
+  for (int k = writer->sum->rank - 1; k >= 0; k--) {
+    tx_expr extent = tx_extent(writer->sum->domain[k]);
+    run *= tx_common_divisor(writer->params->sizes[k], tx_known_divisor(extent));
+    if (!tx_equals(extent, writer->params->sizes[k]))
+      break;
+  }
+  return (int)tx_common_divisor(run, TX_VECTOR_BYTES / 2);
+}
+
+static void emit_stores(const direct_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  tx_graph *graph = emitter->graph;
+  int lanes = count_lanes(writer), rank = writer->sum->rank;
+  tx_fragment fragment = tx_new_fragment(emitter, writer->outputs / lanes, lanes);
+  tx_expr first = tx_times(graph, fragment.step, lanes), output = tx_add(graph, first, fragment.lane),
+          point[TX_MAX_RANK];
+  locate(writer, 0, rank, first, point);
+  for (int k = 0; k < rank; k++)
+    fragment.valid = tx_and(graph, fragment.valid, tx_binary(graph, TX_OP_LESS_EQUAL, writer->own[k], point[k]));
+  locate(writer, 0, rank, output, point);
+  tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
+  tx_expr result = kernel->reductions.items[0].result;
+  kernel->reductions.count = 0;
+  tx_kernel_substitute(graph, kernel, writer->sum->domain, point, rank);
+  emitter->kernel = kernel;
+  const char *place = writer->outputs > lanes ? "step" : "0";
+  tx_name_as(emitter, result,
+             tx_format(emitter->context, "%s[%s * %d + %s]", writer->accumulators, place, lanes, lanes > 1 ? "lane" : "0"),
+             tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
+  tx_emit_stores(emitter, &fragment, -1);
+}
+
+static void emit(tx_emitter *emitter) {
+  const tx_stage *sum = tx_direct_sum(emitter->kernel);
+  const tx_direct_params *params = emitter->params;
+  direct_writer writer = {emitter, params, sum, tx_direct_points(params, 0, sum->rank),
+                          tx_direct_points(params, sum->rank, sum->depth),
+                          .accumulators = tx_unique_name(emitter, "sums")};
+  open_tile(&writer);
+  TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(sum->body->type), writer.accumulators, writer.outputs);
+  emit_rounds(&writer);
+  emit_stores(&writer);
+  tx_close(emitter);
+}
+
+const tx_template tx_direct_template = {
+    .name = "direct",
+    .reason = "it is a convolution that would leave the tensor cores mostly idle",
+    .estimate = tx_estimate_direct,
+    .lower = tx_lower_direct,
+    .list_schedules = tx_list_direct,
+    .describe = tx_describe_direct,
+    .emit = emit,
+};

@@ -1,0 +1,20 @@
+// Recognises a convolution: a sum of products in which a window slides over one factor, the image, and not
+// over the other, the filter. The filter's gradient is one too, with the output's gradient for a filter.
+#pragma once
+
+#include "ir/graph.h"
+
+// Indices are given by their numbers.
+typedef struct {
+  tx_expr image, filter; // reads
+  int slide, tap;        // an output index and a summed one that meet in the image's last window
+  int filters;           // the longest output index that only the filter has, or -1
+  int channel;           // the index along which the image is contiguous, unless that slides; or -1
+} tx_convolution;
+
+// A stencil, whose one filter has nothing but taps, does not count.
+bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, tx_convolution *found);
+
+static inline int64_t tx_size_along(const tx_stage *stage, int index) {
+  return tx_extent(stage->domain[index])->range.high;
+}

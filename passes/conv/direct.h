@@ -1,0 +1,12 @@
+// Prepares a convolution for the `direct` template, which does without the tensor cores.
+#pragma once
+
+#include "ir/plan/target.h"
+#include "passes/conv/convolution.h"
+
+// By the model.
+double tx_time_directly(tx_graph *graph, const tx_stage *sum);
+
+// Appends stages, of which the last, which it returns, equals the sum.
+tx_stage *tx_prepare_direct(tx_graph *graph, const tx_target *target, const tx_stage *sum,
+                            const tx_convolution *convolution);

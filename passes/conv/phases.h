@@ -1,0 +1,14 @@
+// A transposed convolution, such as the gradient of a strided one, is spelled with zeros between the elements
+// of its input. Outputs with the same remainder by the stride, their phase, all meet those zeros at the same
+// taps. So the phase becomes an index, and only the other taps are summed:
+//
+//   y[h] = sum[r < 4](where((h - r) % 2 == 0, x[(h - r) // 2], 0) * k[r])
+//   =>  y[2 * h + p] = sum[r < 2](x[h - r] * k[2 * r + p])
+//
+// Where some phases have fewer taps than others, the sum is guarded (see tx_guard_of).
+#pragma once
+
+#include "ir/graph.h"
+
+// Does so for one dimension. Appends a sum that equals `sum` at `subscripts`; or gives NULL.
+tx_stage *tx_split_phases(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts);
