@@ -5,7 +5,7 @@ import statistics
 import suite
 from suite import Record
 
-MEAN_TARGETS = {"sweep": 0.95}  # of a topic's speedups
+MEAN_TARGETS = {"sweep": 0.95, "convolutions": 1.2}  # of a topic's speedups
 
 
 def best_peer(row: Record) -> str:

@@ -7,6 +7,7 @@ memory, products, attentions   the 30 workloads
 gradients                      five of them forward and backward, and a perceptron's training step
 rows, shapes, forward          other row lengths, other products, and attention of other sizes
 sweep, long, window            attention forward and backward
+convolutions                   a seeded sweep of 100, against cuDNN
 training, irregular, loops, dense, science, serving
                                programs as users write them, with targets
 others                         more of those, with none

@@ -3,6 +3,7 @@
 from cases import (
     algebra,
     attention,
+    convolutions,
     experts,
     gradients,
     images,
@@ -27,6 +28,7 @@ MODULES = (
     irregular,
     recurrences,
     vision,
+    convolutions,
     algebra,
     simulations,
     images,

@@ -46,6 +46,7 @@ class Case:
     source: str | Path = ""  # by default, programs/NAME.tx
     sizes: dict[str, int] = field(default_factory=dict)
     recipes: dict[str, Recipe] = field(default_factory=dict)
+    tf32: bool = False  # our f32 products may use it
 
     # The reference is timed under these labels: by torch.compile for those of COMPILE_MODES, else as it is.
     peers: tuple[str, ...] = ("eager", "compile")

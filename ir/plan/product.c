@@ -5,6 +5,7 @@
 enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
 
 static const double PART_SCALE = 1.0 / 256;
+static const double FULLER = 1.3; // that tiles must be, to make up for stores that are scattered; set by hand
 
 // An access as an offset, but for the subscripts that have data or may be out of range, which stay apart.
 typedef struct {
@@ -280,10 +281,10 @@ static bool is_own_axis(tx_graph *graph, const tx_product_form *form, int axis, 
 }
 
 // A tile spans further M axes only while those that it has would leave it partly empty.
-static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *form) {
+static bool find_rows_from(tx_graph *graph, const access sides[2], int innermost, tx_product_form *form) {
   int axes[1 + TX_MOST_ROW_AXES] = {form->depth};
   form->row_count = 0;
-  for (int axis = form->outputs - 1; axis >= 0 && form->row_count < TX_MOST_ROW_AXES; axis--) {
+  for (int axis = innermost; axis >= 0 && form->row_count < TX_MOST_ROW_AXES; axis--) {
     if (!is_own_axis(graph, form, axis, &sides[0], &sides[1]) ||
         (form->groups.index && !is_irregular(graph, form, form->axes[axis])))
       continue;
@@ -299,6 +300,18 @@ static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *f
       break;
   }
   return form->row_count > 0;
+}
+
+// Short axes, such as a filter's taps, may take all the places and still leave the tiles mostly empty.
+static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  if (!find_rows_from(graph, sides, form->outputs - 1, form))
+    return false;
+  tx_product_form outer = *form;
+  if (!form->groups.index && !form->a.transposed && tx_product_fill(form) < 1 &&
+      find_rows_from(graph, sides, form->rows[form->row_count - 1] - 1, &outer) &&
+      tx_product_fill(&outer) > FULLER * tx_product_fill(form))
+    *form = outer;
+  return true;
 }
 
 static bool find_column(tx_graph *graph, const access sides[2], tx_product_form *form) {

@@ -3,6 +3,9 @@
 #include "passes/edit.h"
 #include <stdlib.h>
 
+// Without a window, the filter is known by being this many times smaller than the image.
+enum { SMALL_FILTER = 4 };
+
 // Of these indices, the one that moves a subscript by the shortest even steps; or -1.
 static int find_finest(tx_graph *graph, const tx_stage *sum, tx_expr subscript, unsigned indices) {
   int finest = -1;
@@ -17,9 +20,8 @@ static int find_finest(tx_graph *graph, const tx_stage *sum, tx_expr subscript, 
   return finest;
 }
 
-// A group's channels are no window, since the filter has the group too. Gives all the taps, as bits.
-static unsigned find_windows(tx_graph *graph, const tx_stage *sum, tx_convolution *found) {
-  unsigned taps = 0;
+// A group's channels are no window, since the filter has the group too.
+static void find_windows(tx_graph *graph, const tx_stage *sum, tx_convolution *found) {
   for (int k = 0; k < found->image->count; k++) {
     tx_expr subscript = found->image->operands[k];
     int slide = find_finest(graph, sum, subscript, tx_output_indices(sum) & ~found->filter->indices),
@@ -27,14 +29,15 @@ static unsigned find_windows(tx_graph *graph, const tx_stage *sum, tx_convolutio
     if (slide >= 0 && tap >= 0) {
       found->slide = slide;
       found->tap = tap;
-      taps |= 1U << tap;
+      found->taps |= 1U << tap;
+    } else if (slide >= 0 && !found->taps && tx_stride_along(graph, subscript, sum->domain[slide]) > 1) {
+      found->slide = slide;
     }
     found->channel = slide >= 0 ? -1 : find_finest(graph, sum, subscript, ~0U);
   }
-  return taps;
 }
 
-static int find_longest(const tx_stage *sum, unsigned indices) {
+int tx_longest_index(const tx_stage *sum, unsigned indices) {
   int longest = -1;
   for (int k = 0; k < sum->depth; k++)
     if (indices >> k & 1 && tx_size_along(sum, k) >= (longest < 0 ? 2 : tx_size_along(sum, longest)))
@@ -43,12 +46,25 @@ static int find_longest(const tx_stage *sum, unsigned indices) {
 }
 
 static bool try_operands(tx_graph *graph, const tx_stage *sum, tx_expr image, tx_expr filter,
-                         tx_convolution *found) {
-  *found = (tx_convolution){image, filter,
-                            .filters = find_longest(sum, filter->indices & ~image->indices &
+                         bool is_transposed, tx_convolution *found) {
+  *found = (tx_convolution){image, filter, .slide = -1, .tap = -1,
+                            .filters = tx_longest_index(sum, filter->indices & ~image->indices &
                                                              tx_output_indices(sum))};
-  unsigned taps = find_windows(graph, sum, found);
-  return taps && filter->indices & ~taps;
+  find_windows(graph, sum, found);
+  if (!found->taps)
+    return is_transposed ? tx_stage_elements(image->stage) >= SMALL_FILTER * tx_stage_elements(filter->stage)
+                         : found->slide >= 0 && found->filters >= 0 && tx_varies_by_term(sum, image);
+  return filter->indices & ~found->taps;
+}
+
+// Of a factor's reads, the last with the most indices; or NULL.
+static tx_expr main_read(tx_graph *graph, tx_expr factor) {
+  tx_expr found = NULL;
+  tx_exprs reads = tx_find_nodes(graph, factor, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (!found || __builtin_popcount((*read)->indices) >= __builtin_popcount(found->indices))
+      found = *read;
+  return found;
 }
 
 static bool gathers(tx_expr read) {
@@ -58,7 +74,7 @@ static bool gathers(tx_expr read) {
   return false;
 }
 
-bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, tx_convolution *found) {
+bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, bool is_transposed, tx_convolution *found) {
   if (!tx_is_plain_sum(sum) || !tx_is_float(sum->type) || tx_guarded_term(sum)->op != TX_OP_MULTIPLY ||
       sum->body->contents & TX_HAS_CHECK)
     return false;
@@ -66,9 +82,14 @@ bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, tx_convolution *f
   TX_EACH (read, reads)
     if (gathers(*read))
       return false;
-  TX_EACH (image, reads)
-    TX_EACH (filter, reads)
-      if (try_operands(graph, sum, *image, *filter, found))
-        return true;
-  return false;
+  tx_expr left = main_read(graph, tx_guarded_term(sum)->operands[0]),
+          right = main_read(graph, tx_guarded_term(sum)->operands[1]);
+  if (!left || !right)
+    return false;
+  tx_convolution other;
+  bool is_found = try_operands(graph, sum, left, right, is_transposed, found);
+  if (!try_operands(graph, sum, right, left, is_transposed, &other))
+    return is_found;
+  *found = is_found && (found->taps || !other.taps) ? *found : other;
+  return true;
 }

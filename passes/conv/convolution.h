@@ -8,13 +8,17 @@
 typedef struct {
   tx_expr image, filter; // reads
   int slide, tap;        // an output index and a summed one that meet in the image's last window
+  unsigned taps;         // those of all its windows, as bits
   int filters;           // the longest output index that only the filter has, or -1
   int channel;           // the index along which the image is contiguous, unless that slides; or -1
 } tx_convolution;
 
-// A stencil, whose one filter has nothing but taps, does not count.
-bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, tx_convolution *found);
+// It needs no taps if it `is_transposed`, or skips pixels and has several filters; `tap` is then -1. A stencil,
+// whose one filter has nothing but taps, does not count.
+bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, bool is_transposed, tx_convolution *found);
 
 static inline int64_t tx_size_along(const tx_stage *stage, int index) {
   return tx_extent(stage->domain[index])->range.high;
 }
+// Of these indices, the last with the most values; -1 if none has several.
+int tx_longest_index(const tx_stage *sum, unsigned indices);

@@ -5,6 +5,7 @@
 enum {
   OUTPUTS_PER_SM = 1 << 14, // that keep it busy, at a tile of them for each thread
   FEWEST_TERMS = 64,        // of a partial sum, or adding those up would be much of the work
+  MOST_EXCESS = 8,          // of the parts over those that are wanted, where an index cannot be cut
   RUN = 8,                  // neighbouring terms that a thread takes, at most
   NEIGHBOURS = 32           // threads that take neighbouring runs, likewise
 };
@@ -74,17 +75,17 @@ static void split_among_neighbours(sum_splitter *splitter, tx_expr tap) {
   split_index(splitter, tap, largest_divisor(size / run, NEIGHBOURS), run, &splitter->after);
 }
 
-// The outermost indices go first, as a batch does. A bounded one goes whole.
+// The outermost indices go first, as a batch does. A bounded or prime one goes whole.
 static void split_outermost(sum_splitter *splitter, int most_indices) {
   tx_exprs indices = splitter->summed;
   splitter->summed = (tx_exprs){0};
   TX_EACH (index, indices) {
     tx_expr extent = tx_extent(*index);
     bool splits = splitter->wanted >= 2 && splitter->before.count < most_indices;
-    int64_t parts = tx_is_constant(extent) ? largest_divisor(extent->range.high, splitter->wanted) : 1;
+    int64_t parts = tx_is_constant(extent) ? largest_divisor(extent->range.high, 1.5 * splitter->wanted) : 1;
     if (splits && parts > 1) {
       split_index(splitter, *index, parts, extent->range.high / parts, &splitter->before);
-    } else if (splits && (double)extent->range.high <= FEWEST_TERMS * splitter->wanted &&
+    } else if (splits && (double)extent->range.high <= MOST_EXCESS * splitter->wanted &&
                index < indices.items + indices.count - 1) {
       splitter->wanted /= (double)extent->range.high;
       TX_PUSH(splitter->graph->context, splitter->before, *index);
@@ -129,8 +130,8 @@ static tx_stage *split_sum(tx_graph *graph, const tx_target *target, const tx_st
   int room = TX_MIN(TX_MAX_RANK - sum->rank, TX_MAX_DOMAIN - sum->depth) - 2;
   if (splitter.wanted < 4 || tx_guard_of(sum) || room < 1)
     return NULL;
-  tx_expr tap = sum->domain[convolution->tap];
-  bool has_runs = convolution->channel < 0 && tx_is_constant(tx_extent(tap)) &&
+  tx_expr tap = convolution->taps ? sum->domain[convolution->tap] : NULL;
+  bool has_runs = tap && convolution->channel < 0 && tx_is_constant(tx_extent(tap)) &&
                   tx_size_along(sum, convolution->tap) > tx_size_along(sum, convolution->slide);
   for (int k = sum->rank; k < sum->depth; k++)
     if (!has_runs || k != convolution->tap)

@@ -53,6 +53,10 @@ static bool find_congruence(tx_graph *graph, const tx_stage *sum, tx_expr value,
   return find_congruence(graph, sum, value->operands[1], found);
 }
 
+bool tx_has_phases(tx_graph *graph, const tx_stage *sum) {
+  return find_congruence(graph, sum, tx_guarded_term(sum), &(congruence){0});
+}
+
 // The taps that count in a phase are `first`, and every `period`th after it, if there are `any`.
 typedef struct {
   tx_expr first, any;

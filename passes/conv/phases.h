@@ -10,5 +10,7 @@
 
 #include "ir/graph.h"
 
+bool tx_has_phases(tx_graph *graph, const tx_stage *sum);
+
 // Does so for one dimension. Appends a sum that equals `sum` at `subscripts`; or gives NULL.
 tx_stage *tx_split_phases(tx_graph *graph, const tx_stage *sum, tx_expr *subscripts);

@@ -1,19 +1,22 @@
 // Brings every spelling of a convolution to one form, a gather with an index for each group and each phase.
 // That is then left to the tensor cores, unless their tiles would be so empty, or its operands so costly to
 // repack, that it is faster without them.
-#include "passes/gemm/prepare.h"
+#include "passes/conv/prepare.h"
 #include "ir/affine.h"
 #include "passes/conv/direct.h"
+#include "passes/conv/fold.h"
 #include "passes/conv/gather.h"
 #include "passes/conv/phases.h"
 #include "passes/cost.h"
 #include "passes/gemm/operands.h"
+#include "passes/gemm/prepare.h"
 #include "passes/passes.h"
 
 enum { LEAST_WORK = 1 << 17 };
 
-// Its model counts their peak, of which the narrow tiles of a doubtful case fall well short; an estimate.
-static const double TENSOR_CORE_FACTOR = 1.3;
+// The model counts the peaks of the tensor cores and of memory. The narrow tiles of a doubtful case fall short
+// of the one, and a fold's copy of the other. Both are estimates.
+static const double TENSOR_CORE_FACTOR = 1.3, FOLDING_FACTOR = 1.2;
 
 typedef struct {
   tx_graph *graph;
@@ -41,37 +44,70 @@ static bool split_all(tx_graph *graph, respelling *form,
   return form->sum != first;
 }
 
+static bool is_candidate(tx_graph *graph, const tx_stage *sum) {
+  return tx_is_plain_sum(sum) && !sum->stays_in && !(sum->body->contents & TX_HAS_CHECK) &&
+         tx_stage_points(sum) > (double)tx_stage_elements(sum) && tx_is_at_least(graph, tx_stage_points(sum), LEAST_WORK);
+}
+
+// A map shares the loads of a window along contiguous data, but not those of several filters, nor of a window
+// across channels; and it would compute the inserted zeros.
+bool tx_is_better_as_convolution(tx_graph *graph, const tx_stage *sum) {
+  tx_convolution found;
+  if (!is_candidate(graph, sum))
+    return false;
+  bool is_transposed = tx_has_phases(graph, sum);
+  return tx_find_convolution(graph, sum, is_transposed, &found) &&
+         (is_transposed ||
+          (found.taps && (found.filters >= 0 || (found.channel >= 0 && __builtin_popcount(found.taps) > 1))));
+}
+
+// The sum or one of its folds, and its time.
+static tx_stage *best_for_tensor_cores(const convolver *convolver, tx_stage *sum,
+                                       const tx_convolution *convolution, double *time) {
+  tx_stage *best = sum;
+  *time = tx_time_on_tensor_cores(convolver->graph, convolver->variant, sum);
+  tx_stages folds = convolution ? tx_list_folds(convolver->graph, sum, convolution) : (tx_stages){0};
+  TX_EACH (fold, folds) {
+    double own = FOLDING_FACTOR * tx_time_on_tensor_cores(convolver->graph, convolver->variant, *fold);
+    if (own < *time) {
+      *time = own;
+      best = *fold;
+    }
+  }
+  return best;
+}
+
 // Gives the read of a better stage than the sum, or NULL if there is none. A sum that `is_new` is better
 // itself, once it is found to be a convolution.
 static tx_expr respell(const convolver *convolver, tx_stage *sum, bool is_new) {
   tx_graph *graph = convolver->graph;
-  if (!tx_is_plain_sum(sum) || sum->stays_in || sum->body->contents & TX_HAS_CHECK ||
-      tx_stage_points(sum) < 1 || !tx_is_at_least(graph, tx_stage_points(sum), LEAST_WORK))
+  if (!is_candidate(graph, sum))
     return NULL;
   respelling form = {.sum = sum};
   tx_pick_indices(sum, tx_output_indices(sum), form.subscripts);
   is_new |= split_all(graph, &form, tx_split_phases);
   split_all(graph, &form, tx_split_groups);
   tx_convolution convolution;
-  bool slides = tx_find_convolution(graph, form.sum, &convolution);
-  if (!slides && !is_new)
+  bool is_convolution = tx_find_convolution(graph, form.sum, is_new, &convolution);
+  if (!is_convolution && !is_new)
     return NULL;
-  double time = TENSOR_CORE_FACTOR * tx_time_on_tensor_cores(graph, convolver->variant, form.sum);
-  if (slides && tx_time_directly(graph, form.sum) < time)
-    form.sum = tx_prepare_direct(graph, &convolver->variant->target, form.sum, &convolution);
-  else if (!is_new || time == INFINITY)
+  double time;
+  tx_stage *best = best_for_tensor_cores(convolver, form.sum, is_convolution ? &convolution : NULL, &time);
+  if (is_convolution && tx_time_directly(graph, form.sum) < TENSOR_CORE_FACTOR * time)
+    best = tx_prepare_direct(graph, &convolver->variant->target, form.sum, &convolution);
+  else if (time == INFINITY || (!is_new && best == form.sum))
     return NULL;
-  form.sum->unrounded = sum->unrounded && tx_is_narrow_float(form.sum->type);
-  return tx_read(graph, form.sum, form.subscripts);
+  best->unrounded = sum->unrounded && tx_is_narrow_float(best->type);
+  return tx_read(graph, best, form.subscripts);
 }
 
 // The map stays, or its readers would see the image through quotients and remainders.
 static void prepare_sum(const convolver *convolver, tx_stage *sum) {
   tx_expr read = respell(convolver, sum, false);
-  if (!read)
-    return;
-  tx_become_map(convolver->graph, sum, read);
-  sum->must_store = read->count != sum->rank;
+  if (read) {
+    tx_become_map(convolver->graph, sum, read);
+    sum->must_store = read->count != sum->rank;
+  }
 }
 
 // Only what its reader takes is gathered, so that the reader can follow in the same kernel.

@@ -2,6 +2,7 @@
 // (ir/plan/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
 // kernel serves every layout, alignment and spelling. An f32 operand is split (passes/gemm/precision.h).
 #include "passes/gemm/prepare.h"
+#include "passes/conv/convolution.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/chosen.h"
@@ -38,6 +39,7 @@ typedef struct {
   tx_gemm_operands factors;
   tx_dtype type;
   int parts;
+  unsigned taps; // of a convolution, as bits
   double time; // of the cheapest product, with its repacking
 } preparer;
 
@@ -131,11 +133,14 @@ static tx_expr padded_index(const preparer *preparer, tx_expr extent) {
                         tx_integer(preparer->graph, tx_padded_length(extent->range.high, preparer->type)));
 }
 
-// The longest dimension that is summed over, or in a ragged sum the longest that is not; or -1.
-static int find_inner_dimension(const tx_stage *sum, tx_expr read) {
+// The longest dimension that is summed over, or in a ragged sum the longest that is not; or -1. A tap cannot
+// be K in the image, so it is of no use in the filter.
+static int find_inner_dimension(const preparer *preparer, tx_expr read) {
+  const tx_stage *sum = preparer->sum;
   int inner = -1;
   for (int k = 0; read->op == TX_OP_READ && k < read->count; k++)
     if (read->operands[k]->op == TX_OP_INDEX && tx_varies_by_term(sum, read->operands[k]) == !sum->length &&
+        !(read->operands[k]->indices & preparer->taps) &&
         (inner < 0 || read->operands[k]->range.high >= read->operands[inner]->range.high))
       inner = k;
   return inner;
@@ -143,7 +148,7 @@ static int find_inner_dimension(const tx_stage *sum, tx_expr read) {
 
 static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
   tx_graph *graph = preparer->graph;
-  int inner = find_inner_dimension(preparer->sum, read);
+  int inner = find_inner_dimension(preparer, read);
   if (inner < 0)
     return (operand){0};
   tx_expr indices[TX_MAX_RANK], subscripts[TX_MAX_RANK], source[TX_MAX_RANK];
@@ -214,7 +219,7 @@ static operand take_as_it_is(const preparer *preparer, tx_expr read) {
 static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, operand layouts[LAYOUTS]) {
   layouts[AS_IT_IS] = take_as_it_is(preparer, factor->value);
   layouts[KEEPS_PADDING] = pack_keeping_padding(preparer, factor->value);
-  tx_expr sliding = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
+  tx_expr sliding = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value, preparer->taps);
   if (sliding)
     layouts[SLIDING] = pack_keeping_padding(preparer, sliding);
   layouts[FLAT] = pack_flat(preparer, factor);
@@ -252,6 +257,8 @@ static tx_expr cheapest_product(preparer *preparer) {
   tx_stage trial = *sum;
   tx_expr cheapest = NULL;
   operand operands[2][LAYOUTS] = {0};
+  tx_convolution convolution;
+  preparer->taps = tx_find_convolution(preparer->graph, sum, false, &convolution) ? convolution.taps : 0;
   for (int side = 0; side < 2; side++)
     lay_out(preparer, &preparer->factors.sides[side], operands[side]);
   double best = INFINITY, work = tx_stage_points(sum) * tx_live_share(sum) * tx_type_bytes(preparer->type);

@@ -34,15 +34,17 @@ static bool is_index_of(const tx_stage *sum, tx_expr atom, bool summed) {
   return atom->op == TX_OP_INDEX && atom->number < sum->depth && (atom->number >= sum->rank) == summed;
 }
 
-// Takes out the shift that a transposed convolution's phase gives its window (passes/conv/phases.h).
+// Takes out the shift that a transposed convolution's phase gives its window (passes/conv/phases.h), or the
+// part of a tap that is folded (passes/conv/fold.h). The latter stays in the image.
 static tx_expr take_phase(tx_graph *graph, const tx_stage *sum, tx_affine *terms) {
   for (int k = 0; terms->count == 3 && k < terms->count; k++) {
     tx_term term = terms->terms[k];
-    if (term.atom->op != TX_OP_FLOOR_DIVIDE || term.atom->contents & TX_HAS_DATA ||
-        tx_varies_by_term(sum, term.atom) || term.factor != 1)
+    bool is_folded = term.atom->indices >> (sum->depth - 1);
+    if (term.atom->contents & TX_HAS_DATA ||
+        !(is_folded || (term.atom->op == TX_OP_FLOOR_DIVIDE && !tx_varies_by_term(sum, term.atom) && term.factor == 1)))
       continue;
     terms->terms[k] = terms->terms[--terms->count];
-    return term.atom;
+    return is_folded ? tx_integer(graph, 0) : term.atom;
   }
   return tx_integer(graph, 0);
 }
@@ -65,11 +67,11 @@ static bool combine_a_pair(image *image, const tx_stage *sum) {
 }
 
 // The image may have elements that the sum never reads, so it may not check any.
-tx_expr tx_as_sliding_read(tx_graph *graph, const tx_stage *sum, tx_expr value) {
+tx_expr tx_as_sliding_read(tx_graph *graph, const tx_stage *sum, tx_expr value, bool is_filter) {
   image image = {.graph = graph, .value = value};
   while (!(value->contents & TX_HAS_CHECK) && combine_a_pair(&image, sum))
     continue;
-  if (image.rank == 0)
+  if (image.rank == 0 && (!is_filter || value->contents & TX_HAS_CHECK))
     return NULL;
   // Other outputs' indices go first, as a batch does, and the summed ones last, as channels do.
   tx_expr indices[TX_MAX_DOMAIN], subscripts[TX_MAX_DOMAIN];

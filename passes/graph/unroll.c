@@ -4,6 +4,7 @@
 //
 // There are three reasons to, each at its own place in the pipeline.
 #include "passes/graph/unroll.h"
+#include "passes/conv/prepare.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -35,7 +36,10 @@ static bool unroll(tx_graph *graph, tx_stage *reduction, unroll_limit limit) {
   return true;
 }
 
-void tx_unroll_if_short(tx_graph *graph, tx_stage *reduction) { unroll(graph, reduction, SHORT); }
+void tx_unroll_if_short(tx_graph *graph, tx_stage *reduction) {
+  if (tx_most_points(reduction, tx_reduced_indices(reduction)) <= SHORT.terms && !tx_is_better_as_convolution(graph, reduction))
+    unroll(graph, reduction, SHORT);
+}
 
 // ---- All pairs
 

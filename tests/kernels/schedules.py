@@ -22,6 +22,7 @@ from tests.kernels.programs import OVERLAPPED_EPILOGUES, PROGRAMS
 from tests.random.attentions import random_attention
 from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
+from tests.random.convolutions import random_convolution
 from tests.random.experts import random_experts
 from tests.random.loops import random_loop
 from tests.random.multi_output import random_multi_output
@@ -40,6 +41,11 @@ def template_tests(options):
 def product_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"product/seed{seed}", random_contraction(seed), "", options)
+
+
+def convolution_tests(options):
+    for seed in range(options.count):
+        yield from schedule_tests(f"convolution/seed{seed}", *random_convolution(seed), options)
 
 
 def multi_output_tests(options):

@@ -6,6 +6,8 @@
 workloads            each benchmark workload, at reduced and at odd sizes
 templates            programs.py, which takes every path through the kernel templates
 products             --count random contractions and convolutions
+convolutions         --count random ones with groups, transposed or with their gradients; with
+                     --set TX_THRESHOLD_DIVISOR=64, small ones are planned as large ones are
 multi-output         --count random products of few rows, with what may be fused before and after them
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
@@ -40,6 +42,7 @@ SUITES = {
     "workloads": workloads.workload_tests,
     "templates": schedules.template_tests,
     "products": schedules.product_tests,
+    "convolutions": schedules.convolution_tests,
     "multi-output": schedules.multi_output_tests,
     "batches": schedules.batch_tests,
     "scatters": schedules.scatter_tests,

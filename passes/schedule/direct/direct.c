@@ -9,15 +9,19 @@ enum {
   MOST_ACCUMULATORS = 96, // in registers
   LONGEST_SIDE = 16,
   MOST_PER_ROUND = 800, // multiply-adds; more only make the kernel slow to compile
-  MOST_OPERANDS = 224,  // of a round, which the CUDA compiler would like to load at once
+  MOST_BLOCKS = 4,
+  MOST_REGISTERS = 255,
   BUSY_THREADS = 384    // with which a multiprocessor has something to issue nearly always
 };
 // In instructions: for a load with its address and its test, to go round the loop, and to start a thread. An
 // SM issues four in the cycle that a line of its cache takes.
-enum { LOAD_COST = 2, LOOP_COST = 16, START_COST = 80, LINE_COST = 4 };
+enum { LOAD_COST = 3, LOOP_COST = 16, START_COST = 80, LINE_COST = 4 };
+enum { STORED_LINE_COST = 8, PARTED_LINE_COST = 64 };
 
 // The share of the lesser of the two that nothing hides; an estimate.
 static const double EXPOSED = 0.3;
+// The share of a round's operands that are in registers at once; from the reports of ptxas.
+static const double LOADED_AT_ONCE = 0.5;
 
 // The term is emitted from the stage, so all that it reads must be in memory.
 double tx_estimate_direct(const tx_access_analysis *analysis) {
@@ -31,8 +35,8 @@ double tx_estimate_direct(const tx_access_analysis *analysis) {
   TX_EACH (input, inputs)
     if (tx_find_stage(kernel->stages, *input) >= 0)
       return INFINITY;
-  return tx_launch_time(analysis->graph) + tx_memory_time(analysis->read_bytes + analysis->written_bytes) +
-         tx_compute_time(tx_stage_points(sum) * tx_live_share(sum));
+  return tx_launch_time(analysis->graph) + TX_MAX(tx_memory_time(analysis->read_bytes + analysis->written_bytes),
+         tx_compute_time(tx_stage_points(sum) * tx_live_share(sum)));
 }
 
 void tx_lower_direct(const tx_access_analysis *analysis, tx_kernel *kernel) {
@@ -85,29 +89,46 @@ static tx_box_traffic traffic_of(const tile_search *search, const tx_strided_acc
   return tx_count_box_traffic(search->sum, access, search->params.sizes, search->tiles, search->order);
 }
 
-// In instructions; INFINITY if it needs too many registers. A narrow element takes one to widen it.
-static double cost_of_round(const tile_search *search) {
-  int points = tx_direct_points(&search->params, 0, search->sum->depth);
-  double issued = points * search->words + LOOP_COST, lines = 0, operands = 0;
+typedef struct {
+  double instructions; // or as many as its loads take the time of
+  double registers;
+} round_cost;
+
+// A narrow element takes an instruction to widen it.
+static round_cost cost_of_round(const tile_search *search) {
+  const tx_direct_params *params = &search->params;
+  double issued = tx_direct_points(params, 0, search->sum->depth) * search->words + LOOP_COST, lines = 0,
+         registers = tx_direct_points(params, 0, search->sum->rank) * search->words + 2 * TX_OVERHEAD_REGISTERS;
   TX_EACH (read, search->reads) {
     tx_box_traffic traffic = traffic_of(search, read);
     issued += LOAD_COST * traffic.instructions + (read->bytes < 4 ? traffic.elements : 0);
     lines += traffic.lines;
-    operands += traffic.elements * search->words;
+    registers += LOADED_AT_ONCE * TX_MAX(traffic.elements * read->bytes / 4, traffic.instructions);
   }
-  return operands > MOST_OPERANDS && points > 1
-             ? INFINITY
-             : TX_MAX(issued, LINE_COST * lines) + EXPOSED * TX_MIN(issued, LINE_COST * lines);
+  return (round_cost){TX_MAX(issued, LINE_COST * lines) + EXPOSED * TX_MIN(issued, LINE_COST * lines), registers};
 }
 
-static int count_blocks_per_sm(int accumulators) { return accumulators > 64 ? 3 : 4; }
+// 0 if it needs too many registers.
+static int count_blocks_per_sm(const tile_search *search, double registers) {
+  int blocks = MOST_BLOCKS;
+  while (blocks > 0 && registers > TX_MIN(TX_REGISTERS_PER_SM / THREADS / blocks, MOST_REGISTERS))
+    blocks--;
+  return blocks == 0 && tx_direct_points(&search->params, 0, search->sum->depth) == 1 ? 1 : blocks;
+}
 
-static double time_under(const tile_search *search) {
+// Where an output's neighbours in memory are another warp's, each sector is written in parts.
+static double cost_of_stores(const tile_search *search) {
+  int last = search->sum->rank - 1;
+  bool is_parted = search->order[0] != last && search->tiles[last] > 1;
+  return (is_parted ? PARTED_LINE_COST : STORED_LINE_COST) * traffic_of(search, &search->store).lines;
+}
+
+static double time_under(const tile_search *search, round_cost round) {
   const tx_stage *sum = search->sum;
   double threads = 1, rounds = tx_live_share(sum);
   for (int k = 0; k < sum->depth; k++)
     *(k < sum->rank ? &threads : &rounds) *= (double)search->tiles[k];
-  double each = rounds * cost_of_round(search) + START_COST + 2 * LINE_COST * traffic_of(search, &search->store).lines;
+  double each = rounds * round.instructions + START_COST + cost_of_stores(search);
   int multiprocessors = search->analysis->variant->target.multiprocessors;
   double busiest = ceil(threads / THREADS / multiprocessors) * THREADS,
          resident = TX_MIN(busiest, THREADS * search->params.blocks_per_sm);
@@ -125,11 +146,19 @@ static bool try_size(tile_search *search, int index, int size) {
                        (divides ? is_round || size == most || size == 12 || size % 2 : is_round && index < search->sum->rank));
 }
 
+static void consider(tile_search *search) {
+  if (!suits_guard(search))
+    return;
+  round_cost round = cost_of_round(search);
+  search->params.blocks_per_sm = count_blocks_per_sm(search, round.registers);
+  double time = search->params.blocks_per_sm ? time_under(search, round) : INFINITY;
+  search->best = time < search->least ? search->params : search->best;
+  search->least = TX_MIN(time, search->least);
+}
+
 static void choose_rounds(tile_search *search, int index, int room) {
   if (index == search->sum->depth) {
-    double time = suits_guard(search) ? time_under(search) : INFINITY;
-    search->best = time < search->least ? search->params : search->best;
-    search->least = TX_MIN(time, search->least);
+    consider(search);
     return;
   }
   for (int size = 1; size <= TX_MIN(room, LONGEST_SIDE); size++)
@@ -158,7 +187,6 @@ static void choose_tiles(tile_search *search, tx_candidates *candidates, int ind
     return;
   }
   int outputs = tx_direct_points(&search->params, 0, search->sum->rank);
-  search->params.blocks_per_sm = count_blocks_per_sm(outputs * search->words);
   search->least = INFINITY;
   choose_rounds(search, search->sum->rank, MOST_PER_ROUND / outputs);
   search->least_of_all = TX_MIN(search->least, search->least_of_all);

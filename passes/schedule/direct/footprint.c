@@ -11,9 +11,11 @@ static tx_expr at_largest_size(void *graph, tx_expr original, tx_expr node) {
 tx_strided_access tx_find_strides(tx_graph *graph, const tx_stage *sum, const tx_stage *tensor, tx_expr offset) {
   tx_strided_access access = {.bytes = tx_type_bytes(tensor->type)};
   tx_rewrite(graph, &offset, 1, at_largest_size, graph);
+  access.first = tx_affine_of(offset).constant;
   for (int k = 0; k < sum->depth; k++) {
-    tx_interval step = tx_first_step(graph, offset, sum->domain[k], 1)->range;
-    int64_t stride = access.strides[k] = TX_MIN(llabs(TX_MAX(step.high, -INT32_MAX)), INT32_MAX);
+    int64_t step = TX_MAX(tx_first_step(graph, offset, sum->domain[k], 1)->range.high, -INT32_MAX),
+            stride = access.strides[k] = TX_MIN(llabs(step), INT32_MAX);
+    access.descending |= step < 0 ? 1U << k : 0;
     if (stride == 0)
       continue;
     int at = access.count++;
@@ -68,9 +70,18 @@ static double count_lines(const tx_stage *sum, const tx_strided_access *access, 
     if (distance >= TX_MAX(LINE_BYTES, span))
       lines *= count;
     else
-      span = TX_MAX(span, distance) + (count - 1) * TX_MAX(distance, 0);
+      span = TX_MAX(span, distance) + (count - 1) * distance;
   }
   return lines * TX_MAX(span / LINE_BYTES, 1);
+}
+
+// A run has narrower vectors before its first whole one, and after its last.
+static int64_t count_vectors(const tx_strided_access *access, const int *sizes, int64_t run, int width) {
+  int64_t first = access->first % width;
+  for (const int *index = access->moving; index < access->moving + access->count; index++)
+    first -= access->descending >> *index & 1 ? (sizes[*index] - 1) * access->strides[*index] : 0;
+  int64_t head = -first & (width - 1), rest = run - head;
+  return __builtin_popcountll((uint64_t)head) + rest / width + __builtin_popcountll((uint64_t)(rest % width));
 }
 
 tx_box_traffic tx_count_box_traffic(const tx_stage *sum, const tx_strided_access *access, const int *sizes,
@@ -78,8 +89,7 @@ tx_box_traffic tx_count_box_traffic(const tx_stage *sum, const tx_strided_access
   int64_t run;
   double elements = count_elements(access, sizes, &run);
   int width = widest_vector(access, sizes, tiles, run);
-  int64_t each = run / width + run % width;
-  double instructions = elements / (double)run * (double)each;
+  double instructions = elements / (double)run * (double)count_vectors(access, sizes, run, width);
   // Even where all threads load the same vector, it reaches their registers half at a time.
   double least = width * access->bytes > 8 ? 2 : 1;
   return (tx_box_traffic){elements, instructions,
