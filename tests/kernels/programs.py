@@ -459,6 +459,28 @@ PROGRAMS["matmul_transposed_convolution"] = (
     ["H=8 W=16 C=64", "H=7 W=9 C=50"],
 )
 
+# Its phases have from no taps to four, so the work tiles differ in length.
+PROGRAMS["matmul_uneven_phases"] = (
+    """type E = bf16; size B <= 4; input x: E[B, H, 16, C]; input k: E[64, R, 3, C]
+    output y[b, h < 2 * H, w < 32, o] = sum[r, s, c](k[o, r, s, c] *
+      where((h + 1 - r) % 2 == 0 and (w + 1 - s) % 2 == 0, x[b, (h + 1 - r) // 2, (w + 1 - s) // 2, c] ?? 0, 0))""",
+    ["B=3 H=8 R=3 C=64", "B=2 H=9 R=1 C=120"],
+)
+# K runs over three indices, and is split.
+PROGRAMS["matmul_filter_gradient"] = (
+    """input x: bf16[B, H, 5, 64]; input dy: bf16[B, H, 5, 64]
+    output dk[o, s < 2, c] = sum[b, h, w](dy[b, h, w, o] * (x[b, h, w + s - 1, c] ?? 0))""",
+    ["B=64 H=7", "B=120 H=3"],
+)
+PROGRAMS["direct"] = (
+    """type E = bf16; input x, dy: E[B, H, W, C]; input k: E[C, 5, 3]; input g: E[C, 3, 3, 2]; input bias: E[C]
+    z[b, h < H, w < W, c] = sum[r, s]((x[b, h + r - 2, w + s - 1, c] ?? 0) * k[c, r, s])
+    output y = relu(z + bias); output dk = grad(sum[...](z[...] * dy[...]), k)
+    output grouped[b, o, h < H // 2, w < W] = sum[r, s, c](
+      (x[b, 2 * h + r - 1, w + 2 * s - 2, o // 2 * 2 + c] ?? 0) * g[o, r, s, c])""",
+    ["B=4 H=16 W=16 C=16", "B=5 H=19 W=17 C=10 E=f32"],
+)
+
 # The simulated GPU splits a reduction over 128 rows or more, and an H100 one over 4,224 or more.
 PROGRAMS["row_split"] = (
     """type E = bf16; size M <= 5000; input x, dy: E[M, N]; input w, b: E[N]

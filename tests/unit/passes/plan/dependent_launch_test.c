@@ -20,6 +20,8 @@ static const char EVERY_TEMPLATE[] =
     "state counts: i32[9]; counts[i32(c[i, j]) % 9] += 1\n"
     "scan t { h[t, j] = tanh(c[t, j] + (h[t - 1, j] ?? 0)) }; output h\n"
     "state q: f32[4096, 8, 8]; for n < 8 { q[p, i, n] := q[p, i, (n + 1) % 8] * q[p, 0, (n + 2) % 8] }\n"
+    "input image: f32[8, 64, 64]; input k: f32[4, 8, 3]\n"
+    "output edges[o, i, j < 62] = sum[n, t](image[n, i, j + t] * k[o, n, t])\n"
     "output by_x = grad(sum[i, j]((softmax(x @ transpose(x)) @ x)[i, j] ** 2), x)";
 
 Test(dependent_launch, waits_before_it_touches_what_a_run_writes) {
