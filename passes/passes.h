@@ -13,6 +13,7 @@ void tx_sink_into_loops(tx_graph *graph);
 void tx_cut_chains(tx_graph *graph);
 void tx_lower_stacks(tx_graph *graph);
 void tx_unroll_rounds(tx_graph *graph);
+void tx_gather_windows(tx_graph *graph);
 void tx_simplify(tx_graph *graph);
 void tx_pass_slices(tx_graph *graph);
 void tx_limit_arguments(tx_graph *graph);

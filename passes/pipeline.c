@@ -17,6 +17,8 @@ static const struct {
     {"cut chains", .run = tx_cut_chains},
     {"lower stacks", .run = tx_lower_stacks},
     {"unroll rounds", .run = tx_unroll_rounds},
+    // A sum over few channels is not yet unrolled.
+    {"gather windows", .run = tx_gather_windows},
     {"simplify", .run = tx_simplify},
     // Before anything is decided by what a subscript is.
     {"slices", .run = tx_pass_slices},

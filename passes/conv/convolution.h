@@ -4,6 +4,9 @@
 
 #include "ir/graph.h"
 
+// With fewer terms, it is left as it is spelled.
+enum { TX_LEAST_CONVOLUTION = 1 << 17 };
+
 // Indices are given by their numbers.
 typedef struct {
   tx_expr image, filter; // reads

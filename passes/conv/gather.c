@@ -1,38 +1,59 @@
-#include "passes/conv/gather.h"
+// A transposed convolution that is spelled as its definition is, by a scatter of products, becomes a gather,
+// which needs neither atomics nor memory for the products:
+//
+//   y[2 * h + r] += x[h] * k[r]  =>  y[t] += sum[r](where((t - r) % 2 == 0, x[(t - r) // 2] ?? 0, 0) * k[r])
 #include "ir/analysis/logic.h"
 #include "ir/analysis/solve.h"
+#include "passes/conv/convolution.h"
+#include "passes/conv/phases.h"
+#include "passes/cost.h"
+#include "passes/edit.h"
+#include "passes/passes.h"
 
-static bool writes_windows(const tx_stage *update) {
-  bool has_window = false;
+// The gather has more terms, for the windows that reach beyond the image.
+enum { MOST_GROWTH = 4 };
+
+typedef struct {
+  tx_graph *graph;
+  const tx_stage *update;
+  unsigned windows; // its indices that share a subscript, as bits
+  tx_expr term;     // that a write adds,
+  tx_exprs summed;  // summed over these
+  tx_dtype type;
+  double terms; // in all
+} scattered_product;
+
+static unsigned find_windows(const tx_stage *update) {
+  unsigned windows = 0;
   for (int k = 0; k < update->rank; k++) {
     if (update->target[k]->contents & (TX_HAS_DATA | TX_HAS_CHECK))
-      return false;
-    has_window |= __builtin_popcount(update->target[k]->indices) > 1;
+      return 0;
+    windows |= __builtin_popcount(update->target[k]->indices) > 1 ? update->target[k]->indices : 0;
   }
-  return has_window;
+  return windows;
 }
 
-// What each write adds, with the indices that it is summed over.
-typedef struct {
-  tx_expr term;
-  tx_exprs summed;
-  tx_dtype type;
-} written_product;
+static bool has_one_use(const tx_usage *usage) { return usage->uses.count == 1 && !usage->is_result; }
 
-static written_product find_product(tx_graph *graph, const tx_stage *update, const tx_map *read_once) {
-  tx_expr read = update->body, point[TX_MAX_DOMAIN];
-  if (read->op != TX_OP_READ || !tx_is_plain_sum(read->stage) || !tx_map_get(read_once, read->stage) ||
-      !tx_stays_inside(graph, read))
-    return (written_product){read, .type = update->type};
-  const tx_stage *sum = read->stage;
-  written_product found = {.type = sum->type};
+// Looks through a conversion that only widens, and into a sum that nothing else reads.
+static void find_term(scattered_product *product, const tx_map *read_once) {
+  tx_graph *graph = product->graph;
+  tx_expr value = product->update->body, point[TX_MAX_DOMAIN];
+  if (value->op == TX_OP_CONVERT && value->target == value->operands[0]->type)
+    value = value->operands[0];
+  product->term = value;
+  if (value->op != TX_OP_READ || !tx_is_plain_sum(value->stage) || !tx_map_get(read_once, value->stage) ||
+      !tx_stays_inside(graph, value))
+    return;
+  const tx_stage *sum = value->stage;
   for (int k = 0; k < sum->depth; k++) {
-    point[k] = k < sum->rank ? read->operands[k] : tx_fresh_index(graph, tx_extent(sum->domain[k]));
+    point[k] = k < sum->rank ? value->operands[k] : tx_fresh_index(graph, tx_extent(sum->domain[k]));
     if (k >= sum->rank)
-      TX_PUSH(graph->context, found.summed, point[k]);
+      TX_PUSH(graph->context, product->summed, point[k]);
   }
-  found.term = tx_substitute(graph, sum->body, sum->domain, point, sum->depth);
-  return found;
+  product->term = tx_substitute(graph, sum->body, sum->domain, point, sum->depth);
+  product->type = sum->type;
+  product->terms *= tx_most_points(sum, tx_reduced_indices(sum));
 }
 
 // A read is zero beyond its tensor anyway.
@@ -42,56 +63,104 @@ static tx_expr zero_unless(tx_graph *graph, tx_expr condition, tx_expr value) {
   return tx_select(graph, condition, value, tx_zero(graph, value->type));
 }
 
-// Whether a factor's every index is sure to be in range, so that the other can take all the zeros.
-static bool is_always_there(tx_graph *graph, const tx_stage *update, const tx_solution *writer, tx_expr factor) {
-  for (int k = 0; k < update->depth; k++)
-    if (factor->indices >> k & 1 &&
-        !tx_equals(tx_within(graph, writer->point[k], tx_extent(update->domain[k])), 1))
-      return false;
-  return true;
-}
-
-// The zeros go to the larger factor, the image, so that none of its values meets one.
-static tx_expr gathered_term(tx_graph *graph, const tx_stage *update, const tx_solution *writer, tx_expr term) {
-  unsigned windows = 0;
-  for (int k = 0; k < update->rank; k++)
-    windows |= __builtin_popcount(update->target[k]->indices) > 1 ? update->target[k]->indices : 0;
-  int image = tx_most_points(update, term->operands[1]->indices & windows) >
-              tx_most_points(update, term->operands[0]->indices & windows);
-  if (!is_always_there(graph, update, writer, term->operands[1 - image]))
+// The zeros go to the image, so that none of its values meets one. NULL if the filter has only taps.
+static tx_expr gathered_term(const scattered_product *product, const tx_solution *writer) {
+  tx_graph *graph = product->graph;
+  const tx_stage *update = product->update;
+  const tx_expr *before = product->term->operands;
+  int image = tx_most_points(update, before[1]->indices & product->windows) >
+              tx_most_points(update, before[0]->indices & product->windows);
+  if (!(before[1 - image]->indices & ~product->windows))
     return NULL;
   tx_expr factors[2];
   for (int k = 0; k < 2; k++)
-    factors[k] = tx_substitute(graph, term->operands[k], update->domain, writer->point, update->depth);
+    factors[k] = tx_substitute(graph, before[k], update->domain, writer->point, update->depth);
   factors[image] = zero_unless(graph, tx_and(graph, writer->matches, writer->exists), factors[image]);
   return tx_multiply(graph, factors[0], factors[1]);
 }
 
-tx_stage *tx_gather_windows(tx_graph *graph, const tx_stage *update, const tx_map *read_once,
-                            const tx_expr *indices, const tx_expr *element) {
-  if (update->kind != TX_STAGE_UPDATE || update->combine != TX_COMBINE_SUM || update->length ||
-      !tx_is_float(update->type) || !writes_windows(update))
-    return NULL;
-  written_product product = find_product(graph, update, read_once);
+// Appends the sum of what is added to the `element`, for each value of the `domain`; or gives NULL.
+static tx_stage *gather(const scattered_product *product, tx_exprs domain, const tx_expr *element) {
+  tx_graph *graph = product->graph;
+  const tx_stage *update = product->update;
   tx_expr target = tx_read(graph, update->base, update->target);
-  if (product.term->op != TX_OP_MULTIPLY || product.term->contents & TX_HAS_CHECK)
-    return NULL;
   tx_solution writer = tx_solve_read(graph, update, target, element);
-  tx_exprs domain = {0};
-  for (int k = 0; k < update->rank; k++)
-    TX_PUSH(graph->context, domain, indices[k]);
   TX_EACH (index, writer.free)
     TX_PUSH(graph->context, domain, *index);
   for (int k = 0; k < update->depth; k++)
     if (!(target->indices >> k & 1))
       TX_PUSH(graph->context, domain, update->domain[k]);
-  TX_EACH (index, product.summed)
+  TX_EACH (index, product->summed)
     TX_PUSH(graph->context, domain, *index);
-  tx_expr term = gathered_term(graph, update, &writer, product.term);
+  tx_expr term = gathered_term(product, &writer);
   if (!term || domain.count > TX_MAX_DOMAIN || domain.count == update->rank)
     return NULL;
   tx_stage *sum =
-      tx_stage_reduce(graph, product.type, TX_COMBINE_SUM, domain.items, update->rank, domain.count, term);
+      tx_stage_reduce(graph, product->type, TX_COMBINE_SUM, domain.items, update->rank, domain.count, term);
   sum->unrounded = tx_is_narrow_float(sum->type);
   return tx_placed_like(sum, update);
+}
+
+static double count_live_terms(tx_graph *graph, const tx_stage *sum) {
+  tx_expr subscripts[TX_MAX_DOMAIN];
+  const tx_stage *split = tx_split_phases(graph, sum, subscripts);
+  return split ? count_live_terms(graph, split) : tx_stage_points(sum) * tx_live_share(sum);
+}
+
+// If `crop` is not NULL, only what it takes is gathered, so that its reader can follow in the same kernel.
+static void gather_update(tx_graph *graph, tx_stage *update, const tx_use *crop, const tx_map *read_once) {
+  scattered_product product = {graph, update, find_windows(update), .type = update->type,
+                               .terms = tx_stage_points(update)};
+  if (!product.windows)
+    return;
+  find_term(&product, read_once);
+  if (product.term->op != TX_OP_MULTIPLY || product.term->contents & TX_HAS_CHECK ||
+      !tx_is_at_least(graph, product.terms, TX_LEAST_CONVOLUTION))
+    return;
+  const tx_stage *box = crop ? crop->reader : update;
+  const tx_expr *own = tx_indices_of_shape(graph, box), *place = crop ? crop->read->operands : own;
+  tx_exprs indices = {0};
+  tx_expr element[TX_MAX_RANK];
+  for (int k = 0; k < box->rank; k++)
+    TX_PUSH(graph->context, indices, tx_fresh_index(graph, box->shape[k]));
+  for (int k = 0; k < box->rank; k++)
+    element[k] = tx_substitute(graph, place[k], own, indices.items, box->rank);
+  tx_stage *sum = gather(&product, indices, element);
+  if (!sum || count_live_terms(graph, sum) > MOST_GROWTH * product.terms)
+    return;
+  tx_expr value = tx_add_to_base(graph, update->base, place, tx_read(graph, sum, own));
+  if (crop)
+    tx_replace_use(graph, crop, value);
+  else
+    tx_become_map(graph, update, value);
+}
+
+static bool is_crop(tx_graph *graph, const tx_use *use) {
+  if (!use->read || use->reader->kind != TX_STAGE_MAP || use->reader->rank != use->read->count ||
+      !tx_stays_inside(graph, use->read))
+    return false;
+  for (int k = 0; k < use->read->count; k++)
+    if (!tx_is_constant(tx_subtract(graph, use->read->operands[k], use->reader->domain[k])))
+      return false;
+  return true;
+}
+
+static bool adds_floats(const tx_stage *stage) {
+  return stage->kind == TX_STAGE_UPDATE && stage->combine == TX_COMBINE_SUM && !stage->length &&
+         tx_is_float(stage->type);
+}
+
+void tx_gather_windows(tx_graph *graph) {
+  const tx_usage *usage = tx_find_uses(graph);
+  tx_map read_once = {0}; // the use, by stage
+  TX_EACH (stage, graph->stages)
+    if (has_one_use(&usage[(*stage)->id]))
+      tx_map_put(graph->context, &read_once, *stage, usage[(*stage)->id].uses.items);
+  tx_stages stages = tx_take_stages(graph);
+  TX_EACH (stage, stages) {
+    const tx_use *use = tx_map_get(&read_once, *stage);
+    if (adds_floats(*stage))
+      gather_update(graph, *stage, use && is_crop(graph, use) ? use : NULL, &read_once);
+    tx_put_stage(graph, *stage);
+  }
 }
