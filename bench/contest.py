@@ -47,7 +47,11 @@ class Contest:
         """With a cache for each level, one cannot borrow what another has found."""
         cache = str(self.folder / level)
         program = tx.compile_file(
-            self.folder / "program.tx", device=self.device, tune=level, tf32=self.case.tf32, cache_directory=cache
+            self.folder / "program.tx",
+            device=self.device,
+            tune=level,
+            tf32=self.case.tf32,
+            cache_directory=cache,
         )
         self.programs.enter_context(program).define(**self.sizes)
         self.inputs = self.inputs or self.case.inputs(program, self.device)

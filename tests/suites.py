@@ -30,6 +30,7 @@ BACKWARD = "attention-backward"
 IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
+CONVOLUTIONS = "convolutions --set TX_THRESHOLD_DIVISOR=64"
 EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
@@ -95,6 +96,7 @@ HOST = [
         sampled=None,
     ),
     Row("products", kernels, "products --schedules 1"),
+    Row("convolutions", kernels, f"{CONVOLUTIONS} --schedules 0 --count 20"),
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
@@ -197,6 +199,12 @@ GPU = [
         kernels,
         f"products {MMA} --count 60 --schedules 0,7",
         long=f"products {MMA} --count 100",
+    ),
+    Row(
+        "convolutions",
+        kernels,
+        f"{CONVOLUTIONS} --schedules 0 --count 52",
+        long=f"{CONVOLUTIONS} --schedules 0,7,29 --count 200",
     ),
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
     Row("batches", kernels, "batches --count 40", long="batches --count 200"),

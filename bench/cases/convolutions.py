@@ -79,7 +79,9 @@ class Convolution:
         pairs = list(zip(places, taps, strict=True))
         if self.direction != "transposed":
             reads = [f"{self.stride} * {p} + {self.dilation} * {t} - {self.padding}" for p, t in pairs]
-            return f"(x[{self.laid_out('b', channel, reads)}] ?? 0) * k[{self.laid_out('o', 'c', list(taps))}]"
+            return (
+                f"(x[{self.laid_out('b', channel, reads)}] ?? 0) * k[{self.laid_out('o', 'c', list(taps))}]"
+            )
         wide = [f"({p} + {self.padding} - {self.dilation} * {t})" for p, t in pairs]
         hits = " and ".join(f"{place} % {self.stride} == 0" for place in wide)
         image = self.laid_out("b", channel, [f"{place} // {self.stride}" for place in wide])
@@ -100,7 +102,9 @@ class Convolution:
         if self.direction in ("forward", "transposed"):
             return "\n".join([*lines, "output z = y\n"])
         upstream = f"input dy: {element}[{self.laid_out('B', 'O', ['T'] * self.dimensions)}]"
-        return "\n".join([*lines, upstream, f"output z = grad(sum[...](y[...] * dy[...]), {self.direction[1]})\n"])
+        return "\n".join(
+            [*lines, upstream, f"output z = grad(sum[...](y[...] * dy[...]), {self.direction[1]})\n"]
+        )
 
     def reference(self, x: Tensor, k: Tensor, dy: Tensor | None = None) -> Tensor:
         def named_by_pytorch(tensor: Tensor) -> Tensor:

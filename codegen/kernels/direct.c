@@ -40,7 +40,8 @@ static void place_side(direct_writer *writer, int index, tx_expr tile) {
   writer->origin[index] = writer->own[index] = tx_times(graph, tile, size);
   if (unit == size)
     return;
-  tx_expr units = tx_min(graph, tx_times(graph, tile, size / unit), tx_integer(graph, (extent - size) / unit));
+  tx_expr units =
+      tx_min(graph, tx_times(graph, tile, size / unit), tx_integer(graph, (extent - size) / unit));
   writer->origin[index] = tx_times(graph, tx_define_index(writer->emitter, "first", units), unit);
 }
 
@@ -55,11 +56,13 @@ static void open_tile(direct_writer *writer) {
   tx_expr tiles = tx_product(graph, counts, rank);
   tx_set_blocks(emitter, tx_quotient_up(graph, tiles, writer->params->threads));
   tx_expr rest = tx_define_index(
-      emitter, "tile", tx_add(graph, tx_times(graph, emitter->block, writer->params->threads), emitter->thread));
+      emitter, "tile",
+      tx_add(graph, tx_times(graph, emitter->block, writer->params->threads), emitter->thread));
   tx_open_if(emitter, tx_below(graph, rest, tiles));
   for (const int *index = order; index < order + rank; index++) {
     tx_expr count = tx_binary(graph, TX_OP_MAX, counts[*index], tx_integer(graph, 1));
-    place_side(writer, *index, tx_define_index(emitter, "along", tx_binary(graph, TX_OP_MODULO, rest, count)));
+    place_side(writer, *index,
+               tx_define_index(emitter, "along", tx_binary(graph, TX_OP_MODULO, rest, count)));
     rest = tx_binary(graph, TX_OP_FLOOR_DIVIDE, rest, count);
   }
 }
@@ -74,8 +77,8 @@ typedef struct {
 static bool loads_all(const vectorizer *vectorizer, tx_expr load, tx_expr first, int width) {
   tx_graph *graph = vectorizer->graph;
   for (int k = 0; k < width; k++)
-    if (!tx_map_get(&vectorizer->loads,
-                    tx_load(graph, load->stage, tx_plus(graph, first, k), load->operands[1], 1, load->operands[3])))
+    if (!tx_map_get(&vectorizer->loads, tx_load(graph, load->stage, tx_plus(graph, first, k),
+                                                load->operands[1], 1, load->operands[3])))
       return false;
   return true;
 }
@@ -91,7 +94,8 @@ static tx_expr from_vector(void *state, tx_expr original, tx_expr node) {
     int64_t lane = constant & (width - 1);
     tx_expr first = tx_plus(graph, node->operands[0], -lane);
     if (tx_is_multiple(first, width) && loads_all(vectorizer, node, first, width))
-      return tx_element(graph, tx_load(graph, node->stage, first, node->operands[1], width, node->operands[3]),
+      return tx_element(graph,
+                        tx_load(graph, node->stage, first, node->operands[1], width, node->operands[3]),
                         tx_integer(graph, lane));
   }
   return node;
@@ -128,9 +132,10 @@ static tx_expr add_term(const direct_writer *writer, tx_expr guard, int output, 
   locate(writer, sum->rank, sum->depth, tx_integer(graph, term), placer.point);
   tx_expr placed[] = {guard, tx_guarded_term(sum)};
   tx_rewrite(graph, placed, 2, place_node, &placer);
-  tx_expr more = placed[1]->op == TX_OP_MULTIPLY
-                     ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){placed[1]->operands[0], placed[1]->operands[1], total})
-                     : tx_add(graph, total, placed[1]);
+  tx_expr more =
+      placed[1]->op == TX_OP_MULTIPLY
+          ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){placed[1]->operands[0], placed[1]->operands[1], total})
+          : tx_add(graph, total, placed[1]);
   return tx_select(graph, placed[0], more, total);
 }
 
@@ -179,9 +184,10 @@ static void emit_rounds(direct_writer *writer) {
   const tx_stage *sum = writer->sum;
   for (int k = sum->rank; k < sum->depth; k++) {
     tx_expr count = count_tiles(writer, k);
-    tx_expr round = tx_is_constant(count) && count->range.high <= INT32_MAX
-                        ? tx_open_count(emitter, "ROLLED", tx_unique_name(emitter, "round"), (int)count->range.high)
-                        : tx_open_range(emitter, "round", tx_integer(graph, 0), count, 1);
+    tx_expr round =
+        tx_is_constant(count) && count->range.high <= INT32_MAX
+            ? tx_open_count(emitter, "ROLLED", tx_unique_name(emitter, "round"), (int)count->range.high)
+            : tx_open_range(emitter, "round", tx_integer(graph, 0), count, 1);
     writer->origin[k] = tx_times(graph, round, writer->params->sizes[k]);
   }
   emit_round(writer, open_guard(writer));
@@ -212,7 +218,8 @@ static void emit_stores(const direct_writer *writer) {
           point[TX_MAX_RANK];
   locate(writer, 0, rank, first, point);
   for (int k = 0; k < rank; k++)
-    fragment.valid = tx_and(graph, fragment.valid, tx_binary(graph, TX_OP_LESS_EQUAL, writer->own[k], point[k]));
+    fragment.valid =
+        tx_and(graph, fragment.valid, tx_binary(graph, TX_OP_LESS_EQUAL, writer->own[k], point[k]));
   locate(writer, 0, rank, output, point);
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
   tx_expr result = kernel->reductions.items[0].result;
@@ -221,7 +228,8 @@ static void emit_stores(const direct_writer *writer) {
   emitter->kernel = kernel;
   const char *place = writer->outputs > lanes ? "step" : "0";
   tx_name_as(emitter, result,
-             tx_format(emitter->context, "%s[%s * %d + %s]", writer->accumulators, place, lanes, lanes > 1 ? "lane" : "0"),
+             tx_format(emitter->context, "%s[%s * %d + %s]", writer->accumulators, place, lanes,
+                       lanes > 1 ? "lane" : "0"),
              tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
   tx_emit_stores(emitter, &fragment, -1);
 }
@@ -229,7 +237,10 @@ static void emit_stores(const direct_writer *writer) {
 static void emit(tx_emitter *emitter) {
   const tx_stage *sum = tx_direct_sum(emitter->kernel);
   const tx_direct_params *params = emitter->params;
-  direct_writer writer = {emitter, params, sum, tx_direct_points(params, 0, sum->rank),
+  direct_writer writer = {emitter,
+                          params,
+                          sum,
+                          tx_direct_points(params, 0, sum->rank),
                           tx_direct_points(params, sum->rank, sum->depth),
                           .accumulators = tx_unique_name(emitter, "sums")};
   open_tile(&writer);

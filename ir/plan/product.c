@@ -5,7 +5,8 @@
 enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
 
 static const double PART_SCALE = 1.0 / 256;
-static const double FULLER = 1.3; // that tiles must be, to make up for stores that are scattered; set by hand
+// How much fuller tiles must be along outer axes, whose elements are further apart; set by hand.
+static const double FULLER = 1.3;
 
 // An access as an offset, but for the subscripts that have data or may be out of range, which stay apart.
 typedef struct {
@@ -323,6 +324,20 @@ static bool find_column(tx_graph *graph, const access sides[2], tx_product_form 
   return false;
 }
 
+// K is the innermost summed axis that can be, unless another fills the tiles far better.
+static bool find_tiled_axes(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  tx_product_form trial = *form;
+  bool is_found = false;
+  for (trial.depth = trial.count - 1; trial.depth >= trial.outputs; trial.depth--)
+    if (!is_guarded(graph, &trial, trial.axes[trial.depth]) && find_column(graph, sides, &trial) &&
+        find_rows(graph, sides, &trial) &&
+        (!is_found || tx_product_fill(&trial) > FULLER * tx_product_fill(form))) {
+      *form = trial;
+      is_found = true;
+    }
+  return is_found;
+}
+
 // Describes the groups that a read has, and gives it in terms of their index.
 static tx_expr take_groups(tx_graph *graph, tx_expr read, tx_row_groups *groups) {
   tx_exprs nodes = tx_find_nodes(graph, read, TX_OP_GROUPED);
@@ -345,17 +360,13 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, co
     return false;
   sides[0].may_gather = sides[1].may_gather = true;
   merge_indices(graph, sum, sides, form);
-  for (form->depth = form->count - 1; form->depth >= form->outputs; form->depth--) {
-    if (is_guarded(graph, form, form->axes[form->depth]) || !find_column(graph, sides, form) ||
-        !find_rows(graph, sides, form))
-      continue;
-    for (int part = 0; part < parts; part++) {
-      form->a.parts[part] = a[part]->stage;
-      form->b.parts[part] = b[part]->stage;
-    }
-    return true;
+  if (!find_tiled_axes(graph, sides, form))
+    return false;
+  for (int part = 0; part < parts; part++) {
+    form->a.parts[part] = a[part]->stage;
+    form->b.parts[part] = b[part]->stage;
   }
-  return false;
+  return true;
 }
 
 // Parts were made in their order.

@@ -20,8 +20,10 @@ static int find_finest(tx_graph *graph, const tx_stage *sum, tx_expr subscript, 
   return finest;
 }
 
-// A group's channels are no window, since the filter has the group too.
-static void find_windows(tx_graph *graph, const tx_stage *sum, tx_convolution *found) {
+// A group's channels are no window, since the filter has the group too. Gives the number of dimensions in
+// which the image's pixels are skipped, with no window.
+static int find_windows(tx_graph *graph, const tx_stage *sum, tx_convolution *found) {
+  int skipped = 0;
   for (int k = 0; k < found->image->count; k++) {
     tx_expr subscript = found->image->operands[k];
     int slide = find_finest(graph, sum, subscript, tx_output_indices(sum) & ~found->filter->indices),
@@ -30,11 +32,12 @@ static void find_windows(tx_graph *graph, const tx_stage *sum, tx_convolution *f
       found->slide = slide;
       found->tap = tap;
       found->taps |= 1U << tap;
-    } else if (slide >= 0 && !found->taps && tx_stride_along(graph, subscript, sum->domain[slide]) > 1) {
-      found->slide = slide;
+    } else {
+      skipped += slide >= 0 && tx_stride_along(graph, subscript, sum->domain[slide]) > 1;
     }
     found->channel = slide >= 0 ? -1 : find_finest(graph, sum, subscript, ~0U);
   }
+  return skipped;
 }
 
 int tx_longest_index(const tx_stage *sum, unsigned indices) {
@@ -47,13 +50,13 @@ int tx_longest_index(const tx_stage *sum, unsigned indices) {
 
 static bool try_operands(tx_graph *graph, const tx_stage *sum, tx_expr image, tx_expr filter,
                          bool is_transposed, tx_convolution *found) {
-  *found = (tx_convolution){image, filter, .slide = -1, .tap = -1,
-                            .filters = tx_longest_index(sum, filter->indices & ~image->indices &
-                                                             tx_output_indices(sum))};
-  find_windows(graph, sum, found);
+  *found = (tx_convolution){
+      image, filter, .slide = -1, .tap = -1,
+      .filters = tx_longest_index(sum, filter->indices & ~image->indices & tx_output_indices(sum))};
+  int skipped = find_windows(graph, sum, found);
   if (!found->taps)
     return is_transposed ? tx_stage_elements(image->stage) >= SMALL_FILTER * tx_stage_elements(filter->stage)
-                         : found->slide >= 0 && found->filters >= 0 && tx_varies_by_term(sum, image);
+                         : skipped > 1 && found->filters >= 0 && tx_varies_by_term(sum, image);
   return filter->indices & ~found->taps;
 }
 

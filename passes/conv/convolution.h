@@ -16,8 +16,8 @@ typedef struct {
   int channel;           // the index along which the image is contiguous, unless that slides; or -1
 } tx_convolution;
 
-// It needs no taps if it `is_transposed`, or skips pixels and has several filters; `tap` is then -1. A stencil,
-// whose one filter has nothing but taps, does not count.
+// It needs no taps if it `is_transposed`, or skips pixels in several dimensions and has several filters;
+// `slide` and `tap` are then -1. A stencil, whose one filter has nothing but taps, does not count.
 bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, bool is_transposed, tx_convolution *found);
 
 static inline int64_t tx_size_along(const tx_stage *stage, int index) {

@@ -14,7 +14,8 @@ enum {
 static const double INSTRUCTIONS_PER_TERM = 1.7;
 
 double tx_time_directly(tx_graph *graph, const tx_stage *sum) {
-  return tx_launch_time(graph) + tx_compute_time(INSTRUCTIONS_PER_TERM * tx_stage_points(sum) * tx_live_share(sum));
+  return tx_launch_time(graph) +
+         tx_compute_time(INSTRUCTIONS_PER_TERM * tx_stage_points(sum) * tx_live_share(sum));
 }
 
 // ---- The filter
@@ -95,7 +96,8 @@ static void split_outermost(sum_splitter *splitter, int most_indices) {
   }
 }
 
-static tx_stage *make_sum(tx_graph *graph, const tx_stage *model, const tx_exprs *lists, int count, tx_expr body) {
+static tx_stage *make_sum(tx_graph *graph, const tx_stage *model, const tx_exprs *lists, int count,
+                          tx_expr body) {
   tx_exprs domain = {0};
   for (int k = 0; k < count; k++)
     TX_EACH (index, lists[k])

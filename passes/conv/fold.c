@@ -33,10 +33,12 @@ static int64_t find_divisor(int64_t taps, int64_t parts, int step) {
 
 tx_stages tx_list_folds(tx_graph *graph, const tx_stage *sum, const tx_convolution *convolution) {
   unsigned free = tx_reduced_indices(sum) & ~(tx_guard_of(sum) ? tx_guard_of(sum)->indices : 0);
-  int depth = tx_longest_index(sum, free & ~convolution->taps), tap = tx_longest_index(sum, free & convolution->taps);
+  int depth = tx_longest_index(sum, free & ~convolution->taps),
+      tap = tx_longest_index(sum, free & convolution->taps);
   int64_t width = depth < 0 ? 1 : tx_size_along(sum, depth);
   tx_stages folds = {0};
-  if (tap < 0 || width >= FULL_TILE || sum->depth == TX_MAX_DOMAIN || !tx_is_constant(tx_count_terms(graph, sum)))
+  if (tap < 0 || width >= FULL_TILE || sum->depth == TX_MAX_DOMAIN ||
+      !tx_is_constant(tx_count_terms(graph, sum)))
     return folds;
   int64_t fewer = find_divisor(tx_size_along(sum, tap), FULL_TILE / width, -1),
           more = find_divisor(tx_size_along(sum, tap), tx_divide_up(FULL_TILE, width), 1);

@@ -2,17 +2,17 @@
 // That is then left to the tensor cores, unless their tiles would be so empty, or its operands so costly to
 // repack, that it is faster without them.
 #include "passes/conv/prepare.h"
-#include "passes/edit.h"
 #include "passes/conv/direct.h"
 #include "passes/conv/fold.h"
 #include "passes/conv/phases.h"
 #include "passes/cost.h"
+#include "passes/edit.h"
 #include "passes/gemm/operands.h"
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
 
-// The model counts the peaks of the tensor cores and of memory. The narrow tiles of a doubtful case fall short
-// of the one, and a fold's copy of the other. Both are estimates.
+// The model counts the peaks of the tensor cores and of memory. The narrow tiles of a doubtful case fall
+// short of the one, and a fold's copy of the other. Both are estimates.
 static const double TENSOR_CORE_FACTOR = 1.3, FOLDING_FACTOR = 1.2;
 
 typedef struct {
@@ -26,23 +26,21 @@ typedef struct {
   tx_expr subscripts[TX_MAX_DOMAIN];
 } respelling;
 
-// Gives how many times it split.
-static int split_all(tx_graph *graph, respelling *form,
+static void split_all(tx_graph *graph, respelling *form,
                       tx_stage *(*split)(tx_graph *, const tx_stage *, tx_expr *)) {
   tx_expr finer[TX_MAX_DOMAIN];
-  int rank = form->sum->rank;
   for (tx_stage *next; (next = split(graph, form->sum, finer)); form->sum = next) {
     for (int k = 0; k < next->rank; k++)
       finer[k] = tx_substitute(graph, finer[k], form->sum->domain, form->subscripts, form->sum->rank);
     for (int k = 0; k < next->rank; k++)
       form->subscripts[k] = finer[k];
   }
-  return form->sum->rank - rank;
 }
 
 static bool is_candidate(tx_graph *graph, const tx_stage *sum) {
   return tx_is_plain_sum(sum) && !sum->stays_in && !(sum->body->contents & TX_HAS_CHECK) &&
-         tx_stage_points(sum) > (double)tx_stage_elements(sum) && tx_is_at_least(graph, tx_stage_points(sum), TX_LEAST_CONVOLUTION);
+         tx_stage_points(sum) > (double)tx_stage_elements(sum) &&
+         tx_is_at_least(graph, tx_stage_points(sum), TX_LEAST_CONVOLUTION);
 }
 
 // A map shares the loads of a window along contiguous data, but not those of several filters, nor of a window
@@ -73,14 +71,24 @@ static tx_stage *best_for_tensor_cores(const convolver *convolver, tx_stage *sum
   return best;
 }
 
-// Gives the read of a better stage than the sum, or NULL if there is none. Where windows do not overlap, the
-// phases of a transposed convolution are quotients and remainders, as groups are; gemm/prepare.c splits only one.
+// Where windows do not overlap, the phases of a transposed convolution are quotients and remainders, as
+// groups are. In one dimension that is a grouped product, which needs nothing more.
+static bool has_windows_apart(tx_graph *graph, const respelling *form) {
+  unsigned split = 0;
+  for (int k = 0; k < form->sum->rank; k++)
+    split |= form->subscripts[k]->op == TX_OP_INDEX ? 0 : form->subscripts[k]->indices;
+  return __builtin_popcount(split) > 1 && tx_stage_reads(graph, form->sum).count == 2;
+}
+
+// Gives the read of a better stage than the sum, or NULL if there is none.
 static tx_expr respell(const convolver *convolver, tx_stage *sum) {
   tx_graph *graph = convolver->graph;
   respelling form = {.sum = sum};
   tx_pick_indices(sum, tx_output_indices(sum), form.subscripts);
-  int phases = split_all(graph, &form, tx_split_phases), groups = split_all(graph, &form, tx_split_groups);
-  bool is_transposed = phases > 0 || groups > 1;
+  split_all(graph, &form, tx_split_phases);
+  bool has_phases = form.sum != sum;
+  split_all(graph, &form, tx_split_groups);
+  bool is_transposed = has_phases || has_windows_apart(graph, &form);
   tx_convolution convolution;
   bool is_convolution = tx_find_convolution(graph, form.sum, is_transposed, &convolution);
   if (!is_convolution && !is_transposed)

@@ -40,7 +40,7 @@ typedef struct {
   tx_dtype type;
   int parts;
   unsigned taps; // of a convolution, as bits
-  double time; // of the cheapest product, with its repacking
+  double time;   // of the cheapest product, with its repacking
 } preparer;
 
 typedef struct {

@@ -41,7 +41,8 @@ static tx_expr take_phase(tx_graph *graph, const tx_stage *sum, tx_affine *terms
     tx_term term = terms->terms[k];
     bool is_folded = term.atom->indices >> (sum->depth - 1);
     if (term.atom->contents & TX_HAS_DATA ||
-        !(is_folded || (term.atom->op == TX_OP_FLOOR_DIVIDE && !tx_varies_by_term(sum, term.atom) && term.factor == 1)))
+        !(is_folded ||
+          (term.atom->op == TX_OP_FLOOR_DIVIDE && !tx_varies_by_term(sum, term.atom) && term.factor == 1)))
       continue;
     terms->terms[k] = terms->terms[--terms->count];
     return is_folded ? tx_integer(graph, 0) : term.atom;

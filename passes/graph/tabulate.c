@@ -106,7 +106,9 @@ static tx_map find_parts(tabulator *tabulator, const tx_stage *stage) {
 }
 
 // In a loop, a table would be one more kernel in every round. A convolution keeps its term a product.
-static bool may_use_tables(const tx_stage *stage) { return stage->body && !stage->runs_in && !stage->is_direct && !tx_guard_of(stage); }
+static bool may_use_tables(const tx_stage *stage) {
+  return stage->body && !stage->runs_in && !stage->is_direct && !tx_guard_of(stage);
+}
 
 // A table pays by all the stages that would read it, as a bias correction does by all of a model's tensors.
 void tx_tabulate(tx_graph *graph) {

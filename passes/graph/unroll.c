@@ -28,8 +28,8 @@ static const unroll_limit WINDOW = {.terms = 49, .nodes = 2048};
 // False if it is beyond the limit, finds a position, is segmented or has a template of its own.
 static bool unroll(tx_graph *graph, tx_stage *reduction, unroll_limit limit) {
   tx_expr terms = tx_count_terms(graph, reduction);
-  if (tx_finds_position(reduction->combine) || reduction->length || reduction->is_direct || !tx_is_constant(terms) ||
-      terms->value.integer > limit.terms ||
+  if (tx_finds_position(reduction->combine) || reduction->length || reduction->is_direct ||
+      !tx_is_constant(terms) || terms->value.integer > limit.terms ||
       terms->value.integer * tx_stage_nodes(graph, reduction).count > limit.nodes)
     return false;
   tx_become_map(graph, reduction, tx_unrolled(graph, reduction, reduction->domain));
@@ -37,7 +37,8 @@ static bool unroll(tx_graph *graph, tx_stage *reduction, unroll_limit limit) {
 }
 
 void tx_unroll_if_short(tx_graph *graph, tx_stage *reduction) {
-  if (tx_most_points(reduction, tx_reduced_indices(reduction)) <= SHORT.terms && !tx_is_better_as_convolution(graph, reduction))
+  if (tx_most_points(reduction, tx_reduced_indices(reduction)) <= SHORT.terms &&
+      !tx_is_better_as_convolution(graph, reduction))
     unroll(graph, reduction, SHORT);
 }
 

@@ -52,28 +52,40 @@ class Convolution:
             )
         )
         self.outputs = [axis.outputs(spelling in ("gather", "scatter")) for axis in self.axes]
+        self.sizes = {"B": self.batch, "L": self.axes[0].length, "N": self.outputs[0]}
+
+    def declare_sizes(self):
+        """The batch may be bounded, and so may the first dimension of the input and of the output."""
+        bounded = self.chance.choice(("", "", "", "B", "B", "BLN"))
+        return ", ".join(f"{name} {'<=' if name in bounded else '='} {n}" for name, n in self.sizes.items())
 
     def work(self):
-        points = math.prod(max(n, axis.length) * axis.window for n, axis in zip(self.outputs, self.axes, strict=True))
+        points = math.prod(
+            max(n, axis.length) * axis.window for n, axis in zip(self.outputs, self.axes, strict=True)
+        )
         return self.batch * self.groups * self.channels * self.filters * points
 
     def order(self, lead, channel, rest):
         return ", ".join(map(str, [lead, channel, *rest] if self.first else [lead, *rest, channel]))
 
-    def image(self, name, channels, lengths):
+    def image(self, name, channels, lengths, first_length):
         """One in three has a NaN, which must show only in the windows that have it."""
-        shape = self.order("B", self.groups * channels, lengths)
+        shape = self.order("B", self.groups * channels, [first_length, *lengths[1:]])
         if self.chance.random() < 2 / 3:
             return f"input {name}: {self.type}[{shape}]"
         places = [axis.place for axis in self.axes]
-        spot = [f"{p} == {self.chance.choice((0, n // 2, n - 1))}" for p, n in zip(places, lengths, strict=True)]
+        spot = [
+            f"{p} == {self.chance.choice((0, n // 2, n - 1))}" for p, n in zip(places, lengths, strict=True)
+        ]
         element = self.order("b", "c", places)
         return f"""input clean_{name}: {self.type}[{shape}]
     {name}[{element}] = where(b == 0 and c == 0 and {" and ".join(spot)}, nan, clean_{name}[{element}])"""
 
     def definition(self):
         places, taps = [axis.place for axis in self.axes], [axis.tap for axis in self.axes]
-        result = self.order("b", "o", [f"{p} < {n}" for p, n in zip(places, self.outputs, strict=True)])
+        result = self.order(
+            "b", "o", [f"{p} < {n}" for p, n in zip(places, ["N", *self.outputs[1:]], strict=True)]
+        )
         channel, weight = f"o // {self.filters} * {self.channels} + c", f"k[{self.order('o', 'c', taps)}]"
         if self.spelling == "scatter":
             return self.scatter(result, f"x[{self.order('b', channel, places)}] * {weight}")
@@ -97,18 +109,17 @@ class Convolution:
 
     def ending(self):
         if self.spelling == "gradients":
-            return f"""{self.image("dz", self.filters, self.outputs)}
+            return f"""{self.image("dz", self.filters, self.outputs, "N")}
     loss = sum[...](z[...] * dz[...]); output dx = grad(loss, x); output dk = grad(loss, k)"""
         element = self.order("b", "o", [axis.place for axis in self.axes])
         biased = f"input bias: f32[{self.groups * self.filters}]; output y[{element}] = relu(z[{element}] + bias[o])"
         return self.chance.choice(("output y = z", biased))
 
     def text(self):
-        bound = self.chance.choice((f"= {self.batch}", f"= {self.batch}", f"<= {self.batch + 2}"))
         role = self.chance.choice(("input", "weights"))
         windows = [axis.window for axis in self.axes]
-        return f"""size B {bound}
-    {self.image("x", self.channels, [axis.length for axis in self.axes])}
+        return f"""size {self.declare_sizes()}
+    {self.image("x", self.channels, [axis.length for axis in self.axes], "L")}
     {role} k: {self.type}[{self.order(self.groups * self.filters, self.channels, windows)}]
     {self.definition()}
     {self.ending()}"""
@@ -119,4 +130,4 @@ def random_convolution(seed):
     while True:
         convolution = Convolution(chance, SPELLINGS[seed % len(SPELLINGS)])
         if convolution.work() <= MOST_WORK * (4 if convolution.channels > 8 else 1):
-            return convolution.text(), f"B={convolution.batch}"
+            return convolution.text(), " ".join(f"{name}={n}" for name, n in convolution.sizes.items())

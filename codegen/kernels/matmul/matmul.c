@@ -163,7 +163,8 @@ void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_ex
                                  *tile = &work->origin[form->depth];
   for (int axis = form->outputs; form->guard && axis < form->count; axis++)
     counts[axis] = tx_binary(graph, TX_OP_MAX, counts[axis], tx_integer(graph, 1));
-  tx_unflatten(graph, step, counts + form->outputs, form->count - form->outputs, work->origin + form->outputs);
+  tx_unflatten(graph, step, counts + form->outputs, form->count - form->outputs,
+               work->origin + form->outputs);
   // Only along the tiled axis are both operands sure to end.
   if (form->guard || (writer->params->tile.splits > 1 && form->depth != form->outputs))
     *tile = tx_select(graph, tx_below(graph, step, steps), *tile, counts[form->depth]);

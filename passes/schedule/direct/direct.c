@@ -11,7 +11,7 @@ enum {
   MOST_PER_ROUND = 800, // multiply-adds; more only make the kernel slow to compile
   MOST_BLOCKS = 4,
   MOST_REGISTERS = 255,
-  BUSY_THREADS = 384    // with which a multiprocessor has something to issue nearly always
+  BUSY_THREADS = 384 // with which a multiprocessor has something to issue nearly always
 };
 // In instructions: for a load with its address and its test, to go round the loop, and to start a thread. An
 // SM issues four in the cycle that a line of its cache takes.
@@ -35,8 +35,9 @@ double tx_estimate_direct(const tx_access_analysis *analysis) {
   TX_EACH (input, inputs)
     if (tx_find_stage(kernel->stages, *input) >= 0)
       return INFINITY;
-  return tx_launch_time(analysis->graph) + TX_MAX(tx_memory_time(analysis->read_bytes + analysis->written_bytes),
-         tx_compute_time(tx_stage_points(sum) * tx_live_share(sum)));
+  return tx_launch_time(analysis->graph) +
+         TX_MAX(tx_memory_time(analysis->read_bytes + analysis->written_bytes),
+                tx_compute_time(tx_stage_points(sum) * tx_live_share(sum)));
 }
 
 void tx_lower_direct(const tx_access_analysis *analysis, tx_kernel *kernel) {
@@ -61,7 +62,7 @@ typedef struct {
   const tx_stage *sum;
   TX_VECTOR(tx_strided_access) reads;
   tx_strided_access store;
-  tx_exprs tests; // the guard's conjuncts
+  tx_exprs tests;                // the guard's conjuncts
   int order[TX_MAX_RANK], words; // the latter of an accumulator
 
   tx_direct_params params; // that are being tried
@@ -98,14 +99,16 @@ typedef struct {
 static round_cost cost_of_round(const tile_search *search) {
   const tx_direct_params *params = &search->params;
   double issued = tx_direct_points(params, 0, search->sum->depth) * search->words + LOOP_COST, lines = 0,
-         registers = tx_direct_points(params, 0, search->sum->rank) * search->words + 2 * TX_OVERHEAD_REGISTERS;
+         registers =
+             tx_direct_points(params, 0, search->sum->rank) * search->words + 2 * TX_OVERHEAD_REGISTERS;
   TX_EACH (read, search->reads) {
     tx_box_traffic traffic = traffic_of(search, read);
     issued += LOAD_COST * traffic.instructions + (read->bytes < 4 ? traffic.elements : 0);
     lines += traffic.lines;
     registers += LOADED_AT_ONCE * TX_MAX(traffic.elements * read->bytes / 4, traffic.instructions);
   }
-  return (round_cost){TX_MAX(issued, LINE_COST * lines) + EXPOSED * TX_MIN(issued, LINE_COST * lines), registers};
+  return (round_cost){TX_MAX(issued, LINE_COST * lines) + EXPOSED * TX_MIN(issued, LINE_COST * lines),
+                      registers};
 }
 
 // 0 if it needs too many registers.
@@ -143,7 +146,8 @@ static bool try_size(tile_search *search, int index, int size) {
   search->params.sizes[index] = size;
   search->tiles[index] = tx_divide_up(most, size);
   return size == 1 || (tx_is_constant(extent) && size <= most &&
-                       (divides ? is_round || size == most || size == 12 || size % 2 : is_round && index < search->sum->rank));
+                       (divides ? is_round || size == most || size == 12 || size % 2
+                                : is_round && index < search->sum->rank));
 }
 
 static void consider(tile_search *search) {
@@ -173,7 +177,8 @@ static bool is_worth_tiling(const tile_search *search, int index) {
     is_shared |= read->strides[index] == 0 && index > 0;
     for (int tap = search->sum->rank; tap < search->sum->depth; tap++)
       is_shared |= read->strides[tap] && read->strides[index] &&
-                   read->strides[index] <= 4 * read->strides[tap] && read->strides[tap] <= 4 * read->strides[index];
+                   read->strides[index] <= 4 * read->strides[tap] &&
+                   read->strides[tap] <= 4 * read->strides[index];
   }
   return is_shared || search->sum->rank <= 2;
 }
@@ -202,7 +207,8 @@ void tx_list_direct(const tx_access_analysis *analysis, tx_candidates *candidate
   tx_exprs reads = tx_stage_reads(graph, sum);
   TX_EACH (read, reads)
     TX_PUSH(graph->context, search.reads,
-            tx_find_strides(graph, sum, (*read)->stage, tx_stored_offset(graph, (*read)->stage, (*read)->operands)));
+            tx_find_strides(graph, sum, (*read)->stage,
+                            tx_stored_offset(graph, (*read)->stage, (*read)->operands)));
   const tx_stage *stored = analysis->kernel->stores.count ? analysis->kernel->stores.items[0].stage : sum;
   search.store = tx_find_strides(graph, sum, stored, tx_position(graph, sum->domain, sum->rank));
   search.tests = tx_guard_of(sum) ? tx_conjuncts(graph, tx_guard_of(sum)) : (tx_exprs){0};
@@ -222,6 +228,6 @@ tx_schedule tx_describe_direct(tx_writer *text, const tx_kernel *kernel, const v
   tx_write(text, "threads %d", direct->threads);
   write_sizes(text, "thread tile", direct->sizes, sum->rank);
   write_sizes(text, "unroll", direct->sizes + sum->rank, sum->depth - sum->rank);
-  return tx_describe_launch(text, kernel,
-                            (tx_schedule){.threads = direct->threads, .blocks_per_sm = direct->blocks_per_sm});
+  return tx_describe_launch(
+      text, kernel, (tx_schedule){.threads = direct->threads, .blocks_per_sm = direct->blocks_per_sm});
 }

@@ -8,7 +8,8 @@ static tx_expr at_largest_size(void *graph, tx_expr original, tx_expr node) {
   return original->op == TX_OP_SIZE ? tx_integer(graph, original->range.high) : node;
 }
 
-tx_strided_access tx_find_strides(tx_graph *graph, const tx_stage *sum, const tx_stage *tensor, tx_expr offset) {
+tx_strided_access tx_find_strides(tx_graph *graph, const tx_stage *sum, const tx_stage *tensor,
+                                  tx_expr offset) {
   tx_strided_access access = {.bytes = tx_type_bytes(tensor->type)};
   tx_rewrite(graph, &offset, 1, at_largest_size, graph);
   access.first = tx_affine_of(offset).constant;
@@ -47,11 +48,13 @@ static double count_elements(const tx_strided_access *access, const int *sizes, 
   return elements * (double)length;
 }
 
-static int widest_vector(const tx_strided_access *access, const int *sizes, const int64_t *tiles, int64_t run) {
+static int widest_vector(const tx_strided_access *access, const int *sizes, const int64_t *tiles,
+                         int64_t run) {
   int width = TX_VECTOR_BYTES / access->bytes;
   for (const int *index = access->moving; index < access->moving + access->count; index++) {
-    int64_t stride = access->strides[*index],
-            distance = stride >= run ? stride : tiles[*index] > 1 ? stride * sizes[*index] : 0;
+    int64_t stride = access->strides[*index], distance = stride >= run       ? stride
+                                                         : tiles[*index] > 1 ? stride * sizes[*index]
+                                                                             : 0;
     while (distance % width != 0)
       width /= 2;
   }

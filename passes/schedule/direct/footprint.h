@@ -5,14 +5,15 @@
 
 // A read or a store of a direct convolution. Bounded sizes count at their largest.
 typedef struct {
-  int bytes;                      // of an element
-  int64_t first;                  // the offset where all indices are 0
-  int64_t strides[TX_MAX_DOMAIN]; // in elements, along each of the sum's indices
-  unsigned descending; // the indices along which it falls, as bits
+  int bytes;                        // of an element
+  int64_t first;                    // the offset where all indices are 0
+  int64_t strides[TX_MAX_DOMAIN];   // in elements, along each of the sum's indices
+  unsigned descending;              // the indices along which it falls, as bits
   int count, moving[TX_MAX_DOMAIN]; // the indices that have any, by rising stride
 } tx_strided_access;
 
-tx_strided_access tx_find_strides(tx_graph *graph, const tx_stage *sum, const tx_stage *tensor, tx_expr offset);
+tx_strided_access tx_find_strides(tx_graph *graph, const tx_stage *sum, const tx_stage *tensor,
+                                  tx_expr offset);
 
 typedef struct {
   double elements, instructions;

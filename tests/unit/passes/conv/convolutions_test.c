@@ -1,0 +1,116 @@
+#include "passes/schedule/direct/direct.h"
+#include "tests/support/context.h"
+#include "tests/unit/passes/planning.h"
+#include <criterion/criterion.h>
+
+TestSuite(convolutions, .fini = test_release);
+
+static const tx_kernel *only_kernel(const char *text, const char *template) {
+  const tx_plan *plan = plan_of(text);
+  cr_assert_eq(plan->launches, 1, "%s", text);
+  cr_expect(takes(plan->kernels.items[0], template), "%s", text);
+  return plan->kernels.items[0];
+}
+
+static double count_terms(const tx_kernel *kernel) {
+  const tx_stage *sum = kernel->reductions.items[0].stage;
+  return tx_stage_points(sum) * tx_live_share(sum);
+}
+
+static void prepare(tx_graph *graph) {
+  tx_prepare_convolutions(graph, &(tx_variant){.target = tx_target_for(90)});
+}
+
+#define IMAGE "input x: f16[8, 512, 64]; "
+#define GATHER                                                                                              \
+  "y[b, t < 1024, o] = sum[r, c](where((t + 1 - r) % 2 == 0, x[b, (t + 1 - r) // 2, c] ?? 0, 0) * k[o, r, " \
+  "c])"
+#define SCATTER                                                                                        \
+  "wide[b < 8, t < 1028, o < 64] = f32(0); wide[b, 2 * t + r, o] += sum[c](x[b, t, c] * k[o, r, c])\n" \
+  "output y[b, t < 1024, o] = f16(wide[b, t + 1, o])"
+
+Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
+  static const char *const texts[] = {
+      IMAGE "input k: f16[64, 5, 64]; output " GATHER, IMAGE "input k: f16[64, 5, 64]; " SCATTER,
+      IMAGE "input k: f16[64, 5, 64]; input z: f16[8, 1024, 64]\n"
+            "y[b, t < 512, o] = sum[r, c]((z[b, 2 * t + r - 2, c] ?? 0) * k[o, r, c])\n"
+            "output dz = grad(sum[...](y[...] * x[...]), z)"};
+  for (int k = 0; k < TX_COUNT(texts); k++)
+    cr_expect_float_eq(count_terms(only_kernel(texts[k], "matmul")), 8 * 512 * 64 * 5 * 64, 1, "%s",
+                       texts[k]);
+}
+
+Test(convolutions, phases_keep_the_values_for_each_stride_dilation_and_window) {
+  for (int stride = 2; stride <= 6; stride++)
+    for (int dilation = 1; dilation <= 4; dilation++)
+      for (int taps = 1; taps <= 7; taps += 2 + (taps > 1)) {
+        const char *text =
+            tx_format(&test_context,
+                      "size S = %d, D = %d; input x: f32[2048 // S, 12]; input k: f32[12, %d, 12]\n"
+                      "output y[t < 2045, o] = sum[r, c](where((t + 3 - D * r) %% S == 0,\n"
+                      "  x[(t + 3 - D * r) // S, c] ?? 0, 0) * k[o, r, c])",
+                      stride, dilation, taps);
+        cr_expect_eq(stage_named(PASSES(text, tx_simplify, prepare), "y")->kind, TX_STAGE_MAP, "%s", text);
+      }
+}
+
+Test(convolutions, a_scatter_is_gathered_only_if_its_filter_has_channels) {
+  const char *const start = "input x: f32[4096, 8]; input k: f32[5, 8]; input y: f32[8200, 8]; z = y\n";
+  static const struct {
+    const char *update;
+    int left;
+  } cases[] = {{"z[2 * t + r, c] += x[t, c] * k[r, c]", 0},
+               {"z[2 * t + r, c] += x[t, c] * k[r, 0]", 1},
+               {"z[2 * t + r, c] max= x[t, c] * k[r, c]", 1}};
+  for (int k = 0; k < TX_COUNT(cases); k++) {
+    const char *text = tx_format(&test_context, "%s%s; output z", start, cases[k].update);
+    cr_expect_eq(count_stages(PASSES(text, tx_gather_windows), TX_STAGE_UPDATE), cases[k].left, "%s", text);
+  }
+}
+
+#define FILTER_GRADIENT                 \
+  "input x, dy: bf16[B, 28, 28, 128]\n" \
+  "output dk[o, r < 3, s < 3, c] = sum[b, h, w](dy[b, h, w, o] * (x[b, h + r - 1, w + s - 1, c] ?? 0))"
+
+Test(convolutions, a_filters_gradient_is_split_and_copies_nothing) {
+  cr_expect_gt(only_kernel("size B = 256\n" FILTER_GRADIENT, "matmul")->schedules.items->split, 4);
+}
+
+Test(convolutions, a_small_batch_is_not_unfolded_for_a_filters_gradient) {
+  const tx_plan *plan = plan_of("size B = 8\n" FILTER_GRADIENT);
+  cr_expect(takes(plan->kernels.items[plan->launches - 1], "matmul"));
+  cr_expect_lt(plan->scratch_bytes, 4 * 8 * 28 * 28 * 128 * 2);
+}
+
+Test(convolutions, those_that_would_leave_the_tensor_cores_idle_are_direct) {
+  static const char *const texts[] = {
+      "input x: f16[64, 64, 64, 64]; weights k: f16[64, 3, 3]\n"
+      "output y[b, h < 64, w < 64, c] = sum[r, s]((x[b, h + r - 1, w + s - 1, c] ?? 0) * k[c, r, s])",
+      "input x: f16[64, 64, 64, 64]; weights k: f16[64, 5, 5]\n"
+      "output y[b, c, h < 64, w < 64] = sum[r, s]((x[b, c, h + r - 2, w + s - 2] ?? 0) * k[c, r, s])",
+      "input x: bf16[64, 4096, 64]; weights k: bf16[64, 3, 4]\n"
+      "output y[b, t < 4096, o] = sum[r, c]((x[b, t + r - 1, o // 4 * 4 + c] ?? 0) * k[o, r, c])",
+      "input x: f32[64, 3, 4096]; weights k: f32[32, 3, 5]\n"
+      "z[b, o, t < 4096] = sum[c, r]((x[b, c, t + r - 2] ?? 0) * k[o, c, r]); output y = relu(z)"};
+  for (int k = 0; k < TX_COUNT(texts); k++) {
+    const tx_kernel *kernel = only_kernel(texts[k], "direct");
+    cr_expect_geq(tx_direct_points(kernel->schedules.items->params, 0, tx_direct_sum(kernel)->rank), 16, "%s",
+                  texts[k]);
+  }
+}
+
+Test(convolutions, a_product_with_few_rows_is_none_though_it_skips_or_groups_its_columns) {
+  only_kernel("input x: bf16[4, 1024]; input w: bf16[8192, 1024]\n"
+              "output y[m, n < 4096] = sum[k](x[m, k] * w[2 * n, k])",
+              "gemv");
+  only_kernel("input x: bf16[4, 1024]; input q: u32[512, 1024]; input s: bf16[32, 8]\n"
+              "output y[m, n < 4096] =\n"
+              "  sum[k](x[m, k] * (bf16(q[n // 8, k] >> u32(n % 8 * 4) & 15) * s[n // 128, k // 128]))",
+              "gemv");
+}
+
+Test(convolutions, a_stencil_is_none) {
+  only_kernel("input x: f32[512, 512]; input k: f32[5, 5]\n"
+              "output y[h < 512, w < 512] = sum[r, s]((x[h + r - 2, w + s - 2] ?? 0) * k[r, s])",
+              "map");
+}
