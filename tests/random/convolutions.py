@@ -103,16 +103,18 @@ class Convolution:
         room = [f"{a.place} < {(a.length - 1) * a.stride + a.reach() + a.padding}" for a in self.axes]
         wide = "f64" if self.type == "f64" else "f32"
         added = re.sub(r"\bc\b", "0", term) if self.channels == 1 and self.type == wide else f"sum[c]({term})"
+        crop = self.order("b", "o", [f"{a.place} + {a.padding}" for a in self.axes])
         return f"""wide[{self.order("b < B", f"o < {self.groups * self.filters}", room)}] = {wide}(0)
     wide[{self.order("b", "o", [a.slid() for a in self.axes])}] += {added}
-    z[{result}] = {self.type}(wide[{self.order("b", "o", [f"{a.place} + {a.padding}" for a in self.axes])}])"""
+    z[{result}] = {self.type}(wide[{crop}])"""
 
     def ending(self):
         if self.spelling == "gradients":
             return f"""{self.image("dz", self.filters, self.outputs, "N")}
     loss = sum[...](z[...] * dz[...]); output dx = grad(loss, x); output dk = grad(loss, k)"""
         element = self.order("b", "o", [axis.place for axis in self.axes])
-        biased = f"input bias: f32[{self.groups * self.filters}]; output y[{element}] = relu(z[{element}] + bias[o])"
+        biased = f"""input bias: f32[{self.groups * self.filters}]
+    output y[{element}] = relu(z[{element}] + bias[o])"""
         return self.chance.choice(("output y = z", biased))
 
     def text(self):
