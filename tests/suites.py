@@ -203,7 +203,7 @@ GPU = [
     Row(
         "convolutions",
         kernels,
-        f"{CONVOLUTIONS} --schedules 0 --count 52",
+        f"{CONVOLUTIONS} --schedules 0 --count 32",
         long=f"{CONVOLUTIONS} --schedules 0,7,29 --count 200",
     ),
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),

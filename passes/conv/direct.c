@@ -4,18 +4,27 @@
 
 enum {
   OUTPUTS_PER_SM = 1 << 14, // that keep it busy, at a tile of them for each thread
+  FEWEST_PARTS = 4,
   FEWEST_TERMS = 64,        // of a partial sum, or adding those up would be much of the work
   MOST_EXCESS = 8,          // of the parts over those that are wanted, where an index cannot be cut
   RUN = 8,                  // neighbouring terms that a thread takes, at most
-  NEIGHBOURS = 32           // threads that take neighbouring runs, likewise
+  NEIGHBOURS = 32           // threads that take neighbouring runs, or up to twice as many
 };
 
-// The instructions for each multiply-add, with loads and stalls; an estimate.
-static const double INSTRUCTIONS_PER_TERM = 1.7;
+// The instructions that a multiply-add takes the time of, and in a partial sum, whose tiles share less;
+// roughly, on an H200.
+static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3;
 
-double tx_time_directly(tx_graph *graph, const tx_stage *sum) {
-  return tx_launch_time(graph) +
-         tx_compute_time(INSTRUCTIONS_PER_TERM * tx_stage_points(sum) * tx_live_share(sum));
+static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
+  double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
+  return TX_MIN(outputs / (double)tx_stage_elements(sum), tx_most_points(sum, tx_reduced_indices(sum)) / FEWEST_TERMS);
+}
+
+// It may take three launches, with the filter's copy and the sum of the parts.
+double tx_time_directly(tx_graph *graph, const tx_target *target, const tx_stage *sum, const tx_convolution *convolution) {
+  double instructions = count_wanted_parts(graph, target, sum) < FEWEST_PARTS ? INSTRUCTIONS_PER_TERM : INSTRUCTIONS_PER_SPLIT_TERM;
+  return 3 * tx_launch_time(graph) + TX_MAX(tx_memory_time(tx_stage_size(convolution->image->stage)),
+         tx_compute_time(instructions * tx_stage_points(sum) * tx_live_share(sum)));
 }
 
 // ---- The filter
@@ -73,7 +82,8 @@ static void split_index(sum_splitter *splitter, tx_expr index, int64_t parts, in
 // Where the image is contiguous along the taps, neighbouring threads take neighbouring runs of them.
 static void split_among_neighbours(sum_splitter *splitter, tx_expr tap) {
   int64_t size = tx_extent(tap)->value.integer, run = largest_divisor(size, size % 4 ? RUN : 4);
-  split_index(splitter, tap, largest_divisor(size / run, NEIGHBOURS), run, &splitter->after);
+  double most = TX_MIN(TX_MAX(splitter->wanted, NEIGHBOURS), 2 * NEIGHBOURS);
+  split_index(splitter, tap, largest_divisor(size / run, most), run, &splitter->after);
 }
 
 // The outermost indices go first, as a batch does. A bounded or prime one goes whole.
@@ -125,12 +135,9 @@ static tx_stage *sum_in_parts(const sum_splitter *splitter, const tx_stage *sum)
 // NULL if there are outputs enough, or too few terms.
 static tx_stage *split_sum(tx_graph *graph, const tx_target *target, const tx_stage *sum,
                            const tx_convolution *convolution, tx_expr body) {
-  double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
-  sum_splitter splitter = {graph, body,
-                           .wanted = TX_MIN(outputs / (double)tx_stage_elements(sum),
-                                            tx_most_points(sum, tx_reduced_indices(sum)) / FEWEST_TERMS)};
+  sum_splitter splitter = {graph, body, .wanted = count_wanted_parts(graph, target, sum)};
   int room = TX_MIN(TX_MAX_RANK - sum->rank, TX_MAX_DOMAIN - sum->depth) - 2;
-  if (splitter.wanted < 4 || tx_guard_of(sum) || room < 1)
+  if (splitter.wanted < FEWEST_PARTS || tx_guard_of(sum) || room < 1)
     return NULL;
   tx_expr tap = convolution->taps ? sum->domain[convolution->tap] : NULL;
   bool has_runs = tap && convolution->channel < 0 && tx_is_constant(tx_extent(tap)) &&

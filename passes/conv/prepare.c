@@ -11,10 +11,6 @@
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
 
-// The model counts the peaks of the tensor cores and of memory. The narrow tiles of a doubtful case fall
-// short of the one, and a fold's copy of the other. Both are estimates.
-static const double TENSOR_CORE_FACTOR = 1.3, FOLDING_FACTOR = 1.2;
-
 typedef struct {
   tx_graph *graph;
   const tx_variant *variant;
@@ -24,6 +20,7 @@ typedef struct {
 typedef struct {
   tx_stage *sum;
   tx_expr subscripts[TX_MAX_DOMAIN];
+  bool is_rearranged; // so that the other takes a kernel of its own
 } respelling;
 
 static void split_all(tx_graph *graph, respelling *form,
@@ -55,20 +52,62 @@ bool tx_is_better_as_convolution(tx_graph *graph, const tx_stage *sum) {
           (found.taps && (found.filters >= 0 || (found.channel >= 0 && __builtin_popcount(found.taps) > 1))));
 }
 
-// The sum or one of its folds, and its time.
-static tx_stage *best_for_tensor_cores(const convolver *convolver, tx_stage *sum,
-                                       const tx_convolution *convolution, double *time) {
-  tx_stage *best = sum;
-  *time = tx_time_on_tensor_cores(convolver->graph, convolver->variant, sum);
-  tx_stages folds = convolution ? tx_list_folds(convolver->graph, sum, convolution) : (tx_stages){0};
+// Leaves the sum or the best of its folds, and gives its time on the tensor cores.
+static double choose_fold(const convolver *convolver, tx_stage **sum) {
+  tx_graph *graph = convolver->graph;
+  tx_convolution convolution;
+  double least = tx_time_on_tensor_cores(graph, convolver->variant, *sum);
+  tx_stages folds =
+      tx_find_convolution(graph, *sum, false, &convolution) ? tx_list_folds(graph, *sum, &convolution) : (tx_stages){0};
   TX_EACH (fold, folds) {
-    double own = FOLDING_FACTOR * tx_time_on_tensor_cores(convolver->graph, convolver->variant, *fold);
-    if (own < *time) {
-      *time = own;
-      best = *fold;
-    }
+    double time = tx_time_on_tensor_cores(graph, convolver->variant, *fold);
+    *sum = time < least ? *fold : *sum;
+    least = TX_MIN(time, least);
   }
-  return best;
+  return least;
+}
+
+// The same sum with only these of its output indices, `first` before `then`.
+static respelling with_outputs(tx_graph *graph, const respelling *form, unsigned first, unsigned then) {
+  const tx_stage *sum = form->sum;
+  tx_expr indices[TX_MAX_DOMAIN];
+  int rank = tx_pick_indices(sum, first, indices);
+  rank += tx_pick_indices(sum, then, indices + rank);
+  int depth = rank + tx_pick_indices(sum, tx_reduced_indices(sum), indices + rank);
+  respelling other = {tx_placed_like(tx_stage_reduce(graph, sum->type, sum->combine, indices, rank, depth, sum->body), sum),
+                      .is_rearranged = true};
+  other.sum->guarded_share = sum->guarded_share;
+  for (int k = 0; k < rank; k++)
+    other.subscripts[k] = form->subscripts[indices[k]->number];
+  return other;
+}
+
+// Where the stride divides the dilation, all phases of a gradient have the same sum.
+static respelling without_equal_phases(tx_graph *graph, respelling form) {
+  unsigned kept = 0;
+  for (int k = 0; k < form.sum->rank; k++)
+    kept |= form.subscripts[k]->op != TX_OP_MODULO || form.sum->body->indices >> k & 1 ? 1U << k : 0;
+  return kept == tx_output_indices(form.sum) ? form : with_outputs(graph, &form, kept, 0);
+}
+
+// With channels first, the outputs of a phase lie between those of others, and a tile would write a part of
+// each sector. That is many times slower than to store the channels last, for a map to transpose.
+static respelling with_channels_last(tx_graph *graph, respelling form) {
+  const tx_stage *sum = form.sum;
+  tx_gemm_operands operands;
+  int recomputed = graph->recomputed.count, last = sum->rank - 1;
+  bool is_product = tx_find_gemm_operands(graph, sum, &operands);
+  graph->recomputed.count = recomputed;
+  if (!is_product || form.subscripts[last]->op != TX_OP_MODULO)
+    return form;
+  unsigned a = operands.sides[0].indices, b = operands.sides[1].indices;
+  int filters = tx_longest_index(sum, (a >> (last - 1) & 1 ? b & ~a : a & ~b) & tx_output_indices(sum));
+  if (filters < 0 || form.subscripts[filters]->indices == form.subscripts[last]->indices)
+    return form;
+  unsigned channels = 0;
+  for (int k = 0; k < sum->rank; k++)
+    channels |= form.subscripts[k]->indices == form.subscripts[filters]->indices ? 1U << k : 0;
+  return with_outputs(graph, &form, tx_output_indices(sum) & ~channels, channels);
 }
 
 // Where windows do not overlap, the phases of a transposed convolution are quotients and remainders, as
@@ -83,24 +122,29 @@ static bool has_windows_apart(tx_graph *graph, const respelling *form) {
 // Gives the read of a better stage than the sum, or NULL if there is none.
 static tx_expr respell(const convolver *convolver, tx_stage *sum) {
   tx_graph *graph = convolver->graph;
+  const tx_target *target = &convolver->variant->target;
   respelling form = {.sum = sum};
   tx_pick_indices(sum, tx_output_indices(sum), form.subscripts);
   split_all(graph, &form, tx_split_phases);
   bool has_phases = form.sum != sum;
   split_all(graph, &form, tx_split_groups);
+  form = without_equal_phases(graph, form);
   bool is_transposed = has_phases || has_windows_apart(graph, &form);
   tx_convolution convolution;
   bool is_convolution = tx_find_convolution(graph, form.sum, is_transposed, &convolution);
   if (!is_convolution && !is_transposed)
     return NULL;
-  double time;
-  tx_stage *best = best_for_tensor_cores(convolver, form.sum, is_convolution ? &convolution : NULL, &time);
-  if (is_convolution && tx_time_directly(graph, form.sum) < TENSOR_CORE_FACTOR * time)
-    best = tx_prepare_direct(graph, &convolver->variant->target, form.sum, &convolution);
-  else if (time == INFINITY || (!is_transposed && best == form.sum))
+  respelling best = is_transposed ? with_channels_last(graph, form) : form;
+  double time = choose_fold(convolver, &best.sum) +
+                (best.is_rearranged && !form.is_rearranged ? tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum)) : 0);
+  if (is_convolution && tx_time_directly(graph, target, form.sum, &convolution) < time) {
+    best = form;
+    best.sum = tx_prepare_direct(graph, target, form.sum, &convolution);
+  } else if (time == INFINITY || (!is_transposed && !form.is_rearranged && best.sum == form.sum)) {
     return NULL;
-  best->unrounded = sum->unrounded && tx_is_narrow_float(best->type);
-  return tx_read(graph, best, form.subscripts);
+  }
+  best.sum->unrounded = sum->unrounded && tx_is_narrow_float(best.sum->type);
+  return tx_read(graph, best.sum, best.subscripts);
 }
 
 void tx_prepare_convolutions(tx_graph *graph, const tx_variant *variant) {
@@ -110,7 +154,7 @@ void tx_prepare_convolutions(tx_graph *graph, const tx_variant *variant) {
     if (read) {
       tx_become_map(graph, *stage, read);
       // Or the next convolution would see its image through quotients and remainders.
-      (*stage)->must_store = read->count != (*stage)->rank;
+      (*stage)->must_store = read->count > (*stage)->rank;
     }
     tx_put_stage(graph, *stage);
   }

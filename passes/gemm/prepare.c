@@ -25,6 +25,9 @@ enum {
 // What gathering rows in its loads adds to a product's time; an estimate, mostly for the lack of multicast.
 static const double GATHERING_FACTOR = 1.15;
 
+// How far short of the peaks a copy falls, and tiles of 64 columns; roughly, from convolutions on an H200.
+static const double PACKING_FACTOR = 1.3, NARROW_FACTOR = 2, NARROW_SPLIT_FACTOR = 1.3;
+
 // KEEPS_PADDING copies the tensor with its longest summed dimension innermost; SLIDING does that to the image
 // behind a window; FLAT gives every index its own element. The last two are the first two, for the tensor
 // from which data chooses.
@@ -40,7 +43,7 @@ typedef struct {
   tx_dtype type;
   int parts;
   unsigned taps; // of a convolution, as bits
-  double time;   // of the cheapest product, with its repacking
+  double packing_time, multiplying_time; // of the cheapest product
 } preparer;
 
 typedef struct {
@@ -278,9 +281,10 @@ static tx_expr cheapest_product(preparer *preparer) {
       if (time < best) {
         best = time;
         cheapest = trial.body;
+        preparer->packing_time = a->time + b->time;
       }
     }
-  preparer->time = best;
+  preparer->multiplying_time = best - preparer->packing_time;
   return cheapest;
 }
 
@@ -302,7 +306,8 @@ double tx_time_on_tensor_cores(tx_graph *graph, const tx_variant *variant, const
   preparer trial = {graph, variant, .paddable = &(tx_map){0}, .copies = &(tx_map){0}};
   bool suits = tx_tensor_core_of(&variant->target) && recognise(&trial, sum) && cheapest_product(&trial);
   graph->recomputed.count = recomputed;
-  return suits ? trial.time : INFINITY;
+  double factor = trial.parts > 1 ? NARROW_SPLIT_FACTOR : NARROW_FACTOR;
+  return suits ? PACKING_FACTOR * trial.packing_time + factor * trial.multiplying_time : INFINITY;
 }
 
 // With a scale or with groups, the product is a stage of its own, and the sum becomes a map of that.
