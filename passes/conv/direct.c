@@ -5,10 +5,10 @@
 enum {
   OUTPUTS_PER_SM = 1 << 14, // that keep it busy, at a tile of them for each thread
   FEWEST_PARTS = 4,
-  FEWEST_TERMS = 64,        // of a partial sum, or adding those up would be much of the work
-  MOST_EXCESS = 8,          // of the parts over those that are wanted, where an index cannot be cut
-  RUN = 8,                  // neighbouring terms that a thread takes, at most
-  NEIGHBOURS = 32           // threads that take neighbouring runs, or up to twice as many
+  FEWEST_TERMS = 64, // of a partial sum, or adding those up would be much of the work
+  MOST_EXCESS = 8,   // of the parts over those that are wanted, where an index cannot be cut
+  RUN = 8,           // neighbouring terms that a thread takes, at most
+  NEIGHBOURS = 32    // threads that take neighbouring runs, or up to twice as many
 };
 
 // The instructions that a multiply-add takes the time of, and in a partial sum, whose tiles share less;
@@ -17,14 +17,18 @@ static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3
 
 static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
-  return TX_MIN(outputs / (double)tx_stage_elements(sum), tx_most_points(sum, tx_reduced_indices(sum)) / FEWEST_TERMS);
+  return TX_MIN(outputs / (double)tx_stage_elements(sum),
+                tx_most_points(sum, tx_reduced_indices(sum)) / FEWEST_TERMS);
 }
 
 // It may take three launches, with the filter's copy and the sum of the parts.
-double tx_time_directly(tx_graph *graph, const tx_target *target, const tx_stage *sum, const tx_convolution *convolution) {
-  double instructions = count_wanted_parts(graph, target, sum) < FEWEST_PARTS ? INSTRUCTIONS_PER_TERM : INSTRUCTIONS_PER_SPLIT_TERM;
-  return 3 * tx_launch_time(graph) + TX_MAX(tx_memory_time(tx_stage_size(convolution->image->stage)),
-         tx_compute_time(instructions * tx_stage_points(sum) * tx_live_share(sum)));
+double tx_time_directly(tx_graph *graph, const tx_target *target, const tx_stage *sum,
+                        const tx_convolution *convolution) {
+  double instructions = count_wanted_parts(graph, target, sum) < FEWEST_PARTS ? INSTRUCTIONS_PER_TERM
+                                                                              : INSTRUCTIONS_PER_SPLIT_TERM;
+  return 3 * tx_launch_time(graph) +
+         TX_MAX(tx_memory_time(tx_stage_size(convolution->image->stage)),
+                tx_compute_time(instructions * tx_stage_points(sum) * tx_live_share(sum)));
 }
 
 // ---- The filter

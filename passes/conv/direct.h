@@ -5,7 +5,8 @@
 #include "passes/conv/convolution.h"
 
 // By the model.
-double tx_time_directly(tx_graph *graph, const tx_target *target, const tx_stage *sum, const tx_convolution *convolution);
+double tx_time_directly(tx_graph *graph, const tx_target *target, const tx_stage *sum,
+                        const tx_convolution *convolution);
 
 // Appends stages, of which the last, which it returns, equals the sum.
 tx_stage *tx_prepare_direct(tx_graph *graph, const tx_target *target, const tx_stage *sum,

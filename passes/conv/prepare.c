@@ -11,16 +11,12 @@
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
 
-typedef struct {
-  tx_graph *graph;
-  const tx_variant *variant;
-} convolver;
-
 // A sum that has the value of another at `subscripts`, which are over that one's indices.
 typedef struct {
   tx_stage *sum;
   tx_expr subscripts[TX_MAX_DOMAIN];
-  bool is_rearranged; // so that the other takes a kernel of its own
+  bool is_transposed; // it has phases
+  bool is_rearranged; // it has lost an index, or has them in another order
 } respelling;
 
 static void split_all(tx_graph *graph, respelling *form,
@@ -53,14 +49,14 @@ bool tx_is_better_as_convolution(tx_graph *graph, const tx_stage *sum) {
 }
 
 // Leaves the sum or the best of its folds, and gives its time on the tensor cores.
-static double choose_fold(const convolver *convolver, tx_stage **sum) {
-  tx_graph *graph = convolver->graph;
+static double choose_fold(tx_graph *graph, const tx_variant *variant, tx_stage **sum) {
   tx_convolution convolution;
-  double least = tx_time_on_tensor_cores(graph, convolver->variant, *sum);
-  tx_stages folds =
-      tx_find_convolution(graph, *sum, false, &convolution) ? tx_list_folds(graph, *sum, &convolution) : (tx_stages){0};
+  double least = tx_time_on_tensor_cores(graph, variant, *sum);
+  tx_stages folds = tx_find_convolution(graph, *sum, false, &convolution)
+                        ? tx_list_folds(graph, *sum, &convolution)
+                        : (tx_stages){0};
   TX_EACH (fold, folds) {
-    double time = tx_time_on_tensor_cores(graph, convolver->variant, *fold);
+    double time = tx_time_on_tensor_cores(graph, variant, *fold);
     *sum = time < least ? *fold : *sum;
     least = TX_MIN(time, least);
   }
@@ -74,8 +70,9 @@ static respelling with_outputs(tx_graph *graph, const respelling *form, unsigned
   int rank = tx_pick_indices(sum, first, indices);
   rank += tx_pick_indices(sum, then, indices + rank);
   int depth = rank + tx_pick_indices(sum, tx_reduced_indices(sum), indices + rank);
-  respelling other = {tx_placed_like(tx_stage_reduce(graph, sum->type, sum->combine, indices, rank, depth, sum->body), sum),
-                      .is_rearranged = true};
+  respelling other = {
+      tx_placed_like(tx_stage_reduce(graph, sum->type, sum->combine, indices, rank, depth, sum->body), sum),
+      .is_rearranged = true};
   other.sum->guarded_share = sum->guarded_share;
   for (int k = 0; k < rank; k++)
     other.subscripts[k] = form->subscripts[indices[k]->number];
@@ -119,28 +116,31 @@ static bool has_windows_apart(tx_graph *graph, const respelling *form) {
   return __builtin_popcount(split) > 1 && tx_stage_reads(graph, form->sum).count == 2;
 }
 
-// Gives the read of a better stage than the sum, or NULL if there is none.
-static tx_expr respell(const convolver *convolver, tx_stage *sum) {
-  tx_graph *graph = convolver->graph;
-  const tx_target *target = &convolver->variant->target;
+static respelling split_indices(tx_graph *graph, tx_stage *sum) {
   respelling form = {.sum = sum};
   tx_pick_indices(sum, tx_output_indices(sum), form.subscripts);
   split_all(graph, &form, tx_split_phases);
   bool has_phases = form.sum != sum;
   split_all(graph, &form, tx_split_groups);
   form = without_equal_phases(graph, form);
-  bool is_transposed = has_phases || has_windows_apart(graph, &form);
+  form.is_transposed = has_phases || has_windows_apart(graph, &form);
+  return form;
+}
+
+// Gives the read of a better stage than the sum, or NULL if there is none.
+static tx_expr respell(tx_graph *graph, const tx_variant *variant, tx_stage *sum) {
+  respelling form = split_indices(graph, sum);
   tx_convolution convolution;
-  bool is_convolution = tx_find_convolution(graph, form.sum, is_transposed, &convolution);
-  if (!is_convolution && !is_transposed)
+  bool is_convolution = tx_find_convolution(graph, form.sum, form.is_transposed, &convolution);
+  if (!is_convolution && !form.is_transposed)
     return NULL;
-  respelling best = is_transposed ? with_channels_last(graph, form) : form;
-  double time = choose_fold(convolver, &best.sum) +
-                (best.is_rearranged && !form.is_rearranged ? tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum)) : 0);
-  if (is_convolution && tx_time_directly(graph, target, form.sum, &convolution) < time) {
+  respelling best = form.is_transposed ? with_channels_last(graph, form) : form;
+  double time = best.sum == form.sum ? 0 : tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum));
+  time += choose_fold(graph, variant, &best.sum);
+  if (is_convolution && tx_time_directly(graph, &variant->target, form.sum, &convolution) < time) {
     best = form;
-    best.sum = tx_prepare_direct(graph, target, form.sum, &convolution);
-  } else if (time == INFINITY || (!is_transposed && !form.is_rearranged && best.sum == form.sum)) {
+    best.sum = tx_prepare_direct(graph, &variant->target, form.sum, &convolution);
+  } else if (time == INFINITY || !(form.is_transposed || form.is_rearranged || best.sum != form.sum)) {
     return NULL;
   }
   best.sum->unrounded = sum->unrounded && tx_is_narrow_float(best.sum->type);
@@ -150,7 +150,7 @@ static tx_expr respell(const convolver *convolver, tx_stage *sum) {
 void tx_prepare_convolutions(tx_graph *graph, const tx_variant *variant) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
-    tx_expr read = is_candidate(graph, *stage) ? respell(&(convolver){graph, variant}, *stage) : NULL;
+    tx_expr read = is_candidate(graph, *stage) ? respell(graph, variant, *stage) : NULL;
     if (read) {
       tx_become_map(graph, *stage, read);
       // Or the next convolution would see its image through quotients and remainders.

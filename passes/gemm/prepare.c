@@ -42,7 +42,7 @@ typedef struct {
   tx_gemm_operands factors;
   tx_dtype type;
   int parts;
-  unsigned taps; // of a convolution, as bits
+  unsigned taps;                         // of a convolution, as bits
   double packing_time, multiplying_time; // of the cheapest product
 } preparer;
 

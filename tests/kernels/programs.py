@@ -466,6 +466,13 @@ PROGRAMS["matmul_uneven_phases"] = (
       where((h + 1 - r) % 2 == 0 and (w + 1 - s) % 2 == 0, x[b, (h + 1 - r) // 2, (w + 1 - s) // 2, c] ?? 0, 0))""",
     ["B=3 H=8 R=3 C=64", "B=2 H=9 R=1 C=120"],
 )
+# The channels are stored last and then transposed, with a crop.
+PROGRAMS["matmul_transposed_channels_first"] = (
+    """input x: f32[B, 64, 40]; input k: f32[64, 56, 5]; input bias: f32[56]
+    z[b, o, t < 79] = sum[c, r](where((t + 2 - r) % 2 == 0, x[b, c, (t + 2 - r) // 2] ?? 0, 0) * k[c, o, r])
+    output y[b, o, t] = relu(z[b, o, t] + bias[o])""",
+    ["B=3"],
+)
 # K runs over three indices, and is split.
 PROGRAMS["matmul_filter_gradient"] = (
     """input x: bf16[B, H, 5, 64]; input dy: bf16[B, H, 5, 64]

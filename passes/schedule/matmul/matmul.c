@@ -215,7 +215,9 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   double tiles = tx_count_batches(form) * (double)(tx_divide_up(row_tiles, params.cluster) * params.cluster) *
                  (double)tx_divide_up(tx_axis_size(form, form->column), tile->columns);
   // On an H200, a split over several axes took a fifth longer in a cluster.
-  double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1) ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS) : 1;
+  double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1)
+                    ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
+                    : 1;
   tile->splits = 1;
   tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
   TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles));

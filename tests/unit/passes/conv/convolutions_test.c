@@ -40,6 +40,22 @@ Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
                        texts[k]);
 }
 
+Test(convolutions, the_tensor_cores_store_no_phases_between_each_other) {
+  static const char *const texts[] = {
+      "input x: f16[8, 64, 512]; weights k: f16[64, 64, 4]\n"
+      "output y[b, o, t < 1024] =\n"
+      "  sum[c, r](where((t - r) % 2 == 0, x[b, c, (t - r) // 2] ?? 0, 0) * k[c, o, r])",
+      "input x: f16[8, 64, 1024]; input dy: f16[8, 64, 512]; weights k: f16[64, 64, 3]\n"
+      "y[b, o, t < 512] = sum[c, r]((x[b, c, 2 * t + 2 * r - 2] ?? 0) * k[o, c, r])\n"
+      "output dx = grad(sum[...](y[...] * dy[...]), x)"};
+  for (int k = 0; k < TX_COUNT(texts); k++) {
+    const tx_plan *plan = plan_of(texts[k]);
+    cr_assert_eq(plan->launches, 3, "%s", texts[k]);
+    cr_expect(takes(plan->kernels.items[1], "matmul") && takes(plan->kernels.items[2], "map"), "%s",
+              texts[k]);
+  }
+}
+
 Test(convolutions, phases_keep_the_values_for_each_stride_dilation_and_window) {
   for (int stride = 2; stride <= 6; stride++)
     for (int dilation = 1; dilation <= 4; dilation++)
