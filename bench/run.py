@@ -66,6 +66,7 @@ def measurements(
 def kernels_of(options: argparse.Namespace, folder: Path, row: Record) -> list[str]:
     level, inputs = options.tune[0], folder / "inputs.safetensors"
     arguments = [folder / "program.tx", *suite.definitions(row["sizes"]), *(["-i", inputs] * inputs.exists())]
+    arguments += row["flags"]
     return suite.describe_kernels(
         *arguments, "--seed=0", "--tune", level, patience=options.patience, TX_CACHE_DIR=str(folder / level)
     )

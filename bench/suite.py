@@ -124,8 +124,8 @@ def definitions(sizes: dict[str, int]) -> list[str]:
     return [f"-D{size}={value}" for size, value in sizes.items()]
 
 
-def plan_of(path: Path, sizes: dict[str, int], arch: str) -> Record:
-    plan = tcc(path, "--emit", "plan", "--arch", arch, *definitions(sizes))
+def plan_of(path: Path, sizes: dict[str, int], arch: str, *flags: str) -> Record:
+    plan = tcc(path, "--emit", "plan", "--arch", arch, *definitions(sizes), *flags)
     return {key: plan[key] for key in ("launches", "scratch_bytes")}
 
 

@@ -68,6 +68,10 @@ class Case:
         source = self.source or TOP / "bench" / "programs" / f"{self.name}.tx"
         return source if isinstance(source, str) else source.read_text()
 
+    def flags(self) -> list[str]:
+        """For the command."""
+        return ["--tf32"] * self.tf32
+
     def labels(self) -> list[str]:
         return [*self.peers, *self.others]
 

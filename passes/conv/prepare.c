@@ -10,6 +10,7 @@
 #include "passes/gemm/operands.h"
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
+#include <string.h>
 
 // A sum that has the value of another at `subscripts`, which are over that one's indices.
 typedef struct {
@@ -118,7 +119,7 @@ static bool has_windows_apart(tx_graph *graph, const respelling *form) {
 
 static respelling split_indices(tx_graph *graph, tx_stage *sum) {
   respelling form = {.sum = sum};
-  tx_pick_indices(sum, tx_output_indices(sum), form.subscripts);
+  memcpy(form.subscripts, sum->domain, (size_t)sum->rank * sizeof *sum->domain);
   split_all(graph, &form, tx_split_phases);
   bool has_phases = form.sum != sum;
   split_all(graph, &form, tx_split_groups);
