@@ -10,7 +10,6 @@
 #include "passes/gemm/operands.h"
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
-#include <string.h>
 
 // A sum that has the value of another at `subscripts`, which are over that one's indices.
 typedef struct {
@@ -112,14 +111,15 @@ static respelling with_channels_last(tx_graph *graph, respelling form) {
 // groups are. In one dimension that is a grouped product, which needs nothing more.
 static bool has_windows_apart(tx_graph *graph, const respelling *form) {
   unsigned split = 0;
-  for (int k = 0; k < form->sum->rank; k++)
-    split |= form->subscripts[k]->op == TX_OP_INDEX ? 0 : form->subscripts[k]->indices;
+  tx_exprs nodes = tx_nodes(graph, form->subscripts, form->sum->rank);
+  TX_EACH (node, nodes)
+    split |= (*node)->op == TX_OP_INDEX ? 0 : (*node)->indices;
   return __builtin_popcount(split) > 1 && tx_stage_reads(graph, form->sum).count == 2;
 }
 
 static respelling split_indices(tx_graph *graph, tx_stage *sum) {
   respelling form = {.sum = sum};
-  memcpy(form.subscripts, sum->domain, (size_t)sum->rank * sizeof *sum->domain);
+  tx_pick_indices(sum, tx_output_indices(sum), form.subscripts);
   split_all(graph, &form, tx_split_phases);
   bool has_phases = form.sum != sum;
   split_all(graph, &form, tx_split_groups);
