@@ -31,6 +31,7 @@ IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
 CONVOLUTIONS = "convolutions --set TX_THRESHOLD_DIVISOR=64"
+SAVINGS = "savings --set TX_THRESHOLD_DIVISOR=4096"
 EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
 
 # On the CPU and on the simulated GPU, so `kernels` runs tcc-sim.
@@ -97,6 +98,12 @@ HOST = [
     ),
     Row("products", kernels, "products --schedules 1"),
     Row("convolutions", kernels, f"{CONVOLUTIONS} --schedules 0 --count 20"),
+    Row(
+        "savings",
+        kernels,
+        f"{SAVINGS} --schedules 0 --count 16",
+        sampled=f"{SAVINGS} --schedules 0 --count 8",
+    ),
     Row("multi-output", kernels, "multi-output --schedules 0"),
     Row("batches", kernels, "batches --schedules 0"),
     Row("scatters", kernels, f"{SCATTERS} --schedules 0"),
@@ -208,6 +215,7 @@ GPU = [
         f"{CONVOLUTIONS} --schedules 0 --count 32",
         long=f"{CONVOLUTIONS} --schedules 0,7,29 --count 200",
     ),
+    Row("savings", kernels, f"{SAVINGS} --schedules 0 --count 24", long=f"{SAVINGS} --count 200"),
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),
     Row("batches", kernels, "batches --count 40", long="batches --count 200"),
     Row("scatters", kernels, f"{SCATTERS} --count 40", long=f"{SCATTERS} --count 200"),

@@ -6,11 +6,11 @@ import json
 import re
 
 from tests.kernels.backward_passes import float_inputs, with_gradients
-from tests.kernels.checks import check_file, check_text, schedule_checks, schedule_tests
+from tests.kernels.checks import check_file, check_schedule, check_text, schedule_checks, schedule_tests
 from tests.kernels.command import definitions, write_program
 from tests.kernels.workloads import WORKLOADS, sized
 from tests.paths import TOP
-from tests.random.contractions import random_contraction
+from tests.random.contractions import random_contraction, random_saving
 from tests.random.gradients import LARGE, SMALL, RandomGradient
 from tests.runner.pool import need
 
@@ -55,4 +55,22 @@ def gradient_tests(options):
         if "f8e" in text:  # Hopper's coarse sums of these fall on either side of a kink
             text = text.replace("relu(", "softplus(")
         for label, check in schedule_checks(f"product_gradient/seed{seed}", options):
+            yield label, functools.partial(check_backward, check, text, "")
+
+
+def check_skipping(seed, text, sizes, tcc, folder):
+    """The model seldom puts these schedules first for so small a product."""
+    plan = json.loads(tcc(write_program(folder, text), *definitions(sizes), "--emit", "plan", "--json"))
+    skipping = [k for one in plan["kernels"] for k, name in enumerate(one["schedules"]) if "skipping" in name]
+    if skipping:
+        check_schedule(skipping[seed // 4 % len(skipping)], text, sizes, tcc, folder)
+
+
+def saving_tests(options):
+    for seed in range(options.count):
+        text, sizes = random_saving(seed)
+        yield from schedule_tests(f"saving/seed{seed}", text, sizes, options)
+        if seed % 4 == 0:
+            yield f"saving/seed{seed}/skipping", functools.partial(check_skipping, seed, text, sizes)
+        for label, check in schedule_checks(f"saving_gradient/seed{seed}", options) if seed % 3 == 0 else ():
             yield label, functools.partial(check_backward, check, text, "")

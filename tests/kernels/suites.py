@@ -8,6 +8,8 @@ templates            programs.py, which takes every path through the kernel temp
 products             --count random contractions and convolutions
 convolutions         --count random ones with groups, transposed or with their gradients; with
                      --set TX_THRESHOLD_DIVISOR=64, small ones are planned as large ones are
+savings              --count random sums of several factors or products, and masked or symmetric products,
+                     and some of their gradients; with --set TX_THRESHOLD_DIVISOR=4096, most save work
 multi-output         --count random products of few rows, with what may be fused before and after them
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
@@ -43,6 +45,7 @@ SUITES = {
     "templates": schedules.template_tests,
     "products": schedules.product_tests,
     "convolutions": schedules.convolution_tests,
+    "savings": gradients.saving_tests,
     "multi-output": schedules.multi_output_tests,
     "batches": schedules.batch_tests,
     "scatters": schedules.scatter_tests,

@@ -1,12 +1,14 @@
 #include "passes/schedule/matmul/matmul.h"
 #include "ir/domain.h"
 #include "passes/cost.h"
+#include "passes/schedule/matmul/mask.h"
 
 enum {
   MOST_SPLITS = 32,
   FEWEST_K_TILES = 4 /* of a split */,
   ENOUGH_STAGES = 4,
-  MOST_MERGED = 128 /* accumulators */
+  SKIPPED_TILE_CYCLES = 6000, // an estimate, for starting a block, one step and the stores
+  MOST_MERGED = 128           /* accumulators */
 };
 
 static bool has_same_dimensions(const tx_view *a, const tx_view *b) {
@@ -27,11 +29,19 @@ static bool are_siblings(const tx_product_form *first, const tx_product_form *ot
          first->guard == other->guard;
 }
 
-// A warp can sum 16 rows down each column if the product's rows and columns are those of the split reduction.
-static bool can_sum_columns(const tx_kernel *kernel, const tx_product_form *form) {
+// A warp can reduce its subtile if the product's columns are those of the split reduction, and down them only
+// if its rows are too.
+static bool can_reduce_subtiles(const tx_product_form *form, const tx_stage *splits) {
+  tx_expr columns = splits->unsplit_columns ? splits->unsplit_columns : splits->shape[1];
+  if (form->column != form->outputs - 1 || tx_extent(form->axes[form->column]) != columns ||
+      form->groups.index)
+    return false;
+  return splits->unsplit_columns || (form->outputs == 2 && form->row_count == 1);
+}
+
+static bool can_take_split_reductions(const tx_kernel *kernel, const tx_product_form *form) {
   TX_EACH (store, kernel->stores)
-    if (store->is_summed && (form->outputs != 2 || form->column != 1 || form->row_count != 1 ||
-                             form->groups.index || tx_extent(form->axes[1]) != store->stage->shape[1]))
+    if (store->is_summed && !can_reduce_subtiles(form, store->stage))
       return false;
   return true;
 }
@@ -77,7 +87,8 @@ static tx_product_form *find_forms(const tx_access_analysis *analysis) {
     if (!tx_form_of_product(analysis->graph, kernel->reductions.items[k].stage, &forms[k]) ||
         (k > 0 && !are_siblings(&forms[0], &forms[k])))
       return NULL;
-  return reads_only_memory(analysis) && can_sum_columns(kernel, forms) && are_few_or_joined(analysis, forms)
+  return reads_only_memory(analysis) && can_take_split_reductions(kernel, forms) &&
+                 are_few_or_joined(analysis, forms)
              ? forms
              : NULL;
 }
@@ -88,10 +99,10 @@ static double count_terms(const tx_access_analysis *analysis) {
   return sum->mean_length ? sum->mean_length : (double)analysis->columns * tx_live_share(sum);
 }
 
-// Multiply-adds on the tensor cores, each times the bytes of an operand.
+// Multiply-adds on the tensor cores, each times its weight.
 static double count_work(const tx_access_analysis *analysis, const tx_product_form *form) {
   return (double)analysis->rows * count_terms(analysis) * analysis->kernel->reductions.count *
-         tx_type_bytes(tx_operand_type(form)) * tx_count_partial_products(form);
+         tx_tensor_weight(tx_operand_type(form)) * tx_count_partial_products(form);
 }
 
 double tx_estimate_matmul(const tx_access_analysis *analysis) {
@@ -119,8 +130,10 @@ void tx_lower_matmul(const tx_access_analysis *analysis, tx_kernel *kernel) {
   kernel->tensor_flops = count_work(analysis, form);
   tx_kernel_substitute(graph, kernel, &kernel->row,
                        (tx_expr[]){tx_position(graph, form->axes, form->outputs)}, 1);
-  if (tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma)
+  if (tx_family_for(analysis) == &tx_wgmma)
     matmul->handoffs = tx_plan_overlap(analysis, kernel);
+  if (!form->guard && tx_is_at_least(graph, matmul->k_tiles, FEWEST_K_TILES))
+    matmul->mask = tx_find_output_mask(graph, kernel, form);
   matmul->epilogue = tx_plan_epilogue(analysis, form, *kernel);
 }
 
@@ -202,6 +215,23 @@ static void list_relayed(const tx_access_analysis *analysis, tx_candidates *cand
     TX_ADD_CANDIDATE(candidates, best, least);
 }
 
+// The tiles that are left are no round number, so this lists the splits that just fill a wave.
+static void list_skipping(const tx_access_analysis *analysis, tx_candidates *candidates,
+                          tx_matmul_params params, split_range range, tx_matmul_model *model) {
+  const tx_matmul *matmul = analysis->kernel->lowered;
+  tx_tile_params *tile = &params.tile;
+  double needed = range.tiles * tx_needed_share(analysis->graph, matmul->forms, matmul->mask, tile),
+         places = analysis->variant->target.multiprocessors * tile->blocks_per_sm;
+  int most = tx_count_accumulators(matmul, &params) > MOST_MERGED ? 1 : TX_MAX(range.most, 1);
+  params.skips = true;
+  for (tile->splits = 1; needed < range.tiles && tile->splits <= most; tile->splits++)
+    if (tile->splits == 1 || tile->splits == most ||
+        ceil(needed * (tile->splits + 1) / places) > ceil(needed * tile->splits / places))
+      TX_ADD_CANDIDATE(candidates, params,
+                       model(analysis, &params, needed * tile->splits) +
+                           (range.tiles - needed) * tile->splits / places * SKIPPED_TILE_CYCLES);
+}
+
 void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *candidates,
                          tx_matmul_params params, bool may_split, tx_matmul_model *model) {
   const tx_matmul *matmul = analysis->kernel->lowered;
@@ -221,6 +251,8 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   tile->splits = 1;
   tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
   TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles));
+  if (matmul->mask && params.mode == TX_COOPERATIVE && params.cluster == 1)
+    list_skipping(analysis, candidates, params, (split_range){tiles, 1, (int)most}, model);
   // Persistent blocks relay the splits that are more than one wave.
   bool may_relay = tile->family->producer_warps > 0 && !form->groups.index && !form->length;
   double most_merged = may_relay ? TX_MIN(most, analysis->variant->target.multiprocessors / tiles) : most;
@@ -230,8 +262,7 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
 }
 
 void tx_list_matmul(const tx_access_analysis *analysis, tx_candidates *candidates) {
-  bool is_wgmma = tx_tensor_core_of(&analysis->variant->target) == &tx_wgmma;
-  (is_wgmma ? tx_list_wgmma_tiles : tx_list_mma_tiles)(analysis, candidates);
+  (tx_family_for(analysis) == &tx_wgmma ? tx_list_wgmma_tiles : tx_list_mma_tiles)(analysis, candidates);
 }
 
 tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const void *params) {
@@ -239,6 +270,8 @@ tx_schedule tx_describe_matmul(tx_writer *text, const tx_kernel *kernel, const v
   const tx_matmul_params *matmul = params;
   (void)kernel;
   tx_schedule schedule = tx_describe_tile(text, &matmul->tile, words[matmul->mode], matmul->cluster);
+  if (matmul->skips)
+    tx_write(text, ", skipping");
   if (matmul->relays)
     tx_write(text, ", relayed");
   return schedule;
