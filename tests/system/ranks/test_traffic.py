@@ -75,6 +75,14 @@ def test_data_parallelism_reduces_only_the_gradient(sim):
     assert collectives(plan_of(sim, source)) == [("all_reduce", [4 * 32 * 16])]
 
 
+@pytest.mark.parametrize("term", ["{} / 3", "0.3 * {}", "{} * 0.3"])
+def test_the_gradients_of_several_batches_are_averaged_before_they_are_reduced(sim, term):
+    source = f"""mesh data; input x: f32[3, 64 in data, 32]; state w: f32[32, 16]; g = 0
+        for t < 3 {{ g += {term.format("grad(total(tanh(x[t] @ w)), w)")} }}
+        w -= g"""
+    assert collectives(plan_of(sim, source)) == [("all_reduce", [4 * 32 * 16])]
+
+
 def test_a_stencil_exchanges_only_its_edges(sim):
     source = """mesh rows; input u: f32[64 in rows, 100]
         output v[i, j] = (u[i - 2, j] ?? 0) + (u[i, j + 1] ?? 0) + (u[i + 1, j] ?? 0)"""
@@ -85,6 +93,19 @@ def test_what_is_needed_whole_is_gathered_with_a_note_unless_it_is_marked(sim):
     source = "mesh data; input x: f32[64 in data]; z = {}; output y[i] = sort[i](z[i])"
     assert "every rank gathers it" in sim.run(source.format("x"), "--emit", "plan", "--gpus", RANKS).stderr
     assert collectives(plan_of(sim, source.format("shard(x)"))) == [("all_gather", [4 * 64])]
+
+
+@pytest.mark.parametrize("value", ["bf16(w)", "rms_norm(h, g)"])
+def test_a_marked_value_is_computed_in_blocks_and_travels_in_its_own_type(sim, value):
+    source = f"""mesh part; input w: f32[1024 in part, 512]; input h: bf16[1024 in part, 512]
+        input g: bf16[512]; input u: bf16[512, 1024 in part]; output y = shard({value}) @ u"""
+    assert collectives(plan_of(sim, source)) == [("all_gather", [2 * 1024 * 512])]
+
+
+def test_a_ranks_block_of_a_whole_weight_is_prepacked(sim):
+    source = """mesh part; input x: bf16[512, 1024]; weights w: f32[1024, 1024]
+        output y = x @ bf16(shard(w, 1, part))"""
+    assert len(re.findall("(?m)^kernel ", plan_of(sim, source))) == 1
 
 
 def unmarked(text):
