@@ -47,7 +47,11 @@ class Contest:
         """With a cache for each level, one cannot borrow what another has found."""
         cache = str(self.folder / level)
         program = tx.compile_file(
-            self.folder / "program.tx", device=self.device, tune=level, cache_directory=cache
+            self.folder / "program.tx",
+            device=self.device,
+            tune=level,
+            tf32=self.case.tf32,
+            cache_directory=cache,
         )
         self.programs.enter_context(program).define(**self.sizes)
         self.inputs = self.inputs or self.case.inputs(program, self.device)
@@ -65,7 +69,7 @@ class Contest:
         if self.options.tiny:
             return {"launches": 0, "scratch_bytes": 0}
         arch = "sm_{}{}".format(*torch.cuda.get_device_capability())
-        return suite.plan_of(self.folder / "program.tx", self.sizes, arch)
+        return suite.plan_of(self.folder / "program.tx", self.sizes, arch, *self.case.flags())
 
     def save_inputs(self, program: tx.Program) -> None:
         """For the command, which makes up the rest alike. The scale of a weight does not change a time."""
@@ -90,6 +94,7 @@ class Contest:
         facts = {
             "wrong": [complaint for each in verdicts for complaint in each["wrong"]],
             "sizes": self.sizes,
+            "flags": self.case.flags(),
             "prepare_s": ours.prepare_seconds,
             "input_bytes": sum(x.nbytes for x in self.inputs.values()),
             "bytes": sum(x.nbytes for x in (*self.inputs.values(), *ours.results.values())),

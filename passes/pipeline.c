@@ -19,6 +19,8 @@ static const struct {
     {"overlay edges", .run = tx_overlay_edges},
     {"join edges", .run = tx_join_edges},
     {"unroll rounds", .run = tx_unroll_rounds},
+    // A sum over few channels is not yet unrolled.
+    {"gather windows", .run = tx_gather_windows},
     {"simplify", .run = tx_simplify},
     // Before anything is decided by what a subscript is.
     {"slices", .run = tx_pass_slices},
@@ -31,6 +33,7 @@ static const struct {
     // A product that this unrolls needs no tensor core.
     {"unroll all pairs", .run = tx_unroll_all_pairs},
     {"group rows", .run_for = tx_group_rows},
+    {"prepare convolutions", .run_for = tx_prepare_convolutions},
     // Each operand still has its own type here.
     {"prepare products", .run_for = tx_prepare_products},
     {"unroll windows", .run = tx_unroll_windows},

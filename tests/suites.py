@@ -30,6 +30,7 @@ BACKWARD = "attention-backward"
 IRREGULAR = "irregular-attention --set TX_THRESHOLD_DIVISOR=4096"
 SCATTERS = "scatters --set TX_THRESHOLD_DIVISOR=4096"
 LOOPS = "loops --set TX_THRESHOLD_DIVISOR=64"
+CONVOLUTIONS = "convolutions --set TX_THRESHOLD_DIVISOR=64"
 SAVINGS = "savings --set TX_THRESHOLD_DIVISOR=4096"
 EXPERTS = "experts --set TX_THRESHOLD_DIVISOR=64"
 
@@ -96,6 +97,7 @@ HOST = [
         sampled=None,
     ),
     Row("products", kernels, "products --schedules 1"),
+    Row("convolutions", kernels, f"{CONVOLUTIONS} --schedules 0 --count 20"),
     Row(
         "savings",
         kernels,
@@ -206,6 +208,12 @@ GPU = [
         kernels,
         f"products {MMA} --count 60 --schedules 0,7",
         long=f"products {MMA} --count 100",
+    ),
+    Row(
+        "convolutions",
+        kernels,
+        f"{CONVOLUTIONS} --schedules 0 --count 32",
+        long=f"{CONVOLUTIONS} --schedules 0,7,29 --count 200",
     ),
     Row("savings", kernels, f"{SAVINGS} --schedules 0 --count 24", long=f"{SAVINGS} --count 200"),
     Row("multi-output", kernels, "multi-output --count 40", long="multi-output --count 200"),

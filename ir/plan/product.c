@@ -5,6 +5,8 @@
 enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
 
 static const double PART_SCALE = 1.0 / 256;
+// How much fuller tiles must be along outer axes, whose elements are further apart; set by hand.
+static const double FULLER = 1.3;
 
 // An access as an offset, but for the subscripts that have data or may be out of range, which stay apart.
 typedef struct {
@@ -88,10 +90,14 @@ static bool runs_on(tx_graph *graph, const access *access, tx_expr outer, tx_exp
          outer_stride == inner_stride * tx_extent(inner)->value.integer;
 }
 
-// Whether the groups, or the length of a ragged sum, depend on an index.
+static bool is_guarded(tx_graph *graph, const tx_product_form *form, tx_expr index) {
+  return form->guard && tx_mentions(graph, form->guard, index);
+}
+
+// Whether the groups, the length of a ragged sum or the guard depend on an index.
 static bool is_irregular(tx_graph *graph, const tx_product_form *form, tx_expr index) {
   return (form->groups.row && tx_mentions(graph, form->groups.row, index)) ||
-         (form->length && tx_mentions(graph, form->length, index));
+         (form->length && tx_mentions(graph, form->length, index)) || is_guarded(graph, form, index);
 }
 
 // As an access is linear in the indices of one axis, the innermost can stand for them all.
@@ -115,6 +121,7 @@ static void merge_indices(tx_graph *graph, const tx_stage *sum, access sides[2],
   }
   form->groups.row = tx_substitute(graph, form->groups.row, sum->domain, stand_ins, sum->depth);
   form->length = tx_substitute(graph, form->length, sum->domain, stand_ins, sum->depth);
+  form->guard = tx_substitute(graph, form->guard, sum->domain, stand_ins, sum->depth);
   for (access *side = sides; side < sides + 2; side++) {
     side->offset = tx_substitute(graph, side->offset, sum->domain, stand_ins, sum->depth);
     for (int k = 0; k < side->padded_count; k++)
@@ -269,15 +276,15 @@ static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, c
 static bool is_own_axis(tx_graph *graph, const tx_product_form *form, int axis, const access *own,
                         const access *other) {
   tx_expr index = form->axes[axis];
-  return uses(graph, own, index) && !uses(graph, other, index) &&
+  return uses(graph, own, index) && !uses(graph, other, index) && !is_guarded(graph, form, index) &&
          !(form->length && tx_mentions(graph, form->length, index));
 }
 
 // A tile spans further M axes only while those that it has would leave it partly empty.
-static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *form) {
+static bool find_rows_from(tx_graph *graph, const access sides[2], int innermost, tx_product_form *form) {
   int axes[1 + TX_MOST_ROW_AXES] = {form->depth};
   form->row_count = 0;
-  for (int axis = form->outputs - 1; axis >= 0 && form->row_count < TX_MOST_ROW_AXES; axis--) {
+  for (int axis = innermost; axis >= 0 && form->row_count < TX_MOST_ROW_AXES; axis--) {
     if (!is_own_axis(graph, form, axis, &sides[0], &sides[1]) ||
         (form->groups.index && !is_irregular(graph, form, form->axes[axis])))
       continue;
@@ -295,6 +302,18 @@ static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *f
   return form->row_count > 0;
 }
 
+// Short axes, such as a filter's taps, may take all the places and still leave the tiles mostly empty.
+static bool find_rows(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  if (!find_rows_from(graph, sides, form->outputs - 1, form))
+    return false;
+  tx_product_form outer = *form;
+  if (!form->groups.index && !form->a.transposed && tx_product_fill(form) < 1 &&
+      find_rows_from(graph, sides, form->rows[form->row_count - 1] - 1, &outer) &&
+      tx_product_fill(&outer) > FULLER * tx_product_fill(form))
+    *form = outer;
+  return true;
+}
+
 static bool find_column(tx_graph *graph, const access sides[2], tx_product_form *form) {
   for (form->column = form->outputs - 1; form->column >= 0; form->column--)
     if (is_own_axis(graph, form, form->column, &sides[1], &sides[0]) &&
@@ -302,6 +321,20 @@ static bool find_column(tx_graph *graph, const access sides[2], tx_product_form 
          find_view(graph, form, sides[1], (int[]){form->depth, form->column}, 2, &form->b)))
       return true;
   return false;
+}
+
+// K is the innermost summed axis that can be, unless another fills the tiles far better.
+static bool find_tiled_axes(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  tx_product_form trial = *form;
+  bool is_found = false;
+  for (trial.depth = trial.count - 1; trial.depth >= trial.outputs; trial.depth--)
+    if (!is_guarded(graph, &trial, trial.axes[trial.depth]) && find_column(graph, sides, &trial) &&
+        find_rows(graph, sides, &trial) &&
+        (!is_found || tx_product_fill(&trial) > FULLER * tx_product_fill(form))) {
+      *form = trial;
+      is_found = true;
+    }
+  return is_found;
 }
 
 // Describes the groups that a read has, and gives it in terms of their index.
@@ -319,23 +352,20 @@ static tx_expr take_groups(tx_graph *graph, tx_expr read, tx_row_groups *groups)
 static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, const tx_expr *b, int parts,
                       tx_product_form *form) {
   access sides[2];
-  *form = (tx_product_form){.length = sum->length};
+  *form = (tx_product_form){.length = sum->length, .guard = tx_guard_of(sum)};
   tx_expr in_group = take_groups(graph, b[0], &form->groups);
   if (!split_read(graph, a[0], NULL, &sides[0]) ||
       !split_read(graph, in_group, form->groups.index, &sides[1]) || (form->groups.index && form->length))
     return false;
   sides[0].may_gather = sides[1].may_gather = true;
   merge_indices(graph, sum, sides, form);
-  for (form->depth = form->count - 1; form->depth >= form->outputs; form->depth--) {
-    if (!find_column(graph, sides, form) || !find_rows(graph, sides, form))
-      continue;
-    for (int part = 0; part < parts; part++) {
-      form->a.parts[part] = a[part]->stage;
-      form->b.parts[part] = b[part]->stage;
-    }
-    return true;
+  if (!find_tiled_axes(graph, sides, form))
+    return false;
+  for (int part = 0; part < parts; part++) {
+    form->a.parts[part] = a[part]->stage;
+    form->b.parts[part] = b[part]->stage;
   }
-  return false;
+  return true;
 }
 
 // Parts were made in their order.

@@ -2,6 +2,7 @@
 // (ir/plan/product.h) is repacked by a map, which also takes on any element-wise work on it. So one
 // kernel serves every layout, alignment and spelling. An f32 operand is split (passes/gemm/precision.h).
 #include "passes/gemm/prepare.h"
+#include "passes/conv/convolution.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/chosen.h"
@@ -24,6 +25,9 @@ enum {
 
 // What gathering rows in its loads adds to a product's time; an estimate, mostly for the lack of multicast.
 static const double GATHERING_FACTOR = 1.15;
+
+// How far short of the peaks a copy falls, and tiles of 64 columns; roughly, from convolutions on an H200.
+static const double PACKING_FACTOR = 1.3, NARROW_FACTOR = 2, NARROW_SPLIT_FACTOR = 1.3;
 
 // KEEPS_ORDER is laid out as the product that it follows. KEEPS_PADDING copies the tensor with its longest
 // summed dimension innermost; SLIDING does that to the image behind a window; FLAT gives every index its own
@@ -49,6 +53,8 @@ typedef struct {
   tx_gemm_operands factors;
   tx_dtype type;
   int parts;
+  unsigned taps;                         // of a convolution, as bits
+  double packing_time, multiplying_time; // of the cheapest product
 } preparer;
 
 typedef struct {
@@ -143,11 +149,14 @@ static tx_expr padded_index(const preparer *preparer, tx_expr extent) {
                         tx_integer(preparer->graph, tx_padded_length(extent->range.high, preparer->type)));
 }
 
-// The longest dimension that is summed over, or in a ragged sum the longest that is not; or -1.
-static int find_inner_dimension(const tx_stage *sum, tx_expr read) {
+// The longest dimension that is summed over, or in a ragged sum the longest that is not; or -1. A tap cannot
+// be K in the image, so it is of no use in the filter.
+static int find_inner_dimension(const preparer *preparer, tx_expr read) {
+  const tx_stage *sum = preparer->sum;
   int inner = -1;
   for (int k = 0; read->op == TX_OP_READ && k < read->count; k++)
     if (read->operands[k]->op == TX_OP_INDEX && tx_varies_by_term(sum, read->operands[k]) == !sum->length &&
+        !(read->operands[k]->indices & preparer->taps) &&
         (inner < 0 || read->operands[k]->range.high >= read->operands[inner]->range.high))
       inner = k;
   return inner;
@@ -155,7 +164,7 @@ static int find_inner_dimension(const tx_stage *sum, tx_expr read) {
 
 static operand pack_keeping_padding(const preparer *preparer, tx_expr read) {
   tx_graph *graph = preparer->graph;
-  int inner = find_inner_dimension(preparer->sum, read);
+  int inner = find_inner_dimension(preparer, read);
   if (inner < 0)
     return (operand){0};
   tx_expr indices[TX_MAX_RANK], subscripts[TX_MAX_RANK], source[TX_MAX_RANK];
@@ -248,7 +257,7 @@ static void lay_out(const preparer *preparer, const tx_gemm_operand *factor, ope
   layouts[AS_IT_IS] = take_as_it_is(preparer, factor->value);
   layouts[KEEPS_ORDER] = pack_keeping_order(preparer, factor->value);
   layouts[KEEPS_PADDING] = pack_keeping_padding(preparer, factor->value);
-  tx_expr sliding = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value);
+  tx_expr sliding = tx_as_sliding_read(preparer->graph, preparer->sum, factor->value, preparer->taps);
   if (sliding)
     layouts[SLIDING] = pack_keeping_padding(preparer, sliding);
   layouts[FLAT] = pack_flat(preparer, factor);
@@ -275,21 +284,28 @@ static tx_expr product_of(const preparer *preparer, const operand *a, const oper
   return total;
 }
 
+static tx_expr under_guard(const preparer *preparer, tx_expr term) {
+  tx_expr guard = tx_guard_of(preparer->sum);
+  return guard ? tx_select(preparer->graph, guard, term, tx_zero(preparer->graph, term->type)) : term;
+}
+
 // NULL if no layouts serve. Those that are not chosen are left to be pruned.
-static tx_expr cheapest_product(const preparer *preparer) {
+static tx_expr cheapest_product(preparer *preparer) {
   const tx_stage *sum = preparer->sum;
   tx_stage trial = *sum;
   tx_expr cheapest = NULL;
   operand operands[2][LAYOUTS] = {0};
+  tx_convolution convolution;
+  preparer->taps = tx_find_convolution(preparer->graph, sum, false, &convolution) ? convolution.taps : 0;
   for (int side = 0; side < 2; side++)
     lay_out(preparer, &preparer->factors.sides[side], operands[side]);
-  double best = INFINITY, work = tx_stage_points(sum) * tx_tensor_weight(preparer->type);
+  double best = INFINITY, work = tx_stage_points(sum) * tx_live_share(sum) * tx_tensor_weight(preparer->type);
   for (const operand *a = operands[0]; a < operands[0] + LAYOUTS; a++)
     for (const operand *b = operands[1]; b < operands[1] + LAYOUTS; b++) {
       tx_product_form form;
       if (!a->reads[0] || !b->reads[0] || a->time + b->time >= best)
         continue;
-      trial.body = product_of(preparer, a, b);
+      trial.body = under_guard(preparer, product_of(preparer, a, b));
       trial.precision_parts = preparer->parts;
       double time =
           tx_form_of_product(preparer->graph, &trial, &form)
@@ -300,8 +316,10 @@ static tx_expr cheapest_product(const preparer *preparer) {
       if (time < best) {
         best = time;
         cheapest = trial.body;
+        preparer->packing_time = a->time + b->time;
       }
     }
+  preparer->multiplying_time = best - preparer->packing_time;
   return cheapest;
 }
 
@@ -318,10 +336,19 @@ bool tx_suits_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_
   return suits;
 }
 
+double tx_time_on_tensor_cores(tx_graph *graph, const tx_variant *variant, const tx_stage *sum) {
+  int recomputed = graph->recomputed.count;
+  preparer trial = {graph, variant, .paddable = &(tx_map){0}, .copies = &(tx_map){0}};
+  bool suits = tx_tensor_core_of(&variant->target) && recognise(&trial, sum) && cheapest_product(&trial);
+  graph->recomputed.count = recomputed;
+  double factor = trial.parts > 1 ? NARROW_SPLIT_FACTOR : NARROW_FACTOR;
+  return suits ? PACKING_FACTOR * trial.packing_time + factor * trial.multiplying_time : INFINITY;
+}
+
 static bool takes_a_triangle(const preparer *preparer) {
   double work = tx_stage_points(preparer->sum) * tx_tensor_weight(preparer->type) *
                 tx_count_products_of_parts(preparer->parts, preparer->parts);
-  return !tx_map_get(preparer->masked, preparer->sum) &&
+  return !tx_map_get(preparer->masked, preparer->sum) && !tx_guard_of(preparer->sum) &&
          tx_gains_from_symmetry(preparer->graph, preparer->sum, &preparer->factors, tx_tensor_time(work));
 }
 
@@ -329,7 +356,8 @@ static bool takes_a_triangle(const preparer *preparer) {
 static void prepare(preparer *preparer, tx_stage *sum) {
   tx_graph *graph = preparer->graph;
   tx_expr grouped[TX_MAX_DOMAIN];
-  if (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped)))
+  if (sum->is_direct ||
+      (!recognise(preparer, sum) && !recognise(preparer, tx_split_groups(graph, sum, grouped))))
     return;
   const tx_stage *model = preparer->sum;
   tx_expr body = cheapest_product(preparer), scale = preparer->factors.scale;
@@ -343,6 +371,7 @@ static void prepare(preparer *preparer, tx_stage *sum) {
   }
   tx_stage *product = tx_sum_beside(graph, model, body);
   product->precision_parts = preparer->parts;
+  product->guarded_share = model->guarded_share;
   tx_expr value = is_mirrored ? tx_mirror_triangle(graph, product, &preparer->factors)
                               : tx_read(graph, product, model->domain);
   value = scale ? tx_multiply(graph, value, scale) : value;

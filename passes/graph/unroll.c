@@ -4,6 +4,7 @@
 //
 // There are three reasons to, each at its own place in the pipeline.
 #include "passes/graph/unroll.h"
+#include "passes/conv/prepare.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -24,18 +25,22 @@ static const unroll_limit ALL_PAIRS = {.terms = 64, .nodes = 1024};
 // pooling with channels first. In a map a thread takes neighbouring outputs, whose windows share their loads.
 static const unroll_limit WINDOW = {.terms = 49, .nodes = 2048};
 
-// False if it is beyond the limit, finds a position or is segmented.
+// False if it is beyond the limit, finds a position, is segmented or has a template of its own.
 static bool unroll(tx_graph *graph, tx_stage *reduction, unroll_limit limit) {
   tx_expr terms = tx_count_terms(graph, reduction);
-  if (tx_finds_position(reduction->combine) || reduction->length || !tx_is_constant(terms) ||
-      terms->value.integer > limit.terms ||
+  if (tx_finds_position(reduction->combine) || reduction->length || reduction->is_direct ||
+      !tx_is_constant(terms) || terms->value.integer > limit.terms ||
       terms->value.integer * tx_stage_nodes(graph, reduction).count > limit.nodes)
     return false;
   tx_become_map(graph, reduction, tx_unrolled(graph, reduction, reduction->domain));
   return true;
 }
 
-void tx_unroll_if_short(tx_graph *graph, tx_stage *reduction) { unroll(graph, reduction, SHORT); }
+void tx_unroll_if_short(tx_graph *graph, tx_stage *reduction) {
+  if (tx_most_points(reduction, tx_reduced_indices(reduction)) <= SHORT.terms &&
+      !tx_is_better_as_convolution(graph, reduction))
+    unroll(graph, reduction, SHORT);
+}
 
 // ---- All pairs
 
