@@ -297,6 +297,7 @@ static bool define_slice(const scan_block *scan, recurrence *tensor, bool is_fir
 static void begin_pass(scan_block *scan, tx_expr extent) {
   tx_graph *graph = scan->l->graph;
   scan->loop = tx_begin_loop_at(scan->l, scan->statement, extent, NULL);
+  scan->loop->is_scan = true;
   scan->loop->runs_backwards = scan->later_read;
   scan->time = tx_position_of(graph, scan->loop, tx_round_of(graph, scan->loop), scan->loop->runs_backwards);
   tx_symbol_named(scan->l, scan->statement->name)->value.expr = scan->time;

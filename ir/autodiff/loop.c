@@ -129,6 +129,8 @@ static tx_flow flow_to_base(const tx_loop_derivative *derivative, const passage 
   } else {
     tx_expr has_next = tx_below(graph, tx_plus(graph, round, 1), rounds_run(graph, exit->loop));
     flow.live = tx_binary(graph, TX_OP_OR, has_next, flow_at(graph, passage, element).live);
+    if (exit->loop->is_scan)
+      flow.live = tx_and(graph, flow.live, tx_is_before_horizon(graph, derivative->horizon, round, element));
   }
   return flow;
 }
@@ -177,10 +179,19 @@ static tx_body_copy begin_copy(const tx_loop_derivative *derivative, tx_expr rou
 
 // ---- The loop that runs backwards
 
-static bool selects_floats(tx_graph *graph, const tx_stage *stage) {
+static bool reads_data(tx_graph *graph, tx_expr condition) {
+  tx_exprs reads = tx_find_nodes(graph, condition, TX_OP_READ);
+  TX_EACH (read, reads)
+    if (!tx_is_round(*read))
+      return true;
+  return false;
+}
+
+// Every scan has a `??` for what lies before its start, which discards nothing that it has computed.
+static bool selects_floats(tx_graph *graph, const tx_loop *loop, const tx_stage *stage) {
   tx_exprs selects = tx_find_nodes(graph, stage->body, TX_OP_SELECT);
   TX_EACH (select, selects)
-    if (tx_is_float((*select)->type))
+    if (tx_is_float((*select)->type) && (!loop->is_scan || reads_data(graph, (*select)->operands[0])))
       return true;
   return false;
 }
@@ -189,13 +200,15 @@ static bool is_live_in_part(const passage *passage) {
   return passage->adjoint && !tx_equals(passage->adjoint->flow.live, 1);
 }
 
-// Whether a `where`, in the loop or after it, may leave some of a round's results unused.
+// Whether a `where`, in the loop or after it, may leave some of a round's results unused. What follows a scan
+// is left to its horizon.
 static bool may_discard(const tx_loop_derivative *derivative) {
+  const tx_loop *loop = derivative->loop;
   TX_EACH (passage, derivative->passages)
-    if (is_live_in_part(passage))
+    if (is_live_in_part(passage) && !loop->is_scan)
       return true;
   TX_EACH (stage, derivative->graph->stages)
-    if (tx_is_within((*stage)->runs_in, derivative->loop) && selects_floats(derivative->graph, *stage))
+    if (tx_is_within((*stage)->runs_in, loop) && selects_floats(derivative->graph, loop, *stage))
       return true;
   return false;
 }

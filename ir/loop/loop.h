@@ -20,6 +20,7 @@ struct tx_loop {
   tx_stage *rounds;    // NULL, or the exit that says how many ran. Only derivatives use it.
   tx_stages exits;
   bool runs_backwards; // a hint: its rounds go through tensors from their ends
+  bool is_scan;        // it was written as one
   bool may_unroll;     // the front end does so if the lowering fails
 
   int number;                  // its place among the graph's loops, as tx_find_nesting last found it

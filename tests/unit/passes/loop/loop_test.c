@@ -103,6 +103,20 @@ Test(loops, so_does_its_gradient_under_a_mask) {
   cr_expect_eq(count_kernels(plan, "recurrence", true), 2);
 }
 
+Test(loops, and_the_gradient_of_a_step_with_several_states) {
+  const char *steps[] = {"y[c, t] = x[c, t] + 1.2 * (y[c, t - 1] ?? 0) - 0.5 * (y[c, t - 2] ?? 0)",
+                         "v[c, t] = x[c, t] + (v[c, t - 1] ?? 0) / 2 - (y[c, t - 1] ?? 0) / 9\n"
+                         "y[c, t] = v[c, t] + (y[c, t - 1] ?? 1)"};
+  for (int k = 0; k < TX_COUNT(steps); k++) {
+    const tx_plan *plan =
+        plan_of(tx_format(&test_context,
+                          "input x: f32[8, 1000000]; input len: i32[8]; scan t { %s }\n"
+                          "output dx = grad(sum[c, t](where(t < len[c], y[c, t] ** 2, 0)), x)",
+                          steps[k]));
+    cr_expect_eq(count_kernels(plan, "recurrence", true), 2, "%s", steps[k]);
+  }
+}
+
 #define EDGES(rows, columns)                                                 \
   "input c, b: f32[" rows ", " columns "]; c[0, s] := c[0, s] / b[0, s]\n"   \
   "for i < " rows " - 1 { c[i + 1, s] := c[i + 1, s] - sin(c[i, s]) / 2 }\n" \
