@@ -286,8 +286,13 @@ static void run_backwards(tx_loop_derivative *derivative) {
 
 // Its every round would be saved whole, though it changes little.
 static bool is_updated_in_part(const tx_stage *final) {
-  const tx_stage *next = final->base;
-  return next->kind == TX_STAGE_UPDATE && 2 * tx_stage_points(next) < (double)tx_stage_elements(next);
+  const tx_stage *value = final->base;
+  double points = 0;
+  while (value->kind == TX_STAGE_UPDATE || tx_copied_stage(value)) {
+    points += value->kind == TX_STAGE_UPDATE ? tx_stage_points(value) : 0;
+    value = value->kind == TX_STAGE_UPDATE ? value->base : tx_copied_stage(value);
+  }
+  return value == final->twin && points > 0 && 2 * points < (double)tx_stage_elements(final);
 }
 
 static void check_loop(const tx_loop_derivative *derivative) {

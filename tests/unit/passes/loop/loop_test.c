@@ -212,6 +212,16 @@ Test(loops, a_gradient_does_not_grow_with_the_rounds) {
   cr_expect_geq(count_kernels(many, "matmul", false), 1, "the weight's gradient is one product");
 }
 
+Test(loops, nor_if_a_stencil_has_a_source_or_a_boundary) {
+  const char *steps[] = {"u[i] = c[i] * ((u[i - 1] ?? 0) + (u[i + 1] ?? 0)); u[3] += 1",
+                         "u[1 <= i < 4095] := c[i] * (u[i - 1] + u[i + 1]); u[0] := u[1]"};
+  for (int k = 0; k < TX_COUNT(steps); k++)
+    cr_expect_lt(count_launches(tx_format(
+                     &test_context, "input u, c: f32[4096]; for t < 300 { %s }; output dc = grad(total(u), c)",
+                     steps[k])),
+                 50, "%s", steps[k]);
+}
+
 Test(loops, an_update_of_elements_apart_from_those_that_it_reads_works_in_place) {
   cr_expect_eq(count_launches("state u: f32[512, 512]; u[0, j] := u[1, j] + u[0, j]"), 1);
   cr_expect_eq(count_launches("state u: f32[512, 512]; u[i, 511] += u[511 - i, 0]"), 1);
