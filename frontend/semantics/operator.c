@@ -191,11 +191,13 @@ static bool is_negative_number(tx_value value) {
   return tx_is_number(value) && tx_is_signed(value.type) && value.expr->range.high < 0;
 }
 
-// Numbers are exact, and what a rolled loop computes from its counter alone is not.
+// Numbers are exact, and what a rolled loop computes from its counter alone is not. Its floats differ only in
+// their last bits, which is not worth unrolling a long loop for.
 static void check_exactness(tx_lowering *l, tx_span span, tx_value result) {
   if (result.depends != TX_FROM_ROUNDS)
     return;
-  if (tx_is_float(result.type) || (result.weak && tx_integer_range(l, result.expr).high == INT64_MAX))
+  if (tx_is_float(result.type) ? !l->rolling || l->rolling->is_short
+                               : result.weak && tx_integer_range(l, result.expr).high == INT64_MAX)
     tx_prefer_unrolled(l, span);
 }
 

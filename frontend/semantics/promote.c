@@ -84,7 +84,7 @@ bool tx_propagate_f64(tx_lowering *l) {
 
 static bool needs_f64(tx_lowering *l, tx_value operand) {
   if (tx_holds_floats(operand))
-    return operand.expr->type == TX_F64 && varies(operand);
+    return operand.expr->type == TX_F64 && varies(operand) && operand.depends > TX_FROM_ROUNDS;
   if (tx_is_constant(operand.expr))
     return tx_compare_with_nearest(operand, tx_convert(l->graph, operand.expr, TX_F32)->value.real) != 0;
   return !tx_float_holds(l, TX_F32, operand);
@@ -95,6 +95,7 @@ static tx_dtype weak_float_type(tx_lowering *l, tx_value *result, const tx_value
   if (result->depends == TX_FROM_NUMBERS)
     return TX_F64;
   bool wide = l->origins.count < l->first_origins.count && l->first_origins.items[l->origins.count].wide;
+  wide |= result->depends == TX_FROM_ROUNDS; // as the number would be that it stands for
   for (int k = 0; k < count; k++)
     wide |= needs_f64(l, operands[k]);
   for (int k = 0; k < count; k++)

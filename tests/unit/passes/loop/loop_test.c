@@ -168,6 +168,11 @@ Test(loops, a_hundred_rounds_of_kernels_are_rolled_unless_they_are_layers) {
   cr_expect_eq(count_launches("weights" LAYERS), 100);
 }
 
+Test(loops, a_long_loop_that_computes_its_time_is_rolled) {
+  const tx_plan *plan = plan_of("input x: f32[1000]; for t < 5000 { x += sin(t * 0.01 - x) / 9 }; output x");
+  cr_expect_eq(count_kernels(plan, "chain", true), 1);
+}
+
 static int count_in_loops(const tx_plan *plan) {
   int count = 0;
   TX_EACH (kernel, plan->kernels)
@@ -217,8 +222,8 @@ Test(loops, nor_if_a_stencil_has_a_source_or_a_boundary) {
                          "u[1 <= i < 4095] := c[i] * (u[i - 1] + u[i + 1]); u[0] := u[1]"};
   for (int k = 0; k < TX_COUNT(steps); k++)
     cr_expect_lt(count_launches(tx_format(
-                     &test_context, "input u, c: f32[4096]; for t < 300 { %s }; output dc = grad(total(u), c)",
-                     steps[k])),
+                     &test_context,
+                     "input u, c: f32[4096]; for t < 300 { %s }; output dc = grad(total(u), c)", steps[k])),
                  50, "%s", steps[k]);
 }
 
