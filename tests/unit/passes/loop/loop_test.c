@@ -103,6 +103,20 @@ Test(loops, so_does_its_gradient_under_a_mask) {
   cr_expect_eq(count_kernels(plan, "recurrence", true), 2);
 }
 
+Test(loops, and_the_gradient_of_a_step_with_several_states) {
+  const char *steps[] = {"y[c, t] = x[c, t] + 1.2 * (y[c, t - 1] ?? 0) - 0.5 * (y[c, t - 2] ?? 0)",
+                         "v[c, t] = x[c, t] + (v[c, t - 1] ?? 0) / 2 - (y[c, t - 1] ?? 0) / 9\n"
+                         "y[c, t] = v[c, t] + (y[c, t - 1] ?? 1)"};
+  for (int k = 0; k < TX_COUNT(steps); k++) {
+    const tx_plan *plan =
+        plan_of(tx_format(&test_context,
+                          "input x: f32[8, 1000000]; input len: i32[8]; scan t { %s }\n"
+                          "output dx = grad(sum[c, t](where(t < len[c], y[c, t] ** 2, 0)), x)",
+                          steps[k]));
+    cr_expect_eq(count_kernels(plan, "recurrence", true), 2, "%s", steps[k]);
+  }
+}
+
 #define EDGES(rows, columns)                                                 \
   "input c, b: f32[" rows ", " columns "]; c[0, s] := c[0, s] / b[0, s]\n"   \
   "for i < " rows " - 1 { c[i + 1, s] := c[i + 1, s] - sin(c[i, s]) / 2 }\n" \
@@ -154,6 +168,11 @@ Test(loops, a_hundred_rounds_of_kernels_are_rolled_unless_they_are_layers) {
   cr_expect_eq(count_launches("weights" LAYERS), 100);
 }
 
+Test(loops, a_long_loop_that_computes_its_time_is_rolled) {
+  const tx_plan *plan = plan_of("input x: f32[1000]; for t < 5000 { x += sin(t * 0.01 - x) / 9 }; output x");
+  cr_expect_eq(count_kernels(plan, "chain", true), 1);
+}
+
 static int count_in_loops(const tx_plan *plan) {
   int count = 0;
   TX_EACH (kernel, plan->kernels)
@@ -196,6 +215,16 @@ Test(loops, a_gradient_does_not_grow_with_the_rounds) {
   const tx_plan *few = recurrent_layer(100), *many = recurrent_layer(100000);
   cr_expect_leq(many->launches, few->launches + 2);
   cr_expect_geq(count_kernels(many, "matmul", false), 1, "the weight's gradient is one product");
+}
+
+Test(loops, nor_if_a_stencil_has_a_source_or_a_boundary) {
+  const char *steps[] = {"u[i] = c[i] * ((u[i - 1] ?? 0) + (u[i + 1] ?? 0)); u[3] += 1",
+                         "u[1 <= i < 4095] := c[i] * (u[i - 1] + u[i + 1]); u[0] := u[1]"};
+  for (int k = 0; k < TX_COUNT(steps); k++)
+    cr_expect_lt(count_launches(tx_format(
+                     &test_context,
+                     "input u, c: f32[4096]; for t < 300 { %s }; output dc = grad(total(u), c)", steps[k])),
+                 50, "%s", steps[k]);
 }
 
 Test(loops, an_update_of_elements_apart_from_those_that_it_reads_works_in_place) {
