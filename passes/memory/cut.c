@@ -8,6 +8,9 @@
 // Chunks of unequal lengths start at multiples of this, if they are long, so that they keep their alignment.
 enum { ALIGNED_LENGTH = 64 };
 
+// Of the tensor that is cut. A round's gates are several times its state, and all should go together.
+enum { HUGE_SHARE = 2, HUGE_SHARE_AMONG_LOOPS = 8 };
+
 typedef struct {
   tx_graph *graph;
   const tx_usage *usage;
@@ -29,11 +32,26 @@ static tx_expr matching_length(tx_graph *graph, const tx_cut_member *member, tx_
              : NULL;
 }
 
+static bool has_same_chunks(const tx_cut_member *member, const tx_cut_member *source) {
+  return source && !source->spans_chunks && !source->is_flipped && source->extent == member->extent &&
+         source->length == member->length;
+}
+
+static bool follows_round(tx_graph *graph, const tx_cut_member *counter, tx_expr round, tx_expr read,
+                          const tx_cut_member *source) {
+  return has_same_chunks(counter, source) &&
+         read->operands[source->index] ==
+             tx_position_of(graph, counter->model->loop, round, counter->descends);
+}
+
 static bool lines_up(tx_graph *graph, int chunks, const tx_cut_member *reader, tx_expr read,
                      const tx_cut_member *source) {
-  if (source->spans_chunks || matching_length(graph, reader, source->extent) != source->length)
+  if (tx_is_loop_member(reader))
+    return follows_round(graph, reader, tx_round_of(graph, reader->model->loop), read, source);
+  if (source->spans_chunks || source->is_flipped ||
+      matching_length(graph, reader, source->extent) != source->length)
     return false;
-  tx_expr subscript = read->operands[source->index], index = reader->stage->domain[reader->index];
+  tx_expr subscript = read->operands[source->index], index = reader->model->domain[reader->index];
   if (subscript == index || !tx_is_constant(source->extent))
     return subscript == index && reader->extent == source->extent;
   tx_expr chunk = tx_fresh_index(graph, tx_integer(graph, chunks)),
@@ -49,10 +67,47 @@ bool tx_reads_own_chunk(tx_graph *graph, const tx_cut *cut, const tx_cut_member 
   return reader && source && lines_up(graph, cut->chunks, reader, read, source);
 }
 
+bool tx_reads_own_round(tx_graph *graph, const tx_cut *cut, const tx_cut_member *counter, tx_expr round,
+                        tx_expr read) {
+  return follows_round(graph, counter, round, read, tx_member_of(cut, read->stage));
+}
+
+bool tx_has_base_in_chunks(const tx_cut *cut, const tx_cut_member *update) {
+  const tx_cut_member *base = tx_member_of(cut, update->model->base);
+  return !update->spans_chunks && has_same_chunks(update, base) && base->index == update->index;
+}
+
+static tx_loop *outermost_loop(const tx_stage *stage) {
+  tx_loop *loop = stage->runs_in;
+  while (loop && loop->parent)
+    loop = loop->parent;
+  return loop;
+}
+
+tx_cut_member *tx_loop_member_around(const tx_cut *cut, const tx_stage *stage) {
+  return stage->runs_in ? tx_member_of(cut, outermost_loop(stage)->counter) : NULL;
+}
+
+// A member's own stage, or all those of its loop, which lie together.
+static tx_stages stages_of(const tx_graph *graph, const tx_cut_member *member) {
+  int first = member->stage->id, last = first;
+  if (tx_is_loop_member(member))
+    TX_EACH (exit, member->stage->loop->exits)
+      last = TX_MAX(last, (*exit)->id);
+  return (tx_stages){graph->stages.items + first, last + 1 - first, last + 1 - first};
+}
+
 // ---- Spreading
 
+static bool may_join_loop(const spreader *spreader, const tx_loop *loop) {
+  return !loop->parent && !loop->counter->chunk && !tx_member_of(&spreader->cut, loop->counter);
+}
+
 static bool may_join(const spreader *spreader, const tx_stage *stage, int index) {
-  if (!stage->body || stage->owner || stage->length || stage->chunk || tx_member_of(&spreader->cut, stage))
+  if (stage->kind == TX_STAGE_STACKED)
+    return index == stage->axis && may_join_loop(spreader, stage->loop);
+  if (!stage->body || stage->runs_in || stage->owner || stage->length || stage->chunk ||
+      tx_member_of(&spreader->cut, stage))
     return false;
   return tx_has_lines(stage) ? index != stage->axis
                              : index < stage->rank || !tx_finds_position(stage->combine);
@@ -62,8 +117,9 @@ static bool is_huge(const spreader *spreader, const tx_stage *stage) {
   return (double)tx_stage_elements(stage) >= spreader->huge;
 }
 
-static void join(spreader *spreader, tx_cut_member member) {
+static void add_member(spreader *spreader, tx_cut_member member) {
   tx_context *context = spreader->graph->context;
+  member.model = tx_duplicate(context, member.stage, 1, sizeof *member.stage);
   member.is_huge = is_huge(spreader, member.stage) && !member.spans_chunks;
   member.is_result = spreader->usage[member.stage->id].is_result;
   tx_cut_member *joined = tx_duplicate(context, &member, 1, sizeof member);
@@ -71,9 +127,40 @@ static void join(spreader *spreader, tx_cut_member member) {
   TX_PUSH(context, spreader->cut.list, joined);
 }
 
-static tx_cut_member member_at(tx_stage *stage, int index) {
-  return (tx_cut_member){stage, index, tx_extent(stage->domain[index]),
-                         .spans_chunks = stage->base || index >= stage->rank};
+static tx_cut_member counter_of(tx_loop *loop, tx_expr length, bool descends) {
+  return (tx_cut_member){loop->counter,        loop->counter,       0, loop->bound, length,
+                         .spans_chunks = true, .descends = descends};
+}
+
+static void join_loop(spreader *spreader, tx_cut_member counter) {
+  spreader->cut.has_loops = true;
+  add_member(spreader, counter);
+  TX_EACH (exit, counter.stage->loop->exits)
+    add_member(spreader, (tx_cut_member){*exit, NULL, (*exit)->axis, counter.extent, counter.length,
+                                         .spans_chunks = (*exit)->twin,
+                                         .is_flipped = (*exit)->is_reversed != counter.descends});
+}
+
+static void join(spreader *spreader, tx_cut_member member) {
+  if (member.stage->loop)
+    join_loop(spreader, counter_of(member.stage->loop, member.length, member.stage->is_reversed));
+  else
+    add_member(spreader, member);
+}
+
+// As a loop's derivative has, for a body that updates a part of its state.
+static bool updates_each_round(const tx_graph *graph, const tx_stage *stage, int index) {
+  return graph->loops.count > 0 && stage->target && index < stage->rank &&
+         stage->target[index] == stage->domain[index] &&
+         stage->shape[index] == tx_extent(stage->domain[index]);
+}
+
+static tx_cut_member member_at(const tx_graph *graph, tx_stage *stage, int index) {
+  if (stage->loop)
+    return (tx_cut_member){stage, stage, index, .extent = stage->shape[index]};
+  return (tx_cut_member){stage, stage, index, tx_extent(stage->domain[index]),
+                         .spans_chunks =
+                             stage->base ? !updates_each_round(graph, stage, index) : index >= stage->rank};
 }
 
 // It has no `length` if the stage cannot be cut there as its neighbour is.
@@ -81,31 +168,62 @@ static tx_cut_member beside(const spreader *spreader, const tx_cut_member *neigh
                             int index) {
   if (!may_join(spreader, stage, index))
     return (tx_cut_member){0};
-  tx_cut_member member = member_at(stage, index);
+  tx_cut_member member = member_at(spreader->graph, stage, index);
   member.length = matching_length(spreader->graph, neighbour, member.extent);
   return member;
 }
 
-static void spread_to_readers(spreader *spreader, const tx_cut_member *source, bool as_bridges) {
-  TX_EACH (use, spreader->usage[source->stage->id].uses)
-    for (int index = 0; use->read && index < use->reader->depth; index++) {
-      tx_cut_member reader = beside(spreader, source, use->reader, index);
-      reader.is_bridge = as_bridges;
-      if (reader.length && lines_up(spreader->graph, spreader->cut.chunks, &reader, use->read, source) &&
-          !(as_bridges && (reader.spans_chunks || tx_is_product(spreader->graph, use->reader))))
-        join(spreader, reader);
-    }
+static void spread_to_loop(spreader *spreader, const tx_cut_member *source, const tx_use *use) {
+  tx_loop *loop = outermost_loop(use->reader);
+  for (int descends = 0; descends < 2 && use->read && may_join_loop(spreader, loop); descends++) {
+    tx_cut_member counter = counter_of(loop, source->length, descends);
+    if (lines_up(spreader->graph, spreader->cut.chunks, &counter, use->read, source))
+      join_loop(spreader, counter);
+  }
 }
 
-static void spread_to_huge_inputs(spreader *spreader, const tx_cut_member *reader) {
-  tx_exprs reads = tx_stage_reads(spreader->graph, reader->stage);
+// Between an update and its base, either of which is the member.
+static void spread_along_update(spreader *spreader, const tx_cut_member *member, const tx_stage *update,
+                                tx_stage *other) {
+  if (member->spans_chunks || member->is_flipped ||
+      !updates_each_round(spreader->graph, update, member->index))
+    return;
+  tx_cut_member joining = beside(spreader, member, other, member->index);
+  if (joining.length && !joining.spans_chunks)
+    join(spreader, joining);
+}
+
+static void spread_to_reader(spreader *spreader, const tx_cut_member *source, const tx_use *use,
+                             bool as_bridge) {
+  for (int index = 0; use->read && index < use->reader->depth; index++) {
+    tx_cut_member reader = beside(spreader, source, use->reader, index);
+    reader.is_bridge = as_bridge;
+    if (reader.length && lines_up(spreader->graph, spreader->cut.chunks, &reader, use->read, source) &&
+        !(as_bridge && (reader.spans_chunks || tx_is_product(spreader->graph, use->reader))))
+      join(spreader, reader);
+  }
+}
+
+static void spread_to_readers(spreader *spreader, const tx_cut_member *source, bool as_bridges) {
+  TX_EACH (use, spreader->usage[source->stage->id].uses)
+    if (as_bridges || (use->read && !use->reader->runs_in))
+      spread_to_reader(spreader, source, use, as_bridges);
+    else if (use->reader->runs_in)
+      spread_to_loop(spreader, source, use);
+    else
+      spread_along_update(spreader, source, use->reader, use->reader);
+}
+
+static void spread_to_huge_inputs(spreader *spreader, const tx_cut_member *reader, const tx_stage *stage) {
+  tx_exprs reads = tx_stage_reads(spreader->graph, stage);
   TX_EACH (read, reads)
-    for (int index = 0; is_huge(spreader, (*read)->stage) && !(*read)->stage->base && index < (*read)->count;
-         index++) {
+    for (int index = 0; is_huge(spreader, (*read)->stage) && index < (*read)->count; index++) {
       tx_cut_member source = beside(spreader, reader, (*read)->stage, index);
       if (source.length && lines_up(spreader->graph, spreader->cut.chunks, reader, *read, &source))
         join(spreader, source);
     }
+  if (stage == reader->stage && stage->target)
+    spread_along_update(spreader, reader, stage, stage->base);
 }
 
 // ---- Phases
@@ -117,22 +235,44 @@ static int phase_after(spreader *spreader, tx_stage *input, bool in_chunks) {
   return spreader->cut.phases[tx_outermost(input)->id] + (source && !in_chunks);
 }
 
-static int find_phase(spreader *spreader, const tx_stage *stage) {
+// `member` is the stage's own, that of its loop, or NULL.
+static int find_phase(spreader *spreader, const tx_stage *stage, const tx_cut_member *member) {
   tx_graph *graph = spreader->graph;
-  const tx_cut_member *member = tx_member_of(&spreader->cut, stage);
-  int phase = stage->base ? phase_after(spreader, stage->base, false) : 0;
-  tx_stages inputs = member ? (tx_stages){0} : tx_stage_inputs(graph, stage);
-  TX_EACH (input, inputs) {
-    int after = phase_after(spreader, *input, false);
-    phase = TX_MAX(phase, after);
-  }
+  tx_stages inputs = tx_stage_inputs(graph, stage);
   tx_exprs reads = member ? tx_stage_reads(graph, stage) : (tx_exprs){0};
-  TX_EACH (read, reads) {
-    int after =
-        phase_after(spreader, (*read)->stage, tx_reads_own_chunk(graph, &spreader->cut, member, *read));
+  int phase = 0;
+  TX_EACH (input, inputs) {
+    if (member && tx_is_loop_member(member) && tx_loop_member_around(&spreader->cut, *input) == member)
+      continue;
+    bool in_chunks =
+        member && *input != stage->operand &&
+        (*input != stage->base || (stage == member->stage && tx_has_base_in_chunks(&spreader->cut, member)));
+    TX_EACH (read, reads)
+      if ((*read)->stage == *input) {
+        bool is_own = tx_reads_own_chunk(graph, &spreader->cut, member, *read);
+        phase_after(spreader, *input, is_own);
+        in_chunks &= is_own;
+      }
+    int after = phase_after(spreader, *input, in_chunks);
     phase = TX_MAX(phase, after);
   }
   return phase;
+}
+
+// The loops of a phase go the same way.
+static void place_loop(spreader *spreader, tx_cut_member *counter) {
+  tx_cut *cut = &spreader->cut;
+  tx_stages stages = stages_of(spreader->graph, counter);
+  int phase = 0;
+  TX_EACH (stage, stages) {
+    int own = find_phase(spreader, *stage, counter);
+    phase = TX_MAX(phase, own);
+  }
+  while (tx_leader_of(cut, phase) && tx_leader_of(cut, phase)->descends != counter->descends)
+    phase++;
+  tx_map_put(spreader->graph->context, &cut->leaders, (void *)(intptr_t)(phase + 1), counter);
+  TX_EACH (stage, stages)
+    cut->phases[(*stage)->id] = phase;
 }
 
 static void find_phases(spreader *spreader) {
@@ -140,11 +280,16 @@ static void find_phases(spreader *spreader) {
   TX_EACH (member, cut->list)
     (*member)->is_read_in_chunks = (*member)->is_read_whole = false;
   cut->last_phase = 0;
+  cut->leaders = (tx_map){0};
   tx_stages stages = tx_outer_stages(spreader->graph);
   TX_EACH (stage, stages) {
-    int phase = cut->phases[(*stage)->id] = find_phase(spreader, *stage);
-    if (tx_member_of(cut, *stage))
-      cut->last_phase = TX_MAX(cut->last_phase, phase);
+    tx_cut_member *member = tx_member_of(cut, *stage), *counter = tx_loop_member_around(cut, *stage);
+    if (!counter)
+      cut->phases[(*stage)->id] = find_phase(spreader, *stage, member);
+    else if (counter == member)
+      place_loop(spreader, counter);
+    if (member)
+      cut->last_phase = TX_MAX(cut->last_phase, cut->phases[(*stage)->id]);
   }
 }
 
@@ -174,7 +319,9 @@ static void grow(spreader *spreader) {
   for (int k = 0; k < cut->list.count; k++) {
     if (cut->list.items[k]->is_huge)
       spread_to_readers(spreader, cut->list.items[k], false);
-    spread_to_huge_inputs(spreader, cut->list.items[k]);
+    tx_stages stages = stages_of(spreader->graph, cut->list.items[k]);
+    TX_EACH (stage, stages)
+      spread_to_huge_inputs(spreader, cut->list.items[k], *stage);
   }
   for (int k = 0; k < cut->list.count; k++)
     spread_to_readers(spreader, cut->list.items[k], true);
@@ -216,6 +363,9 @@ static cut_cost cost_of(const spreader *spreader, const tx_stage *tensor, int wa
     const tx_cut_member *member = *at;
     double elements = (double)tx_stage_elements(member->stage);
     cost.held += member->is_huge && member->is_read_whole ? elements : 0;
+    if (cut->has_loops && member->is_huge && member->stage != tensor &&
+        member->stage->loop) // it would be stored too
+      cost.held -= elements;
     cost.traffic += member->spans_chunks ? 2 * cut->chunks * elements : 0;
     tx_exprs reads = tx_stage_reads(spreader->graph, member->stage);
     TX_EACH (read, reads)
@@ -236,9 +386,12 @@ tx_cut tx_choose_cut(tx_graph *graph, tx_stage *tensor, int chunks) {
   double elements = (double)tx_stage_elements(tensor);
   tx_cut best = {0};
   cut_cost least = {.held = elements};
-  for (int index = 0; tensor->body && !tensor->base && index < tensor->rank; index++) {
-    spreader spreader = {graph, usage, elements / 2, {.chunks = chunks}};
-    tx_cut_member first = member_at(tensor, index);
+  for (int index = 0; (tensor->loop || (tensor->body && !tensor->base)) && index < tensor->rank; index++) {
+    spreader spreader = {graph,
+                         usage,
+                         elements / (graph->loops.count > 0 ? HUGE_SHARE_AMONG_LOOPS : HUGE_SHARE),
+                         {.chunks = chunks}};
+    tx_cut_member first = member_at(graph, tensor, index);
     first.length = choose_length(graph, first.extent, &spreader.cut.chunks);
     if (spreader.cut.chunks < 2 || !may_join(&spreader, tensor, index))
       continue;

@@ -9,8 +9,9 @@ enum {
   STEP = 4,           // between one size of chunk and the next
   CHUNKS_IN_ROOM = 3, // a tensor, its gradient and whatever else is live
   MOST_FIRST_CHUNKS = 8,
-  TOP_SHARE = 3,    // of the largest tensor; those that are smaller are cut only if all else fails
-  SMALL_SHARE = 16, // of the scratch, below which smaller chunks would gain little
+  MOST_CHUNKS_OF_LOOPS = 128, // each has a checkpoint, so more would save little
+  TOP_SHARE = 3,              // of the largest tensor; those that are smaller are cut only if all else fails
+  SMALL_SHARE = 16,           // of the scratch, below which smaller chunks would gain little
 };
 
 // A tensor this large is cut even if there is room for it, where that frees much for next to no time: the
@@ -116,7 +117,9 @@ static tx_plan *plan_in_chunks(const fitter *fitter, tx_economies economies, int
 static bool fits(const fitter *fitter, const tx_plan *plan) { return bytes_of(plan) <= fitter->limit; }
 
 static void consider(fitter *fitter, tx_plan *plan) {
-  if (!fits(fitter, plan) && plan->scratch_bytes > 0)
+  if (!fits(fitter, plan) && plan->scratch_bytes > 0 &&
+      plan->graph->loops.count == 0) // it knows of no rounds
+
     tx_recompute(plan, room_for_scratch(fitter, plan));
   const tx_plan *best = fitter->best;
   if (!best || (fits(fitter, best) && fits(fitter, plan) ? tx_run_time(plan) < tx_run_time(best)
@@ -126,8 +129,9 @@ static void consider(fitter *fitter, tx_plan *plan) {
 
 // Tries ever smaller chunks. `first` is the plan for the first size, or NULL if there is none yet.
 static void descend(fitter *fitter, tx_economies economies, int count, double chunk_bytes, tx_plan *first) {
-  double before = INFINITY;
-  while (largest_stored(fitter) > chunk_bytes && largest_stored(fitter) / chunk_bytes <= TX_MOST_CHUNKS) {
+  double before = INFINITY,
+         most = fitter->model.graph->loops.count > 0 ? MOST_CHUNKS_OF_LOOPS : TX_MOST_CHUNKS;
+  while (largest_stored(fitter) > chunk_bytes && largest_stored(fitter) / chunk_bytes <= most) {
     tx_plan *plan = first ? first : plan_in_chunks(fitter, economies, count, chunk_bytes);
     consider(fitter, plan);
     if (fits(fitter, fitter->best) ||
@@ -158,10 +162,7 @@ static void give_up_extras(fitter *fitter, const tx_plan *plain) {
   while (!fits(fitter, fitter->best) && plain->graph->largest_extra > 0) {
     tx_economies economies = {.extra_limit = plain->graph->largest_extra / 2};
     tx_plan *plan = tx_plan_with(fitter->context, &fitter->model, &economies);
-    if (fitter->model.graph->loops.count > 0)
-      fitter->best = bytes_of(plan) < bytes_of(fitter->best) ? plan : fitter->best;
-    else
-      search(fitter, economies, plan, NULL);
+    search(fitter, economies, plan, NULL);
     plain = plan;
   }
 }
@@ -177,14 +178,9 @@ tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_vari
                    context,
                    .limit = variant->memory_limit ? (double)variant->memory_limit : INFINITY};
   tx_plan *plain = tx_plan_with(context, &fitter.model, &(tx_economies){0});
-  if (graph->loops.count > 0) { // neither chunks nor recomputation know of rounds
-    fitter.best = plain;
-    give_up_extras(&fitter, plain);
-    return tx_finish_plan(fitter.best);
-  }
   if (!fits(&fitter, plain) || (double)plain->scratch_bytes > HUGE_BYTES)
     list_stored(&fitter, plain);
-  tx_plan *usual = largest_stored(&fitter) > HUGE_BYTES
+  tx_plan *usual = largest_stored(&fitter) > HUGE_BYTES && graph->loops.count == 0
                        ? plan_in_chunks(&fitter, (tx_economies){0}, count_largest(&fitter),
                                         first_chunk_bytes(&fitter, INFINITY))
                        : NULL;
