@@ -5,6 +5,7 @@ import re
 from fnmatch import fnmatch
 
 import numpy as np
+import pytest
 
 from tests.kernels.attentions import (
     ATTENTIONS,
@@ -14,7 +15,7 @@ from tests.kernels.attentions import (
     UNFUSED_GRADIENTS,
 )
 from tests.kernels.backward_passes import with_attention_gradients
-from tests.kernels.checks import check_norms, check_schedule, schedule_tests
+from tests.kernels.checks import check_file, check_norms, check_schedule, schedule_tests
 from tests.kernels.command import definitions, planner, write_program
 from tests.kernels.experts import EXPERTS
 from tests.kernels.irregular_attentions import CACHES, MASKS
@@ -24,7 +25,7 @@ from tests.random.batches import random_batches
 from tests.random.contractions import random_contraction
 from tests.random.convolutions import random_convolution
 from tests.random.experts import random_experts
-from tests.random.loops import random_loop
+from tests.random.loops import long_loop_with_gradient, random_loop
 from tests.random.multi_output import random_multi_output
 from tests.random.ranges import random_range
 from tests.random.scatters import random_scatter
@@ -68,9 +69,19 @@ def range_tests(options):
         yield from schedule_tests(f"range/seed{seed}", *random_range(seed), options)
 
 
+def check_under_least_limit(text, tcc, folder):
+    program = write_program(folder, text)
+    with pytest.raises(AssertionError, match="it needs") as refusal:
+        tcc(program, "--emit", "plan", "--memory", 1)
+    need = re.search(r"it needs (\S+ \w?B)", str(refusal.value))[1]
+    check_file(program, "", tcc, folder, "--schedule", 0, "--memory", need)
+
+
 def loop_tests(options):
     for seed in range(options.count):
         yield from schedule_tests(f"loop/seed{seed}", *random_loop(seed), options)
+        if seed % 3 == 0 and (text := long_loop_with_gradient(seed)):
+            yield f"loop/seed{seed}/checkpoints", functools.partial(check_under_least_limit, text)
 
 
 def sort_tests(options):

@@ -14,7 +14,7 @@ multi-output         --count random products of few rows, with what may be fused
 batches              --count random steps over many tensors, whose like kernels share a launch
 scatters             --count random `+=` of rows; with --set TX_THRESHOLD_DIVISOR=4096, most of them sort
 ranges               --count random reductions and updates with bounds, beside their spellings with `where`
-loops                --count random loops and scans, beside their unrolled twins; with
+loops                --count random loops and scans, beside their unrolled twins or under a memory limit; with
                      --set TX_THRESHOLD_DIVISOR=64, short affine scans run in parallel
 sorts                --count random sorts and selections; TX_THRESHOLD_DIVISOR=64 takes short rows for long
 experts              experts.py, and --count random products whose operands data chooses; with

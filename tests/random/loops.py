@@ -142,3 +142,9 @@ def random_loop(seed):
         lines.append(f"output d{name} = grad(loss1, {name})")
         lines.append(f'require(agree(d{name}, grad(loss2, {name})), "the gradients by {name} differ")')
     return "\n".join(head + lines), ""
+
+
+def long_loop_with_gradient(seed):
+    """The same with more rounds and no twin, so that a memory limit cuts it. None if it has no gradient."""
+    text = re.sub(r'require\((agree|K1 ==).*?differs?"\);? ?', "", random_loop(seed)[0])
+    return re.sub(r"size T = \d+", "size T = 37", text) if "grad(" in text else None

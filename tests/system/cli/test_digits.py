@@ -45,6 +45,8 @@ def test_a_resumed_run_continues_as_the_unbroken_one(tmp_path):
 
 
 def test_its_kernels_agree_with_the_reference(sim):
+    """Adam divides a gradient by its size, so a tiny epsilon would magnify the rounding of one near zero."""
     random = np.random.default_rng(0)
     np.savez("in.npz", images=random.integers(0, 17, (50, 8, 8)), labels=random.integers(0, 10, 50))
-    sim.run((TOP / "examples/digits.tx").read_text(), "-i", "in.npz", "--steps", 2, "--check")
+    source = (TOP / "examples/digits.tx").read_text().replace("+ 1e-8", "+ 1e-5")
+    sim.run(source, "-i", "in.npz", "--steps", 2, "--check")

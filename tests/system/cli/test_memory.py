@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pytest
 
+from tests.paths import TOP
+
 LAYERS = """size B = 4, T = 32, D = 32, V = 1003, L = 3
 input tokens, target: i32[B, T]
 state table: f32[V, D]
@@ -42,6 +44,24 @@ y = x
 for l < 6 { y = tanh(rms_norm(y, 1) @ w[l] / 7) }
 output dx = grad(sum[i, j](y[i, j] ** 2), x)
 """
+WAVE = """input start, speed: f32[12, 12]; input source: f32[130]; input steps: i32 = 101
+u = start; v = 0 * start
+for t < min(steps, 130) {
+  v[i, j] = v[i, j] + 0.1 * sigmoid(speed[i, j]) * ((u[i - 1, j] ?? 0) + (u[i, j + 1] ?? 0) - 2 * u[i, j])
+  u = u + v
+  u[3, 3] += 0.1 * source[t]
+}
+loss = total(u * u)
+output by_speed = grad(loss, speed); output by_source = grad(loss, source)
+"""
+RECURRENT = """size T <= 128
+input x: f32[T, 4, 8]; input into: f32[8, 32]; input w: f32[32, 32]
+scan t { h[t, b, n] = tanh((x @ into)[t, b, n] + sum[k]((h[t - 1, b, k] ?? 0) * w[k, n]) / 8) }
+loss = total(h * h)
+output by_w = grad(loss, w); output by_into = grad(loss, into)
+"""
+MAMBA = (TOP / "examples/mamba.tx").read_text()
+CHECKPOINTS = ("rounds are run again from checkpoints",)
 UNITS = {"kB": 1e3, "MB": 1e6}
 
 
@@ -59,8 +79,11 @@ def least_limit(sim, source, *arguments):
         (ATTENTION, (), ("`s` is computed in",)),
         (CONTRASTIVE, (), ("`z` is computed in", "recomputed by")),
         (BOUNDED, ("-D", "T=157"), ("`z` is computed in",)),
+        (WAVE, (), CHECKPOINTS),
+        (RECURRENT, ("-D", "T=101"), CHECKPOINTS),
+        (MAMBA, ("-D", "L=200", "-D", "D=16"), CHECKPOINTS),
     ],
-    ids=["layers", "attention", "contrastive", "bounded"],
+    ids=["layers", "attention", "contrastive", "bounded", "wave", "recurrent", "mamba"],
 )
 def test_the_least_limit_that_it_names_will_do(sim, source, arguments, economies):
     limit = least_limit(sim, source, *arguments)
@@ -79,6 +102,12 @@ def test_recomputing_changes_no_bit(sim):
     sim.run(CHAIN, "--schedule", 3, "-o", "dx=plain.npy")
     sim.run(CHAIN, "--schedule", 3, "-o", "dx=limited.npy", "--memory", limit)
     assert np.load("plain.npy").tobytes() == np.load("limited.npy").tobytes()
+
+
+def test_the_gradient_of_a_long_loop_needs_far_less_than_all_its_rounds(sim):
+    source = WAVE.replace("12, 12", "1024, 1024").replace("130", "2000")
+    assert sim.json(source, "--emit", "plan", "--arch", "sm_90")["memory_bytes"] > 20e9
+    assert sim.json(source, "--emit", "plan", "--arch", "sm_90", "--memory", "4GB")["memory_bytes"] <= 4e9
 
 
 def test_a_program_that_cannot_fit_says_what_it_needs(sim):

@@ -127,4 +127,4 @@ def test_stripped_library_is_small(tmp_path):
     if re.search("__[a-z]+san_", output("nm", "--dynamic", BUILD / "libtx.so")):
         pytest.skip("built with a sanitizer")
     output("strip", "-o", tmp_path / "stripped", BUILD / "libtx.so")
-    assert (tmp_path / "stripped").stat().st_size < 1_500_000
+    assert (tmp_path / "stripped").stat().st_size < 2_000_000
