@@ -18,10 +18,13 @@ static int64_t wanted_size(const tx_lowering *l, const tx_statement *axis) {
 
 static _Noreturn void reject_count(const tx_lowering *l, tx_statements axes, const tx_statement *open) {
   tx_writer sizes = {.context = l->context};
+  tx_span span = {0};
   TX_EACH (axis, axes)
-    if (*axis != open)
+    if (*axis != open) {
+      span = (*axis)->span;
       tx_write(&sizes, "%s%s = %" PRId64, sizes.length ? ", " : "", (*axis)->name, wanted_size(l, *axis));
-  tx_reject(l, axes.items[0]->span, "set an axis with -D, or run on another number of GPUs",
+    }
+  tx_reject(l, span, "set an axis with -D, or run on another number of GPUs",
             "%d ranks do not fill a mesh with %s", l->bindings->ranks, tx_written(&sizes));
 }
 

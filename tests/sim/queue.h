@@ -36,7 +36,7 @@ void tx_sim_free_arguments(void **arguments);
 int tx_sim_check_pointers(const tx_sim_launch *launch);
 
 // Copies `work`, with the arguments of a launch or the group of a collective.
-void tx_sim_enqueue(CUstream stream, tx_sim_work work);
+void tx_sim_enqueue(CUstream handle, tx_sim_work work);
 
 // At once, unless a kernel has failed.
 void tx_sim_perform_launch(const tx_sim_launch *launch);

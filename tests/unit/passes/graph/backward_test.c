@@ -62,7 +62,7 @@ Test(backward, products_and_convolutions_stay_on_the_tensor_cores) {
   TX_EACH (kernel, plan->kernels)
     cr_expect((*kernel)->reductions.count == 0 || (*kernel)->reductions.items->stage->precision_parts == 1);
   plan =
-      plan_of("input x, dy: bf16[8, 32, 32, 64]; input k: bf16[64, 3, 3, 64]\n"
+      plan_of("input x, dy: bf16[64, 32, 32, 64]; input k: bf16[64, 3, 3, 64]\n"
               "y[b, h < 32, w < 32, o] = sum[r, s, c]((x[b, h + r - 1, w + s - 1, c] ?? 0) * k[o, r, s, c])\n"
               "loss = sum[...](y[...] * dy[...]); output dx = grad(loss, x); output dk = grad(loss, k)");
   cr_expect_eq(count_templates(plan, "matmul"), 2);
