@@ -25,6 +25,7 @@ from tests.suites import HOST, SANITIZED, SUITES
 
 # On a GPU, for the usual form and for the long one.
 TEST_SECONDS, SCRIPT_SECONDS = (200, 900), (280, 1800)
+JOBS_OF_RANKS = 3
 
 # ---- Which suites
 
@@ -109,8 +110,12 @@ def suite_of(row, options):
 def run_on_gpu(run, suites, jobs):
     # Or JAX takes most of the card, and PyTorch's threads spin on every core.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", OMP_NUM_THREADS="2")
-    run.run([suite for suite in suites if suite.name.startswith("gpu/alone")], 1)
-    run.run([suite for suite in suites if not suite.name.startswith("gpu/alone")], jobs)
+    alone = [suite for suite in suites if suite.name.startswith("gpu/alone")]
+    # A rank that waits for another spins through its time slice, which among many processes slows them all.
+    of_ranks = [suite for suite in suites if suite.name in ("gpu/ranks", "gpu/cases-mesh", "gpu/marks")]
+    run.run(alone, 1)
+    run.run([suite for suite in suites if suite not in alone + of_ranks], jobs)
+    run.run(of_ranks, min(jobs, JOBS_OF_RANKS))
 
 
 def run_suites(suites, options):

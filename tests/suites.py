@@ -172,9 +172,6 @@ GPU = [
     *watched("experts", f"{EXPERTS} --schedules 0 --count 0", long=f"{EXPERTS} --count 40"),
     *watched("loops", f"{LOOPS} --schedules 0 --count 6", long=f"{LOOPS} --schedules 0 --count 60"),
     *watched("products-mma", None, long=f"products {MMA} --schedules 0 --count 40"),
-    Row("ranks", kinds.ranks_pytests, "-n 4"),
-    Row("cases-mesh", kinds.mesh_cases, "2 4"),
-    Row("marks", kinds.marked_programs, "4", long="130"),
     Row("random", kinds.random_shards, "400", long="3000"),
     Row("workloads", kernels, "workloads"),
     Row("variants", kernels, "variants"),
@@ -232,6 +229,9 @@ GPU = [
         long=f"{EXPERTS} {MMA} --count 100",
     ),
     Row("files", kernels, "files"),
+    Row("ranks", kinds.ranks_pytests, "-n 4"),
+    Row("cases-mesh", kinds.mesh_cases, "2 4"),
+    Row("marks", kinds.marked_programs, "4", long="130"),
 ]
 
 # It downloads weights, so it runs only when it is named.

@@ -187,7 +187,7 @@ PROGRAMS = {
     # Each state lasts for many tiles, and the slopes differ, so the order of the maps matters.
     "recurrence_rows": (
         """type E = f32; input x: E[M, N]; input u: f32[M]
-        scan t { y[c, t] = x[c, t] + (y[c, t - 1] ?? u[c]) * exp(0.001 * x[c, t]) }; output y
+        scan t { y[c, t] = x[c, t] + (y[c, t - 1] ?? u[c]) * (1 + 0.001 * x[c, t]) }; output y
         scan t { back[c, t] = (x[c, t] - (back[c, t + 1] ?? 0)) / 1.0001 }; output back; output first[c] = back[c, 0]""",
         ["M=1 N=270001", "M=5 N=1001", "M=37 N=256 E=bf16", "M=1 N=600 E=f64"],
     ),
