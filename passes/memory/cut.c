@@ -104,8 +104,8 @@ static bool may_join_loop(const spreader *spreader, const tx_loop *loop) {
 }
 
 static bool may_join(const spreader *spreader, const tx_stage *stage, int index) {
-  if (stage->kind == TX_STAGE_STACKED)
-    return index == stage->axis && may_join_loop(spreader, stage->loop);
+  if (stage->loop)
+    return stage->kind == TX_STAGE_STACKED && index == stage->axis && may_join_loop(spreader, stage->loop);
   if (!stage->body || stage->runs_in || stage->owner || stage->length || stage->chunk ||
       tx_member_of(&spreader->cut, stage))
     return false;
