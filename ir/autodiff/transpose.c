@@ -193,6 +193,38 @@ static tx_flow move(const transposer *transposer, const tx_solution *solution, t
   return (tx_flow){parts[0], tx_and(graph, parts[3], parts[1]), parts[2], flow.divides};
 }
 
+// The one value of `index` for which `mask` may hold, or NULL.
+static tx_expr only_value(tx_graph *graph, tx_expr mask, tx_expr index) {
+  tx_expr found = NULL;
+  for (int64_t k = 0; k <= index->range.high && index->range.high < MOST_WASTE; k++) {
+    tx_expr value = tx_integer(graph, k);
+    if (tx_equals(tx_substitute(graph, mask, &index, &value, 1), 0))
+      continue;
+    if (found)
+      return NULL;
+    found = value;
+  }
+  return found;
+}
+
+// `where(i % 2 == 0, x[i // 2], 0)` leaves no choice of the remainder, so there is no sum over it.
+static void pin_free_indices(tx_graph *graph, const tx_stage *reader, tx_expr mask, tx_solution *solution) {
+  tx_exprs free = {0};
+  TX_EACH (index, solution->free) {
+    tx_expr value =
+        only_value(graph, tx_substitute(graph, mask, reader->domain, solution->point, reader->depth), *index);
+    if (!value) {
+      TX_PUSH(graph->context, free, *index);
+      continue;
+    }
+    for (int k = 0; k < reader->depth; k++)
+      solution->point[k] = tx_substitute(graph, solution->point[k], index, &value, 1);
+    solution->exists = tx_substitute(graph, solution->exists, index, &value, 1);
+    solution->matches = tx_substitute(graph, solution->matches, index, &value, 1);
+  }
+  solution->free = free;
+}
+
 static bool pays_to_gather(const transposer *transposer, const tx_solution *solution) {
   tx_expr read = transposer->read;
   double tries = 1;
@@ -223,6 +255,7 @@ tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *ori
   tx_exprs used = indices_read(&transposer);
   if (solution.free.count == 0 && used.count <= TX_MAX_RANK)
     return move(&transposer, &solution, sum_up(&transposer, used, flow));
+  pin_free_indices(graph, reader, flow.mask, &solution);
   if (!pays_to_gather(&transposer, &solution))
     return (tx_flow){0};
   // The free indices are those of a window, which come before a contiguous one in a convolution's own order.

@@ -71,3 +71,22 @@ def test_gradients_match_finite_differences(first):
             failures.append(f"seed {seed}: {error}\n{RandomGradient(seed).program()}")
     assert not failures, "\n\n".join(failures)
     assert np.mean(judged) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore::tx.Note")
+@pytest.mark.parametrize("condition", ["% 2 == 0", "% 3 == 1", "% 3 != 1", "% 3 == 5", "% 4 < 1"])
+@pytest.mark.parametrize("window", [1, 4])
+def test_a_read_under_a_condition_on_its_remainder(condition, window):
+    """The loss is linear in x, so each element of the gradient is the loss of a unit vector."""
+    at, stride, random = "(t + 1 - r)", condition.split()[1], np.random.default_rng(0)
+    text = f"""input x: f64[3, 7]; input k: f64[3, 2, {window}]; input g: f64[2, 20]
+        y[o, t < 20] = sum[c, r](where({at} {condition}, x[c, {at} // {stride}] ?? 0, 0) * k[c, o, r])
+        output loss = sum[o, t](y[o, t] * g[o, t]); output dx = grad(loss, x)"""
+    x = np.zeros((3, 7))
+    inputs = {"x": x, "k": random.standard_normal((3, 2, window)), "g": random.standard_normal((2, 20))}
+    with compile_with(text, inputs) as program:
+        for place in np.ndindex(x.shape):
+            x[...] = 0
+            x[place] = 1
+            program.run()
+            assert program.fetch("dx")[place] == pytest.approx(float(program.fetch("loss")), abs=1e-12)

@@ -40,6 +40,12 @@ Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
                        texts[k]);
 }
 
+Test(convolutions, the_image_gradient_of_a_transposed_one_is_a_strided_one) {
+  const char *text = IMAGE "input k: f16[64, 5, 64]; input dy: f16[8, 1024, 64]; " GATHER
+                           "; output dx = grad(sum[...](y[...] * dy[...]), x)";
+  cr_expect_float_eq(count_terms(only_kernel(text, "matmul")), 8 * 512 * 64 * 5 * 64, 1);
+}
+
 Test(convolutions, the_tensor_cores_store_no_phases_between_each_other) {
   static const char *const texts[] = {
       "input x: f16[8, 64, 512]; weights k: f16[64, 64, 4]\n"
