@@ -209,21 +209,23 @@ tx_expr tx_last_axis(tx_graph *graph, const tx_stage *first, tx_expr extent) {
 
 static bool same_text(const char *a, const char *b) { return a == b || (a && b && strcmp(a, b) == 0); }
 
-static int add_site(tx_context *context, tx_sites *sites, tx_site site) {
-  TX_EACH (old, *sites)
-    if (old->span.source == site.span.source && old->span.offset == site.span.offset &&
-        old->dimension == site.dimension && same_text(old->tensor, site.tensor) &&
-        same_text(old->message, site.message))
-      return (int)(old - sites->items);
-  TX_PUSH(context, *sites, site);
-  return sites->count - 1;
+static bool same_place(tx_span a, tx_span b) { return a.source == b.source && a.offset == b.offset; }
+
+void tx_note_refusal(tx_graph *graph, tx_refusal refusal) {
+  TX_EACH (old, graph->refusals)
+    if (same_place(old->span, refusal.span) && same_text(old->message, refusal.message))
+      return;
+  TX_PUSH(graph->context, graph->refusals, refusal);
 }
 
-void tx_note_refusal(tx_graph *graph, tx_span span, const char *message) {
-  add_site(graph->context, &graph->refusals, (tx_site){.span = span, .message = message});
+int tx_site_add(tx_graph *graph, tx_site site) {
+  TX_EACH (old, graph->sites)
+    if (same_place(old->span, site.span) && old->dimension == site.dimension &&
+        same_text(old->tensor, site.tensor) && same_text(old->message, site.message))
+      return (int)(old - graph->sites.items);
+  TX_PUSH(graph->context, graph->sites, site);
+  return graph->sites.count - 1;
 }
-
-int tx_site_add(tx_graph *graph, tx_site site) { return add_site(graph->context, &graph->sites, site); }
 
 void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, int64_t extent) {
   if (!site->tensor)

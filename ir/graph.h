@@ -181,6 +181,13 @@ typedef struct {
 
 typedef TX_VECTOR(tx_site) tx_sites;
 
+// Where a pass could not take a fast path, and why.
+typedef struct {
+  tx_span span;
+  const char *message;
+  double bytes; // of the tensor that is stored for that reason
+} tx_refusal;
+
 // Stops work whose size is not known before it is done.
 typedef struct {
   int node_count;
@@ -204,7 +211,7 @@ struct tx_graph {
   TX_VECTOR(tx_bounded_size) sizes;
   tx_mesh mesh;
   tx_sites sites;
-  tx_sites refusals;      // for the plan: where a pass could not take a fast path, and why
+  TX_VECTOR(tx_refusal) refusals;
   tx_stages recomputed;   // those that a pass has computed again in some reader (see passes/edit.h)
   double threshold_scale; // 1, but less in tests, so that small programs are planned as large ones are
   // Of the tensors that passes add only to save arithmetic: the bytes that none may reach, or 0 if any will
@@ -311,7 +318,7 @@ void tx_restore_order(tx_graph *graph);
 // The number of an equal site, which is added if there is none.
 int tx_site_add(tx_graph *graph, tx_site site);
 // A line in a loop gets its note once.
-void tx_note_refusal(tx_graph *graph, tx_span span, const char *message);
+void tx_note_refusal(tx_graph *graph, tx_refusal refusal);
 // Fails with TX_ERROR_PROGRAM and the message for a check that did not hold.
 _Noreturn void tx_site_fail(tx_context *context, const tx_site *site, int64_t subscript, int64_t extent);
 

@@ -5,6 +5,8 @@
 // Optimises a copy of the graph, which must outlive the plan, and turns it into kernels.
 tx_plan *tx_plan_graph(tx_context *context, const tx_graph *graph, const tx_variant *variant,
                        const tx_template *const *templates);
+// Adds a remark to the context for each part of the program that the plan runs far slower than it could be.
+void tx_note_misses(tx_context *context, const tx_plan *plan, const tx_graph *program);
 
 // The passes, which docs/architecture.md describes. These go from graph to graph:
 void tx_hoist_from_loops(tx_graph *graph);

@@ -156,8 +156,10 @@ static bool fuse_attention(tx_attention_match *match) {
     return false;
   const char *refusal = tx_try_attention(match);
   if (refusal && has_softmax(match))
-    tx_note_refusal(graph, match->output->stage->span,
-                    tx_format(graph->context, "this attention is not one kernel, since %s", refusal));
+    tx_note_refusal(
+        graph, (tx_refusal){match->output->stage->span,
+                            tx_format(graph->context, "this attention is not one kernel, since %s", refusal),
+                            tx_stage_size(match->scores)});
   if (refusal)
     return false;
   if (match->gradients.count > 0 || match->weight_gradients)

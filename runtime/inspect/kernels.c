@@ -24,7 +24,9 @@ static const tx_plan *plan_for(tx_program *program, int arch, tx_gpu_facts *gpu)
   tx_resolve_shapes(program);
   *gpu = arch ? (tx_gpu_facts){.target = tx_target_for(arch)} : tx_probe_device(&program->device);
   tx_variant variant = tx_present_variant(context, &program->specialisation, gpu);
-  return tx_plan_variant(context, &program->specialisation, variant);
+  const tx_plan *plan = tx_plan_variant(context, &program->specialisation, variant);
+  tx_pass_remarks(&program->host, context);
+  return plan;
 }
 
 // To a user, scratch is all device memory beyond inputs, outputs and states. That includes what the kernels'

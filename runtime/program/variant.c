@@ -95,6 +95,7 @@ tx_plan *tx_plan_variant(tx_context *context, const tx_specialisation *specialis
       plan_within(context, specialisation->graph, variant, specialisation->table->host->options.memory_limit);
   TX_EACH (kernel, plan->kernels)
     name_after_statement(specialisation->table->source->module, *kernel);
+  tx_note_misses(context, plan, specialisation->graph);
   return plan;
 }
 
