@@ -14,6 +14,8 @@ static const char usage[] =
     "  --count N           makes at most N tokens; the default is 20\n"
     "  --stop TOKEN        ends after that token\n"
     "  --temperature X     the default is 0, which takes the likeliest token\n"
+    "  --top-k N           draws among the N likeliest tokens; the default is 0, for all\n"
+    "  --top-p X           and among as few as have this probability; the default is 1\n"
     "  --seed N            picks the draws at a temperature above 0\n"
     "  --device DEVICE     auto, cuda, cuda:N or cpu\n"
     "  --tune LEVEL        quick, off or full\n"
@@ -30,8 +32,8 @@ typedef struct {
   const char *program, *checkpoint;
   char **definitions;
   int definition_count;
-  int32_t *prompt, prompt_length, count, stop, seed;
-  float temperature;
+  int32_t *prompt, prompt_length, count, stop, seed, top_k;
+  float temperature, top_p;
 } request;
 
 // The program reads and writes these where they are, so a step binds nothing.
@@ -54,11 +56,11 @@ static int32_t parse_integer(const char *text, int least) {
   return (int32_t)value;
 }
 
-static float parse_temperature(const char *text) {
+static float parse_real(const char *text, float most, const char *expected) {
   char *end;
   float value = strtof(text, &end);
-  if (end == text || *end || !(value >= 0 && value <= FLT_MAX))
-    refuse(text, "a temperature of 0 or more");
+  if (end == text || *end || !(value >= 0 && value <= most))
+    refuse(text, expected);
   return value;
 }
 
@@ -89,6 +91,8 @@ static void parse_options(request *request, int count, char **words) {
   static const struct option known[] = {{"count", required_argument, NULL, 'c'},
                                         {"stop", required_argument, NULL, 'e'},
                                         {"temperature", required_argument, NULL, 't'},
+                                        {"top-k", required_argument, NULL, 'k'},
+                                        {"top-p", required_argument, NULL, 'p'},
                                         {"seed", required_argument, NULL, 's'},
                                         {"device", required_argument, NULL, 'd'},
                                         {"tune", required_argument, NULL, 'u'},
@@ -99,7 +103,9 @@ static void parse_options(request *request, int count, char **words) {
     case 'D': request->definitions[request->definition_count++] = optarg; break;
     case 'c': request->count = parse_integer(optarg, 1); break;
     case 'e': request->stop = parse_integer(optarg, 0); break;
-    case 't': request->temperature = parse_temperature(optarg); break;
+    case 't': request->temperature = parse_real(optarg, FLT_MAX, "a temperature of 0 or more"); break;
+    case 'k': request->top_k = parse_integer(optarg, 0); break;
+    case 'p': request->top_p = parse_real(optarg, 1, "a probability from 0 to 1"); break;
     case 's': request->seed = parse_integer(optarg, 0); break;
     case 'd': request->options.device = optarg; break;
     case 'u': request->options.tune = parse_tune(optarg); break;
@@ -136,7 +142,9 @@ static bool bind_scalar(tx_program *program, const char *name, tx_dtype type, co
 // Each run copies what is bound in host memory, which the defaults spare a greedy one.
 static bool bind_sampling(tx_program *program, const request *request) {
   return request->temperature > 0 && (bind_scalar(program, "temperature", TX_F32, &request->temperature) ||
-                                      bind_scalar(program, "seed", TX_I32, &request->seed));
+                                      bind_scalar(program, "seed", TX_I32, &request->seed) ||
+  (request->top_k > 0 && bind_scalar(program, "top_k", TX_I32, &request->top_k)) ||
+  (request->top_p < 1 && bind_scalar(program, "top_p", TX_F32, &request->top_p)));
 }
 
 // The length sets the bounded size T. The weights and the cache stay on the GPU when it changes.
@@ -215,7 +223,7 @@ static void print_note(void *user, const char *text) {
 }
 
 int main(int count, char **words) {
-  request request = {.options = {.size = sizeof(tx_options), .note = print_note}, .count = 20, .stop = -1};
+  request request = {.options = {.size = sizeof(tx_options), .note = print_note}, .count = 20, .stop = -1, .top_p = 1};
   parse(&request, count, words);
   cursor cursor = {0};
   tx_program *program;

@@ -31,8 +31,7 @@ unsigned tx_needs_of(const tx_graph *graph, const tx_map *needs, tx_exprs nodes)
   return found;
 }
 
-// Weights are quantised to take less memory, which keeping them unpacked would undo.
-static bool dequantises(tx_graph *graph, const tx_stage *stage) {
+bool tx_dequantises(tx_graph *graph, const tx_stage *stage) {
   double largest = 0;
   bool is_quantised = false;
   tx_stages inputs = tx_stage_inputs(graph, stage);
@@ -56,7 +55,7 @@ static unsigned needs_of_stage(tx_graph *graph, const tx_map *needs, const tx_st
     found |= tx_bits_at(needs, stage->base);
   for (int k = 0; k < stage->depth; k++)
     found |= needs_of_node(graph, needs, stage->domain[k]);
-  return found == TX_NEEDS_WEIGHTS && dequantises(graph, stage) ? TX_NEEDS_RUN : found;
+  return found == TX_NEEDS_WEIGHTS && tx_dequantises(graph, stage) ? TX_NEEDS_RUN : found;
 }
 
 // Each run writes its results anew, since their memory is the caller's.

@@ -12,3 +12,6 @@ unsigned tx_note_needs(tx_graph *graph, tx_map *needs, const tx_stage *stage, bo
 
 // What a run must save, in microseconds, for so many bytes to be worth keeping.
 double tx_keeping_time(const tx_graph *graph, double bytes);
+
+// Such a stage is not kept. Weights are quantised to take less memory, which that would undo.
+bool tx_dequantises(tx_graph *graph, const tx_stage *stage);
