@@ -75,7 +75,8 @@ typedef struct {
   tx_dtype type;
   int rank;
   const int64_t *shape;
-  bool is_block; // the shape is that of one rank's part
+  bool is_block;         // the shape is that of one rank's part
+  bool is_in_checkpoint; // it is in the file that its whole group is bound to
 } tx_known_tensor;
 
 // The config.json beside the checkpoint of a group.

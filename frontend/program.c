@@ -152,6 +152,7 @@ static void lower_all(void *argument) {
   if (!has_results)
     reject_resultless(l);
   tx_graph_prune(l->graph);
+  tx_keep_members_narrow(l);
 }
 
 // The loop whose body failed, or else all that are short enough, or else all. False if none was rolled.

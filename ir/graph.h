@@ -153,6 +153,7 @@ typedef struct {
   tx_stage *stage; // has its type, shape and place in the source
   bool has_default;
   tx_scalar default_value;
+  const char *const *slices; // NULL; or it is a stack of these members of its group
 } tx_parameter;
 
 // An output, or the new value of a state. It has its stage's type and shape, and is rounded to that type.

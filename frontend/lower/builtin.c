@@ -136,6 +136,7 @@ static const struct {
     {"reshape", 1, INT32_MAX, tx_lower_reshape},
     {"zeros", 0, INT32_MAX, tx_lower_zeros},
     {"concat", 2, 3, tx_lower_concat},
+    {"stack", 1, 1, tx_lower_stack},
     {"grad", 2, 2, tx_lower_grad},
     {"stop_grad", 1, 1, tx_lower_stop_grad},
     {"shard", 1, 3, tx_lower_shard},

@@ -16,6 +16,8 @@ void tx_check_arguments(const tx_lowering *l, const tx_syntax *call, int least, 
 tx_value tx_lower_reshape(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_zeros(tx_lowering *l, const tx_syntax *call);
 tx_value tx_lower_concat(tx_lowering *l, const tx_syntax *call);
+tx_value tx_join_values(tx_lowering *l, tx_span span, const tx_value parts[2], int axis);
+tx_value tx_lower_stack(tx_lowering *l, const tx_syntax *call);
 
 // The built-ins that ask about a checkpoint.
 tx_value tx_lower_has(tx_lowering *l, const tx_syntax *call);

@@ -59,13 +59,30 @@ static void refuse(void *argument) {
             "the program is too large: its derivatives take more than %d operations", TX_MOST_DERIVED_NODES);
 }
 
+static const tx_stacked_member *stacks_of(const tx_lowering *l, const tx_stage *stage) {
+  return stage->kind == TX_STAGE_PARAMETER
+             ? tx_map_get_text(&l->stacked, l->graph->parameters.items[stage->parameter].name)
+             : NULL;
+}
+
+// A stack that is loaded as such does not read its members in the graph, so their shares are added here.
+static tx_expr gradient_at(tx_lowering *l, tx_backward *backward, tx_expr read) {
+  tx_expr total = tx_gradient(backward, read->stage, read->operands), place[TX_MAX_RANK];
+  for (const tx_stacked_member *member = stacks_of(l, read->stage); member; member = member->next) {
+    for (int k = 0; k <= read->count; k++)
+      place[k] = k ? read->operands[k - 1] : tx_integer(l->graph, member->number);
+    total = tx_add(l->graph, total, tx_gradient(backward, member->stack, place));
+  }
+  return total;
+}
+
 // One derivative alone could take many times the limit, so it is stopped on the way.
 static tx_expr derive(tx_lowering *l, tx_span span, tx_backward *backward, tx_expr read) {
   int first_node = l->graph->node_count;
   const tx_ceiling ceiling = {first_node + TX_MOST_DERIVED_NODES - l->derived_nodes + 1, refuse,
                               &(grad_site){l, span}};
   l->graph->ceiling = &ceiling;
-  tx_expr gradient = tx_gradient(backward, read->stage, read->operands);
+  tx_expr gradient = gradient_at(l, backward, read);
   l->graph->ceiling = NULL;
   l->derived_nodes += l->graph->node_count - first_node;
   return gradient;
@@ -93,7 +110,8 @@ static tx_value gradient(tx_lowering *l, const tx_syntax *call, tx_value *operan
   tx_expr read = read_behind(l, by, value);
   if (l->graph->loops.count > 0)
     check_loops(l, call, backward, read->stage);
-  if (!tx_feeds(backward, read->stage) && !l->member) // checkpoints hold buffers that no loss uses
+  if (!tx_feeds(backward, read->stage) && !stacks_of(l, read->stage) &&
+      !l->member) // checkpoints hold buffers that no loss uses
     tx_remark_at(l, call->span, "note",
                  tx_format(l->context, "this is zero, since `%s` was not computed from `%s`",
                            tx_quote(l, scalar), tx_quote(l, by)),
@@ -205,7 +223,7 @@ static tx_backward *backward_pass(tx_lowering *l, tx_tensor_names outputs) {
 static void add_gradient(tx_lowering *l, tx_backward *backward, const char *name, tx_stage *input) {
   require_float(l, name, input);
   tx_value value = tx_stage_value(l, input);
-  value.expr = tx_gradient(backward, input, value.expr->operands);
+  value.expr = gradient_at(l, backward, value.expr);
   tx_stage *stage = tx_store_value(l, input->span, value, (tx_exprs){0});
   stage->name = tx_gradient_name(l->context, name);
   TX_PUSH(l->context, l->graph->results, (tx_result){stage->name, stage, .state = -1});

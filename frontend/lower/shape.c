@@ -116,15 +116,17 @@ static tx_value placed(tx_lowering *l, tx_value part, tx_value whole, int axis, 
   return part;
 }
 
+tx_value tx_join_values(tx_lowering *l, tx_span span, const tx_value parts[2], int axis) {
+  tx_value is_first = joined_shape(l, span, parts, axis);
+  tx_expr seam = parts[0].shape[axis];
+  is_first.expr = tx_below(l->graph, tx_axis(l, is_first, axis), seam);
+  return tx_select_value(l, span, is_first, placed(l, parts[0], is_first, axis, tx_integer(l->graph, 0)),
+                         placed(l, parts[1], is_first, axis, seam));
+}
+
 tx_value tx_lower_concat(tx_lowering *l, const tx_syntax *call) {
   tx_value parts[2];
   for (int k = 0; k < 2; k++)
     parts[k] = tx_materialize(l, call->span, tx_lower_operand(l, call->items.items[k]));
-  int axis = lower_axis(l, call, parts[0]);
-  tx_value is_first = joined_shape(l, call->span, parts, axis);
-  tx_expr seam = parts[0].shape[axis];
-  is_first.expr = tx_below(l->graph, tx_axis(l, is_first, axis), seam);
-  return tx_select_value(l, call->span, is_first,
-                         placed(l, parts[0], is_first, axis, tx_integer(l->graph, 0)),
-                         placed(l, parts[1], is_first, axis, seam));
+  return tx_join_values(l, call->span, parts, lower_axis(l, call, parts[0]));
 }

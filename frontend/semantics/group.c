@@ -127,21 +127,21 @@ void tx_require_members(const tx_lowering *l, tx_span span, const tx_group_node 
 
 // ---- Members
 
-static tx_group_node *tensor_at(const tx_group_node *part, int k) {
+tx_group_node *tx_tensor_at(const tx_group_node *part, int k) {
   return part->group->tensors.items[part->first + k];
 }
 
 const char *tx_member_name(const tx_group_node *part, int k) {
-  return tensor_at(part, k)->tensor->name + part->name_start;
+  return tx_tensor_at(part, k)->tensor->name + part->name_start;
 }
 
 bool tx_is_float_member(const tx_group_node *part, int k) {
-  return tx_is_float(tensor_at(part, k)->tensor->type);
+  return tx_is_float(tx_tensor_at(part, k)->tensor->type);
 }
 
 static int by_naming(const void *a, const void *b, void *part) {
   int first = *(const int *)a, second = *(const int *)b;
-  int64_t later = tensor_at(part, second)->named_at - tensor_at(part, first)->named_at;
+  int64_t later = tx_tensor_at(part, second)->named_at - tx_tensor_at(part, first)->named_at;
   return later ? (int)later : first - second;
 }
 
@@ -153,9 +153,9 @@ const int *tx_last_named_first(tx_lowering *l, const tx_group_node *part) {
   return order;
 }
 
-static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_group_node *member) {
-  const tx_known_tensor *tensor = member->tensor;
-  const tx_statement *group = member->group->declaration;
+tx_stage *tx_add_member_parameter(tx_lowering *l, tx_span span, const tx_group *owner,
+                                  const tx_known_tensor *tensor) {
+  const tx_statement *group = owner->declaration;
   const char *spelled = tx_as_utf8(l->context, tensor->name);
   if (strcmp(spelled, tensor->name) != 0) // as a .npz file allows, but no report or .safetensors file
     tx_reject(l, span, NULL, "the name of `%s.%s` is not UTF-8", group->name,
@@ -170,6 +170,9 @@ static tx_stage *add_parameter(tx_lowering *l, tx_span span, const tx_group_node
   tx_dtype type = group->type && tx_is_float(tensor->type) ? tx_type_of(l, group) : tensor->type;
   tx_stage *stage = tx_stage_parameter(l->graph, parameter, type, shape, tensor->rank);
   stage->span = span;
+  if (tx_type_bytes(tensor->type) == 1 && type != tensor->type && type != TX_F64 &&
+      parameter.kind == TX_PARAMETER_WEIGHTS && tensor->is_in_checkpoint)
+    tx_map_put(l->context, &l->widened, stage, tensor);
   return stage;
 }
 
@@ -179,9 +182,9 @@ tx_value tx_member_at(tx_lowering *l, tx_span span, tx_value group, int k) {
     computed.part = NULL;
     return computed;
   }
-  tx_group_node *member = tensor_at(group.part, k);
+  tx_group_node *member = tx_tensor_at(group.part, k);
   if (!member->stage)
-    member->stage = add_parameter(l, span, member);
+    member->stage = tx_add_member_parameter(l, span, member->group, member->tensor);
   return tx_stage_value(l, member->stage);
 }
 
@@ -197,12 +200,59 @@ tx_value tx_member(tx_lowering *l, tx_span span, tx_value group, const char *nam
     member->parent->numbered_member_named |= tx_is_digits(step);
     part = member;
   } while (rest);
-  member->named_at = member->named_at ? member->named_at : l->steps;
+  tx_note_naming(l, member);
   int k = member->first - group.part->first;
   tx_value value = member->tensor ? tx_member_at(l, span, group, k) : (tx_value){0};
   value.part = member->members.count ? member : NULL;
   value.members = value.part && group.members ? group.members + k : NULL;
   return value;
+}
+
+// ---- Eight-bit members of a group that has a wider type
+
+// The member that this node reads and converts back to its type in the checkpoint, or NULL.
+static const tx_stage *narrowed_by(const tx_lowering *l, tx_expr node) {
+  const tx_stage *stage =
+      node->op == TX_OP_CONVERT && node->operands[0]->op == TX_OP_READ ? node->operands[0]->stage : NULL;
+  const tx_known_tensor *tensor = stage ? tx_map_get(&l->widened, stage) : NULL;
+  return tensor && tensor->type == node->target ? stage : NULL;
+}
+
+static void keep_wide(tx_lowering *l, const tx_stage *stage) {
+  if (stage && tx_map_get(&l->widened, stage))
+    tx_map_put(l->context, &l->widened, stage, NULL);
+}
+
+static void keep_wide_if_read(tx_lowering *l, tx_expr node) {
+  if (node && node->op == TX_OP_READ)
+    keep_wide(l, node->stage);
+}
+
+static void find_wide_uses(tx_lowering *l, const tx_stage *reader) {
+  keep_wide(l, reader->base);
+  keep_wide_if_read(l, reader->body);
+  tx_exprs nodes = tx_stage_nodes(l->graph, reader);
+  TX_EACH (node, nodes)
+    for (int k = 0; k < (*node)->count && !narrowed_by(l, *node); k++)
+      keep_wide_if_read(l, (*node)->operands[k]);
+}
+
+static tx_expr without_narrowing(void *l, tx_expr original, tx_expr node) {
+  return narrowed_by(l, original) ? node->operands[0] : node;
+}
+
+void tx_keep_members_narrow(tx_lowering *l) {
+  if (l->widened.count == 0)
+    return;
+  TX_EACH (result, l->graph->results)
+    keep_wide(l, result->stage);
+  TX_EACH (stage, l->graph->stages)
+    find_wide_uses(l, *stage);
+  TX_EACH (stage, l->graph->stages) {
+    const tx_known_tensor *tensor = tx_map_get(&l->widened, *stage);
+    (*stage)->type = tensor ? tensor->type : (*stage)->type;
+    tx_stage_rewrite(l->graph, *stage, without_narrowing, l);
+  }
 }
 
 // ---- Declaring
@@ -260,7 +310,7 @@ static void sort_tensors(tx_group *group) {
 }
 
 static const tx_known_tensor *tensor_like(tx_lowering *l, const tx_syntax *written, tx_value like, int k) {
-  tx_known_tensor *tensor = tx_duplicate(l->context, tensor_at(like.part, k)->tensor, 1, sizeof *tensor);
+  tx_known_tensor *tensor = tx_duplicate(l->context, tx_tensor_at(like.part, k)->tensor, 1, sizeof *tensor);
   tensor->name = tx_member_name(like.part, k);
   if (!like.members || !like.members[k].expr)
     return tensor;
@@ -299,7 +349,8 @@ static void check_bound_tensor(tx_lowering *l, const tx_group *group, const tx_k
 static void check_bound_tensors(tx_lowering *l, const tx_group *group) {
   tx_map wanted = {0}, given = {0};
   for (int k = 0; k < group->root.count; k++)
-    tx_map_put_text(l->context, &wanted, tx_member_name(&group->root, k), tensor_at(&group->root, k)->tensor);
+    tx_map_put_text(l->context, &wanted, tx_member_name(&group->root, k),
+                    tx_tensor_at(&group->root, k)->tensor);
   TX_EACH (tensor, l->bindings->tensors)
     if (is_bound_to(tensor, group)) {
       check_bound_tensor(l, group, tensor, tx_map_get_text(&wanted, tensor->name));

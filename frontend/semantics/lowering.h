@@ -51,6 +51,8 @@ typedef struct {
   int guarded_checks;     // how many bounds checks have depended on a guard
   tx_map index_ranges;    // by index, for those that have bounds (see range.h)
   tx_map folded_tables;   // those that some read has taken a number from
+  tx_map stacked;         // by the name of a member, its tx_stacked_member
+  tx_map widened;         // by stage, the tx_known_tensor of an eight-bit weight that its group converts
   tx_map overrides, known_tensors;     // by name (see bindings.h)
   TX_VECTOR(struct tx_group *) groups; // as declared (see group.h)
   const char *member;                  // of a group, while an operation on it is lowered (see members.h)

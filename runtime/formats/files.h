@@ -10,7 +10,7 @@
 #include "runtime/formats/block.h"
 #include <string.h>
 
-typedef struct {
+typedef struct tx_file_tensor {
   const char *name; // "" in a .npy file, which names nothing
   const char *path; // of the file or shard that holds it
   tx_dtype type;    // a stand-in if the file's type is one that we lack: then reading fails
@@ -18,6 +18,7 @@ typedef struct {
   const int64_t *shape;
   size_t elements;
   const struct tx_file_storage *storage;
+  const struct tx_file_tensor *const *slices; // in place of that, for a stack of other tensors; or NULL
 } tx_file_tensor;
 
 typedef struct {

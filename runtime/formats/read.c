@@ -15,8 +15,8 @@ typedef struct {
   tx_dtype stored, wanted;
   size_t size; // of a stored element
   size_t overflows;
-  const tx_block_place *block;       // NULL for all of it
-  unsigned char *fetched, *gathered; // room for a piece, once it is needed
+  const tx_block_place *block;                   // NULL for all of it
+  unsigned char *fetched, *gathered, *converted; // room for a piece, once it is needed
 } tensor_reading;
 
 static const char *swap_bytes(const tensor_reading *job, const char *data) {
@@ -143,42 +143,66 @@ static const char *fetch_piece(tensor_reading *job, const tx_file_storage *sourc
   return (const char *)job->gathered;
 }
 
-static void read_pieces(tensor_reading job, size_t most, tx_sink *sink, void *state) {
-  tx_context *context = job.context;
-  const tx_file_tensor *tensor = job.tensor;
-  size_t wanted_size = (size_t)tx_type_bytes(job.wanted);
+static void read_pieces(tensor_reading *job, size_t most, tx_sink *sink, void *state) {
+  tx_context *context = job->context;
+  const tx_file_tensor *tensor = job->tensor;
+  size_t wanted_size = (size_t)tx_type_bytes(job->wanted);
   if (tensor->storage->obstacle)
-    TX_FILE_FAIL(context, tensor->path, "`%s` %s", job.name, tensor->storage->obstacle);
-  job.size = (size_t)tx_type_bytes(tensor->type);
-  job.stored = stored_type(&job);
+    TX_FILE_FAIL(context, tensor->path, "`%s` %s", job->name, tensor->storage->obstacle);
+  job->size = (size_t)tx_type_bytes(tensor->type);
+  job->stored = stored_type(job);
   if (tensor->elements == 0) // NumPy makes `[]` a float64, whatever it stands for
     return;
-  size_t elements = job.block ? tx_block_elements(job.block) : tensor->elements;
+  size_t elements = job->block ? tx_block_elements(job->block) : tensor->elements;
   if (tensor->storage->csv) {
-    const void *whole = tx_csv_read(context, tensor->storage->csv, job.wanted);
-    sink(state, job.block ? tx_take_block(context, job.block, wanted_size, whole) : whole,
+    const void *whole = tx_csv_read(context, tensor->storage->csv, job->wanted);
+    sink(state, job->block ? tx_take_block(context, job->block, wanted_size, whole) : whole,
          elements * wanted_size);
     return;
   }
-  tx_file_storage source = ordered_storage(&job);
-  void *converted = NULL;
+  tx_file_storage source = ordered_storage(job);
   for (tensor_piece piece = {0}; piece.first < elements; piece.first += piece.count) {
     piece.count = TX_MIN(elements - piece.first, most);
-    piece.data = fetch_piece(&job, &source, piece);
-    bool converts = needs_converting(&job, piece);
+    piece.data = fetch_piece(job, &source, piece);
+    bool converts = needs_converting(job, piece);
     if (converts) {
-      converted = converted ? converted : tx_allocate(context, piece.count, wanted_size);
-      convert(&job, piece, converted);
+      job->converted = job->converted ? job->converted : tx_allocate(context, piece.count, wanted_size);
+      convert(job, piece, job->converted);
     }
-    sink(state, converts ? converted : piece.data, piece.count * wanted_size);
+    sink(state, converts ? (const char *)job->converted : piece.data, piece.count * wanted_size);
   }
-  remark_on_conversion(&job);
+  remark_on_conversion(job);
+}
+
+static void read_slices(tensor_reading job, tx_sink *sink, void *state) {
+  const tx_file_tensor *stack = job.tensor;
+  tx_block_place inner = {.rank = stack->rank - 1};
+  for (int k = 0; job.block && k < inner.rank; k++) {
+    inner.whole[k] = job.block->whole[k + 1];
+    inner.first[k] = job.block->first[k + 1];
+    inner.shape[k] = job.block->shape[k + 1];
+  }
+  int64_t first = job.block ? job.block->first[0] : 0,
+          count = job.block ? job.block->shape[0] : stack->shape[0];
+  job.block = job.block ? &inner : NULL;
+  for (int64_t n = first; n < first + count; n++) {
+    job.tensor = stack->slices[n];
+    job.overflows = 0;
+    read_pieces(&job, PIECE_ELEMENTS, sink, state);
+  }
 }
 
 void tx_file_stream(tx_context *context, const tx_file_tensor *tensor, const tx_block_place *block,
                     tx_dtype type, const char *name, bool quietly, tx_sink *sink, void *state) {
-  read_pieces((tensor_reading){context, tensor, name, quietly, .wanted = type, .block = block},
-              PIECE_ELEMENTS, sink, state);
+  tensor_reading job = {context, tensor, name, quietly, .wanted = type, .block = block};
+  if (tensor->slices)
+    read_slices(job, sink, state);
+  else
+    read_pieces(&job, PIECE_ELEMENTS, sink, state);
+}
+
+static void append(void *end, const void *bytes, size_t length) {
+  *(char **)end = mempcpy(*(char **)end, bytes, length);
 }
 
 static void keep(void *whole, const void *bytes, size_t length) {
@@ -189,8 +213,13 @@ static void keep(void *whole, const void *bytes, size_t length) {
 // The last piece stays where it is, and here it is the only one.
 const void *tx_file_read(tx_context *context, const tx_file_tensor *tensor, tx_dtype type, const char *name,
                          bool quietly) {
+  if (tensor->slices) {
+    char *all = tx_allocate(context, tensor->elements, (size_t)tx_type_bytes(type));
+    tx_file_stream(context, tensor, NULL, type, name, quietly, append, &(char *){all});
+    return all;
+  }
   const void *whole = TX_NEW(context, tx_scalar);
-  read_pieces((tensor_reading){context, tensor, name, quietly, .wanted = type}, SIZE_MAX, keep, &whole);
+  read_pieces(&(tensor_reading){context, tensor, name, quietly, .wanted = type}, SIZE_MAX, keep, &whole);
   size_t size = (size_t)tx_type_bytes(type);
   return (uintptr_t)whole % size ? tx_duplicate(context, whole, tensor->elements, size) : whole;
 }

@@ -72,7 +72,7 @@ void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, 
   bool reshaped = input->is_whole != is_whole || input->rank != tensor->rank ||
                   (tensor->rank && memcmp(input->shape, tensor->shape, shape_bytes) != 0);
   // A member has no declared type, so the graph may have taken it from the binding.
-  if (input->group && retyped)
+  if (input->group && (retyped || input->is_stacked))
     tx_invalidate(table, TX_STALE_GRAPH);
   else if (retyped || reshaped || input->origin == TX_FROM_FILE)
     tx_invalidate(table, TX_STALE_SIZES);
@@ -89,12 +89,50 @@ void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, 
     memcpy(input->shape, tensor->shape, shape_bytes);
 }
 
+typedef struct {
+  tx_binding_table *table;
+  tx_binding *stack;
+  const tx_parameter *parameter;
+} stack_request;
+
+static void describe_stack(tx_context *owner, void *argument) {
+  const stack_request *request = argument;
+  int64_t count = request->parameter->stage->shape[0]->value.integer;
+  const tx_file_tensor **slices = TX_NEW_ARRAY(owner, const tx_file_tensor *, count);
+  for (int n = 0; n < count; n++) {
+    tx_binding *slice = tx_map_get_text(&request->table->input_names, request->parameter->slices[n]);
+    slice->is_stacked = true;
+    slices[n] = slice->in_file;
+  }
+  tx_binding *stack = request->stack;
+  stack->type = slices[0]->type;
+  stack->rank = slices[0]->rank + 1;
+  for (int k = 0; k < stack->rank; k++)
+    stack->shape[k] = k ? slices[0]->shape[k - 1] : count;
+  tx_file_tensor tensor = {stack->member,   slices[0]->path, stack->type,
+                           stack->rank,     stack->shape,    (size_t)count * slices[0]->elements,
+                           .slices = slices};
+  stack->in_file = tx_duplicate(owner, &tensor, 1, sizeof tensor);
+}
+
+// The graph already follows from the slices, so nothing becomes stale.
+void tx_bind_stack(tx_binding_table *table, tx_binding *stack, const tx_parameter *parameter) {
+  if (stack->origin == TX_FROM_FILE)
+    return;
+  tx_shared_file *file = tx_input_binding(table, stack->group)->file;
+  tx_delegate(table->host->context, &file->owner, describe_stack, &(stack_request){table, stack, parameter});
+  stack->origin = TX_FROM_FILE;
+  stack->is_whole = true;
+  stack->file = file;
+  file->users++;
+}
+
 void tx_unbind(tx_binding *binding) {
   tx_let_go_of_file(binding->file);
   binding->file = NULL;
   binding->metadata = NULL;
   binding->origin = TX_FROM_NOWHERE;
-  binding->loaded = binding->released = binding->is_whole = false;
+  binding->loaded = binding->released = binding->is_whole = binding->is_stacked = false;
 }
 
 void tx_let_go_of_file(tx_shared_file *file) {
@@ -125,20 +163,30 @@ const char *tx_absence_hint(tx_context *context, const tx_binding *input) {
   return tx_is_missing(input) && input->absence ? tx_format(context, "\nhint: %s", input->absence) : "";
 }
 
+static bool is_in_checkpoint(const tx_binding_table *table, const tx_binding *binding) {
+  const tx_binding *group = binding->group ? tx_map_get_text(&table->input_names, binding->group) : NULL;
+  return group && binding->file && binding->file == group->file;
+}
+
+static bool is_stack(const tx_binding *binding) {
+  return binding->origin == TX_FROM_FILE && binding->role != TX_ROLE_GROUP && binding->in_file->slices;
+}
+
 tx_bindings tx_bindings_of(tx_context *context, const tx_binding_table *table) {
   tx_bindings bindings = {.definitions = table->source->definitions,
                           .gradients = table->source->gradients,
                           .ranks = table->ranks};
   TX_EACH (each, table->all) {
     const tx_binding *binding = *each;
-    if (binding->origin == TX_FROM_NOWHERE || binding->role == TX_ROLE_OUTPUT)
+    if (binding->origin == TX_FROM_NOWHERE || binding->role == TX_ROLE_OUTPUT || is_stack(binding))
       continue;
     if (binding->role == TX_ROLE_GROUP)
       TX_PUSH(context, bindings.configs, binding->config);
     else
       TX_PUSH(context, bindings.tensors,
               (tx_known_tensor){binding->group, binding->member ? binding->member : binding->name,
-                                binding->type, binding->rank, binding->shape, !binding->is_whole});
+                                binding->type, binding->rank, binding->shape, !binding->is_whole,
+                                is_in_checkpoint(table, binding)});
   }
   return bindings;
 }

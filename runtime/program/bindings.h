@@ -39,6 +39,7 @@ typedef struct {
   void *data;
   tx_shared_file *file;
   const tx_file_tensor *in_file;
+  bool is_stacked;         // the graph may have taken it from the file as a slice of another tensor
   tx_config config;        // of a group, while it has a file
   struct json_t *metadata; // likewise, or NULL
   tx_dtype type;
@@ -96,6 +97,8 @@ tx_binding *tx_output_binding(tx_binding_table *table, const char *name);
 
 // Cannot fail. The tensor's name is not used.
 void tx_set_input(tx_binding_table *table, tx_binding *input, tx_origin origin, const tx_tensor *tensor);
+// For a parameter that has slices: binds it to those, in their file, unless it is so bound already.
+void tx_bind_stack(tx_binding_table *table, tx_binding *stack, const tx_parameter *parameter);
 void tx_unbind(tx_binding *binding);
 void tx_let_go_of_file(tx_shared_file *file); // the last user closes it; NULL is allowed
 void tx_release_store(tx_store *store);

@@ -57,6 +57,9 @@ static void lower(tx_context *context, void *argument) {
   made->run_sizes = TX_NEW_ARRAY(context, int64_t, graph->sizes.count);
   TX_EACH (parameter, graph->parameters)
     TX_PUSH(context, made->tensors, tx_input_binding(made->table, parameter->name));
+  for (int p = 0; p < graph->parameters.count; p++)
+    if (graph->parameters.items[p].slices)
+      tx_bind_stack(made->table, made->tensors.items[p], &made->whole->parameters.items[p]);
   if (!tx_fit_sizes(made))
     TX_BUG(context, "the bindings do not fit the graph that was made for them");
   made->results = TX_NEW_ARRAY(context, tx_binding *, graph->results.count);
