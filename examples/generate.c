@@ -141,10 +141,11 @@ static bool bind_scalar(tx_program *program, const char *name, tx_dtype type, co
 
 // Each run copies what is bound in host memory, which the defaults spare a greedy one.
 static bool bind_sampling(tx_program *program, const request *request) {
-  return request->temperature > 0 && (bind_scalar(program, "temperature", TX_F32, &request->temperature) ||
-                                      bind_scalar(program, "seed", TX_I32, &request->seed) ||
-  (request->top_k > 0 && bind_scalar(program, "top_k", TX_I32, &request->top_k)) ||
-  (request->top_p < 1 && bind_scalar(program, "top_p", TX_F32, &request->top_p)));
+  return request->temperature > 0 &&
+         (bind_scalar(program, "temperature", TX_F32, &request->temperature) ||
+          bind_scalar(program, "seed", TX_I32, &request->seed) ||
+          (request->top_k > 0 && bind_scalar(program, "top_k", TX_I32, &request->top_k)) ||
+          (request->top_p < 1 && bind_scalar(program, "top_p", TX_F32, &request->top_p)));
 }
 
 // The length sets the bounded size T. The weights and the cache stay on the GPU when it changes.
@@ -223,7 +224,8 @@ static void print_note(void *user, const char *text) {
 }
 
 int main(int count, char **words) {
-  request request = {.options = {.size = sizeof(tx_options), .note = print_note}, .count = 20, .stop = -1, .top_p = 1};
+  request request = {
+      .options = {.size = sizeof(tx_options), .note = print_note}, .count = 20, .stop = -1, .top_p = 1};
   parse(&request, count, words);
   cursor cursor = {0};
   tx_program *program;

@@ -89,7 +89,9 @@ static void *resize(void *memory, size_t count, size_t size) {
   return memory;
 }
 
-static void *allocate(size_t count, size_t size) { return memset(resize(NULL, count, size), 0, count * size); }
+static void *allocate(size_t count, size_t size) {
+  return memset(resize(NULL, count, size), 0, count * size);
+}
 
 static double seconds(void) {
   struct timespec now;
@@ -279,7 +281,8 @@ static void admit(server *server) {
          first->page_count <= server->free_count) {
     if (!(server->waiting = first->next))
       server->last_waiting = &server->waiting;
-    first->tokens = resize(first->tokens, (size_t)first->length + (size_t)first->count, sizeof *first->tokens);
+    first->tokens =
+        resize(first->tokens, (size_t)first->length + (size_t)first->count, sizeof *first->tokens);
     first->pages = allocate((size_t)first->page_count, sizeof *first->pages);
     for (int k = 0; k < first->page_count; k++)
       first->pages[k] = server->free_pages[--server->free_count];

@@ -26,6 +26,7 @@ LINEAR = {"rope_type": "linear", "factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
 BY_TURNS = ["sliding_attention", "full_attention"]
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}
+EXPERTS = {"num_experts": 11, "num_experts_per_tok": 3, "moe_intermediate_size": 16, "head_dim": 8}
 ABSENT = object()
 UP = "model.layers.1.mlp.up_proj"
 
@@ -115,6 +116,9 @@ IMPLEMENTED = {
     "qwen2": Checkpoint("qwen2", written={"sliding_window": 4}),
     "qwen3": Checkpoint("qwen3", head_dim=16, tie_word_embeddings=True),
     "qwen3 with biases": Checkpoint("qwen3", head_dim=8, attention_bias=True),
+    "experts": Checkpoint("qwen3_moe", **EXPERTS, norm_topk_prob=True),
+    "experts in one layer": Checkpoint("qwen3_moe", **EXPERTS, mlp_only_layers=[0]),
+    "experts with a window": Checkpoint("qwen3_moe", **EXPERTS, use_sliding_window=True, sliding_window=4),
     "gpt2": Checkpoint("gpt2", headless=True, added={"h.0.attn.bias": (1, 1, 16, 16)}),
     "gpt2 under transformer": Checkpoint("gpt2", layer_norm_epsilon=0.1, n_head=2, n_inner=48),
     "gpt2 with usual heads": Checkpoint("gpt2", n_embd=48, n_head=12, written={"n_head": ABSENT}),
@@ -137,7 +141,15 @@ REFUSED = [  # each with what the message must name
     ("sliding_window", Checkpoint("mistral", written={"sliding_window": 0})),
     ("head_dim", Checkpoint("llama", written={"num_attention_heads": 8})),
     ("num_key_value_heads", Checkpoint("llama", written={"num_key_value_heads": 4})),
-    ("fp8", Checkpoint("llama", written={"quantization_config": {"quant_method": "fp8"}})),
+    ("hqq", Checkpoint("llama", written={"quantization_config": {"quant_method": "hqq"}})),
+    (
+        "up_proj.bias",
+        Checkpoint(
+            "qwen3_moe",
+            **EXPERTS,
+            added={f"model.layers.0.mlp.experts.{n}.up_proj.bias": (16,) for n in range(11)},
+        ),
+    ),
     (f"{UP}.weight_scale", Checkpoint("llama", added={f"{UP}.weight_scale": (48, 1)})),
     (f"{UP}.bias", Checkpoint("llama", added={f"{UP}.bias": (48,)})),
     ("model.layers.1", Checkpoint("llama", written={"num_hidden_layers": 1})),
@@ -185,7 +197,7 @@ def test_the_rest_is_refused_by_name(tmp_path, cause, checkpoint):
     assert cause in first.split("error: ")[1] + "".join(hints)
 
 
-@pytest.mark.parametrize("name", ["biases", "window", "qwen3", "gpt2 untied"])
+@pytest.mark.parametrize("name", ["biases", "window", "qwen3", "experts", "gpt2 untied"])
 def test_the_kernels_agree_with_the_reference(sim, name):
     IMPLEMENTED[name].save(sim.folder)
     sim.run(None, IMPLEMENTED[name].example, "-i", "model=.", "-DS=16", "-i", f"tokens={PROMPT}", "--check")

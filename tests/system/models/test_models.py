@@ -213,6 +213,20 @@ def test_draws_follow_the_softmax(tcc, varied):
     assert chi_square < 18.5  # fair draws exceed this once in a thousand
 
 
+@pytest.mark.parametrize(("top_k", "top_p"), [(0, 1), (1, 1), (7, 1), (500, 1), (0, 0), (0, 0.6), (20, 0.9)])
+def test_the_likeliest_tokens_are_kept(tcc, top_k, top_p):
+    logits = np.random.default_rng(0).standard_normal((3, 300)).astype(np.float32)
+    np.save("logits.npy", logits)
+    source = f"""import "{EXAMPLES / "sample.tx"}"
+        input logits: f32[3, 300]; output kept = likeliest(logits, 0.7, {top_k}, {top_p})"""
+    tcc.run(source, "-i", "logits=logits.npy", "-o", "kept=kept.npy")
+    for row, kept in zip(logits, np.load("kept.npy"), strict=True):
+        best = np.argsort(-row)[: top_k or None]
+        weights = np.exp(row[best].astype(float) / 0.7)
+        best = best[: np.searchsorted(weights.cumsum() / weights.sum(), top_p) + 1]
+        np.testing.assert_array_equal(kept, np.where(np.isin(np.arange(300), best), row, -np.inf))
+
+
 # ---- Their kernels
 
 
@@ -220,7 +234,7 @@ def test_draws_follow_the_softmax(tcc, varied):
     ("example", "shapes", "settings"),
     [
         pytest.param("gpt2.tx", gpt2_shapes(), (), id="gpt2"),
-        pytest.param("llama.tx", llama_shapes(), ("-i", "temperature=0.8"), id="llama"),
+        pytest.param("llama.tx", llama_shapes(), ("-i", "temperature=0.8", "-i", "top_p=0.7"), id="llama"),
         pytest.param("llama.tx", llama_shapes(), ("-DINT4=1",), id="int4"),
     ],
 )
@@ -297,7 +311,7 @@ def tokens_of(done):
 
 
 def test_generate_gives_the_tokens_of_the_reference(tcc, generate):
-    options = ("--count", 6, "--temperature", 0.8, "--seed", 4)
+    options = ("--count", 6, "--temperature", 0.8, "--seed", 4, "--top-k", 9, "--top-p", 0.6)
     done = generate.run(None, *PROMPT, *options, "--device", "cuda", "--tune", "off")
     made = tokens_of(done)
     assert len(made) == 6
@@ -305,6 +319,7 @@ def test_generate_gives_the_tokens_of_the_reference(tcc, generate):
     assert "decoded 5 tokens at" in done.stderr
     for count, token in enumerate(made):
         inputs = ("-i", f"tokens={PROMPT + made[:count]}", "-i", "temperature=0.8", "-i", "seed=4")
+        inputs += ("-i", "top_k=9", "-i", "top_p=0.6")
         assert run(tcc, "llama.tx", *SIZES, *inputs)["token"] == token
 
 

@@ -37,7 +37,12 @@ def random_requests(count, longest, sampling=True):
         length = int(random.integers(1, longest))
         settings = {"count": int(random.integers(1, min(9, longest + 1 - length) + 1))}
         if sampling and number % 2:
-            settings |= {"temperature": 0.9, "seed": number, "top_k": number % 3 * 5, "top_p": 0.8 if number % 4 == 1 else 1.0}
+            settings |= {
+                "temperature": 0.9,
+                "seed": number,
+                "top_k": number % 3 * 5,
+                "top_p": 0.8 if number % 4 == 1 else 1.0,
+            }
         requests.append((random.integers(0, VOCABULARY, length).tolist(), settings))
     return requests
 
