@@ -22,6 +22,9 @@ class RandomGroups:
             name: values.normal(size=chance.choices(extents, k=chance.randint(0, 3)))
             for name in chance.sample(NAMES, chance.randint(1, 4))
         }
+        self.parts = chance.choice((0, 0, 1, 3))
+        shape = chance.choices(extents, k=chance.randint(0, 2))
+        self.checkpoint |= {f"e.{part}.w": values.normal(size=shape) for part in range(self.parts)}
         self.members = range(len(self.checkpoint))
         self.grouped = [FUNCTIONS, "state model.*: f64; state m.*: f64[model]; state step: i32"]
         self.spelled = [FUNCTIONS, "weights file.*; state step: i32"]
@@ -30,9 +33,8 @@ class RandomGroups:
             self.spelled += [f'if step == 0 {{ model_{at} = file["{name}"] }}']
         self.groups = ["model", "m"]
         for number in range(chance.randint(2, 5)):
-            chance.choice((self.combine, self.call, self.normalise, self.differentiate, self.choose))(
-                f"g{number}"
-            )
+            kinds = [self.combine, self.call, self.normalise, self.differentiate, self.choose]
+            chance.choice(kinds + [self.stack] * min(self.parts, 2))(f"g{number}")
             self.groups.append(f"g{number}")
         self.add(f"<m> = 0.5 * <m> + {self.value()}; <model> += {self.value()}")
         self.add("step += 1")
@@ -69,6 +71,13 @@ class RandomGroups:
     def differentiate(self, name):
         self.total("loss", f"sin(<model> + {self.value()})")
         self.add(f"<{name}> = grad(loss ** 2, <model>) / (1 + abs(loss))")
+
+    def stack(self, name):
+        group, first = self.chance.choice(self.groups), len(self.members) - self.parts
+        terms = (f"total(sin({part + 1} * {group}_{first + part}))" for part in range(self.parts))
+        stacked = f"parts[n, ...] = (n + 1) * stack({group}.e).w[n, ...]; loss = total(sin(parts))"
+        self.add(stacked, f"loss = {' + '.join(terms)}")
+        self.add(f"<{name}> = grad(loss ** 2, <{group}>) / (1 + abs(loss))")
 
     def choose(self, name):
         self.add(f"<{name}> = {self.pick()}; if step % 2 == 0 {{ <{name}> = {self.value()} }}")

@@ -1,7 +1,8 @@
 """Runs the examples in f32 on the published checkpoints, beside transformers and timm.
 
-The language models must give the same 20 greedy tokens on three prompts, and ResNet-18 the same top five on
-three images. It downloads about 850 MB once. The status is 1 if a check fails.
+The language models must give the same 20 greedy tokens on three prompts, the encoder the same vectors for
+them, and ResNet-18 the same top five on three images. It downloads about 950 MB once.
+The status is 1 if a check fails.
 """
 
 import argparse
@@ -90,9 +91,26 @@ def check_classifier(example, repository, device):
             yield name, ours == theirs, ours, theirs
 
 
+def check_encoder(example, repository, device):
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    batch = AutoTokenizer.from_pretrained(repository)(list(PROMPTS), padding=True, return_tensors="pt")
+    mask = batch["attention_mask"]
+    states = AutoModel.from_pretrained(repository).requires_grad_(False)(**batch).last_hidden_state
+    expected = torch.nn.functional.normalize((states * mask[..., None]).sum(1)).numpy()
+    with load(example, repository, device) as program:
+        program.bind("tokens", batch["input_ids"].int())
+        program.bind("length", mask.sum(1).int())
+        program.run()
+        for text, ours, theirs in zip(PROMPTS, program.fetch("embedding"), expected, strict=True):
+            yield repr(text), abs(ours - theirs).max() < 1e-5, ours[:3].tolist(), theirs[:3].tolist()
+
+
 MODELS = {  # name: the check, the package of its peer, the example, the repository
     "gpt2": (check_language_model, "transformers", "gpt2.tx", "openai-community/gpt2"),
     "smollm2": (check_language_model, "transformers", "llama.tx", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "minilm": (check_encoder, "transformers", "encoder.tx", "sentence-transformers/all-MiniLM-L6-v2"),
     "resnet18": (check_classifier, "timm", "resnet18.tx", "timm/resnet18.a1_in1k"),
 }
 

@@ -201,3 +201,32 @@ def test_the_rest_is_refused_by_name(tmp_path, cause, checkpoint):
 def test_the_kernels_agree_with_the_reference(sim, name):
     IMPLEMENTED[name].save(sim.folder)
     sim.run(None, IMPLEMENTED[name].example, "-i", "model=.", "-DS=16", "-i", f"tokens={PROMPT}", "--check")
+
+
+def save_encoder(folder, **settings):
+    sizes = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 48, "max_position_embeddings": 16}
+    configuration = transformers.BertConfig(**sizes, num_hidden_layers=2, num_attention_heads=2, **settings)
+    model = transformers.BertModel(configuration).eval().requires_grad_(False)
+    torch.manual_seed(0)
+    for tensor in model.parameters():
+        tensor.normal_(float(tensor.ndim == 1), 0.25)
+    model.save_pretrained(folder)
+    return model
+
+
+@pytest.mark.parametrize("device", ["tcc", "sim"])
+def test_the_encoder_gives_a_padded_text_the_vector_that_it_has_alone(request, device):
+    command, lengths = request.getfixturevalue(device), [11, 1, 6]
+    model, tokens = save_encoder(command.folder), [PROMPT, PROMPT[::-1], [7] * 11]
+    inputs = ("-i", "model=.", "-i", f"tokens={tokens}", "-i", f"length={lengths}")
+    command.run(None, EXAMPLES / "encoder.tx", "-DF=f32", *inputs, "-o", "embedding=found.npy")
+    for found, text, length in zip(np.load("found.npy"), tokens, lengths, strict=True):
+        pooled = model(torch.tensor([text[:length]])).last_hidden_state[0].mean(0)
+        np.testing.assert_allclose(found, pooled / pooled.norm(), atol=1e-5)
+
+
+@pytest.mark.parametrize(("key", "value"), [("hidden_act", "relu"), ("is_decoder", True)])
+def test_another_encoder_is_refused_by_name(tcc, key, value):
+    save_encoder(tcc.folder, **{key: value})
+    done = tcc.run(None, EXAMPLES / "encoder.tx", "-i", "model=.", "--emit", "plan", "--seed", 0, status=1)
+    assert f"`{key}`" in done.stderr.split("\n")[0]
