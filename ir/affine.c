@@ -148,13 +148,30 @@ static bool rejoin(tx_graph *graph, tx_affine *sum, tx_term low) {
   return true;
 }
 
+// n * (x // n) + x % n => x, for a bounded size that is not 0
+static bool rejoin_by_size(tx_graph *graph, tx_affine *sum, tx_term low) {
+  tx_expr x = low.atom->operands[0], size = low.atom->operands[1];
+  if (size->op != TX_OP_SIZE || size->range.low < 1)
+    return false;
+  tx_expr high = tx_multiply(graph, tx_binary(graph, TX_OP_FLOOR_DIVIDE, x, size), size);
+  tx_affine added = tx_affine_of(x);
+  if (factor_of(sum, high) != low.factor || sum->count + added.count > TX_MAX_TERMS)
+    return false;
+  add_term(sum, low.atom, tx_wrapping_subtract(0, low.factor));
+  add_term(sum, high, tx_wrapping_subtract(0, low.factor));
+  add_scaled(sum, &added, low.factor);
+  return true;
+}
+
 static tx_expr add(tx_graph *graph, tx_expr a, tx_expr b, int64_t scale) {
   tx_affine sum, other;
   read_sum(&sum, a);
   read_sum(&other, b);
   add_scaled(&sum, &other, scale);
   for (int k = 0; k < sum.count && sum.count > 1; k++)
-    if (by_constant(sum.terms[k].atom, TX_OP_MODULO) && rejoin(graph, &sum, sum.terms[k]))
+    if (by_constant(sum.terms[k].atom, TX_OP_MODULO)
+            ? rejoin(graph, &sum, sum.terms[k])
+            : sum.terms[k].atom->op == TX_OP_MODULO && rejoin_by_size(graph, &sum, sum.terms[k]))
       k = -1;
   return tx_affine_expr(graph, &sum);
 }
@@ -273,14 +290,39 @@ static tx_expr modulo(tx_graph *graph, tx_expr x, int64_t c) {
   return tx_verbatim(graph, TX_OP_MODULO, low, tx_integer(graph, c));
 }
 
+// What `product` has beside this factor, or NULL.
+static tx_expr other_factor(tx_expr product, tx_expr factor) {
+  if (product->op != TX_OP_MULTIPLY || (product->operands[0] != factor && product->operands[1] != factor))
+    return NULL;
+  return product->operands[product->operands[0] == factor];
+}
+
+// The largest value of an atom in terms of bounded sizes, as it shows in a position that is joined or split.
+static tx_expr largest(tx_graph *graph, tx_expr atom) {
+  tx_expr one = tx_integer(graph, 1);
+  if (atom->op == TX_OP_INDEX)
+    return add(graph, atom->operands[0], one, -1);
+  int side = atom->op == TX_OP_MULTIPLY && atom->operands[0]->op == TX_OP_SIZE;
+  if (atom->count != 2 || atom->operands[!side]->op != TX_OP_SIZE || atom->operands[!side]->range.low < 0)
+    return atom;
+  tx_expr x = atom->operands[side], size = atom->operands[!side];
+  if (atom->op == TX_OP_MODULO && size->range.low > 0)
+    return add(graph, size, one, -1);
+  if (atom->op == TX_OP_MULTIPLY && x->op == TX_OP_INDEX)
+    return add(graph, multiply(graph, x->operands[0], size), size, -1);
+  tx_expr count =
+      atom->op == TX_OP_FLOOR_DIVIDE && x->op == TX_OP_INDEX ? other_factor(x->operands[0], size) : NULL;
+  return count ? add(graph, count, one, -1) : atom;
+}
+
 // An upper bound of sign * x that knows an index to be below its extent, even a bounded size.
 static int64_t upper_bound(tx_graph *graph, tx_expr x, int64_t sign) {
   tx_affine sum = tx_affine_of(x);
   tx_expr bound = tx_integer(graph, sign * sum.constant);
   for (int k = 0; k < sum.count; k++) {
     tx_term term = sum.terms[k];
-    if (term.atom->op == TX_OP_INDEX && sign * term.factor > 0)
-      term.atom = add(graph, term.atom->operands[0], tx_integer(graph, 1), -1);
+    if (sign * term.factor > 0)
+      term.atom = largest(graph, term.atom);
     bound = add(graph, bound, term.atom, sign * term.factor);
   }
   return bound->range.high;
@@ -318,13 +360,14 @@ static tx_expr compare(tx_graph *graph, tx_expr a, tx_expr b, bool or_equal) {
 
 tx_expr tx_affine_apply(tx_graph *graph, tx_op op, tx_expr a, tx_expr b) {
   int64_t c = tx_is_constant(b) && is_tame(a->range) && is_tame(b->range) ? b->value.integer : 0;
+  bool is_below = a->op == TX_OP_INDEX && a->operands[0] == b; // its own extent, even a bounded size
   switch (op) {
   case TX_OP_ADD: return add(graph, a, b, 1);
   case TX_OP_SUBTRACT: return add(graph, a, b, -1);
   case TX_OP_NEGATE: return add(graph, tx_integer(graph, 0), a, -1);
   case TX_OP_MULTIPLY: return multiply(graph, a, b);
-  case TX_OP_FLOOR_DIVIDE: return c > 0 ? divide(graph, a, c) : NULL;
-  case TX_OP_MODULO: return c > 0 ? modulo(graph, a, c) : NULL;
+  case TX_OP_FLOOR_DIVIDE: return is_below ? tx_integer(graph, 0) : c > 0 ? divide(graph, a, c) : NULL;
+  case TX_OP_MODULO: return is_below ? a : c > 0 ? modulo(graph, a, c) : NULL;
   case TX_OP_LESS: return compare(graph, a, b, false);
   case TX_OP_LESS_EQUAL: return compare(graph, a, b, true);
   default: return NULL;

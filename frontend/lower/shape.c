@@ -54,11 +54,32 @@ static tx_expr complete_shape(tx_lowering *l, const tx_syntax *call, tx_value ol
   return tx_and(l->graph, tx_below(l->graph, zero, totals[1]), tx_binary(l->graph, TX_OP_EQUAL, rest, zero));
 }
 
+// Finds the fewest first dimensions of each shape, short of all, that have the same number of elements.
+static bool find_equal_runs(tx_lowering *l, tx_value a, tx_value b, int counts[2]) {
+  for (counts[0] = 1; counts[0] < a.rank; counts[0]++)
+    for (counts[1] = 1; counts[1] < b.rank; counts[1]++)
+      if (tx_product(l->graph, a.shape, counts[0]) == tx_product(l->graph, b.shape, counts[1]))
+        return true;
+  return false;
+}
+
+// Run by run, since no rule would take a bounded size out of a quotient of the whole position again.
+static void find_subscripts(tx_lowering *l, tx_value old, tx_value new, const tx_expr *axes,
+                            tx_expr *subscripts) {
+  int counts[2];
+  bool cuts =
+      !tx_is_constant(tx_product(l->graph, old.shape, old.rank)) && find_equal_runs(l, old, new, counts);
+  int from = cuts ? counts[0] : old.rank, to = cuts ? counts[1] : new.rank;
+  tx_unflatten(l->graph, tx_flatten(l->graph, axes, new.shape, to), old.shape, from, subscripts);
+  if (cuts)
+    find_subscripts(l, (tx_value){.rank = old.rank - from, .shape = old.shape + from},
+                    (tx_value){.rank = new.rank - to, .shape = new.shape + to}, axes + to, subscripts + from);
+}
+
 tx_value tx_lower_reshape(tx_lowering *l, const tx_syntax *call) {
   tx_value old = tx_materialize(l, call->span, tx_lower_operand(l, call->items.items[0])), new = old;
   tx_expr fits = complete_shape(l, call, old, &new), subscripts[TX_MAX_RANK];
-  tx_unflatten(l->graph, tx_flatten(l->graph, tx_axes(l, new).items, new.shape, new.rank), old.shape,
-               old.rank, subscripts);
+  find_subscripts(l, old, new, tx_axes(l, new).items, subscripts);
   const char *error =
       tx_format(l->context, "the new shape does not have as many elements as `%s`, which is %s",
                 tx_quote(l, call->items.items[0]), tx_shape_text(l, old.shape, old.rank));

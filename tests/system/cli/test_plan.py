@@ -46,3 +46,19 @@ def test_a_kernel_quotes_its_lines_once(tcc):
 def test_a_run_counts_the_size_that_it_had_and_not_the_bound(sim):
     (kernel,) = sim.json("size T <= 2048; input x: f32[T]; output y = 2 * x", "-D", "T=1025")["kernels"]
     assert (kernel["bytes"], kernel["flops"]) == (2 * 4 * 1025, 1025)
+
+
+LAYER = """size B <= 64, T <= 128, H = 4, E = 32, D = H * E
+    input x: bf16[B, T, D]; input length: i32[B]; weights wq, wk, wv, wo: bf16[D, D]
+    def heads(x, w) = reshape(reshape(x, {0}, D) @ w, B, T, H, E)
+    q = heads(x, wq); k = heads(x, wk); v = heads(x, wv)
+    s[b, h, t, j] = where(j <= length[b] % T, sum[e](q[b, t, h, e] * k[b, j, h, e]) / D, -inf)
+    a[b, t, h, e] = sum[j](softmax(s)[b, h, t, j] * v[b, j, h, e])
+    output y = reshape(a, {0}, D) @ wo"""
+
+
+@pytest.mark.parametrize("rows", ["B, T", "B * T"])
+def test_bounded_sizes_cost_no_copies(sim, rows):
+    plan = sim.json(LAYER.format(rows), "-DB=50", "-DT=100", "--emit", "plan", "--arch", "sm_90")
+    assert {kernel["kind"] for kernel in plan["kernels"]} == {"matmul", "attention"}
+    sim.run(LAYER.format(rows), "-DB=3", "-DT=100", "--seed", 0, "--check")

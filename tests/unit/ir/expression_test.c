@@ -171,3 +171,19 @@ Test(ir_expression, equal_subscripts_are_one_pointer) {
       within);
   cr_expect(tx_equals(tx_within(ir_graph, IR_OP(SUBTRACT, IR_OP(SUBTRACT, size, t), ir_number(1)), size), 1));
 }
+
+Test(ir_expression, a_position_over_two_bounded_sizes_is_split_and_joined) {
+  tx_expr shape[] = {ir_bounded_size("B", 7), tx_size(ir_graph, 1, (tx_interval){65, 128})}, parts[2],
+          count = tx_product(ir_graph, shape, 2), n = tx_fresh_index(ir_graph, count),
+          indices[] = {tx_fresh_index(ir_graph, shape[0]), tx_fresh_index(ir_graph, shape[1])};
+  tx_unflatten(ir_graph, n, shape, 2, parts);
+  cr_expect_eq(tx_flatten(ir_graph, parts, shape, 2), n);
+  tx_expr joined = tx_flatten(ir_graph, indices, shape, 2);
+  const tx_expr pairs[][2] = {{parts[0], shape[0]}, {parts[1], shape[1]}, {joined, count}};
+  for (int k = 0; k < TX_COUNT(pairs); k++) {
+    cr_expect(tx_equals(tx_within(ir_graph, pairs[k][0], pairs[k][1]), 1), "%d", k);
+    cr_expect_not(tx_is_constant(tx_within(ir_graph, tx_plus(ir_graph, pairs[k][0], 1), pairs[k][1])), "%d",
+                  k);
+  }
+  cr_expect_eq(IR_OP(MODULO, indices[1], shape[1]), indices[1]);
+}
