@@ -159,8 +159,9 @@ static tx_expr replace_read(void *state, tx_expr original, tx_expr node) {
 // needing weights alone.
 static bool has_one_use(tx_graph *graph, const tx_stage *stage, const tx_usage *usage) {
   int count = usage->uses.count;
-  return !usage->is_result && (count == 1 || (count > 1 && !tx_is_float(stage->type) && tx_dequantises(graph, stage) &&
-                                              usage->uses.items[count - 1].reader == usage->uses.items->reader));
+  return !usage->is_result &&
+         (count == 1 || (count > 1 && !tx_is_float(stage->type) && tx_dequantises(graph, stage) &&
+                         usage->uses.items[count - 1].reader == usage->uses.items->reader));
 }
 
 static void inline_maps(tx_graph *graph, bool shared_too) {
@@ -175,8 +176,7 @@ static void inline_maps(tx_graph *graph, bool shared_too) {
     const tx_usage *usage = &inliner.usage[(*stage)->id];
     narrow_if_rounded(*stage, usage);
     bool may_prepack = tx_note_needs(graph, &needs, *stage, usage->is_result) == TX_NEEDS_WEIGHTS;
-    bool eligible =
-        (*stage)->kind == TX_STAGE_MAP && (shared_too || has_one_use(graph, *stage, usage));
+    bool eligible = (*stage)->kind == TX_STAGE_MAP && (shared_too || has_one_use(graph, *stage, usage));
     inliner.inlined[(*stage)->id] =
         eligible && pays_to_inline(&inliner, *stage, may_prepack) && pass_on_arguments(&inliner, *stage);
   }
