@@ -4,6 +4,24 @@
 #include "passes/schedule/column.h"
 #include "codegen/partial.h"
 
+static tx_fragment from_column(tx_emitter *emitter, tx_fragment fragment, tx_expr first) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
+  fragment.valid =
+      tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, tx_extent(emitter->kernel->column)));
+  return fragment;
+}
+
+static void take_fragment(tx_emitter *emitter, const tx_partial *partial, tx_fragment fragment) {
+  if (emitter->kernel->reductions.items[0].stage->kind != TX_STAGE_SCAN) {
+    tx_reduce_fragments(emitter, partial, &fragment, 1);
+    return;
+  }
+  tx_loaded_fragment loaded = tx_load_fragment(emitter, partial, &fragment);
+  tx_scan_fragment(emitter, partial, &loaded, partial->total);
+}
+
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_thread_params *params = emitter->params;
@@ -22,26 +40,34 @@ static void emit(tx_emitter *emitter) {
   tx_open_if(emitter, is_alone ? exists : yes);
   fragment.row_valid = is_alone ? yes : exists;
   fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
-  int64_t per_block = (int64_t)params->threads_per_row * params->unroll;
-  for (int pass = 0; pass < tx_pass_under(emitter->kernel->passes, emitter->schedule); pass++) {
+  int64_t per_block = (int64_t)params->threads_per_row * params->unroll,
+          per_round = per_block * params->split;
+  tx_expr start = tx_add(graph, tx_times(graph, part, per_block), member);
+  int passes = tx_pass_under(emitter->kernel->passes, emitter->schedule);
+  tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, passes);
+  for (int pass = 0; pass < passes; pass++) {
     TX_LINE(emitter, "%s", "");
-    tx_partial partial = tx_declare_partial(emitter, pass);
-    tx_declare_total(emitter, &partial, "total", params->vector > 1 ? params->vector : 0);
-    tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
-                                  columns, per_block * params->split);
-    fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
-    fragment.valid = tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, columns));
-    if (emitter->kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN) {
-      tx_loaded_fragment loaded = tx_load_fragment(emitter, &partial, &fragment);
-      tx_scan_fragment(emitter, &partial, &loaded, partial.total);
+    partials[pass] = tx_declare_partial(emitter, pass);
+  }
+  // If one round takes the whole row, it is loaded once for all passes, and none waits for memory again.
+  bool is_held = passes > 1 && columns->range.high <= per_round;
+  if (is_held)
+    fragment = from_column(emitter, fragment, start);
+  for (int pass = 0; is_held && pass < passes; pass++)
+    tx_load_fragment(emitter, &partials[pass], &fragment);
+  for (tx_partial *partial = partials; partial < partials + passes; partial++) {
+    tx_declare_total(emitter, partial, "total", params->vector > 1 ? params->vector : 0);
+    if (is_held) {
+      take_fragment(emitter, partial, fragment);
     } else {
-      tx_reduce_fragments(emitter, &partial, &fragment, 1);
+      tx_expr first = tx_open_range(emitter, "first", start, columns, per_round);
+      take_fragment(emitter, partial, from_column(emitter, fragment, first));
+      tx_close(emitter);
     }
-    tx_close(emitter);
-    if (partial.type && !is_alone)
-      tx_merge_down(emitter, &partial, params->threads_per_row, tile, part,
-                    tx_total_slots(emitter, &partial, tx_column_merge_bytes(params, partial.size)));
-    tx_finish_total(emitter, &partial);
+    if (partial->type && !is_alone)
+      tx_merge_down(emitter, partial, params->threads_per_row, tile, part,
+                    tx_total_slots(emitter, partial, tx_column_merge_bytes(params, partial->size)));
+    tx_finish_total(emitter, partial);
   }
   tx_expr leads = tx_below(graph, member, tx_integer(graph, 1));
   tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));

@@ -52,14 +52,17 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
 void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int natural = tx_natural_vector(analysis, analysis->kernel->row);
   int ideal_unroll = TX_MAX(8 / tx_count_major_loads(analysis), 1);
+  // Several passes read a row once if a round takes it whole.
+  bool rereads = analysis->kernel->passes.online > 1;
   for (int vector = widest_vector(analysis); vector >= 1; vector /= 2)
     for (int threads = 32; threads <= 512; threads *= 2)
       for (int across = 1; across <= TX_MIN(threads, 256); across *= 2)
-        for (int unroll = TX_MAX(ideal_unroll / 4, 1); unroll <= ideal_unroll; unroll *= 2) {
+        for (int unroll = TX_MAX(ideal_unroll / 4, 1); unroll <= ideal_unroll << rereads; unroll *= 2) {
           tx_thread_params params = {threads, vector, unroll, .threads_per_row = threads / across};
           double cost = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) +
                         0.5 * tx_distance(unroll, ideal_unroll) +
-                        (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
+                        (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32) +
+                        (rereads && analysis->columns > params.threads_per_row * unroll ? 1 : 0);
           if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
             list_splits(analysis, candidates, params, cost);
         }
