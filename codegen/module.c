@@ -16,6 +16,7 @@ TX_EMBED(tx_device_matmul, "codegen/device/matmul.cuh");
 TX_EMBED(tx_device_mma, "codegen/device/mma.cuh");
 TX_EMBED(tx_device_attention, "codegen/device/attention.cuh");
 TX_EMBED(tx_device_irregular_attention, "codegen/device/irregular_attention.cuh");
+TX_EMBED(tx_device_direct, "codegen/device/direct.cuh");
 TX_EMBED(tx_device_scatter, "codegen/device/scatter.cuh");
 TX_EMBED(tx_device_scan, "codegen/device/scan.cuh");
 TX_EMBED(tx_device_sort, "codegen/device/sort.cuh");
@@ -94,7 +95,7 @@ static void write_blocks(tx_writer *writer, const char *kernels) {
                                tx_device_reduce,
                                tx_device_scan,
                                tx_device_sort,
-                               tx_device_scatter,
+                               tx_device_direct, tx_device_scatter,
                                tx_device_segment,
                                tx_device_epilogue,
                                tx_device_matmul,

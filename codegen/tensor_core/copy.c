@@ -12,7 +12,9 @@ const char *tx_map_argument(const tx_tiling *tiling, const tx_view *view, int pa
     map->extents[k] = dimension ? dimension->extent : tx_integer(emitter->graph, 1);
     map->strides[k] = dimension ? dimension->stride * tx_type_bytes(stage->type) : map->strides[k - 1];
     map->steps[k] = dimension ? dimension->step : 1;
-    map->box[k] = dimension && dimension->axis >= 0 ? sizes[dimension->axis] * dimension->step : 1;
+    map->box[k] = dimension && dimension->axis >= 0
+                      ? tx_places_along(dimension, sizes[dimension->axis]) * dimension->step
+                      : 1;
   }
   const char *name = tx_users_name(emitter, stage->name, "map");
   tx_add_argument(emitter,

@@ -159,6 +159,9 @@ static void store_adjoint(const adjoint_builder *builder) {
   tx_stage *marks = (scatters ? tx_equals(live, 1) : tx_is_constant(live))
                         ? NULL
                         : tx_stage_map(graph, TX_BOOL, adjoint->indices, stage->rank, live);
+  // Where the marks are stored, what their condition reads then need not be.
+  if (marks && live == flow.mask && live->contents & TX_HAS_DATA && !tx_is_constant(flow.value))
+    value = tx_masked(graph, tx_read(graph, marks, adjoint->indices), flow.value);
   if (!tx_is_constant(value) || scatters) {
     tx_stage *total =
         tx_stage_map(graph, tx_gradient_type(stage->type), adjoint->indices, stage->rank, value);

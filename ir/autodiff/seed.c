@@ -52,6 +52,14 @@ static tx_expr over_terms(tx_graph *graph, const tx_stage *reduction, tx_combine
 
 static tx_expr either(tx_graph *graph, tx_expr a, tx_expr b) { return tx_binary(graph, TX_OP_OR, a, b); }
 
+// Padding by `??` computes nothing.
+static bool is_computed(tx_expr term) {
+  if (term->op == TX_OP_SELECT && !(term->operands[0]->contents & TX_HAS_DATA) &&
+      tx_is_constant(term->operands[2]) && isinf(term->operands[2]->value.real))
+    term = term->operands[1];
+  return term->op != TX_OP_READ;
+}
+
 // A computed term gets a stage, and an extreme of its own, so that the two are equal whatever the passes do.
 // The terms of segments have no shape to be stored in, so there the first extreme is also known by its
 // position.
@@ -62,7 +70,7 @@ static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
     tx_combine finds = stage->combine == TX_COMBINE_MAX ? TX_COMBINE_ARGMAX : TX_COMBINE_ARGMIN;
     is_first = equal(graph, domain[stage->rank], over_terms(graph, stage, finds, term));
     extreme = over_terms(graph, stage, stage->combine, term);
-  } else if (term->op != TX_OP_READ && stage->depth <= TX_MAX_RANK) {
+  } else if (is_computed(term) && stage->depth <= TX_MAX_RANK) {
     term = tx_read(graph, tx_stage_map(graph, term->type, domain, stage->depth, term), domain);
     extreme = over_terms(graph, stage, stage->combine, term);
   }

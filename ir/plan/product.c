@@ -1,5 +1,6 @@
 #include "ir/plan/product.h"
 #include "ir/affine.h"
+#include "ir/plan/join.h"
 
 // Axes are numbered clear of all other indices.
 enum { AXIS_NUMBER = 300, GROUP_NUMBER = AXIS_NUMBER + TX_MAX_DOMAIN, SMALLEST_TILE = 64 };
@@ -64,7 +65,7 @@ static bool split_read(tx_graph *graph, tx_expr read, tx_expr group, access *fou
     tx_expr extent = tx_quotient(graph, stage->shape[k], run),
             apart = run > 1 ? tx_quotient(graph, inside[k], run) : inside[k];
     found->padded[found->padded_count++] =
-        (tx_dimension){with_data_bounded(graph, apart, extent), extent, stride->value.integer * run, -1, 1};
+        (tx_dimension){with_data_bounded(graph, apart, extent), extent, stride->value.integer * run, -1, .step = 1};
     inside[k] = run > 1 ? tx_remainder(graph, inside[k], run) : tx_integer(graph, 0);
   }
   found->offset = tx_stored_offset(graph, stage, inside);
@@ -182,7 +183,7 @@ static bool gather_axis(tx_graph *graph, const tx_product_form *form, int axis, 
   view->gathered = view->rank;
   tx_expr coordinate = tx_select(graph, inside, tx_quotient(graph, offset, stride), tx_integer(graph, -1));
   return add_dimension(
-      view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, axis, 1});
+      view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, axis, .step = 1});
 }
 
 // Moves an axis out of the access into a dimension of its own.
@@ -196,8 +197,8 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
       continue;
     rest->padded[k] = rest->padded[--rest->padded_count];
     int64_t stride = tx_stride_along(graph, padded.coordinate, index);
-    if (stride < 1 || stride > TX_TMA_LONGEST_STEP || uses(graph, rest, index) || axis == form->depth ||
-        axis == form->column || view->rank == 0)
+    if (stride < 1 || stride > TX_TMA_LONGEST_STEP || uses(graph, rest, index) ||
+        (axis == form->depth && !form->box_axes) || axis == form->column || view->rank == 0)
       return false;
     padded.axis = axis;
     padded.step = (int)stride;
@@ -212,7 +213,7 @@ static bool take_axis(tx_graph *graph, const tx_product_form *form, int axis, ac
   rest->offset = tx_subtract(graph, rest->offset, tx_times(graph, index, stride));
   if (index->range.high == 0 && view->rank > 0) // any stride serves a single element
     stride = TX_TMA_STRIDE_BYTES;
-  return add_dimension(view, (tx_dimension){index, tx_extent(index), stride, axis, 1});
+  return add_dimension(view, (tx_dimension){index, tx_extent(index), stride, axis, .step = 1});
 }
 
 // All that no tile extends along fits one more dimension.
@@ -236,7 +237,7 @@ static bool find_view(tx_graph *graph, const tx_product_form *form, access rest,
   tx_expr coordinate = tx_quotient(graph, rest.offset, stride);
   return coordinate->range.low >= 0 &&
          add_dimension(
-             view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, 1});
+             view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, .step = 1});
 }
 
 tx_expr tx_join_parts(tx_graph *graph, const tx_expr *reads, int count) {
@@ -267,8 +268,11 @@ bool tx_find_view(tx_graph *graph, const tx_product_form *form, tx_expr read, co
 
 static bool find_transposed_view(tx_graph *graph, const tx_product_form *form, const access *access, int axis,
                                  tx_view *view) {
-  view->transposed = tx_can_transpose(access->stage->type) &&
-                     find_view(graph, form, *access, (int[]){axis, form->depth}, 2, view);
+  int axes[1 + TX_MAX_DOMAIN] = {axis, form->depth}, count = 2;
+  for (; count <= form->box_axes; count++)
+    axes[count] = axes[count - 1] - 1;
+  view->transposed =
+      tx_can_transpose(access->stage->type) && find_view(graph, form, *access, axes, count, view);
   return view->transposed;
 }
 
@@ -323,7 +327,14 @@ static bool find_column(tx_graph *graph, const access sides[2], tx_product_form 
   return false;
 }
 
-// K is the innermost summed axis that can be, unless another fills the tiles far better.
+static bool find_box(tx_graph *graph, const access sides[2], tx_product_form *form) {
+  form->box_axes = tx_count_box_axes(form, sides[0].stage->type);
+  form->depth = form->count - 1;
+  return form->box_axes && find_column(graph, sides, form) && find_rows(graph, sides, form) &&
+         tx_join_box(graph, form);
+}
+
+// K is the innermost summed axis that can be, unless another or a box of several fills the tiles far better.
 static bool find_tiled_axes(tx_graph *graph, const access sides[2], tx_product_form *form) {
   tx_product_form trial = *form;
   bool is_found = false;
@@ -334,7 +345,11 @@ static bool find_tiled_axes(tx_graph *graph, const access sides[2], tx_product_f
       *form = trial;
       is_found = true;
     }
-  return is_found;
+  if (!find_box(graph, sides, &trial) ||
+      (is_found && tx_product_fill(&trial) <= FULLER * tx_product_fill(form)))
+    return is_found;
+  *form = trial;
+  return true;
 }
 
 // Describes the groups that a read has, and gives it in terms of their index.
@@ -365,6 +380,7 @@ static bool find_form(tx_graph *graph, const tx_stage *sum, const tx_expr *a, co
     form->a.parts[part] = a[part]->stage;
     form->b.parts[part] = b[part]->stage;
   }
+  tx_join_taps(graph, form);
   return true;
 }
 

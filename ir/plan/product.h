@@ -13,6 +13,7 @@ typedef struct {
   int64_t stride;     // in elements
   int axis;           // the one that a tile extends along here, or -1
   int step;           // what that axis is multiplied by in `coordinate`
+  int unit, span;     // 0, or it has only a digit of that axis: `axis / unit % span` (ir/plan/join.h)
 } tx_dimension;
 
 // The first dimension is contiguous, and all strides are multiples of 16 bytes.
@@ -27,6 +28,11 @@ typedef struct {
   bool transposed; // it is contiguous along M or N rather than K
   int page;        // 0, or a box may span only so many keys, from a multiple of that on (ir/attention.h)
 } tx_view;
+
+// The places along a dimension of a tile that has this size along its axis.
+static inline int tx_places_along(const tx_dimension *dimension, int size) {
+  return dimension->span ? TX_MIN(TX_MAX(size / dimension->unit, 1), dimension->span) : size;
+}
 
 // A grouped product has a B for each group of its rows (TX_OP_GROUPED). Its tiles take the rows group by
 // group.
@@ -43,6 +49,7 @@ typedef struct {
   tx_expr axes[TX_MAX_DOMAIN];
   int rows[TX_MOST_ROW_AXES], row_count; // the M axes of a tile, innermost first
   int column, depth;                     // its N and K axes
+  int box_axes; // 0, or K is one whole tile, joined of so many axes. Beyond its end there are then no zeros.
   tx_view a, b;
   tx_row_groups groups;
   tx_expr length; // of a ragged K axis, for each batch; otherwise NULL

@@ -5,6 +5,7 @@
 
 // Without a window, the filter is known by being this many times smaller than the image.
 enum { SMALL_FILTER = 4 };
+enum { FEWEST_PIXEL_INDICES = 3, MOST_OUTPUTS_PER_TERM = 64 };
 
 // Of these indices, the one that moves a subscript by the shortest even steps; or -1.
 static int find_finest(tx_graph *graph, const tx_stage *sum, tx_expr subscript, unsigned indices) {
@@ -48,12 +49,21 @@ int tx_longest_index(const tx_stage *sum, unsigned indices) {
   return longest;
 }
 
+bool tx_is_filter_gradient(const tx_stage *sum, const tx_convolution *convolution) {
+  unsigned image = convolution->image->indices, filter = convolution->filter->indices;
+  return __builtin_popcount(image & filter & tx_reduced_indices(sum)) >= FEWEST_PIXEL_INDICES &&
+         convolution->filters >= 0 && tx_longest_index(sum, image & ~filter & tx_output_indices(sum)) >= 0 &&
+         tx_most_points(sum, tx_reduced_indices(sum)) > (double)tx_stage_elements(sum) / MOST_OUTPUTS_PER_TERM;
+}
+
 static bool try_operands(tx_graph *graph, const tx_stage *sum, tx_expr image, tx_expr filter,
                          bool is_transposed, tx_convolution *found) {
   *found = (tx_convolution){
       image, filter, .slide = -1, .tap = -1,
       .filters = tx_longest_index(sum, filter->indices & ~image->indices & tx_output_indices(sum))};
   int skipped = find_windows(graph, sum, found);
+  if (!found->taps && !is_transposed && tx_is_filter_gradient(sum, found))
+    return true;
   if (!found->taps)
     return is_transposed ? tx_stage_elements(image->stage) >= SMALL_FILTER * tx_stage_elements(filter->stage)
                          : skipped > 1 && found->filters >= 0 && tx_varies_by_term(sum, image);

@@ -16,9 +16,12 @@ typedef struct {
   int channel;           // the index along which the image is contiguous, unless that slides; or -1
 } tx_convolution;
 
-// It needs no taps if it `is_transposed`, or skips pixels in several dimensions and has several filters;
-// `slide` and `tap` are then -1. A stencil, whose one filter has nothing but taps, does not count.
+// It needs no taps if it `is_transposed`, skips pixels in several dimensions and has several filters, or
+// is a filter's gradient; `slide` and `tap` are then -1. A stencil, whose one filter has nothing but taps, does not count.
 bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, bool is_transposed, tx_convolution *found);
+
+// Without a window, that is known by its operands' having a batch and several dimensions of pixels in common.
+bool tx_is_filter_gradient(const tx_stage *sum, const tx_convolution *convolution);
 
 static inline int64_t tx_size_along(const tx_stage *stage, int index) {
   return tx_extent(stage->domain[index])->range.high;

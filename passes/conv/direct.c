@@ -1,6 +1,10 @@
 #include "passes/conv/direct.h"
+#include "ir/plan/tensor_core.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
+#include "passes/gemm/operands.h"
+#include "passes/schedule/direct/direct.h"
+#include <stdlib.h>
 
 enum {
   OUTPUTS_PER_SM = 1 << 14, // that keep it busy, at a tile of them for each thread
@@ -14,6 +18,9 @@ enum {
 // The instructions that a multiply-add takes the time of, and in a partial sum, whose tiles share less;
 // roughly, on an H200.
 static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3;
+// How far warps fall short of the tensor cores' peak, and how much further for each filter that a pixel does not
+// serve; likewise.
+static const double WARP_FACTOR = 2.5, FILTERS_TO_HIDE_LOADS = 32;
 
 static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
@@ -21,14 +28,86 @@ static double count_wanted_parts(const tx_graph *graph, const tx_target *target,
                 tx_most_points(sum, tx_reduced_indices(sum)) / FEWEST_TERMS);
 }
 
-// It may take three launches, with the filter's copy and the sum of the parts.
-double tx_time_directly(tx_graph *graph, const tx_target *target, const tx_stage *sum,
-                        const tx_convolution *convolution) {
+// ---- By threads or by warps
+
+static double time_by_threads(tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double instructions = count_wanted_parts(graph, target, sum) < FEWEST_PARTS ? INSTRUCTIONS_PER_TERM
                                                                               : INSTRUCTIONS_PER_SPLIT_TERM;
+  return tx_compute_time(instructions * tx_stage_points(sum) * tx_live_share(sum));
+}
+
+// False if the tensor cores may not take the operands in one type.
+static bool find_operand_type(tx_graph *graph, const tx_variant *variant, const tx_stage *sum, tx_dtype *type) {
+  int recomputed = graph->recomputed.count;
+  tx_gemm_operand a = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[0]),
+                  b = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[1]);
+  graph->recomputed.count = recomputed;
+  *type = a.type;
+  return tx_target_can(&variant->target, TX_CAN_MMA_SYNC) && a.type == b.type && !a.keeps_range &&
+         !b.keeps_range && (tx_is_half(a.type) || (a.type == TX_F32 && variant->tf32));
+}
+
+static double padding(double count, int unit) { return ceil(count / unit) * unit / count; }
+
+// By how much the terms grow, where four lanes share the index that suits them best.
+static double pad_terms(const tx_stage *sum, const tx_warp_product *product) {
+  unsigned guarded = tx_guard_of(sum) ? tx_guard_of(sum)->indices : 0;
+  double least = INFINITY, terms = TX_MAX(tx_most_points(sum, tx_reduced_indices(sum)) * tx_live_share(sum), 1);
+  for (int k = sum->rank; k < sum->depth; k++)
+    if (!(guarded >> k & 1))
+      least = TX_MIN(least, padding((double)tx_size_along(sum, k), TX_DEPTH_LANES));
+  return least * padding(ceil(terms * least / TX_DEPTH_LANES), tx_lane_depth(product));
+}
+
+static double time_by_warps(const tx_stage *sum) {
+  tx_warp_product product;
+  if (!tx_find_warp_product(sum, &product))
+    return INFINITY;
+  double rows = tx_most_points(sum, product.rows), columns = tx_most_points(sum, product.columns),
+         work = tx_stage_points(sum) * tx_live_share(sum) * padding(rows, 2 * TX_ROW_LANES) *
+                padding(columns, 2 * TX_COLUMN_LANES) * pad_terms(sum, &product);
+  return tx_tensor_time(work * tx_tensor_weight(product.type)) *
+         (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES));
+}
+
+// The sum as the template will have it, which is not in the graph. Warps take the image for their rows.
+static tx_stage choose_multipliers(tx_graph *graph, const tx_variant *variant, const tx_stage *sum,
+                                   const tx_convolution *convolution, double *time) {
+  tx_stage trial = *sum;
+  tx_expr term = tx_guarded_term(sum);
+  int image = !tx_mentions(graph, term->operands[0], convolution->image);
+  tx_expr ordered = tx_multiply(graph, term->operands[image], term->operands[!image]);
+  trial.body = tx_substitute(graph, sum->body, &term, &ordered, 1);
+  trial.by_warps = find_operand_type(graph, variant, sum, &trial.rounds_to) && !getenv("CV_THREADS");
+  double by_threads = time_by_threads(graph, &variant->target, sum),
+         by_warps = trial.by_warps ? time_by_warps(&trial) : INFINITY;
+  if (getenv("CV_WARPS") && by_warps < 2 * by_threads)
+    by_warps = 0;
+  // Where memory is the limit either way, threads store the longer runs.
+  double moving = tx_memory_time(tx_stage_size(convolution->image->stage) + tx_stage_size(sum));
+  bool takes_warps = by_warps < by_threads && (by_threads > moving || getenv("CV_WARPS"));
+  *time = takes_warps ? by_warps : by_threads;
+  return takes_warps ? trial : *sum;
+}
+
+// It may take three launches, with the filter's copy and the sum of the parts.
+double tx_time_directly(tx_graph *graph, const tx_variant *variant, const tx_stage *sum,
+                        const tx_convolution *convolution) {
+  double multiplying;
+  choose_multipliers(graph, variant, sum, convolution, &multiplying);
+  if (getenv("CV_MATMUL"))
+    return 1e9;
+  if (getenv("CV_WARPS") && multiplying == 0)
+    return 0;
   return 3 * tx_launch_time(graph) +
-         TX_MAX(tx_memory_time(tx_stage_size(convolution->image->stage)),
-                tx_compute_time(instructions * tx_stage_points(sum) * tx_live_share(sum)));
+         TX_MAX(tx_memory_time(tx_stage_size(convolution->image->stage)), multiplying);
+}
+
+static tx_stage *mark_as_direct(tx_stage *stage, const tx_stage *model) {
+  stage->is_direct = true;
+  stage->by_warps = model->by_warps;
+  stage->rounds_to = model->rounds_to;
+  return stage;
 }
 
 // ---- The filter
@@ -44,7 +123,11 @@ static tx_expr with_filter_packed(tx_graph *graph, const tx_stage *sum, const tx
   int rank = tx_pick_indices(sum, filter->indices & tx_reduced_indices(sum), indices);
   rank += tx_pick_indices(sum, filter->indices & tx_output_indices(sum) & ~(1U << last), indices + rank);
   indices[rank++] = sum->domain[last];
-  tx_stage *packed = tx_placed_like(tx_stage_map(graph, filter->type, indices, rank, filter), sum);
+  bool is_narrow = sum->by_warps && tx_is_half(sum->rounds_to) && tx_guarded_term(sum)->operands[1] == filter;
+  tx_stage *packed = tx_placed_like(
+      is_narrow ? tx_stage_map(graph, sum->rounds_to, indices, rank, tx_convert(graph, filter, sum->rounds_to))
+                : tx_stage_map(graph, filter->type, indices, rank, filter),
+      sum);
   packed->name = "packed";
   packed->must_store = true;
   tx_expr read = tx_read(graph, packed, indices);
@@ -125,8 +208,7 @@ static tx_stage *sum_in_parts(const sum_splitter *splitter, const tx_stage *sum)
   tx_graph *graph = splitter->graph;
   tx_exprs outputs = {(tx_expr *)sum->domain, sum->rank, sum->rank}, parts = {0}, element = {0};
   tx_exprs lists[] = {splitter->before, outputs, splitter->after, splitter->summed};
-  tx_stage *partial = make_sum(graph, sum, lists, 4, splitter->body);
-  partial->is_direct = true;
+  tx_stage *partial = mark_as_direct(make_sum(graph, sum, lists, 4, splitter->body), sum);
   for (int k = 0; k < 3; k++)
     TX_EACH (index, lists[k]) {
       TX_PUSH(graph->context, element, *index);
@@ -136,6 +218,15 @@ static tx_stage *sum_in_parts(const sum_splitter *splitter, const tx_stage *sum)
   return make_sum(graph, sum, (tx_exprs[]){outputs, parts}, 2, tx_read(graph, partial, element.items));
 }
 
+// The long summed index along which the image is contiguous, or -1.
+static int find_run(const tx_stage *sum, const tx_convolution *convolution) {
+  int run = convolution->taps ? convolution->tap : convolution->channel;
+  bool is_long = convolution->taps
+                     ? convolution->channel < 0 && tx_size_along(sum, run) > tx_size_along(sum, convolution->slide)
+                     : run >= sum->rank && tx_is_filter_gradient(sum, convolution);
+  return is_long && tx_is_constant(tx_extent(sum->domain[run])) ? run : -1;
+}
+
 // NULL if there are outputs enough, or too few terms.
 static tx_stage *split_sum(tx_graph *graph, const tx_target *target, const tx_stage *sum,
                            const tx_convolution *convolution, tx_expr body) {
@@ -143,27 +234,25 @@ static tx_stage *split_sum(tx_graph *graph, const tx_target *target, const tx_st
   int room = TX_MIN(TX_MAX_RANK - sum->rank, TX_MAX_DOMAIN - sum->depth) - 2;
   if (splitter.wanted < FEWEST_PARTS || tx_guard_of(sum) || room < 1)
     return NULL;
-  tx_expr tap = convolution->taps ? sum->domain[convolution->tap] : NULL;
-  bool has_runs = tap && convolution->channel < 0 && tx_is_constant(tx_extent(tap)) &&
-                  tx_size_along(sum, convolution->tap) > tx_size_along(sum, convolution->slide);
+  int run = sum->by_warps ? -1 : find_run(sum, convolution);
   for (int k = sum->rank; k < sum->depth; k++)
-    if (!has_runs || k != convolution->tap)
+    if (k != run)
       TX_PUSH(graph->context, splitter.summed, sum->domain[k]);
-  if (has_runs)
-    split_among_neighbours(&splitter, tap);
+  if (run >= 0)
+    split_among_neighbours(&splitter, sum->domain[run]);
   split_outermost(&splitter, room);
   return splitter.summed.count && splitter.before.count + splitter.after.count ? sum_in_parts(&splitter, sum)
                                                                                : NULL;
 }
 
-tx_stage *tx_prepare_direct(tx_graph *graph, const tx_target *target, const tx_stage *sum,
+tx_stage *tx_prepare_direct(tx_graph *graph, const tx_variant *variant, const tx_stage *sum,
                             const tx_convolution *convolution) {
-  tx_expr body = with_filter_packed(graph, sum, convolution);
-  tx_stage *whole = split_sum(graph, target, sum, convolution, body);
+  tx_stage model = choose_multipliers(graph, variant, sum, convolution, &(double){0});
+  tx_expr body = with_filter_packed(graph, &model, convolution);
+  tx_stage *whole = split_sum(graph, &variant->target, &model, convolution, body);
   if (whole)
     return whole;
   whole = tx_reduce_like(graph, sum, sum->type, TX_COMBINE_SUM, body);
   whole->guarded_share = sum->guarded_share;
-  whole->is_direct = true;
-  return tx_placed_like(whole, sum);
+  return tx_placed_like(mark_as_direct(whole, &model), sum);
 }

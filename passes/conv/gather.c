@@ -6,6 +6,7 @@
 #include "ir/analysis/solve.h"
 #include "passes/conv/convolution.h"
 #include "passes/conv/phases.h"
+#include "passes/conv/phases.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"
@@ -161,6 +162,7 @@ void tx_gather_windows(tx_graph *graph) {
     const tx_use *use = tx_map_get(&read_once, *stage);
     if (adds_floats(*stage))
       gather_update(graph, *stage, use && is_crop(graph, use) ? use : NULL, &read_once);
+    tx_thin_windows(graph, *stage);
     tx_put_stage(graph, *stage);
   }
 }

@@ -44,13 +44,14 @@ static bool find_congruence(tx_graph *graph, const tx_stage *sum, tx_expr value,
   if (value->op == TX_OP_MULTIPLY || value->op == TX_OP_CONVERT)
     return find_congruence(graph, sum, value->operands[0], found) ||
            (value->count > 1 && find_congruence(graph, sum, value->operands[1], found));
-  if (value->op != TX_OP_SELECT || value->operands[2] != tx_zero(graph, value->type))
+  bool selects = value->op == TX_OP_SELECT && value->operands[2] == tx_zero(graph, value->type);
+  if (!selects && value->type != TX_BOOL)
     return false;
-  tx_exprs tests = tx_conjuncts(graph, value->operands[0]);
+  tx_exprs tests = tx_conjuncts(graph, selects ? value->operands[0] : value);
   TX_EACH (test, tests)
     if (is_congruence(graph, sum, *test, found))
       return true;
-  return find_congruence(graph, sum, value->operands[1], found);
+  return selects && find_congruence(graph, sum, value->operands[1], found);
 }
 
 bool tx_has_phases(tx_graph *graph, const tx_stage *sum) {
@@ -119,4 +120,34 @@ tx_stage *tx_split_phases(tx_graph *graph, const tx_stage *sum, tx_expr *subscri
                                     tx_select(graph, guard, term, tx_zero(graph, term->type)));
   split->guarded_share = tx_is_constant(guard) ? 0 : share;
   return tx_placed_like(split, sum);
+}
+
+static bool has_filter(tx_graph *graph, const tx_stage *sum, const congruence *found) {
+  tx_exprs reads = tx_stage_reads(graph, sum);
+  TX_EACH (read, reads)
+    if ((*read)->indices & found->tap->indices && !((*read)->indices & found->output->indices))
+      return true;
+  return false;
+}
+
+void tx_thin_windows(tx_graph *graph, tx_stage *reduction) {
+  congruence found;
+  bool skips_zeros = reduction->combine == (reduction->type == TX_BOOL ? TX_COMBINE_MAX : TX_COMBINE_SUM);
+  if (reduction->kind != TX_STAGE_REDUCE || !skips_zeros || reduction->length ||
+      reduction->body->contents & TX_HAS_CHECK)
+    return;
+  while (find_congruence(graph, reduction, reduction->body, &found) && found.tap &&
+         !has_filter(graph, reduction, &found)) {
+    progression taps = solve(graph, &found, found.output);
+    tx_expr all = tx_extent(found.tap),
+            fewer = tx_index(graph, (int)found.tap->number, tx_quotient_up(graph, all, taps.period)),
+            tap = tx_add(graph, tx_times(graph, fewer, taps.period), taps.first),
+            term = term_at(graph, reduction, &found, found.output, tap),
+            counts = tx_and(graph, taps.any, tx_below(graph, tap, all));
+    tx_expr *domain = tx_duplicate(graph->context, reduction->domain, (size_t)reduction->depth, sizeof *domain);
+    domain[fewer->number] = fewer;
+    reduction->domain = domain;
+    reduction->body = term->type == TX_BOOL ? tx_and(graph, counts, term)
+                                            : tx_select(graph, counts, term, tx_zero(graph, term->type));
+  }
 }

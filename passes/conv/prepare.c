@@ -2,6 +2,7 @@
 // That is then left to the tensor cores, unless their tiles would be so empty, or its operands so costly to
 // repack, that it is faster without them.
 #include "passes/conv/prepare.h"
+#include "passes/conv/boxes.h"
 #include "passes/conv/direct.h"
 #include "passes/conv/fold.h"
 #include "passes/conv/phases.h"
@@ -10,6 +11,9 @@
 #include "passes/gemm/operands.h"
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
+
+// In launches: what each split adds to a product that merges them in its own kernel; roughly, on an H200.
+static const double MERGING_LAUNCHES = 0.6;
 
 // A sum that has the value of another at `subscripts`, which are over that one's indices.
 typedef struct {
@@ -61,6 +65,25 @@ static double choose_fold(tx_graph *graph, const tx_variant *variant, tx_stage *
     least = TX_MIN(time, least);
   }
   return least;
+}
+
+// Leaves the sum, or one by boxes if that takes less than the `time` that it has as it is, and gives the
+// lesser. The partial sums mostly stay in the L2 cache.
+static double choose_boxes(tx_graph *graph, const tx_variant *variant, const tx_stage *sum, double time,
+                           tx_stage **best) {
+  int recomputed = graph->recomputed.count;
+  tx_boxed_sum boxed = tx_cut_into_boxes(graph, variant, sum);
+  double by_boxes = INFINITY;
+  if (boxed.partial) {
+    time += MERGING_LAUNCHES * tx_launch_time(graph) * (boxed.parts - 1);
+    by_boxes = boxed.copying_time + tx_time_on_tensor_cores(graph, variant, boxed.partial) +
+               (boxed.parts > 1 ? tx_launch_time(graph) + tx_memory_time(tx_stage_size(boxed.partial)) : 0);
+  }
+  if (by_boxes < time)
+    *best = tx_join_boxed_sum(graph, &boxed, sum);
+  else
+    graph->recomputed.count = recomputed;
+  return TX_MIN(by_boxes, time);
 }
 
 // The same sum with only these of its output indices, `first` before `then`.
@@ -138,9 +161,11 @@ static tx_expr respell(tx_graph *graph, const tx_variant *variant, tx_stage *sum
   respelling best = form.is_transposed ? with_channels_last(graph, form) : form;
   double time = best.sum == form.sum ? 0 : tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum));
   time += choose_fold(graph, variant, &best.sum);
-  if (is_convolution && tx_time_directly(graph, &variant->target, form.sum, &convolution) < time) {
+  if (!form.is_transposed)
+    time = choose_boxes(graph, variant, form.sum, time, &best.sum);
+  if (is_convolution && tx_time_directly(graph, variant, form.sum, &convolution) < time) {
     best = form;
-    best.sum = tx_prepare_direct(graph, &variant->target, form.sum, &convolution);
+    best.sum = tx_prepare_direct(graph, variant, form.sum, &convolution);
   } else if (time == INFINITY || !(form.is_transposed || form.is_rearranged || best.sum != form.sum)) {
     return NULL;
   }

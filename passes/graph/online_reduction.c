@@ -4,6 +4,7 @@
 //
 //   rescale     sum(w * exp(x - c)) => sum(w * exp(x - m)) * exp(max(x) - c)   m = max(x), or 0 if infinite
 //   deviation   sum((x - c) ** 2)   => sum((x - m) ** 2) + n * (m - c) ** 2    m = sum(x) / n
+//   centred     sum(x - c)          => n * (m - c)
 //
 // Factors that the summed indices do not move come out of the sum first.
 //
@@ -165,6 +166,19 @@ static void make_online(const matcher *matcher) {
   tx_become_map(graph, sum, tx_select(graph, tx_below(graph, tx_integer(graph, 0), count), moved, total));
 }
 
+// The gradient of a variance has such a sum, and this one needs no pass over the data at all.
+static void center_if_possible(matcher *matcher) {
+  tx_graph *graph = matcher->graph;
+  tx_stage *sum = matcher->sum;
+  tx_expr term = sum->body, count = tx_count_terms(graph, sum);
+  if (term->op != TX_OP_SUBTRACT || count->range.low < 1 || !tx_varies_by_term(sum, term->operands[0]) ||
+      !match_difference(matcher, term, TX_ONLINE_VARIANCE))
+    return;
+  tx_expr mean = tx_online_center(graph, matcher->online, tx_read(graph, matcher->statistic, sum->domain), count);
+  tx_become_map(graph, sum,
+                tx_multiply(graph, tx_convert(graph, count, term->type), tx_subtract(graph, mean, matcher->c)));
+}
+
 void tx_form_online_reductions(tx_graph *graph) {
   tx_stages stages = tx_take_stages(graph);
   TX_EACH (stage, stages) {
@@ -173,6 +187,8 @@ void tx_form_online_reductions(tx_graph *graph) {
       sort_factors(&matcher);
       if (match_square(&matcher) || match_exponential(&matcher))
         make_online(&matcher);
+      else
+        center_if_possible(&matcher);
     }
     tx_put_stage(graph, *stage);
   }

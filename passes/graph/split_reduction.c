@@ -12,6 +12,7 @@
 #include "passes/edit.h"
 #include "passes/gemm/pad.h"
 #include "passes/passes.h"
+#include <stdlib.h>
 
 enum {
   FEWEST_SPLIT_ROWS = 8,     // or the partial sums would be much of the traffic
@@ -76,7 +77,7 @@ static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_stage 
 
 static bool suits_an_epilogue(tx_graph *graph, const tx_stage *reduction, const tx_stage *matrix,
                               int multiprocessors) {
-  if (reduction->body->type != TX_F32 || !tx_follows_a_product(graph, matrix))
+  if (getenv("CV_NO_EPILOGUE") || reduction->body->type != TX_F32 || !tx_follows_a_product(graph, matrix))
     return false;
   tx_expr columns = matrix->shape[matrix->rank - 1];
   return tx_is_constant(columns) && columns->value.integer >= TX_SUBTILE_COLUMNS &&

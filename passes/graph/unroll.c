@@ -95,15 +95,18 @@ void tx_unroll_all_pairs(tx_graph *graph) {
 
 // ---- Windows
 
-// Whether a read's last subscript slides: it has both an output's index and a reduced one.
+// Whether a read's last subscript slides: it has both an output's index and a reduced one. Of a short window, any
+// subscript may.
 static bool has_window(tx_graph *graph, const tx_stage *stage) {
+  bool is_short = tx_most_points(stage, tx_reduced_indices(stage)) <= SHORT.terms;
   tx_exprs reads = tx_find_nodes(graph, stage->body, TX_OP_READ);
-  TX_EACH (read, reads) {
-    tx_expr last = (*read)->count ? (*read)->operands[(*read)->count - 1] : *read;
-    if (tx_varies_by_term(stage, last) && last->indices & tx_output_indices(stage) &&
-        !(last->contents & TX_HAS_DATA))
-      return true;
-  }
+  TX_EACH (read, reads)
+    for (int k = is_short ? 0 : TX_MAX((*read)->count - 1, 0); k < (*read)->count; k++) {
+      tx_expr subscript = (*read)->operands[k];
+      if (tx_varies_by_term(stage, subscript) && subscript->indices & tx_output_indices(stage) &&
+          !(subscript->contents & TX_HAS_DATA))
+        return true;
+    }
   return false;
 }
 

@@ -522,9 +522,34 @@ PROGRAMS["matmul_transposed_channels_first"] = (
 )
 # K runs over three indices, and is split.
 PROGRAMS["matmul_filter_gradient"] = (
-    """input x: bf16[B, H, 5, 64]; input dy: bf16[B, H, 5, 64]
+    """size B <= 128; input x: bf16[B, H, 5, 64]; input dy: bf16[B, H, 5, 64]
     output dk[o, s < 2, c] = sum[b, h, w](dy[b, h, w, o] * (x[b, h, w + s - 1, c] ?? 0))""",
     ["B=64 H=7", "B=120 H=3"],
+)
+# K is a box of pixels, and a tile has several taps. The last box and the last part reach beyond the batch.
+PROGRAMS["matmul_boxes_of_pixels"] = (
+    """type E = bf16; size S = 1, R = 1; input x: E[B, S * H, S * W, C]; input dy: E[B, H, W, O]
+    output dk[o, r < R, s < 3, c] = sum[b, h, w](dy[b, h, w, o] * (x[b, S * h + r - 1, S * w + s - 1, c] ?? 0))""",
+    ["B=11 H=12 W=20 C=64 O=136", "B=1 H=16 W=24 C=128 O=64 R=2 S=2 E=f16"],
+)
+PROGRAMS["matmul_boxes_channels_first"] = (
+    """input x: bf16[3, 128, 6, 8, 12]; input dy: bf16[3, 128, 6, 8, 12]
+    output dk[o, c < 64, p < 2, s < 3] =
+      sum[b, d, h, w](dy[b, o, d, h, w] * (x[b, o // 64 * 64 + c, d + p, h, w + s - 1] ?? 0))""",
+    [""],
+)
+# Of the odd sizes, none fills a warp's rows, its columns or a quad's terms.
+PROGRAMS["direct_by_warps"] = (
+    """type E = bf16; input x: E[B, H, W, 2 * C]; input k: E[2 * O, 3, 3, C]; input bias: f32[2 * O]
+    z[b, h < H, w < W, o] = sum[r, s, c]((x[b, h + r - 1, w + s - 1, o // O * C + c] ?? 0) * k[o, r, s, c])
+    output y = relu(z + bias)""",
+    ["B=2 H=16 W=16 C=8 O=8", "B=3 H=9 W=11 C=7 O=13 E=f16", "B=2 H=10 W=12 C=6 O=16 E=f32 --tf32"],
+)
+PROGRAMS["direct_by_warps_gradients"] = (
+    """type E = bf16; input x: E[B, C, 2 * H, 2 * W]; input k: E[O, C, 3, 3]; input dy: E[B, O, H, W]
+    y[b, o, h < H, w < W] = sum[c, r, s]((x[b, c, 2 * h + r - 1, 2 * w + s - 1] ?? 0) * k[o, c, r, s])
+    loss = sum[...](y[...] * dy[...]); output dx = grad(loss, x); output dk = grad(loss, k)""",
+    ["B=4 H=8 W=16 C=16 O=32", "B=5 H=7 W=9 C=12 O=30 E=f32 --tf32"],
 )
 PROGRAMS["direct"] = (
     """type E = bf16; input x, dy: E[B, H, W, C]; input k: E[C, 5, 3]; input g: E[C, 3, 3, 2]; input bias: E[C]

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 MOST_WORK = 1 << 22
-SPELLINGS = ("forward", "gather", "gradients", "scatter")
+SPELLINGS = ("forward", "gather", "gradients", "scatter", "filter")
 
 
 @dataclass
@@ -58,6 +58,11 @@ class Convolution:
         """The batch may be bounded, and so may the first dimension of the input and of the output."""
         bounded = self.chance.choice(("", "", "", "B", "B", "BLN"))
         return ", ".join(f"{name} {'<=' if name in bounded else '='} {n}" for name, n in self.sizes.items())
+
+    def settings(self):
+        yield from (f"{name}={n}" for name, n in self.sizes.items())
+        if self.type == "f32" and self.chance.random() < 0.5:
+            yield "--tf32"
 
     def work(self):
         points = math.prod(
@@ -127,9 +132,31 @@ class Convolution:
     {self.ending()}"""
 
 
+class FilterGradient(Convolution):
+    """Of 16-bit floats, with wide channels and even sides, so that its pixels are mostly taken in boxes."""
+
+    def __init__(self, chance):
+        super().__init__(chance, "gradients")
+        self.type = chance.choice(("bf16", "f16"))
+        self.groups, self.channels = chance.choice(((1, 64), (1, 128), (1, 72), (2, 64)))
+        self.filters = chance.choice((64, 72, 128))
+        sides = ((64, 96, 160), (8, 12, 14, 16), (4, 6, 8))[len(self.axes) - 1]
+        self.outputs = [chance.choice(sides) for _ in self.axes]
+        for axis, side in zip(self.axes, self.outputs, strict=True):
+            axis.length = side * axis.stride - chance.choice((0, 0, 1))
+        self.sizes |= {"L": self.axes[0].length, "N": self.outputs[0]}
+
+    def work(self):
+        return super().work() // math.prod(axis.stride for axis in self.axes) // 2
+
+    def ending(self):
+        return super().ending().replace("output dx = grad(loss, x); ", "")
+
+
 def random_convolution(seed):
     chance = random.Random(seed)
     while True:
-        convolution = Convolution(chance, SPELLINGS[seed % len(SPELLINGS)])
+        spelling = SPELLINGS[seed % len(SPELLINGS)]
+        convolution = FilterGradient(chance) if spelling == "filter" else Convolution(chance, spelling)
         if convolution.work() <= MOST_WORK * (4 if convolution.channels > 8 else 1):
-            return convolution.text(), " ".join(f"{name}={n}" for name, n in convolution.sizes.items())
+            return convolution.text(), " ".join(convolution.settings())

@@ -1,27 +1,22 @@
 #include "passes/schedule/direct/direct.h"
 #include "ir/analysis/logic.h"
 #include "ir/domain.h"
+#include "ir/plan/tensor_core.h"
 #include "passes/cost.h"
-#include "passes/schedule/direct/footprint.h"
+#include "passes/schedule/direct/search.h"
 
 enum {
   THREADS = 128,
   MOST_ACCUMULATORS = 96, // in registers
   LONGEST_SIDE = 16,
   MOST_PER_ROUND = 800, // multiply-adds; more only make the kernel slow to compile
+  MOST_MMAS = 150,      // likewise
   MOST_BLOCKS = 4,
   MOST_REGISTERS = 255,
   BUSY_THREADS = 384 // with which a multiprocessor has something to issue nearly always
 };
-// In instructions: for a load with its address and its test, to go round the loop, and to start a thread. An
-// SM issues four in the cycle that a line of its cache takes.
-enum { LOAD_COST = 3, LOOP_COST = 16, START_COST = 80, LINE_COST = 4 };
-enum { STORED_LINE_COST = 8, PARTED_LINE_COST = 64 };
-
-// The share of the lesser of the two that nothing hides; an estimate.
-static const double EXPOSED = 0.3;
-// The share of a round's operands that are in registers at once; from the reports of ptxas.
-static const double LOADED_AT_ONCE = 0.5;
+// Of a load that misses the L1 cache, in instructions of a warp. Only a round by warps is short enough to show it.
+enum { LATENCY = 2000 };
 
 // The term is emitted from the stage, so all that it reads must be in memory.
 double tx_estimate_direct(const tx_access_analysis *analysis) {
@@ -40,10 +35,28 @@ double tx_estimate_direct(const tx_access_analysis *analysis) {
                 tx_compute_time(tx_stage_points(sum) * tx_live_share(sum)));
 }
 
+bool tx_find_warp_product(const tx_stage *sum, tx_warp_product *product) {
+  tx_expr term = tx_guarded_term(sum);
+  if (term->op != TX_OP_MULTIPLY || term->type != TX_F32)
+    return false;
+  unsigned phases = tx_guard_of(sum) ? tx_guard_of(sum)->indices : 0, free = tx_output_indices(sum) & ~phases,
+           a = term->operands[0]->indices, b = term->operands[1]->indices;
+  *product = (tx_warp_product){sum->rounds_to, {term->operands[0], term->operands[1]}, free & a & ~b, free & b & ~a};
+  bool has_columns = false;
+  for (int k = 0; k < sum->rank; k++)
+    has_columns |= product->columns >> k & 1 && tx_is_constant(sum->shape[k]) && sum->shape[k]->range.high > 1;
+  return product->rows && has_columns && tx_reduced_indices(sum) & ~phases;
+}
+
 void tx_lower_direct(const tx_access_analysis *analysis, tx_kernel *kernel) {
   const tx_stage *sum = tx_direct_sum(kernel);
   tx_kernel_substitute(analysis->graph, kernel, &kernel->row,
                        (tx_expr[]){tx_position(analysis->graph, sum->domain, sum->rank)}, 1);
+  tx_warp_product product;
+  if (!sum->by_warps || !tx_find_warp_product(sum, &product))
+    return;
+  kernel->lowered = tx_duplicate(analysis->graph->context, &product, 1, sizeof product);
+  kernel->tensor_flops = tx_stage_points(sum) * tx_live_share(sum) * tx_tensor_weight(product.type);
 }
 
 // The threads of a warp should have the same phases, and so the same taps. The first index, which is mostly a
@@ -57,22 +70,8 @@ void tx_order_direct_tiles(const tx_stage *sum, int *order) {
   *order = 0;
 }
 
-typedef struct {
-  const tx_access_analysis *analysis;
-  const tx_stage *sum;
-  TX_VECTOR(tx_strided_access) reads;
-  tx_strided_access store;
-  tx_exprs tests;                // the guard's conjuncts
-  int order[TX_MAX_RANK], words; // the latter of an accumulator
-
-  tx_direct_params params; // that are being tried
-  int64_t tiles[TX_MAX_DOMAIN];
-  tx_direct_params best; // with the tile at hand
-  double least, least_of_all;
-} tile_search;
-
 // A test that is partly unrolled would skip nothing.
-static bool suits_guard(const tile_search *search) {
+static bool suits_guard(const tx_tile_search *search) {
   TX_EACH (test, search->tests) {
     bool is_rolled = true, is_unrolled = true;
     for (int k = 0; k < search->sum->depth; k++)
@@ -86,60 +85,28 @@ static bool suits_guard(const tile_search *search) {
   return true;
 }
 
-static tx_box_traffic traffic_of(const tile_search *search, const tx_strided_access *access) {
-  return tx_count_box_traffic(search->sum, access, search->params.sizes, search->tiles, search->order);
-}
-
-typedef struct {
-  double instructions; // or as many as its loads take the time of
-  double registers;
-} round_cost;
-
-// A narrow element takes an instruction to widen it.
-static round_cost cost_of_round(const tile_search *search) {
-  const tx_direct_params *params = &search->params;
-  double issued = tx_direct_points(params, 0, search->sum->depth) * search->words + LOOP_COST, lines = 0,
-         registers =
-             tx_direct_points(params, 0, search->sum->rank) * search->words + 2 * TX_OVERHEAD_REGISTERS;
-  TX_EACH (read, search->reads) {
-    tx_box_traffic traffic = traffic_of(search, read);
-    issued += LOAD_COST * traffic.instructions + (read->bytes < 4 ? traffic.elements : 0);
-    lines += traffic.lines;
-    registers += LOADED_AT_ONCE * TX_MAX(traffic.elements * read->bytes / 4, traffic.instructions);
-  }
-  return (round_cost){TX_MAX(issued, LINE_COST * lines) + EXPOSED * TX_MIN(issued, LINE_COST * lines),
-                      registers};
-}
-
-// 0 if it needs too many registers.
-static int count_blocks_per_sm(const tile_search *search, double registers) {
-  int blocks = MOST_BLOCKS;
+// 0 if it needs too many registers, unless no tile could be smaller.
+static int count_blocks_per_sm(const tx_tile_search *search, double registers) {
+  int blocks = MOST_BLOCKS, least = search->product ? 2 : 1;
   while (blocks > 0 && registers > TX_MIN(TX_REGISTERS_PER_SM / THREADS / blocks, MOST_REGISTERS))
     blocks--;
-  return blocks == 0 && tx_direct_points(&search->params, 0, search->sum->depth) == 1 ? 1 : blocks;
+  return blocks == 0 && tx_direct_points(&search->params, tx_all_indices(search->sum)) == least ? 1 : blocks;
 }
 
-// Where an output's neighbours in memory are another warp's, each sector is written in parts.
-static double cost_of_stores(const tile_search *search) {
-  int last = search->sum->rank - 1;
-  bool is_parted = search->order[0] != last && search->tiles[last] > 1;
-  return (is_parted ? PARTED_LINE_COST : STORED_LINE_COST) * traffic_of(search, &search->store).lines;
-}
-
-static double time_under(const tile_search *search, round_cost round) {
-  const tx_stage *sum = search->sum;
-  double threads = 1, rounds = tx_live_share(sum);
-  for (int k = 0; k < sum->depth; k++)
-    *(k < sum->rank ? &threads : &rounds) *= (double)search->tiles[k];
-  double each = rounds * round.instructions + START_COST + cost_of_stores(search);
+static double time_under(const tx_tile_search *search, tx_tile_cost cost) {
   int multiprocessors = search->analysis->variant->target.multiprocessors;
-  double busiest = ceil(threads / THREADS / multiprocessors) * THREADS,
+  double busiest = ceil(cost.threads / THREADS / multiprocessors) * THREADS,
          resident = TX_MIN(busiest, THREADS * search->params.blocks_per_sm);
-  return tx_compute_time(each * busiest * multiprocessors) * (1 + pow(BUSY_THREADS / resident, 2) / 8);
+  double each = cost.rounds * cost.round + TX_START_COST + cost.stores;
+  if (search->product)
+    each += (cost.rounds + 1) * LATENCY * 32 / resident;
+  else
+    each *= 1 + pow(BUSY_THREADS / resident, 2) / 8;
+  return tx_compute_time(each * busiest * multiprocessors);
 }
 
 // The last tile may overlap the one before it, but a round must not.
-static bool try_size(tile_search *search, int index, int size) {
+static bool try_size(tx_tile_search *search, int index, int size) {
   tx_expr extent = tx_extent(search->sum->domain[index]);
   int64_t most = TX_MAX(extent->range.high, 1);
   bool is_round = (size & (size - 1)) == 0, divides = most % size == 0;
@@ -150,19 +117,30 @@ static bool try_size(tile_search *search, int index, int size) {
                                 : is_round && index < search->sum->rank));
 }
 
-static void consider(tile_search *search) {
-  if (!suits_guard(search))
-    return;
-  round_cost round = cost_of_round(search);
-  search->params.blocks_per_sm = count_blocks_per_sm(search, round.registers);
-  double time = search->params.blocks_per_sm ? time_under(search, round) : INFINITY;
+static void consider(tx_tile_search *search, tx_tile_cost cost) {
+  search->params.blocks_per_sm = cost.threads > 0 ? count_blocks_per_sm(search, cost.registers) : 0;
+  double time = search->params.blocks_per_sm ? time_under(search, cost) : INFINITY;
   search->best = time < search->least ? search->params : search->best;
   search->least = TX_MIN(time, search->least);
 }
 
-static void choose_rounds(tile_search *search, int index, int room) {
+// The lanes of a warp must pass a guard together.
+static void consider_round(tx_tile_search *search) {
+  const tx_stage *sum = search->sum;
+  if (!suits_guard(search))
+    return;
+  if (!search->product)
+    consider(search, tx_cost_by_threads(search));
+  for (int k = sum->rank; search->product && k < sum->depth; k++) {
+    search->params.depth = k;
+    if (!tx_guard_of(sum) || !(tx_guard_of(sum)->indices >> k & 1))
+      consider(search, tx_cost_by_warps(search));
+  }
+}
+
+static void choose_rounds(tx_tile_search *search, int index, int room) {
   if (index == search->sum->depth) {
-    consider(search);
+    consider_round(search);
     return;
   }
   for (int size = 1; size <= TX_MIN(room, LONGEST_SIDE); size++)
@@ -171,8 +149,8 @@ static void choose_rounds(tile_search *search, int index, int room) {
 }
 
 // A side is of use where its outputs share some read, or make vectors.
-static bool is_worth_tiling(const tile_search *search, int index) {
-  bool is_shared = search->store.strides[index] == 1;
+static bool is_worth_tiling(const tx_tile_search *search, int index) {
+  bool is_shared = search->store.strides[index] == 1 || (search->product && search->product->columns >> index & 1);
   TX_EACH (read, search->reads) {
     is_shared |= read->strides[index] == 0 && index > 0;
     for (int tap = search->sum->rank; tap < search->sum->depth; tap++)
@@ -184,35 +162,45 @@ static bool is_worth_tiling(const tile_search *search, int index) {
 }
 
 // Each tile is listed with its best round, unless it is far behind.
-static void choose_tiles(tile_search *search, tx_candidates *candidates, int index, int room) {
+static void choose_tiles(tx_tile_search *search, tx_candidates *candidates, int index, int room) {
   if (index >= 0) {
     for (int size = is_worth_tiling(search, index) ? TX_MIN(room, LONGEST_SIDE) : 1; size >= 1; size--)
       if (try_size(search, index, size))
         choose_tiles(search, candidates, index - 1, room / size);
     return;
   }
-  int outputs = tx_direct_points(&search->params, 0, search->sum->rank);
+  if (search->product && tx_halved_index(search->product, &search->params) < 0)
+    return;
+  int outputs = tx_direct_points(&search->params, tx_output_indices(search->sum)),
+      most = search->product ? MOST_MMAS * 4 * tx_lane_depth(search->product) : MOST_PER_ROUND;
   search->least = INFINITY;
-  choose_rounds(search, search->sum->rank, MOST_PER_ROUND / outputs);
+  choose_rounds(search, search->sum->rank, most / outputs);
   search->least_of_all = TX_MIN(search->least, search->least_of_all);
   if (search->least < 2 * search->least_of_all)
     TX_ADD_CANDIDATE(candidates, search->best, search->least);
 }
 
+static void add_reads(tx_tile_search *search, tx_expr value) {
+  tx_graph *graph = search->analysis->graph;
+  tx_exprs reads = tx_find_nodes(graph, value, TX_OP_READ);
+  TX_EACH (read, reads)
+    TX_PUSH(graph->context, search->reads,
+            tx_find_strides(graph, search->sum, (*read)->stage,
+                            tx_stored_offset(graph, (*read)->stage, (*read)->operands)));
+}
+
 void tx_list_direct(const tx_access_analysis *analysis, tx_candidates *candidates) {
   tx_graph *graph = analysis->graph;
   const tx_stage *sum = tx_direct_sum(analysis->kernel);
-  tile_search search = {analysis, sum, .words = tx_type_bytes(sum->body->type) / 4, .params.threads = THREADS,
-                        .least_of_all = INFINITY};
-  tx_exprs reads = tx_stage_reads(graph, sum);
-  TX_EACH (read, reads)
-    TX_PUSH(graph->context, search.reads,
-            tx_find_strides(graph, sum, (*read)->stage,
-                            tx_stored_offset(graph, (*read)->stage, (*read)->operands)));
+  tx_tile_search search = {analysis, sum, analysis->kernel->lowered, .words = tx_type_bytes(sum->body->type) / 4,
+                        .params.threads = THREADS, .least_of_all = INFINITY};
+  add_reads(&search, search.product ? search.product->operands[0] : sum->body);
+  search.row_reads = search.reads.count;
+  if (search.product)
+    add_reads(&search, search.product->operands[1]);
   const tx_stage *stored = analysis->kernel->stores.count ? analysis->kernel->stores.items[0].stage : sum;
   search.store = tx_find_strides(graph, sum, stored, tx_position(graph, sum->domain, sum->rank));
   search.tests = tx_guard_of(sum) ? tx_conjuncts(graph, tx_guard_of(sum)) : (tx_exprs){0};
-  tx_order_direct_tiles(sum, search.order);
   choose_tiles(&search, candidates, sum->rank - 1, MOST_ACCUMULATORS / search.words);
 }
 
@@ -228,6 +216,8 @@ tx_schedule tx_describe_direct(tx_writer *text, const tx_kernel *kernel, const v
   tx_write(text, "threads %d", direct->threads);
   write_sizes(text, "thread tile", direct->sizes, sum->rank);
   write_sizes(text, "unroll", direct->sizes + sum->rank, sum->depth - sum->rank);
+  if (kernel->lowered)
+    tx_write(text, ", mma along %d", direct->depth - sum->rank);
   return tx_describe_launch(
       text, kernel, (tx_schedule){.threads = direct->threads, .blocks_per_sm = direct->blocks_per_sm});
 }

@@ -2,7 +2,7 @@
 #include "ir/affine.h"
 #include <stdlib.h>
 
-enum { LINE_BYTES = 128, WARP = 32 };
+enum { LINE_BYTES = 128 };
 
 static tx_expr at_largest_size(void *graph, tx_expr original, tx_expr node) {
   return original->op == TX_OP_SIZE ? tx_integer(graph, original->range.high) : node;
@@ -63,13 +63,20 @@ static int widest_vector(const tx_strided_access *access, const int *sizes, cons
   return width;
 }
 
-static double count_lines(const tx_stage *sum, const tx_strided_access *access, const int *sizes,
-                          const int64_t *tiles, const int *order) {
-  double lines = 1, span = 0, threads = 1;
-  for (const int *index = order; index < order + sum->rank && threads < WARP; index++) {
-    double count = TX_MIN((double)tiles[*index], WARP / threads),
-           distance = (double)(access->strides[*index] * sizes[*index] * access->bytes);
-    threads *= count;
+void tx_spread_lanes(tx_lane_layout *layout, int lanes, const int *order, int count, const int64_t *tiles) {
+  double left = lanes;
+  for (int k = 0; k < count && left > 1; k++) {
+    layout->indices[layout->count] = order[k];
+    layout->boxes[layout->count] = TX_MIN((double)tiles[order[k]], left);
+    left /= layout->boxes[layout->count++];
+  }
+}
+
+static double count_lines(const tx_strided_access *access, const int *sizes, const tx_lane_layout *lanes) {
+  double lines = 1, span = 0;
+  for (int k = 0; k < lanes->count; k++) {
+    int index = lanes->indices[k];
+    double count = lanes->boxes[k], distance = (double)(access->strides[index] * sizes[index] * access->bytes);
     if (distance >= TX_MAX(LINE_BYTES, span))
       lines *= count;
     else
@@ -87,8 +94,8 @@ static int64_t count_vectors(const tx_strided_access *access, const int *sizes, 
   return __builtin_popcountll((uint64_t)head) + rest / width + __builtin_popcountll((uint64_t)(rest % width));
 }
 
-tx_box_traffic tx_count_box_traffic(const tx_stage *sum, const tx_strided_access *access, const int *sizes,
-                                    const int64_t *tiles, const int *order) {
+tx_box_traffic tx_count_box_traffic(const tx_strided_access *access, const int *sizes, const int64_t *tiles,
+                                    const tx_lane_layout *lanes) {
   int64_t run;
   double elements = count_elements(access, sizes, &run);
   int width = widest_vector(access, sizes, tiles, run);
@@ -96,5 +103,5 @@ tx_box_traffic tx_count_box_traffic(const tx_stage *sum, const tx_strided_access
   // Even where all threads load the same vector, it reaches their registers half at a time.
   double least = width * access->bytes > 8 ? 2 : 1;
   return (tx_box_traffic){elements, instructions,
-                          instructions * TX_MAX(count_lines(sum, access, sizes, tiles, order), least)};
+                          instructions * TX_MAX(count_lines(access, sizes, lanes), least)};
 }

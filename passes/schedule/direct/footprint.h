@@ -20,6 +20,14 @@ typedef struct {
   double lines; // of the L1 cache that a warp's instructions touch, of which it serves one in a cycle
 } tx_box_traffic;
 
-// `tiles` has the number of boxes along each index, and `order` is that of tx_order_direct_tiles.
-tx_box_traffic tx_count_box_traffic(const tx_stage *sum, const tx_strided_access *access, const int *sizes,
-                                    const int64_t *tiles, const int *order);
+// How the boxes of a warp's lanes lie: so many along each of these indices.
+typedef struct {
+  int count, indices[TX_MAX_DOMAIN];
+  double boxes[TX_MAX_DOMAIN];
+} tx_lane_layout;
+
+// Adds so many lanes, which run through the indices of `order`. `tiles` has the number of boxes along each.
+void tx_spread_lanes(tx_lane_layout *layout, int lanes, const int *order, int count, const int64_t *tiles);
+
+tx_box_traffic tx_count_box_traffic(const tx_strided_access *access, const int *sizes, const int64_t *tiles,
+                                    const tx_lane_layout *lanes);

@@ -248,6 +248,7 @@ void tx_list_matmul_tile(const tx_access_analysis *analysis, tx_candidates *cand
   double most = may_split && !form->guard && !(params.cluster > 1 && form->count > form->outputs + 1)
                     ? TX_MIN(matmul->k_tiles / FEWEST_K_TILES, MOST_SPLITS)
                     : 1;
+  most = form->box_axes ? 1 : most;
   tile->splits = 1;
   tx_matmul_params whole = with_staged_loads(&analysis->variant->target, matmul, params);
   TX_ADD_CANDIDATE(candidates, whole, model(analysis, &whole, tiles));

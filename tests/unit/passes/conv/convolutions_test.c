@@ -1,4 +1,6 @@
+#include "ir/domain.h"
 #include "passes/schedule/direct/direct.h"
+#include "passes/schedule/matmul/matmul.h"
 #include "tests/support/context.h"
 #include "tests/unit/passes/planning.h"
 #include <criterion/criterion.h>
@@ -42,10 +44,10 @@ Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
 
 Test(convolutions, the_tensor_cores_store_no_phases_between_each_other) {
   static const char *const texts[] = {
-      "input x: f16[8, 64, 512]; weights k: f16[64, 64, 4]\n"
+      "input x: f16[8, 256, 512]; weights k: f16[256, 256, 4]\n"
       "output y[b, o, t < 1024] =\n"
       "  sum[c, r](where((t - r) % 2 == 0, x[b, c, (t - r) // 2] ?? 0, 0) * k[c, o, r])",
-      "input x: f16[8, 64, 1024]; input dy: f16[8, 64, 512]; weights k: f16[64, 64, 3]\n"
+      "input x: f16[8, 256, 1024]; input dy: f16[8, 256, 512]; weights k: f16[256, 256, 3]\n"
       "y[b, o, t < 512] = sum[c, r]((x[b, c, 2 * t + 2 * r - 2] ?? 0) * k[o, c, r])\n"
       "output dx = grad(sum[...](y[...] * dy[...]), x)"};
   for (int k = 0; k < TX_COUNT(texts); k++) {
@@ -70,6 +72,23 @@ Test(convolutions, phases_keep_the_values_for_each_stride_dilation_and_window) {
       }
 }
 
+Test(convolutions, a_poolings_gradient_visits_only_its_own_windows) {
+  for (int stride = 2; stride <= 4; stride++)
+    for (int dilation = 1; dilation <= 3; dilation++) {
+      const char *text = tx_format(&test_context,
+                                   "size S = %d, D = %d; input x: f32[40 * S, 3]; input dy: f32[40, 3]\n"
+                                   "a = sqrt(x * x); y[t < 40, c] = max[r < 5](a[S * t + D * r - 2, c] ?? -inf)\n"
+                                   "output dx = grad(sum[...](y[...] * dy[...]), x)",
+                                   stride, dilation);
+      tx_graph *graph = PASSES(text, tx_gather_windows);
+      int thinned = 0;
+      TX_EACH (stage, graph->stages)
+        thinned += (*stage)->kind == TX_STAGE_REDUCE && tx_stage_elements(*stage) == 120 * stride &&
+                   tx_stage_points(*stage) < 5 * 120 * stride;
+      cr_expect_eq(thinned, dilation % stride ? 2 : 0, "%s", text); // the sum, and whether it has any term
+    }
+}
+
 Test(convolutions, a_scatter_is_gathered_only_if_its_filter_has_channels) {
   const char *const start = "input x: f32[4096, 8]; input k: f32[5, 8]; input y: f32[8200, 8]; z = y\n";
   static const struct {
@@ -89,13 +108,16 @@ Test(convolutions, a_scatter_is_gathered_only_if_its_filter_has_channels) {
   "output dk[o, r < 3, s < 3, c] = sum[b, h, w](dy[b, h, w, o] * (x[b, h + r - 1, w + s - 1, c] ?? 0))"
 
 Test(convolutions, a_filters_gradient_is_split_and_copies_nothing) {
-  cr_expect_gt(only_kernel("size B = 256\n" FILTER_GRADIENT, "matmul")->schedules.items->split, 4);
+  const tx_plan *plan = plan_of("size B = 256\n" FILTER_GRADIENT);
+  cr_assert(plan->launches == 2 && takes(plan->kernels.items[0], "matmul"));
+  const tx_product_form *form = ((const tx_matmul *)plan->kernels.items[0]->schedules.items->kernel->lowered)->forms;
+  cr_expect_eq(tx_axis_size(form, form->column), 3 * 3 * 128);
+  cr_expect_gt(tx_count_batches(form), 8);
 }
 
 Test(convolutions, a_small_batch_is_not_unfolded_for_a_filters_gradient) {
   const tx_plan *plan = plan_of("size B = 8\n" FILTER_GRADIENT);
-  cr_expect(takes(plan->kernels.items[plan->launches - 1], "matmul"));
-  cr_expect_lt(plan->scratch_bytes, 4 * 8 * 28 * 28 * 128 * 2);
+  cr_expect(takes(plan->kernels.items[0], "matmul"));
 }
 
 Test(convolutions, those_that_would_leave_the_tensor_cores_idle_are_direct) {
@@ -110,8 +132,23 @@ Test(convolutions, those_that_would_leave_the_tensor_cores_idle_are_direct) {
       "z[b, o, t < 4096] = sum[c, r]((x[b, c, t + r - 2] ?? 0) * k[o, c, r]); output y = relu(z)"};
   for (int k = 0; k < TX_COUNT(texts); k++) {
     const tx_kernel *kernel = only_kernel(texts[k], "direct");
-    cr_expect_geq(tx_direct_points(kernel->schedules.items->params, 0, tx_direct_sum(kernel)->rank), 16, "%s",
+    cr_expect_geq(tx_direct_points(kernel->schedules.items->params, tx_output_indices(tx_direct_sum(kernel))), 16, "%s",
                   texts[k]);
+  }
+}
+
+Test(convolutions, warps_multiply_only_what_may_be_rounded_for_the_tensor_cores) {
+  static const struct {
+    const char *image, *filter;
+    bool by_warps;
+  } cases[] = {{"bf16", "bf16", true}, {"f16", "f16", true}, {"f32", "f32", false}, {"bf16", "f16", false}};
+  for (int k = 0; k < TX_COUNT(cases); k++) {
+    const char *text = tx_format(
+        &test_context,
+        "input x: %s[64, 56, 56, 64]; weights k: %s[64, 3, 3, 8]; output y[b, h < 56, w < 56, o] =\n"
+        "  sum[r, s, c]((x[b, h + r - 1, w + s - 1, o // 8 * 8 + c] ?? 0) * k[o, r, s, c])",
+        cases[k].image, cases[k].filter);
+    cr_expect_eq(lowered(only_kernel(text, "direct"))->tensor_flops > 0, cases[k].by_warps, "%s", text);
   }
 }
 

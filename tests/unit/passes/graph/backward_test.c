@@ -66,7 +66,24 @@ Test(backward, products_and_convolutions_stay_on_the_tensor_cores) {
               "y[b, h < 32, w < 32, o] = sum[r, s, c]((x[b, h + r - 1, w + s - 1, c] ?? 0) * k[o, r, s, c])\n"
               "loss = sum[...](y[...] * dy[...]); output dx = grad(loss, x); output dk = grad(loss, k)");
   cr_expect_eq(count_templates(plan, "matmul"), 2);
-  cr_expect_eq(plan->launches, 2);
+  cr_expect_eq(plan->launches, 3); // the last adds up the filter's partial sums
+}
+
+Test(backward, a_padded_pooling_stores_no_windows) {
+  const tx_plan *plan = plan_of("input x: bf16[64, 56, 56, 64]; input dy: bf16[64, 28, 28, 64]\n"
+                                "y[b, h < 28, w < 28, c] =\n"
+                                "  max[r < 3, s < 3](x[b, 2 * h + r - 1, 2 * w + s - 1, c] ?? -inf)\n"
+                                "output dx = grad(sum[...](y[...] * dy[...]), x)");
+  cr_expect_eq(count_templates(plan, "map"), plan->launches);
+  cr_expect_leq(plan->scratch_bytes, 2 * 64 * 28 * 28 * 64 * sizeof(float));
+}
+
+Test(backward, a_relu_between_batch_norms_keeps_only_its_mask) {
+  const tx_plan *plan = plan_of("input x, r, dy: bf16[65536, 256]; input g: f32[256]\n"
+                                "mu[c] = mean[i](f32(x[i, c])); var[c] = mean[i]((x[i, c] - mu[c]) ** 2)\n"
+                                "z = bf16((x - mu) * rsqrt(var) * g) + r; output y = relu(z)\n"
+                                "output dx = grad(sum[...](y[...] * dy[...]), x)");
+  cr_expect_lt(plan->scratch_bytes, 65536 * 256 * 2);
 }
 
 Test(backward, a_norm_reads_its_rows_once) {

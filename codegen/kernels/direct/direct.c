@@ -1,42 +1,34 @@
 // direct: a thread sums a tile of a convolution's outputs in its registers. A round is written out term by
 // term, and equal expressions are one, so what its multiply-adds share is loaded once.
-#include "passes/schedule/direct/direct.h"
-#include "codegen/fragment.h"
+#include "codegen/kernels/direct/direct.h"
 #include "ir/affine.h"
 #include "ir/analysis/logic.h"
 #include "passes/plan/kernel.h"
 
-typedef struct {
-  tx_emitter *emitter;
-  const tx_direct_params *params;
-  const tx_stage *sum;
-  int outputs, terms;            // of a tile, and of each in a round
-  tx_expr origin[TX_MAX_DOMAIN]; // of the tile, and of the round
-  tx_expr own[TX_MAX_RANK];      // where the outputs start that no earlier tile has
-  const char *accumulators;
-} direct_writer;
-
-// Moves the origin along some indices to a position in their box.
-static void locate(const direct_writer *writer, int first, int end, tx_expr position, tx_expr *point) {
+void tx_locate_in_box(const tx_direct_writer *writer, unsigned indices, tx_expr position, tx_expr *point) {
   tx_graph *graph = writer->emitter->graph;
-  for (int k = end - 1; k >= first; k--) {
-    point[k] = tx_add(graph, writer->origin[k], tx_remainder(graph, position, writer->params->sizes[k]));
-    position = tx_quotient(graph, position, writer->params->sizes[k]);
-  }
+  for (int k = writer->sum->depth - 1; k >= 0; k--)
+    if (indices >> k & 1) {
+      point[k] = tx_add(graph, writer->origin[k], tx_remainder(graph, position, writer->params->sizes[k]));
+      position = tx_quotient(graph, position, writer->params->sizes[k]);
+    }
 }
 
 // ---- The tile
 
-static tx_expr count_tiles(const direct_writer *writer, int index) {
+tx_expr tx_count_direct_tiles(const tx_direct_writer *writer, int index) {
   return tx_quotient_up(writer->emitter->graph, tx_extent(writer->sum->domain[index]),
                         writer->params->sizes[index]);
 }
 
 // A last tile that would reach beyond the extent is moved back, so that no load needs a test for that.
-static void place_side(direct_writer *writer, int index, tx_expr tile) {
+void tx_place_direct_tile(tx_direct_writer *writer, int index, tx_expr *rest) {
   tx_graph *graph = writer->emitter->graph;
   int64_t size = writer->params->sizes[index], extent = tx_extent(writer->sum->domain[index])->range.high,
           unit = tx_common_divisor(size, extent);
+  tx_expr count = tx_binary(graph, TX_OP_MAX, tx_count_direct_tiles(writer, index), tx_integer(graph, 1)),
+          tile = tx_define_index(writer->emitter, "along", tx_binary(graph, TX_OP_MODULO, *rest, count));
+  *rest = tx_binary(graph, TX_OP_FLOOR_DIVIDE, *rest, count);
   writer->origin[index] = writer->own[index] = tx_times(graph, tile, size);
   if (unit == size)
     return;
@@ -45,26 +37,22 @@ static void place_side(direct_writer *writer, int index, tx_expr tile) {
   writer->origin[index] = tx_times(graph, tx_define_index(writer->emitter, "first", units), unit);
 }
 
-static void open_tile(direct_writer *writer) {
+static void open_tile(tx_direct_writer *writer) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
   int order[TX_MAX_RANK], rank = writer->sum->rank;
   tx_expr counts[TX_MAX_RANK];
   tx_order_direct_tiles(writer->sum, order);
   for (int k = 0; k < rank; k++)
-    counts[k] = count_tiles(writer, k);
+    counts[k] = tx_count_direct_tiles(writer, k);
   tx_expr tiles = tx_product(graph, counts, rank);
   tx_set_blocks(emitter, tx_quotient_up(graph, tiles, writer->params->threads));
   tx_expr rest = tx_define_index(
       emitter, "tile",
       tx_add(graph, tx_times(graph, emitter->block, writer->params->threads), emitter->thread));
   tx_open_if(emitter, tx_below(graph, rest, tiles));
-  for (const int *index = order; index < order + rank; index++) {
-    tx_expr count = tx_binary(graph, TX_OP_MAX, counts[*index], tx_integer(graph, 1));
-    place_side(writer, *index,
-               tx_define_index(emitter, "along", tx_binary(graph, TX_OP_MODULO, rest, count)));
-    rest = tx_binary(graph, TX_OP_FLOOR_DIVIDE, rest, count);
-  }
+  for (int k = 0; k < rank; k++)
+    tx_place_direct_tile(writer, order[k], &rest);
 }
 
 // ---- Loads of a round that make up an aligned vector become that
@@ -101,7 +89,10 @@ static tx_expr from_vector(void *state, tx_expr original, tx_expr node) {
   return node;
 }
 
-static void vectorize(tx_graph *graph, tx_expr *values, int count) {
+void tx_join_loads(const tx_direct_writer *writer, tx_expr *values, int count) {
+  tx_graph *graph = writer->emitter->graph;
+  if (writer->emitter->plan->variant.unaligned)
+    return;
   vectorizer vectorizer = {.graph = graph};
   tx_exprs nodes = tx_nodes(graph, values, count);
   TX_EACH (node, nodes)
@@ -114,7 +105,7 @@ static void vectorize(tx_graph *graph, tx_expr *values, int count) {
 
 typedef struct {
   tx_graph *graph;
-  tx_expr point[TX_MAX_DOMAIN];
+  const tx_expr *point;
 } term_placer;
 
 static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
@@ -123,34 +114,38 @@ static tx_expr place_node(void *state, tx_expr original, tx_expr node) {
                                      : tx_read_as_load(placer->graph, original, node);
 }
 
-// An accumulator with one more term. The `guard` is the part of the sum's that the round has not passed.
-static tx_expr add_term(const direct_writer *writer, tx_expr guard, int output, int term, tx_expr total) {
-  tx_graph *graph = writer->emitter->graph;
-  const tx_stage *sum = writer->sum;
-  term_placer placer = {.graph = graph};
-  locate(writer, 0, sum->rank, tx_integer(graph, output), placer.point);
-  locate(writer, sum->rank, sum->depth, tx_integer(graph, term), placer.point);
-  tx_expr placed[] = {guard, tx_guarded_term(sum)};
-  tx_rewrite(graph, placed, 2, place_node, &placer);
-  tx_expr more =
-      placed[1]->op == TX_OP_MULTIPLY
-          ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){placed[1]->operands[0], placed[1]->operands[1], total})
-          : tx_add(graph, total, placed[1]);
-  return tx_select(graph, placed[0], more, total);
+tx_expr tx_direct_term_at(const tx_direct_writer *writer, tx_expr expr, const tx_expr *point) {
+  tx_rewrite(writer->emitter->graph, &expr, 1, place_node, &(term_placer){writer->emitter->graph, point});
+  return expr;
 }
 
-static void emit_round(const direct_writer *writer, tx_expr guard) {
+// An accumulator with one more term. The `guard` is the part of the sum's that the round has not passed.
+static tx_expr add_term(const tx_direct_writer *writer, tx_expr guard, int output, int term, tx_expr total) {
+  tx_graph *graph = writer->emitter->graph;
+  const tx_stage *sum = writer->sum;
+  tx_expr point[TX_MAX_DOMAIN];
+  tx_locate_in_box(writer, tx_output_indices(sum), tx_integer(graph, output), point);
+  tx_locate_in_box(writer, tx_reduced_indices(sum), tx_integer(graph, term), point);
+  tx_expr counts = tx_direct_term_at(writer, guard, point),
+          placed = tx_direct_term_at(writer, tx_guarded_term(sum), point);
+  tx_expr more = placed->op == TX_OP_MULTIPLY
+                     ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){placed->operands[0], placed->operands[1], total})
+                     : tx_add(graph, total, placed);
+  return tx_select(graph, counts, more, total);
+}
+
+static void emit_round(const tx_direct_writer *writer, const char *sums, tx_expr guard) {
   tx_emitter *emitter = writer->emitter;
-  int outputs = writer->outputs, count = outputs * writer->terms;
+  int outputs = tx_direct_points(writer->params, tx_output_indices(writer->sum)),
+      count = tx_direct_points(writer->params, tx_all_indices(writer->sum));
   tx_expr *totals = TX_NEW_ARRAY(emitter->context, tx_expr, outputs),
           *values = TX_NEW_ARRAY(emitter->context, tx_expr, count);
   for (int k = 0; k < outputs; k++)
-    totals[k] = tx_named_value(emitter, writer->sum->body->type,
-                               tx_format(emitter->context, "%s[%d]", writer->accumulators, k));
+    totals[k] =
+        tx_named_value(emitter, writer->sum->body->type, tx_format(emitter->context, "%s[%d]", sums, k));
   for (int k = 0; k < count; k++)
     values[k] = add_term(writer, guard, k % outputs, k / outputs, totals[k % outputs]);
-  if (!emitter->plan->variant.unaligned)
-    vectorize(emitter->graph, values, count);
+  tx_join_loads(writer, values, count);
   tx_fragment one = tx_new_fragment(emitter, 1, 1);
   for (tx_expr *term = values; term < values + count; term += outputs) {
     tx_fetch_loads(emitter, &one, (tx_exprs){term, outputs, outputs});
@@ -158,13 +153,12 @@ static void emit_round(const direct_writer *writer, tx_expr guard) {
     for (int k = 0; k < outputs; k++) {
       const char *text = tx_text(emitter, term[k]);
       if (term[k] != totals[k])
-        TX_LINE(emitter, "%s[%d] = %s;", writer->accumulators, k, text);
+        TX_LINE(emitter, "%s[%d] = %s;", sums, k, text);
     }
   }
 }
 
-// Opens a scope for the guard's tests that are the same throughout a round, and gives the others.
-static tx_expr open_guard(const direct_writer *writer) {
+tx_expr tx_open_direct_guard(const tx_direct_writer *writer) {
   tx_graph *graph = writer->emitter->graph;
   const tx_stage *sum = writer->sum;
   tx_expr guard = tx_guard_of(sum) ? tx_guard_of(sum) : tx_boolean(graph, true);
@@ -178,27 +172,17 @@ static tx_expr open_guard(const direct_writer *writer) {
   return varying;
 }
 
-static void emit_rounds(direct_writer *writer) {
+tx_expr tx_open_rounds(const tx_direct_writer *writer, tx_expr count) {
   tx_emitter *emitter = writer->emitter;
-  tx_graph *graph = emitter->graph;
-  const tx_stage *sum = writer->sum;
-  for (int k = sum->rank; k < sum->depth; k++) {
-    tx_expr count = count_tiles(writer, k);
-    tx_expr round =
-        tx_is_constant(count) && count->range.high <= INT32_MAX
-            ? tx_open_count(emitter, "ROLLED", tx_unique_name(emitter, "round"), (int)count->range.high)
-            : tx_open_range(emitter, "round", tx_integer(graph, 0), count, 1);
-    writer->origin[k] = tx_times(graph, round, writer->params->sizes[k]);
-  }
-  emit_round(writer, open_guard(writer));
-  for (int k = sum->rank; k <= sum->depth; k++)
-    tx_close(emitter);
+  return tx_is_constant(count) && count->range.high <= INT32_MAX
+             ? tx_open_count(emitter, "ROLLED", tx_unique_name(emitter, "round"), (int)count->range.high)
+             : tx_open_range(emitter, "round", tx_integer(emitter->graph, 0), count, 1);
 }
 
 // ---- The stores
 
 // The outputs that are neighbours in memory, start on a multiple of their number and belong to one tile.
-static int count_lanes(const direct_writer *writer) {
+static int count_lanes(const tx_direct_writer *writer) {
   int64_t run = 1;
   for (int k = writer->sum->rank - 1; k >= 0; k--) {
     tx_expr extent = tx_extent(writer->sum->domain[k]);
@@ -209,50 +193,60 @@ static int count_lanes(const direct_writer *writer) {
   return (int)tx_common_divisor(run, TX_VECTOR_BYTES / 2);
 }
 
-static void emit_stores(const direct_writer *writer) {
+void tx_store_direct_tile(const tx_direct_writer *writer, const char *sums) {
   tx_emitter *emitter = writer->emitter;
   tx_graph *graph = emitter->graph;
-  int lanes = count_lanes(writer), rank = writer->sum->rank;
-  tx_fragment fragment = tx_new_fragment(emitter, writer->outputs / lanes, lanes);
+  int lanes = count_lanes(writer), rank = writer->sum->rank,
+      outputs = tx_direct_points(writer->params, tx_output_indices(writer->sum));
+  tx_fragment fragment = tx_new_fragment(emitter, outputs / lanes, lanes);
   tx_expr first = tx_times(graph, fragment.step, lanes), output = tx_add(graph, first, fragment.lane),
           point[TX_MAX_RANK];
-  locate(writer, 0, rank, first, point);
+  tx_locate_in_box(writer, tx_output_indices(writer->sum), first, point);
   for (int k = 0; k < rank; k++)
     fragment.valid =
         tx_and(graph, fragment.valid, tx_binary(graph, TX_OP_LESS_EQUAL, writer->own[k], point[k]));
-  locate(writer, 0, rank, output, point);
+  tx_locate_in_box(writer, tx_output_indices(writer->sum), output, point);
   tx_kernel *kernel = tx_duplicate(emitter->context, emitter->kernel, 1, sizeof *kernel);
   tx_expr result = kernel->reductions.items[0].result;
   kernel->reductions.count = 0;
   tx_kernel_substitute(graph, kernel, writer->sum->domain, point, rank);
   emitter->kernel = kernel;
-  const char *place = writer->outputs > lanes ? "step" : "0";
+  const char *place = outputs > lanes ? "step" : "0";
   tx_name_as(emitter, result,
-             tx_format(emitter->context, "%s[%s * %d + %s]", writer->accumulators, place, lanes,
+             tx_format(emitter->context, "%s[%s * %d + %s]", sums, place, lanes,
                        lanes > 1 ? "lane" : "0"),
              tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
   tx_emit_stores(emitter, &fragment, -1);
 }
 
-static void emit(tx_emitter *emitter) {
-  const tx_stage *sum = tx_direct_sum(emitter->kernel);
-  const tx_direct_params *params = emitter->params;
-  direct_writer writer = {emitter,
-                          params,
-                          sum,
-                          tx_direct_points(params, 0, sum->rank),
-                          tx_direct_points(params, sum->rank, sum->depth),
-                          .accumulators = tx_unique_name(emitter, "sums")};
-  open_tile(&writer);
-  TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(sum->body->type), writer.accumulators, writer.outputs);
-  emit_rounds(&writer);
-  emit_stores(&writer);
+static void emit_by_threads(tx_direct_writer *writer) {
+  tx_emitter *emitter = writer->emitter;
+  const tx_stage *sum = writer->sum;
+  const char *sums = tx_unique_name(emitter, "sums");
+  open_tile(writer);
+  TX_LINE(emitter, "%s %s[%d] = {};", tx_cuda_type(sum->body->type), sums,
+          tx_direct_points(writer->params, tx_output_indices(sum)));
+  for (int k = sum->rank; k < sum->depth; k++)
+    writer->origin[k] = tx_times(emitter->graph, tx_open_rounds(writer, tx_count_direct_tiles(writer, k)),
+                                 writer->params->sizes[k]);
+  emit_round(writer, sums, tx_open_direct_guard(writer));
+  for (int k = sum->rank; k <= sum->depth; k++)
+    tx_close(emitter);
+  tx_store_direct_tile(writer, sums);
   tx_close(emitter);
+}
+
+static void emit(tx_emitter *emitter) {
+  tx_direct_writer writer = {emitter, emitter->params, .sum = tx_direct_sum(emitter->kernel)};
+  if (emitter->kernel->lowered)
+    tx_emit_direct_by_warps(&writer, emitter->kernel->lowered);
+  else
+    emit_by_threads(&writer);
 }
 
 const tx_template tx_direct_template = {
     .name = "direct",
-    .reason = "it is a convolution that would leave the tensor cores mostly idle",
+    .reason = "it is a convolution that large tiles would not suit",
     .estimate = tx_estimate_direct,
     .lower = tx_lower_direct,
     .list_schedules = tx_list_direct,
