@@ -526,6 +526,12 @@ PROGRAMS["matmul_filter_gradient"] = (
     output dk[o, s < 2, c] = sum[b, h, w](dy[b, h, w, o] * (x[b, h, w + s - 1, c] ?? 0))""",
     ["B=64 H=7", "B=120 H=3"],
 )
+# The tiled axis has one tile, and the last split's steps run on to where the next group's data is.
+PROGRAMS["matmul_split_beyond_its_steps"] = (
+    """size B <= 64; input x, dy: bf16[2, 7, 5, B, 64]
+    output dk[g, o, c] = sum[b, h, w](dy[g, h, w, b, o] * (x[g, h - 1, w, b, c] ?? 0))""",
+    ["B=64"],
+)
 # K is a box of pixels, and a tile has several taps. The last box and the last part reach beyond the batch.
 PROGRAMS["matmul_boxes_of_pixels"] = (
     """type E = bf16; size S = 1, R = 1; input x: E[B, S * H, S * W, C]; input dy: E[B, H, W, O]

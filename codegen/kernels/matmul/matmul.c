@@ -178,7 +178,7 @@ void tx_move_to_k_tile(const tx_matmul_writer *writer, tx_work_tile *work, tx_ex
   tx_unflatten(graph, step, counts + form->outputs, form->count - form->outputs,
                work->origin + form->outputs);
   // Only along the tiled axis are both operands sure to end.
-  if (form->guard || (writer->params->tile.splits > 1 && form->depth != form->outputs))
+  if (form->guard || (writer->params->tile.splits > 1 && form->count > form->outputs + 1))
     *tile = tx_select(graph, tx_below(graph, step, steps), *tile, counts[form->depth]);
   *tile = tx_times(graph, *tile, tx_tile_depth(form));
 }
