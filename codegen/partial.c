@@ -1,4 +1,5 @@
 #include "codegen/partial.h"
+#include "passes/schedule/column.h"
 
 // The value whose position it finds; NULL if it finds none.
 static const char *sought(const tx_reduction *reduction) {
@@ -271,8 +272,9 @@ void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_
                           block_bytes);
     counters = tx_format(emitter->context, "%s + first_block", counters);
   }
-  TX_LINE(emitter, "if (!merge_parts<%d, %d>(%s, %s, %s, %s, %s, %s, %s))", threads_per_row, across,
-          partial->total, group_text, part_text, parts_text, workspace, counters, slots);
+  int together = tx_parts_at_once(tx_divide_up(parts->range.high, threads_per_row), total_size(partial));
+  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s, %s))", threads_per_row, across,
+          together, partial->total, group_text, part_text, parts_text, workspace, counters, slots);
   TX_LINE(emitter, "  return;");
 }
 
@@ -284,6 +286,23 @@ void tx_merge_down(tx_emitter *emitter, const tx_partial *partial, int threads_p
   if (emitter->schedule->split > 1)
     tx_merge_split(emitter, partial, threads_per_row, group, part,
                    tx_integer(emitter->graph, emitter->schedule->split), slots);
+}
+
+void tx_narrow_total(tx_emitter *emitter, tx_partial *partial, const char *value) {
+  partial->total = tx_unique_name(emitter, "total");
+  partial->lanes = 0;
+  TX_LINE(emitter, "%s %s = %s;", partial->type, partial->total, value);
+}
+
+// The words are no longer needed when the slots are, so they share their place.
+void tx_exchange_and_merge_down(tx_emitter *emitter, tx_partial *partial, int threads_per_row, tx_expr group,
+                                tx_expr part) {
+  int threads = emitter->code->threads, sharing = threads_per_row / partial->lanes;
+  const char *words = tx_shared_array(emitter, "u32", (int64_t)threads * TX_MAX(partial->size, 4 * partial->lanes));
+  tx_narrow_total(emitter, partial,
+                  tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", threads, partial->total, words));
+  tx_merge_down(emitter, partial, sharing, group, part,
+                tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words));
 }
 
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {

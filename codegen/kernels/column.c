@@ -4,6 +4,14 @@
 #include "passes/schedule/column.h"
 #include "codegen/partial.h"
 
+static void store_own_row(tx_emitter *emitter, tx_expr tile, int width) {
+  tx_graph *graph = emitter->graph;
+  tx_expr row = tx_add(graph, tx_times(graph, tile, width), tx_remainder(graph, emitter->thread, width));
+  tx_emit_row_stores(emitter, row, NULL,
+                     tx_and(graph, tx_below(graph, emitter->thread, tx_integer(graph, width)),
+                            tx_below(graph, row, tx_extent(emitter->kernel->row))));
+}
+
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
   const tx_thread_params *params = emitter->params;
@@ -38,13 +46,18 @@ static void emit(tx_emitter *emitter) {
       tx_reduce_fragments(emitter, &partial, &fragment, 1);
     }
     tx_close(emitter);
-    if (partial.type && !is_alone)
+    if (tx_column_exchanges(params))
+      tx_exchange_and_merge_down(emitter, &partial, params->threads_per_row, tile, part);
+    else if (partial.type && !is_alone)
       tx_merge_down(emitter, &partial, params->threads_per_row, tile, part,
                     tx_total_slots(emitter, &partial, tx_column_merge_bytes(params, partial.size)));
     tx_finish_total(emitter, &partial);
   }
   tx_expr leads = tx_below(graph, member, tx_integer(graph, 1));
-  tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
+  if (tx_column_exchanges(params))
+    store_own_row(emitter, tile, across * params->vector);
+  else
+    tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
   tx_close(emitter);
 }
 

@@ -440,7 +440,7 @@ tx_expr tx_writable_columns(tx_graph *graph, const tx_product_form *form, const 
 bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,
                          tx_view *view) {
   int bytes = tx_type_bytes(stage->type);
-  return form->row_count == 1 && !form->groups.index && (bytes == 2 || bytes == 4) &&
+  return form->row_count == 1 && !form->groups.index && (bytes == 2 || bytes == 4 || stage->type == TX_BOOL) &&
          tx_known_divisor(tx_writable_columns(graph, form, stage)) * bytes % TX_TMA_STRIDE_BYTES == 0 &&
          find_view(graph, form, (access){.stage = stage, .offset = offset},
                    (int[]){form->column, form->rows[0]}, 2, view);

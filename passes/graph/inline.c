@@ -21,13 +21,37 @@ typedef struct {
   int *arguments; // likewise, no fewer than it will have
 } inliner;
 
-// The bytes that computing all of a map reads.
-static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
+// The bytes that computing all of a map reads, besides those of some tensors.
+static double bytes_behind(tx_graph *graph, const tx_stage *stage, tx_stages besides) {
   double bytes = 0;
   tx_stages inputs = tx_stage_inputs(graph, stage);
   TX_EACH (input, inputs)
-    bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_stored_bytes(*input));
+    if (tx_find_stage(besides, *input) < 0)
+      bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_stored_bytes(*input));
   return bytes;
+}
+
+// Reductions down the same columns, such as a batch norm's gradient has, are expected to be one kernel.
+static bool share_a_pass(tx_graph *graph, const tx_use *a, const tx_use *b) {
+  return a->read == b->read && tx_reduce_alike(graph, a->reader, b->reader);
+}
+
+static bool follows_in_a_pass(tx_graph *graph, const tx_usage *usage, const tx_use *use) {
+  for (const tx_use *earlier = usage->uses.items; earlier < use; earlier++)
+    if (share_a_pass(graph, earlier, use))
+      return true;
+  return false;
+}
+
+// What is read anyway in the pass of a use.
+static tx_stages read_beside(tx_graph *graph, const tx_usage *usage, const tx_use *use) {
+  tx_stages all = {0};
+  TX_EACH (other, usage->uses) {
+    tx_stages inputs = other == use || share_a_pass(graph, use, other) ? tx_stage_inputs(graph, other->reader) : (tx_stages){0};
+    TX_EACH (input, inputs)
+      TX_PUSH(graph->context, all, *input);
+  }
+  return all;
 }
 
 // A sum with few rows computes what they have in common once for all of them (see
@@ -50,6 +74,9 @@ static bool is_product(tx_graph *graph, const tx_stage *stage) {
 static bool is_residual(tx_graph *graph, const tx_stage *stage) {
   int whole = 0;
   bool has_product = false;
+  if (stage->body->op == TX_OP_SELECT && stage->body->operands[1]->op == TX_OP_READ &&
+      tx_is_constant(stage->body->operands[2])) // it only masks
+    return false;
   tx_stages inputs = tx_stage_inputs(graph, stage);
   TX_EACH (input, inputs)
     if (tx_stage_elements(*input) == tx_stage_elements(stage)) {
@@ -98,7 +125,7 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
       (usage->uses.count > 1 && !stage->must_inline && is_residual(inliner->graph, stage)))
     return false;
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
-  double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
+  double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage, (tx_stages){0}),
          points = TX_MAX(tx_stage_points(stage), 1);
   double recomputing = 0, storing = 0;
   if (may_prepack)
@@ -108,20 +135,28 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
               tx_memory_time(behind + tx_stage_size(stage));
 
   int reader = -1;
+  bool has_pass = false;
+  double spared = 0;
   int growth = 0, each = count_growth(stage, nodes);
   TX_EACH (use, usage->uses) {
     growth = each + (use->reader->id == reader ? growth : 0);
     if (tx_needs_memory(use) || growth > (stage->must_inline ? MOST_NESTED_GROWTH : MOST_GROWTH))
       return false;
+    if (follows_in_a_pass(inliner->graph, usage, use)) {
+      reader = use->reader->id;
+      has_pass = true;
+      continue;
+    }
     unsigned used = use->read->indices;
     double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
     double share = use->reader->id == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
     double rounds = tx_repetitions(use->reader->runs_in) / tx_repetitions(stage->runs_in);
     recomputing += rounds * (tx_compute_time(evaluations * cost) + tx_memory_time(share * behind));
+    spared += rounds * tx_memory_time(share * (behind - bytes_behind(inliner->graph, stage, read_beside(inliner->graph, usage, use))));
     storing += rounds * (tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage)));
     reader = use->reader->id;
   }
-  return recomputing <= storing || stage->must_inline; // whose reads will come from registers
+  return recomputing - (has_pass ? spared : 0) <= storing || stage->must_inline; // whose reads will come from registers
 }
 
 // The map's arguments take the place of its own tensor among those of each reader, if all have room.
