@@ -32,16 +32,21 @@ static void declare_field(tx_emitter *emitter, const tx_reduction *reduction, co
     TX_LINE(emitter, "%s %s = %s;", tx_cuda_type(type), name, identity);
 }
 
+// A masked term is added under a predicate, which saves choosing between it and zero.
+static tx_expr with_term(tx_emitter *emitter, tx_op op, tx_expr old, tx_expr term) {
+  tx_graph *graph = emitter->graph;
+  bool looks_into = op == TX_OP_ADD && tx_is_float(term->type) && !tx_declaration_of(emitter, term);
+  if (looks_into && term->op == TX_OP_SELECT && tx_equals_real(term->operands[2], 0))
+    return tx_select(graph, term->operands[0], with_term(emitter, op, old, term->operands[1]), old);
+  return looks_into && term->op == TX_OP_MULTIPLY
+             ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){term->operands[0], term->operands[1], old})
+             : tx_binary(graph, op, old, term);
+}
+
 static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field,
                          tx_expr term) {
-  tx_graph *graph = emitter->graph;
-  tx_expr old = tx_named_value(emitter, term->type, field);
-  tx_op op = tx_combine_op(reduction->stage->combine);
-  bool fuses = op == TX_OP_ADD && term->op == TX_OP_MULTIPLY && tx_is_float(term->type) &&
-               !tx_declaration_of(emitter, term);
-  tx_expr combined = fuses
-                         ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){term->operands[0], term->operands[1], old})
-                         : tx_binary(graph, op, old, term);
+  tx_expr combined = with_term(emitter, tx_combine_op(reduction->stage->combine),
+                               tx_named_value(emitter, term->type, field), term);
   const char *text = tx_text(emitter, combined);
   TX_LINE(emitter, "%s = %s;", field, text);
 }

@@ -3,6 +3,20 @@
 // thread walks a whole row and shares nothing, so it can scan too.
 #include "passes/schedule/column.h"
 #include "codegen/partial.h"
+#include "ir/affine.h"
+
+// Gives a thread's first column in a round. Counting whole rounds shows that none of their steps needs a test.
+static tx_expr open_rounds(tx_emitter *emitter, tx_expr part, tx_expr member) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  tx_expr columns = tx_extent(emitter->kernel->column);
+  int64_t round = (int64_t)params->threads_per_row * params->unroll;
+  if (!tx_is_constant(columns) || !tx_is_multiple(columns, round))
+    return tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, round), member), columns,
+                         round * params->split);
+  tx_expr number = tx_open_range(emitter, "round", part, tx_quotient(graph, columns, round), params->split);
+  return tx_add(graph, tx_times(graph, number, round), member);
+}
 
 static void store_own_row(tx_emitter *emitter, tx_expr tile, int width) {
   tx_graph *graph = emitter->graph;
@@ -30,13 +44,11 @@ static void emit(tx_emitter *emitter) {
   tx_open_if(emitter, is_alone ? exists : yes);
   fragment.row_valid = is_alone ? yes : exists;
   fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
-  int64_t per_block = (int64_t)params->threads_per_row * params->unroll;
   for (int pass = 0; pass < tx_pass_under(emitter->kernel->passes, emitter->schedule); pass++) {
     TX_LINE(emitter, "%s", "");
     tx_partial partial = tx_declare_partial(emitter, pass);
     tx_declare_total(emitter, &partial, "total", params->vector > 1 ? params->vector : 0);
-    tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
-                                  columns, per_block * params->split);
+    tx_expr first = open_rounds(emitter, part, member);
     fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
     fragment.valid = tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, columns));
     if (emitter->kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN) {

@@ -5,7 +5,6 @@
 #include "passes/edit.h"
 #include "passes/gemm/operands.h"
 #include "passes/gemm/slide.h"
-#include <stdlib.h>
 
 enum {
   BOX = TX_SWIZZLE_COLUMNS,
@@ -175,8 +174,6 @@ static int count_parts(const box_cutter *cutter, const tx_target *target) {
     return 0;
   double steps = TX_MAX(FEWEST_STEPS * cutter->graph->threshold_scale, 2),
          most = TX_MIN(target->multiprocessors / count_tiles(&form), (double)cutter->boxes / steps);
-  if (getenv("CV_PARTS"))
-    return atoi(getenv("CV_PARTS"));
   int64_t parts = (int64_t)TX_MAX(most, 1);
   while (!cutter->open && cutter->boxes % parts != 0)
     parts--;
@@ -196,7 +193,7 @@ tx_boxed_sum tx_cut_into_boxes(tx_graph *graph, const tx_variant *variant, const
   tx_boxed_sum boxed = {0};
   tx_gemm_operands operands;
   box_cutter cutter = {graph, sum, .open = tx_reduced_indices(sum), .boxes = INT64_MAX};
-  if (variant->unaligned || getenv("CV_NO_BOXES") || !has_suitable_operands(graph, sum, &operands))
+  if (variant->unaligned || !has_suitable_operands(graph, sum, &operands))
     return boxed;
   for (int k = 0; k < 2; k++) {
     cutter.reads[k] = lay_out(graph, sum, &operands.sides[k], operands.sides[!k].indices, &boxed.copying_time);
@@ -205,10 +202,6 @@ tx_boxed_sum tx_cut_into_boxes(tx_graph *graph, const tx_variant *variant, const
     cutter.open &= find_whole_dimensions(cutter.reads[k]);
   }
   choose_sides(&cutter, sum->depth - 1, BOX, 0, 1);
-  if (getenv("CV_BATCH")) {
-    for (int k = sum->rank; k < sum->depth; k++)
-      cutter.best[k] = k == sum->rank ? 64 : 1;
-  }
   boxed.parts = cutter.boxes < INT64_MAX ? count_parts(&cutter, &variant->target) : 0;
   double bytes = (double)tx_stage_elements(sum) * boxed.parts * tx_type_bytes(TX_F32);
   if (boxed.parts == 0 || !tx_has_room_for(graph, bytes))

@@ -1,4 +1,5 @@
 #include "passes/conv/direct.h"
+#include "ir/affine.h"
 #include "ir/plan/tensor_core.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
@@ -20,12 +21,19 @@ enum {
 static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3;
 // How far warps fall short of the tensor cores' peak, and how much further for each filter that a pixel does not
 // serve; likewise.
-static const double WARP_FACTOR = 2.5, FILTERS_TO_HIDE_LOADS = 32;
+static const double WARP_FACTOR = 3.4, FILTERS_TO_HIDE_LOADS = 8;
 
 static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
   return TX_MIN(outputs / (double)tx_stage_elements(sum),
                 tx_most_points(sum, tx_reduced_indices(sum)) / FEWEST_TERMS);
+}
+
+// The long summed index along which the image is contiguous, or -1.
+static int find_run(const tx_stage *sum, const tx_convolution *convolution) {
+  int run = convolution->taps ? convolution->tap : convolution->channel;
+  bool is_last = convolution->taps ? convolution->channel < 0 : run >= sum->rank;
+  return is_last && tx_is_filter_gradient(sum, convolution) && tx_is_constant(tx_extent(sum->domain[run])) ? run : -1;
 }
 
 // ---- By threads or by warps
@@ -70,6 +78,14 @@ static double time_by_warps(const tx_stage *sum) {
          (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES));
 }
 
+// In a filter's gradient with channels first, a warp's loads touch a line for every few pixels, and more under a stride.
+static double count_skipping(tx_graph *graph, const tx_stage *sum, const tx_convolution *convolution) {
+  if (!convolution->taps || find_run(sum, convolution) < 0)
+    return 1;
+  tx_expr last = convolution->image->operands[convolution->image->count - 1];
+  return (double)TX_MAX(TX_MIN(tx_stride_along(graph, last, sum->domain[convolution->tap]), 4), 1);
+}
+
 // The sum as the template will have it, which is not in the graph. Warps take the image for their rows.
 static tx_stage choose_multipliers(tx_graph *graph, const tx_variant *variant, const tx_stage *sum,
                                    const tx_convolution *convolution, double *time) {
@@ -99,8 +115,9 @@ double tx_time_directly(tx_graph *graph, const tx_variant *variant, const tx_sta
     return 1e9;
   if (getenv("CV_WARPS") && multiplying == 0)
     return 0;
-  return 3 * tx_launch_time(graph) +
-         TX_MAX(tx_memory_time(tx_stage_size(convolution->image->stage)), multiplying);
+  double reading = tx_memory_time(tx_stage_size(convolution->image->stage));
+  return 3 * tx_launch_time(graph) + TX_MAX(reading, multiplying) +
+         (count_skipping(graph, sum, convolution) - 1) * (reading + multiplying / 2);
 }
 
 static tx_stage *mark_as_direct(tx_stage *stage, const tx_stage *model) {
@@ -216,15 +233,6 @@ static tx_stage *sum_in_parts(const sum_splitter *splitter, const tx_stage *sum)
         TX_PUSH(graph->context, parts, *index);
     }
   return make_sum(graph, sum, (tx_exprs[]){outputs, parts}, 2, tx_read(graph, partial, element.items));
-}
-
-// The long summed index along which the image is contiguous, or -1.
-static int find_run(const tx_stage *sum, const tx_convolution *convolution) {
-  int run = convolution->taps ? convolution->tap : convolution->channel;
-  bool is_long = convolution->taps
-                     ? convolution->channel < 0 && tx_size_along(sum, run) > tx_size_along(sum, convolution->slide)
-                     : run >= sum->rank && tx_is_filter_gradient(sum, convolution);
-  return is_long && tx_is_constant(tx_extent(sum->domain[run])) ? run : -1;
 }
 
 // NULL if there are outputs enough, or too few terms.

@@ -76,6 +76,7 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
           round = params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(analysis->rows, width), rounds = tx_divide_up(analysis->columns, round);
   cost += 3 * log2(tx_padding(analysis->rows, width)) + 3 * log2(tx_padding(analysis->columns, round));
+  cost += analysis->columns % round ? 0.3 : 0;
   for (int halves = 0; halves <= (analysis->kernel->passes.online > 1 ? 0 : 2); halves++) {
     int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / params.threads / tiles;
     params.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
