@@ -549,13 +549,28 @@ PROGRAMS["direct_by_warps"] = (
     """type E = bf16; input x: E[B, H, W, 2 * C]; input k: E[2 * O, 3, 3, C]; input bias: f32[2 * O]
     z[b, h < H, w < W, o] = sum[r, s, c]((x[b, h + r - 1, w + s - 1, o // O * C + c] ?? 0) * k[o, r, s, c])
     output y = relu(z + bias)""",
-    ["B=2 H=16 W=16 C=8 O=8", "B=3 H=9 W=11 C=7 O=13 E=f16", "B=2 H=10 W=12 C=6 O=16 E=f32 --tf32"],
+    ["B=2 H=16 W=16 C=8 O=8", "B=5 H=33 W=35 C=7 O=13 E=f16", "B=4 H=30 W=28 C=6 O=16 E=f32 --tf32"],
 )
 PROGRAMS["direct_by_warps_gradients"] = (
     """type E = bf16; input x: E[B, C, 2 * H, 2 * W]; input k: E[O, C, 3, 3]; input dy: E[B, O, H, W]
     y[b, o, h < H, w < W] = sum[c, r, s]((x[b, c, 2 * h + r - 1, 2 * w + s - 1] ?? 0) * k[o, c, r, s])
     loss = sum[...](y[...] * dy[...]); output dx = grad(loss, x); output dk = grad(loss, k)""",
-    ["B=4 H=8 W=16 C=16 O=32", "B=5 H=7 W=9 C=12 O=30 E=f32 --tf32"],
+    ["B=8 H=16 W=16 C=16 O=8", "B=9 H=15 W=23 C=18 O=15 E=f32 --tf32"],
+)
+# In ping-pong, TMA stages the mask beside the residual.
+PROGRAMS["matmul_masked_residual"] = (
+    """input x: bf16[M, 64]; input w: bf16[64, N]; input r: bf16[M, N]; input keep: bool[M, N]
+    output y = where(keep, x @ w + r, 0)""",
+    ["M=1024 N=128", "M=1000 N=208"],
+)
+# Its gradient's sums and whether any unit is live are one pass down the columns, which recomputes the mask.
+PROGRAMS["column_batch_norm"] = (
+    """input x, dy: bf16[M, N]; state gain, bias: f32[N]
+    mu[c] = mean[i](f32(x[i, c])); var[c] = mean[i]((x[i, c] - mu[c]) ** 2)
+    y = relu(bf16((x - mu) * rsqrt(var + 1e-5) * (1 + gain) + bias)); loss = sum[i, c](y[i, c] * dy[i, c])
+    output dx = grad(loss, x); dg = grad(loss, gain); db = grad(loss, bias)
+    gain -= 1e-3 * dg; bias -= 1e-3 * db""",
+    ["M=16384 N=16", "M=15001 N=24"],
 )
 PROGRAMS["direct"] = (
     """type E = bf16; input x, dy: E[B, H, W, C]; input k: E[C, 5, 3]; input g: E[C, 3, 3, 2]; input bias: E[C]
