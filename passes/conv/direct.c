@@ -22,6 +22,8 @@ static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3
 // How far warps fall short of the tensor cores' peak, and how much further for each filter that a pixel does not
 // serve; likewise.
 static const double WARP_FACTOR = 3.4, FILTERS_TO_HIDE_LOADS = 8;
+// What a filter adds to that if the L1 cache cannot hold it.
+static const double CACHED_BYTES = 128 << 10, UNCACHED_FACTOR = 1.3;
 
 static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
@@ -67,14 +69,15 @@ static double pad_terms(const tx_stage *sum, const tx_warp_product *product) {
   return least * padding(ceil(terms * least / TX_DEPTH_LANES), tx_lane_depth(product));
 }
 
-static double time_by_warps(const tx_stage *sum) {
+static double time_by_warps(const tx_stage *sum, const tx_convolution *convolution) {
   tx_warp_product product;
   if (!tx_find_warp_product(sum, &product))
     return INFINITY;
   double rows = tx_most_points(sum, product.rows), columns = tx_most_points(sum, product.columns),
          work = tx_stage_points(sum) * tx_live_share(sum) * padding(rows, 2 * TX_ROW_LANES) *
                 padding(columns, 2 * TX_COLUMN_LANES) * pad_terms(sum, &product);
-  return tx_tensor_time(work * tx_tensor_weight(product.type)) *
+  bool overflows = !tx_is_filter_gradient(sum, convolution) && tx_stage_size(convolution->filter->stage) > CACHED_BYTES;
+  return tx_tensor_time(work * tx_tensor_weight(product.type)) * (overflows ? UNCACHED_FACTOR : 1) *
          (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES));
 }
 
@@ -96,7 +99,7 @@ static tx_stage choose_multipliers(tx_graph *graph, const tx_variant *variant, c
   trial.body = tx_substitute(graph, sum->body, &term, &ordered, 1);
   trial.by_warps = find_operand_type(graph, variant, sum, &trial.rounds_to) && !getenv("CV_THREADS");
   double by_threads = time_by_threads(graph, &variant->target, sum),
-         by_warps = trial.by_warps ? time_by_warps(&trial) : INFINITY;
+         by_warps = trial.by_warps ? time_by_warps(&trial, convolution) : INFINITY;
   if (getenv("CV_WARPS") && by_warps < 2 * by_threads)
     by_warps = 0;
   // Where memory is the limit either way, threads store the longer runs.

@@ -563,14 +563,13 @@ PROGRAMS["matmul_masked_residual"] = (
     output y = where(keep, x @ w + r, 0)""",
     ["M=1024 N=128", "M=1000 N=208"],
 )
-# Its gradient's sums and whether any unit is live are one pass down the columns, which recomputes the mask.
-PROGRAMS["column_batch_norm"] = (
-    """input x, dy: bf16[M, N]; state gain, bias: f32[N]
-    mu[c] = mean[i](f32(x[i, c])); var[c] = mean[i]((x[i, c] - mu[c]) ** 2)
-    y = relu(bf16((x - mu) * rsqrt(var + 1e-5) * (1 + gain) + bias)); loss = sum[i, c](y[i, c] * dy[i, c])
-    output dx = grad(loss, x); dg = grad(loss, gain); db = grad(loss, bias)
-    gain -= 1e-3 * dg; bias -= 1e-3 * db""",
-    ["M=16384 N=16", "M=15001 N=24"],
+# The masked sums and whether any unit is live are one pass down the columns. The new states are copied back.
+PROGRAMS["column_masked_sums"] = (
+    """input x, dy: bf16[M, N]; input mu: f32[N]; state gain, bias: f32[N]
+    scale = sqrt(1 + gain * gain); y = relu(bf16((x - mu) * scale + bias))
+    loss = sum[i, c](y[i, c] * dy[i, c]); output dmu = grad(loss, mu)
+    dg = grad(loss, gain); db = grad(loss, bias); gain -= 1e-3 * dg; bias -= 1e-3 * db""",
+    ["M=4096 N=64", "M=3001 N=40"],
 )
 PROGRAMS["direct"] = (
     """type E = bf16; input x, dy: E[B, H, W, C]; input k: E[C, 5, 3]; input g: E[C, 3, 3, 2]; input bias: E[C]

@@ -44,10 +44,10 @@ Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
 
 Test(convolutions, the_tensor_cores_store_no_phases_between_each_other) {
   static const char *const texts[] = {
-      "input x: f16[8, 256, 512]; weights k: f16[256, 256, 4]\n"
+      "input x: f16[64, 256, 512]; weights k: f16[256, 256, 4]\n"
       "output y[b, o, t < 1024] =\n"
       "  sum[c, r](where((t - r) % 2 == 0, x[b, c, (t - r) // 2] ?? 0, 0) * k[c, o, r])",
-      "input x: f16[8, 256, 1024]; input dy: f16[8, 256, 512]; weights k: f16[256, 256, 3]\n"
+      "input x: f16[64, 256, 1024]; input dy: f16[64, 256, 512]; weights k: f16[256, 256, 3]\n"
       "y[b, o, t < 512] = sum[c, r]((x[b, c, 2 * t + 2 * r - 2] ?? 0) * k[o, c, r])\n"
       "output dx = grad(sum[...](y[...] * dy[...]), x)"};
   for (int k = 0; k < TX_COUNT(texts); k++) {
