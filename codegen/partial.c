@@ -303,7 +303,8 @@ void tx_narrow_total(tx_emitter *emitter, tx_partial *partial, const char *value
 void tx_exchange_and_merge_down(tx_emitter *emitter, tx_partial *partial, int threads_per_row, tx_expr group,
                                 tx_expr part) {
   int threads = emitter->code->threads, sharing = threads_per_row / partial->lanes;
-  const char *words = tx_shared_array(emitter, "u32", (int64_t)threads * TX_MAX(partial->size, 4 * partial->lanes));
+  const char *words =
+      tx_shared_array(emitter, "u32", (int64_t)threads * TX_MAX(partial->size, 4 * partial->lanes));
   tx_narrow_total(emitter, partial,
                   tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", threads, partial->total, words));
   tx_merge_down(emitter, partial, sharing, group, part,

@@ -164,12 +164,14 @@ static bool reduces_down_columns(tx_graph *graph, const tx_stage *stage) {
     return false;
   tx_exprs reads = tx_stage_reads(graph, stage);
   TX_EACH (read, reads)
-    if (tx_varies_by_term(stage, *read) && (*read)->operands[(*read)->count - 1] != stage->domain[stage->rank - 1])
+    if (tx_varies_by_term(stage, *read) &&
+        (*read)->operands[(*read)->count - 1] != stage->domain[stage->rank - 1])
       return false;
   return true;
 }
 
 bool tx_reduce_alike(tx_graph *graph, const tx_stage *a, const tx_stage *b) {
-  return a != b && a->rank == b->rank && a->depth == b->depth && tx_are_same(a->domain, b->domain, a->depth) &&
-         reduces_down_columns(graph, a) && reduces_down_columns(graph, b);
+  return a != b && a->rank == b->rank && a->depth == b->depth &&
+         tx_are_same(a->domain, b->domain, a->depth) && reduces_down_columns(graph, a) &&
+         reduces_down_columns(graph, b);
 }

@@ -226,7 +226,8 @@ template <int BYTES> struct LoadBuffer {
   __device__ void take(MaskPair (&pairs)[16], int first) const {
     const int lane = threadIdx.x % 32;
     const StagingBuffer own{base + first * 2048};
-    UNROLL for (int k = 0; k < 16; k++) pairs[k] = *own.at<MaskPair>(lane / 4 + k % 2 * 8, k / 2 * 4 + lane % 4);
+    UNROLL for (int k = 0; k < 16; k++) pairs[k] =
+        *own.at<MaskPair>(lane / 4 + k % 2 * 8, k / 2 * 4 + lane % 4);
   }
   // A subtile from the `first` tile on, laid out as accumulators are.
   template <class T> __device__ void take(Vector<T, 2> (&pairs)[16], int first) const {

@@ -5,7 +5,8 @@
 #include "codegen/partial.h"
 #include "ir/affine.h"
 
-// Gives a thread's first column in a round. Counting whole rounds shows that none of their steps needs a test.
+// Gives a thread's first column in a round. Counting whole rounds shows that none of their steps needs a
+// test.
 static tx_expr open_rounds(tx_emitter *emitter, tx_expr part, tx_expr member) {
   tx_graph *graph = emitter->graph;
   const tx_thread_params *params = emitter->params;

@@ -130,8 +130,9 @@ static void finish_row_major(gemv_layout *layout) {
   tx_merge_neighbours(emitter, &layout->partial, threads);
   tx_expr at =
       tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->params->rows), threads);
-  tx_narrow_total(emitter, &layout->partial,
-               tx_format(emitter->context, "pick_lane(%s, %s)", layout->partial.total, tx_text(emitter, at)));
+  tx_narrow_total(
+      emitter, &layout->partial,
+      tx_format(emitter->context, "pick_lane(%s, %s)", layout->partial.total, tx_text(emitter, at)));
   store_row(layout, layout->group, layout->first_row, at, tx_boolean(emitter->graph, true));
   tx_close(emitter);
 }

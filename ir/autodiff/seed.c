@@ -65,7 +65,8 @@ static bool has_windows(tx_graph *graph, const tx_stage *stage) {
   tx_exprs reads = stage->length ? (tx_exprs){0} : tx_stage_reads(graph, stage);
   TX_EACH (read, reads)
     for (int k = 0; k < (*read)->count; k++)
-      if (tx_varies_by_term(stage, (*read)->operands[k]) && (*read)->operands[k]->indices & tx_output_indices(stage))
+      if (tx_varies_by_term(stage, (*read)->operands[k]) &&
+          (*read)->operands[k]->indices & tx_output_indices(stage))
         return true;
   return false;
 }
@@ -89,7 +90,8 @@ static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
   flow = tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
                        over_terms(graph, stage, TX_COMBINE_SUM, tx_convert(graph, wins, term->type)));
   if (has_windows(graph, stage)) // or each element would divide once for each of its windows
-    flow.value = tx_read(graph, tx_stage_map(graph, flow.value->type, domain, stage->rank, flow.value), domain);
+    flow.value =
+        tx_read(graph, tx_stage_map(graph, flow.value->type, domain, stage->rank, flow.value), domain);
   return flow;
 }
 

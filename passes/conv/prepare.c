@@ -14,7 +14,8 @@
 
 enum { SHORT_AXIS = 8 };
 
-// In launches: what twice as many splits add to a product that merges them in its own kernel; roughly, on an H200.
+// In launches: what twice as many splits add to a product that merges them in its own kernel; roughly, on an
+// H200.
 static const double MERGING_LAUNCHES = 4;
 
 // A sum that has the value of another at `subscripts`, which are over that one's indices.
@@ -132,8 +133,9 @@ static respelling with_channels_last(tx_graph *graph, respelling form) {
   return with_outputs(graph, &form, tx_output_indices(sum) & ~channels, channels);
 }
 
-// The gradient by an image whose windows do not overlap is a plain product, with each tap after its pixel. With
-// channels first, no long axis is then last. So the filter's indices are brought together, for its reader to take apart.
+// The gradient by an image whose windows do not overlap is a plain product, with each tap after its pixel.
+// With channels first, no long axis is then last. So the filter's indices are brought together, for its
+// reader to take apart.
 static tx_expr with_taps_together(tx_graph *graph, const tx_variant *variant, respelling form) {
   const tx_stage *sum = form.sum;
   tx_gemm_operands operands;
@@ -143,13 +145,15 @@ static tx_expr with_taps_together(tx_graph *graph, const tx_variant *variant, re
   if (!is_product || tx_size_along(sum, last) >= SHORT_AXIS)
     return NULL;
   int side = operands.sides[1].indices >> last & 1;
-  unsigned all = tx_output_indices(sum), own = all & operands.sides[side].indices & ~operands.sides[!side].indices,
+  unsigned all = tx_output_indices(sum),
+           own = all & operands.sides[side].indices & ~operands.sides[!side].indices,
            first = own | ((own & -own) - 1);
   if (!(own >> last & 1) || first == all)
     return NULL;
   form = with_outputs(graph, &form, first, all & ~first);
   double moving = tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum));
-  if (moving + tx_time_on_tensor_cores(graph, variant, form.sum) >= tx_time_on_tensor_cores(graph, variant, sum))
+  if (moving + tx_time_on_tensor_cores(graph, variant, form.sum) >=
+      tx_time_on_tensor_cores(graph, variant, sum))
     return NULL;
   form.sum->unrounded = sum->unrounded;
   return tx_read(graph, form.sum, form.subscripts);

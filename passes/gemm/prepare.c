@@ -292,7 +292,9 @@ static tx_expr under_guard(const preparer *preparer, tx_expr term) {
 // Where no tile runs along the output's last axis, each element is a write of its own.
 static double scattering_time(const tx_stage *sum, const tx_product_form *form) {
   enum { BYTES_OF_A_WRITE = 48 }; // that it takes as long as, on an H200
-  return tx_is_tiled(form, form->outputs - 1) ? 0 : tx_memory_time((double)tx_stage_elements(sum) * BYTES_OF_A_WRITE);
+  return tx_is_tiled(form, form->outputs - 1)
+             ? 0
+             : tx_memory_time((double)tx_stage_elements(sum) * BYTES_OF_A_WRITE);
 }
 
 // NULL if no layouts serve. Those that are not chosen are left to be pruned.

@@ -47,7 +47,8 @@ static bool follows_in_a_pass(tx_graph *graph, const tx_usage *usage, const tx_u
 static tx_stages read_beside(tx_graph *graph, const tx_usage *usage, const tx_use *use) {
   tx_stages all = {0};
   TX_EACH (other, usage->uses) {
-    tx_stages inputs = other == use || share_a_pass(graph, use, other) ? tx_stage_inputs(graph, other->reader) : (tx_stages){0};
+    tx_stages inputs = other == use || share_a_pass(graph, use, other) ? tx_stage_inputs(graph, other->reader)
+                                                                       : (tx_stages){0};
     TX_EACH (input, inputs)
       TX_PUSH(graph->context, all, *input);
   }
@@ -152,11 +153,14 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
     double share = use->reader->id == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
     double rounds = tx_repetitions(use->reader->runs_in) / tx_repetitions(stage->runs_in);
     recomputing += rounds * (tx_compute_time(evaluations * cost) + tx_memory_time(share * behind));
-    spared += rounds * tx_memory_time(share * (behind - bytes_behind(inliner->graph, stage, read_beside(inliner->graph, usage, use))));
+    spared +=
+        rounds * tx_memory_time(share * (behind - bytes_behind(inliner->graph, stage,
+                                                               read_beside(inliner->graph, usage, use))));
     storing += rounds * (tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage)));
     reader = use->reader->id;
   }
-  return recomputing - (has_pass ? spared : 0) <= storing || stage->must_inline; // whose reads will come from registers
+  return recomputing - (has_pass ? spared : 0) <= storing ||
+         stage->must_inline; // whose reads will come from registers
 }
 
 // The map's arguments take the place of its own tensor among those of each reader, if all have room.

@@ -14,10 +14,10 @@
 #include "passes/passes.h"
 
 enum {
-  FEWEST_SPLIT_ROWS = 8,     // or the partial sums would be much of the traffic
-  MOST_COLUMNS = 16384,      // that a block may hold
-  MOST_MAPS = 4,             // between a row's reduction and the matrix that is made from it
-  MOST_SUMS = 2,             // in the epilogue of a product that is stored anyway; more are faster in a pass of their own
+  FEWEST_SPLIT_ROWS = 8, // or the partial sums would be much of the traffic
+  MOST_COLUMNS = 16384,  // that a block may hold
+  MOST_MAPS = 4,         // between a row's reduction and the matrix that is made from it
+  MOST_SUMS = 2, // in the epilogue of a product that is stored anyway; more are faster in a pass of their own
   FEWEST_PRODUCTS = 1 << 12, // for each multiprocessor; fewer would be read again from the L2 cache
 };
 

@@ -226,14 +226,15 @@ static void merge_with_producers(fuser *fuser, const tx_stage *stage) {
   }
 }
 
-// Where an earlier reduction runs down the same columns in a kernel of its own, joining that one is free. To join the
-// producer or a later map instead would make that a reduction too.
+// Where an earlier reduction runs down the same columns in a kernel of its own, joining that one is free. To
+// join the producer or a later map instead would make that a reduction too.
 static void merge_with_like_reduction(fuser *fuser, const tx_stage *stage) {
   TX_EACH (input, fuser->inputs[stage->id])
     TX_EACH (use, fuser->usage[(*input)->id].uses) {
       group *sibling = fuser->groups[use->reader->id];
       if (use->reader->id < stage->id && sibling && sibling != fuser->groups[(*input)->id] &&
-          tx_stage_elements(*input) > tx_stage_elements(stage) && tx_reduce_alike(fuser->graph, use->reader, stage) &&
+          tx_stage_elements(*input) > tx_stage_elements(stage) &&
+          tx_reduce_alike(fuser->graph, use->reader, stage) &&
           !merge(fuser, fuser->groups[stage->id], sibling))
         return;
     }

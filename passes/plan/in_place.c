@@ -218,7 +218,8 @@ static void write_back(planner *planner, tx_stages copies) {
   TX_EACH (first, copies) {
     tx_stages alike = {0};
     const tx_stage *model = *first;
-    for (tx_stage **copy = first; model && copy < copies.items + copies.count && alike.count < MOST_COPIES; copy++)
+    for (tx_stage **copy = first; model && copy < copies.items + copies.count && alike.count < MOST_COPIES;
+         copy++)
       if (*copy && (*copy)->rank == model->rank && tx_are_same((*copy)->shape, model->shape, model->rank)) {
         TX_PUSH(planner->plan->graph->context, alike, *copy);
         *copy = NULL;

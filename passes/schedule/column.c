@@ -35,7 +35,8 @@ static int partial_bytes(const tx_kernel *kernel) {
   return bytes;
 }
 
-// The bytes that a thread holds for each of its rows: partial results, and what the terms load for that row alone.
+// The bytes that a thread holds for each of its rows: partial results, and what the terms load for that row
+// alone.
 static int count_row_bytes(const tx_access_analysis *analysis) {
   const tx_kernel *kernel = analysis->kernel;
   tx_exprs roots = {0};
@@ -52,10 +53,13 @@ static int count_row_bytes(const tx_access_analysis *analysis) {
   return bytes;
 }
 
-static double count_registers(const tx_access_analysis *analysis, const tx_thread_params *params, int row_bytes) {
+static double count_registers(const tx_access_analysis *analysis, const tx_thread_params *params,
+                              int row_bytes) {
   double bytes = row_bytes;
   TX_EACH (access, analysis->accesses)
-    bytes += access->load && tx_is_major(analysis, access) ? params->unroll * tx_type_bytes(access->stage->type) : 0;
+    bytes += access->load && tx_is_major(analysis, access)
+                 ? params->unroll * tx_type_bytes(access->stage->type)
+                 : 0;
   return TX_OVERHEAD_REGISTERS + params->vector * bytes / 4;
 }
 
@@ -66,7 +70,8 @@ static double cost_of_merging(const tx_access_analysis *analysis, const tx_threa
       bytes = partial_bytes(analysis->kernel) * params->vector / lanes;
   int64_t parts = tx_divide_up(params->split, params->threads_per_row / lanes);
   double rounds = (double)tx_divide_up(parts, tx_parts_at_once(parts, bytes)),
-         time = 2 * tx_launch_time(analysis->graph) + tx_memory_time(analysis->read_bytes + analysis->written_bytes);
+         time = 2 * tx_launch_time(analysis->graph) +
+                tx_memory_time(analysis->read_bytes + analysis->written_bytes);
   return 10 * (rounds - 1) * MERGING_LAUNCHES * tx_launch_time(analysis->graph) / time;
 }
 
