@@ -1,6 +1,7 @@
 #include "codegen/fragment.h"
 #include "codegen/c_expr.h"
 #include "ir/affine.h"
+#include "passes/schedule/schedule.h"
 #include <inttypes.h>
 
 enum { FEW_ROWS = 16 };
@@ -140,6 +141,21 @@ tx_map tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs
       fetch_together(emitter, fragment, loads, wanted, &places);
   }
   return places;
+}
+
+void tx_prefetch_fragment(tx_emitter *emitter, const tx_fragment *fragment) {
+  tx_access_analysis analysis = tx_analyze_accesses(emitter->graph, &emitter->plan->variant, emitter->kernel);
+  tx_open_loop(emitter, fragment->step);
+  TX_EACH (access, analysis.accesses) {
+    tx_expr load = tx_is_streamed(&analysis, access) ? tx_expr_on(emitter, fragment, access->load) : NULL;
+    if (!load || load->op != TX_OP_LOAD)
+      continue;
+    tx_open_if(emitter, load->operands[1]);
+    const char *offset = tx_text(emitter, load->operands[0]);
+    TX_LINE(emitter, "prefetch_line(&%s[%s]);", tx_pointer_to(emitter, load->stage, false), offset);
+    tx_close(emitter);
+  }
+  tx_close(emitter);
 }
 
 void tx_add_stores(tx_emitter *emitter, tx_elements *elements, const tx_kernel *placed, int pass) {

@@ -42,6 +42,8 @@ tx_expr tx_vector_store_offset(tx_emitter *emitter, const tx_kernel_store *store
 // Issues all loads under the roots into registers, so that they are in flight together. They keep their names
 // until the scope ends. Gives the text of those registers, by load.
 tx_map tx_fetch_loads(tx_emitter *emitter, const tx_fragment *fragment, tx_exprs roots);
+// Has the L2 cache fetch what is streamed there.
+void tx_prefetch_fragment(tx_emitter *emitter, const tx_fragment *fragment);
 
 // Without a last conversion, since a store rounds anyway.
 tx_expr tx_value_to_store(const tx_kernel_store *store);

@@ -3,6 +3,29 @@
 // thread walks a whole row and shares nothing, so it can scan too.
 #include "passes/schedule/column.h"
 #include "codegen/partial.h"
+#include "ir/affine.h"
+
+// Gives a thread's first column in a round. Counting whole rounds shows that none of their steps needs a
+// test.
+static tx_expr open_rounds(tx_emitter *emitter, tx_expr part, tx_expr member) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  tx_expr columns = tx_extent(emitter->kernel->column);
+  int64_t round = (int64_t)params->threads_per_row * params->unroll;
+  if (!tx_is_constant(columns) || !tx_is_multiple(columns, round))
+    return tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, round), member), columns,
+                         round * params->split);
+  tx_expr number = tx_open_range(emitter, "round", part, tx_quotient(graph, columns, round), params->split);
+  return tx_add(graph, tx_times(graph, number, round), member);
+}
+
+static void store_own_row(tx_emitter *emitter, tx_expr tile, int width) {
+  tx_graph *graph = emitter->graph;
+  tx_expr row = tx_add(graph, tx_times(graph, tile, width), tx_remainder(graph, emitter->thread, width));
+  tx_emit_row_stores(emitter, row, NULL,
+                     tx_and(graph, tx_below(graph, emitter->thread, tx_integer(graph, width)),
+                            tx_below(graph, row, tx_extent(emitter->kernel->row))));
+}
 
 static tx_fragment from_column(tx_emitter *emitter, tx_fragment fragment, tx_expr first) {
   tx_graph *graph = emitter->graph;
@@ -20,6 +43,26 @@ static void take_fragment(tx_emitter *emitter, const tx_partial *partial, tx_fra
   }
   tx_loaded_fragment loaded = tx_load_fragment(emitter, partial, &fragment);
   tx_scan_fragment(emitter, partial, &loaded, partial->total);
+}
+
+// Loads whole rows once for all passes, so that none waits for memory again.
+static tx_fragment hold_rows(tx_emitter *emitter, tx_fragment fragment, const tx_partial *partials,
+                             int passes) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  for (int pass = 0; pass < passes; pass++)
+    tx_load_fragment(emitter, &partials[pass], &fragment);
+  if (!params->prefetch)
+    return fragment;
+  tx_fragment later = fragment;
+  later.lane = tx_integer(graph, 0);
+  later.row =
+      tx_plus(graph, tx_substitute(graph, fragment.row, &fragment.lane, &later.lane, 1),
+              (int64_t)params->prefetch * (params->threads / params->threads_per_row) * params->vector);
+  later.row_valid = tx_below(graph, later.row, tx_extent(emitter->kernel->row));
+  later.valid = tx_and(graph, later.row_valid, fragment.valid);
+  tx_prefetch_fragment(emitter, &later);
+  return fragment;
 }
 
 static void emit(tx_emitter *emitter) {
@@ -40,37 +83,35 @@ static void emit(tx_emitter *emitter) {
   tx_open_if(emitter, is_alone ? exists : yes);
   fragment.row_valid = is_alone ? yes : exists;
   fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
-  int64_t per_block = (int64_t)params->threads_per_row * params->unroll,
-          per_round = per_block * params->split;
-  tx_expr start = tx_add(graph, tx_times(graph, part, per_block), member);
   int passes = tx_pass_under(emitter->kernel->passes, emitter->schedule);
   tx_partial *partials = TX_NEW_ARRAY(emitter->context, tx_partial, passes);
   for (int pass = 0; pass < passes; pass++) {
     TX_LINE(emitter, "%s", "");
     partials[pass] = tx_declare_partial(emitter, pass);
   }
-  // If one round takes the whole row, it is loaded once for all passes, and none waits for memory again.
-  bool is_held = passes > 1 && columns->range.high <= per_round;
+  bool is_held = passes > 1 && columns->range.high <= (int64_t)params->threads_per_row * params->unroll;
   if (is_held)
-    fragment = from_column(emitter, fragment, start);
-  for (int pass = 0; is_held && pass < passes; pass++)
-    tx_load_fragment(emitter, &partials[pass], &fragment);
+    fragment = hold_rows(emitter, from_column(emitter, fragment, member), partials, passes);
   for (tx_partial *partial = partials; partial < partials + passes; partial++) {
     tx_declare_total(emitter, partial, "total", params->vector > 1 ? params->vector : 0);
     if (is_held) {
       take_fragment(emitter, partial, fragment);
     } else {
-      tx_expr first = tx_open_range(emitter, "first", start, columns, per_round);
-      take_fragment(emitter, partial, from_column(emitter, fragment, first));
+      take_fragment(emitter, partial, from_column(emitter, fragment, open_rounds(emitter, part, member)));
       tx_close(emitter);
     }
-    if (partial->type && !is_alone)
+    if (tx_column_exchanges(params))
+      tx_exchange_and_merge_down(emitter, partial, params->threads_per_row, tile, part);
+    else if (partial->type && !is_alone)
       tx_merge_down(emitter, partial, params->threads_per_row, tile, part,
                     tx_total_slots(emitter, partial, tx_column_merge_bytes(params, partial->size)));
     tx_finish_total(emitter, partial);
   }
   tx_expr leads = tx_below(graph, member, tx_integer(graph, 1));
-  tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
+  if (tx_column_exchanges(params))
+    store_own_row(emitter, tile, across * params->vector);
+  else
+    tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
   tx_close(emitter);
 }
 

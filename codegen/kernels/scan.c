@@ -51,18 +51,7 @@ static void prefetch_later_tile(tx_emitter *emitter) {
   tx_open_if(emitter, tx_below(graph, later, emitter->code->blocks));
   place_tile(emitter, later, &row, &tile);
   tx_fragment fragment = tile_fragment(emitter, row, first_vector(emitter, tile), 1);
-  tx_access_analysis analysis = tx_analyze_accesses(graph, &emitter->plan->variant, emitter->kernel);
-  tx_open_loop(emitter, fragment.step);
-  TX_EACH (access, analysis.accesses) {
-    tx_expr load = tx_is_streamed(&analysis, access) ? tx_expr_on(emitter, &fragment, access->load) : NULL;
-    if (!load || load->op != TX_OP_LOAD)
-      continue;
-    tx_open_if(emitter, load->operands[1]);
-    const char *offset = tx_text(emitter, load->operands[0]);
-    TX_LINE(emitter, "prefetch_line(&%s[%s]);", tx_pointer_to(emitter, load->stage, false), offset);
-    tx_close(emitter);
-  }
-  tx_close(emitter);
+  tx_prefetch_fragment(emitter, &fragment);
   tx_close(emitter);
 }
 

@@ -52,6 +52,25 @@ static tx_expr over_terms(tx_graph *graph, const tx_stage *reduction, tx_combine
 
 static tx_expr either(tx_graph *graph, tx_expr a, tx_expr b) { return tx_binary(graph, TX_OP_OR, a, b); }
 
+// Padding by `??` computes nothing.
+static bool is_computed(tx_expr term) {
+  if (term->op == TX_OP_SELECT && !(term->operands[0]->contents & TX_HAS_DATA) &&
+      tx_is_constant(term->operands[2]) && isinf(term->operands[2]->value.real))
+    term = term->operands[1];
+  return term->op != TX_OP_READ;
+}
+
+// Whether a subscript has both a reduced index and an output's, as that of a window has.
+static bool has_windows(tx_graph *graph, const tx_stage *stage) {
+  tx_exprs reads = stage->length ? (tx_exprs){0} : tx_stage_reads(graph, stage);
+  TX_EACH (read, reads)
+    for (int k = 0; k < (*read)->count; k++)
+      if (tx_varies_by_term(stage, (*read)->operands[k]) &&
+          (*read)->operands[k]->indices & tx_output_indices(stage))
+        return true;
+  return false;
+}
+
 // A computed term gets a stage, and an extreme of its own, so that the two are equal whatever the passes do.
 // The terms of segments have no shape to be stored in, so there the first extreme is also known by its
 // position.
@@ -62,14 +81,18 @@ static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
     tx_combine finds = stage->combine == TX_COMBINE_MAX ? TX_COMBINE_ARGMAX : TX_COMBINE_ARGMIN;
     is_first = equal(graph, domain[stage->rank], over_terms(graph, stage, finds, term));
     extreme = over_terms(graph, stage, stage->combine, term);
-  } else if (term->op != TX_OP_READ && stage->depth <= TX_MAX_RANK) {
+  } else if (is_computed(term) && stage->depth <= TX_MAX_RANK) {
     term = tx_read(graph, tx_stage_map(graph, term->type, domain, stage->depth, term), domain);
     extreme = over_terms(graph, stage, stage->combine, term);
   }
   tx_expr wins = either(graph, is_first,
                         either(graph, equal(graph, term, extreme), tx_unary(graph, TX_OP_IS_NAN, term)));
-  return tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
+  flow = tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
                        over_terms(graph, stage, TX_COMBINE_SUM, tx_convert(graph, wins, term->type)));
+  if (has_windows(graph, stage)) // or each element would divide once for each of its windows
+    flow.value =
+        tx_read(graph, tx_stage_map(graph, flow.value->type, domain, stage->rank, flow.value), domain);
+  return flow;
 }
 
 // A segment cannot be scanned, so the other terms are found by division, in f64, with the zeros kept apart.

@@ -2,6 +2,7 @@
 // That is then left to the tensor cores, unless their tiles would be so empty, or its operands so costly to
 // repack, that it is faster without them.
 #include "passes/conv/prepare.h"
+#include "passes/conv/boxes.h"
 #include "passes/conv/direct.h"
 #include "passes/conv/fold.h"
 #include "passes/conv/phases.h"
@@ -10,6 +11,12 @@
 #include "passes/gemm/operands.h"
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
+
+enum { SHORT_AXIS = 8 };
+
+// In launches: what twice as many splits add to a product that merges them in its own kernel; roughly, on an
+// H200.
+static const double MERGING_LAUNCHES = 4;
 
 // A sum that has the value of another at `subscripts`, which are over that one's indices.
 typedef struct {
@@ -63,6 +70,25 @@ static double choose_fold(tx_graph *graph, const tx_variant *variant, tx_stage *
   return least;
 }
 
+// Leaves the sum, or one by boxes if that takes less than the `time` that it has as it is, and gives the
+// lesser. The partial sums mostly stay in the L2 cache.
+static double choose_boxes(tx_graph *graph, const tx_variant *variant, const tx_stage *sum, double time,
+                           tx_stage **best) {
+  int recomputed = graph->recomputed.count;
+  tx_boxed_sum boxed = tx_cut_into_boxes(graph, variant, sum);
+  double by_boxes = INFINITY;
+  if (boxed.partial) {
+    time += MERGING_LAUNCHES * tx_launch_time(graph) * log2(boxed.parts);
+    by_boxes = boxed.copying_time + tx_time_on_tensor_cores(graph, variant, boxed.partial) +
+               (boxed.parts > 1 ? tx_launch_time(graph) + tx_memory_time(tx_stage_size(boxed.partial)) : 0);
+  }
+  if (by_boxes < time)
+    *best = tx_join_boxed_sum(graph, &boxed, sum);
+  else
+    graph->recomputed.count = recomputed;
+  return TX_MIN(by_boxes, time);
+}
+
 // The same sum with only these of its output indices, `first` before `then`.
 static respelling with_outputs(tx_graph *graph, const respelling *form, unsigned first, unsigned then) {
   const tx_stage *sum = form->sum;
@@ -107,6 +133,32 @@ static respelling with_channels_last(tx_graph *graph, respelling form) {
   return with_outputs(graph, &form, tx_output_indices(sum) & ~channels, channels);
 }
 
+// The gradient by an image whose windows do not overlap is a plain product, with each tap after its pixel.
+// With channels first, no long axis is then last. So the filter's indices are brought together, for its
+// reader to take apart.
+static tx_expr with_taps_together(tx_graph *graph, const tx_variant *variant, respelling form) {
+  const tx_stage *sum = form.sum;
+  tx_gemm_operands operands;
+  int recomputed = graph->recomputed.count, last = sum->rank - 1;
+  bool is_product = sum->rank > 3 && tx_find_gemm_operands(graph, sum, &operands);
+  graph->recomputed.count = recomputed;
+  if (!is_product || tx_size_along(sum, last) >= SHORT_AXIS)
+    return NULL;
+  int side = operands.sides[1].indices >> last & 1;
+  unsigned all = tx_output_indices(sum),
+           own = all & operands.sides[side].indices & ~operands.sides[!side].indices,
+           first = own | ((own & -own) - 1);
+  if (!(own >> last & 1) || first == all)
+    return NULL;
+  form = with_outputs(graph, &form, first, all & ~first);
+  double moving = tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum));
+  if (moving + tx_time_on_tensor_cores(graph, variant, form.sum) >=
+      tx_time_on_tensor_cores(graph, variant, sum))
+    return NULL;
+  form.sum->unrounded = sum->unrounded;
+  return tx_read(graph, form.sum, form.subscripts);
+}
+
 // Where windows do not overlap, the phases of a transposed convolution are quotients and remainders, as
 // groups are. In one dimension that is a grouped product, which needs nothing more.
 static bool has_windows_apart(tx_graph *graph, const respelling *form) {
@@ -134,13 +186,15 @@ static tx_expr respell(tx_graph *graph, const tx_variant *variant, tx_stage *sum
   tx_convolution convolution;
   bool is_convolution = tx_find_convolution(graph, form.sum, form.is_transposed, &convolution);
   if (!is_convolution && !form.is_transposed)
-    return NULL;
+    return form.sum == sum ? with_taps_together(graph, variant, form) : NULL;
   respelling best = form.is_transposed ? with_channels_last(graph, form) : form;
   double time = best.sum == form.sum ? 0 : tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum));
   time += choose_fold(graph, variant, &best.sum);
-  if (is_convolution && tx_time_directly(graph, &variant->target, form.sum, &convolution) < time) {
+  if (!form.is_transposed && tx_is_filter_gradient(form.sum, &convolution))
+    time = choose_boxes(graph, variant, form.sum, time, &best.sum);
+  if (is_convolution && tx_time_directly(graph, variant, form.sum, &convolution) < time) {
     best = form;
-    best.sum = tx_prepare_direct(graph, &variant->target, form.sum, &convolution);
+    best.sum = tx_prepare_direct(graph, variant, form.sum, &convolution);
   } else if (time == INFINITY || !(form.is_transposed || form.is_rearranged || best.sum != form.sum)) {
     return NULL;
   }

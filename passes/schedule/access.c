@@ -136,3 +136,16 @@ double tx_estimate(const tx_access_analysis *analysis, tx_expr index, double thr
   return tx_launch_time(analysis->graph) +
          (tx_memory_time(bytes) + tx_compute_time(points * analysis->instructions)) / busy;
 }
+
+bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access) {
+  return access->load && tx_is_major(analysis, access) &&
+         (access->column_stride == 1 || (access->row_stride == 1 && access->uses_column)) &&
+         !((access->offset->contents | access->wanted->contents) & (TX_HAS_DATA | TX_HAS_CHECK));
+}
+
+double tx_streamed_bytes(const tx_access_analysis *analysis) {
+  double bytes = 0;
+  TX_EACH (access, analysis->accesses)
+    bytes += tx_is_streamed(analysis, access) ? access->bytes : 0;
+  return bytes;
+}

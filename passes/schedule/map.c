@@ -7,6 +7,8 @@
 enum {
   MOST_INSTRUCTIONS = 1500, // for a thread; more only make the kernel slow to compile
   SHARING_LOADS = 8,        // this many are likely a window, whose lanes read the same elements
+  MANY_COMMON_LOADS = 16,
+  FEW_ELEMENTS = 4096, // for each multiprocessor
   SMALLEST_TILED = 1 << 14,
   MOST_TRANSPOSED_BYTES = 32, // for one element
 };
@@ -139,6 +141,27 @@ static void list_tile(const tx_access_analysis *analysis, tx_candidates *candida
     TX_ADD_CANDIDATE(candidates, params, shape + 4 * log2(padding) + excess(analysis, elements));
 }
 
+// All its blocks are resident at once, so its time is that of one thread, and much of that is the same for
+// every row.
+static bool is_bound_by_common_work(const tx_access_analysis *flat) {
+  if (flat->columns > (int64_t)FEW_ELEMENTS * flat->variant->target.multiprocessors)
+    return false;
+  tx_access_analysis analysis = tx_analyze_accesses(flat->graph, flat->variant, flat->kernel);
+  int common = 0;
+  TX_EACH (access, analysis.accesses)
+    common += access->load && !access->uses_row;
+  return common >= MANY_COMMON_LOADS;
+}
+
+// Two rows share that work. With the registers of a whole SM to choose from, the CUDA compiler issues all
+// loads first. A launch alone shows too little of either gain, so the tuner is given no other choice.
+static void list_sharing_tiles(const tx_access_analysis *analysis, tx_candidates *candidates, int vector) {
+  for (int per_row = 1; per_row <= 128; per_row *= 2) {
+    tx_thread_params params = {128, vector, .unroll = 2, .threads_per_row = per_row, .blocks_per_sm = 1};
+    list_tile(analysis, candidates, params);
+  }
+}
+
 void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates) {
   const tx_lowered_map *map = analysis->kernel->lowered;
   if (!map->is_tiled) {
@@ -147,6 +170,10 @@ void tx_list_map(const tx_access_analysis *analysis, tx_candidates *candidates) 
   }
   int vector =
       map->peels_tail ? map->vector : tx_aligned_width(tx_extent(analysis->kernel->column), map->vector);
+  if (!map->peels_tail && map->transposed.count == 0 && is_bound_by_common_work(analysis)) {
+    list_sharing_tiles(analysis, candidates, vector);
+    return;
+  }
   for (int per_row = map->peels_tail ? vector : 1; per_row <= 128; per_row *= 2)
     for (int unroll = 1; unroll <= 16 && unroll * vector <= 32; unroll *= 2)
       for (int threads = 128; threads <= 1024; threads *= 2)

@@ -37,24 +37,17 @@ bool tx_has_update(const tx_kernel *kernel) {
   return false;
 }
 
-bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access) {
-  return access->load && tx_is_major(analysis, access) && access->column_stride == 1 &&
-         !((access->offset->contents | access->wanted->contents) & (TX_HAS_DATA | TX_HAS_CHECK));
-}
-
-// What is prefetched must outlast memory's latency, and stay in the L2 cache until it is needed. Each tile
-// pays for its look-back, so on an H200 those of 64 KiB are the fastest, if several blocks fit an SM.
+// Each tile pays for its look-back, so on an H200 those of 64 KiB are the fastest, if several blocks fit an
+// SM.
 static void list_look_back(const tx_access_analysis *analysis, tx_candidates *candidates,
                            tx_thread_params params, double cost) {
-  enum { PREFETCHED_BYTES = 4 << 20, BEST_TILE_BYTES = 64 << 10 };
-  double blocks = (double)analysis->rows * params.split, bytes = 0;
-  TX_EACH (access, analysis->accesses)
-    bytes += tx_is_streamed(analysis, access) ? access->bytes : 0;
-  bool is_large = bytes > 4.0 * PREFETCHED_BYTES;
+  enum { BEST_TILE_BYTES = 64 << 10 };
+  double blocks = (double)analysis->rows * params.split, bytes = tx_streamed_bytes(analysis);
+  bool is_large = bytes > 4.0 * TX_PREFETCHED_BYTES;
   if (is_large)
     cost += tx_distance(TX_MIN(bytes / blocks, BEST_TILE_BYTES), BEST_TILE_BYTES) + (params.threads > 512);
   TX_ADD_CANDIDATE(candidates, params, cost + (is_large ? 0.5 : 0));
-  params.prefetch = bytes > 0 ? (int)(blocks * TX_MIN(PREFETCHED_BYTES / bytes, 0.25)) : 0;
+  params.prefetch = bytes > 0 ? (int)(blocks * TX_MIN(TX_PREFETCHED_BYTES / bytes, 0.25)) : 0;
   TX_ADD_CANDIDATE(candidates, params, cost + (is_large ? 0 : 2));
 }
 

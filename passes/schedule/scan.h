@@ -5,8 +5,6 @@
 #include "passes/schedule/schedule.h"
 
 bool tx_has_update(const tx_kernel *kernel);
-// Whether it is a large load that runs along the row, from an address that needs no other.
-bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access);
 // Of the tree of notes, whose nodes have 32 children.
 static inline int tx_look_back_levels(int64_t tiles) {
   return tiles > 32 ? 1 + tx_look_back_levels((tiles + 31) / 32) : 1;

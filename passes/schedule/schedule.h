@@ -52,6 +52,12 @@ void tx_spread_bits(tx_context *context, tx_map *bits, tx_exprs nodes);
 bool tx_is_major(const tx_access_analysis *analysis, const tx_access *access);
 int tx_count_major_loads(const tx_access_analysis *analysis);
 
+// Whether it is a major load of neighbours whose places are known, so that it can be prefetched. What is
+// under way must outlast memory's latency, and stay in the L2 cache until it is needed.
+enum { TX_PREFETCHED_BYTES = 4 << 20 };
+bool tx_is_streamed(const tx_access_analysis *analysis, const tx_access *access);
+double tx_streamed_bytes(const tx_access_analysis *analysis);
+
 // The elements along `index` that make 16 bytes of the major accesses; 1 if they cannot be vectors.
 int tx_natural_vector(const tx_access_analysis *analysis, tx_expr index);
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.paths import TOP
+
 STACK = "input w: f32[32, 64, 64]; input x: f32[64]; input at: i32[3]; input l: i32\n"
 ROW, SLICE = 64 * 4, 64 * 64 * 4
 TRAFFIC = {
@@ -62,3 +64,22 @@ def test_bounded_sizes_cost_no_copies(sim, rows):
     plan = sim.json(LAYER.format(rows), "-DB=50", "-DT=100", "--emit", "plan", "--arch", "sm_90")
     assert {kernel["kind"] for kernel in plan["kernels"]} == {"matmul", "attention"}
     sim.run(LAYER.format(rows), "-DB=3", "-DT=100", "--seed", 0, "--check")
+
+
+def test_a_column_kernel_of_two_passes_loads_its_rows_once(tcc):
+    program = (TOP / "bench/programs/ml_deltanet_decode.tx").read_text()
+    code = tcc.run(program, "--emit", "cuda", "--arch", "sm_90").stdout
+    assert (code.count("load<4>(s_data"), code.count("prefetch_line(&s_data")) == (1, 1)
+
+
+def test_rows_of_a_small_map_share_their_common_work(sim):
+    program = (TOP / "bench/programs/sci_floyd.tx").read_text()
+    schedules = sim.json(program, "--emit", "plan", "--arch", "sm_90")["kernels"][-1]["schedules"]
+    assert all("unroll 2" in schedule and "blocks per SM 1" in schedule for schedule in schedules)
+    sim.run(
+        program.replace("k < N", "k < 12").replace("f32[N, N]", "f32[N, N]; d = abs(d)"),
+        "-DN=132",
+        "--seed",
+        0,
+        "--check",
+    )
