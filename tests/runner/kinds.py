@@ -129,8 +129,9 @@ def run_example(path):
 
 
 def examples(words, setting):
-    """`generate` and `train` need files, so tests/system/models runs them."""
-    names = [path.stem for path in sorted(TOP.glob("examples/*.c")) if path.stem not in ("generate", "train")]
+    """Those that need files are run by tests/system/models."""
+    needing_files = ("generate", "serve", "train")
+    names = [path.stem for path in sorted(TOP.glob("examples/*.c")) if path.stem not in needing_files]
     tests = [(name, functools.partial(run_example, setting.build / "examples" / name)) for name in names]
     return jobs_of(chosen(tests, setting.only))
 
