@@ -203,7 +203,6 @@ static void carry_into_chunk(chunker *chunker, tx_body_copy *copy, tx_loop *loop
   tx_stage *own = tx_placed_like(tx_carry(chunker->graph, loop, checkpoints[chunker->chunk]), carried);
   own->name = carried->name;
   own->unrounded = carried->unrounded;
-  loop->condition = carried == copy->loop->condition ? own : loop->condition;
   tx_map_put(chunker->graph->context, &copy->copies, carried, own);
 }
 
@@ -219,6 +218,17 @@ static void exit_chunk(const chunker *chunker, tx_body_copy *copy, tx_loop *loop
   chunks_of(chunker, member)[chunker->chunk] = own;
 }
 
+// A condition must be false past its loop's last round, while the next chunk needs that of the whole loop as
+// it is. So a chunk carries both.
+static void add_condition(tx_body_copy *copy, tx_loop *loop) {
+  tx_graph *graph = copy->graph;
+  const tx_stage *whole = tx_map_get(&copy->copies, copy->loop->condition);
+  loop->condition = tx_placed_like(tx_carry(graph, loop, whole->base), whole);
+  tx_expr goes_on = tx_and(graph, tx_below(graph, tx_plus(graph, tx_round_of(graph, loop), 1), loop->bound),
+                           tx_read(graph, whole->twin->base, NULL));
+  tx_carry_on(graph, loop->condition, tx_placed_like(tx_stage_map(graph, TX_BOOL, NULL, 0, goes_on), whole));
+}
+
 static void add_loop_chunk(chunker *chunker) {
   tx_graph *graph = chunker->graph;
   const tx_loop *whole = chunker->member->model->loop;
@@ -229,6 +239,8 @@ static void add_loop_chunk(chunker *chunker) {
       carry_into_chunk(chunker, &copy, loop, tx_member_of(chunker->cut, *exit));
   TX_EACH (exit, whole->exits)
     exit_chunk(chunker, &copy, loop, tx_member_of(chunker->cut, *exit));
+  if (whole->condition)
+    add_condition(&copy, loop);
   for (int id = loop->counter->id; id < graph->stages.count; id++)
     tx_stage_rewrite(graph, graph->stages.items[id], narrow_round, chunker);
 }

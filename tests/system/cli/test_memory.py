@@ -60,6 +60,12 @@ scan t { h[t, b, n] = tanh((x @ into)[t, b, n] + sum[k]((h[t - 1, b, k] ?? 0) * 
 loss = total(h * h)
 output by_w = grad(loss, w); output by_into = grad(loss, into)
 """
+# Its chunks end within a body of two rounds, and within a stride.
+UNTIL = """size T = 203; input start: f32[8, 16]; input w: f32[16, 16]; input stop: i32 = 150
+p = start
+for t < T while t != stop { p = 0.99 * p + 0.1 * tanh(p @ w / 16) }
+output loss = total(p * p); output by_start = grad(loss, start)
+"""
 MAMBA = (TOP / "examples/mamba.tx").read_text()
 CHECKPOINTS = ("rounds are run again from checkpoints",)
 UNITS = {"kB": 1e3, "MB": 1e6}
@@ -80,10 +86,12 @@ def least_limit(sim, source, *arguments):
         (CONTRASTIVE, (), ("`z` is computed in", "recomputed by")),
         (BOUNDED, ("-D", "T=157"), ("`z` is computed in",)),
         (WAVE, (), CHECKPOINTS),
+        (UNTIL, (), CHECKPOINTS),
+        (UNTIL, ("-D", "T=2011", "-i", "stop=777"), CHECKPOINTS),
         (RECURRENT, ("-D", "T=101"), CHECKPOINTS),
         (MAMBA, ("-D", "L=200", "-D", "D=16"), CHECKPOINTS),
     ],
-    ids=["layers", "attention", "contrastive", "bounded", "wave", "recurrent", "mamba"],
+    ids=["layers", "attention", "contrastive", "bounded", "wave", "while", "strides", "recurrent", "mamba"],
 )
 def test_the_least_limit_that_it_names_will_do(sim, source, arguments, economies):
     limit = least_limit(sim, source, *arguments)
