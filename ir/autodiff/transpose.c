@@ -219,7 +219,8 @@ static void pin_free_indices(tx_graph *graph, const tx_stage *reader, tx_expr ma
     }
     for (int k = 0; k < reader->depth; k++)
       solution->point[k] = tx_substitute(graph, solution->point[k], index, &value, 1);
-    solution->exists = tx_substitute(graph, solution->exists, index, &value, 1);
+    tx_expr is_reached = tx_below(graph, value, tx_extent(*index)); // a bounded size may end sooner
+    solution->exists = tx_and(graph, is_reached, tx_substitute(graph, solution->exists, index, &value, 1));
     solution->matches = tx_substitute(graph, solution->matches, index, &value, 1);
   }
   solution->free = free;

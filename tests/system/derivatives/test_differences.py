@@ -90,3 +90,13 @@ def test_a_read_under_a_condition_on_its_remainder(condition, window):
             x[place] = 1
             program.run()
             assert program.fetch("dx")[place] == pytest.approx(float(program.fetch("loss")), abs=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::tx.Note")
+@pytest.mark.parametrize("window", range(5))
+def test_a_term_that_a_bounded_window_lacks_adds_nothing(window):
+    text = """size R <= 4; input x: f64[12]; input k: f64[R]
+        output dx = grad(sum[i < 8, r < R](where(r == 2, x[i + r], 0)), x)"""
+    with compile_with(text, {"x": np.zeros(12), "k": np.zeros(window)}) as program:
+        program.run()
+        assert program.fetch("dx").tolist() == [window > 2 and 2 <= at < 10 for at in range(12)]
