@@ -170,7 +170,7 @@ tx_stage *tx_add_member_parameter(tx_lowering *l, tx_span span, const tx_group *
   tx_dtype type = group->type && tx_is_float(tensor->type) ? tx_type_of(l, group) : tensor->type;
   tx_stage *stage = tx_stage_parameter(l->graph, parameter, type, shape, tensor->rank);
   stage->span = span;
-  if (tx_type_bytes(tensor->type) == 1 && type != tensor->type && type != TX_F64 &&
+  if (tx_type_bytes(tensor->type) == 1 && tx_type_bytes(type) > 1 && type != TX_F64 &&
       parameter.kind == TX_PARAMETER_WEIGHTS && tensor->is_in_checkpoint)
     tx_map_put(l->context, &l->widened, stage, tensor);
   return stage;
@@ -237,8 +237,9 @@ static void find_wide_uses(tx_lowering *l, const tx_stage *reader) {
       keep_wide_if_read(l, (*node)->operands[k]);
 }
 
+// A conversion to the type that has infinities stays, since it saturates them.
 static tx_expr without_narrowing(void *l, tx_expr original, tx_expr node) {
-  return narrowed_by(l, original) ? node->operands[0] : node;
+  return narrowed_by(l, original) && original->target != TX_F8E5M2 ? node->operands[0] : node;
 }
 
 void tx_keep_members_narrow(tx_lowering *l) {
