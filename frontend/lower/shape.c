@@ -76,6 +76,16 @@ static void find_subscripts(tx_lowering *l, tx_value old, tx_value new, const tx
                     (tx_value){.rank = new.rank - to, .shape = new.shape + to}, axes + to, subscripts + from);
 }
 
+// With no elements in the new shape, no read would make the check.
+static void check_if_empty(tx_lowering *l, tx_span span, tx_value new, tx_expr fits, const char *error) {
+  tx_graph *graph = l->graph;
+  tx_expr has_elements = tx_below(graph, tx_integer(graph, 0), tx_product(graph, new.shape, new.rank));
+  tx_expr holds = tx_binary(graph, TX_OP_OR, has_elements, fits);
+  tx_expr checked = tx_check_holds(l, span, tx_boolean(graph, true), holds, error);
+  if (!tx_is_constant(checked))
+    tx_require_checks(l, span, checked);
+}
+
 tx_value tx_lower_reshape(tx_lowering *l, const tx_syntax *call) {
   tx_value old = tx_materialize(l, call->span, tx_lower_operand(l, call->items.items[0])), new = old;
   tx_expr fits = complete_shape(l, call, old, &new), subscripts[TX_MAX_RANK];
@@ -85,6 +95,7 @@ tx_value tx_lower_reshape(tx_lowering *l, const tx_syntax *call) {
                 tx_quote(l, call->items.items[0]), tx_shape_text(l, old.shape, old.rank));
   if (tx_equals(fits, 0))
     tx_reject(l, call->span, tx_shape_hint(l, NULL, &old, 1), "%s", error);
+  check_if_empty(l, call->span, new, fits, error);
   new.expr = tx_check_holds(l, call->span, tx_element_at(l, old, subscripts), fits, error);
   new.part = NULL;
   return new;
