@@ -83,7 +83,7 @@ static void note_plain_products(tx_context *context, const tx_plan *plan, tx_gra
     TX_EACH (reduction, (*kernel)->reductions) {
       const tx_stage *sum = reduction->stage;
       bool is_slow = (*kernel)->microseconds >= LEAST_MICROSECONDS && !(*kernel)->composite &&
-                     !sum->precision_parts && sum->origin;
+                     !tx_is_one_time(*kernel) && !sum->precision_parts && sum->origin;
       const char *remedy = is_slow ? remedy_for(source, sum->origin) : NULL;
       if (remedy)
         note(context, sum->origin->span, "this large product does not use the tensor cores", remedy);
@@ -116,7 +116,14 @@ static bool multiplies_two(tx_graph *graph, const tx_stage *stage) {
          tx_shares_a_factor(graph, stage);
 }
 
-static void note_costly_orders(tx_context *context, tx_graph *source) {
+static bool is_prepacked(const tx_plan *plan, const tx_stage *origin) {
+  TX_EACH (stage, plan->graph->stages)
+    if ((*stage)->origin == origin && (*stage)->kind == TX_STAGE_REDUCE && (*stage)->prepacked)
+      return true;
+  return false;
+}
+
+static void note_costly_orders(tx_context *context, const tx_plan *plan, tx_graph *source) {
   const tx_usage *usage = tx_find_uses(source);
   TX_EACH (stage, source->stages) {
     const tx_stage *inner = *stage;
@@ -131,7 +138,7 @@ static void note_costly_orders(tx_context *context, tx_graph *source) {
       continue;
     double waste = (tx_stage_points(inner) + tx_stage_points(outer)) /
                    TX_MIN(terms_reordered(inner, 0, outer, read), terms_reordered(inner, 1, outer, read));
-    if (waste >= LEAST_WASTE)
+    if (waste >= LEAST_WASTE && !is_prepacked(plan, inner))
       note(context, outer->span,
            tx_format(context, "in another order, these two products would take 1/%.0f of the arithmetic",
                      waste),
@@ -144,7 +151,7 @@ void tx_note_misses(tx_context *context, const tx_plan *plan, const tx_graph *pr
     return;
   tx_graph *source = tx_graph_layer(context, program);
   note_plain_products(context, plan, source);
-  note_costly_orders(context, source);
+  note_costly_orders(context, plan, source);
   TX_EACH (refusal, plan->graph->refusals)
     if (tx_memory_time(2 * refusal->bytes) >= LEAST_MICROSECONDS)
       note(context, refusal->span, refusal->message,

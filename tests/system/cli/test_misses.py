@@ -58,3 +58,14 @@ def test_a_miss_that_costs_little_has_none(tcc, name):
 )
 def test_what_has_no_better_spelling_has_none(tcc, definition):
     assert notes(tcc, MATRICES + definition) == ""
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "output y = a @ b @ v",
+        "p[i, j] = sum[k](a[i, k] * b[k, j] - c[i, k] * d[k, j]); output y = p @ v",
+    ],
+)
+def test_what_is_computed_once_from_the_weights_has_none(tcc, definition):
+    assert notes(tcc, MATRICES.replace("input a", "weights a") + definition) == ""
