@@ -1,4 +1,4 @@
-"""Tiny checkpoints in each published format of quantised weights give the logits of their dequantised ones."""
+"""Tiny checkpoints in each published quantised format give the logits of their dequantised weights."""
 
 import json
 
@@ -40,12 +40,13 @@ def awq(random, shape):
     return {"qweight": words_of(levels, order), "qzeros": words_of(zeros, order), "scales": scales}, matrix
 
 
-def gptq(group=GROUP, less=1, shuffled=False):
+def gptq(group=GROUP, less=1, shuffled=False, idle_bias=False):
     def quantise(random, shape):
         groups = np.arange(shape[1]) // (group or shape[1])
         groups = random.permutation(groups) if shuffled else groups
         levels, zeros, scales, matrix = random_levels(random, shape, groups)
         tensors = {"qweight": words_of(levels.T).T, "qzeros": words_of((zeros - less) % 16), "scales": scales}
+        tensors |= {"bias": np.zeros(shape[0], np.float16)} if idle_bias else {}
         return tensors | {"g_idx": groups.astype(np.int32)}, matrix
 
     return quantise
@@ -63,6 +64,7 @@ FORMATS = {
     "fp8": (fp8, {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": BLOCK}),
     "awq": (awq, {"quant_method": "awq", "bits": 4, "group_size": GROUP, "version": "gemm"}),
     "gptq": (gptq(), GPTQ),
+    "gptq with biases of zero": (gptq(idle_bias=True), GPTQ),
     "gptq_v2": (gptq(less=0), GPTQ | {"checkpoint_format": "gptq_v2"}),
     "gptq by rows": (gptq(group=None), GPTQ | {"group_size": -1}),
     "gptq in the order of activations": (gptq(shuffled=True), GPTQ | {"desc_act": True}),
@@ -81,9 +83,8 @@ def save_both(folder, family, form, **written):
             continue
         parts, matrix = quantise(random, tuple(tensor.shape))
         plain[name] = torch.from_numpy(matrix).float().contiguous()
-        quantised |= {
-            name.replace("weight", part): torch.as_tensor(t).contiguous() for part, t in parts.items()
-        }
+        for part, values in parts.items():  # a bias that the model has stays
+            quantised.setdefault(name.replace("weight", part), torch.as_tensor(values).contiguous())
     (folder / "quantised").mkdir()
     safetensors.save_file(quantised, folder / "quantised/model.safetensors")
     safetensors.save_file(plain, folder / "plain/new")
@@ -136,3 +137,10 @@ def test_eight_bit_weights_stay_so_on_the_gpu(tcc, family):
 def test_other_settings_are_refused_by_name(tcc, form, written):
     save_both(tcc.folder, "dense", form, **written)
     assert f"`{next(iter(written))}`" in tcc.run(*arguments("dense", 1), status=1).stderr.split("\n")[0]
+
+
+def test_a_scale_for_a_whole_tensor_is_refused_with_fewer_layers_too(tcc):
+    tensors = save_both(tcc.folder, "dense", "fp8")
+    renamed = {name.removesuffix("_inv"): tensor.clone() for name, tensor in tensors.items()}
+    safetensors.save_file(renamed, tcc.folder / "quantised/model.safetensors")
+    assert "`weight_scale`" in tcc.run(*arguments("dense", 1), "-DL=1", status=1).stderr.split("\n")[0]
