@@ -1,4 +1,5 @@
 #include "codegen/partial.h"
+#include "passes/schedule/column.h"
 
 // The value whose position it finds; NULL if it finds none.
 static const char *sought(const tx_reduction *reduction) {
@@ -31,16 +32,21 @@ static void declare_field(tx_emitter *emitter, const tx_reduction *reduction, co
     TX_LINE(emitter, "%s %s = %s;", tx_cuda_type(type), name, identity);
 }
 
+// A masked term is added under a predicate, which saves choosing between it and zero.
+static tx_expr with_term(tx_emitter *emitter, tx_op op, tx_expr old, tx_expr term) {
+  tx_graph *graph = emitter->graph;
+  bool looks_into = op == TX_OP_ADD && tx_is_float(term->type) && !tx_declaration_of(emitter, term);
+  if (looks_into && term->op == TX_OP_SELECT && tx_equals_real(term->operands[2], 0))
+    return tx_select(graph, term->operands[0], with_term(emitter, op, old, term->operands[1]), old);
+  return looks_into && term->op == TX_OP_MULTIPLY
+             ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){term->operands[0], term->operands[1], old})
+             : tx_binary(graph, op, old, term);
+}
+
 static void combine_into(tx_emitter *emitter, const tx_reduction *reduction, const char *field,
                          tx_expr term) {
-  tx_graph *graph = emitter->graph;
-  tx_expr old = tx_named_value(emitter, term->type, field);
-  tx_op op = tx_combine_op(reduction->stage->combine);
-  bool fuses = op == TX_OP_ADD && term->op == TX_OP_MULTIPLY && tx_is_float(term->type) &&
-               !tx_declaration_of(emitter, term);
-  tx_expr combined = fuses
-                         ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){term->operands[0], term->operands[1], old})
-                         : tx_binary(graph, op, old, term);
+  tx_expr combined = with_term(emitter, tx_combine_op(reduction->stage->combine),
+                               tx_named_value(emitter, term->type, field), term);
   const char *text = tx_text(emitter, combined);
   TX_LINE(emitter, "%s = %s;", field, text);
 }
@@ -271,8 +277,9 @@ void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_
                           block_bytes);
     counters = tx_format(emitter->context, "%s + first_block", counters);
   }
-  TX_LINE(emitter, "if (!merge_parts<%d, %d>(%s, %s, %s, %s, %s, %s, %s))", threads_per_row, across,
-          partial->total, group_text, part_text, parts_text, workspace, counters, slots);
+  int together = tx_parts_at_once(tx_divide_up(parts->range.high, threads_per_row), total_size(partial));
+  TX_LINE(emitter, "if (!merge_parts<%d, %d, %d>(%s, %s, %s, %s, %s, %s, %s))", threads_per_row, across,
+          together, partial->total, group_text, part_text, parts_text, workspace, counters, slots);
   TX_LINE(emitter, "  return;");
 }
 
@@ -284,6 +291,24 @@ void tx_merge_down(tx_emitter *emitter, const tx_partial *partial, int threads_p
   if (emitter->schedule->split > 1)
     tx_merge_split(emitter, partial, threads_per_row, group, part,
                    tx_integer(emitter->graph, emitter->schedule->split), slots);
+}
+
+void tx_narrow_total(tx_emitter *emitter, tx_partial *partial, const char *value) {
+  partial->total = tx_unique_name(emitter, "total");
+  partial->lanes = 0;
+  TX_LINE(emitter, "%s %s = %s;", partial->type, partial->total, value);
+}
+
+// The words are no longer needed when the slots are, so they share their place.
+void tx_exchange_and_merge_down(tx_emitter *emitter, tx_partial *partial, int threads_per_row, tx_expr group,
+                                tx_expr part) {
+  int threads = emitter->code->threads, sharing = threads_per_row / partial->lanes;
+  const char *words =
+      tx_shared_array(emitter, "u32", (int64_t)threads * TX_MAX(partial->size, 4 * partial->lanes));
+  tx_narrow_total(emitter, partial,
+                  tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", threads, partial->total, words));
+  tx_merge_down(emitter, partial, sharing, group, part,
+                tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words));
 }
 
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial) {

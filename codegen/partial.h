@@ -62,5 +62,11 @@ void tx_merge_split(tx_emitter *emitter, const tx_partial *partial, int threads_
 // Merges the total over the threads of a row where those are stacked in the block, and then over any split.
 void tx_merge_down(tx_emitter *emitter, const tx_partial *partial, int threads_per_row, tx_expr group,
                    tx_expr part, const char *slots);
+// Makes the total a single struct with this value.
+void tx_narrow_total(tx_emitter *emitter, tx_partial *partial, const char *value);
+// Merges down as well, but first deals a block's lanes to its threads. Thread k is left with row k of the
+// block.
+void tx_exchange_and_merge_down(tx_emitter *emitter, tx_partial *partial, int threads_per_row, tx_expr group,
+                                tx_expr part);
 // Binds the results to the total, once that has been merged over the threads that share a row.
 void tx_finish_total(tx_emitter *emitter, const tx_partial *partial);

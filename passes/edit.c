@@ -157,3 +157,21 @@ bool tx_writes_once(tx_graph *graph, const tx_stage *update) {
     }
   return told == tx_all_indices(update);
 }
+
+static bool reduces_down_columns(tx_graph *graph, const tx_stage *stage) {
+  if (stage->kind != TX_STAGE_REDUCE || stage->rank == 0 || stage->owner || stage->length ||
+      tx_shares_a_factor(graph, stage))
+    return false;
+  tx_exprs reads = tx_stage_reads(graph, stage);
+  TX_EACH (read, reads)
+    if (tx_varies_by_term(stage, *read) &&
+        (*read)->operands[(*read)->count - 1] != stage->domain[stage->rank - 1])
+      return false;
+  return true;
+}
+
+bool tx_reduce_alike(tx_graph *graph, const tx_stage *a, const tx_stage *b) {
+  return a != b && a->rank == b->rank && a->depth == b->depth &&
+         tx_are_same(a->domain, b->domain, a->depth) && reduces_down_columns(graph, a) &&
+         reduces_down_columns(graph, b);
+}

@@ -59,5 +59,8 @@ static inline bool tx_is_plain_sum(const tx_stage *stage) {
          !stage->owner && !stage->length;
 }
 
+// Whether two reductions run down the same columns, and share no factor among their elements as products do.
+bool tx_reduce_alike(tx_graph *graph, const tx_stage *a, const tx_stage *b);
+
 // Whether an update writes no element twice.
 bool tx_writes_once(tx_graph *graph, const tx_stage *update);

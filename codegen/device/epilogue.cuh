@@ -188,6 +188,12 @@ struct StmatrixStagingBuffer : StagingBuffer {
   }
 };
 
+// MaskPair: two neighbouring bools.
+struct MaskPair {
+  u16 bytes;
+  __device__ bool operator[](int at) const { return bytes >> at * 8 & 0xff; }
+};
+
 // LoadBuffer: TMA brings a warp the next subtile of each tensor that its epilogue loads, as swizzled tiles of
 // 16 rows, while it works on the one before.
 template <int BYTES> struct LoadBuffer {
@@ -215,6 +221,13 @@ template <int BYTES> struct LoadBuffer {
   __device__ void wait() {
     mbarrier_wait(barrier, parity);
     parity ^= 1;
+  }
+  // A subtile of a mask is the left half of a tile.
+  __device__ void take(MaskPair (&pairs)[16], int first) const {
+    const int lane = threadIdx.x % 32;
+    const StagingBuffer own{base + first * 2048};
+    UNROLL for (int k = 0; k < 16; k++) pairs[k] =
+        *own.at<MaskPair>(lane / 4 + k % 2 * 8, k / 2 * 4 + lane % 4);
   }
   // A subtile from the `first` tile on, laid out as accumulators are.
   template <class T> __device__ void take(Vector<T, 2> (&pairs)[16], int first) const {

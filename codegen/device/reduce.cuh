@@ -193,8 +193,8 @@ __device__ inline bool is_last_of(u32 blocks, u32 *counter) {
 }
 
 // merge_parts: over the blocks that share a group of rows. True in the last of them to finish, which
-// has the result.
-template <int PER_ROW, int ACROSS, class P>
+// has the result. A thread loads so many parts TOGETHER.
+template <int PER_ROW, int ACROSS, int TOGETHER, class P>
 __device__ inline bool merge_parts(P &total, int group, int part, int count, void *workspace, u32 *counters,
                                    P *slots) {
   P *const parts = static_cast<P *>(workspace) + i64(group) * count * ACROSS;
@@ -203,7 +203,14 @@ __device__ inline bool merge_parts(P &total, int group, int part, int count, voi
   if (!is_last_of(count, counters + group))
     return false;
   total = P();
-  ROLLED for (int at = threadIdx.x; at < count * ACROSS; at += PER_ROW * ACROSS) total.merge(parts[at]);
+  ROLLED for (int first = threadIdx.x; first < count * ACROSS; first += TOGETHER * PER_ROW * ACROSS) {
+    P loaded[TOGETHER];
+    UNROLL for (int k = 0, at = first; k < TOGETHER; k++, at += PER_ROW * ACROSS) {
+      if (at < count * ACROSS)
+        loaded[k] = parts[at];
+    }
+    UNROLL for (const P &each : loaded) total.merge(each);
+  }
   merge_down<PER_ROW, ACROSS>(total, slots);
   return true;
 }

@@ -3,6 +3,29 @@
 // thread walks a whole row and shares nothing, so it can scan too.
 #include "passes/schedule/column.h"
 #include "codegen/partial.h"
+#include "ir/affine.h"
+
+// Gives a thread's first column in a round. Counting whole rounds shows that none of their steps needs a
+// test.
+static tx_expr open_rounds(tx_emitter *emitter, tx_expr part, tx_expr member) {
+  tx_graph *graph = emitter->graph;
+  const tx_thread_params *params = emitter->params;
+  tx_expr columns = tx_extent(emitter->kernel->column);
+  int64_t round = (int64_t)params->threads_per_row * params->unroll;
+  if (!tx_is_constant(columns) || !tx_is_multiple(columns, round))
+    return tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, round), member), columns,
+                         round * params->split);
+  tx_expr number = tx_open_range(emitter, "round", part, tx_quotient(graph, columns, round), params->split);
+  return tx_add(graph, tx_times(graph, number, round), member);
+}
+
+static void store_own_row(tx_emitter *emitter, tx_expr tile, int width) {
+  tx_graph *graph = emitter->graph;
+  tx_expr row = tx_add(graph, tx_times(graph, tile, width), tx_remainder(graph, emitter->thread, width));
+  tx_emit_row_stores(emitter, row, NULL,
+                     tx_and(graph, tx_below(graph, emitter->thread, tx_integer(graph, width)),
+                            tx_below(graph, row, tx_extent(emitter->kernel->row))));
+}
 
 static void emit(tx_emitter *emitter) {
   tx_graph *graph = emitter->graph;
@@ -22,13 +45,11 @@ static void emit(tx_emitter *emitter) {
   tx_open_if(emitter, is_alone ? exists : yes);
   fragment.row_valid = is_alone ? yes : exists;
   fragment.row = tx_add(graph, tx_times(graph, vector, params->vector), fragment.lane);
-  int64_t per_block = (int64_t)params->threads_per_row * params->unroll;
   for (int pass = 0; pass < tx_pass_under(emitter->kernel->passes, emitter->schedule); pass++) {
     TX_LINE(emitter, "%s", "");
     tx_partial partial = tx_declare_partial(emitter, pass);
     tx_declare_total(emitter, &partial, "total", params->vector > 1 ? params->vector : 0);
-    tx_expr first = tx_open_range(emitter, "first", tx_add(graph, tx_times(graph, part, per_block), member),
-                                  columns, per_block * params->split);
+    tx_expr first = open_rounds(emitter, part, member);
     fragment.column = tx_add(graph, first, tx_times(graph, fragment.step, params->threads_per_row));
     fragment.valid = tx_and(graph, fragment.row_valid, tx_below(graph, fragment.column, columns));
     if (emitter->kernel->reductions.items[0].stage->kind == TX_STAGE_SCAN) {
@@ -38,13 +59,18 @@ static void emit(tx_emitter *emitter) {
       tx_reduce_fragments(emitter, &partial, &fragment, 1);
     }
     tx_close(emitter);
-    if (partial.type && !is_alone)
+    if (tx_column_exchanges(params))
+      tx_exchange_and_merge_down(emitter, &partial, params->threads_per_row, tile, part);
+    else if (partial.type && !is_alone)
       tx_merge_down(emitter, &partial, params->threads_per_row, tile, part,
                     tx_total_slots(emitter, &partial, tx_column_merge_bytes(params, partial.size)));
     tx_finish_total(emitter, &partial);
   }
   tx_expr leads = tx_below(graph, member, tx_integer(graph, 1));
-  tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
+  if (tx_column_exchanges(params))
+    store_own_row(emitter, tile, across * params->vector);
+  else
+    tx_emit_row_stores(emitter, fragment.row, fragment.lane, tx_and(graph, fragment.row_valid, leads));
   tx_close(emitter);
 }
 

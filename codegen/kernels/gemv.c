@@ -113,13 +113,6 @@ static void reduce_columns(const gemv_layout *layout) {
 }
 
 // From here on, a thread has the total of one row.
-static void narrow_total(gemv_layout *layout, const char *value) {
-  tx_partial *partial = &layout->partial;
-  partial->total = tx_unique_name(layout->emitter, "total");
-  partial->lanes = 0;
-  TX_LINE(layout->emitter, "%s %s = %s;", partial->type, partial->total, value);
-}
-
 // Stores row `at` of a group's, from the total.
 static void store_row(const gemv_layout *layout, tx_expr group, tx_expr first_row, tx_expr at,
                       tx_expr leads) {
@@ -137,8 +130,9 @@ static void finish_row_major(gemv_layout *layout) {
   tx_merge_neighbours(emitter, &layout->partial, threads);
   tx_expr at =
       tx_open_range(emitter, "at", layout->member, tx_integer(emitter->graph, layout->params->rows), threads);
-  narrow_total(layout,
-               tx_format(emitter->context, "pick_lane(%s, %s)", layout->partial.total, tx_text(emitter, at)));
+  tx_narrow_total(
+      emitter, &layout->partial,
+      tx_format(emitter->context, "pick_lane(%s, %s)", layout->partial.total, tx_text(emitter, at)));
   store_row(layout, layout->group, layout->first_row, at, tx_boolean(emitter->graph, true));
   tx_close(emitter);
 }
@@ -147,16 +141,9 @@ static void finish_row_major(gemv_layout *layout) {
 static void finish_column_major(gemv_layout *layout) {
   tx_emitter *emitter = layout->emitter;
   tx_graph *graph = emitter->graph;
-  tx_partial *partial = &layout->partial;
   const tx_gemv_params *params = layout->params;
-  int sharing = params->threads_per_row / params->rows, width = layout->groups * params->rows;
-  // The words are no longer needed when the slots are, so they share their place.
-  int bytes = TX_MAX(partial->size * params->threads, tx_gemv_exchange_bytes(params));
-  const char *words = tx_shared_array(emitter, "u32", bytes);
-  const char *slots = tx_format(emitter->context, "reinterpret_cast<%s *>(%s)", partial->type, words);
-  narrow_total(layout, tx_format(emitter->context, "merge_exchanged<%d>(%s, %s)", params->threads,
-                                 partial->total, words));
-  tx_merge_down(emitter, partial, sharing, layout->tile, layout->part, slots);
+  int width = layout->groups * params->rows;
+  tx_exchange_and_merge_down(emitter, &layout->partial, params->threads_per_row, layout->tile, layout->part);
   tx_expr group = tx_add(graph, tx_times(graph, layout->tile, layout->groups),
                          tx_quotient(graph, emitter->thread, params->rows));
   store_row(layout, group, first_row_of(emitter, params->rows, group),

@@ -97,7 +97,8 @@ static void name_staged_loads(tx_emitter *emitter, const staged_kernel *staged, 
     const char *pair = tx_text(emitter, tx_quotient(emitter->graph, accumulator, 2)),
                *lane = tx_text(emitter, tx_remainder(emitter->graph, accumulator, 2));
     tx_name_as(emitter, staged->variables.items[k],
-               tx_format(emitter->context, "float(%s[%s][%s])", staged->arrays[k], pair, lane),
+               tx_format(emitter->context, "%s(%s[%s][%s])", tx_cuda_type(staged->variables.items[k]->type),
+                         staged->arrays[k], pair, lane),
                tx_open_loops(emitter));
   }
 }

@@ -34,7 +34,7 @@ const char **tx_declare_load_buffer(const tx_tiling *tiling, const tx_epilogue *
   for (int k = 0; k < plan->tile_loads.count; k++) {
     int sizes[TX_MAX_DOMAIN] = {0};
     sizes[tiling->form->rows[0]] = TX_ACCUMULATOR_ROWS;
-    sizes[tiling->form->column] = tx_staged_columns(plan->tile_loads.items[k]->stage);
+    sizes[tiling->form->column] = TX_SWIZZLE_BYTES / tx_type_bytes(plan->tile_loads.items[k]->stage->type);
     maps[k] = tx_map_argument(tiling, &plan->load_views[k], 0, sizes, false);
   }
   TX_LINE(emitter,
@@ -66,7 +66,10 @@ const char **tx_take_tile_loads(tx_emitter *emitter, const tx_epilogue *plan) {
   for (int k = 0, tile = 0; k < plan->tile_loads.count; k++) {
     const tx_stage *stage = plan->tile_loads.items[k]->stage;
     names[k] = tx_users_name(emitter, stage->name, "pairs");
-    TX_LINE(emitter, "Vector<%s, 2> %s[16];", tx_memory_type(stage->type), names[k]);
+    if (stage->type == TX_BOOL)
+      TX_LINE(emitter, "MaskPair %s[16];", names[k]);
+    else
+      TX_LINE(emitter, "Vector<%s, 2> %s[16];", tx_memory_type(stage->type), names[k]);
     TX_LINE(emitter, "loads.take(%s, %d);", names[k], tile);
     tile += TX_SUBTILE_COLUMNS / tx_staged_columns(stage);
   }

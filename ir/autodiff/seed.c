@@ -60,6 +60,17 @@ static bool is_computed(tx_expr term) {
   return term->op != TX_OP_READ;
 }
 
+// Whether a subscript has both a reduced index and an output's, as that of a window has.
+static bool has_windows(tx_graph *graph, const tx_stage *stage) {
+  tx_exprs reads = stage->length ? (tx_exprs){0} : tx_stage_reads(graph, stage);
+  TX_EACH (read, reads)
+    for (int k = 0; k < (*read)->count; k++)
+      if (tx_varies_by_term(stage, (*read)->operands[k]) &&
+          (*read)->operands[k]->indices & tx_output_indices(stage))
+        return true;
+  return false;
+}
+
 // A computed term gets a stage, and an extreme of its own, so that the two are equal whatever the passes do.
 // The terms of segments have no shape to be stored in, so there the first extreme is also known by its
 // position.
@@ -76,8 +87,12 @@ static tx_flow seed_extreme(tx_graph *graph, tx_stage *stage, tx_flow flow) {
   }
   tx_expr wins = either(graph, is_first,
                         either(graph, equal(graph, term, extreme), tx_unary(graph, TX_OP_IS_NAN, term)));
-  return tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
+  flow = tx_scale_flow(graph, tx_restrict_flow(graph, flow, wins), TX_OP_DIVIDE,
                        over_terms(graph, stage, TX_COMBINE_SUM, tx_convert(graph, wins, term->type)));
+  if (has_windows(graph, stage)) // or each element would divide once for each of its windows
+    flow.value =
+        tx_read(graph, tx_stage_map(graph, flow.value->type, domain, stage->rank, flow.value), domain);
+  return flow;
 }
 
 // A segment cannot be scanned, so the other terms are found by division, in f64, with the zeros kept apart.

@@ -232,7 +232,8 @@ tx_flow tx_gather(tx_graph *graph, const tx_stage *reader, const tx_outflow *ori
   TX_EACH (index, unused)
     TX_PUSH(graph->context, transposer.summed, *index);
   int rank = outflow->read->count;
-  // Each term that counts reads the element itself, as a pooling does to compare it with its window's maximum.
+  // Each term that counts reads the element itself, as a pooling does to compare it with its window's
+  // maximum.
   tx_expr own = tx_read(graph, outflow->read->stage, indices);
   flow.mask = tx_substitute(graph, flow.mask, &outflow->read, &own, 1);
   return sum_up(&transposer, (tx_exprs){(tx_expr *)indices, rank, rank}, move(&transposer, &solution, flow));

@@ -64,8 +64,8 @@ static bool split_read(tx_graph *graph, tx_expr read, tx_expr group, access *fou
     int64_t run = group ? tx_chosen_run(graph, inside[k], stage->shape[k], group) : 1;
     tx_expr extent = tx_quotient(graph, stage->shape[k], run),
             apart = run > 1 ? tx_quotient(graph, inside[k], run) : inside[k];
-    found->padded[found->padded_count++] =
-        (tx_dimension){with_data_bounded(graph, apart, extent), extent, stride->value.integer * run, -1, .step = 1};
+    found->padded[found->padded_count++] = (tx_dimension){with_data_bounded(graph, apart, extent), extent,
+                                                          stride->value.integer * run, -1, .step = 1};
     inside[k] = run > 1 ? tx_remainder(graph, inside[k], run) : tx_integer(graph, 0);
   }
   found->offset = tx_stored_offset(graph, stage, inside);
@@ -182,8 +182,8 @@ static bool gather_axis(tx_graph *graph, const tx_product_form *form, int axis, 
     return false;
   view->gathered = view->rank;
   tx_expr coordinate = tx_select(graph, inside, tx_quotient(graph, offset, stride), tx_integer(graph, -1));
-  return add_dimension(
-      view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, axis, .step = 1});
+  return add_dimension(view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride,
+                                            axis, .step = 1});
 }
 
 // Moves an axis out of the access into a dimension of its own.
@@ -236,8 +236,8 @@ static bool find_view(tx_graph *graph, const tx_product_form *form, access rest,
     return true;
   tx_expr coordinate = tx_quotient(graph, rest.offset, stride);
   return coordinate->range.low >= 0 &&
-         add_dimension(
-             view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride, -1, .step = 1});
+         add_dimension(view, (tx_dimension){coordinate, tx_integer(graph, coordinate->range.high + 1), stride,
+                                            -1, .step = 1});
 }
 
 tx_expr tx_join_parts(tx_graph *graph, const tx_expr *reads, int count) {
@@ -440,7 +440,8 @@ tx_expr tx_writable_columns(tx_graph *graph, const tx_product_form *form, const 
 bool tx_find_output_view(tx_graph *graph, const tx_product_form *form, tx_stage *stage, tx_expr offset,
                          tx_view *view) {
   int bytes = tx_type_bytes(stage->type);
-  return form->row_count == 1 && !form->groups.index && (bytes == 2 || bytes == 4) &&
+  return form->row_count == 1 && !form->groups.index &&
+         (bytes == 2 || bytes == 4 || stage->type == TX_BOOL) &&
          tx_known_divisor(tx_writable_columns(graph, form, stage)) * bytes % TX_TMA_STRIDE_BYTES == 0 &&
          find_view(graph, form, (access){.stage = stage, .offset = offset},
                    (int[]){form->column, form->rows[0]}, 2, view);

@@ -5,7 +5,6 @@
 #include "passes/edit.h"
 #include "passes/gemm/operands.h"
 #include "passes/gemm/slide.h"
-#include <stdlib.h>
 
 enum {
   BOX = TX_SWIZZLE_COLUMNS,
@@ -19,9 +18,9 @@ typedef struct {
   tx_graph *graph;
   const tx_stage *sum;
   tx_expr reads[2];
-  unsigned open;                              // the summed indices beyond whose ends both operands are zero
+  unsigned open; // the summed indices beyond whose ends both operands are zero
   int sides[TX_MAX_DOMAIN], best[TX_MAX_DOMAIN]; // of a box, along each summed index
-  int64_t boxes;                              // with the best
+  int64_t boxes;                                 // with the best
 } box_cutter;
 
 // ---- The operands
@@ -50,15 +49,16 @@ static tx_expr copy_with_last(tx_graph *graph, const tx_stage *sum, tx_expr read
   return tx_read(graph, tx_placed_like(copy, sum), subscripts);
 }
 
-// The read of a tensor that has an operand with its channels last; or NULL. A copy leaves out the pixels that a
-// stride skips.
+// The read of a tensor that has an operand with its channels last; or NULL. A copy leaves out the pixels that
+// a stride skips.
 static tx_expr lay_out(tx_graph *graph, const tx_stage *sum, const tx_gemm_operand *own, unsigned other,
                        double *time) {
   tx_expr read = own->value;
   if (read->op == TX_OP_READ && find_channels(sum, read, other) == read->count - 1)
     return read;
   tx_expr image = tx_as_sliding_read(graph, sum, read, true);
-  if (read->op != TX_OP_READ || (image && 2 * tx_stage_elements(image->stage) < tx_stage_elements(read->stage)))
+  if (read->op != TX_OP_READ ||
+      (image && 2 * tx_stage_elements(image->stage) < tx_stage_elements(read->stage)))
     read = image;
   int channels = read ? find_channels(sum, read, other) : -1;
   if (channels < 0)
@@ -175,8 +175,6 @@ static int count_parts(const box_cutter *cutter, const tx_target *target) {
     return 0;
   double steps = TX_MAX(FEWEST_STEPS * cutter->graph->threshold_scale, 2),
          most = TX_MIN(target->multiprocessors / count_tiles(&form), (double)cutter->boxes / steps);
-  if (getenv("CV_PARTS"))
-    return atoi(getenv("CV_PARTS"));
   int64_t parts = (int64_t)TX_MAX(most, 1);
   while (!cutter->open && cutter->boxes % parts != 0)
     parts--;
@@ -196,19 +194,16 @@ tx_boxed_sum tx_cut_into_boxes(tx_graph *graph, const tx_variant *variant, const
   tx_boxed_sum boxed = {0};
   tx_gemm_operands operands;
   box_cutter cutter = {graph, sum, .open = tx_reduced_indices(sum), .boxes = INT64_MAX};
-  if (variant->unaligned || getenv("CV_NO_BOXES") || !has_suitable_operands(graph, sum, &operands))
+  if (variant->unaligned || !has_suitable_operands(graph, sum, &operands))
     return boxed;
   for (int k = 0; k < 2; k++) {
-    cutter.reads[k] = lay_out(graph, sum, &operands.sides[k], operands.sides[!k].indices, &boxed.copying_time);
+    cutter.reads[k] =
+        lay_out(graph, sum, &operands.sides[k], operands.sides[!k].indices, &boxed.copying_time);
     if (!cutter.reads[k])
       return boxed;
     cutter.open &= find_whole_dimensions(cutter.reads[k]);
   }
   choose_sides(&cutter, sum->depth - 1, BOX, 0, 1);
-  if (getenv("CV_BATCH")) {
-    for (int k = sum->rank; k < sum->depth; k++)
-      cutter.best[k] = k == sum->rank ? 64 : 1;
-  }
   boxed.parts = cutter.boxes < INT64_MAX ? count_parts(&cutter, &variant->target) : 0;
   double bytes = (double)tx_stage_elements(sum) * boxed.parts * tx_type_bytes(TX_F32);
   if (boxed.parts == 0 || !tx_has_room_for(graph, bytes))

@@ -50,10 +50,13 @@ int tx_longest_index(const tx_stage *sum, unsigned indices) {
 }
 
 bool tx_is_filter_gradient(const tx_stage *sum, const tx_convolution *convolution) {
+  if (convolution->taps)
+    return tx_size_along(sum, convolution->tap) > tx_size_along(sum, convolution->slide);
   unsigned image = convolution->image->indices, filter = convolution->filter->indices;
   return __builtin_popcount(image & filter & tx_reduced_indices(sum)) >= FEWEST_PIXEL_INDICES &&
          convolution->filters >= 0 && tx_longest_index(sum, image & ~filter & tx_output_indices(sum)) >= 0 &&
-         tx_most_points(sum, tx_reduced_indices(sum)) > (double)tx_stage_elements(sum) / MOST_OUTPUTS_PER_TERM;
+         tx_most_points(sum, tx_reduced_indices(sum)) * MOST_OUTPUTS_PER_TERM >
+             (double)tx_stage_elements(sum);
 }
 
 static bool try_operands(tx_graph *graph, const tx_stage *sum, tx_expr image, tx_expr filter,

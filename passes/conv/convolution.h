@@ -17,10 +17,12 @@ typedef struct {
 } tx_convolution;
 
 // It needs no taps if it `is_transposed`, skips pixels in several dimensions and has several filters, or
-// is a filter's gradient; `slide` and `tap` are then -1. A stencil, whose one filter has nothing but taps, does not count.
+// is a filter's gradient; `slide` and `tap` are then -1. A stencil, whose one filter has nothing but taps,
+// does not count.
 bool tx_find_convolution(tx_graph *graph, const tx_stage *sum, bool is_transposed, tx_convolution *found);
 
-// Without a window, that is known by its operands' having a batch and several dimensions of pixels in common.
+// Its window is longer than the way that it slides. With none, it sums over a batch and several dimensions of
+// pixels, for few outputs.
 bool tx_is_filter_gradient(const tx_stage *sum, const tx_convolution *convolution);
 
 static inline int64_t tx_size_along(const tx_stage *stage, int index) {

@@ -1,10 +1,10 @@
 #include "passes/conv/direct.h"
+#include "ir/affine.h"
 #include "ir/plan/tensor_core.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/gemm/operands.h"
 #include "passes/schedule/direct/direct.h"
-#include <stdlib.h>
 
 enum {
   OUTPUTS_PER_SM = 1 << 14, // that keep it busy, at a tile of them for each thread
@@ -18,14 +18,25 @@ enum {
 // The instructions that a multiply-add takes the time of, and in a partial sum, whose tiles share less;
 // roughly, on an H200.
 static const double INSTRUCTIONS_PER_TERM = 1.6, INSTRUCTIONS_PER_SPLIT_TERM = 3;
-// How far warps fall short of the tensor cores' peak, and how much further for each filter that a pixel does not
-// serve; likewise.
-static const double WARP_FACTOR = 2.5, FILTERS_TO_HIDE_LOADS = 32;
+// How far warps fall short of the tensor cores' peak, and how much further for each filter that a pixel does
+// not serve; likewise.
+static const double WARP_FACTOR = 3.4, FILTERS_TO_HIDE_LOADS = 8;
+// What a filter adds to that if the L1 cache cannot hold it.
+static const double CACHED_BYTES = 128 << 10, UNCACHED_FACTOR = 1.3;
 
 static double count_wanted_parts(const tx_graph *graph, const tx_target *target, const tx_stage *sum) {
   double outputs = graph->threshold_scale * OUTPUTS_PER_SM * target->multiprocessors;
   return TX_MIN(outputs / (double)tx_stage_elements(sum),
                 tx_most_points(sum, tx_reduced_indices(sum)) / FEWEST_TERMS);
+}
+
+// The long summed index along which the image is contiguous, or -1.
+static int find_run(const tx_stage *sum, const tx_convolution *convolution) {
+  int run = convolution->taps ? convolution->tap : convolution->channel;
+  bool is_last = convolution->taps ? convolution->channel < 0 : run >= sum->rank;
+  return is_last && tx_is_filter_gradient(sum, convolution) && tx_is_constant(tx_extent(sum->domain[run]))
+             ? run
+             : -1;
 }
 
 // ---- By threads or by warps
@@ -37,13 +48,16 @@ static double time_by_threads(tx_graph *graph, const tx_target *target, const tx
 }
 
 // False if the tensor cores may not take the operands in one type.
-static bool find_operand_type(tx_graph *graph, const tx_variant *variant, const tx_stage *sum, tx_dtype *type) {
+static bool find_operand_type(tx_graph *graph, const tx_variant *variant, const tx_stage *sum,
+                              tx_dtype *type) {
   int recomputed = graph->recomputed.count;
   tx_gemm_operand a = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[0]),
                   b = tx_operand_of(graph, sum, tx_guarded_term(sum)->operands[1]);
+  tx_gemm_operands whole;
+  bool has_scale = !tx_find_gemm_operands(graph, sum, &whole) || whole.scale; // which might underflow in an operand
   graph->recomputed.count = recomputed;
   *type = a.type;
-  return tx_target_can(&variant->target, TX_CAN_MMA_SYNC) && a.type == b.type && !a.keeps_range &&
+  return !has_scale && tx_target_can(&variant->target, TX_CAN_MMA_SYNC) && a.type == b.type && !a.keeps_range &&
          !b.keeps_range && (tx_is_half(a.type) || (a.type == TX_F32 && variant->tf32));
 }
 
@@ -52,22 +66,34 @@ static double padding(double count, int unit) { return ceil(count / unit) * unit
 // By how much the terms grow, where four lanes share the index that suits them best.
 static double pad_terms(const tx_stage *sum, const tx_warp_product *product) {
   unsigned guarded = tx_guard_of(sum) ? tx_guard_of(sum)->indices : 0;
-  double least = INFINITY, terms = TX_MAX(tx_most_points(sum, tx_reduced_indices(sum)) * tx_live_share(sum), 1);
+  double least = INFINITY,
+         terms = TX_MAX(tx_most_points(sum, tx_reduced_indices(sum)) * tx_live_share(sum), 1);
   for (int k = sum->rank; k < sum->depth; k++)
     if (!(guarded >> k & 1))
       least = TX_MIN(least, padding((double)tx_size_along(sum, k), TX_DEPTH_LANES));
   return least * padding(ceil(terms * least / TX_DEPTH_LANES), tx_lane_depth(product));
 }
 
-static double time_by_warps(const tx_stage *sum) {
+static double time_by_warps(const tx_stage *sum, const tx_convolution *convolution) {
   tx_warp_product product;
   if (!tx_find_warp_product(sum, &product))
     return INFINITY;
   double rows = tx_most_points(sum, product.rows), columns = tx_most_points(sum, product.columns),
          work = tx_stage_points(sum) * tx_live_share(sum) * padding(rows, 2 * TX_ROW_LANES) *
                 padding(columns, 2 * TX_COLUMN_LANES) * pad_terms(sum, &product);
-  return tx_tensor_time(work * tx_tensor_weight(product.type)) *
+  bool overflows =
+      !tx_is_filter_gradient(sum, convolution) && tx_stage_size(convolution->filter->stage) > CACHED_BYTES;
+  return tx_tensor_time(work * tx_tensor_weight(product.type)) * (overflows ? UNCACHED_FACTOR : 1) *
          (WARP_FACTOR + FILTERS_TO_HIDE_LOADS / TX_MAX(columns, 2 * TX_COLUMN_LANES));
+}
+
+// In a filter's gradient with channels first, a warp's loads touch a line for every few pixels, and more
+// under a stride.
+static double count_skipping(tx_graph *graph, const tx_stage *sum, const tx_convolution *convolution) {
+  if (!convolution->taps || find_run(sum, convolution) < 0)
+    return 1;
+  tx_expr last = convolution->image->operands[convolution->image->count - 1];
+  return (double)TX_MAX(TX_MIN(tx_stride_along(graph, last, sum->domain[convolution->tap]), 4), 1);
 }
 
 // The sum as the template will have it, which is not in the graph. Warps take the image for their rows.
@@ -78,14 +104,12 @@ static tx_stage choose_multipliers(tx_graph *graph, const tx_variant *variant, c
   int image = !tx_mentions(graph, term->operands[0], convolution->image);
   tx_expr ordered = tx_multiply(graph, term->operands[image], term->operands[!image]);
   trial.body = tx_substitute(graph, sum->body, &term, &ordered, 1);
-  trial.by_warps = find_operand_type(graph, variant, sum, &trial.rounds_to) && !getenv("CV_THREADS");
+  trial.by_warps = find_operand_type(graph, variant, sum, &trial.rounds_to);
   double by_threads = time_by_threads(graph, &variant->target, sum),
-         by_warps = trial.by_warps ? time_by_warps(&trial) : INFINITY;
-  if (getenv("CV_WARPS") && by_warps < 2 * by_threads)
-    by_warps = 0;
+         by_warps = trial.by_warps ? time_by_warps(&trial, convolution) : INFINITY;
   // Where memory is the limit either way, threads store the longer runs.
   double moving = tx_memory_time(tx_stage_size(convolution->image->stage) + tx_stage_size(sum));
-  bool takes_warps = by_warps < by_threads && (by_threads > moving || getenv("CV_WARPS"));
+  bool takes_warps = by_warps < by_threads && by_threads > moving;
   *time = takes_warps ? by_warps : by_threads;
   return takes_warps ? trial : *sum;
 }
@@ -95,12 +119,9 @@ double tx_time_directly(tx_graph *graph, const tx_variant *variant, const tx_sta
                         const tx_convolution *convolution) {
   double multiplying;
   choose_multipliers(graph, variant, sum, convolution, &multiplying);
-  if (getenv("CV_MATMUL"))
-    return 1e9;
-  if (getenv("CV_WARPS") && multiplying == 0)
-    return 0;
-  return 3 * tx_launch_time(graph) +
-         TX_MAX(tx_memory_time(tx_stage_size(convolution->image->stage)), multiplying);
+  double reading = tx_memory_time(tx_stage_size(convolution->image->stage));
+  return 3 * tx_launch_time(graph) + TX_MAX(reading, multiplying) +
+         (count_skipping(graph, sum, convolution) - 1) * (reading + multiplying / 2);
 }
 
 static tx_stage *mark_as_direct(tx_stage *stage, const tx_stage *model) {
@@ -124,10 +145,10 @@ static tx_expr with_filter_packed(tx_graph *graph, const tx_stage *sum, const tx
   rank += tx_pick_indices(sum, filter->indices & tx_output_indices(sum) & ~(1U << last), indices + rank);
   indices[rank++] = sum->domain[last];
   bool is_narrow = sum->by_warps && tx_is_half(sum->rounds_to) && tx_guarded_term(sum)->operands[1] == filter;
-  tx_stage *packed = tx_placed_like(
-      is_narrow ? tx_stage_map(graph, sum->rounds_to, indices, rank, tx_convert(graph, filter, sum->rounds_to))
-                : tx_stage_map(graph, filter->type, indices, rank, filter),
-      sum);
+  tx_stage *packed = tx_placed_like(is_narrow ? tx_stage_map(graph, sum->rounds_to, indices, rank,
+                                                             tx_convert(graph, filter, sum->rounds_to))
+                                              : tx_stage_map(graph, filter->type, indices, rank, filter),
+                                    sum);
   packed->name = "packed";
   packed->must_store = true;
   tx_expr read = tx_read(graph, packed, indices);
@@ -216,15 +237,6 @@ static tx_stage *sum_in_parts(const sum_splitter *splitter, const tx_stage *sum)
         TX_PUSH(graph->context, parts, *index);
     }
   return make_sum(graph, sum, (tx_exprs[]){outputs, parts}, 2, tx_read(graph, partial, element.items));
-}
-
-// The long summed index along which the image is contiguous, or -1.
-static int find_run(const tx_stage *sum, const tx_convolution *convolution) {
-  int run = convolution->taps ? convolution->tap : convolution->channel;
-  bool is_long = convolution->taps
-                     ? convolution->channel < 0 && tx_size_along(sum, run) > tx_size_along(sum, convolution->slide)
-                     : run >= sum->rank && tx_is_filter_gradient(sum, convolution);
-  return is_long && tx_is_constant(tx_extent(sum->domain[run])) ? run : -1;
 }
 
 // NULL if there are outputs enough, or too few terms.

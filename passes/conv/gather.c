@@ -6,7 +6,6 @@
 #include "ir/analysis/solve.h"
 #include "passes/conv/convolution.h"
 #include "passes/conv/phases.h"
-#include "passes/conv/phases.h"
 #include "passes/cost.h"
 #include "passes/edit.h"
 #include "passes/passes.h"

@@ -144,7 +144,8 @@ void tx_thin_windows(tx_graph *graph, tx_stage *reduction) {
             tap = tx_add(graph, tx_times(graph, fewer, taps.period), taps.first),
             term = term_at(graph, reduction, &found, found.output, tap),
             counts = tx_and(graph, taps.any, tx_below(graph, tap, all));
-    tx_expr *domain = tx_duplicate(graph->context, reduction->domain, (size_t)reduction->depth, sizeof *domain);
+    tx_expr *domain =
+        tx_duplicate(graph->context, reduction->domain, (size_t)reduction->depth, sizeof *domain);
     domain[fewer->number] = fewer;
     reduction->domain = domain;
     reduction->body = term->type == TX_BOOL ? tx_and(graph, counts, term)

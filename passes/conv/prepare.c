@@ -12,8 +12,11 @@
 #include "passes/gemm/prepare.h"
 #include "passes/passes.h"
 
-// In launches: what each split adds to a product that merges them in its own kernel; roughly, on an H200.
-static const double MERGING_LAUNCHES = 0.6;
+enum { SHORT_AXIS = 8 };
+
+// In launches: what twice as many splits add to a product that merges them in its own kernel; roughly, on an
+// H200.
+static const double MERGING_LAUNCHES = 4;
 
 // A sum that has the value of another at `subscripts`, which are over that one's indices.
 typedef struct {
@@ -75,7 +78,7 @@ static double choose_boxes(tx_graph *graph, const tx_variant *variant, const tx_
   tx_boxed_sum boxed = tx_cut_into_boxes(graph, variant, sum);
   double by_boxes = INFINITY;
   if (boxed.partial) {
-    time += MERGING_LAUNCHES * tx_launch_time(graph) * (boxed.parts - 1);
+    time += MERGING_LAUNCHES * tx_launch_time(graph) * log2(boxed.parts);
     by_boxes = boxed.copying_time + tx_time_on_tensor_cores(graph, variant, boxed.partial) +
                (boxed.parts > 1 ? tx_launch_time(graph) + tx_memory_time(tx_stage_size(boxed.partial)) : 0);
   }
@@ -130,6 +133,32 @@ static respelling with_channels_last(tx_graph *graph, respelling form) {
   return with_outputs(graph, &form, tx_output_indices(sum) & ~channels, channels);
 }
 
+// The gradient by an image whose windows do not overlap is a plain product, with each tap after its pixel.
+// With channels first, no long axis is then last. So the filter's indices are brought together, for its
+// reader to take apart.
+static tx_expr with_taps_together(tx_graph *graph, const tx_variant *variant, respelling form) {
+  const tx_stage *sum = form.sum;
+  tx_gemm_operands operands;
+  int recomputed = graph->recomputed.count, last = sum->rank - 1;
+  bool is_product = sum->rank > 3 && tx_find_gemm_operands(graph, sum, &operands);
+  graph->recomputed.count = recomputed;
+  if (!is_product || tx_size_along(sum, last) >= SHORT_AXIS)
+    return NULL;
+  int side = operands.sides[1].indices >> last & 1;
+  unsigned all = tx_output_indices(sum),
+           own = all & operands.sides[side].indices & ~operands.sides[!side].indices,
+           first = own | ((own & -own) - 1);
+  if (!(own >> last & 1) || first == all)
+    return NULL;
+  form = with_outputs(graph, &form, first, all & ~first);
+  double moving = tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum));
+  if (moving + tx_time_on_tensor_cores(graph, variant, form.sum) >=
+      tx_time_on_tensor_cores(graph, variant, sum))
+    return NULL;
+  form.sum->unrounded = sum->unrounded;
+  return tx_read(graph, form.sum, form.subscripts);
+}
+
 // Where windows do not overlap, the phases of a transposed convolution are quotients and remainders, as
 // groups are. In one dimension that is a grouped product, which needs nothing more.
 static bool has_windows_apart(tx_graph *graph, const respelling *form) {
@@ -157,11 +186,11 @@ static tx_expr respell(tx_graph *graph, const tx_variant *variant, tx_stage *sum
   tx_convolution convolution;
   bool is_convolution = tx_find_convolution(graph, form.sum, form.is_transposed, &convolution);
   if (!is_convolution && !form.is_transposed)
-    return NULL;
+    return form.sum == sum ? with_taps_together(graph, variant, form) : NULL;
   respelling best = form.is_transposed ? with_channels_last(graph, form) : form;
   double time = best.sum == form.sum ? 0 : tx_launch_time(graph) + tx_memory_time(2 * tx_stage_size(sum));
   time += choose_fold(graph, variant, &best.sum);
-  if (!form.is_transposed)
+  if (!form.is_transposed && tx_is_filter_gradient(form.sum, &convolution))
     time = choose_boxes(graph, variant, form.sum, time, &best.sum);
   if (is_convolution && tx_time_directly(graph, variant, form.sum, &convolution) < time) {
     best = form;

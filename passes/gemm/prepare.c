@@ -289,6 +289,14 @@ static tx_expr under_guard(const preparer *preparer, tx_expr term) {
   return guard ? tx_select(preparer->graph, guard, term, tx_zero(preparer->graph, term->type)) : term;
 }
 
+// Where no tile runs along the output's last axis, each element is a write of its own.
+static double scattering_time(const tx_stage *sum, const tx_product_form *form) {
+  enum { BYTES_OF_A_WRITE = 48 }; // that it takes as long as, on an H200
+  return tx_is_tiled(form, form->outputs - 1)
+             ? 0
+             : tx_memory_time((double)tx_stage_elements(sum) * BYTES_OF_A_WRITE);
+}
+
 // NULL if no layouts serve. Those that are not chosen are left to be pruned.
 static tx_expr cheapest_product(preparer *preparer) {
   const tx_stage *sum = preparer->sum;
@@ -311,7 +319,8 @@ static tx_expr cheapest_product(preparer *preparer) {
           tx_form_of_product(preparer->graph, &trial, &form)
               ? a->time + b->time +
                     tx_tensor_time(work * tx_count_partial_products(&form) / tx_product_fill(&form)) *
-                        (tx_gathers(&form) ? GATHERING_FACTOR : 1)
+                        (tx_gathers(&form) ? GATHERING_FACTOR : 1) +
+                    scattering_time(sum, &form)
               : INFINITY;
       if (time < best) {
         best = time;

@@ -21,13 +21,45 @@ typedef struct {
   int *arguments; // likewise, no fewer than it will have
 } inliner;
 
-// The bytes that computing all of a map reads.
-static double bytes_behind(tx_graph *graph, const tx_stage *stage) {
+// The bytes that computing all of a map reads, besides those of some tensors.
+static double bytes_behind(tx_graph *graph, const tx_stage *stage, tx_stages besides) {
   double bytes = 0;
   tx_stages inputs = tx_stage_inputs(graph, stage);
   TX_EACH (input, inputs)
-    bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_stored_bytes(*input));
+    if (tx_find_stage(besides, *input) < 0)
+      bytes += TX_MIN(tx_stage_size(*input), tx_stage_points(stage) * tx_stored_bytes(*input));
   return bytes;
+}
+
+// Reductions down the same columns, such as a batch norm's gradient has, are expected to be one kernel.
+static bool share_a_pass(tx_graph *graph, const tx_use *a, const tx_use *b) {
+  return a->read == b->read && tx_reduce_alike(graph, a->reader, b->reader);
+}
+
+static bool follows_in_a_pass(tx_graph *graph, const tx_usage *usage, const tx_use *use) {
+  for (const tx_use *earlier = usage->uses.items; earlier < use; earlier++)
+    if (share_a_pass(graph, earlier, use))
+      return true;
+  return false;
+}
+
+static bool has_shared_pass(tx_graph *graph, const tx_usage *usage) {
+  TX_EACH (use, usage->uses)
+    if (follows_in_a_pass(graph, usage, use))
+      return true;
+  return false;
+}
+
+// What is read anyway in the pass of a use.
+static tx_stages read_beside(tx_graph *graph, const tx_usage *usage, const tx_use *use) {
+  tx_stages all = {0};
+  TX_EACH (other, usage->uses)
+    if (other == use || share_a_pass(graph, use, other)) {
+      tx_stages inputs = tx_stage_inputs(graph, other->reader);
+      TX_EACH (input, inputs)
+        TX_PUSH(graph->context, all, *input);
+    }
+  return all;
 }
 
 // A sum with few rows computes what they have in common once for all of them (see
@@ -46,6 +78,10 @@ static bool is_product(tx_graph *graph, const tx_stage *stage) {
          tx_shares_a_factor(graph, stage);
 }
 
+static bool only_masks(tx_expr body) {
+  return body->op == TX_OP_SELECT && body->operands[1]->op == TX_OP_READ && tx_is_constant(body->operands[2]);
+}
+
 // A product's kernel stores such a sum at no cost. Inlined, each layer would add up all the layers before it.
 static bool is_residual(tx_graph *graph, const tx_stage *stage) {
   int whole = 0;
@@ -56,7 +92,7 @@ static bool is_residual(tx_graph *graph, const tx_stage *stage) {
       whole++;
       has_product |= is_product(graph, *input);
     }
-  return whole > 1 && has_product;
+  return whole > 1 && has_product && !only_masks(stage->body);
 }
 
 // The product's kernel can store it narrow, where its readers would need the whole sum. A lone reader that is
@@ -90,6 +126,24 @@ static int count_growth(const tx_stage *stage, tx_exprs nodes) {
   return count;
 }
 
+typedef struct {
+  double cost;       // of one evaluation
+  bool is_by_passes; // its readers cannot join its producer, so what else they read is known
+  double recomputing, storing;
+} inlining_times;
+
+// Only a reader's first use of a map reaches memory.
+static void weigh_use(tx_graph *graph, const tx_stage *stage, const tx_usage *usage, const tx_use *use,
+                      bool is_first, inlining_times *times) {
+  unsigned used = use->read->indices;
+  double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used),
+         share = is_first ? TX_MIN(tx_stage_points(use->reader) / TX_MAX(tx_stage_points(stage), 1), 1) : 0,
+         behind = bytes_behind(graph, stage, times->is_by_passes ? read_beside(graph, usage, use) : (tx_stages){0}),
+         rounds = tx_repetitions(use->reader->runs_in) / tx_repetitions(stage->runs_in);
+  times->recomputing += rounds * (tx_compute_time(evaluations * times->cost) + tx_memory_time(share * behind));
+  times->storing += rounds * (tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage)));
+}
+
 static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool may_prepack) {
   const tx_usage *usage = &inliner->usage[stage->id];
   if (stage->must_store || tx_picks_ranks(inliner->graph, stage) ||
@@ -98,13 +152,13 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
       (usage->uses.count > 1 && !stage->must_inline && is_residual(inliner->graph, stage)))
     return false;
   tx_exprs nodes = tx_stage_nodes(inliner->graph, stage);
-  double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage),
+  double cost = tx_nodes_cost(nodes), behind = bytes_behind(inliner->graph, stage, (tx_stages){0}),
          points = TX_MAX(tx_stage_points(stage), 1);
-  double recomputing = 0, storing = 0;
+  inlining_times times = {cost, .is_by_passes = has_shared_pass(inliner->graph, usage)};
   if (may_prepack)
-    storing = tx_keeping_time(inliner->graph, tx_stage_size(stage));
+    times.storing = tx_keeping_time(inliner->graph, tx_stage_size(stage));
   else if (!usage->is_result)
-    storing = tx_launch_time(inliner->graph) + tx_compute_time(points * cost) +
+    times.storing = tx_launch_time(inliner->graph) + tx_compute_time(points * cost) +
               tx_memory_time(behind + tx_stage_size(stage));
 
   int reader = -1;
@@ -113,15 +167,11 @@ static bool pays_to_inline(const inliner *inliner, const tx_stage *stage, bool m
     growth = each + (use->reader->id == reader ? growth : 0);
     if (tx_needs_memory(use) || growth > (stage->must_inline ? MOST_NESTED_GROWTH : MOST_GROWTH))
       return false;
-    unsigned used = use->read->indices;
-    double evaluations = tx_evaluations(use->reader, used) / count_sharers(use->reader, used);
-    double share = use->reader->id == reader ? 0 : TX_MIN(tx_stage_points(use->reader) / points, 1);
-    double rounds = tx_repetitions(use->reader->runs_in) / tx_repetitions(stage->runs_in);
-    recomputing += rounds * (tx_compute_time(evaluations * cost) + tx_memory_time(share * behind));
-    storing += rounds * (tx_compute_time(evaluations) + tx_memory_time(share * tx_stage_size(stage)));
+    if (!follows_in_a_pass(inliner->graph, usage, use))
+      weigh_use(inliner->graph, stage, usage, use, use->reader->id != reader, &times);
     reader = use->reader->id;
   }
-  return recomputing <= storing || stage->must_inline; // whose reads will come from registers
+  return times.recomputing <= times.storing || stage->must_inline; // whose reads will come from registers
 }
 
 // The map's arguments take the place of its own tensor among those of each reader, if all have room.

@@ -174,9 +174,11 @@ static void center_if_possible(matcher *matcher) {
   if (term->op != TX_OP_SUBTRACT || count->range.low < 1 || !tx_varies_by_term(sum, term->operands[0]) ||
       !match_difference(matcher, term, TX_ONLINE_VARIANCE))
     return;
-  tx_expr mean = tx_online_center(graph, matcher->online, tx_read(graph, matcher->statistic, sum->domain), count);
-  tx_become_map(graph, sum,
-                tx_multiply(graph, tx_convert(graph, count, term->type), tx_subtract(graph, mean, matcher->c)));
+  tx_expr mean =
+      tx_online_center(graph, matcher->online, tx_read(graph, matcher->statistic, sum->domain), count);
+  tx_become_map(
+      graph, sum,
+      tx_multiply(graph, tx_convert(graph, count, term->type), tx_subtract(graph, mean, matcher->c)));
 }
 
 void tx_form_online_reductions(tx_graph *graph) {

@@ -12,12 +12,12 @@
 #include "passes/edit.h"
 #include "passes/gemm/pad.h"
 #include "passes/passes.h"
-#include <stdlib.h>
 
 enum {
-  FEWEST_SPLIT_ROWS = 8,     // or the partial sums would be much of the traffic
-  MOST_COLUMNS = 16384,      // that a block may hold
-  MOST_MAPS = 4,             // between a row's reduction and the matrix that is made from it
+  FEWEST_SPLIT_ROWS = 8, // or the partial sums would be much of the traffic
+  MOST_COLUMNS = 16384,  // that a block may hold
+  MOST_MAPS = 4,         // between a row's reduction and the matrix that is made from it
+  MOST_SUMS = 2, // in the epilogue of a product that is stored anyway; more are faster in a pass of their own
   FEWEST_PRODUCTS = 1 << 12, // for each multiprocessor; fewer would be read again from the L2 cache
 };
 
@@ -77,7 +77,7 @@ static cut cut_beside_rows(tx_graph *graph, const tx_stage *sum, const tx_stage 
 
 static bool suits_an_epilogue(tx_graph *graph, const tx_stage *reduction, const tx_stage *matrix,
                               int multiprocessors) {
-  if (getenv("CV_NO_EPILOGUE") || reduction->body->type != TX_F32 || !tx_follows_a_product(graph, matrix))
+  if (reduction->body->type != TX_F32 || !tx_follows_a_product(graph, matrix))
     return false;
   tx_expr columns = matrix->shape[matrix->rank - 1];
   return tx_is_constant(columns) && columns->value.integer >= TX_SUBTILE_COLUMNS &&
@@ -143,6 +143,13 @@ static bool has_inner_bounded_size(const tx_stage *matrix) {
   return false;
 }
 
+static bool has_many_sums(tx_graph *graph, const tx_stage *sum, const tx_usage *usage) {
+  int count = 1;
+  TX_EACH (use, usage->uses)
+    count += tx_reduce_alike(graph, sum, use->reader);
+  return count > MOST_SUMS;
+}
+
 static cut cut_for_read(tx_graph *graph, const tx_stage *reduction, tx_expr read, const tx_usage *usage,
                         int multiprocessors) {
   int batch = find_batch(graph, reduction, read);
@@ -150,6 +157,7 @@ static cut cut_for_read(tx_graph *graph, const tx_stage *reduction, tx_expr read
   cut cut = {0};
   if (sums_columns)
     cut = cut_beside_rows(graph, reduction, read->stage, &usage[read->stage->id], multiprocessors);
+  sums_columns = sums_columns && !has_many_sums(graph, reduction, &usage[read->stage->id]);
   if (cut.height || batch < 0 || !suits_an_epilogue(graph, reduction, read->stage, multiprocessors) ||
       !(sums_columns || (is_only_reduced(graph, read->stage, usage) && !has_inner_bounded_size(read->stage))))
     return cut;

@@ -95,8 +95,8 @@ void tx_unroll_all_pairs(tx_graph *graph) {
 
 // ---- Windows
 
-// Whether a read's last subscript slides: it has both an output's index and a reduced one. Of a short window, any
-// subscript may.
+// Whether a read's last subscript slides: it has both an output's index and a reduced one. Of a short window,
+// any subscript may.
 static bool has_window(tx_graph *graph, const tx_stage *stage) {
   bool is_short = tx_most_points(stage, tx_reduced_indices(stage)) <= SHORT.terms;
   tx_exprs reads = tx_find_nodes(graph, stage->body, TX_OP_READ);

@@ -226,6 +226,20 @@ static void merge_with_producers(fuser *fuser, const tx_stage *stage) {
   }
 }
 
+// Where an earlier reduction runs down the same columns in a kernel of its own, joining that one is free. To
+// join the producer or a later map instead would make that a reduction too.
+static void merge_with_like_reduction(fuser *fuser, const tx_stage *stage) {
+  TX_EACH (input, fuser->inputs[stage->id])
+    TX_EACH (use, fuser->usage[(*input)->id].uses) {
+      group *sibling = fuser->groups[use->reader->id];
+      if (use->reader->id < stage->id && sibling && sibling != fuser->groups[(*input)->id] &&
+          tx_stage_elements(*input) > tx_stage_elements(stage) &&
+          tx_reduce_alike(fuser->graph, use->reader, stage) &&
+          !merge(fuser, fuser->groups[stage->id], sibling))
+        return;
+    }
+}
+
 static void merge_readers(fuser *fuser, const tx_usage *usage) {
   for (int k = 1; k < usage->uses.count; k++) {
     const group *refused = NULL;
@@ -373,6 +387,8 @@ void tx_fuse(tx_plan *plan) {
       start_group(&fuser, *stage);
     } else if ((*stage)->body && !(*stage)->is_blank && tx_stage_elements(*stage) > 0) {
       start_group(&fuser, *stage);
+      if ((*stage)->kind == TX_STAGE_REDUCE)
+        merge_with_like_reduction(&fuser, *stage);
       merge_with_producers(&fuser, *stage);
     }
   TX_EACH (stage, graph->stages)

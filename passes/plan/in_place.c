@@ -16,18 +16,27 @@ typedef struct {
       *becomes; // by stage id, the state or carried value whose new value it is, or is updated into
 } planner;
 
-// It runs in the basic block of `neighbour`.
-static void add_copy(planner *planner, tx_stage *copy, const tx_stage *neighbour, const char *reason) {
+enum { MOST_COPIES = 16 }; // in one kernel
+
+// They have one shape, and run in the basic block of `neighbour`.
+static void add_copies(planner *planner, tx_stages copies, const tx_stage *neighbour, const char *reason) {
   tx_graph *graph = planner->plan->graph;
-  copy->runs_in = neighbour ? neighbour->runs_in : NULL;
-  copy->block = neighbour ? neighbour->block : INT_MAX;
+  TX_EACH (copy, copies) {
+    (*copy)->runs_in = neighbour ? neighbour->runs_in : NULL;
+    (*copy)->block = neighbour ? neighbour->block : INT_MAX;
+  }
   const char *refusal = NULL;
-  tx_stages alone = {tx_duplicate(graph->context, &copy, 1, sizeof copy), 1, 1};
-  tx_kernel *kernel = tx_build_kernel(graph, alone, NULL, &refusal);
+  tx_kernel *kernel = tx_build_kernel(graph, copies, NULL, &refusal);
   tx_choose_template(planner->plan, kernel);
   kernel->reason = reason;
-  planner->owners[copy->id] = copy;
   TX_PUSH(graph->context, planner->plan->kernels, kernel);
+}
+
+static void add_copy(planner *planner, tx_stage *copy, const tx_stage *neighbour, const char *reason) {
+  tx_stages alone = {0};
+  TX_PUSH(planner->plan->graph->context, alone, copy);
+  add_copies(planner, alone, neighbour, reason);
+  planner->owners[copy->id] = copy;
 }
 
 // No pass reads the elements again.
@@ -192,16 +201,32 @@ static bool can_replace(planner *planner, const tx_stage *first, const tx_stage 
          reads_only_own_elements(planner, planner->plan->kernels.items[written], first, old);
 }
 
-static void place_state(planner *planner, tx_result *result) {
+static void place_state(planner *planner, tx_result *result, tx_stages *copies) {
   tx_graph *graph = planner->plan->graph;
   tx_stage *state = graph->parameters.items[result->state].stage, *first = planner->owners[result->stage->id];
   if (first == state || tx_stage_elements(state) == 0)
     return;
   if (!can_replace(planner, first, state)) {
     first = result->stage = tx_copy_stage(graph, result->stage, state->type);
-    add_copy(planner, first, NULL, "writes back a state whose old value was needed until now");
+    TX_PUSH(graph->context, *copies, first);
   }
   planner->owners[first->id] = state;
+}
+
+// A model may have a hundred small states, of a few shapes.
+static void write_back(planner *planner, tx_stages copies) {
+  TX_EACH (first, copies) {
+    tx_stages alike = {0};
+    const tx_stage *model = *first;
+    for (tx_stage **copy = first; model && copy < copies.items + copies.count && alike.count < MOST_COPIES;
+         copy++)
+      if (*copy && (*copy)->rank == model->rank && tx_are_same((*copy)->shape, model->shape, model->rank)) {
+        TX_PUSH(planner->plan->graph->context, alike, *copy);
+        *copy = NULL;
+      }
+    if (model)
+      add_copies(planner, alike, NULL, "writes back a state whose old value was needed until now");
+  }
 }
 
 // ---- Loops
@@ -274,9 +299,11 @@ tx_stage **tx_work_in_place(tx_plan *plan) {
   for (int k = graph->loops.count - 1; k >= 0; k--)
     place_carried(&planner, graph->loops.items[k]);
   planner.liveness = tx_trace_liveness(plan, planner.owners); // the copies have moved the kernels
+  tx_stages copies = {0};
   TX_EACH (result, graph->results)
     if (result->state >= 0)
-      place_state(&planner, result);
+      place_state(&planner, result, &copies);
+  write_back(&planner, copies);
   join_carried(&planner);
   TX_EACH (stage, graph->stages) // updates follow their owner into its state
     for (tx_stage **owner = &planner.owners[(*stage)->id]; planner.owners[(*owner)->id] != *owner;)

@@ -1,7 +1,11 @@
 #include "passes/schedule/column.h"
 #include "ir/affine.h"
+#include "passes/cost.h"
 
 enum { SHORTEST = 32, MOST_THREADS_PER_ROW = 64 };
+
+// The launches that a round of merging takes as long as; roughly, on an H200.
+static const double MERGING_LAUNCHES = 0.5;
 
 static int widest_vector(const tx_access_analysis *analysis) {
   tx_expr row = analysis->kernel->row;
@@ -31,12 +35,53 @@ static int partial_bytes(const tx_kernel *kernel) {
   return bytes;
 }
 
+// The bytes that a thread holds for each of its rows: partial results, and what the terms load for that row
+// alone.
+static int count_row_bytes(const tx_access_analysis *analysis) {
+  const tx_kernel *kernel = analysis->kernel;
+  tx_exprs roots = {0};
+  int bytes = partial_bytes(kernel);
+  TX_EACH (reduction, kernel->reductions)
+    TX_PUSH(analysis->graph->context, roots, reduction->term);
+  TX_EACH (store, kernel->stores)
+    if (!store->per_row)
+      TX_PUSH(analysis->graph->context, roots, store->value);
+  tx_exprs nodes = tx_nodes(analysis->graph, roots.items, roots.count);
+  TX_EACH (access, analysis->accesses)
+    if (access->load && access->uses_row && !access->uses_column && tx_is_among(nodes, access->load))
+      bytes += TX_MAX(tx_type_bytes(access->stage->type), 4);
+  return bytes;
+}
+
+static double count_registers(const tx_access_analysis *analysis, const tx_thread_params *params,
+                              int row_bytes) {
+  double bytes = row_bytes;
+  TX_EACH (access, analysis->accesses)
+    bytes += access->load && tx_is_major(analysis, access)
+                 ? params->unroll * tx_type_bytes(access->stage->type)
+                 : 0;
+  return TX_OVERHEAD_REGISTERS + params->vector * bytes / 4;
+}
+
+// What the last block adds by merging the parts, of which each round waits for the L2 cache. A tenth of the
+// kernel's time counts as 1.
+static double cost_of_merging(const tx_access_analysis *analysis, const tx_thread_params *params) {
+  int lanes = tx_column_exchanges(params) ? params->vector : 1,
+      bytes = partial_bytes(analysis->kernel) * params->vector / lanes;
+  int64_t parts = tx_divide_up(params->split, params->threads_per_row / lanes);
+  double rounds = (double)tx_divide_up(parts, tx_parts_at_once(parts, bytes)),
+         time = 2 * tx_launch_time(analysis->graph) +
+                tx_memory_time(analysis->read_bytes + analysis->written_bytes);
+  return 10 * (rounds - 1) * MERGING_LAUNCHES * tx_launch_time(analysis->graph) / time;
+}
+
 static void list_splits(const tx_access_analysis *analysis, tx_candidates *candidates,
-                        tx_thread_params params, double cost) {
+                        tx_thread_params params, double cost, double registers) {
   int64_t width = params.threads / params.threads_per_row * params.vector,
           round = params.threads_per_row * params.unroll;
   int64_t tiles = tx_divide_up(analysis->rows, width), rounds = tx_divide_up(analysis->columns, round);
   cost += 3 * log2(tx_padding(analysis->rows, width)) + 3 * log2(tx_padding(analysis->columns, round));
+  cost += analysis->columns % round ? 0.3 : 0;
   for (int halves = 0; halves <= (analysis->kernel->passes.online > 1 ? 0 : 2); halves++) {
     int64_t split = (int64_t)(halves * tx_threads_to_fill(analysis) / 2) / params.threads / tiles;
     params.split = (int)TX_MAX(TX_MIN(split, rounds / 2), 1);
@@ -44,14 +89,17 @@ static void list_splits(const tx_access_analysis *analysis, tx_candidates *candi
     // All blocks should be resident at once. The most that fill the GPU leave 64 registers a thread.
     bool is_tight = halves == 2 && params.split == split && split > 1 && params.threads >= 128;
     params.blocks_per_sm = is_tight ? 1024 / params.threads : 0;
-    double crowding = is_tight ? (params.vector * partial_bytes(analysis->kernel) > 48 ? 1 : 0) : 0.2;
-    TX_ADD_CANDIDATE(candidates, params, cost + 1.5 * shortfall + (params.split > 1 ? 0.5 + crowding : 0));
+    double crowding = (is_tight ? 0 : 0.2) + 3 * log2(TX_MAX(registers / (is_tight ? 64 : 128), 1));
+    if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
+      TX_ADD_CANDIDATE(candidates, params,
+                       cost + 1.5 * shortfall +
+                           (params.split > 1 ? 0.5 + crowding + cost_of_merging(analysis, &params) : 0));
   }
 }
 
 void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidates) {
   int natural = tx_natural_vector(analysis, analysis->kernel->row);
-  int ideal_unroll = TX_MAX(8 / tx_count_major_loads(analysis), 1);
+  int ideal_unroll = TX_MAX(8 / tx_count_major_loads(analysis), 1), row_bytes = count_row_bytes(analysis);
   for (int vector = widest_vector(analysis); vector >= 1; vector /= 2)
     for (int threads = 32; threads <= 512; threads *= 2)
       for (int across = 1; across <= TX_MIN(threads, 256); across *= 2)
@@ -60,8 +108,7 @@ void tx_list_column(const tx_access_analysis *analysis, tx_candidates *candidate
           double cost = 1.5 * tx_distance(vector, natural) + 0.5 * tx_distance(threads, 256) +
                         0.5 * tx_distance(unroll, ideal_unroll) +
                         (across < 8 ? 1.5 : 0.4) * tx_distance(across, vector > 1 ? 16 : 32);
-          if (tx_column_merge_bytes(&params, partial_bytes(analysis->kernel)) <= TX_MOST_BUFFER_BYTES)
-            list_splits(analysis, candidates, params, cost);
+          list_splits(analysis, candidates, params, cost, count_registers(analysis, &params, row_bytes));
         }
 }
 

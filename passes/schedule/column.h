@@ -4,9 +4,21 @@
 
 #include "passes/schedule/schedule.h"
 
+// Under a split, the last block's merging is what all the GPU waits for. So each thread then takes one row.
+static inline bool tx_column_exchanges(const tx_thread_params *params) {
+  return params->split > 1 && params->vector > 1 && params->vector <= params->threads_per_row;
+}
+
 // In shared memory, a slot for each thread's partial results.
 static inline int tx_column_merge_bytes(const tx_thread_params *params, int partial_bytes) {
-  return params->threads * params->vector * partial_bytes;
+  return params->threads * (tx_column_exchanges(params) ? TX_MAX(partial_bytes, 4 * params->vector)
+                                                        : params->vector * partial_bytes);
+}
+
+// Of the parts of a split that a thread merges, how many it has in flight.
+static inline int tx_parts_at_once(int64_t parts, int bytes) {
+  enum { MOST_BYTES = 128 };
+  return (int)TX_MAX(TX_MIN(parts, TX_MIN(MOST_BYTES / bytes, 8)), 1);
 }
 
 double tx_estimate_column(const tx_access_analysis *analysis);

@@ -111,10 +111,11 @@ static void find_load_views(tx_graph *graph, const tx_product_form *form, tx_epi
   tx_view *views = TX_NEW_ARRAY(graph->context, tx_view, loads.count);
   for (int k = 0; k < loads.count; k++) {
     tx_stage *stage = loads.items[k]->stage;
-    if (!tx_is_float(stage->type) ||
+    if (!(tx_is_float(stage->type) || stage->type == TX_BOOL) ||
         !tx_find_output_view(graph, form, stage, loads.items[k]->operands[0], &views[k]))
       return;
-    epilogue->load_bytes += TX_ACCUMULATOR_ROWS * TX_SUBTILE_COLUMNS * tx_type_bytes(stage->type);
+    epilogue->load_bytes +=
+        TX_ACCUMULATOR_ROWS * TX_MAX(TX_SUBTILE_COLUMNS * tx_type_bytes(stage->type), TX_SWIZZLE_BYTES);
   }
   epilogue->load_views = views;
 }
@@ -134,8 +135,8 @@ tx_epilogue tx_plan_epilogue(const tx_access_analysis *analysis, const tx_produc
     tx_store_path *path = &epilogue.paths[store - kernel.stores.items];
     path->vector = store_vector(analysis, form, store);
     path->downward = tx_stride_along(graph, store->offset, form->axes[form->rows[0]]) == 1;
-    epilogue.by_tma =
-        epilogue.by_tma && tx_find_output_view(graph, form, store->stage, store->offset, &path->view);
+    epilogue.by_tma = epilogue.by_tma && tx_type_bytes(store->stage->type) > 1 &&
+                      tx_find_output_view(graph, form, store->stage, store->offset, &path->view);
   }
   tx_exprs nodes = tx_nodes(graph, values.items, values.count);
   epilogue.nodes = nodes.count;

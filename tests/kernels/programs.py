@@ -549,13 +549,27 @@ PROGRAMS["direct_by_warps"] = (
     """type E = bf16; input x: E[B, H, W, 2 * C]; input k: E[2 * O, 3, 3, C]; input bias: f32[2 * O]
     z[b, h < H, w < W, o] = sum[r, s, c]((x[b, h + r - 1, w + s - 1, o // O * C + c] ?? 0) * k[o, r, s, c])
     output y = relu(z + bias)""",
-    ["B=2 H=16 W=16 C=8 O=8", "B=3 H=9 W=11 C=7 O=13 E=f16", "B=2 H=10 W=12 C=6 O=16 E=f32 --tf32"],
+    ["B=2 H=16 W=16 C=8 O=8", "B=5 H=33 W=35 C=7 O=13 E=f16", "B=4 H=30 W=28 C=6 O=16 E=f32 --tf32"],
 )
 PROGRAMS["direct_by_warps_gradients"] = (
     """type E = bf16; input x: E[B, C, 2 * H, 2 * W]; input k: E[O, C, 3, 3]; input dy: E[B, O, H, W]
     y[b, o, h < H, w < W] = sum[c, r, s]((x[b, c, 2 * h + r - 1, 2 * w + s - 1] ?? 0) * k[o, c, r, s])
     loss = sum[...](y[...] * dy[...]); output dx = grad(loss, x); output dk = grad(loss, k)""",
-    ["B=4 H=8 W=16 C=16 O=32", "B=5 H=7 W=9 C=12 O=30 E=f32 --tf32"],
+    ["B=8 H=16 W=16 C=16 O=8", "B=9 H=15 W=23 C=18 O=15 E=f32 --tf32"],
+)
+# In ping-pong, TMA stages the mask beside the residual.
+PROGRAMS["matmul_masked_residual"] = (
+    """input x: bf16[M, 64]; input w: bf16[64, N]; input r: bf16[M, N]; input keep: bool[M, N]
+    output y = where(keep, x @ w + r, 0)""",
+    ["M=1024 N=128", "M=1000 N=208"],
+)
+# The masked sums and whether any unit is live are one pass down the columns. The new states are copied back.
+PROGRAMS["column_masked_sums"] = (
+    """input x, dy: bf16[M, N]; input mu: f32[N]; state gain, bias: f32[N]
+    scale = sqrt(1 + gain * gain); y = relu(bf16((x - mu) * scale + bias))
+    loss = sum[i, c](y[i, c] * dy[i, c]); output dmu = grad(loss, mu)
+    dg = grad(loss, gain); db = grad(loss, bias); gain -= 1e-3 * dg; bias -= 1e-3 * db""",
+    ["M=4096 N=64", "M=3001 N=40"],
 )
 PROGRAMS["direct"] = (
     """type E = bf16; input x, dy: E[B, H, W, C]; input k: E[C, 5, 3]; input g: E[C, 3, 3, 2]; input bias: E[C]

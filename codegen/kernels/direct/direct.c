@@ -128,9 +128,10 @@ static tx_expr add_term(const tx_direct_writer *writer, tx_expr guard, int outpu
   tx_locate_in_box(writer, tx_reduced_indices(sum), tx_integer(graph, term), point);
   tx_expr counts = tx_direct_term_at(writer, guard, point),
           placed = tx_direct_term_at(writer, tx_guarded_term(sum), point);
-  tx_expr more = placed->op == TX_OP_MULTIPLY
-                     ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){placed->operands[0], placed->operands[1], total})
-                     : tx_add(graph, total, placed);
+  tx_expr more =
+      placed->op == TX_OP_MULTIPLY
+          ? tx_apply(graph, TX_OP_FMA, (tx_expr[]){placed->operands[0], placed->operands[1], total})
+          : tx_add(graph, total, placed);
   return tx_select(graph, counts, more, total);
 }
 
@@ -213,8 +214,7 @@ void tx_store_direct_tile(const tx_direct_writer *writer, const char *sums) {
   emitter->kernel = kernel;
   const char *place = outputs > lanes ? "step" : "0";
   tx_name_as(emitter, result,
-             tx_format(emitter->context, "%s[%s * %d + %s]", sums, place, lanes,
-                       lanes > 1 ? "lane" : "0"),
+             tx_format(emitter->context, "%s[%s * %d + %s]", sums, place, lanes, lanes > 1 ? "lane" : "0"),
              tx_loop_of(fragment.step) | tx_loop_of(fragment.lane));
   tx_emit_stores(emitter, &fragment, -1);
 }

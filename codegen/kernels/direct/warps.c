@@ -1,5 +1,5 @@
-// direct on the tensor cores. An mma sums outer products of what a warp's lanes hold, and cares nothing for which
-// pixels, filters and terms those are. So each lane loads boxes of the operands as they lie in memory.
+// direct on the tensor cores. An mma sums outer products of what a warp's lanes hold, and cares nothing for
+// which pixels, filters and terms those are. So each lane loads boxes of the operands as they lie in memory.
 #include "codegen/kernels/direct/direct.h"
 #include "codegen/tensor_core/tile.h"
 #include "ir/domain.h"
@@ -52,7 +52,8 @@ static void open_tiles(warp_writer *writer) {
   tx_expr rest = tx_define_index(emitter, "warp",
                                  tx_add(graph, tx_times(graph, emitter->block, tile->params->threads / 32),
                                         tx_quotient(graph, emitter->thread, 32))),
-          quad = tx_define_index(emitter, "quad", tx_quotient(graph, tx_remainder(graph, emitter->thread, 32), 4));
+          quad = tx_define_index(emitter, "quad",
+                                 tx_quotient(graph, tx_remainder(graph, emitter->thread, 32), 4));
   tx_open_if(emitter, tx_below(graph, rest, warps));
   tx_expr left = take_group(emitter, "across", &rest, across, TX_COLUMN_LANES);
   place_tiles(tile, writer->shared & ~outer, &rest);
@@ -69,8 +70,9 @@ static void open_tiles(warp_writer *writer) {
   int halved = tx_halved_index(product, tile->params);
   writer->params = *tile->params;
   writer->column.params = &writer->params;
-  writer->column.origin[halved] = tx_add(graph, writer->column.origin[halved],
-                                         tx_times(graph, tx_remainder(graph, quad, 2), writer->params.sizes[halved] /= 2));
+  writer->column.origin[halved] =
+      tx_add(graph, writer->column.origin[halved],
+             tx_times(graph, tx_remainder(graph, quad, 2), writer->params.sizes[halved] /= 2));
 }
 
 // ---- A round
@@ -87,22 +89,24 @@ static void open_rounds(warp_writer *writer) {
       round = tx_add(graph, tx_times(graph, round, TX_DEPTH_LANES),
                      tx_remainder(graph, tile->emitter->thread, TX_DEPTH_LANES));
       writer->counts = tx_below(graph, round, count);
-      round = tx_equals(writer->counts, 1)
-                  ? round
-                  : tx_define_index(tile->emitter, "clamped", tx_min(graph, round, tx_plus(graph, count, -1)));
+      round = tx_equals(writer->counts, 1) ? round
+                                           : tx_define_index(tile->emitter, "clamped",
+                                                             tx_min(graph, round, tx_plus(graph, count, -1)));
     }
     tile->origin[k] = writer->column.origin[k] = tx_times(graph, round, tile->params->sizes[k]);
   }
 }
 
 // A term that does not count is zero in both operands, since either may be infinite there.
-static tx_expr operand_at(const warp_writer *writer, int side, tx_expr guard, int batch, int element, int term) {
+static tx_expr operand_at(const warp_writer *writer, int side, tx_expr guard, int batch, int element,
+                          int term) {
   const tx_direct_writer *tile = side ? &writer->column : writer->tile;
   tx_graph *graph = tile->emitter->graph;
   tx_expr point[TX_MAX_DOMAIN];
   tx_locate_in_box(tile, tx_all_indices(tile->sum), tx_integer(graph, 0), point);
   tx_locate_in_box(tile, writer->shared, tx_integer(graph, batch), point);
-  tx_locate_in_box(tile, side ? writer->product->columns : writer->product->rows, tx_integer(graph, element), point);
+  tx_locate_in_box(tile, side ? writer->product->columns : writer->product->rows, tx_integer(graph, element),
+                   point);
   tx_locate_in_box(tile, writer->paired, tx_integer(graph, term), point);
   tx_locate_in_box(tile, tx_reduced_indices(tile->sum) & ~writer->paired,
                    tx_integer(graph, term / tx_direct_points(tile->params, writer->paired)), point);
@@ -124,7 +128,8 @@ static int list_terms(const warp_writer *writer, tx_expr guard, int batch, tx_ex
     if (!operand_at(writer, 0, guard, batch, 0, term))
       continue;
     for (int row = 0; row < 2 * writer->down; row++)
-      TX_PUSH(graph->context, *values, operand_at(writer, 0, guard, batch, TX_MIN(row, writer->rows - 1), term));
+      TX_PUSH(graph->context, *values,
+              operand_at(writer, 0, guard, batch, TX_MIN(row, writer->rows - 1), term));
     for (int column = 0; column < writer->across; column++)
       TX_PUSH(graph->context, *values, operand_at(writer, 1, guard, batch, column, term));
     listed++;
@@ -145,8 +150,10 @@ static const char *word_of(const warp_writer *writer, int side, const tx_expr *f
     return tx_format(emitter->context, "__float_as_uint(%s)", low);
   bool is_exact = type == TX_BF16 && operand->op == TX_OP_READ && operand->stage->type == TX_BF16;
   return tx_format(emitter->context, "%s(%s, %s)",
-                   is_exact ? "upper_halves" : type == TX_BF16 ? "rounded_pair<bf16>" : "rounded_pair<f16>", low,
-                   tx_text(emitter, first[count_values(writer)]));
+                   is_exact          ? "upper_halves"
+                   : type == TX_BF16 ? "rounded_pair<bf16>"
+                                     : "rounded_pair<f16>",
+                   low, tx_text(emitter, first[count_values(writer)]));
 }
 
 static void emit_step(const warp_writer *writer, int batch, const tx_expr *values) {
@@ -155,11 +162,13 @@ static void emit_step(const warp_writer *writer, int batch, const tx_expr *value
   tx_writer words[2] = {{.context = emitter->context}, {.context = emitter->context}};
   for (int row = 0; row < 2 * writer->down; row += 2)
     for (int k = 0; k < 4; k++)
-      tx_write(&words[0], "%s%s", row + k ? ", " : "", word_of(writer, 0, values + row + k % 2 + k / 2 * second));
+      tx_write(&words[0], "%s%s", row + k ? ", " : "",
+               word_of(writer, 0, values + row + k % 2 + k / 2 * second));
   for (int k = 0; k < 2 * writer->across; k++)
     tx_write(&words[1], "%s%s", k ? ", " : "",
              word_of(writer, 1, values + 2 * writer->down + k / 2 + k % 2 * second));
-  TX_LINE(emitter, "multiply_words<Operand::of_%s>(products[%d],", tx_operand_name(writer->product->type), batch);
+  TX_LINE(emitter, "multiply_words<Operand::of_%s>(products[%d],", tx_operand_name(writer->product->type),
+          batch);
   TX_LINE(emitter, "    {%s},", tx_written(&words[0]));
   TX_LINE(emitter, "    {%s});", tx_written(&words[1]));
 }

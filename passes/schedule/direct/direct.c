@@ -15,7 +15,8 @@ enum {
   MOST_REGISTERS = 255,
   BUSY_THREADS = 384 // with which a multiprocessor has something to issue nearly always
 };
-// Of a load that misses the L1 cache, in instructions of a warp. Only a round by warps is short enough to show it.
+// Of a load that misses the L1 cache, in instructions of a warp. Only a round by warps is short enough to
+// show it.
 enum { LATENCY = 2000 };
 
 // The term is emitted from the stage, so all that it reads must be in memory.
@@ -41,10 +42,12 @@ bool tx_find_warp_product(const tx_stage *sum, tx_warp_product *product) {
     return false;
   unsigned phases = tx_guard_of(sum) ? tx_guard_of(sum)->indices : 0, free = tx_output_indices(sum) & ~phases,
            a = term->operands[0]->indices, b = term->operands[1]->indices;
-  *product = (tx_warp_product){sum->rounds_to, {term->operands[0], term->operands[1]}, free & a & ~b, free & b & ~a};
+  *product =
+      (tx_warp_product){sum->rounds_to, {term->operands[0], term->operands[1]}, free & a & ~b, free & b & ~a};
   bool has_columns = false;
   for (int k = 0; k < sum->rank; k++)
-    has_columns |= product->columns >> k & 1 && tx_is_constant(sum->shape[k]) && sum->shape[k]->range.high > 1;
+    has_columns |=
+        product->columns >> k & 1 && tx_is_constant(sum->shape[k]) && sum->shape[k]->range.high > 1;
   return product->rows && has_columns && tx_reduced_indices(sum) & ~phases;
 }
 
@@ -150,7 +153,8 @@ static void choose_rounds(tx_tile_search *search, int index, int room) {
 
 // A side is of use where its outputs share some read, or make vectors.
 static bool is_worth_tiling(const tx_tile_search *search, int index) {
-  bool is_shared = search->store.strides[index] == 1 || (search->product && search->product->columns >> index & 1);
+  bool is_shared =
+      search->store.strides[index] == 1 || (search->product && search->product->columns >> index & 1);
   TX_EACH (read, search->reads) {
     is_shared |= read->strides[index] == 0 && index > 0;
     for (int tap = search->sum->rank; tap < search->sum->depth; tap++)
@@ -192,8 +196,12 @@ static void add_reads(tx_tile_search *search, tx_expr value) {
 void tx_list_direct(const tx_access_analysis *analysis, tx_candidates *candidates) {
   tx_graph *graph = analysis->graph;
   const tx_stage *sum = tx_direct_sum(analysis->kernel);
-  tx_tile_search search = {analysis, sum, analysis->kernel->lowered, .words = tx_type_bytes(sum->body->type) / 4,
-                        .params.threads = THREADS, .least_of_all = INFINITY};
+  tx_tile_search search = {analysis,
+                           sum,
+                           analysis->kernel->lowered,
+                           .words = tx_type_bytes(sum->body->type) / 4,
+                           .params.threads = THREADS,
+                           .least_of_all = INFINITY};
   add_reads(&search, search.product ? search.product->operands[0] : sum->body);
   search.row_reads = search.reads.count;
   if (search.product)

@@ -2,8 +2,9 @@
 // in a round, so that one load serves many multiply-adds: a pixel those of all filters and of neighbouring
 // windows, and a weight those of all pixels. What neighbouring threads share comes from the L1 cache.
 //
-// Where the operands' type allows it, a warp multiplies on the tensor cores instead. Its threads' tiles are then 8
-// along the image's indices by 4 along the filter's, and each thread loads only a quarter of the terms.
+// Where the operands' type allows it, a warp multiplies on the tensor cores instead. Its threads' tiles are
+// then 8 along the image's indices by 4 along the filter's, and each thread loads only a quarter of the
+// terms.
 #pragma once
 
 #include "passes/schedule/schedule.h"

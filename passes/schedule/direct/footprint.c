@@ -76,7 +76,8 @@ static double count_lines(const tx_strided_access *access, const int *sizes, con
   double lines = 1, span = 0;
   for (int k = 0; k < lanes->count; k++) {
     int index = lanes->indices[k];
-    double count = lanes->boxes[k], distance = (double)(access->strides[index] * sizes[index] * access->bytes);
+    double count = lanes->boxes[k],
+           distance = (double)(access->strides[index] * sizes[index] * access->bytes);
     if (distance >= TX_MAX(LINE_BYTES, span))
       lines *= count;
     else

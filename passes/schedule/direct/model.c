@@ -87,7 +87,8 @@ static void add_operand(const tx_tile_search *search, bool of_columns, double *i
   }
 }
 
-// Each word of a fragment is moved into place, since an mma wants those of an operand in neighbouring registers.
+// Each word of a fragment is moved into place, since an mma wants those of an operand in neighbouring
+// registers.
 tx_tile_cost tx_cost_by_warps(const tx_tile_search *search) {
   const tx_stage *sum = search->sum;
   const tx_warp_product *product = search->product;

@@ -44,10 +44,10 @@ Test(convolutions, a_transposed_one_multiplies_no_inserted_zeros) {
 
 Test(convolutions, the_tensor_cores_store_no_phases_between_each_other) {
   static const char *const texts[] = {
-      "input x: f16[8, 256, 512]; weights k: f16[256, 256, 4]\n"
+      "input x: f16[64, 256, 512]; weights k: f16[256, 256, 4]\n"
       "output y[b, o, t < 1024] =\n"
       "  sum[c, r](where((t - r) % 2 == 0, x[b, c, (t - r) // 2] ?? 0, 0) * k[c, o, r])",
-      "input x: f16[8, 256, 1024]; input dy: f16[8, 256, 512]; weights k: f16[256, 256, 3]\n"
+      "input x: f16[64, 256, 1024]; input dy: f16[64, 256, 512]; weights k: f16[256, 256, 3]\n"
       "y[b, o, t < 512] = sum[c, r]((x[b, c, 2 * t + 2 * r - 2] ?? 0) * k[o, c, r])\n"
       "output dx = grad(sum[...](y[...] * dy[...]), x)"};
   for (int k = 0; k < TX_COUNT(texts); k++) {
@@ -75,11 +75,12 @@ Test(convolutions, phases_keep_the_values_for_each_stride_dilation_and_window) {
 Test(convolutions, a_poolings_gradient_visits_only_its_own_windows) {
   for (int stride = 2; stride <= 4; stride++)
     for (int dilation = 1; dilation <= 3; dilation++) {
-      const char *text = tx_format(&test_context,
-                                   "size S = %d, D = %d; input x: f32[40 * S, 3]; input dy: f32[40, 3]\n"
-                                   "a = sqrt(x * x); y[t < 40, c] = max[r < 5](a[S * t + D * r - 2, c] ?? -inf)\n"
-                                   "output dx = grad(sum[...](y[...] * dy[...]), x)",
-                                   stride, dilation);
+      const char *text =
+          tx_format(&test_context,
+                    "size S = %d, D = %d; input x: f32[40 * S, 3]; input dy: f32[40, 3]\n"
+                    "a = sqrt(x * x); y[t < 40, c] = max[r < 5](a[S * t + D * r - 2, c] ?? -inf)\n"
+                    "output dx = grad(sum[...](y[...] * dy[...]), x)",
+                    stride, dilation);
       tx_graph *graph = PASSES(text, tx_gather_windows);
       int thinned = 0;
       TX_EACH (stage, graph->stages)
@@ -110,7 +111,8 @@ Test(convolutions, a_scatter_is_gathered_only_if_its_filter_has_channels) {
 Test(convolutions, a_filters_gradient_is_split_and_copies_nothing) {
   const tx_plan *plan = plan_of("size B = 256\n" FILTER_GRADIENT);
   cr_assert(plan->launches == 2 && takes(plan->kernels.items[0], "matmul"));
-  const tx_product_form *form = ((const tx_matmul *)plan->kernels.items[0]->schedules.items->kernel->lowered)->forms;
+  const tx_product_form *form =
+      ((const tx_matmul *)plan->kernels.items[0]->schedules.items->kernel->lowered)->forms;
   cr_expect_eq(tx_axis_size(form, form->column), 3 * 3 * 128);
   cr_expect_gt(tx_count_batches(form), 8);
 }
@@ -132,8 +134,8 @@ Test(convolutions, those_that_would_leave_the_tensor_cores_idle_are_direct) {
       "z[b, o, t < 4096] = sum[c, r]((x[b, c, t + r - 2] ?? 0) * k[o, c, r]); output y = relu(z)"};
   for (int k = 0; k < TX_COUNT(texts); k++) {
     const tx_kernel *kernel = only_kernel(texts[k], "direct");
-    cr_expect_geq(tx_direct_points(kernel->schedules.items->params, tx_output_indices(tx_direct_sum(kernel))), 16, "%s",
-                  texts[k]);
+    cr_expect_geq(tx_direct_points(kernel->schedules.items->params, tx_output_indices(tx_direct_sum(kernel))),
+                  16, "%s", texts[k]);
   }
 }
 

@@ -45,9 +45,9 @@ Test(online_reduction, a_sum_of_deviations_needs_no_pass_of_its_own) {
     int sums;
   } cases[] = {{"x[i, j] - mu[i] * 0.5", 1}, {"mu[i] * 0.5 - x[i, j]", 2}, {"w[i, j] - mu[i]", 2}};
   for (int k = 0; k < TX_COUNT(cases); k++) {
-    const char *text = tx_format(&test_context,
-                                 "input x, w: f32[5, 32]; mu[i] = mean[j](x[i, j]); output y[i] = sum[j](%s)",
-                                 cases[k].term);
+    const char *text =
+        tx_format(&test_context, "input x, w: f32[5, 32]; mu[i] = mean[j](x[i, j]); output y[i] = sum[j](%s)",
+                  cases[k].term);
     cr_expect_eq(count_stages(PASSES(text, tx_simplify, tx_form_online_reductions), TX_STAGE_REDUCE),
                  cases[k].sums, "%s", text);
   }
